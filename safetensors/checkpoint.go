@@ -1,0 +1,150 @@
+package safetensors
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+)
+
+// A Checkpoint is the tensors of one or more mapped files. Its methods may be
+// called concurrently, except for Close.
+type Checkpoint struct {
+	shards  []*shard
+	tensors map[string]Tensor
+}
+
+// Open maps the checkpoint at path: a safetensors file, an index (a name ending
+// in .json), or a folder that holds model.safetensors.index.json or else
+// model.safetensors. It reads the headers and touches no tensor data.
+//
+// Symbolic links are followed, as a Hugging Face cache requires, but an index
+// may name only paths inside its own folder. A tensor that is in a shard but
+// not in the index is part of the checkpoint, as it is for transformers.
+func Open(path string) (*Checkpoint, error) {
+	c := &Checkpoint{tensors: map[string]Tensor{}}
+	if err := c.load(path); err != nil {
+		_ = c.Close()
+		return nil, fmt.Errorf("safetensors: %w", err)
+	}
+	return c, nil
+}
+
+func (c *Checkpoint) load(path string) error {
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		if path, err = findInFolder(path); err != nil {
+			return err
+		}
+	}
+	if filepath.Ext(path) == ".json" {
+		return c.loadSharded(path)
+	}
+	_, err := c.addShard(path)
+	return err
+}
+
+func (c *Checkpoint) loadSharded(indexPath string) error {
+	weightMap, err := readIndex(indexPath)
+	if err != nil {
+		return err
+	}
+	listed := map[string][]string{}
+	for tensor, file := range weightMap {
+		listed[file] = append(listed[file], tensor)
+	}
+	holder := make(map[string]*shard, len(weightMap))
+	for _, file := range slices.Sorted(maps.Keys(listed)) {
+		s, err := c.addShard(filepath.Join(filepath.Dir(indexPath), file))
+		if errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("missing shard: %w, though %s names it", err, filepath.Base(indexPath))
+		}
+		if err != nil {
+			return err
+		}
+		for _, e := range s.entries {
+			if other := holder[e.name]; other != nil {
+				return fmt.Errorf("tensor %q is in two shards: %s and %s", e.name, other.path, s.path)
+			}
+			holder[e.name] = s
+		}
+		if absent := slices.DeleteFunc(listed[file], func(name string) bool { return holder[name] == s }); len(absent) > 0 {
+			return fmt.Errorf("%s: no tensor %q, though %s places it there", s.path, slices.Min(absent), filepath.Base(indexPath))
+		}
+	}
+	return nil
+}
+
+func (c *Checkpoint) addShard(path string) (*shard, error) {
+	s, err := openShard(path)
+	if err != nil {
+		return nil, err
+	}
+	c.shards = append(c.shards, s)
+	for _, e := range s.entries {
+		c.tensors[e.name] = s.tensor(e)
+	}
+	return s, nil
+}
+
+// Tensor returns the named tensor, and whether there is one.
+func (c *Checkpoint) Tensor(name string) (Tensor, bool) {
+	t, ok := c.tensors[name]
+	t.Shape = slices.Clone(t.Shape)
+	return t, ok
+}
+
+// Names returns the names of all tensors, sorted.
+func (c *Checkpoint) Names() []string {
+	return slices.Sorted(maps.Keys(c.tensors))
+}
+
+// Metadata returns the strings stored in the files' headers. Where shards
+// disagree about a key, the first in order of file name wins.
+func (c *Checkpoint) Metadata() map[string]string {
+	metadata := map[string]string{}
+	for _, s := range slices.Backward(c.shards) {
+		maps.Copy(metadata, s.metadata)
+	}
+	return metadata
+}
+
+// Check returns an error wrapping [ErrTruncated] if a file has been cut short
+// since Open. It costs one system call for each file.
+//
+// Reading the lost part of such a file gives zeros or a memory fault, which
+// [runtime/debug.SetPanicOnFault] makes recoverable. So call Check after a fault
+// to learn its cause, and before trusting what was computed from the data.
+func (c *Checkpoint) Check() error {
+	for _, s := range c.shards {
+		if err := s.check(); err != nil {
+			return fmt.Errorf("safetensors: %w", err)
+		}
+	}
+	return nil
+}
+
+// Evict hints that t.Data, which may be any part of a tensor's data, will not be
+// read again soon, so that its pages can leave the process's resident memory.
+// The data stays readable. Memory that is not the checkpoint's is left alone.
+func (c *Checkpoint) Evict(t Tensor) {
+	for _, s := range c.shards {
+		if pages := s.pages(t.Data); pages != nil {
+			dropPages(pages)
+			return
+		}
+	}
+}
+
+// Close unmaps the files, after which no tensor's Data may be read. Closing
+// again does nothing.
+func (c *Checkpoint) Close() error {
+	var errs []error
+	for _, s := range c.shards {
+		errs = append(errs, s.close())
+	}
+	c.shards, c.tensors = nil, nil
+	return errors.Join(errs...)
+}

@@ -1,0 +1,146 @@
+package chat
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+// addedToken is found in the text as a whole, before any merging. A special one is a marker.
+type addedToken struct {
+	ID      int
+	Content string
+	Special bool
+	// Normalized tokens are looked for after normalization, the others before.
+	Normalized bool
+	// LStrip and RStrip make the token swallow the white space beside it.
+	LStrip, RStrip bool
+	SingleWord     bool `json:"single_word"`
+}
+
+// collectAddedTokens joins the added tokens of tokenizer.json with those of the config, and
+// marks as special every token that the config names.
+func collectAddedTokens(file *tokenizerFile, config tokenizerConfig, model *bpe) ([]*addedToken, error) {
+	var listed []addedToken
+	if raw := file.sections["added_tokens"]; raw != nil {
+		if err := json.Unmarshal(raw, &listed); err != nil {
+			return nil, err
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(config.AddedTokens)) {
+		token := config.AddedTokens[id]
+		token.ID = id
+		listed = append(listed, token)
+	}
+	byContent := map[string]*addedToken{}
+	for _, token := range listed {
+		if err := checkID(token.Content, token.ID); err != nil {
+			return nil, err
+		}
+		if token.SingleWord {
+			return nil, unsupported("single_word, on %q", token.Content)
+		}
+		if first := byContent[token.Content]; first != nil {
+			token.ID = first.ID // the config may change a token's flags, but not its id
+		}
+		byContent[token.Content] = &token
+	}
+	for _, name := range slices.AppendSeq(slices.Clone(config.Additional), maps.Values(config.variables())) {
+		content := string(name)
+		if token := byContent[content]; token != nil {
+			token.Special = true
+		} else if id := model.id(content); id != noToken {
+			byContent[content] = &addedToken{ID: int(id), Content: content, Special: true}
+		}
+	}
+	delete(byContent, "")
+	if config.EOS != "" && byContent[string(config.EOS)] == nil {
+		return nil, fmt.Errorf("the eos_token %q of %s is not in the vocabulary", config.EOS, configFile)
+	}
+	return slices.SortedFunc(maps.Values(byContent), func(a, b *addedToken) int {
+		return strings.Compare(a.Content, b.Content)
+	}), nil
+}
+
+// segment is either an added token or the text between two.
+type segment struct {
+	token *addedToken
+	text  string
+}
+
+// tokenTrie finds added tokens in text: the leftmost first, then the longest.
+type tokenTrie struct {
+	token    *addedToken
+	children map[byte]*tokenTrie
+}
+
+func (t *tokenTrie) insert(text string, token *addedToken) {
+	for i := range len(text) {
+		if t.children == nil {
+			t.children = map[byte]*tokenTrie{}
+		}
+		if t.children[text[i]] == nil {
+			t.children[text[i]] = &tokenTrie{}
+		}
+		t = t.children[text[i]]
+	}
+	t.token = token
+}
+
+// longestPrefix returns the longest token that text begins with, or nil, and its length.
+func (t *tokenTrie) longestPrefix(text string) (token *addedToken, length int) {
+	for i := range len(text) {
+		if t = t.children[text[i]]; t == nil {
+			break
+		}
+		if t.token != nil {
+			token, length = t.token, i+1
+		}
+	}
+	return token, length
+}
+
+// split cuts text at the tokens. The result alternates, and begins and ends with text, which
+// may be empty.
+func (t *tokenTrie) split(text string) []segment {
+	var segments []segment
+	done := 0
+	for i := 0; i < len(text); {
+		token, length := t.longestPrefix(text[i:])
+		if token == nil {
+			i++
+			continue
+		}
+		segments = append(segments, segment{text: text[done:i]}, segment{token: token})
+		i += length
+		done = i
+	}
+	return append(segments, segment{text: text[done:]})
+}
+
+// swallowSpace applies LStrip and RStrip, in place, to segments in the form that split returns.
+func swallowSpace(segments []segment) []segment {
+	for i, s := range segments {
+		if s.token != nil && s.token.LStrip {
+			segments[i-1].text = strings.TrimRightFunc(segments[i-1].text, unicode.IsSpace)
+		}
+		if s.token != nil && s.token.RStrip {
+			segments[i+1].text = strings.TrimLeftFunc(segments[i+1].text, unicode.IsSpace)
+		}
+	}
+	return segments
+}
+
+// tokenFinder looks for a set of added tokens before and after normalization.
+type tokenFinder struct{ raw, normalized tokenTrie }
+
+func (f *tokenFinder) insert(token *addedToken, n normalizer) {
+	if token.Normalized {
+		f.normalized.insert(n.apply(token.Content), token)
+	} else {
+		f.raw.insert(token.Content, token)
+	}
+}

@@ -1,0 +1,44 @@
+package chat
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+	"unicode/utf8"
+)
+
+// readText returns a UTF-8 file without its byte-order mark. Errors name the file.
+func readText(path string) (string, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return "", err
+	}
+	text := strings.TrimPrefix(string(data), "\uFEFF")
+	switch {
+	case strings.HasPrefix(text, "version https://git-lfs"):
+		return "", fmt.Errorf("%s: is a git-LFS pointer, not the file itself: run `git lfs pull`", path)
+	case text == "":
+		return "", fmt.Errorf("%s: is empty", path)
+	case !utf8.ValidString(text):
+		return "", fmt.Errorf("%s: is cut short or is not UTF-8", path)
+	}
+	return text, nil
+}
+
+// readOptionalJSON decodes a file over v, and leaves v alone when there is no such file.
+func readOptionalJSON(path string, v any) error {
+	text, err := readText(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal([]byte(text), v); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
+}

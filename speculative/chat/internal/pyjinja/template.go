@@ -1,0 +1,78 @@
+// Package pyjinja renders chat templates as jinja2 does under transformers. It runs them on
+// github.com/ardanlabs/jinja, after rewriting the constructs that this engine treats differently.
+package pyjinja
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/ardanlabs/jinja"
+)
+
+// maxMacroDepth stops a runaway recursion before it overflows the stack, which Go cannot recover
+// from.
+const maxMacroDepth = 200
+
+// A Template is safe for concurrent use.
+type Template struct{ program *jinja.Template }
+
+// Compile parses source. Every piece of literal text, inside quotes or outside tags, is replaced
+// by what literal returns for it.
+func Compile(source string, literal func(string) string) (_ *Template, err error) {
+	defer recoverEngine(&err)
+	rewritten, err := rewrite(source, literal)
+	if err != nil {
+		return nil, err
+	}
+	program, err := jinja.Compile(rewritten)
+	if err != nil {
+		return nil, err
+	}
+	return &Template{program}, nil
+}
+
+// Render runs the template. It sees each variable as encoding/json writes it, keys in that order.
+func (t *Template) Render(variables map[string]any) (_ string, err error) {
+	defer recoverEngine(&err)
+	depth := 0
+	scope := map[string]jinja.Value{
+		toJSONFilter: jinja.NewCallable("tojson", toJSON),
+		"strftime_now": function(func(args []jinja.Value) (string, error) {
+			if len(args) != 1 || !args[0].IsString() {
+				return "", errors.New("strftime_now takes one string")
+			}
+			return strftime(time.Now(), args[0].AsString())
+		}),
+		enterMacro: function(func([]jinja.Value) (string, error) {
+			if depth++; depth > maxMacroDepth {
+				return "", fmt.Errorf("macros nest more than %d deep", maxMacroDepth)
+			}
+			return "", nil
+		}),
+		leaveMacro: function(func([]jinja.Value) (string, error) {
+			depth--
+			return "", nil
+		}),
+	}
+	for name, variable := range variables {
+		if scope[name], err = toValue(variable); err != nil {
+			return "", fmt.Errorf("variable %q: %w", name, err)
+		}
+	}
+	return t.program.RenderValues(scope)
+}
+
+func function(body func(args []jinja.Value) (string, error)) jinja.Value {
+	return jinja.NewCallable("function", func(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
+		text, err := body(args)
+		return jinja.NewString(text), err
+	})
+}
+
+// recoverEngine turns a panic into an error: the engine panics on some faulty templates.
+func recoverEngine(err *error) {
+	if cause := recover(); cause != nil {
+		*err = fmt.Errorf("the template engine failed: %v", cause)
+	}
+}

@@ -1,0 +1,124 @@
+package pyjinja
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf16"
+
+	"github.com/ardanlabs/jinja"
+)
+
+// maxJSONDepth catches a list that contains itself.
+const maxJSONDepth = 1000
+
+// jsonWriter writes as Python's json.dumps does.
+type jsonWriter struct {
+	strings.Builder
+	asciiOnly, sortKeys, indented bool
+	indent, comma, colon          string
+}
+
+// toJSON is the tojson filter of transformers.
+func toJSON(args []jinja.Value, options map[string]jinja.Value) (jinja.Value, error) {
+	if len(args) != 1 {
+		return jinja.Undefined(), errors.New("tojson takes only keyword arguments")
+	}
+	w := &jsonWriter{
+		asciiOnly: options["ensure_ascii"].IsTruthy(), sortKeys: options["sort_keys"].IsTruthy(),
+		comma: ", ", colon: ": ",
+	}
+	if indent := options["indent"]; indent.IsInt() {
+		w.indented, w.indent, w.comma = true, strings.Repeat(" ", int(max(indent.AsInt(), 0))), ","
+	}
+	if separators := options["separators"]; separators.IsList() {
+		w.comma, w.colon = separators.AsList().Get(0).AsString(), separators.AsList().Get(1).AsString()
+	}
+	err := w.value(args[0], 0)
+	return jinja.NewString(w.String()), err
+}
+
+func (w *jsonWriter) value(v jinja.Value, depth int) error {
+	switch {
+	case depth > maxJSONDepth:
+		return errors.New("tojson: the value is nested too deeply")
+	case v.IsNone():
+		w.WriteString("null")
+	case v.IsBool(), v.IsInt():
+		w.WriteString(strings.ToLower(v.String()))
+	case v.IsFloat():
+		w.WriteString(pythonFloat(v.AsFloat()))
+	case v.IsString():
+		w.quote(v.AsString())
+	case v.IsList():
+		items := v.AsList().Items
+		return w.container("[]", len(items), depth, func(i int) error { return w.value(items[i], depth+1) })
+	case v.IsDict():
+		keys := v.AsDict().Keys
+		if w.sortKeys {
+			keys = slices.Sorted(slices.Values(keys))
+		}
+		return w.container("{}", len(keys), depth, func(i int) error {
+			w.quote(keys[i])
+			w.WriteString(w.colon)
+			return w.value(v.AsDict().Data[keys[i]], depth+1)
+		})
+	default:
+		return fmt.Errorf("tojson: %s has no JSON form", v)
+	}
+	return nil
+}
+
+func (w *jsonWriter) container(brackets string, count, depth int, element func(int) error) error {
+	w.WriteByte(brackets[0])
+	for i := range count {
+		if i > 0 {
+			w.WriteString(w.comma)
+		}
+		w.newLine(depth + 1)
+		if err := element(i); err != nil {
+			return err
+		}
+	}
+	if count > 0 {
+		w.newLine(depth)
+	}
+	w.WriteByte(brackets[1])
+	return nil
+}
+
+func (w *jsonWriter) newLine(depth int) {
+	if w.indented {
+		w.WriteString("\n" + strings.Repeat(w.indent, depth))
+	}
+}
+
+func (w *jsonWriter) quote(text string) {
+	w.WriteByte('"')
+	for _, char := range text {
+		if i := strings.IndexRune("\"\\\b\f\n\r\t", char); i >= 0 {
+			w.WriteString(`\` + `"\bfnrt`[i:i+1])
+		} else if char < ' ' || w.asciiOnly && char > '~' {
+			for _, unit := range utf16.AppendRune(nil, char) {
+				fmt.Fprintf(w, `\u%04x`, unit)
+			}
+		} else {
+			w.WriteRune(char)
+		}
+	}
+	w.WriteByte('"')
+}
+
+func pythonFloat(f float64) string {
+	if size := math.Abs(f); size != 0 && (size < 1e-4 || size >= 1e16) {
+		return strconv.FormatFloat(f, 'e', -1, 64)
+	}
+	text := strconv.FormatFloat(f, 'f', -1, 64)
+	if !strings.Contains(text, ".") {
+		text += ".0"
+	}
+	return text
+}

@@ -1,0 +1,60 @@
+package chat
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+)
+
+// postProcessor holds the ids that go around a raw prompt.
+type postProcessor struct{ before, after []int }
+
+func newPostProcessor(file *tokenizerFile) (postProcessor, error) {
+	var p postProcessor
+	err := file.eachComponent("post_processor", "processors", func(stage component) error {
+		switch stage.kind {
+		case "ByteLevel": // changes only offsets
+			return stage.decode(&byteLevelOptions{})
+		case "TemplateProcessing":
+			return p.addTemplate(stage)
+		}
+		return unsupported("%s", stage.kind)
+	})
+	return p, err
+}
+
+func (p *postProcessor) addTemplate(stage component) error {
+	type reference struct {
+		ID     string
+		TypeID int `json:"type_id"`
+	}
+	var options struct {
+		Single        []struct{ SpecialToken, Sequence *reference }
+		Pair          json.RawMessage
+		SpecialTokens map[string]struct {
+			ID     string
+			IDs    []int
+			Tokens []string
+		} `json:"special_tokens"`
+	}
+	if err := stage.decode(&options); err != nil {
+		return err
+	}
+	around := [][]int{nil}
+	for _, item := range options.Single {
+		if item.SpecialToken == nil {
+			around = append(around, nil)
+			continue
+		}
+		token, ok := options.SpecialTokens[item.SpecialToken.ID]
+		if !ok {
+			return fmt.Errorf("TemplateProcessing does not define %q", item.SpecialToken.ID)
+		}
+		around[len(around)-1] = append(around[len(around)-1], token.IDs...)
+	}
+	if len(around) != 2 {
+		return unsupported("TemplateProcessing that holds the text %d times", len(around)-1)
+	}
+	p.before, p.after = slices.Concat(around[0], p.before), slices.Concat(p.after, around[1])
+	return nil
+}

@@ -1,0 +1,135 @@
+package chat
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+
+	"github.com/eaglet/eaglet/speculative/chat/internal/pyjinja"
+)
+
+// ErrNoTemplate reports a checkpoint without a chat template, as most base models are.
+var ErrNoTemplate = errors.New("the checkpoint has no chat template")
+
+// A Message is one turn of a conversation. Special markers in its fields are plain text.
+type Message struct{ Role, Content string }
+
+// TemplateOptions adjust one rendering. The zero value gives the template's defaults.
+type TemplateOptions struct {
+	// Variables are passed to the template, such as enable_thinking. The template sees each as
+	// encoding/json writes it. Special markers in them are plain text.
+	Variables map[string]any
+}
+
+// A Template turns a conversation into a prompt. It is safe for concurrent use.
+type Template struct {
+	tokenizer *Tokenizer
+	program   *pyjinja.Template
+	seal      *markerSeal
+	defaults  map[string]any
+}
+
+// LoadTemplate reads the chat template from a checkpoint's folder: chat_template.jinja, else the
+// chat_template of tokenizer_config.json, else chat_template.json. The error wraps
+// [ErrNoTemplate] when there is none.
+func LoadTemplate(dir string, t *Tokenizer) (*Template, error) {
+	if t == nil {
+		return nil, errors.New("chat: a template needs a tokenizer")
+	}
+	source, path, err := readTemplate(dir)
+	if err != nil {
+		return nil, fmt.Errorf("chat: %w", err)
+	}
+	template, err := newTemplate(source, t)
+	if err != nil {
+		return nil, fmt.Errorf("chat: %s: %w", path, err)
+	}
+	return template, nil
+}
+
+func newTemplate(source string, tokenizer *Tokenizer) (*Template, error) {
+	t := &Template{
+		tokenizer: tokenizer,
+		seal:      newMarkerSeal(tokenizer.markers),
+		defaults:  map[string]any{"add_generation_prompt": true, "tools": nil, "documents": nil},
+	}
+	for name, token := range tokenizer.named.variables() {
+		t.defaults[name] = t.seal.seal(string(token))
+	}
+	var err error
+	if t.program, err = pyjinja.Compile(source, t.seal.seal); err != nil {
+		return nil, t.withoutSeals(err)
+	}
+	// A marker that the template assembles from pieces would silently stay text, so look for one
+	// in a conversation that has none of its own. A template may refuse this conversation.
+	probe := []Message{{"user", "a"}, {"assistant", "b"}, {"user", "c"}}
+	if segments, err := t.render(probe, TemplateOptions{}); err == nil {
+		if marker := t.seal.firstUnsealed(segments); marker != nil {
+			return nil, unsupported("a template that assembles the marker %s from pieces", marker.Content)
+		}
+	}
+	return t, nil
+}
+
+// Encode returns the prompt that asks for the assistant's next turn, as transformers'
+// apply_chat_template does with add_generation_prompt. A conversation that the template refuses
+// gives an error with the template's message.
+func (t *Template) Encode(messages []Message, opts TemplateOptions) ([]int, error) {
+	segments, err := t.render(messages, opts)
+	if err != nil {
+		return nil, fmt.Errorf("chat: %w", err)
+	}
+	e := encoder{tokenizer: t.tokenizer, added: &t.tokenizer.plainAdded}
+	if err := e.addSegments(segments, e.addText); err != nil {
+		return nil, fmt.Errorf("chat: %w", err)
+	}
+	return e.ids, nil
+}
+
+// render returns the prompt, cut at the template's own markers.
+func (t *Template) render(messages []Message, opts TemplateOptions) ([]segment, error) {
+	if _, taken := opts.Variables["messages"]; taken {
+		return nil, errors.New(`the template variable "messages" is reserved`)
+	}
+	conversation, err := templateMessages(messages)
+	if err != nil {
+		return nil, err
+	}
+	variables := maps.Clone(t.defaults)
+	maps.Copy(variables, opts.Variables)
+	variables["messages"] = conversation
+	rendered, err := t.program.Render(variables)
+	if err != nil {
+		return nil, fmt.Errorf("template: %w", t.withoutSeals(err))
+	}
+	if err := checkUTF8(rendered); err != nil {
+		return nil, fmt.Errorf("the rendered template %w", err)
+	}
+	return t.seal.split(rendered), nil
+}
+
+// withoutSeals cleans an error that may quote the template's text.
+func (t *Template) withoutSeals(err error) error { return errors.New(t.seal.strip(err.Error())) }
+
+// templateMessage is a Message as templates see it.
+type templateMessage struct {
+	Role    string `json:"role"`
+	Content string `json:"content"`
+}
+
+func templateMessages(messages []Message) ([]templateMessage, error) {
+	if len(messages) == 0 {
+		return nil, errors.New("the conversation has no messages")
+	}
+	converted := make([]templateMessage, len(messages))
+	for i, message := range messages {
+		if err := checkUTF8(message.Role); err != nil {
+			return nil, fmt.Errorf("the role of message %d %w", i, err)
+		}
+		if err := checkUTF8(message.Content); err != nil {
+			return nil, fmt.Errorf("the content of message %d %w", i, err)
+		}
+		converted[i] = templateMessage(message)
+	}
+	return converted, nil
+}

@@ -1,0 +1,178 @@
+package chat
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"unicode/utf8"
+)
+
+// maxTokenID is far above any real vocabulary. It bounds what a damaged file can allocate.
+const maxTokenID = 1<<21 - 1
+
+// A Tokenizer converts between text and token ids. It is safe for concurrent use.
+type Tokenizer struct {
+	normalizer    normalizer
+	preTokenizer  preTokenizer
+	model         *bpe
+	postProcessor postProcessor
+
+	// Raw prompts may produce all added tokens; messages only the plain ones, which are not special.
+	allAdded, plainAdded tokenFinder
+	markers              []*addedToken
+	named                namedTokens
+	endTokens            []int
+
+	pieces      []piece // by id
+	longest     int
+	dropsPrefix bool
+}
+
+// piece is what an id stands for. It is empty for an id without a token.
+type piece struct {
+	bytes   string
+	special bool
+}
+
+// LoadTokenizer reads tokenizer.json from a checkpoint's folder, with tokenizer_config.json and
+// special_tokens_map.json where they exist. The error wraps [io/fs.ErrNotExist] when there is no
+// tokenizer.json, and [errors.ErrUnsupported] when it uses a stage that is not implemented.
+func LoadTokenizer(dir string) (*Tokenizer, error) {
+	path := filepath.Join(dir, "tokenizer.json")
+	text, err := readText(path)
+	if err != nil {
+		return nil, fmt.Errorf("chat: %w", err)
+	}
+	config, err := readConfig(dir)
+	if err != nil {
+		return nil, fmt.Errorf("chat: %w", err)
+	}
+	t, err := newTokenizer(text, config)
+	if err != nil {
+		return nil, fmt.Errorf("chat: %s: %w", path, err)
+	}
+	return t, nil
+}
+
+func newTokenizer(text string, config tokenizerConfig) (*Tokenizer, error) {
+	file, err := parseTokenizerFile(text)
+	if err != nil {
+		return nil, err
+	}
+	t := &Tokenizer{named: config.namedTokens}
+	if t.model, err = newBPE(file); err != nil {
+		return nil, fmt.Errorf("model: %w", err)
+	}
+	if t.normalizer, err = newNormalizer(file); err != nil {
+		return nil, err
+	}
+	if t.preTokenizer, err = newPreTokenizer(file); err != nil {
+		return nil, err
+	}
+	if t.postProcessor, err = newPostProcessor(file); err != nil {
+		return nil, err
+	}
+	spelling, err := newSpelling(file)
+	if err != nil {
+		return nil, err
+	}
+	added, err := collectAddedTokens(file, config, t.model)
+	if err != nil {
+		return nil, fmt.Errorf("added_tokens: %w", err)
+	}
+
+	t.dropsPrefix = spelling.dropsPrefix
+	t.pieces = make([]piece, 0, len(file.vocabulary)+len(added))
+	for _, entry := range file.vocabulary {
+		t.setPiece(entry.id, piece{bytes: spelling.bytes(entry.token)})
+	}
+	for _, token := range added {
+		t.addToken(token, spelling)
+	}
+	for _, id := range slices.Concat(t.postProcessor.before, t.postProcessor.after) {
+		if id < 0 || id >= t.Size() {
+			return nil, fmt.Errorf("post_processor: id %d is not in the vocabulary", id)
+		}
+	}
+	return t, nil
+}
+
+func checkID(token string, id int) error {
+	if id < 0 || id > maxTokenID {
+		return fmt.Errorf("token %q has id %d, outside 0 to %d", token, id, maxTokenID)
+	}
+	return nil
+}
+
+func (t *Tokenizer) setPiece(id int, p piece) {
+	if missing := id + 1 - len(t.pieces); missing > 0 {
+		t.pieces = append(t.pieces, make([]piece, missing)...)
+	}
+	t.pieces[id], t.longest = p, max(t.longest, len(p.bytes))
+}
+
+func (t *Tokenizer) addToken(token *addedToken, s spelling) {
+	bytes := token.Content
+	// A byte-level tokenizer writes the tokens it adds as plain text, not in its own alphabet.
+	if !s.byteLevel || t.model.id(token.Content) != noToken {
+		bytes = s.bytes(token.Content)
+	}
+	t.setPiece(token.ID, piece{bytes, token.Special})
+	t.allAdded.insert(token, t.normalizer)
+	if !token.Special {
+		t.plainAdded.insert(token, t.normalizer)
+		return
+	}
+	t.markers = append(t.markers, token)
+	t.model.withhold(token.Content)
+	if token.Content == string(t.named.EOS) {
+		t.endTokens = append(t.endTokens, token.ID)
+	}
+}
+
+// Encode returns the ids of a raw prompt. Special markers in it become their tokens, and the
+// tokens that tokenizer.json puts around a text, such as BOS, are added.
+func (t *Tokenizer) Encode(text string) ([]int, error) {
+	if err := checkUTF8(text); err != nil {
+		return nil, fmt.Errorf("chat: the prompt %w", err)
+	}
+	e := encoder{tokenizer: t, added: &t.allAdded, ids: slices.Clone(t.postProcessor.before)}
+	if err := e.addText(text); err != nil {
+		return nil, fmt.Errorf("chat: %w", err)
+	}
+	return append(e.ids, t.postProcessor.after...), nil
+}
+
+func checkUTF8(text string) error {
+	for at := 0; at < len(text); {
+		char, size := utf8.DecodeRuneInString(text[at:])
+		if char == utf8.RuneError && size == 1 {
+			return fmt.Errorf("is not valid UTF-8 at byte %d", at)
+		}
+		at += size
+	}
+	return nil
+}
+
+// Size returns the highest id plus one. A model's vocabulary may be padded beyond it.
+func (t *Tokenizer) Size() int { return len(t.pieces) }
+
+// EndTokens returns the id of the eos_token that tokenizer_config.json names, if any.
+func (t *Tokenizer) EndTokens() []int { return slices.Clone(t.endTokens) }
+
+// MaxTokenBytes returns the length of the longest token's text. A prompt of more than n times as
+// many bytes fits in n tokens only if most of it is discarded on the way, by normalization or by a
+// template, so it can be refused without being encoded.
+func (t *Tokenizer) MaxTokenBytes() int { return t.longest }
+
+// Compatible returns nil when every id that both tokenizers have stands for the same bytes, so
+// that one's model can draft for the other's. Otherwise it names the first id that differs.
+func (t *Tokenizer) Compatible(other *Tokenizer) error {
+	for id := range min(t.Size(), other.Size()) {
+		ours, theirs := t.pieces[id].bytes, other.pieces[id].bytes
+		if ours != theirs && ours != "" && theirs != "" {
+			return fmt.Errorf("chat: the tokenizers differ: id %d is %q in one and %q in the other", id, ours, theirs)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,204 @@
+package hub
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const maxRedirects = 10
+
+// A remoteFile is a file at one commit. Its fields are safe as paths.
+type remoteFile struct {
+	name, commit, etag string
+	size               int64
+}
+
+// A client makes the requests for one repository.
+type client struct {
+	patience
+	http     *http.Client
+	endpoint *url.URL
+	repo     string
+	token    string
+}
+
+func newClient(opts Options, repo string, p patience) (*client, error) {
+	endpoint, err := url.Parse(opts.Endpoint)
+	if err != nil || endpoint.Host == "" || endpoint.Scheme != "http" && endpoint.Scheme != "https" {
+		return nil, fmt.Errorf("the hub endpoint %q is not an http or https URL", opts.Endpoint)
+	}
+	if strings.ContainsFunc(opts.Token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return nil, errors.New("the token has a character that no token has")
+	}
+	httpClient := *opts.Client
+	httpClient.CheckRedirect = checkRedirect
+	return &client{patience: p, http: &httpClient, endpoint: endpoint, repo: repo, token: opts.Token}, nil
+}
+
+func checkRedirect(next *http.Request, via []*http.Request) error {
+	// The hub describes a large file in its redirect to the storage host.
+	described := next.Response.Header.Get("X-Linked-Etag") != "" && next.Response.Header.Get("X-Linked-Size") != ""
+	if next.Method == http.MethodHead && described || len(via) >= maxRedirects {
+		return http.ErrUseLastResponse
+	}
+	// net/http would keep the token for a subdomain or another port.
+	if first := via[0].URL; next.URL.Host != first.Host || next.URL.Scheme != first.Scheme {
+		next.Header.Del("Authorization")
+	}
+	return nil
+}
+
+// send requests a file from offset on. A status of 400 or above is an error.
+func (c *client) send(ctx context.Context, method, revision, name string, offset int64) (*http.Response, error) {
+	escapedName := strings.ReplaceAll(url.PathEscape(name), "%2F", "/")
+	address := fmt.Sprintf("%s/%s/resolve/%s/%s", c.endpoint, c.repo, url.PathEscape(revision), escapedName)
+	request, err := http.NewRequestWithContext(ctx, method, address, nil)
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("User-Agent", "eaglet")
+	request.Header.Set("Accept-Encoding", "identity") // sizes and ranges must count the file's own bytes
+	if c.token != "" {
+		request.Header.Set("Authorization", "Bearer "+c.token)
+	}
+	if offset > 0 {
+		request.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
+	}
+	response, err := c.http.Do(request)
+	if err != nil {
+		return nil, networkError(ctx, "cannot reach "+c.endpoint.Host, err)
+	}
+	if response.StatusCode >= http.StatusBadRequest {
+		_ = response.Body.Close()
+		return nil, statusError(response)
+	}
+	return response, nil
+}
+
+func networkError(ctx context.Context, what string, err error) error {
+	if withURL, ok := errors.AsType[*url.Error](err); ok {
+		err = withURL.Err // the URL of a storage host is long, and signed
+	}
+	err = fmt.Errorf("%s: %w", what, cmp.Or(context.Cause(ctx), err))
+	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return err
+	}
+	return transientError{error: err}
+}
+
+// stat describes a file. In a hurry it makes one short attempt.
+func (c *client) stat(ctx context.Context, revision, name string, hurry bool) (f remoteFile, err error) {
+	if hurry {
+		return c.statOnce(ctx, revision, name, min(c.hurriedTimeout, c.statTimeout))
+	}
+	err = c.retry(ctx, func() (bool, error) {
+		f, err = c.statOnce(ctx, revision, name, c.statTimeout)
+		return false, err
+	})
+	return f, err
+}
+
+func (c *client) statOnce(ctx context.Context, revision, name string, timeout time.Duration) (remoteFile, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer in %v", timeout))
+	defer cancel()
+	response, err := c.send(ctx, http.MethodHead, revision, name, 0)
+	if err != nil {
+		return remoteFile{}, err
+	}
+	_ = response.Body.Close()
+	f := remoteFile{name: name, commit: revision, size: -1}
+	if !isCommit(revision) {
+		f.commit = firstHeader(response, "X-Repo-Commit")
+	}
+	etag := cmp.Or(firstHeader(response, "X-Linked-Etag"), response.Header.Get("ETag"))
+	f.etag = strings.Trim(strings.TrimPrefix(etag, "W/"), `"`)
+	if size, err := strconv.ParseInt(firstHeader(response, "X-Linked-Size"), 10, 64); err == nil {
+		f.size = size
+	} else if response.StatusCode != http.StatusOK {
+		return f, statusError(response)
+	} else {
+		f.size = response.ContentLength
+	}
+	switch host := c.endpoint.Host; {
+	case !isCommit(f.commit):
+		return f, fmt.Errorf("%s does not answer like a hub: X-Repo-Commit is %q, not a commit", host, f.commit)
+	case !etagPattern.MatchString(f.etag):
+		return f, fmt.Errorf("%s does not answer like a hub: the etag %q is not a checksum", host, f.etag)
+	case f.size < 0:
+		return f, fmt.Errorf("%s does not answer like a hub: it gives no size", host)
+	}
+	return f, nil
+}
+
+// firstHeader returns the earliest value of a header in a chain of redirects.
+func firstHeader(response *http.Response, key string) (value string) {
+	for response != nil {
+		value = cmp.Or(response.Header.Get(key), value)
+		if response.Request == nil {
+			break
+		}
+		response = response.Request.Response
+	}
+	return value
+}
+
+// get makes one attempt to copy f, from offset to its end, to w. It starts at the
+// hub each time, because the storage host's address expires.
+func (c *client) get(ctx context.Context, f remoteFile, offset int64, w io.Writer) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	watchdog := time.AfterFunc(c.stallTimeout, func() { cancel(fmt.Errorf("no data for %v", c.stallTimeout)) })
+	defer watchdog.Stop()
+
+	response, err := c.send(ctx, http.MethodGet, f.commit, f.name, offset)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = response.Body.Close() }()
+	position, err := bodyStart(response, offset)
+	if err != nil {
+		return err
+	}
+	body, buffer := io.LimitReader(response.Body, f.size-position), make([]byte, copyBufferBytes)
+	for {
+		watchdog.Reset(c.stallTimeout)
+		n, readErr := body.Read(buffer)
+		watchdog.Stop() // a slow disk or progress callback is no stall
+		if alreadyHave := max(offset-position, 0); alreadyHave < int64(n) {
+			if _, err := w.Write(buffer[alreadyHave:n]); err != nil {
+				return err
+			}
+		}
+		if position += int64(n); position == f.size {
+			return nil
+		}
+		if readErr != nil {
+			return networkError(ctx, fmt.Sprintf("cut off at byte %d of %d", position, f.size), readErr)
+		}
+	}
+}
+
+// bodyStart returns where in the file the body begins: before offset if the
+// server ignored the range.
+func bodyStart(response *http.Response, offset int64) (start int64, err error) {
+	switch response.StatusCode {
+	case http.StatusOK:
+		return 0, nil
+	case http.StatusPartialContent:
+		given := response.Header.Get("Content-Range")
+		if _, err := fmt.Sscanf(given, "bytes %d-", &start); err != nil || start < 0 || start > offset {
+			return 0, fmt.Errorf("asked for the bytes from %d, but was given the range %q", offset, given)
+		}
+		return start, nil
+	}
+	return 0, statusError(response)
+}

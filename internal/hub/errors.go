@@ -1,0 +1,67 @@
+package hub
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+)
+
+var (
+	errNoRevision = errors.New("the repository has no such revision")
+	errNoFile     = errors.New("the repository has no such file")
+	// errNotFound is a mirror's 404, which does not say what is missing.
+	errNotFound = errors.New("not found")
+)
+
+// A transientError is a failure that another attempt may not meet.
+type transientError struct {
+	error
+	retryAfter time.Duration // as the server asked, or 0
+}
+
+func (e transientError) Unwrap() error { return e.error }
+
+// statusError says what a refusal means, and what to do about it.
+func statusError(response *http.Response) error {
+	answer, sentToken := "the hub answered "+response.Status, false
+	if request := response.Request; request != nil {
+		answer = request.URL.Host + " answered " + response.Status
+		sentToken = request.Header.Get("Authorization") != ""
+	}
+	message := response.Header.Get("X-Error-Message")
+	if message != "" {
+		answer += fmt.Sprintf(": %.200q", message)
+	}
+	switch code, status := response.Header.Get("X-Error-Code"), response.StatusCode; {
+	case code == "GatedRepo":
+		return fmt.Errorf("the model is gated: accept its terms on its Hugging Face page, and set HF_TOKEN to a token of that account (%s)", answer)
+	case code == "RevisionNotFound":
+		return fmt.Errorf("%w (%s)", errNoRevision, answer)
+	case code == "EntryNotFound":
+		return fmt.Errorf("%w (%s)", errNoFile, answer)
+	case status == http.StatusUnauthorized && sentToken && (code == "" || strings.Contains(message, "Invalid credentials")):
+		return fmt.Errorf("the token was refused: check HF_TOKEN, or run `hf auth login` (%s)", answer)
+	case code == "RepoNotFound", status == http.StatusUnauthorized:
+		return fmt.Errorf("not found as a folder or on the hub: check the name and, for a private model, HF_TOKEN (%s)", answer)
+	case status == http.StatusNotFound:
+		return fmt.Errorf("%w (%s)", errNotFound, answer)
+	case status == http.StatusForbidden:
+		return fmt.Errorf("access denied: the token lacks permission, or this host does not serve the model (%s)", answer)
+	case isTransientStatus(status):
+		return transientError{errors.New(answer), retryAfter(response.Header)}
+	}
+	return errors.New(answer)
+}
+
+// explainNoConfig rewords a failure of the first request, which is for config.json.
+func explainNoConfig(err error) error {
+	switch {
+	case errors.Is(err, errNoFile):
+		return fmt.Errorf("%s is required: %w", configFile, err)
+	case errors.Is(err, errNotFound):
+		return fmt.Errorf("%w: no such folder, model or revision, or it has no %s", err, configFile)
+	}
+	return err
+}

@@ -1,0 +1,47 @@
+package hub
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+)
+
+const lockPollInterval = 50 * time.Millisecond
+
+// lock takes the same lock on path as Python's filelock. The system releases it
+// when the process dies, so it cannot go stale.
+func lock(ctx context.Context, path string) (unlock func(), err error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+		return nil, err
+	}
+	for {
+		file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o664)
+		if err != nil {
+			return nil, err
+		}
+		locked, err := tryLock(file)
+		if locked && isStillAt(file, path) {
+			return func() { release(file) }, nil
+		}
+		release(file)
+		if err != nil {
+			return nil, fmt.Errorf("locking %s: %w", path, err)
+		}
+		if err := sleep(ctx, lockPollInterval); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// isStillAt guards against the versions of filelock that delete the file as they
+// release it: a lock on a deleted file excludes nobody.
+func isStillAt(file *os.File, path string) bool {
+	opened, err := file.Stat()
+	if err != nil {
+		return false
+	}
+	current, err := os.Stat(path)
+	return err == nil && os.SameFile(opened, current)
+}

@@ -1,0 +1,49 @@
+package hub
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"regexp"
+	"strings"
+)
+
+var (
+	repoPattern   = regexp.MustCompile(`^\w[\w.-]*/\w[\w.-]*$`)
+	commitPattern = regexp.MustCompile(`^[0-9a-f]{40}$`)
+	etagPattern   = regexp.MustCompile(`^([0-9a-f]{40}|[0-9a-f]{64})$`)
+)
+
+// parseName splits OWNER/NAME[@revision]. Both results are safe as paths.
+func parseName(model string) (repo, revision string, err error) {
+	if looksLikePath(model) {
+		return "", "", fmt.Errorf("no such folder: %w", fs.ErrNotExist)
+	}
+	repo, revision, pinned := strings.Cut(model, "@")
+	// "--" stands for the slash in the cache's folder names.
+	if !repoPattern.MatchString(repo) || strings.Contains(repo, "--") {
+		return "", "", errors.New("no such folder, and not a Hugging Face name of the form OWNER/NAME[@revision]")
+	}
+	if !pinned {
+		return repo, "main", nil
+	}
+	if !isSafePath(revision) {
+		return "", "", fmt.Errorf("%q is not a valid revision", revision)
+	}
+	return repo, revision, nil
+}
+
+func looksLikePath(model string) bool {
+	repo, _, _ := strings.Cut(model, "@")
+	return strings.IndexAny(repo, "./~") == 0 || strings.ContainsAny(repo, `\:`) ||
+		strings.Count(repo, "/") > 1 || strings.HasSuffix(repo, "/")
+}
+
+func isCommit(revision string) bool { return commitPattern.MatchString(revision) }
+
+// isSafePath reports whether a slash-separated name stays inside the folder
+// that it is joined to, on every system.
+func isSafePath(name string) bool {
+	return name != "." && fs.ValidPath(name) && filepath.IsLocal(name) && !strings.ContainsAny(name, `\:`)
+}

@@ -16,7 +16,7 @@ func lock(ctx context.Context, path string) (unlock func(), err error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 		return nil, err
 	}
-	for {
+	for ctx.Err() == nil {
 		file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o664)
 		if err != nil {
 			return nil, err
@@ -33,6 +33,7 @@ func lock(ctx context.Context, path string) (unlock func(), err error) {
 			return nil, err
 		}
 	}
+	return nil, ctx.Err()
 }
 
 // isStillAt guards against the versions of filelock that delete the file as they

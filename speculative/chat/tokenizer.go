@@ -113,9 +113,12 @@ func (t *Tokenizer) setPiece(id int, p piece) {
 
 func (t *Tokenizer) addToken(token *addedToken, s spelling) {
 	bytes := token.Content
+	if token.Normalized && !token.Special {
+		bytes = t.normalizer.apply(bytes) // what it matches, which may include a space
+	}
 	// A byte-level tokenizer writes the tokens it adds as plain text, not in its own alphabet.
 	if !s.byteLevel || t.model.id(token.Content) != noToken {
-		bytes = s.bytes(token.Content)
+		bytes = s.bytes(bytes)
 	}
 	t.setPiece(token.ID, piece{bytes, token.Special})
 	t.allAdded.insert(token, t.normalizer)

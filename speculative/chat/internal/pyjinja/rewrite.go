@@ -1,6 +1,7 @@
 package pyjinja
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
 	"strconv"
@@ -17,6 +18,8 @@ const (
 // pythonSpace is what str.strip removes. Go's white space lacks U+001C to U+001F.
 const pythonSpace = "\t\n\v\f\r\x1c\x1d\x1e\x1f \u0085\u00a0\u1680\u2000\u2001\u2002\u2003\u2004\u2005" +
 	"\u2006\u2007\u2008\u2009\u200a\u2028\u2029\u202f\u205f\u3000"
+
+var errUnclosed = errors.New("a tag is not closed")
 
 var (
 	tagOpening  = regexp.MustCompile(`\{[{%#][-+]?`)
@@ -54,9 +57,9 @@ func rewrite(source string, literal func(string) string) (string, error) {
 		text, opening := r.take(span[0]), r.take(span[1]-span[0])
 		r.writeText(trimBeforeTag(text, opening, atLineStart))
 		line := r.line
-		closing := r.rewriteTag(opening[:2])
-		if closing == "" {
-			return "", fmt.Errorf("line %d: %s is not closed", line, opening)
+		closing, err := r.rewriteTag(opening[:2])
+		if err != nil {
+			return "", fmt.Errorf("line %d: %w", line, err)
 		}
 		r.skipAfterTag(closing)
 	}
@@ -95,40 +98,51 @@ func (r *rewriter) writeText(text string) {
 	}
 }
 
-// rewriteTag consumes a tag and returns its closing delimiter, or nothing when there is none.
-func (r *rewriter) rewriteTag(opening string) (closing string) {
+// rewriteTag consumes a tag and returns its closing delimiter.
+func (r *rewriter) rewriteTag(opening string) (closing string, err error) {
 	if opening == "{#" {
 		span := commentEnd.FindStringIndex(r.rest())
 		if span == nil {
-			return ""
+			return "", errUnclosed
 		}
-		return r.take(span[1])[span[0]:]
+		return r.take(span[1])[span[0]:], nil
 	}
 	r.out.WriteString("{# " + strings.Repeat("\n", r.line-r.outLine) + " #}")
 	r.outLine = r.line
 	if opening == "{{" {
-		code, closing := r.readCode("}}")
+		code, closing, err := r.readCode("}}")
 		r.out.WriteString("{{ " + code + " }}")
-		return closing
+		return closing, err
 	}
-	code, closing := r.readCode("%}")
+	code, closing, err := r.readCode("%}")
+	if err != nil {
+		return "", err
+	}
+	return closing, r.writeStatement(code)
+}
+
+func (r *rewriter) writeStatement(code string) error {
 	statement := "{% " + code + " %}"
-	switch keyword.FindStringSubmatch(code)[1] {
+	switch name := keyword.FindStringSubmatch(code)[1]; name {
 	case "macro":
 		statement += "{{ " + enterMacro + "() }}"
 	case "endmacro":
 		statement = "{{ " + leaveMacro + "() }}" + statement
+	case "if", "elif", "else", "endif", "for", "break", "continue", "endfor", "set", "endset",
+		"call", "endcall", "filter", "endfilter", "generation", "endgeneration":
+	default: // the engine would skip it in silence
+		return fmt.Errorf("the statement %q is not supported", name)
 	}
 	r.out.WriteString(statement)
-	return closing
+	return nil
 }
 
 // readCode consumes the inside of a tag and its closing delimiter. It returns the code on one line.
-func (r *rewriter) readCode(delimiter string) (code, closing string) {
+func (r *rewriter) readCode(delimiter string) (code, closing string, err error) {
 	var done, unquoted strings.Builder
 	for braces := 0; r.rest() != ""; {
 		if closing := tagClosing.FindString(r.rest()); braces == 0 && strings.HasSuffix(closing, delimiter) {
-			return done.String() + rewriteCalls(unquoted.String()), r.take(len(closing))
+			return done.String() + rewriteCalls(unquoted.String()), r.take(len(closing)), nil
 		}
 		if token := stringToken.FindString(r.rest()); token != "" {
 			r.take(len(token))
@@ -138,7 +152,7 @@ func (r *rewriter) readCode(delimiter string) (code, closing string) {
 		}
 		switch char := r.take(1); char {
 		case "'", `"`:
-			return "", ""
+			return "", "", errUnclosed
 		case "\n":
 			unquoted.WriteString(" ")
 		case "{":
@@ -151,7 +165,7 @@ func (r *rewriter) readCode(delimiter string) (code, closing string) {
 			unquoted.WriteString(char)
 		}
 	}
-	return "", ""
+	return "", "", errUnclosed
 }
 
 // rewriteCalls gives stripping Python's white space, and tojson the form that transformers defines.

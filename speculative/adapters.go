@@ -1,0 +1,113 @@
+package speculative
+
+import (
+	"context"
+	"errors"
+)
+
+// DraftFunc is a [Draft] that needs nothing but the text in its query.
+type DraftFunc func(ctx context.Context, query Query) Proposal
+
+// Info implements [Draft].
+func (DraftFunc) Info() DraftInfo { return DraftInfo{Heuristic: true} }
+
+// Open implements [Draft].
+func (DraftFunc) Open(_ context.Context, opts SequenceOptions) (DraftSequence, int, error) {
+	return stateless{}, opts.ReuseLimit, nil
+}
+
+// Propose implements [Draft].
+func (f DraftFunc) Propose(ctx context.Context, queries []Query) []Proposal {
+	proposals := make([]Proposal, len(queries))
+	for i, query := range queries {
+		proposals[i] = f(ctx, query)
+	}
+	return proposals
+}
+
+type stateless struct{}
+
+func (stateless) Observe(context.Context, Observation) error { return nil }
+func (stateless) Close() error                               { return nil }
+
+// A Session is one text in a runtime that can append tokens and take them back.
+type Session interface {
+	// Append runs tokens and returns the logits of the last outputs of them, one
+	// row after another. They are read until this session's next Append.
+	Append(ctx context.Context, tokens []int, outputs int) ([]float32, error)
+	// Truncate forgets all but the first length tokens.
+	Truncate(ctx context.Context, length int) error
+	// Close is called once.
+	Close() error
+}
+
+// SessionTarget makes a [Target] of another runtime, which then needs to know
+// nothing of batches, trees or commits.
+type SessionTarget struct {
+	// Vocabulary, MaxContext and BitExact are as in [TargetInfo].
+	Vocabulary, MaxContext int
+	BitExact               bool
+	// NewSession starts an empty text.
+	NewSession func(ctx context.Context) (Session, error)
+}
+
+// Info implements [Target].
+func (t SessionTarget) Info() TargetInfo {
+	return TargetInfo{Vocabulary: t.Vocabulary, MaxContext: t.MaxContext, BitExact: t.BitExact}
+}
+
+// Open implements [Target].
+func (t SessionTarget) Open(ctx context.Context, opts SequenceOptions) (Sequence, int, error) {
+	if len(opts.Taps) > 0 {
+		return nil, 0, invalidf("a SessionTarget has no hidden states to tap")
+	}
+	session, err := t.NewSession(ctx)
+	if err != nil {
+		return nil, 0, err
+	}
+	return &sessionSequence{session: session}, 0, nil
+}
+
+// Forward implements [Target], one sequence at a time.
+func (t SessionTarget) Forward(ctx context.Context, steps []Step) []Result {
+	results := make([]Result, len(steps))
+	for i, step := range steps {
+		logits, err := t.forward(ctx, step)
+		results[i] = Result{Logits: HostRows{Values: logits, Width: t.Vocabulary}, Err: err}
+	}
+	return results
+}
+
+func (t SessionTarget) forward(ctx context.Context, step Step) ([]float32, error) {
+	seq, ok := step.Sequence.(*sessionSequence)
+	if !ok || seq.session == nil {
+		return nil, invalidf("the sequence is closed or belongs to another target")
+	}
+	if err := errors.Join(ctx.Err(), step.Check(t.Info(), seq.committed, seq.tentative)); err != nil {
+		return nil, err
+	}
+	seq.tentative += len(step.Tokens)
+	return seq.session.Append(ctx, step.Tokens, step.Outputs)
+}
+
+type sessionSequence struct {
+	session              Session
+	committed, tentative int
+}
+
+func (s *sessionSequence) Commit(ctx context.Context, path []int) error {
+	if s.session == nil || !IsPath(Chain(Root, s.tentative), path) {
+		return invalidf("%v is not a path of tentative tokens", path)
+	}
+	s.committed, s.tentative = s.committed+len(path), 0
+	return s.session.Truncate(ctx, s.committed)
+}
+
+func (s *sessionSequence) Close() error {
+	session := s.session
+	if session == nil {
+		return nil
+	}
+	s.session = nil
+	return session.Close()
+}

@@ -1,0 +1,92 @@
+package speculative
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+)
+
+const (
+	defaultPrefillChunk = 256
+	maxDraftTokens      = 64
+)
+
+// Options configures a [Decoder]. The zero value decodes without a draft.
+type Options struct {
+	Draft Draft
+	// Verifier defaults to [Gumbel].
+	Verifier Verifier
+	// DraftTokens fixes the draft's budget in every round, at up to 64 tokens.
+	// With 0, the budget follows measured speed, down to none and back.
+	DraftTokens int
+	// MaxContext lowers the target's limit on prompt plus output.
+	MaxContext int
+	// PrefillChunk is the most prompt tokens that one sequence runs in a round. The default is 256.
+	PrefillChunk int
+	// Logger, if set, is warned when a draft's acceptance collapses.
+	Logger *slog.Logger
+}
+
+// A Decoder runs rounds of speculative decoding. What it learns about its
+// draft's speed and acceptance carries over from one generation to the next.
+type Decoder struct {
+	target     Target
+	opts       Options
+	targetInfo TargetInfo
+	draftInfo  DraftInfo
+	depth      *depthControl
+	row        []float32 // one row of logits
+}
+
+// NewDecoder returns a decoder for target. It does not take ownership of the
+// target or the draft. A draft made for another target gives [ErrMismatch].
+func NewDecoder(target Target, opts Options) (*Decoder, error) {
+	if target == nil {
+		return nil, invalidf("no target")
+	}
+	info := target.Info()
+	switch {
+	case info.Vocabulary <= 0 || info.MaxContext <= 0:
+		return nil, invalidf("the target has a vocabulary of %d and a context of %d", info.Vocabulary, info.MaxContext)
+	case opts.DraftTokens < 0 || opts.DraftTokens > maxDraftTokens:
+		return nil, invalidf("draft tokens is %d; it must be from 0 to %d", opts.DraftTokens, maxDraftTokens)
+	case opts.DraftTokens > 0 && opts.Draft == nil:
+		return nil, invalidf("draft tokens is %d, but there is no draft", opts.DraftTokens)
+	case opts.MaxContext < 0 || opts.MaxContext > info.MaxContext:
+		return nil, invalidf("max context is %d; the target allows up to %d", opts.MaxContext, info.MaxContext)
+	case opts.PrefillChunk < 0:
+		return nil, invalidf("prefill chunk is %d; it must not be negative", opts.PrefillChunk)
+	}
+	opts.MaxContext = cmp.Or(opts.MaxContext, info.MaxContext)
+	opts.PrefillChunk = cmp.Or(opts.PrefillChunk, defaultPrefillChunk)
+	if opts.Verifier == nil {
+		opts.Verifier = Gumbel{}
+	}
+	d := &Decoder{target: target, opts: opts, targetInfo: info, depth: newDepthControl(), row: make([]float32, info.Vocabulary)}
+	if opts.Draft != nil {
+		d.draftInfo = opts.Draft.Info()
+		if err := d.draftInfo.Fits(info); err != nil {
+			return nil, err
+		}
+	}
+	d.draftInfo.MaxContext = cmp.Or(d.draftInfo.MaxContext, info.MaxContext)
+	return d, nil
+}
+
+// Fits returns an [ErrMismatch] that says why the draft cannot serve target, or nil.
+func (d DraftInfo) Fits(target TargetInfo) error {
+	if d.Vocabulary != 0 && d.Vocabulary != target.Vocabulary {
+		return fmt.Errorf("%w: it is for a vocabulary of %d, and the target's has %d", ErrMismatch, d.Vocabulary, target.Vocabulary)
+	}
+	for _, tap := range d.Taps {
+		switch {
+		case target.HiddenSize == 0:
+			return fmt.Errorf("%w: it needs hidden states, and the target returns none", ErrMismatch)
+		case d.HiddenSize != target.HiddenSize:
+			return fmt.Errorf("%w: it is for a hidden size of %d, and the target's is %d", ErrMismatch, d.HiddenSize, target.HiddenSize)
+		case tap < 0 || tap >= target.Layers:
+			return fmt.Errorf("%w: it taps the input of layer %d, and the target has layers 0 to %d", ErrMismatch, tap, target.Layers-1)
+		}
+	}
+	return nil
+}

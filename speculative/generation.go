@@ -1,0 +1,133 @@
+package speculative
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"slices"
+)
+
+// A FinishReason says why a generation ended.
+type FinishReason string
+
+const (
+	// FinishStop means an end token, or that [Request.Stop] returned true.
+	FinishStop FinishReason = "stop"
+	// FinishLength means that the output reached MaxTokens or filled the context.
+	FinishLength FinishReason = "length"
+)
+
+// A Generation is one request in progress. It releases its sequences when it
+// finishes or fails.
+type Generation struct {
+	decoder *Decoder
+	request Request
+	sampler *Sampler
+	target  Sequence      // nil once done
+	draft   DraftSequence // nil without a draft
+
+	text      []int // the prompt and the output
+	committed int   // tokens of text that the target holds; all but the last, after prefill
+	undrafted int   // tokens emitted since the draft last proposed
+	warned    bool
+
+	output []Token
+	stats  Stats
+	finish FinishReason
+	err    error
+}
+
+// Tokens returns the output so far. It is read-only.
+func (g *Generation) Tokens() []Token { return slices.Clip(g.output) }
+
+// Done reports whether the generation has finished, failed or been closed.
+func (g *Generation) Done() bool { return g.target == nil }
+
+// FinishReason is empty unless the generation has finished.
+func (g *Generation) FinishReason() FinishReason { return g.finish }
+
+// Err returns the error that ended the generation, if any.
+func (g *Generation) Err() error { return g.err }
+
+// Stats returns the counts so far.
+func (g *Generation) Stats() Stats { return g.stats }
+
+// Close ends the generation. It may be called more than once.
+func (g *Generation) Close() error { return g.release() }
+
+// All runs the generation alone and yields its output, then its error if it
+// fails. Leaving the loop early closes it.
+func (g *Generation) All(ctx context.Context) iter.Seq2[Token, error] {
+	return func(yield func(Token, error) bool) {
+		for next := 0; next < len(g.output) || !g.Done(); {
+			if next == len(g.output) {
+				g.decoder.Round(ctx, g)
+				continue
+			}
+			if !yield(g.output[next], nil) {
+				g.end(nil)
+				return
+			}
+			next++
+		}
+		if g.err != nil {
+			yield(Token{}, g.err)
+		}
+	}
+}
+
+func (g *Generation) prefilling() bool { return len(g.output) == 0 }
+
+// room is the most tokens that the draft may propose. A round emits one token
+// more than it accepts, and all of them must fit the limits.
+func (g *Generation) room() int {
+	if g.draft == nil || g.prefilling() {
+		return 0
+	}
+	return min(g.request.MaxTokens-len(g.output)-1, g.decoder.draftInfo.MaxContext-len(g.text))
+}
+
+// emit adds one token to the output, and decides whether it is the last.
+func (g *Generation) emit(token Token) {
+	g.output, g.text = append(g.output, token), append(g.text, token.ID)
+	g.sampler.settle(token.ID)
+	stopped := g.request.Stop != nil && g.request.Stop(token)
+	if stopped || slices.Contains(g.request.EndTokens, token.ID) {
+		g.finish = FinishStop
+	} else if len(g.output) == g.request.MaxTokens {
+		g.finish = FinishLength
+	}
+}
+
+func (g *Generation) end(err error) { g.err = errors.Join(g.err, err, g.release()) }
+
+func (g *Generation) release() error {
+	err := g.releaseDraft()
+	if target := g.target; target != nil {
+		g.target = nil
+		err = errors.Join(err, target.Close())
+	}
+	return err
+}
+
+func (g *Generation) releaseDraft() error {
+	draft := g.draft
+	if draft == nil {
+		return nil
+	}
+	g.draft = nil
+	return draft.Close()
+}
+
+// count adds a round to the statistics, and warns once if acceptance has collapsed.
+func (g *Generation) count(ctx context.Context, round Stats) {
+	g.stats.Add(round)
+	d := g.decoder
+	if d.opts.Logger == nil || d.draftInfo.Heuristic || g.warned || !g.stats.collapsed() {
+		return
+	}
+	g.warned = true
+	d.opts.Logger.WarnContext(ctx,
+		"draft acceptance has collapsed; the output is still exact, but check that the draft was made for this model, and an EAGLE head's taps and rope_theta",
+		"proposals", g.stats.DraftRounds, "first_token_accepted", g.stats.AcceptedAt[0])
+}

@@ -1,0 +1,26 @@
+package speculative
+
+import "context"
+
+// Gumbel is the default [Verifier]. It makes the target's own pick at each
+// position and goes on while a proposal matches, so the output does not depend
+// on the draft (Daliri, Musco and Suresh, arXiv 2408.07978).
+type Gumbel struct{}
+
+// Info implements [Verifier].
+func (Gumbel) Info() VerifierInfo { return VerifierInfo{Trees: true} }
+
+// Verify implements [Verifier].
+func (Gumbel) Verify(ctx context.Context, proposal Proposal, target *Scores) (Verdict, error) {
+	var path []int
+	node := Root
+	pick, err := target.Pick(ctx, node)
+	// Children come after their parents, so one sweep finds the whole path.
+	for child := 0; err == nil && child < len(proposal.Tokens); child++ {
+		if proposal.Parents[child] == node && proposal.Tokens[child] == pick {
+			node, path = child, append(path, child)
+			pick, err = target.Pick(ctx, node)
+		}
+	}
+	return Verdict{Path: path, Next: pick}, err
+}

@@ -1,0 +1,111 @@
+package speculative
+
+import (
+	"context"
+	"slices"
+	"time"
+)
+
+// A turn is one generation's part in a round.
+type turn struct {
+	*Generation
+	settled  int      // tokens of text in the step: a prefill chunk, or the last one emitted
+	proposal Proposal // follows them in the step
+	round    Stats
+}
+
+// Round advances generations that this decoder started, in one pass of the
+// target: by a chunk of the prompt, or by one token plus the accepted proposals.
+// Those that are done are skipped. A fault ends only the generation that it
+// belongs to, as [Generation.Err] reports; cancelling ctx ends them all.
+func (d *Decoder) Round(ctx context.Context, generations ...*Generation) {
+	start := time.Now()
+	turns := d.turns(ctx, generations)
+
+	budget := d.budget(turns)
+	turns = d.propose(ctx, turns, budget)
+	drafting := time.Since(start)
+
+	for i, result := range d.forward(ctx, turns) {
+		t := turns[i]
+		if err := t.settle(ctx, result); err != nil || t.finish != "" {
+			t.end(err)
+		}
+	}
+	d.account(ctx, turns, budget, drafting, time.Since(start))
+}
+
+// settle verifies the proposal, emits what stands, and commits it.
+func (t *turn) settle(ctx context.Context, result Result) error {
+	if result.Err != nil {
+		return result.Err
+	}
+	prefill := t.prefilling()
+	kept := Chain(0, t.settled)
+	if t.scored() {
+		scores := &Scores{logits: result.Logits, proposal: t.proposal, sampler: t.sampler, row: t.decoder.row}
+		verdict, err := t.decoder.opts.Verifier.Verify(ctx, t.proposal, scores)
+		if err != nil {
+			return err
+		}
+		accepted, err := t.emitVerdict(ctx, verdict, scores)
+		if err != nil {
+			return err
+		}
+		for _, node := range verdict.Path[:accepted] {
+			kept = append(kept, t.settled+node)
+		}
+		if !prefill {
+			t.round = roundStats(t.proposal, accepted)
+		}
+	}
+	if err := t.target.Commit(ctx, kept); err != nil {
+		return err
+	}
+	t.committed += len(kept)
+	return t.observe(ctx, Observation{Prefill: prefill, Hidden: result.Hidden, HiddenRows: kept})
+}
+
+// emitVerdict emits token by token, so that a limit or a stop inside the accepted
+// path acts as it does without a draft. It returns how many came before the last.
+func (t *turn) emitVerdict(ctx context.Context, verdict Verdict, scores *Scores) (int, error) {
+	if !IsPath(t.proposal.Parents, verdict.Path) || verdict.Next < 0 || verdict.Next >= len(scores.row) {
+		return 0, invalidf("the verifier returned path %v and token %d", verdict.Path, verdict.Next)
+	}
+	for i, node := 0, Root; ; i++ {
+		token := Token{ID: verdict.Next, Drafted: i < len(verdict.Path)}
+		if token.Drafted {
+			token.ID = t.proposal.Tokens[verdict.Path[i]]
+		}
+		if t.request.Logprobs || t.request.TopLogprobs > 0 {
+			if err := scores.read(ctx, node); err != nil {
+				return 0, err
+			}
+			if err := token.setLogprobs(scores.row, t.request.TopLogprobs); err != nil {
+				return 0, err
+			}
+		}
+		if t.emit(token); t.finish != "" || !token.Drafted {
+			return i, nil
+		}
+		node = verdict.Path[i]
+	}
+}
+
+// observe tells the draft of the tokens just committed, or lets it go at its limit.
+func (t *turn) observe(ctx context.Context, seen Observation) error {
+	if t.draft == nil || t.finish != "" {
+		return nil
+	}
+	if len(t.text) >= t.decoder.draftInfo.MaxContext {
+		return t.releaseDraft()
+	}
+	seen.Tokens, seen.Next = slices.Clip(t.text[t.committed-len(seen.HiddenRows):t.committed]), t.text[t.committed]
+	if err := t.draft.Observe(ctx, seen); err != nil {
+		return draftError(err)
+	}
+	return nil
+}
+
+// scored reports whether the step reaches the end of the text, and so yields a token.
+func (t *turn) scored() bool { return t.committed+t.settled == len(t.text) }

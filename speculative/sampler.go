@@ -1,0 +1,124 @@
+package speculative
+
+import (
+	"maps"
+	"math/rand/v2"
+)
+
+// A Sampler applies one generation's [Sampling] at any position of a round, with
+// the history as of that position. The target and the draft share it.
+type Sampler struct {
+	settings   Sampling
+	vocabulary int
+	// independent is set when the verifier weighs proposals by their
+	// probabilities, which is exact only if they were drawn with fresh noise.
+	independent bool
+
+	length int         // settled tokens, the prompt included
+	counts map[int]int // each settled token's occurrences in the output; nil without penalties
+	draws  uint64      // independent draws so far
+	row    []float32
+}
+
+func newSampler(settings Sampling, vocabulary int, prompt []int, independent bool) *Sampler {
+	settings.Bias = maps.Clone(settings.Bias)
+	s := &Sampler{settings: settings, vocabulary: vocabulary, independent: independent, length: len(prompt)}
+	if settings.penalizes() {
+		s.counts = make(map[int]int)
+		for _, token := range prompt {
+			s.counts[token] = 0
+		}
+	}
+	return s
+}
+
+// Settings returns the generation's settings. Their Bias is read-only.
+func (s *Sampler) Settings() Sampling { return s.settings }
+
+// Draw chooses a draft's token to follow the query's text and then path.
+//
+// logits[i] belongs to target token ids[i], or to token i if ids is nil; logits
+// past the target's vocabulary are then ignored. With the default verifier the
+// choice uses the very noise that the target will, which makes them agree most
+// often. The probabilities belong in the [Proposal]; they are nil unless the
+// verifier needs them.
+func (s *Sampler) Draw(logits []float32, ids, path []int) (token int, probabilities []float64, err error) {
+	if ids == nil {
+		logits = logits[:min(len(logits), s.vocabulary)]
+	} else if len(ids) != len(logits) {
+		return 0, nil, invalidf("%d logits come with %d token ids", len(logits), len(ids))
+	}
+	if err := checkTokens("draft", ids, s.vocabulary); err != nil {
+		return 0, nil, err
+	}
+	if _, err := argmax(logits); err != nil {
+		return 0, nil, err
+	}
+	dist, err := s.distribution(logits, ids, path)
+	if err != nil {
+		// The settings ban all that this draft knows. Any guess is as good, and will be rejected.
+		return 0, nil, nil
+	}
+	if !s.independent || s.settings.Temperature == 0 {
+		return dist.pick(s.sharedKey(path)), nil, nil
+	}
+	s.draws++
+	return dist.pick(noiseKey(s.settings.Seed, draftStream, s.draws)), dist.probabilities(s.vocabulary), nil
+}
+
+func (s *Sampler) sharedKey(path []int) uint64 {
+	return noiseKey(s.settings.Seed, sharedStream, uint64(s.length+len(path)))
+}
+
+// verifierRandom returns a generator that no draft and no other round has used.
+func (s *Sampler) verifierRandom() *rand.Rand {
+	key := noiseKey(s.settings.Seed, verifierStream, uint64(s.length))
+	return rand.New(rand.NewPCG(key, mix(key)))
+}
+
+// settle adds an emitted token to the history.
+func (s *Sampler) settle(token int) {
+	s.length++
+	if s.counts != nil {
+		s.counts[token]++
+	}
+}
+
+// distribution returns what the settings make of logits, valid until the next call.
+func (s *Sampler) distribution(logits []float32, ids, path []int) (distribution, error) {
+	if s.counts != nil || len(s.settings.Bias) > 0 {
+		s.row = append(s.row[:0], logits...)
+		logits = s.row
+		adjust(logits, ids, s.settings.Bias, func(logit, bias float32) float32 { return logit + bias })
+		adjust(logits, ids, s.countsAfter(path), s.settings.penalized)
+	}
+	return newDistribution(logits, ids, s.settings)
+}
+
+func (s *Sampler) countsAfter(path []int) map[int]int {
+	if s.counts == nil || len(path) == 0 {
+		return s.counts
+	}
+	counts := maps.Clone(s.counts)
+	for _, token := range path {
+		counts[token]++
+	}
+	return counts
+}
+
+// adjust applies change to the logits of the tokens in byToken.
+func adjust[V any](logits []float32, ids []int, byToken map[int]V, change func(float32, V) float32) {
+	if ids == nil {
+		for token, v := range byToken {
+			if token < len(logits) {
+				logits[token] = change(logits[token], v)
+			}
+		}
+		return
+	}
+	for i, token := range ids {
+		if v, ok := byToken[token]; ok {
+			logits[i] = change(logits[i], v)
+		}
+	}
+}

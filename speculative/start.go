@@ -1,0 +1,110 @@
+package speculative
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+)
+
+const maxTopLogprobs = 64
+
+// A Request describes one generation.
+type Request struct {
+	Prompt   []int
+	Sampling Sampling
+	// MaxTokens limits the output. With 0, only the context does.
+	MaxTokens int
+	// EndTokens each end the output, and are part of it.
+	EndTokens []int
+	// Stop, if set, sees each token of output once, in order, before it is
+	// committed. Returning true makes that token the last.
+	Stop func(Token) bool
+	// Logprobs asks for [Token.Logprob]. TopLogprobs, up to 64, asks for that and
+	// for so many candidates in [Token.Top].
+	Logprobs    bool
+	TopLogprobs int
+	// NoDraft decodes this request without the draft.
+	NoDraft bool
+}
+
+func (r Request) check(vocabulary, maxContext int) error {
+	switch {
+	case len(r.Prompt) == 0:
+		return invalidf("the prompt is empty")
+	case len(r.Prompt) >= maxContext:
+		return fmt.Errorf("%w: the prompt has %d tokens, which leaves no room for output in a context of %d",
+			ErrContextLength, len(r.Prompt), maxContext)
+	case r.MaxTokens < 0:
+		return invalidf("max tokens is %d; it must not be negative", r.MaxTokens)
+	case r.TopLogprobs < 0 || r.TopLogprobs > maxTopLogprobs:
+		return invalidf("top logprobs is %d; it must be from 0 to %d", r.TopLogprobs, maxTopLogprobs)
+	}
+	return errors.Join(checkTokens("prompt", r.Prompt, vocabulary), r.Sampling.check(vocabulary))
+}
+
+// Start checks a request and opens its sequences; [Decoder.Round] or
+// [Generation.All] then runs it. Close the generation if you leave it unfinished.
+func (d *Decoder) Start(ctx context.Context, req Request) (*Generation, error) {
+	if err := req.check(d.targetInfo.Vocabulary, d.opts.MaxContext); err != nil {
+		return nil, err
+	}
+	req.Prompt, req.EndTokens = slices.Clone(req.Prompt), slices.Clone(req.EndTokens)
+	if room := d.opts.MaxContext - len(req.Prompt); req.MaxTokens == 0 || req.MaxTokens > room {
+		req.MaxTokens = room
+	}
+	g := &Generation{
+		decoder: d, request: req, text: req.Prompt,
+		sampler: newSampler(req.Sampling, d.targetInfo.Vocabulary, req.Prompt, d.opts.Verifier.Info().Probabilities),
+	}
+	if err := g.open(ctx); err != nil {
+		return nil, errors.Join(err, g.release())
+	}
+	d.depth.admit()
+	return g, nil
+}
+
+// open finds the longest prefix that both the target and the draft can restore,
+// by lowering the limit until they agree.
+func (g *Generation) open(ctx context.Context) error {
+	d := g.decoder
+	opts := SequenceOptions{Prompt: g.text}
+	if d.targetInfo.PrefixReuse {
+		opts.ReuseLimit = len(g.text) - 1 // the last token must run, for its logits
+	}
+	drafts := d.opts.Draft != nil && !g.request.NoDraft && len(g.text) < d.draftInfo.MaxContext
+	if drafts {
+		opts.Taps = d.draftInfo.Taps
+	}
+	for {
+		target, reused, err := d.target.Open(ctx, opts)
+		if err != nil {
+			return err
+		}
+		g.target, g.committed, g.stats.Reused = target, reused, reused
+		if err := checkReused("target", reused, opts.ReuseLimit); err != nil || !drafts {
+			return err
+		}
+		draft, agreed, err := d.opts.Draft.Open(ctx, SequenceOptions{Prompt: g.text, ReuseLimit: reused})
+		if err != nil {
+			return draftError(err)
+		}
+		g.draft = draft
+		if err := checkReused("draft", agreed, reused); err != nil || agreed == reused {
+			return err
+		}
+		if err := g.release(); err != nil {
+			return err
+		}
+		opts.ReuseLimit = agreed
+	}
+}
+
+func checkReused(who string, reused, limit int) error {
+	if reused < 0 || reused > limit {
+		return invalidf("the %s reused %d tokens with a limit of %d", who, reused, limit)
+	}
+	return nil
+}
+
+func draftError(err error) error { return fmt.Errorf("draft: %w", err) }

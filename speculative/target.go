@@ -1,0 +1,137 @@
+package speculative
+
+import (
+	"context"
+	"fmt"
+)
+
+// Root is the parent of a token that directly follows the settled ones.
+const Root = -1
+
+// A Target is the model whose output is reproduced exactly.
+//
+// Each of its sequences holds committed tokens and, after them, a tree of
+// tentative ones, numbered from 0 in the order given. Forward adds to that tree;
+// [Sequence.Commit] keeps one path and drops the rest.
+type Target interface {
+	// Info returns the same value for the life of the target.
+	Info() TargetInfo
+	// Open starts a sequence. Its first reused tokens, at most
+	// opts.ReuseLimit, are already committed from an earlier sequence.
+	Open(ctx context.Context, opts SequenceOptions) (seq Sequence, reused int, err error)
+	// Forward runs one pass and returns a result for each step, in order. No two
+	// steps share a sequence. One step's fault must not fail the others.
+	Forward(ctx context.Context, steps []Step) []Result
+}
+
+// TargetInfo gives a target's sizes and abilities. An ability is off at its zero value.
+type TargetInfo struct {
+	// Vocabulary is the width of a row of logits.
+	Vocabulary int
+	// MaxContext is the most tokens that a sequence can hold.
+	MaxContext int
+	// Layers and HiddenSize are set by a target that can return hidden states.
+	Layers, HiddenSize int
+	// Trees is set if tentative tokens may branch. Otherwise they form a chain.
+	Trees bool
+	// PrefixReuse is set if Open may report reused tokens.
+	PrefixReuse bool
+	// BitExact is set if a token's logits are the same bits whatever the batch,
+	// the other tentative tokens and the way that the prefix was split into steps.
+	BitExact bool
+}
+
+// SequenceOptions describes a new sequence of a [Target] or a [Draft].
+type SequenceOptions struct {
+	// Prompt is what the sequence will be given first. Opening does not run it.
+	Prompt []int
+	// ReuseLimit is the most prompt tokens that may be restored instead of run.
+	ReuseLimit int
+	// Taps lists the hidden states that a target returns. Tap b is the residual
+	// stream entering layer b, counted from 0, so tap 0 is the embedding.
+	Taps []int
+}
+
+// A Sequence is a target's state for one text.
+type Sequence interface {
+	// Commit keeps the tentative tokens of path, each the child of the one
+	// before and the first a child of [Root], and drops all the others.
+	Commit(ctx context.Context, path []int) error
+	// Close releases the sequence. Further calls do nothing.
+	Close() error
+}
+
+// A Step adds tentative tokens to one sequence. A token sees the committed
+// tokens, its ancestors and itself.
+type Step struct {
+	Sequence Sequence
+	Tokens   []int
+	// Parents gives each token's parent: [Root] or an earlier tentative token,
+	// from this step or a previous one.
+	Parents []int
+	// Outputs is how many tokens, counted from the last, need logits.
+	Outputs int
+}
+
+// Check returns why a target cannot run the step on a sequence that holds the
+// given numbers of committed and tentative tokens, or nil.
+func (s Step) Check(info TargetInfo, committed, tentative int) error {
+	n := len(s.Tokens)
+	switch total := committed + tentative + n; {
+	case n == 0 || len(s.Parents) != n || s.Outputs < 0 || s.Outputs > n:
+		return invalidf("a step of %d tokens has %d parents and %d outputs", n, len(s.Parents), s.Outputs)
+	case total > info.MaxContext:
+		return fmt.Errorf("%w: %d tokens in a context of %d", ErrContextLength, total, info.MaxContext)
+	case !info.Trees && !isChain(tentative-1, s.Parents):
+		return invalidf("the target takes chains, not trees")
+	}
+	for i, parent := range s.Parents {
+		if parent < Root || parent >= tentative+i {
+			return invalidf("tentative token %d has parent %d, which is not before it", tentative+i, parent)
+		}
+	}
+	return checkTokens("input", s.Tokens, info.Vocabulary)
+}
+
+// A Result answers a [Step]. Its rows are valid until the target's next Forward.
+type Result struct {
+	// Logits has a row for each of the step's outputs.
+	Logits Rows
+	// Hidden has a row for each token: the sequence's taps, side by side.
+	// It is nil for a sequence without taps.
+	Hidden Rows
+	// Err, if set, leaves the sequence good only for closing.
+	Err error
+}
+
+// Chain returns the parents of n tokens that each follow the one before. The
+// first follows after, which is the last tentative token or, with none, [Root].
+func Chain(after, n int) []int {
+	parents := make([]int, n)
+	for i := range parents {
+		parents[i] = after + i
+	}
+	return parents
+}
+
+// IsPath reports whether path starts at a child of [Root] and goes from parent
+// to child in the tree that parents describes. An empty path is one.
+func IsPath(parents, path []int) bool {
+	parent := Root
+	for _, node := range path {
+		if node < 0 || node >= len(parents) || parents[node] != parent {
+			return false
+		}
+		parent = node
+	}
+	return true
+}
+
+func isChain(after int, parents []int) bool {
+	for i, parent := range parents {
+		if parent != after+i {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,100 @@
+package speculative
+
+import (
+	"context"
+	"math/rand/v2"
+)
+
+// A Verifier decides how much of a proposal stands, and which token follows.
+// It is called in every round, also with an empty proposal.
+type Verifier interface {
+	// Info returns the same value for the life of the verifier.
+	Info() VerifierInfo
+	// Verify must emit tokens that are distributed as the target's own.
+	Verify(ctx context.Context, proposal Proposal, target *Scores) (Verdict, error)
+}
+
+// VerifierInfo says what a verifier takes.
+type VerifierInfo struct {
+	// Trees is set if proposals may branch.
+	Trees bool
+	// Probabilities is set if the verifier reads [Proposal.Probabilities]. Drafts
+	// then draw with noise of their own instead of the target's.
+	Probabilities bool
+}
+
+// A Verdict is the outcome of a round.
+type Verdict struct {
+	// Path lists the accepted tokens by their index in the proposal, from the root down.
+	Path []int
+	// Next is the token that follows them.
+	Next int
+}
+
+// Scores gives a verifier the target's view of a proposal. Its methods take a
+// node: the index of a proposed token, to ask what follows that token, or [Root],
+// to ask what follows the settled text. Only the rows asked for are read.
+type Scores struct {
+	logits   Rows
+	proposal Proposal
+	sampler  *Sampler
+	row      []float32
+	random   *rand.Rand
+}
+
+// Pick returns the token that decoding without a draft chooses after node.
+func (s *Scores) Pick(ctx context.Context, node int) (int, error) {
+	dist, err := s.distribution(ctx, node)
+	if err != nil {
+		return 0, err
+	}
+	return dist.pick(s.sampler.sharedKey(s.proposal.tokensTo(node))), nil
+}
+
+// Probabilities returns the distribution after node, by token id, with all of
+// [Sampling] applied. The caller owns the slice.
+func (s *Scores) Probabilities(ctx context.Context, node int) ([]float64, error) {
+	dist, err := s.distribution(ctx, node)
+	if err != nil {
+		return nil, err
+	}
+	return dist.probabilities(len(s.row)), nil
+}
+
+// Uniform returns a number in [0, 1) that follows from the seed, and is
+// independent of the draft's noise and of earlier calls.
+func (s *Scores) Uniform() float64 {
+	if s.random == nil {
+		s.random = s.sampler.verifierRandom()
+	}
+	return s.random.Float64()
+}
+
+// Sample draws an index from probabilities, which sum to 1, using [Scores.Uniform].
+func (s *Scores) Sample(probabilities []float64) int {
+	rest, chosen := s.Uniform(), 0
+	for i, p := range probabilities {
+		if p > 0 {
+			chosen = i
+			if rest -= p; rest < 0 {
+				break
+			}
+		}
+	}
+	return chosen
+}
+
+func (s *Scores) distribution(ctx context.Context, node int) (distribution, error) {
+	if err := s.read(ctx, node); err != nil {
+		return distribution{}, err
+	}
+	return s.sampler.distribution(s.row, nil, s.proposal.tokensTo(node))
+}
+
+// read loads the logits after node into s.row. Row 0 belongs to the root.
+func (s *Scores) read(ctx context.Context, node int) error {
+	if node < Root || node >= len(s.proposal.Tokens) {
+		return invalidf("node %d is not in a proposal of %d tokens", node, len(s.proposal.Tokens))
+	}
+	return s.logits.Read(ctx, node+1, s.row)
+}

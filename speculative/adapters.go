@@ -61,6 +61,9 @@ func (t SessionTarget) Open(ctx context.Context, opts SequenceOptions) (Sequence
 	if len(opts.Taps) > 0 {
 		return nil, 0, invalidf("a SessionTarget has no hidden states to tap")
 	}
+	if t.NewSession == nil {
+		return nil, 0, invalidf("the SessionTarget has no NewSession")
+	}
 	session, err := t.NewSession(ctx)
 	if err != nil {
 		return nil, 0, err
@@ -96,7 +99,10 @@ type sessionSequence struct {
 }
 
 func (s *sessionSequence) Commit(ctx context.Context, path []int) error {
-	if s.session == nil || !IsPath(Chain(Root, s.tentative), path) {
+	if s.session == nil {
+		return invalidf("the sequence is closed")
+	}
+	if !IsPath(Chain(Root, s.tentative), path) {
 		return invalidf("%v is not a path of tentative tokens", path)
 	}
 	s.committed, s.tentative = s.committed+len(path), 0

@@ -11,13 +11,13 @@ func (d *Decoder) turns(ctx context.Context, generations []*Generation) []*turn 
 	var turns []*turn
 	for i, g := range generations {
 		switch {
-		case g.Done() || slices.Contains(generations[:i], g):
+		case g == nil || g.Done() || slices.Contains(generations[:i], g):
 		case g.decoder != d:
 			g.end(invalidf("the generation was started by another decoder"))
 		case ctx.Err() != nil:
 			g.end(ctx.Err())
 		default:
-			turns = append(turns, &turn{Generation: g, settled: min(len(g.text)-g.committed, d.opts.PrefillChunk)})
+			turns = append(turns, &turn{Generation: g, prefill: g.prefilling(), settled: min(len(g.text)-g.committed, d.opts.PrefillChunk)})
 		}
 	}
 	return turns

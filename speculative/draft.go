@@ -1,6 +1,9 @@
 package speculative
 
-import "context"
+import (
+	"context"
+	"math"
+)
 
 // A Draft guesses the tokens that the target will choose. A wrong guess costs
 // time and never changes the output.
@@ -105,11 +108,23 @@ func (p Proposal) checked(query Query, vocabulary int) (Proposal, error) {
 		if parent < Root || parent >= i {
 			return p, invalidf("proposed token %d has parent %d, which is not before it", i, parent)
 		}
-		if q := p.Probabilities[i]; q != nil && (len(q) != vocabulary || !(q[p.Tokens[i]] > 0)) {
+		if q := p.Probabilities[i]; q != nil && (len(q) != vocabulary || !(q[p.Tokens[i]] > 0) || !isDistribution(q)) {
 			return p, invalidf("proposed token %d cannot have been drawn from the distribution given for it", i)
 		}
 	}
 	return p, nil
+}
+
+// isDistribution allows for float32 rounding. Anything further off would bias the output.
+func isDistribution(q []float64) bool {
+	total := 0.0
+	for _, chance := range q {
+		if chance < 0 {
+			return false
+		}
+		total += chance
+	}
+	return math.Abs(total-1) < 1e-4
 }
 
 // tokensTo returns the tokens on the way from the root to node, node included.

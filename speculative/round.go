@@ -11,6 +11,8 @@ type turn struct {
 	*Generation
 	settled  int      // tokens of text in the step: a prefill chunk, or the last one emitted
 	proposal Proposal // follows them in the step
+	prefill  bool     // the step belongs to the prompt
+	seen     Observation
 	round    Stats
 }
 
@@ -32,15 +34,20 @@ func (d *Decoder) Round(ctx context.Context, generations ...*Generation) {
 			t.end(err)
 		}
 	}
+	// Only now, because a draft that runs on the target itself overwrites its rows.
+	for _, t := range turns {
+		if err := t.observe(ctx); err != nil {
+			t.end(draftError(err))
+		}
+	}
 	d.account(ctx, turns, budget, drafting, time.Since(start))
 }
 
 // settle verifies the proposal, emits what stands, and commits it.
 func (t *turn) settle(ctx context.Context, result Result) error {
-	if result.Err != nil {
+	if result.Err != nil || t.Done() {
 		return result.Err
 	}
-	prefill := t.prefilling()
 	kept := Chain(0, t.settled)
 	if t.scored() {
 		scores := &Scores{logits: result.Logits, proposal: t.proposal, sampler: t.sampler, row: t.decoder.row}
@@ -55,15 +62,16 @@ func (t *turn) settle(ctx context.Context, result Result) error {
 		for _, node := range verdict.Path[:accepted] {
 			kept = append(kept, t.settled+node)
 		}
-		if !prefill {
+		if !t.prefill {
 			t.round = roundStats(t.proposal, accepted)
 		}
 	}
-	if err := t.target.Commit(ctx, kept); err != nil {
-		return err
+	if t.Done() { // Request.Stop closed it
+		return nil
 	}
 	t.committed += len(kept)
-	return t.observe(ctx, Observation{Prefill: prefill, Hidden: result.Hidden, HiddenRows: kept})
+	t.seen = Observation{Prefill: t.prefill, Hidden: result.Hidden, HiddenRows: kept}
+	return t.target.Commit(ctx, kept)
 }
 
 // emitVerdict emits token by token, so that a limit or a stop inside the accepted
@@ -85,7 +93,7 @@ func (t *turn) emitVerdict(ctx context.Context, verdict Verdict, scores *Scores)
 				return 0, err
 			}
 		}
-		if t.emit(token); t.finish != "" || !token.Drafted {
+		if t.emit(token); t.finish != "" || t.Done() || !token.Drafted {
 			return i, nil
 		}
 		node = verdict.Path[i]
@@ -93,18 +101,16 @@ func (t *turn) emitVerdict(ctx context.Context, verdict Verdict, scores *Scores)
 }
 
 // observe tells the draft of the tokens just committed, or lets it go at its limit.
-func (t *turn) observe(ctx context.Context, seen Observation) error {
-	if t.draft == nil || t.finish != "" {
+func (t *turn) observe(ctx context.Context) error {
+	if t.draft == nil {
 		return nil
 	}
 	if len(t.text) >= t.decoder.draftInfo.MaxContext {
 		return t.releaseDraft()
 	}
+	seen := t.seen
 	seen.Tokens, seen.Next = slices.Clip(t.text[t.committed-len(seen.HiddenRows):t.committed]), t.text[t.committed]
-	if err := t.draft.Observe(ctx, seen); err != nil {
-		return draftError(err)
-	}
-	return nil
+	return t.draft.Observe(ctx, seen)
 }
 
 // scored reports whether the step reaches the end of the text, and so yields a token.

@@ -82,7 +82,7 @@ func (g *Generation) open(ctx context.Context) error {
 			return err
 		}
 		g.target, g.committed, g.stats.Reused = target, reused, reused
-		if err := checkReused("target", reused, opts.ReuseLimit); err != nil || !drafts {
+		if err := checkOpened("target", target != nil, reused, opts.ReuseLimit); err != nil || !drafts {
 			return err
 		}
 		draft, agreed, err := d.opts.Draft.Open(ctx, SequenceOptions{Prompt: g.text, ReuseLimit: reused})
@@ -90,7 +90,7 @@ func (g *Generation) open(ctx context.Context) error {
 			return draftError(err)
 		}
 		g.draft = draft
-		if err := checkReused("draft", agreed, reused); err != nil || agreed == reused {
+		if err := checkOpened("draft", draft != nil, agreed, reused); err != nil || agreed == reused {
 			return err
 		}
 		if err := g.release(); err != nil {
@@ -100,7 +100,10 @@ func (g *Generation) open(ctx context.Context) error {
 	}
 }
 
-func checkReused(who string, reused, limit int) error {
+func checkOpened(who string, opened bool, reused, limit int) error {
+	if !opened {
+		return invalidf("the %s opened no sequence and gave no error", who)
+	}
 	if reused < 0 || reused > limit {
 		return invalidf("the %s reused %d tokens with a limit of %d", who, reused, limit)
 	}

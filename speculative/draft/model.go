@@ -1,0 +1,227 @@
+package draft
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/eaglet/eaglet/speculative"
+)
+
+// modelPassTokens is the most tokens that one sequence runs in a pass of the small model.
+const modelPassTokens = 256
+
+// ModelOptions configures a [Model].
+type ModelOptions struct {
+	// Vocabulary is the target's, for a pair that pads one tokenizer to different
+	// sizes. The default is the small model's own.
+	Vocabulary int
+}
+
+// Model drafts chains with a smaller model that has the target's tokenizer.
+//
+// A proposal of K tokens costs K passes, which a batch shares: the first also runs
+// whatever the small model has not seen. Rounds without a proposal cost nothing
+// until the next one.
+type Model struct {
+	small      speculative.Target
+	info       speculative.TargetInfo
+	vocabulary int
+	row        []float32
+}
+
+// NewModel returns a draft that runs small. It does not take ownership.
+func NewModel(small speculative.Target, opts ModelOptions) (*Model, error) {
+	if small == nil {
+		return nil, fmt.Errorf("%w: no draft model", speculative.ErrInvalid)
+	}
+	info := small.Info()
+	switch {
+	case info.Vocabulary <= 0 || info.MaxContext <= 0:
+		return nil, fmt.Errorf("%w: the draft model has a vocabulary of %d and a context of %d", speculative.ErrInvalid, info.Vocabulary, info.MaxContext)
+	case opts.Vocabulary < 0:
+		return nil, fmt.Errorf("%w: the vocabulary is %d; it must not be negative", speculative.ErrInvalid, opts.Vocabulary)
+	}
+	return &Model{small: small, info: info, vocabulary: cmp.Or(opts.Vocabulary, info.Vocabulary), row: make([]float32, info.Vocabulary)}, nil
+}
+
+// Info implements [speculative.Draft].
+func (m *Model) Info() speculative.DraftInfo {
+	return speculative.DraftInfo{Vocabulary: m.vocabulary, MaxContext: m.info.MaxContext}
+}
+
+// Open implements [speculative.Draft]. It never lowers the reuse limit: what the
+// small model cannot restore, it runs with the first prefill chunk.
+func (m *Model) Open(ctx context.Context, opts speculative.SequenceOptions) (speculative.DraftSequence, int, error) {
+	if opts.ReuseLimit < 0 || opts.ReuseLimit > len(opts.Prompt) {
+		return nil, 0, fmt.Errorf("%w: a reuse limit of %d for a prompt of %d", speculative.ErrInvalid, opts.ReuseLimit, len(opts.Prompt))
+	}
+	own := speculative.SequenceOptions{Prompt: m.known(opts.Prompt)}
+	if m.info.PrefixReuse {
+		own.ReuseLimit = opts.ReuseLimit
+	}
+	small, reused, err := m.small.Open(ctx, own)
+	if err != nil {
+		return nil, 0, err
+	}
+	if small == nil || reused < 0 || reused > own.ReuseLimit {
+		if small != nil {
+			_ = small.Close() // the broken contract is the error to report
+		}
+		return nil, 0, fmt.Errorf("%w: the draft model opened no sequence, or reused %d tokens with a limit of %d", speculative.ErrInvalid, reused, own.ReuseLimit)
+	}
+	return &modelSequence{model: m, small: small, committed: reused, skipped: own.Prompt[reused:opts.ReuseLimit]}, opts.ReuseLimit, nil
+}
+
+// known returns a copy of tokens with 0 for each that the small model lacks.
+func (m *Model) known(tokens []int) []int {
+	tokens = slices.Clone(tokens)
+	for i, token := range tokens {
+		if token >= m.info.Vocabulary {
+			tokens[i] = 0
+		}
+	}
+	return tokens
+}
+
+// A modelChain is a proposal in the making.
+type modelChain struct {
+	query    speculative.Query
+	seq      *modelSequence
+	input    []int // of the next pass
+	proposal *speculative.Proposal
+}
+
+func (c *modelChain) done() bool {
+	return c.proposal.Err != nil || len(c.proposal.Tokens) >= c.query.Budget
+}
+
+// Propose implements [speculative.Draft].
+func (m *Model) Propose(ctx context.Context, queries []speculative.Query) []speculative.Proposal {
+	proposals := make([]speculative.Proposal, len(queries))
+	chains := make([]*modelChain, len(queries))
+	for i, query := range queries {
+		chains[i] = &modelChain{query: query, proposal: &proposals[i]}
+		proposals[i].Err = m.begin(ctx, chains[i])
+	}
+	for {
+		if chains = slices.DeleteFunc(chains, (*modelChain).done); len(chains) == 0 {
+			return proposals
+		}
+		steps := make([]speculative.Step, len(chains))
+		for i, c := range chains {
+			steps[i] = c.seq.step(c.input, 1)
+		}
+		for i, result := range m.forward(ctx, steps) {
+			chains[i].proposal.Err = m.draw(ctx, chains[i], result)
+		}
+	}
+}
+
+// begin brings a chain's sequence to within one pass of the query's text.
+func (m *Model) begin(ctx context.Context, c *modelChain) error {
+	seq, ok := c.query.Sequence.(*modelSequence)
+	if !ok || seq.model != m || len(c.query.Tokens) <= seq.committed || c.query.Sampler == nil {
+		return fmt.Errorf("%w: the query has no sampler, or does not continue an open sequence of this draft", speculative.ErrInvalid)
+	}
+	unseen := m.known(c.query.Tokens[seq.committed:])
+	// The last token runs even if it already has, since its logits are gone.
+	kept := 0
+	for kept < min(len(seq.tentative), len(unseen)-1) && seq.tentative[kept] == unseen[kept] {
+		kept++
+	}
+	if err := seq.commit(ctx, kept); err != nil {
+		return err
+	}
+	unseen = unseen[kept:]
+	backlog := (len(unseen) - 1) / modelPassTokens * modelPassTokens
+	c.seq, c.input = seq, unseen[backlog:]
+	return seq.run(ctx, unseen[:backlog])
+}
+
+// draw adds the token that a pass yields to its chain.
+func (m *Model) draw(ctx context.Context, c *modelChain, result speculative.Result) error {
+	if result.Err != nil {
+		return result.Err
+	}
+	if result.Logits == nil {
+		return fmt.Errorf("%w: the draft model returned no logits", speculative.ErrInvalid)
+	}
+	if err := result.Logits.Read(ctx, 0, m.row); err != nil {
+		return err
+	}
+	p := c.proposal
+	token, probabilities, err := c.query.Sampler.Draw(m.row, nil, p.Tokens)
+	p.Tokens, p.Probabilities = append(p.Tokens, token), append(p.Probabilities, probabilities)
+	c.input = []int{token}
+	return err
+}
+
+func (m *Model) forward(ctx context.Context, steps []speculative.Step) []speculative.Result {
+	results := m.small.Forward(ctx, steps)
+	if len(results) != len(steps) {
+		err := fmt.Errorf("%w: the draft model returned %d results for %d steps", speculative.ErrInvalid, len(results), len(steps))
+		return slices.Repeat([]speculative.Result{{Err: err}}, len(steps))
+	}
+	return results
+}
+
+type modelSequence struct {
+	model     *Model // nil once closed
+	small     speculative.Sequence
+	committed int   // tokens of the text that small has committed
+	tentative []int // those that it has run after them
+	skipped   []int // prompt tokens that the target restored and small did not
+}
+
+// Observe runs the prompt as it comes, so that it counts as prefill. Later tokens
+// wait for the next query, which holds them.
+func (s *modelSequence) Observe(ctx context.Context, seen speculative.Observation) error {
+	if s.model == nil {
+		return fmt.Errorf("%w: the sequence is closed", speculative.ErrInvalid)
+	}
+	if !seen.Prefill {
+		return nil
+	}
+	tokens := slices.Concat(s.skipped, s.model.known(seen.Tokens))
+	s.skipped = nil
+	return s.run(ctx, tokens)
+}
+
+// run commits settled tokens without asking for logits.
+func (s *modelSequence) run(ctx context.Context, tokens []int) error {
+	for chunk := range slices.Chunk(tokens, modelPassTokens) {
+		if err := s.model.forward(ctx, []speculative.Step{s.step(chunk, 0)})[0].Err; err != nil {
+			return err
+		}
+		if err := s.commit(ctx, len(chunk)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// step adds tokens to the tentative chain, and returns the step that runs them.
+func (s *modelSequence) step(tokens []int, outputs int) speculative.Step {
+	parents := speculative.Chain(len(s.tentative)-1, len(tokens))
+	s.tentative = append(s.tentative, tokens...)
+	return speculative.Step{Sequence: s.small, Tokens: tokens, Parents: parents, Outputs: outputs}
+}
+
+// commit keeps the first tentative tokens and drops the others.
+func (s *modelSequence) commit(ctx context.Context, kept int) error {
+	if len(s.tentative) == 0 {
+		return nil
+	}
+	s.committed, s.tentative = s.committed+kept, s.tentative[:0]
+	return s.small.Commit(ctx, speculative.Chain(0, kept))
+}
+
+func (s *modelSequence) Close() error {
+	if s.model == nil {
+		return nil
+	}
+	s.model = nil
+	return s.small.Close()
+}

@@ -1,0 +1,134 @@
+// Package backend is the seam between models and devices: a few coarse
+// operations over ragged batches, on memory that the device owns.
+//
+// Operations are queued and run in order. They return nothing: the first fault,
+// a wrong shape included, makes the later ones do nothing, until [Backend.Sync]
+// or [Backend.Read] reports it. Host slices are copied before a call returns.
+//
+// Every operation gives a token's row the same bits whatever other rows, or
+// sequences, are in the call, and however many threads run it. Package
+// backendtest checks that, with the rest of this contract.
+package backend
+
+import (
+	"context"
+	"errors"
+
+	"github.com/eaglet/eaglet/quant"
+)
+
+// ErrFault marks memory that could not be read, as when a mapped file is cut short.
+var ErrFault = errors.New("memory fault")
+
+// A Backend runs operations on one device. It is not safe for concurrent use.
+//
+// Where an operation works on attention heads, a tensor has a row for each head
+// of each token, token by token; [Tensor.Reshape] gives that view. A destination
+// may be the very tensor that is a source only where the method says so.
+type Backend interface {
+	// Name describes the device, for people to read.
+	Name() string
+	// Close releases all that the backend holds. Further calls do nothing.
+	Close() error
+
+	// Load makes a weight. The matrix must stay valid until the weight is
+	// released, since a backend may use it in place.
+	Load(m quant.Matrix, opts LoadOptions) (Weight, error)
+	// NewRotary makes a table for Rotate.
+	NewRotary(table RotaryTable) (Rotary, error)
+	// NewCache makes a paged cache, whose contents are undefined until stored.
+	NewCache(layout CacheLayout) (Cache, error)
+	// Plan prepares a batch once for the Rotate, Store and Attend of every layer.
+	Plan(batch Batch) Plan
+
+	// Alloc returns a tensor of undefined values, cheaply enough for every pass.
+	Alloc(rows, cols int) Tensor
+	// Free gives back tensors from Alloc, once queued work is done with them.
+	// It ignores a zero Tensor.
+	Free(tensors ...Tensor)
+	// Write fills dst from values, row by row.
+	Write(dst Tensor, values []float32)
+	// Read waits as Sync does, and copies src into values, row by row.
+	Read(ctx context.Context, src Tensor, values []float32) error
+	// Sync waits for queued work, and returns and clears its first fault.
+	Sync(ctx context.Context) error
+
+	// Embed sets row i of dst to row ids[i] of a table that was not quantized at load.
+	Embed(dst Tensor, table Weight, ids []int)
+	// Gather sets row i of dst to row rows[i] of src.
+	Gather(dst, src Tensor, rows []int)
+	// Copy sets dst to src.
+	Copy(dst, src Tensor)
+	// RMSNorm sets each row of dst to scale·x/sqrt(mean(x²) + epsilon), x being
+	// that row of src. dst may be src.
+	RMSNorm(dst, src Tensor, scale Weight, epsilon float32)
+	// SwiGLU sets dst to silu(gate)·up. dst may be gate.
+	SwiGLU(dst, gate, up Tensor)
+	// MatMul multiplies x by the transpose of each product's weight.
+	MatMul(x Tensor, products ...Product)
+	// MatMulHeads multiplies each head's row of x by that head's part of a weight
+	// that was not quantized at load.
+	MatMulHeads(dst, x Tensor, weight Weight, heads Heads)
+
+	// Rotate turns each head of x in place, by its token's position.
+	Rotate(x Tensor, rotary Rotary, plan Plan)
+	// Store puts the plan's new tokens into one layer of a cache. A latent cache
+	// takes a zero Tensor for values.
+	Store(at CacheLayer, keys, values Tensor)
+	// Attend sets dst to softmax(scale·queries·keysᵀ)·values, over the stored
+	// tokens that each new token sees. Consecutive query heads share a cache head.
+	Attend(at CacheLayer, dst, queries Tensor, scale float32)
+	// MoveSlots copies tokens within a cache, in all its layers, one after another.
+	MoveSlots(cache Cache, moves []Move)
+}
+
+// A Resource is something that a backend holds until Release, or until it is
+// closed. Release waits for no work, and further calls do nothing.
+type Resource interface{ Release() }
+
+// A Weight is a matrix or vector, kept in whatever layout suits the backend.
+type Weight interface {
+	Resource
+	Shape() (rows, cols int)
+}
+
+// LoadOptions adjusts [Backend.Load]. The zero value keeps a weight exact.
+type LoadOptions struct {
+	// Quantize packs the weight at load. With [quant.Int8], multiplying by it also
+	// rounds activations. A format that the backend lacks gives [errors.ErrUnsupported].
+	Quantize quant.Format
+	// Consumed, if set, is told of parts of the matrix's data that were copied and
+	// will not be read again.
+	Consumed func(data []byte)
+}
+
+// A Product is one result of [Backend.MatMul].
+type Product struct {
+	Dst    Tensor
+	Weight Weight
+	// Bias, if set, is a vector that is added to each row.
+	Bias Weight
+	// Accumulate adds the result to Dst instead of replacing it.
+	Accumulate bool
+}
+
+// Heads splits a weight's rows into Count equal blocks, and selects rows From up
+// to To of each.
+type Heads struct {
+	Count, From, To int
+	// Transposed makes the selected rows the inputs, and the columns the outputs.
+	Transposed bool
+}
+
+// A RotaryTable defines a rotary position embedding: at position p, pair i turns
+// by p·Frequencies[i], that product being rounded to float32 as in training.
+type RotaryTable struct {
+	Frequencies []float32
+	// Scale multiplies the cosine and the sine.
+	Scale float32
+	// Adjacent pairs values 2i and 2i+1. Otherwise i pairs with i + len(Frequencies).
+	Adjacent bool
+}
+
+// A Rotary is a [RotaryTable] on a backend.
+type Rotary interface{ Resource }

@@ -1,0 +1,142 @@
+package cpu
+
+import (
+	"github.com/eaglet/eaglet/backend"
+)
+
+// A cache claims memory for a page when it is first stored to. For each layer
+// and head, a page holds keys with a column for each token, so that scores need
+// no summing of lanes, and then values with a row for each token. A latent cache
+// has only the rows, which serve as both.
+type cache struct {
+	holding
+	backend.CacheLayout
+	pages                        []block
+	keyBytes, rowBytes, rowWidth int
+}
+
+// NewCache implements [backend.Backend].
+func (b *Backend) NewCache(layout backend.CacheLayout) (backend.Cache, error) {
+	if err := layout.Check(); err != nil {
+		return nil, err
+	}
+	size := layout.Format.FloatBytes()
+	c := &cache{holding: holding{b}, CacheLayout: layout, rowWidth: layout.KeyDim}
+	if !layout.Latent {
+		c.keyBytes, c.rowWidth = layout.KeyDim*backend.PageSize*size, layout.ValueDim
+	}
+	c.rowBytes = roundUp(c.rowWidth, columnGroup) * size
+	return c, nil
+}
+
+func (c *cache) Release() {
+	if c.owner != nil {
+		for _, page := range c.pages {
+			c.owner.arena.give(page)
+		}
+		c.holding.Release()
+	}
+}
+
+func (c *cache) headBytes() int { return c.keyBytes + backend.PageSize*c.rowBytes }
+
+// A headPage is one head's part of a page, in one layer.
+type headPage struct{ keys, rows stored }
+
+func (c *cache) head(page, layer, head int) headPage {
+	data := c.pages[page].bytes[(layer*c.Heads+head)*c.headBytes():][:c.headBytes()]
+	return headPage{
+		keys: stored{c.Format, data[:c.keyBytes], c.KeyDim, backend.PageSize, backend.PageSize * c.Format.FloatBytes()},
+		rows: stored{c.Format, data[c.keyBytes:], backend.PageSize, c.rowWidth, c.rowBytes},
+	}
+}
+
+// claim gives a page its memory, or records a fault.
+func (b *Backend) claim(c *cache, page int) {
+	if !b.require(page >= 0 && page < c.Pages, "a page is outside the cache") {
+		return
+	}
+	if page >= len(c.pages) {
+		c.pages = append(c.pages, make([]block, page+1-len(c.pages))...)
+	}
+	if c.pages[page].bytes == nil {
+		c.pages[page], b.err = b.arena.take(c.Layers * c.Heads * c.headBytes())
+	}
+}
+
+// cacheLayer records a fault unless the layer exists, and claims the plan's pages.
+func (b *Backend) cacheLayer(at backend.CacheLayer) (*cache, *plan) {
+	c, p := held[cache](b, at.Cache), held[plan](b, at.Plan)
+	if b.require(at.Layer >= 0 && at.Layer < c.Layers, "a layer is outside the cache") && p.claimed != c {
+		for _, s := range p.sequences {
+			for _, page := range s.pages {
+				b.claim(c, page)
+			}
+		}
+		if b.err == nil {
+			p.claimed = c
+		}
+	}
+	return c, p
+}
+
+// Store implements [backend.Backend].
+func (b *Backend) Store(at backend.CacheLayer, keys, values backend.Tensor) {
+	c, p := b.cacheLayer(at)
+	k := b.matrix(keys)
+	rows := k
+	if !c.Latent {
+		rows = b.matrix(values)
+	}
+	if !b.require(k.rows == len(p.tokens)*c.Heads && k.cols == c.KeyDim && rows.rows == k.rows && rows.cols == c.rowWidth,
+		"Store: the shapes do not fit the cache or the plan") {
+		return
+	}
+	narrow, size := b.kernels.narrow.of(c.Format), c.Format.FloatBytes()
+	// Scattering a key misses the processor's cache at every value, so it counts for more.
+	b.eachRow(c.Heads, 4*len(p.tokens)*c.KeyDim, func(w *worker, head int) {
+		key := grown(&w.bytes, c.KeyDim*size)
+		for i, t := range p.tokens {
+			page, offset := c.head(t.slot/backend.PageSize, at.Layer, head), t.slot%backend.PageSize
+			narrow(page.rows.data[offset*c.rowBytes:], rows.row(i*c.Heads+head))
+			if !c.Latent {
+				narrow(key, k.row(i*c.Heads+head))
+				copyStrided(page.keys.data[offset*size:], page.keys.stride, key, size, c.KeyDim, size)
+			}
+		}
+	})
+}
+
+// copyStrided copies count values of 2 or 4 bytes.
+func copyStrided(dst []byte, dstStride int, src []byte, srcStride, count, size int) {
+	if size == 2 {
+		for i := range count {
+			*(*[2]byte)(dst[i*dstStride:]) = [2]byte(src[i*srcStride:])
+		}
+		return
+	}
+	for i := range count {
+		*(*[4]byte)(dst[i*dstStride:]) = [4]byte(src[i*srcStride:])
+	}
+}
+
+// MoveSlots implements [backend.Backend].
+func (b *Backend) MoveSlots(resource backend.Cache, moves []backend.Move) {
+	c := held[cache](b, resource)
+	for _, move := range moves {
+		b.require(min(move.From, move.To) >= 0, "MoveSlots: a slot is negative")
+		b.claim(c, move.From/backend.PageSize)
+		b.claim(c, move.To/backend.PageSize)
+	}
+	size := c.Format.FloatBytes()
+	b.eachRow(c.Layers*c.Heads, 4*len(moves)*c.KeyDim, func(_ *worker, i int) {
+		for _, move := range moves {
+			src, from := c.head(move.From/backend.PageSize, i/c.Heads, i%c.Heads), move.From%backend.PageSize
+			dst, to := c.head(move.To/backend.PageSize, i/c.Heads, i%c.Heads), move.To%backend.PageSize
+			copy(dst.rows.data[to*c.rowBytes:][:c.rowBytes], src.rows.data[from*c.rowBytes:])
+			if !c.Latent {
+				copyStrided(dst.keys.data[to*size:], dst.keys.stride, src.keys.data[from*size:], src.keys.stride, c.KeyDim, size)
+			}
+		}
+	})
+}

@@ -1,0 +1,153 @@
+// Package cpu is a [backend.Backend] on the processor, with generated AVX2 and
+// AVX-512 kernels and a portable twin, chosen at run time.
+//
+// Weights are multiplied where they lie, so a mapped checkpoint is neither read
+// at load nor copied. Activations are float32, and no weight is rounded unless
+// [backend.LoadOptions] asks for it. Instruction sets sum in different orders,
+// so their last bits differ from each other.
+package cpu
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+
+	"github.com/eaglet/eaglet/backend"
+)
+
+const maxThreads = 1024
+
+// Instructions names an instruction set.
+type Instructions string
+
+const (
+	Portable Instructions = "portable"
+	AVX2     Instructions = "avx2"
+	AVX512   Instructions = "avx512"
+)
+
+// Available returns the instruction sets that this machine can run, fastest first.
+func Available() []Instructions {
+	var names []Instructions
+	for _, set := range availableKernels() {
+		names = append(names, set.instructions)
+	}
+	return names
+}
+
+// Options configures a [Backend]. The zero value uses all of the machine.
+type Options struct {
+	// Threads, up to 1024, defaults to GOMAXPROCS.
+	Threads int
+	// Instructions defaults to the fastest that is [Available].
+	Instructions Instructions
+}
+
+// A Backend runs each operation before it returns, on the calling goroutine and
+// on workers of its own. Close stops those, and frees weights and caches.
+type Backend struct {
+	kernels *kernelSet
+	pool    *pool // nil once closed
+	arena   arena
+	spare   [][]float32 // freed buffers, shortest first
+	rounded []int8Group
+	err     error // the first fault since the last Sync
+}
+
+var _ backend.Backend = (*Backend)(nil)
+
+var errClosed = errors.New("cpu: the backend is closed")
+
+// New starts a backend.
+func New(opts Options) (*Backend, error) {
+	if opts.Threads < 0 || opts.Threads > maxThreads {
+		return nil, fmt.Errorf("cpu: threads is %d; it must be from 0 to %d", opts.Threads, maxThreads)
+	}
+	available := Available()
+	chosen := slices.Index(available, cmp.Or(opts.Instructions, available[0]))
+	if chosen < 0 {
+		return nil, fmt.Errorf("cpu: %w: instruction set %q; this machine has %v", errors.ErrUnsupported, opts.Instructions, available)
+	}
+	kernels := availableKernels()[chosen]
+	return &Backend{kernels: kernels, pool: newPool(cmp.Or(opts.Threads, runtime.GOMAXPROCS(0)), kernels)}, nil
+}
+
+// Name implements [backend.Backend].
+func (b *Backend) Name() string {
+	if b.pool == nil {
+		return "cpu (closed)"
+	}
+	return fmt.Sprintf("cpu (%s, threads: %d)", b.kernels.instructions, len(b.pool.workers))
+}
+
+// Close implements [backend.Backend].
+func (b *Backend) Close() error {
+	if b.pool == nil {
+		return nil
+	}
+	b.pool.close()
+	b.pool, b.spare, b.rounded, b.err = nil, nil, nil, errClosed
+	return b.arena.close()
+}
+
+// Sync implements [backend.Backend].
+func (b *Backend) Sync(ctx context.Context) error {
+	err := cmp.Or(b.err, ctx.Err())
+	if b.pool != nil {
+		b.err = nil
+	}
+	return err
+}
+
+// require records a fault unless ok, and reports whether the operation may go on.
+func (b *Backend) require(ok bool, fault string) bool {
+	if !ok && b.err == nil {
+		b.err = errors.New("cpu: " + fault)
+	}
+	return b.err == nil
+}
+
+// parallel runs work for each chunk on any of the workers, and records a fault.
+func (b *Backend) parallel(chunks int, work func(w *worker, chunk int)) {
+	if b.err == nil {
+		b.err = b.pool.run(chunks, work)
+	}
+}
+
+// eachRow runs work for each row, sharing rows out only if they are worth a handover.
+func (b *Backend) eachRow(rows, cols int, work func(w *worker, row int)) {
+	const chunkValues = 4096
+	perChunk := ceilDiv(chunkValues, max(cols, 1))
+	b.parallel(ceilDiv(rows, perChunk), func(w *worker, chunk int) {
+		for row := chunk * perChunk; row < min(rows, (chunk+1)*perChunk); row++ {
+			work(w, row)
+		}
+	})
+}
+
+// A holding is the part of each resource that says whose it is.
+type holding struct{ owner *Backend }
+
+// Release implements [backend.Resource].
+func (h *holding) Release() { h.owner = nil }
+
+func (h *holding) heldBy(b *Backend) bool { return h.owner == b }
+
+// held returns the backend's own form of a resource, or records a fault and returns an empty one.
+func held[T any, P interface {
+	*T
+	heldBy(*Backend) bool
+}](b *Backend, resource any) P {
+	own, ok := resource.(P)
+	if !b.require(ok && own.heldBy(b), "an argument is missing, released, or from another backend") {
+		return new(T)
+	}
+	return own
+}
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }
+
+func roundUp(a, b int) int { return ceilDiv(a, b) * b }

@@ -1,0 +1,62 @@
+package main
+
+import "fmt"
+
+// combine emits the kernel of a combineCall, which holds one group of columns in
+// registers while it runs through the terms.
+func combine(f *file, set isa, format floatFormat, rows int) string {
+	name := fmt.Sprintf("combine%sx%d%s", format.name, rows, set.name)
+	factors, sums := strided{"SI", "DI", "DX"}, strided{"R9", "R10", "R11"}
+	const matrix, term, cols, terms = "R12", "AX", "R8", "CX"
+	vectors := columnGroup / set.lanes
+	sum := func(r, v int) string { return set.vector(r*vectors + v) }
+	factor := func(r int) string { return set.vector(set.combineRows*vectors + r) }
+	value := factor(set.combineRows)
+	shuffle := ""
+	if format == bf16 && set == avx2 {
+		shuffle = bf16Shuffle(f)
+	}
+	eachSum := func(emit func(address, register string)) {
+		for r := range rows {
+			for v := range vectors {
+				emit(sums.row(r, v*set.vectorBytes()), sum(r, v))
+			}
+		}
+	}
+
+	f.function(name, "(call *combineCall)", 8)
+	f.op("MOVQ", "call+0(FP)", callRegister)
+	f.op("MOVQ", field("combineCall_matrix"), matrix)
+	f.op("MOVQ", field("combineCall_matrixStride"), "BX")
+	f.op("MOVQ", field("combineCall_cols"), cols)
+	factors.loadFloatStride(f, "combineCall_factorStride")
+	sums.loadFloatStride(f, "combineCall_sumsStride")
+	sums.start(f, field("combineCall_sums"), rows)
+
+	f.label("group")
+	eachSum(func(address, register string) { f.op("VMOVUPS", address, register) })
+	factors.start(f, field("combineCall_factors"), rows)
+	f.op("MOVQ", matrix, term)
+	f.op("MOVQ", field("combineCall_terms"), terms)
+
+	f.label("term")
+	for r := range rows {
+		f.op("VBROADCASTSS", factors.row(r, 0), factor(r))
+	}
+	for v := range vectors {
+		set.load(f, format, at(v*set.lanes*format.bytes, term), shuffle, value)
+		for r := range rows {
+			f.op("VFMADD231PS", value, factor(r), sum(r, v))
+		}
+	}
+	f.op("ADDQ", "BX", term)
+	factors.advance(f, "$4", rows)
+	f.repeat("term", terms, 1)
+
+	eachSum(func(address, register string) { f.op("VMOVUPS", register, address) })
+	sums.advance(f, imm(columnGroup*4), rows)
+	f.op("ADDQ", imm(columnGroup*format.bytes), matrix)
+	f.repeat("group", cols, columnGroup)
+	f.ret()
+	return name
+}

@@ -1,0 +1,133 @@
+package main
+
+import (
+	"fmt"
+	"math"
+)
+
+// elementwise emits the AVX2 kernels that take whole vectors of eight values.
+func elementwise(f *file) {
+	for _, format := range []floatFormat{f16, bf16} {
+		f.function("widen"+format.name+"AVX2", "(dst []float32, src []byte)", 48)
+		f.op("MOVQ", "dst_base+0(FP)", "DI")
+		f.op("MOVQ", "src_base+24(FP)", "SI")
+		eachVector(f, "widen", "dst_len+8(FP)", func() {
+			avx2.load(f, format, "(SI)(AX*2)", bf16Shuffle(f), "Y0")
+			f.op("VMOVUPS", "Y0", "(DI)(AX*4)")
+		})
+		f.ret()
+	}
+
+	f.function("narrowF16AVX2", "(dst []byte, src []float32)", 48)
+	f.op("MOVQ", "dst_base+0(FP)", "DI")
+	f.op("MOVQ", "src_base+24(FP)", "SI")
+	eachVector(f, "narrow", "src_len+32(FP)", func() {
+		f.op("VMOVUPS", "(SI)(AX*4)", "Y0")
+		f.op("VCVTPS2PH", "$0", "Y0", "(DI)(AX*2)")
+	})
+	f.ret()
+
+	f.function("addAVX2", "(dst, src []float32)", 48)
+	f.op("MOVQ", "dst_base+0(FP)", "DI")
+	f.op("MOVQ", "src_base+24(FP)", "SI")
+	eachVector(f, "add", "dst_len+8(FP)", func() {
+		f.op("VMOVUPS", "(DI)(AX*4)", "Y0")
+		f.op("VADDPS", "(SI)(AX*4)", "Y0", "Y0")
+		f.op("VMOVUPS", "Y0", "(DI)(AX*4)")
+	})
+	f.ret()
+
+	swiGLU(f)
+	exponentiate(f)
+	roundInt8(f)
+}
+
+func swiGLU(f *file) {
+	f.function("swiGLUAVX2", "(dst, gate, up []float32)", 72)
+	f.op("MOVQ", "dst_base+0(FP)", "DI")
+	f.op("MOVQ", "gate_base+24(FP)", "SI")
+	f.op("MOVQ", "up_base+48(FP)", "DX")
+	eachVector(f, "gate", "dst_len+8(FP)", func() {
+		f.op("VMOVUPS", "(SI)(AX*4)", "Y4")
+		f.op("VXORPS", f.splat("signBit", 1<<31), "Y4", "Y0")
+		exp(f)
+		f.op("VADDPS", f.splatFloat("one", 1), "Y0", "Y0")
+		f.op("VDIVPS", "Y0", "Y4", "Y0")
+		f.op("VMULPS", "(DX)(AX*4)", "Y0", "Y0")
+		f.op("VMOVUPS", "Y0", "(DI)(AX*4)")
+	})
+	f.ret()
+}
+
+func exponentiate(f *file) {
+	const largest, sum, scale = "Y4", "Y5", "Y6"
+	f.function("exponentiateAVX2", "(x []float32, scale float32) float32", 36)
+	f.op("MOVQ", "x_base+0(FP)", "DI")
+	f.op("VBROADCASTSS", "scale+24(FP)", scale)
+	f.op("VMOVUPS", "(DI)", largest)
+	eachVector(f, "largest", "x_len+8(FP)", func() { f.op("VMAXPS", "(DI)(AX*4)", largest, largest) })
+	fold(f, "VMAXPS", largest, "Y0")
+	avx2.zero(f, sum)
+	eachVector(f, "exponentiate", "x_len+8(FP)", func() {
+		f.op("VMOVUPS", "(DI)(AX*4)", "Y0")
+		f.op("VSUBPS", largest, "Y0", "Y0")
+		f.op("VMULPS", scale, "Y0", "Y0")
+		exp(f)
+		f.op("VMOVUPS", "Y0", "(DI)(AX*4)")
+		f.op("VADDPS", "Y0", sum, sum)
+	})
+	fold(f, "VADDPS", sum, "Y0")
+	f.op("VMOVSS", "X5", "ret+32(FP)")
+	f.ret()
+}
+
+// exp replaces Y0 by its exponential, using Y1 to Y3. It writes x as n·ln 2 + r
+// and sums the series of exp(r) to a relative error under 2e-7. NaN stays NaN.
+// Results under 1e-26 become 0, since subnormal products are slow.
+func exp(f *file) {
+	const ln2High = 0.693359375 // few enough bits that n times it is exact
+	const degree = 7
+	f.op("VCMPPS", "$5", f.splatFloat("expFloor", -60), "Y0", "Y3") // not less than
+	f.op("VANDPS", "Y3", "Y0", "Y0")
+	f.op("VMOVUPS", f.splatFloat("expCeiling", 88), "Y1")
+	f.op("VMINPS", "Y0", "Y1", "Y0") // in this order, NaN passes
+	f.op("VMULPS", f.splatFloat("log2E", math.Log2E), "Y0", "Y1")
+	f.op("VROUNDPS", "$0", "Y1", "Y1")
+	f.op("VFNMADD231PS", f.splatFloat("ln2High", ln2High), "Y1", "Y0")
+	f.op("VFNMADD231PS", f.splatFloat("ln2Low", math.Ln2-ln2High), "Y1", "Y0")
+	coefficient := func(power int) string {
+		return f.splatFloat(fmt.Sprint("expSeries", power), float32(1/math.Gamma(float64(power+1))))
+	}
+	f.op("VMOVUPS", coefficient(degree), "Y2")
+	for power := degree - 1; power >= 0; power-- {
+		f.op("VFMADD213PS", coefficient(power), "Y0", "Y2")
+	}
+	f.op("VCVTPS2DQ", "Y1", "Y1")
+	f.op("VPSLLD", "$23", "Y1", "Y1")
+	f.op("VPADDD", f.splatFloat("one", 1), "Y1", "Y1")
+	f.op("VMULPS", "Y1", "Y2", "Y0")
+	f.op("VANDPS", "Y3", "Y0", "Y0")
+}
+
+// eachVector runs body with AX counting values, up to length.
+func eachVector(f *file, label, length string, body func()) {
+	f.op("MOVQ", length, "CX")
+	f.op("XORQ", "AX", "AX")
+	f.op("JMP", label+"Test")
+	f.label(label)
+	body()
+	f.op("ADDQ", "$8", "AX")
+	f.label(label + "Test")
+	f.op("CMPQ", "AX", "CX")
+	f.op("JLT", label)
+}
+
+// fold combines the lanes of a 256-bit register, and leaves the result in all of them.
+func fold(f *file, mnemonic, register, temporary string) {
+	f.op("VPERM2F128", "$1", register, register, temporary)
+	f.op(mnemonic, temporary, register, register)
+	for _, order := range []string{"$0x4e", "$0xb1"} {
+		f.op("VPSHUFD", order, register, temporary)
+		f.op(mnemonic, temporary, register, register)
+	}
+}

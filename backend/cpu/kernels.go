@@ -1,0 +1,94 @@
+package cpu
+
+import "github.com/eaglet/eaglet/quant"
+
+//go:generate go run ./internal/asmgen
+
+// Kernels take columns in whole groups. Weights are padded to one at load.
+const columnGroup = quant.Int8Group
+
+// A kernelSet is the arithmetic of one instruction set.
+//
+// In every multiplying kernel, a result is one chain of operations in column
+// order that involves no other result. Tiles and blocks can therefore follow
+// the batch without changing a bit.
+type kernelSet struct {
+	instructions Instructions
+	// A dot tile has tileRows weight rows, and keeps lanes partial sums for each result.
+	tileRows, lanes int
+	// Element i of these takes i+1 rows of activations at once.
+	dot     byFormat[[]func(*dotCall)]
+	combine byFormat[[]func(*combineCall)]
+	dotInt8 []func(*int8Call)
+	// sumLanes sets dst, whose length is a multiple of 8, to the totals of partial sums.
+	sumLanes func(dst, partial []float32)
+
+	// The kernels below take any length.
+	widen  byFormat[func(dst []float32, src []byte)]
+	narrow byFormat[func(dst []byte, src []float32)]
+	add    func(dst, src []float32)
+	swiGLU func(dst, gate, up []float32)
+	// exponentiate replaces each x by exp(scale·(x − the largest)), and returns
+	// their sum. It may overwrite the 7 values after the slice.
+	exponentiate func(x []float32, scale float32) float32
+	roundInt8    func(dst []int8Group, src []float32)
+}
+
+type byFormat[T any] struct{ f32, f16, bf16 T }
+
+func (b *byFormat[T]) of(format quant.Format) T {
+	switch format {
+	case quant.F32:
+		return b.f32
+	case quant.F16:
+		return b.f16
+	}
+	return b.bf16
+}
+
+// A dotCall adds the products of tiles·tileRows weight rows with rows of x to
+// their partial sums, which lie by row of x, then by weight row, then by lane.
+// Strides count elements of their slices.
+type dotCall struct {
+	weights                           []byte
+	x, sums                           []float32
+	weightStride, xStride, sumsStride int
+	tiles, cols                       int
+	resume                            bool // otherwise the sums start at 0
+	ahead                             lookahead
+}
+
+// A combineCall adds, to each row of sums, the first terms rows of matrix, each
+// times its factor in that row of factors.
+type combineCall struct {
+	matrix                                 []byte
+	factors, sums                          []float32
+	matrixStride, factorStride, sumsStride int
+	terms, cols                            int
+}
+
+// An int8Call sets rows of sums to the products of strips of packed weights with rows of x.
+type int8Call struct {
+	weights        []byte
+	x              []int8Group // groups to a row
+	sums           []float32
+	sumsStride     int
+	strips, groups int
+	ahead          lookahead
+}
+
+// An int8Group is a group of activations, rounded by [quant.RoundInt8].
+type int8Group struct {
+	codes [quant.Int8Group]int8
+	scale float32
+	// offset is −128 times the sum of the codes, for kernels that take weights as unsigned.
+	offset int32
+}
+
+// A lookahead has a kernel prefetch the weights that come next, evenly over its
+// work, so that reading and arithmetic overlap. Memory is fastest when read in
+// several streams; each advances by step for every group of columns.
+type lookahead struct {
+	address      uintptr
+	stride, step int
+}

@@ -1,0 +1,146 @@
+package cpu
+
+import (
+	"math"
+	"slices"
+
+	"github.com/eaglet/eaglet/quant"
+)
+
+const portableTileRows, portableInputRows = 4, 8
+
+// portableKernels is the twin of the assembly, in plain Go.
+func portableKernels() *kernelSet {
+	k := &kernelSet{
+		instructions: Portable, tileRows: portableTileRows, lanes: 1,
+		sumLanes: func(dst, partial []float32) { copy(dst, partial) },
+		add:      addPortable, swiGLU: swiGLUPortable, exponentiate: exponentiatePortable, roundInt8: roundInt8Portable,
+		dotInt8: byRowCount(dotInt8Portable),
+	}
+	k.widen = forFormats(func(format quant.Format) func([]float32, []byte) {
+		return func(dst []float32, src []byte) { decode(dst, src, format) }
+	})
+	k.narrow = forFormats(func(format quant.Format) func([]byte, []float32) {
+		return func(dst []byte, src []float32) { encode(dst, src, format) }
+	})
+	k.dot = forFormats(func(format quant.Format) []func(*dotCall) {
+		return byRowCount(func(c *dotCall, rows int) { dotPortable(c, rows, format) })
+	})
+	k.combine = forFormats(func(format quant.Format) []func(*combineCall) {
+		return byRowCount(func(c *combineCall, rows int) { combinePortable(c, rows, format) })
+	})
+	return k
+}
+
+func forFormats[T any](kernel func(quant.Format) T) byFormat[T] {
+	return byFormat[T]{kernel(quant.F32), kernel(quant.F16), kernel(quant.BF16)}
+}
+
+func byRowCount[Call any](kernel func(c Call, rows int)) []func(Call) {
+	kernels := make([]func(Call), portableInputRows)
+	for i := range kernels {
+		kernels[i] = func(c Call) { kernel(c, i+1) }
+	}
+	return kernels
+}
+
+// decode and encode cannot fail: formats are checked at load, and the lengths agree.
+func decode(dst []float32, src []byte, format quant.Format) {
+	_ = quant.Decode(dst, src[:len(dst)*format.FloatBytes()], format)
+}
+
+func encode(dst []byte, src []float32, format quant.Format) {
+	_ = quant.Encode(dst[:len(src)*format.FloatBytes()], src, format)
+}
+
+func dotPortable(c *dotCall, rows int, format quant.Format) {
+	const block = 8 * columnGroup
+	var w [portableTileRows][block]float32
+	for first := 0; first < c.tiles*portableTileRows; first += portableTileRows {
+		for col := 0; col < c.cols; col += block {
+			cols := min(block, c.cols-col)
+			for i := range w {
+				decode(w[i][:cols], c.weights[(first+i)*c.weightStride+col*format.FloatBytes():], format)
+			}
+			for r := range rows {
+				sums := c.sums[r*c.sumsStride+first:][:portableTileRows]
+				if col == 0 && !c.resume {
+					clear(sums)
+				}
+				s0, s1, s2, s3 := sums[0], sums[1], sums[2], sums[3]
+				for k, x := range c.x[r*c.xStride+col:][:cols] {
+					s0, s1, s2, s3 = s0+w[0][k]*x, s1+w[1][k]*x, s2+w[2][k]*x, s3+w[3][k]*x
+				}
+				sums[0], sums[1], sums[2], sums[3] = s0, s1, s2, s3
+			}
+		}
+	}
+}
+
+func combinePortable(c *combineCall, rows int, format quant.Format) {
+	var values [columnGroup]float32
+	for term := range c.terms {
+		for col := 0; col < c.cols; col += columnGroup {
+			decode(values[:], c.matrix[term*c.matrixStride+col*format.FloatBytes():], format)
+			for r := range rows {
+				factor, sums := c.factors[r*c.factorStride+term], c.sums[r*c.sumsStride+col:][:columnGroup]
+				for i, value := range &values {
+					sums[i] += factor * value
+				}
+			}
+		}
+	}
+}
+
+func dotInt8Portable(c *int8Call, rows int) {
+	var scales [stripRows]float32
+	for r := range rows {
+		for strip := range c.strips {
+			sums := c.sums[r*c.sumsStride+strip*stripRows:][:stripRows]
+			clear(sums)
+			for g := range c.groups {
+				x, block := &c.x[r*c.groups+g], c.weights[(strip*c.groups+g)*blockBytes:][:blockBytes]
+				decode(scales[:], block[blockCodeBytes:], quant.F16)
+				for row := range sums {
+					var total int32
+					for col, code := range &x.codes {
+						total += int32(code) * int32(int8(block[codeOffset(row, col)]))
+					}
+					sums[row] += float32(total) * (scales[row] * x.scale)
+				}
+			}
+		}
+	}
+}
+
+func addPortable(dst, src []float32) {
+	for i := range dst {
+		dst[i] += src[i]
+	}
+}
+
+func swiGLUPortable(dst, gate, up []float32) {
+	for i := range dst {
+		dst[i] = gate[i] / (1 + float32(math.Exp(float64(-gate[i])))) * up[i]
+	}
+}
+
+func exponentiatePortable(x []float32, scale float32) float32 {
+	largest, sum := slices.Max(x), 0.0
+	for i := range x {
+		x[i] = float32(math.Exp(float64((x[i] - largest) * scale)))
+		sum += float64(x[i])
+	}
+	return float32(sum)
+}
+
+func roundInt8Portable(dst []int8Group, src []float32) {
+	for i := range dst {
+		group := &dst[i]
+		group.codes, group.scale = quant.RoundInt8((*[quant.Int8Group]float32)(src[i*quant.Int8Group:]))
+		group.offset = 0
+		for _, code := range &group.codes {
+			group.offset -= 128 * int32(code)
+		}
+	}
+}

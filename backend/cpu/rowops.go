@@ -1,0 +1,74 @@
+package cpu
+
+import (
+	"math"
+	"slices"
+
+	"github.com/eaglet/eaglet/backend"
+)
+
+// Embed implements [backend.Backend].
+func (b *Backend) Embed(dst backend.Tensor, table backend.Weight, ids []int) {
+	d, t := b.matrix(dst), b.floatWeight(table)
+	if b.require(d.rows == len(ids) && d.cols == t.cols && allBelow(ids, t.rows), "Embed: the ids or the shapes do not fit") {
+		b.eachRow(d.rows, d.cols, func(w *worker, i int) { w.widen.of(t.format)(d.row(i), t.data[ids[i]*t.stride:]) })
+	}
+}
+
+// Gather implements [backend.Backend].
+func (b *Backend) Gather(dst, src backend.Tensor, rows []int) {
+	d, s := b.matrix(dst), b.matrix(src)
+	if b.require(d.rows == len(rows) && d.cols == s.cols && allBelow(rows, s.rows), "Gather: the rows or the shapes do not fit") {
+		for i, row := range rows {
+			copy(d.row(i), s.row(row))
+		}
+	}
+}
+
+func allBelow(indices []int, limit int) bool {
+	return !slices.ContainsFunc(indices, func(i int) bool { return i < 0 || i >= limit })
+}
+
+// Copy implements [backend.Backend].
+func (b *Backend) Copy(dst, src backend.Tensor) {
+	if d, s := b.matrix(dst), b.matrix(src); b.require(d.sameShape(s), "Copy: the shapes differ") {
+		for i := range d.rows {
+			copy(d.row(i), s.row(i))
+		}
+	}
+}
+
+// RMSNorm implements [backend.Backend].
+func (b *Backend) RMSNorm(dst, src backend.Tensor, scale backend.Weight, epsilon float32) {
+	d, s, scales := b.matrix(dst), b.matrix(src), b.vector(scale)
+	if b.require(d.sameShape(s) && len(scales) == s.cols, "RMSNorm: the shapes differ") {
+		b.eachRow(d.rows, d.cols, func(_ *worker, i int) { normalize(d.row(i), s.row(i), scales, epsilon) })
+	}
+}
+
+func normalize(dst, x, scales []float32, epsilon float32) {
+	var s0, s1, s2, s3 float32
+	rest := x
+	for ; len(rest) >= 4; rest = rest[4:] {
+		s0, s1, s2, s3 = s0+rest[0]*rest[0], s1+rest[1]*rest[1], s2+rest[2]*rest[2], s3+rest[3]*rest[3]
+	}
+	for _, value := range rest {
+		s0 += value * value
+	}
+	factor := float32(1 / math.Sqrt(float64(((s0+s1)+(s2+s3))/float32(len(x))+epsilon)))
+	if factor == 0 { // the squares overflowed, and zeros would hide that
+		factor = float32(math.NaN())
+	}
+	dst, scales = dst[:len(x)], scales[:len(x)]
+	for i, value := range x {
+		dst[i] = value * factor * scales[i]
+	}
+}
+
+// SwiGLU implements [backend.Backend].
+func (b *Backend) SwiGLU(dst, gate, up backend.Tensor) {
+	d, g, u := b.matrix(dst), b.matrix(gate), b.matrix(up)
+	if b.require(d.sameShape(g) && d.sameShape(u), "SwiGLU: the shapes differ") {
+		b.eachRow(d.rows, d.cols, func(w *worker, i int) { w.swiGLU(d.row(i), g.row(i), u.row(i)) })
+	}
+}

@@ -1,0 +1,109 @@
+package cpu
+
+import (
+	"context"
+	"slices"
+
+	"github.com/eaglet/eaglet/backend"
+)
+
+type buffer struct {
+	holding
+	values []float32
+}
+
+func (b *buffer) Len() int { return len(b.values) }
+
+// A matrix is a tensor whose bounds have been checked.
+type matrix struct {
+	values             []float32
+	rows, cols, stride int
+}
+
+func (m matrix) row(i int) []float32 { return m.values[i*m.stride:][:m.cols] }
+
+func (m matrix) slice(from, to int) matrix {
+	return matrix{m.values[from*m.stride:], to - from, m.cols, m.stride}
+}
+
+func (m matrix) columns(from, to int) matrix {
+	return matrix{m.values[from:], m.rows, to - from, m.stride}
+}
+
+// every returns rows first, first+step, and so on.
+func (m matrix) every(first, step int) matrix {
+	return matrix{m.values[first*m.stride:], ceilDiv(m.rows-first, step), m.cols, m.stride * step}
+}
+
+func (m matrix) sameShape(other matrix) bool { return m.rows == other.rows && m.cols == other.cols }
+
+// matrix records a fault and returns an empty matrix if t is not a valid view.
+func (b *Backend) matrix(t backend.Tensor) matrix {
+	values := held[buffer](b, t.Buffer).values
+	valid := t.Rows >= 0 && t.Cols > 0 && t.Stride >= t.Cols && t.Offset >= 0
+	if valid && t.Rows > 0 {
+		room := len(values) - t.Offset - t.Cols
+		valid = room >= 0 && t.Rows-1 <= room/t.Stride
+	}
+	if !b.require(valid, "a tensor reaches outside its buffer") {
+		return matrix{}
+	}
+	return matrix{values[min(t.Offset, len(values)):], t.Rows, t.Cols, t.Stride}
+}
+
+// Alloc implements [backend.Backend].
+func (b *Backend) Alloc(rows, cols int) backend.Tensor {
+	const maxValues = 1<<31 - 1
+	if !b.require(rows >= 0 && cols > 0 && rows <= maxValues/cols, "Alloc: impossible shape") {
+		return backend.Tensor{}
+	}
+	return backend.Tensor{Buffer: &buffer{holding{b}, b.spareValues(rows * cols)}, Rows: rows, Cols: cols, Stride: cols}
+}
+
+// spareValues returns the smallest spare buffer that is large enough. If there is
+// none, a new one replaces the largest, so spares never outgrow the busiest pass.
+func (b *Backend) spareValues(n int) []float32 {
+	i, _ := slices.BinarySearchFunc(b.spare, n, compareLength)
+	if i == len(b.spare) {
+		b.spare = slices.Delete(b.spare, max(i-1, 0), i)
+		return alignedFloats(n)
+	}
+	values := b.spare[i]
+	b.spare = slices.Delete(b.spare, i, i+1)
+	return values
+}
+
+func compareLength(values []float32, n int) int { return len(values) - n }
+
+// Free implements [backend.Backend].
+func (b *Backend) Free(tensors ...backend.Tensor) {
+	for _, t := range tensors {
+		own, ok := t.Buffer.(*buffer)
+		if !ok || !own.heldBy(b) {
+			b.require(t.Buffer == nil, "Free: the tensor is already free, or from another backend")
+			continue
+		}
+		own.Release()
+		i, _ := slices.BinarySearchFunc(b.spare, len(own.values), compareLength)
+		b.spare = slices.Insert(b.spare, i, own.values)
+	}
+}
+
+// Write implements [backend.Backend].
+func (b *Backend) Write(dst backend.Tensor, values []float32) {
+	if d := b.matrix(dst); b.require(len(values) == d.rows*d.cols, "Write: the values do not fill the tensor") {
+		for i := range d.rows {
+			copy(d.row(i), values[i*d.cols:])
+		}
+	}
+}
+
+// Read implements [backend.Backend].
+func (b *Backend) Read(ctx context.Context, src backend.Tensor, values []float32) error {
+	if s := b.matrix(src); b.require(len(values) == s.rows*s.cols, "Read: the tensor does not fill the values") {
+		for i := range s.rows {
+			copy(values[i*s.cols:], s.row(i))
+		}
+	}
+	return b.Sync(ctx)
+}

@@ -1,0 +1,115 @@
+// Package layers holds the parts of a transformer that targets and drafts share:
+// their configuration, their tensors' names and their arithmetic.
+package layers
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/eaglet/eaglet/internal/checkpoint"
+	"github.com/eaglet/eaglet/rope"
+)
+
+// Config is the part of config.json that shapes a stack of layers.
+type Config struct {
+	HiddenSize       checkpoint.Count `json:"hidden_size"`
+	IntermediateSize checkpoint.Count `json:"intermediate_size"`
+	Layers           checkpoint.Count `json:"num_hidden_layers"`
+	Heads            checkpoint.Count `json:"num_attention_heads"`
+	KeyValueHeads    checkpoint.Count `json:"num_key_value_heads"`
+	HeadDim          checkpoint.Count `json:"head_dim"`
+	Vocabulary       checkpoint.Count `json:"vocab_size"`
+	MaxPositions     checkpoint.Count `json:"max_position_embeddings"`
+	Epsilon          float32          `json:"rms_norm_eps"`
+	AttentionBias    bool             `json:"attention_bias"`
+	MLPBias          bool             `json:"mlp_bias"`
+
+	QueryRank  checkpoint.Count `json:"q_lora_rank"`
+	LatentRank checkpoint.Count `json:"kv_lora_rank"`
+	PlainDim   checkpoint.Count `json:"qk_nope_head_dim"`
+	RotaryDim  checkpoint.Count `json:"qk_rope_head_dim"`
+	ValueDim   checkpoint.Count `json:"v_head_dim"`
+
+	// These follow from the architecture. Latent selects MLA. InputBias gives the
+	// query, key and value projections a bias, whatever AttentionBias says.
+	Latent    bool `json:"-"`
+	InputBias bool `json:"-"`
+	HeadNorms bool `json:"-"`
+
+	Rope rope.Config `json:"-"`
+}
+
+// ParseConfig reads text over an architecture's defaults.
+func ParseConfig(text []byte, c Config) (Config, error) {
+	c.Epsilon = 1e-6
+	err := cmp.Or(checkpoint.Unmarshal(text, &c), refuseUnsupported(text))
+	if err != nil {
+		return c, err
+	}
+	if c.Rope, err = rope.Parse(text); err != nil {
+		return c, err
+	}
+	c.KeyValueHeads = cmp.Or(c.KeyValueHeads, c.Heads)
+	c.HeadDim = cmp.Or(c.HeadDim, c.HiddenSize/max(c.Heads, 1))
+	if c.Rope.Kind == rope.YaRN { // Qwen's instructions add YaRN and leave the old limit
+		c.MaxPositions = max(c.MaxPositions, checkpoint.Count(min(c.Rope.Factor*c.Rope.OriginalContext, math.MaxInt32)))
+	}
+	return c, c.check()
+}
+
+func (c Config) check() error {
+	type size struct {
+		key   string
+		value checkpoint.Count
+	}
+	sizes := []size{
+		{"hidden_size", c.HiddenSize}, {"intermediate_size", c.IntermediateSize}, {"num_hidden_layers", c.Layers},
+		{"num_attention_heads", c.Heads}, {"num_key_value_heads", c.KeyValueHeads}, {"head_dim", c.HeadDim},
+		{"vocab_size", c.Vocabulary}, {"max_position_embeddings", c.MaxPositions},
+	}
+	if c.Latent {
+		sizes = append(sizes, size{"kv_lora_rank", c.LatentRank}, size{"qk_nope_head_dim", c.PlainDim},
+			size{"qk_rope_head_dim", c.RotaryDim}, size{"v_head_dim", c.ValueDim})
+	}
+	for _, s := range sizes {
+		if s.value <= 0 {
+			return fmt.Errorf("%s is missing or not positive", s.key)
+		}
+	}
+	if c.Heads%c.KeyValueHeads != 0 {
+		return fmt.Errorf("num_attention_heads (%d) is not a multiple of num_key_value_heads (%d)", c.Heads, c.KeyValueHeads)
+	}
+	if c.Epsilon < 0 {
+		return fmt.Errorf("rms_norm_eps is %v; it must not be negative", c.Epsilon)
+	}
+	return nil
+}
+
+// refuseUnsupported names a setting that would change the arithmetic if it were ignored.
+func refuseUnsupported(text []byte) error {
+	var c struct {
+		Activation       string           `json:"hidden_act"`
+		LayerTypes       []string         `json:"layer_types"`
+		UseSlidingWindow bool             `json:"use_sliding_window"`
+		MaxWindowLayers  checkpoint.Count `json:"max_window_layers"`
+		Layers           checkpoint.Count `json:"num_hidden_layers"`
+		Quantization     map[string]any   `json:"quantization_config"`
+	}
+	if err := checkpoint.Unmarshal(text, &c); err != nil {
+		return err
+	}
+	switch other := slices.IndexFunc(c.LayerTypes, func(kind string) bool { return kind != "full_attention" }); {
+	case c.Activation != "" && c.Activation != "silu" && c.Activation != "swish":
+		return fmt.Errorf("%w: hidden_act %q", errors.ErrUnsupported, c.Activation)
+	case other >= 0:
+		return fmt.Errorf("%w: %q in layer_types", errors.ErrUnsupported, c.LayerTypes[other])
+	case c.LayerTypes == nil && c.UseSlidingWindow && c.MaxWindowLayers < c.Layers:
+		return fmt.Errorf("%w: use_sliding_window", errors.ErrUnsupported)
+	case len(c.Quantization) > 0:
+		return fmt.Errorf("%w: quantization_config (quant_method %v); weights must be F32, F16 or BF16", errors.ErrUnsupported, c.Quantization["quant_method"])
+	}
+	return nil
+}

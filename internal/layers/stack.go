@@ -1,0 +1,94 @@
+package layers
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/checkpoint"
+	"github.com/eaglet/eaglet/internal/paging"
+	"github.com/eaglet/eaglet/quant"
+	"github.com/eaglet/eaglet/rope"
+)
+
+// A Stack loads the layers of one model, and holds the rotary table and the cache that they share.
+type Stack struct {
+	Pages *paging.Pool
+	// TokenBytes is the cache that one token takes.
+	TokenBytes int
+
+	config  Config
+	weights *checkpoint.Weights
+	rotary  backend.Rotary
+}
+
+// CacheOptions sizes a cache. The zero value is F16, and grows with its use.
+type CacheOptions struct {
+	Type   quant.Format
+	Tokens int
+}
+
+// NewStack makes the shared parts, which close with w. Faults go to w.
+func NewStack(w *checkpoint.Weights, c Config, opts CacheOptions) *Stack {
+	const unlimited = 1 << 30
+	if opts.Tokens < 0 {
+		w.Fail(fmt.Errorf("cache tokens is %d; it must not be negative", opts.Tokens))
+	}
+	format, pages := cmp.Or(opts.Type, quant.F16), (min(cmp.Or(opts.Tokens, unlimited), unlimited)+backend.PageSize-1)/backend.PageSize
+	layout := backend.CacheLayout{
+		Pages: pages, Layers: int(c.Layers), Format: format,
+		Heads: int(c.KeyValueHeads), KeyDim: int(c.HeadDim), ValueDim: int(c.HeadDim),
+	}
+	table, err := c.Rope.Table(int(c.HeadDim), rope.Halves)
+	if c.Latent {
+		layout = c.mla().CacheLayout(int(c.Layers), pages, format)
+		table, err = c.mla().RotaryTable()
+	}
+	w.Fail(err)
+	return &Stack{
+		config: c, weights: w, TokenBytes: layout.TokenBytes(),
+		rotary: w.Hold(w.Backend.NewRotary(table)),
+		Pages:  paging.NewPool(w.Backend, w.Hold(w.Backend.NewCache(layout)), pages),
+	}
+}
+
+// An Attention stores the rows of x, and adds their attention to residual.
+type Attention interface {
+	Forward(residual, x backend.Tensor, at backend.CacheLayer)
+}
+
+// A Layer is attention and then an MLP, each reading a norm of the residual stream and adding to it.
+type Layer struct {
+	InputNorm, PostAttentionNorm Norm
+	Attention                    Attention
+	mlp                          mlp
+}
+
+// Layer loads the tensors under prefix. Its attention takes rows of inputs values.
+func (s *Stack) Layer(prefix string, inputs int) *Layer {
+	hidden := int(s.config.HiddenSize)
+	l := &Layer{InputNorm: s.Norm(prefix+"input_layernorm", hidden)}
+	if s.config.Latent {
+		l.Attention = s.latentAttention(prefix+"self_attn.", inputs)
+	} else {
+		l.Attention = s.groupedAttention(prefix+"self_attn.", inputs)
+	}
+	l.PostAttentionNorm, l.mlp = s.Norm(prefix+"post_attention_layernorm", hidden), s.mlp(prefix+"mlp.")
+	return l
+}
+
+// Attend runs the first half of the layer.
+func (l *Layer) Attend(b backend.Backend, residual backend.Tensor, at backend.CacheLayer) {
+	x := b.Alloc(residual.Rows, residual.Cols)
+	defer b.Free(x)
+	l.InputNorm.Apply(b, x, residual)
+	l.Attention.Forward(residual, x, at)
+}
+
+// FeedForward runs the second half, which treats each row alone.
+func (l *Layer) FeedForward(b backend.Backend, residual backend.Tensor) {
+	x := b.Alloc(residual.Rows, residual.Cols)
+	defer b.Free(x)
+	l.PostAttentionNorm.Apply(b, x, residual)
+	l.mlp.forward(b, residual, x)
+}

@@ -1,0 +1,148 @@
+// Package mla is multi-head latent attention, as in DeepSeek-V3 and Kimi K2, on any backend.
+//
+// The cache holds one latent vector and one rotary key for each token, which all
+// heads share. Keys and values are never expanded: their projection is absorbed
+// into the query and the output. That form is used for prompts too, so a token's
+// result does not depend on how the text was split into passes.
+package mla
+
+import (
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/quant"
+	"github.com/eaglet/eaglet/rope"
+)
+
+// Config gives the sizes that all layers of a model share, with their keys in config.json.
+type Config struct {
+	Heads      int // num_attention_heads
+	LatentRank int // kv_lora_rank
+	PlainDim   int // qk_nope_head_dim
+	RotaryDim  int // qk_rope_head_dim
+	ValueDim   int // v_head_dim
+	// Epsilon belongs to the two norms inside the block. transformers always uses
+	// 1e-6 there, and vLLM uses rms_norm_eps.
+	Epsilon float32
+	Rope    rope.Config
+}
+
+// CacheLayout returns the layout of a cache for so many layers and pages.
+func (c Config) CacheLayout(layers, pages int, format quant.Format) backend.CacheLayout {
+	return backend.CacheLayout{
+		Pages: pages, Layers: layers, Format: format,
+		Heads: 1, KeyDim: c.LatentRank + c.RotaryDim, ValueDim: c.LatentRank, Latent: true,
+	}
+}
+
+// RotaryTable returns the table that [New] needs on the backend.
+func (c Config) RotaryTable() (backend.RotaryTable, error) {
+	return c.Rope.Table(c.RotaryDim, rope.Adjacent)
+}
+
+// Weights are one layer's tensors, with their names in a checkpoint.
+type Weights struct {
+	// QueryDown (q_a_proj) and QueryNorm (q_a_layernorm) are nil in a model
+	// without q_lora_rank. Query is q_b_proj, or there q_proj.
+	QueryDown, QueryNorm, Query backend.Weight
+	// LatentDown is kv_a_proj_with_mqa, and LatentNorm kv_a_layernorm. LatentUp is
+	// kv_b_proj, which must not have been quantized at load.
+	LatentDown, LatentNorm, LatentUp backend.Weight
+	// Output is o_proj.
+	Output backend.Weight
+}
+
+// Attention is one layer's block. It owns neither its weights nor its rotary table.
+type Attention struct {
+	backend   backend.Backend
+	config    Config
+	weights   Weights
+	rotary    backend.Rotary
+	queryRank int
+	scale     float32
+}
+
+// New returns a block, or an error that names a weight of the wrong shape.
+func New(b backend.Backend, c Config, w Weights, rotary backend.Rotary) (*Attention, error) {
+	if min(c.Heads, c.LatentRank, c.PlainDim, c.RotaryDim, c.ValueDim) <= 0 {
+		return nil, fmt.Errorf("mla: every size must be positive in %+v", c)
+	}
+	if b == nil || rotary == nil || w.LatentDown == nil || w.Output == nil {
+		return nil, errors.New("mla: the backend, the rotary table, LatentDown and Output are required")
+	}
+	a := &Attention{backend: b, config: c, weights: w, rotary: rotary}
+	a.scale = float32(c.Rope.SoftmaxFactor() / math.Sqrt(float64(c.PlainDim+c.RotaryDim)))
+
+	_, inputs := w.LatentDown.Shape()
+	outputs, _ := w.Output.Shape()
+	var faults []error
+	queryInputs := inputs
+	if w.QueryDown != nil {
+		a.queryRank, _ = w.QueryDown.Shape()
+		queryInputs = a.queryRank
+		faults = append(faults, checkShape("QueryDown", w.QueryDown, a.queryRank, inputs), checkShape("QueryNorm", w.QueryNorm, 1, a.queryRank))
+	}
+	err := errors.Join(append(faults,
+		checkShape("Query", w.Query, c.Heads*(c.PlainDim+c.RotaryDim), queryInputs),
+		checkShape("LatentDown", w.LatentDown, c.LatentRank+c.RotaryDim, inputs),
+		checkShape("LatentNorm", w.LatentNorm, 1, c.LatentRank),
+		checkShape("LatentUp", w.LatentUp, c.Heads*(c.PlainDim+c.ValueDim), c.LatentRank),
+		checkShape("Output", w.Output, outputs, c.Heads*c.ValueDim),
+	)...)
+	if err != nil {
+		return nil, err
+	}
+	return a, nil
+}
+
+func checkShape(name string, w backend.Weight, wantRows, wantCols int) error {
+	if w == nil {
+		return fmt.Errorf("mla: weight %s is missing", name)
+	}
+	if rows, cols := w.Shape(); rows != wantRows || cols != wantCols {
+		return fmt.Errorf("mla: weight %s is %d by %d, not %d by %d", name, rows, cols, wantRows, wantCols)
+	}
+	return nil
+}
+
+// Forward stores the plan's tokens, whose rows are x, and adds their attention
+// to residual. Faults surface at the backend's next Sync.
+func (a *Attention) Forward(residual, x backend.Tensor, at backend.CacheLayer) {
+	b, c, w := a.backend, a.config, a.weights
+	heads, keyDim := x.Rows*c.Heads, c.LatentRank+c.RotaryDim
+	queries, keys := b.Alloc(x.Rows, c.Heads*(c.PlainDim+c.RotaryDim)), b.Alloc(x.Rows, keyDim)
+	absorbed, mixed, values := b.Alloc(heads, keyDim), b.Alloc(heads, c.LatentRank), b.Alloc(heads, c.ValueDim)
+	defer b.Free(queries, keys, absorbed, mixed, values)
+	a.project(queries, keys, x)
+
+	latent := keys.Columns(0, c.LatentRank)
+	b.RMSNorm(latent, latent, w.LatentNorm, c.Epsilon)
+	b.Rotate(keys.Columns(c.LatentRank, keyDim), a.rotary, at.Plan)
+	b.Store(at, keys, backend.Tensor{})
+
+	query, turned := queries.Reshape(c.PlainDim+c.RotaryDim), absorbed.Columns(c.LatentRank, keyDim)
+	b.MatMulHeads(absorbed.Columns(0, c.LatentRank), query.Columns(0, c.PlainDim), w.LatentUp,
+		backend.Heads{Count: c.Heads, To: c.PlainDim, Transposed: true})
+	b.Copy(turned, query.Columns(c.PlainDim, c.PlainDim+c.RotaryDim))
+	b.Rotate(turned, a.rotary, at.Plan)
+
+	b.Attend(at, mixed, absorbed, a.scale)
+	b.MatMulHeads(values, mixed, w.LatentUp, backend.Heads{Count: c.Heads, From: c.PlainDim, To: c.PlainDim + c.ValueDim})
+	b.MatMul(values.Reshape(c.Heads*c.ValueDim), backend.Product{Dst: residual, Weight: w.Output, Accumulate: true})
+}
+
+func (a *Attention) project(queries, keys, x backend.Tensor) {
+	b, w := a.backend, a.weights
+	toKeys := backend.Product{Dst: keys, Weight: w.LatentDown}
+	if w.QueryDown == nil {
+		b.MatMul(x, backend.Product{Dst: queries, Weight: w.Query}, toKeys)
+		return
+	}
+	compressed := b.Alloc(x.Rows, a.queryRank)
+	defer b.Free(compressed)
+	b.MatMul(x, backend.Product{Dst: compressed, Weight: w.QueryDown}, toKeys)
+	b.RMSNorm(compressed, compressed, w.QueryNorm, a.config.Epsilon)
+	b.MatMul(compressed, backend.Product{Dst: queries, Weight: w.Query})
+}

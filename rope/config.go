@@ -1,0 +1,122 @@
+// Package rope computes rotary position embeddings as transformers does: plain,
+// linear, llama3 and YaRN. A [Config] gives the table that a backend rotates with.
+package rope
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+)
+
+// A Kind says how frequencies are stretched for long contexts.
+type Kind string
+
+const (
+	Plain  Kind = "default"
+	Linear Kind = "linear"
+	Llama3 Kind = "llama3"
+	YaRN   Kind = "yarn"
+)
+
+// Config holds the rotary settings of a model, named as in config.json. A zero
+// field takes transformers' default.
+type Config struct {
+	Kind  Kind    `json:"rope_type"`
+	Theta float64 `json:"rope_theta"`
+	// Factor is how many times longer the context is than OriginalContext.
+	Factor          float64 `json:"factor"`
+	OriginalContext float64 `json:"original_max_position_embeddings"`
+
+	// These belong to Llama3.
+	LowFrequencyFactor  float64 `json:"low_freq_factor"`
+	HighFrequencyFactor float64 `json:"high_freq_factor"`
+
+	// These belong to YaRN.
+	BetaFast        float64 `json:"beta_fast"`
+	BetaSlow        float64 `json:"beta_slow"`
+	MScale          float64 `json:"mscale"`
+	MScaleAllDim    float64 `json:"mscale_all_dim"`
+	AttentionFactor float64 `json:"attention_factor"`
+	// Untruncated, which config.json spells "truncate": false, leaves the ends of
+	// the ramp between whole pairs.
+	Untruncated bool `json:"-"`
+}
+
+// Parse reads the settings from the text of a config.json: its rope_theta, then
+// rope_parameters, then rope_scaling, each overriding what came before. A key in
+// those two that is not understood is an error, since it may change the angles.
+func Parse(configJSON []byte) (Config, error) {
+	var model struct {
+		Theta           float64         `json:"rope_theta"`
+		MaxPositions    float64         `json:"max_position_embeddings"`
+		OriginalContext float64         `json:"original_max_position_embeddings"`
+		PartialFactor   float64         `json:"partial_rotary_factor"`
+		Parameters      json.RawMessage `json:"rope_parameters"`
+		Scaling         json.RawMessage `json:"rope_scaling"`
+	}
+	if err := json.Unmarshal(configJSON, &model); err != nil {
+		return Config{}, err
+	}
+	merged := settings{
+		Config:   Config{Theta: model.Theta, OriginalContext: cmp.Or(model.OriginalContext, model.MaxPositions)},
+		Truncate: true, PartialFactor: model.PartialFactor,
+	}
+	if err := errors.Join(merged.read("rope_parameters", model.Parameters), merged.read("rope_scaling", model.Scaling)); err != nil {
+		return Config{}, err
+	}
+	if cmp.Or(merged.PartialFactor, 1) != 1 {
+		return Config{}, fmt.Errorf("%w: partial_rotary_factor %v", errors.ErrUnsupported, merged.PartialFactor)
+	}
+	merged.Untruncated = !merged.Truncate
+	return merged.Config, merged.check()
+}
+
+// settings adds the other keys and spellings that occur.
+type settings struct {
+	Config
+	OldKind       Kind    `json:"type"`
+	Truncate      bool    `json:"truncate"`
+	PartialFactor float64 `json:"partial_rotary_factor"`
+	Finetuned     bool    `json:"finetuned"` // has no effect on a fixed factor
+}
+
+func (s *settings) read(key string, object json.RawMessage) error {
+	if object == nil {
+		return nil
+	}
+	earlier := s.Kind
+	s.Kind, s.OldKind = "", ""
+	decoder := json.NewDecoder(bytes.NewReader(object))
+	decoder.DisallowUnknownFields()
+	err := decoder.Decode(s)
+	if s.Kind = cmp.Or(s.Kind, s.OldKind, earlier); !s.Kind.known() {
+		return nil // check names the kind, which explains its keys too
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", key, err)
+	}
+	return nil
+}
+
+func (k Kind) known() bool { return k == "" || k == Plain || k == Linear || k == Llama3 || k == YaRN }
+
+func (c Config) check() error {
+	scaled := c.Kind != "" && c.Kind != Plain
+	switch {
+	case !c.Kind.known():
+		return fmt.Errorf("%w: rope_type %q; the choices are default, linear, llama3 and yarn", errors.ErrUnsupported, c.Kind)
+	case c.Theta != 0 && !(c.Theta > 1 && c.Theta < 1e30):
+		return fmt.Errorf("rope_theta is %v; it must be above 1 and finite", c.Theta)
+	case scaled && !(c.Factor > 0):
+		return fmt.Errorf("rope_type %s needs a positive factor, not %v", c.Kind, c.Factor)
+	case scaled && c.Kind != Linear && !(c.OriginalContext > 0):
+		return fmt.Errorf("rope_type %s needs a positive original_max_position_embeddings, not %v", c.Kind, c.OriginalContext)
+	case c.Kind == Llama3 && !(c.LowFrequencyFactor > 0 && c.HighFrequencyFactor >= c.LowFrequencyFactor):
+		return fmt.Errorf("rope_type llama3 needs 0 < low_freq_factor ≤ high_freq_factor, not %v and %v", c.LowFrequencyFactor, c.HighFrequencyFactor)
+	case !(min(c.BetaFast, c.BetaSlow, c.MScale, c.MScaleAllDim, c.AttentionFactor) >= 0):
+		return errors.New("beta_fast, beta_slow, mscale, mscale_all_dim and attention_factor must not be negative")
+	}
+	return nil
+}

@@ -1,0 +1,126 @@
+package draft
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/checkpoint"
+	"github.com/eaglet/eaglet/internal/layers"
+	"github.com/eaglet/eaglet/quant"
+	"github.com/eaglet/eaglet/speculative"
+)
+
+// EagleOptions configures an [Eagle].
+type EagleOptions struct {
+	// Backend is required, and must outlive the head. If it is the target's, hidden
+	// states never leave it.
+	Backend backend.Backend
+	// Quantize packs the matrices at load. The default keeps them as stored.
+	Quantize quant.Format
+	// CacheType is F32, BF16 or, by default, F16.
+	CacheType quant.Format
+	// Taps overrides the hidden states that the head reads. Tap b is the input of
+	// the target's layer b, counted from 0.
+	Taps []int
+	// RopeTheta overrides rope_theta, which some heads were trained without.
+	RopeTheta float64
+}
+
+// Tables is implemented by a target that can lend its embedding and output
+// matrices to a head that lacks them.
+type Tables interface {
+	Tables() (embedding, output quant.Matrix)
+}
+
+// Eagle is an EAGLE-3 or 3.1 head, of the Llama or the MLA kind: a layer or two
+// that guess a chain of tokens from the target's hidden states.
+type Eagle struct {
+	info       speculative.DraftInfo
+	tapsReason string
+	config     *eagleConfig
+	weights    *checkpoint.Weights
+	stack      *layers.Stack
+	net        eagleNet
+	logits     []float32 // one row
+	closed     bool
+}
+
+var _ speculative.Draft = (*Eagle)(nil)
+
+// OpenEagle loads the head in a folder. One that was made for a target of another
+// shape gives [speculative.ErrMismatch]. The target must outlive the head.
+func OpenEagle(ctx context.Context, dir string, target speculative.Target, opts EagleOptions) (*Eagle, error) {
+	if target == nil {
+		return nil, fmt.Errorf("%w: no target", speculative.ErrInvalid)
+	}
+	targetInfo := target.Info()
+	c, err := readEagleConfig(dir, targetInfo.MaxContext)
+	if err != nil {
+		return nil, err
+	}
+	c.layers.Rope.Theta = cmp.Or(opts.RopeTheta, c.layers.Rope.Theta)
+	e := &Eagle{config: c, info: speculative.DraftInfo{
+		Vocabulary: int(c.layers.Vocabulary), MaxContext: int(c.layers.MaxPositions), HiddenSize: int(c.TargetHiddenSize),
+	}}
+	e.info.Taps, e.tapsReason = c.taps(targetInfo.Layers)
+	if given, needed := len(opts.Taps), len(e.info.Taps); given > 0 {
+		if given != needed {
+			return nil, fmt.Errorf("%w: %d taps were given, and the head reads %d", speculative.ErrInvalid, given, needed)
+		}
+		e.info.Taps, e.tapsReason = slices.Clone(opts.Taps), "as asked"
+	}
+	if err := e.info.Fits(targetInfo); err != nil {
+		return nil, err
+	}
+	if e.weights, err = checkpoint.Open(ctx, dir, opts.Backend, opts.Quantize); err != nil {
+		return nil, err
+	}
+	if err := e.load(target, opts.CacheType); err != nil {
+		return nil, errors.Join(err, e.weights.Close())
+	}
+	e.logits = make([]float32, c.DraftVocabulary)
+	return e, nil
+}
+
+// Info implements [speculative.Draft].
+func (e *Eagle) Info() speculative.DraftInfo {
+	info := e.info
+	info.Taps = slices.Clone(info.Taps)
+	return info
+}
+
+// String says what kind of head this is, which hidden states it taps, and why.
+func (e *Eagle) String() string {
+	version, kind := "3", "Llama"
+	if e.config.FCNorm || e.config.NormOutput {
+		version = "3.1"
+	}
+	if e.config.layers.Latent {
+		kind = "MLA"
+	}
+	return fmt.Sprintf("EAGLE-%s %s head; taps the inputs of layers %v (%s)", version, kind, e.info.Taps, e.tapsReason)
+}
+
+// CacheTokenBytes returns the cache that one token takes.
+func (e *Eagle) CacheTokenBytes() int { return e.stack.TokenBytes }
+
+// FindNotFinite reads all the weights, and returns the name of a tensor that holds
+// NaN or an infinity, or "". It explains a [speculative.ErrNotFinite].
+func (e *Eagle) FindNotFinite(ctx context.Context) (tensor string, err error) {
+	if e.closed {
+		return "", errEagleClosed
+	}
+	return e.weights.FindNotFinite(ctx)
+}
+
+// Close releases the weights and the cache. Further calls do nothing.
+func (e *Eagle) Close() error {
+	e.closed = true
+	return e.weights.Close()
+}
+
+var errEagleClosed = fmt.Errorf("%w: the head is closed", speculative.ErrInvalid)

@@ -1,0 +1,98 @@
+package draft
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/speculative"
+)
+
+// An eagleChain is one query's proposal while it grows.
+type eagleChain struct {
+	*speculative.Proposal
+	query    speculative.Query
+	sequence *eagleSequence
+}
+
+// Propose implements [speculative.Draft]. It proposes chains, in one pass for each token.
+func (e *Eagle) Propose(ctx context.Context, queries []speculative.Query) []speculative.Proposal {
+	proposals := make([]speculative.Proposal, len(queries))
+	var chains []eagleChain
+	var sequences []*eagleSequence
+	for i, query := range queries {
+		s, ok := query.Sequence.(*eagleSequence)
+		if !ok || s.head != e || s.pages == nil || e.closed || len(s.tokens) == 0 || slices.Contains(sequences, s) {
+			proposals[i].Err = fmt.Errorf("%w: the sequence is closed, is not this head's, or has observed nothing new", speculative.ErrInvalid)
+			continue
+		}
+		chains, sequences = append(chains, eagleChain{&proposals[i], query, s}), append(sequences, s)
+	}
+	if len(chains) == 0 {
+		return proposals
+	}
+	outputs, err := e.runBacklogs(sequences)
+	for growing := chains; err == nil && len(growing) > 0; {
+		growing, err = e.grow(ctx, growing, &outputs)
+	}
+	e.weights.Backend.Free(outputs)
+	for _, chain := range chains {
+		if err != nil {
+			chain.Err = err
+		}
+		// Even accepted rows go: they were made from the head's own states, not the target's.
+		committed, _ := chain.sequence.pages.Length()
+		chain.sequence.pages.Truncate(committed)
+	}
+	return proposals
+}
+
+// grow draws a token for each chain from its row of outputs. It returns the chains
+// that want more, and replaces outputs with those of their new tokens.
+func (e *Eagle) grow(ctx context.Context, chains []eagleChain, outputs *backend.Tensor) ([]eagleChain, error) {
+	b := e.weights.Backend
+	logits := b.Alloc(len(chains), len(e.logits))
+	defer b.Free(logits)
+	e.predict(logits, *outputs)
+	if err := e.weights.Sync(ctx); err != nil {
+		return nil, err
+	}
+
+	var growing []eagleChain
+	var rows, tokens []int
+	var batch backend.Batch
+	for i, chain := range chains {
+		if chain.Err = e.draw(ctx, chain, logits.Slice(i, i+1)); chain.Err != nil || len(chain.Tokens) >= chain.query.Budget {
+			continue
+		}
+		place, err := chain.sequence.pages.Extend([]int{len(chain.Tokens) - 2})
+		if err != nil {
+			return nil, err
+		}
+		growing, rows, batch = append(growing, chain), append(rows, i), append(batch, place)
+		tokens = append(tokens, chain.Tokens[len(chain.Tokens)-1])
+	}
+	if len(growing) > 0 {
+		states := b.Alloc(len(rows), outputs.Cols)
+		b.Gather(states, *outputs, rows)
+		b.Free(*outputs)
+		*outputs = states
+		e.advance(states, tokens, batch)
+	}
+	return growing, nil
+}
+
+func (e *Eagle) draw(ctx context.Context, chain eagleChain, logits backend.Tensor) error {
+	if err := e.weights.Backend.Read(ctx, logits, e.logits); err != nil {
+		return err
+	}
+	if scale := e.config.LogitScale; scale != 1 {
+		for i := range e.logits {
+			e.logits[i] *= scale
+		}
+	}
+	token, probabilities, err := chain.query.Sampler.Draw(e.logits, e.net.targetIDs, chain.Tokens)
+	chain.Tokens, chain.Probabilities = append(chain.Tokens, token), append(chain.Probabilities, probabilities)
+	return err
+}

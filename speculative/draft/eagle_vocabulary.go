@@ -1,0 +1,55 @@
+package draft
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/eaglet/eaglet/quant"
+	"github.com/eaglet/eaglet/safetensors"
+	"github.com/eaglet/eaglet/speculative"
+)
+
+// loadVocabulary loads the embedding, the output matrix and its token ids. The
+// tensors decide what is borrowed: tie_word_embeddings is wrong in some heads.
+func (e *Eagle) loadVocabulary(root string, target speculative.Target) {
+	w, hidden, outputs := e.weights, int(e.config.layers.HiddenSize), int(e.config.DraftVocabulary)
+	var lentEmbedding, lentOutput quant.Matrix
+	if lender, ok := target.(Tables); ok {
+		lentEmbedding, lentOutput = lender.Tables()
+	}
+	ownOrLent := func(name string, rows int, lent quant.Matrix) quant.Matrix {
+		if !w.Has(name) && lent.Rows == rows && lent.Cols == hidden {
+			return lent
+		}
+		return w.Host(name, rows, hidden)
+	}
+	e.net.embedding = w.Load(ownOrLent(root+"embed_tokens.weight", e.info.Vocabulary, lentEmbedding), false)
+	e.net.head = w.Load(ownOrLent("lm_head.weight", outputs, lentOutput), true)
+
+	name := "d2t"
+	if w.Has(root + name) {
+		name = root + name
+	}
+	if outputs != e.info.Vocabulary || w.Has(name) {
+		if offsets := w.Tensor(name, outputs); !w.Failed() {
+			ids, err := targetIDs(offsets, e.info.Vocabulary)
+			e.net.targetIDs = ids
+			w.Fail(err)
+		}
+	}
+}
+
+// targetIDs reads d2t, which holds each target id less its index.
+func targetIDs(offsets safetensors.Tensor, vocabulary int) ([]int, error) {
+	if offsets.DType != safetensors.I64 {
+		return nil, fmt.Errorf("tensor %s has type %s, not I64", offsets.Name, offsets.DType)
+	}
+	ids := make([]int, offsets.Shape[0])
+	for i := range ids {
+		ids[i] = i + int(binary.LittleEndian.Uint64(offsets.Data[8*i:]))
+		if ids[i] < 0 || ids[i] >= vocabulary {
+			return nil, fmt.Errorf("tensor %s maps logit %d to token %d, outside the vocabulary of %d", offsets.Name, i, ids[i], vocabulary)
+		}
+	}
+	return ids, nil
+}

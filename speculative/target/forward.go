@@ -1,0 +1,131 @@
+package target
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/speculative"
+)
+
+// A pass is the valid steps of one Forward, as rows of one batch.
+type pass struct {
+	batch   backend.Batch
+	tokens  []int
+	outputs []int // the rows that need logits
+	members []member
+}
+
+// A member is one step's place in a pass.
+type member struct {
+	*sequence
+	step         int
+	rows, logits span
+	hidden       backend.Tensor
+}
+
+type span struct{ from, to int }
+
+// Forward implements [speculative.Target].
+func (m *Model) Forward(ctx context.Context, steps []speculative.Step) []speculative.Result {
+	m.freeResults()
+	results := make([]speculative.Result, len(steps))
+	var p pass
+	for i, step := range steps {
+		results[i].Err = m.admit(&p, i, step)
+	}
+	if len(p.members) == 0 {
+		return results
+	}
+	logits, b := m.run(ctx, &p), m.weights.Backend
+	err := m.weights.Sync(ctx)
+	for _, s := range p.members {
+		result := &results[s.step]
+		if s.failed, result.Err = err != nil, err; err != nil {
+			continue
+		}
+		result.Logits = backend.Handle{Backend: b, Tensor: logits.Slice(s.logits.from, s.logits.to)}
+		if len(s.taps) > 0 {
+			result.Hidden = backend.Handle{Backend: b, Tensor: s.hidden}
+		}
+	}
+	return results
+}
+
+// admit adds a step to the pass, or says why it cannot run.
+func (m *Model) admit(p *pass, index int, step speculative.Step) error {
+	s, ok := step.Sequence.(*sequence)
+	if !ok || s.model != m || slices.ContainsFunc(p.members, func(other member) bool { return other.sequence == s }) {
+		return fmt.Errorf("%w: the sequence belongs to another target, or to another step", speculative.ErrInvalid)
+	}
+	if err := s.usable(); err != nil {
+		return err
+	}
+	committed, tentative := s.pages.Length()
+	if err := step.Check(m.info, committed, tentative); err != nil {
+		return err
+	}
+	place, err := s.pages.Extend(step.Parents)
+	if err != nil {
+		return err
+	}
+	added := member{
+		sequence: s, step: index,
+		rows:   span{len(p.tokens), len(p.tokens) + len(step.Tokens)},
+		logits: span{len(p.outputs), len(p.outputs) + step.Outputs},
+	}
+	if len(s.taps) > 0 {
+		added.hidden = m.allocResult(len(step.Tokens), len(s.taps)*m.info.HiddenSize)
+	}
+	for row := added.rows.to - step.Outputs; row < added.rows.to; row++ {
+		p.outputs = append(p.outputs, row)
+	}
+	p.batch, p.tokens, p.members = append(p.batch, place), append(p.tokens, step.Tokens...), append(p.members, added)
+	return nil
+}
+
+// run queues the model, and returns the logits. If ctx ends, it stops at the next layer.
+func (m *Model) run(ctx context.Context, p *pass) backend.Tensor {
+	b := m.weights.Backend
+	plan := b.Plan(p.batch)
+	defer plan.Release()
+	residual, outputs := b.Alloc(len(p.tokens), m.info.HiddenSize), b.Alloc(len(p.outputs), m.info.HiddenSize)
+	defer b.Free(residual, outputs)
+
+	b.Embed(residual, m.embedding, p.tokens)
+	for i, layer := range m.layers {
+		if ctx.Err() != nil {
+			return backend.Tensor{}
+		}
+		p.copyTaps(b, residual, i)
+		layer.Attend(b, residual, backend.CacheLayer{Cache: m.stack.Pages.Cache(), Layer: i, Plan: plan})
+		if i == len(m.layers)-1 { // nothing reads the other rows from here on
+			b.Gather(outputs, residual, p.outputs)
+			residual = outputs
+		}
+		layer.FeedForward(b, residual)
+	}
+	m.norm.Apply(b, outputs, outputs)
+	logits := m.allocResult(outputs.Rows, m.info.Vocabulary)
+	b.MatMul(outputs, backend.Product{Dst: logits, Weight: m.head})
+	return logits
+}
+
+// copyTaps saves the stream that enters a layer, for the sequences that tap it.
+func (p *pass) copyTaps(b backend.Backend, residual backend.Tensor, layer int) {
+	for _, s := range p.members {
+		for i, tap := range s.taps {
+			if tap == layer {
+				b.Copy(s.hidden.Columns(i*residual.Cols, (i+1)*residual.Cols), residual.Slice(s.rows.from, s.rows.to))
+			}
+		}
+	}
+}
+
+// allocResult returns a tensor that lives until the next Forward.
+func (m *Model) allocResult(rows, cols int) backend.Tensor {
+	t := m.weights.Backend.Alloc(rows, cols)
+	m.results = append(m.results, t)
+	return t
+}

@@ -63,7 +63,7 @@ func (d *distribution) logWeight(logit float32) float64 {
 	return (float64(logit) - float64(d.logits[d.best])) / d.temperature
 }
 
-func (d *distribution) weight(logit float32) float64 { return math.Exp(d.logWeight(logit)) }
+func (d *distribution) weight(logit float32) float64 { return expNonPositive(d.logWeight(logit)) }
 
 // cutoffAt returns the logit at which the sum of amount, taken from the best
 // logit down, reaches goal(the sum over all). A histogram narrows the search,

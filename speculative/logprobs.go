@@ -31,7 +31,7 @@ func (t *Token) setLogprobs(logits []float32, count int) error {
 	}
 	top, total := float64(logits[best]), 0.0
 	for _, logit := range logits {
-		total += math.Exp(float64(logit) - top)
+		total += expNonPositive(float64(logit) - top)
 	}
 	logTotal := top + math.Log(total)
 	t.Logprob = float64(logits[t.ID]) - logTotal

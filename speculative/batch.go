@@ -24,22 +24,27 @@ func (d *Decoder) turns(ctx context.Context, generations []*Generation) []*turn 
 }
 
 // budget returns the most proposals that each turn gets in this round.
-func (d *Decoder) budget(turns []*turn) int {
-	if d.opts.DraftTokens > 0 || !slices.ContainsFunc(turns, func(t *turn) bool { return t.room() > 0 }) {
+func (d *Decoder) budget(load load) int {
+	if d.opts.DraftTokens > 0 || load.batch.drafting == 0 {
 		return d.opts.DraftTokens
 	}
-	return d.depth.choose(len(turns), draftLag(turns))
+	return d.depth.choose(load)
 }
 
-// draftLag returns the most tokens that the draft has to catch up on in any turn.
-func draftLag(turns []*turn) int {
-	lag := 0
+// loadOf describes the turns that are past their prompts.
+func loadOf(turns []*turn) load {
+	var l load
 	for _, t := range turns {
-		if t.draft != nil {
-			lag = max(lag, t.undrafted)
+		switch {
+		case t.prefill:
+		case t.room() > 0:
+			l.batch.drafting++
+			l.lag = max(l.lag, t.undrafted)
+		default:
+			l.batch.plain++
 		}
 	}
-	return lag
+	return l
 }
 
 // propose gives turns their proposals, and returns those that the draft did not fail.
@@ -48,9 +53,9 @@ func (d *Decoder) propose(ctx context.Context, turns []*turn, budget int) []*tur
 	var queries []Query
 	trees := d.targetInfo.Trees && d.opts.Verifier.Info().Trees
 	for _, t := range turns {
-		if budget := min(budget, t.room()); budget > 0 {
+		if t.budget = min(budget, t.room()); t.budget > 0 {
 			asking = append(asking, t)
-			queries = append(queries, Query{Sequence: t.draft, Tokens: slices.Clip(t.text), Budget: budget, Trees: trees, Sampler: t.sampler})
+			queries = append(queries, Query{Sequence: t.draft, Tokens: slices.Clip(t.text), Budget: t.budget, Trees: trees, Sampler: t.sampler})
 		}
 	}
 	if len(queries) == 0 {
@@ -124,26 +129,26 @@ func checkShape(what string, got Rows, wantRows, wantWidth int) error {
 }
 
 // account books a finished round to its generations and to the depth control.
-func (d *Decoder) account(ctx context.Context, turns []*turn, budget int, drafting, elapsed time.Duration) {
-	measured := measurement{
-		batch: len(turns), lag: draftLag(turns),
-		drafting: drafting.Seconds(), verifying: (elapsed - drafting).Seconds(),
-	}
+func (d *Decoder) account(ctx context.Context, turns []*turn, load load, drafting, elapsed time.Duration) {
+	m := measurement{load: load, drafting: drafting.Seconds(), verifying: (elapsed - drafting).Seconds()}
+	m.typical = len(turns) == load.batch.drafting+load.batch.plain
 	for _, t := range turns {
-		if t.round.Rounds == 0 {
+		m.typical = m.typical && !t.prefill && !t.Done()
+		if t.prefill {
 			t.count(ctx, Stats{Prefill: elapsed})
 			continue
 		}
 		t.round.Decode = elapsed
 		t.count(ctx, t.round)
-		if t.undrafted++; budget > 0 {
+		if t.undrafted++; t.budget > 0 {
 			t.undrafted = 0
 		}
-		if t.draft != nil {
-			measured.rounds = append(measured.rounds, t.round)
+		// A round that ends the output may have been cut short.
+		if t.budget > 0 && !t.Done() {
+			m.attempts = append(m.attempts, attempt{t.budget, t.round})
 		}
 	}
-	if len(measured.rounds) > 0 {
-		d.depth.record(budget, measured)
+	if d.opts.DraftTokens == 0 && load.batch.drafting > 0 {
+		d.depth.record(m)
 	}
 }

@@ -1,108 +1,117 @@
 package speculative
 
-import "math"
+import "slices"
 
 // costModel learns what rounds cost at one batch size.
 //
 // The machine's speed drifts with the context and with other work, so a pass is
-// modelled as level × shape[proposals]. Repeating a width updates the level, and
-// changing it updates the shape; a width that was not used lately stays comparable.
+// modelled as level × shape[proposals]. Every pass updates the level, and only the
+// first two after a change of width update the shape, so an idle width stays comparable.
 type costModel struct {
-	level    float64
-	shape    [maxAdaptiveDepth + 1]float64
-	samples  [maxAdaptiveDepth + 1]int
-	previous int
+	sequences      int // that draft
+	level          median
+	shape          [maxAdaptiveDepth + 1]median
+	width, repeats int // of the latest passes
 
 	// In plain steps: one proposal, and one token of the draft's catching up.
-	proposal, catchUp average
+	proposal, catchUp median
 }
 
-func (m *costModel) knowsPlain() bool { return m.samples[0] > 0 }
+func (m *costModel) knowsPlain() bool { return m.shape[0].count > 0 }
+
+// measuredBelow returns the widest measured pass that is narrower than depth, or 0.
+func (m *costModel) measuredBelow(depth int) int {
+	for below := depth - 1; below > 0; below-- {
+		if m.shape[below].count > 0 {
+			return below
+		}
+	}
+	return 0
+}
 
 // deepestToTry keeps guesses near what has been measured.
 func (m *costModel) deepestToTry() int {
-	deepest := maxAdaptiveDepth
-	for m.samples[deepest] == 0 {
-		deepest--
-	}
-	return min(deepest+3, maxAdaptiveDepth)
-}
-
-// round returns the cost in plain steps of drafting and verifying depth tokens.
-func (m *costModel) round(depth, lag int) float64 {
-	catchUp := m.catchUp.value
-	if m.catchUp.samples == 0 {
-		catchUp = m.proposal.value / 8
-	}
-	return m.pass(depth) + float64(depth)*m.proposal.value + float64(lag)*catchUp
+	return min(m.measuredBelow(maxAdaptiveDepth+1)+3, maxAdaptiveDepth)
 }
 
 // pass returns the cost in plain steps of verifying depth tokens.
 func (m *costModel) pass(depth int) float64 { return m.shapeAt(depth) / m.shapeAt(0) }
 
-// shapeAt is hopeful about widths that were never measured, so that they get
-// tried. A wider pass is never cheaper, which corrects slow outliers.
+// shapeAt corrects slow outliers by the rule that a wider pass is never cheaper.
 func (m *costModel) shapeAt(depth int) float64 {
-	const hopedGrowth = 0.03
-	below := depth
-	for m.samples[below] == 0 {
-		below--
+	shape := m.shape[depth].value
+	if m.shape[depth].count == 0 {
+		shape = m.guess(depth)
 	}
-	shape := m.shape[below] * (1 + hopedGrowth*float64(depth-below))
-	for wider := depth + 1; wider <= maxAdaptiveDepth; wider++ {
-		if m.samples[wider] > 0 {
-			shape = min(shape, m.shape[wider])
+	for _, wider := range m.shape[depth+1:] {
+		if wider.count > 0 {
+			shape = min(shape, wider.value)
 		}
 	}
 	return shape
 }
 
-func (m *costModel) recordPass(depth int, seconds float64) {
-	seconds = max(seconds, 1e-9) // a coarse clock may not have moved
-	if m.level == 0 {
-		m.level = seconds
+// guess returns a shape for a width that was never measured, from the slope of the
+// nearest that were. It is hopeful, so that the width gets tried.
+func (m *costModel) guess(depth int) float64 {
+	const hope, leastPerRow = 0.7, 0.03
+	below := m.measuredBelow(depth)
+	other := m.measuredBelow(below)
+	if above := slices.IndexFunc(m.shape[depth:], func(s median) bool { return s.count > 0 }); above >= 0 {
+		other = depth + above
 	}
-	if m.samples[depth] == 0 {
-		m.shape[depth] = seconds / m.level
+	growth := leastPerRow * float64(m.sequences) * m.shape[0].value
+	if other != below {
+		growth = max(growth, hope*(m.shape[other].value-m.shape[below].value)/float64(other-below))
 	}
-	surprise := seconds / (m.level * m.shape[depth])
-	switch damped := min(surprise, 1.5); {
-	case depth == m.previous:
-		m.level *= math.Pow(damped, 0.4)
-	case surprise < 1 && m.samples[depth] < 3:
-		m.shape[depth] *= surprise // interruptions only ever add time
-	default:
-		m.shape[depth] *= math.Pow(damped, 0.25)
-		m.level *= math.Pow(damped, 0.15)
-	}
-	m.samples[depth]++
-	m.previous = depth
+	return m.shape[below].value + growth*float64(depth-below)
 }
 
-// recordDraft returns the time that the draft took, in plain steps.
-func (m *costModel) recordDraft(budget, lag int, seconds float64) float64 {
-	steps := seconds / (m.level * m.shapeAt(0))
-	if lag <= 1 || m.proposal.samples == 0 {
-		m.proposal.add(steps / float64(budget))
+func (m *costModel) recordPass(depth int, seconds float64) {
+	seconds = max(seconds, 1e-9) // a coarse clock may not have moved
+	if m.level.count == 0 {
+		m.level.add(seconds)
+	}
+	if m.repeats++; depth != m.width {
+		m.width, m.repeats = depth, 1
+	}
+	if m.repeats <= 2 {
+		m.shape[depth].add(seconds / m.level.value)
+	}
+	m.level.add(seconds / m.shape[depth].value)
+}
+
+func (m *costModel) recordDraft(budget, lag int, seconds float64) {
+	steps := seconds / (m.level.value * m.shapeAt(0))
+	// Catching up only adds time, so such a round can still lower the cost of a proposal.
+	if each := steps / float64(budget); lag <= 1 || m.proposal.count == 0 || each < m.proposal.value {
+		m.proposal.add(each)
 	} else if lag >= probeInterval {
 		m.catchUp.add(max(steps-float64(budget)*m.proposal.value, 0) / float64(lag))
 	}
-	return steps
 }
 
-// An average follows its samples, falling faster than it rises.
-type average struct {
-	value   float64
-	samples int
-}
-
-func (a *average) add(sample float64) {
-	switch a.samples++; {
-	case a.samples == 1:
-		a.value = sample
-	case sample < a.value:
-		a.value += (sample - a.value) / 2
-	default:
-		a.value += (sample - a.value) / 6
+// catchUpCost discounts a lone sample: were it an outlier, it could prevent a second.
+func (m *costModel) catchUpCost() float64 {
+	if m.catchUp.count == 1 {
+		return m.catchUp.value / 2
 	}
+	return m.catchUp.value
+}
+
+// A median is that of the latest samples. Of two middle ones it is the lower,
+// since an interruption only ever adds time.
+type median struct {
+	value  float64
+	count  int
+	latest [7]float64
+}
+
+func (m *median) add(sample float64) {
+	m.latest[m.count%len(m.latest)] = sample
+	m.count++
+	all := m.latest
+	sorted := all[:min(m.count, len(all))]
+	slices.Sort(sorted)
+	m.value = sorted[(len(sorted)-1)/2]
 }

@@ -3,11 +3,13 @@ package speculative
 // Time below is counted in plain steps: the cost of a round without proposals.
 const (
 	maxAdaptiveDepth = 16
-	// allowance is what a losing draft may waste in each round, on average.
-	allowance = 0.0125
+	// allowance is what a losing draft may waste in a round, on average, catching up
+	// included. Catching up alone may take up to freeCatchUp a token and still leave
+	// leastAllowance, since otherwise such a draft could never be tried again.
+	allowance, leastAllowance, freeCatchUp = 0.0125, 0.003, 0.022
 	// startingCredit lets a new generation try the draft; maxCredit limits how
 	// long old gains can pay for new losses.
-	startingCredit, maxCredit = 1.5, 8
+	startingCredit, maxCredit = 0.8, 8
 	// A detached draft is tried again at most every probeInterval rounds, and a
 	// neighbour of the best depth every exploreInterval rounds.
 	probeInterval, exploreInterval = 8, 12
@@ -20,111 +22,110 @@ const (
 // out, and a round may risk only what the ledger holds.
 type depthControl struct {
 	acceptance acceptanceModel
-	costs      map[int]*costModel // by batch size
+	costs      map[batchSize]*costModel
 	credit     float64
 	rounds     int
 }
 
-// A measurement describes a finished round.
-type measurement struct {
-	batch               int
-	lag                 int     // tokens that the draft was behind
-	drafting, verifying float64 // seconds
-	rounds              []Stats // of the generations that have a draft
+// A batchSize counts the generations that can use the draft, and those that cannot.
+type batchSize struct{ drafting, plain int }
+
+// A load describes a round before it runs.
+type load struct {
+	batch batchSize
+	lag   int // the most tokens that the draft has to catch up on
 }
 
-func newDepthControl() *depthControl { return &depthControl{costs: make(map[int]*costModel)} }
+// A measurement describes a finished round.
+type measurement struct {
+	load
+	attempts            []attempt
+	drafting, verifying float64 // seconds
+	// typical is set unless a prompt, a fault or the end of an output had a part in the times.
+	typical bool
+}
+
+// An attempt is one generation's query, with what came of it.
+type attempt struct {
+	budget int
+	round  Stats
+}
+
+func newDepthControl() *depthControl { return &depthControl{costs: make(map[batchSize]*costModel)} }
 
 // admit notes a new generation, whose text may suit the draft better than the last.
 func (c *depthControl) admit() { c.credit = max(c.credit, startingCredit) }
 
-func (c *depthControl) costsAt(batch int) *costModel {
+func (c *depthControl) costsAt(batch batchSize) *costModel {
 	if c.costs[batch] == nil {
-		c.costs[batch] = new(costModel)
+		c.costs[batch] = &costModel{sequences: batch.drafting}
 	}
 	return c.costs[batch]
 }
 
 // choose returns the budget of the next round.
-func (c *depthControl) choose(batch, lag int) int {
-	costs := c.costsAt(batch)
+func (c *depthControl) choose(l load) int {
+	costs := c.costsAt(l.batch)
 	if !costs.knowsPlain() {
 		return 0
 	}
-	best, bestSpeed, limit := 0, 1.0, costs.deepestToTry()
+	if l.lag >= probeInterval && costs.catchUp.count == 0 {
+		return 1 // to learn what catching up costs while there is little of it
+	}
+	proposed, accepted := c.acceptance.survival()
+	var extra [maxAdaptiveDepth + 1]float64 // a round's expected cost beyond a plain step
+	best, bestSpeed, tokens, limit := 0, 1.0, 1.0, costs.deepestToTry()
 	for depth := 1; depth <= limit; depth++ {
-		if speed := c.acceptance.tokens(depth) / costs.round(depth, 0); speed > bestSpeed {
+		tokens += accepted[depth-1] * ratio(l.batch.drafting, l.batch.drafting+l.batch.plain)
+		extra[depth] = extra[depth-1] + costs.proposal.value + proposed[depth-1]*(costs.pass(depth)-costs.pass(depth-1))
+		if speed := tokens / (1 + extra[depth]); speed > bestSpeed {
 			best, bestSpeed = depth, speed
 		}
 	}
 	switch {
-	case best == 0 && lag >= probeInterval:
+	case best == 0 && l.lag >= probeInterval:
 		best = 1
 	case best > 0 && c.rounds%exploreInterval == 0:
-		best = min(best+1-2*(c.rounds/exploreInterval%2), limit)
+		best = min(best-1+2*(c.rounds/exploreInterval%2), limit)
 	}
-	for best > 0 && costs.round(best, lag)-1 > c.credit {
+	for best > 0 && extra[best]+catchUpCharge(costs, l.lag) > c.credit {
 		best--
 	}
 	return best
 }
 
-func (c *depthControl) record(budget int, m measurement) {
+func (c *depthControl) record(m measurement) {
 	c.rounds++
-	c.acceptance.age()
 	var total Stats
-	for _, round := range m.rounds {
-		c.acceptance.record(round)
-		total.Add(round)
+	budget := 0
+	for _, a := range m.attempts {
+		c.acceptance.record(a.budget, a.round)
+		total.Add(a.round)
+		budget = max(budget, a.budget)
 	}
-	// A pass shared with prompts or plain requests says little about the cost of proposals.
-	if len(m.rounds) < m.batch || budget > maxAdaptiveDepth {
+	// Rounds in which a lookup found nothing must not wash out the few in which it did.
+	if budget == 0 || total.Drafted > 0 {
+		c.acceptance.age()
+	}
+	if !m.typical {
 		return
 	}
 	costs := c.costsAt(m.batch)
-	proposed := (total.Drafted + m.batch - 1) / m.batch
+	proposed := (total.Drafted + m.batch.drafting - 1) / m.batch.drafting
 	costs.recordPass(proposed, m.verifying)
 	if !costs.knowsPlain() {
 		return
 	}
 	spent := costs.pass(proposed) - 1
 	if budget > 0 {
-		spent += costs.recordDraft(budget, m.lag, m.drafting)
+		costs.recordDraft(budget, m.lag, m.drafting)
+		spent += float64(budget)*costs.proposal.value + catchUpCharge(costs, m.lag)
 	}
-	c.credit = min(c.credit+allowance+ratio(total.Accepted, m.batch)-spent, maxCredit)
+	earned := max(allowance-costs.catchUpCost(), leastAllowance) + ratio(total.Accepted, m.batch.drafting+m.batch.plain)
+	// Debts are forgiven, or one slow round would detach a good draft for long.
+	c.credit = min(max(c.credit+earned-spent, 0), maxCredit)
 }
 
-// acceptanceModel estimates, for each position, the chance that a proposal is
-// accepted once those before it are. Old rounds fade.
-type acceptanceModel struct {
-	tried, accepted [maxAdaptiveDepth]float64
-}
-
-func (a *acceptanceModel) age() {
-	const kept = 0.985
-	for i := range a.tried {
-		a.tried[i] *= kept
-		a.accepted[i] *= kept
-	}
-}
-
-func (a *acceptanceModel) record(round Stats) {
-	for i := range min(len(round.AcceptedAt), round.Accepted+1, maxAdaptiveDepth) {
-		a.tried[i]++
-		a.accepted[i] += float64(round.AcceptedAt[i])
-	}
-}
-
-// tokens returns the expected output of a round. A position with little evidence
-// leans on the one before it.
-func (a *acceptanceModel) tokens(depth int) float64 {
-	chance, priorWeight := 0.6, 1.0
-	expected, survival := 1.0, 1.0
-	for i := range depth {
-		chance = (a.accepted[i] + priorWeight*chance) / (a.tried[i] + priorWeight)
-		survival *= chance
-		expected += survival
-		priorWeight = 6
-	}
-	return expected
+func catchUpCharge(costs *costModel, lag int) float64 {
+	return float64(lag) * max(costs.catchUpCost()-freeCatchUp, 0)
 }

@@ -10,6 +10,7 @@ import (
 type turn struct {
 	*Generation
 	settled  int      // tokens of text in the step: a prefill chunk, or the last one emitted
+	budget   int      // the most tokens that the draft was asked for
 	proposal Proposal // follows them in the step
 	prefill  bool     // the step belongs to the prompt
 	seen     Observation
@@ -24,8 +25,8 @@ func (d *Decoder) Round(ctx context.Context, generations ...*Generation) {
 	start := time.Now()
 	turns := d.turns(ctx, generations)
 
-	budget := d.budget(turns)
-	turns = d.propose(ctx, turns, budget)
+	load := loadOf(turns)
+	turns = d.propose(ctx, turns, d.budget(load))
 	drafting := time.Since(start)
 
 	for i, result := range d.forward(ctx, turns) {
@@ -40,7 +41,7 @@ func (d *Decoder) Round(ctx context.Context, generations ...*Generation) {
 			t.end(draftError(err))
 		}
 	}
-	d.account(ctx, turns, budget, drafting, time.Since(start))
+	d.account(ctx, turns, load, drafting, time.Since(start))
 }
 
 // settle verifies the proposal, emits what stands, and commits it.

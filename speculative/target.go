@@ -93,7 +93,8 @@ func (s Step) Check(info TargetInfo, committed, tentative int) error {
 	return checkTokens("input", s.Tokens, info.Vocabulary)
 }
 
-// A Result answers a [Step]. Its rows are valid until the target's next Forward.
+// A Result answers a [Step]. Its rows are valid until the target's next Forward,
+// even after a commit.
 type Result struct {
 	// Logits has a row for each of the step's outputs.
 	Logits Rows

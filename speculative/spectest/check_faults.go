@@ -37,7 +37,7 @@ func (c *targetCheck) badSteps() {
 			p := c.start(c.text, 0)
 			step := p.chain(slices.Clone(c.text[:2]), 1)
 			bad.spoil(&step)
-			c.failsAlone(p, step)
+			_ = c.failsAlone(p, step) // any error will do
 		})
 	}
 }

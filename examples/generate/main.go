@@ -1,0 +1,109 @@
+// Command generate streams a model's answer to one prompt, and reports its speed.
+// With no flags it downloads SmolLM2-1.7B-Instruct and a smaller sibling to draft for it.
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"iter"
+	"math/rand/v2"
+
+	"github.com/eaglet/eaglet/examples/internal/cli"
+	"github.com/eaglet/eaglet/speculative/chat"
+	"github.com/eaglet/eaglet/speculative/engine"
+)
+
+const defaultMaxTokens = 256
+
+var (
+	model = cli.ModelFlags()
+
+	prompt    = flag.String("prompt", "Write a Python function that checks whether a number is prime, and explain how it works.", "one user message")
+	raw       = flag.Bool("raw", false, "continue -prompt as it is, without the chat template")
+	promptIDs = flag.String("prompt-ids", "", "token ids with commas, instead of -prompt; needs no tokenizer")
+
+	maxTokens   = flag.Int("max-tokens", 0, "limit on the output (default: generation_config.json's, else 256)")
+	temperature = flag.Float64("temperature", 0, "0 is greedy (default: generation_config.json's, else 0)")
+	topP        = flag.Float64("top-p", 0, "keep the likeliest tokens up to this share (default: generation_config.json's, else all)")
+	topK        = flag.Int("top-k", 0, "keep this many tokens, or with 0 all (default: generation_config.json's, else all)")
+	seed        = flag.Uint64("seed", 0, "makes sampling repeatable (default: random)")
+	ignoreEnd   = flag.Bool("ignore-eos", false, "go on past the model's end tokens")
+	asJSON      = flag.Bool("json", false, "print one JSON object instead of streaming")
+	stops       []string
+)
+
+func main() {
+	flag.Func("stop", "end before this `text`; may be repeated", func(text string) error {
+		stops = append(stops, text)
+		return nil
+	})
+	cli.Main(run)
+}
+
+func run(ctx context.Context) (err error) {
+	ids, err := checkFlags()
+	if err != nil {
+		return err
+	}
+	e, err := model.Open(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, e.Close()) }()
+
+	var deltas iter.Seq2[engine.Delta, error]
+	switch req := request(e.Info().Defaults); {
+	case ids != nil:
+		deltas = e.GenerateTokens(ctx, ids, req)
+	case *raw:
+		deltas = e.Generate(ctx, *prompt, req)
+	default:
+		deltas = e.Chat(ctx, []chat.Message{{Role: "user", Content: *prompt}}, req)
+	}
+	if *asJSON {
+		return printJSON(deltas)
+	}
+	return stream(deltas, !e.Info().HasTokenizer)
+}
+
+// checkFlags returns the prompt's ids, if it was given that way.
+func checkFlags() ([]int, error) {
+	switch {
+	case cli.IsSet("max-tokens") && *maxTokens < 1:
+		return nil, fmt.Errorf("-max-tokens is %d; it must be at least 1", *maxTokens)
+	case cli.IsSet("top-p") && *topP == 0:
+		return nil, errors.New("-top-p is 0; it must be above 0 and at most 1")
+	case !cli.IsSet("prompt-ids"):
+		return nil, nil
+	case cli.IsSet("prompt"):
+		return nil, errors.New("give -prompt or -prompt-ids, not both")
+	}
+	ids, err := cli.Ints(*promptIDs)
+	if err != nil {
+		return nil, fmt.Errorf("-prompt-ids: %w", err)
+	}
+	return ids, nil
+}
+
+// request lays the flags that were given over the model's defaults.
+func request(defaults engine.Defaults) engine.Request {
+	sampling := defaults.Sampling
+	sampling.Seed = rand.Uint64()
+	override(&sampling.Temperature, "temperature", *temperature)
+	override(&sampling.TopP, "top-p", *topP)
+	override(&sampling.TopK, "top-k", *topK)
+	override(&sampling.Seed, "seed", *seed)
+	return engine.Request{
+		Sampling: &sampling, MaxTokens: cmp.Or(*maxTokens, defaults.MaxTokens, defaultMaxTokens),
+		Stop: stops, IgnoreEnd: *ignoreEnd, Logprobs: *asJSON,
+	}
+}
+
+func override[T any](setting *T, flagName string, value T) {
+	if cli.IsSet(flagName) {
+		*setting = value
+	}
+}

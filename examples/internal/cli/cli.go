@@ -1,0 +1,35 @@
+// Package cli holds what the example programs share: the model flags, a progress
+// line, and the way that they end.
+package cli
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+)
+
+// Main parses the flags and calls run, which an interrupt cancels. An error goes
+// to standard error, and makes the exit status 1.
+func Main(run func(ctx context.Context) error) {
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	var err error
+	if flag.NArg() > 0 {
+		err = fmt.Errorf("unexpected argument %q; see -help", flag.Arg(0))
+	} else {
+		err = run(ctx)
+	}
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "error:", err)
+		os.Exit(1)
+	}
+}
+
+// IsSet reports whether a flag was on the command line.
+func IsSet(name string) (set bool) {
+	flag.Visit(func(f *flag.Flag) { set = set || f.Name == name })
+	return set
+}

@@ -1,0 +1,97 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log/slog"
+	"os"
+
+	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/engine"
+)
+
+const (
+	defaultModel = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+	defaultDraft = "HuggingFaceTB/SmolLM2-135M-Instruct"
+)
+
+var verifiers = map[string]speculative.Verifier{
+	"gumbel": speculative.Gumbel{}, "rejection": speculative.Rejection{}, "block": speculative.Block{},
+}
+
+// Model holds the values of the model flags.
+type Model struct {
+	Name    string
+	Options engine.Options
+}
+
+// ModelFlags declares the flags that choose a model and its draft.
+func ModelFlags() *Model {
+	m := new(Model)
+	o := &m.Options
+	flag.StringVar(&m.Name, "model", defaultModel, "a folder or a Hugging Face `name`, with @revision to pin it")
+	flag.StringVar(&o.Draft, "draft", "", "a folder, a `name`, suffix or none (default "+defaultDraft+" for the default model, else suffix)")
+	flag.IntVar(&o.DraftTokens, "draft-tokens", 0, "a fixed number of proposals in each round (default: adaptive)")
+	flag.Func("draft-taps", "the `layers` whose inputs an EAGLE head reads, such as 2,14,25 (default: from its config.json)", func(text string) (err error) {
+		o.Taps, err = Ints(text)
+		return err
+	})
+	flag.Float64Var(&o.RopeTheta, "draft-rope-theta", 0, "an EAGLE head's rope_theta (default: from its config.json)")
+	flag.Func("verifier", "`name`: gumbel, rejection or block (default gumbel)", func(name string) error {
+		if o.Verifier = verifiers[name]; o.Verifier == nil {
+			return errors.New("the choices are gumbel, rejection and block")
+		}
+		return nil
+	})
+	flag.StringVar((*string)(&o.Quantize), "quantize", "none", "pack the model at load: none or int8")
+	flag.StringVar((*string)(&o.DraftQuantize), "draft-quantize", "int8", "pack the draft at load: none or int8")
+	flag.StringVar((*string)(&o.CacheType), "cache-type", "f16", "f32, f16 or bf16")
+	flag.IntVar(&o.MaxContext, "max-context", 0, "limit on prompt plus output, in tokens (default: the model's)")
+	flag.Func("cache-size", "limit on the cache, in `bytes` or as 1.5GB or 512MiB", func(text string) (err error) {
+		o.CacheSize, err = parseBytes(text)
+		return err
+	})
+	flag.Func("backend", "`name`: auto or cpu (default auto)", func(name string) error {
+		if name != "auto" && name != "cpu" {
+			return errors.New("this build has only the cpu backend")
+		}
+		return nil
+	})
+	flag.IntVar(&o.Threads, "threads", 0, "CPU threads (default: all)")
+	flag.BoolVar(&o.Hub.Offline, "offline", false, "use only models that are already downloaded")
+	return m
+}
+
+// Open opens the engine. It shows downloads, what was opened, and later warnings on standard error.
+func (m *Model) Open(ctx context.Context) (*engine.Engine, error) {
+	opts := m.Options
+	if opts.Draft == "" && opts.CustomDraft == nil && m.Name == defaultModel {
+		opts.Draft = defaultDraft
+	}
+	var progress progressLine
+	opts.Hub.Progress = progress.update
+	opts.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	e, err := engine.Open(ctx, m.Name, opts)
+	if progress.finish(); err != nil {
+		return nil, err
+	}
+	fmt.Fprintf(os.Stderr, "model: %s on %s\ndraft: %s\n\n", m.Name, e.Info().Backend, e.Info().Draft)
+	return e, nil
+}
+
+// Speed returns the tokens a second after the first token, or 0 if there were none.
+func Speed(stats speculative.Stats) float64 {
+	if stats.Decode == 0 {
+		return 0
+	}
+	return float64(stats.Rounds+stats.Accepted) / stats.Decode.Seconds()
+}
+
+// PrintSummary ends a streamed answer, with its figures on standard error.
+func PrintSummary(s *engine.Summary) {
+	fmt.Println()
+	fmt.Fprintf(os.Stderr, "\nprompt: %d tokens in %.2f s; output: %d tokens, %.1f tokens/s, AccLen %.2f\n",
+		len(s.Prompt), s.Stats.Prefill.Seconds(), 1+s.Stats.Rounds+s.Stats.Accepted, Speed(s.Stats), s.Stats.AccLen())
+}

@@ -1,0 +1,53 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/eaglet/eaglet/speculative"
+)
+
+// searchLimit bounds how long a failing request reads weights to find the cause.
+const searchLimit = 10 * time.Second
+
+// A diagnosis looks for the cause of logits that are not finite. Weights do not
+// change, so it looks once.
+type diagnosis struct {
+	suspects []suspect
+	finding  string
+}
+
+type suspect struct {
+	name string
+	find func(context.Context) (tensor string, err error)
+}
+
+func (d *diagnosis) explain(ctx context.Context, err error) error {
+	if !errors.Is(err, speculative.ErrNotFinite) || len(d.suspects) == 0 {
+		return err
+	}
+	if d.finding == "" {
+		finding := d.search(ctx)
+		if ctx.Err() != nil {
+			return err
+		}
+		d.finding = finding
+	}
+	return fmt.Errorf("%w: %s", err, d.finding)
+}
+
+func (d *diagnosis) search(ctx context.Context) string {
+	ctx, cancel := context.WithTimeout(ctx, searchLimit)
+	defer cancel()
+	for _, s := range d.suspects {
+		switch tensor, err := s.find(ctx); {
+		case err != nil:
+			return fmt.Sprintf("the weights of %s may hold NaN or infinity, but could not all be checked (%v)", s.name, err)
+		case tensor != "":
+			return fmt.Sprintf("tensor %s of %s holds NaN or infinity", tensor, s.name)
+		}
+	}
+	return "the weights are finite, so a value overflowed; cache types bf16 and f32 have more range than f16"
+}

@@ -1,0 +1,45 @@
+package engine
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/eaglet/eaglet/internal/hub"
+)
+
+// HubOptions configures downloads from the Hugging Face hub. The cache is shared
+// with Python's huggingface_hub, and zero values fall back to its variables.
+type HubOptions struct {
+	// CacheDir defaults to $HF_HUB_CACHE, else $HF_HOME/hub.
+	CacheDir string
+	// Endpoint defaults to $HF_ENDPOINT, else the hub.
+	Endpoint string
+	// Token defaults to $HF_TOKEN, else the one saved by `hf auth login`.
+	Token string
+	// Offline, or $HF_HUB_OFFLINE, forbids all use of the network.
+	Offline bool
+	// Progress is called about ten times a second during a download. Calls never
+	// overlap, but come from other goroutines.
+	Progress func(Progress)
+	// Client defaults to [http.DefaultClient].
+	Client *http.Client
+}
+
+// Progress describes a download under way.
+type Progress struct {
+	// Model is the name being fetched, and File the file that last advanced.
+	Model, File string
+	// Done and Total count bytes over all of the model's missing files.
+	Done, Total int64
+}
+
+// Resolve returns the folder of a model, which is a local folder or OWNER/NAME with
+// an optional @revision. It downloads what the cache lacks, resuming an earlier
+// attempt, and verifies checksums.
+func Resolve(ctx context.Context, model string, opts HubOptions) (dir string, err error) {
+	options := hub.Options{CacheDir: opts.CacheDir, Endpoint: opts.Endpoint, Token: opts.Token, Offline: opts.Offline, Client: opts.Client}
+	if opts.Progress != nil {
+		options.Progress = func(p hub.Progress) { opts.Progress(Progress(p)) }
+	}
+	return hub.Resolve(ctx, model, options)
+}

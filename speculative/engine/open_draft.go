@@ -1,0 +1,101 @@
+package engine
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/draft"
+	"github.com/eaglet/eaglet/speculative/target"
+)
+
+// openDraft returns nil for [DraftNone].
+func (o *opening) openDraft(ctx context.Context, modelDir string) (d speculative.Draft, err error) {
+	switch o.draftName = cmp.Or(o.Draft, DraftSuffix); {
+	case o.CustomDraft != nil:
+		d, o.draftName = o.CustomDraft, "custom"
+	case o.draftName == DraftSuffix:
+		d, err = draft.NewSuffix(draft.SuffixOptions{})
+	case o.draftName != DraftNone:
+		d, err = o.openDraftCheckpoint(ctx, modelDir)
+	}
+	if _, isEagle := d.(*draft.Eagle); err == nil && !isEagle && (len(o.Taps) > 0 || o.RopeTheta != 0) {
+		err = fmt.Errorf("%w: taps and rope_theta can be set only for an EAGLE head", speculative.ErrInvalid)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("draft %s: %w", o.draftName, err)
+	}
+	return d, nil
+}
+
+func (o *opening) openDraftCheckpoint(ctx context.Context, modelDir string) (speculative.Draft, error) {
+	dir, err := Resolve(ctx, o.Draft, o.Hub)
+	if err != nil {
+		return nil, err
+	}
+	isEagle, err := draft.IsEagle(dir)
+	if err != nil {
+		return nil, err
+	}
+	if !isEagle {
+		return o.openSmallModel(ctx, dir, modelDir)
+	}
+	head, err := draft.OpenEagle(ctx, dir, o.target, draft.EagleOptions{
+		Backend: o.backend, Quantize: o.draftQuantize(), CacheType: o.CacheType, Taps: o.Taps, RopeTheta: o.RopeTheta,
+	})
+	if err != nil {
+		return nil, err
+	}
+	o.adopt("draft "+o.Draft, head)
+	o.draftName += ": " + head.String()
+	return head, nil
+}
+
+func (o *opening) openSmallModel(ctx context.Context, dir, modelDir string) (speculative.Draft, error) {
+	agree, err := o.tokenizersAgree(dir, modelDir)
+	if err != nil {
+		return nil, err
+	}
+	small, err := target.Open(ctx, dir, target.Options{Backend: o.backend, Quantize: o.draftQuantize(), CacheType: o.CacheType})
+	if err != nil {
+		return nil, err
+	}
+	o.adopt("draft "+o.Draft, small)
+	var opts draft.ModelOptions
+	if agree { // the two may then pad their vocabularies differently
+		opts.Vocabulary = o.target.Info().Vocabulary
+	}
+	d, err := draft.NewModel(small, opts)
+	if err != nil {
+		return nil, err
+	}
+	return d, d.Info().Fits(o.target.Info())
+}
+
+// tokenizersAgree is false if either folder has none, and an error if they differ.
+func (o *opening) tokenizersAgree(dir, modelDir string) (bool, error) {
+	if o.config.Tokenizer == nil {
+		return false, nil
+	}
+	if sameContents(filepath.Join(dir, "tokenizer.json"), filepath.Join(modelDir, "tokenizer.json")) {
+		return true, nil // the usual case, in which parsing would only slow the opening
+	}
+	tokenizer, err := loadTokenizer(dir)
+	if tokenizer == nil {
+		return false, err
+	}
+	if err := o.config.Tokenizer.Compatible(tokenizer); err != nil {
+		return false, fmt.Errorf("%w: the tokenizers differ: %w", speculative.ErrMismatch, err)
+	}
+	return true, nil
+}
+
+func sameContents(path, other string) bool {
+	first, firstErr := os.ReadFile(path)
+	second, secondErr := os.ReadFile(other)
+	return firstErr == nil && secondErr == nil && bytes.Equal(first, second)
+}

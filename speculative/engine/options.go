@@ -1,0 +1,94 @@
+package engine
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/quant"
+	"github.com/eaglet/eaglet/speculative"
+)
+
+// These values of [Options.Draft] name no checkpoint.
+const (
+	// DraftSuffix proposes what followed the same tokens earlier in the text.
+	DraftSuffix = "suffix"
+	// DraftNone decodes one token at a time.
+	DraftNone = "none"
+)
+
+// Options configures [Open]. The zero value runs a model as stored, on all cores.
+type Options struct {
+	// Draft is the folder or hub name of an EAGLE head or of a smaller model with
+	// the same tokenizer, or [DraftNone], or by default [DraftSuffix].
+	Draft string
+	// CustomDraft is used instead of Draft. The engine does not close it.
+	CustomDraft speculative.Draft
+	// DraftTokens fixes the number of proposals in a round. With 0 it follows measured speed.
+	DraftTokens int
+	// Taps and RopeTheta override an EAGLE head's config.json; see [draft.EagleOptions].
+	Taps      []int
+	RopeTheta float64
+	// Verifier defaults to [speculative.Gumbel], with which the draft cannot change the output.
+	Verifier speculative.Verifier
+
+	// Quantize packs the model at load, which changes its output. The default is [quant.None].
+	Quantize quant.Format
+	// DraftQuantize packs the draft, which changes only speed. The default is [quant.Int8].
+	DraftQuantize quant.Format
+
+	// CacheType is F32, BF16 or, by default, F16.
+	CacheType quant.Format
+	// MaxContext lowers the model's limit on prompt plus output, in tokens.
+	MaxContext int
+	// CacheSize lowers it to what fits in so many bytes of cache, the draft's included.
+	CacheSize int64
+	// PrefillChunk is the most prompt tokens in one pass. The default is 256.
+	PrefillChunk int
+
+	// Backend defaults to a CPU backend with so many Threads, by default
+	// GOMAXPROCS. The engine does not close one that it is given.
+	Backend backend.Backend
+	Threads int
+
+	Hub HubOptions
+	// Logger, if set, hears of the draft that was opened, and of acceptance that collapses.
+	Logger *slog.Logger
+}
+
+func (o Options) draftQuantize() quant.Format { return cmp.Or(o.DraftQuantize, quant.Int8) }
+
+// check finds what it can before a download that may take minutes.
+func (o Options) check(b backend.Backend) error {
+	switch {
+	case o.Draft != "" && o.CustomDraft != nil:
+		return fmt.Errorf("%w: both Draft and CustomDraft are set", speculative.ErrInvalid)
+	case o.Backend != nil && o.Threads != 0:
+		return fmt.Errorf("%w: both Backend and Threads are set", speculative.ErrInvalid)
+	case o.CacheSize < 0:
+		return fmt.Errorf("%w: the cache size is %d; it must not be negative", speculative.ErrInvalid, o.CacheSize)
+	}
+	probe := quant.Matrix{Format: quant.F32, Rows: 1, Cols: quant.Int8Group, Data: make([]byte, 4*quant.Int8Group)}
+	for _, format := range []quant.Format{o.Quantize, o.draftQuantize()} {
+		weight, err := b.Load(probe, backend.LoadOptions{Quantize: format})
+		if err != nil {
+			return err
+		}
+		weight.Release()
+	}
+	return backend.CacheLayout{Pages: 1, Layers: 1, Heads: 1, KeyDim: 1, ValueDim: 1, Format: cmp.Or(o.CacheType, quant.F16)}.Check()
+}
+
+// maxContext returns the limit on tokens, or 0 for the model's own.
+func (o Options) maxContext(modelLimit, tokenBytes int) (int, error) {
+	if o.CacheSize == 0 {
+		return o.MaxContext, nil
+	}
+	pageBytes := int64(tokenBytes) * backend.PageSize
+	if o.CacheSize < pageBytes {
+		return 0, fmt.Errorf("%w: the cache size is %d bytes, and one page of %d tokens takes %d",
+			speculative.ErrInvalid, o.CacheSize, backend.PageSize, pageBytes)
+	}
+	return int(min(o.CacheSize/pageBytes*backend.PageSize, int64(cmp.Or(o.MaxContext, modelLimit)))), nil
+}

@@ -1,0 +1,160 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os/exec"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/eaglet/eaglet/speculative"
+)
+
+type llamaOptions struct{ server, model, draft, settings string }
+
+func llamaFlags() *llamaOptions {
+	o := new(llamaOptions)
+	flag.StringVar(&o.server, "llama-server", "", "`path` of llama.cpp's llama-server, to run on loopback for comparison")
+	flag.StringVar(&o.model, "llama-model", "", "the model as a GGUF `file`")
+	flag.StringVar(&o.draft, "llama-draft", "", "the draft as a GGUF `file`")
+	flag.StringVar(&o.settings, "llama-settings", "3:0,7:0.5", "speculative settings to try, each as most proposals:least probability")
+	return o
+}
+
+func (o *llamaOptions) check() error {
+	if (o.server == "") != (o.model == "") || o.server == "" && o.draft != "" {
+		return errors.New("-llama-server and -llama-model go together, and -llama-draft needs both")
+	}
+	return nil
+}
+
+// start runs one server without the draft and one for each setting. They share the mapped model.
+func (o *llamaOptions) start(ctx context.Context, threads int) (contenders []contender, stop func(), err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	var servers []*llamaServer
+	stop = func() {
+		cancel()
+		for _, s := range servers {
+			<-s.exited
+		}
+	}
+	add := func(name string, arguments ...string) error {
+		s, err := startLlama(ctx, o.server, append(arguments, "-m", o.model, "-t", strconv.Itoa(threads), "-c", "4096", "-np", "1", "--cache-ram", "0"))
+		if err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		servers, contenders = append(servers, s), append(contenders, contender{name, s.answer})
+		return s.awaitHealth(ctx)
+	}
+	if o.server != "" {
+		err = add("llama.cpp plain")
+	}
+	for setting := range strings.SplitSeq(o.settings, ",") {
+		if err == nil && o.draft != "" {
+			most, least, _ := strings.Cut(setting, ":")
+			err = add("llama.cpp "+setting, "--spec-type", "draft-simple", "-md", o.draft, "--spec-draft-n-max", most, "--spec-draft-p-min", cmp.Or(least, "0"))
+		}
+	}
+	if err != nil {
+		stop()
+	}
+	return contenders, stop, err
+}
+
+type llamaServer struct {
+	url    string
+	log    bytes.Buffer // readable once exited is closed
+	exited chan struct{}
+}
+
+// loopback ignores proxy variables.
+var loopback = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+
+func startLlama(ctx context.Context, path string, arguments []string) (*llamaServer, error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, err
+	}
+	_, port, _ := net.SplitHostPort(listener.Addr().String())
+	if err := listener.Close(); err != nil {
+		return nil, err
+	}
+	s := &llamaServer{url: "http://127.0.0.1:" + port, exited: make(chan struct{})}
+	command := exec.CommandContext(ctx, path, append(arguments, "--host", "127.0.0.1", "--port", port)...)
+	command.Stdout, command.Stderr = &s.log, &s.log
+	if err := command.Start(); err != nil {
+		return nil, err
+	}
+	go func() {
+		fmt.Fprintln(&s.log, command.Wait())
+		close(s.exited)
+	}()
+	return s, nil
+}
+
+func (s *llamaServer) awaitHealth(ctx context.Context) error {
+	for s.call(ctx, http.MethodGet, "/health", nil, new(any)) != nil {
+		select {
+		case <-s.exited:
+			const tail = 1000
+			return fmt.Errorf("llama-server ended; its last output was:\n%s", s.log.Bytes()[max(s.log.Len()-tail, 0):])
+		case <-time.After(200 * time.Millisecond):
+		}
+	}
+	return nil
+}
+
+func (s *llamaServer) answer(ctx context.Context, p *prompt) (answer, error) {
+	request, err := json.Marshal(map[string]any{
+		"prompt": p.tokens, "n_predict": *maxTokens, "ignore_eos": *ignoreEnd, "temperature": 0, "cache_prompt": false,
+	})
+	if err != nil {
+		return answer{}, err
+	}
+	var response struct {
+		Timings struct {
+			PromptMS    float64 `json:"prompt_ms"`
+			PredictedMS float64 `json:"predicted_ms"`
+			Predicted   int     `json:"predicted_n"`
+			Drafted     int     `json:"draft_n"`
+			Accepted    int     `json:"draft_n_accepted"`
+		} `json:"timings"`
+	}
+	if err := s.call(ctx, http.MethodPost, "/completion", request, &response); err != nil {
+		return answer{}, err
+	}
+	t := response.Timings
+	return answer{stats: speculative.Stats{
+		Rounds: t.Predicted - 1 - t.Accepted, Drafted: t.Drafted, Accepted: t.Accepted,
+		Prefill: time.Duration(t.PromptMS * 1e6), Decode: time.Duration(t.PredictedMS * 1e6),
+	}}, nil
+}
+
+func (s *llamaServer) call(ctx context.Context, method, path string, body []byte, result any) error {
+	request, err := http.NewRequestWithContext(ctx, method, s.url+path, bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	response, err := loopback.Do(request)
+	if err != nil {
+		return err
+	}
+	text, err := io.ReadAll(response.Body)
+	if err := errors.Join(err, response.Body.Close()); err != nil {
+		return err
+	}
+	if response.StatusCode != http.StatusOK {
+		return fmt.Errorf("%s: %s", response.Status, text)
+	}
+	return json.Unmarshal(text, result)
+}

@@ -1,0 +1,97 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/eaglet/eaglet/backend/cpu"
+	"github.com/eaglet/eaglet/safetensors"
+	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/engine"
+	"github.com/eaglet/eaglet/speculative/target"
+)
+
+var passRows = []int{1, 2, 4, 8}
+
+// passes times the memory, and single passes of the target, between the prompts.
+type passes struct {
+	backend *cpu.Backend
+	target  *target.Model
+	probe   *bandwidthProbe
+	// weightBytes is what a pass reads if the weights are as stored.
+	weightBytes int
+
+	bandwidths []float64
+	seconds    [][]float64 // for each of passRows
+}
+
+func openPasses(ctx context.Context, threads int) (*passes, error) {
+	dir, err := engine.Resolve(ctx, model.Name, model.Options.Hub)
+	if err != nil {
+		return nil, err
+	}
+	p := &passes{probe: newBandwidthProbe(threads), seconds: make([][]float64, len(passRows))}
+	if p.weightBytes, err = bytesReadByPass(dir); err != nil {
+		return nil, err
+	}
+	if p.backend, err = cpu.New(cpu.Options{Threads: threads}); err != nil {
+		return nil, err
+	}
+	p.target, err = target.Open(ctx, dir, target.Options{Backend: p.backend, Quantize: model.Options.Quantize, CacheType: model.Options.CacheType})
+	if err != nil {
+		return nil, errors.Join(err, p.backend.Close())
+	}
+	return p, nil
+}
+
+// bytesReadByPass leaves out an embedding that is not also the output matrix.
+func bytesReadByPass(dir string) (int, error) {
+	files, err := safetensors.Open(dir)
+	if err != nil {
+		return 0, err
+	}
+	_, untied := files.Tensor("lm_head.weight")
+	total := 0
+	for _, name := range files.Names() {
+		if t, _ := files.Tensor(name); !untied || name != "model.embed_tokens.weight" {
+			total += len(t.Data)
+		}
+	}
+	return total, files.Close()
+}
+
+func (p *passes) close() error { return errors.Join(p.target.Close(), p.backend.Close()) }
+
+func (p *passes) measure(ctx context.Context) (err error) {
+	const samples = 3
+	p.bandwidths = append(p.bandwidths, p.probe.measure())
+	sequence, _, err := p.target.Open(ctx, speculative.SequenceOptions{})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, sequence.Close()) }()
+	if _, err := p.time(ctx, sequence, 1); err != nil { // brings the weights into memory
+		return err
+	}
+	for range samples {
+		for i, rows := range passRows {
+			seconds, err := p.time(ctx, sequence, rows)
+			if err != nil {
+				return err
+			}
+			p.seconds[i] = append(p.seconds[i], seconds)
+		}
+	}
+	return nil
+}
+
+// time runs a chain of rows, all with logits, and drops it again.
+func (p *passes) time(ctx context.Context, sequence speculative.Sequence, rows int) (float64, error) {
+	step := speculative.Step{Sequence: sequence, Tokens: make([]int, rows), Parents: speculative.Chain(speculative.Root, rows), Outputs: rows}
+	start := time.Now()
+	if err := p.target.Forward(ctx, []speculative.Step{step})[0].Err; err != nil {
+		return 0, err
+	}
+	return time.Since(start).Seconds(), sequence.Commit(ctx, nil)
+}

@@ -1,0 +1,99 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"text/tabwriter"
+
+	"github.com/eaglet/eaglet/examples/internal/cli"
+	"github.com/eaglet/eaglet/quant"
+	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/engine"
+)
+
+type report struct {
+	engine     engine.Info
+	passes     *passes
+	contenders []contender
+}
+
+// figures are one contender's medians over the repeats, each repeat summed over some prompts.
+type figures struct{ decode, prefill, accLen, accRate float64 }
+
+func figuresOf(prompts []*prompt, contender int) figures {
+	var decode, prefill, accLen, accRate []float64
+	for repeat := range *repeats {
+		var total speculative.Stats
+		tokens := 0
+		for _, p := range prompts {
+			total.Add(p.runs[repeat][contender].stats)
+			tokens += len(p.tokens)
+		}
+		decode, prefill = append(decode, cli.Speed(total)), append(prefill, float64(tokens)/total.Prefill.Seconds())
+		accLen, accRate = append(accLen, total.AccLen()), append(accRate, total.AccRate())
+	}
+	return figures{median(decode), median(prefill), median(accLen), median(accRate)}
+}
+
+func median(values []float64) float64 {
+	sorted := slices.Sorted(slices.Values(values))
+	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+}
+
+func (r *report) print(out io.Writer) error {
+	var all []*prompt
+	for _, set := range dataSets {
+		all = append(all, set.prompts...)
+	}
+	sets := dataSets
+	if len(sets) > 1 {
+		sets = append(slices.Clip(sets), dataSet{"all", all})
+	}
+	text := fmt.Sprintf("%s on %s\ndraft: %s\ngreedy, up to %d tokens, median of %d\n\n", model.Name, r.engine.Backend, r.engine.Draft, *maxTokens, *repeats)
+	text += "data set\tdecoder\ttokens/s\tover plain\tAccLen\tAccRate\tprefill tokens/s\n"
+	for _, set := range sets {
+		base := figuresOf(set.prompts, plain)
+		for i, c := range r.contenders {
+			f := figuresOf(set.prompts, i)
+			text += fmt.Sprintf("%s\t%s\t%.2f\t%.3f\t%.2f\t%.2f\t%.1f\n", set.name, c.name, f.decode, f.decode/base.decode, f.accLen, f.accRate, f.prefill)
+		}
+	}
+	text += "\n" + r.machineLines(figuresOf(all, plain)) + r.peerLines(all)
+
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	if _, err := io.WriteString(table, text); err != nil {
+		return err
+	}
+	return table.Flush()
+}
+
+func (r *report) machineLines(base figures) string {
+	bandwidth := median(r.passes.bandwidths)
+	text := fmt.Sprintf("memory reads at %.1f GB/s", bandwidth/1e9)
+	if model.Options.Quantize == quant.None {
+		read := base.decode * float64(r.passes.weightBytes)
+		text += fmt.Sprintf("; plain decoding reads weights at %.1f GB/s (%.0f%%)", read/1e9, 100*read/bandwidth)
+	}
+	text += "\n"
+	for i, rows := range passRows {
+		seconds := median(r.passes.seconds[i])
+		text += fmt.Sprintf("%d-row pass: %.1f ms (%.2f times one row)\n", rows, 1e3*seconds, seconds/median(r.passes.seconds[0]))
+	}
+	return text
+}
+
+func (r *report) peerLines(prompts []*prompt) string {
+	if len(r.contenders) == ours {
+		return ""
+	}
+	best := ours
+	for i := ours; i < len(r.contenders); i++ {
+		if figuresOf(prompts, i).decode > figuresOf(prompts, best).decode {
+			best = i
+		}
+	}
+	return fmt.Sprintf("speculative decoding is %.2f times %s, its fastest here\nplain prefill is %.2f times llama.cpp's\n",
+		figuresOf(prompts, drafted).decode/figuresOf(prompts, best).decode, r.contenders[best].name,
+		figuresOf(prompts, plain).prefill/figuresOf(prompts, ours).prefill)
+}

@@ -17,6 +17,9 @@ type cache struct {
 
 // NewCache implements [backend.Backend].
 func (b *Backend) NewCache(layout backend.CacheLayout) (backend.Cache, error) {
+	if b.pool == nil {
+		return nil, errClosed
+	}
 	if err := layout.Check(); err != nil {
 		return nil, err
 	}

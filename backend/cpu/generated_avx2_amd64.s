@@ -29,10 +29,10 @@ DATA expFloor<>+16(SB)/8, $0xc2700000c2700000
 DATA expFloor<>+24(SB)/8, $0xc2700000c2700000
 GLOBL expFloor<>(SB), RODATA|NOPTR, $32
 
-DATA expCeiling<>+0(SB)/8, $0x42b0000042b00000
-DATA expCeiling<>+8(SB)/8, $0x42b0000042b00000
-DATA expCeiling<>+16(SB)/8, $0x42b0000042b00000
-DATA expCeiling<>+24(SB)/8, $0x42b0000042b00000
+DATA expCeiling<>+0(SB)/8, $0x42b2000042b20000
+DATA expCeiling<>+8(SB)/8, $0x42b2000042b20000
+DATA expCeiling<>+16(SB)/8, $0x42b2000042b20000
+DATA expCeiling<>+24(SB)/8, $0x42b2000042b20000
 GLOBL expCeiling<>(SB), RODATA|NOPTR, $32
 
 DATA log2E<>+0(SB)/8, $0x3fb8aa3b3fb8aa3b

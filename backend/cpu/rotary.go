@@ -17,6 +17,9 @@ type turn struct{ cos, sin float32 }
 
 // NewRotary implements [backend.Backend].
 func (b *Backend) NewRotary(table backend.RotaryTable) (backend.Rotary, error) {
+	if b.pool == nil {
+		return nil, errClosed
+	}
 	if len(table.Frequencies) == 0 {
 		return nil, errors.New("cpu: the rotary table has no frequencies")
 	}

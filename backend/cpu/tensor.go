@@ -43,7 +43,7 @@ func (b *Backend) matrix(t backend.Tensor) matrix {
 	valid := t.Rows >= 0 && t.Cols > 0 && t.Stride >= t.Cols && t.Offset >= 0
 	if valid && t.Rows > 0 {
 		room := len(values) - t.Offset - t.Cols
-		valid = room >= 0 && t.Rows-1 <= room/t.Stride
+		valid = t.Offset < len(values) && room >= 0 && t.Rows-1 <= room/t.Stride
 	}
 	if !b.require(valid, "a tensor reaches outside its buffer") {
 		return matrix{}

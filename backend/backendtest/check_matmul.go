@@ -1,0 +1,166 @@
+package backendtest
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/quant"
+)
+
+// weightShapes leave remainders for tiles of 3, 4, 12 and 16 rows and vectors of
+// 8 and 32 columns. Some are tall or wide enough to be cut into blocks.
+var weightShapes = []struct{ rows, cols int }{
+	{1, 1}, {2, 7}, {13, 33}, {48, 64}, {35, 96}, {203, 45}, {5, 4133}, {19, 4128},
+}
+
+func matMulParts() []part {
+	parts := []part{{"MatMul/several products", checkSeveralProducts}}
+	for _, format := range append(slices.Clone(floatFormats), quant.Int8) {
+		parts = append(parts,
+			part{"MatMul/" + string(format), func(p *probe) { checkShapes(p, format) }},
+			part{"MatMul/NaN/" + string(format), func(p *probe) { checkProductNaN(p, format) }})
+	}
+	for _, format := range floatFormats {
+		parts = append(parts,
+			part{"MatMulHeads/plain/" + string(format), func(p *probe) { checkHeads(p, format, false) }},
+			part{"MatMulHeads/transposed/" + string(format), func(p *probe) { checkHeads(p, format, true) }})
+	}
+	return parts
+}
+
+// A product describes a [backend.Product]. It has no bias if that format is empty.
+type product struct {
+	weight       grid
+	format, bias quant.Format
+	accumulate   bool
+}
+
+func checkShapes(p *probe, format quant.Format) {
+	for _, shape := range weightShapes {
+		p.stage = fmt.Sprintf("a weight of %d by %d", shape.rows, shape.cols)
+		x, weight := p.normal(batchRows, shape.cols), p.normal(shape.rows, shape.cols)
+		// Rows of unlike sizes would suffer from a shared scale.
+		clear(x.row(1))
+		scaleRow(x.row(2), 1e5)
+		scaleRow(x.row(3), 1e-5)
+		scaleRow(weight.row(0), 1e-3)
+		p.checkProducts(x, product{weight: weight, format: format})
+	}
+}
+
+func checkSeveralProducts(p *probe) {
+	for _, cols := range []int{64, 75} {
+		p.stage = fmt.Sprintf("%d columns", cols)
+		p.checkProducts(p.normal(batchRows, cols),
+			product{weight: p.normal(17, cols), format: quant.BF16, bias: quant.BF16},
+			product{weight: p.normal(101, cols), format: quant.Int8, bias: quant.F32, accumulate: true},
+			product{weight: p.normal(1, cols), format: quant.F32, accumulate: true},
+			product{weight: p.normal(110, cols), format: quant.F16, bias: quant.F16, accumulate: true},
+			product{weight: p.normal(7, cols), format: quant.Int8})
+	}
+}
+
+func checkProductNaN(p *probe, format quant.Format) {
+	for _, cols := range []int{64, 75} {
+		p.stage = fmt.Sprintf("%d columns", cols)
+		x, weight := p.normal(batchRows, cols), p.normal(22, cols)
+		for i, col := range []int{0, 13, 31, 32, cols - 1} {
+			x.row(5 + 16*i)[col], weight.row(1 + 5*i)[col] = nan, nan
+		}
+		// Zeros are no reason to skip a term.
+		clear(x.row(0))
+		clear(weight.row(0))
+		p.checkProducts(x, product{weight: weight, format: format})
+	}
+}
+
+// checkProducts makes the products in one call, and compares their results side by side.
+func (p *probe) checkProducts(x grid, products ...product) {
+	calls, initial := make([]backend.Product, len(products)), make([]grid, len(products))
+	want := make(expectation, batchRows)
+	for n, product := range products {
+		var columns expectation
+		calls[n], initial[n], columns = p.prepare(x, product)
+		for i := range want {
+			want[i] = append(want[i], columns[i]...)
+		}
+	}
+	p.checkRows(want, func(from, to int) grid {
+		for n := range calls {
+			calls[n].Dst = p.updated(initial[n].slice(from, to))
+		}
+		lent := slices.Clone(calls)
+		p.MatMul(p.input(x.slice(from, to)), lent...)
+		clear(lent)
+
+		got, col := filled(to-from, len(want[0]), 0), 0
+		for _, call := range calls {
+			result := p.result(call.Dst)
+			for i := range result.rows {
+				copy(got.row(i)[col:], result.row(i))
+			}
+			col += result.cols
+		}
+		return got
+	})
+}
+
+// prepare loads a product, and returns what its destination holds before and after.
+func (p *probe) prepare(x grid, product product) (call backend.Product, before grid, after expectation) {
+	outputs, inputs := product.weight.rows, x.table()
+	if product.format == quant.Int8 {
+		inputs = roundedToInt8(x, quant.F32)
+	}
+	var weight, bias table
+	call.Weight, weight = p.load(product.weight, product.format)
+	if product.bias != "" {
+		call.Bias, bias = p.load(p.normal(1, outputs), product.bias)
+	}
+	before = filled(x.rows, outputs, nan)
+	if call.Accumulate = product.accumulate; call.Accumulate {
+		before = p.normal(x.rows, outputs)
+	}
+	return call, before, expect(x.rows, outputs, func(i, j int) estimate {
+		e := dot(inputs[i], weight[j])
+		if bias != nil {
+			e = e.plus(bias[0][j], x.cols)
+		}
+		if call.Accumulate {
+			e = e.plus(float64(before.row(i)[j]), x.cols)
+		}
+		return e
+	})
+}
+
+func checkHeads(p *probe, format quant.Format, transposed bool) {
+	for _, shape := range []struct{ count, block, from, to, cols int }{
+		{1, 1, 0, 1, 1}, {2, 32, 0, 32, 64}, {3, 20, 0, 13, 45}, {5, 44, 7, 44, 32},
+	} {
+		heads := backend.Heads{Count: shape.count, From: shape.from, To: shape.to, Transposed: transposed}
+		p.stage = fmt.Sprintf("%+v of a weight of %d by %d", heads, shape.count*shape.block, shape.cols)
+		values := p.normal(shape.count*shape.block, shape.cols)
+		for i := range values.rows {
+			if i%shape.block < shape.from || i%shape.block >= shape.to {
+				fill(values.row(i), nan)
+			}
+		}
+		weight, whole := p.load(values, format)
+		blocks := make([]table, heads.Count)
+		for head := range blocks {
+			if blocks[head] = whole[head*shape.block:][heads.From:heads.To]; transposed {
+				blocks[head] = blocks[head].transposed()
+			}
+		}
+
+		x, outputs := p.normal(batchRows*heads.Count, len(blocks[0][0])), len(blocks[0])
+		x.row(7)[0] = nan
+		inputs := x.table()
+		want := expect(x.rows, outputs, func(i, j int) estimate { return dot(inputs[i], blocks[i%heads.Count][j]) })
+		p.checkRows(want, func(from, to int) grid {
+			dst := p.output((to-from)*heads.Count, outputs)
+			p.MatMulHeads(dst, p.input(x.slice(from*heads.Count, to*heads.Count)), weight, heads)
+			return p.result(dst)
+		})
+	}
+}

@@ -1,0 +1,72 @@
+package backendtest
+
+import "math"
+
+// roundoff is the largest relative error of one float32 operation.
+const roundoff = 0x1p-24
+
+// sumError bounds the error of a float32 sum of products in any order, relative
+// to the sum of their magnitudes. Rounding errors on random data grow with the
+// square root of the number of terms. The worst case, which grows linearly, would
+// let a long sum lose a term.
+func sumError(terms int) float64 { return (2*math.Sqrt(float64(terms)) + 4) * roundoff }
+
+// An estimate is a float64 result, and how far float32 arithmetic may stray from it.
+type estimate struct{ value, tolerance float64 }
+
+func dot(a, b []float64) estimate {
+	var sum, magnitude float64
+	for i, value := range a {
+		term := value * b[i]
+		sum, magnitude = sum+term, magnitude+math.Abs(term)
+	}
+	return estimate{sum, sumError(len(a)) * magnitude}
+}
+
+// plus allows for the term being added first, last or anywhere between.
+func (e estimate) plus(term float64, terms int) estimate {
+	return estimate{e.value + term, e.tolerance + sumError(terms)*math.Abs(term)}
+}
+
+// An expectation has an estimate for each value of a result. NaN demands NaN.
+type expectation [][]estimate
+
+func expect(rows, cols int, at func(row, col int) estimate) expectation {
+	want := make(expectation, rows)
+	for i := range want {
+		want[i] = make([]estimate, cols)
+		for j := range cols {
+			want[i][j] = at(i, j)
+		}
+	}
+	return want
+}
+
+func (want expectation) check(got grid) {
+	for i, row := range want {
+		for j, e := range row {
+			value := float64(got.row(i)[j])
+			if math.IsNaN(value) != math.IsNaN(e.value) || math.Abs(value-e.value) > e.tolerance {
+				failf("row %d, column %d is %.9g; the reference has %.9g ± %.2g", i, j, value, e.value, e.tolerance)
+			}
+		}
+	}
+}
+
+// checkBits fails unless got has the bits of want, whose origin is given by where.
+func checkBits(got, want grid, where string) {
+	if i := firstDifference(got, want); i >= 0 {
+		failf("row %d, column %d is %v, but %v %s", i/got.cols, i%got.cols, got.values[i], want.values[i], where)
+	}
+}
+
+// firstDifference returns -1 if there is none. All NaNs count as the same.
+func firstDifference(a, b grid) int {
+	for i, x := range a.values {
+		y := b.values[i]
+		if math.Float32bits(x) != math.Float32bits(y) && (!math.IsNaN(float64(x)) || !math.IsNaN(float64(y))) {
+			return i
+		}
+	}
+	return -1
+}

@@ -1,0 +1,232 @@
+package backendtest
+
+import (
+	"context"
+	"math"
+	"slices"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/quant"
+)
+
+type tensor = backend.Tensor
+
+// A defect is a way to get a backend wrong.
+type defect string
+
+const (
+	copyIgnoresStride  defect = "copy ignores stride"
+	embedClampsIDs     defect = "embed clamps ids"
+	gatherPanics       defect = "gather panics"
+	normHalvesEpsilon  defect = "norm halves epsilon"
+	swiGLUSwaps        defect = "swiglu swaps"
+	swiGLUSpoilsUp     defect = "swiglu spoils up"
+	roundsActivations  defect = "rounds activations"
+	dropsLastTerm      defect = "drops last term"
+	kernelByBatch      defect = "kernel by batch"
+	hidesNaN           defect = "hides nan"
+	ignoresBias        defect = "ignores bias"
+	ignoresAccumulate  defect = "ignores accumulate"
+	addsOutside        defect = "adds outside"
+	skipsQuantizing    defect = "skips quantizing"
+	consumesLiveData   defect = "consumes live data"
+	headsIgnoreFrom    defect = "heads ignore from"
+	alwaysHalves       defect = "always halves"
+	rotaryIgnoresScale defect = "rotary ignores scale"
+	treeAsChain        defect = "tree as chain"
+	restartsSteps      defect = "restarts steps"
+	widensCache        defect = "widens cache"
+	readsUnusedSlot    defect = "reads unused slot"
+	sharesLayers       defect = "shares layers"
+	attentionByBatch   defect = "attention by batch"
+	dropsMoves         defect = "drops moves"
+	reversesMoves      defect = "reverses moves"
+	syncHidesFaults    defect = "sync hides faults"
+	faultSticks        defect = "fault sticks"
+	runsAfterFault     defect = "runs after fault"
+)
+
+// faulty is a correct, synchronous backend with defects planted in it.
+type faulty struct {
+	backend.Backend
+	defects []defect
+	pending error
+}
+
+func (f *faulty) has(d defect) bool { return slices.Contains(f.defects, d) }
+
+// changed returns a copy of src in which change has been applied to each row.
+func (f *faulty) changed(src tensor, change func(row []float32)) tensor {
+	values := make([]float32, src.Rows*src.Cols)
+	must(f.Read(context.Background(), src, values))
+	for row := range slices.Chunk(values, src.Cols) {
+		change(row)
+	}
+	dst := f.Alloc(src.Rows, src.Cols)
+	f.Backend.Write(dst, values)
+	return dst
+}
+
+// nudge changes the last bit of a value.
+func nudge(row []float32) { row[0] = math.Nextafter32(row[0], 0) }
+
+func (f *faulty) Sync(ctx context.Context) error {
+	err := f.Backend.Sync(ctx)
+	switch {
+	case f.has(syncHidesFaults):
+		return nil
+	case f.has(faultSticks) && err != nil:
+		f.pending = err
+	case f.pending != nil:
+		err, f.pending = f.pending, nil
+	}
+	return err
+}
+
+func (f *faulty) Write(dst tensor, values []float32) {
+	if f.has(runsAfterFault) && f.pending == nil {
+		f.pending = f.Backend.Sync(context.Background())
+	}
+	f.Backend.Write(dst, values)
+}
+
+func (f *faulty) Load(m quant.Matrix, opts backend.LoadOptions) (backend.Weight, error) {
+	switch {
+	case f.has(skipsQuantizing):
+		opts.Quantize = quant.None
+	case f.has(consumesLiveData):
+		defer opts.Consumed(m.Data)
+	}
+	return f.Backend.Load(m, opts)
+}
+
+func (f *faulty) Copy(dst, src tensor) {
+	if f.has(copyIgnoresStride) && src.Rows < batchRows {
+		src.Stride = src.Cols
+	}
+	f.Backend.Copy(dst, src)
+}
+
+func (f *faulty) Embed(dst tensor, table backend.Weight, ids []int) {
+	for i := range ids {
+		if f.has(embedClampsIDs) {
+			ids[i] = max(ids[i], 0)
+		}
+	}
+	f.Backend.Embed(dst, table, ids)
+}
+
+func (f *faulty) Gather(dst, src tensor, rows []int) {
+	if f.has(gatherPanics) && slices.Contains(rows, src.Rows) {
+		panic("index out of range")
+	}
+	f.Backend.Gather(dst, src, rows)
+}
+
+func (f *faulty) RMSNorm(dst, src tensor, scale backend.Weight, epsilon float32) {
+	if f.has(normHalvesEpsilon) {
+		epsilon /= 2
+	}
+	f.Backend.RMSNorm(dst, src, scale, epsilon)
+}
+
+func (f *faulty) SwiGLU(dst, gate, up tensor) {
+	if f.has(swiGLUSwaps) {
+		gate, up = up, gate
+	}
+	f.Backend.SwiGLU(dst, gate, up)
+	if f.has(swiGLUSpoilsUp) {
+		f.Copy(up, dst)
+	}
+}
+
+func (f *faulty) MatMul(x tensor, products ...backend.Product) {
+	switch first := &products[0]; {
+	case f.has(roundsActivations):
+		x = f.changed(x, func(row []float32) { copy(row, grid{1, len(row), row}.rounded(quant.F16).values) })
+	case f.has(dropsLastTerm) && x.Cols > 4096:
+		x = f.changed(x, func(row []float32) { row[len(row)-1] = 0 })
+	case f.has(kernelByBatch) && x.Rows == 5:
+		defer func() { f.Copy(first.Dst, f.changed(first.Dst, nudge)) }()
+	case f.has(hidesNaN):
+		x = f.changed(x, func(row []float32) {
+			if i := slices.IndexFunc(row, func(v float32) bool { return math.IsNaN(float64(v)) }); i >= 0 {
+				row[i] = 0
+			}
+		})
+	case f.has(ignoresBias):
+		first.Bias = nil
+	case f.has(ignoresAccumulate):
+		products[1].Accumulate = false
+	case f.has(addsOutside) && x.Rows > 0:
+		below := products[1]
+		below.Dst.Offset, below.Dst.Rows = below.Dst.Offset+x.Rows*below.Dst.Stride, 1
+		f.Backend.MatMul(x.Slice(0, 1), below)
+	}
+	f.Backend.MatMul(x, products...)
+}
+
+func (f *faulty) MatMulHeads(dst, x tensor, weight backend.Weight, heads backend.Heads) {
+	if f.has(headsIgnoreFrom) {
+		heads.From, heads.To = 0, heads.To-heads.From
+	}
+	f.Backend.MatMulHeads(dst, x, weight, heads)
+}
+
+func (f *faulty) NewRotary(table backend.RotaryTable) (backend.Rotary, error) {
+	switch {
+	case f.has(alwaysHalves):
+		table.Adjacent = false
+	case f.has(rotaryIgnoresScale):
+		table.Scale = 1
+	}
+	return f.Backend.NewRotary(table)
+}
+
+func (f *faulty) NewCache(layout backend.CacheLayout) (backend.Cache, error) {
+	if f.has(widensCache) {
+		layout.Format = quant.F32
+	}
+	return f.Backend.NewCache(layout)
+}
+
+func (f *faulty) Plan(batch backend.Batch) backend.Plan {
+	for i := range batch {
+		switch s := &batch[i]; {
+		case f.has(treeAsChain):
+			s.Parents = chainParents(len(s.Parents))
+		case f.has(restartsSteps):
+			s.Parents[len(s.Parents)-s.New] = -1
+		case f.has(readsUnusedSlot) && s.New == 70:
+			s.Committed++
+		}
+	}
+	return f.Backend.Plan(batch)
+}
+
+func (f *faulty) Store(at backend.CacheLayer, keys, values tensor) {
+	if f.has(sharesLayers) {
+		at.Layer = 0
+	}
+	f.Backend.Store(at, keys, values)
+}
+
+func (f *faulty) Attend(at backend.CacheLayer, dst, queries tensor, scale float32) {
+	if f.has(sharesLayers) {
+		at.Layer = 0
+	}
+	f.Backend.Attend(at, dst, queries, scale)
+	if f.has(attentionByBatch) && queries.Rows == 2 {
+		f.Copy(dst, f.changed(dst, nudge))
+	}
+}
+
+func (f *faulty) MoveSlots(cache backend.Cache, moves []backend.Move) {
+	switch {
+	case f.has(dropsMoves):
+		return
+	case f.has(reversesMoves) && len(moves) > backend.PageSize:
+		slices.Reverse(moves)
+	}
+	f.Backend.MoveSlots(cache, moves)
+}

@@ -1,0 +1,164 @@
+package backendtest
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/quant"
+)
+
+// A probe is one part's use of the backend. Its helpers spoil each host slice as
+// soon as the backend has been given it, since the backend must have made a copy.
+type probe struct {
+	backend.Backend
+	ctx    context.Context
+	random *rand.Rand
+	// stage says what the part is doing, for the report.
+	stage string
+	// strided gives new views gaps between their rows, and an odd offset.
+	strided bool
+
+	views     []*view
+	resources []backend.Resource
+}
+
+func newProbe(ctx context.Context, b backend.Backend) *probe {
+	return &probe{Backend: b, ctx: ctx, random: rand.New(rand.NewPCG(1, 2))}
+}
+
+// A failure is the panic that ends a part early.
+type failure struct{ err error }
+
+func failf(format string, args ...any) { panic(failure{fmt.Errorf(format, args...)}) }
+
+func must(err error) {
+	if err != nil {
+		panic(failure{err})
+	}
+}
+
+func (p *probe) sync() { must(p.Sync(p.ctx)) }
+
+// close waits even if the check was cancelled, since queued work may use the resources.
+func (p *probe) close() {
+	ctx := context.WithoutCancel(p.ctx)
+	_ = p.Sync(ctx) // a fault here belongs to a part that has already failed
+	p.freeViews()
+	for _, resource := range p.resources {
+		resource.Release()
+	}
+	must(p.Sync(ctx))
+}
+
+// hold has a resource released at the end of the part.
+func hold[R backend.Resource](p *probe, resource R) R {
+	p.resources = append(p.resources, resource)
+	return resource
+}
+
+// normal returns values from the standard normal distribution.
+func (p *probe) normal(rows, cols int) grid {
+	g := filled(rows, cols, 0)
+	for i := range g.values {
+		g.values[i] = float32(p.random.NormFloat64())
+	}
+	return g
+}
+
+func (p *probe) write(dst backend.Tensor, g grid) {
+	values := slices.Clone(g.values)
+	p.Write(dst, values)
+	fill(values, nan)
+}
+
+func (p *probe) read(src backend.Tensor) grid {
+	g := filled(src.Rows, src.Cols, nan)
+	must(p.Read(p.ctx, src, g.values))
+	return g
+}
+
+// load stores values in a format, at an odd address, and returns what the weight
+// then means. Int8 is packed from BF16, F16 or F32, in turn.
+func (p *probe) load(values grid, format quant.Format) (backend.Weight, table) {
+	opts := backend.LoadOptions{Consumed: func(data []byte) { fill(data, 0xff) }}
+	if format == quant.Int8 {
+		opts.Quantize, format = quant.Int8, floatFormats[len(p.resources)%len(floatFormats)]
+	}
+	m, err := quant.FromFloats(values.values, values.cols, format)
+	must(err)
+	// The bytes around the data are NaN in every format.
+	const before, after = 1, 256
+	memory := slices.Repeat([]byte{0xff}, before+len(m.Data)+after)
+	m.Data = memory[before:][:copy(memory[before:], m.Data)]
+
+	weight, err := p.Load(m, opts)
+	must(err)
+	if rows, cols := hold(p, weight).Shape(); rows != values.rows || cols != values.cols {
+		failf("a weight of %d by %d has Shape %d by %d", values.rows, values.cols, rows, cols)
+	}
+	if opts.Quantize == quant.Int8 {
+		return weight, roundedToInt8(values.rounded(format), quant.F16)
+	}
+	return weight, values.rounded(format).table()
+}
+
+func (p *probe) newRotary(t backend.RotaryTable) backend.Rotary {
+	t.Frequencies = slices.Clone(t.Frequencies)
+	rotary, err := p.NewRotary(t)
+	must(err)
+	fill(t.Frequencies, nan)
+	return hold(p, rotary)
+}
+
+func (p *probe) newCache(layout backend.CacheLayout) backend.Cache {
+	cache, err := p.NewCache(layout)
+	must(err)
+	return hold(p, cache)
+}
+
+func (p *probe) plan(sequences ...backend.Sequence) backend.Plan {
+	batch := make(backend.Batch, len(sequences))
+	for i, s := range sequences {
+		s.Pages, s.Parents = slices.Clone(s.Pages), slices.Clone(s.Parents)
+		batch[i] = s
+	}
+	plan := p.Plan(batch)
+	for _, s := range batch {
+		clear(s.Pages)
+		clear(s.Parents)
+	}
+	clear(batch)
+	if plan == nil { // a bad batch need not give one
+		return nil
+	}
+	return hold(p, plan)
+}
+
+// batchRows is the size of the batch that [probe.checkRows] compares with the reference.
+const batchRows = 70
+
+// checkRows checks an operation that treats each of batchRows tokens by itself,
+// for which run returns the results from token from up to to. The whole batch must
+// meet want, and smaller ones must give its bits, with and without strides.
+func (p *probe) checkRows(want expectation, run func(from, to int) grid) {
+	stage := p.stage
+	batch := func(from, to int) grid {
+		p.strided = !p.strided
+		p.stage = fmt.Sprintf("tokens %d to %d", from, to)
+		if stage != "" {
+			p.stage = stage + ", " + p.stage
+		}
+		defer p.freeViews()
+		return run(from, to)
+	}
+	whole, perToken := batch(0, batchRows), len(want)/batchRows
+	want.check(whole)
+	for _, count := range []int{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 17} {
+		from := p.random.IntN(batchRows - count + 1)
+		checkBits(batch(from, from+count), whole.slice(from*perToken, (from+count)*perToken), "in the whole batch")
+	}
+	p.stage = stage
+}

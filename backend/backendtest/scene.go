@@ -1,0 +1,233 @@
+package backendtest
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/eaglet/eaglet/backend"
+)
+
+const sceneLayers, scenePages = 2, 13
+
+// A scene is a cache, with a model of what it holds. Checks lay the same tokens
+// out in different ways, and each pass compares a token's result with the
+// reference the first time, and with its earlier bits after that.
+type scene struct {
+	*probe
+	layout backend.CacheLayout
+	group  int // query heads to each head of the cache
+	scale  float32
+	cache  backend.Cache
+	unused []int // pages, shuffled
+	passes int
+}
+
+// A token sees itself and all that its parent sees, so its result never changes.
+type token struct {
+	parent *token
+	layers [sceneLayers]tokenLayer
+}
+
+// A tokenLayer has a row for each head.
+type tokenLayer struct {
+	queries, keys, values    grid
+	cachedKeys, cachedValues table // set at the token's first pass
+	result                   grid  // likewise
+}
+
+// A text is a sequence in the cache.
+type text struct {
+	backend.Sequence
+	tokens []*token // committed, then tentative
+}
+
+func newScene(p *probe, layout backend.CacheLayout, group int) *scene {
+	layout.Pages, layout.Layers = scenePages, sceneLayers
+	return &scene{
+		probe: p, layout: layout, group: group, scale: float32(1 / math.Sqrt(float64(layout.KeyDim))),
+		cache: p.newCache(layout), unused: p.random.Perm(scenePages),
+	}
+}
+
+// tree returns new tokens, whose parents are earlier ones or, for -1, root.
+func (s *scene) tree(root *token, parents ...int) []*token {
+	tokens := make([]*token, len(parents))
+	for i, parent := range parents {
+		t, heads := &token{parent: root}, s.layout.Heads
+		if parent >= 0 {
+			t.parent = tokens[parent]
+		}
+		for layer := range t.layers {
+			t.layers[layer] = tokenLayer{
+				queries: s.normal(heads*s.group, s.layout.KeyDim),
+				keys:    s.normal(heads, s.layout.KeyDim), values: s.normal(heads, s.layout.ValueDim),
+			}
+		}
+		tokens[i] = t
+	}
+	return tokens
+}
+
+func (s *scene) chain(root *token, length int) []*token { return s.tree(root, chainParents(length)...) }
+
+// history returns the tokens that t sees, in order.
+func (t *token) history() (seen []*token) {
+	for ; t != nil; t = t.parent {
+		seen = append(seen, t)
+	}
+	slices.Reverse(seen)
+	return seen
+}
+
+// add makes tokens the new ones of the text's next pass.
+func (s *scene) add(t *text, tokens ...*token) *text {
+	for _, token := range tokens {
+		t.Parents = append(t.Parents, slices.Index(t.tokens[t.Committed:], token.parent))
+		t.tokens = append(t.tokens, token)
+	}
+	for len(t.Pages)*backend.PageSize < len(t.tokens) {
+		t.Pages, s.unused = append(t.Pages, s.unused[0]), s.unused[1:]
+	}
+	t.New = len(tokens)
+	return t
+}
+
+// prefill returns a text that has committed a chain, after a pass of its own.
+func (s *scene) prefill(chain []*token) *text {
+	t := s.add(new(text), chain...)
+	s.pass(t)
+	s.commit(t, last(chain))
+	return t
+}
+
+// commit keeps the path to leaf, and drops the other tentative tokens.
+func (s *scene) commit(t *text, leaf *token) {
+	var moves []backend.Move
+	path := leaf.history()
+	for to, token := range path {
+		if from := slices.Index(t.tokens, token); from != to {
+			moves = append(moves, backend.Move{From: t.Slot(from), To: t.Slot(to)})
+		}
+	}
+	s.move(moves)
+	t.tokens, t.Committed, t.Parents, t.New = path, len(path), nil, 0
+}
+
+func (s *scene) move(moves []backend.Move) {
+	s.MoveSlots(s.cache, moves)
+	clear(moves)
+}
+
+// poison fills whole pages with NaN.
+func (s *scene) poison(pages []int) {
+	count := len(pages) * backend.PageSize
+	plan := s.plan(backend.Sequence{Pages: pages, Parents: chainParents(count), New: count})
+	rows := count * s.layout.Heads
+	for layer := range sceneLayers {
+		s.store(backend.CacheLayer{Cache: s.cache, Layer: layer, Plan: plan},
+			filled(rows, s.layout.KeyDim, nan), filled(rows, s.layout.ValueDim, nan))
+	}
+	s.freeViews()
+}
+
+func (s *scene) store(at backend.CacheLayer, keys, values grid) {
+	if s.layout.Latent {
+		s.Store(at, s.input(keys), backend.Tensor{})
+	} else {
+		s.Store(at, s.input(keys), s.input(values))
+	}
+}
+
+// pass stores and attends the texts' new tokens in one batch.
+func (s *scene) pass(texts ...*text) {
+	defer s.freeViews()
+	var batch backend.Batch
+	var tokens []*token
+	for _, t := range texts {
+		batch, tokens = append(batch, t.Sequence), append(tokens, t.tokens[len(t.tokens)-t.New:]...)
+		t.New = 0
+	}
+	s.passes, s.strided = s.passes+1, !s.strided
+	plan := s.plan(batch...)
+
+	var results [sceneLayers]backend.Tensor
+	for layer := range sceneLayers {
+		var queries, keys, values grid
+		for _, t := range tokens {
+			queries.extend(t.layers[layer].queries)
+			keys.extend(t.layers[layer].keys)
+			values.extend(t.layers[layer].values)
+		}
+		at := backend.CacheLayer{Cache: s.cache, Layer: layer, Plan: plan}
+		results[layer] = s.output(queries.rows, s.layout.ValueDim)
+		s.store(at, keys, values)
+		s.Attend(at, results[layer], s.input(queries), s.scale)
+	}
+
+	heads := s.layout.Heads * s.group
+	for layer, dst := range results {
+		s.stage = fmt.Sprintf("pass %d", s.passes)
+		got := s.result(dst)
+		for i, t := range tokens {
+			s.stage = fmt.Sprintf("pass %d, layer %d, new token %d of %d", s.passes, layer, i, len(tokens))
+			s.checkToken(t, layer, got.slice(i*heads, (i+1)*heads))
+		}
+	}
+}
+
+func (s *scene) checkToken(t *token, layer int, got grid) {
+	own := &t.layers[layer]
+	if own.result.rows > 0 {
+		checkBits(got, own.result, "in an earlier pass")
+		return
+	}
+	own.result = got
+	own.cachedKeys = own.keys.rounded(s.layout.Format).table()
+	own.cachedValues = own.values.rounded(s.layout.Format).table()
+	if s.layout.Latent {
+		for head, key := range own.cachedKeys {
+			own.cachedValues[head] = key[:s.layout.ValueDim]
+		}
+	}
+
+	seen := t.history()
+	keys, values := make(table, len(seen)), make(table, len(seen))
+	var want expectation
+	for head, query := range own.queries.table() {
+		for i, other := range seen {
+			keys[i], values[i] = other.layers[layer].cachedKeys[head/s.group], other.layers[layer].cachedValues[head/s.group]
+		}
+		want = append(want, attended(query, keys, values, float64(s.scale)))
+	}
+	want.check(got)
+}
+
+// attended returns softmax(scale·query·keysᵀ)·values.
+func attended(query []float64, keys, values table, scale float64) []estimate {
+	scores, largest := make([]estimate, len(keys)), math.Inf(-1)
+	for i, key := range keys {
+		scores[i] = dot(query, key)
+		largest = max(largest, scores[i].value)
+	}
+	var total, totalError float64
+	sums := make([]estimate, len(values[0]))
+	for i, score := range scores {
+		exponent := scale * (score.value - largest)
+		weight := math.Exp(exponent)
+		// An error in an exponent is a relative error in its weight.
+		weightError := weight * (scale*score.tolerance + expError(exponent) + sumError(len(keys)))
+		total, totalError = total+weight, totalError+weightError
+		for j, value := range values[i] {
+			sums[j].value += weight * value
+			sums[j].tolerance += weightError * math.Abs(value)
+		}
+	}
+	for j, sum := range sums {
+		value := sum.value / total
+		sums[j] = estimate{value, (sum.tolerance + totalError*math.Abs(value)) / total}
+	}
+	return sums
+}
+
+func last(tokens []*token) *token { return tokens[len(tokens)-1] }

@@ -1,0 +1,183 @@
+package cpu
+
+import (
+	"encoding/binary"
+	"math"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/quant"
+)
+
+func TestRoundInt8KernelEqualsTheDefinition(t *testing.T) {
+	const size = quant.Int8Group
+	random := seeded()
+	values := make([]float32, size) // a group of zeros
+	for exponent := -149; exponent <= 127; exponent++ {
+		for _, value := range uniform(random, size) {
+			values = append(values, float32(math.Ldexp(float64(value), exponent)))
+		}
+	}
+	// With a scale of 1, these are all the ties, and the largest is in every place.
+	for place := range size {
+		for i := range size {
+			values = append(values, float32((place*size+i)%254)-126.5)
+		}
+		values[len(values)-size+place] = float32(127 - 254*(place%2))
+	}
+	values = append(values, slices.Repeat([]float32{-math.MaxFloat32}, size)...)
+
+	eachKernelSet(t, func(t *testing.T, k *kernelSet) {
+		groups := make([]int8Group, len(values)/size)
+		k.roundInt8(groups, values)
+		for i, got := range groups {
+			var want int8Group
+			want.codes, want.scale = quant.RoundInt8((*[size]float32)(values[i*size:]))
+			for _, code := range want.codes {
+				want.offset -= 128 * int32(code)
+			}
+			require.Equal(t, want, got, "group %d", i)
+		}
+	})
+}
+
+func TestRoundInt8KernelShowsValuesThatAreNotFinite(t *testing.T) {
+	eachKernelSet(t, func(t *testing.T, k *kernelSet) {
+		for _, bad := range []float32{nan, -nan, infinity, -infinity} {
+			for place := range quant.Int8Group {
+				values, groups := uniform(seeded(), quant.Int8Group), make([]int8Group, 1)
+				values[place] = bad
+				k.roundInt8(groups, values)
+				requireSameBits(t, []float32{max(bad, -bad)}, []float32{groups[0].scale}, "the scale")
+			}
+		}
+	})
+}
+
+// Random codes come nowhere near the sums at which 16-bit arithmetic saturates.
+func TestInt8ProductsOfTheLargestCodes(t *testing.T) {
+	const cols = 2 * quant.Int8Group
+	values := slices.Concat(slices.Repeat([]float32{127}, cols), slices.Repeat([]float32{-127}, cols))
+	eachSet(t, func(t *testing.T, set Instructions) {
+		b := start(t, set, 1)
+		dst, weight := b.Alloc(2, 2), loaded(t, b, encoded(t, values, cols, quant.F32), quant.Int8)
+		b.MatMul(tensorOf(b, values, cols), backend.Product{Dst: dst, Weight: weight})
+		const sum = 127 * 127 * cols
+		require.Equal(t, []float32{sum, -sum, -sum, sum}, valuesOf(t, b, dst))
+	})
+}
+
+func TestWidenKernelsOnEveryBitPattern(t *testing.T) {
+	var data []byte
+	for bits := range 1<<16 + 5 { // the last few fill no vector
+		data = binary.LittleEndian.AppendUint16(data, uint16(bits))
+	}
+	eachKernelSet(t, func(t *testing.T, k *kernelSet) {
+		for _, format := range []quant.Format{quant.F16, quant.BF16} {
+			want, got := make([]float32, len(data)/2), make([]float32, len(data)/2)
+			require.NoError(t, quant.Decode(want, data, format))
+			k.widen.of(format)(got, data)
+			requireSameBits(t, want, got, string(format))
+		}
+	})
+}
+
+func TestNarrowKernelsRoundAsEncodeDoes(t *testing.T) {
+	// Every F16 and BF16 tie is a multiple of 1<<12, and these steps visit both kinds.
+	var values []float32
+	for bits := uint64(0); bits < 1<<32; bits += 29 << 12 {
+		for _, near := range []uint64{bits - 1, bits, bits + 1} {
+			values = append(values, math.Float32frombits(uint32(near)))
+		}
+	}
+	eachKernelSet(t, func(t *testing.T, k *kernelSet) {
+		for _, format := range floatFormats {
+			m := encoded(t, values, 1, format)
+			want, err := m.Floats()
+			require.NoError(t, err)
+			clear(m.Data)
+			k.narrow.of(format)(m.Data, values)
+			got, err := m.Floats()
+			require.NoError(t, err)
+			requireSameBits(t, want, got, string(format))
+		}
+	})
+}
+
+// exponentiated gives the kernel the room that it may overwrite, full of NaN.
+func exponentiated(k *kernelSet, scale float32, x ...float32) (results []float32, sum float32) {
+	results = slices.Concat(x, slices.Repeat([]float32{nan}, 7))[:len(x)]
+	return results, k.exponentiate(results, scale)
+}
+
+func TestExponentiateIsAccurate(t *testing.T) {
+	const twoUnitsInTheLastPlace = 4 * roundoff
+	var x []float32
+	for value := float32(0); value > -59; value -= 0.00137 {
+		x = append(x, value)
+	}
+	eachKernelSet(t, func(t *testing.T, k *kernelSet) {
+		results, _ := exponentiated(k, 1, x...)
+		require.Equal(t, float32(1), results[0])
+		for i, got := range results {
+			if want := math.Exp(float64(x[i])); !(math.Abs(float64(got)-want) <= twoUnitsInTheLastPlace*want) {
+				t.Fatalf("exp(%v) is %v, not %v", x[i], got, want)
+			}
+		}
+	})
+}
+
+func TestExponentiateSubtractsTheLargestWhereverItIs(t *testing.T) {
+	eachKernelSet(t, func(t *testing.T, k *kernelSet) {
+		for length := 1; length <= 19; length++ {
+			for place := range length {
+				x := slices.Repeat([]float32{-1004}, length)
+				x[place] = -1000
+				results, sum := exponentiated(k, 0.25, x...)
+				require.Equal(t, float32(1), results[place])
+				require.InEpsilon(t, 1+float64(length-1)/math.E, sum, sumTolerance(length, 1))
+			}
+		}
+	})
+}
+
+func TestExponentiateAtTheExtremes(t *testing.T) {
+	eachKernelSet(t, func(t *testing.T, k *kernelSet) {
+		results, sum := exponentiated(k, 2, 0, -31, -44, -52, -1e3, -1e10, -math.MaxFloat32, -infinity)
+		require.Equal(t, float32(1), sum)
+		for _, tiny := range results[1:4] {
+			require.True(t, tiny >= 0 && tiny < 2e-27, "%v", tiny)
+		}
+		require.Equal(t, make([]float32, 4), results[4:])
+
+		for _, bad := range []float32{nan, infinity} {
+			for place := range 19 {
+				x := uniform(seeded(), 19)
+				x[place] = bad
+				_, sum := exponentiated(k, 1, x...)
+				require.True(t, isNaN(sum), "%v at %d gave the sum %v", bad, place, sum)
+			}
+		}
+		_, sum = exponentiated(k, 1, -infinity, -infinity)
+		require.True(t, isNaN(sum), "no finite score gave the sum %v", sum)
+	})
+}
+
+func TestSwiGLUAtTheExtremes(t *testing.T) {
+	eachKernelSet(t, func(t *testing.T, k *kernelSet) {
+		for _, test := range []struct{ gate, want float32 }{
+			{100, 100}, {math.MaxFloat32, math.MaxFloat32}, {infinity, infinity}, {nan, nan},
+			{-200, 0}, {-1e30, 0}, {-math.MaxFloat32, 0}, {-infinity, nan},
+		} {
+			const length = 9 // a vector and a remainder
+			got := slices.Repeat([]float32{test.gate}, length)
+			k.swiGLU(got, got, slices.Repeat([]float32{1}, length))
+			for _, value := range got {
+				require.True(t, value == test.want || isNaN(value) && isNaN(test.want), "silu(%v) is %v", test.gate, value)
+			}
+		}
+	})
+}

@@ -1,0 +1,139 @@
+//go:build unix
+
+package cpu
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/quant"
+)
+
+// mappedMatrix returns zeros in a mapped file, and a function that cuts the file to a number of rows.
+func mappedMatrix(t *testing.T, format quant.Format, rows, cols int) (m quant.Matrix, cut func(rows int)) {
+	file, err := os.Create(filepath.Join(t.TempDir(), "weights"))
+	require.NoError(t, err)
+	cut = func(rows int) { require.NoError(t, file.Truncate(int64(rows*cols*format.FloatBytes()))) }
+	cut(rows)
+	data, err := unix.Mmap(int(file.Fd()), 0, rows*cols*format.FloatBytes(), unix.PROT_READ, unix.MAP_SHARED)
+	require.NoError(t, err)
+	t.Cleanup(func() {
+		require.NoError(t, unix.Munmap(data))
+		require.NoError(t, file.Close())
+	})
+	return quant.Matrix{Format: format, Rows: rows, Cols: cols, Data: data}, cut
+}
+
+// anonymous returns whole pages with the given protection.
+func anonymous(t *testing.T, size, protection int) []byte {
+	data, err := unix.Mmap(-1, 0, roundUp(size, os.Getpagesize()), protection, unix.MAP_PRIVATE|unix.MAP_ANON)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, unix.Munmap(data)) })
+	return data
+}
+
+func requireUsable(t *testing.T, b *Backend) {
+	t.Helper()
+	dst, weight := b.Alloc(1, 1), loaded(t, b, encoded(t, []float32{2, 3}, 2, quant.BF16), quant.None)
+	b.MatMul(tensorOf(b, []float32{5, 7}, 2), backend.Product{Dst: dst, Weight: weight})
+	require.Equal(t, []float32{31}, valuesOf(t, b, dst))
+}
+
+func TestFileCutWhileInUse(t *testing.T) {
+	const rows, cols = 512, 256
+	eachSet(t, func(t *testing.T, set Instructions) {
+		b := start(t, set, 3)
+		x, wide, tall := tensorOf(b, make([]float32, 2*cols), cols), b.Alloc(2, cols), b.Alloc(2, rows)
+		for _, format := range floatFormats {
+			m, cut := mappedMatrix(t, format, rows, cols)
+			w := loaded(t, b, m, quant.None)
+			for name, use := range map[string]func(){
+				"MatMul":      func() { b.MatMul(x, backend.Product{Dst: tall, Weight: w}) },
+				"Embed":       func() { b.Embed(wide, w, []int{0, rows - 1}) },
+				"MatMulHeads": func() { b.MatMulHeads(wide, x, w, backend.Heads{Count: 2, To: cols}) },
+				"transposed":  func() { b.MatMulHeads(wide, x, w, backend.Heads{Count: 2, To: cols, Transposed: true}) },
+			} {
+				cut(rows)
+				use()
+				require.NoError(t, b.Sync(t.Context()), "%s of %s", name, format)
+				cut(rows / 2)
+				use()
+				require.ErrorIs(t, b.Sync(t.Context()), backend.ErrFault, "%s of %s", name, format)
+				requireUsable(t, b)
+			}
+		}
+	})
+}
+
+func TestFileCutUnderAVector(t *testing.T) {
+	const cols = 64
+	eachSet(t, func(t *testing.T, set Instructions) {
+		b := start(t, set, 2)
+		m, cut := mappedMatrix(t, quant.BF16, 1, cols)
+		vector, x := loaded(t, b, m, quant.None), tensorOf(b, uniform(seeded(), cols), cols)
+		weight := loaded(t, b, encoded(t, make([]float32, cols*cols), cols, quant.F32), quant.None)
+		cut(0)
+		b.RMSNorm(x, x, vector, 1e-5)
+		require.ErrorIs(t, b.Sync(t.Context()), backend.ErrFault)
+		// The failed read must not have left zeros behind for the next use.
+		b.MatMul(x, backend.Product{Dst: b.Alloc(1, cols), Weight: weight, Bias: vector})
+		require.ErrorIs(t, b.Sync(t.Context()), backend.ErrFault)
+		requireUsable(t, b)
+	})
+}
+
+func TestFileCutBeforeACopyAtLoad(t *testing.T) {
+	eachSet(t, func(t *testing.T, set Instructions) {
+		for quantize, cols := range map[quant.Format]int{quant.Int8: 256, quant.None: 250} {
+			b := start(t, set, 3)
+			m, cut := mappedMatrix(t, quant.BF16, 1024, cols)
+			cut(500)
+			_, err := b.Load(m, backend.LoadOptions{Quantize: quantize})
+			require.ErrorIs(t, err, backend.ErrFault, quantize)
+			require.Empty(t, b.arena.regions)
+			requireUsable(t, b)
+		}
+	})
+}
+
+func TestLoadInPlaceReadsNothing(t *testing.T) {
+	const cols = 64
+	b := start(t, "", 1)
+	for _, format := range floatFormats {
+		for _, rows := range []int{1, 5} {
+			size := rows * cols * format.FloatBytes()
+			m := quant.Matrix{Format: format, Rows: rows, Cols: cols, Data: anonymous(t, size, unix.PROT_NONE)[:size]}
+			w, err := b.Load(m, backend.LoadOptions{Consumed: func([]byte) { t.Error("a weight in use was called consumed") }})
+			require.NoError(t, err)
+			b.Embed(b.Alloc(1, cols), w, []int{0})
+			require.ErrorIs(t, b.Sync(t.Context()), backend.ErrFault, "the memory should be unreadable")
+		}
+	}
+}
+
+// A checkpoint's last tensor may end where its mapping does.
+func TestKernelsReadNothingPastAWeight(t *testing.T) {
+	eachSet(t, func(t *testing.T, set Instructions) {
+		b, page := start(t, set, 1), os.Getpagesize()
+		memory := anonymous(t, 2*page, unix.PROT_READ)
+		require.NoError(t, unix.Mprotect(memory[page:], unix.PROT_NONE))
+		for _, format := range floatFormats {
+			for rows := 1; rows <= 13; rows++ {
+				for _, cols := range []int{32, 45} {
+					m := quant.Matrix{Format: format, Rows: rows, Cols: cols, Data: memory[page-rows*cols*format.FloatBytes() : page]}
+					w, wide, tall := loaded(t, b, m, quant.None), b.Alloc(1, cols), b.Alloc(1, rows)
+					b.Embed(wide, w, []int{rows - 1})
+					b.MatMul(wide, backend.Product{Dst: tall, Weight: loaded(t, b, m, quant.Int8)})
+					b.MatMul(wide, backend.Product{Dst: tall, Weight: w})
+					b.MatMulHeads(wide, tall, w, backend.Heads{Count: 1, To: rows, Transposed: true})
+					require.NoError(t, b.Sync(t.Context()), "%d by %d of %s", rows, cols, format)
+				}
+			}
+		}
+	})
+}

@@ -39,6 +39,7 @@ type Backend interface {
 	// NewCache makes a paged cache, whose contents are undefined until stored.
 	NewCache(layout CacheLayout) (Cache, error)
 	// Plan prepares a batch once for the Rotate, Store and Attend of every layer.
+	// Those need a batch with at least one new token.
 	Plan(batch Batch) Plan
 
 	// Alloc returns a tensor of undefined values, cheaply enough for every pass.
@@ -77,13 +78,14 @@ type Backend interface {
 	Store(at CacheLayer, keys, values Tensor)
 	// Attend sets dst to softmax(scale·queries·keysᵀ)·values, over the stored
 	// tokens that each new token sees. Consecutive query heads share a cache head.
+	// The scale must be positive.
 	Attend(at CacheLayer, dst, queries Tensor, scale float32)
 	// MoveSlots copies tokens within a cache, in all its layers, one after another.
 	MoveSlots(cache Cache, moves []Move)
 }
 
 // A Resource is something that a backend holds until Release, or until it is
-// closed. Release waits for no work, and further calls do nothing.
+// closed. Work that is already queued may still use it; further calls do nothing.
 type Resource interface{ Release() }
 
 // A Weight is a matrix or vector, kept in whatever layout suits the backend.

@@ -10,6 +10,9 @@ import (
 // PageSize is the number of tokens in a page of a cache.
 const PageSize = 32
 
+// maxTokenValues keeps sizes from overflowing.
+const maxTokenValues = 1 << 30
+
 // A Cache holds the keys and values of many sequences, in numbered pages.
 type Cache interface{ Resource }
 
@@ -32,6 +35,9 @@ func (l CacheLayout) Check() error {
 	}
 	if min(l.Pages, l.Layers, l.Heads, l.KeyDim, l.ValueDim) <= 0 || l.Latent && l.ValueDim > l.KeyDim {
 		return fmt.Errorf("impossible cache layout %+v", l)
+	}
+	if float64(l.Layers)*float64(l.Heads)*(float64(l.KeyDim)+float64(l.ValueDim)) > maxTokenValues {
+		return fmt.Errorf("the cache layout %+v has more than %d values for each token", l, maxTokenValues)
 	}
 	return nil
 }

@@ -52,6 +52,12 @@ func (a *attention) query(block queryBlock, i int) (t *token, row int) {
 	return &a.tokens[index], (index*a.Heads+block.head)*a.group + (block.first+i)%a.group
 }
 
+// headPages returns the block's part of its sequence's page i, and of the one to prefetch.
+func (a *attention) headPages(block queryBlock, i int) (page, next headPage) {
+	numbers := block.sequence.pages
+	return a.head(numbers[i], a.layer, block.head), a.head(numbers[min(i+1, len(numbers)-1)], a.layer, block.head)
+}
+
 // run treats each query's tokens in the order of their positions, wherever they
 // are stored. That is what gives a token in a tree the bits it has in a chain.
 func (a *attention) run(w *worker, block queryBlock) {
@@ -97,14 +103,14 @@ func (a *attention) score(w *worker, block queryBlock, queries matrix, reach int
 	scores := w.scores.matrix(block.count, reach)
 	clear(scores.values)
 	for first := 0; first < reach; first += backend.PageSize {
-		page := a.head(block.sequence.pages[first/backend.PageSize], a.layer, block.head)
+		page, next := a.headPages(block, first/backend.PageSize)
 		dst := scores.columns(first, first+backend.PageSize)
 		if !a.Latent {
-			w.accumulate(dst, queries.columns(0, a.KeyDim), page.keys)
+			w.accumulate(dst, queries.columns(0, a.KeyDim), page.keys, next.keys)
 			continue
 		}
 		keys := page.rows.slice(0, min(backend.PageSize, reach-first))
-		results := w.multiplyFloats(keys, queries, keys.data[:0])
+		results := w.multiplyFloats(keys, queries, next.rows.data)
 		for i := range dst.rows {
 			copy(dst.row(i), results.row(i))
 		}
@@ -115,10 +121,10 @@ func (a *attention) score(w *worker, block queryBlock, queries matrix, reach int
 // weigh adds to sums the values of the sequence's tokens from index on, each times its weight.
 func (a *attention) weigh(w *worker, block queryBlock, sums, weights matrix, index int) {
 	for done := 0; done < weights.cols; {
-		page, offset := (index+done)/backend.PageSize, (index+done)%backend.PageSize
+		page, next := a.headPages(block, (index+done)/backend.PageSize)
+		offset := (index + done) % backend.PageSize
 		count := min(backend.PageSize-offset, weights.cols-done)
-		values := a.head(block.sequence.pages[page], a.layer, block.head).rows.slice(offset, offset+count)
-		w.accumulate(sums, weights.columns(done, done+count), values)
+		w.accumulate(sums, weights.columns(done, done+count), page.rows.slice(offset, offset+count), next.rows)
 		done += count
 	}
 }

@@ -11,8 +11,11 @@ const lookaheadStreams = 3
 // newLookahead spreads the prefetching of next over turns of a kernel's inner loop.
 func newLookahead(next []byte, turns int) lookahead {
 	stream := len(next) / lookaheadStreams
-	return lookahead{uintptr(unsafe.Pointer(unsafe.SliceData(next))), stream, ceilDiv(stream, turns)}
+	return lookahead{address(next), stream, ceilDiv(stream, turns)}
 }
+
+// address is only for prefetching, which cannot fault.
+func address(data []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(data))) }
 
 // evenRuns splits total into the fewest runs of at most limit, about equally long.
 func evenRuns(total, limit int) iter.Seq2[int, int] {
@@ -27,16 +30,25 @@ func evenRuns(total, limit int) iter.Seq2[int, int] {
 	}
 }
 
-// multiplyFloats returns x times the transpose of panel, in scratch memory. It
-// goes by blocks of columns, so that a tile's rows of x stay in the first-level
-// cache while the panel passes by from the second.
+// blockColumns returns how many columns to multiply before moving to the next rows.
+// With many rows of x, a tile of them stays in the first-level cache while the
+// panel passes by. With few, long runs of weights matter more.
+func blockColumns(rows, tileInputRows int) int {
+	const firstLevelValues, secondLevelValues = 4 << 10, 64 << 10
+	if rows <= fewRows {
+		return secondLevelValues / fewRows
+	}
+	return firstLevelValues / tileInputRows / columnGroup * columnGroup
+}
+
+// multiplyFloats returns x times the transpose of panel, in scratch memory.
 func (w *worker) multiplyFloats(panel stored, x matrix, ahead []byte) matrix {
 	kernels, size := w.dot.of(panel.format), panel.format.FloatBytes()
 	// A row past the last whole tile fills a tile by itself, with a stride of 0.
 	whole, single := panel.rows/w.tileRows, panel.rows%w.tileRows
 	tiled, slots := whole*w.tileRows, roundUp((whole+single)*w.tileRows, 8)
 	partial := w.partial.take(x.rows * slots * w.lanes)
-	blockCols := tuneBlockValues / min(x.rows, len(kernels)) / columnGroup * columnGroup
+	blockCols := blockColumns(x.rows, len(kernels))
 
 	c := &w.dotCall
 	*c = dotCall{
@@ -72,12 +84,13 @@ func (w *worker) multiplyFloats(panel stored, x matrix, ahead []byte) matrix {
 	return results
 }
 
-// accumulate adds factors times the first factors.cols rows of m to sums.
-func (w *worker) accumulate(sums, factors matrix, m stored) {
+// accumulate adds factors times the first factors.cols rows of m to sums, and
+// prefetches as much of next.
+func (w *worker) accumulate(sums, factors matrix, m, next stored) {
 	kernels, c := w.combine.of(m.format), &w.combineCall
 	*c = combineCall{
 		matrix: m.data, matrixStride: m.stride, factorStride: factors.stride, sumsStride: sums.stride,
-		terms: factors.cols, cols: sums.cols,
+		terms: factors.cols, cols: sums.cols, ahead: address(next.data) - address(m.data),
 	}
 	for first, count := range evenRuns(sums.rows, len(kernels)) {
 		c.factors, c.sums = factors.values[first*factors.stride:], sums.values[first*sums.stride:]

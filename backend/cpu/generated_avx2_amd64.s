@@ -668,6 +668,7 @@ TEXT ·combineF32x1AVX2(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
+	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -693,6 +694,8 @@ term:
 	VFMADD231PS Y15, Y12, Y2
 	VMOVUPS 96(AX), Y15
 	VFMADD231PS Y15, Y12, Y3
+	PREFETCHT1 0(AX)(R14*1)
+	PREFETCHT1 64(AX)(R14*1)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -713,6 +716,7 @@ TEXT ·combineF32x2AVX2(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
+	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -747,6 +751,8 @@ term:
 	VMOVUPS 96(AX), Y15
 	VFMADD231PS Y15, Y12, Y3
 	VFMADD231PS Y15, Y13, Y7
+	PREFETCHT1 0(AX)(R14*1)
+	PREFETCHT1 64(AX)(R14*1)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -771,6 +777,7 @@ TEXT ·combineF32x3AVX2(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
+	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -814,6 +821,8 @@ term:
 	VFMADD231PS Y15, Y12, Y3
 	VFMADD231PS Y15, Y13, Y7
 	VFMADD231PS Y15, Y14, Y11
+	PREFETCHT1 0(AX)(R14*1)
+	PREFETCHT1 64(AX)(R14*1)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -1331,6 +1340,7 @@ TEXT ·combineF16x1AVX2(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
+	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -1356,6 +1366,7 @@ term:
 	VFMADD231PS Y15, Y12, Y2
 	VCVTPH2PS 48(AX), Y15
 	VFMADD231PS Y15, Y12, Y3
+	PREFETCHT1 0(AX)(R14*1)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -1376,6 +1387,7 @@ TEXT ·combineF16x2AVX2(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
+	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -1410,6 +1422,7 @@ term:
 	VCVTPH2PS 48(AX), Y15
 	VFMADD231PS Y15, Y12, Y3
 	VFMADD231PS Y15, Y13, Y7
+	PREFETCHT1 0(AX)(R14*1)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -1434,6 +1447,7 @@ TEXT ·combineF16x3AVX2(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
+	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -1477,6 +1491,7 @@ term:
 	VFMADD231PS Y15, Y12, Y3
 	VFMADD231PS Y15, Y13, Y7
 	VFMADD231PS Y15, Y14, Y11
+	PREFETCHT1 0(AX)(R14*1)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -2058,6 +2073,7 @@ TEXT ·combineBF16x1AVX2(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
+	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -2087,6 +2103,7 @@ term:
 	VBROADCASTI128 48(AX), Y15
 	VPSHUFB bf16Shuffle<>(SB), Y15, Y15
 	VFMADD231PS Y15, Y12, Y3
+	PREFETCHT1 0(AX)(R14*1)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -2107,6 +2124,7 @@ TEXT ·combineBF16x2AVX2(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
+	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -2145,6 +2163,7 @@ term:
 	VPSHUFB bf16Shuffle<>(SB), Y15, Y15
 	VFMADD231PS Y15, Y12, Y3
 	VFMADD231PS Y15, Y13, Y7
+	PREFETCHT1 0(AX)(R14*1)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -2169,6 +2188,7 @@ TEXT ·combineBF16x3AVX2(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
+	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -2216,6 +2236,7 @@ term:
 	VFMADD231PS Y15, Y12, Y3
 	VFMADD231PS Y15, Y13, Y7
 	VFMADD231PS Y15, Y14, Y11
+	PREFETCHT1 0(AX)(R14*1)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX

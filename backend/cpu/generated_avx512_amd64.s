@@ -922,6 +922,7 @@ TEXT ·combineF32x1AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
+	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -941,6 +942,8 @@ term:
 	VFMADD231PS Z18, Z12, Z0
 	VMOVUPS 64(AX), Z18
 	VFMADD231PS Z18, Z12, Z1
+	PREFETCHT1 0(AX)(R14*1)
+	PREFETCHT1 64(AX)(R14*1)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -959,6 +962,7 @@ TEXT ·combineF32x2AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
+	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -983,6 +987,8 @@ term:
 	VMOVUPS 64(AX), Z18
 	VFMADD231PS Z18, Z12, Z1
 	VFMADD231PS Z18, Z13, Z3
+	PREFETCHT1 0(AX)(R14*1)
+	PREFETCHT1 64(AX)(R14*1)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -1003,6 +1009,7 @@ TEXT ·combineF32x3AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
+	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -1032,6 +1039,8 @@ term:
 	VFMADD231PS Z18, Z12, Z1
 	VFMADD231PS Z18, Z13, Z3
 	VFMADD231PS Z18, Z14, Z5
+	PREFETCHT1 0(AX)(R14*1)
+	PREFETCHT1 64(AX)(R14*1)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -1054,6 +1063,7 @@ TEXT ·combineF32x4AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
+	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -1092,6 +1102,8 @@ term:
 	VFMADD231PS Z18, Z13, Z3
 	VFMADD231PS Z18, Z14, Z5
 	VFMADD231PS Z18, Z15, Z7
+	PREFETCHT1 0(AX)(R14*1)
+	PREFETCHT1 64(AX)(R14*1)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	ADDQ $4, DI
@@ -1118,6 +1130,7 @@ TEXT ·combineF32x5AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
+	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -1161,6 +1174,8 @@ term:
 	VFMADD231PS Z18, Z14, Z5
 	VFMADD231PS Z18, Z15, Z7
 	VFMADD231PS Z18, Z16, Z9
+	PREFETCHT1 0(AX)(R14*1)
+	PREFETCHT1 64(AX)(R14*1)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	ADDQ $4, DI
@@ -1189,6 +1204,7 @@ TEXT ·combineF32x6AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
+	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -1237,6 +1253,8 @@ term:
 	VFMADD231PS Z18, Z15, Z7
 	VFMADD231PS Z18, Z16, Z9
 	VFMADD231PS Z18, Z17, Z11
+	PREFETCHT1 0(AX)(R14*1)
+	PREFETCHT1 64(AX)(R14*1)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	ADDQ $4, DI
@@ -2116,6 +2134,7 @@ TEXT ·combineF16x1AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
+	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -2135,6 +2154,7 @@ term:
 	VFMADD231PS Z18, Z12, Z0
 	VCVTPH2PS 32(AX), Z18
 	VFMADD231PS Z18, Z12, Z1
+	PREFETCHT1 0(AX)(R14*1)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -2153,6 +2173,7 @@ TEXT ·combineF16x2AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
+	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -2177,6 +2198,7 @@ term:
 	VCVTPH2PS 32(AX), Z18
 	VFMADD231PS Z18, Z12, Z1
 	VFMADD231PS Z18, Z13, Z3
+	PREFETCHT1 0(AX)(R14*1)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -2197,6 +2219,7 @@ TEXT ·combineF16x3AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
+	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -2226,6 +2249,7 @@ term:
 	VFMADD231PS Z18, Z12, Z1
 	VFMADD231PS Z18, Z13, Z3
 	VFMADD231PS Z18, Z14, Z5
+	PREFETCHT1 0(AX)(R14*1)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -2248,6 +2272,7 @@ TEXT ·combineF16x4AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
+	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -2286,6 +2311,7 @@ term:
 	VFMADD231PS Z18, Z13, Z3
 	VFMADD231PS Z18, Z14, Z5
 	VFMADD231PS Z18, Z15, Z7
+	PREFETCHT1 0(AX)(R14*1)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	ADDQ $4, DI
@@ -2312,6 +2338,7 @@ TEXT ·combineF16x5AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
+	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -2355,6 +2382,7 @@ term:
 	VFMADD231PS Z18, Z14, Z5
 	VFMADD231PS Z18, Z15, Z7
 	VFMADD231PS Z18, Z16, Z9
+	PREFETCHT1 0(AX)(R14*1)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	ADDQ $4, DI
@@ -2383,6 +2411,7 @@ TEXT ·combineF16x6AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
+	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -2431,6 +2460,7 @@ term:
 	VFMADD231PS Z18, Z15, Z7
 	VFMADD231PS Z18, Z16, Z9
 	VFMADD231PS Z18, Z17, Z11
+	PREFETCHT1 0(AX)(R14*1)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	ADDQ $4, DI
@@ -3358,6 +3388,7 @@ TEXT ·combineBF16x1AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
+	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -3379,6 +3410,7 @@ term:
 	VPMOVZXWD 32(AX), Z18
 	VPSLLD $16, Z18, Z18
 	VFMADD231PS Z18, Z12, Z1
+	PREFETCHT1 0(AX)(R14*1)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -3397,6 +3429,7 @@ TEXT ·combineBF16x2AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
+	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -3423,6 +3456,7 @@ term:
 	VPSLLD $16, Z18, Z18
 	VFMADD231PS Z18, Z12, Z1
 	VFMADD231PS Z18, Z13, Z3
+	PREFETCHT1 0(AX)(R14*1)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -3443,6 +3477,7 @@ TEXT ·combineBF16x3AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
+	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -3474,6 +3509,7 @@ term:
 	VFMADD231PS Z18, Z12, Z1
 	VFMADD231PS Z18, Z13, Z3
 	VFMADD231PS Z18, Z14, Z5
+	PREFETCHT1 0(AX)(R14*1)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -3496,6 +3532,7 @@ TEXT ·combineBF16x4AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
+	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -3536,6 +3573,7 @@ term:
 	VFMADD231PS Z18, Z13, Z3
 	VFMADD231PS Z18, Z14, Z5
 	VFMADD231PS Z18, Z15, Z7
+	PREFETCHT1 0(AX)(R14*1)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	ADDQ $4, DI
@@ -3562,6 +3600,7 @@ TEXT ·combineBF16x5AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
+	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -3607,6 +3646,7 @@ term:
 	VFMADD231PS Z18, Z14, Z5
 	VFMADD231PS Z18, Z15, Z7
 	VFMADD231PS Z18, Z16, Z9
+	PREFETCHT1 0(AX)(R14*1)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	ADDQ $4, DI
@@ -3635,6 +3675,7 @@ TEXT ·combineBF16x6AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
+	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -3685,6 +3726,7 @@ term:
 	VFMADD231PS Z18, Z15, Z7
 	VFMADD231PS Z18, Z16, Z9
 	VFMADD231PS Z18, Z17, Z11
+	PREFETCHT1 0(AX)(R14*1)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	ADDQ $4, DI

@@ -65,6 +65,7 @@ type combineCall struct {
 	factors, sums                          []float32
 	matrixStride, factorStride, sumsStride int
 	terms, cols                            int
+	ahead                                  uintptr // from each part of matrix to the one to prefetch
 }
 
 // An int8Call sets rows of sums to the products of strips of packed weights with rows of x.

@@ -5,12 +5,16 @@ import (
 	"github.com/eaglet/eaglet/quant"
 )
 
-var (
-	tuneBlockValues  = 4096
-	tunePanelBytes   = 96 << 10
-	tunePanelInt8    = 24 << 10
-	tunePrefillPanel = 96
-	tuneRowBlock     = 64
+// With few rows of x, a product is bound by reading weights, and two panels must
+// fit the second-level cache. With more it is bound by arithmetic, and a panel
+// must be tall enough to repay bringing each row of x close.
+const (
+	fewRows        = 8
+	panelBytes     = 96 << 10
+	int8PanelBytes = 48 << 10
+	tallPanelRows  = 48
+	// rowBlock bounds the partial sums that are kept at once.
+	rowBlock = 64
 )
 
 // A product is a checked [backend.Product], cut into panels of weight rows. A
@@ -43,7 +47,7 @@ func (b *Backend) MatMul(input backend.Tensor, requested ...backend.Product) {
 		p, first, panel := locate(products, chunk)
 		_, _, next := locate(products, min(chunk+1, panels-1))
 		ahead := next.data[:next.rows*next.stride]
-		for row, count := range evenRuns(x.rows, tuneRowBlock) {
+		for row, count := range evenRuns(x.rows, rowBlock) {
 			share := ahead[len(ahead)*row/x.rows : len(ahead)*(row+count)/x.rows]
 			var results matrix
 			if groups := x.cols / columnGroup; p.format == quant.Int8 {
@@ -67,11 +71,11 @@ func (b *Backend) product(x matrix, r backend.Product) product {
 	}
 	switch unit := b.kernels.tileRows; {
 	case p.format == quant.Int8:
-		p.panelRows = roundUp(ceilDiv(tunePanelInt8, p.stride), stripRows)
-	case x.rows > 16:
-		p.panelRows = tunePrefillPanel
+		p.panelRows = roundUp(ceilDiv(int8PanelBytes, p.stride), stripRows)
+	case x.rows > fewRows:
+		p.panelRows = tallPanelRows
 	default:
-		p.panelRows = roundUp(ceilDiv(tunePanelBytes, p.stride), 4*unit)
+		p.panelRows = roundUp(ceilDiv(panelBytes, p.stride), 4*unit)
 	}
 	p.panels = ceilDiv(p.rows, p.panelRows)
 	return p
@@ -130,14 +134,14 @@ func (b *Backend) MatMulHeads(dst, input backend.Tensor, resource backend.Weight
 		first := head * whole.rows / heads.Count
 		part := whole.slice(first+heads.From, first+heads.To)
 		x, d := x.every(head, heads.Count), d.every(head, heads.Count)
-		for row, count := range evenRuns(x.rows, tuneRowBlock) {
+		for row, count := range evenRuns(x.rows, rowBlock) {
 			var results matrix
 			if x := x.slice(row, row+count); heads.Transposed {
 				results = w.results.matrix(count, outputs)
 				clear(results.values)
-				w.accumulate(results, x, part)
+				w.accumulate(results, x, part, part)
 			} else {
-				results = w.multiplyFloats(part, padded(x, &w.inputs), part.data[:0])
+				results = w.multiplyFloats(part, padded(x, &w.inputs), part.data)
 			}
 			for i := range count {
 				copy(d.row(row+i), results.row(i))

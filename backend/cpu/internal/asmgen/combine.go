@@ -7,7 +7,7 @@ import "fmt"
 func combine(f *file, set isa, format floatFormat, rows int) string {
 	name := fmt.Sprintf("combine%sx%d%s", format.name, rows, set.name)
 	factors, sums := strided{"SI", "DI", "DX"}, strided{"R9", "R10", "R11"}
-	const matrix, term, cols, terms = "R12", "AX", "R8", "CX"
+	const matrix, term, cols, terms, ahead = "R12", "AX", "R8", "CX", "R14"
 	vectors := columnGroup / set.lanes
 	sum := func(r, v int) string { return set.vector(r*vectors + v) }
 	factor := func(r int) string { return set.vector(set.combineRows*vectors + r) }
@@ -29,6 +29,7 @@ func combine(f *file, set isa, format floatFormat, rows int) string {
 	f.op("MOVQ", field("combineCall_matrix"), matrix)
 	f.op("MOVQ", field("combineCall_matrixStride"), "BX")
 	f.op("MOVQ", field("combineCall_cols"), cols)
+	f.op("MOVQ", field("combineCall_ahead"), ahead)
 	factors.loadFloatStride(f, "combineCall_factorStride")
 	sums.loadFloatStride(f, "combineCall_sumsStride")
 	sums.start(f, field("combineCall_sums"), rows)
@@ -48,6 +49,9 @@ func combine(f *file, set isa, format floatFormat, rows int) string {
 		for r := range rows {
 			f.op("VFMADD231PS", value, factor(r), sum(r, v))
 		}
+	}
+	for offset := 0; offset < columnGroup*format.bytes; offset += cacheLine {
+		f.op("PREFETCHT1", fmt.Sprintf("%s(%s*1)", at(offset, term), ahead))
 	}
 	f.op("ADDQ", "BX", term)
 	factors.advance(f, "$4", rows)

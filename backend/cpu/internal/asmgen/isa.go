@@ -5,6 +5,8 @@ import "fmt"
 // columnGroup is the number of columns in one turn of a kernel's inner loop.
 const columnGroup = 32
 
+const cacheLine = 64
+
 // An isa is an instruction set, with the tile sizes that fill its registers.
 type isa struct {
 	name, registerPrefix           string
@@ -81,10 +83,9 @@ func (l lookahead) field(name string) string { return field(l.call + "_ahead+loo
 
 // prefetch emits share part of parts of the prefetches for a turn that consumes bytes of weights.
 func (l lookahead) prefetch(f *file, bytes, part, parts int) {
-	const line = 64
-	count := (bytes + lookaheadStreams*line - 1) / (lookaheadStreams * line) * lookaheadStreams
+	count := (bytes + lookaheadStreams*cacheLine - 1) / (lookaheadStreams * cacheLine) * lookaheadStreams
 	for i := part * count / parts; i < (part+1)*count/parts; i++ {
-		f.op("PREFETCHT1", l.row(i%lookaheadStreams, i/lookaheadStreams*line))
+		f.op("PREFETCHT1", l.row(i%lookaheadStreams, i/lookaheadStreams*cacheLine))
 	}
 	if part == parts-1 {
 		f.op("ADDQ", l.field("step"), l.base)

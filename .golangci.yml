@@ -1,0 +1,4 @@
+version: "2"
+linters:
+  default: standard
+  enable: [errorlint, unconvert]

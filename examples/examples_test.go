@@ -1,0 +1,158 @@
+package examples_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"log"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/eaglet/eaglet/internal/fixture"
+)
+
+var programs string
+
+func TestMain(m *testing.M) {
+	if port := slices.Index(os.Args, "--port"); port >= 0 {
+		log.Fatal(serveAsLlama(os.Args[port+1]))
+	}
+	var err error
+	if programs, err = os.MkdirTemp("", "examples"); err != nil {
+		log.Fatal(err)
+	}
+	if output, err := exec.Command("go", "build", "-o", programs, "./...").CombinedOutput(); err != nil {
+		log.Fatalf("%v\n%s", err, output)
+	}
+	m.Run()
+	if err := os.RemoveAll(programs); err != nil {
+		log.Fatal(err)
+	}
+}
+
+// serveAsLlama stands in for llama-server. It claims 10 tokens a second, and 40 with a draft.
+func serveAsLlama(port string) error {
+	milliseconds := 800
+	if slices.Contains(os.Args, "-md") {
+		milliseconds = 200
+	}
+	return http.ListenAndServe("127.0.0.1:"+port, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = fmt.Fprintf(w, `{"timings": {"prompt_ms": 5, "predicted_n": 9, "predicted_ms": %d}}`, milliseconds)
+	}))
+}
+
+func run(t *testing.T, program string, arguments ...string) (stdout, stderr string, err error) {
+	command := exec.CommandContext(t.Context(), filepath.Join(programs, program), append([]string{"-offline"}, arguments...)...)
+	var out, errOut bytes.Buffer
+	command.Stdout, command.Stderr = &out, &errOut
+	err = command.Run()
+	return out.String(), errOut.String(), err
+}
+
+func succeed(t *testing.T, program string, arguments ...string) (stdout, stderr string) {
+	t.Helper()
+	stdout, stderr, err := run(t, program, arguments...)
+	require.NoError(t, err, stderr)
+	return stdout, stderr
+}
+
+func chatModel(t *testing.T) string {
+	dir := fixture.Copy(t, "llama")
+	require.NoError(t, os.Remove(filepath.Join(dir, "expected.json")))
+	require.NoError(t, os.CopyFS(dir, os.DirFS("../speculative/chat/testdata/unknowns")))
+	return dir
+}
+
+type generated struct {
+	Text         string
+	PromptTokens []int `json:"prompt_tokens"`
+	Tokens       []int
+	Logprobs     []float64
+	FinishReason string `json:"finish_reason"`
+	Stats        map[string]any
+}
+
+func generateJSON(t *testing.T, arguments ...string) (g generated) {
+	t.Helper()
+	stdout, _ := succeed(t, "generate", append(arguments, "-json")...)
+	require.NoError(t, json.Unmarshal([]byte(stdout), &g))
+	return g
+}
+
+func TestGenerateJSON(t *testing.T) {
+	type oracle struct {
+		Prompt, Tokens []int
+		Logprobs       []float64
+	}
+	want := fixture.JSON[struct{ Cases []oracle }](t, fixture.Path("qwen3", "expected.json")).Cases[0]
+	got := generateJSON(t, "-model", fixture.Path("qwen3"), "-draft", fixture.Path("qwen3"), "-draft-quantize", "none", "-draft-tokens", "2",
+		"-cache-type", "f32", "-prompt-ids", strings.ReplaceAll(fmt.Sprint(want.Prompt), " ", ", "), "-max-tokens", "40", "-ignore-eos")
+	require.Equal(t, want.Prompt, got.PromptTokens)
+	require.Equal(t, want.Tokens, got.Tokens)
+	require.InDeltaSlice(t, want.Logprobs, got.Logprobs, 2e-4)
+	require.Equal(t, "length", got.FinishReason)
+	// A model that drafts for itself is always right: 1 token from prefill, then 13 rounds of 3.
+	require.Subset(t, got.Stats, map[string]any{"rounds": 13.0, "drafted": 26.0, "accepted": 26.0, "acc_len": 3.0, "acc_rate": 1.0})
+	require.Positive(t, got.Stats["prefill_seconds"].(float64)+got.Stats["decode_seconds"].(float64))
+}
+
+func TestGenerateStreamsWhatItReports(t *testing.T) {
+	arguments := []string{"-model", chatModel(t), "-prompt", "the cat", "-temperature", "1", "-max-tokens", "30", "-ignore-eos", "-seed"}
+	want := generateJSON(t, append(arguments, "7", "-draft", "none")...)
+	stdout, stderr := succeed(t, "generate", append(arguments, "7")...)
+	require.NotEmpty(t, want.Text)
+	require.Equal(t, want.Text+"\n", stdout)
+	require.Regexp(t, `output: 30 tokens, [\d.]+ tokens/s, AccLen [\d.]+\n$`, stderr)
+	require.NotEqual(t, want.Tokens, generateJSON(t, append(arguments, "8")...).Tokens)
+	require.Less(t, len(generateJSON(t, append(arguments, "7", "-raw")...).PromptTokens), len(want.PromptTokens))
+}
+
+func TestGenerateFailsWithACause(t *testing.T) {
+	for cause, arguments := range map[string][]string{
+		"no tokenizer.json":         {"-prompt", "hi"},
+		`"x" is not a whole number`: {"-prompt-ids", "1,x"},
+		"not both":                  {"-prompt-ids", "1", "-prompt", "hi"},
+		`unexpected argument "hi"`:  {"hi"},
+		"only the cpu backend":      {"-backend", "cuda"},
+		"not a size":                {"-cache-size", "lots"},
+		"at least 1":                {"-max-tokens", "0"},
+		"context of 2":              {"-prompt-ids", "1,2,3", "-max-context", "2"},
+		"context of 32":             {"-prompt-ids", strings.Repeat("1,", 40), "-cache-size", "32KiB"},
+	} {
+		stdout, stderr, err := run(t, "generate", append([]string{"-model", fixture.Path("llama")}, arguments...)...)
+		require.Error(t, err)
+		require.Empty(t, stdout)
+		require.Contains(t, stderr, cause)
+	}
+}
+
+func TestCustomDraft(t *testing.T) {
+	stdout, _ := succeed(t, "custom-draft", "-model", chatModel(t), "-draft-tokens", "3")
+	require.Contains(t, stdout, "The answers are the same")
+}
+
+func TestBench(t *testing.T) {
+	self, err := os.Executable()
+	require.NoError(t, err)
+	model, prompts := chatModel(t), filepath.Join(t.TempDir(), "cats.jsonl")
+	require.NoError(t, os.WriteFile(prompts, []byte("\ufeff{\"turns\": [\"the cat\"]}\r\n\r\nnot JSON\r\n"), 0o644))
+	arguments := []string{"-model", model, "-draft", model, "-draft-quantize", "none", "-draft-tokens", "3", "-max-tokens", "9", "-ignore-eos", "-repeats", "1"}
+
+	stdout, _ := succeed(t, "bench", append(arguments, "-prompts", prompts+"#1", "-llama-server", self, "-llama-model", "m", "-llama-draft", "d", "-llama-settings", "3:0")...)
+	require.Regexp(t, `cats +speculative +[\d.]+ +[\d.]+ +4.00 +1.00`, stdout)
+	require.Regexp(t, `cats +llama.cpp plain +10.00 `, stdout)
+	require.Regexp(t, `cats +llama.cpp 3:0 +40.00 `, stdout)
+	require.Regexp(t, `times llama.cpp 3:0, its fastest`, stdout)
+	require.Regexp(t, `memory reads at [\d.]+ GB/s`, stdout)
+
+	_, stderr, err := run(t, "bench", append(arguments, "-prompts", prompts)...)
+	require.Error(t, err)
+	require.Contains(t, stderr, "line 3")
+}

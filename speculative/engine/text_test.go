@@ -1,0 +1,115 @@
+package engine_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/eaglet/eaglet/internal/fixture"
+	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/chat"
+	"github.com/eaglet/eaglet/speculative/engine"
+)
+
+const answer = "The eagle 🦅 flew over 北京, and the eaglet followed."
+
+func TestStopStringsActAlikeAtAnyDepth(t *testing.T) {
+	tokenizer := loadTokenizer(t, "smollm2")
+	prompt := encode(t, tokenizer, "<|im_start|>")
+	text := slices.Concat(prompt, encode(t, tokenizer, answer+"<|im_end|>more"))
+	for _, c := range []struct {
+		stops []string
+		want  string
+	}{
+		{nil, answer},
+		{[]string{"eaglet"}, "The eagle 🦅 flew over 北京, and the "},
+		{[]string{"京, a"}, "The eagle 🦅 flew over 北"},
+		{[]string{"followed", "🦅"}, "The eagle "},
+		{[]string{"T"}, ""},
+		{[]string{"eagle 🦅 flies", "followed.!", "<|im_end|>"}, answer},
+	} {
+		var plain reply
+		for _, depth := range []int{0, 1, 3, 64} {
+			got := succeed(t, reciting(t, tokenizer, text, depth).GenerateTokens(t.Context(), prompt, engine.Request{Stop: c.stops}))
+			require.Equal(t, c.want, got.text, "stops %q, depth %d", c.stops, depth)
+			require.Equal(t, speculative.FinishStop, got.summary.FinishReason)
+			if depth == 0 {
+				plain = got
+				require.Len(t, got.tokens, got.deltas)
+			}
+			require.Equal(t, plain.tokens, got.tokens)
+		}
+	}
+}
+
+func TestEveryLimitGivesValidText(t *testing.T) {
+	tokenizer := loadTokenizer(t, "smollm2")
+	text := encode(t, tokenizer, "<|im_start|>"+answer)
+	e, cutCharacters := reciting(t, tokenizer, text, 4), 0
+	for limit := 1; limit < len(text); limit++ {
+		got := succeed(t, e.Generate(t.Context(), "<|im_start|>", engine.Request{MaxTokens: limit, Stop: []string{"eagles"}}))
+		require.Equal(t, text[1:1+limit], got.tokens)
+		require.Equal(t, speculative.FinishLength, got.summary.FinishReason)
+		whole, cut := strings.CutSuffix(got.text, "\ufffd")
+		require.True(t, strings.HasPrefix(answer, whole), "%q", got.text)
+		require.Equal(t, tokenizer.Decode(got.tokens), got.text)
+		if cut {
+			cutCharacters++
+		}
+	}
+	require.Positive(t, cutCharacters)
+}
+
+func TestIgnoreEndGoesOn(t *testing.T) {
+	tokenizer := loadTokenizer(t, "smollm2")
+	text := encode(t, tokenizer, "<|im_start|>one<|im_end|>two")
+	got := succeed(t, reciting(t, tokenizer, text, 0).GenerateTokens(t.Context(), text[:1], engine.Request{IgnoreEnd: true, MaxTokens: len(text) - 1}))
+	require.Equal(t, "onetwo", got.text)
+}
+
+func TestARawPromptKeepsTheSpaceAfterIt(t *testing.T) {
+	tokenizer := loadTokenizer(t, "llama2")
+	text, prompt := encode(t, tokenizer, "the cat sat"), encode(t, tokenizer, "the")
+	got := succeed(t, reciting(t, tokenizer, text, 0).Generate(t.Context(), "the", engine.Request{MaxTokens: len(text) - len(prompt)}))
+	require.Equal(t, " cat sat", got.text)
+}
+
+func TestMarkersAreTextOnlyInMessages(t *testing.T) {
+	e := open(t, addTokenizer(t, fixture.Copy(t, "llama"), "unknowns"), engine.Options{})
+	const marker, markerID = "</s>", 2
+	markers := func(r reply) int {
+		return len(slices.DeleteFunc(r.summary.Prompt, func(id int) bool { return id != markerID }))
+	}
+	chatting := func(content string) reply {
+		return succeed(t, e.Chat(t.Context(), []chat.Message{{Role: "user", Content: content}}, engine.Request{MaxTokens: 1}))
+	}
+	require.Equal(t, markers(chatting("the")), markers(chatting("the"+marker)))
+	raw := func(prompt string) reply {
+		return succeed(t, e.Generate(t.Context(), prompt, engine.Request{MaxTokens: 1}))
+	}
+	require.Equal(t, markers(raw("the"))+1, markers(raw("the"+marker)))
+}
+
+func TestBadRequestsAreRefused(t *testing.T) {
+	tokenizer := loadTokenizer(t, "smollm2")
+	e, ctx := reciting(t, tokenizer, []int{5, 6}, 0), t.Context()
+	for _, stops := range [][]string{{""}, {"\xff"}, {strings.Repeat("x", 1025)}, slices.Repeat([]string{"x"}, 65)} {
+		require.ErrorContains(t, failure(t, e.Generate(ctx, "a", engine.Request{Stop: stops})), "stop string")
+	}
+	require.ErrorContains(t, failure(t, e.Generate(ctx, "", engine.Request{})), "prompt is empty")
+	require.ErrorContains(t, failure(t, e.Generate(ctx, "\xff", engine.Request{})), "UTF-8")
+	require.ErrorContains(t, failure(t, e.GenerateTokens(ctx, []int{-1, 9999}, engine.Request{})), "outside the vocabulary")
+	require.ErrorContains(t, failure(t, e.Generate(ctx, "a", engine.Request{Sampling: &speculative.Sampling{Temperature: -1}})), "temperature")
+	require.ErrorIs(t, failure(t, e.Chat(ctx, nil, engine.Request{})), chat.ErrNoTemplate)
+	require.ErrorIs(t, failure(t, e.GenerateTokens(ctx, make([]int, 256), engine.Request{})), speculative.ErrContextLength)
+
+	huge := strings.Repeat("x", 1<<20)
+	require.ErrorContains(t, failure(t, e.Generate(ctx, huge, engine.Request{})), "1048576 bytes cannot fit")
+	require.ErrorIs(t, failure(t, e.Chat(ctx, []chat.Message{{Role: "user", Content: huge}}, engine.Request{})), speculative.ErrContextLength)
+
+	bare := open(t, fixture.Path("llama"), engine.Options{})
+	require.ErrorIs(t, failure(t, bare.Generate(ctx, "a", engine.Request{})), engine.ErrNoTokenizer)
+	require.ErrorIs(t, failure(t, bare.GenerateTokens(ctx, []int{1}, engine.Request{Stop: []string{"a"}})), engine.ErrNoTokenizer)
+}

@@ -28,6 +28,15 @@ func (a *acceptanceModel) age() {
 	}
 }
 
+// doubt keeps the estimates of acceptance, but lets a few rounds outweigh them.
+func (a *acceptanceModel) doubt() {
+	const keptRounds = 10
+	for i, t := range a.accepted {
+		kept := keptRounds / max(t.tried, keptRounds)
+		a.accepted[i] = tally{t.passed * kept, t.tried * kept}
+	}
+}
+
 func (a *acceptanceModel) record(budget int, round Stats) {
 	for i := range min(round.Drafted+1, budget) {
 		a.proposed[i].add(i < round.Drafted)

@@ -9,7 +9,7 @@ const (
 	allowance, leastAllowance, freeCatchUp = 0.0125, 0.003, 0.022
 	// startingCredit lets a new generation try the draft; maxCredit limits how
 	// long old gains can pay for new losses.
-	startingCredit, maxCredit = 0.8, 8
+	startingCredit, maxCredit = 1.1, 8
 	// A detached draft is tried again at most every probeInterval rounds, and a
 	// neighbour of the best depth every exploreInterval rounds.
 	probeInterval, exploreInterval = 8, 12
@@ -53,8 +53,11 @@ type attempt struct {
 
 func newDepthControl() *depthControl { return &depthControl{costs: make(map[batchSize]*costModel)} }
 
-// admit notes a new generation, whose text may suit the draft better than the last.
-func (c *depthControl) admit() { c.credit = max(c.credit, startingCredit) }
+// admit notes a new generation, whose text may suit the draft better or worse than the last.
+func (c *depthControl) admit() {
+	c.credit = max(c.credit, startingCredit)
+	c.acceptance.doubt()
+}
 
 func (c *depthControl) costsAt(batch batchSize) *costModel {
 	if c.costs[batch] == nil {
@@ -88,7 +91,8 @@ func (c *depthControl) choose(l load) int {
 	case best > 0 && c.rounds%exploreInterval == 0:
 		best = min(best-1+2*(c.rounds/exploreInterval%2), limit)
 	}
-	for best > 0 && extra[best]+catchUpCharge(costs, l.lag) > c.credit {
+	// Only a single proposal may stake all the credit, so that a few early misses do not detach a good draft.
+	for best > 0 && float64(min(best, 2))*extra[best]+catchUpCharge(costs, l.lag) > c.credit {
 		best--
 	}
 	return best

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"io/fs"
 	"log"
 	"net/http"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -28,14 +30,24 @@ func TestMain(m *testing.M) {
 	if programs, err = os.MkdirTemp("", "examples"); err != nil {
 		log.Fatal(err)
 	}
-	if output, err := exec.Command("go", "build", "-o", programs, "./...").CombinedOutput(); err != nil {
-		log.Fatalf("%v\n%s", err, output)
-	}
 	m.Run()
 	if err := os.RemoveAll(programs); err != nil {
 		log.Fatal(err)
 	}
 }
+
+// build also lists the module's folders, so that go test's cache sees any change to the programs.
+var build = sync.OnceValue(func() error {
+	if output, err := exec.Command("go", "build", "-o", programs, "./...").CombinedOutput(); err != nil {
+		return fmt.Errorf("%w\n%s", err, output)
+	}
+	return filepath.WalkDir("..", func(_ string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Name() == ".git" && entry.IsDir() {
+			return fs.SkipDir
+		}
+		return err
+	})
+})
 
 // serveAsLlama stands in for llama-server. It claims 10 tokens a second, and 40 with a draft.
 func serveAsLlama(port string) error {
@@ -49,6 +61,7 @@ func serveAsLlama(port string) error {
 }
 
 func run(t *testing.T, program string, arguments ...string) (stdout, stderr string, err error) {
+	require.NoError(t, build())
 	command := exec.CommandContext(t.Context(), filepath.Join(programs, program), append([]string{"-offline"}, arguments...)...)
 	var out, errOut bytes.Buffer
 	command.Stdout, command.Stderr = &out, &errOut

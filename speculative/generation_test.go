@@ -205,7 +205,8 @@ func TestLeavingEarlyReleasesTheSequences(t *testing.T) {
 	for name, leave := range map[string]func(*speculative.Decoder) *speculative.Generation{
 		"break": func(decoder *speculative.Decoder) *speculative.Generation {
 			g := start(t, decoder, shortRequest(20))
-			for token := range g.All(t.Context()) {
+			for token, err := range g.All(t.Context()) {
+				require.NoError(t, err)
 				if token.Drafted {
 					break
 				}

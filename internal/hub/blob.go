@@ -98,7 +98,7 @@ func (b *partialBlob) hashExisting(ctx context.Context) error {
 	for ctx.Err() == nil {
 		n, err := io.CopyN(b.checksum, b.file, bytesBetweenCancelChecks)
 		b.written += n
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return nil
 		}
 		if err != nil {

@@ -26,12 +26,14 @@ func fakeEngine(t *testing.T) (*engine.Engine, *spectest.Target) {
 func TestLeavingALoopFreesTheEngine(t *testing.T) {
 	e, target := fakeEngine(t)
 	want := succeed(t, e.GenerateTokens(t.Context(), []int{1}, engine.Request{MaxTokens: 5}))
-	for range e.GenerateTokens(t.Context(), []int{2}, engine.Request{}) {
+	for _, err := range e.GenerateTokens(t.Context(), []int{2}, engine.Request{}) {
+		require.NoError(t, err)
 		require.Equal(t, 1, target.OpenSequences())
 		break
 	}
 	require.Panics(t, func() {
-		for range e.GenerateTokens(t.Context(), []int{2}, engine.Request{}) {
+		for _, err := range e.GenerateTokens(t.Context(), []int{2}, engine.Request{}) {
+			require.NoError(t, err)
 			panic("the caller's own")
 		}
 	})

@@ -103,7 +103,7 @@ func (w *jsonWriter) quote(text string) {
 			w.WriteString(`\` + `"\bfnrt`[i:i+1])
 		} else if char < ' ' || w.asciiOnly && char > '~' {
 			for _, unit := range utf16.AppendRune(nil, char) {
-				fmt.Fprintf(w, `\u%04x`, unit)
+				fmt.Fprintf(&w.Builder, `\u%04x`, unit)
 			}
 		} else {
 			w.WriteRune(char)

@@ -13,6 +13,7 @@ package backend
 import (
 	"context"
 	"errors"
+	"sync"
 
 	"github.com/eaglet/eaglet/quant"
 )
@@ -20,12 +21,15 @@ import (
 // ErrFault marks memory that could not be read, as when a mapped file is cut short.
 var ErrFault = errors.New("memory fault")
 
-// A Backend runs operations on one device. It is not safe for concurrent use.
+// A Backend runs operations on one device. It is not safe for concurrent use:
+// goroutines that share one hold its lock from their first operation to their Sync.
 //
 // Where an operation works on attention heads, a tensor has a row for each head
 // of each token, token by token; [Tensor.Reshape] gives that view. A destination
 // may be the very tensor that is a source only where the method says so.
 type Backend interface {
+	sync.Locker
+
 	// Name describes the device, for people to read.
 	Name() string
 	// Close releases all that the backend holds. Further calls do nothing.

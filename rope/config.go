@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 )
 
 // A Kind says how frequencies are stretched for long contexts.
@@ -57,7 +58,7 @@ func Parse(configJSON []byte) (Config, error) {
 		Scaling         json.RawMessage `json:"rope_scaling"`
 	}
 	if err := json.Unmarshal(configJSON, &model); err != nil {
-		return Config{}, err
+		return Config{}, inFileTerms(err)
 	}
 	merged := settings{
 		Config:   Config{Theta: model.Theta, OriginalContext: cmp.Or(model.OriginalContext, model.MaxPositions)},
@@ -95,9 +96,16 @@ func (s *settings) read(key string, object json.RawMessage) error {
 		return nil // check names the kind, which explains its keys too
 	}
 	if err != nil {
-		return fmt.Errorf("%s: %w", key, err)
+		return fmt.Errorf("%s: %w", key, inFileTerms(err))
 	}
 	return nil
+}
+
+func inFileTerms(err error) error {
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return fmt.Errorf("%s cannot be this %s", cmp.Or(strings.TrimPrefix(wrong.Field, "Config."), "the value"), wrong.Value)
+	}
+	return err
 }
 
 func (k Kind) known() bool { return k == "" || k == Plain || k == Linear || k == Llama3 || k == YaRN }

@@ -52,7 +52,9 @@ func NewDecoder(target Target, opts Options) (*Decoder, error) {
 		return nil, invalidf("draft tokens is %d; it must be from 0 to %d", opts.DraftTokens, maxDraftTokens)
 	case opts.DraftTokens > 0 && opts.Draft == nil:
 		return nil, invalidf("draft tokens is %d, but there is no draft", opts.DraftTokens)
-	case opts.MaxContext < 0 || opts.MaxContext > info.MaxContext:
+	case opts.MaxContext < 0:
+		return nil, invalidf("max context is %d; it must not be negative", opts.MaxContext)
+	case opts.MaxContext > info.MaxContext:
 		return nil, invalidf("max context is %d; the target allows up to %d", opts.MaxContext, info.MaxContext)
 	case opts.PrefillChunk < 0:
 		return nil, invalidf("prefill chunk is %d; it must not be negative", opts.PrefillChunk)

@@ -30,7 +30,8 @@ type Sampling struct {
 	Seed uint64
 }
 
-func (s Sampling) check(vocabulary int) error {
+// Check returns an [ErrInvalid] that names a setting out of range, or nil.
+func (s Sampling) Check(vocabulary int) error {
 	const largest = math.MaxFloat32
 	for _, setting := range []struct {
 		name, want       string

@@ -40,7 +40,7 @@ func (r Request) check(vocabulary, maxContext int) error {
 	case r.TopLogprobs < 0 || r.TopLogprobs > maxTopLogprobs:
 		return invalidf("top logprobs is %d; it must be from 0 to %d", r.TopLogprobs, maxTopLogprobs)
 	}
-	return errors.Join(checkTokens("prompt", r.Prompt, vocabulary), r.Sampling.check(vocabulary))
+	return errors.Join(checkTokens("prompt", r.Prompt, vocabulary), r.Sampling.Check(vocabulary))
 }
 
 // Start checks a request and opens its sequences; [Decoder.Round] or

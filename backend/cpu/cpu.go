@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"sync"
 
 	"github.com/eaglet/eaglet/backend"
 )
@@ -49,6 +50,7 @@ type Options struct {
 // A Backend runs each operation before it returns, on the calling goroutine and
 // on workers of its own. Close stops those, and frees weights and caches.
 type Backend struct {
+	sharing sync.Mutex
 	kernels *kernelSet
 	pool    *pool // nil once closed
 	arena   arena
@@ -74,6 +76,12 @@ func New(opts Options) (*Backend, error) {
 	kernels := availableKernels()[chosen]
 	return &Backend{kernels: kernels, pool: newPool(cmp.Or(opts.Threads, runtime.GOMAXPROCS(0)), kernels)}, nil
 }
+
+// Lock implements [backend.Backend].
+func (b *Backend) Lock() { b.sharing.Lock() }
+
+// Unlock implements [backend.Backend].
+func (b *Backend) Unlock() { b.sharing.Unlock() }
 
 // Name implements [backend.Backend].
 func (b *Backend) Name() string {

@@ -46,8 +46,9 @@ func (w *worker) packInt8(dst, src stored) {
 
 func scatterCodes(dst []byte, codes *[quant.Int8Group]int8) {
 	src := (*[quant.Int8Group / 4][4]byte)(unsafe.Pointer(codes))
-	for i := range src {
-		*(*[4]byte)(dst[codeOffset(0, 4*i):]) = src[i]
+	quads := (*[blockCodeBytes/4 - stripRows + 1][4]byte)(unsafe.Pointer(&dst[:blockCodeBytes-4*stripRows+4][0]))
+	for i := range len(src) {
+		quads[i*stripRows] = src[i]
 	}
 }
 

@@ -11,8 +11,8 @@ import (
 
 func openEngine(ctx context.Context) (*engine.Engine, error) {
 	if *useless {
-		if model.Options.Verifier != nil {
-			return nil, errors.New("give -useless-draft or -verifier, not both")
+		if model.Options.Verifier != nil || model.Options.Draft == engine.DraftNone {
+			return nil, errors.New("-useless-draft needs a draft, and replaces -verifier")
 		}
 		model.Options.Verifier = rejectAll{}
 	}

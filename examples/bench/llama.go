@@ -16,6 +16,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/eaglet/eaglet/examples/internal/cli"
 	"github.com/eaglet/eaglet/speculative"
 )
 
@@ -33,6 +34,9 @@ func llamaFlags() *llamaOptions {
 func (o *llamaOptions) check() error {
 	if (o.server == "") != (o.model == "") || o.server == "" && o.draft != "" {
 		return errors.New("-llama-server and -llama-model go together, and -llama-draft needs both")
+	}
+	if o.draft == "" && cli.IsSet("llama-settings") {
+		return errors.New("-llama-settings needs -llama-draft")
 	}
 	return nil
 }

@@ -54,6 +54,9 @@ func (r *report) print(out io.Writer) error {
 	text += "data set\tdecoder\ttokens/s\tover plain\tAccLen\tAccRate\tprefill tokens/s\n"
 	for _, set := range sets {
 		base := figuresOf(set.prompts, plain)
+		if base.decode == 0 {
+			return fmt.Errorf("every answer to %s ended at its first token, so there is nothing to time; try -ignore-eos", set.name)
+		}
 		for i, c := range r.contenders {
 			f := figuresOf(set.prompts, i)
 			text += fmt.Sprintf("%s\t%s\t%.2f\t%.3f\t%.2f\t%.2f\t%.1f\n", set.name, c.name, f.decode, f.decode/base.decode, f.accLen, f.accRate, f.prefill)

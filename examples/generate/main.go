@@ -10,8 +10,11 @@ import (
 	"fmt"
 	"iter"
 	"math/rand/v2"
+	"os"
+	"slices"
 
 	"github.com/eaglet/eaglet/examples/internal/cli"
+	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/engine"
 )
@@ -71,6 +74,9 @@ func run(ctx context.Context) (err error) {
 
 // checkFlags returns the prompt's ids, if it was given that way.
 func checkFlags() ([]int, error) {
+	if err := (speculative.Sampling{Temperature: *temperature, TopP: *topP, TopK: *topK}).Check(1); err != nil {
+		return nil, err
+	}
 	switch {
 	case cli.IsSet("max-tokens") && *maxTokens < 1:
 		return nil, fmt.Errorf("-max-tokens is %d; it must be at least 1", *maxTokens)
@@ -96,6 +102,9 @@ func request(defaults engine.Defaults) engine.Request {
 	override(&sampling.TopP, "top-p", *topP)
 	override(&sampling.TopK, "top-k", *topK)
 	override(&sampling.Seed, "seed", *seed)
+	if sampling.Temperature == 0 && !cli.IsSet("temperature") && slices.ContainsFunc([]string{"top-p", "top-k", "seed"}, cli.IsSet) {
+		fmt.Fprintln(os.Stderr, "note: this model is greedy by default, so -top-p, -top-k and -seed need a -temperature")
+	}
 	return engine.Request{
 		Sampling: &sampling, MaxTokens: cmp.Or(*maxTokens, defaults.MaxTokens, defaultMaxTokens),
 		Stop: stops, IgnoreEnd: *ignoreEnd, Logprobs: *asJSON,

@@ -13,10 +13,15 @@ import (
 
 // stream prints the text as it comes or, for a model that has none, the ids.
 func stream(deltas iter.Seq2[engine.Delta, error], printIDs bool) error {
+	started := false
 	for delta, err := range deltas {
 		if err != nil {
+			if started {
+				fmt.Fprintln(os.Stderr)
+			}
 			return err
 		}
+		started = true
 		text := delta.Text
 		for i := 0; printIDs && i < len(delta.Tokens); i++ {
 			text += fmt.Sprint(delta.Tokens[i].ID, " ")

@@ -61,7 +61,7 @@ func (c *Count) UnmarshalJSON(text []byte) error {
 	return nil
 }
 
-// Counts is a list of whole numbers, or a single one without brackets.
+// Counts is a list of whole numbers, or a single one without brackets. Nulls are left out.
 type Counts []int
 
 // UnmarshalJSON implements [json.Unmarshaler].
@@ -69,13 +69,15 @@ func (c *Counts) UnmarshalJSON(text []byte) error {
 	if text[0] != '[' && string(text) != "null" {
 		text = fmt.Appendf(nil, "[%s]", text)
 	}
-	var counts []Count
+	var counts []*Count
 	if err := json.Unmarshal(text, &counts); err != nil {
 		return err
 	}
 	*c = nil
 	for _, count := range counts {
-		*c = append(*c, int(count))
+		if count != nil {
+			*c = append(*c, int(*count))
+		}
 	}
 	return nil
 }

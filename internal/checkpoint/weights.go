@@ -44,6 +44,15 @@ func (w *Weights) Has(name string) bool {
 	return ok
 }
 
+// Shape returns a tensor's shape, or nil if there is no such tensor.
+func (w *Weights) Shape(name string) []int {
+	t, _ := w.files.Tensor(name)
+	return t.Shape
+}
+
+// CheckFiles returns an error if a file has been cut short since Open.
+func (w *Weights) CheckFiles() error { return w.files.Check() }
+
 // Fail records err, unless it is nil or another fault came first.
 func (w *Weights) Fail(err error) { w.err = cmp.Or(w.err, err) }
 

@@ -67,10 +67,7 @@ func OpenEagle(ctx context.Context, dir string, target speculative.Target, opts 
 		Vocabulary: int(c.layers.Vocabulary), MaxContext: int(c.layers.MaxPositions), HiddenSize: int(c.TargetHiddenSize),
 	}}
 	e.info.Taps, e.tapsReason = c.taps(targetInfo.Layers)
-	if given, needed := len(opts.Taps), len(e.info.Taps); given > 0 {
-		if given != needed {
-			return nil, fmt.Errorf("%w: %d taps were given, and the head reads %d", speculative.ErrInvalid, given, needed)
-		}
+	if len(opts.Taps) > 0 {
 		e.info.Taps, e.tapsReason = slices.Clone(opts.Taps), "as asked"
 	}
 	if err := e.info.Fits(targetInfo); err != nil {

@@ -42,7 +42,8 @@ type eagleConfig struct {
 func IsEagle(dir string) (bool, error) {
 	var c eagleConfig
 	_, err := checkpoint.ReadJSON(dir, checkpoint.ConfigFile, &c)
-	return c.Speculator != "" || strings.Contains(c.architecture(), "Eagle"), err
+	// SafeAILab's heads call themselves LlamaForCausalLM, and differ only by draft_vocab_size.
+	return c.Speculator != "" || strings.Contains(c.architecture(), "Eagle") || c.DraftVocabulary != 0, err
 }
 
 func (c *eagleConfig) architecture() string {
@@ -74,6 +75,7 @@ func (c *eagleConfig) complete(text []byte, targetContext int) (err error) {
 		return fmt.Errorf("%w: speculators_model_type %q; only eagle3 with a transformer_layer_config is known", errors.ErrUnsupported, c.Speculator)
 	case name == "Eagle3DeepseekV2ForCausalLM" || name == "Eagle3DeepseekV3ForCausalLM":
 		defaults.Latent = true
+	case name == "LlamaForCausalLM" && c.DraftVocabulary != 0:
 	case name != "LlamaForCausalLMEagle3" && name != "Eagle3LlamaForCausalLM":
 		return fmt.Errorf("%w: architecture %q is not a known EAGLE-3 head", errors.ErrUnsupported, name)
 	}

@@ -36,6 +36,9 @@ func (e *Eagle) load(target speculative.Target, cacheType quant.Format) error {
 	e.stack = layers.NewStack(w, c.layers, layers.CacheOptions{Type: cacheType})
 	hidden, taps := int(c.layers.HiddenSize), len(e.info.Taps)
 
+	if shape := w.Shape(root + "fc.weight"); len(shape) == 2 && shape[1]%e.info.HiddenSize == 0 && shape[1]/e.info.HiddenSize != taps {
+		w.Fail(fmt.Errorf("tensor fc.weight reads %d hidden states, but the taps are %v (%s)", shape[1]/e.info.HiddenSize, e.info.Taps, e.tapsReason))
+	}
 	n.fc = w.Matrix(root+"fc.weight", hidden, taps*e.info.HiddenSize)
 	if c.NormBeforeFC {
 		n.fusionNorms = append(n.fusionNorms, e.stack.Norm(root+"input_norm", taps*e.info.HiddenSize))

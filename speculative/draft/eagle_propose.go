@@ -23,8 +23,8 @@ func (e *Eagle) Propose(ctx context.Context, queries []speculative.Query) []spec
 	var sequences []*eagleSequence
 	for i, query := range queries {
 		s, ok := query.Sequence.(*eagleSequence)
-		if !ok || s.head != e || s.pages == nil || e.closed || len(s.tokens) == 0 || slices.Contains(sequences, s) {
-			proposals[i].Err = fmt.Errorf("%w: the sequence is closed, is not this head's, or has observed nothing new", speculative.ErrInvalid)
+		if !ok || s.head != e || s.pages == nil || e.closed || len(s.tokens) == 0 || slices.Contains(sequences, s) || query.Sampler == nil {
+			proposals[i].Err = fmt.Errorf("%w: the query has no sampler, or does not continue an open sequence of this head", speculative.ErrInvalid)
 			continue
 		}
 		chains, sequences = append(chains, eagleChain{&proposals[i], query, s}), append(sequences, s)

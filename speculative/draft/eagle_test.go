@@ -171,6 +171,17 @@ func TestEagleOtherSpellings(t *testing.T) {
 	}
 }
 
+func TestEagleThatCallsItselfLlama(t *testing.T) {
+	want := readOracle(t, "eagle3-llama")
+	m, b := openTarget(t, fixture.Path(want.Target))
+	dir := fixture.Copy(t, "eagle3-llama")
+	fixture.EditJSON(t, dir, "config.json", map[string]any{"architectures": []string{"LlamaForCausalLM"}, "eagle_aux_hidden_state_layer_ids": []int{2}})
+	isEagle, err := IsEagle(dir)
+	require.NoError(t, err)
+	require.True(t, isEagle)
+	requireHeadOracle(t, m, openHead(t, dir, m, EagleOptions{Backend: b, Taps: want.Boundaries}), want)
+}
+
 func TestEagleFaultsAreNamed(t *testing.T) {
 	type changes = map[string]any
 	m, b := openTarget(t, fixture.Path("qwen3"))
@@ -183,7 +194,7 @@ func TestEagleFaultsAreNamed(t *testing.T) {
 		"does not fit the target: it is for a vocabulary of 999": {"vocab_size": 999},
 		"does not fit the target: it is for a hidden size of 96": {"target_hidden_size": 96},
 		"does not fit the target: it taps the input of layer 30": {"eagle_aux_hidden_state_layer_ids": []int{2, 30, 58}},
-		"fc.weight has shape [64 192]":                           {"eagle_aux_hidden_state_layer_ids": []int{2, 3}},
+		"reads 3 hidden states, but the taps are [2 3]":          {"eagle_aux_hidden_state_layer_ids": []int{2, 3}},
 		"fc_norm.0.weight is missing":                            {"fc_norm": true},
 		"exclude each other":                                     {"fc_norm": true, "norm_before_fc": true},
 		"use_aux_hidden_state":                                   {"eagle_config": changes{"use_aux_hidden_state": false}},
@@ -204,7 +215,7 @@ func TestEagleFaultsAreNamed(t *testing.T) {
 		fixture.EditTensors(t, dir, edit)
 		require.ErrorContains(t, openError(dir, EagleOptions{}), cause)
 	}
-	require.ErrorContains(t, openError(fixture.Path("eagle3-llama"), EagleOptions{Taps: []int{1}}), "1 taps were given, and the head reads 3")
+	require.ErrorContains(t, openError(fixture.Path("eagle3-llama"), EagleOptions{Taps: []int{1}}), "reads 3 hidden states, but the taps are [1] (as asked)")
 	require.ErrorContains(t, openError(fixture.Path("eagle3-llama"), EagleOptions{RopeTheta: -5}), "rope_theta")
 }
 

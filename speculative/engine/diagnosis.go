@@ -1,22 +1,25 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
+	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/speculative"
 )
 
 // searchLimit bounds how long a failing request reads weights to find the cause.
 const searchLimit = 10 * time.Second
 
-// A diagnosis looks for the cause of logits that are not finite. Weights do not
-// change, so it looks once.
+// A diagnosis looks for the cause of an error in the weights.
 type diagnosis struct {
-	suspects []suspect
-	finding  string
+	// checkModelFiles explains a fault in a head that borrows the model's tables.
+	checkModelFiles func() error
+	suspects        []suspect
+	finding         string // about logits that are not finite; weights do not change, so it is kept
 }
 
 type suspect struct {
@@ -25,6 +28,9 @@ type suspect struct {
 }
 
 func (d *diagnosis) explain(ctx context.Context, err error) error {
+	if errors.Is(err, backend.ErrFault) && d.checkModelFiles != nil {
+		return cmp.Or(d.checkModelFiles(), err)
+	}
 	if !errors.Is(err, speculative.ErrNotFinite) || len(d.suspects) == 0 {
 		return err
 	}

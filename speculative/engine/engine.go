@@ -53,17 +53,19 @@ type Info struct {
 
 // An Engine generates text with a target and a draft.
 type Engine struct {
-	info       Info
-	tokenizer  *chat.Tokenizer
-	template   *chat.Template
-	noTemplate error // why template is nil
+	info      Info
+	tokenizer *chat.Tokenizer
+	template  *chat.Template
+	// These say why tokenizer or template is nil.
+	noTokenizer, noTemplate error
 
 	turn     chan struct{} // held by the request being served
 	lifetime context.Context
 	end      context.CancelFunc
 
-	// mu is held for each round, and not while a caller handles its output.
-	mu        sync.Mutex
+	// mu is held for each round, and not while a caller handles its output. After
+	// Open it is the backend's lock, since other engines may share that.
+	mu        sync.Locker
 	decoder   *speculative.Decoder
 	active    *speculative.Generation
 	owned     []io.Closer // closed last to first
@@ -78,8 +80,8 @@ func New(target speculative.Target, config Config) (*Engine, error) {
 	}
 	e := &Engine{
 		info:      Info{MaxContext: config.Decoder.MaxContext, HasTokenizer: config.Tokenizer != nil, Defaults: config.Defaults}.clone(),
-		tokenizer: config.Tokenizer, template: config.Template, noTemplate: chat.ErrNoTemplate,
-		turn: make(chan struct{}, 1), decoder: decoder,
+		tokenizer: config.Tokenizer, template: config.Template, noTokenizer: ErrNoTokenizer, noTemplate: chat.ErrNoTemplate,
+		turn: make(chan struct{}, 1), mu: new(sync.Mutex), decoder: decoder,
 	}
 	if e.info.MaxContext == 0 {
 		e.info.MaxContext = target.Info().MaxContext

@@ -94,7 +94,7 @@ func TestAFileCutWhileInUseFailsTheRequest(t *testing.T) {
 		"to nothing": func(int64) int64 { return 0 }, "by half": func(size int64) int64 { return size / 2 }, "by a byte": func(size int64) int64 { return size - 1 },
 	} {
 		for _, victim := range []int{0, 1} {
-			dirs := []string{fixture.Copy(t, "llama"), fixture.Copy(t, "eagle31-mla")}
+			dirs := []string{fixture.Copy(t, "llama"), fixture.Copy(t, "eagle3-llama")} // which borrows the embedding
 			e := open(t, dirs[0], engine.Options{Draft: dirs[1], DraftTokens: 1, DraftQuantize: quant.None})
 			var errs []error
 			for _, err := range e.GenerateTokens(t.Context(), []int{5}, engine.Request{MaxTokens: 20, IgnoreEnd: true}) {

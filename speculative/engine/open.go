@@ -1,11 +1,13 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"log/slog"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/cpu"
@@ -17,11 +19,14 @@ import (
 // An opening collects an engine's parts.
 type opening struct {
 	Options
-	backend    backend.Backend
-	target     *target.Model
-	config     Config
-	noTemplate error
-	draftName  string // for Info
+	model              string
+	modelDir, draftDir string
+
+	backend                 backend.Backend
+	target                  *target.Model
+	config                  Config
+	noTokenizer, noTemplate error
+	draftName               string // for Info
 
 	tokenBytes int // of all caches
 	owned      []io.Closer
@@ -36,38 +41,48 @@ type part interface {
 }
 
 // Open returns an engine for a model, which is named as for [Resolve]. Weights are
-// mapped and not read, unless they are to be packed. The caller must call Close.
-func Open(ctx context.Context, model string, opts Options) (*Engine, error) {
-	o := &opening{Options: opts, backend: opts.Backend}
-	e, err := o.open(ctx, model)
+// mapped and not read, unless they are to be packed, as a draft's are by default.
+// The caller must call Close.
+func Open(ctx context.Context, model string, opts Options) (e *Engine, err error) {
+	o := &opening{Options: opts, model: model, backend: opts.Backend}
+	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	if o.backend == nil {
+		if o.backend, err = cpu.New(cpu.Options{Threads: o.Threads}); err != nil {
+			return nil, err
+		}
+		o.owned = append(o.owned, o.backend)
+	}
+	err = o.fetch(ctx)
+	o.backend.Lock()
+	defer o.backend.Unlock()
+	if err == nil {
+		e, err = o.load(ctx)
+	}
 	if err != nil {
 		return nil, errors.Join(err, closeAll(o.owned))
 	}
-	if opts.Logger != nil {
-		opts.Logger.InfoContext(ctx, "opened", "model", model, "backend", e.info.Backend, "draft", e.info.Draft, "max_context", e.info.MaxContext)
-	}
+	o.Logger.InfoContext(ctx, "opened", "model", model, "backend", e.info.Backend, "draft", e.info.Draft, "max_context", e.info.MaxContext)
 	return e, nil
 }
 
-func (o *opening) open(ctx context.Context, model string) (*Engine, error) {
-	if o.backend == nil {
-		b, err := cpu.New(cpu.Options{Threads: o.Threads})
-		if err != nil {
-			return nil, err
-		}
-		o.backend, o.owned = b, append(o.owned, b)
-	}
+func (o *opening) fetch(ctx context.Context) (err error) {
 	if err := o.check(o.backend); err != nil {
-		return nil, err
+		return err
 	}
-	dir, err := Resolve(ctx, model, o.Hub)
-	if err != nil {
-		return nil, err
+	if o.modelDir, err = Resolve(ctx, o.model, o.Hub); err != nil || !o.draftIsCheckpoint() {
+		return err
 	}
-	if err := o.openModel(ctx, model, dir); err != nil {
-		return nil, fmt.Errorf("model %s: %w", model, err)
+	if o.draftDir, err = Resolve(ctx, o.Draft, o.Hub); err != nil {
+		return fmt.Errorf("draft: %w", err)
 	}
-	draft, err := o.openDraft(ctx, dir)
+	return nil
+}
+
+func (o *opening) load(ctx context.Context) (*Engine, error) {
+	if err := o.openModel(ctx); err != nil {
+		return nil, fmt.Errorf("model %s: %w", o.model, err)
+	}
+	draft, err := o.openDraft(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -84,37 +99,45 @@ func (o *opening) open(ctx context.Context, model string) (*Engine, error) {
 		return nil, err
 	}
 	e.info.Backend, e.info.Draft = o.backend.Name(), o.draftName
-	e.owned, e.diagnosis.suspects, e.noTemplate = o.owned, o.suspects, o.noTemplate
+	e.noTokenizer, e.noTemplate = o.noTokenizer, o.noTemplate
+	e.mu, e.owned = o.backend, o.owned
+	e.diagnosis = diagnosis{checkModelFiles: o.target.CheckFiles, suspects: o.suspects}
 	return e, nil
 }
 
-func (o *opening) openModel(ctx context.Context, name, dir string) (err error) {
-	o.target, err = target.Open(ctx, dir, target.Options{Backend: o.backend, Quantize: o.Quantize, CacheType: o.CacheType})
+func (o *opening) openModel(ctx context.Context) (err error) {
+	o.target, err = target.Open(ctx, o.modelDir, target.Options{Backend: o.backend, Quantize: o.Quantize, CacheType: o.CacheType})
 	if err != nil {
 		return err
 	}
-	o.adopt("model "+name, o.target)
-	if o.config.Tokenizer, err = loadTokenizer(dir); err != nil {
+	o.adopt("model "+o.model, o.target)
+	if err := o.openText(ctx); err != nil {
 		return err
 	}
-	if o.config.Tokenizer != nil {
-		// A template that cannot be used matters only to Chat.
-		o.config.Template, o.noTemplate = chat.LoadTemplate(dir, o.config.Tokenizer)
+	var ignored []string
+	o.config.Defaults, ignored, err = readDefaults(o.modelDir, o.config.Tokenizer)
+	if len(ignored) > 0 {
+		o.Logger.WarnContext(ctx, "settings in "+generationFile+" are not supported, and have no effect", "keys", ignored)
 	}
-	o.config.Defaults, err = readDefaults(dir, o.config.Tokenizer)
 	return err
+}
+
+// openText leaves a missing or unsupported part for the requests that need it to report.
+func (o *opening) openText(ctx context.Context) error {
+	switch o.config.Tokenizer, o.noTokenizer = chat.LoadTokenizer(o.modelDir); {
+	case o.noTokenizer == nil:
+		o.config.Template, o.noTemplate = chat.LoadTemplate(o.modelDir, o.config.Tokenizer)
+	case errors.Is(o.noTokenizer, fs.ErrNotExist):
+		o.noTokenizer = ErrNoTokenizer
+	case errors.Is(o.noTokenizer, errors.ErrUnsupported):
+		o.Logger.WarnContext(ctx, "the model takes only token ids", "cause", o.noTokenizer)
+	default:
+		return o.noTokenizer
+	}
+	return nil
 }
 
 func (o *opening) adopt(name string, p part) {
 	o.owned, o.suspects = append(o.owned, p), append(o.suspects, suspect{name, p.FindNotFinite})
 	o.tokenBytes += p.CacheTokenBytes()
-}
-
-// loadTokenizer returns nil for a folder that has none.
-func loadTokenizer(dir string) (*chat.Tokenizer, error) {
-	tokenizer, err := chat.LoadTokenizer(dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	return tokenizer, err
 }

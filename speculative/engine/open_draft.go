@@ -4,24 +4,27 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 
 	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/draft"
 	"github.com/eaglet/eaglet/speculative/target"
 )
 
 // openDraft returns nil for [DraftNone].
-func (o *opening) openDraft(ctx context.Context, modelDir string) (d speculative.Draft, err error) {
+func (o *opening) openDraft(ctx context.Context) (d speculative.Draft, err error) {
 	switch o.draftName = cmp.Or(o.Draft, DraftSuffix); {
 	case o.CustomDraft != nil:
 		d, o.draftName = o.CustomDraft, "custom"
 	case o.draftName == DraftSuffix:
 		d, err = draft.NewSuffix(draft.SuffixOptions{})
-	case o.draftName != DraftNone:
-		d, err = o.openDraftCheckpoint(ctx, modelDir)
+	case o.draftIsCheckpoint():
+		d, err = o.openDraftCheckpoint(ctx)
 	}
 	if _, isEagle := d.(*draft.Eagle); err == nil && !isEagle && (len(o.Taps) > 0 || o.RopeTheta != 0) {
 		err = fmt.Errorf("%w: taps and rope_theta can be set only for an EAGLE head", speculative.ErrInvalid)
@@ -32,19 +35,15 @@ func (o *opening) openDraft(ctx context.Context, modelDir string) (d speculative
 	return d, nil
 }
 
-func (o *opening) openDraftCheckpoint(ctx context.Context, modelDir string) (speculative.Draft, error) {
-	dir, err := Resolve(ctx, o.Draft, o.Hub)
-	if err != nil {
-		return nil, err
-	}
-	isEagle, err := draft.IsEagle(dir)
+func (o *opening) openDraftCheckpoint(ctx context.Context) (speculative.Draft, error) {
+	isEagle, err := draft.IsEagle(o.draftDir)
 	if err != nil {
 		return nil, err
 	}
 	if !isEagle {
-		return o.openSmallModel(ctx, dir, modelDir)
+		return o.openSmallModel(ctx)
 	}
-	head, err := draft.OpenEagle(ctx, dir, o.target, draft.EagleOptions{
+	head, err := draft.OpenEagle(ctx, o.draftDir, o.target, draft.EagleOptions{
 		Backend: o.backend, Quantize: o.draftQuantize(), CacheType: o.CacheType, Taps: o.Taps, RopeTheta: o.RopeTheta,
 	})
 	if err != nil {
@@ -55,12 +54,12 @@ func (o *opening) openDraftCheckpoint(ctx context.Context, modelDir string) (spe
 	return head, nil
 }
 
-func (o *opening) openSmallModel(ctx context.Context, dir, modelDir string) (speculative.Draft, error) {
-	agree, err := o.tokenizersAgree(dir, modelDir)
+func (o *opening) openSmallModel(ctx context.Context) (speculative.Draft, error) {
+	agree, err := o.tokenizersAgree()
 	if err != nil {
 		return nil, err
 	}
-	small, err := target.Open(ctx, dir, target.Options{Backend: o.backend, Quantize: o.draftQuantize(), CacheType: o.CacheType})
+	small, err := target.Open(ctx, o.draftDir, target.Options{Backend: o.backend, Quantize: o.draftQuantize(), CacheType: o.CacheType})
 	if err != nil {
 		return nil, err
 	}
@@ -77,15 +76,17 @@ func (o *opening) openSmallModel(ctx context.Context, dir, modelDir string) (spe
 }
 
 // tokenizersAgree is false if either folder has none, and an error if they differ.
-func (o *opening) tokenizersAgree(dir, modelDir string) (bool, error) {
+func (o *opening) tokenizersAgree() (bool, error) {
 	if o.config.Tokenizer == nil {
 		return false, nil
 	}
-	if sameContents(filepath.Join(dir, "tokenizer.json"), filepath.Join(modelDir, "tokenizer.json")) {
+	if sameContents(filepath.Join(o.draftDir, "tokenizer.json"), filepath.Join(o.modelDir, "tokenizer.json")) {
 		return true, nil // the usual case, in which parsing would only slow the opening
 	}
-	tokenizer, err := loadTokenizer(dir)
-	if tokenizer == nil {
+	tokenizer, err := chat.LoadTokenizer(o.draftDir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	} else if err != nil {
 		return false, err
 	}
 	if err := o.config.Tokenizer.Compatible(tokenizer); err != nil {

@@ -61,7 +61,7 @@ func TestDefaultsComeFromEveryFile(t *testing.T) {
 		edit changes
 		want engine.Defaults
 	}{
-		{changes{}, engine.Defaults{EndTokens: []int{2, 9}}},
+		{changes{"eos_token_id": []any{nil}}, engine.Defaults{EndTokens: []int{2, 9}}},
 		{changes{"eos_token_id": []int{7, 9}, "do_sample": false, "temperature": 0.7}, engine.Defaults{EndTokens: []int{2, 7, 9}}},
 		{changes{"eos_token_id": nil, "do_sample": true, "top_k": -1}, engine.Defaults{Sampling: speculative.Sampling{Temperature: 1}, EndTokens: []int{2, 9}}},
 		{
@@ -118,7 +118,7 @@ func TestBadOptionsAreRefused(t *testing.T) {
 		"vocabulary of 101":       {Draft: fixture.Path("llama-bias")},
 		"only for an EAGLE head":  {Taps: []int{1, 2, 3}},
 		"there is no draft":       {Draft: engine.DraftNone, DraftTokens: 2},
-		"Draft and CustomDraft":   {Draft: engine.DraftSuffix, CustomDraft: spectest.Script{}},
+		"there is a custom draft": {Draft: engine.DraftSuffix, CustomDraft: spectest.Script{}},
 		"threads is -1":           {Threads: -1},
 		"one page of 32 tokens":   {CacheSize: 100},
 		"target allows up to 512": {MaxContext: 513},

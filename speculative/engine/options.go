@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
+	"math"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/quant"
@@ -48,27 +49,42 @@ type Options struct {
 	PrefillChunk int
 
 	// Backend defaults to a CPU backend with so many Threads, by default
-	// GOMAXPROCS. The engine does not close one that it is given.
+	// GOMAXPROCS. The engine does not close one that it is given, and engines
+	// that share one take turns by rounds.
 	Backend backend.Backend
 	Threads int
 
 	Hub HubOptions
-	// Logger, if set, hears of the draft that was opened, and of acceptance that collapses.
+	// Logger, if set, hears of what was opened, of settings that are ignored, and of
+	// acceptance that collapses.
 	Logger *slog.Logger
 }
 
 func (o Options) draftQuantize() quant.Format { return cmp.Or(o.DraftQuantize, quant.Int8) }
 
+func (o Options) draftIsCheckpoint() bool {
+	return o.Draft != "" && o.Draft != DraftSuffix && o.Draft != DraftNone
+}
+
 // check finds what it can before a download that may take minutes.
 func (o Options) check(b backend.Backend) error {
 	switch {
 	case o.Draft != "" && o.CustomDraft != nil:
-		return fmt.Errorf("%w: both Draft and CustomDraft are set", speculative.ErrInvalid)
+		return fmt.Errorf("%w: draft %s was named, but there is a custom draft", speculative.ErrInvalid, o.Draft)
 	case o.Backend != nil && o.Threads != 0:
 		return fmt.Errorf("%w: both Backend and Threads are set", speculative.ErrInvalid)
 	case o.CacheSize < 0:
 		return fmt.Errorf("%w: the cache size is %d; it must not be negative", speculative.ErrInvalid, o.CacheSize)
 	}
+	limits := speculative.Options{DraftTokens: o.DraftTokens, MaxContext: o.MaxContext, PrefillChunk: o.PrefillChunk}
+	if o.Draft != DraftNone {
+		limits.Draft = speculative.DraftFunc(nil)
+	}
+	if _, err := speculative.NewDecoder(speculative.SessionTarget{Vocabulary: 1, MaxContext: math.MaxInt32}, limits); err != nil {
+		return err
+	}
+	b.Lock()
+	defer b.Unlock()
 	probe := quant.Matrix{Format: quant.F32, Rows: 1, Cols: quant.Int8Group, Data: make([]byte, 4*quant.Int8Group)}
 	for _, format := range []quant.Format{o.Quantize, o.draftQuantize()} {
 		weight, err := b.Load(probe, backend.LoadOptions{Quantize: format})

@@ -91,7 +91,7 @@ func (e *Engine) GenerateTokens(ctx context.Context, prompt []int, req Request) 
 // checkText refuses, without encoding it, text that is too long for any tokens to spell.
 func (e *Engine) checkText(bytes int) error {
 	if e.tokenizer == nil {
-		return ErrNoTokenizer
+		return e.noTokenizer
 	}
 	if bytes/max(e.tokenizer.MaxTokenBytes(), 1) > e.info.MaxContext {
 		return fmt.Errorf("%w: a prompt of %d bytes cannot fit a context of %d tokens", speculative.ErrContextLength, bytes, e.info.MaxContext)

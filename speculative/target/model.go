@@ -102,6 +102,10 @@ func (m *Model) FindNotFinite(ctx context.Context) (tensor string, err error) {
 	return m.weights.FindNotFinite(ctx)
 }
 
+// CheckFiles returns an error if a file has been cut short since Open. Forward
+// checks by itself; this explains a [backend.ErrFault] in a user of Tables.
+func (m *Model) CheckFiles() error { return m.weights.CheckFiles() }
+
 // Close releases the weights and the cache. Further calls do nothing.
 func (m *Model) Close() error {
 	m.freeResults()

@@ -8,13 +8,14 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"syscall"
 )
 
 // Main parses the flags and calls run, which an interrupt cancels. An error goes
 // to standard error, and makes the exit status 1.
 func Main(run func(ctx context.Context) error) {
 	flag.Parse()
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	var err error
 	if flag.NArg() > 0 {
 		err = fmt.Errorf("unexpected argument %q; see -help", flag.Arg(0))

@@ -44,11 +44,12 @@ func (w *worker) packInt8(dst, src stored) {
 	}
 }
 
+// scatterCodes puts a row's codes into a block, which dst enters at that row.
 func scatterCodes(dst []byte, codes *[quant.Int8Group]int8) {
-	src := (*[quant.Int8Group / 4][4]byte)(unsafe.Pointer(codes))
-	quads := (*[blockCodeBytes/4 - stripRows + 1][4]byte)(unsafe.Pointer(&dst[:blockCodeBytes-4*stripRows+4][0]))
-	for i := range len(src) {
-		quads[i*stripRows] = src[i]
+	const quads, quadStride = quant.Int8Group / 4, 4 * stripRows
+	src, block := (*[quads][4]byte)(unsafe.Pointer(codes)), (*[(quads-1)*quadStride + 4]byte)(dst)
+	for i := range quads {
+		*(*[4]byte)(block[i*quadStride:]) = src[i]
 	}
 }
 

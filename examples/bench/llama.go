@@ -42,9 +42,8 @@ func (o *llamaOptions) check() error {
 }
 
 // start runs one server without the draft and one for each setting. They share the mapped model.
-func (o *llamaOptions) start(ctx context.Context, threads int) (contenders []contender, stop func(), err error) {
+func (o *llamaOptions) start(ctx context.Context, threads int) (servers []*llamaServer, stop func(), err error) {
 	ctx, cancel := context.WithCancel(ctx)
-	var servers []*llamaServer
 	stop = func() {
 		cancel()
 		for _, s := range servers {
@@ -56,7 +55,7 @@ func (o *llamaOptions) start(ctx context.Context, threads int) (contenders []con
 		if err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
-		servers, contenders = append(servers, s), append(contenders, contender{name, s.answer})
+		s.name, servers = name, append(servers, s)
 		return s.awaitHealth(ctx)
 	}
 	if o.server != "" {
@@ -71,10 +70,11 @@ func (o *llamaOptions) start(ctx context.Context, threads int) (contenders []con
 	if err != nil {
 		stop()
 	}
-	return contenders, stop, err
+	return servers, stop, err
 }
 
 type llamaServer struct {
+	name   string
 	url    string
 	log    bytes.Buffer // readable once exited is closed
 	exited chan struct{}
@@ -117,12 +117,12 @@ func (s *llamaServer) awaitHealth(ctx context.Context) error {
 	return nil
 }
 
-func (s *llamaServer) answer(ctx context.Context, p *prompt) (answer, error) {
+func (s *llamaServer) answer(ctx context.Context, p *prompt) (speculative.Stats, error) {
 	request, err := json.Marshal(map[string]any{
 		"prompt": p.tokens, "n_predict": *maxTokens, "ignore_eos": *ignoreEnd, "temperature": 0, "cache_prompt": false,
 	})
 	if err != nil {
-		return answer{}, err
+		return speculative.Stats{}, err
 	}
 	var response struct {
 		Timings struct {
@@ -134,13 +134,13 @@ func (s *llamaServer) answer(ctx context.Context, p *prompt) (answer, error) {
 		} `json:"timings"`
 	}
 	if err := s.call(ctx, http.MethodPost, "/completion", request, &response); err != nil {
-		return answer{}, err
+		return speculative.Stats{}, err
 	}
 	t := response.Timings
-	return answer{stats: speculative.Stats{
+	return speculative.Stats{
 		Rounds: t.Predicted - 1 - t.Accepted, Drafted: t.Drafted, Accepted: t.Accepted,
 		Prefill: time.Duration(t.PromptMS * 1e6), Decode: time.Duration(t.PredictedMS * 1e6),
-	}}, nil
+	}, nil
 }
 
 func (s *llamaServer) call(ctx context.Context, method, path string, body []byte, result any) error {

@@ -1,6 +1,6 @@
 // Command bench compares plain and speculative decoding on this machine, and
-// optionally llama.cpp's server. Contenders take turns on each prompt, so that
-// a change in the machine's speed hits them all, and each figure is a median.
+// optionally llama.cpp's server. The first two take turns round by round, and
+// the server after each prompt. Each figure is a median.
 package main
 
 import (
@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"slices"
 
 	"github.com/eaglet/eaglet/examples/internal/cli"
 	"github.com/eaglet/eaglet/speculative"
@@ -36,17 +35,6 @@ func main() {
 	cli.Main(run)
 }
 
-// A contender answers prompts greedily.
-type contender struct {
-	name   string
-	answer func(ctx context.Context, p *prompt) (answer, error)
-}
-
-type answer struct {
-	tokens []int
-	stats  speculative.Stats
-}
-
 // Contenders are in this order, with llama.cpp's settings after them.
 const plain, drafted, ours = 0, 1, 2
 
@@ -64,11 +52,11 @@ func run(ctx context.Context) (err error) {
 	if threads == 0 {
 		threads = runtime.GOMAXPROCS(0)
 	}
-	e, err := openEngine(ctx)
+	e, err := openEngines(ctx)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, e.Close()) }()
+	defer func() { err = errors.Join(err, e.close()) }()
 	passes, err := openPasses(ctx, threads)
 	if err != nil {
 		return err
@@ -80,7 +68,7 @@ func run(ctx context.Context) (err error) {
 	}
 	defer stop()
 
-	r := &report{engine: e.Info(), passes: passes, contenders: append(engineContenders(e), peers...)}
+	r := &report{engines: e, passes: passes, peers: peers}
 	for repeat := range *repeats {
 		if err := r.measure(ctx, repeat); err != nil {
 			return err
@@ -98,19 +86,27 @@ func (r *report) measure(ctx context.Context, repeat int) error {
 			if err := r.passes.measure(ctx); err != nil {
 				return err
 			}
-			var answers []answer
-			for _, c := range r.contenders {
-				a, err := c.answer(ctx, p)
-				if err != nil {
-					return fmt.Errorf("%s on prompt %d of %s: %w", c.name, i+1, set.name, err)
-				}
-				answers = append(answers, a)
+			stats, err := r.answer(ctx, p)
+			if err != nil {
+				return fmt.Errorf("prompt %d of %s: %w", i+1, set.name, err)
 			}
-			if !slices.Equal(answers[plain].tokens, answers[drafted].tokens) {
-				return fmt.Errorf("prompt %d of %s: the draft changed the answer", i+1, set.name)
-			}
-			p.runs = append(p.runs, answers)
+			p.runs = append(p.runs, stats)
 		}
 	}
 	return nil
+}
+
+func (r *report) answer(ctx context.Context, p *prompt) ([]speculative.Stats, error) {
+	all, err := r.engines.answer(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	for _, peer := range r.peers {
+		stats, err := peer.answer(ctx, p)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", peer.name, err)
+		}
+		all = append(all, stats)
+	}
+	return all, nil
 }

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/eaglet/eaglet/examples/internal/cli"
+	"github.com/eaglet/eaglet/speculative"
 )
 
 type dataSet struct {
@@ -22,8 +23,8 @@ type dataSet struct {
 
 type prompt struct {
 	text   string
-	tokens []int      // with the chat template, known once the engine has answered
-	runs   [][]answer // by repeat, then by contender
+	tokens []int                 // with the chat template, known once the engine has answered
+	runs   [][]speculative.Stats // by repeat, then by contender
 }
 
 var builtIn = dataSet{"built-in", []*prompt{

@@ -9,13 +9,20 @@ import (
 	"github.com/eaglet/eaglet/examples/internal/cli"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
-	"github.com/eaglet/eaglet/speculative/engine"
 )
 
 type report struct {
-	engine     engine.Info
-	passes     *passes
-	contenders []contender
+	engines engines
+	passes  *passes
+	peers   []*llamaServer
+}
+
+func (r *report) contenders() []string {
+	names := []string{plain: "plain", drafted: "speculative"}
+	for _, peer := range r.peers {
+		names = append(names, peer.name)
+	}
+	return names
 }
 
 // figures are one contender's medians over the repeats, each repeat summed over some prompts.
@@ -27,7 +34,7 @@ func figuresOf(prompts []*prompt, contender int) figures {
 		var total speculative.Stats
 		tokens := 0
 		for _, p := range prompts {
-			total.Add(p.runs[repeat][contender].stats)
+			total.Add(p.runs[repeat][contender])
 			tokens += len(p.tokens)
 		}
 		decode, prefill = append(decode, cli.Speed(total)), append(prefill, float64(tokens)/total.Prefill.Seconds())
@@ -50,16 +57,17 @@ func (r *report) print(out io.Writer) error {
 	if len(sets) > 1 {
 		sets = append(slices.Clip(sets), dataSet{"all", all})
 	}
-	text := fmt.Sprintf("%s on %s\ndraft: %s\ngreedy, up to %d tokens, median of %d\n\n", model.Name, r.engine.Backend, r.engine.Draft, *maxTokens, *repeats)
+	info := r.engines[drafted].Info()
+	text := fmt.Sprintf("%s on %s\ndraft: %s\ngreedy, up to %d tokens, median of %d\n\n", model.Name, info.Backend, info.Draft, *maxTokens, *repeats)
 	text += "data set\tdecoder\ttokens/s\tover plain\tAccLen\tAccRate\tprefill tokens/s\n"
 	for _, set := range sets {
 		base := figuresOf(set.prompts, plain)
 		if base.decode == 0 {
 			return fmt.Errorf("every answer to %s ended at its first token, so there is nothing to time; try -ignore-eos", set.name)
 		}
-		for i, c := range r.contenders {
+		for i, name := range r.contenders() {
 			f := figuresOf(set.prompts, i)
-			text += fmt.Sprintf("%s\t%s\t%.2f\t%.3f\t%.2f\t%.2f\t%.1f\n", set.name, c.name, f.decode, f.decode/base.decode, f.accLen, f.accRate, f.prefill)
+			text += fmt.Sprintf("%s\t%s\t%.2f\t%.3f\t%.2f\t%.2f\t%.1f\n", set.name, name, f.decode, f.decode/base.decode, f.accLen, f.accRate, f.prefill)
 		}
 	}
 	text += "\n" + r.machineLines(figuresOf(all, plain)) + r.peerLines(all)
@@ -87,16 +95,16 @@ func (r *report) machineLines(base figures) string {
 }
 
 func (r *report) peerLines(prompts []*prompt) string {
-	if len(r.contenders) == ours {
+	if len(r.peers) == 0 {
 		return ""
 	}
 	best := ours
-	for i := ours; i < len(r.contenders); i++ {
+	for i := ours; i < ours+len(r.peers); i++ {
 		if figuresOf(prompts, i).decode > figuresOf(prompts, best).decode {
 			best = i
 		}
 	}
 	return fmt.Sprintf("speculative decoding is %.2f times %s, its fastest here\nplain prefill is %.2f times llama.cpp's\n",
-		figuresOf(prompts, drafted).decode/figuresOf(prompts, best).decode, r.contenders[best].name,
+		figuresOf(prompts, drafted).decode/figuresOf(prompts, best).decode, r.contenders()[best],
 		figuresOf(prompts, plain).prefill/figuresOf(prompts, ours).prefill)
 }

@@ -1,0 +1,46 @@
+package cpu
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/quant"
+)
+
+// BenchmarkMatMul multiplies by 512 MB of BF16 weights, or their int8 form, which no cache holds.
+func BenchmarkMatMul(b *testing.B) {
+	const outputs, inputs, matrices = 8192, 2048, 16
+	row, err := quant.FromFloats(slices.Repeat([]float32{0.5, -0.25}, inputs/2), inputs, quant.BF16)
+	require.NoError(b, err)
+	for _, instructions := range Available() {
+		for _, format := range []quant.Format{quant.None, quant.Int8} {
+			b.Run(fmt.Sprint(instructions, "/", format), func(b *testing.B) {
+				device, err := New(Options{Instructions: instructions})
+				require.NoError(b, err)
+				defer func() { require.NoError(b, device.Close()) }()
+				weights := make([]backend.Weight, matrices)
+				for i := range weights {
+					m := quant.Matrix{Format: quant.BF16, Rows: outputs, Cols: inputs, Data: slices.Repeat(row.Data, outputs)}
+					weights[i], err = device.Load(m, backend.LoadOptions{Quantize: format})
+					require.NoError(b, err)
+				}
+				for _, rows := range []int{1, 2, 4, 8, 64} {
+					b.Run(fmt.Sprint("rows=", rows), func(b *testing.B) {
+						x, y := device.Alloc(rows, inputs), device.Alloc(rows, outputs)
+						defer device.Free(x, y)
+						device.Write(x, slices.Repeat([]float32{1}, rows*inputs))
+						b.SetBytes(int64(outputs * weights[0].(*weight).stride))
+						for i := 0; b.Loop(); i++ {
+							device.MatMul(x, backend.Product{Dst: y, Weight: weights[i%matrices]})
+						}
+						require.NoError(b, device.Sync(b.Context()))
+					})
+				}
+			})
+		}
+	}
+}

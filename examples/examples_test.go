@@ -158,7 +158,7 @@ func TestBench(t *testing.T) {
 	require.NoError(t, os.WriteFile(prompts, []byte("\ufeff{\"turns\": [\"the cat\"]}\r\n\r\nnot JSON\r\n"), 0o644))
 	arguments := []string{"-model", model, "-draft", model, "-draft-quantize", "none", "-draft-tokens", "3", "-max-tokens", "9", "-ignore-eos", "-repeats", "1"}
 
-	stdout, _ := succeed(t, "bench", append(arguments, "-prompts", prompts+"#1", "-llama-server", self, "-llama-model", "m", "-llama-draft", "d", "-llama-settings", "3:0")...)
+	stdout, _ := succeed(t, "bench", append(arguments, "-prompts", prompts+"#1", "-llama-server", self, "-llama-model", "m", "-llama-draft", "d", "-llama-settings", "plain,3:0")...)
 	require.Regexp(t, `cats +speculative +[\d.]+ +[\d.]+ +4.00 +1.00`, stdout)
 	require.Regexp(t, `cats +llama.cpp plain +10.00 `, stdout)
 	require.Regexp(t, `cats +llama.cpp 3:0 +40.00 `, stdout)

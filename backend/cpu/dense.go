@@ -5,12 +5,9 @@ import (
 	"unsafe"
 )
 
-// lookaheadStreams is the number of places at which a kernel prefetches.
-const lookaheadStreams = 3
-
 // newLookahead spreads the prefetching of next over turns of a kernel's inner loop.
-func newLookahead(next []byte, turns int) lookahead {
-	stream := len(next) / lookaheadStreams
+func newLookahead(next []byte, streams, turns int) lookahead {
+	stream := len(next) / streams
 	return lookahead{address(next), stream, ceilDiv(stream, turns)}
 }
 
@@ -30,58 +27,82 @@ func evenRuns(total, limit int) iter.Seq2[int, int] {
 	}
 }
 
-// blockColumns returns how many columns to multiply before moving to the next rows.
-// With many rows of x, a tile of them stays in the first-level cache while the
-// panel passes by. With few, long runs of weights matter more.
-func blockColumns(rows, tileInputRows int) int {
-	const firstLevelValues, secondLevelValues = 4 << 10, 64 << 10
-	if rows <= fewRows {
-		return secondLevelValues / fewRows
-	}
-	return firstLevelValues / tileInputRows / columnGroup * columnGroup
-}
-
 // multiplyFloats returns x times the transpose of panel, in scratch memory.
 func (w *worker) multiplyFloats(panel stored, x matrix, ahead []byte) matrix {
-	kernels, size := w.dot.of(panel.format), panel.format.FloatBytes()
-	// A row past the last whole tile fills a tile by itself, with a stride of 0.
-	whole, single := panel.rows/w.tileRows, panel.rows%w.tileRows
-	tiled, slots := whole*w.tileRows, roundUp((whole+single)*w.tileRows, 8)
-	partial := w.partial.take(x.rows * slots * w.lanes)
-	blockCols := blockColumns(x.rows, len(kernels))
-
-	c := &w.dotCall
-	*c = dotCall{
-		xStride: x.stride, sumsStride: slots * w.lanes,
-		ahead: newLookahead(ahead, ceilDiv(x.rows, len(kernels))*(whole+single)*x.cols/columnGroup),
+	slots := roundUp(panel.rows, 8)
+	d := dense{w, panel, x, w.dot.of(panel.format), w.partial.take(x.rows * slots * w.lanes)}
+	w.dotCall = dotCall{weightStride: panel.stride, xStride: x.stride, sumsStride: slots * w.lanes, cols: x.cols}
+	if x.rows <= fewRows {
+		d.stream()
+	} else {
+		d.block(ahead)
 	}
-	for col := 0; col < x.cols; col += blockCols {
-		c.cols, c.resume = min(blockCols, x.cols-col), col > 0
-		for first, count := range evenRuns(x.rows, len(kernels)) {
-			c.x = x.values[first*x.stride+col:]
-			run := func(row, stride, tiles, slot int) {
-				c.weights, c.weightStride, c.tiles = panel.data[row*panel.stride+col*size:], stride, tiles
-				c.sums = partial[first*c.sumsStride+slot*w.lanes:]
-				kernels[count-1](c)
-			}
-			if whole > 0 {
-				run(0, panel.stride, whole, 0)
-			}
-			for i := range single {
-				run(tiled+i, 0, 1, tiled+i*w.tileRows)
-			}
-		}
-	}
-
 	results := w.results.matrix(x.rows, slots)
 	for i := range x.rows {
-		row := results.row(i)[:slots]
-		w.sumLanes(row, partial[i*c.sumsStride:])
-		for j := range single {
-			row[tiled+j] = row[tiled+j*w.tileRows]
-		}
+		w.sumLanes(results.row(i)[:slots], d.sums[i*slots*w.lanes:])
 	}
 	return results
+}
+
+// dense is one product of a panel in a float format.
+type dense struct {
+	*worker
+	panel   stored
+	x       matrix
+	kernels []func(*dotCall)
+	sums    []float32
+}
+
+// tiles runs tiles from a weight row on, against every row of x.
+func (d *dense) tiles(row, tiles, spread, col int) {
+	c := &d.dotCall
+	c.weights, c.tiles, c.spread = d.panel.data[row*d.panel.stride+col*d.panel.format.FloatBytes():], tiles, spread
+	for first, count := range evenRuns(d.x.rows, len(d.kernels)) {
+		c.x, c.sums = d.x.values[first*d.x.stride+col:], d.sums[first*c.sumsStride+row*d.lanes:]
+		d.kernels[count-1](c)
+	}
+}
+
+// lastRows runs the rows past the last whole tile. Each fills a tile by itself.
+func (d *dense) lastRows(col int) {
+	for row := d.panel.rows / d.tileRows * d.tileRows; row < d.panel.rows; row++ {
+		d.tiles(row, 1, 0, col)
+	}
+}
+
+// stream reads each weight just behind its prefetch. A tile's rows lie far apart,
+// so that successive tiles read unbroken streams. If x takes several kernels, they
+// go tile by tile, and share the prefetching of the next tile.
+func (d *dense) stream() {
+	const distance = 640 // bytes that cover the memory's latency
+	whole, passes := d.panel.rows/d.tileRows, ceilDiv(d.x.rows, len(d.kernels))
+	d.dotCall.step = 1
+	d.dotCall.ahead = lookahead{address(d.panel.data) + distance, whole * d.panel.stride, columnGroup * d.panel.format.FloatBytes() / passes}
+	if passes == 1 && whole > 0 {
+		d.tiles(0, whole, whole, 0)
+	} else {
+		d.dotCall.ahead.address += uintptr(d.panel.stride)
+		for tile := range whole {
+			d.tiles(tile, 1, whole, 0)
+		}
+	}
+	d.lastRows(0)
+}
+
+// block goes by blocks of columns, so that a kernel's rows of x stay in the
+// first-level cache while the panel passes by from the second.
+func (d *dense) block(ahead []byte) {
+	const firstLevelValues = 4 << 10
+	c, whole := &d.dotCall, d.panel.rows/d.tileRows
+	blockCols := firstLevelValues / len(d.kernels) / columnGroup * columnGroup
+	c.step = d.tileRows
+	c.ahead = newLookahead(ahead, d.tileRows, ceilDiv(d.x.rows, len(d.kernels))*max(whole, 1)*d.x.cols/columnGroup)
+	for col := 0; col < d.x.cols; col += blockCols {
+		if c.cols, c.resume = min(blockCols, d.x.cols-col), col > 0; whole > 0 {
+			d.tiles(0, whole, 1, col)
+		}
+		d.lastRows(col)
+	}
 }
 
 // accumulate adds factors times the first factors.cols rows of m to sums, and

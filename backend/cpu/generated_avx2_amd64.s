@@ -166,12 +166,13 @@ TEXT ·dotF32x1AVX2(SB), NOSPLIT, $0-8
 	MOVQ call+0(FP), R13
 	MOVQ (dotCall_weights)(R13), R11
 	MOVQ (dotCall_weightStride)(R13), BX
+	IMULQ (dotCall_spread)(R13), BX
 	MOVQ (dotCall_xStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (dotCall_sums)(R13), R12
 	MOVQ (dotCall_tiles)(R13), R14
-	MOVQ (dotCall_ahead+lookahead_address)(R13), R9
 	MOVQ (dotCall_ahead+lookahead_stride)(R13), R10
+	MOVQ (dotCall_ahead+lookahead_address)(R13), R9
 
 tile:
 	VXORPS Y0, Y0, Y0
@@ -179,12 +180,13 @@ tile:
 	VXORPS Y2, Y2, Y2
 	CMPB (dotCall_resume)(R13), $0
 	JEQ start
-	MOVQ (dotCall_sumsStride)(R13), R8
+	IMUL3Q $32, (dotCall_spread)(R13), R8
+	IMUL3Q $4, (dotCall_sumsStride)(R13), AX
 	MOVQ R12, SI
 	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	VMOVUPS 64(SI), Y2
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS 0(SI)(R8*1), Y1
+	VMOVUPS 0(SI)(R8*2), Y2
+	ADDQ AX, SI
 
 start:
 	MOVQ R11, AX
@@ -231,14 +233,17 @@ group:
 	ADDQ $128, SI
 	SUBQ $32, R8
 	JGT group
-	MOVQ (dotCall_sumsStride)(R13), R8
+	IMUL3Q $32, (dotCall_spread)(R13), R8
+	IMUL3Q $4, (dotCall_sumsStride)(R13), AX
 	MOVQ R12, SI
 	VMOVUPS Y0, 0(SI)
-	VMOVUPS Y1, 32(SI)
-	VMOVUPS Y2, 64(SI)
-	LEAQ (SI)(R8*4), SI
-	ADDQ $96, R12
-	IMUL3Q $3, BX, R8
+	VMOVUPS Y1, 0(SI)(R8*1)
+	VMOVUPS Y2, 0(SI)(R8*2)
+	ADDQ AX, SI
+	IMUL3Q $32, (dotCall_step)(R13), R8
+	ADDQ R8, R12
+	MOVQ (dotCall_step)(R13), R8
+	IMULQ (dotCall_weightStride)(R13), R8
 	ADDQ R8, R11
 	SUBQ $1, R14
 	JGT tile
@@ -250,12 +255,13 @@ TEXT ·dotF32x2AVX2(SB), NOSPLIT, $0-8
 	MOVQ call+0(FP), R13
 	MOVQ (dotCall_weights)(R13), R11
 	MOVQ (dotCall_weightStride)(R13), BX
+	IMULQ (dotCall_spread)(R13), BX
 	MOVQ (dotCall_xStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (dotCall_sums)(R13), R12
 	MOVQ (dotCall_tiles)(R13), R14
-	MOVQ (dotCall_ahead+lookahead_address)(R13), R9
 	MOVQ (dotCall_ahead+lookahead_stride)(R13), R10
+	MOVQ (dotCall_ahead+lookahead_address)(R13), R9
 
 tile:
 	VXORPS Y0, Y0, Y0
@@ -266,16 +272,17 @@ tile:
 	VXORPS Y5, Y5, Y5
 	CMPB (dotCall_resume)(R13), $0
 	JEQ start
-	MOVQ (dotCall_sumsStride)(R13), R8
+	IMUL3Q $32, (dotCall_spread)(R13), R8
+	IMUL3Q $4, (dotCall_sumsStride)(R13), AX
 	MOVQ R12, SI
 	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	VMOVUPS 64(SI), Y2
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS 0(SI)(R8*1), Y1
+	VMOVUPS 0(SI)(R8*2), Y2
+	ADDQ AX, SI
 	VMOVUPS 0(SI), Y3
-	VMOVUPS 32(SI), Y4
-	VMOVUPS 64(SI), Y5
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS 0(SI)(R8*1), Y4
+	VMOVUPS 0(SI)(R8*2), Y5
+	ADDQ AX, SI
 
 start:
 	MOVQ R11, AX
@@ -338,18 +345,21 @@ group:
 	ADDQ $128, SI
 	SUBQ $32, R8
 	JGT group
-	MOVQ (dotCall_sumsStride)(R13), R8
+	IMUL3Q $32, (dotCall_spread)(R13), R8
+	IMUL3Q $4, (dotCall_sumsStride)(R13), AX
 	MOVQ R12, SI
 	VMOVUPS Y0, 0(SI)
-	VMOVUPS Y1, 32(SI)
-	VMOVUPS Y2, 64(SI)
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS Y1, 0(SI)(R8*1)
+	VMOVUPS Y2, 0(SI)(R8*2)
+	ADDQ AX, SI
 	VMOVUPS Y3, 0(SI)
-	VMOVUPS Y4, 32(SI)
-	VMOVUPS Y5, 64(SI)
-	LEAQ (SI)(R8*4), SI
-	ADDQ $96, R12
-	IMUL3Q $3, BX, R8
+	VMOVUPS Y4, 0(SI)(R8*1)
+	VMOVUPS Y5, 0(SI)(R8*2)
+	ADDQ AX, SI
+	IMUL3Q $32, (dotCall_step)(R13), R8
+	ADDQ R8, R12
+	MOVQ (dotCall_step)(R13), R8
+	IMULQ (dotCall_weightStride)(R13), R8
 	ADDQ R8, R11
 	SUBQ $1, R14
 	JGT tile
@@ -361,12 +371,13 @@ TEXT ·dotF32x3AVX2(SB), NOSPLIT, $0-8
 	MOVQ call+0(FP), R13
 	MOVQ (dotCall_weights)(R13), R11
 	MOVQ (dotCall_weightStride)(R13), BX
+	IMULQ (dotCall_spread)(R13), BX
 	MOVQ (dotCall_xStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (dotCall_sums)(R13), R12
 	MOVQ (dotCall_tiles)(R13), R14
-	MOVQ (dotCall_ahead+lookahead_address)(R13), R9
 	MOVQ (dotCall_ahead+lookahead_stride)(R13), R10
+	MOVQ (dotCall_ahead+lookahead_address)(R13), R9
 
 tile:
 	VXORPS Y0, Y0, Y0
@@ -380,20 +391,21 @@ tile:
 	VXORPS Y8, Y8, Y8
 	CMPB (dotCall_resume)(R13), $0
 	JEQ start
-	MOVQ (dotCall_sumsStride)(R13), R8
+	IMUL3Q $32, (dotCall_spread)(R13), R8
+	IMUL3Q $4, (dotCall_sumsStride)(R13), AX
 	MOVQ R12, SI
 	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	VMOVUPS 64(SI), Y2
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS 0(SI)(R8*1), Y1
+	VMOVUPS 0(SI)(R8*2), Y2
+	ADDQ AX, SI
 	VMOVUPS 0(SI), Y3
-	VMOVUPS 32(SI), Y4
-	VMOVUPS 64(SI), Y5
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS 0(SI)(R8*1), Y4
+	VMOVUPS 0(SI)(R8*2), Y5
+	ADDQ AX, SI
 	VMOVUPS 0(SI), Y6
-	VMOVUPS 32(SI), Y7
-	VMOVUPS 64(SI), Y8
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS 0(SI)(R8*1), Y7
+	VMOVUPS 0(SI)(R8*2), Y8
+	ADDQ AX, SI
 
 start:
 	MOVQ R11, AX
@@ -472,22 +484,25 @@ group:
 	ADDQ $128, SI
 	SUBQ $32, R8
 	JGT group
-	MOVQ (dotCall_sumsStride)(R13), R8
+	IMUL3Q $32, (dotCall_spread)(R13), R8
+	IMUL3Q $4, (dotCall_sumsStride)(R13), AX
 	MOVQ R12, SI
 	VMOVUPS Y0, 0(SI)
-	VMOVUPS Y1, 32(SI)
-	VMOVUPS Y2, 64(SI)
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS Y1, 0(SI)(R8*1)
+	VMOVUPS Y2, 0(SI)(R8*2)
+	ADDQ AX, SI
 	VMOVUPS Y3, 0(SI)
-	VMOVUPS Y4, 32(SI)
-	VMOVUPS Y5, 64(SI)
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS Y4, 0(SI)(R8*1)
+	VMOVUPS Y5, 0(SI)(R8*2)
+	ADDQ AX, SI
 	VMOVUPS Y6, 0(SI)
-	VMOVUPS Y7, 32(SI)
-	VMOVUPS Y8, 64(SI)
-	LEAQ (SI)(R8*4), SI
-	ADDQ $96, R12
-	IMUL3Q $3, BX, R8
+	VMOVUPS Y7, 0(SI)(R8*1)
+	VMOVUPS Y8, 0(SI)(R8*2)
+	ADDQ AX, SI
+	IMUL3Q $32, (dotCall_step)(R13), R8
+	ADDQ R8, R12
+	MOVQ (dotCall_step)(R13), R8
+	IMULQ (dotCall_weightStride)(R13), R8
 	ADDQ R8, R11
 	SUBQ $1, R14
 	JGT tile
@@ -499,12 +514,13 @@ TEXT ·dotF32x4AVX2(SB), NOSPLIT, $0-8
 	MOVQ call+0(FP), R13
 	MOVQ (dotCall_weights)(R13), R11
 	MOVQ (dotCall_weightStride)(R13), BX
+	IMULQ (dotCall_spread)(R13), BX
 	MOVQ (dotCall_xStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (dotCall_sums)(R13), R12
 	MOVQ (dotCall_tiles)(R13), R14
-	MOVQ (dotCall_ahead+lookahead_address)(R13), R9
 	MOVQ (dotCall_ahead+lookahead_stride)(R13), R10
+	MOVQ (dotCall_ahead+lookahead_address)(R13), R9
 
 tile:
 	VXORPS Y0, Y0, Y0
@@ -521,24 +537,25 @@ tile:
 	VXORPS Y11, Y11, Y11
 	CMPB (dotCall_resume)(R13), $0
 	JEQ start
-	MOVQ (dotCall_sumsStride)(R13), R8
+	IMUL3Q $32, (dotCall_spread)(R13), R8
+	IMUL3Q $4, (dotCall_sumsStride)(R13), AX
 	MOVQ R12, SI
 	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	VMOVUPS 64(SI), Y2
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS 0(SI)(R8*1), Y1
+	VMOVUPS 0(SI)(R8*2), Y2
+	ADDQ AX, SI
 	VMOVUPS 0(SI), Y3
-	VMOVUPS 32(SI), Y4
-	VMOVUPS 64(SI), Y5
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS 0(SI)(R8*1), Y4
+	VMOVUPS 0(SI)(R8*2), Y5
+	ADDQ AX, SI
 	VMOVUPS 0(SI), Y6
-	VMOVUPS 32(SI), Y7
-	VMOVUPS 64(SI), Y8
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS 0(SI)(R8*1), Y7
+	VMOVUPS 0(SI)(R8*2), Y8
+	ADDQ AX, SI
 	VMOVUPS 0(SI), Y9
-	VMOVUPS 32(SI), Y10
-	VMOVUPS 64(SI), Y11
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS 0(SI)(R8*1), Y10
+	VMOVUPS 0(SI)(R8*2), Y11
+	ADDQ AX, SI
 
 start:
 	MOVQ R11, AX
@@ -636,26 +653,29 @@ group:
 	ADDQ $128, DI
 	SUBQ $32, R8
 	JGT group
-	MOVQ (dotCall_sumsStride)(R13), R8
+	IMUL3Q $32, (dotCall_spread)(R13), R8
+	IMUL3Q $4, (dotCall_sumsStride)(R13), AX
 	MOVQ R12, SI
 	VMOVUPS Y0, 0(SI)
-	VMOVUPS Y1, 32(SI)
-	VMOVUPS Y2, 64(SI)
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS Y1, 0(SI)(R8*1)
+	VMOVUPS Y2, 0(SI)(R8*2)
+	ADDQ AX, SI
 	VMOVUPS Y3, 0(SI)
-	VMOVUPS Y4, 32(SI)
-	VMOVUPS Y5, 64(SI)
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS Y4, 0(SI)(R8*1)
+	VMOVUPS Y5, 0(SI)(R8*2)
+	ADDQ AX, SI
 	VMOVUPS Y6, 0(SI)
-	VMOVUPS Y7, 32(SI)
-	VMOVUPS Y8, 64(SI)
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS Y7, 0(SI)(R8*1)
+	VMOVUPS Y8, 0(SI)(R8*2)
+	ADDQ AX, SI
 	VMOVUPS Y9, 0(SI)
-	VMOVUPS Y10, 32(SI)
-	VMOVUPS Y11, 64(SI)
-	LEAQ (SI)(R8*4), SI
-	ADDQ $96, R12
-	IMUL3Q $3, BX, R8
+	VMOVUPS Y10, 0(SI)(R8*1)
+	VMOVUPS Y11, 0(SI)(R8*2)
+	ADDQ AX, SI
+	IMUL3Q $32, (dotCall_step)(R13), R8
+	ADDQ R8, R12
+	MOVQ (dotCall_step)(R13), R8
+	IMULQ (dotCall_weightStride)(R13), R8
 	ADDQ R8, R11
 	SUBQ $1, R14
 	JGT tile
@@ -850,12 +870,13 @@ TEXT ·dotF16x1AVX2(SB), NOSPLIT, $0-8
 	MOVQ call+0(FP), R13
 	MOVQ (dotCall_weights)(R13), R11
 	MOVQ (dotCall_weightStride)(R13), BX
+	IMULQ (dotCall_spread)(R13), BX
 	MOVQ (dotCall_xStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (dotCall_sums)(R13), R12
 	MOVQ (dotCall_tiles)(R13), R14
-	MOVQ (dotCall_ahead+lookahead_address)(R13), R9
 	MOVQ (dotCall_ahead+lookahead_stride)(R13), R10
+	MOVQ (dotCall_ahead+lookahead_address)(R13), R9
 
 tile:
 	VXORPS Y0, Y0, Y0
@@ -863,12 +884,13 @@ tile:
 	VXORPS Y2, Y2, Y2
 	CMPB (dotCall_resume)(R13), $0
 	JEQ start
-	MOVQ (dotCall_sumsStride)(R13), R8
+	IMUL3Q $32, (dotCall_spread)(R13), R8
+	IMUL3Q $4, (dotCall_sumsStride)(R13), AX
 	MOVQ R12, SI
 	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	VMOVUPS 64(SI), Y2
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS 0(SI)(R8*1), Y1
+	VMOVUPS 0(SI)(R8*2), Y2
+	ADDQ AX, SI
 
 start:
 	MOVQ R11, AX
@@ -912,14 +934,17 @@ group:
 	ADDQ $128, SI
 	SUBQ $32, R8
 	JGT group
-	MOVQ (dotCall_sumsStride)(R13), R8
+	IMUL3Q $32, (dotCall_spread)(R13), R8
+	IMUL3Q $4, (dotCall_sumsStride)(R13), AX
 	MOVQ R12, SI
 	VMOVUPS Y0, 0(SI)
-	VMOVUPS Y1, 32(SI)
-	VMOVUPS Y2, 64(SI)
-	LEAQ (SI)(R8*4), SI
-	ADDQ $96, R12
-	IMUL3Q $3, BX, R8
+	VMOVUPS Y1, 0(SI)(R8*1)
+	VMOVUPS Y2, 0(SI)(R8*2)
+	ADDQ AX, SI
+	IMUL3Q $32, (dotCall_step)(R13), R8
+	ADDQ R8, R12
+	MOVQ (dotCall_step)(R13), R8
+	IMULQ (dotCall_weightStride)(R13), R8
 	ADDQ R8, R11
 	SUBQ $1, R14
 	JGT tile
@@ -931,12 +956,13 @@ TEXT ·dotF16x2AVX2(SB), NOSPLIT, $0-8
 	MOVQ call+0(FP), R13
 	MOVQ (dotCall_weights)(R13), R11
 	MOVQ (dotCall_weightStride)(R13), BX
+	IMULQ (dotCall_spread)(R13), BX
 	MOVQ (dotCall_xStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (dotCall_sums)(R13), R12
 	MOVQ (dotCall_tiles)(R13), R14
-	MOVQ (dotCall_ahead+lookahead_address)(R13), R9
 	MOVQ (dotCall_ahead+lookahead_stride)(R13), R10
+	MOVQ (dotCall_ahead+lookahead_address)(R13), R9
 
 tile:
 	VXORPS Y0, Y0, Y0
@@ -947,16 +973,17 @@ tile:
 	VXORPS Y5, Y5, Y5
 	CMPB (dotCall_resume)(R13), $0
 	JEQ start
-	MOVQ (dotCall_sumsStride)(R13), R8
+	IMUL3Q $32, (dotCall_spread)(R13), R8
+	IMUL3Q $4, (dotCall_sumsStride)(R13), AX
 	MOVQ R12, SI
 	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	VMOVUPS 64(SI), Y2
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS 0(SI)(R8*1), Y1
+	VMOVUPS 0(SI)(R8*2), Y2
+	ADDQ AX, SI
 	VMOVUPS 0(SI), Y3
-	VMOVUPS 32(SI), Y4
-	VMOVUPS 64(SI), Y5
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS 0(SI)(R8*1), Y4
+	VMOVUPS 0(SI)(R8*2), Y5
+	ADDQ AX, SI
 
 start:
 	MOVQ R11, AX
@@ -1016,18 +1043,21 @@ group:
 	ADDQ $128, SI
 	SUBQ $32, R8
 	JGT group
-	MOVQ (dotCall_sumsStride)(R13), R8
+	IMUL3Q $32, (dotCall_spread)(R13), R8
+	IMUL3Q $4, (dotCall_sumsStride)(R13), AX
 	MOVQ R12, SI
 	VMOVUPS Y0, 0(SI)
-	VMOVUPS Y1, 32(SI)
-	VMOVUPS Y2, 64(SI)
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS Y1, 0(SI)(R8*1)
+	VMOVUPS Y2, 0(SI)(R8*2)
+	ADDQ AX, SI
 	VMOVUPS Y3, 0(SI)
-	VMOVUPS Y4, 32(SI)
-	VMOVUPS Y5, 64(SI)
-	LEAQ (SI)(R8*4), SI
-	ADDQ $96, R12
-	IMUL3Q $3, BX, R8
+	VMOVUPS Y4, 0(SI)(R8*1)
+	VMOVUPS Y5, 0(SI)(R8*2)
+	ADDQ AX, SI
+	IMUL3Q $32, (dotCall_step)(R13), R8
+	ADDQ R8, R12
+	MOVQ (dotCall_step)(R13), R8
+	IMULQ (dotCall_weightStride)(R13), R8
 	ADDQ R8, R11
 	SUBQ $1, R14
 	JGT tile
@@ -1039,12 +1069,13 @@ TEXT ·dotF16x3AVX2(SB), NOSPLIT, $0-8
 	MOVQ call+0(FP), R13
 	MOVQ (dotCall_weights)(R13), R11
 	MOVQ (dotCall_weightStride)(R13), BX
+	IMULQ (dotCall_spread)(R13), BX
 	MOVQ (dotCall_xStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (dotCall_sums)(R13), R12
 	MOVQ (dotCall_tiles)(R13), R14
-	MOVQ (dotCall_ahead+lookahead_address)(R13), R9
 	MOVQ (dotCall_ahead+lookahead_stride)(R13), R10
+	MOVQ (dotCall_ahead+lookahead_address)(R13), R9
 
 tile:
 	VXORPS Y0, Y0, Y0
@@ -1058,20 +1089,21 @@ tile:
 	VXORPS Y8, Y8, Y8
 	CMPB (dotCall_resume)(R13), $0
 	JEQ start
-	MOVQ (dotCall_sumsStride)(R13), R8
+	IMUL3Q $32, (dotCall_spread)(R13), R8
+	IMUL3Q $4, (dotCall_sumsStride)(R13), AX
 	MOVQ R12, SI
 	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	VMOVUPS 64(SI), Y2
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS 0(SI)(R8*1), Y1
+	VMOVUPS 0(SI)(R8*2), Y2
+	ADDQ AX, SI
 	VMOVUPS 0(SI), Y3
-	VMOVUPS 32(SI), Y4
-	VMOVUPS 64(SI), Y5
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS 0(SI)(R8*1), Y4
+	VMOVUPS 0(SI)(R8*2), Y5
+	ADDQ AX, SI
 	VMOVUPS 0(SI), Y6
-	VMOVUPS 32(SI), Y7
-	VMOVUPS 64(SI), Y8
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS 0(SI)(R8*1), Y7
+	VMOVUPS 0(SI)(R8*2), Y8
+	ADDQ AX, SI
 
 start:
 	MOVQ R11, AX
@@ -1147,22 +1179,25 @@ group:
 	ADDQ $128, SI
 	SUBQ $32, R8
 	JGT group
-	MOVQ (dotCall_sumsStride)(R13), R8
+	IMUL3Q $32, (dotCall_spread)(R13), R8
+	IMUL3Q $4, (dotCall_sumsStride)(R13), AX
 	MOVQ R12, SI
 	VMOVUPS Y0, 0(SI)
-	VMOVUPS Y1, 32(SI)
-	VMOVUPS Y2, 64(SI)
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS Y1, 0(SI)(R8*1)
+	VMOVUPS Y2, 0(SI)(R8*2)
+	ADDQ AX, SI
 	VMOVUPS Y3, 0(SI)
-	VMOVUPS Y4, 32(SI)
-	VMOVUPS Y5, 64(SI)
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS Y4, 0(SI)(R8*1)
+	VMOVUPS Y5, 0(SI)(R8*2)
+	ADDQ AX, SI
 	VMOVUPS Y6, 0(SI)
-	VMOVUPS Y7, 32(SI)
-	VMOVUPS Y8, 64(SI)
-	LEAQ (SI)(R8*4), SI
-	ADDQ $96, R12
-	IMUL3Q $3, BX, R8
+	VMOVUPS Y7, 0(SI)(R8*1)
+	VMOVUPS Y8, 0(SI)(R8*2)
+	ADDQ AX, SI
+	IMUL3Q $32, (dotCall_step)(R13), R8
+	ADDQ R8, R12
+	MOVQ (dotCall_step)(R13), R8
+	IMULQ (dotCall_weightStride)(R13), R8
 	ADDQ R8, R11
 	SUBQ $1, R14
 	JGT tile
@@ -1174,12 +1209,13 @@ TEXT ·dotF16x4AVX2(SB), NOSPLIT, $0-8
 	MOVQ call+0(FP), R13
 	MOVQ (dotCall_weights)(R13), R11
 	MOVQ (dotCall_weightStride)(R13), BX
+	IMULQ (dotCall_spread)(R13), BX
 	MOVQ (dotCall_xStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (dotCall_sums)(R13), R12
 	MOVQ (dotCall_tiles)(R13), R14
-	MOVQ (dotCall_ahead+lookahead_address)(R13), R9
 	MOVQ (dotCall_ahead+lookahead_stride)(R13), R10
+	MOVQ (dotCall_ahead+lookahead_address)(R13), R9
 
 tile:
 	VXORPS Y0, Y0, Y0
@@ -1196,24 +1232,25 @@ tile:
 	VXORPS Y11, Y11, Y11
 	CMPB (dotCall_resume)(R13), $0
 	JEQ start
-	MOVQ (dotCall_sumsStride)(R13), R8
+	IMUL3Q $32, (dotCall_spread)(R13), R8
+	IMUL3Q $4, (dotCall_sumsStride)(R13), AX
 	MOVQ R12, SI
 	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	VMOVUPS 64(SI), Y2
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS 0(SI)(R8*1), Y1
+	VMOVUPS 0(SI)(R8*2), Y2
+	ADDQ AX, SI
 	VMOVUPS 0(SI), Y3
-	VMOVUPS 32(SI), Y4
-	VMOVUPS 64(SI), Y5
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS 0(SI)(R8*1), Y4
+	VMOVUPS 0(SI)(R8*2), Y5
+	ADDQ AX, SI
 	VMOVUPS 0(SI), Y6
-	VMOVUPS 32(SI), Y7
-	VMOVUPS 64(SI), Y8
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS 0(SI)(R8*1), Y7
+	VMOVUPS 0(SI)(R8*2), Y8
+	ADDQ AX, SI
 	VMOVUPS 0(SI), Y9
-	VMOVUPS 32(SI), Y10
-	VMOVUPS 64(SI), Y11
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS 0(SI)(R8*1), Y10
+	VMOVUPS 0(SI)(R8*2), Y11
+	ADDQ AX, SI
 
 start:
 	MOVQ R11, AX
@@ -1308,26 +1345,29 @@ group:
 	ADDQ $128, DI
 	SUBQ $32, R8
 	JGT group
-	MOVQ (dotCall_sumsStride)(R13), R8
+	IMUL3Q $32, (dotCall_spread)(R13), R8
+	IMUL3Q $4, (dotCall_sumsStride)(R13), AX
 	MOVQ R12, SI
 	VMOVUPS Y0, 0(SI)
-	VMOVUPS Y1, 32(SI)
-	VMOVUPS Y2, 64(SI)
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS Y1, 0(SI)(R8*1)
+	VMOVUPS Y2, 0(SI)(R8*2)
+	ADDQ AX, SI
 	VMOVUPS Y3, 0(SI)
-	VMOVUPS Y4, 32(SI)
-	VMOVUPS Y5, 64(SI)
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS Y4, 0(SI)(R8*1)
+	VMOVUPS Y5, 0(SI)(R8*2)
+	ADDQ AX, SI
 	VMOVUPS Y6, 0(SI)
-	VMOVUPS Y7, 32(SI)
-	VMOVUPS Y8, 64(SI)
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS Y7, 0(SI)(R8*1)
+	VMOVUPS Y8, 0(SI)(R8*2)
+	ADDQ AX, SI
 	VMOVUPS Y9, 0(SI)
-	VMOVUPS Y10, 32(SI)
-	VMOVUPS Y11, 64(SI)
-	LEAQ (SI)(R8*4), SI
-	ADDQ $96, R12
-	IMUL3Q $3, BX, R8
+	VMOVUPS Y10, 0(SI)(R8*1)
+	VMOVUPS Y11, 0(SI)(R8*2)
+	ADDQ AX, SI
+	IMUL3Q $32, (dotCall_step)(R13), R8
+	ADDQ R8, R12
+	MOVQ (dotCall_step)(R13), R8
+	IMULQ (dotCall_weightStride)(R13), R8
 	ADDQ R8, R11
 	SUBQ $1, R14
 	JGT tile
@@ -1519,12 +1559,13 @@ TEXT ·dotBF16x1AVX2(SB), NOSPLIT, $0-8
 	MOVQ call+0(FP), R13
 	MOVQ (dotCall_weights)(R13), R11
 	MOVQ (dotCall_weightStride)(R13), BX
+	IMULQ (dotCall_spread)(R13), BX
 	MOVQ (dotCall_xStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (dotCall_sums)(R13), R12
 	MOVQ (dotCall_tiles)(R13), R14
-	MOVQ (dotCall_ahead+lookahead_address)(R13), R9
 	MOVQ (dotCall_ahead+lookahead_stride)(R13), R10
+	MOVQ (dotCall_ahead+lookahead_address)(R13), R9
 
 tile:
 	VXORPS Y0, Y0, Y0
@@ -1532,12 +1573,13 @@ tile:
 	VXORPS Y2, Y2, Y2
 	CMPB (dotCall_resume)(R13), $0
 	JEQ start
-	MOVQ (dotCall_sumsStride)(R13), R8
+	IMUL3Q $32, (dotCall_spread)(R13), R8
+	IMUL3Q $4, (dotCall_sumsStride)(R13), AX
 	MOVQ R12, SI
 	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	VMOVUPS 64(SI), Y2
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS 0(SI)(R8*1), Y1
+	VMOVUPS 0(SI)(R8*2), Y2
+	ADDQ AX, SI
 
 start:
 	MOVQ R11, AX
@@ -1597,14 +1639,17 @@ group:
 	ADDQ $128, SI
 	SUBQ $32, R8
 	JGT group
-	MOVQ (dotCall_sumsStride)(R13), R8
+	IMUL3Q $32, (dotCall_spread)(R13), R8
+	IMUL3Q $4, (dotCall_sumsStride)(R13), AX
 	MOVQ R12, SI
 	VMOVUPS Y0, 0(SI)
-	VMOVUPS Y1, 32(SI)
-	VMOVUPS Y2, 64(SI)
-	LEAQ (SI)(R8*4), SI
-	ADDQ $96, R12
-	IMUL3Q $3, BX, R8
+	VMOVUPS Y1, 0(SI)(R8*1)
+	VMOVUPS Y2, 0(SI)(R8*2)
+	ADDQ AX, SI
+	IMUL3Q $32, (dotCall_step)(R13), R8
+	ADDQ R8, R12
+	MOVQ (dotCall_step)(R13), R8
+	IMULQ (dotCall_weightStride)(R13), R8
 	ADDQ R8, R11
 	SUBQ $1, R14
 	JGT tile
@@ -1616,12 +1661,13 @@ TEXT ·dotBF16x2AVX2(SB), NOSPLIT, $0-8
 	MOVQ call+0(FP), R13
 	MOVQ (dotCall_weights)(R13), R11
 	MOVQ (dotCall_weightStride)(R13), BX
+	IMULQ (dotCall_spread)(R13), BX
 	MOVQ (dotCall_xStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (dotCall_sums)(R13), R12
 	MOVQ (dotCall_tiles)(R13), R14
-	MOVQ (dotCall_ahead+lookahead_address)(R13), R9
 	MOVQ (dotCall_ahead+lookahead_stride)(R13), R10
+	MOVQ (dotCall_ahead+lookahead_address)(R13), R9
 
 tile:
 	VXORPS Y0, Y0, Y0
@@ -1632,16 +1678,17 @@ tile:
 	VXORPS Y5, Y5, Y5
 	CMPB (dotCall_resume)(R13), $0
 	JEQ start
-	MOVQ (dotCall_sumsStride)(R13), R8
+	IMUL3Q $32, (dotCall_spread)(R13), R8
+	IMUL3Q $4, (dotCall_sumsStride)(R13), AX
 	MOVQ R12, SI
 	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	VMOVUPS 64(SI), Y2
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS 0(SI)(R8*1), Y1
+	VMOVUPS 0(SI)(R8*2), Y2
+	ADDQ AX, SI
 	VMOVUPS 0(SI), Y3
-	VMOVUPS 32(SI), Y4
-	VMOVUPS 64(SI), Y5
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS 0(SI)(R8*1), Y4
+	VMOVUPS 0(SI)(R8*2), Y5
+	ADDQ AX, SI
 
 start:
 	MOVQ R11, AX
@@ -1717,18 +1764,21 @@ group:
 	ADDQ $128, SI
 	SUBQ $32, R8
 	JGT group
-	MOVQ (dotCall_sumsStride)(R13), R8
+	IMUL3Q $32, (dotCall_spread)(R13), R8
+	IMUL3Q $4, (dotCall_sumsStride)(R13), AX
 	MOVQ R12, SI
 	VMOVUPS Y0, 0(SI)
-	VMOVUPS Y1, 32(SI)
-	VMOVUPS Y2, 64(SI)
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS Y1, 0(SI)(R8*1)
+	VMOVUPS Y2, 0(SI)(R8*2)
+	ADDQ AX, SI
 	VMOVUPS Y3, 0(SI)
-	VMOVUPS Y4, 32(SI)
-	VMOVUPS Y5, 64(SI)
-	LEAQ (SI)(R8*4), SI
-	ADDQ $96, R12
-	IMUL3Q $3, BX, R8
+	VMOVUPS Y4, 0(SI)(R8*1)
+	VMOVUPS Y5, 0(SI)(R8*2)
+	ADDQ AX, SI
+	IMUL3Q $32, (dotCall_step)(R13), R8
+	ADDQ R8, R12
+	MOVQ (dotCall_step)(R13), R8
+	IMULQ (dotCall_weightStride)(R13), R8
 	ADDQ R8, R11
 	SUBQ $1, R14
 	JGT tile
@@ -1740,12 +1790,13 @@ TEXT ·dotBF16x3AVX2(SB), NOSPLIT, $0-8
 	MOVQ call+0(FP), R13
 	MOVQ (dotCall_weights)(R13), R11
 	MOVQ (dotCall_weightStride)(R13), BX
+	IMULQ (dotCall_spread)(R13), BX
 	MOVQ (dotCall_xStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (dotCall_sums)(R13), R12
 	MOVQ (dotCall_tiles)(R13), R14
-	MOVQ (dotCall_ahead+lookahead_address)(R13), R9
 	MOVQ (dotCall_ahead+lookahead_stride)(R13), R10
+	MOVQ (dotCall_ahead+lookahead_address)(R13), R9
 
 tile:
 	VXORPS Y0, Y0, Y0
@@ -1759,20 +1810,21 @@ tile:
 	VXORPS Y8, Y8, Y8
 	CMPB (dotCall_resume)(R13), $0
 	JEQ start
-	MOVQ (dotCall_sumsStride)(R13), R8
+	IMUL3Q $32, (dotCall_spread)(R13), R8
+	IMUL3Q $4, (dotCall_sumsStride)(R13), AX
 	MOVQ R12, SI
 	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	VMOVUPS 64(SI), Y2
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS 0(SI)(R8*1), Y1
+	VMOVUPS 0(SI)(R8*2), Y2
+	ADDQ AX, SI
 	VMOVUPS 0(SI), Y3
-	VMOVUPS 32(SI), Y4
-	VMOVUPS 64(SI), Y5
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS 0(SI)(R8*1), Y4
+	VMOVUPS 0(SI)(R8*2), Y5
+	ADDQ AX, SI
 	VMOVUPS 0(SI), Y6
-	VMOVUPS 32(SI), Y7
-	VMOVUPS 64(SI), Y8
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS 0(SI)(R8*1), Y7
+	VMOVUPS 0(SI)(R8*2), Y8
+	ADDQ AX, SI
 
 start:
 	MOVQ R11, AX
@@ -1864,22 +1916,25 @@ group:
 	ADDQ $128, SI
 	SUBQ $32, R8
 	JGT group
-	MOVQ (dotCall_sumsStride)(R13), R8
+	IMUL3Q $32, (dotCall_spread)(R13), R8
+	IMUL3Q $4, (dotCall_sumsStride)(R13), AX
 	MOVQ R12, SI
 	VMOVUPS Y0, 0(SI)
-	VMOVUPS Y1, 32(SI)
-	VMOVUPS Y2, 64(SI)
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS Y1, 0(SI)(R8*1)
+	VMOVUPS Y2, 0(SI)(R8*2)
+	ADDQ AX, SI
 	VMOVUPS Y3, 0(SI)
-	VMOVUPS Y4, 32(SI)
-	VMOVUPS Y5, 64(SI)
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS Y4, 0(SI)(R8*1)
+	VMOVUPS Y5, 0(SI)(R8*2)
+	ADDQ AX, SI
 	VMOVUPS Y6, 0(SI)
-	VMOVUPS Y7, 32(SI)
-	VMOVUPS Y8, 64(SI)
-	LEAQ (SI)(R8*4), SI
-	ADDQ $96, R12
-	IMUL3Q $3, BX, R8
+	VMOVUPS Y7, 0(SI)(R8*1)
+	VMOVUPS Y8, 0(SI)(R8*2)
+	ADDQ AX, SI
+	IMUL3Q $32, (dotCall_step)(R13), R8
+	ADDQ R8, R12
+	MOVQ (dotCall_step)(R13), R8
+	IMULQ (dotCall_weightStride)(R13), R8
 	ADDQ R8, R11
 	SUBQ $1, R14
 	JGT tile
@@ -1891,12 +1946,13 @@ TEXT ·dotBF16x4AVX2(SB), NOSPLIT, $0-8
 	MOVQ call+0(FP), R13
 	MOVQ (dotCall_weights)(R13), R11
 	MOVQ (dotCall_weightStride)(R13), BX
+	IMULQ (dotCall_spread)(R13), BX
 	MOVQ (dotCall_xStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (dotCall_sums)(R13), R12
 	MOVQ (dotCall_tiles)(R13), R14
-	MOVQ (dotCall_ahead+lookahead_address)(R13), R9
 	MOVQ (dotCall_ahead+lookahead_stride)(R13), R10
+	MOVQ (dotCall_ahead+lookahead_address)(R13), R9
 
 tile:
 	VXORPS Y0, Y0, Y0
@@ -1913,24 +1969,25 @@ tile:
 	VXORPS Y11, Y11, Y11
 	CMPB (dotCall_resume)(R13), $0
 	JEQ start
-	MOVQ (dotCall_sumsStride)(R13), R8
+	IMUL3Q $32, (dotCall_spread)(R13), R8
+	IMUL3Q $4, (dotCall_sumsStride)(R13), AX
 	MOVQ R12, SI
 	VMOVUPS 0(SI), Y0
-	VMOVUPS 32(SI), Y1
-	VMOVUPS 64(SI), Y2
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS 0(SI)(R8*1), Y1
+	VMOVUPS 0(SI)(R8*2), Y2
+	ADDQ AX, SI
 	VMOVUPS 0(SI), Y3
-	VMOVUPS 32(SI), Y4
-	VMOVUPS 64(SI), Y5
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS 0(SI)(R8*1), Y4
+	VMOVUPS 0(SI)(R8*2), Y5
+	ADDQ AX, SI
 	VMOVUPS 0(SI), Y6
-	VMOVUPS 32(SI), Y7
-	VMOVUPS 64(SI), Y8
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS 0(SI)(R8*1), Y7
+	VMOVUPS 0(SI)(R8*2), Y8
+	ADDQ AX, SI
 	VMOVUPS 0(SI), Y9
-	VMOVUPS 32(SI), Y10
-	VMOVUPS 64(SI), Y11
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS 0(SI)(R8*1), Y10
+	VMOVUPS 0(SI)(R8*2), Y11
+	ADDQ AX, SI
 
 start:
 	MOVQ R11, AX
@@ -2041,26 +2098,29 @@ group:
 	ADDQ $128, DI
 	SUBQ $32, R8
 	JGT group
-	MOVQ (dotCall_sumsStride)(R13), R8
+	IMUL3Q $32, (dotCall_spread)(R13), R8
+	IMUL3Q $4, (dotCall_sumsStride)(R13), AX
 	MOVQ R12, SI
 	VMOVUPS Y0, 0(SI)
-	VMOVUPS Y1, 32(SI)
-	VMOVUPS Y2, 64(SI)
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS Y1, 0(SI)(R8*1)
+	VMOVUPS Y2, 0(SI)(R8*2)
+	ADDQ AX, SI
 	VMOVUPS Y3, 0(SI)
-	VMOVUPS Y4, 32(SI)
-	VMOVUPS Y5, 64(SI)
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS Y4, 0(SI)(R8*1)
+	VMOVUPS Y5, 0(SI)(R8*2)
+	ADDQ AX, SI
 	VMOVUPS Y6, 0(SI)
-	VMOVUPS Y7, 32(SI)
-	VMOVUPS Y8, 64(SI)
-	LEAQ (SI)(R8*4), SI
+	VMOVUPS Y7, 0(SI)(R8*1)
+	VMOVUPS Y8, 0(SI)(R8*2)
+	ADDQ AX, SI
 	VMOVUPS Y9, 0(SI)
-	VMOVUPS Y10, 32(SI)
-	VMOVUPS Y11, 64(SI)
-	LEAQ (SI)(R8*4), SI
-	ADDQ $96, R12
-	IMUL3Q $3, BX, R8
+	VMOVUPS Y10, 0(SI)(R8*1)
+	VMOVUPS Y11, 0(SI)(R8*2)
+	ADDQ AX, SI
+	IMUL3Q $32, (dotCall_step)(R13), R8
+	ADDQ R8, R12
+	MOVQ (dotCall_step)(R13), R8
+	IMULQ (dotCall_weightStride)(R13), R8
 	ADDQ R8, R11
 	SUBQ $1, R14
 	JGT tile
@@ -2268,8 +2328,8 @@ TEXT ·dotInt8x1AVX2(SB), NOSPLIT, $0-8
 	MOVQ (int8Call_sumsStride)(R13), BX
 	SHLQ $2, BX
 	MOVQ (int8Call_sums)(R13), R11
-	MOVQ (int8Call_ahead+lookahead_address)(R13), R9
 	MOVQ (int8Call_ahead+lookahead_stride)(R13), R10
+	MOVQ (int8Call_ahead+lookahead_address)(R13), R9
 	VMOVDQU wordOnes<>(SB), Y15
 
 strip:
@@ -2422,8 +2482,8 @@ TEXT ·dotInt8x2AVX2(SB), NOSPLIT, $0-8
 	MOVQ (int8Call_sumsStride)(R13), BX
 	SHLQ $2, BX
 	MOVQ (int8Call_sums)(R13), R11
-	MOVQ (int8Call_ahead+lookahead_address)(R13), R9
 	MOVQ (int8Call_ahead+lookahead_stride)(R13), R10
+	MOVQ (int8Call_ahead+lookahead_address)(R13), R9
 	VMOVDQU wordOnes<>(SB), Y15
 
 strip:

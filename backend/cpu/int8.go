@@ -15,6 +15,9 @@ const (
 	blockBytes     = blockCodeBytes + 2*stripRows
 )
 
+// int8Streams is the number of places at which an int8 kernel prefetches.
+const int8Streams = 3
+
 func codeOffset(row, col int) int { return col/4*4*stripRows + 4*row + col%4 }
 
 func int8Layout(source stored) stored {
@@ -69,7 +72,7 @@ func (w *worker) multiplyInt8(panel stored, x []int8Group, ahead []byte) matrix 
 	c := &w.int8Call
 	*c = int8Call{
 		weights: panel.data, sumsStride: results.stride, strips: strips, groups: groups,
-		ahead: newLookahead(ahead, ceilDiv(rows, len(w.dotInt8))*strips*groups),
+		ahead: newLookahead(ahead, int8Streams, ceilDiv(rows, len(w.dotInt8))*strips*groups),
 	}
 	for first, count := range evenRuns(rows, len(w.dotInt8)) {
 		c.x, c.sums = x[first*groups:], results.values[first*results.stride:]

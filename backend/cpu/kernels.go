@@ -46,16 +46,16 @@ func (b *byFormat[T]) of(format quant.Format) T {
 	return b.bf16
 }
 
-// A dotCall adds the products of tiles·tileRows weight rows with rows of x to
-// their partial sums, which lie by row of x, then by weight row, then by lane.
-// Strides count elements of their slices.
+// A dotCall adds the products of weight rows with rows of x to their partial
+// sums, which lie by row of x, then by weight row, then by lane. Tile t begins at
+// weight row t·step, and its rows are spread apart. Strides count elements of their slices.
 type dotCall struct {
 	weights                           []byte
 	x, sums                           []float32
 	weightStride, xStride, sumsStride int
-	tiles, cols                       int
-	resume                            bool // otherwise the sums start at 0
-	ahead                             lookahead
+	tiles, step, spread, cols         int
+	resume                            bool      // otherwise the sums start at 0
+	ahead                             lookahead // of tileRows streams
 }
 
 // A combineCall adds, to each row of sums, the first terms rows of matrix, each
@@ -75,7 +75,7 @@ type int8Call struct {
 	sums           []float32
 	sumsStride     int
 	strips, groups int
-	ahead          lookahead
+	ahead          lookahead // of int8Streams
 }
 
 // An int8Group is a group of activations, rounded by [quant.RoundInt8].

@@ -56,22 +56,23 @@ func encode(dst []byte, src []float32, format quant.Format) {
 func dotPortable(c *dotCall, rows int, format quant.Format) {
 	const block = 8 * columnGroup
 	var w [portableTileRows][block]float32
-	for first := 0; first < c.tiles*portableTileRows; first += portableTileRows {
+	for tile := range c.tiles {
+		first := tile * c.step
 		for col := 0; col < c.cols; col += block {
 			cols := min(block, c.cols-col)
 			for i := range w {
-				decode(w[i][:cols], c.weights[(first+i)*c.weightStride+col*format.FloatBytes():], format)
+				decode(w[i][:cols], c.weights[(first+i*c.spread)*c.weightStride+col*format.FloatBytes():], format)
 			}
 			for r := range rows {
-				sums := c.sums[r*c.sumsStride+first:][:portableTileRows]
-				if col == 0 && !c.resume {
-					clear(sums)
+				sums, gap := c.sums[r*c.sumsStride+first:], c.spread
+				var s0, s1, s2, s3 float32
+				if col > 0 || c.resume {
+					s0, s1, s2, s3 = sums[0], sums[gap], sums[2*gap], sums[3*gap]
 				}
-				s0, s1, s2, s3 := sums[0], sums[1], sums[2], sums[3]
 				for k, x := range c.x[r*c.xStride+col:][:cols] {
 					s0, s1, s2, s3 = s0+w[0][k]*x, s1+w[1][k]*x, s2+w[2][k]*x, s3+w[3][k]*x
 				}
-				sums[0], sums[1], sums[2], sums[3] = s0, s1, s2, s3
+				sums[0], sums[gap], sums[2*gap], sums[3*gap] = s0, s1, s2, s3
 			}
 		}
 	}

@@ -5,20 +5,20 @@ import (
 	"github.com/eaglet/eaglet/quant"
 )
 
-// With few rows of x, a product is bound by reading weights, and two panels must
-// fit the second-level cache. With more it is bound by arithmetic, and a panel
-// must be tall enough to repay bringing each row of x close.
+// With few rows of x, a product is bound by reading weights: long panels read
+// fastest, but each thread needs many so that all end together. With more rows it
+// is bound by arithmetic, and a panel must be tall enough to repay bringing x close.
 const (
-	fewRows        = 8
-	panelBytes     = 96 << 10
-	int8PanelBytes = 48 << 10
-	tallPanelRows  = 48
+	fewRows                         = 8
+	shortPanelBytes, longPanelBytes = 48 << 10, 384 << 10
+	panelsPerThread                 = 24
+	tallPanelRows                   = 48
 	// rowBlock bounds the partial sums that are kept at once.
 	rowBlock = 64
 )
 
 // A product is a checked [backend.Product], cut into panels of weight rows. A
-// panel is one chunk of work, and is prefetched while the one before it runs.
+// panel is one chunk of work.
 type product struct {
 	stored
 	dst               matrix
@@ -71,11 +71,12 @@ func (b *Backend) product(x matrix, r backend.Product) product {
 	}
 	switch unit := b.kernels.tileRows; {
 	case p.format == quant.Int8:
-		p.panelRows = roundUp(ceilDiv(int8PanelBytes, p.stride), stripRows)
+		p.panelRows = roundUp(ceilDiv(shortPanelBytes, p.stride), stripRows)
 	case x.rows > fewRows:
 		p.panelRows = tallPanelRows
 	default:
-		p.panelRows = roundUp(ceilDiv(panelBytes, p.stride), 4*unit)
+		bytes := min(max(p.rows*p.stride/(panelsPerThread*len(b.pool.workers)), shortPanelBytes), longPanelBytes)
+		p.panelRows = roundUp(ceilDiv(bytes, p.stride), 4*unit)
 	}
 	p.panels = ceilDiv(p.rows, p.panelRows)
 	return p

@@ -20,6 +20,9 @@ import (
 	"github.com/eaglet/eaglet/speculative"
 )
 
+// noDraft is the setting that runs llama.cpp without its draft.
+const noDraft = "plain"
+
 type llamaOptions struct{ server, model, draft, settings string }
 
 func llamaFlags() *llamaOptions {
@@ -27,7 +30,7 @@ func llamaFlags() *llamaOptions {
 	flag.StringVar(&o.server, "llama-server", "", "`path` of llama.cpp's llama-server, to run on loopback for comparison")
 	flag.StringVar(&o.model, "llama-model", "", "the model as a GGUF `file`")
 	flag.StringVar(&o.draft, "llama-draft", "", "the draft as a GGUF `file`")
-	flag.StringVar(&o.settings, "llama-settings", "3:0,7:0.5", "speculative settings to try, each as most proposals:least probability")
+	flag.StringVar(&o.settings, "llama-settings", "plain,3:0,7:0.5", "settings to try, each plain or most proposals:least probability")
 	return o
 }
 
@@ -41,7 +44,17 @@ func (o *llamaOptions) check() error {
 	return nil
 }
 
-// start runs one server without the draft and one for each setting. They share the mapped model.
+func (o *llamaOptions) chosenSettings() []string {
+	switch {
+	case o.server == "":
+		return nil
+	case o.draft == "":
+		return []string{noDraft}
+	}
+	return strings.Split(o.settings, ",")
+}
+
+// start runs a server for each setting. They share the mapped model.
 func (o *llamaOptions) start(ctx context.Context, threads int) (servers []*llamaServer, stop func(), err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	stop = func() {
@@ -58,13 +71,13 @@ func (o *llamaOptions) start(ctx context.Context, threads int) (servers []*llama
 		s.name, servers = name, append(servers, s)
 		return s.awaitHealth(ctx)
 	}
-	if o.server != "" {
-		err = add("llama.cpp plain")
-	}
-	for setting := range strings.SplitSeq(o.settings, ",") {
-		if err == nil && o.draft != "" {
-			most, least, _ := strings.Cut(setting, ":")
-			err = add("llama.cpp "+setting, "--spec-type", "draft-simple", "-md", o.draft, "--spec-draft-n-max", most, "--spec-draft-p-min", cmp.Or(least, "0"))
+	for _, setting := range o.chosenSettings() {
+		var arguments []string
+		if most, least, _ := strings.Cut(setting, ":"); setting != noDraft {
+			arguments = []string{"--spec-type", "draft-simple", "-md", o.draft, "--spec-draft-n-max", most, "--spec-draft-p-min", cmp.Or(least, "0")}
+		}
+		if err = add("llama.cpp "+setting, arguments...); err != nil {
+			break
 		}
 	}
 	if err != nil {

@@ -104,7 +104,7 @@ func (r *report) peerLines(prompts []*prompt) string {
 			best = i
 		}
 	}
-	return fmt.Sprintf("speculative decoding is %.2f times %s, its fastest here\nplain prefill is %.2f times llama.cpp's\n",
-		figuresOf(prompts, drafted).decode/figuresOf(prompts, best).decode, r.contenders()[best],
-		figuresOf(prompts, plain).prefill/figuresOf(prompts, ours).prefill)
+	own, peer := figuresOf(prompts, drafted), figuresOf(prompts, best)
+	return fmt.Sprintf("speculative decoding is %.2f times %s, its fastest here; prefill is %.2f times that one's\n",
+		own.decode/peer.decode, r.contenders()[best], own.prefill/peer.prefill)
 }

@@ -12,13 +12,15 @@ func dot(f *file, set isa, format floatFormat, rows int) string {
 	// The last register holds each row of x in turn, and before that the shuffle.
 	input := weight(set.tileRows)
 	eachSum := func(emit func(address, register string)) {
-		f.op("MOVQ", field("dotCall_sumsStride"), cols)
-		f.op("MOVQ", sums, x.base)
+		place := strided{x.base, x.fourth, cols} // these are free outside the inner loop
+		f.op("IMUL3Q", imm(set.vectorBytes()), field("dotCall_spread"), place.stride)
+		f.op("IMUL3Q", "$4", field("dotCall_sumsStride"), weights.base)
+		place.start(f, sums, set.tileRows)
 		for r := range rows {
 			for w := range set.tileRows {
-				emit(at(w*set.vectorBytes(), x.base), sum(w, r))
+				emit(place.row(w, 0), sum(w, r))
 			}
-			f.op("LEAQ", fmt.Sprintf("(%s)(%s*4)", x.base, cols), x.base)
+			place.advance(f, weights.base, set.tileRows)
 		}
 	}
 
@@ -26,10 +28,11 @@ func dot(f *file, set isa, format floatFormat, rows int) string {
 	f.op("MOVQ", "call+0(FP)", callRegister)
 	f.op("MOVQ", field("dotCall_weights"), tile)
 	f.op("MOVQ", field("dotCall_weightStride"), weights.stride)
+	f.op("IMULQ", field("dotCall_spread"), weights.stride)
 	x.loadFloatStride(f, "dotCall_xStride")
 	f.op("MOVQ", field("dotCall_sums"), sums)
 	f.op("MOVQ", field("dotCall_tiles"), "R14")
-	ahead := startLookahead(f, "dotCall")
+	ahead := startLookahead(f, "dotCall", set.tileRows)
 
 	f.label("tile")
 	for i := range rows * set.tileRows {
@@ -65,8 +68,10 @@ func dot(f *file, set isa, format floatFormat, rows int) string {
 	f.repeat("group", cols, columnGroup)
 
 	eachSum(func(address, register string) { f.op("VMOVUPS", register, address) })
-	f.op("ADDQ", imm(set.tileRows*set.vectorBytes()), sums)
-	f.op("IMUL3Q", imm(set.tileRows), weights.stride, cols)
+	f.op("IMUL3Q", imm(set.vectorBytes()), field("dotCall_step"), cols)
+	f.op("ADDQ", cols, sums)
+	f.op("MOVQ", field("dotCall_step"), cols)
+	f.op("IMULQ", field("dotCall_weightStride"), cols)
 	f.op("ADDQ", cols, tile)
 	f.repeat("tile", "R14", 1)
 	ahead.save(f)

@@ -9,6 +9,7 @@ const (
 	quadBytes      = 4 * stripRows
 	blockCodeBytes = quads * quadBytes
 	blockBytes     = blockCodeBytes + 2*stripRows
+	int8Streams    = 3
 
 	groupScale, groupOffset, groupBytes = 32, 36, 40
 )
@@ -56,7 +57,7 @@ func dotInt8(f *file, set isa, rows int) string {
 	f.op("IMUL3Q", imm(groupBytes), field("int8Call_groups"), t.x.stride)
 	sums.loadFloatStride(f, "int8Call_sumsStride")
 	sums.start(f, field("int8Call_sums"), rows)
-	ahead := startLookahead(f, "int8Call")
+	ahead := startLookahead(f, "int8Call", int8Streams)
 	multiplyQuad := t.multiplyQuadVNNI
 	if set == avx2 {
 		multiplyQuad = t.multiplyQuadAVX2

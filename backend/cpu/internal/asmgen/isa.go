@@ -66,16 +66,15 @@ func (s isa) load(f *file, format floatFormat, address, shuffle, dst string) {
 // A lookahead is the Go struct of that name, held in registers.
 type lookahead struct {
 	strided
-	call string
+	call    string
+	streams int
 }
 
-// lookaheadStreams must equal the constant of the same name in package cpu.
-const lookaheadStreams = 3
-
-func startLookahead(f *file, call string) lookahead {
-	l := lookahead{strided{base: "R9", stride: "R10"}, call}
-	f.op("MOVQ", l.field("address"), l.base)
+// startLookahead takes R15 for a fourth stream, so such a kernel must read no global.
+func startLookahead(f *file, call string, streams int) lookahead {
+	l := lookahead{strided{"R9", "R15", "R10"}, call, streams}
 	f.op("MOVQ", l.field("stride"), l.stride)
+	l.start(f, l.field("address"), streams)
 	return l
 }
 
@@ -83,12 +82,12 @@ func (l lookahead) field(name string) string { return field(l.call + "_ahead+loo
 
 // prefetch emits share part of parts of the prefetches for a turn that consumes bytes of weights.
 func (l lookahead) prefetch(f *file, bytes, part, parts int) {
-	count := (bytes + lookaheadStreams*cacheLine - 1) / (lookaheadStreams * cacheLine) * lookaheadStreams
+	count := (bytes + l.streams*cacheLine - 1) / (l.streams * cacheLine) * l.streams
 	for i := part * count / parts; i < (part+1)*count/parts; i++ {
-		f.op("PREFETCHT1", l.row(i%lookaheadStreams, i/lookaheadStreams*cacheLine))
+		f.op("PREFETCHT1", l.row(i%l.streams, i/l.streams*cacheLine))
 	}
 	if part == parts-1 {
-		f.op("ADDQ", l.field("step"), l.base)
+		l.advance(f, l.field("step"), l.streams)
 	}
 }
 

@@ -22,6 +22,7 @@ type Weights struct {
 	files     *safetensors.Checkpoint
 	quantize  quant.Format
 	used      map[string]bool
+	consumed  []safetensors.Tensor // parts that the backend has copied
 	resources []backend.Resource
 	err       error
 }
@@ -102,7 +103,10 @@ func (w *Weights) Load(m quant.Matrix, packable bool) backend.Weight {
 	if w.Fail(w.loading.Err()); w.Failed() {
 		return nil
 	}
-	opts := backend.LoadOptions{Consumed: func(data []byte) { w.files.Evict(safetensors.Tensor{Data: data}) }}
+	opts := backend.LoadOptions{Consumed: func(data []byte) {
+		w.consumed = append(w.consumed, safetensors.Tensor{Data: data})
+		w.files.Evict(safetensors.Tensor{Data: data})
+	}}
 	if packable {
 		opts.Quantize = w.quantize
 	}
@@ -113,7 +117,10 @@ func (w *Weights) Load(m quant.Matrix, packable bool) backend.Weight {
 
 // Finish returns the first fault, or names a tensor that was neither used nor is ignorable.
 func (w *Weights) Finish(ignorable func(name string) bool) error {
-	w.loading = context.Background()
+	for _, part := range w.consumed { // again, as reading a tensor maps its neighbours back in
+		w.files.Evict(part)
+	}
+	w.loading, w.consumed = context.Background(), nil
 	unused := slices.DeleteFunc(w.files.Names(), func(name string) bool { return w.used[name] || ignorable(name) })
 	if len(unused) > 0 {
 		w.Fail(fmt.Errorf("tensor %s is not part of the model that %s describes (unexpected tensors: %d)", unused[0], ConfigFile, len(unused)))

@@ -19,6 +19,8 @@ type addedToken struct {
 	// LStrip and RStrip make the token swallow the white space beside it.
 	LStrip, RStrip bool
 	SingleWord     bool `json:"single_word"`
+	// decoded makes a marker give its text in decoding, as other markers do not.
+	decoded bool
 }
 
 // collectAddedTokens joins the added tokens of tokenizer.json with those of the config, and
@@ -48,7 +50,7 @@ func collectAddedTokens(file *tokenizerFile, config tokenizerConfig, model *bpe)
 		}
 		byContent[token.Content] = &token
 	}
-	for _, name := range slices.AppendSeq(slices.Clone(config.Additional), maps.Values(config.variables())) {
+	for _, name := range config.all() {
 		content := string(name)
 		if token := byContent[content]; token != nil {
 			token.Special = true
@@ -58,11 +60,15 @@ func collectAddedTokens(file *tokenizerFile, config tokenizerConfig, model *bpe)
 	}
 	delete(byContent, "")
 	if config.EOS != "" && byContent[string(config.EOS)] == nil {
-		return nil, fmt.Errorf("the eos_token %q of %s is not in the vocabulary", config.EOS, configFile)
+		return nil, unknownEOS(config)
 	}
 	return slices.SortedFunc(maps.Values(byContent), func(a, b *addedToken) int {
 		return strings.Compare(a.Content, b.Content)
 	}), nil
+}
+
+func unknownEOS(config tokenizerConfig) error {
+	return fmt.Errorf("the eos_token %q of %s is not in the vocabulary", config.EOS, configFile)
 }
 
 // segment is either an added token or the text between two.

@@ -20,9 +20,6 @@ type bpe struct {
 	fuseUnknown bool
 }
 
-// merge joins two tokens into id. Lower ranks apply first.
-type merge struct{ rank, id int32 }
-
 func newBPE(file *tokenizerFile) (*bpe, error) {
 	stage, err := newComponent(file.modelOptions)
 	if err != nil {
@@ -110,7 +107,6 @@ func (b *bpe) withhold(token string) {
 	delete(b.ids, token)
 }
 
-// encode appends the tokens of one word to ids.
 func (b *bpe) encode(ids []int, word string, work *merger) []int {
 	if b.wholeWords {
 		if id := b.id(word); id != noToken {
@@ -128,7 +124,12 @@ func (b *bpe) encode(ids []int, word string, work *merger) []int {
 		}
 		afterUnknown = !known
 	}
-	return work.run(ids, b.merges)
+	return work.run(ids, b.join)
+}
+
+func (b *bpe) join(left, right int32) (merge, bool) {
+	found, ok := b.merges[[2]int32{left, right}]
+	return found, ok
 }
 
 // addCharacter reports whether the vocabulary could spell the character.

@@ -5,15 +5,19 @@ import (
 	"fmt"
 	"maps"
 	"path/filepath"
+	"slices"
 )
 
 const configFile = "tokenizer_config.json"
 
-// tokenizerConfig is what tokenizer_config.json adds to tokenizer.json.
+// tokenizerConfig is what tokenizer_config.json adds to tokenizer.json or tiktoken.model.
 type tokenizerConfig struct {
 	namedTokens
 	AddedTokens        map[int]addedToken `json:"added_tokens_decoder"`
 	SplitSpecialTokens bool               `json:"split_special_tokens"`
+	// TokenizerClass and AutoMap name the Python code that reads the vocabulary.
+	TokenizerClass string          `json:"tokenizer_class"`
+	AutoMap        json.RawMessage `json:"auto_map"`
 }
 
 // namedTokens are the fields that tokenizer_config.json shares with special_tokens_map.json.
@@ -36,6 +40,10 @@ func (n namedTokens) variables() map[string]tokenText {
 	}
 	maps.DeleteFunc(all, func(_ string, text tokenText) bool { return text == "" })
 	return all
+}
+
+func (n namedTokens) all() []tokenText {
+	return slices.AppendSeq(slices.Clone(n.Additional), maps.Values(n.variables()))
 }
 
 // tokenText is a token written as a string, or as an object with a content field.

@@ -1,7 +1,7 @@
 package chat
 
-// encoder runs the pipeline of tokenizer.json for one input: added tokens, normalizer, normalized
-// added tokens, pre-tokenizer, merges.
+// encoder runs the pipeline for one input: chunks, added tokens, normalizer, normalized added
+// tokens, pre-tokenizer, merges.
 type encoder struct {
 	tokenizer *Tokenizer
 	// added is the set of added tokens that the text may produce.
@@ -27,7 +27,12 @@ func (e *encoder) addSegments(segments []segment, addText func(string) error) er
 }
 
 func (e *encoder) addText(text string) error {
-	return e.addSegments(e.added.raw.split(text), e.addUnnormalized)
+	for _, chunk := range e.tokenizer.chunks(text) {
+		if err := e.addSegments(e.added.raw.split(chunk), e.addUnnormalized); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (e *encoder) addUnnormalized(text string) error {

@@ -28,6 +28,12 @@ func readText(path string) (string, error) {
 	return text, nil
 }
 
+// exists is also true of a file that cannot be read, so that reading it reports why.
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
 // readOptionalJSON decodes a file over v, and leaves v alone when there is no such file.
 func readOptionalJSON(path string, v any) error {
 	text, err := readText(path)

@@ -97,15 +97,20 @@ func write(t testing.TB, dir, name, text string) {
 	require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 }
 
-// editTokenizer returns a copy of a family, with pairs of old and new text in its tokenizer.json.
 func editTokenizer(t testing.TB, family string, pairs ...string) string {
 	t.Helper()
+	return editFile(t, family, "tokenizer.json", pairs...)
+}
+
+// editFile returns a copy of a family, with pairs of old and new text in one of its files.
+func editFile(t testing.TB, family, name string, pairs ...string) string {
+	t.Helper()
 	dir := copyFixture(t, family)
-	text := read(t, dir, "tokenizer.json")
+	text := read(t, dir, name)
 	for i := 0; i < len(pairs); i += 2 {
 		require.Contains(t, text, pairs[i])
 		text = strings.ReplaceAll(text, pairs[i], pairs[i+1])
 	}
-	write(t, dir, "tokenizer.json", text)
+	write(t, dir, name, text)
 	return dir
 }

@@ -38,7 +38,7 @@ func FuzzMessageRoundTrip(f *testing.F) {
 	f.Add("\xff")
 	var tokenizers []*chat.Tokenizer
 	var templates []*chat.Template
-	for _, family := range []string{"llama3", "smollm2", "metaspace"} {
+	for _, family := range []string{"llama3", "smollm2", "metaspace", "kimi"} {
 		dir := copyFixture(f, family)
 		write(f, dir, "chat_template.jinja", "a{{ messages[0].content }}{{ eos_token }}")
 		tokenizers, templates = append(tokenizers, loadTokenizer(f, dir)), append(templates, loadTemplate(f, dir))
@@ -50,7 +50,7 @@ func FuzzMessageRoundTrip(f *testing.F) {
 			require.Equal(t, utf8.ValidString(text), err == nil, "error: %v", err)
 			if err == nil {
 				require.Equal(t, "a"+text, tokenizers[i].Decode(ids))
-				require.Equal(t, tokenizers[i].EndTokens(), ids[len(ids)-1:])
+				require.Equal(t, tokenizers[i].EndTokens()[:1], ids[len(ids)-1:])
 			}
 		}
 	})

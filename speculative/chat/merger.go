@@ -9,6 +9,12 @@ type merger struct {
 	queue   candidates
 }
 
+// merge joins two tokens into id. Lower ranks apply first.
+type merge struct{ rank, id int32 }
+
+// A mergeRule returns the merge of two neighbouring tokens, if they have one.
+type mergeRule func(left, right int32) (merge, bool)
+
 // symbol is a node of a linked list. One that was merged into its left neighbour has id noToken.
 type symbol struct {
 	id             int32
@@ -28,14 +34,14 @@ func (m *merger) add(id int32) {
 }
 
 // run merges the symbols and appends what is left to ids.
-func (m *merger) run(ids []int, merges map[[2]int32]merge) []int {
+func (m *merger) run(ids []int, rule mergeRule) []int {
 	for left := range m.symbols {
-		m.offer(left, merges)
+		m.offer(left, rule)
 	}
 	for len(m.queue) > 0 {
 		best := m.queue[0]
 		heap.Pop(&m.queue)
-		found, ok := m.mergeAt(best.left, merges)
+		found, ok := m.mergeAt(best.left, rule)
 		if !ok || found.rank != best.rank {
 			continue // an earlier merge took one of the two
 		}
@@ -45,8 +51,8 @@ func (m *merger) run(ids []int, merges map[[2]int32]merge) []int {
 		if left.next < len(m.symbols) {
 			m.symbols[left.next].previous = best.left
 		}
-		m.offer(left.previous, merges)
-		m.offer(best.left, merges)
+		m.offer(left.previous, rule)
+		m.offer(best.left, rule)
 	}
 	for i := 0; i < len(m.symbols); i = m.symbols[i].next {
 		ids = append(ids, int(m.symbols[i].id))
@@ -54,16 +60,15 @@ func (m *merger) run(ids []int, merges map[[2]int32]merge) []int {
 	return ids
 }
 
-func (m *merger) mergeAt(left int, merges map[[2]int32]merge) (merge, bool) {
-	if left < 0 || m.symbols[left].next == len(m.symbols) {
+func (m *merger) mergeAt(left int, rule mergeRule) (merge, bool) {
+	if left < 0 || m.symbols[left].id == noToken || m.symbols[left].next == len(m.symbols) {
 		return merge{}, false
 	}
-	found, ok := merges[[2]int32{m.symbols[left].id, m.symbols[m.symbols[left].next].id}]
-	return found, ok
+	return rule(m.symbols[left].id, m.symbols[m.symbols[left].next].id)
 }
 
-func (m *merger) offer(left int, merges map[[2]int32]merge) {
-	if found, ok := m.mergeAt(left, merges); ok {
+func (m *merger) offer(left int, rule mergeRule) {
+	if found, ok := m.mergeAt(left, rule); ok {
 		m.queue = append(m.queue, candidate{found.rank, left})
 		heap.Fix(&m.queue, len(m.queue)-1)
 	}

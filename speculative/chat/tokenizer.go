@@ -2,6 +2,7 @@ package chat
 
 import (
 	"fmt"
+	"io/fs"
 	"path/filepath"
 	"slices"
 	"unicode/utf8"
@@ -12,9 +13,11 @@ const maxTokenID = 1<<21 - 1
 
 // A Tokenizer converts between text and token ids. It is safe for concurrent use.
 type Tokenizer struct {
+	// chunks cuts a text into parts that are encoded each on its own.
+	chunks        func(text string) []string
 	normalizer    normalizer
 	preTokenizer  preTokenizer
-	model         *bpe
+	model         wordEncoder
 	postProcessor postProcessor
 
 	// Raw prompts may produce all added tokens; messages only the plain ones, which are not special.
@@ -28,26 +31,41 @@ type Tokenizer struct {
 	dropsPrefix bool
 }
 
+// A wordEncoder appends the tokens of one word to ids.
+type wordEncoder interface {
+	encode(ids []int, word string, work *merger) []int
+}
+
 // piece is what an id stands for. It is empty for an id without a token.
 type piece struct {
 	bytes   string
 	special bool
 }
 
-// LoadTokenizer reads tokenizer.json from a checkpoint's folder, with tokenizer_config.json and
-// special_tokens_map.json where they exist. The error wraps [io/fs.ErrNotExist] when there is no
-// tokenizer.json, and [errors.ErrUnsupported] when it uses a stage that is not implemented.
+// LoadTokenizer reads tokenizer.json or Kimi's tiktoken.model from a checkpoint's folder, with
+// tokenizer_config.json and special_tokens_map.json where they exist. Of the two it prefers
+// tokenizer.json, unless tokenizer_config.json describes Kimi's tokenizer.
+//
+// The error wraps [io/fs.ErrNotExist] when there is neither, and [errors.ErrUnsupported] for a
+// stage that is not implemented or another family's tiktoken.model.
 func LoadTokenizer(dir string) (*Tokenizer, error) {
-	path := filepath.Join(dir, "tokenizer.json")
-	text, err := readText(path)
-	if err != nil {
-		return nil, fmt.Errorf("chat: %w", err)
+	path, ranks := filepath.Join(dir, "tokenizer.json"), filepath.Join(dir, "tiktoken.model")
+	if !exists(path) && !exists(ranks) {
+		return nil, fmt.Errorf("chat: %s has no tokenizer.json or tiktoken.model: %w", dir, fs.ErrNotExist)
 	}
 	config, err := readConfig(dir)
 	if err != nil {
 		return nil, fmt.Errorf("chat: %w", err)
 	}
-	t, err := newTokenizer(text, config)
+	build := newTokenizer
+	if exists(ranks) && (!exists(path) || describesKimi(config)) {
+		path, build = ranks, newKimiTokenizer
+	}
+	text, err := readText(path)
+	if err != nil {
+		return nil, fmt.Errorf("chat: %w", err)
+	}
+	t, err := build(text, config)
 	if err != nil {
 		return nil, fmt.Errorf("chat: %s: %w", path, err)
 	}
@@ -59,10 +77,11 @@ func newTokenizer(text string, config tokenizerConfig) (*Tokenizer, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Tokenizer{named: config.namedTokens}
-	if t.model, err = newBPE(file); err != nil {
+	model, err := newBPE(file)
+	if err != nil {
 		return nil, fmt.Errorf("model: %w", err)
 	}
+	t := &Tokenizer{chunks: oneChunk, model: model, named: config.namedTokens}
 	if t.normalizer, err = newNormalizer(file); err != nil {
 		return nil, err
 	}
@@ -76,7 +95,7 @@ func newTokenizer(text string, config tokenizerConfig) (*Tokenizer, error) {
 	if err != nil {
 		return nil, err
 	}
-	added, err := collectAddedTokens(file, config, t.model)
+	added, err := collectAddedTokens(file, config, model)
 	if err != nil {
 		return nil, fmt.Errorf("added_tokens: %w", err)
 	}
@@ -87,7 +106,10 @@ func newTokenizer(text string, config tokenizerConfig) (*Tokenizer, error) {
 		t.setPiece(entry.id, piece{bytes: spelling.bytes(entry.token)})
 	}
 	for _, token := range added {
-		t.addToken(token, spelling)
+		t.addToken(token, t.spellAdded(token, spelling, model))
+		if token.Special {
+			model.withhold(token.Content)
+		}
 	}
 	for _, id := range slices.Concat(t.postProcessor.before, t.postProcessor.after) {
 		if id < 0 || id >= t.Size() {
@@ -96,6 +118,8 @@ func newTokenizer(text string, config tokenizerConfig) (*Tokenizer, error) {
 	}
 	return t, nil
 }
+
+func oneChunk(text string) []string { return []string{text} }
 
 func checkID(token string, id int) error {
 	if id < 0 || id > maxTokenID {
@@ -111,23 +135,27 @@ func (t *Tokenizer) setPiece(id int, p piece) {
 	t.pieces[id], t.longest = p, max(t.longest, len(p.bytes))
 }
 
-func (t *Tokenizer) addToken(token *addedToken, s spelling) {
+// spellAdded returns the bytes that an added token of tokenizer.json stands for.
+func (t *Tokenizer) spellAdded(token *addedToken, s spelling, model *bpe) string {
 	bytes := token.Content
 	if token.Normalized && !token.Special {
 		bytes = t.normalizer.apply(bytes) // what it matches, which may include a space
 	}
 	// A byte-level tokenizer writes the tokens it adds as plain text, not in its own alphabet.
-	if !s.byteLevel || t.model.id(token.Content) != noToken {
+	if !s.byteLevel || model.id(token.Content) != noToken {
 		bytes = s.bytes(bytes)
 	}
-	t.setPiece(token.ID, piece{bytes, token.Special})
+	return bytes
+}
+
+func (t *Tokenizer) addToken(token *addedToken, bytes string) {
+	t.setPiece(token.ID, piece{bytes, token.Special && !token.decoded})
 	t.allAdded.insert(token, t.normalizer)
 	if !token.Special {
 		t.plainAdded.insert(token, t.normalizer)
 		return
 	}
 	t.markers = append(t.markers, token)
-	t.model.withhold(token.Content)
 	if token.Content == string(t.named.EOS) {
 		t.endTokens = append(t.endTokens, token.ID)
 	}
@@ -160,7 +188,8 @@ func checkUTF8(text string) error {
 // Size returns the highest id plus one. A model's vocabulary may be padded beyond it.
 func (t *Tokenizer) Size() int { return len(t.pieces) }
 
-// EndTokens returns the id of the eos_token that tokenizer_config.json names, if any.
+// EndTokens returns the id of the eos_token that tokenizer_config.json names, if any. Kimi's
+// tokenizer also has <|im_end|>.
 func (t *Tokenizer) EndTokens() []int { return slices.Clone(t.endTokens) }
 
 // MaxTokenBytes returns the length of the longest token's text. A prompt of more than n times as

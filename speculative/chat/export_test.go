@@ -1,0 +1,7 @@
+package chat
+
+// ClassOf and SplitKimi show what ids alone would not.
+var (
+	ClassOf   = classOf
+	SplitKimi = splitKimi
+)

@@ -10,8 +10,9 @@ from safetensors.torch import load_file
 from transformers import PreTrainedModel
 
 import target_fixtures
-from fixture_files import floats, write_expected
+from fixture_files import TESTDATA, floats, write_expected
 from greedy import first_clear_case, is_near_tie
+from routing import without_routing_ties
 
 PROMPT_LENGTHS = (6, 70)
 CHAIN_LENGTH = 3
@@ -24,13 +25,21 @@ Unroll = Callable[[torch.Tensor, torch.Tensor, int], torch.Tensor]
 
 def record(folder: Path, target_name: str, boundaries: list[int], unroll: Unroll) -> None:
     """Write expected.json for the head saved in folder."""
-    target = target_fixtures.load(target_name)
+    target = target_fixtures.load(TESTDATA / target_name)
+    write_expected(
+        folder / "expected.json", chains(folder, target_name, target, boundaries, unroll)
+    )
+
+
+def chains(
+    folder: Path, target_name: str, target: PreTrainedModel, boundaries: list[int], unroll: Unroll
+) -> dict[str, Any]:
+    """Return what the head saved in folder drafts for the target."""
     offsets = load_file(folder / "model.safetensors").get("d2t")
-    run = partial(_run_case, target, boundaries, unroll, offsets)
-    vocabulary = target.config.vocab_size
+    run = without_routing_ties(target, partial(_run_case, target, boundaries, unroll, offsets))
+    vocabulary = target.config.get_text_config().vocab_size
     cases = [first_clear_case(folder.name, n, vocabulary, run) for n in PROMPT_LENGTHS]
-    expected = {"target": target_name, "boundaries": boundaries, "cases": cases}
-    write_expected(folder / "expected.json", expected)
+    return {"target": target_name, "boundaries": boundaries, "cases": cases}
 
 
 @torch.no_grad()

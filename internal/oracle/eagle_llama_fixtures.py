@@ -10,7 +10,7 @@ from transformers import LlamaConfig, PreTrainedModel
 import eagle_chain
 import target_fixtures
 import trainer_stubs
-from fixture_files import empty_folder, write_config, write_tensors
+from fixture_files import TESTDATA, empty_folder, write_config, write_tensors
 from random_weights import randomize, seeded
 
 trainer_stubs.install()
@@ -119,7 +119,7 @@ def write_angelslim_layout(name: str) -> None:
     }
     write_config(folder, layer | published)
 
-    target = target_fixtures.load("qwen3")
+    target = target_fixtures.load(TESTDATA / "qwen3")
     cast_parameters(head, torch.float32)
     head.embed_tokens = target.get_input_embeddings()
     depth = target.config.num_hidden_layers

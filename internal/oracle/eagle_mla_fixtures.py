@@ -2,6 +2,7 @@
 
 import copy
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -21,7 +22,7 @@ from nemo_automodel.components.speculative.eagle.draft_deepseek import (  # noqa
 
 TAPPED_LAYERS = [1, 3, 5]  # Kimi's drafts name the layers whose outputs they read.
 
-CONFIG = {
+CONFIG: dict[str, Any] = {
     "architectures": ["Eagle3DeepseekV2ForCausalLM"],
     "model_type": "kimi_k2",
     "torch_dtype": "bfloat16",
@@ -62,6 +63,8 @@ CONFIG = {
     },
 }
 
+EAGLE31 = CONFIG | {"fc_norm": True, "norm_output": True}
+
 
 def unroll(
     head: PreTrainedModel, tokens: torch.Tensor, states: torch.Tensor, steps: int
@@ -73,11 +76,11 @@ def unroll(
     return head.compute_logits(hidden)[0]
 
 
-def write_head(name: str, fields: dict[str, Any]) -> None:
-    folder = empty_folder(name)
+def save(folder: Path, fields: dict[str, Any]) -> eagle_chain.Unroll:
+    """Write a random head, and return its forward pass."""
     config = DeepseekV3Config(**copy.deepcopy(fields))
     head = DeepseekV3Eagle3DraftModel(config).float().eval()
-    randomize(head, name)
+    randomize(head, folder.name)
     rounded = {key: tensor.bfloat16() for key, tensor in head.state_dict().items()}
     write_tensors(folder, {key.removeprefix("model."): tensor for key, tensor in rounded.items()})
     write_config(folder, fields)
@@ -85,14 +88,22 @@ def write_head(name: str, fields: dict[str, Any]) -> None:
     head.load_state_dict(rounded)
     # NeMo leaves YaRN's factor out of the softmax scale, but serving engines apply it.
     head.model.layers[0].self_attn.scaling = DeepseekV3Attention(config, 0).scaling
-    boundaries = [layer + 1 for layer in TAPPED_LAYERS]
-    eagle_chain.record(folder, "llama", boundaries, partial(unroll, head))
+    return partial(unroll, head)
+
+
+def boundaries(fields: dict[str, Any]) -> list[int]:
+    return [layer + 1 for layer in fields["eagle_config"]["eagle_aux_hidden_state_layer_ids"]]
+
+
+def write_head(name: str, fields: dict[str, Any]) -> None:
+    folder = empty_folder(name)
+    eagle_chain.record(folder, "llama", boundaries(fields), save(folder, fields))
 
 
 def main() -> None:
     torch.set_num_threads(1)
     write_head("eagle3-mla", CONFIG)
-    write_head("eagle31-mla", CONFIG | {"fc_norm": True, "norm_output": True})
+    write_head("eagle31-mla", EAGLE31)
 
 
 if __name__ == "__main__":

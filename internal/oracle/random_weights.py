@@ -25,7 +25,10 @@ def randomize(model: torch.nn.Module, seed: str) -> None:
         elif parameter.dim() == 1:
             parameter.copy_(1 + 0.25 * noise)
         else:
-            parameter.copy_(_gain(name) / math.sqrt(parameter.shape[1]) * noise)
+            parameter.copy_(_gain(name) / math.sqrt(parameter.shape[-1]) * noise)
+    for name, buffer in model.named_buffers():
+        if name.endswith("e_score_correction_bias"):
+            buffer.copy_(0.15 * torch.randn(buffer.shape, generator=seeded(f"{seed}/{name}")))
 
 
 def _gain(name: str) -> float:

@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
 
-from fixture_files import TESTDATA, empty_folder, floats, write_config, write_expected
+from fixture_files import empty_folder, floats, write_config, write_expected
 from greedy import decode, first_clear_case
 from random_weights import randomize
+from routing import without_routing_ties
 
 PROMPT_LENGTHS = (5, 150)
 NEW_TOKENS = 40
@@ -125,30 +126,43 @@ TARGETS = [
 ]
 
 
+def cast_parameters(model: PreTrainedModel, dtype: torch.dtype) -> None:
+    """Cast the weights but not the buffers: a router's correction bias is published in F32."""
+    for parameter in model.parameters():
+        parameter.data = parameter.data.to(dtype)
+
+
 def save(target: Target, folder: Path) -> None:
     config = AutoConfig.for_model(**copy.deepcopy(target.config))
     model = AutoModelForCausalLM.from_config(config)
     randomize(model, target.name)
-    model.to(getattr(torch, target.config["torch_dtype"]))
+    cast_parameters(model, getattr(torch, target.config["torch_dtype"]))
     model.save_pretrained(folder, max_shard_size=target.shard_size)
     if not target.current_spelling:
         write_config(folder, target.config)
 
 
-def load(name: str) -> PreTrainedModel:
+def load(folder: Path, loader: Any = AutoModelForCausalLM, **options: Any) -> PreTrainedModel:
     """Read a saved target in float32, so that the oracle sees just what the files hold."""
-    model, report = AutoModelForCausalLM.from_pretrained(
-        TESTDATA / name, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
+    model, report = loader.from_pretrained(
+        folder,
+        dtype=torch.float32,
+        attn_implementation="eager",
+        experts_implementation="eager",
+        output_loading_info=True,
+        **options,
     )
     if any(report.values()):
-        raise RuntimeError(f"{name} does not load cleanly: {report}")
+        raise RuntimeError(f"{folder.name} does not load cleanly: {report}")
     return model
 
 
 @torch.no_grad()
-def run_case(model: PreTrainedModel, prompt: list[int]) -> dict[str, Any] | None:
-    tokens, logprobs = decode(model, prompt, NEW_TOKENS)
-    if len(tokens) < NEW_TOKENS or len(set(tokens)) < MIN_DISTINCT_TOKENS:
+def run_case(
+    model: PreTrainedModel, prompt: list[int], new_tokens: int = NEW_TOKENS
+) -> dict[str, Any] | None:
+    tokens, logprobs = decode(model, prompt, new_tokens)
+    if len(tokens) < new_tokens or len(set(tokens)) < min(new_tokens, MIN_DISTINCT_TOKENS):
         return None
     output = model(torch.tensor([prompt]), output_hidden_states=True)
     boundaries = output.hidden_states[:-1]  # The last entry has been through the final norm.
@@ -161,15 +175,22 @@ def run_case(model: PreTrainedModel, prompt: list[int]) -> dict[str, Any] | None
     }
 
 
+def run_cases(name: str, model: PreTrainedModel) -> list[dict[str, Any]]:
+    run = without_routing_ties(model, partial(run_case, model))
+    vocabulary = model.config.get_text_config().vocab_size
+    return [first_clear_case(name, n, vocabulary, run) for n in PROMPT_LENGTHS]
+
+
+def write_target(target: Target) -> None:
+    folder = empty_folder(target.name)
+    save(target, folder)
+    write_expected(folder / "expected.json", {"cases": run_cases(target.name, load(folder))})
+
+
 def main() -> None:
     torch.set_num_threads(1)
     for target in TARGETS:
-        folder = empty_folder(target.name)
-        save(target, folder)
-        run = partial(run_case, load(target.name))
-        vocabulary = target.config["vocab_size"]
-        cases = [first_clear_case(target.name, n, vocabulary, run) for n in PROMPT_LENGTHS]
-        write_expected(folder / "expected.json", {"cases": cases})
+        write_target(target)
 
 
 if __name__ == "__main__":

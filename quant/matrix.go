@@ -3,29 +3,47 @@ package quant
 import (
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/eaglet/eaglet/safetensors"
 )
 
-// A Matrix is a weight in host memory, one row for each output. A vector has one row.
+// A Matrix is a weight in host memory, one row for each output. A vector has one
+// row. Its slices may be parts of mapped files, and unaligned.
 type Matrix struct {
+	// Format is F32, F16, BF16 or one that is [Format.Packed].
 	Format     Format
 	Rows, Cols int
-	// Data holds the rows one after another. It may be a mapped file, and unaligned.
+	// Data holds the values or codes. In the [RowMajor] layout, rows of
+	// [Matrix.RowBytes] follow each other, and a byte's low nibble comes first.
 	Data []byte
+	// Scales is set for the packed formats.
+	Scales Scales
+
+	// The rest is for Int4. Zeros, if set, has a nibble for each scale. Groups, if
+	// set, has an int32 for each column, which says whose scale it takes.
+	Layout        Layout
+	Zeros, Groups []byte
 }
 
-// FromTensor views a tensor of one or two dimensions as a matrix, without reading its data.
+// Scales holds a factor for each block of a packed [Matrix].
+type Scales struct {
+	Format Format
+	// A block has so many rows and columns. Those at the edges may be cut short.
+	// Only FP8 has blocks of several rows.
+	BlockRows, BlockCols int
+	Data                 []byte
+	// Global, if set, is one F32 that multiplies each scale, or divides it if Divide is set.
+	Global []byte
+	Divide bool
+}
+
+var floatTypes = map[safetensors.DType]Format{safetensors.F32: F32, safetensors.F16: F16, safetensors.BF16: BF16}
+
+// FromTensor views a float tensor of one or two dimensions as a matrix, without reading its data.
 func FromTensor(t safetensors.Tensor) (Matrix, error) {
-	m := Matrix{Data: t.Data}
-	switch t.DType {
-	case safetensors.F32:
-		m.Format = F32
-	case safetensors.F16:
-		m.Format = F16
-	case safetensors.BF16:
-		m.Format = BF16
-	default:
+	m := Matrix{Format: floatTypes[t.DType], Data: t.Data}
+	if m.Format == "" {
 		return Matrix{}, fmt.Errorf("%w: tensor %s has type %s, not F32, F16 or BF16", errors.ErrUnsupported, t.Name, t.DType)
 	}
 	switch len(t.Shape) {
@@ -39,28 +57,70 @@ func FromTensor(t safetensors.Tensor) (Matrix, error) {
 	return m, nil
 }
 
-// FromFloats rounds values, given row by row, to a new matrix in a float format.
+// FromFloats rounds values, given row by row, to a new matrix in F32, F16 or BF16.
 func FromFloats(values []float32, cols int, format Format) (Matrix, error) {
 	if cols <= 0 || len(values)%cols != 0 {
 		return Matrix{}, fmt.Errorf("%d values do not form rows of %d", len(values), cols)
+	}
+	if !format.plain() {
+		return Matrix{}, fmt.Errorf("%w: %q is not f32, f16 or bf16", errors.ErrUnsupported, format)
 	}
 	m := Matrix{Format: format, Rows: len(values) / cols, Cols: cols, Data: make([]byte, len(values)*format.FloatBytes())}
 	return m, Encode(m.Data, values, format)
 }
 
-// Check returns an error if the matrix is empty or its data does not fit its shape.
-func (m Matrix) Check() error {
-	if m.Rows <= 0 || m.Cols <= 0 || m.Cols > len(m.Data)/m.Rows {
-		return fmt.Errorf("%d bytes do not hold a matrix of %d by %d", len(m.Data), m.Rows, m.Cols)
+func (f Format) plain() bool { return f == F32 || f == F16 || f == BF16 }
+
+// RowBytes returns the size of a row in the [RowMajor] layout. Int4 rows are whole 32-bit words.
+func (m Matrix) RowBytes() int {
+	switch m.Format {
+	case MXFP4, NVFP4:
+		return ceilDiv(m.Cols, 2)
+	case Int4:
+		return 4 * ceilDiv(m.Cols, wordCodes)
 	}
-	return checkFloats(m.Rows*m.Cols, len(m.Data), m.Format)
+	return m.Cols * m.Format.FloatBytes()
 }
 
-// Floats decodes the whole matrix, row by row.
-func (m Matrix) Floats() ([]float32, error) {
-	if err := m.Check(); err != nil {
-		return nil, err
-	}
-	values := make([]float32, m.Rows*m.Cols)
-	return values, Decode(values, m.Data, m.Format)
+// Blocks returns how many scales a packed matrix has, down and across.
+func (m Matrix) Blocks() (down, across int) {
+	return ceilDiv(m.Rows, m.Scales.BlockRows), ceilDiv(m.Cols, m.Scales.BlockCols)
 }
+
+// Check returns an error if the matrix is empty or its parts do not fit its shape.
+// It reads none of them but Groups.
+func (m Matrix) Check() error {
+	if !m.Format.plain() && !m.Format.Packed() {
+		return fmt.Errorf("%w: a matrix in format %q", errors.ErrUnsupported, m.Format)
+	}
+	if m.Rows <= 0 || m.Cols <= 0 || m.Cols > 2*len(m.Data)/m.Rows || len(m.Data) != m.Rows*m.RowBytes() {
+		return fmt.Errorf("%d bytes do not hold a matrix of %d by %d in %s", len(m.Data), m.Rows, m.Cols, m.Format)
+	}
+	if m.Format != Int4 && (m.Layout != RowMajor || m.Zeros != nil || m.Groups != nil) {
+		return fmt.Errorf("a matrix in %s cannot have a layout, zero points or groups", m.Format)
+	}
+	if m.Format.plain() {
+		return nil
+	}
+	if err := m.checkScales(); err != nil || m.Format != Int4 {
+		return err
+	}
+	return m.checkInt4()
+}
+
+func (m Matrix) checkScales() error {
+	s := m.Scales
+	if min(s.BlockRows, s.BlockCols) <= 0 || max(s.BlockRows, s.BlockCols) > math.MaxInt32 || s.BlockRows > 1 && m.Format != FP8 {
+		return fmt.Errorf("a matrix in %s cannot have blocks of %d by %d", m.Format, s.BlockRows, s.BlockCols)
+	}
+	if s.Global != nil && (len(s.Global) != F32.FloatBytes() || m.Format == Int4) {
+		return errors.New("a global scale must be one F32, and not on Int4")
+	}
+	down, across := m.Blocks()
+	if err := checkFloats(down*across, len(s.Data), s.Format); err != nil {
+		return fmt.Errorf("scales: %w", err)
+	}
+	return nil
+}
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }

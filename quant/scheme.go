@@ -1,0 +1,157 @@
+package quant
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+)
+
+// A Scheme says how a checkpoint stores its quantized matrices. A nil Scheme
+// describes one that has none.
+//
+// Published skip lists are incomplete, so they are not read: a matrix is quantized
+// if its tensors are, and those must then agree with the config.
+type Scheme struct {
+	// The first rule that matches a module is its own.
+	rules []rule
+}
+
+type rule struct {
+	matches func(module string) bool // nil matches all
+	storage
+}
+
+// A storage names a module's tensors, less the module's own name, and says what they hold.
+type storage struct {
+	format Format
+	layout Layout
+	codes  string
+	scales []string // whichever exists
+	// These are empty where there is no such tensor. The last three need not exist.
+	global, zeros, groups, shape, inputScale string
+	// With 0, a block spans the matrix.
+	blockRows, blockCols int
+	divide               bool
+	activations          Activations
+	// These are reported for the modules that they concern, so that errors name a tensor.
+	unsupported, unsupportedActivations error
+}
+
+// ParseScheme reads the text of a config.json, hf_quant_config.json or
+// quantize_config.json. It returns nil if that describes no quantization. What is
+// well formed but unsupported is reported by the scheme's methods.
+func ParseScheme(text []byte) (*Scheme, error) {
+	var file struct {
+		Config json.RawMessage `json:"quantization_config"`
+		Text   struct {
+			Config json.RawMessage `json:"quantization_config"`
+		} `json:"text_config"`
+		ModelOpt json.RawMessage `json:"quantization"`
+		GPTQBits int             `json:"bits"`
+	}
+	if err := json.Unmarshal(text, &file); err != nil {
+		return nil, err
+	}
+	for _, config := range []json.RawMessage{file.Config, file.Text.Config, file.ModelOpt} {
+		if fields, err := orderedFields(config); err != nil || len(fields) > 0 {
+			return parseConfig(config, "")
+		}
+	}
+	if file.GPTQBits != 0 {
+		return parseConfig(text, "gptq")
+	}
+	return nil, nil
+}
+
+func parseConfig(config []byte, method string) (*Scheme, error) {
+	var head struct {
+		Method    string `json:"quant_method"`
+		Algorithm string `json:"quant_algo"`
+	}
+	var rules []rule
+	err := json.Unmarshal(config, &head)
+	if head.Algorithm != "" {
+		method = "modelopt"
+	}
+	switch method = cmp.Or(head.Method, method); {
+	case err != nil:
+	case method == "compressed-tensors":
+		rules, err = compressedTensorsRules(config)
+	case method == "quark":
+		rules, err = quarkRules(config)
+	case method == "modelopt":
+		rules, err = modelOptRules(config)
+	case method == "fp8":
+		rules, err = fp8Rules(config)
+	case method == "awq":
+		rules, err = awqRules(config)
+	case method == "gptq":
+		rules, err = gptqRules(config)
+	default:
+		rules = refuseAll("quant_method %q; the known ones are compressed-tensors, quark, modelopt, fp8, awq and gptq", method)
+	}
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		err = fmt.Errorf("%s cannot be this %s", cmp.Or(wrong.Field, "it"), wrong.Value)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("quantization_config: %w", err)
+	}
+	return &Scheme{rules}, nil
+}
+
+// Check returns an error if any part of the scheme for weights is unsupported.
+func (s *Scheme) Check() error {
+	for i := 0; s != nil && i < len(s.rules); i++ {
+		if err := s.rules[i].unsupported; err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// storage returns nil if no rule matches.
+func (s *Scheme) storage(module string) *storage {
+	for i := 0; s != nil && i < len(s.rules); i++ {
+		if r := &s.rules[i]; r.matches == nil || r.matches(module) {
+			return &r.storage
+		}
+	}
+	return nil
+}
+
+func unsupported(format string, args ...any) error {
+	return fmt.Errorf("%w: quantization_config has "+format, append([]any{errors.ErrUnsupported}, args...)...)
+}
+
+func refuse(format string, args ...any) storage {
+	return storage{unsupported: unsupported(format, args...)}
+}
+
+func refuseAll(format string, args ...any) []rule { return []rule{{storage: refuse(format, args...)}} }
+
+type field struct {
+	key   string
+	value json.RawMessage
+}
+
+// orderedFields lists an object's fields in the file's order, which decides between patterns.
+func orderedFields(object json.RawMessage) (fields []field, err error) {
+	var values map[string]json.RawMessage
+	if len(object) == 0 {
+		return nil, nil
+	}
+	if err := json.Unmarshal(object, &values); err != nil || len(values) == 0 {
+		return nil, err
+	}
+	decoder := json.NewDecoder(bytes.NewReader(object))
+	_, err = decoder.Token()
+	for err == nil && decoder.More() {
+		key, _ := decoder.Token() // the object is valid
+		f := field{key: fmt.Sprint(key)}
+		err = decoder.Decode(&f.value)
+		fields = append(fields, f)
+	}
+	return fields, err
+}

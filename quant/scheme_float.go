@@ -1,0 +1,59 @@
+package quant
+
+import (
+	"cmp"
+	"encoding/json"
+)
+
+func modelOptRules(config []byte) ([]rule, error) {
+	var c struct {
+		Algorithm string `json:"quant_algo"`
+		GroupSize int    `json:"group_size"`
+	}
+	if err := json.Unmarshal(config, &c); err != nil {
+		return nil, err
+	}
+	st := storage{codes: "weight", scales: []string{"weight_scale"}, inputScale: "input_scale"}
+	switch {
+	case c.Algorithm == "FP8":
+		st.format = FP8
+	case c.Algorithm != "NVFP4":
+		return refuseAll("quant_algo %q; the known ones are NVFP4 and FP8", c.Algorithm), nil
+	case cmp.Or(c.GroupSize, nvfp4Group) != nvfp4Group:
+		return refuseAll("NVFP4 with group_size %d", c.GroupSize), nil
+	default:
+		st.format, st.blockRows, st.blockCols, st.global = NVFP4, 1, nvfp4Group, "weight_scale_2"
+	}
+	st.activations.Format = st.format
+	return []rule{{storage: st}}, nil
+}
+
+// fp8Rules reads DeepSeek's scheme, in which weight_scale_inv multiplies, despite its name.
+func fp8Rules(config []byte) ([]rule, error) {
+	var c struct {
+		Format      string `json:"fmt"`
+		Block       []int  `json:"weight_block_size"`
+		Activations string `json:"activation_scheme"`
+		ScaleFormat string `json:"scale_fmt"`
+		Semantics   string `json:"weight_scale_semantics"` // GPTQModel's scales divide
+	}
+	if err := json.Unmarshal(config, &c); err != nil {
+		return nil, err
+	}
+	st := storage{format: FP8, codes: "weight", scales: []string{"weight_scale_inv", "weight_scale"}}
+	switch {
+	case cmp.Or(c.Format, "e4m3") != "e4m3":
+		return refuseAll("fmt %q", c.Format), nil
+	case c.Semantics != "":
+		return refuseAll("weight_scale_semantics %q", c.Semantics), nil
+	case len(c.Block) == 2 && min(c.Block[0], c.Block[1]) > 0:
+		st.blockRows, st.blockCols = c.Block[0], c.Block[1]
+		st.activations = Activations{Group: c.Block[1], LeastScale: float32(1e-4) / e4m3Largest, PowerOfTwo: c.ScaleFormat == "ue8m0"}
+	case c.Block != nil:
+		return refuseAll("weight_block_size %v", c.Block), nil
+	}
+	if st.activations.Format = FP8; c.Activations == "static" {
+		st.inputScale = "input_scale"
+	}
+	return []rule{{storage: st}}, nil
+}

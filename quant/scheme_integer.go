@@ -1,0 +1,68 @@
+package quant
+
+import (
+	"cmp"
+	"encoding/json"
+	"strings"
+)
+
+// integerConfig is the config of AutoAWQ or GPTQ.
+type integerConfig struct {
+	Bits      int `json:"bits"`
+	GroupSize int `json:"group_size"`
+
+	Version   string `json:"version"`
+	ZeroPoint *bool  `json:"zero_point"`
+
+	OldFormat string          `json:"checkpoint_format"`
+	Format    string          `json:"format"`
+	Dynamic   json.RawMessage `json:"dynamic"`
+}
+
+func (c integerConfig) storage(layout Layout) storage {
+	if c.Bits != 4 || c.GroupSize < -1 {
+		return refuse("bits %d and group_size %d; only 4 bits are known", c.Bits, c.GroupSize)
+	}
+	return storage{
+		format: Int4, layout: layout, codes: "qweight", scales: []string{"scales"}, zeros: "qzeros", groups: "g_idx",
+		blockRows: 1, blockCols: max(c.GroupSize, 0),
+	}
+}
+
+func awqRules(config []byte) ([]rule, error) {
+	c := integerConfig{Bits: 4, GroupSize: 128, Version: "gemm"}
+	switch err := json.Unmarshal(config, &c); {
+	case err != nil:
+		return nil, err
+	case !strings.EqualFold(c.Version, "gemm") || !strings.EqualFold(cmp.Or(c.Format, "gemm"), "gemm"):
+		return refuseAll("AWQ version %q; only gemm is known", cmp.Or(c.Format, c.Version)), nil
+	case c.ZeroPoint != nil && !*c.ZeroPoint:
+		return refuseAll("AWQ without zero_point"), nil
+	}
+	return []rule{{storage: c.storage(AWQ)}}, nil
+}
+
+func gptqRules(config []byte) ([]rule, error) {
+	c := integerConfig{GroupSize: 128}
+	if err := json.Unmarshal(config, &c); err != nil {
+		return nil, err
+	}
+	format := cmp.Or(c.OldFormat, c.Format, "gptq")
+	layout, known := map[string]Layout{"gptq": GPTQ, "gptq_v2": GPTQv2}[format]
+	if !known {
+		return refuseAll("checkpoint_format %q", format), nil
+	}
+	overrides, err := orderedFields(c.Dynamic)
+	var rules []rule
+	for _, entry := range overrides {
+		if strings.HasPrefix(entry.key, "-:") {
+			continue
+		}
+		own := integerConfig{Bits: c.Bits, GroupSize: c.GroupSize}
+		if err := json.Unmarshal(entry.value, &own); err != nil {
+			return nil, err
+		}
+		rules = append(rules, patternRule(strings.TrimPrefix(entry.key, "+:"), own.storage(layout)))
+	}
+	return append(rules, rule{storage: c.storage(layout)}), err
+}

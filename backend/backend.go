@@ -13,6 +13,7 @@ package backend
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 
 	"github.com/eaglet/eaglet/quant"
@@ -38,6 +39,8 @@ type Backend interface {
 	// Load makes a weight. The matrix must stay valid until the weight is
 	// released, since a backend may use it in place.
 	Load(m quant.Matrix, opts LoadOptions) (Weight, error)
+	// NewExperts makes a list for MixExperts, whose members must all have one shape.
+	NewExperts(experts []Expert) (Experts, error)
 	// NewRotary makes a table for Rotate.
 	NewRotary(table RotaryTable) (Rotary, error)
 	// NewCache makes a paged cache, whose contents are undefined until stored.
@@ -75,6 +78,13 @@ type Backend interface {
 	// that was not quantized at load.
 	MatMulHeads(dst, x Tensor, weight Weight, heads Heads)
 
+	// Route chooses each token's experts from its row of logits. bias is a vector or
+	// nil. NaN in a row, or in the bias, makes all the row's weights NaN.
+	Route(dst Choices, logits Tensor, bias Weight, routing Routing)
+	// MixExperts adds to each row of dst the weighted outputs of that token's
+	// experts, which are first summed in ascending order. It reads no other expert.
+	MixExperts(dst, x Tensor, experts Experts, choices Choices)
+
 	// Rotate turns each head of x in place, by its token's position.
 	Rotate(x Tensor, rotary Rotary, plan Plan)
 	// Store puts the plan's new tokens into one layer of a cache. A latent cache
@@ -98,11 +108,26 @@ type Weight interface {
 	Shape() (rows, cols int)
 }
 
+// CheckShape returns an error with the given name unless the weight exists and has this shape.
+func CheckShape(name string, w Weight, rows, cols int) error {
+	if w == nil {
+		return fmt.Errorf("weight %s is missing", name)
+	}
+	if gotRows, gotCols := w.Shape(); gotRows != rows || gotCols != cols {
+		return fmt.Errorf("weight %s is %d by %d, not %d by %d", name, gotRows, gotCols, rows, cols)
+	}
+	return nil
+}
+
 // LoadOptions adjusts [Backend.Load]. The zero value keeps a weight exact.
 type LoadOptions struct {
-	// Quantize packs the weight at load. With [quant.Int8], multiplying by it also
-	// rounds activations. A format that the backend lacks gives [errors.ErrUnsupported].
+	// Quantize packs the weight at load, unless it is packed already. MXFP4, NVFP4 and
+	// FP8 follow [quant.Quantize]. Int8 and Int4 follow [quant.RoundInt8] and
+	// [quant.RoundInt4], and multiplying by them rounds activations by the former.
+	// A format that the backend lacks gives [errors.ErrUnsupported].
 	Quantize quant.Format
+	// Activations rounds what MatMul and MixExperts multiply by the weight.
+	Activations quant.Activations
 	// Consumed, if set, is told of parts of the matrix's data that were copied and
 	// will not be read again.
 	Consumed func(data []byte)

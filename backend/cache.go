@@ -24,14 +24,15 @@ type CacheLayout struct {
 	Heads, KeyDim, ValueDim int
 	// Latent makes a value the first ValueDim of its key, as in latent attention.
 	Latent bool
-	// Format is F32, F16 or BF16. New keys and values are rounded to it before any use.
+	// Format is F32, F16, BF16 or FP8. New keys and values are rounded to it, as by
+	// [quant.Encode], before any use.
 	Format quant.Format
 }
 
 // Check returns why no backend could make such a cache, or nil.
 func (l CacheLayout) Check() error {
-	if l.Format.FloatBytes() == 0 {
-		return fmt.Errorf("%w: cache type %q; the choices are f32, f16 and bf16", errors.ErrUnsupported, l.Format)
+	if l.Format.FloatBytes() == 0 || l.Format == quant.E8M0 {
+		return fmt.Errorf("%w: cache type %q; the choices are f32, f16, bf16 and fp8", errors.ErrUnsupported, l.Format)
 	}
 	if min(l.Pages, l.Layers, l.Heads, l.KeyDim, l.ValueDim) <= 0 || l.Latent && l.ValueDim > l.KeyDim {
 		return fmt.Errorf("impossible cache layout %+v", l)
@@ -99,4 +100,7 @@ type CacheLayer struct {
 	Cache Cache
 	Layer int
 	Plan  Plan
+	// An FP8 cache holds keys and values divided by these; 0 means 1. A latent cache
+	// has only the first. Other formats ignore both.
+	KeyScale, ValueScale float32
 }

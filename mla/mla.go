@@ -82,29 +82,19 @@ func New(b backend.Backend, c Config, w Weights, rotary backend.Rotary) (*Attent
 	if w.QueryDown != nil {
 		a.queryRank, _ = w.QueryDown.Shape()
 		queryInputs = a.queryRank
-		faults = append(faults, checkShape("QueryDown", w.QueryDown, a.queryRank, inputs), checkShape("QueryNorm", w.QueryNorm, 1, a.queryRank))
+		faults = append(faults, backend.CheckShape("QueryDown", w.QueryDown, a.queryRank, inputs), backend.CheckShape("QueryNorm", w.QueryNorm, 1, a.queryRank))
 	}
 	err := errors.Join(append(faults,
-		checkShape("Query", w.Query, c.Heads*(c.PlainDim+c.RotaryDim), queryInputs),
-		checkShape("LatentDown", w.LatentDown, c.LatentRank+c.RotaryDim, inputs),
-		checkShape("LatentNorm", w.LatentNorm, 1, c.LatentRank),
-		checkShape("LatentUp", w.LatentUp, c.Heads*(c.PlainDim+c.ValueDim), c.LatentRank),
-		checkShape("Output", w.Output, outputs, c.Heads*c.ValueDim),
+		backend.CheckShape("Query", w.Query, c.Heads*(c.PlainDim+c.RotaryDim), queryInputs),
+		backend.CheckShape("LatentDown", w.LatentDown, c.LatentRank+c.RotaryDim, inputs),
+		backend.CheckShape("LatentNorm", w.LatentNorm, 1, c.LatentRank),
+		backend.CheckShape("LatentUp", w.LatentUp, c.Heads*(c.PlainDim+c.ValueDim), c.LatentRank),
+		backend.CheckShape("Output", w.Output, outputs, c.Heads*c.ValueDim),
 	)...)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("mla: %w", err)
 	}
 	return a, nil
-}
-
-func checkShape(name string, w backend.Weight, wantRows, wantCols int) error {
-	if w == nil {
-		return fmt.Errorf("mla: weight %s is missing", name)
-	}
-	if rows, cols := w.Shape(); rows != wantRows || cols != wantCols {
-		return fmt.Errorf("mla: weight %s is %d by %d, not %d by %d", name, rows, cols, wantRows, wantCols)
-	}
-	return nil
 }
 
 // Forward stores the plan's tokens, whose rows are x, and adds their attention

@@ -20,12 +20,15 @@ type attention struct {
 	layer, group int // group is the query heads to each head of the cache
 	queries, dst matrix
 	scale        float32
+	// These multiply what an FP8 cache holds.
+	keyScale, rowScale float32
 }
 
 // Attend implements [backend.Backend].
 func (b *Backend) Attend(at backend.CacheLayer, dst, queries backend.Tensor, scale float32) {
 	c, p := b.cacheLayer(at)
 	a := attention{cache: c, tokens: p.tokens, layer: at.Layer, queries: b.matrix(queries), dst: b.matrix(dst), scale: scale}
+	a.keyScale, a.rowScale = c.scales(at)
 	a.group = a.queries.rows / max(len(p.tokens)*c.Heads, 1)
 	fits := a.group > 0 && a.queries.rows == len(p.tokens)*c.Heads*a.group && a.dst.rows == a.queries.rows &&
 		a.queries.cols == c.KeyDim && a.dst.cols == c.ValueDim
@@ -106,10 +109,10 @@ func (a *attention) score(w *worker, block queryBlock, queries matrix, reach int
 		page, next := a.headPages(block, first/backend.PageSize)
 		dst := scores.columns(first, first+backend.PageSize)
 		if !a.Latent {
-			w.accumulate(dst, queries.columns(0, a.KeyDim), page.keys, next.keys)
+			w.accumulate(dst, queries.columns(0, a.KeyDim), w.readable(page.keys, a.keyScale), next.keys)
 			continue
 		}
-		keys := page.rows.slice(0, min(backend.PageSize, reach-first))
+		keys := w.readable(page.rows.slice(0, min(backend.PageSize, reach-first)), a.rowScale)
 		results := w.multiplyFloats(keys, queries, next.rows.data)
 		for i := range dst.rows {
 			copy(dst.row(i), results.row(i))
@@ -124,7 +127,7 @@ func (a *attention) weigh(w *worker, block queryBlock, sums, weights matrix, ind
 		page, next := a.headPages(block, (index+done)/backend.PageSize)
 		offset := (index + done) % backend.PageSize
 		count := min(backend.PageSize-offset, weights.cols-done)
-		w.accumulate(sums, weights.columns(done, done+count), page.rows.slice(offset, offset+count), next.rows)
+		w.accumulate(sums, weights.columns(done, done+count), w.readable(page.rows.slice(offset, offset+count), a.rowScale), next.rows)
 		done += count
 	}
 }

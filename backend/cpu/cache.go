@@ -1,7 +1,10 @@
 package cpu
 
 import (
+	"cmp"
+
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/quant"
 )
 
 // A cache claims memory for a page when it is first stored to. For each layer
@@ -95,31 +98,67 @@ func (b *Backend) Store(at backend.CacheLayer, keys, values backend.Tensor) {
 		"Store: the shapes do not fit the cache or the plan") {
 		return
 	}
-	narrow, size := b.kernels.narrow.of(c.Format), c.Format.FloatBytes()
+	size := c.Format.FloatBytes()
+	keyScale, rowScale := c.scales(at)
 	// Scattering a key misses the processor's cache at every value, so it counts for more.
 	b.eachRow(c.Heads, 4*len(p.tokens)*c.KeyDim, func(w *worker, head int) {
 		key := grown(&w.bytes, c.KeyDim*size)
 		for i, t := range p.tokens {
 			page, offset := c.head(t.slot/backend.PageSize, at.Layer, head), t.slot%backend.PageSize
-			narrow(page.rows.data[offset*c.rowBytes:], rows.row(i*c.Heads+head))
+			w.narrowTo(c.Format, page.rows.data[offset*c.rowBytes:], rows.row(i*c.Heads+head), rowScale)
 			if !c.Latent {
-				narrow(key, k.row(i*c.Heads+head))
+				w.narrowTo(c.Format, key, k.row(i*c.Heads+head), keyScale)
 				copyStrided(page.keys.data[offset*size:], page.keys.stride, key, size, c.KeyDim, size)
 			}
 		}
 	})
 }
 
-// copyStrided copies count values of 2 or 4 bytes.
+// scales returns what an FP8 cache divides its keys and its rows by.
+func (c *cache) scales(at backend.CacheLayer) (keys, rows float32) {
+	if c.Latent {
+		at.ValueScale = at.KeyScale
+	}
+	return cmp.Or(at.KeyScale, 1), cmp.Or(at.ValueScale, 1)
+}
+
+func (w *worker) narrowTo(format quant.Format, dst []byte, src []float32, scale float32) {
+	if format != quant.FP8 {
+		w.narrow.of(format)(dst, src)
+		return
+	}
+	scaled := w.inputs.take(len(src))
+	for i, value := range src {
+		scaled[i] = value / scale
+	}
+	encode(dst, scaled, format)
+}
+
+// readable returns part of a page in a format that the multiplying kernels take.
+func (w *worker) readable(part stored, scale float32) stored {
+	if part.format != quant.FP8 {
+		return part
+	}
+	wide := w.expanded.matrix(part.rows, part.stride)
+	w.widenFP8(wide.values, part.data, scale)
+	return wide.stored(part.cols)
+}
+
+// copyStrided copies count values of 1, 2 or 4 bytes.
 func copyStrided(dst []byte, dstStride int, src []byte, srcStride, count, size int) {
-	if size == 2 {
+	switch size {
+	case 1:
+		for i := range count {
+			dst[i*dstStride] = src[i*srcStride]
+		}
+	case 2:
 		for i := range count {
 			*(*[2]byte)(dst[i*dstStride:]) = [2]byte(src[i*srcStride:])
 		}
-		return
-	}
-	for i := range count {
-		*(*[4]byte)(dst[i*dstStride:]) = [4]byte(src[i*srcStride:])
+	default:
+		for i := range count {
+			*(*[4]byte)(dst[i*dstStride:]) = [4]byte(src[i*srcStride:])
+		}
 	}
 }
 

@@ -55,8 +55,9 @@ type Backend struct {
 	pool    *pool // nil once closed
 	arena   arena
 	spare   [][]float32 // freed buffers, shortest first
-	rounded []int8Group
-	err     error // the first fault since the last Sync
+	lent    [][]float32 // to the operation in progress
+	inputs  []*input    // likewise
+	err     error       // the first fault since the last Sync
 }
 
 var _ backend.Backend = (*Backend)(nil)
@@ -97,7 +98,7 @@ func (b *Backend) Close() error {
 		return nil
 	}
 	b.pool.close()
-	b.pool, b.spare, b.rounded, b.err = nil, nil, nil, errClosed
+	b.pool, b.spare, b.err = nil, nil, errClosed
 	return b.arena.close()
 }
 

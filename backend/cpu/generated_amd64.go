@@ -82,13 +82,83 @@ func setAVX2Tiles(k *kernelSet) {
 }
 
 //go:noescape
-func dotInt8x1AVX2(call *int8Call)
+func dotInt8x1AVX2(call *stripCall)
 
 //go:noescape
-func dotInt8x2AVX2(call *int8Call)
+func dotInt8x2AVX2(call *stripCall)
 
-func dotInt8AVX2Kernels() []func(*int8Call) {
-	return []func(*int8Call){dotInt8x1AVX2, dotInt8x2AVX2}
+//go:noescape
+func dotInt4x1AVX2(call *stripCall)
+
+//go:noescape
+func dotInt4x2AVX2(call *stripCall)
+
+//go:noescape
+func dotInt4x3AVX2(call *stripCall)
+
+//go:noescape
+func dotInt4x4AVX2(call *stripCall)
+
+func setAVX2Strips(k *kernelSet) {
+	k.dotInt8 = []func(*stripCall){dotInt8x1AVX2, dotInt8x2AVX2}
+	k.dotInt4 = []func(*stripCall){dotInt4x1AVX2, dotInt4x2AVX2, dotInt4x3AVX2, dotInt4x4AVX2}
+}
+
+//go:noescape
+func dotPackedInt4x1AVX2(call *packedCall)
+
+//go:noescape
+func dotPackedInt4x2AVX2(call *packedCall)
+
+//go:noescape
+func dotPackedInt4x3AVX2(call *packedCall)
+
+//go:noescape
+func dotPackedInt4x4AVX2(call *packedCall)
+
+//go:noescape
+func dotPackedFP4x1AVX2(call *packedCall)
+
+//go:noescape
+func dotPackedFP4x2AVX2(call *packedCall)
+
+//go:noescape
+func dotPackedFP4x3AVX2(call *packedCall)
+
+//go:noescape
+func dotPackedFP4x4AVX2(call *packedCall)
+
+//go:noescape
+func dotPackedFP8x1AVX2(call *packedCall)
+
+//go:noescape
+func dotPackedFP8x2AVX2(call *packedCall)
+
+//go:noescape
+func dotPackedFP8x3AVX2(call *packedCall)
+
+//go:noescape
+func dotPackedFP8x4AVX2(call *packedCall)
+
+func setAVX2Packed(k *kernelSet) {
+	k.packedInt4 = &packedKernels{
+		byRows:   []func(*packedCall){dotPackedInt4x1AVX2, dotPackedInt4x2AVX2, dotPackedInt4x3AVX2, dotPackedInt4x4AVX2},
+		columns:  []int{0, 8, 16, 24, 32, 40, 48, 56, 1, 9, 17, 25, 33, 41, 49, 57, 2, 10, 18, 26, 34, 42, 50, 58, 3, 11, 19, 27, 35, 43, 51, 59, 4, 12, 20, 28, 36, 44, 52, 60, 5, 13, 21, 29, 37, 45, 53, 61, 6, 14, 22, 30, 38, 46, 54, 62, 7, 15, 23, 31, 39, 47, 55, 63},
+		factors:  [blockVectors]float32{0x1p0, 0x1p-4, 0x1p-8, 0x1p-12, 0x1p-16, 0x1p-20, 0x1p-24, 0x1p0},
+		unsigned: true,
+	}
+	k.packedFP4 = &packedKernels{
+		byRows:   []func(*packedCall){dotPackedFP4x1AVX2, dotPackedFP4x2AVX2, dotPackedFP4x3AVX2, dotPackedFP4x4AVX2},
+		columns:  []int{0, 8, 16, 24, 32, 40, 48, 56, 2, 10, 18, 26, 34, 42, 50, 58, 4, 12, 20, 28, 36, 44, 52, 60, 6, 14, 22, 30, 38, 46, 54, 62, 1, 9, 17, 25, 33, 41, 49, 57, 3, 11, 19, 27, 35, 43, 51, 59, 5, 13, 21, 29, 37, 45, 53, 61, 7, 15, 23, 31, 39, 47, 55, 63},
+		factors:  [blockVectors]float32{0x1p-25, 0x1p-25, 0x1p-25, 0x1p-25, 0x1p-25, 0x1p-25, 0x1p-25, 0x1p-25},
+		unsigned: false,
+	}
+	k.packedFP8 = &packedKernels{
+		byRows:   []func(*packedCall){dotPackedFP8x1AVX2, dotPackedFP8x2AVX2, dotPackedFP8x3AVX2, dotPackedFP8x4AVX2},
+		columns:  []int{0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30, 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31, 32, 34, 36, 38, 40, 42, 44, 46, 48, 50, 52, 54, 56, 58, 60, 62, 33, 35, 37, 39, 41, 43, 45, 47, 49, 51, 53, 55, 57, 59, 61, 63},
+		factors:  [blockVectors]float32{0x1p8, 0x1p8, 0x1p8, 0x1p8, 0x1p8, 0x1p8, 0x1p8, 0x1p8},
+		unsigned: false,
+	}
 }
 
 //go:noescape
@@ -102,6 +172,12 @@ func narrowF16AVX2(dst []byte, src []float32)
 
 //go:noescape
 func addAVX2(dst, src []float32)
+
+//go:noescape
+func widenFP8AVX2(dst []float32, src []byte, factor float32)
+
+//go:noescape
+func widenE8M0AVX2(dst []float32, src []byte)
 
 //go:noescape
 func swiGLUAVX2(dst, gate, up []float32)
@@ -235,23 +311,117 @@ func setAVX512Tiles(k *kernelSet) {
 }
 
 //go:noescape
-func dotInt8x1AVX512(call *int8Call)
+func dotInt8x1AVX512(call *stripCall)
 
 //go:noescape
-func dotInt8x2AVX512(call *int8Call)
+func dotInt8x2AVX512(call *stripCall)
 
 //go:noescape
-func dotInt8x3AVX512(call *int8Call)
+func dotInt8x3AVX512(call *stripCall)
 
 //go:noescape
-func dotInt8x4AVX512(call *int8Call)
+func dotInt8x4AVX512(call *stripCall)
 
 //go:noescape
-func dotInt8x5AVX512(call *int8Call)
+func dotInt8x5AVX512(call *stripCall)
 
 //go:noescape
-func dotInt8x6AVX512(call *int8Call)
+func dotInt8x6AVX512(call *stripCall)
 
-func dotInt8AVX512Kernels() []func(*int8Call) {
-	return []func(*int8Call){dotInt8x1AVX512, dotInt8x2AVX512, dotInt8x3AVX512, dotInt8x4AVX512, dotInt8x5AVX512, dotInt8x6AVX512}
+//go:noescape
+func dotInt4x1AVX512(call *stripCall)
+
+//go:noescape
+func dotInt4x2AVX512(call *stripCall)
+
+//go:noescape
+func dotInt4x3AVX512(call *stripCall)
+
+//go:noescape
+func dotInt4x4AVX512(call *stripCall)
+
+//go:noescape
+func dotInt4x5AVX512(call *stripCall)
+
+//go:noescape
+func dotInt4x6AVX512(call *stripCall)
+
+func setAVX512Strips(k *kernelSet) {
+	k.dotInt8 = []func(*stripCall){dotInt8x1AVX512, dotInt8x2AVX512, dotInt8x3AVX512, dotInt8x4AVX512, dotInt8x5AVX512, dotInt8x6AVX512}
+	k.dotInt4 = []func(*stripCall){dotInt4x1AVX512, dotInt4x2AVX512, dotInt4x3AVX512, dotInt4x4AVX512, dotInt4x5AVX512, dotInt4x6AVX512}
+}
+
+//go:noescape
+func dotPackedInt4x1AVX512(call *packedCall)
+
+//go:noescape
+func dotPackedInt4x2AVX512(call *packedCall)
+
+//go:noescape
+func dotPackedInt4x3AVX512(call *packedCall)
+
+//go:noescape
+func dotPackedInt4x4AVX512(call *packedCall)
+
+//go:noescape
+func dotPackedInt4x5AVX512(call *packedCall)
+
+//go:noescape
+func dotPackedInt4x6AVX512(call *packedCall)
+
+//go:noescape
+func dotPackedFP4x1AVX512(call *packedCall)
+
+//go:noescape
+func dotPackedFP4x2AVX512(call *packedCall)
+
+//go:noescape
+func dotPackedFP4x3AVX512(call *packedCall)
+
+//go:noescape
+func dotPackedFP4x4AVX512(call *packedCall)
+
+//go:noescape
+func dotPackedFP4x5AVX512(call *packedCall)
+
+//go:noescape
+func dotPackedFP4x6AVX512(call *packedCall)
+
+//go:noescape
+func dotPackedFP8x1AVX512(call *packedCall)
+
+//go:noescape
+func dotPackedFP8x2AVX512(call *packedCall)
+
+//go:noescape
+func dotPackedFP8x3AVX512(call *packedCall)
+
+//go:noescape
+func dotPackedFP8x4AVX512(call *packedCall)
+
+//go:noescape
+func dotPackedFP8x5AVX512(call *packedCall)
+
+//go:noescape
+func dotPackedFP8x6AVX512(call *packedCall)
+
+func setAVX512Packed(k *kernelSet) {
+	k.packedInt4 = &packedKernels{
+		byRows:   []func(*packedCall){dotPackedInt4x1AVX512, dotPackedInt4x2AVX512, dotPackedInt4x3AVX512, dotPackedInt4x4AVX512, dotPackedInt4x5AVX512, dotPackedInt4x6AVX512},
+		columns:  []int{0, 8, 16, 24, 32, 40, 48, 56, 64, 72, 80, 88, 96, 104, 112, 120, 1, 9, 17, 25, 33, 41, 49, 57, 65, 73, 81, 89, 97, 105, 113, 121, 2, 10, 18, 26, 34, 42, 50, 58, 66, 74, 82, 90, 98, 106, 114, 122, 3, 11, 19, 27, 35, 43, 51, 59, 67, 75, 83, 91, 99, 107, 115, 123, 4, 12, 20, 28, 36, 44, 52, 60, 68, 76, 84, 92, 100, 108, 116, 124, 5, 13, 21, 29, 37, 45, 53, 61, 69, 77, 85, 93, 101, 109, 117, 125, 6, 14, 22, 30, 38, 46, 54, 62, 70, 78, 86, 94, 102, 110, 118, 126, 7, 15, 23, 31, 39, 47, 55, 63, 71, 79, 87, 95, 103, 111, 119, 127},
+		factors:  [blockVectors]float32{0x1p0, 0x1p0, 0x1p0, 0x1p0, 0x1p0, 0x1p0, 0x1p0, 0x1p0},
+		unsigned: false,
+	}
+	k.packedFP4 = &packedKernels{
+		byRows:   []func(*packedCall){dotPackedFP4x1AVX512, dotPackedFP4x2AVX512, dotPackedFP4x3AVX512, dotPackedFP4x4AVX512, dotPackedFP4x5AVX512, dotPackedFP4x6AVX512},
+		columns:  []int{0, 8, 16, 24, 32, 40, 48, 56, 64, 72, 80, 88, 96, 104, 112, 120, 1, 9, 17, 25, 33, 41, 49, 57, 65, 73, 81, 89, 97, 105, 113, 121, 2, 10, 18, 26, 34, 42, 50, 58, 66, 74, 82, 90, 98, 106, 114, 122, 3, 11, 19, 27, 35, 43, 51, 59, 67, 75, 83, 91, 99, 107, 115, 123, 4, 12, 20, 28, 36, 44, 52, 60, 68, 76, 84, 92, 100, 108, 116, 124, 5, 13, 21, 29, 37, 45, 53, 61, 69, 77, 85, 93, 101, 109, 117, 125, 6, 14, 22, 30, 38, 46, 54, 62, 70, 78, 86, 94, 102, 110, 118, 126, 7, 15, 23, 31, 39, 47, 55, 63, 71, 79, 87, 95, 103, 111, 119, 127},
+		factors:  [blockVectors]float32{0x1p0, 0x1p0, 0x1p0, 0x1p0, 0x1p0, 0x1p0, 0x1p0, 0x1p0},
+		unsigned: false,
+	}
+	k.packedFP8 = &packedKernels{
+		byRows:   []func(*packedCall){dotPackedFP8x1AVX512, dotPackedFP8x2AVX512, dotPackedFP8x3AVX512, dotPackedFP8x4AVX512, dotPackedFP8x5AVX512, dotPackedFP8x6AVX512},
+		columns:  []int{0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30, 32, 34, 36, 38, 40, 42, 44, 46, 48, 50, 52, 54, 56, 58, 60, 62, 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31, 33, 35, 37, 39, 41, 43, 45, 47, 49, 51, 53, 55, 57, 59, 61, 63, 64, 66, 68, 70, 72, 74, 76, 78, 80, 82, 84, 86, 88, 90, 92, 94, 96, 98, 100, 102, 104, 106, 108, 110, 112, 114, 116, 118, 120, 122, 124, 126, 65, 67, 69, 71, 73, 75, 77, 79, 81, 83, 85, 87, 89, 91, 93, 95, 97, 99, 101, 103, 105, 107, 109, 111, 113, 115, 117, 119, 121, 123, 125, 127},
+		factors:  [blockVectors]float32{0x1p8, 0x1p8, 0x1p8, 0x1p8, 0x1p8, 0x1p8, 0x1p8, 0x1p8},
+		unsigned: false,
+	}
 }

@@ -17,17 +17,22 @@ type kernelSet struct {
 	// A dot tile has tileRows weight rows, and keeps lanes partial sums for each result.
 	tileRows, lanes int
 	// Element i of these takes i+1 rows of activations at once.
-	dot     byFormat[[]func(*dotCall)]
-	combine byFormat[[]func(*combineCall)]
-	dotInt8 []func(*int8Call)
+	dot              byFormat[[]func(*dotCall)]
+	combine          byFormat[[]func(*combineCall)]
+	dotInt8, dotInt4 []func(*stripCall)
+	// A set without these expands packed weights to F32 first.
+	packedInt4, packedFP4, packedFP8 *packedKernels
 	// sumLanes sets dst, whose length is a multiple of 8, to the totals of partial sums.
 	sumLanes func(dst, partial []float32)
 
 	// The kernels below take any length.
-	widen  byFormat[func(dst []float32, src []byte)]
-	narrow byFormat[func(dst []byte, src []float32)]
-	add    func(dst, src []float32)
-	swiGLU func(dst, gate, up []float32)
+	widen byFormat[func(dst []float32, src []byte)]
+	// widenFP8 also multiplies by factor.
+	widenFP8  func(dst []float32, src []byte, factor float32)
+	widenE8M0 func(dst []float32, src []byte)
+	narrow    byFormat[func(dst []byte, src []float32)]
+	add       func(dst, src []float32)
+	swiGLU    func(dst, gate, up []float32)
 	// exponentiate replaces each x by exp(scale·(x − the largest)), and returns
 	// their sum. It may overwrite the 7 values after the slice.
 	exponentiate func(x []float32, scale float32) float32
@@ -68,22 +73,41 @@ type combineCall struct {
 	ahead                                  uintptr // from each part of matrix to the one to prefetch
 }
 
-// An int8Call sets rows of sums to the products of strips of packed weights with rows of x.
-type int8Call struct {
+// A packedCall adds the products of tiles of packed weight rows with arranged rows
+// of x to their partial sums, which lie by tile, row of x, weight row and lane. In
+// each block, a lane totals its eight products, and adds that times its scale.
+// Tile t begins at weight row t, and its rows are spread apart. The call uses up
+// its pointers and its count of tiles.
+type packedCall struct {
+	weights                                        *byte
+	scales, x, sums                                *float32
+	weightStride, scaleStride, xStride, sumsStride int
+	tiles, spread                                  int
+	// The slices begin at column first, but for scales. There, column k has index k>>shift,
+	// and a lane's scale lies its laneScales after that of the block's first column.
+	first, end, shift int
+	laneScales        [16]int32
+	scalesAhead       uintptr // prefetched, scalesStep further at each block
+	scalesStep        int
+	sawNaN            bool // an FP8 code was NaN, and was taken for a number
+}
+
+// A stripCall sets rows of sums to the products of strips of integer weights with rows of x.
+type stripCall struct {
 	weights        []byte
 	x              []int8Group // groups to a row
 	sums           []float32
 	sumsStride     int
 	strips, groups int
-	ahead          lookahead // of int8Streams
+	ahead          lookahead // of stripStreams
 }
 
 // An int8Group is a group of activations, rounded by [quant.RoundInt8].
 type int8Group struct {
 	codes [quant.Int8Group]int8
 	scale float32
-	// offset is −128 times the sum of the codes, for kernels that take weights as unsigned.
-	offset int32
+	// These are −128 and −8 times the sum of the codes, for kernels that take weights as unsigned.
+	byteOffset, nibbleOffset int32
 }
 
 // A lookahead has a kernel prefetch the weights that come next, evenly over its

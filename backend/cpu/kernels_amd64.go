@@ -16,8 +16,8 @@ const vectorLanes = 8
 // availableKernels returns the sets that this machine can run, fastest first.
 func availableKernels() []*kernelSet {
 	var sets []*kernelSet
-	// F16C is not reported by itself; every processor with these two has it.
-	if x := &cpu.X86; x.HasAVX2 && x.HasFMA {
+	// F16C is not reported by itself; every processor with these has it.
+	if x := &cpu.X86; x.HasAVX2 && x.HasFMA && x.HasBMI2 {
 		if x.HasAVX512F && x.HasAVX512BW && x.HasAVX512DQ && x.HasAVX512VL {
 			sets = append(sets, avx512Kernels(x.HasAVX512VNNI))
 		}
@@ -32,7 +32,8 @@ func avx2Kernels() *kernelSet {
 	k := portableKernels()
 	k.instructions = AVX2
 	setAVX2Tiles(k)
-	k.dotInt8 = dotInt8AVX2Kernels()
+	setAVX2Strips(k)
+	setAVX2Packed(k)
 	k.roundInt8 = roundInt8AVX2
 	k.widen.f16 = func(dst []float32, src []byte) {
 		n := wholeVectors(dst)
@@ -43,6 +44,16 @@ func avx2Kernels() *kernelSet {
 		n := wholeVectors(dst)
 		widenBF16AVX2(dst[:n], src[:2*n])
 		decode(dst[n:], src[2*n:], quant.BF16)
+	}
+	k.widenFP8 = func(dst []float32, src []byte, factor float32) {
+		n := len(dst) &^ (2*vectorLanes - 1)
+		widenFP8AVX2(dst[:n], src[:n], factor)
+		widenFP8Portable(dst[n:], src[n:], factor)
+	}
+	k.widenE8M0 = func(dst []float32, src []byte) {
+		n := wholeVectors(dst)
+		widenE8M0AVX2(dst[:n], src[:n])
+		decode(dst[n:], src[n:], quant.E8M0)
 	}
 	k.narrow.f16 = func(dst []byte, src []float32) {
 		n := wholeVectors(src)
@@ -74,8 +85,9 @@ func avx512Kernels(vnni bool) *kernelSet {
 	k := avx2Kernels()
 	k.instructions = AVX512
 	setAVX512Tiles(k)
+	setAVX512Packed(k)
 	if vnni {
-		k.dotInt8 = dotInt8AVX512Kernels()
+		setAVX512Strips(k)
 	}
 	return k
 }

@@ -15,7 +15,10 @@ func portableKernels() *kernelSet {
 		instructions: Portable, tileRows: portableTileRows, lanes: 1,
 		sumLanes: func(dst, partial []float32) { copy(dst, partial) },
 		add:      addPortable, swiGLU: swiGLUPortable, exponentiate: exponentiatePortable, roundInt8: roundInt8Portable,
-		dotInt8: byRowCount(dotInt8Portable),
+		dotInt8:   byRowCount(func(c *stripCall, rows int) { dotStripsPortable(c, rows, quant.Int8) }),
+		dotInt4:   byRowCount(func(c *stripCall, rows int) { dotStripsPortable(c, rows, quant.Int4) }),
+		widenFP8:  widenFP8Portable,
+		widenE8M0: func(dst []float32, src []byte) { decode(dst, src, quant.E8M0) },
 	}
 	k.widen = forFormats(func(format quant.Format) func([]float32, []byte) {
 		return func(dst []float32, src []byte) { decode(dst, src, format) }
@@ -93,24 +96,39 @@ func combinePortable(c *combineCall, rows int, format quant.Format) {
 	}
 }
 
-func dotInt8Portable(c *int8Call, rows int) {
+func dotStripsPortable(c *stripCall, rows int, format quant.Format) {
 	var scales [stripRows]float32
+	codeBytes, blockBytes := blockSize(format)
 	for r := range rows {
 		for strip := range c.strips {
 			sums := c.sums[r*c.sumsStride+strip*stripRows:][:stripRows]
 			clear(sums)
 			for g := range c.groups {
 				x, block := &c.x[r*c.groups+g], c.weights[(strip*c.groups+g)*blockBytes:][:blockBytes]
-				decode(scales[:], block[blockCodeBytes:], quant.F16)
+				decode(scales[:], block[codeBytes:], quant.F16)
 				for row := range sums {
 					var total int32
 					for col, code := range &x.codes {
-						total += int32(code) * int32(int8(block[codeOffset(row, col)]))
+						total += int32(code) * stripCode(block, row, col, format)
 					}
 					sums[row] += float32(total) * (scales[row] * x.scale)
 				}
 			}
 		}
+	}
+}
+
+func stripCode(block []byte, row, col int, format quant.Format) int32 {
+	if format == quant.Int8 {
+		return int32(int8(block[col/4*quadBytes+4*row+col%4]))
+	}
+	return int32(block[col/8*quadBytes+4*row+col%4]>>(col&4)&0xf) - 8
+}
+
+func widenFP8Portable(dst []float32, src []byte, factor float32) {
+	decode(dst, src, quant.FP8)
+	for i := range dst {
+		dst[i] *= factor
 	}
 }
 
@@ -139,9 +157,10 @@ func roundInt8Portable(dst []int8Group, src []float32) {
 	for i := range dst {
 		group := &dst[i]
 		group.codes, group.scale = quant.RoundInt8((*[quant.Int8Group]float32)(src[i*quant.Int8Group:]))
-		group.offset = 0
+		var sum int32
 		for _, code := range &group.codes {
-			group.offset -= 128 * int32(code)
+			sum += int32(code)
 		}
+		group.byteOffset, group.nibbleOffset = -128*sum, -8*sum
 	}
 }

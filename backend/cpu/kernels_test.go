@@ -37,7 +37,8 @@ func TestRoundInt8KernelEqualsTheDefinition(t *testing.T) {
 			var want int8Group
 			want.codes, want.scale = quant.RoundInt8((*[size]float32)(values[i*size:]))
 			for _, code := range want.codes {
-				want.offset -= 128 * int32(code)
+				want.byteOffset -= 128 * int32(code)
+				want.nibbleOffset -= 8 * int32(code)
 			}
 			require.Equal(t, want, got, "group %d", i)
 		}

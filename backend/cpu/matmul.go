@@ -1,8 +1,9 @@
 package cpu
 
 import (
+	"slices"
+
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/quant"
 )
 
 // With few rows of x, a product is bound by reading weights: long panels read
@@ -20,75 +21,98 @@ const (
 // A product is a checked [backend.Product], cut into panels of weight rows. A
 // panel is one chunk of work.
 type product struct {
-	stored
-	dst               matrix
-	bias              []float32
-	accumulate        bool
-	panelRows, panels int
+	*weight
+	x          *input
+	dst        matrix
+	bias       []float32
+	accumulate bool
+	// end counts the panels of this product and of those before it.
+	panelRows, end int
 }
 
 // MatMul implements [backend.Backend].
 func (b *Backend) MatMul(input backend.Tensor, requested ...backend.Product) {
-	x := b.matrix(input)
-	products, panels, quantized := make([]product, len(requested)), 0, false
+	x, products := b.matrix(input), make([]product, len(requested))
 	for i, r := range requested {
-		p := b.product(x, r)
-		products[i], panels, quantized = p, panels+p.panels, quantized || p.format == quant.Int8
+		p := product{weight: held[weight](b, r.Weight), dst: b.matrix(r.Dst), accumulate: r.Accumulate}
+		if r.Bias != nil {
+			p.bias = b.vector(r.Bias)
+			b.require(len(p.bias) == p.rows, "MatMul: the bias does not fit the weight")
+		}
+		b.require(x.cols == p.cols && p.dst.rows == x.rows && p.dst.cols == p.rows, "MatMul: the shapes do not fit the weight")
+		products[i] = p
 	}
 	if b.err != nil || x.rows == 0 {
 		return
 	}
-	x = padded(x, &b.pool.workers[0].inputs)
-	var rounded []int8Group
-	if quantized {
-		rounded = b.roundActivations(x)
+	defer b.giveBack(0)
+	for i := range products {
+		products[i].x = b.inputFor(x, products[i].weight)
+	}
+	b.multiply(products)
+}
+
+// multiply runs all the products as one job.
+func (b *Backend) multiply(products []product) {
+	b.prepareInputs()
+	bytes, panels := 0, 0
+	for i := range products {
+		bytes += products[i].rows * products[i].stride
+	}
+	for i := range products {
+		p := &products[i]
+		p.panelRows = b.panelRows(p, bytes)
+		panels += ceilDiv(p.rows, p.panelRows)
+		p.end = panels
 	}
 	b.parallel(panels, func(w *worker, chunk int) {
-		p, first, panel := locate(products, chunk)
-		_, _, next := locate(products, min(chunk+1, panels-1))
-		ahead := next.data[:next.rows*next.stride]
-		for row, count := range evenRuns(x.rows, rowBlock) {
-			share := ahead[len(ahead)*row/x.rows : len(ahead)*(row+count)/x.rows]
+		p, from, to := locate(products, chunk)
+		var ahead []byte
+		if p.packed == nil && (p.inStrips() || p.dst.rows > fewRows) {
+			next, from, to := locate(products, min(chunk+1, panels-1))
+			ahead = next.data[from*next.stride : to*next.stride]
+		}
+		for row, count := range evenRuns(p.dst.rows, rowBlock) {
+			x, share := p.x.values.slice(row, row+count), ahead[len(ahead)*row/p.dst.rows:len(ahead)*(row+count)/p.dst.rows]
 			var results matrix
-			if groups := x.cols / columnGroup; p.format == quant.Int8 {
-				results = w.multiplyInt8(panel, rounded[row*groups:(row+count)*groups], share)
-			} else {
-				results = w.multiplyFloats(panel, x.slice(row, row+count), share)
+			switch {
+			case p.x.strips:
+				results = w.multiplyStrips(p.slice(from, to), x, share)
+			case p.x.kernels != nil:
+				results = w.multiplyPacked(p.weight, from, to, p.x, row, count)
+			default:
+				results = w.multiplyFloats(w.floatRows(p.weight, from, to), x, share)
 			}
-			p.deliver(w, results.columns(0, panel.rows), row, first)
+			p.deliver(w, results.columns(0, to-from), row, from)
 		}
 	})
 }
 
-func (b *Backend) product(x matrix, r backend.Product) product {
-	p := product{stored: held[weight](b, r.Weight).stored, dst: b.matrix(r.Dst), accumulate: r.Accumulate}
-	if r.Bias != nil {
-		p.bias = b.vector(r.Bias)
-		b.require(len(p.bias) == p.rows, "MatMul: the bias does not fit the weight")
+// panelRows chooses for a product in a job that reads so many bytes.
+func (b *Backend) panelRows(p *product, jobBytes int) int {
+	unit := b.kernels.tileRows
+	switch {
+	case p.inStrips():
+		return roundUp(ceilDiv(shortPanelBytes, p.stride), stripRows)
+	case p.packed != nil && p.packed.kernels == nil:
+		return 2 * unit
+	case p.dst.rows > fewRows:
+		return tallPanelRows
+	case p.packed != nil:
+		unit = packedTileRows
 	}
-	if !b.require(x.cols == p.cols && p.dst.rows == x.rows && p.dst.cols == p.rows, "MatMul: the shapes do not fit the weight") {
-		return product{}
-	}
-	switch unit := b.kernels.tileRows; {
-	case p.format == quant.Int8:
-		p.panelRows = roundUp(ceilDiv(shortPanelBytes, p.stride), stripRows)
-	case x.rows > fewRows:
-		p.panelRows = tallPanelRows
-	default:
-		bytes := min(max(p.rows*p.stride/(panelsPerThread*len(b.pool.workers)), shortPanelBytes), longPanelBytes)
-		p.panelRows = roundUp(ceilDiv(bytes, p.stride), 4*unit)
-	}
-	p.panels = ceilDiv(p.rows, p.panelRows)
-	return p
+	bytes := min(max(jobBytes/(panelsPerThread*len(b.pool.workers)), shortPanelBytes), longPanelBytes)
+	return roundUp(ceilDiv(bytes, p.stride), 4*unit)
 }
 
-// locate returns a panel by its number among all the products', with its first row.
-func locate(products []product, number int) (p *product, first int, panel stored) {
-	for number >= products[0].panels {
-		number, products = number-products[0].panels, products[1:]
+// locate returns a panel's product and rows, by its number among all the products'.
+func locate(products []product, panel int) (p *product, from, to int) {
+	i, _ := slices.BinarySearchFunc(products, panel+1, func(p product, end int) int { return p.end - end })
+	if i > 0 {
+		panel -= products[i-1].end
 	}
-	p, first = &products[0], number*products[0].panelRows
-	return p, first, p.slice(first, min(first+p.panelRows, p.rows))
+	p = &products[i]
+	return p, panel * p.panelRows, min((panel+1)*p.panelRows, p.rows)
 }
 
 // deliver puts results into the destination, from the given row and column on.
@@ -104,49 +128,4 @@ func (p *product) deliver(w *worker, results matrix, row, col int) {
 			copy(dst, values)
 		}
 	}
-}
-
-// padded returns x with whole groups of columns, copying it into memory if need be.
-func padded(x matrix, memory *floats) matrix {
-	if x.cols%columnGroup == 0 {
-		return x
-	}
-	wide := memory.matrix(x.rows, x.cols)
-	for i := range x.rows {
-		clear(wide.row(i)[copy(wide.row(i), x.row(i)):])
-	}
-	return wide
-}
-
-// MatMulHeads implements [backend.Backend].
-func (b *Backend) MatMulHeads(dst, input backend.Tensor, resource backend.Weight, heads backend.Heads) {
-	d, x, whole := b.matrix(dst), b.matrix(input), b.floatWeight(resource).stored
-	inputs, outputs := whole.cols, heads.To-heads.From
-	if heads.Transposed {
-		inputs, outputs = outputs, inputs
-	}
-	fits := heads.Count > 0 && whole.rows%heads.Count == 0 && x.rows%heads.Count == 0 &&
-		heads.From >= 0 && heads.To <= whole.rows/heads.Count &&
-		x.cols == inputs && d.cols == outputs && d.rows == x.rows
-	if !b.require(fits, "MatMulHeads: the shapes do not fit the weight") || x.rows == 0 {
-		return
-	}
-	b.parallel(heads.Count, func(w *worker, head int) {
-		first := head * whole.rows / heads.Count
-		part := whole.slice(first+heads.From, first+heads.To)
-		x, d := x.every(head, heads.Count), d.every(head, heads.Count)
-		for row, count := range evenRuns(x.rows, rowBlock) {
-			var results matrix
-			if x := x.slice(row, row+count); heads.Transposed {
-				results = w.results.matrix(count, outputs)
-				clear(results.values)
-				w.accumulate(results, x, part, part)
-			} else {
-				results = w.multiplyFloats(part, padded(x, &w.inputs), part.data)
-			}
-			for i := range count {
-				copy(d.row(row+i), results.row(i))
-			}
-		}
-	})
 }

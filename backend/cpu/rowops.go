@@ -9,9 +9,9 @@ import (
 
 // Embed implements [backend.Backend].
 func (b *Backend) Embed(dst backend.Tensor, table backend.Weight, ids []int) {
-	d, t := b.matrix(dst), b.floatWeight(table)
+	d, t := b.matrix(dst), b.expandable(table)
 	if b.require(d.rows == len(ids) && d.cols == t.cols && allBelow(ids, t.rows), "Embed: the ids or the shapes do not fit") {
-		b.eachRow(d.rows, d.cols, func(w *worker, i int) { w.widen.of(t.format)(d.row(i), t.data[ids[i]*t.stride:]) })
+		b.eachRow(d.rows, d.cols, func(w *worker, i int) { w.expandRow(d.row(i), t, ids[i]) })
 	}
 }
 

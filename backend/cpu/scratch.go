@@ -7,9 +7,11 @@ import "unsafe"
 type scratch struct {
 	dotCall     dotCall
 	combineCall combineCall
-	int8Call    int8Call
+	stripCall   stripCall
+	packedCall  packedCall
 
 	partial, results, inputs, scores, outputs floats
+	scales, totals, expanded                  floats
 	groups                                    []int8Group
 	bytes                                     []byte
 }

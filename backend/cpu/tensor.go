@@ -75,6 +75,26 @@ func (b *Backend) spareValues(n int) []float32 {
 
 func compareLength(values []float32, n int) int { return len(values) - n }
 
+// borrow returns undefined values that last until giveBack.
+func (b *Backend) borrow(rows, cols int) matrix {
+	values := b.spareValues(rows * cols)
+	b.lent = append(b.lent, values)
+	return matrix{values[:rows*cols], rows, cols, cols}
+}
+
+// giveBack ends all loans but the first kept.
+func (b *Backend) giveBack(kept int) {
+	for _, values := range b.lent[kept:] {
+		b.keepSpare(values)
+	}
+	b.lent = slices.Delete(b.lent, kept, len(b.lent))
+}
+
+func (b *Backend) keepSpare(values []float32) {
+	i, _ := slices.BinarySearchFunc(b.spare, len(values), compareLength)
+	b.spare = slices.Insert(b.spare, i, values)
+}
+
 // Free implements [backend.Backend].
 func (b *Backend) Free(tensors ...backend.Tensor) {
 	for _, t := range tensors {
@@ -84,8 +104,7 @@ func (b *Backend) Free(tensors ...backend.Tensor) {
 			continue
 		}
 		own.Release()
-		i, _ := slices.BinarySearchFunc(b.spare, len(own.values), compareLength)
-		b.spare = slices.Insert(b.spare, i, own.values)
+		b.keepSpare(own.values)
 	}
 }
 

@@ -1,114 +1,109 @@
 package cpu
 
 import (
-	"cmp"
-	"errors"
-	"fmt"
+	"time"
+	"unsafe"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/quant"
 )
 
-// stored is a matrix in a float format, or strips of Int8 blocks. Its rows are
-// padded with zeros to whole groups of columns.
+// stored is a matrix in a float format, or strips of integer blocks, with rows
+// padded by zeros to whole groups of columns. Or it is the codes of a packed matrix.
 type stored struct {
 	format     quant.Format
 	data       []byte
 	rows, cols int
-	stride     int // bytes to a row; for Int8, a strip's bytes over its rows
+	stride     int // bytes to a row; for strips, a strip's bytes over its rows
 }
+
+func asStored(m quant.Matrix) stored { return stored{m.Format, m.Data, m.Rows, m.Cols, m.RowBytes()} }
 
 func (s stored) slice(from, to int) stored {
 	s.data, s.rows = s.data[from*s.stride:], to-from
 	return s
 }
 
+// stored views the first cols columns of m as an F32 weight.
+func (m matrix) stored(cols int) stored {
+	data := unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(m.values))), 4*len(m.values))
+	return stored{quant.F32, data, m.rows, cols, 4 * m.stride}
+}
+
 type weight struct {
 	holding
 	stored
-	copied block     // unless the weight is used in place
-	values []float32 // of a vector, decoded at first use
+	packed      *packed // nil for floats and strips
+	activations quant.Activations
+	copies      []block   // of whatever is not used in place
+	values      []float32 // of a vector, decoded at first use
+	lastChosen  time.Time // as part of an expert
 }
 
 func (w *weight) Shape() (rows, cols int) { return w.rows, w.cols }
 
 func (w *weight) Release() {
 	if w.owner != nil {
-		w.owner.arena.give(w.copied)
+		for _, copied := range w.copies {
+			w.owner.arena.give(copied)
+		}
 		w.holding.Release()
 	}
 }
 
-// Load implements [backend.Backend].
-func (b *Backend) Load(m quant.Matrix, opts backend.LoadOptions) (backend.Weight, error) {
-	if b.pool == nil {
-		return nil, errClosed
-	}
-	if err := m.Check(); err != nil {
-		return nil, err
-	}
-	source := stored{m.Format, m.Data, m.Rows, m.Cols, m.Cols * m.Format.FloatBytes()}
-	switch format := cmp.Or(opts.Quantize, quant.None); {
-	case format == quant.Int8:
-		return b.copyWeight(source, int8Layout(source), opts.Consumed, (*worker).packInt8)
-	case format != quant.None:
-		return nil, fmt.Errorf("%w: quantizing to %q; the choices are none and int8", errors.ErrUnsupported, format)
-	case m.Cols%columnGroup != 0:
-		padded := source
-		padded.stride = roundUp(m.Cols, columnGroup) * m.Format.FloatBytes()
-		return b.copyWeight(source, padded, opts.Consumed, (*worker).padRows)
-	}
-	return &weight{holding: holding{b}, stored: source}, nil
+func (w *weight) inStrips() bool {
+	return w.packed == nil && (w.format == quant.Int8 || w.format == quant.Int4)
 }
 
-// copyWeight makes a weight with the given layout, converting a few whole strips at a time.
-func (b *Backend) copyWeight(source, layout stored, consumed func([]byte), convert func(w *worker, dst, src stored)) (backend.Weight, error) {
-	const chunkBytes, batchChunks = 128 << 10, 64
-	copied, err := b.arena.take(roundUp(layout.rows, stripRows) * layout.stride)
-	if err != nil {
-		return nil, err
-	}
-	layout.data = copied.bytes
-	chunkRows := roundUp(ceilDiv(chunkBytes, source.stride), stripRows)
-	for first := 0; first < source.rows; first += batchChunks * chunkRows {
-		end := min(first+batchChunks*chunkRows, source.rows)
-		err := b.pool.run(ceilDiv(end-first, chunkRows), func(w *worker, chunk int) {
-			from := first + chunk*chunkRows
-			to := min(from+chunkRows, end)
-			convert(w, layout.slice(from, to), source.slice(from, to))
-		})
-		if err != nil {
-			b.arena.give(copied)
-			return nil, err
-		}
-		if consumed != nil {
-			consumed(source.data[first*source.stride : end*source.stride])
-		}
-	}
-	return &weight{holding: holding{b}, stored: layout, copied: copied}, nil
-}
-
-func (*worker) padRows(dst, src stored) {
-	for row := range src.rows {
-		copy(dst.data[row*dst.stride:], src.data[row*src.stride:][:src.stride])
-	}
-}
-
-// floatWeight records a fault unless the weight is in a float format.
-func (b *Backend) floatWeight(resource backend.Weight) *weight {
+// expandable records a fault unless the weight's rows can be had as floats.
+func (b *Backend) expandable(resource backend.Weight) *weight {
 	w := held[weight](b, resource)
-	b.require(w.format != quant.Int8, "the operation takes no quantized weight")
+	b.require(!w.inStrips(), "the operation takes no weight that was quantized at load")
 	return w
 }
 
 // vector returns the values of a weight of one row, or records a fault.
 func (b *Backend) vector(resource backend.Weight) []float32 {
-	w := b.floatWeight(resource)
-	if b.require(w.rows == 1, "a vector was expected") && w.values == nil {
-		values := make([]float32, w.cols)
-		if b.parallel(1, func(*worker, int) { decode(values, w.data, w.format) }); b.err == nil {
-			w.values = values
+	v := b.expandable(resource)
+	if b.require(v.rows == 1, "a vector was expected") && v.values == nil {
+		values := make([]float32, v.cols)
+		if b.parallel(1, func(w *worker, _ int) { w.expandRow(values, v, 0) }); b.err == nil {
+			v.values = values
 		}
 	}
-	return w.values
+	return v.values
+}
+
+// expandRow sets dst, which is as long as a row, to row n.
+func (w *worker) expandRow(dst []float32, from *weight, n int) {
+	switch p, codes := from.packed, from.data[n*from.stride:]; {
+	case p == nil:
+		w.widen.of(from.format)(dst, codes)
+	case p.Format == quant.FP8:
+		for first := 0; first < len(dst); first += p.Scales.BlockCols {
+			scale, _ := p.Block(n, first/p.Scales.BlockCols)
+			w.widenFP8(dst[first:min(first+p.Scales.BlockCols, len(dst))], codes[first:], scale)
+		}
+	case p.order == nil:
+		p.Row(dst, n)
+	default:
+		sorted := w.scales.take(len(dst))
+		p.Row(sorted, n)
+		for i, col := range p.order {
+			dst[col] = sorted[i]
+		}
+	}
+}
+
+// floatRows returns rows of a weight that is not in strips, expanding them into scratch memory if need be.
+func (w *worker) floatRows(whole *weight, from, to int) stored {
+	if whole.packed == nil {
+		return whole.slice(from, to)
+	}
+	wide := w.expanded.matrix(to-from, whole.cols)
+	for i := range wide.rows {
+		w.expandRow(wide.row(i)[:whole.cols], whole, from+i)
+		clear(wide.row(i)[whole.cols:])
+	}
+	return wide.stored(whole.cols)
 }

@@ -6,14 +6,17 @@ import (
 	"encoding/binary"
 	"fmt"
 	"runtime/debug"
+	"slices"
+	"strings"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/safetensors"
 )
 
-// exponentBits masks the exponent within a value's top 16 bits. NaN and the
-// infinities have all of them set.
-var exponentBits = map[safetensors.DType]uint16{safetensors.F32: 0x7f80, safetensors.BF16: 0x7f80, safetensors.F16: 0x7c00}
+// notFiniteBits are those that NaN and the infinities have set, within a value's top 16.
+var notFiniteBits = map[safetensors.DType]uint16{
+	safetensors.F32: 0x7f80, safetensors.BF16: 0x7f80, safetensors.F16: 0x7c00, safetensors.F8E4M3: 0x7f, safetensors.F8E8M0: 0xff,
+}
 
 // FindNotFinite reads every tensor in use, and returns the name of the first that
 // holds NaN or an infinity, or "".
@@ -29,7 +32,10 @@ func (w *Weights) FindNotFinite(ctx context.Context) (name string, err error) {
 			return "", err
 		}
 		t, _ := w.files.Tensor(name)
-		if mask, isFloat := exponentBits[t.DType]; isFloat && w.used[name] && anyWithBits(t.Data, t.DType.Bits()/8, mask) {
+		if t.DType == safetensors.U8 && strings.HasSuffix(name, "_scale") {
+			t.DType = safetensors.F8E8M0
+		}
+		if mask, isFloat := notFiniteBits[t.DType]; isFloat && w.used[name] && anyWithBits(t.Data, t.DType.Bits()/8, mask) {
 			return name, nil
 		}
 	}
@@ -37,6 +43,9 @@ func (w *Weights) FindNotFinite(ctx context.Context) (name string, err error) {
 }
 
 func anyWithBits(data []byte, size int, mask uint16) bool {
+	if size == 1 {
+		return slices.ContainsFunc(data, func(code byte) bool { return uint16(code)&mask == mask })
+	}
 	for top := size - 2; top+2 <= len(data); top += size {
 		if binary.LittleEndian.Uint16(data[top:])&mask == mask {
 			return true

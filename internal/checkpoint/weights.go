@@ -16,27 +16,42 @@ import (
 // After the first fault its methods return nil, and Finish reports that fault,
 // so model code can name its tensors without checking each.
 type Weights struct {
-	Backend backend.Backend
+	Options
 
-	loading   context.Context // ends loading early; unused after Finish
-	files     *safetensors.Checkpoint
-	quantize  quant.Format
-	used      map[string]bool
-	consumed  []safetensors.Tensor // parts that the backend has copied
-	resources []backend.Resource
-	err       error
+	loading    context.Context // ends loading early; unused after Finish
+	files      *safetensors.Checkpoint
+	scheme     *quant.Scheme
+	used       map[string]bool
+	consumed   []safetensors.Tensor // parts that the backend has copied
+	resources  []backend.Resource
+	shapesRead int
+	rounding   bool
+	err        error
 }
 
-// Open maps the tensors in dir. Matrices will be packed as quantize says.
-func Open(ctx context.Context, dir string, b backend.Backend, quantize quant.Format) (*Weights, error) {
-	if b == nil {
+// Options says where weights go, and how.
+type Options struct {
+	Backend backend.Backend
+	// Quantize packs the matrices that are stored as floats.
+	Quantize quant.Format
+	// RoundActivations applies the checkpoint's own rule to the inputs of its quantized matrices.
+	RoundActivations bool
+}
+
+// Open maps the tensors in dir.
+func Open(ctx context.Context, dir string, opts Options) (*Weights, error) {
+	if opts.Backend == nil {
 		return nil, errors.New("no backend was given")
+	}
+	scheme, err := ReadScheme(dir)
+	if err != nil {
+		return nil, err
 	}
 	files, err := safetensors.Open(dir)
 	if err != nil {
 		return nil, err
 	}
-	return &Weights{Backend: b, loading: ctx, files: files, quantize: quantize, used: make(map[string]bool)}, nil
+	return &Weights{Options: opts, loading: ctx, files: files, scheme: scheme, used: make(map[string]bool)}, nil
 }
 
 // Has reports whether the checkpoint holds a tensor.
@@ -53,6 +68,9 @@ func (w *Weights) Shape(name string) []int {
 
 // CheckFiles returns an error if a file has been cut short since Open.
 func (w *Weights) CheckFiles() error { return w.files.Check() }
+
+// Rounding reports whether any module that was loaded rounds its activations by the checkpoint's rule.
+func (w *Weights) Rounding() bool { return w.rounding }
 
 // Fail records err, unless it is nil or another fault came first.
 func (w *Weights) Fail(err error) { w.err = cmp.Or(w.err, err) }
@@ -81,46 +99,13 @@ func (w *Weights) Tensor(name string, shape ...int) safetensors.Tensor {
 	return t
 }
 
-// Host returns a matrix or vector in the mapped file.
-func (w *Weights) Host(name string, shape ...int) quant.Matrix {
-	m, err := quant.FromTensor(w.Tensor(name, shape...))
-	w.Fail(err)
-	return m
-}
-
-// Matrix loads a matrix to multiply by, packed if that was asked for.
-func (w *Weights) Matrix(name string, rows, cols int) backend.Weight {
-	return w.Load(w.Host(name, rows, cols), true)
-}
-
-// Exact loads a matrix or vector as it is stored.
-func (w *Weights) Exact(name string, shape ...int) backend.Weight {
-	return w.Load(w.Host(name, shape...), false)
-}
-
-// Load puts a host matrix on the backend, packed if it is packable and that was asked for.
-func (w *Weights) Load(m quant.Matrix, packable bool) backend.Weight {
-	if w.Fail(w.loading.Err()); w.Failed() {
-		return nil
-	}
-	opts := backend.LoadOptions{Consumed: func(data []byte) {
-		w.consumed = append(w.consumed, safetensors.Tensor{Data: data})
-		w.files.Evict(safetensors.Tensor{Data: data})
-	}}
-	if packable {
-		opts.Quantize = w.quantize
-	}
-	weight, err := w.Backend.Load(m, opts)
-	w.Hold(weight, err)
-	return weight
-}
-
 // Finish returns the first fault, or names a tensor that was neither used nor is ignorable.
 func (w *Weights) Finish(ignorable func(name string) bool) error {
 	for _, part := range w.consumed { // again, as reading a tensor maps its neighbours back in
 		w.files.Evict(part)
 	}
 	w.loading, w.consumed = context.Background(), nil
+	w.Fail(w.scheme.Check())
 	unused := slices.DeleteFunc(w.files.Names(), func(name string) bool { return w.used[name] || ignorable(name) })
 	if len(unused) > 0 {
 		w.Fail(fmt.Errorf("tensor %s is not part of the model that %s describes (unexpected tensors: %d)", unused[0], ConfigFile, len(unused)))

@@ -1,6 +1,7 @@
 package layers
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/eaglet/eaglet/backend"
@@ -16,7 +17,7 @@ type groupedAttention struct {
 	heads, keyHeads, dim      int
 }
 
-func (s *Stack) groupedAttention(prefix string, inputs int) Attention {
+func (s *Stack) groupedAttention(prefix string, inputs int) attention {
 	c := s.config
 	a := &groupedAttention{backend: s.weights.Backend, rotary: s.rotary, heads: int(c.Heads), keyHeads: int(c.KeyValueHeads), dim: int(c.HeadDim)}
 	biased := c.AttentionBias || c.InputBias
@@ -50,25 +51,25 @@ func (a *groupedAttention) Forward(residual, x backend.Tensor, at backend.CacheL
 func (c Config) mla() mla.Config {
 	return mla.Config{
 		Heads: int(c.Heads), LatentRank: int(c.LatentRank), PlainDim: int(c.PlainDim), RotaryDim: int(c.RotaryDim),
-		ValueDim: int(c.ValueDim), Epsilon: c.Epsilon, Rope: c.Rope,
+		ValueDim: int(c.ValueDim), Epsilon: cmp.Or(c.LatentEpsilon, c.Epsilon), Rope: c.Rope,
 	}
 }
 
-func (s *Stack) latentAttention(prefix string, inputs int) Attention {
+func (s *Stack) latentAttention(prefix string, inputs int) attention {
 	c, w := s.config.mla(), s.weights
 	var parts mla.Weights
 	if rank, queries := int(s.config.QueryRank), c.Heads*(c.PlainDim+c.RotaryDim); rank == 0 {
-		parts.Query = w.Matrix(prefix+"q_proj.weight", queries, inputs)
+		parts.Query = w.Matrix(prefix+"q_proj", queries, inputs)
 	} else {
-		parts.QueryDown = w.Matrix(prefix+"q_a_proj.weight", rank, inputs)
+		parts.QueryDown = w.Matrix(prefix+"q_a_proj", rank, inputs)
 		parts.QueryNorm = w.Exact(prefix+"q_a_layernorm.weight", rank)
-		parts.Query = w.Matrix(prefix+"q_b_proj.weight", queries, rank)
+		parts.Query = w.Matrix(prefix+"q_b_proj", queries, rank)
 	}
-	parts.LatentDown = w.Matrix(prefix+"kv_a_proj_with_mqa.weight", c.LatentRank+c.RotaryDim, inputs)
+	parts.LatentDown = w.Matrix(prefix+"kv_a_proj_with_mqa", c.LatentRank+c.RotaryDim, inputs)
 	parts.LatentNorm = w.Exact(prefix+"kv_a_layernorm.weight", c.LatentRank)
-	parts.LatentUp = w.Exact(prefix+"kv_b_proj.weight", c.Heads*(c.PlainDim+c.ValueDim), c.LatentRank)
-	parts.Output = w.Matrix(prefix+"o_proj.weight", int(s.config.HiddenSize), c.Heads*c.ValueDim)
-	attention, err := mla.New(w.Backend, c, parts, s.rotary)
+	parts.LatentUp = w.LoadExact(w.Linear(prefix+"kv_b_proj", c.Heads*(c.PlainDim+c.ValueDim), c.LatentRank).Matrix)
+	parts.Output = w.Matrix(prefix+"o_proj", int(s.config.HiddenSize), c.Heads*c.ValueDim)
+	block, err := mla.New(w.Backend, c, parts, s.rotary)
 	w.Fail(err)
-	return attention
+	return block
 }

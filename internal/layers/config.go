@@ -38,6 +38,8 @@ type Config struct {
 	Latent    bool `json:"-"`
 	InputBias bool `json:"-"`
 	HeadNorms bool `json:"-"`
+	// LatentEpsilon, if set, replaces Epsilon inside latent attention.
+	LatentEpsilon float32 `json:"-"`
 
 	Rope rope.Config `json:"-"`
 }
@@ -45,7 +47,7 @@ type Config struct {
 // ParseConfig reads text over an architecture's defaults.
 func ParseConfig(text []byte, c Config) (Config, error) {
 	c.Epsilon = 1e-6
-	err := cmp.Or(checkpoint.Unmarshal(text, &c), refuseUnsupported(text))
+	err := cmp.Or(checkpoint.Unmarshal(text, &c), refuseUnsupported(text, c.Latent))
 	if err != nil {
 		return c, err
 	}
@@ -75,8 +77,8 @@ func (c Config) check() error {
 			size{"qk_rope_head_dim", c.RotaryDim}, size{"v_head_dim", c.ValueDim})
 	}
 	for _, s := range sizes {
-		if s.value <= 0 {
-			return fmt.Errorf("%s is missing or not positive", s.key)
+		if err := Positive(s.key, s.value); err != nil {
+			return err
 		}
 	}
 	if c.Heads%c.KeyValueHeads != 0 {
@@ -88,15 +90,23 @@ func (c Config) check() error {
 	return nil
 }
 
+// Positive returns an error that names the key of config.json unless its value is.
+func Positive(key string, value checkpoint.Count) error {
+	if value <= 0 {
+		return fmt.Errorf("%s is missing or not positive", key)
+	}
+	return nil
+}
+
 // refuseUnsupported names a setting that would change the arithmetic if it were ignored.
-func refuseUnsupported(text []byte) error {
+func refuseUnsupported(text []byte, latent bool) error {
 	var c struct {
 		Activation       string           `json:"hidden_act"`
 		LayerTypes       []string         `json:"layer_types"`
 		UseSlidingWindow bool             `json:"use_sliding_window"`
 		MaxWindowLayers  checkpoint.Count `json:"max_window_layers"`
 		Layers           checkpoint.Count `json:"num_hidden_layers"`
-		Quantization     map[string]any   `json:"quantization_config"`
+		Interleaved      *bool            `json:"rope_interleave"`
 	}
 	if err := checkpoint.Unmarshal(text, &c); err != nil {
 		return err
@@ -108,8 +118,8 @@ func refuseUnsupported(text []byte) error {
 		return fmt.Errorf("%w: %q in layer_types", errors.ErrUnsupported, c.LayerTypes[other])
 	case c.LayerTypes == nil && c.UseSlidingWindow && c.MaxWindowLayers < c.Layers:
 		return fmt.Errorf("%w: use_sliding_window", errors.ErrUnsupported)
-	case len(c.Quantization) > 0:
-		return fmt.Errorf("%w: quantization_config (quant_method %v); weights must be F32, F16 or BF16", errors.ErrUnsupported, c.Quantization["quant_method"])
+	case latent && c.Interleaved != nil && !*c.Interleaved:
+		return fmt.Errorf("%w: rope_interleave is false", errors.ErrUnsupported)
 	}
 	return nil
 }

@@ -23,7 +23,7 @@ func (n Norm) Apply(b backend.Backend, dst, src backend.Tensor) {
 type linear struct{ weight, bias backend.Weight }
 
 func (s *Stack) linear(name string, outputs, inputs int, biased bool) linear {
-	l := linear{weight: s.weights.Matrix(name+".weight", outputs, inputs)}
+	l := linear{weight: s.weights.Matrix(name, outputs, inputs)}
 	if biased {
 		l.bias = s.weights.Exact(name+".bias", outputs)
 	}
@@ -39,6 +39,7 @@ func (l linear) onto(dst backend.Tensor) backend.Product {
 }
 
 type mlp struct {
+	backend        backend.Backend
 	gate, up, down linear
 	width          int
 }
@@ -46,14 +47,16 @@ type mlp struct {
 func (s *Stack) mlp(prefix string) mlp {
 	hidden, width, biased := int(s.config.HiddenSize), int(s.config.IntermediateSize), s.config.MLPBias
 	return mlp{
-		gate:  s.linear(prefix+"gate_proj", width, hidden, biased),
-		up:    s.linear(prefix+"up_proj", width, hidden, biased),
-		down:  s.linear(prefix+"down_proj", hidden, width, biased),
-		width: width,
+		backend: s.weights.Backend,
+		gate:    s.linear(prefix+"gate_proj", width, hidden, biased),
+		up:      s.linear(prefix+"up_proj", width, hidden, biased),
+		down:    s.linear(prefix+"down_proj", hidden, width, biased),
+		width:   width,
 	}
 }
 
-func (m mlp) forward(b backend.Backend, residual, x backend.Tensor) {
+func (m mlp) Forward(residual, x backend.Tensor) {
+	b := m.backend
 	gate, up := b.Alloc(x.Rows, m.width), b.Alloc(x.Rows, m.width)
 	defer b.Free(gate, up)
 	b.MatMul(x, m.gate.into(gate), m.up.into(up))

@@ -17,9 +17,10 @@ type Stack struct {
 	// TokenBytes is the cache that one token takes.
 	TokenBytes int
 
-	config  Config
-	weights *checkpoint.Weights
-	rotary  backend.Rotary
+	config    Config
+	weights   *checkpoint.Weights
+	rotary    backend.Rotary
+	cacheType quant.Format
 }
 
 // CacheOptions sizes a cache. The zero value is F16, and grows with its use.
@@ -46,34 +47,47 @@ func NewStack(w *checkpoint.Weights, c Config, opts CacheOptions) *Stack {
 	}
 	w.Fail(err)
 	return &Stack{
-		config: c, weights: w, TokenBytes: layout.TokenBytes(),
+		config: c, weights: w, cacheType: format, TokenBytes: layout.TokenBytes(),
 		rotary: w.Hold(w.Backend.NewRotary(table)),
 		Pages:  paging.NewPool(w.Backend, w.Hold(w.Backend.NewCache(layout)), pages),
 	}
 }
 
-// An Attention stores the rows of x, and adds their attention to residual.
-type Attention interface {
+// An attention stores the rows of x, and adds their attention to residual.
+type attention interface {
 	Forward(residual, x backend.Tensor, at backend.CacheLayer)
 }
 
-// A Layer is attention and then an MLP, each reading a norm of the residual stream and adding to it.
+// A feedForward adds its output for the rows of x to residual.
+type feedForward interface {
+	Forward(residual, x backend.Tensor)
+}
+
+// A Layer is attention and then an MLP or a mixture, each reading a norm of the residual stream and adding to it.
 type Layer struct {
 	InputNorm, PostAttentionNorm Norm
-	Attention                    Attention
-	mlp                          mlp
+	attention                    attention
+	keyScale, valueScale         float32
+	feedForward                  feedForward
 }
 
 // Layer loads the tensors under prefix. Its attention takes rows of inputs values.
-func (s *Stack) Layer(prefix string, inputs int) *Layer {
+// Without a mixture it is dense.
+func (s *Stack) Layer(prefix string, inputs int, mixture *Mixture) *Layer {
 	hidden := int(s.config.HiddenSize)
 	l := &Layer{InputNorm: s.Norm(prefix+"input_layernorm", hidden)}
 	if s.config.Latent {
-		l.Attention = s.latentAttention(prefix+"self_attn.", inputs)
+		l.attention = s.latentAttention(prefix+"self_attn.", inputs)
 	} else {
-		l.Attention = s.groupedAttention(prefix+"self_attn.", inputs)
+		l.attention = s.groupedAttention(prefix+"self_attn.", inputs)
 	}
-	l.PostAttentionNorm, l.mlp = s.Norm(prefix+"post_attention_layernorm", hidden), s.mlp(prefix+"mlp.")
+	l.keyScale, l.valueScale = s.cacheScales(prefix + "self_attn.")
+	l.PostAttentionNorm = s.Norm(prefix+"post_attention_layernorm", hidden)
+	if mixture != nil {
+		l.feedForward = s.mixture(prefix+"mlp.", *mixture)
+	} else {
+		l.feedForward = s.mlp(prefix + "mlp.")
+	}
 	return l
 }
 
@@ -82,7 +96,13 @@ func (l *Layer) Attend(b backend.Backend, residual backend.Tensor, at backend.Ca
 	x := b.Alloc(residual.Rows, residual.Cols)
 	defer b.Free(x)
 	l.InputNorm.Apply(b, x, residual)
-	l.Attention.Forward(residual, x, at)
+	l.AttendTo(residual, x, at)
+}
+
+// AttendTo is Attend for an input that the caller has made.
+func (l *Layer) AttendTo(residual, x backend.Tensor, at backend.CacheLayer) {
+	at.KeyScale, at.ValueScale = l.keyScale, l.valueScale
+	l.attention.Forward(residual, x, at)
 }
 
 // FeedForward runs the second half, which treats each row alone.
@@ -90,5 +110,5 @@ func (l *Layer) FeedForward(b backend.Backend, residual backend.Tensor) {
 	x := b.Alloc(residual.Rows, residual.Cols)
 	defer b.Free(x)
 	l.PostAttentionNorm.Apply(b, x, residual)
-	l.mlp.forward(b, residual, x)
+	l.feedForward.Forward(residual, x)
 }

@@ -21,7 +21,7 @@ type EagleOptions struct {
 	Backend backend.Backend
 	// Quantize packs the matrices at load. The default keeps them as stored.
 	Quantize quant.Format
-	// CacheType is F32, BF16 or, by default, F16.
+	// CacheType is F32, BF16, FP8 or, by default, F16.
 	CacheType quant.Format
 	// Taps overrides the hidden states that the head reads. Tap b is the input of
 	// the target's layer b, counted from 0.
@@ -73,7 +73,7 @@ func OpenEagle(ctx context.Context, dir string, target speculative.Target, opts 
 	if err := e.info.Fits(targetInfo); err != nil {
 		return nil, err
 	}
-	if e.weights, err = checkpoint.Open(ctx, dir, opts.Backend, opts.Quantize); err != nil {
+	if e.weights, err = checkpoint.Open(ctx, dir, checkpoint.Options{Backend: opts.Backend, Quantize: opts.Quantize}); err != nil {
 		return nil, err
 	}
 	if err := e.load(target, opts.CacheType); err != nil {

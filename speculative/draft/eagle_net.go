@@ -25,7 +25,7 @@ type eagleNet struct {
 func (e *Eagle) load(target speculative.Target, cacheType quant.Format) error {
 	w, c, n := e.weights, e.config, &e.net
 	root := ""
-	if w.Has("model.fc.weight") {
+	if w.HasLinear("model.fc") {
 		root = "model."
 	}
 	first := root + "layers.0."
@@ -39,7 +39,7 @@ func (e *Eagle) load(target speculative.Target, cacheType quant.Format) error {
 	if shape := w.Shape(root + "fc.weight"); len(shape) == 2 && shape[1]%e.info.HiddenSize == 0 && shape[1]/e.info.HiddenSize != taps {
 		w.Fail(fmt.Errorf("tensor fc.weight reads %d hidden states, but the taps are %v (%s)", shape[1]/e.info.HiddenSize, e.info.Taps, e.tapsReason))
 	}
-	n.fc = w.Matrix(root+"fc.weight", hidden, taps*e.info.HiddenSize)
+	n.fc = w.Matrix(root+"fc", hidden, taps*e.info.HiddenSize)
 	if c.NormBeforeFC {
 		n.fusionNorms = append(n.fusionNorms, e.stack.Norm(root+"input_norm", taps*e.info.HiddenSize))
 	}
@@ -47,9 +47,9 @@ func (e *Eagle) load(target speculative.Target, cacheType quant.Format) error {
 		n.fusionNorms = append(n.fusionNorms, e.stack.Norm(fmt.Sprint(root, "fc_norm.", i), e.info.HiddenSize))
 	}
 	n.hiddenNorm = e.stack.Norm(first+"hidden_norm", hidden)
-	n.layers = append(n.layers, e.stack.Layer(first, 2*hidden))
+	n.layers = append(n.layers, e.stack.Layer(first, 2*hidden, nil))
 	for i := 1; i < int(c.layers.Layers) && !w.Failed(); i++ {
-		n.layers = append(n.layers, e.stack.Layer(fmt.Sprintf("%slayers.%d.", root, i), hidden))
+		n.layers = append(n.layers, e.stack.Layer(fmt.Sprintf("%slayers.%d.", root, i), hidden, nil))
 	}
 	n.norm = e.stack.Norm(root+"norm", hidden)
 	e.loadVocabulary(root, target)
@@ -86,7 +86,7 @@ func (e *Eagle) advance(states backend.Tensor, tokens []int, batch backend.Batch
 	if e.config.NormBeforeResidual {
 		b.Copy(states, normed)
 	}
-	first.Attention.Forward(states, joined, at)
+	first.AttendTo(states, joined, at)
 	first.FeedForward(b, states)
 	for i, layer := range n.layers[1:] {
 		at.Layer = i + 1

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 
+	"github.com/eaglet/eaglet/internal/checkpoint"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/safetensors"
 	"github.com/eaglet/eaglet/speculative"
@@ -17,14 +18,14 @@ func (e *Eagle) loadVocabulary(root string, target speculative.Target) {
 	if lender, ok := target.(Tables); ok {
 		lentEmbedding, lentOutput = lender.Tables()
 	}
-	ownOrLent := func(name string, rows int, lent quant.Matrix) quant.Matrix {
-		if !w.Has(name) && lent.Rows == rows && lent.Cols == hidden {
-			return lent
+	ownOrLent := func(name string, rows int, lent quant.Matrix) checkpoint.Linear {
+		if !w.HasLinear(name) && lent.Rows == rows && lent.Cols == hidden {
+			return checkpoint.Linear{Matrix: lent}
 		}
-		return w.Host(name, rows, hidden)
+		return w.Linear(name, rows, hidden)
 	}
-	e.net.embedding = w.Load(ownOrLent(root+"embed_tokens.weight", e.info.Vocabulary, lentEmbedding), false)
-	e.net.head = w.Load(ownOrLent("lm_head.weight", outputs, lentOutput), true)
+	e.net.embedding = w.LoadExact(ownOrLent(root+"embed_tokens", e.info.Vocabulary, lentEmbedding).Matrix)
+	e.net.head = w.Load(ownOrLent("lm_head", outputs, lentOutput))
 
 	name := "d2t"
 	if w.Has(root + name) {

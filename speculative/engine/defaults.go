@@ -17,6 +17,9 @@ const generationFile = "generation_config.json"
 
 type endTokens struct {
 	EndTokens checkpoint.Counts `json:"eos_token_id"`
+	Text      struct {
+		EndTokens checkpoint.Counts `json:"eos_token_id"`
+	} `json:"text_config"`
 }
 
 type generationConfig struct {
@@ -49,7 +52,7 @@ func readDefaults(dir string, tokenizer *chat.Tokenizer) (d Defaults, ignored []
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return d, nil, err
 	}
-	ends := slices.Concat(c.EndTokens, model.EndTokens)
+	ends := slices.Concat(c.EndTokens, model.EndTokens, model.Text.EndTokens)
 	if tokenizer != nil {
 		ends = append(ends, tokenizer.EndTokens()...)
 	}

@@ -44,6 +44,8 @@ type Info struct {
 	Backend, Draft string
 	// Taps lists those states, as inputs of the target's layers.
 	Taps []int
+	// Skipped lists the model's tensors that decoding text does not need, such as a vision tower's.
+	Skipped []string
 	// MaxContext limits prompt plus output, in tokens.
 	MaxContext int
 	// HasTokenizer is set if the engine takes and gives text, and not only token ids.
@@ -98,7 +100,7 @@ func (e *Engine) Info() Info { return e.info.clone() }
 
 func (i Info) clone() Info {
 	i.Taps, i.Defaults.EndTokens = slices.Clone(i.Taps), slices.Clone(i.Defaults.EndTokens)
-	i.Defaults.Sampling.Bias = maps.Clone(i.Defaults.Sampling.Bias)
+	i.Skipped, i.Defaults.Sampling.Bias = slices.Clone(i.Skipped), maps.Clone(i.Defaults.Sampling.Bias)
 	return i
 }
 

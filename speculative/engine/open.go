@@ -61,7 +61,8 @@ func Open(ctx context.Context, model string, opts Options) (e *Engine, err error
 	if err != nil {
 		return nil, errors.Join(err, closeAll(o.owned))
 	}
-	o.Logger.InfoContext(ctx, "opened", "model", model, "backend", e.info.Backend, "draft", e.info.Draft, "max_context", e.info.MaxContext)
+	o.Logger.InfoContext(ctx, "opened", "model", model, "backend", e.info.Backend, "draft", e.info.Draft,
+		"max_context", e.info.MaxContext, "skipped_tensors", len(e.info.Skipped))
 	return e, nil
 }
 
@@ -98,7 +99,7 @@ func (o *opening) load(ctx context.Context) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	e.info.Backend, e.info.Draft = o.backend.Name(), o.draftName
+	e.info.Backend, e.info.Draft, e.info.Skipped = o.backend.Name(), o.draftName, o.target.Skipped()
 	e.noTokenizer, e.noTemplate = o.noTokenizer, o.noTemplate
 	e.mu, e.owned = o.backend, o.owned
 	e.diagnosis = diagnosis{checkModelFiles: o.target.CheckFiles, suspects: o.suspects}
@@ -106,7 +107,9 @@ func (o *opening) load(ctx context.Context) (*Engine, error) {
 }
 
 func (o *opening) openModel(ctx context.Context) (err error) {
-	o.target, err = target.Open(ctx, o.modelDir, target.Options{Backend: o.backend, Quantize: o.Quantize, CacheType: o.CacheType})
+	o.target, err = target.Open(ctx, o.modelDir, target.Options{
+		Backend: o.backend, Quantize: o.Quantize, RoundActivations: o.RoundActivations, CacheType: o.CacheType,
+	})
 	if err != nil {
 		return err
 	}

@@ -34,12 +34,16 @@ type Options struct {
 	// Verifier defaults to [speculative.Gumbel], with which the draft cannot change the output.
 	Verifier speculative.Verifier
 
-	// Quantize packs the model at load, which changes its output. The default is [quant.None].
+	// Quantize packs, at load, the matrices that the model stores as floats, which
+	// changes its output. The default is [quant.None].
 	Quantize quant.Format
+	// RoundActivations applies a quantized checkpoint's own rule to activations, so
+	// that its published scores can be reproduced. By default they stay float32.
+	RoundActivations bool
 	// DraftQuantize packs the draft, which changes only speed. The default is [quant.Int8].
 	DraftQuantize quant.Format
 
-	// CacheType is F32, BF16 or, by default, F16.
+	// CacheType is F32, BF16, FP8 or, by default, F16.
 	CacheType quant.Format
 	// MaxContext lowers the model's limit on prompt plus output, in tokens.
 	MaxContext int

@@ -12,7 +12,7 @@ import (
 )
 
 // ErrNoTokenizer reports text given to an engine that can take only token ids.
-var ErrNoTokenizer = errors.New("the model has no tokenizer.json, so it takes only token ids")
+var ErrNoTokenizer = errors.New("the model has no tokenizer.json or tiktoken.model, so it takes only token ids")
 
 // A Request holds the settings of one generation. The zero value takes the model's [Defaults].
 type Request struct {

@@ -1,6 +1,7 @@
 package target
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -12,6 +13,7 @@ import (
 
 type config struct {
 	layers.Config
+	sparsity
 	tied bool
 }
 
@@ -20,6 +22,8 @@ type identity struct {
 	Architectures []string `json:"architectures"`
 	ModelType     string   `json:"model_type"`
 	Tied          bool     `json:"tie_word_embeddings"`
+	// Text describes the language model of one that also sees.
+	Text json.RawMessage `json:"text_config"`
 }
 
 func readConfig(dir string) (config, error) {
@@ -28,32 +32,51 @@ func readConfig(dir string) (config, error) {
 	if err != nil {
 		return config{}, err
 	}
-	c := config{tied: id.Tied}
-	if c.Config, err = id.defaults(); err == nil {
-		c.Config, err = layers.ParseConfig(text, c.Config)
-	}
+	c, err := id.parse(text)
 	if err != nil {
 		return config{}, fmt.Errorf("%s: %w", filepath.Join(dir, checkpoint.ConfigFile), err)
 	}
 	return c, nil
 }
 
-// defaults returns what transformers assumes for the architecture.
-func (id identity) defaults() (layers.Config, error) {
+// parse reads text over what transformers assumes for the architecture.
+func (id identity) parse(text []byte) (c config, err error) {
 	name := id.ModelType
 	if len(id.Architectures) > 0 {
 		name = id.Architectures[0]
 	}
-	switch name {
+	switch c.tied = id.Tied; name {
 	case "LlamaForCausalLM", "llama":
-		return layers.Config{MaxPositions: 2048}, nil
+		c.Config = layers.Config{MaxPositions: 2048}
 	case "Qwen2ForCausalLM", "qwen2":
-		return layers.Config{MaxPositions: 32768, InputBias: true}, nil
+		c.Config = layers.Config{MaxPositions: 32768, InputBias: true}
 	case "Qwen3ForCausalLM", "qwen3":
-		return layers.Config{MaxPositions: 32768, HeadDim: 128, HeadNorms: true}, nil
+		c.Config = layers.Config{MaxPositions: 32768, HeadDim: 128, HeadNorms: true}
+	case "Qwen3MoeForCausalLM", "qwen3_moe":
+		c.Config = layers.Config{MaxPositions: 32768, HeadNorms: true}
+		c.sparsity, err = qwenSparsity(text)
+	case "KimiK25ForConditionalGeneration", "Kimi_K25ForConditionalGeneration", "kimi_k25":
+		if text = id.Text; text == nil {
+			return c, errors.New("text_config is missing")
+		}
+		fallthrough
+	case "DeepseekV3ForCausalLM", "deepseek_v3", "kimi_k2":
+		// The makers' code has this epsilon in the latent norms, whatever rms_norm_eps says.
+		c.Config = layers.Config{MaxPositions: 4096, Latent: true, LatentEpsilon: 1e-6}
+		c.sparsity, err = deepSeekSparsity(text)
+	default:
+		err = unknownArchitecture(name)
 	}
+	if err == nil {
+		c.Config, err = layers.ParseConfig(text, c.Config)
+	}
+	return c, err
+}
+
+func unknownArchitecture(name string) error {
 	if strings.Contains(name, "Eagle") {
-		return layers.Config{}, fmt.Errorf("%w: architecture %q is an EAGLE head, which can only be a draft", errors.ErrUnsupported, name)
+		return fmt.Errorf("%w: architecture %q is an EAGLE head, which can only be a draft", errors.ErrUnsupported, name)
 	}
-	return layers.Config{}, fmt.Errorf("%w: architecture %q; the known ones are LlamaForCausalLM, Qwen2ForCausalLM and Qwen3ForCausalLM", errors.ErrUnsupported, name)
+	return fmt.Errorf("%w: architecture %q; the known ones are KimiK25ForConditionalGeneration, DeepseekV3ForCausalLM, "+
+		"LlamaForCausalLM, Qwen2ForCausalLM, Qwen3ForCausalLM and Qwen3MoeForCausalLM", errors.ErrUnsupported, name)
 }

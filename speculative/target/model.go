@@ -1,12 +1,12 @@
 // Package target opens a Hugging Face checkpoint, as published, as a
-// [speculative.Target]. It reads the Llama, Qwen2 and Qwen3 architectures.
+// [speculative.Target]. It reads the Kimi K2 family and DeepSeek-V3, Llama, Qwen2,
+// Qwen3 and Qwen3-MoE, in any format that package quant knows.
 package target
 
 import (
 	"context"
 	"errors"
-	"fmt"
-	"strings"
+	"slices"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/internal/checkpoint"
@@ -19,9 +19,13 @@ import (
 type Options struct {
 	// Backend is required, and must outlive the model.
 	Backend backend.Backend
-	// Quantize packs the matrices at load. The default keeps them as stored.
+	// Quantize packs, at load, the matrices that are stored as floats. The default
+	// keeps them as stored.
 	Quantize quant.Format
-	// CacheType is F32, BF16 or, by default, F16.
+	// RoundActivations applies the checkpoint's own rule to the inputs of its
+	// quantized matrices, as engines for GPUs do. By default they stay float32.
+	RoundActivations bool
+	// CacheType is F32, BF16, FP8 or, by default, F16. FP8 uses the checkpoint's scales, if any.
 	CacheType quant.Format
 	// CacheTokens limits the tokens that all sequences hold together, in whole
 	// pages. With 0, the cache grows with its use.
@@ -40,6 +44,7 @@ type Model struct {
 
 	hostEmbedding, hostHead quant.Matrix
 	results                 []backend.Tensor // of the last Forward
+	skipped                 []string
 	closed                  bool
 }
 
@@ -52,32 +57,19 @@ func Open(ctx context.Context, dir string, opts Options) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	w, err := checkpoint.Open(ctx, dir, opts.Backend, opts.Quantize)
+	w, err := checkpoint.Open(ctx, dir, checkpoint.Options{Backend: opts.Backend, Quantize: opts.Quantize, RoundActivations: opts.RoundActivations})
 	if err != nil {
 		return nil, err
 	}
-	hidden, vocabulary := int(c.HiddenSize), int(c.Vocabulary)
 	m := &Model{
 		info: speculative.TargetInfo{
-			Vocabulary: vocabulary, MaxContext: int(c.MaxPositions), Layers: int(c.Layers), HiddenSize: hidden,
+			Vocabulary: int(c.Vocabulary), MaxContext: int(c.MaxPositions), Layers: int(c.Layers), HiddenSize: int(c.HiddenSize),
 			Trees: true, BitExact: true,
 		},
 		weights: w,
 		stack:   layers.NewStack(w, c.Config, layers.CacheOptions{Type: opts.CacheType, Tokens: opts.CacheTokens}),
 	}
-	m.hostEmbedding = w.Host("model.embed_tokens.weight", vocabulary, hidden)
-	m.hostHead = m.hostEmbedding
-	if !c.tied || w.Has("lm_head.weight") {
-		m.hostHead = w.Host("lm_head.weight", vocabulary, hidden)
-	}
-	for i := 0; i < m.info.Layers && !w.Failed(); i++ {
-		m.layers = append(m.layers, m.stack.Layer(fmt.Sprintf("model.layers.%d.", i), hidden))
-	}
-	m.norm = m.stack.Norm("model.norm", hidden)
-	m.embedding, m.head = w.Load(m.hostEmbedding, false), w.Load(m.hostHead, true)
-
-	// Older checkpoints store the rotary frequencies, which transformers recomputes too.
-	if err := w.Finish(func(name string) bool { return strings.HasSuffix(name, "rotary_emb.inv_freq") }); err != nil {
+	if err := m.load(c); err != nil {
 		return nil, errors.Join(err, w.Close())
 	}
 	return m, nil
@@ -85,6 +77,10 @@ func Open(ctx context.Context, dir string, opts Options) (*Model, error) {
 
 // Info implements [speculative.Target].
 func (m *Model) Info() speculative.TargetInfo { return m.info }
+
+// Skipped lists the tensors that decoding text does not need: those of a vision
+// tower, and of layers that predict several tokens.
+func (m *Model) Skipped() []string { return slices.Clone(m.skipped) }
 
 // CacheTokenBytes returns the cache that one token takes.
 func (m *Model) CacheTokenBytes() int { return m.stack.TokenBytes }

@@ -15,6 +15,7 @@ import (
 const (
 	defaultModel = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 	defaultDraft = "HuggingFaceTB/SmolLM2-135M-Instruct"
+	packings     = "none, int8, int4, fp8, mxfp4 or nvfp4"
 )
 
 var verifiers = map[string]speculative.Verifier{
@@ -45,9 +46,10 @@ func ModelFlags() *Model {
 		}
 		return nil
 	})
-	flag.StringVar((*string)(&o.Quantize), "quantize", "none", "pack the model at load: none or int8")
-	flag.StringVar((*string)(&o.DraftQuantize), "draft-quantize", "int8", "pack the draft at load: none or int8")
-	flag.StringVar((*string)(&o.CacheType), "cache-type", "f16", "f32, f16 or bf16")
+	flag.StringVar((*string)(&o.Quantize), "quantize", "none", "pack the model at load: "+packings)
+	flag.BoolVar(&o.RoundActivations, "round-activations", false, "round activations by a quantized checkpoint's own rule")
+	flag.StringVar((*string)(&o.DraftQuantize), "draft-quantize", "int8", "pack the draft at load: "+packings)
+	flag.StringVar((*string)(&o.CacheType), "cache-type", "f16", "f32, f16, bf16 or fp8")
 	flag.IntVar(&o.MaxContext, "max-context", 0, "limit on prompt plus output, in tokens (default: the model's)")
 	flag.Func("cache-size", "limit on the cache, in `bytes` or as 1.5GB or 512MiB", func(text string) (err error) {
 		o.CacheSize, err = parseBytes(text)
@@ -77,7 +79,12 @@ func (m *Model) Open(ctx context.Context) (*engine.Engine, error) {
 	if progress.finish(); err != nil {
 		return nil, err
 	}
-	fmt.Fprintf(os.Stderr, "model: %s on %s\ndraft: %s\n\n", m.Name, e.Info().Backend, e.Info().Draft)
+	info := e.Info()
+	fmt.Fprintf(os.Stderr, "model: %s on %s\ndraft: %s\n", m.Name, info.Backend, info.Draft)
+	if len(info.Skipped) > 0 {
+		fmt.Fprintf(os.Stderr, "skipped: %d tensors that text does not need, from %s to %s\n", len(info.Skipped), info.Skipped[0], info.Skipped[len(info.Skipped)-1])
+	}
+	fmt.Fprintln(os.Stderr)
 	return e, nil
 }
 

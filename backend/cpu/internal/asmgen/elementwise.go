@@ -37,9 +37,55 @@ func elementwise(f *file) {
 	})
 	f.ret()
 
+	widenFP8(f)
+	widenE8M0(f)
 	swiGLU(f)
 	exponentiate(f)
 	roundInt8(f)
+}
+
+// widenFP8 takes pairs of vectors. A code, sign-extended and moved up 7 bits, is
+// its value over 256 as F16, but for the exponent's top bit. That must be set for
+// NaN only, whose bits are all ones and so carry into it.
+func widenFP8(f *file) {
+	f.function("widenFP8AVX2", "(dst []float32, src []byte, factor float32)", 52)
+	f.op("MOVQ", "dst_base+0(FP)", "DI")
+	f.op("MOVQ", "src_base+24(FP)", "SI")
+	f.op("VBROADCASTSS", "factor+48(FP)", "Y2")
+	f.op("VMULPS", f.splatFloat("fp8Factor", 256), "Y2", "Y2")
+	f.op("VMOVUPS", f.splat("lastCodeBit", 0x00800080), "Y3")
+	f.op("VMOVUPS", f.splat("topExponentBit", 0x40004000), "Y4")
+	eachVector(f, "widen", "dst_len+8(FP)", func() {
+		f.op("PREFETCHT0", "1024(SI)(AX*1)")
+		f.op("VPMOVSXBW", "(SI)(AX*1)", "Y0")
+		f.op("VPSLLW", "$7", "Y0", "Y0")
+		f.op("VPADDW", "Y3", "Y0", "Y1")
+		f.op("VPAND", "Y4", "Y1", "Y1")
+		f.op("VPXOR", "Y1", "Y0", "Y0")
+		f.op("VEXTRACTI128", "$1", "Y0", "X1")
+		for i := range 2 {
+			f.op("VCVTPH2PS", fmt.Sprint("X", i), avx2.vector(i))
+			f.op("VMULPS", "Y2", avx2.vector(i), avx2.vector(i))
+			f.op("VMOVUPS", avx2.vector(i), at(32*i, "DI")+"(AX*4)")
+		}
+		f.op("ADDQ", "$8", "AX")
+	})
+	f.ret()
+}
+
+// widenE8M0 gives infinity for NaN, which spoils a product just as well.
+func widenE8M0(f *file) {
+	f.function("widenE8M0AVX2", "(dst []float32, src []byte)", 48)
+	f.op("MOVQ", "dst_base+0(FP)", "DI")
+	f.op("MOVQ", "src_base+24(FP)", "SI")
+	f.op("VMOVUPS", f.splatFloat("leastE8M0", 0x1p-127), "Y1")
+	eachVector(f, "widen", "dst_len+8(FP)", func() {
+		f.op("VPMOVZXBD", "(SI)(AX*1)", "Y0")
+		f.op("VPSLLD", "$23", "Y0", "Y0")
+		f.op("VPMAXSD", "Y1", "Y0", "Y0")
+		f.op("VMOVUPS", "Y0", "(DI)(AX*4)")
+	})
+	f.ret()
 }
 
 func swiGLU(f *file) {

@@ -9,15 +9,15 @@ const cacheLine = 64
 
 // An isa is an instruction set, with the tile sizes that fill its registers.
 type isa struct {
-	name, registerPrefix           string
-	lanes                          int
-	tileRows                       int // of weights, in a dot tile
-	dotRows, combineRows, int8Rows int // the most rows of activations
+	name, registerPrefix                                 string
+	lanes, registers                                     int
+	tileRows                                             int // of weights, in a dot tile
+	dotRows, combineRows, int8Rows, int4Rows, packedRows int // the most rows of activations
 }
 
 var (
-	avx2   = isa{name: "AVX2", registerPrefix: "Y", lanes: 8, tileRows: 3, dotRows: 4, combineRows: 3, int8Rows: 2}
-	avx512 = isa{name: "AVX512", registerPrefix: "Z", lanes: 16, tileRows: 4, dotRows: 6, combineRows: 6, int8Rows: 6}
+	avx2   = isa{name: "AVX2", registerPrefix: "Y", lanes: 8, registers: 16, tileRows: 3, dotRows: 4, combineRows: 3, int8Rows: 2, int4Rows: 4, packedRows: 4}
+	avx512 = isa{name: "AVX512", registerPrefix: "Z", lanes: 16, registers: 32, tileRows: 4, dotRows: 6, combineRows: 6, int8Rows: 6, int4Rows: 6, packedRows: 6}
 )
 
 func (s isa) vector(i int) string { return fmt.Sprint(s.registerPrefix, i) }
@@ -25,6 +25,14 @@ func (s isa) vector(i int) string { return fmt.Sprint(s.registerPrefix, i) }
 func (s isa) vectorBytes() int { return 4 * s.lanes }
 
 func (s isa) zero(f *file, register string) { f.op("VXORPS", register, register, register) }
+
+// logical returns the mnemonic of a bitwise operation, which AVX-512 gives a lane size.
+func (s isa) logical(mnemonic string) string {
+	if s == avx512 {
+		return mnemonic + "D"
+	}
+	return mnemonic
+}
 
 type floatFormat struct {
 	name  string

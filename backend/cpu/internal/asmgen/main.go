@@ -18,7 +18,8 @@ func main() {
 	for _, set := range []isa{avx2, avx512} {
 		f := newFile(declarations)
 		tiles(f, set)
-		int8Kernels(f, set)
+		strips(f, set)
+		packed(f, set)
 		if set == avx2 {
 			elementwise(f)
 		}

@@ -1,0 +1,4 @@
+package cpu
+
+// adviseNeed leaves reading ahead to the system.
+func adviseNeed([]byte) {}

@@ -1,0 +1,181 @@
+package cpu
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/eaglet/eaglet/backend"
+)
+
+type expertList struct {
+	holding
+	experts                []expert
+	inputs, width, outputs int
+}
+
+type expert struct{ gate, up, down *weight }
+
+// NewExperts implements [backend.Backend].
+func (b *Backend) NewExperts(experts []backend.Expert) (backend.Experts, error) {
+	if b.pool == nil {
+		return nil, errClosed
+	}
+	list := &expertList{holding: holding{b}}
+	for _, e := range experts {
+		gate, _ := e.Gate.(*weight)
+		up, _ := e.Up.(*weight)
+		down, _ := e.Down.(*weight)
+		if gate == nil || up == nil || down == nil || !(expert{gate, up, down}).heldBy(b) {
+			return nil, errors.New("cpu: an expert's weight is missing, released, or from another backend")
+		}
+		if list.experts == nil {
+			list.inputs, list.width, list.outputs = gate.cols, gate.rows, down.rows
+		}
+		if gate.cols != list.inputs || up.cols != list.inputs || down.rows != list.outputs ||
+			gate.rows != list.width || up.rows != list.width || down.cols != list.width {
+			return nil, errors.New("cpu: the shapes of the experts' weights do not fit each other")
+		}
+		list.experts = append(list.experts, expert{gate, up, down})
+	}
+	if list.experts == nil {
+		return nil, errors.New("cpu: the list of experts is empty")
+	}
+	return list, nil
+}
+
+func (e expert) heldBy(b *Backend) bool {
+	return e.gate.heldBy(b) && e.up.heldBy(b) && e.down.heldBy(b)
+}
+
+// A visit is one token's use of one expert.
+type visit struct {
+	expert, token int
+	weight        float32
+}
+
+// MixExperts implements [backend.Backend]. Tokens are grouped by expert, so each is read once.
+func (b *Backend) MixExperts(dst, input backend.Tensor, resource backend.Experts, choices backend.Choices) {
+	// visitsAtOnce bounds the memory for a long prompt, and lets a short pass be one job.
+	const visitsAtOnce = 128
+	d, x, list := b.matrix(dst), b.matrix(input), held[expertList](b, resource)
+	ids, weights := b.matrix(choices.Experts), b.matrix(choices.Weights)
+	fits := x.cols == list.inputs && d.cols == list.outputs && d.rows == x.rows && ids.rows == x.rows && ids.sameShape(weights)
+	if !b.require(fits, "MixExperts: the shapes do not fit the experts") || x.rows == 0 {
+		return
+	}
+	groups := b.groupVisits(list, ids, weights)
+	if b.err != nil {
+		return
+	}
+	b.readAhead(list, groups)
+	defer b.giveBack(0)
+	sums := b.borrow(d.rows, d.cols)
+	clear(sums.values)
+	for len(groups) > 0 && b.err == nil {
+		count, visits := 0, 0
+		for ; count < len(groups) && visits < visitsAtOnce; count++ {
+			visits += len(groups[count])
+		}
+		b.runExperts(sums, x, list, groups[:count], visits)
+		groups = groups[count:]
+	}
+	b.eachRow(d.rows, d.cols/4, func(w *worker, i int) { w.add(d.row(i), sums.row(i)) })
+}
+
+// groupVisits returns the visits to each chosen expert, by ascending expert and token.
+func (b *Backend) groupVisits(list *expertList, ids, weights matrix) (groups [][]visit) {
+	visits := make([]visit, 0, ids.rows*ids.cols)
+	for token := range ids.rows {
+		least := float32(0)
+		for i, id := range ids.row(token) {
+			if !b.require(id >= least && id < float32(len(list.experts)) && id == float32(int(id)), "MixExperts: a token's ids are not ascending ids of experts") ||
+				!b.require(list.experts[int(id)].heldBy(b), "MixExperts: an expert's weight was released") {
+				return nil
+			}
+			visits, least = append(visits, visit{int(id), token, weights.row(token)[i]}), id+1
+		}
+	}
+	slices.SortFunc(visits, func(a, b visit) int { return cmp.Or(a.expert-b.expert, a.token-b.token) })
+	for first, end := 0, 1; end <= len(visits); end++ {
+		if end == len(visits) || visits[end].expert != visits[first].expert {
+			groups, first = append(groups, visits[first:end]), end
+		}
+	}
+	return groups
+}
+
+// runExperts adds the weighted outputs of some experts, with so many visits in all, to sums.
+func (b *Backend) runExperts(sums, x matrix, list *expertList, groups [][]visit, visits int) {
+	defer b.giveBack(len(b.lent))
+	gates, ups, outputs := b.borrow(visits, list.width), b.borrow(visits, list.width), b.borrow(visits, list.outputs)
+	products, row := make([]product, 0, 2*len(groups)), 0
+	for _, group := range groups {
+		e, tokens, end := list.experts[group[0].expert], b.visitors(x, group), row+len(group)
+		products = append(products,
+			product{weight: e.gate, x: b.inputFor(tokens, e.gate), dst: gates.slice(row, end)},
+			product{weight: e.up, x: b.inputFor(tokens, e.up), dst: ups.slice(row, end)})
+		row = end
+	}
+	b.multiply(products)
+	b.eachRow(visits, list.width, func(w *worker, i int) { w.swiGLU(gates.row(i), gates.row(i), ups.row(i)) })
+
+	products, row = products[:0], 0
+	for _, group := range groups {
+		down, end := list.experts[group[0].expert].down, row+len(group)
+		products, row = append(products, product{weight: down, x: b.inputFor(gates.slice(row, end), down), dst: outputs.slice(row, end)}), end
+	}
+	b.multiply(products)
+
+	// Sharing out columns keeps each token's experts in order.
+	const runCols = 512
+	b.eachRow(ceilDiv(sums.cols, runCols), visits*runCols, func(_ *worker, run int) {
+		from, to, row := run*runCols, min((run+1)*runCols, sums.cols), 0
+		for _, group := range groups {
+			for _, v := range group {
+				sum := sums.row(v.token)[from:to]
+				for i, value := range outputs.row(row)[from:to] {
+					sum[i] += v.weight * value
+				}
+				row++
+			}
+		}
+	})
+}
+
+// visitors returns the rows of x that visit an expert, copying them unless they are neighbours.
+func (b *Backend) visitors(x matrix, group []visit) matrix {
+	if first, last := group[0].token, group[len(group)-1].token; last-first == len(group)-1 {
+		return x.slice(first, last+1)
+	}
+	tokens := b.borrow(len(group), x.cols)
+	for i, v := range group {
+		copy(tokens.row(i), x.row(v.token))
+	}
+	return tokens
+}
+
+// readAhead asks for all the chosen experts at once, which a disk serves far faster
+// than one page fault after another. Asking costs a tenth of multiplying, so those
+// that were chosen lately are taken to be still in memory.
+func (b *Backend) readAhead(list *expertList, groups [][]visit) {
+	const lately = 5 * time.Second
+	var cold []*weight
+	now := time.Now()
+	for _, group := range groups {
+		e := list.experts[group[0].expert]
+		for _, w := range []*weight{e.gate, e.up, e.down} {
+			if now.Sub(w.lastChosen) > lately && w.copies == nil {
+				cold = append(cold, w)
+			}
+			w.lastChosen = now
+		}
+	}
+	b.parallel(len(cold), func(_ *worker, i int) {
+		if p := cold[i].packed; p != nil {
+			adviseNeed(p.Scales.Data)
+		}
+		adviseNeed(cold[i].data)
+	})
+}

@@ -1,0 +1,115 @@
+package cpu
+
+import (
+	"slices"
+
+	"github.com/eaglet/eaglet/quant"
+)
+
+// An input is activations in the form that a weight's kernels take. Products share
+// one if they can.
+type input struct {
+	source matrix
+	form
+	order []int
+	// values is source itself if that will do. blockSums is for a weight with offsets.
+	values, blockSums matrix
+}
+
+type form struct {
+	rule      quant.Activations
+	strips    bool
+	kernels   *packedKernels
+	blockCols int // of blockSums
+}
+
+// inputFor returns an input that prepareInputs will fill.
+func (b *Backend) inputFor(x matrix, w *weight) *input {
+	in := input{source: x, form: form{rule: w.activations, strips: w.inStrips()}, values: x}
+	if p := w.packed; p != nil && p.kernels != nil {
+		if in.kernels, in.order = p.kernels, p.order; p.offsets.rows > 0 {
+			in.blockCols = p.Scales.BlockCols
+		}
+	}
+	for _, other := range b.inputs {
+		if &other.source.values[0] == &x.values[0] && other.source.rows == x.rows && other.form == in.form && slices.Equal(other.order, in.order) {
+			return other
+		}
+	}
+	switch {
+	case in.strips:
+		in.values = b.borrow(x.rows, ceilDiv(x.cols, columnGroup)*groupValues)
+	case in.kernels != nil:
+		in.values = b.borrow(x.rows, ceilDiv(x.cols, len(in.kernels.columns))*in.kernels.blockValues())
+	case !in.ready():
+		in.values = b.borrow(x.rows, roundUp(x.cols, columnGroup))
+	}
+	if in.blockCols > 0 {
+		in.blockSums = b.borrow(x.rows, roundUp(w.packed.offsets.cols, columnGroup))
+	}
+	b.inputs = append(b.inputs, new(in))
+	return b.inputs[len(b.inputs)-1]
+}
+
+func (in *input) ready() bool { return in.form == form{} && in.source.cols%columnGroup == 0 }
+
+func (b *Backend) prepareInputs() {
+	pending, rows := slices.DeleteFunc(b.inputs, (*input).ready), 0
+	for _, in := range pending {
+		rows += in.source.rows
+	}
+	if rows > 0 {
+		b.eachRow(rows, pending[0].source.cols/4, func(w *worker, row int) {
+			rest := pending
+			for ; row >= rest[0].source.rows; rest = rest[1:] {
+				row -= rest[0].source.rows
+			}
+			rest[0].prepare(w, row)
+		})
+	}
+	clear(b.inputs)
+	b.inputs = b.inputs[:0]
+}
+
+func (in *input) prepare(w *worker, row int) {
+	x, dst, unit := in.source.row(row), in.values.row(row), columnGroup
+	if in.kernels != nil {
+		unit = len(in.kernels.columns)
+	}
+	if cols := len(x); cols%unit != 0 || in.rule.Format != "" {
+		own := w.inputs.take(roundUp(cols, unit))
+		clear(own[copy(own, x):])
+		in.rule.Round(own[:cols])
+		x = own
+	}
+	if in.order != nil {
+		sorted := w.outputs.take(len(x))
+		clear(sorted[len(in.order):])
+		for i, col := range in.order {
+			sorted[i] = x[col]
+		}
+		x = sorted
+	}
+	switch {
+	case in.strips:
+		w.roundInt8(asGroups(dst), x)
+	case in.kernels != nil:
+		in.kernels.arrange(dst, x)
+	default:
+		copy(dst, x)
+	}
+	if in.blockCols > 0 {
+		sumBlocks(in.blockSums.row(row), x[:in.source.cols], in.blockCols)
+	}
+}
+
+func sumBlocks(sums, x []float32, blockCols int) {
+	clear(sums)
+	for i := 0; i*blockCols < len(x); i++ {
+		var sum float64
+		for _, value := range x[i*blockCols : min((i+1)*blockCols, len(x))] {
+			sum += float64(value)
+		}
+		sums[i] = float32(sum)
+	}
+}

@@ -1,0 +1,159 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+)
+
+// These mirror package cpu.
+const blockVectors, packedTileRows = 8, 4
+
+// prefetchDistance is the bytes that cover the memory's latency.
+const prefetchDistance = 512
+
+// packed emits the kernels of packedCall, and a function that puts them in a kernelSet.
+func packed(f *file, set isa) {
+	table := fmt.Sprintf("func set%sPacked(k *kernelSet) {\n", set.name)
+	for _, d := range decoders(set) {
+		var columns, factors []string
+		for v := range blockVectors {
+			for lane := range set.lanes {
+				columns = append(columns, fmt.Sprint(d.column(v, lane)))
+			}
+			factors = append(factors, fmt.Sprintf("0x1p%d", -d.power(v)))
+		}
+		table += fmt.Sprintf("k.packed%s = &packedKernels{\nbyRows: []func(*packedCall){%s},\ncolumns: []int{%s},\nfactors: [blockVectors]float32{%s},\nunsigned: %t,\n}\n",
+			d.name, family(set.packedRows, func(rows int) string { return dotPacked(f, set, d, rows) }),
+			strings.Join(columns, ", "), strings.Join(factors, ", "), d.unsigned)
+	}
+	f.declarations.WriteString(table + "}\n\n")
+}
+
+// A band is the weight rows of a tile that share each load of x, with their registers.
+type band struct {
+	isa
+	*file
+	first, size, rows int
+	weights           strided
+}
+
+func (b band) total(w, r int) string { return b.vector(r*b.size + w) }
+func (b band) codes(w int) string    { return b.vector(b.rows*b.size + w) }
+func (b band) value(w int) string    { return b.codes(b.size + w) }
+func (b band) temporary() string     { return b.value(b.size) }
+
+// constant i keeps its contents through a call. There are three.
+func (b band) constant(i int) string { return b.vector(b.registers - 1 - i) }
+
+// each emits for the band's rows in turn, so that their operations interleave.
+func (b band) each(emit func(w int)) {
+	for w := range b.size {
+		emit(w)
+	}
+}
+
+func (b band) source(w, offset int) string { return b.weights.row(b.first+w, offset) }
+
+func dotPacked(f *file, set isa, d decoder, rows int) string {
+	name := fmt.Sprintf("dotPacked%sx%d%s", d.name, rows, set.name)
+	weights, x, scales := strided{"AX", "CX", "BX"}, strided{"SI", "DI", "DX"}, strided{"R9", "R10", "R11"}
+	const col, sums, ahead = "R8", "R12", "R14"
+	b := band{isa: set, file: f, size: packedTileRows, rows: rows, weights: weights}
+	for b.size*(rows+2)+4 > set.registers {
+		b.size /= 2
+	}
+	blockCols, xVectors := blockVectors*set.lanes, blockVectors
+	if d.unsigned {
+		xVectors++
+	}
+	codeBytes := blockCols * d.bits / 8
+
+	f.function(name, "(call *packedCall)", 8)
+	f.op("MOVQ", "call+0(FP)", callRegister)
+	f.op("MOVQ", field("packedCall_weightStride"), weights.stride)
+	f.op("IMULQ", field("packedCall_spread"), weights.stride)
+	scales.loadFloatStride(f, "packedCall_scaleStride")
+	f.op("IMULQ", field("packedCall_spread"), scales.stride)
+	x.loadFloatStride(f, "packedCall_xStride")
+	f.op("MOVQ", field("packedCall_sums"), sums)
+	f.op("MOVQ", field("packedCall_scalesAhead"), ahead)
+	d.start(b)
+
+	f.label("tile")
+	weights.start(f, field("packedCall_weights"), packedTileRows)
+	x.start(f, field("packedCall_x"), rows)
+	f.op("MOVQ", field("packedCall_first"), col)
+
+	f.label("block")
+	f.op("MOVQ", field("packedCall_shift"), scales.fourth)
+	f.op("SHRXQ", scales.fourth, col, scales.fourth)
+	f.op("MOVQ", field("packedCall_scales"), scales.base)
+	f.op("LEAQ", fmt.Sprintf("(%s)(%s*4)", scales.base, scales.fourth), scales.base)
+	scales.start(f, scales.base, packedTileRows)
+	for b.first = 0; b.first < packedTileRows; b.first += b.size {
+		b.multiply(d, x)
+		b.addScaled(d, scales, sums)
+		for offset := 0; offset < codeBytes; offset += cacheLine {
+			b.each(func(w int) { f.op("PREFETCHT1", b.source(w, prefetchDistance+offset)) })
+		}
+	}
+	f.op("PREFETCHT1", at(0, ahead))
+	f.op("ADDQ", field("packedCall_scalesStep"), ahead)
+	weights.advance(f, imm(codeBytes), packedTileRows)
+	x.advance(f, imm(xVectors*set.vectorBytes()), rows)
+	f.op("ADDQ", imm(blockCols), col)
+	f.op("CMPQ", col, field("packedCall_end"))
+	f.op("JLT", "block")
+
+	f.op("MOVQ", field("packedCall_weightStride"), col)
+	f.op("ADDQ", col, field("packedCall_weights"))
+	f.op("IMUL3Q", "$4", field("packedCall_scaleStride"), col)
+	f.op("ADDQ", col, field("packedCall_scales"))
+	f.op("IMUL3Q", "$4", field("packedCall_sumsStride"), col)
+	f.op("ADDQ", col, sums)
+	f.repeat("tile", field("packedCall_tiles"), 1)
+	f.op("MOVQ", ahead, field("packedCall_scalesAhead"))
+	d.finish(b)
+	f.ret()
+	return name
+}
+
+// multiply sets the totals of one block.
+func (b band) multiply(d decoder, x strided) {
+	for r := 0; d.unsigned && r < b.rows; r++ {
+		b.op("VMOVUPS", x.row(r, blockVectors*b.vectorBytes()), b.total(0, r))
+		for w := 1; w < b.size; w++ {
+			b.op("VMOVAPS", b.total(0, r), b.total(w, r))
+		}
+	}
+	for v := range blockVectors {
+		d.decode(b, v)
+		mnemonic := "VFMADD231PS"
+		if v == 0 && !d.unsigned {
+			mnemonic = "VMULPS"
+		}
+		for r := range b.rows {
+			b.op("VMOVUPS", x.row(r, v*b.vectorBytes()), b.temporary())
+			b.each(func(w int) { b.op(mnemonic, b.temporary(), b.value(w), b.total(w, r)) })
+		}
+	}
+}
+
+func (b band) addScaled(d decoder, scales strided, sums string) {
+	b.each(func(w int) {
+		switch source, scale := scales.row(b.first+w, 0), b.value(w); {
+		case d.bits == 8:
+			b.op("VBROADCASTSS", source, scale)
+		case b.isa == avx2:
+			b.op("VBROADCASTF128", source, scale)
+			b.op("VPERMILPS", b.constant(laneScales), scale, scale)
+		default:
+			b.op("VPERMPS", source, b.constant(laneScales), scale)
+		}
+		for r := range b.rows {
+			sum := at((r*packedTileRows+b.first+w)*b.vectorBytes(), sums)
+			b.op("VFMADD213PS", sum, b.value(w), b.total(w, r))
+			b.op("VMOVUPS", b.total(w, r), sum)
+		}
+	})
+}

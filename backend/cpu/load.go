@@ -1,0 +1,173 @@
+package cpu
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/quant"
+)
+
+// A loading is a weight on its way. After its first fault it does nothing.
+type loading struct {
+	*weight
+	backend  *Backend
+	source   quant.Matrix
+	consumed func([]byte)
+	err      error
+}
+
+// Load implements [backend.Backend].
+func (b *Backend) Load(m quant.Matrix, opts backend.LoadOptions) (backend.Weight, error) {
+	if b.pool == nil {
+		return nil, errClosed
+	}
+	if err := cmp.Or(m.Check(), opts.Activations.Check()); err != nil {
+		return nil, err
+	}
+	l := loading{
+		weight:  &weight{holding: holding{b}, stored: asStored(m), activations: opts.Activations},
+		backend: b, source: m, consumed: opts.Consumed,
+	}
+	switch format := cmp.Or(opts.Quantize, quant.None); {
+	case format != quant.None && format != quant.Int8 && !format.Packed():
+		return nil, fmt.Errorf("%w: quantizing to %q; the choices are none, int8, int4, fp8, mxfp4 and nvfp4", errors.ErrUnsupported, format)
+	case m.Format.Packed():
+		l.keepPacked()
+	case format == quant.Int8 || format == quant.Int4:
+		l.convert(stripLayout(l.stored, format), (*worker).packStrips)
+	case format != quant.None:
+		l.quantize(format)
+	case m.Cols%columnGroup != 0:
+		padded := l.stored
+		padded.stride = roundUp(m.Cols, columnGroup) * m.Format.FloatBytes()
+		l.convert(padded, (*worker).padRows)
+	}
+	if l.err != nil {
+		l.Release()
+		return nil, l.err
+	}
+	return l.weight, nil
+}
+
+// take returns zeroed memory that goes with the weight.
+func (l *loading) take(size int) []byte {
+	if l.err != nil || size == 0 {
+		return nil
+	}
+	var copied block
+	copied, l.err = l.backend.arena.take(size)
+	l.copies = append(l.copies, copied)
+	return copied.bytes
+}
+
+// inParts runs work on runs of the source's rows, which begin at whole strips. With
+// consume, it reports the source's data as it goes.
+func (l *loading) inParts(consume bool, work func(w *worker, from, to int)) {
+	const chunkBytes, batchChunks = 128 << 10, 64
+	const transposedRows = 128 // these share a cache line
+	m, batchRows := l.source, l.source.Rows
+	chunkRows := transposedRows
+	if m.Layout == quant.RowMajor {
+		chunkRows = roundUp(ceilDiv(chunkBytes, m.RowBytes()), stripRows)
+		batchRows = batchChunks * chunkRows
+	}
+	for first := 0; first < m.Rows && l.err == nil; first += batchRows {
+		end := min(first+batchRows, m.Rows)
+		l.err = l.backend.pool.run(ceilDiv(end-first, chunkRows), func(w *worker, chunk int) {
+			from := first + chunk*chunkRows
+			work(w, from, min(from+chunkRows, end))
+		})
+		if consume && l.consumed != nil && l.err == nil {
+			l.consumed(m.Data[first*m.RowBytes() : end*m.RowBytes()])
+		}
+	}
+}
+
+// convert copies a float source into the given layout.
+func (l *loading) convert(layout stored, convert func(w *worker, dst, src stored)) {
+	source := l.stored
+	layout.data = l.take(roundUp(layout.rows, stripRows) * layout.stride)
+	l.inParts(true, func(w *worker, from, to int) { convert(w, layout.slice(from, to), source.slice(from, to)) })
+	l.stored = layout
+}
+
+func (*worker) padRows(dst, src stored) {
+	for row := range src.rows {
+		copy(dst.data[row*dst.stride:], src.data[row*src.stride:][:src.stride])
+	}
+}
+
+func (l *loading) quantize(format quant.Format) {
+	opts := quant.QuantizeOptions{Format: format}
+	if format == quant.NVFP4 {
+		largest := make([]float32, len(l.backend.pool.workers))
+		l.inParts(false, func(w *worker, from, to int) {
+			largest[w.index] = max(largest[w.index], l.source.Slice(from, to).Largest())
+		})
+		opts.Largest = slices.Max(largest)
+	}
+	l.setPacked(l.assemble(func(from, to int) quant.Matrix {
+		part, _ := quant.Quantize(l.source.Slice(from, to), opts) // both were checked
+		return part
+	}), nil)
+}
+
+// keepPacked copies only what the kernels cannot read in place.
+func (l *loading) keepPacked() {
+	m, order := l.source, l.source.ColumnOrder()
+	if m.Layout != quant.RowMajor || order != nil {
+		m = l.assemble(l.source.Slice)
+	}
+	l.setPacked(m, order)
+}
+
+// assemble joins the runs of rows that part makes.
+func (l *loading) assemble(part func(from, to int) quant.Matrix) (m quant.Matrix) {
+	if l.err = cmp.Or(l.err, l.backend.pool.run(1, func(*worker, int) { m = part(0, 1) })); l.err != nil {
+		return m
+	}
+	const wordRows = 8 // of zero points
+	codeBytes, scaleBytes, zeroBytes := len(m.Data), len(m.Scales.Data), len(m.Zeros)
+	m.Rows = l.source.Rows
+	m.Data, m.Scales.Data, m.Zeros = l.take(m.Rows*codeBytes), l.take(m.Rows*scaleBytes), l.take(ceilDiv(m.Rows, wordRows)*zeroBytes)
+	l.inParts(true, func(_ *worker, from, to int) {
+		rows := part(from, to)
+		copy(m.Data[from*codeBytes:], rows.Data)
+		copy(m.Scales.Data[from*scaleBytes:], rows.Scales.Data)
+		copy(m.Zeros[from/wordRows*zeroBytes:], rows.Zeros)
+	})
+	return m
+}
+
+func (l *loading) setPacked(m quant.Matrix, order []int) {
+	if l.err != nil {
+		return
+	}
+	p := &packed{Matrix: m, order: order, kernels: l.backend.kernels.forPacked(m)}
+	l.stored, l.packed = asStored(m), p
+	if p.kernels == nil || m.Zeros == nil {
+		return
+	}
+	symmetric := false
+	l.err = l.backend.pool.run(1, func(*worker, int) { symmetric = bytes.Count(m.Zeros, []byte{0x88}) == len(m.Zeros) })
+	if symmetric {
+		return
+	}
+	_, across := m.Blocks()
+	p.offsets = stored{quant.F32, nil, m.Rows, across, 4 * roundUp(across, columnGroup)}
+	p.offsets.data = l.take(m.Rows * p.offsets.stride)
+	l.inParts(false, func(w *worker, from, to int) {
+		offsets := w.inputs.take(across)
+		for n := from; n < to; n++ {
+			for block := range offsets {
+				scale, zero := m.Block(n, block)
+				offsets[block] = float32(8-zero) * scale
+			}
+			encode(p.offsets.data[n*p.offsets.stride:], offsets, quant.F32)
+		}
+	})
+}

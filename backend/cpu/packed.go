@@ -1,0 +1,243 @@
+package cpu
+
+import (
+	"encoding/binary"
+	"math"
+	"math/bits"
+	"slices"
+
+	"github.com/eaglet/eaglet/quant"
+)
+
+// A packed kernel takes a block of eight vectors of columns from each of four weight rows.
+const blockVectors, packedTileRows = 8, 4
+
+// packed is a matrix with scales, laid out row by row as checkpoints have it.
+type packed struct {
+	quant.Matrix
+	order   []int          // the column of x that each of its columns takes, unless nil
+	kernels *packedKernels // if nil, rows are expanded to F32
+	// Kernels take 8 as every zero point. offsets has what each block's values then
+	// lack, to be multiplied by the sum of x over the block. It may be empty.
+	offsets stored
+}
+
+// packedKernels decode codes in whatever order, and at whatever power of two, takes
+// the fewest operations. x is arranged to match, once for all the weight's rows.
+type packedKernels struct {
+	byRows []func(*packedCall)
+	// columns gives the source of each value in a block of x, and factors what each vector is multiplied by.
+	columns []int
+	factors [blockVectors]float32
+	// unsigned adds a vector to each block: −8 times the sum of each lane's eight values.
+	unsigned bool
+}
+
+func (k *packedKernels) blockValues() int {
+	if k.unsigned {
+		return len(k.columns) + len(k.columns)/blockVectors
+	}
+	return len(k.columns)
+}
+
+// arrange takes whole blocks.
+func (k *packedKernels) arrange(dst, x []float32) {
+	cols, lanes := len(k.columns), len(k.columns)/blockVectors
+	for ; len(x) > 0; dst, x = dst[k.blockValues():], x[cols:] {
+		for v, factor := range &k.factors {
+			vector := dst[v*lanes:][:lanes]
+			for lane, col := range k.columns[v*lanes:][:lanes] {
+				vector[lane] = x[col] * factor
+			}
+		}
+		for lane := range k.blockValues() - cols {
+			own := (*[blockVectors]float32)(x[lane*blockVectors:])
+			dst[cols+lane] = -8 * (((own[0] + own[1]) + (own[2] + own[3])) + ((own[4] + own[5]) + (own[6] + own[7])))
+		}
+	}
+}
+
+// forPacked returns nil unless each lane of a block falls under one scale.
+func (k *kernelSet) forPacked(m quant.Matrix) *packedKernels {
+	kernels, least := k.packedFP4, blockVectors
+	switch m.Format {
+	case quant.Int4:
+		kernels = k.packedInt4
+	case quant.FP8:
+		kernels, least = k.packedFP8, blockVectors*k.lanes
+	}
+	if cols := m.Scales.BlockCols; cols < m.Cols && (cols < least || bits.OnesCount(uint(cols)) != 1) {
+		return nil
+	}
+	return kernels
+}
+
+// multiplyPacked returns x times the transpose of rows from up to to, in scratch memory.
+func (w *worker) multiplyPacked(whole *weight, from, to int, x *input, firstRow, rows int) matrix {
+	p, panel := whole.packed, whole.slice(from, to)
+	t := packedPanel{worker: w, kernels: p.kernels, x: x.values.slice(firstRow, firstRow+rows), whole: panel.rows / packedTileRows}
+	t.codes, t.scales = w.readableCodes(panel, len(p.kernels.columns)), w.panelScales(p, from, to)
+	t.totals = w.totals.take(roundUp((t.whole+panel.rows%packedTileRows)*rows*packedTileRows, 8))
+	t.sums = w.partial.take(len(t.totals) * w.lanes)
+	t.start(p, to)
+	t.run()
+
+	var results matrix
+	if p.offsets.rows > 0 {
+		results = w.multiplyFloats(p.offsets.slice(from, to), x.blockSums.slice(firstRow, firstRow+rows), nil)
+	} else {
+		results = w.results.matrix(rows, panel.rows)
+		clear(results.values)
+	}
+	t.addTotals(results)
+	if p.Scales.Global != nil {
+		applyGlobal(results, p.Scales)
+	}
+	if w.packedCall.sawNaN {
+		spreadNaN(results, panel)
+	}
+	return results
+}
+
+// readableCodes copies a panel if a kernel, which takes whole blocks, would read past
+// the matrix. What it reads past a row meets zeros in x.
+func (w *worker) readableCodes(panel stored, blockCols int) stored {
+	if size := panel.rows * panel.stride; panel.cols%blockCols != 0 && len(panel.data) < size+blockCols {
+		panel.data = grown(&w.bytes, size+blockCols)[:copy(w.bytes, panel.data[:size])]
+	}
+	return panel
+}
+
+// readableScales is what a kernel may load, though not use, from a block's first scale on.
+const readableScales = 16
+
+// panelScales widens the scales of each row from up to to.
+func (w *worker) panelScales(p *packed, from, to int) matrix {
+	s := p.Scales
+	_, across := p.Blocks()
+	widen := func(dst []float32, row int) {
+		switch src := s.Data[row/s.BlockRows*across*s.Format.FloatBytes():]; s.Format {
+		case quant.FP8:
+			w.widenFP8(dst, src, 1)
+		case quant.E8M0:
+			w.widenE8M0(dst, src)
+		default:
+			w.widen.of(s.Format)(dst, src)
+		}
+	}
+	if s.BlockRows == 1 && (across == 1 || p.Cols%len(p.kernels.columns) == 0) {
+		scales := matrix{w.scales.take((to-from)*across + readableScales), to - from, across, across}
+		widen(scales.values[:scales.rows*across], from)
+		return scales
+	}
+	// The last block may use scales past the row's, which must be finite.
+	scales := w.scales.matrix(to-from, across+readableScales)
+	for i := range scales.rows {
+		if row := scales.row(i); i == 0 || (from+i)%s.BlockRows == 0 {
+			widen(row[:across], from+i)
+			clear(row[across:])
+		} else {
+			copy(row, scales.row(i-1))
+		}
+	}
+	return scales
+}
+
+// A packedPanel is one product of a panel. Its whole tiles have rows far apart, so
+// that successive tiles read unbroken streams. Each row left over fills a tile by itself.
+type packedPanel struct {
+	*worker
+	kernels      *packedKernels
+	codes        stored
+	scales, x    matrix
+	whole        int
+	sums, totals []float32
+}
+
+// start sets up the call, to prefetch the scales of the panel that begins at row next.
+func (t *packedPanel) start(p *packed, next int) {
+	c, s := &t.packedCall, p.Scales
+	*c = packedCall{
+		weightStride: t.codes.stride, scaleStride: t.scales.stride, xStride: t.x.stride,
+		sumsStride: t.x.rows * packedTileRows * t.lanes, shift: bits.UintSize - 1,
+	}
+	if s.BlockCols < p.Cols {
+		c.shift = bits.TrailingZeros(uint(s.BlockCols))
+	}
+	for lane := range c.laneScales {
+		c.laneScales[lane] = int32(lane * blockVectors >> c.shift)
+	}
+	rowBytes := ceilDiv(p.Cols, s.BlockCols) * s.Format.FloatBytes()
+	c.scalesAhead = address(s.Data) + uintptr(next/s.BlockRows*rowBytes)
+	turns := ceilDiv(p.Cols, len(t.kernels.columns)) * ceilDiv(t.x.rows, len(t.kernels.byRows))
+	c.scalesStep = ceilDiv(packedTileRows*rowBytes/s.BlockRows, turns)
+}
+
+// run goes by runs of columns when x is too large to stay in the first-level cache.
+func (t *packedPanel) run() {
+	const firstLevelValues = 4 << 10
+	c, cols := &t.packedCall, t.codes.cols
+	run := cols
+	if t.x.rows > fewRows {
+		run = firstLevelValues / len(t.kernels.byRows) / len(t.kernels.columns) * len(t.kernels.columns)
+	}
+	clear(t.sums)
+	for c.first = 0; c.first < cols; c.first += run {
+		if c.end = min(c.first+run, cols); t.whole > 0 {
+			t.tiles(0, t.whole, 0, t.whole)
+		}
+		for i := range t.codes.rows % packedTileRows {
+			t.tiles(t.whole+i, 1, t.whole*packedTileRows+i, 0)
+		}
+	}
+	t.sumLanes(t.totals, t.sums)
+}
+
+func (t *packedPanel) tiles(first, count, row, spread int) {
+	c, k := &t.packedCall, t.kernels
+	code := c.first
+	if t.codes.format != quant.FP8 {
+		code /= 2
+	}
+	for xRow, xRows := range evenRuns(t.x.rows, len(k.byRows)) {
+		c.weights, c.scales = &t.codes.data[row*t.codes.stride+code], &t.scales.values[row*t.scales.stride]
+		c.x, c.sums = &t.x.row(xRow)[c.first/len(k.columns)*k.blockValues()], &t.sums[first*c.sumsStride+xRow*packedTileRows*t.lanes]
+		c.tiles, c.spread = count, spread
+		k.byRows[xRows-1](c)
+	}
+}
+
+func (t *packedPanel) addTotals(results matrix) {
+	for i := range results.rows {
+		row, totals, stride := results.row(i), t.totals[i*packedTileRows:], results.rows*packedTileRows
+		for tile := range t.whole {
+			for n, total := range (*[packedTileRows]float32)(totals[tile*stride:]) {
+				row[n*t.whole+tile] += total
+			}
+		}
+		for n := range t.codes.rows % packedTileRows {
+			row[t.whole*packedTileRows+n] += totals[(t.whole+n)*stride]
+		}
+	}
+}
+
+func applyGlobal(results matrix, s quant.Scales) {
+	factor := math.Float32frombits(binary.LittleEndian.Uint32(s.Global))
+	if s.Divide {
+		factor = 1 / factor
+	}
+	for i := range results.values {
+		results.values[i] *= factor
+	}
+}
+
+// spreadNaN spoils the results of the FP8 rows that hold NaN.
+func spreadNaN(results matrix, panel stored) {
+	for n := range panel.rows {
+		if slices.ContainsFunc(panel.data[n*panel.stride:][:panel.cols], func(code byte) bool { return code&0x7f == 0x7f }) {
+			for i := range results.rows {
+				results.row(i)[n] = float32(math.NaN())
+			}
+		}
+	}
+}

@@ -1,0 +1,117 @@
+package checkpoint
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/quant"
+	"github.com/eaglet/eaglet/safetensors"
+)
+
+// ReadScheme returns the folder's quantization scheme, or nil if it has none.
+func ReadScheme(dir string) (*quant.Scheme, error) {
+	for _, name := range []string{ConfigFile, "hf_quant_config.json", "quantize_config.json"} {
+		text, err := ReadJSON(dir, name, new(struct{}))
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		if scheme, err := quant.ParseScheme(text); err != nil {
+			return nil, fmt.Errorf("%s: %w", filepath.Join(dir, name), err)
+		} else if scheme != nil {
+			return scheme, nil
+		}
+	}
+	return nil, nil
+}
+
+// counting is a source whose tensors count as used once they are asked for.
+type counting struct{ *Weights }
+
+func (c counting) Tensor(name string) (safetensors.Tensor, bool) {
+	t, ok := c.files.Tensor(name)
+	if ok {
+		c.used[t.Name] = true
+	}
+	return t, ok
+}
+
+// A Linear is the weight of a linear module, in the mapped file.
+type Linear struct {
+	quant.Matrix
+	Activations quant.Activations
+}
+
+// HasLinear reports whether the checkpoint holds a module's weight, in any format.
+func (w *Weights) HasLinear(module string) bool {
+	return w.Has(module+".weight") || w.Has(module+".weight_packed") || w.Has(module+".qweight")
+}
+
+// Linear returns a module that must exist with this shape, in whatever format it is stored.
+func (w *Weights) Linear(module string, rows, cols int) (l Linear) {
+	var err error
+	if l.Matrix, err = w.scheme.Matrix(counting{w}, module, rows, cols); err == nil && l.Format.Packed() {
+		if err = w.checkStoredShape(module, rows, cols); err == nil && w.RoundActivations {
+			l.Activations, err = w.scheme.Activations(counting{w}, module)
+			w.rounding = w.rounding || l.Activations.Format != ""
+		}
+	}
+	w.Fail(err)
+	return l
+}
+
+// checkStoredShape compares a compressed-tensors weight_shape with the config. It
+// adds nothing to the arithmetic, and each is a seek on disk, so only the first are read.
+func (w *Weights) checkStoredShape(module string, rows, cols int) error {
+	const mostRead = 1024
+	t, ok := w.files.Tensor(module + ".weight_shape")
+	if !ok || !w.used[t.Name] || w.shapesRead == mostRead {
+		return nil
+	}
+	w.shapesRead++
+	stored := [2]int{int(binary.LittleEndian.Uint32(t.Data)), int(binary.LittleEndian.Uint32(t.Data[len(t.Data)/2:]))}
+	if stored != [2]int{rows, cols} {
+		return fmt.Errorf("tensor %s holds %v, but %s implies [%d %d]", t.Name, stored, ConfigFile, rows, cols)
+	}
+	return nil
+}
+
+// Matrix loads a module to multiply by.
+func (w *Weights) Matrix(module string, rows, cols int) backend.Weight {
+	return w.Load(w.Linear(module, rows, cols))
+}
+
+// Load puts a module on the backend to multiply by, packed if that was asked for.
+func (w *Weights) Load(l Linear) backend.Weight {
+	return w.load(l.Matrix, backend.LoadOptions{Quantize: w.Quantize, Activations: l.Activations})
+}
+
+// LoadExact puts a matrix on the backend as it is stored.
+func (w *Weights) LoadExact(m quant.Matrix) backend.Weight { return w.load(m, backend.LoadOptions{}) }
+
+// Exact loads a float tensor, a matrix or a vector, as it is stored.
+func (w *Weights) Exact(name string, shape ...int) backend.Weight {
+	m, err := quant.FromTensor(w.Tensor(name, shape...))
+	w.Fail(err)
+	return w.LoadExact(m)
+}
+
+func (w *Weights) load(m quant.Matrix, opts backend.LoadOptions) backend.Weight {
+	if w.Fail(w.loading.Err()); w.Failed() {
+		return nil
+	}
+	opts.Consumed = w.consume
+	weight, err := w.Backend.Load(m, opts)
+	w.Hold(weight, err)
+	return weight
+}
+
+func (w *Weights) consume(data []byte) {
+	w.consumed = append(w.consumed, safetensors.Tensor{Data: data})
+	w.files.Evict(safetensors.Tensor{Data: data})
+}

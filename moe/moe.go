@@ -1,0 +1,90 @@
+// Package moe is a mixture of experts, as in DeepSeek-V3, Kimi K2 and Qwen3-MoE, on any backend.
+//
+// A router sends each token to a few experts. The rows of a pass are grouped by
+// expert, so verifying several tokens reads each chosen expert once. A token's
+// experts are summed in ascending order and the shared one is added last, so its
+// result does not depend on the other rows.
+package moe
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/eaglet/eaglet/backend"
+)
+
+// Weights are one layer's tensors, with their names in a checkpoint.
+type Weights struct {
+	// Router is gate. Bias, which may be nil, is gate.e_score_correction_bias.
+	Router, Bias backend.Weight
+	Experts      []backend.Expert
+	// Shared, unless it is zero, is shared_experts, which every token visits.
+	Shared backend.Expert
+}
+
+// A Block is one layer's mixture. It does not own its weights.
+type Block struct {
+	backend backend.Backend
+	routing backend.Routing
+	weights Weights
+	experts backend.Experts
+}
+
+// New returns a block, or an error that names a weight of the wrong shape. The caller must call Release.
+func New(b backend.Backend, routing backend.Routing, w Weights) (*Block, error) {
+	if b == nil || w.Router == nil {
+		return nil, errors.New("moe: the backend and Router are required")
+	}
+	if err := routing.Check(len(w.Experts)); err != nil {
+		return nil, fmt.Errorf("moe: %w", err)
+	}
+	_, hidden := w.Router.Shape()
+	err := errors.Join(backend.CheckShape("Router", w.Router, len(w.Experts), hidden), checkExpert("Experts[0]", w.Experts[0], hidden))
+	if w.Bias != nil {
+		err = errors.Join(err, backend.CheckShape("Bias", w.Bias, 1, len(w.Experts)))
+	}
+	if w.Shared != (backend.Expert{}) {
+		err = errors.Join(err, checkExpert("Shared", w.Shared, hidden))
+	}
+	m := &Block{backend: b, routing: routing, weights: w}
+	if err == nil {
+		m.experts, err = b.NewExperts(w.Experts)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("moe: %w", err)
+	}
+	return m, nil
+}
+
+func checkExpert(name string, e backend.Expert, hidden int) error {
+	width := 0
+	if e.Gate != nil {
+		width, _ = e.Gate.Shape()
+	}
+	return errors.Join(backend.CheckShape(name+".Gate", e.Gate, width, hidden),
+		backend.CheckShape(name+".Up", e.Up, width, hidden), backend.CheckShape(name+".Down", e.Down, hidden, width))
+}
+
+// Release implements [backend.Resource].
+func (m *Block) Release() { m.experts.Release() }
+
+// Forward adds the mixture's output for the rows of x to residual. Faults surface
+// at the backend's next Sync.
+func (m *Block) Forward(residual, x backend.Tensor) {
+	b, w := m.backend, m.weights
+	logits := b.Alloc(x.Rows, len(w.Experts))
+	choices := backend.Choices{Experts: b.Alloc(x.Rows, m.routing.Chosen), Weights: b.Alloc(x.Rows, m.routing.Chosen)}
+	defer b.Free(logits, choices.Experts, choices.Weights)
+	b.MatMul(x, backend.Product{Dst: logits, Weight: w.Router})
+	b.Route(choices, logits, w.Bias, m.routing)
+	b.MixExperts(residual, x, m.experts, choices)
+	if w.Shared.Gate == nil {
+		return
+	}
+	width, _ := w.Shared.Gate.Shape()
+	gate, up := b.Alloc(x.Rows, width), b.Alloc(x.Rows, width)
+	defer b.Free(gate, up)
+	b.MatMul(x, backend.Product{Dst: gate, Weight: w.Shared.Gate}, backend.Product{Dst: up, Weight: w.Shared.Up})
+	b.SwiGLU(gate, gate, up)
+	b.MatMul(gate, backend.Product{Dst: residual, Weight: w.Shared.Down, Accumulate: true})
+}

@@ -1,0 +1,54 @@
+package target
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/eaglet/eaglet/speculative"
+)
+
+// textPrefix comes before the language model's names in one that also sees.
+const textPrefix = "language_model."
+
+func (m *Model) load(c config) error {
+	w, hidden, vocabulary := m.weights, m.info.HiddenSize, m.info.Vocabulary
+	root := ""
+	if w.HasLinear(textPrefix + "model.embed_tokens") {
+		root = textPrefix
+	}
+	layers := root + "model.layers."
+	if w.Has(root + "model.blocks.0.input_layernorm.weight") { // as transformers saves Kimi
+		layers = root + "model.blocks."
+	}
+	embedding := w.Linear(root+"model.embed_tokens", vocabulary, hidden)
+	head := embedding
+	if !c.tied || w.HasLinear(root+"lm_head") {
+		head = w.Linear(root+"lm_head", vocabulary, hidden)
+	}
+	for i := 0; i < m.info.Layers && !w.Failed(); i++ {
+		m.layers = append(m.layers, m.stack.Layer(fmt.Sprint(layers, i, "."), hidden, c.mixtureAt(i)))
+	}
+	m.norm = m.stack.Norm(root+"model.norm", hidden)
+	m.embedding, m.head = w.LoadExact(embedding.Matrix), w.Load(head)
+	m.hostEmbedding, m.hostHead = embedding.Matrix, head.Matrix
+
+	err := w.Finish(func(name string) bool {
+		var layer int
+		_, notLayer := fmt.Sscanf(name, layers+"%d.", &layer)
+		if isVision(name) || notLayer == nil && layer >= m.info.Layers && layer < m.info.Layers+c.predictors {
+			m.skipped = append(m.skipped, name)
+			return true
+		}
+		// Older checkpoints store the rotary frequencies, which transformers recomputes too.
+		return strings.HasSuffix(name, "rotary_emb.inv_freq")
+	})
+	if err == nil && w.RoundActivations && !w.Rounding() {
+		return fmt.Errorf("%w: activations were to be rounded, but the checkpoint has no rule for that", speculative.ErrInvalid)
+	}
+	return err
+}
+
+func isVision(name string) bool {
+	name = strings.TrimPrefix(name, "model.")
+	return strings.HasPrefix(name, "vision_tower.") || strings.HasPrefix(name, "mm_projector.")
+}

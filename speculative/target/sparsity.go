@@ -1,0 +1,90 @@
+package target
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/checkpoint"
+	"github.com/eaglet/eaglet/internal/layers"
+)
+
+// sparsity says which layers have experts. The zero value has none.
+type sparsity struct {
+	mixture  layers.Mixture
+	isSparse func(layer int) bool
+	// predictors counts the layers after the last that predict further tokens.
+	predictors int
+}
+
+// mixtureAt returns nil for a dense layer.
+func (s *sparsity) mixtureAt(layer int) *layers.Mixture {
+	if s.isSparse == nil || !s.isSparse(layer) {
+		return nil
+	}
+	return &s.mixture
+}
+
+func deepSeekSparsity(text []byte) (sparsity, error) {
+	c := struct {
+		Experts      checkpoint.Count `json:"n_routed_experts"`
+		Shared       checkpoint.Count `json:"n_shared_experts"`
+		Width        checkpoint.Count `json:"moe_intermediate_size"`
+		Chosen       checkpoint.Count `json:"num_experts_per_tok"`
+		Groups       checkpoint.Count `json:"n_group"`
+		ChosenGroups checkpoint.Count `json:"topk_group"`
+		FirstSparse  checkpoint.Count `json:"first_k_dense_replace"`
+		Frequency    checkpoint.Count `json:"moe_layer_freq"`
+		Predictors   checkpoint.Count `json:"num_nextn_predict_layers"`
+		Normalize    bool             `json:"norm_topk_prob"`
+		Scale        float32          `json:"routed_scaling_factor"`
+		Scoring      string           `json:"scoring_func"`
+		Method       string           `json:"topk_method"`
+	}{Shared: 1, Chosen: 8, Groups: 8, ChosenGroups: 4, FirstSparse: 3, Frequency: 1, Normalize: true, Scale: 2.5, Scoring: "sigmoid", Method: "noaux_tc"}
+	if err := checkpoint.Unmarshal(text, &c); err != nil {
+		return sparsity{}, err
+	}
+	if c.Scoring != "sigmoid" && c.Scoring != "softmax" || c.Method != "noaux_tc" {
+		return sparsity{}, fmt.Errorf("%w: scoring_func %q with topk_method %q", errors.ErrUnsupported, c.Scoring, c.Method)
+	}
+	s := sparsity{
+		mixture: layers.Mixture{
+			Routing: backend.Routing{
+				Chosen: int(c.Chosen), Softmax: c.Scoring == "softmax", Groups: int(c.Groups), ChosenGroups: int(c.ChosenGroups),
+				Normalize: c.Normalize, Scale: c.Scale,
+			},
+			Experts: int(c.Experts), Width: int(c.Width), SharedWidth: int(c.Shared) * int(c.Width), Biased: true,
+		},
+		isSparse:   func(layer int) bool { return layer >= int(c.FirstSparse) && layer%int(c.Frequency) == 0 },
+		predictors: int(c.Predictors),
+	}
+	return s, cmp.Or(layers.Positive("n_routed_experts", c.Experts), layers.Positive("moe_intermediate_size", c.Width),
+		layers.Positive("moe_layer_freq", c.Frequency), s.mixture.Check(s.mixture.Experts))
+}
+
+func qwenSparsity(text []byte) (sparsity, error) {
+	c := struct {
+		Experts      checkpoint.Count  `json:"num_experts"`
+		LocalExperts checkpoint.Count  `json:"num_local_experts"` // transformers 5 saves this
+		Width        checkpoint.Count  `json:"moe_intermediate_size"`
+		Chosen       checkpoint.Count  `json:"num_experts_per_tok"`
+		Step         checkpoint.Count  `json:"decoder_sparse_step"`
+		Dense        checkpoint.Counts `json:"mlp_only_layers"`
+		Normalize    bool              `json:"norm_topk_prob"`
+	}{Chosen: 8, Step: 1}
+	if err := checkpoint.Unmarshal(text, &c); err != nil {
+		return sparsity{}, err
+	}
+	c.Experts = cmp.Or(c.Experts, c.LocalExperts)
+	s := sparsity{
+		mixture: layers.Mixture{
+			Routing: backend.Routing{Chosen: int(c.Chosen), Softmax: true, Normalize: c.Normalize, Scale: 1},
+			Experts: int(c.Experts), Width: int(c.Width),
+		},
+		isSparse: func(layer int) bool { return !slices.Contains(c.Dense, layer) && (layer+1)%int(c.Step) == 0 },
+	}
+	return s, cmp.Or(layers.Positive("num_experts", c.Experts), layers.Positive("moe_intermediate_size", c.Width),
+		layers.Positive("decoder_sparse_step", c.Step), s.mixture.Check(s.mixture.Experts))
+}

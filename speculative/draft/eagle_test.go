@@ -98,10 +98,27 @@ func TestEagleMatchesItsTrainer(t *testing.T) {
 	}
 }
 
+func TestEagleDraftsForKimiInEachFormat(t *testing.T) {
+	for _, name := range []string{"kimi", "kimi-int4", "kimi-mxfp4", "kimi-nvfp4"} {
+		t.Run(name, func(t *testing.T) {
+			want := fixture.JSON[eagleOracle](t, fixture.Path("kimi-eagle31", "expected-"+name+".json"))
+			m, b := openTarget(t, fixture.Path(name))
+			e := openHead(t, fixture.Path("kimi-eagle31"), m, EagleOptions{Backend: b})
+			require.Equal(t, want.Boundaries, e.Info().Taps)
+			requireHeadOracle(t, m, e, want)
+
+			request := speculative.Request{Prompt: want.Cases[0].Prompt, MaxTokens: 40}
+			drafted := fixture.Decode(t, m, speculative.Options{Draft: e, DraftTokens: 3}, request)
+			require.Positive(t, drafted[0].Stats.Drafted)
+			fixture.RequireSameBits(t, fixture.Decode(t, m, speculative.Options{}, request), drafted)
+		})
+	}
+}
+
 func TestEagleConforms(t *testing.T) {
 	for _, name := range tinyHeads {
 		m, b := openTarget(t, fixture.Path(readOracle(t, name).Target))
-		for _, format := range []quant.Format{quant.None, quant.Int8} {
+		for _, format := range []quant.Format{quant.None, quant.Int8, quant.NVFP4} {
 			e := openHead(t, fixture.Path(name), m, EagleOptions{Backend: b, Quantize: format})
 			require.NoError(t, spectest.CheckDraft(t.Context(), e, m), "%s %s", name, format)
 		}

@@ -72,9 +72,15 @@ func requireExact(t *testing.T, dir string, opts target.Options, instructions cp
 
 func TestNothingChangesABit(t *testing.T) {
 	for _, instructions := range cpu.Available() {
-		for name, opts := range map[string]target.Options{
+		models := map[string]target.Options{
 			"llama": {}, "llama-bias": {CacheType: quant.F32}, "qwen2": {CacheType: quant.BF16, Quantize: quant.Int8},
-		} {
+			"kimi-mxfp4": {CacheType: quant.FP8, RoundActivations: true},
+		}
+		if instructions != cpu.Portable { // which is slow, and treats all packed formats alike
+			models["kimi-int4"], models["kimi-nvfp4"] = target.Options{}, target.Options{RoundActivations: true}
+			models["qwen3-moe"] = target.Options{CacheType: quant.FP8, Quantize: quant.Int4}
+		}
+		for name, opts := range models {
 			t.Run(fmt.Sprint(instructions, "/", name), func(t *testing.T) {
 				cases := oracleCases(t, name)
 				requireExact(t, fixture.Path(name), opts, instructions, requestsOf([][]int{cases[0].Prompt, cases[1].Prompt, cases[1].Prompt[:31]}, 48))

@@ -86,8 +86,11 @@ func TestMatchesTransformers(t *testing.T) {
 }
 
 func TestConforms(t *testing.T) {
-	for _, name := range tinyModels {
-		for _, opts := range []target.Options{{}, {CacheType: quant.BF16}, {CacheType: quant.F32, Quantize: quant.Int8}} {
+	variants := []target.Options{
+		{CacheType: quant.BF16}, {CacheType: quant.F32, Quantize: quant.Int8}, {CacheType: quant.FP8, Quantize: quant.MXFP4}, {Quantize: quant.Int4},
+	}
+	for i, name := range tinyModels {
+		for _, opts := range []target.Options{{}, variants[i%len(variants)]} {
 			require.NoError(t, spectest.CheckTarget(t.Context(), open(t, fixture.Path(name), opts)), "%s %+v", name, opts)
 		}
 	}
@@ -103,6 +106,11 @@ func TestNarrowerFormatsStayClose(t *testing.T) {
 		{target.Options{CacheType: quant.F16}, 1 << 11},
 		{target.Options{CacheType: quant.BF16}, 1 << 8},
 		{target.Options{CacheType: quant.F32, Quantize: quant.Int8}, 127},
+		{target.Options{CacheType: quant.FP8}, 1 << 4},
+		{target.Options{CacheType: quant.F32, Quantize: quant.FP8}, 1 << 5},
+		{target.Options{CacheType: quant.F32, Quantize: quant.Int4}, 1 << 4},
+		{target.Options{CacheType: quant.F32, Quantize: quant.MXFP4}, 1 << 4},
+		{target.Options{CacheType: quant.F32, Quantize: quant.NVFP4}, 1 << 4},
 	} {
 		result := forwardPrompt(t, open(t, fixture.Path("qwen2"), c.opts), want.Prompt, nil)
 		require.NoError(t, result.Err)

@@ -26,8 +26,8 @@ func openEngines(ctx context.Context) (e engines, err error) {
 		return e, err
 	}
 	e[plain], err = engine.Open(ctx, model.Name, engine.Options{
-		Draft: engine.DraftNone, Quantize: o.Quantize, CacheType: o.CacheType, Threads: o.Threads, Hub: o.Hub,
-		MaxContext: e[drafted].Info().MaxContext,
+		Draft: engine.DraftNone, Quantize: o.Quantize, RoundActivations: o.RoundActivations, CacheType: o.CacheType,
+		Threads: o.Threads, Hub: o.Hub, MaxContext: e[drafted].Info().MaxContext,
 	})
 	if err != nil {
 		return e, errors.Join(err, e[drafted].Close())

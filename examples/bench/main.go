@@ -1,6 +1,7 @@
 // Command bench compares plain and speculative decoding on this machine, and
 // optionally llama.cpp's server. The first two take turns round by round, and
-// the server after each prompt. Each figure is a median.
+// the server after each prompt. Each figure is a median. With -divergence-from, it
+// measures what quantizing costs in accuracy instead.
 package main
 
 import (
@@ -21,6 +22,7 @@ var (
 	repeats   = flag.Int("repeats", 3, "runs of each prompt")
 	ignoreEnd = flag.Bool("ignore-eos", false, "go on past the model's end tokens")
 	useless   = flag.Bool("useless-draft", false, "reject every proposal, to show what a draft costs at worst")
+	reference = flag.String("divergence-from", "", "time nothing, and measure the KL divergence from this `model`, as it is stored")
 	dataSets  []dataSet
 	llama     = llamaFlags()
 )
@@ -47,6 +49,9 @@ func run(ctx context.Context) (err error) {
 	}
 	if dataSets == nil {
 		dataSets = []dataSet{builtIn}
+	}
+	if *reference != "" {
+		return compareWith(ctx, *reference)
 	}
 	threads := model.Options.Threads
 	if threads == 0 {

@@ -3,9 +3,11 @@ package main
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/eaglet/eaglet/backend/cpu"
+	"github.com/eaglet/eaglet/examples/internal/measure"
 	"github.com/eaglet/eaglet/safetensors"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/engine"
@@ -18,7 +20,7 @@ var passRows = []int{1, 2, 4, 8}
 type passes struct {
 	backend *cpu.Backend
 	target  *target.Model
-	probe   *bandwidthProbe
+	probe   *measure.BandwidthProbe
 	// weightBytes is what a pass reads if the weights are as stored.
 	weightBytes int
 
@@ -26,26 +28,31 @@ type passes struct {
 	seconds    [][]float64 // for each of passRows
 }
 
-func openPasses(ctx context.Context, threads int) (*passes, error) {
-	dir, err := engine.Resolve(ctx, model.Name, model.Options.Hub)
-	if err != nil {
-		return nil, err
-	}
-	p := &passes{probe: newBandwidthProbe(threads), seconds: make([][]float64, len(passRows))}
-	if p.weightBytes, err = bytesReadByPass(dir); err != nil {
-		return nil, err
-	}
+func openPasses(ctx context.Context, threads int) (p *passes, err error) {
+	p = &passes{probe: measure.NewBandwidthProbe(threads), seconds: make([][]float64, len(passRows))}
 	if p.backend, err = cpu.New(cpu.Options{Threads: threads}); err != nil {
 		return nil, err
 	}
-	p.target, err = target.Open(ctx, dir, target.Options{Backend: p.backend, Quantize: model.Options.Quantize, CacheType: model.Options.CacheType})
-	if err != nil {
+	var dir string
+	if p.target, dir, err = openTarget(ctx, model.Name, p.backend, model.Options); err != nil {
 		return nil, errors.Join(err, p.backend.Close())
+	}
+	if p.weightBytes, err = bytesReadByPass(dir); err != nil {
+		return nil, errors.Join(err, p.close())
 	}
 	return p, nil
 }
 
-// bytesReadByPass leaves out an embedding that is not also the output matrix.
+// openTarget opens a model as an engine with these options would, and returns its folder.
+func openTarget(ctx context.Context, name string, b *cpu.Backend, o engine.Options) (m *target.Model, dir string, err error) {
+	if dir, err = engine.Resolve(ctx, name, model.Options.Hub); err == nil {
+		m, err = target.Open(ctx, dir, target.Options{Backend: b, Quantize: o.Quantize, RoundActivations: o.RoundActivations, CacheType: o.CacheType})
+	}
+	return m, dir, err
+}
+
+// bytesReadByPass leaves out an embedding that is not also the output matrix. It
+// returns 0 for a mixture of experts, of which a pass reads only some.
 func bytesReadByPass(dir string) (int, error) {
 	files, err := safetensors.Open(dir)
 	if err != nil {
@@ -54,6 +61,9 @@ func bytesReadByPass(dir string) (int, error) {
 	_, untied := files.Tensor("lm_head.weight")
 	total := 0
 	for _, name := range files.Names() {
+		if strings.Contains(name, ".experts.") {
+			return 0, files.Close()
+		}
 		if t, _ := files.Tensor(name); !untied || name != "model.embed_tokens.weight" {
 			total += len(t.Data)
 		}
@@ -65,7 +75,7 @@ func (p *passes) close() error { return errors.Join(p.target.Close(), p.backend.
 
 func (p *passes) measure(ctx context.Context) (err error) {
 	const samples = 3
-	p.bandwidths = append(p.bandwidths, p.probe.measure())
+	p.bandwidths = append(p.bandwidths, p.probe.Measure())
 	sequence, _, err := p.target.Open(ctx, speculative.SequenceOptions{})
 	if err != nil {
 		return err

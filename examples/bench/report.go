@@ -7,6 +7,7 @@ import (
 	"text/tabwriter"
 
 	"github.com/eaglet/eaglet/examples/internal/cli"
+	"github.com/eaglet/eaglet/examples/internal/measure"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
 )
@@ -40,12 +41,7 @@ func figuresOf(prompts []*prompt, contender int) figures {
 		decode, prefill = append(decode, cli.Speed(total)), append(prefill, float64(tokens)/total.Prefill.Seconds())
 		accLen, accRate = append(accLen, total.AccLen()), append(accRate, total.AccRate())
 	}
-	return figures{median(decode), median(prefill), median(accLen), median(accRate)}
-}
-
-func median(values []float64) float64 {
-	sorted := slices.Sorted(slices.Values(values))
-	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+	return figures{measure.Median(decode), measure.Median(prefill), measure.Median(accLen), measure.Median(accRate)}
 }
 
 func (r *report) print(out io.Writer) error {
@@ -80,16 +76,16 @@ func (r *report) print(out io.Writer) error {
 }
 
 func (r *report) machineLines(base figures) string {
-	bandwidth := median(r.passes.bandwidths)
+	bandwidth := measure.Median(r.passes.bandwidths)
 	text := fmt.Sprintf("memory reads at %.1f GB/s", bandwidth/1e9)
-	if model.Options.Quantize == quant.None {
+	if model.Options.Quantize == quant.None && r.passes.weightBytes > 0 {
 		read := base.decode * float64(r.passes.weightBytes)
 		text += fmt.Sprintf("; plain decoding reads weights at %.1f GB/s (%.0f%%)", read/1e9, 100*read/bandwidth)
 	}
 	text += "\n"
 	for i, rows := range passRows {
-		seconds := median(r.passes.seconds[i])
-		text += fmt.Sprintf("%d-row pass: %.1f ms (%.2f times one row)\n", rows, 1e3*seconds, seconds/median(r.passes.seconds[0]))
+		seconds := measure.Median(r.passes.seconds[i])
+		text += fmt.Sprintf("%d-row pass: %.1f ms (%.2f times one row)\n", rows, 1e3*seconds, seconds/measure.Median(r.passes.seconds[0]))
 	}
 	return text
 }

@@ -1,31 +1,34 @@
-package main
+// Package measure holds what the benchmarks share.
+package measure
 
 import (
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 )
 
-// A bandwidthProbe reads memory that is far larger than the processor's caches.
-type bandwidthProbe struct {
+// A BandwidthProbe reads memory that is far larger than the processor's caches.
+type BandwidthProbe struct {
 	lines   []cacheLine
 	threads int
 }
 
 type cacheLine [8]uint64
 
-func newBandwidthProbe(threads int) *bandwidthProbe {
+// NewBandwidthProbe takes a gibibyte of memory.
+func NewBandwidthProbe(threads int) *BandwidthProbe {
 	const size = 1 << 30
 	lines := make([]cacheLine, size/64)
 	for i := range lines {
 		lines[i][0] = uint64(i) // untouched pages would all be one page of zeros
 	}
-	return &bandwidthProbe{lines, threads}
+	return &BandwidthProbe{lines, threads}
 }
 
-// measure returns bytes a second for the fastest of several access patterns,
+// Measure returns bytes a second for the fastest of several access patterns,
 // since processors differ in how many streams they read best.
-func (p *bandwidthProbe) measure() float64 {
+func (p *BandwidthProbe) Measure() float64 {
 	best, share := 0.0, len(p.lines)/p.threads
 	for _, streams := range []int{1, 2, 3, 4, 6, 8, 16} {
 		var readers sync.WaitGroup
@@ -52,4 +55,10 @@ func readStreams(lines []cacheLine, streams int) (sum uint64) {
 		}
 	}
 	return sum
+}
+
+// Median needs at least one value.
+func Median(values []float64) float64 {
+	sorted := slices.Sorted(slices.Values(values))
+	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }

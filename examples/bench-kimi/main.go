@@ -1,0 +1,84 @@
+// Command bench-kimi times the parts of a Kimi K2 layer at their real shapes, on
+// made-up weights, so it needs no download. It shows what this machine would do
+// with the real model, and how to use the blocks without a checkpoint.
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"runtime"
+	"text/tabwriter"
+	"time"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/cpu"
+	"github.com/eaglet/eaglet/examples/internal/cli"
+)
+
+// Kimi K2's sizes.
+const (
+	hidden, expertWidth, chosenExperts      = 7168, 2048, 8
+	heads, queryRank, latentRank            = 64, 1536, 512
+	plainDim, rotaryDim, valueDim           = 128, 64, 128
+	queryWidth, latentWidth, attentionWidth = heads * (plainDim + rotaryDim), latentRank + rotaryDim, heads * valueDim
+)
+
+var (
+	threads      = flag.Int("threads", 0, "CPU threads (default: all)")
+	instructions = flag.String("instructions", "", "portable, avx2 or avx512 (default: the fastest)")
+	repeats      = flag.Int("repeats", 15, "samples of each figure, of which the median is shown")
+	only         = flag.String("only", "", "products or context (default: both)")
+)
+
+func main() { cli.Main(run) }
+
+func run(ctx context.Context) (err error) {
+	if *repeats < 1 || *only != "" && *only != "products" && *only != "context" {
+		return errors.New("-repeats must be at least 1, and -only products or context")
+	}
+	*threads = cmp.Or(*threads, runtime.GOMAXPROCS(0))
+	b, err := cpu.New(cpu.Options{Threads: *threads, Instructions: cpu.Instructions(*instructions)})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, b.Close()) }()
+	w, err := mapWeights(b)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, w.close()) }()
+
+	fmt.Printf("%s, median of %d\n", b.Name(), *repeats)
+	for _, part := range []struct {
+		name string
+		run  func(context.Context, *weights) (string, error)
+	}{{"products", timeProducts}, {"context", timeContexts}} {
+		if *only != "" && *only != part.name {
+			continue
+		}
+		text, err := part.run(ctx, w)
+		if err != nil {
+			return err
+		}
+		table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+		if _, err := fmt.Fprint(table, "\n", text); err != nil {
+			return err
+		}
+		if err := table.Flush(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// seconds times queued work.
+func seconds(ctx context.Context, b backend.Backend, work func()) (float64, error) {
+	start := time.Now()
+	work()
+	err := b.Sync(ctx)
+	return time.Since(start).Seconds(), err
+}

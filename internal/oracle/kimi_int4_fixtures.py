@@ -1,19 +1,20 @@
 """Write the tiny Kimi as Moonshot publishes it: routed experts in compressed-tensors' INT4."""
 
+from typing import Any
+
 import torch
 from compressed_tensors.compressors import BaseCompressor
 from compressed_tensors.quantization import QuantizationScheme
-from compressed_tensors.quantization.utils import calculate_qparams
 
 import kimi_fixtures
 import kimi_quantized
+from ct_layer import CompressedLayer
 from fixture_files import write_config, write_tensors
-from kimi_quantized import Tensors
+from quant_files import Tensors
 
-GROUP_SIZE = 32
 FORMAT = "pack-quantized"
 
-GROUP = {
+GROUP: dict[str, Any] = {
     "targets": ["Linear"],
     "input_activations": None,
     "output_activations": None,
@@ -22,7 +23,7 @@ GROUP = {
         "num_bits": 4,
         "symmetric": True,
         "strategy": "group",
-        "group_size": GROUP_SIZE,
+        "group_size": 32,
         "dynamic": False,
         "observer": "minmax",
         "observer_kwargs": {},
@@ -50,13 +51,6 @@ SCHEME = QuantizationScheme.model_validate(GROUP)
 COMPRESSOR = BaseCompressor.get_value_from_registry(FORMAT)
 
 
-def quantize(weight: torch.Tensor) -> Tensors:
-    groups = weight.unflatten(1, (-1, GROUP_SIZE))
-    scale, zero = calculate_qparams(groups.amin(-1), groups.amax(-1), SCHEME.weights)
-    layer = {"weight": weight, "weight_scale": scale, "weight_zero_point": zero}
-    return COMPRESSOR.compress(layer, SCHEME)
-
-
 def dequantize(layer: Tensors) -> torch.Tensor:
     # The product takes the scale's type.
     exact = layer | {"weight_scale": layer["weight_scale"].float()}
@@ -68,7 +62,7 @@ def main() -> None:
     folder = kimi_quantized.start("kimi-int4")
     tensors = kimi_fixtures.read_tensors(kimi_fixtures.FOLDER)
     for name, weight in kimi_quantized.take_routed_experts(tensors).items():
-        layer = quantize(weight)
+        layer = CompressedLayer(weight, SCHEME).tensors
         layer["weight_shape"] = layer["weight_shape"].int()  # The library writes I64.
         tensors |= {f"{name}.{part}": tensor for part, tensor in layer.items()}
     write_tensors(folder, tensors)

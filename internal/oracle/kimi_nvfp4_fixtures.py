@@ -2,7 +2,6 @@
 
 import json
 from collections import defaultdict
-from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -11,16 +10,11 @@ import torch
 import kimi_fixtures
 import kimi_quantized
 from fixture_files import write_config, write_tensors
-from kimi_quantized import Tensors
 from linear_inputs import LinearInputs
+from modelopt_fixtures import BLOCK, NVFP4QTensor, read_nvfp4, round_nvfp4
+from quant_files import Tensors
 from random_weights import seeded
 
-torch.jit.script = lambda f: f
-
-from modelopt.torch.export.convert_hf_config import convert_hf_quant_config_format  # noqa: E402
-from modelopt.torch.quantization.qtensor import NVFP4QTensor  # noqa: E402
-
-BLOCK = 16
 CALIBRATION_TOKENS = 256
 
 
@@ -59,24 +53,10 @@ def calibrate(experts: Tensors) -> Tensors:
     return {layer: NVFP4QTensor.get_weights_scaling_factor_2(x) for layer, x in inputs.items()}
 
 
-def quantize(values: torch.Tensor, global_scale: torch.Tensor | None = None) -> Tensors:
-    packed, scale, scale_2 = NVFP4QTensor.quantize(
-        values, BLOCK, weights_scaling_factor_2=global_scale
-    )
+def quantize(weight: torch.Tensor) -> Tensors:
+    """Quantize one weight alone, so that gate and up get different global scales."""
+    packed, scale, scale_2 = NVFP4QTensor.quantize(weight, BLOCK)
     return {"weight": packed._quantized_data, "weight_scale": scale, "weight_scale_2": scale_2}
-
-
-def dequantize(layer: Tensors) -> torch.Tensor:
-    rows, width = layer["weight"].shape
-    packed = NVFP4QTensor(torch.Size([rows, 2 * width]), torch.float32, layer["weight"])
-    return packed.dequantize(
-        scale=layer["weight_scale"], double_scale=layer["weight_scale_2"], block_sizes={-1: BLOCK}
-    )
-
-
-def round_input(input_scales: Tensors, layer: str, x: torch.Tensor) -> torch.Tensor:
-    # ModelOpt's fake quantizer needs a GPU. Its packer does the same rounding.
-    return dequantize(quantize(x, input_scales[layer]))
 
 
 def main() -> None:
@@ -90,11 +70,14 @@ def main() -> None:
         tensors |= {f"{name}.{part}": tensor for part, tensor in layer.items()}
     write_tensors(folder, tensors)
 
+    # ModelOpt imports only after modelopt_fixtures has prepared torch for it.
+    from modelopt.torch.export.convert_hf_config import convert_hf_quant_config_format
+
     config = quant_config()
     (folder / "hf_quant_config.json").write_text(json.dumps(config, indent=2) + "\n")
     embedded = convert_hf_quant_config_format(config)
     write_config(folder, kimi_fixtures.CONFIG | {"quantization_config": embedded})
-    kimi_quantized.record(folder, dequantize, partial(round_input, input_scales))
+    kimi_quantized.record(folder, read_nvfp4, lambda name, x: round_nvfp4(x, input_scales[name]))
 
 
 if __name__ == "__main__":

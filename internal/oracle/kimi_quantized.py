@@ -13,6 +13,7 @@ import kimi_fixtures
 from fixture_files import empty_folder, write_expected, write_tensors
 from greedy import first_clear_case
 from linear_inputs import Edit, LinearInputs
+from quant_files import Tensors
 from random_weights import seeded
 from routing import without_routing_ties
 from target_fixtures import run_case, run_cases
@@ -25,8 +26,6 @@ ROUNDED_NEW_TOKENS = 3
 NOISE = 1e-6
 NOISY_RUNS = 12
 STABLE_WITHIN = 1e-4
-
-Tensors = dict[str, torch.Tensor]
 
 
 def start(name: str) -> Path:

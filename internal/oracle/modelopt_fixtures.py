@@ -70,19 +70,30 @@ def export(source: torch.Tensor, recipe: dict[str, Any], input_peak: float) -> E
         )
 
 
+def read_nvfp4(layer: Tensors) -> torch.Tensor:
+    """Return a layer's weight in F32."""
+    rows, pairs = layer["weight"].shape
+    return NVFP4QTensor(torch.Size([rows, 2 * pairs]), torch.float32, layer["weight"]).dequantize(
+        scale=layer["weight_scale"], double_scale=layer["weight_scale_2"], block_sizes={-1: BLOCK}
+    )
+
+
+def round_nvfp4(x: torch.Tensor, input_scale: torch.Tensor) -> torch.Tensor:
+    """Return x as a layer's product sees it.
+
+    The input quantizer needs a GPU, so the weights' quantizer stands in. They differ only on blocks
+    whose scale just underflows E4M3.
+    """
+    codes, scale, _ = NVFP4QTensor.quantize(x, BLOCK, weights_scaling_factor_2=input_scale)
+    return codes.dequantize(scale=scale, double_scale=input_scale, block_sizes={-1: BLOCK})
+
+
 def write_nvfp4(case: str) -> None:
     source, x = weights(case, peak=28), activations(case)
     exported = export(source, mtq.NVFP4_DEFAULT_CFG, input_peak=15.75)
     layer = exported.layer
-    weight = NVFP4QTensor(source.shape, torch.float32, layer["weight"]).dequantize(
-        scale=layer["weight_scale"], double_scale=layer["weight_scale_2"], block_sizes={-1: BLOCK}
-    )
-    # The input quantizer needs a GPU, so the weights' quantizer stands in. They differ only on
-    # blocks whose scale just underflows E4M3, and x has none.
-    codes, scale, input_scale = NVFP4QTensor.quantize(
-        x, BLOCK, weights_scaling_factor_2=layer["input_scale"]
-    )
-    rounded = codes.dequantize(scale=scale, double_scale=input_scale, block_sizes={-1: BLOCK})
+    # x has no block on which round_nvfp4 differs from the input quantizer.
+    weight, rounded = read_nvfp4(layer), round_nvfp4(x, layer["input_scale"])
     exported.write(case, {"weight": weight, "input": x, "rounded": rounded})
 
 

@@ -35,18 +35,25 @@ def quantize(case: str, scheme: str) -> tuple[dict[str, Any], Tensors, Tensors]:
     return written, layer, {"source": source, "input": x, "rounded": rounded}
 
 
+def read_weight(layer: Tensors) -> torch.Tensor:
+    """Return an MXFP4 or FP8 layer's weight in F32."""
+    weight, scale = layer["weight"], layer["weight_scale"]
+    if weight.dtype == torch.float8_e4m3fn:
+        return dequantize("fp8_e4m3", weight, scale, None, 0, -1, "per_channel")
+    codes = create_pack_method("per_group", "fp4").unpack(weight, False)
+    scale = scale.view(torch.float8_e8m0fnu).float()
+    return dequantize("fp4", codes, scale, None, -1, 32, "per_group")
+
+
 def write_mxfp4(case: str) -> None:
     config, layer, expected = quantize(case, "mxfp4")
-    values = create_pack_method("per_group", "fp4").unpack(layer["weight"], False)
-    scale = layer["weight_scale"].view(torch.float8_e8m0fnu).float()
-    expected["weight"] = dequantize("fp4", values, scale, None, -1, 32, "per_group")
+    expected["weight"] = read_weight(layer)
     write_case(case, config, layer, expected)
 
 
 def write_fp8_channel(case: str) -> None:
     config, layer, expected = quantize(case, "ptpc_fp8")
-    values, scale = layer["weight"], layer["weight_scale"]
-    expected["weight"] = dequantize("fp8_e4m3", values, scale, None, 0, -1, "per_channel")
+    expected["weight"] = read_weight(layer)
     del expected["source"]  # Quark divides it in BF16, so F32 arithmetic gives other codes.
     write_case(case, config, layer, expected)
 

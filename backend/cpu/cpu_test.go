@@ -47,6 +47,9 @@ func TestUseAfterClose(t *testing.T) {
 	cache, err := b.NewCache(smallLayout)
 	require.NoError(t, err)
 	at := backend.CacheLayer{Cache: cache, Plan: b.Plan(backend.Batch{chain(1, 0)})}
+	square := loaded(t, b, encoded(t, []float32{1, 2, 3, 4}, 2, quant.F32), quant.None)
+	expert := backend.Expert{Gate: square, Up: square, Down: square}
+	experts, choices := expertsOf(t, b, expert, expert), backend.Choices{Experts: b.Alloc(1, 1), Weights: b.Alloc(1, 1)}
 	uses := func() {
 		b.Write(x, []float32{1, 2})
 		b.Embed(y, w, []int{0})
@@ -56,6 +59,8 @@ func TestUseAfterClose(t *testing.T) {
 		b.SwiGLU(y, x, x)
 		b.MatMul(x, backend.Product{Dst: y.Columns(0, 1), Weight: w})
 		b.MatMulHeads(y.Columns(0, 1), x, w, backend.Heads{Count: 1, To: 1})
+		b.Route(choices, x, w, backend.Routing{Chosen: 1, Scale: 1})
+		b.MixExperts(y, x, experts, choices)
 		b.Rotate(x, rotary, at.Plan)
 		b.Store(at, x, x)
 		b.Attend(at, y, x, 1)
@@ -76,10 +81,12 @@ func TestUseAfterClose(t *testing.T) {
 	require.ErrorIs(t, err, errClosed)
 	_, err = b.NewRotary(table)
 	require.ErrorIs(t, err, errClosed)
+	_, err = b.NewExperts([]backend.Expert{expert})
+	require.ErrorIs(t, err, errClosed)
 	require.Contains(t, b.Name(), "closed")
 
 	b.Free(x, y)
-	for _, resource := range []backend.Resource{w, rotary, cache, at.Plan} {
+	for _, resource := range []backend.Resource{w, square, experts, rotary, cache, at.Plan} {
 		resource.Release()
 	}
 	require.NoError(t, b.Close())

@@ -1,8 +1,10 @@
 package cpu
 
 import (
+	"encoding/binary"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -54,6 +56,40 @@ func encoded(t *testing.T, values []float32, cols int, format quant.Format) quan
 	m, err := quant.FromFloats(values, cols, format)
 	require.NoError(t, err)
 	return m
+}
+
+// packedMatrices returns values from -1 to 1 in each form that the backend treats differently.
+func packedMatrices(t *testing.T, rows, cols int) (all []quant.Matrix) {
+	random := seeded()
+	source := encoded(t, uniform(random, rows*cols), cols, quant.BF16)
+	for _, format := range []quant.Format{quant.Int4, quant.FP8, quant.MXFP4, quant.NVFP4} {
+		m, err := quant.Quantize(source, quant.QuantizeOptions{Format: format})
+		require.NoError(t, err)
+		all = append(all, m)
+	}
+	withZeros, shuffled, inBlocks := all[0], all[0], all[1]
+	_, across := withZeros.Blocks()
+	for range 4 * ceilDiv(rows, 8) * across {
+		withZeros.Zeros = append(withZeros.Zeros, []byte{0x78, 0x87}[random.IntN(2)])
+	}
+	for _, place := range random.Perm(cols) {
+		shuffled.Groups = binary.LittleEndian.AppendUint32(shuffled.Groups, uint32(place/shuffled.Scales.BlockCols))
+	}
+	inBlocks.Scales.BlockRows, inBlocks.Scales.BlockCols = 8, 128
+	down, across := inBlocks.Blocks()
+	inBlocks.Scales.Data = encoded(t, slices.Repeat([]float32{0x1p-9}, down*across), 1, inBlocks.Scales.Format).Data
+	if all = append(all, withZeros, shuffled, inBlocks); rows%8 == 0 && cols%8 == 0 {
+		withZeros.Layout = quant.AWQ
+		all = append(all, withZeros)
+	}
+	return all
+}
+
+func expertsOf(t *testing.T, b *Backend, list ...backend.Expert) backend.Experts {
+	t.Helper()
+	made, err := b.NewExperts(list)
+	require.NoError(t, err)
+	return made
 }
 
 func loaded(t *testing.T, b *Backend, m quant.Matrix, quantize quant.Format) backend.Weight {

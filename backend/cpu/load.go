@@ -25,7 +25,9 @@ func (b *Backend) Load(m quant.Matrix, opts backend.LoadOptions) (backend.Weight
 	if b.pool == nil {
 		return nil, errClosed
 	}
-	if err := cmp.Or(m.Check(), opts.Activations.Check()); err != nil {
+	var invalid error
+	fault := b.pool.run(1, func(*worker, int) { invalid = m.Check() }) // which reads Groups
+	if err := cmp.Or(fault, invalid, opts.Activations.Check()); err != nil {
 		return nil, err
 	}
 	l := loading{
@@ -118,7 +120,8 @@ func (l *loading) quantize(format quant.Format) {
 
 // keepPacked copies only what the kernels cannot read in place.
 func (l *loading) keepPacked() {
-	m, order := l.source, l.source.ColumnOrder()
+	m, order := l.source, []int(nil)
+	l.err = l.backend.pool.run(1, func(*worker, int) { order = m.ColumnOrder() })
 	if m.Layout != quant.RowMajor || order != nil {
 		m = l.assemble(l.source.Slice)
 	}

@@ -5,6 +5,7 @@ package cpu
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -14,19 +15,25 @@ import (
 	"github.com/eaglet/eaglet/quant"
 )
 
-// mappedMatrix returns zeros in a mapped file, and a function that cuts the file to a number of rows.
-func mappedMatrix(t *testing.T, format quant.Format, rows, cols int) (m quant.Matrix, cut func(rows int)) {
+// mappedFile returns data in a mapped file, and a function that cuts the file to a size.
+func mappedFile(t *testing.T, data []byte) (mapped []byte, cut func(size int)) {
 	file, err := os.Create(filepath.Join(t.TempDir(), "weights"))
 	require.NoError(t, err)
-	cut = func(rows int) { require.NoError(t, file.Truncate(int64(rows*cols*format.FloatBytes()))) }
-	cut(rows)
-	data, err := unix.Mmap(int(file.Fd()), 0, rows*cols*format.FloatBytes(), unix.PROT_READ, unix.MAP_SHARED)
+	_, err = file.Write(data)
+	require.NoError(t, err)
+	mapped, err = unix.Mmap(int(file.Fd()), 0, len(data), unix.PROT_READ, unix.MAP_SHARED)
 	require.NoError(t, err)
 	t.Cleanup(func() {
-		require.NoError(t, unix.Munmap(data))
+		require.NoError(t, unix.Munmap(mapped))
 		require.NoError(t, file.Close())
 	})
-	return quant.Matrix{Format: format, Rows: rows, Cols: cols, Data: data}, cut
+	return mapped, func(size int) { require.NoError(t, file.Truncate(int64(size))) }
+}
+
+// mappedMatrix returns zeros in a mapped file, and a function that cuts the file to a number of rows.
+func mappedMatrix(t *testing.T, format quant.Format, rows, cols int) (m quant.Matrix, cut func(rows int)) {
+	data, cutBytes := mappedFile(t, make([]byte, rows*cols*format.FloatBytes()))
+	return quant.Matrix{Format: format, Rows: rows, Cols: cols, Data: data}, func(rows int) { cutBytes(rows * cols * format.FloatBytes()) }
 }
 
 // anonymous returns whole pages with the given protection.
@@ -35,6 +42,12 @@ func anonymous(t *testing.T, size, protection int) []byte {
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, unix.Munmap(data)) })
 	return data
+}
+
+// partsOf returns the slices of m that a checkpoint would map.
+func partsOf(m *quant.Matrix) []*[]byte {
+	return slices.DeleteFunc([]*[]byte{&m.Data, &m.Scales.Data, &m.Scales.Global, &m.Zeros, &m.Groups},
+		func(part *[]byte) bool { return *part == nil })
 }
 
 func requireUsable(t *testing.T, b *Backend) {
@@ -89,7 +102,9 @@ func TestFileCutUnderAVector(t *testing.T) {
 
 func TestFileCutBeforeACopyAtLoad(t *testing.T) {
 	eachSet(t, func(t *testing.T, set Instructions) {
-		for quantize, cols := range map[quant.Format]int{quant.Int8: 256, quant.None: 250} {
+		for quantize, cols := range map[quant.Format]int{
+			quant.None: 250, quant.Int8: 256, quant.Int4: 256, quant.FP8: 256, quant.MXFP4: 256, quant.NVFP4: 256,
+		} {
 			b := start(t, set, 3)
 			m, cut := mappedMatrix(t, quant.BF16, 1024, cols)
 			cut(500)
@@ -99,6 +114,25 @@ func TestFileCutBeforeACopyAtLoad(t *testing.T) {
 			requireUsable(t, b)
 		}
 	})
+}
+
+func TestFileCutBeforeAPackedWeightIsRearranged(t *testing.T) {
+	b := start(t, "", 2)
+	for kind, whole := range packedMatrices(t, 16, 136) {
+		if whole.Layout == quant.RowMajor && whole.Groups == nil {
+			continue
+		}
+		for i := range partsOf(&whole) {
+			m := whole
+			part := partsOf(&m)[i]
+			var cut func(int)
+			*part, cut = mappedFile(t, *part)
+			cut(0)
+			_, err := b.Load(m, backend.LoadOptions{})
+			require.ErrorIs(t, err, backend.ErrFault, "part %d of matrix %d", i, kind)
+			require.Empty(t, b.arena.regions)
+		}
+	}
 }
 
 func TestLoadInPlaceReadsNothing(t *testing.T) {

@@ -91,6 +91,23 @@ func TestReleaseGivesMemoryBack(t *testing.T) {
 	require.Empty(t, b.arena.regions)
 }
 
+func TestReleaseFreesEveryCopyOfAPackedWeight(t *testing.T) {
+	b, copied := start(t, "", 1), 0
+	loadAndRelease := func(m quant.Matrix, quantize quant.Format) {
+		w := loaded(t, b, m, quantize)
+		copied += len(b.arena.regions)
+		w.Release()
+		require.Empty(t, b.arena.regions, "%s, quantized to %s", m.Format, quantize)
+	}
+	for _, format := range []quant.Format{quant.Int4, quant.FP8, quant.MXFP4, quant.NVFP4} {
+		loadAndRelease(encoded(t, uniform(seeded(), 8*64), 64, quant.F16), format)
+	}
+	for _, m := range packedMatrices(t, 8, 64) {
+		loadAndRelease(m, quant.None)
+	}
+	require.Greater(t, copied, 4, "some packed matrices need copies too")
+}
+
 func TestFreedTensorsAreReused(t *testing.T) {
 	b := start(t, "", 1)
 	address := func(tensor backend.Tensor) *float32 { return &b.matrix(tensor).values[0] }

@@ -61,7 +61,7 @@ type Backend interface {
 	// Sync waits for queued work, and returns and clears its first fault.
 	Sync(ctx context.Context) error
 
-	// Embed sets row i of dst to row ids[i] of a table that was not quantized at load.
+	// Embed sets row i of dst to row ids[i] of a table that was not packed to integers at load.
 	Embed(dst Tensor, table Weight, ids []int)
 	// Gather sets row i of dst to row rows[i] of src.
 	Gather(dst, src Tensor, rows []int)
@@ -75,7 +75,7 @@ type Backend interface {
 	// MatMul multiplies x by the transpose of each product's weight.
 	MatMul(x Tensor, products ...Product)
 	// MatMulHeads multiplies each head's row of x by that head's part of a weight
-	// that was not quantized at load.
+	// that was not packed to integers at load.
 	MatMulHeads(dst, x Tensor, weight Weight, heads Heads)
 
 	// Route chooses each token's experts from its row of logits. bias is a vector or

@@ -48,7 +48,7 @@ type Weights struct {
 	// without q_lora_rank. Query is q_b_proj, or there q_proj.
 	QueryDown, QueryNorm, Query backend.Weight
 	// LatentDown is kv_a_proj_with_mqa, and LatentNorm kv_a_layernorm. LatentUp is
-	// kv_b_proj, which must not have been quantized at load.
+	// kv_b_proj, which must not have been packed to integers at load.
 	LatentDown, LatentNorm, LatentUp backend.Weight
 	// Output is o_proj.
 	Output backend.Weight

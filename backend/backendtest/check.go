@@ -19,7 +19,7 @@ import (
 //   - A token's row has the same bits alone and in any batch, in a tree and in a
 //     chain, and however its prompt was cut into passes.
 //   - NaN reaches the results that depend on it, and no others. Unused memory is
-//     filled with it.
+//     filled with it, and so are experts that no token chooses.
 //   - Misuse is an error at the next Sync, and never a panic.
 //
 // Its inputs are the same on every run. It releases all that it makes, and leaves
@@ -38,7 +38,8 @@ type part struct {
 var floatFormats = []quant.Format{quant.F32, quant.F16, quant.BF16}
 
 func allParts() []part {
-	return slices.Concat(memoryParts(), rowParts(), matMulParts(), rotateParts(), attentionParts(), misuseParts())
+	return slices.Concat(memoryParts(), rowParts(), matMulParts(), packedParts(), routeParts(), expertParts(),
+		rotateParts(), attentionParts(), misuseParts())
 }
 
 func checkParts(ctx context.Context, b backend.Backend, parts []part) error {

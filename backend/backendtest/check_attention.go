@@ -2,10 +2,14 @@ package backendtest
 
 import (
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/quant"
 )
+
+var cacheFormats = append(slices.Clone(floatFormats), quant.FP8)
 
 var attentionKinds = []struct {
 	name   string
@@ -28,7 +32,7 @@ var scenarios = []struct {
 func attentionParts() (parts []part) {
 	for _, scenario := range scenarios {
 		for _, kind := range attentionKinds {
-			for _, format := range floatFormats {
+			for _, format := range cacheFormats {
 				layout := kind.layout
 				layout.Format = format
 				parts = append(parts, part{fmt.Sprintf("Attend/%s/%s/%s", scenario.name, kind.name, format), func(p *probe) {
@@ -39,12 +43,16 @@ func attentionParts() (parts []part) {
 			}
 		}
 	}
+	for _, kind := range attentionKinds {
+		kind.layout.Format = quant.FP8
+		parts = append(parts, part{"Attend/saturation/" + kind.name, func(p *probe) { playSaturation(newScene(p, kind.layout, kind.group)) }})
+	}
 	return append(parts, part{"Attend/fresh cache", checkFreshCaches})
 }
 
 // checkFreshCaches uses pages that were never filled, and some extreme layouts.
 func checkFreshCaches(p *probe) {
-	for i, format := range floatFormats {
+	for i, format := range cacheFormats {
 		playRaggedBatch(newScene(p, backend.CacheLayout{Heads: 1, KeyDim: 1 + i, ValueDim: 1, Format: format}, 27))
 		playRaggedBatch(newScene(p, backend.CacheLayout{Heads: 3, KeyDim: 8, ValueDim: 8, Latent: true, Format: format}, 1))
 	}
@@ -132,9 +140,23 @@ func playMoves(s *scene) {
 
 // playSharpScores has scores whose exponentials overflow unless the largest is subtracted.
 func playSharpScores(s *scene) {
-	s.scale *= 100
+	s.scale, s.sharp = 100*s.scale, true
 	prompt := s.chain(nil, 34)
 	s.pass(s.add(s.prefill(prompt), s.tree(last(prompt), -1, -1, 1)...))
+}
+
+// playSaturation stores what FP8 cannot hold: finite values saturate, and infinity becomes NaN.
+func playSaturation(s *scene) {
+	s.sharp = true
+	chain := s.chain(nil, 8)
+	for layer := range sceneLayers {
+		first, second := chain[0].layers[layer], chain[3].layers[layer]
+		first.keys.row(0)[1], first.values.row(0)[2] = 1e6, -1e6
+		second.keys.row(0)[4], second.values.row(0)[5] = -470, 470
+		chain[6].layers[layer].values.row(0)[0] = float32(math.Inf(1))
+		chain[7].layers[layer].keys.row(0)[0] = float32(math.Inf(-1))
+	}
+	s.prefill(chain)
 }
 
 // playNaN plants NaN where a mask would fail to stop it: in siblings and later

@@ -16,7 +16,7 @@ var weightShapes = []struct{ rows, cols int }{
 
 func matMulParts() []part {
 	parts := []part{{"MatMul/several products", checkSeveralProducts}}
-	for _, format := range append(slices.Clone(floatFormats), quant.Int8) {
+	for _, format := range slices.Concat(floatFormats, formatsAtLoad) {
 		parts = append(parts,
 			part{"MatMul/" + string(format), func(p *probe) { checkShapes(p, format) }},
 			part{"MatMul/NaN/" + string(format), func(p *probe) { checkProductNaN(p, format) }})
@@ -31,21 +31,26 @@ func matMulParts() []part {
 
 // A product describes a [backend.Product]. It has no bias if that format is empty.
 type product struct {
-	weight       grid
-	format, bias quant.Format
-	accumulate   bool
+	weight     weight
+	bias       quant.Format
+	accumulate bool
+}
+
+// unlikeRows returns a batch whose rows would suffer from a shared scale.
+func (p *probe) unlikeRows(cols int) grid {
+	x := p.normal(batchRows, cols)
+	clear(x.row(1))
+	scaleRow(x.row(2), 1e5)
+	scaleRow(x.row(3), 1e-5)
+	return x
 }
 
 func checkShapes(p *probe, format quant.Format) {
 	for _, shape := range weightShapes {
 		p.stage = fmt.Sprintf("a weight of %d by %d", shape.rows, shape.cols)
-		x, weight := p.normal(batchRows, shape.cols), p.normal(shape.rows, shape.cols)
-		// Rows of unlike sizes would suffer from a shared scale.
-		clear(x.row(1))
-		scaleRow(x.row(2), 1e5)
-		scaleRow(x.row(3), 1e-5)
+		weight := p.normal(shape.rows, shape.cols)
 		scaleRow(weight.row(0), 1e-3)
-		p.checkProducts(x, product{weight: weight, format: format})
+		p.checkProducts(p.unlikeRows(shape.cols), product{weight: p.load(weight, format)})
 	}
 }
 
@@ -53,11 +58,11 @@ func checkSeveralProducts(p *probe) {
 	for _, cols := range []int{64, 75} {
 		p.stage = fmt.Sprintf("%d columns", cols)
 		p.checkProducts(p.normal(batchRows, cols),
-			product{weight: p.normal(17, cols), format: quant.BF16, bias: quant.BF16},
-			product{weight: p.normal(101, cols), format: quant.Int8, bias: quant.F32, accumulate: true},
-			product{weight: p.normal(1, cols), format: quant.F32, accumulate: true},
-			product{weight: p.normal(110, cols), format: quant.F16, bias: quant.F16, accumulate: true},
-			product{weight: p.normal(7, cols), format: quant.Int8})
+			product{weight: p.load(p.normal(17, cols), quant.BF16), bias: quant.BF16},
+			product{weight: p.load(p.normal(101, cols), quant.Int8), bias: quant.F32, accumulate: true},
+			product{weight: p.load(p.normal(1, cols), quant.F32), accumulate: true},
+			product{weight: p.load(p.normal(110, cols), quant.F16), bias: quant.F16, accumulate: true},
+			product{weight: p.load(p.normal(7, cols), quant.Int8)})
 	}
 }
 
@@ -71,7 +76,7 @@ func checkProductNaN(p *probe, format quant.Format) {
 		// Zeros are no reason to skip a term.
 		clear(x.row(0))
 		clear(weight.row(0))
-		p.checkProducts(x, product{weight: weight, format: format})
+		p.checkProducts(x, product{weight: p.load(weight, format)})
 	}
 }
 
@@ -94,35 +99,30 @@ func (p *probe) checkProducts(x grid, products ...product) {
 		p.MatMul(p.input(x.slice(from, to)), lent...)
 		clear(lent)
 
-		got, col := filled(to-from, len(want[0]), 0), 0
-		for _, call := range calls {
-			result := p.result(call.Dst)
-			for i := range result.rows {
-				copy(got.row(i)[col:], result.row(i))
-			}
-			col += result.cols
+		var got grid
+		for n, call := range calls {
+			got = got.beside(products[n].weight.withNaNForInfinity(p.result(call.Dst)))
 		}
 		return got
 	})
 }
 
-// prepare loads a product, and returns what its destination holds before and after.
+// prepare returns a product's call, and what its destination holds before and after.
 func (p *probe) prepare(x grid, product product) (call backend.Product, before grid, after expectation) {
-	outputs, inputs := product.weight.rows, x.table()
-	if product.format == quant.Int8 {
-		inputs = roundedToInt8(x, quant.F32)
-	}
-	var weight, bias table
-	call.Weight, weight = p.load(product.weight, product.format)
+	w := product.weight
+	outputs, inputs := len(w.values), w.inputs(x)
+	call.Weight = w.handle
+	var bias table
 	if product.bias != "" {
-		call.Bias, bias = p.load(p.normal(1, outputs), product.bias)
+		vector := p.load(p.normal(1, outputs), product.bias)
+		call.Bias, bias = vector.handle, vector.values
 	}
 	before = filled(x.rows, outputs, nan)
 	if call.Accumulate = product.accumulate; call.Accumulate {
 		before = p.normal(x.rows, outputs)
 	}
 	return call, before, expect(x.rows, outputs, func(i, j int) estimate {
-		e := dot(inputs[i], weight[j])
+		e := w.dot(inputs[i], j)
 		if bias != nil {
 			e = e.plus(bias[0][j], x.cols)
 		}
@@ -138,29 +138,35 @@ func checkHeads(p *probe, format quant.Format, transposed bool) {
 		{1, 1, 0, 1, 1}, {2, 32, 0, 32, 64}, {3, 20, 0, 13, 45}, {5, 44, 7, 44, 32},
 	} {
 		heads := backend.Heads{Count: shape.count, From: shape.from, To: shape.to, Transposed: transposed}
-		p.stage = fmt.Sprintf("%+v of a weight of %d by %d", heads, shape.count*shape.block, shape.cols)
 		values := p.normal(shape.count*shape.block, shape.cols)
 		for i := range values.rows {
 			if i%shape.block < shape.from || i%shape.block >= shape.to {
 				fill(values.row(i), nan)
 			}
 		}
-		weight, whole := p.load(values, format)
-		blocks := make([]table, heads.Count)
-		for head := range blocks {
-			if blocks[head] = whole[head*shape.block:][heads.From:heads.To]; transposed {
-				blocks[head] = blocks[head].transposed()
-			}
-		}
-
-		x, outputs := p.normal(batchRows*heads.Count, len(blocks[0][0])), len(blocks[0])
-		x.row(7)[0] = nan
-		inputs := x.table()
-		want := expect(x.rows, outputs, func(i, j int) estimate { return dot(inputs[i], blocks[i%heads.Count][j]) })
-		p.checkRows(want, func(from, to int) grid {
-			dst := p.output((to-from)*heads.Count, outputs)
-			p.MatMulHeads(dst, p.input(x.slice(from*heads.Count, to*heads.Count)), weight, heads)
-			return p.result(dst)
-		})
+		p.checkHeadsOf(p.load(values, format), heads)
 	}
+}
+
+func (p *probe) checkHeadsOf(whole weight, heads backend.Heads) {
+	p.stage = fmt.Sprintf("%+v of a weight of %d by %d", heads, len(whole.values), len(whole.values[0]))
+	blocks := make([]weight, heads.Count)
+	for head := range blocks {
+		block, first := whole, head*len(whole.values)/heads.Count
+		block.values, block.spans = whole.values[first:][heads.From:heads.To], whole.spans[first:][heads.From:heads.To]
+		if heads.Transposed {
+			block.values, block.spans = block.values.transposed(), block.spans.transposed()
+		}
+		blocks[head] = block
+	}
+
+	x, outputs := p.normal(batchRows*heads.Count, len(blocks[0].values[0])), len(blocks[0].values)
+	x.row(7)[0] = nan
+	inputs := x.table()
+	want := expect(x.rows, outputs, func(i, j int) estimate { return blocks[i%heads.Count].dot(inputs[i], j) })
+	p.checkRows(want, func(from, to int) grid {
+		dst := p.output((to-from)*heads.Count, outputs)
+		p.MatMulHeads(dst, p.input(x.slice(from*heads.Count, to*heads.Count)), whole.handle, heads)
+		return p.result(dst)
+	})
 }

@@ -95,7 +95,7 @@ func checkGather(p *probe) {
 func checkEmbed(p *probe, format quant.Format) {
 	for _, cols := range widths {
 		values := p.withExtremes(11, cols)
-		weight, _ := p.load(values, format)
+		weight := p.load(values, format).handle
 		want, ids := p.pick(values.rounded(format))
 		p.checkMoved(want, func(dst backend.Tensor, from, to int) {
 			ids := slices.Clone(ids[from:to])

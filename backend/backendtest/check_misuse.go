@@ -11,7 +11,10 @@ import (
 )
 
 func misuseParts() []part {
-	parts := []part{{"misuse/Read", checkReadMisuse}, {"misuse/Load", checkLoadMisuse}, {"misuse/NewCache", checkCacheMisuse}}
+	parts := []part{
+		{"misuse/Read", checkReadMisuse}, {"misuse/Load", checkLoadMisuse}, {"misuse/Load/packed", checkPackedMisuse},
+		{"misuse/Load/activations", checkActivationsMisuse}, {"misuse/NewExperts", checkExpertsMisuse}, {"misuse/NewCache", checkCacheMisuse},
+	}
 	for _, op := range operations {
 		parts = append(parts, part{"misuse/" + op.name, op.check})
 	}
@@ -109,6 +112,13 @@ func checkReadMisuse(p *probe) {
 		func(src backend.Tensor) error { return p.Read(p.ctx, src, make([]float32, src.Rows*src.Cols)) })
 }
 
+func (p *probe) checkRefused(made backend.Resource, err error) {
+	if err == nil {
+		hold(p, made)
+		failf("it was accepted")
+	}
+}
+
 func checkLoadMisuse(p *probe) {
 	data := make([]byte, 24)
 	for _, m := range []quant.Matrix{
@@ -119,15 +129,66 @@ func checkLoadMisuse(p *probe) {
 		{Format: "unheard of", Rows: 2, Cols: 3, Data: data},
 	} {
 		for _, format := range []quant.Format{quant.None, quant.Int8} {
-			if weight, err := p.Load(m, backend.LoadOptions{Quantize: format}); err == nil {
-				hold(p, weight)
-				failf("%d bytes were accepted as %d by %d of %q", len(m.Data), m.Rows, m.Cols, m.Format)
-			}
+			p.stage = fmt.Sprintf("%d bytes as %d by %d of %q", len(m.Data), m.Rows, m.Cols, m.Format)
+			p.checkRefused(p.Load(m, backend.LoadOptions{Quantize: format}))
 		}
 	}
+	p.stage = ""
 	valid := quant.Matrix{Format: quant.F32, Rows: 2, Cols: 3, Data: data}
 	if _, err := p.Load(valid, backend.LoadOptions{Quantize: "unheard of"}); !errors.Is(err, errors.ErrUnsupported) {
 		failf("quantizing to an unknown format gave %v, not ErrUnsupported", err)
+	}
+}
+
+func checkPackedMisuse(p *probe) {
+	kind := packing{format: quant.Int4, scales: quant.F16, blockCols: 8, layout: quant.GPTQ, zeros: anyZeros, shuffled: true}
+	for _, mistake := range []struct {
+		name  string
+		spoil func(m *quant.Matrix)
+	}{
+		{"too few codes", func(m *quant.Matrix) { m.Data = m.Data[1:] }},
+		{"too few scales", func(m *quant.Matrix) { m.Scales.Data = m.Scales.Data[2:] }},
+		{"too few zero points", func(m *quant.Matrix) { m.Zeros = m.Zeros[4:] }},
+		{"too few groups", func(m *quant.Matrix) { m.Groups = m.Groups[4:] }},
+		{"a group past the end", func(m *quant.Matrix) { m.Groups[0] = 2 }},
+		{"a negative group", func(m *quant.Matrix) { fill(m.Groups[:4], 0xff) }},
+		{"a group that is too full", func(m *quant.Matrix) { clear(m.Groups) }},
+		{"empty blocks", func(m *quant.Matrix) { m.Scales.BlockCols = 0 }},
+		{"scales of no format", func(m *quant.Matrix) { m.Scales.Format = "" }},
+		{"a short global scale", func(m *quant.Matrix) { m.Scales.Global = []byte{1} }},
+		{"an unknown layout", func(m *quant.Matrix) { m.Layout = -1 }},
+		{"a layout on FP4", func(m *quant.Matrix) { m.Format = quant.NVFP4 }},
+	} {
+		p.stage = mistake.name
+		m := p.packed(kind, 8, 16)
+		mistake.spoil(&m)
+		p.checkRefused(p.Load(m, backend.LoadOptions{}))
+	}
+}
+
+func checkActivationsMisuse(p *probe) {
+	m := p.packed(fp8ByRow, side, side)
+	for _, rule := range []quant.Activations{
+		{Format: quant.Int4}, {Format: quant.NVFP4}, {Format: quant.FP8, Group: -1},
+		{Format: quant.FP8, Scale: -1}, {Format: quant.FP8, Scale: nan},
+	} {
+		p.stage = fmt.Sprintf("%+v", rule)
+		p.checkRefused(p.Load(m, backend.LoadOptions{Activations: rule}))
+	}
+}
+
+func checkExpertsMisuse(p *probe) {
+	p.stage = "no experts"
+	p.checkRefused(p.NewExperts(nil))
+	for _, m := range weightMistakes {
+		for i, name := range []string{"Gate", "Up", "Down"} {
+			p.stage = m.name + " for " + name
+			valid, a := p.anyWeight(side, side, quant.F32), newArguments(p, 0)
+			m.spoil(p, a)
+			w := []backend.Weight{valid, valid, valid}
+			w[i] = a.weight
+			p.checkRefused(p.NewExperts([]backend.Expert{{Gate: valid, Up: valid, Down: valid}, {Gate: w[0], Up: w[1], Down: w[2]}}))
+		}
 	}
 }
 
@@ -135,12 +196,11 @@ func checkCacheMisuse(p *probe) {
 	for _, layout := range []backend.CacheLayout{
 		{},
 		{Pages: 1, Layers: 1, Heads: 1, KeyDim: 4, ValueDim: 4, Format: "unheard of"},
+		{Pages: 1, Layers: 1, Heads: 1, KeyDim: 4, ValueDim: 4, Format: quant.E8M0},
 		{Pages: 1, Layers: 1, Heads: -1, KeyDim: 4, ValueDim: 4, Format: quant.F32},
 		{Pages: 1, Layers: 1, Heads: 1, KeyDim: 4, ValueDim: 5, Latent: true, Format: quant.F32},
 	} {
-		if cache, err := p.NewCache(layout); err == nil {
-			hold(p, cache)
-			failf("the layout %+v was accepted", layout)
-		}
+		p.stage = fmt.Sprintf("the layout %+v", layout)
+		p.checkRefused(p.NewCache(layout))
 	}
 }

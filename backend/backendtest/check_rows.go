@@ -45,20 +45,20 @@ func checkRMSNorm(p *probe, format quant.Format, inPlace bool, widths ...int) {
 		scaleRow(x.row(2), 1e6)
 		clear(x.row(3))
 		x.row(4)[cols-1] = nan
-		weight, scales := p.load(p.normal(1, cols), format)
+		scales := p.load(p.normal(1, cols), format)
 
 		var want expectation
 		for _, row := range x.table() {
 			root := math.Sqrt(dot(row, row).value/float64(cols) + float64(epsilon))
 			want = append(want, expect(1, cols, func(_, j int) estimate {
-				value := scales[0][j] * row[j] / root
+				value := scales.values[0][j] * row[j] / root
 				// The root halves the error of the sum; a few operations follow it.
 				return estimate{value, (sumError(cols)/2 + 6*roundoff) * math.Abs(value)}
 			})...)
 		}
 		p.checkRows(want, func(from, to int) grid {
 			dst, src := p.operands(x.slice(from, to), inPlace)
-			p.RMSNorm(dst, src, weight, epsilon)
+			p.RMSNorm(dst, src, scales.handle, epsilon)
 			return p.result(dst)
 		})
 	}
@@ -68,8 +68,14 @@ func checkRMSNorm(p *probe, format quant.Format, inPlace bool, widths ...int) {
 // last place, and the effect of rounding the argument twice.
 func expError(argument float64) float64 { return (4 + 2*math.Abs(argument)) * roundoff }
 
+func swiGLU(gate, up float64) estimate {
+	sigmoid := 1 / (1 + math.Exp(-gate))
+	// The exponential counts by its share of the divisor. The sigmoid may underflow.
+	relative := expError(gate)*(1-sigmoid) + 4*roundoff
+	return estimate{gate * sigmoid * up, (relative*sigmoid + smallestNormal) * math.Abs(gate*up)}
+}
+
 func checkSwiGLU(p *probe, inPlace bool) {
-	const smallestNormal = 0x1p-126
 	for _, cols := range widths {
 		p.stage = fmt.Sprintf("%d columns", cols)
 		gate, up := p.normal(batchRows, cols), p.normal(batchRows, cols)
@@ -79,11 +85,7 @@ func checkSwiGLU(p *probe, inPlace bool) {
 		gate.row(8)[0], up.row(9)[cols-1] = nan, nan
 
 		want := expect(batchRows, cols, func(i, j int) estimate {
-			g, u := float64(gate.row(i)[j]), float64(up.row(i)[j])
-			sigmoid := 1 / (1 + math.Exp(-g))
-			// The exponential counts by its share of the divisor. The sigmoid may underflow.
-			relative := expError(g)*(1-sigmoid) + 4*roundoff
-			return estimate{g * sigmoid * u, (relative*sigmoid + smallestNormal) * math.Abs(g*u)}
+			return swiGLU(float64(gate.row(i)[j]), float64(up.row(i)[j]))
 		})
 		p.checkRows(want, func(from, to int) grid {
 			dst, src := p.operands(gate.slice(from, to), inPlace)

@@ -5,6 +5,8 @@ import "math"
 // roundoff is the largest relative error of one float32 operation.
 const roundoff = 0x1p-24
 
+const smallestNormal = 0x1p-126
+
 // sumError bounds the error of a float32 sum of products in any order, relative
 // to the sum of their magnitudes. Rounding errors on random data grow with the
 // square root of the number of terms. The worst case, which grows linearly, would
@@ -15,12 +17,22 @@ func sumError(terms int) float64 { return (2*math.Sqrt(float64(terms)) + 4) * ro
 type estimate struct{ value, tolerance float64 }
 
 func dot(a, b []float64) estimate {
-	var sum, magnitude float64
-	for i, value := range a {
-		term := value * b[i]
-		sum, magnitude = sum+term, magnitude+math.Abs(term)
-	}
+	sum, magnitude := sumTerms(a, b, b)
 	return estimate{sum, sumError(len(a)) * magnitude}
+}
+
+// sumTerms returns a·b, and |a|·|spans|.
+func sumTerms(a, b, spans []float64) (sum, magnitude float64) {
+	for i, value := range a {
+		sum, magnitude = sum+value*b[i], magnitude+math.Abs(value*spans[i])
+	}
+	return sum, magnitude
+}
+
+// times allows for the errors of both factors, and for rounding their product.
+func (e estimate) times(other estimate) estimate {
+	value := e.value * other.value
+	return estimate{value, e.tolerance*(math.Abs(other.value)+other.tolerance) + other.tolerance*math.Abs(e.value) + roundoff*math.Abs(value)}
 }
 
 // plus allows for the term being added first, last or anywhere between.

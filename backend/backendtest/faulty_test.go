@@ -1,6 +1,7 @@
 package backendtest
 
 import (
+	"bytes"
 	"context"
 	"math"
 	"slices"
@@ -15,35 +16,54 @@ type tensor = backend.Tensor
 type defect string
 
 const (
-	copyIgnoresStride  defect = "copy ignores stride"
-	embedClampsIDs     defect = "embed clamps ids"
-	gatherPanics       defect = "gather panics"
-	normHalvesEpsilon  defect = "norm halves epsilon"
-	swiGLUSwaps        defect = "swiglu swaps"
-	swiGLUSpoilsUp     defect = "swiglu spoils up"
-	roundsActivations  defect = "rounds activations"
-	dropsLastTerm      defect = "drops last term"
-	kernelByBatch      defect = "kernel by batch"
-	hidesNaN           defect = "hides nan"
-	ignoresBias        defect = "ignores bias"
-	ignoresAccumulate  defect = "ignores accumulate"
-	addsOutside        defect = "adds outside"
-	skipsQuantizing    defect = "skips quantizing"
-	consumesLiveData   defect = "consumes live data"
-	headsIgnoreFrom    defect = "heads ignore from"
-	alwaysHalves       defect = "always halves"
-	rotaryIgnoresScale defect = "rotary ignores scale"
-	treeAsChain        defect = "tree as chain"
-	restartsSteps      defect = "restarts steps"
-	widensCache        defect = "widens cache"
-	readsUnusedSlot    defect = "reads unused slot"
-	sharesLayers       defect = "shares layers"
-	attentionByBatch   defect = "attention by batch"
-	dropsMoves         defect = "drops moves"
-	reversesMoves      defect = "reverses moves"
-	syncHidesFaults    defect = "sync hides faults"
-	faultSticks        defect = "fault sticks"
-	runsAfterFault     defect = "runs after fault"
+	copyIgnoresStride   defect = "copy ignores stride"
+	embedClampsIDs      defect = "embed clamps ids"
+	gatherPanics        defect = "gather panics"
+	normHalvesEpsilon   defect = "norm halves epsilon"
+	swiGLUSwaps         defect = "swiglu swaps"
+	swiGLUSpoilsUp      defect = "swiglu spoils up"
+	roundsActivations   defect = "rounds activations"
+	dropsLastTerm       defect = "drops last term"
+	kernelByBatch       defect = "kernel by batch"
+	hidesNaN            defect = "hides nan"
+	ignoresBias         defect = "ignores bias"
+	ignoresAccumulate   defect = "ignores accumulate"
+	addsOutside         defect = "adds outside"
+	skipsQuantizing     defect = "skips quantizing"
+	consumesLiveData    defect = "consumes live data"
+	headsIgnoreFrom     defect = "heads ignore from"
+	alwaysHalves        defect = "always halves"
+	rotaryIgnoresScale  defect = "rotary ignores scale"
+	treeAsChain         defect = "tree as chain"
+	restartsSteps       defect = "restarts steps"
+	widensCache         defect = "widens cache"
+	readsUnusedSlot     defect = "reads unused slot"
+	sharesLayers        defect = "shares layers"
+	attentionByBatch    defect = "attention by batch"
+	dropsMoves          defect = "drops moves"
+	reversesMoves       defect = "reverses moves"
+	ignoresZeros        defect = "ignores zeros"
+	ignoresGroups       defect = "ignores groups"
+	gptqAsV2            defect = "gptq as v2"
+	globalMultiplies    defect = "global multiplies"
+	flushesSmallCodes   defect = "flushes small codes"
+	hidesNaNCodes       defect = "hides nan codes"
+	hidesNaNScales      defect = "hides nan scales"
+	raisesLeastScale    defect = "raises least scale"
+	ignoresActivations  defect = "ignores activations"
+	routeIgnoresBias    defect = "route ignores bias"
+	routeIgnoresGroups  defect = "route ignores groups"
+	tiesGoUp            defect = "ties go up"
+	mixOverwrites       defect = "mix overwrites"
+	mixByBatch          defect = "mix by batch"
+	mixesOneByOne       defect = "mixes one by one"
+	readsUnchosenExpert defect = "reads unchosen expert"
+	keepsFirstExpert    defect = "keeps first expert"
+	sharesCacheScale    defect = "shares cache scale"
+	cacheOverflows      defect = "cache overflows"
+	syncHidesFaults     defect = "sync hides faults"
+	faultSticks         defect = "fault sticks"
+	runsAfterFault      defect = "runs after fault"
 )
 
 // faulty is a correct, synchronous backend with defects planted in it.
@@ -69,6 +89,16 @@ func (f *faulty) changed(src tensor, change func(row []float32)) tensor {
 
 // nudge changes the last bit of a value.
 func nudge(row []float32) { row[0] = math.Nextafter32(row[0], 0) }
+
+func zeroNaN(row []float32) {
+	if i := slices.IndexFunc(row, func(v float32) bool { return math.IsNaN(float64(v)) }); i >= 0 {
+		row[i] = 0
+	}
+}
+
+func replaced(data []byte, from, to byte) []byte {
+	return bytes.ReplaceAll(data, []byte{from}, []byte{to})
+}
 
 func (f *faulty) Sync(ctx context.Context) error {
 	err := f.Backend.Sync(ctx)
@@ -96,6 +126,24 @@ func (f *faulty) Load(m quant.Matrix, opts backend.LoadOptions) (backend.Weight,
 		opts.Quantize = quant.None
 	case f.has(consumesLiveData):
 		defer opts.Consumed(m.Data)
+	case f.has(ignoresActivations):
+		opts.Activations = quant.Activations{}
+	case f.has(ignoresZeros):
+		m.Zeros = nil
+	case f.has(ignoresGroups):
+		m.Groups = nil
+	case f.has(gptqAsV2):
+		m.Layout = quant.GPTQv2
+	case f.has(globalMultiplies):
+		m.Scales.Divide = false
+	case f.has(flushesSmallCodes):
+		m.Data = replaced(m.Data, 0x01, 0)
+	case f.has(hidesNaNCodes):
+		m.Data = replaced(m.Data, 0x7f, 0x7e)
+	case f.has(hidesNaNScales):
+		m.Scales.Data = replaced(m.Scales.Data, 0xff, 127)
+	case f.has(raisesLeastScale):
+		m.Scales.Data = replaced(m.Scales.Data, 0, 1)
 	}
 	return f.Backend.Load(m, opts)
 }
@@ -149,11 +197,7 @@ func (f *faulty) MatMul(x tensor, products ...backend.Product) {
 	case f.has(kernelByBatch) && x.Rows == 5:
 		defer func() { f.Copy(first.Dst, f.changed(first.Dst, nudge)) }()
 	case f.has(hidesNaN):
-		x = f.changed(x, func(row []float32) {
-			if i := slices.IndexFunc(row, func(v float32) bool { return math.IsNaN(float64(v)) }); i >= 0 {
-				row[i] = 0
-			}
-		})
+		x = f.changed(x, zeroNaN)
 	case f.has(ignoresBias):
 		first.Bias = nil
 	case f.has(ignoresAccumulate):
@@ -171,6 +215,50 @@ func (f *faulty) MatMulHeads(dst, x tensor, weight backend.Weight, heads backend
 		heads.From, heads.To = 0, heads.To-heads.From
 	}
 	f.Backend.MatMulHeads(dst, x, weight, heads)
+}
+
+func (f *faulty) Route(dst backend.Choices, logits tensor, bias backend.Weight, routing backend.Routing) {
+	switch {
+	case f.has(routeIgnoresBias):
+		bias = nil
+	case f.has(routeIgnoresGroups):
+		routing.Groups = 0
+	case f.has(hidesNaN):
+		logits = f.changed(logits, zeroNaN)
+	case f.has(tiesGoUp):
+		logits = f.changed(logits, func(row []float32) { row[len(row)-1] += 1e-6 })
+	}
+	f.Backend.Route(dst, logits, bias, routing)
+}
+
+func (f *faulty) NewExperts(experts []backend.Expert) (backend.Experts, error) {
+	if f.has(keepsFirstExpert) && len(experts) > 0 {
+		experts = experts[:1]
+	}
+	return f.Backend.NewExperts(experts)
+}
+
+func (f *faulty) MixExperts(dst, x tensor, experts backend.Experts, choices backend.Choices) {
+	column := func(i int) backend.Choices {
+		return backend.Choices{Experts: choices.Experts.Columns(i, i+1), Weights: choices.Weights.Columns(i, i+1)}
+	}
+	switch {
+	case f.has(mixOverwrites):
+		f.Write(dst, make([]float32, dst.Rows*dst.Cols))
+	case f.has(mixByBatch) && x.Rows == 1:
+		defer func() { f.Copy(dst, f.changed(dst, nudge)) }()
+	case f.has(mixesOneByOne):
+		for i := range choices.Experts.Cols {
+			f.Backend.MixExperts(dst, x, experts, column(i))
+		}
+		return
+	case f.has(readsUnchosenExpert):
+		f.Backend.MixExperts(dst, x, experts, backend.Choices{
+			Experts: f.changed(column(0).Experts, func(id []float32) { id[0] = unchosenExpert }),
+			Weights: f.changed(column(0).Weights, func(weight []float32) { weight[0] = 0 }),
+		})
+	}
+	f.Backend.MixExperts(dst, x, experts, choices)
 }
 
 func (f *faulty) NewRotary(table backend.RotaryTable) (backend.Rotary, error) {
@@ -205,8 +293,17 @@ func (f *faulty) Plan(batch backend.Batch) backend.Plan {
 }
 
 func (f *faulty) Store(at backend.CacheLayer, keys, values tensor) {
-	if f.has(sharesLayers) {
+	switch {
+	case f.has(sharesLayers):
 		at.Layer = 0
+	case f.has(sharesCacheScale):
+		at.ValueScale = at.KeyScale
+	case f.has(cacheOverflows):
+		keys = f.changed(keys, func(row []float32) {
+			if slices.Max(row) > 448 {
+				fill(row, nan)
+			}
+		})
 	}
 	f.Backend.Store(at, keys, values)
 }

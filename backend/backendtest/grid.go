@@ -36,12 +36,22 @@ func (g *grid) extend(more grid) {
 	*g = grid{g.rows + more.rows, more.cols, append(g.values, more.values...)}
 }
 
+// beside returns g with the columns of more to its right.
+func (g grid) beside(more grid) grid {
+	wide := filled(more.rows, g.cols+more.cols, 0)
+	for i := range more.rows {
+		copy(wide.row(i), g.row(i))
+		copy(wide.row(i)[g.cols:], more.row(i))
+	}
+	return wide
+}
+
 // rounded returns the values as a float format holds them.
 func (g grid) rounded(format quant.Format) grid {
-	m, err := quant.FromFloats(g.values, g.cols, format)
-	must(err)
-	g.values, err = m.Floats()
-	must(err)
+	data := make([]byte, len(g.values)*format.FloatBytes())
+	must(quant.Encode(data, g.values, format))
+	g.values = make([]float32, len(g.values))
+	must(quant.Decode(g.values, data, format))
 	return g
 }
 
@@ -70,14 +80,17 @@ func (t table) transposed() table {
 	return columns
 }
 
-// roundedToInt8 returns each value's code times its group's scale, which is kept in scaleFormat.
-func roundedToInt8(g grid, scaleFormat quant.Format) table {
+// An integerRule is [quant.RoundInt8] or [quant.RoundInt4].
+type integerRule func(*[quant.Int8Group]float32) ([quant.Int8Group]int8, float32)
+
+// roundedToIntegers returns each value's code times its group's scale, which is kept in scaleFormat.
+func roundedToIntegers(g grid, round integerRule, scaleFormat quant.Format) table {
 	t := g.table()
 	for i, row := range t {
 		for first := 0; first < g.cols; first += quant.Int8Group {
 			var group [quant.Int8Group]float32
 			count := copy(group[:], g.row(i)[first:])
-			codes, scale := quant.RoundInt8(&group)
+			codes, scale := round(&group)
 			scale = filled(1, 1, scale).rounded(scaleFormat).values[0]
 			for j, code := range codes[:count] {
 				row[first+j] = float64(code) * float64(scale)

@@ -23,6 +23,8 @@ type arguments struct {
 	move           backend.Move
 	batch          backend.Sequence
 	rows, cols     int
+	routing        backend.Routing
+	experts        backend.Experts
 }
 
 func newArguments(p *probe, tensors int) *arguments {
@@ -35,15 +37,19 @@ func newArguments(p *probe, tensors int) *arguments {
 	a.Cache = p.newCache(backend.CacheLayout{Pages: 1, Layers: 1, Heads: 2, KeyDim: side, ValueDim: side, Format: quant.F32})
 	a.Plan = p.plan(a.batch)
 	a.weight, a.vector = p.anyWeight(side, side, quant.F32), p.anyWeight(1, side, quant.F32)
+	a.routing = backend.Routing{Chosen: side, Scale: 1}
+	a.experts = p.newExperts(slices.Repeat([]backend.Expert{{Gate: a.weight, Up: a.weight, Down: a.weight}}, side))
 	for range tensors {
-		a.tensors = append(a.tensors, p.updated(p.normal(side, side)))
+		a.tensors = append(a.tensors, p.updated(everyRow(0, 1, 2, 3)))
 	}
 	return a
 }
 
+// everyRow returns a square of equal rows, which may serve as the ids of experts.
+func everyRow(row ...float32) grid { return grid{side, side, slices.Repeat(row, side)} }
+
 func (p *probe) anyWeight(rows, cols int, format quant.Format) backend.Weight {
-	weight, _ := p.load(p.normal(rows, cols), format)
-	return weight
+	return p.load(p.normal(rows, cols), format).handle
 }
 
 // An operation is called with each of its mistakes, and with each of viewMistakes in each tensor.
@@ -77,6 +83,12 @@ var operations = []operation{
 	}, slices.Concat(weightMistakes, vectorMistakes)},
 	{"MatMulHeads", 2, func(p *probe, a *arguments) { p.MatMulHeads(a.tensors[0], a.tensors[1], a.weight, a.heads) },
 		slices.Concat(floatWeightMistakes, headsMistakes)},
+	{"Route", 3, func(p *probe, a *arguments) {
+		p.Route(backend.Choices{Experts: a.tensors[0], Weights: a.tensors[1]}, a.tensors[2], a.vector, a.routing)
+	}, slices.Concat(vectorMistakes, routingMistakes)},
+	{"MixExperts", 4, func(p *probe, a *arguments) {
+		p.MixExperts(a.tensors[0], a.tensors[1], a.experts, backend.Choices{Experts: a.tensors[2], Weights: a.tensors[3]})
+	}, expertsMistakes},
 	{"Rotate", 1, func(p *probe, a *arguments) { p.Rotate(a.tensors[0], a.rotary, a.Plan) },
 		slices.Concat(rotaryMistakes, planMistakes)},
 	{"Store", 2, func(p *probe, a *arguments) { p.Store(a.CacheLayer, a.tensors[0], a.tensors[1]) },
@@ -124,6 +136,7 @@ var weightMistakes = []mistake{
 
 var floatWeightMistakes = append([]mistake{
 	{"a quantized weight", func(p *probe, a *arguments) { a.weight = p.anyWeight(side, side, quant.Int8) }},
+	{"a weight quantized to int4", func(p *probe, a *arguments) { a.weight = p.anyWeight(side, side, quant.Int4) }},
 }, weightMistakes...)
 
 var vectorMistakes = []mistake{
@@ -144,6 +157,33 @@ var headsMistakes = []mistake{
 	{"rows before the block", func(_ *probe, a *arguments) { a.heads.From, a.heads.To = -1, side-1 }},
 	{"rows past the block", func(_ *probe, a *arguments) { a.heads.From, a.heads.To = 1, side+1 }},
 	{"rows in reverse", func(_ *probe, a *arguments) { a.heads.From, a.heads.To = side, 0 }},
+}
+
+var routingMistakes = []mistake{
+	{"a zero rule", func(_ *probe, a *arguments) { a.routing = backend.Routing{} }},
+	{"fewer choices than columns", func(_ *probe, a *arguments) { a.routing.Chosen-- }},
+	{"groups that do not divide the experts", func(_ *probe, a *arguments) { a.routing.Groups, a.routing.ChosenGroups = 3, 3 }},
+	{"too few chosen groups", func(_ *probe, a *arguments) { a.routing.Groups, a.routing.ChosenGroups = 2, 1 }},
+	{"a scale of NaN", func(_ *probe, a *arguments) { a.routing.Scale = nan }},
+}
+
+var expertsMistakes = []mistake{
+	{"nil experts", func(_ *probe, a *arguments) { a.experts = nil }},
+	{"released experts", func(_ *probe, a *arguments) { a.experts.Release() }},
+	{"another backend's experts", func(_ *probe, a *arguments) { a.experts = foreign{} }},
+	{"a weight for experts", func(_ *probe, a *arguments) { a.experts = a.weight }},
+	{"an expert's weight was released", func(_ *probe, a *arguments) { a.weight.Release() }},
+	{"a negative id", withIDs(-1, 1, 2, 3)},
+	{"an id past the end", withIDs(0, 1, 2, side)},
+	{"a huge id", withIDs(0, 1, 2, math.MaxFloat32)},
+	{"a fraction for an id", withIDs(0, 1, 2, 3.5)},
+	{"NaN for an id", withIDs(0, 1, 2, nan)},
+	{"a repeated id", withIDs(0, 1, 1, 3)},
+	{"ids out of order", withIDs(0, 2, 1, 3)},
+}
+
+func withIDs(ids ...float32) func(*probe, *arguments) {
+	return func(p *probe, a *arguments) { a.tensors[2] = p.input(everyRow(ids...)) }
 }
 
 var rotaryMistakes = []mistake{

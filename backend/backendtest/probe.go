@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/quant"
 )
 
 // A probe is one part's use of the backend. Its helpers spoil each host slice as
@@ -80,37 +79,20 @@ func (p *probe) read(src backend.Tensor) grid {
 	return g
 }
 
-// load stores values in a format, at an odd address, and returns what the weight
-// then means. Int8 is packed from BF16, F16 or F32, in turn.
-func (p *probe) load(values grid, format quant.Format) (backend.Weight, table) {
-	opts := backend.LoadOptions{Consumed: func(data []byte) { fill(data, 0xff) }}
-	if format == quant.Int8 {
-		opts.Quantize, format = quant.Int8, floatFormats[len(p.resources)%len(floatFormats)]
-	}
-	m, err := quant.FromFloats(values.values, values.cols, format)
-	must(err)
-	// The bytes around the data are NaN in every format.
-	const before, after = 1, 256
-	memory := slices.Repeat([]byte{0xff}, before+len(m.Data)+after)
-	m.Data = memory[before:][:copy(memory[before:], m.Data)]
-
-	weight, err := p.Load(m, opts)
-	must(err)
-	if rows, cols := hold(p, weight).Shape(); rows != values.rows || cols != values.cols {
-		failf("a weight of %d by %d has Shape %d by %d", values.rows, values.cols, rows, cols)
-	}
-	if opts.Quantize == quant.Int8 {
-		return weight, roundedToInt8(values.rounded(format), quant.F16)
-	}
-	return weight, values.rounded(format).table()
-}
-
 func (p *probe) newRotary(t backend.RotaryTable) backend.Rotary {
 	t.Frequencies = slices.Clone(t.Frequencies)
 	rotary, err := p.NewRotary(t)
 	must(err)
 	fill(t.Frequencies, nan)
 	return hold(p, rotary)
+}
+
+func (p *probe) newExperts(list []backend.Expert) backend.Experts {
+	list = slices.Clone(list)
+	experts, err := p.NewExperts(list)
+	must(err)
+	clear(list)
+	return hold(p, experts)
 }
 
 func (p *probe) newCache(layout backend.CacheLayout) backend.Cache {

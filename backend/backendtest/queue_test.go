@@ -78,6 +78,14 @@ func (q *queue) MatMulHeads(dst, x tensor, weight backend.Weight, heads backend.
 	q.later(func() { q.Backend.MatMulHeads(dst, x, weight, heads) })
 }
 
+func (q *queue) Route(dst backend.Choices, logits tensor, bias backend.Weight, routing backend.Routing) {
+	q.later(func() { q.Backend.Route(dst, logits, bias, routing) })
+}
+
+func (q *queue) MixExperts(dst, x tensor, experts backend.Experts, choices backend.Choices) {
+	q.later(func() { q.Backend.MixExperts(dst, x, experts, choices) })
+}
+
 func (q *queue) Rotate(x tensor, rotary backend.Rotary, plan backend.Plan) {
 	q.later(func() { q.Backend.Rotate(x, rotary, plan) })
 }

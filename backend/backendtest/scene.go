@@ -1,14 +1,19 @@
 package backendtest
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/quant"
 )
 
 const sceneLayers, scenePages = 2, 13
+
+// Every cache is given these scales, though only FP8 may use them.
+var keyScales, valueScales = [sceneLayers]float32{0, 0.03}, [sceneLayers]float32{0, 1.7}
 
 // A scene is a cache, with a model of what it holds. Checks lay the same tokens
 // out in different ways, and each pass compares a token's result with the
@@ -21,6 +26,9 @@ type scene struct {
 	cache  backend.Cache
 	unused []int // pages, shuffled
 	passes int
+	// sharp keeps keys and values from rounding to 0 in FP8. A result could otherwise
+	// consist of weights that underflow, which the reference does not model.
+	sharp bool
 }
 
 // A token sees itself and all that its parent sees, so its result never changes.
@@ -61,12 +69,23 @@ func (s *scene) tree(root *token, parents ...int) []*token {
 		for layer := range t.layers {
 			t.layers[layer] = tokenLayer{
 				queries: s.normal(heads*s.group, s.layout.KeyDim),
-				keys:    s.normal(heads, s.layout.KeyDim), values: s.normal(heads, s.layout.ValueDim),
+				keys:    s.storable(heads, s.layout.KeyDim), values: s.storable(heads, s.layout.ValueDim),
 			}
 		}
 		tokens[i] = t
 	}
 	return tokens
+}
+
+func (s *scene) storable(rows, cols int) grid {
+	const least = 0.01
+	g := s.normal(rows, cols)
+	for i, value := range g.values {
+		if s.sharp && s.layout.Format == quant.FP8 && max(value, -value) < least {
+			g.values[i] = least
+		}
+	}
+	return g
 }
 
 func (s *scene) chain(root *token, length int) []*token { return s.tree(root, chainParents(length)...) }
@@ -125,10 +144,28 @@ func (s *scene) poison(pages []int) {
 	plan := s.plan(backend.Sequence{Pages: pages, Parents: chainParents(count), New: count})
 	rows := count * s.layout.Heads
 	for layer := range sceneLayers {
-		s.store(backend.CacheLayer{Cache: s.cache, Layer: layer, Plan: plan},
+		s.store(s.at(layer, plan),
 			filled(rows, s.layout.KeyDim, nan), filled(rows, s.layout.ValueDim, nan))
 	}
 	s.freeViews()
+}
+
+func (s *scene) at(layer int, plan backend.Plan) backend.CacheLayer {
+	return backend.CacheLayer{Cache: s.cache, Layer: layer, Plan: plan, KeyScale: keyScales[layer], ValueScale: valueScales[layer]}
+}
+
+// cached returns what keys or values stand for once they are stored.
+func (s *scene) cached(g grid, scale float32) table {
+	if s.layout.Format != quant.FP8 {
+		return g.rounded(s.layout.Format).table()
+	}
+	scale, g.values = cmp.Or(scale, 1), slices.Clone(g.values)
+	for i := range g.values {
+		g.values[i] /= scale
+	}
+	g = g.rounded(quant.FP8)
+	scaleRow(g.values, scale)
+	return g.table()
 }
 
 func (s *scene) store(at backend.CacheLayer, keys, values grid) {
@@ -159,7 +196,7 @@ func (s *scene) pass(texts ...*text) {
 			keys.extend(t.layers[layer].keys)
 			values.extend(t.layers[layer].values)
 		}
-		at := backend.CacheLayer{Cache: s.cache, Layer: layer, Plan: plan}
+		at := s.at(layer, plan)
 		results[layer] = s.output(queries.rows, s.layout.ValueDim)
 		s.store(at, keys, values)
 		s.Attend(at, results[layer], s.input(queries), s.scale)
@@ -183,8 +220,8 @@ func (s *scene) checkToken(t *token, layer int, got grid) {
 		return
 	}
 	own.result = got
-	own.cachedKeys = own.keys.rounded(s.layout.Format).table()
-	own.cachedValues = own.values.rounded(s.layout.Format).table()
+	own.cachedKeys = s.cached(own.keys, keyScales[layer])
+	own.cachedValues = s.cached(own.values, valueScales[layer])
 	if s.layout.Latent {
 		for head, key := range own.cachedKeys {
 			own.cachedValues[head] = key[:s.layout.ValueDim]

@@ -8,7 +8,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/backendtest"
+	"github.com/eaglet/eaglet/quant"
 )
 
 func TestConformance(t *testing.T) {
@@ -34,6 +36,30 @@ func TestThreadsChangeNoBit(t *testing.T) {
 		}
 		defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 		requireSameResults(t, alone, runWorkload(t, set, 4), "4 threads on one processor")
+	})
+}
+
+// A mixture feeds one product to another, so it is no part of the workload.
+func TestThreadsChangeNoBitOfAMixture(t *testing.T) {
+	const tokens, hidden, width, chosen = 45, 520, 24, 3
+	wide, narrow := packedMatrices(t, width, hidden), packedMatrices(t, hidden, width)
+	eachSet(t, func(t *testing.T, set Instructions) {
+		mix := func(threads int) []float32 {
+			w := &workload{t: t, b: start(t, set, threads), random: seeded()}
+			list := make([]backend.Expert, len(wide))
+			for i := range list {
+				gate := loaded(t, w.b, wide[i], quant.None)
+				list[i] = backend.Expert{Gate: gate, Up: gate, Down: loaded(t, w.b, narrow[i], quant.None)}
+			}
+			dst, choices := w.tensor(tokens, hidden), backend.Choices{Experts: w.b.Alloc(tokens, chosen), Weights: w.b.Alloc(tokens, chosen)}
+			w.b.Route(choices, w.tensor(tokens, len(list)), nil, backend.Routing{Chosen: chosen, Scale: 1})
+			w.b.MixExperts(dst, w.tensor(tokens, hidden), expertsOf(t, w.b, list...), choices)
+			return valuesOf(t, w.b, dst)
+		}
+		alone := mix(1)
+		for _, threads := range []int{2, 7} {
+			requireSameBits(t, alone, mix(threads), fmt.Sprint(threads, " threads"))
+		}
 	})
 }
 

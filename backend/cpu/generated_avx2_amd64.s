@@ -3921,14 +3921,17 @@ block:
 	ADDQ $64, R8
 	CMPQ R8, (packedCall_end)(R13)
 	JLT block
+	SUBQ $1, (packedCall_tiles)(R13)
+	JLE done
 	MOVQ (packedCall_weightStride)(R13), R8
 	ADDQ R8, (packedCall_weights)(R13)
 	IMUL3Q $4, (packedCall_scaleStride)(R13), R8
 	ADDQ R8, (packedCall_scales)(R13)
 	IMUL3Q $4, (packedCall_sumsStride)(R13), R8
 	ADDQ R8, R12
-	SUBQ $1, (packedCall_tiles)(R13)
-	JGT tile
+	JMP tile
+
+done:
 	MOVQ R14, (packedCall_scalesAhead)(R13)
 	VZEROUPPER
 	RET
@@ -4181,14 +4184,17 @@ block:
 	ADDQ $64, R8
 	CMPQ R8, (packedCall_end)(R13)
 	JLT block
+	SUBQ $1, (packedCall_tiles)(R13)
+	JLE done
 	MOVQ (packedCall_weightStride)(R13), R8
 	ADDQ R8, (packedCall_weights)(R13)
 	IMUL3Q $4, (packedCall_scaleStride)(R13), R8
 	ADDQ R8, (packedCall_scales)(R13)
 	IMUL3Q $4, (packedCall_sumsStride)(R13), R8
 	ADDQ R8, R12
-	SUBQ $1, (packedCall_tiles)(R13)
-	JGT tile
+	JMP tile
+
+done:
 	MOVQ R14, (packedCall_scalesAhead)(R13)
 	VZEROUPPER
 	RET
@@ -4501,14 +4507,17 @@ block:
 	ADDQ $64, R8
 	CMPQ R8, (packedCall_end)(R13)
 	JLT block
+	SUBQ $1, (packedCall_tiles)(R13)
+	JLE done
 	MOVQ (packedCall_weightStride)(R13), R8
 	ADDQ R8, (packedCall_weights)(R13)
 	IMUL3Q $4, (packedCall_scaleStride)(R13), R8
 	ADDQ R8, (packedCall_scales)(R13)
 	IMUL3Q $4, (packedCall_sumsStride)(R13), R8
 	ADDQ R8, R12
-	SUBQ $1, (packedCall_tiles)(R13)
-	JGT tile
+	JMP tile
+
+done:
 	MOVQ R14, (packedCall_scalesAhead)(R13)
 	VZEROUPPER
 	RET
@@ -4884,14 +4893,17 @@ block:
 	ADDQ $64, R8
 	CMPQ R8, (packedCall_end)(R13)
 	JLT block
+	SUBQ $1, (packedCall_tiles)(R13)
+	JLE done
 	MOVQ (packedCall_weightStride)(R13), R8
 	ADDQ R8, (packedCall_weights)(R13)
 	IMUL3Q $4, (packedCall_scaleStride)(R13), R8
 	ADDQ R8, (packedCall_scales)(R13)
 	IMUL3Q $4, (packedCall_sumsStride)(R13), R8
 	ADDQ R8, R12
-	SUBQ $1, (packedCall_tiles)(R13)
-	JGT tile
+	JMP tile
+
+done:
 	MOVQ R14, (packedCall_scalesAhead)(R13)
 	VZEROUPPER
 	RET
@@ -5088,14 +5100,17 @@ block:
 	ADDQ $64, R8
 	CMPQ R8, (packedCall_end)(R13)
 	JLT block
+	SUBQ $1, (packedCall_tiles)(R13)
+	JLE done
 	MOVQ (packedCall_weightStride)(R13), R8
 	ADDQ R8, (packedCall_weights)(R13)
 	IMUL3Q $4, (packedCall_scaleStride)(R13), R8
 	ADDQ R8, (packedCall_scales)(R13)
 	IMUL3Q $4, (packedCall_sumsStride)(R13), R8
 	ADDQ R8, R12
-	SUBQ $1, (packedCall_tiles)(R13)
-	JGT tile
+	JMP tile
+
+done:
 	MOVQ R14, (packedCall_scalesAhead)(R13)
 	VZEROUPPER
 	RET
@@ -5362,14 +5377,17 @@ block:
 	ADDQ $64, R8
 	CMPQ R8, (packedCall_end)(R13)
 	JLT block
+	SUBQ $1, (packedCall_tiles)(R13)
+	JLE done
 	MOVQ (packedCall_weightStride)(R13), R8
 	ADDQ R8, (packedCall_weights)(R13)
 	IMUL3Q $4, (packedCall_scaleStride)(R13), R8
 	ADDQ R8, (packedCall_scales)(R13)
 	IMUL3Q $4, (packedCall_sumsStride)(R13), R8
 	ADDQ R8, R12
-	SUBQ $1, (packedCall_tiles)(R13)
-	JGT tile
+	JMP tile
+
+done:
 	MOVQ R14, (packedCall_scalesAhead)(R13)
 	VZEROUPPER
 	RET
@@ -5692,14 +5710,17 @@ block:
 	ADDQ $64, R8
 	CMPQ R8, (packedCall_end)(R13)
 	JLT block
+	SUBQ $1, (packedCall_tiles)(R13)
+	JLE done
 	MOVQ (packedCall_weightStride)(R13), R8
 	ADDQ R8, (packedCall_weights)(R13)
 	IMUL3Q $4, (packedCall_scaleStride)(R13), R8
 	ADDQ R8, (packedCall_scales)(R13)
 	IMUL3Q $4, (packedCall_sumsStride)(R13), R8
 	ADDQ R8, R12
-	SUBQ $1, (packedCall_tiles)(R13)
-	JGT tile
+	JMP tile
+
+done:
 	MOVQ R14, (packedCall_scalesAhead)(R13)
 	VZEROUPPER
 	RET
@@ -6081,14 +6102,17 @@ block:
 	ADDQ $64, R8
 	CMPQ R8, (packedCall_end)(R13)
 	JLT block
+	SUBQ $1, (packedCall_tiles)(R13)
+	JLE done
 	MOVQ (packedCall_weightStride)(R13), R8
 	ADDQ R8, (packedCall_weights)(R13)
 	IMUL3Q $4, (packedCall_scaleStride)(R13), R8
 	ADDQ R8, (packedCall_scales)(R13)
 	IMUL3Q $4, (packedCall_sumsStride)(R13), R8
 	ADDQ R8, R12
-	SUBQ $1, (packedCall_tiles)(R13)
-	JGT tile
+	JMP tile
+
+done:
 	MOVQ R14, (packedCall_scalesAhead)(R13)
 	VZEROUPPER
 	RET
@@ -6301,14 +6325,17 @@ block:
 	ADDQ $64, R8
 	CMPQ R8, (packedCall_end)(R13)
 	JLT block
+	SUBQ $1, (packedCall_tiles)(R13)
+	JLE done
 	MOVQ (packedCall_weightStride)(R13), R8
 	ADDQ R8, (packedCall_weights)(R13)
 	IMUL3Q $4, (packedCall_scaleStride)(R13), R8
 	ADDQ R8, (packedCall_scales)(R13)
 	IMUL3Q $4, (packedCall_sumsStride)(R13), R8
 	ADDQ R8, R12
-	SUBQ $1, (packedCall_tiles)(R13)
-	JGT tile
+	JMP tile
+
+done:
 	MOVQ R14, (packedCall_scalesAhead)(R13)
 	VMOVAPS Y15, Y0
 	VPCMPEQB Y1, Y1, Y1
@@ -6593,14 +6620,17 @@ block:
 	ADDQ $64, R8
 	CMPQ R8, (packedCall_end)(R13)
 	JLT block
+	SUBQ $1, (packedCall_tiles)(R13)
+	JLE done
 	MOVQ (packedCall_weightStride)(R13), R8
 	ADDQ R8, (packedCall_weights)(R13)
 	IMUL3Q $4, (packedCall_scaleStride)(R13), R8
 	ADDQ R8, (packedCall_scales)(R13)
 	IMUL3Q $4, (packedCall_sumsStride)(R13), R8
 	ADDQ R8, R12
-	SUBQ $1, (packedCall_tiles)(R13)
-	JGT tile
+	JMP tile
+
+done:
 	MOVQ R14, (packedCall_scalesAhead)(R13)
 	VMOVAPS Y15, Y0
 	VPCMPEQB Y1, Y1, Y1
@@ -6941,14 +6971,17 @@ block:
 	ADDQ $64, R8
 	CMPQ R8, (packedCall_end)(R13)
 	JLT block
+	SUBQ $1, (packedCall_tiles)(R13)
+	JLE done
 	MOVQ (packedCall_weightStride)(R13), R8
 	ADDQ R8, (packedCall_weights)(R13)
 	IMUL3Q $4, (packedCall_scaleStride)(R13), R8
 	ADDQ R8, (packedCall_scales)(R13)
 	IMUL3Q $4, (packedCall_sumsStride)(R13), R8
 	ADDQ R8, R12
-	SUBQ $1, (packedCall_tiles)(R13)
-	JGT tile
+	JMP tile
+
+done:
 	MOVQ R14, (packedCall_scalesAhead)(R13)
 	VMOVAPS Y15, Y0
 	VPCMPEQB Y1, Y1, Y1
@@ -7348,14 +7381,17 @@ block:
 	ADDQ $64, R8
 	CMPQ R8, (packedCall_end)(R13)
 	JLT block
+	SUBQ $1, (packedCall_tiles)(R13)
+	JLE done
 	MOVQ (packedCall_weightStride)(R13), R8
 	ADDQ R8, (packedCall_weights)(R13)
 	IMUL3Q $4, (packedCall_scaleStride)(R13), R8
 	ADDQ R8, (packedCall_scales)(R13)
 	IMUL3Q $4, (packedCall_sumsStride)(R13), R8
 	ADDQ R8, R12
-	SUBQ $1, (packedCall_tiles)(R13)
-	JGT tile
+	JMP tile
+
+done:
 	MOVQ R14, (packedCall_scalesAhead)(R13)
 	VMOVAPS Y15, Y0
 	VPCMPEQB Y1, Y1, Y1

@@ -5519,14 +5519,17 @@ block:
 	ADDQ $128, R8
 	CMPQ R8, (packedCall_end)(R13)
 	JLT block
+	SUBQ $1, (packedCall_tiles)(R13)
+	JLE done
 	MOVQ (packedCall_weightStride)(R13), R8
 	ADDQ R8, (packedCall_weights)(R13)
 	IMUL3Q $4, (packedCall_scaleStride)(R13), R8
 	ADDQ R8, (packedCall_scales)(R13)
 	IMUL3Q $4, (packedCall_sumsStride)(R13), R8
 	ADDQ R8, R12
-	SUBQ $1, (packedCall_tiles)(R13)
-	JGT tile
+	JMP tile
+
+done:
 	MOVQ R14, (packedCall_scalesAhead)(R13)
 	VZEROUPPER
 	RET
@@ -5736,14 +5739,17 @@ block:
 	ADDQ $128, R8
 	CMPQ R8, (packedCall_end)(R13)
 	JLT block
+	SUBQ $1, (packedCall_tiles)(R13)
+	JLE done
 	MOVQ (packedCall_weightStride)(R13), R8
 	ADDQ R8, (packedCall_weights)(R13)
 	IMUL3Q $4, (packedCall_scaleStride)(R13), R8
 	ADDQ R8, (packedCall_scales)(R13)
 	IMUL3Q $4, (packedCall_sumsStride)(R13), R8
 	ADDQ R8, R12
-	SUBQ $1, (packedCall_tiles)(R13)
-	JGT tile
+	JMP tile
+
+done:
 	MOVQ R14, (packedCall_scalesAhead)(R13)
 	VZEROUPPER
 	RET
@@ -6001,14 +6007,17 @@ block:
 	ADDQ $128, R8
 	CMPQ R8, (packedCall_end)(R13)
 	JLT block
+	SUBQ $1, (packedCall_tiles)(R13)
+	JLE done
 	MOVQ (packedCall_weightStride)(R13), R8
 	ADDQ R8, (packedCall_weights)(R13)
 	IMUL3Q $4, (packedCall_scaleStride)(R13), R8
 	ADDQ R8, (packedCall_scales)(R13)
 	IMUL3Q $4, (packedCall_sumsStride)(R13), R8
 	ADDQ R8, R12
-	SUBQ $1, (packedCall_tiles)(R13)
-	JGT tile
+	JMP tile
+
+done:
 	MOVQ R14, (packedCall_scalesAhead)(R13)
 	VZEROUPPER
 	RET
@@ -6317,14 +6326,17 @@ block:
 	ADDQ $128, R8
 	CMPQ R8, (packedCall_end)(R13)
 	JLT block
+	SUBQ $1, (packedCall_tiles)(R13)
+	JLE done
 	MOVQ (packedCall_weightStride)(R13), R8
 	ADDQ R8, (packedCall_weights)(R13)
 	IMUL3Q $4, (packedCall_scaleStride)(R13), R8
 	ADDQ R8, (packedCall_scales)(R13)
 	IMUL3Q $4, (packedCall_sumsStride)(R13), R8
 	ADDQ R8, R12
-	SUBQ $1, (packedCall_tiles)(R13)
-	JGT tile
+	JMP tile
+
+done:
 	MOVQ R14, (packedCall_scalesAhead)(R13)
 	VZEROUPPER
 	RET
@@ -6681,14 +6693,17 @@ block:
 	ADDQ $128, R8
 	CMPQ R8, (packedCall_end)(R13)
 	JLT block
+	SUBQ $1, (packedCall_tiles)(R13)
+	JLE done
 	MOVQ (packedCall_weightStride)(R13), R8
 	ADDQ R8, (packedCall_weights)(R13)
 	IMUL3Q $4, (packedCall_scaleStride)(R13), R8
 	ADDQ R8, (packedCall_scales)(R13)
 	IMUL3Q $4, (packedCall_sumsStride)(R13), R8
 	ADDQ R8, R12
-	SUBQ $1, (packedCall_tiles)(R13)
-	JGT tile
+	JMP tile
+
+done:
 	MOVQ R14, (packedCall_scalesAhead)(R13)
 	VZEROUPPER
 	RET
@@ -7141,14 +7156,17 @@ block:
 	ADDQ $128, R8
 	CMPQ R8, (packedCall_end)(R13)
 	JLT block
+	SUBQ $1, (packedCall_tiles)(R13)
+	JLE done
 	MOVQ (packedCall_weightStride)(R13), R8
 	ADDQ R8, (packedCall_weights)(R13)
 	IMUL3Q $4, (packedCall_scaleStride)(R13), R8
 	ADDQ R8, (packedCall_scales)(R13)
 	IMUL3Q $4, (packedCall_sumsStride)(R13), R8
 	ADDQ R8, R12
-	SUBQ $1, (packedCall_tiles)(R13)
-	JGT tile
+	JMP tile
+
+done:
 	MOVQ R14, (packedCall_scalesAhead)(R13)
 	VZEROUPPER
 	RET
@@ -7310,14 +7328,17 @@ block:
 	ADDQ $128, R8
 	CMPQ R8, (packedCall_end)(R13)
 	JLT block
+	SUBQ $1, (packedCall_tiles)(R13)
+	JLE done
 	MOVQ (packedCall_weightStride)(R13), R8
 	ADDQ R8, (packedCall_weights)(R13)
 	IMUL3Q $4, (packedCall_scaleStride)(R13), R8
 	ADDQ R8, (packedCall_scales)(R13)
 	IMUL3Q $4, (packedCall_sumsStride)(R13), R8
 	ADDQ R8, R12
-	SUBQ $1, (packedCall_tiles)(R13)
-	JGT tile
+	JMP tile
+
+done:
 	MOVQ R14, (packedCall_scalesAhead)(R13)
 	VZEROUPPER
 	RET
@@ -7527,14 +7548,17 @@ block:
 	ADDQ $128, R8
 	CMPQ R8, (packedCall_end)(R13)
 	JLT block
+	SUBQ $1, (packedCall_tiles)(R13)
+	JLE done
 	MOVQ (packedCall_weightStride)(R13), R8
 	ADDQ R8, (packedCall_weights)(R13)
 	IMUL3Q $4, (packedCall_scaleStride)(R13), R8
 	ADDQ R8, (packedCall_scales)(R13)
 	IMUL3Q $4, (packedCall_sumsStride)(R13), R8
 	ADDQ R8, R12
-	SUBQ $1, (packedCall_tiles)(R13)
-	JGT tile
+	JMP tile
+
+done:
 	MOVQ R14, (packedCall_scalesAhead)(R13)
 	VZEROUPPER
 	RET
@@ -7792,14 +7816,17 @@ block:
 	ADDQ $128, R8
 	CMPQ R8, (packedCall_end)(R13)
 	JLT block
+	SUBQ $1, (packedCall_tiles)(R13)
+	JLE done
 	MOVQ (packedCall_weightStride)(R13), R8
 	ADDQ R8, (packedCall_weights)(R13)
 	IMUL3Q $4, (packedCall_scaleStride)(R13), R8
 	ADDQ R8, (packedCall_scales)(R13)
 	IMUL3Q $4, (packedCall_sumsStride)(R13), R8
 	ADDQ R8, R12
-	SUBQ $1, (packedCall_tiles)(R13)
-	JGT tile
+	JMP tile
+
+done:
 	MOVQ R14, (packedCall_scalesAhead)(R13)
 	VZEROUPPER
 	RET
@@ -8108,14 +8135,17 @@ block:
 	ADDQ $128, R8
 	CMPQ R8, (packedCall_end)(R13)
 	JLT block
+	SUBQ $1, (packedCall_tiles)(R13)
+	JLE done
 	MOVQ (packedCall_weightStride)(R13), R8
 	ADDQ R8, (packedCall_weights)(R13)
 	IMUL3Q $4, (packedCall_scaleStride)(R13), R8
 	ADDQ R8, (packedCall_scales)(R13)
 	IMUL3Q $4, (packedCall_sumsStride)(R13), R8
 	ADDQ R8, R12
-	SUBQ $1, (packedCall_tiles)(R13)
-	JGT tile
+	JMP tile
+
+done:
 	MOVQ R14, (packedCall_scalesAhead)(R13)
 	VZEROUPPER
 	RET
@@ -8472,14 +8502,17 @@ block:
 	ADDQ $128, R8
 	CMPQ R8, (packedCall_end)(R13)
 	JLT block
+	SUBQ $1, (packedCall_tiles)(R13)
+	JLE done
 	MOVQ (packedCall_weightStride)(R13), R8
 	ADDQ R8, (packedCall_weights)(R13)
 	IMUL3Q $4, (packedCall_scaleStride)(R13), R8
 	ADDQ R8, (packedCall_scales)(R13)
 	IMUL3Q $4, (packedCall_sumsStride)(R13), R8
 	ADDQ R8, R12
-	SUBQ $1, (packedCall_tiles)(R13)
-	JGT tile
+	JMP tile
+
+done:
 	MOVQ R14, (packedCall_scalesAhead)(R13)
 	VZEROUPPER
 	RET
@@ -8932,14 +8965,17 @@ block:
 	ADDQ $128, R8
 	CMPQ R8, (packedCall_end)(R13)
 	JLT block
+	SUBQ $1, (packedCall_tiles)(R13)
+	JLE done
 	MOVQ (packedCall_weightStride)(R13), R8
 	ADDQ R8, (packedCall_weights)(R13)
 	IMUL3Q $4, (packedCall_scaleStride)(R13), R8
 	ADDQ R8, (packedCall_scales)(R13)
 	IMUL3Q $4, (packedCall_sumsStride)(R13), R8
 	ADDQ R8, R12
-	SUBQ $1, (packedCall_tiles)(R13)
-	JGT tile
+	JMP tile
+
+done:
 	MOVQ R14, (packedCall_scalesAhead)(R13)
 	VZEROUPPER
 	RET
@@ -9156,14 +9192,17 @@ block:
 	ADDQ $128, R8
 	CMPQ R8, (packedCall_end)(R13)
 	JLT block
+	SUBQ $1, (packedCall_tiles)(R13)
+	JLE done
 	MOVQ (packedCall_weightStride)(R13), R8
 	ADDQ R8, (packedCall_weights)(R13)
 	IMUL3Q $4, (packedCall_scaleStride)(R13), R8
 	ADDQ R8, (packedCall_scales)(R13)
 	IMUL3Q $4, (packedCall_sumsStride)(R13), R8
 	ADDQ R8, R12
-	SUBQ $1, (packedCall_tiles)(R13)
-	JGT tile
+	JMP tile
+
+done:
 	MOVQ R14, (packedCall_scalesAhead)(R13)
 	VMOVAPS Z31, Z0
 	VEXTRACTI64X4 $1, Z0, Y1
@@ -9436,14 +9475,17 @@ block:
 	ADDQ $128, R8
 	CMPQ R8, (packedCall_end)(R13)
 	JLT block
+	SUBQ $1, (packedCall_tiles)(R13)
+	JLE done
 	MOVQ (packedCall_weightStride)(R13), R8
 	ADDQ R8, (packedCall_weights)(R13)
 	IMUL3Q $4, (packedCall_scaleStride)(R13), R8
 	ADDQ R8, (packedCall_scales)(R13)
 	IMUL3Q $4, (packedCall_sumsStride)(R13), R8
 	ADDQ R8, R12
-	SUBQ $1, (packedCall_tiles)(R13)
-	JGT tile
+	JMP tile
+
+done:
 	MOVQ R14, (packedCall_scalesAhead)(R13)
 	VMOVAPS Z31, Z0
 	VEXTRACTI64X4 $1, Z0, Y1
@@ -9764,14 +9806,17 @@ block:
 	ADDQ $128, R8
 	CMPQ R8, (packedCall_end)(R13)
 	JLT block
+	SUBQ $1, (packedCall_tiles)(R13)
+	JLE done
 	MOVQ (packedCall_weightStride)(R13), R8
 	ADDQ R8, (packedCall_weights)(R13)
 	IMUL3Q $4, (packedCall_scaleStride)(R13), R8
 	ADDQ R8, (packedCall_scales)(R13)
 	IMUL3Q $4, (packedCall_sumsStride)(R13), R8
 	ADDQ R8, R12
-	SUBQ $1, (packedCall_tiles)(R13)
-	JGT tile
+	JMP tile
+
+done:
 	MOVQ R14, (packedCall_scalesAhead)(R13)
 	VMOVAPS Z31, Z0
 	VEXTRACTI64X4 $1, Z0, Y1
@@ -10143,14 +10188,17 @@ block:
 	ADDQ $128, R8
 	CMPQ R8, (packedCall_end)(R13)
 	JLT block
+	SUBQ $1, (packedCall_tiles)(R13)
+	JLE done
 	MOVQ (packedCall_weightStride)(R13), R8
 	ADDQ R8, (packedCall_weights)(R13)
 	IMUL3Q $4, (packedCall_scaleStride)(R13), R8
 	ADDQ R8, (packedCall_scales)(R13)
 	IMUL3Q $4, (packedCall_sumsStride)(R13), R8
 	ADDQ R8, R12
-	SUBQ $1, (packedCall_tiles)(R13)
-	JGT tile
+	JMP tile
+
+done:
 	MOVQ R14, (packedCall_scalesAhead)(R13)
 	VMOVAPS Z31, Z0
 	VEXTRACTI64X4 $1, Z0, Y1
@@ -10570,14 +10618,17 @@ block:
 	ADDQ $128, R8
 	CMPQ R8, (packedCall_end)(R13)
 	JLT block
+	SUBQ $1, (packedCall_tiles)(R13)
+	JLE done
 	MOVQ (packedCall_weightStride)(R13), R8
 	ADDQ R8, (packedCall_weights)(R13)
 	IMUL3Q $4, (packedCall_scaleStride)(R13), R8
 	ADDQ R8, (packedCall_scales)(R13)
 	IMUL3Q $4, (packedCall_sumsStride)(R13), R8
 	ADDQ R8, R12
-	SUBQ $1, (packedCall_tiles)(R13)
-	JGT tile
+	JMP tile
+
+done:
 	MOVQ R14, (packedCall_scalesAhead)(R13)
 	VMOVAPS Z31, Z0
 	VEXTRACTI64X4 $1, Z0, Y1
@@ -11095,14 +11146,17 @@ block:
 	ADDQ $128, R8
 	CMPQ R8, (packedCall_end)(R13)
 	JLT block
+	SUBQ $1, (packedCall_tiles)(R13)
+	JLE done
 	MOVQ (packedCall_weightStride)(R13), R8
 	ADDQ R8, (packedCall_weights)(R13)
 	IMUL3Q $4, (packedCall_scaleStride)(R13), R8
 	ADDQ R8, (packedCall_scales)(R13)
 	IMUL3Q $4, (packedCall_sumsStride)(R13), R8
 	ADDQ R8, R12
-	SUBQ $1, (packedCall_tiles)(R13)
-	JGT tile
+	JMP tile
+
+done:
 	MOVQ R14, (packedCall_scalesAhead)(R13)
 	VMOVAPS Z31, Z0
 	VEXTRACTI64X4 $1, Z0, Y1

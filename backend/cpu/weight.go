@@ -58,7 +58,7 @@ func (w *weight) inStrips() bool {
 // expandable records a fault unless the weight's rows can be had as floats.
 func (b *Backend) expandable(resource backend.Weight) *weight {
 	w := held[weight](b, resource)
-	b.require(!w.inStrips(), "the operation takes no weight that was quantized at load")
+	b.require(!w.inStrips(), "the operation takes no weight that was packed to integers at load")
 	return w
 }
 

@@ -36,9 +36,11 @@ func sumTolerance(terms int, magnitude float64) float64 {
 func runWorkload(t *testing.T, set Instructions, threads int) []result {
 	w := &workload{t: t, b: start(t, set, threads), random: seeded()}
 	w.multiply()
+	w.multiplyPacked()
 	w.rowOperations()
 	w.attend(backend.CacheLayout{Heads: 3, KeyDim: 32, ValueDim: 32, Format: quant.F16}, 2)
 	w.attend(backend.CacheLayout{Heads: 1, KeyDim: 40, ValueDim: 24, Latent: true, Format: quant.BF16}, 5)
+	w.attend(backend.CacheLayout{Heads: 3, KeyDim: 24, ValueDim: 40, Format: quant.FP8}, 2)
 	require.NoError(t, w.b.Close())
 	return w.results
 }
@@ -77,6 +79,27 @@ func (w *workload) multiply() {
 		dst := w.tensor(3*heads, size)
 		w.b.MatMulHeads(dst, w.tensor(3*heads, size), weight, backend.Heads{Count: heads, To: size, Transposed: transposed})
 		w.keep(fmt.Sprint("MatMulHeads, transposed: ", transposed), dst, sumTolerance(size, size))
+	}
+}
+
+func (w *workload) multiplyPacked() {
+	const outputs, cols = 200, 648
+	var products []backend.Product
+	for _, m := range packedMatrices(w.t, outputs, cols) {
+		products = append(products, backend.Product{Weight: loaded(w.t, w.b, m, quant.None)})
+	}
+	for _, format := range []quant.Format{quant.Int4, quant.NVFP4} {
+		products = append(products, backend.Product{Weight: w.weight(outputs, cols, quant.F32, format)})
+	}
+	for _, rows := range []int{1, 9} {
+		for i := range products {
+			products[i].Dst = w.b.Alloc(rows, outputs)
+		}
+		w.b.MatMul(w.tensor(rows, cols), products...)
+		for i, p := range products {
+			// The codes of Int4 span twice the largest value.
+			w.keep(fmt.Sprintf("packed product %d of %d rows", i, rows), p.Dst, sumTolerance(cols, 2*cols))
+		}
 	}
 }
 

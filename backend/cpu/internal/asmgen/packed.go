@@ -105,13 +105,18 @@ func dotPacked(f *file, set isa, d decoder, rows int) string {
 	f.op("CMPQ", col, field("packedCall_end"))
 	f.op("JLT", "block")
 
+	// The call's pointers must not pass their slices, since the garbage collector sees them.
+	f.op("SUBQ", "$1", field("packedCall_tiles"))
+	f.op("JLE", "done")
 	f.op("MOVQ", field("packedCall_weightStride"), col)
 	f.op("ADDQ", col, field("packedCall_weights"))
 	f.op("IMUL3Q", "$4", field("packedCall_scaleStride"), col)
 	f.op("ADDQ", col, field("packedCall_scales"))
 	f.op("IMUL3Q", "$4", field("packedCall_sumsStride"), col)
 	f.op("ADDQ", col, sums)
-	f.repeat("tile", field("packedCall_tiles"), 1)
+	f.op("JMP", "tile")
+
+	f.label("done")
 	f.op("MOVQ", ahead, field("packedCall_scalesAhead"))
 	d.finish(b)
 	f.ret()

@@ -1,0 +1,162 @@
+package backendtest
+
+import (
+	"math"
+	"slices"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/quant"
+)
+
+// In a batch, busyExpert has every token, spoiledExpert has one, and unchosenExpert
+// has none. The latter two are full of NaN.
+const (
+	busyExpert, unchosenExpert, spoiledExpert = 2, 4, 7
+	expertCount, expertsPerToken              = 8, 3
+
+	expertInputs, expertWidth, expertOutputs = 72, 40, 24
+)
+
+type expert struct{ gate, up, down weight }
+
+func expertParts() []part {
+	parts := []part{
+		{"MixExperts/order", checkExpertOrder},
+		{"MixExperts/long rows", func(p *probe) {
+			p.checkMixture(func() expert { return p.floatExpert(quant.F16, 5, 3, 1100) })
+		}},
+		{"MixExperts/activations", func(p *probe) {
+			p.checkPackedMixture(nvfp4, activationRules[0], activationRules[1], quant.Activations{Format: quant.FP8, Scale: 0.01})
+		}},
+	}
+	for _, format := range []quant.Format{quant.BF16, quant.Int8, quant.Int4} {
+		parts = append(parts, part{"MixExperts/" + string(format), func(p *probe) {
+			p.checkMixture(func() expert { return p.floatExpert(format, expertInputs, expertWidth, expertOutputs) })
+		}})
+	}
+	var exact quant.Activations
+	for _, kind := range []packing{fp8ByRow, fp8ByBlock, fp8ByE8M0, mxfp4, nvfp4, int4WithZeros, int4Shuffled} {
+		parts = append(parts, part{"MixExperts/" + kind.name, func(p *probe) { p.checkPackedMixture(kind, exact, exact, exact) }})
+	}
+	return parts
+}
+
+func (p *probe) floatExpert(format quant.Format, inputs, width, outputs int) expert {
+	return expert{p.load(p.normal(width, inputs), format), p.load(p.normal(width, inputs), format), p.load(p.normal(outputs, width), format)}
+}
+
+func (p *probe) checkPackedMixture(kind packing, gate, up, down quant.Activations) {
+	load := func(rows, cols int, rule quant.Activations) weight {
+		return p.loadMatrix(p.packed(kind, rows, cols), backend.LoadOptions{Activations: rule})
+	}
+	p.checkMixture(func() expert {
+		return expert{load(expertWidth, expertInputs, gate), load(expertWidth, expertInputs, up), load(expertOutputs, expertWidth, down)}
+	})
+}
+
+func (p *probe) checkMixture(newExpert func() expert) {
+	experts := make([]expert, expertCount)
+	for i := range experts {
+		experts[i] = newExpert()
+	}
+	spoil := func(w weight) weight { return p.load(filled(len(w.values), len(w.values[0]), nan), quant.F32) }
+	first := experts[0]
+	experts[unchosenExpert] = expert{spoil(first.gate), spoil(first.up), spoil(first.down)}
+	experts[spoiledExpert] = experts[unchosenExpert]
+
+	ids := grid{rows: batchRows, cols: expertsPerToken}
+	for range batchRows {
+		others := slices.DeleteFunc(p.random.Perm(expertCount), func(id int) bool {
+			return id == busyExpert || id == unchosenExpert || id == spoiledExpert
+		})
+		for _, id := range slices.Sorted(slices.Values(append(others[:expertsPerToken-1], busyExpert))) {
+			ids.values = append(ids.values, float32(id))
+		}
+	}
+	x, weights := p.normal(batchRows, len(first.gate.values[0])), p.normal(batchRows, expertsPerToken)
+	clear(x.row(1))
+	x.row(4)[x.cols-1], weights.row(5)[1] = nan, nan
+	// A weight of zero is no reason to skip an expert.
+	copy(ids.row(6), []float32{0, busyExpert, spoiledExpert})
+	weights.row(6)[2] = 0
+	p.checkMixed(experts, x, ids, weights, weights)
+}
+
+// checkExpertOrder has two huge terms that cancel, unless something is added before the second.
+func checkExpertOrder(p *probe) {
+	everyToken := func(row ...float32) grid { return grid{batchRows, len(row), slices.Repeat(row, batchRows)} }
+	p.checkMixed(slices.Repeat([]expert{p.floatExpert(quant.F32, 9, 5, 7)}, 3), p.normal(batchRows, 9),
+		everyToken(0, 1, 2), everyToken(0x1p30, -0x1p30, 1), everyToken(0, 0, 1))
+}
+
+// checkMixed gives weights to the backend, and netWeights to the reference.
+func (p *probe) checkMixed(experts []expert, x, ids, weights, netWeights grid) {
+	before := p.normal(batchRows, len(experts[0].down.values))
+	want := expect(before.rows, before.cols, func(i, j int) estimate {
+		return estimate{}.plus(float64(before.row(i)[j]), ids.cols)
+	})
+	for i, sums := range want {
+		for k, id := range ids.row(i) {
+			for j, output := range experts[int(id)].output(x.slice(i, i+1)) {
+				term := output.times(estimate{value: float64(netWeights.row(i)[k])})
+				sums[j] = sums[j].plus(term.value, ids.cols)
+				sums[j].tolerance += term.tolerance
+			}
+		}
+	}
+	var handles []backend.Expert
+	for _, e := range experts {
+		handles = append(handles, backend.Expert{Gate: e.gate.handle, Up: e.up.handle, Down: e.down.handle})
+	}
+	list := p.newExperts(handles)
+	p.checkRows(want, func(from, to int) grid {
+		dst := p.updated(before.slice(from, to))
+		p.MixExperts(dst, p.input(x.slice(from, to)), list,
+			backend.Choices{Experts: p.input(ids.slice(from, to)), Weights: p.input(weights.slice(from, to))})
+		return p.result(dst)
+	})
+}
+
+// output returns the expert's result for one token.
+func (e expert) output(x grid) []estimate {
+	const steepestSilu = 1.1
+	gateInput, upInput := e.gate.inputs(x)[0], e.up.inputs(x)[0]
+	hidden := make([]estimate, len(e.gate.values))
+	for n := range hidden {
+		gate := e.gate.dot(gateInput, n)
+		silu := swiGLU(gate.value, 1)
+		silu.tolerance += steepestSilu * gate.tolerance
+		hidden[n] = silu.times(e.up.dot(upInput, n))
+	}
+	values, errors := e.down.uncertainInputs(hidden)
+	outputs := make([]estimate, len(e.down.values))
+	for n, row := range e.down.values {
+		_, inherited := sumTerms(errors, row, row)
+		outputs[n] = e.down.dot(values, n)
+		outputs[n].tolerance += inherited
+	}
+	return outputs
+}
+
+// uncertainInputs is [weight.inputs] for values that may lie on either side of a step
+// of the rounding. A rule for activations must have a fixed scale, which makes it monotonic.
+func (w weight) uncertainInputs(x []estimate) (values, errors []float64) {
+	for group := range slices.Chunk(x, quant.Int8Group) {
+		var halfStep float64
+		for _, e := range group {
+			if w.roundsToInt8 {
+				halfStep = max(halfStep, (math.Abs(e.value)+e.tolerance)*(0.5/127+4*roundoff))
+			}
+		}
+		for _, e := range group {
+			if w.activations.Format != "" {
+				ends := []float32{float32(e.value - e.tolerance), float32(e.value + e.tolerance)}
+				w.activations.Round(ends)
+				low, high := float64(ends[0]), float64(ends[1])
+				e = estimate{(low + high) / 2, (high - low) / 2}
+			}
+			values, errors = append(values, e.value), append(errors, e.tolerance+halfStep)
+		}
+	}
+	return values, errors
+}

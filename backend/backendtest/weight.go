@@ -1,0 +1,131 @@
+package backendtest
+
+import (
+	"math"
+	"slices"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/quant"
+)
+
+// formatsAtLoad are the choices of [backend.LoadOptions.Quantize].
+var formatsAtLoad = []quant.Format{quant.Int8, quant.Int4, quant.FP8, quant.MXFP4, quant.NVFP4}
+
+// scalingError allows for a block's scale and the global one, which the reference
+// and the backend each round twice, in any order.
+const scalingError = 4 * roundoff
+
+// A weight is a [backend.Weight], with what it means.
+type weight struct {
+	handle backend.Weight
+	// spans are as large as what a backend may multiply by in place of values.
+	values, spans table
+	scales        quant.Format // empty unless it is packed
+	activations   quant.Activations
+	roundsToInt8  bool
+}
+
+// load stores values in a float format, or has them packed from BF16, F16 or F32, in turn.
+func (p *probe) load(values grid, format quant.Format) weight {
+	return p.loadRounding(values, format, quant.Activations{})
+}
+
+func (p *probe) loadRounding(values grid, format quant.Format, rule quant.Activations) weight {
+	opts := backend.LoadOptions{Activations: rule}
+	if slices.Contains(formatsAtLoad, format) {
+		opts.Quantize, format = format, floatFormats[len(p.resources)%len(floatFormats)]
+	}
+	m, err := quant.FromFloats(values.values, values.cols, format)
+	must(err)
+	return p.loadMatrix(m, opts)
+}
+
+// loadMatrix gives the backend a copy of m at odd addresses, and spoils what it calls consumed.
+func (p *probe) loadMatrix(m quant.Matrix, opts backend.LoadOptions) weight {
+	w := meaning(m, opts)
+	for _, data := range []*[]byte{&m.Data, &m.Scales.Data, &m.Scales.Global, &m.Zeros, &m.Groups} {
+		if *data != nil {
+			// The bytes around the data are NaN in every float format.
+			const before, after = 1, 256
+			memory := slices.Repeat([]byte{0xff}, before+len(*data)+after)
+			*data = memory[before:][:copy(memory[before:], *data)]
+		}
+	}
+	opts.Consumed = func(data []byte) { fill(data, 0xff) }
+	handle, err := p.Load(m, opts)
+	must(err)
+	w.handle = hold(p, handle)
+	if rows, cols := handle.Shape(); rows != m.Rows || cols != m.Cols {
+		failf("a weight of %d by %d has Shape %d by %d", m.Rows, m.Cols, rows, cols)
+	}
+	return w
+}
+
+func meaning(m quant.Matrix, opts backend.LoadOptions) weight {
+	integers := map[quant.Format]integerRule{quant.Int8: quant.RoundInt8, quant.Int4: quant.RoundInt4}[opts.Quantize]
+	switch {
+	case m.Format.Packed() || opts.Quantize == "":
+	case integers != nil:
+		values := roundedToIntegers(decoded(m), integers, quant.F16)
+		return weight{values: values, spans: values, activations: opts.Activations, roundsToInt8: true}
+	default:
+		var err error
+		m, err = quant.Quantize(m, quant.QuantizeOptions{Format: opts.Quantize})
+		must(err)
+	}
+	values := decoded(m).table()
+	w := weight{values: values, spans: values, scales: m.Scales.Format, activations: opts.Activations}
+	if m.Format == quant.Int4 {
+		w.spans = int4Spans(m)
+	}
+	return w
+}
+
+func decoded(m quant.Matrix) grid {
+	values, err := m.Floats()
+	must(err)
+	return grid{m.Rows, m.Cols, values}
+}
+
+// int4Spans returns 15 times each value's scale, since a backend may compute
+// sum(code·x) − zero·sum(x) for each block.
+func int4Spans(m quant.Matrix) table {
+	m.Data, m.Zeros = slices.Repeat([]byte{0xff}, len(m.Data)), make([]byte, zerosBytes(m))
+	if m.Layout == quant.GPTQ {
+		m.Layout = quant.GPTQv2
+	}
+	return decoded(m).table()
+}
+
+// inputs returns x as MatMul rounds it for this weight.
+func (w weight) inputs(x grid) table {
+	x.values = slices.Clone(x.values)
+	for i := range x.rows {
+		w.activations.Round(x.row(i))
+	}
+	if w.roundsToInt8 {
+		return roundedToIntegers(x, quant.RoundInt8, quant.F32)
+	}
+	return x.table()
+}
+
+// dot returns the product of x and row n.
+func (w weight) dot(x []float64, n int) estimate {
+	sum, magnitude := sumTerms(x, w.values[n], w.spans[n])
+	e := estimate{sum, sumError(len(x)) * magnitude}
+	if w.scales != "" {
+		// Under the least scales, each term may be subnormal.
+		e.tolerance += scalingError*magnitude + float64(len(x))*math.SmallestNonzeroFloat32
+	}
+	return e
+}
+
+// withNaNForInfinity lets a backend decode the NaN of E8M0 as infinity.
+func (w weight) withNaNForInfinity(result grid) grid {
+	for i, value := range result.values {
+		if w.scales == quant.E8M0 && math.IsInf(float64(value), 0) {
+			result.values[i] = nan
+		}
+	}
+	return result
+}

@@ -90,7 +90,9 @@ func (m *Matrix) appendScale(largest, global float32) float32 {
 	if m.Format == FP8 {
 		scale[0] = largest / e4m3Largest
 	}
-	scale[0] = cmp.Or(scale[0], zeroBlockScale)
+	if scale[0] == 0 || s.Format == BF16 && scale[0] <= leastBF16/2 {
+		scale[0] = zeroBlockScale
+	}
 	start := len(s.Data)
 	s.Data = s.Data[:start+s.Format.FloatBytes()]
 	_ = Encode(s.Data[start:], scale, s.Format)
@@ -116,8 +118,8 @@ func (m *Matrix) putCodes(n, first int, block []float32, scale float32) {
 	}
 }
 
-// zeroBlockScale stands in for a scale of 0, which could not be divided by.
-const zeroBlockScale = 0x1p-23
+// zeroBlockScale stands in for a scale that would be stored as 0, which could not be divided by.
+const zeroBlockScale, leastBF16 = 0x1p-23, 0x1p-133
 
 // mxfp4Scale is the rule that Quark calls even: the largest magnitude is rounded to
 // one mantissa bit, and then falls on 4 or 6.

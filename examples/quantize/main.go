@@ -1,0 +1,112 @@
+// Command quantize writes a copy of a model whose decoder layers are in MXFP4, NVFP4,
+// FP8 or INT4, laid out as compressed-tensors does it. It holds one weight in memory
+// at a time, and the output folder appears whole or not at all.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"regexp"
+
+	"github.com/eaglet/eaglet/examples/internal/cli"
+	"github.com/eaglet/eaglet/quant"
+	"github.com/eaglet/eaglet/safetensors"
+	"github.com/eaglet/eaglet/speculative/engine"
+)
+
+type job struct {
+	model, out string
+	format     quant.Format
+	ignore     []*regexp.Regexp
+	shardMB    float64
+	offline    bool
+	progress   func(activity string, done, total int64)
+}
+
+func main() {
+	var line progressLine
+	j := job{progress: line.update}
+	j.declareFlags(flag.CommandLine)
+	cli.Main(func(ctx context.Context) error {
+		summary, err := j.run(ctx)
+		if line.finish(); err == nil {
+			fmt.Fprintln(os.Stderr, summary)
+		}
+		return err
+	})
+}
+
+func (j *job) declareFlags(flags *flag.FlagSet) {
+	flags.StringVar(&j.model, "model", "", "a folder or a Hugging Face `name`, with @revision to pin it")
+	flags.StringVar(&j.out, "out", "", "the `folder` to write, which must be new or empty")
+	flags.StringVar((*string)(&j.format), "format", "", "`name`: mxfp4, nvfp4, fp8 or int4")
+	flags.StringVar((*string)(&j.format), "quantize", "", "another `name` for -format")
+	flags.Func("ignore", "also copy unchanged the modules whose names contain this `regexp`; may be repeated", func(text string) error {
+		pattern, err := regexp.Compile(text)
+		j.ignore = append(j.ignore, pattern)
+		return err
+	})
+	flags.Float64Var(&j.shardMB, "shard-mb", 5000, "limit on the tensors in one file, in `megabytes`")
+	flags.BoolVar(&j.offline, "offline", false, "use only models that are already downloaded")
+}
+
+// checkFlags finds what it can before a download.
+func (j *job) checkFlags() error {
+	if j.model == "" || j.format == "" || j.out == "" {
+		return errors.New("-model, -format and -out are all required; see -help")
+	}
+	if inRange := j.shardMB >= 0.001 && j.shardMB <= 1e9; !inRange {
+		return fmt.Errorf("-shard-mb is %v; it must be from 0.001 to 1e9", j.shardMB)
+	}
+	if _, err := quant.Config(j.format, nil); err != nil {
+		return err
+	}
+	return checkVacant(j.out, j.model)
+}
+
+func (j *job) run(ctx context.Context) (summary string, err error) {
+	if err := j.checkFlags(); err != nil {
+		return "", err
+	}
+	dir, err := engine.Resolve(ctx, j.model, engine.HubOptions{
+		Offline:  j.offline,
+		Progress: func(p engine.Progress) { j.progress("downloading", p.Done, p.Total) },
+	})
+	if err != nil {
+		return "", err
+	}
+	config, err := readConfig(dir)
+	if err != nil {
+		return "", err
+	}
+	source, err := safetensors.Open(dir)
+	if err != nil {
+		return "", err
+	}
+	defer func() { err = errors.Join(err, source.Close()) }()
+	p, err := newPlan(source, j.format, j.ignore)
+	if err != nil {
+		return "", err
+	}
+	if config["quantization_config"], err = quant.Config(j.format, p.ignored); err != nil {
+		return "", err
+	}
+
+	err = createWhole(j.out, func(out string) error {
+		if err := j.writeWeights(ctx, out, source, p); err != nil {
+			return err
+		}
+		if err := copyCompanions(out, dir); err != nil {
+			return err
+		}
+		if err := context.Cause(ctx); err != nil {
+			return err
+		}
+		return writeConfig(out, config) // last, so that what a kill leaves is no model
+	})
+	return fmt.Sprintf("wrote %s: %d linear modules in %s, %d unchanged (%d for their number of columns)",
+		j.out, len(p.fusedWith), j.format, len(p.ignored), p.ragged), err
+}

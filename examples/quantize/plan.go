@@ -1,0 +1,81 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/eaglet/eaglet/quant"
+	"github.com/eaglet/eaglet/safetensors"
+)
+
+// projection matches the linear modules of decoder layers, which a router, mlp.gate, is not among.
+var projection = regexp.MustCompile(`^(language_model\.)?model\.(layers|blocks)\.\d+\.(self_attn|mlp)\.[\w.]+_proj(_with_mqa)?$`)
+
+// fusedName gives one name to the modules that other engines join into one matrix.
+var fusedName = strings.NewReplacer(
+	".k_proj", ".q_proj", ".v_proj", ".q_proj", ".up_proj", ".gate_proj", ".kv_a_proj_with_mqa", ".q_a_proj",
+).Replace
+
+// A plan says what becomes of a checkpoint's linear modules.
+type plan struct {
+	// fusedWith has each weight to be quantized, with those that share its global scale, itself included.
+	fusedWith map[string][]string
+	// ignored lists the linear modules that stay as they are. Of those, ragged would leave a short block.
+	ignored []string
+	ragged  int
+}
+
+// newPlan reads no tensor's data.
+func newPlan(source *safetensors.Checkpoint, format quant.Format, ignore []*regexp.Regexp) (plan, error) {
+	p := plan{fusedWith: map[string][]string{}}
+	groups := map[string][]string{}
+	unmatched := slices.Clone(ignore)
+	for _, name := range source.Names() {
+		t, _ := source.Tensor(name)
+		module, isWeight := strings.CutSuffix(name, ".weight")
+		if !isWeight || len(t.Shape) != 2 {
+			continue
+		}
+		matches := func(pattern *regexp.Regexp) bool { return pattern.MatchString(module) }
+		unmatched = slices.DeleteFunc(unmatched, matches)
+		if root, isTable := strings.CutSuffix(module, "model.embed_tokens"); isTable {
+			p.ignored = append(p.ignored, root+"lm_head") // loaders have one even if it is tied and absent
+		} else if !projection.MatchString(module) || slices.ContainsFunc(ignore, matches) {
+			p.ignored = append(p.ignored, module)
+		} else if _, err := quant.FromTensor(t); err != nil {
+			return p, fmt.Errorf("the source is already quantized, or malformed: %w", err)
+		} else if fillsBlocks(t.Shape[1], format) {
+			groups[fusedName(module)] = append(groups[fusedName(module)], name)
+		} else {
+			p.ignored, p.ragged = append(p.ignored, module), p.ragged+1
+		}
+	}
+	for _, group := range groups {
+		for _, name := range group {
+			p.fusedWith[name] = group
+		}
+	}
+	slices.Sort(p.ignored)
+	p.ignored = slices.Compact(p.ignored)
+	switch {
+	case len(unmatched) > 0:
+		return p, fmt.Errorf("-ignore %s matches no module", unmatched[0])
+	case len(groups) > 0:
+		return p, nil
+	case p.ragged > 0:
+		return p, fmt.Errorf("nothing to quantize: the columns of all %d modules leave a short block in %s; fp8 takes any number", p.ragged, format)
+	}
+	return p, errors.New("nothing to quantize: the source has no projections under model.layers, or -ignore matches them all")
+}
+
+// fillsBlocks tries one row of zeros, and so needs no table of the formats' blocks.
+func fillsBlocks(cols int, format quant.Format) bool {
+	row := quant.Matrix{Format: quant.BF16, Rows: 1, Cols: cols, Data: make([]byte, 2*cols)}
+	packed, err := quant.Quantize(row, quant.QuantizeOptions{Format: format})
+	_, refusal := quant.Tensors("", packed)
+	return cmp.Or(err, refusal) == nil
+}

@@ -27,12 +27,12 @@ type job struct {
 }
 
 func main() {
-	var line progressLine
-	j := job{progress: line.update}
+	var line cli.ProgressLine
+	j := job{progress: line.Update}
 	j.declareFlags(flag.CommandLine)
 	cli.Main(func(ctx context.Context) error {
 		summary, err := j.run(ctx)
-		if line.finish(); err == nil {
+		if line.Finish(); err == nil {
 			fmt.Fprintln(os.Stderr, summary)
 		}
 		return err

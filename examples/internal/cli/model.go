@@ -72,11 +72,11 @@ func (m *Model) Open(ctx context.Context) (*engine.Engine, error) {
 	if opts.Draft == "" && opts.CustomDraft == nil && m.Name == defaultModel {
 		opts.Draft = defaultDraft
 	}
-	var progress progressLine
-	opts.Hub.Progress = progress.update
+	var progress ProgressLine
+	opts.Hub.Progress = func(p engine.Progress) { progress.Update("downloading "+p.Model, p.Done, p.Total) }
 	opts.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	e, err := engine.Open(ctx, m.Name, opts)
-	if progress.finish(); err != nil {
+	if progress.Finish(); err != nil {
 		return nil, err
 	}
 	info := e.Info()

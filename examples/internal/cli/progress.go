@@ -3,30 +3,30 @@ package cli
 import (
 	"fmt"
 	"os"
-
-	"github.com/eaglet/eaglet/speculative/engine"
 )
 
-// A progressLine redraws one line on standard error for each download.
-type progressLine struct {
-	model   string // whose line is unfinished, if any
-	percent int64
+// A ProgressLine redraws one line on standard error for each activity.
+type ProgressLine struct {
+	activity string // whose line is unfinished, if any
+	percent  int64
 }
 
-func (l *progressLine) update(p engine.Progress) {
-	percent := 100 * p.Done / max(p.Total, 1)
-	if p.Model != l.model {
-		l.finish()
+// Update takes amounts in bytes.
+func (l *ProgressLine) Update(activity string, done, total int64) {
+	percent := 100 * done / max(total, 1)
+	if activity != l.activity {
+		l.Finish()
 	} else if percent == l.percent {
 		return
 	}
-	l.model, l.percent = p.Model, percent
-	fmt.Fprintf(os.Stderr, "\rdownloading %s: %3d%% of %.2f GB", p.Model, percent, float64(p.Total)/1e9)
+	l.activity, l.percent = activity, percent
+	fmt.Fprintf(os.Stderr, "\r%s: %3d%% of %.2f GB", activity, percent, float64(total)/1e9)
 }
 
-func (l *progressLine) finish() {
-	if l.model != "" {
+// Finish ends the line, if there is one.
+func (l *ProgressLine) Finish() {
+	if l.activity != "" {
 		fmt.Fprintln(os.Stderr)
-		l.model = ""
+		l.activity = ""
 	}
 }

@@ -36,7 +36,8 @@ func (b *Backend) Attend(at backend.CacheLayer, dst, queries backend.Tensor, sca
 		!b.require(scale > 0, "Attend: the scale is not positive") {
 		return
 	}
-	limit := min(maxQueryBlock, ceilDiv(a.queries.rows, len(b.pool.workers)))
+	// A latent cache has one head, whose few long blocks must come out even among the workers.
+	limit := ceilDiv(a.queries.rows, roundUp(ceilDiv(a.queries.rows, maxQueryBlock), len(b.pool.workers)))
 	var blocks []queryBlock
 	for i := range p.sequences {
 		s := &p.sequences[i]

@@ -1,20 +1,29 @@
 package safetensors
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // A Checkpoint is the tensors of one or more mapped files. Its methods may be
 // called concurrently, except for Close.
 type Checkpoint struct {
 	shards  []*shard
-	tensors map[string]Tensor
+	tensors map[string]place
+}
+
+type place struct {
+	shard *shard
+	entry *entry
 }
 
 // Open maps the checkpoint at path: a safetensors file, an index (a name ending
@@ -25,7 +34,7 @@ type Checkpoint struct {
 // may name only paths inside its own folder. A tensor that is in a shard but
 // not in the index is part of the checkpoint, as it is for transformers.
 func Open(path string) (*Checkpoint, error) {
-	c := &Checkpoint{tensors: map[string]Tensor{}}
+	c := new(Checkpoint)
 	if err := c.load(path); err != nil {
 		_ = c.Close()
 		return nil, fmt.Errorf("safetensors: %w", err)
@@ -42,8 +51,12 @@ func (c *Checkpoint) load(path string) error {
 	if filepath.Ext(path) == ".json" {
 		return c.loadSharded(path)
 	}
-	_, err := c.addShard(path)
-	return err
+	s, err := openShard(path)
+	if err != nil {
+		return err
+	}
+	c.shards = []*shard{s}
+	return c.collect(len(s.entries))
 }
 
 func (c *Checkpoint) loadSharded(indexPath string) error {
@@ -55,45 +68,63 @@ func (c *Checkpoint) loadSharded(indexPath string) error {
 	for tensor, file := range weightMap {
 		listed[file] = append(listed[file], tensor)
 	}
-	holder := make(map[string]*shard, len(weightMap))
-	for _, file := range slices.Sorted(maps.Keys(listed)) {
-		s, err := c.addShard(filepath.Join(filepath.Dir(indexPath), file))
-		if errors.Is(err, fs.ErrNotExist) {
-			return fmt.Errorf("missing shard: %w, though %s names it", err, filepath.Base(indexPath))
-		}
-		if err != nil {
-			return err
-		}
-		for _, e := range s.entries {
-			if other := holder[e.name]; other != nil {
-				return fmt.Errorf("tensor %q is in two shards: %s and %s", e.name, other.path, s.path)
-			}
-			holder[e.name] = s
-		}
-		if absent := slices.DeleteFunc(listed[file], func(name string) bool { return holder[name] == s }); len(absent) > 0 {
+	files := slices.Sorted(maps.Keys(listed))
+	err = c.openShards(filepath.Dir(indexPath), files)
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("missing shard: %w, though %s names it", err, filepath.Base(indexPath))
+	}
+	if err != nil {
+		return err
+	}
+	if err := c.collect(len(weightMap)); err != nil {
+		return err
+	}
+	for i, s := range c.shards {
+		if absent := slices.DeleteFunc(listed[files[i]], func(name string) bool { return c.tensors[name].shard == s }); len(absent) > 0 {
 			return fmt.Errorf("%s: no tensor %q, though %s places it there", s.path, slices.Min(absent), filepath.Base(indexPath))
 		}
 	}
 	return nil
 }
 
-func (c *Checkpoint) addShard(path string) (*shard, error) {
-	s, err := openShard(path)
-	if err != nil {
-		return nil, err
+// openShards parses on all cores, since a large model's headers take seconds. It returns the first file's fault.
+func (c *Checkpoint) openShards(dir string, files []string) error {
+	shards, faults := make([]*shard, len(files)), make([]error, len(files))
+	var group errgroup.Group
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	for i, file := range files {
+		group.Go(func() error {
+			shards[i], faults[i] = openShard(filepath.Join(dir, file))
+			return nil
+		})
 	}
-	c.shards = append(c.shards, s)
-	for _, e := range s.entries {
-		c.tensors[e.name] = s.tensor(e)
+	_ = group.Wait()
+	c.shards = slices.DeleteFunc(shards, func(s *shard) bool { return s == nil })
+	return cmp.Or(faults...)
+}
+
+// collect indexes the shards' tensors, of which there are about so many.
+func (c *Checkpoint) collect(expected int) error {
+	c.tensors = make(map[string]place, expected)
+	for _, s := range c.shards {
+		for i := range s.entries {
+			e := &s.entries[i]
+			if other, seen := c.tensors[e.name]; seen {
+				return fmt.Errorf("tensor %q is in two shards: %s and %s", e.name, other.shard.path, s.path)
+			}
+			c.tensors[e.name] = place{s, e}
+		}
 	}
-	return s, nil
+	return nil
 }
 
 // Tensor returns the named tensor, and whether there is one.
 func (c *Checkpoint) Tensor(name string) (Tensor, bool) {
-	t, ok := c.tensors[name]
-	t.Shape = slices.Clone(t.Shape)
-	return t, ok
+	p, ok := c.tensors[name]
+	if !ok {
+		return Tensor{}, false
+	}
+	return p.shard.tensor(p.entry), true
 }
 
 // Names returns the names of all tensors, sorted.

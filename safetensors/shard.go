@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"math"
 	"os"
+	"slices"
 	"unsafe"
 )
 
@@ -59,9 +60,9 @@ func openRegular(path string) (*os.File, int64, error) {
 	return file, info.Size(), err
 }
 
-func (s *shard) tensor(e entry) Tensor {
+func (s *shard) tensor(e *entry) Tensor {
 	begin, end := s.dataStart+e.begin, s.dataStart+e.end
-	return Tensor{Name: e.name, DType: e.dtype, Shape: e.shape, Data: s.mapped[begin:end:end]}
+	return Tensor{Name: e.name, DType: e.dtype, Shape: slices.Clone(e.shape), Data: s.mapped[begin:end:end]}
 }
 
 func (s *shard) check() error {

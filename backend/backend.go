@@ -79,7 +79,7 @@ type Backend interface {
 	MatMulHeads(dst, x Tensor, weight Weight, heads Heads)
 
 	// Route chooses each token's experts from its row of logits. bias is a vector or
-	// nil. NaN in a row, or in the bias, makes all the row's weights NaN.
+	// nil. NaN in a row, or NaN or +∞ in the bias, makes all the row's weights NaN.
 	Route(dst Choices, logits Tensor, bias Weight, routing Routing)
 	// MixExperts adds to each row of dst the weighted outputs of that token's
 	// experts, which are first summed in ascending order. It reads no other expert.

@@ -41,6 +41,27 @@ func TestNoScheme(t *testing.T) {
 	}
 }
 
+func TestOlderAndRarerSpellings(t *testing.T) {
+	cacheOnly, err := quant.ParseScheme([]byte(`{"quantization":{"quant_algo":null,"kv_cache_quant_algo":"FP8"}}`))
+	require.NoError(t, err)
+	require.NoError(t, cacheOnly.Check())
+
+	_, err = under(t, parse(t, `{"quant_method":"quark","algo_config":{"name":"awq"},"global_quant_config":{
+		"weight":{"dtype":"fp8_e4m3","qscheme":"per_channel","ch_axis":0}}}`), "quark-fp8-channel", "m")
+	require.NoError(t, err)
+
+	ownFile, err := quant.ParseScheme([]byte(`{"bits":4,"group_size":64}`))
+	require.NoError(t, err)
+	_, err = under(t, ownFile, "gptq", "m")
+	require.NoError(t, err)
+
+	tensors := fixture.Tensors{}
+	tensors.SetF32("m.activation_scale", nil, 3)
+	rule, err := parse(t, `{"quant_method":"fp8","activation_scheme":"static"}`).Activations(tensors, "m")
+	require.NoError(t, err)
+	require.Equal(t, quant.Activations{Format: quant.FP8, Scale: 3}, rule)
+}
+
 func TestMalformedConfigs(t *testing.T) {
 	for config, cause := range map[string]string{
 		`"awq"`:              "quantization_config",

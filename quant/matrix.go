@@ -82,8 +82,11 @@ func (m Matrix) RowBytes() int {
 	return m.Cols * m.Format.FloatBytes()
 }
 
-// Blocks returns how many scales a packed matrix has, down and across.
+// Blocks returns how many scales the matrix has, down and across.
 func (m Matrix) Blocks() (down, across int) {
+	if m.Scales.BlockRows <= 0 || m.Scales.BlockCols <= 0 {
+		return 0, 0
+	}
 	return ceilDiv(m.Rows, m.Scales.BlockRows), ceilDiv(m.Cols, m.Scales.BlockCols)
 }
 

@@ -39,7 +39,9 @@ func Quantize(source Matrix, opts QuantizeOptions) (Matrix, error) {
 	case MXFP4:
 		m.Scales = Scales{Format: E8M0, BlockCols: mxfp4Group}
 	case NVFP4:
-		if opts.Largest == 0 {
+		if opts.Largest < 0 {
+			return Matrix{}, fmt.Errorf("the largest magnitude cannot be %v", opts.Largest)
+		} else if opts.Largest == 0 {
 			opts.Largest = source.Largest()
 		}
 		global = e2m1Largest * e4m3Largest * (1 / max(opts.Largest, smallestMagnitude))

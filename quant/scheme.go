@@ -28,9 +28,10 @@ type storage struct {
 	format Format
 	layout Layout
 	codes  string
-	scales []string // whichever exists
-	// These are empty where there is no such tensor. The last three need not exist.
-	global, zeros, groups, shape, inputScale string
+	// Of these names, whichever exists counts. An input scale need not.
+	scales, inputScales []string
+	// These are empty where there is no such tensor. The last two need not exist.
+	global, zeros, groups, shape string
 	// With 0, a block spans the matrix.
 	blockRows, blockCols int
 	divide               bool
@@ -38,6 +39,9 @@ type storage struct {
 	// These are reported for the modules that they concern, so that errors name a tensor.
 	unsupported, unsupportedActivations error
 }
+
+// transformers has the second name.
+var inputScaleNames = []string{"input_scale", "activation_scale"}
 
 // ParseScheme reads the text of a config.json, hf_quant_config.json or
 // quantize_config.json. It returns nil if that describes no quantization. What is
@@ -54,17 +58,26 @@ func ParseScheme(text []byte) (*Scheme, error) {
 	if err := json.Unmarshal(text, &file); err != nil {
 		return nil, err
 	}
-	for _, config := range []json.RawMessage{file.Config, file.Text.Config, file.ModelOpt} {
-		if fields, err := orderedFields(config); err != nil || len(fields) > 0 {
-			return parseConfig(config, "")
-		}
-	}
-	if file.GPTQBits != 0 {
+	switch {
+	case isSet(file.Config):
+		return parseConfig(file.Config, "")
+	case isSet(file.Text.Config):
+		return parseConfig(file.Text.Config, "")
+	case isSet(file.ModelOpt):
+		return parseConfig(file.ModelOpt, "modelopt")
+	case file.GPTQBits != 0:
 		return parseConfig(text, "gptq")
 	}
 	return nil, nil
 }
 
+// isSet is false for what is absent, null or an empty object.
+func isSet(config json.RawMessage) bool {
+	fields, err := orderedFields(config)
+	return err != nil || len(fields) > 0
+}
+
+// parseConfig assumes the given method if the config names none.
 func parseConfig(config []byte, method string) (*Scheme, error) {
 	var head struct {
 		Method    string `json:"quant_method"`

@@ -126,13 +126,13 @@ func (a *compressedArgs) setActivations(st *storage) {
 	switch format, dynamic := a.format(), a.Dynamic == true; {
 	case format == MXFP4 && dynamic:
 	case format == NVFP4 && !dynamic:
-		st.inputScale, st.divide = "input_global_scale", true
+		st.inputScales, st.divide = []string{"input_global_scale"}, true
 	case format == FP8 && dynamic: // a scale for the whole tensor would depend on the batch
 		st.activations.Group = max(a.GroupSize, 0)
 	case format == FP8 && a.strategy() == "tensor":
-		st.inputScale = "input_scale"
+		st.inputScales = inputScaleNames
 	default:
-		st.inputScale, st.unsupportedActivations = "input_scale", unsupported("input_activations of %s", a)
+		st.inputScales, st.unsupportedActivations = inputScaleNames, unsupported("input_activations of %s", a)
 	}
 }
 

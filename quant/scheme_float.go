@@ -13,8 +13,10 @@ func modelOptRules(config []byte) ([]rule, error) {
 	if err := json.Unmarshal(config, &c); err != nil {
 		return nil, err
 	}
-	st := storage{codes: "weight", scales: []string{"weight_scale"}, inputScale: "input_scale"}
+	st := storage{codes: "weight", scales: []string{"weight_scale"}, inputScales: inputScaleNames}
 	switch {
+	case c.Algorithm == "": // only the cache is quantized
+		return nil, nil
 	case c.Algorithm == "FP8":
 		st.format = FP8
 	case c.Algorithm != "NVFP4":
@@ -53,7 +55,7 @@ func fp8Rules(config []byte) ([]rule, error) {
 		return refuseAll("weight_block_size %v", c.Block), nil
 	}
 	if st.activations.Format = FP8; c.Activations == "static" {
-		st.inputScale = "input_scale"
+		st.inputScales = inputScaleNames
 	}
 	return []rule{{storage: st}}, nil
 }

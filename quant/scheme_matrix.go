@@ -43,7 +43,7 @@ func (s *Scheme) Matrix(source Source, module string, rows, cols int) (Matrix, e
 	}}
 	r.readCodes(&m, st)
 	r.readScales(&m, st)
-	r.optional(st.inputScale, floatDTypes, scalarShapes...)
+	r.optional(r.existing(st.inputScales), floatDTypes, scalarShapes...)
 	if r.err != nil {
 		return Matrix{}, r.err
 	}
@@ -72,11 +72,11 @@ func (s *Scheme) Activations(source Source, module string) (Activations, error) 
 		return Activations{}, fmt.Errorf("the input of tensor %s.%s: %w", module, st.codes, st.unsupportedActivations)
 	}
 	a := st.activations
-	if a.Format == "" || st.inputScale == "" {
+	if a.Format == "" || st.inputScales == nil {
 		return a, nil
 	}
 	r, value := reader{source: source, module: module}, []float32{0}
-	t := r.required(st.inputScale, floatDTypes, scalarShapes...)
+	t := r.required(r.existing(st.inputScales), floatDTypes, scalarShapes...)
 	if r.err != nil {
 		return Activations{}, r.err
 	}
@@ -108,6 +108,16 @@ func (r *reader) firstQuantized() (safetensors.Tensor, bool) {
 		}
 	}
 	return safetensors.Tensor{}, false
+}
+
+// existing returns the first of the names that the module has, or else the first of all.
+func (r *reader) existing(names []string) string {
+	for i := 0; len(names) > 1 && i < len(names); i++ {
+		if _, exists := r.source.Tensor(r.module + "." + names[i]); exists {
+			return names[i]
+		}
+	}
+	return cmp.Or(names...)
 }
 
 // optional checks a tensor's type, unless types is nil, and its shape, if it exists.
@@ -177,11 +187,7 @@ func (r *reader) readScales(m *Matrix, st *storage) {
 	case FP8:
 		types = append(slices.Clip(types), safetensors.F8E8M0)
 	}
-	present := slices.IndexFunc(st.scales, func(name string) bool {
-		_, exists := r.source.Tensor(r.module + "." + name)
-		return exists
-	})
-	scales := r.required(st.scales[max(present, 0)], types, shapes...)
+	scales := r.required(r.existing(st.scales), types, shapes...)
 	m.Scales.Format, m.Scales.Data = scaleTypes[scales.DType], scales.Data
 	m.Scales.Global = r.required(st.global, []safetensors.DType{safetensors.F32}, scalarShapes...).Data
 	m.Zeros = r.required(st.zeros, wordDTypes, zeros).Data

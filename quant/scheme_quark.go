@@ -29,9 +29,7 @@ func quarkRules(config []byte) ([]rule, error) {
 		Global     quarkLayer      `json:"global_quant_config"`
 		Layers     json.RawMessage `json:"layer_quant_config"`
 		LayerTypes map[string]any  `json:"layer_type_quant_config"`
-		Algorithms []struct {
-			Name string `json:"name"`
-		} `json:"algo_config"`
+		Algorithms any             `json:"algo_config"`
 	}
 	if err := json.Unmarshal(config, &c); err != nil {
 		return nil, err
@@ -39,8 +37,13 @@ func quarkRules(config []byte) ([]rule, error) {
 	if len(c.LayerTypes) > 0 {
 		return refuseAll("a layer_type_quant_config"), nil
 	}
-	for _, algorithm := range c.Algorithms {
-		if name := algorithm.Name; strings.Contains(name, "rot") { // rotations may need work at run time
+	algorithms, isList := c.Algorithms.([]any)
+	if !isList { // older versions have one or none
+		algorithms = []any{c.Algorithms}
+	}
+	for _, algorithm := range algorithms {
+		fields, _ := algorithm.(map[string]any)
+		if name := fmt.Sprint(fields["name"]); strings.Contains(name, "rot") { // rotations may need work at run time
 			return refuseAll("%q in algo_config", name), nil
 		}
 	}
@@ -91,9 +94,9 @@ func (a *quarkArgs) setActivations(st *storage) {
 	case format == FP8 && a.Dynamic && a.ScaleFormat != "e8m0":
 		st.activations.Group = max(a.GroupSize, 0)
 	case format == FP8 && a.Scheme == "per_tensor":
-		st.inputScale = "input_scale"
+		st.inputScales = inputScaleNames
 	default:
-		st.inputScale, st.unsupportedActivations = "input_scale", unsupported("input_tensors of %s", a)
+		st.inputScales, st.unsupportedActivations = inputScaleNames, unsupported("input_tensors of %s", a)
 	}
 }
 

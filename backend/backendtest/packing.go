@@ -44,6 +44,7 @@ var packings = []packing{
 	{name: "fp8 by tensor", format: quant.FP8, scales: quant.F32, blockRows: math.MaxInt32},
 	{name: "fp8 by short block", format: quant.FP8, scales: quant.E8M0, blockRows: 5, blockCols: 64},
 	{name: "nvfp4 divided", format: quant.NVFP4, scales: quant.FP8, blockCols: 16, global: 1300, divide: true},
+	{name: "int4 by 8", format: quant.Int4, scales: quant.BF16, blockCols: 8},
 	{name: "int4 by 16", format: quant.Int4, scales: quant.F32, blockCols: 16},
 	{name: "int4 by 24 with zeros", format: quant.Int4, scales: quant.BF16, blockCols: 24, zeros: anyZeros},
 	{name: "int4 by 64 with middle zeros", format: quant.Int4, scales: quant.F16, blockCols: 64, zeros: middleZeros},

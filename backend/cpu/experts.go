@@ -175,6 +175,7 @@ func (b *Backend) readAhead(list *expertList, groups [][]visit) {
 	b.parallel(len(cold), func(_ *worker, i int) {
 		if p := cold[i].packed; p != nil {
 			adviseNeed(p.Scales.Data)
+			adviseNeed(p.Zeros)
 		}
 		adviseNeed(cold[i].data)
 	})

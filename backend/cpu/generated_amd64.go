@@ -180,6 +180,9 @@ func widenFP8AVX2(dst []float32, src []byte, factor float32)
 func widenE8M0AVX2(dst []float32, src []byte)
 
 //go:noescape
+func zeroOffsetsAVX2(dst, scales []float32, zeros []byte, shift int)
+
+//go:noescape
 func swiGLUAVX2(dst, gate, up []float32)
 
 //go:noescape

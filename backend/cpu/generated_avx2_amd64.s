@@ -123,6 +123,12 @@ DATA leastE8M0<>+16(SB)/8, $0x0040000000400000
 DATA leastE8M0<>+24(SB)/8, $0x0040000000400000
 GLOBL leastE8M0<>(SB), RODATA|NOPTR, $32
 
+DATA middleCode<>+0(SB)/8, $0x0000000800000008
+DATA middleCode<>+8(SB)/8, $0x0000000800000008
+DATA middleCode<>+16(SB)/8, $0x0000000800000008
+DATA middleCode<>+24(SB)/8, $0x0000000800000008
+GLOBL middleCode<>(SB), RODATA|NOPTR, $32
+
 DATA signBit<>+0(SB)/8, $0x8000000080000000
 DATA signBit<>+8(SB)/8, $0x8000000080000000
 DATA signBit<>+16(SB)/8, $0x8000000080000000
@@ -7528,6 +7534,32 @@ widen:
 widenTest:
 	CMPQ AX, CX
 	JLT widen
+	VZEROUPPER
+	RET
+
+TEXT ·zeroOffsetsAVX2(SB), NOSPLIT, $0-80
+	MOVQ dst_base+0(FP), DI
+	MOVQ scales_base+24(FP), SI
+	MOVQ zeros_base+48(FP), DX
+	VMOVQ shift+72(FP), X1
+	VMOVUPS middleCode<>(SB), Y2
+	MOVQ dst_len+8(FP), CX
+	XORQ AX, AX
+	JMP offsetTest
+
+offset:
+	VMOVUPS (DX)(AX*4), Y0
+	VPSRLD X1, Y0, Y0
+	VPAND nibble0<>(SB), Y0, Y0
+	VPSUBD Y0, Y2, Y0
+	VCVTDQ2PS Y0, Y0
+	VMULPS (SI)(AX*4), Y0, Y0
+	VMOVUPS Y0, (DI)(AX*4)
+	ADDQ $8, AX
+
+offsetTest:
+	CMPQ AX, CX
+	JLT offset
 	VZEROUPPER
 	RET
 

@@ -12,7 +12,7 @@ type input struct {
 	source matrix
 	form
 	order []int
-	// values is source itself if that will do. blockSums is for a weight with offsets.
+	// values is source itself if that will do. blockSums is for a weight with zero points.
 	values, blockSums matrix
 }
 
@@ -27,7 +27,7 @@ type form struct {
 func (b *Backend) inputFor(x matrix, w *weight) *input {
 	in := input{source: x, form: form{rule: w.activations, strips: w.inStrips()}, values: x}
 	if p := w.packed; p != nil && p.kernels != nil {
-		if in.kernels, in.order = p.kernels, p.order; p.offsets.rows > 0 {
+		if in.kernels, in.order = p.kernels, p.order; p.Zeros != nil {
 			in.blockCols = p.Scales.BlockCols
 		}
 	}
@@ -45,7 +45,7 @@ func (b *Backend) inputFor(x matrix, w *weight) *input {
 		in.values = b.borrow(x.rows, roundUp(x.cols, columnGroup))
 	}
 	if in.blockCols > 0 {
-		in.blockSums = b.borrow(x.rows, roundUp(w.packed.offsets.cols, columnGroup))
+		in.blockSums = b.borrow(x.rows, roundUp(ceilDiv(x.cols, in.blockCols), columnGroup))
 	}
 	b.inputs = append(b.inputs, new(in))
 	return b.inputs[len(b.inputs)-1]

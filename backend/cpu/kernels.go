@@ -31,8 +31,10 @@ type kernelSet struct {
 	widenFP8  func(dst []float32, src []byte, factor float32)
 	widenE8M0 func(dst []float32, src []byte)
 	narrow    byFormat[func(dst []byte, src []float32)]
-	add       func(dst, src []float32)
-	swiGLU    func(dst, gate, up []float32)
+	// zeroOffsets sets dst to each scale times 8 less the nibble at shift in that word of zeros.
+	zeroOffsets func(dst, scales []float32, zeros []byte, shift int)
+	add         func(dst, src []float32)
+	swiGLU      func(dst, gate, up []float32)
 	// exponentiate replaces each x by exp(scale·(x − the largest)), and returns
 	// their sum. It may overwrite the 7 values after the slice.
 	exponentiate func(x []float32, scale float32) float32

@@ -55,6 +55,11 @@ func avx2Kernels() *kernelSet {
 		widenE8M0AVX2(dst[:n], src[:n])
 		decode(dst[n:], src[n:], quant.E8M0)
 	}
+	k.zeroOffsets = func(dst, scales []float32, zeros []byte, shift int) {
+		n := wholeVectors(dst)
+		zeroOffsetsAVX2(dst[:n], scales[:n], zeros[:4*n], shift)
+		zeroOffsetsPortable(dst[n:], scales[n:], zeros[4*n:], shift)
+	}
 	k.narrow.f16 = func(dst []byte, src []float32) {
 		n := wholeVectors(src)
 		narrowF16AVX2(dst[:2*n], src[:n])

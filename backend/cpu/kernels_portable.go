@@ -15,9 +15,9 @@ func portableKernels() *kernelSet {
 		instructions: Portable, tileRows: portableTileRows, lanes: 1,
 		sumLanes: func(dst, partial []float32) { copy(dst, partial) },
 		add:      addPortable, swiGLU: swiGLUPortable, exponentiate: exponentiatePortable, roundInt8: roundInt8Portable,
-		dotInt8:   byRowCount(func(c *stripCall, rows int) { dotStripsPortable(c, rows, quant.Int8) }),
-		dotInt4:   byRowCount(func(c *stripCall, rows int) { dotStripsPortable(c, rows, quant.Int4) }),
-		widenFP8:  widenFP8Portable,
+		dotInt8:  byRowCount(func(c *stripCall, rows int) { dotStripsPortable(c, rows, quant.Int8) }),
+		dotInt4:  byRowCount(func(c *stripCall, rows int) { dotStripsPortable(c, rows, quant.Int4) }),
+		widenFP8: widenFP8Portable, zeroOffsets: zeroOffsetsPortable,
 		widenE8M0: func(dst []float32, src []byte) { decode(dst, src, quant.E8M0) },
 	}
 	k.widen = forFormats(func(format quant.Format) func([]float32, []byte) {
@@ -129,6 +129,12 @@ func widenFP8Portable(dst []float32, src []byte, factor float32) {
 	decode(dst, src, quant.FP8)
 	for i := range dst {
 		dst[i] *= factor
+	}
+}
+
+func zeroOffsetsPortable(dst, scales []float32, zeros []byte, shift int) {
+	for i := range dst {
+		dst[i] = float32(8-int(zeros[4*i+shift/8]>>(shift%8)&0xf)) * scales[i]
 	}
 }
 

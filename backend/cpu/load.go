@@ -123,7 +123,10 @@ func (l *loading) keepPacked() {
 	m, order := l.source, []int(nil)
 	l.err = l.backend.pool.run(1, func(*worker, int) { order = m.ColumnOrder() })
 	if m.Layout != quant.RowMajor || order != nil {
-		m = l.assemble(l.source.Slice)
+		// GPTQ stores zero points even where all are 8, which costs less without them.
+		if m = l.assemble(l.source.Slice); bytes.Count(m.Zeros, []byte{0x88}) == len(m.Zeros) {
+			m.Zeros = nil
+		}
 	}
 	l.setPacked(m, order)
 }
@@ -133,7 +136,6 @@ func (l *loading) assemble(part func(from, to int) quant.Matrix) (m quant.Matrix
 	if l.err = cmp.Or(l.err, l.backend.pool.run(1, func(*worker, int) { m = part(0, 1) })); l.err != nil {
 		return m
 	}
-	const wordRows = 8 // of zero points
 	codeBytes, scaleBytes, zeroBytes := len(m.Data), len(m.Scales.Data), len(m.Zeros)
 	m.Rows = l.source.Rows
 	m.Data, m.Scales.Data, m.Zeros = l.take(m.Rows*codeBytes), l.take(m.Rows*scaleBytes), l.take(ceilDiv(m.Rows, wordRows)*zeroBytes)
@@ -150,27 +152,5 @@ func (l *loading) setPacked(m quant.Matrix, order []int) {
 	if l.err != nil {
 		return
 	}
-	p := &packed{Matrix: m, order: order, kernels: l.backend.kernels.forPacked(m)}
-	l.stored, l.packed = asStored(m), p
-	if p.kernels == nil || m.Zeros == nil {
-		return
-	}
-	symmetric := false
-	l.err = l.backend.pool.run(1, func(*worker, int) { symmetric = bytes.Count(m.Zeros, []byte{0x88}) == len(m.Zeros) })
-	if symmetric {
-		return
-	}
-	_, across := m.Blocks()
-	p.offsets = stored{quant.F32, nil, m.Rows, across, 4 * roundUp(across, columnGroup)}
-	p.offsets.data = l.take(m.Rows * p.offsets.stride)
-	l.inParts(false, func(w *worker, from, to int) {
-		offsets := w.inputs.take(across)
-		for n := from; n < to; n++ {
-			for block := range offsets {
-				scale, zero := m.Block(n, block)
-				offsets[block] = float32(8-zero) * scale
-			}
-			encode(p.offsets.data[n*p.offsets.stride:], offsets, quant.F32)
-		}
-	})
+	l.stored, l.packed = asStored(m), &packed{Matrix: m, order: order, kernels: l.backend.kernels.forPacked(m)}
 }

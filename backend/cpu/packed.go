@@ -12,14 +12,14 @@ import (
 // A packed kernel takes a block of eight vectors of columns from each of four weight rows.
 const blockVectors, packedTileRows = 8, 4
 
+// wordRows is the rows whose zero points share a word.
+const wordRows = 8
+
 // packed is a matrix with scales, laid out row by row as checkpoints have it.
 type packed struct {
 	quant.Matrix
 	order   []int          // the column of x that each of its columns takes, unless nil
 	kernels *packedKernels // if nil, rows are expanded to F32
-	// Kernels take 8 as every zero point. offsets has what each block's values then
-	// lack, to be multiplied by the sum of x over the block. It may be empty.
-	offsets stored
 }
 
 // packedKernels decode codes in whatever order, and at whatever power of two, takes
@@ -57,9 +57,9 @@ func (k *packedKernels) arrange(dst, x []float32) {
 	}
 }
 
-// forPacked returns nil unless each lane of a block falls under one scale.
+// forPacked returns nil unless each scale covers whole pairs of lanes or, in FP8, whole blocks.
 func (k *kernelSet) forPacked(m quant.Matrix) *packedKernels {
-	kernels, least := k.packedFP4, blockVectors
+	kernels, least := k.packedFP4, 2*blockVectors
 	switch m.Format {
 	case quant.Int4:
 		kernels = k.packedInt4
@@ -83,8 +83,8 @@ func (w *worker) multiplyPacked(whole *weight, from, to int, x *input, firstRow,
 	t.run()
 
 	var results matrix
-	if p.offsets.rows > 0 {
-		results = w.multiplyFloats(p.offsets.slice(from, to), x.blockSums.slice(firstRow, firstRow+rows), nil)
+	if p.Zeros != nil {
+		results = w.multiplyFloats(w.panelOffsets(p, t.scales, from), x.blockSums.slice(firstRow, firstRow+rows), nil)
 	} else {
 		results = w.results.matrix(rows, panel.rows)
 		clear(results.values)
@@ -141,6 +141,19 @@ func (w *worker) panelScales(p *packed, from, to int) matrix {
 		}
 	}
 	return scales
+}
+
+// panelOffsets makes up for the kernels taking 8 as every zero point. It returns what
+// each block's values then lack, to be multiplied by the sum of x over the block.
+func (w *worker) panelOffsets(p *packed, scales matrix, from int) stored {
+	_, across := p.Blocks()
+	offsets := w.expanded.matrix(scales.rows, across)
+	for i := range offsets.rows {
+		n := from + i
+		w.zeroOffsets(offsets.row(i)[:across], scales.row(i), p.Zeros[n/wordRows*4*across:], 4*(n%wordRows))
+		clear(offsets.row(i)[across:])
+	}
+	return offsets.stored(across)
 }
 
 // A packedPanel is one product of a panel. Its whole tiles have rows far apart, so
@@ -223,7 +236,9 @@ func (t *packedPanel) addTotals(results matrix) {
 
 func applyGlobal(results matrix, s quant.Scales) {
 	factor := math.Float32frombits(binary.LittleEndian.Uint32(s.Global))
-	if s.Divide {
+	if math.IsInf(float64(factor), 0) { // whose reciprocal would hide the fault
+		factor = float32(math.NaN())
+	} else if s.Divide {
 		factor = 1 / factor
 	}
 	for i := range results.values {

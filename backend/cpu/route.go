@@ -30,8 +30,8 @@ func (w *worker) route(ids, weights, logits, bias []float32, r backend.Routing) 
 		w.add(ranks, bias)
 	}
 	scale := r.Scale
-	if largest := slices.Max(ranks); largest != largest {
-		scale = largest
+	if largest := slices.Max(ranks); !(largest <= math.MaxFloat32) {
+		scale = float32(math.NaN())
 		clear(ranks)
 	}
 	if r.Groups > 1 {

@@ -102,7 +102,7 @@ func (c converter) largest(ctx context.Context, name string) (float32, error) {
 		t.Shape = []int{8 * len(t.Data) / t.DType.Bits(), 1}
 	}
 	m, err := quant.FromTensor(t)
-	if err != nil {
+	if err != nil || len(m.Data) == 0 {
 		return 0, nil
 	}
 	parts, err := inParts(ctx, m, func(rows quant.Matrix) (float32, error) { return rows.Largest(), nil })

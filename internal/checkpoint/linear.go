@@ -1,11 +1,13 @@
 package checkpoint
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"strings"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/quant"
@@ -79,6 +81,13 @@ func (w *Weights) checkStoredShape(module string, rows, cols int) error {
 		return fmt.Errorf("tensor %s holds %v, but %s implies [%d %d]", t.Name, stored, ConfigFile, rows, cols)
 	}
 	return nil
+}
+
+// isIdleBias recognises the zeros that AutoGPTQ saved for every module without a bias.
+func (w *Weights) isIdleBias(name string) bool {
+	module, isBias := strings.CutSuffix(name, ".bias")
+	t, _ := w.files.Tensor(name)
+	return isBias && w.used[module+".qweight"] && bytes.Count(t.Data, []byte{0}) == len(t.Data)
 }
 
 // Matrix loads a module to multiply by.

@@ -106,7 +106,7 @@ func (w *Weights) Finish(ignorable func(name string) bool) error {
 	}
 	w.loading, w.consumed = context.Background(), nil
 	w.Fail(w.scheme.Check())
-	unused := slices.DeleteFunc(w.files.Names(), func(name string) bool { return w.used[name] || ignorable(name) })
+	unused := slices.DeleteFunc(w.files.Names(), func(name string) bool { return w.used[name] || ignorable(name) || w.isIdleBias(name) })
 	if len(unused) > 0 {
 		w.Fail(fmt.Errorf("tensor %s is not part of the model that %s describes (unexpected tensors: %d)", unused[0], ConfigFile, len(unused)))
 	}

@@ -41,7 +41,8 @@ type part interface {
 }
 
 // Open returns an engine for a model, which is named as for [Resolve]. Weights are
-// mapped and not read, unless they are to be packed, as a draft's are by default.
+// mapped and not read, unless they are to be packed, as a draft's are by default,
+// or are stored transposed, as AWQ's and GPTQ's are.
 // The caller must call Close.
 func Open(ctx context.Context, model string, opts Options) (e *Engine, err error) {
 	o := &opening{Options: opts, model: model, backend: opts.Backend}

@@ -3,6 +3,7 @@ package target_test
 import (
 	"errors"
 	"maps"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -198,6 +199,31 @@ func TestNaNInQuantizedTensorsIsLoudAndFound(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, name, found)
 	}
+}
+
+func TestAnInfiniteRouterBiasIsLoud(t *testing.T) {
+	infinity := float32(math.Inf(1))
+	m := open(t, edited(t, "kimi", func(ts fixture.Tensors) {
+		ts.SetF32(kimiLayer+"mlp.gate.e_score_correction_bias", []int{6}, 0, 0, infinity, 0, 0, 0)
+	}), target.Options{})
+	require.True(t, math.IsNaN(float64(lastRow(t, forwardPrompt(t, m, []int{7}, nil).Logits)[0])))
+}
+
+func TestAutoGPTQsBiasesMustBeZeros(t *testing.T) {
+	const module = "model.layers.0.mlp.down_proj"
+	withBias := func(value float32) string {
+		dir := edited(t, "llama", func(ts fixture.Tensors) {
+			delete(ts, module+".weight")
+			ts[module+".qweight"] = safetensors.Tensor{DType: safetensors.I32, Shape: []int{12, 64}, Data: make([]byte, 4*12*64)}
+			ts[module+".qzeros"] = safetensors.Tensor{DType: safetensors.I32, Shape: []int{1, 8}, Data: make([]byte, 4*8)}
+			ts.SetF32(module+".scales", []int{1, 64}, make([]float32, 64)...)
+			ts.SetF32(module+".bias", []int{64}, append(make([]float32, 63), value)...)
+		})
+		fixture.EditJSON(t, dir, "config.json", map[string]any{"quantization_config": map[string]any{"quant_method": "gptq", "bits": 4, "group_size": -1}})
+		return dir
+	}
+	open(t, withBias(0), target.Options{})
+	require.ErrorContains(t, openError(t, withBias(1)), module+".bias")
 }
 
 func TestQuantizeLeavesPackedMatricesAlone(t *testing.T) {

@@ -38,6 +38,7 @@ func deepSeekSparsity(text []byte) (sparsity, error) {
 		FirstSparse  checkpoint.Count `json:"first_k_dense_replace"`
 		Frequency    checkpoint.Count `json:"moe_layer_freq"`
 		Predictors   checkpoint.Count `json:"num_nextn_predict_layers"`
+		MTPLayers    checkpoint.Count `json:"num_mtp_layers"` // transformers 5's name for the same
 		Normalize    bool             `json:"norm_topk_prob"`
 		Scale        float32          `json:"routed_scaling_factor"`
 		Scoring      string           `json:"scoring_func"`
@@ -58,7 +59,7 @@ func deepSeekSparsity(text []byte) (sparsity, error) {
 			Experts: int(c.Experts), Width: int(c.Width), SharedWidth: int(c.Shared) * int(c.Width), Biased: true,
 		},
 		isSparse:   func(layer int) bool { return layer >= int(c.FirstSparse) && layer%int(c.Frequency) == 0 },
-		predictors: int(c.Predictors),
+		predictors: int(max(c.Predictors, c.MTPLayers)),
 	}
 	return s, cmp.Or(layers.Positive("n_routed_experts", c.Experts), layers.Positive("moe_intermediate_size", c.Width),
 		layers.Positive("moe_layer_freq", c.Frequency), s.mixture.Check(s.mixture.Experts))

@@ -39,6 +39,7 @@ func elementwise(f *file) {
 
 	widenFP8(f)
 	widenE8M0(f)
+	zeroOffsets(f)
 	swiGLU(f)
 	exponentiate(f)
 	roundInt8(f)
@@ -83,6 +84,25 @@ func widenE8M0(f *file) {
 		f.op("VPMOVZXBD", "(SI)(AX*1)", "Y0")
 		f.op("VPSLLD", "$23", "Y0", "Y0")
 		f.op("VPMAXSD", "Y1", "Y0", "Y0")
+		f.op("VMOVUPS", "Y0", "(DI)(AX*4)")
+	})
+	f.ret()
+}
+
+func zeroOffsets(f *file) {
+	f.function("zeroOffsetsAVX2", "(dst, scales []float32, zeros []byte, shift int)", 80)
+	f.op("MOVQ", "dst_base+0(FP)", "DI")
+	f.op("MOVQ", "scales_base+24(FP)", "SI")
+	f.op("MOVQ", "zeros_base+48(FP)", "DX")
+	f.op("VMOVQ", "shift+72(FP)", "X1")
+	f.op("VMOVUPS", f.splat("middleCode", 8), "Y2")
+	eachVector(f, "offset", "dst_len+8(FP)", func() {
+		f.op("VMOVUPS", "(DX)(AX*4)", "Y0")
+		f.op("VPSRLD", "X1", "Y0", "Y0")
+		f.op("VPAND", f.splat("nibble0", 0xf), "Y0", "Y0")
+		f.op("VPSUBD", "Y0", "Y2", "Y0")
+		f.op("VCVTDQ2PS", "Y0", "Y0")
+		f.op("VMULPS", "(SI)(AX*4)", "Y0", "Y0")
 		f.op("VMOVUPS", "Y0", "(DI)(AX*4)")
 	})
 	f.ret()

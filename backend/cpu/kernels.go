@@ -91,7 +91,7 @@ type packedCall struct {
 	laneScales        [16]int32
 	scalesAhead       uintptr // prefetched, scalesStep further at each block
 	scalesStep        int
-	sawNaN            bool // an FP8 code was NaN, and was taken for a number
+	halves            *float32 // room for a tile's block as F16
 }
 
 // A stripCall sets rows of sums to the products of strips of integer weights with rows of x.

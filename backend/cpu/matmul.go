@@ -86,6 +86,11 @@ func (b *Backend) multiply(products []product) {
 			p.deliver(w, results.columns(0, to-from), row, from)
 		}
 	})
+	for _, p := range products {
+		if p.packed != nil && b.err == nil {
+			p.packed.freeOfNaN = !p.packed.sawNaN.Load()
+		}
+	}
 }
 
 // panelRows chooses for a product in a job that reads so many bytes.

@@ -1,10 +1,11 @@
 package cpu
 
 import (
+	"bytes"
 	"encoding/binary"
 	"math"
 	"math/bits"
-	"slices"
+	"sync/atomic"
 
 	"github.com/eaglet/eaglet/quant"
 )
@@ -20,6 +21,9 @@ type packed struct {
 	quant.Matrix
 	order   []int          // the column of x that each of its columns takes, unless nil
 	kernels *packedKernels // if nil, rows are expanded to F32
+	// FP8 kernels take NaN for a number, so codes are searched until a whole product has found none.
+	freeOfNaN bool
+	sawNaN    atomic.Bool
 }
 
 // packedKernels decode codes in whatever order, and at whatever power of two, takes
@@ -93,8 +97,8 @@ func (w *worker) multiplyPacked(whole *weight, from, to int, x *input, firstRow,
 	if p.Scales.Global != nil {
 		applyGlobal(results, p.Scales)
 	}
-	if w.packedCall.sawNaN {
-		spreadNaN(results, panel)
+	if p.Format == quant.FP8 && !p.freeOfNaN && spreadNaN(results, panel) {
+		p.sawNaN.Store(true)
 	}
 	return results
 }
@@ -173,6 +177,7 @@ func (t *packedPanel) start(p *packed, next int) {
 	*c = packedCall{
 		weightStride: t.codes.stride, scaleStride: t.scales.stride, xStride: t.x.stride,
 		sumsStride: t.x.rows * packedTileRows * t.lanes, shift: bits.UintSize - 1,
+		halves: &t.halves.take(packedTileRows * len(t.kernels.columns) / 2)[0],
 	}
 	if s.BlockCols < p.Cols {
 		c.shift = bits.TrailingZeros(uint(s.BlockCols))
@@ -246,13 +251,15 @@ func applyGlobal(results matrix, s quant.Scales) {
 	}
 }
 
-// spreadNaN spoils the results of the FP8 rows that hold NaN.
-func spreadNaN(results matrix, panel stored) {
+// spreadNaN spoils the results of the FP8 rows that hold NaN, and reports whether there were any.
+func spreadNaN(results matrix, panel stored) (found bool) {
 	for n := range panel.rows {
-		if slices.ContainsFunc(panel.data[n*panel.stride:][:panel.cols], func(code byte) bool { return code&0x7f == 0x7f }) {
+		if row := panel.data[n*panel.stride:][:panel.cols]; bytes.IndexByte(row, 0x7f) >= 0 || bytes.IndexByte(row, 0xff) >= 0 {
+			found = true
 			for i := range results.rows {
 				results.row(i)[n] = float32(math.NaN())
 			}
 		}
 	}
+	return found
 }

@@ -11,7 +11,7 @@ type scratch struct {
 	packedCall  packedCall
 
 	partial, results, inputs, scores, outputs floats
-	scales, totals, expanded                  floats
+	scales, totals, expanded, halves          floats
 	groups                                    []int8Group
 	bytes                                     []byte
 }

@@ -14,8 +14,8 @@ type decoder struct {
 	column func(v, lane int) int
 	power  func(v int) int
 	// unsigned leaves the zero point of 8 in the values.
-	unsigned      bool
-	start, finish func(b band)
+	unsigned bool
+	start    func(b band)
 	// decode sets each row's value register to vector v. It may use the temporary.
 	decode func(b band, v int)
 }
@@ -40,9 +40,9 @@ func nibbles(name string, start func(b band)) decoder {
 		power:  func(int) int { return 0 },
 		start: func(b band) {
 			b.op("VMOVUPS", field("packedCall_laneScales"), b.constant(laneScales))
+			b.op("MOVQ", field("packedCall_scalesAhead"), spareRegister)
 			start(b)
 		},
-		finish: func(band) {},
 	}
 }
 
@@ -142,58 +142,34 @@ func permuted(name string, values []float32) decoder {
 	return d
 }
 
-// halvedFP8 goes through F16, as widenFP8 does, even bytes first. To save operations
-// it takes NaN for a number, and only keeps the largest magnitude that it has seen.
+// halvedFP8 goes through F16 as widenFP8 does, even bytes first, but takes NaN for a
+// number. Converting from memory takes half the time of converting from a register.
 func halvedFP8(set isa) decoder {
-	const largest, keptBits, signs = 0, 1, 2 // constants
-	half := func(register string) string {
-		return map[isa]string{avx2: "X", avx512: "Y"}[set] + register[1:]
-	}
-	d := decoder{
+	const keptBits, lowByteUp = 0, 1 // constants
+	return decoder{
 		name: "FP8", bits: 8,
 		column: func(v, lane int) int { return (v/4*4+v%2*2)*set.lanes + 2*lane + v/2%2 },
 		power:  func(int) int { return -8 },
-	}
-	d.start = func(b band) {
-		b.zero(b.file, b.constant(largest))
-		b.op("VPBROADCASTD", b.splat("fp8Bits", 0xbf80bf80), b.constant(keptBits))
-		b.op("VPBROADCASTD", b.splat("byteSigns", 0x80808080), b.constant(signs))
-	}
-	d.decode = func(b band, v int) {
-		if v%4 == 0 {
-			b.op("VPBROADCASTD", b.splat("lastCodeBit", 0x00800080), b.temporary())
-		}
-		b.each(func(w int) {
-			source, codes, value := b.source(w, v/4*b.vectorBytes()), b.codes(w), b.value(w)
-			switch v % 4 {
-			case 0:
-				b.op("VMOVUPS", source, codes)
-				b.op(b.logical("VPOR"), b.constant(signs), codes, value)
-				b.op("VPMAXUB", value, b.constant(largest), b.constant(largest))
-				b.op("VPMADDUBSW", codes, b.temporary(), codes) // the low byte times 128
-			case 2:
-				b.op("VMOVUPS", source, codes)
-				b.op("VPSRAW", "$1", codes, codes)
+		start: func(b band) {
+			b.op("MOVQ", field("packedCall_halves"), spareRegister)
+			b.op("VPBROADCASTD", b.splat("fp8Bits", 0xbf80bf80), b.constant(keptBits))
+			b.op("VPBROADCASTD", b.splat("lastCodeBit", 0x00800080), b.constant(lowByteUp))
+		},
+		decode: func(b band, v int) {
+			halves := func(w, v int) string { return at(((b.first+w)*blockVectors+v)*b.vectorBytes()/2, spareRegister) }
+			for first := 0; v == 0 && first < blockVectors; first += 4 {
+				b.each(func(w int) {
+					odd, even := b.codes(w), b.value(w)
+					b.op("VMOVUPS", b.source(w, first/4*b.vectorBytes()), odd)
+					b.op("VPMADDUBSW", odd, b.constant(lowByteUp), even)
+					b.op("VPSRAW", "$1", odd, odd)
+					for i, words := range []string{even, odd} {
+						b.op(b.logical("VPAND"), b.constant(keptBits), words, words)
+						b.op("VMOVUPS", words, halves(w, first+2*i))
+					}
+				})
 			}
-			if v%2 == 0 {
-				b.op(b.logical("VPAND"), b.constant(keptBits), codes, codes)
-			} else {
-				b.op(map[isa]string{avx2: "VEXTRACTI128", avx512: "VEXTRACTI64X4"}[set], "$1", codes, half(codes))
-			}
-			b.op("VCVTPH2PS", half(codes), value)
-		})
+			b.each(func(w int) { b.op("VCVTPH2PS", halves(w, v), b.value(w)) })
+		},
 	}
-	d.finish = func(b band) {
-		b.op("VMOVAPS", b.constant(largest), b.vector(0))
-		if set == avx512 {
-			b.op("VEXTRACTI64X4", "$1", "Z0", "Y1")
-			b.op("VPMAXUB", "Y1", "Y0", "Y0")
-		}
-		b.op("VPCMPEQB", "Y1", "Y1", "Y1")
-		b.op("VPCMPEQB", "Y1", "Y0", "Y0")
-		b.op("VPTEST", "Y0", "Y0")
-		b.op("SETNE", "AX")
-		b.op("ORB", "AX", field("packedCall_sawNaN"))
-	}
-	return d
 }

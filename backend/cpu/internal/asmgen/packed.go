@@ -8,6 +8,9 @@ import (
 // These mirror package cpu.
 const blockVectors, packedTileRows = 8, 4
 
+// spareRegister holds the call's scalesAhead for 4-bit codes, and its halves for FP8, which has few scales.
+const spareRegister = "R14"
+
 // prefetchDistance is the bytes that cover the memory's latency.
 const prefetchDistance = 512
 
@@ -57,7 +60,7 @@ func (b band) source(w, offset int) string { return b.weights.row(b.first+w, off
 func dotPacked(f *file, set isa, d decoder, rows int) string {
 	name := fmt.Sprintf("dotPacked%sx%d%s", d.name, rows, set.name)
 	weights, x, scales := strided{"AX", "CX", "BX"}, strided{"SI", "DI", "DX"}, strided{"R9", "R10", "R11"}
-	const col, sums, ahead = "R8", "R12", "R14"
+	const col, sums = "R8", "R12"
 	b := band{isa: set, file: f, size: packedTileRows, rows: rows, weights: weights}
 	for b.size*(rows+2)+4 > set.registers {
 		b.size /= 2
@@ -76,7 +79,6 @@ func dotPacked(f *file, set isa, d decoder, rows int) string {
 	f.op("IMULQ", field("packedCall_spread"), scales.stride)
 	x.loadFloatStride(f, "packedCall_xStride")
 	f.op("MOVQ", field("packedCall_sums"), sums)
-	f.op("MOVQ", field("packedCall_scalesAhead"), ahead)
 	d.start(b)
 
 	f.label("tile")
@@ -97,8 +99,10 @@ func dotPacked(f *file, set isa, d decoder, rows int) string {
 			b.each(func(w int) { f.op("PREFETCHT1", b.source(w, prefetchDistance+offset)) })
 		}
 	}
-	f.op("PREFETCHT1", at(0, ahead))
-	f.op("ADDQ", field("packedCall_scalesStep"), ahead)
+	if d.bits == 4 {
+		f.op("PREFETCHT1", at(0, spareRegister))
+		f.op("ADDQ", field("packedCall_scalesStep"), spareRegister)
+	}
 	weights.advance(f, imm(codeBytes), packedTileRows)
 	x.advance(f, imm(xVectors*set.vectorBytes()), rows)
 	f.op("ADDQ", imm(blockCols), col)
@@ -117,8 +121,9 @@ func dotPacked(f *file, set isa, d decoder, rows int) string {
 	f.op("JMP", "tile")
 
 	f.label("done")
-	f.op("MOVQ", ahead, field("packedCall_scalesAhead"))
-	d.finish(b)
+	if d.bits == 4 {
+		f.op("MOVQ", spareRegister, field("packedCall_scalesAhead"))
+	}
 	f.ret()
 	return name
 }

@@ -89,7 +89,9 @@ func (s strided) row(i, offset int) string {
 
 // start points at the rows that begin at address.
 func (s strided) start(f *file, address string, rows int) {
-	f.op("MOVQ", address, s.base)
+	if address != s.base {
+		f.op("MOVQ", address, s.base)
+	}
 	if rows > 3 {
 		f.op("LEAQ", s.row(2, 0), s.fourth)
 		f.op("ADDQ", s.stride, s.fourth)

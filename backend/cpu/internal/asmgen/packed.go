@@ -96,7 +96,7 @@ func dotPacked(f *file, set isa, d decoder, rows int) string {
 		b.multiply(d, x)
 		b.addScaled(d, scales, sums)
 		for offset := 0; offset < codeBytes; offset += cacheLine {
-			b.each(func(w int) { f.op("PREFETCHT1", b.source(w, prefetchDistance+offset)) })
+			b.each(func(w int) { f.op("PREFETCHT0", b.source(w, prefetchDistance+offset)) })
 		}
 	}
 	if d.bits == 4 {

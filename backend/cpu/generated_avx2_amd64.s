@@ -3766,7 +3766,7 @@ tile:
 	LEAQ 0(AX)(BX*2), CX
 	ADDQ BX, CX
 	MOVQ (packedCall_x)(R13), SI
-	MOVQ (packedCall_first)(R13), R8
+	XORQ R8, R8
 
 block:
 	MOVQ (packedCall_shift)(R13), R10
@@ -3918,7 +3918,7 @@ block:
 	ADDQ $32, CX
 	ADDQ $288, SI
 	ADDQ $64, R8
-	CMPQ R8, (packedCall_end)(R13)
+	CMPQ R8, (packedCall_cols)(R13)
 	JLT block
 	SUBQ $1, (packedCall_tiles)(R13)
 	JLE done
@@ -3955,7 +3955,7 @@ tile:
 	LEAQ 0(AX)(BX*2), CX
 	ADDQ BX, CX
 	MOVQ (packedCall_x)(R13), SI
-	MOVQ (packedCall_first)(R13), R8
+	XORQ R8, R8
 
 block:
 	MOVQ (packedCall_shift)(R13), R10
@@ -4180,7 +4180,7 @@ block:
 	ADDQ $32, CX
 	ADDQ $288, SI
 	ADDQ $64, R8
-	CMPQ R8, (packedCall_end)(R13)
+	CMPQ R8, (packedCall_cols)(R13)
 	JLT block
 	SUBQ $1, (packedCall_tiles)(R13)
 	JLE done
@@ -4217,7 +4217,7 @@ tile:
 	LEAQ 0(AX)(BX*2), CX
 	ADDQ BX, CX
 	MOVQ (packedCall_x)(R13), SI
-	MOVQ (packedCall_first)(R13), R8
+	XORQ R8, R8
 
 block:
 	MOVQ (packedCall_shift)(R13), R10
@@ -4502,7 +4502,7 @@ block:
 	ADDQ $32, CX
 	ADDQ $288, SI
 	ADDQ $64, R8
-	CMPQ R8, (packedCall_end)(R13)
+	CMPQ R8, (packedCall_cols)(R13)
 	JLT block
 	SUBQ $1, (packedCall_tiles)(R13)
 	JLE done
@@ -4541,7 +4541,7 @@ tile:
 	MOVQ (packedCall_x)(R13), SI
 	LEAQ 0(SI)(DX*2), DI
 	ADDQ DX, DI
-	MOVQ (packedCall_first)(R13), R8
+	XORQ R8, R8
 
 block:
 	MOVQ (packedCall_shift)(R13), R10
@@ -4887,7 +4887,7 @@ block:
 	ADDQ $288, SI
 	ADDQ $288, DI
 	ADDQ $64, R8
-	CMPQ R8, (packedCall_end)(R13)
+	CMPQ R8, (packedCall_cols)(R13)
 	JLT block
 	SUBQ $1, (packedCall_tiles)(R13)
 	JLE done
@@ -4924,7 +4924,7 @@ tile:
 	LEAQ 0(AX)(BX*2), CX
 	ADDQ BX, CX
 	MOVQ (packedCall_x)(R13), SI
-	MOVQ (packedCall_first)(R13), R8
+	XORQ R8, R8
 
 block:
 	MOVQ (packedCall_shift)(R13), R10
@@ -5093,7 +5093,7 @@ block:
 	ADDQ $32, CX
 	ADDQ $256, SI
 	ADDQ $64, R8
-	CMPQ R8, (packedCall_end)(R13)
+	CMPQ R8, (packedCall_cols)(R13)
 	JLT block
 	SUBQ $1, (packedCall_tiles)(R13)
 	JLE done
@@ -5130,7 +5130,7 @@ tile:
 	LEAQ 0(AX)(BX*2), CX
 	ADDQ BX, CX
 	MOVQ (packedCall_x)(R13), SI
-	MOVQ (packedCall_first)(R13), R8
+	XORQ R8, R8
 
 block:
 	MOVQ (packedCall_shift)(R13), R10
@@ -5369,7 +5369,7 @@ block:
 	ADDQ $32, CX
 	ADDQ $256, SI
 	ADDQ $64, R8
-	CMPQ R8, (packedCall_end)(R13)
+	CMPQ R8, (packedCall_cols)(R13)
 	JLT block
 	SUBQ $1, (packedCall_tiles)(R13)
 	JLE done
@@ -5406,7 +5406,7 @@ tile:
 	LEAQ 0(AX)(BX*2), CX
 	ADDQ BX, CX
 	MOVQ (packedCall_x)(R13), SI
-	MOVQ (packedCall_first)(R13), R8
+	XORQ R8, R8
 
 block:
 	MOVQ (packedCall_shift)(R13), R10
@@ -5701,7 +5701,7 @@ block:
 	ADDQ $32, CX
 	ADDQ $256, SI
 	ADDQ $64, R8
-	CMPQ R8, (packedCall_end)(R13)
+	CMPQ R8, (packedCall_cols)(R13)
 	JLT block
 	SUBQ $1, (packedCall_tiles)(R13)
 	JLE done
@@ -5740,7 +5740,7 @@ tile:
 	MOVQ (packedCall_x)(R13), SI
 	LEAQ 0(SI)(DX*2), DI
 	ADDQ DX, DI
-	MOVQ (packedCall_first)(R13), R8
+	XORQ R8, R8
 
 block:
 	MOVQ (packedCall_shift)(R13), R10
@@ -6092,7 +6092,7 @@ block:
 	ADDQ $256, SI
 	ADDQ $256, DI
 	ADDQ $64, R8
-	CMPQ R8, (packedCall_end)(R13)
+	CMPQ R8, (packedCall_cols)(R13)
 	JLT block
 	SUBQ $1, (packedCall_tiles)(R13)
 	JLE done
@@ -6128,7 +6128,7 @@ tile:
 	LEAQ 0(AX)(BX*2), CX
 	ADDQ BX, CX
 	MOVQ (packedCall_x)(R13), SI
-	MOVQ (packedCall_first)(R13), R8
+	XORQ R8, R8
 
 block:
 	MOVQ (packedCall_shift)(R13), R10
@@ -6285,7 +6285,7 @@ block:
 	ADDQ $64, CX
 	ADDQ $256, SI
 	ADDQ $64, R8
-	CMPQ R8, (packedCall_end)(R13)
+	CMPQ R8, (packedCall_cols)(R13)
 	JLT block
 	SUBQ $1, (packedCall_tiles)(R13)
 	JLE done
@@ -6320,7 +6320,7 @@ tile:
 	LEAQ 0(AX)(BX*2), CX
 	ADDQ BX, CX
 	MOVQ (packedCall_x)(R13), SI
-	MOVQ (packedCall_first)(R13), R8
+	XORQ R8, R8
 
 block:
 	MOVQ (packedCall_shift)(R13), R10
@@ -6541,7 +6541,7 @@ block:
 	ADDQ $64, CX
 	ADDQ $256, SI
 	ADDQ $64, R8
-	CMPQ R8, (packedCall_end)(R13)
+	CMPQ R8, (packedCall_cols)(R13)
 	JLT block
 	SUBQ $1, (packedCall_tiles)(R13)
 	JLE done
@@ -6576,7 +6576,7 @@ tile:
 	LEAQ 0(AX)(BX*2), CX
 	ADDQ BX, CX
 	MOVQ (packedCall_x)(R13), SI
-	MOVQ (packedCall_first)(R13), R8
+	XORQ R8, R8
 
 block:
 	MOVQ (packedCall_shift)(R13), R10
@@ -6853,7 +6853,7 @@ block:
 	ADDQ $64, CX
 	ADDQ $256, SI
 	ADDQ $64, R8
-	CMPQ R8, (packedCall_end)(R13)
+	CMPQ R8, (packedCall_cols)(R13)
 	JLT block
 	SUBQ $1, (packedCall_tiles)(R13)
 	JLE done
@@ -6890,7 +6890,7 @@ tile:
 	MOVQ (packedCall_x)(R13), SI
 	LEAQ 0(SI)(DX*2), DI
 	ADDQ DX, DI
-	MOVQ (packedCall_first)(R13), R8
+	XORQ R8, R8
 
 block:
 	MOVQ (packedCall_shift)(R13), R10
@@ -7224,7 +7224,7 @@ block:
 	ADDQ $256, SI
 	ADDQ $256, DI
 	ADDQ $64, R8
-	CMPQ R8, (packedCall_end)(R13)
+	CMPQ R8, (packedCall_cols)(R13)
 	JLT block
 	SUBQ $1, (packedCall_tiles)(R13)
 	JLE done

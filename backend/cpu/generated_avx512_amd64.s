@@ -5381,7 +5381,7 @@ tile:
 	LEAQ 0(AX)(BX*2), CX
 	ADDQ BX, CX
 	MOVQ (packedCall_x)(R13), SI
-	MOVQ (packedCall_first)(R13), R8
+	XORQ R8, R8
 
 block:
 	MOVQ (packedCall_shift)(R13), R10
@@ -5516,7 +5516,7 @@ block:
 	ADDQ $64, CX
 	ADDQ $512, SI
 	ADDQ $128, R8
-	CMPQ R8, (packedCall_end)(R13)
+	CMPQ R8, (packedCall_cols)(R13)
 	JLT block
 	SUBQ $1, (packedCall_tiles)(R13)
 	JLE done
@@ -5552,7 +5552,7 @@ tile:
 	LEAQ 0(AX)(BX*2), CX
 	ADDQ BX, CX
 	MOVQ (packedCall_x)(R13), SI
-	MOVQ (packedCall_first)(R13), R8
+	XORQ R8, R8
 
 block:
 	MOVQ (packedCall_shift)(R13), R10
@@ -5735,7 +5735,7 @@ block:
 	ADDQ $64, CX
 	ADDQ $512, SI
 	ADDQ $128, R8
-	CMPQ R8, (packedCall_end)(R13)
+	CMPQ R8, (packedCall_cols)(R13)
 	JLT block
 	SUBQ $1, (packedCall_tiles)(R13)
 	JLE done
@@ -5771,7 +5771,7 @@ tile:
 	LEAQ 0(AX)(BX*2), CX
 	ADDQ BX, CX
 	MOVQ (packedCall_x)(R13), SI
-	MOVQ (packedCall_first)(R13), R8
+	XORQ R8, R8
 
 block:
 	MOVQ (packedCall_shift)(R13), R10
@@ -6002,7 +6002,7 @@ block:
 	ADDQ $64, CX
 	ADDQ $512, SI
 	ADDQ $128, R8
-	CMPQ R8, (packedCall_end)(R13)
+	CMPQ R8, (packedCall_cols)(R13)
 	JLT block
 	SUBQ $1, (packedCall_tiles)(R13)
 	JLE done
@@ -6040,7 +6040,7 @@ tile:
 	MOVQ (packedCall_x)(R13), SI
 	LEAQ 0(SI)(DX*2), DI
 	ADDQ DX, DI
-	MOVQ (packedCall_first)(R13), R8
+	XORQ R8, R8
 
 block:
 	MOVQ (packedCall_shift)(R13), R10
@@ -6320,7 +6320,7 @@ block:
 	ADDQ $512, SI
 	ADDQ $512, DI
 	ADDQ $128, R8
-	CMPQ R8, (packedCall_end)(R13)
+	CMPQ R8, (packedCall_cols)(R13)
 	JLT block
 	SUBQ $1, (packedCall_tiles)(R13)
 	JLE done
@@ -6358,7 +6358,7 @@ tile:
 	MOVQ (packedCall_x)(R13), SI
 	LEAQ 0(SI)(DX*2), DI
 	ADDQ DX, DI
-	MOVQ (packedCall_first)(R13), R8
+	XORQ R8, R8
 
 block:
 	MOVQ (packedCall_shift)(R13), R10
@@ -6686,7 +6686,7 @@ block:
 	ADDQ $512, SI
 	ADDQ $512, DI
 	ADDQ $128, R8
-	CMPQ R8, (packedCall_end)(R13)
+	CMPQ R8, (packedCall_cols)(R13)
 	JLT block
 	SUBQ $1, (packedCall_tiles)(R13)
 	JLE done
@@ -6724,7 +6724,7 @@ tile:
 	MOVQ (packedCall_x)(R13), SI
 	LEAQ 0(SI)(DX*2), DI
 	ADDQ DX, DI
-	MOVQ (packedCall_first)(R13), R8
+	XORQ R8, R8
 
 block:
 	MOVQ (packedCall_shift)(R13), R10
@@ -7148,7 +7148,7 @@ block:
 	ADDQ $512, SI
 	ADDQ $512, DI
 	ADDQ $128, R8
-	CMPQ R8, (packedCall_end)(R13)
+	CMPQ R8, (packedCall_cols)(R13)
 	JLT block
 	SUBQ $1, (packedCall_tiles)(R13)
 	JLE done
@@ -7184,7 +7184,7 @@ tile:
 	LEAQ 0(AX)(BX*2), CX
 	ADDQ BX, CX
 	MOVQ (packedCall_x)(R13), SI
-	MOVQ (packedCall_first)(R13), R8
+	XORQ R8, R8
 
 block:
 	MOVQ (packedCall_shift)(R13), R10
@@ -7319,7 +7319,7 @@ block:
 	ADDQ $64, CX
 	ADDQ $512, SI
 	ADDQ $128, R8
-	CMPQ R8, (packedCall_end)(R13)
+	CMPQ R8, (packedCall_cols)(R13)
 	JLT block
 	SUBQ $1, (packedCall_tiles)(R13)
 	JLE done
@@ -7355,7 +7355,7 @@ tile:
 	LEAQ 0(AX)(BX*2), CX
 	ADDQ BX, CX
 	MOVQ (packedCall_x)(R13), SI
-	MOVQ (packedCall_first)(R13), R8
+	XORQ R8, R8
 
 block:
 	MOVQ (packedCall_shift)(R13), R10
@@ -7538,7 +7538,7 @@ block:
 	ADDQ $64, CX
 	ADDQ $512, SI
 	ADDQ $128, R8
-	CMPQ R8, (packedCall_end)(R13)
+	CMPQ R8, (packedCall_cols)(R13)
 	JLT block
 	SUBQ $1, (packedCall_tiles)(R13)
 	JLE done
@@ -7574,7 +7574,7 @@ tile:
 	LEAQ 0(AX)(BX*2), CX
 	ADDQ BX, CX
 	MOVQ (packedCall_x)(R13), SI
-	MOVQ (packedCall_first)(R13), R8
+	XORQ R8, R8
 
 block:
 	MOVQ (packedCall_shift)(R13), R10
@@ -7805,7 +7805,7 @@ block:
 	ADDQ $64, CX
 	ADDQ $512, SI
 	ADDQ $128, R8
-	CMPQ R8, (packedCall_end)(R13)
+	CMPQ R8, (packedCall_cols)(R13)
 	JLT block
 	SUBQ $1, (packedCall_tiles)(R13)
 	JLE done
@@ -7843,7 +7843,7 @@ tile:
 	MOVQ (packedCall_x)(R13), SI
 	LEAQ 0(SI)(DX*2), DI
 	ADDQ DX, DI
-	MOVQ (packedCall_first)(R13), R8
+	XORQ R8, R8
 
 block:
 	MOVQ (packedCall_shift)(R13), R10
@@ -8123,7 +8123,7 @@ block:
 	ADDQ $512, SI
 	ADDQ $512, DI
 	ADDQ $128, R8
-	CMPQ R8, (packedCall_end)(R13)
+	CMPQ R8, (packedCall_cols)(R13)
 	JLT block
 	SUBQ $1, (packedCall_tiles)(R13)
 	JLE done
@@ -8161,7 +8161,7 @@ tile:
 	MOVQ (packedCall_x)(R13), SI
 	LEAQ 0(SI)(DX*2), DI
 	ADDQ DX, DI
-	MOVQ (packedCall_first)(R13), R8
+	XORQ R8, R8
 
 block:
 	MOVQ (packedCall_shift)(R13), R10
@@ -8489,7 +8489,7 @@ block:
 	ADDQ $512, SI
 	ADDQ $512, DI
 	ADDQ $128, R8
-	CMPQ R8, (packedCall_end)(R13)
+	CMPQ R8, (packedCall_cols)(R13)
 	JLT block
 	SUBQ $1, (packedCall_tiles)(R13)
 	JLE done
@@ -8527,7 +8527,7 @@ tile:
 	MOVQ (packedCall_x)(R13), SI
 	LEAQ 0(SI)(DX*2), DI
 	ADDQ DX, DI
-	MOVQ (packedCall_first)(R13), R8
+	XORQ R8, R8
 
 block:
 	MOVQ (packedCall_shift)(R13), R10
@@ -8951,7 +8951,7 @@ block:
 	ADDQ $512, SI
 	ADDQ $512, DI
 	ADDQ $128, R8
-	CMPQ R8, (packedCall_end)(R13)
+	CMPQ R8, (packedCall_cols)(R13)
 	JLT block
 	SUBQ $1, (packedCall_tiles)(R13)
 	JLE done
@@ -8987,7 +8987,7 @@ tile:
 	LEAQ 0(AX)(BX*2), CX
 	ADDQ BX, CX
 	MOVQ (packedCall_x)(R13), SI
-	MOVQ (packedCall_first)(R13), R8
+	XORQ R8, R8
 
 block:
 	MOVQ (packedCall_shift)(R13), R10
@@ -9148,7 +9148,7 @@ block:
 	ADDQ $128, CX
 	ADDQ $512, SI
 	ADDQ $128, R8
-	CMPQ R8, (packedCall_end)(R13)
+	CMPQ R8, (packedCall_cols)(R13)
 	JLT block
 	SUBQ $1, (packedCall_tiles)(R13)
 	JLE done
@@ -9183,7 +9183,7 @@ tile:
 	LEAQ 0(AX)(BX*2), CX
 	ADDQ BX, CX
 	MOVQ (packedCall_x)(R13), SI
-	MOVQ (packedCall_first)(R13), R8
+	XORQ R8, R8
 
 block:
 	MOVQ (packedCall_shift)(R13), R10
@@ -9392,7 +9392,7 @@ block:
 	ADDQ $128, CX
 	ADDQ $512, SI
 	ADDQ $128, R8
-	CMPQ R8, (packedCall_end)(R13)
+	CMPQ R8, (packedCall_cols)(R13)
 	JLT block
 	SUBQ $1, (packedCall_tiles)(R13)
 	JLE done
@@ -9427,7 +9427,7 @@ tile:
 	LEAQ 0(AX)(BX*2), CX
 	ADDQ BX, CX
 	MOVQ (packedCall_x)(R13), SI
-	MOVQ (packedCall_first)(R13), R8
+	XORQ R8, R8
 
 block:
 	MOVQ (packedCall_shift)(R13), R10
@@ -9684,7 +9684,7 @@ block:
 	ADDQ $128, CX
 	ADDQ $512, SI
 	ADDQ $128, R8
-	CMPQ R8, (packedCall_end)(R13)
+	CMPQ R8, (packedCall_cols)(R13)
 	JLT block
 	SUBQ $1, (packedCall_tiles)(R13)
 	JLE done
@@ -9721,7 +9721,7 @@ tile:
 	MOVQ (packedCall_x)(R13), SI
 	LEAQ 0(SI)(DX*2), DI
 	ADDQ DX, DI
-	MOVQ (packedCall_first)(R13), R8
+	XORQ R8, R8
 
 block:
 	MOVQ (packedCall_shift)(R13), R10
@@ -10027,7 +10027,7 @@ block:
 	ADDQ $512, SI
 	ADDQ $512, DI
 	ADDQ $128, R8
-	CMPQ R8, (packedCall_end)(R13)
+	CMPQ R8, (packedCall_cols)(R13)
 	JLT block
 	SUBQ $1, (packedCall_tiles)(R13)
 	JLE done
@@ -10064,7 +10064,7 @@ tile:
 	MOVQ (packedCall_x)(R13), SI
 	LEAQ 0(SI)(DX*2), DI
 	ADDQ DX, DI
-	MOVQ (packedCall_first)(R13), R8
+	XORQ R8, R8
 
 block:
 	MOVQ (packedCall_shift)(R13), R10
@@ -10418,7 +10418,7 @@ block:
 	ADDQ $512, SI
 	ADDQ $512, DI
 	ADDQ $128, R8
-	CMPQ R8, (packedCall_end)(R13)
+	CMPQ R8, (packedCall_cols)(R13)
 	JLT block
 	SUBQ $1, (packedCall_tiles)(R13)
 	JLE done
@@ -10455,7 +10455,7 @@ tile:
 	MOVQ (packedCall_x)(R13), SI
 	LEAQ 0(SI)(DX*2), DI
 	ADDQ DX, DI
-	MOVQ (packedCall_first)(R13), R8
+	XORQ R8, R8
 
 block:
 	MOVQ (packedCall_shift)(R13), R10
@@ -10905,7 +10905,7 @@ block:
 	ADDQ $512, SI
 	ADDQ $512, DI
 	ADDQ $128, R8
-	CMPQ R8, (packedCall_end)(R13)
+	CMPQ R8, (packedCall_cols)(R13)
 	JLT block
 	SUBQ $1, (packedCall_tiles)(R13)
 	JLE done

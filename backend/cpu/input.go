@@ -40,7 +40,9 @@ func (b *Backend) inputFor(x matrix, w *weight) *input {
 	case in.strips:
 		in.values = b.borrow(x.rows, ceilDiv(x.cols, columnGroup)*groupValues)
 	case in.kernels != nil:
-		in.values = b.borrow(x.rows, ceilDiv(x.cols, len(in.kernels.columns))*in.kernels.blockValues())
+		const skew = 80 // keeps rows whose length is a power of two out of each other's cache sets
+		cols := ceilDiv(x.cols, len(in.kernels.columns)) * in.kernels.blockValues()
+		in.values = b.borrow(x.rows, cols+skew).columns(0, cols)
 	case !in.ready():
 		in.values = b.borrow(x.rows, roundUp(x.cols, columnGroup))
 	}

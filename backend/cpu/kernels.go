@@ -84,14 +84,13 @@ type packedCall struct {
 	weights                                        *byte
 	scales, x, sums                                *float32
 	weightStride, scaleStride, xStride, sumsStride int
-	tiles, spread                                  int
-	// The slices begin at column first, but for scales. There, column k has index k>>shift,
-	// and a lane's scale lies its laneScales after that of the block's first column.
-	first, end, shift int
-	laneScales        [16]int32
-	scalesAhead       uintptr // prefetched, scalesStep further at each block
-	scalesStep        int
-	halves            *float32 // room for a tile's block as F16
+	tiles, spread, cols                            int
+	// Column k has scale k>>shift. A lane's lies its laneScales after that of the block's first column.
+	shift       int
+	laneScales  [16]int32
+	scalesAhead uintptr // prefetched, scalesStep further at each block
+	scalesStep  int
+	halves      *float32 // room for a tile's block as F16
 }
 
 // A stripCall sets rows of sums to the products of strips of integer weights with rows of x.

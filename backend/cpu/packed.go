@@ -176,7 +176,7 @@ func (t *packedPanel) start(p *packed, next int) {
 	c, s := &t.packedCall, p.Scales
 	*c = packedCall{
 		weightStride: t.codes.stride, scaleStride: t.scales.stride, xStride: t.x.stride,
-		sumsStride: t.x.rows * packedTileRows * t.lanes, shift: bits.UintSize - 1,
+		sumsStride: t.x.rows * packedTileRows * t.lanes, cols: p.Cols, shift: bits.UintSize - 1,
 		halves: &t.halves.take(packedTileRows * len(t.kernels.columns) / 2)[0],
 	}
 	if s.BlockCols < p.Cols {
@@ -191,37 +191,25 @@ func (t *packedPanel) start(p *packed, next int) {
 	c.scalesStep = ceilDiv(packedTileRows*rowBytes/s.BlockRows, turns)
 }
 
-// run goes by runs of columns when x is too large to stay in the first-level cache.
+// run takes whole rows even for a prompt: cutting them to fit the first-level cache was slower.
 func (t *packedPanel) run() {
-	const firstLevelValues = 4 << 10
-	c, cols := &t.packedCall, t.codes.cols
-	run := cols
-	if t.x.rows > fewRows {
-		run = firstLevelValues / len(t.kernels.byRows) / len(t.kernels.columns) * len(t.kernels.columns)
-	}
 	clear(t.sums)
-	for c.first = 0; c.first < cols; c.first += run {
-		if c.end = min(c.first+run, cols); t.whole > 0 {
-			t.tiles(0, t.whole, 0, t.whole)
-		}
-		for i := range t.codes.rows % packedTileRows {
-			t.tiles(t.whole+i, 1, t.whole*packedTileRows+i, 0)
-		}
+	if t.whole > 0 {
+		t.tiles(0, t.whole, 0, t.whole)
+	}
+	for i := range t.codes.rows % packedTileRows {
+		t.tiles(t.whole+i, 1, t.whole*packedTileRows+i, 0)
 	}
 	t.sumLanes(t.totals, t.sums)
 }
 
 func (t *packedPanel) tiles(first, count, row, spread int) {
-	c, k := &t.packedCall, t.kernels
-	code := c.first
-	if t.codes.format != quant.FP8 {
-		code /= 2
-	}
-	for xRow, xRows := range evenRuns(t.x.rows, len(k.byRows)) {
-		c.weights, c.scales = &t.codes.data[row*t.codes.stride+code], &t.scales.values[row*t.scales.stride]
-		c.x, c.sums = &t.x.row(xRow)[c.first/len(k.columns)*k.blockValues()], &t.sums[first*c.sumsStride+xRow*packedTileRows*t.lanes]
+	c, kernels := &t.packedCall, t.kernels.byRows
+	for xRow, xRows := range evenRuns(t.x.rows, len(kernels)) {
+		c.weights, c.scales = &t.codes.data[row*t.codes.stride], &t.scales.values[row*t.scales.stride]
+		c.x, c.sums = &t.x.row(xRow)[0], &t.sums[first*c.sumsStride+xRow*packedTileRows*t.lanes]
 		c.tiles, c.spread = count, spread
-		k.byRows[xRows-1](c)
+		kernels[xRows-1](c)
 	}
 }
 

@@ -84,7 +84,7 @@ func dotPacked(f *file, set isa, d decoder, rows int) string {
 	f.label("tile")
 	weights.start(f, field("packedCall_weights"), packedTileRows)
 	x.start(f, field("packedCall_x"), rows)
-	f.op("MOVQ", field("packedCall_first"), col)
+	f.op("XORQ", col, col)
 
 	f.label("block")
 	f.op("MOVQ", field("packedCall_shift"), scales.fourth)
@@ -106,7 +106,7 @@ func dotPacked(f *file, set isa, d decoder, rows int) string {
 	weights.advance(f, imm(codeBytes), packedTileRows)
 	x.advance(f, imm(xVectors*set.vectorBytes()), rows)
 	f.op("ADDQ", imm(blockCols), col)
-	f.op("CMPQ", col, field("packedCall_end"))
+	f.op("CMPQ", col, field("packedCall_cols"))
 	f.op("JLT", "block")
 
 	// The call's pointers must not pass their slices, since the garbage collector sees them.

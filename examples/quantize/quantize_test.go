@@ -89,12 +89,12 @@ func TestLogitsAreCloseToTheSources(t *testing.T) {
 	}
 }
 
-// Packing at load covers the head, so both sides ask for it, and leaves kv_b_proj alone.
+// Packing at load leaves kv_b_proj alone.
 func TestSameBitsAsPackingAtLoad(t *testing.T) {
 	for name, arguments := range map[string][]string{"llama": nil, "qwen2": nil, "kimi": {"-ignore", "kv_b_proj"}} {
 		for _, format := range []quant.Format{quant.MXFP4, quant.FP8} {
 			out := quantize(t, fixture.Path(name), format, arguments...)
-			require.Equal(t, logits(t, fixture.Path(name), format), logits(t, out, format), "%s in %s", name, format)
+			require.Equal(t, logits(t, fixture.Path(name), format), logits(t, out, quant.None), "%s in %s", name, format)
 		}
 	}
 }

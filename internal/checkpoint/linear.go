@@ -90,14 +90,14 @@ func (w *Weights) isIdleBias(name string) bool {
 	return isBias && w.used[module+".qweight"] && bytes.Count(t.Data, []byte{0}) == len(t.Data)
 }
 
-// Matrix loads a module to multiply by.
+// Matrix loads a module to multiply by, packed if that was asked for.
 func (w *Weights) Matrix(module string, rows, cols int) backend.Weight {
-	return w.Load(w.Linear(module, rows, cols))
+	return w.Load(w.Linear(module, rows, cols), w.Quantize)
 }
 
-// Load puts a module on the backend to multiply by, packed if that was asked for.
-func (w *Weights) Load(l Linear) backend.Weight {
-	return w.load(l.Matrix, backend.LoadOptions{Quantize: w.Quantize, Activations: l.Activations})
+// Load puts a module on the backend to multiply by, packed to the given format unless it is packed already.
+func (w *Weights) Load(l Linear, quantize quant.Format) backend.Weight {
+	return w.load(l.Matrix, backend.LoadOptions{Quantize: quantize, Activations: l.Activations})
 }
 
 // LoadExact puts a matrix on the backend as it is stored.

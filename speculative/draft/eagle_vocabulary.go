@@ -25,7 +25,7 @@ func (e *Eagle) loadVocabulary(root string, target speculative.Target) {
 		return w.Linear(name, rows, hidden)
 	}
 	e.net.embedding = w.LoadExact(ownOrLent(root+"embed_tokens", e.info.Vocabulary, lentEmbedding).Matrix)
-	e.net.head = w.Load(ownOrLent("lm_head", outputs, lentOutput))
+	e.net.head = w.Load(ownOrLent("lm_head", outputs, lentOutput), w.Quantize)
 
 	name := "d2t"
 	if w.Has(root + name) {

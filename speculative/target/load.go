@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
 )
 
@@ -29,7 +30,7 @@ func (m *Model) load(c config) error {
 		m.layers = append(m.layers, m.stack.Layer(fmt.Sprint(layers, i, "."), hidden, c.mixtureAt(i)))
 	}
 	m.norm = m.stack.Norm(root+"model.norm", hidden)
-	m.embedding, m.head = w.LoadExact(embedding.Matrix), w.Load(head)
+	m.embedding, m.head = w.LoadExact(embedding.Matrix), w.Load(head, headFormat(w.Quantize))
 	m.hostEmbedding, m.hostHead = embedding.Matrix, head.Matrix
 
 	err := w.Finish(func(name string) bool {
@@ -46,6 +47,15 @@ func (m *Model) load(c config) error {
 		return fmt.Errorf("%w: activations were to be rounded, but the checkpoint has no rule for that", speculative.ErrInvalid)
 	}
 	return err
+}
+
+// headFormat spares the output matrix, whose rounding can double a model's divergence.
+// The float formats leave it alone, as their makers' tools do.
+func headFormat(others quant.Format) quant.Format {
+	if others == quant.Int8 || others == quant.Int4 {
+		return quant.Int8
+	}
+	return quant.None
 }
 
 func isVision(name string) bool {

@@ -20,7 +20,7 @@ type Options struct {
 	// Backend is required, and must outlive the model.
 	Backend backend.Backend
 	// Quantize packs, at load, the matrices that are stored as floats. The default
-	// keeps them as stored.
+	// keeps them as stored. The output matrix goes no further than Int8, and only with Int8 or Int4.
 	Quantize quant.Format
 	// RoundActivations applies the checkpoint's own rule to the inputs of its
 	// quantized matrices, as engines for GPUs do. By default they stay float32.

@@ -226,19 +226,39 @@ func TestAutoGPTQsBiasesMustBeZeros(t *testing.T) {
 	require.ErrorContains(t, openError(t, withBias(1)), module+".bias")
 }
 
-func TestQuantizeLeavesPackedMatricesAlone(t *testing.T) {
-	const head = "language_model.lm_head."
-	// Of this checkpoint's matrices, only the head is stored as floats.
-	dir := edited(t, "kimi-mxfp4", func(ts fixture.Tensors) {
-		source, err := quant.FromTensor(ts[head+"weight"])
+func TestQuantizePacksOnlyWhatIsStoredAsFloats(t *testing.T) {
+	// Only the head of the first is, which Int4 packs to Int8 and the float formats spare.
+	whole, experts := fixture.Path("kimi-mxfp4"), fixture.Path("kimi-int4")
+	packed := func(dir string, format quant.Format) []float32 {
+		return lastLogits(t, dir, target.Options{Quantize: format})
+	}
+	require.Equal(t, packed(whole, quant.None), packed(whole, quant.NVFP4))
+	require.Equal(t, packed(whole, quant.Int8), packed(whole, quant.Int4))
+	require.NotEqual(t, packed(whole, quant.None), packed(whole, quant.Int8))
+	require.NotEqual(t, packed(experts, quant.None), packed(experts, quant.NVFP4))
+}
+
+func TestTheEmbeddingAndHeadMayBeQuantized(t *testing.T) {
+	withTables := func(store func(ts fixture.Tensors, module string, m quant.Matrix)) []float32 {
+		return lastLogits(t, edited(t, "kimi-mxfp4", func(ts fixture.Tensors) {
+			for _, module := range []string{"language_model.model.embed_tokens.", "language_model.lm_head."} {
+				source, err := quant.FromTensor(ts[module+"weight"])
+				require.NoError(t, err)
+				m, err := quant.Quantize(source, quant.QuantizeOptions{Format: quant.MXFP4})
+				require.NoError(t, err)
+				store(ts, module, m)
+			}
+		}), target.Options{CacheType: quant.F32})
+	}
+	want := withTables(func(ts fixture.Tensors, module string, m quant.Matrix) {
+		values, err := m.Floats()
 		require.NoError(t, err)
-		m, err := quant.Quantize(source, quant.QuantizeOptions{Format: quant.MXFP4})
-		require.NoError(t, err)
-		ts[head+"weight"] = safetensors.Tensor{DType: safetensors.U8, Shape: []int{m.Rows, m.Cols / 2}, Data: m.Data}
-		ts[head+"weight_scale"] = safetensors.Tensor{DType: safetensors.U8, Shape: []int{m.Rows, m.Cols / 32}, Data: m.Scales.Data}
+		ts.SetF32(module+"weight", []int{m.Rows, m.Cols}, values...)
 	})
-	require.Equal(t, lastLogits(t, dir, target.Options{}), lastLogits(t, fixture.Path("kimi-mxfp4"), target.Options{Quantize: quant.MXFP4}))
-	require.Equal(t, lastLogits(t, dir, target.Options{}), lastLogits(t, dir, target.Options{Quantize: quant.Int4}))
+	require.InDeltaSlice(t, want, withTables(func(ts fixture.Tensors, module string, m quant.Matrix) {
+		ts[module+"weight"] = safetensors.Tensor{DType: safetensors.U8, Shape: []int{m.Rows, m.Cols / 2}, Data: m.Data}
+		ts[module+"weight_scale"] = safetensors.Tensor{DType: safetensors.U8, Shape: []int{m.Rows, m.Cols / 32}, Data: m.Scales.Data}
+	}), tolerance)
 }
 
 func TestAnFP8CacheUsesTheCheckpointsScales(t *testing.T) {

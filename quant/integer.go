@@ -30,21 +30,18 @@ func RoundInt8(group *[Int8Group]float32) (codes [Int8Group]int8, scale float32)
 // load. The value of largest magnitude gets −8, so the scale may be negative. The
 // scale is then fitted to the codes by least squares.
 func RoundInt4(group *[Int8Group]float32) (codes [Int8Group]int8, scale float32) {
-	var extreme uint32 // with its sign in the lowest bit
+	extreme := math.Float32bits(smallestMagnitude) << 1 // with its sign in the lowest bit
 	for _, value := range group {
 		extreme = max(extreme, bits.RotateLeft32(math.Float32bits(value), 1))
 	}
-	if extreme>>1 < math.Float32bits(smallestMagnitude) {
-		return codes, 0
-	}
 	inverse := -8 / math.Float32frombits(bits.RotateLeft32(extreme, -1))
-	var products float32
+	var p [8]float32 // summed as vector code would, so that it can give the same bits
 	var squares int32
 	for i, value := range group {
 		code := min(nearestInteger(value*inverse), 7)
-		codes[i], products, squares = int8(code), products+float32(value*float32(code)), squares+code*code
+		codes[i], p[i%8], squares = int8(code), p[i%8]+float32(value*float32(code)), squares+code*code
 	}
-	return codes, products / float32(squares)
+	return codes, (((p[0] + p[4]) + (p[2] + p[6])) + ((p[1] + p[5]) + (p[3] + p[7]))) / float32(max(squares, 1))
 }
 
 // nearestInteger rounds ties to even. The magnitude must be under 2²².

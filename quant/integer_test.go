@@ -68,3 +68,24 @@ func TestRoundInt8ShowsValuesThatAreNotFinite(t *testing.T) {
 		}
 	}
 }
+
+func TestRoundInt4KnownGroups(t *testing.T) {
+	for name, test := range map[string]struct {
+		values group
+		codes  codes
+		scale  float32
+	}{
+		"exact":            {group{-16, 14, 2}, codes{-8, 7, 1}, 2},
+		"positive extreme": {group{16, -14, 2}, codes{-8, 7, -1}, -2},
+		"fitted":           {group{-8, 7.75, 2.5, 0.5}, codes{-8, 7, 2, 0}, (64 + 7*7.75 + 2*2.5) / (64 + 49 + 4)},
+		"zeros":            {},
+	} {
+		got, scale := quant.RoundInt4(&test.values)
+		require.Equal(t, test.codes, got, name)
+		require.Equal(t, test.scale, scale, name)
+	}
+	for _, bad := range []float32{nan, infinity, -infinity} {
+		_, scale := quant.RoundInt4(&group{1, bad})
+		require.False(t, math.Abs(float64(scale)) <= math.MaxFloat32, "%v gave the scale %v", bad, scale)
+	}
+}

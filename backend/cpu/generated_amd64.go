@@ -192,6 +192,9 @@ func exponentiateAVX2(x []float32, scale float32) float32
 func roundInt8AVX2(dst []int8Group, src []float32)
 
 //go:noescape
+func roundInt4AVX2(dst []int8Group, src []float32)
+
+//go:noescape
 func sumLanesAVX512(dst, partial []float32)
 
 //go:noescape

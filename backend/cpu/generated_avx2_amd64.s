@@ -213,17 +213,17 @@ DATA one<>+16(SB)/8, $0x3f8000003f800000
 DATA one<>+24(SB)/8, $0x3f8000003f800000
 GLOBL one<>(SB), RODATA|NOPTR, $32
 
-DATA largestCode<>+0(SB)/8, $0x42fe000042fe0000
-DATA largestCode<>+8(SB)/8, $0x42fe000042fe0000
-DATA largestCode<>+16(SB)/8, $0x42fe000042fe0000
-DATA largestCode<>+24(SB)/8, $0x42fe000042fe0000
-GLOBL largestCode<>(SB), RODATA|NOPTR, $32
-
 DATA groupOrder<>+0(SB)/8, $0x0000000400000000
 DATA groupOrder<>+8(SB)/8, $0x0000000500000001
 DATA groupOrder<>+16(SB)/8, $0x0000000600000002
 DATA groupOrder<>+24(SB)/8, $0x0000000700000003
 GLOBL groupOrder<>(SB), RODATA|NOPTR, $32
+
+DATA largestCode<>+0(SB)/8, $0x42fe000042fe0000
+DATA largestCode<>+8(SB)/8, $0x42fe000042fe0000
+DATA largestCode<>+16(SB)/8, $0x42fe000042fe0000
+DATA largestCode<>+24(SB)/8, $0x42fe000042fe0000
+GLOBL largestCode<>(SB), RODATA|NOPTR, $32
 
 DATA smallestMagnitude<>+0(SB)/8, $0x0da242600da24260
 DATA smallestMagnitude<>+8(SB)/8, $0x0da242600da24260
@@ -236,6 +236,24 @@ DATA magnitudeBits<>+8(SB)/8, $0x7fffffff7fffffff
 DATA magnitudeBits<>+16(SB)/8, $0x7fffffff7fffffff
 DATA magnitudeBits<>+24(SB)/8, $0x7fffffff7fffffff
 GLOBL magnitudeBits<>(SB), RODATA|NOPTR, $32
+
+DATA smallestExtreme<>+0(SB)/8, $0x1b4484c01b4484c0
+DATA smallestExtreme<>+8(SB)/8, $0x1b4484c01b4484c0
+DATA smallestExtreme<>+16(SB)/8, $0x1b4484c01b4484c0
+DATA smallestExtreme<>+24(SB)/8, $0x1b4484c01b4484c0
+GLOBL smallestExtreme<>(SB), RODATA|NOPTR, $32
+
+DATA extremeCode<>+0(SB)/8, $0xc1000000c1000000
+DATA extremeCode<>+8(SB)/8, $0xc1000000c1000000
+DATA extremeCode<>+16(SB)/8, $0xc1000000c1000000
+DATA extremeCode<>+24(SB)/8, $0xc1000000c1000000
+GLOBL extremeCode<>(SB), RODATA|NOPTR, $32
+
+DATA largestNibble<>+0(SB)/8, $0x40e0000040e00000
+DATA largestNibble<>+8(SB)/8, $0x40e0000040e00000
+DATA largestNibble<>+16(SB)/8, $0x40e0000040e00000
+DATA largestNibble<>+24(SB)/8, $0x40e0000040e00000
+GLOBL largestNibble<>(SB), RODATA|NOPTR, $32
 
 TEXT ·sumLanesAVX2(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), DI
@@ -7511,21 +7529,21 @@ TEXT ·roundInt8AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), DI
 	MOVQ dst_len+8(FP), CX
 	MOVQ src_base+24(FP), SI
-	VMOVUPS largestCode<>(SB), Y8
 	VMOVDQU groupOrder<>(SB), Y9
 
 group:
-	VMOVUPS smallestMagnitude<>(SB), Y4
 	VMOVUPS 0(SI), Y0
+	VMOVUPS 32(SI), Y1
+	VMOVUPS 64(SI), Y2
+	VMOVUPS 96(SI), Y3
+	VMOVUPS largestCode<>(SB), Y8
+	VMOVUPS smallestMagnitude<>(SB), Y4
 	VPAND magnitudeBits<>(SB), Y0, Y5
 	VPMAXSD Y5, Y4, Y4
-	VMOVUPS 32(SI), Y1
 	VPAND magnitudeBits<>(SB), Y1, Y5
 	VPMAXSD Y5, Y4, Y4
-	VMOVUPS 64(SI), Y2
 	VPAND magnitudeBits<>(SB), Y2, Y5
 	VPMAXSD Y5, Y4, Y4
-	VMOVUPS 96(SI), Y3
 	VPAND magnitudeBits<>(SB), Y3, Y5
 	VPMAXSD Y5, Y4, Y4
 	VPERM2F128 $1, Y4, Y4, Y5
@@ -7560,6 +7578,102 @@ group:
 	VMOVD X6, 40(DI)
 	VPSLLD $4, X6, X6
 	VMOVD X6, 36(DI)
+	VPACKSSDW Y1, Y0, Y0
+	VPACKSSDW Y3, Y2, Y2
+	VPACKSSWB Y2, Y0, Y0
+	VPERMD Y0, Y9, Y0
+	VMOVDQU Y0, (DI)
+	ADDQ $128, SI
+	ADDQ $44, DI
+	SUBQ $1, CX
+	JGT group
+	VZEROUPPER
+	RET
+
+TEXT ·roundInt4AVX2(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), DI
+	MOVQ dst_len+8(FP), CX
+	MOVQ src_base+24(FP), SI
+	VMOVDQU groupOrder<>(SB), Y9
+
+group:
+	VMOVUPS 0(SI), Y0
+	VMOVUPS 32(SI), Y1
+	VMOVUPS 64(SI), Y2
+	VMOVUPS 96(SI), Y3
+	VMOVUPS smallestExtreme<>(SB), Y4
+	VPSRLD $31, Y0, Y8
+	VPSLLD $1, Y0, Y5
+	VPOR Y8, Y5, Y5
+	VPMAXUD Y5, Y4, Y4
+	VPSRLD $31, Y1, Y8
+	VPSLLD $1, Y1, Y5
+	VPOR Y8, Y5, Y5
+	VPMAXUD Y5, Y4, Y4
+	VPSRLD $31, Y2, Y8
+	VPSLLD $1, Y2, Y5
+	VPOR Y8, Y5, Y5
+	VPMAXUD Y5, Y4, Y4
+	VPSRLD $31, Y3, Y8
+	VPSLLD $1, Y3, Y5
+	VPOR Y8, Y5, Y5
+	VPMAXUD Y5, Y4, Y4
+	VPERM2F128 $1, Y4, Y4, Y5
+	VPMAXUD Y5, Y4, Y4
+	VPSHUFD $0x4e, Y4, Y5
+	VPMAXUD Y5, Y4, Y4
+	VPSHUFD $0xb1, Y4, Y5
+	VPMAXUD Y5, Y4, Y4
+	VPSRLD $1, Y4, Y8
+	VPSLLD $31, Y4, Y4
+	VPOR Y8, Y4, Y4
+	VMOVUPS extremeCode<>(SB), Y5
+	VDIVPS Y4, Y5, Y4
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VMULPS Y4, Y0, Y8
+	VMINPS largestNibble<>(SB), Y8, Y8
+	VROUNDPS $0, Y8, Y8
+	VMULPS Y8, Y0, Y5
+	VADDPS Y5, Y6, Y6
+	VFMADD231PS Y8, Y8, Y7
+	VCVTPS2DQ Y8, Y0
+	VMULPS Y4, Y1, Y8
+	VMINPS largestNibble<>(SB), Y8, Y8
+	VROUNDPS $0, Y8, Y8
+	VMULPS Y8, Y1, Y5
+	VADDPS Y5, Y6, Y6
+	VFMADD231PS Y8, Y8, Y7
+	VCVTPS2DQ Y8, Y1
+	VMULPS Y4, Y2, Y8
+	VMINPS largestNibble<>(SB), Y8, Y8
+	VROUNDPS $0, Y8, Y8
+	VMULPS Y8, Y2, Y5
+	VADDPS Y5, Y6, Y6
+	VFMADD231PS Y8, Y8, Y7
+	VCVTPS2DQ Y8, Y2
+	VMULPS Y4, Y3, Y8
+	VMINPS largestNibble<>(SB), Y8, Y8
+	VROUNDPS $0, Y8, Y8
+	VMULPS Y8, Y3, Y5
+	VADDPS Y5, Y6, Y6
+	VFMADD231PS Y8, Y8, Y7
+	VCVTPS2DQ Y8, Y3
+	VPERM2F128 $1, Y6, Y6, Y5
+	VADDPS Y5, Y6, Y6
+	VPSHUFD $0x4e, Y6, Y5
+	VADDPS Y5, Y6, Y6
+	VPSHUFD $0xb1, Y6, Y5
+	VADDPS Y5, Y6, Y6
+	VPERM2F128 $1, Y7, Y7, Y5
+	VADDPS Y5, Y7, Y7
+	VPSHUFD $0x4e, Y7, Y5
+	VADDPS Y5, Y7, Y7
+	VPSHUFD $0xb1, Y7, Y5
+	VADDPS Y5, Y7, Y7
+	VMAXPS one<>(SB), Y7, Y7
+	VDIVSS X7, X6, X6
+	VMOVSS X6, 32(DI)
 	VPACKSSDW Y1, Y0, Y0
 	VPACKSSDW Y3, Y2, Y2
 	VPACKSSWB Y2, Y0, Y0

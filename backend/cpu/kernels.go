@@ -38,7 +38,8 @@ type kernelSet struct {
 	// exponentiate replaces each x by exp(scale·(x − the largest)), and returns
 	// their sum. It may overwrite the 7 values after the slice.
 	exponentiate func(x []float32, scale float32) float32
-	roundInt8    func(dst []int8Group, src []float32)
+	// roundInt4 leaves the groups' offsets alone.
+	roundInt8, roundInt4 func(dst []int8Group, src []float32)
 }
 
 type byFormat[T any] struct{ f32, f16, bf16 T }

@@ -34,7 +34,7 @@ func avx2Kernels() *kernelSet {
 	setAVX2Tiles(k)
 	setAVX2Strips(k)
 	setAVX2Packed(k)
-	k.roundInt8 = roundInt8AVX2
+	k.roundInt8, k.roundInt4 = roundInt8AVX2, roundInt4AVX2
 	k.widen.f16 = func(dst []float32, src []byte) {
 		n := wholeVectors(dst)
 		widenF16AVX2(dst[:n], src[:2*n])

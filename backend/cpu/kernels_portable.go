@@ -14,7 +14,8 @@ func portableKernels() *kernelSet {
 	k := &kernelSet{
 		instructions: Portable, tileRows: portableTileRows, lanes: 1,
 		sumLanes: func(dst, partial []float32) { copy(dst, partial) },
-		add:      addPortable, swiGLU: swiGLUPortable, exponentiate: exponentiatePortable, roundInt8: roundInt8Portable,
+		add:      addPortable, swiGLU: swiGLUPortable, exponentiate: exponentiatePortable,
+		roundInt8: roundInt8Portable, roundInt4: roundInt4Portable,
 		dotInt8:  byRowCount(func(c *stripCall, rows int) { dotStripsPortable(c, rows, quant.Int8) }),
 		dotInt4:  byRowCount(func(c *stripCall, rows int) { dotStripsPortable(c, rows, quant.Int4) }),
 		widenFP8: widenFP8Portable, zeroOffsets: zeroOffsetsPortable,
@@ -168,5 +169,11 @@ func roundInt8Portable(dst []int8Group, src []float32) {
 			sum += int32(code)
 		}
 		group.byteOffset, group.nibbleOffset = -128*sum, -8*sum
+	}
+}
+
+func roundInt4Portable(dst []int8Group, src []float32) {
+	for i := range dst {
+		dst[i].codes, dst[i].scale = quant.RoundInt4((*[columnGroup]float32)(src[i*columnGroup:]))
 	}
 }

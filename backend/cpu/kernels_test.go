@@ -42,6 +42,12 @@ func TestRoundInt8KernelEqualsTheDefinition(t *testing.T) {
 			}
 			require.Equal(t, want, got, "group %d", i)
 		}
+		k.roundInt4(groups, values)
+		for i, got := range groups {
+			codes, scale := quant.RoundInt4((*[size]float32)(values[i*size:]))
+			require.Equal(t, codes, got.codes, "group %d", i)
+			require.Equal(t, scale, got.scale, "group %d", i)
+		}
 	})
 }
 

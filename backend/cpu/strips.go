@@ -41,7 +41,7 @@ func (w *worker) packStrips(dst, src stored) {
 	scales := w.results.take(len(groups) * stripRows)
 	round, scatter := w.roundInt8, scatterBytes
 	if dst.format == quant.Int4 {
-		round, scatter = roundInt4, scatterNibbles
+		round, scatter = w.roundInt4, scatterNibbles
 	}
 	for first := 0; first < src.rows; first += stripRows {
 		strip := dst.data[first*dst.stride:]
@@ -57,12 +57,6 @@ func (w *worker) packStrips(dst, src stored) {
 		for g := range groups {
 			w.narrow.f16(strip[g*blockBytes+codeBytes:], scales[g*stripRows:][:stripRows])
 		}
-	}
-}
-
-func roundInt4(dst []int8Group, src []float32) {
-	for i := range dst {
-		dst[i].codes, dst[i].scale = quant.RoundInt4((*[columnGroup]float32)(src[i*columnGroup:]))
 	}
 }
 

@@ -43,6 +43,7 @@ func elementwise(f *file) {
 	swiGLU(f)
 	exponentiate(f)
 	roundInt8(f)
+	roundInt4(f)
 }
 
 // widenFP8 takes pairs of vectors. A code, sign-extended and moved up 7 bits, is

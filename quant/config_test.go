@@ -146,6 +146,12 @@ func TestMXFP4ActivationsRoundToEven(t *testing.T) {
 	require.InDeltaSlice(t, []float32{6, 0, 1, 1, 2, 2, 4, 4, 0, -2, -4, 0.5}, token, 0)
 }
 
+func TestNVFP4ActivationsUnderTheLeastScaleVanish(t *testing.T) {
+	token := []float32{5.9 / 1024, -2.0 / 1024}
+	quant.Activations{Format: quant.NVFP4, Scale: 1}.Round(token)
+	require.InDeltaSlice(t, []float32{0, 0}, token, 0)
+}
+
 func TestPowerOfTwoScales(t *testing.T) {
 	token := []float32{449, 0x1p-9, 448, 0x1p-9}
 	quant.Activations{Format: quant.FP8, Group: 2, PowerOfTwo: true}.Round(token)

@@ -33,7 +33,7 @@ func (m Matrix) Row(dst []float32, n int) {
 	}
 	for first := 0; first < m.Cols; first += m.Scales.BlockCols {
 		block := dst[first:min(first+m.Scales.BlockCols, m.Cols)]
-		scale, zero := m.Block(n, first/m.Scales.BlockCols)
+		scale, zero := m.block(n, first/m.Scales.BlockCols)
 		switch m.Format {
 		case FP8:
 			for i, code := range codes[first:][:len(block)] {
@@ -51,9 +51,14 @@ func (m Matrix) Row(dst []float32, n int) {
 	}
 }
 
-// Block returns the scale and the zero point of one block of row n, the global scale
-// included. The matrix must be packed, and as [Matrix.Row] needs it.
-func (m *Matrix) Block(n, block int) (scale float32, zero int) {
+// Scale returns the scale of one block of row n, the global scale included. The
+// matrix must be packed, and as [Matrix.Row] needs it.
+func (m Matrix) Scale(n, block int) float32 {
+	scale, _ := m.block(n, block)
+	return scale
+}
+
+func (m *Matrix) block(n, block int) (scale float32, zero int) {
 	s, across := &m.Scales, ceilDiv(m.Cols, m.Scales.BlockCols)
 	var value [1]float32
 	size := s.Format.FloatBytes()

@@ -132,12 +132,13 @@ func mxfp4Scale(largest float32) byte {
 	return byte(max(int32((math.Float32bits(largest)+1<<(mantissaBits-2))>>mantissaBits)-2, 0))
 }
 
-// nvfp4Scale follows compressed-tensors if the global scale divides, and else
-// ModelOpt. They differ in their roundings, and in what replaces a scale of 0.
+// nvfp4Scale has the roundings of compressed-tensors if the global scale divides, and
+// else of ModelOpt. Under the scale that replaces 0, the whole block rounds to 0.
 func nvfp4Scale(largest, global float32, divide bool) byte {
-	const leastCode, oneEighth = 0x01, 0x20
+	const oneEighth = 0x20
+	scale := largest / (e2m1Largest * global)
 	if divide {
-		return cmp.Or(e4m3Code(largest/e2m1Largest*global), oneEighth)
+		scale = largest / e2m1Largest * global
 	}
-	return cmp.Or(e4m3Code(largest/(e2m1Largest*global)), leastCode)
+	return cmp.Or(e4m3Code(scale), oneEighth)
 }

@@ -81,7 +81,7 @@ func (w *worker) expandRow(dst []float32, from *weight, n int) {
 		w.widen.of(from.format)(dst, codes)
 	case p.Format == quant.FP8:
 		for first := 0; first < len(dst); first += p.Scales.BlockCols {
-			scale, _ := p.Block(n, first/p.Scales.BlockCols)
+			scale := p.Scale(n, first/p.Scales.BlockCols)
 			w.widenFP8(dst[first:min(first+p.Scales.BlockCols, len(dst))], codes[first:], scale)
 		}
 	case p.order == nil:

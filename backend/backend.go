@@ -90,6 +90,9 @@ type Backend interface {
 	// Store puts the plan's new tokens into one layer of a cache. A latent cache
 	// takes a zero Tensor for values.
 	Store(at CacheLayer, keys, values Tensor)
+	// Recall sets dst to what the keys of the plan's new tokens stand for, as they were
+	// stored before in a latent cache.
+	Recall(dst Tensor, at CacheLayer)
 	// Attend sets dst to softmax(scale·queries·keysᵀ)·values, over the stored
 	// tokens that each new token sees. Consecutive query heads share a cache head.
 	// The scale must be positive.

@@ -114,6 +114,25 @@ func (b *Backend) Store(at backend.CacheLayer, keys, values backend.Tensor) {
 	})
 }
 
+// Recall implements [backend.Backend].
+func (b *Backend) Recall(dst backend.Tensor, at backend.CacheLayer) {
+	c, p := b.cacheLayer(at)
+	d := b.matrix(dst)
+	if !b.require(c.Latent && d.rows == len(p.tokens)*c.Heads && d.cols == c.KeyDim, "Recall: the cache is not latent, or the shape does not fit it or the plan") {
+		return
+	}
+	scale, _ := c.scales(at)
+	b.eachRow(d.rows, d.cols, func(w *worker, i int) {
+		slot := p.tokens[i/c.Heads].slot
+		row := c.head(slot/backend.PageSize, at.Layer, i%c.Heads).rows.data[slot%backend.PageSize*c.rowBytes:]
+		if c.Format == quant.FP8 {
+			w.widenFP8(d.row(i), row, scale)
+		} else {
+			w.widen.of(c.Format)(d.row(i), row)
+		}
+	})
+}
+
 // scales returns what an FP8 cache divides its keys and its rows by.
 func (c *cache) scales(at backend.CacheLayer) (keys, rows float32) {
 	if c.Latent {

@@ -1,0 +1,14 @@
+//go:build !linux || !(amd64 || arm64)
+
+package driver
+
+import "errors"
+
+var errPlatform = errors.New("GPUs need Linux on amd64 or arm64")
+
+func openLibrary(string) (uintptr, error) { return 0, errPlatform }
+
+func findSymbol(uintptr, string) (uintptr, error) { return 0, errPlatform }
+
+// call is never reached, since no library opens.
+func call(uintptr, ...uintptr) uintptr { return 1 }

@@ -1,0 +1,234 @@
+package kernels
+
+// These structs go to the device as they are. Their padding is spelled out, so that equal
+// launches have equal bytes.
+
+// A Ptr is the device address of values of type T, or 0.
+type Ptr[T any] uint64
+
+// A Flag is 0 or 1.
+type Flag int32
+
+// FlagOf returns 1 for true.
+func FlagOf(set bool) Flag {
+	if set {
+		return 1
+	}
+	return 0
+}
+
+// A View is rows of floats, Stride values apart.
+type View struct {
+	Values Ptr[float32]
+	Stride int64
+}
+
+// A Rounding is a quant.Activations. Group is 0 if nothing is rounded, and otherwise the values to each scale.
+type Rounding struct {
+	Format             Kind
+	Group              int32
+	Scale, LeastScale  float32
+	Divide, PowerOfTwo Flag
+}
+
+// A Form is how a matrix wants its input.
+type Form struct {
+	// Columns, if set, gives the source of each of the matrix's columns on the device, or -1 for padding.
+	Columns     Ptr[int32]
+	Cols, Steps int32
+	Rounding    Rounding
+}
+
+// A Matrix is a weight in tiles; layout.cuh says how.
+type Matrix struct {
+	Codes  Ptr[uint32]
+	Scales Ptr[uint8]
+	Form   Form
+	Kind   Kind
+	Rows   int32
+	// Segments is the number of parts that a row is summed in.
+	Segments int32
+	// Steps share their scales if they differ only in so many low bits.
+	ScaleShift int32
+	// Global multiplies or divides every scale.
+	Global float32
+	Divide Flag
+}
+
+// PackArgs puts Rows rows, given row by row, into a matrix from its row First on, which begins a tile.
+type PackArgs struct {
+	Matrix Matrix
+	// Codes, Scales and Zeros are as in a quant.Matrix, but the scales are F32, and there is a row
+	// of them for every row, each of Blocks. With Floats, Codes is F32, to be rounded.
+	Codes, Zeros Ptr[uint8]
+	Scales       Ptr[float32]
+	// The strides count codes.
+	RowStride, ColStride int64
+	// A source block takes PaddedCols columns on the device.
+	First, Rows, Blocks, BlockCols, PaddedCols int32
+	Floats                                     Flag
+}
+
+// EmbedArgs expands the rows that IDs lists, or without it the first ones.
+type EmbedArgs struct {
+	Dst    View
+	Matrix Matrix
+	IDs    Ptr[int32]
+}
+
+// CopyArgs copies the rows that Rows lists, or without it the first ones.
+type CopyArgs struct {
+	Dst, Src View
+	Rows     Ptr[int32]
+	Cols, _  int32
+}
+
+// A Visit is one token's use of an expert, with its rows among the inputs and the outputs of all experts.
+type Visit struct{ Expert, Input, Output int32 }
+
+// A Run is Count consecutive visits to one expert.
+type Run struct {
+	First Visit
+	Count int32
+}
+
+// An Arrangement asks for rows to be rounded and laid out for the matrix units, if Inputs is set.
+type Arrangement struct {
+	Inputs Ptr[uint32]
+	Form   Form
+	// With Visits, each block serves one, in the form of that expert's entry in Table.
+	Table  Ptr[Matrix]
+	Visits Ptr[Visit]
+	// Steps is the length of a row of Inputs. Each of Heads has HeadRows of them. A token has Chosen visits.
+	Steps, Heads, HeadRows, Chosen int32
+}
+
+// RowArgs serves the kernels that give each row to a block.
+type RowArgs struct {
+	Dst, X, Up  View
+	Scale       Ptr[float32]
+	Cols        int32
+	Epsilon     float32
+	Arrangement Arrangement
+}
+
+// A Product is one result of a multiplication. With Runs, its matrices come from Table.
+type Product struct {
+	Matrix     Matrix
+	Table      Ptr[Matrix]
+	Inputs     Ptr[uint32]
+	Dst        View
+	Bias       Ptr[float32]
+	InputSteps int32
+	Accumulate Flag
+}
+
+// MultiplyArgs has a product for each z of the grid. With several Heads there is one, and z is the head.
+type MultiplyArgs struct {
+	Products      [MostProducts]Product
+	Runs          Ptr[Run]
+	Tokens, Heads int32
+}
+
+// RotateArgs turns rows by Turns, which has a cosine and a sine for each token and pair.
+type RotateArgs struct {
+	X            View
+	Turns        Ptr[float32]
+	Pairs, Heads int32
+	Adjacent, _  Flag
+}
+
+// A Token sees Seen tokens of its sequence: the first Span, and then those listed from Branch on.
+// It is token Index of that sequence, whose pages are listed from Pages on.
+type Token struct{ Pages, Index, Span, Branch, Seen int32 }
+
+// A CacheLayer is one layer of a cache, with a plan. In each page, from Offset on, it has
+// for each head and token a row of RowCols: the key, and from ValueCol on the value.
+type CacheLayer struct {
+	Pages    Ptr[uint64]
+	Tokens   Ptr[Token]
+	Branches Ptr[int32]
+	Offset   int64
+
+	Format                                     Kind
+	Heads, KeyDim, ValueDim, RowCols, ValueCol int32
+	KeyScale, ValueScale                       float32
+}
+
+// StoreArgs has no Values for a latent cache.
+type StoreArgs struct {
+	Cache        CacheLayer
+	Keys, Values View
+}
+
+// RecallArgs reads the keys of the plan's tokens.
+type RecallArgs struct {
+	Cache CacheLayer
+	Dst   View
+}
+
+// MoveArgs has Count pairs of addresses, from and to, of rows in the first head of the first layer.
+type MoveArgs struct {
+	Moves           Ptr[uint64]
+	HeadBytes       int64
+	Count, RowBytes int32
+}
+
+// A QueryBlock is queries to one head of the cache, counted token by token. If they
+// belong to several tokens, the last of those sees all that the others do, in the same places.
+type QueryBlock struct{ First, Count int32 }
+
+// AttendArgs cuts the context at SplitEnds. With Partials, each of Splits has its own blocks.
+type AttendArgs struct {
+	Cache         CacheLayer
+	Dst, Queries  View
+	Blocks        Ptr[QueryBlock]
+	SplitEnds     Ptr[int32]
+	Partials      Ptr[float32]
+	Group, Splits int32
+	// Exponent turns a product with a stored key into a power of two.
+	Exponent float32
+	// In shared memory, a token's row has StagedCols, with the value from StagedValueCol on.
+	StagedCols, StagedValueCol, _ int32
+}
+
+// RouteArgs is a backend.Routing with its tensors.
+type RouteArgs struct {
+	IDs, Weights, Logits                  View
+	Bias                                  Ptr[float32]
+	Experts, Chosen, Groups, ChosenGroups int32
+	Softmax, Normalize                    Flag
+	Scale, _                              float32
+}
+
+// GroupArgs sorts visits into RunCount runs of up to RunTokens, the rest being empty. It sets Fault if ids are bad.
+type GroupArgs struct {
+	IDs                                             View
+	Visits                                          Ptr[Visit]
+	Runs                                            Ptr[Run]
+	Fault                                           Ptr[int32]
+	Tokens, Chosen, Experts, RunCount, RunTokens, _ int32
+}
+
+// CombineArgs adds each token's weighted outputs to Dst.
+type CombineArgs struct {
+	Dst, Outputs, Weights View
+	Visits                Ptr[Visit]
+	Cols, Chosen          int32
+}
+
+// A PickRule keeps logits no more than Drop under the best. TopK and TopP are 0 if they keep all.
+type PickRule struct {
+	Key         uint64
+	Temperature float64
+	TopP, Drop  float32
+	TopK, _     int32
+}
+
+// PickArgs has a rule for each row.
+type PickArgs struct {
+	Dst, Logits View
+	Tokens      Ptr[float32]
+	Rules       Ptr[PickRule]
+	Cols, _     int32
+}

@@ -112,7 +112,7 @@ func (t *turn) step() Step {
 		step.Parents = append(step.Parents, t.settled+parent)
 	}
 	if t.scored() {
-		step.Outputs = 1 + len(t.proposal.Tokens)
+		step.Outputs, step.Picks = 1+len(t.proposal.Tokens), t.sampler.rules(t.proposal)
 	}
 	return step
 }

@@ -66,6 +66,33 @@ func (s *Sampler) Draw(logits []float32, ids, path []int) (token int, probabilit
 	return dist.pick(noiseKey(s.settings.Seed, draftStream, s.draws)), dist.probabilities(s.vocabulary), nil
 }
 
+// Rule returns the rule by which the target, and Draw, choose after the query's text
+// and then path, for a draft that can apply it where its logits lie. There is none
+// if the request has a bias or penalties, or if the verifier reads probabilities.
+func (s *Sampler) Rule(path []int) (rule PickRule, ok bool) {
+	if !s.hasRules() {
+		return PickRule{}, false
+	}
+	settings := s.settings
+	return PickRule{Temperature: settings.Temperature, TopK: settings.TopK, TopP: settings.TopP, MinP: settings.MinP, Key: s.sharedKey(path)}, true
+}
+
+func (s *Sampler) hasRules() bool { return !s.independent && !s.adjusts() }
+
+func (s *Sampler) adjusts() bool { return s.counts != nil || len(s.settings.Bias) > 0 }
+
+// rules returns a rule for the root and for each proposed token, or nil.
+func (s *Sampler) rules(p Proposal) []PickRule {
+	if !s.hasRules() {
+		return nil
+	}
+	rules := make([]PickRule, 1+len(p.Tokens))
+	for row := range rules {
+		rules[row], _ = s.Rule(p.tokensTo(row - 1))
+	}
+	return rules
+}
+
 func (s *Sampler) sharedKey(path []int) uint64 {
 	return noiseKey(s.settings.Seed, sharedStream, uint64(s.length+len(path)))
 }
@@ -86,7 +113,7 @@ func (s *Sampler) settle(token int) {
 
 // distribution returns what the settings make of logits, valid until the next call.
 func (s *Sampler) distribution(logits []float32, ids, path []int) (distribution, error) {
-	if s.counts != nil || len(s.settings.Bias) > 0 {
+	if s.adjusts() {
 		s.row = append(s.row[:0], logits...)
 		logits = s.row
 		adjust(logits, ids, s.settings.Bias, func(logit, bias float32) float32 { return logit + bias })

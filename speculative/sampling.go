@@ -32,6 +32,25 @@ type Sampling struct {
 
 // Check returns an [ErrInvalid] that names a setting out of range, or nil.
 func (s Sampling) Check(vocabulary int) error {
+	if err := s.checkRanges(); err != nil {
+		return err
+	}
+	banned := 0
+	for token, bias := range s.Bias {
+		if !(bias <= math.MaxFloat32) {
+			return invalidf("the bias of token %d is %v", token, bias)
+		}
+		if bias < -math.MaxFloat32 {
+			banned++
+		}
+	}
+	if banned >= vocabulary {
+		return invalidf("the bias bans every token")
+	}
+	return checkTokens("biased", slices.Sorted(maps.Keys(s.Bias)), vocabulary)
+}
+
+func (s Sampling) checkRanges() error {
 	const largest = math.MaxFloat32
 	for _, setting := range []struct {
 		name, want       string
@@ -49,19 +68,7 @@ func (s Sampling) Check(vocabulary int) error {
 			return invalidf("%s is %v; it must be %s", setting.name, setting.value, setting.want)
 		}
 	}
-	banned := 0
-	for token, bias := range s.Bias {
-		if !(bias <= largest) {
-			return invalidf("the bias of token %d is %v", token, bias)
-		}
-		if bias < -largest {
-			banned++
-		}
-	}
-	if banned >= vocabulary {
-		return invalidf("the bias bans every token")
-	}
-	return checkTokens("biased", slices.Sorted(maps.Keys(s.Bias)), vocabulary)
+	return nil
 }
 
 func (s Sampling) penalizes() bool {

@@ -71,6 +71,9 @@ type Step struct {
 	Parents []int
 	// Outputs is how many tokens, counted from the last, need logits.
 	Outputs int
+	// Picks is empty, or has a rule for each output. A target may ignore them, or
+	// answer them by returning its logits as [PickedRows].
+	Picks []PickRule
 }
 
 // Check returns why a target cannot run the step on a sequence that holds the
@@ -80,6 +83,8 @@ func (s Step) Check(info TargetInfo, committed, tentative int) error {
 	switch total := committed + tentative + n; {
 	case n == 0 || len(s.Parents) != n || s.Outputs < 0 || s.Outputs > n:
 		return invalidf("a step of %d tokens has %d parents and %d outputs", n, len(s.Parents), s.Outputs)
+	case len(s.Picks) != 0 && len(s.Picks) != s.Outputs:
+		return invalidf("a step with %d outputs has %d pick rules", s.Outputs, len(s.Picks))
 	case total > info.MaxContext:
 		return fmt.Errorf("%w: %d tokens in a context of %d", ErrContextLength, total, info.MaxContext)
 	case !info.Trees && !isChain(tentative-1, s.Parents):
@@ -88,6 +93,11 @@ func (s Step) Check(info TargetInfo, committed, tentative int) error {
 	for i, parent := range s.Parents {
 		if parent < Root || parent >= tentative+i {
 			return invalidf("tentative token %d has parent %d, which is not before it", tentative+i, parent)
+		}
+	}
+	for _, rule := range s.Picks {
+		if err := rule.check(); err != nil {
+			return err
 		}
 	}
 	return checkTokens("input", s.Tokens, info.Vocabulary)

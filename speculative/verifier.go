@@ -42,8 +42,17 @@ type Scores struct {
 	random   *rand.Rand
 }
 
-// Pick returns the token that decoding without a draft chooses after node.
+// Pick returns the token that decoding without a draft chooses after node. It
+// reads no row if the target has made the pick already.
 func (s *Scores) Pick(ctx context.Context, node int) (int, error) {
+	if picked, ok := s.logits.(PickedRows); ok && s.sampler.hasRules() && s.has(node) {
+		switch token := picked.Picked(node + 1); {
+		case token >= len(s.row):
+			return 0, invalidf("the target picked token %d from a vocabulary of %d", token, len(s.row))
+		case token >= 0: // otherwise the row shows what is wrong with it
+			return token, nil
+		}
+	}
 	dist, err := s.distribution(ctx, node)
 	if err != nil {
 		return 0, err
@@ -91,9 +100,11 @@ func (s *Scores) distribution(ctx context.Context, node int) (distribution, erro
 	return s.sampler.distribution(s.row, nil, s.proposal.tokensTo(node))
 }
 
+func (s *Scores) has(node int) bool { return node >= Root && node < len(s.proposal.Tokens) }
+
 // read loads the logits after node into s.row. Row 0 belongs to the root.
 func (s *Scores) read(ctx context.Context, node int) error {
-	if node < Root || node >= len(s.proposal.Tokens) {
+	if !s.has(node) {
 		return invalidf("node %d is not in a proposal of %d tokens", node, len(s.proposal.Tokens))
 	}
 	return s.logits.Read(ctx, node+1, s.row)

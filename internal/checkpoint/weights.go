@@ -120,6 +120,12 @@ func (w *Weights) Sync(ctx context.Context) error {
 	return cmp.Or(w.files.Check(), err)
 }
 
+// Read is [backend.Backend.Read], with the check of Sync.
+func (w *Weights) Read(ctx context.Context, src backend.Tensor, values []float32) error {
+	err := w.Backend.Read(ctx, src, values)
+	return cmp.Or(w.files.Check(), err)
+}
+
 // Close releases all that was loaded or held, and unmaps the files.
 func (w *Weights) Close() error {
 	for _, resource := range w.resources {

@@ -20,6 +20,8 @@ type eagleNet struct {
 	layers           []*layers.Layer
 	// targetIDs gives the token of each logit. It is nil for a whole vocabulary.
 	targetIDs []int
+	// targetIDVector holds the same on a backend that picks.
+	targetIDVector backend.Weight
 }
 
 func (e *Eagle) load(target speculative.Target, cacheType quant.Format) error {

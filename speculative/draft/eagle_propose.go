@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/layers"
 	"github.com/eaglet/eaglet/speculative"
 )
 
@@ -14,6 +15,10 @@ type eagleChain struct {
 	*speculative.Proposal
 	query    speculative.Query
 	sequence *eagleSequence
+}
+
+func (c eagleChain) add(token int, probabilities []float64) {
+	c.Tokens, c.Probabilities = append(c.Tokens, token), append(c.Probabilities, probabilities)
 }
 
 // Propose implements [speculative.Draft]. It proposes chains, in one pass for each token.
@@ -55,7 +60,8 @@ func (e *Eagle) grow(ctx context.Context, chains []eagleChain, outputs *backend.
 	logits := b.Alloc(len(chains), len(e.logits))
 	defer b.Free(logits)
 	e.predict(logits, *outputs)
-	if err := e.weights.Sync(ctx); err != nil {
+	picks, err := e.pick(ctx, chains, logits)
+	if err != nil {
 		return nil, err
 	}
 
@@ -63,7 +69,12 @@ func (e *Eagle) grow(ctx context.Context, chains []eagleChain, outputs *backend.
 	var rows, tokens []int
 	var batch backend.Batch
 	for i, chain := range chains {
-		if chain.Err = e.draw(ctx, chain, logits.Slice(i, i+1)); chain.Err != nil || len(chain.Tokens) >= chain.query.Budget {
+		if picks[i] >= 0 {
+			chain.add(picks[i], nil)
+		} else {
+			chain.Err = e.draw(ctx, chain, logits.Slice(i, i+1))
+		}
+		if chain.Err != nil || len(chain.Tokens) >= chain.query.Budget {
 			continue
 		}
 		place, err := chain.sequence.pages.Extend([]int{len(chain.Tokens) - 2})
@@ -83,6 +94,26 @@ func (e *Eagle) grow(ctx context.Context, chains []eagleChain, outputs *backend.
 	return growing, nil
 }
 
+// pick waits for the logits, and returns each chain's token, or -1 where the host must draw it.
+func (e *Eagle) pick(ctx context.Context, chains []eagleChain, logits backend.Tensor) ([]int, error) {
+	picks, asked := layers.Picks{Tokens: e.net.targetIDVector}, make([]bool, len(chains))
+	for i, chain := range chains {
+		var rule speculative.PickRule
+		if rule, asked[i] = chain.query.Sampler.Rule(chain.Tokens); asked[i] {
+			rule.Temperature /= float64(e.config.LogitScale)
+			picks.Ask(i, rule)
+		}
+	}
+	picked, err := picks.Wait(ctx, e.weights, logits)
+	tokens := slices.Repeat([]int{-1}, len(chains))
+	for i, token := range picked {
+		if asked[i] {
+			tokens[i] = token
+		}
+	}
+	return tokens, err
+}
+
 func (e *Eagle) draw(ctx context.Context, chain eagleChain, logits backend.Tensor) error {
 	if err := e.weights.Backend.Read(ctx, logits, e.logits); err != nil {
 		return err
@@ -93,6 +124,6 @@ func (e *Eagle) draw(ctx context.Context, chain eagleChain, logits backend.Tenso
 		}
 	}
 	token, probabilities, err := chain.query.Sampler.Draw(e.logits, e.net.targetIDs, chain.Tokens)
-	chain.Tokens, chain.Probabilities = append(chain.Tokens, token), append(chain.Probabilities, probabilities)
+	chain.add(token, probabilities)
 	return err
 }

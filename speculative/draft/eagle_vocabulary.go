@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 
+	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/internal/checkpoint"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/safetensors"
@@ -38,6 +39,19 @@ func (e *Eagle) loadVocabulary(root string, target speculative.Target) {
 			w.Fail(err)
 		}
 	}
+	if _, picks := w.Backend.(backend.Picker); picks && e.net.targetIDs != nil {
+		vector, err := asVector(e.net.targetIDs)
+		w.Fail(err)
+		e.net.targetIDVector = w.LoadExact(vector)
+	}
+}
+
+func asVector(ids []int) (quant.Matrix, error) {
+	values := make([]float32, len(ids))
+	for i, id := range ids {
+		values[i] = float32(id)
+	}
+	return quant.FromFloats(values, len(values), quant.F32)
 }
 
 // targetIDs reads d2t, which holds each target id less its index.

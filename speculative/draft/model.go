@@ -97,6 +97,11 @@ func (c *modelChain) done() bool {
 	return c.proposal.Err != nil || len(c.proposal.Tokens) >= c.query.Budget
 }
 
+func (c *modelChain) add(token int, probabilities []float64) {
+	p := c.proposal
+	p.Tokens, p.Probabilities, c.input = append(p.Tokens, token), append(p.Probabilities, probabilities), []int{token}
+}
+
 // Propose implements [speculative.Draft].
 func (m *Model) Propose(ctx context.Context, queries []speculative.Query) []speculative.Proposal {
 	proposals := make([]speculative.Proposal, len(queries))
@@ -112,9 +117,12 @@ func (m *Model) Propose(ctx context.Context, queries []speculative.Query) []spec
 		steps := make([]speculative.Step, len(chains))
 		for i, c := range chains {
 			steps[i] = c.seq.step(c.input, 1)
+			if rule, ok := c.query.Sampler.Rule(c.proposal.Tokens); ok {
+				steps[i].Picks = []speculative.PickRule{rule}
+			}
 		}
 		for i, result := range m.forward(ctx, steps) {
-			chains[i].proposal.Err = m.draw(ctx, chains[i], result)
+			chains[i].proposal.Err = m.draw(ctx, chains[i], steps[i], result)
 		}
 	}
 }
@@ -141,20 +149,25 @@ func (m *Model) begin(ctx context.Context, c *modelChain) error {
 }
 
 // draw adds the token that a pass yields to its chain.
-func (m *Model) draw(ctx context.Context, c *modelChain, result speculative.Result) error {
+func (m *Model) draw(ctx context.Context, c *modelChain, step speculative.Step, result speculative.Result) error {
 	if result.Err != nil {
 		return result.Err
 	}
 	if result.Logits == nil {
 		return fmt.Errorf("%w: the draft model returned no logits", speculative.ErrInvalid)
 	}
+	if picked, ok := result.Logits.(speculative.PickedRows); ok && len(step.Picks) > 0 {
+		// Padding that the target lacks may win, and then the row must be read.
+		if token := picked.Picked(0); token >= 0 && token < m.vocabulary {
+			c.add(token, nil)
+			return nil
+		}
+	}
 	if err := result.Logits.Read(ctx, 0, m.row); err != nil {
 		return err
 	}
-	p := c.proposal
-	token, probabilities, err := c.query.Sampler.Draw(m.row, nil, p.Tokens)
-	p.Tokens, p.Probabilities = append(p.Tokens, token), append(p.Probabilities, probabilities)
-	c.input = []int{token}
+	token, probabilities, err := c.query.Sampler.Draw(m.row, nil, c.proposal.Tokens)
+	c.add(token, probabilities)
 	return err
 }
 

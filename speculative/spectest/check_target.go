@@ -23,6 +23,8 @@ type targetCheck struct {
 	taps        []int
 	text, other []int
 	references  []reference
+	rules       int   // pick rules given out so far
+	offersPicks *bool // nil until a step with rules has run
 
 	// Of the part being run.
 	probes []*probe
@@ -32,7 +34,8 @@ type targetCheck struct {
 // CheckTarget tests the contract of [speculative.Target] and of each ability that
 // target declares. It compares the target with itself: rows must not depend on how
 // a text is split, batched, branched or restored, to the bit if the target is
-// BitExact and otherwise to 2% of a row's largest value.
+// BitExact and otherwise to 2% of a row's largest value. If it answers pick rules,
+// its picks must be those that the host makes from the same rows.
 //
 // It runs about 400 tokens, holds up to four sequences at once, and needs a context
 // of 40. It fills the context only if that is at most 128 tokens.
@@ -51,6 +54,7 @@ func CheckTarget(ctx context.Context, target speculative.Target) error {
 		c.part("trees", c.trees)
 	}
 	c.part("batches", c.batches)
+	c.part("picks", c.picks)
 	c.part("hidden states", c.hiddenStates)
 	c.part("prefix reuse", c.prefixReuse)
 	c.badSteps()
@@ -185,10 +189,15 @@ func (c *targetCheck) batches() {
 			probes[i].expect(steps[i], result)
 		}
 	}
-	together([]*probe{a, untapped, b}, a.chain(c.text[:11], 2), untapped.chain(c.text[:3], 0), b.chain(c.other[fork+2:fork+3], 1))
+	together([]*probe{a, untapped, b}, a.chain(c.text[:11], 2), untapped.chain(c.text[:3], 0), c.picking(b.chain(c.other[fork+2:fork+3], 1)))
 	a.commit(speculative.Chain(0, 10)...)
 	b.commit(0)
-	together([]*probe{b, untapped, a}, b.chain(c.other[fork+3:fork+7], 4), untapped.chain(c.text[3:5], 1), a.chain(c.text[10:11], 1))
+	together([]*probe{b, untapped, a}, c.picking(b.chain(c.other[fork+3:fork+7], 4)), untapped.chain(c.text[3:5], 1), c.picking(a.chain(c.text[10:11], 1)))
+}
+
+func (c *targetCheck) picks() {
+	p, outputs := c.start(c.text, 0), 3*len(pickRules)
+	p.run(c.picking(p.chain(c.text[:outputs+1], outputs)))
 }
 
 func (c *targetCheck) hiddenStates() {

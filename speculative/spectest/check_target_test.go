@@ -111,6 +111,34 @@ func shiftLogits(by float32, when func(batch steps, step speculative.Step) bool)
 	}
 }
 
+type pickedRows struct {
+	speculative.Rows
+	picks []int
+}
+
+func (p pickedRows) Picked(row int) int { return p.picks[row] }
+
+// answerPicks applies each rule, as change leaves it, in batches of up to limit steps.
+func answerPicks(limit int, change func(*speculative.PickRule)) func(steps, results) results {
+	return func(batch steps, out results) results {
+		for i, result := range out {
+			rows, ok := result.Logits.(speculative.HostRows)
+			if !ok || len(batch) > limit {
+				continue
+			}
+			picks := make([]int, len(batch[i].Picks))
+			for row, rule := range batch[i].Picks {
+				change(&rule)
+				picks[row], out[i].Err = rule.Pick(rows.Values[row*rows.Width:][:rows.Width])
+			}
+			out[i].Logits = pickedRows{rows, picks}
+		}
+		return out
+	}
+}
+
+func keepRule(*speculative.PickRule) {}
+
 func oneToken(_ steps, step speculative.Step) bool { return len(step.Tokens) == 1 }
 func inexact(info *speculative.TargetInfo)         { info.BitExact = false }
 
@@ -118,6 +146,7 @@ func TestCheckTargetPassesSoundTargets(t *testing.T) {
 	for name, target := range map[string]*faultyTarget{
 		"default":           {},
 		"smallest":          {Target: spectest.Target{Vocabulary: 2, MaxContext: 40}},
+		"picks":             {after: answerPicks(4, keepRule)},
 		"declared rounding": {info: inexact, after: shiftLogits(1e-3, oneToken)},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -167,6 +196,12 @@ func TestCheckTargetFindsFaults(t *testing.T) {
 			out[len(out)-1].Err = out[0].Err
 			return out
 		}}},
+		{"other noise", "picks: the pick for", faultyTarget{after: answerPicks(4, func(r *speculative.PickRule) { r.Key++ })}},
+		{"temperature ignored", "picks: the pick for", faultyTarget{after: answerPicks(4, func(r *speculative.PickRule) { r.Temperature = 1 })}},
+		{"top-k ignored", "picks: the pick for", faultyTarget{after: answerPicks(4, func(r *speculative.PickRule) { r.TopK = 0 })}},
+		{"top-p ignored", "picks: the pick for", faultyTarget{after: answerPicks(4, func(r *speculative.PickRule) { r.TopP = 0 })}},
+		{"min-p ignored", "picks: the pick for", faultyTarget{after: answerPicks(4, func(r *speculative.PickRule) { r.MinP = 0 })}},
+		{"picks only when alone", "batches: the target answers", faultyTarget{after: answerPicks(1, keepRule)}},
 		{"a lost result", "3 steps gave 1 results", faultyTarget{after: func(_ steps, out results) results { return out[:1] }}},
 		{"a panic", "a step with no tokens: panic", faultyTarget{before: func(s *speculative.Step) { s.Tokens[0] += 0 }}},
 		{"undeclared trees", "an undeclared tree", faultyTarget{info: func(i *speculative.TargetInfo) { i.Trees = false }}},

@@ -58,9 +58,9 @@ func (p *probe) chain(tokens []int, outputs int) speculative.Step {
 	return speculative.Step{Sequence: p.seq, Tokens: tokens, Parents: speculative.Chain(len(p.tokens)-1, len(tokens)), Outputs: outputs}
 }
 
-// tree returns a step in which every token is an output.
+// tree returns a step in which every token is an output, with a pick rule.
 func (p *probe) tree(tokens, parents []int) speculative.Step {
-	return speculative.Step{Sequence: p.seq, Tokens: tokens, Parents: parents, Outputs: len(tokens)}
+	return p.check.picking(speculative.Step{Sequence: p.seq, Tokens: tokens, Parents: parents, Outputs: len(tokens)})
 }
 
 // forward runs a pass. Rows are read as late as they are valid: after any commit,
@@ -101,7 +101,7 @@ func (p *probe) expect(step speculative.Step, result speculative.Result) {
 		p.tokens, p.parents = append(p.tokens, token), append(p.parents, step.Parents[i])
 		texts[i] = p.textTo(len(p.tokens) - 1)
 	}
-	p.unread = func() error { return p.compare(texts, step.Outputs, result) }
+	p.unread = func() error { return p.compare(texts, step, result) }
 }
 
 func (p *probe) textTo(node int) []int {
@@ -147,8 +147,8 @@ func (p *probe) read(result speculative.Result, tokens, outputs int) (logits, hi
 	return logits, hidden, err
 }
 
-func (p *probe) compare(texts [][]int, outputs int, result speculative.Result) error {
-	logits, hidden, err := p.read(result, len(texts), outputs)
+func (p *probe) compare(texts [][]int, step speculative.Step, result speculative.Result) error {
+	logits, hidden, err := p.read(result, len(texts), step.Outputs)
 	if err != nil {
 		return err
 	}
@@ -159,7 +159,7 @@ func (p *probe) compare(texts [][]int, outputs int, result speculative.Result) e
 			continue
 		}
 		want, position := c.references[known], len(text)-1
-		if row := i - (len(texts) - outputs); row >= 0 {
+		if row := i - (len(texts) - step.Outputs); row >= 0 {
 			if err := c.sameRow(logits[row], want.logits[position]); err != nil {
 				return fmt.Errorf("logits at position %d: %w", position, err)
 			}
@@ -170,7 +170,7 @@ func (p *probe) compare(texts [][]int, outputs int, result speculative.Result) e
 			}
 		}
 	}
-	return nil
+	return c.comparePicks(step.Picks, result.Logits, logits)
 }
 
 // slot returns the i-th tap's part of a row of hidden states.

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/layers"
 	"github.com/eaglet/eaglet/speculative"
 )
 
@@ -14,6 +15,7 @@ type pass struct {
 	batch   backend.Batch
 	tokens  []int
 	outputs []int // the rows that need logits
+	picks   layers.Picks
 	members []member
 }
 
@@ -27,7 +29,21 @@ type member struct {
 
 type span struct{ from, to int }
 
-// Forward implements [speculative.Target].
+// pickedLogits is [speculative.PickedRows].
+type pickedLogits struct {
+	backend.Handle
+	picks []int
+}
+
+func (l pickedLogits) Picked(row int) int {
+	if row < 0 || row >= len(l.picks) {
+		return -1
+	}
+	return l.picks[row]
+}
+
+// Forward implements [speculative.Target]. It waits for the backend once, and
+// answers the steps' pick rules if that is a [backend.Picker].
 func (m *Model) Forward(ctx context.Context, steps []speculative.Step) []speculative.Result {
 	m.freeResults()
 	results := make([]speculative.Result, len(steps))
@@ -39,13 +55,16 @@ func (m *Model) Forward(ctx context.Context, steps []speculative.Step) []specula
 		return results
 	}
 	logits, b := m.run(ctx, &p), m.weights.Backend
-	err := m.weights.Sync(ctx)
+	picks, err := p.picks.Wait(ctx, m.weights, logits)
 	for _, s := range p.members {
 		result := &results[s.step]
 		if s.failed, result.Err = err != nil, err; err != nil {
 			continue
 		}
-		result.Logits = backend.Handle{Backend: b, Tensor: logits.Slice(s.logits.from, s.logits.to)}
+		rows := backend.Handle{Backend: b, Tensor: logits.Slice(s.logits.from, s.logits.to)}
+		if result.Logits = rows; picks != nil && len(steps[s.step].Picks) > 0 {
+			result.Logits = pickedLogits{rows, picks[s.logits.from:s.logits.to]}
+		}
 		if len(s.taps) > 0 {
 			result.Hidden = backend.Handle{Backend: b, Tensor: s.hidden}
 		}
@@ -80,6 +99,9 @@ func (m *Model) admit(p *pass, index int, step speculative.Step) error {
 	}
 	for row := added.rows.to - step.Outputs; row < added.rows.to; row++ {
 		p.outputs = append(p.outputs, row)
+	}
+	for i, rule := range step.Picks {
+		p.picks.Ask(added.logits.from+i, rule)
 	}
 	p.batch, p.tokens, p.members = append(p.batch, place), append(p.tokens, step.Tokens...), append(p.members, added)
 	return nil

@@ -22,15 +22,20 @@ func (m *Model) load(c config) error {
 		layers = root + "model.blocks."
 	}
 	embedding := w.Linear(root+"model.embed_tokens", vocabulary, hidden)
-	head := embedding
-	if !c.tied || w.HasLinear(root+"lm_head") {
+	head, tied := embedding, c.tied && !w.HasLinear(root+"lm_head")
+	if !tied {
 		head = w.Linear(root+"lm_head", vocabulary, hidden)
 	}
 	for i := 0; i < m.info.Layers && !w.Failed(); i++ {
 		m.layers = append(m.layers, m.stack.Layer(fmt.Sprint(layers, i, "."), hidden, c.mixtureAt(i)))
 	}
 	m.norm = m.stack.Norm(root+"model.norm", hidden)
-	m.embedding, m.head = w.LoadExact(embedding.Matrix), w.Load(head, headFormat(w.Quantize))
+	m.embedding = w.LoadExact(embedding.Matrix)
+	if format := headFormat(w.Quantize); tied && format == quant.None && head.Activations.Format == "" {
+		m.head = m.embedding // a device would otherwise hold two copies
+	} else {
+		m.head = w.Load(head, format)
+	}
 	m.hostEmbedding, m.hostHead = embedding.Matrix, head.Matrix
 
 	err := w.Finish(func(name string) bool {

@@ -135,6 +135,7 @@ func TestGenerateFailsWithACause(t *testing.T) {
 		`unexpected argument "hi"`:  {"hi"},
 		"only the cpu backend":      {"-backend", "cuda"},
 		"not a size":                {"-cache-size", "lots"},
+		"no latent attention":       {"-expand-prompts"},
 		"at least 1":                {"-max-tokens", "0"},
 		"context of 2":              {"-prompt-ids", "1,2,3", "-max-context", "2"},
 		"context of 32":             {"-prompt-ids", strings.Repeat("1,", 40), "-cache-size", "32KiB"},

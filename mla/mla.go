@@ -1,9 +1,9 @@
 // Package mla is multi-head latent attention, as in DeepSeek-V3 and Kimi K2, on any backend.
 //
 // The cache holds one latent vector and one rotary key for each token, which all
-// heads share. Keys and values are never expanded: their projection is absorbed
-// into the query and the output. That form is used for prompts too, so a token's
-// result does not depend on how the text was split into passes.
+// heads share. The projection to keys and values is absorbed into the query and
+// the output. That form is used for prompts too, so a token's result does not depend
+// on how the text was split into passes. An [Expansion] gives that up for speed.
 package mla
 
 import (
@@ -100,27 +100,42 @@ func New(b backend.Backend, c Config, w Weights, rotary backend.Rotary) (*Attent
 // Forward stores the plan's tokens, whose rows are x, and adds their attention
 // to residual. Faults surface at the backend's next Sync.
 func (a *Attention) Forward(residual, x backend.Tensor, at backend.CacheLayer) {
-	b, c, w := a.backend, a.config, a.weights
-	heads, keyDim := x.Rows*c.Heads, c.LatentRank+c.RotaryDim
-	queries, keys := b.Alloc(x.Rows, c.Heads*(c.PlainDim+c.RotaryDim)), b.Alloc(x.Rows, keyDim)
-	absorbed, mixed, values := b.Alloc(heads, keyDim), b.Alloc(heads, c.LatentRank), b.Alloc(heads, c.ValueDim)
-	defer b.Free(queries, keys, absorbed, mixed, values)
-	a.project(queries, keys, x)
+	a.ForwardExpanded(residual, x, at, nil)
+}
 
-	latent := keys.Columns(0, c.LatentRank)
+// ForwardExpanded is Forward with the expanded form for the sequences that e, which
+// may be nil, has chosen from the plan's batch. Their results change in the last
+// bits. Those of the other sequences do not, and nor does what the cache holds for x.
+func (a *Attention) ForwardExpanded(residual, x backend.Tensor, at backend.CacheLayer, e *Expansion) {
+	b, c, w := a.backend, a.config, a.weights
+	queryDim, keyDim := c.PlainDim+c.RotaryDim, c.LatentRank+c.RotaryDim
+	projected, keys, values := b.Alloc(x.Rows, c.Heads*queryDim), b.Alloc(x.Rows, keyDim), b.Alloc(x.Rows*c.Heads, c.ValueDim)
+	defer b.Free(projected, keys, values)
+	a.project(projected, keys, x)
+
+	latent, queries := keys.Columns(0, c.LatentRank), projected.Reshape(queryDim)
 	b.RMSNorm(latent, latent, w.LatentNorm, c.Epsilon)
 	b.Rotate(keys.Columns(c.LatentRank, keyDim), a.rotary, at.Plan)
 	b.Store(at, keys, backend.Tensor{})
+	b.Rotate(queries.Columns(c.PlainDim, queryDim), a.rotary, at.Plan)
 
-	query, turned := queries.Reshape(c.PlainDim+c.RotaryDim), absorbed.Columns(c.LatentRank, keyDim)
-	b.MatMulHeads(absorbed.Columns(0, c.LatentRank), query.Columns(0, c.PlainDim), w.LatentUp,
-		backend.Heads{Count: c.Heads, To: c.PlainDim, Transposed: true})
-	b.Copy(turned, query.Columns(c.PlainDim, c.PlainDim+c.RotaryDim))
-	b.Rotate(turned, a.rotary, at.Plan)
-
-	b.Attend(at, mixed, absorbed, a.scale)
-	b.MatMulHeads(values, mixed, w.LatentUp, backend.Heads{Count: c.Heads, From: c.PlainDim, To: c.PlainDim + c.ValueDim})
+	if e == nil {
+		a.attendAbsorbed(values, queries, at)
+	} else {
+		a.attendInParts(values, queries, at, e)
+	}
 	b.MatMul(values.Reshape(c.Heads*c.ValueDim), backend.Product{Dst: residual, Weight: w.Output, Accumulate: true})
+}
+
+// attendAbsorbed takes each head's query into the latent space, and its result out again.
+func (a *Attention) attendAbsorbed(values, queries backend.Tensor, at backend.CacheLayer) {
+	b, c, up := a.backend, a.config, a.weights.LatentUp
+	absorbed, mixed := b.Alloc(queries.Rows, c.LatentRank+c.RotaryDim), b.Alloc(queries.Rows, c.LatentRank)
+	defer b.Free(absorbed, mixed)
+	b.MatMulHeads(absorbed.Columns(0, c.LatentRank), queries.Columns(0, c.PlainDim), up, backend.Heads{Count: c.Heads, To: c.PlainDim, Transposed: true})
+	b.Copy(absorbed.Columns(c.LatentRank, absorbed.Cols), queries.Columns(c.PlainDim, queries.Cols))
+	b.Attend(at, mixed, absorbed, a.scale)
+	b.MatMulHeads(values, mixed, up, backend.Heads{Count: c.Heads, From: c.PlainDim, To: c.PlainDim + c.ValueDim})
 }
 
 func (a *Attention) project(queries, keys, x backend.Tensor) {

@@ -21,7 +21,8 @@ type Options struct {
 	DraftTokens int
 	// MaxContext lowers the target's limit on prompt plus output.
 	MaxContext int
-	// PrefillChunk is the most prompt tokens that one sequence runs in a round. The default is 256.
+	// PrefillChunk is the most prompt tokens that one sequence runs in a round. The
+	// default is the target's, or else 256.
 	PrefillChunk int
 	// Logger, if set, is warned when a draft's acceptance collapses.
 	Logger *slog.Logger
@@ -56,11 +57,11 @@ func NewDecoder(target Target, opts Options) (*Decoder, error) {
 		return nil, invalidf("max context is %d; it must not be negative", opts.MaxContext)
 	case opts.MaxContext > info.MaxContext:
 		return nil, invalidf("max context is %d; the target allows up to %d", opts.MaxContext, info.MaxContext)
-	case opts.PrefillChunk < 0:
-		return nil, invalidf("prefill chunk is %d; it must not be negative", opts.PrefillChunk)
+	case min(opts.PrefillChunk, info.PrefillChunk) < 0:
+		return nil, invalidf("prefill chunk is %d; it must not be negative", min(opts.PrefillChunk, info.PrefillChunk))
 	}
 	opts.MaxContext = cmp.Or(opts.MaxContext, info.MaxContext)
-	opts.PrefillChunk = cmp.Or(opts.PrefillChunk, defaultPrefillChunk)
+	opts.PrefillChunk = cmp.Or(opts.PrefillChunk, info.PrefillChunk, defaultPrefillChunk)
 	if opts.Verifier == nil {
 		opts.Verifier = Gumbel{}
 	}

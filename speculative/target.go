@@ -39,6 +39,8 @@ type TargetInfo struct {
 	// BitExact is set if a token's logits are the same bits whatever the batch,
 	// the other tentative tokens and the way that the prefix was split into steps.
 	BitExact bool
+	// PrefillChunk, if set, is the default for [Options.PrefillChunk] that suits this target.
+	PrefillChunk int
 }
 
 // SequenceOptions describes a new sequence of a [Target] or a [Draft].

@@ -27,7 +27,7 @@ func openEngines(ctx context.Context) (e engines, err error) {
 	}
 	e[plain], err = engine.Open(ctx, model.Name, engine.Options{
 		Draft: engine.DraftNone, Quantize: o.Quantize, RoundActivations: o.RoundActivations, CacheType: o.CacheType,
-		Threads: o.Threads, Hub: o.Hub, MaxContext: e[drafted].Info().MaxContext,
+		ExpandPrompts: o.ExpandPrompts, Threads: o.Threads, Hub: o.Hub, MaxContext: e[drafted].Info().MaxContext,
 	})
 	if err != nil {
 		return e, errors.Join(err, e[drafted].Close())

@@ -46,7 +46,9 @@ func openPasses(ctx context.Context, threads int) (p *passes, err error) {
 // openTarget opens a model as an engine with these options would, and returns its folder.
 func openTarget(ctx context.Context, name string, b *cpu.Backend, o engine.Options) (m *target.Model, dir string, err error) {
 	if dir, err = engine.Resolve(ctx, name, model.Options.Hub); err == nil {
-		m, err = target.Open(ctx, dir, target.Options{Backend: b, Quantize: o.Quantize, RoundActivations: o.RoundActivations, CacheType: o.CacheType})
+		m, err = target.Open(ctx, dir, target.Options{
+			Backend: b, Quantize: o.Quantize, RoundActivations: o.RoundActivations, CacheType: o.CacheType, ExpandPrompts: o.ExpandPrompts,
+		})
 	}
 	return m, dir, err
 }

@@ -31,8 +31,8 @@ func (s *Stack) groupedAttention(prefix string, inputs int) attention {
 	return a
 }
 
-func (a *groupedAttention) Forward(residual, x backend.Tensor, at backend.CacheLayer) {
-	b := a.backend
+func (a *groupedAttention) attend(residual, x backend.Tensor, site Site) {
+	b, at := a.backend, site.CacheLayer
 	q, mixed := b.Alloc(x.Rows, a.heads*a.dim), b.Alloc(x.Rows, a.heads*a.dim)
 	k, v := b.Alloc(x.Rows, a.keyHeads*a.dim), b.Alloc(x.Rows, a.keyHeads*a.dim)
 	defer b.Free(q, k, v, mixed)
@@ -71,5 +71,11 @@ func (s *Stack) latentAttention(prefix string, inputs int) attention {
 	parts.Output = w.Matrix(prefix+"o_proj", int(s.config.HiddenSize), c.Heads*c.ValueDim)
 	block, err := mla.New(w.Backend, c, parts, s.rotary)
 	w.Fail(err)
-	return block
+	return latentAttention{block}
+}
+
+type latentAttention struct{ block *mla.Attention }
+
+func (a latentAttention) attend(residual, x backend.Tensor, site Site) {
+	a.block.ForwardExpanded(residual, x, site.CacheLayer, site.expansion)
 }

@@ -55,7 +55,7 @@ func NewStack(w *checkpoint.Weights, c Config, opts CacheOptions) *Stack {
 
 // An attention stores the rows of x, and adds their attention to residual.
 type attention interface {
-	Forward(residual, x backend.Tensor, at backend.CacheLayer)
+	attend(residual, x backend.Tensor, at Site)
 }
 
 // A feedForward adds its output for the rows of x to residual.
@@ -92,7 +92,7 @@ func (s *Stack) Layer(prefix string, inputs int, mixture *Mixture) *Layer {
 }
 
 // Attend runs the first half of the layer.
-func (l *Layer) Attend(b backend.Backend, residual backend.Tensor, at backend.CacheLayer) {
+func (l *Layer) Attend(b backend.Backend, residual backend.Tensor, at Site) {
 	x := b.Alloc(residual.Rows, residual.Cols)
 	defer b.Free(x)
 	l.InputNorm.Apply(b, x, residual)
@@ -100,9 +100,9 @@ func (l *Layer) Attend(b backend.Backend, residual backend.Tensor, at backend.Ca
 }
 
 // AttendTo is Attend for an input that the caller has made.
-func (l *Layer) AttendTo(residual, x backend.Tensor, at backend.CacheLayer) {
+func (l *Layer) AttendTo(residual, x backend.Tensor, at Site) {
 	at.KeyScale, at.ValueScale = l.keyScale, l.valueScale
-	l.attention.Forward(residual, x, at)
+	l.attention.attend(residual, x, at)
 }
 
 // FeedForward runs the second half, which treats each row alone.

@@ -76,8 +76,8 @@ func (e *Eagle) fuse(states, taps backend.Tensor) {
 // advance runs a row for each token and state, and replaces each state with its row's output.
 func (e *Eagle) advance(states backend.Tensor, tokens []int, batch backend.Batch) {
 	b, n, hidden := e.weights.Backend, &e.net, states.Cols
-	at := backend.CacheLayer{Cache: e.stack.Pages.Cache(), Plan: b.Plan(batch)}
-	defer at.Plan.Release()
+	at := e.stack.Site(batch)
+	defer at.Release()
 	joined := b.Alloc(states.Rows, 2*hidden)
 	defer b.Free(joined)
 

@@ -109,7 +109,7 @@ func (o *opening) load(ctx context.Context) (*Engine, error) {
 
 func (o *opening) openModel(ctx context.Context) (err error) {
 	o.target, err = target.Open(ctx, o.modelDir, target.Options{
-		Backend: o.backend, Quantize: o.Quantize, RoundActivations: o.RoundActivations, CacheType: o.CacheType,
+		Backend: o.backend, Quantize: o.Quantize, RoundActivations: o.RoundActivations, CacheType: o.CacheType, ExpandPrompts: o.ExpandPrompts,
 	})
 	if err != nil {
 		return err

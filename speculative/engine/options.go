@@ -49,8 +49,12 @@ type Options struct {
 	MaxContext int
 	// CacheSize lowers it to what fits in so many bytes of cache, the draft's included.
 	CacheSize int64
-	// PrefillChunk is the most prompt tokens in one pass. The default is 256.
+	// PrefillChunk is the most prompt tokens in one pass. The default is 256, or at least
+	// 2048 with ExpandPrompts.
 	PrefillChunk int
+	// ExpandPrompts speeds up long prompts of a model with latent attention, and changes the
+	// last bits of its logits; see [target.Options].
+	ExpandPrompts bool
 
 	// Backend defaults to a CPU backend with so many Threads, by default
 	// GOMAXPROCS. The engine does not close one that it is given, and engines

@@ -1,6 +1,7 @@
 package target
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -54,8 +55,8 @@ func (m *Model) Forward(ctx context.Context, steps []speculative.Step) []specula
 	if len(p.members) == 0 {
 		return results
 	}
-	logits, b := m.run(ctx, &p), m.weights.Backend
-	picks, err := p.picks.Wait(ctx, m.weights, logits)
+	logits, picks, err := m.run(ctx, &p)
+	b := m.weights.Backend
 	for _, s := range p.members {
 		result := &results[s.step]
 		if s.failed, result.Err = err != nil, err; err != nil {
@@ -107,11 +108,20 @@ func (m *Model) admit(p *pass, index int, step speculative.Step) error {
 	return nil
 }
 
-// run queues the model, and returns the logits. If ctx ends, it stops at the next layer.
-func (m *Model) run(ctx context.Context, p *pass) backend.Tensor {
+func (m *Model) run(ctx context.Context, p *pass) (logits backend.Tensor, picks []int, err error) {
+	at, err := m.stack.ExpandingSite(p.batch, m.expandFrom)
+	if err != nil { // the wait keeps a queued fault from failing the next pass too
+		return logits, nil, cmp.Or(m.weights.Sync(ctx), err)
+	}
+	defer at.Release()
+	logits = m.queue(ctx, p, at)
+	picks, err = p.picks.Wait(ctx, m.weights, logits)
+	return logits, picks, err
+}
+
+// queue queues the model, and returns the logits. If ctx ends, it stops at the next layer.
+func (m *Model) queue(ctx context.Context, p *pass, at layers.Site) backend.Tensor {
 	b := m.weights.Backend
-	plan := b.Plan(p.batch)
-	defer plan.Release()
 	residual, outputs := b.Alloc(len(p.tokens), m.info.HiddenSize), b.Alloc(len(p.outputs), m.info.HiddenSize)
 	defer b.Free(residual, outputs)
 
@@ -121,7 +131,8 @@ func (m *Model) run(ctx context.Context, p *pass) backend.Tensor {
 			return backend.Tensor{}
 		}
 		p.copyTaps(b, residual, i)
-		layer.Attend(b, residual, backend.CacheLayer{Cache: m.stack.Pages.Cache(), Layer: i, Plan: plan})
+		at.Layer = i
+		layer.Attend(b, residual, at)
 		if i == len(m.layers)-1 { // nothing reads the other rows from here on
 			b.Gather(outputs, residual, p.outputs)
 			residual = outputs

@@ -6,6 +6,7 @@ package target
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
@@ -30,13 +31,20 @@ type Options struct {
 	// CacheTokens limits the tokens that all sequences hold together, in whole
 	// pages. With 0, the cache grows with its use.
 	CacheTokens int
+	// ExpandPrompts runs long chunks of a prompt in latent attention's expanded form, which
+	// takes less arithmetic. Logits then depend on the chunks in their last bits, so the
+	// model is no longer bit-exact. It is an error for a model without latent attention.
+	ExpandPrompts bool
 }
 
-// A Model is a checkpoint on a backend. It takes trees, returns hidden states, and is bit-exact.
+// A Model is a checkpoint on a backend. It takes trees, returns hidden states, and is
+// bit-exact unless it expands prompts.
 type Model struct {
 	info    speculative.TargetInfo
 	weights *checkpoint.Weights
 	stack   *layers.Stack
+	// expandFrom, if set, is the number of new tokens from which a sequence is expanded.
+	expandFrom int
 
 	embedding, head backend.Weight
 	layers          []*layers.Layer
@@ -57,6 +65,9 @@ func Open(ctx context.Context, dir string, opts Options) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
+	if opts.ExpandPrompts && c.ExpandFrom() == 0 {
+		return nil, fmt.Errorf("%w: prompts were to be expanded, but the model has no latent attention that this would speed up", speculative.ErrInvalid)
+	}
 	w, err := checkpoint.Open(ctx, dir, checkpoint.Options{Backend: opts.Backend, Quantize: opts.Quantize, RoundActivations: opts.RoundActivations})
 	if err != nil {
 		return nil, err
@@ -68,6 +79,11 @@ func Open(ctx context.Context, dir string, opts Options) (*Model, error) {
 		},
 		weights: w,
 		stack:   layers.NewStack(w, c.Config, layers.CacheOptions{Type: opts.CacheType, Tokens: opts.CacheTokens}),
+	}
+	if opts.ExpandPrompts {
+		const usualChunk = 2048
+		m.expandFrom = c.ExpandFrom()
+		m.info.BitExact, m.info.PrefillChunk = false, max(usualChunk, 2*m.expandFrom)
 	}
 	if err := m.load(c); err != nil {
 		return nil, errors.Join(err, w.Close())

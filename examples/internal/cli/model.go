@@ -50,6 +50,7 @@ func ModelFlags() *Model {
 	flag.BoolVar(&o.RoundActivations, "round-activations", false, "round activations by a quantized checkpoint's own rule")
 	flag.StringVar((*string)(&o.DraftQuantize), "draft-quantize", "int8", "pack the draft at load: "+packings)
 	flag.StringVar((*string)(&o.CacheType), "cache-type", "f16", "f32, f16, bf16 or fp8")
+	flag.BoolVar(&o.ExpandPrompts, "expand-prompts", false, "run long prompts in latent attention's cheaper form, which changes the last bits")
 	flag.IntVar(&o.MaxContext, "max-context", 0, "limit on prompt plus output, in tokens (default: the model's)")
 	flag.Func("cache-size", "limit on the cache, in `bytes` or as 1.5GB or 512MiB", func(text string) (err error) {
 		o.CacheSize, err = parseBytes(text)

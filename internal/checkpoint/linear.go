@@ -45,18 +45,35 @@ func (c counting) Tensor(name string) (safetensors.Tensor, bool) {
 
 // A Linear is the weight of a linear module, in the mapped file.
 type Linear struct {
+	// Name is the tensor's, for errors.
+	Name string
 	quant.Matrix
 	Activations quant.Activations
 }
 
 // HasLinear reports whether the checkpoint holds a module's weight, in any format.
-func (w *Weights) HasLinear(module string) bool {
-	return w.Has(module+".weight") || w.Has(module+".weight_packed") || w.Has(module+".qweight")
+func (w *Weights) HasLinear(module string) bool { return w.Has(w.weightName(module)) }
+
+func (w *Weights) weightName(module string) string {
+	for _, packed := range []string{".weight_packed", ".qweight"} {
+		if w.Has(module + packed) {
+			return module + packed
+		}
+	}
+	return module + ".weight"
+}
+
+// Borrow returns another checkpoint's matrix as a module of this one. It belongs
+// before the first load, as it adds to the total that Progress hears.
+func (w *Weights) Borrow(module string, m quant.Matrix) Linear {
+	w.progress.total += sizeOf(m)
+	return Linear{Name: module + ".weight (the target's)", Matrix: m}
 }
 
 // Linear returns a module that must exist with this shape, in whatever format it is stored.
-func (w *Weights) Linear(module string, rows, cols int) (l Linear) {
+func (w *Weights) Linear(module string, rows, cols int) Linear {
 	var err error
+	l := Linear{Name: w.weightName(module)}
 	if l.Matrix, err = w.scheme.Matrix(counting{w}, module, rows, cols); err == nil && l.Format.Packed() {
 		if err = w.checkStoredShape(module, rows, cols); err == nil && w.RoundActivations {
 			l.Activations, err = w.scheme.Activations(counting{w}, module)
@@ -97,30 +114,35 @@ func (w *Weights) Matrix(module string, rows, cols int) backend.Weight {
 
 // Load puts a module on the backend to multiply by, packed to the given format unless it is packed already.
 func (w *Weights) Load(l Linear, quantize quant.Format) backend.Weight {
-	return w.load(l.Matrix, backend.LoadOptions{Quantize: quantize, Activations: l.Activations})
+	return w.load(l, backend.LoadOptions{Quantize: quantize, Activations: l.Activations})
 }
 
-// LoadExact puts a matrix on the backend as it is stored.
-func (w *Weights) LoadExact(m quant.Matrix) backend.Weight { return w.load(m, backend.LoadOptions{}) }
+// LoadExact puts a module on the backend as it is stored, and leaves its activations alone.
+func (w *Weights) LoadExact(l Linear) backend.Weight { return w.load(l, backend.LoadOptions{}) }
 
 // Exact loads a float tensor, a matrix or a vector, as it is stored.
 func (w *Weights) Exact(name string, shape ...int) backend.Weight {
 	m, err := quant.FromTensor(w.Tensor(name, shape...))
 	w.Fail(err)
-	return w.LoadExact(m)
+	return w.LoadExact(Linear{Name: name, Matrix: m})
 }
 
-func (w *Weights) load(m quant.Matrix, opts backend.LoadOptions) backend.Weight {
+func (w *Weights) load(l Linear, opts backend.LoadOptions) backend.Weight {
 	if w.Fail(w.loading.Err()); w.Failed() {
 		return nil
 	}
 	opts.Consumed = w.consume
-	weight, err := w.Backend.Load(m, opts)
+	weight, err := w.Backend.Load(l.Matrix, opts)
+	if err != nil {
+		err = fmt.Errorf("loading tensor %s: %w", l.Name, err)
+	}
 	w.Hold(weight, err)
+	w.progress.pass(l.Matrix)
 	return weight
 }
 
 func (w *Weights) consume(data []byte) {
 	w.consumed = append(w.consumed, safetensors.Tensor{Data: data})
 	w.files.Evict(safetensors.Tensor{Data: data})
+	w.progress.copy(len(data))
 }

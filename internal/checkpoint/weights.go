@@ -23,6 +23,7 @@ type Weights struct {
 	scheme     *quant.Scheme
 	used       map[string]bool
 	consumed   []safetensors.Tensor // parts that the backend has copied
+	progress   progress
 	resources  []backend.Resource
 	shapesRead int
 	rounding   bool
@@ -36,6 +37,8 @@ type Options struct {
 	Quantize quant.Format
 	// RoundActivations applies the checkpoint's own rule to the inputs of its quantized matrices.
 	RoundActivations bool
+	// Progress, if set, hears in bytes how far loading is, while the backend copies.
+	Progress func(done, total int64)
 }
 
 // Open maps the tensors in dir.
@@ -51,7 +54,14 @@ func Open(ctx context.Context, dir string, opts Options) (*Weights, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Weights{Options: opts, loading: ctx, files: files, scheme: scheme, used: make(map[string]bool)}, nil
+	w := &Weights{Options: opts, loading: ctx, files: files, scheme: scheme, used: make(map[string]bool)}
+	if w.progress.report = opts.Progress; opts.Progress != nil {
+		for _, name := range files.Names() {
+			t, _ := files.Tensor(name)
+			w.progress.total += int64(len(t.Data))
+		}
+	}
+	return w, nil
 }
 
 // Has reports whether the checkpoint holds a tensor.
@@ -99,8 +109,10 @@ func (w *Weights) Tensor(name string, shape ...int) safetensors.Tensor {
 	return t
 }
 
-// Finish returns the first fault, or names a tensor that was neither used nor is ignorable.
+// Finish waits for the backend, which may still be copying. It returns the first
+// fault, or names a tensor that was neither used nor is ignorable.
 func (w *Weights) Finish(ignorable func(name string) bool) error {
+	w.Fail(w.Backend.Sync(w.loading))
 	for _, part := range w.consumed { // again, as reading a tensor maps its neighbours back in
 		w.files.Evict(part)
 	}
@@ -110,7 +122,11 @@ func (w *Weights) Finish(ignorable func(name string) bool) error {
 	if len(unused) > 0 {
 		w.Fail(fmt.Errorf("tensor %s is not part of the model that %s describes (unexpected tensors: %d)", unused[0], ConfigFile, len(unused)))
 	}
-	return cmp.Or(w.files.Check(), w.err)
+	err := cmp.Or(w.files.Check(), w.err)
+	if err == nil {
+		w.progress.finish()
+	}
+	return err
 }
 
 // Sync waits for the backend. A file that was cut short is the error even if the

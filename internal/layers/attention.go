@@ -67,7 +67,7 @@ func (s *Stack) latentAttention(prefix string, inputs int) attention {
 	}
 	parts.LatentDown = w.Matrix(prefix+"kv_a_proj_with_mqa", c.LatentRank+c.RotaryDim, inputs)
 	parts.LatentNorm = w.Exact(prefix+"kv_a_layernorm.weight", c.LatentRank)
-	parts.LatentUp = w.LoadExact(w.Linear(prefix+"kv_b_proj", c.Heads*(c.PlainDim+c.ValueDim), c.LatentRank).Matrix)
+	parts.LatentUp = w.LoadExact(w.Linear(prefix+"kv_b_proj", c.Heads*(c.PlainDim+c.ValueDim), c.LatentRank))
 	parts.Output = w.Matrix(prefix+"o_proj", int(s.config.HiddenSize), c.Heads*c.ValueDim)
 	block, err := mla.New(w.Backend, c, parts, s.rotary)
 	w.Fail(err)

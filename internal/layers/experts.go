@@ -27,7 +27,7 @@ func (s *Stack) mixture(prefix string, m Mixture) feedForward {
 		}
 	}
 	// A router is small, and rounding it would change the choices.
-	parts := moe.Weights{Router: w.LoadExact(w.Linear(prefix+"gate", m.Experts, hidden).Matrix)}
+	parts := moe.Weights{Router: w.LoadExact(w.Linear(prefix+"gate", m.Experts, hidden))}
 	if m.Biased {
 		parts.Bias = w.Exact(prefix+"gate.e_score_correction_bias", m.Experts)
 	}

@@ -28,6 +28,9 @@ type EagleOptions struct {
 	Taps []int
 	// RopeTheta overrides rope_theta, which some heads were trained without.
 	RopeTheta float64
+	// Progress, if set, is called by OpenEagle while the backend copies or packs weights.
+	// done rises to total, in bytes. It is never called if all are used in place.
+	Progress func(done, total int64)
 }
 
 // Tables is implemented by a target that can lend its embedding and output
@@ -73,7 +76,7 @@ func OpenEagle(ctx context.Context, dir string, target speculative.Target, opts 
 	if err := e.info.Fits(targetInfo); err != nil {
 		return nil, err
 	}
-	if e.weights, err = checkpoint.Open(ctx, dir, checkpoint.Options{Backend: opts.Backend, Quantize: opts.Quantize}); err != nil {
+	if e.weights, err = checkpoint.Open(ctx, dir, checkpoint.Options{Backend: opts.Backend, Quantize: opts.Quantize, Progress: opts.Progress}); err != nil {
 		return nil, err
 	}
 	if err := e.load(target, opts.CacheType); err != nil {

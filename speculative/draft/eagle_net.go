@@ -41,6 +41,7 @@ func (e *Eagle) load(target speculative.Target, cacheType quant.Format) error {
 	if shape := w.Shape(root + "fc.weight"); len(shape) == 2 && shape[1]%e.info.HiddenSize == 0 && shape[1]/e.info.HiddenSize != taps {
 		w.Fail(fmt.Errorf("tensor fc.weight reads %d hidden states, but the taps are %v (%s)", shape[1]/e.info.HiddenSize, e.info.Taps, e.tapsReason))
 	}
+	e.loadVocabulary(root, target)
 	n.fc = w.Matrix(root+"fc", hidden, taps*e.info.HiddenSize)
 	if c.NormBeforeFC {
 		n.fusionNorms = append(n.fusionNorms, e.stack.Norm(root+"input_norm", taps*e.info.HiddenSize))
@@ -54,7 +55,6 @@ func (e *Eagle) load(target speculative.Target, cacheType quant.Format) error {
 		n.layers = append(n.layers, e.stack.Layer(fmt.Sprintf("%slayers.%d.", root, i), hidden, nil))
 	}
 	n.norm = e.stack.Norm(root+"norm", hidden)
-	e.loadVocabulary(root, target)
 
 	// The inverse of d2t and a trainer's copies of the target's tensors are not needed to draft.
 	return w.Finish(func(name string) bool {

@@ -21,12 +21,12 @@ func (e *Eagle) loadVocabulary(root string, target speculative.Target) {
 	}
 	ownOrLent := func(name string, rows int, lent quant.Matrix) checkpoint.Linear {
 		if !w.HasLinear(name) && lent.Rows == rows && lent.Cols == hidden {
-			return checkpoint.Linear{Matrix: lent}
+			return w.Borrow(name, lent)
 		}
 		return w.Linear(name, rows, hidden)
 	}
-	e.net.embedding = w.LoadExact(ownOrLent(root+"embed_tokens", e.info.Vocabulary, lentEmbedding).Matrix)
-	e.net.head = w.Load(ownOrLent("lm_head", outputs, lentOutput), w.Quantize)
+	embedding, head := ownOrLent(root+"embed_tokens", e.info.Vocabulary, lentEmbedding), ownOrLent("lm_head", outputs, lentOutput)
+	e.net.embedding, e.net.head = w.LoadExact(embedding), w.Load(head, w.Quantize)
 
 	name := "d2t"
 	if w.Has(root + name) {
@@ -42,7 +42,7 @@ func (e *Eagle) loadVocabulary(root string, target speculative.Target) {
 	if _, picks := w.Backend.(backend.Picker); picks && e.net.targetIDs != nil {
 		vector, err := asVector(e.net.targetIDs)
 		w.Fail(err)
-		e.net.targetIDVector = w.LoadExact(vector)
+		e.net.targetIDVector = w.LoadExact(checkpoint.Linear{Name: name, Matrix: vector})
 	}
 }
 

@@ -25,11 +25,11 @@ type HubOptions struct {
 	Client *http.Client
 }
 
-// Progress describes a download under way.
+// Progress describes a download or a load under way.
 type Progress struct {
-	// Model is the name being fetched, and File the file that last advanced.
+	// Model is the name that was given, and File the file of a download that last advanced.
 	Model, File string
-	// Done and Total count bytes over all of the model's missing files.
+	// Done and Total count bytes over all of the model's missing files, or all its weights.
 	Done, Total int64
 }
 

@@ -40,10 +40,13 @@ type part interface {
 	FindNotFinite(ctx context.Context) (tensor string, err error)
 }
 
-// Open returns an engine for a model, which is named as for [Resolve]. Weights are
-// mapped and not read, unless they are to be packed, as a draft's are by default,
-// or are stored transposed, as AWQ's and GPTQ's are.
-// The caller must call Close.
+// Open returns an engine for a model, which is named as for [Resolve]. A GPU backend
+// copies all the weights to its card, which can take minutes; see [Options.LoadProgress].
+// The CPU maps them and reads only those that are to be packed, as a draft's are by
+// default, or are stored transposed, as AWQ's and GPTQ's are.
+//
+// A device's [backend.MemoryError] or [backend.DriverError] can be had with
+// [errors.As], here and from a request. The caller must call Close.
 func Open(ctx context.Context, model string, opts Options) (e *Engine, err error) {
 	o := &opening{Options: opts, model: model, backend: opts.Backend}
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
@@ -110,6 +113,7 @@ func (o *opening) load(ctx context.Context) (*Engine, error) {
 func (o *opening) openModel(ctx context.Context) (err error) {
 	o.target, err = target.Open(ctx, o.modelDir, target.Options{
 		Backend: o.backend, Quantize: o.Quantize, RoundActivations: o.RoundActivations, CacheType: o.CacheType, ExpandPrompts: o.ExpandPrompts,
+		Progress: o.loadProgress(o.model),
 	})
 	if err != nil {
 		return err

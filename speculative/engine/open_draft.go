@@ -45,6 +45,7 @@ func (o *opening) openDraftCheckpoint(ctx context.Context) (speculative.Draft, e
 	}
 	head, err := draft.OpenEagle(ctx, o.draftDir, o.target, draft.EagleOptions{
 		Backend: o.backend, Quantize: o.draftQuantize(), CacheType: o.CacheType, Taps: o.Taps, RopeTheta: o.RopeTheta,
+		Progress: o.loadProgress(o.Draft),
 	})
 	if err != nil {
 		return nil, err
@@ -59,7 +60,9 @@ func (o *opening) openSmallModel(ctx context.Context) (speculative.Draft, error)
 	if err != nil {
 		return nil, err
 	}
-	small, err := target.Open(ctx, o.draftDir, target.Options{Backend: o.backend, Quantize: o.draftQuantize(), CacheType: o.CacheType})
+	small, err := target.Open(ctx, o.draftDir, target.Options{
+		Backend: o.backend, Quantize: o.draftQuantize(), CacheType: o.CacheType, Progress: o.loadProgress(o.Draft),
+	})
 	if err != nil {
 		return nil, err
 	}

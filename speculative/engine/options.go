@@ -63,12 +63,23 @@ type Options struct {
 	Threads int
 
 	Hub HubOptions
+	// LoadProgress, if set, is called by Open while the backend copies or packs weights:
+	// the model's and then the draft's, each until Done is Total. It is never called for
+	// one that is used in place. The backend is locked meanwhile.
+	LoadProgress func(Progress)
 	// Logger, if set, hears of what was opened, of settings that are ignored, and of
 	// acceptance that collapses.
 	Logger *slog.Logger
 }
 
 func (o Options) draftQuantize() quant.Format { return cmp.Or(o.DraftQuantize, quant.Int8) }
+
+func (o Options) loadProgress(model string) func(done, total int64) {
+	if o.LoadProgress == nil {
+		return nil
+	}
+	return func(done, total int64) { o.LoadProgress(Progress{Model: model, Done: done, Total: total}) }
+}
 
 func (o Options) draftIsCheckpoint() bool {
 	return o.Draft != "" && o.Draft != DraftSuffix && o.Draft != DraftNone

@@ -30,7 +30,7 @@ func (m *Model) load(c config) error {
 		m.layers = append(m.layers, m.stack.Layer(fmt.Sprint(layers, i, "."), hidden, c.mixtureAt(i)))
 	}
 	m.norm = m.stack.Norm(root+"model.norm", hidden)
-	m.embedding = w.LoadExact(embedding.Matrix)
+	m.embedding = w.LoadExact(embedding)
 	if format := headFormat(w.Quantize); tied && format == quant.None && head.Activations.Format == "" {
 		m.head = m.embedding // a device would otherwise hold two copies
 	} else {

@@ -35,6 +35,9 @@ type Options struct {
 	// takes less arithmetic. Logits then depend on the chunks in their last bits, so the
 	// model is no longer bit-exact. It is an error for a model without latent attention.
 	ExpandPrompts bool
+	// Progress, if set, is called by Open while the backend copies or packs weights.
+	// done rises to total, in bytes. It is never called if all are used in place.
+	Progress func(done, total int64)
 }
 
 // A Model is a checkpoint on a backend. It takes trees, returns hidden states, and is
@@ -68,7 +71,9 @@ func Open(ctx context.Context, dir string, opts Options) (*Model, error) {
 	if opts.ExpandPrompts && c.ExpandFrom() == 0 {
 		return nil, fmt.Errorf("%w: prompts were to be expanded, but the model has no latent attention that this would speed up", speculative.ErrInvalid)
 	}
-	w, err := checkpoint.Open(ctx, dir, checkpoint.Options{Backend: opts.Backend, Quantize: opts.Quantize, RoundActivations: opts.RoundActivations})
+	w, err := checkpoint.Open(ctx, dir, checkpoint.Options{
+		Backend: opts.Backend, Quantize: opts.Quantize, RoundActivations: opts.RoundActivations, Progress: opts.Progress,
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -75,6 +75,7 @@ func (m *Model) Open(ctx context.Context) (*engine.Engine, error) {
 	}
 	var progress ProgressLine
 	opts.Hub.Progress = func(p engine.Progress) { progress.Update("downloading "+p.Model, p.Done, p.Total) }
+	opts.LoadProgress = func(p engine.Progress) { progress.Loading(p.Model, p.Done, p.Total) }
 	opts.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	e, err := engine.Open(ctx, m.Name, opts)
 	if progress.Finish(); err != nil {

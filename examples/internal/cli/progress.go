@@ -3,12 +3,14 @@ package cli
 import (
 	"fmt"
 	"os"
+	"time"
 )
 
 // A ProgressLine redraws one line on standard error for each activity.
 type ProgressLine struct {
-	activity string // whose line is unfinished, if any
-	percent  int64
+	activity  string // whose line is unfinished, if any
+	percent   int64
+	loadStart time.Time
 }
 
 // Update takes amounts in bytes.
@@ -21,6 +23,16 @@ func (l *ProgressLine) Update(activity string, done, total int64) {
 	}
 	l.activity, l.percent = activity, percent
 	fmt.Fprintf(os.Stderr, "\r%s: %3d%% of %.2f GB", activity, percent, float64(total)/1e9)
+}
+
+// Loading is Update for a model's weights. It shows nothing until a second after its first call.
+func (l *ProgressLine) Loading(model string, done, total int64) {
+	if l.loadStart.IsZero() {
+		l.loadStart = time.Now()
+	}
+	if time.Since(l.loadStart) > time.Second {
+		l.Update("loading "+model, done, total)
+	}
 }
 
 // Finish ends the line, if there is one.

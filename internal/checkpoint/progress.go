@@ -1,0 +1,33 @@
+package checkpoint
+
+import "github.com/eaglet/eaglet/quant"
+
+// A progress follows loading through a checkpoint's bytes. It speaks only while the
+// backend copies, but what is used in place counts as passed too.
+type progress struct {
+	report func(done, total int64)
+	total  int64
+	// passed counts the matrices that are loaded, and copied the part of the current one.
+	passed, copied int64
+	started        bool
+}
+
+func sizeOf(m quant.Matrix) int64 {
+	return int64(len(m.Data)) + int64(len(m.Scales.Data)) + int64(len(m.Zeros)) + int64(len(m.Groups))
+}
+
+func (p *progress) copy(bytes int) {
+	if p.copied += int64(bytes); p.report != nil {
+		p.started = true
+		// A matrix may be loaded twice, and only the end may claim the total.
+		p.report(min(p.passed+p.copied, p.total-1), p.total)
+	}
+}
+
+func (p *progress) pass(m quant.Matrix) { p.passed, p.copied = p.passed+max(sizeOf(m), p.copied), 0 }
+
+func (p *progress) finish() {
+	if p.started {
+		p.report(p.total, p.total)
+	}
+}

@@ -43,6 +43,15 @@ func (t Tensor) Reshape(cols int) Tensor {
 	return t
 }
 
+// InBounds reports whether t is a view that lies within its buffer.
+func (t Tensor) InBounds() bool {
+	if t.Buffer == nil || t.Rows < 0 || t.Cols <= 0 || t.Stride < t.Cols || t.Offset < 0 {
+		return false
+	}
+	room := t.Buffer.Len() - t.Offset - t.Cols
+	return t.Rows == 0 || t.Offset < t.Buffer.Len() && room >= 0 && t.Rows-1 <= room/t.Stride
+}
+
 // Resident is implemented by results that live on a backend, so that a consumer
 // on the same backend can use them without a copy through the host.
 type Resident interface {

@@ -67,11 +67,11 @@ func (a *attention) headPages(block queryBlock, i int) (page, next headPage) {
 func (a *attention) run(w *worker, block queryBlock) {
 	queries := w.inputs.matrix(block.count, a.KeyDim)
 	first, _ := a.query(block, 0)
-	shared, reach := first.span, 0
+	shared, reach := first.Span, 0
 	for i := range block.count {
 		t, row := a.query(block, i)
 		clear(queries.row(i)[copy(queries.row(i), a.queries.row(row)):])
-		shared, reach = min(shared, t.span), max(reach, t.reach())
+		shared, reach = min(shared, t.Span), max(reach, t.Index+1)
 	}
 	scores := a.score(w, block, queries, reach)
 
@@ -79,10 +79,10 @@ func (a *attention) run(w *worker, block queryBlock) {
 	for i := range block.count {
 		t, _ := a.query(block, i)
 		row := scores.row(i)
-		for j, index := range t.branch {
-			row[t.span+j] = row[index]
+		for j, index := range t.Branch {
+			row[t.Span+j] = row[index]
 		}
-		totals[i] = w.exponentiate(row[:t.seen()], a.scale)
+		totals[i] = w.exponentiate(row[:t.Seen()], a.scale)
 	}
 
 	sums := w.outputs.matrix(block.count, a.ValueDim)
@@ -91,9 +91,9 @@ func (a *attention) run(w *worker, block queryBlock) {
 	for i := range block.count {
 		t, row := a.query(block, i)
 		sum, weights := sums.slice(i, i+1), scores.slice(i, i+1)
-		a.weigh(w, block, sum, weights.columns(shared, t.span), shared)
-		for j, index := range t.branch {
-			a.weigh(w, block, sum, weights.columns(t.span+j, t.span+j+1), index)
+		a.weigh(w, block, sum, weights.columns(shared, t.Span), shared)
+		for j, index := range t.Branch {
+			a.weigh(w, block, sum, weights.columns(t.Span+j, t.Span+j+1), index)
 		}
 		dst, factor := a.dst.row(row), 1/totals[i]
 		for j, value := range sum.values[:len(dst)] {

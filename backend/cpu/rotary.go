@@ -2,18 +2,16 @@ package cpu
 
 import (
 	"errors"
-	"math"
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/positions"
 )
 
 type rotary struct {
 	holding
 	backend.RotaryTable
 }
-
-type turn struct{ cos, sin float32 }
 
 // NewRotary implements [backend.Backend].
 func (b *Backend) NewRotary(table backend.RotaryTable) (backend.Rotary, error) {
@@ -43,22 +41,19 @@ func (b *Backend) Rotate(heads backend.Tensor, table backend.Rotary, batch backe
 		row := x.row(i)
 		for pair, t := range turns[i/perToken*pairs:][:pairs] {
 			first, second := &row[pair*step], &row[pair*step+partner]
-			*first, *second = *first*t.cos-*second*t.sin, *second*t.cos+*first*t.sin
+			*first, *second = *first*t.Cos-*second*t.Sin, *second*t.Cos+*first*t.Sin
 		}
 	})
 }
 
 // turnsOf computes the sines once for all layers.
-func (p *plan) turnsOf(r *rotary) []turn {
+func (p *plan) turnsOf(r *rotary) []positions.Turn {
 	if turns, ok := p.turns[r]; ok {
 		return turns
 	}
-	turns := make([]turn, 0, len(p.tokens)*len(r.Frequencies))
+	turns := make([]positions.Turn, 0, len(p.tokens)*len(r.Frequencies))
 	for _, t := range p.tokens {
-		for _, frequency := range r.Frequencies {
-			sin, cos := math.Sincos(float64(float32(float32(t.seen()-1) * frequency)))
-			turns = append(turns, turn{float32(cos) * r.Scale, float32(sin) * r.Scale})
-		}
+		turns = positions.AppendTurns(turns, r.RotaryTable, t.Seen()-1)
 	}
 	p.turns[r] = turns
 	return turns

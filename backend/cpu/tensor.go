@@ -40,12 +40,7 @@ func (m matrix) sameShape(other matrix) bool { return m.rows == other.rows && m.
 // matrix records a fault and returns an empty matrix if t is not a valid view.
 func (b *Backend) matrix(t backend.Tensor) matrix {
 	values := held[buffer](b, t.Buffer).values
-	valid := t.Rows >= 0 && t.Cols > 0 && t.Stride >= t.Cols && t.Offset >= 0
-	if valid && t.Rows > 0 {
-		room := len(values) - t.Offset - t.Cols
-		valid = t.Offset < len(values) && room >= 0 && t.Rows-1 <= room/t.Stride
-	}
-	if !b.require(valid, "a tensor reaches outside its buffer") {
+	if !b.require(t.InBounds(), "a tensor reaches outside its buffer") {
 		return matrix{}
 	}
 	return matrix{values[min(t.Offset, len(values)):], t.Rows, t.Cols, t.Stride}

@@ -46,8 +46,8 @@ type Matrix struct {
 	Form   Form
 	Kind   Kind
 	Rows   int32
-	// Segments is the number of parts that a row is summed in.
-	Segments int32
+	// A row is summed in 1<<SegmentShift parts.
+	SegmentShift int32
 	// Steps share their scales if they differ only in so many low bits.
 	ScaleShift int32
 	// Global multiplies or divides every scale.
@@ -58,15 +58,16 @@ type Matrix struct {
 // PackArgs puts Rows rows, given row by row, into a matrix from its row First on, which begins a tile.
 type PackArgs struct {
 	Matrix Matrix
-	// Codes, Scales and Zeros are as in a quant.Matrix, but the scales are F32, and there is a row
-	// of them for every row, each of Blocks. With Floats, Codes is F32, to be rounded.
-	Codes, Zeros Ptr[uint8]
-	Scales       Ptr[float32]
+	// These are as in a quant.Matrix. With Floats, Codes is F32, to be rounded.
+	Codes, Scales, Zeros Ptr[uint8]
 	// The strides count codes.
 	RowStride, ColStride int64
-	// A source block takes PaddedCols columns on the device.
-	First, Rows, Blocks, BlockCols, PaddedCols int32
-	Floats                                     Flag
+	First, Rows          int32
+	Floats               Flag
+	// ScaleFormat is MXFP4 for E8M0.
+	ScaleFormat Kind
+	// A row has so many Blocks, which each take PaddedCols columns on the device.
+	Blocks, BlockRows, BlockCols, PaddedCols int32
 }
 
 // EmbedArgs expands the rows that IDs lists, or without it the first ones.
@@ -125,9 +126,11 @@ type Product struct {
 
 // MultiplyArgs has a product for each z of the grid. With several Heads there is one, and z is the head.
 type MultiplyArgs struct {
-	Products      [MostProducts]Product
-	Runs          Ptr[Run]
-	Tokens, Heads int32
+	Products [MostProducts]Product
+	Runs     Ptr[Run]
+	// Matrices of another kind are left to another launch.
+	Kind             Kind
+	Tokens, Heads, _ int32
 }
 
 // RotateArgs turns rows by Turns, which has a cosine and a sine for each token and pair.

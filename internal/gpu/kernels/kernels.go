@@ -61,8 +61,8 @@ const (
 	WideTeams, WideTeamWarps, WideKeyDim, WideValueDim         = 2, 4, 576, 512
 )
 
-// MostThreads is the size of the largest block.
-const MostThreads = 1024
+// MostThreads is the size of the largest block. A sum across it takes ReduceBytes of shared memory.
+const MostThreads, ReduceBytes = 1024, 256
 
 // SharedBytes returns the shared memory that a block may have on every chip with so many lanes.
 func SharedBytes(lanes int) int {

@@ -39,7 +39,7 @@ func entryPoints() string {
 
 var constants = map[string]int{
 	"TileRows": TileRows, "StepCols": StepCols, "MultiplyWarps": MultiplyWarps, "TiledRows": TiledRows, "TiledTokens": TiledTokens,
-	"TileKeys": TileKeys, "MostThreads": MostThreads, "PageSize": backend.PageSize,
+	"TileKeys": TileKeys, "MostThreads": MostThreads, "ReduceBytes": ReduceBytes, "PageSize": backend.PageSize,
 	"NarrowTeams": NarrowTeams, "NarrowTeamWarps": NarrowTeamWarps, "NarrowKeyDim": NarrowKeyDim, "NarrowValueDim": NarrowValueDim,
 	"WideTeams": WideTeams, "WideTeamWarps": WideTeamWarps, "WideKeyDim": WideKeyDim, "WideValueDim": WideValueDim,
 }

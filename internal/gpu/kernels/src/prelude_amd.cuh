@@ -44,15 +44,25 @@ using Vector = T __attribute__((ext_vector_type(Count)));
 MATRIX_UNIT(multiplyBF16, __builtin_amdgcn_mfma_f32_16x16x16bf16_1k, short)
 MATRIX_UNIT(multiplyF16, __builtin_amdgcn_mfma_f32_16x16x16f16, _Float16)
 
-DEVICE void startCopy(Chunk* shared, const Chunk* global, bool wanted) { *shared = wanted ? Chunk(*global) : Chunk{}; }
+using GlobalChunk = const __attribute__((address_space(1))) Vector<u32, 4>;
+
+DEVICE void startCopy(Chunk* shared, const Chunk* global, bool wanted) { *(Vector<u32, 4>*)shared = *(GlobalChunk*)global & -u32(wanted); }
 DEVICE void commitCopies() {}
 template <int Pending>
 DEVICE void awaitCopies() {}
 
-DEVICE Chunk loadOnce(const Chunk* global) {
-  using Global = const __attribute__((address_space(1))) Vector<u32, 4>*;
-  return __builtin_bit_cast(Chunk, __builtin_nontemporal_load(Global(global)));
+DEVICE Chunk loadOnce(const Chunk* global) { return __builtin_bit_cast(Chunk, __builtin_nontemporal_load((GlobalChunk*)global)); }
+
+template <class T>
+DEVICE T* inGlobal(T* pointer) { return (T*)(__attribute__((address_space(1))) T*)u64(pointer); }
+
+DEVICE int afresh(int value) {
+  value = __builtin_amdgcn_readfirstlane(value);
+  asm volatile("" : "+s"(value));
+  return value;
 }
+
+DEVICE u32 maskedOr(u32 word, u32 mask, u32 bits) { return (word & mask) | bits; }
 
 DEVICE float asFloat(u32 bits) { return __builtin_bit_cast(float, bits); }
 DEVICE u32 asBits(float value) { return __builtin_bit_cast(u32, value); }

@@ -68,6 +68,26 @@ DEVICE Chunk loadOnce(const Chunk* global) {
   return c;
 }
 
+// Tells the compiler that a pointer which it has read from memory leads to global memory.
+template <class T>
+DEVICE T* inGlobal(T* pointer) {
+  __builtin_assume(__isGlobal(pointer));
+  return pointer;
+}
+
+// Returns a value that the whole block shares, but keeps the compiler from working out all that
+// depends on it ahead of a loop, and running out of registers.
+DEVICE int afresh(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
+// Returns (word & mask) | bits, in one instruction even if both of those are constants.
+DEVICE u32 maskedOr(u32 word, u32 mask, u32 bits) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(word) : "r"(mask), "r"(bits));
+  return word;
+}
+
 DEVICE float asFloat(u32 bits) { return __uint_as_float(bits); }
 DEVICE u32 asBits(float value) { return __float_as_uint(value); }
 DEVICE double asDouble(u64 bits) { return __longlong_as_double(bits); }

@@ -1,0 +1,44 @@
+// Writes, reads and moves the rows of a paged cache.
+#pragma once
+#include "numbers.cuh"
+
+// Returns the row of token index in the same sequence as t.
+DEVICE u8* cachedRow(const CacheLayer& c, const Token& t, int head, u32 index) {
+  return inGlobal((u8*)c.pages[t.pages + index / PageSize]) + c.offset + i64(head * PageSize + index % PageSize) * c.rowCols * bytesOf(c.format);
+}
+
+// Returns the row that t sees at a position, wherever that is stored.
+DEVICE const u8* seenRow(const CacheLayer& c, const Token& t, int head, int position) {
+  return cachedRow(c, t, head, position < t.span ? position : c.branches[t.branch + position - t.span]);
+}
+
+// The grid has a block for each token and head. Padding is cleared.
+DEVICE void store(const StoreArgs& a) {
+  const CacheLayer& c = a.cache;
+  const Token t = c.tokens[blockX() / c.heads];
+  u8* row = cachedRow(c, t, blockX() % c.heads, t.index);
+  EACH(col, c.rowCols) {
+    float value = 0;
+    if (col < c.keyDim) {
+      value = rowOf(a.keys, blockX())[col] / c.keyScale;
+    } else if (col >= c.valueCol && col < c.valueCol + c.valueDim) {
+      value = rowOf(a.values, blockX())[col - c.valueCol] / c.valueScale;
+    }
+    storeBits(row, col, bytesOf(c.format), encodeFloat(value, c.format));
+  }
+}
+
+DEVICE void recall(const RecallArgs& a) {
+  const CacheLayer& c = a.cache;
+  const Token t = c.tokens[blockX() / c.heads];
+  const u8* row = cachedRow(c, t, blockX() % c.heads, t.index);
+  EACH(col, c.keyDim) rowOf(a.dst, blockX())[col] = loadFloat(row, col, c.format) * c.keyScale;
+}
+
+// The grid has a block for each layer and head. A thread has the same part of every row, so moves stay in order.
+DEVICE void move(const MoveArgs& a) {
+  const i64 offset = blockX() * a.headBytes;
+  EACH(i, a.rowBytes / int(sizeof(Quad))) {
+    for (int n = 0; n < a.count; n++) ((Quad*)(a.moves[2 * n + 1] + offset))[i] = ((const Quad*)(a.moves[2 * n] + offset))[i];
+  }
+}

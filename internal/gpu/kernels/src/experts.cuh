@@ -1,0 +1,48 @@
+// Sorts tokens by expert before the experts' products, and back after them.
+#pragma once
+#include "numbers.cuh"
+
+// A bad id counts as 0, so that later kernels stay within their memory.
+DEVICE int expertOf(const GroupArgs& a, int visit) {
+  const float* id = rowOf(a.ids, visit / a.chosen) + visit % a.chosen;
+  if (*id >= 0 && *id < a.experts && *id == int(*id) && (visit % a.chosen == 0 || id[-1] < *id)) return int(*id);
+  *a.fault = 1;
+  return 0;
+}
+
+// One block does it all. Shared memory has three words for each expert, and three more.
+// Where a visit lands varies from run to run, but no result depends on that.
+DEVICE void group(const GroupArgs& a) {
+  int *counts = (int*)sharedMemory(), *firstInputs = counts + a.experts, *firstOutputs = firstInputs + a.experts;
+  int *inputs = firstOutputs + a.experts, *outputs = inputs + 1, *runs = inputs + 2;
+  EACH(i, 3 * a.experts + 3) counts[i] = 0;
+  barrier();
+  EACH(i, a.tokens * a.chosen) {
+    const int expert = expertOf(a, i), turn = addAtomically(counts + expert, 1);
+    a.visits[i] = {expert, turn, turn};
+  }
+  barrier();
+  EACH(expert, a.experts) {
+    const int count = counts[expert];
+    if (count == 0) continue;
+    const int input = firstInputs[expert] = addAtomically(inputs, ceilDiv(count, Width) * Width);
+    const int output = firstOutputs[expert] = addAtomically(outputs, count);
+    Run* run = a.runs + addAtomically(runs, ceilDiv(count, a.runTokens));
+    for (int done = 0; done < count; done += a.runTokens) *run++ = {{expert, input + done, output + done}, lesser(a.runTokens, count - done)};
+  }
+  barrier();
+  EACH(i, a.tokens * a.chosen) {
+    const Visit visit = a.visits[i];
+    a.visits[i] = {visit.expert, firstInputs[visit.expert] + visit.input, firstOutputs[visit.expert] + visit.output};
+  }
+  EACH(i, a.runCount - *runs) a.runs[*runs + i] = {};
+}
+
+// The grid has a block for each token and run of columns.
+DEVICE void combine(const CombineArgs& a) {
+  const int token = blockX(), col = blockY() * threadCount() + threadIndex();
+  if (col >= a.cols) return;
+  float sum = 0;
+  _Pragma("unroll 8") for (int i = 0; i < a.chosen; i++) sum += rowOf(a.weights, token)[i] * rowOf(a.outputs, a.visits[token * a.chosen + i].output)[col];
+  rowOf(a.dst, token)[col] += sum;
+}

@@ -1,0 +1,46 @@
+// Operations on one row at a time. Those that usually come before a multiplication can arrange
+// their result for it, which saves a launch.
+#pragma once
+#include "arrange.cuh"
+
+// The grid has a block for each row and run of columns.
+DEVICE void copy(const CopyArgs& a) {
+  const int col = blockY() * threadCount() + threadIndex();
+  if (col < a.cols) rowOf(a.dst, blockX())[col] = rowOf(a.src, a.rows ? a.rows[blockX()] : blockX())[col];
+}
+
+DEVICE void arrange(const RowArgs& a) { arrangeOwn(a.arrangement, rowOf(a.x, blockX() / a.arrangement.chosen)); }
+
+DEVICE void normalize(const RowArgs& a) {
+  const float* x = rowOf(a.x, blockX());
+  float* dst = rowOf(a.dst, blockX());
+  float squares = 0;
+  eachLoaded(a.cols, [&](int i) { return x[i]; }, [&](int, float value) { squares = fused(value, value, squares); });
+  float factor = 1 / squareRoot(acrossBlock(squares, Add{}) / a.cols + a.epsilon);
+  if (factor == 0) factor = notANumber(); // the squares overflowed, and zeros would hide that
+  eachLoaded(a.cols, [&](int i) { return Two{x[i], a.scale[i]}; }, [&](int i, Two v) { dst[i] = v.first * factor * v.second; });
+  if (a.arrangement.inputs) barrier();
+  arrangeOwn(a.arrangement, dst);
+}
+
+// It is SwiGLU.
+DEVICE void activate(const RowArgs& a) {
+  const int row = a.arrangement.visits ? a.arrangement.visits[blockX()].output : blockX();
+  const float *gate = rowOf(a.x, row), *up = rowOf(a.up, row);
+  float* dst = rowOf(a.dst, row);
+  eachLoaded(a.cols, [&](int i) { return Two{gate[i], up[i]}; }, [&](int i, Two v) { dst[i] = v.first / (1 + exponential(-v.first)) * v.second; });
+  if (a.arrangement.inputs) barrier();
+  arrangeOwn(a.arrangement, dst);
+}
+
+// The grid has a block for each token.
+DEVICE void rotate(const RotateArgs& a) {
+  EACH(i, a.heads * a.pairs) {
+    const int pair = i % a.pairs, partner = a.adjacent ? 1 : a.pairs;
+    float* first = rowOf(a.x, i64(blockX()) * a.heads + i / a.pairs) + (a.adjacent ? 2 * pair : pair);
+    const float* turn = a.turns + 2 * (i64(blockX()) * a.pairs + pair);
+    const float x = first[0], y = first[partner], cosine = turn[0], sine = turn[1];
+    first[0] = x * cosine - y * sine;
+    first[partner] = y * cosine + x * sine;
+  }
+}

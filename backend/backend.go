@@ -8,6 +8,19 @@
 // Every operation gives a token's row the same bits whatever other rows, or
 // sequences, are in the call, and however many threads run it. Package
 // backendtest checks that, with the rest of this contract.
+//
+// # Matrix units
+//
+// Arithmetic is float32, except on a backend that uses a GPU's matrix units:
+//
+//   - MatMul, MatMulHeads and MixExperts round their inputs to BF16, ties to even, after
+//     any [LoadOptions.Activations]. So do the experts' hidden values. That takes the
+//     place of rounding to integers for a weight that was packed to them at load.
+//   - Weights are not rounded, but MatMulHeads may round the values of a packed one to BF16.
+//   - Sums are float32, but may truncate.
+//   - Attend may round queries, and softmax weights relative to the largest so far, to BF16
+//     for a BF16 cache, and to F16 for an F16 or FP8 one. The divisor sums unrounded
+//     weights. Exponentials are good to 2⁻²², and subnormal ones may be 0.
 package backend
 
 import (
@@ -83,6 +96,8 @@ type Backend interface {
 	Route(dst Choices, logits Tensor, bias Weight, routing Routing)
 	// MixExperts adds to each row of dst the weighted outputs of that token's
 	// experts, which are first summed in ascending order. It reads no other expert.
+	// Only the device sees the ids, so bad ones need not stop later work: the next
+	// Sync reports them, and all results from this call until then are undefined.
 	MixExperts(dst, x Tensor, experts Experts, choices Choices)
 
 	// Rotate turns each head of x in place, by its token's position.
@@ -91,7 +106,7 @@ type Backend interface {
 	// takes a zero Tensor for values.
 	Store(at CacheLayer, keys, values Tensor)
 	// Recall sets dst to what the keys of the plan's new tokens stand for, as they were
-	// stored before in a latent cache.
+	// stored before in a latent cache. In FP8, that is a code times the scale.
 	Recall(dst Tensor, at CacheLayer)
 	// Attend sets dst to softmax(scale·queries·keysᵀ)·values, over the stored
 	// tokens that each new token sees. Consecutive query heads share a cache head.

@@ -6,6 +6,7 @@ type Picker interface {
 	// Pick sets row i of dst, which has one column, to the token that rules[i] chooses
 	// from row i of logits. That is -1 if the row holds NaN or +∞, or nothing but −∞.
 	// tokens, unless it is nil, is a vector with the token of each column.
+	// A temperature that is negative or NaN is a fault. The mass for TopP may be summed in float32.
 	Pick(dst, logits Tensor, tokens Weight, rules []PickRule)
 }
 

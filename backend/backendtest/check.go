@@ -6,11 +6,23 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/quant"
 )
+
+// Options adjusts [Check]. The zero value runs all parts, and demands float32 arithmetic.
+type Options struct {
+	// MatrixUnits demands instead the arithmetic that package backend gives for those.
+	MatrixUnits bool
+	// Only, if set, is a regular expression that chooses among the names of [Parts].
+	// It is an error if it leaves nothing to run.
+	Only string
+	// Report, if set, is called after each part, with its fault or nil.
+	Report func(part string, err error)
+}
 
 // Check returns the faults that it finds in b, one line for each part that fails:
 //
@@ -21,11 +33,40 @@ import (
 //   - NaN reaches the results that depend on it, and no others. Unused memory is
 //     filled with it, and so are experts that no token chooses.
 //   - Misuse is an error at the next Sync, and never a panic.
+//   - A [backend.Picker] picks the very tokens that the host would.
 //
 // Its inputs are the same on every run. It releases all that it makes, and leaves
 // b open. If ctx ends, it returns the context's error alone.
-func Check(ctx context.Context, b backend.Backend) error {
-	return checkParts(ctx, b, allParts())
+func Check(ctx context.Context, b backend.Backend, opts Options) error {
+	only, err := regexp.Compile(opts.Only)
+	if err != nil {
+		return err
+	}
+	parts := slices.DeleteFunc(partsFor(b), func(p part) bool { return !only.MatchString(p.name) })
+	if len(parts) == 0 {
+		return fmt.Errorf("no part of the check matches %q", opts.Only)
+	}
+	var faults []error
+	for _, part := range parts {
+		fault := part.check(newProbe(ctx, b, opts.MatrixUnits))
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if opts.Report != nil {
+			opts.Report(part.name, fault)
+		}
+		faults = append(faults, fault)
+	}
+	return errors.Join(faults...)
+}
+
+// Parts returns the names of the parts that [Check] runs on b, in order. No part
+// depends on another, so they may be shared out among several backends of one kind.
+func Parts(b backend.Backend) (names []string) {
+	for _, part := range partsFor(b) {
+		names = append(names, part.name)
+	}
+	return names
 }
 
 // A part is a check that can fail without stopping the others. Its name starts
@@ -37,34 +78,31 @@ type part struct {
 
 var floatFormats = []quant.Format{quant.F32, quant.F16, quant.BF16}
 
-func allParts() []part {
-	return slices.Concat(memoryParts(), rowParts(), matMulParts(), packedParts(), routeParts(), expertParts(),
-		rotateParts(), attentionParts(), misuseParts())
+func partsFor(b backend.Backend) []part {
+	parts := slices.Concat(memoryParts(), rowParts(), matMulParts(), packedParts(), routeParts(), expertParts(),
+		rotateParts(), attentionParts(), contextParts(), recallParts(), misuseParts())
+	if _, ok := b.(backend.Picker); ok {
+		parts = append(parts, pickParts()...)
+	}
+	return parts
 }
 
-func checkParts(ctx context.Context, b backend.Backend, parts []part) error {
-	var faults []error
-	for _, part := range parts {
-		p := newProbe(ctx, b)
-		fault := attempt(func() {
-			part.run(p)
-			p.sync()
-		})
-		if cleanup := attempt(p.close); fault == nil {
-			fault = cleanup
-		}
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		if fault == nil {
-			continue
-		}
-		if p.stage != "" {
-			part.name += " (" + p.stage + ")"
-		}
-		faults = append(faults, fmt.Errorf("%s: %w", part.name, fault))
+// check returns a fault that starts with the part's name, or nil.
+func (part part) check(p *probe) error {
+	fault := attempt(func() {
+		part.run(p)
+		p.sync()
+	})
+	if cleanup := attempt(p.close); fault == nil {
+		fault = cleanup
 	}
-	return errors.Join(faults...)
+	if fault == nil {
+		return nil
+	}
+	if p.stage != "" {
+		part.name += " (" + p.stage + ")"
+	}
+	return fmt.Errorf("%s: %w", part.name, fault)
 }
 
 // attempt returns the failure that ended run. A panic of the backend's is one too.

@@ -22,6 +22,9 @@ type expert struct{ gate, up, down weight }
 func expertParts() []part {
 	parts := []part{
 		{"MixExperts/order", checkExpertOrder},
+		{"MixExperts/few of many", checkFewOfMany},
+		{"MixExperts/prompt/bf16", func(p *probe) { checkBusyExperts(p, quant.BF16) }},
+		{"MixExperts/prompt/nvfp4", func(p *probe) { checkBusyExperts(p, quant.NVFP4) }},
 		{"MixExperts/long rows", func(p *probe) {
 			p.checkMixture(func() expert { return p.floatExpert(quant.F16, 5, 3, 1100) })
 		}},
@@ -45,6 +48,12 @@ func (p *probe) floatExpert(format quant.Format, inputs, width, outputs int) exp
 	return expert{p.load(p.normal(width, inputs), format), p.load(p.normal(width, inputs), format), p.load(p.normal(outputs, width), format)}
 }
 
+// spoiled returns an expert of e's shape that is full of NaN.
+func (p *probe) spoiled(e expert, format quant.Format) expert {
+	spoil := func(w weight) weight { return p.load(filled(len(w.values), len(w.values[0]), nan), format) }
+	return expert{spoil(e.gate), spoil(e.up), spoil(e.down)}
+}
+
 func (p *probe) checkPackedMixture(kind packing, gate, up, down quant.Activations) {
 	load := func(rows, cols int, rule quant.Activations) weight {
 		return p.loadMatrix(p.packed(kind, rows, cols), backend.LoadOptions{Activations: rule})
@@ -59,9 +68,8 @@ func (p *probe) checkMixture(newExpert func() expert) {
 	for i := range experts {
 		experts[i] = newExpert()
 	}
-	spoil := func(w weight) weight { return p.load(filled(len(w.values), len(w.values[0]), nan), quant.F32) }
 	first := experts[0]
-	experts[unchosenExpert] = expert{spoil(first.gate), spoil(first.up), spoil(first.down)}
+	experts[unchosenExpert] = p.spoiled(first, quant.F32)
 	experts[spoiledExpert] = experts[unchosenExpert]
 
 	ids := grid{rows: batchRows, cols: expertsPerToken}
@@ -82,6 +90,39 @@ func (p *probe) checkMixture(newExpert func() expert) {
 	p.checkMixed(experts, x, ids, weights, weights)
 }
 
+// checkBusyExperts gives one expert all of a prompt, one just over a GPU's tile of it, and one the rest.
+func checkBusyExperts(p *probe, format quant.Format) {
+	const inputs, width, outputs, tile = 136, 72, 40, 128
+	experts := make([]expert, 3)
+	for i := range experts {
+		experts[i] = p.floatExpert(format, inputs, width, outputs)
+	}
+	ids := grid{promptRows, 2, slices.Repeat([]float32{0, 1}, promptRows)}
+	for _, i := range p.random.Perm(promptRows)[:tile+1] {
+		copy(ids.row(i), []float32{1, 2})
+	}
+	weights := p.normal(ids.rows, ids.cols)
+	p.checkMixed(experts, p.normal(promptRows, inputs), ids, weights, weights)
+}
+
+// checkFewOfMany has more experts than a warp has lanes, and more than a small batch has choices.
+func checkFewOfMany(p *probe) {
+	const count = 40
+	newExpert := func() expert { return p.floatExpert(quant.BF16, expertInputs, expertWidth, expertOutputs) }
+	experts, chosen := slices.Repeat([]expert{p.spoiled(newExpert(), quant.BF16)}, count), []int{1, 17, 31, 32, count - 1}
+	for _, id := range chosen {
+		experts[id] = newExpert()
+	}
+	ids := filled(batchRows, 2, 0)
+	for i := range ids.rows {
+		for k, place := range slices.Sorted(slices.Values(p.random.Perm(len(chosen))[:ids.cols])) {
+			ids.row(i)[k] = float32(chosen[place])
+		}
+	}
+	weights := p.normal(ids.rows, ids.cols)
+	p.checkMixed(experts, p.normal(batchRows, expertInputs), ids, weights, weights)
+}
+
 // checkExpertOrder has two huge terms that cancel, unless something is added before the second.
 func checkExpertOrder(p *probe) {
 	everyToken := func(row ...float32) grid { return grid{batchRows, len(row), slices.Repeat(row, batchRows)} }
@@ -91,7 +132,7 @@ func checkExpertOrder(p *probe) {
 
 // checkMixed gives weights to the backend, and netWeights to the reference.
 func (p *probe) checkMixed(experts []expert, x, ids, weights, netWeights grid) {
-	before := p.normal(batchRows, len(experts[0].down.values))
+	before := p.normal(x.rows, len(experts[0].down.values))
 	want := expect(before.rows, before.cols, func(i, j int) estimate {
 		return estimate{}.plus(float64(before.row(i)[j]), ids.cols)
 	})
@@ -109,7 +150,7 @@ func (p *probe) checkMixed(experts []expert, x, ids, weights, netWeights grid) {
 		handles = append(handles, backend.Expert{Gate: e.gate.handle, Up: e.up.handle, Down: e.down.handle})
 	}
 	list := p.newExperts(handles)
-	p.checkRows(want, func(from, to int) grid {
+	p.checkTokens(x.rows, want, func(from, to int) grid {
 		dst := p.updated(before.slice(from, to))
 		p.MixExperts(dst, p.input(x.slice(from, to)), list,
 			backend.Choices{Experts: p.input(ids.slice(from, to)), Weights: p.input(weights.slice(from, to))})
@@ -150,10 +191,10 @@ func (w weight) uncertainInputs(x []estimate) (values, errors []float64) {
 		}
 		for _, e := range group {
 			if w.activations.Format != "" {
-				ends := []float32{float32(e.value - e.tolerance), float32(e.value + e.tolerance)}
-				w.activations.Round(ends)
-				low, high := float64(ends[0]), float64(ends[1])
-				e = estimate{(low + high) / 2, (high - low) / 2}
+				e = e.rounded(w.activations.Round)
+			}
+			if w.matrixUnits {
+				e = e.rounded(roundToBF16)
 			}
 			values, errors = append(values, e.value), append(errors, e.tolerance+halfStep)
 		}

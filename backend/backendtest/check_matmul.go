@@ -16,6 +16,11 @@ var weightShapes = []struct{ rows, cols int }{
 
 func matMulParts() []part {
 	parts := []part{{"MatMul/several products", checkSeveralProducts}}
+	for _, format := range []quant.Format{quant.BF16, quant.MXFP4} {
+		parts = append(parts,
+			part{"MatMul/prompt/" + string(format), func(p *probe) { checkPrompt(p, format) }},
+			part{"MatMul/alike products/" + string(format), func(p *probe) { checkAlikeProducts(p, format) }})
+	}
 	for _, format := range slices.Concat(floatFormats, formatsAtLoad) {
 		parts = append(parts,
 			part{"MatMul/" + string(format), func(p *probe) { checkShapes(p, format) }},
@@ -66,6 +71,22 @@ func checkSeveralProducts(p *probe) {
 	}
 }
 
+// checkPrompt spans several of a GPU's tiles in each direction.
+func checkPrompt(p *probe, format quant.Format) {
+	const rows, cols = 300, 600
+	p.checkProducts(p.normal(promptRows, cols), product{weight: p.load(p.normal(rows, cols), format)})
+}
+
+// checkAlikeProducts has more products of one format than a GPU takes in one launch.
+func checkAlikeProducts(p *probe, format quant.Format) {
+	const cols = 96
+	var products []product
+	for i, rows := range []int{5, 70, 16, 1, 33, 18, 9} {
+		products = append(products, product{p.load(p.normal(rows, cols), format), []quant.Format{"", quant.F32}[i%2], i%3 == 0})
+	}
+	p.checkProducts(p.normal(batchRows, cols), products...)
+}
+
 func checkProductNaN(p *probe, format quant.Format) {
 	for _, cols := range []int{64, 75} {
 		p.stage = fmt.Sprintf("%d columns", cols)
@@ -83,7 +104,7 @@ func checkProductNaN(p *probe, format quant.Format) {
 // checkProducts makes the products in one call, and compares their results side by side.
 func (p *probe) checkProducts(x grid, products ...product) {
 	calls, initial := make([]backend.Product, len(products)), make([]grid, len(products))
-	want := make(expectation, batchRows)
+	want := make(expectation, x.rows)
 	for n, product := range products {
 		var columns expectation
 		calls[n], initial[n], columns = p.prepare(x, product)
@@ -91,7 +112,7 @@ func (p *probe) checkProducts(x grid, products ...product) {
 			want[i] = append(want[i], columns[i]...)
 		}
 	}
-	p.checkRows(want, func(from, to int) grid {
+	p.checkTokens(x.rows, want, func(from, to int) grid {
 		for n := range calls {
 			calls[n].Dst = p.updated(initial[n].slice(from, to))
 		}
@@ -150,20 +171,24 @@ func checkHeads(p *probe, format quant.Format, transposed bool) {
 
 func (p *probe) checkHeadsOf(whole weight, heads backend.Heads) {
 	p.stage = fmt.Sprintf("%+v of a weight of %d by %d", heads, len(whole.values), len(whole.values[0]))
-	blocks := make([]weight, heads.Count)
+	blocks, moved := make([]weight, heads.Count), make([]table, heads.Count)
 	for head := range blocks {
 		block, first := whole, head*len(whole.values)/heads.Count
 		block.values, block.spans = whole.values[first:][heads.From:heads.To], whole.spans[first:][heads.From:heads.To]
 		if heads.Transposed {
 			block.values, block.spans = block.values.transposed(), block.spans.transposed()
 		}
-		blocks[head] = block
+		blocks[head], moved[head] = block, block.unpackingErrors()
 	}
 
 	x, outputs := p.normal(batchRows*heads.Count, len(blocks[0].values[0])), len(blocks[0].values)
 	x.row(7)[0] = nan
-	inputs := x.table()
-	want := expect(x.rows, outputs, func(i, j int) estimate { return blocks[i%heads.Count].dot(inputs[i], j) })
+	inputs := weight{matrixUnits: p.matrixUnits}.inputs(x)
+	want := expect(x.rows, outputs, func(i, j int) estimate {
+		e, errors := blocks[i%heads.Count].dot(inputs[i], j), moved[i%heads.Count][j]
+		_, inherited := sumTerms(inputs[i], errors, errors)
+		return estimate{e.value, e.tolerance + inherited}
+	})
 	p.checkRows(want, func(from, to int) grid {
 		dst := p.output((to-from)*heads.Count, outputs)
 		p.MatMulHeads(dst, p.input(x.slice(from*heads.Count, to*heads.Count)), whole.handle, heads)

@@ -14,6 +14,7 @@ func misuseParts() []part {
 	parts := []part{
 		{"misuse/Read", checkReadMisuse}, {"misuse/Load", checkLoadMisuse}, {"misuse/Load/packed", checkPackedMisuse},
 		{"misuse/Load/activations", checkActivationsMisuse}, {"misuse/NewExperts", checkExpertsMisuse}, {"misuse/NewCache", checkCacheMisuse},
+		{"misuse/MixExperts/ids", checkBadIDs},
 	}
 	for _, op := range operations {
 		parts = append(parts, part{"misuse/" + op.name, op.check})
@@ -21,10 +22,18 @@ func misuseParts() []part {
 	return parts
 }
 
-// check makes the valid call first, so that each fault is due to its one mistake.
-func (op operation) check(p *probe) {
+func (op operation) check(p *probe) { op.checkWith(p, func(*arguments) {}) }
+
+// checkWith lets adapt change the usual arguments into valid ones. It makes the
+// valid call first, so that each fault is due to its one mistake.
+func (op operation) checkWith(p *probe, adapt func(*arguments)) {
+	valid := func() *arguments {
+		a := newArguments(p, op.tensors)
+		adapt(a)
+		return a
+	}
 	p.stage = "a valid call"
-	op.call(p, newArguments(p, op.tensors))
+	op.call(p, valid())
 	p.sync()
 
 	mistakes := slices.Clone(op.mistakes)
@@ -38,7 +47,7 @@ func (op operation) check(p *probe) {
 	}
 	for _, m := range mistakes {
 		p.stage = m.name
-		a := newArguments(p, op.tensors)
+		a := valid()
 		p.checkFault(func() {
 			m.spoil(p, a)
 			op.call(p, a)
@@ -62,6 +71,30 @@ func (p *probe) checkFault(misuse func(), report func(backend.Tensor) error) {
 		failf("the fault was not cleared: %w", err)
 	}
 	checkBits(p.read(witness), before, "before a Write that followed the fault")
+}
+
+// checkBadIDs spoils one token's ids. That need not stop later work, but must leave no trace after its report.
+func checkBadIDs(p *probe) {
+	a := newArguments(p, 2)
+	mix := func(ids grid) backend.Tensor {
+		dst := p.updated(filled(side, side, 0))
+		p.MixExperts(dst, a.tensors[0], a.experts, backend.Choices{Experts: p.input(ids), Weights: a.tensors[1]})
+		return dst
+	}
+	want := p.result(mix(everyRow(0, 1, 2, 3)))
+	for i, bad := range badIDs {
+		p.stage = bad.name
+		ids := everyRow(0, 1, 2, 3)
+		copy(ids.row(i%side), bad.ids)
+		mix(ids)
+		if p.Sync(p.ctx) == nil {
+			failf("no fault was reported")
+		}
+		if p.Read(p.ctx, mix(ids), make([]float32, side*side)) == nil {
+			failf("Read reported no fault")
+		}
+		checkBits(p.read(mix(everyRow(0, 1, 2, 3))), want, "before the fault")
+	}
 }
 
 type foreignBuffer struct{}

@@ -2,7 +2,7 @@ package backendtest
 
 import (
 	"context"
-	"slices"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -29,10 +29,8 @@ func correct(t *testing.T) backend.Backend {
 }
 
 // checkOnly runs the parts whose names start with prefix, which is quicker than all.
-func checkOnly(t *testing.T, b backend.Backend, prefix string) error {
-	parts := slices.DeleteFunc(allParts(), func(p part) bool { return !strings.HasPrefix(p.name, prefix) })
-	require.NotEmpty(t, parts)
-	return checkParts(t.Context(), b, parts)
+func checkOnly(t *testing.T, b backend.Backend, prefix string, matrixUnits bool) error {
+	return Check(t.Context(), b, Options{MatrixUnits: matrixUnits, Only: "^" + regexp.QuoteMeta(prefix)})
 }
 
 func TestCheckCatchesPlantedDefects(t *testing.T) {
@@ -100,16 +98,83 @@ func TestCheckCatchesPlantedDefects(t *testing.T) {
 		{syncHidesFaults, "misuse/Copy", "no fault was reported"},
 		{faultSticks, "misuse/Copy", "not cleared"},
 		{runsAfterFault, "misuse/Copy", "followed the fault"},
+		{dropsFourthProduct, "MatMul/alike products/bf16", wrongValue},
+		{kernelByPrompt, "MatMul/prompt/mxfp4", batchBits},
+		{mixesOneTile, "MixExperts/prompt/bf16", wrongValue},
+		{mixesOneWarp, "MixExperts/few of many", wrongValue},
+		{mixClampsIDs, "misuse/MixExperts/ids", "no fault was reported"},
+		{attendsOneTile, "Attend/real heads/64 latent", passBits},
+		{recallIgnoresScale, "Recall/fp8", "in the cache"},
+		{recallsFirstLayer, "Recall/bf16", "in the cache"},
+		{recallsFirstLayer, "misuse/Recall", "no fault was reported"},
+		{widensCache, "Recall/f16", "in the cache"},
 	} {
 		t.Run(string(test.defect), func(t *testing.T) {
 			b := &faulty{Backend: correct(t), defects: []defect{test.defect}}
-			require.ErrorContains(t, checkOnly(t, b, test.part), test.complaint)
+			require.ErrorContains(t, checkOnly(t, b, test.part, false), test.complaint)
+			b = &faulty{Backend: newRounding(correct(t)), defects: b.defects}
+			require.ErrorContains(t, checkOnly(t, b, test.part, true), test.complaint, "on matrix units")
 		})
 	}
 }
 
+func TestMatrixUnitsPass(t *testing.T) {
+	t.Parallel()
+	require.NoError(t, Check(t.Context(), newRounding(correct(t)), Options{MatrixUnits: true}))
+}
+
+func TestEachArithmeticFailsTheOther(t *testing.T) {
+	for _, part := range []string{"MatMul/bf16", "MatMul/int8", "MatMul/packed/mxfp4", "MatMulHeads/plain/f32", "MixExperts/bf16"} {
+		require.ErrorContains(t, checkOnly(t, newRounding(correct(t)), part, false), wrongValue, part)
+		require.ErrorContains(t, checkOnly(t, correct(t), part, true), wrongValue, part)
+	}
+	for _, part := range []string{"Attend/chunks/MHA/f16", "Attend/chunks/GQA/bf16", "Attend/chunks/latent/fp8"} {
+		require.ErrorContains(t, checkOnly(t, newRounding(correct(t)), part, false), wrongValue, part)
+	}
+}
+
+func TestCheckCatchesWrongRounding(t *testing.T) {
+	for _, test := range []struct {
+		defect          defect
+		part, complaint string
+	}{
+		{truncatesInputs, "MatMul/bf16", wrongValue},
+		{truncatesInputs, "MatMulHeads/packed/nvfp4 divided", wrongValue},
+		{truncatesInputs, "MixExperts/mxfp4", wrongValue},
+		{truncatesHidden, "MixExperts/bf16", wrongValue},
+		{truncatesSoftmax, "Attend/chunks/MHA/bf16", wrongValue},
+		{roundsBeforeRule, "MatMul/activations", wrongValue},
+		{roundsPackedWeights, "MatMul/packed/int4 by 128", wrongValue},
+		{roundsPackedWeights, "MixExperts/fp8 by block", wrongValue},
+		{headsRoundAnyWeight, "MatMulHeads/plain/f16", wrongValue},
+		{headsTruncateWeights, "MatMulHeads/packed/fp8 by block", wrongValue},
+		{attendsInBF16, "Attend/chunks/GQA/f16", wrongValue},
+		{attendsInBF16, "Attend/chunks/latent/fp8", wrongValue},
+		{attendsInBF16, "Attend/chunks/MHA/f32", wrongValue},
+		{splitsByPass, "Attend/long context/GQA/bf16", passBits},
+	} {
+		t.Run(string(test.defect), func(t *testing.T) {
+			require.ErrorContains(t, checkOnly(t, newRounding(correct(t), test.defect), test.part, true), test.complaint)
+		})
+	}
+}
+
+func TestOnlyChoosesPartsAndReportHearsOfEach(t *testing.T) {
+	b, failed := &faulty{Backend: correct(t), defects: []defect{alwaysHalves}}, map[string]bool{}
+	err := Check(t.Context(), b, Options{Only: "^(Rotate|Free)", Report: func(part string, err error) {
+		require.Contains(t, Parts(b), part)
+		failed[part] = err != nil
+	}})
+	require.ErrorContains(t, err, "Rotate/adjacent")
+	require.Equal(t, map[string]bool{"Free": false, "Rotate/halves": false, "Rotate/adjacent": true}, failed)
+
+	require.ErrorContains(t, Check(t.Context(), b, Options{Only: "^Pick"}), "no part")
+	require.ErrorContains(t, Check(t.Context(), b, Options{Only: "("}), "regexp")
+}
+
 func TestCheckReportsEachFailingPartAndNoOther(t *testing.T) {
-	err := Check(t.Context(), &faulty{Backend: correct(t), defects: []defect{swiGLUSwaps, alwaysHalves, gatherPanics}})
+	t.Parallel()
+	err := Check(t.Context(), &faulty{Backend: correct(t), defects: []defect{swiGLUSwaps, alwaysHalves, gatherPanics}}, Options{})
 	require.Error(t, err)
 	var failed []string
 	for line := range strings.Lines(err.Error()) {
@@ -120,7 +185,8 @@ func TestCheckReportsEachFailingPartAndNoOther(t *testing.T) {
 }
 
 func TestCheckPassesAnAsynchronousBackend(t *testing.T) {
-	require.NoError(t, Check(t.Context(), &queue{Backend: correct(t)}))
+	t.Parallel()
+	require.NoError(t, Check(t.Context(), &queue{Backend: correct(t)}, Options{}))
 }
 
 func TestCheckCatchesKeptHostSlices(t *testing.T) {
@@ -128,7 +194,7 @@ func TestCheckCatchesKeptHostSlices(t *testing.T) {
 		"Write": "Write", "Embed": "Embed/f32", "Gather": "Gather",
 		"MatMul": "MatMul/several", "MoveSlots": "Attend/MoveSlots/MHA/f32",
 	} {
-		require.ErrorContains(t, checkOnly(t, &queue{Backend: correct(t), keeps: operation}, part), part)
+		require.ErrorContains(t, checkOnly(t, &queue{Backend: correct(t), keeps: operation}, part, false), part)
 	}
 }
 
@@ -149,7 +215,7 @@ func TestCheckStopsWhenCancelled(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	b := &cancelling{Backend: correct(t), cancel: cancel}
-	require.Equal(t, context.Canceled, Check(ctx, b))
+	require.Equal(t, context.Canceled, Check(ctx, b, Options{}))
 	require.Equal(t, 1, b.calls)
 	require.NoError(t, b.Sync(t.Context()))
 }

@@ -13,6 +13,14 @@ const smallestNormal = 0x1p-126
 // let a long sum lose a term.
 func sumError(terms int) float64 { return (2*math.Sqrt(float64(terms)) + 4) * roundoff }
 
+// productError is sumError for a sum that matrix units may take. They truncate, which doubles the roundoff.
+func productError(terms int, matrixUnits bool) float64 {
+	if matrixUnits {
+		return 2 * sumError(terms)
+	}
+	return sumError(terms)
+}
+
 // An estimate is a float64 result, and how far float32 arithmetic may stray from it.
 type estimate struct{ value, tolerance float64 }
 
@@ -38,6 +46,15 @@ func (e estimate) times(other estimate) estimate {
 // plus allows for the term being added first, last or anywhere between.
 func (e estimate) plus(term float64, terms int) estimate {
 	return estimate{e.value + term, e.tolerance + sumError(terms)*math.Abs(term)}
+}
+
+// rounded returns where the value may lie after a monotonic rounding. Unless it is
+// near a step of that, there is no doubt left.
+func (e estimate) rounded(round func([]float32)) estimate {
+	ends := []float32{float32(e.value - e.tolerance), float32(e.value + e.tolerance)}
+	round(ends)
+	low, high := float64(ends[0]), float64(ends[1])
+	return estimate{(low + high) / 2, (high - low) / 2}
 }
 
 // An expectation has an estimate for each value of a result. NaN demands NaN.

@@ -64,6 +64,27 @@ const (
 	syncHidesFaults     defect = "sync hides faults"
 	faultSticks         defect = "fault sticks"
 	runsAfterFault      defect = "runs after fault"
+	dropsFourthProduct  defect = "drops fourth product"
+	kernelByPrompt      defect = "kernel by prompt"
+	mixesOneTile        defect = "mixes one tile"
+	mixesOneWarp        defect = "mixes one warp"
+	mixClampsIDs        defect = "mix clamps ids"
+	attendsOneTile      defect = "attends one tile"
+	recallIgnoresScale  defect = "recall ignores scale"
+	recallsFirstLayer   defect = "recalls first layer"
+)
+
+// These are defects of a [rounding] backend.
+const (
+	truncatesInputs      defect = "truncates inputs"
+	truncatesHidden      defect = "truncates hidden"
+	truncatesSoftmax     defect = "truncates softmax"
+	roundsBeforeRule     defect = "rounds before rule"
+	roundsPackedWeights  defect = "rounds packed weights"
+	headsRoundAnyWeight  defect = "heads round any weight"
+	headsTruncateWeights defect = "heads truncate weights"
+	attendsInBF16        defect = "attends in bf16"
+	splitsByPass         defect = "splits by pass"
 )
 
 // faulty is a correct, synchronous backend with defects planted in it.
@@ -194,7 +215,9 @@ func (f *faulty) MatMul(x tensor, products ...backend.Product) {
 		x = f.changed(x, func(row []float32) { copy(row, grid{1, len(row), row}.rounded(quant.F16).values) })
 	case f.has(dropsLastTerm) && x.Cols > 4096:
 		x = f.changed(x, func(row []float32) { row[len(row)-1] = 0 })
-	case f.has(kernelByBatch) && x.Rows == 5:
+	case f.has(dropsFourthProduct):
+		products = slices.Delete(products, 3, 4)
+	case f.has(kernelByBatch) && x.Rows == 5, f.has(kernelByPrompt) && x.Rows > 128:
 		defer func() { f.Copy(first.Dst, f.changed(first.Dst, nudge)) }()
 	case f.has(hidesNaN):
 		x = f.changed(x, zeroNaN)
@@ -247,6 +270,17 @@ func (f *faulty) MixExperts(dst, x tensor, experts backend.Experts, choices back
 		f.Write(dst, make([]float32, dst.Rows*dst.Cols))
 	case f.has(mixByBatch) && x.Rows == 1:
 		defer func() { f.Copy(dst, f.changed(dst, nudge)) }()
+	case f.has(mixesOneTile) && x.Rows > 128:
+		dst, x = dst.Slice(0, 128), x.Slice(0, 128)
+		choices = backend.Choices{Experts: choices.Experts.Slice(0, 128), Weights: choices.Weights.Slice(0, 128)}
+	case f.has(mixesOneWarp):
+		choices.Experts = f.changed(choices.Experts, func(ids []float32) {
+			if ids[0] < 31 {
+				ids[1] = min(ids[1], 31)
+			}
+		})
+	case f.has(mixClampsIDs):
+		choices.Experts = f.changed(choices.Experts, func(ids []float32) { ids[0] = max(ids[0], 0) })
 	case f.has(mixesOneByOne):
 		for i := range choices.Experts.Cols {
 			f.Backend.MixExperts(dst, x, experts, column(i))
@@ -316,6 +350,19 @@ func (f *faulty) Attend(at backend.CacheLayer, dst, queries tensor, scale float3
 	if f.has(attentionByBatch) && queries.Rows == 2 {
 		f.Copy(dst, f.changed(dst, nudge))
 	}
+	if f.has(attendsOneTile) && queries.Rows == 64 {
+		f.Copy(dst.Slice(48, 64), dst.Slice(0, 16))
+	}
+}
+
+func (f *faulty) Recall(dst tensor, at backend.CacheLayer) {
+	switch {
+	case f.has(recallIgnoresScale):
+		at.KeyScale = 0
+	case f.has(recallsFirstLayer):
+		at.Layer = 0
+	}
+	f.Backend.Recall(dst, at)
 }
 
 func (f *faulty) MoveSlots(cache backend.Cache, moves []backend.Move) {

@@ -55,6 +55,10 @@ func (g grid) rounded(format quant.Format) grid {
 	return g
 }
 
+func roundToBF16(values []float32) {
+	copy(values, grid{1, len(values), values}.rounded(quant.BF16).values)
+}
+
 // A table is a matrix for the reference to work on.
 type table [][]float64
 

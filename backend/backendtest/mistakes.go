@@ -25,6 +25,7 @@ type arguments struct {
 	rows, cols     int
 	routing        backend.Routing
 	experts        backend.Experts
+	rules          []backend.PickRule
 }
 
 func newArguments(p *probe, tensors int) *arguments {
@@ -173,17 +174,19 @@ var expertsMistakes = []mistake{
 	{"another backend's experts", func(_ *probe, a *arguments) { a.experts = foreign{} }},
 	{"a weight for experts", func(_ *probe, a *arguments) { a.experts = a.weight }},
 	{"an expert's weight was released", func(_ *probe, a *arguments) { a.weight.Release() }},
-	{"a negative id", withIDs(-1, 1, 2, 3)},
-	{"an id past the end", withIDs(0, 1, 2, side)},
-	{"a huge id", withIDs(0, 1, 2, math.MaxFloat32)},
-	{"a fraction for an id", withIDs(0, 1, 2, 3.5)},
-	{"NaN for an id", withIDs(0, 1, 2, nan)},
-	{"a repeated id", withIDs(0, 1, 1, 3)},
-	{"ids out of order", withIDs(0, 2, 1, 3)},
 }
 
-func withIDs(ids ...float32) func(*probe, *arguments) {
-	return func(p *probe, a *arguments) { a.tensors[2] = p.input(everyRow(ids...)) }
+var badIDs = []struct {
+	name string
+	ids  []float32
+}{
+	{"a negative id", []float32{-1, 1, 2, 3}},
+	{"an id past the end", []float32{0, 1, 2, side}},
+	{"a huge id", []float32{0, 1, 2, math.MaxFloat32}},
+	{"a fraction for an id", []float32{0, 1, 2, 3.5}},
+	{"NaN for an id", []float32{0, 1, 2, nan}},
+	{"a repeated id", []float32{0, 1, 1, 3}},
+	{"ids out of order", []float32{0, 2, 1, 3}},
 }
 
 var rotaryMistakes = []mistake{

@@ -15,6 +15,8 @@ type probe struct {
 	backend.Backend
 	ctx    context.Context
 	random *rand.Rand
+	// matrixUnits is [Options.MatrixUnits].
+	matrixUnits bool
 	// stage says what the part is doing, for the report.
 	stage string
 	// strided gives new views gaps between their rows, and an odd offset.
@@ -24,8 +26,8 @@ type probe struct {
 	resources []backend.Resource
 }
 
-func newProbe(ctx context.Context, b backend.Backend) *probe {
-	return &probe{Backend: b, ctx: ctx, random: rand.New(rand.NewPCG(1, 2))}
+func newProbe(ctx context.Context, b backend.Backend, matrixUnits bool) *probe {
+	return &probe{Backend: b, ctx: ctx, random: rand.New(rand.NewPCG(1, 2)), matrixUnits: matrixUnits}
 }
 
 // A failure is the panic that ends a part early.
@@ -119,13 +121,22 @@ func (p *probe) plan(sequences ...backend.Sequence) backend.Plan {
 	return hold(p, plan)
 }
 
-// batchRows is the size of the batch that [probe.checkRows] compares with the reference.
-const batchRows = 70
+// Most batches have batchRows tokens. A GPU takes up to 128 in one tile, so some have promptRows.
+const batchRows, promptRows = 70, 150
 
-// checkRows checks an operation that treats each of batchRows tokens by itself,
+// checkRows is [probe.checkTokens] for batchRows tokens.
+func (p *probe) checkRows(want expectation, run func(from, to int) grid) {
+	p.checkTokens(batchRows, want, run)
+}
+
+// checkTokens checks an operation that treats each of so many tokens by itself,
 // for which run returns the results from token from up to to. The whole batch must
 // meet want, and smaller ones must give its bits, with and without strides.
-func (p *probe) checkRows(want expectation, run func(from, to int) grid) {
+func (p *probe) checkTokens(tokens int, want expectation, run func(from, to int) grid) {
+	counts := []int{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 17}
+	if tokens > batchRows {
+		counts = append(counts, 33, 65)
+	}
 	stage := p.stage
 	batch := func(from, to int) grid {
 		p.strided = !p.strided
@@ -136,10 +147,10 @@ func (p *probe) checkRows(want expectation, run func(from, to int) grid) {
 		defer p.freeViews()
 		return run(from, to)
 	}
-	whole, perToken := batch(0, batchRows), len(want)/batchRows
+	whole, perToken := batch(0, tokens), len(want)/tokens
 	want.check(whole)
-	for _, count := range []int{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 17} {
-		from := p.random.IntN(batchRows - count + 1)
+	for _, count := range counts {
+		from := p.random.IntN(tokens - count + 1)
 		checkBits(batch(from, from+count), whole.slice(from*perToken, (from+count)*perToken), "in the whole batch")
 	}
 	p.stage = stage

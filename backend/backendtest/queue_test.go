@@ -94,6 +94,10 @@ func (q *queue) Store(at backend.CacheLayer, keys, values tensor) {
 	q.later(func() { q.Backend.Store(at, keys, values) })
 }
 
+func (q *queue) Recall(dst tensor, at backend.CacheLayer) {
+	q.later(func() { q.Backend.Recall(dst, at) })
+}
+
 func (q *queue) Attend(at backend.CacheLayer, dst, queries tensor, scale float32) {
 	q.later(func() { q.Backend.Attend(at, dst, queries, scale) })
 }

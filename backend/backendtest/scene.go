@@ -20,12 +20,13 @@ var keyScales, valueScales = [sceneLayers]float32{0, 0.03}, [sceneLayers]float32
 // reference the first time, and with its earlier bits after that.
 type scene struct {
 	*probe
-	layout backend.CacheLayout
-	group  int // query heads to each head of the cache
-	scale  float32
-	cache  backend.Cache
-	unused []int // pages, shuffled
-	passes int
+	layout  backend.CacheLayout
+	group   int // query heads to each head of the cache
+	scale   float32
+	softmax softmax
+	cache   backend.Cache
+	unused  []int // pages, shuffled
+	passes  int
 	// sharp keeps keys and values from rounding to 0 in FP8. A result could otherwise
 	// consist of weights that underflow, which the reference does not model.
 	sharp bool
@@ -50,11 +51,13 @@ type text struct {
 	tokens []*token // committed, then tentative
 }
 
+// newScene gives the cache scenePages, unless the layout has its own number.
 func newScene(p *probe, layout backend.CacheLayout, group int) *scene {
-	layout.Pages, layout.Layers = scenePages, sceneLayers
+	layout.Pages, layout.Layers = cmp.Or(layout.Pages, scenePages), sceneLayers
 	return &scene{
 		probe: p, layout: layout, group: group, scale: float32(1 / math.Sqrt(float64(layout.KeyDim))),
-		cache: p.newCache(layout), unused: p.random.Perm(scenePages),
+		cache: p.newCache(layout), unused: p.random.Perm(layout.Pages),
+		softmax: softmaxFor(layout.Format, p.matrixUnits),
 	}
 }
 
@@ -62,19 +65,23 @@ func newScene(p *probe, layout backend.CacheLayout, group int) *scene {
 func (s *scene) tree(root *token, parents ...int) []*token {
 	tokens := make([]*token, len(parents))
 	for i, parent := range parents {
-		t, heads := &token{parent: root}, s.layout.Heads
+		tokens[i] = s.newToken(root, s.layout.Heads*s.group)
 		if parent >= 0 {
-			t.parent = tokens[parent]
+			tokens[i].parent = tokens[parent]
 		}
-		for layer := range t.layers {
-			t.layers[layer] = tokenLayer{
-				queries: s.normal(heads*s.group, s.layout.KeyDim),
-				keys:    s.storable(heads, s.layout.KeyDim), values: s.storable(heads, s.layout.ValueDim),
-			}
-		}
-		tokens[i] = t
 	}
 	return tokens
+}
+
+func (s *scene) newToken(parent *token, queries int) *token {
+	t, heads := &token{parent: parent}, s.layout.Heads
+	for layer := range t.layers {
+		t.layers[layer] = tokenLayer{
+			queries: s.softmax.exactQueries(s.normal(queries, s.layout.KeyDim)),
+			keys:    s.storable(heads, s.layout.KeyDim), values: s.storable(heads, s.layout.ValueDim),
+		}
+	}
+	return t
 }
 
 func (s *scene) storable(rows, cols int) grid {
@@ -120,6 +127,36 @@ func (s *scene) prefill(chain []*token) *text {
 	return t
 }
 
+// stored returns a text that has committed new tokens without attending, which is far cheaper.
+func (s *scene) stored(length int) *text {
+	defer s.freeViews()
+	var leaf *token
+	for range length {
+		leaf = s.newToken(leaf, 0)
+	}
+	t := s.add(new(text), leaf.history()...)
+	plan := s.plan(t.Sequence)
+	for layer := range sceneLayers {
+		_, keys, values := stacked(t.tokens, layer)
+		s.store(s.at(layer, plan), keys, values)
+		for _, token := range t.tokens {
+			s.noteCached(token, layer)
+		}
+	}
+	s.commit(t, leaf)
+	return t
+}
+
+// stacked returns the tokens' rows in one layer, as a pass takes them.
+func stacked(tokens []*token, layer int) (queries, keys, values grid) {
+	for _, t := range tokens {
+		queries.extend(t.layers[layer].queries)
+		keys.extend(t.layers[layer].keys)
+		values.extend(t.layers[layer].values)
+	}
+	return queries, keys, values
+}
+
 // commit keeps the path to leaf, and drops the other tentative tokens.
 func (s *scene) commit(t *text, leaf *token) {
 	var moves []backend.Move
@@ -155,9 +192,9 @@ func (s *scene) at(layer int, plan backend.Plan) backend.CacheLayer {
 }
 
 // cached returns what keys or values stand for once they are stored.
-func (s *scene) cached(g grid, scale float32) table {
+func (s *scene) cached(g grid, scale float32) grid {
 	if s.layout.Format != quant.FP8 {
-		return g.rounded(s.layout.Format).table()
+		return g.rounded(s.layout.Format)
 	}
 	scale, g.values = cmp.Or(scale, 1), slices.Clone(g.values)
 	for i := range g.values {
@@ -165,7 +202,7 @@ func (s *scene) cached(g grid, scale float32) table {
 	}
 	g = g.rounded(quant.FP8)
 	scaleRow(g.values, scale)
-	return g.table()
+	return g
 }
 
 func (s *scene) store(at backend.CacheLayer, keys, values grid) {
@@ -190,12 +227,7 @@ func (s *scene) pass(texts ...*text) {
 
 	var results [sceneLayers]backend.Tensor
 	for layer := range sceneLayers {
-		var queries, keys, values grid
-		for _, t := range tokens {
-			queries.extend(t.layers[layer].queries)
-			keys.extend(t.layers[layer].keys)
-			values.extend(t.layers[layer].values)
-		}
+		queries, keys, values := stacked(tokens, layer)
 		at := s.at(layer, plan)
 		results[layer] = s.output(queries.rows, s.layout.ValueDim)
 		s.store(at, keys, values)
@@ -213,6 +245,17 @@ func (s *scene) pass(texts ...*text) {
 	}
 }
 
+func (s *scene) noteCached(t *token, layer int) {
+	own := &t.layers[layer]
+	own.cachedKeys = s.cached(own.keys, keyScales[layer]).table()
+	own.cachedValues = s.cached(own.values, valueScales[layer]).table()
+	if s.layout.Latent {
+		for head, key := range own.cachedKeys {
+			own.cachedValues[head] = key[:s.layout.ValueDim]
+		}
+	}
+}
+
 func (s *scene) checkToken(t *token, layer int, got grid) {
 	own := &t.layers[layer]
 	if own.result.rows > 0 {
@@ -220,13 +263,7 @@ func (s *scene) checkToken(t *token, layer int, got grid) {
 		return
 	}
 	own.result = got
-	own.cachedKeys = s.cached(own.keys, keyScales[layer])
-	own.cachedValues = s.cached(own.values, valueScales[layer])
-	if s.layout.Latent {
-		for head, key := range own.cachedKeys {
-			own.cachedValues[head] = key[:s.layout.ValueDim]
-		}
-	}
+	s.noteCached(t, layer)
 
 	seen := t.history()
 	keys, values := make(table, len(seen)), make(table, len(seen))
@@ -235,36 +272,9 @@ func (s *scene) checkToken(t *token, layer int, got grid) {
 		for i, other := range seen {
 			keys[i], values[i] = other.layers[layer].cachedKeys[head/s.group], other.layers[layer].cachedValues[head/s.group]
 		}
-		want = append(want, attended(query, keys, values, float64(s.scale)))
+		want = append(want, s.softmax.attended(query, keys, values, float64(s.scale)))
 	}
 	want.check(got)
-}
-
-// attended returns softmax(scale·query·keysᵀ)·values.
-func attended(query []float64, keys, values table, scale float64) []estimate {
-	scores, largest := make([]estimate, len(keys)), math.Inf(-1)
-	for i, key := range keys {
-		scores[i] = dot(query, key)
-		largest = max(largest, scores[i].value)
-	}
-	var total, totalError float64
-	sums := make([]estimate, len(values[0]))
-	for i, score := range scores {
-		exponent := scale * (score.value - largest)
-		weight := math.Exp(exponent)
-		// An error in an exponent is a relative error in its weight.
-		weightError := weight * (scale*score.tolerance + expError(exponent) + sumError(len(keys)))
-		total, totalError = total+weight, totalError+weightError
-		for j, value := range values[i] {
-			sums[j].value += weight * value
-			sums[j].tolerance += weightError * math.Abs(value)
-		}
-	}
-	for j, sum := range sums {
-		value := sum.value / total
-		sums[j] = estimate{value, (sum.tolerance + totalError*math.Abs(value)) / total}
-	}
-	return sums
 }
 
 func last(tokens []*token) *token { return tokens[len(tokens)-1] }

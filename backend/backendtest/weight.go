@@ -22,7 +22,8 @@ type weight struct {
 	values, spans table
 	scales        quant.Format // empty unless it is packed
 	activations   quant.Activations
-	roundsToInt8  bool
+	// With either of these, inputs are rounded after the rule for activations: to int8, or to BF16.
+	roundsToInt8, matrixUnits bool
 }
 
 // load stores values in a float format, or has them packed from BF16, F16 or F32, in turn.
@@ -43,6 +44,9 @@ func (p *probe) loadRounding(values grid, format quant.Format, rule quant.Activa
 // loadMatrix gives the backend a copy of m at odd addresses, and spoils what it calls consumed.
 func (p *probe) loadMatrix(m quant.Matrix, opts backend.LoadOptions) weight {
 	w := meaning(m, opts)
+	if p.matrixUnits {
+		w.roundsToInt8, w.matrixUnits = false, true
+	}
 	for _, data := range []*[]byte{&m.Data, &m.Scales.Data, &m.Scales.Global, &m.Zeros, &m.Groups} {
 		if *data != nil {
 			// The bytes around the data are NaN in every float format.
@@ -106,18 +110,37 @@ func (w weight) inputs(x grid) table {
 	if w.roundsToInt8 {
 		return roundedToIntegers(x, quant.RoundInt8, quant.F32)
 	}
+	if w.matrixUnits {
+		roundToBF16(x.values)
+	}
 	return x.table()
 }
 
 // dot returns the product of x and row n.
 func (w weight) dot(x []float64, n int) estimate {
 	sum, magnitude := sumTerms(x, w.values[n], w.spans[n])
-	e := estimate{sum, sumError(len(x)) * magnitude}
+	e := estimate{sum, productError(len(x), w.matrixUnits) * magnitude}
 	if w.scales != "" {
 		// Under the least scales, each term may be subnormal.
 		e.tolerance += scalingError*magnitude + float64(len(x))*math.SmallestNonzeroFloat32
 	}
 	return e
+}
+
+// unpackingErrors returns how far MatMulHeads may move each value: on matrix units,
+// a packed one to its nearest BF16.
+func (w weight) unpackingErrors() table {
+	errors := filled(len(w.values), len(w.values[0]), 0).table()
+	if !w.matrixUnits || w.scales == "" {
+		return errors
+	}
+	for n, row := range w.values {
+		for k, value := range row {
+			e := estimate{value, scalingError * math.Abs(w.spans[n][k])}.rounded(roundToBF16)
+			errors[n][k] = math.Abs(e.value-value) + e.tolerance
+		}
+	}
+	return errors
 }
 
 // withNaNForInfinity lets a backend decode the NaN of E8M0 as infinity.

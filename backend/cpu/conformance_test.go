@@ -16,7 +16,7 @@ import (
 func TestConformance(t *testing.T) {
 	eachSet(t, func(t *testing.T, set Instructions) {
 		b := start(t, set, 2)
-		require.NoError(t, backendtest.Check(t.Context(), b))
+		require.NoError(t, backendtest.Check(t.Context(), b, backendtest.Options{}))
 		require.Empty(t, b.arena.regions, "all weights and caches were released")
 	})
 }

@@ -1,0 +1,138 @@
+// Package standin gives tests a CUDA driver and a HIP runtime that run the kernels' source on the CPU.
+//
+// They are stricter than the real ones, so that a mistake which a GPU might forgive fails
+// here: no work is done until it is waited for, new memory is full of 0xff and ends at a
+// guard page, warps run as far apart as they may, and nothing in use can be given back.
+// A kernel's fault is error 700 at the wait, after which the device takes no more work.
+//
+// They run neither the shipped binaries nor the vendors' preludes, and say nothing of speed.
+// They need g++ on linux/amd64 with AVX2.
+package standin
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/eaglet/eaglet/internal/gpu/driver"
+)
+
+// A Driver is a library with a state of its own, which lasts until the end of its test.
+type Driver struct {
+	// Path is the library's file.
+	Path string
+
+	t       testing.TB
+	symbols *driver.Symbols
+
+	configure         func(devices, major, minor, driverVersion int32, memory int64, initCode int32, wrongMatrixLayout bool)
+	failNext          func(symbol string, code int32)
+	calls             func(symbol string) int32
+	kernelsRun, live  func() int32
+	image, complaints func(buffer []byte, size int32) int32
+}
+
+// An Edit plants a fault in a file of the kernels' source, by replacing every Old, of which
+// there must be one. Without Old, New is the whole file.
+type Edit struct{ File, Old, New string }
+
+// CUDA returns a driver with 32 lanes. It skips the test unless EAGLET_TEST_STANDIN is set.
+func CUDA(t testing.TB, edits ...Edit) *Driver {
+	t.Helper()
+	return open(t, vendor{"cuda", 32, &driver.CUDA}, edits)
+}
+
+// HIP is like [CUDA], with 64 lanes.
+func HIP(t testing.TB, edits ...Edit) *Driver {
+	t.Helper()
+	return open(t, vendor{"hip", 64, &driver.HIP}, edits)
+}
+
+func open(t testing.TB, v vendor, edits []Edit) *Driver {
+	t.Helper()
+	if os.Getenv("EAGLET_TEST_STANDIN") == "" {
+		t.Skip("set EAGLET_TEST_STANDIN=1 to run the kernels on the CPU, which takes g++")
+	}
+	chipPath, err := v.buildChip(edits)
+	require.NoError(t, err)
+	var chip func() uintptr
+	require.NoError(t, bind(chipPath, map[string]any{"standinChip": &chip}))
+
+	driverPath, err := v.buildDriver()
+	require.NoError(t, err)
+	library, err := os.ReadFile(driverPath)
+	require.NoError(t, err)
+	d := &Driver{Path: filepath.Join(t.TempDir(), v.name+".so"), t: t, symbols: v.symbols}
+	require.NoError(t, os.WriteFile(d.Path, library, 0o700))
+
+	var attach func(chip uintptr)
+	var discard func()
+	require.NoError(t, bind(d.Path, map[string]any{
+		"standinAttach": &attach, "standinDiscard": &discard, "standinConfigure": &d.configure, "standinFailNext": &d.failNext,
+		"standinCalls": &d.calls, "standinKernelsRun": &d.kernelsRun, "standinLive": &d.live,
+		"standinImage": &d.image, "standinComplaints": &d.complaints,
+	}))
+	attach(chip())
+	t.Cleanup(func() {
+		if complaints := d.Complaints(); t.Failed() && complaints != "" {
+			t.Logf("the stand-in refused:\n%s", complaints)
+		}
+		discard()
+	})
+	return d
+}
+
+// A Card is what a driver finds. A zero field has its default.
+type Card struct {
+	// Devices is 1 by default, and -1 for none.
+	Devices int
+	// The chip is 9.0 for CUDA and 9.4 for HIP. With Major set, Minor has no default.
+	Major, Minor int
+	// DriverVersion is 12090 for CUDA and 60342134 for HIP.
+	DriverVersion int
+	// Memory is 256 MiB on each device.
+	Memory int64
+	// InitCode is what initialization returns.
+	InitCode int
+	// WrongMatrixLayout has the matrix units take their operands from other lanes than the vendor says.
+	WrongMatrixLayout bool
+}
+
+// Configure replaces the card.
+func (d *Driver) Configure(c Card) {
+	d.configure(int32(c.Devices), int32(c.Major), int32(c.Minor), int32(c.DriverVersion), c.Memory, int32(c.InitCode), c.WrongMatrixLayout)
+}
+
+// FailNext has the next call of a symbol return the code and do nothing, except that a capture still ends.
+func (d *Driver) FailNext(symbol string, code int) { d.failNext(d.known(symbol), int32(code)) }
+
+// Calls counts the calls of a symbol, failed ones included.
+func (d *Driver) Calls(symbol string) int { return int(d.calls(d.known(symbol))) }
+
+func (d *Driver) known(symbol string) string {
+	if symbol == "" || !slices.Contains(d.symbols[:], symbol) {
+		d.t.Errorf("the driver has no symbol %q", symbol)
+	}
+	return symbol
+}
+
+// KernelsRun counts the kernels that have run, whether launched by themselves or in graphs.
+func (d *Driver) KernelsRun() int { return int(d.kernelsRun()) }
+
+// Live counts the allocations, streams, events, modules, graphs, instances and retained contexts not yet given back.
+func (d *Driver) Live() int { return int(d.live()) }
+
+// Image returns the first 64 bytes of the last image given to the module loader.
+func (d *Driver) Image() []byte { return read(d.image) }
+
+// Complaints has a line for each of the first calls that were refused, which says why.
+// For a fault it names the kernel, block and thread. A test that fails logs it.
+func (d *Driver) Complaints() string { return string(read(d.complaints)) }
+
+func read(fill func([]byte, int32) int32) []byte {
+	buffer := make([]byte, 8<<10)
+	return buffer[:fill(buffer, int32(len(buffer)))]
+}

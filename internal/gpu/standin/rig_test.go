@@ -19,7 +19,7 @@ var tinyKernels string
 
 const poison = ^uint32(0)
 
-// A rig is a stand-in with the tiny kernels, opened on a locked thread.
+// A rig is a stand-in that has been opened on a locked thread.
 type rig struct {
 	*Driver
 	t              testing.TB
@@ -28,12 +28,20 @@ type rig struct {
 	stream, module uintptr
 }
 
+// newRig has the tiny kernels.
 func newRig(t testing.TB, lanes int) *rig {
 	open := CUDA
 	if lanes == 64 {
 		open = HIP
 	}
-	r := &rig{Driver: open(t, Edit{File: kernels.Main, New: tinyKernels}), t: t, lanes: lanes}
+	return openRig(t, open(t, Edit{File: kernels.Main, New: tinyKernels}))
+}
+
+func openRig(t testing.TB, d *Driver) *rig {
+	r := &rig{Driver: d, t: t, lanes: 32}
+	if d.symbols == &driver.HIP {
+		r.lanes = 64
+	}
 	var err error
 	r.calls, err = driver.Open(r.symbols, []string{r.Path})
 	require.NoError(t, err)
@@ -42,7 +50,7 @@ func newRig(t testing.TB, lanes int) *rig {
 	r.must(driver.Init, 0)
 	r.use(0)
 	r.stream = r.create(driver.NewStream, driver.StreamNonBlocking)
-	image := map[int][]byte{32: elfHeader(cudaMachine, 7, 90), 64: elfHeader(amdMachine, 3, gfx942)}[lanes]
+	image := map[int][]byte{32: elfHeader(cudaMachine, 7, 90), 64: elfHeader(amdMachine, 3, gfx942)}[r.lanes]
 	r.module = r.create(driver.LoadModule, uintptr(unsafe.Pointer(&image[0])))
 	return r
 }

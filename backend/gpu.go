@@ -41,6 +41,12 @@ type GPUOptions struct {
 	Logger *slog.Logger
 }
 
+// Bounded is implemented by a backend whose memory is fixed, so that a cache can be sized to fit.
+type Bounded interface {
+	// FreeMemory returns the bytes that nothing holds.
+	FreeMemory() int64
+}
+
 // A MemoryError says that a device lacks room.
 type MemoryError struct {
 	// Needed and Free are in bytes. Free may be the greater if it lies in pieces.

@@ -17,15 +17,40 @@ func (d *Decoder) turns(ctx context.Context, generations []*Generation) []*turn 
 		case ctx.Err() != nil:
 			g.end(ctx.Err())
 		default:
-			turns = append(turns, &turn{Generation: g, prefill: g.prefilling(), settled: min(len(g.text)-g.committed, d.opts.PrefillChunk)})
+			if g.target == nil {
+				if err := g.open(ctx); err != nil {
+					g.end(err)
+					continue
+				}
+			}
+			turns = append(turns, &turn{Generation: g, prefill: g.prefilling, settled: len(g.text) - g.committed})
 		}
 	}
-	return turns
+	shareChunk(turns, d.opts.PrefillChunk)
+	return slices.DeleteFunc(turns, func(t *turn) bool { return t.settled == 0 })
+}
+
+// shareChunk cuts the prompts to so many tokens in all. The first is sure of half, so that it
+// ends, and the rest goes to the shortest, so that a long prompt holds up no short one.
+func shareChunk(turns []*turn, tokens int) {
+	prompts := slices.DeleteFunc(slices.Clone(turns), func(t *turn) bool { return !t.prefill })
+	if len(prompts) == 0 {
+		return
+	}
+	first, sure := prompts[0], min(prompts[0].settled, (tokens+1)/2)
+	first.settled, tokens = first.settled-sure, tokens-sure
+	slices.SortStableFunc(prompts, func(a, b *turn) int { return a.settled - b.settled })
+	for _, t := range prompts {
+		t.settled = min(t.settled, tokens)
+		tokens -= t.settled
+	}
+	first.settled += sure
 }
 
 // budget returns the most proposals that each turn gets in this round.
 func (d *Decoder) budget(load load) int {
-	if d.opts.DraftTokens > 0 || load.batch.drafting == 0 {
+	// A prompt uses all the spare arithmetic that proposals would.
+	if d.opts.DraftTokens > 0 || load.batch.drafting == 0 || load.prompts {
 		return d.opts.DraftTokens
 	}
 	return d.depth.choose(load)
@@ -37,6 +62,7 @@ func loadOf(turns []*turn) load {
 	for _, t := range turns {
 		switch {
 		case t.prefill:
+			l.prompts = true
 		case t.room() > 0:
 			l.batch.drafting++
 			l.lag = max(l.lag, t.undrafted)
@@ -114,6 +140,12 @@ func (t *turn) step() Step {
 	if t.scored() {
 		step.Outputs, step.Picks = 1+len(t.proposal.Tokens), t.sampler.rules(t.proposal)
 	}
+	if t.scoresPrompt() {
+		if step.Picks != nil { // those of the other rows go unread
+			step.Picks = append(make([]PickRule, t.settled-1), step.Picks...)
+		}
+		step.Outputs = t.settled
+	}
 	return step
 }
 
@@ -131,11 +163,16 @@ func checkShape(what string, got Rows, wantRows, wantWidth int) error {
 // account books a finished round to its generations and to the depth control.
 func (d *Decoder) account(ctx context.Context, turns []*turn, load load, drafting, elapsed time.Duration) {
 	m := measurement{load: load, drafting: drafting.Seconds(), verifying: (elapsed - drafting).Seconds()}
-	m.typical = len(turns) == load.batch.drafting+load.batch.plain
+	m.typical = !load.prompts && len(turns) == load.batch.drafting+load.batch.plain
 	for _, t := range turns {
-		m.typical = m.typical && !t.prefill && !t.Done()
+		m.typical = m.typical && !t.Done()
 		if t.prefill {
-			t.count(ctx, Stats{Prefill: elapsed})
+			// After a pause, the token that ends the prompt is not the first.
+			resumed := 0
+			if !t.prefilling && len(t.output) > 1 {
+				resumed = 1
+			}
+			t.count(ctx, Stats{Prefill: elapsed, Rounds: resumed})
 			continue
 		}
 		t.round.Decode = elapsed

@@ -21,7 +21,7 @@ type Options struct {
 	DraftTokens int
 	// MaxContext lowers the target's limit on prompt plus output.
 	MaxContext int
-	// PrefillChunk is the most prompt tokens that one sequence runs in a round. The
+	// PrefillChunk is the most prompt tokens that a round runs, over all its generations. The
 	// default is the target's, or else 256.
 	PrefillChunk int
 	// Logger, if set, is warned when a draft's acceptance collapses.

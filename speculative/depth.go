@@ -25,6 +25,7 @@ type depthControl struct {
 	costs      map[batchSize]*costModel
 	credit     float64
 	rounds     int
+	sequences  int // in the latest round
 }
 
 // A batchSize counts the generations that can use the draft, and those that cannot.
@@ -34,6 +35,8 @@ type batchSize struct{ drafting, plain int }
 type load struct {
 	batch batchSize
 	lag   int // the most tokens that the draft has to catch up on
+	// prompts is set if the round also runs some.
+	prompts bool
 }
 
 // A measurement describes a finished round.
@@ -54,8 +57,9 @@ type attempt struct {
 func newDepthControl() *depthControl { return &depthControl{costs: make(map[batchSize]*costModel)} }
 
 // admit notes a new generation, whose text may suit the draft better or worse than the last.
+// A whole batch pays for a trial, so each of its members brings only its share of the credit.
 func (c *depthControl) admit() {
-	c.credit = max(c.credit, startingCredit)
+	c.credit = max(c.credit, min(c.credit+startingCredit/float64(max(c.sequences, 1)), startingCredit))
 	c.acceptance.doubt()
 }
 
@@ -99,7 +103,7 @@ func (c *depthControl) choose(l load) int {
 }
 
 func (c *depthControl) record(m measurement) {
-	c.rounds++
+	c.rounds, c.sequences = c.rounds+1, m.batch.drafting+m.batch.plain
 	var total Stats
 	budget := 0
 	for _, a := range m.attempts {

@@ -6,6 +6,9 @@ import (
 	"slices"
 )
 
+// lowestLogit is the least that is no ban.
+const lowestLogit = -math.MaxFloat32
+
 // A distribution is the softmax, at a temperature, of the logits that reach a cutoff.
 type distribution struct {
 	logits      []float32
@@ -17,7 +20,7 @@ type distribution struct {
 
 func newDistribution(logits []float32, ids []int, s Sampling) (distribution, error) {
 	best, err := argmax(logits)
-	d := distribution{logits: logits, ids: ids, best: best, temperature: s.Temperature, cutoff: -math.MaxFloat32}
+	d := distribution{logits: logits, ids: ids, best: best, temperature: s.Temperature, cutoff: lowestLogit}
 	if err != nil || s.Temperature == 0 {
 		return d, err
 	}

@@ -23,14 +23,17 @@ type Generation struct {
 	decoder *Decoder
 	request Request
 	sampler *Sampler
-	target  Sequence      // nil once done
+	target  Sequence      // nil while paused, and once done
 	draft   DraftSequence // nil without a draft
 
 	text      []int // the prompt and the output
 	committed int   // tokens of text that the target holds; all but the last, after prefill
 	undrafted int   // tokens emitted since the draft last proposed
-	warned    bool
+	// prefilling is set from the opening of the sequences to the next token of output.
+	prefilling   bool
+	warned, done bool
 
+	prompt []Token // as far as it is scored
 	output []Token
 	stats  Stats
 	finish FinishReason
@@ -40,8 +43,12 @@ type Generation struct {
 // Tokens returns the output so far. It is read-only.
 func (g *Generation) Tokens() []Token { return slices.Clip(g.output) }
 
+// Prompt returns the prompt's tokens with their logprobs, if those were asked for, once there
+// is output. The first has none. It is read-only.
+func (g *Generation) Prompt() []Token { return slices.Clip(g.prompt) }
+
 // Done reports whether the generation has finished, failed or been closed.
-func (g *Generation) Done() bool { return g.target == nil }
+func (g *Generation) Done() bool { return g.done }
 
 // FinishReason is empty unless the generation has finished.
 func (g *Generation) FinishReason() FinishReason { return g.finish }
@@ -53,7 +60,22 @@ func (g *Generation) Err() error { return g.err }
 func (g *Generation) Stats() Stats { return g.stats }
 
 // Close ends the generation. It may be called more than once.
-func (g *Generation) Close() error { return g.release() }
+func (g *Generation) Close() error {
+	if mask := g.sampler.mask; mask != nil {
+		mask.seek(nil)
+	}
+	g.done = true
+	return g.release()
+}
+
+// Pause gives back the generation's cache, and keeps all else. Its next round opens
+// new sequences, and runs the whole text as a prompt. On a bit-exact target, with the
+// default verifier, that changes nothing in the output.
+func (g *Generation) Pause() {
+	if err := g.release(); err != nil {
+		g.end(err)
+	}
+}
 
 // All runs the generation alone and yields its output, then its error if it
 // fails. Leaving the loop early closes it.
@@ -76,12 +98,12 @@ func (g *Generation) All(ctx context.Context) iter.Seq2[Token, error] {
 	}
 }
 
-func (g *Generation) prefilling() bool { return len(g.output) == 0 }
+func (g *Generation) scoresPrompt() bool { return g.request.PromptLogprobs && len(g.output) == 0 }
 
 // room is the most tokens that the draft may propose. A round emits one token
 // more than it accepts, and all of them must fit the limits.
 func (g *Generation) room() int {
-	if g.draft == nil || g.prefilling() {
+	if g.draft == nil || g.prefilling {
 		return 0
 	}
 	return min(g.request.MaxTokens-len(g.output)-1, g.decoder.draftInfo.MaxContext-len(g.text))
@@ -90,6 +112,7 @@ func (g *Generation) room() int {
 // emit adds one token to the output, and decides whether it is the last.
 func (g *Generation) emit(token Token) {
 	g.output, g.text = append(g.output, token), append(g.text, token.ID)
+	g.prefilling = false
 	g.sampler.settle(token.ID)
 	stopped := g.request.Stop != nil && g.request.Stop(token)
 	if stopped || slices.Contains(g.request.EndTokens, token.ID) {
@@ -99,7 +122,7 @@ func (g *Generation) emit(token Token) {
 	}
 }
 
-func (g *Generation) end(err error) { g.err = errors.Join(g.err, err, g.release()) }
+func (g *Generation) end(err error) { g.err = errors.Join(g.err, err, g.Close()) }
 
 func (g *Generation) release() error {
 	err := g.releaseDraft()

@@ -1,6 +1,7 @@
 package speculative
 
 import (
+	"context"
 	"math"
 	"slices"
 )
@@ -21,6 +22,21 @@ type Token struct {
 type Candidate struct {
 	ID      int
 	Logprob float64
+}
+
+// scorePrompt gives logprobs to the prompt tokens that follow those of the turn's chunk.
+func (t *turn) scorePrompt(ctx context.Context, logits Rows) error {
+	for row := 0; row < t.settled && len(t.prompt) < len(t.text); row++ {
+		token := Token{ID: t.text[len(t.prompt)]}
+		if err := logits.Read(ctx, row, t.decoder.row); err != nil {
+			return err
+		}
+		if err := token.setLogprobs(t.decoder.row, t.request.TopLogprobs); err != nil {
+			return err
+		}
+		t.prompt = append(t.prompt, token)
+	}
+	return nil
 }
 
 // setLogprobs fills in Logprob and up to count of Top from the logits that chose t.

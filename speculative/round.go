@@ -19,7 +19,8 @@ type turn struct {
 
 // Round advances generations that this decoder started, in one pass of the
 // target: by a chunk of the prompt, or by one token plus the accepted proposals.
-// Those that are done are skipped. A fault ends only the generation that it
+// Those that are done are skipped, and prompts may have to wait for room.
+// A fault ends only the generation that it
 // belongs to, as [Generation.Err] reports; cancelling ctx ends them all.
 func (d *Decoder) Round(ctx context.Context, generations ...*Generation) {
 	start := time.Now()
@@ -49,9 +50,14 @@ func (t *turn) settle(ctx context.Context, result Result) error {
 	if result.Err != nil || t.Done() {
 		return result.Err
 	}
-	kept := Chain(0, t.settled)
+	kept, scores := Chain(0, t.settled), &Scores{logits: result.Logits, proposal: t.proposal, sampler: t.sampler, row: t.decoder.row}
+	if t.scoresPrompt() {
+		if err := t.scorePrompt(ctx, result.Logits); err != nil {
+			return err
+		}
+		scores.first = t.settled - 1
+	}
 	if t.scored() {
-		scores := &Scores{logits: result.Logits, proposal: t.proposal, sampler: t.sampler, row: t.decoder.row}
 		verdict, err := t.decoder.opts.Verifier.Verify(ctx, t.proposal, scores)
 		if err != nil {
 			return err

@@ -16,6 +16,7 @@ type Sampler struct {
 
 	length int         // settled tokens, the prompt included
 	counts map[int]int // each settled token's occurrences in the output; nil without penalties
+	mask   *maskCursor // nil without one
 	draws  uint64      // independent draws so far
 	row    []float32
 }
@@ -68,7 +69,7 @@ func (s *Sampler) Draw(logits []float32, ids, path []int) (token int, probabilit
 
 // Rule returns the rule by which the target, and Draw, choose after the query's text
 // and then path, for a draft that can apply it where its logits lie. There is none
-// if the request has a bias or penalties, or if the verifier reads probabilities.
+// if the request has a bias, penalties or a mask, or if the verifier reads probabilities.
 func (s *Sampler) Rule(path []int) (rule PickRule, ok bool) {
 	if !s.hasRules() {
 		return PickRule{}, false
@@ -79,7 +80,7 @@ func (s *Sampler) Rule(path []int) (rule PickRule, ok bool) {
 
 func (s *Sampler) hasRules() bool { return !s.independent && !s.adjusts() }
 
-func (s *Sampler) adjusts() bool { return s.counts != nil || len(s.settings.Bias) > 0 }
+func (s *Sampler) adjusts() bool { return s.counts != nil || len(s.settings.Bias) > 0 || s.mask != nil }
 
 // rules returns a rule for the root and for each proposed token, or nil.
 func (s *Sampler) rules(p Proposal) []PickRule {
@@ -109,6 +110,9 @@ func (s *Sampler) settle(token int) {
 	if s.counts != nil {
 		s.counts[token]++
 	}
+	if s.mask != nil {
+		s.mask.settle(token)
+	}
 }
 
 // distribution returns what the settings make of logits, valid until the next call.
@@ -118,6 +122,11 @@ func (s *Sampler) distribution(logits []float32, ids, path []int) (distribution,
 		logits = s.row
 		adjust(logits, ids, s.settings.Bias, func(logit, bias float32) float32 { return logit + bias })
 		adjust(logits, ids, s.countsAfter(path), s.settings.penalized)
+	}
+	if s.mask != nil {
+		if err := s.mask.apply(logits, ids, path); err != nil {
+			return distribution{}, err
+		}
 	}
 	return newDistribution(logits, ids, s.settings)
 }

@@ -24,11 +24,20 @@ type Request struct {
 	// for so many candidates in [Token.Top].
 	Logprobs    bool
 	TopLogprobs int
+	// PromptLogprobs asks for [Generation.Prompt]. No prefix is reused then.
+	PromptLogprobs bool
+	// Mask, if set, limits the tokens of the output.
+	Mask Mask
+	// CacheKey keeps tenants apart: a prefix is reused only by requests with the same
+	// key, so that its speed tells no one what another has asked.
+	CacheKey string
 	// NoDraft decodes this request without the draft.
 	NoDraft bool
 }
 
-func (r Request) check(vocabulary, maxContext int) error {
+// Check returns why Start would refuse a request, or nil. It is safe from any goroutine.
+func (d *Decoder) Check(r Request) error {
+	vocabulary, maxContext := d.targetInfo.Vocabulary, d.opts.MaxContext
 	switch {
 	case len(r.Prompt) == 0:
 		return invalidf("the prompt is empty")
@@ -46,7 +55,7 @@ func (r Request) check(vocabulary, maxContext int) error {
 // Start checks a request and opens its sequences; [Decoder.Round] or
 // [Generation.All] then runs it. Close the generation if you leave it unfinished.
 func (d *Decoder) Start(ctx context.Context, req Request) (*Generation, error) {
-	if err := req.check(d.targetInfo.Vocabulary, d.opts.MaxContext); err != nil {
+	if err := d.Check(req); err != nil {
 		return nil, err
 	}
 	req.Prompt, req.EndTokens = slices.Clone(req.Prompt), slices.Clone(req.EndTokens)
@@ -57,9 +66,13 @@ func (d *Decoder) Start(ctx context.Context, req Request) (*Generation, error) {
 		decoder: d, request: req, text: req.Prompt,
 		sampler: newSampler(req.Sampling, d.targetInfo.Vocabulary, req.Prompt, d.opts.Verifier.Info().Probabilities),
 	}
+	if req.Mask != nil {
+		g.sampler.mask = &maskCursor{mask: req.Mask, bias: make([]float32, d.targetInfo.Vocabulary)}
+	}
 	if err := g.open(ctx); err != nil {
 		return nil, errors.Join(err, g.release())
 	}
+	g.stats.Reused = g.committed
 	d.depth.admit()
 	return g, nil
 }
@@ -68,11 +81,14 @@ func (d *Decoder) Start(ctx context.Context, req Request) (*Generation, error) {
 // by lowering the limit until they agree.
 func (g *Generation) open(ctx context.Context) error {
 	d := g.decoder
-	opts := SequenceOptions{Prompt: g.text}
-	if d.targetInfo.PrefixReuse {
+	opts := SequenceOptions{Prompt: slices.Clip(g.text), CacheKey: g.request.CacheKey}
+	if g.prefilling, g.undrafted = true, 0; g.scoresPrompt() {
+		g.prompt = []Token{{ID: g.text[0]}}
+	} else if d.targetInfo.PrefixReuse {
 		opts.ReuseLimit = len(g.text) - 1 // the last token must run, for its logits
 	}
-	drafts := d.opts.Draft != nil && !g.request.NoDraft && len(g.text) < d.draftInfo.MaxContext
+	const leastToDraft = 3 // one token comes from the prompt, and a round emits one more than it accepts
+	drafts := d.opts.Draft != nil && !g.request.NoDraft && len(g.text) < d.draftInfo.MaxContext && g.request.MaxTokens-len(g.output) >= leastToDraft
 	if drafts {
 		opts.Taps = d.draftInfo.Taps
 	}
@@ -81,11 +97,11 @@ func (g *Generation) open(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		g.target, g.committed, g.stats.Reused = target, reused, reused
+		g.target, g.committed = target, reused
 		if err := checkOpened("target", target != nil, reused, opts.ReuseLimit); err != nil || !drafts {
 			return err
 		}
-		draft, agreed, err := d.opts.Draft.Open(ctx, SequenceOptions{Prompt: g.text, ReuseLimit: reused})
+		draft, agreed, err := d.opts.Draft.Open(ctx, SequenceOptions{Prompt: opts.Prompt, ReuseLimit: reused, CacheKey: opts.CacheKey})
 		if err != nil {
 			return draftError(err)
 		}

@@ -49,6 +49,8 @@ type SequenceOptions struct {
 	Prompt []int
 	// ReuseLimit is the most prompt tokens that may be restored instead of run.
 	ReuseLimit int
+	// CacheKey keeps texts apart: only what was run under the same key may be restored.
+	CacheKey string
 	// Taps lists the hidden states that a target returns. Tap b is the residual
 	// stream entering layer b, counted from 0, so tap 0 is the embedding.
 	Taps []int

@@ -36,6 +36,7 @@ type Verdict struct {
 // to ask what follows the settled text. Only the rows asked for are read.
 type Scores struct {
 	logits   Rows
+	first    int // the root's row
 	proposal Proposal
 	sampler  *Sampler
 	row      []float32
@@ -46,7 +47,7 @@ type Scores struct {
 // reads no row if the target has made the pick already.
 func (s *Scores) Pick(ctx context.Context, node int) (int, error) {
 	if picked, ok := s.logits.(PickedRows); ok && s.sampler.hasRules() && s.has(node) {
-		switch token := picked.Picked(node + 1); {
+		switch token := picked.Picked(s.first + node + 1); {
 		case token >= len(s.row):
 			return 0, invalidf("the target picked token %d from a vocabulary of %d", token, len(s.row))
 		case token >= 0: // otherwise the row shows what is wrong with it
@@ -102,10 +103,10 @@ func (s *Scores) distribution(ctx context.Context, node int) (distribution, erro
 
 func (s *Scores) has(node int) bool { return node >= Root && node < len(s.proposal.Tokens) }
 
-// read loads the logits after node into s.row. Row 0 belongs to the root.
+// read loads the logits after node into s.row.
 func (s *Scores) read(ctx context.Context, node int) error {
 	if !s.has(node) {
 		return invalidf("node %d is not in a proposal of %d tokens", node, len(s.proposal.Tokens))
 	}
-	return s.logits.Read(ctx, node+1, s.row)
+	return s.logits.Read(ctx, s.first+node+1, s.row)
 }

@@ -37,6 +37,7 @@ type Backend struct {
 
 var (
 	_ backend.Backend = (*Backend)(nil)
+	_ backend.Bounded = (*Backend)(nil)
 	_ backend.Picker  = (*Backend)(nil)
 
 	errClosed = errors.New("the backend is closed")
@@ -109,6 +110,9 @@ func (b *Backend) Name() string {
 	}
 	return name + ")"
 }
+
+// FreeMemory implements [backend.Bounded].
+func (b *Backend) FreeMemory() int64 { return b.pool.freeBytes() }
 
 // Close implements [backend.Backend].
 func (b *Backend) Close() error {

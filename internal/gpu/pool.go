@@ -55,11 +55,14 @@ func (p *pool) shrink(i int, rest span) {
 }
 
 func (p *pool) shortOf(size int) error {
-	err := &backend.MemoryError{Needed: int64(size)}
+	return &backend.MemoryError{Needed: int64(size), Free: p.freeBytes()}
+}
+
+func (p *pool) freeBytes() (total int64) {
 	for _, gap := range p.free {
-		err.Free += int64(gap.size)
+		total += int64(gap.size)
 	}
-	return err
+	return total
 }
 
 func (p *pool) give(s span) {

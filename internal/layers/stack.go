@@ -2,7 +2,6 @@ package layers
 
 import (
 	"cmp"
-	"fmt"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/internal/checkpoint"
@@ -23,19 +22,9 @@ type Stack struct {
 	cacheType quant.Format
 }
 
-// CacheOptions sizes a cache. The zero value is F16, and grows with its use.
-type CacheOptions struct {
-	Type   quant.Format
-	Tokens int
-}
-
-// NewStack makes the shared parts, which close with w. Faults go to w.
-func NewStack(w *checkpoint.Weights, c Config, opts CacheOptions) *Stack {
-	const unlimited = 1 << 30
-	if opts.Tokens < 0 {
-		w.Fail(fmt.Errorf("cache tokens is %d; it must not be negative", opts.Tokens))
-	}
-	format, pages := cmp.Or(opts.Type, quant.F16), (min(cmp.Or(opts.Tokens, unlimited), unlimited)+backend.PageSize-1)/backend.PageSize
+// NewStack makes the shared parts, which close with w. The cache is F16 by default. Faults go to w.
+func NewStack(w *checkpoint.Weights, c Config, cacheType quant.Format) *Stack {
+	format, pages := cmp.Or(cacheType, quant.F16), paging.MostPages
 	layout := backend.CacheLayout{
 		Pages: pages, Layers: int(c.Layers), Format: format,
 		Heads: int(c.KeyValueHeads), KeyDim: int(c.HeadDim), ValueDim: int(c.HeadDim),
@@ -49,7 +38,7 @@ func NewStack(w *checkpoint.Weights, c Config, opts CacheOptions) *Stack {
 	return &Stack{
 		config: c, weights: w, cacheType: format, TokenBytes: layout.TokenBytes(),
 		rotary: w.Hold(w.Backend.NewRotary(table)),
-		Pages:  paging.NewPool(w.Backend, w.Hold(w.Backend.NewCache(layout)), pages),
+		Pages:  paging.NewPool(w.Backend, w.Hold(w.Backend.NewCache(layout))),
 	}
 }
 

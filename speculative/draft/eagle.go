@@ -108,6 +108,11 @@ func (e *Eagle) String() string {
 // CacheTokenBytes returns the cache that one token takes.
 func (e *Eagle) CacheTokenBytes() int { return e.stack.TokenBytes }
 
+// LimitCache is as for a target's cache; see [github.com/eaglet/eaglet/speculative/target.Model.LimitCache].
+func (e *Eagle) LimitCache(tokens, idleTokens int) error {
+	return e.stack.Pages.Limit(tokens, idleTokens)
+}
+
 // FindNotFinite reads all the weights, and returns the name of a tensor that holds
 // NaN or an infinity, or "". It explains a [speculative.ErrNotFinite].
 func (e *Eagle) FindNotFinite(ctx context.Context) (tensor string, err error) {

@@ -35,7 +35,7 @@ func (e *Eagle) load(target speculative.Target, cacheType quant.Format) error {
 		first = root + "midlayer."
 	}
 	c.layers.HeadNorms = w.Has(first + "self_attn.q_norm.weight")
-	e.stack = layers.NewStack(w, c.layers, layers.CacheOptions{Type: cacheType})
+	e.stack = layers.NewStack(w, c.layers, cacheType)
 	hidden, taps := int(c.layers.HiddenSize), len(e.info.Taps)
 
 	if shape := w.Shape(root + "fc.weight"); len(shape) == 2 && shape[1]%e.info.HiddenSize == 0 && shape[1]/e.info.HiddenSize != taps {

@@ -1,7 +1,9 @@
 package draft
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -43,8 +45,8 @@ func (e *Eagle) Propose(ctx context.Context, queries []speculative.Query) []spec
 	}
 	e.weights.Backend.Free(outputs)
 	for _, chain := range chains {
-		if err != nil {
-			chain.Err = err
+		if chain.Err = cmp.Or(err, chain.Err); errors.Is(chain.Err, speculative.ErrNotFinite) {
+			chain.sequence.pages.Withdraw()
 		}
 		// Even accepted rows go: they were made from the head's own states, not the target's.
 		committed, _ := chain.sequence.pages.Length()

@@ -20,18 +20,35 @@ type eagleSequence struct {
 	pages  *paging.Sequence // nil once closed
 	tokens []int            // of the backlog
 	taps   backend.Tensor   // a row for each of those
+	// text has the token of each row, cached or waiting: the sequence's, but for its first.
+	text []int
+	// prompt is the length of that. Once the target has got past it, its states are known to be finite.
+	prompt int
 }
 
-// Open implements [speculative.Draft].
-func (e *Eagle) Open(ctx context.Context, _ speculative.SequenceOptions) (speculative.DraftSequence, int, error) {
+// Open implements [speculative.Draft]. A row depends on the token after its own, so that must match too.
+func (e *Eagle) Open(ctx context.Context, opts speculative.SequenceOptions) (speculative.DraftSequence, int, error) {
 	if e.closed {
 		return nil, 0, errEagleClosed
 	}
 	if err := ctx.Err(); err != nil {
 		return nil, 0, err
 	}
-	taps := e.weights.Backend.Alloc(eagleBacklog, len(e.info.Taps)*e.info.HiddenSize)
-	return &eagleSequence{head: e, pages: e.stack.Pages.NewSequence(), taps: taps}, 0, nil
+	s, key := &eagleSequence{head: e, prompt: len(opts.Prompt)}, opts.CacheKey
+	if len(opts.Prompt) > 0 {
+		key, s.text = fmt.Sprint(opts.Prompt[0], " ", key), opts.Prompt[1:][:min(max(opts.ReuseLimit, 0), len(opts.Prompt)-1)]
+	}
+	pages, reused := e.stack.Pages.Restore(key, s.text)
+	s.pages, s.text = pages, slices.Clone(s.text[:reused])
+	s.taps = e.weights.Backend.Alloc(eagleBacklog, len(e.info.Taps)*e.info.HiddenSize)
+	return s, reused, nil
+}
+
+// publish needs the cached rows to have been waited for.
+func (s *eagleSequence) publish() {
+	if len(s.text) >= s.prompt {
+		s.pages.Publish(s.text)
+	}
 }
 
 func (s *eagleSequence) Observe(ctx context.Context, seen speculative.Observation) error {
@@ -47,7 +64,11 @@ func (s *eagleSequence) Observe(ctx context.Context, seen speculative.Observatio
 			return err
 		}
 	}
-	return s.enqueue(ctx, []int{seen.Next}, seen.Hidden, seen.HiddenRows[last:])
+	if err := s.enqueue(ctx, []int{seen.Next}, seen.Hidden, seen.HiddenRows[last:]); err != nil {
+		return err
+	}
+	s.publish()
+	return nil
 }
 
 // enqueue pairs each token with the taps of the one before it, in the given rows of hidden.
@@ -62,7 +83,8 @@ func (s *eagleSequence) enqueue(ctx context.Context, tokens []int, hidden specul
 		if err := gather(ctx, s.head.weights.Backend, s.taps.Slice(len(s.tokens), len(s.tokens)+count), hidden, rows[:count]); err != nil {
 			return err
 		}
-		s.tokens, tokens, rows = append(s.tokens, tokens[:count]...), tokens[count:], rows[count:]
+		s.tokens, s.text = append(s.tokens, tokens[:count]...), append(s.text, tokens[:count]...)
+		tokens, rows = tokens[count:], rows[count:]
 	}
 	return nil
 }

@@ -57,7 +57,7 @@ func (m *Model) Open(ctx context.Context, opts speculative.SequenceOptions) (spe
 	if opts.ReuseLimit < 0 || opts.ReuseLimit > len(opts.Prompt) {
 		return nil, 0, fmt.Errorf("%w: a reuse limit of %d for a prompt of %d", speculative.ErrInvalid, opts.ReuseLimit, len(opts.Prompt))
 	}
-	own := speculative.SequenceOptions{Prompt: m.known(opts.Prompt)}
+	own := speculative.SequenceOptions{Prompt: m.known(opts.Prompt), CacheKey: opts.CacheKey}
 	if m.info.PrefixReuse {
 		own.ReuseLimit = opts.ReuseLimit
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/eaglet/eaglet/backend"
@@ -14,8 +15,9 @@ import (
 // searchLimit bounds how long a failing request reads weights to find the cause.
 const searchLimit = 10 * time.Second
 
-// A diagnosis looks for the cause of an error in the weights.
+// A diagnosis looks for the cause of an error in the weights, on the failing request's own goroutine.
 type diagnosis struct {
+	sync.Mutex
 	// checkModelFiles explains a fault in a head that borrows the model's tables.
 	checkModelFiles func() error
 	suspects        []suspect
@@ -28,11 +30,13 @@ type suspect struct {
 }
 
 func (d *diagnosis) explain(ctx context.Context, err error) error {
-	if errors.Is(err, backend.ErrFault) && d.checkModelFiles != nil {
-		return cmp.Or(d.checkModelFiles(), err)
-	}
-	if !errors.Is(err, speculative.ErrNotFinite) || len(d.suspects) == 0 {
+	if len(d.suspects) == 0 || !errors.Is(err, backend.ErrFault) && !errors.Is(err, speculative.ErrNotFinite) {
 		return err
+	}
+	d.Lock()
+	defer d.Unlock()
+	if errors.Is(err, backend.ErrFault) {
+		return cmp.Or(d.checkModelFiles(), err)
 	}
 	if d.finding == "" {
 		finding := d.search(ctx)

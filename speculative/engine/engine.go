@@ -1,14 +1,16 @@
 // Package engine is eaglet's front door: it opens a model and its draft, and
 // streams text from them.
 //
-// An [Engine] may be called from any goroutine. It serves one request at a time,
-// and the others wait their turn, so do not start one inside another's loop.
+// An [Engine] may be called from any goroutine, and runs its requests together, a
+// round at a time. On a bit-exact target, a request's output does not depend on the others.
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
+	"log/slog"
 	"maps"
 	"slices"
 	"sync"
@@ -17,17 +19,25 @@ import (
 	"github.com/eaglet/eaglet/speculative/chat"
 )
 
-// ErrClosed ends requests to an engine that was closed.
-var ErrClosed = errors.New("the engine is closed")
+var (
+	// ErrClosed refuses requests to an engine that is closing, and ends those that [Engine.Shutdown] gave up on.
+	ErrClosed = errors.New("the engine is closed")
+	// ErrQueueFull refuses a request while [Limits.MaxQueued] others wait.
+	ErrQueueFull = errors.New("the queue is full")
+)
 
 // Config gives [New] the parts around a target. The zero value decodes token ids greedily.
 type Config struct {
-	// Decoder holds the draft, the verifier and the limits.
+	// Decoder holds the draft, the verifier and the limits of one request.
 	Decoder speculative.Options
 	// Tokenizer is needed for text, and Template for Chat.
 	Tokenizer *chat.Tokenizer
 	Template  *chat.Template
 	Defaults  Defaults
+	Limits    Limits
+	// CacheTokens, if set, is what the target can hold for all requests together, in
+	// pages of 32. It also lowers the limit on one request.
+	CacheTokens int
 }
 
 // Defaults fill in what a [Request] leaves out.
@@ -46,14 +56,14 @@ type Info struct {
 	Taps []int
 	// Skipped lists the model's tensors that decoding text does not need, such as a vision tower's.
 	Skipped []string
-	// MaxContext limits prompt plus output, in tokens.
-	MaxContext int
-	// HasTokenizer is set if the engine takes and gives text, and not only token ids.
-	HasTokenizer bool
-	Defaults     Defaults
+	// Vocabulary bounds token ids, and MaxContext the tokens of prompt plus output.
+	Vocabulary, MaxContext int
+	Defaults               Defaults
+	// Limits has its defaults filled in.
+	Limits Limits
 }
 
-// An Engine generates text with a target and a draft.
+// An Engine generates text with a target and a draft. It has a goroutine only while there is work.
 type Engine struct {
 	info      Info
 	tokenizer *chat.Tokenizer
@@ -61,37 +71,48 @@ type Engine struct {
 	// These say why tokenizer or template is nil.
 	noTokenizer, noTemplate error
 
-	turn     chan struct{} // held by the request being served
-	lifetime context.Context
-	end      context.CancelFunc
-
-	// mu is held for each round, and not while a caller handles its output. After
-	// Open it is the backend's lock, since other engines may share that.
-	mu        sync.Locker
-	decoder   *speculative.Decoder
-	active    *speculative.Generation
-	owned     []io.Closer // closed last to first
+	scheduler *scheduler
 	diagnosis diagnosis
+	owned     []io.Closer // closed last to first, under the scheduler's device lock
 }
 
-// New returns an engine over any target. It does not take ownership of the target or the draft.
+// New returns an engine over any target. It does not take ownership of the target or the
+// draft, and calls them from one goroutine at a time.
 func New(target speculative.Target, config Config) (*Engine, error) {
-	decoder, err := speculative.NewDecoder(target, config.Decoder)
+	return newEngine(target, config, new(sync.Mutex))
+}
+
+func newEngine(target speculative.Target, config Config, device sync.Locker) (*Engine, error) {
+	limits, err := config.Limits.withDefaults()
+	if err != nil {
+		return nil, err
+	}
+	opts := guarded(config.Decoder)
+	if _, err := speculative.NewDecoder(target, opts); err != nil {
+		return nil, err
+	}
+	cacheTokens, err := wholePages(config.CacheTokens)
+	if err != nil {
+		return nil, err
+	}
+	if opts.MaxContext = cmp.Or(opts.MaxContext, target.Info().MaxContext); cacheTokens > 0 {
+		opts.MaxContext = min(opts.MaxContext, cacheTokens)
+	}
+	decoder, err := speculative.NewDecoder(target, opts)
 	if err != nil {
 		return nil, err
 	}
 	e := &Engine{
-		info:      Info{MaxContext: config.Decoder.MaxContext, HasTokenizer: config.Tokenizer != nil, Defaults: config.Defaults}.clone(),
+		info:      Info{Vocabulary: target.Info().Vocabulary, MaxContext: opts.MaxContext, Defaults: config.Defaults, Limits: limits}.clone(),
 		tokenizer: config.Tokenizer, template: config.Template, noTokenizer: ErrNoTokenizer, noTemplate: chat.ErrNoTemplate,
-		turn: make(chan struct{}, 1), mu: new(sync.Mutex), decoder: decoder,
+		scheduler: &scheduler{
+			decoder: decoder, device: device, limits: limits, cacheTokens: cacheTokens, reusesPrefixes: target.Info().PrefixReuse,
+			logger: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)), metrics: newMetrics(cacheTokens), drained: make(chan struct{}),
+		},
 	}
-	if e.info.MaxContext == 0 {
-		e.info.MaxContext = target.Info().MaxContext
+	if opts.Draft != nil {
+		e.info.Taps = opts.Draft.Info().Taps
 	}
-	if draft := config.Decoder.Draft; draft != nil {
-		e.info.Taps = draft.Info().Taps
-	}
-	e.lifetime, e.end = context.WithCancel(context.Background())
 	return e, nil
 }
 
@@ -104,24 +125,49 @@ func (i Info) clone() Info {
 	return i
 }
 
-// Close ends all requests with [ErrClosed], and releases what [Open] opened.
-// Further calls do nothing.
-func (e *Engine) Close() error {
-	e.end()
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	err := errors.Join(e.closeActive(), closeAll(e.owned))
-	e.owned = nil
-	return err
+// Tokenizer returns the model's, or why the engine takes only token ids.
+func (e *Engine) Tokenizer() (*chat.Tokenizer, error) {
+	if e.tokenizer == nil {
+		return nil, invalid(e.noTokenizer)
+	}
+	return e.tokenizer, nil
 }
 
-func (e *Engine) closeActive() error {
-	active := e.active
-	if active == nil {
-		return nil
+// Template returns the model's chat template, or why there is none.
+func (e *Engine) Template() (*chat.Template, error) {
+	if _, err := e.Tokenizer(); err != nil {
+		return nil, err
+	} else if e.template == nil {
+		return nil, invalid(e.noTemplate)
 	}
-	e.active = nil
-	return active.Close()
+	return e.template, nil
+}
+
+// Err returns nil while the engine takes requests. After that it returns [ErrClosed], or the
+// fault that broke the engine: a failed device, a file cut short, or a panic in the target.
+func (e *Engine) Err() error { return e.scheduler.err() }
+
+// Close refuses new requests, lets those that were accepted finish whether or not they are
+// being read, and then releases what [Open] opened. It may be called more than once.
+func (e *Engine) Close() error { return e.Shutdown(context.Background()) }
+
+// Shutdown is Close, but once ctx ends it ends the remaining requests with [ErrClosed].
+func (e *Engine) Shutdown(ctx context.Context) error {
+	s := e.scheduler
+	s.close()
+	select {
+	case <-s.drained:
+	case <-ctx.Done():
+		s.abort(ErrClosed)
+		<-s.drained
+	}
+	e.diagnosis.Lock() // which may be reading the weights
+	defer e.diagnosis.Unlock()
+	s.device.Lock()
+	defer s.device.Unlock()
+	owned := e.owned
+	e.owned = nil
+	return closeAll(owned)
 }
 
 func closeAll(closers []io.Closer) (err error) {

@@ -95,7 +95,7 @@ func TestAFileCutWhileInUseFailsTheRequest(t *testing.T) {
 	} {
 		for _, victim := range []int{0, 1} {
 			dirs := []string{fixture.Copy(t, "llama"), fixture.Copy(t, "eagle3-llama")} // which borrows the embedding
-			e := open(t, dirs[0], engine.Options{Draft: dirs[1], DraftTokens: 1, DraftQuantize: quant.None})
+			e := open(t, dirs[0], engine.Options{Draft: dirs[1], DraftTokens: 1, DraftQuantize: quant.None, Limits: engine.Limits{MaxUnread: 1}})
 			var errs []error
 			for _, err := range e.GenerateTokens(t.Context(), []int{5}, engine.Request{MaxTokens: 20, IgnoreEnd: true}) {
 				if errs = append(errs, err); len(errs) == 1 {
@@ -105,6 +105,7 @@ func TestAFileCutWhileInUseFailsTheRequest(t *testing.T) {
 			require.Len(t, errs, 2, name)
 			require.ErrorIs(t, errs[1], safetensors.ErrTruncated, name)
 			requireOneLine(t, errs[1], dirs[victim])
+			require.Error(t, e.Err())
 		}
 	}
 }

@@ -28,15 +28,16 @@ type opening struct {
 	noTokenizer, noTemplate error
 	draftName               string // for Info
 
-	tokenBytes int // of all caches
-	owned      []io.Closer
-	suspects   []suspect
+	parts    []part
+	owned    []io.Closer
+	suspects []suspect
 }
 
 // A part is a target or an EAGLE head.
 type part interface {
 	io.Closer
 	CacheTokenBytes() int
+	LimitCache(tokens, idleTokens int) error
 	FindNotFinite(ctx context.Context) (tensor string, err error)
 }
 
@@ -91,23 +92,36 @@ func (o *opening) load(ctx context.Context) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	maxContext, err := o.maxContext(o.target.Info().MaxContext, o.tokenBytes)
-	if err != nil {
+	if err := o.limitCaches(); err != nil {
 		return nil, err
 	}
+	o.config.Limits = o.Limits
 	o.config.Decoder = speculative.Options{
 		Draft: draft, Verifier: o.Verifier, DraftTokens: o.DraftTokens,
-		MaxContext: maxContext, PrefillChunk: o.PrefillChunk, Logger: o.Logger,
+		MaxContext: o.MaxContext, PrefillChunk: o.PrefillChunk, Logger: o.Logger,
 	}
-	e, err := New(o.target, o.config)
+	e, err := newEngine(o.target, o.config, o.backend)
 	if err != nil {
 		return nil, err
 	}
 	e.info.Backend, e.info.Draft, e.info.Skipped = o.backend.Name(), o.draftName, o.target.Skipped()
 	e.noTokenizer, e.noTemplate = o.noTokenizer, o.noTemplate
-	e.mu, e.owned = o.backend, o.owned
-	e.diagnosis = diagnosis{checkModelFiles: o.target.CheckFiles, suspects: o.suspects}
+	e.owned, e.scheduler.reusesPrefixes = o.owned, !o.NoPrefixReuse
+	e.diagnosis.checkModelFiles, e.diagnosis.suspects = o.target.CheckFiles, o.suspects
 	return e, nil
+}
+
+func (o *opening) limitCaches() error {
+	tokenBytes := 0
+	for _, p := range o.parts {
+		tokenBytes += p.CacheTokenBytes()
+	}
+	tokens, idle, err := o.cacheLimits(o.backend, cmp.Or(o.MaxContext, o.target.Info().MaxContext), tokenBytes)
+	for _, p := range o.parts {
+		err = cmp.Or(err, p.LimitCache(tokens, idle))
+	}
+	o.config.CacheTokens = tokens
+	return err
 }
 
 func (o *opening) openModel(ctx context.Context) (err error) {
@@ -147,5 +161,5 @@ func (o *opening) openText(ctx context.Context) error {
 
 func (o *opening) adopt(name string, p part) {
 	o.owned, o.suspects = append(o.owned, p), append(o.suspects, suspect{name, p.FindNotFinite})
-	o.tokenBytes += p.CacheTokenBytes()
+	o.parts = append(o.parts, p)
 }

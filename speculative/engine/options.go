@@ -47,8 +47,13 @@ type Options struct {
 	CacheType quant.Format
 	// MaxContext lowers the model's limit on prompt plus output, in tokens.
 	MaxContext int
-	// CacheSize lowers it to what fits in so many bytes of cache, the draft's included.
+	// CacheSize is the bytes of cache for all requests together, the draft's included. It lowers
+	// MaxContext to what fits. A GPU's default is most of its free memory. The CPU's is 4 GiB or one whole
+	// context, whichever is more, claimed as it is used; prefixes in no request's use then take up to 2 GiB.
 	CacheSize int64
+	// NoPrefixReuse runs every prompt from its start. Reuse changes no bit of the output.
+	NoPrefixReuse bool
+	Limits        Limits
 	// PrefillChunk is the most prompt tokens in one pass. The default is 256, or at least
 	// 2048 with ExpandPrompts.
 	PrefillChunk int
@@ -95,6 +100,9 @@ func (o Options) check(b backend.Backend) error {
 	case o.CacheSize < 0:
 		return fmt.Errorf("%w: the cache size is %d; it must not be negative", speculative.ErrInvalid, o.CacheSize)
 	}
+	if _, err := o.Limits.withDefaults(); err != nil {
+		return err
+	}
 	limits := speculative.Options{DraftTokens: o.DraftTokens, MaxContext: o.MaxContext, PrefillChunk: o.PrefillChunk}
 	if o.Draft != DraftNone {
 		limits.Draft = speculative.DraftFunc(nil)
@@ -113,17 +121,4 @@ func (o Options) check(b backend.Backend) error {
 		weight.Release()
 	}
 	return backend.CacheLayout{Pages: 1, Layers: 1, Heads: 1, KeyDim: 1, ValueDim: 1, Format: cmp.Or(o.CacheType, quant.F16)}.Check()
-}
-
-// maxContext returns the limit on tokens, or 0 for the model's own.
-func (o Options) maxContext(modelLimit, tokenBytes int) (int, error) {
-	if o.CacheSize == 0 {
-		return o.MaxContext, nil
-	}
-	pageBytes := int64(tokenBytes) * backend.PageSize
-	if o.CacheSize < pageBytes {
-		return 0, fmt.Errorf("%w: the cache size is %d bytes, and one page of %d tokens takes %d",
-			speculative.ErrInvalid, o.CacheSize, backend.PageSize, pageBytes)
-	}
-	return int(min(o.CacheSize/pageBytes*backend.PageSize, int64(cmp.Or(o.MaxContext, modelLimit)))), nil
 }

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,24 +21,33 @@ type Request struct {
 	Sampling *speculative.Sampling
 	// MaxTokens limits the output. With 0 and no default, only the context does.
 	MaxTokens int
-	// Stop ends the output before the first of these strings: up to 64, of up to 1,024 bytes.
+	// Stop ends the output before the first of these strings in [Delta.Text]: up to 64, of up to 1,024 bytes.
 	Stop []string
 	// IgnoreEnd goes on past the model's end tokens.
 	IgnoreEnd bool
-	// Logprobs, TopLogprobs and NoDraft are as in [speculative.Request].
-	Logprobs    bool
-	TopLogprobs int
-	NoDraft     bool
-	// Template adjusts how Chat renders its messages.
+	// These are as in [speculative.Request]. The mask is called on the engine's goroutine, until the loop ends.
+	Logprobs, PromptLogprobs bool
+	TopLogprobs              int
+	Mask                     speculative.Mask
+	CacheKey                 string
+	NoDraft                  bool
+	// Template gives Chat its tools, and adjusts how it renders its messages.
 	Template chat.TemplateOptions
+	// Accepted, if set, is called by the loop once the request is queued. Any refusal comes instead of that.
+	Accepted func()
 }
 
 // A Delta is the output of one round.
 type Delta struct {
 	// Text is valid UTF-8. It lags Tokens while a character or a stop string is
 	// incomplete, and leaves out special tokens and the end token.
-	Text   string
-	Tokens []speculative.Token
+	Text string
+	// Chat takes reasoning and tool calls out of the text.
+	Reasoning string
+	ToolCalls []chat.CallDelta
+	Tokens    []speculative.Token
+	// Prompt is [speculative.Generation.Prompt], in the first delta.
+	Prompt []speculative.Token
 	// Summary is set on the last delta of a generation that did not fail.
 	Summary *Summary
 }
@@ -49,24 +59,25 @@ type Summary struct {
 	Stats        speculative.Stats
 }
 
-// Chat streams the assistant's next turn. Special markers in the messages are
-// plain text. An error is the last thing yielded, and leaving the loop ends the request.
+// Chat streams the assistant's next turn. Special markers in the messages are plain text.
+//
+// The request is submitted when the loop starts, and leaving the loop ends it. An error is the
+// last thing yielded. One that is the request's own fault wraps [speculative.ErrInvalid] or
+// [speculative.ErrContextLength].
 func (e *Engine) Chat(ctx context.Context, messages []chat.Message, req Request) iter.Seq2[Delta, error] {
 	size := 0
 	for _, message := range messages {
 		size += len(message.Role) + len(message.Content)
 	}
-	if err := e.checkText(size); err != nil {
+	template, err := e.Template()
+	if err := cmp.Or(e.checkText(size), err); err != nil {
 		return failed(err)
 	}
-	if e.template == nil {
-		return failed(e.noTemplate)
-	}
-	prompt, err := e.template.Encode(messages, req.Template)
+	prompt, err := template.Encode(messages, req.Template)
 	if err != nil {
-		return failed(err)
+		return failed(invalid(err))
 	}
-	return e.stream(ctx, prompt, nil, req)
+	return e.stream(ctx, prompt, func() tokenReader { return template.NewParser(prompt, messages, req.Template) }, req)
 }
 
 // Generate streams the continuation of a raw prompt, as [Engine.Chat] does.
@@ -77,27 +88,32 @@ func (e *Engine) Generate(ctx context.Context, prompt string, req Request) iter.
 	}
 	ids, err := e.tokenizer.Encode(prompt)
 	if err != nil {
-		return failed(err)
+		return failed(invalid(err))
 	}
-	return e.stream(ctx, ids, ids, req)
+	return e.GenerateTokens(ctx, ids, req)
 }
 
 // GenerateTokens is [Engine.Generate] for token ids. Without a tokenizer its deltas have no text.
 func (e *Engine) GenerateTokens(ctx context.Context, prompt []int, req Request) iter.Seq2[Delta, error] {
 	prompt = slices.Clone(prompt)
-	return e.stream(ctx, prompt, prompt, req)
+	return e.stream(ctx, prompt, func() tokenReader {
+		if e.tokenizer == nil {
+			return nil
+		}
+		return plainText{e.tokenizer.NewDecoderAfter(prompt)}
+	}, req)
 }
 
 // checkText refuses, without encoding it, text that is too long for any tokens to spell.
 func (e *Engine) checkText(bytes int) error {
-	if e.tokenizer == nil {
-		return e.noTokenizer
-	}
-	if bytes/max(e.tokenizer.MaxTokenBytes(), 1) > e.info.MaxContext {
+	tokenizer, err := e.Tokenizer()
+	if err == nil && bytes/max(tokenizer.MaxTokenBytes(), 1) > e.info.MaxContext {
 		return fmt.Errorf("%w: a prompt of %d bytes cannot fit a context of %d tokens", speculative.ErrContextLength, bytes, e.info.MaxContext)
 	}
-	return nil
+	return err
 }
+
+func invalid(err error) error { return fmt.Errorf("%w: %w", speculative.ErrInvalid, err) }
 
 func failed(err error) iter.Seq2[Delta, error] {
 	return func(yield func(Delta, error) bool) { yield(Delta{}, err) }

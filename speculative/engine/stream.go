@@ -3,106 +3,84 @@ package engine
 import (
 	"cmp"
 	"context"
-	"errors"
 	"iter"
+	"maps"
 	"math/rand/v2"
 	"slices"
 
 	"github.com/eaglet/eaglet/speculative"
 )
 
-// A run is one request while it is served.
-type run struct {
-	request speculative.Request
-	text    *textStream
-	sent    int // tokens
-}
-
-// stream generates after prompt. The text continues that of continued, if any.
-func (e *Engine) stream(ctx context.Context, prompt, continued []int, req Request) iter.Seq2[Delta, error] {
+// stream generates after prompt, for each loop over it. newReader may return nil for an engine without text.
+func (e *Engine) stream(ctx context.Context, prompt []int, newReader func() tokenReader, req Request) iter.Seq2[Delta, error] {
 	return func(yield func(Delta, error) bool) {
-		r, err := e.newRun(prompt, continued, req)
+		j, err := e.newJob(prompt, newReader(), req)
 		if err == nil {
-			err = e.serve(ctx, r, yield)
+			err = e.serve(ctx, j, req.Accepted, yield)
 		}
 		if err != nil {
-			yield(Delta{}, err)
+			yield(Delta{}, e.diagnosis.explain(ctx, err))
 		}
 	}
 }
 
-func (e *Engine) newRun(prompt, continued []int, req Request) (*run, error) {
+func (e *Engine) newJob(prompt []int, reader tokenReader, req Request) (*job, error) {
 	defaults := e.info.Defaults
 	request := speculative.Request{
 		Prompt: prompt, Sampling: defaults.Sampling, MaxTokens: cmp.Or(req.MaxTokens, defaults.MaxTokens),
-		Logprobs: req.Logprobs, TopLogprobs: req.TopLogprobs, NoDraft: req.NoDraft,
+		Logprobs: req.Logprobs, TopLogprobs: req.TopLogprobs, PromptLogprobs: req.PromptLogprobs, CacheKey: req.CacheKey, NoDraft: req.NoDraft,
 	}
 	if request.Sampling.Seed = rand.Uint64(); req.Sampling != nil {
 		request.Sampling = *req.Sampling
+		request.Sampling.Bias = maps.Clone(request.Sampling.Bias)
 	}
 	if !req.IgnoreEnd {
 		request.EndTokens = defaults.EndTokens
 	}
-	text, err := newTextStream(e.tokenizer, continued, req.Stop)
+	if req.Mask != nil {
+		request.Mask = &guardedMask{mask: req.Mask}
+	}
+	text, err := newTextStream(reader, req.Stop)
 	request.Stop = func(token speculative.Token) bool {
 		return !slices.Contains(request.EndTokens, token.ID) && text.add(token.ID)
 	}
-	return &run{request: request, text: text}, err
+	room := e.info.MaxContext - len(prompt)
+	j := &job{request: request, longest: len(prompt) + min(cmp.Or(request.MaxTokens, room), room), text: text, news: make(chan struct{}, 1), ended: make(chan struct{})}
+	return j, cmp.Or(err, e.scheduler.decoder.Check(request))
 }
 
-// serve waits for the engine's turn and runs r. It returns nil once yield has returned false.
-func (e *Engine) serve(ctx context.Context, r *run, yield func(Delta, error) bool) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(e.lifetime, cancel)()
-	select {
-	case e.turn <- struct{}{}:
-	case <-ctx.Done():
-		return e.unlessClosed(ctx.Err())
+// serve returns nil once yield has returned false. However it returns, the engine is done with the job.
+func (e *Engine) serve(ctx context.Context, j *job, accepted func(), yield func(Delta, error) bool) error {
+	if err := ctx.Err(); err != nil {
+		return err
 	}
+	s := e.scheduler
+	j.ctx, j.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
+	defer j.cancel(nil)
+	if err := s.submit(j); err != nil {
+		return err
+	}
+	// The caller's own cause need not say that it is a cancellation.
+	defer context.AfterFunc(ctx, func() { j.cancel(ctx.Err()) })()
+	context.AfterFunc(j.ctx, func() { s.cancelled(j) })
 	defer func() {
-		e.mu.Lock()
-		defer e.mu.Unlock()
-		_ = e.closeActive() // only a caller who left early has one, and that caller hears no more
-		<-e.turn
+		j.cancel(nil)
+		<-j.ended
 	}()
+	if accepted != nil {
+		accepted()
+	}
 	for {
-		delta, err := e.round(ctx, r)
-		if (len(delta.Tokens) > 0 || delta.Text != "") && !yield(delta, nil) {
+		delta, ok, err := s.next(j)
+		if !ok {
+			return err
+		}
+		if !yield(delta, nil) || delta.Summary != nil {
 			return nil
 		}
-		if err != nil || delta.Summary != nil {
-			return e.unlessClosed(err)
+		if err := ctx.Err(); err != nil {
+			return err
 		}
+		s.markRead(j)
 	}
-}
-
-// unlessClosed replaces the cancellation that Close causes with [ErrClosed].
-func (e *Engine) unlessClosed(err error) error {
-	if errors.Is(err, context.Canceled) && e.lifetime.Err() != nil {
-		return ErrClosed
-	}
-	return err
-}
-
-// round returns what one round adds, which may be something even with an error.
-func (e *Engine) round(ctx context.Context, r *run) (delta Delta, err error) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if e.lifetime.Err() != nil {
-		return Delta{}, ErrClosed
-	}
-	if e.active == nil {
-		if e.active, err = e.decoder.Start(ctx, r.request); err != nil {
-			return Delta{}, err
-		}
-	}
-	g := e.active
-	e.decoder.Round(ctx, g)
-	delta = Delta{Text: r.text.take(g.Done()), Tokens: slices.Clone(g.Tokens()[r.sent:])}
-	r.sent += len(delta.Tokens)
-	if g.Done() && g.Err() == nil {
-		delta.Summary = &Summary{Prompt: slices.Clone(r.request.Prompt), FinishReason: g.FinishReason(), Stats: g.Stats()}
-	}
-	return delta, e.diagnosis.explain(ctx, g.Err())
 }

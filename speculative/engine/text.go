@@ -12,15 +12,27 @@ import (
 
 const maxStops, maxStopBytes = 64, 1024
 
-// A textStream decodes tokens, and holds back text that may turn out to begin a stop string.
+// A tokenReader is a [chat.Parser], or a [plainText].
+type tokenReader interface {
+	Next(id int) chat.Output
+	Flush() chat.Output
+}
+
+type plainText struct{ decoder *chat.Decoder }
+
+func (p plainText) Next(id int) chat.Output { return chat.Output{Content: p.decoder.Next(id)} }
+
+func (p plainText) Flush() chat.Output { return chat.Output{Content: p.decoder.Flush()} }
+
+// A textStream reads tokens, and holds back text that may turn out to begin a stop string.
 type textStream struct {
-	decoder *chat.Decoder // nil without a tokenizer
+	reader  tokenReader // nil without a tokenizer
 	stops   []string
-	pending string
+	pending Delta
 	stopped bool
 }
 
-func newTextStream(tokenizer *chat.Tokenizer, continued []int, stops []string) (*textStream, error) {
+func newTextStream(reader tokenReader, stops []string) (*textStream, error) {
 	if len(stops) > maxStops {
 		return nil, fmt.Errorf("%w: %d stop strings; the limit is %d", speculative.ErrInvalid, len(stops), maxStops)
 	}
@@ -29,43 +41,43 @@ func newTextStream(tokenizer *chat.Tokenizer, continued []int, stops []string) (
 			return nil, fmt.Errorf("%w: stop string %d must be from 1 to %d bytes of UTF-8", speculative.ErrInvalid, i+1, maxStopBytes)
 		}
 	}
-	s := &textStream{stops: slices.Clone(stops)}
-	if tokenizer != nil {
-		s.decoder = tokenizer.NewDecoderAfter(continued)
-	} else if len(stops) > 0 {
-		return nil, fmt.Errorf("stop strings: %w", ErrNoTokenizer)
+	if reader == nil && len(stops) > 0 {
+		return nil, invalid(fmt.Errorf("stop strings: %w", ErrNoTokenizer))
 	}
-	return s, nil
+	return &textStream{reader: reader, stops: slices.Clone(stops)}, nil
 }
 
 // add reports whether the token completes a stop string, which it cuts off with all that follows.
 func (s *textStream) add(token int) bool {
-	if s.decoder == nil {
-		return false
+	if s.reader != nil {
+		s.addOutput(s.reader.Next(token))
 	}
-	s.pending += s.decoder.Next(token)
-	end := len(s.pending)
-	for _, stop := range s.stops {
-		if at := strings.Index(s.pending, stop); at >= 0 {
-			end, s.stopped = min(end, at), true
-		}
-	}
-	s.pending = s.pending[:end]
 	return s.stopped
 }
 
-// take returns the text that is safe to show, which at the end is all of it.
-func (s *textStream) take(last bool) string {
-	if last && s.decoder != nil && !s.stopped {
-		s.pending += s.decoder.Flush()
-	}
-	safe := len(s.pending)
-	for start := 0; !last && start < safe; start++ {
-		if slices.ContainsFunc(s.stops, func(stop string) bool { return strings.HasPrefix(stop, s.pending[start:]) }) {
-			safe = start
+func (s *textStream) addOutput(output chat.Output) {
+	p := &s.pending
+	p.Text, p.Reasoning, p.ToolCalls = p.Text+output.Content, p.Reasoning+output.Reasoning, append(p.ToolCalls, output.Calls...)
+	end := len(p.Text)
+	for _, stop := range s.stops {
+		if at := strings.Index(p.Text, stop); at >= 0 {
+			end, s.stopped = min(end, at), true
 		}
 	}
-	text := s.pending[:safe]
-	s.pending = s.pending[safe:]
-	return text
+	p.Text = p.Text[:end]
+}
+
+// take returns what is safe to show, which at the end is all of it.
+func (s *textStream) take(last bool) Delta {
+	if last && s.reader != nil && !s.stopped {
+		s.addOutput(s.reader.Flush())
+	}
+	delta, text := s.pending, s.pending.Text
+	for start := 0; !last && start < len(delta.Text); start++ {
+		if slices.ContainsFunc(s.stops, func(stop string) bool { return strings.HasPrefix(stop, text[start:]) }) {
+			delta.Text = text[:start]
+		}
+	}
+	s.pending = Delta{Text: text[len(delta.Text):]}
+	return delta
 }

@@ -237,4 +237,9 @@ func (c *targetCheck) prefixReuse() {
 			return
 		}
 	}
+	stranger := c.open(speculative.SequenceOptions{Prompt: c.text, ReuseLimit: textLength - 1, CacheKey: "spectest's other tenant"})
+	if len(stranger.committed) > 0 {
+		c.failf("%d tokens were reused under another cache key", len(stranger.committed))
+	}
+	stranger.close()
 }

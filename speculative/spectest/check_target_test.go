@@ -218,6 +218,7 @@ func TestCheckTargetFindsFaults(t *testing.T) {
 		}}},
 		{"taps reversed", "hidden states: ", faultyTarget{open: func(o *speculative.SequenceOptions) { slices.Reverse(o.Taps) }}},
 		{"reuse past the limit", "reused with a limit of 9", faultyTarget{open: func(o *speculative.SequenceOptions) { o.ReuseLimit *= 2 }}},
+		{"reuse across keys", "another cache key", faultyTarget{open: func(o *speculative.SequenceOptions) { o.CacheKey = "" }}},
 		{"reuse of what is not there", "prefix reuse: ", faultyTarget{reusing: func(_ int, o speculative.SequenceOptions) int { return o.ReuseLimit }}},
 		{"cancellation ignored", "cancellation: ", faultyTarget{deaf: true}},
 		{"a second Close fails", "closing: closed twice", faultyTarget{touchy: true}},

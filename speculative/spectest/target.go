@@ -31,7 +31,7 @@ type Target struct {
 	Blur float32
 
 	open   int
-	closed [][]int     // the latest texts, for prefix reuse
+	closed []*sequence // the latest, for prefix reuse
 	lent   [][]float32 // the rows of the last pass
 }
 
@@ -78,12 +78,14 @@ func (t *Target) Open(_ context.Context, opts speculative.SequenceOptions) (spec
 		}
 	}
 	reused := 0
-	for _, text := range t.closed {
-		reused = max(reused, min(commonPrefix(text, opts.Prompt), opts.ReuseLimit))
+	for _, earlier := range t.closed {
+		if earlier.key == opts.CacheKey {
+			reused = max(reused, min(commonPrefix(earlier.committed, opts.Prompt), opts.ReuseLimit))
+		}
 	}
 	t.open++
 	text := slices.Clone(opts.Prompt[:reused])
-	return &sequence{target: t, taps: slices.Clone(opts.Taps), committed: text, hash: hashText(t.Seed, text)}, reused, nil
+	return &sequence{target: t, key: opts.CacheKey, taps: slices.Clone(opts.Taps), committed: text, hash: hashText(t.Seed, text)}, reused, nil
 }
 
 // Forward implements [speculative.Target].
@@ -130,6 +132,7 @@ func (t *Target) forward(ctx context.Context, step speculative.Step) speculative
 
 type sequence struct {
 	target    *Target // nil once closed
+	key       string
 	taps      []int
 	committed []int
 	hash      uint64 // of committed
@@ -161,7 +164,7 @@ func (s *sequence) Close() error {
 	if t := s.target; t != nil {
 		s.target = nil
 		t.open--
-		t.closed = append(t.closed[max(len(t.closed)-rememberedTexts+1, 0):], s.committed)
+		t.closed = append(t.closed[max(len(t.closed)-rememberedTexts+1, 0):], s)
 	}
 	return nil
 }

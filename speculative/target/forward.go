@@ -90,6 +90,7 @@ func (m *Model) admit(p *pass, index int, step speculative.Step) error {
 	if err != nil {
 		return err
 	}
+	s.text, s.scored = append(s.text, step.Tokens...), step.Outputs > 0
 	added := member{
 		sequence: s, step: index,
 		rows:   span{len(p.tokens), len(p.tokens) + len(step.Tokens)},

@@ -28,9 +28,6 @@ type Options struct {
 	RoundActivations bool
 	// CacheType is F32, BF16, FP8 or, by default, F16. FP8 uses the checkpoint's scales, if any.
 	CacheType quant.Format
-	// CacheTokens limits the tokens that all sequences hold together, in whole
-	// pages. With 0, the cache grows with its use.
-	CacheTokens int
 	// ExpandPrompts runs long chunks of a prompt in latent attention's expanded form, which
 	// takes less arithmetic. Logits then depend on the chunks in their last bits, so the
 	// model is no longer bit-exact. It is an error for a model without latent attention.
@@ -80,10 +77,10 @@ func Open(ctx context.Context, dir string, opts Options) (*Model, error) {
 	m := &Model{
 		info: speculative.TargetInfo{
 			Vocabulary: int(c.Vocabulary), MaxContext: int(c.MaxPositions), Layers: int(c.Layers), HiddenSize: int(c.HiddenSize),
-			Trees: true, BitExact: true,
+			Trees: true, PrefixReuse: true, BitExact: true,
 		},
 		weights: w,
-		stack:   layers.NewStack(w, c.Config, layers.CacheOptions{Type: opts.CacheType, Tokens: opts.CacheTokens}),
+		stack:   layers.NewStack(w, c.Config, opts.CacheType),
 	}
 	if opts.ExpandPrompts {
 		const usualChunk = 2048
@@ -105,6 +102,16 @@ func (m *Model) Skipped() []string { return slices.Clone(m.skipped) }
 
 // CacheTokenBytes returns the cache that one token takes.
 func (m *Model) CacheTokenBytes() int { return m.stack.TokenBytes }
+
+// LimitCache bounds the tokens that all sequences hold together, in whole pages; 0 means no
+// bound. Up to idleTokens of them stay after their sequences close, for others that begin alike.
+// Until it is called, which must be before any pass, the cache grows with its use and keeps nothing.
+//
+// A commit offers its pages for reuse only after a pass with outputs, whose caller has seen
+// them to be finite.
+func (m *Model) LimitCache(tokens, idleTokens int) error {
+	return m.stack.Pages.Limit(tokens, idleTokens)
+}
 
 // Tables returns the embedding and the output matrix, for drafts that lack their
 // own. They are valid until Close.

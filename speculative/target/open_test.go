@@ -91,7 +91,8 @@ func TestYaRNExtendsTheContext(t *testing.T) {
 }
 
 func TestAFullCacheFailsOneSequenceAndRecovers(t *testing.T) {
-	m := open(t, fixture.Path("llama"), target.Options{CacheTokens: 64})
+	m := open(t, fixture.Path("llama"), target.Options{})
+	require.NoError(t, m.LimitCache(64, 0))
 	require.ErrorIs(t, forwardPrompt(t, m, make([]int, 65), nil).Err, speculative.ErrContextLength)
 	for range 3 {
 		require.NoError(t, forwardPrompt(t, m, make([]int, 64), nil).Err)

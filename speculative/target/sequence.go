@@ -15,6 +15,10 @@ type sequence struct {
 	model *Model
 	pages *paging.Sequence // nil once closed
 	taps  []int
+	// text is the committed tokens, and then the tentative ones.
+	text []int
+	// scored is set if the last pass had outputs, which show NaN anywhere in the cache.
+	scored bool
 	// failed is set when a pass left tentative tokens unwritten.
 	failed bool
 }
@@ -32,7 +36,11 @@ func (m *Model) Open(ctx context.Context, opts speculative.SequenceOptions) (spe
 			return nil, 0, fmt.Errorf("%w: tap %d is outside layers 0 to %d", speculative.ErrInvalid, tap, m.info.Layers-1)
 		}
 	}
-	return &sequence{model: m, pages: m.stack.Pages.NewSequence(), taps: slices.Clone(opts.Taps)}, 0, nil
+	if opts.ReuseLimit < 0 || opts.ReuseLimit > len(opts.Prompt) {
+		return nil, 0, fmt.Errorf("%w: a reuse limit of %d for a prompt of %d", speculative.ErrInvalid, opts.ReuseLimit, len(opts.Prompt))
+	}
+	pages, reused := m.stack.Pages.Restore(opts.CacheKey, opts.Prompt[:opts.ReuseLimit])
+	return &sequence{model: m, pages: pages, taps: slices.Clone(opts.Taps), text: slices.Clone(opts.Prompt[:reused])}, reused, nil
 }
 
 func (s *sequence) usable() error {
@@ -49,7 +57,17 @@ func (s *sequence) Commit(_ context.Context, path []int) error {
 	if err := s.usable(); err != nil {
 		return err
 	}
-	return s.pages.Commit(path)
+	committed, _ := s.pages.Length()
+	if err := s.pages.Commit(path); err != nil {
+		return err
+	}
+	for i, node := range path {
+		s.text[committed+i] = s.text[committed+node]
+	}
+	if s.text = s.text[:committed+len(path)]; s.scored {
+		s.pages.Publish(s.text)
+	}
+	return nil
 }
 
 func (s *sequence) Close() error {

@@ -1,0 +1,144 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"slices"
+
+	"github.com/eaglet/eaglet/speculative"
+)
+
+// A PanicError is a panic on the engine's goroutine, where the caller could not have
+// recovered it. One in a draft, verifier or mask fails only the request that it belongs to.
+type PanicError struct {
+	// In names the part that panicked.
+	In    string
+	Value any
+	Stack []byte
+}
+
+func (e *PanicError) Error() string { return fmt.Sprintf("panic in %s: %v", e.In, e.Value) }
+
+// recoverAs must be deferred itself.
+func recoverAs(part string, handle func(error)) {
+	if value := recover(); value != nil {
+		handle(&PanicError{part, value, debug.Stack()})
+	}
+}
+
+func into(dst *error) func(error) { return func(err error) { *dst = err } }
+
+func guarded(opts speculative.Options) speculative.Options {
+	if opts.Verifier != nil {
+		opts.Verifier = guardedVerifier{opts.Verifier}
+	}
+	if f, ok := opts.Draft.(speculative.DraftFunc); ok { // whose queries can be told apart
+		opts.Draft = speculative.DraftFunc(func(ctx context.Context, query speculative.Query) (p speculative.Proposal) {
+			defer recoverAs("the draft", into(&p.Err))
+			return f(ctx, query)
+		})
+	} else if opts.Draft != nil {
+		opts.Draft = guardedDraft{opts.Draft, cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))}
+	}
+	return opts
+}
+
+type guardedVerifier struct{ speculative.Verifier }
+
+func (g guardedVerifier) Verify(ctx context.Context, p speculative.Proposal, target *speculative.Scores) (_ speculative.Verdict, err error) {
+	defer recoverAs("the verifier", into(&err))
+	return g.Verifier.Verify(ctx, p, target)
+}
+
+type guardedDraft struct {
+	speculative.Draft
+	logger *slog.Logger
+}
+
+type guardedSequence struct {
+	speculative.DraftSequence
+	abandoned bool
+}
+
+func (g guardedDraft) Open(ctx context.Context, opts speculative.SequenceOptions) (seq speculative.DraftSequence, reused int, err error) {
+	defer recoverAs("the draft", into(&err))
+	if seq, reused, err = g.Draft.Open(ctx, opts); seq != nil {
+		seq = &guardedSequence{DraftSequence: seq}
+	}
+	return seq, reused, err
+}
+
+// Propose cannot tell which of several queries caused a panic. They all go on without the draft, which changes no output.
+func (g guardedDraft) Propose(ctx context.Context, all []speculative.Query) (proposals []speculative.Proposal) {
+	proposals = make([]speculative.Proposal, len(all))
+	var queries []speculative.Query
+	var places []int
+	for i, query := range all {
+		if s := query.Sequence.(*guardedSequence); !s.abandoned {
+			query.Sequence = s.DraftSequence
+			queries, places = append(queries, query), append(places, i)
+		}
+	}
+	if len(queries) == 0 {
+		return proposals
+	}
+	defer recoverAs("the draft", func(err error) {
+		if len(places) == 1 {
+			proposals[places[0]].Err = err
+			return
+		}
+		g.logger.ErrorContext(ctx, "several requests go on without the draft", "requests", len(places), "cause", err)
+		for _, i := range places {
+			all[i].Sequence.(*guardedSequence).abandoned = true
+		}
+	})
+	answers := g.Draft.Propose(ctx, slices.Clip(queries))
+	if len(answers) != len(queries) {
+		return answers[:0] // for the decoder to refuse
+	}
+	for n, i := range places {
+		proposals[i] = answers[n]
+	}
+	return proposals
+}
+
+func (s *guardedSequence) Observe(ctx context.Context, seen speculative.Observation) (err error) {
+	if s.abandoned {
+		return nil
+	}
+	defer recoverAs("the draft", into(&err))
+	return s.DraftSequence.Observe(ctx, seen)
+}
+
+func (s *guardedSequence) Close() (err error) {
+	defer recoverAs("the draft", into(&err))
+	return s.DraftSequence.Close()
+}
+
+// A guardedMask stops using its mask after a panic, and fails the next Apply.
+type guardedMask struct {
+	mask speculative.Mask
+	err  error
+}
+
+func (g *guardedMask) use(call func()) {
+	if g.err == nil {
+		defer recoverAs("the mask", into(&g.err))
+		call()
+	}
+}
+
+func (g *guardedMask) Apply(bias []float32) (err error) {
+	g.use(func() { err = g.mask.Apply(bias) })
+	return cmp.Or(g.err, err)
+}
+
+func (g *guardedMask) Accept(token int) (allowed bool) {
+	g.use(func() { allowed = g.mask.Accept(token) })
+	return allowed || g.err != nil
+}
+
+func (g *guardedMask) Rewind(count int) { g.use(func() { g.mask.Rewind(count) }) }

@@ -1,0 +1,62 @@
+package engine
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/eaglet/eaglet/speculative"
+)
+
+// A job is one request, from its submission to its last delta.
+type job struct {
+	ctx     context.Context
+	cancel  context.CancelCauseFunc
+	request speculative.Request
+	longest int // the most that prompt and output can come to
+
+	// These belong to the scheduler's goroutine while the job runs.
+	generation            *speculative.Generation // nil until it first does
+	text                  *textStream
+	submitted, lastOutput time.Time
+
+	// The scheduler's mu guards these. The first of unread may be with the reader.
+	unread []Delta
+	sent   int // tokens
+	err    error
+	// news is signalled after each delta, and ended closed after the last.
+	news, ended chan struct{}
+	order       int // of submission
+}
+
+// roundTokens is the most that a round can add to a sequence, proposals included.
+const roundTokens = 65
+
+// space returns the cache that the job needs to grow by so many tokens.
+func (j *job) space(growth int) int {
+	return pagesOf(min(len(j.request.Prompt)+j.sent+growth, j.longest))
+}
+
+// awaits reports whether other is running a prompt of which j will be able to reuse much.
+func (j *job) awaits(other *job) bool {
+	const worthWaiting = 64
+	own, theirs := j.request.Prompt, other.request.Prompt
+	if other.sent > 0 || j.sent > 0 || j.request.PromptLogprobs || j.request.CacheKey != other.request.CacheKey {
+		return false
+	}
+	enough := max(len(theirs)/2, other.generation.Stats().Reused+worthWaiting)
+	return enough <= min(len(own), len(theirs)) && slices.Equal(own[:enough], theirs[:enough])
+}
+
+// takeDelta returns what the last round added, which may be something even if it failed.
+func (j *job) takeDelta() (delta Delta, ok bool) {
+	g := j.generation
+	delta = j.text.take(g.Done())
+	if delta.Tokens = slices.Clone(g.Tokens()[j.sent:]); j.sent == 0 && len(delta.Tokens) > 0 {
+		delta.Prompt = g.Prompt()
+	}
+	if g.FinishReason() != "" && g.Err() == nil {
+		delta.Summary = &Summary{Prompt: slices.Clone(j.request.Prompt), FinishReason: g.FinishReason(), Stats: g.Stats()}
+	}
+	return delta, len(delta.Tokens) > 0 || delta.Text != "" || delta.Reasoning != "" || len(delta.ToolCalls) > 0
+}

@@ -1,0 +1,123 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// This is the side of the scheduler that callers use.
+
+func (s *scheduler) err() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.refusal
+}
+
+// submit queues a job, or refuses it.
+func (s *scheduler) submit(j *job) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.refusal != nil {
+		return s.refusal
+	}
+	// A burst may come faster than rounds take it in, so free places count too, unless the cache is full.
+	room := s.limits.MaxQueued
+	if !s.cacheIsFull {
+		room += s.limits.MaxRunning - len(s.running)
+	}
+	if s.waiting() >= room {
+		s.metrics.Refused++
+		return fmt.Errorf("%w: %d requests wait", ErrQueueFull, s.limits.MaxQueued)
+	}
+	s.submissions++
+	j.order, j.submitted = s.submissions, time.Now()
+	s.queue = append(s.queue, j)
+	s.wake()
+	return nil
+}
+
+// waiting leaves out jobs that wait only for their readers, which could otherwise shut out all others.
+func (s *scheduler) waiting() (count int) {
+	for _, j := range s.queue {
+		if !s.stalled(j) {
+			count++
+		}
+	}
+	return count
+}
+
+func (s *scheduler) stalled(j *job) bool {
+	return len(j.unread) >= s.limits.MaxUnread && s.refusal == nil
+}
+
+// next waits for the job's next delta. Without one, the job has ended with err. The delta counts as unread until markRead.
+func (s *scheduler) next(j *job) (delta Delta, ok bool, err error) {
+	for ended := false; ; {
+		s.mu.Lock()
+		if ok, err = len(j.unread) > 0, j.err; ok {
+			delta = j.unread[0]
+		}
+		s.mu.Unlock()
+		if ok || ended {
+			return delta, ok, err
+		}
+		select {
+		case <-j.news:
+		case <-j.ended:
+			ended = true
+		}
+	}
+}
+
+func (s *scheduler) markRead(j *job) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stalled(j) {
+		s.wake()
+	}
+	j.unread = slices.Delete(j.unread, 0, 1)
+}
+
+// cancelled ends a job at once if it is queued, and otherwise has the scheduler do so.
+func (s *scheduler) cancelled(j *job) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if i := slices.Index(s.queue, j); i >= 0 {
+		s.queue = slices.Delete(s.queue, i, i+1)
+		s.finish(j, context.Cause(j.ctx))
+	} else if !slices.Contains(s.running, j) {
+		return
+	}
+	if s.endRound != nil && !slices.ContainsFunc(s.inRound, func(j *job) bool { return j.ctx.Err() == nil }) {
+		s.endRound()
+	}
+	s.wake()
+}
+
+func (s *scheduler) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.refusal = cmp.Or(s.refusal, ErrClosed)
+	s.wake()
+}
+
+// abort ends every job with the cause.
+func (s *scheduler) abort(cause error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.refusal = cmp.Or(s.refusal, cause)
+	for _, j := range slices.Concat(s.queue, s.running) {
+		j.cancel(cause)
+	}
+}
+
+// wake needs mu.
+func (s *scheduler) wake() {
+	if s.woken = true; !s.working {
+		s.working = true
+		go s.work()
+	}
+}

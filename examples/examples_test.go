@@ -63,6 +63,8 @@ func serveAsLlama(port string) error {
 func run(t *testing.T, program string, arguments ...string) (stdout, stderr string, err error) {
 	require.NoError(t, build())
 	command := exec.CommandContext(t.Context(), filepath.Join(programs, program), append([]string{"-offline"}, arguments...)...)
+	// Expected values are the CPU's, so any real card is hidden.
+	command.Env = append(os.Environ(), "CUDA_VISIBLE_DEVICES=-1", "HIP_VISIBLE_DEVICES=-1")
 	var out, errOut bytes.Buffer
 	command.Stdout, command.Stderr = &out, &errOut
 	err = command.Run()
@@ -133,7 +135,10 @@ func TestGenerateFailsWithACause(t *testing.T) {
 		`"x" is not a whole number`: {"-prompt-ids", "1,x"},
 		"not both":                  {"-prompt-ids", "1", "-prompt", "hi"},
 		`unexpected argument "hi"`:  {"hi"},
-		"only the cpu backend":      {"-backend", "cuda"},
+		"the choices are auto":      {"-backend", "metal"},
+		"-gpu-memory is 1.5":        {"-gpu-memory", "1.5"},
+		"-device is -1":             {"-device", "-1"},
+		"threads is -1":             {"-threads", "-1"},
 		"not a size":                {"-cache-size", "lots"},
 		"no latent attention":       {"-expand-prompts"},
 		"at least 1":                {"-max-tokens", "0"},
@@ -145,6 +150,36 @@ func TestGenerateFailsWithACause(t *testing.T) {
 		require.Empty(t, stdout)
 		require.Contains(t, stderr, cause)
 	}
+}
+
+func TestEveryProgramHonoursTheBackendFlags(t *testing.T) {
+	model := chatModel(t)
+	for _, command := range [][]string{{"generate"}, {"custom-draft"}, {"bench", "-repeats", "1", "-ignore-eos"}, {"bench", "-divergence-from", model}} {
+		program, arguments := command[0], slices.Clip(append(command[1:], "-model", model, "-max-tokens", "2"))
+		_, stderr := succeed(t, program, arguments...)
+		require.Regexp(t, `^backend: cpu; not cuda \(.+\); not hip \(.+\)\n`, stderr)
+		require.Equal(t, 1, strings.Count(stderr, "backend: "))
+
+		for flags, cause := range map[string]string{
+			"-backend cuda": "libcuda|no device|Linux", "-backend hip": "libamdhip64|no device|Linux",
+			"-no-graphs": "asks for a GPU", "-backend cpu -device 0": "is for a GPU",
+		} {
+			stdout, stderr, err := run(t, program, append(arguments, strings.Fields(flags)...)...)
+			require.Error(t, err)
+			require.Empty(t, stdout)
+			require.Regexp(t, cause, stderr)
+		}
+	}
+	_, stderr := succeed(t, "generate", "-model", model, "-max-tokens", "2", "-threads", "3")
+	require.Regexp(t, `^backend: cpu, as -threads was given\n.*threads: 3`, stderr)
+}
+
+func TestOnlyTheGPUPackagesNeedADynamicLoader(t *testing.T) {
+	libraries := []string{"../speculative/...", "../mla", "../moe", "../rope", "../quant", "../safetensors", "../backend", "../backend/cpu", "../backend/backendtest"}
+	imported, err := exec.Command("go", append([]string{"list", "-deps"}, libraries...)...).Output()
+	require.NoError(t, err)
+	require.Contains(t, string(imported), "eaglet/backend/cpu")
+	require.NotRegexp(t, `purego|backend/cuda|backend/hip|internal/gpu`, string(imported))
 }
 
 func TestCustomDraft(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/eaglet/eaglet/backend/cpu"
+	"github.com/eaglet/eaglet/examples/internal/cli"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
@@ -25,17 +25,12 @@ type divergence struct {
 // reference, on answers that the reference samples at temperature 1.
 func compareWith(ctx context.Context, name string) (err error) {
 	o := model.Options
-	b, err := cpu.New(cpu.Options{Threads: o.Threads})
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, b.Close()) }()
-	reference, dir, err := openTarget(ctx, name, b, engine.Options{CacheType: quant.F32})
+	reference, dir, err := cli.OpenTarget(ctx, name, engine.Options{Backend: o.Backend, Hub: o.Hub, CacheType: quant.F32})
 	if err != nil {
 		return fmt.Errorf("reference %s: %w", name, err)
 	}
 	defer func() { err = errors.Join(err, reference.Close()) }()
-	other, _, err := openTarget(ctx, model.Name, b, o)
+	other, _, err := cli.OpenTarget(ctx, model.Name, o)
 	if err != nil {
 		return err
 	}
@@ -43,7 +38,7 @@ func compareWith(ctx context.Context, name string) (err error) {
 	if want, got := reference.Info().Vocabulary, other.Info().Vocabulary; want != got {
 		return fmt.Errorf("the reference has %d tokens, and the model %d", want, got)
 	}
-	author, err := engine.Open(ctx, dir, engine.Options{Backend: b})
+	author, err := cli.OpenEngine(ctx, dir, engine.Options{Backend: o.Backend})
 	if err != nil {
 		return err
 	}

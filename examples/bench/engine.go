@@ -6,6 +6,7 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/eaglet/eaglet/examples/internal/cli"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/engine"
@@ -22,12 +23,15 @@ func openEngines(ctx context.Context) (e engines, err error) {
 		}
 		o.Verifier = rejectAll{}
 	}
-	if e[drafted], err = model.Open(ctx); err != nil {
+	// The two take turns by rounds, and run every prompt in full.
+	o.Limits.MaxUnread, o.NoPrefixReuse = 1, true
+	if e[drafted], err = model.Open(ctx, o.Backend); err != nil {
 		return e, err
 	}
-	e[plain], err = engine.Open(ctx, model.Name, engine.Options{
+	e[plain], err = cli.OpenEngine(ctx, model.Name, engine.Options{
 		Draft: engine.DraftNone, Quantize: o.Quantize, RoundActivations: o.RoundActivations, CacheType: o.CacheType,
-		ExpandPrompts: o.ExpandPrompts, Threads: o.Threads, Hub: o.Hub, MaxContext: e[drafted].Info().MaxContext,
+		ExpandPrompts: o.ExpandPrompts, Backend: o.Backend, Hub: o.Hub, MaxContext: e[drafted].Info().MaxContext,
+		Limits: o.Limits, NoPrefixReuse: true,
 	})
 	if err != nil {
 		return e, errors.Join(err, e[drafted].Close())

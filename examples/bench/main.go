@@ -5,6 +5,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -50,13 +51,16 @@ func run(ctx context.Context) (err error) {
 	if dataSets == nil {
 		dataSets = []dataSet{builtIn}
 	}
+	b, err := model.OpenBackend()
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, b.Close()) }()
+	model.Options.Backend = b
 	if *reference != "" {
 		return compareWith(ctx, *reference)
 	}
-	threads := model.Options.Threads
-	if threads == 0 {
-		threads = runtime.GOMAXPROCS(0)
-	}
+	threads := cmp.Or(model.Threads(), runtime.GOMAXPROCS(0))
 	e, err := openEngines(ctx)
 	if err != nil {
 		return err

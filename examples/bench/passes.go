@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"github.com/eaglet/eaglet/backend/cpu"
+	"github.com/eaglet/eaglet/examples/internal/cli"
 	"github.com/eaglet/eaglet/examples/internal/measure"
 	"github.com/eaglet/eaglet/safetensors"
 	"github.com/eaglet/eaglet/speculative"
-	"github.com/eaglet/eaglet/speculative/engine"
 	"github.com/eaglet/eaglet/speculative/target"
 )
 
@@ -18,9 +18,8 @@ var passRows = []int{1, 2, 4, 8}
 
 // passes times the memory, and single passes of the target, between the prompts.
 type passes struct {
-	backend *cpu.Backend
-	target  *target.Model
-	probe   *measure.BandwidthProbe
+	target *target.Model
+	probe  *measure.BandwidthProbe // nil on a GPU, whose memory it cannot reach
 	// weightBytes is what a pass reads if the weights are as stored.
 	weightBytes int
 
@@ -29,28 +28,18 @@ type passes struct {
 }
 
 func openPasses(ctx context.Context, threads int) (p *passes, err error) {
-	p = &passes{probe: measure.NewBandwidthProbe(threads), seconds: make([][]float64, len(passRows))}
-	if p.backend, err = cpu.New(cpu.Options{Threads: threads}); err != nil {
-		return nil, err
+	p = &passes{seconds: make([][]float64, len(passRows))}
+	if _, onCPU := model.Options.Backend.(*cpu.Backend); onCPU {
+		p.probe = measure.NewBandwidthProbe(threads)
 	}
 	var dir string
-	if p.target, dir, err = openTarget(ctx, model.Name, p.backend, model.Options); err != nil {
-		return nil, errors.Join(err, p.backend.Close())
+	if p.target, dir, err = cli.OpenTarget(ctx, model.Name, model.Options); err != nil {
+		return nil, err
 	}
 	if p.weightBytes, err = bytesReadByPass(dir); err != nil {
 		return nil, errors.Join(err, p.close())
 	}
 	return p, nil
-}
-
-// openTarget opens a model as an engine with these options would, and returns its folder.
-func openTarget(ctx context.Context, name string, b *cpu.Backend, o engine.Options) (m *target.Model, dir string, err error) {
-	if dir, err = engine.Resolve(ctx, name, model.Options.Hub); err == nil {
-		m, err = target.Open(ctx, dir, target.Options{
-			Backend: b, Quantize: o.Quantize, RoundActivations: o.RoundActivations, CacheType: o.CacheType, ExpandPrompts: o.ExpandPrompts,
-		})
-	}
-	return m, dir, err
 }
 
 // bytesReadByPass leaves out an embedding that is not also the output matrix. It
@@ -73,11 +62,13 @@ func bytesReadByPass(dir string) (int, error) {
 	return total, files.Close()
 }
 
-func (p *passes) close() error { return errors.Join(p.target.Close(), p.backend.Close()) }
+func (p *passes) close() error { return p.target.Close() }
 
 func (p *passes) measure(ctx context.Context) (err error) {
 	const samples = 3
-	p.bandwidths = append(p.bandwidths, p.probe.Measure())
+	if p.probe != nil {
+		p.bandwidths = append(p.bandwidths, p.probe.Measure())
+	}
 	sequence, _, err := p.target.Open(ctx, speculative.SequenceOptions{})
 	if err != nil {
 		return err

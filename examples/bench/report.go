@@ -75,14 +75,27 @@ func (r *report) print(out io.Writer) error {
 	return table.Flush()
 }
 
-func (r *report) machineLines(base figures) string {
+// memoryLine compares decoding with the memory's own speed, as far as each is known.
+func (r *report) memoryLine(base figures) string {
+	read := base.decode * float64(r.passes.weightBytes)
+	known := model.Options.Quantize == quant.None && read > 0
+	decoding := fmt.Sprintf("plain decoding reads weights at %.1f GB/s", read/1e9)
+	if r.passes.probe == nil {
+		if !known {
+			return ""
+		}
+		return decoding + "\n"
+	}
 	bandwidth := measure.Median(r.passes.bandwidths)
 	text := fmt.Sprintf("memory reads at %.1f GB/s", bandwidth/1e9)
-	if model.Options.Quantize == quant.None && r.passes.weightBytes > 0 {
-		read := base.decode * float64(r.passes.weightBytes)
-		text += fmt.Sprintf("; plain decoding reads weights at %.1f GB/s (%.0f%%)", read/1e9, 100*read/bandwidth)
+	if known {
+		text += fmt.Sprintf("; %s (%.0f%%)", decoding, 100*read/bandwidth)
 	}
-	text += "\n"
+	return text + "\n"
+}
+
+func (r *report) machineLines(base figures) string {
+	text := r.memoryLine(base)
 	for i, rows := range passRows {
 		seconds := measure.Median(r.passes.seconds[i])
 		text += fmt.Sprintf("%d-row pass: %.1f ms (%.2f times one row)\n", rows, 1e3*seconds, seconds/measure.Median(r.passes.seconds[0]))

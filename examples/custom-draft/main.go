@@ -53,7 +53,12 @@ func main() { cli.Main(run) }
 
 func run(ctx context.Context) (err error) {
 	model.Options.CustomDraft = speculative.DraftFunc(propose)
-	e, err := model.Open(ctx)
+	b, err := model.OpenBackend()
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, b.Close()) }()
+	e, err := model.Open(ctx, b)
 	if err != nil {
 		return err
 	}

@@ -51,7 +51,12 @@ func run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	e, err := model.Open(ctx)
+	b, err := model.OpenBackend()
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, b.Close()) }()
+	e, err := model.Open(ctx, b)
 	if err != nil {
 		return err
 	}
@@ -69,7 +74,8 @@ func run(ctx context.Context) (err error) {
 	if *asJSON {
 		return printJSON(deltas)
 	}
-	return stream(deltas, !e.Info().HasTokenizer)
+	_, noTokenizer := e.Tokenizer()
+	return stream(deltas, noTokenizer != nil)
 }
 
 // checkFlags returns the prompt's ids, if it was given that way.

@@ -5,11 +5,12 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"log/slog"
 	"os"
 
+	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/engine"
+	"github.com/eaglet/eaglet/speculative/target"
 )
 
 const (
@@ -26,9 +27,10 @@ var verifiers = map[string]speculative.Verifier{
 type Model struct {
 	Name    string
 	Options engine.Options
+	backend backendChoice
 }
 
-// ModelFlags declares the flags that choose a model and its draft.
+// ModelFlags declares the flags that choose a model, its draft and their backend.
 func ModelFlags() *Model {
 	m := new(Model)
 	o := &m.Options
@@ -56,29 +58,20 @@ func ModelFlags() *Model {
 		o.CacheSize, err = parseBytes(text)
 		return err
 	})
-	flag.Func("backend", "`name`: auto or cpu (default auto)", func(name string) error {
-		if name != "auto" && name != "cpu" {
-			return errors.New("this build has only the cpu backend")
-		}
-		return nil
-	})
-	flag.IntVar(&o.Threads, "threads", 0, "CPU threads (default: all)")
+	m.backend.declare()
 	flag.BoolVar(&o.Hub.Offline, "offline", false, "use only models that are already downloaded")
 	return m
 }
 
-// Open opens the engine. It shows downloads, what was opened, and later warnings on standard error.
-func (m *Model) Open(ctx context.Context) (*engine.Engine, error) {
+// Open opens the engine on b. It shows what was opened on standard error.
+func (m *Model) Open(ctx context.Context, b backend.Backend) (*engine.Engine, error) {
 	opts := m.Options
 	if opts.Draft == "" && opts.CustomDraft == nil && m.Name == defaultModel {
 		opts.Draft = defaultDraft
 	}
-	var progress ProgressLine
-	opts.Hub.Progress = func(p engine.Progress) { progress.Update("downloading "+p.Model, p.Done, p.Total) }
-	opts.LoadProgress = func(p engine.Progress) { progress.Loading(p.Model, p.Done, p.Total) }
-	opts.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
-	e, err := engine.Open(ctx, m.Name, opts)
-	if progress.Finish(); err != nil {
+	opts.Backend = b
+	e, err := OpenEngine(ctx, m.Name, opts)
+	if err != nil {
 		return nil, err
 	}
 	info := e.Info()
@@ -88,6 +81,32 @@ func (m *Model) Open(ctx context.Context) (*engine.Engine, error) {
 	}
 	fmt.Fprintln(os.Stderr)
 	return e, nil
+}
+
+// OpenEngine is [engine.Open], with downloads, slow loads and later warnings on standard error.
+func OpenEngine(ctx context.Context, name string, opts engine.Options) (*engine.Engine, error) {
+	var progress ProgressLine
+	defer progress.Finish()
+	opts.Hub.Progress = func(p engine.Progress) { progress.Update("downloading "+p.Model, p.Done, p.Total) }
+	opts.LoadProgress = func(p engine.Progress) { progress.Loading(p.Model, p.Done, p.Total) }
+	opts.Logger = warnings()
+	e, err := engine.Open(ctx, name, opts)
+	return e, explainCard(err)
+}
+
+// OpenTarget opens a model as [OpenEngine] would, but alone, and returns its folder too.
+func OpenTarget(ctx context.Context, name string, opts engine.Options) (m *target.Model, dir string, err error) {
+	var progress ProgressLine
+	defer progress.Finish()
+	opts.Hub.Progress = func(p engine.Progress) { progress.Update("downloading "+p.Model, p.Done, p.Total) }
+	if dir, err = engine.Resolve(ctx, name, opts.Hub); err != nil {
+		return nil, "", err
+	}
+	m, err = target.Open(ctx, dir, target.Options{
+		Backend: opts.Backend, Quantize: opts.Quantize, RoundActivations: opts.RoundActivations, CacheType: opts.CacheType,
+		ExpandPrompts: opts.ExpandPrompts, Progress: func(done, total int64) { progress.Loading(name, done, total) },
+	})
+	return m, dir, explainCard(err)
 }
 
 // Speed returns the tokens a second after the first token, or 0 if there were none.

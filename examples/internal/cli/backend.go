@@ -1,0 +1,139 @@
+package cli
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/cpu"
+	"github.com/eaglet/eaglet/backend/cuda"
+	"github.com/eaglet/eaglet/backend/hip"
+)
+
+// A vendor is a kind of GPU backend, whose errors begin with its name.
+type vendor struct {
+	name string
+	open func(backend.GPUOptions) (backend.Backend, error)
+}
+
+// A backendChoice holds the values of the backend flags.
+type backendChoice struct {
+	name string
+	cpu  cpu.Options
+	gpu  backend.GPUOptions
+}
+
+func (c *backendChoice) declare() {
+	flag.StringVar(&c.name, "backend", "auto", "cuda, hip, cpu, or auto for the first of those that can start")
+	flag.IntVar(&c.cpu.Threads, "threads", 0, "CPU threads (default: all)")
+	flag.IntVar(&c.gpu.Device, "device", 0, "the `index` of the GPU")
+	flag.Float64Var(&c.gpu.MemoryFraction, "gpu-memory", 0, "the `fraction` of the GPU's memory to claim (default: 0.9 of what is free)")
+	flag.BoolVar(&c.gpu.NoGraphs, "no-graphs", false, "launch each GPU kernel by itself")
+}
+
+// OpenBackend opens the backend that the flags ask for. Under auto, it says on standard
+// error which it chose and why. The caller must close it, after all that is on it.
+func (m *Model) OpenBackend() (backend.Backend, error) {
+	choice := m.backend
+	choice.gpu.Logger = warnings()
+	b, reason, err := choice.open([]vendor{{"cuda", cuda.New}, {"hip", hip.New}}, IsSet)
+	if err == nil && choice.name == "auto" {
+		fmt.Fprintln(os.Stderr, "backend:", reason)
+	}
+	return b, err
+}
+
+// Threads returns the value of -threads, which is 0 for all.
+func (m *Model) Threads() int { return m.backend.cpu.Threads }
+
+func warnings() *slog.Logger {
+	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
+}
+
+// open also says what auto chose, and why.
+func (c backendChoice) open(vendors []vendor, isSet func(flag string) bool) (b backend.Backend, reason string, err error) {
+	gpuFlag := ""
+	for _, name := range []string{"device", "gpu-memory", "no-graphs"} {
+		if isSet(name) {
+			gpuFlag = "-" + name
+		}
+	}
+	named := slices.IndexFunc(vendors, func(v vendor) bool { return v.name == c.name })
+	switch {
+	case named < 0 && c.name != "auto" && c.name != "cpu":
+		return nil, "", fmt.Errorf("-backend is %q; the choices are auto, cpu, cuda and hip", c.name)
+	case c.gpu.Device < 0:
+		return nil, "", fmt.Errorf("-device is %d; it must not be negative", c.gpu.Device)
+	case isSet("gpu-memory") && !(c.gpu.MemoryFraction > 0 && c.gpu.MemoryFraction <= 1):
+		return nil, "", fmt.Errorf("-gpu-memory is %v; it must be above 0 and at most 1", c.gpu.MemoryFraction)
+	case gpuFlag != "" && isSet("threads"):
+		return nil, "", fmt.Errorf("-threads is for the CPU and %s for a GPU; give only one", gpuFlag)
+	case gpuFlag != "" && c.name == "cpu":
+		return nil, "", fmt.Errorf("%s is for a GPU, not for -backend cpu", gpuFlag)
+	case named >= 0 && isSet("threads"):
+		return nil, "", fmt.Errorf("-threads is for the CPU, not for -backend %s", c.name)
+	case named >= 0:
+		b, err = vendors[named].open(c.gpu)
+		return b, "", err
+	case c.name == "cpu" || isSet("threads"):
+		return c.openCPU("cpu, as -threads was given")
+	}
+	return c.openFirst(vendors, gpuFlag)
+}
+
+// openFirst passes over vendors that have no usable card, but not over a card that fails.
+func (c backendChoice) openFirst(vendors []vendor, gpuFlag string) (backend.Backend, string, error) {
+	var passed []string
+	for _, v := range vendors {
+		b, err := v.open(c.gpu)
+		if err == nil {
+			return b, strings.Join(slices.Insert(passed, 0, v.name+", which has a usable card"), "; "), nil
+		}
+		if !isAbsence(err) {
+			return nil, "", suggestCPU(err)
+		}
+		passed = append(passed, "not "+v.name+" ("+strings.TrimPrefix(firstCause(err), v.name+": ")+")")
+	}
+	if gpuFlag != "" {
+		return nil, "", fmt.Errorf("%s asks for a GPU, but none can be used: %s", gpuFlag, strings.Join(passed, "; "))
+	}
+	return c.openCPU("cpu; " + strings.Join(passed, "; "))
+}
+
+func (c backendChoice) openCPU(reason string) (backend.Backend, string, error) {
+	b, err := cpu.New(c.cpu)
+	if err != nil {
+		return nil, "", err
+	}
+	return b, reason, nil
+}
+
+func isAbsence(err error) bool {
+	return errors.Is(err, backend.ErrNoLibrary) || errors.Is(err, backend.ErrNoDevice) ||
+		errors.Is(err, backend.ErrOldDriver) || errors.Is(err, backend.ErrUnsupportedChip)
+}
+
+// firstCause fits an error into a line. A missing library has a cause for each of its names.
+func firstCause(err error) string {
+	text := strings.Join(strings.Fields(err.Error()), " ")
+	if errors.Is(err, backend.ErrNoLibrary) {
+		text, _, _ = strings.Cut(text, "; ")
+		text = strings.TrimSuffix(text, ": cannot open shared object file: No such file or directory")
+	}
+	return text
+}
+
+func suggestCPU(err error) error { return fmt.Errorf("%w; -backend cpu runs without the card", err) }
+
+// explainCard adds a way out to an error that comes from a card.
+func explainCard(err error) error {
+	if errors.As(err, new(*backend.MemoryError)) || errors.As(err, new(*backend.DriverError)) {
+		return suggestCPU(err)
+	}
+	return err
+}

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import shutil
 import tempfile
 from dataclasses import dataclass, field
@@ -100,6 +101,8 @@ class Family:
     single: str | None = None
     model: dict[str, Any] = field(default_factory=dict)
     added: list[AddedToken] = field(default_factory=list)
+    # Added tokens without the special flag that are markers all the same.
+    steering: list[str] = field(default_factory=list)
 
 
 def split_then_bytes(digits: str) -> Any:
@@ -144,6 +147,7 @@ def families() -> list[Family]:
             normalizer=normalizers.NFC(),
             pre_tokenizer=split_then_bytes(""),
             added=[AddedToken(text, normalized=False) for text in ["<think>", "</think>"]],
+            steering=["<think>", "</think>"],
         ),
         Family(
             "llama2",
@@ -228,12 +232,15 @@ def awkward_text(rng: random.Random, extra: list[str]) -> str:
 
 
 def with_renamed_markers(folder: Path, markers: list[str]) -> Any:
-    """Load the folder with its markers spelled differently, so that messages cannot hold one."""
+    """Load the folder with its markers spelled differently, so that messages cannot hold one.
+
+    A marker that the template searches a message for keeps its spelling.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         for path in folder.iterdir():
             text = path.read_text(encoding="utf-8")
             for number, marker in enumerate(markers):
-                text = text.replace(marker, f"⟦{number}⟧")
+                text = re.sub(rf"(?<!split\('){re.escape(marker)}", f"⟦{number}⟧", text)
             (Path(scratch) / path.name).write_text(text, encoding="utf-8")
         return PreTrainedTokenizerFast.from_pretrained(scratch)
 
@@ -274,17 +281,22 @@ def expected_values(folder: Path, family: Family) -> dict[str, Any]:
         [{"role": "system", "content": ""}, *conversation("Hello")],
         *[conversation(*(awkward_text(rng, plain_added) for _ in range(3))) for _ in range(4)],
     ]
-    chats = [chat_case(oracle, messages) for messages in ordinary]
+    renamed = with_renamed_markers(folder, family.markers + family.steering)
+    chats, marker_chats = [], []
+    for messages in ordinary:
+        if any(marker in m["content"] for m in messages for marker in family.steering):
+            marker_chats.append(chat_case(renamed, messages))
+        else:
+            chats.append(chat_case(oracle, messages))
     chats.append(chat_case(oracle, conversation("Hello"), enable_thinking=False))
 
-    renamed = with_renamed_markers(folder, family.markers)
     end = oracle.eos_token
     with_markers = [
         conversation(" ".join(family.markers), end, f"a{end}b"),
         conversation(end[:2], end[2:], f"{end[:2]}/quiet{end[2:]}"),
         [{"role": f"user{end}", "content": "Hello"}],
     ]
-    marker_chats = [chat_case(renamed, messages) for messages in with_markers]
+    marker_chats += [chat_case(renamed, messages) for messages in with_markers]
     return {
         "size": len(oracle),
         "end": oracle.eos_token_id,

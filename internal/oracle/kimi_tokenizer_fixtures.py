@@ -177,7 +177,8 @@ def train(texts: list[str]) -> Ranks:
     return ranks
 
 
-def write_tiny(ranks: Ranks) -> Oracle:
+def write_tiny(ranks: Ranks, published: Oracle) -> Oracle:
+    """Write a config that names only MARKERS. The oracle has all of Kimi's names."""
     added = {
         len(ranks) + distance: {"content": name, "special": special}
         for distance, (name, special) in MARKERS.items()
@@ -194,7 +195,9 @@ def write_tiny(ranks: Ranks) -> Oracle:
     tokens = sorted(ranks, key=ranks.__getitem__)
     lines = [b"%s %d\n" % (base64.b64encode(token), ranks[token]) for token in tokens]
     (FOLDER / "tiktoken.model").write_bytes(b"".join(lines))
-    return Oracle(ranks, {id: str(token["content"]) for id, token in added.items()})
+    shift = len(ranks) - min(published.markers.values())
+    names = {id + shift: name for name, id in published.markers.items() if "reserved" not in name}
+    return Oracle(ranks, names)
 
 
 def read_published(folder: Path) -> Oracle:
@@ -284,7 +287,8 @@ def main() -> None:
         for char in CHARACTERS
     )
 
-    tiny, published = write_tiny(train(texts)), read_published(data / "tokenizer")
+    published = read_published(data / "tokenizer")
+    tiny = write_tiny(train(texts), published)
     expected = {
         "texts": texts,
         "longTexts": [[{"unit": u, "count": n} for u, n in runs] for runs in LONG_TEXTS],

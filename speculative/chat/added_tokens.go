@@ -58,6 +58,11 @@ func collectAddedTokens(file *tokenizerFile, config tokenizerConfig, model *bpe)
 			byContent[content] = &addedToken{ID: int(id), Content: content, Special: true}
 		}
 	}
+	for _, token := range byContent {
+		if !token.Special && steers(token.Content) {
+			token.Special, token.decoded = true, true
+		}
+	}
 	delete(byContent, "")
 	if config.EOS != "" && byContent[string(config.EOS)] == nil {
 		return nil, unknownEOS(config)

@@ -7,9 +7,22 @@ import (
 
 // Decode returns the text of ids as valid UTF-8. Special tokens and ids without a token give no
 // text, and bytes that form no character give U+FFFD.
-func (t *Tokenizer) Decode(ids []int) string {
+func (t *Tokenizer) Decode(ids []int) string { return t.NewDecoder().all(ids) }
+
+// DecodeWithSpecial is [Tokenizer.Decode], but special tokens give their text too.
+func (t *Tokenizer) DecodeWithSpecial(ids []int) string { return t.NewDecoderWithSpecial().all(ids) }
+
+// TokenBytes returns what a token stands for, which may be part of a character. Special tokens
+// have their text, and an id without a token has nil.
+func (t *Tokenizer) TokenBytes(id int) []byte {
+	if id < 0 || id >= len(t.pieces) || t.pieces[id].bytes == "" {
+		return nil
+	}
+	return []byte(t.pieces[id].bytes)
+}
+
+func (d *Decoder) all(ids []int) string {
 	var text strings.Builder
-	d := t.NewDecoder()
 	for _, id := range ids {
 		text.WriteString(d.Next(id))
 	}
@@ -19,7 +32,8 @@ func (t *Tokenizer) Decode(ids []int) string {
 
 // A Decoder turns a stream of ids into text. It is not safe for concurrent use.
 type Decoder struct {
-	pieces []piece
+	pieces      []piece
+	keepSpecial bool
 	// dropSpace is true until the text begins, for tokenizers that put a space before it.
 	dropSpace bool
 	// pending is the beginning of a character.
@@ -29,6 +43,13 @@ type Decoder struct {
 // NewDecoder starts a new text. What the Decoder returns joins to the text of [Tokenizer.Decode].
 func (t *Tokenizer) NewDecoder() *Decoder {
 	return &Decoder{pieces: t.pieces, dropSpace: t.dropsPrefix}
+}
+
+// NewDecoderWithSpecial is to [Tokenizer.DecodeWithSpecial] what NewDecoder is to Decode.
+func (t *Tokenizer) NewDecoderWithSpecial() *Decoder {
+	d := t.NewDecoder()
+	d.keepSpecial = true
+	return d
 }
 
 // NewDecoderAfter continues the text of a raw prompt. Unlike [Tokenizer.NewDecoder], it keeps the
@@ -45,7 +66,7 @@ func (t *Tokenizer) NewDecoderAfter(prompt []int) *Decoder {
 // Next returns the text that id completes, always valid UTF-8 and possibly empty. It holds back
 // an incomplete character.
 func (d *Decoder) Next(id int) string {
-	if id < 0 || id >= len(d.pieces) || d.pieces[id].special || d.pieces[id].bytes == "" {
+	if id < 0 || id >= len(d.pieces) || d.pieces[id].special && !d.keepSpecial || d.pieces[id].bytes == "" {
 		return ""
 	}
 	rest := d.pending + d.pieces[id].bytes

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 )
 
 // kimiMarkerCount ids follow the ranks of tiktoken.model. Those without a name are reserved.
@@ -26,18 +27,29 @@ var kimiCommonMarkers = map[int]addedToken{
 	7:   {Content: "<|end_header_id|>", Special: true},
 	9:   {Content: "[EOT]", Special: true},
 	10:  {Content: "<|im_system|>", Special: true},
-	11:  {Content: "<|tool_calls_section_begin|>"},
-	12:  {Content: "<|tool_calls_section_end|>"},
-	13:  {Content: "<|tool_call_begin|>"},
-	14:  {Content: "<|tool_call_argument_begin|>"},
-	15:  {Content: "<|tool_call_end|>"},
+	11:  {Content: kimiSectionBegin},
+	12:  {Content: kimiSectionEnd},
+	13:  {Content: kimiCallBegin},
+	14:  {Content: kimiArguments},
+	15:  {Content: kimiCallEnd},
 	17:  {Content: kimiMiddle, Special: true},
 	254: {Content: "[UNK]", Special: true},
 	255: {Content: "[PAD]", Special: true},
 }
 
-// newKimiTokenizer builds Moonshot's tokenizer from the text of tiktoken.model.
-func newKimiTokenizer(text string, config tokenizerConfig) (*Tokenizer, error) {
+// kimiLaterMarkers are those that came with thinking and with images.
+var kimiLaterMarkers = map[int]addedToken{
+	18: {Content: "<|media_begin|>", Special: true},
+	19: {Content: "<|media_content|>", Special: true},
+	20: {Content: "<|media_end|>", Special: true},
+	21: {Content: "<|media_pad|>", Special: true},
+	22: {Content: thinkBegin},
+	23: {Content: thinkEnd},
+}
+
+// newKimiTokenizer builds Moonshot's tokenizer from the text of tiktoken.model. The source of the
+// chat template, which may be empty, tells the version where the config does not.
+func newKimiTokenizer(text string, config tokenizerConfig, template string) (*Tokenizer, error) {
 	if err := checkKimiConfig(config); err != nil {
 		return nil, err
 	}
@@ -50,11 +62,8 @@ func newKimiTokenizer(text string, config tokenizerConfig) (*Tokenizer, error) {
 		if err := checkKimiVocabulary(model); err != nil {
 			return nil, err
 		}
-		config.AddedTokens = map[int]addedToken{}
-		for distance, token := range kimiCommonMarkers {
-			config.AddedTokens[first+distance] = token
-		}
 	}
+	config.AddedTokens = completeKimiMarkers(config.AddedTokens, first, template)
 	if err := checkKimiMarkers(config, first); err != nil {
 		return nil, err
 	}
@@ -70,14 +79,38 @@ func newKimiTokenizer(text string, config tokenizerConfig) (*Tokenizer, error) {
 	return t, nil
 }
 
+func kimiReservedName(id int) string { return fmt.Sprintf("<|reserved_token_%d|>", id) }
+
+// completeKimiMarkers adds the markers that a config leaves out, as those of some quantized copies
+// do. K2 itself has no later markers, so they are added only for a template that thinks.
+func completeKimiMarkers(listed map[int]addedToken, first int, template string) map[int]addedToken {
+	known := maps.Clone(kimiCommonMarkers)
+	if strings.Contains(template, thinkBegin) {
+		maps.Copy(known, kimiLaterMarkers)
+	}
+	complete, named := map[int]addedToken{}, map[string]bool{}
+	for id, token := range listed {
+		if token.Content == kimiReservedName(id) {
+			token.Content = ""
+		}
+		complete[id], named[token.Content] = token, true
+	}
+	for distance, token := range known {
+		if complete[first+distance].Content == "" && !named[token.Content] {
+			complete[first+distance] = token
+		}
+	}
+	return complete
+}
+
 // addKimiMarker adds a marker whatever its flag says: <think> and the tool markers steer the model
 // too, so a message must not produce them. The flag only decides whether decoding drops it.
 func (t *Tokenizer) addKimiMarker(id int, listed addedToken) {
 	marker := &addedToken{ID: id, Content: listed.Content, Special: true}
 	if marker.Content == "" {
-		marker.Content = fmt.Sprintf("<|reserved_token_%d|>", id)
+		marker.Content = kimiReservedName(id)
 		t.addToken(marker, marker.Content)
-		t.pieces[id] = piece{} // stays compatible with a later version that names the id
+		t.pieces[id].reserved = true
 		return
 	}
 	// Turns end with <|im_end|>, though the config names only [EOS].

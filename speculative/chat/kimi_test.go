@@ -131,7 +131,7 @@ func TestKimiMarkers(t *testing.T) {
 	tokenizer := loadTokenizer(t, fixture("kimi"))
 	assert.Equal(t, kimiBOS+256, tokenizer.Size())
 	assert.Equal(t, []int{kimiEOS, kimiTurnEnd}, tokenizer.EndTokens())
-	assert.Equal(t, len("<|reserved_token_1505|>"), tokenizer.MaxTokenBytes())
+	assert.Equal(t, len("<|tool_calls_section_begin|>"), tokenizer.MaxTokenBytes())
 
 	ids := encode(t, tokenizer, "[BOS]<think>a<|reserved_token_1505|><|im_end|>")
 	assert.Equal(t, []int{kimiBOS, kimiThink, 'a', kimiReserved, kimiTurnEnd}, ids)
@@ -154,6 +154,8 @@ func TestKimiStreamsACharacterSplitOverTokens(t *testing.T) {
 func TestKimiVersionsAreCompatible(t *testing.T) {
 	kimi := loadTokenizer(t, fixture("kimi"))
 	older := editFile(t, "kimi", "tokenizer_config.json", `"1522":{"content":"<think>","special":false},`, "")
+	write(t, older, "chat_template.jinja", "a template that does not think")
+	require.Equal(t, "<|reserved_token_1522|>", string(loadTokenizer(t, older).TokenBytes(kimiThink)))
 	assert.NoError(t, kimi.Compatible(loadTokenizer(t, older)))
 
 	renamed := editFile(t, "kimi", "tokenizer_config.json", "<think>", "<ponder>")

@@ -11,13 +11,14 @@ import (
 // ErrNoTemplate reports a checkpoint without a chat template, as most base models are.
 var ErrNoTemplate = errors.New("the checkpoint has no chat template")
 
-// A Message is one turn of a conversation. Special markers in its fields are plain text.
-type Message struct{ Role, Content string }
-
 // TemplateOptions adjust one rendering. The zero value gives the template's defaults.
 type TemplateOptions struct {
-	// Variables are passed to the template, such as enable_thinking. The template sees each as
-	// encoding/json writes it. Special markers in them are plain text.
+	// Tools are the functions that the model may call.
+	Tools []Tool
+	// Thinking turns reasoning on or off, by whichever switch the template has.
+	Thinking *bool
+	// Variables are passed to the template, such as preserve_thinking. The template sees each as
+	// encoding/json writes it. Markers in them are plain text.
 	Variables map[string]any
 }
 
@@ -27,6 +28,7 @@ type Template struct {
 	program   *pyjinja.Template
 	seal      *markerSeal
 	defaults  map[string]any
+	dialect   dialect
 }
 
 // LoadTemplate reads the chat template from a checkpoint's folder: chat_template.jinja, else the
@@ -62,18 +64,26 @@ func newTemplate(source string, tokenizer *Tokenizer) (*Template, error) {
 	}
 	// A marker that the template assembles from pieces would silently stay text, so look for one
 	// in a conversation that has none of its own. A template may refuse this conversation.
-	probe := []Message{{"user", "a"}, {"assistant", "b"}, {"user", "c"}}
-	if segments, err := t.render(probe, TemplateOptions{}); err == nil {
-		if marker := t.seal.firstUnsealed(segments); marker != nil {
+	plain := []templateMessage{probeQuestion, {Role: "assistant", Content: "b"}, probeQuestion}
+	if rendered, err := t.run(map[string]any{"messages": plain}); err == nil {
+		if marker := t.seal.firstUnsealed(t.seal.split(rendered)); marker != nil {
 			return nil, unsupported("a template that assembles the marker %s from pieces", marker.Content)
 		}
 	}
+	t.dialect = learnDialect(source, func(variables map[string]any) string {
+		rendered, err := t.run(variables)
+		if err != nil {
+			return ""
+		}
+		return t.seal.strip(rendered)
+	})
 	return t, nil
 }
 
 // Encode returns the prompt that asks for the assistant's next turn, as transformers'
 // apply_chat_template does with add_generation_prompt. A conversation that the template refuses
-// gives an error with the template's message.
+// gives an error with the template's message. The error wraps [errors.ErrUnsupported] if the
+// template has no place for the tools, calls or results given, or cannot honor opts.Thinking.
 func (t *Template) Encode(messages []Message, opts TemplateOptions) ([]int, error) {
 	segments, err := t.render(messages, opts)
 	if err != nil {
@@ -88,17 +98,11 @@ func (t *Template) Encode(messages []Message, opts TemplateOptions) ([]int, erro
 
 // render returns the prompt, cut at the template's own markers.
 func (t *Template) render(messages []Message, opts TemplateOptions) ([]segment, error) {
-	if _, taken := opts.Variables["messages"]; taken {
-		return nil, errors.New(`the template variable "messages" is reserved`)
-	}
-	conversation, err := templateMessages(messages)
+	variables, err := t.dialect.variables(messages, opts)
 	if err != nil {
 		return nil, err
 	}
-	variables := maps.Clone(t.defaults)
-	maps.Copy(variables, opts.Variables)
-	variables["messages"] = conversation
-	rendered, err := t.program.Render(variables)
+	rendered, err := t.run(variables)
 	if err != nil {
 		return nil, fmt.Errorf("template: %w", t.withoutSeals(err))
 	}
@@ -108,28 +112,12 @@ func (t *Template) render(messages []Message, opts TemplateOptions) ([]segment, 
 	return t.seal.split(rendered), nil
 }
 
+// run returns the template's text, with its own markers sealed.
+func (t *Template) run(variables map[string]any) (string, error) {
+	all := maps.Clone(t.defaults)
+	maps.Copy(all, variables)
+	return t.program.Render(all)
+}
+
 // withoutSeals cleans an error that may quote the template's text.
 func (t *Template) withoutSeals(err error) error { return errors.New(t.seal.strip(err.Error())) }
-
-// templateMessage is a Message as templates see it.
-type templateMessage struct {
-	Role    string `json:"role"`
-	Content string `json:"content"`
-}
-
-func templateMessages(messages []Message) ([]templateMessage, error) {
-	if len(messages) == 0 {
-		return nil, errors.New("the conversation has no messages")
-	}
-	converted := make([]templateMessage, len(messages))
-	for i, message := range messages {
-		if err := checkUTF8(message.Role); err != nil {
-			return nil, fmt.Errorf("the role of message %d %w", i, err)
-		}
-		if err := checkUTF8(message.Content); err != nil {
-			return nil, fmt.Errorf("the content of message %d %w", i, err)
-		}
-		converted[i] = templateMessage(message)
-	}
-	return converted, nil
-}

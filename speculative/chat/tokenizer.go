@@ -40,6 +40,8 @@ type wordEncoder interface {
 type piece struct {
 	bytes   string
 	special bool
+	// reserved marks a placeholder, which a later version of the tokenizer may replace.
+	reserved bool
 }
 
 // LoadTokenizer reads tokenizer.json or Kimi's tiktoken.model from a checkpoint's folder, with
@@ -59,7 +61,10 @@ func LoadTokenizer(dir string) (*Tokenizer, error) {
 	}
 	build := newTokenizer
 	if exists(ranks) && (!exists(path) || describesKimi(config)) {
-		path, build = ranks, newKimiTokenizer
+		template, _, _ := readTemplate(dir) // its faults are for LoadTemplate to report
+		path, build = ranks, func(text string, config tokenizerConfig) (*Tokenizer, error) {
+			return newKimiTokenizer(text, config, template)
+		}
 	}
 	text, err := readText(path)
 	if err != nil {
@@ -149,7 +154,7 @@ func (t *Tokenizer) spellAdded(token *addedToken, s spelling, model *bpe) string
 }
 
 func (t *Tokenizer) addToken(token *addedToken, bytes string) {
-	t.setPiece(token.ID, piece{bytes, token.Special && !token.decoded})
+	t.setPiece(token.ID, piece{bytes: bytes, special: token.Special && !token.decoded})
 	t.allAdded.insert(token, t.normalizer)
 	if !token.Special {
 		t.plainAdded.insert(token, t.normalizer)
@@ -164,14 +169,23 @@ func (t *Tokenizer) addToken(token *addedToken, bytes string) {
 // Encode returns the ids of a raw prompt. Special markers in it become their tokens, and the
 // tokens that tokenizer.json puts around a text, such as BOS, are added.
 func (t *Tokenizer) Encode(text string) ([]int, error) {
+	ids, err := t.EncodeBare(text)
+	if err != nil {
+		return nil, err
+	}
+	return slices.Concat(t.postProcessor.before, ids, t.postProcessor.after), nil
+}
+
+// EncodeBare is [Tokenizer.Encode] without the tokens around the text.
+func (t *Tokenizer) EncodeBare(text string) ([]int, error) {
 	if err := checkUTF8(text); err != nil {
 		return nil, fmt.Errorf("chat: the prompt %w", err)
 	}
-	e := encoder{tokenizer: t, added: &t.allAdded, ids: slices.Clone(t.postProcessor.before)}
+	e := encoder{tokenizer: t, added: &t.allAdded}
 	if err := e.addText(text); err != nil {
 		return nil, fmt.Errorf("chat: %w", err)
 	}
-	return append(e.ids, t.postProcessor.after...), nil
+	return e.ids, nil
 }
 
 func checkUTF8(text string) error {
@@ -202,7 +216,7 @@ func (t *Tokenizer) MaxTokenBytes() int { return t.longest }
 func (t *Tokenizer) Compatible(other *Tokenizer) error {
 	for id := range min(t.Size(), other.Size()) {
 		ours, theirs := t.pieces[id].bytes, other.pieces[id].bytes
-		if ours != theirs && ours != "" && theirs != "" {
+		if ours != theirs && ours != "" && theirs != "" && !t.pieces[id].reserved && !other.pieces[id].reserved {
 			return fmt.Errorf("chat: the tokenizers differ: id %d is %q in one and %q in the other", id, ours, theirs)
 		}
 	}

@@ -30,6 +30,9 @@ var (
 	bareStrip   = regexp.MustCompile(`(\.[lr]?strip)\(\s*\)`)
 	trimCall    = regexp.MustCompile(`\|\s*trim\b(\s*\(\s*\)|\s*\()?`)
 	toJSONCall  = regexp.MustCompile(`\|\s*tojson\b`)
+	// A string that is searched for follows searchCall, or comes before membership.
+	searchCall = regexp.MustCompile(`(?:\.(?:r?split|r?find|count|startswith|endswith)|[.|]\s*replace)\s*\(\s*$`)
+	membership = regexp.MustCompile(`^\s*(?:not\s+)?in\b`)
 )
 
 // rewriter lexes a template as jinja2 does with trim_blocks and lstrip_blocks, and writes an
@@ -146,7 +149,11 @@ func (r *rewriter) readCode(delimiter string) (code, closing string, err error) 
 		}
 		if token := stringToken.FindString(r.rest()); token != "" {
 			r.take(len(token))
-			done.WriteString(rewriteCalls(unquoted.String()) + quote(r.literal(unescape(token[1:len(token)-1]))))
+			text := unescape(token[1 : len(token)-1])
+			if !searchCall.MatchString(unquoted.String()) && !membership.MatchString(r.rest()) {
+				text = r.literal(text)
+			}
+			done.WriteString(rewriteCalls(unquoted.String()) + quote(text))
 			unquoted.Reset()
 			continue
 		}

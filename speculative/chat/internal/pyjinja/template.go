@@ -18,7 +18,8 @@ const maxMacroDepth = 200
 type Template struct{ program *jinja.Template }
 
 // Compile parses source. Every piece of literal text, inside quotes or outside tags, is replaced
-// by what literal returns for it.
+// by what literal returns for it. Strings that are only searched for, as by "in" or split, stay as
+// they are, so that they still match the variables.
 func Compile(source string, literal func(string) string) (_ *Template, err error) {
 	defer recoverEngine(&err)
 	rewritten, err := rewrite(source, literal)

@@ -3,9 +3,7 @@ package pyjinja
 import (
 	"errors"
 	"fmt"
-	"math"
 	"slices"
-	"strconv"
 	"strings"
 	"unicode/utf16"
 
@@ -41,6 +39,16 @@ func toJSON(args []jinja.Value, options map[string]jinja.Value) (jinja.Value, er
 	return jinja.NewString(w.String()), err
 }
 
+// Dumps writes variable as the tojson filter does by default.
+func Dumps(variable any) (string, error) {
+	value, err := toValue(variable)
+	if err != nil {
+		return "", err
+	}
+	text, err := toJSON([]jinja.Value{value}, nil)
+	return text.AsString(), err
+}
+
 func (w *jsonWriter) value(v jinja.Value, depth int) error {
 	switch {
 	case depth > maxJSONDepth:
@@ -51,6 +59,8 @@ func (w *jsonWriter) value(v jinja.Value, depth int) error {
 		w.WriteString(strings.ToLower(v.String()))
 	case v.IsFloat():
 		w.WriteString(pythonFloat(v.AsFloat()))
+	case isLongInteger(v):
+		w.WriteString(v.AsCallable().Name)
 	case v.IsString():
 		w.quote(v.AsString())
 	case v.IsList():
@@ -110,15 +120,4 @@ func (w *jsonWriter) quote(text string) {
 		}
 	}
 	w.WriteByte('"')
-}
-
-func pythonFloat(f float64) string {
-	if size := math.Abs(f); size != 0 && (size < 1e-4 || size >= 1e16) {
-		return strconv.FormatFloat(f, 'e', -1, 64)
-	}
-	text := strconv.FormatFloat(f, 'f', -1, 64)
-	if !strings.Contains(text, ".") {
-		text += ".0"
-	}
-	return text
 }

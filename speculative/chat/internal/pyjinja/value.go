@@ -21,6 +21,9 @@ func toValue(variable any) (jinja.Value, error) {
 
 func decodeValue(decoder *json.Decoder) (jinja.Value, error) {
 	token, err := decoder.Token()
+	if number, ok := token.(json.Number); ok {
+		return numberValue(number), err
+	}
 	opening, nested := token.(json.Delim)
 	if !nested {
 		return jinja.FromGoValue(token), err

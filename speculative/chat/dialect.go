@@ -1,0 +1,108 @@
+package chat
+
+import (
+	"encoding/json"
+	"regexp"
+	"strings"
+)
+
+// dialect is what a template can express, and so what its model writes. Templates declare none of
+// it, so it is learned by rendering small conversations.
+type dialect struct {
+	// reasons is true if the model may write reasoning between <think> and </think>.
+	reasons bool
+	// switches are the variables that turn thinking on and off. With none, alwaysThinks decides.
+	switches     []string
+	alwaysThinks bool
+
+	calls                        callFormat
+	printsTools, wantsTypeScript bool
+	printsCalls, printsCallIDs   bool
+	dropsResults                 bool
+	textArguments                argumentPrinting
+}
+
+type callFormat int
+
+const (
+	unknownFormat callFormat = iota
+	kimiFormat
+	hermesFormat
+)
+
+// argumentPrinting is what a template makes of a call's arguments when they are a string.
+type argumentPrinting int
+
+const (
+	notPrinted argumentPrinting = iota
+	printedAsIs
+	printedAsJSON
+)
+
+// Other formats put XML or a bare name after the same marker.
+var hermesCallStart = regexp.MustCompile(hermesBegin + `\s*\{`)
+
+// A probe renders a template. It returns nothing where the template refuses its input.
+type probe func(variables map[string]any) string
+
+var probeQuestion = templateMessage{Role: "user", Content: "a"}
+
+func learnDialect(source string, render probe) dialect {
+	var d dialect
+	d.learnThinking(source, render)
+	d.learnTools(source, render)
+	return d
+}
+
+func (d *dialect) learnThinking(source string, render probe) {
+	messages := []templateMessage{probeQuestion}
+	for _, name := range []string{"thinking", "enable_thinking"} {
+		with := func(on bool) string { return render(map[string]any{"messages": messages, name: on}) }
+		if strings.Contains(source, name) && with(true) != with(false) {
+			d.switches = append(d.switches, name)
+		}
+	}
+	d.reasons = strings.Contains(source, thinkBegin) || strings.Contains(source, thinkEnd)
+	prompt := strings.TrimSpace(render(map[string]any{"messages": messages}))
+	d.alwaysThinks = d.reasons && len(d.switches) == 0 && !strings.HasSuffix(prompt, thinkEnd)
+}
+
+func (d *dialect) learnTools(source string, render probe) {
+	const (
+		declared, called = "probe_declared", "probe_called"
+		id               = "probe6789" // some templates insist on nine letters or digits
+		value, result    = "probe_value", "probe_result"
+		arguments        = `{"a":"` + value + `"}`
+	)
+	schema := json.RawMessage(`{"type":"object","properties":{"a":{"type":"string","description":"a"}},"required":["a"]}`)
+	tools := templateTools([]Tool{{Name: declared, Description: "a", Parameters: schema}})
+	withCall := func(arguments any, answeredID string) string {
+		return render(map[string]any{"tools": tools, "messages": []templateMessage{
+			probeQuestion,
+			{Role: "assistant", ToolCalls: []templateCall{newTemplateCall(id, called, arguments)}},
+			{Role: "tool", Content: result, ToolCallID: answeredID},
+		}})
+	}
+
+	opening := render(map[string]any{"tools": tools, "messages": []templateMessage{probeQuestion}})
+	d.printsTools = strings.Contains(opening, declared)
+	d.wantsTypeScript = strings.Contains(source, typeScriptVariable)
+
+	asObject, asText := withCall(json.RawMessage(arguments), "probe0000"), withCall(arguments, id)
+	history := asObject + asText
+	d.printsCalls = strings.Contains(history, called)
+	d.printsCallIDs = strings.Contains(asObject, id)
+	d.dropsResults = history != "" && !strings.Contains(history, result)
+	switch {
+	case strings.Contains(asText, arguments):
+		d.textArguments = printedAsIs
+	case strings.Contains(asText, value):
+		d.textArguments = printedAsJSON
+	}
+	switch {
+	case strings.Contains(history, kimiCallBegin):
+		d.calls = kimiFormat
+	case hermesCallStart.MatchString(opening + history):
+		d.calls = hermesFormat
+	}
+}

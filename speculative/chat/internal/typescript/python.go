@@ -1,0 +1,118 @@
+package typescript
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/eaglet/eaglet/speculative/chat/internal/pyjinja"
+)
+
+// This file treats decoded JSON as Python treats it.
+
+func has(schema map[string]any, key string) bool {
+	_, found := schema[key]
+	return found
+}
+
+func sortedKeys(m map[string]any) []string { return slices.Sorted(maps.Keys(m)) }
+
+func truthy(value any) bool {
+	switch v := value.(type) {
+	case bool:
+		return v
+	case string:
+		return v != ""
+	case json.Number:
+		f, _ := v.Float64() // infinite on overflow
+		return f != 0
+	case []any:
+		return len(v) > 0
+	case map[string]any:
+		return len(v) > 0
+	}
+	return false
+}
+
+// elements returns what a for loop visits.
+func (c *converter) elements(value any) []any {
+	var texts []string
+	switch v := value.(type) {
+	case string:
+		texts = strings.Split(v, "")
+	case map[string]any:
+		texts = sortedKeys(v)
+	default:
+		return as[[]any](c, value)
+	}
+	visited := make([]any, len(texts))
+	for i, text := range texts {
+		visited[i] = text
+	}
+	return visited
+}
+
+func str(value any) string {
+	if text, isText := value.(string); isText {
+		return text
+	}
+	return string(appendRepr(nil, value))
+}
+
+func appendRepr(out []byte, value any) []byte {
+	switch v := value.(type) {
+	case bool:
+		if v {
+			return append(out, "True"...)
+		}
+		return append(out, "False"...)
+	case string:
+		return appendQuoted(out, v)
+	case json.Number:
+		return append(out, strings.Replace(pyjinja.Number(v), "Infinity", "inf", 1)...)
+	case []any:
+		out = append(out, '[')
+		for i, item := range v {
+			out = appendRepr(appendComma(out, i), item)
+		}
+		return append(out, ']')
+	case map[string]any:
+		out = append(out, '{')
+		for i, key := range sortedKeys(v) {
+			out = appendRepr(append(appendQuoted(appendComma(out, i), key), ": "...), v[key])
+		}
+		return append(out, '}')
+	}
+	return append(out, "None"...)
+}
+
+func appendComma(out []byte, position int) []byte {
+	if position == 0 {
+		return out
+	}
+	return append(out, ", "...)
+}
+
+func appendQuoted(out []byte, text string) []byte {
+	quote := '\''
+	if strings.Contains(text, "'") && !strings.Contains(text, `"`) {
+		quote = '"'
+	}
+	out = append(out, byte(quote))
+	for _, char := range text {
+		switch {
+		case char == quote || char == '\\':
+			out = append(out, '\\', byte(char))
+		case strconv.IsPrint(char):
+			out = append(out, string(char)...)
+		case char <= 0xFF && !strings.ContainsRune("\t\n\r", char):
+			const digits = "0123456789abcdef"
+			out = append(out, '\\', 'x', digits[char>>4], digits[char&15])
+		default: // Go's escape is the same
+			out = append(out, strings.Trim(strconv.QuoteRune(char), "'")...)
+		}
+	}
+	return append(out, byte(quote))
+}

@@ -1,0 +1,188 @@
+package chat
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"strings"
+
+	"github.com/eaglet/eaglet/speculative/chat/internal/typescript"
+)
+
+// Templates see messages and tools in the shape of OpenAI's API.
+type (
+	templateMessage struct {
+		Role    string `json:"role"`
+		Content string `json:"content"`
+		Name    string `json:"name,omitempty"`
+		// Templates know past reasoning under either name.
+		Reasoning        string         `json:"reasoning,omitempty"`
+		ReasoningContent string         `json:"reasoning_content,omitempty"`
+		ToolCallID       string         `json:"tool_call_id,omitempty"`
+		ToolCalls        []templateCall `json:"tool_calls,omitempty"`
+	}
+	templateCall struct {
+		ID       string         `json:"id"`
+		Type     string         `json:"type"`
+		Function calledFunction `json:"function"`
+	}
+	calledFunction struct {
+		Name      string `json:"name"`
+		Arguments any    `json:"arguments"`
+	}
+	templateTool struct {
+		Type     string           `json:"type"`
+		Function declaredFunction `json:"function"`
+	}
+	declaredFunction struct {
+		Name        string          `json:"name"`
+		Description string          `json:"description,omitempty"`
+		Parameters  json.RawMessage `json:"parameters,omitempty"`
+		Strict      *bool           `json:"strict,omitempty"`
+	}
+)
+
+// typeScriptVariable is where the templates of Kimi K2.5 and later look for their tools.
+const typeScriptVariable = "tools_ts_str"
+
+// variables returns what the template is given, or an error if it would ignore part of it.
+func (d *dialect) variables(messages []Message, opts TemplateOptions) (map[string]any, error) {
+	conversation, err := d.conversation(messages)
+	if err != nil {
+		return nil, err
+	}
+	variables, err := d.toolVariables(opts.Tools)
+	if err != nil {
+		return nil, err
+	}
+	variables["messages"] = conversation
+	for name := range variables {
+		if _, taken := opts.Variables[name]; taken {
+			return nil, fmt.Errorf("the template variable %q is reserved", name)
+		}
+	}
+	maps.Copy(variables, opts.Variables)
+	if opts.Thinking != nil {
+		err = d.setThinking(variables, *opts.Thinking)
+	}
+	return variables, err
+}
+
+func (d *dialect) setThinking(variables map[string]any, on bool) error {
+	switch {
+	case len(d.switches) > 0 || on == d.alwaysThinks:
+	case on:
+		return unsupported("thinking, with a chat template that has none")
+	default:
+		return unsupported("turning thinking off, with a chat template that always thinks")
+	}
+	for _, name := range d.switches {
+		if given, set := variables[name]; set && given != on {
+			return fmt.Errorf("thinking is %t, but the template variable %q is %v", on, name, given)
+		}
+		variables[name] = on
+	}
+	return nil
+}
+
+func (d *dialect) conversation(messages []Message) ([]templateMessage, error) {
+	if err := checkMessages(messages); err != nil {
+		return nil, err
+	}
+	if d.calls == kimiFormat {
+		messages = withKimiIDs(messages, !d.printsCallIDs)
+	}
+	converted := make([]templateMessage, len(messages))
+	for i, m := range messages {
+		if len(m.ToolCalls) > 0 && !d.printsCalls {
+			return nil, unsupported("the tool calls of message %d, with a chat template that never prints any", i)
+		}
+		if m.Role == "tool" && d.dropsResults {
+			return nil, unsupported("the tool result in message %d, with a chat template that never prints any", i)
+		}
+		converted[i] = templateMessage{
+			Role: m.Role, Content: m.Content, Name: m.Name, ToolCallID: m.ToolCallID,
+			Reasoning: m.Reasoning, ReasoningContent: m.Reasoning,
+		}
+		for j, call := range m.ToolCalls {
+			arguments, err := d.arguments(call.Arguments)
+			if err != nil {
+				return nil, fmt.Errorf("call %d of message %d: %w", j, i, err)
+			}
+			converted[i].ToolCalls = append(converted[i].ToolCalls, newTemplateCall(call.ID, call.Name, arguments))
+		}
+	}
+	return converted, nil
+}
+
+func newTemplateCall(id, name string, arguments any) templateCall {
+	return templateCall{ID: id, Type: "function", Function: calledFunction{name, arguments}}
+}
+
+// arguments prefers text where the template prints it unchanged: the next prompt then repeats what
+// the model wrote, and its prefix can be reused.
+func (d *dialect) arguments(text string) (any, error) {
+	if strings.Trim(text, jsonSpace) == "" {
+		text = "{}"
+	}
+	switch data := []byte(text); {
+	case d.textArguments == printedAsIs:
+		return text, nil
+	case isJSONObject(data), d.textArguments == printedAsJSON && json.Valid(data):
+		return json.RawMessage(data), nil
+	case d.textArguments == printedAsJSON:
+		return text, nil
+	}
+	return nil, unsupported("arguments that are not a JSON object, with a chat template that prints only objects")
+}
+
+func (d *dialect) toolVariables(tools []Tool) (map[string]any, error) {
+	switch err := checkTools(tools); {
+	case err != nil:
+		return nil, err
+	case len(tools) == 0:
+		return map[string]any{}, nil
+	case !d.printsTools:
+		return nil, unsupported("tools, with a chat template that never prints them")
+	case d.calls == unknownFormat:
+		return nil, unsupported("tools, with a chat template whose calls are in neither Kimi's nor the Hermes form")
+	case d.wantsTypeScript:
+		return typeScriptVariables(tools)
+	}
+	return map[string]any{"tools": templateTools(tools)}, nil
+}
+
+func templateTools(tools []Tool) []templateTool {
+	converted := make([]templateTool, len(tools))
+	for i, tool := range tools {
+		converted[i] = templateTool{"function", declaredFunction{tool.Name, tool.Description, tool.schema(), tool.Strict}}
+	}
+	return converted
+}
+
+// typeScriptVariables does what Moonshot's tokenizer does before it renders: it sorts the tools'
+// keys at every depth, and adds their declarations unless a schema cannot be converted.
+func typeScriptVariables(tools []Tool) (map[string]any, error) {
+	data, err := json.Marshal(templateTools(tools))
+	if err != nil {
+		return nil, fmt.Errorf("tools: %w", err)
+	}
+	var sorted []map[string]any // maps are written in the order of their keys
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.UseNumber()
+	if err := decoder.Decode(&sorted); err != nil {
+		return nil, fmt.Errorf("tools: %w", err)
+	}
+	functions := make([]typescript.Function, len(tools))
+	for i, tool := range tools {
+		function, _ := sorted[i]["function"].(map[string]any)
+		parameters, _ := function["parameters"].(map[string]any)
+		functions[i] = typescript.Function{Name: tool.Name, Description: tool.Description, Parameters: parameters}
+	}
+	variables := map[string]any{"tools": sorted}
+	if declarations, ok := typescript.Declare(functions); ok {
+		variables[typeScriptVariable] = declarations
+	}
+	return variables, nil
+}

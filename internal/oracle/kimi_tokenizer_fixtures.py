@@ -195,6 +195,10 @@ def write_tiny(ranks: Ranks, published: Oracle) -> Oracle:
     tokens = sorted(ranks, key=ranks.__getitem__)
     lines = [b"%s %d\n" % (base64.b64encode(token), ranks[token]) for token in tokens]
     (FOLDER / "tiktoken.model").write_bytes(b"".join(lines))
+    return with_published_names(ranks, published)
+
+
+def with_published_names(ranks: Ranks, published: Oracle) -> Oracle:
     shift = len(ranks) - min(published.markers.values())
     names = {id + shift: name for name, id in published.markers.items() if "reserved" not in name}
     return Oracle(ranks, names)

@@ -90,7 +90,8 @@ func (d *dialect) learnTools(source string, render probe) {
 
 	asObject, asText := withCall(json.RawMessage(arguments), "probe0000"), withCall(arguments, id)
 	history := asObject + asText
-	d.printsCalls = strings.Contains(history, called)
+	// Kimi's later templates print a call's id and arguments, but not its name.
+	d.printsCalls = strings.Contains(history, called) || strings.Contains(history, value)
 	d.printsCallIDs = strings.Contains(asObject, id)
 	d.dropsResults = history != "" && !strings.Contains(history, result)
 	switch {

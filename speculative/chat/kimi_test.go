@@ -172,6 +172,11 @@ func publishedData(t testing.TB) string {
 	return data
 }
 
+func publishedTemplate(t testing.TB, name string) string {
+	t.Helper()
+	return read(t, filepath.Join(publishedData(t), "chat-templates"), name)
+}
+
 // publishedKimi returns a folder with K2's files, and the thinking markers that K2.5 added.
 func publishedKimi(t testing.TB) string {
 	t.Helper()
@@ -197,7 +202,7 @@ func TestPublishedKimiTemplates(t *testing.T) {
 	require.Len(t, templates, 4)
 	for name, cases := range templates {
 		t.Run(name, func(t *testing.T) {
-			write(t, dir, "chat_template.jinja", read(t, filepath.Join(publishedData(t), "chat-templates"), name))
+			write(t, dir, "chat_template.jinja", publishedTemplate(t, name))
 			checkChats(t, dir, cases)
 		})
 	}

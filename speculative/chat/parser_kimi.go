@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -76,9 +77,9 @@ func (p *kimiParser) marker(marker string, _ bool) {
 // endPart places the text that marker ends.
 func (p *kimiParser) endPart(marker string) {
 	held := p.takeHeld()
-	if p.state == inCallID || p.state == betweenCalls && marker == kimiCallEnd {
-		// The arguments have no marker of their own, if there are any.
-		id, _, _ := strings.Cut(held, "{")
+	// Where only its end is marked, a call is told from stray text by its name.
+	id := unmarkedID(held)
+	if p.state == inCallID || p.state == betweenCalls && marker == kimiCallEnd && p.offers(p.functionName(id)) {
 		p.beginCall(id)
 		p.text(held[len(id):])
 		held = p.takeHeld()
@@ -86,10 +87,23 @@ func (p *kimiParser) endPart(marker string) {
 	switch {
 	case p.state == inArguments && marker == kimiCallEnd:
 		p.out.completeCall()
-	case p.state == inNamelessCall, marker == kimiSectionEnd && !p.called, strings.Contains(held, "{"):
+	case p.state == inNamelessCall, marker == kimiCallEnd, marker == kimiSectionEnd && !p.called,
+		strings.Contains(held, "{"), strings.Contains(held, kimiIDPrefix):
 		// Other text between calls is stray, but this may have been meant as one.
 		p.out.surface(held)
 	}
+}
+
+// numberedID ends at the call's number.
+var numberedID = regexp.MustCompile(`^([^{]*?:\d+)(?:$|[^\w:.-])`)
+
+// unmarkedID returns the id of a call whose arguments, if it has any, lack their marker.
+func unmarkedID(call string) string {
+	if match := numberedID.FindStringSubmatch(call); match != nil {
+		return match[1]
+	}
+	id, _, _ := strings.Cut(call, "{")
+	return id
 }
 
 func (p *kimiParser) flush() {
@@ -119,11 +133,15 @@ func (p *kimiParser) beginCall(id string) {
 	p.state, p.called = inArguments, true
 }
 
-// functionName cuts an id at its last colon, unless only the whole of it names a tool.
+// callNumber is what may follow the name in an id. Models sometimes put a word there.
+var callNumber = regexp.MustCompile(`^:\s*[\w-]*$`)
+
+// functionName drops an id's prefix and number. It keeps the last colon and what follows if that
+// is no number, or if only the whole names a tool.
 func (p *kimiParser) functionName(id string) string {
-	whole := strings.TrimSpace(strings.TrimPrefix(id, kimiIDPrefix))
+	whole := strings.TrimSpace(strings.TrimPrefix(strings.TrimSpace(id), kimiIDPrefix))
 	colon := strings.LastIndexByte(whole, ':')
-	if colon < 0 {
+	if colon < 0 || !callNumber.MatchString(whole[colon:]) {
 		return whole
 	}
 	name := strings.TrimSpace(whole[:colon])

@@ -18,7 +18,8 @@ type TemplateOptions struct {
 	// Thinking turns reasoning on or off, by whichever switch the template has.
 	Thinking *bool
 	// Variables are passed to the template, such as preserve_thinking. The template sees each as
-	// encoding/json writes it. Markers in them are plain text.
+	// encoding/json writes it. Markers in them are plain text. The names messages, tools and
+	// tools_ts_str are reserved.
 	Variables map[string]any
 }
 

@@ -57,7 +57,7 @@ func (d *dialect) variables(messages []Message, opts TemplateOptions) (map[strin
 		return nil, err
 	}
 	variables["messages"] = conversation
-	for name := range variables {
+	for _, name := range []string{"messages", "tools", typeScriptVariable} {
 		if _, taken := opts.Variables[name]; taken {
 			return nil, fmt.Errorf("the template variable %q is reserved", name)
 		}

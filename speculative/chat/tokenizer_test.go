@@ -107,3 +107,20 @@ func TestCompatible(t *testing.T) {
 	renamed := loadTokenizer(t, editTokenizer(t, "qwen", "<|im_start|>", "<|turn|>"))
 	assert.ErrorContains(t, qwen.Compatible(renamed), `id 1 is "<|im_start|>" in one and "<|turn|>"`)
 }
+
+func TestSpecialTokensDecodeOnRequest(t *testing.T) {
+	tokenizer := loadTokenizer(t, fixture("llama3"))
+	const text = "é<|eot_id|> a"
+	ids := encode(t, tokenizer, text)
+	assert.Equal(t, "<|begin_of_text|>"+text, tokenizer.DecodeWithSpecial(ids))
+
+	bare, err := tokenizer.EncodeBare(text)
+	assert.NoError(t, err)
+	assert.Equal(t, ids[1:], bare)
+
+	var joined []byte
+	for _, id := range append(bare, -1, tokenizer.Size()) {
+		joined = append(joined, tokenizer.TokenBytes(id)...)
+	}
+	assert.Equal(t, text, string(joined))
+}

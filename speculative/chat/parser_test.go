@@ -1,0 +1,251 @@
+package chat_test
+
+import (
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/eaglet/eaglet/speculative/chat"
+)
+
+// A parseCase has each call as its name, a space and its arguments.
+type parseCase struct {
+	name, stream       string
+	reasoning, content string
+	calls              []string
+}
+
+func list(calls ...string) []string { return calls }
+
+// The prompt ends with <think>.
+var kimiCases = []parseCase{
+	{"reasoning", "\n思 <b\n⟩\n答 😀 <", "\n思 <b\n", "\n答 😀 <", nil},
+	{"cut in reasoning", "so </thin", "so </thin", "", nil},
+	{"misplaced markers", "a⟨b⌉⟩c⟩d⌉⟧e", "ab", "cde", nil},
+	{"two calls", `r⟩Hi. ⟦⌈functions.f:0¦{"a": "é"}⌉⌈functions.g:1¦{}⌉⟧`, "r", "Hi. ", list(`f {"a": "é"}`, "g {}")},
+	{"content after calls", "⟩⟦⌈functions.f:0¦{}⌉⟧\nDone.", "", "Done.", list("f {}")},
+	{"reasoning left open", "r⟦⌈functions.f:0¦{}⌉⟧", "r", "", list("f {}")},
+	{"white space", "⟩⟦\n⌈ functions.f:0\n¦ { }\n⌉\n⟧\n", "", "", list("f { }")},
+	{"stray text", "⟩⟦hm⌈functions.f:0¦{}⌉, ⌈functions.g:1¦{}⌉.⟧", "", "", list("f {}", "g {}")},
+	{"no arguments", "⟩⟦⌈functions.f:0¦⌉⌈functions.g:1⌉⟧", "", "", list("f {}", "g {}")},
+	{"think marker in arguments", `⟩⌈functions.f:0¦{"a": "⟩"}⌉`, "", "", list(`f {"a": "</think>"}`)},
+	{"odd ids", "⟩⌈f:0¦1⌉⌈functions.g¦2⌉⌈f:call_x¦3⌉⌈a.b-é:c:7¦4⌉⌈mcp:time¦5⌉", "", "",
+		list("f 1", "g 2", "f 3", "a.b-é:c 4", "mcp:time 5")},
+
+	{"no section markers", "r⌈functions.f:0¦{}⌉", "r", "", list("f {}")},
+	{"no call begin", "⟩⟦functions.f:0¦{}⌉⟧", "", "", list("f {}")},
+	{"no call end", "⟩⟦⌈functions.f:0¦[1]⌈functions.g:1¦[2]⟧", "", "", list("f [1]", "g [2]")},
+	{"no argument marker", `⟩⟦⌈functions.f:0{"a":1}⌉⌈functions.g {"b":2}⌉⟧`, "", "", list(`f {"a":1}`, `g {"b":2}`)},
+	{"no argument marker or brace", `⟩⟦⌈functions.f:0 "a":1}⌉⌈functions.g:1[2]⌉⟧`, "", "", list(`f "a":1}`, "g [2]")},
+	{"only a call end", "⟩⟦functions.f:0{}⌉oops⌉⟧", "", "oops", list("f {}")},
+	{"only an id", "⟩⟦⌈functions.f:0¦{}⌉functions.g:1⟧", "", "functions.g:1", list("f {}")},
+	{"no name", `⟩⟦⌈¦{"a": 1}⌉⟧`, "", `{"a": 1}`, nil},
+	{"prose for an id", "⟩⟦⌈f: let me see¦{}⌉⟧", "", "", list("f: let me see {}")},
+	{"prose for a section", "⟩⟦I cannot.⟧", "", "I cannot.", nil},
+	{"bad JSON", "⟩⟦⌈functions.f:0¦{a: 1,}⌉⟧", "", "", list("f {a: 1,}")},
+	{"cut in the id", "⟩⟦⌈functions.f", "", "functions.f", nil},
+	{"cut before arguments", "⟩⟦⌈functions.f:0¦", "", "", list("f ")},
+	{"cut in arguments", `⟩⟦⌈functions.f:0¦{"a": "<|tool`, "", "", list(`f {"a": "<|tool`)},
+	{"cut in a character", "⟩⌈functions.f:0¦\"\xe4\xb8", "", "", list("f \"\uFFFD")},
+}
+
+var hermesCases = []parseCase{
+	{"content", " \nHi <tool 中\n", "", " \nHi <tool 中\n", nil},
+	{"reasoning", "\n⟨\na\n\nb\n⟩\n\n c\n", "a\n\nb", " c\n", nil},
+	{"cut in reasoning", "⟨\na <", "a <", "", nil},
+	{"misplaced markers", "a⟨b⟩c»", "", "abc", nil},
+	{"two calls", "⟨\nr\n⟩\n\nHi.\n«\n{\"name\": \"f\", \"arguments\": {\"a\": [\"é}\\\"\", {}]}}\n»\n«\n{\"name\": \"g\", \"arguments\": {}}\n»\n",
+		"r", "Hi.", list(`f {"a": ["é}\"", {}]}`, "g {}")},
+	{"content around a call", "a\n«{\"name\": \"f\"}»\nb", "", "a\nb", list("f {}")},
+	{"reasoning left open", `⟨r«{"name":"f","arguments":{}}»`, "r", "", list("f {}")},
+	{"arguments first", `«{"arguments": {"name": "x"}, "name": "\u00e9"}»`, "", "", list(`é {"name": "x"}`)},
+	{"parameters", `«{"name": "f", "parameters": {"a": 1}}»`, "", "", list(`f {"a": 1}`)},
+	{"arguments in a string", `«{"name": "f", "arguments": "{\"a\": 1}"}»`, "", "", list(`f {"a": 1}`)},
+	{"think marker in arguments", `«{"name": "f", "arguments": ["⟩"]}»`, "", "", list(`f ["</think>"]`)},
+
+	{"no end marker", `«{"name": "f", "arguments": 1}«{"name": "g", "arguments": 2}`, "", "", list("f 1", "g 2")},
+	{"no name", `«{"arguments": {"a": 1}}»`, "", `{"arguments": {"a": 1}}`, nil},
+	{"a name that is no string", `«{"name": 7}»`, "", `{"name": 7}`, nil},
+	{"not JSON", "«f(a=1)» b", "", "f(a=1) b", nil},
+	{"another key", `«{"name": "f", "a": 1}»`, "", `"a": 1`, list("f ")},
+	{"two objects", `«{"name": "f", "arguments": {}} {"name": "g"}»`, "", `{"name": "g"}`, list("f {}")},
+	{"bad JSON", `«{"name": "f", "arguments": {a: 1,}, oops}»`, "", "oops}", list("f {a: 1,}")},
+	{"no closing quote", "«{\"name\": \"f\", \"arguments\": {\"a\": \"b}}\n»c", "", "c", list(`f {"a": "b}}`)},
+	{"cut in the name", `«{"name": "f`, "", `{"name": "f`, nil},
+	{"cut in a key", `«{"name": "f", "argu`, "", `"argu`, list("f ")},
+	{"cut in arguments", `«{"name": "f", "arguments": {"a": "</tool`, "", "", list(`f {"a": "</tool`)},
+}
+
+var parseCases = map[string][]parseCase{"kimi": kimiCases, "hermes": hermesCases}
+
+func (c parseCase) check(t *testing.T, got answer) {
+	t.Helper()
+	var calls []string
+	for _, call := range got.Calls {
+		calls = append(calls, call.Name+" "+call.Arguments)
+	}
+	assert.Equal(t, c, parseCase{c.name, c.stream, got.Reasoning, got.Content, calls})
+}
+
+func TestEverySplitGivesTheSameAnswer(t *testing.T) {
+	for family, cases := range parseCases {
+		formats := loadFormats(t, family, withTools)
+		for _, c := range cases {
+			t.Run(family+"/"+c.name, func(t *testing.T) {
+				for _, f := range formats {
+					c.check(t, f.parseEverySplit(t, c.stream))
+				}
+			})
+		}
+	}
+}
+
+func TestThinkingOffStartsInContent(t *testing.T) {
+	for family := range parseCases {
+		for _, f := range loadFormats(t, family, chat.TemplateOptions{Thinking: new(false)}) {
+			assert.Equal(t, answer{Content: " a"}, f.parseEverySplit(t, " a"), family)
+		}
+	}
+}
+
+func TestAMessageCannotOpenTheReasoning(t *testing.T) {
+	dir := copyFixture(t, "hermes")
+	write(t, dir, "chat_template.jinja", "<think></think>{{ messages[-1].content }}")
+	m := loadModel(t, dir)
+	assert.Equal(t, answer{Content: "a"}, m.ask(t, chat.TemplateOptions{}, user("<think>")).parse(t, encode(t, m.tokenizer, "a")))
+}
+
+func TestWithoutToolsCallsStayInTheText(t *testing.T) {
+	for family, call := range map[string]string{"kimi": "⟦⌈functions.f:0¦{}⌉⟧", "hermes": "«\n{\"name\": \"f\"}\n»"} {
+		for _, f := range loadFormats(t, family, chat.TemplateOptions{}) {
+			assert.Equal(t, answer{Content: expand(call)}, f.parseEverySplit(t, "⟩"+call), family)
+		}
+	}
+}
+
+func TestAModelWithoutReasoningKeepsItsText(t *testing.T) {
+	m := loadModel(t, fixture("smollm2"))
+	const text = "\n<think>a</think><tool_call> "
+	assert.Equal(t, answer{Content: text}, m.ask(t, chat.TemplateOptions{}).parse(t, encode(t, m.tokenizer, text)))
+}
+
+// A model that quotes a marker from a message spells it as the prompt did.
+func TestAQuotedMarkerIsText(t *testing.T) {
+	for family, text := range map[string]string{"kimi": "⟩⟦⌈functions.f:0¦{}⌉⟧", "hermes": `⟩«{"name": "f"}»`} {
+		f := loadFormats(t, family, withTools)[0]
+		f.spelled = true
+		got := f.parseEverySplit(t, text)
+		assert.Equal(t, expand(text), got.Reasoning+got.Content)
+		assert.Empty(t, got.Calls)
+	}
+	for _, f := range loadFormats(t, "hermes", withTools)[1:] {
+		parseCase{calls: list(`f ["</tool_call>"]`)}.check(t, f.parseEverySplit(t, `«{"name": "f", "arguments": ["»"]}»`))
+	}
+}
+
+func TestCallIDsAreNewToTheConversation(t *testing.T) {
+	ids := func(r request, stream string) (ids []string) {
+		for _, call := range r.parse(t, encode(t, r.tokenizer, expand(stream))).Calls {
+			ids = append(ids, call.ID)
+		}
+		return ids
+	}
+	kimi := loadModel(t, kimiWithTools(t)).ask(t, withTools, exchange([]string{"a", "functions.f:1"})...)
+	assert.Equal(t, list("functions.f:2", "functions.g:9", "functions.g:4", "functions.f:5"),
+		ids(kimi, "⌈functions.f:0¦⌉⌈functions.g:9¦⌉⌈functions.g:9¦⌉⌈f¦⌉"))
+
+	const two = `«{"name": "f"}»«{"name": "f"}»`
+	hermes := loadModel(t, fixture("hermes")).ask(t, withTools)
+	first := ids(hermes, two)
+	require.Len(t, first, 2)
+	assert.NotEqual(t, first[0], first[1])
+	assert.Equal(t, first, ids(hermes, two), "the same request")
+	assert.NotContains(t, ids(hermes.ask(t, withTools, user("b")), two), first[0])
+	hermes.messages = exchange(first)
+	assert.NotContains(t, ids(hermes, two), first[1])
+}
+
+func TestLongArgumentsStreamAsTheyCome(t *testing.T) {
+	for family, opening := range map[string]string{"kimi": `⌈functions.f:0¦["`, "hermes": `«{"name": "f", "arguments": ["`} {
+		f := loadFormats(t, family, withTools)[0]
+		parser := f.template.NewParser(f.prompt, f.messages, f.opts)
+		for _, id := range encode(t, f.tokenizer, expand(opening)) {
+			parser.Next(id)
+		}
+		letter := encode(t, f.tokenizer, "x")[0]
+		for i := range 200_000 {
+			if calls := parser.Next(letter).Calls; len(calls) != 1 || calls[0] != (chat.CallDelta{Arguments: "x"}) {
+				t.Fatalf("%s: token %d gave %v", family, i, calls)
+			}
+		}
+	}
+}
+
+// A client sends the parsed answer back. The next prompt must then repeat what the model wrote, or
+// its cache could not be reused.
+func checkAnswerRoundTrip(t *testing.T, dir, stream string) {
+	r := loadModel(t, dir).ask(t, withTools)
+	got := r.parse(t, encode(t, r.tokenizer, expand(stream)))
+	require.Len(t, got.Calls, 2)
+	next := r.ask(t, withTools, chat.Message{Role: "assistant", Reasoning: got.Reasoning, Content: got.Content, ToolCalls: got.Calls})
+	want := r.tokenizer.DecodeWithSpecial(r.prompt) + expand(stream) + "<|im_end|>"
+	text := r.tokenizer.DecodeWithSpecial(next.prompt)
+	assert.Equal(t, want, text[:min(len(text), len(want))])
+}
+
+const kimiCalls = `Hi.⟦⌈functions.f:0¦{"a": "é"}⌉⌈functions.g:1¦{}⌉⟧`
+
+func TestAnswersRoundTripThroughTheTemplate(t *testing.T) {
+	checkAnswerRoundTrip(t, kimiWithTools(t), "Hm.\n⟩"+kimiCalls)
+	checkAnswerRoundTrip(t, fixture("hermes"),
+		"⟨\nHm.\n⟩\n\nHi.\n«\n{\"name\": \"f\", \"arguments\": {\"a\": \"é\"}}\n»\n«\n{\"name\": \"g\", \"arguments\": {}}\n»")
+}
+
+func TestPublishedKimiAnswersRoundTrip(t *testing.T) {
+	dir := publishedKimi(t)
+	for name, reasoning := range map[string]string{"K2-Instruct": "", "Linear-48B-A3B-Instruct": "", "K2.5": "Hm.\n⟩", "K2.6": "Hm.\n⟩"} {
+		write(t, dir, "chat_template.jinja", publishedTemplate(t, "moonshotai--Kimi-"+name+".jinja"))
+		t.Run(name, func(t *testing.T) { checkAnswerRoundTrip(t, dir, reasoning+kimiCalls) })
+	}
+}
+
+// Each § stands for text that must come out somewhere, however the call is damaged.
+func TestDamagedCallsLoseNoText(t *testing.T) {
+	for family, parts := range map[string][]string{
+		"kimi":   strings.Fields(`§ ⟩ § ⟦ ⌈ functions.§ :0 ¦ { "§": "§" } ⌉ ⌈ functions.§ :1 ¦ { "§": [§] } ⌉ ⟧`),
+		"hermes": strings.Fields(`⟨ § ⟩ § « { "name" : " § " , "arguments" : { "§": " § " } } » « { "arguments": [§] , "name":"§" } » §`),
+	} {
+		for _, f := range loadFormats(t, family, withTools) {
+			for missing := range len(parts) + 1 {
+				whole := strings.Join(parts[:missing], "") + strings.Join(parts[min(missing+1, len(parts)):], "")
+				for end := range whole + " " {
+					got := f.parseWhole(t, whole[:end])
+					require.Equal(t, strings.Count(whole[:end], "§"), strings.Count(got.text(), "§"), "%q gave %q", whole[:end], got)
+				}
+			}
+		}
+	}
+}
+
+func FuzzParser(f *testing.F) {
+	formats := map[bool][]format{true: loadFormats(f, "kimi", withTools), false: loadFormats(f, "hermes", withTools)}
+	for family, cases := range parseCases {
+		for _, c := range cases {
+			f.Add(family == "kimi", strings.ReplaceAll(c.stream, "é", "§"), uint64(0x9e3779b97f4a7c15))
+		}
+	}
+	f.Fuzz(func(t *testing.T, kimi bool, stream string, cuts uint64) {
+		for _, format := range formats[kimi] {
+			whole := format.parseWhole(t, stream)
+			require.Equal(t, whole, format.parseCut(t, stream, func(at int) bool { return cuts>>(at%64)&1 == 1 }))
+			require.Equal(t, whole, format.parseCut(t, stream, func(int) bool { return true }))
+			// Only Kimi drops stray text, and only a JSON escape can make a § of other characters.
+			if !kimi && utf8.ValidString(stream) && !strings.Contains(stream, `\u`) {
+				require.Equal(t, strings.Count(stream, "§"), strings.Count(whole.text(), "§"))
+			}
+		}
+	})
+}

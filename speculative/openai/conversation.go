@@ -1,0 +1,144 @@
+package openai
+
+import (
+	"cmp"
+	"encoding/json"
+	"strconv"
+	"strings"
+
+	"github.com/eaglet/eaglet/speculative/chat"
+)
+
+// readConversation reads all that a chat's prompt is made from.
+func readConversation(body object) (messages []chat.Message, opts chat.TemplateOptions) {
+	body.require("messages")
+	for message := range body.children("messages", "a list of messages") {
+		messages = append(messages, readMessage(message))
+	}
+	if len(messages) == 0 {
+		body.invalid("messages", "must not be empty")
+	}
+	body.only(map[string]string{"add_generation_prompt": "true", "continue_final_message": "false", "add_special_tokens": "false"})
+	return messages, chat.TemplateOptions{Tools: readTools(body), Thinking: readThinking(body), Variables: readVariables(body)}
+}
+
+func readMessage(o object) chat.Message {
+	o.require("role")
+	m := chat.Message{
+		Role: o.text("role"), Name: o.text("name"),
+		Reasoning: cmp.Or(o.text("reasoning"), o.text("reasoning_content")),
+	}
+	switch m.Role {
+	case "developer", "system":
+		m.Role = "system"
+		o.require("content")
+	case "user":
+		o.require("content")
+	case "tool":
+		o.require("content", "tool_call_id")
+		m.ToolCallID = o.text("tool_call_id")
+	case "assistant":
+		for call := range o.children("tool_calls", "a list of calls") {
+			m.ToolCalls = append(m.ToolCalls, readCall(call))
+		}
+		// Clients send an answer back with these in it.
+		o.ignore("annotations", "parsed")
+		o.only(map[string]string{"refusal": `""`, "partial": "false"})
+	default:
+		o.invalid("role", "is %q; it must be system, developer, user, assistant or tool", m.Role)
+	}
+	m.Content = readContent(o)
+	return m
+}
+
+func readContent(message object) (text string) {
+	if message.try("content", &text) {
+		return text
+	}
+	var joined strings.Builder
+	for part := range message.children("content", "a string or a list of parts") {
+		part.require("type")
+		if kind := part.text("type"); kind != "text" {
+			part.unsupported("type", "is "+strconv.Quote(kind)+"; only text is supported")
+		}
+		part.require("text")
+		part.ignore("cache_control")
+		joined.WriteString(part.text("text"))
+	}
+	return joined.String()
+}
+
+func readCall(o object) chat.ToolCall {
+	o.ignore("index")
+	function := readFunction(o)
+	defer function.finish()
+	function.ignore("parsed_arguments")
+	return chat.ToolCall{ID: o.text("id"), Name: function.text("name"), Arguments: function.text("arguments")}
+}
+
+// readFunction returns the inner object of a tool or a call.
+func readFunction(o object) object {
+	o.only(map[string]string{"type": `"function"`})
+	o.require("function")
+	function := o.child("function")
+	function.require("name")
+	return function
+}
+
+// readTools returns the tools that the model may call.
+func readTools(body object) (tools []chat.Tool) {
+	for o := range body.children("tools", "a list of tools") {
+		function := readFunction(o)
+		tool := chat.Tool{Name: function.text("name"), Description: function.text("description")}
+		if function.read("parameters", "an object", &tool.Parameters) && tool.Parameters[0] != '{' {
+			function.invalid("parameters", "must be an object")
+		}
+		if function.read("strict", "true or false", &tool.Strict) && *tool.Strict {
+			function.unsupported("strict", "is supported only as false")
+		}
+		function.finish()
+		o.ignore("cache_control")
+		tools = append(tools, tool)
+	}
+	var choice any = "auto"
+	body.read("tool_choice", `"auto" or "none"`, &choice)
+	if choice == "none" {
+		tools = nil
+	} else if choice != "auto" {
+		body.unsupported("tool_choice", `is supported only as "auto" or "none"`)
+	}
+	if len(tools) == 0 {
+		body.flag("parallel_tool_calls")
+	}
+	body.only(map[string]string{"parallel_tool_calls": "true", "functions": "[]", "function_call": `"none"`})
+	return tools
+}
+
+// readThinking reads Moonshot's switch.
+func readThinking(body object) *bool {
+	if !body.has("thinking") {
+		return nil
+	}
+	thinking := body.child("thinking")
+	defer thinking.finish()
+	kind := thinking.text("type")
+	if kind != "enabled" && kind != "disabled" {
+		thinking.invalid("type", `must be "enabled" or "disabled"`)
+	}
+	return new(kind == "enabled")
+}
+
+// readVariables leaves all but switches as JSON, which keeps the order of keys and the form of numbers.
+func readVariables(body object) map[string]any {
+	var given map[string]json.RawMessage
+	body.read("chat_template_kwargs", "an object", &given)
+	variables := make(map[string]any, len(given))
+	for name, value := range given {
+		if text := string(value); text == "true" || text == "false" {
+			variables[name] = text == "true"
+		} else {
+			variables[name] = value
+		}
+	}
+	return variables
+}

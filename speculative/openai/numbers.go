@@ -1,0 +1,68 @@
+package openai
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+)
+
+// A whole is an integer however it is written: 10000, 10000.0 or 1e4.
+type whole int64
+
+func (w *whole) UnmarshalJSON(text []byte) error {
+	if value, err := strconv.ParseInt(string(text), 10, 64); err == nil {
+		*w = whole(value)
+		return nil
+	}
+	value, err := strconv.ParseFloat(string(text), 64)
+	if err != nil || value != math.Trunc(value) || math.Abs(value) >= 1<<63 {
+		return strconv.ErrSyntax
+	}
+	*w = whole(value)
+	return nil
+}
+
+// tokenIDs converts the values of a field. It returns nil if one is outside the vocabulary.
+func (o object) tokenIDs(name string, values []whole, vocabulary int) []int {
+	ids := make([]int, len(values))
+	for i, value := range values {
+		if value < 0 || value >= whole(vocabulary) {
+			o.invalid(name, "has %d; token ids are from 0 to %d", value, vocabulary-1)
+			return nil
+		}
+		ids[i] = int(value)
+	}
+	return ids
+}
+
+// integer sets into if the field is there and in range, and reports whether it did.
+func (o object) integer(name string, low, high int, into *int) bool {
+	want := fmt.Sprintf("an integer from %d to %d", low, high)
+	if high == math.MaxInt {
+		want = fmt.Sprintf("an integer of %d or more", low)
+	}
+	var value whole
+	if !o.read(name, want, &value) {
+		return false
+	}
+	if value < whole(low) || value > whole(high) {
+		o.invalid(name, "is %d; it must be %s", value, want)
+		return false
+	}
+	*into = int(value)
+	return true
+}
+
+// number is integer for a float.
+func (o object) number(name string, low, high float64, into *float64) bool {
+	var value float64
+	if !o.read(name, "a number", &value) {
+		return false
+	}
+	if value < low || value > high {
+		o.invalid(name, "is %v; it must be from %v to %v", value, low, high)
+		return false
+	}
+	*into = value
+	return true
+}

@@ -1,0 +1,160 @@
+package openai
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"maps"
+	"net/http"
+	"reflect"
+	"slices"
+	"unicode/utf8"
+)
+
+// An object is a JSON object of a request. Reading a field removes it, so those that are
+// left at the end are unknown. A null counts as absent. Only the request's first fault is kept.
+type object struct {
+	path   string // such as "messages[2]."
+	fields map[string]json.RawMessage
+	fault  *error
+}
+
+// readBody also checks the model's name, which a request may leave out.
+func (h *handler) readBody(out responder, r *http.Request) (object, error) {
+	text, err := io.ReadAll(http.MaxBytesReader(out.ResponseWriter, r.Body, h.opts.MaxBodyBytes))
+	if errors.As(err, new(*http.MaxBytesError)) {
+		return object{}, errorf(http.StatusRequestEntityTooLarge, "request_too_large", "the body is over the limit of %d bytes", h.opts.MaxBodyBytes)
+	}
+	if err != nil {
+		return object{}, badRequest(fmt.Errorf("reading the body: %w", err))
+	}
+	body, name := object{fault: new(error)}, h.opts.Model
+	err = json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &body.fields)
+	switch {
+	case !utf8.Valid(text):
+		return body, errorf(http.StatusBadRequest, "invalid_json", "the body is not UTF-8")
+	case errors.As(err, new(*json.SyntaxError)):
+		return body, errorf(http.StatusBadRequest, "invalid_json", "the body is not JSON: %v", err)
+	case body.fields == nil:
+		return body, errorf(http.StatusBadRequest, "invalid_json", "the body must be a JSON object")
+	}
+	body.read("model", "a string", &name)
+	return body, h.checkModel(name)
+}
+
+func (o object) refuse(name, code, complaint string) {
+	if *o.fault == nil {
+		*o.fault = &apiError{status: http.StatusBadRequest, code: code, param: o.path + name, message: o.path + name + " " + complaint}
+	}
+}
+
+func (o object) invalid(name, format string, args ...any) {
+	o.refuse(name, "invalid_value", fmt.Sprintf(format, args...))
+}
+
+func (o object) unsupported(name, complaint string) {
+	o.refuse(name, "unsupported_parameter", complaint)
+}
+
+func (o object) has(name string) bool {
+	return o.fields[name] != nil && string(o.fields[name]) != "null"
+}
+
+func (o object) require(names ...string) {
+	for _, name := range names {
+		if !o.has(name) {
+			o.refuse(name, "missing_required_parameter", "is required")
+		}
+	}
+}
+
+// read decodes a field, which must be what want describes, and reports whether it did.
+func (o object) read(name, want string, into any) bool {
+	defer o.ignore(name)
+	if !o.has(name) {
+		return false
+	}
+	err := json.Unmarshal(o.fields[name], into)
+	if err != nil {
+		o.invalid(name, "must be %s", want)
+	}
+	return err == nil
+}
+
+// try is read for a field with several forms: it leaves one that has another.
+func (o object) try(name string, into any) bool {
+	if !o.has(name) || json.Unmarshal(o.fields[name], into) != nil {
+		return false
+	}
+	o.ignore(name)
+	return true
+}
+
+func (o object) text(name string) (text string) {
+	o.read(name, "a string", &text)
+	return text
+}
+
+func (o object) flag(name string) (set bool) {
+	o.read(name, "true or false", &set)
+	return set
+}
+
+// child returns an object without fields if there is none.
+func (o object) child(name string) object {
+	child := object{path: o.path + name + ".", fault: o.fault}
+	o.read(name, "an object", &child.fields)
+	return child
+}
+
+// children yields the objects of a list, up to the first fault, and finishes each.
+func (o object) children(name, want string) iter.Seq[object] {
+	var items []json.RawMessage
+	o.read(name, want, &items)
+	return func(yield func(object) bool) {
+		for i, item := range items {
+			indexed := fmt.Sprintf("%s[%d]", name, i)
+			child := object{o.path, map[string]json.RawMessage{indexed: item}, o.fault}.child(indexed)
+			if *o.fault != nil || !yield(child) {
+				return
+			}
+			child.finish()
+		}
+	}
+}
+
+// ignore passes fields that cannot change the output.
+func (o object) ignore(names ...string) {
+	for _, name := range names {
+		delete(o.fields, name)
+	}
+}
+
+// only passes fields whose feature is missing, if they have the one value, in JSON, that asks nothing of it.
+func (o object) only(neutral map[string]string) {
+	for _, name := range slices.Sorted(maps.Keys(neutral)) {
+		var got, want any
+		if o.read(name, neutral[name], &got) && (json.Unmarshal([]byte(neutral[name]), &want) != nil || !reflect.DeepEqual(got, want)) {
+			o.unsupported(name, "is supported only as "+neutral[name])
+		}
+	}
+}
+
+// finish refuses any field that was not read.
+func (o object) finish() {
+	for _, name := range slices.Sorted(maps.Keys(o.fields)) {
+		if o.has(name) {
+			o.unsupported(name, "is not supported")
+			return
+		}
+	}
+}
+
+// err finishes the body, and returns its first fault.
+func (o object) err() error {
+	o.finish()
+	return *o.fault
+}

@@ -1,0 +1,115 @@
+// Command chat holds a conversation in the terminal, a line for each message.
+// Answers go to standard output, and all else, reasoning included, to standard error.
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"os/signal"
+	"strings"
+
+	"github.com/eaglet/eaglet/examples/internal/cli"
+	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/chat"
+	"github.com/eaglet/eaglet/speculative/engine"
+)
+
+const help = "Ctrl-C stops an answer. /forget drops the oldest exchange, /clear drops all, and /quit or Ctrl-D leaves."
+
+var (
+	model = cli.ModelFlags()
+
+	system      = flag.String("system", "", "a system message (default: the template's own, if any)")
+	maxTokens   = flag.Int("max-tokens", 0, "limit on each answer (default: generation_config.json's, else the context)")
+	temperature = flag.Float64("temperature", 0, "0 is greedy (default: generation_config.json's, else 0)")
+	seed        = flag.Uint64("seed", 0, "makes sampling repeatable (default: random)")
+	thinking    = flag.Bool("thinking", false, "turn reasoning on, or with -thinking=false off (default: the template's)")
+)
+
+func main() { cli.Main(run) }
+
+func run(ctx context.Context) (err error) {
+	if err := (speculative.Sampling{Temperature: *temperature}).Check(1); err != nil {
+		return err
+	}
+	if cli.IsSet("max-tokens") && *maxTokens < 1 {
+		return fmt.Errorf("-max-tokens is %d; it must be at least 1", *maxTokens)
+	}
+	b, err := model.OpenBackend()
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, b.Close()) }()
+	e, err := model.Open(ctx, b)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, e.Close()) }()
+	if _, err := e.Template(); err != nil {
+		return err
+	}
+
+	signal.Ignore(os.Interrupt) // so that it no longer cancels ctx
+	c := &conversation{engine: e, request: request(e.Info().Defaults)}
+	if *system != "" {
+		c.opening = []chat.Message{{Role: "system", Content: *system}}
+	}
+	return converse(ctx, c)
+}
+
+func request(defaults engine.Defaults) engine.Request {
+	req := engine.Request{Sampling: &defaults.Sampling, MaxTokens: *maxTokens}
+	if req.Sampling.Seed = rand.Uint64(); cli.IsSet("seed") {
+		req.Sampling.Seed = *seed
+	}
+	if cli.IsSet("temperature") {
+		req.Sampling.Temperature = *temperature
+	}
+	if cli.IsSet("thinking") {
+		req.Template.Thinking = thinking
+	}
+	return req
+}
+
+func converse(ctx context.Context, c *conversation) error {
+	fmt.Fprintln(os.Stderr, help)
+	input := bufio.NewReader(os.Stdin)
+	for {
+		fmt.Fprint(os.Stderr, "\n> ")
+		line, err := readLine(ctx, input)
+		if errors.Is(err, io.EOF) || strings.TrimSpace(line) == "/quit" {
+			return c.end()
+		}
+		if err == nil {
+			err = c.take(ctx, line)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// readLine returns a line of any length, unless ctx ends first.
+func readLine(ctx context.Context, input *bufio.Reader) (string, error) {
+	var line string
+	read := make(chan error, 1)
+	go func() {
+		var err error
+		if line, err = input.ReadString('\n'); line != "" {
+			err = nil // the last line need not be ended
+		}
+		read <- err
+	}()
+	select {
+	case err := <-read:
+		return strings.TrimRight(strings.TrimPrefix(line, "\ufeff"), "\r\n"), err
+	case <-ctx.Done():
+		return "", ctx.Err()
+	}
+}

@@ -1,0 +1,118 @@
+// Command serve answers OpenAI's API with one model, on the loopback address by default.
+// An interrupt lets the requests in progress finish, and a second one ends them.
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/eaglet/eaglet/examples/internal/cli"
+	"github.com/eaglet/eaglet/speculative/engine"
+	"github.com/eaglet/eaglet/speculative/openai"
+)
+
+const keyVariable = "EAGLET_API_KEY"
+
+var (
+	model   = cli.ModelFlags()
+	address = flag.String("addr", "127.0.0.1:8000", "the `host:port` to listen on; port 0 takes a free one")
+	grace   = flag.Duration("grace", 30*time.Second, "how long requests may go on after an interrupt")
+	api     openai.Options
+)
+
+func main() {
+	flag.StringVar(&api.Model, "served-model-name", "", "the `name` that clients ask for (default: -model)")
+	flag.StringVar(&api.APIKey, "api-key", "", "require this bearer `token` (default: $"+keyVariable+", which other users cannot see)")
+	flag.Int64Var(&api.MaxBodyBytes, "max-body-bytes", 0, "limit on a request's body (default 8388608)")
+	flag.IntVar(&api.MaxChoices, "max-choices", 0, "limit on n times the prompts of a request (default 128)")
+	flag.DurationVar(&api.WriteTimeout, "write-timeout", 0, "how long a client may stop reading (default 1m)")
+	o := &model.Options
+	flag.IntVar(&o.Limits.MaxRunning, "max-running", 0, "requests that run together (default 32)")
+	flag.IntVar(&o.Limits.MaxQueued, "max-queued", 0, "requests that may wait (default 256)")
+	flag.IntVar(&o.PrefillChunk, "prefill-chunk", 0, "the most prompt tokens in one pass (default 256)")
+	flag.BoolVar(&o.NoPrefixReuse, "no-prefix-reuse", false, "run every prompt from its start")
+	cli.Main(run)
+}
+
+func run(ctx context.Context) (err error) {
+	if err := checkFlags(); err != nil {
+		return err
+	}
+	api.Model, api.APIKey = cmp.Or(api.Model, model.Name), cmp.Or(api.APIKey, os.Getenv(keyVariable))
+	// Loading may take minutes, so a busy port is found first.
+	listener, err := net.Listen("tcp", *address)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = listener.Close() }() // Serve has closed it, if it got that far
+	b, err := model.OpenBackend()
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, b.Close()) }()
+	e, err := model.Open(ctx, b)
+	if err != nil {
+		return err
+	}
+
+	server := &http.Server{Handler: openai.NewHandler(e, api), ReadTimeout: time.Minute, IdleTimeout: 2 * time.Minute}
+	if api.APIKey == "" && !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
+		fmt.Fprintln(os.Stderr, "warning: other machines can reach this address, and there is no API key")
+	}
+	fmt.Fprintf(os.Stderr, "serving %s at http://%s/v1\n", api.Model, listener.Addr())
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	select {
+	case err = <-failed:
+	case <-ctx.Done():
+	}
+	return errors.Join(err, shutDown(server, e))
+}
+
+func checkFlags() error {
+	for name, value := range map[string]int64{
+		"max-body-bytes": api.MaxBodyBytes, "max-choices": int64(api.MaxChoices), "write-timeout": int64(api.WriteTimeout),
+		"max-running": int64(model.Options.Limits.MaxRunning), "max-queued": int64(model.Options.Limits.MaxQueued),
+	} {
+		if cli.IsSet(name) && value <= 0 {
+			return fmt.Errorf("-%s must be above 0", name)
+		}
+	}
+	switch {
+	case *grace < 0:
+		return errors.New("-grace must not be negative")
+	case *address == "":
+		return errors.New("-addr is empty") // which would mean every interface
+	case cli.IsSet("api-key") && api.APIKey == "":
+		return errors.New("-api-key is empty")
+	}
+	return nil
+}
+
+// shutDown drains the engine first, so that meanwhile new requests and /health get a 503.
+func shutDown(server *http.Server, e *engine.Engine) error {
+	fault := e.Err()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	ctx, cancel := context.WithTimeout(ctx, *grace)
+	defer cancel()
+	fmt.Fprintf(os.Stderr, "shutting down: requests have %v to finish; interrupt again to end them\n", *grace)
+	err := errors.Join(fault, e.Shutdown(ctx))
+
+	// What is left is for clients to read their last events.
+	lastWrites, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	defer cancel()
+	if server.Shutdown(lastWrites) != nil {
+		err = errors.Join(err, server.Close())
+	}
+	return err
+}

@@ -1,0 +1,136 @@
+//go:build unix
+
+package examples_test
+
+import (
+	"bufio"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// A process is a program that a test talks to while it runs.
+type process struct {
+	*exec.Cmd
+	input io.WriteCloser
+	// output has both standard output and standard error.
+	output *bufio.Reader
+}
+
+func start(t *testing.T, program string, arguments ...string) process {
+	require.NoError(t, build())
+	command := exec.CommandContext(t.Context(), filepath.Join(programs, program), append([]string{"-offline", "-threads", "1"}, arguments...)...)
+	input, err := command.StdinPipe()
+	require.NoError(t, err)
+	output, err := command.StdoutPipe()
+	require.NoError(t, err)
+	command.Stderr = command.Stdout
+	require.NoError(t, command.Start())
+	t.Cleanup(func() { _ = command.Wait() }) // for one that the test's end has killed
+	return process{command, input, bufio.NewReader(output)}
+}
+
+// await reads up to a line that matches, and returns the match's last group.
+func (p process) await(t *testing.T, pattern string) string {
+	t.Helper()
+	for seen := ""; ; {
+		line, err := p.output.ReadString('\n')
+		if match := regexp.MustCompile(pattern).FindStringSubmatch(line); match != nil {
+			return match[len(match)-1]
+		}
+		seen += line
+		require.NoError(t, err, "no %q in:\n%s", pattern, seen)
+	}
+}
+
+// endlessModel has a context that no test will fill, and no end token.
+func endlessModel(t *testing.T) string {
+	dir := chatModel(t)
+	for file, change := range map[string][2]string{
+		"config.json":            {`"(max_position_embeddings|eos_token_id)": *(\d+|\[[^]]*\])`, `"max_position_embeddings": 1000000`},
+		"generation_config.json": {`(?s).+`, "{}"},
+		"tokenizer_config.json":  {`"eos_token"`, `"sep_token"`},
+	} {
+		text, err := os.ReadFile(filepath.Join(dir, file))
+		require.NoError(t, err)
+		require.NoError(t, os.WriteFile(filepath.Join(dir, file), regexp.MustCompile(change[0]).ReplaceAll(text, []byte(change[1])), 0o644))
+	}
+	return dir
+}
+
+func request(t *testing.T, method, url, key, body string) *http.Response {
+	r, err := http.NewRequestWithContext(t.Context(), method, url, strings.NewReader(body))
+	require.NoError(t, err)
+	r.Header.Set("Authorization", "Bearer "+key)
+	response, err := http.DefaultClient.Do(r)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = response.Body.Close() })
+	return response
+}
+
+func text(t *testing.T, response *http.Response) string {
+	body, err := io.ReadAll(response.Body)
+	require.NoError(t, err)
+	return string(body)
+}
+
+func TestServe(t *testing.T) {
+	t.Setenv("EAGLET_API_KEY", "secret")
+	p := start(t, "serve", "-model", chatModel(t), "-addr", "127.0.0.1:0", "-served-model-name", "tiny", "-max-choices", "2", "-max-body-bytes", "200")
+	url := p.await(t, `serving tiny at (\S+)`) + "/chat/completions"
+	const chat = `{"model": "tiny", "messages": [{"role": "user", "content": "the cat"}], "max_tokens": 3, "ignore_eos": true, "n": `
+	require.Contains(t, text(t, request(t, "POST", url, "secret", chat+"2}")), `"completion_tokens":6`)
+	require.Equal(t, http.StatusUnauthorized, request(t, "POST", url, "other", chat+"2}").StatusCode)
+	require.Equal(t, http.StatusBadRequest, request(t, "POST", url, "secret", chat+"3}").StatusCode)
+	require.Equal(t, http.StatusRequestEntityTooLarge, request(t, "POST", url, "secret", chat+chat).StatusCode)
+	require.NoError(t, p.Process.Signal(syscall.SIGTERM))
+	require.NoError(t, p.Wait())
+}
+
+func TestServeShutsDown(t *testing.T) {
+	for name, c := range map[string]struct {
+		grace, maxTokens, ending string
+		again                    bool
+	}{
+		"after its requests": {"1h", "800", `"finish_reason":"length"`, false},
+		"after the grace":    {"10ms", "900000", "the engine is closed", false},
+		"at a second signal": {"1h", "900000", "the engine is closed", true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := start(t, "serve", "-model", endlessModel(t), "-addr", "127.0.0.1:0", "-grace", c.grace)
+			url := p.await(t, `at (\S+)/v1`)
+			stream := request(t, "POST", url+"/v1/completions", "", `{"prompt": [5], "stream": true, "max_tokens": `+c.maxTokens+"}")
+			require.NoError(t, p.Process.Signal(os.Interrupt))
+			if p.await(t, "shutting down"); c.again {
+				require.NoError(t, p.Process.Signal(os.Interrupt))
+			}
+			require.Contains(t, text(t, stream), c.ending)
+			require.NoError(t, p.Wait())
+		})
+	}
+}
+
+func TestServeFailsBeforeLoading(t *testing.T) {
+	taken, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer func() { require.NoError(t, taken.Close()) }()
+	for cause, arguments := range map[string][]string{
+		"address already in use":       nil,
+		"-max-queued must be above 0":  {"-max-queued", "0"},
+		"-max-choices must be above 0": {"-max-choices", "-1"},
+		"-api-key is empty":            {"-api-key", ""},
+	} {
+		_, stderr, err := run(t, "serve", append(arguments, "-addr", taken.Addr().String(), "-model", t.TempDir())...)
+		require.Error(t, err)
+		require.Contains(t, stderr, cause)
+	}
+}

@@ -1,0 +1,101 @@
+"""Checks with the official Python client. TestPythonClient starts the server and runs them."""
+
+import os
+import unittest
+from typing import cast
+
+import openai
+from openai.types.chat import (
+    ChatCompletionFunctionToolParam,
+    ChatCompletionMessageParam,
+)
+from prometheus_client.parser import text_string_to_metric_families
+
+URL, MODEL, KEY = (os.environ[f"EAGLET_{name}"] for name in ["URL", "MODEL", "API_KEY"])
+WEATHER: ChatCompletionFunctionToolParam = {
+    "type": "function",
+    "function": {
+        "name": "weather",
+        "parameters": {"type": "object", "properties": {"city": {"type": "string"}}},
+    },
+}
+
+
+def ask(question: str) -> list[ChatCompletionMessageParam]:
+    return [{"role": "user", "content": question}]
+
+
+class ClientTest(unittest.TestCase):
+    def setUp(self) -> None:
+        self.client = self.enterContext(
+            openai.OpenAI(base_url=URL + "/v1", api_key=KEY, max_retries=0)
+        )
+        self.chat = self.client.chat.completions
+
+    def test_streams_text_and_reasoning(self) -> None:
+        *chunks, last = self.chat.create(
+            model=MODEL, messages=ask("Hello"), stream=True, stream_options={"include_usage": True}
+        )
+        deltas = [chunk.choices[0].delta for chunk in chunks]
+        self.assertGreater(len(deltas), 5)
+        self.assertEqual("".join(delta.content or "" for delta in deltas), "Hi, 世界!")
+        for field in ["reasoning", "reasoning_content"]:
+            self.assertEqual("".join(getattr(delta, field, "") for delta in deltas), "A greeting.")
+        self.assertEqual(chunks[-1].choices[0].finish_reason, "stop")
+        assert last.usage
+        self.assertEqual(last.usage.completion_tokens, 24)
+
+    def test_streams_tool_calls_and_takes_their_results(self) -> None:
+        messages = ask("Weather?")
+        with self.chat.stream(model=MODEL, messages=messages, tools=[WEATHER]) as stream:
+            choice = stream.get_final_completion().choices[0]
+        calls = choice.message.tool_calls or []
+        self.assertEqual(choice.finish_reason, "tool_calls")
+        self.assertEqual(choice.message.to_dict()["reasoning_content"], "Two cities.")
+        self.assertEqual(
+            [(call.function.name, call.function.arguments) for call in calls],
+            [("weather", '{"city": "Oslo"}'), ("weather", '{"city": "北京"}')],
+        )
+
+        messages.append(cast(ChatCompletionMessageParam, choice.message.model_dump()))
+        for call, result in zip(calls, ["snow", "sun"], strict=True):
+            messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
+        answer = self.chat.create(model=MODEL, messages=messages, tools=[WEATHER])
+        self.assertEqual(answer.choices[0].message.content, "Snow and sun.")
+
+    def test_logprobs_spell_the_text_without_thinking(self) -> None:
+        choice = self.chat.create(
+            model=MODEL,
+            messages=ask("Hello"),
+            logprobs=True,
+            extra_body={"thinking": {"type": "disabled"}},
+        ).choices[0]
+        assert choice.logprobs and choice.logprobs.content
+        spelled = b"".join(bytes(token.bytes or []) for token in choice.logprobs.content)
+        self.assertEqual(spelled.decode(), "Hé.<|im_end|>")
+
+    def test_streams_completions(self) -> None:
+        chunks = self.client.completions.create(model=MODEL, prompt="1 2", stream=True)
+        self.assertEqual("".join(chunk.choices[0].text for chunk in chunks), " 3 é 4")
+
+    def test_errors(self) -> None:
+        with self.assertRaises(openai.BadRequestError) as refusal:
+            self.chat.create(model=MODEL, messages=ask("Hello"), tool_choice="required")
+        self.assertEqual(refusal.exception.param, "tool_choice")
+        with self.assertRaises(openai.NotFoundError):
+            self.client.models.retrieve("another/model")
+        with self.assertRaises(openai.AuthenticationError):
+            self.client.with_options(api_key="wrong").models.list()
+        with self.assertRaisesRegex(openai.APIError, "not finite"):
+            list(self.chat.create(model=MODEL, messages=ask("Fail"), stream=True))
+
+    def test_prometheus_reads_the_metrics(self) -> None:
+        self.chat.create(model=MODEL, messages=ask("Hello"))
+        page = self.client.get(URL + "/metrics", cast_to=str)
+        families = {family.name: family for family in text_string_to_metric_families(page)}
+        self.assertEqual(families["eaglet_first_token_seconds"].type, "histogram")
+        self.assertGreater(families["eaglet_accepted_at_position"].samples[0].value, 0)
+
+
+if __name__ == "__main__":
+    unittest.main()

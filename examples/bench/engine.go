@@ -23,8 +23,9 @@ func openEngines(ctx context.Context) (e engines, err error) {
 		}
 		o.Verifier = rejectAll{}
 	}
-	// The two take turns by rounds, and run every prompt in full.
-	o.Limits.MaxUnread, o.NoPrefixReuse = 1, true
+	if o.NoPrefixReuse, o.Limits.MaxRunning = *history == 0, *concurrent; *concurrent == 0 {
+		o.Limits.MaxUnread = 1 // so that the reader says whose turn it is
+	}
 	if e[drafted], err = model.Open(ctx, o.Backend); err != nil {
 		return e, err
 	}

@@ -64,7 +64,9 @@ func (o *llamaOptions) start(ctx context.Context, threads int) (servers []*llama
 		}
 	}
 	add := func(name string, arguments ...string) error {
-		s, err := startLlama(ctx, o.server, append(arguments, "-m", o.model, "-t", strconv.Itoa(threads), "-c", "4096", "-np", "1", "--cache-ram", "0"))
+		slots := max(*concurrent, 1)
+		arguments = append(arguments, "-c", strconv.Itoa(max(4096, 1024*slots)), "-np", strconv.Itoa(slots), "--cache-ram", "0")
+		s, err := startLlama(ctx, o.server, append(arguments, "-m", o.model, "-t", strconv.Itoa(threads)))
 		if err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}

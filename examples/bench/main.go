@@ -1,7 +1,7 @@
 // Command bench compares plain and speculative decoding on this machine, and
 // optionally llama.cpp's server. The first two take turns round by round, and
-// the server after each prompt. Each figure is a median. With -divergence-from, it
-// measures what quantizing costs in accuracy instead.
+// the server after each prompt. Each figure is a median. Other flags have it measure
+// concurrent requests, prefix reuse, or what quantizing costs in accuracy.
 package main
 
 import (
@@ -18,14 +18,16 @@ import (
 )
 
 var (
-	model     = cli.ModelFlags()
-	maxTokens = flag.Int("max-tokens", 128, "limit on each answer")
-	repeats   = flag.Int("repeats", 3, "runs of each prompt")
-	ignoreEnd = flag.Bool("ignore-eos", false, "go on past the model's end tokens")
-	useless   = flag.Bool("useless-draft", false, "reject every proposal, to show what a draft costs at worst")
-	reference = flag.String("divergence-from", "", "time nothing, and measure the KL divergence from this `model`, as it is stored")
-	dataSets  []dataSet
-	llama     = llamaFlags()
+	model      = cli.ModelFlags()
+	maxTokens  = flag.Int("max-tokens", 128, "limit on each answer")
+	repeats    = flag.Int("repeats", 3, "runs of each prompt")
+	ignoreEnd  = flag.Bool("ignore-eos", false, "go on past the model's end tokens")
+	useless    = flag.Bool("useless-draft", false, "reject every proposal, to show what a draft costs at worst")
+	reference  = flag.String("divergence-from", "", "time nothing, and measure the KL divergence from this `model`, as it is stored")
+	concurrent = flag.Int("concurrent", 0, "instead, time so many requests at once")
+	history    = flag.Int("history", 0, "instead, time the second turn of a chat whose first has so many tokens")
+	dataSets   []dataSet
+	llama      = llamaFlags()
 )
 
 func main() {
@@ -41,9 +43,14 @@ func main() {
 // Contenders are in this order, with llama.cpp's settings after them.
 const plain, drafted, ours = 0, 1, 2
 
+const mostConcurrent = 256
+
 func run(ctx context.Context) (err error) {
 	if *maxTokens < 2 || *repeats < 1 {
 		return errors.New("-max-tokens must be at least 2, and -repeats at least 1")
+	}
+	if min(*concurrent, *history) < 0 || *concurrent > mostConcurrent || *history > 0 && (*concurrent > 0 || llama.server != "") {
+		return fmt.Errorf("-concurrent must be from 0 to %d, and -history must not be negative or come with that or llama.cpp", mostConcurrent)
 	}
 	if err := llama.check(); err != nil {
 		return err
@@ -66,16 +73,22 @@ func run(ctx context.Context) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, e.close()) }()
-	passes, err := openPasses(ctx, threads)
-	if err != nil {
-		return err
+	if *history > 0 {
+		return benchHistory(ctx, e[drafted])
 	}
-	defer func() { err = errors.Join(err, passes.close()) }()
 	peers, stop, err := llama.start(ctx, threads)
 	if err != nil {
 		return err
 	}
 	defer stop()
+	if *concurrent > 0 {
+		return benchLoad(ctx, e, peers)
+	}
+	passes, err := openPasses(ctx, threads)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, passes.close()) }()
 
 	r := &report{engines: e, passes: passes, peers: peers}
 	for repeat := range *repeats {
@@ -85,6 +98,13 @@ func run(ctx context.Context) (err error) {
 	}
 	fmt.Fprintln(os.Stderr)
 	return r.print(os.Stdout)
+}
+
+func allPrompts() (prompts []*prompt) {
+	for _, set := range dataSets {
+		prompts = append(prompts, set.prompts...)
+	}
+	return prompts
 }
 
 // measure runs every prompt once with every contender.

@@ -11,7 +11,7 @@ import (
 	"github.com/eaglet/eaglet/speculative/engine"
 )
 
-// stream prints the text as it comes or, for a model that has none, the ids.
+// stream prints the text as it comes or, for a model that has none, the ids. Reasoning goes to standard error.
 func stream(deltas iter.Seq2[engine.Delta, error], printIDs bool) error {
 	started := false
 	for delta, err := range deltas {
@@ -22,6 +22,7 @@ func stream(deltas iter.Seq2[engine.Delta, error], printIDs bool) error {
 			return err
 		}
 		started = true
+		fmt.Fprint(os.Stderr, delta.Reasoning)
 		text := delta.Text
 		for i := 0; printIDs && i < len(delta.Tokens); i++ {
 			text += fmt.Sprint(delta.Tokens[i].ID, " ")
@@ -38,6 +39,7 @@ func stream(deltas iter.Seq2[engine.Delta, error], printIDs bool) error {
 
 type result struct {
 	Text         string                   `json:"text"`
+	Reasoning    string                   `json:"reasoning,omitempty"`
 	PromptTokens []int                    `json:"prompt_tokens"`
 	Tokens       []int                    `json:"tokens"`
 	Logprobs     []float64                `json:"logprobs"`
@@ -62,7 +64,7 @@ func printJSON(deltas iter.Seq2[engine.Delta, error]) error {
 		if err != nil {
 			return err
 		}
-		r.Text += delta.Text
+		r.Text, r.Reasoning = r.Text+delta.Text, r.Reasoning+delta.Reasoning
 		for _, token := range delta.Tokens {
 			r.Tokens, r.Logprobs = append(r.Tokens, token.ID), append(r.Logprobs, token.Logprob)
 		}

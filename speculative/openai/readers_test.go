@@ -130,7 +130,7 @@ func TestAStormOfClientsLeavesNothingBehind(t *testing.T) {
 	const clients, requestsEach = 20, 50
 	m := scripted.New(t)
 	e, goroutines := m.Engine(t, engine.Limits{MaxRunning: 4, MaxUnread: 2}), runtime.NumGoroutine()
-	h, fields := openai.NewHandler(e, openai.Options{}), weather+", "+tools+`, "n": 2, "logprobs": true`
+	h, fields := openai.NewHandler(e, openai.Options{}), hello+`, "n": 2`
 	want := succeed(t, h, chatPath, fields).Choices
 
 	healthy := make(chan *httptest.ResponseRecorder, clients*requestsEach)

@@ -124,7 +124,11 @@ def function(rng: random.Random) -> dict[str, Any]:
 def cases(count: int) -> list[dict[str, Any]]:
     """A case has no digest if the conversion fails."""
     rng = random.Random("typescript")
-    lists: list[list[dict[str, Any]]] = [[{"name": "bare"}]]
+    nested = {"enum": [SCALARS, {"z": None, "a": [{}]}]}  # Python's repr spells these.
+    lists: list[list[dict[str, Any]]] = [
+        [{"name": "bare"}],
+        [{"name": "nested", "parameters": {"properties": {"a": nested}}}],
+    ]
     lists += [[function(rng) for _ in range(rng.choice([1, 1, 1, 2]))] for _ in range(count)]
     result = []
     for functions in lists:

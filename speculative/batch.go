@@ -37,7 +37,7 @@ func shareChunk(turns []*turn, tokens int) {
 	if len(prompts) == 0 {
 		return
 	}
-	first, sure := prompts[0], min(prompts[0].settled, (tokens+1)/2)
+	first, sure := prompts[0], min(prompts[0].settled, tokens-tokens/2)
 	first.settled, tokens = first.settled-sure, tokens-sure
 	slices.SortStableFunc(prompts, func(a, b *turn) int { return a.settled - b.settled })
 	for _, t := range prompts {

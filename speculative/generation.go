@@ -110,16 +110,19 @@ func (g *Generation) room() int {
 }
 
 // emit adds one token to the output, and decides whether it is the last.
-func (g *Generation) emit(token Token) {
+func (g *Generation) emit(token Token) error {
+	if err := g.sampler.settle(token.ID); err != nil {
+		return err
+	}
 	g.output, g.text = append(g.output, token), append(g.text, token.ID)
 	g.prefilling = false
-	g.sampler.settle(token.ID)
 	stopped := g.request.Stop != nil && g.request.Stop(token)
 	if stopped || slices.Contains(g.request.EndTokens, token.ID) {
 		g.finish = FinishStop
 	} else if len(g.output) == g.request.MaxTokens {
 		g.finish = FinishLength
 	}
+	return nil
 }
 
 func (g *Generation) end(err error) { g.err = errors.Join(g.err, err, g.Close()) }

@@ -23,8 +23,14 @@ type maskCursor struct {
 	mask  Mask
 	ahead []int // what it has accepted beyond the settled tokens
 	bias  []float32
-	// refused is set if it allowed a token and then did not accept it.
-	refused error
+	// deadEnds count only if the output goes on past one, as it would without a draft.
+	deadEnds []deadEnd
+}
+
+// A deadEnd is a path after which the mask failed or allowed nothing, as a finished grammar does.
+type deadEnd struct {
+	path []int
+	err  error
 }
 
 // seek reports whether the mask allows the path.
@@ -46,26 +52,37 @@ func (c *maskCursor) seek(path []int) bool {
 	return true
 }
 
-func (c *maskCursor) settle(token int) {
-	if len(c.ahead) > 0 && c.ahead[0] == token || c.seek([]int{token}) {
-		c.ahead = c.ahead[1:]
-	} else {
-		c.refused = invalidf("the mask allowed token %d, but did not accept it", token)
+// settle moves past a token of the output, or says why there can be no such token.
+func (c *maskCursor) settle(token int) error {
+	var later []deadEnd
+	for _, end := range c.deadEnds {
+		if len(end.path) == 0 {
+			return end.err
+		} else if end.path[0] == token {
+			later = append(later, deadEnd{end.path[1:], end.err})
+		}
 	}
+	if (len(c.ahead) == 0 || c.ahead[0] != token) && !c.seek([]int{token}) {
+		return invalidf("the mask allowed token %d, but did not accept it", token)
+	}
+	c.ahead, c.deadEnds = c.ahead[1:], later
+	return nil
 }
 
 // apply masks the logits that follow path, each of which belongs to its entry in ids or,
-// without those, to its index. After a path that is not allowed they cannot matter.
-func (c *maskCursor) apply(logits []float32, ids, path []int) error {
-	if c.refused != nil || !c.seek(path) {
-		return c.refused
+// without those, to its index. After a dead end, or a path that is not allowed, they cannot matter.
+func (c *maskCursor) apply(logits []float32, ids, path []int) {
+	if !c.seek(path) {
+		return
 	}
 	clear(c.bias)
-	if err := c.mask.Apply(c.bias); err != nil {
-		return err
+	err := c.mask.Apply(c.bias)
+	if err == nil && !slices.ContainsFunc(c.bias, func(bias float32) bool { return bias >= lowestLogit }) {
+		err = invalidf("the mask allows no token")
 	}
-	if !slices.ContainsFunc(c.bias, func(bias float32) bool { return bias >= lowestLogit }) {
-		return invalidf("the mask allows no token")
+	if err != nil {
+		c.deadEnds = append(c.deadEnds, deadEnd{slices.Clone(path), err})
+		return
 	}
 	for i := range logits {
 		if ids == nil {
@@ -74,5 +91,4 @@ func (c *maskCursor) apply(logits []float32, ids, path []int) error {
 			logits[i] += c.bias[ids[i]]
 		}
 	}
-	return nil
 }

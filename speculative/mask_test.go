@@ -116,3 +116,49 @@ func TestAFaultyMaskFailsItsRequestAlone(t *testing.T) {
 	require.ErrorContains(t, generations[2].Err(), "did not accept")
 	require.Len(t, generations[3].Tokens(), 5)
 }
+
+// A literal allows its text, and nothing after it.
+type literal struct {
+	text []int
+	at   int
+}
+
+func (l *literal) allows(token int) bool { return l.at < len(l.text) && token == l.text[l.at] }
+
+func (l *literal) Apply(bias []float32) error {
+	for token := range bias {
+		if !l.allows(token) {
+			bias[token] = banned
+		}
+	}
+	return nil
+}
+
+func (l *literal) Accept(token int) bool {
+	if !l.allows(token) {
+		return false
+	}
+	l.at++
+	return true
+}
+
+func (l *literal) Rewind(count int) { l.at -= count }
+
+func TestADeadEndFailsOnlyOutputThatGoesPastIt(t *testing.T) {
+	text := []int{10, 11, 12, 13}
+	for _, opts := range []speculative.Options{
+		{}, drafting(modelDraft(t), 6),
+		{Draft: modelDraft(t), DraftTokens: 6, Verifier: speculative.Block{}},
+		{Draft: modelDraft(t), DraftTokens: 6, Verifier: speculative.Rejection{}},
+	} {
+		generations := runBatch(t, &spectest.Target{}, opts,
+			speculative.Request{Prompt: []int{1}, Mask: &literal{text: text}, EndTokens: []int{13}},
+			speculative.Request{Prompt: []int{1}, Mask: &literal{text: text}, Stop: func(token speculative.Token) bool { return token.ID == 13 }},
+			speculative.Request{Prompt: []int{1}, Mask: &literal{text: text}})
+		for _, g := range generations {
+			require.Equal(t, text, ids(g))
+		}
+		require.NoError(t, errors.Join(generations[0].Err(), generations[1].Err()))
+		require.ErrorContains(t, generations[2].Err(), "allows no token")
+	}
+}

@@ -100,8 +100,8 @@ func (t *turn) emitVerdict(ctx context.Context, verdict Verdict, scores *Scores)
 				return 0, err
 			}
 		}
-		if t.emit(token); t.finish != "" || t.Done() || !token.Drafted {
-			return i, nil
+		if err := t.emit(token); err != nil || t.finish != "" || t.Done() || !token.Drafted {
+			return i, err
 		}
 		node = verdict.Path[i]
 	}

@@ -105,14 +105,15 @@ func (s *Sampler) verifierRandom() *rand.Rand {
 }
 
 // settle adds an emitted token to the history.
-func (s *Sampler) settle(token int) {
+func (s *Sampler) settle(token int) error {
 	s.length++
 	if s.counts != nil {
 		s.counts[token]++
 	}
 	if s.mask != nil {
-		s.mask.settle(token)
+		return s.mask.settle(token)
 	}
+	return nil
 }
 
 // distribution returns what the settings make of logits, valid until the next call.
@@ -124,9 +125,7 @@ func (s *Sampler) distribution(logits []float32, ids, path []int) (distribution,
 		adjust(logits, ids, s.countsAfter(path), s.settings.penalized)
 	}
 	if s.mask != nil {
-		if err := s.mask.apply(logits, ids, path); err != nil {
-			return distribution{}, err
-		}
+		s.mask.apply(logits, ids, path)
 	}
 	return newDistribution(logits, ids, s.settings)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/eaglet/eaglet/speculative"
@@ -71,7 +72,7 @@ func (m *Model) Open(ctx context.Context, opts speculative.SequenceOptions) (spe
 		}
 		return nil, 0, fmt.Errorf("%w: the draft model opened no sequence, or reused %d tokens with a limit of %d", speculative.ErrInvalid, reused, own.ReuseLimit)
 	}
-	return &modelSequence{model: m, small: small, committed: reused, skipped: own.Prompt[reused:opts.ReuseLimit]}, opts.ReuseLimit, nil
+	return &modelSequence{model: m, small: small, prompt: len(opts.Prompt), committed: reused, skipped: own.Prompt[reused:opts.ReuseLimit]}, opts.ReuseLimit, nil
 }
 
 // known returns a copy of tokens with 0 for each that the small model lacks.
@@ -150,25 +151,30 @@ func (m *Model) begin(ctx context.Context, c *modelChain) error {
 
 // draw adds the token that a pass yields to its chain.
 func (m *Model) draw(ctx context.Context, c *modelChain, step speculative.Step, result speculative.Result) error {
-	if result.Err != nil {
-		return result.Err
-	}
-	if result.Logits == nil {
-		return fmt.Errorf("%w: the draft model returned no logits", speculative.ErrInvalid)
-	}
-	if picked, ok := result.Logits.(speculative.PickedRows); ok && len(step.Picks) > 0 {
+	if picked, ok := result.Logits.(speculative.PickedRows); ok && result.Err == nil && len(step.Picks) > 0 {
 		// Padding that the target lacks may win, and then the row must be read.
 		if token := picked.Picked(0); token >= 0 && token < m.vocabulary {
 			c.add(token, nil)
 			return nil
 		}
 	}
-	if err := result.Logits.Read(ctx, 0, m.row); err != nil {
+	if err := m.read(ctx, result); err != nil {
 		return err
 	}
 	token, probabilities, err := c.query.Sampler.Draw(m.row, nil, c.proposal.Tokens)
 	c.add(token, probabilities)
 	return err
+}
+
+// read fills m.row with a pass's logits.
+func (m *Model) read(ctx context.Context, result speculative.Result) error {
+	if result.Err != nil {
+		return result.Err
+	}
+	if result.Logits == nil {
+		return fmt.Errorf("%w: the draft model returned no logits", speculative.ErrInvalid)
+	}
+	return result.Logits.Read(ctx, 0, m.row)
 }
 
 func (m *Model) forward(ctx context.Context, steps []speculative.Step) []speculative.Result {
@@ -183,6 +189,7 @@ func (m *Model) forward(ctx context.Context, steps []speculative.Step) []specula
 type modelSequence struct {
 	model     *Model // nil once closed
 	small     speculative.Sequence
+	prompt    int   // its length
 	committed int   // tokens of the text that small has committed
 	tentative []int // those that it has run after them
 	skipped   []int // prompt tokens that the target restored and small did not
@@ -198,8 +205,26 @@ func (s *modelSequence) Observe(ctx context.Context, seen speculative.Observatio
 		return nil
 	}
 	tokens := slices.Concat(s.skipped, s.model.known(seen.Tokens))
-	s.skipped = nil
-	return s.run(ctx, tokens)
+	if s.skipped = nil; !s.model.info.PrefixReuse || len(tokens) == 0 || s.committed+len(tokens) < s.prompt {
+		return s.run(ctx, tokens)
+	}
+	last := (len(tokens) - 1) / modelPassTokens * modelPassTokens
+	if err := s.run(ctx, tokens[:last]); err != nil {
+		return err
+	}
+	return s.endPrompt(ctx, tokens[last:])
+}
+
+// endPrompt asks for logits, since a target offers a prefix for reuse only once those have shown it to be finite.
+func (s *modelSequence) endPrompt(ctx context.Context, tokens []int) error {
+	m := s.model
+	if err := m.read(ctx, m.forward(ctx, []speculative.Step{s.step(tokens, 1)})[0]); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(m.row, func(logit float32) bool { return !(logit <= math.MaxFloat32) }) {
+		return fmt.Errorf("%w after the prompt", speculative.ErrNotFinite)
+	}
+	return s.commit(ctx, len(tokens))
 }
 
 // run commits settled tokens without asking for logits.

@@ -141,7 +141,7 @@ func TestModelCatchesUpInChunks(t *testing.T) {
 }
 
 func TestModelLeavesTheTargetItsPrefix(t *testing.T) {
-	for reuses, rerun := range map[bool]int{false: 6, true: 1} {
+	for reuses, rerun := range map[bool]smallStep{false: {6, 0}, true: {1, 1}} {
 		small, target := &smallModel{reuses: reuses}, &spectest.Target{}
 		opts, request := speculative.Options{Draft: modelDraft(t, small, 0)}, speculative.Request{Prompt: []int{1, 2, 3, 4, 5, 6}, MaxTokens: 5}
 		decodeWithModel(t, target, opts, request)
@@ -149,7 +149,7 @@ func TestModelLeavesTheTargetItsPrefix(t *testing.T) {
 		stats := decodeWithModel(t, target, opts, request)[0].Stats()
 		assert.Equal(t, 5, stats.Reused)
 		assert.Equal(t, 3, stats.Accepted)
-		assert.Equal(t, []smallStep{{rerun, 0}}, small.passes[0])
+		assert.Equal(t, []smallStep{rerun}, small.passes[0])
 	}
 }
 

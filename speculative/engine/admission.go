@@ -59,7 +59,7 @@ func (s *scheduler) pause(j *job) {
 		s.finish(j, context.Cause(j.ctx))
 		return
 	}
-	s.queue = inOrder(s.queue, j)
+	s.queue, j.paused = inOrder(s.queue, j), true
 	s.metrics.Paused++
 }
 
@@ -101,7 +101,7 @@ func (s *scheduler) choose() (next, stalled *job) {
 		return nil, s.firstStalled()
 	}
 	s.queue, s.running = slices.Delete(s.queue, i, i+1), inOrder(slices.Clone(s.running), next)
-	if next.generation == nil {
+	if next.paused = false; next.generation == nil {
 		s.metrics.QueueTime.add(time.Since(next.submitted), 1)
 	}
 	return next, nil

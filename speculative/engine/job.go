@@ -23,6 +23,7 @@ type job struct {
 	// The scheduler's mu guards these. The first of unread may be with the reader.
 	unread []Delta
 	sent   int // tokens
+	paused bool
 	err    error
 	// news is signalled after each delta, and ended closed after the last.
 	news, ended chan struct{}
@@ -38,10 +39,11 @@ func (j *job) space(growth int) int {
 }
 
 // awaits reports whether other is running a prompt of which j will be able to reuse much.
+// It waits for no younger job, since those could keep coming.
 func (j *job) awaits(other *job) bool {
 	const worthWaiting = 64
 	own, theirs := j.request.Prompt, other.request.Prompt
-	if other.sent > 0 || j.sent > 0 || j.request.PromptLogprobs || j.request.CacheKey != other.request.CacheKey {
+	if other.order > j.order || other.sent > 0 || j.sent > 0 || j.request.PromptLogprobs || j.request.CacheKey != other.request.CacheKey {
 		return false
 	}
 	enough := max(len(theirs)/2, other.generation.Stats().Reused+worthWaiting)
@@ -57,6 +59,9 @@ func (j *job) takeDelta() (delta Delta, ok bool) {
 	}
 	if g.FinishReason() != "" && g.Err() == nil {
 		delta.Summary = &Summary{Prompt: slices.Clone(j.request.Prompt), FinishReason: g.FinishReason(), Stats: g.Stats()}
+		if j.text.stopped { // perhaps by text that a parser held back until now
+			delta.Summary.FinishReason = speculative.FinishStop
+		}
 	}
 	return delta, len(delta.Tokens) > 0 || delta.Text != "" || delta.Reasoning != "" || len(delta.ToolCalls) > 0
 }

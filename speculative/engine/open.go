@@ -116,7 +116,7 @@ func (o *opening) limitCaches() error {
 	for _, p := range o.parts {
 		tokenBytes += p.CacheTokenBytes()
 	}
-	tokens, idle, err := o.cacheLimits(o.backend, cmp.Or(o.MaxContext, o.target.Info().MaxContext), tokenBytes)
+	tokens, idle, err := o.cacheLimits(o.backend, o.target.Info(), tokenBytes)
 	for _, p := range o.parts {
 		err = cmp.Or(err, p.LimitCache(tokens, idle))
 	}

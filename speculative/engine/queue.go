@@ -49,8 +49,10 @@ func (s *scheduler) waiting() (count int) {
 	return count
 }
 
+// stalled reports whether the job waits for its reader. A paused one waits for half its
+// deltas to be read, or a slow reader would have its text run again for every token.
 func (s *scheduler) stalled(j *job) bool {
-	return len(j.unread) >= s.limits.MaxUnread && s.refusal == nil
+	return s.refusal == nil && (len(j.unread) >= s.limits.MaxUnread || j.paused && len(j.unread) > s.limits.MaxUnread/2)
 }
 
 // next waits for the job's next delta. Without one, the job has ended with err. The delta counts as unread until markRead.

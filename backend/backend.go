@@ -85,7 +85,8 @@ type Backend interface {
 	RMSNorm(dst, src Tensor, scale Weight, epsilon float32)
 	// SwiGLU sets dst to silu(gate)·up. dst may be gate.
 	SwiGLU(dst, gate, up Tensor)
-	// MatMul multiplies x by the transpose of each product's weight.
+	// MatMul multiplies x by the transpose of each product's weight. No two of
+	// x and the destinations may overlap.
 	MatMul(x Tensor, products ...Product)
 	// MatMulHeads multiplies each head's row of x by that head's part of a weight
 	// that was not packed to integers at load.

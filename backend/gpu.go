@@ -37,7 +37,7 @@ type GPUOptions struct {
 	PlainKernels bool
 	// Library is the path of the driver's library. By default it is sought under its usual names.
 	Library string
-	// Logger, if set, hears of kernels that failed their check at opening, and were replaced.
+	// Logger, if set, hears of kernels and graphs that failed, and were replaced by slower means.
 	Logger *slog.Logger
 }
 

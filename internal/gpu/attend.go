@@ -73,8 +73,8 @@ func (b *Backend) Attend(at backend.CacheLayer, dst, queries backend.Tensor, sca
 	grid := shape{x: len(blocks.values), y: s.Heads, threads: a.threads, shared: a.shared}
 
 	// Few queries cannot fill the card, so their splits run side by side if there is memory. The bits are the same.
-	const enoughBlocks, mostQueries = 256, 1024
-	if splits := len(splitEnds.values); splits > 1 && grid.x*grid.y < enoughBlocks && q.rows <= mostQueries {
+	const enoughBlocks, mostQueries = 256, 4096
+	if splits := len(splitEnds.values); splits > 1 && !b.splitsInTurn && grid.x*grid.y < enoughBlocks && q.rows <= mostQueries {
 		if partials, err := b.pool.takeHigh(q.rows * splits * (s.ValueDim + 2) * floatBytes); err == nil {
 			defer b.give(partials)
 			args.Partials, args.Splits, grid.z = kernels.Ptr[float32](partials.address), int32(splits), splits
@@ -85,6 +85,8 @@ func (b *Backend) Attend(at backend.CacheLayer, dst, queries backend.Tensor, sca
 	}
 }
 
+const shortestSplit = 128
+
 // splits returns the fixed positions at which contexts are cut. Short splits serve short
 // contexts, and long ones keep partial results few. Some are spare, so that a graph lasts.
 func (p *plan) splits() *parcel[int32] {
@@ -93,7 +95,7 @@ func (p *plan) splits() *parcel[int32] {
 	for end := 0; p.splitEnds.values == nil && (end < p.longest || len(ends) > 1 && len(ends)%spareUpTo != 0); ends = append(ends, int32(end)) {
 		switch {
 		case end < 2<<10:
-			end += 128
+			end += shortestSplit
 		case end < 32<<10:
 			end += 512
 		default:

@@ -20,6 +20,7 @@ import (
 type Backend struct {
 	sharing sync.Mutex
 	vendor  *Vendor
+	logger  *slog.Logger
 	device
 	pool    pool
 	queue   queue
@@ -30,6 +31,8 @@ type Backend struct {
 	plain map[kernels.Kernel]bool
 	// replaced names those that failed their check.
 	replaced []string
+	// splitsInTurn makes a short pass attend as a long one does, for the check at opening.
+	splitsInTurn bool
 	// releases counts released weights, so that lists of experts need checking only after one.
 	releases int
 	err      error // the first fault since the last Sync
@@ -45,7 +48,7 @@ var (
 
 // Open starts a backend on one of the vendor's cards.
 func (v *Vendor) Open(opts backend.GPUOptions) (backend.Backend, error) {
-	b := &Backend{vendor: v, plain: make(map[kernels.Kernel]bool)}
+	b := &Backend{vendor: v, logger: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)), plain: make(map[kernels.Kernel]bool)}
 	if err := b.start(opts); err != nil {
 		return nil, errors.Join(b.named(err), b.Close())
 	}
@@ -85,13 +88,14 @@ func (b *Backend) start(opts backend.GPUOptions) error {
 		for k := range kernels.All {
 			b.plain[kernels.Kernel(k)] = true
 		}
-	} else if err := b.checkKernels(cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))); err != nil {
+	} else if err := b.checkKernels(); err != nil {
 		return err
 	}
-	if !opts.NoGraphs {
-		b.queue.graphs = newGraphs()
+	if opts.NoGraphs {
+		return nil
 	}
-	return nil
+	b.queue.graphs = newGraphs()
+	return b.checkGraphs()
 }
 
 // Lock implements [backend.Backend].
@@ -107,6 +111,9 @@ func (b *Backend) Name() string {
 		name += "; plain kernels replace " + strings.Join(b.replaced, ", ")
 	} else if len(b.plain) > 0 {
 		name += "; plain kernels"
+	}
+	if g := b.queue.graphs; g != nil && g.abandoned {
+		name += "; single launches replace graphs"
 	}
 	return name + ")"
 }

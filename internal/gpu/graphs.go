@@ -24,6 +24,8 @@ type graphs struct {
 	seen    map[uint64]bool
 	seed    maphash.Seed
 	clock   int
+	// abandoned is set once graphs have failed.
+	abandoned bool
 }
 
 type graph struct {
@@ -38,7 +40,7 @@ func newGraphs() *graphs {
 // graphForBatch returns 0 for a batch that has not come before.
 func (b *Backend) graphForBatch() uintptr {
 	q, g := &b.queue, b.queue.graphs
-	if g == nil || q.launches < leastGraphLaunches {
+	if g == nil || g.abandoned || b.failure != nil || q.launches < leastGraphLaunches {
 		return 0
 	}
 	g.clock++
@@ -57,7 +59,17 @@ func (b *Backend) graphForBatch() uintptr {
 	if instance != 0 {
 		g.byBatch[string(q.batch)] = &graph{instance, g.clock}
 	}
+	if b.failure != nil { // nothing has run, and a fault of the card will show again
+		b.abandonGraphs(b.failure)
+		b.failure = nil
+		return 0
+	}
 	return instance
+}
+
+func (b *Backend) abandonGraphs(cause error) {
+	b.queue.graphs.abandoned = true
+	b.logger.Warn("graphs do not work with this driver, so kernels are launched one by one; please report this", "cause", cause, "card", b.card.Name)
 }
 
 func (b *Backend) capture() (instance uintptr) {

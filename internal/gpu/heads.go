@@ -35,7 +35,7 @@ func (b *Backend) MatMulHeads(dst, input backend.Tensor, resource backend.Weight
 	b.arrange(x, kernels.Arrangement{Inputs: p.Inputs, Form: m.Form, Steps: p.InputSteps, Heads: int32(heads.Count), HeadRows: int32(headRows)})
 	var work workload
 	work.include(m)
-	tiled := worthTiles(tokens, outputs*heads.Count)
+	tiled := worthTiles(tokens, outputs*heads.Count, inputs)
 	b.multiply(m.Kind, tiled, work, ceilDiv(tokens, b.runTokens(m.Kind, tiled)), heads.Count,
 		kernels.MultiplyArgs{Products: [kernels.MostProducts]kernels.Product{p}, Tokens: int32(tokens), Heads: int32(heads.Count)})
 }

@@ -41,7 +41,7 @@ func (b *Backend) MatMul(input backend.Tensor, requested ...backend.Product) {
 			args.Products[count] = products[count]
 			work.include(products[count].Matrix)
 		}
-		kind, tiled := products[0].Matrix.Kind, worthTiles(x.rows, work.rows*count)
+		kind, tiled := products[0].Matrix.Kind, worthTiles(x.rows, work.rows*count, x.cols)
 		b.multiply(kind, tiled, work, ceilDiv(x.rows, b.runTokens(kind, tiled)), count, args)
 		products = products[count:]
 	}
@@ -57,8 +57,11 @@ func (b *Backend) borrowInputs(rows int, steps int32) span {
 }
 
 // worthTiles chooses between kernels that give the same bits. Tiles decode each weight once
-// for many tokens, but a short matrix has too few of them to fill the card.
-func worthTiles(tokens, rows int) bool { return tokens > 64 || tokens > 24 && rows >= 4096 }
+// for many tokens, but a short matrix has too few of them to fill the card, which matters if it is wide.
+func worthTiles(tokens, rows, cols int) bool {
+	tiles := ceilDiv(tokens, kernels.TiledTokens) * ceilDiv(rows, kernels.TiledRows)
+	return tokens > 24 && tiles >= 32 || tokens > 64 && cols <= 2048
+}
 
 // A workload bounds the matrices of one launch.
 type workload struct{ rows, warps int }

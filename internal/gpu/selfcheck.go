@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"log/slog"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -18,30 +17,50 @@ import (
 // and checks that other rows do not change a row's bits, which rests on how those units round.
 type trial struct {
 	*Backend
-	logger *slog.Logger
 	random *rand.Rand
 	err    error
 }
 
+func newTrial(b *Backend) *trial { return &trial{Backend: b, random: rand.New(rand.NewPCG(1, 2))} }
+
 // checkKernels marks those that fail as plain.
-func (b *Backend) checkKernels(logger *slog.Logger) error {
-	t := &trial{Backend: b, logger: logger, random: rand.New(rand.NewPCG(1, 2))}
+func (b *Backend) checkKernels() error {
+	t := newTrial(b)
 	t.checkProducts()
-	for _, format := range []quant.Format{quant.F16, quant.BF16} {
+	for _, format := range []quant.Format{quant.F16, quant.BF16, quant.FP8} {
 		t.checkAttention(backend.CacheLayout{KeyDim: kernels.NarrowKeyDim, ValueDim: kernels.NarrowValueDim, Format: format}, 9)
 		t.checkAttention(backend.CacheLayout{KeyDim: kernels.WideKeyDim, ValueDim: kernels.WideValueDim, Latent: true, Format: format}, 4)
 	}
-	if cause := errors.Unwrap(t.err); cause != nil { // without the vendor's name, which Open adds
-		return cause
-	}
-	return t.err
+	return t.cause()
 }
 
-// values are from -1 to 1, and exact in every float format.
+// checkGraphs abandons them unless a replay sees the values that came with it.
+func (b *Backend) checkGraphs() error {
+	const launchedCapturedAndReplayed, cols = 3, 8
+	t := newTrial(b)
+	for range launchedCapturedAndReplayed {
+		want := t.values(leastGraphLaunches * cols)
+		got := t.result(leastGraphLaunches, cols, func(dst backend.Tensor) {
+			for row := range leastGraphLaunches {
+				t.Write(dst.Slice(row, row+1), want[row*cols:][:cols])
+			}
+		})
+		if t.err == nil && !slices.Equal(got, want) {
+			b.abandonGraphs(errors.New("a replay gave wrong results"))
+			break
+		}
+	}
+	return t.cause()
+}
+
+// cause is the trial's error without the vendor's name, which Open adds.
+func (t *trial) cause() error { return cmp.Or(errors.Unwrap(t.err), t.err) }
+
+// values are from -1 to 1. They use all their bits, so that the order of a sum shows.
 func (t *trial) values(count int) []float32 {
 	values := make([]float32, count)
 	for i := range values {
-		values[i] = float32(t.random.IntN(33)-16) / 16
+		values[i] = 2*t.random.Float32() - 1
 	}
 	return values
 }
@@ -134,19 +153,22 @@ func samples(values []float32, cols int) []sample {
 	return all
 }
 
-// checkAttention runs a chain across the edge of a tile of keys, with enough queries for every team.
+// checkAttention runs a chain across the edge of a split, with enough queries for every team.
 func (t *trial) checkAttention(layout backend.CacheLayout, group int) {
-	const context, chain = kernels.TileKeys + 4, 7
+	const context, chain = shortestSplit + 4, 7
 	// Rounding weights to BF16 moves a mean of values up to 1 by half of this.
 	const tolerance = 0x1p-7
-	layout.Pages, layout.Layers, layout.Heads = 2, 1, 1
+	layout.Pages, layout.Layers, layout.Heads = ceilDiv(context, backend.PageSize), 1, 1
 	resource, err := t.NewCache(layout)
 	if t.err = cmp.Or(t.err, err); t.err != nil {
 		return
 	}
 	defer resource.Release()
 	at := func(before, tokens int) backend.CacheLayer {
-		s := backend.Sequence{Pages: []int{1, 0}, Committed: before, New: tokens}
+		s := backend.Sequence{Committed: before, New: tokens}
+		for page := layout.Pages - 1; page >= 0; page-- {
+			s.Pages = append(s.Pages, page)
+		}
 		for i := range tokens {
 			s.Parents = append(s.Parents, i-1)
 		}
@@ -163,4 +185,7 @@ func (t *trial) checkAttention(layout backend.CacheLayout, group int) {
 	kernel, together, alone := t.attenderFor(resource.(*cache)).kernel, first(chain), first(1)
 	t.expect(kernel, together, t.plainly(kernel, func() []float32 { return first(chain) }), tolerance)
 	t.expect(kernel, together[:len(alone)], alone, 0)
+	t.splitsInTurn = true
+	t.expect(kernel, first(chain), together, 0)
+	t.splitsInTurn = false
 }

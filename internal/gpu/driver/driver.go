@@ -3,6 +3,7 @@ package driver
 
 import (
 	"fmt"
+	"runtime"
 	"strings"
 	"unsafe"
 
@@ -17,6 +18,8 @@ type Driver struct {
 
 // Open binds the first of the libraries that loads.
 func Open(symbols *Symbols, libraries []string) (*Driver, error) {
+	runtime.LockOSThread() // the loader keeps its last error with the thread
+	defer runtime.UnlockOSThread()
 	var causes []string
 	for _, path := range libraries {
 		library, err := openLibrary(path)

@@ -130,15 +130,20 @@ struct Attention {
       const float factor = finalFactor(a, all[r]);
       float* dst = folds ? rowOf(a.dst, row) : partialOf(a, row, index);
       if (query >= 0 && !folds && member == 0 && quarterOf(lane()) == 0) dst[dim] = split[r].largest, dst[dim + 1] = split[r].total;
-      UNROLL for (int i = 0; i < ValueUnits * LaneCols * ChunkCols; i++) {
-        const int u = i / ChunkCols / LaneCols, c = i / ChunkCols % LaneCols, j = i % ChunkCols;
-        const int col = valueColumn(u) + productCol(c) * ChunkCols + j;
-        float sum = sums[u][j][r * LaneCols + c] * shortfall();
-        sums[u][j][r * LaneCols + c] = 0;
-        if (query < 0 || col >= dim) continue;
-        spoiled |= isNaN(sum);
-        if (folds) sum = folding.join(continues ? dst[col] : 0, sum);
-        dst[col] = finishes ? finished(sum, factor) : sum;
+      UNROLL for (int i = 0; i < ValueUnits * LaneCols; i++) {
+        const int u = i / LaneCols, c = i % LaneCols, col = valueColumn(u) + productCol(c) * ChunkCols, cols = query < 0 ? 0 : dim - col;
+        float before[ChunkCols] = {}; // loaded together, so that they wait together
+        if (continues && cols > 0) {
+          UNROLL for (int j = 0; j < ChunkCols; j++) before[j] = dst[col + lesser(j, cols - 1)];
+        }
+        UNROLL for (int j = 0; j < ChunkCols; j++) {
+          float sum = sums[u][j][r * LaneCols + c] * shortfall();
+          sums[u][j][r * LaneCols + c] = 0;
+          if (j >= cols) continue;
+          spoiled |= isNaN(sum);
+          if (folds) sum = folding.join(before[j], sum);
+          dst[col + j] = finishes ? finished(sum, factor) : sum;
+        }
       }
       split[r] = {};
     }

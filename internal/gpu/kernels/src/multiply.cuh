@@ -33,11 +33,27 @@ DEVICE Job findJob(const MultiplyArgs& a, int runTokens) {
   return job;
 }
 
-DEVICE void deliver(const Job& job, int row, int token, float sum) {
-  if (row >= job.matrix.rows || token >= job.tokens) return;
-  float* dst = rowOf(job.dst, token) + row;
-  if (job.bias) sum += job.bias[row];
-  *dst = job.accumulate ? *dst + sum : sum;
+struct Outcome {
+  int row, token;
+  float sum;
+};
+
+// Stores those of outcome(0) to outcome(Count - 1) that are inside the job. All loads come
+// first, since the compiler may not move one past a store, and each would wait in turn.
+template <int Count, class Outcomes>
+DEVICE void deliver(const Job& job, Outcomes outcome) {
+  const auto inside = [&](Outcome o) { return o.row < job.matrix.rows && o.token < job.tokens; };
+  float biases[Count], before[Count];
+  UNROLL for (int i = 0; i < Count; i++) {
+    const Outcome o = outcome(i);
+    biases[i] = inside(o) && job.bias ? job.bias[o.row] : 0;
+    before[i] = inside(o) && job.accumulate ? rowOf(job.dst, o.token)[o.row] : 0;
+  }
+  UNROLL for (int i = 0; i < Count; i++) {
+    const Outcome o = outcome(i);
+    const float sum = job.bias ? o.sum + biases[i] : o.sum;
+    if (inside(o)) rowOf(job.dst, o.token)[o.row] = job.accumulate ? before[i] + sum : sum;
+  }
 }
 
 // Returns what a sum of codes times their blocks' scales must still be multiplied by.

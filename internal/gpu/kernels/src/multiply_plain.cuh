@@ -23,6 +23,6 @@ DEVICE void multiplyPlain(const MultiplyArgs& a) {
       const float sum = acrossWarp(sums[token], Add{});
       if (afresh(token) == lane()) own = sum;
     }
-    deliver(job, row, lane(), own);
+    deliver<1>(job, [&](int) { return Outcome{row, lane(), own}; });
   }
 }

@@ -7,7 +7,9 @@
 template <Kind K>
 DEVICE void sumSegment(float (&sums)[4], const Job& job, int rowTile, int segment) {
   using T = Tile<K>;
-  constexpr int Ahead = T::Bits == 4 ? 4 : T::Bits == 8 ? 3 : T::Bits == 16 ? 2 : 1;
+  // NVIDIA's compiler has a warp wait for all its loads at once. Fetching step by
+  // step would leave only one in flight, so half the slots are refilled together.
+  constexpr int Batch = T::Bits == 4 && T::RecordBytes <= 8 ? 3 : T::Bits <= 8 ? 2 : 1, Ahead = K == F32 ? Batch : 2 * Batch;
   const Matrix& m = job.matrix;
   const u32* tiles = codesOf<K>(m, rowTile);
   const u8* firstRecords = recordOf<K>(m, rowTile * TileRows + groupOf(lane()), 0);
@@ -20,8 +22,9 @@ DEVICE void sumSegment(float (&sums)[4], const Job& job, int rowTile, int segmen
   Records<K> records[Ahead] = {};
   Chunk x[Ahead][2] = {};
   const auto fetch = [&](int slot, int step) {
-    if (step >= end) return;
-    const u64 offset = u32(step);
+    // AMD counts loads in order, so its compiler must know that all are made.
+    if (Lanes == 32 && step >= end) return;
+    const u64 offset = u32(Lanes == 32 ? step : lesser(step, end - 1));
     codes[slot] = loadCodes<K, true>(tiles + offset * T::Words);
     records[slot] = loadRecords<K>(firstRecords, step, m.scaleShift);
     x[slot][0] = inputs[offset * InputChunks], x[slot][1] = inputs[offset * InputChunks + Lanes];
@@ -35,7 +38,8 @@ DEVICE void sumSegment(float (&sums)[4], const Job& job, int rowTile, int segmen
         span.decode(codes[slot], records[slot], i);
         span.addProduct(sums, x[slot] + i);
       }
-      fetch(slot, step + slot + Ahead);
+      if ((slot + 1) % Batch != 0) continue;
+      UNROLL for (int used = slot + 1 - Batch; used <= slot; used++) fetch(used, step + used + Ahead);
     }
   }
 }
@@ -48,16 +52,16 @@ DEVICE void multiplyStreamed(const MultiplyArgs& a) {
   const int segments = 1 << job.matrix.segmentShift, segment = warp() & (segments - 1);
   const int rowTile = (blockY() * MultiplyWarps + warp()) >> job.matrix.segmentShift;
   float sums[4] = {};
-  if (rowTile * TileRows < job.matrix.rows) sumSegment<K>(sums, job, rowTile, segment);
+  if (rowTile * TileRows < job.matrix.rows) sumSegment<K>(sums, job, rowTile, warpWide(segment));
 
   float* ofSegments = (float*)sharedMemory() + warp() * 4 * Lanes + lane();
   UNROLL for (int i = 0; i < 4; i++) ofSegments[i * Lanes] = sums[i];
   barrier();
   if (segment > 0) return;
   const float factor = globalFactor(job.matrix);
-  UNROLL for (int i = 0; i < 4; i++) {
-    float total = 0;
-    KEEP_ROLLED for (int s = 0; s < segments; s++) total += ofSegments[(s * 4 + i) * Lanes];
-    deliver(job, rowTile * TileRows + productRow(i), productCol(i), total * factor);
+  float totals[4] = {};
+  KEEP_ROLLED for (int s = 0; s < segments; s++) {
+    UNROLL for (int i = 0; i < 4; i++) totals[i] += ofSegments[(s * 4 + i) * Lanes];
   }
+  deliver<4>(job, [&](int i) { return Outcome{rowTile * TileRows + productRow(i), productCol(i), totals[i] * factor}; });
 }

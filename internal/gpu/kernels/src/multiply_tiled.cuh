@@ -60,8 +60,9 @@ struct Tiling {
     commitCopies();
   }
 
-  // Leaving out half the groups when they have no tokens also keeps the compiler from starting all their sums at once.
-  DEVICE void addStep(Sums& sums, int step, bool half) {
+  // Leaving out groups that have no tokens also keeps the compiler from starting all their sums at once.
+  DEVICE void addStep(Sums& sums, int step, int tokens) {
+    constexpr int Together = Groups / (Span<K>::Blocks > 1 ? 4 : 2);
     const Chunk* stage = stageOf(step);
     Codes<K> codes[Tiles];
     UNROLL for (int t = 0; t < Tiles; t++) codes[t] = loadCodes<K, false>((const u32*)(stage + (firstTile() + t) * TileChunks));
@@ -72,7 +73,7 @@ struct Tiling {
         if (i + 1 == Span<K>::Count) records[t] = loadRecords<K>(firstRecords[t], lesser(step + 1, steps - 1), scaleShift);
       }
       UNROLL for (int g = 0; g < Groups; g++) {
-        if (g == Groups / 2 && half) break;
+        if (g > 0 && g % Together == 0 && g * Width >= tokens) break;
         Chunk x[Span<K>::Chunks];
         UNROLL for (int c = 0; c < Span<K>::Chunks; c++) x[c] = stage[CodeChunks + (firstGroup() + g) * InputChunks + (i + c) * Lanes + lane()];
         UNROLL for (int t = 0; t < Tiles; t++) spans[t].addProduct(sums[g][t], x);
@@ -94,8 +95,12 @@ struct Tiling {
     }
     barrier();
     const float factor = globalFactor(job.matrix);
-    _Pragma("unroll 4") for (u32 i = lane(); i < Tokens * Rows; i += Lanes) {
-      deliver(job, firstRow() + i % Rows, firstGroup() * Width + i / Rows, results[place(i / Rows, i % Rows)] * factor);
+    constexpr int AtOnce = 8;
+    KEEP_ROLLED for (u32 first = lane(); first < Tokens * Rows; first += AtOnce * Lanes) {
+      deliver<AtOnce>(job, [&](int n) {
+        const int token = (first + n * Lanes) / Rows, row = (first + n * Lanes) % Rows;
+        return Outcome{firstRow() + row, firstGroup() * Width + token, results[place(token, row)] * factor};
+      });
     }
   }
 };
@@ -115,7 +120,7 @@ DEVICE void multiplyTiled(const MultiplyArgs& a) {
       awaitCopies<Plan::Stages - 2>();
       barrier();
       plan.startStage(step + Plan::Stages - 1);
-      if (!idle) plan.addStep(sums, step, (Plan::firstGroup() + Plan::Groups / 2) * Width >= job.tokens);
+      if (!idle) plan.addStep(sums, step, job.tokens - Plan::firstGroup() * Width);
     }
     UNROLL for (int i = 0; i < Plan::Groups * Plan::Tiles * 4; i++) {
       const int g = i / 4 / Plan::Tiles, t = i / 4 % Plan::Tiles;

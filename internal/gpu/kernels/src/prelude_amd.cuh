@@ -56,8 +56,10 @@ DEVICE Chunk loadOnce(const Chunk* global) { return __builtin_bit_cast(Chunk, __
 template <class T>
 DEVICE T* inGlobal(T* pointer) { return (T*)(__attribute__((address_space(1))) T*)u64(pointer); }
 
+DEVICE int warpWide(int value) { return __builtin_amdgcn_readfirstlane(value); }
+
 DEVICE int afresh(int value) {
-  value = __builtin_amdgcn_readfirstlane(value);
+  value = warpWide(value);
   asm volatile("" : "+s"(value));
   return value;
 }

@@ -82,6 +82,9 @@ DEVICE int afresh(int value) {
   return value;
 }
 
+// Returns a value that the whole warp shares, so that branches on it need no masks.
+DEVICE int warpWide(int value) { return value; }
+
 // Returns (word & mask) | bits, in one instruction even if both of those are constants.
 DEVICE u32 maskedOr(u32 word, u32 mask, u32 bits) {
   asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(word) : "r"(mask), "r"(bits));

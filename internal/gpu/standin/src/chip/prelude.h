@@ -104,12 +104,13 @@ DEVICE void awaitCopies() {
   standin::landCopies(Pending);
 }
 
-// The load is made even if its result is not used, as on NVIDIA's chips.
 template <class T>
 DEVICE T* inGlobal(T* pointer) { return pointer; }
 DEVICE int afresh(int value) { return value; }
+DEVICE int warpWide(int value) { return value; }
 DEVICE u32 maskedOr(u32 word, u32 mask, u32 bits) { return (word & mask) | bits; }
 
+// The load is made even if its result is not used, as on NVIDIA's chips.
 DEVICE Chunk loadOnce(const Chunk* global) {
   using Words = u32 __attribute__((vector_size(16)));
   const Words words = *reinterpret_cast<const volatile Words*>(global);

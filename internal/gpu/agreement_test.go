@@ -1,0 +1,120 @@
+package gpu_test
+
+import (
+	"math"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/cpu"
+	"github.com/eaglet/eaglet/internal/fixture"
+	"github.com/eaglet/eaglet/quant"
+	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/target"
+)
+
+func promptLogits(t *testing.T, model *target.Model, tokens []int) (rows [][]float32) {
+	length := len(tokens)
+	sequence, _, err := model.Open(t.Context(), speculative.SequenceOptions{})
+	require.NoError(t, err)
+	defer func() { require.NoError(t, sequence.Close()) }()
+	result := model.Forward(t.Context(), []speculative.Step{{Sequence: sequence, Tokens: tokens, Parents: speculative.Chain(speculative.Root, length), Outputs: length}})[0]
+	require.NoError(t, result.Err)
+	for i := range length {
+		rows = append(rows, make([]float32, model.Info().Vocabulary))
+		require.NoError(t, result.Logits.Read(t.Context(), i, rows[i]))
+	}
+	return rows
+}
+
+// relativeError compares root mean squares.
+func relativeError(got, want []float32) float64 {
+	var signal, noise float64
+	for i, value := range want {
+		signal, noise = signal+float64(value*value), noise+float64((got[i]-value)*(got[i]-value))
+	}
+	return math.Sqrt(noise / signal)
+}
+
+// roundingError is what may be expected of a model's logits. Up to eight roundings lie in
+// series in a layer and one in the head, and their errors add as squares.
+func roundingError(layers int, roundoff float64) float64 {
+	return roundoff * math.Sqrt(float64(8*layers+1))
+}
+
+const (
+	bf16Roundoff = 0x1p-8
+	// The CPU rounds the inputs of integer weights to half a step of 127 in a group's
+	// largest, which is up to three times its typical value.
+	int8Roundoff = 3.0 / 254
+)
+
+// A routed records a backend's choices of experts or, with a leader, takes its choices
+// where they differ. Near a tie, any rounding may pick another expert, and no tolerance would hold.
+type routed struct {
+	backend.Backend
+	t                *testing.T
+	leader           *routed
+	ids, weights     [][]float32
+	tokens, differed int
+}
+
+func (r *routed) Route(dst backend.Choices, logits backend.Tensor, bias backend.Weight, routing backend.Routing) {
+	r.Backend.Route(dst, logits, bias, routing)
+	layer, n := len(r.ids), routing.Chosen
+	r.ids, r.weights = append(r.ids, read(r.t, r, dst.Experts)), append(r.weights, read(r.t, r, dst.Weights))
+	for i := 0; r.leader != nil && i < logits.Rows; i++ {
+		if r.tokens++; !slices.Equal(r.ids[layer][i*n:][:n], r.leader.ids[layer][i*n:][:n]) {
+			r.differed++
+			r.Write(dst.Experts.Slice(i, i+1), r.leader.ids[layer][i*n:][:n])
+			r.Write(dst.Weights.Slice(i, i+1), r.leader.weights[layer][i*n:][:n])
+		}
+	}
+}
+
+func TestModelsAgreeWithTheCPU(t *testing.T) {
+	eachVendor(t, func(t *testing.T, v vendor) {
+		for _, m := range tinyModels {
+			t.Run(m.String(), func(t *testing.T) {
+				card := &routed{Backend: v.open(t, backend.GPUOptions{NoGraphs: true}), t: t}
+				host := &routed{Backend: fixture.CPU(t, cpu.Options{}), t: t, leader: card}
+				model := m.open(t, card)
+				tokens := prompt(model, 80)
+				got, want := promptLogits(t, model, tokens), promptLogits(t, m.open(t, host), tokens)
+				tolerance := roundingError(model.Info().Layers, bf16Roundoff)
+				if m.Quantize == quant.Int8 || m.Quantize == quant.Int4 {
+					tolerance = roundingError(model.Info().Layers, int8Roundoff)
+				}
+				require.LessOrEqual(t, host.differed, host.tokens/20)
+				require.Less(t, relativeError(slices.Concat(got...), slices.Concat(want...)), tolerance)
+				for i := range want {
+					require.Less(t, relativeError(got[i], want[i]), 3*tolerance, "token %d", i)
+				}
+			})
+		}
+	})
+}
+
+// Trained weights have outliers, which random ones lack, and which 16 bits must hold.
+func TestSmolLM2AgreesWithTransformers(t *testing.T) {
+	dir := fixture.Download(t)
+	want := fixture.JSON[struct {
+		Cases []struct {
+			Prompt   []int `json:"prompt_tokens"`
+			Tokens   []int
+			Logprobs []float64
+		}
+	}](t, fixture.Path("smollm2-135m.json")).Cases[0]
+	eachVendor(t, func(t *testing.T, v vendor) {
+		const tokens = 6
+		model, err := target.Open(t.Context(), dir, target.Options{Backend: v.open(t, backend.GPUOptions{})})
+		require.NoError(t, err)
+		defer func() { require.NoError(t, model.Close()) }()
+		got := fixture.Decode(t, model, speculative.Options{}, speculative.Request{Prompt: want.Prompt, MaxTokens: tokens})[0]
+		require.Equal(t, want.Tokens[:tokens], got.Tokens)
+		// Logits spread over a few units, so this is about their absolute error too.
+		require.InDeltaSlice(t, want.Logprobs[:tokens], got.Logprobs, roundingError(model.Info().Layers, bf16Roundoff))
+	})
+}

@@ -17,14 +17,7 @@ import (
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/cpu"
 	"github.com/eaglet/eaglet/examples/internal/cli"
-)
-
-// Kimi K2's sizes.
-const (
-	hidden, expertWidth, chosenExperts      = 7168, 2048, 8
-	heads, queryRank, latentRank            = 64, 1536, 512
-	plainDim, rotaryDim, valueDim           = 128, 64, 128
-	queryWidth, latentWidth, attentionWidth = heads * (plainDim + rotaryDim), latentRank + rotaryDim, heads * valueDim
+	"github.com/eaglet/eaglet/examples/internal/kimi"
 )
 
 var (
@@ -46,16 +39,17 @@ func run(ctx context.Context) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, b.Close()) }()
-	w, err := mapWeights(b)
+	stock, remove, err := mappedStock()
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, w.close()) }()
+	defer func() { err = errors.Join(err, remove()) }()
+	w := &kimi.Maker{Backend: b, Sizes: kimi.K2, Stock: stock}
 
 	fmt.Printf("%s, median of %d\n", b.Name(), *repeats)
 	for _, part := range []struct {
 		name string
-		run  func(context.Context, *weights) (string, error)
+		run  func(context.Context, *kimi.Maker) (string, error)
 	}{{"products", timeProducts}, {"context", timeContexts}} {
 		if *only != "" && *only != part.name {
 			continue

@@ -1,12 +1,12 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/examples/internal/kimi"
 	"github.com/eaglet/eaglet/examples/internal/measure"
 	"github.com/eaglet/eaglet/quant"
 )
@@ -22,59 +22,47 @@ type part struct {
 }
 
 // experts sends every row to the same eight, which is the most arithmetic for the bytes read.
-func (w *weights) experts(format quant.Format) (func(rows int), int) {
-	list, bytes := make([]backend.Expert, chosenExperts), 0
-	for i := range list {
-		var size int
-		list[i].Gate, size = w.matrix(format, expertWidth, hidden)
-		list[i].Up, _ = w.matrix(format, expertWidth, hidden)
-		list[i].Down, _ = w.matrix(format, hidden, expertWidth)
-		bytes += 3 * size
-	}
-	experts, err := w.NewExperts(list)
-	w.err = cmp.Or(w.err, err)
-	most := slices.Max(passRows)
-	x, y := w.filled(most, hidden, gaussian), w.filled(most, hidden, gaussian)
-	ids, shares := w.filled(most, chosenExperts, func(id int) float32 { return float32(id) }), w.filled(most, chosenExperts, gaussian)
+func experts(w *kimi.Maker, format quant.Format) func(rows int) {
+	list, most := w.Hold(w.NewExperts(w.Experts(format, w.Sizes.Chosen))), slices.Max(passRows)
+	x, y, choices := w.Gaussian(most, w.Sizes.Hidden), w.Gaussian(most, w.Sizes.Hidden), w.FirstChoices(most)
 	return func(rows int) {
-		w.MixExperts(y.Slice(0, rows), x.Slice(0, rows), experts, backend.Choices{Experts: ids.Slice(0, rows), Weights: shares.Slice(0, rows)})
-	}, bytes
+		w.MixExperts(y.Slice(0, rows), x.Slice(0, rows), list, backend.Choices{Experts: choices.Experts.Slice(0, rows), Weights: choices.Weights.Slice(0, rows)})
+	}
 }
 
 // projections are those of attention, but for kv_b_proj.
-func (w *weights) projections(format quant.Format) (func(rows int), int) {
+func projections(w *kimi.Maker, format quant.Format) func(rows int) {
 	var products []func(rows int)
-	bytes, most := 0, slices.Max(passRows)
-	for _, shape := range [][2]int{{queryRank, hidden}, {latentWidth, hidden}, {queryWidth, queryRank}, {hidden, attentionWidth}} {
-		weight, size := w.matrix(format, shape[0], shape[1])
-		x, y := w.filled(most, shape[1], gaussian), w.Alloc(most, shape[0])
-		bytes += size
+	s, most := w.Sizes, slices.Max(passRows)
+	for _, shape := range [][2]int{{s.QueryRank, s.Hidden}, {s.LatentWidth(), s.Hidden}, {s.QueryWidth(), s.QueryRank}, {s.Hidden, s.AttentionWidth()}} {
+		weight, x, y := w.Matrix(format, shape[0], shape[1]), w.Gaussian(most, shape[1]), w.Tensor(most, shape[0])
 		products = append(products, func(rows int) { w.MatMul(x.Slice(0, rows), backend.Product{Dst: y.Slice(0, rows), Weight: weight}) })
 	}
 	return func(rows int) {
 		for _, product := range products {
 			product(rows)
 		}
-	}, bytes
+	}
 }
 
-func newPart(name string, format quant.Format, layer func(quant.Format) (func(rows int), int)) *part {
+func newPart(w *kimi.Maker, name string, format quant.Format, layer func(*kimi.Maker, quant.Format) func(rows int)) *part {
 	p := &part{name: fmt.Sprintf("%s in %s", name, format), seconds: make([][]float64, len(passRows))}
 	for (len(p.layers)+1)*p.bytes <= codeBytes {
-		run, bytes := layer(format)
-		p.layers, p.bytes = append(p.layers, run), bytes
+		before := w.Bytes
+		p.layers = append(p.layers, layer(w, format))
+		p.bytes = w.Bytes - before
 	}
 	return p
 }
 
 // timeProducts takes its samples in turns, so that all share each change in the machine's speed.
-func timeProducts(ctx context.Context, w *weights) (string, error) {
+func timeProducts(ctx context.Context, w *kimi.Maker) (string, error) {
 	parts := []*part{
-		newPart("8 experts", quant.Int4, w.experts), newPart("8 experts", quant.MXFP4, w.experts),
-		newPart("8 experts", quant.NVFP4, w.experts), newPart("projections", quant.FP8, w.projections),
+		newPart(w, "8 experts", quant.Int4, experts), newPart(w, "8 experts", quant.MXFP4, experts),
+		newPart(w, "8 experts", quant.NVFP4, experts), newPart(w, "projections", quant.FP8, projections),
 	}
-	if w.err != nil {
-		return "", w.err
+	if w.Err != nil {
+		return "", w.Err
 	}
 	probe := measure.NewBandwidthProbe(*threads)
 	var bandwidths []float64

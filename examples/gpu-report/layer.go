@@ -1,0 +1,79 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/examples/internal/kimi"
+	"github.com/eaglet/eaglet/mla"
+	"github.com/eaglet/eaglet/moe"
+	"github.com/eaglet/eaglet/quant"
+)
+
+// cacheType is the default of package target.
+const cacheType = quant.F16
+
+// A layer is as Kimi K2.5 is published: routed experts in INT4, and the rest in BF16.
+type layer struct {
+	*kimi.Maker
+	norm      backend.Weight
+	attention *mla.Attention
+	mixture   *moe.Block
+	// One token reads so many bytes of weights, which hold so many values.
+	tokenBytes, tokenValues int
+}
+
+// newLayer returns nil, and no error, if the card has no room for it. The layer keeps m.
+func newLayer(m *kimi.Maker) (*layer, error) {
+	s := m.Sizes
+	l := &layer{Maker: m, norm: m.Vector(s.Hidden, 1), attention: m.Attention(quant.BF16)}
+	weights := moe.Weights{
+		Router: m.Matrix(quant.BF16, s.Experts, s.Hidden), Bias: m.Vector(s.Experts, 0),
+		Shared: m.Experts(quant.BF16, 1)[0], Experts: m.Experts(quant.Int4, s.Chosen),
+	}
+	l.tokenBytes, l.tokenValues = m.Bytes, m.Values
+	weights.Experts = append(weights.Experts, m.Experts(quant.Int4, s.Experts-s.Chosen)...)
+	var err error
+	l.mixture, err = moe.New(m.Backend, s.Routing(), weights)
+	if m.Hold(l.mixture, err); m.Err == nil {
+		return l, nil
+	}
+	if m.Release(); errors.As(m.Err, new(*backend.MemoryError)) {
+		return nil, nil
+	}
+	return nil, m.Err
+}
+
+func (l *layer) forward(residual backend.Tensor, at backend.CacheLayer) {
+	x := l.Alloc(residual.Rows, residual.Cols)
+	defer l.Free(x)
+	l.RMSNorm(x, residual, l.norm, l.Sizes.Epsilon)
+	l.attention.Forward(residual, x, at)
+	l.RMSNorm(x, residual, l.norm, l.Sizes.Epsilon)
+	l.mixture.Forward(residual, x)
+}
+
+// timePass times the layers on the last tokens of a context, with a new plan and one Sync each time.
+func (r *report) timePass(ctx context.Context, m *kimi.Maker, layers []*layer, cache backend.Cache, context, tokens int) (float64, error) {
+	input, residual := m.Gaussian(tokens, m.Sizes.Hidden), m.Tensor(tokens, m.Sizes.Hidden)
+	seconds, err := r.seconds(ctx, m, func() {
+		at := m.At(cache, context-tokens, tokens)
+		defer at.Plan.Release()
+		m.Copy(residual, input)
+		for at.Layer = 0; at.Layer < len(layers); at.Layer++ {
+			layers[at.Layer].forward(residual, at)
+		}
+	})
+	// With NaN, routing need not do its usual work.
+	last := make([]float32, residual.Cols)
+	err = cmp.Or(err, m.Read(ctx, residual.Slice(tokens-1, tokens), last))
+	for _, value := range last {
+		if !(math.Abs(float64(value)) <= math.MaxFloat32) {
+			return 0, cmp.Or(err, errors.New("the result of a pass is not finite"))
+		}
+	}
+	return seconds, err
+}

@@ -1,0 +1,88 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/examples/internal/kimi"
+	"github.com/eaglet/eaglet/quant"
+)
+
+// A multiply is one call of a Kimi layer: x times a matrix for each of outputs or, without any, the chosen experts.
+type multiply struct {
+	name    string
+	inputs  int
+	outputs []int
+}
+
+func multiplies(s kimi.Sizes) []multiply {
+	return []multiply{
+		{"q_a and kv_a", s.Hidden, []int{s.QueryRank, s.LatentWidth()}},
+		{"q_b", s.QueryRank, []int{s.QueryWidth()}},
+		{"o", s.AttentionWidth(), []int{s.Hidden}},
+		{"shared gate and up", s.Hidden, []int{s.ExpertWidth, s.ExpertWidth}},
+		{"shared down", s.ExpertWidth, []int{s.Hidden}},
+		{"dense gate and up", s.Hidden, []int{s.DenseWidth, s.DenseWidth}},
+		{fmt.Sprint(s.Chosen, " experts"), s.Hidden, nil},
+	}
+}
+
+// prepare makes new weights, and returns their call on the first rows of x. All rows go to the same experts.
+func (p multiply) prepare(m *kimi.Maker, format quant.Format, x backend.Tensor) func(rows int) {
+	if p.outputs == nil {
+		experts, choices, dst := m.Hold(m.NewExperts(m.Experts(format, m.Sizes.Chosen))), m.FirstChoices(x.Rows), m.Tensor(x.Rows, x.Cols)
+		m.Copy(dst, x)
+		return func(rows int) {
+			m.MixExperts(dst.Slice(0, rows), x.Slice(0, rows), experts,
+				backend.Choices{Experts: choices.Experts.Slice(0, rows), Weights: choices.Weights.Slice(0, rows)})
+		}
+	}
+	var products []backend.Product
+	for _, outputs := range p.outputs {
+		products = append(products, backend.Product{Dst: m.Tensor(x.Rows, outputs), Weight: m.Matrix(format, outputs, p.inputs)})
+	}
+	return func(rows int) {
+		for i := range products {
+			products[i].Dst.Rows = rows
+		}
+		m.MatMul(x.Slice(0, rows), products...)
+	}
+}
+
+func (r *report) timeMultiplies(ctx context.Context) error {
+	r.printf("Copies of each weight take turns through %.1f GB. Sizes include scales.\n", float64(r.rotationBytes)/1e9)
+	t := table{"format\tmultiply\tMB\tone row, µs\t" + bandwidthHeadings + "\t4 rows\tgoal"}
+	defer r.print(&t)
+	return r.card.use(func(b backend.Backend) error {
+		for _, format := range []quant.Format{quant.BF16, quant.FP8, quant.Int4, quant.MXFP4, quant.NVFP4} {
+			for _, p := range multiplies(r.timed) {
+				if err := r.timeMultiply(ctx, &t, r.maker(b), format, p); err != nil {
+					return fmt.Errorf("%s in %s: %w", p.name, format, err)
+				}
+			}
+		}
+		return nil
+	})
+}
+
+func (r *report) timeMultiply(ctx context.Context, t *table, m *kimi.Maker, format quant.Format, p multiply) error {
+	defer m.Release()
+	x := m.Gaussian(4, p.inputs)
+	var copies []func(rows int)
+	for m.Bytes < r.rotationBytes {
+		copies = append(copies, p.prepare(m, format, x))
+	}
+	one, err := r.secondsEach(ctx, m, len(copies), func(turn int) { copies[turn](1) })
+	if err != nil {
+		return err
+	}
+	four, err := r.secondsEach(ctx, m, len(copies), func(turn int) { copies[turn](4) })
+	if err != nil {
+		return err
+	}
+	bytes := m.Bytes / len(copies)
+	t.add("%s\t%s\t%.1f\t%.1f\t%s\t%.2fx\t%.2fx%s", format, p.name, float64(bytes)/1e6, 1e6*one,
+		r.bandwidth(bytes, one, oneRowGoals[format]), four/one, fourRowsGoal, r.judge(four <= fourRowsGoal*one))
+	return nil
+}

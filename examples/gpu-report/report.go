@@ -1,0 +1,125 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"runtime"
+	"runtime/debug"
+	"strings"
+	"sync"
+	"text/tabwriter"
+	"time"
+
+	"github.com/eaglet/eaglet/examples/internal/kimi"
+)
+
+// A report is one run on one card.
+type report struct {
+	out  io.Writer
+	card card
+	peak peak
+	workload
+	stock func() *kimi.Stock
+	// missed counts the goals of speed that were missed, and judged all that had a figure to meet.
+	missed, judged int
+}
+
+// Each part opens the card afresh, so that a kernel's fault in one spares the others.
+var parts = []struct {
+	name string
+	run  func(*report, context.Context) error
+}{
+	{"conformance", (*report).checkConformance}, {"model", (*report).checkModel},
+	{"multiply", (*report).timeMultiplies}, {"decode", (*report).timeDecoding}, {"attention", (*report).timeAttention},
+	{"prefill", (*report).timePrefill}, {"pick", (*report).timePicks}, {"upload", (*report).timeUploads},
+}
+
+func partNames() (names []string) {
+	for _, part := range parts {
+		names = append(names, part.name)
+	}
+	return names
+}
+
+func (s *settings) run(ctx context.Context, out io.Writer) (err error) {
+	if err := s.check(); err != nil {
+		return err
+	}
+	r := &report{out: out, workload: realWorkload}
+	r.printf("eaglet GPU report: %s, %s, %s/%s, %d CPUs\n", revision(), runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
+	if s.shrink {
+		r.workload = shrunkenWorkload
+		r.printf("SHRUNKEN RUN: the shapes are tiny, and the times mean nothing\n")
+	}
+	defer func() {
+		if err != nil {
+			r.printf("\nFAILED: %v\n", err)
+		}
+	}()
+	if r.card, err = r.chooseCard(s.backend, s.gpu); err != nil {
+		return err
+	}
+	r.peak, r.checks = s.peak.or(publishedPeaks[r.card.Name]), cmp.Or(s.checks, r.checks)
+	r.rotationBytes = min(r.rotationBytes, int(r.card.Memory/4))
+	r.stock = sync.OnceValue(func() *kimi.Stock { return kimi.NewStock(r.stockBytes, r.stockBytes) })
+	r.printf("peak: %s\n", r.peak)
+
+	var failed []string
+	attempt := func(name string, run func(*report, context.Context) error) {
+		r.printf("\n== %s\n", name)
+		start, outcome := time.Now(), "ok"
+		if err := run(r, ctx); err != nil {
+			failed, outcome = append(failed, name), "FAILED: "+err.Error()
+		}
+		r.printf("%s %s (%.1f s)\n", name, outcome, time.Since(start).Seconds())
+	}
+	attempt("opening", (*report).checkOpening)
+	for _, part := range parts {
+		if s.wants(part.name) && ctx.Err() == nil {
+			attempt(part.name, part.run)
+		}
+	}
+	if r.judged > 0 && !s.shrink {
+		r.printf("\n%d of %d goals of speed were met\n", r.judged-r.missed, r.judged)
+	}
+	if len(failed) > 0 {
+		err = errors.New("these parts failed: " + strings.Join(failed, ", "))
+	}
+	if err = cmp.Or(ctx.Err(), err); err == nil {
+		r.printf("\nPASSED\n")
+	}
+	return err
+}
+
+func revision() string {
+	info, ok := debug.ReadBuildInfo()
+	if !ok {
+		return "revision unknown"
+	}
+	vcs := map[string]string{}
+	for _, setting := range info.Settings {
+		vcs[setting.Key] = setting.Value
+	}
+	text := "revision " + cmp.Or(vcs["vcs.revision"], info.Main.Version, "unknown")
+	if vcs["vcs.modified"] == "true" {
+		text += " with changes"
+	}
+	return text
+}
+
+func (r *report) printf(format string, args ...any) { _, _ = fmt.Fprintf(r.out, format, args...) }
+
+// A table is lines of cells, which end at tabs.
+type table []string
+
+func (t *table) add(format string, args ...any) { *t = append(*t, fmt.Sprintf(format, args...)) }
+
+// print takes a pointer, so that a deferred call shows the lines that came before a failure.
+func (r *report) print(t *table) {
+	aligned := tabwriter.NewWriter(r.out, 0, 0, 2, ' ', 0)
+	_, _ = fmt.Fprintln(aligned, strings.Join(*t, "\n"))
+	_ = aligned.Flush()
+}

@@ -1,0 +1,209 @@
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/cpu"
+	"github.com/eaglet/eaglet/examples/internal/kimi"
+	"github.com/eaglet/eaglet/internal/gpu/standin"
+	"github.com/eaglet/eaglet/quant"
+)
+
+func run(t *testing.T, arguments ...string) (string, error) {
+	var s settings
+	flags := flag.NewFlagSet("gpu-report", flag.ContinueOnError)
+	s.declare(flags)
+	require.NoError(t, flags.Parse(arguments))
+	var out strings.Builder
+	err := s.run(t.Context(), &out)
+	t.Log("\n", &out)
+	return out.String(), err
+}
+
+func TestEveryPartOnAStandIn(t *testing.T) {
+	for name, newDriver := range map[string]func(testing.TB, ...standin.Edit) *standin.Driver{"cuda": standin.CUDA, "hip": standin.HIP} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			d := newDriver(t)
+			text, err := run(t, "-shrink", "-backend", name, "-library", d.Path, "-peak-bandwidth", "1e6")
+			require.NoError(t, err)
+			for _, part := range partNames() {
+				require.Contains(t, text, "\n"+part+" ok")
+			}
+			for _, want := range []string{"the times mean nothing", "under test", "ran 3 of", "80% MISSED", "give -peak-tflops", "\nPASSED\n"} {
+				require.Contains(t, text, want)
+			}
+			require.NotContains(t, text, "fit\n")
+			require.Zero(t, d.Live())
+		})
+	}
+}
+
+func TestFaultsOfTheCardFailTheReport(t *testing.T) {
+	d := standin.CUDA(t)
+	d.Configure(standin.Card{WrongMatrixLayout: true})
+	text, err := run(t, "-shrink", "-backend", "cuda", "-library", d.Path, "-only", "upload")
+	require.EqualError(t, err, "these parts failed: opening")
+	require.Contains(t, text, "plain kernels replace")
+	require.Contains(t, text, "upload ok")
+	require.NotContains(t, text, "conformance")
+
+	d.Configure(standin.Card{Major: 7})
+	text, err = run(t, "-shrink", "-backend", "cuda", "-library", d.Path)
+	require.ErrorContains(t, err, "no usable GPU")
+	require.Contains(t, text, "unusable: unsupported chip")
+}
+
+func TestNoGPUIsAFailure(t *testing.T) {
+	text, err := run(t, "-backend", "hip", "-library", filepath.Join(t.TempDir(), "absent.so"))
+	require.ErrorContains(t, err, "no usable GPU")
+	require.Contains(t, text, "\nhip: no driver library")
+	require.Contains(t, text, "\ncuda")
+	require.Contains(t, text, "\nFAILED")
+}
+
+func TestBadFlagsAreNamed(t *testing.T) {
+	for name, value := range map[string]string{
+		"-only": "decode,all", "-backend": "cpu", "-library": "libcuda.so", "-checks": "(", "-peak-tflops": "-1", "-gpu-memory": "2",
+	} {
+		text, err := run(t, name, value)
+		require.ErrorContains(t, err, name)
+		require.Empty(t, text)
+	}
+}
+
+// onCPU returns a shrunken report whose card is a wrapped CPU backend, and its text.
+func onCPU(wrap func(backend.Backend, backend.GPUOptions) backend.Backend) (*report, fmt.Stringer) {
+	out, stock := new(strings.Builder), kimi.NewStock(shrunkenWorkload.stockBytes, shrunkenWorkload.stockBytes)
+	r := &report{out: out, workload: shrunkenWorkload, stock: func() *kimi.Stock { return stock }}
+	r.card.Memory = 1 << 30
+	r.card.open = func(opts backend.GPUOptions) (backend.Backend, error) {
+		b, err := cpu.New(cpu.Options{Threads: 1})
+		return wrap(b, opts), err
+	}
+	return r, out
+}
+
+// skewed scales attention's scores by a factor, which depends on its rows.
+type skewed struct {
+	backend.Backend
+	factor func(rows int) float32
+}
+
+func (s skewed) Attend(at backend.CacheLayer, dst, queries backend.Tensor, scale float32) {
+	s.Backend.Attend(at, dst, queries, scale*s.factor(queries.Rows))
+}
+
+type unbiased struct{ backend.Backend }
+
+func (u unbiased) Route(dst backend.Choices, logits backend.Tensor, _ backend.Weight, routing backend.Routing) {
+	u.Backend.Route(dst, logits, nil, routing)
+}
+
+func TestChecksCatchWrongBackends(t *testing.T) {
+	// A nudge is a few units in the last place, which only a comparison of bits can see.
+	nudgedIf := func(condition bool) float32 {
+		if condition {
+			return 1.000001
+		}
+		return 1
+	}
+	for complaint, wrap := range map[string]func(backend.Backend, backend.GPUOptions) backend.Backend{
+		"the logits are not the CPU's": func(b backend.Backend, _ backend.GPUOptions) backend.Backend {
+			return skewed{b, func(int) float32 { return 1.1 }}
+		},
+		"the choices of experts are not the CPU's": func(b backend.Backend, _ backend.GPUOptions) backend.Backend { return unbiased{b} },
+		"graphs false, draft true: the output has other bits": func(b backend.Backend, _ backend.GPUOptions) backend.Backend {
+			return skewed{b, func(rows int) float32 { return nudgedIf(rows == 4*shrunkenSizes.Heads) }}
+		},
+		"graphs true, draft false: the output has other bits": func(b backend.Backend, opts backend.GPUOptions) backend.Backend {
+			return skewed{b, func(int) float32 { return nudgedIf(opts.NoGraphs) }}
+		},
+	} {
+		r, _ := onCPU(wrap)
+		require.ErrorContains(t, r.checkModel(t.Context()), complaint)
+	}
+
+	r, text := onCPU(func(b backend.Backend, _ backend.GPUOptions) backend.Backend { return b })
+	require.NoError(t, r.checkModel(t.Context()))
+	// The CPU does not round as matrix units do.
+	require.EqualError(t, r.checkConformance(t.Context()), "1 of them failed")
+	require.Contains(t, text.String(), "MatMul/NaN/bf16")
+}
+
+// cramped has room for so many matrices in INT4.
+type cramped struct {
+	backend.Backend
+	room int
+}
+
+func (c *cramped) Load(m quant.Matrix, opts backend.LoadOptions) (backend.Weight, error) {
+	if m.Format == quant.Int4 {
+		if c.room--; c.room < 0 {
+			return nil, &backend.MemoryError{Needed: int64(len(m.Data))}
+		}
+	}
+	return c.Backend.Load(m, opts)
+}
+
+func TestDecodingTakesTheLayersThatFit(t *testing.T) {
+	perLayer := 3 * shrunkenSizes.Experts
+	for room, want := range map[int]string{perLayer - 1: `true +none fits`, perLayer + 5: `true +1 +160`, 9 * perLayer: `true +2 +160`} {
+		r, text := onCPU(func(b backend.Backend, _ backend.GPUOptions) backend.Backend { return &cramped{b, room} })
+		require.NoError(t, r.timeDecoding(t.Context()))
+		require.Regexp(t, want, text.String())
+	}
+}
+
+// weightless accepts weights of any size, and holds none.
+type weightless struct{ backend.Backend }
+
+type shape struct{ rows, cols int }
+
+func (shape) Release()            {}
+func (s shape) Shape() (int, int) { return s.rows, s.cols }
+
+func (weightless) Load(m quant.Matrix, _ backend.LoadOptions) (backend.Weight, error) {
+	return shape{m.Rows, m.Cols}, m.Check()
+}
+
+func (weightless) NewExperts([]backend.Expert) (backend.Experts, error) { return shape{}, nil }
+
+func TestRealSizesAreCountedAndFitTheStock(t *testing.T) {
+	r, _ := onCPU(func(b backend.Backend, _ backend.GPUOptions) backend.Backend { return weightless{b} })
+	r.workload = realWorkload
+	stock := kimi.NewStock(r.stockBytes, r.stockBytes)
+	r.stock = func() *kimi.Stock { return stock }
+	require.NoError(t, r.card.use(func(b backend.Backend) error {
+		l, err := newLayer(r.maker(b))
+		require.NoError(t, err)
+		const attention, router, expert = 101_122_048, 384 * 7168, 3 * 2048 * 7168
+		require.Equal(t, attention+router+9*expert, l.tokenValues)
+		require.Equal(t, 2*(attention+router+expert)+8*(expert/2+expert/32*2), l.tokenBytes)
+
+		m := r.maker(b)
+		for _, format := range []quant.Format{quant.BF16, quant.FP8, quant.Int4, quant.MXFP4, quant.NVFP4} {
+			for _, p := range multiplies(r.timed) {
+				p.prepare(m, format, m.Tensor(1, p.inputs))
+			}
+		}
+		return errors.Join(m.Err, b.Sync(t.Context()))
+	}))
+}
+
+func TestSharesNeedAPeak(t *testing.T) {
+	r := &report{peak: peak{teraflops: 500}.or(publishedPeaks["NVIDIA H200"])}
+	require.Equal(t, "3000.0\t62.5%\t60% met", r.bandwidth(6e6, 2e-6, decodeGoal))
+	require.Equal(t, "100.0\t20.0%\t40% MISSED", r.arithmetic(1e14, 2, prefillGoal))
+	r.peak = peak{}
+	require.Equal(t, "3000.0\t-\t60%", r.bandwidth(6e6, 2e-6, decodeGoal))
+	require.Equal(t, [2]int{1, 2}, [2]int{r.missed, r.judged})
+}

@@ -1,0 +1,47 @@
+package main
+
+import (
+	"github.com/eaglet/eaglet/examples/internal/kimi"
+	"github.com/eaglet/eaglet/mla"
+)
+
+// A workload has every size that -shrink changes.
+type workload struct {
+	// checks chooses among those of conformance.
+	checks string
+	// checked is the model that is compared with the CPU, on a prompt and an output of so many tokens.
+	checked                      kimi.Sizes
+	checkedPrompt, checkedOutput int
+
+	timed                                   kimi.Sizes
+	shortContext, longContext, promptTokens int
+	// stockBytes holds the largest matrix.
+	stockBytes int
+	// Copies of a weight take turns until they fill rotationBytes, so that none stays in the card's cache.
+	rotationBytes int
+	// A sample has at least so many calls for its one Sync.
+	calls, samples int
+}
+
+var realWorkload = workload{
+	checked: kimi.Sizes{
+		Config: mla.Config{Heads: 8, LatentRank: 512, PlainDim: 128, RotaryDim: 64, ValueDim: 128},
+		Layers: 3, Vocabulary: 2000, Hidden: 512, QueryRank: 256, DenseWidth: 1024, ExpertWidth: 256, Experts: 24, Chosen: 4,
+	},
+	checkedPrompt: 250, checkedOutput: 40,
+	timed:        kimi.K2,
+	shortContext: 256, longContext: 32 << 10, promptTokens: 4096,
+	stockBytes: 256 << 20, rotationBytes: 2e9, calls: 256, samples: 11,
+}
+
+var shrunkenSizes = kimi.Sizes{
+	Config: mla.Config{Heads: 8, LatentRank: 32, PlainDim: 8, RotaryDim: 8, ValueDim: 8, Epsilon: kimi.K2.Epsilon, Rope: kimi.K2.Rope},
+	Layers: 2, Vocabulary: 200, Hidden: 64, QueryRank: 32, DenseWidth: 96, ExpertWidth: 32, Experts: 6, Chosen: 2,
+}
+
+var shrunkenWorkload = workload{
+	checks:  "^(Copy|MatMul/NaN/bf16|Pick/7 columns)$",
+	checked: shrunkenSizes, checkedPrompt: 40, checkedOutput: 10,
+	timed: shrunkenSizes, shortContext: 32, longContext: 160, promptTokens: 32,
+	stockBytes: 64 << 10, rotationBytes: 8 << 10, calls: 4, samples: 1,
+}

@@ -1,0 +1,141 @@
+package kimi
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/mla"
+	"github.com/eaglet/eaglet/quant"
+	"github.com/eaglet/eaglet/speculative"
+)
+
+// A Maker puts weights, tensors and caches on a backend, and keeps them until Release.
+type Maker struct {
+	backend.Backend
+	Sizes Sizes
+	Stock *Stock
+	// Err is the first failure. What is made after it is nil.
+	Err error
+	// Bytes and Values add up the matrices so far, as a checkpoint would hold them.
+	Bytes, Values int
+
+	resources []backend.Resource
+	tensors   []backend.Tensor
+}
+
+// Release gives back all that was made.
+func (m *Maker) Release() {
+	for _, resource := range m.resources {
+		resource.Release()
+	}
+	m.Free(m.tensors...)
+	m.resources, m.tensors = nil, nil
+}
+
+// Hold takes the results of a constructor.
+func (m *Maker) Hold(resource backend.Resource, err error) backend.Resource {
+	if m.Err = cmp.Or(m.Err, err); err != nil {
+		return nil
+	}
+	m.resources = append(m.resources, resource)
+	return resource
+}
+
+func (m *Maker) load(matrix quant.Matrix) backend.Weight {
+	if m.Err != nil {
+		return nil
+	}
+	weight, _ := m.Hold(m.Load(matrix, backend.LoadOptions{})).(backend.Weight)
+	return weight
+}
+
+// Matrix makes a weight in BF16, FP8, Int4, MXFP4 or NVFP4.
+func (m *Maker) Matrix(format quant.Format, rows, cols int) backend.Weight {
+	matrix := m.Stock.matrix(format, rows, cols)
+	m.Bytes, m.Values = m.Bytes+len(matrix.Data)+len(matrix.Scales.Data), m.Values+rows*cols
+	return m.load(matrix)
+}
+
+// Vector makes a weight of one row, with one value throughout.
+func (m *Maker) Vector(size int, value float32) backend.Weight {
+	vector, err := quant.FromFloats(slices.Repeat([]float32{value}, size), size, quant.F32)
+	m.Err = cmp.Or(m.Err, err)
+	return m.load(vector)
+}
+
+// Experts makes so many experts.
+func (m *Maker) Experts(format quant.Format, count int) []backend.Expert {
+	list, width, hidden := make([]backend.Expert, count), m.Sizes.ExpertWidth, m.Sizes.Hidden
+	for i := range list {
+		list[i] = backend.Expert{Gate: m.Matrix(format, width, hidden), Up: m.Matrix(format, width, hidden), Down: m.Matrix(format, hidden, width)}
+	}
+	return list
+}
+
+// Attention makes one layer's block.
+func (m *Maker) Attention(format quant.Format) *mla.Attention {
+	s := m.Sizes
+	table, err := s.RotaryTable()
+	m.Err = cmp.Or(m.Err, err)
+	block, err := mla.New(m.Backend, s.Config, mla.Weights{
+		QueryDown: m.Matrix(format, s.QueryRank, s.Hidden), QueryNorm: m.Vector(s.QueryRank, 1), Query: m.Matrix(format, s.QueryWidth(), s.QueryRank),
+		LatentDown: m.Matrix(format, s.LatentWidth(), s.Hidden), LatentNorm: m.Vector(s.LatentRank, 1), LatentUp: m.Matrix(format, s.ExpandedWidth(), s.LatentRank),
+		Output: m.Matrix(format, s.Hidden, s.AttentionWidth()),
+	}, m.Hold(m.NewRotary(table)))
+	m.Err = cmp.Or(m.Err, err)
+	return block
+}
+
+// Tensor makes one of undefined values.
+func (m *Maker) Tensor(rows, cols int) backend.Tensor {
+	m.tensors = append(m.tensors, m.Alloc(rows, cols))
+	return m.tensors[len(m.tensors)-1]
+}
+
+// Gaussian makes a tensor of standard normal values.
+func (m *Maker) Gaussian(rows, cols int) backend.Tensor {
+	t, values := m.Tensor(rows, cols), make([]float32, rows*cols)
+	for i := range values {
+		values[i] = float32(rand.NormFloat64())
+	}
+	m.Write(t, values)
+	return t
+}
+
+// FirstChoices sends each of so many tokens to the same experts, the first ones.
+func (m *Maker) FirstChoices(tokens int) backend.Choices {
+	choices := backend.Choices{Experts: m.Tensor(tokens, m.Sizes.Chosen), Weights: m.Gaussian(tokens, m.Sizes.Chosen)}
+	ids := make([]float32, tokens*m.Sizes.Chosen)
+	for i := range ids {
+		ids[i] = float32(i % m.Sizes.Chosen)
+	}
+	m.Write(choices.Experts, ids)
+	return choices
+}
+
+// At plans count new tokens after so many others. The caller must release the plan.
+func (m *Maker) At(cache backend.Cache, before, count int) backend.CacheLayer {
+	pages := make([]int, (before+count+backend.PageSize-1)/backend.PageSize)
+	for i := range pages {
+		pages[i] = i
+	}
+	plan := m.Plan(backend.Batch{{Pages: pages, Committed: before, Parents: speculative.Chain(speculative.Root, count), New: count}})
+	return backend.CacheLayer{Cache: cache, Plan: plan}
+}
+
+// FullCache makes a latent cache with random keys for so many tokens, which must fill whole pages.
+func (m *Maker) FullCache(format quant.Format, layers, tokens int) backend.Cache {
+	cache := m.Hold(m.NewCache(m.Sizes.CacheLayout(layers, tokens/backend.PageSize, format)))
+	keys := m.Gaussian(min(tokens, 4096), m.Sizes.LatentWidth())
+	for before := 0; m.Err == nil && before < tokens; before += keys.Rows {
+		count := min(keys.Rows, tokens-before)
+		at := m.At(cache, before, count)
+		for at.Layer = 0; at.Layer < layers; at.Layer++ {
+			m.Store(at, keys.Slice(0, count), backend.Tensor{})
+		}
+		at.Plan.Release()
+	}
+	return cache
+}

@@ -1,0 +1,40 @@
+// Package kimi makes up weights at Kimi K2's sizes, for benchmarks that need no download.
+package kimi
+
+import (
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/mla"
+	"github.com/eaglet/eaglet/rope"
+)
+
+// Sizes describe a model of Kimi's kind.
+type Sizes struct {
+	mla.Config
+	Layers, Vocabulary, Hidden, QueryRank int
+	// DenseWidth is that of the first layer's MLP. The others have a shared expert beside the routed ones.
+	DenseWidth, ExpertWidth, Experts, Chosen int
+}
+
+// K2 has the published sizes.
+var K2 = Sizes{
+	Config: mla.Config{Heads: 64, LatentRank: 512, PlainDim: 128, RotaryDim: 64, ValueDim: 128, Epsilon: 1e-6, Rope: rope.Config{Theta: 50000}},
+	Layers: 61, Vocabulary: 163840, Hidden: 7168, QueryRank: 1536,
+	DenseWidth: 18432, ExpertWidth: 2048, Experts: 384, Chosen: 8,
+}
+
+// Routing returns Kimi's rule.
+func (s Sizes) Routing() backend.Routing {
+	return backend.Routing{Chosen: s.Chosen, Normalize: true, Scale: 2.827}
+}
+
+// QueryWidth is the outputs of q_b_proj.
+func (s Sizes) QueryWidth() int { return s.Heads * (s.PlainDim + s.RotaryDim) }
+
+// LatentWidth is the outputs of kv_a_proj_with_mqa, which the cache holds.
+func (s Sizes) LatentWidth() int { return s.LatentRank + s.RotaryDim }
+
+// ExpandedWidth is the outputs of kv_b_proj.
+func (s Sizes) ExpandedWidth() int { return s.Heads * (s.PlainDim + s.ValueDim) }
+
+// AttentionWidth is the inputs of o_proj.
+func (s Sizes) AttentionWidth() int { return s.Heads * s.ValueDim }

@@ -1,0 +1,63 @@
+package kimi
+
+import (
+	"bytes"
+	"math/rand/v2"
+
+	"github.com/eaglet/eaglet/quant"
+)
+
+// A Stock has the bytes that matrices are cut from, each after the last until it must start over.
+type Stock struct {
+	// Blocks has codes, BF16 values, and scales in each format. A caller may move them, as to a mapped file.
+	Blocks map[string][]byte
+	next   map[string]int
+}
+
+// scaleBytes gives each format of scales a small value.
+var scaleBytes = map[quant.Format][]byte{quant.BF16: {0, 0x3b}, quant.F32: {0, 0, 0, 0x39}, quant.FP8: {0x08}, quant.E8M0: {120}}
+
+// NewStock takes the sizes of the blocks for packed and for BF16 matrices. No matrix may be larger.
+func NewStock(codeBytes, valueBytes int) *Stock {
+	codes, values, random := make([]byte, codeBytes), make([]byte, valueBytes), rand.NewChaCha8([32]byte{})
+	_, _ = random.Read(codes)
+	for i, code := range codes {
+		if code&0x7f == 0x7f { // NaN in FP8
+			codes[i]--
+		}
+	}
+	_, _ = random.Read(values)
+	for i := 1; i < len(values); i += 2 {
+		values[i] = values[i]&0x80 | 0x3b // from 2⁻⁹ to 2⁻⁷, with either sign
+	}
+	s := &Stock{map[string][]byte{"codes": codes, "values": values}, map[string]int{}}
+	for format, value := range scaleBytes {
+		s.Blocks[string(format)] = bytes.Repeat(value, codeBytes/8/len(value))
+	}
+	return s
+}
+
+func (s *Stock) cut(name string, size int) []byte {
+	if s.next[name]+size > len(s.Blocks[name]) {
+		s.next[name] = 0
+	}
+	s.next[name] += size
+	return s.Blocks[name][s.next[name]-size : s.next[name]]
+}
+
+// matrix has the scales that Kimi's checkpoints have in that format.
+func (s *Stock) matrix(format quant.Format, rows, cols int) quant.Matrix {
+	m := quant.Matrix{Format: format, Rows: rows, Cols: cols, Scales: map[quant.Format]quant.Scales{
+		quant.Int4:  {Format: quant.BF16, BlockRows: 1, BlockCols: 32},
+		quant.MXFP4: {Format: quant.E8M0, BlockRows: 1, BlockCols: 32},
+		quant.NVFP4: {Format: quant.FP8, BlockRows: 1, BlockCols: 16, Global: []byte{0, 0, 0, 0x3f}},
+		quant.FP8:   {Format: quant.F32, BlockRows: 1, BlockCols: cols},
+	}[format]}
+	if format == quant.BF16 {
+		m.Data = s.cut("values", rows*m.RowBytes())
+		return m
+	}
+	down, across := m.Blocks()
+	m.Data, m.Scales.Data = s.cut("codes", rows*m.RowBytes()), s.cut(string(m.Scales.Format), down*across*m.Scales.Format.FloatBytes())
+	return m
+}

@@ -139,13 +139,15 @@ func TestCancellingActsInEveryPhase(t *testing.T) {
 
 func TestLeavingALoopEndsItsRequest(t *testing.T) {
 	inBubble(t, engine.Config{}, func(t *testing.T, e *engine.Engine, target *slowTarget) {
-		for range ask(t.Context(), e, 2, 0) {
+		for _, err := range ask(t.Context(), e, 2, 0) {
+			require.NoError(t, err)
 			require.Len(t, succeed(t, ask(t.Context(), e, 1, 5)).tokens, 5, "a request inside another's loop")
 			break
 		}
 		require.Zero(t, target.OpenSequences())
 		require.Panics(t, func() {
-			for range ask(t.Context(), e, 2, 0) {
+			for _, err := range ask(t.Context(), e, 2, 0) {
+				require.NoError(t, err)
 				panic("the caller's own")
 			}
 		})

@@ -46,26 +46,26 @@ var constants = map[string]int{
 
 // A header declares each struct once, after those that it needs.
 type header struct {
-	strings.Builder
+	text     strings.Builder
 	declared map[reflect.Type]bool
 }
 
 func declarations() string {
 	h := &header{declared: make(map[reflect.Type]bool)}
-	fmt.Fprintf(h, "#pragma once\nconstexpr int SharedBytes = Lanes == 32 ? %d : %d;\n", SharedBytes(32), SharedBytes(64))
+	fmt.Fprintf(&h.text, "#pragma once\nconstexpr int SharedBytes = Lanes == 32 ? %d : %d;\n", SharedBytes(32), SharedBytes(64))
 	for _, name := range slices.Sorted(maps.Keys(constants)) {
-		fmt.Fprintf(h, "constexpr int %s = %d;\n", name, constants[name])
+		fmt.Fprintf(&h.text, "constexpr int %s = %d;\n", name, constants[name])
 	}
 	var names, sizes string
 	for _, l := range Layouts {
 		names += l.Name + ", "
 		sizes += fmt.Sprintf("template <> struct Sizes<%s> { static constexpr int Bits = %d, BlockCols = %d, ScaleBytes = %d; };\n", l.Name, l.Bits, l.BlockCols, l.ScaleBytes)
 	}
-	fmt.Fprintf(h, "enum Kind : int { %sKindCount };\ntemplate <Kind> struct Sizes;\n%s", names, sizes)
+	fmt.Fprintf(&h.text, "enum Kind : int { %sKindCount };\ntemplate <Kind> struct Sizes;\n%s", names, sizes)
 	for _, e := range All {
 		h.typeName(reflect.TypeOf(e.args))
 	}
-	return h.String()
+	return h.text.String()
 }
 
 func (Ptr[T]) element() reflect.Type { return reflect.TypeFor[T]() }
@@ -100,5 +100,5 @@ func (h *header) declare(t reflect.Type) {
 		}
 		fields += fmt.Sprintf("  %s %s;\n", h.typeName(field.Type), name)
 	}
-	fmt.Fprintf(h, "struct %s {\n%s};\nstatic_assert(sizeof(%[1]s) == %[3]d && %[3]d == %[4]d, \"padded\");\n", t.Name(), fields, t.Size(), filled)
+	fmt.Fprintf(&h.text, "struct %s {\n%s};\nstatic_assert(sizeof(%[1]s) == %[3]d && %[3]d == %[4]d, \"padded\");\n", t.Name(), fields, t.Size(), filled)
 }

@@ -38,6 +38,25 @@ type band struct {
 	*file
 	first, size, rows int
 	weights           strided
+	// holdsSums keeps the whole tile's sums in registers from block to block.
+	holdsSums bool
+}
+
+// constants is the registers that keep their contents through a call.
+const constants = 3
+
+func newBand(f *file, set isa, rows int, weights strided) band {
+	b := band{isa: set, file: f, size: packedTileRows, rows: rows, weights: weights}
+	needs := func(size int) int { return size*(rows+2) + 1 + constants }
+	free := set.registers
+	// Storing 512 bits takes as long as two multiplies, which outweighs loading x for a second band.
+	if sums := rows * packedTileRows; set == avx512 && sums+needs(2) <= free {
+		b.holdsSums, free = true, free-sums
+	}
+	for needs(b.size) > free {
+		b.size /= 2
+	}
+	return b
 }
 
 func (b band) total(w, r int) string { return b.vector(r*b.size + w) }
@@ -45,8 +64,10 @@ func (b band) codes(w int) string    { return b.vector(b.rows*b.size + w) }
 func (b band) value(w int) string    { return b.codes(b.size + w) }
 func (b band) temporary() string     { return b.value(b.size) }
 
-// constant i keeps its contents through a call. There are three.
 func (b band) constant(i int) string { return b.vector(b.registers - 1 - i) }
+
+// heldSum i is the tile's sum of that index in memory.
+func (b band) heldSum(i int) string { return b.constant(constants + i) }
 
 // each emits for the band's rows in turn, so that their operations interleave.
 func (b band) each(emit func(w int)) {
@@ -61,9 +82,11 @@ func dotPacked(f *file, set isa, d decoder, rows int) string {
 	name := fmt.Sprintf("dotPacked%sx%d%s", d.name, rows, set.name)
 	weights, x, scales := strided{"AX", "CX", "BX"}, strided{"SI", "DI", "DX"}, strided{"R9", "R10", "R11"}
 	const col, sums = "R8", "R12"
-	b := band{isa: set, file: f, size: packedTileRows, rows: rows, weights: weights}
-	for b.size*(rows+2)+4 > set.registers {
-		b.size /= 2
+	b := newBand(f, set, rows, weights)
+	eachHeldSum := func(emit func(address, register string)) {
+		for i := 0; b.holdsSums && i < rows*packedTileRows; i++ {
+			emit(at(i*set.vectorBytes(), sums), b.heldSum(i))
+		}
 	}
 	blockCols, xVectors := blockVectors*set.lanes, blockVectors
 	if d.unsigned {
@@ -85,6 +108,7 @@ func dotPacked(f *file, set isa, d decoder, rows int) string {
 	weights.start(f, field("packedCall_weights"), packedTileRows)
 	x.start(f, field("packedCall_x"), rows)
 	f.op("XORQ", col, col)
+	eachHeldSum(func(address, register string) { f.op("VMOVUPS", address, register) })
 
 	f.label("block")
 	f.op("MOVQ", field("packedCall_shift"), scales.fourth)
@@ -108,6 +132,7 @@ func dotPacked(f *file, set isa, d decoder, rows int) string {
 	f.op("ADDQ", imm(blockCols), col)
 	f.op("CMPQ", col, field("packedCall_cols"))
 	f.op("JLT", "block")
+	eachHeldSum(func(address, register string) { f.op("VMOVUPS", register, address) })
 
 	// The call's pointers must not pass their slices, since the garbage collector sees them.
 	f.op("SUBQ", "$1", field("packedCall_tiles"))
@@ -161,7 +186,12 @@ func (b band) addScaled(d decoder, scales strided, sums string) {
 			b.op("VPERMPS", source, b.constant(laneScales), scale)
 		}
 		for r := range b.rows {
-			sum := at((r*packedTileRows+b.first+w)*b.vectorBytes(), sums)
+			i := r*packedTileRows + b.first + w
+			if b.holdsSums {
+				b.op("VFMADD231PS", b.value(w), b.total(w, r), b.heldSum(i))
+				continue
+			}
+			sum := at(i*b.vectorBytes(), sums)
 			b.op("VFMADD213PS", sum, b.value(w), b.total(w, r))
 			b.op("VMOVUPS", b.total(w, r), sum)
 		}

@@ -62,6 +62,15 @@ func TestEveryLimitGivesValidText(t *testing.T) {
 	require.Positive(t, cutCharacters)
 }
 
+func TestAStopStringInTextHeldUntilTheLimitIsAStop(t *testing.T) {
+	tokenizer := loadTokenizer(t, "smollm2")
+	text := encode(t, tokenizer, "<|im_start|>The🦅")
+	allButTheLastByte := engine.Request{MaxTokens: len(text) - 2, Stop: []string{"e\ufffd"}}
+	got := succeed(t, reciting(t, tokenizer, text, 0).GenerateTokens(t.Context(), text[:1], allButTheLastByte))
+	require.Equal(t, "Th", got.text)
+	require.Equal(t, speculative.FinishStop, got.summary.FinishReason)
+}
+
 func TestIgnoreEndGoesOn(t *testing.T) {
 	tokenizer := loadTokenizer(t, "smollm2")
 	text := encode(t, tokenizer, "<|im_start|>one<|im_end|>two")

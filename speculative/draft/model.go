@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/eaglet/eaglet/speculative"
@@ -215,14 +214,20 @@ func (s *modelSequence) Observe(ctx context.Context, seen speculative.Observatio
 	return s.endPrompt(ctx, tokens[last:])
 }
 
-// endPrompt asks for logits, since a target offers a prefix for reuse only once those have shown it to be finite.
+// endPrompt asks for logits, since a target offers a prefix for reuse only once those have
+// shown it to be finite. A pick shows that without copying them from a device.
 func (s *modelSequence) endPrompt(ctx context.Context, tokens []int) error {
-	m := s.model
-	if err := m.read(ctx, m.forward(ctx, []speculative.Step{s.step(tokens, 1)})[0]); err != nil {
-		return err
-	}
-	if slices.ContainsFunc(m.row, func(logit float32) bool { return !(logit <= math.MaxFloat32) }) {
-		return fmt.Errorf("%w after the prompt", speculative.ErrNotFinite)
+	var greedy speculative.PickRule
+	m, step := s.model, s.step(tokens, 1)
+	step.Picks = []speculative.PickRule{greedy}
+	result := m.forward(ctx, []speculative.Step{step})[0]
+	if picked, ok := result.Logits.(speculative.PickedRows); !ok || result.Err != nil || picked.Picked(0) < 0 {
+		if err := m.read(ctx, result); err != nil {
+			return err
+		}
+		if _, err := greedy.Pick(m.row); err != nil {
+			return err
+		}
 	}
 	return s.commit(ctx, len(tokens))
 }

@@ -155,7 +155,11 @@ func TestDevicePicksAreTheHosts(t *testing.T) {
 			b.reset()
 			opts.Verifier, hostOpts.Verifier = speculative.Rejection{}, speculative.Rejection{}
 			require.Equal(t, traceOf(t, host, hostOpts, requests), traceOf(t, m, opts, requests))
-			require.Zero(t, b.picks)
+			if _, ok := opts.Draft.(*draft.Model); ok {
+				require.Equal(t, len(requests), b.picks, "only to show that each prompt is finite")
+			} else {
+				require.Zero(t, b.picks)
+			}
 		})
 	}
 }

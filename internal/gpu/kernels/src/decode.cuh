@@ -12,7 +12,7 @@ struct alignas(Count >= 4 ? 16 : 4 * Count) Words {
 template <Kind K>
 using Codes = Words<Tile<K>::LaneWords>;
 
-// Once is for memory that is global, and will not be read again.
+// With Once, the tile is in global memory and will not be read again. Without, it is in shared memory.
 template <Kind K, bool Once>
 DEVICE Codes<K> loadCodes(const u32* tile) {
   using T = Tile<K>;
@@ -22,7 +22,7 @@ DEVICE Codes<K> loadCodes(const u32* tile) {
     Codes<K> codes;
     UNROLL for (int word = 0; word < T::LaneWords; word += 4) {
       const Chunk* from = (const Chunk*)(tile + T::wordAt(lane(), word));
-      const Chunk chunk = Once ? loadOnce(from) : Chunk(*from);
+      const Chunk chunk = Once ? loadOnce(from) : loadShared(from);
       UNROLL for (int i = 0; i < 4; i++) codes.at[word + i] = chunk.words[i];
     }
     return codes;

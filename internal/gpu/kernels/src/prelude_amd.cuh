@@ -52,6 +52,7 @@ template <int Pending>
 DEVICE void awaitCopies() {}
 
 DEVICE Chunk loadOnce(const Chunk* global) { return __builtin_bit_cast(Chunk, __builtin_nontemporal_load((GlobalChunk*)global)); }
+DEVICE Chunk loadShared(const Chunk* shared) { return *shared; }
 
 template <class T>
 DEVICE T* inGlobal(T* pointer) { return (T*)(__attribute__((address_space(1))) T*)u64(pointer); }

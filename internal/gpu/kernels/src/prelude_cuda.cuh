@@ -68,6 +68,16 @@ DEVICE Chunk loadOnce(const Chunk* global) {
   return c;
 }
 
+// Loads in one piece. NVRTC may cut up a plain load, and not the same way in every run.
+DEVICE Chunk loadShared(const Chunk* shared) {
+  Chunk c;
+  asm volatile("ld.shared.v4.u32 {%0,%1,%2,%3}, [%4];"
+               : "=r"(c.words[0]), "=r"(c.words[1]), "=r"(c.words[2]), "=r"(c.words[3])
+               : "r"(u32(__cvta_generic_to_shared(shared)))
+               : "memory");
+  return c;
+}
+
 // Tells the compiler that a pointer which it has read from memory leads to global memory.
 template <class T>
 DEVICE T* inGlobal(T* pointer) {

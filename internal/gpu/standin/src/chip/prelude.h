@@ -116,6 +116,7 @@ DEVICE Chunk loadOnce(const Chunk* global) {
   const Words words = *reinterpret_cast<const volatile Words*>(global);
   return __builtin_bit_cast(Chunk, words);
 }
+DEVICE Chunk loadShared(const Chunk* shared) { return *shared; }
 
 DEVICE float fused(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 DEVICE float squareRoot(float x) { return __builtin_sqrtf(x); }

@@ -24,9 +24,9 @@ func (m Matrix) Floats() ([]float32, error) {
 }
 
 // Row decodes row n into the first Cols of dst. The matrix must come from
-// [Matrix.Slice], or be as valid and as plainly laid out.
+// [Matrix.Slice], or be as valid and, but for Pitch, as plainly laid out.
 func (m Matrix) Row(dst []float32, n int) {
-	dst, codes := dst[:m.Cols], m.Data[n*m.RowBytes():][:m.RowBytes()]
+	dst, codes := dst[:m.Cols], m.Data[n*m.bytesOf(max(m.Pitch, m.Cols)):][:m.RowBytes()]
 	if m.Format.plain() {
 		_ = Decode(dst, codes, m.Format)
 		return
@@ -59,13 +59,13 @@ func (m Matrix) Scale(n, block int) float32 {
 }
 
 func (m *Matrix) block(n, block int) (scale float32, zero int) {
-	s, across := &m.Scales, ceilDiv(m.Cols, m.Scales.BlockCols)
+	s, stride := &m.Scales, ceilDiv(max(m.Pitch, m.Cols), m.Scales.BlockCols)
 	var value [1]float32
 	size := s.Format.FloatBytes()
-	_ = Decode(value[:], s.Data[(n/s.BlockRows*across+block)*size:][:size], s.Format)
+	_ = Decode(value[:], s.Data[(n/s.BlockRows*stride+block)*size:][:size], s.Format)
 	switch {
 	case m.Zeros != nil:
-		zero = int(nibble(m.Zeros, (n/wordCodes*across+block)*wordCodes+n%wordCodes))
+		zero = int(nibble(m.Zeros, (n/wordCodes*stride+block)*wordCodes+n%wordCodes))
 	case m.Format == Int4:
 		zero = middleCode
 	}

@@ -41,14 +41,20 @@ func Config(format Format, ignore []string) (json.RawMessage, error) {
 	})
 }
 
-// Tensors returns a result of [Quantize] as a module's tensors. Other readers need
-// whole blocks, so columns that leave a short one give [errors.ErrUnsupported].
+// Tensors returns a result of [Quantize], or a part of one, as a module's tensors. Other
+// readers need whole blocks, so columns that leave a short one give [errors.ErrUnsupported].
 func Tensors(module string, m Matrix) ([]safetensors.Tensor, error) {
 	group, err := exported(m.Format)
 	if err = errors.Join(err, m.Check()); err != nil {
 		return nil, err
 	}
+	if m.Pitch != 0 {
+		m = m.compacted()
+	}
 	st, s := group.storage(group.Format), m.Scales
+	if st.blockCols == 0 { // a part keeps the block of the whole row
+		s.BlockCols = min(s.BlockCols, m.Cols)
+	}
 	if s.BlockRows != 1 || s.BlockCols != cmp.Or(st.blockCols, m.Cols) || s.Divide != st.divide || (s.Global != nil) != (st.global != "") || m.Zeros != nil || m.Groups != nil {
 		return nil, fmt.Errorf("%s is not laid out as Quantize does it", module)
 	}

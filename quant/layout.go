@@ -23,14 +23,16 @@ const (
 	GPTQ
 )
 
-const wordCodes, middleCode = 8, 8
+const wordCodes, wordBytes, middleCode = 8, 4, 8
+
+func (m *Matrix) hasZeros() bool { return m.Zeros != nil || m.Layout != RowMajor }
 
 func (m Matrix) checkInt4() error {
 	_, across := m.Blocks()
 	if m.Layout < RowMajor || m.Layout > GPTQ || m.Layout != RowMajor && (m.Rows%wordCodes != 0 || m.Cols%wordCodes != 0) {
 		return fmt.Errorf("a matrix of %d by %d cannot have layout %d", m.Rows, m.Cols, m.Layout)
 	}
-	if (m.Zeros != nil || m.Layout != RowMajor) && len(m.Zeros) != 4*ceilDiv(m.Rows, wordCodes)*across {
+	if _, stride := m.Strides(); m.hasZeros() && !holdsLines(len(m.Zeros), ceilDiv(m.Rows, wordCodes), wordBytes*stride, wordBytes*across) {
 		return fmt.Errorf("%d bytes do not hold %d by %d zero points", len(m.Zeros), m.Rows, across)
 	}
 	if m.Groups == nil {
@@ -65,11 +67,14 @@ func (m Matrix) ColumnOrder() []int {
 }
 
 // Slice returns rows from up to to of a valid matrix, in the [RowMajor] layout and
-// without Groups: its columns are in [Matrix.ColumnOrder]. It copies only what
+// without Pitch or Groups: its columns are in [Matrix.ColumnOrder]. It copies only what
 // must be rearranged. from must begin a block and, with Zeros, a word.
 func (m Matrix) Slice(from, to int) Matrix {
+	if m.Pitch != 0 && from < to {
+		return m.view(from, to, 0, m.Cols).compacted()
+	}
 	part := m
-	part.Rows, part.Layout, part.Groups = to-from, RowMajor, nil
+	part.Rows, part.Pitch, part.Layout, part.Groups = to-from, 0, RowMajor, nil
 	part.Data = m.Data[from*m.RowBytes() : to*m.RowBytes()]
 	if m.Format.plain() {
 		return part

@@ -19,6 +19,10 @@ type Matrix struct {
 	Data []byte
 	// Scales is set for the packed formats.
 	Scales Scales
+	// Pitch, if set, makes the matrix a run of the columns of a [RowMajor] one with so
+	// many. Data, Scales.Data and Zeros keep that one's [Matrix.Strides], and reach
+	// from the run's first byte to its last. It cannot have Groups.
+	Pitch int
 
 	// The rest is for Int4. Zeros, if set, has a nibble for each scale. Groups, if
 	// set, has an int32 for each column, which says whose scale it takes.
@@ -72,14 +76,49 @@ func FromFloats(values []float32, cols int, format Format) (Matrix, error) {
 func (f Format) plain() bool { return f == F32 || f == F16 || f == BF16 }
 
 // RowBytes returns the size of a row in the [RowMajor] layout. Int4 rows are whole 32-bit words.
-func (m Matrix) RowBytes() int {
+func (m Matrix) RowBytes() int { return m.bytesOf(m.Cols) }
+
+func (m *Matrix) bytesOf(cols int) int {
 	switch m.Format {
 	case MXFP4, NVFP4:
-		return ceilDiv(m.Cols, 2)
+		return ceilDiv(cols, 2)
 	case Int4:
-		return 4 * ceilDiv(m.Cols, wordCodes)
+		return wordBytes * ceilDiv(cols, wordCodes)
 	}
-	return m.Cols * m.Format.FloatBytes()
+	return cols * m.Format.FloatBytes()
+}
+
+// Strides returns how far apart rows begin in the [RowMajor] layout: in bytes of Data,
+// and in scales or words of Zeros. Only [Matrix.Pitch] makes that more than a row holds.
+func (m Matrix) Strides() (bytes, blocks int) {
+	cols := max(m.Pitch, m.Cols)
+	if m.Scales.BlockCols > 0 {
+		blocks = ceilDiv(cols, m.Scales.BlockCols)
+	}
+	return m.bytesOf(cols), blocks
+}
+
+// Size returns the bytes of codes, scales and zero points in a [RowMajor] matrix like
+// m without Pitch. Of the slices it asks only whether they are set, so Rows and Cols
+// need not fit them. Format may also be Int8.
+func (m Matrix) Size() int64 {
+	rows := int64(m.Rows)
+	size := rows * int64(m.RowBytes())
+	if m.Format.plain() {
+		return size
+	}
+	if m.Format == Int8 {
+		size = rows * int64(m.Cols)
+	}
+	down, across := m.Blocks()
+	size += int64(down) * int64(across) * int64(m.Scales.Format.FloatBytes())
+	if m.Scales.Global != nil {
+		size += int64(F32.FloatBytes())
+	}
+	if m.hasZeros() {
+		size += int64(ceilDiv(m.Rows, wordCodes)) * int64(across) * wordBytes
+	}
+	return size
 }
 
 // Blocks returns how many scales the matrix has, down and across.
@@ -96,7 +135,14 @@ func (m Matrix) Check() error {
 	if !m.Format.plain() && !m.Format.Packed() {
 		return fmt.Errorf("%w: a matrix in format %q", errors.ErrUnsupported, m.Format)
 	}
-	if m.Rows <= 0 || m.Cols <= 0 || m.Cols > 2*len(m.Data)/m.Rows || len(m.Data) != m.Rows*m.RowBytes() {
+	if m.Pitch != 0 && (m.Pitch < max(m.Cols, 0) || m.Pitch > math.MaxInt/wordCodes) {
+		return fmt.Errorf("a matrix of %d columns cannot have a pitch of %d", m.Cols, m.Pitch)
+	}
+	if m.Pitch != 0 && (m.Layout != RowMajor || m.Groups != nil) {
+		return errors.New("a matrix with a pitch cannot have a layout or groups")
+	}
+	stride, _ := m.Strides()
+	if m.Rows <= 0 || m.Cols <= 0 || m.Cols > 2*len(m.Data)/m.Rows || !holdsLines(len(m.Data), m.Rows, stride, m.RowBytes()) {
 		return fmt.Errorf("%d bytes do not hold a matrix of %d by %d in %s", len(m.Data), m.Rows, m.Cols, m.Format)
 	}
 	if m.Format != Int4 && (m.Layout != RowMajor || m.Zeros != nil || m.Groups != nil) {
@@ -120,7 +166,8 @@ func (m Matrix) checkScales() error {
 		return errors.New("a global scale must be one F32, and not on Int4")
 	}
 	down, across := m.Blocks()
-	if err := checkFloats(down*across, len(s.Data), s.Format); err != nil {
+	_, stride := m.Strides()
+	if err := checkFloats((down-1)*stride+across, len(s.Data), s.Format); err != nil {
 		return fmt.Errorf("scales: %w", err)
 	}
 	return nil

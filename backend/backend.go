@@ -49,10 +49,12 @@ type Backend interface {
 	// Close releases all that the backend holds. Further calls do nothing.
 	Close() error
 
-	// Load makes a weight. The matrix must stay valid until the weight is
-	// released, since a backend may use it in place.
+	// Load makes a weight. Without [LoadOptions.Copy], the matrix must stay valid
+	// until the weight is released, since a backend may use it in place. One with
+	// [quant.Matrix.Pitch] gives the same bits as its compact copy.
 	Load(m quant.Matrix, opts LoadOptions) (Weight, error)
 	// NewExperts makes a list for MixExperts, whose members must all have one shape.
+	// A zero Expert stands for one that is held elsewhere; at least one must be present.
 	NewExperts(experts []Expert) (Experts, error)
 	// NewRotary makes a table for Rotate.
 	NewRotary(table RotaryTable) (Rotary, error)
@@ -97,6 +99,7 @@ type Backend interface {
 	Route(dst Choices, logits Tensor, bias Weight, routing Routing)
 	// MixExperts adds to each row of dst the weighted outputs of that token's
 	// experts, which are first summed in ascending order. It reads no other expert.
+	// One that is absent adds nothing, whatever its weight.
 	// Only the device sees the ids, so bad ones need not stop later work: the next
 	// Sync reports them, and all results from this call until then are undefined.
 	MixExperts(dst, x Tensor, experts Experts, choices Choices)
@@ -147,8 +150,12 @@ type LoadOptions struct {
 	Quantize quant.Format
 	// Activations rounds what MatMul and MixExperts multiply by the weight.
 	Activations quant.Activations
-	// Consumed, if set, is told of parts of the matrix's data that were copied and
-	// will not be read again.
+	// Copy says that the matrix is valid only during the call, so the backend
+	// must keep a compact copy of all that it needs.
+	Copy bool
+	// Consumed, if set, is told of parts of the matrix's data and scales that were copied
+	// and will not be read again. With [quant.Matrix.Pitch] they span the other
+	// columns too, which another weight may still be using.
 	Consumed func(data []byte)
 }
 

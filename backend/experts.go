@@ -47,7 +47,7 @@ type Choices struct {
 	Experts, Weights Tensor
 }
 
-// An Expert computes Down·(silu(Gate·x)·(Up·x)).
+// An Expert computes Down·(silu(Gate·x)·(Up·x)). The zero value is an absent one.
 type Expert struct{ Gate, Up, Down Weight }
 
 // Experts is a layer's [Expert] list on a backend. It does not own their weights.

@@ -52,8 +52,8 @@ type headPage struct{ keys, rows stored }
 func (c *cache) head(page, layer, head int) headPage {
 	data := c.pages[page].bytes[(layer*c.Heads+head)*c.headBytes():][:c.headBytes()]
 	return headPage{
-		keys: stored{c.Format, data[:c.keyBytes], c.KeyDim, backend.PageSize, backend.PageSize * c.Format.FloatBytes()},
-		rows: stored{c.Format, data[c.keyBytes:], backend.PageSize, c.rowWidth, c.rowBytes},
+		keys: stored{c.Format, data[:c.keyBytes], c.KeyDim, backend.PageSize, backend.PageSize * c.Format.FloatBytes(), 0},
+		rows: stored{c.Format, data[c.keyBytes:], backend.PageSize, c.rowWidth, c.rowBytes, 0},
 	}
 }
 

@@ -78,9 +78,16 @@ func (d *dense) stream() {
 	whole, passes := d.panel.rows/d.tileRows, ceilDiv(d.x.rows, len(d.kernels))
 	d.dotCall.step = 1
 	d.dotCall.ahead = lookahead{address(d.panel.data) + distance, whole * d.panel.stride, columnGroup * d.panel.format.FloatBytes() / passes}
-	if passes == 1 && whole > 0 {
+	switch {
+	case d.panel.gap > 0: // the prefetch must jump the gaps too
+		rowsAhead := ceilDiv(distance, d.panel.rowBytes())
+		for tile := range whole {
+			d.dotCall.ahead.address = address(d.panel.data) + uintptr((tile+rowsAhead)*d.panel.stride)
+			d.tiles(tile, 1, whole, 0)
+		}
+	case passes == 1 && whole > 0:
 		d.tiles(0, whole, whole, 0)
-	} else {
+	default:
 		d.dotCall.ahead.address += uintptr(d.panel.stride)
 		for tile := range whole {
 			d.tiles(tile, 1, whole, 0)

@@ -15,6 +15,7 @@ type expertList struct {
 	inputs, width, outputs int
 }
 
+// An expert that is absent has no weights.
 type expert struct{ gate, up, down *weight }
 
 // NewExperts implements [backend.Backend].
@@ -22,25 +23,28 @@ func (b *Backend) NewExperts(experts []backend.Expert) (backend.Experts, error) 
 	if b.pool == nil {
 		return nil, errClosed
 	}
-	list := &expertList{holding: holding{b}}
-	for _, e := range experts {
+	list := &expertList{holding: holding{b}, experts: make([]expert, len(experts))}
+	for i, e := range experts {
+		if e == (backend.Expert{}) {
+			continue
+		}
 		gate, _ := e.Gate.(*weight)
 		up, _ := e.Up.(*weight)
 		down, _ := e.Down.(*weight)
 		if gate == nil || up == nil || down == nil || !(expert{gate, up, down}).heldBy(b) {
 			return nil, errors.New("cpu: an expert's weight is missing, released, or from another backend")
 		}
-		if list.experts == nil {
+		if list.width == 0 {
 			list.inputs, list.width, list.outputs = gate.cols, gate.rows, down.rows
 		}
 		if gate.cols != list.inputs || up.cols != list.inputs || down.rows != list.outputs ||
 			gate.rows != list.width || up.rows != list.width || down.cols != list.width {
 			return nil, errors.New("cpu: the shapes of the experts' weights do not fit each other")
 		}
-		list.experts = append(list.experts, expert{gate, up, down})
+		list.experts[i] = expert{gate, up, down}
 	}
-	if list.experts == nil {
-		return nil, errors.New("cpu: the list of experts is empty")
+	if list.width == 0 {
+		return nil, errors.New("cpu: the list of experts is empty, or all are absent")
 	}
 	return list, nil
 }
@@ -84,17 +88,19 @@ func (b *Backend) MixExperts(dst, input backend.Tensor, resource backend.Experts
 	b.eachRow(d.rows, d.cols/4, func(w *worker, i int) { w.add(d.row(i), sums.row(i)) })
 }
 
-// groupVisits returns the visits to each chosen expert, by ascending expert and token.
+// groupVisits returns the visits to each chosen expert that is present, by ascending expert and token.
 func (b *Backend) groupVisits(list *expertList, ids, weights matrix) (groups [][]visit) {
 	visits := make([]visit, 0, ids.rows*ids.cols)
 	for token := range ids.rows {
 		least := float32(0)
 		for i, id := range ids.row(token) {
-			if !b.require(id >= least && id < float32(len(list.experts)) && id == float32(int(id)), "MixExperts: a token's ids are not ascending ids of experts") ||
-				!b.require(list.experts[int(id)].heldBy(b), "MixExperts: an expert's weight was released") {
+			if !b.require(id >= least && id < float32(len(list.experts)) && id == float32(int(id)), "MixExperts: a token's ids are not ascending ids of experts") {
 				return nil
 			}
-			visits, least = append(visits, visit{int(id), token, weights.row(token)[i]}), id+1
+			if e := list.experts[int(id)]; e.gate != nil && b.require(e.heldBy(b), "MixExperts: an expert's weight was released") {
+				visits = append(visits, visit{int(id), token, weights.row(token)[i]})
+			}
+			least = id + 1
 		}
 	}
 	slices.SortFunc(visits, func(a, b visit) int { return cmp.Or(a.expert-b.expert, a.token-b.token) })

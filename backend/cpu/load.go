@@ -38,14 +38,14 @@ func (b *Backend) Load(m quant.Matrix, opts backend.LoadOptions) (backend.Weight
 	case format != quant.None && format != quant.Int8 && !format.Packed():
 		return nil, fmt.Errorf("%w: quantizing to %q; the choices are none, int8, int4, fp8, mxfp4 and nvfp4", errors.ErrUnsupported, format)
 	case m.Format.Packed():
-		l.keepPacked()
+		l.keepPacked(opts.Copy)
 	case format == quant.Int8 || format == quant.Int4:
 		l.convert(stripLayout(l.stored, format), (*worker).packStrips)
 	case format != quant.None:
 		l.quantize(format)
-	case m.Cols%columnGroup != 0:
+	case m.Cols%columnGroup != 0 || opts.Copy:
 		padded := l.stored
-		padded.stride = roundUp(m.Cols, columnGroup) * m.Format.FloatBytes()
+		padded.stride, padded.gap = roundUp(m.Cols, columnGroup)*m.Format.FloatBytes(), 0
 		l.convert(padded, (*worker).padRows)
 	}
 	if l.err != nil {
@@ -84,22 +84,30 @@ func (l *loading) inParts(consume bool, work func(w *worker, from, to int)) {
 			work(w, from, min(from+chunkRows, end))
 		})
 		if consume && l.consumed != nil && l.err == nil {
-			l.consumed(m.Data[first*m.RowBytes() : end*m.RowBytes()])
+			l.consumed(asStored(m).bytes(first, end))
 		}
 	}
 }
 
 // convert copies a float source into the given layout.
 func (l *loading) convert(layout stored, convert func(w *worker, dst, src stored)) {
-	source := l.stored
-	layout.data = l.take(roundUp(layout.rows, stripRows) * layout.stride)
+	source, rows := l.stored, layout.rows
+	if layout.format != source.format {
+		rows = roundUp(rows, stripRows)
+	}
+	layout.data = l.take(rows * layout.stride)
 	l.inParts(true, func(w *worker, from, to int) { convert(w, layout.slice(from, to), source.slice(from, to)) })
 	l.stored = layout
 }
 
 func (*worker) padRows(dst, src stored) {
-	for row := range src.rows {
-		copy(dst.data[row*dst.stride:], src.data[row*src.stride:][:src.stride])
+	copyLines(dst.data, dst.stride, src.data, src.stride, 0, src.rows, src.rowBytes())
+}
+
+// copyLines copies the first size bytes of lines from up to to.
+func copyLines(dst []byte, dstStride int, src []byte, srcStride, from, to, size int) {
+	for line := from; line < to; line++ {
+		copy(dst[line*dstStride:], src[line*srcStride:][:size])
 	}
 }
 
@@ -118,8 +126,8 @@ func (l *loading) quantize(format quant.Format) {
 	}), nil)
 }
 
-// keepPacked copies only what the kernels cannot read in place.
-func (l *loading) keepPacked() {
+// keepPacked copies only what the kernels cannot read in place, unless it must copy all.
+func (l *loading) keepPacked(copyAll bool) {
 	m, order := l.source, []int(nil)
 	l.err = l.backend.pool.run(1, func(*worker, int) { order = m.ColumnOrder() })
 	if m.Layout != quant.RowMajor || order != nil {
@@ -127,8 +135,40 @@ func (l *loading) keepPacked() {
 		if m = l.assemble(l.source.Slice); bytes.Count(m.Zeros, []byte{0x88}) == len(m.Zeros) {
 			m.Zeros = nil
 		}
+	} else if copyAll {
+		m = l.compactCopy()
+	}
+	if copyAll && l.consumed != nil && l.err == nil {
+		if l.consumed(l.source.Scales.Data); l.source.Zeros != nil {
+			l.consumed(l.source.Zeros)
+		}
 	}
 	l.setPacked(m, order)
+}
+
+// compactCopy takes a packed source whose layout the kernels can read.
+func (l *loading) compactCopy() quant.Matrix {
+	src, m := l.source, l.source
+	down, across := m.Blocks()
+	stride, blocks := src.Strides()
+	rowBytes, size, blockRows := m.RowBytes(), m.Scales.Format.FloatBytes(), m.Scales.BlockRows
+	m.Pitch, m.Groups = 0, nil
+	m.Data, m.Scales.Data = l.take(m.Rows*rowBytes), l.take(down*across*size)
+	if src.Zeros != nil {
+		m.Zeros = l.take(ceilDiv(m.Rows, wordRows) * across * wordBytes)
+	}
+	l.inParts(true, func(_ *worker, from, to int) {
+		copyLines(m.Data, rowBytes, src.Data, stride, from, to, rowBytes)
+		// A block goes with its first row.
+		copyLines(m.Scales.Data, across*size, src.Scales.Data, blocks*size, ceilDiv(from, blockRows), ceilDiv(to, blockRows), across*size)
+		if src.Zeros != nil {
+			copyLines(m.Zeros, across*wordBytes, src.Zeros, blocks*wordBytes, from/wordRows, ceilDiv(to, wordRows), across*wordBytes)
+		}
+		if from == 0 {
+			m.Scales.Global = bytes.Clone(src.Scales.Global)
+		}
+	})
+	return m
 }
 
 // assemble joins the runs of rows that part makes.

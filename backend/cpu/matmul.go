@@ -57,7 +57,7 @@ func (b *Backend) multiply(products []product) {
 	b.prepareInputs()
 	bytes, panels := 0, 0
 	for i := range products {
-		bytes += products[i].rows * products[i].stride
+		bytes += products[i].rows * products[i].rowBytes()
 	}
 	for i := range products {
 		p := &products[i]
@@ -70,7 +70,7 @@ func (b *Backend) multiply(products []product) {
 		var ahead []byte
 		if p.packed == nil && (p.inStrips() || p.dst.rows > fewRows) {
 			next, from, to := locate(products, min(chunk+1, panels-1))
-			ahead = next.data[from*next.stride : to*next.stride]
+			ahead = next.unbroken(from, to)
 		}
 		for row, count := range evenRuns(p.dst.rows, rowBlock) {
 			x, share := p.x.values.slice(row, row+count), ahead[len(ahead)*row/p.dst.rows:len(ahead)*(row+count)/p.dst.rows]
@@ -107,7 +107,7 @@ func (b *Backend) panelRows(p *product, jobBytes int) int {
 		unit = packedTileRows
 	}
 	bytes := min(max(jobBytes/(panelsPerThread*len(b.pool.workers)), shortPanelBytes), longPanelBytes)
-	return roundUp(ceilDiv(bytes, p.stride), 4*unit)
+	return roundUp(ceilDiv(bytes, p.rowBytes()), 4*unit)
 }
 
 // locate returns a panel's product and rows, by its number among all the products'.

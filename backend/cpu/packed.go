@@ -14,7 +14,7 @@ import (
 const blockVectors, packedTileRows = 8, 4
 
 // wordRows is the rows whose zero points share a word.
-const wordRows = 8
+const wordRows, wordBytes = 8, 4
 
 // packed is a matrix with scales, laid out row by row as checkpoints have it.
 type packed struct {
@@ -106,8 +106,10 @@ func (w *worker) multiplyPacked(whole *weight, from, to int, x *input, firstRow,
 // readableCodes copies a panel if a kernel, which takes whole blocks, would read past
 // the matrix. What it reads past a row meets zeros in x.
 func (w *worker) readableCodes(panel stored, blockCols int) stored {
-	if size := panel.rows * panel.stride; panel.cols%blockCols != 0 && len(panel.data) < size+blockCols {
-		panel.data = grown(&w.bytes, size+blockCols)[:copy(w.bytes, panel.data[:size])]
+	if panel.cols%blockCols != 0 && len(panel.data) < panel.rows*panel.stride-panel.gap+blockCols {
+		size := panel.rowBytes()
+		copyLines(grown(&w.bytes, panel.rows*size+blockCols), size, panel.data, panel.stride, 0, panel.rows, size)
+		panel.data, panel.stride, panel.gap = w.bytes[:panel.rows*size], size, 0
 	}
 	return panel
 }
@@ -119,8 +121,10 @@ const readableScales = 16
 func (w *worker) panelScales(p *packed, from, to int) matrix {
 	s := p.Scales
 	_, across := p.Blocks()
-	widen := func(dst []float32, row int) {
-		switch src := s.Data[row/s.BlockRows*across*s.Format.FloatBytes():]; s.Format {
+	_, blocks := p.Strides()
+	size, stride := across*s.Format.FloatBytes(), blocks*s.Format.FloatBytes()
+	widen := func(dst []float32, src []byte) {
+		switch s.Format {
 		case quant.FP8:
 			w.widenFP8(dst, src, 1)
 		case quant.E8M0:
@@ -131,14 +135,19 @@ func (w *worker) panelScales(p *packed, from, to int) matrix {
 	}
 	if s.BlockRows == 1 && (across == 1 || p.Cols%len(p.kernels.columns) == 0) {
 		scales := matrix{w.scales.take((to-from)*across + readableScales), to - from, across, across}
-		widen(scales.values[:scales.rows*across], from)
+		src := s.Data[from*stride:]
+		if stride > size { // rows are too short to widen one by one
+			copyLines(grown(&w.scaleBytes, scales.rows*size), size, src, stride, 0, scales.rows, size)
+			src = w.scaleBytes
+		}
+		widen(scales.values[:scales.rows*across], src)
 		return scales
 	}
 	// The last block may use scales past the row's, which must be finite.
 	scales := w.scales.matrix(to-from, across+readableScales)
 	for i := range scales.rows {
 		if row := scales.row(i); i == 0 || (from+i)%s.BlockRows == 0 {
-			widen(row[:across], from+i)
+			widen(row[:across], s.Data[(from+i)/s.BlockRows*stride:])
 			clear(row[across:])
 		} else {
 			copy(row, scales.row(i-1))
@@ -151,10 +160,11 @@ func (w *worker) panelScales(p *packed, from, to int) matrix {
 // each block's values then lack, to be multiplied by the sum of x over the block.
 func (w *worker) panelOffsets(p *packed, scales matrix, from int) stored {
 	_, across := p.Blocks()
+	_, stride := p.Strides()
 	offsets := w.expanded.matrix(scales.rows, across)
 	for i := range offsets.rows {
 		n := from + i
-		w.zeroOffsets(offsets.row(i)[:across], scales.row(i), p.Zeros[n/wordRows*4*across:], 4*(n%wordRows))
+		w.zeroOffsets(offsets.row(i)[:across], scales.row(i), p.Zeros[n/wordRows*wordBytes*stride:], 4*(n%wordRows))
 		clear(offsets.row(i)[across:])
 	}
 	return offsets.stored(across)
@@ -185,7 +195,8 @@ func (t *packedPanel) start(p *packed, next int) {
 	for lane := range c.laneScales {
 		c.laneScales[lane] = int32(lane * blockVectors >> c.shift)
 	}
-	rowBytes := ceilDiv(p.Cols, s.BlockCols) * s.Format.FloatBytes()
+	_, blocks := p.Strides()
+	rowBytes := blocks * s.Format.FloatBytes()
 	c.scalesAhead = address(s.Data) + uintptr(next/s.BlockRows*rowBytes)
 	turns := ceilDiv(p.Cols, len(t.kernels.columns)) * ceilDiv(t.x.rows, len(t.kernels.byRows))
 	c.scalesStep = ceilDiv(packedTileRows*rowBytes/s.BlockRows, turns)

@@ -38,6 +38,32 @@ func (b *Backend) Copy(dst, src backend.Tensor) {
 	}
 }
 
+// Sum implements [backend.Backend].
+func (b *Backend) Sum(dst, parts backend.Tensor, accumulate bool) {
+	d, p := b.matrix(dst), b.matrix(parts)
+	terms := p.rows / max(d.rows, 1)
+	if !b.require(d.cols == p.cols && p.rows == terms*d.rows, "Sum: the parts are not whole terms of the destination's shape") {
+		return
+	}
+	b.eachRow(d.rows, terms*d.cols/4, func(w *worker, i int) {
+		sum := d.row(i)
+		if accumulate {
+			sum = w.results.take(d.cols)
+		}
+		if terms == 0 {
+			clear(sum)
+		} else {
+			copy(sum, p.row(i))
+		}
+		for term := 1; term < terms; term++ {
+			w.add(sum, p.row(term*d.rows+i))
+		}
+		if accumulate {
+			w.add(d.row(i), sum)
+		}
+	})
+}
+
 // RMSNorm implements [backend.Backend].
 func (b *Backend) RMSNorm(dst, src backend.Tensor, scale backend.Weight, epsilon float32) {
 	d, s, scales := b.matrix(dst), b.matrix(src), b.vector(scale)

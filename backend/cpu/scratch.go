@@ -13,7 +13,7 @@ type scratch struct {
 	partial, results, inputs, scores, outputs floats
 	scales, totals, expanded, halves          floats
 	groups                                    []int8Group
-	bytes                                     []byte
+	bytes, scaleBytes                         []byte
 }
 
 // floats is a buffer that grows as needed, and keeps no contents when it does.

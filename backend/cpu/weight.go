@@ -15,9 +15,29 @@ type stored struct {
 	data       []byte
 	rows, cols int
 	stride     int // bytes to a row; for strips, a strip's bytes over its rows
+	// gap is the bytes of a stride that belong to other columns. The last row has none.
+	gap int
 }
 
-func asStored(m quant.Matrix) stored { return stored{m.Format, m.Data, m.Rows, m.Cols, m.RowBytes()} }
+func asStored(m quant.Matrix) stored {
+	stride, _ := m.Strides()
+	return stored{m.Format, m.Data, m.Rows, m.Cols, stride, stride - m.RowBytes()}
+}
+
+func (s stored) rowBytes() int { return s.stride - s.gap }
+
+// bytes returns the data of rows from up to to, with the gaps that follow them.
+func (s stored) bytes(from, to int) []byte {
+	return s.data[from*s.stride : min(to*s.stride, len(s.data))]
+}
+
+// unbroken returns as much of rows from up to to as comes before any gap.
+func (s stored) unbroken(from, to int) []byte {
+	if s.gap > 0 {
+		return s.data[from*s.stride:][:s.rowBytes()]
+	}
+	return s.bytes(from, to)
+}
 
 func (s stored) slice(from, to int) stored {
 	s.data, s.rows = s.data[from*s.stride:], to-from
@@ -27,7 +47,7 @@ func (s stored) slice(from, to int) stored {
 // stored views the first cols columns of m as an F32 weight.
 func (m matrix) stored(cols int) stored {
 	data := unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(m.values))), 4*len(m.values))
-	return stored{quant.F32, data, m.rows, cols, 4 * m.stride}
+	return stored{quant.F32, data, m.rows, cols, 4 * m.stride, 0}
 }
 
 type weight struct {

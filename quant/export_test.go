@@ -11,24 +11,29 @@ import (
 	"github.com/eaglet/eaglet/quant"
 )
 
+// readBack exports m, and reads it as a checkpoint.
+func readBack(t *testing.T, m quant.Matrix) quant.Matrix {
+	config, err := quant.Config(m.Format, nil)
+	require.NoError(t, err)
+	scheme, err := quant.ParseScheme(fmt.Appendf(nil, `{"quantization_config": %s}`, config))
+	require.NoError(t, err)
+	tensors, err := quant.Tensors("layer", m)
+	require.NoError(t, err)
+	stored := fixture.Tensors{}
+	for _, tensor := range tensors {
+		stored[tensor.Name] = tensor
+	}
+	m, err = scheme.Matrix(stored, "layer", m.Rows, m.Cols)
+	require.NoError(t, err)
+	return m
+}
+
 func TestTensorsAndConfigAreReadBack(t *testing.T) {
 	const rows, cols = 5, 96
 	for format := range gaussianErrors {
-		config, err := quant.Config(format, nil)
-		require.NoError(t, err)
-		scheme, err := quant.ParseScheme(fmt.Appendf(nil, `{"quantization_config": %s}`, config))
-		require.NoError(t, err)
 		for _, from := range []quant.Format{quant.F32, quant.F16, quant.BF16} {
 			want := quantizeValues(t, gaussianWeights(rows*cols), cols, from, quant.QuantizeOptions{Format: format})
-			tensors, err := quant.Tensors("layer", want)
-			require.NoError(t, err)
-			stored := fixture.Tensors{}
-			for _, tensor := range tensors {
-				stored[tensor.Name] = tensor
-			}
-			got, err := scheme.Matrix(stored, "layer", rows, cols)
-			require.NoError(t, err)
-			require.Equal(t, want, got, "%s from %s", format, from)
+			require.Equal(t, want, readBack(t, want), "%s from %s", format, from)
 		}
 	}
 }

@@ -68,7 +68,7 @@ func completeBlob(ctx context.Context, c *client, f remoteFile, path string, m *
 	if b.written < f.size {
 		err := c.retry(ctx, func() (bool, error) {
 			before := b.written
-			err := c.get(ctx, f, b.written, b)
+			err := c.get(ctx, f, b.written, f.size, b)
 			return b.written > before, err
 		})
 		if err != nil {

@@ -22,6 +22,17 @@ type remoteFile struct {
 	size               int64
 }
 
+// byteRange returns the Range header that asks for a part of f, or "" for all of it.
+func (f remoteFile) byteRange(offset, end int64) string {
+	switch {
+	case end < f.size:
+		return fmt.Sprintf("bytes=%d-%d", offset, end-1)
+	case offset > 0:
+		return fmt.Sprintf("bytes=%d-", offset)
+	}
+	return ""
+}
+
 // A client makes the requests for one repository.
 type client struct {
 	patience
@@ -57,8 +68,8 @@ func checkRedirect(next *http.Request, via []*http.Request) error {
 	return nil
 }
 
-// send requests a file from offset on. A status of 400 or above is an error.
-func (c *client) send(ctx context.Context, method, revision, name string, offset int64) (*http.Response, error) {
+// send requests a file or, unless byteRange is empty, a part. A status of 400 or above is an error.
+func (c *client) send(ctx context.Context, method, revision, name, byteRange string) (*http.Response, error) {
 	escapedName := strings.ReplaceAll(url.PathEscape(name), "%2F", "/")
 	address := fmt.Sprintf("%s/%s/resolve/%s/%s", c.endpoint, c.repo, url.PathEscape(revision), escapedName)
 	request, err := http.NewRequestWithContext(ctx, method, address, nil)
@@ -70,8 +81,8 @@ func (c *client) send(ctx context.Context, method, revision, name string, offset
 	if c.token != "" {
 		request.Header.Set("Authorization", "Bearer "+c.token)
 	}
-	if offset > 0 {
-		request.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
+	if byteRange != "" {
+		request.Header.Set("Range", byteRange)
 	}
 	response, err := c.http.Do(request)
 	if err != nil {
@@ -110,7 +121,7 @@ func (c *client) stat(ctx context.Context, revision, name string, hurry bool) (f
 func (c *client) statOnce(ctx context.Context, revision, name string, timeout time.Duration) (remoteFile, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer in %v", timeout))
 	defer cancel()
-	response, err := c.send(ctx, http.MethodHead, revision, name, 0)
+	response, err := c.send(ctx, http.MethodHead, revision, name, "")
 	if err != nil {
 		return remoteFile{}, err
 	}
@@ -151,15 +162,15 @@ func firstHeader(response *http.Response, key string) (value string) {
 	return value
 }
 
-// get makes one attempt to copy f, from offset to its end, to w. It starts at the
-// hub each time, because the storage host's address expires.
-func (c *client) get(ctx context.Context, f remoteFile, offset int64, w io.Writer) error {
+// get makes one attempt to copy f, from offset up to end, to w, and reads no further. It
+// starts at the hub each time, because the storage host's address expires.
+func (c *client) get(ctx context.Context, f remoteFile, offset, end int64, w io.Writer) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	watchdog := time.AfterFunc(c.stallTimeout, func() { cancel(fmt.Errorf("no data for %v", c.stallTimeout)) })
 	defer watchdog.Stop()
 
-	response, err := c.send(ctx, http.MethodGet, f.commit, f.name, offset)
+	response, err := c.send(ctx, http.MethodGet, f.commit, f.name, f.byteRange(offset, end))
 	if err != nil {
 		return err
 	}
@@ -168,7 +179,7 @@ func (c *client) get(ctx context.Context, f remoteFile, offset int64, w io.Write
 	if err != nil {
 		return err
 	}
-	body, buffer := io.LimitReader(response.Body, f.size-position), make([]byte, copyBufferBytes)
+	body, buffer := io.LimitReader(response.Body, end-position), make([]byte, copyBufferBytes)
 	for {
 		watchdog.Reset(c.stallTimeout)
 		n, readErr := body.Read(buffer)
@@ -178,7 +189,7 @@ func (c *client) get(ctx context.Context, f remoteFile, offset int64, w io.Write
 				return err
 			}
 		}
-		if position += int64(n); position == f.size {
+		if position += int64(n); position == end {
 			return nil
 		}
 		if readErr != nil {

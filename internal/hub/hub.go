@@ -22,53 +22,60 @@ func Resolve(ctx context.Context, model string, opts Options) (dir string, err e
 }
 
 func resolve(ctx context.Context, model string, opts Options, p patience) (dir string, err error) {
-	defer func() {
-		if err != nil {
-			err = fmt.Errorf("model %s: %w", model, err)
-		}
-	}()
-	if info, err := os.Stat(model); err == nil {
-		if !info.IsDir() {
-			return "", errors.New("this is a file: give the folder that holds config.json and the weights")
-		}
-		return model, nil
-	} else if errors.Is(err, os.ErrPermission) && looksLikePath(model) {
-		return "", err
+	defer nameModel(&err, model)
+	dir, u, err := locate(model, opts, p, optionalFiles)
+	if u == nil {
+		return dir, err
 	}
-	repo, revision, err := parseName(model)
-	if err != nil {
-		return "", err
-	}
-	if opts, err = opts.withDefaults(); err != nil {
-		return "", err
-	}
-	cache := newRepoCache(opts.CacheDir, repo)
-	cached, unusable := cache.usableSnapshot(revision)
-	if opts.Offline {
-		if unusable != nil {
-			return "", fmt.Errorf("offline, and %w", unusable)
-		}
-		return cached.dir(), nil
-	}
-	if unusable == nil && isCommit(revision) && len(cached.unknownFiles()) == 0 {
-		return cached.dir(), nil
-	}
-
-	c, err := newClient(opts, repo, p)
-	if err != nil {
-		return "", err
-	}
-	u := update{client: c, cache: cache, revision: revision, haveFallback: unusable == nil}
-	if err := u.plan(ctx); err != nil {
-		// Like Python's client, fall back also when access is refused: that
-		// is how a firewall or an expired token looks.
-		if u.haveFallback && ctx.Err() == nil && !errors.Is(err, errNoRevision) {
-			return cached.dir(), nil
-		}
+	if err := u.plan(ctx); u.fallsBack(ctx, err) {
+		return dir, nil
+	} else if err != nil {
 		return "", err
 	}
 	if err := u.apply(ctx, &meter{model: model, report: opts.Progress}); err != nil {
 		return "", err
 	}
 	return u.snapshot.dir(), nil
+}
+
+func nameModel(err *error, model string) {
+	if *err != nil {
+		*err = fmt.Errorf("model %s: %w", model, *err)
+	}
+}
+
+// locate does what needs no network. It returns the folder that holds the model, if
+// one does, and an update unless that folder is the last word. The cached snapshot of
+// a commit is the last word if nothing is unknown about these optional files.
+func locate(model string, opts Options, p patience, optional []string) (dir string, u *update, err error) {
+	if info, err := os.Stat(model); err == nil {
+		if !info.IsDir() {
+			return "", nil, errors.New("this is a file: give the folder that holds config.json and the weights")
+		}
+		return model, nil, nil
+	} else if errors.Is(err, os.ErrPermission) && looksLikePath(model) {
+		return "", nil, err
+	}
+	repo, revision, err := parseName(model)
+	if err != nil {
+		return "", nil, err
+	}
+	if opts, err = opts.withDefaults(); err != nil {
+		return "", nil, err
+	}
+	cache := newRepoCache(opts.CacheDir, repo)
+	cached, unusable := cache.usableSnapshot(revision)
+	if unusable == nil {
+		dir = cached.dir()
+		if opts.Offline || isCommit(revision) && len(cached.unknownFiles(optional)) == 0 {
+			return dir, nil, nil
+		}
+	} else if opts.Offline {
+		return "", nil, fmt.Errorf("offline, and %w", unusable)
+	}
+	c, err := newClient(opts, repo, p)
+	if err != nil {
+		return "", nil, err
+	}
+	return dir, &update{client: c, cache: cache, revision: revision, haveFallback: unusable == nil}, nil
 }

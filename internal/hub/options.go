@@ -10,8 +10,8 @@ import (
 	"strings"
 )
 
-// Options configures [Resolve]. Zero values fall back to the variables that
-// Python's huggingface_hub reads.
+// Options configures [Resolve] and [Outline]. Zero values fall back to the variables
+// that Python's huggingface_hub reads.
 type Options struct {
 	// CacheDir defaults to $HF_HUB_CACHE, else $HF_HOME/hub.
 	CacheDir string

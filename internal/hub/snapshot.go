@@ -18,11 +18,14 @@ const (
 	weightsFile = "model.safetensors"
 )
 
+// quantizationFiles hold the schemes that some checkpoints leave out of config.json.
+var quantizationFiles = []string{"hf_quant_config.json", "quantize_config.json"}
+
 // optionalFiles are fetched if the repository has them.
-var optionalFiles = [...]string{
+var optionalFiles = append([]string{
 	"generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
-	"chat_template.jinja", "chat_template.json", "tiktoken.model", "hf_quant_config.json", "quantize_config.json",
-}
+	"chat_template.jinja", "chat_template.json", "tiktoken.model",
+}, quantizationFiles...)
 
 // A snapshot is what the cache knows of one commit, which may be little or nothing.
 type snapshot struct {
@@ -47,9 +50,9 @@ func (s snapshot) recordAbsent(name string) {
 
 // unknownFiles returns the optional files that are neither cached nor known to
 // be absent from the commit.
-func (s snapshot) unknownFiles() []string {
+func (s snapshot) unknownFiles(optional []string) []string {
 	listing := s.listing()
-	return slices.DeleteFunc(slices.Clone(optionalFiles[:]), func(name string) bool {
+	return slices.DeleteFunc(slices.Clone(optional), func(name string) bool {
 		_, listed := listing[name]
 		return s.has(name) || isFile(s.absencePath(name)) || listing != nil && !listed
 	})
@@ -69,7 +72,7 @@ func (s snapshot) listing() map[string]struct{} {
 }
 
 func (s snapshot) checkUsable() error {
-	weights, err := s.weightFiles()
+	weights, err := weightFiles(s.dir())
 	if err != nil {
 		return err
 	}
@@ -84,13 +87,14 @@ func (s snapshot) checkUsable() error {
 	return fmt.Errorf("the cache at %s lacks %s", s.dir(), strings.Join(missing, ", "))
 }
 
-// weightFiles returns the shards that the cached index names or, with no index,
+// weightFiles returns the shards that the index in dir names or, with no index,
 // the name of the single file.
-func (s snapshot) weightFiles() ([]string, error) {
-	if !s.has(indexFile) {
+func weightFiles(dir string) ([]string, error) {
+	indexPath := filepath.Join(dir, indexFile)
+	if !isFile(indexPath) {
 		return []string{weightsFile}, nil
 	}
-	text, err := os.ReadFile(s.path(indexFile))
+	text, err := os.ReadFile(indexPath)
 	if err != nil {
 		return nil, err
 	}
@@ -98,7 +102,7 @@ func (s snapshot) weightFiles() ([]string, error) {
 		WeightMap map[string]string `json:"weight_map"`
 	}
 	if err := json.Unmarshal(bytes.TrimPrefix(text, []byte("\uFEFF")), &index); err != nil {
-		return nil, fmt.Errorf("%s is malformed: %w", s.path(indexFile), err)
+		return nil, fmt.Errorf("%s is malformed: %w", indexPath, err)
 	}
 	shards := map[string]bool{}
 	for _, name := range index.WeightMap {
@@ -106,11 +110,11 @@ func (s snapshot) weightFiles() ([]string, error) {
 	}
 	names := slices.Sorted(maps.Keys(shards))
 	if len(names) == 0 {
-		return nil, fmt.Errorf("%s names no shards", s.path(indexFile))
+		return nil, fmt.Errorf("%s names no shards", indexPath)
 	}
 	for _, name := range names {
 		if !isSafePath(name) || path.Ext(name) != ".safetensors" {
-			return nil, fmt.Errorf("%s names %q, which is not a safetensors file in the repository", s.path(indexFile), name)
+			return nil, fmt.Errorf("%s names %q, which is not a safetensors file in the repository", indexPath, name)
 		}
 	}
 	return names, nil

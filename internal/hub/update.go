@@ -29,16 +29,15 @@ type update struct {
 }
 
 func (u *update) plan(ctx context.Context) error {
-	config, err := u.client.stat(ctx, u.revision, configFile, u.haveFallback)
+	config, err := u.pin(ctx)
 	if err != nil {
-		return explainNoConfig(err)
+		return err
 	}
-	u.snapshot = snapshot{cache: u.cache, commit: config.commit}
 	if u.weights, err = u.planWeights(ctx); err != nil {
 		return err
 	}
 	var absent []string
-	if u.settings, absent, err = u.statAll(ctx, u.snapshot.unknownFiles()); err != nil {
+	if u.settings, absent, err = u.statAll(ctx, u.snapshot.unknownFiles(optionalFiles)); err != nil {
 		return err
 	}
 	for _, name := range absent {
@@ -48,6 +47,21 @@ func (u *update) plan(ctx context.Context) error {
 		u.settings = append(u.settings, config)
 	}
 	return nil
+}
+
+// pin sets the snapshot to the commit that the revision is at, and describes its config.json.
+func (u *update) pin(ctx context.Context) (config remoteFile, err error) {
+	if config, err = u.client.stat(ctx, u.revision, configFile, u.haveFallback); err != nil {
+		return config, explainNoConfig(err)
+	}
+	u.snapshot = snapshot{cache: u.cache, commit: config.commit}
+	return config, nil
+}
+
+// fallsBack reports whether a plan failed so that the cached model is to be used. As in
+// Python's client, refused access counts: that is how a firewall or an expired token looks.
+func (u *update) fallsBack(ctx context.Context, err error) bool {
+	return err != nil && u.haveFallback && ctx.Err() == nil && !errors.Is(err, errNoRevision)
 }
 
 func (u *update) planWeights(ctx context.Context) ([]remoteFile, error) {
@@ -60,15 +74,20 @@ func (u *update) planWeights(ctx context.Context) ([]remoteFile, error) {
 			return nil, err
 		}
 	}
-	names, err := u.snapshot.weightFiles()
+	names, err := weightFiles(u.snapshot.dir())
 	if err != nil {
 		return nil, err
 	}
-	weights, absent, err := u.statAll(ctx, slices.DeleteFunc(names, u.snapshot.has))
+	return u.statWeights(ctx, names, u.snapshot.has(indexFile))
+}
+
+// statWeights describes those of the named files that the snapshot lacks, which must all exist.
+func (u *update) statWeights(ctx context.Context, names []string, indexed bool) ([]remoteFile, error) {
+	weights, absent, err := u.statAll(ctx, slices.DeleteFunc(slices.Clone(names), u.snapshot.has))
 	switch {
 	case err != nil || len(absent) == 0:
 		return weights, err
-	case u.snapshot.has(indexFile):
+	case indexed:
 		return nil, fmt.Errorf("%s names %s, which the repository lacks", indexFile, absent[0])
 	}
 	return nil, fmt.Errorf("the repository has no safetensors weights (%s or %s), and other formats are not supported", weightsFile, indexFile)

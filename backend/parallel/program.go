@@ -1,0 +1,120 @@
+package parallel
+
+import (
+	"math"
+
+	"github.com/eaglet/eaglet/backend"
+)
+
+// protocol must rise with any change to what ranks send each other.
+const protocol = 1
+
+// A program is what the ranks of one stage are to do before they next answer.
+type program struct {
+	// Code has each operation, then the tensors that it writes, those that it reads, and its other arguments.
+	Code   []int
+	Extras []extra
+}
+
+// An extra is an argument that is not made of a few integers. One field is set.
+type extra struct {
+	Welcome *welcome
+	Files   *attachment
+	Load    *load
+	Table   *backend.RotaryTable
+	Layout  *backend.CacheLayout
+	Routing *backend.Routing
+	Batch   backend.Batch
+	Moves   []backend.Move
+	Rules   []backend.PickRule
+	Values  []float32
+}
+
+// A reply ends a rank's run of a program.
+type reply struct {
+	// Idle is set, and nothing else, if the program was empty.
+	Idle  bool
+	Fault *fault
+	// Copied lists the weights that no longer need their files.
+	Copied []int
+	Free   int64
+	Device *device
+}
+
+type operation int
+
+// Most are the backend's method of the same name.
+const (
+	opWelcome operation = iota
+	opLeave
+	opAttach
+	opLoad
+	opNewExperts
+	opNewRotary
+	opNewCache
+	opPlan
+	opRelease
+
+	opAlloc
+	opFree
+	opWrite
+	opRead
+
+	opEmbed
+	opGather
+	opCopy
+	opSum
+	opRMSNorm
+	opSwiGLU
+	opMatMul
+	opMatMulHeads
+	opRoute
+	opMixExperts
+	opRotate
+	opStore
+	opRecall
+	opAttend
+	opMoveSlots
+	opPick
+
+	opSend
+	opReceive
+	opReduce
+	opEmbedGathered
+	opMatMulGathered
+)
+
+// none is the number of a tensor or resource that was not given.
+const none = 0
+
+func flag(set bool) int {
+	if set {
+		return 1
+	}
+	return 0
+}
+
+func bitsOf(value float32) int { return int(math.Float32bits(value)) }
+
+// A reader takes a program's arguments in order.
+type reader struct{ program }
+
+func (r *reader) int() int {
+	value := r.Code[0]
+	r.Code = r.Code[1:]
+	return value
+}
+
+func (r *reader) flag() bool { return r.int() != 0 }
+
+func (r *reader) float() float32 { return math.Float32frombits(uint32(r.int())) }
+
+// list reads a count, and so many integers.
+func (r *reader) list() []int {
+	count := r.int()
+	values := r.Code[:count]
+	r.Code = r.Code[count:]
+	return values
+}
+
+func (r *reader) extra() *extra { return &r.Extras[r.int()] }

@@ -1,0 +1,239 @@
+package parallel
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/quant"
+)
+
+// A Split says how the ranks of a stage divide a weight. Shapes are one rank's: a divided
+// weight's Shape is that of a slice, and so are the tensors that go with it.
+type Split int
+
+const (
+	// Whole gives each rank a copy.
+	Whole Split = iota
+	// Outputs gives each rank some rows, and so some of a product's columns.
+	Outputs
+	// Entries does the same for a vector, such as the bias of those rows.
+	Entries
+	// Inputs gives each rank the columns that match its Outputs. A product is summed over the ranks.
+	Inputs
+	// Table divides the rows, but keeps the Shape: products and embeddings arrive whole on each rank.
+	Table
+)
+
+// A Share says where a weight goes.
+type Share struct {
+	// Name is for errors.
+	Name  string
+	Stage int
+	Split Split
+	// Heads, if set, is the number of equal blocks that must not be cut. If they are Shared, as
+	// keys are by queries, there may be fewer than ranks, and neighbours then hold the same one.
+	Heads  int
+	Shared bool
+	// Experts, if set, makes the weight part of routed expert number Expert among so many.
+	Expert, Experts int
+}
+
+// A SplitError refuses a layout that would cut a head or a group of quantized values.
+type SplitError struct {
+	// Tensor is the first that so many Ranks cannot divide, for this Reason.
+	Tensor, Reason string
+	Ranks          int
+	// Sizes lists the values of [Layout.Tensor] that fit all the weights, and ExpertSizes those that do with [Layout.Expert].
+	Sizes, ExpertSizes []int
+}
+
+func (e *SplitError) Error() string {
+	list := func(sizes []int) string { return strings.ReplaceAll(strings.Trim(fmt.Sprint(sizes), "[]"), " ", ", ") }
+	text := fmt.Sprintf("tensor %s cannot be split over %d ranks, as %s; the sizes that work are %s", e.Tensor, e.Ranks, e.Reason, list(e.Sizes))
+	if !slices.Equal(e.Sizes, e.ExpertSizes) {
+		text += ", and with expert parallelism " + list(e.ExpertSizes)
+	}
+	return text
+}
+
+// A use says what the ranks must do around a product with their parts of a weight.
+type use int
+
+const (
+	alone    use = iota // nothing
+	summed              // add up the results
+	gathered            // put the results side by side
+	spread              // put the inputs side by side, and then the results
+	apart               // the weight is in an expert that one rank holds
+)
+
+// A cut is a weight's parts, one for each rank of its stage.
+type cut struct {
+	Use       use
+	ByColumns bool
+	Parts     []span
+}
+
+type span struct{ From, To int }
+
+func (s span) length() int { return s.To - s.From }
+
+// evenSpan is part i of so many, the first ones being the longer.
+func evenSpan(length, i, parts int) span {
+	start := func(i int) int { return i*(length/parts) + min(i, length%parts) }
+	return span{start(i), start(i + 1)}
+}
+
+// A division is a weight that is to be cut.
+type division struct {
+	Share
+	matrix quant.Matrix
+	// packing is the format that it takes at load, if any.
+	packing   quant.Format
+	rounding  quant.Activations
+	reordered bool
+}
+
+func newDivision(m quant.Matrix, opts backend.LoadOptions, share Share) division {
+	return division{share, m, packingOf(m, opts.Quantize), opts.Activations, share.Split == Inputs && m.ColumnOrder() != nil}
+}
+
+func packingOf(m quant.Matrix, quantize quant.Format) quant.Format {
+	if m.Format.Packed() || quantize == quant.None {
+		return ""
+	}
+	return quantize
+}
+
+// spreads reports whether Inputs are gathered, so that the weight can be cut by rows instead. That
+// keeps one rank's very bits, where rounding would turn the last bit of a sum into a whole step.
+func (d division) spreads() bool {
+	return d.Split == Inputs && d.Experts == 0 && (d.packing != "" || d.rounding.Format != "" || d.reordered)
+}
+
+// axis returns the length that is divided, and the multiples at which it can be.
+func (d division) axis() (length, unit int) {
+	rows, cols := d.matrix.PartUnits()
+	switch {
+	case d.Split == Outputs:
+		return d.matrix.Rows, rows
+	case d.spreads():
+		return d.matrix.Cols, 1
+	}
+	for _, group := range []int{groupOf(d.packing), groupOf(d.rounding.Format), d.rounding.Group} {
+		for step := cols; group > 0 && cols%group != 0; {
+			cols += step
+		}
+	}
+	return d.matrix.Cols, cols
+}
+
+// obstacle returns why so many ranks cannot divide the weight, or "".
+func (d division) obstacle(ranks int, wholeExperts bool) string {
+	switch {
+	case ranks == 1 || d.Split == Whole || d.Split == Table:
+		return ""
+	case d.Experts > 0 && wholeExperts && d.Experts < ranks:
+		return fmt.Sprintf("there are only %d experts", d.Experts)
+	case d.Experts > 0 && wholeExperts:
+		return ""
+	case d.Shared && d.Heads > 0 && ranks%d.Heads == 0:
+		ranks = d.Heads
+	case d.Heads%ranks != 0:
+		return fmt.Sprintf("that would cut one of its %d heads", d.Heads)
+	}
+	length, unit := d.axis()
+	switch r := d.rounding; {
+	case length%ranks != 0:
+		return fmt.Sprintf("its width is %d", length)
+	case ranks > 1 && length/ranks%unit != 0:
+		return fmt.Sprintf("%d of its %d values for each would cut a quantization group of %d", length/ranks, length, unit)
+	case d.Split != Inputs || d.spreads():
+		return ""
+	case d.reordered:
+		return "its quantization groups are scattered over its columns"
+	case r.Format == quant.FP8 && r.Scale == 0 && r.Group == 0:
+		return "all of a token's activations form one quantization group"
+	}
+	return ""
+}
+
+// shape is what the model sees. It fits the model's own sizes even where there is an obstacle.
+func (d division) shape(layout Layout) (rows, cols int) {
+	rows, cols = d.matrix.Rows, d.matrix.Cols
+	own := func(length int) int {
+		heads := cmp.Or(d.Heads, length)
+		return length / heads * max(heads/layout.Tensor, 1)
+	}
+	switch {
+	case d.Experts > 0 && layout.Expert > 1:
+	case d.Split == Outputs:
+		rows = own(rows)
+	case d.Split == Entries || d.Split == Inputs:
+		cols = own(cols)
+	}
+	return rows, cols
+}
+
+// cut needs there to be no obstacle.
+func (d division) cut(layout Layout) cut {
+	ranks, all := layout.Tensor, span{0, d.matrix.Rows}
+	c := cut{Parts: slices.Repeat([]span{all}, ranks)}
+	switch {
+	case ranks == 1 || d.Split == Whole:
+	case d.Experts > 0 && layout.Expert > 1:
+		for i := range c.Parts {
+			if own := evenSpan(d.Experts, i, ranks); d.Expert < own.From || d.Expert >= own.To {
+				c.Parts[i] = span{}
+			}
+		}
+		c.Use = apart
+	case d.spreads():
+		c.Use = spread
+		d.cutRows(c.Parts)
+	case d.Split == Table:
+		if d.cutRows(c.Parts) {
+			c.Use = gathered
+		}
+	default:
+		length, _ := d.axis()
+		distinct := min(ranks, cmp.Or(d.Heads, ranks))
+		for i := range c.Parts {
+			c.Parts[i] = evenSpan(length, i*distinct/ranks, distinct)
+		}
+		if c.ByColumns = d.Split != Outputs; d.Split == Inputs {
+			c.Use = summed
+		}
+	}
+	return c
+}
+
+// cutRows divides the rows as evenly as their blocks allow, unless there are too few.
+func (d division) cutRows(parts []span) bool {
+	unit, _ := d.matrix.PartUnits()
+	blocks := (d.matrix.Rows + unit - 1) / unit
+	if blocks < len(parts) {
+		return false
+	}
+	for i := range parts {
+		own := evenSpan(blocks, i, len(parts))
+		parts[i] = span{own.From * unit, min(own.To*unit, d.matrix.Rows)}
+	}
+	return true
+}
+
+// A sieve keeps the sizes that fit every weight that it has seen.
+type sieve struct{ sizes, expertSizes []int }
+
+func (s *sieve) sift(d division) {
+	if s.sizes == nil {
+		for size := 1; size <= mostTensorRanks; size++ {
+			s.sizes, s.expertSizes = append(s.sizes, size), append(s.expertSizes, size)
+		}
+	}
+	s.sizes = slices.DeleteFunc(s.sizes, func(size int) bool { return d.obstacle(size, false) != "" })
+	s.expertSizes = slices.DeleteFunc(s.expertSizes, func(size int) bool { return d.obstacle(size, true) != "" })
+}

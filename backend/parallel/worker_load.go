@@ -1,0 +1,88 @@
+package parallel
+
+import (
+	"fmt"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/quant"
+)
+
+// A load is a weight on its way to the ranks of a stage.
+type load struct {
+	Name string
+	// Matrix lacks those of its [fieldsOf] that have a place in the files.
+	Matrix      quant.Matrix
+	Places      [5]place
+	Cut         cut
+	Quantize    quant.Format
+	Activations quant.Activations
+	Copy        bool
+}
+
+func fieldsOf(m *quant.Matrix) [5]*[]byte {
+	return [...]*[]byte{&m.Data, &m.Scales.Data, &m.Scales.Global, &m.Zeros, &m.Groups}
+}
+
+// A part is a rank's slice of a weight.
+type part struct {
+	backend.Weight
+	cut
+}
+
+func (w *worker) load(id int, l *load) {
+	if l.Cut.Parts[w.index].length() == 0 || w.err != nil {
+		return
+	}
+	weight, err := w.loadPart(id, l)
+	if err != nil && l.Name != "" {
+		err = fmt.Errorf("loading tensor %s: %w", l.Name, err)
+	}
+	w.keep(id, &part{weight, l.Cut}, err)
+}
+
+func (w *worker) loadPart(id int, l *load) (backend.Weight, error) {
+	whole, err := w.library.restore(l.Matrix, l.Places)
+	if err != nil {
+		return nil, err
+	}
+	opts := backend.LoadOptions{Quantize: l.Quantize, Activations: l.Activations, Copy: l.Copy}
+	m, made, err := slice(whole, l.Cut.Parts[w.index], l.Cut.ByColumns, packingOf(whole, l.Quantize))
+	if err != nil {
+		return nil, err
+	}
+	opts.Copy = opts.Copy || made
+	copied := false
+	opts.Consumed = func([]byte) {
+		copied = true
+		w.steps.Add(1)
+	}
+	weight, err := w.backend.Load(m, opts)
+	if copied {
+		w.library.evict(l.Places)
+		w.reply.Copied = append(w.reply.Copied, id)
+	}
+	return weight, err
+}
+
+// slice returns some rows or columns of a matrix, and whether it had to make them instead of viewing them.
+// Where packing takes a scale from beyond the slice, it packs, so that each code is the one of the whole matrix.
+func slice(whole quant.Matrix, own span, byColumns bool, packing quant.Format) (m quant.Matrix, made bool, err error) {
+	rows, cols := own, span{0, whole.Cols}
+	if byColumns {
+		rows, cols = span{0, whole.Rows}, own
+	}
+	if rows.length() == whole.Rows && cols.length() == whole.Cols {
+		return whole, false, nil
+	}
+	if made = whole.Layout != quant.RowMajor; packing == quant.FP8 && byColumns {
+		if whole, err = quant.Quantize(whole, quant.QuantizeOptions{Format: packing}); err != nil {
+			return m, false, err
+		}
+		made = true
+	}
+	if m, err = whole.Part(rows.From, rows.To, cols.From, cols.To); err != nil || packing != quant.NVFP4 {
+		return m, made, err
+	}
+	m, err = quant.Quantize(m, quant.QuantizeOptions{Format: packing, Largest: whole.Largest()})
+	return m, true, err
+}

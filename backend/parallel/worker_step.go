@@ -1,0 +1,141 @@
+package parallel
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/eaglet/eaglet/backend"
+)
+
+// step runs one operation. Arguments are read in the order in which they are written here.
+func (w *worker) step(ctx context.Context, op operation) error {
+	switch b := w.backend; op {
+	case opWelcome:
+		return w.greet(ctx, w.extra().Welcome)
+	case opLeave:
+		w.left = true
+	case opAttach:
+		w.attach(w.int(), w.extra().Files)
+	case opLoad:
+		w.load(w.int(), w.extra().Load)
+	case opNewExperts:
+		w.newExperts(w.int())
+	case opNewRotary:
+		id := w.int()
+		rotary, err := b.NewRotary(*w.extra().Table)
+		w.keep(id, rotary, err)
+	case opNewCache:
+		id := w.int()
+		cache, err := b.NewCache(*w.extra().Layout)
+		w.keep(id, cache, err)
+	case opPlan:
+		w.keep(w.int(), b.Plan(w.extra().Batch), nil)
+	case opRelease:
+		if resource := slot(&w.resources, w.int()); *resource != nil {
+			(*resource).Release()
+			*resource = nil
+		}
+
+	case opAlloc:
+		buffer := slot(&w.buffers, w.int())
+		*buffer = localBuffer{rows: w.int(), cols: w.int(), terms: w.int()}
+	case opFree:
+		b.Free(w.buffers[w.int()].all)
+	case opWrite:
+		b.Write(w.tensor(), w.extra().Values)
+	case opRead:
+		return w.read(ctx, w.tensor())
+
+	case opEmbed:
+		b.Embed(w.tensor(), w.weight(), w.list())
+	case opGather:
+		b.Gather(w.tensor(), w.tensor(), w.list())
+	case opCopy:
+		b.Copy(w.tensor(), w.tensor())
+	case opSum:
+		b.Sum(w.tensor(), w.tensor(), w.flag())
+	case opRMSNorm:
+		b.RMSNorm(w.tensor(), w.tensor(), w.weight(), w.float())
+	case opSwiGLU:
+		b.SwiGLU(w.tensor(), w.tensor(), w.tensor())
+	case opMatMul:
+		w.matMul()
+	case opMatMulHeads:
+		b.MatMulHeads(w.tensor(), w.tensor(), w.weight(), backend.Heads{Count: w.int(), From: w.int(), To: w.int(), Transposed: w.flag()})
+	case opRoute:
+		b.Route(w.choices(), w.tensor(), w.weight(), *w.extra().Routing)
+	case opMixExperts:
+		dst, x, choices := w.tensor(), w.tensor(), w.choices()
+		b.MixExperts(dst, x, w.resource(), choices)
+	case opRotate:
+		b.Rotate(w.tensor(), w.resource(), w.resource())
+	case opStore:
+		keys, values := w.tensor(), w.tensor()
+		b.Store(w.cacheLayer(), keys, values)
+	case opRecall:
+		b.Recall(w.tensor(), w.cacheLayer())
+	case opAttend:
+		dst, queries := w.tensor(), w.tensor()
+		b.Attend(w.cacheLayer(), dst, queries, w.float())
+	case opMoveSlots:
+		b.MoveSlots(w.resource(), w.extra().Moves)
+	case opPick:
+		b.(backend.Picker).Pick(w.tensor(), w.tensor(), w.weight(), w.extra().Rules)
+
+	case opSend:
+		return w.exchange(ctx, w.handover(), nil)
+	case opReceive:
+		return w.exchange(ctx, nil, w.handover())
+	case opReduce:
+		return w.reduce(ctx, w.tensor(), w.buffer(w.int()), w.flag())
+	case opEmbedGathered:
+		return w.embedGathered(ctx, w.tensor(), w.part(), w.list())
+	case opMatMulGathered:
+		dst, x, weight := w.tensor(), w.tensor(), w.part()
+		return w.matMulGathered(ctx, x, weight, backend.Product{Dst: dst, Bias: w.weight(), Accumulate: w.flag()})
+	default:
+		return fmt.Errorf("rank 0 asked for operation %d, which this build lacks", op)
+	}
+	return nil
+}
+
+func (w *worker) choices() backend.Choices {
+	return backend.Choices{Experts: w.tensor(), Weights: w.tensor()}
+}
+
+func (w *worker) cacheLayer() backend.CacheLayer {
+	return backend.CacheLayer{Cache: w.resource(), Layer: w.int(), Plan: w.resource(), KeyScale: w.float(), ValueScale: w.float()}
+}
+
+func (w *worker) matMul() {
+	x, products := w.tensor(), make([]backend.Product, w.int())
+	for i := range products {
+		dst, weight := w.tensor(), w.part()
+		products[i] = backend.Product{Dst: dst, Weight: weight.Weight, Bias: w.weight(), Accumulate: w.flag()}
+		if weight.Use == summed && w.index > 0 { // the sum is to have its bias once
+			products[i].Bias = nil
+		}
+	}
+	w.backend.MatMul(x, products...)
+}
+
+func (w *worker) newExperts(id int) {
+	experts := make([]backend.Expert, w.int())
+	for i := range experts {
+		experts[i] = backend.Expert{Gate: w.weight(), Up: w.weight(), Down: w.weight()}
+	}
+	list, err := w.backend.NewExperts(experts)
+	w.keep(id, list, err)
+}
+
+// read leaves a tensor in rank 0's host values. The stage's first rank answers for all.
+func (w *worker) read(ctx context.Context, src backend.Tensor) error {
+	if w.index > 0 {
+		return nil
+	}
+	values := w.hostValues(src.Rows * src.Cols)
+	if w.note(w.backend.Read(ctx, src, values)); w.Rank() == 0 || len(values) == 0 {
+		return nil
+	}
+	return w.sendValues(0, values)
+}

@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/safetensors"
 )
@@ -39,6 +38,18 @@ func (c counting) Tensor(name string) (safetensors.Tensor, bool) {
 	t, ok := c.files.Tensor(name)
 	if ok {
 		c.used[t.Name] = true
+	}
+	// Groups are checked by reading them, and a matrix has the same size without.
+	return t, ok && !(c.HeadersOnly() && strings.HasSuffix(name, "g_idx"))
+}
+
+// calibration is a source of activations' scales, which are some positive number if they cannot be read.
+type calibration struct{ counting }
+
+func (c calibration) Tensor(name string) (safetensors.Tensor, bool) {
+	t, ok := c.counting.Tensor(name)
+	if c.HeadersOnly() {
+		t.Data = bytes.Repeat([]byte{0x3f}, min(len(t.Data), 4))
 	}
 	return t, ok
 }
@@ -76,7 +87,7 @@ func (w *Weights) Linear(module string, rows, cols int) Linear {
 	l := Linear{Name: w.weightName(module)}
 	if l.Matrix, err = w.scheme.Matrix(counting{w}, module, rows, cols); err == nil && l.Format.Packed() {
 		if err = w.checkStoredShape(module, rows, cols); err == nil && w.RoundActivations {
-			l.Activations, err = w.scheme.Activations(counting{w}, module)
+			l.Activations, err = w.scheme.Activations(calibration{counting{w}}, module)
 			w.rounding = w.rounding || l.Activations.Format != ""
 		}
 	}
@@ -89,7 +100,7 @@ func (w *Weights) Linear(module string, rows, cols int) Linear {
 func (w *Weights) checkStoredShape(module string, rows, cols int) error {
 	const mostRead = 1024
 	t, ok := w.files.Tensor(module + ".weight_shape")
-	if !ok || !w.used[t.Name] || w.shapesRead == mostRead {
+	if !ok || !w.used[t.Name] || w.shapesRead == mostRead || w.HeadersOnly() {
 		return nil
 	}
 	w.shapesRead++
@@ -104,41 +115,7 @@ func (w *Weights) checkStoredShape(module string, rows, cols int) error {
 func (w *Weights) isIdleBias(name string) bool {
 	module, isBias := strings.CutSuffix(name, ".bias")
 	t, _ := w.files.Tensor(name)
-	return isBias && w.used[module+".qweight"] && bytes.Count(t.Data, []byte{0}) == len(t.Data)
-}
-
-// Matrix loads a module to multiply by, packed if that was asked for.
-func (w *Weights) Matrix(module string, rows, cols int) backend.Weight {
-	return w.Load(w.Linear(module, rows, cols), w.Quantize)
-}
-
-// Load puts a module on the backend to multiply by, packed to the given format unless it is packed already.
-func (w *Weights) Load(l Linear, quantize quant.Format) backend.Weight {
-	return w.load(l, backend.LoadOptions{Quantize: quantize, Activations: l.Activations})
-}
-
-// LoadExact puts a module on the backend as it is stored, and leaves its activations alone.
-func (w *Weights) LoadExact(l Linear) backend.Weight { return w.load(l, backend.LoadOptions{}) }
-
-// Exact loads a float tensor, a matrix or a vector, as it is stored.
-func (w *Weights) Exact(name string, shape ...int) backend.Weight {
-	m, err := quant.FromTensor(w.Tensor(name, shape...))
-	w.Fail(err)
-	return w.LoadExact(Linear{Name: name, Matrix: m})
-}
-
-func (w *Weights) load(l Linear, opts backend.LoadOptions) backend.Weight {
-	if w.Fail(w.loading.Err()); w.Failed() {
-		return nil
-	}
-	opts.Consumed = w.consume
-	weight, err := w.Backend.Load(l.Matrix, opts)
-	if err != nil {
-		err = fmt.Errorf("loading tensor %s: %w", l.Name, err)
-	}
-	w.Hold(weight, err)
-	w.progress.pass(l.Matrix)
-	return weight
+	return isBias && w.used[module+".qweight"] && (w.HeadersOnly() || bytes.Count(t.Data, []byte{0}) == len(t.Data))
 }
 
 func (w *Weights) consume(data []byte) {

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/parallel"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/safetensors"
 )
@@ -28,6 +29,11 @@ type Weights struct {
 	shapesRead int
 	rounding   bool
 	err        error
+
+	group       *parallel.Group // nil on one device
+	layout      parallel.Layout
+	stageLayers []int
+	attachment  backend.Resource
 }
 
 // Options says where weights go, and how.
@@ -37,6 +43,8 @@ type Options struct {
 	Quantize quant.Format
 	// RoundActivations applies the checkpoint's own rule to the inputs of its quantized matrices.
 	RoundActivations bool
+	// Draft keeps all the layers on the last stage of a sharded backend, and lets blocks stay whole.
+	Draft bool
 	// Progress, if set, hears in bytes how far loading is, while the backend copies.
 	Progress func(done, total int64)
 }
@@ -55,6 +63,9 @@ func Open(ctx context.Context, dir string, opts Options) (*Weights, error) {
 		return nil, err
 	}
 	w := &Weights{Options: opts, loading: ctx, files: files, scheme: scheme, used: make(map[string]bool)}
+	if err := w.joinGroup(dir); err != nil {
+		return nil, errors.Join(err, files.Close())
+	}
 	if w.progress.report = opts.Progress; opts.Progress != nil {
 		for _, name := range files.Names() {
 			t, _ := files.Tensor(name)
@@ -147,6 +158,8 @@ func (w *Weights) Close() error {
 	for _, resource := range w.resources {
 		resource.Release()
 	}
-	w.resources = nil
+	if w.resources = nil; w.attachment != nil {
+		w.attachment.Release()
+	}
 	return w.files.Close()
 }

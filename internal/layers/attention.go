@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/checkpoint"
 	"github.com/eaglet/eaglet/mla"
 )
 
@@ -17,14 +18,21 @@ type groupedAttention struct {
 	heads, keyHeads, dim      int
 }
 
+func (s *Stack) attentionScope() checkpoint.Scope {
+	if s.config.Latent {
+		return s.weights.Block(int(s.config.Heads), 1)
+	}
+	return s.weights.Block(int(s.config.Heads), int(s.config.KeyValueHeads))
+}
+
 func (s *Stack) groupedAttention(prefix string, inputs int) attention {
-	c := s.config
-	a := &groupedAttention{backend: s.weights.Backend, rotary: s.rotary, heads: int(c.Heads), keyHeads: int(c.KeyValueHeads), dim: int(c.HeadDim)}
-	biased := c.AttentionBias || c.InputBias
-	a.query = s.linear(prefix+"q_proj", a.heads*a.dim, inputs, biased)
-	a.key = s.linear(prefix+"k_proj", a.keyHeads*a.dim, inputs, biased)
-	a.value = s.linear(prefix+"v_proj", a.keyHeads*a.dim, inputs, biased)
-	a.output = s.linear(prefix+"o_proj", int(c.HiddenSize), a.heads*a.dim, c.AttentionBias && !c.InputBias)
+	c, w := s.config, s.attentionScope()
+	heads, keyHeads, biased := int(c.Heads), int(c.KeyValueHeads), c.AttentionBias || c.InputBias
+	a := &groupedAttention{backend: w.Backend, rotary: s.rotary, heads: w.Own(heads), keyHeads: w.Own(keyHeads), dim: int(c.HeadDim)}
+	a.query = loadLinear(w.ByOutputs(heads), prefix+"q_proj", heads*a.dim, inputs, biased)
+	a.key = loadLinear(w.ByKeys(keyHeads), prefix+"k_proj", keyHeads*a.dim, inputs, biased)
+	a.value = loadLinear(w.ByKeys(keyHeads), prefix+"v_proj", keyHeads*a.dim, inputs, biased)
+	a.output = loadLinear(w.ByInputs(heads), prefix+"o_proj", int(c.HiddenSize), heads*a.dim, c.AttentionBias && !c.InputBias)
 	if c.HeadNorms {
 		a.queryNorm, a.keyNorm = s.Norm(prefix+"q_norm", a.dim), s.Norm(prefix+"k_norm", a.dim)
 	}
@@ -55,21 +63,28 @@ func (c Config) mla() mla.Config {
 	}
 }
 
+// ownMLA has one device's heads.
+func (s *Stack) ownMLA() mla.Config {
+	c := s.config.mla()
+	c.Heads = s.attentionScope().Own(c.Heads)
+	return c
+}
+
 func (s *Stack) latentAttention(prefix string, inputs int) attention {
-	c, w := s.config.mla(), s.weights
+	c, w := s.config.mla(), s.attentionScope()
 	var parts mla.Weights
 	if rank, queries := int(s.config.QueryRank), c.Heads*(c.PlainDim+c.RotaryDim); rank == 0 {
-		parts.Query = w.Matrix(prefix+"q_proj", queries, inputs)
+		parts.Query = w.ByOutputs(c.Heads).Matrix(prefix+"q_proj", queries, inputs)
 	} else {
 		parts.QueryDown = w.Matrix(prefix+"q_a_proj", rank, inputs)
 		parts.QueryNorm = w.Exact(prefix+"q_a_layernorm.weight", rank)
-		parts.Query = w.Matrix(prefix+"q_b_proj", queries, rank)
+		parts.Query = w.ByOutputs(c.Heads).Matrix(prefix+"q_b_proj", queries, rank)
 	}
 	parts.LatentDown = w.Matrix(prefix+"kv_a_proj_with_mqa", c.LatentRank+c.RotaryDim, inputs)
 	parts.LatentNorm = w.Exact(prefix+"kv_a_layernorm.weight", c.LatentRank)
-	parts.LatentUp = w.LoadExact(w.Linear(prefix+"kv_b_proj", c.Heads*(c.PlainDim+c.ValueDim), c.LatentRank))
-	parts.Output = w.Matrix(prefix+"o_proj", int(s.config.HiddenSize), c.Heads*c.ValueDim)
-	block, err := mla.New(w.Backend, c, parts, s.rotary)
+	parts.LatentUp = w.ByOutputs(c.Heads).LoadExact(w.Linear(prefix+"kv_b_proj", c.Heads*(c.PlainDim+c.ValueDim), c.LatentRank))
+	parts.Output = w.ByInputs(c.Heads).Matrix(prefix+"o_proj", int(s.config.HiddenSize), c.Heads*c.ValueDim)
+	block, err := mla.New(w.Backend, s.ownMLA(), parts, s.rotary)
 	w.Fail(err)
 	return latentAttention{block}
 }

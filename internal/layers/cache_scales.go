@@ -20,7 +20,7 @@ var (
 // cacheScales returns 0 for a scale that is absent or not needed.
 func (s *Stack) cacheScales(prefix string) (keys, values float32) {
 	s.cacheScale(prefix, idleScaleNames, false)
-	needed := s.cacheType == quant.FP8
+	needed := s.cacheType == quant.FP8 && !s.weights.HeadersOnly()
 	return s.cacheScale(prefix, keyScaleNames, needed), s.cacheScale(prefix, valueScaleNames, needed)
 }
 

@@ -1,6 +1,9 @@
 package layers
 
-import "github.com/eaglet/eaglet/backend"
+import (
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/checkpoint"
+)
 
 // A Norm is an RMS norm. The zero value does nothing in place.
 type Norm struct {
@@ -22,10 +25,10 @@ func (n Norm) Apply(b backend.Backend, dst, src backend.Tensor) {
 
 type linear struct{ weight, bias backend.Weight }
 
-func (s *Stack) linear(name string, outputs, inputs int, biased bool) linear {
-	l := linear{weight: s.weights.Matrix(name, outputs, inputs)}
+func loadLinear(w checkpoint.Scope, name string, outputs, inputs int, biased bool) linear {
+	l := linear{weight: w.Matrix(name, outputs, inputs)}
 	if biased {
-		l.bias = s.weights.Exact(name+".bias", outputs)
+		l.bias = w.Bias(name, outputs)
 	}
 	return l
 }
@@ -46,12 +49,13 @@ type mlp struct {
 
 func (s *Stack) mlp(prefix string) mlp {
 	hidden, width, biased := int(s.config.HiddenSize), int(s.config.IntermediateSize), s.config.MLPBias
+	w := s.weights.Block(width, 1)
 	return mlp{
-		backend: s.weights.Backend,
-		gate:    s.linear(prefix+"gate_proj", width, hidden, biased),
-		up:      s.linear(prefix+"up_proj", width, hidden, biased),
-		down:    s.linear(prefix+"down_proj", hidden, width, biased),
-		width:   width,
+		backend: w.Backend,
+		gate:    loadLinear(w.ByOutputs(0), prefix+"gate_proj", width, hidden, biased),
+		up:      loadLinear(w.ByOutputs(0), prefix+"up_proj", width, hidden, biased),
+		down:    loadLinear(w.ByInputs(0), prefix+"down_proj", hidden, width, biased),
+		width:   w.Own(width),
 	}
 }
 

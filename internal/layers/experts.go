@@ -4,6 +4,7 @@ import (
 	"strconv"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/checkpoint"
 	"github.com/eaglet/eaglet/moe"
 )
 
@@ -19,11 +20,12 @@ type Mixture struct {
 
 func (s *Stack) mixture(prefix string, m Mixture) feedForward {
 	w, hidden := s.weights, int(s.config.HiddenSize)
-	expert := func(prefix string, width int) backend.Expert {
+	expert := func(w checkpoint.Scope, prefix string, width int) backend.Expert {
+		w = w.Block(width, 1)
 		return backend.Expert{
-			Gate: w.Matrix(prefix+"gate_proj", width, hidden),
-			Up:   w.Matrix(prefix+"up_proj", width, hidden),
-			Down: w.Matrix(prefix+"down_proj", hidden, width),
+			Gate: w.ByOutputs(0).Matrix(prefix+"gate_proj", width, hidden),
+			Up:   w.ByOutputs(0).Matrix(prefix+"up_proj", width, hidden),
+			Down: w.ByInputs(0).Matrix(prefix+"down_proj", hidden, width),
 		}
 	}
 	// A router is small, and rounding it would change the choices.
@@ -32,10 +34,10 @@ func (s *Stack) mixture(prefix string, m Mixture) feedForward {
 		parts.Bias = w.Exact(prefix+"gate.e_score_correction_bias", m.Experts)
 	}
 	for i := 0; i < m.Experts && !w.Failed(); i++ {
-		parts.Experts = append(parts.Experts, expert(prefix+"experts."+strconv.Itoa(i)+".", m.Width))
+		parts.Experts = append(parts.Experts, expert(w.InExpert(i, m.Experts), prefix+"experts."+strconv.Itoa(i)+".", m.Width))
 	}
 	if m.SharedWidth > 0 {
-		parts.Shared = expert(prefix+"shared_experts.", m.SharedWidth)
+		parts.Shared = expert(w, prefix+"shared_experts.", m.SharedWidth)
 	}
 	block, err := moe.New(w.Backend, m.Routing, parts)
 	w.Hold(block, err)

@@ -13,33 +13,32 @@ import (
 // A Stack loads the layers of one model, and holds the rotary table and the cache that they share.
 type Stack struct {
 	Pages *paging.Pool
-	// TokenBytes is the cache that one token takes.
+	// TokenBytes is the cache that one token takes, in all layers and with one device's heads.
 	TokenBytes int
 
-	config    Config
-	weights   *checkpoint.Weights
+	config Config
+	// weights is the scope of one layer, or of what follows them.
+	weights   checkpoint.Scope
 	rotary    backend.Rotary
 	cacheType quant.Format
 }
 
 // NewStack makes the shared parts, which close with w. The cache is F16 by default. Faults go to w.
 func NewStack(w *checkpoint.Weights, c Config, cacheType quant.Format) *Stack {
-	format, pages := cmp.Or(cacheType, quant.F16), paging.MostPages
+	s := &Stack{config: c, weights: w.AtEnd(), cacheType: cmp.Or(cacheType, quant.F16)}
 	layout := backend.CacheLayout{
-		Pages: pages, Layers: int(c.Layers), Format: format,
-		Heads: int(c.KeyValueHeads), KeyDim: int(c.HeadDim), ValueDim: int(c.HeadDim),
+		Pages: paging.MostPages, Layers: int(c.Layers), Format: s.cacheType,
+		Heads: s.attentionScope().Own(int(c.KeyValueHeads)), KeyDim: int(c.HeadDim), ValueDim: int(c.HeadDim),
 	}
 	table, err := c.Rope.Table(int(c.HeadDim), rope.Halves)
 	if c.Latent {
-		layout = c.mla().CacheLayout(int(c.Layers), pages, format)
+		layout = c.mla().CacheLayout(layout.Layers, layout.Pages, layout.Format)
 		table, err = c.mla().RotaryTable()
 	}
 	w.Fail(err)
-	return &Stack{
-		config: c, weights: w, cacheType: format, TokenBytes: layout.TokenBytes(),
-		rotary: w.Hold(w.Backend.NewRotary(table)),
-		Pages:  paging.NewPool(w.Backend, w.Hold(w.Backend.NewCache(layout))),
-	}
+	s.TokenBytes, s.rotary = layout.TokenBytes(), w.Hold(w.Backend.NewRotary(table))
+	s.Pages = paging.NewPool(w.Backend, w.NewCache(layout))
+	return s
 }
 
 // An attention stores the rows of x, and adds their attention to residual.
@@ -60,9 +59,11 @@ type Layer struct {
 	feedForward                  feedForward
 }
 
-// Layer loads the tensors under prefix. Its attention takes rows of inputs values.
+// Layer loads one from the tensors under prefix. Its attention takes rows of inputs values.
 // Without a mixture it is dense.
-func (s *Stack) Layer(prefix string, inputs int, mixture *Mixture) *Layer {
+func (s *Stack) Layer(index int, prefix string, inputs int, mixture *Mixture) *Layer {
+	s = new(*s)
+	s.weights = s.weights.InLayer(index)
 	hidden := int(s.config.HiddenSize)
 	l := &Layer{InputNorm: s.Norm(prefix+"input_layernorm", hidden)}
 	if s.config.Latent {

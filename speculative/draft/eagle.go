@@ -76,7 +76,7 @@ func OpenEagle(ctx context.Context, dir string, target speculative.Target, opts 
 	if err := e.info.Fits(targetInfo); err != nil {
 		return nil, err
 	}
-	if e.weights, err = checkpoint.Open(ctx, dir, checkpoint.Options{Backend: opts.Backend, Quantize: opts.Quantize, Progress: opts.Progress}); err != nil {
+	if e.weights, err = checkpoint.Open(ctx, dir, checkpoint.Options{Backend: opts.Backend, Quantize: opts.Quantize, Draft: true, Progress: opts.Progress}); err != nil {
 		return nil, err
 	}
 	if err := e.load(target, opts.CacheType); err != nil {

@@ -42,7 +42,7 @@ func (e *Eagle) load(target speculative.Target, cacheType quant.Format) error {
 		w.Fail(fmt.Errorf("tensor fc.weight reads %d hidden states, but the taps are %v (%s)", shape[1]/e.info.HiddenSize, e.info.Taps, e.tapsReason))
 	}
 	e.loadVocabulary(root, target)
-	n.fc = w.Matrix(root+"fc", hidden, taps*e.info.HiddenSize)
+	n.fc = w.AtEnd().AsTable().Matrix(root+"fc", hidden, taps*e.info.HiddenSize)
 	if c.NormBeforeFC {
 		n.fusionNorms = append(n.fusionNorms, e.stack.Norm(root+"input_norm", taps*e.info.HiddenSize))
 	}
@@ -50,9 +50,9 @@ func (e *Eagle) load(target speculative.Target, cacheType quant.Format) error {
 		n.fusionNorms = append(n.fusionNorms, e.stack.Norm(fmt.Sprint(root, "fc_norm.", i), e.info.HiddenSize))
 	}
 	n.hiddenNorm = e.stack.Norm(first+"hidden_norm", hidden)
-	n.layers = append(n.layers, e.stack.Layer(first, 2*hidden, nil))
+	n.layers = append(n.layers, e.stack.Layer(0, first, 2*hidden, nil))
 	for i := 1; i < int(c.layers.Layers) && !w.Failed(); i++ {
-		n.layers = append(n.layers, e.stack.Layer(fmt.Sprintf("%slayers.%d.", root, i), hidden, nil))
+		n.layers = append(n.layers, e.stack.Layer(i, fmt.Sprintf("%slayers.%d.", root, i), hidden, nil))
 	}
 	n.norm = e.stack.Norm(root+"norm", hidden)
 

@@ -26,7 +26,8 @@ func (e *Eagle) loadVocabulary(root string, target speculative.Target) {
 		return w.Linear(name, rows, hidden)
 	}
 	embedding, head := ownOrLent(root+"embed_tokens", e.info.Vocabulary, lentEmbedding), ownOrLent("lm_head", outputs, lentOutput)
-	e.net.embedding, e.net.head = w.LoadExact(embedding), w.Load(head, w.Quantize)
+	table := w.AtEnd().AsTable()
+	e.net.embedding, e.net.head = table.LoadExact(embedding), table.Load(head, w.Quantize)
 
 	name := "d2t"
 	if w.Has(root + name) {
@@ -42,7 +43,7 @@ func (e *Eagle) loadVocabulary(root string, target speculative.Target) {
 	if _, picks := w.Backend.(backend.Picker); picks && e.net.targetIDs != nil {
 		vector, err := asVector(e.net.targetIDs)
 		w.Fail(err)
-		e.net.targetIDVector = w.LoadExact(checkpoint.Linear{Name: name, Matrix: vector})
+		e.net.targetIDVector = w.AtEnd().LoadExact(checkpoint.Linear{Name: name, Matrix: vector})
 	}
 }
 

@@ -110,28 +110,54 @@ func (m *Model) admit(p *pass, index int, step speculative.Step) error {
 }
 
 func (m *Model) run(ctx context.Context, p *pass) (logits backend.Tensor, picks []int, err error) {
-	at, err := m.stack.ExpandingSite(p.batch, m.expandFrom)
-	if err != nil { // the wait keeps a queued fault from failing the next pass too
+	b := m.weights.Backend
+	outputs := b.Alloc(len(p.outputs), m.info.HiddenSize)
+	for _, piece := range p.pieces(m.pieceCount(len(p.tokens))) {
+		if err == nil && ctx.Err() == nil {
+			err = m.queueLayers(ctx, piece, outputs.Slice(piece.logits.from, piece.logits.to))
+		}
+	}
+	if err == nil && ctx.Err() == nil {
+		m.norm.Apply(b, outputs, outputs)
+		logits = m.allocResult(outputs.Rows, m.info.Vocabulary)
+		b.MatMul(outputs, backend.Product{Dst: logits, Weight: m.head})
+	}
+	if b.Free(outputs); err != nil { // the wait keeps a queued fault from failing the next pass too
 		return logits, nil, cmp.Or(m.weights.Sync(ctx), err)
 	}
-	defer at.Release()
-	logits = m.queue(ctx, p, at)
 	picks, err = p.picks.Wait(ctx, m.weights, logits)
 	return logits, picks, err
 }
 
-// queue queues the model, and returns the logits. If ctx ends, it stops at the next layer.
-func (m *Model) queue(ctx context.Context, p *pass, at layers.Site) backend.Tensor {
-	b := m.weights.Backend
-	residual, outputs := b.Alloc(len(p.tokens), m.info.HiddenSize), b.Alloc(len(p.outputs), m.info.HiddenSize)
-	defer b.Free(residual, outputs)
+// pieceCount keeps pieces long enough to be expanded.
+func (m *Model) pieceCount(tokens int) int {
+	return min(m.weights.Pieces(tokens), max(tokens/max(m.expandFrom, 1), 1))
+}
+
+// queueLayers leaves the last layer's results in outputs. If ctx ends, it stops at the next layer.
+func (m *Model) queueLayers(ctx context.Context, p piece, outputs backend.Tensor) error {
+	at, err := m.stack.ExpandingSite(p.batch, m.expandFrom)
+	if err != nil {
+		return err
+	}
+	defer at.Release()
+	// The tapped states lie beside the residual stream, so that they go from stage to stage with it.
+	b, hidden, taps := m.weights.Backend, m.info.HiddenSize, p.taps()
+	stream := b.Alloc(len(p.tokens), (1+len(taps))*hidden)
+	defer b.Free(stream)
+	residual, tapped := stream.Columns(0, hidden), func(layer int) backend.Tensor {
+		place := 1 + slices.Index(taps, layer)
+		return stream.Columns(place*hidden, (place+1)*hidden)
+	}
 
 	b.Embed(residual, m.embedding, p.tokens)
 	for i, layer := range m.layers {
 		if ctx.Err() != nil {
-			return backend.Tensor{}
+			return nil
 		}
-		p.copyTaps(b, residual, i)
+		if slices.Contains(taps, i) {
+			b.Copy(tapped(i), residual)
+		}
 		at.Layer = i
 		layer.Attend(b, residual, at)
 		if i == len(m.layers)-1 { // nothing reads the other rows from here on
@@ -140,21 +166,12 @@ func (m *Model) queue(ctx context.Context, p *pass, at layers.Site) backend.Tens
 		}
 		layer.FeedForward(b, residual)
 	}
-	m.norm.Apply(b, outputs, outputs)
-	logits := m.allocResult(outputs.Rows, m.info.Vocabulary)
-	b.MatMul(outputs, backend.Product{Dst: logits, Weight: m.head})
-	return logits
-}
-
-// copyTaps saves the stream that enters a layer, for the sequences that tap it.
-func (p *pass) copyTaps(b backend.Backend, residual backend.Tensor, layer int) {
 	for _, s := range p.members {
 		for i, tap := range s.taps {
-			if tap == layer {
-				b.Copy(s.hidden.Columns(i*residual.Cols, (i+1)*residual.Cols), residual.Slice(s.rows.from, s.rows.to))
-			}
+			b.Copy(s.hidden.Columns(i*hidden, (i+1)*hidden), tapped(tap).Slice(s.rows.from, s.rows.to))
 		}
 	}
+	return nil
 }
 
 // allocResult returns a tensor that lives until the next Forward.

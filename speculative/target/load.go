@@ -13,6 +13,9 @@ const textPrefix = "language_model."
 
 func (m *Model) load(c config) error {
 	w, hidden, vocabulary := m.weights, m.info.HiddenSize, m.info.Vocabulary
+	if w.SplitsExperts() && !w.Draft && c.mixture.Experts == 0 {
+		return fmt.Errorf("%w: expert parallelism was asked for, but the model has no experts", speculative.ErrInvalid)
+	}
 	root := ""
 	if w.HasLinear(textPrefix + "model.embed_tokens") {
 		root = textPrefix
@@ -27,14 +30,15 @@ func (m *Model) load(c config) error {
 		head = w.Linear(root+"lm_head", vocabulary, hidden)
 	}
 	for i := 0; i < m.info.Layers && !w.Failed(); i++ {
-		m.layers = append(m.layers, m.stack.Layer(fmt.Sprint(layers, i, "."), hidden, c.mixtureAt(i)))
+		m.layers = append(m.layers, m.stack.Layer(i, fmt.Sprint(layers, i, "."), hidden, c.mixtureAt(i)))
 	}
 	m.norm = m.stack.Norm(root+"model.norm", hidden)
-	m.embedding = w.LoadExact(embedding)
-	if format := headFormat(w.Quantize); tied && format == quant.None && head.Activations.Format == "" {
+	first, last := w.InLayer(0).AsTable(), w.AtEnd().AsTable()
+	m.embedding = first.LoadExact(embedding)
+	if format := headFormat(w.Quantize); tied && format == quant.None && head.Activations.Format == "" && first.Beside(last) {
 		m.head = m.embedding // a device would otherwise hold two copies
 	} else {
-		m.head = w.Load(head, format)
+		m.head = last.Load(head, format)
 	}
 	m.hostEmbedding, m.hostHead = embedding.Matrix, head.Matrix
 

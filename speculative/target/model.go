@@ -32,6 +32,9 @@ type Options struct {
 	// takes less arithmetic. Logits then depend on the chunks in their last bits, so the
 	// model is no longer bit-exact. It is an error for a model without latent attention.
 	ExpandPrompts bool
+	// Draft is for a model that drafts for another on a sharded backend. It then lies on the
+	// last stage, and a block whose heads the ranks cannot share out stays whole on each.
+	Draft bool
 	// Progress, if set, is called by Open while the backend copies or packs weights.
 	// done rises to total, in bytes. It is never called if all are used in place.
 	Progress func(done, total int64)
@@ -69,7 +72,7 @@ func Open(ctx context.Context, dir string, opts Options) (*Model, error) {
 		return nil, fmt.Errorf("%w: prompts were to be expanded, but the model has no latent attention that this would speed up", speculative.ErrInvalid)
 	}
 	w, err := checkpoint.Open(ctx, dir, checkpoint.Options{
-		Backend: opts.Backend, Quantize: opts.Quantize, RoundActivations: opts.RoundActivations, Progress: opts.Progress,
+		Backend: opts.Backend, Quantize: opts.Quantize, RoundActivations: opts.RoundActivations, Draft: opts.Draft, Progress: opts.Progress,
 	})
 	if err != nil {
 		return nil, err
@@ -100,7 +103,8 @@ func (m *Model) Info() speculative.TargetInfo { return m.info }
 // tower, and of layers that predict several tokens.
 func (m *Model) Skipped() []string { return slices.Clone(m.skipped) }
 
-// CacheTokenBytes returns the cache that one token takes.
+// CacheTokenBytes returns the cache that one token takes. On a sharded backend, that is
+// with one rank's heads and all the layers.
 func (m *Model) CacheTokenBytes() int { return m.stack.TokenBytes }
 
 // LimitCache bounds the tokens that all sequences hold together, in whole pages; 0 means no

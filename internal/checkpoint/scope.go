@@ -1,0 +1,168 @@
+package checkpoint
+
+import (
+	"fmt"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/parallel"
+	"github.com/eaglet/eaglet/quant"
+)
+
+// A Scope loads weights that have one place in the model and one way of being split.
+// Neither matters on a backend of one device.
+type Scope struct {
+	*Weights
+	share parallel.Share
+	// undivided is set in a block that every rank computes whole.
+	undivided bool
+}
+
+// NewCache makes the cache of all the layers, and with that settles their stages. It closes with w.
+func (w *Weights) NewCache(layout backend.CacheLayout) backend.Cache {
+	if w.group == nil {
+		return w.Hold(w.Backend.NewCache(layout))
+	}
+	var err error
+	if w.Draft {
+		w.stageLayers = append(make([]int, w.layout.Pipeline-1), layout.Layers)
+	} else if w.stageLayers, err = w.layout.Stages(layout.Layers); err != nil {
+		w.Fail(err)
+		return nil
+	}
+	return w.Hold(w.group.NewCache(layout, w.stageLayers))
+}
+
+// InLayer returns the scope of a layer, and of the embedding before layer 0. It must follow NewCache.
+func (w *Weights) InLayer(layer int) Scope {
+	s := Scope{Weights: w}
+	for _, count := range w.stageLayers {
+		if layer -= count; layer >= 0 {
+			s.share.Stage++
+		}
+	}
+	return s
+}
+
+// AtEnd returns the scope of what follows the layers.
+func (w *Weights) AtEnd() Scope {
+	return Scope{Weights: w, share: parallel.Share{Stage: w.layout.Pipeline - 1}}
+}
+
+// Beside reports whether two scopes have their weights on the same devices.
+func (s Scope) Beside(other Scope) bool { return s.share.Stage == other.share.Stage }
+
+// Block returns the scope of a block that is split by so many heads or channels, which
+// have so many key heads. A draft's stays whole if those do not divide: that costs only speed.
+func (s Scope) Block(heads, keyHeads int) Scope {
+	ranks := s.layout.Tensor
+	s.undivided = s.Draft && (heads%ranks != 0 || keyHeads%ranks != 0 && ranks%keyHeads != 0)
+	return s
+}
+
+// Own returns how many of the block's heads or channels one device has.
+func (s Scope) Own(count int) int {
+	if s.undivided {
+		return count
+	}
+	return max(count/s.layout.Tensor, 1)
+}
+
+func (s Scope) split(how parallel.Split, heads int) Scope {
+	if !s.undivided {
+		s.share.Split, s.share.Heads = how, heads
+	}
+	return s
+}
+
+// ByOutputs splits a matrix by whole heads, or with 0 heads by channels.
+func (s Scope) ByOutputs(heads int) Scope { return s.split(parallel.Outputs, heads) }
+
+// ByKeys is ByOutputs for key heads, which several devices may share.
+func (s Scope) ByKeys(heads int) Scope {
+	s.share.Shared = true
+	return s.ByOutputs(heads)
+}
+
+// ByInputs splits the matrix that ends a block, whose results are then summed.
+func (s Scope) ByInputs(heads int) Scope { return s.split(parallel.Inputs, heads) }
+
+// AsTable splits a matrix whose results are needed whole.
+func (s Scope) AsTable() Scope { return s.split(parallel.Table, 0) }
+
+// InExpert returns the scope of one among so many routed experts.
+func (s Scope) InExpert(expert, experts int) Scope {
+	s.share.Expert, s.share.Experts = expert, experts
+	return s
+}
+
+// Matrix loads a module to multiply by, packed if that was asked for.
+func (s Scope) Matrix(module string, rows, cols int) backend.Weight {
+	return s.Load(s.Linear(module, rows, cols), s.Quantize)
+}
+
+// Bias loads that of a module with so many outputs.
+func (s Scope) Bias(module string, outputs int) backend.Weight {
+	if s.share.Split == parallel.Outputs {
+		s.share.Split = parallel.Entries
+	} else {
+		s.share = parallel.Share{Stage: s.share.Stage}
+	}
+	return s.Exact(module+".bias", outputs)
+}
+
+// Load puts a module on the backend to multiply by, packed to the given format unless it is packed already.
+func (s Scope) Load(l Linear, quantize quant.Format) backend.Weight {
+	return s.load(l, backend.LoadOptions{Quantize: quantize, Activations: l.Activations})
+}
+
+// LoadExact puts a module on the backend as it is stored, and leaves its activations alone.
+func (s Scope) LoadExact(l Linear) backend.Weight { return s.load(l, backend.LoadOptions{}) }
+
+// Exact loads a float tensor, a matrix or a vector, as it is stored.
+func (s Scope) Exact(name string, shape ...int) backend.Weight {
+	m, err := quant.FromTensor(s.Tensor(name, shape...))
+	s.Fail(err)
+	return s.LoadExact(Linear{Name: name, Matrix: m})
+}
+
+func (s Scope) load(l Linear, opts backend.LoadOptions) (weight backend.Weight) {
+	if s.Fail(s.loading.Err()); s.Failed() {
+		return nil
+	}
+	var err error
+	if s.group != nil { // whose ranks evict for themselves, after the matrix has counted as passed
+		s.share.Name, opts.Consumed = l.Name, func([]byte) { s.progress.copy(0) }
+		weight, err = s.group.LoadShare(l.Matrix, opts, s.share)
+	} else {
+		opts.Consumed = s.consume
+		if weight, err = s.Backend.Load(l.Matrix, opts); err != nil {
+			err = fmt.Errorf("loading tensor %s: %w", l.Name, err)
+		}
+	}
+	s.Hold(weight, err)
+	s.progress.pass(l.Matrix)
+	return weight
+}
+
+// Pieces returns how many a pass of so many tokens should be queued in; see [parallel.Group.Pieces].
+func (w *Weights) Pieces(tokens int) int {
+	if w.group == nil || w.Draft {
+		return 1
+	}
+	return w.group.Pieces(tokens)
+}
+
+// SplitsExperts reports whether the backend was told to give each device whole experts.
+func (w *Weights) SplitsExperts() bool { return w.layout.Expert > 1 }
+
+// HeadersOnly reports whether the tensors' data must not be read. It may be absent.
+func (w *Weights) HeadersOnly() bool { return w.group != nil && w.group.Dry() }
+
+func (w *Weights) joinGroup(dir string) (err error) {
+	w.layout = parallel.Layout{Tensor: 1, Pipeline: 1}
+	if w.group = parallel.GroupOf(w.Backend); w.group != nil {
+		w.layout = w.group.Layout()
+		w.attachment, err = w.group.Attach(dir, w.files)
+	}
+	return err
+}

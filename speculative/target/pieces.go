@@ -1,0 +1,57 @@
+package target
+
+import (
+	"slices"
+
+	"github.com/eaglet/eaglet/backend"
+)
+
+// A piece is consecutive rows of a pass, which go through the layers together. While one
+// stage of a pipeline has a piece, the stage before it can take the next.
+type piece struct {
+	batch  backend.Batch
+	tokens []int
+	// outputs and the members' rows count from the piece's first row.
+	outputs []int
+	members []member
+	// logits are the pass's rows for those outputs.
+	logits span
+}
+
+// pieces cuts the pass evenly. A step that is cut becomes two, the second extending the first.
+func (p *pass) pieces(count int) []piece {
+	pieces := make([]piece, count)
+	for i := range pieces {
+		pieces[i] = p.piece(len(p.tokens)*i/count, len(p.tokens)*(i+1)/count)
+	}
+	return pieces
+}
+
+func (p *pass) piece(from, to int) piece {
+	part := piece{tokens: p.tokens[from:to]}
+	part.logits.from, _ = slices.BinarySearch(p.outputs, from)
+	part.logits.to, _ = slices.BinarySearch(p.outputs, to)
+	for _, row := range p.outputs[part.logits.from:part.logits.to] {
+		part.outputs = append(part.outputs, row-from)
+	}
+	for i, s := range p.members {
+		first, end := max(s.rows.from, from), min(s.rows.to, to)
+		if first >= end {
+			continue
+		}
+		place := p.batch[i]
+		place.Parents, place.New = place.Parents[:len(place.Parents)-(s.rows.to-end)], end-first
+		s.hidden, s.rows = s.hidden.Slice(first-s.rows.from, end-s.rows.from), span{first - from, end - from}
+		part.batch, part.members = append(part.batch, place), append(part.members, s)
+	}
+	return part
+}
+
+// taps lists the layers whose inputs any member wants.
+func (p piece) taps() (layers []int) {
+	for _, s := range p.members {
+		layers = append(layers, s.taps...)
+	}
+	slices.Sort(layers)
+	return slices.Compact(layers)
+}

@@ -82,6 +82,10 @@ type Backend interface {
 	Gather(dst, src Tensor, rows []int)
 	// Copy sets dst to src.
 	Copy(dst, src Tensor)
+	// Sum adds terms in order, ((t₀ + t₁) + t₂)…, and sets dst to their sum or, with
+	// accumulate, adds it to dst. Term i is the dst.Rows rows of parts from i·dst.Rows
+	// on. If parts has no rows, the sum is 0. It must not overlap dst.
+	Sum(dst, parts Tensor, accumulate bool)
 	// RMSNorm sets each row of dst to scale·x/sqrt(mean(x²) + epsilon), x being
 	// that row of src. dst may be src.
 	RMSNorm(dst, src Tensor, scale Weight, epsilon float32)
@@ -151,7 +155,7 @@ type LoadOptions struct {
 	// Activations rounds what MatMul and MixExperts multiply by the weight.
 	Activations quant.Activations
 	// Copy says that the matrix is valid only during the call, so the backend
-	// must keep a compact copy of all that it needs.
+	// must keep a compact copy of all that it needs. It changes no result.
 	Copy bool
 	// Consumed, if set, is told of parts of the matrix's data and scales that were copied
 	// and will not be read again. With [quant.Matrix.Pitch] they span the other

@@ -32,6 +32,8 @@ type Options struct {
 //     chain, and however its prompt was cut into passes.
 //   - NaN reaches the results that depend on it, and no others. Unused memory is
 //     filled with it, and so are experts that no token chooses.
+//   - A matrix with a pitch, or one that is copied and then spoiled, gives the bits
+//     of the compact one.
 //   - Misuse is an error at the next Sync, and never a panic.
 //   - A [backend.Picker] picks the very tokens that the host would.
 //
@@ -79,8 +81,8 @@ type part struct {
 var floatFormats = []quant.Format{quant.F32, quant.F16, quant.BF16}
 
 func partsFor(b backend.Backend) []part {
-	parts := slices.Concat(memoryParts(), rowParts(), matMulParts(), packedParts(), routeParts(), expertParts(),
-		rotateParts(), attentionParts(), contextParts(), recallParts(), misuseParts())
+	parts := slices.Concat(memoryParts(), rowParts(), sumParts(), matMulParts(), packedParts(), loadParts(), routeParts(),
+		expertParts(), rotateParts(), attentionParts(), contextParts(), recallParts(), misuseParts())
 	if _, ok := b.(backend.Picker); ok {
 		parts = append(parts, pickParts()...)
 	}

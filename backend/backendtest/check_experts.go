@@ -17,12 +17,17 @@ const (
 	expertInputs, expertWidth, expertOutputs = 72, 40, 24
 )
 
+// The zero expert is absent.
 type expert struct{ gate, up, down weight }
+
+func (e expert) present() bool { return e.down.handle != nil }
 
 func expertParts() []part {
 	parts := []part{
 		{"MixExperts/order", checkExpertOrder},
 		{"MixExperts/few of many", checkFewOfMany},
+		{"MixExperts/absent/bf16", func(p *probe) { checkAbsentExperts(p, quant.BF16) }},
+		{"MixExperts/absent/mxfp4", func(p *probe) { checkAbsentExperts(p, quant.MXFP4) }},
 		{"MixExperts/prompt/bf16", func(p *probe) { checkBusyExperts(p, quant.BF16) }},
 		{"MixExperts/prompt/nvfp4", func(p *probe) { checkBusyExperts(p, quant.NVFP4) }},
 		{"MixExperts/long rows", func(p *probe) {
@@ -123,6 +128,29 @@ func checkFewOfMany(p *probe) {
 	p.checkMixed(experts, p.normal(batchRows, expertInputs), ids, weights, weights)
 }
 
+// checkAbsentExperts lacks the first and last experts among others. Visits to those have weights of NaN.
+func checkAbsentExperts(p *probe, format quant.Format) {
+	experts, absent := make([]expert, expertCount), []float32{0, 3, expertCount - 1}
+	for _, id := range []int{2, 4, 5} {
+		experts[id] = p.floatExpert(format, expertInputs, expertWidth, expertOutputs)
+	}
+	x, weights := p.normal(batchRows, expertInputs), p.normal(batchRows, expertsPerToken)
+	ids := grid{batchRows, expertsPerToken, slices.Repeat(absent, batchRows)}
+	x.row(0)[0] = nan
+	p.stage = "no token has an expert"
+	p.checkMixed(experts, x, ids, weights, weights)
+
+	for i := 1; i < ids.rows; i++ {
+		for k, id := range slices.Sorted(slices.Values(p.random.Perm(expertCount)[:ids.cols])) {
+			if ids.row(i)[k] = float32(id); !experts[id].present() {
+				weights.row(i)[k] = nan
+			}
+		}
+	}
+	p.stage = ""
+	p.checkMixed(experts, x, ids, weights, weights)
+}
+
 // checkExpertOrder has two huge terms that cancel, unless something is added before the second.
 func checkExpertOrder(p *probe) {
 	everyToken := func(row ...float32) grid { return grid{batchRows, len(row), slices.Repeat(row, batchRows)} }
@@ -132,8 +160,11 @@ func checkExpertOrder(p *probe) {
 
 // checkMixed gives weights to the backend, and netWeights to the reference.
 func (p *probe) checkMixed(experts []expert, x, ids, weights, netWeights grid) {
-	before := p.normal(x.rows, len(experts[0].down.values))
+	before := p.normal(x.rows, len(experts[slices.IndexFunc(experts, expert.present)].down.values))
 	want := expect(before.rows, before.cols, func(i, j int) estimate {
+		if !slices.ContainsFunc(ids.row(i), func(id float32) bool { return experts[int(id)].present() }) {
+			return estimate{value: float64(before.row(i)[j])}
+		}
 		return estimate{}.plus(float64(before.row(i)[j]), ids.cols)
 	})
 	for i, sums := range want {
@@ -158,9 +189,12 @@ func (p *probe) checkMixed(experts []expert, x, ids, weights, netWeights grid) {
 	})
 }
 
-// output returns the expert's result for one token.
+// output returns the expert's result for one token, or nil if it is absent.
 func (e expert) output(x grid) []estimate {
 	const steepestSilu = 1.1
+	if !e.present() {
+		return nil
+	}
 	gateInput, upInput := e.gate.inputs(x)[0], e.up.inputs(x)[0]
 	hidden := make([]estimate, len(e.gate.values))
 	for n := range hidden {

@@ -14,7 +14,8 @@ func misuseParts() []part {
 	parts := []part{
 		{"misuse/Read", checkReadMisuse}, {"misuse/Load", checkLoadMisuse}, {"misuse/Load/packed", checkPackedMisuse},
 		{"misuse/Load/activations", checkActivationsMisuse}, {"misuse/NewExperts", checkExpertsMisuse}, {"misuse/NewCache", checkCacheMisuse},
-		{"misuse/MixExperts/ids", checkBadIDs},
+		{"misuse/MixExperts/ids", func(p *probe) { checkBadIDs(p, false) }},
+		{"misuse/MixExperts/ids of absent experts", func(p *probe) { checkBadIDs(p, true) }},
 	}
 	for _, op := range operations {
 		parts = append(parts, part{"misuse/" + op.name, op.check})
@@ -74,8 +75,13 @@ func (p *probe) checkFault(misuse func(), report func(backend.Tensor) error) {
 }
 
 // checkBadIDs spoils one token's ids. That need not stop later work, but must leave no trace after its report.
-func checkBadIDs(p *probe) {
+func checkBadIDs(p *probe, absent bool) {
 	a := newArguments(p, 2)
+	if absent {
+		list := make([]backend.Expert, side)
+		list[0] = backend.Expert{Gate: a.weight, Up: a.weight, Down: a.weight}
+		a.experts = p.newExperts(list)
+	}
 	mix := func(ids grid) backend.Tensor {
 		dst := p.updated(filled(side, side, 0))
 		p.MixExperts(dst, a.tensors[0], a.experts, backend.Choices{Experts: p.input(ids), Weights: a.tensors[1]})
@@ -160,6 +166,8 @@ func checkLoadMisuse(p *probe) {
 		{Format: quant.F16, Rows: 2, Cols: 3, Data: data},
 		{Format: quant.F32, Rows: -2, Cols: -3, Data: data},
 		{Format: "unheard of", Rows: 2, Cols: 3, Data: data},
+		{Format: quant.F32, Rows: 2, Cols: 3, Pitch: 4, Data: data},
+		{Format: quant.F32, Rows: 2, Cols: 4, Pitch: 2, Data: data},
 	} {
 		for _, format := range []quant.Format{quant.None, quant.Int8} {
 			p.stage = fmt.Sprintf("%d bytes as %d by %d of %q", len(m.Data), m.Rows, m.Cols, m.Format)
@@ -190,6 +198,7 @@ func checkPackedMisuse(p *probe) {
 		{"scales of no format", func(m *quant.Matrix) { m.Scales.Format = "" }},
 		{"a short global scale", func(m *quant.Matrix) { m.Scales.Global = []byte{1} }},
 		{"an unknown layout", func(m *quant.Matrix) { m.Layout = -1 }},
+		{"a pitch on a layout", func(m *quant.Matrix) { m.Pitch, m.Groups = m.Cols, nil }},
 		{"a layout on FP4", func(m *quant.Matrix) { m.Format = quant.NVFP4 }},
 	} {
 		p.stage = mistake.name
@@ -213,6 +222,8 @@ func checkActivationsMisuse(p *probe) {
 func checkExpertsMisuse(p *probe) {
 	p.stage = "no experts"
 	p.checkRefused(p.NewExperts(nil))
+	p.stage = "only absent experts"
+	p.checkRefused(p.NewExperts(make([]backend.Expert, 2)))
 	for _, m := range weightMistakes {
 		for i, name := range []string{"Gate", "Up", "Down"} {
 			p.stage = m.name + " for " + name

@@ -19,6 +19,8 @@ const (
 	batchBits  = "in the whole batch"
 	passBits   = "in an earlier pass"
 	strayWrite = "outside the destination"
+	placeBits  = "left in place"
+	orderBits  = "when added in order"
 )
 
 func correct(t *testing.T) backend.Backend {
@@ -108,6 +110,26 @@ func TestCheckCatchesPlantedDefects(t *testing.T) {
 		{recallsFirstLayer, "Recall/bf16", "in the cache"},
 		{recallsFirstLayer, "misuse/Recall", "no fault was reported"},
 		{widensCache, "Recall/f16", "in the cache"},
+		{ignoresCopy, "Load/copy/bf16", placeBits},
+		{ignoresCopy, "Load/copy/mxfp4", placeBits},
+		{ignoresCopy, "Load/copy/vector", placeBits},
+		{sharesGlobalScale, "Load/copy/nvfp4 divided", placeBits},
+		{codesIgnorePitch, "Load/pitch/f16", placeBits},
+		{codesIgnorePitch, "Load/pitch/packed to int4", placeBits},
+		{codesIgnorePitch, "Load/copy/fp8 by row", placeBits},
+		{scalesIgnorePitch, "Load/pitch/fp8 by block", placeBits},
+		{scalesIgnorePitch, "Load/pitch/mxfp4", placeBits},
+		{zerosIgnorePitch, "Load/pitch/int4 by 32 with zeros", placeBits},
+		{kernelByPitch, "Load/pitch/f32", placeBits},
+		{sumsBackwards, "Sum/set", orderBits},
+		{sumsOntoDst, "Sum/accumulate", orderBits},
+		{ignoresAccumulate, "Sum/accumulate", orderBits},
+		{skipsEmptySum, "Sum/set", "is NaN"},
+		{sumDropsRemainder, "misuse/Sum", "no fault was reported"},
+		{replacesAbsent, "MixExperts/absent/bf16", wrongValue},
+		{weighsAbsent, "MixExperts/absent/mxfp4", "is NaN"},
+		{acceptsAllAbsent, "misuse/NewExperts", "only absent experts"},
+		{mixClampsIDs, "misuse/MixExperts/ids of absent experts", "no fault was reported"},
 	} {
 		t.Run(string(test.defect), func(t *testing.T) {
 			b := &faulty{Backend: correct(t), defects: []defect{test.defect}}

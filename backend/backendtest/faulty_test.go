@@ -2,6 +2,7 @@ package backendtest
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"math"
 	"slices"
@@ -72,6 +73,19 @@ const (
 	attendsOneTile      defect = "attends one tile"
 	recallIgnoresScale  defect = "recall ignores scale"
 	recallsFirstLayer   defect = "recalls first layer"
+	ignoresCopy         defect = "ignores copy"
+	sharesGlobalScale   defect = "shares global scale"
+	codesIgnorePitch    defect = "codes ignore pitch"
+	scalesIgnorePitch   defect = "scales ignore pitch"
+	zerosIgnorePitch    defect = "zeros ignore pitch"
+	kernelByPitch       defect = "kernel by pitch"
+	sumsBackwards       defect = "sums backwards"
+	sumsOntoDst         defect = "sums onto dst"
+	skipsEmptySum       defect = "skips empty sum"
+	sumDropsRemainder   defect = "sum drops remainder"
+	replacesAbsent      defect = "replaces absent"
+	weighsAbsent        defect = "weighs absent"
+	acceptsAllAbsent    defect = "accepts all absent"
 )
 
 // These are defects of a [rounding] backend.
@@ -165,8 +179,62 @@ func (f *faulty) Load(m quant.Matrix, opts backend.LoadOptions) (backend.Weight,
 		m.Scales.Data = replaced(m.Scales.Data, 0xff, 127)
 	case f.has(raisesLeastScale):
 		m.Scales.Data = replaced(m.Scales.Data, 0, 1)
+	case f.has(ignoresCopy):
+		opts.Copy = false
+	case f.has(sharesGlobalScale) && opts.Copy:
+		opts.Copy, m.Data, m.Scales.Data = false, slices.Clone(m.Data), slices.Clone(m.Scales.Data)
+	case m.Pitch != 0:
+		m = f.compacted(m)
 	}
 	return f.Backend.Load(m, opts)
+}
+
+// compacted returns a matrix with a pitch as it is, unless a defect concerns that.
+func (f *faulty) compacted(m quant.Matrix) quant.Matrix {
+	if m.Check() != nil {
+		return m
+	}
+	switch compact := m.Slice(0, m.Rows); {
+	case f.has(codesIgnorePitch):
+		compact.Data = m.Data[:len(compact.Data)]
+		return compact
+	case f.has(scalesIgnorePitch):
+		compact.Scales.Data = m.Scales.Data[:len(compact.Scales.Data)]
+		return compact
+	case f.has(zerosIgnorePitch):
+		compact.Zeros = m.Zeros[:len(compact.Zeros)]
+		return compact
+	case f.has(kernelByPitch):
+		compact.Data[0] ^= 1
+		return compact
+	}
+	return m
+}
+
+func (f *faulty) Sum(dst, parts tensor, accumulate bool) {
+	switch {
+	case f.has(sumsBackwards) && dst.Rows > 0:
+		var rows []int
+		for first := parts.Rows - dst.Rows; first >= 0; first -= dst.Rows {
+			for i := range dst.Rows {
+				rows = append(rows, first+i)
+			}
+		}
+		reversed := f.Alloc(parts.Rows, parts.Cols)
+		f.Gather(reversed, parts, rows)
+		parts = reversed
+	case f.has(sumsOntoDst):
+		for ; parts.Rows > dst.Rows; parts = parts.Slice(dst.Rows, parts.Rows) {
+			f.Backend.Sum(dst, parts.Slice(0, dst.Rows), accumulate)
+		}
+	case f.has(skipsEmptySum) && parts.Rows == 0:
+		return
+	case f.has(sumDropsRemainder) && dst.Rows > 0:
+		parts.Rows -= parts.Rows % dst.Rows
+	case f.has(ignoresAccumulate):
+		accumulate = false
+	}
+	f.Backend.Sum(dst, parts, accumulate)
 }
 
 func (f *faulty) Copy(dst, src tensor) {
@@ -258,7 +326,27 @@ func (f *faulty) NewExperts(experts []backend.Expert) (backend.Experts, error) {
 	if f.has(keepsFirstExpert) && len(experts) > 0 {
 		experts = experts[:1]
 	}
+	if f.has(replacesAbsent) || f.has(weighsAbsent) || f.has(acceptsAllAbsent) {
+		experts = f.withStandIns(experts)
+	}
 	return f.Backend.NewExperts(experts)
+}
+
+// withStandIns replaces absent experts by one that is present, or by one that gives zeros.
+func (f *faulty) withStandIns(experts []backend.Expert) []backend.Expert {
+	zeros := func(rows, cols int) backend.Weight {
+		w, err := f.Backend.Load(quant.Matrix{Format: quant.F32, Rows: rows, Cols: cols, Data: make([]byte, 4*rows*cols)}, backend.LoadOptions{})
+		must(err)
+		return w
+	}
+	standIn := backend.Expert{Gate: zeros(expertWidth, expertInputs), Up: zeros(expertWidth, expertInputs), Down: zeros(expertOutputs, expertWidth)}
+	if f.has(replacesAbsent) {
+		standIn = experts[slices.IndexFunc(experts, func(e backend.Expert) bool { return e.Down != nil })]
+	}
+	for i, e := range experts {
+		experts[i] = cmp.Or(e, standIn)
+	}
+	return experts
 }
 
 func (f *faulty) MixExperts(dst, x tensor, experts backend.Experts, choices backend.Choices) {

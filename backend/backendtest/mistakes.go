@@ -76,6 +76,7 @@ var operations = []operation{
 		slices.Concat(floatWeightMistakes, indexMistakes)},
 	{"Gather", 2, func(p *probe, a *arguments) { p.Gather(a.tensors[0], a.tensors[1], a.indices) }, indexMistakes},
 	{"Copy", 2, func(p *probe, a *arguments) { p.Copy(a.tensors[0], a.tensors[1]) }, nil},
+	{"Sum", 2, func(p *probe, a *arguments) { p.Sum(a.tensors[0], a.tensors[1], false) }, sumMistakes},
 	{"RMSNorm", 2, func(p *probe, a *arguments) { p.RMSNorm(a.tensors[0], a.tensors[1], a.vector, 1e-5) },
 		append([]mistake{{"a nil vector", func(_ *probe, a *arguments) { a.vector = nil }}}, vectorMistakes...)},
 	{"SwiGLU", 3, func(p *probe, a *arguments) { p.SwiGLU(a.tensors[0], a.tensors[1], a.tensors[2]) }, nil},
@@ -125,6 +126,13 @@ var indexMistakes = []mistake{
 	{"a negative index", func(_ *probe, a *arguments) { a.indices[1] = -1 }},
 	{"an index past the end", func(_ *probe, a *arguments) { a.indices[1] = side }},
 	{"too few indices", func(_ *probe, a *arguments) { a.indices = a.indices[1:] }},
+}
+
+var sumMistakes = []mistake{
+	{"terms for no rows", func(_ *probe, a *arguments) { a.tensors[0].Rows = 0 }},
+	{"two terms and a half", func(p *probe, a *arguments) { a.tensors[1] = p.input(p.normal(2*side+side/2, side)) }},
+	{"terms side by side", func(p *probe, a *arguments) { a.tensors[1] = p.input(p.normal(side, 2*side)) }},
+	{"no terms of another width", func(p *probe, a *arguments) { a.tensors[1] = p.input(p.normal(0, side+1)) }},
 }
 
 var weightMistakes = []mistake{

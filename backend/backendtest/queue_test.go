@@ -63,6 +63,10 @@ func (q *queue) Gather(dst, src tensor, rows []int) {
 
 func (q *queue) Copy(dst, src tensor) { q.later(func() { q.Backend.Copy(dst, src) }) }
 
+func (q *queue) Sum(dst, parts tensor, accumulate bool) {
+	q.later(func() { q.Backend.Sum(dst, parts, accumulate) })
+}
+
 func (q *queue) RMSNorm(dst, src tensor, scale backend.Weight, epsilon float32) {
 	q.later(func() { q.Backend.RMSNorm(dst, src, scale, epsilon) })
 }

@@ -180,6 +180,9 @@ func (r *rounding) MixExperts(dst, x tensor, experts backend.Experts, choices ba
 }
 
 func (r *rounding) output(e backend.Expert, x tensor) []float32 {
+	if e.Down == nil {
+		return nil
+	}
 	outputs, width := e.Down.Shape()
 	gate, up, down := r.Alloc(1, width), r.Alloc(1, width), r.Alloc(1, outputs)
 	defer r.Free(gate, up, down)

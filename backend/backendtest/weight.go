@@ -41,13 +41,20 @@ func (p *probe) loadRounding(values grid, format quant.Format, rule quant.Activa
 	return p.loadMatrix(m, opts)
 }
 
-// loadMatrix gives the backend a copy of m at odd addresses, and spoils what it calls consumed.
 func (p *probe) loadMatrix(m quant.Matrix, opts backend.LoadOptions) weight {
 	w := meaning(m, opts)
 	if p.matrixUnits {
 		w.roundsToInt8, w.matrixUnits = false, true
 	}
-	for _, data := range []*[]byte{&m.Data, &m.Scales.Data, &m.Scales.Global, &m.Zeros, &m.Groups} {
+	w.handle = p.lend(m, opts)
+	return w
+}
+
+// lend gives the backend a copy of m at odd addresses. It spoils what the backend
+// calls consumed, and afterwards all of it if the backend was to copy it.
+func (p *probe) lend(m quant.Matrix, opts backend.LoadOptions) backend.Weight {
+	lent := []*[]byte{&m.Data, &m.Scales.Data, &m.Scales.Global, &m.Zeros, &m.Groups}
+	for _, data := range lent {
 		if *data != nil {
 			// The bytes around the data are NaN in every float format.
 			const before, after = 1, 256
@@ -58,11 +65,14 @@ func (p *probe) loadMatrix(m quant.Matrix, opts backend.LoadOptions) weight {
 	opts.Consumed = func(data []byte) { fill(data, 0xff) }
 	handle, err := p.Load(m, opts)
 	must(err)
-	w.handle = hold(p, handle)
+	hold(p, handle)
+	for i := 0; opts.Copy && i < len(lent); i++ {
+		fill(*lent[i], 0xff)
+	}
 	if rows, cols := handle.Shape(); rows != m.Rows || cols != m.Cols {
 		failf("a weight of %d by %d has Shape %d by %d", m.Rows, m.Cols, rows, cols)
 	}
-	return w
+	return handle
 }
 
 func meaning(m quant.Matrix, opts backend.LoadOptions) weight {

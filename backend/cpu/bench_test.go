@@ -44,3 +44,40 @@ func BenchmarkMatMul(b *testing.B) {
 		}
 	}
 }
+
+// BenchmarkRunOfColumns multiplies by an eighth of the columns of Kimi's down
+// projections, in place and as compact copies, more of them than a cache holds.
+func BenchmarkRunOfColumns(b *testing.B) {
+	const outputs, inputs, run, matrices = 7168, 2048, 256, 48
+	row, err := quant.FromFloats(slices.Repeat([]float32{0.5, -0.25}, inputs/2), inputs, quant.BF16)
+	require.NoError(b, err)
+	for _, format := range []quant.Format{quant.BF16, quant.FP8, quant.Int4, quant.MXFP4, quant.NVFP4} {
+		for _, copied := range []bool{false, true} {
+			b.Run(fmt.Sprint(format, "/copy=", copied), func(b *testing.B) {
+				device, err := New(Options{})
+				require.NoError(b, err)
+				defer func() { require.NoError(b, device.Close()) }()
+				one := row
+				if format.Packed() {
+					one, err = quant.Quantize(row, quant.QuantizeOptions{Format: format})
+					require.NoError(b, err)
+				}
+				weights, m := make([]backend.Weight, matrices), one
+				for i := range weights {
+					m.Rows, m.Data, m.Scales.Data = outputs, slices.Repeat(one.Data, outputs), slices.Repeat(one.Scales.Data, outputs)
+					part, err := m.Part(0, outputs, run, 2*run)
+					require.NoError(b, err)
+					weights[i], err = device.Load(part, backend.LoadOptions{Copy: copied})
+					require.NoError(b, err)
+					b.SetBytes(part.Size())
+				}
+				x, y := device.Alloc(1, run), device.Alloc(1, outputs)
+				device.Write(x, slices.Repeat([]float32{1}, run))
+				for i := 0; b.Loop(); i++ {
+					device.MatMul(x, backend.Product{Dst: y, Weight: weights[i%matrices]})
+				}
+				require.NoError(b, device.Sync(b.Context()))
+			})
+		}
+	}
+}

@@ -104,10 +104,13 @@ func (w *worker) multiplyPacked(whole *weight, from, to int, x *input, firstRow,
 }
 
 // readableCodes copies a panel if a kernel, which takes whole blocks, would read past
-// the matrix. What it reads past a row meets zeros in x.
+// the matrix. What it reads past a row meets zeros in x. It also gathers rows so short
+// that a kernel would prefetch only the gaps between them, which halves their time.
 func (w *worker) readableCodes(panel stored, blockCols int) stored {
-	if panel.cols%blockCols != 0 && len(panel.data) < panel.rows*panel.stride-panel.gap+blockCols {
-		size := panel.rowBytes()
+	const prefetchDistance = 512 // as in asmgen
+	size := panel.rowBytes()
+	overruns := panel.cols%blockCols != 0 && len(panel.data) < panel.rows*panel.stride-panel.gap+blockCols
+	if overruns || panel.gap > 0 && size < prefetchDistance {
 		copyLines(grown(&w.bytes, panel.rows*size+blockCols), size, panel.data, panel.stride, 0, panel.rows, size)
 		panel.data, panel.stride, panel.gap = w.bytes[:panel.rows*size], size, 0
 	}

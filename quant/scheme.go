@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // A Scheme says how a checkpoint stores its quantized matrices. A nil Scheme
@@ -34,7 +35,7 @@ type storage struct {
 	global, zeros, groups, shape string
 	// With 0, a block spans the matrix.
 	blockRows, blockCols int
-	divide               bool
+	divide, reordered    bool
 	activations          Activations
 	// These are reported for the modules that they concern, so that errors name a tensor.
 	unsupported, unsupportedActivations error
@@ -69,6 +70,11 @@ func ParseScheme(text []byte) (*Scheme, error) {
 		return parseConfig(text, "gptq")
 	}
 	return nil, nil
+}
+
+// Reordered reports whether the config says that a group's columns need not be neighbours, as with act-order.
+func (s *Scheme) Reordered() bool {
+	return s != nil && slices.ContainsFunc(s.rules, func(r rule) bool { return r.reordered })
 }
 
 // isSet is false for what is absent, null or an empty object.

@@ -26,6 +26,7 @@ type compressedArgs struct {
 	Symmetric *bool  `json:"symmetric"`
 	Dynamic   any    `json:"dynamic"` // true, false or "local"
 	ScaleType string `json:"scale_dtype,omitempty"`
+	Order     any    `json:"actorder,omitempty"`
 }
 
 // compressedFormats gives each format's name in compressed-tensors.
@@ -111,6 +112,7 @@ func (g compressedGroup) storage(format string) storage {
 	case NVFP4:
 		st.global, st.divide = "weight_global_scale", true
 	case Int4:
+		st.reordered = w.Order == true || w.Order == "group" || w.Order == "dynamic"
 		if st.shape, st.groups = "weight_shape", "weight_g_idx"; w.asymmetric() {
 			st.zeros = "weight_zero_point"
 		}

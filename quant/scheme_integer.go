@@ -17,6 +17,7 @@ type integerConfig struct {
 	OldFormat string          `json:"checkpoint_format"`
 	Format    string          `json:"format"`
 	Dynamic   json.RawMessage `json:"dynamic"`
+	Reordered bool            `json:"desc_act"`
 }
 
 func (c integerConfig) storage(layout Layout) storage {
@@ -25,7 +26,7 @@ func (c integerConfig) storage(layout Layout) storage {
 	}
 	return storage{
 		format: Int4, layout: layout, codes: "qweight", scales: []string{"scales"}, zeros: "qzeros", groups: "g_idx",
-		blockRows: 1, blockCols: max(c.GroupSize, 0),
+		blockRows: 1, blockCols: max(c.GroupSize, 0), reordered: c.Reordered,
 	}
 }
 

@@ -142,7 +142,7 @@ func (b *Backend) runExperts(sums, x matrix, list *expertList, groups [][]visit,
 			for _, v := range group {
 				sum := sums.row(v.token)[from:to]
 				for i, value := range outputs.row(row)[from:to] {
-					sum[i] += v.weight * value
+					sum[i] += float32(v.weight * value) // not fused, so that ranks can add the same terms
 				}
 				row++
 			}

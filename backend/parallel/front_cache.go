@@ -71,7 +71,7 @@ func (f *front) Plan(batch backend.Batch) backend.Plan {
 func (f *front) site(at backend.CacheLayer, keys *backend.Tensor) (stage int, args []int) {
 	c, layer := held[cache](f, at.Cache), at.Layer
 	switch {
-	case f.err != nil:
+	case !f.require(layer >= 0, "the cache has no negative layer"):
 	case c.counts != nil:
 		for ; stage < c.stages.last() && layer >= c.counts[stage] || !c.stages.has(stage); stage++ {
 			layer -= c.counts[stage]

@@ -15,6 +15,7 @@ type weight struct {
 	stage      int
 	rows, cols int
 	use        use
+	exact      bool
 	parts      []span
 	bytes      []int64 // on each rank of the stage
 }
@@ -31,7 +32,7 @@ func (w *weight) Release() {
 type expertList struct {
 	handle
 	stage, experts int
-	summed         bool
+	summed, exact  bool
 	bytes          []int64
 }
 
@@ -113,7 +114,7 @@ func (f *front) queueLoad(m quant.Matrix, opts backend.LoadOptions, share Share)
 	if reason := d.obstacle(f.layout.Tensor, f.layout.Expert > 1); reason != "" && f.refusal == nil {
 		f.refusal = &SplitError{Tensor: share.Name, Reason: reason, Ranks: f.layout.Tensor}
 	}
-	w := &weight{handle: f.newHandle(0), stage: share.Stage}
+	w := &weight{handle: f.newHandle(0), stage: share.Stage, exact: share.Exact}
 	if w.rows, w.cols = d.shape(f.layout); f.refusal != nil {
 		return w, nil
 	}
@@ -190,7 +191,7 @@ func (f *front) listExperts(experts []backend.Expert) (list *expertList, ids []i
 				return nil, nil, errors.New("parallel: an expert's weight is missing, released, or from another backend")
 			}
 			if list == nil {
-				list = &expertList{stage: w.stage, experts: len(experts), bytes: make([]int64, f.layout.Tensor)}
+				list = &expertList{stage: w.stage, experts: len(experts), exact: w.exact, bytes: make([]int64, f.layout.Tensor)}
 			}
 			if w.stage != list.stage || w.use != alone && w.use != apart && (w.use != summed || i != 2) {
 				return nil, nil, errors.New("parallel: the experts' weights are on different stages, or were not shared out as routed experts")

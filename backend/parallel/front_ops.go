@@ -140,15 +140,47 @@ func (f *front) MixExperts(dst, x backend.Tensor, resource backend.Experts, choi
 	if !f.valid(dst, x, choices.Experts, choices.Weights) {
 		return
 	}
+	if f.countExperts(list, choices.Experts); list.summed && list.exact {
+		f.mixByChoice(dst, x, list, choices)
+	} else {
+		f.mix(dst, x, list, choices, true)
+	}
+}
+
+// mix may be told not to accumulate only if the list is summed.
+func (f *front) mix(dst, x backend.Tensor, list *expertList, choices backend.Choices, accumulate bool) {
 	if list.summed {
 		f.bring(list.stage, x, false)
-		terms, fresh := f.partial(list.stage, dst, true)
+		terms, fresh := f.partial(list.stage, dst, accumulate)
 		if dst = terms; fresh {
 			f.Sum(terms, terms.Slice(0, 0), false) // no terms make zeros
 		}
 	}
 	f.record(list.stage, opMixExperts, tensors{dst}, tensors{x, choices.Experts, choices.Weights}, list.id)
-	f.countExperts(list, choices.Experts)
+}
+
+// mixByChoice gives each of a token's choices its own row, which only one rank adds to.
+// The rows can then be summed in the order of one device.
+func (f *front) mixByChoice(dst, x backend.Tensor, list *expertList, choices backend.Choices) {
+	chosen := choices.Experts.Cols
+	var tokens, places []int
+	for choice := range chosen {
+		for token := range x.Rows {
+			tokens, places = append(tokens, token), append(places, token*chosen+choice)
+		}
+	}
+	rows := len(tokens)
+	visitors, terms, compact := f.Alloc(rows, x.Cols), f.Alloc(rows, dst.Cols), f.Alloc(x.Rows, chosen)
+	single := backend.Choices{Experts: f.Alloc(rows, 1), Weights: f.Alloc(rows, 1)}
+	defer f.Free(visitors, terms, compact, single.Experts, single.Weights)
+	f.Gather(visitors, x, tokens)
+	f.Copy(compact, choices.Experts)
+	f.Gather(single.Experts, compact.Reshape(1), places)
+	f.Copy(compact, choices.Weights)
+	if f.Gather(single.Weights, compact.Reshape(1), places); f.err == nil {
+		f.mix(terms, visitors, list, single, false)
+		f.Sum(dst, terms, true)
+	}
 }
 
 func (f *front) Rotate(x backend.Tensor, rotary backend.Rotary, plan backend.Plan) {

@@ -39,6 +39,9 @@ type Share struct {
 	Shared bool
 	// Experts, if set, makes the weight part of routed expert number Expert among so many.
 	Expert, Experts int
+	// Exact keeps the very bits of one device, and cuts no group, for more traffic: Inputs
+	// are gathered instead of summed, and each routed expert stays on one rank.
+	Exact bool
 }
 
 // A SplitError refuses a layout that would cut a head or a group of quantized values.
@@ -108,10 +111,15 @@ func packingOf(m quant.Matrix, quantize quant.Format) quant.Format {
 	return quantize
 }
 
-// spreads reports whether Inputs are gathered, so that the weight can be cut by rows instead. That
-// keeps one rank's very bits, where rounding would turn the last bit of a sum into a whole step.
+// spreads reports whether Inputs are gathered, so that the weight can be cut by rows instead.
+// Packing and rounding then see the columns that they would on one device.
 func (d division) spreads() bool {
-	return d.Split == Inputs && d.Experts == 0 && (d.packing != "" || d.rounding.Format != "" || d.reordered)
+	return d.Split == Inputs && d.Experts == 0 && (d.Exact || d.packing != "" || d.rounding.Format != "" || d.reordered)
+}
+
+// staysApart reports whether the weight is in an expert that goes whole to one rank.
+func (d division) staysApart(wholeExperts bool) bool {
+	return d.Experts > 0 && (wholeExperts || d.Exact)
 }
 
 // axis returns the length that is divided, and the multiples at which it can be.
@@ -134,11 +142,7 @@ func (d division) axis() (length, unit int) {
 // obstacle returns why so many ranks cannot divide the weight, or "".
 func (d division) obstacle(ranks int, wholeExperts bool) string {
 	switch {
-	case ranks == 1 || d.Split == Whole || d.Split == Table:
-		return ""
-	case d.Experts > 0 && wholeExperts && d.Experts < ranks:
-		return fmt.Sprintf("there are only %d experts", d.Experts)
-	case d.Experts > 0 && wholeExperts:
+	case ranks == 1 || d.Split == Whole || d.Split == Table || d.staysApart(wholeExperts):
 		return ""
 	case d.Shared && d.Heads > 0 && ranks%d.Heads == 0:
 		ranks = d.Heads
@@ -169,7 +173,7 @@ func (d division) shape(layout Layout) (rows, cols int) {
 		return length / heads * max(heads/layout.Tensor, 1)
 	}
 	switch {
-	case d.Experts > 0 && layout.Expert > 1:
+	case d.staysApart(layout.Expert > 1):
 	case d.Split == Outputs:
 		rows = own(rows)
 	case d.Split == Entries || d.Split == Inputs:
@@ -184,7 +188,7 @@ func (d division) cut(layout Layout) cut {
 	c := cut{Parts: slices.Repeat([]span{all}, ranks)}
 	switch {
 	case ranks == 1 || d.Split == Whole:
-	case d.Experts > 0 && layout.Expert > 1:
+	case d.staysApart(layout.Expert > 1):
 		for i := range c.Parts {
 			if own := evenSpan(d.Experts, i, ranks); d.Expert < own.From || d.Expert >= own.To {
 				c.Parts[i] = span{}

@@ -3,6 +3,7 @@ package parallel
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/eaglet/eaglet/backend"
 )
@@ -66,7 +67,9 @@ func (w *worker) step(ctx context.Context, op operation) error {
 		b.Route(w.choices(), w.tensor(), w.weight(), *w.extra().Routing)
 	case opMixExperts:
 		dst, x, choices := w.tensor(), w.tensor(), w.choices()
-		b.MixExperts(dst, x, w.resource(), choices)
+		if experts := w.resource(); experts != (noExperts{}) {
+			b.MixExperts(dst, x, experts, choices)
+		}
 	case opRotate:
 		b.Rotate(w.tensor(), w.resource(), w.resource())
 	case opStore:
@@ -119,10 +122,19 @@ func (w *worker) matMul() {
 	w.backend.MatMul(x, products...)
 }
 
+// noExperts is the list of a rank that holds none.
+type noExperts struct{}
+
+func (noExperts) Release() {}
+
 func (w *worker) newExperts(id int) {
 	experts := make([]backend.Expert, w.int())
 	for i := range experts {
 		experts[i] = backend.Expert{Gate: w.weight(), Up: w.weight(), Down: w.weight()}
+	}
+	if !slices.ContainsFunc(experts, func(e backend.Expert) bool { return e != backend.Expert{} }) {
+		w.keep(id, noExperts{}, nil)
+		return
 	}
 	list, err := w.backend.NewExperts(experts)
 	w.keep(id, list, err)

@@ -34,7 +34,7 @@ func (w *Weights) NewCache(layout backend.CacheLayout) backend.Cache {
 
 // InLayer returns the scope of a layer, and of the embedding before layer 0. It must follow NewCache.
 func (w *Weights) InLayer(layer int) Scope {
-	s := Scope{Weights: w}
+	s := w.inStage(0)
 	for _, count := range w.stageLayers {
 		if layer -= count; layer >= 0 {
 			s.share.Stage++
@@ -44,8 +44,12 @@ func (w *Weights) InLayer(layer int) Scope {
 }
 
 // AtEnd returns the scope of what follows the layers.
-func (w *Weights) AtEnd() Scope {
-	return Scope{Weights: w, share: parallel.Share{Stage: w.layout.Pipeline - 1}}
+func (w *Weights) AtEnd() Scope { return w.inStage(w.layout.Pipeline - 1) }
+
+func (w *Weights) inStage(stage int) Scope {
+	// Rounding would turn the last bit of a sum into a whole step. That is no matter in a draft.
+	rounds := !w.Draft && (w.RoundActivations || w.Quantize == quant.Int8 || w.Quantize == quant.Int4)
+	return Scope{Weights: w, share: parallel.Share{Stage: stage, Exact: rounds || w.scheme.Reordered()}}
 }
 
 // Beside reports whether two scopes have their weights on the same devices.

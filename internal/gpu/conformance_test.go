@@ -69,7 +69,7 @@ func TestPlantedFaultsAreCaught(t *testing.T) {
 	t.Run("by the conformance check", func(t *testing.T) {
 		faults := map[string]standin.Edit{
 			"RMSNorm/long rows":      {File: "lanes.cuh", Old: "i < threadCount() / Lanes; i++", New: "i < lesser(threadCount() / Lanes, 8); i++"},
-			"MixExperts/order":       {File: "experts.cuh", Old: "for (int i = 0; i < a.chosen; i++) sum", New: "for (int i = a.chosen - 1; i >= 0; i--) sum"},
+			"MixExperts/order":       {File: "experts.cuh", Old: "for (int i = 0; i < a.chosen; i++) {", New: "for (int i = a.chosen - 1; i >= 0; i--) {"},
 			"Attend/tree/GQA/f16":    {File: "cache.cuh", Old: "position < t.span ? position", New: "true ? position"},
 			"Attend/NaN/MHA/bf16":    {File: "attend_tiled.cuh", Old: "spoiled |= isNaN(sum);"},
 			"MatMul/activations":     {File: "arrange.cuh", Old: "largestBits + (1 << 21)", New: "largestBits"},

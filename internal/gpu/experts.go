@@ -12,13 +12,17 @@ import (
 type expertList struct {
 	holding
 	gate, up, down projection
+	// count includes the absent experts, which the projections' weights leave out.
+	count int
+	// ids says whose those weights are.
+	ids []int
 	// sameInputs is set if every expert's gate and up want their input in one form.
 	sameInputs bool
 	// checkedAt is the backend's count of releases when all the weights were last seen to be held.
 	checkedAt int
 }
 
-// A projection is one of the three matrices of every expert.
+// A projection is one of the three matrices of every expert that is present.
 type projection struct {
 	weights []*weight
 	table   kernels.Ptr[kernels.Matrix]
@@ -30,11 +34,11 @@ type projection struct {
 
 // NewExperts implements [backend.Backend].
 func (b *Backend) NewExperts(experts []backend.Expert) (backend.Experts, error) {
-	list := &expertList{holding: holding{owner: b}, sameInputs: true, checkedAt: b.releases}
+	list := &expertList{holding: holding{owner: b}, count: len(experts), sameInputs: true, checkedAt: b.releases}
 	err := cmp.Or(b.failure, checkExpertCount(len(experts)), list.fill(experts))
 	for _, p := range []*projection{&list.gate, &list.up, &list.down} {
 		if err == nil {
-			err = p.upload(&list.holding)
+			err = list.upload(p)
 		}
 	}
 	if err != nil {
@@ -45,14 +49,18 @@ func (b *Backend) NewExperts(experts []backend.Expert) (backend.Experts, error) 
 }
 
 func (l *expertList) fill(experts []backend.Expert) error {
-	if len(experts) == 0 {
-		return errors.New("the list of experts is empty")
-	}
-	for i, e := range experts {
+	for id, e := range experts {
+		if e == (backend.Expert{}) {
+			continue
+		}
 		if err := cmp.Or(l.gate.add(l.owner, e.Gate), l.up.add(l.owner, e.Up), l.down.add(l.owner, e.Down)); err != nil {
 			return err
 		}
-		l.sameInputs = l.sameInputs && l.gate.weights[i].matrix.Form == l.up.weights[i].matrix.Form
+		l.sameInputs = l.sameInputs && l.gate.weights[len(l.ids)].matrix.Form == l.up.weights[len(l.ids)].matrix.Form
+		l.ids = append(l.ids, id)
+	}
+	if len(l.ids) == 0 {
+		return errors.New("the list of experts is empty, or all are absent")
 	}
 	if l.up.rows != l.gate.rows || l.up.cols != l.gate.cols || l.down.cols != l.gate.rows {
 		return errExpertShapes
@@ -78,12 +86,12 @@ func (p *projection) add(b *Backend, resource backend.Weight) error {
 	return nil
 }
 
-func (p *projection) upload(h *holding) error {
-	matrices := make([]kernels.Matrix, len(p.weights))
+func (l *expertList) upload(p *projection) error {
+	matrices := make([]kernels.Matrix, l.count)
 	for i, w := range p.weights {
-		matrices[i] = w.matrix
+		matrices[l.ids[i]] = w.matrix
 	}
-	address, err := uploadTo(h, matrices)
+	address, err := uploadTo(&l.holding, matrices)
 	p.table = kernels.Ptr[kernels.Matrix](address)
 	return err
 }

@@ -57,7 +57,8 @@ func (b *Backend) load(w *weight, m quant.Matrix, opts backend.LoadOptions) erro
 			return err
 		}
 		if opts.Consumed != nil && m.Layout == quant.RowMajor {
-			opts.Consumed(m.Data[first*m.RowBytes() : end*m.RowBytes()])
+			stride, _ := m.Strides()
+			opts.Consumed(m.Data[first*stride : min(end*stride, len(m.Data))])
 		}
 	}
 	if opts.Consumed != nil && m.Layout != quant.RowMajor {

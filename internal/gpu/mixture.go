@@ -40,8 +40,7 @@ func (b *Backend) MixExperts(dst, input backend.Tensor, resource backend.Experts
 		return
 	}
 
-	experts := len(list.gate.weights)
-	launch(b, kernels.Group, shape{x: 1, threads: b.threadsFor(max(experts, m.visits), kernels.MostThreads), shared: (3*experts + 3) * floatBytes}, grouping)
+	launch(b, kernels.Group, shape{x: 1, threads: b.threadsFor(max(list.count, m.visits), kernels.MostThreads), shared: (3*list.count + 3) * floatBytes}, grouping)
 	b.arrange(x, m.arrangement(gate, ids.cols))
 	if !list.sameInputs {
 		b.arrange(x, m.arrangement(up, ids.cols))
@@ -61,14 +60,14 @@ func (m *mixture) keep(s span) uint64 {
 	return s.address
 }
 
-// visited bounds the experts that are chosen at all.
-func (m *mixture) visited() int { return min(len(m.list.gate.weights), m.visits) }
+// visited bounds the experts that are present and chosen at all.
+func (m *mixture) visited() int { return min(len(m.list.ids), m.visits) }
 
 // plan chooses the length of runs, which must suit the kernel of every kind.
 func (m *mixture) plan(ids view) kernels.GroupArgs {
 	const visitsWorthTiles = 24
 	l, runTokens := m.list, m.width()
-	m.tiled = m.visits > visitsWorthTiles*len(l.gate.weights) && !slices.ContainsFunc(slices.Concat(l.gate.kinds, l.up.kinds, l.down.kinds),
+	m.tiled = m.visits > visitsWorthTiles*l.count && !slices.ContainsFunc(slices.Concat(l.gate.kinds, l.up.kinds, l.down.kinds),
 		func(kind kernels.Kind) bool { return m.runTokens(kind, true) != kernels.TiledTokens })
 	if m.tiled {
 		runTokens = kernels.TiledTokens
@@ -77,8 +76,8 @@ func (m *mixture) plan(ids view) kernels.GroupArgs {
 	m.visitTable = kernels.Ptr[kernels.Visit](m.keep(m.borrow(m.visits * int(unsafe.Sizeof(kernels.Visit{})))))
 	m.runs = kernels.Ptr[kernels.Run](m.keep(m.borrow(m.runCount * int(unsafe.Sizeof(kernels.Run{})))))
 	return kernels.GroupArgs{
-		IDs: ids.View, Visits: m.visitTable, Runs: m.runs, Fault: kernels.Ptr[int32](m.mailbox.fault.address),
-		Tokens: int32(ids.rows), Chosen: int32(ids.cols), Experts: int32(len(l.gate.weights)), RunCount: int32(m.runCount), RunTokens: int32(runTokens),
+		IDs: ids.View, Table: l.gate.table, Visits: m.visitTable, Runs: m.runs, Fault: kernels.Ptr[int32](m.mailbox.fault.address),
+		Tokens: int32(ids.rows), Chosen: int32(ids.cols), Experts: int32(l.count), RunCount: int32(m.runCount), RunTokens: int32(runTokens),
 	}
 }
 

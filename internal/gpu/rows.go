@@ -55,6 +55,17 @@ func (b *Backend) copy(dst, src view, rows kernels.Ptr[int32]) {
 	launch(b, kernels.Copy, b.byColumn(dst.rows, dst.cols), kernels.CopyArgs{Dst: dst.View, Src: src.View, Rows: rows, Cols: int32(dst.cols)})
 }
 
+// Sum implements [backend.Backend].
+func (b *Backend) Sum(dst, parts backend.Tensor, accumulate bool) {
+	d, p := b.view(dst), b.view(parts)
+	terms := p.rows / max(d.rows, 1)
+	if b.require(p.cols == d.cols && p.rows == terms*d.rows, "Sum: the parts are no whole number of terms of that shape") {
+		launch(b, kernels.Sum, b.byColumn(d.rows, d.cols), kernels.SumArgs{
+			Dst: d.View, Parts: p.View, Rows: int32(d.rows), Cols: int32(d.cols), Terms: int32(terms), Accumulate: kernels.FlagOf(accumulate),
+		})
+	}
+}
+
 // RMSNorm implements [backend.Backend].
 func (b *Backend) RMSNorm(dst, src backend.Tensor, scale backend.Weight, epsilon float32) {
 	d, s := b.view(dst), b.view(src)

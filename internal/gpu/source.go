@@ -25,7 +25,7 @@ func newSource(m quant.Matrix, format quant.Format, partBytes int) (source, erro
 		return source{}, fmt.Errorf("%w: quantizing to %q; the choices are none, int8, int4, fp8, mxfp4 and nvfp4", errors.ErrUnsupported, format)
 	}
 	quantizes := format != quant.None && !m.Format.Packed()
-	if quantizes || m.Layout != quant.RowMajor || m.Groups != nil {
+	if quantizes || m.Layout != quant.RowMajor || m.Groups != nil || m.Pitch != 0 {
 		partBytes = workBytes
 	}
 	unit := kernels.TileRows

@@ -84,7 +84,15 @@ type CopyArgs struct {
 	Cols, _  int32
 }
 
-// A Visit is one token's use of an expert, with its rows among the inputs and the outputs of all experts.
+// SumArgs adds so many Terms in order. They lie one below the other in Parts, with Rows each.
+type SumArgs struct {
+	Dst, Parts        View
+	Rows, Cols, Terms int32
+	Accumulate        Flag
+}
+
+// A Visit is one token's use of an expert, with its rows among the inputs and the outputs
+// of all experts. Those are -1 if the expert is absent.
 type Visit struct{ Expert, Input, Output int32 }
 
 // A Run is Count consecutive visits to one expert.
@@ -205,8 +213,10 @@ type RouteArgs struct {
 }
 
 // GroupArgs sorts visits into RunCount runs of up to RunTokens, the rest being empty. It sets Fault if ids are bad.
+// An absent expert's entry in Table has no rows.
 type GroupArgs struct {
 	IDs                                             View
+	Table                                           Ptr[Matrix]
 	Visits                                          Ptr[Visit]
 	Runs                                            Ptr[Run]
 	Fault                                           Ptr[int32]

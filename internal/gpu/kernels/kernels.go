@@ -79,6 +79,7 @@ const (
 	Pack Kernel = iota
 	Embed
 	Copy
+	Sum
 	Normalize
 	Activate
 	Arrange
@@ -136,6 +137,7 @@ func listKernels() []Entry {
 		Pack:      {"pack", PackArgs{}, most, "1"},
 		Embed:     {"embed", EmbedArgs{}, most, "1"},
 		Copy:      {"copy", CopyArgs{}, most, "1"},
+		Sum:       {"sum", SumArgs{}, most, "1"},
 		Normalize: {"normalize", RowArgs{}, most, "1"},
 		Activate:  {"activate", RowArgs{}, most, "1"},
 		Arrange:   {"arrange", RowArgs{}, most, "1"},

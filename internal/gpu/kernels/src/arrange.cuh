@@ -63,6 +63,7 @@ DEVICE void arrangeOwn(const Arrangement& to, const float* x) {
   int row = blockX() % to.heads * to.headRows + blockX() / to.heads;
   if (to.visits) {
     const Visit visit = to.visits[blockX()];
+    if (visit.input < 0) return;
     form = to.table[visit.expert].form, row = visit.input;
   }
   arrangeRow(to, form, x, row);

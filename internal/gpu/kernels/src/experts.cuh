@@ -25,6 +25,10 @@ DEVICE void group(const GroupArgs& a) {
   EACH(expert, a.experts) {
     const int count = counts[expert];
     if (count == 0) continue;
+    if (a.table[expert].rows == 0) {
+      firstInputs[expert] = -1;
+      continue;
+    }
     const int input = firstInputs[expert] = addAtomically(inputs, ceilDiv(count, Width) * Width);
     const int output = firstOutputs[expert] = addAtomically(outputs, count);
     Run* run = a.runs + addAtomically(runs, ceilDiv(count, a.runTokens));
@@ -33,7 +37,8 @@ DEVICE void group(const GroupArgs& a) {
   barrier();
   EACH(i, a.tokens * a.chosen) {
     const Visit visit = a.visits[i];
-    a.visits[i] = {visit.expert, firstInputs[visit.expert] + visit.input, firstOutputs[visit.expert] + visit.output};
+    const int input = firstInputs[visit.expert];
+    a.visits[i] = {visit.expert, input < 0 ? -1 : input + visit.input, input < 0 ? -1 : firstOutputs[visit.expert] + visit.output};
   }
   EACH(i, a.runCount - *runs) a.runs[*runs + i] = {};
 }
@@ -43,6 +48,9 @@ DEVICE void combine(const CombineArgs& a) {
   const int token = blockX(), col = blockY() * threadCount() + threadIndex();
   if (col >= a.cols) return;
   float sum = 0;
-  _Pragma("unroll 8") for (int i = 0; i < a.chosen; i++) sum += rowOf(a.weights, token)[i] * rowOf(a.outputs, a.visits[token * a.chosen + i].output)[col];
+  _Pragma("unroll 8") for (int i = 0; i < a.chosen; i++) {
+    const int output = a.visits[token * a.chosen + i].output;
+    if (output >= 0) sum += rowOf(a.weights, token)[i] * rowOf(a.outputs, output)[col];
+  }
   rowOf(a.dst, token)[col] += sum;
 }

@@ -9,6 +9,16 @@ DEVICE void copy(const CopyArgs& a) {
   if (col < a.cols) rowOf(a.dst, blockX())[col] = rowOf(a.src, a.rows ? a.rows[blockX()] : blockX())[col];
 }
 
+// The grid is that of copy.
+DEVICE void sum(const SumArgs& a) {
+  const int col = blockY() * threadCount() + threadIndex();
+  if (col >= a.cols) return;
+  float total = a.terms ? rowOf(a.parts, blockX())[col] : 0;
+  for (int term = 1; term < a.terms; term++) total += rowOf(a.parts, term * a.rows + blockX())[col];
+  float* dst = rowOf(a.dst, blockX()) + col;
+  *dst = a.accumulate ? *dst + total : total;
+}
+
 DEVICE void arrange(const RowArgs& a) { arrangeOwn(a.arrangement, rowOf(a.x, blockX() / a.arrangement.chosen)); }
 
 DEVICE void normalize(const RowArgs& a) {
@@ -26,6 +36,7 @@ DEVICE void normalize(const RowArgs& a) {
 // It is SwiGLU.
 DEVICE void activate(const RowArgs& a) {
   const int row = a.arrangement.visits ? a.arrangement.visits[blockX()].output : blockX();
+  if (row < 0) return;
   const float *gate = rowOf(a.x, row), *up = rowOf(a.up, row);
   float* dst = rowOf(a.dst, row);
   eachLoaded(a.cols, [&](int i) { return Two{gate[i], up[i]}; }, [&](int i, Two v) { dst[i] = v.first / (1 + exponential(-v.first)) * v.second; });

@@ -20,7 +20,7 @@ var images embed.FS
 
 var vendor = gpu.Vendor{
 	Name: "cuda", Symbols: &driver.CUDA, Libraries: []string{"libcuda.so.1"}, Lanes: 32,
-	Images: images, Fit: fit, Version: spell,
+	LinkLibraries: []string{"libnccl.so.2"}, Images: images, Fit: fit, Version: spell,
 }
 
 // New starts a backend, which is also a [backend.Picker]. If it cannot, the error is a

@@ -20,7 +20,7 @@ var images embed.FS
 
 var vendor = gpu.Vendor{
 	Name: "hip", Symbols: &driver.HIP, Libraries: []string{"libamdhip64.so.7", "libamdhip64.so.6", "/opt/rocm/lib/libamdhip64.so"}, Lanes: 64,
-	Images: images, Fit: fit, Version: spell,
+	LinkLibraries: []string{"librccl.so.1", "/opt/rocm/lib/librccl.so.1"}, Images: images, Fit: fit, Version: spell,
 }
 
 // New starts a backend, which is also a [backend.Picker]. If it cannot, the error is a

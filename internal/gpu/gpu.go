@@ -35,7 +35,9 @@ type Backend struct {
 	splitsInTurn bool
 	// releases counts released weights, so that lists of experts need checking only after one.
 	releases int
-	err      error // the first fault since the last Sync
+	// unconfirmed is the link of the transfers since the last wait, if there were any.
+	unconfirmed Link
+	err         error // the first fault since the last Sync
 }
 
 var (

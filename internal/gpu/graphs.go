@@ -12,7 +12,9 @@ import (
 
 const (
 	// A pass of a large model is about 20 graphs, for each number of tokens and range of contexts.
-	mostGraphs, mostSeen = 1024, 1 << 14
+	mostGraphs, mostSeen = 1024, 1 << 16
+	// Exchanges cut it into about 125, each an eighth as long.
+	mostShortGraphs = 8 * mostGraphs
 	// A graph costs about as much to start as a few kernels.
 	leastGraphLaunches = 4
 )
@@ -24,6 +26,7 @@ type graphs struct {
 	seen    map[uint64]bool
 	seed    maphash.Seed
 	clock   int
+	limit   int
 	// abandoned is set once graphs have failed.
 	abandoned bool
 }
@@ -34,7 +37,13 @@ type graph struct {
 }
 
 func newGraphs() *graphs {
-	return &graphs{byBatch: make(map[string]*graph), seen: make(map[uint64]bool), seed: maphash.MakeSeed()}
+	return &graphs{byBatch: make(map[string]*graph), seen: make(map[uint64]bool), seed: maphash.MakeSeed(), limit: mostGraphs}
+}
+
+func (g *graphs) expectExchanges() {
+	if g != nil {
+		g.limit = mostShortGraphs
+	}
 }
 
 // graphForBatch returns 0 for a batch that has not come before.
@@ -84,6 +93,13 @@ func (b *Backend) capture() (instance uintptr) {
 		b.failure = cmp.Or(b.failure, b.driver.Call(driver.DestroyGraph, captured))
 	}
 	return instance
+}
+
+func (g *graphs) evictSurplus() []made {
+	if g == nil {
+		return nil
+	}
+	return g.evict(g.limit)
 }
 
 // evict, if there are more graphs than the limit, keeps half that many and returns the rest.

@@ -82,10 +82,11 @@ func (b *Backend) wait() {
 		if b.call(driver.SyncStream, b.stream); b.failure != nil {
 			return
 		}
-		for _, old := range b.queue.graphs.evict(mostGraphs) {
+		for _, old := range b.queue.graphs.evictSurplus() {
 			b.call(old.destroy, old.handle)
 		}
 		b.emptyMailbox()
+		b.confirmTransfers()
 	})
 }
 

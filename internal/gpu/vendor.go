@@ -20,7 +20,9 @@ type Vendor struct {
 	Name      string
 	Symbols   *driver.Symbols
 	Libraries []string
-	Lanes     int
+	// LinkLibraries are those of NCCL or RCCL.
+	LinkLibraries []string
+	Lanes         int
 	// Images holds the compiled kernels, in gzip.
 	Images fs.FS
 	// Fit names a chip and the file of its kernels, or says why it cannot run under this version of the driver.

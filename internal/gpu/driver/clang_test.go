@@ -22,10 +22,13 @@ type node struct {
 // declarations has the top level of a C file by name.
 type declarations map[string]node
 
-// parseC reads text after a header, which must lie in dir.
-func parseC(t *testing.T, dir, header, text string) declarations {
+// parseC reads text after a header, which must lie in the first of the folders.
+func parseC(t *testing.T, dirs, header, text string) declarations {
 	clang := exec.Command("clang-22", "-x", "c", "-fsyntax-only", "-w", "-Xclang", "-ast-dump=json",
-		"-D__HIP_PLATFORM_AMD__", "-I", dir, "-include", filepath.Join(dir, header), "-")
+		"-D__HIP_PLATFORM_AMD__", "-include", filepath.Join(filepath.SplitList(dirs)[0], header), "-")
+	for _, dir := range filepath.SplitList(dirs) {
+		clang.Args = append(clang.Args, "-I", dir)
+	}
 	clang.Stdin, clang.Stderr = strings.NewReader(text), os.Stderr
 	dump, err := clang.Output()
 	require.NoError(t, err)

@@ -1,7 +1,8 @@
-// Package driver calls CUDA's driver or HIP's runtime, which it binds at run time.
+// Package driver calls CUDA's driver or HIP's runtime, and NCCL or RCCL, which it binds at run time.
 package driver
 
 import (
+	"cmp"
 	"fmt"
 	"runtime"
 	"strings"
@@ -20,25 +21,31 @@ type Driver struct {
 func Open(symbols *Symbols, libraries []string) (*Driver, error) {
 	runtime.LockOSThread() // the loader keeps its last error with the thread
 	defer runtime.UnlockOSThread()
-	var causes []string
-	for _, path := range libraries {
-		library, err := openLibrary(path)
-		if err != nil {
-			causes = append(causes, err.Error())
+	library, path, err := openFirst(libraries)
+	if err != nil {
+		return nil, err
+	}
+	d := &Driver{symbols: symbols}
+	for f, symbol := range symbols {
+		if symbol == "" {
 			continue
 		}
-		d := &Driver{symbols: symbols}
-		for f, symbol := range symbols {
-			if symbol == "" {
-				continue
-			}
-			if d.addresses[f], err = findSymbol(library, symbol); err != nil {
-				return nil, fmt.Errorf("%w: %s lacks %s", backend.ErrOldDriver, path, symbol)
-			}
+		if d.addresses[f], err = findSymbol(library, symbol); err != nil {
+			return nil, fmt.Errorf("%w: %s lacks %s", backend.ErrOldDriver, path, symbol)
 		}
-		return d, nil
 	}
-	return nil, fmt.Errorf("%w: %s", backend.ErrNoLibrary, strings.Join(causes, "; "))
+	return d, nil
+}
+
+func openFirst(libraries []string) (library uintptr, path string, err error) {
+	var causes []string
+	for _, path := range libraries {
+		if library, err = openLibrary(path); err == nil {
+			return library, path, nil
+		}
+		causes = append(causes, err.Error())
+	}
+	return 0, "", fmt.Errorf("%w: %s", backend.ErrNoLibrary, strings.Join(causes, "; "))
 }
 
 // Has reports whether this vendor uses the function.
@@ -65,14 +72,16 @@ func (d *Driver) errorName(code int32) string {
 	} else {
 		name = call(d.addresses[ErrorNameResult], uintptr(code))
 	}
-	if name == 0 {
-		return "unknown error"
-	}
+	return cmp.Or(stringAt(name), "unknown error")
+}
+
+// stringAt copies a C string, which may be null.
+func stringAt(address uintptr) string {
 	length := 0
-	for Bytes(name+uintptr(length), 1)[0] != 0 {
+	for address != 0 && Bytes(address+uintptr(length), 1)[0] != 0 {
 		length++
 	}
-	return string(Bytes(name, length))
+	return string(Bytes(address, length))
 }
 
 // Bytes views host memory that belongs to the driver.

@@ -10,5 +10,8 @@ func openLibrary(string) (uintptr, error) { return 0, errPlatform }
 
 func findSymbol(uintptr, string) (uintptr, error) { return 0, errPlatform }
 
-// call is never reached, since no library opens.
+// These are never reached, since no library opens.
+
+func bindTyped(any, uintptr) {}
+
 func call(uintptr, ...uintptr) uintptr { return 1 }

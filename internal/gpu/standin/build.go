@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -28,11 +30,16 @@ func (v vendor) flags(more ...string) []string {
 	return append([]string{"-std=c++17", "-fPIC", "-fno-gnu-unique", fmt.Sprint("-DLANES=", v.lanes)}, more...)
 }
 
-// buildDriver returns the path of a library that exports the vendor's symbols and the test's controls.
+func exported(symbols *driver.Symbols) []string { return append(driver.NCCLSymbols(), symbols[:]...) }
+
+// buildDriver returns the path of a library that exports the vendor's symbols, NCCL's, and the test's controls.
 func (v vendor) buildDriver() (string, error) {
 	files := ownSources("driver")
-	files["exports"] = "{ global: standin*; " + strings.Join(strings.Fields(strings.Join(v.symbols[:], " ")), "; ") + "; local: *; };"
-	flags := v.flags("-O1", "-shared", "-s", "-Wl,--version-script=exports,--no-undefined-version", "src/driver/"+v.name+".cc")
+	files["exports"] = "{ global: standin*; " + strings.Join(strings.Fields(strings.Join(exported(v.symbols), " ")), "; ") + "; local: *; };"
+	flags := v.flags("-O1", "-shared", "-s", "-Wl,--version-script=exports,--no-undefined-version", "src/driver/"+v.name+".cc", "src/driver/nccl.cc")
+	for _, dir := range filepath.SplitList(os.Getenv("EAGLET_TEST_NCCL_HEADERS")) {
+		flags = append(flags, "-DREAL_NCCL_HEADER", "-isystem", dir)
+	}
 	return cached(v.name+"-driver", files, flags, func(dir string) error {
 		return compile(dir, flags, "-o", libraryName)
 	})

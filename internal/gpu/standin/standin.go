@@ -5,6 +5,9 @@
 // guard page, warps run as far apart as they may, and nothing in use can be given back.
 // A kernel's fault is error 700 at the wait, after which the device takes no more work.
 //
+// Each is also an NCCL for its own devices, whose sends wait for their receives until they are aborted.
+// It is compiled against the real nccl.h if EAGLET_TEST_NCCL_HEADERS lists the folders which that takes.
+//
 // They run neither the shipped binaries nor the vendors' preludes, and say nothing of speed.
 // They need g++ on linux/amd64 with AVX2.
 package standin
@@ -28,7 +31,7 @@ type Driver struct {
 	t       testing.TB
 	symbols *driver.Symbols
 
-	configure         func(devices, major, minor, driverVersion int32, memory int64, initCode int32, wrongMatrixLayout bool)
+	configure         func(devices, major, minor, driverVersion int32, memory int64, initCode int32, wrongMatrixLayout bool, ncclVersion int32)
 	failNext          func(symbol string, code int32)
 	calls             func(symbol string) int32
 	kernelsRun, live  func() int32
@@ -93,6 +96,8 @@ type Card struct {
 	Major, Minor int
 	// DriverVersion is 12090 for CUDA and 60342134 for HIP.
 	DriverVersion int
+	// NCCLVersion is 22703.
+	NCCLVersion int
 	// Memory is 256 MiB on each device.
 	Memory int64
 	// InitCode is what initialization returns.
@@ -103,17 +108,17 @@ type Card struct {
 
 // Configure replaces the card.
 func (d *Driver) Configure(c Card) {
-	d.configure(int32(c.Devices), int32(c.Major), int32(c.Minor), int32(c.DriverVersion), c.Memory, int32(c.InitCode), c.WrongMatrixLayout)
+	d.configure(int32(c.Devices), int32(c.Major), int32(c.Minor), int32(c.DriverVersion), c.Memory, int32(c.InitCode), c.WrongMatrixLayout, int32(c.NCCLVersion))
 }
 
-// FailNext has the next call of a symbol return the code and do nothing, except that a capture still ends.
+// FailNext has the next call of a symbol return the code and do nothing, except that a capture or a group still ends.
 func (d *Driver) FailNext(symbol string, code int) { d.failNext(d.known(symbol), int32(code)) }
 
 // Calls counts the calls of a symbol, failed ones included.
 func (d *Driver) Calls(symbol string) int { return int(d.calls(d.known(symbol))) }
 
 func (d *Driver) known(symbol string) string {
-	if symbol == "" || !slices.Contains(d.symbols[:], symbol) {
+	if symbol == "" || !slices.Contains(exported(d.symbols), symbol) {
 		d.t.Errorf("the driver has no symbol %q", symbol)
 	}
 	return symbol
@@ -122,7 +127,7 @@ func (d *Driver) known(symbol string) string {
 // KernelsRun counts the kernels that have run, whether launched by themselves or in graphs.
 func (d *Driver) KernelsRun() int { return int(d.kernelsRun()) }
 
-// Live counts the allocations, streams, events, modules, graphs, instances and retained contexts not yet given back.
+// Live counts the allocations, streams, events, modules, graphs, instances, communicators and retained contexts not yet given back.
 func (d *Driver) Live() int { return int(d.live()) }
 
 // Image returns the first 64 bytes of the last image given to the module loader.

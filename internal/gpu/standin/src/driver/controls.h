@@ -10,13 +10,15 @@ extern "C" {
 
 void standinAttach(const Chip* chip) { state.chip = chip; }
 
-void standinConfigure(int devices, int major, int minor, int driverVersion, std::int64_t memory, int initCode, bool wrongMatrixLayout) {
+void standinConfigure(int devices, int major, int minor, int driverVersion, std::int64_t memory, int initCode, bool wrongMatrixLayout,
+                      int ncclVersion) {
   std::lock_guard lock(state.mutex);
   Card& card = state.card = {};
   if (devices) card.devices = std::max(devices, 0);
   if (major) card.major = major;
   if (major || minor) card.minor = minor;
   if (driverVersion) card.driverVersion = driverVersion;
+  if (ncclVersion) card.ncclVersion = ncclVersion;
   if (memory) card.memory = memory;
   card.initCode = initCode, card.wrongMatrixLayout = wrongMatrixLayout;
 }

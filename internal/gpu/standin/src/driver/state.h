@@ -27,10 +27,12 @@ struct Object {
   virtual ~Object() = default;
 };
 
-// An upload, a launch or an event's record, with the objects that it needs.
+// An upload, a launch, an event's record or an exchange, with the objects that it needs.
 struct Work {
   std::function<void()> run;
   std::set<Handle> uses;
+  // Work that depends on other devices has this, and holds up its stream until it says yes.
+  std::function<bool()> ready = nullptr;
 };
 
 struct Device {
@@ -43,7 +45,7 @@ struct Device {
 struct Card {
   int devices = 1, major = 9, minor = IsCUDA ? 0 : 4, driverVersion = IsCUDA ? 12090 : 60342134;
   std::int64_t memory = 256 << 20;
-  int initCode = 0;
+  int initCode = 0, ncclVersion = 22703;
   bool wrongMatrixLayout = false;
 };
 

@@ -1,5 +1,6 @@
 // Streams and events. No work is done until somebody waits for it.
 #pragma once
+#include <chrono>
 #include <thread>
 
 #include "devices.h"
@@ -47,18 +48,46 @@ inline void forbidOwnCaptures() {
   });
 }
 
-inline void runUntil(Stream& stream, std::uint64_t doneCount) {
+// Does a stream's next work, unless that is held up.
+inline bool advance(Stream& stream) {
   try {
-    for (; stream.doneCount < doneCount; stream.doneCount++) {
-      stream.queue.front().run();
-      stream.queue.pop_front();
-    }
+    const Work& work = stream.queue.front();
+    if (work.ready && !work.ready()) return false;
+    work.run();
   } catch (const Refusal&) {
-    ownDevice().faulted = true;
-    forEach<Stream>([](Stream& other) {
-      if (other.device == currentDevice) other.queue.clear();
+    state.devices[stream.device].faulted = true;
+    forEach<Stream>([&](Stream& other) {
+      if (other.device == stream.device) other.queue.clear();
     });
     throw;
+  }
+  stream.queue.pop_front();
+  stream.doneCount++;
+  return true;
+}
+
+// A real card gets to its exchanges whether or not its host waits.
+inline void advanceOthers(const Stream& own) {
+  forEach<Stream>([&](Stream& other) {
+    const auto exchanges = [](const Work& work) { return bool(work.ready); };
+    try {
+      while (&other != &own && std::any_of(other.queue.begin(), other.queue.end(), exchanges) && advance(other)) continue;
+    } catch (const Refusal& refusal) {
+      complain("another device", refusal);
+    }
+  });
+}
+
+// While it is held up, it lets other threads into the driver.
+inline void runUntil(Stream& stream, std::uint64_t doneCount) {
+  while (stream.doneCount < doneCount) {
+    requireSoundDevice();
+    if (advance(stream)) continue;
+    advanceOthers(stream);
+    if (advance(stream)) continue;
+    state.mutex.unlock();
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+    state.mutex.lock();
   }
 }
 

@@ -1,0 +1,60 @@
+package nccl
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/eaglet/eaglet/backend/parallel"
+	"github.com/eaglet/eaglet/internal/gpu"
+)
+
+// A direct leaves the host's messages to the collective that it wraps.
+type direct struct {
+	parallel.Collective
+	backend      *gpu.Backend
+	communicator *communicator
+	closed       bool
+}
+
+var _ parallel.Direct = (*direct)(nil)
+
+func (d *direct) Exchange(sends, receives []parallel.Transfer) error {
+	return named(d.exchange(sends, receives))
+}
+
+func (d *direct) exchange(sends, receives []parallel.Transfer) error {
+	if d.closed {
+		return errClosed
+	}
+	if err := d.communicator.Err(); err != nil {
+		return err
+	}
+	transfers := make([]gpu.Transfer, 0, len(sends)+len(receives))
+	for _, t := range slices.Concat(sends, receives) {
+		if t.Peer < 0 || t.Peer >= d.Size() || t.Peer == d.Rank() {
+			return fmt.Errorf("rank %d of %d has no peer %d", d.Rank(), d.Size(), t.Peer)
+		}
+		transfers = append(transfers, gpu.Transfer(t))
+	}
+	return d.backend.Exchange(d.communicator, transfers[:len(sends)], transfers[len(sends):])
+}
+
+func (d *direct) Abort() {
+	d.communicator.abort()
+	d.Collective.Abort()
+}
+
+func (d *direct) Close() error {
+	if d.closed {
+		return nil
+	}
+	d.closed = true
+	var undelivered error
+	if d.communicator.Err() == nil {
+		if undelivered = d.backend.Drain(); undelivered != nil {
+			d.communicator.abort()
+		}
+	}
+	return errors.Join(named(errors.Join(undelivered, d.communicator.close())), d.Collective.Close())
+}

@@ -1,0 +1,151 @@
+// Package nccl moves tensors straight between the cards of CUDA or HIP backends, through NVIDIA's
+// NCCL or AMD's RCCL. It needs no cgo: it binds the library at run time, on Linux.
+//
+// The library only sends and receives, so it never decides the order of a sum.
+package nccl
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/eaglet/eaglet/backend/parallel"
+	"github.com/eaglet/eaglet/internal/gpu"
+	"github.com/eaglet/eaglet/internal/gpu/driver"
+)
+
+// Options configures [Connect].
+type Options struct {
+	// Library is the path of the library. By default it is libnccl.so.2 for CUDA and librccl.so.1 for HIP.
+	Library string
+}
+
+// Connect takes this process's ranks, each on a card of its own, and returns them with a
+// [parallel.Direct] around each collective. Every process must call it, with no messages under way.
+// Closing the new collective closes the old one, and must come before the backend's Close.
+//
+// If any rank fails, all do, with its cause, and the ranks given are still the caller's to close. After
+// a missing library, which is backend.ErrNoLibrary on every rank, they can go on as they were.
+// If ctx ends or a message is lost before the ranks have agreed, their collectives are aborted.
+func Connect(ctx context.Context, opts Options, ranks ...parallel.Rank) ([]parallel.Rank, error) {
+	if err := checkRanks(ranks); err != nil {
+		return nil, named(err)
+	}
+	joined, faults := make([]*direct, len(ranks)), make([]error, len(ranks))
+	var group sync.WaitGroup
+	for i, rank := range ranks {
+		joined[i] = &direct{Collective: rank.Collective, communicator: newCommunicator()}
+		joined[i].backend, _ = rank.Backend.(*gpu.Backend)
+		group.Go(func() { faults[i] = joined[i].connect(ctx, opts) })
+	}
+	group.Wait()
+	if err := firstCause(faults); err != nil {
+		for _, d := range joined {
+			d.communicator.abort()
+		}
+		for _, d := range joined {
+			err = errors.Join(err, d.communicator.close())
+		}
+		return nil, named(err)
+	}
+	connected := slices.Clone(ranks)
+	for i := range connected {
+		connected[i].Collective = joined[i]
+	}
+	return connected, nil
+}
+
+func checkRanks(ranks []parallel.Rank) error {
+	if len(ranks) == 0 {
+		return errors.New("there are no ranks to connect")
+	}
+	taken := make(map[int]bool)
+	for _, r := range ranks {
+		switch {
+		case r.Collective == nil:
+			return errors.New("a rank has no collective")
+		case taken[r.Collective.Rank()] || r.Collective.Size() != ranks[0].Collective.Size():
+			return errors.New("the ranks are not distinct members of one collective")
+		}
+		taken[r.Collective.Rank()] = true
+	}
+	return nil
+}
+
+// firstCause prefers a rank's own error to another's report of it, which has only its text.
+func firstCause(faults []error) error {
+	for _, err := range faults {
+		if _, reported := errors.AsType[*report](err); err != nil && !reported {
+			return err
+		}
+	}
+	return cmp.Or(faults...)
+}
+
+func named(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("nccl: %w", err)
+}
+
+// connect takes three steps, and no rank starts one before all have finished the last.
+func (d *direct) connect(ctx context.Context, opts Options) error {
+	var id driver.UniqueID
+	loading := d.load(opts, &id)
+	fromFirst, err := agree(ctx, d.Collective, step{work: func() error { return loading }, offer: id.Bytes[:]})
+	if err != nil {
+		return err
+	}
+	if copy(id.Bytes[:], fromFirst) != len(id.Bytes) {
+		return errors.New("rank 0 sent no id")
+	}
+	join := func() error {
+		return d.backend.OnCard(func() error { return d.communicator.join(id, d.Rank(), d.Size()) })
+	}
+	for _, work := range []func() error{join, d.greet} {
+		if _, err := agree(ctx, d.Collective, step{work: work, stop: d.communicator.abort}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// load binds the library, and on rank 0 makes the id.
+func (d *direct) load(opts Options, id *driver.UniqueID) error {
+	if d.backend == nil {
+		return fmt.Errorf("%w: the backend is not from package cuda or hip", errors.ErrUnsupported)
+	}
+	libraries := d.backend.LinkLibraries()
+	if opts.Library != "" {
+		libraries = []string{opts.Library}
+	}
+	return d.backend.OnCard(func() (err error) {
+		if d.communicator.library, err = driver.OpenNCCL(libraries); err == nil && d.Rank() == 0 {
+			*id, err = d.communicator.library.NewID()
+		}
+		return err
+	})
+}
+
+// greet swaps a value with every peer. The library connects two ranks at their first
+// transfer, which takes memory and has each wait for the other; a pass must do neither.
+func (d *direct) greet() error {
+	b := d.backend
+	values := b.Alloc(d.Size(), 1)
+	defer b.Free(values)
+	if values.Buffer == nil {
+		return b.Sync(context.Background())
+	}
+	var sends, receives []parallel.Transfer
+	for peer := range d.Size() {
+		if peer != d.Rank() {
+			sends = append(sends, parallel.Transfer{Peer: peer, Tensor: values.Slice(d.Rank(), d.Rank()+1)})
+			receives = append(receives, parallel.Transfer{Peer: peer, Tensor: values.Slice(peer, peer+1)})
+		}
+	}
+	return cmp.Or(d.exchange(sends, receives), b.Drain())
+}

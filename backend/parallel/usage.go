@@ -18,8 +18,12 @@ type Usage struct {
 	// Bounded is set if the device's memory is fixed. Free is then what it had at the last Sync.
 	Bounded bool
 	Free    int64
+	// Work is all that a backend from [NewDry] has been asked for. No other counts it.
+	Work Work
+}
 
-	// The rest is the work so far of a backend from [NewDry].
+// Work is what a rank reads and sends, in bytes.
+type Work struct {
 	// WeightsRead takes each token's choice of experts to be uniform.
 	WeightsRead int64
 	// CacheRead is read for each token of context, if all sequences are equally long.
@@ -93,7 +97,7 @@ func (f *front) workOf(stage int) []Usage {
 func (f *front) countRead(stage int, bytes []int64, share float64) {
 	work := f.workOf(stage)
 	for i := range work {
-		work[i].WeightsRead += int64(math.Round(share * float64(bytes[i])))
+		work[i].Work.WeightsRead += int64(math.Round(share * float64(bytes[i])))
 	}
 }
 
@@ -106,7 +110,7 @@ func (f *front) countExperts(list *expertList, choices backend.Tensor) {
 func (f *front) countAttention(stage int, c *cache, p *batchPlan) {
 	work := f.workOf(stage)
 	for i := range work {
-		work[i].CacheRead += int64(p.sequences) * c.layerBytes
+		work[i].Work.CacheRead += int64(p.sequences) * c.layerBytes
 	}
 }
 
@@ -114,8 +118,8 @@ func (f *front) countAttention(stage int, c *cache, p *batchPlan) {
 func (f *front) countExchange(stage int, values func(rank int) int) {
 	work := f.workOf(stage)
 	for i := range work {
-		work[i].Sent += floatBytes * int64(values(i))
-		work[i].Exchanges++
+		work[i].Work.Sent += floatBytes * int64(values(i))
+		work[i].Work.Exchanges++
 	}
 }
 

@@ -37,7 +37,7 @@ func main() {
 			dataSets = append(dataSets, set)
 			return err
 		})
-	cli.Main(run)
+	model.Main(run)
 }
 
 // Contenders are in this order, with llama.cpp's settings after them.
@@ -58,7 +58,7 @@ func run(ctx context.Context) (err error) {
 	if dataSets == nil {
 		dataSets = []dataSet{builtIn}
 	}
-	b, err := model.OpenBackend()
+	b, err := model.OpenBackend(ctx)
 	if err != nil {
 		return err
 	}
@@ -67,7 +67,8 @@ func run(ctx context.Context) (err error) {
 	if *reference != "" {
 		return compareWith(ctx, *reference)
 	}
-	threads := cmp.Or(model.Threads(), runtime.GOMAXPROCS(0))
+	layout, _ := model.Layout() // which the backend has
+	threads := cmp.Or(model.Threads()*layout.Ranks(), runtime.GOMAXPROCS(0))
 	e, err := openEngines(ctx)
 	if err != nil {
 		return err

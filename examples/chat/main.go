@@ -32,7 +32,7 @@ var (
 	thinking    = flag.Bool("thinking", false, "turn reasoning on, or with -thinking=false off (default: the template's)")
 )
 
-func main() { cli.Main(run) }
+func main() { model.Main(run) }
 
 func run(ctx context.Context) (err error) {
 	if err := (speculative.Sampling{Temperature: *temperature}).Check(1); err != nil {
@@ -41,7 +41,7 @@ func run(ctx context.Context) (err error) {
 	if cli.IsSet("max-tokens") && *maxTokens < 1 {
 		return fmt.Errorf("-max-tokens is %d; it must be at least 1", *maxTokens)
 	}
-	b, err := model.OpenBackend()
+	b, err := model.OpenBackend(ctx)
 	if err != nil {
 		return err
 	}

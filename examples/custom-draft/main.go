@@ -49,11 +49,11 @@ func usualFollower(text []int, token int) (best int, found bool) {
 	return best, found
 }
 
-func main() { cli.Main(run) }
+func main() { model.Main(run) }
 
 func run(ctx context.Context) (err error) {
 	model.Options.CustomDraft = speculative.DraftFunc(propose)
-	b, err := model.OpenBackend()
+	b, err := model.OpenBackend(ctx)
 	if err != nil {
 		return err
 	}

@@ -43,7 +43,7 @@ func main() {
 		stops = append(stops, text)
 		return nil
 	})
-	cli.Main(run)
+	model.Main(run)
 }
 
 func run(ctx context.Context) (err error) {
@@ -51,7 +51,7 @@ func run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	b, err := model.OpenBackend()
+	b, err := model.OpenBackend(ctx)
 	if err != nil {
 		return err
 	}

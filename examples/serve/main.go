@@ -15,6 +15,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/parallel"
 	"github.com/eaglet/eaglet/examples/internal/cli"
 	"github.com/eaglet/eaglet/speculative/engine"
 	"github.com/eaglet/eaglet/speculative/openai"
@@ -40,7 +42,7 @@ func main() {
 	flag.IntVar(&o.Limits.MaxQueued, "max-queued", 0, "requests that may wait (default 256)")
 	flag.IntVar(&o.PrefillChunk, "prefill-chunk", 0, "the most prompt tokens in one pass (default 256)")
 	flag.BoolVar(&o.NoPrefixReuse, "no-prefix-reuse", false, "run every prompt from its start")
-	cli.Main(run)
+	model.Main(run)
 }
 
 func run(ctx context.Context) (err error) {
@@ -54,7 +56,7 @@ func run(ctx context.Context) (err error) {
 		return err
 	}
 	defer func() { _ = listener.Close() }() // Serve has closed it, if it got that far
-	b, err := model.OpenBackend()
+	b, err := model.OpenBackend(ctx)
 	if err != nil {
 		return err
 	}
@@ -74,8 +76,16 @@ func run(ctx context.Context) (err error) {
 	select {
 	case err = <-failed:
 	case <-ctx.Done():
+	case <-ranksEnd(b): // whose launcher can start them again only if this process ends
 	}
 	return errors.Join(err, shutDown(server, e))
+}
+
+func ranksEnd(b backend.Backend) <-chan struct{} {
+	if group := parallel.GroupOf(b); group != nil {
+		return group.Done()
+	}
+	return nil
 }
 
 func checkFlags() error {

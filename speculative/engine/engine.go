@@ -15,6 +15,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/eaglet/eaglet/backend/parallel"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
 )
@@ -72,6 +73,7 @@ type Engine struct {
 	noTokenizer, noTemplate error
 
 	scheduler *scheduler
+	group     *parallel.Group // nil on one device
 	diagnosis diagnosis
 	owned     []io.Closer // closed last to first, under the scheduler's device lock
 }
@@ -144,8 +146,14 @@ func (e *Engine) Template() (*chat.Template, error) {
 }
 
 // Err returns nil while the engine takes requests. After that it returns [ErrClosed], or the
-// fault that broke the engine: a failed device, a file cut short, or a panic in the target.
-func (e *Engine) Err() error { return e.scheduler.err() }
+// fault that broke the engine: a failed device or rank, a file cut short, or a panic in the target.
+func (e *Engine) Err() error {
+	err := e.scheduler.err()
+	if err == nil && e.group != nil { // which may fail while there is no request to see it
+		return e.group.Err()
+	}
+	return err
+}
 
 // Close refuses new requests, lets those that were accepted finish whether or not they are
 // being read, and then releases what [Open] opened. It may be called more than once.

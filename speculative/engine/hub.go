@@ -37,9 +37,13 @@ type Progress struct {
 // an optional @revision. It downloads what the cache lacks, resuming an earlier
 // attempt, and verifies checksums.
 func Resolve(ctx context.Context, model string, opts HubOptions) (dir string, err error) {
-	options := hub.Options{CacheDir: opts.CacheDir, Endpoint: opts.Endpoint, Token: opts.Token, Offline: opts.Offline, Client: opts.Client}
-	if opts.Progress != nil {
-		options.Progress = func(p hub.Progress) { opts.Progress(Progress(p)) }
+	return hub.Resolve(ctx, model, opts.internal())
+}
+
+func (o HubOptions) internal() hub.Options {
+	options := hub.Options{CacheDir: o.CacheDir, Endpoint: o.Endpoint, Token: o.Token, Offline: o.Offline, Client: o.Client}
+	if o.Progress != nil {
+		options.Progress = func(p hub.Progress) { o.Progress(Progress(p)) }
 	}
-	return hub.Resolve(ctx, model, options)
+	return options
 }

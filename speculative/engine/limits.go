@@ -36,41 +36,6 @@ func wholePages(tokens int) (int, error) {
 	return tokens / backend.PageSize * backend.PageSize, nil
 }
 
-// cacheLimits returns the tokens that the caches may hold, and how many of those may be
-// prefixes that no request is using. A token takes tokenBytes.
-func (o Options) cacheLimits(b backend.Backend, model speculative.TargetInfo, tokenBytes int) (tokens, idle int, err error) {
-	const hostBytes, idleHostBytes, mostTokens = 4 << 30, 2 << 30, 1 << 30
-	pageBytes := int64(tokenBytes) * backend.PageSize
-	tokensIn := func(bytes int64) int { return int(min(bytes/pageBytes*backend.PageSize, mostTokens)) }
-	size := o.CacheSize
-	if size > 0 && size < pageBytes {
-		return 0, 0, fmt.Errorf("%w: the cache size is %d bytes, and one page of %d tokens takes %d", speculative.ErrInvalid, size, backend.PageSize, pageBytes)
-	}
-	if bounded, ok := b.(backend.Bounded); ok {
-		free := bounded.FreeMemory()
-		room := free - min(free/2, max(free/10, o.passBytes(model)))
-		if size = cmp.Or(size, max(room, pageBytes)); size > free {
-			return 0, 0, fmt.Errorf("the cache: %w", &backend.MemoryError{Needed: size, Free: free})
-		}
-	}
-	if tokens, idle = tokensIn(size), tokensIn(size); size == 0 {
-		tokens, idle = max(tokensIn(hostBytes), min(pagesOf(cmp.Or(o.MaxContext, model.MaxContext)), mostTokens)), tokensIn(idleHostBytes)
-	}
-	if o.NoPrefixReuse {
-		idle = 0
-	}
-	return tokens, idle, nil
-}
-
-// passBytes estimates what a pass needs of a device, beside the weights and the cache.
-func (o Options) passBytes(model speculative.TargetInfo) int64 {
-	// Kimi's experts are the widest step known, at 92 bytes for each hidden value. The fixed
-	// part covers the usual chunk of prompts, and copies of weights that the first pass makes.
-	const fixedBytes, hiddenValueBytes, logitBytes, usualRoundTokens = 2 << 30, 128, 4, 8
-	tokens := int64(min(cmp.Or(o.PrefillChunk, model.PrefillChunk), model.MaxContext)) + usualRoundTokens*int64(cmp.Or(o.Limits.MaxRunning, defaultRunning))
-	return fixedBytes + tokens*int64(hiddenValueBytes*model.HiddenSize+logitBytes*model.Vocabulary)
-}
-
 // pagesOf rounds tokens up to whole pages.
 func pagesOf(tokens int) int {
 	return (tokens + backend.PageSize - 1) / backend.PageSize * backend.PageSize

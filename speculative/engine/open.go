@@ -11,6 +11,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/cpu"
+	"github.com/eaglet/eaglet/backend/parallel"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/target"
@@ -21,6 +22,8 @@ type opening struct {
 	Options
 	model              string
 	modelDir, draftDir string
+	// lacksTokenizers is set if a folder may hold only headers and configs.
+	lacksTokenizers bool
 
 	backend                 backend.Backend
 	target                  *target.Model
@@ -46,18 +49,23 @@ type part interface {
 // The CPU maps them and reads only those that are to be packed, as a draft's are by
 // default, or are stored transposed, as AWQ's and GPTQ's are.
 //
+// Before it downloads weights or copies them to a card, it makes the checks of [NewPlan].
 // A device's [backend.MemoryError] or [backend.DriverError] can be had with
 // [errors.As], here and from a request. The caller must call Close.
 func Open(ctx context.Context, model string, opts Options) (e *Engine, err error) {
-	o := &opening{Options: opts, model: model, backend: opts.Backend}
-	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	o := newOpening(model, opts)
 	if o.backend == nil {
 		if o.backend, err = cpu.New(cpu.Options{Threads: o.Threads}); err != nil {
 			return nil, err
 		}
 		o.owned = append(o.owned, o.backend)
 	}
-	err = o.fetch(ctx)
+	if err = o.check(o.backend); err == nil {
+		err = o.foresee(ctx)
+	}
+	if err == nil {
+		err = o.fetch(ctx, Resolve)
+	}
 	o.backend.Lock()
 	defer o.backend.Unlock()
 	if err == nil {
@@ -71,28 +79,35 @@ func Open(ctx context.Context, model string, opts Options) (e *Engine, err error
 	return e, nil
 }
 
-func (o *opening) fetch(ctx context.Context) (err error) {
-	if err := o.check(o.backend); err != nil {
+func newOpening(model string, opts Options) *opening {
+	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
+	return &opening{Options: opts, model: model, backend: opts.Backend}
+}
+
+func (o *opening) fetch(ctx context.Context, resolve func(context.Context, string, HubOptions) (string, error)) (err error) {
+	if o.modelDir, err = resolve(ctx, o.model, o.Hub); err != nil || !o.draftIsCheckpoint() {
 		return err
 	}
-	if o.modelDir, err = Resolve(ctx, o.model, o.Hub); err != nil || !o.draftIsCheckpoint() {
-		return err
-	}
-	if o.draftDir, err = Resolve(ctx, o.Draft, o.Hub); err != nil {
+	if o.draftDir, err = resolve(ctx, o.Draft, o.Hub); err != nil {
 		return fmt.Errorf("draft: %w", err)
 	}
 	return nil
 }
 
-func (o *opening) load(ctx context.Context) (*Engine, error) {
+func (o *opening) openParts(ctx context.Context) (speculative.Draft, error) {
 	if err := o.openModel(ctx); err != nil {
 		return nil, fmt.Errorf("model %s: %w", o.model, err)
 	}
-	draft, err := o.openDraft(ctx)
+	return o.openDraft(ctx)
+}
+
+func (o *opening) load(ctx context.Context) (*Engine, error) {
+	before := usageOf(o.backend)
+	draft, err := o.openParts(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if err := o.limitCaches(); err != nil {
+	if err := o.limitCaches(before); err != nil {
 		return nil, err
 	}
 	o.config.Limits = o.Limits
@@ -108,15 +123,22 @@ func (o *opening) load(ctx context.Context) (*Engine, error) {
 	e.noTokenizer, e.noTemplate = o.noTokenizer, o.noTemplate
 	e.owned, e.scheduler.reusesPrefixes = o.owned, !o.NoPrefixReuse
 	e.diagnosis.checkModelFiles, e.diagnosis.suspects = o.target.CheckFiles, o.suspects
+	e.group = parallel.GroupOf(o.backend)
 	return e, nil
 }
 
-func (o *opening) limitCaches() error {
-	tokenBytes := 0
-	for _, p := range o.parts {
-		tokenBytes += p.CacheTokenBytes()
+// limitCaches takes what other engines had of the devices.
+func (o *opening) limitCaches(before []parallel.Usage) error {
+	devices := usageOf(o.backend)
+	for i := range devices {
+		devices[i].CacheToken -= before[i].CacheToken
 	}
-	tokens, idle, err := o.cacheLimits(o.backend, o.target.Info(), tokenBytes)
+	if parallel.GroupOf(o.backend) == nil {
+		for _, p := range o.parts {
+			devices[0].CacheToken += int64(p.CacheTokenBytes())
+		}
+	}
+	tokens, idle, err := o.cacheLimits(devices, o.target.Info())
 	for _, p := range o.parts {
 		err = cmp.Or(err, p.LimitCache(tokens, idle))
 	}

@@ -68,7 +68,7 @@ func (o *opening) openSmallModel(ctx context.Context) (speculative.Draft, error)
 	}
 	o.adopt("draft "+o.Draft, small)
 	var opts draft.ModelOptions
-	if agree { // the two may then pad their vocabularies differently
+	if agree || o.lacksTokenizers { // the two may then pad their vocabularies differently
 		opts.Vocabulary = o.target.Info().Vocabulary
 	}
 	d, err := draft.NewModel(small, opts)

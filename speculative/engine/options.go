@@ -47,7 +47,7 @@ type Options struct {
 	CacheType quant.Format
 	// MaxContext lowers the model's limit on prompt plus output, in tokens.
 	MaxContext int
-	// CacheSize is the bytes of cache for all requests together, the draft's included. It lowers
+	// CacheSize is each device's bytes of cache for all requests together, the draft's included. It lowers
 	// MaxContext to what fits. A GPU's default is most of its free memory. The CPU's is 4 GiB or one whole
 	// context, whichever is more, claimed as it is used; prefixes in no request's use then take up to 2 GiB.
 	CacheSize int64
@@ -63,7 +63,7 @@ type Options struct {
 
 	// Backend defaults to a CPU backend with so many Threads, by default
 	// GOMAXPROCS. The engine does not close one that it is given, and engines
-	// that share one take turns by rounds.
+	// that share one take turns by rounds. [parallel.New] makes one of several devices.
 	Backend backend.Backend
 	Threads int
 

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/parallel"
 	"github.com/eaglet/eaglet/safetensors"
 	"github.com/eaglet/eaglet/speculative"
 )
@@ -134,13 +135,18 @@ func (s *scheduler) retire(j *job, err error) {
 			}
 		}()
 	}
-	if _, broken := errors.AsType[*backend.DriverError](err); broken || errors.Is(err, backend.ErrFault) || errors.Is(err, safetensors.ErrTruncated) {
+	if breaksEngine(err) {
 		s.fail(err)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.running = without(s.running, j)
 	s.finish(j, err)
+}
+
+func breaksEngine(err error) bool {
+	_, fromDriver := errors.AsType[*backend.DriverError](err)
+	return fromDriver || errors.Is(err, backend.ErrFault) || errors.Is(err, safetensors.ErrTruncated) || errors.Is(err, parallel.ErrRankFailed)
 }
 
 // finish needs mu, and the job to be in neither list.

@@ -30,19 +30,18 @@ type backendChoice struct {
 
 func (c *backendChoice) declare() {
 	flag.StringVar(&c.name, "backend", "auto", "cuda, hip, cpu, or auto for the first of those that can start")
-	flag.IntVar(&c.cpu.Threads, "threads", 0, "CPU threads (default: all)")
-	flag.IntVar(&c.gpu.Device, "device", 0, "the `index` of the GPU")
+	flag.IntVar(&c.cpu.Threads, "threads", 0, "CPU threads for each rank (default: all, shared out)")
+	flag.IntVar(&c.gpu.Device, "device", 0, "the `index` of the GPU, or of the first rank's")
 	flag.Float64Var(&c.gpu.MemoryFraction, "gpu-memory", 0, "the `fraction` of the GPU's memory to claim (default: 0.9 of what is free)")
 	flag.BoolVar(&c.gpu.NoGraphs, "no-graphs", false, "launch each GPU kernel by itself")
 }
 
-// OpenBackend opens the backend that the flags ask for. Under auto, it says on standard
-// error which it chose and why. The caller must close it, after all that is on it.
-func (m *Model) OpenBackend() (backend.Backend, error) {
+// openDevice may say on standard error what auto chose, and why.
+func (m *Model) openDevice(at seat, says bool) (backend.Backend, error) {
 	choice := m.backend
-	choice.gpu.Logger = warnings()
-	b, reason, err := choice.open([]vendor{{"cuda", cuda.New}, {"hip", hip.New}}, IsSet)
-	if err == nil && choice.name == "auto" {
+	choice.gpu.Logger, choice.cpu.Threads = warnings(), at.threads(choice.cpu.Threads)
+	b, reason, err := choice.open([]vendor{at.onCard(vendor{"cuda", cuda.New}, cuda.Devices), at.onCard(vendor{"hip", hip.New}, hip.Devices)}, IsSet)
+	if err == nil && says && choice.name == "auto" {
 		fmt.Fprintln(os.Stderr, "backend:", reason)
 	}
 	return b, err

@@ -9,6 +9,8 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+
+	"github.com/eaglet/eaglet/backend/mpi"
 )
 
 // Main parses the flags and calls run, which an interrupt cancels. An error goes
@@ -25,7 +27,7 @@ func Main(run func(ctx context.Context) error) {
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "error:", err)
-		os.Exit(1)
+		mpi.Exit(1)
 	}
 }
 

@@ -25,9 +25,12 @@ var verifiers = map[string]speculative.Verifier{
 
 // Model holds the values of the model flags.
 type Model struct {
-	Name    string
-	Options engine.Options
-	backend backendChoice
+	Name     string
+	Options  engine.Options
+	backend  backendChoice
+	sharding sharding
+	// launched is the group that a launcher's processes have formed.
+	launched backend.Backend
 }
 
 // ModelFlags declares the flags that choose a model, its draft and their backend.
@@ -55,20 +58,27 @@ func ModelFlags() *Model {
 	flag.BoolVar(&o.ExpandPrompts, "expand-prompts", false, "run long prompts in latent attention's cheaper form, which changes the last bits")
 	flag.IntVar(&o.MaxContext, "max-context", 0, "limit on prompt plus output, in tokens (default: the model's)")
 	flag.Func("cache-size", "limit on the cache, in `bytes` or as 1.5GB or 512MiB", func(text string) (err error) {
-		o.CacheSize, err = parseBytes(text)
+		o.CacheSize, err = Bytes(text)
 		return err
 	})
 	m.backend.declare()
+	m.sharding.declare()
 	flag.BoolVar(&o.Hub.Offline, "offline", false, "use only models that are already downloaded")
 	return m
 }
 
-// Open opens the engine on b. It shows what was opened on standard error.
-func (m *Model) Open(ctx context.Context, b backend.Backend) (*engine.Engine, error) {
+// WithDraft returns the options, in which the default model has its own draft.
+func (m *Model) WithDraft() engine.Options {
 	opts := m.Options
 	if opts.Draft == "" && opts.CustomDraft == nil && m.Name == defaultModel {
 		opts.Draft = defaultDraft
 	}
+	return opts
+}
+
+// Open opens the engine on b. It shows what was opened on standard error.
+func (m *Model) Open(ctx context.Context, b backend.Backend) (*engine.Engine, error) {
+	opts := m.WithDraft()
 	opts.Backend = b
 	e, err := OpenEngine(ctx, m.Name, opts)
 	if err != nil {

@@ -15,7 +15,7 @@ func TestAutoOnAStandInDriver(t *testing.T) {
 	driver := standin.CUDA(t)
 	m := &Model{Name: fixture.Path("kimi"), backend: backendChoice{name: "auto", gpu: backend.GPUOptions{Library: driver.Path}}}
 	m.Options.ExpandPrompts = true
-	b, err := m.OpenBackend()
+	b, err := m.OpenBackend(t.Context())
 	require.NoError(t, err)
 	e, err := m.Open(t.Context(), b)
 	require.NoError(t, err)
@@ -35,7 +35,7 @@ func TestAutoOnAStandInDriver(t *testing.T) {
 	require.Zero(t, driver.Live())
 
 	driver.Configure(standin.Card{Major: 7})
-	b, err = m.OpenBackend()
+	b, err = m.OpenBackend(t.Context())
 	require.NoError(t, err)
 	require.Contains(t, b.Name(), "cpu")
 	require.NoError(t, b.Close())

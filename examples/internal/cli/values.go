@@ -29,8 +29,8 @@ var byteUnits = map[string]float64{
 	"": 1, "b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "tb": 1e12, "kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30, "tib": 1 << 40,
 }
 
-// parseBytes reads a size such as 500000, 1.5GB or 512MiB.
-func parseBytes(text string) (int64, error) {
+// Bytes reads a size such as 500000, 1.5GB or 512MiB.
+func Bytes(text string) (int64, error) {
 	number := strings.TrimRightFunc(text, unicode.IsLetter)
 	unit, known := byteUnits[strings.ToLower(text[len(number):])]
 	value, err := strconv.ParseFloat(strings.TrimSpace(number), 64)

@@ -1,0 +1,188 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"syscall"
+	"time"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/mpi"
+	"github.com/eaglet/eaglet/backend/nccl"
+	"github.com/eaglet/eaglet/backend/parallel"
+)
+
+// A sharding holds the values of the flags for several ranks.
+type sharding struct {
+	parallel.Options
+	noNCCL bool
+}
+
+func (s *sharding) declare() {
+	flag.IntVar(&s.Layout.Tensor, "tp", 1, "tensor parallelism: the `ranks` that share each layer")
+	flag.IntVar(&s.Layout.Expert, "ep", 1, "expert parallelism: 1, or as many `ranks` as -tp, which then hold whole experts")
+	flag.IntVar(&s.Layout.Pipeline, "pp", 1, "pipeline parallelism: the `stages` that the layers are cut into")
+	flag.Func("stage-layers", "the `layers` in each stage, such as 33,28 (default: equal shares)", func(text string) (err error) {
+		s.Layout.StageLayers, err = Ints(text)
+		return err
+	})
+	flag.DurationVar(&s.Timeout, "rank-timeout", parallel.DefaultTimeout, "how long a rank may make no progress before all fail")
+	flag.BoolVar(&s.noNCCL, "no-nccl", false, "move tensors between cards through the host")
+}
+
+// Layout returns the one that the flags ask for.
+func (m *Model) Layout() (parallel.Layout, error) {
+	l := m.sharding.Layout
+	for name, value := range map[string]int64{"tp": int64(l.Tensor), "ep": int64(l.Expert), "pp": int64(l.Pipeline), "rank-timeout": int64(m.sharding.Timeout)} {
+		if IsSet(name) && value <= 0 {
+			return l, fmt.Errorf("-%s must be above 0", name)
+		}
+	}
+	if !IsSet("pp") && len(l.StageLayers) > 0 {
+		l.Pipeline = len(l.StageLayers)
+	}
+	return l, l.Check()
+}
+
+// Main is [Main] for a program that opens a backend. Under an MPI launcher only rank 0 calls run, and the others serve it.
+func (m *Model) Main(run func(ctx context.Context) error) {
+	Main(func(ctx context.Context) error {
+		if !mpi.Launched() {
+			return run(ctx)
+		}
+		world, err := mpi.Join(mpi.Options{})
+		if err != nil {
+			return err
+		}
+		if world.Rank() > 0 {
+			return m.serve(world)
+		}
+		if m.launched, err = m.lead(ctx, world); err != nil {
+			return err
+		}
+		return errors.Join(run(ctx), m.launched.Close())
+	})
+}
+
+func (m *Model) lead(ctx context.Context, world *mpi.World) (backend.Backend, error) {
+	layout, err := m.launchedLayout(world)
+	if err != nil {
+		return nil, errors.Join(err, world.Close())
+	}
+	return m.openGroup(ctx, layout, seat{world.LocalRank(), world.LocalSize(), true}, world)
+}
+
+func (m *Model) serve(world *mpi.World) error {
+	signal.Ignore(os.Interrupt, syscall.SIGTERM) // rank 0 gets them too, and may have requests to finish
+	if _, err := m.launchedLayout(world); err != nil {
+		return world.Close() // rank 0 says why
+	}
+	ranks, err := m.openRanks(context.Background(), seat{world.LocalRank(), world.LocalSize(), true}, world)
+	if err == nil {
+		err = parallel.Serve(context.Background(), ranks[0], parallel.ServeOptions{Timeout: max(m.sharding.Timeout, startLimit)})
+	}
+	if err != nil {
+		return fmt.Errorf("on rank %d: %w", world.Rank(), err)
+	}
+	return nil
+}
+
+func (m *Model) launchedLayout(world *mpi.World) (parallel.Layout, error) {
+	layout, err := m.Layout()
+	if err == nil && layout.Ranks() != world.Size() {
+		err = fmt.Errorf("the launcher started %d processes, but -tp times -pp is %d; each process is one rank", world.Size(), layout.Ranks())
+	}
+	return layout, err
+}
+
+// OpenBackend opens the backend that the flags ask for. Under auto, it says on standard
+// error which it chose and why. The caller must close it, after all that is on it.
+func (m *Model) OpenBackend(ctx context.Context) (backend.Backend, error) {
+	layout, err := m.Layout()
+	switch ranks := layout.Ranks(); {
+	case err != nil || m.launched != nil:
+		return m.launched, err
+	case ranks == 1:
+		return m.openDevice(seat{of: 1}, true)
+	default:
+		return m.openGroup(ctx, layout, seat{of: ranks}, parallel.InProcess(ranks)...)
+	}
+}
+
+func (m *Model) openGroup(ctx context.Context, layout parallel.Layout, first seat, collectives ...parallel.Collective) (backend.Backend, error) {
+	ranks, err := m.openRanks(ctx, first, collectives...)
+	if err != nil {
+		return nil, err
+	}
+	return parallel.New(ctx, parallel.Options{Layout: layout, Timeout: m.sharding.Timeout}, ranks...)
+}
+
+// startLimit is how long ranks wait for each other's cards to start.
+const startLimit = 5 * time.Minute
+
+// openRanks gives each of this process's collectives a device, from the first seat on.
+func (m *Model) openRanks(ctx context.Context, at seat, collectives ...parallel.Collective) (ranks []parallel.Rank, err error) {
+	defer func() {
+		for i := 0; i < len(collectives) && err != nil; i++ {
+			if collectives[i].Abort(); i < len(ranks) {
+				err = errors.Join(err, ranks[i].Backend.Close())
+			}
+		}
+	}()
+	for _, collective := range collectives {
+		b, err := m.openDevice(at, collective.Rank() == 0)
+		if err != nil {
+			return ranks, err
+		}
+		ranks = append(ranks, parallel.Rank{Backend: b, Collective: collective})
+		at.index++
+	}
+	if m.sharding.noNCCL {
+		return ranks, nil
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, startLimit, fmt.Errorf("not every rank was ready after %v", startLimit))
+	defer cancel()
+	switch connected, err := nccl.Connect(ctx, nccl.Options{}, ranks...); {
+	case err == nil:
+		return connected, nil
+	case errors.Is(err, backend.ErrNoLibrary) && collectives[0].Rank() == 0:
+		fmt.Fprintf(os.Stderr, "warning: tensors go between cards through the host, which is slower (%s)\n", firstCause(err))
+	case !errors.Is(err, backend.ErrNoLibrary) && !errors.Is(err, errors.ErrUnsupported):
+		return ranks, fmt.Errorf("%w; -no-nccl goes through the host instead", err)
+	}
+	return ranks, nil
+}
+
+// A seat is a rank's place among so many on its host.
+type seat struct {
+	index, of int
+	launched  bool
+}
+
+// threads shares out the processors, unless a number was given.
+func (s seat) threads(given int) int { return cmp.Or(given, max(runtime.GOMAXPROCS(0)/s.of, 1)) }
+
+// onCard returns a vendor that opens the seat's card. Too few cards are no reason to pass the vendor over.
+func (s seat) onCard(v vendor, list func(library string) ([]backend.GPU, error)) vendor {
+	if s.of == 1 {
+		return v
+	}
+	return vendor{v.name, func(opts backend.GPUOptions) (backend.Backend, error) {
+		switch cards, err := list(opts.Library); {
+		case err != nil:
+			return nil, err
+		case len(cards) == 0 || len(cards) == 1 && s.launched: // as when a launcher shows each process its own
+		case opts.Device > len(cards)-s.of:
+			return nil, fmt.Errorf("%s: %d ranks on this host need a card each, from number %d on, but it has %d", v.name, s.of, opts.Device, len(cards))
+		default:
+			opts.Device += s.index
+		}
+		return v.open(opts)
+	}}
+}

@@ -1,0 +1,44 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/eaglet/eaglet/backend/parallel"
+	"github.com/eaglet/eaglet/speculative/engine"
+)
+
+func plain(r engine.RankPlan) parallel.Work { return r.Plain }
+
+func round(r engine.RankPlan) parallel.Work { return r.Round }
+
+func report(out io.Writer, plan *engine.Plan, s speeds) error {
+	lines := []string{"rank\tstage\tweights\tcache a token\ta token reads\tsends\ta round reads\tsends\texchanges\t"}
+	for i, r := range plan.Ranks {
+		lines = append(lines, fmt.Sprintf("%d\t%d\t%s\t%s\t%s\t%s\t%s\t%s\t%d\t", i, r.Stage, size(r.Weights), size(r.CacheToken),
+			size(s.read(r.Plain)), size(r.Plain.Sent), size(s.read(r.Round)), size(r.Round.Sent), r.Round.Exchanges))
+	}
+	lines = append(lines, "", fmt.Sprintf("A token is plain, and a round has %d proposals; both follow %d tokens of context.", plan.DraftTokens, s.context))
+	if plan.CacheTokens > 0 {
+		lines = append(lines, fmt.Sprintf("The cache holds %d tokens, and the longest context is %d.", plan.CacheTokens, plan.MaxContext))
+	}
+	if s.memory > 0 {
+		lines = append(lines, fmt.Sprintf("Estimated limits for one request: %.1f tokens a second plain, and %.1f rounds a second, of AccLen tokens each.",
+			1/s.seconds(plan.Ranks, plain), 1/s.seconds(plan.Ranks, round)))
+	}
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', tabwriter.AlignRight)
+	if _, err := fmt.Fprintln(table, strings.Join(lines, "\n")); err != nil {
+		return err
+	}
+	return table.Flush()
+}
+
+func size(bytes int64) string {
+	value, units := float64(bytes), []string{"B", "kB", "MB", "GB", "TB"}
+	for ; value >= 1000 && len(units) > 1; units = units[1:] {
+		value /= 1000
+	}
+	return fmt.Sprintf("%.4g %s", value, units[0])
+}

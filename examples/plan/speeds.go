@@ -1,0 +1,60 @@
+package main
+
+import (
+	"errors"
+	"flag"
+	"time"
+
+	"github.com/eaglet/eaglet/backend/parallel"
+	"github.com/eaglet/eaglet/examples/internal/cli"
+	"github.com/eaglet/eaglet/speculative/engine"
+)
+
+// speeds are what an estimate assumes. Bandwidths are bytes a second for each rank, or 0 to leave them out.
+type speeds struct {
+	memory, link int64
+	latency      time.Duration
+	context      int64
+}
+
+func (s *speeds) declare() {
+	flag.Func("bandwidth", "estimate speeds, for ranks that read so many `bytes` a second, such as 4.8TB", func(text string) (err error) {
+		s.memory, err = cli.Bytes(text)
+		return err
+	})
+	flag.Func("link-bandwidth", "the `bytes` a second that a rank can send (default: no bound)", func(text string) (err error) {
+		s.link, err = cli.Bytes(text)
+		return err
+	})
+	flag.DurationVar(&s.latency, "link-latency", 0, "what each exchange between ranks takes, beside its bytes")
+	flag.Int64Var(&s.context, "context", 4096, "the `tokens` of context that each pass reads")
+}
+
+func (s speeds) check() error {
+	if s.latency < 0 || s.context < 0 || s.context > 1<<30 {
+		return errors.New("-link-latency must not be negative, and -context must be from 0 to 1073741824")
+	}
+	if s.memory == 0 && (s.link > 0 || s.latency > 0) {
+		return errors.New("the link's speed is of use only with -bandwidth")
+	}
+	return nil
+}
+
+func (s speeds) read(w parallel.Work) int64 { return w.WeightsRead + s.context*w.CacheRead }
+
+// seconds is the least that one request takes: its stages follow each other, and each waits for its slowest rank.
+func (s speeds) seconds(ranks []engine.RankPlan, work func(engine.RankPlan) parallel.Work) (total float64) {
+	slowest := make([]float64, ranks[len(ranks)-1].Stage+1)
+	for _, rank := range ranks {
+		w := work(rank)
+		own := float64(s.read(w))/float64(s.memory) + float64(w.Exchanges)*s.latency.Seconds()
+		if s.link > 0 {
+			own += float64(w.Sent) / float64(s.link)
+		}
+		slowest[rank.Stage] = max(slowest[rank.Stage], own)
+	}
+	for _, stage := range slowest {
+		total += stage
+	}
+	return total
+}

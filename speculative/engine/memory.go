@@ -1,0 +1,74 @@
+package engine
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/parallel"
+	"github.com/eaglet/eaglet/speculative"
+)
+
+// usageOf describes each of a backend's devices. For a single one it knows only the free memory.
+func usageOf(b backend.Backend) []parallel.Usage {
+	if group := parallel.GroupOf(b); group != nil {
+		return group.Usage()
+	}
+	if bounded, ok := b.(backend.Bounded); ok {
+		return []parallel.Usage{{Bounded: true, Free: bounded.FreeMemory()}}
+	}
+	return make([]parallel.Usage, 1)
+}
+
+// cacheLimits returns the tokens that the caches may hold, and how many of those may be
+// prefixes that no request is using. The fullest device decides.
+func (o Options) cacheLimits(devices []parallel.Usage, model speculative.TargetInfo) (tokens, idle int, err error) {
+	var all, allIdle []int
+	for rank, device := range devices {
+		if tokens, idle, err = o.deviceLimits(device, model); err != nil {
+			return 0, 0, onRank(rank, len(devices), err)
+		}
+		all, allIdle = append(all, tokens), append(allIdle, idle)
+	}
+	if o.NoPrefixReuse {
+		return slices.Min(all), 0, nil
+	}
+	return slices.Min(all), slices.Min(allIdle), nil
+}
+
+func onRank(rank, ranks int, err error) error {
+	if ranks == 1 {
+		return err
+	}
+	return fmt.Errorf("rank %d: %w", rank, err)
+}
+
+func (o Options) deviceLimits(device parallel.Usage, model speculative.TargetInfo) (tokens, idle int, err error) {
+	const hostBytes, idleHostBytes, mostTokens = 4 << 30, 2 << 30, 1 << 30
+	pageBytes := max(device.CacheToken, 1) * backend.PageSize
+	tokensIn := func(bytes int64) int { return int(min(bytes/pageBytes*backend.PageSize, mostTokens)) }
+	size := o.CacheSize
+	if size > 0 && size < pageBytes {
+		return 0, 0, fmt.Errorf("%w: the cache size is %d bytes, and one page of %d tokens takes %d", speculative.ErrInvalid, size, backend.PageSize, pageBytes)
+	}
+	if free := device.Free; device.Bounded {
+		room := free - min(free/2, max(free/10, o.passBytes(model)))
+		if size = cmp.Or(size, max(room, pageBytes)); size > free {
+			return 0, 0, fmt.Errorf("the cache: %w", &backend.MemoryError{Needed: size, Free: free})
+		}
+	}
+	if size == 0 {
+		return max(tokensIn(hostBytes), min(pagesOf(cmp.Or(o.MaxContext, model.MaxContext)), mostTokens)), tokensIn(idleHostBytes), nil
+	}
+	return tokensIn(size), tokensIn(size), nil
+}
+
+// passBytes estimates what a pass needs of a device, beside the weights and the cache.
+func (o Options) passBytes(model speculative.TargetInfo) int64 {
+	// Kimi's experts are the widest step known, at 92 bytes for each hidden value. The fixed
+	// part covers the usual chunk of prompts, and copies of weights that the first pass makes.
+	const fixedBytes, hiddenValueBytes, logitBytes, usualRoundTokens = 2 << 30, 128, 4, 8
+	tokens := int64(min(cmp.Or(o.PrefillChunk, model.PrefillChunk), model.MaxContext)) + usualRoundTokens*int64(cmp.Or(o.Limits.MaxRunning, defaultRunning))
+	return fixedBytes + tokens*int64(hiddenValueBytes*model.HiddenSize+logitBytes*model.Vocabulary)
+}

@@ -1,0 +1,188 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/parallel"
+	"github.com/eaglet/eaglet/internal/hub"
+	"github.com/eaglet/eaglet/speculative"
+)
+
+// Devices are those that a [Plan] is for. The zero value is one processor.
+type Devices struct {
+	Layout parallel.Layout
+	// Memory is the bytes that eaglet may use on each rank, or one number for all. Without it there is no bound.
+	Memory []int64
+}
+
+// A Plan says what a model and its draft would take of their devices.
+type Plan struct {
+	// Draft and Skipped are as in [Info].
+	Draft   string
+	Skipped []string
+	Ranks   []RankPlan
+	// CacheTokens is what all requests could hold together, and MaxContext what one could.
+	CacheTokens, MaxContext int
+	// DraftTokens is the number of proposals in [RankPlan.Round]: that of the options, or else 3 if there is a draft.
+	DraftTokens int
+}
+
+// A RankPlan is one device's part of a [Plan].
+type RankPlan struct {
+	Stage int
+	// Weights and CacheToken are bytes, as in [parallel.Usage], for the model and its draft together.
+	Weights, CacheToken int64
+	// Plain is the work for one token without the draft, and Round that of drafting and verifying. Both are for one request.
+	Plain, Round parallel.Work
+}
+
+// NewPlan checks a model and its draft as [Open] would, but from their configs and the headers of
+// their tensors alone. It downloads no weights, and no tokenizers, which it therefore compares only
+// if it has both. It ignores the options' Backend and Threads.
+//
+// If the devices are too small, the error wraps a [backend.MemoryError], and the plan is returned too.
+func NewPlan(ctx context.Context, model string, opts Options, devices Devices) (*Plan, error) {
+	return newPlan(ctx, model, opts, devices, true)
+}
+
+func newPlan(ctx context.Context, model string, opts Options, devices Devices, countsWork bool) (plan *Plan, err error) {
+	dry, err := parallel.NewDry(parallel.Options{Layout: devices.Layout})
+	if err != nil {
+		return nil, invalid(err)
+	}
+	if count, ranks := len(devices.Memory), devices.Layout.Ranks(); count > 1 && count != ranks || count > 0 && slices.Min(devices.Memory) < 0 {
+		return nil, fmt.Errorf("%w: the memory is %v; it needs one size for all %d ranks, or one for each", speculative.ErrInvalid, devices.Memory, ranks)
+	}
+	opts.Backend, opts.Threads, opts.LoadProgress, opts.Logger = dry, 0, nil, nil
+	o := newOpening(model, opts)
+	defer func() { err = errors.Join(err, closeAll(o.owned)) }()
+	if err := o.check(dry); err != nil {
+		return nil, err
+	}
+	if err := o.fetch(ctx, o.outline); err != nil {
+		return nil, err
+	}
+	draft, err := o.openParts(ctx)
+	if err != nil {
+		return nil, err
+	}
+	plan = &Plan{Draft: o.draftName, Skipped: o.target.Skipped()}
+	for _, usage := range usageOf(dry) {
+		plan.Ranks = append(plan.Ranks, RankPlan{Stage: usage.Stage, Weights: usage.Weights, CacheToken: usage.CacheToken})
+	}
+	if countsWork {
+		if err := o.countWork(ctx, plan, draft); err != nil {
+			return nil, err
+		}
+	}
+	return plan, o.fit(plan, devices.Memory)
+}
+
+type closerFunc func()
+
+func (f closerFunc) Close() error {
+	f()
+	return nil
+}
+
+func (o *opening) outline(ctx context.Context, model string, opts HubOptions) (string, error) {
+	dir, remove, err := hub.Outline(ctx, model, opts.internal())
+	o.owned, o.lacksTokenizers = append(o.owned, closerFunc(remove)), o.lacksTokenizers || dir != model
+	return dir, err
+}
+
+func (o *opening) fit(plan *Plan, memory []int64) (err error) {
+	devices, model := usageOf(o.Backend), o.target.Info()
+	for rank := 0; rank < len(devices) && len(memory) > 0; rank++ {
+		d, size := &devices[rank], memory[rank%len(memory)]
+		if d.Bounded, d.Free = true, size-d.Weights; d.Free < 0 {
+			return onRank(rank, len(devices), fmt.Errorf("the weights take %.2f GB of %.2f: %w", float64(d.Weights)/1e9, float64(size)/1e9,
+				&backend.MemoryError{Needed: d.Weights, Free: size}))
+		}
+	}
+	plan.CacheTokens, _, err = o.cacheLimits(devices, model)
+	plan.MaxContext = min(cmp.Or(o.MaxContext, model.MaxContext), plan.CacheTokens)
+	return err
+}
+
+// countWork runs real rounds, so that it cannot drift from the models' code.
+func (o *opening) countWork(ctx context.Context, plan *Plan, draft speculative.Draft) error {
+	const usualDraftTokens = 3
+	if draft != nil {
+		plan.DraftTokens = cmp.Or(o.DraftTokens, usualDraftTokens)
+	}
+	if draft != nil && !o.draftIsCheckpoint() { // it costs the devices nothing, but may propose nothing
+		draft = speculative.DraftFunc(func(_ context.Context, query speculative.Query) speculative.Proposal {
+			return speculative.Proposal{Tokens: make([]int, query.Budget)}
+		})
+	}
+	decoder, err := speculative.NewDecoder(o.target, speculative.Options{Draft: draft, DraftTokens: plan.DraftTokens})
+	if err != nil {
+		return err
+	}
+	plain, plainErr := o.workOfRound(ctx, decoder, speculative.Request{Prompt: []int{0}, NoDraft: true})
+	round, err := o.workOfRound(ctx, decoder, speculative.Request{Prompt: []int{0}})
+	if err = cmp.Or(plainErr, err); err != nil {
+		return err
+	}
+	for i := range plan.Ranks {
+		plan.Ranks[i].Plain, plan.Ranks[i].Round = plain[i], round[i]
+	}
+	return nil
+}
+
+// workOfRound counts one that follows the prompt and another round, as most do.
+func (o *opening) workOfRound(ctx context.Context, decoder *speculative.Decoder, request speculative.Request) (work []parallel.Work, err error) {
+	g, err := decoder.Start(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	decoder.Round(ctx, g)
+	decoder.Round(ctx, g)
+	before := usageOf(o.Backend)
+	decoder.Round(ctx, g)
+	for i, usage := range usageOf(o.Backend) {
+		from, to := before[i].Work, usage.Work
+		work = append(work, parallel.Work{
+			WeightsRead: to.WeightsRead - from.WeightsRead, CacheRead: to.CacheRead - from.CacheRead,
+			Sent: to.Sent - from.Sent, Exchanges: to.Exchanges - from.Exchanges,
+		})
+	}
+	return work, errors.Join(g.Err(), g.Close())
+}
+
+// foresee refuses what is bound to fail, before a download or a copy to a card that may take many minutes.
+func (o *opening) foresee(ctx context.Context) error {
+	var devices Devices
+	if group := parallel.GroupOf(o.backend); group != nil {
+		devices.Layout = group.Layout()
+	}
+	o.backend.Lock()
+	usage := usageOf(o.backend)
+	o.backend.Unlock()
+	for _, device := range usage {
+		if device.Bounded {
+			devices.Memory = append(devices.Memory, device.Free)
+		}
+	}
+	if len(devices.Memory) < len(usage) {
+		devices.Memory = nil
+		if o.isAtHand(ctx, o.model) && (!o.draftIsCheckpoint() || o.isAtHand(ctx, o.Draft)) {
+			return nil
+		}
+	}
+	_, err := newPlan(ctx, o.model, o.Options, devices, false)
+	return err
+}
+
+func (o *opening) isAtHand(ctx context.Context, model string) bool {
+	offline := o.Hub
+	offline.Offline = true
+	_, err := Resolve(ctx, model, offline)
+	return err == nil
+}

@@ -1,10 +1,12 @@
 package gpu_test
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/eaglet/eaglet/backend"
@@ -64,7 +66,10 @@ type routed struct {
 func (r *routed) Route(dst backend.Choices, logits backend.Tensor, bias backend.Weight, routing backend.Routing) {
 	r.Backend.Route(dst, logits, bias, routing)
 	layer, n := len(r.ids), routing.Chosen
-	r.ids, r.weights = append(r.ids, read(r.t, r, dst.Experts)), append(r.weights, read(r.t, r, dst.Weights))
+	ids, weights := make([]float32, logits.Rows*n), make([]float32, logits.Rows*n)
+	// A rank calls this outside the test's goroutine.
+	assert.NoError(r.t, cmp.Or(r.Read(r.t.Context(), dst.Experts, ids), r.Read(r.t.Context(), dst.Weights, weights)))
+	r.ids, r.weights = append(r.ids, ids), append(r.weights, weights)
 	for i := 0; r.leader != nil && i < logits.Rows; i++ {
 		if r.tokens++; !slices.Equal(r.ids[layer][i*n:][:n], r.leader.ids[layer][i*n:][:n]) {
 			r.differed++

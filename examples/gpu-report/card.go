@@ -26,6 +26,8 @@ type card struct {
 	backend.GPU
 	open    func(backend.GPUOptions) (backend.Backend, error)
 	options backend.GPUOptions
+	// twins are the indices of the other cards with its chip, and so with its arithmetic.
+	twins []int
 }
 
 // chooseCard lists the cards of all vendors, and returns the first that fits the flags.
@@ -44,7 +46,7 @@ func (r *report) chooseCard(name string, options backend.GPUOptions) (chosen car
 			if gpu.Unusable != nil {
 				note = "; unusable: " + gpu.Unusable.Error()
 			} else if chosen.open == nil && i == options.Device && (name == "auto" || name == v.name) {
-				chosen, note = card{gpu, v.open, options}, "; under test"
+				chosen, note = card{gpu, v.open, options, twinsOf(gpus, i)}, "; under test"
 			}
 			r.printf("%s %d: %s, %s, %.1f GB%s\n", v.name, i, gpu.Name, gpu.Chip, float64(gpu.Memory)/1e9, note)
 		}
@@ -55,6 +57,15 @@ func (r *report) chooseCard(name string, options backend.GPUOptions) (chosen car
 	return chosen, nil
 }
 
+func twinsOf(gpus []backend.GPU, own int) (twins []int) {
+	for i, gpu := range gpus {
+		if i != own && gpu.Unusable == nil && gpu.Chip == gpus[own].Chip {
+			twins = append(twins, i)
+		}
+	}
+	return twins
+}
+
 // use opens the card for the length of a call. Only one backend fits on it at a time.
 func (c card) use(work func(backend.Backend) error) error {
 	b, err := c.open(c.options)
@@ -62,6 +73,13 @@ func (c card) use(work func(backend.Backend) error) error {
 		return err
 	}
 	return errors.Join(work(b), b.Close())
+}
+
+// A rig opens a backend for the length of a call. If watch is set, it sees the first device's routing.
+type rig func(watch *router, work func(backend.Backend) error) error
+
+func (c card) rig(watch *router, work func(backend.Backend) error) error {
+	return c.use(func(b backend.Backend) error { return work(watch.over(b)) })
 }
 
 func (c card) withGraphs(graphs bool) card {

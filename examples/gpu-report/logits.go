@@ -14,25 +14,18 @@ import (
 	"github.com/eaglet/eaglet/speculative/target"
 )
 
-// compareLogits holds each token's logits on the card to those on the CPU.
-func (r *report) compareLogits(ctx context.Context, dir string, prompt []int) error {
-	var got, want [][]float32
-	card := &router{ctx: ctx}
-	err := r.card.use(func(b backend.Backend) (err error) {
-		card.Backend = b
-		got, err = promptLogits(ctx, card, dir, prompt)
-		return err
-	})
+var processor = card{open: func(backend.GPUOptions) (backend.Backend, error) { return cpu.New(cpu.Options{}) }}
+
+// compareLogits holds each token's logits to those of a reference, and whose says what that is.
+func (r *report) compareLogits(ctx context.Context, dir string, prompt []int, tested, reference rig, whose string) error {
+	leader := &router{ctx: ctx}
+	got, err := promptLogits(ctx, tested, leader, dir, prompt)
 	if err != nil {
 		return err
 	}
-	b, err := cpu.New(cpu.Options{})
+	follower := &router{ctx: ctx, leader: leader}
+	want, err := promptLogits(ctx, reference, follower, dir, prompt)
 	if err != nil {
-		return err
-	}
-	host := &router{Backend: b, ctx: ctx, leader: card}
-	want, err = promptLogits(ctx, host, dir, prompt)
-	if err = errors.Join(err, b.Close()); err != nil {
 		return err
 	}
 
@@ -42,15 +35,15 @@ func (r *report) compareLogits(ctx context.Context, dir string, prompt []int) er
 	for i := range want {
 		worst = max(worst, relativeError(got[i], want[i]))
 	}
-	routed := len(prompt) * len(host.ids)
-	r.printf("logits against the CPU's: the worst of %d tokens is off by %.4f, and BF16 allows %.4f; %d of %d choices of experts differed\n",
-		len(prompt), worst, tolerance, host.differed, routed)
+	routed := len(prompt) * len(follower.ids)
+	r.printf("logits against %s: the worst of %d tokens is off by %.4f, and BF16 allows %.4f; %d of %d choices of experts differed\n",
+		whose, len(prompt), worst, tolerance, follower.differed, routed)
 	if !(worst <= tolerance) {
-		return errors.New("the logits are not the CPU's")
+		return errors.New("the logits are not " + whose)
 	}
 	// A choice turns if the gap between two of the experts' logits is under their error. Gaps there are about 1/Chosen.
-	if float64(host.differed) > tolerance*float64(r.checked.Chosen*routed) {
-		return errors.New("the choices of experts are not the CPU's")
+	if float64(follower.differed) > tolerance*float64(r.checked.Chosen*routed) {
+		return errors.New("the choices of experts are not " + whose)
 	}
 	return nil
 }
@@ -64,7 +57,15 @@ func relativeError(got, want []float32) float64 {
 	return math.Sqrt(noise / signal)
 }
 
-func promptLogits(ctx context.Context, b *router, dir string, prompt []int) (rows [][]float32, err error) {
+func promptLogits(ctx context.Context, use rig, watch *router, dir string, prompt []int) (rows [][]float32, err error) {
+	err = use(watch, func(b backend.Backend) (err error) {
+		rows, err = logitsOn(ctx, b, dir, prompt)
+		return err
+	})
+	return rows, cmp.Or(watch.err, err)
+}
+
+func logitsOn(ctx context.Context, b backend.Backend, dir string, prompt []int) (rows [][]float32, err error) {
 	model, err := target.Open(ctx, dir, target.Options{Backend: b})
 	if err != nil {
 		return nil, err
@@ -76,7 +77,7 @@ func promptLogits(ctx context.Context, b *router, dir string, prompt []int) (row
 	}
 	step := speculative.Step{Sequence: sequence, Tokens: prompt, Parents: speculative.Chain(speculative.Root, len(prompt)), Outputs: len(prompt)}
 	result := model.Forward(ctx, []speculative.Step{step})[0]
-	err = cmp.Or(b.err, result.Err)
+	err = result.Err
 	for i := 0; i < len(prompt) && err == nil; i++ {
 		rows = append(rows, make([]float32, model.Info().Vocabulary))
 		err = result.Logits.Read(ctx, i, rows[i])
@@ -93,6 +94,15 @@ type router struct {
 	ids, weights [][]float32 // for each layer
 	differed     int
 	err          error
+}
+
+// over puts the router, unless it is nil, in front of a backend.
+func (r *router) over(b backend.Backend) backend.Backend {
+	if r == nil {
+		return b
+	}
+	r.Backend = b
+	return r
 }
 
 func (r *router) Route(dst backend.Choices, logits backend.Tensor, bias backend.Weight, routing backend.Routing) {

@@ -1,4 +1,4 @@
-// Command gpu-report checks a GPU backend on this machine's card, and times it at Kimi K2's
+// Command gpu-report checks a GPU backend on this machine's cards, and times it at Kimi K2's
 // sizes. It makes its own weights, so it needs no network, no model and no Go:
 //
 //	CGO_ENABLED=0 go build ./examples/gpu-report

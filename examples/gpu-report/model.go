@@ -15,7 +15,13 @@ import (
 )
 
 // checkModel runs a small random checkpoint from end to end.
-func (r *report) checkModel(ctx context.Context) (err error) {
+func (r *report) checkModel(ctx context.Context) error {
+	return r.withCheckpoint(func(dir string, prompt []int) error {
+		return errors.Join(r.compareLogits(ctx, dir, prompt, r.card.rig, processor.rig, "the CPU's"), r.compareOutputs(ctx, dir, prompt))
+	})
+}
+
+func (r *report) withCheckpoint(work func(dir string, prompt []int) error) (err error) {
 	dir, err := os.MkdirTemp("", "gpu-report-")
 	if err != nil {
 		return err
@@ -28,43 +34,61 @@ func (r *report) checkModel(ctx context.Context) (err error) {
 	for i := range prompt {
 		prompt[i] = (7*i*i + 3*i) % r.checked.Vocabulary
 	}
-	return errors.Join(r.compareLogits(ctx, dir, prompt), r.compareOutputs(ctx, dir, prompt))
+	return work(dir, prompt)
 }
 
 // compareOutputs demands the same tokens and log-probabilities with and without graphs and a draft.
 func (r *report) compareOutputs(ctx context.Context, dir string, prompt []int) error {
+	want, err := r.decode(ctx, r.card.withGraphs(false).rig, dir, prompt, false)
+	if err != nil {
+		return err
+	}
+	var faults []error
+	for _, way := range []struct{ graphs, drafted bool }{{false, true}, {true, false}, {true, true}} {
+		got, err := r.decode(ctx, r.card.withGraphs(way.graphs).rig, dir, prompt, way.drafted)
+		faults = append(faults, r.compareBits(fmt.Sprintf("graphs %t, draft %t", way.graphs, way.drafted), want, got, err))
+	}
+	return errors.Join(faults...)
+}
+
+// An output has the tokens of several requests, one after another.
+type output struct {
+	tokens  []speculative.Token
+	stats   speculative.Stats
+	drafted bool
+}
+
+// compareBits takes the results of decode.
+func (r *report) compareBits(name string, want, got output, err error) error {
+	switch {
+	case err != nil:
+		return fmt.Errorf("%s: %w", name, err)
+	case !slices.EqualFunc(got.tokens, want.tokens, func(a, b speculative.Token) bool { return a.ID == b.ID && a.Logprob == b.Logprob }):
+		return fmt.Errorf("%s: the output has other bits", name)
+	case got.drafted && got.stats.Accepted == 0:
+		return fmt.Errorf("%s: none of %d proposals was accepted", name, got.stats.Drafted)
+	}
+	r.printf("%s: the same bits in %d tokens; %d of %d proposals accepted\n", name, len(got.tokens), got.stats.Accepted, got.stats.Drafted)
+	return nil
+}
+
+func (r *report) decode(ctx context.Context, use rig, dir string, prompt []int, drafted bool) (output, error) {
 	sampling := speculative.Sampling{Temperature: 0.8, TopK: 40, TopP: 0.9, Seed: 3}
 	requests := []speculative.Request{
 		{Prompt: prompt, MaxTokens: r.checkedOutput, Logprobs: true},
 		{Prompt: prompt[:5], MaxTokens: r.checkedOutput, Sampling: sampling, Logprobs: true},
 		{Prompt: prompt[:5], MaxTokens: r.checkedOutput, Sampling: sampling}, // whose logits stay on the card
 	}
-	var want []speculative.Token
-	var faults []error
-	for _, way := range []struct{ graphs, drafted bool }{{false, false}, {false, true}, {true, false}, {true, true}} {
-		faults = append(faults, r.card.withGraphs(way.graphs).use(func(b backend.Backend) error {
-			name := fmt.Sprintf("graphs %t, draft %t", way.graphs, way.drafted)
-			got, stats, err := decode(ctx, b, dir, way.drafted, requests)
-			if want == nil {
-				want = got
-			}
-			switch {
-			case err != nil:
-				return fmt.Errorf("%s: %w", name, err)
-			case !slices.EqualFunc(got, want, func(a, b speculative.Token) bool { return a.ID == b.ID && a.Logprob == b.Logprob }):
-				return fmt.Errorf("%s: the output has other bits", name)
-			case way.drafted && stats.Accepted == 0:
-				return fmt.Errorf("%s: none of %d proposals was accepted", name, stats.Drafted)
-			}
-			r.printf("%s: the same bits in %d tokens; %d of %d proposals accepted\n", name, len(got), stats.Accepted, stats.Drafted)
-			return nil
-		}))
-	}
-	return errors.Join(faults...)
+	o := output{drafted: drafted}
+	err := use(nil, func(b backend.Backend) (err error) {
+		o.tokens, o.stats, err = decodeOn(ctx, b, dir, drafted, requests)
+		return err
+	})
+	return o, err
 }
 
-// decode returns the outputs one after another. The draft is the model at 4 bits, which is often right and often not.
-func decode(ctx context.Context, b backend.Backend, dir string, drafted bool, requests []speculative.Request) (tokens []speculative.Token, stats speculative.Stats, err error) {
+// decodeOn drafts with the model at 4 bits, which is often right and often not.
+func decodeOn(ctx context.Context, b backend.Backend, dir string, drafted bool, requests []speculative.Request) (tokens []speculative.Token, stats speculative.Stats, err error) {
 	model, err := target.Open(ctx, dir, target.Options{Backend: b})
 	if err != nil {
 		return nil, stats, err
@@ -73,7 +97,7 @@ func decode(ctx context.Context, b backend.Backend, dir string, drafted bool, re
 	var opts speculative.Options
 	if drafted {
 		var small *target.Model
-		if small, err = target.Open(ctx, dir, target.Options{Backend: b, Quantize: quant.MXFP4}); err != nil {
+		if small, err = target.Open(ctx, dir, target.Options{Backend: b, Quantize: quant.MXFP4, Draft: true}); err != nil {
 			return nil, stats, err
 		}
 		defer func() { err = errors.Join(err, small.Close()) }()

@@ -13,14 +13,20 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/eaglet/eaglet/backend/nccl"
 	"github.com/eaglet/eaglet/examples/internal/kimi"
 )
 
-// A report is one run on one card.
+// A report is one run on one card and its twins.
 type report struct {
 	out  io.Writer
 	card card
 	peak peak
+	nccl nccl.Options
+	// lacksNCCL is set once the library has been sought in vain.
+	lacksNCCL bool
+	// partsNamed makes a part that cannot run a failure.
+	partsNamed bool
 	workload
 	stock func() *kimi.Stock
 	// missed counts the goals of speed that were missed, and judged all that had a figure to meet.
@@ -35,6 +41,7 @@ var parts = []struct {
 	{"conformance", (*report).checkConformance}, {"model", (*report).checkModel},
 	{"multiply", (*report).timeMultiplies}, {"decode", (*report).timeDecoding}, {"attention", (*report).timeAttention},
 	{"prefill", (*report).timePrefill}, {"pick", (*report).timePicks}, {"upload", (*report).timeUploads},
+	{"sharding", (*report).checkSharding}, {"sums", (*report).timeSums},
 }
 
 func partNames() (names []string) {
@@ -48,7 +55,7 @@ func (s *settings) run(ctx context.Context, out io.Writer) (err error) {
 	if err := s.check(); err != nil {
 		return err
 	}
-	r := &report{out: out, workload: realWorkload}
+	r := &report{out: out, nccl: s.nccl, partsNamed: s.only != "", workload: realWorkload}
 	r.printf("eaglet GPU report: %s, %s, %s/%s, %d CPUs\n", revision(), runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
 	if s.shrink {
 		r.workload = shrunkenWorkload
@@ -68,18 +75,12 @@ func (s *settings) run(ctx context.Context, out io.Writer) (err error) {
 	r.printf("peak: %s\n", r.peak)
 
 	var failed []string
-	attempt := func(name string, run func(*report, context.Context) error) {
-		r.printf("\n== %s\n", name)
-		start, outcome := time.Now(), "ok"
-		if err := run(r, ctx); err != nil {
-			failed, outcome = append(failed, name), "FAILED: "+err.Error()
-		}
-		r.printf("%s %s (%.1f s)\n", name, outcome, time.Since(start).Seconds())
+	if !r.attempt(ctx, "opening", (*report).checkOpening) {
+		failed = append(failed, "opening")
 	}
-	attempt("opening", (*report).checkOpening)
 	for _, part := range parts {
-		if s.wants(part.name) && ctx.Err() == nil {
-			attempt(part.name, part.run)
+		if s.wants(part.name) && ctx.Err() == nil && !r.attempt(ctx, part.name, part.run) {
+			failed = append(failed, part.name)
 		}
 	}
 	if r.judged > 0 && !s.shrink {
@@ -92,6 +93,20 @@ func (s *settings) run(ctx context.Context, out io.Writer) (err error) {
 		r.printf("\nPASSED\n")
 	}
 	return err
+}
+
+// attempt runs a part, and returns false if it failed.
+func (r *report) attempt(ctx context.Context, name string, run func(*report, context.Context) error) bool {
+	r.printf("\n== %s\n", name)
+	start, outcome := time.Now(), "ok"
+	err := run(r, ctx)
+	if errors.Is(err, errOneCard) && !r.partsNamed {
+		outcome, err = "skipped: "+err.Error(), nil
+	} else if err != nil {
+		outcome = "FAILED: " + err.Error()
+	}
+	r.printf("%s %s (%.1f s)\n", name, outcome, time.Since(start).Seconds())
+	return err == nil
 }
 
 func revision() string {

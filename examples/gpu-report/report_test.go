@@ -33,7 +33,8 @@ func TestEveryPartOnAStandIn(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			d := newDriver(t)
-			text, err := run(t, "-shrink", "-backend", name, "-library", d.Path, "-peak-bandwidth", "1e6")
+			d.Configure(standin.Card{Devices: 3})
+			text, err := run(t, "-shrink", "-backend", name, "-library", d.Path, "-nccl", d.Path, "-device", "1", "-peak-bandwidth", "1e6")
 			require.NoError(t, err)
 			for _, part := range partNames() {
 				require.Contains(t, text, "\n"+part+" ok")
@@ -42,6 +43,12 @@ func TestEveryPartOnAStandIn(t *testing.T) {
 				require.Contains(t, text, want)
 			}
 			require.NotContains(t, text, "fit\n")
+			require.Contains(t, text, "2 cards over NCCL pass")
+			for _, l := range []link{throughHost, overNCCL} {
+				require.Equal(t, 3, strings.Count(text, string(l)+": the same bits"), l)
+				require.Regexp(t, string(l)+` +32 +\d`, text)
+			}
+			require.Equal(t, 2, strings.Count(text, "logits against one card's"))
 			require.Zero(t, d.Live())
 		})
 	}

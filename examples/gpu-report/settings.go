@@ -9,12 +9,14 @@ import (
 	"strings"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/nccl"
 )
 
 // settings holds the values of the flags.
 type settings struct {
 	backend, only, checks string
 	gpu                   backend.GPUOptions
+	nccl                  nccl.Options
 	peak                  peak
 	shrink                bool
 }
@@ -23,6 +25,7 @@ func (s *settings) declare(flags *flag.FlagSet) {
 	flags.StringVar(&s.backend, "backend", "auto", "cuda, hip, or auto for the first with a usable card")
 	flags.IntVar(&s.gpu.Device, "device", 0, "the `index` of the GPU")
 	flags.StringVar(&s.gpu.Library, "library", "", "the `path` of the driver's library, with -backend (default: sought by its usual names)")
+	flags.StringVar(&s.nccl.Library, "nccl", "", "the `path` of NCCL or RCCL, which must then load (default: sought by its usual names)")
 	flags.Float64Var(&s.gpu.MemoryFraction, "gpu-memory", 0, "the `fraction` of the GPU's memory to claim (default: 0.9 of what is free)")
 	flags.StringVar(&s.only, "only", "", "`parts` to run, with commas, of "+strings.Join(partNames(), ", ")+" (default: all)")
 	flags.StringVar(&s.checks, "checks", "", "a `regexp` that chooses among the conformance checks (default: all)")

@@ -12,6 +12,8 @@ type workload struct {
 	// checked is the model that is compared with the CPU, on a prompt and an output of so many tokens.
 	checked                      kimi.Sizes
 	checkedPrompt, checkedOutput int
+	// mostRanks can share that model.
+	mostRanks int
 
 	timed                                   kimi.Sizes
 	shortContext, longContext, promptTokens int
@@ -28,7 +30,7 @@ var realWorkload = workload{
 		Config: mla.Config{Heads: 8, LatentRank: 512, PlainDim: 128, RotaryDim: 64, ValueDim: 128},
 		Layers: 3, Vocabulary: 2000, Hidden: 512, QueryRank: 256, DenseWidth: 1024, ExpertWidth: 256, Experts: 24, Chosen: 4,
 	},
-	checkedPrompt: 250, checkedOutput: 40,
+	checkedPrompt: 250, checkedOutput: 40, mostRanks: 8,
 	timed:        kimi.K2,
 	shortContext: 256, longContext: 32 << 10, promptTokens: 4096,
 	stockBytes: 256 << 20, rotationBytes: 2e9, calls: 256, samples: 11,
@@ -36,12 +38,12 @@ var realWorkload = workload{
 
 var shrunkenSizes = kimi.Sizes{
 	Config: mla.Config{Heads: 8, LatentRank: 32, PlainDim: 8, RotaryDim: 8, ValueDim: 8, Epsilon: kimi.K2.Epsilon, Rope: kimi.K2.Rope},
-	Layers: 2, Vocabulary: 200, Hidden: 64, QueryRank: 32, DenseWidth: 96, ExpertWidth: 32, Experts: 6, Chosen: 2,
+	Layers: 2, Vocabulary: 200, Hidden: 64, QueryRank: 32, DenseWidth: 128, ExpertWidth: 64, Experts: 6, Chosen: 2,
 }
 
 var shrunkenWorkload = workload{
 	checks:  "^(Copy|MatMul/NaN/bf16|Pick/7 columns)$",
-	checked: shrunkenSizes, checkedPrompt: 40, checkedOutput: 10,
+	checked: shrunkenSizes, checkedPrompt: 40, checkedOutput: 10, mostRanks: 2,
 	timed: shrunkenSizes, shortContext: 32, longContext: 160, promptTokens: 32,
 	stockBytes: 64 << 10, rotationBytes: 8 << 10, calls: 4, samples: 1,
 }

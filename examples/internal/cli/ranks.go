@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/cpu"
 	"github.com/eaglet/eaglet/backend/mpi"
 	"github.com/eaglet/eaglet/backend/nccl"
 	"github.com/eaglet/eaglet/backend/parallel"
@@ -148,12 +149,14 @@ func (m *Model) openRanks(ctx context.Context, at seat, collectives ...parallel.
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, startLimit, fmt.Errorf("not every rank was ready after %v", startLimit))
 	defer cancel()
+	// Another process's refusal arrives as text, so a rank on the CPU knows the cause only by its own backend.
+	_, onCPU := ranks[0].Backend.(*cpu.Backend)
 	switch connected, err := nccl.Connect(ctx, nccl.Options{}, ranks...); {
 	case err == nil:
 		return connected, nil
 	case errors.Is(err, backend.ErrNoLibrary) && collectives[0].Rank() == 0:
 		fmt.Fprintf(os.Stderr, "warning: tensors go between cards through the host, which is slower (%s)\n", firstCause(err))
-	case !errors.Is(err, backend.ErrNoLibrary) && !errors.Is(err, errors.ErrUnsupported):
+	case !errors.Is(err, backend.ErrNoLibrary) && !onCPU:
 		return ranks, fmt.Errorf("%w; -no-nccl goes through the host instead", err)
 	}
 	return ranks, nil

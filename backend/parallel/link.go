@@ -39,13 +39,15 @@ func (l *link) guard(ctx context.Context, work func(context.Context) error) erro
 	const ticks = 16
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	timeout, idle := l.timeout, make(chan struct{})
+	timeout, idle, told := l.timeout, make(chan struct{}), make(chan struct{})
 	l.idle = idle
 	var err error
 	go func() {
 		defer close(idle)
 		if err = attempt(ctx, work); err != nil {
-			err = l.fail(err)
+			err = l.tell(err)
+			close(told) // before Abort, which may linger over a stalled peer
+			l.Abort()
 		}
 	}()
 	ticker := time.NewTicker(max(timeout/ticks, time.Millisecond))
@@ -60,11 +62,14 @@ func (l *link) guard(ctx context.Context, work func(context.Context) error) erro
 			quiet, seen = -1, steps
 		}
 	}
-	if cancel(fmt.Errorf("no answer within %v", timeout)); l.settles(timeout/ticks) && err != nil {
+	cancel(fmt.Errorf("no answer within %v", timeout))
+	defer l.Abort() // which ends a wait on the device too
+	select {
+	case <-told:
 		return err
+	case <-time.After(timeout / ticks):
+		return fmt.Errorf("%w: rank %d made no progress for %v", ErrRankFailed, l.Rank(), timeout)
 	}
-	l.Abort() // which ends a wait on the device too
-	return fmt.Errorf("%w: rank %d made no progress for %v", ErrRankFailed, l.Rank(), timeout)
 }
 
 // settles waits for guarded work to return, and reports whether it did.
@@ -97,6 +102,11 @@ func attempt(ctx context.Context, work func(context.Context) error) (err error) 
 
 // fail tells the other ranks, and gives up on them.
 func (l *link) fail(err error) error {
+	defer l.Abort()
+	return l.tell(err)
+}
+
+func (l *link) tell(err error) error {
 	if !errors.Is(err, ErrRankFailed) {
 		err = fmt.Errorf("%w: rank %d: %w", ErrRankFailed, l.Rank(), err)
 	}
@@ -106,7 +116,6 @@ func (l *link) fail(err error) error {
 			_ = l.Send(peer, append(note, kindFailure)) // it may be the one that failed
 		}
 	}
-	l.Abort()
 	return err
 }
 

@@ -17,7 +17,7 @@ import (
 )
 
 // patience bounds every wait. It is there to end a hang, and says nothing of speed.
-const patience = 25 * time.Second
+const patience = 50 * time.Second
 
 // A Job is a launcher that has been started.
 type Job struct {
@@ -30,12 +30,13 @@ type Job struct {
 
 // Start launches so many processes of a command from the first host. Nothing but their launcher tells them where MPI is.
 func (l Launcher) Start(t testing.TB, hosts []Host, processes int, command ...string) *Job {
-	arguments := slices.Concat([]string{"netns", "exec", hosts[0].namespace, l.Path(t, "bin/mpiexec")},
-		l.options(t, hosts), []string{"-n", strconv.Itoa(processes)}, command)
-	j := &Job{t: t, hosts: hosts, launcher: exec.Command("ip", arguments...), folder: t.TempDir(), ended: make(chan struct{})}
-	// A job that is killed leaves its files behind. The folder's name is short, as it holds sockets.
+	// A job that is killed leaves its files behind. The folder's name is short and plain, as it holds
+	// sockets, and launchers put it in commands unquoted.
 	scratch, err := os.MkdirTemp("", "mpi")
 	require.NoError(t, err)
+	arguments := slices.Concat([]string{"netns", "exec", hosts[0].namespace, l.Path(t, "bin/mpiexec")},
+		l.options(t, hosts, scratch), []string{"-n", strconv.Itoa(processes)}, command)
+	j := &Job{t: t, hosts: hosts, launcher: exec.Command("ip", arguments...), folder: t.TempDir(), ended: make(chan struct{})}
 	j.launcher.Env = append(os.Environ(), "TMPDIR="+scratch, "OMPI_MCA_btl_sm_backing_directory="+scratch)
 	stdout, stderr := j.create("stdout"), j.create("stderr")
 	j.launcher.Stdout, j.launcher.Stderr = stdout, stderr

@@ -39,25 +39,25 @@ func (l Launcher) Path(t testing.TB, file string) string {
 }
 
 // options spread the ranks over the hosts. Two hosts share one kernel, so they are also told not to share memory.
-func (l Launcher) options(t testing.TB, hosts []Host) []string {
+func (l Launcher) options(t testing.TB, hosts []Host, scratch string) []string {
 	if l == MPICH {
 		if len(hosts) == 1 {
 			return []string{"-launcher", "fork", "-hosts", hosts[0].address, "-iface", "lo"}
 		}
-		return []string{"-launcher", "rsh", "-launcher-exec", remoteShell(t, hosts[1]), "-hosts", hosts[0].address + "," + hosts[1].address,
+		return []string{"-launcher", "rsh", "-launcher-exec", remoteShell(t, hosts[1], scratch), "-hosts", hosts[0].address + "," + hosts[1].address,
 			"-iface", cable, "-genv", "UCX_TLS", "tcp,self", "-genv", "UCX_NET_DEVICES", cable}
 	}
 	options := []string{"--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "pml", "ob1"}
 	if len(hosts) == 1 {
-		return append(options, "--mca", "btl", "self,sm")
+		return append(options, "--mca", "btl", "self,vader") // shared memory, by the name that versions 4 and 5 both know
 	}
-	return append(options, "--mca", "btl", "self,tcp", "--prtemca", "plm_ssh_agent", remoteShell(t, hosts[1]),
+	return append(options, "--mca", "btl", "self,tcp", "--prtemca", "plm_ssh_agent", remoteShell(t, hosts[1], scratch),
 		"--host", hosts[0].address+":1,"+hosts[1].address+":1")
 }
 
 // remoteShell writes a stand-in for ssh, which runs its command on one host, under another host name.
-func remoteShell(t testing.TB, h Host) string {
-	path := filepath.Join(t.TempDir(), "remote")
+func remoteShell(t testing.TB, h Host, folder string) string {
+	path := filepath.Join(folder, "remote")
 	script := fmt.Sprintf("#!/bin/sh\nshift\nexec ip netns exec %[1]s unshare --uts sh -c \"echo %[1]s >/proc/sys/kernel/hostname; $*\"\n", h.namespace)
 	require.NoError(t, os.WriteFile(path, []byte(script), 0o755))
 	return path

@@ -131,6 +131,11 @@ func (d division) axis() (length, unit int) {
 	case d.spreads():
 		return d.matrix.Cols, 1
 	}
+	// A scale for a whole row goes to each part, but a row as short as a group is one.
+	const longestGroup = 128
+	if m := d.matrix; m.Format.Packed() && m.Format != quant.FP8 && m.Scales.BlockCols <= longestGroup {
+		cols = max(cols, m.Scales.BlockCols)
+	}
 	for _, group := range []int{groupOf(d.packing), groupOf(d.rounding.Format), d.rounding.Group} {
 		for step := cols; group > 0 && cols%group != 0; {
 			cols += step

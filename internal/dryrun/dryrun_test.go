@@ -12,6 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/parallel"
 	"github.com/eaglet/eaglet/internal/fixture"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/safetensors"
@@ -31,7 +33,9 @@ func TestTinySizeRunsARound(t *testing.T) {
 			written := survey(t, model)
 			require.Equal(t, survey(t, fixture.Path(r.fixture)), written)
 			require.Equal(t, survey(t, fixture.Path(draftFixture)), survey(t, draft))
-			requireRound(t, reference{tinySize, targetCircuit(tinySize), r.cache}, model, draft, written.vision)
+			want := reference{tinySize, targetCircuit(tinySize), r.cache}
+			requireRound(t, want, model, draft, written.vision, nil)
+			requireShardedRound(t, want, model, draft, written.vision, parallel.Layout{Pipeline: 3})
 		})
 	}
 }
@@ -51,7 +55,11 @@ func TestFullSizeRunsARound(t *testing.T) {
 			}
 			model, draft := r.write(t, fullSize, c)
 			vision := requirePublishedTotals(t, r, model, draft)
-			requireRound(t, reference{fullSize, targetCircuit(fullSize), r.cache}, model, draft, vision)
+			want := reference{fullSize, targetCircuit(fullSize), r.cache}
+			requireRound(t, want, model, draft, vision, nil)
+			for _, ranks := range []int{4, 8} {
+				requireShardedRound(t, want, model, draft, vision, parallel.Layout{Tensor: ranks})
+			}
 		})
 	}
 }
@@ -70,13 +78,17 @@ func requirePublishedTotals(t *testing.T, r row, modelDir, draftDir string) (vis
 	return model.vision
 }
 
+func (r reference) options(draft string, b backend.Backend) engine.Options {
+	return engine.Options{Backend: b, Draft: draft, DraftQuantize: quant.None, DraftTokens: 1, CacheType: r.cache}
+}
+
 // requireRound makes two passes of the target: prefill, and a round with one proposal.
-func requireRound(t *testing.T, want reference, model, draft string, vision []string) {
+func requireRound(t *testing.T, want reference, model, draft string, vision []string, b backend.Backend) {
 	var e *engine.Engine
 	var err error
 	debug.FreeOSMemory() // what writing the files took is not the engine's
 	opening := measure(func() {
-		e, err = engine.Open(t.Context(), model, engine.Options{Draft: draft, DraftQuantize: quant.None, DraftTokens: 1, CacheType: want.cache})
+		e, err = engine.Open(t.Context(), model, want.options(draft, b))
 	})
 	require.NoError(t, err)
 	defer func() { require.NoError(t, e.Close()) }()
@@ -90,7 +102,7 @@ func requireRound(t *testing.T, want reference, model, draft string, vision []st
 	running := measure(func() { tokens, stats = generate(t, e, want.token(0)) })
 	t.Logf("prefill %v, round %v; heap %d MB and anonymous memory %d MB at their peaks", stats.Prefill, stats.Decode,
 		running.peakHeap/megabyte, max(opening.peakAnonymous, running.peakAnonymous)/megabyte)
-	assert.Less(t, max(opening.peakHeap, running.peakHeap), uint64(heapLimit))
+	assert.Less(t, max(opening.peakHeap, running.peakHeap), uint64(heapLimit*processes(b)))
 
 	require.Len(t, tokens, steps)
 	for i, logprob := range want.logprobs() {

@@ -2,7 +2,13 @@ package target_test
 
 import (
 	"fmt"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -120,4 +126,60 @@ func TestShardsExpandPrompts(t *testing.T) {
 	absorbed, err := decodeOn(t, fixture.Group(t, parallel.Options{Layout: layout}), dir, target.Options{}, requests)
 	require.NoError(t, err)
 	require.NotEqual(t, absorbed[0].Logprobs, got[0].Logprobs, "the prompt was not expanded")
+}
+
+func TestRanksMayOutnumberExperts(t *testing.T) {
+	dir := fixture.Wide(t, fixture.Kimi, fixture.BF16)
+	fixture.EditTensors(t, dir, func(ts fixture.Tensors) {
+		for name, tensor := range ts {
+			if regexp.MustCompile(`experts\.[4-9]`).MatchString(name) {
+				delete(ts, name)
+			} else if strings.Contains(name, "mlp.gate.") {
+				tensor.Shape[0], tensor.Data = 4, tensor.Data[:len(tensor.Data)/fixture.WideExperts*4]
+				ts[name] = tensor
+			}
+		}
+	})
+	config := fixture.JSON[map[string]any](t, filepath.Join(dir, "config.json"))
+	config["text_config"].(map[string]any)["n_routed_experts"] = 4
+	fixture.EditJSON(t, dir, "config.json", config)
+	want, err := decodeOn(t, fixture.CPU(t, cpu.Options{}), dir, target.Options{}, wideRequests)
+	require.NoError(t, err)
+	got, err := decodeOn(t, fixture.Group(t, parallel.Options{Layout: parallel.Layout{Tensor: 8, Expert: 8}}), dir, target.Options{}, wideRequests)
+	require.NoError(t, err)
+	requireClose(t, want, got)
+}
+
+// A watchedStage tells of each attention before it runs it.
+type watchedStage struct {
+	backend.Backend
+	attends func()
+}
+
+func (w watchedStage) Attend(at backend.CacheLayer, dst, queries backend.Tensor, scale float32) {
+	w.attends()
+	w.Backend.Attend(at, dst, queries, scale)
+}
+
+// Each stage waits in its work until the other is in its own, which only overlapping stages survive.
+func TestStagesOverlap(t *testing.T) {
+	for name, requests := range map[string][]speculative.Request{
+		"within a prompt": {{Prompt: widePrompt(8, 1), MaxTokens: 1}},
+		"across requests": slices.Repeat([]speculative.Request{{Prompt: []int{1}, MaxTokens: 1}}, 8),
+	} {
+		t.Run(name, func(t *testing.T) {
+			ranks, meeting, calls := fixture.Ranks(t, 2), make(chan struct{}), 0
+			ranks[0].Backend = watchedStage{ranks[0].Backend, func() {
+				if calls++; calls == 2 { // its one layer has the second piece
+					meeting <- struct{}{}
+				}
+			}}
+			met := false
+			ranks[1].Backend = watchedStage{ranks[1].Backend, sync.OnceFunc(func() { _, met = <-meeting })}
+			b := fixture.Group(t, parallel.Options{Layout: parallel.Layout{StageLayers: []int{1, 4}}, Timeout: 10 * time.Second}, ranks...)
+			_, err := decodeOn(t, b, fixture.Wide(t, fixture.Llama, fixture.BF16), target.Options{}, requests)
+			require.NoError(t, err)
+			require.True(t, met)
+		})
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/examples/internal/cli"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
@@ -15,23 +16,20 @@ import (
 // engines holds one model twice: without the draft, and with it.
 type engines [ours]*engine.Engine
 
-func openEngines(ctx context.Context) (e engines, err error) {
+func openEngines(ctx context.Context, b backend.Backend) (e engines, err error) {
 	o := &model.Options
 	if *useless {
-		if o.Verifier != nil || o.Draft == engine.DraftNone {
-			return e, errors.New("-useless-draft needs a draft, and replaces -verifier")
-		}
 		o.Verifier = rejectAll{}
 	}
 	if o.NoPrefixReuse, o.Limits.MaxRunning = *history == 0, *concurrent; *concurrent == 0 {
 		o.Limits.MaxUnread = 1 // so that the reader says whose turn it is
 	}
-	if e[drafted], err = model.Open(ctx, o.Backend); err != nil {
+	if e[drafted], err = model.Open(ctx, b); err != nil {
 		return e, err
 	}
 	e[plain], err = cli.OpenEngine(ctx, model.Name, engine.Options{
 		Draft: engine.DraftNone, Quantize: o.Quantize, RoundActivations: o.RoundActivations, CacheType: o.CacheType,
-		ExpandPrompts: o.ExpandPrompts, Backend: o.Backend, Hub: o.Hub, MaxContext: e[drafted].Info().MaxContext,
+		ExpandPrompts: o.ExpandPrompts, Backend: b, Hub: o.Hub, MaxContext: e[drafted].Info().MaxContext,
 		Limits: o.Limits, NoPrefixReuse: true,
 	})
 	if err != nil {
@@ -42,37 +40,42 @@ func openEngines(ctx context.Context) (e engines, err error) {
 
 func (e engines) close() error { return errors.Join(e[plain].Close(), e[drafted].Close()) }
 
-// answer runs both engines on a prompt, always giving the next round to the one
-// that is behind. Each times its own rounds, and they share every change in the machine's speed.
+// answer runs both engines on a prompt.
 func (e engines) answer(ctx context.Context, p *prompt) ([]speculative.Stats, error) {
-	req := engine.Request{Sampling: &speculative.Sampling{}, MaxTokens: *maxTokens, IgnoreEnd: *ignoreEnd}
-	var next [ours]func() (engine.Delta, error, bool)
-	for i := range e {
-		var stop func()
-		next[i], stop = iter.Pull2(e[i].Chat(ctx, []chat.Message{{Role: "user", Content: p.text}}, req))
-		defer stop()
+	tokens, stats, err := takeTurns(ctx, p, e[:]...)
+	if err == nil && !slices.Equal(tokens[plain], tokens[drafted]) {
+		err = errors.New("the draft changed the answer")
 	}
-	var tokens [ours][]int
-	var summaries [ours]*engine.Summary
-	for summaries[plain] == nil || summaries[drafted] == nil {
-		behind := plain
-		if summaries[plain] != nil || summaries[drafted] == nil && len(tokens[drafted]) < len(tokens[plain]) {
-			behind = drafted
-		}
+	return stats, err
+}
+
+// takeTurns always gives the next round to the engine that is furthest behind. Each
+// times its own rounds, and they share every change in the machine's speed.
+func takeTurns(ctx context.Context, p *prompt, all ...*engine.Engine) (tokens [][]int, stats []speculative.Stats, err error) {
+	req := engine.Request{Sampling: &speculative.Sampling{}, MaxTokens: *maxTokens, IgnoreEnd: *ignoreEnd}
+	tokens, stats = make([][]int, len(all)), make([]speculative.Stats, len(all))
+	var next []func() (engine.Delta, error, bool)
+	var running []int
+	for i, e := range all {
+		pull, stop := iter.Pull2(e.Chat(ctx, []chat.Message{{Role: "user", Content: p.text}}, req))
+		defer stop()
+		next, running = append(next, pull), append(running, i)
+	}
+	for len(running) > 0 {
+		behind := slices.MinFunc(running, func(a, b int) int { return len(tokens[a]) - len(tokens[b]) })
 		delta, err, _ := next[behind]()
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		for _, token := range delta.Tokens {
 			tokens[behind] = append(tokens[behind], token.ID)
 		}
-		summaries[behind] = delta.Summary
+		if s := delta.Summary; s != nil {
+			p.tokens, stats[behind] = s.Prompt, s.Stats
+			running = slices.DeleteFunc(running, func(i int) bool { return i == behind })
+		}
 	}
-	if !slices.Equal(tokens[plain], tokens[drafted]) {
-		return nil, errors.New("the draft changed the answer")
-	}
-	p.tokens = summaries[plain].Prompt
-	return []speculative.Stats{plain: summaries[plain].Stats, drafted: summaries[drafted].Stats}, nil
+	return tokens, stats, nil
 }
 
 // rejectAll makes any draft useless at its full cost.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/eaglet/eaglet/examples/internal/cli"
 	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/engine"
 )
 
 var (
@@ -26,6 +27,7 @@ var (
 	reference  = flag.String("divergence-from", "", "time nothing, and measure the KL divergence from this `model`, as it is stored")
 	concurrent = flag.Int("concurrent", 0, "instead, time so many requests at once")
 	history    = flag.Int("history", 0, "instead, time the second turn of a chat whose first has so many tokens")
+	besideOne  = flag.Bool("beside-one", false, "instead, time the ranks beside one CPU backend with all their threads")
 	dataSets   []dataSet
 	llama      = llamaFlags()
 )
@@ -52,6 +54,12 @@ func run(ctx context.Context) (err error) {
 	if min(*concurrent, *history) < 0 || *concurrent > mostConcurrent || *history > 0 && (*concurrent > 0 || llama.server != "") {
 		return fmt.Errorf("-concurrent must be from 0 to %d, and -history must not be negative or come with that or llama.cpp", mostConcurrent)
 	}
+	if *useless && (model.Options.Verifier != nil || model.Options.Draft == engine.DraftNone) {
+		return errors.New("-useless-draft needs a draft, and replaces -verifier")
+	}
+	if *besideOne && (*history+*concurrent > 0 || llama.server != "") {
+		return errors.New("-beside-one must not come with -history, -concurrent or llama.cpp")
+	}
 	if err := llama.check(); err != nil {
 		return err
 	}
@@ -69,11 +77,14 @@ func run(ctx context.Context) (err error) {
 	}
 	layout, _ := model.Layout() // which the backend has
 	threads := cmp.Or(model.Threads()*layout.Ranks(), runtime.GOMAXPROCS(0))
-	e, err := openEngines(ctx)
+	e, err := openEngines(ctx, b)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, e.close()) }()
+	if *besideOne {
+		return benchRanks(ctx, e, layout, threads)
+	}
 	if *history > 0 {
 		return benchHistory(ctx, e[drafted])
 	}

@@ -34,10 +34,12 @@ func (l Launcher) Start(t testing.TB, hosts []Host, processes int, command ...st
 	// sockets, and launchers put it in commands unquoted.
 	scratch, err := os.MkdirTemp("", "mpi")
 	require.NoError(t, err)
-	arguments := slices.Concat([]string{"netns", "exec", hosts[0].namespace, l.Path(t, "bin/mpiexec")},
+	// It leaves shared memory too. ip gives each command its own mounts, which end with it.
+	const ownMemory = `mount -t tmpfs tmpfs /dev/shm && exec "$0" "$@"`
+	arguments := slices.Concat([]string{"netns", "exec", hosts[0].namespace, "sh", "-c", ownMemory, l.Path(t, "bin/mpiexec")},
 		l.options(t, hosts, scratch), []string{"-n", strconv.Itoa(processes)}, command)
 	j := &Job{t: t, hosts: hosts, launcher: exec.Command("ip", arguments...), folder: t.TempDir(), ended: make(chan struct{})}
-	j.launcher.Env = append(os.Environ(), "TMPDIR="+scratch, "OMPI_MCA_btl_sm_backing_directory="+scratch)
+	j.launcher.Env = append(os.Environ(), "TMPDIR="+scratch)
 	stdout, stderr := j.create("stdout"), j.create("stderr")
 	j.launcher.Stdout, j.launcher.Stderr = stdout, stderr
 	require.NoError(t, j.launcher.Start())

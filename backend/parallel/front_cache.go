@@ -10,9 +10,10 @@ import (
 type cache struct {
 	handle
 	// counts, if set, is the number of its layers on each stage. Without it every stage has
-	// them all, and a layer is read where it was last stored.
+	// them all, and a layer is read where it was last stored: so many stages before the last.
 	counts     []int
 	stored     map[int]int
+	layers     int
 	layerBytes int64 // of one token
 }
 
@@ -30,7 +31,7 @@ func (f *front) newCache(layout backend.CacheLayout, counts []int) (backend.Cach
 	if err := errors.Join(f.failure(), layout.Check()); err != nil {
 		return nil, err
 	}
-	c := &cache{handle: f.newHandle(0), counts: counts, stored: make(map[int]int), layerBytes: int64(layout.TokenBytes() / layout.Layers)}
+	c := &cache{handle: f.newHandle(0), layers: layout.Layers, counts: counts, stored: make(map[int]int), layerBytes: int64(layout.TokenBytes() / layout.Layers)}
 	for stage := range f.layout.Pipeline {
 		own := layout
 		if counts != nil {
@@ -71,16 +72,16 @@ func (f *front) Plan(batch backend.Batch) backend.Plan {
 func (f *front) site(at backend.CacheLayer, keys *backend.Tensor) (stage int, args []int) {
 	c, layer := held[cache](f, at.Cache), at.Layer
 	switch {
-	case !f.require(layer >= 0, "the cache has no negative layer"):
+	case !f.require(layer >= 0 && layer < c.layers, "a layer is outside the cache"):
 	case c.counts != nil:
 		for ; stage < c.stages.last() && layer >= c.counts[stage] || !c.stages.has(stage); stage++ {
 			layer -= c.counts[stage]
 		}
 	case keys != nil:
 		stage = f.home(*keys)
-		c.stored[layer] = stage
+		c.stored[layer] = f.lastStage() - stage
 	default:
-		stage = c.stored[layer]
+		stage = f.lastStage() - c.stored[layer]
 	}
 	return stage, []int{c.id, layer, held[batchPlan](f, at.Plan).id, bitsOf(at.KeyScale), bitsOf(at.ValueScale)}
 }

@@ -154,7 +154,7 @@ func TestGenerateFailsWithACause(t *testing.T) {
 
 func TestEveryProgramHonoursTheBackendFlags(t *testing.T) {
 	model := chatModel(t)
-	for _, command := range [][]string{{"generate"}, {"custom-draft"}, {"bench", "-repeats", "1", "-ignore-eos"}, {"bench", "-divergence-from", model}} {
+	for _, command := range [][]string{{"generate"}, {"custom-draft"}, {"bench", "-repeats", "1", "-ignore-eos"}, {"bench", "-divergence-from", model}, {"bench", "-beside-one", "-pp", "2", "-repeats", "1", "-ignore-eos"}} {
 		program, arguments := command[0], slices.Clip(append(command[1:], "-model", model, "-max-tokens", "2"))
 		_, stderr := succeed(t, program, arguments...)
 		require.Regexp(t, `^backend: cpu; not cuda \(.+\); not hip \(.+\)\n`, stderr)

@@ -59,14 +59,8 @@ func (c *cache) head(page, layer, head int) headPage {
 
 // claim gives a page its memory, or records a fault.
 func (b *Backend) claim(c *cache, page int) {
-	if !b.require(page >= 0 && page < c.Pages, "a page is outside the cache") {
-		return
-	}
-	if page >= len(c.pages) {
-		c.pages = append(c.pages, make([]block, page+1-len(c.pages))...)
-	}
-	if c.pages[page].bytes == nil {
-		c.pages[page], b.err = b.arena.take(c.Layers * c.Heads * c.headBytes())
+	if b.require(page >= 0 && page < c.Pages, "a page is outside the cache") {
+		b.claimBlock(&c.pages, page, c.Layers*c.Heads*c.headBytes())
 	}
 }
 

@@ -195,6 +195,18 @@ func roundInt8AVX2(dst []int8Group, src []float32)
 func roundInt4AVX2(dst []int8Group, src []float32)
 
 //go:noescape
+func addProductsAVX2(dst, x, y []float32)
+
+//go:noescape
+func sigmoidGateAVX2(dst, gate, up []float32)
+
+//go:noescape
+func decaysAVX2(dst, x, bias []float32, rate float32)
+
+//go:noescape
+func correctAVX2(dst, src, decay, key, correction []float32)
+
+//go:noescape
 func sumLanesAVX512(dst, partial []float32)
 
 //go:noescape

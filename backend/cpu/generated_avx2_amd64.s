@@ -255,6 +255,72 @@ DATA largestNibble<>+16(SB)/8, $0x40e0000040e00000
 DATA largestNibble<>+24(SB)/8, $0x40e0000040e00000
 GLOBL largestNibble<>(SB), RODATA|NOPTR, $32
 
+DATA two<>+0(SB)/8, $0x4000000040000000
+DATA two<>+8(SB)/8, $0x4000000040000000
+DATA two<>+16(SB)/8, $0x4000000040000000
+DATA two<>+24(SB)/8, $0x4000000040000000
+GLOBL two<>(SB), RODATA|NOPTR, $32
+
+DATA leastRatio<>+0(SB)/8, $0x2edbe6ff2edbe6ff
+DATA leastRatio<>+8(SB)/8, $0x2edbe6ff2edbe6ff
+DATA leastRatio<>+16(SB)/8, $0x2edbe6ff2edbe6ff
+DATA leastRatio<>+24(SB)/8, $0x2edbe6ff2edbe6ff
+GLOBL leastRatio<>(SB), RODATA|NOPTR, $32
+
+DATA atanhSeries7<>+0(SB)/8, $0x3e0888893e088889
+DATA atanhSeries7<>+8(SB)/8, $0x3e0888893e088889
+DATA atanhSeries7<>+16(SB)/8, $0x3e0888893e088889
+DATA atanhSeries7<>+24(SB)/8, $0x3e0888893e088889
+GLOBL atanhSeries7<>(SB), RODATA|NOPTR, $32
+
+DATA atanhSeries6<>+0(SB)/8, $0x3e1d89d93e1d89d9
+DATA atanhSeries6<>+8(SB)/8, $0x3e1d89d93e1d89d9
+DATA atanhSeries6<>+16(SB)/8, $0x3e1d89d93e1d89d9
+DATA atanhSeries6<>+24(SB)/8, $0x3e1d89d93e1d89d9
+GLOBL atanhSeries6<>(SB), RODATA|NOPTR, $32
+
+DATA atanhSeries5<>+0(SB)/8, $0x3e3a2e8c3e3a2e8c
+DATA atanhSeries5<>+8(SB)/8, $0x3e3a2e8c3e3a2e8c
+DATA atanhSeries5<>+16(SB)/8, $0x3e3a2e8c3e3a2e8c
+DATA atanhSeries5<>+24(SB)/8, $0x3e3a2e8c3e3a2e8c
+GLOBL atanhSeries5<>(SB), RODATA|NOPTR, $32
+
+DATA atanhSeries4<>+0(SB)/8, $0x3e638e393e638e39
+DATA atanhSeries4<>+8(SB)/8, $0x3e638e393e638e39
+DATA atanhSeries4<>+16(SB)/8, $0x3e638e393e638e39
+DATA atanhSeries4<>+24(SB)/8, $0x3e638e393e638e39
+GLOBL atanhSeries4<>(SB), RODATA|NOPTR, $32
+
+DATA atanhSeries3<>+0(SB)/8, $0x3e9249253e924925
+DATA atanhSeries3<>+8(SB)/8, $0x3e9249253e924925
+DATA atanhSeries3<>+16(SB)/8, $0x3e9249253e924925
+DATA atanhSeries3<>+24(SB)/8, $0x3e9249253e924925
+GLOBL atanhSeries3<>(SB), RODATA|NOPTR, $32
+
+DATA atanhSeries2<>+0(SB)/8, $0x3ecccccd3ecccccd
+DATA atanhSeries2<>+8(SB)/8, $0x3ecccccd3ecccccd
+DATA atanhSeries2<>+16(SB)/8, $0x3ecccccd3ecccccd
+DATA atanhSeries2<>+24(SB)/8, $0x3ecccccd3ecccccd
+GLOBL atanhSeries2<>(SB), RODATA|NOPTR, $32
+
+DATA atanhSeries1<>+0(SB)/8, $0x3f2aaaab3f2aaaab
+DATA atanhSeries1<>+8(SB)/8, $0x3f2aaaab3f2aaaab
+DATA atanhSeries1<>+16(SB)/8, $0x3f2aaaab3f2aaaab
+DATA atanhSeries1<>+24(SB)/8, $0x3f2aaaab3f2aaaab
+GLOBL atanhSeries1<>(SB), RODATA|NOPTR, $32
+
+DATA atanhSeries0<>+0(SB)/8, $0x4000000040000000
+DATA atanhSeries0<>+8(SB)/8, $0x4000000040000000
+DATA atanhSeries0<>+16(SB)/8, $0x4000000040000000
+DATA atanhSeries0<>+24(SB)/8, $0x4000000040000000
+GLOBL atanhSeries0<>(SB), RODATA|NOPTR, $32
+
+DATA zero<>+0(SB)/8, $0x0000000000000000
+DATA zero<>+8(SB)/8, $0x0000000000000000
+DATA zero<>+16(SB)/8, $0x0000000000000000
+DATA zero<>+24(SB)/8, $0x0000000000000000
+GLOBL zero<>(SB), RODATA|NOPTR, $32
+
 TEXT ·sumLanesAVX2(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), DI
 	MOVQ dst_len+8(FP), CX
@@ -7683,5 +7749,189 @@ group:
 	ADDQ $44, DI
 	SUBQ $1, CX
 	JGT group
+	VZEROUPPER
+	RET
+
+TEXT ·addProductsAVX2(SB), NOSPLIT, $0-72
+	MOVQ dst_base+0(FP), DI
+	MOVQ x_base+24(FP), SI
+	MOVQ y_base+48(FP), DX
+	MOVQ dst_len+8(FP), CX
+	XORQ AX, AX
+	JMP multiplyTest
+
+multiply:
+	VMOVUPS (DI)(AX*4), Y0
+	VMOVUPS (SI)(AX*4), Y1
+	VFMADD231PS (DX)(AX*4), Y1, Y0
+	VMOVUPS Y0, (DI)(AX*4)
+	ADDQ $8, AX
+
+multiplyTest:
+	CMPQ AX, CX
+	JLT multiply
+	VZEROUPPER
+	RET
+
+TEXT ·sigmoidGateAVX2(SB), NOSPLIT, $0-72
+	MOVQ dst_base+0(FP), DI
+	MOVQ gate_base+24(FP), SI
+	MOVQ up_base+48(FP), DX
+	MOVQ dst_len+8(FP), CX
+	XORQ AX, AX
+	JMP gateTest
+
+gate:
+	VMOVUPS (SI)(AX*4), Y4
+	VXORPS signBit<>(SB), Y4, Y0
+	VCMPPS $5, expFloor<>(SB), Y0, Y3
+	VANDPS Y3, Y0, Y0
+	VMOVUPS expCeiling<>(SB), Y1
+	VMINPS Y0, Y1, Y0
+	VMULPS log2E<>(SB), Y0, Y1
+	VROUNDPS $0, Y1, Y1
+	VFNMADD231PS ln2High<>(SB), Y1, Y0
+	VFNMADD231PS ln2Low<>(SB), Y1, Y0
+	VMOVUPS expSeries7<>(SB), Y2
+	VFMADD213PS expSeries6<>(SB), Y0, Y2
+	VFMADD213PS expSeries5<>(SB), Y0, Y2
+	VFMADD213PS expSeries4<>(SB), Y0, Y2
+	VFMADD213PS expSeries3<>(SB), Y0, Y2
+	VFMADD213PS expSeries2<>(SB), Y0, Y2
+	VFMADD213PS expSeries1<>(SB), Y0, Y2
+	VFMADD213PS expSeries0<>(SB), Y0, Y2
+	VCVTPS2DQ Y1, Y1
+	VPSLLD $23, Y1, Y1
+	VPADDD one<>(SB), Y1, Y1
+	VMULPS Y1, Y2, Y0
+	VANDPS Y3, Y0, Y0
+	VADDPS one<>(SB), Y0, Y0
+	VMOVUPS one<>(SB), Y4
+	VDIVPS Y0, Y4, Y0
+	VMULPS (DX)(AX*4), Y0, Y0
+	VMOVUPS Y0, (DI)(AX*4)
+	ADDQ $8, AX
+
+gateTest:
+	CMPQ AX, CX
+	JLT gate
+	VZEROUPPER
+	RET
+
+TEXT ·decaysAVX2(SB), NOSPLIT, $0-76
+	MOVQ dst_base+0(FP), DI
+	MOVQ x_base+24(FP), SI
+	MOVQ bias_base+48(FP), DX
+	VBROADCASTSS rate+72(FP), Y7
+	VXORPS signBit<>(SB), Y7, Y7
+	MOVQ dst_len+8(FP), CX
+	XORQ AX, AX
+	JMP decayTest
+
+decay:
+	VMOVUPS (SI)(AX*4), Y4
+	VADDPS (DX)(AX*4), Y4, Y4
+	VORPS signBit<>(SB), Y4, Y0
+	VCMPPS $5, expFloor<>(SB), Y0, Y3
+	VANDPS Y3, Y0, Y0
+	VMOVUPS expCeiling<>(SB), Y1
+	VMINPS Y0, Y1, Y0
+	VMULPS log2E<>(SB), Y0, Y1
+	VROUNDPS $0, Y1, Y1
+	VFNMADD231PS ln2High<>(SB), Y1, Y0
+	VFNMADD231PS ln2Low<>(SB), Y1, Y0
+	VMOVUPS expSeries7<>(SB), Y2
+	VFMADD213PS expSeries6<>(SB), Y0, Y2
+	VFMADD213PS expSeries5<>(SB), Y0, Y2
+	VFMADD213PS expSeries4<>(SB), Y0, Y2
+	VFMADD213PS expSeries3<>(SB), Y0, Y2
+	VFMADD213PS expSeries2<>(SB), Y0, Y2
+	VFMADD213PS expSeries1<>(SB), Y0, Y2
+	VFMADD213PS expSeries0<>(SB), Y0, Y2
+	VCVTPS2DQ Y1, Y1
+	VPSLLD $23, Y1, Y1
+	VPADDD one<>(SB), Y1, Y1
+	VMULPS Y1, Y2, Y0
+	VANDPS Y3, Y0, Y0
+	VADDPS two<>(SB), Y0, Y5
+	VDIVPS Y5, Y0, Y5
+	VMAXPS leastRatio<>(SB), Y5, Y6
+	VMULPS Y6, Y6, Y6
+	VMOVUPS atanhSeries7<>(SB), Y1
+	VFMADD213PS atanhSeries6<>(SB), Y6, Y1
+	VFMADD213PS atanhSeries5<>(SB), Y6, Y1
+	VFMADD213PS atanhSeries4<>(SB), Y6, Y1
+	VFMADD213PS atanhSeries3<>(SB), Y6, Y1
+	VFMADD213PS atanhSeries2<>(SB), Y6, Y1
+	VFMADD213PS atanhSeries1<>(SB), Y6, Y1
+	VFMADD213PS atanhSeries0<>(SB), Y6, Y1
+	VMAXPS zero<>(SB), Y4, Y0
+	VFMADD231PS Y5, Y1, Y0
+	VMULPS Y7, Y0, Y0
+	VCMPPS $5, expFloor<>(SB), Y0, Y3
+	VANDPS Y3, Y0, Y0
+	VMOVUPS expCeiling<>(SB), Y1
+	VMINPS Y0, Y1, Y0
+	VMULPS log2E<>(SB), Y0, Y1
+	VROUNDPS $0, Y1, Y1
+	VFNMADD231PS ln2High<>(SB), Y1, Y0
+	VFNMADD231PS ln2Low<>(SB), Y1, Y0
+	VMOVUPS expSeries7<>(SB), Y2
+	VFMADD213PS expSeries6<>(SB), Y0, Y2
+	VFMADD213PS expSeries5<>(SB), Y0, Y2
+	VFMADD213PS expSeries4<>(SB), Y0, Y2
+	VFMADD213PS expSeries3<>(SB), Y0, Y2
+	VFMADD213PS expSeries2<>(SB), Y0, Y2
+	VFMADD213PS expSeries1<>(SB), Y0, Y2
+	VFMADD213PS expSeries0<>(SB), Y0, Y2
+	VCVTPS2DQ Y1, Y1
+	VPSLLD $23, Y1, Y1
+	VPADDD one<>(SB), Y1, Y1
+	VMULPS Y1, Y2, Y0
+	VANDPS Y3, Y0, Y0
+	VMOVUPS Y0, (DI)(AX*4)
+	ADDQ $8, AX
+
+decayTest:
+	CMPQ AX, CX
+	JLT decay
+	VZEROUPPER
+	RET
+
+TEXT ·correctAVX2(SB), NOSPLIT, $0-120
+	MOVQ dst_base+0(FP), DI
+	MOVQ src_base+24(FP), SI
+	MOVQ decay_base+48(FP), DX
+	MOVQ decay_len+56(FP), CX
+	MOVQ key_base+72(FP), BX
+	MOVQ correction_base+96(FP), AX
+	VMOVUPS 0(AX), Y0
+	VMOVUPS 32(AX), Y1
+	VMOVUPS 64(AX), Y2
+	VMOVUPS 96(AX), Y3
+
+row:
+	VBROADCASTSS (DX), Y4
+	VBROADCASTSS (BX), Y5
+	PREFETCHT1 4096(SI)
+	PREFETCHT1 4160(SI)
+	VMULPS 0(SI), Y4, Y6
+	VFMADD231PS Y0, Y5, Y6
+	VMOVUPS Y6, 0(DI)
+	VMULPS 32(SI), Y4, Y6
+	VFMADD231PS Y1, Y5, Y6
+	VMOVUPS Y6, 32(DI)
+	VMULPS 64(SI), Y4, Y6
+	VFMADD231PS Y2, Y5, Y6
+	VMOVUPS Y6, 64(DI)
+	VMULPS 96(SI), Y4, Y6
+	VFMADD231PS Y3, Y5, Y6
+	VMOVUPS Y6, 96(DI)
+	ADDQ $128, SI
+	ADDQ $128, DI
+	ADDQ $4, DX
+	ADDQ $4, BX
+	SUBQ $1, CX
+	JGT row
 	VZEROUPPER
 	RET

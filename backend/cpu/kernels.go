@@ -34,7 +34,13 @@ type kernelSet struct {
 	// zeroOffsets sets dst to each scale times 8 less the nibble at shift in that word of zeros.
 	zeroOffsets func(dst, scales []float32, zeros []byte, shift int)
 	add         func(dst, src []float32)
-	swiGLU      func(dst, gate, up []float32)
+	addProducts func(dst, x, y []float32)
+	// These multiply up by gate's SiLU, and by its sigmoid.
+	swiGLU, sigmoidGate func(dst, gate, up []float32)
+	// decays sets dst to exp(−rate·softplus(x + bias)).
+	decays func(dst, x, bias []float32, rate float32)
+	// correct sets each row of dst, which is one group of columns, to that of src times its decay, plus its key times the correction.
+	correct func(dst, src, decay, key, correction []float32)
 	// exponentiate replaces each x by exp(scale·(x − the largest)), and returns
 	// their sum. It may overwrite the 7 values after the slice.
 	exponentiate func(x []float32, scale float32) float32

@@ -70,10 +70,12 @@ func avx2Kernels() *kernelSet {
 		addAVX2(dst[:n], src[:n])
 		addPortable(dst[n:], src[n:])
 	}
-	k.swiGLU = func(dst, gate, up []float32) {
+	k.addProducts, k.correct = withTail(addProductsAVX2, addProductsPortable), correctAVX2
+	k.swiGLU, k.sigmoidGate = withTail(swiGLUAVX2, swiGLUPortable), withTail(sigmoidGateAVX2, sigmoidGatePortable)
+	k.decays = func(dst, x, bias []float32, rate float32) {
 		n := wholeVectors(dst)
-		swiGLUAVX2(dst[:n], gate[:n], up[:n])
-		swiGLUPortable(dst[n:], gate[n:], up[n:])
+		decaysAVX2(dst[:n], x[:n], bias[:n], rate)
+		decaysPortable(dst[n:], x[n:], bias[n:], rate)
 	}
 	k.exponentiate = func(x []float32, scale float32) float32 {
 		padded := x[:roundUp(len(x), vectorLanes)]
@@ -95,6 +97,14 @@ func avx512Kernels(vnni bool) *kernelSet {
 		setAVX512Strips(k)
 	}
 	return k
+}
+
+func withTail(vectors, tail func(dst, x, y []float32)) func(dst, x, y []float32) {
+	return func(dst, x, y []float32) {
+		n := wholeVectors(dst)
+		vectors(dst[:n], x[:n], y[:n])
+		tail(dst[n:], x[n:], y[n:])
+	}
 }
 
 func wholeVectors(x []float32) int { return len(x) &^ (vectorLanes - 1) }

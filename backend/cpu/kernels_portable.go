@@ -15,6 +15,7 @@ func portableKernels() *kernelSet {
 		instructions: Portable, tileRows: portableTileRows, lanes: 1,
 		sumLanes: func(dst, partial []float32) { copy(dst, partial) },
 		add:      addPortable, swiGLU: swiGLUPortable, exponentiate: exponentiatePortable,
+		addProducts: addProductsPortable, sigmoidGate: sigmoidGatePortable, decays: decaysPortable, correct: correctPortable,
 		roundInt8: roundInt8Portable, roundInt4: roundInt4Portable,
 		dotInt8:  byRowCount(func(c *stripCall, rows int) { dotStripsPortable(c, rows, quant.Int8) }),
 		dotInt4:  byRowCount(func(c *stripCall, rows int) { dotStripsPortable(c, rows, quant.Int4) }),
@@ -148,6 +149,38 @@ func addPortable(dst, src []float32) {
 func swiGLUPortable(dst, gate, up []float32) {
 	for i := range dst {
 		dst[i] = gate[i] / (1 + float32(math.Exp(float64(-gate[i])))) * up[i]
+	}
+}
+
+func addProductsPortable(dst, x, y []float32) {
+	for i := range dst {
+		dst[i] += x[i] * y[i]
+	}
+}
+
+func sigmoidGatePortable(dst, gate, up []float32) {
+	for i := range dst {
+		dst[i] = sigmoid(gate[i]) * up[i]
+	}
+}
+
+func decaysPortable(dst, x, bias []float32, rate float32) {
+	const leastExponent = -60 // since subnormal products are slow
+	for i := range dst {
+		z := float64(x[i] + bias[i])
+		exponent := -float64(rate) * (max(z, 0) + math.Log1p(math.Exp(-math.Abs(z))))
+		if dst[i] = float32(math.Exp(exponent)); exponent < leastExponent {
+			dst[i] = 0
+		}
+	}
+}
+
+func correctPortable(dst, src, decay, key, correction []float32) {
+	for row := range decay {
+		from, to := src[row*columnGroup:][:columnGroup], dst[row*columnGroup:][:columnGroup]
+		for i, u := range correction[:columnGroup] {
+			to[i] = from[i]*decay[row] + key[row]*u
+		}
 	}
 }
 

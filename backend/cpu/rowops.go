@@ -72,7 +72,7 @@ func (b *Backend) RMSNorm(dst, src backend.Tensor, scale backend.Weight, epsilon
 	}
 }
 
-func normalize(dst, x, scales []float32, epsilon float32) {
+func sumOfSquares(x []float32) float32 {
 	var s0, s1, s2, s3 float32
 	rest := x
 	for ; len(rest) >= 4; rest = rest[4:] {
@@ -81,7 +81,11 @@ func normalize(dst, x, scales []float32, epsilon float32) {
 	for _, value := range rest {
 		s0 += value * value
 	}
-	factor := float32(1 / math.Sqrt(float64(((s0+s1)+(s2+s3))/float32(len(x))+epsilon)))
+	return (s0 + s1) + (s2 + s3)
+}
+
+func normalize(dst, x, scales []float32, epsilon float32) {
+	factor := float32(1 / math.Sqrt(float64(sumOfSquares(x)/float32(len(x))+epsilon)))
 	if factor == 0 { // the squares overflowed, and zeros would hide that
 		factor = float32(math.NaN())
 	}

@@ -12,6 +12,7 @@ type scratch struct {
 
 	partial, results, inputs, scores, outputs floats
 	scales, totals, expanded, halves          floats
+	recurrence                                floats
 	groups                                    []int8Group
 	bytes, scaleBytes                         []byte
 }

@@ -57,6 +57,7 @@ type weight struct {
 	activations quant.Activations
 	copies      []block   // of whatever is not used in place
 	values      []float32 // of a vector, decoded at first use
+	byTap       matrix    // the same of a convolution
 	lastChosen  time.Time // as part of an expert
 }
 

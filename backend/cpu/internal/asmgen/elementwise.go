@@ -40,7 +40,7 @@ func elementwise(f *file) {
 	widenFP8(f)
 	widenE8M0(f)
 	zeroOffsets(f)
-	swiGLU(f)
+	gate(f, "swiGLUAVX2", true)
 	exponentiate(f)
 	roundInt8(f)
 	roundInt4(f)
@@ -109,8 +109,9 @@ func zeroOffsets(f *file) {
 	f.ret()
 }
 
-func swiGLU(f *file) {
-	f.function("swiGLUAVX2", "(dst, gate, up []float32)", 72)
+// gate emits a kernel that multiplies up by the sigmoid of gate, or by its SiLU.
+func gate(f *file, name string, silu bool) {
+	f.function(name, "(dst, gate, up []float32)", 72)
 	f.op("MOVQ", "dst_base+0(FP)", "DI")
 	f.op("MOVQ", "gate_base+24(FP)", "SI")
 	f.op("MOVQ", "up_base+48(FP)", "DX")
@@ -119,6 +120,9 @@ func swiGLU(f *file) {
 		f.op("VXORPS", f.splat("signBit", 1<<31), "Y4", "Y0")
 		exp(f)
 		f.op("VADDPS", f.splatFloat("one", 1), "Y0", "Y0")
+		if !silu {
+			f.op("VMOVUPS", f.splatFloat("one", 1), "Y4")
+		}
 		f.op("VDIVPS", "Y0", "Y4", "Y0")
 		f.op("VMULPS", "(DX)(AX*4)", "Y0", "Y0")
 		f.op("VMOVUPS", "Y0", "(DI)(AX*4)")

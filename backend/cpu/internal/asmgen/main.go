@@ -22,6 +22,7 @@ func main() {
 		packed(f, set)
 		if set == avx2 {
 			elementwise(f)
+			delta(f)
 		}
 		files["generated_"+strings.ToLower(set.name)+"_amd64.s"] = f
 	}

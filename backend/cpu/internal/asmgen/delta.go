@@ -1,0 +1,85 @@
+package main
+
+import "fmt"
+
+// delta emits the AVX2 kernels of recurrent attention.
+func delta(f *file) {
+	f.function("addProductsAVX2", "(dst, x, y []float32)", 72)
+	f.op("MOVQ", "dst_base+0(FP)", "DI")
+	f.op("MOVQ", "x_base+24(FP)", "SI")
+	f.op("MOVQ", "y_base+48(FP)", "DX")
+	eachVector(f, "multiply", "dst_len+8(FP)", func() {
+		f.op("VMOVUPS", "(DI)(AX*4)", "Y0")
+		f.op("VMOVUPS", "(SI)(AX*4)", "Y1")
+		f.op("VFMADD231PS", "(DX)(AX*4)", "Y1", "Y0")
+		f.op("VMOVUPS", "Y0", "(DI)(AX*4)")
+	})
+	f.ret()
+
+	gate(f, "sigmoidGateAVX2", false)
+	decays(f)
+	correct(f)
+}
+
+// decays takes softplus(z) as max(z, 0) + 2·atanh(e/(2 + e)), with e = exp(−|z|). That series gains a digit with each term.
+func decays(f *file) {
+	const z, ratio, square, rate, terms = "Y4", "Y5", "Y6", "Y7", 8
+	f.function("decaysAVX2", "(dst, x, bias []float32, rate float32)", 76)
+	f.op("MOVQ", "dst_base+0(FP)", "DI")
+	f.op("MOVQ", "x_base+24(FP)", "SI")
+	f.op("MOVQ", "bias_base+48(FP)", "DX")
+	f.op("VBROADCASTSS", "rate+72(FP)", rate)
+	f.op("VXORPS", f.splat("signBit", 1<<31), rate, rate)
+	eachVector(f, "decay", "dst_len+8(FP)", func() {
+		f.op("VMOVUPS", "(SI)(AX*4)", z)
+		f.op("VADDPS", "(DX)(AX*4)", z, z)
+		f.op("VORPS", f.splat("signBit", 1<<31), z, "Y0")
+		exp(f)
+		f.op("VADDPS", f.splatFloat("two", 2), "Y0", ratio)
+		f.op("VDIVPS", ratio, "Y0", ratio)
+		f.op("VMAXPS", f.splatFloat("leastRatio", 1e-10), ratio, square) // whose square is not subnormal
+		f.op("VMULPS", square, square, square)
+		coefficient := func(term int) string { return f.splatFloat(fmt.Sprint("atanhSeries", term), 2/float32(2*term+1)) }
+		f.op("VMOVUPS", coefficient(terms-1), "Y1")
+		for term := terms - 2; term >= 0; term-- {
+			f.op("VFMADD213PS", coefficient(term), square, "Y1")
+		}
+		f.op("VMAXPS", f.splatFloat("zero", 0), z, "Y0")
+		f.op("VFMADD231PS", ratio, "Y1", "Y0")
+		f.op("VMULPS", rate, "Y0", "Y0")
+		exp(f)
+		f.op("VMOVUPS", "Y0", "(DI)(AX*4)")
+	})
+	f.ret()
+}
+
+func correct(f *file) {
+	const decay, key, value, vectors, rowBytes = "Y4", "Y5", "Y6", columnGroup / 8, 4 * columnGroup
+	f.function("correctAVX2", "(dst, src, decay, key, correction []float32)", 120)
+	f.op("MOVQ", "dst_base+0(FP)", "DI")
+	f.op("MOVQ", "src_base+24(FP)", "SI")
+	f.op("MOVQ", "decay_base+48(FP)", "DX")
+	f.op("MOVQ", "decay_len+56(FP)", "CX")
+	f.op("MOVQ", "key_base+72(FP)", "BX")
+	f.op("MOVQ", "correction_base+96(FP)", "AX")
+	for v := range vectors {
+		f.op("VMOVUPS", at(32*v, "AX"), avx2.vector(v))
+	}
+	f.label("row")
+	f.op("VBROADCASTSS", "(DX)", decay)
+	f.op("VBROADCASTSS", "(BX)", key)
+	for offset := 0; offset < rowBytes; offset += cacheLine {
+		f.op("PREFETCHT1", at(32*rowBytes+offset, "SI"))
+	}
+	for v := range vectors {
+		f.op("VMULPS", at(32*v, "SI"), decay, value)
+		f.op("VFMADD231PS", avx2.vector(v), key, value)
+		f.op("VMOVUPS", value, at(32*v, "DI"))
+	}
+	f.op("ADDQ", imm(rowBytes), "SI")
+	f.op("ADDQ", imm(rowBytes), "DI")
+	f.op("ADDQ", "$4", "DX")
+	f.op("ADDQ", "$4", "BX")
+	f.repeat("row", "CX", 1)
+	f.ret()
+}

@@ -1,0 +1,216 @@
+package cpu
+
+import (
+	"math"
+
+	"github.com/eaglet/eaglet/backend"
+)
+
+var _ backend.Recurrent = (*Backend)(nil)
+
+// A recurrence is a checked call of Recur.
+type recurrence struct {
+	*states
+	// convolved are the query, key and value, and taps their weights, with a row for each tap.
+	convolved, taps            [3]matrix
+	dst, decay, strength, gate matrix
+	rates, bias, norm          []float32
+	epsilon                    float32
+}
+
+// Recur implements [backend.Recurrent]. Each head of each script is a chunk of work.
+func (b *Backend) Recur(plan backend.Plan, layer int, dst backend.Tensor, in backend.DeltaInputs, weights backend.DeltaWeights) {
+	p := held[statePlan](b, plan)
+	s := held[states](b, p.states)
+	if !b.require(layer >= 0 && layer < s.Layers, "a layer is outside the states") {
+		return
+	}
+	keys, values, fits := s.Heads*s.KeyDim, s.Heads*s.ValueDim, true
+	rowsOf := func(t backend.Tensor, cols int) matrix {
+		m := b.matrix(t)
+		fits = fits && m.rows == p.firstRows[len(p.scripts)] && m.cols == cols
+		return m
+	}
+	r := &recurrence{
+		states:    s,
+		convolved: [3]matrix{rowsOf(in.Query, keys), rowsOf(in.Key, keys), rowsOf(in.Value, values)},
+		taps:      [3]matrix{b.byTap(weights.QueryTaps, s.Taps, keys), b.byTap(weights.KeyTaps, s.Taps, keys), b.byTap(weights.ValueTaps, s.Taps, values)},
+		dst:       rowsOf(dst, values), decay: rowsOf(in.Decay, keys), strength: rowsOf(in.Strength, s.Heads), gate: rowsOf(in.Gate, values),
+		rates: b.vector(weights.Rate), bias: b.vector(weights.Bias), norm: b.vector(weights.Norm), epsilon: weights.Epsilon,
+	}
+	b.require(fits && len(r.rates) == s.Heads && len(r.bias) == keys && len(r.norm) == s.ValueDim, "Recur: the shapes do not fit the states or the plan")
+	b.parallel(len(p.scripts)*s.Heads, func(w *worker, chunk int) {
+		script, head := chunk/s.Heads, chunk%s.Heads
+		r.start(w, layer, head).run(p.scripts[script], p.firstRows[script])
+	})
+}
+
+// byTap returns a convolution's weights with a row for each tap, or records a fault.
+func (b *Backend) byTap(resource backend.Weight, taps, channels int) matrix {
+	values, w := b.vector(resource), held[weight](b, resource)
+	if b.require(len(values) == taps*channels, "Recur: a convolution does not fit the states") && w.byTap.rows != taps {
+		w.byTap = matrix{make([]float32, len(values)), taps, channels, channels}
+		for i, value := range values {
+			w.byTap.row(i % taps)[i/taps] = value
+		}
+	}
+	return w.byTap
+}
+
+// A headRun is one head's way through a script.
+type headRun struct {
+	*recurrence
+	worker     *worker
+	head, part int
+	// current is the working state's matrix: that of own, or a saved one, which is then only read.
+	current []float32
+	own     headState
+	unkept  headRecord
+	// mixed has q, k and v. factors has k and q times the decay, and sums their products with a strip.
+	mixed, ones, output []float32
+	factors, sums       matrix
+}
+
+func (r *recurrence) start(w *worker, layer, head int) *headRun {
+	channels := r.Channels()
+	rest := w.recurrence.take(r.stateValues() + 2*columnGroup + r.recordValues() + 2*channels + r.paddedValues + 2*r.KeyDim)
+	next := func(count int) (part []float32) {
+		part, rest = rest[:count], rest[count:]
+		return part
+	}
+	h := &headRun{
+		recurrence: r, worker: w, head: head, part: layer*r.Heads + head, own: r.asState(next(r.stateValues())),
+		sums: matrix{next(2 * columnGroup), 2, columnGroup, columnGroup}, unkept: r.asRecord(next(r.recordValues())),
+		mixed: next(channels), ones: next(channels), output: next(r.paddedValues), factors: matrix{next(2 * r.KeyDim), 2, r.KeyDim, r.KeyDim},
+	}
+	for i := range h.ones {
+		h.ones[i] = 1
+	}
+	return h
+}
+
+func (h *headRun) run(script backend.Script, row int) {
+	for i, move := range script {
+		switch rest := script[i+1:]; move.Action {
+		case backend.Restore:
+			h.restore(move.Slot)
+		case backend.Save:
+			saved := h.state(move.Slot, h.part)
+			if copy(saved.window, h.own.window); &saved.matrix[0] != &h.current[0] {
+				copy(saved.matrix, h.current)
+			}
+		case backend.Advance:
+			record := h.unkept
+			if move.Slot != backend.NoSlot {
+				record = h.record(move.Slot, h.part)
+			}
+			h.advance(row, record, h.destination(rest))
+			row++
+		case backend.Replay:
+			h.replay(h.record(move.Slot, h.part), h.destination(rest))
+		}
+	}
+}
+
+func (h *headRun) restore(slot int) {
+	if slot == backend.NoSlot {
+		h.current = h.own.matrix
+		clear(h.own.matrix)
+		clear(h.own.window)
+		return
+	}
+	saved := h.state(slot, h.part)
+	h.current = saved.matrix
+	copy(h.own.window, saved.window)
+}
+
+// destination returns where a token's matrix must go for the rest of the script, or nil if that has no use for it.
+func (h *headRun) destination(rest backend.Script) []float32 {
+	switch {
+	case len(rest) == 0 || rest[0].Action == backend.Restore:
+		return nil
+	case rest[0].Action == backend.Save:
+		return h.state(rest[0].Slot, h.part).matrix
+	}
+	return h.own.matrix
+}
+
+func (h *headRun) strip(values []float32, col int) []float32 {
+	return values[col*h.KeyDim:][:h.KeyDim*columnGroup]
+}
+
+func (h *headRun) replay(record headRecord, next []float32) {
+	for col := 0; col < h.ValueDim && next != nil; col += columnGroup {
+		h.worker.correct(h.strip(next, col), h.strip(h.current, col), record.decay, record.key, record.correction[col:])
+	}
+	h.settle(record, next)
+}
+
+func (h *headRun) settle(record headRecord, next []float32) {
+	if h.current = next; h.Taps > 1 {
+		copy(h.own.window[copy(h.own.window, h.own.window[len(record.input):]):], record.input)
+	}
+}
+
+// advance takes both of its products from the old matrix, so a leaf of a tree needs no new one.
+func (h *headRun) advance(row int, record headRecord, next []float32) {
+	w, keys := h.worker, h.KeyDim
+	h.convolve(row, record.input)
+	query, key, value := h.mixed[:keys], h.mixed[keys:2*keys], h.mixed[2*keys:]
+	queryScale, keyScale := unitScale(query)/float32(math.Sqrt(float64(keys))), unitScale(key)
+	w.decays(record.decay, h.decay.row(row)[h.head*keys:], h.bias[h.head*keys:], float32(math.Exp(float64(h.rates[h.head]))))
+	var overlap float32
+	decayedKey, decayedQuery := h.factors.row(0), h.factors.row(1)
+	for i, decay := range record.decay {
+		q, k := query[i]*queryScale, key[i]*keyScale
+		record.key[i], decayedKey[i], decayedQuery[i], overlap = k, k*decay, q*decay, overlap+q*k
+	}
+
+	strength := sigmoid(h.strength.row(row)[h.head])
+	clear(record.correction[h.ValueDim:])
+	for col := 0; col < h.ValueDim; col += columnGroup {
+		old := matrix{h.strip(h.current, col), keys, columnGroup, columnGroup}.stored(columnGroup)
+		clear(h.sums.values)
+		w.accumulate(h.sums, h.factors, old, old.slice(keys/4, keys))
+		for i, v := range value[col:min(col+columnGroup, h.ValueDim)] {
+			u := strength * (v - h.sums.values[i])
+			record.correction[col+i], h.output[col+i] = u, h.sums.values[columnGroup+i]+overlap*u
+		}
+		if next != nil {
+			w.correct(h.strip(next, col), h.strip(h.current, col), record.decay, record.key, record.correction[col:])
+		}
+	}
+	h.settle(record, next)
+
+	dst := h.dst.row(row)[h.head*h.ValueDim:][:h.ValueDim]
+	normalize(dst, h.output[:h.ValueDim], h.norm, h.epsilon)
+	w.sigmoidGate(dst, h.gate.row(row)[h.head*h.ValueDim:], dst)
+}
+
+// convolve leaves the token's inputs in input, and their convolutions in mixed.
+func (h *headRun) convolve(row int, input []float32) {
+	clear(h.mixed)
+	from := 0
+	for i, source := range h.convolved {
+		width := source.cols / h.Heads
+		copy(input[from:from+width], source.row(row)[h.head*width:])
+		for tap := range h.Taps {
+			values := input
+			if tap < h.Taps-1 {
+				values = h.own.window[tap*len(input):]
+			}
+			h.worker.addProducts(h.mixed[from:from+width], values[from:], h.taps[i].row(tap)[h.head*width:])
+		}
+		from += width
+	}
+	h.worker.swiGLU(h.mixed, h.mixed, h.ones)
+}
+
+// unitScale gives NaN if the squares overflow, since zeros would hide that.
+func unitScale(x []float32) float32 {
+	const epsilon = 1e-6
+	sum := sumOfSquares(x)
+	return float32(1/math.Sqrt(float64(sum+epsilon))) + 0*sum
+}
+
+func sigmoid(x float32) float32 { return 1 / (1 + float32(math.Exp(float64(-x)))) }

@@ -36,6 +36,8 @@ type Options struct {
 //     of the compact one.
 //   - Misuse is an error at the next Sync, and never a panic.
 //   - A [backend.Picker] picks the very tokens that the host would.
+//   - A [backend.Recurrent] gives a token's output and state the same bits by any
+//     script that reaches it, in float32 even with matrix units.
 //
 // Its inputs are the same on every run. It releases all that it makes, and leaves
 // b open. If ctx ends, it returns the context's error alone.
@@ -85,6 +87,9 @@ func partsFor(b backend.Backend) []part {
 		expertParts(), rotateParts(), attentionParts(), contextParts(), recallParts(), misuseParts())
 	if _, ok := b.(backend.Picker); ok {
 		parts = append(parts, pickParts()...)
+	}
+	if _, ok := b.(backend.Recurrent); ok {
+		parts = slices.Concat(parts, recurParts(), recurMisuseParts())
 	}
 	return parts
 }

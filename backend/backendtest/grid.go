@@ -31,6 +31,14 @@ func (g grid) slice(from, to int) grid {
 	return grid{to - from, g.cols, g.values[from*g.cols : to*g.cols]}
 }
 
+func (g grid) gather(rows []int) grid {
+	chosen := grid{cols: g.cols}
+	for _, i := range rows {
+		chosen.extend(g.slice(i, i+1))
+	}
+	return chosen
+}
+
 // extend puts the rows of more below g's.
 func (g *grid) extend(more grid) {
 	*g = grid{g.rows + more.rows, more.cols, append(g.values, more.values...)}

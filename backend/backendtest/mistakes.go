@@ -26,6 +26,10 @@ type arguments struct {
 	routing        backend.Routing
 	experts        backend.Experts
 	rules          []backend.PickRule
+	states         backend.States
+	scripts        []script
+	slot           int
+	delta          backend.DeltaWeights
 }
 
 func newArguments(p *probe, tensors int) *arguments {

@@ -21,6 +21,9 @@ type recurrence struct {
 // Recur implements [backend.Recurrent]. Each head of each script is a chunk of work.
 func (b *Backend) Recur(plan backend.Plan, layer int, dst backend.Tensor, in backend.DeltaInputs, weights backend.DeltaWeights) {
 	p := held[statePlan](b, plan)
+	if b.err != nil {
+		return
+	}
 	s := held[states](b, p.states)
 	if !b.require(layer >= 0 && layer < s.Layers, "a layer is outside the states") {
 		return

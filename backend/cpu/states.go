@@ -93,7 +93,10 @@ type statePlan struct {
 // PlanStates implements [backend.Recurrent].
 func (b *Backend) PlanStates(resource backend.States, scripts []backend.Script) backend.Plan {
 	s := held[states](b, resource)
-	if _, err := backend.CheckScripts(scripts); b.err != nil || err != nil && !b.require(false, "PlanStates: "+err.Error()) {
+	if _, err := backend.CheckScripts(scripts); err != nil {
+		b.require(false, "PlanStates: "+err.Error())
+	}
+	if b.err != nil {
 		return new(statePlan)
 	}
 	p, tokens := &statePlan{holding: holding{b}, states: s, firstRows: []int{0}}, 0

@@ -1,0 +1,163 @@
+package backendtest
+
+import (
+	"math"
+	"slices"
+
+	"github.com/eaglet/eaglet/backend"
+)
+
+// These number the fields of [backend.DeltaInputs].
+const (
+	queryInput = iota
+	keyInput
+	valueInput
+	decayInput
+	strengthInput
+	gateInput
+	deltaInputs
+)
+
+// headWidths returns each input's columns for one head.
+func headWidths(l backend.StateLayout) [deltaInputs]int {
+	return [...]int{l.KeyDim, l.KeyDim, l.ValueDim, l.KeyDim, 1, l.ValueDim}
+}
+
+func asDeltaInputs(t []backend.Tensor) backend.DeltaInputs {
+	return backend.DeltaInputs{
+		Query: t[queryInput], Key: t[keyInput], Value: t[valueInput], Decay: t[decayInput], Strength: t[strengthInput], Gate: t[gateInput],
+	}
+}
+
+// A deltaRule is one layer's weights, and the reference for Kimi Delta Attention with them.
+type deltaRule struct {
+	backend.StateLayout
+	handles           backend.DeltaWeights
+	taps              [3][]float64
+	rates, bias, norm []float64
+}
+
+// newDeltaRule mixes the float formats. Rates, after their exponential, lie between 0.05 and 16.
+func (p *probe) newDeltaRule(l backend.StateLayout) deltaRule {
+	load := func(values grid) ([]float64, backend.Weight) {
+		w := p.load(values, floatFormats[p.random.IntN(len(floatFormats))])
+		return w.values[0], w.handle
+	}
+	rates := filled(1, l.Heads, 0)
+	for i := range rates.values {
+		rates.values[i] = 5.75*p.random.Float32() - 3
+	}
+	r := deltaRule{StateLayout: l, handles: backend.DeltaWeights{Epsilon: 1e-5 * (1 + p.random.Float32())}}
+	for i, handle := range []*backend.Weight{&r.handles.QueryTaps, &r.handles.KeyTaps, &r.handles.ValueTaps} {
+		r.taps[i], *handle = load(p.normal(1, l.Heads*headWidths(l)[i]*l.Taps))
+	}
+	r.rates, r.handles.Rate = load(rates)
+	r.bias, r.handles.Bias = load(p.normal(1, l.Heads*l.KeyDim))
+	r.norm, r.handles.Norm = load(p.normal(1, l.ValueDim))
+	return r
+}
+
+// step returns a head's output and next state. States are laid out as RecallState has them.
+// It starts from exact values, so that tolerances do not pile up along a text.
+func (r deltaRule) step(head int, state []float64, in [deltaInputs][]float64) (output, next []estimate) {
+	matrix := state[:r.KeyDim*r.ValueDim]
+	window := slices.Concat(state[len(matrix):], in[queryInput], in[keyInput], in[valueInput])
+	q := unit(r.convolve(queryInput, head, window), 1/math.Sqrt(float64(r.KeyDim)))
+	k := unit(r.convolve(keyInput, head, window[r.KeyDim:]), 1)
+	v := r.convolve(valueInput, head, window[2*r.KeyDim:])
+	decays := make([]estimate, r.KeyDim)
+	for i := range decays {
+		decays[i] = decay(r.rates[head], in[decayInput][i]+r.bias[head*r.KeyDim+i])
+	}
+
+	output, next = make([]estimate, r.ValueDim), make([]estimate, len(matrix))
+	for j := range output {
+		column, residual := make([]estimate, r.KeyDim), []estimate{v[j]}
+		for i := range column {
+			column[i] = decays[i].times(estimate{value: matrix[i*r.ValueDim+j]})
+			residual = append(residual, column[i].times(estimate{-k[i].value, k[i].tolerance}))
+		}
+		u := sigmoid(in[strengthInput][0]).times(total(residual...))
+		// The old matrix and its correction are separate terms, since a backend may multiply q by each.
+		var terms []estimate
+		for i, decayed := range column {
+			correction := k[i].times(u)
+			next[i*r.ValueDim+j] = total(decayed, correction)
+			terms = append(terms, q[i].times(decayed), q[i].times(correction))
+		}
+		output[j] = total(terms...)
+	}
+	for _, value := range window[r.Channels():] {
+		next = append(next, estimate{value: value})
+	}
+
+	scale := inverseRoot(output, float64(r.ValueDim), float64(r.handles.Epsilon))
+	for j, o := range output {
+		output[j] = o.times(scale).times(estimate{value: r.norm[j]}).times(sigmoid(in[gateInput][j]))
+	}
+	return output, next
+}
+
+// convolve takes a window that starts at the input's first channel, and ends with the token's own row.
+func (r deltaRule) convolve(input, head int, window []float64) []estimate {
+	mixed := make([]estimate, headWidths(r.StateLayout)[input])
+	for i := range mixed {
+		history := make([]float64, r.Taps)
+		for tap := range history {
+			history[tap] = window[tap*r.Channels()+i]
+		}
+		const steepestSiLU = 1.1
+		sum := dot(history, r.taps[input][(head*len(mixed)+i)*r.Taps:])
+		mixed[i] = swiGLU(sum.value, 1)
+		mixed[i].tolerance += steepestSiLU * sum.tolerance
+	}
+	return mixed
+}
+
+// total adds in any order. Its terms may have underflowed.
+func total(terms ...estimate) (sum estimate) {
+	for _, term := range terms {
+		sum = sum.plus(term.value, len(terms))
+		sum.tolerance += term.tolerance + smallestNormal
+	}
+	return sum
+}
+
+// inverseRoot returns 1/√(Σx²/count + epsilon).
+func inverseRoot(x []estimate, count, epsilon float64) estimate {
+	squares := make([]estimate, len(x))
+	for i, e := range x {
+		squares[i] = e.times(e)
+	}
+	sum := total(squares...)
+	at := func(sum float64) float64 { return 1 / math.Sqrt(max(sum, 0)/count+epsilon) }
+	value := at(sum.value)
+	return estimate{value, max(at(sum.value-sum.tolerance)-value, value-at(sum.value+sum.tolerance)) + 6*roundoff*value}
+}
+
+func unit(x []estimate, length float64) []estimate {
+	scale := inverseRoot(x, 1, 1e-6).times(estimate{length, 2 * roundoff * length})
+	for i, e := range x {
+		x[i] = e.times(scale)
+	}
+	return x
+}
+
+func sigmoid(x float64) estimate {
+	value := 1 / (1 + math.Exp(-x))
+	return estimate{value, (expError(x)*(1-value)+4*roundoff)*value + smallestNormal}
+}
+
+// decay returns exp(−exp(rate)·softplus(z)), where z is a sum that float32 rounds.
+func decay(rate, z float64) estimate {
+	const negligible = 1e-26
+	softplus := max(z, 0) + math.Log1p(math.Exp(-math.Abs(z)))
+	// The second term lets a backend round 1 + exp(z) before the logarithm.
+	exponent := estimate{softplus, 8*roundoff*softplus + 2*roundoff}.times(estimate{math.Exp(rate), expError(rate) * math.Exp(rate)})
+	value := math.Exp(-exponent.value)
+	tolerance := (math.Expm1(exponent.tolerance) + expError(exponent.value)) * value
+	if value < negligible {
+		tolerance += value
+	}
+	return estimate{value, tolerance}
+}

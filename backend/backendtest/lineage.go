@@ -1,0 +1,220 @@
+package backendtest
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/eaglet/eaglet/backend"
+)
+
+// A lineage is a forest of tokens for a [backend.Recurrent]. It first runs each token alone, from its
+// parent's state, against the reference. Every other way to reach the token must then give those bits.
+type lineage struct {
+	*probe
+	backend.StateLayout
+	parents []int
+	layers  []*lineageLayer
+	states  backend.States
+	passes  int
+}
+
+type lineageLayer struct {
+	rule deltaRule
+	// These have a row for each token.
+	inputs  [deltaInputs]grid
+	outputs grid
+	// after has the state that each token leaves. slots and records say which token is in each.
+	after          map[int]grid
+	slots, records map[int]int
+}
+
+// noToken is the parent of a root, and what a state of zeros has seen last.
+const noToken = -1
+
+// A move is a [backend.StateMove], with the token that it advances.
+type move struct {
+	backend.StateMove
+	token int
+}
+
+type script []move
+
+func restore(slot int) script {
+	return script{{StateMove: backend.StateMove{Action: backend.Restore, Slot: slot}}}
+}
+
+func (s script) then(action backend.StateAction, slots ...int) script {
+	for _, slot := range slots {
+		s = append(slices.Clip(s), move{StateMove: backend.StateMove{Action: action, Slot: slot}})
+	}
+	return s
+}
+
+func (s script) restore(slot int) script      { return s.then(backend.Restore, slot) }
+func (s script) save(slots ...int) script     { return s.then(backend.Save, slots...) }
+func (s script) replay(records ...int) script { return s.then(backend.Replay, records...) }
+
+func (s script) record(token, record int) script {
+	s = s.then(backend.Advance, record)
+	s[len(s)-1].token = token
+	return s
+}
+
+// advance keeps no records.
+func (s script) advance(tokens ...int) script {
+	for _, token := range tokens {
+		s = s.record(token, backend.NoSlot)
+	}
+	return s
+}
+
+func (p *probe) recurrent() backend.Recurrent { return p.Backend.(backend.Recurrent) }
+
+func (p *probe) newStates(layout backend.StateLayout) backend.States {
+	states, err := p.recurrent().NewStates(layout)
+	must(err)
+	return hold(p, states)
+}
+
+func (p *probe) planStates(states backend.States, scripts ...script) backend.Plan {
+	lent := make([]backend.Script, len(scripts))
+	for i, s := range scripts {
+		for _, m := range s {
+			lent[i] = append(lent[i], m.StateMove)
+		}
+	}
+	plan := p.recurrent().PlanStates(states, lent)
+	for _, s := range lent {
+		fill(s, backend.StateMove{Action: backend.Restore, Slot: backend.NoSlot})
+	}
+	if plan == nil { // bad scripts need not give one
+		return nil
+	}
+	return hold(p, plan)
+}
+
+// newLineage makes inputs, which the caller may change before establish. Parents come before their children.
+func (p *probe) newLineage(layout backend.StateLayout, parents ...int) *lineage {
+	l := &lineage{probe: p, StateLayout: layout, parents: parents}
+	for range layout.Layers {
+		layer := &lineageLayer{
+			rule: p.newDeltaRule(layout), after: map[int]grid{noToken: filled(layout.Heads, layout.HeadValues(), 0)},
+			slots: map[int]int{}, records: map[int]int{},
+		}
+		for i, width := range headWidths(layout) {
+			layer.inputs[i] = p.normal(len(parents), layout.Heads*width)
+		}
+		// Decay is weak, so that a mistake in an early token still shows in a late one.
+		for i := range layer.inputs[decayInput].values {
+			layer.inputs[decayInput].values[i] -= 4
+		}
+		l.layers = append(l.layers, layer)
+	}
+	return l
+}
+
+// establish runs each token alone, in states of its own, and leaves fresh ones for pass.
+func (l *lineage) establish() *lineage {
+	l.states = l.newStates(l.StateLayout)
+	for token, parent := range l.parents {
+		plan := l.planStates(l.states, restore(parent).advance(token).save(token))
+		for i, layer := range l.layers {
+			l.stage = fmt.Sprintf("token %d alone, layer %d", token, i)
+			output := l.result(l.recur(plan, i, token))
+			state := l.result(l.recall(i, token))
+			l.freeViews()
+			l.checkStep(layer, token, output, state)
+			layer.outputs.extend(output)
+			layer.after[token] = state
+		}
+	}
+	l.states = l.newStates(l.StateLayout)
+	return l
+}
+
+func (l *lineage) checkStep(layer *lineageLayer, token int, output, state grid) {
+	wantOutput, wantState := make(expectation, l.Heads), make(expectation, l.Heads)
+	for head, before := range layer.after[l.parents[token]].table() {
+		var in [deltaInputs][]float64
+		for i, width := range headWidths(l.StateLayout) {
+			in[i] = grid{1, width, layer.inputs[i].row(token)[head*width:]}.table()[0]
+		}
+		wantOutput[head], wantState[head] = layer.rule.step(head, before, in)
+	}
+	stage := l.stage
+	l.stage = stage + ", the state by head"
+	wantState.check(state)
+	l.stage = stage + ", the output by head"
+	wantOutput.check(grid{l.Heads, l.ValueDim, output.values})
+}
+
+func (l *lineage) recur(plan backend.Plan, layer int, tokens ...int) backend.Tensor {
+	var inputs []backend.Tensor
+	for _, all := range l.layers[layer].inputs {
+		l.strided = l.random.IntN(2) == 0
+		inputs = append(inputs, l.input(all.gather(tokens)))
+	}
+	l.strided = l.random.IntN(2) == 0
+	dst := l.output(len(tokens), l.Heads*l.ValueDim)
+	l.recurrent().Recur(plan, layer, dst, asDeltaInputs(inputs), l.layers[layer].rule.handles)
+	return dst
+}
+
+func (l *lineage) recall(layer, slot int) backend.Tensor {
+	l.strided = !l.strided
+	dst := l.output(l.Heads, l.HeadValues())
+	l.recurrent().RecallState(dst, l.states, layer, slot)
+	return dst
+}
+
+// pass runs scripts in all layers.
+func (l *lineage) pass(scripts ...script) { l.passIn(0, l.Layers, scripts...) }
+
+// passIn runs scripts in the layers from up to to. It checks their outputs, and all that was ever saved in any layer.
+func (l *lineage) passIn(from, to int, scripts ...script) {
+	l.passes++
+	l.stage = fmt.Sprint("pass ", l.passes)
+	plan := l.planStates(l.states, scripts...)
+	var tokens []int
+	var outputs []backend.Tensor
+	for i := from; i < to; i++ {
+		tokens = l.layers[i].follow(scripts)
+		outputs = append(outputs, l.recur(plan, i, tokens...))
+	}
+	l.sync()
+	plan.Release()
+	const alone = "when each token ran alone"
+	for i, dst := range outputs {
+		l.stage = fmt.Sprintf("pass %d, layer %d, the outputs", l.passes, from+i)
+		checkBits(l.result(dst), l.layers[from+i].outputs.gather(tokens), alone)
+	}
+	l.freeViews()
+	for i, layer := range l.layers {
+		for _, slot := range slices.Sorted(maps.Keys(layer.slots)) {
+			l.stage = fmt.Sprintf("pass %d, layer %d, slot %d", l.passes, i, slot)
+			checkBits(l.result(l.recall(i, slot)), layer.after[layer.slots[slot]], alone)
+			l.freeViews()
+		}
+	}
+}
+
+// follow notes what scripts save and record, and returns the tokens that they advance.
+func (layer *lineageLayer) follow(scripts []script) (tokens []int) {
+	layer.slots[backend.NoSlot] = noToken
+	defer delete(layer.slots, backend.NoSlot)
+	var last int
+	for _, m := range slices.Concat(scripts...) {
+		switch m.Action {
+		case backend.Restore:
+			last = layer.slots[m.Slot]
+		case backend.Save:
+			layer.slots[m.Slot] = last
+		case backend.Advance:
+			last, layer.records[m.Slot], tokens = m.token, m.token, append(tokens, m.token)
+		case backend.Replay:
+			last = layer.records[m.Slot]
+		}
+	}
+	return tokens
+}

@@ -41,7 +41,7 @@ func TestPlan(t *testing.T) {
 	common := []string{"-model", fixture.Wide(t, fixture.Llama, fixture.BF16), "-tp", "2", "-context", "100"}
 	// Rank 0 reads 473,344 bytes of weights and 64,000 of cache for a token, and sends 3,484 in 12 exchanges.
 	stdout, _ := succeed(t, "plan", append(common, "-memory", "1GB", "-bandwidth", "53734400", "-link-bandwidth", "348400", "-link-latency", "2.5ms")...)
-	require.Regexp(t, `0 +0 +\S+ kB +640 B +537.3 kB +3.484 kB`, stdout)
+	require.Regexp(t, `0 +0 +\S+ kB +0 B +640 B +537.3 kB +3.484 kB`, stdout)
 	require.Contains(t, stdout, "the longest context is 512")
 	require.Contains(t, stdout, "20.0 tokens a second plain")
 

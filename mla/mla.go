@@ -27,6 +27,8 @@ type Config struct {
 	// 1e-6 there, and vLLM uses rms_norm_eps.
 	Epsilon float32
 	Rope    rope.Config
+	// Unrotated (mla_use_nope) leaves the RotaryDim values as they are, so there is no rotary table.
+	Unrotated bool
 }
 
 // CacheLayout returns the layout of a cache for so many layers and pages.
@@ -69,7 +71,7 @@ func New(b backend.Backend, c Config, w Weights, rotary backend.Rotary) (*Attent
 	if min(c.Heads, c.LatentRank, c.PlainDim, c.RotaryDim, c.ValueDim) <= 0 {
 		return nil, fmt.Errorf("mla: every size must be positive in %+v", c)
 	}
-	if b == nil || rotary == nil || w.LatentDown == nil || w.Output == nil {
+	if b == nil || rotary == nil && !c.Unrotated || w.LatentDown == nil || w.Output == nil {
 		return nil, errors.New("mla: the backend, the rotary table, LatentDown and Output are required")
 	}
 	a := &Attention{backend: b, config: c, weights: w, rotary: rotary}
@@ -115,9 +117,11 @@ func (a *Attention) ForwardExpanded(residual, x backend.Tensor, at backend.Cache
 
 	latent, queries := keys.Columns(0, c.LatentRank), projected.Reshape(queryDim)
 	b.RMSNorm(latent, latent, w.LatentNorm, c.Epsilon)
-	b.Rotate(keys.Columns(c.LatentRank, keyDim), a.rotary, at.Plan)
+	if !c.Unrotated {
+		b.Rotate(keys.Columns(c.LatentRank, keyDim), a.rotary, at.Plan)
+		b.Rotate(queries.Columns(c.PlainDim, queryDim), a.rotary, at.Plan)
+	}
 	b.Store(at, keys, backend.Tensor{})
-	b.Rotate(queries.Columns(c.PlainDim, queryDim), a.rotary, at.Plan)
 
 	if e == nil {
 		a.attendAbsorbed(values, queries, at)

@@ -133,6 +133,7 @@ func (t *turn) step() Step {
 		Sequence: t.target,
 		Tokens:   slices.Concat(t.text[t.committed:t.committed+t.settled], t.proposal.Tokens),
 		Parents:  Chain(Root, t.settled),
+		Settled:  t.settled,
 	}
 	for _, parent := range t.proposal.Parents {
 		step.Parents = append(step.Parents, t.settled+parent)

@@ -5,7 +5,7 @@ import (
 	"fmt"
 )
 
-// Root is the parent of a token that directly follows the settled ones.
+// Root is the parent of a token that directly follows the committed ones.
 const Root = -1
 
 // A Target is the model whose output is reproduced exactly.
@@ -73,6 +73,10 @@ type Step struct {
 	// Parents gives each token's parent: [Root] or an earlier tentative token,
 	// from this step or a previous one.
 	Parents []int
+	// Settled promises that the next commit keeps the first so many tokens, which are a chain, and that all
+	// other tentative tokens descend from their last. A recurrent target then need not be able to undo
+	// them. It may be set only if the sequence has no tentative tokens, and a target may ignore it.
+	Settled int
 	// Outputs is how many tokens, counted from the last, need logits.
 	Outputs int
 	// Picks is empty, or has a rule for each output. A target may ignore them, or
@@ -89,6 +93,8 @@ func (s Step) Check(info TargetInfo, committed, tentative int) error {
 		return invalidf("a step of %d tokens has %d parents and %d outputs", n, len(s.Parents), s.Outputs)
 	case len(s.Picks) != 0 && len(s.Picks) != s.Outputs:
 		return invalidf("a step with %d outputs has %d pick rules", s.Outputs, len(s.Picks))
+	case s.Settled < 0 || s.Settled > n || s.Settled > 0 && tentative > 0 || !isChain(Root, s.Parents[:s.Settled]):
+		return invalidf("the first %d tokens of a step cannot be settled", s.Settled)
 	case total > info.MaxContext:
 		return fmt.Errorf("%w: %d tokens in a context of %d", ErrContextLength, total, info.MaxContext)
 	case !info.Trees && !isChain(tentative-1, s.Parents):
@@ -97,6 +103,9 @@ func (s Step) Check(info TargetInfo, committed, tentative int) error {
 	for i, parent := range s.Parents {
 		if parent < Root || parent >= tentative+i {
 			return invalidf("tentative token %d has parent %d, which is not before it", tentative+i, parent)
+		}
+		if i >= s.Settled && parent < s.Settled-1 {
+			return invalidf("tentative token %d does not descend from the settled ones", i)
 		}
 	}
 	for _, rule := range s.Picks {

@@ -51,7 +51,7 @@ func (g *Group) Err() error {
 // Usage describes each rank.
 func (g *Group) Usage() []Usage {
 	usage := slices.Clone(g.f.usage)
-	for rank := 0; rank < len(usage) && !g.Dry(); rank++ {
+	for rank := range usage {
 		usage[rank].Bounded, usage[rank].Free = g.f.devices[rank].Bounded, g.f.devices[rank].free
 	}
 	return usage
@@ -102,12 +102,27 @@ func (g *Group) LoadShare(m quant.Matrix, opts backend.LoadOptions, share Share)
 // NewCache is [backend.Backend.NewCache] for a cache of which each stage holds so many layers.
 // The layout's heads are one rank's.
 func (g *Group) NewCache(layout backend.CacheLayout, stageLayers []int) (backend.Cache, error) {
-	total := 0
-	for _, layers := range stageLayers {
-		total += layers
-	}
-	if len(stageLayers) != g.f.layout.Pipeline || slices.Min(stageLayers) < 0 || total != layout.Layers {
-		return nil, cmp.Or(layout.Check(), fmt.Errorf("%d stages cannot hold %d layers as %v", g.f.layout.Pipeline, layout.Layers, stageLayers))
+	if err := cmp.Or(layout.Check(), g.checkStages(layout.Layers, stageLayers)); err != nil {
+		return nil, err
 	}
 	return g.f.newCache(layout, slices.Clone(stageLayers))
+}
+
+// NewStates is the same for [backend.Recurrent.NewStates].
+func (g *Group) NewStates(layout backend.StateLayout, stageLayers []int) (backend.States, error) {
+	if err := g.checkStages(layout.Layers, stageLayers); err != nil {
+		return nil, err
+	}
+	return g.f.newStates(layout, slices.Clone(stageLayers))
+}
+
+func (g *Group) checkStages(layers int, stageLayers []int) error {
+	total := 0
+	for _, count := range stageLayers {
+		total += count
+	}
+	if len(stageLayers) != g.f.layout.Pipeline || slices.Min(stageLayers) < 0 || total != layers {
+		return fmt.Errorf("%d stages cannot hold %d layers as %v", g.f.layout.Pipeline, layers, stageLayers)
+	}
+	return nil
 }

@@ -13,6 +13,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/eaglet/eaglet/backend"
@@ -46,8 +47,9 @@ func (o Options) check() error {
 // New returns the backend of a group of ranks. It takes those of this process, rank 0 first;
 // any others must call [Serve]. The ranks are its own from then on, even if it fails.
 //
-// The backend is a [backend.Picker] if all the ranks' are. Weights are divided as
-// [Group.LoadShare] is told, and any other goes whole to each rank of the last stage.
+// The backend is a [backend.Picker] if all the ranks' are, and as a [backend.Recurrent] needs them all
+// to be. Weights are divided as [Group.LoadShare] is told, and any other goes whole to each rank of
+// the last stage. A fault that only a rank can see does not stop the other stages' work.
 func New(ctx context.Context, opts Options, ranks ...Rank) (backend.Backend, error) {
 	if err := cmp.Or(opts.check(), checkRanks(opts.Layout, ranks)); err != nil {
 		return nil, errors.Join(err, abandon(ranks...))
@@ -60,12 +62,12 @@ func New(ctx context.Context, opts Options, ranks ...Rank) (backend.Backend, err
 }
 
 // NewDry returns a backend without ranks, which checks and counts what it is asked to do; see
-// [Group.Usage]. It reads no weight, and every tensor reads as zeros.
-func NewDry(opts Options) (backend.Backend, error) {
+// [Group.Usage]. It reads no weight, and every tensor reads as zeros. If bounded, it stands for cards.
+func NewDry(opts Options, bounded bool) (backend.Backend, error) {
 	if err := opts.check(); err != nil {
 		return nil, err
 	}
-	return newFront(opts, nil, []device{{Name: "nothing", Bounded: true}}), nil
+	return newFront(opts, nil, slices.Repeat([]device{{Name: "nothing", Recurs: true, Bounded: bounded}}, opts.Layout.Ranks())), nil
 }
 
 // ServeOptions configures [Serve].

@@ -24,6 +24,8 @@ type extra struct {
 	Table   *backend.RotaryTable
 	Layout  *backend.CacheLayout
 	Routing *backend.Routing
+	States  *backend.StateLayout
+	Scripts []backend.Script
 	Batch   backend.Batch
 	Moves   []backend.Move
 	Rules   []backend.PickRule
@@ -53,6 +55,8 @@ const (
 	opNewRotary
 	opNewCache
 	opPlan
+	opNewStates
+	opPlanStates
 	opRelease
 
 	opAlloc
@@ -75,6 +79,8 @@ const (
 	opRecall
 	opAttend
 	opMoveSlots
+	opRecur
+	opRecallState
 	opPick
 
 	opSend

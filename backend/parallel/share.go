@@ -112,9 +112,10 @@ func packingOf(m quant.Matrix, quantize quant.Format) quant.Format {
 }
 
 // spreads reports whether Inputs are gathered, so that the weight can be cut by rows instead.
-// Packing and rounding then see the columns that they would on one device.
-func (d division) spreads() bool {
-	return d.Split == Inputs && d.Experts == 0 && (d.Exact || d.packing != "" || d.rounding.Format != "" || d.reordered)
+// Packing and rounding then see the groups that they would on one device.
+func (d division) spreads(ranks int) bool {
+	cutsPacking := d.matrix.Cols/ranks%max(groupOf(d.packing), 1) != 0
+	return d.Split == Inputs && d.Experts == 0 && (d.Exact || cutsPacking || d.rounding.Format != "" || d.reordered)
 }
 
 // staysApart reports whether the weight is in an expert that goes whole to one rank.
@@ -123,12 +124,12 @@ func (d division) staysApart(wholeExperts bool) bool {
 }
 
 // axis returns the length that is divided, and the multiples at which it can be.
-func (d division) axis() (length, unit int) {
+func (d division) axis(ranks int) (length, unit int) {
 	rows, cols := d.matrix.PartUnits()
 	switch {
 	case d.Split == Outputs:
 		return d.matrix.Rows, rows
-	case d.spreads():
+	case d.spreads(ranks):
 		return d.matrix.Cols, 1
 	}
 	// A scale for a whole row goes to each part, but a row as short as a group is one.
@@ -154,13 +155,13 @@ func (d division) obstacle(ranks int, wholeExperts bool) string {
 	case d.Heads%ranks != 0:
 		return fmt.Sprintf("that would cut one of its %d heads", d.Heads)
 	}
-	length, unit := d.axis()
+	length, unit := d.axis(ranks)
 	switch r := d.rounding; {
 	case length%ranks != 0:
 		return fmt.Sprintf("its width is %d", length)
 	case ranks > 1 && length/ranks%unit != 0:
 		return fmt.Sprintf("%d of its %d values for each would cut a quantization group of %d", length/ranks, length, unit)
-	case d.Split != Inputs || d.spreads():
+	case d.Split != Inputs || d.spreads(ranks):
 		return ""
 	case d.reordered:
 		return "its quantization groups are scattered over its columns"
@@ -200,7 +201,7 @@ func (d division) cut(layout Layout) cut {
 			}
 		}
 		c.Use = apart
-	case d.spreads():
+	case d.spreads(ranks):
 		c.Use = spread
 		d.cutRows(c.Parts)
 	case d.Split == Table:
@@ -208,7 +209,7 @@ func (d division) cut(layout Layout) cut {
 			c.Use = gathered
 		}
 	default:
-		length, _ := d.axis()
+		length, _ := d.axis(ranks)
 		distinct := min(ranks, cmp.Or(d.Heads, ranks))
 		for i := range c.Parts {
 			c.Parts[i] = evenSpan(length, i*distinct/ranks, distinct)

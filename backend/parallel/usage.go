@@ -15,6 +15,8 @@ type Usage struct {
 	Weights int64
 	// CacheToken is what one token takes in the caches of [Group.NewCache].
 	CacheToken int64
+	// State is what a recurrent state takes, and Record a token's record.
+	State, Record int64
 	// Bounded is set if the device's memory is fixed. Free is then what it had at the last Sync.
 	Bounded bool
 	Free    int64
@@ -28,6 +30,8 @@ type Work struct {
 	WeightsRead int64
 	// CacheRead is read for each token of context, if all sequences are equally long.
 	CacheRead int64
+	// States is read and written of recurrent states and records.
+	States int64
 	// Sent went to other ranks, in so many Exchanges.
 	Sent, Exchanges int64
 }
@@ -86,6 +90,29 @@ func (c *cache) count(sign int64) {
 	}
 }
 
+func (s *states) count(sign int64) {
+	for stage, layers := range s.counts {
+		for i := range s.owner.layout.Tensor {
+			usage := &s.owner.usageOf(stage)[i]
+			usage.State += sign * int64(layers*s.layer.StateBytes())
+			usage.Record += sign * int64(layers*s.layer.RecordBytes())
+		}
+	}
+}
+
+func trafficOf(script backend.Script, layout backend.StateLayout) (bytes int64) {
+	for _, move := range script {
+		switch {
+		case move.Slot == backend.NoSlot:
+		case move.Action == backend.Restore || move.Action == backend.Save:
+			bytes += int64(layout.StateBytes())
+		default:
+			bytes += int64(layout.RecordBytes())
+		}
+	}
+	return bytes
+}
+
 // workOf is usageOf if work is counted, and otherwise empty.
 func (f *front) workOf(stage int) []Usage {
 	if f.crew != nil || f.err != nil || f.refusal != nil {
@@ -111,6 +138,13 @@ func (f *front) countAttention(stage int, c *cache, p *batchPlan) {
 	work := f.workOf(stage)
 	for i := range work {
 		work[i].Work.CacheRead += int64(p.sequences) * c.layerBytes
+	}
+}
+
+func (f *front) countRecurrence(stage int, p *statePlan) {
+	work := f.workOf(stage)
+	for i := range work {
+		work[i].Work.States += p.layerBytes
 	}
 }
 

@@ -20,8 +20,8 @@ type welcome struct {
 
 // A device is a rank's answer.
 type device struct {
-	Name           string
-	Picks, Bounded bool
+	Name                   string
+	Picks, Recurs, Bounded bool
 	// Arithmetic is a checksum of a small calculation.
 	Arithmetic uint32
 	free       int64
@@ -38,6 +38,7 @@ func (w *worker) greet(ctx context.Context, hello *welcome) error {
 	w.first, w.index = w.Rank()/w.ranks*w.ranks, w.Rank()%w.ranks
 	d := &device{Name: w.backend.Name()}
 	_, d.Picks = w.backend.(backend.Picker)
+	_, d.Recurs = w.backend.(backend.Recurrent)
 	_, d.Bounded = w.backend.(backend.Bounded)
 	var err error
 	d.Arithmetic, err = sampleArithmetic(ctx, w.backend)

@@ -31,6 +31,12 @@ func (w *worker) step(ctx context.Context, op operation) error {
 		w.keep(id, cache, err)
 	case opPlan:
 		w.keep(w.int(), b.Plan(w.extra().Batch), nil)
+	case opNewStates:
+		id := w.int()
+		states, err := b.(backend.Recurrent).NewStates(*w.extra().States)
+		w.keep(id, states, err)
+	case opPlanStates:
+		w.keep(w.int(), b.(backend.Recurrent).PlanStates(w.resource(), w.extra().Scripts), nil)
 	case opRelease:
 		if resource := slot(&w.resources, w.int()); *resource != nil {
 			(*resource).Release()
@@ -82,6 +88,10 @@ func (w *worker) step(ctx context.Context, op operation) error {
 		b.Attend(w.cacheLayer(), dst, queries, w.float())
 	case opMoveSlots:
 		b.MoveSlots(w.resource(), w.extra().Moves)
+	case opRecur:
+		w.recur()
+	case opRecallState:
+		b.(backend.Recurrent).RecallState(w.tensor(), w.resource(), w.int(), w.int())
 	case opPick:
 		b.(backend.Picker).Pick(w.tensor(), w.tensor(), w.weight(), w.extra().Rules)
 
@@ -120,6 +130,14 @@ func (w *worker) matMul() {
 		}
 	}
 	w.backend.MatMul(x, products...)
+}
+
+func (w *worker) recur() {
+	dst := w.tensor()
+	inputs := backend.DeltaInputs{Query: w.tensor(), Key: w.tensor(), Value: w.tensor(), Decay: w.tensor(), Strength: w.tensor(), Gate: w.tensor()}
+	w.backend.(backend.Recurrent).Recur(w.resource(), w.int(), dst, inputs, backend.DeltaWeights{
+		QueryTaps: w.weight(), KeyTaps: w.weight(), ValueTaps: w.weight(), Rate: w.weight(), Bias: w.weight(), Norm: w.weight(), Epsilon: w.float(),
+	})
 }
 
 // noExperts is the list of a rank that holds none.

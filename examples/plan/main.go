@@ -33,6 +33,7 @@ func main() {
 		}
 		return nil
 	})
+	flag.IntVar(&model.Options.Limits.MaxRunning, "max-running", 0, "requests that run together (default 32)")
 	machine.declare()
 	cli.Main(run)
 }

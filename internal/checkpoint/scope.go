@@ -1,7 +1,9 @@
 package checkpoint
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/parallel"
@@ -17,22 +19,51 @@ type Scope struct {
 	undivided bool
 }
 
-// NewCache makes the cache of all the layers, and with that settles their stages. It closes with w.
-func (w *Weights) NewCache(layout backend.CacheLayout) backend.Cache {
+// PlaceLayers settles the stages of so many layers. It must come before all else that concerns layers.
+func (w *Weights) PlaceLayers(count int) {
+	var err error
+	if w.Draft || w.group == nil {
+		w.stageLayers = append(make([]int, w.layout.Pipeline-1), count)
+	} else if w.stageLayers, err = w.layout.Stages(count); err != nil {
+		w.Fail(err)
+	}
+}
+
+// byStage counts, for each stage, those of the layers that it has.
+func (w *Weights) byStage(layers []int) []int {
+	counts := make([]int, w.layout.Pipeline)
+	for _, layer := range layers {
+		counts[w.InLayer(layer).share.Stage]++
+	}
+	return counts
+}
+
+// NewCache makes the cache of all the layers but those that have states. It closes with w.
+func (w *Weights) NewCache(layout backend.CacheLayout, stateLayers []int) backend.Cache {
 	if w.group == nil {
 		return w.Hold(w.Backend.NewCache(layout))
 	}
-	var err error
-	if w.Draft {
-		w.stageLayers = append(make([]int, w.layout.Pipeline-1), layout.Layers)
-	} else if w.stageLayers, err = w.layout.Stages(layout.Layers); err != nil {
-		w.Fail(err)
-		return nil
+	counts := w.byStage(stateLayers)
+	for stage, all := range w.stageLayers {
+		counts[stage] = all - counts[stage]
 	}
-	return w.Hold(w.group.NewCache(layout, w.stageLayers))
+	return w.Hold(w.group.NewCache(layout, counts))
 }
 
-// InLayer returns the scope of a layer, and of the embedding before layer 0. It must follow NewCache.
+// NewStates makes the recurrent states of those layers. They close with w.
+func (w *Weights) NewStates(layout backend.StateLayout, layers []int) (backend.Recurrent, backend.States) {
+	switch b, ok := w.Backend.(backend.Recurrent); {
+	case !ok:
+		w.Fail(fmt.Errorf("%w: recurrent attention on %s", errors.ErrUnsupported, w.Backend.Name()))
+		return nil, nil
+	case w.group == nil:
+		return b, w.Hold(b.NewStates(layout))
+	default:
+		return b, w.Hold(w.group.NewStates(layout, w.byStage(layers)))
+	}
+}
+
+// InLayer returns the scope of a layer, and of the embedding before layer 0.
 func (w *Weights) InLayer(layer int) Scope {
 	s := w.inStage(0)
 	for _, count := range w.stageLayers {
@@ -47,8 +78,9 @@ func (w *Weights) InLayer(layer int) Scope {
 func (w *Weights) AtEnd() Scope { return w.inStage(w.layout.Pipeline - 1) }
 
 func (w *Weights) inStage(stage int) Scope {
-	// Rounding would turn the last bit of a sum into a whole step. That is no matter in a draft.
-	rounds := !w.Draft && (w.RoundActivations || w.Quantize == quant.Int8 || w.Quantize == quant.Int4)
+	// Rounding would turn the last bit of a sum into a whole step. That is no matter in a draft,
+	// and a card does not round for integer weights.
+	rounds := !w.Draft && (w.RoundActivations || !w.onCards && (w.Quantize == quant.Int8 || w.Quantize == quant.Int4))
 	return Scope{Weights: w, share: parallel.Share{Stage: stage, Exact: rounds || w.scheme.Reordered()}}
 }
 
@@ -104,14 +136,28 @@ func (s Scope) Matrix(module string, rows, cols int) backend.Weight {
 	return s.Load(s.Linear(module, rows, cols), s.Quantize)
 }
 
-// Bias loads that of a module with so many outputs.
-func (s Scope) Bias(module string, outputs int) backend.Weight {
+// Vector loads a float tensor as one row, which is split if outputs are. Its shape may have other dimensions of 1.
+func (s Scope) Vector(name string, shape ...int) backend.Weight {
 	if s.share.Split == parallel.Outputs {
 		s.share.Split = parallel.Entries
 	} else {
 		s.share = parallel.Share{Stage: s.share.Stage}
 	}
-	return s.Exact(module+".bias", outputs)
+	if stored := s.Shape(name); len(shape) > 1 && slices.Equal(squeezed(stored), squeezed(shape)) {
+		shape = stored
+	}
+	t, values := s.Tensor(name, shape...), 1
+	for _, size := range t.Shape {
+		values *= size
+	}
+	t.Shape = []int{values}
+	m, err := quant.FromTensor(t)
+	s.Fail(err)
+	return s.LoadExact(Linear{Name: name, Matrix: m})
+}
+
+func squeezed(shape []int) []int {
+	return slices.DeleteFunc(slices.Clone(shape), func(size int) bool { return size == 1 })
 }
 
 // Load puts a module on the backend to multiply by, packed to the given format unless it is packed already.
@@ -165,7 +211,7 @@ func (w *Weights) HeadersOnly() bool { return w.group != nil && w.group.Dry() }
 func (w *Weights) joinGroup(dir string) (err error) {
 	w.layout = parallel.Layout{Tensor: 1, Pipeline: 1}
 	if w.group = parallel.GroupOf(w.Backend); w.group != nil {
-		w.layout = w.group.Layout()
+		w.layout, w.onCards = w.group.Layout(), w.group.Usage()[0].Bounded
 		w.attachment, err = w.group.Attach(dir, w.files)
 	}
 	return err

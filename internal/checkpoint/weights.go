@@ -32,6 +32,7 @@ type Weights struct {
 
 	group       *parallel.Group // nil on one device
 	layout      parallel.Layout
+	onCards     bool
 	stageLayers []int
 	attachment  backend.Resource
 }

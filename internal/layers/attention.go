@@ -59,7 +59,7 @@ func (a *groupedAttention) attend(residual, x backend.Tensor, site Site) {
 func (c Config) mla() mla.Config {
 	return mla.Config{
 		Heads: int(c.Heads), LatentRank: int(c.LatentRank), PlainDim: int(c.PlainDim), RotaryDim: int(c.RotaryDim),
-		ValueDim: int(c.ValueDim), Epsilon: cmp.Or(c.LatentEpsilon, c.Epsilon), Rope: c.Rope,
+		ValueDim: int(c.ValueDim), Epsilon: cmp.Or(c.LatentEpsilon, c.Epsilon), Rope: c.Rope, Unrotated: c.Unrotated,
 	}
 }
 

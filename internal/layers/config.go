@@ -40,6 +40,9 @@ type Config struct {
 	HeadNorms bool `json:"-"`
 	// LatentEpsilon, if set, replaces Epsilon inside latent attention.
 	LatentEpsilon float32 `json:"-"`
+	// Unrotated attention knows no positions, which it leaves to the Delta layers.
+	Unrotated bool  `json:"-"`
+	Delta     Delta `json:"-"`
 
 	Rope rope.Config `json:"-"`
 }
@@ -47,12 +50,14 @@ type Config struct {
 // ParseConfig reads text over an architecture's defaults.
 func ParseConfig(text []byte, c Config) (Config, error) {
 	c.Epsilon = 1e-6
-	err := cmp.Or(checkpoint.Unmarshal(text, &c), refuseUnsupported(text, c.Latent))
+	err := cmp.Or(checkpoint.Unmarshal(text, &c), c.refuseUnsupported(text))
 	if err != nil {
 		return c, err
 	}
-	if c.Rope, err = rope.Parse(text); err != nil {
-		return c, err
+	if !c.Unrotated {
+		if c.Rope, err = rope.Parse(text); err != nil {
+			return c, err
+		}
 	}
 	c.KeyValueHeads = cmp.Or(c.KeyValueHeads, c.Heads)
 	c.HeadDim = cmp.Or(c.HeadDim, c.HiddenSize/max(c.Heads, 1))
@@ -99,8 +104,8 @@ func Positive(key string, value checkpoint.Count) error {
 }
 
 // refuseUnsupported names a setting that would change the arithmetic if it were ignored.
-func refuseUnsupported(text []byte, latent bool) error {
-	var c struct {
+func (c Config) refuseUnsupported(text []byte) error {
+	var settings struct {
 		Activation       string           `json:"hidden_act"`
 		LayerTypes       []string         `json:"layer_types"`
 		UseSlidingWindow bool             `json:"use_sliding_window"`
@@ -108,17 +113,20 @@ func refuseUnsupported(text []byte, latent bool) error {
 		Layers           checkpoint.Count `json:"num_hidden_layers"`
 		Interleaved      *bool            `json:"rope_interleave"`
 	}
-	if err := checkpoint.Unmarshal(text, &c); err != nil {
+	if err := checkpoint.Unmarshal(text, &settings); err != nil {
 		return err
 	}
-	switch other := slices.IndexFunc(c.LayerTypes, func(kind string) bool { return kind != "full_attention" }); {
-	case c.Activation != "" && c.Activation != "silu" && c.Activation != "swish":
-		return fmt.Errorf("%w: hidden_act %q", errors.ErrUnsupported, c.Activation)
+	isUnknown := func(kind string) bool {
+		return kind != "full_attention" && (kind != "linear_attention" || len(c.Delta.Layers) == 0)
+	}
+	switch other := slices.IndexFunc(settings.LayerTypes, isUnknown); {
+	case settings.Activation != "" && settings.Activation != "silu" && settings.Activation != "swish":
+		return fmt.Errorf("%w: hidden_act %q", errors.ErrUnsupported, settings.Activation)
 	case other >= 0:
-		return fmt.Errorf("%w: %q in layer_types", errors.ErrUnsupported, c.LayerTypes[other])
-	case c.LayerTypes == nil && c.UseSlidingWindow && c.MaxWindowLayers < c.Layers:
+		return fmt.Errorf("%w: %q in layer_types", errors.ErrUnsupported, settings.LayerTypes[other])
+	case settings.LayerTypes == nil && settings.UseSlidingWindow && settings.MaxWindowLayers < settings.Layers:
 		return fmt.Errorf("%w: use_sliding_window", errors.ErrUnsupported)
-	case latent && c.Interleaved != nil && !*c.Interleaved:
+	case c.Latent && settings.Interleaved != nil && !*settings.Interleaved:
 		return fmt.Errorf("%w: rope_interleave is false", errors.ErrUnsupported)
 	}
 	return nil

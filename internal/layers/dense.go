@@ -28,7 +28,7 @@ type linear struct{ weight, bias backend.Weight }
 func loadLinear(w checkpoint.Scope, name string, outputs, inputs int, biased bool) linear {
 	l := linear{weight: w.Matrix(name, outputs, inputs)}
 	if biased {
-		l.bias = w.Bias(name, outputs)
+		l.bias = w.Vector(name+".bias", outputs)
 	}
 	return l
 }

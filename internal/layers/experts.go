@@ -16,16 +16,23 @@ type Mixture struct {
 	SharedWidth int
 	// Biased routers have an e_score_correction_bias.
 	Biased bool
+	// Numbered mixtures are a block_sparse_moe, whose routed experts have w1, w3 and w2.
+	Numbered bool
 }
 
-func (s *Stack) mixture(prefix string, m Mixture) feedForward {
+func (s *Stack) mixture(layer string, m Mixture) feedForward {
 	w, hidden := s.weights, int(s.config.HiddenSize)
-	expert := func(w checkpoint.Scope, prefix string, width int) backend.Expert {
+	named := [3]string{"gate_proj", "up_proj", "down_proj"}
+	prefix, routed := layer+"mlp.", named
+	if m.Numbered {
+		prefix, routed = layer+"block_sparse_moe.", [3]string{"w1", "w3", "w2"}
+	}
+	expert := func(w checkpoint.Scope, prefix string, names [3]string, width int) backend.Expert {
 		w = w.Block(width, 1)
 		return backend.Expert{
-			Gate: w.ByOutputs(0).Matrix(prefix+"gate_proj", width, hidden),
-			Up:   w.ByOutputs(0).Matrix(prefix+"up_proj", width, hidden),
-			Down: w.ByInputs(0).Matrix(prefix+"down_proj", hidden, width),
+			Gate: w.ByOutputs(0).Matrix(prefix+names[0], width, hidden),
+			Up:   w.ByOutputs(0).Matrix(prefix+names[1], width, hidden),
+			Down: w.ByInputs(0).Matrix(prefix+names[2], hidden, width),
 		}
 	}
 	// A router is small, and rounding it would change the choices.
@@ -34,10 +41,10 @@ func (s *Stack) mixture(prefix string, m Mixture) feedForward {
 		parts.Bias = w.Exact(prefix+"gate.e_score_correction_bias", m.Experts)
 	}
 	for i := 0; i < m.Experts && !w.Failed(); i++ {
-		parts.Experts = append(parts.Experts, expert(w.InExpert(i, m.Experts), prefix+"experts."+strconv.Itoa(i)+".", m.Width))
+		parts.Experts = append(parts.Experts, expert(w.InExpert(i, m.Experts), prefix+"experts."+strconv.Itoa(i)+".", routed, m.Width))
 	}
 	if m.SharedWidth > 0 {
-		parts.Shared = expert(w, prefix+"shared_experts.", m.SharedWidth)
+		parts.Shared = expert(w, prefix+"shared_experts.", named, m.SharedWidth)
 	}
 	block, err := moe.New(w.Backend, m.Routing, parts)
 	w.Hold(block, err)

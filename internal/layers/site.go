@@ -5,10 +5,11 @@ import (
 	"github.com/eaglet/eaglet/mla"
 )
 
-// A Site is where a pass attends. Its user sets Layer as it goes.
+// A Site is where a pass attends.
 type Site struct {
 	backend.CacheLayer
 	expansion *mla.Expansion
+	states    backend.Plan
 }
 
 // Site plans a batch. The caller must call Release.
@@ -30,8 +31,19 @@ func (s *Stack) ExpandingSite(batch backend.Batch, from int) (Site, error) {
 	return site, nil
 }
 
+// WithStates adds the scripts of the batch's sequences, in a model with recurrent layers.
+func (s *Stack) WithStates(site Site, scripts []backend.Script) Site {
+	if s.States != nil {
+		site.states = s.States.Plan(scripts)
+	}
+	return site
+}
+
 // Release implements [backend.Resource].
 func (s Site) Release() {
+	if s.states != nil {
+		s.states.Release()
+	}
 	s.Plan.Release()
 	s.expansion.Release()
 }

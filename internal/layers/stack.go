@@ -2,9 +2,11 @@ package layers
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/internal/checkpoint"
+	"github.com/eaglet/eaglet/internal/kda"
 	"github.com/eaglet/eaglet/internal/paging"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/rope"
@@ -15,6 +17,9 @@ type Stack struct {
 	Pages *paging.Pool
 	// TokenBytes is the cache that one token takes, in all layers and with one device's heads.
 	TokenBytes int
+	// States is nil without recurrent layers. StateBytes and RecordBytes are counted as TokenBytes is.
+	States                  *kda.Pool
+	StateBytes, RecordBytes int
 
 	config Config
 	// weights is the scope of one layer, or of what follows them.
@@ -26,19 +31,31 @@ type Stack struct {
 // NewStack makes the shared parts, which close with w. The cache is F16 by default. Faults go to w.
 func NewStack(w *checkpoint.Weights, c Config, cacheType quant.Format) *Stack {
 	s := &Stack{config: c, weights: w.AtEnd(), cacheType: cmp.Or(cacheType, quant.F16)}
+	w.PlaceLayers(int(c.Layers))
 	layout := backend.CacheLayout{
-		Pages: paging.MostPages, Layers: int(c.Layers), Format: s.cacheType,
+		Pages: paging.MostPages, Layers: int(c.Layers) - len(c.Delta.Layers), Format: s.cacheType,
 		Heads: s.attentionScope().Own(int(c.KeyValueHeads)), KeyDim: int(c.HeadDim), ValueDim: int(c.HeadDim),
 	}
-	table, err := c.Rope.Table(int(c.HeadDim), rope.Halves)
 	if c.Latent {
 		layout = c.mla().CacheLayout(layout.Layers, layout.Pages, layout.Format)
-		table, err = c.mla().RotaryTable()
 	}
-	w.Fail(err)
-	s.TokenBytes, s.rotary = layout.TokenBytes(), w.Hold(w.Backend.NewRotary(table))
-	s.Pages = paging.NewPool(w.Backend, w.NewCache(layout))
+	if !c.Unrotated {
+		table, err := c.rotaryTable()
+		w.Fail(err)
+		s.rotary = w.Hold(w.Backend.NewRotary(table))
+	}
+	s.TokenBytes, s.Pages = layout.TokenBytes(), paging.NewPool(w.Backend, w.NewCache(layout, c.Delta.Layers))
+	if len(c.Delta.Layers) > 0 {
+		s.newStates()
+	}
 	return s
+}
+
+func (c Config) rotaryTable() (backend.RotaryTable, error) {
+	if c.Latent {
+		return c.mla().RotaryTable()
+	}
+	return c.Rope.Table(int(c.HeadDim), rope.Halves)
 }
 
 // An attention stores the rows of x, and adds their attention to residual.
@@ -56,7 +73,9 @@ type Layer struct {
 	InputNorm, PostAttentionNorm Norm
 	attention                    attention
 	keyScale, valueScale         float32
-	feedForward                  feedForward
+	// index counts among the layers that share its cache, or its states.
+	index       int
+	feedForward feedForward
 }
 
 // Layer loads one from the tensors under prefix. Its attention takes rows of inputs values.
@@ -66,15 +85,18 @@ func (s *Stack) Layer(index int, prefix string, inputs int, mixture *Mixture) *L
 	s.weights = s.weights.InLayer(index)
 	hidden := int(s.config.HiddenSize)
 	l := &Layer{InputNorm: s.Norm(prefix+"input_layernorm", hidden)}
-	if s.config.Latent {
-		l.attention = s.latentAttention(prefix+"self_attn.", inputs)
-	} else {
-		l.attention = s.groupedAttention(prefix+"self_attn.", inputs)
+	switch deltas, isDelta := slices.BinarySearch(s.config.Delta.Layers, index); {
+	case isDelta:
+		l.attention, l.index = s.deltaAttention(prefix+"self_attn.", inputs), deltas
+	case s.config.Latent:
+		l.attention, l.index = s.latentAttention(prefix+"self_attn.", inputs), index-deltas
+	default:
+		l.attention, l.index = s.groupedAttention(prefix+"self_attn.", inputs), index-deltas
 	}
 	l.keyScale, l.valueScale = s.cacheScales(prefix + "self_attn.")
 	l.PostAttentionNorm = s.Norm(prefix+"post_attention_layernorm", hidden)
 	if mixture != nil {
-		l.feedForward = s.mixture(prefix+"mlp.", *mixture)
+		l.feedForward = s.mixture(prefix, *mixture)
 	} else {
 		l.feedForward = s.mlp(prefix + "mlp.")
 	}
@@ -91,7 +113,7 @@ func (l *Layer) Attend(b backend.Backend, residual backend.Tensor, at Site) {
 
 // AttendTo is Attend for an input that the caller has made.
 func (l *Layer) AttendTo(residual, x backend.Tensor, at Site) {
-	at.KeyScale, at.ValueScale = l.keyScale, l.valueScale
+	at.Layer, at.KeyScale, at.ValueScale = l.index, l.keyScale, l.valueScale
 	l.attention.attend(residual, x, at)
 }
 

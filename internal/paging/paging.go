@@ -20,7 +20,7 @@ type Pool struct {
 	touched int   // pages from here on were never used, and may have no memory yet
 	free    []int // below touched
 
-	published map[prefix]*sharedPage
+	published map[prefix]*Page
 	idle      list.List // of those without users, oldest first
 	mostIdle  int
 }
@@ -30,7 +30,7 @@ const MostPages = 1 << 30 / backend.PageSize
 
 // NewPool returns a pool over a cache of [MostPages]. It keeps no prefixes.
 func NewPool(b backend.Backend, cache backend.Cache) *Pool {
-	return &Pool{backend: b, cache: cache, pages: MostPages, published: make(map[prefix]*sharedPage)}
+	return &Pool{backend: b, cache: cache, pages: MostPages, published: make(map[prefix]*Page)}
 }
 
 // Limit sets the tokens that the pool holds in all, or with 0 has no limit, and how many of
@@ -52,7 +52,7 @@ type Sequence struct {
 	pool   *Pool
 	place  backend.Sequence
 	key    string
-	shared []*sharedPage // its first pages
+	shared []*Page // its first pages
 }
 
 // Length returns the numbers of committed and tentative tokens.

@@ -10,12 +10,12 @@ import (
 // themselves and not a hash, so no text can be taken for another.
 type prefix struct {
 	key    string // of a first page
-	parent *sharedPage
+	parent *Page
 	tokens [backend.PageSize]int32
 }
 
-// A sharedPage is full, and never written again.
-type sharedPage struct {
+// A Page is one that was published. It is full, and never written again.
+type Page struct {
 	prefix
 	page, users int
 	idle        *list.Element // set while it has no users
@@ -47,7 +47,11 @@ func (p *Pool) Restore(key string, text []int) (s *Sequence, reused int) {
 	return s, s.place.Committed
 }
 
-func (s *Sequence) use(page *sharedPage) {
+// PageBefore returns the page that ends after so many tokens, which must have been restored or published.
+// Sequences have the same one only if their texts agree up to there.
+func (s *Sequence) PageBefore(tokens int) *Page { return s.shared[tokens/backend.PageSize-1] }
+
+func (s *Sequence) use(page *Page) {
 	if page.idle != nil {
 		s.pool.idle.Remove(page.idle)
 	}
@@ -63,7 +67,7 @@ func (s *Sequence) Publish(text []int) {
 		if first := p.published[at]; first != nil {
 			p.free, *own = append(p.free, *own), first.page
 		} else {
-			p.published[at] = &sharedPage{prefix: at, page: *own}
+			p.published[at] = &Page{prefix: at, page: *own}
 		}
 		s.use(p.published[at])
 	}
@@ -76,14 +80,14 @@ func (s *Sequence) Withdraw() {
 	}
 }
 
-func (p *Pool) unpublish(page *sharedPage) {
+func (p *Pool) unpublish(page *Page) {
 	if p.published[page.prefix] == page {
 		delete(p.published, page.prefix)
 	}
 }
 
 // release must be called for later pages first, so that a page outlasts those that follow it.
-func (p *Pool) release(page *sharedPage) {
+func (p *Pool) release(page *Page) {
 	if page.users--; page.users == 0 {
 		page.idle = p.idle.PushBack(page)
 	}
@@ -94,7 +98,7 @@ func (p *Pool) release(page *sharedPage) {
 
 // evict frees the page that has been idle for longest.
 func (p *Pool) evict() {
-	page := p.idle.Remove(p.idle.Front()).(*sharedPage)
+	page := p.idle.Remove(p.idle.Front()).(*Page)
 	p.unpublish(page)
 	p.free = append(p.free, page.page)
 }

@@ -90,8 +90,7 @@ func (e *Eagle) advance(states backend.Tensor, tokens []int, batch backend.Batch
 	}
 	first.AttendTo(states, joined, at)
 	first.FeedForward(b, states)
-	for i, layer := range n.layers[1:] {
-		at.Layer = i + 1
+	for _, layer := range n.layers[1:] {
 		layer.Attend(b, states, at)
 		layer.FeedForward(b, states)
 	}

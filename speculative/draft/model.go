@@ -219,7 +219,7 @@ func (s *modelSequence) Observe(ctx context.Context, seen speculative.Observatio
 func (s *modelSequence) endPrompt(ctx context.Context, tokens []int) error {
 	var greedy speculative.PickRule
 	m, step := s.model, s.step(tokens, 1)
-	step.Picks = []speculative.PickRule{greedy}
+	step.Picks, step.Settled = []speculative.PickRule{greedy}, len(tokens)
 	result := m.forward(ctx, []speculative.Step{step})[0]
 	if picked, ok := result.Logits.(speculative.PickedRows); !ok || result.Err != nil || picked.Picked(0) < 0 {
 		if err := m.read(ctx, result); err != nil {
@@ -245,11 +245,15 @@ func (s *modelSequence) run(ctx context.Context, tokens []int) error {
 	return nil
 }
 
-// step adds tokens to the tentative chain, and returns the step that runs them.
+// step adds tokens to the tentative chain, and returns the step that runs them. The
+// first step after a commit has the text itself, though a last token with logits may be run again.
 func (s *modelSequence) step(tokens []int, outputs int) speculative.Step {
-	parents := speculative.Chain(len(s.tentative)-1, len(tokens))
+	step := speculative.Step{Sequence: s.small, Tokens: tokens, Parents: speculative.Chain(len(s.tentative)-1, len(tokens)), Outputs: outputs}
+	if len(s.tentative) == 0 {
+		step.Settled = len(tokens) - outputs
+	}
 	s.tentative = append(s.tentative, tokens...)
-	return speculative.Step{Sequence: s.small, Tokens: tokens, Parents: parents, Outputs: outputs}
+	return step
 }
 
 // commit keeps the first tentative tokens and drops the others.

@@ -132,10 +132,16 @@ func (o *opening) limitCaches(before []parallel.Usage) error {
 	devices := usageOf(o.backend)
 	for i := range devices {
 		devices[i].CacheToken -= before[i].CacheToken
+		devices[i].State -= before[i].State
+		devices[i].Record -= before[i].Record
 	}
 	if parallel.GroupOf(o.backend) == nil {
 		for _, p := range o.parts {
 			devices[0].CacheToken += int64(p.CacheTokenBytes())
+			if model, ok := p.(*target.Model); ok {
+				state, record := model.RecurrentBytes()
+				devices[0].State, devices[0].Record = devices[0].State+int64(state), devices[0].Record+int64(record)
+			}
 		}
 	}
 	tokens, idle, err := o.cacheLimits(devices, o.target.Info())
@@ -149,7 +155,7 @@ func (o *opening) limitCaches(before []parallel.Usage) error {
 func (o *opening) openModel(ctx context.Context) (err error) {
 	o.target, err = target.Open(ctx, o.modelDir, target.Options{
 		Backend: o.backend, Quantize: o.Quantize, RoundActivations: o.RoundActivations, CacheType: o.CacheType, ExpandPrompts: o.ExpandPrompts,
-		Progress: o.loadProgress(o.model),
+		StateCheckpoints: o.StateCheckpoints, Progress: o.loadProgress(o.model),
 	})
 	if err != nil {
 		return err

@@ -61,7 +61,8 @@ func (o *opening) openSmallModel(ctx context.Context) (speculative.Draft, error)
 		return nil, err
 	}
 	small, err := target.Open(ctx, o.draftDir, target.Options{
-		Backend: o.backend, Quantize: o.draftQuantize(), CacheType: o.CacheType, Draft: true, Progress: o.loadProgress(o.Draft),
+		Backend: o.backend, Quantize: o.draftQuantize(), CacheType: o.CacheType, Draft: true,
+		StateCheckpoints: o.StateCheckpoints, Progress: o.loadProgress(o.Draft),
 	})
 	if err != nil {
 		return nil, err

@@ -19,6 +19,8 @@ const (
 	DraftNone = "none"
 )
 
+const mostStateCheckpoints = 1 << 16
+
 // Options configures [Open]. The zero value runs a model as stored, on all cores.
 type Options struct {
 	// Draft is the folder or hub name of an EAGLE head or of a smaller model with
@@ -53,7 +55,9 @@ type Options struct {
 	CacheSize int64
 	// NoPrefixReuse runs every prompt from its start. Reuse changes no bit of the output.
 	NoPrefixReuse bool
-	Limits        Limits
+	// StateCheckpoints bounds the states that a recurrent model keeps for that. The default is 32.
+	StateCheckpoints int
+	Limits           Limits
 	// PrefillChunk is the most prompt tokens in one pass. The default is 256, or at least
 	// 2048 with ExpandPrompts.
 	PrefillChunk int
@@ -97,6 +101,8 @@ func (o Options) check(b backend.Backend) error {
 		return fmt.Errorf("%w: draft %s was named, but there is a custom draft", speculative.ErrInvalid, o.Draft)
 	case o.Backend != nil && o.Threads != 0:
 		return fmt.Errorf("%w: both Backend and Threads are set", speculative.ErrInvalid)
+	case o.StateCheckpoints < 0 || o.StateCheckpoints > mostStateCheckpoints:
+		return fmt.Errorf("%w: the state checkpoints are %d; they must be from 0 to %d", speculative.ErrInvalid, o.StateCheckpoints, mostStateCheckpoints)
 	case o.CacheSize < 0:
 		return fmt.Errorf("%w: the cache size is %d; it must not be negative", speculative.ErrInvalid, o.CacheSize)
 	}

@@ -16,7 +16,8 @@ import (
 // Devices are those that a [Plan] is for. The zero value is one processor.
 type Devices struct {
 	Layout parallel.Layout
-	// Memory is the bytes that eaglet may use on each rank, or one number for all. Without it there is no bound.
+	// Memory is the bytes that eaglet may use on each rank, or one number for all. The ranks
+	// are then taken to be cards, and without it processors.
 	Memory []int64
 }
 
@@ -37,6 +38,8 @@ type RankPlan struct {
 	Stage int
 	// Weights and CacheToken are bytes, as in [parallel.Usage], for the model and its draft together.
 	Weights, CacheToken int64
+	// States is set aside for a recurrent model's running requests and checkpoints.
+	States int64
 	// Plain is the work for one token without the draft, and Round that of drafting and verifying. Both are for one request.
 	Plain, Round parallel.Work
 }
@@ -51,7 +54,7 @@ func NewPlan(ctx context.Context, model string, opts Options, devices Devices) (
 }
 
 func newPlan(ctx context.Context, model string, opts Options, devices Devices, countsWork bool) (plan *Plan, err error) {
-	dry, err := parallel.NewDry(parallel.Options{Layout: devices.Layout})
+	dry, err := parallel.NewDry(parallel.Options{Layout: devices.Layout}, len(devices.Memory) > 0)
 	if err != nil {
 		return nil, invalid(err)
 	}
@@ -73,7 +76,7 @@ func newPlan(ctx context.Context, model string, opts Options, devices Devices, c
 	}
 	plan = &Plan{Draft: o.draftName, Skipped: o.target.Skipped()}
 	for _, usage := range usageOf(dry) {
-		plan.Ranks = append(plan.Ranks, RankPlan{Stage: usage.Stage, Weights: usage.Weights, CacheToken: usage.CacheToken})
+		plan.Ranks = append(plan.Ranks, RankPlan{Stage: usage.Stage, Weights: usage.Weights, CacheToken: usage.CacheToken, States: o.stateBytes(usage)})
 	}
 	if countsWork {
 		if err := o.countWork(ctx, plan, draft); err != nil {
@@ -100,7 +103,7 @@ func (o *opening) fit(plan *Plan, memory []int64) (err error) {
 	devices, model := usageOf(o.Backend), o.target.Info()
 	for rank := 0; rank < len(devices) && len(memory) > 0; rank++ {
 		d, size := &devices[rank], memory[rank%len(memory)]
-		if d.Bounded, d.Free = true, size-d.Weights; d.Free < 0 {
+		if d.Free = size - d.Weights; d.Free < 0 {
 			return onRank(rank, len(devices), fmt.Errorf("the weights take %.2f GB of %.2f: %w", float64(d.Weights)/1e9, float64(size)/1e9,
 				&backend.MemoryError{Needed: d.Weights, Free: size}))
 		}
@@ -150,7 +153,7 @@ func (o *opening) workOfRound(ctx context.Context, decoder *speculative.Decoder,
 		from, to := before[i].Work, usage.Work
 		work = append(work, parallel.Work{
 			WeightsRead: to.WeightsRead - from.WeightsRead, CacheRead: to.CacheRead - from.CacheRead,
-			Sent: to.Sent - from.Sent, Exchanges: to.Exchanges - from.Exchanges,
+			States: to.States - from.States, Sent: to.Sent - from.Sent, Exchanges: to.Exchanges - from.Exchanges,
 		})
 	}
 	return work, errors.Join(g.Err(), g.Close())

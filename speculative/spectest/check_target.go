@@ -166,7 +166,9 @@ func (c *targetCheck) trees() {
 
 	// Interleaved branches, extended by a second step, of which the later is kept.
 	p := c.start(c.text, fork-1)
-	p.run(p.tree([]int{c.text[fork-1], a[0], b[0], a[1], b[1], otherThan(b[1])}, []int{root, 0, 0, 1, 2, 2}))
+	first := p.tree([]int{c.text[fork-1], a[0], b[0], a[1], b[1], otherThan(b[1])}, []int{root, 0, 0, 1, 2, 2})
+	first.Settled = 1
+	p.run(first)
 	p.run(p.tree([]int{a[2], b[2], b[3]}, []int{3, 4, 7}))
 	p.commit(0, 2, 4, 7)
 	p.feed(b[3:6], 3)

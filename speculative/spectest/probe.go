@@ -124,7 +124,9 @@ func (p *probe) commit(path ...int) {
 
 // feed runs tokens as a chain and commits them all.
 func (p *probe) feed(tokens []int, outputs int) {
-	p.run(p.chain(tokens, outputs))
+	step := p.chain(tokens, outputs)
+	step.Settled = max(len(tokens)-len(p.committed)%3, 0) // all, most or none
+	p.run(step)
 	p.commit(speculative.Chain(0, len(tokens))...)
 }
 

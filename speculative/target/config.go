@@ -11,6 +11,9 @@ import (
 	"github.com/eaglet/eaglet/internal/layers"
 )
 
+// latentEpsilon is what the makers' code has in the latent norms, whatever rms_norm_eps says.
+const latentEpsilon = 1e-6
+
 type config struct {
 	layers.Config
 	sparsity
@@ -61,9 +64,12 @@ func (id identity) parse(text []byte) (c config, err error) {
 		}
 		fallthrough
 	case "DeepseekV3ForCausalLM", "deepseek_v3", "kimi_k2":
-		// The makers' code has this epsilon in the latent norms, whatever rms_norm_eps says.
-		c.Config = layers.Config{MaxPositions: 4096, Latent: true, LatentEpsilon: 1e-6}
+		c.Config = layers.Config{MaxPositions: 4096, Latent: true, LatentEpsilon: latentEpsilon}
 		c.sparsity, err = deepSeekSparsity(text)
+	case "KimiLinearForCausalLM", "kimi_linear":
+		if c.Config, err = kimiLinearDefaults(text); err == nil {
+			c.sparsity, err = kimiLinearSparsity(text)
+		}
 	default:
 		err = unknownArchitecture(name)
 	}
@@ -77,6 +83,6 @@ func unknownArchitecture(name string) error {
 	if strings.Contains(name, "Eagle") {
 		return fmt.Errorf("%w: architecture %q is an EAGLE head, which can only be a draft", errors.ErrUnsupported, name)
 	}
-	return fmt.Errorf("%w: architecture %q; the known ones are KimiK25ForConditionalGeneration, DeepseekV3ForCausalLM, "+
+	return fmt.Errorf("%w: architecture %q; the known ones are KimiK25ForConditionalGeneration, KimiLinearForCausalLM, DeepseekV3ForCausalLM, "+
 		"LlamaForCausalLM, Qwen2ForCausalLM, Qwen3ForCausalLM and Qwen3MoeForCausalLM", errors.ErrUnsupported, name)
 }

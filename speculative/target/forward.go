@@ -86,11 +86,14 @@ func (m *Model) admit(p *pass, index int, step speculative.Step) error {
 	if err := step.Check(m.info, committed, tentative); err != nil {
 		return err
 	}
+	if slices.Min(step.Parents) < s.settled-1 {
+		return fmt.Errorf("%w: a token does not descend from the settled ones", speculative.ErrInvalid)
+	}
 	place, err := s.pages.Extend(step.Parents)
 	if err != nil {
 		return err
 	}
-	s.text, s.scored = append(s.text, step.Tokens...), step.Outputs > 0
+	s.text, s.scored, s.settled = append(s.text, step.Tokens...), step.Outputs > 0, s.settled+step.Settled
 	added := member{
 		sequence: s, step: index,
 		rows:   span{len(p.tokens), len(p.tokens) + len(step.Tokens)},
@@ -140,6 +143,7 @@ func (m *Model) queueLayers(ctx context.Context, p piece, outputs backend.Tensor
 	if err != nil {
 		return err
 	}
+	at = m.stack.WithStates(at, p.scripts())
 	defer at.Release()
 	// The tapped states lie beside the residual stream, so that they go from stage to stage with it.
 	b, hidden, taps := m.weights.Backend, m.info.HiddenSize, p.taps()
@@ -158,7 +162,6 @@ func (m *Model) queueLayers(ctx context.Context, p piece, outputs backend.Tensor
 		if slices.Contains(taps, i) {
 			b.Copy(tapped(i), residual)
 		}
-		at.Layer = i
 		layer.Attend(b, residual, at)
 		if i == len(m.layers)-1 { // nothing reads the other rows from here on
 			b.Gather(outputs, residual, p.outputs)

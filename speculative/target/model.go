@@ -1,9 +1,10 @@
 // Package target opens a Hugging Face checkpoint, as published, as a
-// [speculative.Target]. It reads the Kimi K2 family and DeepSeek-V3, Llama, Qwen2,
-// Qwen3 and Qwen3-MoE, in any format that package quant knows.
+// [speculative.Target]. It reads the Kimi K2 family and DeepSeek-V3, Kimi-Linear,
+// Llama, Qwen2, Qwen3 and Qwen3-MoE, in any format that package quant knows.
 package target
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,6 +33,9 @@ type Options struct {
 	// takes less arithmetic. Logits then depend on the chunks in their last bits, so the
 	// model is no longer bit-exact. It is an error for a model without latent attention.
 	ExpandPrompts bool
+	// StateCheckpoints bounds the states that a recurrent model keeps for prefix reuse. Each
+	// sequence leaves up to three. The default is [DefaultStateCheckpoints].
+	StateCheckpoints int
 	// Draft is for a model that drafts for another on a sharded backend. It then lies on the
 	// last stage, and a block whose heads the ranks cannot share out stays whole on each.
 	Draft bool
@@ -40,6 +44,9 @@ type Options struct {
 	Progress func(done, total int64)
 }
 
+// DefaultStateCheckpoints is the default for [Options.StateCheckpoints].
+const DefaultStateCheckpoints = 32
+
 // A Model is a checkpoint on a backend. It takes trees, returns hidden states, and is
 // bit-exact unless it expands prompts.
 type Model struct {
@@ -47,7 +54,8 @@ type Model struct {
 	weights *checkpoint.Weights
 	stack   *layers.Stack
 	// expandFrom, if set, is the number of new tokens from which a sequence is expanded.
-	expandFrom int
+	expandFrom  int
+	checkpoints int
 
 	embedding, head backend.Weight
 	layers          []*layers.Layer
@@ -68,6 +76,9 @@ func Open(ctx context.Context, dir string, opts Options) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
+	if opts.StateCheckpoints < 0 {
+		return nil, fmt.Errorf("%w: the state checkpoints are %d; they must not be negative", speculative.ErrInvalid, opts.StateCheckpoints)
+	}
 	if opts.ExpandPrompts && c.ExpandFrom() == 0 {
 		return nil, fmt.Errorf("%w: prompts were to be expanded, but the model has no latent attention that this would speed up", speculative.ErrInvalid)
 	}
@@ -82,8 +93,8 @@ func Open(ctx context.Context, dir string, opts Options) (*Model, error) {
 			Vocabulary: int(c.Vocabulary), MaxContext: int(c.MaxPositions), Layers: int(c.Layers), HiddenSize: int(c.HiddenSize),
 			Trees: true, PrefixReuse: true, BitExact: true,
 		},
-		weights: w,
-		stack:   layers.NewStack(w, c.Config, opts.CacheType),
+		weights: w, checkpoints: cmp.Or(opts.StateCheckpoints, DefaultStateCheckpoints),
+		stack: layers.NewStack(w, c.Config, opts.CacheType),
 	}
 	if opts.ExpandPrompts {
 		const usualChunk = 2048
@@ -107,14 +118,22 @@ func (m *Model) Skipped() []string { return slices.Clone(m.skipped) }
 // with one rank's heads and all the layers.
 func (m *Model) CacheTokenBytes() int { return m.stack.TokenBytes }
 
+// RecurrentBytes returns, counted in the same way, what a recurrent model takes for each sequence
+// or checkpoint, and for each tentative token that is not settled. Other models take nothing.
+func (m *Model) RecurrentBytes() (state, record int) { return m.stack.StateBytes, m.stack.RecordBytes }
+
 // LimitCache bounds the tokens that all sequences hold together, in whole pages; 0 means no
 // bound. Up to idleTokens of them stay after their sequences close, for others that begin alike.
 // Until it is called, which must be before any pass, the cache grows with its use and keeps nothing.
 //
 // A commit offers its pages for reuse only after a pass with outputs, whose caller has seen
-// them to be finite.
+// them to be finite. A recurrent model reuses them only up to one of its [Options.StateCheckpoints].
 func (m *Model) LimitCache(tokens, idleTokens int) error {
-	return m.stack.Pages.Limit(tokens, idleTokens)
+	err := m.stack.Pages.Limit(tokens, idleTokens)
+	if err == nil && m.stack.States != nil {
+		m.stack.States.Keep(m.checkpoints * min(idleTokens, 1))
+	}
+	return err
 }
 
 // Tables returns the embedding and the output matrix, for drafts that lack their

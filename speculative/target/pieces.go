@@ -55,3 +55,14 @@ func (p piece) taps() (layers []int) {
 	slices.Sort(layers)
 	return slices.Compact(layers)
 }
+
+// scripts extends the members' states, if they have any. It must be called once for each piece, in order.
+func (p piece) scripts() (scripts []backend.Script) {
+	for i, s := range p.members {
+		if place := p.batch[i]; s.state != nil {
+			first := len(place.Parents) - place.New
+			scripts = append(scripts, s.state.Extend(place.Parents[first:], min(max(s.settled-first, 0), place.New)))
+		}
+	}
+	return scripts
+}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/eaglet/eaglet/internal/kda"
 	"github.com/eaglet/eaglet/internal/paging"
 	"github.com/eaglet/eaglet/speculative"
 )
@@ -14,7 +15,10 @@ var errClosed = fmt.Errorf("%w: the model is closed", speculative.ErrInvalid)
 type sequence struct {
 	model *Model
 	pages *paging.Sequence // nil once closed
+	state *kda.Sequence    // nil without recurrent layers
 	taps  []int
+	// settled counts the tentative tokens that the next commit must keep.
+	settled int
 	// text is the committed tokens, and then the tentative ones.
 	text []int
 	// scored is set if the last pass had outputs, which show NaN anywhere in the cache.
@@ -39,8 +43,13 @@ func (m *Model) Open(ctx context.Context, opts speculative.SequenceOptions) (spe
 	if opts.ReuseLimit < 0 || opts.ReuseLimit > len(opts.Prompt) {
 		return nil, 0, fmt.Errorf("%w: a reuse limit of %d for a prompt of %d", speculative.ErrInvalid, opts.ReuseLimit, len(opts.Prompt))
 	}
-	pages, reused := m.stack.Pages.Restore(opts.CacheKey, opts.Prompt[:opts.ReuseLimit])
-	return &sequence{model: m, pages: pages, taps: slices.Clone(opts.Taps), text: slices.Clone(opts.Prompt[:reused])}, reused, nil
+	s := &sequence{model: m, taps: slices.Clone(opts.Taps)}
+	if s.pages, _ = m.stack.Pages.Restore(opts.CacheKey, opts.Prompt[:opts.ReuseLimit]); m.stack.States != nil {
+		s.state = m.stack.States.Open(s.pages, len(opts.Prompt))
+	}
+	reused, _ := s.pages.Length()
+	s.text = slices.Clone(opts.Prompt[:reused])
+	return s, reused, nil
 }
 
 func (s *sequence) usable() error {
@@ -57,6 +66,9 @@ func (s *sequence) Commit(_ context.Context, path []int) error {
 	if err := s.usable(); err != nil {
 		return err
 	}
+	if len(path) < s.settled {
+		return fmt.Errorf("%w: the path %v lacks some of the %d settled tokens", speculative.ErrInvalid, path, s.settled)
+	}
 	committed, _ := s.pages.Length()
 	if err := s.pages.Commit(path); err != nil {
 		return err
@@ -64,8 +76,13 @@ func (s *sequence) Commit(_ context.Context, path []int) error {
 	for i, node := range path {
 		s.text[committed+i] = s.text[committed+node]
 	}
-	if s.text = s.text[:committed+len(path)]; s.scored {
+	if s.text, s.settled = s.text[:committed+len(path)], 0; s.scored {
 		s.pages.Publish(s.text)
+	}
+	if s.state != nil {
+		if s.state.Commit(path); s.scored {
+			s.state.Publish()
+		}
 	}
 	return nil
 }
@@ -73,7 +90,10 @@ func (s *sequence) Commit(_ context.Context, path []int) error {
 func (s *sequence) Close() error {
 	if s.pages != nil {
 		s.pages.Truncate(0)
-		s.pages = nil
 	}
+	if s.state != nil {
+		s.state.Close()
+	}
+	s.pages, s.state = nil, nil
 	return nil
 }

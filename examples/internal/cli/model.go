@@ -61,6 +61,7 @@ func ModelFlags() *Model {
 		o.CacheSize, err = Bytes(text)
 		return err
 	})
+	flag.IntVar(&o.StateCheckpoints, "state-checkpoints", 0, "the states that a recurrent model keeps for prefix reuse (default 32)")
 	m.backend.declare()
 	m.sharding.declare()
 	flag.BoolVar(&o.Hub.Offline, "offline", false, "use only models that are already downloaded")

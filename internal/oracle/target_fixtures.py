@@ -175,10 +175,12 @@ def run_case(
     }
 
 
-def run_cases(name: str, model: PreTrainedModel) -> list[dict[str, Any]]:
+def run_cases(
+    name: str, model: PreTrainedModel, lengths: tuple[int, ...] = PROMPT_LENGTHS
+) -> list[dict[str, Any]]:
     run = without_routing_ties(model, partial(run_case, model))
     vocabulary = model.config.get_text_config().vocab_size
-    return [first_clear_case(name, n, vocabulary, run) for n in PROMPT_LENGTHS]
+    return [first_clear_case(name, n, vocabulary, run) for n in lengths]
 
 
 def write_target(target: Target) -> None:

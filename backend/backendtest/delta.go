@@ -37,7 +37,7 @@ type deltaRule struct {
 	rates, bias, norm []float64
 }
 
-// newDeltaRule mixes the float formats. Rates, after their exponential, lie between 0.05 and 16.
+// newDeltaRule mixes the float formats. exp(Rate) rises from about 0.05 in the first head to about 16 in the last.
 func (p *probe) newDeltaRule(l backend.StateLayout) deltaRule {
 	load := func(values grid) ([]float64, backend.Weight) {
 		w := p.load(values, floatFormats[p.random.IntN(len(floatFormats))])
@@ -45,7 +45,7 @@ func (p *probe) newDeltaRule(l backend.StateLayout) deltaRule {
 	}
 	rates := filled(1, l.Heads, 0)
 	for i := range rates.values {
-		rates.values[i] = 5.75*p.random.Float32() - 3
+		rates.values[i] = 5.5*float32(i)/float32(max(l.Heads-1, 1)) - 3 + p.random.Float32()/2
 	}
 	r := deltaRule{StateLayout: l, handles: backend.DeltaWeights{Epsilon: 1e-5 * (1 + p.random.Float32())}}
 	for i, handle := range []*backend.Weight{&r.handles.QueryTaps, &r.handles.KeyTaps, &r.handles.ValueTaps} {

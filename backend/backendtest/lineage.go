@@ -150,12 +150,14 @@ func (l *lineage) checkStep(layer *lineageLayer, token int, output, state grid) 
 }
 
 func (l *lineage) recur(plan backend.Plan, layer int, tokens ...int) backend.Tensor {
+	// Within three passes each tensor has gaps, and any two differ in that.
+	strided := func(tensor int) bool { return (tensor+1)>>(l.passes%3)&1 == 1 }
 	var inputs []backend.Tensor
-	for _, all := range l.layers[layer].inputs {
-		l.strided = l.random.IntN(2) == 0
+	for i, all := range l.layers[layer].inputs {
+		l.strided = strided(i)
 		inputs = append(inputs, l.input(all.gather(tokens)))
 	}
-	l.strided = l.random.IntN(2) == 0
+	l.strided = strided(deltaInputs)
 	dst := l.output(len(tokens), l.Heads*l.ValueDim)
 	l.recurrent().Recur(plan, layer, dst, asDeltaInputs(inputs), l.layers[layer].rule.handles)
 	return dst

@@ -30,11 +30,9 @@ func (s sizes) token(i int) int { return s.Vocabulary - 1 - i }
 // firstChosen begins the chosen experts, which run to the last.
 func (s sizes) firstChosen() int { return s.Experts - s.Chosen }
 
-func (s sizes) lastAttention() string { return layerPrefix(s.Layers-1) + "self_attn." }
-func (s sizes) lastRouter() string    { return routerModule(s.Layers - 1) }
-func (s sizes) lastExpert() string    { return expertPrefix(s.Layers-1, s.Experts-1) }
-
-func routerModule(layer int) string { return layerPrefix(layer) + "mlp.gate" }
+func (s sizes) lastAttention() string { return s.layerPrefix(s.Layers-1) + "self_attn." }
+func (s sizes) lastRouter() string    { return s.router(s.Layers - 1) }
+func (s sizes) lastExpert() string    { return s.expertPrefix(s.Layers-1, s.Experts-1) }
 
 // slot spreads a few indices over a width, from its end, across blocks and nibbles.
 func slot(i, width int) int { return width - 1 - i*(width/8+1) }
@@ -54,8 +52,8 @@ func targetCircuit(s sizes) circuit {
 	c, attention, expert := circuit{}, s.lastAttention(), s.lastExpert()
 	for i := range steps {
 		in, out := s.inColumn(i), s.outColumn(i)
-		c.add(embeddingModule, wire{s.token(i), in, 1, 1})
-		c.add(headModule, wire{s.token(i + 1), out, 4, 1})
+		c.add(s.embedding(), wire{s.token(i), in, 1, 1})
+		c.add(s.head(), wire{s.token(i + 1), out, 4, 1})
 
 		latent, value := slot(i, s.LatentRank), slot(i, s.ValueDim)-s.ValueDim // the latter from the end
 		c.add(attention+"kv_a_proj_with_mqa", wire{latent, in, 2, 0.25})
@@ -63,12 +61,12 @@ func targetCircuit(s sizes) circuit {
 		c.add(attention+"o_proj", wire{out, s.Heads*s.ValueDim + value, -2, 0.125})
 
 		for layer := 1; layer < s.Layers; layer++ {
-			c.add(routerModule(layer), wire{s.Experts - 1, in, [steps]float64{2, -1, 3}[i], 0.5})
+			c.add(s.router(layer), wire{s.Experts - 1, in, [steps]float64{2, -1, 3}[i], 0.5})
 		}
 		unit := slot(i, s.ExpertWidth)
-		c.add(expert+"gate_proj", wire{unit, in, [steps]float64{3, 4, 2}[i], 0.5})
-		c.add(expert+"up_proj", wire{unit, in, -6, 0.25})
-		c.add(expert+"down_proj", wire{out, unit, -4, 0.25})
+		c.add(expert+s.expertNames.gate, wire{unit, in, [steps]float64{3, 4, 2}[i], 0.5})
+		c.add(expert+s.expertNames.up, wire{unit, in, -6, 0.25})
+		c.add(expert+s.expertNames.down, wire{out, unit, -4, 0.25})
 	}
 	return c
 }

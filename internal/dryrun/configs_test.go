@@ -55,7 +55,7 @@ func resizedConfigs(t *testing.T, r row, s sizes) configs {
 	model, draft := read(r.fixture, configFile), read(draftFixture, configFile)
 	both := object{"rms_norm_eps": normEpsilon, "num_key_value_heads": s.Heads}
 	v := s.vision
-	overlay(t, model["text_config"], s, both, object{"routed_scaling_factor": routedScaling})
+	overlay(t, model["text_config"], s, both, object{"routed_scaling_factor": s.routedScaling})
 	overlay(t, model["vision_config"], v, object{"init_pos_emb_height": v.Grid, "mm_hidden_size": v.Hidden, "text_hidden_size": s.Hidden})
 	overlay(t, draft, s.layerSizes, both, object{"intermediate_size": s.draftWidth, "draft_vocab_size": s.Vocabulary})
 

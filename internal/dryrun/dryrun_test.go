@@ -40,13 +40,17 @@ func TestTinySizeRunsARound(t *testing.T) {
 	}
 }
 
-func TestFullSizeRunsARound(t *testing.T) {
+func skipUnlessFullSize(t *testing.T) {
 	if os.Getenv("EAGLET_TEST_FULL_SIZE") == "" {
-		t.Skip("set EAGLET_TEST_FULL_SIZE=1 to run Kimi K2 from sparse files")
+		t.Skip("set EAGLET_TEST_FULL_SIZE=1 to run the published models from sparse files")
 	}
 	if runtime.GOOS == "windows" {
 		t.Skip("files are not sparse by default on Windows")
 	}
+}
+
+func TestFullSizeRunsARound(t *testing.T) {
+	skipUnlessFullSize(t)
 	for _, r := range rows {
 		t.Run(r.name, func(t *testing.T) {
 			c := resizedConfigs(t, r, fullSize)
@@ -84,46 +88,55 @@ func (r reference) options(draft string, b backend.Backend) engine.Options {
 
 // requireRound makes two passes of the target: prefill, and a round with one proposal.
 func requireRound(t *testing.T, want reference, model, draft string, vision []string, b backend.Backend) {
+	got := generate(t, model, want.options(draft, b), []int{want.token(0)}, steps)
+	assert.ElementsMatch(t, vision, got.info.Skipped)
+	assert.Equal(t, want.taps, got.info.Taps)
+	for i, logprob := range want.logprobs() {
+		assertToken(t, want.token(i+1), logprob, got.tokens[i])
+	}
+	assert.True(t, got.tokens[1].Drafted, "the proposal was not accepted")
+	assert.Equal(t, [3]int{1, 1, 1}, [3]int{got.stats.Rounds, got.stats.Drafted, got.stats.Accepted}, "rounds, drafted and accepted")
+}
+
+func assertToken(t *testing.T, id int, logprob float64, got speculative.Token) {
+	t.Logf("token %d has logprob %.7f, for %.7f in float64", got.ID, got.Logprob, logprob)
+	assert.Equal(t, id, got.ID)
+	assert.InDelta(t, logprob, got.Logprob, tolerance)
+}
+
+type generated struct {
+	info   engine.Info
+	tokens []speculative.Token
+	stats  speculative.Stats
+}
+
+// generate opens an engine for so many greedy tokens, and bounds the memory that it takes.
+func generate(t *testing.T, model string, opts engine.Options, prompt []int, count int) (got generated) {
 	var e *engine.Engine
 	var err error
 	debug.FreeOSMemory() // what writing the files took is not the engine's
-	opening := measure(func() {
-		e, err = engine.Open(t.Context(), model, want.options(draft, b))
-	})
+	opening := measure(func() { e, err = engine.Open(t.Context(), model, opts) })
 	require.NoError(t, err)
 	defer func() { require.NoError(t, e.Close()) }()
 	runtime.GC()
 	t.Logf("opened in %v; heap %d MB at its peak, and %d MB kept", opening.elapsed, opening.peakHeap/megabyte, heapBytes()/megabyte)
-	assert.ElementsMatch(t, vision, e.Info().Skipped)
-	assert.Equal(t, want.taps, e.Info().Taps)
+	got.info = e.Info()
 
-	var tokens []speculative.Token
-	var stats speculative.Stats
-	running := measure(func() { tokens, stats = generate(t, e, want.token(0)) })
-	t.Logf("prefill %v, round %v; heap %d MB and anonymous memory %d MB at their peaks", stats.Prefill, stats.Decode,
-		running.peakHeap/megabyte, max(opening.peakAnonymous, running.peakAnonymous)/megabyte)
-	assert.Less(t, max(opening.peakHeap, running.peakHeap), uint64(heapLimit*processes(b)))
-
-	require.Len(t, tokens, steps)
-	for i, logprob := range want.logprobs() {
-		t.Logf("token %d has logprob %.7f, for %.7f in float64", tokens[i].ID, tokens[i].Logprob, logprob)
-		assert.Equal(t, want.token(i+1), tokens[i].ID)
-		assert.InDelta(t, logprob, tokens[i].Logprob, tolerance)
-	}
-	assert.True(t, tokens[1].Drafted, "the proposal was not accepted")
-	assert.Equal(t, [3]int{1, 1, 1}, [3]int{stats.Rounds, stats.Drafted, stats.Accepted}, "rounds, drafted and accepted")
-}
-
-func generate(t *testing.T, e *engine.Engine, prompt int) (tokens []speculative.Token, stats speculative.Stats) {
-	greedy := engine.Request{Sampling: &speculative.Sampling{}, MaxTokens: steps, Logprobs: true}
-	for delta, err := range e.GenerateTokens(t.Context(), []int{prompt}, greedy) {
-		require.NoError(t, err)
-		tokens = append(tokens, delta.Tokens...)
-		if delta.Summary != nil {
-			stats = delta.Summary.Stats
+	greedy := engine.Request{Sampling: &speculative.Sampling{}, MaxTokens: count, Logprobs: true}
+	running := measure(func() {
+		for delta, err := range e.GenerateTokens(t.Context(), prompt, greedy) {
+			require.NoError(t, err)
+			got.tokens = append(got.tokens, delta.Tokens...)
+			if delta.Summary != nil {
+				got.stats = delta.Summary.Stats
+			}
 		}
-	}
-	return tokens, stats
+	})
+	t.Logf("prefill %v, rounds %v; heap %d MB and anonymous memory %d MB at their peaks", got.stats.Prefill, got.stats.Decode,
+		running.peakHeap/megabyte, max(opening.peakAnonymous, running.peakAnonymous)/megabyte)
+	assert.Less(t, max(opening.peakHeap, running.peakHeap), uint64(heapLimit*processes(opts.Backend)))
+	require.Len(t, got.tokens, count)
+	return got
 }
 
 // An inventory is what a checkpoint's headers say.

@@ -34,11 +34,22 @@ func asBF16(l linear) []tensor {
 }
 
 func asCompressedInt4(l linear) []tensor {
+	shape := l.tensor("weight_shape", safetensors.I32, 2)
+	shape.fill = slices.Concat(word(uint32(l.rows)), word(uint32(l.cols)))
+	return append(l.int4(), shape)
+}
+
+// asLibraryInt4 has the I64 shape that compressed-tensors itself writes. Moonshot's is I32.
+func asLibraryInt4(l linear) []tensor {
+	shape := l.tensor("weight_shape", safetensors.I64, 2)
+	shape.fill = slices.Concat(word(uint32(l.rows)), word(0), word(uint32(l.cols)), word(0))
+	return append(l.int4(), shape)
+}
+
+func (l linear) int4() []tensor {
 	const group, zeroPoint = 32, 8
 	codes := l.tensor("weight_packed", safetensors.I32, l.rows, l.cols/8)
 	scales := l.tensor("weight_scale", safetensors.BF16, l.rows, l.cols/group)
-	shape := l.tensor("weight_shape", safetensors.I32, 2)
-	shape.fill = slices.Concat(word(uint32(l.rows)), word(uint32(l.cols)))
 	if len(l.wires) > 0 { // a hole's codes mean −8, so elsewhere the scales must stay 0
 		codes.fill, scales.fill = []byte{nibbles(0, zeroPoint, zeroPoint)}, bf16(1)
 	}
@@ -46,7 +57,7 @@ func asCompressedInt4(l linear) []tensor {
 		codes.set(w.row, w.col/2, nibbles(w.col, byte(w.code+zeroPoint), zeroPoint))
 		scales.set(w.row, w.col/group, bf16(w.scale)...)
 	}
-	return []tensor{codes, scales, shape}
+	return []tensor{codes, scales}
 }
 
 func asQuarkFP8(l linear) []tensor {
@@ -99,6 +110,13 @@ func word(bits uint32) []byte { return binary.LittleEndian.AppendUint32(nil, bit
 func f32(v float64) []byte    { return word(math.Float32bits(float32(v))) }
 func bf16(v float64) []byte   { return f32(v)[2:] }
 func e8m0(v float64) byte     { return byte(127 + math.Ilogb(v)) }
+
+func encode(dtype safetensors.DType, v float64) []byte {
+	if dtype == safetensors.BF16 {
+		return bf16(v)
+	}
+	return f32(v)
+}
 
 func e4m3(v float64) byte {
 	mantissa := byte(math.Float64bits(v) >> 49 & 7)

@@ -7,15 +7,13 @@ import (
 	"github.com/eaglet/eaglet/safetensors"
 )
 
-const (
-	embeddingModule = "language_model.model.embed_tokens"
-	headModule      = "language_model.lm_head"
-)
+func (f family) embedding() string            { return f.root + "model.embed_tokens" }
+func (f family) head() string                 { return f.root + "lm_head" }
+func (f family) layerPrefix(layer int) string { return fmt.Sprint(f.root, "model.layers.", layer, ".") }
+func (f family) router(layer int) string      { return f.layerPrefix(layer) + f.mixtureName + "gate" }
 
-func layerPrefix(layer int) string { return fmt.Sprint("language_model.model.layers.", layer, ".") }
-
-func expertPrefix(layer, expert int) string {
-	return fmt.Sprint(layerPrefix(layer), "mlp.experts.", expert, ".")
+func (f family) expertPrefix(layer, expert int) string {
+	return fmt.Sprint(f.layerPrefix(layer), f.mixtureName, "experts.", expert, ".")
 }
 
 // storage gives the format of each kind of matrix that some maker packs.
@@ -31,14 +29,9 @@ type layout struct {
 // targetShards has a file for each layer, the tables, the projector and the vision tower.
 func (l layout) targetShards() (shards [][]tensor) {
 	for i := range l.Layers {
-		prefix := layerPrefix(i)
-		if i == 0 {
-			shards = append(shards, append(l.layer(prefix, l.Hidden), l.feedForward(l.mlp, prefix+"mlp.", l.DenseWidth, false)...))
-		} else {
-			shards = append(shards, append(l.layer(prefix, l.Hidden), l.mixture(i)...))
-		}
+		shards = append(shards, append(l.layer(l.layerPrefix(i), l.Hidden), l.feedForwardOf(i)...))
 	}
-	return append(shards, l.tables(embeddingModule, "language_model.model.norm", headModule), l.projector(), l.visionTower())
+	return append(shards, l.tables(l.embedding(), l.root+"model.norm", l.head()), l.projector(), l.visionTower())
 }
 
 func (l layout) draft() []tensor {
@@ -47,7 +40,7 @@ func (l layout) draft() []tensor {
 		l.matrix(asBF16, "fc", l.Hidden, len(l.taps)*l.Hidden),
 		norm("layers.0.hidden_norm", l.Hidden),
 		l.layer("layers.0.", 2*l.Hidden),
-		l.feedForward(l.mlp, "layers.0.mlp.", l.draftWidth, false),
+		l.feedForward(l.mlp, "layers.0.mlp.", usualNames, l.draftWidth, false),
 	)
 	for i := range l.taps {
 		tensors = append(tensors, norm(fmt.Sprint("fc_norm.", i), l.Hidden)...)
@@ -68,9 +61,7 @@ func (l layout) layer(prefix string, inputs int) []tensor {
 	attention := prefix + "self_attn."
 	return slices.Concat(
 		norm(prefix+"input_layernorm", l.Hidden),
-		l.matrix(l.attention, attention+"q_a_proj", l.QueryRank, inputs),
-		norm(attention+"q_a_layernorm", l.QueryRank),
-		l.matrix(l.attention, attention+"q_b_proj", l.Heads*(l.PlainDim+l.RotaryDim), l.QueryRank),
+		l.queries(attention, inputs),
 		l.matrix(l.attention, attention+"kv_a_proj_with_mqa", l.LatentRank+l.RotaryDim, inputs),
 		norm(attention+"kv_a_layernorm", l.LatentRank),
 		l.matrix(l.attention, attention+"kv_b_proj", l.Heads*(l.PlainDim+l.ValueDim), l.LatentRank),
@@ -79,25 +70,40 @@ func (l layout) layer(prefix string, inputs int) []tensor {
 	)
 }
 
-func (l layout) mixture(layer int) []tensor {
-	prefix := layerPrefix(layer) + "mlp."
-	bias := tensor{name: prefix + "gate.e_score_correction_bias", dtype: safetensors.F32, shape: []int{l.Experts}}
-	tensors := append(l.matrix(asBF16, prefix+"gate", l.Experts, l.Hidden), l.feedForward(l.mlp, prefix+"shared_experts.", l.ExpertWidth, false)...)
+func (l layout) queries(attention string, inputs int) []tensor {
+	rows := l.Heads * (l.PlainDim + l.RotaryDim)
+	if l.QueryRank == 0 {
+		return l.matrix(l.attention, attention+"q_proj", rows, inputs)
+	}
+	return slices.Concat(
+		l.matrix(l.attention, attention+"q_a_proj", l.QueryRank, inputs),
+		norm(attention+"q_a_layernorm", l.QueryRank),
+		l.matrix(l.attention, attention+"q_b_proj", rows, l.QueryRank),
+	)
+}
+
+func (l layout) feedForwardOf(layer int) []tensor {
+	if layer == 0 {
+		return l.feedForward(l.mlp, l.layerPrefix(layer)+"mlp.", usualNames, l.DenseWidth, false)
+	}
+	prefix := l.layerPrefix(layer) + l.mixtureName
+	bias := tensor{name: prefix + "gate.e_score_correction_bias", dtype: l.biasType, shape: []int{l.Experts}}
+	tensors := append(l.matrix(asBF16, prefix+"gate", l.Experts, l.Hidden), l.feedForward(l.mlp, prefix+"shared_experts.", usualNames, l.ExpertWidth, false)...)
 	for expert := range l.Experts {
 		idle := expert < l.firstChosen()
 		if !idle {
-			bias.set(expert, 0, f32(choosingBias)...)
+			bias.set(expert, 0, encode(l.biasType, choosingBias)...)
 		}
-		tensors = append(tensors, l.feedForward(l.experts, expertPrefix(layer, expert), l.ExpertWidth, idle)...)
+		tensors = append(tensors, l.feedForward(l.experts, l.expertPrefix(layer, expert), l.expertNames, l.ExpertWidth, idle)...)
 	}
 	return append(tensors, bias)
 }
 
-func (l layout) feedForward(store format, prefix string, width int, idle bool) []tensor {
+func (l layout) feedForward(store format, prefix string, names mlpNames, width int, idle bool) []tensor {
 	matrix := func(name string, rows, cols int) []tensor {
 		return store(linear{prefix + name, rows, cols, l.circuit[prefix+name], idle})
 	}
-	return slices.Concat(matrix("gate_proj", width, l.Hidden), matrix("up_proj", width, l.Hidden), matrix("down_proj", l.Hidden, width))
+	return slices.Concat(matrix(names.gate, width, l.Hidden), matrix(names.up, width, l.Hidden), matrix(names.down, l.Hidden, width))
 }
 
 func (l layout) matrix(store format, module string, rows, cols int) []tensor {

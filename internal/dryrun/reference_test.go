@@ -25,27 +25,41 @@ type reference struct {
 func (r reference) logprobs() (logprobs []float64) {
 	var latents [][]float64
 	for i := range steps {
-		h := make([]float64, r.Hidden)
-		for _, w := range r.circuit[embeddingModule] {
-			if w.row == r.token(i) {
-				h[w.col] = w.weight()
-			}
-		}
-		latents = append(latents, r.cachedLatent(rmsNorm(h, normEpsilon)))
-		r.addAttention(h, latents)
-		r.addExpert(h, rmsNorm(h, normEpsilon))
-
-		logits, sum := r.apply(headModule, r.Vocabulary, rmsNorm(h, normEpsilon)), 0.0
-		for _, logit := range logits {
-			sum += math.Exp(logit)
-		}
-		logprobs = append(logprobs, logits[r.token(i+1)]-math.Log(sum))
+		h := r.embed(r.token(i))
+		latents = r.addLastLayer(h, latents)
+		logprobs = append(logprobs, r.logprob(h, r.token(i+1)))
 	}
 	return logprobs
 }
 
+func (r reference) embed(token int) []float64 {
+	h := make([]float64, r.Hidden)
+	for _, w := range r.circuit[r.embedding()] {
+		if w.row == token {
+			h[w.col] = w.weight()
+		}
+	}
+	return h
+}
+
+// addLastLayer returns the cache with this token's latent added.
+func (r reference) addLastLayer(h []float64, latents [][]float64) [][]float64 {
+	latents = append(latents, r.cachedLatent(rmsNorm(h, normEpsilon)))
+	r.addAttention(h, latents)
+	r.addExpert(h, rmsNorm(h, normEpsilon))
+	return latents
+}
+
+func (r reference) logprob(h []float64, token int) float64 {
+	logits, sum := r.apply(r.head(), r.Vocabulary, rmsNorm(h, normEpsilon)), 0.0
+	for _, logit := range logits {
+		sum += math.Exp(logit)
+	}
+	return logits[token] - math.Log(sum)
+}
+
 func (r reference) cachedLatent(x []float64) []float64 {
-	significantBits := map[quant.Format]int{quant.F16: 11, quant.FP8: 4}[r.cache]
+	significantBits := map[quant.Format]int{quant.F32: 24, quant.F16: 11, quant.FP8: 4}[r.cache]
 	latent := rmsNorm(r.apply(r.lastAttention()+"kv_a_proj_with_mqa", r.LatentRank, x), latentEpsilon)
 	for i, value := range latent {
 		fraction, exponent := math.Frexp(value)
@@ -70,11 +84,11 @@ func (r reference) addExpert(h, x []float64) {
 	for _, score := range scores[r.firstChosen():] {
 		sum += sigmoid(score)
 	}
-	units := r.apply(r.lastExpert()+"up_proj", r.ExpertWidth, x)
-	for i, gate := range r.apply(r.lastExpert()+"gate_proj", r.ExpertWidth, x) {
+	units := r.apply(r.lastExpert()+r.expertNames.up, r.ExpertWidth, x)
+	for i, gate := range r.apply(r.lastExpert()+r.expertNames.gate, r.ExpertWidth, x) {
 		units[i] *= gate * sigmoid(gate)
 	}
-	addScaled(h, routedScaling*sigmoid(scores[r.Experts-1])/sum, r.apply(r.lastExpert()+"down_proj", r.Hidden, units))
+	addScaled(h, r.routedScaling*sigmoid(scores[r.Experts-1])/sum, r.apply(r.lastExpert()+r.expertNames.down, r.Hidden, units))
 }
 
 func (r reference) apply(module string, rows int, x []float64) []float64 {
@@ -129,11 +143,14 @@ func TestMistakesMoveTheLogprobs(t *testing.T) {
 		}
 		want := right.logprobs()
 		for name, wrong := range mistakes {
-			gap := 0.0
-			for i, logprob := range wrong.logprobs() {
-				gap = max(gap, math.Abs(logprob-want[i]))
-			}
-			assert.Greater(t, gap, 100*tolerance, "%s, with %d layers", name, s.Layers)
+			assert.Greater(t, largestGap(want, wrong.logprobs()), 100*tolerance, "%s, with %d layers", name, s.Layers)
 		}
 	}
+}
+
+func largestGap(a, b []float64) (gap float64) {
+	for i := range a {
+		gap = max(gap, math.Abs(a[i]-b[i]))
+	}
+	return gap
 }

@@ -20,22 +20,33 @@ func processes(b backend.Backend) int {
 	return 1
 }
 
-// requireShardedRound also compares the planner's bytes with those that reach each rank's backend.
 func requireShardedRound(t *testing.T, want reference, model, draft string, vision []string, layout parallel.Layout) {
+	requirePlannedBytes(t, model, want.options(draft, nil), layout, func(t *testing.T, b backend.Backend) {
+		requireRound(t, want, model, draft, vision, b)
+	})
+}
+
+// requirePlannedBytes compares the planner's bytes with those that reach each rank's backend when run opens the model.
+func requirePlannedBytes(t *testing.T, model string, opts engine.Options, layout parallel.Layout, run func(*testing.T, backend.Backend)) {
+	// Each request has a state, and records for a round. Each checkpoint is a state.
+	const requests, checkpoints, roundTokens = 2, 3, 8
+	const states, records = requests + checkpoints, requests * roundTokens
+	opts.Limits.MaxRunning, opts.StateCheckpoints = requests, checkpoints
 	t.Run(layout.String(), func(t *testing.T) {
-		plan, err := engine.NewPlan(t.Context(), model, want.options(draft, nil), engine.Devices{Layout: layout})
+		plan, err := engine.NewPlan(t.Context(), model, opts, engine.Devices{Layout: layout})
 		require.NoError(t, err)
 		ranks, tallies := fixture.TalliedRanks(t, layout.Ranks())
 		b := fixture.Group(t, parallel.Options{Layout: layout}, ranks...)
 		clear(tallies) // of the ranks' check of each other
-		requireRound(t, want, model, draft, vision, b)
+		run(t, b)
 
 		for i := range max(layout.Tensor, 1) {
 			tallies[len(tallies)-1-i].Weights -= 2 * 4 * quant.Int8Group // with which Open tries the formats
 		}
 		for rank, planned := range plan.Ranks {
 			require.Equal(t, [2]int64{tallies[rank].Weights, tallies[rank].CacheToken}, [2]int64{planned.Weights, planned.CacheToken}, "rank %d", rank)
+			require.Equal(t, states*tallies[rank].State+records*tallies[rank].Record, planned.States, "rank %d", rank)
 		}
-		t.Logf("rank 0 holds %d bytes of weights, and %d of cache for each token", tallies[0].Weights, tallies[0].CacheToken)
+		t.Logf("rank 0 holds %d bytes of weights, %d of cache for each token, and %d in a state", tallies[0].Weights, tallies[0].CacheToken, tallies[0].State)
 	})
 }

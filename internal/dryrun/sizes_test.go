@@ -1,5 +1,7 @@
 package dryrun_test
 
+import "github.com/eaglet/eaglet/safetensors"
+
 // sizes describes a model and its draft. Tags are the keys of config.json.
 type sizes struct {
 	layerSizes
@@ -9,6 +11,7 @@ type sizes struct {
 	Experts     int `json:"n_routed_experts"`
 	Chosen      int `json:"num_experts_per_tok"`
 
+	family
 	vision     visionSizes
 	draftWidth int
 	taps       []int // as inputs of layers
@@ -35,10 +38,24 @@ type visionSizes struct {
 	Grid   int `json:"init_pos_emb_width"`
 }
 
+// A family has what differs between Kimi K2 and Kimi-Linear outside attention.
+type family struct {
+	// root begins every name, and mixtureName a layer's router and experts.
+	root, mixtureName string
+	expertNames       mlpNames
+	biasType          safetensors.DType
+	routedScaling     float64
+}
+
+type mlpNames struct{ gate, up, down string }
+
+var usualNames = mlpNames{"gate_proj", "up_proj", "down_proj"}
+
+var kimiK2 = family{root: "language_model.", mixtureName: "mlp.", expertNames: usualNames, biasType: safetensors.F32, routedScaling: 2.827}
+
 const (
 	normEpsilon   = 1e-5
 	latentEpsilon = 1e-6
-	routedScaling = 2.827
 )
 
 var fullSize = sizes{
@@ -46,7 +63,7 @@ var fullSize = sizes{
 		Vocabulary: 163840, Hidden: 7168, Positions: 262144,
 		Heads: 64, QueryRank: 1536, LatentRank: 512, PlainDim: 128, RotaryDim: 64, ValueDim: 128,
 	},
-	Layers: 61, DenseWidth: 18432, ExpertWidth: 2048, Experts: 384, Chosen: 8,
+	Layers: 61, DenseWidth: 18432, ExpertWidth: 2048, Experts: 384, Chosen: 8, family: kimiK2,
 	vision:     visionSizes{Layers: 27, Hidden: 1152, Width: 4304, Patch: 14, Grid: 64},
 	draftWidth: 18432, taps: []int{2, 30, 58},
 }
@@ -57,7 +74,7 @@ var tinySize = sizes{
 		Vocabulary: 320, Hidden: 64, Positions: 512,
 		Heads: 4, QueryRank: 32, LatentRank: 32, PlainDim: 16, RotaryDim: 8, ValueDim: 8,
 	},
-	Layers: 5, DenseWidth: 64, ExpertWidth: 32, Experts: 6, Chosen: 3,
+	Layers: 5, DenseWidth: 64, ExpertWidth: 32, Experts: 6, Chosen: 3, family: kimiK2,
 	vision:     visionSizes{Layers: 1, Hidden: 8, Width: 12, Patch: 2, Grid: 2},
 	draftWidth: 32, taps: []int{2, 3, 4},
 }

@@ -43,10 +43,11 @@ func (t *tensor) set(row, col int, data ...byte) {
 	t.patches = append(t.patches, patch{int64(row)*(t.size()/int64(t.shape[0])) + int64(col*len(data)), data})
 }
 
-func writeShards(t *testing.T, dir string, shards [][]tensor) {
+// writeShards names each file by a pattern that takes its number and their count.
+func writeShards(t *testing.T, dir, pattern string, shards [][]tensor) {
 	files := make(map[string]string)
 	for i, shard := range shards {
-		file := fmt.Sprintf("model-%05d-of-%06d.safetensors", i+1, len(shards))
+		file := fmt.Sprintf(pattern, i+1, len(shards))
 		writeSparse(t, filepath.Join(dir, file), shard)
 		for _, tensor := range shard {
 			files[tensor.name] = file

@@ -20,8 +20,8 @@ SEED = "kimi-linear/strong-decay"
 BLOCK, BLOCKS = 50, 40  # Of the prompt. Whole random prompts would all have a tie in routing.
 CHUNK = 64  # That of the chunked form.
 
-# A_log, and the range of dt_bias, for each head. The first head remembers the whole prompt, so
-# that errors can pile up. In the last, the exp inside softplus overflows too.
+# A_log, and the range of dt_bias, for each head. The first head barely decays, so that errors
+# can pile up. In the last, the exp inside softplus overflows too.
 HEADS = ((-7.0, -3.0, 1.0), (1.0, -4.0, 4.0), (3.0, -6.0, 25.0), (5.5, -8.0, 120.0))
 
 

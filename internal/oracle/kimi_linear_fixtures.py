@@ -17,7 +17,7 @@ FOLDER = TESTDATA / "kimi-linear"
 # The first three are shorter than a convolution, and the last spans two of transformers' chunks.
 PROMPT_LENGTHS = (1, 2, 3, 70)
 
-# A_log of each head. The first remembers for about a hundred tokens, and the last for about one.
+# A_log of each head. The first decays over about a hundred tokens, and the last over about one.
 LOG_RATES = (-4.0, -2.5, -1.0, 0.5)
 
 CONFIG: dict[str, Any] = {

@@ -23,9 +23,8 @@ type addedToken struct {
 	decoded bool
 }
 
-// collectAddedTokens joins the added tokens of tokenizer.json with those of the config, and
-// marks as special every token that the config names.
-func collectAddedTokens(file *tokenizerFile, config tokenizerConfig, model *bpe) ([]*addedToken, error) {
+// listAddedTokens returns the added tokens of tokenizer.json, and then those of the config.
+func listAddedTokens(file *tokenizerFile, config tokenizerConfig) ([]addedToken, error) {
 	var listed []addedToken
 	if raw := file.sections["added_tokens"]; raw != nil {
 		if err := json.Unmarshal(raw, &listed); err != nil {
@@ -37,6 +36,11 @@ func collectAddedTokens(file *tokenizerFile, config tokenizerConfig, model *bpe)
 		token.ID = id
 		listed = append(listed, token)
 	}
+	return listed, nil
+}
+
+// collectAddedTokens joins listed tokens of one name, and marks as special every token that the config names.
+func collectAddedTokens(listed []addedToken, config tokenizerConfig, model *bpe) ([]*addedToken, error) {
 	byContent := map[string]*addedToken{}
 	for _, token := range listed {
 		if err := checkID(token.Content, token.ID); err != nil {
@@ -65,15 +69,15 @@ func collectAddedTokens(file *tokenizerFile, config tokenizerConfig, model *bpe)
 	}
 	delete(byContent, "")
 	if config.EOS != "" && byContent[string(config.EOS)] == nil {
-		return nil, unknownEOS(config)
+		return nil, unknownEOS(config.EOS)
 	}
 	return slices.SortedFunc(maps.Values(byContent), func(a, b *addedToken) int {
 		return strings.Compare(a.Content, b.Content)
 	}), nil
 }
 
-func unknownEOS(config tokenizerConfig) error {
-	return fmt.Errorf("the eos_token %q of %s is not in the vocabulary", config.EOS, configFile)
+func unknownEOS(eos tokenText) error {
+	return fmt.Errorf("the eos_token %q of %s is not in the vocabulary", eos, configFile)
 }
 
 // segment is either an added token or the text between two.

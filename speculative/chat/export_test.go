@@ -8,6 +8,9 @@ var (
 	SplitKimi = splitKimi
 )
 
+// SpellBytes lets a test write a byte-level tokenizer.json.
+var SpellBytes = spellBytes
+
 // MarkerAt returns the marker that text begins with. Its length is zero if there is none.
 func (t *Tokenizer) MarkerAt(text string) (id, length int) {
 	if token, length := t.allAdded.raw.longestPrefix(text); token != nil {

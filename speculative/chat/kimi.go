@@ -3,6 +3,7 @@ package chat
 import (
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -11,6 +12,7 @@ import (
 const kimiMarkerCount = 256
 
 const (
+	kimiBOS     = "[BOS]"
 	kimiEOS     = "[EOS]"
 	kimiTurnEnd = "<|im_end|>"
 	kimiMiddle  = "<|im_middle|>"
@@ -18,7 +20,7 @@ const (
 
 // kimiCommonMarkers are those that all versions since K2 have, by distance from the first marker.
 var kimiCommonMarkers = map[int]addedToken{
-	0:   {Content: "[BOS]", Special: true},
+	0:   {Content: kimiBOS, Special: true},
 	1:   {Content: kimiEOS, Special: true},
 	2:   {Content: kimiTurnEnd, Special: true},
 	3:   {Content: "<|im_user|>", Special: true},
@@ -50,36 +52,56 @@ var kimiLaterMarkers = map[int]addedToken{
 // newKimiTokenizer builds Moonshot's tokenizer from the text of tiktoken.model. The source of the
 // chat template, which may be empty, tells the version where the config does not.
 func newKimiTokenizer(text string, config tokenizerConfig, template string) (*Tokenizer, error) {
-	if err := checkKimiConfig(config); err != nil {
+	if err := checkKimiConfig(config, template); err != nil {
 		return nil, err
 	}
 	model, err := parseTiktoken(text)
 	if err != nil {
 		return nil, err
 	}
-	first := len(model.tokens)
-	if len(config.AddedTokens) == 0 {
+	if !namesKimi(config) {
 		if err := checkKimiVocabulary(model); err != nil {
 			return nil, err
 		}
 	}
-	config.AddedTokens = completeKimiMarkers(config.AddedTokens, first, template)
-	if err := checkKimiMarkers(config, first); err != nil {
-		return nil, err
-	}
-
 	t := &Tokenizer{chunks: kimiChunks, preTokenizer: preTokenizer{splitKimi}, model: model, named: config.namedTokens}
-	t.pieces = make([]piece, 0, first+kimiMarkerCount)
+	t.pieces = make([]piece, 0, len(model.tokens)+kimiMarkerCount)
 	for id, token := range model.tokens {
 		t.setPiece(id, piece{bytes: token})
 	}
-	for id := first; id < first+kimiMarkerCount; id++ {
-		t.addKimiMarker(id, config.AddedTokens[id])
+	if err := t.addKimiMarkers(config.AddedTokens, len(model.tokens), template); err != nil {
+		return nil, err
 	}
 	return t, nil
 }
 
+// addKimiMarkers gives a meaning to all the ids from first on.
+func (t *Tokenizer) addKimiMarkers(listed map[int]addedToken, first int, template string) error {
+	listed = completeKimiMarkers(listed, first, template)
+	if err := checkKimiMarkers(listed, first, t.named.EOS); err != nil {
+		return err
+	}
+	for id := first; id < first+kimiMarkerCount; id++ {
+		t.addKimiMarker(id, listed[id])
+	}
+	return nil
+}
+
 func kimiReservedName(id int) string { return fmt.Sprintf("<|reserved_token_%d|>", id) }
+
+// A placeholder's number is usually its id, but need not be.
+var kimiPlaceholder = regexp.MustCompile(`^(<\|reserved_token_\d+\|>)?$`)
+
+// realNames returns the names that are neither empty nor placeholders.
+func realNames(listed map[int]addedToken) map[string]bool {
+	names := map[string]bool{}
+	for _, token := range listed {
+		if !kimiPlaceholder.MatchString(token.Content) {
+			names[token.Content] = true
+		}
+	}
+	return names
+}
 
 // completeKimiMarkers adds the markers that a config leaves out, as those of some quantized copies
 // do. K2 itself has no later markers, so they are added only for a template that thinks.
@@ -88,12 +110,12 @@ func completeKimiMarkers(listed map[int]addedToken, first int, template string) 
 	if strings.Contains(template, thinkBegin) {
 		maps.Copy(known, kimiLaterMarkers)
 	}
-	complete, named := map[int]addedToken{}, map[string]bool{}
+	complete, named := map[int]addedToken{}, realNames(listed)
 	for id, token := range listed {
-		if token.Content == kimiReservedName(id) {
+		if !named[token.Content] {
 			token.Content = ""
 		}
-		complete[id], named[token.Content] = token, true
+		complete[id] = token
 	}
 	for distance, token := range known {
 		if complete[first+distance].Content == "" && !named[token.Content] {
@@ -123,10 +145,10 @@ func (t *Tokenizer) addKimiMarker(id int, listed addedToken) {
 }
 
 // checkKimiMarkers also finds a tiktoken.model that is cut short at the end of a line.
-func checkKimiMarkers(config tokenizerConfig, first int) error {
+func checkKimiMarkers(listed map[int]addedToken, first int, eos tokenText) error {
 	named := map[string]bool{"": true}
-	for _, id := range slices.Sorted(maps.Keys(config.AddedTokens)) {
-		name := config.AddedTokens[id].Content
+	for _, id := range slices.Sorted(maps.Keys(listed)) {
+		name := listed[id].Content
 		switch {
 		case id < first || id >= first+kimiMarkerCount:
 			return fmt.Errorf("is cut short or belongs to another model: %s gives %q the id %d, "+
@@ -136,8 +158,8 @@ func checkKimiMarkers(config tokenizerConfig, first int) error {
 		}
 		named[name] = true
 	}
-	if !named[string(config.EOS)] {
-		return unknownEOS(config)
+	if !named[string(eos)] {
+		return unknownEOS(eos)
 	}
 	return nil
 }

@@ -16,12 +16,12 @@ const (
 )
 
 // describesKimi is false of a config that says nothing either way.
-func describesKimi(config tokenizerConfig) bool {
+func describesKimi(config tokenizerConfig, template string) bool {
 	silent := config.TokenizerClass == "" && autoTokenizer(config) == "" && len(config.AddedTokens) == 0
-	return !silent && checkKimiConfig(config) == nil
+	return !silent && checkKimiConfig(config, template) == nil
 }
 
-func checkKimiConfig(config tokenizerConfig) error {
+func checkKimiConfig(config tokenizerConfig, template string) error {
 	if class := config.TokenizerClass; class != "" && class != kimiClass {
 		return notKimi(configFile+" has tokenizer_class %q, not %q", class, kimiClass)
 	}
@@ -29,15 +29,15 @@ func checkKimiConfig(config tokenizerConfig) error {
 	if code := autoTokenizer(config); code != "" && code != kimiCode && !strings.HasSuffix(code, "--"+kimiCode) {
 		return notKimi(configFile+" has %q in auto_map, not %q", code, kimiCode)
 	}
-	for _, token := range config.AddedTokens {
-		if token.Content == kimiEOS || token.Content == kimiMiddle {
-			return nil
-		}
-	}
-	if len(config.AddedTokens) > 0 {
-		return notKimi(configFile+" has neither %s nor %s in added_tokens_decoder", kimiEOS, kimiMiddle)
+	if len(realNames(config.AddedTokens)) > 0 && !namesKimi(config) && !strings.Contains(template, kimiMiddle) {
+		return notKimi(configFile+" has neither %s nor %s in added_tokens_decoder, and no chat template has the latter", kimiEOS, kimiMiddle)
 	}
 	return nil
+}
+
+func namesKimi(config tokenizerConfig) bool {
+	names := realNames(config.AddedTokens)
+	return names[kimiEOS] || names[kimiMiddle]
 }
 
 // autoTokenizer returns the first class that auto_map lists for the tokenizer, as "module.Class" or

@@ -58,17 +58,22 @@ func newSplitters(stage component) ([]splitter, error) {
 	return nil, unsupported("%s", stage.kind)
 }
 
+type splitOptions struct {
+	Pattern  pattern
+	Behavior string
+	Invert   bool
+}
+
 func newSplit(stage component) ([]splitter, error) {
-	var options struct {
-		Pattern  pattern
-		Behavior string
-		Invert   bool
-	}
+	var options splitOptions
 	if err := stage.decode(&options); err != nil {
 		return nil, err
 	}
 	if options.Behavior != "Isolated" || options.Invert {
 		return nil, unsupported("Split with behavior %q and invert %t", options.Behavior, options.Invert)
+	}
+	if options.Pattern.Regex == kimiPattern {
+		return []splitter{splitKimi}, nil
 	}
 	// regexp2 compiles this Oniguruma syntax without complaint, to mean something else.
 	for _, syntax := range []string{"&&", "[[", "[:", `\h`, `\H`} {

@@ -59,25 +59,23 @@ func LoadTokenizer(dir string) (*Tokenizer, error) {
 	if err != nil {
 		return nil, fmt.Errorf("chat: %w", err)
 	}
+	template, _, _ := readTemplate(dir) // its faults are for LoadTemplate to report
 	build := newTokenizer
-	if exists(ranks) && (!exists(path) || describesKimi(config)) {
-		template, _, _ := readTemplate(dir) // its faults are for LoadTemplate to report
-		path, build = ranks, func(text string, config tokenizerConfig) (*Tokenizer, error) {
-			return newKimiTokenizer(text, config, template)
-		}
+	if exists(ranks) && (!exists(path) || describesKimi(config, template)) {
+		path, build = ranks, newKimiTokenizer
 	}
 	text, err := readText(path)
 	if err != nil {
 		return nil, fmt.Errorf("chat: %w", err)
 	}
-	t, err := build(text, config)
+	t, err := build(text, config, template)
 	if err != nil {
 		return nil, fmt.Errorf("chat: %s: %w", path, err)
 	}
 	return t, nil
 }
 
-func newTokenizer(text string, config tokenizerConfig) (*Tokenizer, error) {
+func newTokenizer(text string, config tokenizerConfig, template string) (*Tokenizer, error) {
 	file, err := parseTokenizerFile(text)
 	if err != nil {
 		return nil, err
@@ -100,21 +98,26 @@ func newTokenizer(text string, config tokenizerConfig) (*Tokenizer, error) {
 	if err != nil {
 		return nil, err
 	}
-	added, err := collectAddedTokens(file, config, model)
+	listed, err := listAddedTokens(file, config)
 	if err != nil {
 		return nil, fmt.Errorf("added_tokens: %w", err)
 	}
 
 	t.dropsPrefix = spelling.dropsPrefix
-	t.pieces = make([]piece, 0, len(file.vocabulary)+len(added))
+	t.pieces = make([]piece, 0, len(file.vocabulary)+len(listed))
 	for _, entry := range file.vocabulary {
 		t.setPiece(entry.id, piece{bytes: spelling.bytes(entry.token)})
 	}
-	for _, token := range added {
-		t.addToken(token, t.spellAdded(token, spelling, model))
-		if token.Special {
-			model.withhold(token.Content)
-		}
+	if markers, first, ok := convertedKimiMarkers(file, model, listed, template); ok {
+		err = t.addKimiMarkers(markers, first, template)
+	} else {
+		err = t.addListed(listed, config, spelling, model)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("added_tokens: %w", err)
+	}
+	for _, marker := range t.markers {
+		model.withhold(marker.Content)
 	}
 	for _, id := range slices.Concat(t.postProcessor.before, t.postProcessor.after) {
 		if id < 0 || id >= t.Size() {
@@ -138,6 +141,14 @@ func (t *Tokenizer) setPiece(id int, p piece) {
 		t.pieces = append(t.pieces, make([]piece, missing)...)
 	}
 	t.pieces[id], t.longest = p, max(t.longest, len(p.bytes))
+}
+
+func (t *Tokenizer) addListed(listed []addedToken, config tokenizerConfig, s spelling, model *bpe) error {
+	added, err := collectAddedTokens(listed, config, model)
+	for _, token := range added {
+		t.addToken(token, t.spellAdded(token, s, model))
+	}
+	return err
 }
 
 // spellAdded returns the bytes that an added token of tokenizer.json stands for.

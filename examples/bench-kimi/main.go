@@ -1,4 +1,4 @@
-// Command bench-kimi times the parts of a Kimi K2 layer at their real shapes, on
+// Command bench-kimi times the parts of Kimi K2 and Kimi-Linear at their real shapes, on
 // made-up weights, so it needs no download. It shows what this machine would do
 // with the real model, and how to use the blocks without a checkpoint.
 package main
@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"slices"
 	"text/tabwriter"
 	"time"
 
@@ -24,14 +25,14 @@ var (
 	threads      = flag.Int("threads", 0, "CPU threads (default: all)")
 	instructions = flag.String("instructions", "", "portable, avx2 or avx512 (default: the fastest)")
 	repeats      = flag.Int("repeats", 15, "samples of each figure, of which the median is shown")
-	only         = flag.String("only", "", "products or context (default: both)")
+	only         = flag.String("only", "", "products, context or linear (default: all)")
 )
 
 func main() { cli.Main(run) }
 
 func run(ctx context.Context) (err error) {
-	if *repeats < 1 || *only != "" && *only != "products" && *only != "context" {
-		return errors.New("-repeats must be at least 1, and -only products or context")
+	if *repeats < 1 || !slices.Contains([]string{"", "products", "context", "linear"}, *only) {
+		return errors.New("-repeats must be at least 1, and -only products, context or linear")
 	}
 	*threads = cmp.Or(*threads, runtime.GOMAXPROCS(0))
 	b, err := cpu.New(cpu.Options{Threads: *threads, Instructions: cpu.Instructions(*instructions)})
@@ -50,7 +51,7 @@ func run(ctx context.Context) (err error) {
 	for _, part := range []struct {
 		name string
 		run  func(context.Context, *kimi.Maker) (string, error)
-	}{{"products", timeProducts}, {"context", timeContexts}} {
+	}{{"products", timeProducts}, {"context", timeContexts}, {"linear", timeRecurrence}, {"linear", timeLinearModel}} {
 		if *only != "" && *only != part.name {
 			continue
 		}

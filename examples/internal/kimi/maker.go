@@ -53,7 +53,7 @@ func (m *Maker) load(matrix quant.Matrix) backend.Weight {
 
 // Matrix makes a weight in BF16, FP8, Int4, MXFP4 or NVFP4.
 func (m *Maker) Matrix(format quant.Format, rows, cols int) backend.Weight {
-	matrix := m.Stock.matrix(format, rows, cols)
+	matrix := m.Stock.Matrix(format, rows, cols)
 	m.Bytes, m.Values = m.Bytes+len(matrix.Data)+len(matrix.Scales.Data), m.Values+rows*cols
 	return m.load(matrix)
 }

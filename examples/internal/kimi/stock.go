@@ -45,8 +45,8 @@ func (s *Stock) cut(name string, size int) []byte {
 	return s.Blocks[name][s.next[name]-size : s.next[name]]
 }
 
-// matrix has the scales that Kimi's checkpoints have in that format.
-func (s *Stock) matrix(format quant.Format, rows, cols int) quant.Matrix {
+// Matrix has the scales that Kimi's checkpoints have in that format.
+func (s *Stock) Matrix(format quant.Format, rows, cols int) quant.Matrix {
 	m := quant.Matrix{Format: format, Rows: rows, Cols: cols, Scales: map[quant.Format]quant.Scales{
 		quant.Int4:  {Format: quant.BF16, BlockRows: 1, BlockCols: 32},
 		quant.MXFP4: {Format: quant.E8M0, BlockRows: 1, BlockCols: 32},

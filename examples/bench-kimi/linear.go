@@ -1,0 +1,127 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/cpu"
+	"github.com/eaglet/eaglet/examples/internal/kimi"
+	"github.com/eaglet/eaglet/examples/internal/measure"
+	"github.com/eaglet/eaglet/quant"
+	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/engine"
+	"github.com/eaglet/eaglet/speculative/target"
+)
+
+const linearDepth, linearPrompt = 4, 256
+
+// A recurrenceMeter adds up the time in Recur, and notes how many records have had memory.
+type recurrenceMeter struct {
+	*cpu.Backend
+	seconds float64
+	records int
+}
+
+func (m *recurrenceMeter) PlanStates(states backend.States, scripts []backend.Script) backend.Plan {
+	for _, move := range slices.Concat(scripts...) {
+		if move.Action == backend.Advance {
+			m.records = max(m.records, move.Slot+1)
+		}
+	}
+	return m.Backend.PlanStates(states, scripts)
+}
+
+func (m *recurrenceMeter) Recur(plan backend.Plan, layer int, dst backend.Tensor, in backend.DeltaInputs, w backend.DeltaWeights) {
+	start := time.Now()
+	m.Backend.Recur(plan, layer, dst, in, w)
+	m.seconds += time.Since(start).Seconds()
+}
+
+// timeLinearModel runs a Kimi-Linear of real width, as stored and with the rest packed too.
+func timeLinearModel(ctx context.Context, w *kimi.Maker) (text string, err error) {
+	dir, err := os.MkdirTemp("", "bench-kimi-")
+	if err != nil {
+		return "", err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	if err := writeLinearCheckpoint(dir); err != nil {
+		return "", err
+	}
+	text = fmt.Sprintf("Kimi-Linear, %d layers\tMB a token\tms\tof bandwidth\tprompt, ms a token\tround of %d, ms\tof which recurrence\tcommit\trecords of %d layers, MB\n",
+		linearLayers, linearDepth, publishedDeltaLayers)
+	probe := measure.NewBandwidthProbe(*threads)
+	for _, format := range []quant.Format{quant.None, quant.Int8, quant.Int4} {
+		line, err := timeLinearFormat(ctx, &recurrenceMeter{Backend: w.Backend.(*cpu.Backend)}, probe, dir, format)
+		if err != nil {
+			return "", err
+		}
+		text += line
+	}
+	return text, nil
+}
+
+// A linearRun feeds one sequence random tokens, which spread over the experts.
+type linearRun struct {
+	meter    *recurrenceMeter
+	model    *target.Model
+	sequence speculative.Sequence
+	err      error
+}
+
+// round returns the seconds of the whole, of its recurrence, and of the call to Commit.
+func (r *linearRun) round(ctx context.Context, settled, proposed, accepted int) (whole, recurrence, commit float64) {
+	step := speculative.Step{Sequence: r.sequence, Parents: speculative.Chain(speculative.Root, settled+proposed), Settled: settled, Outputs: 1 + proposed}
+	for range step.Parents {
+		step.Tokens = append(step.Tokens, rand.IntN(linearVocabulary))
+	}
+	r.meter.seconds = 0
+	start := time.Now()
+	err := r.model.Forward(ctx, []speculative.Step{step})[0].Err
+	passed := time.Now()
+	r.err = errors.Join(r.err, err, r.sequence.Commit(ctx, speculative.Chain(0, settled+accepted)))
+	return time.Since(start).Seconds(), r.meter.seconds, time.Since(passed).Seconds()
+}
+
+func timeLinearFormat(ctx context.Context, meter *recurrenceMeter, probe *measure.BandwidthProbe, dir string, format quant.Format) (line string, err error) {
+	plan, err := engine.NewPlan(ctx, dir, engine.Options{Quantize: format}, engine.Devices{})
+	if err != nil {
+		return "", err
+	}
+	r := &linearRun{meter: meter}
+	if r.model, err = target.Open(ctx, dir, target.Options{Backend: meter, Quantize: format}); err != nil {
+		return "", err
+	}
+	defer func() { err = errors.Join(err, r.model.Close()) }()
+	if r.sequence, _, err = r.model.Open(ctx, speculative.SequenceOptions{}); err != nil {
+		return "", err
+	}
+	r.round(ctx, linearPrompt, 0, 0) // maps the pages
+	prompt, _, _ := r.round(ctx, linearPrompt, 0, 0)
+
+	work := plan.Ranks[0].Plain
+	bytes := float64(work.WeightsRead + work.States + 2*linearPrompt*work.CacheRead)
+	var tokens, shares, rounds, recurrences, commits []float64
+	for repeat := 0; repeat < *repeats && r.err == nil; repeat++ {
+		bandwidth := probe.Measure()
+		r.round(ctx, 1, 0, 0)
+		token, _, _ := r.round(ctx, 1, 0, 0)
+		// Accepted tokens are replayed in the next pass, so a commit costs what that takes more.
+		_, alone, call := r.round(ctx, 1, linearDepth, linearDepth)
+		round, replaying, _ := r.round(ctx, 1, linearDepth, 0)
+		tokens, shares, rounds = append(tokens, token), append(shares, bytes/token/bandwidth), append(rounds, round)
+		recurrences, commits = append(recurrences, replaying/round), append(commits, (call+replaying-alone)/round)
+	}
+	if r.err != nil {
+		return "", r.err
+	}
+	_, record := r.model.RecurrentBytes()
+	return fmt.Sprintf("-quantize %s\t%.0f\t%.1f\t%.0f%%\t%.1f\t%.1f\t%.1f%%\t%.1f%%\t%.1f\n", format, bytes/1e6, 1e3*measure.Median(tokens), 100*measure.Median(shares),
+		1e3*prompt/linearPrompt, 1e3*measure.Median(rounds), 100*measure.Median(recurrences), 100*measure.Median(commits),
+		float64(meter.records*record)*publishedDeltaLayers/linearDeltaLayers/1e6), r.sequence.Close()
+}

@@ -117,7 +117,7 @@ func (c Config) refuseUnsupported(text []byte) error {
 		return err
 	}
 	isUnknown := func(kind string) bool {
-		return kind != "full_attention" && (kind != "linear_attention" || len(c.Delta.Layers) == 0)
+		return kind != "full_attention" && (kind != DeltaKind || len(c.Delta.Layers) == 0)
 	}
 	switch other := slices.IndexFunc(settings.LayerTypes, isUnknown); {
 	case settings.Activation != "" && settings.Activation != "silu" && settings.Activation != "swish":

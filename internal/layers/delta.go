@@ -7,6 +7,9 @@ import (
 	"github.com/eaglet/eaglet/quant"
 )
 
+// DeltaKind names Kimi Delta Attention in layer_types.
+const DeltaKind = "linear_attention"
+
 // Delta says which layers have Kimi Delta Attention, and shapes them. The zero value has none.
 type Delta struct {
 	// Layers count from 0, and ascend.

@@ -95,9 +95,12 @@ func (s *Stack) Layer(index int, prefix string, inputs int, mixture *Mixture) *L
 	}
 	l.keyScale, l.valueScale = s.cacheScales(prefix + "self_attn.")
 	l.PostAttentionNorm = s.Norm(prefix+"post_attention_layernorm", hidden)
-	if mixture != nil {
+	switch {
+	case mixture != nil:
 		l.feedForward = s.mixture(prefix, *mixture)
-	} else {
+	case s.weights.HasLinear(prefix + "block_sparse_moe.up_proj"): // as transformers saves Kimi-Linear
+		l.feedForward = s.mlp(prefix + "block_sparse_moe.")
+	default:
 		l.feedForward = s.mlp(prefix + "mlp.")
 	}
 	return l

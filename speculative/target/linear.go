@@ -11,45 +11,69 @@ import (
 	"github.com/eaglet/eaglet/internal/layers"
 )
 
-// kimiLinearDefaults reads what Kimi-Linear's config.json says of attention in its own words.
-func kimiLinearDefaults(text []byte) (layers.Config, error) {
-	type linearAttention struct {
+// kimiLinearAttention has Moonshot's keys, and those that transformers saves in their place.
+type kimiLinearAttention struct {
+	Published struct {
 		Delta checkpoint.Counts `json:"kda_layers"`
 		Full  checkpoint.Counts `json:"full_attn_layers"`
 		Heads checkpoint.Count  `json:"num_heads"`
 		Dim   checkpoint.Count  `json:"head_dim"`
 		Taps  checkpoint.Count  `json:"short_conv_kernel_size"`
-	}
-	c := struct {
-		Linear    linearAttention  `json:"linear_attn_config"`
-		Layers    checkpoint.Count `json:"num_hidden_layers"`
-		Context   checkpoint.Count `json:"model_max_length"`
-		Unrotated bool             `json:"mla_use_nope"`
-	}{Linear: linearAttention{Taps: 4}, Context: 4096, Unrotated: true}
+	} `json:"linear_attn_config"`
+	Kinds []string         `json:"layer_types"`
+	Heads checkpoint.Count `json:"linear_num_heads"`
+	Dim   checkpoint.Count `json:"linear_head_dim"`
+	Taps  checkpoint.Count `json:"linear_conv_kernel_dim"`
+
+	Layers    checkpoint.Count `json:"num_hidden_layers"`
+	Context   checkpoint.Count `json:"model_max_length"`
+	Unrotated bool             `json:"mla_use_nope"`
+}
+
+func kimiLinearDefaults(text []byte) (layers.Config, error) {
+	c := kimiLinearAttention{Heads: 32, Dim: 128, Taps: 4, Context: 1 << 20, Unrotated: true}
 	if err := checkpoint.Unmarshal(text, &c); err != nil {
 		return layers.Config{}, err
 	}
-	l := c.Linear
-	err := cmp.Or(layers.Positive("linear_attn_config.num_heads", l.Heads), layers.Positive("linear_attn_config.head_dim", l.Dim),
-		layers.Positive("linear_attn_config.short_conv_kernel_size", l.Taps), checkLayerLists(l.Delta, l.Full, int(c.Layers)))
 	if !c.Unrotated {
-		err = fmt.Errorf("%w: mla_use_nope is false", errors.ErrUnsupported)
-	} else if err == nil && len(l.Full) == 0 {
-		err = fmt.Errorf("%w: a model without full_attn_layers", errors.ErrUnsupported)
+		return layers.Config{}, fmt.Errorf("%w: mla_use_nope is false", errors.ErrUnsupported)
 	}
-	delta := layers.Delta{Heads: int(l.Heads), Dim: int(l.Dim), Taps: int(l.Taps)}
-	for _, number := range slices.Sorted(slices.Values(l.Delta)) {
-		delta.Layers = append(delta.Layers, number-1)
-	}
-	return layers.Config{MaxPositions: c.Context, Latent: true, LatentEpsilon: latentEpsilon, Unrotated: true, Delta: delta}, err
+	heads, dim, taps := cmp.Or(c.Published.Heads, c.Heads), cmp.Or(c.Published.Dim, c.Dim), cmp.Or(c.Published.Taps, c.Taps)
+	recurrent, err := c.deltaLayers()
+	delta := layers.Delta{Layers: recurrent, Heads: int(heads), Dim: int(dim), Taps: int(taps)}
+	return layers.Config{MaxPositions: c.Context, Latent: true, LatentEpsilon: latentEpsilon, Unrotated: true, Delta: delta}, cmp.Or(err,
+		layers.Positive("linear_attn_config.num_heads", heads), layers.Positive("linear_attn_config.head_dim", dim), layers.Positive("linear_attn_config.short_conv_kernel_size", taps))
 }
 
-func checkLayerLists(delta, full []int, layers int) error {
-	all := slices.Sorted(slices.Values(slices.Concat(delta, full)))
-	if len(all) != layers || layers > 0 && (all[0] != 1 || all[layers-1] != layers || len(slices.Compact(all)) != layers) {
-		return fmt.Errorf("kda_layers and full_attn_layers in linear_attn_config must name each layer once, from 1 to num_hidden_layers (%d)", layers)
+// deltaLayers counts from 0, where Moonshot's lists count from 1.
+func (c kimiLinearAttention) deltaLayers() (recurrent []int, err error) {
+	if c.Kinds == nil {
+		all := slices.Sorted(slices.Values(slices.Concat(c.Published.Delta, c.Published.Full)))
+		for i, number := range all {
+			if number != i+1 {
+				break
+			}
+			c.Kinds = append(c.Kinds, "")
+		}
+		if len(c.Kinds) != len(all) || len(all) != int(c.Layers) {
+			return nil, fmt.Errorf("kda_layers and full_attn_layers in linear_attn_config must name each layer once, from 1 to num_hidden_layers (%d)", c.Layers)
+		}
+		for _, number := range c.Published.Delta {
+			c.Kinds[number-1] = layers.DeltaKind
+		}
 	}
-	return nil
+	for layer, kind := range c.Kinds {
+		if kind == layers.DeltaKind {
+			recurrent = append(recurrent, layer)
+		}
+	}
+	switch {
+	case len(c.Kinds) != int(c.Layers):
+		return nil, fmt.Errorf("layer_types has %d entries, but num_hidden_layers is %d", len(c.Kinds), c.Layers)
+	case len(recurrent) == len(c.Kinds) && c.Layers > 0:
+		return nil, fmt.Errorf("%w: a model without full_attn_layers", errors.ErrUnsupported)
+	}
+	return recurrent, nil
 }
 
 func kimiLinearSparsity(text []byte) (sparsity, error) {
@@ -66,7 +90,8 @@ func kimiLinearSparsity(text []byte) (sparsity, error) {
 		Normalize    bool             `json:"moe_renormalize"`
 		Scale        float32          `json:"routed_scaling_factor"`
 		Scoring      string           `json:"moe_router_activation_func"`
-	}{Groups: 1, ChosenGroups: 1, Frequency: 1, Normalize: true, Scale: 1, Scoring: "sigmoid"}
+		Kinds        []string         `json:"mlp_layer_types"`
+	}{Shared: 1, Chosen: 8, Groups: 1, ChosenGroups: 1, FirstSparse: 1, Frequency: 1, Normalize: true, Scale: 2.446, Scoring: "sigmoid"}
 	if err := checkpoint.Unmarshal(text, &c); err != nil {
 		return sparsity{}, err
 	}
@@ -80,6 +105,9 @@ func kimiLinearSparsity(text []byte) (sparsity, error) {
 		},
 		isSparse:   func(layer int) bool { return layer >= int(c.FirstSparse) && layer%int(c.Frequency) == 0 },
 		predictors: int(c.Predictors),
+	}
+	if c.Kinds != nil {
+		s.isSparse = func(layer int) bool { return layer < len(c.Kinds) && c.Kinds[layer] == "sparse" }
 	}
 	return s, cmp.Or(layers.Positive("num_experts", c.Experts), layers.Positive("num_experts_per_token", c.Chosen), layers.Positive("moe_intermediate_size", c.Width),
 		layers.Positive("moe_layer_freq", c.Frequency), s.mixture.Check(s.mixture.Experts))

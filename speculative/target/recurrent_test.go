@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -193,6 +194,30 @@ func TestSettledTokensCannotBeUndone(t *testing.T) {
 	require.NoError(t, s.Commit(t.Context(), []int{0, 1}))
 }
 
+func TestKimiLinearOpensAsTransformersSavesIt(t *testing.T) {
+	dir, b := fixture.Wide(t, fixture.KimiLinear, fixture.BF16), fixture.CPU(t, cpu.Options{})
+	want, err := decodeOn(t, b, dir, target.Options{}, wideRequests)
+	require.NoError(t, err)
+	const delta, full = "linear_attention", "full_attention"
+	fixture.EditJSON(t, dir, "config.json", map[string]any{
+		"linear_attn_config": nil, "first_k_dense_replace": 3, "mla_use_nope": nil, "moe_router_activation_func": nil,
+		"layer_types": []string{delta, delta, full, delta, full}, "mlp_layer_types": []string{"dense", "sparse", "sparse", "sparse", "sparse"},
+		"linear_num_heads": 8, "linear_head_dim": 32, "linear_conv_kernel_dim": 4,
+	})
+	fixture.EditTensors(t, dir, func(ts fixture.Tensors) {
+		for _, matrix := range []string{"gate", "up", "down"} {
+			name := "model.layers.0.mlp." + matrix + "_proj.weight"
+			tensor := ts[name]
+			tensor.Name = strings.Replace(name, "mlp", "block_sparse_moe", 1)
+			ts[tensor.Name] = tensor
+			delete(ts, name)
+		}
+	})
+	got, err := decodeOn(t, b, dir, target.Options{}, wideRequests)
+	require.NoError(t, err)
+	fixture.RequireSameBits(t, want, got)
+}
+
 func TestKimiLinearConfigsAreChecked(t *testing.T) {
 	attention := func(delta, full []int) map[string]any {
 		return map[string]any{"linear_attn_config": map[string]any{"kda_layers": delta, "full_attn_layers": full, "num_heads": 8, "head_dim": 32}}
@@ -205,7 +230,8 @@ func TestKimiLinearConfigsAreChecked(t *testing.T) {
 		{attention([]int{1, 2, 2}, []int{3, 5}), "must name each layer once"},
 		{attention([]int{1, 2, 3, 4, 5}, nil), "without full_attn_layers"},
 		{attention([]int{1, 2, 3}, []int{4, 5}), "layers.2.self_attn."},
-		{map[string]any{"linear_attn_config": nil}, "linear_attn_config.num_heads is missing"},
+		{map[string]any{"linear_attn_config": nil}, "must name each layer once"},
+		{map[string]any{"layer_types": []string{"linear_attention"}}, "layer_types has 1 entries"},
 		{map[string]any{"mla_use_nope": false}, "mla_use_nope is false"},
 		{map[string]any{"moe_router_activation_func": "softmax"}, "moe_router_activation_func"},
 		{map[string]any{"num_experts_per_token": 11}, "cannot be chosen from 10"},

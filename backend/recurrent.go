@@ -18,7 +18,8 @@ import "fmt"
 type Recurrent interface {
 	// NewStates makes room for states and records, whose contents are undefined until written.
 	NewStates(layout StateLayout) (States, error)
-	// PlanStates prepares scripts once for the Recur of every layer; see [CheckScripts].
+	// PlanStates prepares scripts once for the Recur of every layer, and for no other operation;
+	// see [CheckScripts]. There need be no script, and no token.
 	PlanStates(states States, scripts []Script) Plan
 	// Recur runs a plan's scripts in one layer of its states. The inputs and dst have a row for each
 	// [Advance], script by script, with the heads side by side. dst must not overlap the inputs.
@@ -30,7 +31,7 @@ type Recurrent interface {
 }
 
 // States holds recurrent states in numbered slots, and numbered records. Both count from 0, and stay
-// below [MostSlots]. A backend claims memory for those that a plan names, and keeps it until Release.
+// below [MostSlots]. A backend claims memory for those that a plan names, and keeps it, with its contents, until Release.
 type States interface{ Resource }
 
 // MostSlots bounds the numbers of states and of records.

@@ -52,6 +52,14 @@ func (r *report) bandwidth(bytes int, seconds, goal float64) string {
 	return r.rate(float64(bytes)/seconds/1e9, r.peak.gigabytes, goal)
 }
 
+// bound gives the microseconds that so many bytes take at the peak.
+func (r *report) bound(bytes int) string {
+	if r.peak.gigabytes == 0 {
+		return "-"
+	}
+	return fmt.Sprintf("%.1f", float64(bytes)/r.peak.gigabytes/1e3)
+}
+
 func (r *report) arithmetic(multiplyAdds, seconds, goal float64) string {
 	return r.rate(2*multiplyAdds/seconds/1e12, r.peak.teraflops, goal)
 }

@@ -40,7 +40,7 @@ var parts = []struct {
 }{
 	{"conformance", (*report).checkConformance}, {"model", (*report).checkModel},
 	{"multiply", (*report).timeMultiplies}, {"decode", (*report).timeDecoding}, {"attention", (*report).timeAttention},
-	{"prefill", (*report).timePrefill}, {"pick", (*report).timePicks}, {"upload", (*report).timeUploads},
+	{"kda", (*report).timeKDA}, {"prefill", (*report).timePrefill}, {"pick", (*report).timePicks}, {"upload", (*report).timeUploads},
 	{"sharding", (*report).checkSharding}, {"sums", (*report).timeSums},
 }
 

@@ -43,6 +43,7 @@ func TestEveryPartOnAStandIn(t *testing.T) {
 				require.Contains(t, text, want)
 			}
 			require.NotContains(t, text, "fit\n")
+			require.Regexp(t, `\n2 +round +5 +\d`, text)
 			require.Contains(t, text, "2 cards over NCCL pass")
 			for _, l := range []link{throughHost, overNCCL} {
 				require.Equal(t, 3, strings.Count(text, string(l)+": the same bits"), l)
@@ -206,11 +207,18 @@ func TestRealSizesAreCountedAndFitTheStock(t *testing.T) {
 	}))
 }
 
+func TestKDARoundsAreCounted(t *testing.T) {
+	const state, record, token = 128*128 + 3*384, 768, 6*128 + 1
+	require.Equal(t, 4*32*(2*state+8*record+5*token), kdaPass{replayed: 4, sure: 1, drafted: 4}.layerBytes(realWorkload.states))
+}
+
 func TestSharesNeedAPeak(t *testing.T) {
 	r := &report{peak: peak{teraflops: 500}.or(publishedPeaks["NVIDIA H200"])}
 	require.Equal(t, "3000.0\t62.5%\t60% met", r.bandwidth(6e6, 2e-6, decodeGoal))
 	require.Equal(t, "100.0\t20.0%\t40% MISSED", r.arithmetic(1e14, 2, prefillGoal))
+	require.Equal(t, "2.5", r.bound(12e6))
 	r.peak = peak{}
+	require.Equal(t, "-", r.bound(12e6))
 	require.Equal(t, "3000.0\t-\t60%", r.bandwidth(6e6, 2e-6, decodeGoal))
 	require.Equal(t, [2]int{1, 2}, [2]int{r.missed, r.judged})
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/examples/internal/kimi"
 	"github.com/eaglet/eaglet/mla"
 )
@@ -17,6 +18,9 @@ type workload struct {
 
 	timed                                   kimi.Sizes
 	shortContext, longContext, promptTokens int
+	// states are Kimi-Linear's, which take a prompt in chunks of chunkTokens.
+	states      backend.StateLayout
+	chunkTokens int
 	// stockBytes holds the largest matrix.
 	stockBytes int
 	// Copies of a weight take turns until they fill rotationBytes, so that none stays in the card's cache.
@@ -33,6 +37,7 @@ var realWorkload = workload{
 	checkedPrompt: 250, checkedOutput: 40, mostRanks: 8,
 	timed:        kimi.K2,
 	shortContext: 256, longContext: 32 << 10, promptTokens: 4096,
+	states: backend.StateLayout{Layers: 20, Heads: 32, KeyDim: 128, ValueDim: 128, Taps: 4}, chunkTokens: 256,
 	stockBytes: 256 << 20, rotationBytes: 2e9, calls: 256, samples: 11,
 }
 
@@ -45,5 +50,6 @@ var shrunkenWorkload = workload{
 	checks:  "^(Copy|MatMul/NaN/bf16|Pick/7 columns)$",
 	checked: shrunkenSizes, checkedPrompt: 40, checkedOutput: 10, mostRanks: 2,
 	timed: shrunkenSizes, shortContext: 32, longContext: 160, promptTokens: 32,
+	states: backend.StateLayout{Layers: 2, Heads: 4, KeyDim: 8, ValueDim: 8, Taps: 4}, chunkTokens: 20,
 	stockBytes: 64 << 10, rotationBytes: 8 << 10, calls: 4, samples: 1,
 }

@@ -53,10 +53,15 @@ const (
 	int8Roundoff = 3.0 / 254
 )
 
+type fullBackend interface {
+	backend.Backend
+	backend.Recurrent
+}
+
 // A routed records a backend's choices of experts or, with a leader, takes its choices
 // where they differ. Near a tie, any rounding may pick another expert, and no tolerance would hold.
 type routed struct {
-	backend.Backend
+	fullBackend
 	t                *testing.T
 	leader           *routed
 	ids, weights     [][]float32
@@ -64,7 +69,7 @@ type routed struct {
 }
 
 func (r *routed) Route(dst backend.Choices, logits backend.Tensor, bias backend.Weight, routing backend.Routing) {
-	r.Backend.Route(dst, logits, bias, routing)
+	r.fullBackend.Route(dst, logits, bias, routing)
 	layer, n := len(r.ids), routing.Chosen
 	ids, weights := make([]float32, logits.Rows*n), make([]float32, logits.Rows*n)
 	// A rank calls this outside the test's goroutine.
@@ -83,8 +88,8 @@ func TestModelsAgreeWithTheCPU(t *testing.T) {
 	eachVendor(t, func(t *testing.T, v vendor) {
 		for _, m := range tinyModels {
 			t.Run(m.String(), func(t *testing.T) {
-				card := &routed{Backend: v.open(t, backend.GPUOptions{NoGraphs: true}), t: t}
-				host := &routed{Backend: fixture.CPU(t, cpu.Options{}), t: t, leader: card}
+				card := &routed{fullBackend: v.open(t, backend.GPUOptions{NoGraphs: true}).(fullBackend), t: t}
+				host := &routed{fullBackend: fixture.CPU(t, cpu.Options{}), t: t, leader: card}
 				model := m.open(t, card)
 				tokens := prompt(model, 80)
 				got, want := promptLogits(t, model, tokens), promptLogits(t, m.open(t, host), tokens)

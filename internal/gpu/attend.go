@@ -17,7 +17,6 @@ type attender struct {
 
 // attenderFor depends on the cache alone, as kernels differ in their last bits.
 func (b *Backend) attenderFor(c *cache) attender {
-	const mostHeads = 65535
 	lanes, buffers := b.vendor.Lanes, 1
 	if lanes == 32 {
 		buffers = 2
@@ -38,7 +37,7 @@ func (b *Backend) attenderFor(c *cache) attender {
 	a.queries, a.threads = teams*kernels.TileRows, teams*teamWarps*lanes
 	a.shared += buffers * kernels.TileKeys * a.stagedCols * quant.F16.FloatBytes()
 
-	fits := c.KeyDim <= kernels.WideKeyDim && c.ValueDim <= kernels.WideValueDim && a.shared <= kernels.SharedBytes(lanes) && c.Heads <= mostHeads
+	fits := c.KeyDim <= kernels.WideKeyDim && c.ValueDim <= kernels.WideValueDim && a.shared <= kernels.SharedBytes(lanes) && c.Heads <= mostGridY
 	if !fits || c.Format == quant.F32 || b.plain[a.kernel] {
 		threads := b.threadsFor(c.ValueDim, 256)
 		return attender{kernel: kernels.AttendPlain, threads: threads, shared: kernels.ReduceBytes + floatBytes*threads}

@@ -40,6 +40,10 @@ func TestLaunchesOfAPass(t *testing.T) {
 		groupedAttention = 8
 		// Norm, down, norm, query, norm, turn, store, arrange, absorb, copy, turn, attend, arrange, expand, arrange, output.
 		latentAttention = 16
+		// Norm, q-k-v, the three narrow products, arrange and up twice, the three of Recur, arrange, output.
+		deltaAttention = 12
+		// Latent attention without the query's second product, its norm, and the two turns.
+		unrotatedAttention = latentAttention - 4
 		// Norm, gate and up, SwiGLU, down.
 		dense = 4
 		// Norm, router, route; group, arrange, gate and up, SwiGLU, down, combine; and the shared expert.
@@ -51,6 +55,9 @@ func TestLaunchesOfAPass(t *testing.T) {
 		for name, want := range map[string]func(layers int) int{
 			"llama":     func(layers int) int { return ends + layers*(groupedAttention+dense) },
 			"kimi-int4": func(layers int) int { return ends + layers*latentAttention + dense + (layers-1)*experts },
+			"kimi-linear": func(layers int) int {
+				return ends + 3*deltaAttention + 2*unrotatedAttention + dense + (layers-1)*experts
+			},
 		} {
 			m := tinyModel{name: name}
 			round := warmedUp(t, b, m, 0)

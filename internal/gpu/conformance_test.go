@@ -73,6 +73,7 @@ func TestPlantedFaultsAreCaught(t *testing.T) {
 			"Attend/tree/GQA/f16":    {File: "cache.cuh", Old: "position < t.span ? position", New: "true ? position"},
 			"Attend/NaN/MHA/bf16":    {File: "attend_tiled.cuh", Old: "spoiled |= isNaN(sum);"},
 			"MatMul/activations":     {File: "arrange.cuh", Old: "largestBits + (1 << 21)", New: "largestBits"},
+			"Recur/tree/11 by 37":    {File: "delta_scan.cuh", Old: "if (token < 0) return;", New: "return;"},
 			"Route/ties/sigmoid":     {File: "route.cuh", Old: "j < i", New: "j > i"},
 			"MatMul/extreme scales":  {File: "numbers.cuh", Old: "greater(code << 23, 1u << 22)", New: "code << 23"},
 			"MatMul/NaN/packed/fp8 ": {File: "decode.cuh", Old: "spoiled ? BF16NaN", New: "false ? BF16NaN"},

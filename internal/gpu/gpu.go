@@ -16,7 +16,7 @@ import (
 	"github.com/eaglet/eaglet/internal/gpu/kernels"
 )
 
-// A Backend is a [backend.Backend] and a [backend.Picker] on one card.
+// A Backend is a [backend.Backend], a [backend.Picker] and a [backend.Recurrent] on one card.
 type Backend struct {
 	sharing sync.Mutex
 	vendor  *Vendor

@@ -61,6 +61,11 @@ type parcel[T any] struct {
 
 func (p *parcel[T]) postage() int { return postage(len(bytesOf(p.values...))) }
 
+// pad appends zeros up to a length.
+func (p *parcel[T]) pad(length int) {
+	p.values = append(p.values, make([]T, max(length-len(p.values), 0))...)
+}
+
 func (p *parcel[T]) sent(b *Backend) kernels.Ptr[T] {
 	if p.round != b.mailbox.round {
 		p.round, p.address = b.mailbox.round, send(b, p.values)

@@ -33,6 +33,7 @@ var tinyModels = []tinyModel{
 	{name: "kimi-int4", head: "kimi-eagle31"},
 	{"kimi-mxfp4", "kimi-eagle31", target.Options{CacheType: quant.BF16}},
 	{name: "kimi-nvfp4", head: "kimi-eagle31"},
+	{name: "kimi-linear"}, {name: "kimi-linear-int4"},
 	{name: "llama-bias"}, {name: "qwen3-moe"}, {name: "deepseek"},
 }
 

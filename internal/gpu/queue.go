@@ -25,6 +25,8 @@ type queue struct {
 // A shape is a grid of blocks, with their threads and bytes of shared memory. A y or z of 0 means 1.
 type shape struct{ x, y, z, threads, shared int }
 
+const mostGridY = 65535
+
 type launchHeader struct{ kernel, x, y, z, threads, shared, size, _ int32 }
 
 func bytesOf[T any](values ...T) []byte {
@@ -95,7 +97,6 @@ func (b *Backend) threadsFor(count, most int) int { return min(roundUp(count, b.
 
 // byColumn gives each value of so many rows a thread.
 func (b *Backend) byColumn(rows, cols int) shape {
-	const mostGridY = 65535
 	threads := b.threadsFor(cols, 256)
 	if cols > threads*mostGridY {
 		threads = kernels.MostThreads

@@ -31,6 +31,10 @@ func wideKimi(t *testing.T) wideModel {
 	return wideModel{fixture.Kimi, fixture.Wide(t, fixture.Kimi, fixture.Int4), fixture.WideEagle(t, fixture.Kimi)}
 }
 
+func wideKimiLinear(t *testing.T) wideModel {
+	return wideModel{fixture.KimiLinear, fixture.Wide(t, fixture.KimiLinear, fixture.Int4), fixture.WideEagle(t, fixture.KimiLinear)}
+}
+
 func wideLlama(t *testing.T) wideModel {
 	return wideModel{fixture.Llama, fixture.Wide(t, fixture.Llama, fixture.BF16), fixture.WideEagle(t, fixture.Llama)}
 }
@@ -62,11 +66,11 @@ func wideRequests(model *target.Model) []speculative.Request {
 // The bits that a layout must keep are one card's if it only has stages, and otherwise its own without a draft.
 func TestDraftsLinksAndStagesChangeNoBit(t *testing.T) {
 	eachPair(t, func(t *testing.T, p pair) {
-		kimi, llama := wideKimi(t), wideLlama(t)
+		kimi, linear, llama := wideKimi(t), wideKimiLinear(t), wideLlama(t)
 		for _, c := range []struct {
 			layout parallel.Layout
 			models []wideModel
-		}{{byTensor, []wideModel{kimi, llama}}, {byExpert, []wideModel{kimi}}, {byStage, []wideModel{kimi, llama}}} {
+		}{{byTensor, []wideModel{kimi, llama}}, {byExpert, []wideModel{kimi, linear}}, {byStage, []wideModel{kimi, linear, llama}}} {
 			t.Run(c.layout.String(), func(t *testing.T) {
 				opts := parallel.Options{Layout: c.layout, PieceTokens: 8}
 				groups := map[link]backend.Backend{}
@@ -103,11 +107,11 @@ func TestTwoCardsAgreeWithOne(t *testing.T) {
 		for _, c := range []struct {
 			layout parallel.Layout
 			model  wideModel
-		}{{byTensor, wideLlama(t)}, {byTensor, kimi}, {byExpert, kimi}} {
+		}{{byTensor, wideLlama(t)}, {byTensor, kimi}, {byExpert, kimi}, {byExpert, wideKimiLinear(t)}} {
 			t.Run(fmt.Sprint(c.model.family, " ", c.layout), func(t *testing.T) {
 				ranks := p.ranks(t, overNCCL)
-				leader := &routed{Backend: ranks[0].Backend, t: t}
-				follower := &routed{Backend: one, t: t, leader: leader}
+				leader := &routed{fullBackend: ranks[0].Backend.(fullBackend), t: t}
+				follower := &routed{fullBackend: one.(fullBackend), t: t, leader: leader}
 				ranks[0].Backend = leader
 				model := c.model.open(t, fixture.Group(t, parallel.Options{Layout: c.layout}, ranks...))
 				tokens := prompt(model, 40)
@@ -136,10 +140,14 @@ func startRounds(t *testing.T, model *target.Model, opts speculative.Options, re
 
 func TestShardedRoundsReplayGraphs(t *testing.T) {
 	eachVendor(t, func(t *testing.T, v vendor) {
-		m := wideKimi(t)
-		for _, layout := range []parallel.Layout{byTensor, byExpert, byStage} {
+		kimi, linear := wideKimi(t), wideKimiLinear(t)
+		for _, c := range []struct {
+			layout parallel.Layout
+			model  wideModel
+		}{{byTensor, kimi}, {byExpert, kimi}, {byStage, kimi}, {byExpert, linear}, {byStage, linear}} {
+			layout, m := c.layout, c.model
 			for _, l := range []link{throughHost, overNCCL} {
-				t.Run(fmt.Sprint(layout, " ", l), func(t *testing.T) {
+				t.Run(fmt.Sprint(m.family, " ", layout, " ", l), func(t *testing.T) {
 					const warmUps, rounds = 8, 6
 					p := v.standInPair(t)
 					b := fixture.Group(t, parallel.Options{Layout: layout}, p.ranks(t, l)...)

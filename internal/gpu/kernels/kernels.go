@@ -61,6 +61,14 @@ const (
 	WideTeams, WideTeamWarps, WideKeyDim, WideValueDim         = 2, 4, 576, 512
 )
 
+// Kimi Delta Attention takes states up to these sizes.
+const (
+	MostStateDim, MostTaps = 128, 8
+	// A block of [ScanDelta] has StripCols columns of a head's matrix, and two stages of StagedMoves in shared memory.
+	ScanThreads, StripCols, StagedMoves = 128, 32, 8
+	ScanBytes                           = 2 * StagedMoves * (4*(3*MostStateDim+StripCols) + 32)
+)
+
 // MostThreads is the size of the largest block. A sum across it takes ReduceBytes of shared memory.
 const MostThreads, ReduceBytes = 1024, 256
 
@@ -92,6 +100,10 @@ const (
 	Combine
 	Pick
 	Fold
+	PrepareDelta
+	ScanDelta
+	FinishDelta
+	RecallState
 	AttendPlain
 	AttendNarrowF16
 	AttendNarrowBF16
@@ -150,6 +162,11 @@ func listKernels() []Entry {
 		Combine:   {"combine", CombineArgs{}, most, "1"},
 		Pick:      {"pick", PickArgs{}, most, "1"},
 		Fold:      {"fold", AttendArgs{}, most, "1"},
+
+		PrepareDelta: {"prepareDelta", DeltaArgs{}, "MostStateDim", "4"},
+		ScanDelta:    {"scanDelta", DeltaArgs{}, "ScanThreads", "3"},
+		FinishDelta:  {"finishDelta", DeltaArgs{}, "MostStateDim", "4"},
+		RecallState:  {"recallState", RecallStateArgs{}, most, "1"},
 
 		AttendPlain:      {"attendPlain", AttendArgs{}, most, "1"},
 		AttendNarrowF16:  {"attendNarrow<F16>", AttendArgs{}, narrow, "2"},

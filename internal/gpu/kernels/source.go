@@ -42,6 +42,8 @@ var constants = map[string]int{
 	"TileKeys": TileKeys, "MostThreads": MostThreads, "ReduceBytes": ReduceBytes, "PageSize": backend.PageSize,
 	"NarrowTeams": NarrowTeams, "NarrowTeamWarps": NarrowTeamWarps, "NarrowKeyDim": NarrowKeyDim, "NarrowValueDim": NarrowValueDim,
 	"WideTeams": WideTeams, "WideTeamWarps": WideTeamWarps, "WideKeyDim": WideKeyDim, "WideValueDim": WideValueDim,
+	"MostStateDim": MostStateDim, "ScanThreads": ScanThreads, "StripCols": StripCols, "StagedMoves": StagedMoves, "ScanBytes": ScanBytes,
+	"RestoreAction": int(backend.Restore), "SaveAction": int(backend.Save), "AdvanceAction": int(backend.Advance), "ReplayAction": int(backend.Replay),
 }
 
 // A header declares each struct once, after those that it needs.

@@ -4,6 +4,7 @@
 #include "attend_plain.cuh"
 #include "attend_tiled.cuh"
 #include "cache.cuh"
+#include "delta_scan.cuh"
 #include "experts.cuh"
 #include "multiply_plain.cuh"
 #include "multiply_streamed.cuh"

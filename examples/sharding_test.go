@@ -29,7 +29,7 @@ func TestOneHostShardsWithoutALauncher(t *testing.T) {
 	}
 	for flags, says := range map[string]string{
 		"-tp 0": "-tp must be above 0", "-tp 3": "the sizes that work are 1, 2, 4, 8", "-ep 2": "equal to tensor parallelism",
-		"-pp 3 -stage-layers 4,1": "each of 3 needs", "-tp 1000000": "from 1 to 128", "-rank-timeout 0s": "must be above 0",
+		"-pp 3 -stage-layers 4,1": "each of the 3 stages needs", "-stage-layers 4": "at least two stages", "-tp 1000000": "from 1 to 128", "-rank-timeout 0s": "must be above 0",
 	} {
 		_, stderr, err := run(t, "generate", slices.Concat(common, strings.Fields(flags))...)
 		require.Error(t, err)

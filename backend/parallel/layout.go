@@ -42,7 +42,7 @@ func (l Layout) Check() error {
 	case l.Expert != 1 && l.Expert != l.Tensor:
 		return fmt.Errorf("expert parallelism is %d; it must be 1 or equal to tensor parallelism, which is %d", l.Expert, l.Tensor)
 	case len(l.StageLayers) > 0 && (len(l.StageLayers) != l.Pipeline || slices.Min(l.StageLayers) < 1):
-		return fmt.Errorf("the stages have %v layers; each of %d needs at least one", l.StageLayers, l.Pipeline)
+		return fmt.Errorf("the stages have %v layers; each of the %d stages needs a count, of at least 1", l.StageLayers, l.Pipeline)
 	}
 	return nil
 }

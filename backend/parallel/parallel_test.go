@@ -101,7 +101,7 @@ func TestNewRefusesWhatIsNoGroup(t *testing.T) {
 		"tensor parallelism is -1":         {opts: parallel.Options{Layout: parallel.Layout{Tensor: -1}}},
 		"pipeline parallelism is 65":       {opts: parallel.Options{Layout: parallel.Layout{Pipeline: 65}}},
 		"1 or equal to tensor":             {opts: parallel.Options{Layout: parallel.Layout{Tensor: 4, Expert: 2}}},
-		"each of 2 needs at least one":     {opts: parallel.Options{Layout: parallel.Layout{StageLayers: []int{3, 0}}}},
+		"each of the 2 stages needs":       {opts: parallel.Options{Layout: parallel.Layout{StageLayers: []int{3, 0}}}},
 		"neither may be negative":          {opts: parallel.Options{Layout: two, Timeout: -1}},
 		"takes 4 ranks, but there are 2":   {opts: parallel.Options{Layout: parallel.Layout{Tensor: 2, Pipeline: 2}}},
 		"rank 0 must come first":           {parallel.Options{Layout: two}, slices.Reverse[[]parallel.Rank]},

@@ -20,7 +20,7 @@ func report(out io.Writer, plan *engine.Plan, s speeds) error {
 		lines = append(lines, fmt.Sprintf("%d\t%d\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t%d\t", i, r.Stage, size(r.Weights), size(r.States), size(r.CacheToken),
 			size(s.read(r.Plain)), size(r.Plain.Sent), size(s.read(r.Round)), size(r.Round.Sent), r.Round.Exchanges))
 	}
-	lines = append(lines, "", fmt.Sprintf("A token is plain, and a round has %d proposals; both follow %d tokens of context.", plan.DraftTokens, s.context))
+	lines = append(lines, "", fmt.Sprintf("A token is decoded without the draft, and a round with %d proposals, each after %d tokens of context.", plan.DraftTokens, s.context))
 	if plan.CacheTokens > 0 {
 		lines = append(lines, fmt.Sprintf("The cache holds %d tokens, and the longest context is %d.", plan.CacheTokens, plan.MaxContext))
 	}

@@ -39,8 +39,10 @@ func (c counting) Tensor(name string) (safetensors.Tensor, bool) {
 	if ok {
 		c.used[t.Name] = true
 	}
-	// Groups are checked by reading them, and a matrix has the same size without.
-	return t, ok && !(c.HeadersOnly() && strings.HasSuffix(name, "g_idx"))
+	if c.HeadersOnly() && strings.HasSuffix(name, "g_idx") {
+		t.Data = nil // groups are checked by reading them, and a matrix has the same size without
+	}
+	return t, ok
 }
 
 // calibration is a source of activations' scales, which are some positive number if they cannot be read.

@@ -92,6 +92,9 @@ func (s Scope) Beside(other Scope) bool { return s.share.Stage == other.share.St
 func (s Scope) Block(heads, keyHeads int) Scope {
 	ranks := s.layout.Tensor
 	s.undivided = s.Draft && (heads%ranks != 0 || keyHeads%ranks != 0 && ranks%keyHeads != 0)
+	if s.Draft && s.share.Experts > 0 && heads%(ranks*quant.Int8Group) != 0 {
+		s.share.Exact = true // so that packing, which is a draft's default, cuts no group
+	}
 	return s
 }
 

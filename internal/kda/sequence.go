@@ -84,9 +84,11 @@ func (s *Sequence) travel(script backend.Script, from, to int) backend.Script {
 // keep adds a token for good, and a checkpoint where a later prompt is likely to part from this text: where
 // this one parted from an earlier one, at the prompt's last page, and at the latest page of the answer.
 func (s *Sequence) keep(script backend.Script, action backend.StateAction, record int) backend.Script {
+	// A template may rewrite the last few tokens of a prompt, which then cost its last page.
+	const rewritten = 8
 	script = append(script, backend.StateMove{Action: action, Slot: record})
 	s.tokens++
-	if s.tokens%backend.PageSize != 0 || s.tokens != s.shared && s.tokens+backend.PageSize < s.prompt {
+	if s.tokens%backend.PageSize != 0 || s.tokens != s.shared && s.tokens+backend.PageSize+rewritten < s.prompt {
 		return script
 	}
 	if last := len(s.unpublished) - 1; last < 0 || !s.unpublished[last].passing {

@@ -55,7 +55,7 @@ func (o Options) deviceLimits(device parallel.Usage, model speculative.TargetInf
 	}
 	if free := device.Free - o.stateBytes(device); device.Bounded {
 		if free < 0 {
-			return 0, 0, fmt.Errorf("the recurrent states of the running requests and the checkpoints, both of which can be limited: %w",
+			return 0, 0, fmt.Errorf("the recurrent states, which MaxRunning and StateCheckpoints bound: %w",
 				&backend.MemoryError{Needed: o.stateBytes(device), Free: device.Free})
 		}
 		room := free - min(free/2, max(free/10, o.passBytes(model)))
@@ -71,20 +71,19 @@ func (o Options) deviceLimits(device parallel.Usage, model speculative.TargetInf
 
 // stateBytes is what a recurrent model may come to take of a device, with all requests drafting.
 func (o Options) stateBytes(device parallel.Usage) int64 {
+	const mostAdaptiveTokens = 16
 	running, checkpoints := int64(cmp.Or(o.Limits.MaxRunning, defaultRunning)), cmp.Or(o.StateCheckpoints, target.DefaultStateCheckpoints)
 	if o.NoPrefixReuse {
 		checkpoints = 0
 	}
-	return (running+int64(checkpoints))*device.State + running*int64(max(o.DraftTokens, usualRoundTokens))*device.Record
+	return (running+int64(checkpoints))*device.State + running*int64(cmp.Or(o.DraftTokens, mostAdaptiveTokens))*device.Record
 }
-
-const usualRoundTokens = 8
 
 // passBytes estimates what a pass needs of a device, beside the weights and the cache.
 func (o Options) passBytes(model speculative.TargetInfo) int64 {
 	// Kimi's experts are the widest step known, at 92 bytes for each hidden value. The fixed
 	// part covers the usual chunk of prompts, and copies of weights that the first pass makes.
-	const fixedBytes, hiddenValueBytes, logitBytes = 2 << 30, 128, 4
+	const fixedBytes, hiddenValueBytes, logitBytes, usualRoundTokens = 2 << 30, 128, 4, 8
 	tokens := int64(min(cmp.Or(o.PrefillChunk, model.PrefillChunk), model.MaxContext)) + usualRoundTokens*int64(cmp.Or(o.Limits.MaxRunning, defaultRunning))
 	return fixedBytes + tokens*int64(hiddenValueBytes*model.HiddenSize+logitBytes*model.Vocabulary)
 }

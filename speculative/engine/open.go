@@ -111,10 +111,7 @@ func (o *opening) load(ctx context.Context) (*Engine, error) {
 		return nil, err
 	}
 	o.config.Limits = o.Limits
-	o.config.Decoder = speculative.Options{
-		Draft: draft, Verifier: o.Verifier, DraftTokens: o.DraftTokens,
-		MaxContext: o.MaxContext, PrefillChunk: o.PrefillChunk, Logger: o.Logger,
-	}
+	o.config.Decoder = o.decoderOptions(draft)
 	e, err := newEngine(o.target, o.config, o.backend)
 	if err != nil {
 		return nil, err
@@ -125,6 +122,13 @@ func (o *opening) load(ctx context.Context) (*Engine, error) {
 	e.diagnosis.checkModelFiles, e.diagnosis.suspects = o.target.CheckFiles, o.suspects
 	e.group = parallel.GroupOf(o.backend)
 	return e, nil
+}
+
+func (o *opening) decoderOptions(draft speculative.Draft) speculative.Options {
+	return speculative.Options{
+		Draft: draft, Verifier: o.Verifier, DraftTokens: o.DraftTokens,
+		MaxContext: o.MaxContext, PrefillChunk: o.PrefillChunk, Logger: o.Logger,
+	}
 }
 
 // limitCaches takes what other engines had of the devices.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
@@ -59,7 +60,7 @@ func newPlan(ctx context.Context, model string, opts Options, devices Devices, c
 		return nil, invalid(err)
 	}
 	if count, ranks := len(devices.Memory), devices.Layout.Ranks(); count > 1 && count != ranks || count > 0 && slices.Min(devices.Memory) < 0 {
-		return nil, fmt.Errorf("%w: the memory is %v; it needs one size for all %d ranks, or one for each", speculative.ErrInvalid, devices.Memory, ranks)
+		return nil, fmt.Errorf("%w: the memory is %v; it needs one size, or as many as there are ranks (%d)", speculative.ErrInvalid, devices.Memory, ranks)
 	}
 	opts.Backend, opts.Threads, opts.LoadProgress, opts.Logger = dry, 0, nil, nil
 	o := newOpening(model, opts)
@@ -72,6 +73,9 @@ func newPlan(ctx context.Context, model string, opts Options, devices Devices, c
 	}
 	draft, err := o.openParts(ctx)
 	if err != nil {
+		return nil, err
+	}
+	if _, err := speculative.NewDecoder(o.target, o.decoderOptions(draft)); err != nil {
 		return nil, err
 	}
 	plan = &Plan{Draft: o.draftName, Skipped: o.target.Skipped()}
@@ -96,15 +100,20 @@ func (f closerFunc) Close() error {
 func (o *opening) outline(ctx context.Context, model string, opts HubOptions) (string, error) {
 	dir, remove, err := hub.Outline(ctx, model, opts.internal())
 	o.owned, o.lacksTokenizers = append(o.owned, closerFunc(remove)), o.lacksTokenizers || dir != model
+	if _, local := errors.AsType[*fs.PathError](err); local {
+		err = fmt.Errorf("%w: %w", errNoOutline, err)
+	}
 	return dir, err
 }
+
+var errNoOutline = errors.New("the headers cannot be stored")
 
 func (o *opening) fit(plan *Plan, memory []int64) (err error) {
 	devices, model := usageOf(o.Backend), o.target.Info()
 	for rank := 0; rank < len(devices) && len(memory) > 0; rank++ {
 		d, size := &devices[rank], memory[rank%len(memory)]
 		if d.Free = size - d.Weights; d.Free < 0 {
-			return onRank(rank, len(devices), fmt.Errorf("the weights take %.2f GB of %.2f: %w", float64(d.Weights)/1e9, float64(size)/1e9,
+			return onRank(rank, len(devices), fmt.Errorf("the weights take %.4g GB of %.4g: %w", float64(d.Weights)/1e9, float64(size)/1e9,
 				&backend.MemoryError{Needed: d.Weights, Free: size}))
 		}
 	}
@@ -180,6 +189,10 @@ func (o *opening) foresee(ctx context.Context) error {
 		}
 	}
 	_, err := newPlan(ctx, o.model, o.Options, devices, false)
+	if errors.Is(err, errNoOutline) { // as in a container that can write only to its cache
+		o.Logger.InfoContext(ctx, "the model is checked only after its download", "cause", err)
+		return nil
+	}
 	return err
 }
 

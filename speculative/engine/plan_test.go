@@ -131,10 +131,44 @@ func TestAPlanChecksEveryTensorAndTheDraft(t *testing.T) {
 		_, err = engine.NewPlan(t.Context(), fixture.Wide(t, fixture.Kimi, fixture.BF16), engine.Options{Draft: draft}, engine.Devices{})
 		require.ErrorIs(t, err, speculative.ErrMismatch)
 	}
+	_, err = engine.NewPlan(t.Context(), fixture.Path("kimi"), engine.Options{MaxContext: 1e6}, engine.Devices{})
+	require.ErrorContains(t, err, "the target allows up to")
 	for _, devices := range []engine.Devices{{Memory: []int64{-1}}, {Memory: []int64{1, 2}}, {Layout: parallel.Layout{Tensor: 2, Expert: 3}}} {
 		_, err = engine.NewPlan(t.Context(), fixture.Path("kimi"), engine.Options{}, devices)
 		require.ErrorIs(t, err, speculative.ErrInvalid)
 	}
+}
+
+// Headers from the hub come with zeros for data.
+func TestAPlanReadsNoData(t *testing.T) {
+	for _, storage := range fixture.Storages {
+		model, head := fixture.Wide(t, fixture.Qwen, storage), fixture.WideEagle(t, fixture.Qwen)
+		opts, devices := engine.Options{Draft: head, RoundActivations: storage == fixture.ModelOptNVFP4}, engine.Devices{Layout: parallel.Layout{Tensor: 2}}
+		want := newPlan(t, model, opts, devices)
+		for _, dir := range []string{model, head} {
+			fixture.EditTensors(t, dir, func(ts fixture.Tensors) {
+				for _, tensor := range ts {
+					clear(tensor.Data)
+				}
+			})
+		}
+		require.Equal(t, want.Ranks, newPlan(t, model, opts, devices).Ranks, storage)
+	}
+}
+
+func TestOpenNeedsNoTemporaryFolder(t *testing.T) {
+	hub := httptest.NewServer(http.HandlerFunc(serveTinyModel))
+	defer hub.Close()
+	opts := engine.Options{Hub: engine.HubOptions{Endpoint: hub.URL, CacheDir: t.TempDir(), Token: "unused"}}
+	t.Setenv("HF_HUB_OFFLINE", "")
+	t.Setenv("TMPDIR", filepath.Join(t.TempDir(), "absent"))
+	succeed(t, open(t, "tiny/llama", opts).GenerateTokens(t.Context(), []int{5}, engine.Request{MaxTokens: 1}))
+}
+
+func TestADraftsPackingRefusesNoSplit(t *testing.T) {
+	b := fixture.Group(t, parallel.Options{Layout: parallel.Layout{Tensor: 2}})
+	e := open(t, fixture.Path("kimi"), engine.Options{Backend: b, Draft: fixture.Path("kimi"), DraftTokens: 2})
+	require.Positive(t, succeed(t, e.GenerateTokens(t.Context(), []int{5}, hotRequest)).summary.Stats.Accepted)
 }
 
 // A smallCard has no room for any model.

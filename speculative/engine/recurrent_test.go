@@ -59,6 +59,9 @@ func TestARecurrentChatComputesOnlyWhatIsNew(t *testing.T) {
 			ask(slices.Concat(first, countingPrompt(40)), 96)     // an answer that came back changed
 			ask(slices.Concat(first[:70], countingPrompt(40)), 0) // a shared start, which only now shows
 			ask(slices.Concat(first[:70], []int{7}), 64)
+			other := append([]int{9}, countingPrompt(129)...)
+			ask(other, 0)
+			ask(append(other[:126:126], 1, 2, 3, 4), 96) // a template that ends a turn differently once it is answered
 		})
 	}
 }
@@ -82,7 +85,7 @@ func TestStatesAndRecordsAreBounded(t *testing.T) {
 	// Each of 3 layers has 8 heads of 32 by 32, with 3 rows of 96 for a window. A record has two such rows.
 	const state, record = 4 * 3 * 8 * (32*32 + 3*96), 4 * 3 * 8 * 2 * 96
 	rank := newPlan(t, model, opts, engine.Devices{}).Ranks[0]
-	require.Equal(t, [3]int64{5*state + 2*8*record, 2 * state, 2*state + 8*record}, [3]int64{rank.States, rank.Plain.States, rank.Round.States})
+	require.Equal(t, [3]int64{5*state + 2*4*record, 2 * state, 2*state + 8*record}, [3]int64{rank.States, rank.Plain.States, rank.Round.States})
 	_, err := engine.NewPlan(t.Context(), model, opts, engine.Devices{Memory: []int64{rank.Weights + rank.States - 1}})
 	require.ErrorAs(t, err, new(*backend.MemoryError))
 	require.ErrorContains(t, err, "the recurrent states")

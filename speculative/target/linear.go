@@ -2,8 +2,10 @@ package target
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
@@ -34,6 +36,15 @@ func kimiLinearDefaults(text []byte) (layers.Config, error) {
 	c := kimiLinearAttention{Heads: 32, Dim: 128, Taps: 4, Context: 1 << 20, Unrotated: true}
 	if err := checkpoint.Unmarshal(text, &c); err != nil {
 		return layers.Config{}, err
+	}
+	var keys struct {
+		Published map[string]any `json:"linear_attn_config"`
+	}
+	_ = json.Unmarshal(text, &keys) // which has just been read
+	for _, key := range slices.Sorted(maps.Keys(keys.Published)) {
+		if known := []string{"kda_layers", "full_attn_layers", "num_heads", "head_dim", "short_conv_kernel_size"}; !slices.Contains(known, key) && keys.Published[key] != nil {
+			return layers.Config{}, fmt.Errorf("%w: %s in linear_attn_config", errors.ErrUnsupported, key)
+		}
 	}
 	if !c.Unrotated {
 		return layers.Config{}, fmt.Errorf("%w: mla_use_nope is false", errors.ErrUnsupported)

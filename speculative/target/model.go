@@ -34,7 +34,7 @@ type Options struct {
 	// model is no longer bit-exact. It is an error for a model without latent attention.
 	ExpandPrompts bool
 	// StateCheckpoints bounds the states that a recurrent model keeps for prefix reuse. Each
-	// sequence leaves up to three. The default is [DefaultStateCheckpoints].
+	// sequence leaves up to four. The default is [DefaultStateCheckpoints].
 	StateCheckpoints int
 	// Draft is for a model that drafts for another on a sharded backend. It then lies on the
 	// last stage, and a block whose heads the ranks cannot share out stays whole on each.

@@ -29,8 +29,11 @@ func (s *sharding) declare() {
 	flag.IntVar(&s.Layout.Tensor, "tp", 1, "tensor parallelism: the `ranks` that share each layer")
 	flag.IntVar(&s.Layout.Expert, "ep", 1, "expert parallelism: 1, or as many `ranks` as -tp, which then hold whole experts")
 	flag.IntVar(&s.Layout.Pipeline, "pp", 1, "pipeline parallelism: the `stages` that the layers are cut into")
-	flag.Func("stage-layers", "the `layers` in each stage, such as 33,28 (default: equal shares)", func(text string) (err error) {
+	flag.Func("stage-layers", "the `layers` in each stage, such as 33,28 (default: nearly equal)", func(text string) (err error) {
 		s.Layout.StageLayers, err = Ints(text)
+		if len(s.Layout.StageLayers) == 1 {
+			return errors.New("there must be at least two stages")
+		}
 		return err
 	})
 	flag.DurationVar(&s.Timeout, "rank-timeout", parallel.DefaultTimeout, "how long a rank may make no progress before all fail")

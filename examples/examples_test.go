@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"log"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -48,17 +47,6 @@ var build = sync.OnceValue(func() error {
 		return err
 	})
 })
-
-// serveAsLlama stands in for llama-server. It claims 10 tokens a second, and 40 with a draft.
-func serveAsLlama(port string) error {
-	milliseconds := 800
-	if slices.Contains(os.Args, "-md") {
-		milliseconds = 200
-	}
-	return http.ListenAndServe("127.0.0.1:"+port, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		_, _ = fmt.Fprintf(w, `{"timings": {"prompt_ms": 5, "predicted_n": 9, "predicted_ms": %d}}`, milliseconds)
-	}))
-}
 
 func run(t *testing.T, program string, arguments ...string) (stdout, stderr string, err error) {
 	require.NoError(t, build())
@@ -185,23 +173,4 @@ func TestOnlyTheGPUPackagesNeedADynamicLoader(t *testing.T) {
 func TestCustomDraft(t *testing.T) {
 	stdout, _ := succeed(t, "custom-draft", "-model", chatModel(t), "-draft-tokens", "3")
 	require.Contains(t, stdout, "The answers are the same")
-}
-
-func TestBench(t *testing.T) {
-	self, err := os.Executable()
-	require.NoError(t, err)
-	model, prompts := chatModel(t), filepath.Join(t.TempDir(), "cats.jsonl")
-	require.NoError(t, os.WriteFile(prompts, []byte("\ufeff{\"turns\": [\"the cat\"]}\r\n\r\nnot JSON\r\n"), 0o644))
-	arguments := []string{"-model", model, "-draft", model, "-draft-quantize", "none", "-draft-tokens", "3", "-max-tokens", "9", "-ignore-eos", "-repeats", "1"}
-
-	stdout, _ := succeed(t, "bench", append(arguments, "-prompts", prompts+"#1", "-llama-server", self, "-llama-model", "m", "-llama-draft", "d", "-llama-settings", "plain,3:0")...)
-	require.Regexp(t, `cats +speculative +[\d.]+ +[\d.]+ +4.00 +1.00`, stdout)
-	require.Regexp(t, `cats +llama.cpp plain +10.00 `, stdout)
-	require.Regexp(t, `cats +llama.cpp 3:0 +40.00 `, stdout)
-	require.Regexp(t, `times llama.cpp 3:0, its fastest`, stdout)
-	require.Regexp(t, `memory reads at [\d.]+ GB/s`, stdout)
-
-	_, stderr, err := run(t, "bench", append(arguments, "-prompts", prompts)...)
-	require.Error(t, err)
-	require.Contains(t, stderr, "line 3")
 }

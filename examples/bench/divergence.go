@@ -10,9 +10,13 @@ import (
 	"github.com/eaglet/eaglet/examples/internal/cli"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
-	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/engine"
 	"github.com/eaglet/eaglet/speculative/target"
+)
+
+var (
+	nats      = column{"kl_nats_per_token", "nats a token", 5, false}
+	agreement = column{"same_likeliest_percent", "same likeliest token, %", 1, false}
 )
 
 // A divergence sums over the tokens of the reference's answers.
@@ -21,71 +25,95 @@ type divergence struct {
 	tokens, agreed int
 }
 
-// compareWith prints how far the model's distributions are from those of a
-// reference, on answers that the reference samples at temperature 1.
-func compareWith(ctx context.Context, name string) (err error) {
-	o := model.Options
+// benchDivergence measures how far the model's distributions, and llama.cpp's, are from
+// those of a reference, on answers that the reference samples at temperature 1.
+func benchDivergence(ctx context.Context) (tables []*table, err error) {
+	o, name := model.Options, *referenceName
 	reference, dir, err := cli.OpenTarget(ctx, name, engine.Options{Backend: o.Backend, Hub: o.Hub, CacheType: quant.F32})
 	if err != nil {
-		return fmt.Errorf("reference %s: %w", name, err)
+		return nil, fmt.Errorf("reference %s: %w", name, err)
 	}
 	defer func() { err = errors.Join(err, reference.Close()) }()
 	other, _, err := cli.OpenTarget(ctx, model.Name, o)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer func() { err = errors.Join(err, other.Close()) }()
 	if want, got := reference.Info().Vocabulary, other.Info().Vocabulary; want != got {
-		return fmt.Errorf("the reference has %d tokens, and the model %d", want, got)
+		return nil, fmt.Errorf("the reference has %d tokens, and the model %d", want, got)
 	}
 	author, err := cli.OpenEngine(ctx, dir, engine.Options{Backend: o.Backend})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer func() { err = errors.Join(err, author.Close()) }()
 
-	var d divergence
-	for _, set := range dataSets {
-		for _, p := range set.prompts {
-			if err := d.add(ctx, author, p, reference, other); err != nil {
-				return err
-			}
+	if err := encodePrompts(author); err != nil {
+		return nil, err
+	}
+	peers, stop, err := llama.start(ctx, []string{plain}, 1, dataSets)
+	if err != nil {
+		return nil, err
+	}
+	defer stop()
+
+	t := &table{Name: "divergence", Title: "KL divergence from " + name, columns: []column{nats, agreement, outputLength}}
+	t.addRow(allSets, "eaglet")
+	for _, peer := range peers {
+		t.addRow(allSets, peer.name)
+	}
+	sums, prompts := make([]divergence, len(t.Rows)), allPrompts()
+	for i, p := range prompts {
+		progress("divergence: prompt %d of %d", i+1, len(prompts))
+		if err := addAnswer(ctx, sums, p, author, reference, other, peers); err != nil {
+			return nil, fmt.Errorf("%s: %w", p.place, err)
 		}
 	}
-	fmt.Printf("over %d tokens, the KL divergence from %s is %.5f nats a token, and the likeliest token is the same for %.1f%%\n",
-		d.tokens, name, d.nats/float64(d.tokens), 100*float64(d.agreed)/float64(d.tokens))
-	return nil
+	for i, d := range sums {
+		t.Rows[i].add(nats, d.nats/float64(d.tokens))
+		t.Rows[i].add(agreement, 100*float64(d.agreed)/float64(d.tokens))
+		t.Rows[i].add(outputLength, float64(d.tokens))
+	}
+	return []*table{t}, nil
 }
 
-func (d *divergence) add(ctx context.Context, author *engine.Engine, p *prompt, reference, other *target.Model) error {
-	var answer []int
-	request := engine.Request{Sampling: &speculative.Sampling{Temperature: 1, Seed: 1}, MaxTokens: *maxTokens, IgnoreEnd: *ignoreEnd}
-	for delta, err := range author.Chat(ctx, []chat.Message{{Role: "user", Content: p.text}}, request) {
-		if err != nil {
-			return err
-		}
-		for _, token := range delta.Tokens {
-			answer = append(answer, token.ID)
-		}
-		if delta.Summary != nil {
-			p.tokens = delta.Summary.Prompt
-		}
-	}
-	text := slices.Concat(p.tokens, answer[:len(answer)-1])
-	want, err := score(ctx, reference, text, len(answer))
+// addAnswer adds to the sums of the other model, and then of each peer.
+func addAnswer(ctx context.Context, sums []divergence, p *prompt, author *engine.Engine, reference, other *target.Model, peers []*llamaServer) error {
+	request := newRequest(0, "")
+	request.Sampling.Temperature = 1
+	a, err := collect(author.GenerateTokens(ctx, p.tokens, request), nil)
 	if err != nil {
 		return err
 	}
-	got, err := score(ctx, other, text, len(answer))
-	for i := range got {
-		for token, logprob := range want[i] {
-			d.nats += math.Exp(logprob) * (logprob - got[i][token])
-		}
-		if d.tokens++; want[i][slices.Index(got[i], slices.Max(got[i]))] == slices.Max(want[i]) {
-			d.agreed++
+	text := slices.Concat(p.tokens, a.tokens[:len(a.tokens)-1])
+	want, err := score(ctx, reference, text, len(a.tokens))
+	if err != nil {
+		return err
+	}
+	got, err := score(ctx, other, text, len(a.tokens))
+	if err != nil {
+		return err
+	}
+	for i := range want {
+		sums[0].add(want[i], got[i])
+		for n, peer := range peers {
+			theirs, err := peer.logprobs(ctx, text[:len(p.tokens)+i], len(want[i]))
+			if err != nil {
+				return err
+			}
+			sums[1+n].add(want[i], theirs)
 		}
 	}
-	return err
+	return nil
+}
+
+func (d *divergence) add(want, got []float64) {
+	for token, logprob := range want {
+		d.nats += math.Exp(logprob) * (logprob - got[token])
+	}
+	if d.tokens++; want[slices.Index(got, slices.Max(got))] == slices.Max(want) {
+		d.agreed++
+	}
 }
 
 // score returns the logprobs of every token after each of the text's last positions.

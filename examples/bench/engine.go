@@ -9,73 +9,129 @@ import (
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/examples/internal/cli"
 	"github.com/eaglet/eaglet/speculative"
-	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/engine"
 )
 
-// engines holds one model twice: without the draft, and with it.
-type engines [ours]*engine.Engine
-
-func openEngines(ctx context.Context, b backend.Backend) (e engines, err error) {
-	o := &model.Options
-	if *useless {
-		o.Verifier = rejectAll{}
-	}
-	if o.NoPrefixReuse, o.Limits.MaxRunning = *history == 0, *concurrent; *concurrent == 0 {
-		o.Limits.MaxUnread = 1 // so that the reader says whose turn it is
-	}
-	if e[drafted], err = model.Open(ctx, b); err != nil {
-		return e, err
-	}
-	e[plain], err = cli.OpenEngine(ctx, model.Name, engine.Options{
-		Draft: engine.DraftNone, Quantize: o.Quantize, RoundActivations: o.RoundActivations, CacheType: o.CacheType,
-		ExpandPrompts: o.ExpandPrompts, Backend: b, Hub: o.Hub, MaxContext: e[drafted].Info().MaxContext,
-		Limits: o.Limits, NoPrefixReuse: true,
-	})
-	if err != nil {
-		return e, errors.Join(err, e[drafted].Close())
-	}
-	return e, nil
+type namedEngine struct {
+	*engine.Engine
+	name string
 }
 
-func (e engines) close() error { return errors.Join(e[plain].Close(), e[drafted].Close()) }
+// engines holds the plain engine and then the speculative one, unless flags leave one out.
+type engines []namedEngine
 
-// answer runs both engines on a prompt.
-func (e engines) answer(ctx context.Context, p *prompt) ([]speculative.Stats, error) {
-	tokens, stats, err := takeTurns(ctx, p, e[:]...)
-	if err == nil && !slices.Equal(tokens[plain], tokens[drafted]) {
-		err = errors.New("the draft changed the answer")
+// inTurns lets the reader say whose turn it is.
+var inTurns = engine.Limits{MaxUnread: 1}
+
+// openEngines also brings the weights into memory, so that no figure includes that.
+func openEngines(ctx context.Context, b backend.Backend, limits engine.Limits, withPlain bool) (all engines, err error) {
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, all.close())
+		}
+	}()
+	m := *model
+	o := &m.Options
+	if o.Limits = limits; *useless {
+		o.Verifier = rejectAll{}
 	}
-	return stats, err
+	e, err := m.Open(ctx, b)
+	if err != nil {
+		return nil, err
+	}
+	if all = (engines{{e, drafted}}); o.Draft == engine.DraftNone {
+		all[0].name = plain
+	} else if withPlain {
+		e, err = cli.OpenEngine(ctx, m.Name, engine.Options{
+			Draft: engine.DraftNone, Quantize: o.Quantize, RoundActivations: o.RoundActivations, CacheType: o.CacheType,
+			ExpandPrompts: o.ExpandPrompts, Backend: b, Hub: o.Hub, MaxContext: e.Info().MaxContext, CacheSize: o.CacheSize, Limits: limits,
+		})
+		if err != nil {
+			return all, err
+		}
+		all = slices.Insert(all, 0, namedEngine{e, plain})
+	}
+	_, err = all.takeTurns(ctx, []int{0}, engine.Request{MaxTokens: 1, CacheKey: "warm-up"})
+	return all, err
+}
+
+func (all engines) close() (err error) {
+	for _, e := range all {
+		err = errors.Join(err, e.Close())
+	}
+	return err
+}
+
+// newRequest reuses only what earlier requests with the same key left in the cache.
+func newRequest(repeat int, cacheKey string) engine.Request {
+	return engine.Request{
+		Sampling:  &speculative.Sampling{Temperature: *temperature, Seed: *seed + uint64(repeat)},
+		MaxTokens: *maxTokens, IgnoreEnd: *ignoreEnd, CacheKey: cacheKey,
+	}
+}
+
+type answer struct {
+	engine.Summary
+	text   string
+	tokens []int
+}
+
+func (a *answer) add(delta engine.Delta) {
+	a.text += delta.Text
+	for _, token := range delta.Tokens {
+		a.tokens = append(a.tokens, token.ID)
+	}
+	if delta.Summary != nil {
+		a.Summary = *delta.Summary
+	}
+}
+
+// collect calls begun, if there is one, at the first delta.
+func collect(deltas iter.Seq2[engine.Delta, error], begun func()) (a answer, err error) {
+	for delta, err := range deltas {
+		if err != nil {
+			return a, err
+		}
+		if a.add(delta); begun != nil {
+			begun()
+			begun = nil
+		}
+	}
+	return a, nil
 }
 
 // takeTurns always gives the next round to the engine that is furthest behind. Each
 // times its own rounds, and they share every change in the machine's speed.
-func takeTurns(ctx context.Context, p *prompt, all ...*engine.Engine) (tokens [][]int, stats []speculative.Stats, err error) {
-	req := engine.Request{Sampling: &speculative.Sampling{}, MaxTokens: *maxTokens, IgnoreEnd: *ignoreEnd}
-	tokens, stats = make([][]int, len(all)), make([]speculative.Stats, len(all))
+func (all engines) takeTurns(ctx context.Context, prompt []int, request engine.Request) ([]answer, error) {
+	answers := make([]answer, len(all))
 	var next []func() (engine.Delta, error, bool)
 	var running []int
 	for i, e := range all {
-		pull, stop := iter.Pull2(e.Chat(ctx, []chat.Message{{Role: "user", Content: p.text}}, req))
+		pull, stop := iter.Pull2(e.GenerateTokens(ctx, prompt, request))
 		defer stop()
 		next, running = append(next, pull), append(running, i)
 	}
 	for len(running) > 0 {
-		behind := slices.MinFunc(running, func(a, b int) int { return len(tokens[a]) - len(tokens[b]) })
+		behind := slices.MinFunc(running, func(a, b int) int { return len(answers[a].tokens) - len(answers[b].tokens) })
 		delta, err, _ := next[behind]()
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
-		for _, token := range delta.Tokens {
-			tokens[behind] = append(tokens[behind], token.ID)
-		}
-		if s := delta.Summary; s != nil {
-			p.tokens, stats[behind] = s.Prompt, s.Stats
+		if answers[behind].add(delta); delta.Summary != nil {
 			running = slices.DeleteFunc(running, func(i int) bool { return i == behind })
 		}
 	}
-	return tokens, stats, nil
+	return answers, nil
+}
+
+// checkSame compares two answers to one request, where the library promises the same tokens.
+func checkSame(a, b answer) error {
+	o := model.Options
+	sameNoise := *temperature == 0 || o.Verifier == nil || o.Verifier == speculative.Verifier(speculative.Gumbel{})
+	if sameNoise && !o.ExpandPrompts && !slices.Equal(a.tokens, b.tokens) {
+		return errors.New("a draft or a reused prefix changed the answer")
+	}
+	return nil
 }
 
 // rejectAll makes any draft useless at its full cost.

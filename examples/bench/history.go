@@ -3,62 +3,54 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 	"strconv"
+	"time"
 
-	"github.com/eaglet/eaglet/examples/internal/measure"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/engine"
 )
 
-// benchHistory times the first token of a chat's second turn: after its first, and under another cache key.
-func benchHistory(ctx context.Context, e *engine.Engine) error {
-	opening, err := longMessage(e)
-	if err != nil {
-		return err
-	}
-	var warmTimes, coldTimes []float64
-	var warm answer
-	for repeat := range *repeats {
-		key, messages := strconv.Itoa(repeat), []chat.Message{{Role: "user", Content: opening}}
-		first, err := ask(ctx, e, messages, key)
-		if err != nil {
-			return err
-		}
-		messages = append(messages, chat.Message{Role: "assistant", Content: first.text}, chat.Message{Role: "user", Content: "Now say that again, in one sentence."})
-		if warm, err = ask(ctx, e, messages, key); err != nil {
-			return err
-		}
-		cold, err := ask(ctx, e, messages, key+" cold")
-		if err != nil {
-			return err
-		}
-		if !slices.Equal(warm.tokens, cold.tokens) {
-			return errors.New("reuse changed the answer")
-		}
-		warmTimes, coldTimes = append(warmTimes, warm.firstToken.Seconds()), append(coldTimes, cold.firstToken.Seconds())
-	}
-	warmTime, coldTime := measure.Median(warmTimes), measure.Median(coldTimes)
-	_, err = fmt.Printf("a second turn of %d tokens reuses %d, and reaches its first token in %.2f s, for %.2f s cold (%.3f of that; median of %d)\n",
-		len(warm.Prompt), warm.Stats.Reused, warmTime, coldTime, warmTime/coldTime, *repeats)
-	return err
-}
+var (
+	firstToken   = column{"first_token_seconds", "seconds to the first token", 3, true}
+	reusedLength = column{"reused_tokens", "reused", 0, false}
+)
 
-// longMessage joins prompts until they have the tokens that were asked for.
-func longMessage(e *engine.Engine) (text string, err error) {
-	tokenizer, err := e.Tokenizer()
+// benchHistory times the first token of a chat's second turn: after its first, and under another cache key.
+func benchHistory(ctx context.Context) (tables []*table, err error) {
+	all, err := openEngines(ctx, model.Options.Backend, engine.Limits{}, false)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	prompts := allPrompts()
-	for i, tokens := 0, 0; tokens < min(*history, e.Info().MaxContext); i++ {
-		part := prompts[i%len(prompts)].text + "\n\n"
-		ids, err := tokenizer.Encode(part)
+	defer func() { err = errors.Join(err, all.close()) }()
+	e := all[0].Engine
+	opening, err := longMessage(e, min(*history, e.Info().MaxContext))
+	if err != nil {
+		return nil, err
+	}
+	t := &table{Name: "history", Title: "Prefix reuse", columns: []column{firstToken, promptLength, reusedLength}}
+	rows := []row{t.addRow("second turn", "warm"), t.addRow("second turn", "cold")}
+	for repeat := range *repeats {
+		progress("history: run %d of %d", repeat+1, *repeats)
+		key := strconv.Itoa(repeat)
+		first, err := collect(e.Chat(ctx, said(opening), newRequest(repeat, key+"warm")), nil)
 		if err != nil {
-			return "", err
+			return nil, err
 		}
-		text, tokens = text+part, tokens+max(len(ids), 1)
+		messages := append(said(opening), chat.Message{Role: "assistant", Content: first.text}, chat.Message{Role: "user", Content: "Now say that again, in one sentence."})
+		var answers []answer
+		for _, r := range rows {
+			start := time.Now()
+			a, err := collect(e.Chat(ctx, messages, newRequest(repeat, key+r.Contender)), func() { r.add(firstToken, time.Since(start).Seconds()) })
+			if err != nil {
+				return nil, err
+			}
+			r.add(promptLength, float64(len(a.Prompt)))
+			r.add(reusedLength, float64(a.Stats.Reused))
+			answers = append(answers, a)
+		}
+		if err := checkSame(answers[0], answers[1]); err != nil {
+			return nil, err
+		}
 	}
-	return text, nil
+	return []*table{t}, nil
 }

@@ -2,153 +2,117 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"os"
-	"slices"
-	"text/tabwriter"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/eaglet/eaglet/examples/internal/measure"
 	"github.com/eaglet/eaglet/speculative"
-	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/engine"
 )
 
-// A loadSample is one contender's run of all the requests at once. Speeds are in tokens a second.
-type loadSample struct{ total, decoding, accLen float64 }
-
-// benchLoad sends the first prompts all at once, starting over if there are too few.
-func benchLoad(ctx context.Context, e engines, peers []*llamaServer) error {
-	all := allPrompts()
-	var prompts []*prompt
-	for i := range *concurrent {
-		prompts = append(prompts, &prompt{text: all[i%len(all)].text})
-	}
-	names, samples := []string{"plain", "speculative"}, make([][]loadSample, ours+len(peers))
-	var gains []float64
-	for repeat := range *repeats {
-		fmt.Fprintf(os.Stderr, "\rrun %d of %d", repeat+1, *repeats)
-		own, err := e.answerAll(ctx, prompts)
-		if err != nil {
-			return err
-		}
-		samples[plain], samples[drafted] = append(samples[plain], own[plain]), append(samples[drafted], own[drafted])
-		gains = append(gains, own[drafted].decoding/own[plain].decoding)
-		for i, peer := range peers {
-			sample, err := peer.answerAll(ctx, prompts)
-			if err != nil {
-				return fmt.Errorf("%s: %w", peer.name, err)
-			}
-			samples[ours+i] = append(samples[ours+i], sample)
-		}
-	}
-	fmt.Fprintln(os.Stderr)
-	text := "decoder\ttokens/s, prompts' time included\tdecoding tokens/s\tAccLen\n"
-	for _, peer := range peers {
-		names = append(names, peer.name)
-	}
-	for i, name := range names {
-		median := func(figure func(loadSample) float64) float64 {
-			var values []float64
-			for _, sample := range samples[i] {
-				values = append(values, figure(sample))
-			}
-			return measure.Median(values)
-		}
-		text += fmt.Sprintf("%s\t%.2f\t%.2f\t%.2f\n", name, median(func(s loadSample) float64 { return s.total }),
-			median(func(s loadSample) float64 { return s.decoding }), median(func(s loadSample) float64 { return s.accLen }))
-	}
-	fmt.Printf("%d requests at once on %s, up to %d tokens each, median of %d\n\n", *concurrent, e[plain].Info().Backend, *maxTokens, *repeats)
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	_, err := fmt.Fprintf(table, "%s\nspeculative decoding is %.3f times plain (from %.3f to %.3f)\n", text, measure.Median(gains), slices.Min(gains), slices.Max(gains))
-	return errors.Join(err, table.Flush())
+// A load is one contender's work on all the requests at once.
+type load struct {
+	stats           speculative.Stats
+	total, decoding time.Duration
 }
 
-// answerAll runs both engines at once. They take turns on their backend, and each times its own rounds.
-func (e engines) answerAll(ctx context.Context, prompts []*prompt) (samples [ours]loadSample, err error) {
+var totalSpeed = column{"total_tokens_per_second", "tokens/s", 2, true}
+
+func benchLoad(ctx context.Context) ([]*table, error) {
+	return holdContest(ctx, engine.Limits{MaxRunning: *concurrent}, userSets, (*contest).load)
+}
+
+// load sends the first prompts all at once, starting over if there are too few.
+func (c *contest) load(ctx context.Context) ([]*table, error) {
+	whole := &table{Name: "concurrent", Title: "Requests at once, with their prompts' time", columns: []column{totalSpeed, overPlain, overLlama}}
+	decoding := &table{Name: "concurrent_decode", Title: "Requests at once, decoding", columns: []column{decodeSpeed, overPlain, overLlama, accLen, accRate}}
+	for _, name := range c.names() {
+		set := fmt.Sprintf("%d requests", *concurrent)
+		whole.addRow(set, name)
+		decoding.addRow(set, name)
+	}
+	all := allPrompts()
+	for repeat := range *repeats {
+		progress("%d requests at once: run %d of %d", *concurrent, repeat+1, *repeats)
+		prompts, requests := make([][]int, *concurrent), make([]engine.Request, *concurrent)
+		for i := range prompts {
+			n := repeat*len(prompts) + i
+			prompts[i], requests[i] = all[i%len(all)].tokens, newRequest(n, fmt.Sprint(n))
+		}
+		loads, err := c.engines.answerAll(ctx, prompts, requests)
+		if err != nil {
+			return nil, err
+		}
+		for _, peer := range c.peers {
+			l, err := peer.answerAll(ctx, prompts, requests)
+			if err != nil {
+				return nil, err
+			}
+			loads = append(loads, l)
+		}
+		for i, l := range loads {
+			later := float64(l.stats.Rounds + l.stats.Accepted)
+			whole.Rows[i].add(totalSpeed, over(later+float64(len(prompts)), l.total.Seconds()))
+			decoding.Rows[i].add(decodeSpeed, over(later, l.decoding.Seconds()))
+			decoding.Rows[i].add(accLen, l.stats.AccLen())
+			decoding.Rows[i].add(accRate, l.stats.AccRate())
+		}
+	}
+	whole.compare(totalSpeed)
+	decoding.compare(decodeSpeed)
+	return []*table{whole, decoding}, nil
+}
+
+// answerAll runs the engines at once. They take turns on their backend, and each times its own rounds.
+func (all engines) answerAll(ctx context.Context, prompts [][]int, requests []engine.Request) ([]load, error) {
 	group, ctx := errgroup.WithContext(ctx)
-	var answers [ours][]answer
-	var before [ours]engine.Metrics
-	for n := range e {
-		answers[n], before[n] = make([]answer, len(prompts)), e[n].Metrics()
-		for i, p := range prompts {
+	answers, before := make([][]answer, len(all)), make([]engine.Metrics, len(all))
+	for n, e := range all {
+		answers[n], before[n] = make([]answer, len(prompts)), e.Metrics()
+		for i, prompt := range prompts {
 			group.Go(func() (err error) {
-				answers[n][i], err = ask(ctx, e[n], []chat.Message{{Role: "user", Content: p.text}}, "")
+				answers[n][i], err = collect(e.GenerateTokens(ctx, prompt, requests[i]), nil)
 				return err
 			})
 		}
 	}
 	if err := group.Wait(); err != nil {
-		return samples, err
+		return nil, err
 	}
-	for n := range e {
-		var stats speculative.Stats
+	loads := make([]load, len(all))
+	for n, e := range all {
 		for i, a := range answers[n] {
-			if !slices.Equal(a.tokens, answers[plain][i].tokens) {
-				return samples, errors.New("the draft changed an answer")
+			if err := checkSame(a, answers[0][i]); err != nil {
+				return nil, err
 			}
-			prompts[i].tokens = a.Prompt
-			stats.Add(a.Stats)
+			loads[n].stats.Add(a.Stats)
 		}
-		m := e[n].Metrics()
-		prefill, decode := m.PromptTime-before[n].PromptTime, m.DecodeTime-before[n].DecodeTime
-		samples[n] = newLoadSample(stats, len(prompts), prefill+decode, decode)
+		m := e.Metrics()
+		loads[n].decoding = m.DecodeTime - before[n].DecodeTime
+		loads[n].total = loads[n].decoding + m.PromptTime - before[n].PromptTime
 	}
-	return samples, nil
-}
-
-func newLoadSample(all speculative.Stats, requests int, total, decoding time.Duration) loadSample {
-	later := float64(all.Rounds + all.Accepted)
-	return loadSample{(later + float64(requests)) / total.Seconds(), later / decoding.Seconds(), all.AccLen()}
+	return loads, nil
 }
 
 // answerAll counts as decoding the time after the longest prompt's.
-func (s *llamaServer) answerAll(ctx context.Context, prompts []*prompt) (loadSample, error) {
+func (s *llamaServer) answerAll(ctx context.Context, prompts [][]int, requests []engine.Request) (l load, err error) {
 	group, ctx := errgroup.WithContext(ctx)
 	each, start := make([]speculative.Stats, len(prompts)), time.Now()
-	for i, p := range prompts {
+	for i, prompt := range prompts {
 		group.Go(func() (err error) {
-			each[i], err = s.answer(ctx, p)
+			each[i], err = s.answer(ctx, prompt, requests[i], false)
 			return err
 		})
 	}
 	if err := group.Wait(); err != nil {
-		return loadSample{}, err
+		return l, err
 	}
-	total, prefill := time.Since(start), time.Duration(0)
-	var all speculative.Stats
+	l.total = time.Since(start)
+	l.decoding = l.total
 	for _, stats := range each {
-		prefill = max(prefill, stats.Prefill)
-		all.Add(stats)
+		l.decoding = min(l.decoding, l.total-stats.Prefill)
+		l.stats.Add(stats)
 	}
-	return newLoadSample(all, len(prompts), total, total-prefill), nil
-}
-
-type answer struct {
-	engine.Summary
-	text       string
-	tokens     []int
-	firstToken time.Duration
-}
-
-func ask(ctx context.Context, e *engine.Engine, messages []chat.Message, cacheKey string) (a answer, err error) {
-	start := time.Now()
-	for delta, err := range e.Chat(ctx, messages, engine.Request{Sampling: &speculative.Sampling{}, MaxTokens: *maxTokens, IgnoreEnd: *ignoreEnd, CacheKey: cacheKey}) {
-		if err != nil {
-			return a, err
-		}
-		if a.text += delta.Text; a.tokens == nil {
-			a.firstToken = time.Since(start)
-		}
-		for _, token := range delta.Tokens {
-			a.tokens = append(a.tokens, token.ID)
-		}
-		if delta.Summary != nil {
-			a.Summary = *delta.Summary
-		}
-	}
-	return a, nil
+	return l, nil
 }

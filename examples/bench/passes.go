@@ -3,72 +3,36 @@ package main
 import (
 	"context"
 	"errors"
-	"strings"
+	"fmt"
 	"time"
 
-	"github.com/eaglet/eaglet/backend/cpu"
 	"github.com/eaglet/eaglet/examples/internal/cli"
-	"github.com/eaglet/eaglet/examples/internal/measure"
-	"github.com/eaglet/eaglet/safetensors"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/target"
 )
 
-var passRows = []int{1, 2, 4, 8}
+var (
+	passRows   = []int{1, 2, 4, 8}
+	passTime   = column{"milliseconds", "ms", 1, true}
+	overOneRow = column{"over_one_row", "over one row", 2, true}
+)
 
-// passes times the memory, and single passes of the target, between the prompts.
+// passes times single passes of the target, between the prompts.
 type passes struct {
 	target *target.Model
-	probe  *measure.BandwidthProbe // nil on a GPU, whose memory it cannot reach
-	// weightBytes is what a pass reads if the weights are as stored.
-	weightBytes int
-
-	bandwidths []float64
-	seconds    [][]float64 // for each of passRows
+	table  *table
 }
 
-func openPasses(ctx context.Context, threads int) (p *passes, err error) {
-	p = &passes{seconds: make([][]float64, len(passRows))}
-	if _, onCPU := model.Options.Backend.(*cpu.Backend); onCPU {
-		p.probe = measure.NewBandwidthProbe(threads)
+func openPasses(ctx context.Context) (p *passes, err error) {
+	p = &passes{table: &table{Name: "passes", Title: "Single passes", detail: true, columns: []column{passTime, overOneRow}}}
+	for _, rows := range passRows {
+		p.table.addRow("no context", fmt.Sprintf("%d-row pass", rows))
 	}
-	var dir string
-	if p.target, dir, err = cli.OpenTarget(ctx, model.Name, model.Options); err != nil {
-		return nil, err
-	}
-	if p.weightBytes, err = bytesReadByPass(dir); err != nil {
-		return nil, errors.Join(err, p.close())
-	}
-	return p, nil
+	p.target, _, err = cli.OpenTarget(ctx, model.Name, model.Options)
+	return p, err
 }
-
-// bytesReadByPass leaves out an embedding that is not also the output matrix. It
-// returns 0 for a mixture of experts, of which a pass reads only some.
-func bytesReadByPass(dir string) (int, error) {
-	files, err := safetensors.Open(dir)
-	if err != nil {
-		return 0, err
-	}
-	_, untied := files.Tensor("lm_head.weight")
-	total := 0
-	for _, name := range files.Names() {
-		if strings.Contains(name, ".experts.") {
-			return 0, files.Close()
-		}
-		if t, _ := files.Tensor(name); !untied || name != "model.embed_tokens.weight" {
-			total += len(t.Data)
-		}
-	}
-	return total, files.Close()
-}
-
-func (p *passes) close() error { return p.target.Close() }
 
 func (p *passes) measure(ctx context.Context) (err error) {
-	const samples = 3
-	if p.probe != nil {
-		p.bandwidths = append(p.bandwidths, p.probe.Measure())
-	}
 	sequence, _, err := p.target.Open(ctx, speculative.SequenceOptions{})
 	if err != nil {
 		return err
@@ -77,14 +41,13 @@ func (p *passes) measure(ctx context.Context) (err error) {
 	if _, err := p.time(ctx, sequence, 1); err != nil { // brings the weights into memory
 		return err
 	}
-	for range samples {
-		for i, rows := range passRows {
-			seconds, err := p.time(ctx, sequence, rows)
-			if err != nil {
-				return err
-			}
-			p.seconds[i] = append(p.seconds[i], seconds)
+	seconds := make([]float64, len(passRows))
+	for i, rows := range passRows {
+		if seconds[i], err = p.time(ctx, sequence, rows); err != nil {
+			return err
 		}
+		p.table.Rows[i].add(passTime, 1e3*seconds[i])
+		p.table.Rows[i].add(overOneRow, over(seconds[i], seconds[0]))
 	}
 	return nil
 }

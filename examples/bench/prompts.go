@@ -7,31 +7,64 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
 	"github.com/eaglet/eaglet/examples/internal/cli"
-	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/chat"
 )
 
 type dataSet struct {
-	name    string
-	prompts []*prompt
+	name, path string
+	prompts    []*prompt
 }
 
 type prompt struct {
-	text   string
-	tokens []int                 // with the chat template, known once the engine has answered
-	runs   [][]speculative.Stats // by repeat, then by contender
+	place    string         // for errors
+	messages []chat.Message // of which the last is the user's
+	tokens   []int          // with the chat template; see encodePrompts
 }
 
-var builtIn = dataSet{"built-in", []*prompt{
-	{text: "Explain to a ten-year-old why the sky is blue."},
-	{text: "A train covers 180 km in 2.5 hours, then 90 km in 1.5 hours. What is its average speed? Show your steps."},
-	{text: "Write a Python function that merges two sorted lists, with a docstring."},
+// allSets names the sum of the data sets.
+const allSets = "all"
+
+func said(text string) []chat.Message { return []chat.Message{{Role: "user", Content: text}} }
+
+var builtIn = dataSet{name: "built-in", prompts: []*prompt{
+	{place: "built-in prompt 1", messages: said("Explain to a ten-year-old why the sky is blue.")},
+	{place: "built-in prompt 2", messages: said("A train covers 180 km in 2.5 hours, then 90 km in 1.5 hours. What is its average speed? Show your steps.")},
+	{place: "built-in prompt 3", messages: said("Write a Python function that merges two sorted lists, with a docstring.")},
 }}
+
+func allPrompts() (prompts []*prompt) {
+	for _, set := range dataSets {
+		prompts = append(prompts, set.prompts...)
+	}
+	return prompts
+}
+
+// readDataSets gives each a name of its own.
+func readDataSets(arguments []string) (sets []dataSet, err error) {
+	if len(arguments) == 0 {
+		return []dataSet{builtIn}, nil
+	}
+	taken := map[string]bool{allSets: len(arguments) > 1}
+	for _, argument := range arguments {
+		set, err := readDataSet(argument)
+		if err != nil {
+			return nil, err
+		}
+		for n, name := 2, set.name; taken[set.name]; n++ {
+			set.name = fmt.Sprintf("%s (%d)", name, n)
+		}
+		sets, taken[set.name] = append(sets, set), true
+	}
+	return sets, nil
+}
 
 // readDataSet takes FILE, or FILE#LINES with lines counted from 1.
 func readDataSet(argument string) (dataSet, error) {
@@ -45,28 +78,30 @@ func readDataSet(argument string) (dataSet, error) {
 	if err != nil {
 		return dataSet{}, err
 	}
-	text, _, err := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), saved)
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), saved)
 	if err != nil {
-		return dataSet{}, err
+		return dataSet{}, fmt.Errorf("%s: %w", path, err)
 	}
 	lines := bytes.Split(text, []byte("\n"))
-	if chosen == nil {
-		for i, line := range lines {
-			if len(bytes.TrimSpace(line)) > 0 {
-				chosen = append(chosen, i+1)
-			}
+	everyLine := chosen == nil
+	for i, line := range lines {
+		// Files that were joined keep their byte-order marks.
+		if lines[i] = bytes.Trim(line, "\ufeff \t\r"); everyLine && len(lines[i]) > 0 {
+			chosen = append(chosen, i+1)
 		}
 	}
-	set := dataSet{name: strings.TrimSuffix(filepath.Base(path), filepath.Ext(path))}
+	name := strings.TrimSuffix(filepath.Base(path), filepath.Ext(path))
+	set := dataSet{name: strings.Join(strings.Fields(strings.ToValidUTF8(name, "?")), " "), path: path}
 	for _, number := range chosen {
-		if number < 1 || number > len(lines) {
-			return dataSet{}, fmt.Errorf("there is no line %d", number)
+		place := fmt.Sprintf("%s, line %d", path, number)
+		if number < 1 || number > len(lines) || len(lines[number-1]) == 0 {
+			return dataSet{}, fmt.Errorf("%s: it is blank or not in the file", place)
 		}
-		p, err := parsePrompt(lines[number-1])
+		messages, err := parsePrompt(lines[number-1])
 		if err != nil {
-			return dataSet{}, fmt.Errorf("line %d: %w", number, err)
+			return dataSet{}, fmt.Errorf("%s: %w", place, err)
 		}
-		set.prompts = append(set.prompts, p)
+		set.prompts = append(set.prompts, &prompt{place: place, messages: messages})
 	}
 	if len(set.prompts) == 0 {
 		return dataSet{}, fmt.Errorf("%s has no prompts", path)
@@ -74,19 +109,59 @@ func readDataSet(argument string) (dataSet, error) {
 	return set, nil
 }
 
-func parsePrompt(line []byte) (*prompt, error) {
+// parsePrompt takes the first of several turns, and a chat up to the user's last message.
+func parsePrompt(line []byte) (messages []chat.Message, err error) {
+	if !utf8.Valid(line) {
+		return nil, errors.New("it is not UTF-8")
+	}
 	var fields struct {
-		Prompt string   `json:"prompt"`
-		Turns  []string `json:"turns"`
+		Prompt   string
+		Turns    []string
+		Messages []struct {
+			Role    string
+			Content content
+		}
 	}
 	if err := json.Unmarshal(line, &fields); err != nil {
-		return nil, err
+		return nil, fmt.Errorf(`it needs one JSON object with "turns", "prompt" or "messages": %w`, err)
 	}
-	if len(fields.Turns) > 0 {
-		fields.Prompt = fields.Turns[0]
+	switch {
+	case len(fields.Messages) > 0:
+		for _, m := range fields.Messages {
+			if !slices.Contains([]string{"system", "user", "assistant"}, m.Role) {
+				return nil, fmt.Errorf("a message's role is %q; the choices are system, user and assistant", m.Role)
+			}
+			messages = append(messages, chat.Message{Role: m.Role, Content: string(m.Content)})
+		}
+	case len(fields.Turns) > 0:
+		messages = said(fields.Turns[0])
+	default:
+		messages = said(fields.Prompt)
 	}
-	if fields.Prompt == "" {
-		return nil, errors.New(`neither "turns" nor "prompt" holds any text`)
+	for i, m := range slices.Backward(messages) {
+		if m.Role == "user" && strings.TrimSpace(m.Content) != "" {
+			return messages[:i+1], nil
+		}
 	}
-	return &prompt{text: fields.Prompt}, nil
+	return nil, errors.New(`none of "turns", "prompt" and "messages" holds any text from a user`)
+}
+
+// content is a string, or OpenAI's list of parts.
+type content string
+
+func (c *content) UnmarshalJSON(text []byte) error {
+	if text[0] != '[' {
+		return json.Unmarshal(text, (*string)(c))
+	}
+	var parts []struct{ Type, Text string }
+	if err := json.Unmarshal(text, &parts); err != nil {
+		return err
+	}
+	for _, part := range parts {
+		if part.Type != "text" {
+			return fmt.Errorf("a message has a part of type %q, not text", part.Type)
+		}
+		*c += content(part.Text)
+	}
+	return nil
 }

@@ -8,78 +8,101 @@ import (
 
 	"github.com/eaglet/eaglet/backend/cpu"
 	"github.com/eaglet/eaglet/backend/parallel"
-	"github.com/eaglet/eaglet/examples/internal/measure"
+	"github.com/eaglet/eaglet/examples/internal/cli"
+	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/engine"
 )
 
+var (
+	workSpeed = column{"tokens_per_second", "tokens/s", 1, true}
+	overOne   = column{"over_one_backend", "over one backend", 3, true}
+	heldShare = column{"weights_percent", "% of the weights", 1, false}
+)
+
+const oneBackend = "one backend"
+
 // benchRanks shows what sharding costs when it brings no more cores.
-func benchRanks(ctx context.Context, sharded engines, layout parallel.Layout, threads int) (err error) {
-	b, err := cpu.New(cpu.Options{Threads: threads})
+func benchRanks(ctx context.Context) (tables []*table, err error) {
+	layout, _ := model.Layout() // which the backend has
+	sharded, err := openEngines(ctx, model.Options.Backend, inTurns, !*noPlain)
 	if err != nil {
-		return err
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, sharded.close()) }()
+	if err := encodePrompts(sharded[0].Engine); err != nil {
+		return nil, err
+	}
+	b, err := cpu.New(cpu.Options{Threads: threads()})
+	if err != nil {
+		return nil, err
 	}
 	defer func() { err = errors.Join(err, b.Close()) }()
-	one, err := openEngines(ctx, b)
+	one, err := openEngines(ctx, b, inTurns, !*noPlain)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer func() { err = errors.Join(err, one.close()) }()
 
-	works := []string{plain: "plain", drafted: "speculative", ours: "prefill"}
-	alone, together := make([][]float64, len(works)), make([][]float64, len(works))
-	for range *repeats {
-		speeds, err := speedsInTurn(ctx, one, sharded)
+	t := &table{Name: "ranks", Title: "Ranks beside one backend", columns: []column{workSpeed, overOne}}
+	var all engines // in the order of the rows, after which come the first two's prefill
+	for i, e := range one {
+		all = append(all, e, sharded[i])
+		t.addRow(e.name, oneBackend)
+		t.addRow(e.name, fmt.Sprint(layout))
+	}
+	t.addRow("prefill", oneBackend)
+	t.addRow("prefill", fmt.Sprint(layout))
+	for repeat := range *repeats {
+		progress("ranks: run %d of %d", repeat+1, *repeats)
+		speeds, err := speedsInTurn(ctx, all, repeat)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		for i := range works {
-			alone[i], together[i] = append(alone[i], speeds[0][i]), append(together[i], speeds[1][i])
+		for i, speed := range speeds {
+			t.Rows[i].add(workSpeed, speed)
 		}
 	}
-	for i, work := range works {
-		var ratios []float64
-		for repeat := range *repeats {
-			ratios = append(ratios, together[i][repeat]/alone[i][repeat])
-		}
-		fmt.Printf("%s: %.1f tokens/s at %v, and %.1f on one backend; the ratio is %.3f (%.3f to %.3f)\n",
-			work, measure.Median(together[i]), layout, measure.Median(alone[i]), measure.Median(ratios), slices.Min(ratios), slices.Max(ratios))
+	for pair := range slices.Chunk(t.Rows, 2) {
+		t.addRatios(pair[1], overOne, workSpeed, oneBackend)
 	}
-	return printShares(ctx, layout)
+	held, err := sharesOfWeights(ctx, layout)
+	return []*table{t, held}, err
 }
 
-// speedsInTurn returns each pair's tokens a second over all the prompts: plain, speculative, and in plain prefill.
-func speedsInTurn(ctx context.Context, first, second engines) (speeds [2][ours + 1]float64, err error) {
-	var seconds [2][ours + 1]float64
-	for _, p := range allPrompts() {
-		_, stats, err := takeTurns(ctx, p, slices.Concat(first[:], second[:])...)
+// speedsInTurn returns tokens a second over all the prompts: each engine's decoding, then the first two's prefill.
+func speedsInTurn(ctx context.Context, all engines, repeat int) (speeds []float64, err error) {
+	totals, tokens := make([]speculative.Stats, len(all)), 0
+	for n, p := range allPrompts() {
+		answers, err := all.takeTurns(ctx, p.tokens, newRequest(repeat, fmt.Sprint(repeat, n)))
 		if err != nil {
-			return speeds, err
+			return nil, fmt.Errorf("%s: %w", p.place, err)
 		}
-		for pair := range speeds {
-			for i, s := range stats[pair*ours:][:ours] {
-				speeds[pair][i] += float64(s.Rounds + s.Accepted)
-				seconds[pair][i] += s.Decode.Seconds()
-			}
-			speeds[pair][ours] += float64(len(p.tokens))
-			seconds[pair][ours] += stats[pair*ours+plain].Prefill.Seconds()
+		for i, a := range answers {
+			totals[i].Add(a.Stats)
 		}
+		tokens += len(p.tokens)
 	}
-	for pair := range speeds {
-		for i := range speeds[pair] {
-			speeds[pair][i] /= seconds[pair][i]
-		}
+	for _, total := range totals {
+		speeds = append(speeds, cli.Speed(total))
+	}
+	for _, total := range totals[:2] {
+		speeds = append(speeds, over(float64(tokens), total.Prefill.Seconds()))
 	}
 	return speeds, nil
 }
 
-func printShares(ctx context.Context, layout parallel.Layout) error {
+func sharesOfWeights(ctx context.Context, layout parallel.Layout) (*table, error) {
 	whole, err := engine.NewPlan(ctx, model.Name, model.WithDraft(), engine.Devices{})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	split, err := engine.NewPlan(ctx, model.Name, model.WithDraft(), engine.Devices{Layout: layout})
-	for i := 0; err == nil && i < len(split.Ranks); i++ {
-		_, err = fmt.Printf("rank %d holds %.1f%% of the weights\n", i, 100*float64(split.Ranks[i].Weights)/float64(whole.Ranks[0].Weights))
+	if err != nil {
+		return nil, err
 	}
-	return err
+	t := &table{Name: "rank_weights", Title: "What each rank holds", detail: true, columns: []column{heldShare}}
+	for i, rank := range split.Ranks {
+		t.addRow(fmt.Sprint(layout), fmt.Sprint("rank ", i)).add(heldShare, 100*float64(rank.Weights)/float64(whole.Ranks[0].Weights))
+	}
+	return t, nil
 }

@@ -1,0 +1,80 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/engine"
+)
+
+// A contest runs the same prompts on our engines and on llama.cpp's servers.
+type contest struct {
+	engines engines
+	peers   []*llamaServer
+	sets    []dataSet
+}
+
+// A choice makes the data sets of a mode, with their tokens.
+type choice func(*engine.Engine) ([]dataSet, error)
+
+func userSets(e *engine.Engine) ([]dataSet, error) { return dataSets, encodePrompts(e) }
+
+func oneLongPrompt(tokens, answer int) choice {
+	return func(e *engine.Engine) ([]dataSet, error) {
+		set, err := exactSet(e, tokens, answer)
+		return []dataSet{set}, err
+	}
+}
+
+// holdContest keeps the contenders open while measure runs.
+func holdContest(ctx context.Context, limits engine.Limits, choose choice, measure func(*contest, context.Context) ([]*table, error)) (tables []*table, err error) {
+	c := new(contest)
+	if c.engines, err = openEngines(ctx, model.Options.Backend, limits, !*noPlain); err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, c.engines.close()) }()
+	if c.sets, err = choose(c.engines[0].Engine); err != nil {
+		return nil, err
+	}
+	peers, stop, err := llama.start(ctx, llama.settingsToRun(), max(limits.MaxRunning, 1), c.sets)
+	if err != nil {
+		return nil, err
+	}
+	defer stop()
+	c.peers = peers
+	return measure(c, ctx)
+}
+
+func (c *contest) names() (names []string) {
+	for _, e := range c.engines {
+		names = append(names, e.name)
+	}
+	for _, peer := range c.peers {
+		names = append(names, peer.name)
+	}
+	return names
+}
+
+// answer returns each contender's work on a prompt. With reuse, the request before must have been for the same one.
+func (c *contest) answer(ctx context.Context, p *prompt, request engine.Request, reuse bool) (all []speculative.Stats, err error) {
+	answers, err := c.engines.takeTurns(ctx, p.tokens, request)
+	if err == nil {
+		err = checkSame(answers[0], answers[len(answers)-1])
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", p.place, err)
+	}
+	for _, a := range answers {
+		all = append(all, a.Stats)
+	}
+	for _, peer := range c.peers {
+		stats, err := peer.answer(ctx, p.tokens, request, reuse)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", p.place, err)
+		}
+		all = append(all, stats)
+	}
+	return all, nil
+}

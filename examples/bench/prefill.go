@@ -1,0 +1,34 @@
+package main
+
+import (
+	"context"
+	"strconv"
+)
+
+func benchPrefill(ctx context.Context) ([]*table, error) {
+	return holdContest(ctx, inTurns, oneLongPrompt(*prefillTokens, 1), (*contest).prefill)
+}
+
+// prefill runs the whole prompt in every repeat, up to the first token.
+func (c *contest) prefill(ctx context.Context) ([]*table, error) {
+	set := c.sets[0]
+	p := set.prompts[0]
+	t := &table{Name: "prefill", Title: "Prefill", columns: []column{prefillSpeed, overPlain, overLlama}}
+	for _, name := range c.names() {
+		t.addRow(set.name, name)
+	}
+	for repeat := range *repeats {
+		progress("prefill: run %d of %d", repeat+1, *repeats)
+		request := newRequest(repeat, strconv.Itoa(repeat))
+		request.MaxTokens = 1
+		all, err := c.answer(ctx, p, request, false)
+		if err != nil {
+			return nil, err
+		}
+		for i, stats := range all {
+			t.Rows[i].add(prefillSpeed, over(float64(len(p.tokens)-stats.Reused), stats.Prefill.Seconds()))
+		}
+	}
+	t.compare(prefillSpeed)
+	return []*table{t}, nil
+}

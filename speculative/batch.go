@@ -48,12 +48,13 @@ func shareChunk(turns []*turn, tokens int) {
 }
 
 // budget returns the most proposals that each turn gets in this round.
-func (d *Decoder) budget(load load) int {
+func (d *Decoder) budget(load load) (int, *Prices) {
 	// A prompt uses all the spare arithmetic that proposals would.
 	if d.opts.DraftTokens > 0 || load.batch.drafting == 0 || load.prompts {
-		return d.opts.DraftTokens
+		return d.opts.DraftTokens, nil
 	}
-	return d.depth.choose(load)
+	budget := d.depth.choose(load)
+	return budget, d.depth.prices(load.batch, budget)
 }
 
 // loadOf describes the turns that are past their prompts.
@@ -74,14 +75,14 @@ func loadOf(turns []*turn) load {
 }
 
 // propose gives turns their proposals, and returns those that the draft did not fail.
-func (d *Decoder) propose(ctx context.Context, turns []*turn, budget int) []*turn {
+func (d *Decoder) propose(ctx context.Context, turns []*turn, budget int, prices *Prices) []*turn {
 	var asking []*turn
 	var queries []Query
 	trees := d.targetInfo.Trees && d.opts.Verifier.Info().Trees
 	for _, t := range turns {
 		if t.budget = min(budget, t.room()); t.budget > 0 {
 			asking = append(asking, t)
-			queries = append(queries, Query{Sequence: t.draft, Tokens: slices.Clip(t.text), Budget: t.budget, Trees: trees, Sampler: t.sampler})
+			queries = append(queries, Query{Sequence: t.draft, Tokens: slices.Clip(t.text), Budget: t.budget, Trees: trees, Sampler: t.sampler, Prices: prices})
 		}
 	}
 	if len(queries) == 0 {
@@ -179,7 +180,7 @@ func (d *Decoder) account(ctx context.Context, turns []*turn, load load, draftin
 		t.round.Decode = elapsed
 		t.count(ctx, t.round)
 		if t.undrafted++; t.budget > 0 {
-			t.undrafted = 0
+			t.undrafted, m.steps = 0, max(m.steps, t.proposal.Steps)
 		}
 		// A round that ends the output may have been cut short.
 		if t.budget > 0 && !t.Done() {

@@ -15,6 +15,8 @@ type costModel struct {
 
 	// In plain steps: one proposal, and one token of the draft's catching up.
 	proposal, catchUp median
+	// These are fading sums, over rounds, of a sequence's tokens and of plain steps.
+	tokens, steps float64
 }
 
 func (m *costModel) knowsPlain() bool { return m.shape[0].count > 0 }
@@ -90,6 +92,14 @@ func (m *costModel) recordDraft(budget, lag int, seconds float64) {
 		m.catchUp.add(max(steps-float64(budget)*m.proposal.value, 0) / float64(lag))
 	}
 }
+
+func (m *costModel) recordYield(tokens, steps float64) {
+	const kept = 0.98
+	m.tokens, m.steps = kept*m.tokens+tokens, kept*m.steps+steps
+}
+
+// speed is a sequence's tokens in the time of a plain step. Plain decoding can always be had.
+func (m *costModel) speed() float64 { return max(m.tokens/max(m.steps, 1), 1) }
 
 // catchUpCost discounts a lone sample: were it an outlier, it could prevent a second.
 func (m *costModel) catchUpCost() float64 {

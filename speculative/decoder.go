@@ -68,6 +68,7 @@ func NewDecoder(target Target, opts Options) (*Decoder, error) {
 	d := &Decoder{target: target, opts: opts, targetInfo: info, depth: newDepthControl(), row: make([]float32, info.Vocabulary)}
 	if opts.Draft != nil {
 		d.draftInfo = opts.Draft.Info()
+		d.depth.weighs = d.draftInfo.Weighs && !opts.Verifier.Info().Probabilities
 		if err := d.draftInfo.Fits(info); err != nil {
 			return nil, err
 		}

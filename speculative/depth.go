@@ -13,6 +13,8 @@ const (
 	// A detached draft is tried again at most every probeInterval rounds, and a
 	// neighbour of the best depth every exploreInterval rounds.
 	probeInterval, exploreInterval = 8, 12
+	// exploreDiscount does that for a draft that weighs, so that a width that once seemed dear is tried again.
+	exploreDiscount = 0.7
 )
 
 // depthControl picks the number of proposals that gives the most tokens a second.
@@ -26,6 +28,8 @@ type depthControl struct {
 	credit     float64
 	rounds     int
 	sequences  int // in the latest round
+	// weighs is set if the draft sizes its own proposals. The depth then only bounds them.
+	weighs bool
 }
 
 // A batchSize counts the generations that can use the draft, and those that cannot.
@@ -43,6 +47,7 @@ type load struct {
 type measurement struct {
 	load
 	attempts            []attempt
+	steps               int     // the most that a draft that weighs took
 	drafting, verifying float64 // seconds
 	// typical is set unless a prompt, a fault or the end of an output had a part in the times.
 	typical bool
@@ -92,6 +97,8 @@ func (c *depthControl) choose(l load) int {
 	switch {
 	case best == 0 && l.lag >= probeInterval:
 		best = 1
+	case best > 0 && c.weighs:
+		best = limit
 	case best > 0 && c.rounds%exploreInterval == 0:
 		best = min(best-1+2*(c.rounds/exploreInterval%2), limit)
 	}
@@ -100,6 +107,24 @@ func (c *depthControl) choose(l load) int {
 		best--
 	}
 	return best
+}
+
+// prices returns nil unless the draft weighs.
+func (c *depthControl) prices(batch batchSize, budget int) *Prices {
+	if !c.weighs || budget == 0 {
+		return nil
+	}
+	costs := c.costsAt(batch)
+	// Those that draft must make up for the time that the others lose.
+	worth := costs.speed() / ratio(batch.drafting, batch.drafting+batch.plain)
+	if c.rounds%exploreInterval == 0 {
+		worth *= exploreDiscount
+	}
+	prices := &Prices{Step: worth * costs.proposal.value}
+	for depth := 1; depth <= budget; depth++ {
+		prices.Rows = append(prices.Rows, worth*(costs.pass(depth)-1))
+	}
+	return prices
 }
 
 func (c *depthControl) record(m measurement) {
@@ -125,11 +150,16 @@ func (c *depthControl) record(m measurement) {
 		return
 	}
 	spent := costs.pass(proposed) - 1
+	if c.weighs {
+		budget = m.steps
+	}
 	if budget > 0 {
 		costs.recordDraft(budget, m.lag, m.drafting)
 		spent += float64(budget)*costs.proposal.value + catchUpCharge(costs, m.lag)
 	}
-	earned := max(allowance-costs.catchUpCost(), leastAllowance) + ratio(total.Accepted, m.batch.drafting+m.batch.plain)
+	accepted := ratio(total.Accepted, m.batch.drafting+m.batch.plain)
+	costs.recordYield(1+accepted, 1+spent)
+	earned := max(allowance-costs.catchUpCost(), leastAllowance) + accepted
 	// Debts are forgiven, or one slow round would detach a good draft for long.
 	c.credit = min(max(c.credit+earned-spent, 0), maxCredit)
 }

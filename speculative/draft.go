@@ -30,6 +30,8 @@ type DraftInfo struct {
 	HiddenSize int
 	// Heuristic is set if low acceptance is normal, and so raises no warning.
 	Heuristic bool
+	// Weighs is set if the draft sizes its proposals by [Query.Prices].
+	Weighs bool
 }
 
 // A DraftSequence is a draft's state for one text.
@@ -65,6 +67,18 @@ type Query struct {
 	Trees bool
 	// Sampler chooses from the draft's logits as the target will from its own.
 	Sampler *Sampler
+	// Prices is set for a draft that weighs, unless the depth is fixed or the verifier reads
+	// probabilities. The budget is then generous, and the draft proposes only what pays.
+	Prices *Prices
+}
+
+// Prices give measured times in tokens: as many as that time would usually yield. A proposal
+// pays if the chances of its tokens' being accepted add up to more than its price.
+type Prices struct {
+	// Rows[i] is for verifying i+1 tokens, up to the budget.
+	Rows []float64
+	// Step is for running the draft once more.
+	Step float64
 }
 
 // A Proposal is a chain or tree of guesses that continue a query's text. It may
@@ -78,6 +92,8 @@ type Proposal struct {
 	// Tokens[i] was drawn, as [Sampler.Draw] returns it. Nil, as a whole or for
 	// one token, means that the token was certain.
 	Probabilities [][]float64
+	// Steps is how often the draft ran, for a query with prices.
+	Steps int
 	// Err, if set, fails this sequence's generation.
 	Err error
 }

@@ -27,7 +27,8 @@ func (d *Decoder) Round(ctx context.Context, generations ...*Generation) {
 	turns := d.turns(ctx, generations)
 
 	load := loadOf(turns)
-	turns = d.propose(ctx, turns, d.budget(load))
+	budget, prices := d.budget(load)
+	turns = d.propose(ctx, turns, budget, prices)
 	drafting := time.Since(start)
 
 	for i, result := range d.forward(ctx, turns) {

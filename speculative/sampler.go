@@ -14,11 +14,12 @@ type Sampler struct {
 	// probabilities, which is exact only if they were drawn with fresh noise.
 	independent bool
 
-	length int         // settled tokens, the prompt included
-	counts map[int]int // each settled token's occurrences in the output; nil without penalties
-	mask   *maskCursor // nil without one
-	draws  uint64      // independent draws so far
-	row    []float32
+	length  int         // settled tokens, the prompt included
+	counts  map[int]int // each settled token's occurrences in the output; nil without penalties
+	mask    *maskCursor // nil without one
+	draws   uint64      // independent draws so far
+	row     []float32
+	guesses []Guess
 }
 
 func newSampler(settings Sampling, vocabulary int, prompt []int, independent bool) *Sampler {
@@ -44,27 +45,32 @@ func (s *Sampler) Settings() Sampling { return s.settings }
 // often. The probabilities belong in the [Proposal]; they are nil unless the
 // verifier needs them.
 func (s *Sampler) Draw(logits []float32, ids, path []int) (token int, probabilities []float64, err error) {
-	if ids == nil {
-		logits = logits[:min(len(logits), s.vocabulary)]
-	} else if len(ids) != len(logits) {
-		return 0, nil, invalidf("%d logits come with %d token ids", len(logits), len(ids))
-	}
-	if err := checkTokens("draft", ids, s.vocabulary); err != nil {
+	dist, ok, err := s.draftDistribution(logits, ids, path)
+	if !ok { // without an error any guess is as good, and will be rejected
 		return 0, nil, err
-	}
-	if _, err := argmax(logits); err != nil {
-		return 0, nil, err
-	}
-	dist, err := s.distribution(logits, ids, path)
-	if err != nil {
-		// The settings ban all that this draft knows. Any guess is as good, and will be rejected.
-		return 0, nil, nil
 	}
 	if !s.independent || s.settings.Temperature == 0 {
 		return dist.pick(s.sharedKey(path)), nil, nil
 	}
 	s.draws++
 	return dist.pick(noiseKey(s.settings.Seed, draftStream, s.draws)), dist.probabilities(s.vocabulary), nil
+}
+
+// draftDistribution is not ok after an error, or if the settings ban all that the draft knows.
+func (s *Sampler) draftDistribution(logits []float32, ids, path []int) (dist distribution, ok bool, err error) {
+	if ids == nil {
+		logits = logits[:min(len(logits), s.vocabulary)]
+	} else if len(ids) != len(logits) {
+		return dist, false, invalidf("%d logits come with %d token ids", len(logits), len(ids))
+	}
+	if err := checkTokens("draft", ids, s.vocabulary); err != nil {
+		return dist, false, err
+	}
+	if dist, err = s.distribution(logits, ids, path); err != nil || s.adjusts() {
+		_, fault := argmax(logits) // the draft's own, which the settings may have hidden or caused
+		return dist, err == nil && fault == nil, fault
+	}
+	return dist, true, nil
 }
 
 // Rule returns the rule by which the target, and Draw, choose after the query's text

@@ -40,7 +40,7 @@ type Tables interface {
 }
 
 // Eagle is an EAGLE-3 or 3.1 head, of the Llama or the MLA kind: a layer or two
-// that guess a chain of tokens from the target's hidden states.
+// that guess the next tokens from the target's hidden states.
 type Eagle struct {
 	info       speculative.DraftInfo
 	tapsReason string
@@ -48,6 +48,7 @@ type Eagle struct {
 	weights    *checkpoint.Weights
 	stack      *layers.Stack
 	net        eagleNet
+	odds       odds
 	logits     []float32 // one row
 	closed     bool
 }
@@ -69,6 +70,8 @@ func OpenEagle(ctx context.Context, dir string, target speculative.Target, opts 
 	e := &Eagle{config: c, info: speculative.DraftInfo{
 		Vocabulary: int(c.layers.Vocabulary), MaxContext: int(c.layers.MaxPositions), HiddenSize: int(c.TargetHiddenSize),
 	}}
+	_, picks := opts.Backend.(backend.Picker)
+	e.info.Weighs = !picks // whose logits are best left where they are
 	e.info.Taps, e.tapsReason = c.taps(targetInfo.Layers)
 	if len(opts.Taps) > 0 {
 		e.info.Taps, e.tapsReason = slices.Clone(opts.Taps), "as asked"

@@ -14,16 +14,11 @@ import (
 
 // An eagleChain is one query's proposal while it grows.
 type eagleChain struct {
-	*speculative.Proposal
-	query    speculative.Query
+	*growth
 	sequence *eagleSequence
 }
 
-func (c eagleChain) add(token int, probabilities []float64) {
-	c.Tokens, c.Probabilities = append(c.Tokens, token), append(c.Probabilities, probabilities)
-}
-
-// Propose implements [speculative.Draft]. It proposes chains, in one pass for each token.
+// Propose implements [speculative.Draft]. It takes one pass for each position.
 func (e *Eagle) Propose(ctx context.Context, queries []speculative.Query) []speculative.Proposal {
 	proposals := make([]speculative.Proposal, len(queries))
 	var chains []eagleChain
@@ -34,7 +29,10 @@ func (e *Eagle) Propose(ctx context.Context, queries []speculative.Query) []spec
 			proposals[i].Err = fmt.Errorf("%w: the query has no sampler, or does not continue an open sequence of this head", speculative.ErrInvalid)
 			continue
 		}
-		chains, sequences = append(chains, eagleChain{&proposals[i], query, s}), append(sequences, s)
+		chain := eagleChain{&growth{query: query, proposal: &proposals[i]}, s}
+		if chain.weigh(&s.memory, &e.odds); !chain.finish() {
+			chains, sequences = append(chains, chain), append(sequences, s)
+		}
 	}
 	if len(chains) == 0 {
 		return proposals
@@ -45,7 +43,7 @@ func (e *Eagle) Propose(ctx context.Context, queries []speculative.Query) []spec
 	}
 	e.weights.Backend.Free(outputs)
 	for _, chain := range chains {
-		if chain.Err = cmp.Or(err, chain.Err); errors.Is(chain.Err, speculative.ErrNotFinite) {
+		if chain.proposal.Err = cmp.Or(err, chain.proposal.Err); errors.Is(chain.proposal.Err, speculative.ErrNotFinite) {
 			chain.sequence.pages.Withdraw()
 		}
 		// Even accepted rows go: they were made from the head's own states, not the target's.
@@ -74,17 +72,18 @@ func (e *Eagle) grow(ctx context.Context, chains []eagleChain, outputs *backend.
 		if picks[i] >= 0 {
 			chain.add(picks[i], nil)
 		} else {
-			chain.Err = e.draw(ctx, chain, logits.Slice(i, i+1))
+			chain.proposal.Err = e.draw(ctx, chain, logits.Slice(i, i+1))
 		}
-		if chain.Err != nil || len(chain.Tokens) >= chain.query.Budget {
+		if chain.finish() {
 			continue
 		}
-		place, err := chain.sequence.pages.Extend([]int{len(chain.Tokens) - 2})
+		path := chain.path()
+		place, err := chain.sequence.pages.Extend([]int{len(path) - 2})
 		if err != nil {
 			return nil, err
 		}
 		growing, rows, batch = append(growing, chain), append(rows, i), append(batch, place)
-		tokens = append(tokens, chain.Tokens[len(chain.Tokens)-1])
+		tokens = append(tokens, path[len(path)-1])
 	}
 	if len(growing) > 0 {
 		states := b.Alloc(len(rows), outputs.Cols)
@@ -101,7 +100,7 @@ func (e *Eagle) pick(ctx context.Context, chains []eagleChain, logits backend.Te
 	picks, asked := layers.Picks{Tokens: e.net.targetIDVector}, make([]bool, len(chains))
 	for i, chain := range chains {
 		var rule speculative.PickRule
-		if rule, asked[i] = chain.query.Sampler.Rule(chain.Tokens); asked[i] {
+		if rule, asked[i] = chain.rule(); asked[i] {
 			rule.Temperature /= float64(e.config.LogitScale)
 			picks.Ask(i, rule)
 		}
@@ -125,7 +124,5 @@ func (e *Eagle) draw(ctx context.Context, chain eagleChain, logits backend.Tenso
 			e.logits[i] *= scale
 		}
 	}
-	token, probabilities, err := chain.query.Sampler.Draw(e.logits, e.net.targetIDs, chain.Tokens)
-	chain.add(token, probabilities)
-	return err
+	return chain.draw(e.logits, e.net.targetIDs)
 }

@@ -16,6 +16,7 @@ const eagleBacklog = 64
 // An eagleSequence caches only rows made from the target's true states. The newest
 // of those wait in a backlog, to run in the pass that makes the next proposal.
 type eagleSequence struct {
+	memory memory
 	head   *Eagle
 	pages  *paging.Sequence // nil once closed
 	tokens []int            // of the backlog

@@ -17,17 +17,23 @@ type ModelOptions struct {
 	// Vocabulary is the target's, for a pair that pads one tokenizer to different
 	// sizes. The default is the small model's own.
 	Vocabulary int
+	// OnDevice is for a small model that picks where its logits lie. They are then never read to weigh
+	// proposals, and every proposal is a chain of the full budget.
+	OnDevice bool
 }
 
-// Model drafts chains with a smaller model that has the target's tokenizer.
+// Model drafts with a smaller model that has the target's tokenizer. Given prices, it stops when it
+// is unsure, and makes a tree with its runners-up and with what the earlier text suggests.
 //
-// A proposal of K tokens costs K passes, which a batch shares: the first also runs
+// A chain of K tokens costs K passes, which a batch shares: the first also runs
 // whatever the small model has not seen. Rounds without a proposal cost nothing
 // until the next one.
 type Model struct {
 	small      speculative.Target
 	info       speculative.TargetInfo
 	vocabulary int
+	weighs     bool
+	odds       odds
 	row        []float32
 }
 
@@ -43,12 +49,12 @@ func NewModel(small speculative.Target, opts ModelOptions) (*Model, error) {
 	case opts.Vocabulary < 0:
 		return nil, fmt.Errorf("%w: the vocabulary is %d; it must not be negative", speculative.ErrInvalid, opts.Vocabulary)
 	}
-	return &Model{small: small, info: info, vocabulary: cmp.Or(opts.Vocabulary, info.Vocabulary), row: make([]float32, info.Vocabulary)}, nil
+	return &Model{small: small, info: info, vocabulary: cmp.Or(opts.Vocabulary, info.Vocabulary), weighs: !opts.OnDevice, row: make([]float32, info.Vocabulary)}, nil
 }
 
 // Info implements [speculative.Draft].
 func (m *Model) Info() speculative.DraftInfo {
-	return speculative.DraftInfo{Vocabulary: m.vocabulary, MaxContext: m.info.MaxContext}
+	return speculative.DraftInfo{Vocabulary: m.vocabulary, MaxContext: m.info.MaxContext, Weighs: m.weighs}
 }
 
 // Open implements [speculative.Draft]. It never lowers the reuse limit: what the
@@ -87,19 +93,9 @@ func (m *Model) known(tokens []int) []int {
 
 // A modelChain is a proposal in the making.
 type modelChain struct {
-	query    speculative.Query
-	seq      *modelSequence
-	input    []int // of the next pass
-	proposal *speculative.Proposal
-}
-
-func (c *modelChain) done() bool {
-	return c.proposal.Err != nil || len(c.proposal.Tokens) >= c.query.Budget
-}
-
-func (c *modelChain) add(token int, probabilities []float64) {
-	p := c.proposal
-	p.Tokens, p.Probabilities, c.input = append(p.Tokens, token), append(p.Probabilities, probabilities), []int{token}
+	seq   *modelSequence
+	input []int // of the next pass
+	growth
 }
 
 // Propose implements [speculative.Draft].
@@ -107,22 +103,25 @@ func (m *Model) Propose(ctx context.Context, queries []speculative.Query) []spec
 	proposals := make([]speculative.Proposal, len(queries))
 	chains := make([]*modelChain, len(queries))
 	for i, query := range queries {
-		chains[i] = &modelChain{query: query, proposal: &proposals[i]}
+		chains[i] = &modelChain{growth: growth{query: query, proposal: &proposals[i]}}
 		proposals[i].Err = m.begin(ctx, chains[i])
 	}
 	for {
-		if chains = slices.DeleteFunc(chains, (*modelChain).done); len(chains) == 0 {
+		if chains = slices.DeleteFunc(chains, (*modelChain).finish); len(chains) == 0 {
 			return proposals
 		}
 		steps := make([]speculative.Step, len(chains))
 		for i, c := range chains {
 			steps[i] = c.seq.step(c.input, 1)
-			if rule, ok := c.query.Sampler.Rule(c.proposal.Tokens); ok {
+			if rule, ok := c.rule(); ok {
 				steps[i].Picks = []speculative.PickRule{rule}
 			}
 		}
 		for i, result := range m.forward(ctx, steps) {
-			chains[i].proposal.Err = m.draw(ctx, chains[i], steps[i], result)
+			c := chains[i]
+			if c.proposal.Err = m.draw(ctx, c, steps[i], result); len(c.path()) > 0 {
+				c.input = m.known(c.path()[len(c.path())-1:])
+			}
 		}
 	}
 }
@@ -133,6 +132,7 @@ func (m *Model) begin(ctx context.Context, c *modelChain) error {
 	if !ok || seq.model != m || len(c.query.Tokens) <= seq.committed || c.query.Sampler == nil {
 		return fmt.Errorf("%w: the query has no sampler, or does not continue an open sequence of this draft", speculative.ErrInvalid)
 	}
+	c.weigh(&seq.memory, &m.odds)
 	unseen := m.known(c.query.Tokens[seq.committed:])
 	// The last token runs even if it already has, since its logits are gone.
 	kept := 0
@@ -160,9 +160,7 @@ func (m *Model) draw(ctx context.Context, c *modelChain, step speculative.Step, 
 	if err := m.read(ctx, result); err != nil {
 		return err
 	}
-	token, probabilities, err := c.query.Sampler.Draw(m.row, nil, c.proposal.Tokens)
-	c.add(token, probabilities)
-	return err
+	return c.draw(m.row, nil)
 }
 
 // read fills m.row with a pass's logits.
@@ -191,6 +189,7 @@ type modelSequence struct {
 	prompt    int   // its length
 	committed int   // tokens of the text that small has committed
 	tentative []int // those that it has run after them
+	memory    memory
 	skipped   []int // prompt tokens that the target restored and small did not
 }
 

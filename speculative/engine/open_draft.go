@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/draft"
@@ -69,6 +70,7 @@ func (o *opening) openSmallModel(ctx context.Context) (speculative.Draft, error)
 	}
 	o.adopt("draft "+o.Draft, small)
 	var opts draft.ModelOptions
+	_, opts.OnDevice = o.backend.(backend.Picker)
 	if agree || o.lacksTokenizers { // the two may then pad their vocabularies differently
 		opts.Vocabulary = o.target.Info().Vocabulary
 	}

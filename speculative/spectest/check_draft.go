@@ -26,7 +26,7 @@ type draftCheck struct {
 // decoding without a draft, and must depend on the text alone: not on the prefill
 // chunks, the batch, a reused prefix, what was accepted, or rounds in which the draft
 // was not asked. If the target is not BitExact, the output may part at a near tie
-// and a quarter of the proposals may differ.
+// and a quarter of the proposals may differ. Proposals made under prices may depend on more.
 //
 // The texts repeat a few tokens, and a draft that proposes nothing for them fails.
 // The check runs about 1,000 tokens, twice that if the target is not BitExact,
@@ -39,8 +39,14 @@ func CheckDraft(ctx context.Context, draft speculative.Draft, target speculative
 	if !c.run("info", c.prepare) {
 		return c.err()
 	}
-	c.run("greedy output", func() error { return c.sameOutput(speculative.Sampling{}, 1) })
-	c.run("seeded output", func() error { return c.sameOutput(speculative.Sampling{Temperature: 0.8, Seed: 1}, draftBudget) })
+	seeded := speculative.Sampling{Temperature: 0.8, Seed: 1}
+	c.run("greedy output", func() error { return c.sameOutput(setting{budget: 1}) })
+	c.run("seeded output", func() error { return c.sameOutput(setting{sampling: seeded}) })
+	if draft.Info().Weighs {
+		c.run("weighed output", func() error {
+			return c.sameOutput(setting{sampling: seeded, prices: &speculative.Prices{Rows: []float64{0, 0, 0.01, 0.2}}})
+		})
+	}
 	c.run("probabilities", func() error {
 		_, err := c.decode(setting{verifier: speculative.Block{}, sampling: speculative.Sampling{Temperature: 1, Seed: 2}}, c.prompts[0])
 		return err
@@ -73,6 +79,7 @@ type setting struct {
 	verifier       speculative.Verifier
 	budget, chunk  int
 	noDraft, reuse bool
+	prices         *speculative.Prices
 	// skips says whether to leave the draft out after so many tokens of output.
 	skips func(emitted int) bool
 }
@@ -92,7 +99,7 @@ func (c *draftCheck) decode(s setting, prompts ...[]int) (decoded, error) {
 	if s.budget == 0 {
 		s.budget = draftBudget
 	}
-	draft := &recorder{Draft: c.draft, decoded: decoded{proposals: map[string]string{}}}
+	draft := &recorder{Draft: c.draft, prices: s.prices, decoded: decoded{proposals: map[string]string{}}}
 	if s.skips != nil {
 		draft.skips = func(length int) bool { return s.skips(length - len(prompts[0])) }
 	}
@@ -123,15 +130,15 @@ func (c *draftCheck) decode(s setting, prompts ...[]int) (decoded, error) {
 	return draft.decoded, nil
 }
 
-func (c *draftCheck) sameOutput(sampling speculative.Sampling, budget int) error {
+func (c *draftCheck) sameOutput(s setting) error {
 	if !c.exact {
-		sampling = speculative.Sampling{} // only then do logprobs show a near tie
+		s.sampling = speculative.Sampling{} // only then do logprobs show a near tie
 	}
-	plain, err := c.decode(setting{sampling: sampling, noDraft: true}, c.prompts[0])
+	plain, err := c.decode(setting{sampling: s.sampling, noDraft: true}, c.prompts[0])
 	if err != nil {
 		return err
 	}
-	drafted, err := c.decode(setting{sampling: sampling, budget: budget}, c.prompts[0])
+	drafted, err := c.decode(s, c.prompts[0])
 	if err != nil {
 		return err
 	}
@@ -237,12 +244,16 @@ func (t coldTarget) Info() speculative.TargetInfo {
 type recorder struct {
 	speculative.Draft
 	decoded
-	skips func(length int) bool
+	skips  func(length int) bool
+	prices *speculative.Prices
 }
 
 func (r *recorder) Propose(ctx context.Context, queries []speculative.Query) []speculative.Proposal {
 	if r.skips != nil && r.skips(len(queries[0].Tokens)) {
 		return make([]speculative.Proposal, len(queries))
+	}
+	for i := range queries {
+		queries[i].Prices = r.prices
 	}
 	proposals := r.Draft.Propose(ctx, queries)
 	for i, p := range proposals[:min(len(proposals), len(queries))] {

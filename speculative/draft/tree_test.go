@@ -1,0 +1,157 @@
+package draft_test
+
+import (
+	"context"
+	"math"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/eaglet/eaglet/internal/fixture"
+	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/draft"
+	"github.com/eaglet/eaglet/speculative/spectest"
+)
+
+const seerVocabulary = 1000
+
+// A seer is a model whose probabilities depend on the position alone.
+type seer struct {
+	at     func(position int) map[int]float64
+	length int
+	spend  func(tokens int)
+}
+
+func (s *seer) Append(_ context.Context, tokens []int, outputs int) (logits []float32, _ error) {
+	if s.length += len(tokens); s.spend != nil {
+		s.spend(len(tokens))
+	}
+	for position := s.length - outputs + 1; position <= s.length; position++ {
+		row := slices.Repeat([]float32{-100}, seerVocabulary)
+		for token, p := range s.at(position) {
+			row[token] = float32(math.Log(p))
+		}
+		logits = append(logits, row...)
+	}
+	return logits, nil
+}
+
+func (s *seer) Truncate(_ context.Context, length int) error { s.length = length; return nil }
+func (s *seer) Close() error                                 { return nil }
+
+func (s seer) target() speculative.Target {
+	return speculative.SessionTarget{Vocabulary: seerVocabulary, MaxContext: 1000, NewSession: func(context.Context) (speculative.Session, error) { return new(s), nil }}
+}
+
+// priced gives a draft fixed prices, and keeps its proposals.
+type priced struct {
+	speculative.Draft
+	prices    speculative.Prices
+	trees     bool
+	proposals []speculative.Proposal
+}
+
+func (p *priced) Propose(ctx context.Context, queries []speculative.Query) []speculative.Proposal {
+	queries[0].Prices, queries[0].Trees = &p.prices, p.trees
+	p.proposals = append(p.proposals, p.Draft.Propose(ctx, queries)...)
+	return []speculative.Proposal{{}} // so that the text grows by one token
+}
+
+func evenPrices(row, step float64) speculative.Prices {
+	prices := speculative.Prices{Step: step}
+	for i := range 8 {
+		prices.Rows = append(prices.Rows, row*float64(i+1))
+	}
+	return prices
+}
+
+// proposalsAlong decodes text after its first tokens, and returns what the small model proposed on the way.
+func proposalsAlong(t *testing.T, text []int, prompt int, small seer, p *priced) []speculative.Proposal {
+	p.Draft = modelDraft(t, small.target(), 0)
+	truth := seer{at: func(position int) map[int]float64 { return map[int]float64{text[position%len(text)]: 1} }}
+	fixture.Decode(t, truth.target(), speculative.Options{Draft: p, DraftTokens: 8}, speculative.Request{Prompt: text[:prompt-1], MaxTokens: len(text) - prompt + 10})
+	return p.proposals
+}
+
+func TestATreeHoldsWhatPays(t *testing.T) {
+	small := seer{at: func(position int) map[int]float64 {
+		return map[int]map[int]float64{
+			2: {12: 1}, 3: {13: 0.55, 23: 0.42, 33: 0.03}, 4: {14: 1}, 5: {15: 0.3, 25: 0.28, 35: 0.22, 45: 0.2},
+		}[min(position, 5)]
+	}}
+	for name, c := range map[string]struct {
+		priced
+		want speculative.Proposal
+	}{
+		"cheap rows": {priced{prices: evenPrices(0.25, 0.05), trees: true}, speculative.Proposal{Tokens: []int{12, 13, 14, 23}, Parents: []int{-1, 0, 1, 0}, Steps: 4}},
+		"a chain":    {priced{prices: evenPrices(0.25, 0.05)}, speculative.Proposal{Tokens: []int{12, 13, 14}, Parents: []int{-1, 0, 1}, Steps: 4}},
+		"dear rows":  {priced{prices: evenPrices(0.65, 0.05), trees: true}, speculative.Proposal{Tokens: []int{12}, Parents: []int{-1}, Steps: 2}},
+		"dear steps": {priced{prices: evenPrices(0.25, 0.9), trees: true}, speculative.Proposal{Tokens: []int{12}, Parents: []int{-1}, Steps: 1}},
+		"dearer yet": {priced{prices: evenPrices(1, 0.05), trees: true}, speculative.Proposal{Steps: 1}},
+	} {
+		require.Equal(t, c.want, proposalsAlong(t, []int{0, 1}, 2, small, &c.priced)[0], name)
+	}
+}
+
+func TestATreeQuotesTheText(t *testing.T) {
+	unsure := seer{at: func(int) map[int]float64 { return map[int]float64{900: 0.45, 107: 0.4, 901: 0.15} }}
+	text := speculative.Chain(100, 30)
+	short := proposalsAlong(t, slices.Concat(text, text[:7]), 37, unsure, &priced{prices: evenPrices(0.5, 0.1), trees: true})[0]
+	require.Equal(t, []int{107}, short.Tokens, "the draft's second guess, which the text favours")
+	long := proposalsAlong(t, slices.Concat(text, text[:15]), 45, unsure, &priced{prices: evenPrices(0.5, 0.1), trees: true})[0]
+	require.Equal(t, speculative.Proposal{Tokens: text[15:21], Parents: speculative.Chain(-1, 6)}, long, "0.9⁶ is the last that pays, and the draft did not run")
+}
+
+func TestATreeLearnsWhatADraftsWordIsWorth(t *testing.T) {
+	boastful := seer{at: func(position int) map[int]float64 { return map[int]float64{500 + position: 0.9, position: 0.1} }}
+	proposals := proposalsAlong(t, speculative.Chain(0, 80), 2, boastful, &priced{prices: evenPrices(0.5, 0.1), trees: true})
+	require.Equal(t, 502, proposals[0].Tokens[0])
+	require.Equal(t, []int{62, 63}, proposals[60].Tokens[:2])
+}
+
+func TestGuessesShareTheTargetsNoise(t *testing.T) {
+	target := &spectest.Target{}
+	p := &priced{Draft: modelDraft(t, &spectest.Target{}, 0), prices: evenPrices(0, 10)}
+	sampling := speculative.Sampling{Temperature: 1.5, TopK: 40, Seed: 3}
+	g := fixture.Decode(t, target, speculative.Options{Draft: p, DraftTokens: 1}, speculative.Request{Prompt: []int{1}, Sampling: sampling, MaxTokens: 40})[0]
+	right := 0
+	for i, proposal := range p.proposals {
+		if proposal.Tokens[0] == g.Tokens[i+1] {
+			right++
+		}
+	}
+	require.Equal(t, len(p.proposals), right)
+}
+
+// The clock is simulated. A row costs a quarter of a pass, and the draft knows when it is guessing.
+func TestWeighingBeatsAnyFixedDepth(t *testing.T) {
+	easy := func(position int) bool { return (position*position/7)%5 < 4 }
+	truth := seer{
+		at:    func(position int) map[int]float64 { return map[int]float64{position: 1} },
+		spend: func(tokens int) { time.Sleep(time.Duration(75+25*tokens) * time.Millisecond) },
+	}
+	small := seer{
+		at: func(position int) map[int]float64 {
+			if easy(position) {
+				return map[int]float64{position: 1}
+			}
+			return map[int]float64{997: 0.34, 998: 0.33, 999: 0.33}
+		},
+		spend: func(int) { time.Sleep(5 * time.Millisecond) },
+	}
+	timeAt := func(depth int, opts draft.ModelOptions) (taken time.Duration) {
+		synctest.Test(t, func(t *testing.T) {
+			d, err := draft.NewModel(small.target(), opts)
+			require.NoError(t, err)
+			taken = fixture.Decode(t, truth.target(), speculative.Options{Draft: d, DraftTokens: depth}, speculative.Request{Prompt: []int{0}, MaxTokens: 600})[0].Stats.Decode
+		})
+		return taken
+	}
+	weighed := timeAt(0, draft.ModelOptions{})
+	for depth := range 8 {
+		require.Less(t, weighed, timeAt(depth, draft.ModelOptions{OnDevice: true})*9/10, "depth %d", depth)
+	}
+}

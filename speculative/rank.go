@@ -1,0 +1,52 @@
+package speculative
+
+import (
+	"cmp"
+	"slices"
+)
+
+// A Guess is a token that the target may choose, with its Share of the draft's belief.
+type Guess struct {
+	Token int
+	Share float64
+}
+
+// Rank is Draw for a query with [Prices]. It returns up to so many guesses, the likeliest first, or none
+// if the settings ban all that the draft knows. A share is the softmax of the logits plus the very
+// noise that the target will use. For a well-trained draft, that is near the chance of acceptance.
+func (s *Sampler) Rank(logits []float32, ids, path []int, most int) ([]Guess, error) {
+	dist, ok, err := s.draftDistribution(logits, ids, path)
+	if !ok {
+		return nil, err
+	}
+	// Noise seldom lifts a token by more, and those below would add little to the total.
+	const reach = 9
+	least, key := max(dist.cutoff, dist.logits[dist.best]-float32(reach*max(dist.temperature, 1))), s.sharedKey(path)
+	guesses := s.guesses[:0]
+	for i, logit := range dist.logits {
+		if logit < least {
+			continue
+		}
+		guess := Guess{dist.token(i), float64(logit)}
+		if dist.temperature > 0 {
+			guess.Share += dist.temperature * gumbel(tokenHash(key, guess.Token))
+		}
+		guesses = append(guesses, guess)
+	}
+	s.guesses = guesses
+	var best []Guess
+	falling := func(a, b Guess) int { return cmp.Compare(b.Share, a.Share) }
+	top, total := slices.MinFunc(guesses, falling).Share, 0.0
+	for _, guess := range guesses {
+		guess.Share = expNonPositive(guess.Share - top)
+		if total += guess.Share; len(best) < most || most > 0 && guess.Share > best[most-1].Share {
+			best = append(best, guess)
+			slices.SortStableFunc(best, falling)
+			best = best[:min(len(best), most)]
+		}
+	}
+	for i := range best {
+		best[i].Share /= total
+	}
+	return best, nil
+}

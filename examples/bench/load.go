@@ -20,7 +20,13 @@ type load struct {
 var totalSpeed = column{"total_tokens_per_second", "tokens/s", 2, true}
 
 func benchLoad(ctx context.Context) ([]*table, error) {
-	return holdContest(ctx, engine.Limits{MaxRunning: *concurrent}, userSets, (*contest).load)
+	return holdContest(ctx, engine.Limits{MaxRunning: *concurrent}, firstPrompts, (*contest).load)
+}
+
+// firstPrompts leaves out those that no request sends, so that they do not size llama.cpp's slots.
+func firstPrompts(e *engine.Engine) ([]dataSet, error) {
+	all := allPrompts()
+	return []dataSet{{prompts: all[:min(*concurrent, len(all))]}}, encodePrompts(e)
 }
 
 // load sends the first prompts all at once, starting over if there are too few.
@@ -32,7 +38,7 @@ func (c *contest) load(ctx context.Context) ([]*table, error) {
 		whole.addRow(set, name)
 		decoding.addRow(set, name)
 	}
-	all := allPrompts()
+	all := c.sets[0].prompts
 	for repeat := range *repeats {
 		progress("%d requests at once: run %d of %d", *concurrent, repeat+1, *repeats)
 		prompts, requests := make([][]int, *concurrent), make([]engine.Request, *concurrent)

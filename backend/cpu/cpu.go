@@ -1,5 +1,5 @@
-// Package cpu is a [backend.Backend] on the processor, with generated AVX2 and
-// AVX-512 kernels and a portable twin, chosen at run time.
+// Package cpu is a [backend.Backend] on the processor, with generated AVX2,
+// AVX-512 and NEON kernels and a portable twin, chosen at run time.
 //
 // Weights are multiplied where they lie, so a mapped checkpoint is neither read
 // at load nor copied. Activations are float32, and no weight is rounded unless
@@ -28,6 +28,7 @@ const (
 	Portable Instructions = "portable"
 	AVX2     Instructions = "avx2"
 	AVX512   Instructions = "avx512"
+	NEON     Instructions = "neon"
 )
 
 // Available returns the instruction sets that this machine can run, fastest first.

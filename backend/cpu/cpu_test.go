@@ -29,7 +29,7 @@ func TestOptions(t *testing.T) {
 		_, err := New(Options{Threads: threads})
 		require.ErrorContains(t, err, "threads")
 	}
-	for _, set := range []Instructions{AVX2, AVX512, "mmx"} {
+	for _, set := range []Instructions{AVX2, AVX512, NEON, "mmx"} {
 		if !slices.Contains(available, set) {
 			_, err := New(Options{Instructions: set})
 			require.ErrorIs(t, err, errors.ErrUnsupported)

@@ -2,16 +2,7 @@
 
 package cpu
 
-import (
-	"math"
-
-	"golang.org/x/sys/cpu"
-
-	"github.com/eaglet/eaglet/quant"
-)
-
-// vectorLanes is the unit of length of the elementwise assembly.
-const vectorLanes = 8
+import "golang.org/x/sys/cpu"
 
 // availableKernels returns the sets that this machine can run, fastest first.
 func availableKernels() []*kernelSet {
@@ -26,64 +17,18 @@ func availableKernels() []*kernelSet {
 	return append(sets, portableKernels())
 }
 
-// avx2Kernels leaves the end of a row to the portable twin. Which values those
-// are depends on the row's length alone, so results stay independent of the batch.
 func avx2Kernels() *kernelSet {
 	k := portableKernels()
 	k.instructions = AVX2
 	setAVX2Tiles(k)
 	setAVX2Strips(k)
 	setAVX2Packed(k)
-	k.roundInt8, k.roundInt4 = roundInt8AVX2, roundInt4AVX2
-	k.widen.f16 = func(dst []float32, src []byte) {
-		n := wholeVectors(dst)
-		widenF16AVX2(dst[:n], src[:2*n])
-		decode(dst[n:], src[2*n:], quant.F16)
-	}
-	k.widen.bf16 = func(dst []float32, src []byte) {
-		n := wholeVectors(dst)
-		widenBF16AVX2(dst[:n], src[:2*n])
-		decode(dst[n:], src[2*n:], quant.BF16)
-	}
-	k.widenFP8 = func(dst []float32, src []byte, factor float32) {
-		n := len(dst) &^ (2*vectorLanes - 1)
-		widenFP8AVX2(dst[:n], src[:n], factor)
-		widenFP8Portable(dst[n:], src[n:], factor)
-	}
-	k.widenE8M0 = func(dst []float32, src []byte) {
-		n := wholeVectors(dst)
-		widenE8M0AVX2(dst[:n], src[:n])
-		decode(dst[n:], src[n:], quant.E8M0)
-	}
-	k.zeroOffsets = func(dst, scales []float32, zeros []byte, shift int) {
-		n := wholeVectors(dst)
-		zeroOffsetsAVX2(dst[:n], scales[:n], zeros[:4*n], shift)
-		zeroOffsetsPortable(dst[n:], scales[n:], zeros[4*n:], shift)
-	}
-	k.narrow.f16 = func(dst []byte, src []float32) {
-		n := wholeVectors(src)
-		narrowF16AVX2(dst[:2*n], src[:n])
-		encode(dst[2*n:], src[n:], quant.F16)
-	}
-	k.add = func(dst, src []float32) {
-		n := wholeVectors(dst)
-		addAVX2(dst[:n], src[:n])
-		addPortable(dst[n:], src[n:])
-	}
-	k.addProducts, k.correct = withTail(addProductsAVX2, addProductsPortable), correctAVX2
-	k.swiGLU, k.sigmoidGate = withTail(swiGLUAVX2, swiGLUPortable), withTail(sigmoidGateAVX2, sigmoidGatePortable)
-	k.decays = func(dst, x, bias []float32, rate float32) {
-		n := wholeVectors(dst)
-		decaysAVX2(dst[:n], x[:n], bias[:n], rate)
-		decaysPortable(dst[n:], x[n:], bias[n:], rate)
-	}
-	k.exponentiate = func(x []float32, scale float32) float32 {
-		padded := x[:roundUp(len(x), vectorLanes)]
-		for i := len(x); i < len(padded); i++ {
-			padded[i] = float32(math.Inf(-1))
-		}
-		return exponentiateAVX2(padded, scale)
-	}
+	k.roundInt8, k.roundInt4, k.correct = roundInt8AVX2, roundInt4AVX2, correctAVX2
+	k.setElementwise(vectorKernels{
+		widenF16: widenF16AVX2, widenBF16: widenBF16AVX2, widenFP8: widenFP8AVX2, widenE8M0: widenE8M0AVX2,
+		narrowF16: narrowF16AVX2, zeroOffsets: zeroOffsetsAVX2, add: addAVX2, addProducts: addProductsAVX2,
+		swiGLU: swiGLUAVX2, sigmoidGate: sigmoidGateAVX2, decays: decaysAVX2, exponentiate: exponentiateAVX2,
+	})
 	return k
 }
 
@@ -98,13 +43,3 @@ func avx512Kernels(vnni bool) *kernelSet {
 	}
 	return k
 }
-
-func withTail(vectors, tail func(dst, x, y []float32)) func(dst, x, y []float32) {
-	return func(dst, x, y []float32) {
-		n := wholeVectors(dst)
-		vectors(dst[:n], x[:n], y[:n])
-		tail(dst[n:], x[n:], y[n:])
-	}
-}
-
-func wholeVectors(x []float32) int { return len(x) &^ (vectorLanes - 1) }

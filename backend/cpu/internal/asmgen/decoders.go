@@ -23,13 +23,15 @@ type decoder struct {
 // laneScales is the constant that holds the field of that name, for 4-bit codes.
 const laneScales = 0
 
+var int4Values = []float32{-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 7}
+
 var e2m1Values = []float32{0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6}
 
 func decoders(set isa) []decoder {
 	if set == avx2 {
 		return []decoder{maskedInt4(), shuffledFP4(), halvedFP8(set)}
 	}
-	return []decoder{permuted("Int4", []float32{-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 7}), permuted("FP4", e2m1Values), halvedFP8(set)}
+	return []decoder{permuted("Int4", int4Values), permuted("FP4", e2m1Values), halvedFP8(set)}
 }
 
 // nibbles has each lane decode its own eight codes.

@@ -21,9 +21,13 @@ func delta(f *file) {
 	correct(f)
 }
 
+const atanhTerms = 8
+
+func atanhCoefficient(term int) float32 { return 2 / float32(2*term+1) }
+
 // decays takes softplus(z) as max(z, 0) + 2·atanh(e/(2 + e)), with e = exp(−|z|). That series gains a digit with each term.
 func decays(f *file) {
-	const z, ratio, square, rate, terms = "Y4", "Y5", "Y6", "Y7", 8
+	const z, ratio, square, rate = "Y4", "Y5", "Y6", "Y7"
 	f.function("decaysAVX2", "(dst, x, bias []float32, rate float32)", 76)
 	f.op("MOVQ", "dst_base+0(FP)", "DI")
 	f.op("MOVQ", "x_base+24(FP)", "SI")
@@ -39,9 +43,9 @@ func decays(f *file) {
 		f.op("VDIVPS", ratio, "Y0", ratio)
 		f.op("VMAXPS", f.splatFloat("leastRatio", 1e-10), ratio, square) // whose square is not subnormal
 		f.op("VMULPS", square, square, square)
-		coefficient := func(term int) string { return f.splatFloat(fmt.Sprint("atanhSeries", term), 2/float32(2*term+1)) }
-		f.op("VMOVUPS", coefficient(terms-1), "Y1")
-		for term := terms - 2; term >= 0; term-- {
+		coefficient := func(term int) string { return f.splatFloat(fmt.Sprint("atanhSeries", term), atanhCoefficient(term)) }
+		f.op("VMOVUPS", coefficient(atanhTerms-1), "Y1")
+		for term := atanhTerms - 2; term >= 0; term-- {
 			f.op("VFMADD213PS", coefficient(term), square, "Y1")
 		}
 		f.op("VMAXPS", f.splatFloat("zero", 0), z, "Y0")

@@ -152,26 +152,31 @@ func exponentiate(f *file) {
 	f.ret()
 }
 
+const (
+	expFloor, expCeiling, expDegree = -60, 89, 7
+	ln2High                         = 0.693359375 // few enough bits that n times it is exact
+)
+
+func expCoefficient(power int) float32 { return float32(1 / math.Gamma(float64(power+1))) }
+
 // exp replaces Y0 by its exponential, using Y1 to Y3. It writes x as n·ln 2 + r
 // and sums the series of exp(r) to a relative error under 2e-7. NaN stays NaN.
 // Results under 1e-26 become 0, since subnormal products are slow, and those over
 // 2.4e38 become infinite.
 func exp(f *file) {
-	const ln2High = 0.693359375 // few enough bits that n times it is exact
-	const degree = 7
-	f.op("VCMPPS", "$5", f.splatFloat("expFloor", -60), "Y0", "Y3") // not less than
+	f.op("VCMPPS", "$5", f.splatFloat("expFloor", expFloor), "Y0", "Y3") // not less than
 	f.op("VANDPS", "Y3", "Y0", "Y0")
-	f.op("VMOVUPS", f.splatFloat("expCeiling", 89), "Y1")
+	f.op("VMOVUPS", f.splatFloat("expCeiling", expCeiling), "Y1")
 	f.op("VMINPS", "Y0", "Y1", "Y0") // in this order, NaN passes
 	f.op("VMULPS", f.splatFloat("log2E", math.Log2E), "Y0", "Y1")
 	f.op("VROUNDPS", "$0", "Y1", "Y1")
 	f.op("VFNMADD231PS", f.splatFloat("ln2High", ln2High), "Y1", "Y0")
 	f.op("VFNMADD231PS", f.splatFloat("ln2Low", math.Ln2-ln2High), "Y1", "Y0")
 	coefficient := func(power int) string {
-		return f.splatFloat(fmt.Sprint("expSeries", power), float32(1/math.Gamma(float64(power+1))))
+		return f.splatFloat(fmt.Sprint("expSeries", power), expCoefficient(power))
 	}
-	f.op("VMOVUPS", coefficient(degree), "Y2")
-	for power := degree - 1; power >= 0; power-- {
+	f.op("VMOVUPS", coefficient(expDegree), "Y2")
+	for power := expDegree - 1; power >= 0; power-- {
 		f.op("VFMADD213PS", coefficient(power), "Y0", "Y2")
 	}
 	f.op("VCVTPS2DQ", "Y1", "Y1")

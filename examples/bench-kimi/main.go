@@ -23,7 +23,7 @@ import (
 
 var (
 	threads      = flag.Int("threads", 0, "CPU threads (default: all)")
-	instructions = flag.String("instructions", "", "portable, avx2 or avx512 (default: the fastest)")
+	instructions = flag.String("instructions", "", "portable, avx2, avx512 or neon (default: the fastest)")
 	repeats      = flag.Int("repeats", 15, "samples of each figure, of which the median is shown")
 	only         = flag.String("only", "", "products, context or linear (default: all)")
 )

@@ -1,6 +1,7 @@
 package dryrun_test
 
 import (
+	"cmp"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -29,8 +30,8 @@ func requireShardedRound(t *testing.T, want reference, model, draft string, visi
 // requirePlannedBytes compares the planner's bytes with those that reach each rank's backend when run opens the model.
 func requirePlannedBytes(t *testing.T, model string, opts engine.Options, layout parallel.Layout, run func(*testing.T, backend.Backend)) {
 	// Each request has a state, and records for a round. Each checkpoint is a state.
-	const requests, checkpoints, roundTokens = 2, 3, 8
-	const states, records = requests + checkpoints, requests * roundTokens
+	const requests, checkpoints, deepestRound = 2, 3, 16
+	states, records := int64(requests+checkpoints), int64(requests*cmp.Or(opts.DraftTokens, deepestRound))
 	opts.Limits.MaxRunning, opts.StateCheckpoints = requests, checkpoints
 	t.Run(layout.String(), func(t *testing.T) {
 		plan, err := engine.NewPlan(t.Context(), model, opts, engine.Devices{Layout: layout})

@@ -30,7 +30,11 @@ func evenRuns(total, limit int) iter.Seq2[int, int] {
 // multiplyFloats returns x times the transpose of panel, in scratch memory.
 func (w *worker) multiplyFloats(panel stored, x matrix, ahead []byte) matrix {
 	slots := roundUp(panel.rows, 8)
-	d := dense{w, panel, x, w.dot.of(panel.format), w.partial.take(x.rows * slots * w.lanes)}
+	d := dense{w, panel, x, w.dot.of(panel.format), w.partial.take(x.rows * slots * w.lanes), w.tileRows, 0}
+	if flat, more := w.flatDot.of(panel.format), x.rows-len(d.kernels); more > 0 && more <= len(flat) {
+		// Fewer weight rows leave registers for all of x, so each weight is decoded once.
+		d.kernels, d.tileRows, d.skipped = flat, flatTileRows, len(d.kernels)
+	}
 	w.dotCall = dotCall{weightStride: panel.stride, xStride: x.stride, sumsStride: slots * w.lanes, cols: x.cols}
 	if x.rows <= fewRows {
 		d.stream()
@@ -51,15 +55,19 @@ type dense struct {
 	x       matrix
 	kernels []func(*dotCall)
 	sums    []float32
+	// The kernels have tiles of so many weight rows, and the first takes one more row of x than is skipped.
+	tileRows, skipped int
 }
+
+func (d *dense) mostRows() int { return d.skipped + len(d.kernels) }
 
 // tiles runs tiles from a weight row on, against every row of x.
 func (d *dense) tiles(row, tiles, spread, col int) {
 	c := &d.dotCall
 	c.weights, c.tiles, c.spread = d.panel.data[row*d.panel.stride+col*d.panel.format.FloatBytes():], tiles, spread
-	for first, count := range evenRuns(d.x.rows, len(d.kernels)) {
+	for first, count := range evenRuns(d.x.rows, d.mostRows()) {
 		c.x, c.sums = d.x.values[first*d.x.stride+col:], d.sums[first*c.sumsStride+row*d.lanes:]
-		d.kernels[count-1](c)
+		d.kernels[count-1-d.skipped](c)
 	}
 }
 
@@ -75,7 +83,7 @@ func (d *dense) lastRows(col int) {
 // go tile by tile, and share the prefetching of the next tile.
 func (d *dense) stream() {
 	const distance = 640 // bytes that cover the memory's latency
-	whole, passes := d.panel.rows/d.tileRows, ceilDiv(d.x.rows, len(d.kernels))
+	whole, passes := d.panel.rows/d.tileRows, ceilDiv(d.x.rows, d.mostRows())
 	d.dotCall.step = 1
 	d.dotCall.ahead = lookahead{address(d.panel.data) + distance, whole * d.panel.stride, columnGroup * d.panel.format.FloatBytes() / passes}
 	switch {

@@ -20,6 +20,12 @@ func dotF32x3AVX2(call *dotCall)
 func dotF32x4AVX2(call *dotCall)
 
 //go:noescape
+func dotF32x5AVX2(call *dotCall)
+
+//go:noescape
+func dotF32x6AVX2(call *dotCall)
+
+//go:noescape
 func combineF32x1AVX2(call *combineCall)
 
 //go:noescape
@@ -39,6 +45,12 @@ func dotF16x3AVX2(call *dotCall)
 
 //go:noescape
 func dotF16x4AVX2(call *dotCall)
+
+//go:noescape
+func dotF16x5AVX2(call *dotCall)
+
+//go:noescape
+func dotF16x6AVX2(call *dotCall)
 
 //go:noescape
 func combineF16x1AVX2(call *combineCall)
@@ -62,6 +74,12 @@ func dotBF16x3AVX2(call *dotCall)
 func dotBF16x4AVX2(call *dotCall)
 
 //go:noescape
+func dotBF16x5AVX2(call *dotCall)
+
+//go:noescape
+func dotBF16x6AVX2(call *dotCall)
+
+//go:noescape
 func combineBF16x1AVX2(call *combineCall)
 
 //go:noescape
@@ -74,10 +92,13 @@ func setAVX2Tiles(k *kernelSet) {
 	k.tileRows, k.lanes = 3, 8
 	k.sumLanes = sumLanesAVX2
 	k.dot.f32 = []func(*dotCall){dotF32x1AVX2, dotF32x2AVX2, dotF32x3AVX2, dotF32x4AVX2}
+	k.flatDot.f32 = []func(*dotCall){dotF32x5AVX2, dotF32x6AVX2}
 	k.combine.f32 = []func(*combineCall){combineF32x1AVX2, combineF32x2AVX2, combineF32x3AVX2}
 	k.dot.f16 = []func(*dotCall){dotF16x1AVX2, dotF16x2AVX2, dotF16x3AVX2, dotF16x4AVX2}
+	k.flatDot.f16 = []func(*dotCall){dotF16x5AVX2, dotF16x6AVX2}
 	k.combine.f16 = []func(*combineCall){combineF16x1AVX2, combineF16x2AVX2, combineF16x3AVX2}
 	k.dot.bf16 = []func(*dotCall){dotBF16x1AVX2, dotBF16x2AVX2, dotBF16x3AVX2, dotBF16x4AVX2}
+	k.flatDot.bf16 = []func(*dotCall){dotBF16x5AVX2, dotBF16x6AVX2}
 	k.combine.bf16 = []func(*combineCall){combineBF16x1AVX2, combineBF16x2AVX2, combineBF16x3AVX2}
 }
 
@@ -321,10 +342,13 @@ func setAVX512Tiles(k *kernelSet) {
 	k.tileRows, k.lanes = 4, 16
 	k.sumLanes = sumLanesAVX512
 	k.dot.f32 = []func(*dotCall){dotF32x1AVX512, dotF32x2AVX512, dotF32x3AVX512, dotF32x4AVX512, dotF32x5AVX512, dotF32x6AVX512}
+	k.flatDot.f32 = nil
 	k.combine.f32 = []func(*combineCall){combineF32x1AVX512, combineF32x2AVX512, combineF32x3AVX512, combineF32x4AVX512, combineF32x5AVX512, combineF32x6AVX512}
 	k.dot.f16 = []func(*dotCall){dotF16x1AVX512, dotF16x2AVX512, dotF16x3AVX512, dotF16x4AVX512, dotF16x5AVX512, dotF16x6AVX512}
+	k.flatDot.f16 = nil
 	k.combine.f16 = []func(*combineCall){combineF16x1AVX512, combineF16x2AVX512, combineF16x3AVX512, combineF16x4AVX512, combineF16x5AVX512, combineF16x6AVX512}
 	k.dot.bf16 = []func(*dotCall){dotBF16x1AVX512, dotBF16x2AVX512, dotBF16x3AVX512, dotBF16x4AVX512, dotBF16x5AVX512, dotBF16x6AVX512}
+	k.flatDot.bf16 = nil
 	k.combine.bf16 = []func(*combineCall){combineBF16x1AVX512, combineBF16x2AVX512, combineBF16x3AVX512, combineBF16x4AVX512, combineBF16x5AVX512, combineBF16x6AVX512}
 }
 

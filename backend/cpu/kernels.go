@@ -7,6 +7,8 @@ import "github.com/eaglet/eaglet/quant"
 // Kernels take columns in whole groups. Weights are padded to one at load.
 const columnGroup = quant.Int8Group
 
+const flatTileRows = 2
+
 // A kernelSet is the arithmetic of one instruction set.
 //
 // In every multiplying kernel, a result is one chain of operations in column
@@ -20,6 +22,8 @@ type kernelSet struct {
 	dot              byFormat[[]func(*dotCall)]
 	combine          byFormat[[]func(*combineCall)]
 	dotInt8, dotInt4 []func(*stripCall)
+	// These take one row more than the last of dot, and so on, with tiles of flatTileRows. A set may have none.
+	flatDot byFormat[[]func(*dotCall)]
 	// A set without these expands packed weights to F32 first.
 	packedInt4, packedFP4, packedFP8 *packedKernels
 	// sumLanes sets dst, whose length is a multiple of 8, to the totals of partial sums.

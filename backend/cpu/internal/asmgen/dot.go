@@ -2,6 +2,9 @@ package main
 
 import "fmt"
 
+// flatTileRows mirrors that of package cpu.
+const flatTileRows = 2
+
 // dot emits the kernel of a dotCall. It decodes each weight once for all rows of x.
 func dot(f *file, set isa, format floatFormat, rows int) string {
 	name := fmt.Sprintf("dot%sx%d%s", format.name, rows, set.name)
@@ -49,7 +52,7 @@ func dot(f *file, set isa, format floatFormat, rows int) string {
 	f.label("group")
 	steps := columnGroup / set.lanes
 	for step := range steps {
-		if format == bf16 && set == avx2 {
+		if format == bf16 && set.name == avx2.name {
 			f.op("VMOVDQU", bf16Shuffle(f), input)
 		}
 		for w := range set.tileRows {

@@ -62,7 +62,7 @@ func (s isa) load(f *file, format floatFormat, address, shuffle, dst string) {
 		f.op("VMOVUPS", address, dst)
 	case format == f16:
 		f.op("VCVTPH2PS", address, dst)
-	case s == avx2:
+	case s.name == avx2.name:
 		f.op("VBROADCASTI128", address, dst)
 		f.op("VPSHUFB", shuffle, dst, dst)
 	default:

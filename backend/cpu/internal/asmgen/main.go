@@ -59,6 +59,13 @@ func tiles(f *file, set isa) {
 		field := strings.ToLower(format.name)
 		table += fmt.Sprintf("k.dot.%s = []func(*dotCall){%s}\n", field,
 			family(set.dotRows, func(rows int) string { return dot(f, set, format, rows) }))
+		if flat := set; set == avx2 {
+			flat.tileRows, flat.dotRows = flatTileRows, 6
+			table += fmt.Sprintf("k.flatDot.%s = []func(*dotCall){%s}\n", field,
+				family(flat.dotRows-set.dotRows, func(more int) string { return dot(f, flat, format, set.dotRows+more) }))
+		} else {
+			table += fmt.Sprintf("k.flatDot.%s = nil\n", field)
+		}
 		table += fmt.Sprintf("k.combine.%s = []func(*combineCall){%s}\n", field,
 			family(set.combineRows, func(rows int) string { return combine(f, set, format, rows) }))
 	}

@@ -12,6 +12,9 @@ type costModel struct {
 	level          median
 	shape          [maxAdaptiveDepth + 1]median
 	width, repeats int // of the latest passes
+	// passes counts them all, and lastRun holds that count as of each width's latest.
+	passes  int
+	lastRun [maxAdaptiveDepth + 1]int
 
 	// In plain steps: one proposal, and one token of the draft's catching up.
 	proposal, catchUp median
@@ -21,10 +24,18 @@ type costModel struct {
 
 func (m *costModel) knowsPlain() bool { return m.shape[0].count > 0 }
 
+// measured reports whether a width's figure is still trusted. One that seems dear is not run, so
+// an interrupted pass would otherwise bar it for good. Each sample doubles the wait.
+func (m *costModel) measured(depth int) bool {
+	const firstWait, mostDoublings = 32, 6
+	samples := m.shape[depth].count
+	return samples > 0 && (depth == 0 || m.passes-m.lastRun[depth] < firstWait<<min(samples-1, mostDoublings))
+}
+
 // measuredBelow returns the widest measured pass that is narrower than depth, or 0.
 func (m *costModel) measuredBelow(depth int) int {
 	for below := depth - 1; below > 0; below-- {
-		if m.shape[below].count > 0 {
+		if m.measured(below) {
 			return below
 		}
 	}
@@ -42,7 +53,7 @@ func (m *costModel) pass(depth int) float64 { return m.shapeAt(depth) / m.shapeA
 // shapeAt corrects slow outliers by the rule that a wider pass is never cheaper.
 func (m *costModel) shapeAt(depth int) float64 {
 	shape := m.shape[depth].value
-	if m.shape[depth].count == 0 {
+	if !m.measured(depth) {
 		shape = m.guess(depth)
 	}
 	for _, wider := range m.shape[depth+1:] {
@@ -53,14 +64,16 @@ func (m *costModel) shapeAt(depth int) float64 {
 	return shape
 }
 
-// guess returns a shape for a width that was never measured, from the slope of the
+// guess returns a shape for a width that is not measured, from the slope of the
 // nearest that were. It is hopeful, so that the width gets tried.
 func (m *costModel) guess(depth int) float64 {
 	const hope, leastPerRow = 0.7, 0.03
 	below := m.measuredBelow(depth)
 	other := m.measuredBelow(below)
-	if above := slices.IndexFunc(m.shape[depth:], func(s median) bool { return s.count > 0 }); above >= 0 {
-		other = depth + above
+	for above := maxAdaptiveDepth; above > depth; above-- {
+		if m.measured(above) {
+			other = above
+		}
 	}
 	growth := leastPerRow * float64(m.sequences) * m.shape[0].value
 	if other != below {
@@ -74,6 +87,8 @@ func (m *costModel) recordPass(depth int, seconds float64) {
 	if m.level.count == 0 {
 		m.level.add(seconds)
 	}
+	m.passes++
+	m.lastRun[depth] = m.passes
 	if m.repeats++; depth != m.width {
 		m.width, m.repeats = depth, 1
 	}

@@ -155,3 +155,37 @@ func TestWeighingBeatsAnyFixedDepth(t *testing.T) {
 		require.Less(t, weighed, timeAt(depth, draft.ModelOptions{OnDevice: true})*9/10, "depth %d", depth)
 	}
 }
+
+// The clock is simulated. The first passes with proposals are interrupted.
+func TestInterruptedPassesDoNotSlowADraftForGood(t *testing.T) {
+	exact := func(position int) map[int]float64 { return map[int]float64{position: 1} }
+	lastOfFour := func(interruptions int, opts draft.ModelOptions) (taken time.Duration) {
+		synctest.Test(t, func(t *testing.T) {
+			truth := seer{at: exact, spend: func(tokens int) {
+				if time.Sleep(time.Duration(90+10*tokens) * time.Millisecond); tokens > 1 && interruptions > 0 {
+					interruptions--
+					time.Sleep(time.Second)
+				}
+			}}
+			d, err := draft.NewModel(seer{at: exact, spend: func(int) { time.Sleep(5 * time.Millisecond) }}.target(), opts)
+			require.NoError(t, err)
+			decoder, err := speculative.NewDecoder(truth.target(), speculative.Options{Draft: d})
+			require.NoError(t, err)
+			for range 4 {
+				g, err := decoder.Start(t.Context(), speculative.Request{Prompt: []int{0}, MaxTokens: 300})
+				require.NoError(t, err)
+				for _, err := range g.All(t.Context()) {
+					require.NoError(t, err)
+				}
+				taken = g.Stats().Decode
+			}
+		})
+		return taken
+	}
+	for _, opts := range []draft.ModelOptions{{}, {OnDevice: true}} {
+		undisturbed := lastOfFour(0, opts)
+		for interruptions := 1; interruptions <= 2; interruptions++ {
+			require.Less(t, lastOfFour(interruptions, opts), undisturbed*11/10, "%d, with %+v", interruptions, opts)
+		}
+	}
+}

@@ -23,6 +23,7 @@ func (e *Eagle) Propose(ctx context.Context, queries []speculative.Query) []spec
 	proposals := make([]speculative.Proposal, len(queries))
 	var chains []eagleChain
 	var sequences []*eagleSequence
+	var batch backend.Batch
 	for i, query := range queries {
 		s, ok := query.Sequence.(*eagleSequence)
 		if !ok || s.head != e || s.pages == nil || e.closed || len(s.tokens) == 0 || slices.Contains(sequences, s) || query.Sampler == nil {
@@ -30,14 +31,19 @@ func (e *Eagle) Propose(ctx context.Context, queries []speculative.Query) []spec
 			continue
 		}
 		chain := eagleChain{&growth{query: query, proposal: &proposals[i]}, s}
-		if chain.weigh(&s.memory, &e.odds); !chain.finish() {
-			chains, sequences = append(chains, chain), append(sequences, s)
+		if chain.weigh(&s.memory, &e.odds); chain.finish() {
+			continue
+		}
+		place, err := s.placeBacklog()
+		if proposals[i].Err = err; err == nil {
+			chains, sequences, batch = append(chains, chain), append(sequences, s), append(batch, place)
 		}
 	}
 	if len(chains) == 0 {
 		return proposals
 	}
-	outputs, err := e.runBacklogs(sequences)
+	outputs := e.runBacklogs(sequences, batch)
+	var err error
 	for growing := chains; err == nil && len(growing) > 0; {
 		growing, err = e.grow(ctx, growing, &outputs)
 	}
@@ -79,8 +85,8 @@ func (e *Eagle) grow(ctx context.Context, chains []eagleChain, outputs *backend.
 		}
 		path := chain.path()
 		place, err := chain.sequence.pages.Extend([]int{len(path) - 2})
-		if err != nil {
-			return nil, err
+		if chain.proposal.Err = err; err != nil {
+			continue
 		}
 		growing, rows, batch = append(growing, chain), append(rows, i), append(batch, place)
 		tokens = append(tokens, path[len(path)-1])

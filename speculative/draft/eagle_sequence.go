@@ -116,24 +116,24 @@ func (s *eagleSequence) flush(ctx context.Context) error {
 	if len(s.tokens) == 0 {
 		return nil
 	}
-	outputs, err := s.head.runBacklogs([]*eagleSequence{s})
-	if s.head.weights.Backend.Free(outputs); err != nil {
+	place, err := s.placeBacklog()
+	if err != nil {
 		return err
 	}
+	s.head.weights.Backend.Free(s.head.runBacklogs([]*eagleSequence{s}, backend.Batch{place}))
 	return s.head.weights.Sync(ctx)
 }
 
-// runBacklogs runs and commits the sequences' waiting rows in one pass. It returns
-// a new tensor with the output of each sequence's last row.
-func (e *Eagle) runBacklogs(sequences []*eagleSequence) (backend.Tensor, error) {
-	var batch backend.Batch
+func (s *eagleSequence) placeBacklog() (backend.Sequence, error) {
+	return s.pages.Extend(speculative.Chain(speculative.Root, len(s.tokens)))
+}
+
+// runBacklogs runs and commits the sequences' waiting rows in one pass, at their places in batch.
+// It returns a new tensor with the output of each sequence's last row.
+func (e *Eagle) runBacklogs(sequences []*eagleSequence, batch backend.Batch) backend.Tensor {
 	var tokens, lastRows []int
 	for _, s := range sequences {
-		place, err := s.pages.Extend(speculative.Chain(speculative.Root, len(s.tokens)))
-		if err != nil {
-			return backend.Tensor{}, err
-		}
-		batch, tokens = append(batch, place), append(tokens, s.tokens...)
+		tokens = append(tokens, s.tokens...)
 		lastRows = append(lastRows, len(tokens)-1)
 	}
 	b, hidden := e.weights.Backend, int(e.config.layers.HiddenSize)
@@ -150,7 +150,7 @@ func (e *Eagle) runBacklogs(sequences []*eagleSequence) (backend.Tensor, error) 
 	}
 	outputs := b.Alloc(len(sequences), hidden)
 	b.Gather(outputs, states, lastRows)
-	return outputs, nil
+	return outputs
 }
 
 func (s *eagleSequence) Close() error {

@@ -149,6 +149,27 @@ func TestEagleCatchesUpPastItsBacklog(t *testing.T) {
 	require.Equal(t, logits, late.logits[0])
 }
 
+func TestAFullEagleCacheFailsOneRequest(t *testing.T) {
+	m, b := openTarget(t, fixture.Path("llama"))
+	// Pages run out in the backlog at depth 1, and within the chain at depth 3.
+	for _, depth := range []int{1, 3} {
+		head := openHead(t, fixture.Path("eagle3-llama"), m, EagleOptions{Backend: b})
+		require.NoError(t, head.LimitCache(3*backend.PageSize, 0))
+		decoder, err := speculative.NewDecoder(m, speculative.Options{Draft: head, DraftTokens: depth})
+		require.NoError(t, err)
+		short, err := decoder.Start(t.Context(), speculative.Request{Prompt: []int{1}, MaxTokens: 20})
+		require.NoError(t, err)
+		long, err := decoder.Start(t.Context(), speculative.Request{Prompt: slices.Repeat([]int{2}, 2*backend.PageSize-5), MaxTokens: 20})
+		require.NoError(t, err)
+		for !short.Done() || !long.Done() {
+			decoder.Round(t.Context(), short, long)
+		}
+		require.ErrorIs(t, long.Err(), speculative.ErrContextLength)
+		require.NoError(t, short.Err())
+		require.Len(t, short.Tokens(), 20)
+	}
+}
+
 func TestEagleOverrides(t *testing.T) {
 	want := readOracle(t, "eagle31-mla")
 	m, b := openTarget(t, fixture.Path(want.Target))

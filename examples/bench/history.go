@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strconv"
 	"time"
 
@@ -23,7 +24,10 @@ func benchHistory(ctx context.Context) (tables []*table, err error) {
 	}
 	defer func() { err = errors.Join(err, all.close()) }()
 	e := all[0].Engine
-	opening, err := longMessage(e, min(*history, e.Info().MaxContext))
+	if most := e.Info().MaxContext; *history >= most {
+		return nil, fmt.Errorf("-history is %d, which leaves no room in a context of %d tokens", *history, most)
+	}
+	opening, err := longMessage(e, *history)
 	if err != nil {
 		return nil, err
 	}

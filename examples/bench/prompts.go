@@ -75,6 +75,9 @@ func readDataSet(argument string) (dataSet, error) {
 		}
 	}
 	saved, err := os.ReadFile(path)
+	if err != nil && strings.Contains(path, "#") {
+		err = fmt.Errorf("%w; lines are chosen as FILE#1,61", err)
+	}
 	if err != nil {
 		return dataSet{}, err
 	}
@@ -110,52 +113,66 @@ func readDataSet(argument string) (dataSet, error) {
 }
 
 // parsePrompt takes the first of several turns, and a chat up to the user's last message.
-func parsePrompt(line []byte) (messages []chat.Message, err error) {
+// It reads only the field that it uses, since data sets give the others' names to other things.
+func parsePrompt(line []byte) ([]chat.Message, error) {
 	if !utf8.Valid(line) {
 		return nil, errors.New("it is not UTF-8")
 	}
-	var fields struct {
-		Prompt   string
-		Turns    []string
-		Messages []struct {
-			Role    string
-			Content content
-		}
+	var fields struct{ Prompt, Turns, Messages json.RawMessage }
+	if line[0] != '{' || json.Unmarshal(line, &fields) != nil {
+		return nil, errors.New(`it needs one JSON object with "turns", "prompt" or "messages"`)
 	}
-	if err := json.Unmarshal(line, &fields); err != nil {
-		return nil, fmt.Errorf(`it needs one JSON object with "turns", "prompt" or "messages": %w`, err)
-	}
+	var saved []savedMessage
+	var turns []json.RawMessage
 	switch {
-	case len(fields.Messages) > 0:
-		for _, m := range fields.Messages {
-			if !slices.Contains([]string{"system", "user", "assistant"}, m.Role) {
-				return nil, fmt.Errorf("a message's role is %q; the choices are system, user and assistant", m.Role)
+	case json.Unmarshal(fields.Messages, &saved) == nil && len(saved) > 0:
+	case json.Unmarshal(fields.Turns, &turns) == nil && len(turns) > 0:
+		saved = []savedMessage{{"user", turns[0]}}
+	case json.Unmarshal(fields.Prompt, &saved) != nil || len(saved) == 0 || saved[0].Role == "":
+		saved = []savedMessage{{"user", fields.Prompt}}
+	}
+	for i, m := range slices.Backward(saved) {
+		if m.Role != "user" && m.Role != "" {
+			continue
+		}
+		if messages, err := readMessages(saved[:i+1]); err != nil || strings.TrimSpace(messages[i].Content) != "" {
+			return messages, err
+		}
+	}
+	return nil, errors.New(`it has no text from a user in a "prompt", a list of "turns" or a list of "messages"`)
+}
+
+type savedMessage struct {
+	Role    string
+	Content json.RawMessage
+}
+
+func readMessages(saved []savedMessage) (messages []chat.Message, err error) {
+	for _, m := range saved {
+		if !slices.Contains([]string{"system", "user", "assistant"}, m.Role) {
+			return nil, fmt.Errorf("a message's role is %q; the choices are system, user and assistant", m.Role)
+		}
+		var text content
+		if len(m.Content) > 0 {
+			if err := json.Unmarshal(m.Content, &text); err != nil {
+				return nil, err
 			}
-			messages = append(messages, chat.Message{Role: m.Role, Content: string(m.Content)})
 		}
-	case len(fields.Turns) > 0:
-		messages = said(fields.Turns[0])
-	default:
-		messages = said(fields.Prompt)
+		messages = append(messages, chat.Message{Role: m.Role, Content: string(text)})
 	}
-	for i, m := range slices.Backward(messages) {
-		if m.Role == "user" && strings.TrimSpace(m.Content) != "" {
-			return messages[:i+1], nil
-		}
-	}
-	return nil, errors.New(`none of "turns", "prompt" and "messages" holds any text from a user`)
+	return messages, nil
 }
 
 // content is a string, or OpenAI's list of parts.
 type content string
 
 func (c *content) UnmarshalJSON(text []byte) error {
-	if text[0] != '[' {
-		return json.Unmarshal(text, (*string)(c))
+	if json.Unmarshal(text, (*string)(c)) == nil {
+		return nil
 	}
 	var parts []struct{ Type, Text string }
-	if err := json.Unmarshal(text, &parts); err != nil {
-		return err
+	if json.Unmarshal(text, &parts) != nil {
+		return errors.New("a message is neither a string nor a list of parts")
 	}
 	for _, part := range parts {
 		if part.Type != "text" {

@@ -23,6 +23,8 @@ func TestPromptsReadTheSameHoweverTheyAreSaved(t *testing.T) {
 	require.NoError(t, err)
 	for _, text := range []string{
 		clean, wide,
+		`{"turns": 2, "messages": [{"role": "user", "content": "café"}, {"role": "tool", "content": {}}]}` + "\n" +
+			`{"prompt": [{"role": "user", "content": "tea"}], "messages": null}`,
 		"\ufeff" + `{"turns": ["caf\u00e9", "more"], "id": 1}` + "\r\n \t\r\n\r\n\ufeff" + `{"turns": ["tea"]}`,
 		`{"messages": [{"role": "user", "content": "café"}, {"role": "assistant", "content": null}]}` + "\n" +
 			`{"messages": [{"role": "user", "content": [{"type": "text", "text": "t"}, {"type": "text", "text": "ea"}]}]}`,
@@ -44,11 +46,13 @@ func TestAChatKeepsItsEarlierTurns(t *testing.T) {
 func TestABadPromptNamesItsLine(t *testing.T) {
 	for line, cause := range map[string]string{
 		`{"prompt": "cut`:           "one JSON object",
-		`{"turns": "text"}`:         "one JSON object",
+		`[{"prompt": "a"}]`:         "one JSON object",
+		`{"turns": "text"}`:         `a list of "turns"`,
+		`{"prompt": ["a", "b"]}`:    "neither a string",
 		"{\"prompt\": \"caf\xe9\"}": "not UTF-8",
-		`{"question": "why"}`:       "any text",
-		`null`:                      "any text",
-		`{"messages": [{"role": "system", "content": "a"}]}`:                   "any text",
+		`{"question": "why"}`:       "no text",
+		`null`:                      "one JSON object",
+		`{"messages": [{"role": "system", "content": "a"}]}`:                   "no text",
 		`{"messages": [{"from": "human", "value": "a"}]}`:                      `role is ""`,
 		`{"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}`: "image_url",
 	} {

@@ -82,7 +82,9 @@ func (r *report) save() error {
 
 // checkOutputs finds out before the run whether save will work, and changes no file.
 func checkOutputs() error {
-	if *jsonPath != "" && *svgPath != "" && filepath.Clean(*jsonPath) == filepath.Clean(*svgPath) {
+	figures, _ := filepath.Abs(*jsonPath) // without a working folder, opening fails below
+	chart, _ := filepath.Abs(*svgPath)
+	if *jsonPath != "" && figures == chart {
 		return errors.New("-json and -svg name the same file")
 	}
 	return errors.Join(checkOutput("-json", *jsonPath), checkOutput("-svg", *svgPath))
@@ -91,6 +93,9 @@ func checkOutputs() error {
 func checkOutput(name, path string) error {
 	if path == "" {
 		return nil
+	}
+	if path[0] == '-' {
+		return fmt.Errorf("%s needs a file's name, and got %s", name, path)
 	}
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if err == nil {

@@ -152,33 +152,29 @@ func readMessages(saved []savedMessage) (messages []chat.Message, err error) {
 		if !slices.Contains([]string{"system", "user", "assistant"}, m.Role) {
 			return nil, fmt.Errorf("a message's role is %q; the choices are system, user and assistant", m.Role)
 		}
-		var text content
-		if len(m.Content) > 0 {
-			if err := json.Unmarshal(m.Content, &text); err != nil {
-				return nil, err
-			}
+		text, err := readContent(m.Content)
+		if err != nil {
+			return nil, err
 		}
-		messages = append(messages, chat.Message{Role: m.Role, Content: string(text)})
+		messages = append(messages, chat.Message{Role: m.Role, Content: text})
 	}
 	return messages, nil
 }
 
-// content is a string, or OpenAI's list of parts.
-type content string
-
-func (c *content) UnmarshalJSON(text []byte) error {
-	if json.Unmarshal(text, (*string)(c)) == nil {
-		return nil
+// readContent takes a string, or OpenAI's list of parts.
+func readContent(saved json.RawMessage) (text string, err error) {
+	if len(saved) == 0 || json.Unmarshal(saved, &text) == nil {
+		return text, nil
 	}
 	var parts []struct{ Type, Text string }
-	if json.Unmarshal(text, &parts) != nil {
-		return errors.New("a message is neither a string nor a list of parts")
+	if json.Unmarshal(saved, &parts) != nil {
+		return "", errors.New("a message is neither a string nor a list of parts")
 	}
 	for _, part := range parts {
 		if part.Type != "text" {
-			return fmt.Errorf("a message has a part of type %q, not text", part.Type)
+			return "", fmt.Errorf("a message has a part of type %q, not text", part.Type)
 		}
-		*c += content(part.Text)
+		text += part.Text
 	}
-	return nil
+	return text, nil
 }

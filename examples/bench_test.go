@@ -176,6 +176,7 @@ func TestBenchFailsWithACauseAndSparesFiles(t *testing.T) {
 		"bad.jsonl, line 2":      {"-prompts", savePrompts(t, "bad.jsonl", "\n[]")},
 		"-svg: open":             {"-svg", filepath.Join(dir, "missing", "chart"), "-model", "never/opened"},
 		"-json: open":            {"-json", dir, "-model", "never/opened"},
+		"-json: open .":          {"-json", ".", "-svg", "", "-model", "never/opened"},
 		"the same file":          {"-svg", earlier},
 		"overwrite the prompts":  {"-prompts", earlier},
 		"exceed the context":     {"-context", "60", "-max-context", "64"},

@@ -84,7 +84,7 @@ func (r *report) save() error {
 func checkOutputs() error {
 	figures, _ := filepath.Abs(*jsonPath) // without a working folder, opening fails below
 	chart, _ := filepath.Abs(*svgPath)
-	if *jsonPath != "" && figures == chart {
+	if *jsonPath != "" && *svgPath != "" && figures == chart {
 		return errors.New("-json and -svg name the same file")
 	}
 	return errors.Join(checkOutput("-json", *jsonPath), checkOutput("-svg", *svgPath))

@@ -109,6 +109,12 @@ func dotInt8x1AVX2(call *stripCall)
 func dotInt8x2AVX2(call *stripCall)
 
 //go:noescape
+func dotInt8x3AVX2(call *stripCall)
+
+//go:noescape
+func dotInt8x4AVX2(call *stripCall)
+
+//go:noescape
 func dotInt4x1AVX2(call *stripCall)
 
 //go:noescape
@@ -120,9 +126,12 @@ func dotInt4x3AVX2(call *stripCall)
 //go:noescape
 func dotInt4x4AVX2(call *stripCall)
 
+//go:noescape
+func dotInt4x5AVX2(call *stripCall)
+
 func setAVX2Strips(k *kernelSet) {
-	k.dotInt8 = []func(*stripCall){dotInt8x1AVX2, dotInt8x2AVX2}
-	k.dotInt4 = []func(*stripCall){dotInt4x1AVX2, dotInt4x2AVX2, dotInt4x3AVX2, dotInt4x4AVX2}
+	k.dotInt8 = []func(*stripCall){dotInt8x1AVX2, dotInt8x2AVX2, dotInt8x3AVX2, dotInt8x4AVX2}
+	k.dotInt4 = []func(*stripCall){dotInt4x1AVX2, dotInt4x2AVX2, dotInt4x3AVX2, dotInt4x4AVX2, dotInt4x5AVX2}
 }
 
 //go:noescape

@@ -133,6 +133,7 @@ func (j *job) help(w *worker) (finished bool) {
 		for chunk, ok := share.take(own); ok; chunk, ok = share.take(own) {
 			j.runChunk(w, chunk)
 			done++
+			w.yieldIfDue()
 		}
 	}
 	return done > 0 && j.pending.Add(int64(-done)) == 0
@@ -153,13 +154,18 @@ func (j *job) runChunk(w *worker, chunk int) {
 	}
 }
 
+// yieldIfDue lets the goroutines and timers that wait for this processor run.
+func (w *worker) yieldIfDue() {
+	if time.Since(w.lastYield) > yieldInterval {
+		runtime.Gosched()
+		w.lastYield = time.Now()
+	}
+}
+
 // await spins, and then sleeps, until ready. Whoever makes it so must call unpark afterwards.
 func (w *worker) await(ready func() bool) {
+	w.yieldIfDue()
 	start := time.Now()
-	if start.Sub(w.lastYield) > yieldInterval {
-		w.lastYield = start
-		runtime.Gosched()
-	}
 	for spins := 1; !ready(); spins++ {
 		if spins%128 != 0 || time.Since(start) < spinLimit {
 			continue

@@ -16,7 +16,7 @@ type isa struct {
 }
 
 var (
-	avx2   = isa{name: "AVX2", registerPrefix: "Y", lanes: 8, registers: 16, tileRows: 3, dotRows: 4, combineRows: 3, int8Rows: 2, int4Rows: 4, packedRows: 4}
+	avx2   = isa{name: "AVX2", registerPrefix: "Y", lanes: 8, registers: 16, tileRows: 3, dotRows: 4, combineRows: 3, int8Rows: 4, int4Rows: 5, packedRows: 4}
 	avx512 = isa{name: "AVX512", registerPrefix: "Z", lanes: 16, registers: 32, tileRows: 4, dotRows: 6, combineRows: 6, int8Rows: 6, int4Rows: 6, packedRows: 6}
 )
 

@@ -23,34 +23,28 @@ func strips(f *file, set isa) {
 type stripTile struct {
 	isa
 	bits, rows int
-	x          strided
+	x, sums    strided
 	ahead      lookahead
 }
 
 const blockRegister = "AX"
 
-func (t stripTile) codeBytes() int      { return quads * quadBytes * t.bits / 8 }
-func (t stripTile) blockBytes() int     { return t.codeBytes() + 2*stripRows }
-func (t stripTile) vectors() int        { return stripRows / t.lanes }
-func (t stripTile) sum(r, v int) string { return t.vector(r*t.vectors() + v) }
-
-// Int4 goes a vector at a time, which saves registers for more rows.
-func (t stripTile) total(r, v int) string {
-	if t.bits == 4 {
-		return t.sum(t.rows, r)
-	}
-	return t.sum(t.rows+r, v)
-}
-
-func (t stripTile) temporary(i int) string {
-	if t.bits == 4 {
-		return t.sum(t.rows, t.rows+i)
-	}
-	return t.sum(2*t.rows, i)
-}
+func (t stripTile) codeBytes() int         { return quads * quadBytes * t.bits / 8 }
+func (t stripTile) blockBytes() int        { return t.codeBytes() + 2*stripRows }
+func (t stripTile) vectors() int           { return stripRows / t.lanes }
+func (t stripTile) total(r, v int) string  { return t.vector(r*t.vectors() + v) }
+func (t stripTile) temporary(i int) string { return t.total(t.rows, i) }
 
 // constant holds the mask of a nibble for Int4. For Int8 it holds 16-bit ones with AVX2, and sign bits with AVX-512.
 func (t stripTile) constant() string { return t.vector(t.registers - 1) }
+
+// heldSum is for AVX-512. AVX2 sums in memory, which leaves registers for more rows.
+func (t stripTile) heldSum(r int) string { return t.vector(t.registers - 2 - r) }
+
+// codes addresses vector v of the block's bytes that hold a quad.
+func (t stripTile) codes(quad, v int) string {
+	return at(quad*t.bits/8*quadBytes+v*t.vectorBytes(), blockRegister)
+}
 
 func (t stripTile) each(emit func(r, v int)) {
 	for r := range t.rows {
@@ -63,56 +57,64 @@ func (t stripTile) each(emit func(r, v int)) {
 // dotStrips emits the kernel of a stripCall. A group's total is an exact integer.
 func dotStrips(f *file, set isa, bits, rows int) string {
 	name := fmt.Sprintf("dotInt%dx%d%s", bits, rows, set.name)
-	t, sums := stripTile{isa: set, bits: bits, rows: rows, x: strided{"SI", "DI", "DX"}}, strided{"R11", "R12", "BX"}
+	t := stripTile{isa: set, bits: bits, rows: rows, x: strided{"SI", "DI", "DX"}, sums: strided{"R11", "R12", "BX"}}
 	const strips, groups = "R8", "CX"
 
 	f.function(name, "(call *stripCall)", 8)
-	block, constant := t.blockInt4, f.splat("lowNibbles", 0x0f0f0f0f)
-	if bits == 8 && set == avx2 {
-		block, constant = t.blockInt8, f.splat("wordOnes", 0x00010001)
-	} else if bits == 8 {
-		block, constant = t.blockInt8, f.splat("byteSigns", 0x80808080)
+	multiply, constant := stripTile.quadInt4VNNI, f.splat("lowNibbles", 0x0f0f0f0f)
+	switch {
+	case set == avx2 && bits == 4:
+		multiply = stripTile.quadInt4AVX2
+	case set == avx2:
+		multiply, constant = stripTile.quadInt8AVX2, wordOnes(f)
+	case bits == 8:
+		multiply, constant = stripTile.quadInt8VNNI, f.splat("byteSigns", 0x80808080)
 	}
 	f.op("VPBROADCASTD", constant, t.constant())
 	f.op("MOVQ", "call+0(FP)", callRegister)
 	f.op("MOVQ", field("stripCall_weights"), blockRegister)
 	f.op("MOVQ", field("stripCall_strips"), strips)
 	f.op("IMUL3Q", imm(groupBytes), field("stripCall_groups"), t.x.stride)
-	sums.loadFloatStride(f, "stripCall_sumsStride")
-	sums.start(f, field("stripCall_sums"), rows)
+	t.sums.loadFloatStride(f, "stripCall_sumsStride")
+	t.sums.start(f, field("stripCall_sums"), rows)
 	t.ahead = startLookahead(f, "stripCall", stripStreams)
 
 	f.label("strip")
-	t.each(func(r, v int) { set.zero(f, t.sum(r, v)) })
+	t.clearSums(f)
 	t.x.start(f, field("stripCall_x"), rows)
 	f.op("MOVQ", field("stripCall_groups"), groups)
 
 	f.label("group")
-	block(f)
+	for quad := range quads {
+		multiply(t, f, quad)
+		t.ahead.prefetch(f, t.blockBytes(), quad, quads)
+	}
+	t.addScaled(f)
 	f.op("ADDQ", imm(t.blockBytes()), blockRegister)
 	t.x.advance(f, imm(groupBytes), rows)
 	f.repeat("group", groups, 1)
 
-	t.each(func(r, v int) { f.op("VMOVUPS", t.sum(r, v), sums.row(r, v*set.vectorBytes())) })
-	sums.advance(f, imm(4*stripRows), rows)
+	for r := 0; r < rows && set == avx512; r++ {
+		f.op("VMOVUPS", t.heldSum(r), t.sums.row(r, 0))
+	}
+	t.sums.advance(f, imm(4*stripRows), rows)
 	f.repeat("strip", strips, 1)
 	t.ahead.save(f)
 	f.ret()
 	return name
 }
 
-func (t *stripTile) blockInt8(f *file) {
-	for quad := range quads {
-		if t.isa == avx2 {
-			t.quadInt8AVX2(f, quad)
-		} else {
-			t.quadInt8VNNI(f, quad)
+func wordOnes(f *file) string { return f.splat("wordOnes", 0x00010001) }
+
+func (t stripTile) clearSums(f *file) {
+	t.each(func(r, v int) {
+		if t.isa == avx512 {
+			t.zero(f, t.heldSum(r))
+			return
 		}
-		t.ahead.prefetch(f, t.blockBytes(), quad, quads)
-	}
-	for v := range t.vectors() {
-		t.scaleTotals(f, v)
-	}
+		t.zero(f, t.total(r, v))
+		f.op("VMOVUPS", t.total(r, v), t.sums.row(r, v*t.vectorBytes()))
+	})
 }
 
 // quadInt8AVX2 moves the weights' signs onto x, since one factor must be
@@ -122,7 +124,7 @@ func (t stripTile) quadInt8AVX2(f *file, quad int) {
 	magnitude := func(v int) string { return t.temporary(2 + v) }
 	input, product := t.temporary(4), t.temporary(5)
 	for v := range t.vectors() {
-		f.op("VMOVDQU", at(quad*quadBytes+v*t.vectorBytes(), blockRegister), weight(v))
+		f.op("VMOVDQU", t.codes(quad, v), weight(v))
 		f.op("VPABSB", weight(v), magnitude(v))
 	}
 	t.each(func(r, v int) {
@@ -140,11 +142,57 @@ func (t stripTile) quadInt8AVX2(f *file, quad int) {
 	})
 }
 
+// nibbles decodes vector v of a quad of Int4, with its offset of 8.
+func (t stripTile) nibbles(f *file, quad, v int, dst string) {
+	codes := t.codes(quad, v)
+	if quad%2 == 1 {
+		f.op("VMOVUPS", codes, dst)
+		f.op("VPSRLW", "$4", dst, dst)
+		codes = dst
+	}
+	f.op(t.logical("VPAND"), codes, t.constant(), dst)
+}
+
+// quadInt4AVX2 keeps 16-bit totals up to the last quad: 16 products of 15 and 127 fit.
+func (t stripTile) quadInt4AVX2(f *file, quad int) {
+	weight := func(v int) string { return t.temporary(v) }
+	input, product := t.temporary(2), t.temporary(3)
+	for v := range t.vectors() {
+		t.nibbles(f, quad, v, weight(v))
+	}
+	t.each(func(r, v int) {
+		if v == 0 {
+			f.op("VPBROADCASTD", t.x.row(r, 4*quad), input)
+		}
+		if quad == 0 {
+			f.op("VPMADDUBSW", input, weight(v), t.total(r, v))
+			return
+		}
+		f.op("VPMADDUBSW", input, weight(v), product)
+		f.op("VPADDW", product, t.total(r, v), t.total(r, v))
+	})
+	if quad < quads-1 {
+		return
+	}
+	f.op("VMOVUPS", wordOnes(f), product)
+	t.each(func(r, v int) {
+		if v == 0 {
+			f.op("VPBROADCASTD", t.x.row(r, groupNibbleOffset), input)
+		}
+		f.op("VPMADDWD", product, t.total(r, v), t.total(r, v))
+		f.op("VPADDD", input, t.total(r, v), t.total(r, v))
+	})
+}
+
 // quadInt8VNNI adds 128 to the weights, which the group's offset takes back.
 func (t stripTile) quadInt8VNNI(f *file, quad int) {
-	weight := t.temporary(0)
-	f.op("VPXORD", at(quad*quadBytes, blockRegister), t.constant(), weight)
-	t.quadVNNI(f, quad, weight, groupByteOffset)
+	f.op("VPXORD", t.codes(quad, 0), t.constant(), t.temporary(0))
+	t.quadVNNI(f, quad, t.temporary(0), groupByteOffset)
+}
+
+func (t stripTile) quadInt4VNNI(f *file, quad int) {
+	t.nibbles(f, quad, 0, t.temporary(0))
+	t.quadVNNI(f, quad, t.temporary(0), groupNibbleOffset)
 }
 
 func (t stripTile) quadVNNI(f *file, quad int, weight string, offset int) {
@@ -156,51 +204,25 @@ func (t stripTile) quadVNNI(f *file, quad int, weight string, offset int) {
 	}
 }
 
-// blockInt4 keeps 16-bit totals with AVX2: 16 products of 15 and 127 fit.
-func (t *stripTile) blockInt4(f *file) {
-	codes, weight, product := t.temporary(0), t.temporary(1), t.temporary(2)
+// addScaled adds each total, times both its scales, to its sum.
+func (t stripTile) addScaled(f *file) {
+	weightScales := func(v int) string { return t.temporary(v) }
+	inputScale, scale := t.temporary(2), t.temporary(3)
 	for v := range t.vectors() {
-		for quad := range quads {
-			if quad%2 == 0 {
-				f.op("VMOVUPS", at(quad/2*quadBytes+v*t.vectorBytes(), blockRegister), codes)
-			} else {
-				f.op("VPSRLW", "$4", codes, codes)
-			}
-			f.op(t.logical("VPAND"), t.constant(), codes, weight)
-			t.ahead.prefetch(f, t.blockBytes(), v*quads+quad, t.vectors()*quads)
-			if t.isa != avx2 {
-				t.quadVNNI(f, quad, weight, groupNibbleOffset)
-				continue
-			}
-			for r := range t.rows {
-				f.op("VPBROADCASTD", t.x.row(r, 4*quad), product)
-				if quad == 0 {
-					f.op("VPMADDUBSW", product, weight, t.total(r, v))
-					continue
-				}
-				f.op("VPMADDUBSW", product, weight, product)
-				f.op("VPADDW", product, t.total(r, v), t.total(r, v))
-			}
-		}
-		for r := 0; r < t.rows && t.isa == avx2; r++ {
-			if r == 0 {
-				f.op("VMOVUPS", f.splat("wordOnes", 0x00010001), weight)
-			}
-			f.op("VPMADDWD", weight, t.total(r, v), t.total(r, v))
-			f.op("VPBROADCASTD", t.x.row(r, groupNibbleOffset), product)
-			f.op("VPADDD", product, t.total(r, v), t.total(r, v))
-		}
-		t.scaleTotals(f, v)
+		f.op("VCVTPH2PS", at(t.codeBytes()+2*v*t.lanes, blockRegister), weightScales(v))
 	}
-}
-
-func (t stripTile) scaleTotals(f *file, v int) {
-	weightScales, scale := t.temporary(0), t.temporary(1)
-	f.op("VCVTPH2PS", at(t.codeBytes()+2*v*t.lanes, blockRegister), weightScales)
-	for r := range t.rows {
-		f.op("VBROADCASTSS", t.x.row(r, groupScale), scale)
-		f.op("VMULPS", weightScales, scale, scale)
-		f.op("VCVTDQ2PS", t.total(r, v), t.total(r, v))
-		f.op("VFMADD231PS", scale, t.total(r, v), t.sum(r, v))
-	}
+	t.each(func(r, v int) {
+		total, sum := t.total(r, v), t.sums.row(r, v*t.vectorBytes())
+		if v == 0 {
+			f.op("VBROADCASTSS", t.x.row(r, groupScale), inputScale)
+		}
+		f.op("VMULPS", weightScales(v), inputScale, scale)
+		f.op("VCVTDQ2PS", total, total)
+		if t.isa == avx512 {
+			f.op("VFMADD231PS", scale, total, t.heldSum(r))
+			return
+		}
+		f.op("VFMADD213PS", sum, scale, total)
+		f.op("VMOVUPS", total, sum)
+	})
 }

@@ -56,10 +56,29 @@ func (a *attention) query(block queryBlock, i int) (t *token, row int) {
 	return &a.tokens[index], (index*a.Heads+block.head)*a.group + (block.first+i)%a.group
 }
 
-// headPages returns the block's part of its sequence's page i, and of the one to prefetch.
-func (a *attention) headPages(block queryBlock, i int) (page, next headPage) {
-	numbers := block.sequence.pages
-	return a.head(numbers[i], a.layer, block.head), a.head(numbers[min(i+1, len(numbers)-1)], a.layer, block.head)
+// A sweep is the pieces of pages that a block reads, in order: every page's keys, and then every page's rows.
+type sweep [][]byte
+
+func (a *attention) sweepOf(w *worker, block queryBlock, reach int) sweep {
+	pages := ceilDiv(reach, backend.PageSize)
+	s := grown(&w.pieces, 2*pages)
+	for i, number := range block.sequence.pages[:pages] {
+		data := a.headData(number, a.layer, block.head)
+		if s[i], s[pages+i] = data[:a.keyBytes], data[a.keyBytes:]; a.Latent {
+			s[i] = data
+		}
+	}
+	return s
+}
+
+// ahead prefetches a share of each of the pieces after piece i, since one stream leaves memory half idle.
+func (s sweep) ahead(i, turnBytes int) (r rota) {
+	for share := range r.streams {
+		piece := s[min(i+rotaStreams-share, len(s)-1)]
+		r.streams[share] = address(piece) + uintptr(share*len(piece)/rotaStreams)
+	}
+	r.step = turnBytes
+	return r
 }
 
 // run treats each query's tokens in the order of their positions, wherever they
@@ -73,7 +92,8 @@ func (a *attention) run(w *worker, block queryBlock) {
 		clear(queries.row(i)[copy(queries.row(i), a.queries.row(row)):])
 		shared, reach = min(shared, t.Span), max(reach, t.Index+1)
 	}
-	scores := a.score(w, block, queries, reach)
+	pieces := a.sweepOf(w, block, reach)
+	scores, values := a.score(w, pieces, queries, reach), pieces[len(pieces)/2:]
 
 	var totals [maxQueryBlock]float32
 	for i := range block.count {
@@ -87,13 +107,13 @@ func (a *attention) run(w *worker, block queryBlock) {
 
 	sums := w.outputs.matrix(block.count, a.ValueDim)
 	clear(sums.values)
-	a.weigh(w, block, sums, scores.columns(0, shared), 0)
+	a.weigh(w, values, sums, scores.columns(0, shared), 0)
 	for i := range block.count {
 		t, row := a.query(block, i)
 		sum, weights := sums.slice(i, i+1), scores.slice(i, i+1)
-		a.weigh(w, block, sum, weights.columns(shared, t.Span), shared)
+		a.weigh(w, values, sum, weights.columns(shared, t.Span), shared)
 		for j, index := range t.Branch {
-			a.weigh(w, block, sum, weights.columns(t.Span+j, t.Span+j+1), index)
+			a.weigh(w, values, sum, weights.columns(t.Span+j, t.Span+j+1), index)
 		}
 		dst, factor := a.dst.row(row), 1/totals[i]
 		for j, value := range sum.values[:len(dst)] {
@@ -103,32 +123,33 @@ func (a *attention) run(w *worker, block queryBlock) {
 }
 
 // score returns the queries' products with the first reach keys. Columns past those are junk.
-func (a *attention) score(w *worker, block queryBlock, queries matrix, reach int) matrix {
-	scores := w.scores.matrix(block.count, reach)
+func (a *attention) score(w *worker, pieces sweep, queries matrix, reach int) matrix {
+	scores, turnBytes := w.scores.matrix(queries.rows, reach), columnGroup*a.Format.FloatBytes()
 	clear(scores.values)
-	for first := 0; first < reach; first += backend.PageSize {
-		page, next := a.headPages(block, first/backend.PageSize)
+	keys, factors := a.keysIn(nil), queries.columns(0, a.KeyDim)
+	for i, piece := range pieces[:len(pieces)/2] {
+		first := i * backend.PageSize
 		dst := scores.columns(first, first+backend.PageSize)
 		if !a.Latent {
-			w.accumulate(dst, queries.columns(0, a.KeyDim), w.readable(page.keys, a.keyScale), next.keys)
+			keys.data = piece
+			w.accumulate(dst, factors, w.readable(keys, a.keyScale), pieces.ahead(i, turnBytes))
 			continue
 		}
-		keys := w.readable(page.rows.slice(0, min(backend.PageSize, reach-first)), a.rowScale)
-		results := w.multiplyFloats(keys, queries, next.rows.data)
-		for i := range dst.rows {
-			copy(dst.row(i), results.row(i))
+		rows := w.readable(a.rowsIn(piece).slice(0, min(backend.PageSize, reach-first)), a.rowScale)
+		results := w.multiplyFloats(rows, queries, pieces[i+1])
+		for row := range dst.rows {
+			copy(dst.row(row), results.row(row))
 		}
 	}
 	return scores
 }
 
 // weigh adds to sums the values of the sequence's tokens from index on, each times its weight.
-func (a *attention) weigh(w *worker, block queryBlock, sums, weights matrix, index int) {
-	for done := 0; done < weights.cols; {
-		page, next := a.headPages(block, (index+done)/backend.PageSize)
-		offset := (index + done) % backend.PageSize
-		count := min(backend.PageSize-offset, weights.cols-done)
-		w.accumulate(sums, weights.columns(done, done+count), w.readable(page.rows.slice(offset, offset+count), a.rowScale), next.rows)
-		done += count
+func (a *attention) weigh(w *worker, values sweep, sums, weights matrix, index int) {
+	rows, turnBytes := a.rowsIn(nil), columnGroup*a.Format.FloatBytes()
+	for done := 0; done < weights.cols; done += rows.rows {
+		page, offset := (index+done)/backend.PageSize, (index+done)%backend.PageSize
+		rows.data, rows.rows = values[page][offset*rows.stride:], min(backend.PageSize-offset, weights.cols-done)
+		w.accumulate(sums, weights.columns(done, done+rows.rows), w.readable(rows, a.rowScale), values.ahead(page, turnBytes))
 	}
 }

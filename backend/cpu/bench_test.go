@@ -81,3 +81,34 @@ func BenchmarkRunOfColumns(b *testing.B) {
 		}
 	}
 }
+
+// BenchmarkAttend reads a context of 4,096 tokens with SmolLM2-1.7B's heads, which no cache holds.
+func BenchmarkAttend(b *testing.B) {
+	const context = 4096
+	layout := backend.CacheLayout{Pages: context / backend.PageSize, Layers: 24, Heads: 32, KeyDim: 64, ValueDim: 64, Format: quant.F16}
+	device, err := New(Options{})
+	require.NoError(b, err)
+	defer func() { require.NoError(b, device.Close()) }()
+	cache, err := device.NewCache(layout)
+	require.NoError(b, err)
+	pages := seeded().Perm(layout.Pages)
+	ones := func(tokens int) backend.Tensor {
+		return tensorOf(device, slices.Repeat([]float32{1}, tokens*layout.Heads*layout.KeyDim), layout.KeyDim)
+	}
+	whole, rows := device.Plan(backend.Batch{chain(context, pages...)}), ones(context)
+	for layer := range layout.Layers {
+		device.Store(backend.CacheLayer{Cache: cache, Plan: whole, Layer: layer}, rows, rows)
+	}
+	for _, tokens := range []int{1, 2, 4, 8, 64} {
+		b.Run(fmt.Sprint("tokens=", tokens), func(b *testing.B) {
+			last := chain(tokens, pages...)
+			last.Committed = context - tokens
+			plan, queries, dst := device.Plan(backend.Batch{last}), ones(tokens), ones(tokens)
+			b.SetBytes(int64(context * layout.Heads * (layout.KeyDim + layout.ValueDim) * layout.Format.FloatBytes()))
+			for i := 0; b.Loop(); i++ {
+				device.Attend(backend.CacheLayer{Cache: cache, Plan: plan, Layer: i % layout.Layers}, dst, queries, 1)
+			}
+			require.NoError(b, device.Sync(b.Context()))
+		})
+	}
+}

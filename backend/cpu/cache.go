@@ -50,11 +50,20 @@ func (c *cache) headBytes() int { return c.keyBytes + backend.PageSize*c.rowByte
 type headPage struct{ keys, rows stored }
 
 func (c *cache) head(page, layer, head int) headPage {
-	data := c.pages[page].bytes[(layer*c.Heads+head)*c.headBytes():][:c.headBytes()]
-	return headPage{
-		keys: stored{c.Format, data[:c.keyBytes], c.KeyDim, backend.PageSize, backend.PageSize * c.Format.FloatBytes(), 0},
-		rows: stored{c.Format, data[c.keyBytes:], backend.PageSize, c.rowWidth, c.rowBytes, 0},
-	}
+	data := c.headData(page, layer, head)
+	return headPage{c.keysIn(data[:c.keyBytes]), c.rowsIn(data[c.keyBytes:])}
+}
+
+func (c *cache) headData(page, layer, head int) []byte {
+	return c.pages[page].bytes[(layer*c.Heads+head)*c.headBytes():][:c.headBytes()]
+}
+
+func (c *cache) keysIn(data []byte) stored {
+	return stored{c.Format, data, c.KeyDim, backend.PageSize, backend.PageSize * c.Format.FloatBytes(), 0}
+}
+
+func (c *cache) rowsIn(data []byte) stored {
+	return stored{c.Format, data, backend.PageSize, c.rowWidth, c.rowBytes, 0}
 }
 
 // claim gives a page its memory, or records a fault.

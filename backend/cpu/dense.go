@@ -120,16 +120,28 @@ func (d *dense) block(ahead []byte) {
 	}
 }
 
-// accumulate adds factors times the first factors.cols rows of m to sums, and
-// prefetches as much of next.
-func (w *worker) accumulate(sums, factors matrix, m, next stored) {
+// accumulate adds factors times the first factors.cols rows of m to sums. The step of ahead is for one pass over m.
+func (w *worker) accumulate(sums, factors matrix, m stored, ahead rota) {
 	kernels, c := w.combine.of(m.format), &w.combineCall
-	*c = combineCall{
-		matrix: m.data, matrixStride: m.stride, factorStride: factors.stride, sumsStride: sums.stride,
-		terms: factors.cols, cols: sums.cols, ahead: address(next.data) - address(m.data),
+	c.matrix, c.matrixStride, c.factorStride, c.sumsStride = m.data, m.stride, factors.stride, sums.stride
+	c.terms, c.cols, c.ahead = factors.cols, sums.cols, ahead
+	if sums.rows <= len(kernels) {
+		c.factors, c.sums = factors.values, sums.values
+		kernels[sums.rows-1](c)
+		return
 	}
+	c.ahead.step = ceilDiv(ahead.step, ceilDiv(sums.rows, len(kernels)))
 	for first, count := range evenRuns(sums.rows, len(kernels)) {
 		c.factors, c.sums = factors.values[first*factors.stride:], sums.values[first*sums.stride:]
 		kernels[count-1](c)
 	}
+}
+
+// oneStream prefetches from the start of data on, so many bytes at each turn.
+func oneStream(data []byte, turnBytes int) (r rota) {
+	for i := range r.streams {
+		r.streams[i] = address(data) + uintptr(i*turnBytes)
+	}
+	r.step = rotaStreams * turnBytes
+	return r
 }

@@ -1216,7 +1216,6 @@ TEXT ·combineF32x1AVX2(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
-	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -1242,8 +1241,13 @@ term:
 	VFMADD231PS Y15, Y12, Y2
 	VMOVUPS 96(AX), Y15
 	VFMADD231PS Y15, Y12, Y3
-	PREFETCHT1 0(AX)(R14*1)
-	PREFETCHT1 64(AX)(R14*1)
+	MOVL CX, R14
+	ANDL $3, R14
+	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	PREFETCHT1 0(R15)
+	PREFETCHT1 64(R15)
+	ADDQ (combineCall_ahead+rota_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -1264,7 +1268,6 @@ TEXT ·combineF32x2AVX2(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
-	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -1299,8 +1302,13 @@ term:
 	VMOVUPS 96(AX), Y15
 	VFMADD231PS Y15, Y12, Y3
 	VFMADD231PS Y15, Y13, Y7
-	PREFETCHT1 0(AX)(R14*1)
-	PREFETCHT1 64(AX)(R14*1)
+	MOVL CX, R14
+	ANDL $3, R14
+	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	PREFETCHT1 0(R15)
+	PREFETCHT1 64(R15)
+	ADDQ (combineCall_ahead+rota_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -1325,7 +1333,6 @@ TEXT ·combineF32x3AVX2(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
-	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -1369,8 +1376,13 @@ term:
 	VFMADD231PS Y15, Y12, Y3
 	VFMADD231PS Y15, Y13, Y7
 	VFMADD231PS Y15, Y14, Y11
-	PREFETCHT1 0(AX)(R14*1)
-	PREFETCHT1 64(AX)(R14*1)
+	MOVL CX, R14
+	ANDL $3, R14
+	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	PREFETCHT1 0(R15)
+	PREFETCHT1 64(R15)
+	ADDQ (combineCall_ahead+rota_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -2242,7 +2254,6 @@ TEXT ·combineF16x1AVX2(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
-	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -2268,7 +2279,12 @@ term:
 	VFMADD231PS Y15, Y12, Y2
 	VCVTPH2PS 48(AX), Y15
 	VFMADD231PS Y15, Y12, Y3
-	PREFETCHT1 0(AX)(R14*1)
+	MOVL CX, R14
+	ANDL $3, R14
+	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	PREFETCHT1 0(R15)
+	ADDQ (combineCall_ahead+rota_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -2289,7 +2305,6 @@ TEXT ·combineF16x2AVX2(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
-	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -2324,7 +2339,12 @@ term:
 	VCVTPH2PS 48(AX), Y15
 	VFMADD231PS Y15, Y12, Y3
 	VFMADD231PS Y15, Y13, Y7
-	PREFETCHT1 0(AX)(R14*1)
+	MOVL CX, R14
+	ANDL $3, R14
+	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	PREFETCHT1 0(R15)
+	ADDQ (combineCall_ahead+rota_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -2349,7 +2369,6 @@ TEXT ·combineF16x3AVX2(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
-	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -2393,7 +2412,12 @@ term:
 	VFMADD231PS Y15, Y12, Y3
 	VFMADD231PS Y15, Y13, Y7
 	VFMADD231PS Y15, Y14, Y11
-	PREFETCHT1 0(AX)(R14*1)
+	MOVL CX, R14
+	ANDL $3, R14
+	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	PREFETCHT1 0(R15)
+	ADDQ (combineCall_ahead+rota_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -3353,7 +3377,6 @@ TEXT ·combineBF16x1AVX2(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
-	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -3383,7 +3406,12 @@ term:
 	VBROADCASTI128 48(AX), Y15
 	VPSHUFB bf16Shuffle<>(SB), Y15, Y15
 	VFMADD231PS Y15, Y12, Y3
-	PREFETCHT1 0(AX)(R14*1)
+	MOVL CX, R14
+	ANDL $3, R14
+	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	PREFETCHT1 0(R15)
+	ADDQ (combineCall_ahead+rota_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -3404,7 +3432,6 @@ TEXT ·combineBF16x2AVX2(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
-	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -3443,7 +3470,12 @@ term:
 	VPSHUFB bf16Shuffle<>(SB), Y15, Y15
 	VFMADD231PS Y15, Y12, Y3
 	VFMADD231PS Y15, Y13, Y7
-	PREFETCHT1 0(AX)(R14*1)
+	MOVL CX, R14
+	ANDL $3, R14
+	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	PREFETCHT1 0(R15)
+	ADDQ (combineCall_ahead+rota_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -3468,7 +3500,6 @@ TEXT ·combineBF16x3AVX2(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
-	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -3516,7 +3547,12 @@ term:
 	VFMADD231PS Y15, Y12, Y3
 	VFMADD231PS Y15, Y13, Y7
 	VFMADD231PS Y15, Y14, Y11
-	PREFETCHT1 0(AX)(R14*1)
+	MOVL CX, R14
+	ANDL $3, R14
+	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	PREFETCHT1 0(R15)
+	ADDQ (combineCall_ahead+rota_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX

@@ -1068,7 +1068,6 @@ TEXT ·combineF32x1AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
-	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -1088,8 +1087,13 @@ term:
 	VFMADD231PS Z18, Z12, Z0
 	VMOVUPS 64(AX), Z18
 	VFMADD231PS Z18, Z12, Z1
-	PREFETCHT1 0(AX)(R14*1)
-	PREFETCHT1 64(AX)(R14*1)
+	MOVL CX, R14
+	ANDL $3, R14
+	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	PREFETCHT1 0(R15)
+	PREFETCHT1 64(R15)
+	ADDQ (combineCall_ahead+rota_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -1108,7 +1112,6 @@ TEXT ·combineF32x2AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
-	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -1133,8 +1136,13 @@ term:
 	VMOVUPS 64(AX), Z18
 	VFMADD231PS Z18, Z12, Z1
 	VFMADD231PS Z18, Z13, Z3
-	PREFETCHT1 0(AX)(R14*1)
-	PREFETCHT1 64(AX)(R14*1)
+	MOVL CX, R14
+	ANDL $3, R14
+	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	PREFETCHT1 0(R15)
+	PREFETCHT1 64(R15)
+	ADDQ (combineCall_ahead+rota_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -1155,7 +1163,6 @@ TEXT ·combineF32x3AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
-	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -1185,8 +1192,13 @@ term:
 	VFMADD231PS Z18, Z12, Z1
 	VFMADD231PS Z18, Z13, Z3
 	VFMADD231PS Z18, Z14, Z5
-	PREFETCHT1 0(AX)(R14*1)
-	PREFETCHT1 64(AX)(R14*1)
+	MOVL CX, R14
+	ANDL $3, R14
+	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	PREFETCHT1 0(R15)
+	PREFETCHT1 64(R15)
+	ADDQ (combineCall_ahead+rota_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -1209,7 +1221,6 @@ TEXT ·combineF32x4AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
-	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -1248,8 +1259,13 @@ term:
 	VFMADD231PS Z18, Z13, Z3
 	VFMADD231PS Z18, Z14, Z5
 	VFMADD231PS Z18, Z15, Z7
-	PREFETCHT1 0(AX)(R14*1)
-	PREFETCHT1 64(AX)(R14*1)
+	MOVL CX, R14
+	ANDL $3, R14
+	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	PREFETCHT1 0(R15)
+	PREFETCHT1 64(R15)
+	ADDQ (combineCall_ahead+rota_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	ADDQ $4, DI
@@ -1276,7 +1292,6 @@ TEXT ·combineF32x5AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
-	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -1320,8 +1335,13 @@ term:
 	VFMADD231PS Z18, Z14, Z5
 	VFMADD231PS Z18, Z15, Z7
 	VFMADD231PS Z18, Z16, Z9
-	PREFETCHT1 0(AX)(R14*1)
-	PREFETCHT1 64(AX)(R14*1)
+	MOVL CX, R14
+	ANDL $3, R14
+	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	PREFETCHT1 0(R15)
+	PREFETCHT1 64(R15)
+	ADDQ (combineCall_ahead+rota_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	ADDQ $4, DI
@@ -1350,7 +1370,6 @@ TEXT ·combineF32x6AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
-	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -1399,8 +1418,13 @@ term:
 	VFMADD231PS Z18, Z15, Z7
 	VFMADD231PS Z18, Z16, Z9
 	VFMADD231PS Z18, Z17, Z11
-	PREFETCHT1 0(AX)(R14*1)
-	PREFETCHT1 64(AX)(R14*1)
+	MOVL CX, R14
+	ANDL $3, R14
+	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	PREFETCHT1 0(R15)
+	PREFETCHT1 64(R15)
+	ADDQ (combineCall_ahead+rota_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	ADDQ $4, DI
@@ -2382,7 +2406,6 @@ TEXT ·combineF16x1AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
-	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -2402,7 +2425,12 @@ term:
 	VFMADD231PS Z18, Z12, Z0
 	VCVTPH2PS 32(AX), Z18
 	VFMADD231PS Z18, Z12, Z1
-	PREFETCHT1 0(AX)(R14*1)
+	MOVL CX, R14
+	ANDL $3, R14
+	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	PREFETCHT1 0(R15)
+	ADDQ (combineCall_ahead+rota_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -2421,7 +2449,6 @@ TEXT ·combineF16x2AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
-	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -2446,7 +2473,12 @@ term:
 	VCVTPH2PS 32(AX), Z18
 	VFMADD231PS Z18, Z12, Z1
 	VFMADD231PS Z18, Z13, Z3
-	PREFETCHT1 0(AX)(R14*1)
+	MOVL CX, R14
+	ANDL $3, R14
+	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	PREFETCHT1 0(R15)
+	ADDQ (combineCall_ahead+rota_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -2467,7 +2499,6 @@ TEXT ·combineF16x3AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
-	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -2497,7 +2528,12 @@ term:
 	VFMADD231PS Z18, Z12, Z1
 	VFMADD231PS Z18, Z13, Z3
 	VFMADD231PS Z18, Z14, Z5
-	PREFETCHT1 0(AX)(R14*1)
+	MOVL CX, R14
+	ANDL $3, R14
+	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	PREFETCHT1 0(R15)
+	ADDQ (combineCall_ahead+rota_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -2520,7 +2556,6 @@ TEXT ·combineF16x4AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
-	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -2559,7 +2594,12 @@ term:
 	VFMADD231PS Z18, Z13, Z3
 	VFMADD231PS Z18, Z14, Z5
 	VFMADD231PS Z18, Z15, Z7
-	PREFETCHT1 0(AX)(R14*1)
+	MOVL CX, R14
+	ANDL $3, R14
+	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	PREFETCHT1 0(R15)
+	ADDQ (combineCall_ahead+rota_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	ADDQ $4, DI
@@ -2586,7 +2626,6 @@ TEXT ·combineF16x5AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
-	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -2630,7 +2669,12 @@ term:
 	VFMADD231PS Z18, Z14, Z5
 	VFMADD231PS Z18, Z15, Z7
 	VFMADD231PS Z18, Z16, Z9
-	PREFETCHT1 0(AX)(R14*1)
+	MOVL CX, R14
+	ANDL $3, R14
+	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	PREFETCHT1 0(R15)
+	ADDQ (combineCall_ahead+rota_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	ADDQ $4, DI
@@ -2659,7 +2703,6 @@ TEXT ·combineF16x6AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
-	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -2708,7 +2751,12 @@ term:
 	VFMADD231PS Z18, Z15, Z7
 	VFMADD231PS Z18, Z16, Z9
 	VFMADD231PS Z18, Z17, Z11
-	PREFETCHT1 0(AX)(R14*1)
+	MOVL CX, R14
+	ANDL $3, R14
+	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	PREFETCHT1 0(R15)
+	ADDQ (combineCall_ahead+rota_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	ADDQ $4, DI
@@ -3738,7 +3786,6 @@ TEXT ·combineBF16x1AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
-	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -3760,7 +3807,12 @@ term:
 	VPMOVZXWD 32(AX), Z18
 	VPSLLD $16, Z18, Z18
 	VFMADD231PS Z18, Z12, Z1
-	PREFETCHT1 0(AX)(R14*1)
+	MOVL CX, R14
+	ANDL $3, R14
+	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	PREFETCHT1 0(R15)
+	ADDQ (combineCall_ahead+rota_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -3779,7 +3831,6 @@ TEXT ·combineBF16x2AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
-	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -3806,7 +3857,12 @@ term:
 	VPSLLD $16, Z18, Z18
 	VFMADD231PS Z18, Z12, Z1
 	VFMADD231PS Z18, Z13, Z3
-	PREFETCHT1 0(AX)(R14*1)
+	MOVL CX, R14
+	ANDL $3, R14
+	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	PREFETCHT1 0(R15)
+	ADDQ (combineCall_ahead+rota_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -3827,7 +3883,6 @@ TEXT ·combineBF16x3AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
-	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -3859,7 +3914,12 @@ term:
 	VFMADD231PS Z18, Z12, Z1
 	VFMADD231PS Z18, Z13, Z3
 	VFMADD231PS Z18, Z14, Z5
-	PREFETCHT1 0(AX)(R14*1)
+	MOVL CX, R14
+	ANDL $3, R14
+	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	PREFETCHT1 0(R15)
+	ADDQ (combineCall_ahead+rota_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -3882,7 +3942,6 @@ TEXT ·combineBF16x4AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
-	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -3923,7 +3982,12 @@ term:
 	VFMADD231PS Z18, Z13, Z3
 	VFMADD231PS Z18, Z14, Z5
 	VFMADD231PS Z18, Z15, Z7
-	PREFETCHT1 0(AX)(R14*1)
+	MOVL CX, R14
+	ANDL $3, R14
+	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	PREFETCHT1 0(R15)
+	ADDQ (combineCall_ahead+rota_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	ADDQ $4, DI
@@ -3950,7 +4014,6 @@ TEXT ·combineBF16x5AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
-	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -3996,7 +4059,12 @@ term:
 	VFMADD231PS Z18, Z14, Z5
 	VFMADD231PS Z18, Z15, Z7
 	VFMADD231PS Z18, Z16, Z9
-	PREFETCHT1 0(AX)(R14*1)
+	MOVL CX, R14
+	ANDL $3, R14
+	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	PREFETCHT1 0(R15)
+	ADDQ (combineCall_ahead+rota_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	ADDQ $4, DI
@@ -4025,7 +4093,6 @@ TEXT ·combineBF16x6AVX512(SB), NOSPLIT, $0-8
 	MOVQ (combineCall_matrix)(R13), R12
 	MOVQ (combineCall_matrixStride)(R13), BX
 	MOVQ (combineCall_cols)(R13), R8
-	MOVQ (combineCall_ahead)(R13), R14
 	MOVQ (combineCall_factorStride)(R13), DX
 	SHLQ $2, DX
 	MOVQ (combineCall_sumsStride)(R13), R11
@@ -4076,7 +4143,12 @@ term:
 	VFMADD231PS Z18, Z15, Z7
 	VFMADD231PS Z18, Z16, Z9
 	VFMADD231PS Z18, Z17, Z11
-	PREFETCHT1 0(AX)(R14*1)
+	MOVL CX, R14
+	ANDL $3, R14
+	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	PREFETCHT1 0(R15)
+	ADDQ (combineCall_ahead+rota_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	ADDQ $4, DI

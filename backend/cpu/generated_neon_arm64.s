@@ -1317,13 +1317,14 @@ TEXT ·combineF32x1NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R5
 	MOVD (combineCall_matrixStride)(R13), R6
 	MOVD (combineCall_cols)(R13), R7
-	MOVD (combineCall_ahead)(R13), R8
-	MOVD (combineCall_factorStride)(R13), R9
+	MOVD (combineCall_ahead+rota_step)(R13), R9
+	ADD $(combineCall_ahead+rota_streams), R13, R8
+	MOVD (combineCall_factorStride)(R13), R11
 	MOVD $4, R0
-	MUL R0, R9
-	MOVD (combineCall_sumsStride)(R13), R10
+	MUL R0, R11
+	MOVD (combineCall_sumsStride)(R13), R12
 	MOVD $4, R0
-	MUL R0, R10
+	MUL R0, R12
 	MOVD (combineCall_sums)(R13), R1
 
 group:
@@ -1353,9 +1354,12 @@ term:
 	WORD $0x4f881126 // fmla v6.4s, v9.4s, v8.s[0]
 	FMOVQ 112(R3), F9
 	WORD $0x4f881127 // fmla v7.4s, v9.4s, v8.s[0]
-	ADD R8, R3, R0
-	PRFM 0(R0), PLDL2KEEP
-	PRFM 64(R0), PLDL2KEEP
+	AND $3, R4, R0
+	MOVD (R8)(R0<<3), R10
+	PRFM 0(R10), PLDL2KEEP
+	PRFM 64(R10), PLDL2KEEP
+	ADD R9, R10
+	MOVD R10, (R8)(R0<<3)
 	ADD R6, R3
 	SUBS $1, R4
 	BGT term
@@ -1374,15 +1378,16 @@ TEXT ·combineF32x2NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R7
 	MOVD (combineCall_matrixStride)(R13), R8
 	MOVD (combineCall_cols)(R13), R9
-	MOVD (combineCall_ahead)(R13), R10
-	MOVD (combineCall_factorStride)(R13), R11
+	MOVD (combineCall_ahead+rota_step)(R13), R11
+	ADD $(combineCall_ahead+rota_streams), R13, R10
+	MOVD (combineCall_factorStride)(R13), R14
 	MOVD $4, R0
-	MUL R0, R11
-	MOVD (combineCall_sumsStride)(R13), R12
+	MUL R0, R14
+	MOVD (combineCall_sumsStride)(R13), R15
 	MOVD $4, R0
-	MUL R0, R12
+	MUL R0, R15
 	MOVD (combineCall_sums)(R13), R1
-	ADD R12, R1, R2
+	ADD R15, R1, R2
 
 group:
 	FLDPQ 0(R1), (F0, F1)
@@ -1394,7 +1399,7 @@ group:
 	FLDPQ 64(R2), (F12, F13)
 	FLDPQ 96(R2), (F14, F15)
 	MOVD (combineCall_factors)(R13), R3
-	ADD R11, R3, R4
+	ADD R14, R3, R4
 	MOVD R7, R5
 	MOVD (combineCall_terms)(R13), R6
 
@@ -1425,9 +1430,12 @@ term:
 	FMOVQ 112(R5), F18
 	WORD $0x4f901247 // fmla v7.4s, v18.4s, v16.s[0]
 	WORD $0x4f91124f // fmla v15.4s, v18.4s, v17.s[0]
-	ADD R10, R5, R0
-	PRFM 0(R0), PLDL2KEEP
-	PRFM 64(R0), PLDL2KEEP
+	AND $3, R6, R0
+	MOVD (R10)(R0<<3), R12
+	PRFM 0(R12), PLDL2KEEP
+	PRFM 64(R12), PLDL2KEEP
+	ADD R11, R12
+	MOVD R12, (R10)(R0<<3)
 	ADD R8, R5
 	SUBS $1, R6
 	BGT term
@@ -1451,16 +1459,17 @@ TEXT ·combineF32x3NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R9
 	MOVD (combineCall_matrixStride)(R13), R10
 	MOVD (combineCall_cols)(R13), R11
-	MOVD (combineCall_ahead)(R13), R12
-	MOVD (combineCall_factorStride)(R13), R14
+	MOVD (combineCall_ahead+rota_step)(R13), R14
+	ADD $(combineCall_ahead+rota_streams), R13, R12
+	MOVD (combineCall_factorStride)(R13), R16
 	MOVD $4, R0
-	MUL R0, R14
-	MOVD (combineCall_sumsStride)(R13), R15
+	MUL R0, R16
+	MOVD (combineCall_sumsStride)(R13), R17
 	MOVD $4, R0
-	MUL R0, R15
+	MUL R0, R17
 	MOVD (combineCall_sums)(R13), R1
-	ADD R15, R1, R2
-	ADD R15, R2, R3
+	ADD R17, R1, R2
+	ADD R17, R2, R3
 
 group:
 	FLDPQ 0(R1), (F0, F1)
@@ -1476,8 +1485,8 @@ group:
 	FLDPQ 64(R3), (F20, F21)
 	FLDPQ 96(R3), (F22, F23)
 	MOVD (combineCall_factors)(R13), R4
-	ADD R14, R4, R5
-	ADD R14, R5, R6
+	ADD R16, R4, R5
+	ADD R16, R5, R6
 	MOVD R9, R7
 	MOVD (combineCall_terms)(R13), R8
 
@@ -1517,9 +1526,12 @@ term:
 	WORD $0x4f981367 // fmla v7.4s, v27.4s, v24.s[0]
 	WORD $0x4f99136f // fmla v15.4s, v27.4s, v25.s[0]
 	WORD $0x4f9a1377 // fmla v23.4s, v27.4s, v26.s[0]
-	ADD R12, R7, R0
-	PRFM 0(R0), PLDL2KEEP
-	PRFM 64(R0), PLDL2KEEP
+	AND $3, R8, R0
+	MOVD (R12)(R0<<3), R15
+	PRFM 0(R15), PLDL2KEEP
+	PRFM 64(R15), PLDL2KEEP
+	ADD R14, R15
+	MOVD R15, (R12)(R0<<3)
 	ADD R10, R7
 	SUBS $1, R8
 	BGT term
@@ -1548,17 +1560,19 @@ TEXT ·combineF32x4NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R11
 	MOVD (combineCall_matrixStride)(R13), R12
 	MOVD (combineCall_cols)(R13), R14
-	MOVD (combineCall_ahead)(R13), R15
-	MOVD (combineCall_factorStride)(R13), R16
+	MOVD (combineCall_ahead+rota_step)(R13), R16
+	ADD $(combineCall_ahead+rota_streams), R13, R15
+	LSR $1, R16
+	MOVD (combineCall_factorStride)(R13), R19
 	MOVD $4, R0
-	MUL R0, R16
-	MOVD (combineCall_sumsStride)(R13), R17
+	MUL R0, R19
+	MOVD (combineCall_sumsStride)(R13), R20
 	MOVD $4, R0
-	MUL R0, R17
+	MUL R0, R20
 	MOVD (combineCall_sums)(R13), R1
-	ADD R17, R1, R2
-	ADD R17, R2, R3
-	ADD R17, R3, R4
+	ADD R20, R1, R2
+	ADD R20, R2, R3
+	ADD R20, R3, R4
 
 group:
 	FLDPQ 0(R1), (F0, F1)
@@ -1570,9 +1584,9 @@ group:
 	FLDPQ 0(R4), (F12, F13)
 	FLDPQ 32(R4), (F14, F15)
 	MOVD (combineCall_factors)(R13), R5
-	ADD R16, R5, R6
-	ADD R16, R6, R7
-	ADD R16, R7, R8
+	ADD R19, R5, R6
+	ADD R19, R6, R7
+	ADD R19, R7, R8
 	MOVD R11, R9
 	MOVD (combineCall_terms)(R13), R10
 
@@ -1601,8 +1615,11 @@ term:
 	WORD $0x4f911287 // fmla v7.4s, v20.4s, v17.s[0]
 	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
 	WORD $0x4f93128f // fmla v15.4s, v20.4s, v19.s[0]
-	ADD R15, R9, R0
-	PRFM 0(R0), PLDL2KEEP
+	AND $3, R10, R0
+	MOVD (R15)(R0<<3), R17
+	PRFM 0(R17), PLDL2KEEP
+	ADD R16, R17
+	MOVD R17, (R15)(R0<<3)
 	ADD R12, R9
 	SUBS $1, R10
 	BGT term
@@ -1628,18 +1645,20 @@ TEXT ·combineF32x5NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R14
 	MOVD (combineCall_matrixStride)(R13), R15
 	MOVD (combineCall_cols)(R13), R16
-	MOVD (combineCall_ahead)(R13), R17
-	MOVD (combineCall_factorStride)(R13), R19
+	MOVD (combineCall_ahead+rota_step)(R13), R19
+	ADD $(combineCall_ahead+rota_streams), R13, R17
+	LSR $1, R19
+	MOVD (combineCall_factorStride)(R13), R21
 	MOVD $4, R0
-	MUL R0, R19
-	MOVD (combineCall_sumsStride)(R13), R20
+	MUL R0, R21
+	MOVD (combineCall_sumsStride)(R13), R22
 	MOVD $4, R0
-	MUL R0, R20
+	MUL R0, R22
 	MOVD (combineCall_sums)(R13), R1
-	ADD R20, R1, R2
-	ADD R20, R2, R3
-	ADD R20, R3, R4
-	ADD R20, R4, R5
+	ADD R22, R1, R2
+	ADD R22, R2, R3
+	ADD R22, R3, R4
+	ADD R22, R4, R5
 
 group:
 	FLDPQ 0(R1), (F0, F1)
@@ -1653,10 +1672,10 @@ group:
 	FLDPQ 0(R5), (F16, F17)
 	FLDPQ 32(R5), (F18, F19)
 	MOVD (combineCall_factors)(R13), R6
-	ADD R19, R6, R7
-	ADD R19, R7, R8
-	ADD R19, R8, R9
-	ADD R19, R9, R10
+	ADD R21, R6, R7
+	ADD R21, R7, R8
+	ADD R21, R8, R9
+	ADD R21, R9, R10
 	MOVD R14, R11
 	MOVD (combineCall_terms)(R13), R12
 
@@ -1690,8 +1709,11 @@ term:
 	WORD $0x4f96132b // fmla v11.4s, v25.4s, v22.s[0]
 	WORD $0x4f97132f // fmla v15.4s, v25.4s, v23.s[0]
 	WORD $0x4f981333 // fmla v19.4s, v25.4s, v24.s[0]
-	ADD R17, R11, R0
-	PRFM 0(R0), PLDL2KEEP
+	AND $3, R12, R0
+	MOVD (R17)(R0<<3), R20
+	PRFM 0(R20), PLDL2KEEP
+	ADD R19, R20
+	MOVD R20, (R17)(R0<<3)
 	ADD R15, R11
 	SUBS $1, R12
 	BGT term
@@ -1720,19 +1742,21 @@ TEXT ·combineF32x6NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R16
 	MOVD (combineCall_matrixStride)(R13), R17
 	MOVD (combineCall_cols)(R13), R19
-	MOVD (combineCall_ahead)(R13), R20
-	MOVD (combineCall_factorStride)(R13), R21
+	MOVD (combineCall_ahead+rota_step)(R13), R21
+	ADD $(combineCall_ahead+rota_streams), R13, R20
+	LSR $1, R21
+	MOVD (combineCall_factorStride)(R13), R23
 	MOVD $4, R0
-	MUL R0, R21
-	MOVD (combineCall_sumsStride)(R13), R22
+	MUL R0, R23
+	MOVD (combineCall_sumsStride)(R13), R24
 	MOVD $4, R0
-	MUL R0, R22
+	MUL R0, R24
 	MOVD (combineCall_sums)(R13), R1
-	ADD R22, R1, R2
-	ADD R22, R2, R3
-	ADD R22, R3, R4
-	ADD R22, R4, R5
-	ADD R22, R5, R6
+	ADD R24, R1, R2
+	ADD R24, R2, R3
+	ADD R24, R3, R4
+	ADD R24, R4, R5
+	ADD R24, R5, R6
 
 group:
 	FLDPQ 0(R1), (F0, F1)
@@ -1748,11 +1772,11 @@ group:
 	FLDPQ 0(R6), (F20, F21)
 	FLDPQ 32(R6), (F22, F23)
 	MOVD (combineCall_factors)(R13), R7
-	ADD R21, R7, R8
-	ADD R21, R8, R9
-	ADD R21, R9, R10
-	ADD R21, R10, R11
-	ADD R21, R11, R12
+	ADD R23, R7, R8
+	ADD R23, R8, R9
+	ADD R23, R9, R10
+	ADD R23, R10, R11
+	ADD R23, R11, R12
 	MOVD R16, R14
 	MOVD (combineCall_terms)(R13), R15
 
@@ -1791,8 +1815,11 @@ term:
 	WORD $0x4f9b13cf // fmla v15.4s, v30.4s, v27.s[0]
 	WORD $0x4f9c13d3 // fmla v19.4s, v30.4s, v28.s[0]
 	WORD $0x4f9d13d7 // fmla v23.4s, v30.4s, v29.s[0]
-	ADD R20, R14, R0
-	PRFM 0(R0), PLDL2KEEP
+	AND $3, R15, R0
+	MOVD (R20)(R0<<3), R22
+	PRFM 0(R22), PLDL2KEEP
+	ADD R21, R22
+	MOVD R22, (R20)(R0<<3)
 	ADD R17, R14
 	SUBS $1, R15
 	BGT term
@@ -3182,13 +3209,14 @@ TEXT ·combineF16x1NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R5
 	MOVD (combineCall_matrixStride)(R13), R6
 	MOVD (combineCall_cols)(R13), R7
-	MOVD (combineCall_ahead)(R13), R8
-	MOVD (combineCall_factorStride)(R13), R9
+	MOVD (combineCall_ahead+rota_step)(R13), R9
+	ADD $(combineCall_ahead+rota_streams), R13, R8
+	MOVD (combineCall_factorStride)(R13), R11
 	MOVD $4, R0
-	MUL R0, R9
-	MOVD (combineCall_sumsStride)(R13), R10
+	MUL R0, R11
+	MOVD (combineCall_sumsStride)(R13), R12
 	MOVD $4, R0
-	MUL R0, R10
+	MUL R0, R12
 	MOVD (combineCall_sums)(R13), R1
 
 group:
@@ -3226,8 +3254,11 @@ term:
 	FMOVD 56(R3), F9
 	WORD $0x0e217929 // fcvtl v9.4s, v9.4h
 	WORD $0x4f881127 // fmla v7.4s, v9.4s, v8.s[0]
-	ADD R8, R3, R0
-	PRFM 0(R0), PLDL2KEEP
+	AND $3, R4, R0
+	MOVD (R8)(R0<<3), R10
+	PRFM 0(R10), PLDL2KEEP
+	ADD R9, R10
+	MOVD R10, (R8)(R0<<3)
 	ADD R6, R3
 	SUBS $1, R4
 	BGT term
@@ -3246,15 +3277,16 @@ TEXT ·combineF16x2NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R7
 	MOVD (combineCall_matrixStride)(R13), R8
 	MOVD (combineCall_cols)(R13), R9
-	MOVD (combineCall_ahead)(R13), R10
-	MOVD (combineCall_factorStride)(R13), R11
+	MOVD (combineCall_ahead+rota_step)(R13), R11
+	ADD $(combineCall_ahead+rota_streams), R13, R10
+	MOVD (combineCall_factorStride)(R13), R14
 	MOVD $4, R0
-	MUL R0, R11
-	MOVD (combineCall_sumsStride)(R13), R12
+	MUL R0, R14
+	MOVD (combineCall_sumsStride)(R13), R15
 	MOVD $4, R0
-	MUL R0, R12
+	MUL R0, R15
 	MOVD (combineCall_sums)(R13), R1
-	ADD R12, R1, R2
+	ADD R15, R1, R2
 
 group:
 	FLDPQ 0(R1), (F0, F1)
@@ -3266,7 +3298,7 @@ group:
 	FLDPQ 64(R2), (F12, F13)
 	FLDPQ 96(R2), (F14, F15)
 	MOVD (combineCall_factors)(R13), R3
-	ADD R11, R3, R4
+	ADD R14, R3, R4
 	MOVD R7, R5
 	MOVD (combineCall_terms)(R13), R6
 
@@ -3305,8 +3337,11 @@ term:
 	WORD $0x0e217a52 // fcvtl v18.4s, v18.4h
 	WORD $0x4f901247 // fmla v7.4s, v18.4s, v16.s[0]
 	WORD $0x4f91124f // fmla v15.4s, v18.4s, v17.s[0]
-	ADD R10, R5, R0
-	PRFM 0(R0), PLDL2KEEP
+	AND $3, R6, R0
+	MOVD (R10)(R0<<3), R12
+	PRFM 0(R12), PLDL2KEEP
+	ADD R11, R12
+	MOVD R12, (R10)(R0<<3)
 	ADD R8, R5
 	SUBS $1, R6
 	BGT term
@@ -3330,16 +3365,17 @@ TEXT ·combineF16x3NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R9
 	MOVD (combineCall_matrixStride)(R13), R10
 	MOVD (combineCall_cols)(R13), R11
-	MOVD (combineCall_ahead)(R13), R12
-	MOVD (combineCall_factorStride)(R13), R14
+	MOVD (combineCall_ahead+rota_step)(R13), R14
+	ADD $(combineCall_ahead+rota_streams), R13, R12
+	MOVD (combineCall_factorStride)(R13), R16
 	MOVD $4, R0
-	MUL R0, R14
-	MOVD (combineCall_sumsStride)(R13), R15
+	MUL R0, R16
+	MOVD (combineCall_sumsStride)(R13), R17
 	MOVD $4, R0
-	MUL R0, R15
+	MUL R0, R17
 	MOVD (combineCall_sums)(R13), R1
-	ADD R15, R1, R2
-	ADD R15, R2, R3
+	ADD R17, R1, R2
+	ADD R17, R2, R3
 
 group:
 	FLDPQ 0(R1), (F0, F1)
@@ -3355,8 +3391,8 @@ group:
 	FLDPQ 64(R3), (F20, F21)
 	FLDPQ 96(R3), (F22, F23)
 	MOVD (combineCall_factors)(R13), R4
-	ADD R14, R4, R5
-	ADD R14, R5, R6
+	ADD R16, R4, R5
+	ADD R16, R5, R6
 	MOVD R9, R7
 	MOVD (combineCall_terms)(R13), R8
 
@@ -3404,8 +3440,11 @@ term:
 	WORD $0x4f981367 // fmla v7.4s, v27.4s, v24.s[0]
 	WORD $0x4f99136f // fmla v15.4s, v27.4s, v25.s[0]
 	WORD $0x4f9a1377 // fmla v23.4s, v27.4s, v26.s[0]
-	ADD R12, R7, R0
-	PRFM 0(R0), PLDL2KEEP
+	AND $3, R8, R0
+	MOVD (R12)(R0<<3), R15
+	PRFM 0(R15), PLDL2KEEP
+	ADD R14, R15
+	MOVD R15, (R12)(R0<<3)
 	ADD R10, R7
 	SUBS $1, R8
 	BGT term
@@ -3434,17 +3473,19 @@ TEXT ·combineF16x4NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R11
 	MOVD (combineCall_matrixStride)(R13), R12
 	MOVD (combineCall_cols)(R13), R14
-	MOVD (combineCall_ahead)(R13), R15
-	MOVD (combineCall_factorStride)(R13), R16
+	MOVD (combineCall_ahead+rota_step)(R13), R16
+	ADD $(combineCall_ahead+rota_streams), R13, R15
+	LSR $1, R16
+	MOVD (combineCall_factorStride)(R13), R19
 	MOVD $4, R0
-	MUL R0, R16
-	MOVD (combineCall_sumsStride)(R13), R17
+	MUL R0, R19
+	MOVD (combineCall_sumsStride)(R13), R20
 	MOVD $4, R0
-	MUL R0, R17
+	MUL R0, R20
 	MOVD (combineCall_sums)(R13), R1
-	ADD R17, R1, R2
-	ADD R17, R2, R3
-	ADD R17, R3, R4
+	ADD R20, R1, R2
+	ADD R20, R2, R3
+	ADD R20, R3, R4
 
 group:
 	FLDPQ 0(R1), (F0, F1)
@@ -3456,9 +3497,9 @@ group:
 	FLDPQ 0(R4), (F12, F13)
 	FLDPQ 32(R4), (F14, F15)
 	MOVD (combineCall_factors)(R13), R5
-	ADD R16, R5, R6
-	ADD R16, R6, R7
-	ADD R16, R7, R8
+	ADD R19, R5, R6
+	ADD R19, R6, R7
+	ADD R19, R7, R8
 	MOVD R11, R9
 	MOVD (combineCall_terms)(R13), R10
 
@@ -3491,8 +3532,11 @@ term:
 	WORD $0x4f911287 // fmla v7.4s, v20.4s, v17.s[0]
 	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
 	WORD $0x4f93128f // fmla v15.4s, v20.4s, v19.s[0]
-	ADD R15, R9, R0
-	PRFM 0(R0), PLDL2KEEP
+	AND $3, R10, R0
+	MOVD (R15)(R0<<3), R17
+	PRFM 0(R17), PLDL2KEEP
+	ADD R16, R17
+	MOVD R17, (R15)(R0<<3)
 	ADD R12, R9
 	SUBS $1, R10
 	BGT term
@@ -3518,18 +3562,20 @@ TEXT ·combineF16x5NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R14
 	MOVD (combineCall_matrixStride)(R13), R15
 	MOVD (combineCall_cols)(R13), R16
-	MOVD (combineCall_ahead)(R13), R17
-	MOVD (combineCall_factorStride)(R13), R19
+	MOVD (combineCall_ahead+rota_step)(R13), R19
+	ADD $(combineCall_ahead+rota_streams), R13, R17
+	LSR $1, R19
+	MOVD (combineCall_factorStride)(R13), R21
 	MOVD $4, R0
-	MUL R0, R19
-	MOVD (combineCall_sumsStride)(R13), R20
+	MUL R0, R21
+	MOVD (combineCall_sumsStride)(R13), R22
 	MOVD $4, R0
-	MUL R0, R20
+	MUL R0, R22
 	MOVD (combineCall_sums)(R13), R1
-	ADD R20, R1, R2
-	ADD R20, R2, R3
-	ADD R20, R3, R4
-	ADD R20, R4, R5
+	ADD R22, R1, R2
+	ADD R22, R2, R3
+	ADD R22, R3, R4
+	ADD R22, R4, R5
 
 group:
 	FLDPQ 0(R1), (F0, F1)
@@ -3543,10 +3589,10 @@ group:
 	FLDPQ 0(R5), (F16, F17)
 	FLDPQ 32(R5), (F18, F19)
 	MOVD (combineCall_factors)(R13), R6
-	ADD R19, R6, R7
-	ADD R19, R7, R8
-	ADD R19, R8, R9
-	ADD R19, R9, R10
+	ADD R21, R6, R7
+	ADD R21, R7, R8
+	ADD R21, R8, R9
+	ADD R21, R9, R10
 	MOVD R14, R11
 	MOVD (combineCall_terms)(R13), R12
 
@@ -3584,8 +3630,11 @@ term:
 	WORD $0x4f96132b // fmla v11.4s, v25.4s, v22.s[0]
 	WORD $0x4f97132f // fmla v15.4s, v25.4s, v23.s[0]
 	WORD $0x4f981333 // fmla v19.4s, v25.4s, v24.s[0]
-	ADD R17, R11, R0
-	PRFM 0(R0), PLDL2KEEP
+	AND $3, R12, R0
+	MOVD (R17)(R0<<3), R20
+	PRFM 0(R20), PLDL2KEEP
+	ADD R19, R20
+	MOVD R20, (R17)(R0<<3)
 	ADD R15, R11
 	SUBS $1, R12
 	BGT term
@@ -3614,19 +3663,21 @@ TEXT ·combineF16x6NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R16
 	MOVD (combineCall_matrixStride)(R13), R17
 	MOVD (combineCall_cols)(R13), R19
-	MOVD (combineCall_ahead)(R13), R20
-	MOVD (combineCall_factorStride)(R13), R21
+	MOVD (combineCall_ahead+rota_step)(R13), R21
+	ADD $(combineCall_ahead+rota_streams), R13, R20
+	LSR $1, R21
+	MOVD (combineCall_factorStride)(R13), R23
 	MOVD $4, R0
-	MUL R0, R21
-	MOVD (combineCall_sumsStride)(R13), R22
+	MUL R0, R23
+	MOVD (combineCall_sumsStride)(R13), R24
 	MOVD $4, R0
-	MUL R0, R22
+	MUL R0, R24
 	MOVD (combineCall_sums)(R13), R1
-	ADD R22, R1, R2
-	ADD R22, R2, R3
-	ADD R22, R3, R4
-	ADD R22, R4, R5
-	ADD R22, R5, R6
+	ADD R24, R1, R2
+	ADD R24, R2, R3
+	ADD R24, R3, R4
+	ADD R24, R4, R5
+	ADD R24, R5, R6
 
 group:
 	FLDPQ 0(R1), (F0, F1)
@@ -3642,11 +3693,11 @@ group:
 	FLDPQ 0(R6), (F20, F21)
 	FLDPQ 32(R6), (F22, F23)
 	MOVD (combineCall_factors)(R13), R7
-	ADD R21, R7, R8
-	ADD R21, R8, R9
-	ADD R21, R9, R10
-	ADD R21, R10, R11
-	ADD R21, R11, R12
+	ADD R23, R7, R8
+	ADD R23, R8, R9
+	ADD R23, R9, R10
+	ADD R23, R10, R11
+	ADD R23, R11, R12
 	MOVD R16, R14
 	MOVD (combineCall_terms)(R13), R15
 
@@ -3689,8 +3740,11 @@ term:
 	WORD $0x4f9b13cf // fmla v15.4s, v30.4s, v27.s[0]
 	WORD $0x4f9c13d3 // fmla v19.4s, v30.4s, v28.s[0]
 	WORD $0x4f9d13d7 // fmla v23.4s, v30.4s, v29.s[0]
-	ADD R20, R14, R0
-	PRFM 0(R0), PLDL2KEEP
+	AND $3, R15, R0
+	MOVD (R20)(R0<<3), R22
+	PRFM 0(R22), PLDL2KEEP
+	ADD R21, R22
+	MOVD R22, (R20)(R0<<3)
 	ADD R17, R14
 	SUBS $1, R15
 	BGT term
@@ -5087,13 +5141,14 @@ TEXT ·combineBF16x1NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R5
 	MOVD (combineCall_matrixStride)(R13), R6
 	MOVD (combineCall_cols)(R13), R7
-	MOVD (combineCall_ahead)(R13), R8
-	MOVD (combineCall_factorStride)(R13), R9
+	MOVD (combineCall_ahead+rota_step)(R13), R9
+	ADD $(combineCall_ahead+rota_streams), R13, R8
+	MOVD (combineCall_factorStride)(R13), R11
 	MOVD $4, R0
-	MUL R0, R9
-	MOVD (combineCall_sumsStride)(R13), R10
+	MUL R0, R11
+	MOVD (combineCall_sumsStride)(R13), R12
 	MOVD $4, R0
-	MUL R0, R10
+	MUL R0, R12
 	MOVD (combineCall_sums)(R13), R1
 
 group:
@@ -5131,8 +5186,11 @@ term:
 	FMOVD 56(R3), F9
 	WORD $0x4e493949 // zip1 v9.8h, v10.8h, v9.8h
 	WORD $0x4f881127 // fmla v7.4s, v9.4s, v8.s[0]
-	ADD R8, R3, R0
-	PRFM 0(R0), PLDL2KEEP
+	AND $3, R4, R0
+	MOVD (R8)(R0<<3), R10
+	PRFM 0(R10), PLDL2KEEP
+	ADD R9, R10
+	MOVD R10, (R8)(R0<<3)
 	ADD R6, R3
 	SUBS $1, R4
 	BGT term
@@ -5152,15 +5210,16 @@ TEXT ·combineBF16x2NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R7
 	MOVD (combineCall_matrixStride)(R13), R8
 	MOVD (combineCall_cols)(R13), R9
-	MOVD (combineCall_ahead)(R13), R10
-	MOVD (combineCall_factorStride)(R13), R11
+	MOVD (combineCall_ahead+rota_step)(R13), R11
+	ADD $(combineCall_ahead+rota_streams), R13, R10
+	MOVD (combineCall_factorStride)(R13), R14
 	MOVD $4, R0
-	MUL R0, R11
-	MOVD (combineCall_sumsStride)(R13), R12
+	MUL R0, R14
+	MOVD (combineCall_sumsStride)(R13), R15
 	MOVD $4, R0
-	MUL R0, R12
+	MUL R0, R15
 	MOVD (combineCall_sums)(R13), R1
-	ADD R12, R1, R2
+	ADD R15, R1, R2
 
 group:
 	FLDPQ 0(R1), (F0, F1)
@@ -5172,7 +5231,7 @@ group:
 	FLDPQ 64(R2), (F12, F13)
 	FLDPQ 96(R2), (F14, F15)
 	MOVD (combineCall_factors)(R13), R3
-	ADD R11, R3, R4
+	ADD R14, R3, R4
 	MOVD R7, R5
 	MOVD (combineCall_terms)(R13), R6
 
@@ -5211,8 +5270,11 @@ term:
 	WORD $0x4e523a72 // zip1 v18.8h, v19.8h, v18.8h
 	WORD $0x4f901247 // fmla v7.4s, v18.4s, v16.s[0]
 	WORD $0x4f91124f // fmla v15.4s, v18.4s, v17.s[0]
-	ADD R10, R5, R0
-	PRFM 0(R0), PLDL2KEEP
+	AND $3, R6, R0
+	MOVD (R10)(R0<<3), R12
+	PRFM 0(R12), PLDL2KEEP
+	ADD R11, R12
+	MOVD R12, (R10)(R0<<3)
 	ADD R8, R5
 	SUBS $1, R6
 	BGT term
@@ -5237,16 +5299,17 @@ TEXT ·combineBF16x3NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R9
 	MOVD (combineCall_matrixStride)(R13), R10
 	MOVD (combineCall_cols)(R13), R11
-	MOVD (combineCall_ahead)(R13), R12
-	MOVD (combineCall_factorStride)(R13), R14
+	MOVD (combineCall_ahead+rota_step)(R13), R14
+	ADD $(combineCall_ahead+rota_streams), R13, R12
+	MOVD (combineCall_factorStride)(R13), R16
 	MOVD $4, R0
-	MUL R0, R14
-	MOVD (combineCall_sumsStride)(R13), R15
+	MUL R0, R16
+	MOVD (combineCall_sumsStride)(R13), R17
 	MOVD $4, R0
-	MUL R0, R15
+	MUL R0, R17
 	MOVD (combineCall_sums)(R13), R1
-	ADD R15, R1, R2
-	ADD R15, R2, R3
+	ADD R17, R1, R2
+	ADD R17, R2, R3
 
 group:
 	FLDPQ 0(R1), (F0, F1)
@@ -5262,8 +5325,8 @@ group:
 	FLDPQ 64(R3), (F20, F21)
 	FLDPQ 96(R3), (F22, F23)
 	MOVD (combineCall_factors)(R13), R4
-	ADD R14, R4, R5
-	ADD R14, R5, R6
+	ADD R16, R4, R5
+	ADD R16, R5, R6
 	MOVD R9, R7
 	MOVD (combineCall_terms)(R13), R8
 
@@ -5311,8 +5374,11 @@ term:
 	WORD $0x4f981367 // fmla v7.4s, v27.4s, v24.s[0]
 	WORD $0x4f99136f // fmla v15.4s, v27.4s, v25.s[0]
 	WORD $0x4f9a1377 // fmla v23.4s, v27.4s, v26.s[0]
-	ADD R12, R7, R0
-	PRFM 0(R0), PLDL2KEEP
+	AND $3, R8, R0
+	MOVD (R12)(R0<<3), R15
+	PRFM 0(R15), PLDL2KEEP
+	ADD R14, R15
+	MOVD R15, (R12)(R0<<3)
 	ADD R10, R7
 	SUBS $1, R8
 	BGT term
@@ -5342,17 +5408,19 @@ TEXT ·combineBF16x4NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R11
 	MOVD (combineCall_matrixStride)(R13), R12
 	MOVD (combineCall_cols)(R13), R14
-	MOVD (combineCall_ahead)(R13), R15
-	MOVD (combineCall_factorStride)(R13), R16
+	MOVD (combineCall_ahead+rota_step)(R13), R16
+	ADD $(combineCall_ahead+rota_streams), R13, R15
+	LSR $1, R16
+	MOVD (combineCall_factorStride)(R13), R19
 	MOVD $4, R0
-	MUL R0, R16
-	MOVD (combineCall_sumsStride)(R13), R17
+	MUL R0, R19
+	MOVD (combineCall_sumsStride)(R13), R20
 	MOVD $4, R0
-	MUL R0, R17
+	MUL R0, R20
 	MOVD (combineCall_sums)(R13), R1
-	ADD R17, R1, R2
-	ADD R17, R2, R3
-	ADD R17, R3, R4
+	ADD R20, R1, R2
+	ADD R20, R2, R3
+	ADD R20, R3, R4
 
 group:
 	FLDPQ 0(R1), (F0, F1)
@@ -5364,9 +5432,9 @@ group:
 	FLDPQ 0(R4), (F12, F13)
 	FLDPQ 32(R4), (F14, F15)
 	MOVD (combineCall_factors)(R13), R5
-	ADD R16, R5, R6
-	ADD R16, R6, R7
-	ADD R16, R7, R8
+	ADD R19, R5, R6
+	ADD R19, R6, R7
+	ADD R19, R7, R8
 	MOVD R11, R9
 	MOVD (combineCall_terms)(R13), R10
 
@@ -5399,8 +5467,11 @@ term:
 	WORD $0x4f911287 // fmla v7.4s, v20.4s, v17.s[0]
 	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
 	WORD $0x4f93128f // fmla v15.4s, v20.4s, v19.s[0]
-	ADD R15, R9, R0
-	PRFM 0(R0), PLDL2KEEP
+	AND $3, R10, R0
+	MOVD (R15)(R0<<3), R17
+	PRFM 0(R17), PLDL2KEEP
+	ADD R16, R17
+	MOVD R17, (R15)(R0<<3)
 	ADD R12, R9
 	SUBS $1, R10
 	BGT term
@@ -5427,18 +5498,20 @@ TEXT ·combineBF16x5NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R14
 	MOVD (combineCall_matrixStride)(R13), R15
 	MOVD (combineCall_cols)(R13), R16
-	MOVD (combineCall_ahead)(R13), R17
-	MOVD (combineCall_factorStride)(R13), R19
+	MOVD (combineCall_ahead+rota_step)(R13), R19
+	ADD $(combineCall_ahead+rota_streams), R13, R17
+	LSR $1, R19
+	MOVD (combineCall_factorStride)(R13), R21
 	MOVD $4, R0
-	MUL R0, R19
-	MOVD (combineCall_sumsStride)(R13), R20
+	MUL R0, R21
+	MOVD (combineCall_sumsStride)(R13), R22
 	MOVD $4, R0
-	MUL R0, R20
+	MUL R0, R22
 	MOVD (combineCall_sums)(R13), R1
-	ADD R20, R1, R2
-	ADD R20, R2, R3
-	ADD R20, R3, R4
-	ADD R20, R4, R5
+	ADD R22, R1, R2
+	ADD R22, R2, R3
+	ADD R22, R3, R4
+	ADD R22, R4, R5
 
 group:
 	FLDPQ 0(R1), (F0, F1)
@@ -5452,10 +5525,10 @@ group:
 	FLDPQ 0(R5), (F16, F17)
 	FLDPQ 32(R5), (F18, F19)
 	MOVD (combineCall_factors)(R13), R6
-	ADD R19, R6, R7
-	ADD R19, R7, R8
-	ADD R19, R8, R9
-	ADD R19, R9, R10
+	ADD R21, R6, R7
+	ADD R21, R7, R8
+	ADD R21, R8, R9
+	ADD R21, R9, R10
 	MOVD R14, R11
 	MOVD (combineCall_terms)(R13), R12
 
@@ -5493,8 +5566,11 @@ term:
 	WORD $0x4f96132b // fmla v11.4s, v25.4s, v22.s[0]
 	WORD $0x4f97132f // fmla v15.4s, v25.4s, v23.s[0]
 	WORD $0x4f981333 // fmla v19.4s, v25.4s, v24.s[0]
-	ADD R17, R11, R0
-	PRFM 0(R0), PLDL2KEEP
+	AND $3, R12, R0
+	MOVD (R17)(R0<<3), R20
+	PRFM 0(R20), PLDL2KEEP
+	ADD R19, R20
+	MOVD R20, (R17)(R0<<3)
 	ADD R15, R11
 	SUBS $1, R12
 	BGT term
@@ -5524,19 +5600,21 @@ TEXT ·combineBF16x6NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R16
 	MOVD (combineCall_matrixStride)(R13), R17
 	MOVD (combineCall_cols)(R13), R19
-	MOVD (combineCall_ahead)(R13), R20
-	MOVD (combineCall_factorStride)(R13), R21
+	MOVD (combineCall_ahead+rota_step)(R13), R21
+	ADD $(combineCall_ahead+rota_streams), R13, R20
+	LSR $1, R21
+	MOVD (combineCall_factorStride)(R13), R23
 	MOVD $4, R0
-	MUL R0, R21
-	MOVD (combineCall_sumsStride)(R13), R22
+	MUL R0, R23
+	MOVD (combineCall_sumsStride)(R13), R24
 	MOVD $4, R0
-	MUL R0, R22
+	MUL R0, R24
 	MOVD (combineCall_sums)(R13), R1
-	ADD R22, R1, R2
-	ADD R22, R2, R3
-	ADD R22, R3, R4
-	ADD R22, R4, R5
-	ADD R22, R5, R6
+	ADD R24, R1, R2
+	ADD R24, R2, R3
+	ADD R24, R3, R4
+	ADD R24, R4, R5
+	ADD R24, R5, R6
 
 group:
 	FLDPQ 0(R1), (F0, F1)
@@ -5552,11 +5630,11 @@ group:
 	FLDPQ 0(R6), (F20, F21)
 	FLDPQ 32(R6), (F22, F23)
 	MOVD (combineCall_factors)(R13), R7
-	ADD R21, R7, R8
-	ADD R21, R8, R9
-	ADD R21, R9, R10
-	ADD R21, R10, R11
-	ADD R21, R11, R12
+	ADD R23, R7, R8
+	ADD R23, R8, R9
+	ADD R23, R9, R10
+	ADD R23, R10, R11
+	ADD R23, R11, R12
 	MOVD R16, R14
 	MOVD (combineCall_terms)(R13), R15
 
@@ -5599,8 +5677,11 @@ term:
 	WORD $0x4f9b13cf // fmla v15.4s, v30.4s, v27.s[0]
 	WORD $0x4f9c13d3 // fmla v19.4s, v30.4s, v28.s[0]
 	WORD $0x4f9d13d7 // fmla v23.4s, v30.4s, v29.s[0]
-	ADD R20, R14, R0
-	PRFM 0(R0), PLDL2KEEP
+	AND $3, R15, R0
+	MOVD (R20)(R0<<3), R22
+	PRFM 0(R22), PLDL2KEEP
+	ADD R21, R22
+	MOVD R22, (R20)(R0<<3)
 	ADD R17, R14
 	SUBS $1, R15
 	BGT term

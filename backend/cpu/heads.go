@@ -24,7 +24,7 @@ func (b *Backend) MatMulHeads(dst, input backend.Tensor, resource backend.Weight
 			if x := x.slice(row, row+count); heads.Transposed {
 				results = w.results.matrix(count, outputs)
 				clear(results.values)
-				w.accumulate(results, x, part, part)
+				w.accumulate(results, x, part, oneStream(part.data, 0))
 			} else {
 				results = w.multiplyFloats(part, padded(x, &w.inputs), part.data)
 			}

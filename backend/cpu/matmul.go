@@ -11,7 +11,7 @@ import (
 // is bound by arithmetic, and a panel must be tall enough to repay bringing x close.
 const (
 	fewRows                         = 8
-	shortPanelBytes, longPanelBytes = 48 << 10, 384 << 10
+	shortPanelBytes, longPanelBytes = 48 << 10, 768 << 10
 	panelsPerThread                 = 24
 	tallPanelRows                   = 48
 	// rowBlock bounds the partial sums that are kept at once.

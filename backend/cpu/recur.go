@@ -174,7 +174,7 @@ func (h *headRun) advance(row int, record headRecord, next []float32) {
 	for col := 0; col < h.ValueDim; col += columnGroup {
 		old := matrix{h.strip(h.current, col), keys, columnGroup, columnGroup}.stored(columnGroup)
 		clear(h.sums.values)
-		w.accumulate(h.sums, h.factors, old, old.slice(keys/4, keys))
+		w.accumulate(h.sums, h.factors, old, oneStream(old.bytes(keys/4, keys), old.stride))
 		for i, v := range value[col:min(col+columnGroup, h.ValueDim)] {
 			u := strength * (v - h.sums.values[i])
 			record.correction[col+i], h.output[col+i] = u, h.sums.values[columnGroup+i]+overlap*u

@@ -15,6 +15,7 @@ type scratch struct {
 	recurrence                                floats
 	groups                                    []int8Group
 	bytes, scaleBytes                         []byte
+	pieces                                    [][]byte
 }
 
 // floats is a buffer that grows as needed, and keeps no contents when it does.

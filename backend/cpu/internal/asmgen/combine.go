@@ -2,12 +2,17 @@ package main
 
 import "fmt"
 
+// rotaStreams mirrors that of package cpu.
+const rotaStreams = 4
+
+func rotaField(name string) string { return "combineCall_ahead+rota_" + name }
+
 // combine emits the kernel of a combineCall, which holds one group of columns in
 // registers while it runs through the terms.
 func combine(f *file, set isa, format floatFormat, rows int) string {
 	name := fmt.Sprintf("combine%sx%d%s", format.name, rows, set.name)
 	factors, sums := strided{"SI", "DI", "DX"}, strided{"R9", "R10", "R11"}
-	const matrix, term, cols, terms, ahead = "R12", "AX", "R8", "CX", "R14"
+	const matrix, term, cols, terms, stream, ahead = "R12", "AX", "R8", "CX", "R14", "R15"
 	vectors := columnGroup / set.lanes
 	sum := func(r, v int) string { return set.vector(r*vectors + v) }
 	factor := func(r int) string { return set.vector(set.combineRows*vectors + r) }
@@ -29,7 +34,6 @@ func combine(f *file, set isa, format floatFormat, rows int) string {
 	f.op("MOVQ", field("combineCall_matrix"), matrix)
 	f.op("MOVQ", field("combineCall_matrixStride"), "BX")
 	f.op("MOVQ", field("combineCall_cols"), cols)
-	f.op("MOVQ", field("combineCall_ahead"), ahead)
 	factors.loadFloatStride(f, "combineCall_factorStride")
 	sums.loadFloatStride(f, "combineCall_sumsStride")
 	sums.start(f, field("combineCall_sums"), rows)
@@ -50,9 +54,15 @@ func combine(f *file, set isa, format floatFormat, rows int) string {
 			f.op("VFMADD231PS", value, factor(r), sum(r, v))
 		}
 	}
+	place := fmt.Sprintf("%s(%s*8)", field(rotaField("streams")), stream)
+	f.op("MOVL", terms, stream)
+	f.op("ANDL", imm(rotaStreams-1), stream)
+	f.op("MOVQ", place, ahead)
 	for offset := 0; offset < columnGroup*format.bytes; offset += cacheLine {
-		f.op("PREFETCHT1", fmt.Sprintf("%s(%s*1)", at(offset, term), ahead))
+		f.op("PREFETCHT1", at(offset, ahead))
 	}
+	f.op("ADDQ", field(rotaField("step")), ahead)
+	f.op("MOVQ", ahead, place)
 	f.op("ADDQ", "BX", term)
 	factors.advance(f, "$4", rows)
 	f.repeat("term", terms, 1)

@@ -138,7 +138,11 @@ func (r *routine) combine(format floatFormat, rows int) {
 	sums, factors, value := r.grid(rows, width/neonLanes), r.bank(rows), r.vector()
 	sumRows, factorRows, term, terms := r.registers(rows), r.registers(rows), r.register(), r.register()
 	matrix, stride := r.loaded(field("combineCall_matrix")), r.loaded(field("combineCall_matrixStride"))
-	cols, ahead := r.loaded(field("combineCall_cols")), r.loaded(field("combineCall_ahead"))
+	cols, streams, step, ahead := r.loaded(field("combineCall_cols")), r.register(), r.loaded(field(rotaField("step"))), r.register()
+	r.op("ADD", "$("+rotaField("streams")+")", callRegister, streams)
+	if width < columnGroup {
+		r.op("LSR", "$1", step)
+	}
 	factorStride := r.scaled("combineCall_factorStride", "$4")
 	r.point(sumRows, field("combineCall_sums"), r.scaled("combineCall_sumsStride", "$4"))
 
@@ -160,10 +164,14 @@ func (r *routine) combine(format floatFormat, rows int) {
 			r.do(fmlaFirst, row[v], value, factors[i])
 		}
 	}
-	r.op("ADD", ahead, term, temporary)
+	place := fmt.Sprintf("(%s)(%s<<3)", streams, temporary)
+	r.op("AND", imm(rotaStreams-1), terms, temporary)
+	r.op("MOVD", place, ahead)
 	for offset := 0; offset < width*format.bytes; offset += cacheLine {
-		r.op("PRFM", at(offset, temporary), "PLDL2KEEP")
+		r.op("PRFM", at(offset, ahead), "PLDL2KEEP")
 	}
+	r.advance(step, ahead)
+	r.op("MOVD", ahead, place)
 	r.advance(stride, term)
 	r.loop("term", terms, 1)
 

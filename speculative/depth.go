@@ -10,6 +10,8 @@ const (
 	// startingCredit lets a new generation try the draft; maxCredit limits how
 	// long old gains can pay for new losses.
 	startingCredit, maxCredit = 1.1, 8
+	// Starting credit comes from a reserve that grows by this much in a round, or many short outputs would waste one each.
+	reserveGrowth = 0.009
 	// A detached draft is tried again at most every probeInterval rounds, and a
 	// neighbour of the best depth every exploreInterval rounds.
 	probeInterval, exploreInterval = 8, 12
@@ -23,11 +25,11 @@ const (
 // accepted tokens and a small allowance pay in, drafting and wider passes pay
 // out, and a round may risk only what the ledger holds.
 type depthControl struct {
-	acceptance acceptanceModel
-	costs      map[batchSize]*costModel
-	credit     float64
-	rounds     int
-	sequences  int // in the latest round
+	acceptance      acceptanceModel
+	costs           map[batchSize]*costModel
+	credit, reserve float64
+	rounds          int
+	sequences       int // in the latest round
 	// weighs is set if the draft sizes its own proposals. The depth then only bounds them.
 	weighs bool
 }
@@ -59,12 +61,15 @@ type attempt struct {
 	round  Stats
 }
 
-func newDepthControl() *depthControl { return &depthControl{costs: make(map[batchSize]*costModel)} }
+func newDepthControl() *depthControl {
+	return &depthControl{costs: make(map[batchSize]*costModel), reserve: startingCredit}
+}
 
 // admit notes a new generation, whose text may suit the draft better or worse than the last.
 // A whole batch pays for a trial, so each of its members brings only its share of the credit.
 func (c *depthControl) admit() {
-	c.credit = max(c.credit, min(c.credit+startingCredit/float64(max(c.sequences, 1)), startingCredit))
+	grant := max(min(startingCredit/float64(max(c.sequences, 1)), startingCredit-c.credit, c.reserve), 0)
+	c.credit, c.reserve = c.credit+grant, c.reserve-grant
 	c.acceptance.doubt()
 }
 
@@ -129,6 +134,7 @@ func (c *depthControl) prices(batch batchSize, budget int) *Prices {
 
 func (c *depthControl) record(m measurement) {
 	c.rounds, c.sequences = c.rounds+1, m.batch.drafting+m.batch.plain
+	c.reserve = min(c.reserve+reserveGrowth, startingCredit)
 	var total Stats
 	budget := 0
 	for _, a := range m.attempts {

@@ -76,6 +76,15 @@ func TestUselessDraftCostsLittle(t *testing.T) {
 	}
 }
 
+func TestShortOutputsDoNotEachPayForATrial(t *testing.T) {
+	for _, length := range []int{8, 16, 32} {
+		_, warm := workload{machine: denseCPU, passages: func(random *rand.Rand) []passage {
+			return slices.Repeat([]passage{bursty(random, length, 0)}, 12)
+		}}.overhead(t, -1)
+		assert.Less(t, warm, 0.03, "%d tokens", length)
+	}
+}
+
 func TestDraftingResumesWithAcceptance(t *testing.T) {
 	for name, m := range map[string]machine{
 		"realistic":          denseCPU,

@@ -18,6 +18,8 @@ type costModel struct {
 
 	// In plain steps: one proposal, and one token of the draft's catching up.
 	proposal, catchUp median
+	// anyCatchUp is that token in seconds, for one sequence of a batch of any size.
+	anyCatchUp *median
 	// These are fading sums, over rounds, of a sequence's tokens and of plain steps.
 	tokens, steps float64
 }
@@ -98,13 +100,17 @@ func (m *costModel) recordPass(depth int, seconds float64) {
 	m.level.add(seconds / m.shape[depth].value)
 }
 
+func (m *costModel) stepSeconds() float64 { return m.level.value * m.shapeAt(0) }
+
 func (m *costModel) recordDraft(budget, lag int, seconds float64) {
-	steps := seconds / (m.level.value * m.shapeAt(0))
+	steps := seconds / m.stepSeconds()
 	// Catching up only adds time, so such a round can still lower the cost of a proposal.
 	if each := steps / float64(budget); lag <= 1 || m.proposal.count == 0 || each < m.proposal.value {
 		m.proposal.add(each)
 	} else if lag >= probeInterval {
-		m.catchUp.add(max(steps-float64(budget)*m.proposal.value, 0) / float64(lag))
+		token := max(steps-float64(budget)*m.proposal.value, 0) / float64(lag)
+		m.catchUp.add(token)
+		m.anyCatchUp.add(token * m.stepSeconds() / float64(m.sequences))
 	}
 }
 
@@ -118,7 +124,10 @@ func (m *costModel) speed() float64 { return max(m.tokens/max(m.steps, 1), 1) }
 
 // catchUpCost discounts a lone sample: were it an outlier, it could prevent a second.
 func (m *costModel) catchUpCost() float64 {
-	if m.catchUp.count == 1 {
+	switch m.catchUp.count {
+	case 0:
+		return m.anyCatchUp.value * float64(m.sequences) / m.stepSeconds()
+	case 1:
 		return m.catchUp.value / 2
 	}
 	return m.catchUp.value

@@ -29,7 +29,8 @@ type depthControl struct {
 	costs           map[batchSize]*costModel
 	credit, reserve float64
 	rounds          int
-	sequences       int // in the latest round
+	sequences       int    // in the latest round
+	catchUp         median // see [costModel.anyCatchUp]
 	// weighs is set if the draft sizes its own proposals. The depth then only bounds them.
 	weighs bool
 }
@@ -75,7 +76,7 @@ func (c *depthControl) admit() {
 
 func (c *depthControl) costsAt(batch batchSize) *costModel {
 	if c.costs[batch] == nil {
-		c.costs[batch] = &costModel{sequences: batch.drafting}
+		c.costs[batch] = &costModel{sequences: batch.drafting, anyCatchUp: &c.catchUp}
 	}
 	return c.costs[batch]
 }
@@ -86,7 +87,7 @@ func (c *depthControl) choose(l load) int {
 	if !costs.knowsPlain() {
 		return 0
 	}
-	if l.lag >= probeInterval && costs.catchUp.count == 0 {
+	if l.lag >= probeInterval && l.lag < 2*probeInterval && costs.catchUp.count == 0 {
 		return 1 // to learn what catching up costs while there is little of it
 	}
 	proposed, accepted := c.acceptance.survival()

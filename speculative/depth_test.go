@@ -130,6 +130,14 @@ func TestDepthBacksOffWhenRowsAreDear(t *testing.T) {
 	}
 }
 
+// Each size is new to the decoder, and is met when the draft has much to catch up on.
+func TestADrainingBatchCostsLittle(t *testing.T) {
+	m := machine{pass: linearRows(0.3).pass, proposal: 0.05, catchUp: 0.04}
+	fresh, warm := workload{machine: m, drafting: 8, stagger: 6, passages: generations(0.6, 0.6)}.overhead(t, -1)
+	assert.Less(t, fresh, 0.03)
+	assert.Less(t, warm, 0.03)
+}
+
 // One or two proposals gain about 7% here, and four lose. The ledger makes a
 // new decoder slow to trust so thin a margin.
 func TestDepthFindsAThinMargin(t *testing.T) {

@@ -126,6 +126,8 @@ type workload struct {
 	passages func(*rand.Rand) []passage
 	// Each passage is decoded by so many requests at once, with and without the draft.
 	drafting, plain int
+	// Each request is so many tokens shorter than the next, so that the batch drains.
+	stagger int
 }
 
 // costs returns the cost of each passage, prefill aside, summed over runs that each
@@ -159,8 +161,10 @@ func (w workload) decode(t *testing.T, decoder *speculative.Decoder, s *simulati
 	s.passage = p
 	onlyZeros := speculative.Sampling{Bias: map[int]float32{0: 100}}
 	var generations []*speculative.Generation
-	for i := range max(w.drafting, 1) + w.plain {
-		generations = append(generations, start(t, decoder, speculative.Request{Prompt: []int{0}, MaxTokens: len(p), Sampling: onlyZeros, NoDraft: i < w.plain}))
+	requests := max(w.drafting, 1) + w.plain
+	for i := range requests {
+		length := len(p) - w.stagger*(requests-1-i)
+		generations = append(generations, start(t, decoder, speculative.Request{Prompt: []int{0}, MaxTokens: length, Sampling: onlyZeros, NoDraft: i < w.plain}))
 	}
 	decoder.Round(t.Context(), generations...)
 	s.cost = 0

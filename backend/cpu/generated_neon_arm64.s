@@ -5723,7 +5723,8 @@ TEXT ·dotInt8x1NEON(SB), NOSPLIT, $0-8
 	MOVD (stripCall_ahead+lookahead_address)(R13), R8
 	ADD R0, R8, R9
 	ADD R0, R9, R10
-	MOVD (stripCall_ahead+lookahead_step)(R13), R11
+	ADD R0, R10, R11
+	MOVD (stripCall_ahead+lookahead_step)(R13), R12
 
 strip:
 	WORD $0x6f00e400 // movi v0.2d, #0
@@ -5972,9 +5973,13 @@ group:
 	PRFM 0(R10), PLDL2KEEP
 	PRFM 64(R10), PLDL2KEEP
 	PRFM 128(R10), PLDL2KEEP
-	ADD R11, R8
-	ADD R11, R9
-	ADD R11, R10
+	PRFM 0(R11), PLDL2KEEP
+	PRFM 64(R11), PLDL2KEEP
+	PRFM 128(R11), PLDL2KEEP
+	ADD R12, R8
+	ADD R12, R9
+	ADD R12, R10
+	ADD R12, R11
 	ADD $544, R3
 	ADD $44, R4
 	SUBS $1, R2
@@ -6003,7 +6008,8 @@ TEXT ·dotInt8x2NEON(SB), NOSPLIT, $0-8
 	MOVD (stripCall_ahead+lookahead_address)(R13), R10
 	ADD R0, R10, R11
 	ADD R0, R11, R12
-	MOVD (stripCall_ahead+lookahead_step)(R13), R14
+	ADD R0, R12, R14
+	MOVD (stripCall_ahead+lookahead_step)(R13), R15
 
 strip:
 	WORD $0x6f00e400 // movi v0.2d, #0
@@ -6446,9 +6452,13 @@ group:
 	PRFM 0(R12), PLDL2KEEP
 	PRFM 64(R12), PLDL2KEEP
 	PRFM 128(R12), PLDL2KEEP
-	ADD R14, R10
-	ADD R14, R11
-	ADD R14, R12
+	PRFM 0(R14), PLDL2KEEP
+	PRFM 64(R14), PLDL2KEEP
+	PRFM 128(R14), PLDL2KEEP
+	ADD R15, R10
+	ADD R15, R11
+	ADD R15, R12
+	ADD R15, R14
 	ADD $544, R4
 	ADD $44, R5
 	ADD $44, R6
@@ -6481,7 +6491,8 @@ TEXT ·dotInt4x1NEON(SB), NOSPLIT, $0-8
 	MOVD (stripCall_ahead+lookahead_address)(R13), R8
 	ADD R0, R8, R9
 	ADD R0, R9, R10
-	MOVD (stripCall_ahead+lookahead_step)(R13), R11
+	ADD R0, R10, R11
+	MOVD (stripCall_ahead+lookahead_step)(R13), R12
 
 strip:
 	WORD $0x6f00e400 // movi v0.2d, #0
@@ -6755,9 +6766,12 @@ group:
 	PRFM 64(R9), PLDL2KEEP
 	PRFM 0(R10), PLDL2KEEP
 	PRFM 64(R10), PLDL2KEEP
-	ADD R11, R8
-	ADD R11, R9
-	ADD R11, R10
+	PRFM 0(R11), PLDL2KEEP
+	PRFM 64(R11), PLDL2KEEP
+	ADD R12, R8
+	ADD R12, R9
+	ADD R12, R10
+	ADD R12, R11
 	ADD $288, R3
 	ADD $44, R4
 	SUBS $1, R2
@@ -6787,7 +6801,8 @@ TEXT ·dotInt4x2NEON(SB), NOSPLIT, $0-8
 	MOVD (stripCall_ahead+lookahead_address)(R13), R10
 	ADD R0, R10, R11
 	ADD R0, R11, R12
-	MOVD (stripCall_ahead+lookahead_step)(R13), R14
+	ADD R0, R12, R14
+	MOVD (stripCall_ahead+lookahead_step)(R13), R15
 
 strip:
 	WORD $0x6f00e400 // movi v0.2d, #0
@@ -7267,9 +7282,12 @@ group:
 	PRFM 64(R11), PLDL2KEEP
 	PRFM 0(R12), PLDL2KEEP
 	PRFM 64(R12), PLDL2KEEP
-	ADD R14, R10
-	ADD R14, R11
-	ADD R14, R12
+	PRFM 0(R14), PLDL2KEEP
+	PRFM 64(R14), PLDL2KEEP
+	ADD R15, R10
+	ADD R15, R11
+	ADD R15, R12
+	ADD R15, R14
 	ADD $288, R4
 	ADD $44, R5
 	ADD $44, R6
@@ -7301,7 +7319,8 @@ TEXT ·dotInt8x1SDOT(SB), NOSPLIT, $0-8
 	MOVD (stripCall_ahead+lookahead_address)(R13), R8
 	ADD R0, R8, R9
 	ADD R0, R9, R10
-	MOVD (stripCall_ahead+lookahead_step)(R13), R11
+	ADD R0, R10, R11
+	MOVD (stripCall_ahead+lookahead_step)(R13), R12
 
 strip:
 	WORD $0x6f00e400 // movi v0.2d, #0
@@ -7414,9 +7433,13 @@ group:
 	PRFM 0(R10), PLDL2KEEP
 	PRFM 64(R10), PLDL2KEEP
 	PRFM 128(R10), PLDL2KEEP
-	ADD R11, R8
-	ADD R11, R9
-	ADD R11, R10
+	PRFM 0(R11), PLDL2KEEP
+	PRFM 64(R11), PLDL2KEEP
+	PRFM 128(R11), PLDL2KEEP
+	ADD R12, R8
+	ADD R12, R9
+	ADD R12, R10
+	ADD R12, R11
 	ADD $544, R3
 	ADD $44, R4
 	SUBS $1, R2
@@ -7445,7 +7468,8 @@ TEXT ·dotInt8x2SDOT(SB), NOSPLIT, $0-8
 	MOVD (stripCall_ahead+lookahead_address)(R13), R10
 	ADD R0, R10, R11
 	ADD R0, R11, R12
-	MOVD (stripCall_ahead+lookahead_step)(R13), R14
+	ADD R0, R12, R14
+	MOVD (stripCall_ahead+lookahead_step)(R13), R15
 
 strip:
 	WORD $0x6f00e400 // movi v0.2d, #0
@@ -7616,9 +7640,13 @@ group:
 	PRFM 0(R12), PLDL2KEEP
 	PRFM 64(R12), PLDL2KEEP
 	PRFM 128(R12), PLDL2KEEP
-	ADD R14, R10
-	ADD R14, R11
-	ADD R14, R12
+	PRFM 0(R14), PLDL2KEEP
+	PRFM 64(R14), PLDL2KEEP
+	PRFM 128(R14), PLDL2KEEP
+	ADD R15, R10
+	ADD R15, R11
+	ADD R15, R12
+	ADD R15, R14
 	ADD $544, R4
 	ADD $44, R5
 	ADD $44, R6
@@ -7652,7 +7680,8 @@ TEXT ·dotInt8x3SDOT(SB), NOSPLIT, $0-8
 	MOVD (stripCall_ahead+lookahead_address)(R13), R12
 	ADD R0, R12, R14
 	ADD R0, R14, R15
-	MOVD (stripCall_ahead+lookahead_step)(R13), R16
+	ADD R0, R15, R16
+	MOVD (stripCall_ahead+lookahead_step)(R13), R17
 
 strip:
 	WORD $0x6f00e400 // movi v0.2d, #0
@@ -7881,9 +7910,13 @@ group:
 	PRFM 0(R15), PLDL2KEEP
 	PRFM 64(R15), PLDL2KEEP
 	PRFM 128(R15), PLDL2KEEP
-	ADD R16, R12
-	ADD R16, R14
-	ADD R16, R15
+	PRFM 0(R16), PLDL2KEEP
+	PRFM 64(R16), PLDL2KEEP
+	PRFM 128(R16), PLDL2KEEP
+	ADD R17, R12
+	ADD R17, R14
+	ADD R17, R15
+	ADD R17, R16
 	ADD $544, R5
 	ADD $44, R6
 	ADD $44, R7
@@ -7922,7 +7955,8 @@ TEXT ·dotInt8x4SDOT(SB), NOSPLIT, $0-8
 	MOVD (stripCall_ahead+lookahead_address)(R13), R15
 	ADD R0, R15, R16
 	ADD R0, R16, R17
-	MOVD (stripCall_ahead+lookahead_step)(R13), R19
+	ADD R0, R17, R19
+	MOVD (stripCall_ahead+lookahead_step)(R13), R20
 
 strip:
 	WORD $0x6f00e400 // movi v0.2d, #0
@@ -8209,9 +8243,13 @@ group:
 	PRFM 0(R17), PLDL2KEEP
 	PRFM 64(R17), PLDL2KEEP
 	PRFM 128(R17), PLDL2KEEP
-	ADD R19, R15
-	ADD R19, R16
-	ADD R19, R17
+	PRFM 0(R19), PLDL2KEEP
+	PRFM 64(R19), PLDL2KEEP
+	PRFM 128(R19), PLDL2KEEP
+	ADD R20, R15
+	ADD R20, R16
+	ADD R20, R17
+	ADD R20, R19
 	ADD $544, R6
 	ADD $44, R7
 	ADD $44, R8
@@ -8252,7 +8290,8 @@ TEXT ·dotInt4x1SDOT(SB), NOSPLIT, $0-8
 	MOVD (stripCall_ahead+lookahead_address)(R13), R8
 	ADD R0, R8, R9
 	ADD R0, R9, R10
-	MOVD (stripCall_ahead+lookahead_step)(R13), R11
+	ADD R0, R10, R11
+	MOVD (stripCall_ahead+lookahead_step)(R13), R12
 
 strip:
 	WORD $0x6f00e400 // movi v0.2d, #0
@@ -8382,9 +8421,12 @@ group:
 	PRFM 64(R9), PLDL2KEEP
 	PRFM 0(R10), PLDL2KEEP
 	PRFM 64(R10), PLDL2KEEP
-	ADD R11, R8
-	ADD R11, R9
-	ADD R11, R10
+	PRFM 0(R11), PLDL2KEEP
+	PRFM 64(R11), PLDL2KEEP
+	ADD R12, R8
+	ADD R12, R9
+	ADD R12, R10
+	ADD R12, R11
 	ADD $288, R3
 	ADD $44, R4
 	SUBS $1, R2
@@ -8414,7 +8456,8 @@ TEXT ·dotInt4x2SDOT(SB), NOSPLIT, $0-8
 	MOVD (stripCall_ahead+lookahead_address)(R13), R10
 	ADD R0, R10, R11
 	ADD R0, R11, R12
-	MOVD (stripCall_ahead+lookahead_step)(R13), R14
+	ADD R0, R12, R14
+	MOVD (stripCall_ahead+lookahead_step)(R13), R15
 
 strip:
 	WORD $0x6f00e400 // movi v0.2d, #0
@@ -8606,9 +8649,12 @@ group:
 	PRFM 64(R11), PLDL2KEEP
 	PRFM 0(R12), PLDL2KEEP
 	PRFM 64(R12), PLDL2KEEP
-	ADD R14, R10
-	ADD R14, R11
-	ADD R14, R12
+	PRFM 0(R14), PLDL2KEEP
+	PRFM 64(R14), PLDL2KEEP
+	ADD R15, R10
+	ADD R15, R11
+	ADD R15, R12
+	ADD R15, R14
 	ADD $288, R4
 	ADD $44, R5
 	ADD $44, R6
@@ -8643,7 +8689,8 @@ TEXT ·dotInt4x3SDOT(SB), NOSPLIT, $0-8
 	MOVD (stripCall_ahead+lookahead_address)(R13), R12
 	ADD R0, R12, R14
 	ADD R0, R14, R15
-	MOVD (stripCall_ahead+lookahead_step)(R13), R16
+	ADD R0, R15, R16
+	MOVD (stripCall_ahead+lookahead_step)(R13), R17
 
 strip:
 	WORD $0x6f00e400 // movi v0.2d, #0
@@ -8897,9 +8944,12 @@ group:
 	PRFM 64(R14), PLDL2KEEP
 	PRFM 0(R15), PLDL2KEEP
 	PRFM 64(R15), PLDL2KEEP
-	ADD R16, R12
-	ADD R16, R14
-	ADD R16, R15
+	PRFM 0(R16), PLDL2KEEP
+	PRFM 64(R16), PLDL2KEEP
+	ADD R17, R12
+	ADD R17, R14
+	ADD R17, R15
+	ADD R17, R16
 	ADD $288, R5
 	ADD $44, R6
 	ADD $44, R7
@@ -8939,7 +8989,8 @@ TEXT ·dotInt4x4SDOT(SB), NOSPLIT, $0-8
 	MOVD (stripCall_ahead+lookahead_address)(R13), R15
 	ADD R0, R15, R16
 	ADD R0, R16, R17
-	MOVD (stripCall_ahead+lookahead_step)(R13), R19
+	ADD R0, R17, R19
+	MOVD (stripCall_ahead+lookahead_step)(R13), R20
 
 strip:
 	WORD $0x6f00e400 // movi v0.2d, #0
@@ -9255,9 +9306,12 @@ group:
 	PRFM 64(R16), PLDL2KEEP
 	PRFM 0(R17), PLDL2KEEP
 	PRFM 64(R17), PLDL2KEEP
-	ADD R19, R15
-	ADD R19, R16
-	ADD R19, R17
+	PRFM 0(R19), PLDL2KEEP
+	PRFM 64(R19), PLDL2KEEP
+	ADD R20, R15
+	ADD R20, R16
+	ADD R20, R17
+	ADD R20, R19
 	ADD $288, R6
 	ADD $44, R7
 	ADD $44, R8

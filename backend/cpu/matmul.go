@@ -14,6 +14,8 @@ const (
 	shortPanelBytes, longPanelBytes = 48 << 10, 768 << 10
 	panelsPerThread                 = 24
 	tallPanelRows                   = 48
+	// Strips are prefetched a whole panel ahead, so two panels must lie well within the second-level cache.
+	longStripPanelBytes = 72 << 10
 	// rowBlock bounds the partial sums that are kept at once.
 	rowBlock = 64
 )
@@ -95,10 +97,10 @@ func (b *Backend) multiply(products []product) {
 
 // panelRows chooses for a product in a job that reads so many bytes.
 func (b *Backend) panelRows(p *product, jobBytes int) int {
-	unit := b.kernels.tileRows
+	unit, bytes := b.kernels.tileRows, max(jobBytes/(panelsPerThread*len(b.pool.workers)), shortPanelBytes)
 	switch {
 	case p.inStrips():
-		return roundUp(ceilDiv(shortPanelBytes, p.stride), stripRows)
+		return roundUp(ceilDiv(min(bytes, longStripPanelBytes), p.stride), stripRows)
 	case p.packed != nil && p.packed.kernels == nil:
 		return 2 * unit
 	case p.dst.rows > fewRows:
@@ -106,8 +108,7 @@ func (b *Backend) panelRows(p *product, jobBytes int) int {
 	case p.packed != nil:
 		unit = packedTileRows
 	}
-	bytes := min(max(jobBytes/(panelsPerThread*len(b.pool.workers)), shortPanelBytes), longPanelBytes)
-	return roundUp(ceilDiv(bytes, p.rowBytes()), 4*unit)
+	return roundUp(ceilDiv(min(bytes, longPanelBytes), p.rowBytes()), 4*unit)
 }
 
 // locate returns a panel's product and rows, by its number among all the products'.

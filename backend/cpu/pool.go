@@ -35,6 +35,7 @@ type worker struct {
 	parked    atomic.Bool
 	wake      chan struct{}
 	lastYield time.Time
+	lastLook  time.Duration // at the clock, since lastYield
 }
 
 type job struct {
@@ -127,13 +128,14 @@ func (p *pool) publish(j *job, threads int) {
 // help runs chunks until none is left, and reports whether that finished the job.
 func (j *job) help(w *worker) (finished bool) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	done := 0
+	done, nextLook := 0, 1
 	for i := range j.shares {
 		share, own := &j.shares[(w.index+i)%len(j.shares)], i == 0
 		for chunk, ok := share.take(own); ok; chunk, ok = share.take(own) {
 			j.runChunk(w, chunk)
-			done++
-			w.yieldIfDue()
+			if done++; done == nextLook {
+				nextLook += w.yieldIfDue()
+			}
 		}
 	}
 	return done > 0 && j.pending.Add(int64(-done)) == 0
@@ -154,12 +156,18 @@ func (j *job) runChunk(w *worker, chunk int) {
 	}
 }
 
-// yieldIfDue lets the goroutines and timers that wait for this processor run.
-func (w *worker) yieldIfDue() {
-	if time.Since(w.lastYield) > yieldInterval {
+// yieldIfDue lets the goroutines and timers that wait for this processor run. It returns
+// the chunks to run before the next call: reading the clock takes 2% of a short one.
+func (w *worker) yieldIfDue() (chunks int) {
+	const shortInterval, shortChunks = yieldInterval / 16, 8
+	previous := w.lastLook
+	if w.lastLook = time.Since(w.lastYield); w.lastLook > yieldInterval {
 		runtime.Gosched()
-		w.lastYield = time.Now()
+		w.lastYield, w.lastLook = time.Now(), 0
+	} else if w.lastLook-previous < shortInterval {
+		return shortChunks
 	}
+	return 1
 }
 
 // await spins, and then sleeps, until ready. Whoever makes it so must call unpark afterwards.

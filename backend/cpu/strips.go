@@ -19,7 +19,7 @@ const (
 )
 
 // stripStreams is the number of places at which a strip kernel prefetches.
-const stripStreams = 3
+const stripStreams = 4
 
 func blockSize(format quant.Format) (codeBytes, blockBytes int) {
 	if codeBytes = quads * quadBytes; format == quant.Int4 {

@@ -7,7 +7,7 @@ const (
 	stripRows    = 16
 	quads        = columnGroup / 4
 	quadBytes    = 4 * stripRows
-	stripStreams = 3
+	stripStreams = 4
 
 	groupScale, groupByteOffset, groupNibbleOffset, groupBytes = 32, 36, 40, 44
 )
@@ -38,6 +38,9 @@ func (t stripTile) temporary(i int) string { return t.total(t.rows, i) }
 // constant holds the mask of a nibble for Int4. For Int8 it holds 16-bit ones with AVX2, and sign bits with AVX-512.
 func (t stripTile) constant() string { return t.vector(t.registers - 1) }
 
+// ones holds 16-bit ones for Int4 with AVX2.
+func (t stripTile) ones() string { return t.vector(t.registers - 2) }
+
 // heldSum is for AVX-512. AVX2 sums in memory, which leaves registers for more rows.
 func (t stripTile) heldSum(r int) string { return t.vector(t.registers - 2 - r) }
 
@@ -65,6 +68,7 @@ func dotStrips(f *file, set isa, bits, rows int) string {
 	switch {
 	case set == avx2 && bits == 4:
 		multiply = stripTile.quadInt4AVX2
+		f.op("VPBROADCASTD", wordOnes(f), t.ones())
 	case set == avx2:
 		multiply, constant = stripTile.quadInt8AVX2, wordOnes(f)
 	case bits == 8:
@@ -174,12 +178,11 @@ func (t stripTile) quadInt4AVX2(f *file, quad int) {
 	if quad < quads-1 {
 		return
 	}
-	f.op("VMOVUPS", wordOnes(f), product)
 	t.each(func(r, v int) {
 		if v == 0 {
 			f.op("VPBROADCASTD", t.x.row(r, groupNibbleOffset), input)
 		}
-		f.op("VPMADDWD", product, t.total(r, v), t.total(r, v))
+		f.op("VPMADDWD", t.ones(), t.total(r, v), t.total(r, v))
 		f.op("VPADDD", input, t.total(r, v), t.total(r, v))
 	})
 }

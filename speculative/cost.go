@@ -1,6 +1,9 @@
 package speculative
 
-import "slices"
+import (
+	"math"
+	"slices"
+)
 
 // costModel learns what rounds cost at one batch size.
 //
@@ -52,6 +55,12 @@ func (m *costModel) deepestToTry() int {
 // pass returns the cost in plain steps of verifying depth tokens.
 func (m *costModel) pass(depth int) float64 { return m.shapeAt(depth) / m.shapeAt(0) }
 
+// meanPass is pass for a batch whose proposals have that mean length.
+func (m *costModel) meanPass(mean float64) float64 {
+	below, above := m.pass(int(mean)), m.pass(int(math.Ceil(mean)))
+	return below + (above-below)*(mean-math.Floor(mean))
+}
+
 // shapeAt corrects slow outliers by the rule that a wider pass is never cheaper.
 func (m *costModel) shapeAt(depth int) float64 {
 	shape := m.shape[depth].value
@@ -84,8 +93,13 @@ func (m *costModel) guess(depth int) float64 {
 	return m.shape[below].value + growth*float64(depth-below)
 }
 
-func (m *costModel) recordPass(depth int, seconds float64) {
+// recordPass books a batch of uneven proposals as if each had the mean, rounded up.
+func (m *costModel) recordPass(mean, seconds float64) {
 	seconds = max(seconds, 1e-9) // a coarse clock may not have moved
+	depth := int(math.Ceil(mean))
+	if m.knowsPlain() {
+		seconds *= m.pass(depth) / m.meanPass(mean)
+	}
 	if m.level.count == 0 {
 		m.level.add(seconds)
 	}

@@ -151,12 +151,12 @@ func (c *depthControl) record(m measurement) {
 		return
 	}
 	costs := c.costsAt(m.batch)
-	proposed := (total.Drafted + m.batch.drafting - 1) / m.batch.drafting
+	proposed := ratio(total.Drafted, m.batch.drafting)
 	costs.recordPass(proposed, m.verifying)
 	if !costs.knowsPlain() {
 		return
 	}
-	spent := costs.pass(proposed) - 1
+	spent := costs.meanPass(proposed) - 1
 	if c.weighs {
 		budget = m.steps
 	}

@@ -3,6 +3,7 @@ package draft_test
 import (
 	"context"
 	"math"
+	"math/rand/v2"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -153,6 +154,45 @@ func TestWeighingBeatsAnyFixedDepth(t *testing.T) {
 	weighed := timeAt(0, draft.ModelOptions{})
 	for depth := range 8 {
 		require.Less(t, weighed, timeAt(depth, draft.ModelOptions{OnDevice: true})*9/10, "depth %d", depth)
+	}
+}
+
+// The clock is simulated. A row costs nearly a whole step, so only sure guesses pay, and
+// the proposals of one round differ in length.
+func TestWeighingInABatchIsNoSlowerThanPlain(t *testing.T) {
+	truth := seer{
+		at:    func(position int) map[int]float64 { return map[int]float64{position: 1} },
+		spend: func(tokens int) { time.Sleep(time.Duration(3+25*tokens) * time.Millisecond) },
+	}
+	for _, stepTime := range []time.Duration{time.Millisecond, 3 * time.Millisecond} {
+		small := seer{
+			at: func(position int) map[int]float64 {
+				random := rand.New(rand.NewPCG(uint64(position), 0))
+				share, guess := 0.98-0.5*random.Float64()*random.Float64(), position
+				if random.Float64() > share {
+					guess = 998
+				}
+				return map[int]float64{guess: share, 999: 1 - share}
+			},
+			spend: func(tokens int) { time.Sleep(stepTime * time.Duration(tokens)) },
+		}
+		timeOfBatch := func(noDraft bool) (taken time.Duration) {
+			synctest.Test(t, func(t *testing.T) {
+				d, err := draft.NewModel(small.target(), draft.ModelOptions{})
+				require.NoError(t, err)
+				var requests []speculative.Request
+				for i := range 8 {
+					requests = append(requests, speculative.Request{Prompt: speculative.Chain(0, 1+17*i), MaxTokens: 200, NoDraft: noDraft})
+				}
+				for _, g := range fixture.Decode(t, truth.target(), speculative.Options{Draft: d, PrefillChunk: 1000}, requests...) {
+					taken = max(taken, g.Stats.Decode)
+				}
+			})
+			return taken
+		}
+		ratio := timeOfBatch(false).Seconds() / timeOfBatch(true).Seconds()
+		t.Logf("with steps of %v: %.3f of the plain time", stepTime, ratio)
+		require.Less(t, ratio, 1.03)
 	}
 }
 

@@ -39,6 +39,8 @@ type GPUOptions struct {
 	Library string
 	// Logger, if set, hears of kernels and graphs that failed, and were replaced by slower means.
 	Logger *slog.Logger
+
+	_ [0]func() // no ==, so that fields of any type can be added
 }
 
 // Bounded is implemented by a backend whose memory is fixed, so that a cache can be sized to fit.

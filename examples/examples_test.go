@@ -162,14 +162,6 @@ func TestEveryProgramHonoursTheBackendFlags(t *testing.T) {
 	require.Regexp(t, `^backend: cpu, as -threads was given\n.*threads: 3`, stderr)
 }
 
-func TestOnlyTheGPUPackagesNeedADynamicLoader(t *testing.T) {
-	libraries := []string{"../speculative/...", "../mla", "../moe", "../rope", "../quant", "../safetensors", "../backend", "../backend/cpu", "../backend/backendtest"}
-	imported, err := exec.Command("go", append([]string{"list", "-deps"}, libraries...)...).Output()
-	require.NoError(t, err)
-	require.Contains(t, string(imported), "eaglet/backend/cpu")
-	require.NotRegexp(t, `purego|backend/cuda|backend/hip|internal/gpu`, string(imported))
-}
-
 func TestCustomDraft(t *testing.T) {
 	stdout, _ := succeed(t, "custom-draft", "-model", chatModel(t), "-draft-tokens", "3")
 	require.Contains(t, stdout, "The answers are the same")

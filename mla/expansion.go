@@ -56,6 +56,8 @@ type ExpansionOptions struct {
 	MinTokens int
 	// CacheFormat is the latent cache's. Expanded keys and values have the same, or BF16 for FP8.
 	CacheFormat quant.Format
+
+	_ [0]func() // no ==, so that fields of any type can be added
 }
 
 // NewExpansion prepares a batch for [Attention.ForwardExpanded]. It expands the

@@ -17,6 +17,8 @@ type QuantizeOptions struct {
 	// Largest sets NVFP4's global scale, and defaults to [Matrix.Largest]. Parts of one
 	// matrix, and matrices that other engines fuse, should share it.
 	Largest float32
+
+	_ [0]func() // no ==, so that fields of any type can be added
 }
 
 // Quantize rounds a matrix in F32, F16 or BF16 to the nearest codes, by the rules

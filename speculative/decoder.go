@@ -26,6 +26,23 @@ type Options struct {
 	PrefillChunk int
 	// Logger, if set, is warned when a draft's acceptance collapses.
 	Logger *slog.Logger
+
+	_ [0]func() // no ==, so that fields of any type can be added
+}
+
+// Check returns why [NewDecoder] would refuse the options for any target, or nil.
+func (o Options) Check() error {
+	switch {
+	case o.DraftTokens < 0 || o.DraftTokens > maxDraftTokens:
+		return invalidf("draft tokens is %d; it must be from 0 to %d", o.DraftTokens, maxDraftTokens)
+	case o.DraftTokens > 0 && o.Draft == nil:
+		return invalidf("draft tokens is %d, but there is no draft", o.DraftTokens)
+	case o.MaxContext < 0:
+		return invalidf("max context is %d; it must not be negative", o.MaxContext)
+	case o.PrefillChunk < 0:
+		return invalidf("prefill chunk is %d; it must not be negative", o.PrefillChunk)
+	}
+	return nil
 }
 
 // A Decoder runs rounds of speculative decoding. What it learns about its
@@ -45,20 +62,15 @@ func NewDecoder(target Target, opts Options) (*Decoder, error) {
 	if target == nil {
 		return nil, invalidf("no target")
 	}
+	if err := opts.Check(); err != nil {
+		return nil, err
+	}
 	info := target.Info()
 	switch {
-	case info.Vocabulary <= 0 || info.MaxContext <= 0:
-		return nil, invalidf("the target has a vocabulary of %d and a context of %d", info.Vocabulary, info.MaxContext)
-	case opts.DraftTokens < 0 || opts.DraftTokens > maxDraftTokens:
-		return nil, invalidf("draft tokens is %d; it must be from 0 to %d", opts.DraftTokens, maxDraftTokens)
-	case opts.DraftTokens > 0 && opts.Draft == nil:
-		return nil, invalidf("draft tokens is %d, but there is no draft", opts.DraftTokens)
-	case opts.MaxContext < 0:
-		return nil, invalidf("max context is %d; it must not be negative", opts.MaxContext)
+	case info.Vocabulary <= 0 || info.MaxContext <= 0 || info.PrefillChunk < 0:
+		return nil, invalidf("the target has a vocabulary of %d, a context of %d and a prefill chunk of %d", info.Vocabulary, info.MaxContext, info.PrefillChunk)
 	case opts.MaxContext > info.MaxContext:
 		return nil, invalidf("max context is %d; the target allows up to %d", opts.MaxContext, info.MaxContext)
-	case min(opts.PrefillChunk, info.PrefillChunk) < 0:
-		return nil, invalidf("prefill chunk is %d; it must not be negative", min(opts.PrefillChunk, info.PrefillChunk))
 	}
 	opts.MaxContext = cmp.Or(opts.MaxContext, info.MaxContext)
 	opts.PrefillChunk = cmp.Or(opts.PrefillChunk, info.PrefillChunk, defaultPrefillChunk)

@@ -41,6 +41,8 @@ type TargetInfo struct {
 	BitExact bool
 	// PrefillChunk, if set, is the default for [Options.PrefillChunk] that suits this target.
 	PrefillChunk int
+
+	_ [0]func() // no ==, so that fields of any type can be added
 }
 
 // SequenceOptions describes a new sequence of a [Target] or a [Draft].
@@ -126,6 +128,8 @@ type Result struct {
 	Hidden Rows
 	// Err, if set, leaves the sequence good only for closing.
 	Err error
+
+	_ [0]func() // no ==, so that fields of any type can be added
 }
 
 // Chain returns the parents of n tokens that each follow the one before. The

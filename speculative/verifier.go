@@ -21,6 +21,8 @@ type VerifierInfo struct {
 	// Probabilities is set if the verifier reads [Proposal.Probabilities]. Drafts
 	// then draw with noise of their own instead of the target's.
 	Probabilities bool
+
+	_ [0]func() // no ==, so that fields of any type can be added
 }
 
 // A Verdict is the outcome of a round.

@@ -46,6 +46,8 @@ type Options struct {
 	Threads int
 	// Instructions defaults to the fastest that is [Available].
 	Instructions Instructions
+
+	_ [0]func() // no ==, so that fields of any type can be added
 }
 
 // A Backend runs each operation before it returns, on the calling goroutine and

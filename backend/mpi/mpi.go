@@ -26,6 +26,8 @@ type Options struct {
 	JoinTimeout time.Duration
 	// CloseTimeout is how long Close waits for the other ranks to close. The default is 15 seconds.
 	CloseTimeout time.Duration
+
+	_ [0]func() // no ==, so that fields of any type can be added
 }
 
 // Join starts MPI, and waits until every rank has. A process can do so once. Without

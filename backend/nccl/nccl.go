@@ -21,6 +21,8 @@ import (
 type Options struct {
 	// Library is the path of the library. By default it is libnccl.so.2 for CUDA and librccl.so.1 for HIP.
 	Library string
+
+	_ [0]func() // no ==, so that fields of any type can be added
 }
 
 // Connect takes this process's ranks, each on a card of its own, and returns them with a

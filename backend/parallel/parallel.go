@@ -17,20 +17,20 @@ import (
 	"time"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/shard"
 )
 
 // ErrRankFailed marks a rank that died, stalled, or had a fault while others depended on it.
 // All ranks then stop, and every later call on their backend fails.
 var ErrRankFailed = errors.New("a rank has failed")
 
-// DefaultTimeout is the default for [Options.Timeout].
-const DefaultTimeout = time.Minute
+const defaultTimeout = time.Minute
 
 // Options configures [New].
 type Options struct {
 	Layout Layout
 	// Timeout is how long a rank may go without progress. Waiting for another is none, so it
-	// must exceed a pipeline's longest pass. The default is [DefaultTimeout].
+	// must exceed a pipeline's longest pass. The default is a minute.
 	Timeout time.Duration
 	// PieceTokens is the fewest tokens that pass through a pipeline by themselves. Each piece
 	// reads the weights again, so the default is 4 on processors and 64 on cards.
@@ -48,32 +48,37 @@ func (o Options) check() error {
 // any others must call [Serve]. The ranks are its own from then on, even if it fails.
 //
 // The backend is a [backend.Picker] if all the ranks' are, and as a [backend.Recurrent] needs them all
-// to be. Weights are divided as [Group.LoadShare] is told, and any other goes whole to each rank of
-// the last stage. A fault that only a rank can see does not stop the other stages' work.
+// to be. Packages target and draft divide their weights among the ranks. One that is given to Load goes
+// whole to each rank of the last stage. A fault that only a rank can see does not stop the other stages' work.
 func New(ctx context.Context, opts Options, ranks ...Rank) (backend.Backend, error) {
+	if len(ranks) == 1 {
+		if dry, ok := ranks[0].Backend.(shard.Dry); ok {
+			return newDry(opts, dry)
+		}
+	}
 	if err := cmp.Or(opts.check(), checkRanks(opts.Layout, ranks)); err != nil {
 		return nil, errors.Join(err, abandon(ranks...))
 	}
-	c, devices, err := startCrew(ctx, opts.Layout.filled(), cmp.Or(opts.Timeout, DefaultTimeout), ranks)
+	c, devices, err := startCrew(ctx, opts.Layout.filled(), cmp.Or(opts.Timeout, defaultTimeout), ranks)
 	if err != nil {
 		return nil, err
 	}
 	return newFront(opts, c, devices), nil
 }
 
-// NewDry returns a backend without ranks, which checks and counts what it is asked to do; see
-// [Group.Usage]. It reads no weight, and every tensor reads as zeros. If bounded, it stands for cards.
-func NewDry(opts Options, bounded bool) (backend.Backend, error) {
+func newDry(opts Options, dry shard.Dry) (backend.Backend, error) {
 	if err := opts.check(); err != nil {
 		return nil, err
 	}
-	return newFront(opts, nil, slices.Repeat([]device{{Name: "nothing", Recurs: true, Bounded: bounded}}, opts.Layout.Ranks())), nil
+	return newFront(opts, nil, slices.Repeat([]device{{Name: "nothing", Recurs: true, Bounded: dry.Bounded}}, opts.Layout.Ranks())), nil
 }
 
 // ServeOptions configures [Serve].
 type ServeOptions struct {
-	// Timeout bounds the wait for rank 0 to call [New], whose own then applies. The default is [DefaultTimeout].
+	// Timeout bounds the wait for rank 0 to call [New], whose own then applies. The default is a minute.
 	Timeout time.Duration
+
+	_ [0]func() // no ==, so that fields of any type can be added
 }
 
 // Serve does the work of a rank other than 0, and then closes it. It returns nil once rank 0 has
@@ -83,7 +88,7 @@ func Serve(ctx context.Context, rank Rank, opts ServeOptions) error {
 	if rank.Backend == nil || rank.Collective == nil || rank.Collective.Rank() == 0 || opts.Timeout < 0 {
 		return errors.Join(errors.New("serving takes a backend, the collective of a rank other than 0, and a timeout that is not negative"), abandon(rank))
 	}
-	w := newWorker(rank, new(library), cmp.Or(opts.Timeout, DefaultTimeout))
+	w := newWorker(rank, new(library), cmp.Or(opts.Timeout, defaultTimeout))
 	w.remote = true
 	return w.serve(ctx)
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/eaglet/eaglet/backend/cpu"
 	"github.com/eaglet/eaglet/backend/parallel"
 	"github.com/eaglet/eaglet/internal/fixture"
+	"github.com/eaglet/eaglet/internal/shard"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/safetensors"
 )
@@ -57,7 +58,7 @@ func TestRanksSumInRankOrderHoweverManyRows(t *testing.T) {
 
 	members, tallies := fixture.TalliedRanks(t, ranks)
 	b := fixture.Group(t, parallel.Options{Layout: parallel.Layout{Tensor: ranks}}, members...)
-	w, err := parallel.GroupOf(b).LoadShare(m, backend.LoadOptions{}, parallel.Share{Split: parallel.Inputs})
+	w, err := shard.GroupOf(b).LoadShare(m, backend.LoadOptions{}, shard.Share{Split: shard.Inputs})
 	require.NoError(t, err)
 	require.Equal(t, want, product(b, w, manyRows))
 	require.EqualValues(t, 4*outputs*(manyRows-17+3*17), tallies[0].Sent)
@@ -70,7 +71,7 @@ func TestExpertsThatCannotBeSlicedAreRefused(t *testing.T) {
 		"would cut a quantization group of 64": {Format: quant.FP8, Group: 64},
 	} {
 		b := fixture.Group(t, parallel.Options{Layout: parallel.Layout{Tensor: 2}})
-		_, err := parallel.GroupOf(b).LoadShare(randomMatrix(t, 8, 64), backend.LoadOptions{Activations: activations}, parallel.Share{Split: parallel.Inputs, Experts: 2})
+		_, err := shard.GroupOf(b).LoadShare(randomMatrix(t, 8, 64), backend.LoadOptions{Activations: activations}, shard.Share{Split: shard.Inputs, Experts: 2})
 		require.NoError(t, err)
 		require.ErrorContains(t, b.Sync(t.Context()), says)
 	}
@@ -138,10 +139,10 @@ func TestAnIdleGroupOutlivesItsTimeout(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 2500*time.Millisecond)
 	defer cancel()
 	select {
-	case <-parallel.GroupOf(b).Done():
+	case <-parallel.Done(b):
 	case <-ctx.Done():
 	}
-	require.NoError(t, parallel.GroupOf(b).Err())
+	require.NoError(t, shard.GroupOf(b).Err())
 }
 
 func TestAnotherHostsFilesMustBeTheSame(t *testing.T) {
@@ -150,7 +151,7 @@ func TestAnotherHostsFilesMustBeTheSame(t *testing.T) {
 	files, err := safetensors.Open(dir)
 	require.NoError(t, err)
 	defer func() { require.NoError(t, files.Close()) }()
-	group := parallel.GroupOf(fixture.ServedGroup(t, parallel.Options{Layout: parallel.Layout{Tensor: 2}}))
+	group := shard.GroupOf(fixture.ServedGroup(t, parallel.Options{Layout: parallel.Layout{Tensor: 2}}))
 
 	_, err = group.Attach(other, files)
 	require.ErrorContains(t, err, "rank 1: every host needs the same checkpoint at the same path: the tensors in "+other+" differ")

@@ -7,42 +7,9 @@ import (
 	"strings"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/shard"
 	"github.com/eaglet/eaglet/quant"
 )
-
-// A Split says how the ranks of a stage divide a weight. Shapes are one rank's: a divided
-// weight's Shape is that of a slice, and so are the tensors that go with it.
-type Split int
-
-const (
-	// Whole gives each rank a copy.
-	Whole Split = iota
-	// Outputs gives each rank some rows, and so some of a product's columns.
-	Outputs
-	// Entries does the same for a vector, such as the bias of those rows.
-	Entries
-	// Inputs gives each rank the columns that match its Outputs. A product is summed over the ranks.
-	Inputs
-	// Table divides the rows, but keeps the Shape: products and embeddings arrive whole on each rank.
-	Table
-)
-
-// A Share says where a weight goes.
-type Share struct {
-	// Name is for errors.
-	Name  string
-	Stage int
-	Split Split
-	// Heads, if set, is the number of equal blocks that must not be cut. If they are Shared, as
-	// keys are by queries, there may be fewer than ranks, and neighbours then hold the same one.
-	Heads  int
-	Shared bool
-	// Experts, if set, makes the weight part of routed expert number Expert among so many.
-	Expert, Experts int
-	// Exact keeps the very bits of one device, and cuts no group, for more traffic: Inputs
-	// are gathered instead of summed, and each routed expert stays on one rank.
-	Exact bool
-}
 
 // A SplitError refuses a layout that would cut a head or a group of quantized values.
 type SplitError struct {
@@ -92,7 +59,7 @@ func evenSpan(length, i, parts int) span {
 
 // A division is a weight that is to be cut.
 type division struct {
-	Share
+	shard.Share
 	matrix quant.Matrix
 	// packing is the format that it takes at load, if any.
 	packing   quant.Format
@@ -100,8 +67,8 @@ type division struct {
 	reordered bool
 }
 
-func newDivision(m quant.Matrix, opts backend.LoadOptions, share Share) division {
-	return division{share, m, packingOf(m, opts.Quantize), opts.Activations, share.Split == Inputs && m.ColumnOrder() != nil}
+func newDivision(m quant.Matrix, opts backend.LoadOptions, share shard.Share) division {
+	return division{share, m, packingOf(m, opts.Quantize), opts.Activations, share.Split == shard.Inputs && m.ColumnOrder() != nil}
 }
 
 func packingOf(m quant.Matrix, quantize quant.Format) quant.Format {
@@ -115,7 +82,7 @@ func packingOf(m quant.Matrix, quantize quant.Format) quant.Format {
 // Packing and rounding then see the groups that they would on one device.
 func (d division) spreads(ranks int) bool {
 	cutsPacking := d.matrix.Cols/ranks%max(groupOf(d.packing), 1) != 0
-	return d.Split == Inputs && d.Experts == 0 && (d.Exact || cutsPacking || d.rounding.Format != "" || d.reordered)
+	return d.Split == shard.Inputs && d.Experts == 0 && (d.Exact || cutsPacking || d.rounding.Format != "" || d.reordered)
 }
 
 // staysApart reports whether the weight is in an expert that goes whole to one rank.
@@ -127,7 +94,7 @@ func (d division) staysApart(wholeExperts bool) bool {
 func (d division) axis(ranks int) (length, unit int) {
 	rows, cols := d.matrix.PartUnits()
 	switch {
-	case d.Split == Outputs:
+	case d.Split == shard.Outputs:
 		return d.matrix.Rows, rows
 	case d.spreads(ranks):
 		return d.matrix.Cols, 1
@@ -148,7 +115,7 @@ func (d division) axis(ranks int) (length, unit int) {
 // obstacle returns why so many ranks cannot divide the weight, or "".
 func (d division) obstacle(ranks int, wholeExperts bool) string {
 	switch {
-	case ranks == 1 || d.Split == Whole || d.Split == Table || d.staysApart(wholeExperts):
+	case ranks == 1 || d.Split == shard.Whole || d.Split == shard.Table || d.staysApart(wholeExperts):
 		return ""
 	case d.Shared && d.Heads > 0 && ranks%d.Heads == 0:
 		ranks = d.Heads
@@ -161,7 +128,7 @@ func (d division) obstacle(ranks int, wholeExperts bool) string {
 		return fmt.Sprintf("its width is %d", length)
 	case ranks > 1 && length/ranks%unit != 0:
 		return fmt.Sprintf("%d of its %d values for each would cut a quantization group of %d", length/ranks, length, unit)
-	case d.Split != Inputs || d.spreads(ranks):
+	case d.Split != shard.Inputs || d.spreads(ranks):
 		return ""
 	case d.reordered:
 		return "its quantization groups are scattered over its columns"
@@ -180,9 +147,9 @@ func (d division) shape(layout Layout) (rows, cols int) {
 	}
 	switch {
 	case d.staysApart(layout.Expert > 1):
-	case d.Split == Outputs:
+	case d.Split == shard.Outputs:
 		rows = own(rows)
-	case d.Split == Entries || d.Split == Inputs:
+	case d.Split == shard.Entries || d.Split == shard.Inputs:
 		cols = own(cols)
 	}
 	return rows, cols
@@ -193,7 +160,7 @@ func (d division) cut(layout Layout) cut {
 	ranks, all := layout.Tensor, span{0, d.matrix.Rows}
 	c := cut{Parts: slices.Repeat([]span{all}, ranks)}
 	switch {
-	case ranks == 1 || d.Split == Whole:
+	case ranks == 1 || d.Split == shard.Whole:
 	case d.staysApart(layout.Expert > 1):
 		for i := range c.Parts {
 			if own := evenSpan(d.Experts, i, ranks); d.Expert < own.From || d.Expert >= own.To {
@@ -204,7 +171,7 @@ func (d division) cut(layout Layout) cut {
 	case d.spreads(ranks):
 		c.Use = spread
 		d.cutRows(c.Parts)
-	case d.Split == Table:
+	case d.Split == shard.Table:
 		if d.cutRows(c.Parts) {
 			c.Use = gathered
 		}
@@ -214,7 +181,7 @@ func (d division) cut(layout Layout) cut {
 		for i := range c.Parts {
 			c.Parts[i] = evenSpan(length, i*distinct/ranks, distinct)
 		}
-		if c.ByColumns = d.Split != Outputs; d.Split == Inputs {
+		if c.ByColumns = d.Split != shard.Outputs; d.Split == shard.Inputs {
 			c.Use = summed
 		}
 	}

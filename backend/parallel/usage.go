@@ -5,36 +5,9 @@ import (
 	"math"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/shard"
 	"github.com/eaglet/eaglet/quant"
 )
-
-// Usage is one rank's part of a group, in bytes.
-type Usage struct {
-	Stage int
-	// Weights counts codes, scales and zero points. A device may pad them.
-	Weights int64
-	// CacheToken is what one token takes in the caches of [Group.NewCache].
-	CacheToken int64
-	// State is what a recurrent state takes, and Record a token's record.
-	State, Record int64
-	// Bounded is set if the device's memory is fixed. Free is then what it had at the last Sync.
-	Bounded bool
-	Free    int64
-	// Work is all that a backend from [NewDry] has been asked for. No other counts it.
-	Work Work
-}
-
-// Work is what a rank reads and sends, in bytes.
-type Work struct {
-	// WeightsRead takes each token's choice of experts to be uniform.
-	WeightsRead int64
-	// CacheRead is read for each token of context, if all sequences are equally long.
-	CacheRead int64
-	// States is read and written of recurrent states and records.
-	States int64
-	// Sent went to other ranks, in so many Exchanges.
-	Sent, Exchanges int64
-}
 
 // atLoad gives the scales of the formats that a weight can be packed to. With FP8's, a block is a row.
 var atLoad = map[quant.Format]quant.Scales{
@@ -72,7 +45,7 @@ func (d division) sizes(c cut) []int64 {
 	return sizes
 }
 
-func (f *front) usageOf(stage int) []Usage {
+func (f *front) usageOf(stage int) []shard.Usage {
 	return f.usage[stage*f.layout.Tensor:][:f.layout.Tensor]
 }
 
@@ -114,7 +87,7 @@ func trafficOf(script backend.Script, layout backend.StateLayout) (bytes int64) 
 }
 
 // workOf is usageOf if work is counted, and otherwise empty.
-func (f *front) workOf(stage int) []Usage {
+func (f *front) workOf(stage int) []shard.Usage {
 	if f.crew != nil || f.err != nil || f.refusal != nil {
 		return nil
 	}

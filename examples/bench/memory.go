@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/eaglet/eaglet/backend/cpu"
-	"github.com/eaglet/eaglet/backend/parallel"
 	"github.com/eaglet/eaglet/examples/internal/measure"
 	"github.com/eaglet/eaglet/speculative/engine"
 )
@@ -19,7 +18,7 @@ var (
 
 // A memory compares plain decoding with the memory's own speed. A nil one measures nothing.
 type memory struct {
-	token parallel.Work
+	token engine.Work
 	probe *measure.BandwidthProbe // nil unless on one CPU backend, whose memory it reads
 }
 

@@ -7,8 +7,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/eaglet/eaglet/backend/parallel"
 	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/engine"
 )
 
 func TestSpeedUpsPairRunsWithOneSettingOfLlama(t *testing.T) {
@@ -27,7 +27,7 @@ func TestSpeedUpsPairRunsWithOneSettingOfLlama(t *testing.T) {
 }
 
 func TestTheShareOfBandwidth(t *testing.T) {
-	m, p := &memory{token: parallel.Work{WeightsRead: 1e9, CacheRead: 1e6}}, &prompt{tokens: make([]int, 95)}
+	m, p := &memory{token: engine.Work{WeightsRead: 1e9, CacheRead: 1e6}}, &prompt{tokens: make([]int, 95)}
 	figuresAt := func(bandwidth float64) map[string]figure {
 		run := trial{[]speculative.Stats{{Rounds: 9, Decode: time.Second}}, bandwidth}
 		return m.table("", []dataSet{{prompts: []*prompt{p}}}, trials{p: {run}}).Rows[0].Figures

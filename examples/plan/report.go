@@ -6,13 +6,12 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"github.com/eaglet/eaglet/backend/parallel"
 	"github.com/eaglet/eaglet/speculative/engine"
 )
 
-func plain(r engine.RankPlan) parallel.Work { return r.Plain }
+func plain(r engine.RankPlan) engine.Work { return r.Plain }
 
-func round(r engine.RankPlan) parallel.Work { return r.Round }
+func round(r engine.RankPlan) engine.Work { return r.Round }
 
 func report(out io.Writer, plan *engine.Plan, s speeds) error {
 	lines := []string{"rank\tstage\tweights\tstates\tcache a token\ta token reads\tsends\ta round reads\tsends\texchanges\t"}

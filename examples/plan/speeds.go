@@ -5,7 +5,6 @@ import (
 	"flag"
 	"time"
 
-	"github.com/eaglet/eaglet/backend/parallel"
 	"github.com/eaglet/eaglet/examples/internal/cli"
 	"github.com/eaglet/eaglet/speculative/engine"
 )
@@ -40,10 +39,10 @@ func (s speeds) check() error {
 	return nil
 }
 
-func (s speeds) read(w parallel.Work) int64 { return w.WeightsRead + w.States + s.context*w.CacheRead }
+func (s speeds) read(w engine.Work) int64 { return w.WeightsRead + w.States + s.context*w.CacheRead }
 
 // seconds is the least that one request takes: its stages follow each other, and each waits for its slowest rank.
-func (s speeds) seconds(ranks []engine.RankPlan, work func(engine.RankPlan) parallel.Work) (total float64) {
+func (s speeds) seconds(ranks []engine.RankPlan, work func(engine.RankPlan) engine.Work) (total float64) {
 	slowest := make([]float64, ranks[len(ranks)-1].Stage+1)
 	for _, rank := range ranks {
 		w := work(rank)

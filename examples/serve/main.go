@@ -15,7 +15,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/parallel"
 	"github.com/eaglet/eaglet/examples/internal/cli"
 	"github.com/eaglet/eaglet/speculative/engine"
@@ -76,16 +75,9 @@ func run(ctx context.Context) (err error) {
 	select {
 	case err = <-failed:
 	case <-ctx.Done():
-	case <-ranksEnd(b): // whose launcher can start them again only if this process ends
+	case <-parallel.Done(b): // whose launcher can start them again only if this process ends
 	}
 	return errors.Join(err, shutDown(server, e))
-}
-
-func ranksEnd(b backend.Backend) <-chan struct{} {
-	if group := parallel.GroupOf(b); group != nil {
-		return group.Done()
-	}
-	return nil
 }
 
 func checkFlags() error {

@@ -27,6 +27,9 @@ func (w *Weights) FindNotFinite(ctx context.Context) (name string, err error) {
 			err = cmp.Or(w.files.Check(), fmt.Errorf("%w: %v", backend.ErrFault, cause))
 		}
 	}()
+	if err := w.files.Check(); err != nil {
+		return "", err
+	}
 	for _, name := range w.files.Names() {
 		if err := ctx.Err(); err != nil {
 			return "", err

@@ -7,6 +7,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/parallel"
+	"github.com/eaglet/eaglet/internal/shard"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -14,7 +15,7 @@ import (
 // Neither matters on a backend of one device.
 type Scope struct {
 	*Weights
-	share parallel.Share
+	share shard.Share
 	// undivided is set in a block that every rank computes whole.
 	undivided bool
 }
@@ -47,7 +48,7 @@ func (w *Weights) NewCache(layout backend.CacheLayout, stateLayers []int) backen
 	for stage, all := range w.stageLayers {
 		counts[stage] = all - counts[stage]
 	}
-	return w.Hold(w.group.NewCache(layout, counts))
+	return w.Hold(w.group.NewStagedCache(layout, counts))
 }
 
 // NewStates makes the recurrent states of those layers. They close with w.
@@ -59,7 +60,7 @@ func (w *Weights) NewStates(layout backend.StateLayout, layers []int) (backend.R
 	case w.group == nil:
 		return b, w.Hold(b.NewStates(layout))
 	default:
-		return b, w.Hold(w.group.NewStates(layout, w.byStage(layers)))
+		return b, w.Hold(w.group.NewStagedStates(layout, w.byStage(layers)))
 	}
 }
 
@@ -81,7 +82,7 @@ func (w *Weights) inStage(stage int) Scope {
 	// Rounding would turn the last bit of a sum into a whole step. That is no matter in a draft,
 	// and a card does not round for integer weights.
 	rounds := !w.Draft && (w.RoundActivations || !w.onCards && (w.Quantize == quant.Int8 || w.Quantize == quant.Int4))
-	return Scope{Weights: w, share: parallel.Share{Stage: stage, Exact: rounds || w.scheme.Reordered()}}
+	return Scope{Weights: w, share: shard.Share{Stage: stage, Exact: rounds || w.scheme.Reordered()}}
 }
 
 // Beside reports whether two scopes have their weights on the same devices.
@@ -106,7 +107,7 @@ func (s Scope) Own(count int) int {
 	return max(count/s.layout.Tensor, 1)
 }
 
-func (s Scope) split(how parallel.Split, heads int) Scope {
+func (s Scope) split(how shard.Split, heads int) Scope {
 	if !s.undivided {
 		s.share.Split, s.share.Heads = how, heads
 	}
@@ -114,7 +115,7 @@ func (s Scope) split(how parallel.Split, heads int) Scope {
 }
 
 // ByOutputs splits a matrix by whole heads, or with 0 heads by channels.
-func (s Scope) ByOutputs(heads int) Scope { return s.split(parallel.Outputs, heads) }
+func (s Scope) ByOutputs(heads int) Scope { return s.split(shard.Outputs, heads) }
 
 // ByKeys is ByOutputs for key heads, which several devices may share.
 func (s Scope) ByKeys(heads int) Scope {
@@ -123,10 +124,10 @@ func (s Scope) ByKeys(heads int) Scope {
 }
 
 // ByInputs splits the matrix that ends a block, whose results are then summed.
-func (s Scope) ByInputs(heads int) Scope { return s.split(parallel.Inputs, heads) }
+func (s Scope) ByInputs(heads int) Scope { return s.split(shard.Inputs, heads) }
 
 // AsTable splits a matrix whose results are needed whole.
-func (s Scope) AsTable() Scope { return s.split(parallel.Table, 0) }
+func (s Scope) AsTable() Scope { return s.split(shard.Table, 0) }
 
 // InExpert returns the scope of one among so many routed experts.
 func (s Scope) InExpert(expert, experts int) Scope {
@@ -141,10 +142,10 @@ func (s Scope) Matrix(module string, rows, cols int) backend.Weight {
 
 // Vector loads a float tensor as one row, which is split if outputs are. Its shape may have other dimensions of 1.
 func (s Scope) Vector(name string, shape ...int) backend.Weight {
-	if s.share.Split == parallel.Outputs {
-		s.share.Split = parallel.Entries
+	if s.share.Split == shard.Outputs {
+		s.share.Split = shard.Entries
 	} else {
-		s.share = parallel.Share{Stage: s.share.Stage}
+		s.share = shard.Share{Stage: s.share.Stage}
 	}
 	if stored := s.Shape(name); len(shape) > 1 && slices.Equal(squeezed(stored), squeezed(shape)) {
 		shape = stored
@@ -197,7 +198,7 @@ func (s Scope) load(l Linear, opts backend.LoadOptions) (weight backend.Weight) 
 	return weight
 }
 
-// Pieces returns how many a pass of so many tokens should be queued in; see [parallel.Group.Pieces].
+// Pieces returns how many a pass of so many tokens should be queued in; see [shard.Group.Pieces].
 func (w *Weights) Pieces(tokens int) int {
 	if w.group == nil || w.Draft {
 		return 1
@@ -212,9 +213,9 @@ func (w *Weights) SplitsExperts() bool { return w.layout.Expert > 1 }
 func (w *Weights) HeadersOnly() bool { return w.group != nil && w.group.Dry() }
 
 func (w *Weights) joinGroup(dir string) (err error) {
-	w.layout = parallel.Layout{Tensor: 1, Pipeline: 1}
-	if w.group = parallel.GroupOf(w.Backend); w.group != nil {
-		w.layout, w.onCards = w.group.Layout(), w.group.Usage()[0].Bounded
+	w.layout = parallel.LayoutOf(w.Backend)
+	if w.group = shard.GroupOf(w.Backend); w.group != nil {
+		w.onCards = w.group.Usage()[0].Bounded
 		w.attachment, err = w.group.Attach(dir, w.files)
 	}
 	return err

@@ -9,6 +9,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/parallel"
+	"github.com/eaglet/eaglet/internal/shard"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/safetensors"
 )
@@ -30,7 +31,7 @@ type Weights struct {
 	rounding   bool
 	err        error
 
-	group       *parallel.Group // nil on one device
+	group       shard.Group // nil on one device
 	layout      parallel.Layout
 	onCards     bool
 	stageLayers []int

@@ -14,12 +14,7 @@ import (
 )
 
 // processes is how many a backend stands for, each with its own limit on the heap.
-func processes(b backend.Backend) int {
-	if group := parallel.GroupOf(b); group != nil {
-		return group.Layout().Ranks()
-	}
-	return 1
-}
+func processes(b backend.Backend) int { return parallel.LayoutOf(b).Ranks() }
 
 func requireShardedRound(t *testing.T, want reference, model, draft string, vision []string, layout parallel.Layout) {
 	requirePlannedBytes(t, model, want.options(draft, nil), layout, func(t *testing.T, b backend.Backend) {

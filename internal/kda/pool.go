@@ -105,3 +105,6 @@ func (n *numbers) take() (number int) {
 }
 
 func (n *numbers) give(numbers ...int) { n.free = append(n.free, numbers...) }
+
+// DefaultCheckpoints is how many states a model keeps for prefix reuse, unless it is told otherwise.
+const DefaultCheckpoints = 32

@@ -7,10 +7,7 @@ import (
 
 // Decode returns the text of ids as valid UTF-8. Special tokens and ids without a token give no
 // text, and bytes that form no character give U+FFFD.
-func (t *Tokenizer) Decode(ids []int) string { return t.NewDecoder().all(ids) }
-
-// DecodeWithSpecial is [Tokenizer.Decode], but special tokens give their text too.
-func (t *Tokenizer) DecodeWithSpecial(ids []int) string { return t.NewDecoderWithSpecial().all(ids) }
+func (t *Tokenizer) Decode(ids []int) string { return t.NewDecoder(DecoderOptions{}).All(ids) }
 
 // TokenBytes returns what a token stands for, which may be part of a character. Special tokens
 // have their text, and an id without a token has nil.
@@ -19,15 +16,6 @@ func (t *Tokenizer) TokenBytes(id int) []byte {
 		return nil
 	}
 	return []byte(t.pieces[id].bytes)
-}
-
-func (d *Decoder) all(ids []int) string {
-	var text strings.Builder
-	for _, id := range ids {
-		text.WriteString(d.Next(id))
-	}
-	text.WriteString(d.Flush())
-	return text.String()
 }
 
 // A Decoder turns a stream of ids into text. It is not safe for concurrent use.
@@ -40,27 +28,32 @@ type Decoder struct {
 	pending string
 }
 
-// NewDecoder starts a new text. What the Decoder returns joins to the text of [Tokenizer.Decode].
-func (t *Tokenizer) NewDecoder() *Decoder {
-	return &Decoder{pieces: t.pieces, dropSpace: t.dropsPrefix}
+// DecoderOptions configures a [Decoder]. The zero value gives the text of [Tokenizer.Decode].
+type DecoderOptions struct {
+	// Special gives special tokens their text too.
+	Special bool
+	// After is a raw prompt that the text continues. That keeps the space before the first word, which the
+	// Llama 2 kind of tokenizer drops from a new text, and completes a character that the prompt ends within.
+	After []int
 }
 
-// NewDecoderWithSpecial is to [Tokenizer.DecodeWithSpecial] what NewDecoder is to Decode.
-func (t *Tokenizer) NewDecoderWithSpecial() *Decoder {
-	d := t.NewDecoder()
-	d.keepSpecial = true
-	return d
-}
-
-// NewDecoderAfter continues the text of a raw prompt. Unlike [Tokenizer.NewDecoder], it keeps the
-// space before the first word, which the Llama 2 kind of tokenizer drops from a new text, and it
-// completes a character that the prompt ends within.
-func (t *Tokenizer) NewDecoderAfter(prompt []int) *Decoder {
-	d := t.NewDecoder()
-	for _, id := range prompt {
+// NewDecoder starts a text.
+func (t *Tokenizer) NewDecoder(opts DecoderOptions) *Decoder {
+	d := &Decoder{pieces: t.pieces, keepSpecial: opts.Special, dropSpace: t.dropsPrefix}
+	for _, id := range opts.After {
 		d.Next(id)
 	}
 	return d
+}
+
+// All returns the text of ids, and ends it as [Decoder.Flush] does.
+func (d *Decoder) All(ids []int) string {
+	var text strings.Builder
+	for _, id := range ids {
+		text.WriteString(d.Next(id))
+	}
+	text.WriteString(d.Flush())
+	return text.String()
 }
 
 // Next returns the text that id completes, always valid UTF-8 and possibly empty. It holds back

@@ -63,7 +63,7 @@ func FuzzDecoder(f *testing.F) {
 		for _, tokenizer := range tokenizers {
 			var ids []int
 			var joined strings.Builder
-			d := tokenizer.NewDecoder()
+			d := tokenizer.NewDecoder(chat.DecoderOptions{})
 			for i := 0; i+1 < len(data); i += 2 {
 				ids = append(ids, int(data[i])+int(data[i+1])-1)
 				piece := d.Next(ids[len(ids)-1])

@@ -145,7 +145,7 @@ func TestKimiMarkers(t *testing.T) {
 }
 
 func TestKimiStreamsACharacterSplitOverTokens(t *testing.T) {
-	d := loadTokenizer(t, fixture("kimi")).NewDecoder()
+	d := loadTokenizer(t, fixture("kimi")).NewDecoder(chat.DecoderOptions{})
 	assert.Empty(t, d.Next(0xE4)+d.Next(0xB8))
 	assert.Equal(t, "中", d.Next(0xAD))
 	assert.Equal(t, "<think>", d.Next(kimiThink))

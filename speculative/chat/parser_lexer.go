@@ -18,7 +18,7 @@ type lexer struct {
 }
 
 func newLexer(t *Tokenizer, markers []string, onText func(string), onMarker func(string, bool)) lexer {
-	l := lexer{decoder: t.NewDecoder(), tokens: map[int]string{}, onText: onText, onMarker: onMarker}
+	l := lexer{decoder: t.NewDecoder(DecoderOptions{}), tokens: map[int]string{}, onText: onText, onMarker: onMarker}
 	for _, marker := range markers {
 		if i := slices.IndexFunc(t.markers, func(m *addedToken) bool { return m.Content == marker }); i >= 0 {
 			l.tokens[t.markers[i].ID] = marker

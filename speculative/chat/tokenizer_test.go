@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/eaglet/eaglet/speculative/chat"
 )
 
 func TestEncodeMatchesTransformers(t *testing.T) {
@@ -45,7 +47,7 @@ func TestDecoderHoldsBackAnIncompleteCharacter(t *testing.T) {
 		ids := encode(t, tokenizer, "ש")
 		lead, tail := ids[len(ids)-2], ids[len(ids)-1]
 
-		d := tokenizer.NewDecoder()
+		d := tokenizer.NewDecoder(chat.DecoderOptions{})
 		for _, id := range []int{lead, -1, tokenizer.Size(), tokenizer.EndTokens()[0]} {
 			assert.Empty(t, d.Next(id))
 		}
@@ -65,7 +67,7 @@ func TestDecoderContinuesAPromptAtAnyToken(t *testing.T) {
 	ids := encode(t, tokenizer, text)
 	for cut := range ids {
 		joined := strings.TrimSuffix(tokenizer.Decode(ids[:cut]), string(utf8.RuneError))
-		d := tokenizer.NewDecoderAfter(ids[:cut])
+		d := tokenizer.NewDecoder(chat.DecoderOptions{After: ids[:cut]})
 		for _, id := range ids[cut:] {
 			joined += d.Next(id)
 		}
@@ -112,7 +114,7 @@ func TestSpecialTokensDecodeOnRequest(t *testing.T) {
 	tokenizer := loadTokenizer(t, fixture("llama3"))
 	const text = "é<|eot_id|> a"
 	ids := encode(t, tokenizer, text)
-	assert.Equal(t, "<|begin_of_text|>"+text, tokenizer.DecodeWithSpecial(ids))
+	assert.Equal(t, "<|begin_of_text|>"+text, tokenizer.NewDecoder(chat.DecoderOptions{Special: true}).All(ids))
 
 	bare, err := tokenizer.EncodeBare(text)
 	assert.NoError(t, err)

@@ -20,6 +20,8 @@ type ModelOptions struct {
 	// OnDevice is for a small model that picks where its logits lie. They are then never read to weigh
 	// proposals, and every proposal is a chain of the full budget.
 	OnDevice bool
+
+	_ [0]func() // no ==, so that fields of any type can be added
 }
 
 // Model drafts with a smaller model that has the target's tokenizer. Given prices, it stops when it

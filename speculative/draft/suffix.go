@@ -12,6 +12,8 @@ import (
 type SuffixOptions struct {
 	// MinMatch is the fewest tokens that must match for a proposal. The default is 2.
 	MinMatch int
+
+	_ [0]func() // no ==, so that fields of any type can be added
 }
 
 // Suffix is a draft without weights, for any target. It finds the longest suffix

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/safetensors"
 	"github.com/eaglet/eaglet/speculative"
 )
 
@@ -18,10 +19,8 @@ const searchLimit = 10 * time.Second
 // A diagnosis looks for the cause of an error in the weights, on the failing request's own goroutine.
 type diagnosis struct {
 	sync.Mutex
-	// checkModelFiles explains a fault in a head that borrows the model's tables.
-	checkModelFiles func() error
-	suspects        []suspect
-	finding         string // about logits that are not finite; weights do not change, so it is kept
+	suspects []suspect // the model first
+	finding  string    // about logits that are not finite; weights do not change, so it is kept
 }
 
 type suspect struct {
@@ -36,7 +35,7 @@ func (d *diagnosis) explain(ctx context.Context, err error) error {
 	d.Lock()
 	defer d.Unlock()
 	if errors.Is(err, backend.ErrFault) {
-		return cmp.Or(d.checkModelFiles(), err)
+		return cmp.Or(d.findCutFile(ctx), err)
 	}
 	if d.finding == "" {
 		finding := d.search(ctx)
@@ -46,6 +45,16 @@ func (d *diagnosis) explain(ctx context.Context, err error) error {
 		d.finding = finding
 	}
 	return fmt.Errorf("%w: %s", err, d.finding)
+}
+
+// findCutFile explains a fault in a head that borrows the model's tables.
+func (d *diagnosis) findCutFile(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, searchLimit)
+	defer cancel()
+	if _, err := d.suspects[0].find(ctx); errors.Is(err, safetensors.ErrTruncated) {
+		return err
+	}
+	return nil
 }
 
 func (d *diagnosis) search(ctx context.Context) string {

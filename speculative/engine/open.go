@@ -11,7 +11,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/cpu"
-	"github.com/eaglet/eaglet/backend/parallel"
+	"github.com/eaglet/eaglet/internal/shard"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/target"
@@ -119,8 +119,8 @@ func (o *opening) load(ctx context.Context) (*Engine, error) {
 	e.info.Backend, e.info.Draft, e.info.Skipped = o.backend.Name(), o.draftName, o.target.Skipped()
 	e.noTokenizer, e.noTemplate = o.noTokenizer, o.noTemplate
 	e.owned, e.scheduler.reusesPrefixes = o.owned, !o.NoPrefixReuse
-	e.diagnosis.checkModelFiles, e.diagnosis.suspects = o.target.CheckFiles, o.suspects
-	e.group = parallel.GroupOf(o.backend)
+	e.diagnosis.suspects = o.suspects
+	e.group = shard.GroupOf(o.backend)
 	return e, nil
 }
 
@@ -132,14 +132,14 @@ func (o *opening) decoderOptions(draft speculative.Draft) speculative.Options {
 }
 
 // limitCaches takes what other engines had of the devices.
-func (o *opening) limitCaches(before []parallel.Usage) error {
+func (o *opening) limitCaches(before []shard.Usage) error {
 	devices := usageOf(o.backend)
 	for i := range devices {
 		devices[i].CacheToken -= before[i].CacheToken
 		devices[i].State -= before[i].State
 		devices[i].Record -= before[i].Record
 	}
-	if parallel.GroupOf(o.backend) == nil {
+	if shard.GroupOf(o.backend) == nil {
 		for _, p := range o.parts {
 			devices[0].CacheToken += int64(p.CacheTokenBytes())
 			if model, ok := p.(*target.Model); ok {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
-	"math"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/quant"
@@ -113,7 +112,7 @@ func (o Options) check(b backend.Backend) error {
 	if o.Draft != DraftNone {
 		limits.Draft = speculative.DraftFunc(nil)
 	}
-	if _, err := speculative.NewDecoder(speculative.SessionTarget{Vocabulary: 1, MaxContext: math.MaxInt32}, limits); err != nil {
+	if err := limits.Check(); err != nil {
 		return err
 	}
 	b.Lock()

@@ -11,6 +11,7 @@ import (
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/parallel"
 	"github.com/eaglet/eaglet/internal/hub"
+	"github.com/eaglet/eaglet/internal/shard"
 	"github.com/eaglet/eaglet/speculative"
 )
 
@@ -37,12 +38,24 @@ type Plan struct {
 // A RankPlan is one device's part of a [Plan].
 type RankPlan struct {
 	Stage int
-	// Weights and CacheToken are bytes, as in [parallel.Usage], for the model and its draft together.
+	// Weights, which a device may pad, and the cache of one token are in bytes, for the model and its draft together.
 	Weights, CacheToken int64
 	// States is set aside for a recurrent model's running requests and checkpoints.
 	States int64
 	// Plain is the work for one token without the draft, and Round that of drafting and verifying. Both are for one request.
-	Plain, Round parallel.Work
+	Plain, Round Work
+}
+
+// Work is what a rank reads and sends, in bytes.
+type Work struct {
+	// WeightsRead takes each token's choice of experts to be uniform.
+	WeightsRead int64
+	// CacheRead is read for each token of context.
+	CacheRead int64
+	// States is read and written of recurrent states and records.
+	States int64
+	// Sent went to other ranks, in so many Exchanges.
+	Sent, Exchanges int64
 }
 
 // NewPlan checks a model and its draft as [Open] would, but from their configs and the headers of
@@ -55,7 +68,7 @@ func NewPlan(ctx context.Context, model string, opts Options, devices Devices) (
 }
 
 func newPlan(ctx context.Context, model string, opts Options, devices Devices, countsWork bool) (plan *Plan, err error) {
-	dry, err := parallel.NewDry(parallel.Options{Layout: devices.Layout}, len(devices.Memory) > 0)
+	dry, err := parallel.New(ctx, parallel.Options{Layout: devices.Layout}, parallel.Rank{Backend: shard.Dry{Bounded: len(devices.Memory) > 0}})
 	if err != nil {
 		return nil, invalid(err)
 	}
@@ -149,7 +162,7 @@ func (o *opening) countWork(ctx context.Context, plan *Plan, draft speculative.D
 }
 
 // workOfRound counts one that follows the prompt and another round, as most do.
-func (o *opening) workOfRound(ctx context.Context, decoder *speculative.Decoder, request speculative.Request) (work []parallel.Work, err error) {
+func (o *opening) workOfRound(ctx context.Context, decoder *speculative.Decoder, request speculative.Request) (work []Work, err error) {
 	g, err := decoder.Start(ctx, request)
 	if err != nil {
 		return nil, err
@@ -160,7 +173,7 @@ func (o *opening) workOfRound(ctx context.Context, decoder *speculative.Decoder,
 	decoder.Round(ctx, g)
 	for i, usage := range usageOf(o.Backend) {
 		from, to := before[i].Work, usage.Work
-		work = append(work, parallel.Work{
+		work = append(work, Work{
 			WeightsRead: to.WeightsRead - from.WeightsRead, CacheRead: to.CacheRead - from.CacheRead,
 			States: to.States - from.States, Sent: to.Sent - from.Sent, Exchanges: to.Exchanges - from.Exchanges,
 		})
@@ -170,10 +183,7 @@ func (o *opening) workOfRound(ctx context.Context, decoder *speculative.Decoder,
 
 // foresee refuses what is bound to fail, before a download or a copy to a card that may take many minutes.
 func (o *opening) foresee(ctx context.Context) error {
-	var devices Devices
-	if group := parallel.GroupOf(o.backend); group != nil {
-		devices.Layout = group.Layout()
-	}
+	devices := Devices{Layout: parallel.LayoutOf(o.backend)}
 	o.backend.Lock()
 	usage := usageOf(o.backend)
 	o.backend.Unlock()

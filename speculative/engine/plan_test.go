@@ -62,9 +62,9 @@ func TestAPlanGivesWhatAPassReads(t *testing.T) {
 	const hidden, matrices, norms, cached = 64, (128 + 32 + 32 + 128 + 3*128) * 64, 2 * 64, 2 * 32
 	plan := newPlan(t, fixture.Wide(t, fixture.Llama, fixture.BF16), engine.Options{}, engine.Devices{Layout: parallel.Layout{Tensor: 2}})
 	for rank, tokens := range []int64{167, 166} {
-		for rows, work := range map[int64]parallel.Work{1: plan.Ranks[rank].Plain, 4: plan.Ranks[rank].Round} {
+		for rows, work := range map[int64]engine.Work{1: plan.Ranks[rank].Plain, 4: plan.Ranks[rank].Round} {
 			embedded := int64(1-rank) * hidden // token 0 is rank 0's
-			require.Equal(t, parallel.Work{
+			require.Equal(t, engine.Work{
 				WeightsRead: 2 * (5*(matrices+norms) + hidden + tokens*hidden), CacheRead: 2 * 5 * cached,
 				Sent: 4 * rows * (embedded + 2*5*hidden + tokens), Exchanges: 1 + 2*5 + 1,
 			}, work)

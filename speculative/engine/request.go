@@ -100,7 +100,7 @@ func (e *Engine) GenerateTokens(ctx context.Context, prompt []int, req Request) 
 		if e.tokenizer == nil {
 			return nil
 		}
-		return plainText{e.tokenizer.NewDecoderAfter(prompt)}
+		return plainText{e.tokenizer.NewDecoder(chat.DecoderOptions{After: prompt})}
 	}, req)
 }
 

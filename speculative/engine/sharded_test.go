@@ -145,7 +145,7 @@ func TestAFailedRankFailsEveryRankAndRequest(t *testing.T) {
 
 				if doomed.armed.Store(doomed.deed != nil); doomed.deed == nil {
 					line.cut.Store(true)
-					<-parallel.GroupOf(b).Done()
+					<-parallel.Done(b)
 					require.ErrorIs(t, e.Err(), parallel.ErrRankFailed)
 				}
 				var requests sync.WaitGroup

@@ -55,7 +55,7 @@ func (f *completionFormatter) start(c *completionChoice, scored []speculative.To
 		p.text += completeText(tokenizer, p.ids)
 		c.Text = p.text + c.Text
 		f.output.offset = utf8.RuneCountInString(p.text)
-		echoed.decoder = tokenizer.NewDecoderWithSpecial()
+		echoed.decoder = tokenizer.NewDecoder(chat.DecoderOptions{Special: true})
 	}
 	// The tokens that the tokenizer puts before a text, such as BOS, are not in the echo.
 	var added []int
@@ -64,7 +64,7 @@ func (f *completionFormatter) start(c *completionChoice, scored []speculative.To
 			p.ids, _ = tokenizer.Encode(p.text) // as the engine has done
 			added, _ = tokenizer.Encode("")
 		}
-		f.output.decoder = tokenizer.NewDecoderAfter(p.ids)
+		f.output.decoder = tokenizer.NewDecoder(chat.DecoderOptions{After: p.ids})
 	}
 	for i, token := range scored {
 		offset := echoed.offset
@@ -81,7 +81,7 @@ func (f *completionFormatter) start(c *completionChoice, scored []speculative.To
 // completeText leaves out a character that ids end within, since the output completes it.
 func completeText(tokenizer *chat.Tokenizer, ids []int) string {
 	var text strings.Builder
-	decoder := tokenizer.NewDecoderWithSpecial()
+	decoder := tokenizer.NewDecoder(chat.DecoderOptions{Special: true})
 	for _, id := range ids {
 		text.WriteString(decoder.Next(id))
 	}

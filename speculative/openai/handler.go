@@ -29,6 +29,8 @@ type Options struct {
 	// WriteTimeout is how long a client may take to read a response, or one event
 	// of a stream. The default is a minute.
 	WriteTimeout time.Duration
+
+	_ [0]func() // no ==, so that fields of any type can be added
 }
 
 type handler struct {

@@ -1,6 +1,10 @@
 package openai
 
-import "net/http"
+import (
+	"net/http"
+
+	"github.com/eaglet/eaglet/speculative/chat"
+)
 
 type tokenized struct {
 	Count      int      `json:"count"`
@@ -89,6 +93,6 @@ func (h *handler) detokenize(out responder, r *http.Request) error {
 	if err := body.err(); err != nil {
 		return err
 	}
-	out.json(http.StatusOK, map[string]string{"prompt": tokenizer.DecodeWithSpecial(ids)})
+	out.json(http.StatusOK, map[string]string{"prompt": tokenizer.NewDecoder(chat.DecoderOptions{Special: true}).All(ids)})
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/internal/checkpoint"
+	"github.com/eaglet/eaglet/internal/kda"
 	"github.com/eaglet/eaglet/internal/layers"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
@@ -34,7 +35,7 @@ type Options struct {
 	// model is no longer bit-exact. It is an error for a model without latent attention.
 	ExpandPrompts bool
 	// StateCheckpoints bounds the states that a recurrent model keeps for prefix reuse. Each
-	// sequence leaves up to four. The default is [DefaultStateCheckpoints].
+	// sequence leaves up to four. The default is 32.
 	StateCheckpoints int
 	// Draft is for a model that drafts for another on a sharded backend. It then lies on the
 	// last stage, and a block whose heads the ranks cannot share out stays whole on each.
@@ -43,9 +44,6 @@ type Options struct {
 	// done rises to total, in bytes. It is never called if all are used in place.
 	Progress func(done, total int64)
 }
-
-// DefaultStateCheckpoints is the default for [Options.StateCheckpoints].
-const DefaultStateCheckpoints = 32
 
 // A Model is a checkpoint on a backend. It takes trees, returns hidden states, and is
 // bit-exact unless it expands prompts.
@@ -93,7 +91,7 @@ func Open(ctx context.Context, dir string, opts Options) (*Model, error) {
 			Vocabulary: int(c.Vocabulary), MaxContext: int(c.MaxPositions), Layers: int(c.Layers), HiddenSize: int(c.HiddenSize),
 			Trees: true, PrefixReuse: true, BitExact: true,
 		},
-		weights: w, checkpoints: cmp.Or(opts.StateCheckpoints, DefaultStateCheckpoints),
+		weights: w, checkpoints: cmp.Or(opts.StateCheckpoints, kda.DefaultCheckpoints),
 		stack: layers.NewStack(w, c.Config, opts.CacheType),
 	}
 	if opts.ExpandPrompts {
@@ -141,17 +139,14 @@ func (m *Model) LimitCache(tokens, idleTokens int) error {
 func (m *Model) Tables() (embedding, output quant.Matrix) { return m.hostEmbedding, m.hostHead }
 
 // FindNotFinite reads all the weights, and returns the name of a tensor that holds
-// NaN or an infinity, or "". It explains a [speculative.ErrNotFinite].
+// NaN or an infinity, or "". It explains a [speculative.ErrNotFinite], and its
+// error for a file that has been cut short explains a [backend.ErrFault].
 func (m *Model) FindNotFinite(ctx context.Context) (tensor string, err error) {
 	if m.closed {
 		return "", errClosed
 	}
 	return m.weights.FindNotFinite(ctx)
 }
-
-// CheckFiles returns an error if a file has been cut short since Open. Forward
-// checks by itself; this explains a [backend.ErrFault] in a user of Tables.
-func (m *Model) CheckFiles() error { return m.weights.CheckFiles() }
 
 // Close releases the weights and the cache. Further calls do nothing.
 func (m *Model) Close() error {

@@ -36,7 +36,7 @@ func (s *sharding) declare() {
 		}
 		return err
 	})
-	flag.DurationVar(&s.Timeout, "rank-timeout", parallel.DefaultTimeout, "how long a rank may make no progress before all fail")
+	flag.DurationVar(&s.Timeout, "rank-timeout", time.Minute, "how long a rank may make no progress before all fail")
 	flag.BoolVar(&s.noNCCL, "no-nccl", false, "move tensors between cards through the host")
 }
 

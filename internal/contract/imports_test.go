@@ -1,0 +1,86 @@
+package contract
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+// mayImport is the drawing in docs/architecture.md. A package may also use what those may import.
+var mayImport = map[string][]string{
+	"speculative":                   {},
+	"speculative/spectest":          {"speculative"},
+	"speculative/target":            {"speculative", "mla", "moe", "backend/parallel"},
+	"speculative/draft":             {"speculative", "mla", "moe", "backend/parallel"},
+	"speculative/chat":              {},
+	"speculative/engine":            {"speculative/target", "speculative/draft", "speculative/chat", "backend/cpu"},
+	"speculative/openai":            {"speculative/engine"},
+	"mla":                           {"rope"},
+	"moe":                           {"backend"},
+	"rope":                          {"backend"},
+	"backend":                       {"quant"},
+	"backend/cpu":                   {"backend"},
+	"backend/cuda":                  {"backend"},
+	"backend/hip":                   {"backend"},
+	"backend/parallel":              {"backend"},
+	"backend/nccl":                  {"backend/parallel"},
+	"backend/mpi":                   {"backend/parallel"},
+	"backend/backendtest":           {"backend"},
+	"backend/parallel/paralleltest": {"backend/parallel"},
+	"quant":                         {"safetensors"},
+	"safetensors":                   {},
+}
+
+func below(name string) (all []string) {
+	for _, imported := range mayImport[name] {
+		all = append(append(all, imported), below(imported)...)
+	}
+	return all
+}
+
+func TestImportsGoOneWay(t *testing.T) {
+	seen := 0
+	for _, p := range list(t, module+"...") {
+		name := folder(p.ImportPath)
+		if !isLibrary(name) {
+			continue
+		}
+		seen++
+		assert.Contains(t, mayImport, name)
+		for _, dependency := range p.Deps {
+			switch imported := folder(dependency); {
+			case isLibrary(imported):
+				assert.Contains(t, below(name), imported, "%s depends on it", name)
+			case imported != "" && !strings.HasPrefix(imported, name+"/internal/"):
+				assert.NotEmpty(t, mayImport[name], "%s stands alone, but depends on %s", name, imported)
+			}
+		}
+	}
+	assert.Len(t, mayImport, seen)
+}
+
+func TestOnlyCardsAndCollectivesNeedADynamicLoader(t *testing.T) {
+	var dynamic []string
+	for _, p := range list(t, module+"...") {
+		if name := folder(p.ImportPath); isLibrary(name) {
+			if slices.Contains(p.Deps, "github.com/ebitengine/purego") {
+				dynamic = append(dynamic, name)
+			}
+			assert.NotContains(t, p.Deps, "testing", name)
+		}
+	}
+	assert.Subset(t, []string{"backend/cuda", "backend/hip", "backend/mpi", "backend/nccl"}, dynamic)
+}
+
+func TestExamplesUseOnlyWhatAnyProgramCan(t *testing.T) {
+	for _, p := range list(t, module+"examples/...") {
+		for _, path := range p.Imports {
+			// That report times a sum over ranks by itself, which only a declared split gives.
+			if folder(p.ImportPath) != "examples/gpu-report" || folder(path) != "internal/shard" {
+				assert.False(t, strings.HasPrefix(folder(path), "internal/"), "%s imports %s", p.ImportPath, path)
+			}
+		}
+	}
+}

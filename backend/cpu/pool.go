@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/guard"
 )
 
 // A pass is hundreds of operations, some shorter than waking a thread takes, so
@@ -144,10 +144,7 @@ func (j *job) help(w *worker) (finished bool) {
 func (j *job) runChunk(w *worker, chunk int) {
 	defer func() {
 		if cause := recover(); cause != nil {
-			err := fmt.Errorf("cpu: internal error: %v", cause)
-			if _, ok := cause.(interface{ Addr() uintptr }); ok {
-				err = fmt.Errorf("cpu: %w while reading weights", backend.ErrFault)
-			}
+			err := fmt.Errorf("cpu: %w", guard.ErrorOf(cause))
 			j.fault.CompareAndSwap(nil, &err)
 		}
 	}()

@@ -2,17 +2,17 @@ package parallel
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/gob"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"runtime/debug"
 	"sync/atomic"
 	"time"
 	"unsafe"
 
-	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/guard"
 )
 
 // A message's last byte gives its kind, which leaves its start aligned for floats.
@@ -85,19 +85,10 @@ func (l *link) settles(limit time.Duration) bool {
 	}
 }
 
-// attempt turns a panic, or a read of a mapped file that was cut short, into an error.
+// attempt returns work's error, or its panic as one.
 func attempt(ctx context.Context, work func(context.Context) error) (err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		switch cause := recover().(type) {
-		case nil:
-		case interface{ Addr() uintptr }:
-			err = fmt.Errorf("%w while reading weights", backend.ErrFault)
-		default:
-			err = fmt.Errorf("panic: %v", cause)
-		}
-	}()
-	return work(ctx)
+	fault := guard.Run(func() { err = work(ctx) })
+	return cmp.Or(fault, err)
 }
 
 // fail tells the other ranks, and gives up on them.

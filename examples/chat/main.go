@@ -34,23 +34,17 @@ var (
 
 func main() { model.Main(run) }
 
-func run(ctx context.Context) (err error) {
+func run(ctx context.Context) error {
 	if err := (speculative.Sampling{Temperature: *temperature}).Check(1); err != nil {
 		return err
 	}
 	if cli.IsSet("max-tokens") && *maxTokens < 1 {
 		return fmt.Errorf("-max-tokens is %d; it must be at least 1", *maxTokens)
 	}
-	b, err := model.OpenBackend(ctx)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, b.Close()) }()
-	e, err := model.Open(ctx, b)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, e.Close()) }()
+	return model.WithEngine(ctx, func(e *engine.Engine) error { return start(ctx, e) })
+}
+
+func start(ctx context.Context, e *engine.Engine) error {
 	if _, err := e.Template(); err != nil {
 		return err
 	}

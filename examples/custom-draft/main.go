@@ -51,19 +51,12 @@ func usualFollower(text []int, token int) (best int, found bool) {
 
 func main() { model.Main(run) }
 
-func run(ctx context.Context) (err error) {
+func run(ctx context.Context) error {
 	model.Options.CustomDraft = speculative.DraftFunc(propose)
-	b, err := model.OpenBackend(ctx)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, b.Close()) }()
-	e, err := model.Open(ctx, b)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, e.Close()) }()
+	return model.WithEngine(ctx, func(e *engine.Engine) error { return compare(ctx, e) })
+}
 
+func compare(ctx context.Context, e *engine.Engine) (err error) {
 	var answers [2][]int
 	for i, title := range []string{"With the draft:", "\nWithout it:"} {
 		fmt.Println(title)

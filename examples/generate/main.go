@@ -46,22 +46,15 @@ func main() {
 	model.Main(run)
 }
 
-func run(ctx context.Context) (err error) {
+func run(ctx context.Context) error {
 	ids, err := checkFlags()
 	if err != nil {
 		return err
 	}
-	b, err := model.OpenBackend(ctx)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, b.Close()) }()
-	e, err := model.Open(ctx, b)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, e.Close()) }()
+	return model.WithEngine(ctx, func(e *engine.Engine) error { return generate(ctx, e, ids) })
+}
 
+func generate(ctx context.Context, e *engine.Engine, ids []int) error {
 	var deltas iter.Seq2[engine.Delta, error]
 	switch req := request(e.Info().Defaults); {
 	case ids != nil:

@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
-	"fmt"
-	"runtime/debug"
 	"slices"
 	"strings"
 
-	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/guard"
 	"github.com/eaglet/eaglet/safetensors"
 )
 
@@ -21,15 +19,16 @@ var notFiniteBits = map[safetensors.DType]uint16{
 // FindNotFinite reads every tensor in use, and returns the name of the first that
 // holds NaN or an infinity, or "".
 func (w *Weights) FindNotFinite(ctx context.Context) (name string, err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = cmp.Or(w.files.Check(), fmt.Errorf("%w: %v", backend.ErrFault, cause))
-		}
-	}()
 	if err := w.files.Check(); err != nil {
 		return "", err
 	}
+	if fault := guard.Run(func() { name, err = w.firstNotFinite(ctx) }); fault != nil {
+		return "", cmp.Or(w.files.Check(), fault)
+	}
+	return name, err
+}
+
+func (w *Weights) firstNotFinite(ctx context.Context) (string, error) {
 	for _, name := range w.files.Names() {
 		if err := ctx.Err(); err != nil {
 			return "", err

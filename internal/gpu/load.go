@@ -10,6 +10,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/internal/gpu/kernels"
+	"github.com/eaglet/eaglet/internal/guard"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -28,7 +29,7 @@ func (b *Backend) Load(m quant.Matrix, opts backend.LoadOptions) (backend.Weight
 
 func (b *Backend) load(w *weight, m quant.Matrix, opts backend.LoadOptions) error {
 	var invalid error
-	fault := guarded(func() { invalid = m.Check() })
+	fault := guard.Run(func() { invalid = m.Check() })
 	if err := cmp.Or(b.failure, fault, invalid, opts.Activations.Check()); err != nil {
 		return err
 	}
@@ -75,7 +76,7 @@ func (w *weight) allocate(s source) (t tiling, err error) {
 	var sample quant.Matrix
 	var order []int
 	global := float32(1)
-	if err := guarded(func() {
+	if err := guard.Run(func() {
 		if sample, order = s.part(0, 1), s.ColumnOrder(); sample.Scales.Global != nil {
 			global = math.Float32frombits(binary.LittleEndian.Uint32(sample.Scales.Global))
 		}

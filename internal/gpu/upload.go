@@ -1,14 +1,12 @@
 package gpu
 
 import (
-	"fmt"
 	"runtime"
-	"runtime/debug"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/internal/gpu/driver"
+	"github.com/eaglet/eaglet/internal/guard"
 )
 
 // staging is two pinned buffers: the host fills one while the card drains the other.
@@ -67,28 +65,12 @@ func uploadTo[T any](h *holding, values []T) (address uint64, err error) {
 // inParallel runs work that may read mapped files.
 func inParallel(parts int, work func(part int)) error {
 	if parts == 1 {
-		return guarded(func() { work(0) })
+		return guard.Run(func() { work(0) })
 	}
 	var group errgroup.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	for part := range parts {
-		group.Go(func() error { return guarded(func() { work(part) }) })
+		group.Go(func() error { return guard.Run(func() { work(part) }) })
 	}
 	return group.Wait()
-}
-
-// guarded turns a fault in a mapped file into an error.
-func guarded(work func()) (err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		switch cause := recover().(type) {
-		case nil:
-		case interface{ Addr() uintptr }:
-			err = fmt.Errorf("%w while reading weights", backend.ErrFault)
-		default:
-			err = fmt.Errorf("internal error: %v", cause)
-		}
-	}()
-	work()
-	return nil
 }

@@ -77,6 +77,19 @@ func (m *Model) WithDraft() engine.Options {
 	return opts
 }
 
+// WithEngine opens the backend and the engine, calls use, and closes them.
+func (m *Model) WithEngine(ctx context.Context, use func(*engine.Engine) error) error {
+	b, err := m.OpenBackend(ctx)
+	if err != nil {
+		return err
+	}
+	e, err := m.Open(ctx, b)
+	if err == nil {
+		err = errors.Join(use(e), e.Close())
+	}
+	return errors.Join(err, b.Close())
+}
+
 // Open opens the engine on b. It shows what was opened on standard error.
 func (m *Model) Open(ctx context.Context, b backend.Backend) (*engine.Engine, error) {
 	opts := m.WithDraft()

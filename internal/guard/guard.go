@@ -1,0 +1,28 @@
+// Package guard keeps a fault in a backend's work from ending the program around it.
+package guard
+
+import (
+	"fmt"
+	"runtime/debug"
+
+	"github.com/eaglet/eaglet/backend"
+)
+
+// Run returns a panic in work as an error, and a read of a mapped file that was cut short as [backend.ErrFault].
+func Run(work func()) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() { err = ErrorOf(recover()) }()
+	work()
+	return nil
+}
+
+// ErrorOf is for work that is too short to pay for Run. It takes the result of recover.
+func ErrorOf(cause any) error {
+	switch cause.(type) {
+	case nil:
+		return nil
+	case interface{ Addr() uintptr }:
+		return fmt.Errorf("%w while reading weights", backend.ErrFault)
+	}
+	return fmt.Errorf("panic: %v", cause)
+}

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
 // A Scheme says how a checkpoint stores its quantized matrices. A nil Scheme
@@ -54,9 +56,10 @@ func ParseScheme(text []byte) (*Scheme, error) {
 			Config json.RawMessage `json:"quantization_config"`
 		} `json:"text_config"`
 		ModelOpt json.RawMessage `json:"quantization"`
-		GPTQBits int             `json:"bits"`
+		GPTQBits pyjson.Count    `json:"bits"`
 	}
-	if err := json.Unmarshal(text, &file); err != nil {
+	text = pyjson.Standard(text)
+	if err := pyjson.Unmarshal(text, &file); err != nil {
 		return nil, err
 	}
 	switch {
@@ -111,11 +114,8 @@ func parseConfig(config []byte, method string) (*Scheme, error) {
 	default:
 		rules = refuseAll("quant_method %q; the known ones are compressed-tensors, quark, modelopt, fp8, awq and gptq", method)
 	}
-	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		err = fmt.Errorf("%s cannot be this %s", cmp.Or(wrong.Field, "it"), wrong.Value)
-	}
 	if err != nil {
-		return nil, fmt.Errorf("quantization_config: %w", err)
+		return nil, fmt.Errorf("quantization_config: %w", pyjson.InFileTerms(err))
 	}
 	return &Scheme{rules}, nil
 }

@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
 // A compressedGroup is an entry of config_groups.
@@ -18,15 +20,15 @@ type compressedGroup struct {
 }
 
 type compressedArgs struct {
-	Bits      int    `json:"num_bits"`
-	Type      string `json:"type"`
-	Strategy  string `json:"strategy"`
-	GroupSize int    `json:"group_size,omitempty"`
-	Block     []int  `json:"block_structure,omitempty"`
-	Symmetric *bool  `json:"symmetric"`
-	Dynamic   any    `json:"dynamic"` // true, false or "local"
-	ScaleType string `json:"scale_dtype,omitempty"`
-	Order     any    `json:"actorder,omitempty"`
+	Bits      pyjson.Count  `json:"num_bits"`
+	Type      string        `json:"type"`
+	Strategy  string        `json:"strategy"`
+	GroupSize pyjson.Count  `json:"group_size,omitempty"`
+	Block     pyjson.Counts `json:"block_structure,omitempty"`
+	Symmetric *bool         `json:"symmetric"`
+	Dynamic   any           `json:"dynamic"` // true, false or "local"
+	ScaleType string        `json:"scale_dtype,omitempty"`
+	Order     any           `json:"actorder,omitempty"`
 }
 
 // compressedFormats gives each format's name in compressed-tensors.
@@ -96,7 +98,7 @@ func (g compressedGroup) storage(format string) storage {
 	case strategy == "block" && st.format == FP8 && len(w.Block) == 2 && min(w.Block[0], w.Block[1]) > 0:
 		st.blockRows, st.blockCols = w.Block[0], w.Block[1]
 	case (strategy == "group" || strategy == "tensor_group") && w.GroupSize > 0:
-		st.blockCols = w.GroupSize
+		st.blockCols = int(w.GroupSize)
 	default:
 		st.format = ""
 	}
@@ -130,7 +132,7 @@ func (a *compressedArgs) setActivations(st *storage) {
 	case format == NVFP4 && !dynamic:
 		st.inputScales, st.divide = []string{"input_global_scale"}, true
 	case format == FP8 && dynamic: // a scale for the whole tensor would depend on the batch
-		st.activations.Group = max(a.GroupSize, 0)
+		st.activations.Group = max(int(a.GroupSize), 0)
 	case format == FP8 && a.strategy() == "tensor":
 		st.inputScales = inputScaleNames
 	default:

@@ -3,12 +3,14 @@ package quant
 import (
 	"cmp"
 	"encoding/json"
+
+	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
 func modelOptRules(config []byte) ([]rule, error) {
 	var c struct {
-		Algorithm string `json:"quant_algo"`
-		GroupSize int    `json:"group_size"`
+		Algorithm string       `json:"quant_algo"`
+		GroupSize pyjson.Count `json:"group_size"`
 	}
 	if err := json.Unmarshal(config, &c); err != nil {
 		return nil, err
@@ -33,11 +35,11 @@ func modelOptRules(config []byte) ([]rule, error) {
 // fp8Rules reads DeepSeek's scheme, in which weight_scale_inv multiplies, despite its name.
 func fp8Rules(config []byte) ([]rule, error) {
 	var c struct {
-		Format      string `json:"fmt"`
-		Block       []int  `json:"weight_block_size"`
-		Activations string `json:"activation_scheme"`
-		ScaleFormat string `json:"scale_fmt"`
-		Semantics   string `json:"weight_scale_semantics"` // GPTQModel's scales divide
+		Format      string        `json:"fmt"`
+		Block       pyjson.Counts `json:"weight_block_size"`
+		Activations string        `json:"activation_scheme"`
+		ScaleFormat string        `json:"scale_fmt"`
+		Semantics   string        `json:"weight_scale_semantics"` // GPTQModel's scales divide
 	}
 	if err := json.Unmarshal(config, &c); err != nil {
 		return nil, err

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"encoding/json"
 	"strings"
+
+	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
 // integerConfig is the config of AutoAWQ or GPTQ.
 type integerConfig struct {
-	Bits      int `json:"bits"`
-	GroupSize int `json:"group_size"`
+	Bits      pyjson.Count `json:"bits"`
+	GroupSize pyjson.Count `json:"group_size"`
 
 	Version   string `json:"version"`
 	ZeroPoint *bool  `json:"zero_point"`
@@ -26,7 +28,7 @@ func (c integerConfig) storage(layout Layout) storage {
 	}
 	return storage{
 		format: Int4, layout: layout, codes: "qweight", scales: []string{"scales"}, zeros: "qzeros", groups: "g_idx",
-		blockRows: 1, blockCols: max(c.GroupSize, 0), reordered: c.Reordered,
+		blockRows: 1, blockCols: max(int(c.GroupSize), 0), reordered: c.Reordered,
 	}
 }
 

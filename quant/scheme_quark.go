@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"path"
 	"strings"
+
+	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
 type quarkLayer struct {
@@ -14,14 +16,14 @@ type quarkLayer struct {
 }
 
 type quarkArgs struct {
-	Type        string `json:"dtype"`
-	Scheme      string `json:"qscheme"`
-	Axis        int    `json:"ch_axis"`
-	GroupSize   int    `json:"group_size"`
-	Block       []int  `json:"block_size"`
-	Dynamic     bool   `json:"is_dynamic"`
-	ScaleFormat string `json:"scale_format"`
-	ScaleRule   string `json:"scale_calculation_mode"`
+	Type        string        `json:"dtype"`
+	Scheme      string        `json:"qscheme"`
+	Axis        pyjson.Count  `json:"ch_axis"`
+	GroupSize   pyjson.Count  `json:"group_size"`
+	Block       pyjson.Counts `json:"block_size"`
+	Dynamic     bool          `json:"is_dynamic"`
+	ScaleFormat string        `json:"scale_format"`
+	ScaleRule   string        `json:"scale_calculation_mode"`
 }
 
 func quarkRules(config []byte) ([]rule, error) {
@@ -92,7 +94,7 @@ func (a *quarkArgs) setActivations(st *storage) {
 	switch format := a.format(); {
 	case format == MXFP4 && a.Dynamic && a.ScaleRule == "even":
 	case format == FP8 && a.Dynamic && a.ScaleFormat != "e8m0":
-		st.activations.Group = max(a.GroupSize, 0)
+		st.activations.Group = max(int(a.GroupSize), 0)
 	case format == FP8 && a.Scheme == "per_tensor":
 		st.inputScales = inputScaleNames
 	default:

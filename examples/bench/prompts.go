@@ -66,10 +66,11 @@ func readDataSets(arguments []string) (sets []dataSet, err error) {
 	return sets, nil
 }
 
-// readDataSet takes FILE, or FILE#LINES with lines counted from 1.
+// readDataSet takes FILE, or FILE#LINES with lines counted from 1. A file's own name may end so too.
 func readDataSet(argument string) (dataSet, error) {
 	path, chosen := argument, []int(nil)
-	if i := strings.LastIndex(argument, "#"); i >= 0 {
+	_, notAFile := os.Stat(argument)
+	if i := strings.LastIndex(argument, "#"); i >= 0 && notAFile != nil {
 		if numbers, err := cli.Ints(argument[i+1:]); err == nil {
 			path, chosen = argument[:i], numbers
 		}
@@ -119,8 +120,11 @@ func parsePrompt(line []byte) ([]chat.Message, error) {
 		return nil, errors.New("it is not UTF-8")
 	}
 	var fields struct{ Prompt, Turns, Messages json.RawMessage }
+	if !json.Valid(line) { // which is much faster than the search
+		line = cli.StandardJSON(line)
+	}
 	if line[0] != '{' || json.Unmarshal(line, &fields) != nil {
-		return nil, errors.New(`it needs one JSON object with "turns", "prompt" or "messages"`)
+		return nil, errors.New(`each line needs one JSON object with "turns", "prompt" or "messages"`)
 	}
 	var saved []savedMessage
 	var turns []json.RawMessage

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/eaglet/eaglet/internal/fixture"
 	"github.com/eaglet/eaglet/speculative/chat"
 )
 
@@ -23,6 +24,7 @@ func TestPromptsReadTheSameHoweverTheyAreSaved(t *testing.T) {
 	require.NoError(t, err)
 	for _, text := range []string{
 		clean, wide,
+		`{"prompt": "café", ` + fixture.NotFinite + "}\n" + `{"messages": NaN, "prompt": "tea"}`,
 		`{"turns": 2, "messages": [{"role": "user", "content": "café"}, {"role": "tool", "content": {}}]}` + "\n" +
 			`{"prompt": [{"role": "user", "content": "tea"}], "messages": null}`,
 		"\ufeff" + `{"turns": ["caf\u00e9", "more"], "id": 1}` + "\r\n \t\r\n\r\n\ufeff" + `{"turns": ["tea"]}`,
@@ -51,6 +53,7 @@ func TestABadPromptNamesItsLine(t *testing.T) {
 		`{"prompt": ["a", "b"]}`:    "neither a string",
 		"{\"prompt\": \"caf\xe9\"}": "not UTF-8",
 		`{"question": "why"}`:       "no text",
+		`{"prompt": NaN}`:           "neither a string",
 		`null`:                      "one JSON object",
 		`{"messages": [{"role": "system", "content": "a"}]}`:                   "no text",
 		`{"messages": [{"from": "human", "value": "a"}]}`:                      `role is ""`,
@@ -63,6 +66,19 @@ func TestABadPromptNamesItsLine(t *testing.T) {
 	for _, line := range []string{"0", "2", "9"} {
 		_, err := readDataSet(save(t, `{"prompt": "a"}`+"\n\n") + "#" + line)
 		require.ErrorContains(t, err, "line "+line+": it is blank or not in the file")
+	}
+}
+
+func TestAPromptFileMayHaveAnyName(t *testing.T) {
+	t.Chdir(t.TempDir())
+	require.NoError(t, os.MkdirAll(fixture.OddFolder, 0o777))
+	path := filepath.Join(fixture.OddFolder, "set")
+	require.NoError(t, os.WriteFile(path, []byte(`{"prompt": "a"}`), 0o644))
+	require.NoError(t, os.WriteFile(path+"#1", []byte(`{"prompt": "b"}`), 0o644))
+	for argument, want := range map[string]string{path: "a", path + "#1": "b", path + "#1#1": "b"} {
+		set, err := readDataSet(argument)
+		require.NoError(t, err)
+		require.Equal(t, said(want), set.prompts[0].messages, argument)
 	}
 }
 

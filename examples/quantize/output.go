@@ -77,7 +77,7 @@ func newStaging(out string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	staging, err := os.MkdirTemp(parent, prefix)
+	staging, err := os.MkdirTemp(parent, prefix+"*") // the name may have a * of its own
 	if err != nil {
 		return "", err
 	}

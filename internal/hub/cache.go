@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
 // A repoCache is one repository's part of the cache:
@@ -41,7 +43,7 @@ func (c repoCache) commit(revision string) string {
 		return revision
 	}
 	text, _ := os.ReadFile(c.refPath(revision)) // an unreadable ref is an unknown one
-	if commit := strings.TrimSpace(string(text)); isCommit(commit) {
+	if commit := strings.TrimSpace(string(pyjson.Text(text))); isCommit(commit) {
 		return commit
 	}
 	return ""

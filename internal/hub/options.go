@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
 // Options configures [Resolve] and [Outline]. Zero values fall back to the variables
@@ -55,7 +57,7 @@ func implicitToken(home string) string {
 		return ""
 	}
 	token, _ := os.ReadFile(path) // most models need none
-	return string(token)
+	return string(pyjson.Text(token))
 }
 
 func expandTilde(path string) (string, error) {

@@ -33,10 +33,12 @@ func TestEachTokenVariableOutranksTheLast(t *testing.T) {
 	clearEnvironment(t)
 	home := t.TempDir()
 	require.NoError(t, os.WriteFile(filepath.Join(home, "token"), []byte("saved\r\n"), 0o600))
-	require.NoError(t, os.WriteFile(filepath.Join(home, "other"), []byte("other"), 0o600))
+	require.NoError(t, os.WriteFile(filepath.Join(home, "other"), []byte("\ufeffother"), 0o600))
+	require.NoError(t, os.WriteFile(filepath.Join(home, "wide"), []byte("\xff\xfew\x00\r\x00\n\x00"), 0o600))
 	for _, step := range []struct{ name, value, want string }{
 		{"HF_HOME", home, "saved"},
 		{"HF_TOKEN_PATH", filepath.Join(home, "other"), "other"},
+		{"HF_TOKEN_PATH", filepath.Join(home, "wide"), "w"},
 		{"HUGGING_FACE_HUB_TOKEN", "old", "old"},
 		{"HF_TOKEN", "new", "new"},
 		{"HF_HUB_DISABLE_IMPLICIT_TOKEN", "1", ""},

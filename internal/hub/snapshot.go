@@ -1,7 +1,6 @@
 package hub
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -10,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
 const (
@@ -101,7 +102,7 @@ func weightFiles(dir string) ([]string, error) {
 	var index struct {
 		WeightMap map[string]string `json:"weight_map"`
 	}
-	if err := json.Unmarshal(bytes.TrimPrefix(text, []byte("\uFEFF")), &index); err != nil {
+	if err := json.Unmarshal(pyjson.Standard(text), &index); err != nil {
 		return nil, fmt.Errorf("%s is malformed: %w", indexPath, err)
 	}
 	shards := map[string]bool{}

@@ -4,34 +4,35 @@ package layers
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
 	"slices"
 
-	"github.com/eaglet/eaglet/internal/checkpoint"
+	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/rope"
 )
 
 // Config is the part of config.json that shapes a stack of layers.
 type Config struct {
-	HiddenSize       checkpoint.Count `json:"hidden_size"`
-	IntermediateSize checkpoint.Count `json:"intermediate_size"`
-	Layers           checkpoint.Count `json:"num_hidden_layers"`
-	Heads            checkpoint.Count `json:"num_attention_heads"`
-	KeyValueHeads    checkpoint.Count `json:"num_key_value_heads"`
-	HeadDim          checkpoint.Count `json:"head_dim"`
-	Vocabulary       checkpoint.Count `json:"vocab_size"`
-	MaxPositions     checkpoint.Count `json:"max_position_embeddings"`
-	Epsilon          float32          `json:"rms_norm_eps"`
-	AttentionBias    bool             `json:"attention_bias"`
-	MLPBias          bool             `json:"mlp_bias"`
+	HiddenSize       pyjson.Count `json:"hidden_size"`
+	IntermediateSize pyjson.Count `json:"intermediate_size"`
+	Layers           pyjson.Count `json:"num_hidden_layers"`
+	Heads            pyjson.Count `json:"num_attention_heads"`
+	KeyValueHeads    pyjson.Count `json:"num_key_value_heads"`
+	HeadDim          pyjson.Count `json:"head_dim"`
+	Vocabulary       pyjson.Count `json:"vocab_size"`
+	MaxPositions     pyjson.Count `json:"max_position_embeddings"`
+	Epsilon          float32      `json:"rms_norm_eps"`
+	AttentionBias    bool         `json:"attention_bias"`
+	MLPBias          bool         `json:"mlp_bias"`
 
-	QueryRank  checkpoint.Count `json:"q_lora_rank"`
-	LatentRank checkpoint.Count `json:"kv_lora_rank"`
-	PlainDim   checkpoint.Count `json:"qk_nope_head_dim"`
-	RotaryDim  checkpoint.Count `json:"qk_rope_head_dim"`
-	ValueDim   checkpoint.Count `json:"v_head_dim"`
+	QueryRank  pyjson.Count `json:"q_lora_rank"`
+	LatentRank pyjson.Count `json:"kv_lora_rank"`
+	PlainDim   pyjson.Count `json:"qk_nope_head_dim"`
+	RotaryDim  pyjson.Count `json:"qk_rope_head_dim"`
+	ValueDim   pyjson.Count `json:"v_head_dim"`
 
 	// These follow from the architecture. Latent selects MLA. InputBias gives the
 	// query, key and value projections a bias, whatever AttentionBias says.
@@ -50,7 +51,7 @@ type Config struct {
 // ParseConfig reads text over an architecture's defaults.
 func ParseConfig(text []byte, c Config) (Config, error) {
 	c.Epsilon = 1e-6
-	err := cmp.Or(checkpoint.Unmarshal(text, &c), c.refuseUnsupported(text))
+	err := cmp.Or(pyjson.Unmarshal(text, &c), c.refuseUnsupported(text))
 	if err != nil {
 		return c, err
 	}
@@ -62,7 +63,7 @@ func ParseConfig(text []byte, c Config) (Config, error) {
 	c.KeyValueHeads = cmp.Or(c.KeyValueHeads, c.Heads)
 	c.HeadDim = cmp.Or(c.HeadDim, c.HiddenSize/max(c.Heads, 1))
 	if c.Rope.Kind == rope.YaRN { // Qwen's instructions add YaRN and leave the old limit
-		c.MaxPositions = max(c.MaxPositions, checkpoint.Count(min(c.Rope.Factor*c.Rope.OriginalContext, math.MaxInt32)))
+		c.MaxPositions = max(c.MaxPositions, pyjson.Count(min(c.Rope.Factor*c.Rope.OriginalContext, math.MaxInt32)))
 	}
 	return c, c.check()
 }
@@ -70,7 +71,7 @@ func ParseConfig(text []byte, c Config) (Config, error) {
 func (c Config) check() error {
 	type size struct {
 		key   string
-		value checkpoint.Count
+		value pyjson.Count
 	}
 	sizes := []size{
 		{"hidden_size", c.HiddenSize}, {"intermediate_size", c.IntermediateSize}, {"num_hidden_layers", c.Layers},
@@ -96,7 +97,7 @@ func (c Config) check() error {
 }
 
 // Positive returns an error that names the key of config.json unless its value is.
-func Positive(key string, value checkpoint.Count) error {
+func Positive(key string, value pyjson.Count) error {
 	if value <= 0 {
 		return fmt.Errorf("%s is missing or not positive", key)
 	}
@@ -106,14 +107,14 @@ func Positive(key string, value checkpoint.Count) error {
 // refuseUnsupported names a setting that would change the arithmetic if it were ignored.
 func (c Config) refuseUnsupported(text []byte) error {
 	var settings struct {
-		Activation       string           `json:"hidden_act"`
-		LayerTypes       []string         `json:"layer_types"`
-		UseSlidingWindow bool             `json:"use_sliding_window"`
-		MaxWindowLayers  checkpoint.Count `json:"max_window_layers"`
-		Layers           checkpoint.Count `json:"num_hidden_layers"`
-		Interleaved      *bool            `json:"rope_interleave"`
+		Activation       string          `json:"hidden_act"`
+		LayerTypes       []string        `json:"layer_types"`
+		UseSlidingWindow bool            `json:"use_sliding_window"`
+		MaxWindowLayers  pyjson.Count    `json:"max_window_layers"`
+		Layers           pyjson.Count    `json:"num_hidden_layers"`
+		Interleaved      json.RawMessage `json:"rope_interleave"` // Python takes null as false
 	}
-	if err := checkpoint.Unmarshal(text, &settings); err != nil {
+	if err := pyjson.Unmarshal(text, &settings); err != nil {
 		return err
 	}
 	isUnknown := func(kind string) bool {
@@ -126,8 +127,8 @@ func (c Config) refuseUnsupported(text []byte) error {
 		return fmt.Errorf("%w: %q in layer_types", errors.ErrUnsupported, settings.LayerTypes[other])
 	case settings.LayerTypes == nil && settings.UseSlidingWindow && settings.MaxWindowLayers < settings.Layers:
 		return fmt.Errorf("%w: use_sliding_window", errors.ErrUnsupported)
-	case c.Latent && settings.Interleaved != nil && !*settings.Interleaved:
-		return fmt.Errorf("%w: rope_interleave is false", errors.ErrUnsupported)
+	case c.Latent && settings.Interleaved != nil && string(settings.Interleaved) != "true":
+		return fmt.Errorf("%w: rope_interleave is %.40s", errors.ErrUnsupported, settings.Interleaved)
 	}
 	return nil
 }

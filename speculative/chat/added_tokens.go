@@ -11,7 +11,7 @@ import (
 
 // addedToken is found in the text as a whole, before any merging. A special one is a marker.
 type addedToken struct {
-	ID      int
+	ID      int `json:"-"`
 	Content string
 	Special bool
 	// Normalized tokens are looked for after normalization, the others before.
@@ -27,8 +27,16 @@ type addedToken struct {
 func listAddedTokens(file *tokenizerFile, config tokenizerConfig) ([]addedToken, error) {
 	var listed []addedToken
 	if raw := file.sections["added_tokens"]; raw != nil {
-		if err := json.Unmarshal(raw, &listed); err != nil {
+		var saved []struct {
+			addedToken
+			ID whole
+		}
+		if err := json.Unmarshal(raw, &saved); err != nil {
 			return nil, err
+		}
+		for _, token := range saved {
+			token.addedToken.ID = int(token.ID)
+			listed = append(listed, token.addedToken)
 		}
 	}
 	for _, id := range slices.Sorted(maps.Keys(config.AddedTokens)) {

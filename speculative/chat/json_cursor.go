@@ -3,6 +3,7 @@ package chat
 import (
 	"encoding/json"
 	"fmt"
+	"math"
 	"strconv"
 	"strings"
 )
@@ -111,14 +112,14 @@ func (c *jsonCursor) string() string {
 func (c *jsonCursor) natural() int {
 	c.peek()
 	start := c.pos
-	for c.pos < len(c.text) && '0' <= c.text[c.pos] && c.text[c.pos] <= '9' {
+	for c.pos < len(c.text) && strings.IndexByte("0123456789.eE+-", c.text[c.pos]) >= 0 {
 		c.pos++
 	}
-	n, err := strconv.Atoi(c.text[min(start, len(c.text)):min(c.pos, len(c.text))])
-	if err != nil {
+	n, err := strconv.ParseFloat(c.text[min(start, len(c.text)):min(c.pos, len(c.text))], 64)
+	if err != nil || n < 0 || n != math.Trunc(n) || n > 1<<53 {
 		c.fail("a token id")
 	}
-	return n
+	return int(n)
 }
 
 // raw returns the next value undecoded.

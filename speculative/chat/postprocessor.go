@@ -26,14 +26,14 @@ func newPostProcessor(file *tokenizerFile) (postProcessor, error) {
 func (p *postProcessor) addTemplate(stage component) error {
 	type reference struct {
 		ID     string
-		TypeID int `json:"type_id"`
+		TypeID whole `json:"type_id"`
 	}
 	var options struct {
 		Single        []struct{ SpecialToken, Sequence *reference }
 		Pair          json.RawMessage
 		SpecialTokens map[string]struct {
 			ID     string
-			IDs    []int
+			IDs    []whole
 			Tokens []string
 		} `json:"special_tokens"`
 	}
@@ -50,7 +50,9 @@ func (p *postProcessor) addTemplate(stage component) error {
 		if !ok {
 			return fmt.Errorf("TemplateProcessing does not define %q", item.SpecialToken.ID)
 		}
-		around[len(around)-1] = append(around[len(around)-1], token.IDs...)
+		for _, id := range token.IDs {
+			around[len(around)-1] = append(around[len(around)-1], int(id))
+		}
 	}
 	if len(around) != 2 {
 		return unsupported("TemplateProcessing that holds the text %d times", len(around)-1)

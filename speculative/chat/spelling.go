@@ -56,7 +56,7 @@ func (s *spelling) add(stage component) error {
 	case "Strip":
 		var options struct {
 			Content     string
-			Start, Stop int
+			Start, Stop whole
 		}
 		if err := stage.decode(&options); err != nil {
 			return err

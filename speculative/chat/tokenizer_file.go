@@ -119,14 +119,10 @@ func newComponent(options map[string]json.RawMessage) (component, error) {
 	return stage, nil
 }
 
-// decode fills a struct from the options. An option that the struct lacks is an error, since it
-// might change the tokens.
+// decode fills a struct from the options. An option that the struct lacks is an error unless it
+// is null, since it might change the tokens.
 func (c component) decode(v any) error {
-	data, err := json.Marshal(c.options)
-	if err != nil {
-		return err
-	}
-	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder := json.NewDecoder(bytes.NewReader(withoutNulls(c.options)))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(v); err != nil {
 		return fmt.Errorf("%s: %w", c.kind, err)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/eaglet/eaglet/internal/checkpoint"
 	"github.com/eaglet/eaglet/internal/layers"
+	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
 // eagleConfig is a head's config.json, in any of the published layouts.
@@ -20,18 +21,18 @@ type eagleConfig struct {
 	Speculator  string          `json:"speculators_model_type"`
 	LayerConfig json.RawMessage `json:"transformer_layer_config"`
 
-	DraftVocabulary    checkpoint.Count  `json:"draft_vocab_size"`
-	TargetHiddenSize   checkpoint.Count  `json:"target_hidden_size"`
-	LayerIDs           checkpoint.Counts `json:"eagle_aux_hidden_state_layer_ids"`
-	FCNorm             bool              `json:"fc_norm"`
-	OldFCNorm          bool              `json:"use_aux_norm"`
-	NormBeforeFC       bool              `json:"norm_before_fc"`
-	NormBeforeResidual bool              `json:"norm_before_residual"`
-	NormOutput         bool              `json:"norm_output"`
-	LogitScale         float32           `json:"logit_scale"`
+	DraftVocabulary    pyjson.Count  `json:"draft_vocab_size"`
+	TargetHiddenSize   pyjson.Count  `json:"target_hidden_size"`
+	LayerIDs           pyjson.Counts `json:"eagle_aux_hidden_state_layer_ids"`
+	FCNorm             bool          `json:"fc_norm"`
+	OldFCNorm          bool          `json:"use_aux_norm"`
+	NormBeforeFC       bool          `json:"norm_before_fc"`
+	NormBeforeResidual bool          `json:"norm_before_residual"`
+	NormOutput         bool          `json:"norm_output"`
+	LogitScale         float32       `json:"logit_scale"`
 	Nested             struct {
-		LayerIDs  checkpoint.Counts `json:"eagle_aux_hidden_state_layer_ids"`
-		UseStates *bool             `json:"use_aux_hidden_state"`
+		LayerIDs  pyjson.Counts `json:"eagle_aux_hidden_state_layer_ids"`
+		UseStates *bool         `json:"use_aux_hidden_state"`
 	} `json:"eagle_config"`
 
 	layers layers.Config
@@ -67,7 +68,7 @@ func readEagleConfig(dir string, targetContext int) (*eagleConfig, error) {
 }
 
 func (c *eagleConfig) complete(text []byte, targetContext int) (err error) {
-	defaults := layers.Config{Layers: 1, MaxPositions: checkpoint.Count(targetContext)}
+	defaults := layers.Config{Layers: 1, MaxPositions: pyjson.Count(targetContext)}
 	switch name := c.architecture(); {
 	case c.Speculator == "eagle3" && c.LayerConfig != nil:
 		text = c.LayerConfig

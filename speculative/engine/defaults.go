@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/internal/checkpoint"
+	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
 )
@@ -16,21 +17,21 @@ import (
 const generationFile = "generation_config.json"
 
 type endTokens struct {
-	EndTokens checkpoint.Counts `json:"eos_token_id"`
+	EndTokens pyjson.Counts `json:"eos_token_id"`
 	Text      struct {
-		EndTokens checkpoint.Counts `json:"eos_token_id"`
+		EndTokens pyjson.Counts `json:"eos_token_id"`
 	} `json:"text_config"`
 }
 
 type generationConfig struct {
-	EndTokens         checkpoint.Counts `json:"eos_token_id"`
-	Sample            *bool             `json:"do_sample"`
-	Temperature       *float64          `json:"temperature"`
-	TopK              checkpoint.Count  `json:"top_k"`
-	TopP              float64           `json:"top_p"`
-	MinP              float64           `json:"min_p"`
-	RepetitionPenalty float64           `json:"repetition_penalty"`
-	MaxTokens         checkpoint.Count  `json:"max_new_tokens"`
+	EndTokens         pyjson.Counts `json:"eos_token_id"`
+	Sample            *bool         `json:"do_sample"`
+	Temperature       *float64      `json:"temperature"`
+	TopK              pyjson.Count  `json:"top_k"`
+	TopP              float64       `json:"top_p"`
+	MinP              float64       `json:"min_p"`
+	RepetitionPenalty float64       `json:"repetition_penalty"`
+	MaxTokens         pyjson.Count  `json:"max_new_tokens"`
 }
 
 // neutralValues are the settings that transformers would apply and eaglet does
@@ -75,7 +76,7 @@ func readDefaults(dir string, tokenizer *chat.Tokenizer) (d Defaults, ignored []
 
 func ignoredKeys(text []byte) (keys []string) {
 	var values map[string]any
-	_ = checkpoint.Unmarshal(text, &values) // fails only where there is no file
+	_ = pyjson.Unmarshal(text, &values) // fails only where there is no file, or for a NaN, which it skips
 	for _, key := range slices.Sorted(maps.Keys(neutralValues)) {
 		if value := values[key]; value != nil && fmt.Sprint(value) != neutralValues[key] {
 			keys = append(keys, key)

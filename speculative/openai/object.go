@@ -1,7 +1,6 @@
 package openai
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,6 +11,8 @@ import (
 	"reflect"
 	"slices"
 	"unicode/utf8"
+
+	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
 // An object is a JSON object of a request. Reading a field removes it, so those that are
@@ -32,7 +33,8 @@ func (h *handler) readBody(out responder, r *http.Request) (object, error) {
 		return object{}, badRequest(fmt.Errorf("reading the body: %w", err))
 	}
 	body, name := object{fault: new(error)}, h.opts.Model
-	err = json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &body.fields)
+	text = pyjson.Standard(text)
+	err = json.Unmarshal(text, &body.fields)
 	switch {
 	case !utf8.Valid(text):
 		return body, errorf(http.StatusBadRequest, "invalid_json", "the body is not UTF-8")
@@ -137,9 +139,22 @@ func (o object) ignore(names ...string) {
 func (o object) only(neutral map[string]string) {
 	for _, name := range slices.Sorted(maps.Keys(neutral)) {
 		var got, want any
-		if o.read(name, neutral[name], &got) && (json.Unmarshal([]byte(neutral[name]), &want) != nil || !reflect.DeepEqual(got, want)) {
+		if !o.read(name, neutral[name], &got) {
+			continue
+		}
+		if fields, isObject := got.(map[string]any); isObject {
+			maps.DeleteFunc(fields, func(_ string, value any) bool { return value == nil })
+		}
+		if json.Unmarshal([]byte(neutral[name]), &want) != nil || !reflect.DeepEqual(got, want) {
 			o.unsupported(name, "is supported only as "+neutral[name])
 		}
+	}
+}
+
+// finite checks a field that goes into the prompt as JSON, where NaN would not keep its spelling.
+func (o object) finite(name string) {
+	if o.has(name) && json.Unmarshal(o.fields[name], new(any)) != nil {
+		o.invalid(name, "must not hold NaN or an infinite number")
 	}
 }
 

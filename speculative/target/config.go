@@ -59,7 +59,7 @@ func (id identity) parse(text []byte) (c config, err error) {
 		c.Config = layers.Config{MaxPositions: 32768, HeadNorms: true}
 		c.sparsity, err = qwenSparsity(text)
 	case "KimiK25ForConditionalGeneration", "Kimi_K25ForConditionalGeneration", "kimi_k25":
-		if text = id.Text; text == nil {
+		if text = id.Text; text == nil || string(text) == "null" {
 			return c, errors.New("text_config is missing")
 		}
 		fallthrough

@@ -9,32 +9,32 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/internal/checkpoint"
 	"github.com/eaglet/eaglet/internal/layers"
+	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
 // kimiLinearAttention has Moonshot's keys, and those that transformers saves in their place.
 type kimiLinearAttention struct {
 	Published struct {
-		Delta checkpoint.Counts `json:"kda_layers"`
-		Full  checkpoint.Counts `json:"full_attn_layers"`
-		Heads checkpoint.Count  `json:"num_heads"`
-		Dim   checkpoint.Count  `json:"head_dim"`
-		Taps  checkpoint.Count  `json:"short_conv_kernel_size"`
+		Delta pyjson.Counts `json:"kda_layers"`
+		Full  pyjson.Counts `json:"full_attn_layers"`
+		Heads pyjson.Count  `json:"num_heads"`
+		Dim   pyjson.Count  `json:"head_dim"`
+		Taps  pyjson.Count  `json:"short_conv_kernel_size"`
 	} `json:"linear_attn_config"`
-	Kinds []string         `json:"layer_types"`
-	Heads checkpoint.Count `json:"linear_num_heads"`
-	Dim   checkpoint.Count `json:"linear_head_dim"`
-	Taps  checkpoint.Count `json:"linear_conv_kernel_dim"`
+	Kinds []string     `json:"layer_types"`
+	Heads pyjson.Count `json:"linear_num_heads"`
+	Dim   pyjson.Count `json:"linear_head_dim"`
+	Taps  pyjson.Count `json:"linear_conv_kernel_dim"`
 
-	Layers    checkpoint.Count `json:"num_hidden_layers"`
-	Context   checkpoint.Count `json:"model_max_length"`
-	Unrotated bool             `json:"mla_use_nope"`
+	Layers    pyjson.Count `json:"num_hidden_layers"`
+	Context   pyjson.Count `json:"model_max_length"`
+	Unrotated bool         `json:"mla_use_nope"`
 }
 
 func kimiLinearDefaults(text []byte) (layers.Config, error) {
 	c := kimiLinearAttention{Heads: 32, Dim: 128, Taps: 4, Context: 1 << 20, Unrotated: true}
-	if err := checkpoint.Unmarshal(text, &c); err != nil {
+	if err := pyjson.Unmarshal(text, &c); err != nil {
 		return layers.Config{}, err
 	}
 	var keys struct {
@@ -89,21 +89,21 @@ func (c kimiLinearAttention) deltaLayers() (recurrent []int, err error) {
 
 func kimiLinearSparsity(text []byte) (sparsity, error) {
 	c := struct {
-		Experts      checkpoint.Count `json:"num_experts"`
-		Shared       checkpoint.Count `json:"num_shared_experts"`
-		Width        checkpoint.Count `json:"moe_intermediate_size"`
-		Chosen       checkpoint.Count `json:"num_experts_per_token"`
-		Groups       checkpoint.Count `json:"num_expert_group"`
-		ChosenGroups checkpoint.Count `json:"topk_group"`
-		FirstSparse  checkpoint.Count `json:"first_k_dense_replace"`
-		Frequency    checkpoint.Count `json:"moe_layer_freq"`
-		Predictors   checkpoint.Count `json:"num_nextn_predict_layers"`
-		Normalize    bool             `json:"moe_renormalize"`
-		Scale        float32          `json:"routed_scaling_factor"`
-		Scoring      string           `json:"moe_router_activation_func"`
-		Kinds        []string         `json:"mlp_layer_types"`
+		Experts      pyjson.Count  `json:"num_experts"`
+		Shared       pyjson.Count  `json:"num_shared_experts"`
+		Width        pyjson.Count  `json:"moe_intermediate_size"`
+		Chosen       pyjson.Count  `json:"num_experts_per_token"`
+		Groups       pyjson.Count  `json:"num_expert_group"`
+		ChosenGroups pyjson.Count  `json:"topk_group"`
+		FirstSparse  pyjson.Count  `json:"first_k_dense_replace"`
+		Frequency    pyjson.Count  `json:"moe_layer_freq"`
+		Predictors   pyjson.Count  `json:"num_nextn_predict_layers"`
+		Normalize    pyjson.Switch `json:"moe_renormalize"`
+		Scale        float32       `json:"routed_scaling_factor"`
+		Scoring      string        `json:"moe_router_activation_func"`
+		Kinds        []string      `json:"mlp_layer_types"`
 	}{Shared: 1, Chosen: 8, Groups: 1, ChosenGroups: 1, FirstSparse: 1, Frequency: 1, Normalize: true, Scale: 2.446, Scoring: "sigmoid"}
-	if err := checkpoint.Unmarshal(text, &c); err != nil {
+	if err := pyjson.Unmarshal(text, &c); err != nil {
 		return sparsity{}, err
 	}
 	if c.Scoring != "sigmoid" {
@@ -111,7 +111,7 @@ func kimiLinearSparsity(text []byte) (sparsity, error) {
 	}
 	s := sparsity{
 		mixture: layers.Mixture{
-			Routing: backend.Routing{Chosen: int(c.Chosen), Groups: int(c.Groups), ChosenGroups: int(c.ChosenGroups), Normalize: c.Normalize, Scale: c.Scale},
+			Routing: backend.Routing{Chosen: int(c.Chosen), Groups: int(c.Groups), ChosenGroups: int(c.ChosenGroups), Normalize: bool(c.Normalize), Scale: c.Scale},
 			Experts: int(c.Experts), Width: int(c.Width), SharedWidth: int(c.Shared) * int(c.Width), Biased: true, Numbered: true,
 		},
 		isSparse:   func(layer int) bool { return layer >= int(c.FirstSparse) && layer%int(c.Frequency) == 0 },

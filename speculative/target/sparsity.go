@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/internal/checkpoint"
 	"github.com/eaglet/eaglet/internal/layers"
+	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
 // sparsity says which layers have experts. The zero value has none.
@@ -29,22 +29,22 @@ func (s *sparsity) mixtureAt(layer int) *layers.Mixture {
 
 func deepSeekSparsity(text []byte) (sparsity, error) {
 	c := struct {
-		Experts      checkpoint.Count `json:"n_routed_experts"`
-		Shared       checkpoint.Count `json:"n_shared_experts"`
-		Width        checkpoint.Count `json:"moe_intermediate_size"`
-		Chosen       checkpoint.Count `json:"num_experts_per_tok"`
-		Groups       checkpoint.Count `json:"n_group"`
-		ChosenGroups checkpoint.Count `json:"topk_group"`
-		FirstSparse  checkpoint.Count `json:"first_k_dense_replace"`
-		Frequency    checkpoint.Count `json:"moe_layer_freq"`
-		Predictors   checkpoint.Count `json:"num_nextn_predict_layers"`
-		MTPLayers    checkpoint.Count `json:"num_mtp_layers"` // transformers 5's name for the same
-		Normalize    bool             `json:"norm_topk_prob"`
-		Scale        float32          `json:"routed_scaling_factor"`
-		Scoring      string           `json:"scoring_func"`
-		Method       string           `json:"topk_method"`
+		Experts      pyjson.Count  `json:"n_routed_experts"`
+		Shared       pyjson.Count  `json:"n_shared_experts"`
+		Width        pyjson.Count  `json:"moe_intermediate_size"`
+		Chosen       pyjson.Count  `json:"num_experts_per_tok"`
+		Groups       pyjson.Count  `json:"n_group"`
+		ChosenGroups pyjson.Count  `json:"topk_group"`
+		FirstSparse  pyjson.Count  `json:"first_k_dense_replace"`
+		Frequency    pyjson.Count  `json:"moe_layer_freq"`
+		Predictors   pyjson.Count  `json:"num_nextn_predict_layers"`
+		MTPLayers    pyjson.Count  `json:"num_mtp_layers"` // transformers 5's name for the same
+		Normalize    pyjson.Switch `json:"norm_topk_prob"`
+		Scale        float32       `json:"routed_scaling_factor"`
+		Scoring      string        `json:"scoring_func"`
+		Method       string        `json:"topk_method"`
 	}{Shared: 1, Chosen: 8, Groups: 8, ChosenGroups: 4, FirstSparse: 3, Frequency: 1, Normalize: true, Scale: 2.5, Scoring: "sigmoid", Method: "noaux_tc"}
-	if err := checkpoint.Unmarshal(text, &c); err != nil {
+	if err := pyjson.Unmarshal(text, &c); err != nil {
 		return sparsity{}, err
 	}
 	if c.Scoring != "sigmoid" && c.Scoring != "softmax" || c.Method != "noaux_tc" {
@@ -54,7 +54,7 @@ func deepSeekSparsity(text []byte) (sparsity, error) {
 		mixture: layers.Mixture{
 			Routing: backend.Routing{
 				Chosen: int(c.Chosen), Softmax: c.Scoring == "softmax", Groups: int(c.Groups), ChosenGroups: int(c.ChosenGroups),
-				Normalize: c.Normalize, Scale: c.Scale,
+				Normalize: bool(c.Normalize), Scale: c.Scale,
 			},
 			Experts: int(c.Experts), Width: int(c.Width), SharedWidth: int(c.Shared) * int(c.Width), Biased: true,
 		},
@@ -67,15 +67,15 @@ func deepSeekSparsity(text []byte) (sparsity, error) {
 
 func qwenSparsity(text []byte) (sparsity, error) {
 	c := struct {
-		Experts      checkpoint.Count  `json:"num_experts"`
-		LocalExperts checkpoint.Count  `json:"num_local_experts"` // transformers 5 saves this
-		Width        checkpoint.Count  `json:"moe_intermediate_size"`
-		Chosen       checkpoint.Count  `json:"num_experts_per_tok"`
-		Step         checkpoint.Count  `json:"decoder_sparse_step"`
-		Dense        checkpoint.Counts `json:"mlp_only_layers"`
-		Normalize    bool              `json:"norm_topk_prob"`
+		Experts      pyjson.Count  `json:"num_experts"`
+		LocalExperts pyjson.Count  `json:"num_local_experts"` // transformers 5 saves this
+		Width        pyjson.Count  `json:"moe_intermediate_size"`
+		Chosen       pyjson.Count  `json:"num_experts_per_tok"`
+		Step         pyjson.Count  `json:"decoder_sparse_step"`
+		Dense        pyjson.Counts `json:"mlp_only_layers"`
+		Normalize    bool          `json:"norm_topk_prob"`
 	}{Chosen: 8, Step: 1}
-	if err := checkpoint.Unmarshal(text, &c); err != nil {
+	if err := pyjson.Unmarshal(text, &c); err != nil {
 		return sparsity{}, err
 	}
 	c.Experts = cmp.Or(c.Experts, c.LocalExperts)

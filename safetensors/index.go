@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
@@ -71,22 +70,6 @@ func readIndex(path string) (map[string]string, error) {
 	return weightMap, nil
 }
 
-// The closing quote is optional, which keeps the search of a cut text linear.
-var stringOrNotFinite = regexp.MustCompile(`"(?:[^"\\]|\\.)*"?|\b(?:NaN|Infinity)\b`)
-
-// standardJSON zeroes Python's NaN and Infinity. No number of an index is read.
-func standardJSON(text []byte) []byte {
-	if json.Valid(text) { // which is much faster than the search
-		return text
-	}
-	return stringOrNotFinite.ReplaceAllFunc(text, func(match []byte) []byte {
-		if match[0] == '"' {
-			return match
-		}
-		return []byte("0")
-	})
-}
-
 // parseIndex ignores metadata.total_size, on whose meaning writers disagree.
 func parseIndex(text []byte) (map[string]string, error) {
 	text, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), text) // neither can fail
@@ -99,7 +82,7 @@ func parseIndex(text []byte) (map[string]string, error) {
 	var index struct {
 		WeightMap map[string]string `json:"weight_map"`
 	}
-	if err := json.Unmarshal(standardJSON(text), &index); err != nil {
+	if err := json.Unmarshal(text, &index); err != nil {
 		return nil, fmt.Errorf("malformed index: %w", err)
 	}
 	if len(index.WeightMap) == 0 {

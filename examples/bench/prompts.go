@@ -120,9 +120,6 @@ func parsePrompt(line []byte) ([]chat.Message, error) {
 		return nil, errors.New("it is not UTF-8")
 	}
 	var fields struct{ Prompt, Turns, Messages json.RawMessage }
-	if !json.Valid(line) { // which is much faster than the search
-		line = cli.StandardJSON(line)
-	}
 	if line[0] != '{' || json.Unmarshal(line, &fields) != nil {
 		return nil, errors.New(`each line needs one JSON object with "turns", "prompt" or "messages"`)
 	}

@@ -24,7 +24,6 @@ func TestPromptsReadTheSameHoweverTheyAreSaved(t *testing.T) {
 	require.NoError(t, err)
 	for _, text := range []string{
 		clean, wide,
-		`{"prompt": "café", ` + fixture.NotFinite + "}\n" + `{"messages": NaN, "prompt": "tea"}`,
 		`{"turns": 2, "messages": [{"role": "user", "content": "café"}, {"role": "tool", "content": {}}]}` + "\n" +
 			`{"prompt": [{"role": "user", "content": "tea"}], "messages": null}`,
 		"\ufeff" + `{"turns": ["caf\u00e9", "more"], "id": 1}` + "\r\n \t\r\n\r\n\ufeff" + `{"turns": ["tea"]}`,
@@ -53,7 +52,7 @@ func TestABadPromptNamesItsLine(t *testing.T) {
 		`{"prompt": ["a", "b"]}`:    "neither a string",
 		"{\"prompt\": \"caf\xe9\"}": "not UTF-8",
 		`{"question": "why"}`:       "no text",
-		`{"prompt": NaN}`:           "neither a string",
+		`{"prompt": NaN}`:           "one JSON object",
 		`null`:                      "one JSON object",
 		`{"messages": [{"role": "system", "content": "a"}]}`:                   "no text",
 		`{"messages": [{"from": "human", "value": "a"}]}`:                      `role is ""`,

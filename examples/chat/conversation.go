@@ -28,6 +28,9 @@ type conversation struct {
 
 // take acts on one line of input. An error ends the program.
 func (c *conversation) take(ctx context.Context, line string) error {
+	if strings.ContainsRune(line, 0) {
+		return errors.New("the input holds NUL bytes, as UTF-16 does; it must be UTF-8")
+	}
 	switch strings.TrimSpace(line) {
 	case "":
 		return nil

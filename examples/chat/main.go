@@ -13,10 +13,6 @@ import (
 	"os"
 	"os/signal"
 	"strings"
-	"sync"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/eaglet/eaglet/examples/internal/cli"
 	"github.com/eaglet/eaglet/speculative"
@@ -77,7 +73,7 @@ func request(defaults engine.Defaults) engine.Request {
 
 func converse(ctx context.Context, c *conversation) error {
 	fmt.Fprintln(os.Stderr, help)
-	input := sync.OnceValues(openInput)
+	input := bufio.NewReader(os.Stdin)
 	for {
 		fmt.Fprint(os.Stderr, "\n> ")
 		line, err := readLine(ctx, input)
@@ -93,26 +89,13 @@ func converse(ctx context.Context, c *conversation) error {
 	}
 }
 
-// openInput waits for the first byte. The decoder waits for three, which would hold up a short
-// first message, so it is used only after a byte that starts UTF-16's mark and is never in UTF-8.
-func openInput() (*bufio.Reader, error) {
-	input := bufio.NewReader(os.Stdin)
-	if first, err := input.Peek(1); err != nil || first[0] < 0xfe {
-		return input, err
-	}
-	return bufio.NewReader(transform.NewReader(input, unicode.BOMOverride(transform.Nop))), nil
-}
-
 // readLine returns a line of any length, unless ctx ends first.
-func readLine(ctx context.Context, input func() (*bufio.Reader, error)) (string, error) {
+func readLine(ctx context.Context, input *bufio.Reader) (string, error) {
 	var line string
 	read := make(chan error, 1)
 	go func() {
-		reader, err := input()
-		if err == nil {
-			line, err = reader.ReadString('\n')
-		}
-		if line != "" {
+		var err error
+		if line, err = input.ReadString('\n'); line != "" {
 			err = nil // the last line need not be ended
 		}
 		read <- err

@@ -14,7 +14,6 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/eaglet/eaglet/examples/internal/cli"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -52,7 +51,7 @@ func readUnquantized(path string) (object jsonObject, err error) {
 	if text, _, err = transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), text); err != nil {
 		return nil, err
 	}
-	if err := json.Unmarshal(cli.StandardJSON(text), &object); err != nil {
+	if err := json.Unmarshal(text, &object); err != nil {
 		return nil, fmt.Errorf("not a JSON object: %w", err)
 	} else if object == nil {
 		return nil, errors.New("not a JSON object")
@@ -73,7 +72,7 @@ func writeConfig(dir string, config jsonObject) error {
 	if err := encoder.Encode(config); err != nil {
 		return err
 	}
-	return writeSynced(filepath.Join(dir, configFile), cli.PythonJSON(text.Bytes()))
+	return writeSynced(filepath.Join(dir, configFile), text.Bytes())
 }
 
 // copyCompanions follows symbolic links, of which a snapshot in the cache consists.

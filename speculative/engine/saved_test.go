@@ -33,8 +33,8 @@ func savedForms(t *testing.T, dirs ...string) map[string]map[string]string {
 				if forms[form] == nil {
 					forms[form] = map[string]string{}
 				}
-				// The tokenizers library, which alone writes tokenizer.json, has no NaN.
-				isJSON := filepath.Ext(path) == ".json" && (form != "not finite" || entry.Name() != "tokenizer.json")
+				// What writes tokenizer.json or an index writes no NaN.
+				isJSON := filepath.Ext(path) == ".json" && (form != "not finite" || entry.Name() != "tokenizer.json" && !strings.HasSuffix(path, ".index.json"))
 				if !isJSON && fixture.TextForms[form] == nil {
 					saved = string(text)
 				}

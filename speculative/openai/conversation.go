@@ -90,7 +90,6 @@ func readTools(body object) (tools []chat.Tool) {
 	for o := range body.children("tools", "a list of tools") {
 		function := readFunction(o)
 		tool := chat.Tool{Name: function.text("name"), Description: function.text("description")}
-		function.finite("parameters")
 		if function.read("parameters", "an object", &tool.Parameters) && tool.Parameters[0] != '{' {
 			function.invalid("parameters", "must be an object")
 		}
@@ -132,7 +131,6 @@ func readThinking(body object) *bool {
 // readVariables leaves all but switches as JSON, which keeps the order of keys and the form of numbers.
 func readVariables(body object) map[string]any {
 	var given map[string]json.RawMessage
-	body.finite("chat_template_kwargs")
 	body.read("chat_template_kwargs", "an object", &given)
 	variables := make(map[string]any, len(given))
 	for name, value := range given {

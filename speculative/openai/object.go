@@ -33,7 +33,7 @@ func (h *handler) readBody(out responder, r *http.Request) (object, error) {
 		return object{}, badRequest(fmt.Errorf("reading the body: %w", err))
 	}
 	body, name := object{fault: new(error)}, h.opts.Model
-	text = pyjson.Standard(text)
+	text = pyjson.Text(text)
 	err = json.Unmarshal(text, &body.fields)
 	switch {
 	case !utf8.Valid(text):
@@ -148,13 +148,6 @@ func (o object) only(neutral map[string]string) {
 		if json.Unmarshal([]byte(neutral[name]), &want) != nil || !reflect.DeepEqual(got, want) {
 			o.unsupported(name, "is supported only as "+neutral[name])
 		}
-	}
-}
-
-// finite checks a field that goes into the prompt as JSON, where NaN would not keep its spelling.
-func (o object) finite(name string) {
-	if o.has(name) && json.Unmarshal(o.fields[name], new(any)) != nil {
-		o.invalid(name, "must not hold NaN or an infinite number")
 	}
 }
 

@@ -3,9 +3,7 @@ package openai_test
 import (
 	"maps"
 	"net/http"
-	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -44,26 +42,5 @@ func TestBodiesAreTheSameHoweverTheyAreSaved(t *testing.T) {
 		for form, rewrite := range forms {
 			t.Run(c.path+"/"+form, func(t *testing.T) { require.Equal(t, want, answer(t, rewrite("{"+c.fields+"}"))) })
 		}
-	}
-}
-
-func TestABodyCutInsideAStringIsRefusedPromptly(t *testing.T) {
-	h, start := scriptedHandler(t, openai.Options{}), time.Now()
-	w := call(h, http.MethodPost, completionsPath, `{"prompt": "`+strings.Repeat(`\" NaN `, 30000))
-	require.Equal(t, "invalid_json", refused(t, w, http.StatusBadRequest).Code)
-	require.Less(t, time.Since(start), 10*time.Second) // a search from each quote takes minutes
-}
-
-func TestNaNPassesOnlyWhereItIsNotRead(t *testing.T) {
-	h := scriptedHandler(t, openai.Options{})
-	metadata, text := `"metadata": {`+fixture.NotFinite+`}`, `"prompt": "NaN \" Infinity", "echo": true, "max_tokens": 0`
-	require.Equal(t, `NaN " Infinity`, succeed(t, h, completionsPath, metadata, text).Choices[0].Text)
-	for param, field := range map[string]string{
-		"temperature":                  `"temperature": NaN`,
-		"seed":                         `"seed": -Infinity`,
-		"chat_template_kwargs":         `"chat_template_kwargs": {"a": NaN}`,
-		"tools[0].function.parameters": `"tools": [{"function": {"name": "f", "parameters": {"default": NaN}}}]`,
-	} {
-		require.Equal(t, param, refused(t, post(h, chatPath, hello, field), http.StatusBadRequest).Param)
 	}
 }

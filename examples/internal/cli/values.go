@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"math/big"
 	"strconv"
 	"strings"
 	"unicode"
@@ -13,8 +12,8 @@ import (
 // Ints parses whole numbers separated by commas or spaces, with or without brackets.
 func Ints(text string) ([]int, error) {
 	var values []int
-	for field := range strings.FieldsFuncSeq(strings.Trim(text, "[] \t\r\n\ufeff"), func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
-		value, err := strconv.Atoi(plainInteger(field))
+	for field := range strings.FieldsFuncSeq(strings.Trim(text, "[] \t\r\n"), func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
+		value, err := strconv.Atoi(field)
 		if err != nil {
 			return nil, fmt.Errorf("%q is not a whole number", field)
 		}
@@ -24,15 +23,6 @@ func Ints(text string) ([]int, error) {
 		return nil, errors.New("the list is empty")
 	}
 	return values, nil
-}
-
-// plainInteger spells a whole number such as 1e4, 10000.0 or 010000 in plain decimal digits.
-// It leaves other text as it is.
-func plainInteger(text string) string {
-	if value, ok := new(big.Rat).SetString(strings.TrimSpace(text)); ok && value.IsInt() && !strings.Contains(text, "/") {
-		return value.Num().String()
-	}
-	return text
 }
 
 var byteUnits = map[string]float64{

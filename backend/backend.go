@@ -9,6 +9,16 @@
 // sequences, are in the call, and however many threads run it. Package
 // backendtest checks that, with the rest of this contract.
 //
+// # Writing a backend
+//
+// Implement [Backend]. [Recurrent], [Picker] and [Bounded] are optional, and are found by type
+// assertion, so a wrapper that embeds the Backend interface hides them: embed the concrete type.
+//
+// A backend gets back its own [Buffer] and [Resource] values. One that is nil, released or
+// another backend's is a fault, and never a panic. The Check methods of the arguments,
+// [CheckScripts] and [Tensor.InBounds] refuse what no backend takes. [quant.Matrix.Floats]
+// decodes a weight in any format, which is enough for a first version.
+//
 // # Matrix units
 //
 // Arithmetic is float32, except on a backend that uses a GPU's matrix units:
@@ -26,7 +36,6 @@ package backend
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 
 	"github.com/eaglet/eaglet/quant"
@@ -42,6 +51,7 @@ var ErrFault = errors.New("memory fault")
 // of each token, token by token; [Tensor.Reshape] gives that view. A destination
 // may be the very tensor that is a source only where the method says so.
 type Backend interface {
+	// The lock is an ordinary mutex for callers. No method takes it.
 	sync.Locker
 
 	// Name describes the device, for people to read.
@@ -61,7 +71,7 @@ type Backend interface {
 	// NewCache makes a paged cache, whose contents are undefined until stored.
 	NewCache(layout CacheLayout) (Cache, error)
 	// Plan prepares a batch once for the Rotate, Store and Attend of every layer.
-	// Those need a batch with at least one new token.
+	// Those need a batch with at least one new token. One that fails [Batch.Check] is a fault.
 	Plan(batch Batch) Plan
 
 	// Alloc returns a tensor of undefined values, cheaply enough for every pass.
@@ -73,7 +83,8 @@ type Backend interface {
 	Write(dst Tensor, values []float32)
 	// Read waits as Sync does, and copies src into values, row by row.
 	Read(ctx context.Context, src Tensor, values []float32) error
-	// Sync waits for queued work, and returns and clears its first fault.
+	// Sync waits for queued work, and returns and clears its first fault. Without one, it
+	// returns the error of a ctx that has ended.
 	Sync(ctx context.Context) error
 
 	// Embed sets row i of dst to row ids[i] of a table that was not packed to integers at load.
@@ -103,22 +114,23 @@ type Backend interface {
 	Route(dst Choices, logits Tensor, bias Weight, routing Routing)
 	// MixExperts adds to each row of dst the weighted outputs of that token's
 	// experts, which are first summed in ascending order. It reads no other expert.
-	// One that is absent adds nothing, whatever its weight.
+	// One that is absent adds nothing, whatever its weight. dst must not overlap x.
 	// Only the device sees the ids, so bad ones need not stop later work: the next
 	// Sync reports them, and all results from this call until then are undefined.
 	MixExperts(dst, x Tensor, experts Experts, choices Choices)
 
-	// Rotate turns each head of x in place, by its token's position.
+	// Rotate turns each head of x in place, by its token's position. x has two columns
+	// for each of the table's frequencies.
 	Rotate(x Tensor, rotary Rotary, plan Plan)
-	// Store puts the plan's new tokens into one layer of a cache. A latent cache
-	// takes a zero Tensor for values.
+	// Store puts the plan's new tokens into one layer of a cache. keys has KeyDim columns
+	// and values ValueDim, but a latent cache takes a zero Tensor for values.
 	Store(at CacheLayer, keys, values Tensor)
 	// Recall sets dst to what the keys of the plan's new tokens stand for, as they were
 	// stored before in a latent cache. In FP8, that is a code times the scale.
 	Recall(dst Tensor, at CacheLayer)
 	// Attend sets dst to softmax(scale·queries·keysᵀ)·values, over the stored
 	// tokens that each new token sees. Consecutive query heads share a cache head.
-	// The scale must be positive.
+	// queries has KeyDim columns, and dst ValueDim. The scale must be positive.
 	Attend(at CacheLayer, dst, queries Tensor, scale float32)
 	// MoveSlots copies tokens within a cache, in all its layers, one after another.
 	MoveSlots(cache Cache, moves []Move)
@@ -132,17 +144,6 @@ type Resource interface{ Release() }
 type Weight interface {
 	Resource
 	Shape() (rows, cols int)
-}
-
-// CheckShape returns an error with the given name unless the weight exists and has this shape.
-func CheckShape(name string, w Weight, rows, cols int) error {
-	if w == nil {
-		return fmt.Errorf("weight %s is missing", name)
-	}
-	if gotRows, gotCols := w.Shape(); gotRows != rows || gotCols != cols {
-		return fmt.Errorf("weight %s is %d by %d, not %d by %d", name, gotRows, gotCols, rows, cols)
-	}
-	return nil
 }
 
 // LoadOptions adjusts [Backend.Load]. The zero value keeps a weight exact.
@@ -185,7 +186,7 @@ type Heads struct {
 // by p·Frequencies[i], that product being rounded to float32 as in training.
 type RotaryTable struct {
 	Frequencies []float32
-	// Scale multiplies the cosine and the sine.
+	// Scale multiplies the cosine and the sine. It is usually 1, and never 0.
 	Scale float32
 	// Adjacent pairs values 2i and 2i+1. Otherwise i pairs with i + len(Frequencies).
 	Adjacent bool

@@ -67,7 +67,8 @@ type Sequence struct {
 	Committed int
 	// Parents gives each tentative token's parent: an earlier one, or -1 for the
 	// end of the committed tokens. A token sees those, its ancestors and itself,
-	// and its position is the number of the others that it sees.
+	// and its position is the number of the others that it sees. A prompt of
+	// three tokens has the parents -1, 0 and 1.
 	Parents []int
 	// New is how many tentative tokens, counted from the last, this pass adds.
 	New int
@@ -80,7 +81,7 @@ func (s Sequence) Slot(i int) int { return s.Pages[i/PageSize]*PageSize + i%Page
 func (b Batch) Check() error {
 	for n, s := range b {
 		if s.Committed < 0 || s.New < 0 || s.New > len(s.Parents) || s.Committed > len(s.Pages)*PageSize-len(s.Parents) {
-			return fmt.Errorf("sequence %d has %d committed, %d tentative and %d new tokens in %d pages",
+			return fmt.Errorf("sequence %d has %d committed, %d tentative and %d new tokens in %d pages; the new ones must be among its Parents, and all must fit its Pages",
 				n, s.Committed, len(s.Parents), s.New, len(s.Pages))
 		}
 		for i, parent := range s.Parents {

@@ -43,7 +43,7 @@ func (r Routing) Check(experts int) error {
 
 // Choices has a row for each token, and a column for each expert that it goes to.
 type Choices struct {
-	// Experts holds ids in ascending order, and Weights what their outputs are multiplied by.
+	// Experts holds ids, as whole float32 values in ascending order, and Weights what their outputs are multiplied by.
 	Experts, Weights Tensor
 }
 

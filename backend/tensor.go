@@ -1,6 +1,9 @@
 package backend
 
-import "context"
+import (
+	"context"
+	"errors"
+)
 
 // A Buffer is float32 memory on a device. Only its backend looks inside.
 type Buffer interface {
@@ -73,5 +76,8 @@ func (h Handle) Shape() (rows, width int) { return h.Tensor.Rows, h.Tensor.Cols 
 
 // Read copies one row into dst, whose length is the width.
 func (h Handle) Read(ctx context.Context, row int, dst []float32) error {
+	if h.Backend == nil {
+		return errors.New("the handle has no backend")
+	}
 	return h.Backend.Read(ctx, h.Tensor.Slice(row, row+1), dst)
 }

@@ -7,11 +7,13 @@
 package mla
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/shape"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/rope"
 )
@@ -23,8 +25,8 @@ type Config struct {
 	PlainDim   int // qk_nope_head_dim
 	RotaryDim  int // qk_rope_head_dim
 	ValueDim   int // v_head_dim
-	// Epsilon belongs to the two norms inside the block. transformers always uses
-	// 1e-6 there, and vLLM uses rms_norm_eps.
+	// Epsilon belongs to the two norms inside the block. The default is 1e-6, which
+	// transformers always uses there; vLLM uses rms_norm_eps.
 	Epsilon float32
 	Rope    rope.Config
 	// Unrotated (mla_use_nope) leaves the RotaryDim values as they are, so there is no rotary table.
@@ -66,14 +68,19 @@ type Attention struct {
 	scale     float32
 }
 
-// New returns a block, or an error that names a weight of the wrong shape.
+// New returns a block, or an error that names a weight of the wrong shape. rotary is the
+// backend's NewRotary of [Config.RotaryTable], or nil for an Unrotated config.
 func New(b backend.Backend, c Config, w Weights, rotary backend.Rotary) (*Attention, error) {
 	if min(c.Heads, c.LatentRank, c.PlainDim, c.RotaryDim, c.ValueDim) <= 0 {
 		return nil, fmt.Errorf("mla: every size must be positive in %+v", c)
 	}
-	if b == nil || rotary == nil && !c.Unrotated || w.LatentDown == nil || w.Output == nil {
-		return nil, errors.New("mla: the backend, the rotary table, LatentDown and Output are required")
+	if b == nil || w.LatentDown == nil || w.Output == nil {
+		return nil, errors.New("mla: the backend, LatentDown and Output are required")
 	}
+	if rotary == nil && !c.Unrotated {
+		return nil, errors.New("mla: a rotary table is required unless the config is Unrotated")
+	}
+	c.Epsilon = cmp.Or(c.Epsilon, 1e-6)
 	a := &Attention{backend: b, config: c, weights: w, rotary: rotary}
 	a.scale = float32(c.Rope.SoftmaxFactor() / math.Sqrt(float64(c.PlainDim+c.RotaryDim)))
 
@@ -81,17 +88,19 @@ func New(b backend.Backend, c Config, w Weights, rotary backend.Rotary) (*Attent
 	outputs, _ := w.Output.Shape()
 	var faults []error
 	queryInputs := inputs
-	if w.QueryDown != nil {
+	if w.QueryDown == nil && w.QueryNorm != nil {
+		faults = append(faults, errors.New("weight QueryDown is missing, but there is a QueryNorm"))
+	} else if w.QueryDown != nil {
 		a.queryRank, _ = w.QueryDown.Shape()
 		queryInputs = a.queryRank
-		faults = append(faults, backend.CheckShape("QueryDown", w.QueryDown, a.queryRank, inputs), backend.CheckShape("QueryNorm", w.QueryNorm, 1, a.queryRank))
+		faults = append(faults, shape.Check("QueryDown", w.QueryDown, a.queryRank, inputs), shape.Check("QueryNorm", w.QueryNorm, 1, a.queryRank))
 	}
 	err := errors.Join(append(faults,
-		backend.CheckShape("Query", w.Query, c.Heads*(c.PlainDim+c.RotaryDim), queryInputs),
-		backend.CheckShape("LatentDown", w.LatentDown, c.LatentRank+c.RotaryDim, inputs),
-		backend.CheckShape("LatentNorm", w.LatentNorm, 1, c.LatentRank),
-		backend.CheckShape("LatentUp", w.LatentUp, c.Heads*(c.PlainDim+c.ValueDim), c.LatentRank),
-		backend.CheckShape("Output", w.Output, outputs, c.Heads*c.ValueDim),
+		shape.Check("Query", w.Query, c.Heads*(c.PlainDim+c.RotaryDim), queryInputs),
+		shape.Check("LatentDown", w.LatentDown, c.LatentRank+c.RotaryDim, inputs),
+		shape.Check("LatentNorm", w.LatentNorm, 1, c.LatentRank),
+		shape.Check("LatentUp", w.LatentUp, c.Heads*(c.PlainDim+c.ValueDim), c.LatentRank),
+		shape.Check("Output", w.Output, outputs, c.Heads*c.ValueDim),
 	)...)
 	if err != nil {
 		return nil, fmt.Errorf("mla: %w", err)
@@ -100,7 +109,8 @@ func New(b backend.Backend, c Config, w Weights, rotary backend.Rotary) (*Attent
 }
 
 // Forward stores the plan's tokens, whose rows are x, and adds their attention
-// to residual. Faults surface at the backend's next Sync.
+// to residual. at.Cache has the layout of [Config.CacheLayout]. Faults surface at the
+// backend's next Sync.
 func (a *Attention) Forward(residual, x backend.Tensor, at backend.CacheLayer) {
 	a.ForwardExpanded(residual, x, at, nil)
 }

@@ -11,6 +11,7 @@ import (
 	"fmt"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/shape"
 )
 
 // Weights are one layer's tensors, with their names in a checkpoint.
@@ -39,9 +40,15 @@ func New(b backend.Backend, routing backend.Routing, w Weights) (*Block, error) 
 		return nil, fmt.Errorf("moe: %w", err)
 	}
 	_, hidden := w.Router.Shape()
-	err := errors.Join(backend.CheckShape("Router", w.Router, len(w.Experts), hidden), checkExpert("Experts[0]", w.Experts[0], hidden))
+	err := shape.Check("Router", w.Router, len(w.Experts), hidden)
+	for i, expert := range w.Experts { // a backend would take a zero one to be held elsewhere
+		if fault := checkExpert(fmt.Sprintf("Experts[%d]", i), expert, hidden); fault != nil {
+			err = errors.Join(err, fault)
+			break
+		}
+	}
 	if w.Bias != nil {
-		err = errors.Join(err, backend.CheckShape("Bias", w.Bias, 1, len(w.Experts)))
+		err = errors.Join(err, shape.Check("Bias", w.Bias, 1, len(w.Experts)))
 	}
 	if w.Shared != (backend.Expert{}) {
 		err = errors.Join(err, checkExpert("Shared", w.Shared, hidden))
@@ -57,19 +64,19 @@ func New(b backend.Backend, routing backend.Routing, w Weights) (*Block, error) 
 }
 
 func checkExpert(name string, e backend.Expert, hidden int) error {
-	width := 0
-	if e.Gate != nil {
-		width, _ = e.Gate.Shape()
+	if e.Gate == nil {
+		return shape.Check(name+".Gate", nil, 0, hidden)
 	}
-	return errors.Join(backend.CheckShape(name+".Gate", e.Gate, width, hidden),
-		backend.CheckShape(name+".Up", e.Up, width, hidden), backend.CheckShape(name+".Down", e.Down, hidden, width))
+	width, _ := e.Gate.Shape()
+	return errors.Join(shape.Check(name+".Gate", e.Gate, width, hidden),
+		shape.Check(name+".Up", e.Up, width, hidden), shape.Check(name+".Down", e.Down, hidden, width))
 }
 
 // Release implements [backend.Resource].
 func (m *Block) Release() { m.experts.Release() }
 
-// Forward adds the mixture's output for the rows of x to residual. Faults surface
-// at the backend's next Sync.
+// Forward adds the mixture's output for the rows of x to residual, which must not
+// overlap x. Faults surface at the backend's next Sync.
 func (m *Block) Forward(residual, x backend.Tensor) {
 	b, w := m.backend, m.weights
 	logits := b.Alloc(x.Rows, len(w.Experts))

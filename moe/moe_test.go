@@ -206,6 +206,7 @@ func TestMisuseOfABlockSurfacesAtSync(t *testing.T) {
 func TestNewErrors(t *testing.T) {
 	b := newBench(t)
 	for complaint, spoil := range map[string]func(*moe.Weights){
+		"Experts[1].Gate is missing":   func(w *moe.Weights) { w.Experts = slices.Concat(w.Experts[:1], []backend.Expert{{}}, w.Experts[2:]) },
 		"Router are required":          func(w *moe.Weights) { w.Router = nil },
 		"num_experts_per_tok":          func(w *moe.Weights) { w.Experts = nil },
 		"Router is 6 by 20, not 5":     func(w *moe.Weights) { w.Experts = w.Experts[1:] },

@@ -36,9 +36,15 @@ func (a Activations) Check() error {
 }
 
 // Round replaces one token's values by those that their codes stand for. A group
-// that holds NaN or infinity still does afterwards.
+// that holds NaN or infinity still does afterwards. A rule that fails Check makes all NaN.
 func (a Activations) Round(token []float32) {
 	if a.Format == "" || len(token) == 0 {
+		return
+	}
+	if a.Check() != nil {
+		for i := range token {
+			token[i] = float32(math.NaN())
+		}
 		return
 	}
 	for group := range slices.Chunk(token, a.groupSize(len(token))) {

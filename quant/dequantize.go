@@ -24,7 +24,8 @@ func (m Matrix) Floats() ([]float32, error) {
 }
 
 // Row decodes row n into the first Cols of dst. The matrix must come from
-// [Matrix.Slice], or be as valid and, but for Pitch, as plainly laid out.
+// [Matrix.Slice], or be as valid and, but for Pitch, as plainly laid out. Like indexing, it
+// checks nothing and may panic; [Matrix.Floats] checks.
 func (m Matrix) Row(dst []float32, n int) {
 	dst, codes := dst[:m.Cols], m.Data[n*m.bytesOf(max(m.Pitch, m.Cols)):][:m.RowBytes()]
 	if m.Format.plain() {
@@ -52,7 +53,7 @@ func (m Matrix) Row(dst []float32, n int) {
 }
 
 // Scale returns the scale of one block of row n, the global scale included. The
-// matrix must be packed, and as [Matrix.Row] needs it.
+// matrix must be packed, and as [Matrix.Row] needs it. It too may panic.
 func (m Matrix) Scale(n, block int) float32 {
 	scale, _ := m.block(n, block)
 	return scale

@@ -68,7 +68,8 @@ func (m Matrix) ColumnOrder() []int {
 
 // Slice returns rows from up to to of a valid matrix, in the [RowMajor] layout and
 // without Pitch or Groups: its columns are in [Matrix.ColumnOrder]. It copies only what
-// must be rearranged. from must begin a block and, with Zeros, a word.
+// must be rearranged. from must begin a block and, with Zeros, a word. Like slicing, it
+// checks nothing and may panic; [Matrix.Part] checks.
 func (m Matrix) Slice(from, to int) Matrix {
 	if m.Pitch != 0 && from < to {
 		return m.view(from, to, 0, m.Cols).compacted()

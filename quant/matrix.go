@@ -10,6 +10,8 @@ import (
 
 // A Matrix is a weight in host memory, one row for each output. A vector has one
 // row. Its slices may be parts of mapped files, and unaligned.
+//
+// [Matrix.Floats] gives its values. The other methods are mostly for backends.
 type Matrix struct {
 	// Format is F32, F16, BF16 or one that is [Format.Packed].
 	Format     Format
@@ -47,7 +49,9 @@ var floatTypes = map[safetensors.DType]Format{safetensors.F32: F32, safetensors.
 // FromTensor views a float tensor of one or two dimensions as a matrix, without reading its data.
 func FromTensor(t safetensors.Tensor) (Matrix, error) {
 	m := Matrix{Format: floatTypes[t.DType], Data: t.Data}
-	if m.Format == "" {
+	if t.DType == "" {
+		return Matrix{}, errors.New("the tensor is empty, as one that was not found is")
+	} else if m.Format == "" {
 		return Matrix{}, fmt.Errorf("%w: tensor %s has type %s, not F32, F16 or BF16", errors.ErrUnsupported, t.Name, t.DType)
 	}
 	switch len(t.Shape) {

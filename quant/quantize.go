@@ -69,8 +69,11 @@ func Quantize(source Matrix, opts QuantizeOptions) (Matrix, error) {
 	return m, nil
 }
 
-// Largest returns the largest magnitude in a valid matrix, or NaN if it holds one.
+// Largest returns the largest magnitude in the matrix, or NaN if it holds one or fails [Matrix.Check].
 func (m Matrix) Largest() (largest float32) {
+	if m.Check() != nil {
+		return float32(math.NaN())
+	}
 	plain, row := m.Slice(0, m.Rows), make([]float32, m.Cols)
 	for n := range m.Rows {
 		plain.Row(row, n)

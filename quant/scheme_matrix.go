@@ -2,6 +2,7 @@ package quant
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -14,6 +15,8 @@ type Source interface {
 	Tensor(name string) (safetensors.Tensor, bool)
 }
 
+var errNoSource = errors.New("no source of tensors")
+
 var scaleTypes = map[safetensors.DType]Format{
 	safetensors.F32: F32, safetensors.F16: F16, safetensors.BF16: BF16,
 	safetensors.F8E4M3: FP8, safetensors.F8E8M0: E8M0, safetensors.U8: E8M0,
@@ -25,6 +28,9 @@ var scaleTypes = map[safetensors.DType]Format{
 // It asks the source for just those tensors that belong to the weight. It reads
 // neither codes nor scales.
 func (s *Scheme) Matrix(source Source, module string, rows, cols int) (Matrix, error) {
+	if source == nil {
+		return Matrix{}, errNoSource
+	}
 	r := reader{source: source, module: module}
 	codes, quantized := r.firstQuantized()
 	if !quantized {
@@ -64,6 +70,9 @@ func (st *storage) suspect(m Matrix) string {
 // Activations returns the checkpoint's rule for the input of a module whose
 // [Scheme.Matrix] is packed. A calibrated scale must exist, and be positive.
 func (s *Scheme) Activations(source Source, module string) (Activations, error) {
+	if source == nil {
+		return Activations{}, errNoSource
+	}
 	st := s.storage(module)
 	if st == nil {
 		return Activations{}, nil

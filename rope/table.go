@@ -25,6 +25,12 @@ func (c Config) Table(dim int, pairing Pairing) (backend.RotaryTable, error) {
 	if dim <= 0 || dim > maxDim || dim%2 != 0 {
 		return backend.RotaryTable{}, fmt.Errorf("the rotary dimension is %d; it must be even, from 2 to %d", dim, maxDim)
 	}
+	if pairing != Halves && pairing != Adjacent {
+		return backend.RotaryTable{}, fmt.Errorf("the pairing is %d; it must be Halves or Adjacent", pairing)
+	}
+	if c.Kind == "" && cmp.Or(c.Factor, 1) != 1 {
+		return backend.RotaryTable{}, fmt.Errorf("a factor of %v needs a Kind (rope_type) that says how to apply it", c.Factor)
+	}
 	if err := c.check(); err != nil {
 		return backend.RotaryTable{}, err
 	}

@@ -32,10 +32,11 @@ func (stateless) Close() error                               { return nil }
 
 // A Session is one text in a runtime that can append tokens and take them back.
 type Session interface {
-	// Append runs tokens and returns the logits of the last outputs of them, one
-	// row after another. They are read until this session's next Append.
+	// Append runs tokens. For each of the last outputs of them, which may be none, it returns the
+	// logits of the token that follows, one row after another. They are read until this
+	// session's next Append.
 	Append(ctx context.Context, tokens []int, outputs int) ([]float32, error)
-	// Truncate forgets all but the first length tokens.
+	// Truncate forgets all but the first length tokens, which may be all that there are.
 	Truncate(ctx context.Context, length int) error
 	// Close is called once.
 	Close() error
@@ -47,7 +48,7 @@ type SessionTarget struct {
 	// Vocabulary, MaxContext and BitExact are as in [TargetInfo].
 	Vocabulary, MaxContext int
 	BitExact               bool
-	// NewSession starts an empty text.
+	// NewSession starts an empty text. Several may be open at once.
 	NewSession func(ctx context.Context) (Session, error)
 }
 
@@ -67,6 +68,9 @@ func (t SessionTarget) Open(ctx context.Context, opts SequenceOptions) (Sequence
 	session, err := t.NewSession(ctx)
 	if err != nil {
 		return nil, 0, err
+	}
+	if session == nil {
+		return nil, 0, invalidf("NewSession returned no session and no error")
 	}
 	return &sessionSequence{session: session}, 0, nil
 }
@@ -90,7 +94,11 @@ func (t SessionTarget) forward(ctx context.Context, step Step) ([]float32, error
 		return nil, err
 	}
 	seq.tentative += len(step.Tokens)
-	return seq.session.Append(ctx, step.Tokens, step.Outputs)
+	logits, err := seq.session.Append(ctx, step.Tokens, step.Outputs)
+	if err == nil && len(logits) != step.Outputs*t.Vocabulary {
+		return nil, invalidf("Append returned %d logits for %d outputs and a vocabulary of %d", len(logits), step.Outputs, t.Vocabulary)
+	}
+	return logits, err
 }
 
 type sessionSequence struct {

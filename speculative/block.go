@@ -36,5 +36,6 @@ func (Block) Verify(ctx context.Context, proposal Proposal, target *Scores) (Ver
 			accepted, next = length, rest
 		}
 	}
-	return Verdict{Path: Chain(0, accepted), Next: target.Sample(next)}, nil
+	token, err := target.Sample(next)
+	return Verdict{Path: Chain(0, accepted), Next: token}, err
 }

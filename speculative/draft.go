@@ -10,8 +10,9 @@ import (
 type Draft interface {
 	// Info returns the same value for the life of the draft.
 	Info() DraftInfo
-	// Open starts a sequence, which will not observe its first reused tokens,
-	// at most opts.ReuseLimit. A draft that keeps no state returns the limit.
+	// Open starts a sequence, which will not observe its first reused tokens, at most
+	// opts.ReuseLimit. Returning 0 is always right, but makes the target run the whole prompt
+	// too. A draft that keeps no state, or can take it from opts.Prompt, returns the limit.
 	Open(ctx context.Context, opts SequenceOptions) (seq DraftSequence, reused int, err error)
 	// Propose returns a proposal for each query, in order. It is not called in
 	// every round, so work can be put off from Observe until here.
@@ -46,7 +47,8 @@ type DraftSequence interface {
 // An Observation holds tokens that the target has just committed.
 type Observation struct {
 	Tokens []int
-	// Next follows Tokens. It is settled, but the target has not run it yet.
+	// Next follows Tokens. It is settled, but the target has not run it yet, so it comes
+	// again as the first of the next observation's Tokens.
 	Next int
 	// Prefill is set if Tokens belong to the prompt.
 	Prefill bool
@@ -58,6 +60,7 @@ type Observation struct {
 
 // A Query asks for one sequence's proposal.
 type Query struct {
+	// Sequence is what this draft's Open returned.
 	Sequence DraftSequence
 	// Tokens is the whole text so far. It ends with the last observation's Next.
 	Tokens []int
@@ -90,7 +93,8 @@ type Proposal struct {
 	Parents []int
 	// Probabilities[i] is the distribution, by target token id, from which
 	// Tokens[i] was drawn, as [Sampler.Draw] returns it. Nil, as a whole or for
-	// one token, means that the token was certain.
+	// one token, means that the token was certain. A [Verifier] finds an entry for
+	// each token, which may be nil.
 	Probabilities [][]float64
 	// Steps is how often the draft ran, for a query with prices.
 	Steps int

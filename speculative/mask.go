@@ -1,6 +1,10 @@
 package speculative
 
-import "slices"
+import (
+	"fmt"
+	"math"
+	"slices"
+)
 
 // A Mask limits which tokens may come next, as a grammar does. It follows one
 // generation's output. Proposals move it ahead, and it is rewound past those that
@@ -8,6 +12,9 @@ import "slices"
 //
 // It constrains the draft too. If what it allows depends only on the tokens that it
 // has accepted, the output is the same with any draft or none.
+//
+// A mask cannot end the output: once its grammar is complete, it must allow an end token.
+// Give each request a mask of its own.
 type Mask interface {
 	// Apply gets a zero for each token of the vocabulary, and sets those that may not
 	// come next to −∞. The values are added to the logits, after any penalties.
@@ -77,7 +84,12 @@ func (c *maskCursor) apply(logits []float32, ids, path []int) {
 	}
 	clear(c.bias)
 	err := c.mask.Apply(c.bias)
-	if err == nil && !slices.ContainsFunc(c.bias, func(bias float32) bool { return bias >= lowestLogit }) {
+	switch {
+	case err != nil:
+		err = fmt.Errorf("mask: %w", err)
+	case slices.ContainsFunc(c.bias, func(bias float32) bool { return !(bias <= math.MaxFloat32) }):
+		err = invalidf("the mask set a bias to NaN or +Inf; a ban is -Inf")
+	case !slices.ContainsFunc(c.bias, func(bias float32) bool { return bias >= lowestLogit }):
 		err = invalidf("the mask allows no token")
 	}
 	if err != nil {

@@ -31,7 +31,8 @@ func (Rejection) Verify(ctx context.Context, proposal Proposal, target *Scores) 
 	if err != nil {
 		return Verdict{}, err
 	}
-	return Verdict{Path: path, Next: target.Sample(p)}, nil
+	next, err := target.Sample(p)
+	return Verdict{Path: path, Next: next}, err
 }
 
 // chance returns the probability that the draft had of putting token at node.

@@ -86,7 +86,8 @@ func (t *turn) settle(ctx context.Context, result Result) error {
 // path acts as it does without a draft. It returns how many came before the last.
 func (t *turn) emitVerdict(ctx context.Context, verdict Verdict, scores *Scores) (int, error) {
 	if !IsPath(t.proposal.Parents, verdict.Path) || verdict.Next < 0 || verdict.Next >= len(scores.row) {
-		return 0, invalidf("the verifier returned path %v and token %d", verdict.Path, verdict.Next)
+		return 0, invalidf("the verifier returned path %v and token %d; a path lists indices into the proposal, whose parents are %v, and the vocabulary is %d",
+			verdict.Path, verdict.Next, t.proposal.Parents, len(scores.row))
 	}
 	for i, node := 0, Root; ; i++ {
 		token := Token{ID: verdict.Next, Drafted: i < len(verdict.Path)}

@@ -35,7 +35,12 @@ func newSampler(settings Sampling, vocabulary int, prompt []int, independent boo
 }
 
 // Settings returns the generation's settings. Their Bias is read-only.
-func (s *Sampler) Settings() Sampling { return s.settings }
+func (s *Sampler) Settings() Sampling {
+	if s == nil {
+		return Sampling{}
+	}
+	return s.settings
+}
 
 // Draw chooses a draft's token to follow the query's text and then path.
 //
@@ -58,6 +63,9 @@ func (s *Sampler) Draw(logits []float32, ids, path []int) (token int, probabilit
 
 // draftDistribution is not ok after an error, or if the settings ban all that the draft knows.
 func (s *Sampler) draftDistribution(logits []float32, ids, path []int) (dist distribution, ok bool, err error) {
+	if s == nil || s.vocabulary == 0 {
+		return dist, false, invalidf("the sampler did not come from a Decoder")
+	}
 	if ids == nil {
 		logits = logits[:min(len(logits), s.vocabulary)]
 	} else if len(ids) != len(logits) {
@@ -77,7 +85,7 @@ func (s *Sampler) draftDistribution(logits []float32, ids, path []int) (dist dis
 // and then path, for a draft that can apply it where its logits lie. There is none
 // if the request has a bias, penalties or a mask, or if the verifier reads probabilities.
 func (s *Sampler) Rule(path []int) (rule PickRule, ok bool) {
-	if !s.hasRules() {
+	if s == nil || !s.hasRules() {
 		return PickRule{}, false
 	}
 	settings := s.settings

@@ -49,7 +49,8 @@ type TargetInfo struct {
 type SequenceOptions struct {
 	// Prompt is what the sequence will be given first. Opening does not run it.
 	Prompt []int
-	// ReuseLimit is the most prompt tokens that may be restored instead of run.
+	// ReuseLimit is the most prompt tokens that may be restored instead of run. A [Decoder]
+	// keeps it below the prompt's length.
 	ReuseLimit int
 	// CacheKey keeps texts apart: only what was run under the same key may be restored.
 	CacheKey string

@@ -10,7 +10,8 @@ import (
 type Verifier interface {
 	// Info returns the same value for the life of the verifier.
 	Info() VerifierInfo
-	// Verify must emit tokens that are distributed as the target's own.
+	// Verify must emit tokens that are distributed as the target's own. Only spectest.CheckVerifier
+	// tests that. target is valid for this call alone.
 	Verify(ctx context.Context, proposal Proposal, target *Scores) (Verdict, error)
 }
 
@@ -28,6 +29,7 @@ type VerifierInfo struct {
 // A Verdict is the outcome of a round.
 type Verdict struct {
 	// Path lists the accepted tokens by their index in the proposal, from the root down.
+	// For the first n of a chain, that is Chain(0, n).
 	Path []int
 	// Next is the token that follows them.
 	Next int
@@ -36,6 +38,7 @@ type Verdict struct {
 // Scores gives a verifier the target's view of a proposal. Its methods take a
 // node: the index of a proposed token, to ask what follows that token, or [Root],
 // to ask what follows the settled text. Only the rows asked for are read.
+// A [Decoder] makes them.
 type Scores struct {
 	logits   Rows
 	first    int // the root's row
@@ -82,8 +85,11 @@ func (s *Scores) Uniform() float64 {
 	return s.random.Float64()
 }
 
-// Sample draws an index from probabilities, which sum to 1, using [Scores.Uniform].
-func (s *Scores) Sample(probabilities []float64) int {
+// Sample draws an index from probabilities, using [Scores.Uniform]. They must sum to 1.
+func (s *Scores) Sample(probabilities []float64) (int, error) {
+	if !isDistribution(probabilities) {
+		return 0, invalidf("the probabilities to sample from must sum to 1, and none may be negative")
+	}
 	rest, chosen := s.Uniform(), 0
 	for i, p := range probabilities {
 		if p > 0 {
@@ -93,7 +99,7 @@ func (s *Scores) Sample(probabilities []float64) int {
 			}
 		}
 	}
-	return chosen
+	return chosen, nil
 }
 
 func (s *Scores) distribution(ctx context.Context, node int) (distribution, error) {
@@ -107,6 +113,9 @@ func (s *Scores) has(node int) bool { return node >= Root && node < len(s.propos
 
 // read loads the logits after node into s.row.
 func (s *Scores) read(ctx context.Context, node int) error {
+	if s.logits == nil {
+		return invalidf("the scores did not come from a Decoder")
+	}
 	if !s.has(node) {
 		return invalidf("node %d is not in a proposal of %d tokens", node, len(s.proposal.Tokens))
 	}

@@ -18,7 +18,8 @@ type Options struct {
 	// MatrixUnits demands instead the arithmetic that package backend gives for those.
 	MatrixUnits bool
 	// Only, if set, is a regular expression that chooses among the names of [Parts].
-	// It is an error if it leaves nothing to run.
+	// It is an error if it leaves nothing to run. A name has the operation that it tests,
+	// as in "SwiGLU/in place" and "misuse/SwiGLU". The whole check takes the CPU several seconds.
 	Only string
 	// Report, if set, is called after each part, with its fault or nil.
 	Report func(part string, err error)
@@ -42,6 +43,9 @@ type Options struct {
 // Its inputs are the same on every run. It releases all that it makes, and leaves
 // b open. If ctx ends, it returns the context's error alone.
 func Check(ctx context.Context, b backend.Backend, opts Options) error {
+	if b == nil {
+		return errors.New("no backend")
+	}
 	only, err := regexp.Compile(opts.Only)
 	if err != nil {
 		return err

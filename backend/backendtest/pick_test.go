@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/shape"
 	"github.com/eaglet/eaglet/speculative"
 )
 
@@ -39,7 +40,7 @@ func (h hostPicker) pick(dst, logits tensor, tokens backend.Weight, rules []back
 		vector := h.Alloc(1, len(ids))
 		defer h.Free(vector)
 		h.Embed(vector, tokens, []int{0})
-		err = errors.Join(h.Read(context.Background(), vector, ids), backend.CheckShape("tokens", tokens, 1, len(ids)))
+		err = errors.Join(h.Read(context.Background(), vector, ids), shape.Check("tokens", tokens, 1, len(ids)))
 	}
 	picks := make([]float32, len(rules))
 	for i := 0; i < len(rules) && err == nil; i++ {

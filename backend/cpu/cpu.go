@@ -12,6 +12,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"runtime"
 	"slices"
 	"sync"
@@ -114,6 +115,11 @@ func (b *Backend) Sync(ctx context.Context) error {
 	return err
 }
 
+// Fail records a fault as an operation does: later ones do nothing until Sync or Read returns it.
+// It is for a wrapper that replaces an operation, and must pass on its own fault or one from Read.
+// It does nothing if err is nil, or if a fault is waiting.
+func (b *Backend) Fail(err error) { b.err = cmp.Or(b.err, err) }
+
 // require records a fault unless ok, and reports whether the operation may go on.
 func (b *Backend) require(ok bool, fault string) bool {
 	if !ok && b.err == nil {
@@ -154,7 +160,10 @@ func held[T any, P interface {
 	heldBy(*Backend) bool
 }](b *Backend, resource any) P {
 	own, ok := resource.(P)
-	if !b.require(ok && own.heldBy(b), "an argument is missing, released, or from another backend") {
+	if !ok || !own.heldBy(b) {
+		b.require(false, "an argument ("+reflect.TypeFor[T]().Name()+") is missing, released, or from another backend")
+	}
+	if b.err != nil {
 		return new(T)
 	}
 	return own

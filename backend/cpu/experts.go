@@ -66,7 +66,8 @@ func (b *Backend) MixExperts(dst, input backend.Tensor, resource backend.Experts
 	d, x, list := b.matrix(dst), b.matrix(input), held[expertList](b, resource)
 	ids, weights := b.matrix(choices.Experts), b.matrix(choices.Weights)
 	fits := x.cols == list.inputs && d.cols == list.outputs && d.rows == x.rows && ids.rows == x.rows && ids.sameShape(weights)
-	if !b.require(fits, "MixExperts: the shapes do not fit the experts") || x.rows == 0 {
+	if !b.require(fits, "MixExperts: the shapes do not fit the experts") ||
+		!b.require(!d.startsAt(x), "MixExperts: the destination overlaps the input") || x.rows == 0 {
 		return
 	}
 	groups := b.groupVisits(list, ids, weights)

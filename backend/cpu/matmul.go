@@ -42,6 +42,7 @@ func (b *Backend) MatMul(input backend.Tensor, requested ...backend.Product) {
 			b.require(len(p.bias) == p.rows, "MatMul: the bias does not fit the weight")
 		}
 		b.require(x.cols == p.cols && p.dst.rows == x.rows && p.dst.cols == p.rows, "MatMul: the shapes do not fit the weight")
+		b.require(!p.dst.startsAt(x), "MatMul: a destination overlaps the input")
 		products[i] = p
 	}
 	if b.err != nil || x.rows == 0 {

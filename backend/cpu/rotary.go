@@ -18,8 +18,8 @@ func (b *Backend) NewRotary(table backend.RotaryTable) (backend.Rotary, error) {
 	if b.pool == nil {
 		return nil, errClosed
 	}
-	if len(table.Frequencies) == 0 {
-		return nil, errors.New("cpu: the rotary table has no frequencies")
+	if len(table.Frequencies) == 0 || table.Scale == 0 {
+		return nil, errors.New("cpu: the rotary table has no frequencies, or a scale of 0")
 	}
 	table.Frequencies = slices.Clone(table.Frequencies)
 	return &rotary{holding{b}, table}, nil

@@ -37,6 +37,11 @@ func (m matrix) every(first, step int) matrix {
 
 func (m matrix) sameShape(other matrix) bool { return m.rows == other.rows && m.cols == other.cols }
 
+// startsAt catches the common overlap, of a tensor with itself.
+func (m matrix) startsAt(other matrix) bool {
+	return m.rows > 0 && other.rows > 0 && &m.values[0] == &other.values[0]
+}
+
 // matrix records a fault and returns an empty matrix if t is not a valid view.
 func (b *Backend) matrix(t backend.Tensor) matrix {
 	values := held[buffer](b, t.Buffer).values

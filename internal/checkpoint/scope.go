@@ -55,7 +55,7 @@ func (w *Weights) NewCache(layout backend.CacheLayout, stateLayers []int) backen
 func (w *Weights) NewStates(layout backend.StateLayout, layers []int) (backend.Recurrent, backend.States) {
 	switch b, ok := w.Backend.(backend.Recurrent); {
 	case !ok:
-		w.Fail(fmt.Errorf("%w: recurrent attention on %s", errors.ErrUnsupported, w.Backend.Name()))
+		w.Fail(fmt.Errorf("%w: recurrent attention on %s, which is no backend.Recurrent", errors.ErrUnsupported, w.Backend.Name()))
 		return nil, nil
 	case w.group == nil:
 		return b, w.Hold(b.NewStates(layout))

@@ -61,8 +61,8 @@ func (b *Backend) NewRotary(table backend.RotaryTable) (backend.Rotary, error) {
 	if b.failure != nil {
 		return nil, b.named(b.failure)
 	}
-	if len(table.Frequencies) == 0 {
-		return nil, b.named(errors.New("the rotary table has no frequencies"))
+	if len(table.Frequencies) == 0 || table.Scale == 0 {
+		return nil, b.named(errors.New("the rotary table has no frequencies, or a scale of 0"))
 	}
 	table.Frequencies = slices.Clone(table.Frequencies)
 	return &rotary{holding{owner: b}, table}, nil

@@ -9,6 +9,7 @@ import (
 
 // A Message is one turn of a conversation. Markers in any of its fields are plain text.
 type Message struct {
+	// Role is required, and goes to the template as it is: usually "system", "user", "assistant" or "tool".
 	Role, Content string
 	// Name is the speaker's, for templates that print one.
 	Name string

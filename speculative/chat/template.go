@@ -99,6 +99,14 @@ func (t *Template) Encode(messages []Message, opts TemplateOptions) ([]int, erro
 
 // render returns the prompt, cut at the template's own markers.
 func (t *Template) render(messages []Message, opts TemplateOptions) ([]segment, error) {
+	if t == nil || t.program == nil {
+		return nil, errors.New("the template did not come from LoadTemplate")
+	}
+	for i, message := range messages {
+		if message.Role == "" {
+			return nil, fmt.Errorf("message %d has no role", i)
+		}
+	}
 	variables, err := t.dialect.variables(messages, opts)
 	if err != nil {
 		return nil, err

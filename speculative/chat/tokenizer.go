@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"path/filepath"
@@ -189,6 +190,9 @@ func (t *Tokenizer) Encode(text string) ([]int, error) {
 
 // EncodeBare is [Tokenizer.Encode] without the tokens around the text.
 func (t *Tokenizer) EncodeBare(text string) ([]int, error) {
+	if t == nil || len(t.pieces) == 0 {
+		return nil, errors.New("chat: the tokenizer did not come from LoadTokenizer")
+	}
 	if err := checkUTF8(text); err != nil {
 		return nil, fmt.Errorf("chat: the prompt %w", err)
 	}

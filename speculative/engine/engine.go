@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"maps"
@@ -25,17 +26,21 @@ var (
 	ErrClosed = errors.New("the engine is closed")
 	// ErrQueueFull refuses a request while [Limits.MaxQueued] others wait.
 	ErrQueueFull = errors.New("the queue is full")
+
+	errZeroEngine = invalid(errors.New("the engine did not come from Open or New"))
 )
 
 // Config gives [New] the parts around a target. The zero value decodes token ids greedily.
 type Config struct {
 	// Decoder holds the draft, the verifier and the limits of one request.
 	Decoder speculative.Options
-	// Tokenizer is needed for text, and Template for Chat.
+	// Tokenizer is needed for text, and Template as well for Chat. Package chat loads both
+	// from a folder, such as [Resolve] returns.
 	Tokenizer *chat.Tokenizer
 	Template  *chat.Template
-	Defaults  Defaults
-	Limits    Limits
+	// Defaults without EndTokens take the tokenizer's.
+	Defaults Defaults
+	Limits   Limits
 	// CacheTokens, if set, is what the target can hold for all requests together, in
 	// pages of 32. It also lowers the limit on one request.
 	CacheTokens int
@@ -65,6 +70,7 @@ type Info struct {
 }
 
 // An Engine generates text with a target and a draft. It has a goroutine only while there is work.
+// Only Close frees what [Open] has loaded; the garbage collector does not.
 type Engine struct {
 	info      Info
 	tokenizer *chat.Tokenizer
@@ -81,6 +87,12 @@ type Engine struct {
 // New returns an engine over any target. It does not take ownership of the target or the
 // draft, and calls them from one goroutine at a time.
 func New(target speculative.Target, config Config) (*Engine, error) {
+	if config.Tokenizer == nil && config.Template != nil {
+		return nil, invalid(errors.New("the config has a Template but no Tokenizer"))
+	}
+	if config.Tokenizer != nil && len(config.Defaults.EndTokens) == 0 {
+		config.Defaults.EndTokens = config.Tokenizer.EndTokens()
+	}
 	return newEngine(target, config, new(sync.Mutex))
 }
 
@@ -106,7 +118,8 @@ func newEngine(target speculative.Target, config Config, device sync.Locker) (*E
 	}
 	e := &Engine{
 		info:      Info{Vocabulary: target.Info().Vocabulary, MaxContext: opts.MaxContext, Defaults: config.Defaults, Limits: limits}.clone(),
-		tokenizer: config.Tokenizer, template: config.Template, noTokenizer: ErrNoTokenizer, noTemplate: chat.ErrNoTemplate,
+		tokenizer: config.Tokenizer, template: config.Template,
+		noTokenizer: fmt.Errorf("the config has no Tokenizer: %w", ErrNoTokenizer), noTemplate: fmt.Errorf("the config has no Template: %w", chat.ErrNoTemplate),
 		scheduler: &scheduler{
 			decoder: decoder, device: device, limits: limits, cacheTokens: cacheTokens, reusesPrefixes: target.Info().PrefixReuse,
 			logger: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)), metrics: newMetrics(cacheTokens), drained: make(chan struct{}),
@@ -129,7 +142,9 @@ func (i Info) clone() Info {
 
 // Tokenizer returns the model's, or why the engine takes only token ids.
 func (e *Engine) Tokenizer() (*chat.Tokenizer, error) {
-	if e.tokenizer == nil {
+	if e.scheduler == nil {
+		return nil, errZeroEngine
+	} else if e.tokenizer == nil {
 		return nil, invalid(e.noTokenizer)
 	}
 	return e.tokenizer, nil
@@ -148,6 +163,9 @@ func (e *Engine) Template() (*chat.Template, error) {
 // Err returns nil while the engine takes requests. After that it returns [ErrClosed], or the
 // fault that broke the engine: a failed device or rank, a file cut short, or a panic in the target.
 func (e *Engine) Err() error {
+	if e.scheduler == nil {
+		return errZeroEngine
+	}
 	err := e.scheduler.err()
 	if err == nil && e.group != nil { // which may fail while there is no request to see it
 		return e.group.Err()
@@ -161,6 +179,9 @@ func (e *Engine) Close() error { return e.Shutdown(context.Background()) }
 
 // Shutdown is Close, but once ctx ends it ends the remaining requests with [ErrClosed].
 func (e *Engine) Shutdown(ctx context.Context) error {
+	if e == nil || e.scheduler == nil { // as when Close is deferred before Open's error is checked
+		return errZeroEngine
+	}
 	s := e.scheduler
 	s.close()
 	select {

@@ -73,6 +73,9 @@ func newMetrics(cacheTokens int) Metrics {
 // Metrics returns a copy of the figures, without waiting for a round.
 func (e *Engine) Metrics() Metrics {
 	s := e.scheduler
+	if s == nil {
+		return Metrics{}
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	m := s.metrics

@@ -17,7 +17,8 @@ var ErrNoTokenizer = errors.New("the model has no tokenizer.json or tiktoken.mod
 
 // A Request holds the settings of one generation. The zero value takes the model's [Defaults].
 type Request struct {
-	// Sampling, if set, replaces the default as a whole. The default gets a random seed.
+	// Sampling, if set, replaces the default as a whole, so without a Temperature it is greedy,
+	// and without a Seed it repeats. The default gets a random seed.
 	Sampling *speculative.Sampling
 	// MaxTokens limits the output. With 0 and no default, only the context does.
 	MaxTokens int
@@ -95,6 +96,9 @@ func (e *Engine) Generate(ctx context.Context, prompt string, req Request) iter.
 
 // GenerateTokens is [Engine.Generate] for token ids. Without a tokenizer its deltas have no text.
 func (e *Engine) GenerateTokens(ctx context.Context, prompt []int, req Request) iter.Seq2[Delta, error] {
+	if e.scheduler == nil {
+		return failed(errZeroEngine)
+	}
 	prompt = slices.Clone(prompt)
 	return e.stream(ctx, prompt, func() tokenReader {
 		if e.tokenizer == nil {

@@ -42,9 +42,15 @@ type handler struct {
 }
 
 // NewHandler returns a handler for /v1/chat/completions, /v1/completions, /v1/models,
-// /tokenize, /detokenize, /health and /metrics. Use [http.StripPrefix] to mount it
-// elsewhere. It does not close the engine, and starts nothing that outlives a request.
+// /tokenize, /detokenize, /health and /metrics. To mount it elsewhere, use [http.StripPrefix] with
+// a prefix that does not end in a slash. It does not close the engine, and starts nothing
+// that outlives a request.
 func NewHandler(e *engine.Engine, opts Options) http.Handler {
+	if e == nil {
+		return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			responder{w, time.Minute}.fail(unavailable("the handler has no engine"))
+		})
+	}
 	info := e.Info()
 	opts.Model = cmp.Or(opts.Model, "eaglet")
 	opts.MaxBodyBytes = positiveOr(opts.MaxBodyBytes, 8<<20)

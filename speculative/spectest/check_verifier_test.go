@@ -37,7 +37,8 @@ func (v textbook) Verify(ctx context.Context, proposal speculative.Proposal, tar
 				p = residual(p, q)
 			}
 		}
-		return speculative.Verdict{Path: speculative.Chain(0, node), Next: target.Sample(p)}, nil
+		next, err := target.Sample(p)
+		return speculative.Verdict{Path: speculative.Chain(0, node), Next: next}, err
 	}
 }
 

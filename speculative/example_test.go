@@ -22,6 +22,32 @@ func (counter) Append(_ context.Context, tokens []int, outputs int) ([]float32, 
 func (counter) Truncate(context.Context, int) error { return nil }
 func (counter) Close() error                        { return nil }
 
+// runCounter prints what the counter says, with a star after each token that was drafted.
+func runCounter(opts speculative.Options, request speculative.Request) {
+	decoder, err := speculative.NewDecoder(speculative.SessionTarget{
+		Vocabulary: 10, MaxContext: 100,
+		NewSession: func(context.Context) (speculative.Session, error) { return counter{}, nil },
+	}, opts)
+	if err != nil {
+		log.Fatal(err)
+	}
+	ctx := context.Background()
+	generation, err := decoder.Start(ctx, request)
+	if err != nil {
+		log.Fatal(err)
+	}
+	for token, err := range generation.All(ctx) {
+		if err != nil {
+			log.Fatal(err)
+		}
+		if fmt.Print(token.ID); token.Drafted {
+			fmt.Print("*")
+		}
+		fmt.Print(" ")
+	}
+	fmt.Println(generation.FinishReason())
+}
+
 // A runtime becomes the target, and a function the draft. The draft believes that
 // 7 follows 5, which costs a round and changes nothing.
 func Example() {

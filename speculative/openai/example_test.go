@@ -2,11 +2,16 @@ package openai_test
 
 import (
 	"context"
+	"encoding/json"
+	"fmt"
 	"log"
 	"net/http"
+	"net/http/httptest"
+	"strings"
 
 	"github.com/eaglet/eaglet/speculative/engine"
 	"github.com/eaglet/eaglet/speculative/openai"
+	"github.com/eaglet/eaglet/speculative/spectest"
 )
 
 // Clients of this server take http://127.0.0.1:8000/llm/v1 as their base URL.
@@ -18,4 +23,26 @@ func ExampleNewHandler() {
 	mux := http.NewServeMux()
 	mux.Handle("/llm/", http.StripPrefix("/llm", openai.NewHandler(e, openai.Options{Model: "smol"})))
 	log.Print(http.ListenAndServe("127.0.0.1:8000", mux), e.Close())
+}
+
+// An engine without a tokenizer takes prompts of token ids.
+func ExampleNewHandler_tokens() {
+	e, err := engine.New(&spectest.Target{}, engine.Config{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	mux := http.NewServeMux()
+	mux.Handle("/llm/", http.StripPrefix("/llm", openai.NewHandler(e, openai.Options{Model: "toy"})))
+
+	response, body := httptest.NewRecorder(), strings.NewReader(`{"prompt": [1, 2, 3], "max_tokens": 4}`)
+	mux.ServeHTTP(response, httptest.NewRequest(http.MethodPost, "/llm/v1/completions", body))
+	var answer struct {
+		Model string
+		Usage map[string]any
+	}
+	if err := json.NewDecoder(response.Body).Decode(&answer); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(response.Code, answer.Model, answer.Usage["total_tokens"], e.Close())
+	// Output: 200 toy 7 <nil>
 }

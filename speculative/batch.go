@@ -165,7 +165,7 @@ func checkShape(what string, got Rows, wantRows, wantWidth int) error {
 // account books a finished round to its generations and to the depth control.
 func (d *Decoder) account(ctx context.Context, turns []*turn, load load, drafting, elapsed time.Duration) {
 	m := measurement{load: load, drafting: drafting.Seconds(), verifying: (elapsed - drafting).Seconds()}
-	m.typical = !load.prompts && len(turns) == load.batch.drafting+load.batch.plain
+	m.typical = !load.prompts && len(turns) == load.batch.sequences()
 	for _, t := range turns {
 		m.typical = m.typical && !t.Done()
 		if t.prefill {

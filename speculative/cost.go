@@ -13,6 +13,7 @@ import (
 type costModel struct {
 	sequences      int // that draft
 	level          median
+	firstLevel     float64 // as of its first full set of samples
 	shape          [maxAdaptiveDepth + 1]median
 	width, repeats int // of the latest passes
 	// passes counts them all, and lastRun holds that count as of each width's latest.
@@ -25,9 +26,18 @@ type costModel struct {
 	anyCatchUp *median
 	// These are fading sums, over rounds, of a sequence's tokens and of plain steps.
 	tokens, steps float64
+	// savings is credit that waits for this batch size to return.
+	savings float64
 }
 
 func (m *costModel) knowsPlain() bool { return m.shape[0].count > 0 }
+
+// plainIsDue reports whether to time a plain pass again, since the other widths drift away from it
+// together. The less that drafting gains, the more that matters, and the less a plain round forgoes.
+func (m *costModel) plainIsDue() bool {
+	const leastWait, waitPerStepForgone = 6, 200
+	return float64(m.passes-m.lastRun[0]) >= leastWait+waitPerStepForgone*(1-1/m.speed())
+}
 
 // measured reports whether a width's figure is still trusted. One that seems dear is not run, so
 // an interrupted pass would otherwise bar it for good. Each sample doubles the wait.
@@ -112,6 +122,13 @@ func (m *costModel) recordPass(mean, seconds float64) {
 		m.shape[depth].add(seconds / m.level.value)
 	}
 	m.level.add(seconds / m.shape[depth].value)
+	// A change in the cost of a row passes for one of the level, so after a large one all is measured anew.
+	const mostDrift = 1.45
+	if m.level.count <= len(m.level.latest) {
+		m.firstLevel = m.level.value
+	} else if m.level.value > mostDrift*m.firstLevel {
+		*m = costModel{sequences: m.sequences, anyCatchUp: m.anyCatchUp}
+	}
 }
 
 func (m *costModel) stepSeconds() float64 { return m.level.value * m.shapeAt(0) }

@@ -29,14 +29,16 @@ type depthControl struct {
 	costs           map[batchSize]*costModel
 	credit, reserve float64
 	rounds          int
-	sequences       int    // in the latest round
-	catchUp         median // see [costModel.anyCatchUp]
+	batch           batchSize // of the latest round
+	catchUp         median    // see [costModel.anyCatchUp]
 	// weighs is set if the draft sizes its own proposals. The depth then only bounds them.
 	weighs bool
 }
 
 // A batchSize counts the generations that can use the draft, and those that cannot.
 type batchSize struct{ drafting, plain int }
+
+func (b batchSize) sequences() int { return b.drafting + b.plain }
 
 // A load describes a round before it runs.
 type load struct {
@@ -69,9 +71,18 @@ func newDepthControl() *depthControl {
 // admit notes a new generation, whose text may suit the draft better or worse than the last.
 // A whole batch pays for a trial, so each of its members brings only its share of the credit.
 func (c *depthControl) admit() {
-	grant := max(min(startingCredit/float64(max(c.sequences, 1)), startingCredit-c.credit, c.reserve), 0)
+	grant := max(min(startingCredit/float64(max(c.batch.sequences(), 1)), startingCredit-c.credit, c.reserve), 0)
 	c.credit, c.reserve = c.credit+grant, c.reserve-grant
 	c.acceptance.doubt()
+}
+
+// resize keeps a small batch's gains from paying for the trials of a larger one, whose steps are dearer.
+func (c *depthControl) resize(batch batchSize) {
+	if batch.sequences() > c.batch.sequences() && c.credit > startingCredit {
+		c.credit, c.costsAt(c.batch).savings = startingCredit, c.credit-startingCredit
+	}
+	costs := c.costsAt(batch)
+	c.batch, c.credit, costs.savings = batch, min(c.credit+costs.savings, maxCredit), 0
 }
 
 func (c *depthControl) costsAt(batch batchSize) *costModel {
@@ -83,8 +94,9 @@ func (c *depthControl) costsAt(batch batchSize) *costModel {
 
 // choose returns the budget of the next round.
 func (c *depthControl) choose(l load) int {
+	c.resize(l.batch)
 	costs := c.costsAt(l.batch)
-	if !costs.knowsPlain() {
+	if !costs.knowsPlain() || costs.plainIsDue() {
 		return 0
 	}
 	if l.lag >= probeInterval && l.lag < 2*probeInterval && costs.catchUp.count == 0 {
@@ -94,7 +106,7 @@ func (c *depthControl) choose(l load) int {
 	var extra [maxAdaptiveDepth + 1]float64 // a round's expected cost beyond a plain step
 	best, bestSpeed, tokens, limit := 0, 1.0, 1.0, costs.deepestToTry()
 	for depth := 1; depth <= limit; depth++ {
-		tokens += accepted[depth-1] * ratio(l.batch.drafting, l.batch.drafting+l.batch.plain)
+		tokens += accepted[depth-1] * ratio(l.batch.drafting, l.batch.sequences())
 		extra[depth] = extra[depth-1] + costs.proposal.value + proposed[depth-1]*(costs.pass(depth)-costs.pass(depth-1))
 		if speed := tokens / (1 + extra[depth]); speed > bestSpeed {
 			best, bestSpeed = depth, speed
@@ -122,19 +134,25 @@ func (c *depthControl) prices(batch batchSize, budget int) *Prices {
 	}
 	costs := c.costsAt(batch)
 	// Those that draft must make up for the time that the others lose.
-	worth := costs.speed() / ratio(batch.drafting, batch.drafting+batch.plain)
+	worth := costs.speed() / ratio(batch.drafting, batch.sequences())
 	if c.rounds%exploreInterval == 0 {
 		worth *= exploreDiscount
 	}
 	prices := &Prices{Step: worth * costs.proposal.value}
-	for depth := 1; depth <= budget; depth++ {
-		prices.Rows = append(prices.Rows, worth*(costs.pass(depth)-1))
+	for depth, perRow := 1, 0.0; depth <= budget; depth++ {
+		extra := costs.pass(depth) - 1
+		// In a batch, one long proposal does not make the pass that wide, so it earns no discount.
+		if perRow = max(perRow, extra/float64(depth)); batch.drafting > 1 {
+			extra = perRow * float64(depth)
+		}
+		prices.Rows = append(prices.Rows, worth*extra)
 	}
 	return prices
 }
 
 func (c *depthControl) record(m measurement) {
-	c.rounds, c.sequences = c.rounds+1, m.batch.drafting+m.batch.plain
+	c.rounds++
+	c.resize(m.batch)
 	c.reserve = min(c.reserve+reserveGrowth, startingCredit)
 	var total Stats
 	budget := 0
@@ -164,7 +182,7 @@ func (c *depthControl) record(m measurement) {
 		costs.recordDraft(budget, m.lag, m.drafting)
 		spent += float64(budget)*costs.proposal.value + catchUpCharge(costs, m.lag)
 	}
-	accepted := ratio(total.Accepted, m.batch.drafting+m.batch.plain)
+	accepted := ratio(total.Accepted, m.batch.sequences())
 	costs.recordYield(1+accepted, 1+spent)
 	earned := max(allowance-costs.catchUpCost(), leastAllowance) + accepted
 	// Debts are forgiven, or one slow round would detach a good draft for long.

@@ -39,7 +39,7 @@ func TestDepthFollowsALoadThatComesAndGoes(t *testing.T) {
 	adaptive, fixed := costsInTurn(t, 0, tokens, turns), costsInTurn(t, 3, tokens, turns)
 	for i := 0; i < len(turns); i += 2 {
 		assert.Less(t, adaptive[i]/fixed[i], 1.1, "alone, against the best depth")
-		assert.Less(t, adaptive[i+1]/((tokens-1)*denseCPU.pass(8)), 1.15, "in a batch, against plain decoding")
+		assert.Less(t, adaptive[i+1]/((tokens-1)*denseCPU.pass(8)), 1.05, "in a batch, against plain decoding")
 	}
 }
 
@@ -48,6 +48,8 @@ func TestDepthFollowsTheCostOfARow(t *testing.T) {
 	const tokens, plain = 200, 199
 	short, long := workload{machine: denseCPU}, workload{machine: linearRows(1)}
 	costs := costsInTurn(t, 0, tokens, []workload{short, long, long, long, long, short, short})
-	assert.Less(t, costs[4]/plain, 1.1, "drafting should have stopped")
+	t.Logf("of the plain time: %.2f, %.2f and %.2f", costs[1]/plain, costs[2]/plain, costs[6]/plain)
+	assert.Less(t, costs[1]/plain, 1.15, "the change should be seen within one output")
+	assert.Less(t, costs[2]/plain, 1.04, "drafting should have stopped")
 	assert.Less(t, costs[6]/plain, 0.8, "drafting should have resumed")
 }

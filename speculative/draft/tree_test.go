@@ -157,43 +157,50 @@ func TestWeighingBeatsAnyFixedDepth(t *testing.T) {
 	}
 }
 
-// The clock is simulated. A row costs nearly a whole step, so only sure guesses pay, and
+// The clock is simulated, with noise. A row costs most of a step, so only sure guesses pay, and
 // the proposals of one round differ in length.
-func TestWeighingInABatchIsNoSlowerThanPlain(t *testing.T) {
-	truth := seer{
-		at:    func(position int) map[int]float64 { return map[int]float64{position: 1} },
-		spend: func(tokens int) { time.Sleep(time.Duration(3+25*tokens) * time.Millisecond) },
-	}
-	for _, stepTime := range []time.Duration{time.Millisecond, 3 * time.Millisecond} {
-		small := seer{
-			at: func(position int) map[int]float64 {
-				random := rand.New(rand.NewPCG(uint64(position), 0))
-				share, guess := 0.98-0.5*random.Float64()*random.Float64(), position
-				if random.Float64() > share {
-					guess = 998
-				}
-				return map[int]float64{guess: share, 999: 1 - share}
-			},
-			spend: func(tokens int) { time.Sleep(stepTime * time.Duration(tokens)) },
+func TestWeighingInABatchCostsLittle(t *testing.T) {
+	small := func(position int) map[int]float64 {
+		random := rand.New(rand.NewPCG(uint64(position), 0))
+		share, guess := 0.98-0.5*random.Float64()*random.Float64(), position
+		if random.Float64() > share {
+			guess = 998
 		}
-		timeOfBatch := func(noDraft bool) (taken time.Duration) {
-			synctest.Test(t, func(t *testing.T) {
-				d, err := draft.NewModel(small.target(), draft.ModelOptions{})
-				require.NoError(t, err)
-				var requests []speculative.Request
-				for i := range 8 {
-					requests = append(requests, speculative.Request{Prompt: speculative.Chain(0, 1+17*i), MaxTokens: 200, NoDraft: noDraft})
-				}
-				for _, g := range fixture.Decode(t, truth.target(), speculative.Options{Draft: d, PrefillChunk: 1000}, requests...) {
-					taken = max(taken, g.Stats.Decode)
-				}
-			})
-			return taken
-		}
-		ratio := timeOfBatch(false).Seconds() / timeOfBatch(true).Seconds()
-		t.Logf("with steps of %v: %.3f of the plain time", stepTime, ratio)
-		require.Less(t, ratio, 1.03)
+		return map[int]float64{guess: share, 999: 1 - share}
 	}
+	const sequences, tokens, sequenceCost, rowCost, stepCost = 8, 200, 7, 21, 2
+	ratios, mean := make([]float64, 12), 0.0
+	for seed := range uint64(len(ratios)) {
+		synctest.Test(t, func(t *testing.T) {
+			noise, cost, slowness, calls := rand.New(rand.NewPCG(seed, 1)), 0.0, 1.0, 0
+			spend := func(milliseconds int) {
+				cost += float64(milliseconds)
+				time.Sleep(time.Duration(slowness * float64(milliseconds) * float64(time.Millisecond)))
+			}
+			truth := seer{
+				at: func(position int) map[int]float64 { return map[int]float64{position: 1} },
+				spend: func(rows int) {
+					if calls++; calls%sequences == 1 {
+						slowness = 0.85 + 0.3*noise.Float64()
+					}
+					spend(sequenceCost + rowCost*rows)
+				},
+			}
+			d, err := draft.NewModel(seer{at: small, spend: func(rows int) { spend(stepCost * rows) }}.target(), draft.ModelOptions{})
+			require.NoError(t, err)
+			var requests []speculative.Request
+			prompts := 0
+			for i := range sequences {
+				requests = append(requests, speculative.Request{Prompt: speculative.Chain(0, 1+17*i), MaxTokens: tokens})
+				prompts += sequenceCost + (rowCost+stepCost)*(1+17*i)
+			}
+			fixture.Decode(t, truth.target(), speculative.Options{Draft: d, PrefillChunk: 1000}, requests...)
+			ratios[seed] = (cost - float64(prompts)) / (sequences * (tokens - 1) * (sequenceCost + rowCost))
+		})
+		mean += ratios[seed] / float64(len(ratios))
+	}
+	t.Logf("of the plain time: %.3f on average, and %.3f at worst", mean, slices.Max(ratios))
+	require.Less(t, mean, 1.03)
 }
 
 // The clock is simulated. The first passes with proposals are interrupted.

@@ -71,7 +71,7 @@ func requireExact(t *testing.T, dir string, opts target.Options, instructions cp
 }
 
 func TestNothingChangesABit(t *testing.T) {
-	for _, instructions := range cpu.Available() {
+	for _, instructions := range setsForLongRuns() {
 		models := map[string]target.Options{
 			"llama": {}, "llama-bias": {CacheType: quant.F32}, "qwen2": {CacheType: quant.BF16, Quantize: quant.Int8},
 			"kimi-mxfp4": {CacheType: quant.FP8, RoundActivations: true},

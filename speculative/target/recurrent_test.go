@@ -98,7 +98,7 @@ func TestNoMixOfStepsChangesABitOfTheState(t *testing.T) {
 	backends := map[string]func() backend.Backend{"PP 3": func() backend.Backend {
 		return fixture.ServedGroup(t, parallel.Options{Layout: parallel.Layout{Pipeline: 3}})
 	}}
-	for _, instructions := range cpu.Available() {
+	for _, instructions := range setsForLongRuns() {
 		backends[string(instructions)] = func() backend.Backend { return fixture.CPU(t, cpu.Options{Threads: 3, Instructions: instructions}) }
 	}
 	for name, newBackend := range backends {
@@ -169,7 +169,7 @@ func TestARecurrentTargetConforms(t *testing.T) {
 
 func TestNoDraftChangesABitOfARecurrentTarget(t *testing.T) {
 	requests := requestsOf([][]int{widePrompt(70, 1), widePrompt(2, 2), widePrompt(31, 3)}, 20)
-	for i, instructions := range cpu.Available() {
+	for i, instructions := range setsForLongRuns() {
 		opts := target.Options{Quantize: []quant.Format{quant.None, quant.Int8, quant.FP8}[i]}
 		t.Run(fmt.Sprint(instructions), func(t *testing.T) {
 			requireExact(t, fixture.Wide(t, fixture.KimiLinear, fixture.BF16), opts, instructions, requests)

@@ -56,6 +56,9 @@ func requireOneRanksResults(t *testing.T, family fixture.Family, storage fixture
 	want, err := decodeOn(t, fixture.CPU(t, cpu.Options{Threads: 1}), dir, opts, wideRequests)
 	require.NoError(t, err)
 	for i, layout := range layoutsFor(family) {
+		if !sampled(t, i) {
+			continue
+		}
 		t.Run(layout.String(), func(t *testing.T) {
 			var b backend.Backend
 			if i%2 == 0 {

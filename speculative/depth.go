@@ -6,7 +6,7 @@ const (
 	// allowance is what a losing draft may waste in a round, on average, catching up
 	// included. Catching up alone may take up to freeCatchUp a token and still leave
 	// leastAllowance, since otherwise such a draft could never be tried again.
-	allowance, leastAllowance, freeCatchUp = 0.0125, 0.003, 0.022
+	allowance, leastAllowance, freeCatchUp = 0.0125, 0.003, 0.019
 	// startingCredit lets a new generation try the draft; maxCredit limits how
 	// long old gains can pay for new losses.
 	startingCredit, maxCredit = 1.1, 8

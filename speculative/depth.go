@@ -15,6 +15,8 @@ const (
 	// A detached draft is tried again at most every probeInterval rounds, and a
 	// neighbour of the best depth every exploreInterval rounds.
 	probeInterval, exploreInterval = 8, 12
+	// A batch drafts only for a gain of this share of its first rows' cost, which noise can make seem that much too low.
+	batchMargin = 0.3
 	// exploreDiscount does that for a draft that weighs, so that a width that once seemed dear is tried again.
 	exploreDiscount = 0.7
 )
@@ -105,6 +107,9 @@ func (c *depthControl) choose(l load) int {
 	proposed, accepted := c.acceptance.survival()
 	var extra [maxAdaptiveDepth + 1]float64 // a round's expected cost beyond a plain step
 	best, bestSpeed, tokens, limit := 0, 1.0, 1.0, costs.deepestToTry()
+	if l.batch.drafting > 1 {
+		bestSpeed += batchMargin * (costs.pass(1) - 1)
+	}
 	for depth := 1; depth <= limit; depth++ {
 		tokens += accepted[depth-1] * ratio(l.batch.drafting, l.batch.sequences())
 		extra[depth] = extra[depth-1] + costs.proposal.value + proposed[depth-1]*(costs.pass(depth)-costs.pass(depth-1))

@@ -15,10 +15,10 @@ const (
 	// A detached draft is tried again at most every probeInterval rounds, and a
 	// neighbour of the best depth every exploreInterval rounds.
 	probeInterval, exploreInterval = 8, 12
-	// A batch drafts only for a gain of this share of its first rows' cost, which noise can make seem that much too low.
-	batchMargin = 0.3
 	// exploreDiscount does that for a draft that weighs, so that a width that once seemed dear is tried again.
 	exploreDiscount = 0.7
+	// A batch drafts only for a gain of this share of its first rows' cost, which noise can make seem that much too low.
+	batchMargin = 0.3
 )
 
 // depthControl picks the number of proposals that gives the most tokens a second.

@@ -89,9 +89,6 @@ func (w *Weights) Shape(name string) []int {
 	return t.Shape
 }
 
-// CheckFiles returns an error if a file has been cut short since Open.
-func (w *Weights) CheckFiles() error { return w.files.Check() }
-
 // Rounding reports whether any module that was loaded rounds its activations by the checkpoint's rule.
 func (w *Weights) Rounding() bool { return w.rounding }
 

@@ -30,8 +30,7 @@ type Options struct {
 	_ [0]func() // no ==, so that fields of any type can be added
 }
 
-// Check returns why [NewDecoder] would refuse the options for any target, or nil.
-func (o Options) Check() error {
+func (o Options) check() error {
 	switch {
 	case o.DraftTokens < 0 || o.DraftTokens > maxDraftTokens:
 		return invalidf("draft tokens is %d; it must be from 0 to %d", o.DraftTokens, maxDraftTokens)
@@ -57,12 +56,13 @@ type Decoder struct {
 }
 
 // NewDecoder returns a decoder for target. It does not take ownership of the
-// target or the draft. A draft made for another target gives [ErrMismatch].
+// target or the draft. A draft made for another target gives [ErrMismatch]. Of their
+// methods it calls only Info, so it also serves to check a pair.
 func NewDecoder(target Target, opts Options) (*Decoder, error) {
 	if target == nil {
 		return nil, invalidf("no target")
 	}
-	if err := opts.Check(); err != nil {
+	if err := opts.check(); err != nil {
 		return nil, err
 	}
 	info := target.Info()
@@ -81,7 +81,7 @@ func NewDecoder(target Target, opts Options) (*Decoder, error) {
 	if opts.Draft != nil {
 		d.draftInfo = opts.Draft.Info()
 		d.depth.weighs = d.draftInfo.Weighs && !opts.Verifier.Info().Probabilities
-		if err := d.draftInfo.Fits(info); err != nil {
+		if err := d.draftInfo.fits(info); err != nil {
 			return nil, err
 		}
 	}
@@ -89,8 +89,8 @@ func NewDecoder(target Target, opts Options) (*Decoder, error) {
 	return d, nil
 }
 
-// Fits returns an [ErrMismatch] that says why the draft cannot serve target, or nil.
-func (d DraftInfo) Fits(target TargetInfo) error {
+// fits returns an [ErrMismatch] that says why the draft cannot serve target, or nil.
+func (d DraftInfo) fits(target TargetInfo) error {
 	if d.Vocabulary != 0 && d.Vocabulary != target.Vocabulary {
 		return fmt.Errorf("%w: it is for a vocabulary of %d, and the target's has %d", ErrMismatch, d.Vocabulary, target.Vocabulary)
 	}

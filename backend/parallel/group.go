@@ -11,14 +11,6 @@ import (
 	"github.com/eaglet/eaglet/safetensors"
 )
 
-// LayoutOf returns the layout of a backend from [New], with no zero count. Any other backend is one rank.
-func LayoutOf(b backend.Backend) Layout {
-	if f := frontOf(b); f != nil {
-		return f.layout.filled()
-	}
-	return Layout{}.filled()
-}
-
 // Done returns a channel that is closed when a backend from [New] fails or is closed, and nil for
 // any other. Ranks in other processes are watched even while there is no work.
 func Done(b backend.Backend) <-chan struct{} {
@@ -39,6 +31,8 @@ func frontOf(b backend.Backend) *front {
 var _ shard.Group = (*front)(nil)
 
 func (f *front) Dry() bool { return f.crew == nil }
+
+func (f *front) Layout() shard.Layout { return shard.Layout(f.layout.filled()) }
 
 func (f *front) Err() error {
 	if f.Dry() {

@@ -18,7 +18,8 @@ type Layout struct {
 	Expert int
 	// Pipeline stages, up to 64, each hold consecutive layers. The last also holds the draft.
 	Pipeline int
-	// StageLayers, if set, is the number of layers in each stage.
+	// StageLayers, if set, is the number of layers in each stage. By default they are shared out
+	// evenly, and spare ones go to the stages before the last.
 	StageLayers []int
 }
 
@@ -45,32 +46,6 @@ func (l Layout) Check() error {
 		return fmt.Errorf("the stages have %v layers; each of the %d stages needs a count, of at least 1", l.StageLayers, l.Pipeline)
 	}
 	return nil
-}
-
-// Stages returns how many of a model's layers each stage holds. Unless StageLayers says otherwise,
-// spare layers go to the stages before the last, which has the output matrix and the draft.
-func (l Layout) Stages(layers int) ([]int, error) {
-	if err := l.Check(); err != nil {
-		return nil, err
-	}
-	if l = l.filled(); len(l.StageLayers) > 0 {
-		total := 0
-		for _, count := range l.StageLayers {
-			total += min(count, layers+1)
-		}
-		if total != layers {
-			return nil, fmt.Errorf("the stages have %v layers, but the model has %d in all", l.StageLayers, layers)
-		}
-		return l.StageLayers, nil
-	}
-	if layers < l.Pipeline {
-		return nil, fmt.Errorf("%d layers cannot fill %d stages; pipeline parallelism from 1 to %d works", layers, l.Pipeline, layers)
-	}
-	counts := slices.Repeat([]int{layers / l.Pipeline}, l.Pipeline)
-	for i := range layers % l.Pipeline {
-		counts[l.Pipeline-2-i]++
-	}
-	return counts, nil
 }
 
 // String gives the layout as "TP 4, EP 4, PP 2".

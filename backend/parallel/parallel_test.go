@@ -87,7 +87,7 @@ func TestStages(t *testing.T) {
 		{parallel.Layout{Pipeline: 7}, []int{8, 9, 9, 9, 9, 9, 8}},
 		{parallel.Layout{StageLayers: []int{60, 1}}, []int{60, 1}},
 	} {
-		got, err := c.layout.Stages(61)
+		got, err := shard.LayoutOf(fixture.Group(t, parallel.Options{Layout: c.layout})).Stages(61)
 		require.NoError(t, err)
 		require.Equal(t, c.want, got)
 	}

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/backend/parallel"
 	"github.com/eaglet/eaglet/internal/shard"
 	"github.com/eaglet/eaglet/quant"
 )
@@ -213,7 +212,7 @@ func (w *Weights) SplitsExperts() bool { return w.layout.Expert > 1 }
 func (w *Weights) HeadersOnly() bool { return w.group != nil && w.group.Dry() }
 
 func (w *Weights) joinGroup(dir string) (err error) {
-	w.layout = parallel.LayoutOf(w.Backend)
+	w.layout = shard.LayoutOf(w.Backend)
 	if w.group = shard.GroupOf(w.Backend); w.group != nil {
 		w.onCards = w.group.Usage()[0].Bounded
 		w.attachment, err = w.group.Attach(dir, w.files)

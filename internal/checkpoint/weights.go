@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/backend/parallel"
 	"github.com/eaglet/eaglet/internal/shard"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/safetensors"
@@ -32,7 +31,7 @@ type Weights struct {
 	err        error
 
 	group       shard.Group // nil on one device
-	layout      parallel.Layout
+	layout      shard.Layout
 	onCards     bool
 	stageLayers []int
 	attachment  backend.Resource

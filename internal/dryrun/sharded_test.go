@@ -9,12 +9,13 @@ import (
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/parallel"
 	"github.com/eaglet/eaglet/internal/fixture"
+	"github.com/eaglet/eaglet/internal/shard"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative/engine"
 )
 
 // processes is how many a backend stands for, each with its own limit on the heap.
-func processes(b backend.Backend) int { return parallel.LayoutOf(b).Ranks() }
+func processes(b backend.Backend) int { return parallel.Layout(shard.LayoutOf(b)).Ranks() }
 
 func requireShardedRound(t *testing.T, want reference, model, draft string, vision []string, layout parallel.Layout) {
 	requirePlannedBytes(t, model, want.options(draft, nil), layout, func(t *testing.T, b backend.Backend) {

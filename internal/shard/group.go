@@ -8,10 +8,12 @@ import (
 	"github.com/eaglet/eaglet/safetensors"
 )
 
-// A Group is a backend of several ranks. Its methods need the backend's lock, except for Dry and Err.
+// A Group is a backend of several ranks. Its methods need the backend's lock, except for Dry, Layout and Err.
 type Group interface {
 	// Dry reports whether the group was made from a [Dry].
 	Dry() bool
+	// Layout returns how the ranks are arranged.
+	Layout() Layout
 	// Err returns why the group can do no more, or nil.
 	Err() error
 	// Usage describes each rank.

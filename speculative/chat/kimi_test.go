@@ -131,7 +131,7 @@ func TestKimiMarkers(t *testing.T) {
 	tokenizer := loadTokenizer(t, fixture("kimi"))
 	assert.Equal(t, kimiBOS+256, tokenizer.Size())
 	assert.Equal(t, []int{kimiEOS, kimiTurnEnd}, tokenizer.EndTokens())
-	assert.Equal(t, len("<|tool_calls_section_begin|>"), tokenizer.MaxTokenBytes())
+	assert.Equal(t, len("<|tool_calls_section_begin|>"), longestToken(tokenizer))
 
 	ids := encode(t, tokenizer, "[BOS]<think>a<|reserved_token_1505|><|im_end|>")
 	assert.Equal(t, []int{kimiBOS, kimiThink, 'a', kimiReserved, kimiTurnEnd}, ids)

@@ -28,7 +28,6 @@ type Tokenizer struct {
 	endTokens            []int
 
 	pieces      []piece // by id
-	longest     int
 	dropsPrefix bool
 }
 
@@ -141,7 +140,7 @@ func (t *Tokenizer) setPiece(id int, p piece) {
 	if missing := id + 1 - len(t.pieces); missing > 0 {
 		t.pieces = append(t.pieces, make([]piece, missing)...)
 	}
-	t.pieces[id], t.longest = p, max(t.longest, len(p.bytes))
+	t.pieces[id] = p
 }
 
 func (t *Tokenizer) addListed(listed []addedToken, config tokenizerConfig, s spelling, model *bpe) error {
@@ -220,11 +219,6 @@ func (t *Tokenizer) Size() int { return len(t.pieces) }
 // EndTokens returns the id of the eos_token that tokenizer_config.json names, if any. Kimi's
 // tokenizer also has <|im_end|>.
 func (t *Tokenizer) EndTokens() []int { return slices.Clone(t.endTokens) }
-
-// MaxTokenBytes returns the length of the longest token's text. A prompt of more than n times as
-// many bytes fits in n tokens only if most of it is discarded on the way, by normalization or by a
-// template, so it can be refused without being encoded.
-func (t *Tokenizer) MaxTokenBytes() int { return t.longest }
 
 // Compatible returns nil when every id that both tokenizers have stands for the same bytes, so
 // that one's model can draft for the other's. Otherwise it names the first id that differs.

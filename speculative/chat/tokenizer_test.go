@@ -88,13 +88,20 @@ func TestLongWordsRoundTrip(t *testing.T) {
 			text := strings.Repeat(unit, 120_000)
 			ids := encode(t, tokenizer, text)
 			require.True(t, text == tokenizer.Decode(ids), "%s: %q", family, unit)
-			assert.GreaterOrEqual(t, len(ids)*tokenizer.MaxTokenBytes(), len(text))
+			assert.GreaterOrEqual(t, len(ids)*longestToken(tokenizer), len(text))
 		}
 	}
 }
 
-func TestMaxTokenBytes(t *testing.T) {
-	assert.Equal(t, len("<|start_header_id|>"), loadTokenizer(t, fixture("llama3")).MaxTokenBytes())
+func longestToken(tokenizer *chat.Tokenizer) (bytes int) {
+	for id := range tokenizer.Size() {
+		bytes = max(bytes, len(tokenizer.TokenBytes(id)))
+	}
+	return bytes
+}
+
+func TestTokenBytesIncludeMarkers(t *testing.T) {
+	assert.Equal(t, len("<|start_header_id|>"), longestToken(loadTokenizer(t, fixture("llama3"))))
 }
 
 func TestCompatible(t *testing.T) {

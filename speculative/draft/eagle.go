@@ -76,7 +76,7 @@ func OpenEagle(ctx context.Context, dir string, target speculative.Target, opts 
 	if len(opts.Taps) > 0 {
 		e.info.Taps, e.tapsReason = slices.Clone(opts.Taps), "as asked"
 	}
-	if err := e.info.Fits(targetInfo); err != nil {
+	if _, err := speculative.NewDecoder(target, speculative.Options{Draft: e}); err != nil { // before any weight is loaded
 		return nil, err
 	}
 	if e.weights, err = checkpoint.Open(ctx, dir, checkpoint.Options{Backend: opts.Backend, Quantize: opts.Quantize, Draft: true, Progress: opts.Progress}); err != nil {

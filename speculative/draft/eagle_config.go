@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/eaglet/eaglet/internal/checkpoint"
 	"github.com/eaglet/eaglet/internal/layers"
@@ -36,15 +35,6 @@ type eagleConfig struct {
 	} `json:"eagle_config"`
 
 	layers layers.Config
-}
-
-// IsEagle reports whether a folder's config.json describes an EAGLE head, as
-// opposed to a whole model.
-func IsEagle(dir string) (bool, error) {
-	var c eagleConfig
-	_, err := checkpoint.ReadJSON(dir, checkpoint.ConfigFile, &c)
-	// SafeAILab's heads call themselves LlamaForCausalLM, and differ only by draft_vocab_size.
-	return c.Speculator != "" || strings.Contains(c.architecture(), "Eagle") || c.DraftVocabulary != 0, err
 }
 
 func (c *eagleConfig) architecture() string {

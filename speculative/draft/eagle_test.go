@@ -12,6 +12,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/cpu"
+	"github.com/eaglet/eaglet/internal/checkpoint"
 	"github.com/eaglet/eaglet/internal/fixture"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
@@ -214,7 +215,7 @@ func TestEagleThatCallsItselfLlama(t *testing.T) {
 	m, b := openTarget(t, fixture.Path(want.Target))
 	dir := fixture.Copy(t, "eagle3-llama")
 	fixture.EditJSON(t, dir, "config.json", map[string]any{"architectures": []string{"LlamaForCausalLM"}, "eagle_aux_hidden_state_layer_ids": []int{2}})
-	isEagle, err := IsEagle(dir)
+	isEagle, err := checkpoint.IsEagle(dir)
 	require.NoError(t, err)
 	require.True(t, isEagle)
 	requireHeadOracle(t, m, openHead(t, dir, m, EagleOptions{Backend: b, Taps: want.Boundaries}), want)

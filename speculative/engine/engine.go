@@ -77,6 +77,7 @@ type Engine struct {
 	template  *chat.Template
 	// These say why tokenizer or template is nil.
 	noTokenizer, noTemplate error
+	longestToken            int // in bytes
 
 	scheduler *scheduler
 	group     shard.Group // nil on one device
@@ -118,7 +119,7 @@ func newEngine(target speculative.Target, config Config, device sync.Locker) (*E
 	}
 	e := &Engine{
 		info:      Info{Vocabulary: target.Info().Vocabulary, MaxContext: opts.MaxContext, Defaults: config.Defaults, Limits: limits}.clone(),
-		tokenizer: config.Tokenizer, template: config.Template,
+		tokenizer: config.Tokenizer, template: config.Template, longestToken: longestToken(config.Tokenizer),
 		noTokenizer: fmt.Errorf("the config has no Tokenizer: %w", ErrNoTokenizer), noTemplate: fmt.Errorf("the config has no Template: %w", chat.ErrNoTemplate),
 		scheduler: &scheduler{
 			decoder: decoder, device: device, limits: limits, cacheTokens: cacheTokens, reusesPrefixes: target.Info().PrefixReuse,

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/checkpoint"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/draft"
@@ -37,7 +38,7 @@ func (o *opening) openDraft(ctx context.Context) (d speculative.Draft, err error
 }
 
 func (o *opening) openDraftCheckpoint(ctx context.Context) (speculative.Draft, error) {
-	isEagle, err := draft.IsEagle(o.draftDir)
+	isEagle, err := checkpoint.IsEagle(o.draftDir)
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +79,8 @@ func (o *opening) openSmallModel(ctx context.Context) (speculative.Draft, error)
 	if err != nil {
 		return nil, err
 	}
-	return d, d.Info().Fits(o.target.Info())
+	_, err = speculative.NewDecoder(o.target, speculative.Options{Draft: d}) // here, so that a mismatch names the draft
+	return d, err
 }
 
 // tokenizersAgree is false if either folder has none, and an error if they differ.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
+	"math"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/quant"
@@ -112,7 +113,8 @@ func (o Options) check(b backend.Backend) error {
 	if o.Draft != DraftNone {
 		limits.Draft = speculative.DraftFunc(nil)
 	}
-	if err := limits.Check(); err != nil {
+	anyTarget := speculative.SessionTarget{Vocabulary: 1, MaxContext: math.MaxInt}
+	if _, err := speculative.NewDecoder(anyTarget, limits); err != nil {
 		return err
 	}
 	b.Lock()

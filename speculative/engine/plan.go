@@ -183,7 +183,7 @@ func (o *opening) workOfRound(ctx context.Context, decoder *speculative.Decoder,
 
 // foresee refuses what is bound to fail, before a download or a copy to a card that may take many minutes.
 func (o *opening) foresee(ctx context.Context) error {
-	devices := Devices{Layout: parallel.LayoutOf(o.backend)}
+	devices := Devices{Layout: parallel.Layout(shard.LayoutOf(o.backend))}
 	o.backend.Lock()
 	usage := usageOf(o.backend)
 	o.backend.Unlock()

@@ -110,11 +110,18 @@ func (e *Engine) GenerateTokens(ctx context.Context, prompt []int, req Request) 
 
 // checkText refuses, without encoding it, text that is too long for any tokens to spell.
 func (e *Engine) checkText(bytes int) error {
-	tokenizer, err := e.Tokenizer()
-	if err == nil && bytes/max(tokenizer.MaxTokenBytes(), 1) > e.info.MaxContext {
+	_, err := e.Tokenizer()
+	if err == nil && bytes/max(e.longestToken, 1) > e.info.MaxContext {
 		return fmt.Errorf("%w: a prompt of %d bytes cannot fit a context of %d tokens", speculative.ErrContextLength, bytes, e.info.MaxContext)
 	}
 	return err
+}
+
+func longestToken(tokenizer *chat.Tokenizer) (bytes int) {
+	for id := 0; tokenizer != nil && id < tokenizer.Size(); id++ {
+		bytes = max(bytes, len(tokenizer.TokenBytes(id)))
+	}
+	return bytes
 }
 
 func invalid(err error) error { return fmt.Errorf("%w: %w", speculative.ErrInvalid, err) }

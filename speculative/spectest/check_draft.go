@@ -70,7 +70,8 @@ func (c *draftCheck) prepare() error {
 		}
 		c.prompts = append(c.prompts, prompt)
 	}
-	return c.draft.Info().Fits(info)
+	_, err := speculative.NewDecoder(c.target, speculative.Options{Draft: c.draft})
+	return err
 }
 
 // A setting is one way to decode. The zero value is greedy, cold and in one chunk.

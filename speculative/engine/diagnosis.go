@@ -19,6 +19,7 @@ const searchLimit = 10 * time.Second
 // A diagnosis looks for the cause of an error in the weights, on the failing request's own goroutine.
 type diagnosis struct {
 	sync.Mutex
+	modelDir string
 	suspects []suspect // the model first
 	finding  string    // about logits that are not finite; weights do not change, so it is kept
 }
@@ -32,11 +33,11 @@ func (d *diagnosis) explain(ctx context.Context, err error) error {
 	if len(d.suspects) == 0 || !errors.Is(err, backend.ErrFault) && !errors.Is(err, speculative.ErrNotFinite) {
 		return err
 	}
+	if errors.Is(err, backend.ErrFault) {
+		return cmp.Or(d.findCutFile(), err)
+	}
 	d.Lock()
 	defer d.Unlock()
-	if errors.Is(err, backend.ErrFault) {
-		return cmp.Or(d.findCutFile(ctx), err)
-	}
 	if d.finding == "" {
 		finding := d.search(ctx)
 		if ctx.Err() != nil {
@@ -47,12 +48,14 @@ func (d *diagnosis) explain(ctx context.Context, err error) error {
 	return fmt.Errorf("%w: %s", err, d.finding)
 }
 
-// findCutFile explains a fault in a head that borrows the model's tables.
-func (d *diagnosis) findCutFile(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, searchLimit)
-	defer cancel()
-	if _, err := d.suspects[0].find(ctx); errors.Is(err, safetensors.ErrTruncated) {
+// findCutFile explains a fault in a head that borrows the model's tables, whose files it does
+// not know. Opening them again reads only their headers.
+func (d *diagnosis) findCutFile() error {
+	files, err := safetensors.Open(d.modelDir)
+	if errors.Is(err, safetensors.ErrTruncated) {
 		return err
+	} else if err == nil {
+		_ = files.Close() // the fault is the error to report
 	}
 	return nil
 }

@@ -119,7 +119,7 @@ func (o *opening) load(ctx context.Context) (*Engine, error) {
 	e.info.Backend, e.info.Draft, e.info.Skipped = o.backend.Name(), o.draftName, o.target.Skipped()
 	e.noTokenizer, e.noTemplate = o.noTokenizer, o.noTemplate
 	e.owned, e.scheduler.reusesPrefixes = o.owned, !o.NoPrefixReuse
-	e.diagnosis.suspects = o.suspects
+	e.diagnosis.modelDir, e.diagnosis.suspects = o.modelDir, o.suspects
 	e.group = shard.GroupOf(o.backend)
 	return e, nil
 }

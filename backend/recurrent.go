@@ -31,11 +31,11 @@ type Recurrent interface {
 }
 
 // States holds recurrent states in numbered slots, and numbered records. Both count from 0, and stay
-// below [MostSlots]. A backend claims memory for those that a plan names, and keeps it, with its contents, until Release.
+// below [MaxSlots]. A backend claims memory for those that a plan names, and keeps it, with its contents, until Release.
 type States interface{ Resource }
 
-// MostSlots bounds the numbers of states and of records.
-const MostSlots = 1 << 20
+// MaxSlots bounds the numbers of states and of records.
+const MaxSlots = 1 << 20
 
 // A StateLayout gives the sizes of [States]. A backend may refuse, with errors.ErrUnsupported, a
 // KeyDim or ValueDim above 128, or more than 8 Taps.
@@ -114,7 +114,7 @@ func CheckScripts(scripts []Script) (tokens int, err error) {
 		}
 		for _, m := range script {
 			optional := m.Action == Restore || m.Action == Advance
-			if m.Action < Restore || m.Action > Replay || m.Slot >= MostSlots || m.Slot < 0 && (m.Slot != NoSlot || !optional) {
+			if m.Action < Restore || m.Action > Replay || m.Slot >= MaxSlots || m.Slot < 0 && (m.Slot != NoSlot || !optional) {
 				return 0, fmt.Errorf("script %d has the impossible move %+v", i, m)
 			}
 			if m.Action == Advance {

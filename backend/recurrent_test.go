@@ -45,7 +45,7 @@ var (
 )
 
 func TestCheckScriptsCountsTokens(t *testing.T) {
-	const none, last = backend.NoSlot, backend.MostSlots - 1
+	const none, last = backend.NoSlot, backend.MaxSlots - 1
 	for name, test := range map[string]struct {
 		scripts []backend.Script
 		tokens  int
@@ -70,7 +70,7 @@ func TestCheckScriptsRefusesBadMoves(t *testing.T) {
 		require.ErrorContains(t, err, "script 1 does not begin", "%v", bad)
 	}
 	for _, bad := range []backend.StateMove{
-		save(backend.NoSlot), replay(backend.NoSlot), restore(-2), advance(-2), save(backend.MostSlots), advance(backend.MostSlots),
+		save(backend.NoSlot), replay(backend.NoSlot), restore(-2), advance(-2), save(backend.MaxSlots), advance(backend.MaxSlots),
 		{Action: backend.Restore - 1}, {Action: backend.Replay + 1},
 	} {
 		_, err := backend.CheckScripts([]backend.Script{{fromZeros}, {fromZeros, bad}})

@@ -72,9 +72,9 @@ type Handle struct {
 func (h Handle) Resident() (Backend, Tensor) { return h.Backend, h.Tensor }
 
 // Shape returns the number of rows and the values in each.
-func (h Handle) Shape() (rows, width int) { return h.Tensor.Rows, h.Tensor.Cols }
+func (h Handle) Shape() (rows, cols int) { return h.Tensor.Rows, h.Tensor.Cols }
 
-// Read copies one row into dst, whose length is the width.
+// Read copies one row into dst, which has a value for each column.
 func (h Handle) Read(ctx context.Context, row int, dst []float32) error {
 	if h.Backend == nil {
 		return errors.New("the handle has no backend")

@@ -12,7 +12,8 @@ import (
 const pieceTokens = 32 * backend.PageSize
 
 // ExpandFrom returns the number of a sequence's new tokens in one pass from which
-// the expanded form is clearly the cheaper, or 0 if it never is.
+// the expanded form is clearly the cheaper, or 0 if it never is. Unless you have measured
+// better, it is your [ExpansionOptions.MinTokens].
 //
 // For each head, expanding costs LatentRank·(PlainDim + ValueDim) products for each
 // token of context, and saves 2·LatentRank − PlainDim − ValueDim for each pair of query and key.
@@ -52,10 +53,10 @@ type piece struct {
 
 // ExpansionOptions configures [NewExpansion].
 type ExpansionOptions struct {
-	// MinTokens is the fewest new tokens for which a sequence is expanded, such as [Config.ExpandFrom].
+	// MinTokens is the fewest new tokens for which a sequence is expanded; see [Config.ExpandFrom].
 	MinTokens int
-	// CacheFormat is the latent cache's. Expanded keys and values have the same, or BF16 for FP8.
-	CacheFormat quant.Format
+	// CacheType is the latent cache's. Expanded keys and values have the same, or BF16 for FP8.
+	CacheType quant.Format
 
 	_ [0]func() // no ==, so that fields of any type can be added
 }
@@ -80,7 +81,7 @@ func NewExpansion(b backend.Backend, c Config, batch backend.Batch, opts Expansi
 		return nil, nil
 	}
 	layout := backend.CacheLayout{
-		Pages: pagesFor(longest), Layers: 1, Format: opts.CacheFormat,
+		Pages: pagesFor(longest), Layers: 1, Format: opts.CacheType,
 		Heads: c.Heads, KeyDim: c.PlainDim + c.RotaryDim, ValueDim: c.ValueDim,
 	}
 	if layout.Format == quant.FP8 { // whose scales were calibrated for latents

@@ -53,7 +53,7 @@ func (r *rig) forward(batch backend.Batch, input []float32, minTokens int) []flo
 	x, residual, output := r.Alloc(len(input)/r.width, r.width), r.Alloc(len(input)/r.width, r.width), make([]float32, len(input))
 	r.Write(x, input)
 	r.Write(residual, output)
-	e, err := mla.NewExpansion(r, r.config, batch, mla.ExpansionOptions{MinTokens: minTokens, CacheFormat: quant.F32})
+	e, err := mla.NewExpansion(r, r.config, batch, mla.ExpansionOptions{MinTokens: minTokens, CacheType: quant.F32})
 	require.NoError(r.t, err)
 	defer e.Release()
 	r.attention.ForwardExpanded(residual, x, backend.CacheLayer{Cache: r.cache, Layer: 1, Plan: r.Plan(batch)}, e)
@@ -121,8 +121,8 @@ func TestExpandFrom(t *testing.T) {
 
 func TestExpansionMisuseIsAnError(t *testing.T) {
 	r := newRig(t, "mla-plain")
-	batch, opts := backend.Batch{chain([]int{0}, 0, 4)}, mla.ExpansionOptions{MinTokens: 1, CacheFormat: quant.F16}
-	_, err := mla.NewExpansion(r, r.config, batch, mla.ExpansionOptions{CacheFormat: quant.F16})
+	batch, opts := backend.Batch{chain([]int{0}, 0, 4)}, mla.ExpansionOptions{MinTokens: 1, CacheType: quant.F16}
+	_, err := mla.NewExpansion(r, r.config, batch, mla.ExpansionOptions{CacheType: quant.F16})
 	require.ErrorContains(t, err, "MinTokens")
 	_, err = mla.NewExpansion(r, r.config, backend.Batch{chain(nil, 0, 4)}, opts)
 	require.ErrorContains(t, err, "0 pages")

@@ -3,7 +3,10 @@
 // The cache holds one latent vector and one rotary key for each token, which all
 // heads share. The projection to keys and values is absorbed into the query and
 // the output. That form is used for prompts too, so a token's result does not depend
-// on how the text was split into passes. An [Expansion] gives that up for speed.
+// on how the text was split into passes.
+//
+// Long prompts take less arithmetic in the expanded form, which gives that up. To use it, call
+// [NewExpansion] once for a pass, and [Attention.ForwardExpanded] in each layer.
 package mla
 
 import (

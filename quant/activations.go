@@ -18,9 +18,9 @@ type Activations struct {
 	Scale  float32
 	Divide bool
 	// These shape FP8 scales that follow the values: each covers Group values, or with
-	// 0 the token; is at least LeastScale; and may be raised to a power of two.
+	// 0 the token; is at least MinScale; and may be raised to a power of two.
 	Group      int
-	LeastScale float32
+	MinScale   float32
 	PowerOfTwo bool
 }
 
@@ -78,7 +78,7 @@ func (a Activations) scale(largest float32) float32 {
 	case a.Scale != 0:
 		return a.Scale
 	}
-	scale := cmp.Or(max(largest/e4m3Largest, a.LeastScale), zeroBlockScale)
+	scale := cmp.Or(max(largest/e4m3Largest, a.MinScale), zeroBlockScale)
 	if a.PowerOfTwo {
 		const mantissa = 1<<mantissaBits - 1
 		return math.Float32frombits((math.Float32bits(scale) + mantissa) &^ mantissa)

@@ -76,6 +76,7 @@ func ParseScheme(text []byte) (*Scheme, error) {
 }
 
 // Reordered reports whether the config says that a group's columns need not be neighbours, as with act-order.
+// [Matrix.Part] may then refuse a cut of columns, so ask before you plan how to divide a checkpoint.
 func (s *Scheme) Reordered() bool {
 	return s != nil && slices.ContainsFunc(s.rules, func(r rule) bool { return r.reordered })
 }

@@ -52,7 +52,7 @@ func fp8Rules(config []byte) ([]rule, error) {
 		return refuseAll("weight_scale_semantics %q", c.Semantics), nil
 	case len(c.Block) == 2 && min(c.Block[0], c.Block[1]) > 0:
 		st.blockRows, st.blockCols = c.Block[0], c.Block[1]
-		st.activations = Activations{Group: c.Block[1], LeastScale: float32(1e-4) / e4m3Largest, PowerOfTwo: c.ScaleFormat == "ue8m0"}
+		st.activations = Activations{Group: c.Block[1], MinScale: float32(1e-4) / e4m3Largest, PowerOfTwo: c.ScaleFormat == "ue8m0"}
 	case c.Block != nil:
 		return refuseAll("weight_block_size %v", c.Block), nil
 	}

@@ -13,7 +13,7 @@ func (DraftFunc) Info() DraftInfo { return DraftInfo{Heuristic: true} }
 
 // Open implements [Draft].
 func (DraftFunc) Open(_ context.Context, opts SequenceOptions) (DraftSequence, int, error) {
-	return stateless{}, opts.ReuseLimit, nil
+	return stateless{}, opts.MaxReused, nil
 }
 
 // Propose implements [Draft].
@@ -80,7 +80,7 @@ func (t SessionTarget) Forward(ctx context.Context, steps []Step) []Result {
 	results := make([]Result, len(steps))
 	for i, step := range steps {
 		logits, err := t.forward(ctx, step)
-		results[i] = Result{Logits: HostRows{Values: logits, Width: t.Vocabulary}, Err: err}
+		results[i] = Result{Logits: HostRows{Values: logits, Cols: t.Vocabulary}, Err: err}
 	}
 	return results
 }

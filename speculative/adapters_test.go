@@ -58,7 +58,7 @@ func TestSessionTargetWithoutASession(t *testing.T) {
 }
 
 func TestHostRows(t *testing.T) {
-	rows, row := speculative.HostRows{Values: []float32{1, 2, 3, 4, 5, 6}, Width: 2}, make([]float32, 2)
+	rows, row := speculative.HostRows{Values: []float32{1, 2, 3, 4, 5, 6}, Cols: 2}, make([]float32, 2)
 	assert.NoError(t, rows.Read(t.Context(), 1, row))
 	assert.Equal(t, []float32{3, 4}, row)
 	for _, err := range []error{

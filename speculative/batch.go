@@ -174,13 +174,13 @@ func (d *Decoder) account(ctx context.Context, turns []*turn, load load, draftin
 			if !t.prefilling && len(t.output) > 1 {
 				resumed = 1
 			}
-			t.count(ctx, Stats{Prefill: elapsed, Rounds: resumed})
+			t.count(ctx, Stats{PrefillTime: elapsed, Rounds: resumed})
 			continue
 		}
-		t.round.Decode = elapsed
+		t.round.DecodeTime = elapsed
 		t.count(ctx, t.round)
 		if t.undrafted++; t.budget > 0 {
-			t.undrafted, m.steps = 0, max(m.steps, t.proposal.Steps)
+			t.undrafted, m.steps = 0, max(m.steps, t.proposal.Passes)
 		}
 		// A round that ends the output may have been cut short.
 		if t.budget > 0 && !t.Done() {

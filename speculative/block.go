@@ -6,7 +6,7 @@ import "context"
 // prefix of a chain as a whole, so a likely token can make up for an unlikely
 // one before it, and on average accepts at least as much as [Rejection]. The
 // output is exact in distribution, but for a given seed it depends on the draft
-// and the depth.
+// and its budget.
 type Block struct{}
 
 // Info implements [Verifier].

@@ -143,7 +143,7 @@ func (c *depthControl) prices(batch batchSize, budget int) *Prices {
 	if c.rounds%exploreInterval == 0 {
 		worth *= exploreDiscount
 	}
-	prices := &Prices{Step: worth * costs.proposal.value}
+	prices := &Prices{Pass: worth * costs.proposal.value}
 	for depth, perRow := 1, 0.0; depth <= budget; depth++ {
 		extra := costs.pass(depth) - 1
 		// In a batch, one long proposal does not make the pass that wide, so it earns no discount.

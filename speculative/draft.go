@@ -11,7 +11,7 @@ type Draft interface {
 	// Info returns the same value for the life of the draft.
 	Info() DraftInfo
 	// Open starts a sequence, which will not observe its first reused tokens, at most
-	// opts.ReuseLimit. Returning 0 is always right, but makes the target run the whole prompt
+	// opts.MaxReused. Returning 0 is always right, but makes the target run the whole prompt
 	// too. A draft that keeps no state, or can take it from opts.Prompt, returns the limit.
 	Open(ctx context.Context, opts SequenceOptions) (seq DraftSequence, reused int, err error)
 	// Propose returns a proposal for each query, in order. It is not called in
@@ -70,8 +70,8 @@ type Query struct {
 	Trees bool
 	// Sampler chooses from the draft's logits as the target will from its own.
 	Sampler *Sampler
-	// Prices is set for a draft that weighs, unless the depth is fixed or the verifier reads
-	// probabilities. The budget is then generous, and the draft proposes only what pays.
+	// Prices is set for a draft that weighs, unless [Options.DraftTokens] is set or the verifier
+	// reads probabilities. The budget is then generous, and the draft proposes only what pays.
 	Prices *Prices
 }
 
@@ -80,8 +80,8 @@ type Query struct {
 type Prices struct {
 	// Rows[i] is for verifying i+1 tokens, up to the budget.
 	Rows []float64
-	// Step is for running the draft once more.
-	Step float64
+	// Pass is for running the draft once more.
+	Pass float64
 }
 
 // A Proposal is a chain or tree of guesses that continue a query's text. It may
@@ -96,8 +96,8 @@ type Proposal struct {
 	// one token, means that the token was certain. A [Verifier] finds an entry for
 	// each token, which may be nil.
 	Probabilities [][]float64
-	// Steps is how often the draft ran, for a query with prices.
-	Steps int
+	// Passes is how often the draft ran, for a query with prices.
+	Passes int
 	// Err, if set, fails this sequence's generation.
 	Err error
 }

@@ -20,10 +20,10 @@ func (pairDraft) Info() speculative.DraftInfo { return speculative.DraftInfo{Heu
 // Open learns from the prompt what it will not observe, so that the target can reuse its prefix.
 func (pairDraft) Open(_ context.Context, opts speculative.SequenceOptions) (speculative.DraftSequence, int, error) {
 	f := followers{}
-	for i := range opts.ReuseLimit {
+	for i := range opts.MaxReused {
 		f[opts.Prompt[i]] = opts.Prompt[i+1]
 	}
-	return f, opts.ReuseLimit, nil
+	return f, opts.MaxReused, nil
 }
 
 func (pairDraft) Propose(_ context.Context, queries []speculative.Query) []speculative.Proposal {

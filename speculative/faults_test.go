@@ -88,8 +88,8 @@ func TestBadResultsFailOneRequest(t *testing.T) {
 	}{
 		"an error":         {func(r *speculative.Result) { r.Err = errBroken }, errBroken},
 		"no logits":        {func(r *speculative.Result) { r.Logits = nil }, speculative.ErrInvalid},
-		"too few rows":     {func(r *speculative.Result) { r.Logits = speculative.HostRows{Values: make([]float32, 100), Width: 100} }, speculative.ErrInvalid},
-		"narrow rows":      {func(r *speculative.Result) { r.Logits = speculative.HostRows{Values: make([]float32, 3), Width: 1} }, speculative.ErrInvalid},
+		"too few rows":     {func(r *speculative.Result) { r.Logits = speculative.HostRows{Values: make([]float32, 100), Cols: 100} }, speculative.ErrInvalid},
+		"narrow rows":      {func(r *speculative.Result) { r.Logits = speculative.HostRows{Values: make([]float32, 3), Cols: 1} }, speculative.ErrInvalid},
 		"no hidden states": {func(r *speculative.Result) { r.Hidden = nil }, speculative.ErrInvalid},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -43,9 +43,9 @@ type Generation struct {
 // Tokens returns the output so far. It is read-only.
 func (g *Generation) Tokens() []Token { return slices.Clip(g.output) }
 
-// Prompt returns the prompt's tokens with their logprobs, if those were asked for, once there
+// PromptLogprobs returns the prompt's tokens with their logprobs, if those were asked for, once there
 // is output. The first has none. It is read-only.
-func (g *Generation) Prompt() []Token { return slices.Clip(g.prompt) }
+func (g *Generation) PromptLogprobs() []Token { return slices.Clip(g.prompt) }
 
 // Done reports whether the generation has finished, failed or been closed.
 func (g *Generation) Done() bool { return g.done }
@@ -68,9 +68,9 @@ func (g *Generation) Close() error {
 	return g.release()
 }
 
-// Pause gives back the generation's cache, and keeps all else. Its next round opens
-// new sequences, and runs the whole text as a prompt. On a bit-exact target, with the
-// default verifier, that changes nothing in the output.
+// Pause gives back the generation's cache, and keeps all else. Call it between rounds to make
+// room for other generations. Its next round opens new sequences, and runs the whole text as a
+// prompt. On a bit-exact target, with the default verifier, that changes nothing in the output.
 func (g *Generation) Pause() {
 	if err := g.release(); err != nil {
 		g.end(err)

@@ -44,7 +44,7 @@ func TestOutputEndsInsideAnAcceptedBlock(t *testing.T) {
 			assert.Zero(t, target.OpenSequences())
 
 			// The target holds all but the last token, as it does without a draft.
-			_, held, err := target.Open(t.Context(), speculative.SequenceOptions{Prompt: script.Texts[0], ReuseLimit: 30})
+			_, held, err := target.Open(t.Context(), speculative.SequenceOptions{Prompt: script.Texts[0], MaxReused: 30})
 			require.NoError(t, err)
 			assert.Equal(t, 3+length-1, held)
 		}
@@ -100,7 +100,7 @@ func TestStats(t *testing.T) {
 		stats := g.Stats()
 		assert.Equal(t, speculative.Stats{
 			Rounds: 5, DraftRounds: 4, Drafted: 12, Accepted: 6, AcceptedAt: []int{3, 2, 1},
-			Prefill: 2 * time.Second, Decode: 5*time.Second + 4*time.Millisecond,
+			PrefillTime: 2 * time.Second, DecodeTime: 5*time.Second + 4*time.Millisecond,
 		}, stats)
 		assert.InDelta(t, 2.2, stats.AccLen(), 1e-12)
 		assert.InDelta(t, 0.5, stats.AccRate(), 1e-12)
@@ -117,10 +117,10 @@ func TestStats(t *testing.T) {
 func TestStatsAdd(t *testing.T) {
 	var total speculative.Stats
 	assert.Equal(t, []float64{1, 0}, []float64{total.AccLen(), total.AccRate()})
-	total.Add(speculative.Stats{Reused: 1, Rounds: 2, DraftRounds: 2, Drafted: 2, Accepted: 1, AcceptedAt: []int{1}, Prefill: 5, Decode: 6})
+	total.Add(speculative.Stats{Reused: 1, Rounds: 2, DraftRounds: 2, Drafted: 2, Accepted: 1, AcceptedAt: []int{1}, PrefillTime: 5, DecodeTime: 6})
 	earlier := total
-	total.Add(speculative.Stats{Reused: 2, Rounds: 4, DraftRounds: 3, Drafted: 6, Accepted: 4, AcceptedAt: []int{3, 1}, Prefill: 1, Decode: 1})
-	assert.Equal(t, speculative.Stats{Reused: 3, Rounds: 6, DraftRounds: 5, Drafted: 8, Accepted: 5, AcceptedAt: []int{4, 1}, Prefill: 6, Decode: 7}, total)
+	total.Add(speculative.Stats{Reused: 2, Rounds: 4, DraftRounds: 3, Drafted: 6, Accepted: 4, AcceptedAt: []int{3, 1}, PrefillTime: 1, DecodeTime: 1})
+	assert.Equal(t, speculative.Stats{Reused: 3, Rounds: 6, DraftRounds: 5, Drafted: 8, Accepted: 5, AcceptedAt: []int{4, 1}, PrefillTime: 6, DecodeTime: 7}, total)
 	assert.Equal(t, []int{1}, earlier.AcceptedAt)
 }
 

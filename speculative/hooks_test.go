@@ -36,7 +36,7 @@ func (h *hookedTarget) Open(ctx context.Context, opts speculative.SequenceOption
 	if h.breaks == "Open" || h.breaks == "nil sequence" {
 		return nil, 0, fail(h.breaks, "Open")
 	}
-	opts.ReuseLimit -= opts.ReuseLimit % max(h.page, 1)
+	opts.MaxReused -= opts.MaxReused % max(h.page, 1)
 	seq, reused, err := h.Target.Open(ctx, opts)
 	if h.breaks == "reuse" {
 		reused = len(opts.Prompt)
@@ -95,9 +95,9 @@ func (h *hookedDraft) Open(_ context.Context, opts speculative.SequenceOptions) 
 		return nil, 0, fail(h.breaks, "Open")
 	}
 	if h.open++; h.keeps != nil {
-		return hookedDraftSequence{h}, h.keeps(opts.ReuseLimit), nil
+		return hookedDraftSequence{h}, h.keeps(opts.MaxReused), nil
 	}
-	return hookedDraftSequence{h}, opts.ReuseLimit, nil
+	return hookedDraftSequence{h}, opts.MaxReused, nil
 }
 
 func (h *hookedDraft) Propose(ctx context.Context, queries []speculative.Query) []speculative.Proposal {

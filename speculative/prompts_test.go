@@ -28,7 +28,7 @@ func TestPromptLogprobs(t *testing.T) {
 	target := new(spectest.Target)
 	request := speculative.Request{Prompt: speculative.Chain(3, 23), MaxTokens: 6, TopLogprobs: 2}
 	want := run(t, target, speculative.Options{}, request)
-	require.Empty(t, want.Prompt())
+	require.Empty(t, want.PromptLogprobs())
 	request.PromptLogprobs = true
 	for _, chunk := range []int{1, 5, 22, 23, 100} {
 		decoder := newDecoder(t, target, speculative.Options{PrefillChunk: chunk, Draft: modelDraft(t), DraftTokens: 2})
@@ -40,9 +40,9 @@ func TestPromptLogprobs(t *testing.T) {
 		}
 		require.Equal(t, ids(want), ids(g))
 		require.Zero(t, g.Stats().Reused)
-		require.Len(t, g.Prompt(), len(request.Prompt))
-		require.Equal(t, speculative.Token{ID: 3}, g.Prompt()[0])
-		for i, token := range g.Prompt()[1:] {
+		require.Len(t, g.PromptLogprobs(), len(request.Prompt))
+		require.Equal(t, speculative.Token{ID: 3}, g.PromptLogprobs()[0])
+		for i, token := range g.PromptLogprobs()[1:] {
 			logprobs := logSoftmax(target.Logits(request.Prompt[:i+1]))
 			require.Equal(t, request.Prompt[i+1], token.ID)
 			require.InDelta(t, logprobs[token.ID], token.Logprob, 1e-9)

@@ -7,7 +7,7 @@ import (
 
 // A Guess is a token that the target may choose, with its Share of the draft's belief.
 type Guess struct {
-	Token int
+	ID    int
 	Share float64
 }
 
@@ -29,7 +29,7 @@ func (s *Sampler) Rank(logits []float32, ids, path []int, most int) ([]Guess, er
 		}
 		guess := Guess{dist.token(i), float64(logit)}
 		if dist.temperature > 0 {
-			guess.Share += dist.temperature * gumbel(tokenHash(key, guess.Token))
+			guess.Share += dist.temperature * gumbel(tokenHash(key, guess.ID))
 		}
 		guesses = append(guesses, guess)
 	}

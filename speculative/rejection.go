@@ -5,7 +5,7 @@ import "context"
 // Rejection is speculative sampling (Leviathan et al., arXiv 2211.17192): accept
 // a token with probability p/q, else go on with what is left of p. Siblings are
 // tried in order. The output is exact in distribution, but for a given seed it
-// depends on the draft and the depth.
+// depends on the draft and its budget.
 type Rejection struct{}
 
 // Info implements [Verifier].

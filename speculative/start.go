@@ -24,7 +24,7 @@ type Request struct {
 	// for so many candidates in [Token.Top].
 	Logprobs    bool
 	TopLogprobs int
-	// PromptLogprobs asks for [Generation.Prompt]. No prefix is reused then.
+	// PromptLogprobs asks for [Generation.PromptLogprobs]. No prefix is reused then.
 	PromptLogprobs bool
 	// Mask, if set, limits the tokens of the output.
 	Mask Mask
@@ -35,7 +35,8 @@ type Request struct {
 	NoDraft bool
 }
 
-// Check returns why Start would refuse a request, or nil. It is safe from any goroutine.
+// Check returns why Start would refuse a request, or nil. It is safe from any goroutine, so a
+// program that queues requests for its rounds can refuse a bad one before it waits.
 func (d *Decoder) Check(r Request) error {
 	vocabulary, maxContext := d.targetInfo.Vocabulary, d.opts.MaxContext
 	switch {
@@ -85,7 +86,7 @@ func (g *Generation) open(ctx context.Context) error {
 	if g.prefilling, g.undrafted = true, 0; g.scoresPrompt() {
 		g.prompt = []Token{{ID: g.text[0]}}
 	} else if d.targetInfo.PrefixReuse {
-		opts.ReuseLimit = len(g.text) - 1 // the last token must run, for its logits
+		opts.MaxReused = len(g.text) - 1 // the last token must run, for its logits
 	}
 	const leastToDraft = 3 // one token comes from the prompt, and a round emits one more than it accepts
 	drafts := d.opts.Draft != nil && !g.request.NoDraft && len(g.text) < d.draftInfo.MaxContext && g.request.MaxTokens-len(g.output) >= leastToDraft
@@ -98,10 +99,10 @@ func (g *Generation) open(ctx context.Context) error {
 			return err
 		}
 		g.target, g.committed = target, reused
-		if err := checkOpened("target", target != nil, reused, opts.ReuseLimit); err != nil || !drafts {
+		if err := checkOpened("target", target != nil, reused, opts.MaxReused); err != nil || !drafts {
 			return err
 		}
-		draft, agreed, err := d.opts.Draft.Open(ctx, SequenceOptions{Prompt: opts.Prompt, ReuseLimit: reused, CacheKey: opts.CacheKey})
+		draft, agreed, err := d.opts.Draft.Open(ctx, SequenceOptions{Prompt: opts.Prompt, MaxReused: reused, CacheKey: opts.CacheKey})
 		if err != nil {
 			return draftError(err)
 		}
@@ -112,7 +113,7 @@ func (g *Generation) open(ctx context.Context) error {
 		if err := g.release(); err != nil {
 			return err
 		}
-		opts.ReuseLimit = agreed
+		opts.MaxReused = agreed
 	}
 }
 

@@ -17,9 +17,9 @@ type Stats struct {
 	Drafted, Accepted int
 	// AcceptedAt[i] is the number of rounds that accepted more than i tokens.
 	AcceptedAt []int
-	// Prefill is the time spent in rounds up to the first token, and Decode the
+	// PrefillTime is the time spent in rounds up to the first token, and DecodeTime the
 	// time spent in those after it. Both include the draft.
-	Prefill, Decode time.Duration
+	PrefillTime, DecodeTime time.Duration
 }
 
 // AccLen is the mean number of tokens that a round emits: 1 + Accepted/Rounds.
@@ -45,8 +45,8 @@ func (s *Stats) Add(other Stats) {
 	s.DraftRounds += other.DraftRounds
 	s.Drafted += other.Drafted
 	s.Accepted += other.Accepted
-	s.Prefill += other.Prefill
-	s.Decode += other.Decode
+	s.PrefillTime += other.PrefillTime
+	s.DecodeTime += other.DecodeTime
 	sum := make([]int, max(len(s.AcceptedAt), len(other.AcceptedAt)))
 	copy(sum, s.AcceptedAt)
 	for i, count := range other.AcceptedAt {

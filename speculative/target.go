@@ -17,7 +17,7 @@ type Target interface {
 	// Info returns the same value for the life of the target.
 	Info() TargetInfo
 	// Open starts a sequence. Its first reused tokens, at most
-	// opts.ReuseLimit, are already committed from an earlier sequence.
+	// opts.MaxReused, are already committed from an earlier sequence.
 	Open(ctx context.Context, opts SequenceOptions) (seq Sequence, reused int, err error)
 	// Forward runs one pass and returns a result for each step, in order. No two
 	// steps share a sequence. One step's fault must not fail the others.
@@ -49,9 +49,9 @@ type TargetInfo struct {
 type SequenceOptions struct {
 	// Prompt is what the sequence will be given first. Opening does not run it.
 	Prompt []int
-	// ReuseLimit is the most prompt tokens that may be restored instead of run. A [Decoder]
+	// MaxReused is the most prompt tokens that may be restored instead of run. A [Decoder]
 	// keeps it below the prompt's length.
-	ReuseLimit int
+	MaxReused int
 	// CacheKey keeps texts apart: only what was run under the same key may be restored.
 	CacheKey string
 	// Taps lists the hidden states that a target returns. Tap b is the residual

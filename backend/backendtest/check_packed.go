@@ -18,7 +18,7 @@ var activationRules = []quant.Activations{
 	{Format: quant.NVFP4, Scale: 500, Divide: true},
 	{Format: quant.FP8},
 	{Format: quant.FP8, Scale: 0.01},
-	{Format: quant.FP8, Group: 128, LeastScale: 1e-4, PowerOfTwo: true},
+	{Format: quant.FP8, Group: 128, MinScale: 1e-4, PowerOfTwo: true},
 }
 
 func packedParts() []part {

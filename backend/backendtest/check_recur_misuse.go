@@ -52,8 +52,8 @@ func checkScriptMisuse(p *probe) {
 		{"no Restore", script{}.advance(0)},
 		{"an unknown action", restore(zeros).then(backend.Replay+1, 5)},
 		{"a negative slot", restore(-2)},
-		{"a slot past the end", restore(zeros).save(backend.MostSlots)},
-		{"a record past the end", restore(zeros).record(0, backend.MostSlots)},
+		{"a slot past the end", restore(zeros).save(backend.MaxSlots)},
+		{"a record past the end", restore(zeros).record(0, backend.MaxSlots)},
 		{"Save to no slot", restore(zeros).save(backend.NoSlot)},
 		{"Replay of no record", restore(zeros).replay(backend.NoSlot)},
 		{"a state that another script saves", restore(0)},
@@ -126,7 +126,7 @@ func checkRecallStateMisuse(p *probe) {
 		p.recurrent().RecallState(a.tensors[0], a.states, a.Layer, a.slot)
 	}, slices.Concat(statesMistakes, stateLayerMistakes, []mistake{
 		{"no slot", func(_ *probe, a *arguments) { a.slot = backend.NoSlot }},
-		{"a slot past the end", func(_ *probe, a *arguments) { a.slot = backend.MostSlots }},
+		{"a slot past the end", func(_ *probe, a *arguments) { a.slot = backend.MaxSlots }},
 	})}.checkWith(p, func(a *arguments) {
 		a.states, a.tensors[0] = p.newStates(misusedStates), p.output(misusedStates.Heads, misusedStates.HeadValues())
 		p.planStates(a.states, restore(zeros).save(a.slot)) // which claims the slot

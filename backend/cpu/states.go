@@ -124,7 +124,7 @@ func (b *Backend) PlanStates(resource backend.States, scripts []backend.Script) 
 // RecallState implements [backend.Recurrent].
 func (b *Backend) RecallState(dst backend.Tensor, resource backend.States, layer, slot int) {
 	d, s := b.matrix(dst), held[states](b, resource)
-	fits := d.rows == s.Heads && d.cols == s.HeadValues() && layer >= 0 && layer < s.Layers && slot >= 0 && slot < backend.MostSlots
+	fits := d.rows == s.Heads && d.cols == s.HeadValues() && layer >= 0 && layer < s.Layers && slot >= 0 && slot < backend.MaxSlots
 	if !b.require(fits, "RecallState: the shape, the layer or the slot does not fit the states") {
 		return
 	}

@@ -58,7 +58,7 @@ func (w *weight) count(sign int64) {
 func (c *cache) count(sign int64) {
 	for stage, layers := range c.counts {
 		for i := range c.owner.layout.Tensor {
-			c.owner.usageOf(stage)[i].CacheToken += sign * int64(layers) * c.layerBytes
+			c.owner.usageOf(stage)[i].CacheTokenBytes += sign * int64(layers) * c.layerBytes
 		}
 	}
 }

@@ -114,7 +114,7 @@ func (done trials) addRows(t *table, set dataSet, contenders []string) error {
 			if r.add(accRate, total.AccRate()); repeat == 0 {
 				r.add(samples, float64(len(set.prompts)))
 				r.add(promptLength, float64(tokens))
-				r.add(prefillSpeed, over(float64(tokens-total.Reused), total.Prefill.Seconds()))
+				r.add(prefillSpeed, over(float64(tokens-total.Reused), total.PrefillTime.Seconds()))
 			}
 		}
 	}

@@ -87,7 +87,7 @@ func (s *llamaServer) answer(ctx context.Context, prompt []int, r engine.Request
 	}
 	return speculative.Stats{
 		Reused: t.Reused, Rounds: t.Predicted - 1 - t.Accepted, Drafted: t.Drafted, Accepted: t.Accepted,
-		Prefill: time.Duration(t.PromptMS * 1e6), Decode: time.Duration(t.PredictedMS * 1e6),
+		PrefillTime: time.Duration(t.PromptMS * 1e6), DecodeTime: time.Duration(t.PredictedMS * 1e6),
 	}, err
 }
 

@@ -96,7 +96,7 @@ func (all engines) answerAll(ctx context.Context, prompts [][]int, requests []en
 		}
 		m := e.Metrics()
 		loads[n].decoding = m.DecodeTime - before[n].DecodeTime
-		loads[n].total = loads[n].decoding + m.PromptTime - before[n].PromptTime
+		loads[n].total = loads[n].decoding + m.PrefillTime - before[n].PrefillTime
 	}
 	return loads, nil
 }
@@ -117,7 +117,7 @@ func (s *llamaServer) answerAll(ctx context.Context, prompts [][]int, requests [
 	l.total = time.Since(start)
 	l.decoding = l.total
 	for _, stats := range each {
-		l.decoding = min(l.decoding, l.total-stats.Prefill)
+		l.decoding = min(l.decoding, l.total-stats.PrefillTime)
 		l.stats.Add(stats)
 	}
 	return l, nil

@@ -57,7 +57,7 @@ func (m *memory) table(name string, sets []dataSet, done trials) *table {
 			var weights, cache, seconds, possible float64
 			for _, p := range set.prompts {
 				run := done[p][repeat]
-				rounds, took := float64(run.stats[0].Rounds), run.stats[0].Decode.Seconds()
+				rounds, took := float64(run.stats[0].Rounds), run.stats[0].DecodeTime.Seconds()
 				meanContext := float64(len(p.tokens)) + (rounds+1)/2
 				weights += rounds * float64(m.token.WeightsRead)
 				cache += rounds * (meanContext*float64(m.token.CacheRead) + float64(m.token.States))

@@ -26,7 +26,7 @@ func (c *contest) prefill(ctx context.Context) ([]*table, error) {
 			return nil, err
 		}
 		for i, stats := range all {
-			t.Rows[i].add(prefillSpeed, over(float64(len(p.tokens)-stats.Reused), stats.Prefill.Seconds()))
+			t.Rows[i].add(prefillSpeed, over(float64(len(p.tokens)-stats.Reused), stats.PrefillTime.Seconds()))
 		}
 	}
 	t.compare(prefillSpeed)

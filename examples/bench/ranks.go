@@ -86,7 +86,7 @@ func speedsInTurn(ctx context.Context, all engines, repeat int) (speeds []float6
 		speeds = append(speeds, cli.Speed(total))
 	}
 	for _, total := range totals[:2] {
-		speeds = append(speeds, over(float64(tokens), total.Prefill.Seconds()))
+		speeds = append(speeds, over(float64(tokens), total.PrefillTime.Seconds()))
 	}
 	return speeds, nil
 }

@@ -29,7 +29,7 @@ func TestSpeedUpsPairRunsWithOneSettingOfLlama(t *testing.T) {
 func TestTheShareOfBandwidth(t *testing.T) {
 	m, p := &memory{token: engine.Work{WeightsRead: 1e9, CacheRead: 1e6}}, &prompt{tokens: make([]int, 95)}
 	figuresAt := func(bandwidth float64) map[string]figure {
-		run := trial{[]speculative.Stats{{Rounds: 9, Decode: time.Second}}, bandwidth}
+		run := trial{[]speculative.Stats{{Rounds: 9, DecodeTime: time.Second}}, bandwidth}
 		return m.table("", []dataSet{{prompts: []*prompt{p}}}, trials{p: {run}}).Rows[0].Figures
 	}
 	require.InDelta(t, 90, figuresAt(10e9)[weightShare.key].Median, 1e-9)

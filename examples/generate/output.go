@@ -71,7 +71,7 @@ func printJSON(deltas iter.Seq2[engine.Delta, error]) error {
 		if delta.Summary != nil {
 			s := delta.Summary.Stats
 			r.PromptTokens, r.FinishReason = delta.Summary.Prompt, delta.Summary.FinishReason
-			r.Stats = stats{s.Rounds, s.Drafted, s.Accepted, s.AccLen(), s.AccRate(), s.PositionRates(), s.Prefill.Seconds(), s.Decode.Seconds()}
+			r.Stats = stats{s.Rounds, s.Drafted, s.Accepted, s.AccLen(), s.AccRate(), s.PositionRates(), s.PrefillTime.Seconds(), s.DecodeTime.Seconds()}
 		}
 	}
 	encoder := json.NewEncoder(os.Stdout)

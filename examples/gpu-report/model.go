@@ -97,7 +97,7 @@ func decodeOn(ctx context.Context, b backend.Backend, dir string, drafted bool, 
 	var opts speculative.Options
 	if drafted {
 		var small *target.Model
-		if small, err = target.Open(ctx, dir, target.Options{Backend: b, Quantize: quant.MXFP4, Draft: true}); err != nil {
+		if small, err = target.Open(ctx, dir, target.Options{Backend: b, Quantize: quant.MXFP4, AsDraft: true}); err != nil {
 			return nil, stats, err
 		}
 		defer func() { err = errors.Join(err, small.Close()) }()

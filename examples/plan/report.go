@@ -16,7 +16,7 @@ func round(r engine.RankPlan) engine.Work { return r.Round }
 func report(out io.Writer, plan *engine.Plan, s speeds) error {
 	lines := []string{"rank\tstage\tweights\tstates\tcache a token\ta token reads\tsends\ta round reads\tsends\texchanges\t"}
 	for i, r := range plan.Ranks {
-		lines = append(lines, fmt.Sprintf("%d\t%d\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t%d\t", i, r.Stage, size(r.Weights), size(r.States), size(r.CacheToken),
+		lines = append(lines, fmt.Sprintf("%d\t%d\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t%d\t", i, r.Stage, size(r.Weights), size(r.States), size(r.CacheTokenBytes),
 			size(s.read(r.Plain)), size(r.Plain.Sent), size(s.read(r.Round)), size(r.Round.Sent), r.Round.Exchanges))
 	}
 	lines = append(lines, "", fmt.Sprintf("A token is decoded without the draft, and a round with %d proposals, each after %d tokens of context.", plan.DraftTokens, s.context))

@@ -132,7 +132,7 @@ func generate(t *testing.T, model string, opts engine.Options, prompt []int, cou
 			}
 		}
 	})
-	t.Logf("prefill %v, rounds %v; heap %d MB and anonymous memory %d MB at their peaks", got.stats.Prefill, got.stats.Decode,
+	t.Logf("prefill %v, rounds %v; heap %d MB and anonymous memory %d MB at their peaks", got.stats.PrefillTime, got.stats.DecodeTime,
 		running.peakHeap/megabyte, max(opening.peakAnonymous, running.peakAnonymous)/megabyte)
 	assert.Less(t, max(opening.peakHeap, running.peakHeap), uint64(heapLimit*processes(opts.Backend)))
 	require.Len(t, got.tokens, count)

@@ -54,8 +54,8 @@ func TestFullSizeKimiLinear(t *testing.T) {
 		require.NoError(t, err)
 		t.Logf("%v: two cards of 22 GB hold a context of %d tokens", layout, plan.MaxContext)
 		for rank, r := range plan.Ranks {
-			t.Logf("rank %d has %d bytes of weights, %d of states, and %d of cache for each token", rank, r.Weights, r.States, r.CacheToken)
-			assert.Less(t, r.Weights+r.States+r.CacheToken*int64(plan.MaxContext), int64(cardBytes))
+			t.Logf("rank %d has %d bytes of weights, %d of states, and %d of cache for each token", rank, r.Weights, r.States, r.CacheTokenBytes)
+			assert.Less(t, r.Weights+r.States+r.CacheTokenBytes*int64(plan.MaxContext), int64(cardBytes))
 		}
 	}
 }

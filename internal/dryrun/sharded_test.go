@@ -41,9 +41,9 @@ func requirePlannedBytes(t *testing.T, model string, opts engine.Options, layout
 			tallies[len(tallies)-1-i].Weights -= 2 * 4 * quant.Int8Group // with which Open tries the formats
 		}
 		for rank, planned := range plan.Ranks {
-			require.Equal(t, [2]int64{tallies[rank].Weights, tallies[rank].CacheToken}, [2]int64{planned.Weights, planned.CacheToken}, "rank %d", rank)
+			require.Equal(t, [2]int64{tallies[rank].Weights, tallies[rank].CacheTokenBytes}, [2]int64{planned.Weights, planned.CacheTokenBytes}, "rank %d", rank)
 			require.Equal(t, states*tallies[rank].State+records*tallies[rank].Record, planned.States, "rank %d", rank)
 		}
-		t.Logf("rank 0 holds %d bytes of weights, %d of cache for each token, and %d in a state", tallies[0].Weights, tallies[0].CacheToken, tallies[0].State)
+		t.Logf("rank 0 holds %d bytes of weights, %d of cache for each token, and %d in a state", tallies[0].Weights, tallies[0].CacheTokenBytes, tallies[0].State)
 	})
 }

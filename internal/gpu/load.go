@@ -130,7 +130,7 @@ func (b *Backend) uploadRows(m kernels.Matrix, t tiling, part quant.Matrix, firs
 }
 
 func roundingOf(a quant.Activations, cols int) kernels.Rounding {
-	r := kernels.Rounding{Scale: a.Scale, LeastScale: a.LeastScale, Divide: kernels.FlagOf(a.Divide), PowerOfTwo: kernels.FlagOf(a.PowerOfTwo)}
+	r := kernels.Rounding{Scale: a.Scale, LeastScale: a.MinScale, Divide: kernels.FlagOf(a.Divide), PowerOfTwo: kernels.FlagOf(a.PowerOfTwo)}
 	switch a.Format {
 	case quant.MXFP4:
 		r.Format, r.Group = kernels.MXFP4, int32(kernels.Layouts[kernels.MXFP4].BlockCols)

@@ -22,7 +22,7 @@ func (s *Stack) ExpandingSite(batch backend.Batch, from int) (Site, error) {
 	if from == 0 {
 		return s.Site(batch), nil
 	}
-	expansion, err := mla.NewExpansion(s.weights.Backend, s.ownMLA(), batch, mla.ExpansionOptions{MinTokens: from, CacheFormat: s.cacheType})
+	expansion, err := mla.NewExpansion(s.weights.Backend, s.ownMLA(), batch, mla.ExpansionOptions{MinTokens: from, CacheType: s.cacheType})
 	if err != nil {
 		return Site{}, err
 	}

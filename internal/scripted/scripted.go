@@ -69,7 +69,7 @@ func New(t testing.TB) *Model {
 // four tokens, of which the last is wrong.
 func (m *Model) Engine(t testing.TB, limits engine.Limits) *engine.Engine {
 	target := speculative.SessionTarget{
-		Vocabulary: m.Tokenizer.Size(), MaxContext: MaxContext, BitExact: true,
+		Vocabulary: m.Tokenizer.Vocabulary(), MaxContext: MaxContext, BitExact: true,
 		NewSession: func(context.Context) (speculative.Session, error) {
 			m.Open.Add(1)
 			return &session{model: m}, nil
@@ -115,7 +115,7 @@ func (s *session) Append(ctx context.Context, tokens []int, outputs int) ([]floa
 		s.model.BeforePass(ctx)
 	}
 	s.text = append(s.text, tokens...)
-	width := s.model.Tokenizer.Size()
+	width := s.model.Tokenizer.Vocabulary()
 	logits := make([]float32, outputs*width)
 	for row := range outputs {
 		next := s.model.next(s.text[:len(s.text)-outputs+row+1])

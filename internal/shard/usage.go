@@ -5,8 +5,8 @@ type Usage struct {
 	Stage int
 	// Weights counts codes, scales and zero points. A device may pad them.
 	Weights int64
-	// CacheToken is what one token takes in the caches of [Group.NewStagedCache].
-	CacheToken int64
+	// CacheTokenBytes is what one token takes in the caches of [Group.NewStagedCache].
+	CacheTokenBytes int64
 	// State is what a recurrent state takes, and Record a token's record.
 	State, Record int64
 	// Bounded is set if the device's memory is fixed. Free is then what it had at the last Sync.

@@ -25,7 +25,7 @@ func FuzzLoadTokenizer(f *testing.F) {
 		}
 		ids := encode(t, tokenizer, " aaa 12é<s>\n")
 		for _, id := range ids {
-			require.True(t, 0 <= id && id < tokenizer.Size(), "id %d", id)
+			require.True(t, 0 <= id && id < tokenizer.Vocabulary(), "id %d", id)
 		}
 		require.True(t, utf8.ValidString(tokenizer.Decode(ids)))
 	})

@@ -40,7 +40,7 @@ func TestTiktokenFileLayoutChangesNothing(t *testing.T) {
 	} {
 		write(t, dir, "tiktoken.model", text)
 		got := loadTokenizer(t, dir)
-		assert.Equal(t, want.Size(), got.Size(), name)
+		assert.Equal(t, want.Vocabulary(), got.Vocabulary(), name)
 		assert.NoError(t, want.Compatible(got), name)
 		assert.Equal(t, encode(t, want, "\x00the draft"), encode(t, got, "\x00the draft"), name)
 	}
@@ -127,17 +127,17 @@ func TestKimiLoadsWithAMinimalConfig(t *testing.T) {
 func TestConfigChoosesBetweenTwoVocabularies(t *testing.T) {
 	dir := copyFixture(t, "kimi")
 	write(t, dir, "tokenizer.json", read(t, fixture("qwen"), "tokenizer.json"))
-	assert.Equal(t, kimiBOS+256, loadTokenizer(t, dir).Size())
+	assert.Equal(t, kimiBOS+256, loadTokenizer(t, dir).Vocabulary())
 
-	qwenSize := loadTokenizer(t, fixture("qwen")).Size()
+	qwenSize := loadTokenizer(t, fixture("qwen")).Vocabulary()
 	for _, config := range []string{`{}`, `{"tokenizer_class": "PreTrainedTokenizerFast"}`} {
 		write(t, dir, "tokenizer_config.json", config)
-		assert.Equal(t, qwenSize, loadTokenizer(t, dir).Size(), config)
+		assert.Equal(t, qwenSize, loadTokenizer(t, dir).Vocabulary(), config)
 	}
 
 	write(t, dir, "tokenizer_config.json", `{"tokenizer_class": "TikTokenTokenizer"}`)
 	require.NoError(t, os.Remove(filepath.Join(dir, "tiktoken.model")))
-	assert.Equal(t, qwenSize, loadTokenizer(t, dir).Size())
+	assert.Equal(t, qwenSize, loadTokenizer(t, dir).Vocabulary())
 }
 
 func FuzzLoadTiktoken(f *testing.F) {

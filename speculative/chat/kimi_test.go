@@ -129,7 +129,7 @@ func TestEveryCharacterHasTiktokensClass(t *testing.T) {
 
 func TestKimiMarkers(t *testing.T) {
 	tokenizer := loadTokenizer(t, fixture("kimi"))
-	assert.Equal(t, kimiBOS+256, tokenizer.Size())
+	assert.Equal(t, kimiBOS+256, tokenizer.Vocabulary())
 	assert.Equal(t, []int{kimiEOS, kimiTurnEnd}, tokenizer.EndTokens())
 	assert.Equal(t, len("<|tool_calls_section_begin|>"), longestToken(tokenizer))
 
@@ -191,7 +191,7 @@ func publishedKimi(t testing.TB) string {
 
 func TestPublishedKimiMatchesTiktoken(t *testing.T) {
 	tokenizer, want := loadTokenizer(t, publishedKimi(t)), readKimiExpected(t)
-	assert.Equal(t, 163840, tokenizer.Size())
+	assert.Equal(t, 163840, tokenizer.Vocabulary())
 	assert.Equal(t, []int{163585, 163586}, tokenizer.EndTokens())
 	assert.Equal(t, []int{19180, 11, 2695, 0, 220, 33845, 378, 2243, 856}, encode(t, tokenizer, "Hello, world! 你好，世界！"))
 	checkDigests(t, tokenizer, want, want.Published)

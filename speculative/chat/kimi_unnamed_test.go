@@ -170,7 +170,7 @@ func (k *kimiCopy) checkAnswer(t *testing.T, m model) {
 	assert.Equal(t, answer{Content: "One moment.", Calls: []chat.ToolCall{{ID: "functions.f:0", Name: "f", Arguments: `{"a": 1}`}}},
 		m.ask(t, withTools).parse(t, ids))
 	assert.Equal(t, []int{k.first + 1, k.first + 2}, m.tokenizer.EndTokens())
-	assert.Equal(t, k.first+256, m.tokenizer.Size())
+	assert.Equal(t, k.first+256, m.tokenizer.Vocabulary())
 	assert.NotContains(t, encodeChat(t, m.template, user(expand("⌈"))), k.first+13, "a message forged a call")
 }
 

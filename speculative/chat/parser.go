@@ -5,11 +5,11 @@ import "strings"
 // Output is what a token adds to the assistant's answer. Every string is valid UTF-8.
 type Output struct {
 	Reasoning, Content string
-	Calls              []CallDelta
+	ToolCalls          []ToolCallDelta
 }
 
-// A CallDelta begins or continues a tool call.
-type CallDelta struct {
+// A ToolCallDelta begins or continues a tool call.
+type ToolCallDelta struct {
 	// Index counts the calls of this answer from zero.
 	Index int
 	// ID and Name are set in a call's first delta, and in no other.

@@ -36,7 +36,7 @@ func (a *answer) surface(text string) {
 }
 
 func (a *answer) beginCall(id, name string) {
-	a.pending.Calls = append(a.pending.Calls, CallDelta{Index: a.calls, ID: id, Name: name})
+	a.pending.ToolCalls = append(a.pending.ToolCalls, ToolCallDelta{Index: a.calls, ID: id, Name: name})
 	a.calls++
 	a.arguments = trimmer{skip: jsonSpace, hold: jsonSpace}
 	a.content.skip, a.endsInCall, a.hasArguments = jsonSpace, true, false
@@ -46,10 +46,10 @@ func (a *answer) addArguments(text string) {
 	if text = a.arguments.pass(text); text == "" {
 		return
 	}
-	if len(a.pending.Calls) == 0 {
-		a.pending.Calls = []CallDelta{{Index: a.calls - 1}}
+	if len(a.pending.ToolCalls) == 0 {
+		a.pending.ToolCalls = []ToolCallDelta{{Index: a.calls - 1}}
 	}
-	a.pending.Calls[len(a.pending.Calls)-1].Arguments += text
+	a.pending.ToolCalls[len(a.pending.ToolCalls)-1].Arguments += text
 	a.hasArguments = true
 }
 

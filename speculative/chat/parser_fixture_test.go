@@ -69,7 +69,7 @@ func (r request) parse(t testing.TB, ids []int) (a answer) {
 	add := func(out chat.Output) {
 		a.Reasoning, a.Content = a.Reasoning+out.Reasoning, a.Content+out.Content
 		sound := utf8.ValidString(out.Reasoning) && utf8.ValidString(out.Content)
-		for _, delta := range out.Calls {
+		for _, delta := range out.ToolCalls {
 			if delta.Index == len(a.Calls) {
 				sound = sound && delta.ID != "" && delta.Name != "" && utf8.ValidString(delta.Name)
 				a.Calls = append(a.Calls, chat.ToolCall{ID: delta.ID, Name: delta.Name})
@@ -127,7 +127,7 @@ func (f format) parseCut(t testing.TB, stream string, cut func(at int) bool) ans
 	start := 0
 	endPiece := func(end int) {
 		if end > start {
-			ids, pieces = append(ids, f.tokenizer.Size()+len(pieces)), append(pieces, text[start:end])
+			ids, pieces = append(ids, f.tokenizer.Vocabulary()+len(pieces)), append(pieces, text[start:end])
 		}
 		start = end
 	}

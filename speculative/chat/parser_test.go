@@ -177,7 +177,7 @@ func TestLongArgumentsStreamAsTheyCome(t *testing.T) {
 		}
 		letter := encode(t, f.tokenizer, "x")[0]
 		for i := range 200_000 {
-			if calls := parser.Next(letter).Calls; len(calls) != 1 || calls[0] != (chat.CallDelta{Arguments: "x"}) {
+			if calls := parser.Next(letter).ToolCalls; len(calls) != 1 || calls[0] != (chat.ToolCallDelta{Arguments: "x"}) {
 				t.Fatalf("%s: token %d gave %v", family, i, calls)
 			}
 		}

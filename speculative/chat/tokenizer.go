@@ -120,7 +120,7 @@ func newTokenizer(text string, config tokenizerConfig, template string) (*Tokeni
 		model.withhold(marker.Content)
 	}
 	for _, id := range slices.Concat(t.postProcessor.before, t.postProcessor.after) {
-		if id < 0 || id >= t.Size() {
+		if id < 0 || id >= t.Vocabulary() {
 			return nil, fmt.Errorf("post_processor: id %d is not in the vocabulary", id)
 		}
 	}
@@ -213,8 +213,8 @@ func checkUTF8(text string) error {
 	return nil
 }
 
-// Size returns the highest id plus one. A model's vocabulary may be padded beyond it.
-func (t *Tokenizer) Size() int { return len(t.pieces) }
+// Vocabulary returns the highest id plus one. A model's may be padded beyond it.
+func (t *Tokenizer) Vocabulary() int { return len(t.pieces) }
 
 // EndTokens returns the id of the eos_token that tokenizer_config.json names, if any. Kimi's
 // tokenizer also has <|im_end|>.
@@ -223,7 +223,7 @@ func (t *Tokenizer) EndTokens() []int { return slices.Clone(t.endTokens) }
 // Compatible returns nil when every id that both tokenizers have stands for the same bytes, so
 // that one's model can draft for the other's. Otherwise it names the first id that differs.
 func (t *Tokenizer) Compatible(other *Tokenizer) error {
-	for id := range min(t.Size(), other.Size()) {
+	for id := range min(t.Vocabulary(), other.Vocabulary()) {
 		ours, theirs := t.pieces[id].bytes, other.pieces[id].bytes
 		if ours != theirs && ours != "" && theirs != "" && !t.pieces[id].reserved && !other.pieces[id].reserved {
 			return fmt.Errorf("chat: the tokenizers differ: id %d is %q in one and %q in the other", id, ours, theirs)

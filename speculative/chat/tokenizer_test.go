@@ -16,7 +16,7 @@ import (
 func TestEncodeMatchesTransformers(t *testing.T) {
 	eachFamily(t, func(t *testing.T, dir string, want expected) {
 		tokenizer := loadTokenizer(t, dir)
-		assert.Equal(t, want.Size, tokenizer.Size())
+		assert.Equal(t, want.Size, tokenizer.Vocabulary())
 		assert.Equal(t, []int{want.End}, tokenizer.EndTokens())
 		var all sync.WaitGroup
 		for _, prompt := range want.Prompts {
@@ -48,7 +48,7 @@ func TestDecoderHoldsBackAnIncompleteCharacter(t *testing.T) {
 		lead, tail := ids[len(ids)-2], ids[len(ids)-1]
 
 		d := tokenizer.NewDecoder(chat.DecoderOptions{})
-		for _, id := range []int{lead, -1, tokenizer.Size(), tokenizer.EndTokens()[0]} {
+		for _, id := range []int{lead, -1, tokenizer.Vocabulary(), tokenizer.EndTokens()[0]} {
 			assert.Empty(t, d.Next(id))
 		}
 		assert.Equal(t, "ש", d.Next(tail))
@@ -94,7 +94,7 @@ func TestLongWordsRoundTrip(t *testing.T) {
 }
 
 func longestToken(tokenizer *chat.Tokenizer) (bytes int) {
-	for id := range tokenizer.Size() {
+	for id := range tokenizer.Vocabulary() {
 		bytes = max(bytes, len(tokenizer.TokenBytes(id)))
 	}
 	return bytes
@@ -109,7 +109,7 @@ func TestCompatible(t *testing.T) {
 	dir := copyFixture(t, "qwen")
 	write(t, dir, "tokenizer_config.json", `{"added_tokens_decoder": {"900": {"content": "<extra>"}}}`)
 	larger := loadTokenizer(t, dir)
-	require.Equal(t, 901, larger.Size())
+	require.Equal(t, 901, larger.Vocabulary())
 	assert.NoError(t, qwen.Compatible(larger))
 	assert.NoError(t, larger.Compatible(qwen))
 
@@ -128,7 +128,7 @@ func TestSpecialTokensDecodeOnRequest(t *testing.T) {
 	assert.Equal(t, ids[1:], bare)
 
 	var joined []byte
-	for _, id := range append(bare, -1, tokenizer.Size()) {
+	for _, id := range append(bare, -1, tokenizer.Vocabulary()) {
 		joined = append(joined, tokenizer.TokenBytes(id)...)
 	}
 	assert.Equal(t, text, string(joined))

@@ -33,9 +33,11 @@ type EagleOptions struct {
 	Progress func(done, total int64)
 }
 
-// Tables is implemented by a target that can lend its embedding and output
-// matrices to a head that lacks them.
+// Tables lends a target's embedding and output matrices to a head that lacks its own, as
+// many do. Implement it on your own target, so that [OpenEagle] can open those heads.
 type Tables interface {
+	// Tables returns matrices with a row for each token, which must stay valid until the
+	// head is closed. One that the target cannot lend is left zero.
 	Tables() (embedding, output quant.Matrix)
 }
 
@@ -108,7 +110,8 @@ func (e *Eagle) String() string {
 	return fmt.Sprintf("EAGLE-%s %s head; taps the inputs of layers %v (%s)", version, kind, e.info.Taps, e.tapsReason)
 }
 
-// CacheTokenBytes returns the cache that one token takes.
+// CacheTokenBytes returns the cache that one token takes. Add it to the target's to find
+// how many tokens fit your memory, for [Eagle.LimitCache].
 func (e *Eagle) CacheTokenBytes() int { return e.stack.TokenBytes }
 
 // LimitCache is as for a target's cache; see [github.com/eaglet/eaglet/speculative/target.Model.LimitCache].
@@ -117,7 +120,8 @@ func (e *Eagle) LimitCache(tokens, idleTokens int) error {
 }
 
 // FindNotFinite reads all the weights, and returns the name of a tensor that holds
-// NaN or an infinity, or "". It explains a [speculative.ErrNotFinite].
+// NaN or an infinity, or "". Call it after a [speculative.ErrNotFinite], to tell a
+// damaged checkpoint from an overflow.
 func (e *Eagle) FindNotFinite(ctx context.Context) (tensor string, err error) {
 	if e.closed {
 		return "", errEagleClosed

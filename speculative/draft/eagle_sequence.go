@@ -37,7 +37,7 @@ func (e *Eagle) Open(ctx context.Context, opts speculative.SequenceOptions) (spe
 	}
 	s, key := &eagleSequence{head: e, prompt: len(opts.Prompt)}, opts.CacheKey
 	if len(opts.Prompt) > 0 {
-		key, s.text = fmt.Sprint(opts.Prompt[0], " ", key), opts.Prompt[1:][:min(max(opts.ReuseLimit, 0), len(opts.Prompt)-1)]
+		key, s.text = fmt.Sprint(opts.Prompt[0], " ", key), opts.Prompt[1:][:min(max(opts.MaxReused, 0), len(opts.Prompt)-1)]
 	}
 	pages, reused := e.stack.Pages.Restore(key, s.text)
 	s.pages, s.text = pages, slices.Clone(s.text[:reused])

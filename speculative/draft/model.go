@@ -62,24 +62,24 @@ func (m *Model) Info() speculative.DraftInfo {
 // Open implements [speculative.Draft]. It never lowers the reuse limit: what the
 // small model cannot restore, it runs with the first prefill chunk.
 func (m *Model) Open(ctx context.Context, opts speculative.SequenceOptions) (speculative.DraftSequence, int, error) {
-	if opts.ReuseLimit < 0 || opts.ReuseLimit > len(opts.Prompt) {
-		return nil, 0, fmt.Errorf("%w: a reuse limit of %d for a prompt of %d", speculative.ErrInvalid, opts.ReuseLimit, len(opts.Prompt))
+	if opts.MaxReused < 0 || opts.MaxReused > len(opts.Prompt) {
+		return nil, 0, fmt.Errorf("%w: a reuse limit of %d for a prompt of %d", speculative.ErrInvalid, opts.MaxReused, len(opts.Prompt))
 	}
 	own := speculative.SequenceOptions{Prompt: m.known(opts.Prompt), CacheKey: opts.CacheKey}
 	if m.info.PrefixReuse {
-		own.ReuseLimit = opts.ReuseLimit
+		own.MaxReused = opts.MaxReused
 	}
 	small, reused, err := m.small.Open(ctx, own)
 	if err != nil {
 		return nil, 0, err
 	}
-	if small == nil || reused < 0 || reused > own.ReuseLimit {
+	if small == nil || reused < 0 || reused > own.MaxReused {
 		if small != nil {
 			_ = small.Close() // the broken contract is the error to report
 		}
-		return nil, 0, fmt.Errorf("%w: the draft model opened no sequence, or reused %d tokens with a limit of %d", speculative.ErrInvalid, reused, own.ReuseLimit)
+		return nil, 0, fmt.Errorf("%w: the draft model opened no sequence, or reused %d tokens with a limit of %d", speculative.ErrInvalid, reused, own.MaxReused)
 	}
-	return &modelSequence{model: m, small: small, prompt: len(opts.Prompt), committed: reused, skipped: own.Prompt[reused:opts.ReuseLimit]}, opts.ReuseLimit, nil
+	return &modelSequence{model: m, small: small, prompt: len(opts.Prompt), committed: reused, skipped: own.Prompt[reused:opts.MaxReused]}, opts.MaxReused, nil
 }
 
 // known returns a copy of tokens with 0 for each that the small model lacks.

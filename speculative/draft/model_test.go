@@ -184,7 +184,7 @@ func TestModelRefusesBadInput(t *testing.T) {
 	model := modelDraft(t, &spectest.Target{Vocabulary: 90}, 0)
 	_, err = speculative.NewDecoder(&spectest.Target{}, speculative.Options{Draft: model})
 	assert.ErrorIs(t, err, speculative.ErrMismatch)
-	_, _, err = model.Open(t.Context(), speculative.SequenceOptions{ReuseLimit: 1})
+	_, _, err = model.Open(t.Context(), speculative.SequenceOptions{MaxReused: 1})
 	assert.ErrorIs(t, err, speculative.ErrInvalid)
 	assert.ErrorIs(t, model.Propose(t.Context(), []speculative.Query{{Budget: 1}})[0].Err, speculative.ErrInvalid)
 }

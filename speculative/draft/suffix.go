@@ -39,7 +39,7 @@ func (*Suffix) Info() speculative.DraftInfo { return speculative.DraftInfo{Heuri
 func (*Suffix) Open(_ context.Context, opts speculative.SequenceOptions) (speculative.DraftSequence, int, error) {
 	index := newSuffixIndex()
 	index.update(opts.Prompt)
-	return &suffixSequence{index}, opts.ReuseLimit, nil
+	return &suffixSequence{index}, opts.MaxReused, nil
 }
 
 // Propose implements [speculative.Draft].

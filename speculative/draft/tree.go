@@ -99,7 +99,7 @@ func (t *tree) wantsStep() bool {
 	for steps := 1.0; steps <= lookahead; steps++ {
 		chance *= t.odds.usual()
 		chances = append(chances, chance)
-		if _, then := t.best(chances); t.steps == 0 || then-steps*t.query.Prices.Step > now {
+		if _, then := t.best(chances); t.steps == 0 || then-steps*t.query.Prices.Pass > now {
 			return true
 		}
 	}
@@ -110,15 +110,15 @@ func (t *tree) wantsStep() bool {
 func (t *tree) step(logits []float32, ids []int) error {
 	guesses, err := t.query.Sampler.Rank(logits, ids, t.stem, siblings)
 	quote := t.quote()
-	if quote >= 0 && !slices.ContainsFunc(guesses, func(g speculative.Guess) bool { return g.Token == quote }) {
-		guesses = append(guesses, speculative.Guess{Token: quote})
+	if quote >= 0 && !slices.ContainsFunc(guesses, func(g speculative.Guess) bool { return g.ID == quote }) {
+		guesses = append(guesses, speculative.Guess{ID: quote})
 	}
 	if t.matched >= quoteFrom {
 		t.memory.bets = append(t.memory.bets, bet{len(t.stem), quote, unasked})
 	}
 	var bets []bet
 	for _, g := range guesses {
-		bets = append(bets, bet{token: g.Token, kind: kindOf(g.Share, t.matched, g.Token == quote)})
+		bets = append(bets, bet{token: g.ID, kind: kindOf(g.Share, t.matched, g.ID == quote)})
 	}
 	if t.steps++; len(bets) == 0 {
 		t.query.Budget = len(t.stem)
@@ -176,5 +176,5 @@ func (t *tree) propose(p *speculative.Proposal) {
 	for _, i := range kept {
 		p.Tokens, p.Parents = append(p.Tokens, t.nodes[i].token), append(p.Parents, slices.Index(kept, t.nodes[i].parent))
 	}
-	p.Steps = t.steps
+	p.Passes = t.steps
 }

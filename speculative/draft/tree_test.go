@@ -62,7 +62,7 @@ func (p *priced) Propose(ctx context.Context, queries []speculative.Query) []spe
 }
 
 func evenPrices(row, step float64) speculative.Prices {
-	prices := speculative.Prices{Step: step}
+	prices := speculative.Prices{Pass: step}
 	for i := range 8 {
 		prices.Rows = append(prices.Rows, row*float64(i+1))
 	}
@@ -87,11 +87,11 @@ func TestATreeHoldsWhatPays(t *testing.T) {
 		priced
 		want speculative.Proposal
 	}{
-		"cheap rows": {priced{prices: evenPrices(0.25, 0.05), trees: true}, speculative.Proposal{Tokens: []int{12, 13, 14, 23}, Parents: []int{-1, 0, 1, 0}, Steps: 4}},
-		"a chain":    {priced{prices: evenPrices(0.25, 0.05)}, speculative.Proposal{Tokens: []int{12, 13, 14}, Parents: []int{-1, 0, 1}, Steps: 4}},
-		"dear rows":  {priced{prices: evenPrices(0.65, 0.05), trees: true}, speculative.Proposal{Tokens: []int{12}, Parents: []int{-1}, Steps: 2}},
-		"dear steps": {priced{prices: evenPrices(0.25, 0.9), trees: true}, speculative.Proposal{Tokens: []int{12}, Parents: []int{-1}, Steps: 1}},
-		"dearer yet": {priced{prices: evenPrices(1, 0.05), trees: true}, speculative.Proposal{Steps: 1}},
+		"cheap rows": {priced{prices: evenPrices(0.25, 0.05), trees: true}, speculative.Proposal{Tokens: []int{12, 13, 14, 23}, Parents: []int{-1, 0, 1, 0}, Passes: 4}},
+		"a chain":    {priced{prices: evenPrices(0.25, 0.05)}, speculative.Proposal{Tokens: []int{12, 13, 14}, Parents: []int{-1, 0, 1}, Passes: 4}},
+		"dear rows":  {priced{prices: evenPrices(0.65, 0.05), trees: true}, speculative.Proposal{Tokens: []int{12}, Parents: []int{-1}, Passes: 2}},
+		"dear steps": {priced{prices: evenPrices(0.25, 0.9), trees: true}, speculative.Proposal{Tokens: []int{12}, Parents: []int{-1}, Passes: 1}},
+		"dearer yet": {priced{prices: evenPrices(1, 0.05), trees: true}, speculative.Proposal{Passes: 1}},
 	} {
 		require.Equal(t, c.want, proposalsAlong(t, []int{0, 1}, 2, small, &c.priced)[0], name)
 	}
@@ -147,7 +147,7 @@ func TestWeighingBeatsAnyFixedDepth(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			d, err := draft.NewModel(small.target(), opts)
 			require.NoError(t, err)
-			taken = fixture.Decode(t, truth.target(), speculative.Options{Draft: d, DraftTokens: depth}, speculative.Request{Prompt: []int{0}, MaxTokens: 600})[0].Stats.Decode
+			taken = fixture.Decode(t, truth.target(), speculative.Options{Draft: d, DraftTokens: depth}, speculative.Request{Prompt: []int{0}, MaxTokens: 600})[0].Stats.DecodeTime
 		})
 		return taken
 	}
@@ -224,7 +224,7 @@ func TestInterruptedPassesDoNotSlowADraftForGood(t *testing.T) {
 				for _, err := range g.All(t.Context()) {
 					require.NoError(t, err)
 				}
-				taken = g.Stats().Decode
+				taken = g.Stats().DecodeTime
 			}
 		})
 		return taken

@@ -97,10 +97,10 @@ func TestARequestsMaskLimitsItsTokens(t *testing.T) {
 	})
 }
 
-func TestAcceptedIsCalledOnceBeforeAnyDelta(t *testing.T) {
+func TestQueuedIsCalledOnceBeforeAnyDelta(t *testing.T) {
 	inBubble(t, engine.Config{}, func(t *testing.T, e *engine.Engine, _ *slowTarget) {
 		var events []string
-		for _, err := range e.GenerateTokens(t.Context(), []int{1}, engine.Request{MaxTokens: 2, Accepted: func() { events = append(events, "accepted") }}) {
+		for _, err := range e.GenerateTokens(t.Context(), []int{1}, engine.Request{MaxTokens: 2, Queued: func() { events = append(events, "accepted") }}) {
 			require.NoError(t, err)
 			events = append(events, "delta")
 		}

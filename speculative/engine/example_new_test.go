@@ -55,9 +55,9 @@ func ExampleNew() {
 		log.Fatal(err)
 	}
 	target := speculative.SessionTarget{
-		Vocabulary: tokenizer.Size(), MaxContext: 1000, BitExact: true,
+		Vocabulary: tokenizer.Vocabulary(), MaxContext: 1000, BitExact: true,
 		NewSession: func(context.Context) (speculative.Session, error) {
-			return &parrot{vocabulary: tokenizer.Size(), reply: reply}, nil
+			return &parrot{vocabulary: tokenizer.Vocabulary(), reply: reply}, nil
 		},
 	}
 	ctx := context.Background()

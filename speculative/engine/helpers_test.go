@@ -109,9 +109,9 @@ func reciting(t *testing.T, tokenizer *chat.Tokenizer, text []int, depth int) *e
 		config.Decoder = speculative.Options{Draft: spectest.Script{Texts: [][]int{text}}, DraftTokens: depth}
 	}
 	e, err := engine.New(speculative.SessionTarget{
-		Vocabulary: tokenizer.Size(), MaxContext: 256, BitExact: true,
+		Vocabulary: tokenizer.Vocabulary(), MaxContext: 256, BitExact: true,
 		NewSession: func(context.Context) (speculative.Session, error) {
-			return &reciter{text: text, vocabulary: tokenizer.Size()}, nil
+			return &reciter{text: text, vocabulary: tokenizer.Vocabulary()}, nil
 		},
 	}, config)
 	require.NoError(t, err)

@@ -55,7 +55,7 @@ func (j *job) takeDelta() (delta Delta, ok bool) {
 	g := j.generation
 	delta = j.text.take(g.Done())
 	if delta.Tokens = slices.Clone(g.Tokens()[j.sent:]); j.sent == 0 && len(delta.Tokens) > 0 {
-		delta.Prompt = g.Prompt()
+		delta.PromptLogprobs = g.PromptLogprobs()
 	}
 	if g.FinishReason() != "" && g.Err() == nil {
 		delta.Summary = &Summary{Prompt: slices.Clone(j.request.Prompt), FinishReason: g.FinishReason(), Stats: g.Stats()}

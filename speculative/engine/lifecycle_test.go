@@ -90,7 +90,7 @@ func TestRequestsJoinAndLeaveARunningBatch(t *testing.T) {
 		require.Equal(t, []int{3, 3, 11, 8, 0, 0}, []int{m.Finished, m.PromptTokens, m.OutputTokens, m.Stats.Rounds, m.Running, m.Queued})
 		require.Equal(t, []time.Duration{4 * time.Second, 7 * time.Second, 8 * time.Second, 15 * time.Second},
 			[]time.Duration{m.QueueTime.Sum, m.FirstTokenTime.Sum, m.TokenTime.Sum, m.RequestTime.Sum})
-		require.Equal(t, []time.Duration{3 * time.Second, 4 * time.Second}, []time.Duration{m.PromptTime, m.DecodeTime})
+		require.Equal(t, []time.Duration{3 * time.Second, 4 * time.Second}, []time.Duration{m.PrefillTime, m.DecodeTime})
 		const upToASecond = 9
 		require.Equal(t, time.Second, m.TokenTime.Bounds[upToASecond])
 		require.Equal(t, 8, m.TokenTime.Counts[upToASecond])
@@ -103,7 +103,7 @@ func TestOverloadAndImpossibleRequestsAreRefusedAtOnce(t *testing.T) {
 		for i := range 5 {
 			taken = append(taken, begin(t, ask(t.Context(), e, i, 2)))
 		}
-		req := engine.Request{Accepted: func() { t.Error("it was accepted") }}
+		req := engine.Request{Queued: func() { t.Error("it was accepted") }}
 		overload, tooLong := begin(t, e.GenerateTokens(t.Context(), []int{1}, req)), begin(t, e.GenerateTokens(t.Context(), make([]int, 96), req))
 		require.ErrorIs(t, overload.wait().err, engine.ErrQueueFull)
 		require.ErrorIs(t, tooLong.wait().err, speculative.ErrContextLength)

@@ -47,7 +47,7 @@ func onRank(rank, ranks int, err error) error {
 
 func (o Options) deviceLimits(device shard.Usage, model speculative.TargetInfo) (tokens, idle int, err error) {
 	const hostBytes, idleHostBytes, mostTokens = 4 << 30, 2 << 30, 1 << 30
-	pageBytes := max(device.CacheToken, 1) * backend.PageSize
+	pageBytes := max(device.CacheTokenBytes, 1) * backend.PageSize
 	tokensIn := func(bytes int64) int { return int(min(bytes/pageBytes*backend.PageSize, mostTokens)) }
 	size := o.CacheSize
 	if size > 0 && size < pageBytes {

@@ -22,8 +22,8 @@ type Metrics struct {
 	Refused, Paused int
 	// PromptTokens counts prompts once they have been run, reused tokens included.
 	PromptTokens, OutputTokens int
-	// PromptTime is the time spent in rounds that ran part of a prompt, and DecodeTime in the others.
-	PromptTime, DecodeTime time.Duration
+	// PrefillTime is the time spent in rounds that ran part of a prompt, and DecodeTime in the others.
+	PrefillTime, DecodeTime time.Duration
 	// Stats sums the requests that have ended.
 	Stats speculative.Stats
 
@@ -88,7 +88,7 @@ func (e *Engine) Metrics() Metrics {
 
 func (m *Metrics) countRound(jobs []*job, elapsed time.Duration) {
 	if slices.ContainsFunc(jobs, func(j *job) bool { return j.sent == 0 }) {
-		m.PromptTime += elapsed
+		m.PrefillTime += elapsed
 	} else {
 		m.DecodeTime += elapsed
 	}

@@ -34,7 +34,7 @@ func TestPartsThatWereNotSetUpAreErrors(t *testing.T) {
 	require.NoError(t, err)
 	template, err := chat.LoadTemplate(dir, tokenizer)
 	require.NoError(t, err)
-	target := &spectest.Target{Vocabulary: tokenizer.Size()}
+	target := &spectest.Target{Vocabulary: tokenizer.Vocabulary()}
 	_, err = engine.New(target, engine.Config{Template: template})
 	require.ErrorContains(t, err, "a Template but no Tokenizer")
 	for want, template := range map[string]*chat.Template{"has no Template": nil, "did not come from LoadTemplate": {}, "message 0 has no role": template} {

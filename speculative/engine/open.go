@@ -135,13 +135,13 @@ func (o *opening) decoderOptions(draft speculative.Draft) speculative.Options {
 func (o *opening) limitCaches(before []shard.Usage) error {
 	devices := usageOf(o.backend)
 	for i := range devices {
-		devices[i].CacheToken -= before[i].CacheToken
+		devices[i].CacheTokenBytes -= before[i].CacheTokenBytes
 		devices[i].State -= before[i].State
 		devices[i].Record -= before[i].Record
 	}
 	if shard.GroupOf(o.backend) == nil {
 		for _, p := range o.parts {
-			devices[0].CacheToken += int64(p.CacheTokenBytes())
+			devices[0].CacheTokenBytes += int64(p.CacheTokenBytes())
 			if model, ok := p.(*target.Model); ok {
 				state, record := model.RecurrentBytes()
 				devices[0].State, devices[0].Record = devices[0].State+int64(state), devices[0].Record+int64(record)

@@ -63,7 +63,7 @@ func (o *opening) openSmallModel(ctx context.Context) (speculative.Draft, error)
 		return nil, err
 	}
 	small, err := target.Open(ctx, o.draftDir, target.Options{
-		Backend: o.backend, Quantize: o.draftQuantize(), CacheType: o.CacheType, Draft: true,
+		Backend: o.backend, Quantize: o.draftQuantize(), CacheType: o.CacheType, AsDraft: true,
 		StateCheckpoints: o.StateCheckpoints, Progress: o.loadProgress(o.Draft),
 	})
 	if err != nil {

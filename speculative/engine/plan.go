@@ -38,8 +38,8 @@ type Plan struct {
 // A RankPlan is one device's part of a [Plan].
 type RankPlan struct {
 	Stage int
-	// Weights, which a device may pad, and the cache of one token are in bytes, for the model and its draft together.
-	Weights, CacheToken int64
+	// Weights is in bytes, which a device may pad, and CacheTokenBytes is for one token. Both count the model and its draft.
+	Weights, CacheTokenBytes int64
 	// States is set aside for a recurrent model's running requests and checkpoints.
 	States int64
 	// Plain is the work for one token without the draft, and Round that of drafting and verifying. Both are for one request.
@@ -93,7 +93,7 @@ func newPlan(ctx context.Context, model string, opts Options, devices Devices, c
 	}
 	plan = &Plan{Draft: o.draftName, Skipped: o.target.Skipped()}
 	for _, usage := range usageOf(dry) {
-		plan.Ranks = append(plan.Ranks, RankPlan{Stage: usage.Stage, Weights: usage.Weights, CacheToken: usage.CacheToken, States: o.stateBytes(usage)})
+		plan.Ranks = append(plan.Ranks, RankPlan{Stage: usage.Stage, Weights: usage.Weights, CacheTokenBytes: usage.CacheTokenBytes, States: o.stateBytes(usage)})
 	}
 	if countsWork {
 		if err := o.countWork(ctx, plan, draft); err != nil {

@@ -50,7 +50,7 @@ func TestAPlanGivesWhatEachRankHolds(t *testing.T) {
 					if plan.Ranks[rank].Stage == plan.Ranks[len(ranks)-1].Stage {
 						want.Weights -= probes
 					}
-					require.Equal(t, [2]int64{want.Weights, want.CacheToken}, [2]int64{plan.Ranks[rank].Weights, plan.Ranks[rank].CacheToken}, "rank %d", rank)
+					require.Equal(t, [2]int64{want.Weights, want.CacheTokenBytes}, [2]int64{plan.Ranks[rank].Weights, plan.Ranks[rank].CacheTokenBytes}, "rank %d", rank)
 				}
 			})
 		}
@@ -102,12 +102,12 @@ func TestAPlanGivesWhatARoundSends(t *testing.T) {
 func TestTheFullestRankBoundsTheContext(t *testing.T) {
 	model, layout := fixture.Wide(t, fixture.Kimi, fixture.BF16), parallel.Layout{StageLayers: []int{1, 4}}
 	ranks := newPlan(t, model, engine.Options{}, engine.Devices{Layout: layout}).Ranks
-	require.Equal(t, int64(4*(64+8)*2), ranks[1].CacheToken)
+	require.Equal(t, int64(4*(64+8)*2), ranks[1].CacheTokenBytes)
 
 	// Of so little memory, half is kept for passes.
-	plan := newPlan(t, model, engine.Options{}, engine.Devices{Layout: layout, Memory: []int64{1e9, ranks[1].Weights + 2*100*ranks[1].CacheToken}})
+	plan := newPlan(t, model, engine.Options{}, engine.Devices{Layout: layout, Memory: []int64{1e9, ranks[1].Weights + 2*100*ranks[1].CacheTokenBytes}})
 	require.Equal(t, [2]int{96, 96}, [2]int{plan.CacheTokens, plan.MaxContext})
-	opts := engine.Options{Backend: fixture.Group(t, parallel.Options{Layout: layout}), CacheSize: 100 * ranks[1].CacheToken}
+	opts := engine.Options{Backend: fixture.Group(t, parallel.Options{Layout: layout}), CacheSize: 100 * ranks[1].CacheTokenBytes}
 	for range 2 { // the first engine's cache is not the second's
 		require.Equal(t, 96, open(t, model, opts).Info().MaxContext)
 	}

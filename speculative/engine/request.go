@@ -34,8 +34,8 @@ type Request struct {
 	NoDraft                  bool
 	// Template gives Chat its tools, and adjusts how it renders its messages.
 	Template chat.TemplateOptions
-	// Accepted, if set, is called by the loop once the request is queued. Any refusal comes instead of that.
-	Accepted func()
+	// Queued, if set, is called by the loop once the request is queued. Any refusal comes instead of that.
+	Queued func()
 }
 
 // A Delta is the output of one round.
@@ -45,10 +45,10 @@ type Delta struct {
 	Text string
 	// Chat takes reasoning and tool calls out of the text.
 	Reasoning string
-	ToolCalls []chat.CallDelta
+	ToolCalls []chat.ToolCallDelta
 	Tokens    []speculative.Token
-	// Prompt is [speculative.Generation.Prompt], in the first delta.
-	Prompt []speculative.Token
+	// PromptLogprobs is [speculative.Generation.PromptLogprobs], in the first delta.
+	PromptLogprobs []speculative.Token
 	// Summary is set on the last delta of a generation that did not fail.
 	Summary *Summary
 }
@@ -118,7 +118,7 @@ func (e *Engine) checkText(bytes int) error {
 }
 
 func longestToken(tokenizer *chat.Tokenizer) (bytes int) {
-	for id := 0; tokenizer != nil && id < tokenizer.Size(); id++ {
+	for id := 0; tokenizer != nil && id < tokenizer.Vocabulary(); id++ {
 		bytes = max(bytes, len(tokenizer.TokenBytes(id)))
 	}
 	return bytes

@@ -58,7 +58,7 @@ func (d treacherous) Open(_ context.Context, opts speculative.SequenceOptions) (
 	if s.last == panicInOpen {
 		panic("in Open")
 	}
-	return s, opts.ReuseLimit, nil
+	return s, opts.MaxReused, nil
 }
 
 func (s treacherousSequence) Observe(context.Context, speculative.Observation) error {

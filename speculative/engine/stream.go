@@ -16,7 +16,7 @@ func (e *Engine) stream(ctx context.Context, prompt []int, newReader func() toke
 	return func(yield func(Delta, error) bool) {
 		j, err := e.newJob(prompt, newReader(), req)
 		if err == nil {
-			err = e.serve(ctx, j, req.Accepted, yield)
+			err = e.serve(ctx, j, req.Queued, yield)
 		}
 		if err != nil {
 			yield(Delta{}, e.diagnosis.explain(ctx, err))
@@ -50,7 +50,7 @@ func (e *Engine) newJob(prompt []int, reader tokenReader, req Request) (*job, er
 }
 
 // serve returns nil once yield has returned false. However it returns, the engine is done with the job.
-func (e *Engine) serve(ctx context.Context, j *job, accepted func(), yield func(Delta, error) bool) error {
+func (e *Engine) serve(ctx context.Context, j *job, queued func(), yield func(Delta, error) bool) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -67,8 +67,8 @@ func (e *Engine) serve(ctx context.Context, j *job, accepted func(), yield func(
 		j.cancel(nil)
 		<-j.ended
 	}()
-	if accepted != nil {
-		accepted()
+	if queued != nil {
+		queued()
 	}
 	for {
 		delta, ok, err := s.next(j)

@@ -57,7 +57,7 @@ func (s *textStream) add(token int) bool {
 
 func (s *textStream) addOutput(output chat.Output) {
 	p := &s.pending
-	p.Text, p.Reasoning, p.ToolCalls = p.Text+output.Content, p.Reasoning+output.Reasoning, append(p.ToolCalls, output.Calls...)
+	p.Text, p.Reasoning, p.ToolCalls = p.Text+output.Content, p.Reasoning+output.Reasoning, append(p.ToolCalls, output.ToolCalls...)
 	end := len(p.Text)
 	for _, stop := range s.stops {
 		if at := strings.Index(p.Text, stop); at >= 0 {

@@ -114,6 +114,12 @@ func TestBadRequestsAreRefused(t *testing.T) {
 	require.ErrorIs(t, failure(t, e.Chat(ctx, nil, engine.Request{})), chat.ErrNoTemplate)
 	require.ErrorIs(t, failure(t, e.GenerateTokens(ctx, make([]int, 256), engine.Request{})), speculative.ErrContextLength)
 
+	// Few tokens may take many bytes.
+	llama := reciting(t, loadTokenizer(t, "llama3"), []int{5, 6}, 0)
+	const marker = "<|start_header_id|>"
+	require.ErrorContains(t, failure(t, llama.Generate(ctx, strings.Repeat(marker, 256), engine.Request{})), "leaves no room")
+	require.ErrorContains(t, failure(t, llama.Generate(ctx, strings.Repeat(marker, 257), engine.Request{})), "bytes cannot fit")
+
 	huge := strings.Repeat("x", 1<<20)
 	require.ErrorContains(t, failure(t, e.Generate(ctx, huge, engine.Request{})), "1048576 bytes cannot fit")
 	require.ErrorIs(t, failure(t, e.Chat(ctx, []chat.Message{{Role: "user", Content: huge}}, engine.Request{})), speculative.ErrContextLength)

@@ -117,7 +117,7 @@ func sum(deltas []engine.Delta) (total engine.Delta) {
 	for _, delta := range deltas {
 		text.WriteString(delta.Text)
 		reasoning.WriteString(delta.Reasoning)
-		total.Prompt = append(total.Prompt, delta.Prompt...)
+		total.PromptLogprobs = append(total.PromptLogprobs, delta.PromptLogprobs...)
 		total.Tokens = append(total.Tokens, delta.Tokens...)
 		total.ToolCalls = append(total.ToolCalls, delta.ToolCalls...)
 		total.Summary = delta.Summary

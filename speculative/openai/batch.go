@@ -43,7 +43,7 @@ func newBatch(ctx context.Context) *batch {
 // submit returns once the engine has accepted or refused the choice.
 func (b *batch) submit(index int, c choice, request engine.Request) error {
 	verdict, accepted := make(chan error, 1), false
-	request.Accepted = func() {
+	request.Queued = func() {
 		accepted = true
 		verdict <- nil
 	}

@@ -111,7 +111,7 @@ func (f *chatFormatter) format(delta engine.Delta) any {
 }
 
 // toolCalls joins the pieces of each call: a client may take two in one event for two calls.
-func (f *chatFormatter) toolCalls(pieces []chat.CallDelta) (calls []toolCall) {
+func (f *chatFormatter) toolCalls(pieces []chat.ToolCallDelta) (calls []toolCall) {
 	for len(pieces) > 0 {
 		first := pieces[0]
 		var arguments strings.Builder

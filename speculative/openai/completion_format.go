@@ -34,7 +34,7 @@ func (f *completionFormatter) format(delta engine.Delta) any {
 	}
 	if !f.started {
 		f.started = true
-		f.start(&c, delta.Prompt)
+		f.start(&c, delta.PromptLogprobs)
 	}
 	for i := 0; f.logprobs && i < len(delta.Tokens); i++ {
 		c.Logprobs.add(f.speller, delta.Tokens[i], f.output.pass(delta.Tokens[i].ID))

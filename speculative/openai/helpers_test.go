@@ -38,10 +38,10 @@ func scriptedHandler(t testing.TB, opts openai.Options) http.Handler {
 func babbler(t *testing.T, defaults engine.Defaults) (*engine.Engine, *spectest.Target) {
 	tokenizer, err := chat.LoadTokenizer("../chat/testdata/llama2")
 	require.NoError(t, err)
-	target := &spectest.Target{Vocabulary: tokenizer.Size()}
+	target := &spectest.Target{Vocabulary: tokenizer.Vocabulary()}
 	e, err := engine.New(target, engine.Config{
 		Tokenizer: tokenizer, Defaults: defaults,
-		Decoder: speculative.Options{Draft: spectest.Random{Vocabulary: tokenizer.Size()}, DraftTokens: 2},
+		Decoder: speculative.Options{Draft: spectest.Random{Vocabulary: tokenizer.Vocabulary()}, DraftTokens: 2},
 	})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, e.Close()) })

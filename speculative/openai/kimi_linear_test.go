@@ -122,9 +122,9 @@ func checkToolRound(t *testing.T, dir string, first int) {
 		}
 	}
 	e, err := engine.New(speculative.SessionTarget{
-		Vocabulary: tokenizer.Size(), MaxContext: len(lines) + 8,
+		Vocabulary: tokenizer.Vocabulary(), MaxContext: len(lines) + 8,
 		NewSession: func(context.Context) (speculative.Session, error) {
-			return &reciter{lines: lines, width: tokenizer.Size()}, nil
+			return &reciter{lines: lines, width: tokenizer.Vocabulary()}, nil
 		},
 	}, engine.Config{Tokenizer: tokenizer, Template: template, Defaults: engine.Defaults{EndTokens: tokenizer.EndTokens()}})
 	require.NoError(t, err)

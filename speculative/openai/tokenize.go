@@ -83,7 +83,7 @@ func (h *handler) detokenize(out responder, r *http.Request) error {
 	var given []whole
 	body.require("tokens")
 	body.read("tokens", "a list of token ids", &given)
-	ids, size := body.tokenIDs("tokens", given, max(h.info.Vocabulary, tokenizer.Size())), int64(0)
+	ids, size := body.tokenIDs("tokens", given, max(h.info.Vocabulary, tokenizer.Vocabulary())), int64(0)
 	for _, id := range ids {
 		size += int64(len(tokenizer.TokenBytes(id)))
 	}

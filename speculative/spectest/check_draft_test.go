@@ -28,7 +28,7 @@ func (digestDraft) Info() speculative.DraftInfo {
 
 func (d digestDraft) Open(_ context.Context, opts speculative.SequenceOptions) (speculative.DraftSequence, int, error) {
 	if d.fault == "claims a prefix" {
-		return &digest{}, opts.ReuseLimit, nil
+		return &digest{}, opts.MaxReused, nil
 	}
 	return &digest{fault: d.fault}, 0, nil
 }

@@ -233,13 +233,13 @@ func (c *targetCheck) prefixReuse() {
 		text  []int
 		limit int
 	}{{c.text, textLength - 1}, {c.text, textLength - 1}, {c.text[:otherLength], fork + 2}, {c.other, otherLength - 1}} {
-		p := c.open(speculative.SequenceOptions{Prompt: again.text, ReuseLimit: again.limit, Taps: c.taps})
+		p := c.open(speculative.SequenceOptions{Prompt: again.text, MaxReused: again.limit, Taps: c.taps})
 		p.feed(again.text[len(p.committed):], 1)
 		if p.close(); !c.info.PrefixReuse {
 			return
 		}
 	}
-	stranger := c.open(speculative.SequenceOptions{Prompt: c.text, ReuseLimit: textLength - 1, CacheKey: "spectest's other tenant"})
+	stranger := c.open(speculative.SequenceOptions{Prompt: c.text, MaxReused: textLength - 1, CacheKey: "spectest's other tenant"})
 	if len(stranger.committed) > 0 {
 		c.failf("%d tokens were reused under another cache key", len(stranger.committed))
 	}

@@ -129,7 +129,7 @@ func answerPicks(limit int, change func(*speculative.PickRule)) func(steps, resu
 			picks := make([]int, len(batch[i].Picks))
 			for row, rule := range batch[i].Picks {
 				change(&rule)
-				picks[row], out[i].Err = rule.Pick(rows.Values[row*rows.Width:][:rows.Width])
+				picks[row], out[i].Err = rule.Pick(rows.Values[row*rows.Cols:][:rows.Cols])
 			}
 			out[i].Logits = pickedRows{rows, picks}
 		}
@@ -217,9 +217,9 @@ func TestCheckTargetFindsFaults(t *testing.T) {
 			}
 		}}},
 		{"taps reversed", "hidden states: ", faultyTarget{open: func(o *speculative.SequenceOptions) { slices.Reverse(o.Taps) }}},
-		{"reuse past the limit", "reused with a limit of 9", faultyTarget{open: func(o *speculative.SequenceOptions) { o.ReuseLimit *= 2 }}},
+		{"reuse past the limit", "reused with a limit of 9", faultyTarget{open: func(o *speculative.SequenceOptions) { o.MaxReused *= 2 }}},
 		{"reuse across keys", "another cache key", faultyTarget{open: func(o *speculative.SequenceOptions) { o.CacheKey = "" }}},
-		{"reuse of what is not there", "prefix reuse: ", faultyTarget{reusing: func(_ int, o speculative.SequenceOptions) int { return o.ReuseLimit }}},
+		{"reuse of what is not there", "prefix reuse: ", faultyTarget{reusing: func(_ int, o speculative.SequenceOptions) int { return o.MaxReused }}},
 		{"cancellation ignored", "cancellation: ", faultyTarget{deaf: true}},
 		{"a second Close fails", "closing: closed twice", faultyTarget{touchy: true}},
 	} {

@@ -43,8 +43,8 @@ func (c *targetCheck) open(opts speculative.SequenceOptions) *probe {
 	switch p.seq = seq; {
 	case seq == nil:
 		p.err = errors.New("opening gave neither a sequence nor an error")
-	case reused < 0 || reused > opts.ReuseLimit:
-		p.err = fmt.Errorf("%d tokens were reused with a limit of %d", reused, opts.ReuseLimit)
+	case reused < 0 || reused > opts.MaxReused:
+		p.err = fmt.Errorf("%d tokens were reused with a limit of %d", reused, opts.MaxReused)
 	case reused > 0 && !c.info.PrefixReuse:
 		p.err = fmt.Errorf("%d tokens were reused without the PrefixReuse ability", reused)
 	default:

@@ -80,7 +80,7 @@ func (t *Target) Open(_ context.Context, opts speculative.SequenceOptions) (spec
 	reused := 0
 	for _, earlier := range t.closed {
 		if earlier.key == opts.CacheKey {
-			reused = max(reused, min(commonPrefix(earlier.committed, opts.Prompt), opts.ReuseLimit))
+			reused = max(reused, min(commonPrefix(earlier.committed, opts.Prompt), opts.MaxReused))
 		}
 	}
 	t.open++
@@ -123,9 +123,9 @@ func (t *Target) forward(ctx context.Context, step speculative.Step) speculative
 		}
 	}
 	t.lent = append(t.lent, logits, hidden)
-	result := speculative.Result{Logits: speculative.HostRows{Values: logits, Width: info.Vocabulary}}
+	result := speculative.Result{Logits: speculative.HostRows{Values: logits, Cols: info.Vocabulary}}
 	if len(seq.taps) > 0 {
-		result.Hidden = speculative.HostRows{Values: hidden, Width: len(seq.taps) * fakeHiddenSize}
+		result.Hidden = speculative.HostRows{Values: hidden, Cols: len(seq.taps) * fakeHiddenSize}
 	}
 	return result
 }

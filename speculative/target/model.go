@@ -37,9 +37,9 @@ type Options struct {
 	// StateCheckpoints bounds the states that a recurrent model keeps for prefix reuse. Each
 	// sequence leaves up to four. The default is 32.
 	StateCheckpoints int
-	// Draft is for a model that drafts for another on a sharded backend. It then lies on the
-	// last stage, and a block whose heads the ranks cannot share out stays whole on each.
-	Draft bool
+	// AsDraft is for a model that you give to draft.NewModel. On a sharded backend it then lies on
+	// the last stage, and a block whose heads the ranks cannot share out stays whole on each.
+	AsDraft bool
 	// Progress, if set, is called by Open while the backend copies or packs weights.
 	// done rises to total, in bytes. It is never called if all are used in place.
 	Progress func(done, total int64)
@@ -81,7 +81,7 @@ func Open(ctx context.Context, dir string, opts Options) (*Model, error) {
 		return nil, fmt.Errorf("%w: prompts were to be expanded, but the model has no latent attention that this would speed up", speculative.ErrInvalid)
 	}
 	w, err := checkpoint.Open(ctx, dir, checkpoint.Options{
-		Backend: opts.Backend, Quantize: opts.Quantize, RoundActivations: opts.RoundActivations, Draft: opts.Draft, Progress: opts.Progress,
+		Backend: opts.Backend, Quantize: opts.Quantize, RoundActivations: opts.RoundActivations, Draft: opts.AsDraft, Progress: opts.Progress,
 	})
 	if err != nil {
 		return nil, err
@@ -108,16 +108,17 @@ func Open(ctx context.Context, dir string, opts Options) (*Model, error) {
 // Info implements [speculative.Target].
 func (m *Model) Info() speculative.TargetInfo { return m.info }
 
-// Skipped lists the tensors that decoding text does not need: those of a vision
-// tower, and of layers that predict several tokens.
+// Skipped lists the checkpoint's tensors that were not loaded, so that you can tell your users
+// what the model runs without: a vision tower, or layers that predict several tokens.
 func (m *Model) Skipped() []string { return slices.Clone(m.skipped) }
 
-// CacheTokenBytes returns the cache that one token takes. On a sharded backend, that is
-// with one rank's heads and all the layers.
+// CacheTokenBytes returns the cache that one token takes. Divide the memory that you can spare by
+// it for [Model.LimitCache]. On a sharded backend, it counts one rank's heads and all the layers.
 func (m *Model) CacheTokenBytes() int { return m.stack.TokenBytes }
 
 // RecurrentBytes returns, counted in the same way, what a recurrent model takes for each sequence
 // or checkpoint, and for each tentative token that is not settled. Other models take nothing.
+// LimitCache does not bound that memory, so set it aside first.
 func (m *Model) RecurrentBytes() (state, record int) { return m.stack.StateBytes, m.stack.RecordBytes }
 
 // LimitCache bounds the tokens that all sequences hold together, in whole pages; 0 means no
@@ -134,13 +135,13 @@ func (m *Model) LimitCache(tokens, idleTokens int) error {
 	return err
 }
 
-// Tables returns the embedding and the output matrix, for drafts that lack their
-// own. They are valid until Close.
+// Tables implements [github.com/eaglet/eaglet/speculative/draft.Tables], and serves your own
+// draft in the same way. The matrices are valid until Close.
 func (m *Model) Tables() (embedding, output quant.Matrix) { return m.hostEmbedding, m.hostHead }
 
 // FindNotFinite reads all the weights, and returns the name of a tensor that holds
-// NaN or an infinity, or "". It explains a [speculative.ErrNotFinite], and its
-// error for a file that has been cut short explains a [backend.ErrFault].
+// NaN or an infinity, or "". Call it after a [speculative.ErrNotFinite], to tell a
+// damaged checkpoint from an overflow.
 func (m *Model) FindNotFinite(ctx context.Context) (tensor string, err error) {
 	if m.closed {
 		return "", errClosed

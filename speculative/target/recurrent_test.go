@@ -116,7 +116,7 @@ func TestNoMixOfStepsChangesABitOfTheState(t *testing.T) {
 					if walkers[i] == nil {
 						w, prompt := &walker{plainRun: runs[random.IntN(len(runs))]}, 1+random.IntN(length-margin)
 						var err error
-						w.sequence, w.committed, err = m.Open(t.Context(), speculative.SequenceOptions{Prompt: w.text[:prompt], ReuseLimit: prompt - 1})
+						w.sequence, w.committed, err = m.Open(t.Context(), speculative.SequenceOptions{Prompt: w.text[:prompt], MaxReused: prompt - 1})
 						require.NoError(t, err)
 						walkers[i], hits = w, hits+min(w.committed, 1)
 					}

@@ -40,11 +40,11 @@ func (m *Model) Open(ctx context.Context, opts speculative.SequenceOptions) (spe
 			return nil, 0, fmt.Errorf("%w: tap %d is outside layers 0 to %d", speculative.ErrInvalid, tap, m.info.Layers-1)
 		}
 	}
-	if opts.ReuseLimit < 0 || opts.ReuseLimit > len(opts.Prompt) {
-		return nil, 0, fmt.Errorf("%w: a reuse limit of %d for a prompt of %d", speculative.ErrInvalid, opts.ReuseLimit, len(opts.Prompt))
+	if opts.MaxReused < 0 || opts.MaxReused > len(opts.Prompt) {
+		return nil, 0, fmt.Errorf("%w: a reuse limit of %d for a prompt of %d", speculative.ErrInvalid, opts.MaxReused, len(opts.Prompt))
 	}
 	s := &sequence{model: m, taps: slices.Clone(opts.Taps)}
-	if s.pages, _ = m.stack.Pages.Restore(opts.CacheKey, opts.Prompt[:opts.ReuseLimit]); m.stack.States != nil {
+	if s.pages, _ = m.stack.Pages.Restore(opts.CacheKey, opts.Prompt[:opts.MaxReused]); m.stack.States != nil {
 		s.state = m.stack.States.Open(s.pages, len(opts.Prompt))
 	}
 	reused, _ := s.pages.Length()

@@ -30,7 +30,7 @@ func TestACancelledPassLeavesNoPagesToReuse(t *testing.T) {
 	require.Error(t, s.Commit(t.Context(), speculative.Chain(0, backend.PageSize)))
 	require.NoError(t, s.Close())
 
-	s, reused, err := m.Open(t.Context(), speculative.SequenceOptions{Prompt: prompt, ReuseLimit: len(prompt)})
+	s, reused, err := m.Open(t.Context(), speculative.SequenceOptions{Prompt: prompt, MaxReused: len(prompt)})
 	require.NoError(t, err)
 	require.NoError(t, s.Close())
 	require.Equal(t, backend.PageSize, reused)

@@ -119,8 +119,10 @@ func TestEagleDraftsForKimiInEachFormat(t *testing.T) {
 func TestEagleConforms(t *testing.T) {
 	for _, name := range tinyHeads {
 		m, b := openTarget(t, fixture.Path(readOracle(t, name).Target))
+		require.NoError(t, m.LimitCache(0, 1024))
 		for _, format := range []quant.Format{quant.None, quant.Int8, quant.NVFP4} {
 			e := openHead(t, fixture.Path(name), m, EagleOptions{Backend: b, Quantize: format})
+			require.NoError(t, e.LimitCache(0, 1024))
 			require.NoError(t, spectest.CheckDraft(t.Context(), e, m), "%s %s", name, format)
 		}
 	}

@@ -1,6 +1,7 @@
 package spectest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,7 +11,11 @@ import (
 	"github.com/eaglet/eaglet/speculative"
 )
 
-const draftPromptLength, draftOutputLength, draftBudget = 24, 20, 4
+const (
+	draftPromptLength, draftOutputLength, draftBudget = 24, 20, 4
+	// The prompts that test reuse part after whole pages of any usual size.
+	sharedLength, ownLength = 64, 6
+)
 
 type draftCheck struct {
 	report
@@ -29,8 +34,10 @@ type draftCheck struct {
 // and a quarter of the proposals may differ. Proposals made under prices may depend on more.
 //
 // The texts repeat a few tokens, and a draft that proposes nothing for them fails.
-// The check runs about 1,000 tokens, twice that if the target is not BitExact,
-// and needs a context of 44.
+// The check runs about 1,200 tokens, or 1,800 if the target is not BitExact,
+// and needs a context of 44. With one of 90, two prompts share 64 tokens, so that
+// a paged cache is reused too. Reuse is tested only as far as the target and the draft
+// keep prefixes: call LimitCache on a target.Model or a draft.Eagle first.
 func CheckDraft(ctx context.Context, draft speculative.Draft, target speculative.Target) error {
 	if draft == nil || target == nil {
 		return errors.New("no draft or no target")
@@ -63,15 +70,17 @@ func (c *draftCheck) prepare() error {
 	}
 	c.exact = info.BitExact
 	c.letters = []int{info.Vocabulary / 7, info.Vocabulary / 3, info.Vocabulary / 2}
-	for i, length := range []int{draftPromptLength, draftPromptLength - 11} {
-		prompt := make([]int, length)
-		for j := range prompt {
-			prompt[j] = c.letters[below(extend(uint64(i)<<32, j), len(c.letters))]
-		}
-		c.prompts = append(c.prompts, prompt)
-	}
+	c.prompts = [][]int{c.text(0, draftPromptLength), c.text(1, draftPromptLength-11)}
 	_, err := speculative.NewDecoder(c.target, speculative.Options{Draft: c.draft})
 	return err
+}
+
+func (c *draftCheck) text(seed uint64, length int) []int {
+	text := make([]int, length)
+	for i := range text {
+		text[i] = c.letters[below(extend(seed<<32, i), len(c.letters))]
+	}
+	return text
 }
 
 // A setting is one way to decode. The zero value is greedy, cold and in one chunk.
@@ -80,6 +89,7 @@ type setting struct {
 	verifier       speculative.Verifier
 	budget, chunk  int
 	noDraft, reuse bool
+	maxTokens      int
 	prices         *speculative.Prices
 	// skips says whether to leave the draft out after so many tokens of output.
 	skips func(emitted int) bool
@@ -111,7 +121,7 @@ func (c *draftCheck) decode(s setting, prompts ...[]int) (decoded, error) {
 	var generations []*speculative.Generation
 	for _, prompt := range prompts {
 		g, err := decoder.Start(c.ctx, speculative.Request{
-			Prompt: prompt, Sampling: s.sampling, MaxTokens: draftOutputLength, NoDraft: s.noDraft, TopLogprobs: 2,
+			Prompt: prompt, Sampling: s.sampling, MaxTokens: cmp.Or(s.maxTokens, draftOutputLength), NoDraft: s.noDraft, TopLogprobs: 2,
 		})
 		if err != nil {
 			return decoded{}, err
@@ -203,7 +213,9 @@ func (c *draftCheck) sameProposals() {
 			return c.compareProposals(got.proposals, want)
 		})
 	}
-	compare("reused prefix", setting{verifier: lenient, reuse: true}, c.prompts[0])
+	if c.target.Info().PrefixReuse {
+		c.run("reused prefix", func() error { return c.sameAfterReuse(lenient) })
+	}
 	compare("prefill chunks", setting{verifier: lenient, chunk: 5}, c.prompts[0])
 	compare("batches", setting{verifier: lenient}, c.prompts...)
 	compare("rejected proposals", setting{verifier: &replayVerifier{text}}, c.prompts[0])
@@ -211,6 +223,34 @@ func (c *draftCheck) sameProposals() {
 		verifier: &replayVerifier{text},
 		skips:    func(emitted int) bool { return emitted < 3 || emitted > 4 && emitted < 12 || emitted == 14 },
 	}, c.prompts[0])
+}
+
+// sameAfterReuse runs a prompt after another that begins alike, and then after itself.
+func (c *draftCheck) sameAfterReuse(verifier speculative.Verifier) error {
+	limit := c.target.Info().MaxContext
+	limit = min(limit, cmp.Or(c.draft.Info().MaxContext, limit))
+	prompt := c.text(2, max(min(sharedLength+ownLength, limit-draftOutputLength), draftPromptLength))
+	other, parting := slices.Clone(prompt), len(prompt)-ownLength
+	other[parting] = (other[parting] + 1) % c.target.Info().Vocabulary
+
+	const leastToDraft = 3
+	if _, err := c.decode(setting{verifier: verifier, maxTokens: leastToDraft}, other); err != nil {
+		return err
+	}
+	first, err := c.decode(setting{verifier: verifier, reuse: true}, prompt)
+	if err != nil {
+		return err
+	}
+	again, err := c.decode(setting{verifier: verifier, reuse: true}, prompt)
+	if err != nil {
+		return err
+	}
+	// Replaying the text asks at each position, so that one differing proposal hides no others.
+	cold, err := c.decode(setting{verifier: &replayVerifier{first.outputs[0]}}, prompt)
+	if err != nil {
+		return err
+	}
+	return cmp.Or(c.compareProposals(first.proposals, cold.proposals), c.compareProposals(again.proposals, cold.proposals))
 }
 
 // compareProposals checks the queries that were seen before, and adds the others to want.

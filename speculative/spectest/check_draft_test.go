@@ -118,6 +118,19 @@ func TestCheckDraftFindsFaults(t *testing.T) {
 	assert.ErrorIs(t, spectest.CheckDraft(t.Context(), spectest.Random{Vocabulary: 7}, &spectest.Target{}), speculative.ErrMismatch)
 }
 
+func TestCheckDraftReusesPages(t *testing.T) {
+	for _, page := range []int{16, 32, 64} {
+		wholePages := func(opts *speculative.SequenceOptions) { opts.MaxReused -= opts.MaxReused % page }
+		require.NoError(t, spectest.CheckDraft(t.Context(), digestDraft{}, &faultyTarget{open: wholePages}))
+		require.ErrorContains(t, spectest.CheckDraft(t.Context(), digestDraft{"claims a prefix"}, &faultyTarget{open: wholePages}), "reused prefix: ")
+	}
+}
+
+func TestCheckDraftFitsAShortContext(t *testing.T) {
+	require.NoError(t, spectest.CheckDraft(t.Context(), digestDraft{}, &spectest.Target{MaxContext: 44}))
+	require.ErrorContains(t, spectest.CheckDraft(t.Context(), digestDraft{"claims a prefix"}, &spectest.Target{MaxContext: 44}), "reused prefix: ")
+}
+
 func TestScript(t *testing.T) {
 	texts := [][]int{{9, 9, 9}, {1, 2, 30, 0, 50, 60}}
 	for name, test := range map[string]struct {

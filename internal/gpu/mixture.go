@@ -30,7 +30,8 @@ func (b *Backend) MixExperts(dst, input backend.Tensor, resource backend.Experts
 	m := &mixture{Backend: b, list: list, visits: ids.rows * ids.cols}
 	defer func() { b.give(m.borrowed...) }()
 	grouping := m.plan(ids)
-	gate, up, down := m.product(&list.gate, 0), kernels.Product{}, m.product(&list.down, 0)
+	gate, down := m.product(&list.gate, 0), m.product(&list.down, 0)
+	var up kernels.Product
 	if list.sameInputs {
 		up = m.product(&list.up, gate.Inputs)
 	} else {

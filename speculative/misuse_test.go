@@ -63,3 +63,22 @@ func TestAPartsMistakeIsNamed(t *testing.T) {
 		require.ErrorContains(t, run(target, nil, nil), want)
 	}
 }
+
+// Elsewhere a path lists nodes, so a draft may well pass Root.
+func TestASamplerRefusesAPathThatHoldsNoTokens(t *testing.T) {
+	for _, sampling := range []speculative.Sampling{{}, {RepetitionPenalty: 2}} {
+		draft := speculative.DraftFunc(func(_ context.Context, query speculative.Query) speculative.Proposal {
+			_, _, err := query.Sampler.Draw([]float32{1, 2}, nil, []int{speculative.Root})
+			return speculative.Proposal{Err: err}
+		})
+		decoder, err := speculative.NewDecoder(&spectest.Target{}, speculative.Options{Draft: draft, DraftTokens: 2})
+		require.NoError(t, err)
+		generation, err := decoder.Start(t.Context(), speculative.Request{Prompt: []int{1}, MaxTokens: 5, Sampling: sampling})
+		require.NoError(t, err)
+		for !generation.Done() {
+			decoder.Round(t.Context(), generation)
+		}
+		require.ErrorIs(t, generation.Err(), speculative.ErrInvalid)
+		require.ErrorContains(t, generation.Err(), "path token -1")
+	}
+}

@@ -1,6 +1,7 @@
 package speculative
 
 import (
+	"cmp"
 	"maps"
 	"math/rand/v2"
 )
@@ -42,7 +43,8 @@ func (s *Sampler) Settings() Sampling {
 	return s.settings
 }
 
-// Draw chooses a draft's token to follow the query's text and then path.
+// Draw chooses a draft's token to follow the query's text and then path, which holds
+// the target token ids that were proposed on the way, and not their indices.
 //
 // logits[i] belongs to target token ids[i], or to token i if ids is nil; logits
 // past the target's vocabulary are then ignored. With the default verifier the
@@ -71,7 +73,7 @@ func (s *Sampler) draftDistribution(logits []float32, ids, path []int) (dist dis
 	} else if len(ids) != len(logits) {
 		return dist, false, invalidf("%d logits come with %d token ids", len(logits), len(ids))
 	}
-	if err := checkTokens("draft", ids, s.vocabulary); err != nil {
+	if err := cmp.Or(checkTokens("draft", ids, s.vocabulary), checkTokens("path", path, s.vocabulary)); err != nil {
 		return dist, false, err
 	}
 	if dist, err = s.distribution(logits, ids, path); err != nil || s.adjusts() {

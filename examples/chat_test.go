@@ -73,3 +73,11 @@ func TestAnInterruptStopsOnlyTheAnswer(t *testing.T) {
 	p.await(t, "exchanges kept: 1")
 	require.NoError(t, p.Wait())
 }
+
+func TestAnInterruptIsNamedAsTheCause(t *testing.T) {
+	p := start(t, "generate", "-model", endlessModel(t), "-max-tokens", "900000")
+	p.await(t, "^draft:")
+	require.NoError(t, p.Process.Signal(os.Interrupt))
+	require.Contains(t, p.await(t, "^error: .*"), "interrupt")
+	require.Error(t, p.Wait())
+}

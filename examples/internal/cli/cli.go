@@ -4,6 +4,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -23,6 +24,9 @@ func Main(run func(ctx context.Context) error) {
 		err = fmt.Errorf("unexpected argument %q; see -help", flag.Arg(0))
 	} else {
 		err = run(ctx)
+	}
+	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		err = fmt.Errorf("%w: %w", context.Cause(ctx), err) // which names the signal
 	}
 	stop()
 	if err != nil {

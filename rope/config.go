@@ -46,6 +46,8 @@ type Config struct {
 	// Untruncated, which config.json spells "truncate": false, leaves the ends of
 	// the ramp between whole pairs.
 	Untruncated bool `json:"-"`
+
+	_ [0]func() // no ==, so that fields of any type can be added
 }
 
 // Parse reads the settings from the text of a config.json: its rope_theta, then

@@ -78,5 +78,5 @@ func TestMetrics(t *testing.T) {
 	} {
 		require.Regexp(t, "(?m)^"+regexp.QuoteMeta(line)+"$", page)
 	}
-	require.Regexp(t, `(?m)^eaglet_prompt_seconds_total \d.*\n(#.*\n)*eaglet_decode_seconds_total \d`, page)
+	require.Regexp(t, `(?m)^eaglet_prefill_seconds_total \d.*\n(#.*\n)*eaglet_decode_seconds_total \d`, page)
 }

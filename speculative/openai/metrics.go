@@ -25,7 +25,7 @@ func (h *handler) metrics(out responder, _ *http.Request) error {
 	page.counter("prompt_tokens_total", "Tokens of prompts.", m.PromptTokens)
 	page.counter("reused_tokens_total", "Tokens of prompts that came from the cache.", m.Stats.Reused)
 	page.counter("output_tokens_total", "Tokens of output.", m.OutputTokens)
-	page.counter("prompt_seconds_total", "Time in rounds that ran part of a prompt.", m.PrefillTime.Seconds())
+	page.counter("prefill_seconds_total", "Time in rounds that ran part of a prompt.", m.PrefillTime.Seconds())
 	page.counter("decode_seconds_total", "Time in all other rounds.", m.DecodeTime.Seconds())
 
 	page.counter("rounds_total", "Target passes after prefill, counted for each request.", m.Stats.Rounds)

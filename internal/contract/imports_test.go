@@ -12,10 +12,10 @@ import (
 var mayImport = map[string][]string{
 	"speculative":                   {},
 	"speculative/spectest":          {"speculative"},
-	"speculative/target":            {"speculative", "mla", "moe", "backend/parallel"},
-	"speculative/draft":             {"speculative", "mla", "moe", "backend/parallel"},
+	"speculative/target":            {"speculative", "mla", "moe"},
+	"speculative/draft":             {"speculative", "mla", "moe"},
 	"speculative/chat":              {},
-	"speculative/engine":            {"speculative/target", "speculative/draft", "speculative/chat", "backend/cpu"},
+	"speculative/engine":            {"speculative/target", "speculative/draft", "speculative/chat", "backend/cpu", "backend/parallel"},
 	"speculative/openai":            {"speculative/engine"},
 	"mla":                           {"rope"},
 	"moe":                           {"backend"},

@@ -13,7 +13,7 @@ const pieceTokens = 32 * backend.PageSize
 
 // ExpandFrom returns the number of a sequence's new tokens in one pass from which
 // the expanded form is clearly the cheaper, or 0 if it never is. Unless you have measured
-// better, it is your [ExpansionOptions.MinTokens].
+// better, it is your [ExpansionOptions.MinTokens]; with 0, make no expansion.
 //
 // For each head, expanding costs LatentRank·(PlainDim + ValueDim) products for each
 // token of context, and saves 2·LatentRank − PlainDim − ValueDim for each pair of query and key.
@@ -51,7 +51,7 @@ type piece struct {
 	latent, scratch backend.Plan
 }
 
-// ExpansionOptions configures [NewExpansion].
+// ExpansionOptions configures [NewExpansion]. Both fields are required.
 type ExpansionOptions struct {
 	// MinTokens is the fewest new tokens for which a sequence is expanded; see [Config.ExpandFrom].
 	MinTokens int

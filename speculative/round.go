@@ -20,8 +20,8 @@ type turn struct {
 // Round advances generations that this decoder started, in one pass of the
 // target: by a chunk of the prompt, or by one token plus the accepted proposals.
 // Those that are done are skipped, and prompts may have to wait for room.
-// A fault ends only the generation that it
-// belongs to, as [Generation.Err] reports; cancelling ctx ends them all.
+// A fault ends only the generation that it belongs to, as [Generation.Err]
+// reports; cancelling ctx ends them all.
 func (d *Decoder) Round(ctx context.Context, generations ...*Generation) {
 	start := time.Now()
 	turns := d.turns(ctx, generations)

@@ -18,7 +18,8 @@ type Stats struct {
 	// AcceptedAt[i] is the number of rounds that accepted more than i tokens.
 	AcceptedAt []int
 	// PrefillTime is the time spent in rounds up to the first token, and DecodeTime the
-	// time spent in those after it. Both include the draft.
+	// time spent in those after it. Both include the draft. Running the text again
+	// after [Generation.Pause] counts as prefill.
 	PrefillTime, DecodeTime time.Duration
 }
 

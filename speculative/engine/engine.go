@@ -48,6 +48,7 @@ type Config struct {
 
 // Defaults fill in what a [Request] leaves out.
 type Defaults struct {
+	// Sampling's Seed is not used: a request without a Sampling of its own gets a random one.
 	Sampling  speculative.Sampling
 	MaxTokens int
 	EndTokens []int

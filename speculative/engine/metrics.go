@@ -22,7 +22,8 @@ type Metrics struct {
 	Refused, Paused int
 	// PromptTokens counts prompts once they have been run, reused tokens included.
 	PromptTokens, OutputTokens int
-	// PrefillTime is the time spent in rounds that ran part of a prompt, and DecodeTime in the others.
+	// PrefillTime is the time spent in rounds that ran part of a prompt, and DecodeTime in the others,
+	// which include those that run a text again after a pause in its output.
 	PrefillTime, DecodeTime time.Duration
 	// Stats sums the requests that have ended.
 	Stats speculative.Stats

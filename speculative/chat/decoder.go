@@ -7,7 +7,7 @@ import (
 
 // Decode returns the text of ids as valid UTF-8. Special tokens and ids without a token give no
 // text, and bytes that form no character give U+FFFD.
-func (t *Tokenizer) Decode(ids []int) string { return t.NewDecoder(DecoderOptions{}).All(ids) }
+func (t *Tokenizer) Decode(ids []int) string { return t.NewDecoder(DecoderOptions{}).Text(ids) }
 
 // TokenBytes returns what a token stands for, which may be part of a character. Special tokens
 // have their text, and an id without a token has nil.
@@ -46,8 +46,8 @@ func (t *Tokenizer) NewDecoder(opts DecoderOptions) *Decoder {
 	return d
 }
 
-// All returns the text of ids, and ends it as [Decoder.Flush] does.
-func (d *Decoder) All(ids []int) string {
+// Text returns the text of ids, and ends it as [Decoder.Flush] does.
+func (d *Decoder) Text(ids []int) string {
 	var text strings.Builder
 	for _, id := range ids {
 		text.WriteString(d.Next(id))

@@ -191,8 +191,8 @@ func checkAnswerRoundTrip(t *testing.T, dir, stream string) {
 	got := r.parse(t, encode(t, r.tokenizer, expand(stream)))
 	require.Len(t, got.Calls, 2)
 	next := r.ask(t, withTools, chat.Message{Role: "assistant", Reasoning: got.Reasoning, Content: got.Content, ToolCalls: got.Calls})
-	want := r.tokenizer.NewDecoder(chat.DecoderOptions{Special: true}).All(r.prompt) + expand(stream) + "<|im_end|>"
-	text := r.tokenizer.NewDecoder(chat.DecoderOptions{Special: true}).All(next.prompt)
+	want := r.tokenizer.NewDecoder(chat.DecoderOptions{Special: true}).Text(r.prompt) + expand(stream) + "<|im_end|>"
+	text := r.tokenizer.NewDecoder(chat.DecoderOptions{Special: true}).Text(next.prompt)
 	assert.Equal(t, want, text[:min(len(text), len(want))])
 }
 

@@ -70,7 +70,7 @@ func checkToolPrompts(t *testing.T, dir string, conversations []toolConversation
 		c := byName[want.Conversation]
 		ids, err := m.template.Encode(c.messages(), chat.TemplateOptions{Tools: c.Tools, Thinking: want.Thinking, Variables: c.Variables})
 		require.NoError(t, err, c.Name)
-		text := m.tokenizer.NewDecoder(chat.DecoderOptions{Special: true}).All(ids)
+		text := m.tokenizer.NewDecoder(chat.DecoderOptions{Special: true}).Text(ids)
 		assert.Equal(t, want.Text, fmt.Sprintf("%.8x", sha256.Sum256([]byte(text))), "prompt %d, %s:\n%s", i, c.Name, text)
 		assert.Equal(t, want.IDs, digest(ids), "prompt %d, %s", i, c.Name)
 	}

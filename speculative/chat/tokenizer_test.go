@@ -121,7 +121,7 @@ func TestSpecialTokensDecodeOnRequest(t *testing.T) {
 	tokenizer := loadTokenizer(t, fixture("llama3"))
 	const text = "é<|eot_id|> a"
 	ids := encode(t, tokenizer, text)
-	assert.Equal(t, "<|begin_of_text|>"+text, tokenizer.NewDecoder(chat.DecoderOptions{Special: true}).All(ids))
+	assert.Equal(t, "<|begin_of_text|>"+text, tokenizer.NewDecoder(chat.DecoderOptions{Special: true}).Text(ids))
 
 	bare, err := tokenizer.EncodeBare(text)
 	assert.NoError(t, err)

@@ -93,6 +93,6 @@ func (h *handler) detokenize(out responder, r *http.Request) error {
 	if err := body.err(); err != nil {
 		return err
 	}
-	out.json(http.StatusOK, map[string]string{"prompt": tokenizer.NewDecoder(chat.DecoderOptions{Special: true}).All(ids)})
+	out.json(http.StatusOK, map[string]string{"prompt": tokenizer.NewDecoder(chat.DecoderOptions{Special: true}).Text(ids)})
 	return nil
 }

@@ -1,6 +1,7 @@
 package gpu_test
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 
@@ -113,8 +114,10 @@ func TestTargetsAndHeadsConform(t *testing.T) {
 		b := v.open(t, backend.GPUOptions{})
 		for _, m := range []tinyModel{tinyModels[0], {"kimi-nvfp4", "kimi-eagle31", target.Options{CacheType: quant.FP8, RoundActivations: true}}} {
 			model := m.open(t, b)
+			head := m.openHead(t, b, model)
+			require.NoError(t, errors.Join(model.LimitCache(0, 1024), head.LimitCache(0, 1024))) // so that prefixes are reused
 			require.NoError(t, spectest.CheckTarget(t.Context(), model), m)
-			require.NoError(t, spectest.CheckDraft(t.Context(), m.openHead(t, b, model), model), m)
+			require.NoError(t, spectest.CheckDraft(t.Context(), head, model), m)
 		}
 	})
 }

@@ -14,6 +14,7 @@ type costModel struct {
 	sequences      int // that draft
 	level          median
 	firstLevel     float64 // as of its first full set of samples
+	drifted        int     // passes in a row with the level far from that
 	shape          [maxAdaptiveDepth + 1]median
 	width, repeats int // of the latest passes
 	// passes counts them all, and lastRun holds that count as of each width's latest.
@@ -36,7 +37,12 @@ func (m *costModel) knowsPlain() bool { return m.shape[0].count > 0 }
 // together. The less that drafting gains, the more that matters, and the less a plain round forgoes.
 func (m *costModel) plainIsDue() bool {
 	const leastWait, waitPerStepForgone = 6, 200
-	return float64(m.passes-m.lastRun[0]) >= leastWait+waitPerStepForgone*(1-1/m.speed())
+	wait := leastWait + waitPerStepForgone*(1-1/m.speed())
+	// A batch's whole gain may be the illusion of one interrupted pass, so the first samples come soon.
+	if m.sequences > 1 {
+		wait = min(wait, math.Exp2(float64(m.shape[0].count)))
+	}
+	return float64(m.passes-m.lastRun[0]) >= wait
 }
 
 // measured reports whether a width's figure is still trusted. One that seems dear is not run, so
@@ -103,6 +109,23 @@ func (m *costModel) guess(depth int) float64 {
 	return m.shape[below].value + growth*float64(depth-below)
 }
 
+// saturated reports whether a batch's rows, when last timed, were so dear that even a draft that is always
+// right would not be chosen. Trying the real one teaches nothing then, and cheaper rows would show in plain passes.
+func (m *costModel) saturated() bool {
+	timed := false
+	for depth := 1; depth <= maxAdaptiveDepth && m.sequences > 1; depth++ {
+		if m.shape[depth].count == 0 {
+			continue
+		}
+		rows, extra := float64(depth), m.shape[depth].value/m.shapeAt(0)-1
+		if (1+rows)/(1+extra+rows*m.proposal.value) > 1+batchMargin*extra/rows {
+			return false
+		}
+		timed = true
+	}
+	return timed
+}
+
 // recordPass books a batch of uneven proposals as if each had the mean, rounded up.
 func (m *costModel) recordPass(mean, seconds float64) {
 	seconds = max(seconds, 1e-9) // a coarse clock may not have moved
@@ -122,13 +145,25 @@ func (m *costModel) recordPass(mean, seconds float64) {
 		m.shape[depth].add(seconds / m.level.value)
 	}
 	m.level.add(seconds / m.shape[depth].value)
-	// A change in the cost of a row passes for one of the level, so after a large one all is measured anew.
-	const mostDrift = 1.45
-	if m.level.count <= len(m.level.latest) {
-		m.firstLevel = m.level.value
-	} else if m.level.value > mostDrift*m.firstLevel {
+	if m.watchDrift() {
 		*m = costModel{sequences: m.sequences, anyCatchUp: m.anyCatchUp}
 	}
+}
+
+// watchDrift reports whether to measure all anew, since a change in the cost of a row passes for one
+// of the level. A fall counts only where no trials would show it. A batch sits out a short slow
+// spell, since figures taken across the spell's end would mislead it.
+func (m *costModel) watchDrift() bool {
+	const mostDrift, longestSpell = 1.45, 12
+	if m.level.count <= len(m.level.latest) {
+		m.firstLevel = m.level.value
+	}
+	if drift := m.level.value / m.firstLevel; drift > mostDrift || drift < 1/mostDrift && m.saturated() {
+		m.drifted++
+		return m.sequences == 1 || m.drifted >= longestSpell
+	}
+	m.drifted = 0
+	return false
 }
 
 func (m *costModel) stepSeconds() float64 { return m.level.value * m.shapeAt(0) }

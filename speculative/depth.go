@@ -118,7 +118,7 @@ func (c *depthControl) choose(l load) int {
 		}
 	}
 	switch {
-	case best == 0 && l.lag >= probeInterval:
+	case best == 0 && l.lag >= probeInterval && !costs.saturated():
 		best = 1
 	case best > 0 && c.weighs:
 		best = limit
@@ -194,6 +194,11 @@ func (c *depthControl) record(m measurement) {
 	c.credit = min(max(c.credit+earned-spent, 0), maxCredit)
 }
 
+// catchUpCharge gives a saturated batch, which has little to hope for, no more than the allowance covers.
 func catchUpCharge(costs *costModel, lag int) float64 {
-	return float64(lag) * max(costs.catchUpCost()-freeCatchUp, 0)
+	free := freeCatchUp
+	if costs.saturated() {
+		free = allowance - leastAllowance
+	}
+	return float64(lag) * max(costs.catchUpCost()-free, 0)
 }

@@ -130,6 +130,15 @@ func TestDepthBacksOffWhenRowsAreDear(t *testing.T) {
 	}
 }
 
+// The draft is good, so its trials nearly pay for their rows, and the ledger alone would let them go on.
+func TestASaturatedBatchStopsItsTrials(t *testing.T) {
+	for _, catchUp := range []float64{0.008, 0.018} {
+		m := machine{pass: linearRows(1).pass, proposal: 0.11, catchUp: catchUp}
+		_, warm := workload{machine: m, drafting: 8, passages: generations(0.95, 0.95)}.overhead(t, -1)
+		assert.Less(t, warm, 0.01, "with %v for a token of catching up", catchUp)
+	}
+}
+
 // Each size is new to the decoder, and is met when the draft has much to catch up on.
 func TestADrainingBatchCostsLittle(t *testing.T) {
 	m := machine{pass: linearRows(0.3).pass, proposal: 0.05, catchUp: 0.04}

@@ -84,6 +84,13 @@ type simulation struct {
 	cost    float64
 }
 
+func newSimulation(m machine, noise *rand.Rand) *simulation {
+	return &simulation{
+		Target: spectest.Target{Vocabulary: 2, MaxContext: 4096}, machine: m,
+		random: noise, start: time.Now(), drafted: map[*speculative.Sampler]int{},
+	}
+}
+
 // spend sleeps with ±5% of noise, an outlier in 3% of calls, and a slow drift of ±15%.
 func (s *simulation) spend(cost float64) {
 	s.cost += cost
@@ -136,10 +143,8 @@ func (w workload) costs(t *testing.T, runs, depth int) (costs []float64) {
 	synctest.Test(t, func(t *testing.T) {
 		for run := range uint64(runs) {
 			noise := rand.New(rand.NewPCG(run, 1))
-			s := &simulation{
-				Target: spectest.Target{Vocabulary: 2, MaxContext: 4096}, machine: w.machine,
-				random: noise, start: time.Now(), phase: 2 * math.Pi * noise.Float64(), drafted: map[*speculative.Sampler]int{},
-			}
+			s := newSimulation(w.machine, noise)
+			s.phase = 2 * math.Pi * noise.Float64()
 			var opts speculative.Options
 			if depth >= 0 {
 				opts = speculative.Options{Draft: speculative.DraftFunc(s.propose), DraftTokens: depth}

@@ -200,7 +200,7 @@ func TestWeighingInABatchCostsLittle(t *testing.T) {
 		mean += ratios[seed] / float64(len(ratios))
 	}
 	t.Logf("of the plain time: %.3f on average, and %.3f at worst", mean, slices.Max(ratios))
-	require.Less(t, mean, 1.03)
+	require.Less(t, slices.Max(ratios), 1.03)
 }
 
 // The clock is simulated. The first passes with proposals are interrupted.

@@ -27,8 +27,11 @@ type place struct {
 }
 
 // Open maps the checkpoint at path: a safetensors file, an index (a name ending
-// in .json), or a folder that holds model.safetensors.index.json or else
-// model.safetensors. It reads the headers and touches no tensor data.
+// in .json), or a folder that holds model.safetensors or model.safetensors.index.json.
+// It reads the headers and touches no tensor data.
+//
+// If a folder has both, the index is taken to be left over from an earlier save, as
+// transformers takes it, unless it rightly names model.safetensors as one of its shards.
 //
 // Symbolic links are followed, as a Hugging Face cache requires, but an index
 // may name only paths inside its own folder. A tensor that is in a shard but
@@ -44,13 +47,38 @@ func Open(path string) (*Checkpoint, error) {
 
 func (c *Checkpoint) load(path string) error {
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
-		if path, err = findInFolder(path); err != nil {
+		return c.loadFolder(path)
+	}
+	if filepath.Ext(path) != ".json" {
+		return c.loadSingle(path)
+	}
+	weightMap, err := readIndex(path)
+	if err != nil {
+		return err
+	}
+	return c.loadSharded(path, weightMap)
+}
+
+func (c *Checkpoint) loadFolder(dir string) error {
+	single, index := filepath.Join(dir, singleFileName), filepath.Join(dir, indexFileName)
+	if _, err := os.Stat(single); err != nil {
+		path, err := findInFolder(dir)
+		if err != nil {
 			return err
 		}
+		return c.load(path)
 	}
-	if filepath.Ext(path) == ".json" {
-		return c.loadSharded(path)
+	if weightMap, _ := readIndex(index); slices.Contains(slices.Collect(maps.Values(weightMap)), singleFileName) {
+		// A shard that is cut short speaks of a broken download, not of a stale index.
+		if err := c.loadSharded(index, weightMap); err == nil || errors.Is(err, ErrTruncated) {
+			return err
+		}
+		_ = c.Close()
 	}
+	return c.loadSingle(single)
+}
+
+func (c *Checkpoint) loadSingle(path string) error {
 	s, err := openShard(path)
 	if err != nil {
 		return err
@@ -59,17 +87,13 @@ func (c *Checkpoint) load(path string) error {
 	return c.collect(len(s.entries))
 }
 
-func (c *Checkpoint) loadSharded(indexPath string) error {
-	weightMap, err := readIndex(indexPath)
-	if err != nil {
-		return err
-	}
+func (c *Checkpoint) loadSharded(indexPath string, weightMap map[string]string) error {
 	listed := map[string][]string{}
 	for tensor, file := range weightMap {
 		listed[file] = append(listed[file], tensor)
 	}
 	files := slices.Sorted(maps.Keys(listed))
-	err = c.openShards(filepath.Dir(indexPath), files)
+	err := c.openShards(filepath.Dir(indexPath), files)
 	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("missing shard: %w, though %s names it", err, filepath.Base(indexPath))
 	}

@@ -131,6 +131,29 @@ func TestOpenExplainsMalformedFolders(t *testing.T) {
 	}
 }
 
+func TestAnIndexBesideTheSingleFileCountsOnlyIfItRightlyNamesIt(t *testing.T) {
+	const single = "model.safetensors"
+	a, b := rawFile("{"+entryA+"}", 4), rawFile(`{"b":{"dtype":"U8","shape":[4],"data_offsets":[0,4]}}`, 4)
+	index := func(weightMap string) string { return `{"weight_map":{` + weightMap + `}}` }
+	both := index(`"a":"model.safetensors","b":"y"`)
+	for name, test := range map[string]struct {
+		files map[string]string
+		want  []string
+	}{
+		"its shards are gone":      {map[string]string{indexName: index(`"a":"x","b":"y"`)}, []string{"a"}},
+		"its shards are left":      {map[string]string{indexName: index(`"b":"y"`), "y": b}, []string{"a"}},
+		"it is malformed":          {map[string]string{indexName: "{"}, []string{"a"}},
+		"it names lost tensors":    {map[string]string{indexName: index(`"c":"model.safetensors"`)}, []string{"a"}},
+		"its other shard is gone":  {map[string]string{indexName: both}, []string{"a"}},
+		"its other shard is there": {map[string]string{indexName: both, "y": b}, []string{"a", "b"}},
+	} {
+		test.files[single] = a
+		assert.Equal(t, test.want, open(t, folderWith(t, test.files)).Names(), name)
+	}
+	_, err := safetensors.Open(folderWith(t, map[string]string{single: a, indexName: both, "y": b[:len(b)-1]}))
+	assert.ErrorIs(t, err, safetensors.ErrTruncated)
+}
+
 func TestIndexFromWindowsReadsLikeACleanOne(t *testing.T) {
 	dir := t.TempDir()
 	require.NoError(t, os.CopyFS(dir, os.DirFS(shardedFolder)))

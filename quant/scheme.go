@@ -22,7 +22,7 @@ type Scheme struct {
 }
 
 type rule struct {
-	matches func(module string) bool // nil matches all
+	matches matcher // nil matches all
 	storage
 }
 
@@ -55,21 +55,27 @@ func ParseScheme(text []byte) (*Scheme, error) {
 		Text   struct {
 			Config json.RawMessage `json:"quantization_config"`
 		} `json:"text_config"`
+	}
+	var own struct {
 		ModelOpt json.RawMessage `json:"quantization"`
 		GPTQBits pyjson.Count    `json:"bits"`
 	}
+	var keys pyjson.Object
 	text = pyjson.Standard(text)
-	if err := pyjson.Unmarshal(text, &file); err != nil {
-		return nil, err
+	err := cmp.Or(pyjson.Unmarshal(text, &keys), pyjson.Unmarshal(text, &file))
+	if isModel := keys.Has("model_type") || keys.Has("architectures"); err == nil && !isModel {
+		err = keys.Decode(&own) // these mean something only in the exporters' own files
 	}
 	switch {
+	case err != nil:
+		return nil, err
 	case isSet(file.Config):
 		return parseConfig(file.Config, "")
 	case isSet(file.Text.Config):
 		return parseConfig(file.Text.Config, "")
-	case isSet(file.ModelOpt):
-		return parseConfig(file.ModelOpt, "modelopt")
-	case file.GPTQBits != 0:
+	case isSet(own.ModelOpt):
+		return parseConfig(own.ModelOpt, "modelopt")
+	case own.GPTQBits != 0:
 		return parseConfig(text, "gptq")
 	}
 	return nil, nil
@@ -134,7 +140,13 @@ func (s *Scheme) Check() error {
 // storage returns nil if no rule matches.
 func (s *Scheme) storage(module string) *storage {
 	for i := 0; s != nil && i < len(s.rules); i++ {
-		if r := &s.rules[i]; r.matches == nil || r.matches(module) {
+		r := &s.rules[i]
+		if r.matches == nil {
+			return &r.storage
+		}
+		if matched, err := r.matches(module); err != nil {
+			return &storage{codes: r.codes, unsupported: err, unsupportedActivations: err}
+		} else if matched {
 			return &r.storage
 		}
 	}

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"regexp"
+	"maps"
 	"slices"
 	"strings"
 
@@ -53,7 +53,7 @@ func compressedTensorsRules(config []byte) ([]rule, error) {
 		return refuseAll("a sparsity_config"), nil
 	}
 	groups, err := orderedFields(c.Groups)
-	var exact, patterns, classes []rule
+	targets := map[string]storage{} // the last group that has a target keeps it
 	for _, entry := range groups {
 		var group compressedGroup
 		if err := json.Unmarshal(entry.value, &group); err != nil {
@@ -64,25 +64,29 @@ func compressedTensorsRules(config []byte) ([]rule, error) {
 			return []rule{{storage: st}}, nil
 		}
 		for _, target := range group.Targets {
-			if pattern, isPattern := strings.CutPrefix(target, "re:"); isPattern {
-				patterns = append(patterns, patternRule(pattern, st))
-			} else if target == "Linear" {
-				classes = append(classes, rule{storage: st})
-			} else {
-				exact = append(exact, rule{func(module string) bool { return module == target }, st})
-			}
+			targets[target] = st
 		}
 	}
-	return slices.Concat(exact, patterns, classes), err
+	return targetRules(targets), err
 }
 
-// patternRule matches as Python's re.match does, at the start only.
-func patternRule(pattern string, st storage) rule {
-	compiled, err := regexp.Compile("^(?:" + pattern + ")")
-	if err != nil {
-		return rule{storage: refuse("the pattern %q, which Go cannot read", pattern)}
+// targetRules has the library's order: names, then patterns sorted as text, and then classes.
+func targetRules(targets map[string]storage) []rule {
+	var names, expressions, classes []rule
+	var compiler patterns
+	for _, target := range slices.Sorted(maps.Keys(targets)) {
+		st := targets[target]
+		if pattern, isPattern := strings.CutPrefix(target, "re:"); isPattern {
+			expressions = append(expressions, compiler.rule(pattern, st))
+		} else if target == "Linear" || target == "Embedding" {
+			classes = append(classes, rule{func(module string) (bool, error) {
+				return strings.HasSuffix(module, "embed_tokens") == (target == "Embedding"), nil
+			}, st})
+		} else {
+			names = append(names, nameRule(target, st))
+		}
 	}
-	return rule{compiled.MatchString, st}
+	return slices.Concat(names, expressions, classes)
 }
 
 func (g compressedGroup) storage(format string) storage {

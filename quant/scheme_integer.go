@@ -42,7 +42,7 @@ func awqRules(config []byte) ([]rule, error) {
 	case c.ZeroPoint != nil && !*c.ZeroPoint:
 		return refuseAll("AWQ without zero_point"), nil
 	}
-	return []rule{{storage: c.storage(AWQ)}}, nil
+	return c.rules(AWQ)
 }
 
 func gptqRules(config []byte) ([]rule, error) {
@@ -55,8 +55,14 @@ func gptqRules(config []byte) ([]rule, error) {
 	if !known {
 		return refuseAll("checkpoint_format %q", format), nil
 	}
+	return c.rules(layout)
+}
+
+// rules puts GPTQModel's overrides first. Those that start with "-:" are a skip list.
+func (c integerConfig) rules(layout Layout) ([]rule, error) {
 	overrides, err := orderedFields(c.Dynamic)
 	var rules []rule
+	var compiler patterns
 	for _, entry := range overrides {
 		if strings.HasPrefix(entry.key, "-:") {
 			continue
@@ -65,7 +71,7 @@ func gptqRules(config []byte) ([]rule, error) {
 		if err := json.Unmarshal(entry.value, &own); err != nil {
 			return nil, err
 		}
-		rules = append(rules, patternRule(strings.TrimPrefix(entry.key, "+:"), own.storage(layout)))
+		rules = append(rules, compiler.rule(strings.TrimPrefix(entry.key, "+:"), own.storage(layout)))
 	}
 	return append(rules, rule{storage: c.storage(layout)}), err
 }

@@ -3,7 +3,7 @@ package quant
 import (
 	"encoding/json"
 	"fmt"
-	"path"
+	"slices"
 	"strings"
 
 	"github.com/eaglet/eaglet/internal/pyjson"
@@ -50,18 +50,20 @@ func quarkRules(config []byte) ([]rule, error) {
 		}
 	}
 	layers, err := orderedFields(c.Layers)
-	var rules []rule
+	var names, globs []rule // a whole name wins over any pattern
+	var compiler patterns
 	for _, entry := range layers {
 		var layer quarkLayer
 		if err := json.Unmarshal(entry.value, &layer); err != nil {
 			return nil, err
 		}
-		rules = append(rules, rule{func(module string) bool {
-			matched, _ := path.Match(entry.key, module)
-			return matched
-		}, layer.storage()})
+		if strings.ContainsAny(entry.key, "*?[") {
+			globs = append(globs, compiler.rule(fromGlob(entry.key), layer.storage()))
+		} else {
+			names = append(names, nameRule(entry.key, layer.storage()))
+		}
 	}
-	return append(rules, rule{storage: c.Global.storage()}), err
+	return slices.Concat(names, globs, []rule{{storage: c.Global.storage()}}), err
 }
 
 func (l quarkLayer) storage() storage {

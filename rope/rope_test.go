@@ -64,18 +64,19 @@ func rotate(t *testing.T, b backend.Backend, table backend.RotaryTable, input []
 	return output
 }
 
-func TestScalingAddedBesideParametersKeepsTheta(t *testing.T) {
-	config, err := rope.Parse([]byte(`{"max_position_embeddings": 32768,
+func TestScalingReplacesParametersWhole(t *testing.T) {
+	config, err := rope.Parse([]byte(`{"max_position_embeddings": 32768, "rope_theta": 500,
 		"rope_parameters": {"rope_type": "default", "rope_theta": 1e6},
-		"rope_scaling": {"type": "yarn", "factor": 4, "beta_fast": null}}`))
+		"rope_scaling": {"type": "yarn", "factor": 4, "beta_fast": null, "attn_factor": 0.8}}`))
 	require.NoError(t, err)
-	require.Equal(t, rope.Config{Kind: rope.YaRN, Theta: 1e6, Factor: 4, OriginalContext: 32768}, config)
+	require.Equal(t, rope.Config{Kind: rope.YaRN, Theta: 500, Factor: 4, OriginalContext: 32768}, config)
 }
 
 func TestRefusesWhatWouldChangeTheAngles(t *testing.T) {
 	for config, cause := range map[string]string{
 		`{"rope_scaling": {"type": "longrope", "long_factor": [1]}}`:                                  `"longrope"`,
-		`{"rope_scaling": {"type": "linear", "factor": 2, "alpha": 3}}`:                               `"alpha"`,
+		`{"rope_parameters": {"full_attention": {"rope_theta": 500}}}`:                                "layer_types",
+		`{"rope_scaling": {"type": "yarn", "factor": 2, "attention_factor": 0}}`:                      "attention_factor",
 		`{"rope_scaling": {"type": "linear"}}`:                                                        "factor",
 		`{"rope_scaling": {"type": "yarn", "factor": 2}}`:                                             "original_max_position_embeddings",
 		`{"rope_scaling": {"type": "llama3", "factor": 2}, "max_position_embeddings": 8}`:             "low_freq_factor",

@@ -138,3 +138,11 @@ func TestASignalLeavesNoModelAndARerunWorks(t *testing.T) {
 		require.Equal(t, []string{"out"}, list(t, parent))
 	}
 }
+
+func TestOtherKindsOfCheckpointAreExplained(t *testing.T) {
+	for name, kind := range fixture.OtherKinds(t) {
+		_, err := newJob(t, "-model", kind.Path, "-format", "int4", "-out", filepath.Join(t.TempDir(), "out")).run(t.Context())
+		require.Error(t, err, name)
+		require.Regexp(t, kind.Says, err.Error(), name)
+	}
+}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/eaglet/eaglet/internal/pyjson"
 )
@@ -25,16 +24,4 @@ func ReadJSON(dir, name string, v any) ([]byte, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return text, nil
-}
-
-// IsEagle reports whether a folder's config describes an EAGLE head, as opposed to a whole model.
-func IsEagle(dir string) (bool, error) {
-	var c struct {
-		Architectures []string `json:"architectures"`
-		Speculator    string   `json:"speculators_model_type"`
-		// SafeAILab's heads call themselves LlamaForCausalLM, and differ only by this.
-		DraftVocabulary pyjson.Count `json:"draft_vocab_size"`
-	}
-	_, err := ReadJSON(dir, ConfigFile, &c)
-	return c.Speculator != "" || c.DraftVocabulary != 0 || len(c.Architectures) > 0 && strings.Contains(c.Architectures[0], "Eagle"), err
 }

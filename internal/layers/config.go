@@ -36,9 +36,10 @@ type Config struct {
 
 	// These follow from the architecture. Latent selects MLA. InputBias gives the
 	// query, key and value projections a bias, whatever AttentionBias says.
-	Latent    bool `json:"-"`
-	InputBias bool `json:"-"`
-	HeadNorms bool `json:"-"`
+	Latent    bool       `json:"-"`
+	InputBias bool       `json:"-"`
+	HeadNorms bool       `json:"-"`
+	Windows   WindowRule `json:"-"`
 	// LatentEpsilon, if set, replaces Epsilon inside latent attention.
 	LatentEpsilon float32 `json:"-"`
 	// Unrotated attention knows no positions, which it leaves to the Delta layers.
@@ -48,15 +49,18 @@ type Config struct {
 	Rope rope.Config `json:"-"`
 }
 
-// ParseConfig reads text over an architecture's defaults.
-func ParseConfig(text []byte, c Config) (Config, error) {
-	c.Epsilon = 1e-6
-	err := cmp.Or(pyjson.Unmarshal(text, &c), c.refuseUnsupported(text))
+// ParseConfig reads a config over an architecture's defaults.
+func ParseConfig(file pyjson.Object, c Config) (Config, error) {
+	c.Epsilon = cmp.Or(c.Epsilon, 1e-6)
+	if c.Latent { // every head has its own key, whose size other keys give
+		file = file.Without("num_key_value_heads", "head_dim")
+	}
+	err := cmp.Or(file.Decode(&c), c.refuseUnsupported(file))
 	if err != nil {
 		return c, err
 	}
 	if !c.Unrotated {
-		if c.Rope, err = rope.Parse(text); err != nil {
+		if c.Rope, err = c.parseRope(file); err != nil {
 			return c, err
 		}
 	}
@@ -65,7 +69,26 @@ func ParseConfig(text []byte, c Config) (Config, error) {
 	if c.Rope.Kind == rope.YaRN { // Qwen's instructions add YaRN and leave the old limit
 		c.MaxPositions = max(c.MaxPositions, pyjson.Count(min(c.Rope.Factor*c.Rope.OriginalContext, math.MaxInt32)))
 	}
-	return c, c.check()
+	return c, cmp.Or(c.check(), c.refuseWindow(file))
+}
+
+// parseRope ignores partial_rotary_factor where transformers does for all these
+// architectures, which is in plain rotary embeddings.
+func (c Config) parseRope(file pyjson.Object) (rope.Config, error) {
+	file = file.Without("text_config", "transformer_layer_config")
+	file["max_position_embeddings"] = fmt.Append(nil, c.MaxPositions)
+	whole := file.Without("partial_rotary_factor")
+	for _, key := range []string{"rope_scaling", "rope_parameters"} {
+		var fields pyjson.Object
+		if json.Unmarshal(file[key], &fields) == nil && fields.Has("partial_rotary_factor") {
+			fields["partial_rotary_factor"] = json.RawMessage("1")
+			whole[key] = fields.Text()
+		}
+	}
+	if plain, err := rope.Parse(whole.Text()); err != nil || cmp.Or(plain.Kind, rope.Plain) == rope.Plain {
+		return plain, err
+	}
+	return rope.Parse(file.Text())
 }
 
 func (c Config) check() error {
@@ -105,30 +128,32 @@ func Positive(key string, value pyjson.Count) error {
 }
 
 // refuseUnsupported names a setting that would change the arithmetic if it were ignored.
-func (c Config) refuseUnsupported(text []byte) error {
-	var settings struct {
-		Activation       string          `json:"hidden_act"`
-		LayerTypes       []string        `json:"layer_types"`
-		UseSlidingWindow bool            `json:"use_sliding_window"`
-		MaxWindowLayers  pyjson.Count    `json:"max_window_layers"`
-		Layers           pyjson.Count    `json:"num_hidden_layers"`
-		Interleaved      json.RawMessage `json:"rope_interleave"` // Python takes null as false
-	}
-	if err := pyjson.Unmarshal(text, &settings); err != nil {
+func (c Config) refuseUnsupported(file pyjson.Object) error {
+	settings := struct {
+		Activation string        `json:"hidden_act"`
+		LayerTypes []string      `json:"layer_types"`
+		Causal     pyjson.Switch `json:"is_causal"`
+		PerLayer   pyjson.Object `json:"per_layer_config"`
+	}{Causal: true}
+	if err := file.Decode(&settings); err != nil {
 		return err
 	}
-	isUnknown := func(kind string) bool {
-		return kind != "full_attention" && (kind != DeltaKind || len(c.Delta.Layers) == 0)
+	known := []string{"full_attention", "attention", slidingKind} // the second is an old name of the first
+	if len(c.Delta.Layers) > 0 {
+		known = append(known, DeltaKind)
 	}
-	switch other := slices.IndexFunc(settings.LayerTypes, isUnknown); {
+	switch other := slices.IndexFunc(settings.LayerTypes, func(kind string) bool { return !slices.Contains(known, kind) }); {
 	case settings.Activation != "" && settings.Activation != "silu" && settings.Activation != "swish":
 		return fmt.Errorf("%w: hidden_act %q", errors.ErrUnsupported, settings.Activation)
 	case other >= 0:
 		return fmt.Errorf("%w: %q in layer_types", errors.ErrUnsupported, settings.LayerTypes[other])
-	case settings.LayerTypes == nil && settings.UseSlidingWindow && settings.MaxWindowLayers < settings.Layers:
-		return fmt.Errorf("%w: use_sliding_window", errors.ErrUnsupported)
-	case c.Latent && settings.Interleaved != nil && string(settings.Interleaved) != "true":
-		return fmt.Errorf("%w: rope_interleave is %.40s", errors.ErrUnsupported, settings.Interleaved)
+	case !bool(settings.Causal):
+		return fmt.Errorf("%w: is_causal is false", errors.ErrUnsupported)
+	case len(settings.PerLayer) > 0:
+		return fmt.Errorf("%w: per_layer_config", errors.ErrUnsupported)
+	}
+	if interleaved := file["rope_interleave"]; c.Latent && !c.Unrotated && interleaved != nil && string(interleaved) != "true" { // Python takes null as false
+		return fmt.Errorf("%w: rope_interleave is %.40s", errors.ErrUnsupported, interleaved)
 	}
 	return nil
 }

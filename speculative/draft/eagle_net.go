@@ -54,7 +54,9 @@ func (e *Eagle) load(target speculative.Target, cacheType quant.Format) error {
 	for i := 1; i < int(c.layers.Layers) && !w.Failed(); i++ {
 		n.layers = append(n.layers, e.stack.Layer(i, fmt.Sprintf("%slayers.%d.", root, i), hidden, nil))
 	}
-	n.norm = e.stack.Norm(root+"norm", hidden)
+	if c.LastNorm = c.LastNorm || w.Has(root+"norm.weight"); c.LastNorm { // engines apply one that is there
+		n.norm = e.stack.Norm(root+"norm", hidden)
+	}
 
 	// The inverse of d2t and a trainer's copies of the target's tensors are not needed to draft.
 	return w.Finish(func(name string) bool {
@@ -99,7 +101,7 @@ func (e *Eagle) advance(states backend.Tensor, tokens []int, batch backend.Batch
 // predict computes the logits of outputs, and turns those into the next rows' states.
 func (e *Eagle) predict(logits, outputs backend.Tensor) {
 	b, normed := e.weights.Backend, outputs
-	if !e.config.NormOutput {
+	if e.config.LastNorm && !e.config.NormOutput {
 		normed = b.Alloc(outputs.Rows, outputs.Cols)
 		defer b.Free(normed)
 	}

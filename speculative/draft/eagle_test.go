@@ -217,9 +217,9 @@ func TestEagleThatCallsItselfLlama(t *testing.T) {
 	m, b := openTarget(t, fixture.Path(want.Target))
 	dir := fixture.Copy(t, "eagle3-llama")
 	fixture.EditJSON(t, dir, "config.json", map[string]any{"architectures": []string{"LlamaForCausalLM"}, "eagle_aux_hidden_state_layer_ids": []int{2}})
-	isEagle, err := checkpoint.IsEagle(dir)
+	_, id, err := checkpoint.ReadConfig(dir)
 	require.NoError(t, err)
-	require.True(t, isEagle)
+	require.True(t, id.IsEagle())
 	requireHeadOracle(t, m, openHead(t, dir, m, EagleOptions{Backend: b, Taps: want.Boundaries}), want)
 }
 
@@ -240,7 +240,7 @@ func TestEagleFaultsAreNamed(t *testing.T) {
 		"exclude each other":                                     {"fc_norm": true, "norm_before_fc": true},
 		"use_aux_hidden_state":                                   {"eagle_config": changes{"use_aux_hidden_state": false}},
 		`speculators_model_type "dflash"`:                        {"speculators_model_type": "dflash"},
-		`"EagleLlamaForCausalLM" is not a known EAGLE-3 head`:    {"architectures": []string{"EagleLlamaForCausalLM"}},
+		`"PEagleDraftModel" is not a known EAGLE-3 head`:         {"architectures": []string{"PEagleDraftModel"}},
 	} {
 		dir := fixture.Copy(t, "eagle3-llama")
 		fixture.EditJSON(t, dir, "config.json", edit)

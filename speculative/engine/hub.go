@@ -1,9 +1,11 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 
+	"github.com/eaglet/eaglet/internal/checkpoint"
 	"github.com/eaglet/eaglet/internal/hub"
 )
 
@@ -35,9 +37,14 @@ type Progress struct {
 
 // Resolve returns the folder of a model, which is a local folder or OWNER/NAME with
 // an optional @revision. It downloads what the cache lacks, resuming an earlier
-// attempt, and verifies checksums.
+// attempt, and verifies checksums. GGUF files, a LoRA adapter and an EAGLE-1 or EAGLE-2
+// head give [errors.ErrUnsupported].
 func Resolve(ctx context.Context, model string, opts HubOptions) (dir string, err error) {
-	return hub.Resolve(ctx, model, opts.internal())
+	dir, err = hub.Resolve(ctx, model, opts.internal())
+	if other := checkpoint.RefuseOtherKinds(cmp.Or(dir, model)); other != nil {
+		return "", other
+	}
+	return dir, err
 }
 
 func (o HubOptions) internal() hub.Options {

@@ -38,11 +38,11 @@ func (o *opening) openDraft(ctx context.Context) (d speculative.Draft, err error
 }
 
 func (o *opening) openDraftCheckpoint(ctx context.Context) (speculative.Draft, error) {
-	isEagle, err := checkpoint.IsEagle(o.draftDir)
+	_, id, err := checkpoint.ReadConfig(o.draftDir)
 	if err != nil {
 		return nil, err
 	}
-	if !isEagle {
+	if !id.IsEagle() {
 		return o.openSmallModel(ctx)
 	}
 	head, err := draft.OpenEagle(ctx, o.draftDir, o.target, draft.EagleOptions{

@@ -10,6 +10,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/parallel"
+	"github.com/eaglet/eaglet/internal/checkpoint"
 	"github.com/eaglet/eaglet/internal/hub"
 	"github.com/eaglet/eaglet/internal/shard"
 	"github.com/eaglet/eaglet/speculative"
@@ -111,6 +112,9 @@ func (f closerFunc) Close() error {
 }
 
 func (o *opening) outline(ctx context.Context, model string, opts HubOptions) (string, error) {
+	if err := checkpoint.RefuseOtherKinds(model); err != nil {
+		return "", err
+	}
 	dir, remove, err := hub.Outline(ctx, model, opts.internal())
 	o.owned, o.lacksTokenizers = append(o.owned, closerFunc(remove)), o.lacksTokenizers || dir != model
 	if _, local := errors.AsType[*fs.PathError](err); local {

@@ -2,10 +2,8 @@ package target
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
@@ -21,6 +19,9 @@ type kimiLinearAttention struct {
 		Heads pyjson.Count  `json:"num_heads"`
 		Dim   pyjson.Count  `json:"head_dim"`
 		Taps  pyjson.Count  `json:"short_conv_kernel_size"`
+
+		GateBound    *float64 `json:"gate_lower_bound"`
+		FullRankGate bool     `json:"use_full_rank_gate"`
 	} `json:"linear_attn_config"`
 	Kinds []string     `json:"layer_types"`
 	Heads pyjson.Count `json:"linear_num_heads"`
@@ -32,19 +33,38 @@ type kimiLinearAttention struct {
 	Unrotated bool         `json:"mla_use_nope"`
 }
 
-func kimiLinearDefaults(text []byte) (layers.Config, error) {
+// kimiLinearAliases maps Moonshot's keys to transformers' own, which count only in their absence.
+var kimiLinearAliases = map[string]string{
+	"model_max_length": "max_position_embeddings", "moe_renormalize": "norm_topk_prob", "num_expert_group": "n_group",
+	"num_experts": "num_local_experts", "num_experts_per_token": "num_experts_per_tok", "num_shared_experts": "n_shared_experts",
+}
+
+func parseKimiLinear(file pyjson.Object) (config, error) {
+	for key, alias := range kimiLinearAliases {
+		if file[key] == nil && file[alias] != nil {
+			file[key] = file[alias]
+		}
+		delete(file, alias)
+	}
+	defaults, err := kimiLinearDefaults(file)
+	s, sparsityErr := kimiLinearSparsity(file)
+	if err := cmp.Or(err, sparsityErr); err != nil {
+		return config{}, err
+	}
+	return parseUnbiased(file, defaults, s)
+}
+
+// kimiLinearDefaults refuses the keys that transformers ignores but that change Moonshot's own arithmetic.
+func kimiLinearDefaults(file pyjson.Object) (layers.Config, error) {
 	c := kimiLinearAttention{Heads: 32, Dim: 128, Taps: 4, Context: 1 << 20, Unrotated: true}
-	if err := pyjson.Unmarshal(text, &c); err != nil {
+	if err := file.Decode(&c); err != nil {
 		return layers.Config{}, err
 	}
-	var keys struct {
-		Published map[string]any `json:"linear_attn_config"`
+	if c.Published.GateBound != nil {
+		return layers.Config{}, fmt.Errorf("%w: gate_lower_bound in linear_attn_config", errors.ErrUnsupported)
 	}
-	_ = json.Unmarshal(text, &keys) // which has just been read
-	for _, key := range slices.Sorted(maps.Keys(keys.Published)) {
-		if known := []string{"kda_layers", "full_attn_layers", "num_heads", "head_dim", "short_conv_kernel_size"}; !slices.Contains(known, key) && keys.Published[key] != nil {
-			return layers.Config{}, fmt.Errorf("%w: %s in linear_attn_config", errors.ErrUnsupported, key)
-		}
+	if c.Published.FullRankGate {
+		return layers.Config{}, fmt.Errorf("%w: use_full_rank_gate in linear_attn_config", errors.ErrUnsupported)
 	}
 	if !c.Unrotated {
 		return layers.Config{}, fmt.Errorf("%w: mla_use_nope is false", errors.ErrUnsupported)
@@ -52,7 +72,7 @@ func kimiLinearDefaults(text []byte) (layers.Config, error) {
 	heads, dim, taps := cmp.Or(c.Published.Heads, c.Heads), cmp.Or(c.Published.Dim, c.Dim), cmp.Or(c.Published.Taps, c.Taps)
 	recurrent, err := c.deltaLayers()
 	delta := layers.Delta{Layers: recurrent, Heads: int(heads), Dim: int(dim), Taps: int(taps)}
-	return layers.Config{MaxPositions: c.Context, Latent: true, LatentEpsilon: latentEpsilon, Unrotated: true, Delta: delta}, cmp.Or(err,
+	return layers.Config{MaxPositions: c.Context, Epsilon: 1e-5, Latent: true, LatentEpsilon: latentEpsilon, Unrotated: true, Delta: delta}, cmp.Or(err,
 		layers.Positive("linear_attn_config.num_heads", heads), layers.Positive("linear_attn_config.head_dim", dim), layers.Positive("linear_attn_config.short_conv_kernel_size", taps))
 }
 
@@ -87,7 +107,7 @@ func (c kimiLinearAttention) deltaLayers() (recurrent []int, err error) {
 	return recurrent, nil
 }
 
-func kimiLinearSparsity(text []byte) (sparsity, error) {
+func kimiLinearSparsity(file pyjson.Object) (sparsity, error) {
 	c := struct {
 		Experts      pyjson.Count  `json:"num_experts"`
 		Shared       pyjson.Count  `json:"num_shared_experts"`
@@ -102,8 +122,8 @@ func kimiLinearSparsity(text []byte) (sparsity, error) {
 		Scale        float32       `json:"routed_scaling_factor"`
 		Scoring      string        `json:"moe_router_activation_func"`
 		Kinds        []string      `json:"mlp_layer_types"`
-	}{Shared: 1, Chosen: 8, Groups: 1, ChosenGroups: 1, FirstSparse: 1, Frequency: 1, Normalize: true, Scale: 2.446, Scoring: "sigmoid"}
-	if err := pyjson.Unmarshal(text, &c); err != nil {
+	}{Shared: 1, Chosen: 8, Groups: 1, ChosenGroups: 1, FirstSparse: 1, Normalize: true, Scale: 2.446, Scoring: "sigmoid"}
+	if err := file.Decode(&c); err != nil {
 		return sparsity{}, err
 	}
 	if c.Scoring != "sigmoid" {
@@ -114,12 +134,13 @@ func kimiLinearSparsity(text []byte) (sparsity, error) {
 			Routing: backend.Routing{Chosen: int(c.Chosen), Groups: int(c.Groups), ChosenGroups: int(c.ChosenGroups), Normalize: bool(c.Normalize), Scale: c.Scale},
 			Experts: int(c.Experts), Width: int(c.Width), SharedWidth: int(c.Shared) * int(c.Width), Biased: true, Numbered: true,
 		},
-		isSparse:   func(layer int) bool { return layer >= int(c.FirstSparse) && layer%int(c.Frequency) == 0 },
+		isSparse:   func(layer int) bool { return layer >= int(c.FirstSparse) },
+		period:     int(c.Frequency),
 		predictors: int(c.Predictors),
 	}
 	if c.Kinds != nil {
 		s.isSparse = func(layer int) bool { return layer < len(c.Kinds) && c.Kinds[layer] == "sparse" }
 	}
 	return s, cmp.Or(layers.Positive("num_experts", c.Experts), layers.Positive("num_experts_per_token", c.Chosen), layers.Positive("moe_intermediate_size", c.Width),
-		layers.Positive("moe_layer_freq", c.Frequency), s.mixture.Check(s.mixture.Experts))
+		s.mixture.Check(s.mixture.Experts))
 }

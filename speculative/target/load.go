@@ -30,7 +30,8 @@ func (m *Model) load(c config) error {
 		head = w.Linear(root+"lm_head", vocabulary, hidden)
 	}
 	for i := 0; i < m.info.Layers && !w.Failed(); i++ {
-		m.layers = append(m.layers, m.stack.Layer(i, fmt.Sprint(layers, i, "."), hidden, c.mixtureAt(i)))
+		prefix := fmt.Sprint(layers, i, ".")
+		m.layers = append(m.layers, m.stack.Layer(i, prefix, hidden, c.mixtureAt(i, w.HasLinear(prefix+"mlp.up_proj"))))
 	}
 	m.norm = m.stack.Norm(root+"model.norm", hidden)
 	first, last := w.InLayer(0).AsTable(), w.AtEnd().AsTable()

@@ -313,8 +313,8 @@ func TestLayersThatPredictFurtherTokensAreSkipped(t *testing.T) {
 
 func TestMixtureConfigFaultsAreNamed(t *testing.T) {
 	for key, value := range map[string]any{
-		"n_routed_experts": fixture.Absent, "num_experts_per_tok": 5, "n_group": 3, "topk_group": 9, "moe_layer_freq": 0,
-		"moe_intermediate_size": -1, "routed_scaling_factor": 0, "scoring_func": "tanh", "topk_method": "greedy", "rope_interleave": false,
+		"n_routed_experts": fixture.Absent, "num_experts_per_tok": 5, "n_group": 3, "topk_group": 9,
+		"moe_intermediate_size": -1, "routed_scaling_factor": 0, "rope_interleave": false,
 	} {
 		dir := fixture.Copy(t, "deepseek")
 		fixture.EditJSON(t, dir, "config.json", map[string]any{key: value})

@@ -233,6 +233,7 @@ func TestKimiLinearConfigsAreChecked(t *testing.T) {
 		{map[string]any{"linear_attn_config": nil}, "must name each layer once"},
 		{map[string]any{"layer_types": []string{"linear_attention"}}, "layer_types has 1 entries"},
 		{map[string]any{"linear_attn_config": map[string]any{"gate_lower_bound": -5}}, "gate_lower_bound in linear_attn_config"},
+		{map[string]any{"linear_attn_config.use_full_rank_gate": true}, "use_full_rank_gate in linear_attn_config"},
 		{map[string]any{"mla_use_nope": false}, "mla_use_nope is false"},
 		{map[string]any{"moe_router_activation_func": "softmax"}, "moe_router_activation_func"},
 		{map[string]any{"num_experts_per_token": 11}, "cannot be chosen from 10"},

@@ -2,8 +2,6 @@ package target
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
@@ -15,21 +13,27 @@ import (
 type sparsity struct {
 	mixture  layers.Mixture
 	isSparse func(layer int) bool
+	// period is moe_layer_freq, or 0.
+	period int
 	// predictors counts the layers after the last that predict further tokens.
 	predictors int
 }
 
-// mixtureAt returns nil for a dense layer.
-func (s *sparsity) mixtureAt(layer int) *layers.Mixture {
-	if s.isSparse == nil || !s.isSparse(layer) {
+// mixtureAt returns nil for a dense layer. The makers' code keeps the layers between multiples of
+// moe_layer_freq dense, and transformers does not, so there it counts whether the checkpoint has an MLP.
+func (s *sparsity) mixtureAt(layer int, hasMLP bool) *layers.Mixture {
+	if s.isSparse == nil || !s.isSparse(layer) || hasMLP && s.period > 0 && layer%s.period != 0 {
 		return nil
 	}
 	return &s.mixture
 }
 
-func deepSeekSparsity(text []byte) (sparsity, error) {
+// deepSeekSparsity ignores scoring_func and topk_method, as transformers does. A model that
+// was trained with another method has no correction bias, and is refused for that.
+func deepSeekSparsity(file pyjson.Object) (sparsity, error) {
 	c := struct {
 		Experts      pyjson.Count  `json:"n_routed_experts"`
+		LocalExperts pyjson.Count  `json:"num_local_experts"`
 		Shared       pyjson.Count  `json:"n_shared_experts"`
 		Width        pyjson.Count  `json:"moe_intermediate_size"`
 		Chosen       pyjson.Count  `json:"num_experts_per_tok"`
@@ -41,31 +45,27 @@ func deepSeekSparsity(text []byte) (sparsity, error) {
 		MTPLayers    pyjson.Count  `json:"num_mtp_layers"` // transformers 5's name for the same
 		Normalize    pyjson.Switch `json:"norm_topk_prob"`
 		Scale        float32       `json:"routed_scaling_factor"`
-		Scoring      string        `json:"scoring_func"`
-		Method       string        `json:"topk_method"`
-	}{Shared: 1, Chosen: 8, Groups: 8, ChosenGroups: 4, FirstSparse: 3, Frequency: 1, Normalize: true, Scale: 2.5, Scoring: "sigmoid", Method: "noaux_tc"}
-	if err := pyjson.Unmarshal(text, &c); err != nil {
+	}{Shared: 1, Chosen: 8, Groups: 8, ChosenGroups: 4, FirstSparse: 3, Normalize: true, Scale: 2.5}
+	if err := file.Decode(&c); err != nil {
 		return sparsity{}, err
 	}
-	if c.Scoring != "sigmoid" && c.Scoring != "softmax" || c.Method != "noaux_tc" {
-		return sparsity{}, fmt.Errorf("%w: scoring_func %q with topk_method %q", errors.ErrUnsupported, c.Scoring, c.Method)
-	}
+	c.Experts = cmp.Or(c.LocalExperts, c.Experts)
 	s := sparsity{
 		mixture: layers.Mixture{
 			Routing: backend.Routing{
-				Chosen: int(c.Chosen), Softmax: c.Scoring == "softmax", Groups: int(c.Groups), ChosenGroups: int(c.ChosenGroups),
+				Chosen: int(c.Chosen), Groups: int(c.Groups), ChosenGroups: int(c.ChosenGroups),
 				Normalize: bool(c.Normalize), Scale: c.Scale,
 			},
 			Experts: int(c.Experts), Width: int(c.Width), SharedWidth: int(c.Shared) * int(c.Width), Biased: true,
 		},
-		isSparse:   func(layer int) bool { return layer >= int(c.FirstSparse) && layer%int(c.Frequency) == 0 },
+		isSparse:   func(layer int) bool { return layer >= int(c.FirstSparse) },
+		period:     int(c.Frequency),
 		predictors: int(max(c.Predictors, c.MTPLayers)),
 	}
-	return s, cmp.Or(layers.Positive("n_routed_experts", c.Experts), layers.Positive("moe_intermediate_size", c.Width),
-		layers.Positive("moe_layer_freq", c.Frequency), s.mixture.Check(s.mixture.Experts))
+	return s, cmp.Or(layers.Positive("n_routed_experts", c.Experts), layers.Positive("moe_intermediate_size", c.Width), s.mixture.Check(s.mixture.Experts))
 }
 
-func qwenSparsity(text []byte) (sparsity, error) {
+func qwenSparsity(file pyjson.Object) (sparsity, error) {
 	c := struct {
 		Experts      pyjson.Count  `json:"num_experts"`
 		LocalExperts pyjson.Count  `json:"num_local_experts"` // transformers 5 saves this
@@ -75,10 +75,10 @@ func qwenSparsity(text []byte) (sparsity, error) {
 		Dense        pyjson.Counts `json:"mlp_only_layers"`
 		Normalize    bool          `json:"norm_topk_prob"`
 	}{Chosen: 8, Step: 1}
-	if err := pyjson.Unmarshal(text, &c); err != nil {
+	if err := file.Decode(&c); err != nil {
 		return sparsity{}, err
 	}
-	c.Experts = cmp.Or(c.Experts, c.LocalExperts)
+	c.Experts = cmp.Or(c.LocalExperts, c.Experts)
 	s := sparsity{
 		mixture: layers.Mixture{
 			Routing: backend.Routing{Chosen: int(c.Chosen), Softmax: true, Normalize: c.Normalize, Scale: 1},

@@ -25,13 +25,35 @@ type kimiIDs struct {
 }
 
 func newKimiIDs(messages []Message) *kimiIDs {
-	ids := &kimiIDs{taken: map[string]bool{}}
-	for _, m := range messages {
-		for _, call := range m.ToolCalls {
-			ids.taken[call.ID] = true
+	return &kimiIDs{taken: usedCallIDs(messages)}
+}
+
+// kimiIDsAfter returns the ids for an answer to messages. They differ from those that the client
+// gave, and from those that the prompt has in their place.
+func kimiIDsAfter(messages []Message) *kimiIDs {
+	ids := newKimiIDs(messages)
+	for i := range messages {
+		for _, call := range messages[i].ToolCalls {
+			ids.adopt(call)
 		}
 	}
 	return ids
+}
+
+// adopt returns the id under which the model sees a past call.
+func (k *kimiIDs) adopt(call ToolCall) string {
+	if isKimiID(call.ID, call.Name) {
+		return k.keep(call.ID)
+	}
+	return k.fresh(call.Name)
+}
+
+// assign keeps the model's id if it is well-formed and new to the conversation.
+func (k *kimiIDs) assign(written, name string) string {
+	if k.taken[written] {
+		return k.fresh(name)
+	}
+	return k.adopt(ToolCall{ID: written, Name: name})
 }
 
 func (k *kimiIDs) keep(id string) string {
@@ -69,13 +91,10 @@ func withKimiIDs(messages []Message, perMessage bool) []Message {
 			delete(unanswered, call.ID)
 		}
 		for j, call := range m.ToolCalls {
-			switch {
-			case isKimiID(call.ID, call.Name):
-				ids.keep(call.ID)
-			case perMessage:
+			if perMessage && !isKimiID(call.ID, call.Name) {
 				m.ToolCalls[j].ID = kimiID(call.Name, j)
-			default:
-				m.ToolCalls[j].ID = ids.fresh(call.Name)
+			} else {
+				m.ToolCalls[j].ID = ids.adopt(call)
 			}
 			unanswered[call.ID] = append(unanswered[call.ID], m.ToolCalls[j].ID)
 		}

@@ -23,8 +23,8 @@ type ToolCallDelta struct {
 // joins to the same answer however the text between markers is cut into tokens. It is not safe for
 // concurrent use.
 //
-// A marker that the tokenizer has as a token counts only as that token: spelled in others, it is
-// text. A marker that has no token counts wherever it is spelled, but for Hermes' JSON strings.
+// A marker counts only where the format allows it, and is text elsewhere. One that the tokenizer
+// has as a token counts only as that token.
 type Parser struct {
 	lexer lexer
 	phase phase
@@ -32,9 +32,13 @@ type Parser struct {
 	leading []byte
 	// padding is what the template puts around reasoning, and so is no part of the answer.
 	padding string
-	// calls is nil when no tools were given.
-	calls callParser
-	out   answer
+	// lookahead is nil unless a marker within a JSON string awaits its verdict.
+	lookahead *lookahead
+	// calls reads the current phase. It is made by newReader.
+	calls     callReader
+	newReader func(sink) callReader
+	thought   reasoningSink
+	out       answer
 }
 
 type phase int
@@ -45,115 +49,186 @@ const (
 	answering
 )
 
-// A callParser reads everything after the reasoning, and writes content and calls to an answer.
-type callParser interface {
-	text(text string)
-	marker(marker string, spelled bool)
-	inCall() bool
-	flush()
+// A callReader finds the calls of one format, and writes them and all other text to a sink.
+type callReader interface {
+	read(lexeme)
+	// position returns the state of the current call's JSON, and whether that call has begun.
+	position() (at jsonScanner, begun bool)
+	// end passes on whatever is held.
+	end()
 }
+
+// A sink receives what a callReader finds. Each byte that is read reaches either text or source.
+type sink interface {
+	// text is no part of a call.
+	text(text string)
+	// beginCall is given the id that the model wrote, if any.
+	beginCall(id, name string)
+	// source is the latest call as it was written, with its markers and layout.
+	source(text string)
+	arguments(text string)
+	// leftover is a part of the latest call that is neither its name nor its arguments.
+	leftover(text string)
+	// brokenOff says that the latest call has neither complete arguments nor an end marker.
+	brokenOff()
+}
+
+// textReader is the callReader of a request without tools.
+type textReader struct{ out sink }
+
+func (r textReader) read(l lexeme)               { r.out.text(l.visible()) }
+func (textReader) position() (jsonScanner, bool) { return jsonScanner{}, false }
+func (textReader) end()                          {}
 
 // NewParser starts the answer to prompt, which [Template.Encode] made of messages and opts. The
 // template decides the format. Calls are looked for only if opts has tools: otherwise they stay in
 // the text, markers included.
+//
+// The parser reads prompt, the tools and the messages' calls when it meets a call, so they must not
+// change while it is in use.
 func (t *Template) NewParser(prompt []int, messages []Message, opts TemplateOptions) *Parser {
-	p := &Parser{phase: answering, padding: "\n"}
+	p := &Parser{padding: "\n"}
+	p.thought.out = &p.out
 	var markers []string
 	switch t.dialect.calls {
 	case kimiFormat:
 		markers = []string{kimiSectionBegin, kimiSectionEnd, kimiCallBegin, kimiArguments, kimiCallEnd}
 		p.padding = ""
-		if len(opts.Tools) > 0 {
-			p.calls = newKimiParser(&p.out, messages, opts.Tools)
-		}
+		p.newReader = func(out sink) callReader { return &kimiReader{out: out, names: newKimiNames(opts.Tools)} }
+		p.out.loadIDs = func() callIDs { return kimiIDsAfter(messages) }
 	case hermesFormat:
 		markers = []string{hermesBegin, hermesEnd}
-		if len(opts.Tools) > 0 {
-			p.calls = newHermesParser(&p.out, prompt, messages)
-		}
+		p.newReader = func(out sink) callReader { return &hermesReader{out: out} }
+		p.out.loadIDs = func() callIDs { return newHermesIDs(prompt, messages) }
+	}
+	if len(opts.Tools) == 0 || p.newReader == nil {
+		p.newReader = func(out sink) callReader { return textReader{out} }
+	} else if t.dialect.calls == hermesFormat {
+		p.out.content.hold = jsonSpace // the template puts a line break before a call
 	}
 	if t.dialect.reasons {
 		markers = append(markers, thinkBegin, thinkEnd)
-		p.phase = undecided
 	}
-	p.lexer = newLexer(t.tokenizer, markers, p.text, p.marker)
-	if t.dialect.reasons && p.lexer.endsWith(prompt, thinkBegin) {
+	p.lexer = newLexer(t.tokenizer, markers, p.read)
+	switch {
+	case !t.dialect.reasons || p.lexer.endsWith(prompt, thinkEnd):
+		p.beginAnswer()
+	case p.lexer.endsWith(prompt, thinkBegin):
 		p.beginReasoning()
 	}
 	return p
 }
 
-// Next takes one token, which is not an end token, and returns what it settles. An incomplete
-// character, a possible marker and white space that may be layout are held back.
+// Next takes one token, which is not an end token, and returns what it settles. It holds back an
+// incomplete character, a possible marker or call, white space that may be layout, and a call
+// within reasoning with all that follows it.
 func (p *Parser) Next(id int) Output {
 	p.lexer.next(id)
 	return p.out.take()
 }
 
-// Flush ends the answer and returns what was held back.
-func (p *Parser) Flush() Output {
+// Flush ends an answer that the model ended, and returns what was held back. If the reasoning is
+// still open, its last calls are real.
+func (p *Parser) Flush() Output { return p.flush(false) }
+
+// FlushTruncated is [Parser.Flush] for an answer that was cut off, as by a token limit. Calls within
+// open reasoning stay reasoning, since the model may not have meant them.
+func (p *Parser) FlushTruncated() Output { return p.flush(true) }
+
+func (p *Parser) flush(truncated bool) Output {
 	p.lexer.flush()
-	p.beginAnswer()
-	if p.calls != nil {
-		p.calls.flush()
+	for p.lookahead != nil {
+		p.settle(p.lookahead.end(truncated))
 	}
+	if p.calls != nil {
+		p.calls.end()
+	}
+	if truncated {
+		p.thought.release()
+	} else {
+		p.thought.confirm()
+	}
+	p.out.text(string(p.leading))
+	p.leading = nil
 	p.out.flush()
 	return p.out.take()
 }
 
-func (p *Parser) text(text string) {
-	if p.phase == undecided {
-		if strings.Trim(text, jsonSpace) == "" {
-			p.leading = append(p.leading, text...)
+// read decides whether a marker counts, and waits where that depends on what follows.
+func (p *Parser) read(l lexeme) {
+	if p.lookahead != nil {
+		if v := p.lookahead.add(l); v != unknown {
+			p.settle(v)
+			p.read(l)
+		}
+		return
+	}
+	if l.is(thinkBegin) && p.phase != undecided || l.is(thinkEnd) && p.phase == answering {
+		l = l.asText()
+	}
+	if l.kind == markerLexeme && p.phase != undecided {
+		switch at, begun := p.calls.position(); {
+		case at.inString && l.is(kimiArguments): // ends no call, so it cannot end a string
+			l = l.asText()
+		case at.inString:
+			p.lookahead = newLookahead(l, at, begun && p.phase == answering)
 			return
 		}
-		p.beginAnswer()
 	}
-	switch {
-	case p.phase == reasoning:
-		p.out.addReasoning(text)
-	case p.calls != nil:
-		p.calls.text(text)
-	default:
-		p.out.addContent(text)
+	p.place(l)
+}
+
+// settle passes on what the lookahead held.
+func (p *Parser) settle(v verdict) {
+	held := p.lookahead.held
+	p.lookahead = nil
+	for i, l := range held {
+		switch {
+		case v == quoted:
+			p.place(l.asText())
+		case i == 0:
+			p.place(l)
+		default:
+			p.read(l)
+		}
 	}
 }
 
-func (p *Parser) marker(marker string, spelled bool) {
+// place takes text, or a marker that counts as far as the phase and JSON strings go.
+func (p *Parser) place(l lexeme) {
 	switch {
-	case marker == thinkBegin || marker == thinkEnd:
-		p.thinkMarker(marker)
-	case p.calls == nil:
-		p.text(marker)
-	case marker == hermesBegin || marker == kimiSectionBegin || marker == kimiCallBegin:
-		p.beginAnswer() // a model may call a tool without closing its reasoning
-		p.calls.marker(marker, spelled)
-	case p.phase == answering:
-		p.calls.marker(marker, spelled)
-	}
-}
-
-// thinkMarker drops a marker that is out of place, except from a call, whose meaning that would
-// change.
-func (p *Parser) thinkMarker(marker string) {
-	switch {
-	case p.phase == undecided && marker == thinkBegin:
+	case l.is(thinkBegin):
 		p.beginReasoning()
-	case p.phase != answering && marker == thinkEnd:
-		p.leading = nil
+	case l.is(thinkEnd):
+		p.endReasoning()
+	case p.phase != undecided:
+		p.calls.read(l)
+	case isSpace(l.visible()):
+		p.leading = append(p.leading, l.visible()...)
+	default:
 		p.beginAnswer()
-		p.out.content.skip = p.padding
-	case p.calls != nil && p.calls.inCall():
-		p.calls.text(marker)
+		p.calls.read(l)
 	}
 }
 
 func (p *Parser) beginReasoning() {
-	p.phase, p.leading = reasoning, nil
+	p.phase, p.leading, p.calls = reasoning, nil, p.newReader(&p.thought)
 	p.out.reasoning = trimmer{skip: p.padding, hold: p.padding}
 }
 
-func (p *Parser) beginAnswer() {
-	p.out.addContent(string(p.leading))
-	p.phase, p.leading = answering, nil
+// endReasoning also takes a </think> at the very start, with which some models skip their reasoning.
+func (p *Parser) endReasoning() {
+	if p.phase == reasoning {
+		p.calls.end()
+		p.thought.release()
+	}
+	p.leading, p.out.content.skip = nil, p.padding
+	p.beginAnswer()
 }
+
+func (p *Parser) beginAnswer() {
+	p.out.text(string(p.leading))
+	p.phase, p.leading, p.calls = answering, nil, p.newReader(&p.out)
+}
+
+func isSpace(text string) bool { return strings.TrimLeft(text, jsonSpace) == "" }

@@ -2,69 +2,64 @@ package chat
 
 import "strings"
 
-// answer collects a Parser's output, without the white space that only lays out markers.
+// answer is the sink outside reasoning. It collects a Parser's output, without the white space that
+// only lays out markers.
 type answer struct {
-	pending                       Output
-	reasoning, content, arguments trimmer
-	calls                         int
+	reasoning, content, latestArguments trimmer
+	// deltas are not yet taken. The arguments of the last are still in latestArguments.
+	deltas []ToolCallDelta
+	calls  int
 	// endsInCall is true until content follows the latest call.
 	endsInCall bool
-	// hasArguments is true once the latest call has more than white space.
-	hasArguments bool
+	// ids is loaded at the first call, since that reads the whole conversation.
+	ids     callIDs
+	loadIDs func() callIDs
 }
 
 func (a *answer) take() Output {
-	out := a.pending
-	a.pending = Output{}
+	a.takeArguments()
+	out := Output{Reasoning: a.reasoning.take(), Content: a.content.take(), ToolCalls: a.deltas}
+	a.deltas = nil
 	return out
 }
 
-func (a *answer) addReasoning(text string) { a.pending.Reasoning += a.reasoning.pass(text) }
-
-func (a *answer) addContent(text string) {
-	if text = a.content.pass(text); text != "" {
-		a.pending.Content += text
-		a.endsInCall = false
+func (a *answer) takeArguments() {
+	text := a.latestArguments.take()
+	if text == "" {
+		return
 	}
+	if len(a.deltas) == 0 {
+		a.deltas = []ToolCallDelta{{Index: a.calls - 1}}
+	}
+	a.deltas[len(a.deltas)-1].Arguments = text
 }
 
-// surface keeps, as content, what stood in a call's place but is none.
-func (a *answer) surface(text string) {
-	if text = strings.Trim(text, jsonSpace); text != "" {
-		a.addContent(text)
-	}
+func (a *answer) text(text string) {
+	a.content.add(text)
+	a.endsInCall = a.endsInCall && isSpace(text)
 }
 
 func (a *answer) beginCall(id, name string) {
-	a.pending.ToolCalls = append(a.pending.ToolCalls, ToolCallDelta{Index: a.calls, ID: id, Name: name})
+	if a.ids == nil {
+		a.ids = a.loadIDs()
+	}
+	a.takeArguments()
+	a.deltas = append(a.deltas, ToolCallDelta{Index: a.calls, ID: a.ids.assign(id, name), Name: name})
 	a.calls++
-	a.arguments = trimmer{skip: jsonSpace, hold: jsonSpace}
-	a.content.skip, a.endsInCall, a.hasArguments = jsonSpace, true, false
+	a.latestArguments = trimmer{skip: jsonSpace, hold: jsonSpace}
+	a.content.skip, a.endsInCall = jsonSpace, true
 }
 
-func (a *answer) addArguments(text string) {
-	if text = a.arguments.pass(text); text == "" {
-		return
-	}
-	if len(a.pending.ToolCalls) == 0 {
-		a.pending.ToolCalls = []ToolCallDelta{{Index: a.calls - 1}}
-	}
-	a.pending.ToolCalls[len(a.pending.ToolCalls)-1].Arguments += text
-	a.hasArguments = true
-}
+func (a *answer) source(string)         {}
+func (a *answer) arguments(text string) { a.latestArguments.add(text) }
+func (a *answer) leftover(text string)  { a.text(text) }
+func (a *answer) brokenOff()            {}
 
-// completeCall gives a well-formed call without arguments the empty object.
-func (a *answer) completeCall() {
-	if !a.hasArguments {
-		a.addArguments("{}")
-	}
-}
-
+// flush keeps the white space at the end of the content, unless it led to a call.
 func (a *answer) flush() {
 	if !a.endsInCall {
-		a.pending.Content += string(a.content.held)
+		a.content.release()
 	}
-	a.content.held = nil
 }
 
 // trimmer trims a text that arrives in pieces.
@@ -72,21 +67,30 @@ type trimmer struct {
 	// The characters of skip are dropped until another comes.
 	skip string
 	// The characters of hold wait in held until another comes.
-	hold string
-	held []byte
+	hold        string
+	held, ready []byte
 }
 
-// pass returns what may go out once text has arrived.
-func (t *trimmer) pass(text string) string {
+func (t *trimmer) add(text string) {
 	if text = strings.TrimLeft(text, t.skip); text == "" {
-		return ""
+		return
 	}
 	t.skip = ""
 	body := strings.TrimRight(text, t.hold)
-	tail := text[len(body):]
 	if body != "" {
-		body, t.held = string(t.held)+body, t.held[:0]
+		t.release()
+		t.ready = append(t.ready, body...)
 	}
-	t.held = append(t.held, tail...)
-	return body
+	t.held = append(t.held, text[len(body):]...)
+}
+
+func (t *trimmer) release() { t.ready, t.held = append(t.ready, t.held...), t.held[:0] }
+
+func (t *trimmer) take() string { return drain(&t.ready) }
+
+// drain empties a buffer, and returns what it held.
+func drain(buffer *[]byte) string {
+	text := string(*buffer)
+	*buffer = (*buffer)[:0]
+	return text
 }

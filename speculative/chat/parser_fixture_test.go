@@ -41,6 +41,8 @@ type request struct {
 	prompt   []int
 	messages []chat.Message
 	opts     chat.TemplateOptions
+	// truncated ends the answer as a token limit does.
+	truncated bool
 }
 
 func (m model) ask(t testing.TB, opts chat.TemplateOptions, history ...chat.Message) request {
@@ -48,12 +50,20 @@ func (m model) ask(t testing.TB, opts chat.TemplateOptions, history ...chat.Mess
 	messages := append([]chat.Message{user("a")}, history...)
 	prompt, err := m.template.Encode(messages, opts)
 	require.NoError(t, err)
-	return request{m, prompt, messages, opts}
+	return request{model: m, prompt: prompt, messages: messages, opts: opts}
 }
 
 type answer struct {
 	Reasoning, Content string
 	Calls              []chat.ToolCall
+}
+
+// calls returns each call as its name, a space and its arguments.
+func (a answer) calls() (calls []string) {
+	for _, call := range a.Calls {
+		calls = append(calls, call.Name+" "+call.Arguments)
+	}
+	return calls
 }
 
 func (a answer) text() string {
@@ -87,7 +97,11 @@ func (r request) parse(t testing.TB, ids []int) (a answer) {
 	for _, id := range ids {
 		add(parser.Next(id))
 	}
-	add(parser.Flush())
+	if r.truncated {
+		add(parser.FlushTruncated())
+	} else {
+		add(parser.Flush())
+	}
 	return a
 }
 
@@ -118,9 +132,9 @@ func loadFormats(t testing.TB, family string, opts chat.TemplateOptions) []forma
 	return []format{{loadModel(t, tokens).ask(t, opts), false}, {loadModel(t, spelled).ask(t, opts), true}}
 }
 
-// parseCut parses a stream of short markers and text, in which a token ends at each byte where cut
-// is true, and at each marker that is a token. It does so on a vocabulary made for those pieces.
-func (f format) parseCut(t testing.TB, stream string, cut func(at int) bool) answer {
+// tokenize cuts a stream of short markers and text at each byte where cut is true, and at each marker
+// that is a token. It returns the request on a vocabulary made for those pieces.
+func (f format) tokenize(stream string, cut func(at int) bool) (request, []int) {
 	text := expand(stream)
 	var pieces []string
 	var ids []int
@@ -141,7 +155,26 @@ func (f format) parseCut(t testing.TB, stream string, cut func(at int) bool) ans
 	}
 	endPiece(len(text))
 	f.template = f.template.WithPieces(pieces)
-	return f.parse(t, ids)
+	return f.request, ids
+}
+
+func (f format) parseCut(t testing.TB, stream string, cut func(at int) bool) answer {
+	r, ids := f.tokenize(stream, cut)
+	return r.parse(t, ids)
+}
+
+// sentSoFar returns what has left the parser before any flush.
+func (f format) sentSoFar(stream string) (reasoning, content, arguments string) {
+	r, ids := f.tokenize(stream, func(int) bool { return true })
+	parser := r.template.NewParser(r.prompt, r.messages, r.opts)
+	for _, id := range ids {
+		out := parser.Next(id)
+		reasoning, content = reasoning+out.Reasoning, content+out.Content
+		for _, delta := range out.ToolCalls {
+			arguments += delta.Arguments
+		}
+	}
+	return reasoning, content, arguments
 }
 
 func (f format) parseWhole(t testing.TB, stream string) answer {

@@ -5,25 +5,20 @@ import (
 	"strings"
 )
 
-// hermesCall reads the JSON object of one call as it arrives. The call begins once its name is
-// known, so arguments that come first wait for it. Whatever is neither name nor arguments becomes
-// content, as does the whole text if it has no name.
+// hermesCall reads what follows an opening marker as it arrives. The call begins once its name is
+// known, so arguments that come first wait for it. Without a name all of it is text.
 type hermesCall struct {
-	out   *answer
-	newID func() string
-
-	body  []byte
-	state objectState
+	out sink
+	// body is all that was written, from the marker on.
+	body    []byte
+	scanner jsonScanner
+	state   objectState
 	// member and value are where the current member and its value begin in body.
 	member, value int
-	key           string
-	scanner       valueScanner
+	key, name     string
 
-	named, foundArguments bool
-	// streaming is true within arguments that go out as they come. Those in a string do not.
-	streaming bool
-	unsent    []byte
-	leftover  []byte
+	begun, foundArguments bool
+	unsent, otherMembers  []byte
 }
 
 type objectState int
@@ -36,8 +31,11 @@ const (
 	beforeValue
 	inValue
 	afterObject
-	broken // body is not JSON from member on
+	broken // body is not a call's JSON from member on
 )
+
+// failed reports whether this can no longer become a call.
+func (c *hermesCall) failed() bool { return !c.begun && c.state >= afterObject }
 
 func (c *hermesCall) write(text string) {
 	for i := range len(text) {
@@ -47,124 +45,128 @@ func (c *hermesCall) write(text string) {
 	c.send()
 }
 
-func (c *hermesCall) send() {
-	if c.named {
-		c.out.addArguments(string(c.unsent))
-		c.unsent = c.unsent[:0]
+func (c *hermesCall) writeSpecial(text string) {
+	c.scanner.skipToken()
+	if c.inArguments() {
+		c.unsent = append(c.unsent, text...)
+		c.send()
 	}
 }
 
-// quoting is true within a JSON string. A raw line break means that its closing quote is missing.
-func (c *hermesCall) quoting() bool { return c.scanner.inString && !c.scanner.lineBroken }
+// send passes on the arguments so far, unless they are in a string, which is decoded at its end.
+func (c *hermesCall) send() {
+	if c.begun && (!c.inArguments() || c.body[c.value] != '"') {
+		c.out.arguments(drain(&c.unsent))
+	}
+}
+
+func (c *hermesCall) inArguments() bool {
+	return c.state == inValue && !c.foundArguments && (c.key == "arguments" || c.key == "parameters")
+}
+
+func (c *hermesCall) atName() bool { return c.key == "name" && c.name == "" }
 
 func (c *hermesCall) step(b byte, at int) {
+	if c.state == beforeValue && !isSpaceByte(b) {
+		c.state, c.value = inValue, at
+	}
+	if c.state == inValue && c.scanner.atTop() && (b == ',' || b == '}') { // ends a number or a word
+		c.endValue(at)
+	}
+	if c.inArguments() {
+		c.unsent = append(c.unsent, b)
+	}
+	closed := c.scanner.step(b)
 	switch {
-	case c.state == inKey:
-		if c.scanner.step(b) {
-			c.key, c.state = unquote(c.body[c.member:]), beforeColon
-		}
-	case c.state == inValue:
-		c.stepValue(b, at)
-	case c.state >= afterObject, strings.IndexByte(jsonSpace, b) >= 0:
+	case c.state == inKey && c.scanner.lineBroken, c.state == inValue && c.atName() && !closed && !c.inSoundString():
+		c.state = broken
+	case c.state == inKey && closed:
+		c.key, c.state = unquote(string(c.body[c.member:])), beforeColon
+	case c.state == inValue && closed:
+		c.endValue(at + 1)
+	case c.state == inKey, c.state >= inValue, isSpaceByte(b):
+	default:
+		c.punctuation(b, at)
+	}
+}
+
+func (c *hermesCall) inSoundString() bool { return c.scanner.inString && !c.scanner.lineBroken }
+
+// punctuation takes a byte between the keys and values.
+func (c *hermesCall) punctuation(b byte, at int) {
+	switch {
 	case c.state == beforeObject && b == '{', c.state == beforeKey && b == ',':
 		c.state, c.member = beforeKey, at+1
+		c.scanner.depth = 0 // the scanner is to find the end of each value
 	case c.state == beforeKey && b == '}':
 		c.state, c.member = afterObject, at+1
 	case c.state == beforeKey && b == '"':
-		c.state, c.member, c.scanner = inKey, at, valueScanner{inString: true}
+		c.state, c.member = inKey, at
 	case c.state == beforeColon && b == ':':
 		c.state = beforeValue
-	case c.state == beforeValue:
-		c.state, c.value, c.scanner = inValue, at, valueScanner{}
-		c.streaming = c.atArguments() && b != '"'
-		c.stepValue(b, at)
 	default:
 		c.state = broken
 	}
+	c.begin()
 }
 
-func (c *hermesCall) atArguments() bool {
-	return !c.foundArguments && (c.key == "arguments" || c.key == "parameters")
-}
-
-func (c *hermesCall) stepValue(b byte, at int) {
-	if c.scanner.atTop() && (b == ',' || b == '}') { // ends a number or a word
-		c.endValue(at)
-		c.step(b, at)
-		return
-	}
-	if c.streaming {
-		c.unsent = append(c.unsent, b)
-	}
-	if c.scanner.step(b) {
-		c.endValue(at + 1)
+// begin waits for JSON to go on after the name, which shows that its closing quote was its own.
+func (c *hermesCall) begin() {
+	if !c.begun && c.name != "" && c.state != broken {
+		c.begun = true
+		c.out.beginCall("", c.name)
 	}
 }
 
 func (c *hermesCall) endValue(end int) {
-	switch value := c.body[c.value:end]; {
-	case c.atArguments():
-		if !c.streaming {
-			c.unsent = append(c.unsent, unquote(value)...)
+	value, next := c.body[c.value:end], beforeKey
+	switch {
+	case c.inArguments():
+		if c.body[c.value] == '"' {
+			c.unsent = []byte(unquote(string(c.unsent)))
 		}
-		c.foundArguments, c.streaming = true, false
-	case c.key == "name" && !c.named && len(value) > len(`""`) && value[0] == '"' && json.Valid(value):
-		c.named = true
-		c.out.beginCall(c.newID(), unquote(value))
-	default:
-		c.leftover = append(append(c.leftover, c.body[c.member:end]...), ' ')
+		c.foundArguments = true
+	case !c.atName():
+		c.otherMembers = append(append(c.otherMembers, c.body[c.member:end]...), ' ')
+	case json.Unmarshal(value, &c.name) != nil || c.name == "":
+		next = broken
 	}
-	c.state, c.member = beforeKey, end
+	c.state, c.member = next, end
 }
 
-func (c *hermesCall) end() {
-	if c.state == inValue {
+// end is given the end marker, or nothing if that is missing.
+func (c *hermesCall) end(marker string) {
+	incomplete := c.state == inValue
+	if incomplete {
 		c.endValue(len(c.body))
 	}
-	if !c.named {
-		c.out.surface(string(c.body))
+	if c.begin(); !c.begun {
+		c.out.text(string(c.body) + marker)
 		return
 	}
 	c.send()
-	leftover := strings.Trim(string(c.leftover)+string(c.body[c.member:]), jsonSpace)
-	if c.state == afterObject && leftover == "" {
-		c.out.completeCall()
+	object, rest := string(c.body[:c.member]), string(c.body[c.member:])
+	if c.state == afterObject && !c.foundArguments && len(c.otherMembers) == 0 {
+		c.out.arguments("{}")
 	}
-	c.out.surface(leftover)
+	if marker == "" { // nothing shows that the rest was meant for the call
+		c.out.source(object)
+		c.out.leftover(strings.Trim(string(c.otherMembers), jsonSpace))
+		c.out.text(rest)
+		if incomplete {
+			c.out.brokenOff()
+		}
+		return
+	}
+	c.out.source(object + rest + marker)
+	c.out.leftover(strings.Trim(string(c.otherMembers)+rest, jsonSpace))
 }
 
 // unquote returns the text of a JSON string. Anything else comes back as it is.
-func unquote(value []byte) string {
+func unquote(value string) string {
 	var text string
-	if json.Unmarshal(value, &text) != nil {
-		return string(value)
+	if json.Unmarshal([]byte(value), &text) != nil {
+		return value
 	}
 	return text
-}
-
-// valueScanner finds the end of a JSON string, array or object, without checking what is inside.
-type valueScanner struct {
-	depth                         int
-	inString, escaped, lineBroken bool
-}
-
-func (s *valueScanner) atTop() bool { return s.depth == 0 && !s.inString }
-
-// step reports whether b is the value's last byte.
-func (s *valueScanner) step(b byte) bool {
-	switch {
-	case s.escaped:
-		s.escaped = false
-	case b == '"':
-		s.inString, s.lineBroken = !s.inString, false
-		return s.atTop()
-	case s.inString:
-		s.escaped, s.lineBroken = b == '\\', s.lineBroken || b == '\n'
-	case b == '{' || b == '[':
-		s.depth++
-	case (b == '}' || b == ']') && s.depth > 0:
-		s.depth--
-		return s.depth == 0
-	}
-	return false
 }

@@ -1,156 +1,209 @@
 package chat
 
-import (
-	"regexp"
-	"slices"
-	"strings"
-)
+import "strings"
 
-// kimiParser reads Kimi K2's calls:
+// kimiReader reads Kimi K2's calls:
 //
 //	<|tool_calls_section_begin|>
 //	<|tool_call_begin|>functions.NAME:N<|tool_call_argument_begin|>JSON<|tool_call_end|> ...
 //	<|tool_calls_section_end|>
 //
-// Any one of the markers may be missing.
-type kimiParser struct {
-	out   *answer
-	tools []Tool
-	ids   *kimiIDs
+// Any one of the markers may be missing. Opening markers are held until they prove to lead to a
+// call, and are text if they do not.
+type kimiReader struct {
+	out   sink
+	names kimiNames
+	// inSection is true from a call that an opening marker of a section led to, until its end marker.
+	inSection bool
+	kimiCall
+}
+
+// kimiCall is the state of one possible call.
+type kimiCall struct {
 	state kimiState
-	// held is the text since the last marker, in the states that cannot yet place it.
+	// held is what was written, and has not reached the sink.
 	held []byte
-	// called is true once the current section has a call.
-	called bool
+	// These say what came before the id.
+	afterCall, sectionOpened, callOpened bool
+	// id is without the white space around it. spaced is true if some follows it.
+	id     string
+	spaced bool
+
+	scanner jsonScanner
+	// unsent is held as it would go into the arguments.
+	unsent       []byte
+	hasArguments bool
 }
 
 type kimiState int
 
 const (
-	outsideSection kimiState = iota
-	betweenCalls
-	inCallID
+	inText kimiState = iota
+	inID
+	inUnnamedArguments // the id names no tool, so the arguments must show that this is a call
 	inArguments
-	inNamelessCall
+	afterArguments // their JSON is complete, and the end marker is due
 )
 
-func newKimiParser(out *answer, messages []Message, tools []Tool) *kimiParser {
-	p := &kimiParser{out: out, tools: tools, ids: newKimiIDs(withKimiIDs(messages, false))}
-	for _, m := range messages {
-		p.ids.next += len(m.ToolCalls)
-	}
-	return p
-}
+func (r *kimiReader) position() (jsonScanner, bool) { return r.scanner, r.state >= inArguments }
 
-func (p *kimiParser) inCall() bool { return p.state >= inCallID }
-
-func (p *kimiParser) text(text string) {
-	switch p.state {
-	case outsideSection:
-		p.out.addContent(text)
-	case inArguments:
-		p.out.addArguments(text)
-	default:
-		p.held = append(p.held, text...)
-	}
-}
-
-func (p *kimiParser) marker(marker string, _ bool) {
+func (r *kimiReader) read(l lexeme) {
 	switch {
-	case marker == kimiArguments:
-		if p.state == betweenCalls || p.state == inCallID {
-			p.beginCall(p.takeHeld())
+	case l.kind == textLexeme:
+		r.write(l.text)
+	case l.kind == markerLexeme:
+		r.marker(l.text)
+	case r.state >= inUnnamedArguments:
+		r.scanner.skipToken()
+		r.hasArguments = r.hasArguments || r.state == inArguments
+		r.unsent = append(r.unsent, l.text...)
+		r.stream()
+	}
+}
+
+func (r *kimiReader) marker(marker string) {
+	beforeID := r.state == inID && r.id == "" && !r.callOpened
+	switch {
+	case marker == kimiCallBegin && beforeID:
+		r.held, r.callOpened = append(r.held, marker...), true
+	case marker == kimiCallBegin, marker == kimiSectionBegin:
+		r.end()
+		r.kimiCall = kimiCall{state: inID, held: []byte(marker), callOpened: marker == kimiCallBegin, sectionOpened: marker == kimiSectionBegin}
+	case marker == kimiArguments && r.state == inID:
+		r.held = append(r.held, marker...)
+		r.endID(true)
+	case marker == kimiCallEnd && r.state == inID:
+		r.endID(false)
+		r.marker(marker)
+	case marker == kimiCallEnd && r.state >= inArguments:
+		r.endCall()
+	case marker == kimiSectionEnd && (r.inSection || r.state >= inArguments || beforeID && r.afterCall):
+		r.end()
+		r.out.source(marker)
+		r.inSection = false
+	case marker == kimiArguments && r.state >= inArguments:
+		r.write(marker)
+	default:
+		r.end()
+		r.out.text(marker)
+	}
+}
+
+// write gives each state the part of text that belongs to it.
+func (r *kimiReader) write(text string) {
+	for text != "" {
+		switch r.state {
+		case inText:
+			r.out.text(text)
+			return
+		case inID:
+			text = r.writeID(text)
+		default:
+			text = r.writeArguments(text)
 		}
-	case marker == kimiCallEnd && p.state == outsideSection:
-	case marker == kimiCallBegin:
-		p.endPart(marker)
-		p.state = inCallID
-	case marker == kimiSectionEnd:
-		p.endPart(marker)
-		p.state, p.called = outsideSection, false
-	default:
-		p.endPart(marker)
-		p.state = betweenCalls
 	}
 }
 
-// endPart places the text that marker ends.
-func (p *kimiParser) endPart(marker string) {
-	held := p.takeHeld()
-	// Where only its end is marked, a call is told from stray text by its name.
-	id := unmarkedID(held)
-	if p.state == inCallID || p.state == betweenCalls && marker == kimiCallEnd && p.offers(p.functionName(id)) {
-		p.beginCall(id)
-		p.text(held[len(id):])
-		held = p.takeHeld()
+func (r *kimiReader) writeID(text string) (rest string) {
+	for at, char := range text {
+		switch {
+		case strings.ContainsRune(jsonSpace, char):
+			r.spaced = r.id != ""
+		case char == '{':
+			r.endID(false)
+			return text[at:]
+		case !r.names.continues(r.id, r.spaced, char):
+			r.end()
+			return text[at:]
+		case r.spaced:
+			r.id, r.spaced = r.id+" "+string(char), false
+		default:
+			r.id += string(char)
+		}
+		r.held = append(r.held, string(char)...)
 	}
+	return ""
+}
+
+// endID decides whether a call begins. The fewer markers it has, the plainer its id must be.
+func (r *kimiReader) endID(argumentsMarked bool) {
+	name, certain := r.names.byID(r.id)
 	switch {
-	case p.state == inArguments && marker == kimiCallEnd:
-		p.out.completeCall()
-	case p.state == inNamelessCall, marker == kimiCallEnd, marker == kimiSectionEnd && !p.called,
-		strings.Contains(held, "{"), strings.Contains(held, kimiIDPrefix):
-		// Other text between calls is stray, but this may have been meant as one.
-		p.out.surface(held)
-	}
-}
-
-// numberedID ends at the call's number.
-var numberedID = regexp.MustCompile(`^([^{]*?:\d+)(?:$|[^\w:.-])`)
-
-// unmarkedID returns the id of a call whose arguments, if it has any, lack their marker.
-func unmarkedID(call string) string {
-	if match := numberedID.FindStringSubmatch(call); match != nil {
-		return match[1]
-	}
-	id, _, _ := strings.Cut(call, "{")
-	return id
-}
-
-func (p *kimiParser) flush() {
-	p.out.surface(p.takeHeld())
-	p.state = outsideSection
-}
-
-func (p *kimiParser) takeHeld() string {
-	held := string(p.held)
-	p.held = p.held[:0]
-	return held
-}
-
-// beginCall keeps the model's id if it is well-formed and new to the conversation.
-func (p *kimiParser) beginCall(id string) {
-	id = strings.TrimSpace(id)
-	name := p.functionName(id)
-	switch {
-	case name == "":
-		p.state, p.held = inNamelessCall, append(p.held, id...)
-		return
-	case isKimiID(id, name) && !p.ids.taken[id]:
-		p.out.beginCall(p.ids.keep(id), name)
+	case certain && (r.callOpened || argumentsMarked || isKimiID(r.id, name)):
+		r.beginCall(name)
+		r.state = inArguments
+	case r.callOpened && argumentsMarked:
+		r.state = inUnnamedArguments
 	default:
-		p.out.beginCall(p.ids.fresh(name), name)
+		r.end()
 	}
-	p.state, p.called = inArguments, true
 }
 
-// callNumber is what may follow the name in an id. Models sometimes put a word there.
-var callNumber = regexp.MustCompile(`^:\s*[\w-]*$`)
-
-// functionName drops an id's prefix and number. It keeps the last colon and what follows if that
-// is no number, or if only the whole names a tool.
-func (p *kimiParser) functionName(id string) string {
-	whole := strings.TrimSpace(strings.TrimPrefix(strings.TrimSpace(id), kimiIDPrefix))
-	colon := strings.LastIndexByte(whole, ':')
-	if colon < 0 || !callNumber.MatchString(whole[colon:]) {
-		return whole
-	}
-	name := strings.TrimSpace(whole[:colon])
-	if !p.offers(name) && p.offers(whole) {
-		return whole
-	}
-	return name
+func (r *kimiReader) beginCall(name string) {
+	r.out.beginCall(r.id, name)
+	r.out.source(drain(&r.held))
+	r.inSection = r.inSection || r.sectionOpened
 }
 
-func (p *kimiParser) offers(name string) bool {
-	return slices.ContainsFunc(p.tools, func(tool Tool) bool { return tool.Name == name })
+func (r *kimiReader) writeArguments(text string) (rest string) {
+	for i := range len(text) {
+		b := text[i]
+		if !r.hasArguments && !isSpaceByte(b) {
+			if r.state == inUnnamedArguments && b != '{' {
+				r.end()
+				return text[i:]
+			}
+			r.hasArguments = true
+		}
+		r.held, r.unsent = append(r.held, b), append(r.unsent, b)
+		if r.scanner.step(b) && r.state != afterArguments {
+			r.endArguments()
+			return text[i+1:]
+		}
+	}
+	r.stream()
+	return ""
+}
+
+func (r *kimiReader) endArguments() {
+	if r.state == inUnnamedArguments {
+		name := r.names.byArguments(r.id, r.unsent)
+		if name == "" {
+			r.end()
+			return
+		}
+		r.beginCall(name)
+	}
+	r.send()
+	r.state = afterArguments
+}
+
+// stream sends what is known to be arguments.
+func (r *kimiReader) stream() {
+	if r.state == inArguments {
+		r.send()
+	}
+}
+
+func (r *kimiReader) send() {
+	r.out.source(drain(&r.held))
+	r.out.arguments(drain(&r.unsent))
+}
+
+// endCall takes the end marker, which shows that all before it was meant as arguments.
+func (r *kimiReader) endCall() {
+	if !r.hasArguments {
+		r.unsent = append(r.unsent, "{}"...)
+	}
+	r.held = append(r.held, kimiCallEnd...)
+	r.send()
+	r.kimiCall = kimiCall{state: inID, afterCall: true}
+}
+
+func (r *kimiReader) end() {
+	if r.state == inArguments {
+		r.out.brokenOff()
+	}
+	r.out.text(string(r.held))
+	r.kimiCall = kimiCall{}
 }

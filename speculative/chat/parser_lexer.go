@@ -5,20 +5,51 @@ import (
 	"strings"
 )
 
-// lexer turns tokens into valid text and markers.
+// A lexeme is a piece of an answer. Its text is valid UTF-8.
+type lexeme struct {
+	kind lexemeKind
+	text string
+}
+
+type lexemeKind int
+
+const (
+	textLexeme    lexemeKind = iota
+	markerLexeme             // one of the format's markers
+	specialLexeme            // any other special token, which is kept only in arguments
+)
+
+func (l lexeme) is(marker string) bool { return l.kind == markerLexeme && l.text == marker }
+
+// asText returns a marker as text, and any other lexeme unchanged.
+func (l lexeme) asText() lexeme {
+	if l.kind == markerLexeme {
+		l.kind = textLexeme
+	}
+	return l
+}
+
+// visible returns what l adds to reasoning or content.
+func (l lexeme) visible() string {
+	if l.kind == specialLexeme {
+		return ""
+	}
+	return l.text
+}
+
+// lexer turns tokens into lexemes.
 type lexer struct {
-	decoder *Decoder
+	decoder Decoder
 	// tokens are the markers that have one, and spelled the others.
 	tokens  map[int]string
 	spelled []string
 	// held may be the beginning of a spelled marker.
-	held     string
-	onText   func(text string)
-	onMarker func(marker string, spelled bool)
+	held string
+	emit func(lexeme)
 }
 
-func newLexer(t *Tokenizer, markers []string, onText func(string), onMarker func(string, bool)) lexer {
-	l := lexer{decoder: t.NewDecoder(DecoderOptions{}), tokens: map[int]string{}, onText: onText, onMarker: onMarker}
+func newLexer(t *Tokenizer, markers []string, emit func(lexeme)) lexer {
+	l := lexer{decoder: *t.NewDecoder(DecoderOptions{}), tokens: map[int]string{}, emit: emit}
 	for _, marker := range markers {
 		if i := slices.IndexFunc(t.markers, func(m *addedToken) bool { return m.Content == marker }); i >= 0 {
 			l.tokens[t.markers[i].ID] = marker
@@ -30,16 +61,22 @@ func newLexer(t *Tokenizer, markers []string, onText func(string), onMarker func
 }
 
 func (l *lexer) next(id int) {
-	if marker, found := l.tokens[id]; found {
+	pieces := l.decoder.pieces
+	switch marker, found := l.tokens[id]; {
+	case found:
 		l.flush()
-		l.onMarker(marker, false)
-	} else {
+		l.emit(lexeme{markerLexeme, marker})
+	case id >= 0 && id < len(pieces) && pieces[id].special:
+		l.emitText(l.held)
+		l.held = ""
+		l.emit(lexeme{specialLexeme, strings.ToValidUTF8(pieces[id].bytes, "\uFFFD")})
+	default:
 		l.scan(l.decoder.Next(id))
 	}
 }
 
 func (l *lexer) flush() {
-	l.emit(l.held + l.decoder.Flush())
+	l.emitText(l.held + l.decoder.Flush())
 	l.held = ""
 }
 
@@ -48,8 +85,8 @@ func (l *lexer) scan(text string) {
 	for at := 0; at < len(text); at++ {
 		for _, marker := range l.spelled {
 			if strings.HasPrefix(text[at:], marker) {
-				l.emit(text[:at])
-				l.onMarker(marker, true)
+				l.emitText(text[:at])
+				l.emit(lexeme{markerLexeme, marker})
 				text, at = text[at+len(marker):], -1
 				break
 			}
@@ -59,12 +96,12 @@ func (l *lexer) scan(text string) {
 			}
 		}
 	}
-	l.emit(text)
+	l.emitText(text)
 }
 
-func (l *lexer) emit(text string) {
+func (l *lexer) emitText(text string) {
 	if text != "" {
-		l.onText(text)
+		l.emit(lexeme{textLexeme, text})
 	}
 }
 

@@ -103,10 +103,13 @@ func encode(t *testing.T, tokenizer *chat.Tokenizer, text string) []int {
 }
 
 // reciting returns an engine that continues any prefix of text, with a perfect draft of that depth.
-func reciting(t *testing.T, tokenizer *chat.Tokenizer, text []int, depth int) *engine.Engine {
+func reciting(t *testing.T, tokenizer *chat.Tokenizer, text []int, depth int, adjust ...func(*engine.Config)) *engine.Engine {
 	config := engine.Config{Tokenizer: tokenizer, Defaults: engine.Defaults{EndTokens: tokenizer.EndTokens()}}
 	if depth > 0 {
 		config.Decoder = speculative.Options{Draft: spectest.Script{Texts: [][]int{text}}, DraftTokens: depth}
+	}
+	for _, f := range adjust {
+		f(&config)
 	}
 	e, err := engine.New(speculative.SessionTarget{
 		Vocabulary: tokenizer.Vocabulary(), MaxContext: 256, BitExact: true,

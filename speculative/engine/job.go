@@ -53,6 +53,9 @@ func (j *job) awaits(other *job) bool {
 // takeDelta returns what the last round added, which may be something even if it failed.
 func (j *job) takeDelta() (delta Delta, ok bool) {
 	g := j.generation
+	if g.Done() {
+		j.text.flush(g.FinishReason())
+	}
 	delta = j.text.take(g.Done())
 	if delta.Tokens = slices.Clone(g.Tokens()[j.sent:]); j.sent == 0 && len(delta.Tokens) > 0 {
 		delta.PromptLogprobs = g.PromptLogprobs()

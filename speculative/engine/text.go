@@ -16,6 +16,7 @@ const maxStops, maxStopBytes = 64, 1024
 type tokenReader interface {
 	Next(id int) chat.Output
 	Flush() chat.Output
+	FlushTruncated() chat.Output
 }
 
 type plainText struct{ decoder *chat.Decoder }
@@ -23,6 +24,8 @@ type plainText struct{ decoder *chat.Decoder }
 func (p plainText) Next(id int) chat.Output { return chat.Output{Content: p.decoder.Next(id)} }
 
 func (p plainText) Flush() chat.Output { return chat.Output{Content: p.decoder.Flush()} }
+
+func (p plainText) FlushTruncated() chat.Output { return p.Flush() }
 
 // A textStream reads tokens, and holds back text that may turn out to begin a stop string.
 type textStream struct {
@@ -67,11 +70,19 @@ func (s *textStream) addOutput(output chat.Output) {
 	p.Text = p.Text[:end]
 }
 
+// flush adds what the reader holds back, once the generation is done. It has no reason if it failed.
+func (s *textStream) flush(reason speculative.FinishReason) {
+	switch {
+	case s.reader == nil || s.stopped: // what is held came after the stop string
+	case reason == speculative.FinishStop:
+		s.addOutput(s.reader.Flush())
+	default:
+		s.addOutput(s.reader.FlushTruncated())
+	}
+}
+
 // take returns what is safe to show, which at the end is all of it.
 func (s *textStream) take(last bool) Delta {
-	if last && s.reader != nil && !s.stopped {
-		s.addOutput(s.reader.Flush())
-	}
 	delta, text := s.pending, s.pending.Text
 	for start := 0; !last && start < len(delta.Text); start++ {
 		if slices.ContainsFunc(s.stops, func(stop string) bool { return strings.HasPrefix(stop, text[start:]) }) {

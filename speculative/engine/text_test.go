@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -69,6 +70,46 @@ func TestAStopStringInTextHeldUntilTheLimitIsAStop(t *testing.T) {
 	got := succeed(t, reciting(t, tokenizer, text, 0).GenerateTokens(t.Context(), text[:1], allButTheLastByte))
 	require.Equal(t, "Th", got.text)
 	require.Equal(t, speculative.FinishStop, got.summary.FinishReason)
+}
+
+func TestOnlyTheModelsOwnEndConfirmsACallInReasoning(t *testing.T) {
+	const draft = `So <tool_call>{"name": "f"}</tool_call> or not.`
+	tokenizer := loadTokenizer(t, "hermes")
+	template, err := chat.LoadTemplate(filepath.Join(tokenizers, "hermes"), tokenizer)
+	require.NoError(t, err)
+	messages, tools := []chat.Message{{Role: "user", Content: "a"}}, chat.TemplateOptions{Tools: []chat.Tool{{Name: "f"}}}
+	prompt, err := template.Encode(messages, tools)
+	require.NoError(t, err)
+	said := encode(t, tokenizer, "<think>"+draft+"<|im_end|>")
+	e := reciting(t, tokenizer, slices.Concat(prompt, said), 3, func(c *engine.Config) { c.Template = template })
+
+	type outcome struct {
+		reasoning, text, called string
+		reason                  speculative.FinishReason
+	}
+	for _, c := range []struct {
+		request engine.Request
+		want    outcome
+	}{
+		{engine.Request{}, outcome{"So ", "or not.", "f", speculative.FinishStop}},
+		{engine.Request{Stop: []string{"not"}}, outcome{"So ", "or ", "f", speculative.FinishStop}},
+		{engine.Request{MaxTokens: len(said) - 1}, outcome{draft, "", "", speculative.FinishLength}},
+		{engine.Request{MaxTokens: len(said) - 1, Stop: []string{"not"}}, outcome{draft, "", "", speculative.FinishLength}},
+	} {
+		var got outcome
+		c.request.Template = tools
+		for delta, err := range e.Chat(t.Context(), messages, c.request) {
+			require.NoError(t, err)
+			got.reasoning, got.text = got.reasoning+delta.Reasoning, got.text+delta.Text
+			for _, call := range delta.ToolCalls {
+				got.called += call.Name
+			}
+			if delta.Summary != nil {
+				got.reason = delta.Summary.FinishReason
+			}
+		}
+		require.Equal(t, c.want, got)
+	}
 }
 
 func TestIgnoreEndGoesOn(t *testing.T) {

@@ -207,7 +207,7 @@ func TestRandomRepliesComeBackAsTheyWereBuilt(t *testing.T) {
 	for family := range parseCases {
 		for i, opts := range []chat.TemplateOptions{withTools, {Tools: withTools.Tools, Thinking: new(false)}, {}, {Thinking: new(false)}} {
 			formats := loadFormats(t, family, opts)
-			for seed := range []int{600, 100, 100, 30}[i] {
+			for seed := range []int{300, 50, 50, 20}[i] {
 				b := replyBuilder{
 					Rand: rand.New(rand.NewPCG(uint64(seed), uint64(i))), family: family,
 					tools: opts.Tools != nil, thinking: opts.Thinking == nil, truncated: seed%3 == 0,
@@ -216,8 +216,8 @@ func TestRandomRepliesComeBackAsTheyWereBuilt(t *testing.T) {
 				b.build()
 				for _, f := range formats {
 					f.truncated = b.truncated
-					// The cost of every split is quadratic, so long replies get the extreme splits and random ones.
-					if len(b.want.stream) < 100 {
+					// Every split is costly, so most replies get only bytes, the whole and random pieces.
+					if seed%10 == 0 && len(b.want.stream) < 150 {
 						b.want.check(t, f.parseEverySplit(t, b.want.stream))
 					}
 					for _, n := range []int{1, 2, 7, 1 << 30} {

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"log/slog"
 	"os"
 	"regexp"
 
@@ -24,11 +25,12 @@ type job struct {
 	shardMB    float64
 	offline    bool
 	progress   func(activity string, done, total int64)
+	logger     *slog.Logger
 }
 
 func main() {
 	var line cli.ProgressLine
-	j := job{progress: line.Update}
+	j := job{progress: line.Update, logger: line.Logger()}
 	j.declareFlags(flag.CommandLine)
 	cli.Main(func(ctx context.Context) error {
 		summary, err := j.run(ctx)
@@ -73,6 +75,7 @@ func (j *job) run(ctx context.Context) (summary string, err error) {
 	}
 	dir, err := engine.Resolve(ctx, j.model, engine.HubOptions{
 		Offline:  j.offline,
+		Logger:   j.logger,
 		Progress: func(p engine.Progress) { j.progress("downloading", p.Done, p.Total) },
 	})
 	if err != nil {

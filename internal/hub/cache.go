@@ -6,8 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-
-	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
 // A repoCache is one repository's part of the cache:
@@ -16,7 +14,8 @@ import (
 //	models--OWNER--NAME/blobs/ETAG             a file's content, verified
 //	models--OWNER--NAME/blobs/ETAG.incomplete  the start of it
 //	models--OWNER--NAME/snapshots/COMMIT/PATH  a relative link to the blob
-//	models--OWNER--NAME/.no_exist/COMMIT/PATH  a record that the commit has no such file
+//	models--OWNER--NAME/.no_exist/COMMIT/PATH  Python's record that the commit has no such file
+//	models--OWNER--NAME/.absent/COMMIT/PATH    the same, confirmed by this package
 //	models--OWNER--NAME/trees/COMMIT.json      the commit's files, if Python has listed them
 //	.locks/models--OWNER--NAME/ETAG.lock       held while writing the blob
 type repoCache struct {
@@ -42,8 +41,7 @@ func (c repoCache) commit(revision string) string {
 	if isCommit(revision) {
 		return revision
 	}
-	text, _ := os.ReadFile(c.refPath(revision)) // an unreadable ref is an unknown one
-	if commit := strings.TrimSpace(string(pyjson.Text(text))); isCommit(commit) {
+	if commit := readText(c.refPath(revision)); isCommit(commit) {
 		return commit
 	}
 	return ""

@@ -7,14 +7,22 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"net/url"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 )
 
-const maxRedirects = 10
+const (
+	maxRedirects = 10
+	// The hub's storage refuses to send more than maxWholeBytes at once, so a
+	// larger file is asked for in ranges of rangeBytes.
+	maxWholeBytes = 50_000_000_000
+	rangeBytes    = 10_000_000_000
+)
 
 // A remoteFile is a file at one commit. Its fields are safe as paths.
 type remoteFile struct {
@@ -25,7 +33,7 @@ type remoteFile struct {
 // byteRange returns the Range header that asks for a part of f, or "" for all of it.
 func (f remoteFile) byteRange(offset, end int64) string {
 	switch {
-	case end < f.size:
+	case end < f.size || f.size > maxWholeBytes:
 		return fmt.Sprintf("bytes=%d-%d", offset, end-1)
 	case offset > 0:
 		return fmt.Sprintf("bytes=%d-", offset)
@@ -40,19 +48,38 @@ type client struct {
 	endpoint *url.URL
 	repo     string
 	token    string
+	logger   *slog.Logger
+
+	mu             sync.Mutex
+	lastWaitReport time.Time
 }
 
 func newClient(opts Options, repo string, p patience) (*client, error) {
-	endpoint, err := url.Parse(opts.Endpoint)
-	if err != nil || endpoint.Host == "" || endpoint.Scheme != "http" && endpoint.Scheme != "https" {
-		return nil, fmt.Errorf("the hub endpoint %q is not an http or https URL", opts.Endpoint)
+	endpoint, err := parseEndpoint(opts.Endpoint)
+	if err != nil {
+		return nil, err
 	}
 	if strings.ContainsFunc(opts.Token, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		return nil, errors.New("the token has a character that no token has")
 	}
 	httpClient := *opts.Client
 	httpClient.CheckRedirect = checkRedirect
-	return &client{patience: p, http: &httpClient, endpoint: endpoint, repo: repo, token: opts.Token}, nil
+	return &client{patience: p, http: &httpClient, endpoint: endpoint, repo: repo, token: opts.Token, logger: opts.Logger}, nil
+}
+
+// parseEndpoint quotes nothing before an @, which may be a password. It refuses an @ after
+// the host: a password with a / ? or # in it leaves one there, and part of itself in the host.
+func parseEndpoint(text string) (*url.URL, error) {
+	endpoint, err := url.Parse(text)
+	if err == nil && endpoint.Host != "" && (endpoint.Scheme == "http" || endpoint.Scheme == "https") &&
+		!strings.Contains(endpoint.EscapedPath()+endpoint.RawQuery+endpoint.Fragment, "@") {
+		return endpoint, nil
+	}
+	if i := strings.LastIndexByte(text, '@'); i >= 0 {
+		return nil, fmt.Errorf("the hub endpoint that ends in %q is not an http or https URL; "+
+			"percent-encode special characters in its password, and any @ in its path", text[i:])
+	}
+	return nil, fmt.Errorf("the hub endpoint %q is not an http or https URL", text)
 }
 
 func checkRedirect(next *http.Request, via []*http.Request) error {
@@ -68,11 +95,14 @@ func checkRedirect(next *http.Request, via []*http.Request) error {
 	return nil
 }
 
-// send requests a file or, unless byteRange is empty, a part. A status of 400 or above is an error.
-func (c *client) send(ctx context.Context, method, revision, name, byteRange string) (*http.Response, error) {
-	escapedName := strings.ReplaceAll(url.PathEscape(name), "%2F", "/")
-	address := fmt.Sprintf("%s/%s/resolve/%s/%s", c.endpoint, c.repo, url.PathEscape(revision), escapedName)
-	request, err := http.NewRequestWithContext(ctx, method, address, nil)
+// filePath returns a file's escaped path below the endpoint.
+func (c *client) filePath(revision, name string) string {
+	return c.repo + "/resolve/" + url.PathEscape(revision) + "/" + strings.ReplaceAll(url.PathEscape(name), "%2F", "/")
+}
+
+// send requests a path or, unless byteRange is empty, a part of it. A status of 400 or above is an error.
+func (c *client) send(ctx context.Context, method, path, byteRange string) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, c.endpoint.String()+"/"+path, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -108,20 +138,24 @@ func networkError(ctx context.Context, what string, err error) error {
 
 // stat describes a file. In a hurry it makes one short attempt.
 func (c *client) stat(ctx context.Context, revision, name string, hurry bool) (f remoteFile, err error) {
-	if hurry {
-		return c.statOnce(ctx, revision, name, min(c.hurriedTimeout, c.statTimeout))
-	}
-	err = c.retry(ctx, func() (bool, error) {
-		f, err = c.statOnce(ctx, revision, name, c.statTimeout)
-		return false, err
+	err = c.ask(ctx, hurry, func(ctx context.Context) error {
+		f, err = c.statOnce(ctx, revision, name)
+		return err
 	})
 	return f, err
 }
 
-func (c *client) statOnce(ctx context.Context, revision, name string, timeout time.Duration) (remoteFile, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer in %v", timeout))
-	defer cancel()
-	response, err := c.send(ctx, http.MethodHead, revision, name, "")
+// statListed describes a file that is known to exist.
+func (c *client) statListed(ctx context.Context, revision, name string) (f remoteFile, err error) {
+	err = c.ask(ctx, false, func(ctx context.Context) error {
+		f, err = c.statOnce(ctx, revision, name)
+		return expectingFile(name, err)
+	})
+	return f, err
+}
+
+func (c *client) statOnce(ctx context.Context, revision, name string) (remoteFile, error) {
+	response, err := c.send(ctx, http.MethodHead, c.filePath(revision, name), "")
 	if err != nil {
 		return remoteFile{}, err
 	}
@@ -162,22 +196,37 @@ func firstHeader(response *http.Response, key string) (value string) {
 	return value
 }
 
-// get makes one attempt to copy f, from offset up to end, to w, and reads no further. It
+// get makes one attempt to copy f, from offset up to end, to w, and reads no further.
+func (c *client) get(ctx context.Context, f remoteFile, offset, end int64, w io.Writer) (err error) {
+	for offset < end && err == nil {
+		offset, err = c.getPart(ctx, f, offset, end, w)
+	}
+	return expectingFile(f.name, err)
+}
+
+// getPart copies as much as one request may bring, and returns where that ends. It
 // starts at the hub each time, because the storage host's address expires.
-func (c *client) get(ctx context.Context, f remoteFile, offset, end int64, w io.Writer) error {
+func (c *client) getPart(ctx context.Context, f remoteFile, offset, end int64, w io.Writer) (reached int64, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	watchdog := time.AfterFunc(c.stallTimeout, func() { cancel(fmt.Errorf("no data for %v", c.stallTimeout)) })
 	defer watchdog.Stop()
 
-	response, err := c.send(ctx, http.MethodGet, f.commit, f.name, f.byteRange(offset, end))
+	rangeEnd := end
+	if f.size > maxWholeBytes {
+		rangeEnd = offset + min(end-offset, rangeBytes)
+	}
+	response, err := c.send(ctx, http.MethodGet, c.filePath(f.commit, f.name), f.byteRange(offset, rangeEnd))
 	if err != nil {
-		return err
+		return 0, err
 	}
 	defer func() { _ = response.Body.Close() }()
 	position, err := bodyStart(response, offset)
 	if err != nil {
-		return err
+		return 0, err
+	}
+	if response.StatusCode == http.StatusPartialContent { // otherwise the whole file is coming, and would again for each range
+		end = rangeEnd
 	}
 	body, buffer := io.LimitReader(response.Body, end-position), make([]byte, copyBufferBytes)
 	for {
@@ -186,14 +235,14 @@ func (c *client) get(ctx context.Context, f remoteFile, offset, end int64, w io.
 		watchdog.Stop() // a slow disk or progress callback is no stall
 		if alreadyHave := max(offset-position, 0); alreadyHave < int64(n) {
 			if _, err := w.Write(buffer[alreadyHave:n]); err != nil {
-				return err
+				return 0, err
 			}
 		}
 		if position += int64(n); position == end {
-			return nil
+			return end, nil
 		}
 		if readErr != nil {
-			return networkError(ctx, fmt.Sprintf("cut off at byte %d of %d", position, f.size), readErr)
+			return 0, networkError(ctx, fmt.Sprintf("cut off at byte %d of %d", position, f.size), readErr)
 		}
 	}
 }

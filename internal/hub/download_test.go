@@ -2,12 +2,16 @@ package hub
 
 import (
 	"context"
+	"fmt"
+	"io"
 	"net/http"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -112,12 +116,103 @@ func TestRetriesAreBounded(t *testing.T) {
 	assert.Len(t, h.takeWeightRanges(), 5)
 }
 
-func TestHeedsRetryAfter(t *testing.T) {
+func TestWaitsOutARateLimit(t *testing.T) {
+	for name, header := range map[string][]string{
+		"Retry-After":           {"Retry-After", "300"},
+		"a date":                {"Retry-After", "Sat, 01 Jan 2000 00:05:00 GMT"},
+		"RateLimit":             {"RateLimit", `"resolvers"; r = 0; t = 300`, "Retry-After", "1"},
+		"an unspent rate limit": {"RateLimit", `"resolvers";r=10;t=9999`, "Retry-After", "300"},
+	} {
+		for _, method := range []string{http.MethodHead, http.MethodGet} {
+			t.Run(name+"/"+method, func(t *testing.T) {
+				h := newFakeHub(t, shardedModel())
+				h.serveInMemory()
+				synctest.Test(t, func(t *testing.T) {
+					reset := time.Now().Add(5 * time.Minute)
+					h.intercept = func(w http.ResponseWriter, r *http.Request) bool {
+						file := r.PathValue("file")
+						limited := r.Method == method && (file == "one.safetensors" || file == secondShard) && time.Now().Before(reset)
+						if limited {
+							answer(http.StatusTooManyRequests, header...)(w, r)
+						}
+						return limited
+					}
+					_, err := h.resolve(t.Context(), testModel)
+					require.NoError(t, err)
+					assert.WithinRange(t, time.Now(), reset, reset.Add(time.Second))
+				})
+				assert.Equal(t, 3, h.takeRequestsFor(secondShard))
+				countdown := regexp.MustCompile(`left=\S+`).FindAllString(h.takeLog(), -1)
+				require.Len(t, countdown, 10, "one line in 30 seconds, for both shards")
+				assert.Equal(t, []string{"left=5m0s", "left=30s"}, []string{countdown[0], countdown[9]})
+			})
+		}
+	}
+}
+
+func TestWaitingForARateLimitCanBeCancelled(t *testing.T) {
 	h := newFakeHub(t, singleModel())
-	h.onWeightsDownload(answer(http.StatusTooManyRequests, "Retry-After", "1"))
-	start := time.Now()
-	h.requireResolves(testModel, singleModel())
-	assert.GreaterOrEqual(t, time.Since(start), time.Second)
+	h.serveInMemory()
+	h.answerEverything(answer(http.StatusTooManyRequests, "Retry-After", "300"))
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		ctx, cancel := context.WithTimeout(t.Context(), 45*time.Second)
+		defer cancel()
+		_, err := h.resolve(ctx, testModel)
+		assert.ErrorIs(t, err, context.DeadlineExceeded)
+		assert.Equal(t, 45*time.Second, time.Since(start))
+	})
+}
+
+// An endlessBody claims to fill every buffer, and a byteTally counts what it is
+// given. Neither touches the bytes, so gigabytes pass between them at once.
+type (
+	endlessBody struct{}
+	byteTally   int64
+)
+
+func (endlessBody) Read(p []byte) (int, error) { return len(p), nil }
+
+func (n *byteTally) Write(p []byte) (int, error) {
+	*n += byteTally(len(p))
+	return len(p), nil
+}
+
+func TestAFileOver50GBComesInBoundedRanges(t *testing.T) {
+	for name, test := range map[string]struct {
+		offset, size  int64
+		ignoresRanges bool
+		want          []string
+	}{
+		"at the limit": {0, 50e9, false, []string{""}},
+		"over it": {0, 50e9 + 1, false, []string{
+			"bytes=0-9999999999", "bytes=10000000000-19999999999", "bytes=20000000000-29999999999",
+			"bytes=30000000000-39999999999", "bytes=40000000000-49999999999", "bytes=50000000000-50000000000",
+		}},
+		"resumed":       {45e9, 60e9, false, []string{"bytes=45000000000-54999999999", "bytes=55000000000-59999999999"}},
+		"range ignored": {5, 60e9, true, []string{"bytes=5-10000000004"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var ranges []string
+			storage := transportFunc(func(r *http.Request) (*http.Response, error) {
+				asked := r.Header.Get("Range")
+				ranges = append(ranges, asked)
+				status, first, last := http.StatusOK, int64(0), test.size-1
+				if asked != "" && !test.ignoresRanges {
+					status = http.StatusPartialContent
+					_, _ = fmt.Sscanf(asked, "bytes=%d-%d", &first, &last)
+				}
+				header := http.Header{"Content-Range": {fmt.Sprintf("bytes %d-%d/%d", first, last, test.size)}}
+				return &http.Response{StatusCode: status, Header: header, Body: io.NopCloser(io.LimitReader(endlessBody{}, last+1-first))}, nil
+			})
+			c, err := newClient(Options{Endpoint: "http://hub.invalid", Client: &http.Client{Transport: storage}}, testModel, defaultPatience())
+			require.NoError(t, err)
+			var received byteTally
+			require.NoError(t, c.get(t.Context(), remoteFile{name: weightsFile, size: test.size}, test.offset, test.size, &received))
+			assert.EqualValues(t, test.size-test.offset, received)
+			assert.Equal(t, test.want, ranges)
+		})
+	}
 }
 
 func TestProgressRisesToTheTotal(t *testing.T) {

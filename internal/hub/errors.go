@@ -11,9 +11,22 @@ import (
 var (
 	errNoRevision = errors.New("the repository has no such revision")
 	errNoFile     = errors.New("the repository has no such file")
-	// errNotFound is a mirror's 404, which does not say what is missing.
+	errNotListed  = errors.New("the repository's listing has no such file")
+	// errNotFound is a bare 404. It does not say what is missing, and may be a mirror's passing fault.
 	errNotFound = errors.New("not found")
 )
+
+func isNotFound(err error) bool {
+	return errors.Is(err, errNoFile) || errors.Is(err, errNotListed) || errors.Is(err, errNotFound)
+}
+
+// expectingFile makes a bare 404 transient, for a file that is known to exist.
+func expectingFile(name string, err error) error {
+	if errors.Is(err, errNotFound) {
+		return transientError{error: errors.New("the repository has " + name + ", but it was " + err.Error())}
+	}
+	return err
+}
 
 // A transientError is a failure that another attempt may not meet.
 type transientError struct {
@@ -42,7 +55,7 @@ func statusError(response *http.Response) error {
 	case code == "EntryNotFound":
 		return fmt.Errorf("%w (%s)", errNoFile, answer)
 	case status == http.StatusUnauthorized && sentToken && (code == "" || strings.Contains(message, "Invalid credentials")):
-		return fmt.Errorf("the token was refused: check HF_TOKEN, or run `hf auth login` (%s)", answer)
+		return fmt.Errorf("the token was refused: check HF_TOKEN and HF_PROFILE, or run `hf auth login` (%s)", answer)
 	case code == "RepoNotFound", status == http.StatusUnauthorized:
 		return fmt.Errorf("not found as a folder or on the hub: check the name and, for a private model, HF_TOKEN (%s)", answer)
 	case status == http.StatusNotFound:
@@ -55,13 +68,10 @@ func statusError(response *http.Response) error {
 	return errors.New(answer)
 }
 
-// explainNoConfig rewords a failure of the first request, which is for config.json.
+// explainNoConfig rewords a 404 for the first request, which is for config.json.
 func explainNoConfig(err error) error {
-	switch {
-	case errors.Is(err, errNoFile):
-		return fmt.Errorf("%s is required: %w", configFile, err)
-	case errors.Is(err, errNotFound):
+	if errors.Is(err, errNotFound) {
 		return fmt.Errorf("%w: no such folder, model or revision, or it has no %s", err, configFile)
 	}
-	return err
+	return fmt.Errorf("%s is required: %w", configFile, err)
 }

@@ -1,19 +1,24 @@
 package hub
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha1"
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"io"
 	"io/fs"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -61,6 +66,10 @@ type fakeHub struct {
 	t      *testing.T
 	opts   Options
 	mirror bool
+	// listing, if set, answers requests for the listing.
+	listing http.HandlerFunc
+	// log receives the client's warnings.
+	log bytes.Buffer
 	// intercept sees each request to the hub first, and reports whether it answered.
 	intercept func(w http.ResponseWriter, r *http.Request) bool
 
@@ -69,6 +78,7 @@ type fakeHub struct {
 	commits  map[string]files
 	requests []request
 
+	handler    http.Handler
 	storageURL string
 	patience   patience
 }
@@ -80,7 +90,7 @@ type request struct {
 
 func clearEnvironment(t *testing.T) {
 	for _, variable := range os.Environ() {
-		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "HF_") || strings.HasPrefix(name, "HUGGING") {
+		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "HF_") || strings.HasPrefix(name, "HUGGING") || name == "TRANSFORMERS_OFFLINE" {
 			t.Setenv(name, "")
 		}
 	}
@@ -105,10 +115,70 @@ func newFakeHub(t *testing.T, repository files) *fakeHub {
 	mux.HandleFunc("/api/resolve-cache/{commit}/{file...}", func(w http.ResponseWriter, r *http.Request) {
 		serveFile(w, r, h.commits[r.PathValue("commit")][r.PathValue("file")])
 	})
+	mux.HandleFunc("/api/models/acme/tiny/revision/{revision}", h.serveListing)
+	h.handler = mux
 	server := httptest.NewServer(mux)
 	t.Cleanup(server.Close)
-	h.opts = Options{CacheDir: t.TempDir(), Endpoint: server.URL, Client: server.Client()}
+	h.opts = Options{CacheDir: t.TempDir(), Endpoint: server.URL, Client: server.Client(), Logger: slog.New(slog.NewTextHandler(&h.log, nil))}
 	return h
+}
+
+type transportFunc func(*http.Request) (*http.Response, error)
+
+func (f transportFunc) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+// serveInMemory makes h a mirror that needs no socket, so that testing/synctest can run its clock.
+func (h *fakeHub) serveInMemory() {
+	h.mirror = true
+	h.opts.Client = &http.Client{Transport: transportFunc(func(r *http.Request) (*http.Response, error) {
+		recorder := httptest.NewRecorder()
+		h.handler.ServeHTTP(recorder, r.Clone(r.Context()))
+		return recorder.Result(), nil
+	})}
+}
+
+func (h *fakeHub) commitOf(revision string) string {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if revision == "main" || revision == "refs/pr/1" {
+		return h.main
+	}
+	return revision
+}
+
+// theListing stands for the file in a recorded request for the listing.
+const theListing = "the listing"
+
+func (h *fakeHub) serveListing(w http.ResponseWriter, r *http.Request) {
+	h.record(r, theListing, false)
+	if h.listing != nil {
+		h.listing(w, r)
+		return
+	}
+	commit := h.commitOf(r.PathValue("revision"))
+	var siblings []map[string]string
+	for name := range h.commits[commit] {
+		siblings = append(siblings, map[string]string{"rfilename": name})
+	}
+	_ = json.NewEncoder(w).Encode(map[string]any{"sha": commit, "siblings": siblings})
+}
+
+// takeLog returns the warnings since it was last called.
+func (h *fakeHub) takeLog() string {
+	defer h.log.Reset()
+	return h.log.String()
+}
+
+// refuse has handler answer the next so many requests for a file with this method.
+func (h *fakeHub) refuse(method, name string, times int, handler http.HandlerFunc) {
+	var seen atomic.Int64
+	h.intercept = func(w http.ResponseWriter, r *http.Request) bool {
+		refused := r.Method == method && r.PathValue("file") == name && seen.Add(1) <= int64(times)
+		if refused {
+			handler(w, r)
+		}
+		return refused
+	}
 }
 
 func (h *fakeHub) serveResolve(w http.ResponseWriter, r *http.Request) {
@@ -117,11 +187,7 @@ func (h *fakeHub) serveResolve(w http.ResponseWriter, r *http.Request) {
 	if h.intercept != nil && h.intercept(w, r) {
 		return
 	}
-	if commit == "main" || commit == "refs/pr/1" {
-		h.mu.Lock()
-		commit = h.main
-		h.mu.Unlock()
-	}
+	commit = h.commitOf(commit)
 	content, found := h.commits[commit][name]
 	if !found {
 		if !h.mirror {
@@ -168,6 +234,11 @@ func (h *fakeHub) takeRequests() []request {
 	requests := h.requests
 	h.requests = nil
 	return requests
+}
+
+// takeRequestsFor counts the recent requests for one file.
+func (h *fakeHub) takeRequestsFor(file string) int {
+	return len(slices.DeleteFunc(h.takeRequests(), func(r request) bool { return r.file != file }))
 }
 
 // takeWeightRanges returns the Range header of each recent download of the weights.

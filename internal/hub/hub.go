@@ -23,34 +23,37 @@ func Resolve(ctx context.Context, model string, opts Options) (dir string, err e
 
 func resolve(ctx context.Context, model string, opts Options, p patience) (dir string, err error) {
 	defer nameModel(&err, model)
-	dir, u, err := locate(model, opts, p, optionalFiles)
-	if u == nil {
+	dir, l, err := locate(ctx, model, opts, p, modelFiles)
+	if l == nil {
 		return dir, err
 	}
-	if err := u.plan(ctx); u.fallsBack(ctx, err) {
+	u := &update{lookup: l}
+	err = u.plan(ctx)
+	planned := err == nil
+	if planned {
+		if err = u.apply(ctx, &meter{model: model, report: opts.Progress}); err == nil {
+			return u.snapshot.dir(), nil
+		}
+	}
+	if u.fallsBack(ctx, err, planned, modelFiles) {
 		return dir, nil
-	} else if err != nil {
-		return "", err
 	}
-	if err := u.apply(ctx, &meter{model: model, report: opts.Progress}); err != nil {
-		return "", err
-	}
-	return u.snapshot.dir(), nil
+	return "", err
 }
 
 func nameModel(err *error, model string) {
 	if *err != nil {
-		*err = fmt.Errorf("model %s: %w", model, *err)
+		*err = fmt.Errorf("model %s: %w", redact(model), redactedError{*err})
 	}
 }
 
 // locate does what needs no network. It returns the folder that holds the model, if
-// one does, and an update unless that folder is the last word. The cached snapshot of
-// a commit is the last word if nothing is unknown about these optional files.
-func locate(model string, opts Options, p patience, optional []string) (dir string, u *update, err error) {
+// one does, and a lookup unless that folder is the last word. The cached snapshot of
+// a commit is the last word if nothing is unknown about the wanted files.
+func locate(ctx context.Context, model string, opts Options, p patience, wanted []string) (dir string, l *lookup, err error) {
 	if info, err := os.Stat(model); err == nil {
 		if !info.IsDir() {
-			return "", nil, errors.New("this is a file: give the folder that holds config.json and the weights")
+			return "", nil, errors.New("this is a file: give the folder that holds config.json and the weights" + nameAdvice(model))
 		}
 		return model, nil, nil
 	} else if errors.Is(err, os.ErrPermission) && looksLikePath(model) {
@@ -63,19 +66,21 @@ func locate(model string, opts Options, p patience, optional []string) (dir stri
 	if opts, err = opts.withDefaults(); err != nil {
 		return "", nil, err
 	}
-	cache := newRepoCache(opts.CacheDir, repo)
-	cached, unusable := cache.usableSnapshot(revision)
-	if unusable == nil {
-		dir = cached.dir()
-		if opts.Offline || isCommit(revision) && len(cached.unknownFiles(optional)) == 0 {
-			return dir, nil, nil
-		}
-	} else if opts.Offline {
+	opts.Logger = opts.Logger.With("model", model)
+	l = &lookup{cache: newRepoCache(opts.CacheDir, repo), revision: revision}
+	switch cached, unusable := l.cache.usableSnapshot(revision); {
+	case unusable != nil && opts.Offline:
 		return "", nil, fmt.Errorf("offline, and %w", unusable)
+	case opts.Offline:
+		warnOfMissing(ctx, opts.Logger, cached.suspectedFiles(wanted), errors.New("offline"))
+		return cached.dir(), nil, nil
+	case unusable == nil && isCommit(revision) && len(cached.unknownFiles(wanted)) == 0:
+		return cached.dir(), nil, nil
+	case unusable == nil:
+		dir, l.fallback = cached.dir(), &cached
 	}
-	c, err := newClient(opts, repo, p)
-	if err != nil {
+	if l.client, err = newClient(opts, repo, p); err != nil {
 		return "", nil, err
 	}
-	return dir, &update{client: c, cache: cache, revision: revision, haveFallback: unusable == nil}, nil
+	return dir, l, nil
 }

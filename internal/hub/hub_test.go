@@ -23,7 +23,7 @@ func TestFetchesOnlyWhatIsNeededAndOnlyOnce(t *testing.T) {
 				h := newFakeHub(t, repository)
 				h.mirror = mirror
 				h.requireResolves(testModel, needed)
-				h.takeRequests()
+				assert.Equal(t, map[bool]int{true: 1}[mirror], h.takeRequestsFor(theListing))
 
 				h.opts.Progress = func(p Progress) { t.Errorf("progress with nothing to download: %+v", p) }
 				h.requireResolves(testModel, needed)
@@ -33,6 +33,7 @@ func TestFetchesOnlyWhatIsNeededAndOnlyOnce(t *testing.T) {
 				h.opts.Offline = true
 				h.requireResolves(testModel, needed)
 				assert.Empty(t, h.takeRequests())
+				assert.Empty(t, h.takeLog())
 			})
 		}
 	}
@@ -170,7 +171,7 @@ func TestExplainsRefusals(t *testing.T) {
 		{"the token was refused", "hf_test", answer(401)},
 		{"access denied", "", answer(403)},
 		{"try again in 1h0m0s", "", answer(429, "Retry-After", "3600")},
-		{"try again in 4m10s", "", answer(429, "RateLimit", `"resolvers";r=0;t=250`)},
+		{"try again in 10m1s", "", answer(429, "RateLimit", `"resolvers";r=0;t=601`)},
 		{"not a commit", "", answer(200, "X-Repo-Commit", "../../up", "ETag", configEtag, "Content-Length", "22")},
 		{"not a checksum", "", answer(200, "X-Repo-Commit", firstCommit, "ETag", "../../up", "Content-Length", "22")},
 		{"no size", "", answer(200, "X-Repo-Commit", firstCommit, "ETag", configEtag)},
@@ -182,7 +183,7 @@ func TestExplainsRefusals(t *testing.T) {
 			_, err := h.resolve(t.Context(), testModel)
 			assert.ErrorContains(t, err, testModel)
 			assert.ErrorContains(t, err, test.want)
-			assert.Len(t, h.takeRequests(), 1)
+			assert.Equal(t, 1, h.takeRequestsFor(configFile))
 			assert.Empty(t, readTree(t, h.opts.CacheDir))
 		})
 	}

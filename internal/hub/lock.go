@@ -2,6 +2,7 @@ package hub
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -17,7 +18,7 @@ func lock(ctx context.Context, path string) (unlock func(), err error) {
 		return nil, err
 	}
 	for ctx.Err() == nil {
-		file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o664)
+		file, err := openLockFile(path)
 		if err != nil {
 			return nil, err
 		}
@@ -34,6 +35,20 @@ func lock(ctx context.Context, path string) (unlock func(), err error) {
 		}
 	}
 	return nil, ctx.Err()
+}
+
+// openLockFile makes a new file writable by its group whatever the umask, as Python's
+// client does, so that the users of a shared cache can wait for each other.
+func openLockFile(path string) (*os.File, error) {
+	const mode = 0o664
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, mode)
+	if errors.Is(err, os.ErrExist) {
+		return os.OpenFile(path, os.O_RDWR|os.O_CREATE, mode)
+	}
+	if err == nil {
+		_ = file.Chmod(mode) // some file systems have no modes
+	}
+	return file, err
 }
 
 // isStillAt guards against the versions of filelock that delete the file as they

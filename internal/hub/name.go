@@ -13,17 +13,19 @@ var (
 	repoPattern   = regexp.MustCompile(`^\w[\w.-]*/\w[\w.-]*$`)
 	commitPattern = regexp.MustCompile(`^[0-9a-f]{40}$`)
 	etagPattern   = regexp.MustCompile(`^([0-9a-f]{40}|[0-9a-f]{64})$`)
+	// taggedPattern matches llama.cpp's and Ollama's names, and no path with a drive letter.
+	taggedPattern = regexp.MustCompile(`^\w[\w./-]+:[\w.-]+$`)
 )
 
 // parseName splits OWNER/NAME[@revision]. Both results are safe as paths.
 func parseName(model string) (repo, revision string, err error) {
 	if looksLikePath(model) {
-		return "", "", fmt.Errorf("no such folder: %w", fs.ErrNotExist)
+		return "", "", fmt.Errorf("no such folder: %w%s", fs.ErrNotExist, nameAdvice(model))
 	}
 	repo, revision, pinned := strings.Cut(model, "@")
 	// "--" stands for the slash in the cache's folder names.
 	if !repoPattern.MatchString(repo) || strings.Contains(repo, "--") {
-		return "", "", errors.New("no such folder, and not a Hugging Face name of the form OWNER/NAME[@revision]")
+		return "", "", errors.New("no such folder, and not a Hugging Face name of the form OWNER/NAME[@revision]" + nameAdvice(model))
 	}
 	if !pinned {
 		return repo, "main", nil
@@ -32,6 +34,19 @@ func parseName(model string) (repo, revision string, err error) {
 		return "", "", fmt.Errorf("%q is not a valid revision", revision)
 	}
 	return repo, revision, nil
+}
+
+// nameAdvice explains the ways in which other programs name a model.
+func nameAdvice(model string) string {
+	switch name, _, _ := strings.Cut(model, "@"); {
+	case isGGUF(name), isGGUF(model):
+		return "; this names a GGUF file, and " + ggufAdvice
+	case taggedPattern.MatchString(name):
+		return "; a tag after a colon picks a GGUF file in llama.cpp and Ollama, and " + ggufAdvice + ", named as OWNER/NAME[@revision]"
+	case strings.Contains(model, "://"):
+		return "; name a model as OWNER/NAME[@revision], not by its URL, and a mirror in HF_ENDPOINT"
+	}
+	return ""
 }
 
 func looksLikePath(model string) bool {

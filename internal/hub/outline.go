@@ -24,32 +24,33 @@ func Outline(ctx context.Context, model string, opts Options) (dir string, clean
 func outline(ctx context.Context, model string, opts Options, p patience) (dir string, cleanup func(), err error) {
 	defer nameModel(&err, model)
 	keep := func() {}
-	dir, u, err := locate(model, opts, p, quantizationFiles)
-	if u == nil {
+	dir, l, err := locate(ctx, model, opts, p, outlineFiles)
+	if l == nil {
 		return dir, keep, err
 	}
-	o := &outliner{update: u}
+	o := &outliner{lookup: l}
 	whole, err := o.plan(ctx)
-	switch {
-	case u.fallsBack(ctx, err):
-		o.remove()
+	planned := err == nil
+	if planned {
+		o.warnOfUnconfirmed(ctx)
+		if whole {
+			return o.snapshot.dir(), keep, nil
+		}
+		if err = o.writeShards(ctx); err == nil {
+			return o.dir, o.remove, nil
+		}
+	}
+	o.remove()
+	if o.fallsBack(ctx, err, planned, outlineFiles) {
 		return dir, keep, nil
-	case whole:
-		return u.snapshot.dir(), keep, nil
-	case err == nil:
-		err = o.writeShards(ctx)
 	}
-	if err != nil {
-		o.remove()
-		return "", keep, err
-	}
-	return o.dir, o.remove, nil
+	return "", keep, err
 }
 
 // An outliner fills a temporary folder. It only reads the cache.
 type outliner struct {
-	update *update
-	dir    string
+	*lookup
+	dir string
 	// shards names all the files of weights, and remote describes those that the snapshot lacks.
 	shards []string
 	remote []remoteFile
@@ -63,52 +64,57 @@ func (o *outliner) remove() {
 
 // plan makes the folder, with all but the shards, unless the cached snapshot is whole.
 func (o *outliner) plan(ctx context.Context) (whole bool, err error) {
-	u := o.update
-	config, err := u.pin(ctx)
+	config, err := o.pin(ctx)
 	if err != nil {
 		return false, err
 	}
-	unknown := u.snapshot.unknownFiles(quantizationFiles)
-	if !u.snapshot.has(indexFile) && !u.snapshot.has(weightsFile) {
-		unknown = append(unknown, indexFile)
-	}
-	settings, _, err := u.statAll(ctx, unknown)
+	indexed, chosen, err := o.chooseWeights(ctx)
 	if err != nil {
 		return false, err
 	}
-	if !u.snapshot.has(configFile) {
+	settings, err := o.statAll(ctx, o.snapshot.unknownFiles(quantizationFiles))
+	if err != nil {
+		return false, err
+	}
+	if !o.snapshot.has(configFile) {
 		settings = append(settings, config)
 	}
-	if len(settings) == 0 && u.snapshot.checkUsable() == nil {
+	if len(settings)+len(chosen) == 0 && o.snapshot.checkUsable() == nil {
 		return true, nil
 	}
 	if o.dir, err = os.MkdirTemp("", "eaglet-outline-"); err != nil {
 		return false, err
 	}
-	if err := o.writeSettings(ctx, settings); err != nil {
+	if err := o.writeFiles(ctx, append([]string{configFile}, quantizationFiles...), settings); err != nil {
 		return false, err
 	}
-	if o.shards, err = weightFiles(o.dir); err != nil {
+	if !indexed {
+		o.shards, o.remote = []string{weightsFile}, chosen
+		return false, nil
+	}
+	if err := o.writeFiles(ctx, []string{indexFile}, chosen); err != nil {
 		return false, err
 	}
-	o.remote, err = u.statWeights(ctx, o.shards, isFile(o.path(indexFile)))
+	if o.shards, err = readShardNames(o.path(indexFile)); err != nil {
+		return false, err
+	}
+	o.remote, err = o.statShards(ctx, o.shards)
 	return false, err
 }
 
 func (o *outliner) path(name string) string { return filepath.Join(o.dir, name) }
 
-// writeSettings copies the small files that the snapshot has, and fetches those that it lacks.
-func (o *outliner) writeSettings(ctx context.Context, lacking []remoteFile) error {
-	u := o.update
-	for _, name := range append([]string{configFile, indexFile}, quantizationFiles...) {
-		if u.snapshot.has(name) {
-			if err := copyFile(u.snapshot.path(name), o.path(name)); err != nil {
+// writeFiles copies those of the named files that the snapshot has, and fetches the lacking ones.
+func (o *outliner) writeFiles(ctx context.Context, names []string, lacking []remoteFile) error {
+	for _, name := range names {
+		if o.snapshot.has(name) {
+			if err := copyFile(o.snapshot.path(name), o.path(name)); err != nil {
 				return err
 			}
 		}
 	}
 	for _, f := range lacking {
-		if err := downloadBlob(ctx, u.client, f, o.path(f.name), &meter{}); err != nil {
+		if err := downloadBlob(ctx, o.client, f, o.path(f.name), &meter{}); err != nil {
 			return fmt.Errorf("downloading %s: %w", f.name, err)
 		}
 	}
@@ -143,15 +149,14 @@ func (o *outliner) writeShards(ctx context.Context) error {
 
 // header returns a shard's start, from the cache if it is there, and its size.
 func (o *outliner) header(ctx context.Context, name string) (header []byte, size int64, err error) {
-	u := o.update
 	i := slices.IndexFunc(o.remote, func(f remoteFile) bool { return f.name == name })
 	if i < 0 {
-		return localHeader(u.snapshot.path(name))
+		return localHeader(o.snapshot.path(name))
 	}
 	f := o.remote[i]
-	if u.cache.hasBlob(f) {
-		return localHeader(u.cache.blobPath(f.etag))
+	if o.cache.hasBlob(f) {
+		return localHeader(o.cache.blobPath(f.etag))
 	}
-	header, err = remoteHeader(ctx, u.client, f)
+	header, err = remoteHeader(ctx, o.client, f)
 	return header, f.size, err
 }

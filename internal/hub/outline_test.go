@@ -112,7 +112,7 @@ type byteCounter struct{ sent atomic.Int64 }
 
 func (c *byteCounter) RoundTrip(r *http.Request) (*http.Response, error) {
 	response, err := http.DefaultTransport.RoundTrip(r)
-	if err == nil && r.Method == http.MethodGet && response.StatusCode < http.StatusMultipleChoices {
+	if err == nil && r.Method == http.MethodGet && response.StatusCode < http.StatusMultipleChoices && !strings.HasPrefix(r.URL.Path, "/api/models/") {
 		c.sent.Add(response.ContentLength)
 	}
 	return response, err

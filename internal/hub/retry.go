@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,7 +16,9 @@ import (
 
 const (
 	maxAttempts = 5 // in a row without progress
-	maxWait     = time.Minute
+	// maxWait is twice the window of the hub's rate limits.
+	maxWait            = 10 * time.Minute
+	waitReportInterval = 30 * time.Second
 )
 
 // patience is how long a client waits for what.
@@ -36,9 +39,22 @@ func defaultPatience() patience {
 	}
 }
 
+// ask retries a request for a description, each attempt within the timeout. In a hurry it makes one short attempt.
+func (c *client) ask(ctx context.Context, hurry bool, request func(context.Context) error) error {
+	attempt := func(timeout time.Duration) error {
+		ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer in %v", timeout))
+		defer cancel()
+		return request(ctx)
+	}
+	if hurry {
+		return attempt(min(c.hurriedTimeout, c.statTimeout))
+	}
+	return c.retry(ctx, func() (bool, error) { return false, attempt(c.statTimeout) })
+}
+
 // retry repeats attempt while it fails transiently. An attempt that advanced
 // starts the count afresh, so a large file survives any number of cuts.
-func (p patience) retry(ctx context.Context, attempt func() (advanced bool, err error)) error {
+func (c *client) retry(ctx context.Context, attempt func() (advanced bool, err error)) error {
 	for failures := 1; ; failures++ {
 		advanced, err := attempt()
 		if err != nil && ctx.Err() != nil {
@@ -57,10 +73,32 @@ func (p patience) retry(ctx context.Context, attempt func() (advanced bool, err 
 		if transient.retryAfter > maxWait {
 			return fmt.Errorf("%w; try again in %v", err, transient.retryAfter.Round(time.Second))
 		}
-		backoff := p.firstBackoff << (failures - 1)
-		if err := sleep(ctx, max(backoff, transient.retryAfter)+rand.N(backoff/4)); err != nil {
+		// The backoff comes on top of the server's wait, which is rounded to seconds.
+		backoff := c.firstBackoff << (failures - 1)
+		if err := cmp.Or(c.waitAsAsked(ctx, transient), sleep(ctx, backoff+rand.N(backoff/4))); err != nil {
 			return err
 		}
+	}
+}
+
+// waitAsAsked sleeps for as long as the server asked, if it did, and counts down in the log.
+func (c *client) waitAsAsked(ctx context.Context, refusal transientError) error {
+	for left := refusal.retryAfter; left > 0; left -= waitReportInterval {
+		c.reportWait(ctx, left, refusal)
+		if err := sleep(ctx, min(left, waitReportInterval)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// reportWait logs one line for all the requests that are waiting.
+func (c *client) reportWait(ctx context.Context, left time.Duration, cause error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if time.Since(c.lastWaitReport) >= waitReportInterval {
+		c.lastWaitReport = time.Now()
+		c.logger.WarnContext(ctx, "waiting, as the hub asks", "left", left.Round(time.Second), "cause", redactedError{cause})
 	}
 }
 
@@ -75,15 +113,16 @@ func isTransientStatus(status int) bool {
 
 // exhaustedRateLimit matches a RateLimit header with no requests remaining, and
 // captures the seconds until it resets.
-var exhaustedRateLimit = regexp.MustCompile(`\br=0\s*;\s*t=(\d+)`)
+var exhaustedRateLimit = regexp.MustCompile(`\br\s*=\s*0\s*;\s*t\s*=\s*(\d+)`)
 
+// retryAfter prefers the time at which a rate limit resets to Retry-After, as Python's client does.
 func retryAfter(header http.Header) time.Duration {
+	if match := exhaustedRateLimit.FindStringSubmatch(header.Get("RateLimit")); match != nil {
+		return parseSeconds(match[1], 0)
+	}
 	value := header.Get("Retry-After")
 	if date, err := http.ParseTime(value); err == nil {
 		return time.Until(date)
-	}
-	if match := exhaustedRateLimit.FindStringSubmatch(header.Get("RateLimit")); value == "" && match != nil {
-		value = match[1]
 	}
 	return parseSeconds(value, 0)
 }

@@ -28,6 +28,13 @@ var optionalFiles = append([]string{
 	"chat_template.jinja", "chat_template.json", "tiktoken.model",
 }, quantizationFiles...)
 
+// modelFiles and outlineFiles are those that [Resolve] and [Outline] must have or know to be
+// absent. The single file of weights is among them because it outranks an index.
+var (
+	modelFiles   = append([]string{weightsFile}, optionalFiles...)
+	outlineFiles = append([]string{weightsFile}, quantizationFiles...)
+)
+
 // A snapshot is what the cache knows of one commit, which may be little or nothing.
 type snapshot struct {
 	cache  repoCache
@@ -38,42 +45,8 @@ func (s snapshot) dir() string             { return filepath.Join(s.cache.dir, "
 func (s snapshot) path(name string) string { return filepath.Join(s.dir(), name) }
 func (s snapshot) has(name string) bool    { return isFile(s.path(name)) }
 
-func (s snapshot) absencePath(name string) string {
-	return filepath.Join(s.cache.dir, ".no_exist", s.commit, name)
-}
-
-// recordAbsent may fail unnoticed, since that only costs a request next time.
-func (s snapshot) recordAbsent(name string) {
-	if os.MkdirAll(filepath.Dir(s.absencePath(name)), 0o777) == nil {
-		_ = os.WriteFile(s.absencePath(name), nil, 0o666)
-	}
-}
-
-// unknownFiles returns the optional files that are neither cached nor known to
-// be absent from the commit.
-func (s snapshot) unknownFiles(optional []string) []string {
-	listing := s.listing()
-	return slices.DeleteFunc(slices.Clone(optional), func(name string) bool {
-		_, listed := listing[name]
-		return s.has(name) || isFile(s.absencePath(name)) || listing != nil && !listed
-	})
-}
-
-// listing returns the commit's files as Python's snapshot_download saved them, or nil.
-func (s snapshot) listing() map[string]struct{} {
-	var tree struct {
-		Version int                 `json:"format_version"`
-		Files   map[string]struct{} `json:"files"`
-	}
-	text, err := os.ReadFile(filepath.Join(s.cache.dir, "trees", s.commit+".json"))
-	if err != nil || json.Unmarshal(text, &tree) != nil || tree.Version != 1 {
-		return nil
-	}
-	return tree.Files
-}
-
 func (s snapshot) checkUsable() error {
-	weights, err := weightFiles(s.dir())
+	weights, err := s.weightFiles()
 	if err != nil {
 		return err
 	}
@@ -88,13 +61,15 @@ func (s snapshot) checkUsable() error {
 	return fmt.Errorf("the cache at %s lacks %s", s.dir(), strings.Join(missing, ", "))
 }
 
-// weightFiles returns the shards that the index in dir names or, with no index,
-// the name of the single file.
-func weightFiles(dir string) ([]string, error) {
-	indexPath := filepath.Join(dir, indexFile)
-	if !isFile(indexPath) {
+// weightFiles returns the name of the single file or, if there is only an index, its shards.
+func (s snapshot) weightFiles() ([]string, error) {
+	if s.has(weightsFile) || !s.has(indexFile) {
 		return []string{weightsFile}, nil
 	}
+	return readShardNames(s.path(indexFile))
+}
+
+func readShardNames(indexPath string) ([]string, error) {
 	text, err := os.ReadFile(indexPath)
 	if err != nil {
 		return nil, err

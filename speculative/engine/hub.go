@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"log/slog"
 	"net/http"
 
 	"github.com/eaglet/eaglet/internal/checkpoint"
@@ -16,15 +17,18 @@ type HubOptions struct {
 	CacheDir string
 	// Endpoint defaults to $HF_ENDPOINT, else the hub.
 	Endpoint string
-	// Token defaults to $HF_TOKEN, else the one saved by `hf auth login`.
+	// Token defaults to that of $HF_PROFILE, else $HF_TOKEN, else the one saved by `hf auth login`.
 	Token string
-	// Offline, or $HF_HUB_OFFLINE, forbids all use of the network.
+	// Offline, $HF_HUB_OFFLINE or $TRANSFORMERS_OFFLINE forbids all use of the network.
 	Offline bool
 	// Progress is called about ten times a second during a download. Calls never
 	// overlap, but come from other goroutines.
 	Progress func(Progress)
 	// Client defaults to [http.DefaultClient].
 	Client *http.Client
+	// Logger, if set, is warned of waits for a rate limit, and of files that a model is
+	// opened without. [Open] and [NewPlan] default it to [Options.Logger].
+	Logger *slog.Logger
 }
 
 // Progress describes a download or a load under way.
@@ -48,7 +52,7 @@ func Resolve(ctx context.Context, model string, opts HubOptions) (dir string, er
 }
 
 func (o HubOptions) internal() hub.Options {
-	options := hub.Options{CacheDir: o.CacheDir, Endpoint: o.Endpoint, Token: o.Token, Offline: o.Offline, Client: o.Client}
+	options := hub.Options{CacheDir: o.CacheDir, Endpoint: o.Endpoint, Token: o.Token, Offline: o.Offline, Client: o.Client, Logger: o.Logger}
 	if o.Progress != nil {
 		options.Progress = func(p hub.Progress) { o.Progress(Progress(p)) }
 	}

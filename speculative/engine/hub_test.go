@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -54,4 +55,34 @@ func TestOpenDownloadsWithProgressAndThenWorksOffline(t *testing.T) {
 	hub.Close()
 	opts.Hub.Offline = true
 	require.Equal(t, want, ask("tiny/llama"))
+}
+
+func TestTheLoggerHearsOfFilesThatAModelIsOpenedWithout(t *testing.T) {
+	hub := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasPrefix(r.URL.Path, "/api/") {
+			http.NotFound(w, r)
+			return
+		}
+		serveTinyModel(w, r)
+	}))
+	defer hub.Close()
+	t.Setenv("HF_HUB_OFFLINE", "0")
+	var log bytes.Buffer
+	logger := slog.New(slog.NewTextHandler(&log, nil))
+	opts := engine.Options{Logger: logger, Hub: engine.HubOptions{Endpoint: hub.URL, CacheDir: t.TempDir(), Token: "unused"}}
+
+	newPlan(t, "tiny/llama", opts, engine.Devices{})
+	require.Contains(t, log.String(), "hf_quant_config.json")
+	open(t, "tiny/llama", opts)
+	require.Contains(t, log.String(), "chat_template.jinja")
+
+	log.Reset()
+	open(t, "tiny/llama", opts)
+	require.Equal(t, 1, strings.Count(log.String(), "chat_template.jinja"))
+
+	log.Reset()
+	opts.Hub.Logger = logger
+	_, err := engine.Resolve(t.Context(), "tiny/llama", opts.Hub)
+	require.NoError(t, err)
+	require.Contains(t, log.String(), "chat_template.jinja")
 }

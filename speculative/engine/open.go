@@ -80,6 +80,7 @@ func Open(ctx context.Context, model string, opts Options) (e *Engine, err error
 }
 
 func newOpening(model string, opts Options) *opening {
+	opts.Hub.Logger = cmp.Or(opts.Hub.Logger, opts.Logger)
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
 	return &opening{Options: opts, model: model, backend: opts.Backend}
 }

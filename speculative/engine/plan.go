@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
@@ -76,8 +77,9 @@ func newPlan(ctx context.Context, model string, opts Options, devices Devices, c
 	if count, ranks := len(devices.Memory), devices.Layout.Ranks(); count > 1 && count != ranks || count > 0 && slices.Min(devices.Memory) < 0 {
 		return nil, fmt.Errorf("%w: the memory is %v; it needs one size, or as many as there are ranks (%d)", speculative.ErrInvalid, devices.Memory, ranks)
 	}
-	opts.Backend, opts.Threads, opts.LoadProgress, opts.Logger = dry, 0, nil, nil
+	opts.Backend, opts.Threads, opts.LoadProgress = dry, 0, nil
 	o := newOpening(model, opts)
+	o.Logger = slog.New(slog.DiscardHandler) // only the hub's warnings concern a plan
 	defer func() { err = errors.Join(err, closeAll(o.owned)) }()
 	if err := o.check(dry); err != nil {
 		return nil, err
@@ -212,7 +214,7 @@ func (o *opening) foresee(ctx context.Context) error {
 
 func (o *opening) isAtHand(ctx context.Context, model string) bool {
 	offline := o.Hub
-	offline.Offline = true
+	offline.Offline, offline.Logger = true, nil
 	_, err := Resolve(ctx, model, offline)
 	return err == nil
 }

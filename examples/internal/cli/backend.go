@@ -4,7 +4,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"log/slog"
 	"os"
 	"slices"
 	"strings"
@@ -39,7 +38,7 @@ func (c *backendChoice) declare() {
 // openDevice may say on standard error what auto chose, and why.
 func (m *Model) openDevice(at seat, says bool) (backend.Backend, error) {
 	choice := m.backend
-	choice.gpu.Logger, choice.cpu.Threads = warnings(), at.threads(choice.cpu.Threads)
+	choice.gpu.Logger, choice.cpu.Threads = warnings(os.Stderr), at.threads(choice.cpu.Threads)
 	b, reason, err := choice.open([]vendor{at.onCard(vendor{"cuda", cuda.New}, cuda.Devices), at.onCard(vendor{"hip", hip.New}, hip.Devices)}, IsSet)
 	if err == nil && says && choice.name == "auto" {
 		fmt.Fprintln(os.Stderr, "backend:", reason)
@@ -49,10 +48,6 @@ func (m *Model) openDevice(at seat, says bool) (backend.Backend, error) {
 
 // Threads returns the value of -threads, which is 0 for all.
 func (m *Model) Threads() int { return m.backend.cpu.Threads }
-
-func warnings() *slog.Logger {
-	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
-}
 
 // open also says what auto chose, and why.
 func (c backendChoice) open(vendors []vendor, isSet func(flag string) bool) (b backend.Backend, reason string, err error) {

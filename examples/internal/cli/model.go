@@ -37,6 +37,7 @@ type Model struct {
 func ModelFlags() *Model {
 	m := new(Model)
 	o := &m.Options
+	o.Hub.Logger = warnings(os.Stderr)
 	flag.StringVar(&m.Name, "model", defaultModel, "a folder or a Hugging Face `name`, with @revision to pin it")
 	flag.StringVar(&o.Draft, "draft", "", "a folder, a `name`, suffix or none (default "+defaultDraft+" for the default model, else suffix)")
 	flag.IntVar(&o.DraftTokens, "draft-tokens", 0, "a fixed number of proposals in each round (default: adaptive)")
@@ -113,7 +114,7 @@ func OpenEngine(ctx context.Context, name string, opts engine.Options) (*engine.
 	defer progress.Finish()
 	opts.Hub.Progress = func(p engine.Progress) { progress.Update("downloading "+p.Model, p.Done, p.Total) }
 	opts.LoadProgress = func(p engine.Progress) { progress.Loading(p.Model, p.Done, p.Total) }
-	opts.Logger = warnings()
+	opts.Logger, opts.Hub.Logger = progress.Logger(), progress.Logger()
 	e, err := engine.Open(ctx, name, opts)
 	return e, explainCard(err)
 }
@@ -123,6 +124,7 @@ func OpenTarget(ctx context.Context, name string, opts engine.Options) (m *targe
 	var progress ProgressLine
 	defer progress.Finish()
 	opts.Hub.Progress = func(p engine.Progress) { progress.Update("downloading "+p.Model, p.Done, p.Total) }
+	opts.Hub.Logger = progress.Logger()
 	if dir, err = engine.Resolve(ctx, name, opts.Hub); err != nil {
 		return nil, "", err
 	}

@@ -2,12 +2,16 @@ package cli
 
 import (
 	"fmt"
+	"io"
+	"log/slog"
 	"os"
+	"sync"
 	"time"
 )
 
 // A ProgressLine redraws one line on standard error for each activity.
 type ProgressLine struct {
+	mu        sync.Mutex
 	activity  string // whose line is unfinished, if any
 	percent   int64
 	loadStart time.Time
@@ -15,9 +19,11 @@ type ProgressLine struct {
 
 // Update takes amounts in bytes.
 func (l *ProgressLine) Update(activity string, done, total int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	percent := 100 * done / max(total, 1)
 	if activity != l.activity {
-		l.Finish()
+		l.finish()
 	} else if percent == l.percent {
 		return
 	}
@@ -37,8 +43,29 @@ func (l *ProgressLine) Loading(model string, done, total int64) {
 
 // Finish ends the line, if there is one.
 func (l *ProgressLine) Finish() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.finish()
+}
+
+func (l *ProgressLine) finish() {
 	if l.activity != "" {
 		fmt.Fprintln(os.Stderr)
 		l.activity = ""
 	}
+}
+
+// Write ends the line, and then writes text to standard error.
+func (l *ProgressLine) Write(text []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.finish()
+	return os.Stderr.Write(text)
+}
+
+// Logger returns a logger that shows each warning on a line of its own.
+func (l *ProgressLine) Logger() *slog.Logger { return warnings(l) }
+
+func warnings(w io.Writer) *slog.Logger {
+	return slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{Level: slog.LevelWarn}))
 }

@@ -1,0 +1,77 @@
+package hub
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+)
+
+// Python's marks of absence are written but never believed, because earlier releases of this package
+// wrote one for any 404, and those look the same. The marks that are believed have a folder of their own.
+func (s snapshot) pythonMarks() string { return filepath.Join(s.cache.dir, ".no_exist", s.commit) }
+func (s snapshot) ownMarks() string    { return filepath.Join(s.cache.dir, ".absent", s.commit) }
+
+// record saves what a [lookup] has learned, and removes Python's marks for files that
+// exist. It may fail unnoticed, since that only costs requests next time.
+func (s snapshot) record(found []remoteFile, notFound map[string]error) {
+	_ = os.MkdirAll(s.ownMarks(), 0o777) // even if it stays empty, for suspectedFiles
+	for name, reason := range notFound {
+		if errors.Is(reason, errNoFile) { // Python takes only the hub's own word
+			mark(s.pythonMarks(), name)
+		}
+		if !errors.Is(reason, errNotFound) {
+			mark(s.ownMarks(), name)
+		}
+	}
+	for _, name := range optionalFiles {
+		if s.has(name) || slices.ContainsFunc(found, func(f remoteFile) bool { return f.name == name }) {
+			_ = os.Remove(filepath.Join(s.pythonMarks(), name))
+		}
+	}
+}
+
+func mark(dir, name string) {
+	if os.MkdirAll(dir, 0o777) == nil {
+		_ = os.WriteFile(filepath.Join(dir, name), nil, 0o666)
+	}
+}
+
+// unknownFiles returns the wanted files that are neither cached nor known to be absent from the commit.
+func (s snapshot) unknownFiles(wanted []string) []string {
+	files := s.savedListing()
+	return slices.DeleteFunc(slices.Clone(wanted), func(name string) bool {
+		return s.has(name) || isFile(filepath.Join(s.ownMarks(), name)) || files != nil && !files.has(name)
+	})
+}
+
+// suspectedFiles returns the unknown files that there is reason to miss: those that Python's
+// listing has, or that an earlier run asked for in vain. Nobody may have looked for the others.
+func (s snapshot) suspectedFiles(wanted []string) []string {
+	if _, err := os.Stat(s.ownMarks()); err != nil && s.savedListing() == nil {
+		return nil
+	}
+	return s.unknownFiles(wanted)
+}
+
+// savedListing returns the commit's files as Python's snapshot_download saved them, or nil.
+func (s snapshot) savedListing() listing {
+	var tree struct {
+		Version int     `json:"format_version"`
+		Files   listing `json:"files"`
+	}
+	text, err := os.ReadFile(filepath.Join(s.cache.dir, "trees", s.commit+".json"))
+	if err != nil || json.Unmarshal(text, &tree) != nil || tree.Version != 1 {
+		return nil
+	}
+	return tree.Files
+}
+
+func warnOfMissing(ctx context.Context, logger *slog.Logger, names []string, cause error) {
+	if len(names) > 0 {
+		logger.WarnContext(ctx, "doing without files that the model may have", "files", names, "cause", redactedError{cause})
+	}
+}

@@ -1,0 +1,23 @@
+//go:build unix
+
+package hub
+
+import (
+	"os"
+	"path/filepath"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestALockFileIsWritableByItsGroupWhateverTheUmask(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "blob.lock")
+	defer syscall.Umask(syscall.Umask(0o077))
+	unlock, err := lock(t.Context(), path)
+	require.NoError(t, err)
+	defer unlock()
+	info, err := os.Stat(path)
+	require.NoError(t, err)
+	require.Equal(t, os.FileMode(0o664), info.Mode().Perm())
+}

@@ -1,0 +1,194 @@
+package hub
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+)
+
+const parallelLookups = 8
+
+// A lookup learns from the hub which files a revision has. It only reads the cache.
+type lookup struct {
+	client   *client
+	cache    repoCache
+	revision string
+	// fallback is the cache's usable snapshot of the revision, or nil. With one, a
+	// struggling hub is not worth waiting for.
+	fallback *snapshot
+
+	// snapshot is set by pin.
+	snapshot snapshot
+	// notFound holds, by name, errNoFile or errNotListed for a file that the
+	// commit lacks, and errNotFound for one that it may have after all.
+	notFound map[string]error
+
+	// The listing is asked for at most once for each commit.
+	listing    listing
+	listingErr error
+}
+
+// pin sets the snapshot to the commit that the revision is at, and describes its config.json.
+func (l *lookup) pin(ctx context.Context) (config remoteFile, err error) {
+	config, err = l.client.stat(ctx, l.revision, configFile, l.fallback != nil)
+	if l.fallback == nil && isNotFound(err) {
+		if config, err = l.checkNotFound(ctx, configFile, err); isNotFound(err) {
+			return config, l.explainMissing(ctx, explainNoConfig(err))
+		}
+	}
+	if err != nil {
+		return config, err
+	}
+	l.snapshot, l.notFound = snapshot{cache: l.cache, commit: config.commit}, map[string]error{}
+	l.listing, l.listingErr = l.snapshot.savedListing(), nil
+	return config, nil
+}
+
+// target is the commit once that is known, and the revision before.
+func (l *lookup) target() string { return cmp.Or(l.snapshot.commit, l.revision) }
+
+// fallbackIsCurrent reports whether the cached model is of the commit that pin found.
+func (l *lookup) fallbackIsCurrent() bool {
+	return l.fallback != nil && l.fallback.commit == l.snapshot.commit
+}
+
+func (l *lookup) list(ctx context.Context) (listing, error) {
+	if l.listing == nil && l.listingErr == nil {
+		l.listing, l.listingErr = l.client.list(ctx, l.target(), l.fallbackIsCurrent())
+		if l.listingErr == nil && l.snapshot.commit != "" && !l.listing.has(configFile) {
+			l.listing, l.listingErr = nil, fmt.Errorf("it omits %s, which exists", configFile)
+		}
+	}
+	return l.listing, l.listingErr
+}
+
+// checkNotFound holds a bare 404 against the listing, and asks again for a file that is listed.
+func (l *lookup) checkNotFound(ctx context.Context, name string, refusal error) (remoteFile, error) {
+	if !errors.Is(refusal, errNotFound) {
+		return remoteFile{}, refusal
+	}
+	switch files, err := l.list(ctx); {
+	case ctx.Err() != nil:
+		return remoteFile{}, ctx.Err()
+	case err != nil:
+		return remoteFile{}, refusal
+	case !files.has(name):
+		return remoteFile{}, errNotListed
+	}
+	return l.client.statListed(ctx, l.target(), name)
+}
+
+// explainMissing replaces the error for a required file if the repository is in another format.
+func (l *lookup) explainMissing(ctx context.Context, err error) error {
+	files, _ := l.list(ctx) // without one, err must do
+	return cmp.Or(ctx.Err(), files.explainFormat(), err)
+}
+
+// statAll describes those of the named files that the commit has, and adds the others to notFound.
+func (l *lookup) statAll(ctx context.Context, names []string) (found []remoteFile, err error) {
+	files, errs := make([]remoteFile, len(names)), make([]error, len(names))
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelLookups)
+	for i, name := range names {
+		group.Go(func() error {
+			files[i], errs[i] = l.client.stat(groupCtx, l.snapshot.commit, name, l.fallbackIsCurrent())
+			if errs[i] != nil && !isNotFound(errs[i]) {
+				return fmt.Errorf("%s: %w", name, errs[i])
+			}
+			return nil
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	for i, name := range names {
+		f, err := files[i], errs[i]
+		if err != nil {
+			f, err = l.checkNotFound(ctx, name, err)
+		}
+		switch {
+		case err == nil:
+			found = append(found, f)
+		case isNotFound(err):
+			l.notFound[name] = err
+		default:
+			return nil, fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return found, nil
+}
+
+// chooseWeights prefers the single file to an index, which may be stale, as transformers
+// does. It describes the file that it chose, unless the snapshot has that.
+func (l *lookup) chooseWeights(ctx context.Context) (indexed bool, lacking []remoteFile, err error) {
+	for _, name := range []string{weightsFile, indexFile} {
+		lacking, err = l.statAll(ctx, l.snapshot.unknownFiles([]string{name}))
+		if err != nil || len(lacking) > 0 || l.snapshot.has(name) {
+			return name == indexFile, lacking, err
+		}
+	}
+	err = fmt.Errorf("the repository has no safetensors weights (%s or %s), and other formats are not supported", weightsFile, indexFile)
+	return false, nil, l.explainMissing(ctx, l.withDoubt(err))
+}
+
+// statShards describes those of an index's shards that the snapshot lacks, which must all exist.
+func (l *lookup) statShards(ctx context.Context, shards []string) ([]remoteFile, error) {
+	found, err := l.statAll(ctx, slices.DeleteFunc(slices.Clone(shards), l.snapshot.has))
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range shards {
+		if l.notFound[name] != nil {
+			return nil, l.withDoubt(fmt.Errorf("%s names %s, which the repository lacks", indexFile, name))
+		}
+	}
+	return found, nil
+}
+
+// unconfirmed returns the files for whose absence there is only a bare 404, and why.
+func (l *lookup) unconfirmed() (names []string, cause error) {
+	for _, name := range slices.Sorted(maps.Keys(l.notFound)) {
+		if errors.Is(l.notFound[name], errNotFound) {
+			names = append(names, name)
+			cause = fmt.Errorf("%s answered 404 with no reason, and the repository's listing cannot be had: %w", l.client.endpoint.Host, l.listingErr)
+		}
+	}
+	return names, cause
+}
+
+// withDoubt adds to the error for a missing file that the server may be at fault.
+func (l *lookup) withDoubt(err error) error {
+	if _, cause := l.unconfirmed(); cause != nil {
+		return fmt.Errorf("%w; that may be the server's fault: %w", err, cause)
+	}
+	return err
+}
+
+// warnOfUnconfirmed names the files that the model is opened without, though they may exist.
+func (l *lookup) warnOfUnconfirmed(ctx context.Context) {
+	names, cause := l.unconfirmed()
+	warnOfMissing(ctx, l.client.logger, names, cause)
+}
+
+// fallsBack reports whether the cached model is to be used after err, and warns of what that costs.
+// As in Python's client, refused access counts: that is how a firewall or an expired token looks.
+// Once a download is planned, only a model of the same commit will do, as in a read-only cache.
+func (l *lookup) fallsBack(ctx context.Context, err error, planned bool, wanted []string) bool {
+	if l.fallback == nil || planned && !l.fallbackIsCurrent() || ctx.Err() != nil || errors.Is(err, errNoRevision) {
+		return false
+	}
+	switch logger := l.client.logger; {
+	case l.snapshot.commit == "":
+		warnOfMissing(ctx, logger, l.fallback.suspectedFiles(wanted), err)
+	case l.fallbackIsCurrent():
+		warnOfMissing(ctx, logger, l.fallback.unknownFiles(wanted), err)
+	default:
+		logger.WarnContext(ctx, "using an older commit from the cache", "commit", l.fallback.commit, "cause", redactedError{err})
+	}
+	return true
+}

@@ -23,29 +23,34 @@ func (s snapshot) record(found []remoteFile, notFound map[string]error) {
 		if errors.Is(reason, errNoFile) { // Python takes only the hub's own word
 			mark(s.pythonMarks(), name)
 		}
-		if !errors.Is(reason, errNotFound) {
+		if provesAbsence(reason) {
 			mark(s.ownMarks(), name)
 		}
 	}
 	for _, name := range optionalFiles {
-		if s.has(name) || slices.ContainsFunc(found, func(f remoteFile) bool { return f.name == name }) {
+		if s.has(name) || findFile(found, name) >= 0 {
 			_ = os.Remove(filepath.Join(s.pythonMarks(), name))
 		}
 	}
 }
 
 func mark(dir, name string) {
-	if os.MkdirAll(dir, 0o777) == nil {
-		_ = os.WriteFile(filepath.Join(dir, name), nil, 0o666)
+	if path := filepath.Join(dir, name); os.MkdirAll(filepath.Dir(path), 0o777) == nil {
+		_ = os.WriteFile(path, nil, 0o666)
+	}
+}
+
+// knownAbsent returns a test of whether the commit is known to lack a file.
+func (s snapshot) knownAbsent() func(name string) bool {
+	files := s.savedListing()
+	return func(name string) bool {
+		return !s.has(name) && (isFile(filepath.Join(s.ownMarks(), name)) || files != nil && !files.has(name))
 	}
 }
 
 // unknownFiles returns the wanted files that are neither cached nor known to be absent from the commit.
 func (s snapshot) unknownFiles(wanted []string) []string {
-	files := s.savedListing()
-	return slices.DeleteFunc(slices.Clone(wanted), func(name string) bool {
-		return s.has(name) || isFile(filepath.Join(s.ownMarks(), name)) || files != nil && !files.has(name)
-	})
+	return slices.DeleteFunc(slices.DeleteFunc(slices.Clone(wanted), s.has), s.knownAbsent())
 }
 
 // suspectedFiles returns the unknown files that there is reason to miss: those that Python's

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -28,6 +29,10 @@ const (
 type remoteFile struct {
 	name, commit, etag string
 	size               int64
+}
+
+func findFile(files []remoteFile, name string) int {
+	return slices.IndexFunc(files, func(f remoteFile) bool { return f.name == name })
 }
 
 // byteRange returns the Range header that asks for a part of f, or "" for all of it.

@@ -16,9 +16,8 @@ var (
 	errNotFound = errors.New("not found")
 )
 
-func isNotFound(err error) bool {
-	return errors.Is(err, errNoFile) || errors.Is(err, errNotListed) || errors.Is(err, errNotFound)
-}
+func provesAbsence(err error) bool { return errors.Is(err, errNoFile) || errors.Is(err, errNotListed) }
+func isNotFound(err error) bool    { return provesAbsence(err) || errors.Is(err, errNotFound) }
 
 // expectingFile makes a bare 404 transient, for a file that is known to exist.
 func expectingFile(name string, err error) error {

@@ -123,31 +123,42 @@ func (l *lookup) statAll(ctx context.Context, names []string) (found []remoteFil
 	return found, nil
 }
 
-// chooseWeights prefers the single file to an index, which may be stale, as transformers
-// does. It describes the file that it chose, unless the snapshot has that.
-func (l *lookup) chooseWeights(ctx context.Context) (indexed bool, lacking []remoteFile, err error) {
-	for _, name := range []string{weightsFile, indexFile} {
-		lacking, err = l.statAll(ctx, l.snapshot.unknownFiles([]string{name}))
-		if err != nil || len(lacking) > 0 || l.snapshot.has(name) {
-			return name == indexFile, lacking, err
-		}
+// chooseWeights names the files of weights, and describes those that the snapshot lacks. If there is
+// an index that the snapshot lacks, it calls fetchIndex, which returns where it has put the file.
+func (l *lookup) chooseWeights(ctx context.Context, fetchIndex func(remoteFile) (string, error)) (names []string, lacking []remoteFile, err error) {
+	if lacking, err = l.statAll(ctx, l.snapshot.unknownFiles([]string{weightsFile, indexFile})); err != nil {
+		return nil, nil, err
 	}
-	err = fmt.Errorf("the repository has no safetensors weights (%s or %s), and other formats are not supported", weightsFile, indexFile)
-	return false, nil, l.explainMissing(ctx, l.withDoubt(err))
-}
-
-// statShards describes those of an index's shards that the snapshot lacks, which must all exist.
-func (l *lookup) statShards(ctx context.Context, shards []string) ([]remoteFile, error) {
-	found, err := l.statAll(ctx, slices.DeleteFunc(slices.Clone(shards), l.snapshot.has))
+	indexPath := l.snapshot.path(indexFile)
+	if i := findFile(lacking, indexFile); i >= 0 {
+		if indexPath, err = fetchIndex(lacking[i]); err != nil {
+			return nil, nil, err
+		}
+		lacking = slices.Delete(lacking, i, i+1)
+	}
+	hasSingle := len(lacking) > 0 || l.snapshot.has(weightsFile)
+	if !hasSingle && !isFile(indexPath) {
+		err = fmt.Errorf("the repository has no safetensors weights (%s or %s), and other formats are not supported", weightsFile, indexFile)
+		return nil, nil, l.explainMissing(ctx, l.withDoubt(err))
+	}
+	if names, err = l.snapshot.weightFiles(indexPath, hasSingle); err != nil {
+		return nil, nil, err
+	}
+	shards, err := l.statAll(ctx, slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+		return l.snapshot.has(name) || hasSingle && name == weightsFile
+	}))
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	for _, name := range shards {
-		if l.notFound[name] != nil {
-			return nil, l.withDoubt(fmt.Errorf("%s names %s, which the repository lacks", indexFile, name))
+	for _, name := range names {
+		switch reason := l.notFound[name]; {
+		case hasSingle && provesAbsence(reason): // so the index is stale
+			return []string{weightsFile}, lacking, nil
+		case reason != nil:
+			return nil, nil, l.withDoubt(fmt.Errorf("%s names %s, which the repository lacks", indexFile, name))
 		}
 	}
-	return found, nil
+	return names, append(lacking, shards...), nil
 }
 
 // unconfirmed returns the files for whose absence there is only a bare 404, and why.

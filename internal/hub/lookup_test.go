@@ -6,6 +6,7 @@ import (
 	"math"
 	"net/http"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -191,15 +192,16 @@ func TestWarnsWhenAnOlderCommitMustDo(t *testing.T) {
 }
 
 func TestTheSingleFileOutranksAStaleIndex(t *testing.T) {
-	single := validSingle(t)
 	for name, stale := range map[string]files{
 		"shards gone":  {indexFile: `{"weight_map":{"a":"old.safetensors"}}`},
 		"shards there": {indexFile: `{"weight_map":{"a":"old.safetensors"}}`, "old.safetensors": shardOf(t, "a", 9)},
+		"a shard gone": {indexFile: `{"weight_map":{"a":"model.safetensors","b":"sub/old.safetensors"}}`},
 		"malformed":    {indexFile: `{`},
 	} {
 		t.Run(name, func(t *testing.T) {
-			repository := maps.Clone(single)
+			repository := validSingle(t)
 			maps.Copy(repository, stale)
+			single := without(repository, "old.safetensors")
 			h := newFakeMirror(t, repository)
 			want, _ := outlineOf(single)
 			h.refuse(http.MethodHead, weightsFile, 1, http.NotFound)
@@ -216,4 +218,23 @@ func TestTheSingleFileOutranksAStaleIndex(t *testing.T) {
 			h.requireResolves(testModel, repository)
 		})
 	}
+}
+
+func TestAnIndexMayNameTheSingleFileAsAShard(t *testing.T) {
+	const extra = "extra.safetensors"
+	repository := validSingle(t)
+	repository[indexFile], repository[extra] = `{"weight_map":{"a":"model.safetensors","b":"extra.safetensors"}}`, shardOf(t, "b", 9)
+	h := newFakeMirror(t, repository)
+	want, _ := outlineOf(repository)
+	h.requireOutline(testModel, want)
+
+	h.listing = http.NotFound
+	h.refuse(http.MethodHead, extra, 1, http.NotFound)
+	_, err := h.resolve(t.Context(), testModel)
+	assert.ErrorContains(t, err, "may be the server's fault", "a bare 404 does not make the index stale")
+
+	require.NoError(t, os.Remove(filepath.Join(h.requireResolves(testModel, repository), extra)))
+	h.opts.Offline = true
+	_, err = h.resolve(t.Context(), testModel)
+	assert.ErrorContains(t, err, "lacks "+extra)
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -68,8 +67,11 @@ func (o *outliner) plan(ctx context.Context) (whole bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	indexed, chosen, err := o.chooseWeights(ctx)
-	if err != nil {
+	fetchIndex := func(f remoteFile) (string, error) {
+		err := o.fetch(ctx, f)
+		return o.path(f.name), err
+	}
+	if o.shards, o.remote, err = o.chooseWeights(ctx, fetchIndex); err != nil {
 		return false, err
 	}
 	settings, err := o.statAll(ctx, o.snapshot.unknownFiles(quantizationFiles))
@@ -79,34 +81,27 @@ func (o *outliner) plan(ctx context.Context) (whole bool, err error) {
 	if !o.snapshot.has(configFile) {
 		settings = append(settings, config)
 	}
-	if len(settings)+len(chosen) == 0 && o.snapshot.checkUsable() == nil {
+	if o.dir == "" && len(settings)+len(o.remote) == 0 {
 		return true, nil
 	}
-	if o.dir, err = os.MkdirTemp("", "eaglet-outline-"); err != nil {
-		return false, err
+	return false, o.writeSettings(ctx, settings)
+}
+
+func (o *outliner) makeDir() (err error) {
+	if o.dir == "" {
+		o.dir, err = os.MkdirTemp("", "eaglet-outline-")
 	}
-	if err := o.writeFiles(ctx, append([]string{configFile}, quantizationFiles...), settings); err != nil {
-		return false, err
-	}
-	if !indexed {
-		o.shards, o.remote = []string{weightsFile}, chosen
-		return false, nil
-	}
-	if err := o.writeFiles(ctx, []string{indexFile}, chosen); err != nil {
-		return false, err
-	}
-	if o.shards, err = readShardNames(o.path(indexFile)); err != nil {
-		return false, err
-	}
-	o.remote, err = o.statShards(ctx, o.shards)
-	return false, err
+	return err
 }
 
 func (o *outliner) path(name string) string { return filepath.Join(o.dir, name) }
 
-// writeFiles copies those of the named files that the snapshot has, and fetches the lacking ones.
-func (o *outliner) writeFiles(ctx context.Context, names []string, lacking []remoteFile) error {
-	for _, name := range names {
+// writeSettings copies the small files that the snapshot has, and fetches those that it lacks.
+func (o *outliner) writeSettings(ctx context.Context, lacking []remoteFile) error {
+	if err := o.makeDir(); err != nil {
+		return err
+	}
+	for _, name := range append([]string{configFile, indexFile}, quantizationFiles...) {
 		if o.snapshot.has(name) {
 			if err := copyFile(o.snapshot.path(name), o.path(name)); err != nil {
 				return err
@@ -114,9 +109,19 @@ func (o *outliner) writeFiles(ctx context.Context, names []string, lacking []rem
 		}
 	}
 	for _, f := range lacking {
-		if err := downloadBlob(ctx, o.client, f, o.path(f.name), &meter{}); err != nil {
-			return fmt.Errorf("downloading %s: %w", f.name, err)
+		if err := o.fetch(ctx, f); err != nil {
+			return err
 		}
+	}
+	return nil
+}
+
+func (o *outliner) fetch(ctx context.Context, f remoteFile) error {
+	if err := o.makeDir(); err != nil {
+		return err
+	}
+	if err := downloadBlob(ctx, o.client, f, o.path(f.name), &meter{}); err != nil {
+		return fmt.Errorf("downloading %s: %w", f.name, err)
 	}
 	return nil
 }
@@ -149,7 +154,7 @@ func (o *outliner) writeShards(ctx context.Context) error {
 
 // header returns a shard's start, from the cache if it is there, and its size.
 func (o *outliner) header(ctx context.Context, name string) (header []byte, size int64, err error) {
-	i := slices.IndexFunc(o.remote, func(f remoteFile) bool { return f.name == name })
+	i := findFile(o.remote, name)
 	if i < 0 {
 		return localHeader(o.snapshot.path(name))
 	}

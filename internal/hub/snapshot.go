@@ -28,11 +28,10 @@ var optionalFiles = append([]string{
 	"chat_template.jinja", "chat_template.json", "tiktoken.model",
 }, quantizationFiles...)
 
-// modelFiles and outlineFiles are those that [Resolve] and [Outline] must have or know to be
-// absent. The single file of weights is among them because it outranks an index.
+// modelFiles and outlineFiles are those that [Resolve] and [Outline] must have or know to be absent.
 var (
-	modelFiles   = append([]string{weightsFile}, optionalFiles...)
-	outlineFiles = append([]string{weightsFile}, quantizationFiles...)
+	modelFiles   = append([]string{weightsFile, indexFile}, optionalFiles...)
+	outlineFiles = append([]string{weightsFile, indexFile}, quantizationFiles...)
 )
 
 // A snapshot is what the cache knows of one commit, which may be little or nothing.
@@ -46,7 +45,7 @@ func (s snapshot) path(name string) string { return filepath.Join(s.dir(), name)
 func (s snapshot) has(name string) bool    { return isFile(s.path(name)) }
 
 func (s snapshot) checkUsable() error {
-	weights, err := s.weightFiles()
+	weights, err := s.weightFiles(s.path(indexFile), s.has(weightsFile))
 	if err != nil {
 		return err
 	}
@@ -61,12 +60,18 @@ func (s snapshot) checkUsable() error {
 	return fmt.Errorf("the cache at %s lacks %s", s.dir(), strings.Join(missing, ", "))
 }
 
-// weightFiles returns the name of the single file or, if there is only an index, its shards.
-func (s snapshot) weightFiles() ([]string, error) {
-	if s.has(weightsFile) || !s.has(indexFile) {
-		return []string{weightsFile}, nil
+// weightFiles returns the shards that the index names, or the name of the single file. As in package
+// safetensors, an index beside that file is stale unless it names it and no shard that is gone.
+func (s snapshot) weightFiles(indexPath string, hasSingle bool) ([]string, error) {
+	single := []string{weightsFile}
+	if !isFile(indexPath) {
+		return single, nil
 	}
-	return readShardNames(s.path(indexFile))
+	shards, err := readShardNames(indexPath)
+	if hasSingle && (!slices.Contains(shards, weightsFile) || slices.ContainsFunc(shards, s.knownAbsent())) {
+		return single, nil
+	}
+	return shards, err
 }
 
 func readShardNames(indexPath string) ([]string, error) {

@@ -22,7 +22,10 @@ func (u *update) plan(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if u.weights, err = u.planWeights(ctx); err != nil {
+	fetchIndex := func(f remoteFile) (string, error) {
+		return u.snapshot.path(f.name), u.fetchAll(ctx, []remoteFile{f}, &meter{})
+	}
+	if _, u.weights, err = u.chooseWeights(ctx, fetchIndex); err != nil {
 		return err
 	}
 	if u.settings, err = u.statAll(ctx, u.snapshot.unknownFiles(optionalFiles)); err != nil {
@@ -34,21 +37,6 @@ func (u *update) plan(ctx context.Context) error {
 		u.settings = append(u.settings, config)
 	}
 	return nil
-}
-
-func (u *update) planWeights(ctx context.Context) ([]remoteFile, error) {
-	indexed, lacking, err := u.chooseWeights(ctx)
-	if err != nil || !indexed {
-		return lacking, err
-	}
-	if err := u.fetchAll(ctx, lacking, &meter{}); err != nil {
-		return nil, err
-	}
-	shards, err := readShardNames(u.snapshot.path(indexFile))
-	if err != nil {
-		return nil, err
-	}
-	return u.statShards(ctx, shards)
 }
 
 func (u *update) apply(ctx context.Context, m *meter) error {

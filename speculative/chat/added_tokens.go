@@ -3,10 +3,10 @@ package chat
 import (
 	"encoding/json"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
-	"unicode"
 )
 
 // addedToken is found in the text as a whole, before any merging. A special one is a marker.
@@ -88,10 +88,10 @@ func unknownEOS(eos tokenText) error {
 	return fmt.Errorf("the eos_token %q of %s is not in the vocabulary", eos, configFile)
 }
 
-// segment is either an added token or the text between two.
+// A segment is a text, which may be empty, and the added token after it. The last has no token.
 type segment struct {
-	token *addedToken
 	text  string
+	token *addedToken
 }
 
 // tokenTrie finds added tokens in text: the leftmost first, then the longest.
@@ -126,35 +126,24 @@ func (t *tokenTrie) longestPrefix(text string) (token *addedToken, length int) {
 	return token, length
 }
 
-// split cuts text at the tokens. The result alternates, and begins and ends with text, which
-// may be empty.
-func (t *tokenTrie) split(text string) []segment {
-	var segments []segment
-	done := 0
-	for i := 0; i < len(text); {
-		token, length := t.longestPrefix(text[i:])
-		if token == nil {
-			i++
-			continue
+// split cuts text at the tokens.
+func (t *tokenTrie) split(text string) iter.Seq[segment] {
+	return func(yield func(segment) bool) {
+		done := 0
+		for i := 0; i < len(text) && t.children != nil; {
+			token, length := t.longestPrefix(text[i:])
+			if token == nil {
+				i++
+				continue
+			}
+			if !yield(segment{text[done:i], token}) {
+				return
+			}
+			i += length
+			done = i
 		}
-		segments = append(segments, segment{text: text[done:i]}, segment{token: token})
-		i += length
-		done = i
+		yield(segment{text: text[done:]})
 	}
-	return append(segments, segment{text: text[done:]})
-}
-
-// swallowSpace applies LStrip and RStrip, in place, to segments in the form that split returns.
-func swallowSpace(segments []segment) []segment {
-	for i, s := range segments {
-		if s.token != nil && s.token.LStrip {
-			segments[i-1].text = strings.TrimRightFunc(segments[i-1].text, unicode.IsSpace)
-		}
-		if s.token != nil && s.token.RStrip {
-			segments[i+1].text = strings.TrimLeftFunc(segments[i+1].text, unicode.IsSpace)
-		}
-	}
-	return segments
 }
 
 // tokenFinder looks for a set of added tokens before and after normalization.

@@ -113,9 +113,12 @@ func (b *bpe) encode(ids []int, word string, work *merger) []int {
 			return append(ids, int(id))
 		}
 	}
-	work.reset()
+	work.reset(utf8.RuneCountInString(word))
 	afterUnknown := false
 	for start, char := range word {
+		if work.ctx.Err() != nil {
+			return ids
+		}
 		text := word[start : start+utf8.RuneLen(char)]
 		known := b.addCharacter(work, text)
 		// With no unk_token, tokenizers drops what it cannot spell.

@@ -15,6 +15,8 @@ type tokenizerConfig struct {
 	namedTokens
 	AddedTokens        map[int]addedToken `json:"added_tokens_decoder"`
 	SplitSpecialTokens bool               `json:"split_special_tokens"`
+	AddBOS             *bool              `json:"add_bos_token"`
+	AddEOS             *bool              `json:"add_eos_token"`
 	// TokenizerClass and AutoMap name the Python code that reads the vocabulary.
 	TokenizerClass string          `json:"tokenizer_class"`
 	AutoMap        json.RawMessage `json:"auto_map"`

@@ -3,6 +3,7 @@ package chat
 import (
 	"encoding/json"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -14,6 +15,9 @@ type dialect struct {
 	// switches are the variables that turn thinking on and off. With none, alwaysThinks decides.
 	switches     []string
 	alwaysThinks bool
+
+	// takesParts holds the roles whose content may be a list of parts.
+	takesParts map[string]bool
 
 	calls                        callFormat
 	printsTools, wantsTypeScript bool
@@ -50,13 +54,14 @@ var probeQuestion = templateMessage{Role: "user", Content: "a"}
 func learnDialect(source string, render probe) dialect {
 	var d dialect
 	d.learnThinking(source, render)
+	d.learnParts(render)
 	d.learnTools(source, render)
 	return d
 }
 
 func (d *dialect) learnThinking(source string, render probe) {
 	messages := []templateMessage{probeQuestion}
-	for _, name := range []string{"thinking", "enable_thinking"} {
+	for _, name := range thinkingSwitches() {
 		with := func(on bool) string { return render(map[string]any{"messages": messages, name: on}) }
 		if strings.Contains(source, name) && with(true) != with(false) {
 			d.switches = append(d.switches, name)
@@ -65,6 +70,26 @@ func (d *dialect) learnThinking(source string, render probe) {
 	d.reasons = strings.Contains(source, thinkBegin) || strings.Contains(source, thinkEnd)
 	prompt := strings.TrimSpace(render(map[string]any{"messages": messages}))
 	d.alwaysThinks = d.reasons && len(d.switches) == 0 && !strings.HasSuffix(prompt, thinkEnd)
+}
+
+// learnParts finds the roles for which the template prints the texts of a list, and not the list itself.
+func (d *dialect) learnParts(render probe) {
+	const first, second, id = "probe_first", "probe_second", "probe6789"
+	call := templateMessage{Role: "assistant", Content: "", ToolCalls: []templateCall{newTemplateCall(id, "f", json.RawMessage("{}"))}}
+	d.takesParts = map[string]bool{}
+	for role, around := range map[string]struct{ before, after []templateMessage }{
+		"system":    {after: []templateMessage{probeQuestion}},
+		"user":      {},
+		"assistant": {before: []templateMessage{probeQuestion}, after: []templateMessage{probeQuestion}},
+		"tool":      {before: []templateMessage{probeQuestion, call}},
+	} {
+		with := func(content any) string {
+			message := []templateMessage{{Role: role, Content: content, ToolCallID: id}}
+			return render(map[string]any{"messages": slices.Concat(around.before, message, around.after)})
+		}
+		both := with(templateParts(first, second))
+		d.takesParts[role] = strings.Contains(both, first) && strings.Contains(both, second) && with(templateParts(first)) == with(first)
+	}
 }
 
 func (d *dialect) learnTools(source string, render probe) {
@@ -79,7 +104,7 @@ func (d *dialect) learnTools(source string, render probe) {
 	withCall := func(arguments any, answeredID string) string {
 		return render(map[string]any{"tools": tools, "messages": []templateMessage{
 			probeQuestion,
-			{Role: "assistant", ToolCalls: []templateCall{newTemplateCall(id, called, arguments)}},
+			{Role: "assistant", Content: "", ToolCalls: []templateCall{newTemplateCall(id, called, arguments)}},
 			{Role: "tool", Content: result, ToolCallID: answeredID},
 		}})
 	}

@@ -18,12 +18,12 @@ import (
 //	\s+
 //
 // A scanner, unlike a regular expression, can use the Unicode version that tiktoken has.
-func splitKimi(words []string, text string, _ bool) ([]string, error) {
-	for text != "" {
+func splitKimi(text string, _ bool, next func(string) error) (err error) {
+	for text != "" && err == nil {
 		end := kimiWordEnd(text)
-		words, text = append(words, text[:end]), text[end:]
+		err, text = next(text[:end]), text[end:]
 	}
-	return words, nil
+	return err
 }
 
 func kimiWordEnd(text string) int {

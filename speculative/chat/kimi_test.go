@@ -104,7 +104,11 @@ func TestKimiSplitsEveryShortTextAsTiktokenDoes(t *testing.T) {
 		}
 		texts = longer
 		for _, text := range texts {
-			words, err := chat.SplitKimi(nil, text, true)
+			var words []string
+			err := chat.SplitKimi(text, true, func(word string) error {
+				words = append(words, word)
+				return nil
+			})
 			require.NoError(t, err)
 			for _, word := range words {
 				lengths = append(lengths, len(word))

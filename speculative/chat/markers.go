@@ -2,8 +2,8 @@ package chat
 
 import (
 	"crypto/rand"
+	"iter"
 	"math/big"
-	"slices"
 	"strings"
 	"unicode"
 )
@@ -42,14 +42,13 @@ func newMarkerSeal(markers []*addedToken) *markerSeal {
 // seal tags the markers in a piece of the template's own text. Where the text ends in a role
 // prefix, that gets an opening tag alone.
 func (s *markerSeal) seal(text string) string {
-	var parts []string
-	for _, part := range s.markers.split(text) {
-		if part.token != nil {
-			part.text = s.opening + part.token.Content + s.closing
+	var sealed strings.Builder
+	for part := range s.markers.split(text) {
+		if sealed.WriteString(part.text); part.token != nil {
+			sealed.WriteString(s.opening + part.token.Content + s.closing)
 		}
-		parts = append(parts, part.text)
 	}
-	text = strings.Join(parts, "")
+	text = sealed.String()
 	for _, prefix := range s.rolePrefixes {
 		if before, found := strings.CutSuffix(text, prefix); found {
 			return before + s.opening + prefix
@@ -58,21 +57,28 @@ func (s *markerSeal) seal(text string) string {
 	return text
 }
 
-// split cuts a rendered prompt at its sealed markers, in the form that tokenTrie.split returns.
-func (s *markerSeal) split(rendered string) []segment {
-	parts := strings.Split(rendered, s.opening)
-	var segments []segment
-	plain := []string{parts[0]}
-	for _, part := range parts[1:] {
-		marker, length := s.markers.longestPrefix(part)
-		if marker == nil || !strings.HasPrefix(part[length:], s.closing) && !s.roleMarkers[marker] {
-			plain = append(plain, part)
-			continue
+// split cuts a rendered prompt at its sealed markers.
+func (s *markerSeal) split(rendered string) iter.Seq[segment] {
+	return func(yield func(segment) bool) {
+		done := 0
+		for at := 0; ; {
+			before, after, found := strings.Cut(rendered[at:], s.opening)
+			if !found {
+				break
+			}
+			tag := at + len(before)
+			at = tag + len(s.opening)
+			marker, length := s.markers.longestPrefix(after)
+			if marker == nil || !strings.HasPrefix(after[length:], s.closing) && !s.roleMarkers[marker] {
+				continue
+			}
+			if !yield(segment{s.strip(rendered[done:tag]), marker}) {
+				return
+			}
+			done = at + length
 		}
-		segments = append(segments, segment{text: s.strip(strings.Join(plain, ""))}, segment{token: marker})
-		plain = []string{part[length:]}
+		yield(segment{text: s.strip(rendered[done:])})
 	}
-	return append(segments, segment{text: s.strip(strings.Join(plain, ""))})
 }
 
 // strip removes the tags, which must never leave the package.
@@ -80,12 +86,13 @@ func (s *markerSeal) strip(text string) string {
 	return strings.ReplaceAll(strings.ReplaceAll(text, s.opening, ""), s.closing, "")
 }
 
-// firstUnsealed returns the first marker that segments hold as text, or nil.
-func (s *markerSeal) firstUnsealed(segments []segment) *addedToken {
-	for _, part := range segments {
-		found := s.markers.split(part.text)
-		if i := slices.IndexFunc(found, func(f segment) bool { return f.token != nil }); i >= 0 {
-			return found[i].token
+// firstUnsealed returns the first marker that a rendered prompt holds as text, or nil.
+func (s *markerSeal) firstUnsealed(rendered string) *addedToken {
+	for part := range s.split(rendered) {
+		for found := range s.markers.split(part.text) {
+			if found.token != nil {
+				return found.token
+			}
 		}
 	}
 	return nil

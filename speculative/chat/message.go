@@ -11,6 +11,9 @@ import (
 type Message struct {
 	// Role is required, and goes to the template as it is: usually "system", "user", "assistant" or "tool".
 	Role, Content string
+	// Parts is the content as a list, for a message without Content. A template that takes lists
+	// joins them in its own way. For any other, their texts are joined with line breaks.
+	Parts []Part
 	// Name is the speaker's, for templates that print one.
 	Name string
 	// Reasoning came before an assistant's Content. The template decides which turns keep theirs.
@@ -18,6 +21,13 @@ type Message struct {
 	// ToolCallID is the call that a message with the role "tool" answers.
 	ToolCallID string
 	ToolCalls  []ToolCall
+}
+
+// A Part is one piece of a message's content.
+type Part struct {
+	Text string
+
+	_ [0]func() // no ==, so that fields of any type can be added
 }
 
 // A ToolCall is a call that the assistant made.
@@ -41,10 +51,18 @@ func checkMessages(messages []Message) error {
 		return errors.New("the conversation has no messages")
 	}
 	for i, m := range messages {
-		err := checkFields(fmt.Sprint("message ", i), field{"role", m.Role}, field{"content", m.Content},
-			field{"name", m.Name}, field{"reasoning", m.Reasoning}, field{"tool call id", m.ToolCallID})
-		if err != nil {
+		fields := []field{{"role", m.Role}, {"content", m.Content}, {"name", m.Name}, {"reasoning", m.Reasoning}, {"tool call id", m.ToolCallID}}
+		for _, part := range m.Parts {
+			fields = append(fields, field{"content", part.Text})
+		}
+		if err := checkFields(fmt.Sprint("message ", i), fields...); err != nil {
 			return err
+		}
+		if m.Role == "" {
+			return fmt.Errorf("message %d has no role", i)
+		}
+		if m.Content != "" && len(m.Parts) > 0 {
+			return fmt.Errorf("message %d has both Content and Parts", i)
 		}
 		if len(m.ToolCalls) > 0 && m.Role != "assistant" {
 			return fmt.Errorf("message %d has tool calls, but its role is not assistant", i)

@@ -132,7 +132,8 @@ func (p *Parser) Next(id int) Output {
 func (p *Parser) Flush() Output { return p.flush(false) }
 
 // FlushTruncated is [Parser.Flush] for an answer that was cut off, as by a token limit. Calls within
-// open reasoning stay reasoning, since the model may not have meant them.
+// open reasoning are real only if they are complete and nothing follows them, since the model may
+// have gone on to reject them.
 func (p *Parser) FlushTruncated() Output { return p.flush(true) }
 
 func (p *Parser) flush(truncated bool) Output {
@@ -143,7 +144,7 @@ func (p *Parser) flush(truncated bool) Output {
 	if p.calls != nil {
 		p.calls.end()
 	}
-	if truncated {
+	if truncated && p.thought.runEnded {
 		p.thought.release()
 	} else {
 		p.thought.confirm()

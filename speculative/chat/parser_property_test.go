@@ -173,7 +173,7 @@ func (b *replyBuilder) build() {
 			text = b.prose("")
 		}
 	case b.chance(3): // the reasoning is never closed
-		if b.addReasoning(b.truncated || !b.tools); b.tools && !b.truncated {
+		if b.addReasoning(!b.tools); b.tools && !b.truncated {
 			b.addCalls("⟩")
 		}
 		return
@@ -200,7 +200,7 @@ func (b *replyBuilder) build() {
 //  3. With tools, prose that matches callStart; in reasoning, whole calls are
 //     added as drafts instead.
 //  4. In reasoning that the model never closes, a draft with only white space between it and the real
-//     calls, or with no real calls after it.
+//     calls, or with no real calls after it, unless prose follows and the reply is cut off.
 //  5. White space where the format has its layout: after a call, and for Hermes before one, and line
 //     breaks around its reasoning and at the start of the content after that.
 func TestRandomRepliesComeBackAsTheyWereBuilt(t *testing.T) {

@@ -176,7 +176,7 @@ func TestATruncatedAnswerConfirmsNoDraft(t *testing.T) {
 	for family, cases := range map[string][]parseCase{
 		"kimi": {
 			{"prose after it", "a⟦⌈f:0¦{}⌉⟧ but", "a⟦⌈f:0¦{}⌉⟧ but", "", nil},
-			{"nothing after it", "a⟦⌈f:0¦{}⌉⟧", "a⟦⌈f:0¦{}⌉⟧", "", nil},
+			{"nothing after it", "a⟦⌈f:0¦{}⌉⟧", "a", "", list("f {}")},
 			{"within it", `⌈f:0¦{"a": "⟩b`, `⌈f:0¦{"a": "⟩b`, "", nil},
 			{"a real call", `⟩⌈f:0¦{"a": "}⌉⟧`, "", "", list(`f {"a": "}⌉⟧`)},
 		},

@@ -60,3 +60,19 @@ func (p *postProcessor) addTemplate(stage component) error {
 	p.before, p.after = slices.Concat(around[0], p.before), slices.Concat(p.after, around[1])
 	return nil
 }
+
+// withToken applies add_bos_token or add_eos_token to the ids on one side of a text. Where the
+// config has such a switch, it overrules tokenizer.json.
+func (t *Tokenizer) withToken(ids []int, name tokenText, add *bool) []int {
+	if add == nil {
+		return ids
+	}
+	i := slices.IndexFunc(t.markers, func(m *addedToken) bool { return m.Content == string(name) })
+	switch {
+	case !*add:
+		return nil
+	case i < 0:
+		return ids
+	}
+	return []int{t.markers[i].ID}
+}

@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"unicode/utf8"
@@ -11,9 +12,9 @@ import (
 // gpt2Pattern is the split that a ByteLevel stage applies unless use_regex is false.
 const gpt2Pattern = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`
 
-// A splitter appends the non-empty parts of text to words. atStart says that text begins the
-// whole input.
-type splitter func(words []string, text string, atStart bool) ([]string, error)
+// A splitter passes the non-empty parts of text to next, up to its first error. atStart says that
+// text begins the whole input.
+type splitter func(text string, atStart bool, next func(word string) error) error
 
 // preTokenizer cuts text into words, spelled as in the vocabulary. No token spans two words.
 type preTokenizer []splitter
@@ -28,19 +29,13 @@ func newPreTokenizer(file *tokenizerFile) (preTokenizer, error) {
 	return steps, err
 }
 
-func (p preTokenizer) split(text string, atStart bool) ([]string, error) {
-	words := []string{text}
-	for _, step := range p {
-		parts := make([]string, 0, len(words))
-		for i, word := range words {
-			var err error
-			if parts, err = step(parts, word, atStart && i == 0); err != nil {
-				return nil, err
-			}
-		}
-		words = parts
+// chain returns a function that passes each word of a text to addWord, which must set started.
+func (p preTokenizer) chain(started *bool, addWord func(word string) error) func(text string) error {
+	if len(p) == 0 {
+		return addWord
 	}
-	return words, nil
+	next := p[1:].chain(started, addWord)
+	return func(text string) error { return p[0](text, !*started, next) }
 }
 
 func newSplitters(stage component) ([]splitter, error) {
@@ -131,9 +126,7 @@ func newByteLevel(stage component) ([]splitter, error) {
 }
 
 func rewriteWords(rewrite func(string) string) splitter {
-	return func(words []string, text string, _ bool) ([]string, error) {
-		return append(words, rewrite(text)), nil
-	}
+	return func(text string, _ bool, next func(string) error) error { return next(rewrite(text)) }
 }
 
 // isolate makes a word of each match and of each gap between matches.
@@ -143,23 +136,29 @@ func isolate(expression string) (splitter, error) {
 	if err != nil {
 		return nil, fmt.Errorf("split pattern: %w", err)
 	}
-	return func(words []string, text string, _ bool) ([]string, error) {
-		matches, err := re.FindAllStringIndex(text, -1)
-		done := 0
-		for _, match := range matches {
-			words = appendNonEmpty(words, text[done:match[0]])
-			words = appendNonEmpty(words, text[match[0]:match[1]])
-			done = match[1]
+	return func(text string, _ bool, next func(string) error) (err error) {
+		chars, done := []rune(text), 0
+		// cut passes on the text before the character at end, and reports whether to go on.
+		cut := func(end int) bool {
+			size := 0
+			for _, char := range chars[done:end] {
+				size += utf8.RuneLen(char)
+			}
+			if size > 0 {
+				err = next(text[:size])
+			}
+			text, done = text[size:], end
+			return err == nil
 		}
-		return appendNonEmpty(words, text[done:]), err
+		failure := re.FindRunesMatches(chars, 0, func(match regexp2.MatchView) bool {
+			start, length, _ := match.GroupRange(0)
+			return cut(start) && cut(start+length)
+		})
+		if failure == nil && err == nil {
+			cut(len(chars))
+		}
+		return cmp.Or(failure, err)
 	}, nil
-}
-
-func appendNonEmpty(words []string, word string) []string {
-	if word == "" {
-		return words
-	}
-	return append(words, word)
 }
 
 // metaspace writes spaces as a visible character, as SentencePiece does.
@@ -189,17 +188,20 @@ func decodeMetaspace(stage component) (metaspace, error) {
 	return m, nil
 }
 
-func (m metaspace) split(words []string, text string, atStart bool) ([]string, error) {
+func (m metaspace) split(text string, atStart bool, next func(string) error) error {
 	text = strings.ReplaceAll(text, " ", m.Replacement)
 	if m.PrependScheme == "always" || m.PrependScheme == "first" && atStart {
 		text = m.Replacement + strings.TrimPrefix(text, m.Replacement)
 	}
 	for m.Split {
-		next := strings.Index(text[1:], m.Replacement) + 1
-		if next == 0 {
+		end := strings.Index(text[1:], m.Replacement) + 1
+		if end == 0 {
 			break
 		}
-		words, text = append(words, text[:next]), text[next:]
+		if err := next(text[:end]); err != nil {
+			return err
+		}
+		text = text[end:]
 	}
-	return append(words, text), nil
+	return next(text)
 }

@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -19,7 +20,7 @@ type TemplateOptions struct {
 	Thinking *bool
 	// Variables are passed to the template, such as preserve_thinking. The template sees each as
 	// encoding/json writes it. Markers in them are plain text. The names messages, tools and
-	// tools_ts_str are reserved.
+	// tools_ts_str are reserved. Either of thinking and enable_thinking sets the template's switch.
 	Variables map[string]any
 }
 
@@ -66,13 +67,13 @@ func newTemplate(source string, tokenizer *Tokenizer) (*Template, error) {
 	// A marker that the template assembles from pieces would silently stay text, so look for one
 	// in a conversation that has none of its own. A template may refuse this conversation.
 	plain := []templateMessage{probeQuestion, {Role: "assistant", Content: "b"}, probeQuestion}
-	if rendered, err := t.run(map[string]any{"messages": plain}); err == nil {
-		if marker := t.seal.firstUnsealed(t.seal.split(rendered)); marker != nil {
+	if rendered, err := t.run(context.Background(), map[string]any{"messages": plain}); err == nil {
+		if marker := t.seal.firstUnsealed(rendered); marker != nil {
 			return nil, unsupported("a template that assembles the marker %s from pieces", marker.Content)
 		}
 	}
 	t.dialect = learnDialect(source, func(variables map[string]any) string {
-		rendered, err := t.run(variables)
+		rendered, err := t.run(context.Background(), variables)
 		if err != nil {
 			return ""
 		}
@@ -85,47 +86,56 @@ func newTemplate(source string, tokenizer *Tokenizer) (*Template, error) {
 // apply_chat_template does with add_generation_prompt. A conversation that the template refuses
 // gives an error with the template's message. The error wraps [errors.ErrUnsupported] if the
 // template has no place for the tools, calls or results given, or cannot honor opts.Thinking.
+//
+// It wraps [ErrTooLong] if the messages, tools and variables have more than 262,144 JSON values,
+// or if what the template prints of them as JSON or TypeScript comes to more than 16 MiB.
 func (t *Template) Encode(messages []Message, opts TemplateOptions) ([]int, error) {
-	segments, err := t.render(messages, opts)
+	return t.EncodeContext(context.Background(), messages, opts, 0)
+}
+
+// EncodeContext is [Template.Encode] for a conversation that may be very long. It stops when ctx
+// ends. Unless maxTokens is 0, it gives [ErrTooLong] as soon as the prompt is known to have more.
+func (t *Template) EncodeContext(ctx context.Context, messages []Message, opts TemplateOptions, maxTokens int) ([]int, error) {
+	rendered, err := t.render(ctx, messages, opts)
 	if err != nil {
 		return nil, fmt.Errorf("chat: %w", err)
 	}
-	e := encoder{tokenizer: t.tokenizer, added: &t.tokenizer.plainAdded}
-	if err := e.addSegments(segments, e.addText); err != nil {
+	e := t.tokenizer.newEncoder(ctx, &t.tokenizer.plainAdded, maxTokens)
+	if err := e.addSegments(t.seal.split(rendered), e.addText); err != nil {
 		return nil, fmt.Errorf("chat: %w", err)
 	}
 	return e.ids, nil
 }
 
-// render returns the prompt, cut at the template's own markers.
-func (t *Template) render(messages []Message, opts TemplateOptions) ([]segment, error) {
+// render checks the conversation, and returns its prompt with the template's own markers sealed.
+func (t *Template) render(ctx context.Context, messages []Message, opts TemplateOptions) (string, error) {
 	if t == nil || t.program == nil {
-		return nil, errors.New("the template did not come from LoadTemplate")
-	}
-	for i, message := range messages {
-		if message.Role == "" {
-			return nil, fmt.Errorf("message %d has no role", i)
-		}
+		return "", errors.New("the template did not come from LoadTemplate")
 	}
 	variables, err := t.dialect.variables(messages, opts)
 	if err != nil {
-		return nil, err
+		return "", err
 	}
-	rendered, err := t.run(variables)
-	if err != nil {
-		return nil, fmt.Errorf("template: %w", t.withoutSeals(err))
+	rendered, err := t.run(ctx, variables)
+	switch {
+	case ctx.Err() != nil:
+		return "", ctx.Err()
+	case errors.Is(err, ErrTooLong):
+		return "", err
+	case err != nil:
+		return "", fmt.Errorf("template: %w", t.withoutSeals(err))
 	}
 	if err := checkUTF8(rendered); err != nil {
-		return nil, fmt.Errorf("the rendered template %w", err)
+		return "", fmt.Errorf("the rendered template %w", err)
 	}
-	return t.seal.split(rendered), nil
+	return rendered, nil
 }
 
 // run returns the template's text, with its own markers sealed.
-func (t *Template) run(variables map[string]any) (string, error) {
+func (t *Template) run(ctx context.Context, variables map[string]any) (string, error) {
 	all := maps.Clone(t.defaults)
 	maps.Copy(all, variables)
-	return t.program.Render(all)
+	return t.program.Render(ctx, all)
 }
 
 // withoutSeals cleans an error that may quote the template's text.

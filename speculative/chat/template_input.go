@@ -5,8 +5,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 
+	"github.com/eaglet/eaglet/speculative/chat/internal/pyjinja"
 	"github.com/eaglet/eaglet/speculative/chat/internal/typescript"
 )
 
@@ -14,13 +16,17 @@ import (
 type (
 	templateMessage struct {
 		Role    string `json:"role"`
-		Content string `json:"content"`
+		Content any    `json:"content"` // a string, or a list of templatePart
 		Name    string `json:"name,omitempty"`
 		// Templates know past reasoning under either name.
 		Reasoning        string         `json:"reasoning,omitempty"`
 		ReasoningContent string         `json:"reasoning_content,omitempty"`
 		ToolCallID       string         `json:"tool_call_id,omitempty"`
 		ToolCalls        []templateCall `json:"tool_calls,omitempty"`
+	}
+	templatePart struct {
+		Type string `json:"type"`
+		Text string `json:"text"`
 	}
 	templateCall struct {
 		ID       string         `json:"id"`
@@ -63,25 +69,42 @@ func (d *dialect) variables(messages []Message, opts TemplateOptions) (map[strin
 		}
 	}
 	maps.Copy(variables, opts.Variables)
-	if opts.Thinking != nil {
-		err = d.setThinking(variables, *opts.Thinking)
-	}
-	return variables, err
+	return variables, d.setThinking(variables, opts.Thinking)
 }
 
-func (d *dialect) setThinking(variables map[string]any, on bool) error {
+// thinkingSwitches are the names by which templates turn reasoning on and off.
+func thinkingSwitches() []string { return []string{"thinking", "enable_thinking"} }
+
+// setThinking sets the template's switches from the option, or from a variable of either name.
+func (d *dialect) setThinking(variables map[string]any, on *bool) error {
 	switch {
-	case len(d.switches) > 0 || on == d.alwaysThinks:
-	case on:
+	case len(d.switches) > 0:
+	case on == nil || *on == d.alwaysThinks:
+		return nil
+	case *on:
 		return unsupported("thinking, with a chat template that has none")
 	default:
 		return unsupported("turning thinking off, with a chat template that always thinks")
 	}
-	for _, name := range d.switches {
-		if given, set := variables[name]; set && given != on {
-			return fmt.Errorf("thinking is %t, but the template variable %q is %v", on, name, given)
+	for _, name := range thinkingSwitches() {
+		var given *bool
+		data, err := json.Marshal(variables[name])
+		switch {
+		case err != nil || json.Unmarshal(data, &given) != nil:
+			// The template may have its own use for such a value, but not for the other name.
+			if on != nil {
+				return fmt.Errorf("thinking is %t, but the template variable %q is not", *on, name)
+			} else if !slices.Contains(d.switches, name) {
+				return fmt.Errorf("the template variable %q must be true or false", name)
+			}
+		case given != nil && on != nil && *given != *on:
+			return fmt.Errorf("thinking is %t, but the template variable %q is %t", *on, name, *given)
+		case given != nil:
+			on = given
 		}
-		variables[name] = on
+	}
+	for i := 0; on != nil && i < len(d.switches); i++ {
+		variables[d.switches[i]] = *on
 	}
 	return nil
 }
@@ -102,7 +125,7 @@ func (d *dialect) conversation(messages []Message) ([]templateMessage, error) {
 			return nil, unsupported("the tool result in message %d, with a chat template that never prints any", i)
 		}
 		converted[i] = templateMessage{
-			Role: m.Role, Content: m.Content, Name: m.Name, ToolCallID: m.ToolCallID,
+			Role: m.Role, Content: d.content(m), Name: m.Name, ToolCallID: m.ToolCallID,
 			Reasoning: m.Reasoning, ReasoningContent: m.Reasoning,
 		}
 		for j, call := range m.ToolCalls {
@@ -114,6 +137,29 @@ func (d *dialect) conversation(messages []Message) ([]templateMessage, error) {
 		}
 	}
 	return converted, nil
+}
+
+// content joins a message's parts as vLLM does, unless the template takes a list.
+func (d *dialect) content(m Message) any {
+	if len(m.Parts) == 0 {
+		return m.Content
+	}
+	texts := make([]string, len(m.Parts))
+	for i, part := range m.Parts {
+		texts[i] = part.Text
+	}
+	if d.takesParts[m.Role] {
+		return templateParts(texts...)
+	}
+	return strings.Join(slices.DeleteFunc(texts, func(text string) bool { return text == "" }), "\n")
+}
+
+func templateParts(texts ...string) []templatePart {
+	parts := make([]templatePart, len(texts))
+	for i, text := range texts {
+		parts[i] = templatePart{"text", text}
+	}
+	return parts
 }
 
 func newTemplateCall(id, name string, arguments any) templateCall {
@@ -164,9 +210,9 @@ func templateTools(tools []Tool) []templateTool {
 // typeScriptVariables does what Moonshot's tokenizer does before it renders: it sorts the tools'
 // keys at every depth, and adds their declarations unless a schema cannot be converted.
 func typeScriptVariables(tools []Tool) (map[string]any, error) {
-	data, err := json.Marshal(templateTools(tools))
+	data, err := new(pyjinja.ValueCount).Marshal(templateTools(tools))
 	if err != nil {
-		return nil, fmt.Errorf("tools: %w", err)
+		return nil, err
 	}
 	var sorted []map[string]any // maps are written in the order of their keys
 	decoder := json.NewDecoder(bytes.NewReader(data))
@@ -181,8 +227,9 @@ func typeScriptVariables(tools []Tool) (map[string]any, error) {
 		functions[i] = typescript.Function{Name: tool.Name, Description: tool.Description, Parameters: parameters}
 	}
 	variables := map[string]any{"tools": sorted}
-	if declarations, ok := typescript.Declare(functions); ok {
+	declarations, err := typescript.Declare(functions)
+	if declarations != "" {
 		variables[typeScriptVariable] = declarations
 	}
-	return variables, nil
+	return variables, err
 }

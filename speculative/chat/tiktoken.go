@@ -89,7 +89,7 @@ func (v *tiktoken) encode(ids []int, word string, work *merger) []int {
 	if id, ok := v.ids[word]; ok {
 		return append(ids, int(id))
 	}
-	work.reset()
+	work.reset(len(word))
 	for i := range len(word) {
 		work.add(v.byteIDs[word[i]])
 	}

@@ -1,12 +1,16 @@
 package chat
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"path/filepath"
 	"slices"
 	"unicode/utf8"
+
+	"github.com/eaglet/eaglet/speculative/chat/internal/pyjinja"
 )
 
 // maxTokenID is far above any real vocabulary. It bounds what a damaged file can allocate.
@@ -28,6 +32,7 @@ type Tokenizer struct {
 	endTokens            []int
 
 	pieces      []piece // by id
+	longest     int     // the bytes of the longest piece
 	dropsPrefix bool
 }
 
@@ -119,6 +124,8 @@ func newTokenizer(text string, config tokenizerConfig, template string) (*Tokeni
 	for _, marker := range t.markers {
 		model.withhold(marker.Content)
 	}
+	t.postProcessor.before = t.withToken(t.postProcessor.before, config.BOS, config.AddBOS)
+	t.postProcessor.after = t.withToken(t.postProcessor.after, config.EOS, config.AddEOS)
 	for _, id := range slices.Concat(t.postProcessor.before, t.postProcessor.after) {
 		if id < 0 || id >= t.Vocabulary() {
 			return nil, fmt.Errorf("post_processor: id %d is not in the vocabulary", id)
@@ -140,7 +147,7 @@ func (t *Tokenizer) setPiece(id int, p piece) {
 	if missing := id + 1 - len(t.pieces); missing > 0 {
 		t.pieces = append(t.pieces, make([]piece, missing)...)
 	}
-	t.pieces[id] = p
+	t.pieces[id], t.longest = p, max(t.longest, len(p.bytes))
 }
 
 func (t *Tokenizer) addListed(listed []addedToken, config tokenizerConfig, s spelling, model *bpe) error {
@@ -177,29 +184,46 @@ func (t *Tokenizer) addToken(token *addedToken, bytes string) {
 	}
 }
 
+// ErrTooLong reports a prompt that is past a limit on its size.
+var ErrTooLong = pyjinja.ErrTooLong
+
 // Encode returns the ids of a raw prompt. Special markers in it become their tokens, and the
-// tokens that tokenizer.json puts around a text, such as BOS, are added.
+// tokens that the tokenizer's files put around a text, such as BOS, are added.
 func (t *Tokenizer) Encode(text string) ([]int, error) {
-	ids, err := t.EncodeBare(text)
-	if err != nil {
-		return nil, err
-	}
-	return slices.Concat(t.postProcessor.before, ids, t.postProcessor.after), nil
+	return t.EncodeContext(context.Background(), text, EncodeOptions{})
 }
 
 // EncodeBare is [Tokenizer.Encode] without the tokens around the text.
 func (t *Tokenizer) EncodeBare(text string) ([]int, error) {
+	return t.EncodeContext(context.Background(), text, EncodeOptions{Bare: true})
+}
+
+// EncodeOptions configures [Tokenizer.EncodeContext].
+type EncodeOptions struct {
+	// Bare leaves out the tokens around the text.
+	Bare bool
+	// MaxTokens, if set, gives [ErrTooLong] as soon as the prompt is known to have more.
+	MaxTokens int
+}
+
+// EncodeContext is [Tokenizer.Encode] for text that may be very long. It stops when ctx ends.
+func (t *Tokenizer) EncodeContext(ctx context.Context, text string, opts EncodeOptions) ([]int, error) {
 	if t == nil || len(t.pieces) == 0 {
 		return nil, errors.New("chat: the tokenizer did not come from LoadTokenizer")
 	}
 	if err := checkUTF8(text); err != nil {
 		return nil, fmt.Errorf("chat: the prompt %w", err)
 	}
-	e := encoder{tokenizer: t, added: &t.allAdded}
-	if err := e.addText(text); err != nil {
+	around := t.postProcessor
+	if opts.Bare {
+		around = postProcessor{}
+	}
+	e := t.newEncoder(ctx, &t.allAdded, opts.MaxTokens)
+	e.ids = slices.Clone(around.before)
+	if err := cmp.Or(e.addText(text), e.check(len(around.after))); err != nil {
 		return nil, fmt.Errorf("chat: %w", err)
 	}
-	return e.ids, nil
+	return append(e.ids, around.after...), nil
 }
 
 func checkUTF8(text string) error {

@@ -11,6 +11,7 @@ import (
 // Names that rewritten templates call, and Render defines.
 const (
 	toJSONFilter = "pyjinja_tojson"
+	enterLoop    = "pyjinja_enter_loop"
 	enterMacro   = "pyjinja_enter_macro"
 	leaveMacro   = "pyjinja_leave_macro"
 )
@@ -127,11 +128,13 @@ func (r *rewriter) rewriteTag(opening string) (closing string, err error) {
 func (r *rewriter) writeStatement(code string) error {
 	statement := "{% " + code + " %}"
 	switch name := keyword.FindStringSubmatch(code)[1]; name {
+	case "for":
+		statement += "{{ " + enterLoop + "() }}"
 	case "macro":
 		statement += "{{ " + enterMacro + "() }}"
 	case "endmacro":
 		statement = "{{ " + leaveMacro + "() }}" + statement
-	case "if", "elif", "else", "endif", "for", "break", "continue", "endfor", "set", "endset",
+	case "if", "elif", "else", "endif", "break", "continue", "endfor", "set", "endset",
 		"call", "endcall", "filter", "endfilter", "generation", "endgeneration":
 	default: // the engine would skip it in silence
 		return fmt.Errorf("the statement %q is not supported", name)

@@ -3,6 +3,8 @@
 package pyjinja
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -34,11 +36,17 @@ func Compile(source string, literal func(string) string) (_ *Template, err error
 }
 
 // Render runs the template. It sees each variable as encoding/json writes it, keys in that order.
-func (t *Template) Render(variables map[string]any) (_ string, err error) {
+// It stops when ctx ends.
+func (t *Template) Render(ctx context.Context, variables map[string]any) (_ string, err error) {
 	defer recoverEngine(&err)
-	depth := 0
+	depth, room := 0, MaxPrintedBytes
 	scope := map[string]jinja.Value{
-		toJSONFilter: jinja.NewCallable("tojson", toJSON),
+		toJSONFilter: jinja.NewCallable("tojson", func(args []jinja.Value, options map[string]jinja.Value) (jinja.Value, error) {
+			text, err := toJSON(args, options, room)
+			room -= len(text)
+			return jinja.NewString(text), err
+		}),
+		enterLoop: function(func([]jinja.Value) (string, error) { return "", ctx.Err() }),
 		"strftime_now": function(func(args []jinja.Value) (string, error) {
 			if len(args) != 1 || !args[0].IsString() {
 				return "", errors.New("strftime_now takes one string")
@@ -49,19 +57,26 @@ func (t *Template) Render(variables map[string]any) (_ string, err error) {
 			if depth++; depth > maxMacroDepth {
 				return "", fmt.Errorf("macros nest more than %d deep", maxMacroDepth)
 			}
-			return "", nil
+			return "", ctx.Err()
 		}),
 		leaveMacro: function(func([]jinja.Value) (string, error) {
 			depth--
 			return "", nil
 		}),
 	}
+	var count ValueCount
 	for name, variable := range variables {
-		if scope[name], err = toValue(variable); err != nil {
+		if scope[name], err = toValue(variable, &count); errors.Is(err, ErrTooLong) || ctx.Err() != nil {
+			return "", cmp.Or(ctx.Err(), err)
+		} else if err != nil {
 			return "", fmt.Errorf("variable %q: %w", name, err)
 		}
 	}
-	return t.program.RenderValues(scope)
+	text, err := t.program.RenderValues(scope)
+	if room < 0 {
+		return "", ErrPrintedTooMuch
+	}
+	return text, err
 }
 
 func function(body func(args []jinja.Value) (string, error)) jinja.Value {

@@ -1,6 +1,7 @@
 package pyjinja
 
 import (
+	"context"
 	"encoding/json"
 	"os"
 	"strings"
@@ -33,7 +34,7 @@ func render(source string, variables map[string]any) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return template.Render(variables)
+	return template.Render(context.Background(), variables)
 }
 
 func TestRenderMatchesJinja2(t *testing.T) {
@@ -68,7 +69,7 @@ func TestStrftimeNowReadsTheClock(t *testing.T) {
 func TestLiteralSeesTextAndStringsButNotCode(t *testing.T) {
 	template, err := Compile("a{{ 'b' + c }}", strings.ToUpper)
 	require.NoError(t, err)
-	text, err := template.Render(map[string]any{"c": "c"})
+	text, err := template.Render(t.Context(), map[string]any{"c": "c"})
 	require.NoError(t, err)
 	assert.Equal(t, "ABc", text)
 }

@@ -3,6 +3,7 @@ package pyjinja
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"unicode/utf16"
@@ -18,16 +19,18 @@ type jsonWriter struct {
 	strings.Builder
 	asciiOnly, sortKeys, indented bool
 	indent, comma, colon          string
+	room                          int // the bytes after which it gives up
 }
 
-// toJSON is the tojson filter of transformers.
-func toJSON(args []jinja.Value, options map[string]jinja.Value) (jinja.Value, error) {
+// toJSON is the tojson filter of transformers. Once it has written more than room, it fails, and
+// returns what it has.
+func toJSON(args []jinja.Value, options map[string]jinja.Value, room int) (string, error) {
 	if len(args) != 1 {
-		return jinja.Undefined(), errors.New("tojson takes only keyword arguments")
+		return "", errors.New("tojson takes only keyword arguments")
 	}
 	w := &jsonWriter{
 		asciiOnly: options["ensure_ascii"].IsTruthy(), sortKeys: options["sort_keys"].IsTruthy(),
-		comma: ", ", colon: ": ",
+		comma: ", ", colon: ": ", room: room,
 	}
 	if indent := options["indent"]; indent.IsInt() {
 		w.indented, w.indent, w.comma = true, strings.Repeat(" ", int(max(indent.AsInt(), 0))), ","
@@ -36,21 +39,22 @@ func toJSON(args []jinja.Value, options map[string]jinja.Value) (jinja.Value, er
 		w.comma, w.colon = separators.AsList().Get(0).AsString(), separators.AsList().Get(1).AsString()
 	}
 	err := w.value(args[0], 0)
-	return jinja.NewString(w.String()), err
+	return w.String(), err
 }
 
 // Dumps writes variable as the tojson filter does by default.
 func Dumps(variable any) (string, error) {
-	value, err := toValue(variable)
+	value, err := toValue(variable, new(ValueCount))
 	if err != nil {
 		return "", err
 	}
-	text, err := toJSON([]jinja.Value{value}, nil)
-	return text.AsString(), err
+	return toJSON([]jinja.Value{value}, nil, math.MaxInt) // without indentation, it grows little
 }
 
 func (w *jsonWriter) value(v jinja.Value, depth int) error {
 	switch {
+	case w.Len() > w.room:
+		return ErrPrintedTooMuch
 	case depth > maxJSONDepth:
 		return errors.New("tojson: the value is nested too deeply")
 	case v.IsNone():

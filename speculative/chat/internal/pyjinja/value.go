@@ -9,8 +9,8 @@ import (
 
 // toValue converts through JSON, because the engine's own conversion sorts keys and silently
 // makes most Go types undefined.
-func toValue(variable any) (jinja.Value, error) {
-	data, err := json.Marshal(variable)
+func toValue(variable any, count *ValueCount) (jinja.Value, error) {
+	data, err := count.Marshal(variable)
 	if err != nil {
 		return jinja.Undefined(), err
 	}

@@ -3,7 +3,11 @@
 // part of the format: Python's spelling of values, and the schemas on which it fails.
 package typescript
 
-import "strings"
+import (
+	"strings"
+
+	"github.com/eaglet/eaglet/speculative/chat/internal/pyjinja"
+)
 
 // A Function is one tool.
 type Function struct {
@@ -12,18 +16,21 @@ type Function struct {
 	Parameters map[string]any
 }
 
-// Declare returns the declarations. It reports false if a schema cannot be converted, and then all
-// the tools are to be declared as JSON.
-func Declare(functions []Function) (string, bool) {
+// Declare returns the declarations. It returns none if a schema cannot be converted, and then all
+// the tools are to be declared as JSON. Its error is for declarations that are too long.
+func Declare(functions []Function) (string, error) {
 	var text strings.Builder
 	text.WriteString("# Tools\n\n## functions\nnamespace functions {\n")
 	for _, f := range functions {
 		c := converter{text: &text, definitions: map[string]any{}}
-		if c.declare(f); c.failed {
-			return "", false
+		if c.declare(f); text.Len() > pyjinja.MaxPrintedBytes {
+			return "", pyjinja.ErrPrintedTooMuch
+		} else if c.failed {
+			return "", nil
 		}
 	}
-	return text.String() + "}\n", true
+	text.WriteString("}\n")
+	return text.String(), nil
 }
 
 const (
@@ -47,7 +54,10 @@ func (c *converter) require(condition bool) { c.failed = c.failed || !condition 
 
 func (c *converter) write(parts ...string) {
 	for _, part := range parts {
-		c.text.WriteString(part)
+		if !c.failed {
+			c.text.WriteString(part)
+			c.require(c.text.Len() <= pyjinja.MaxPrintedBytes)
+		}
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -25,8 +26,8 @@ func decode(data []byte, value any) error {
 func declare(schema string) (text string, ok bool, err error) {
 	f := typescript.Function{Name: "f", Description: "Does it."}
 	err = decode([]byte(schema), &f.Parameters)
-	text, ok = typescript.Declare([]typescript.Function{f})
-	return text, ok, err
+	text, tooLong := typescript.Declare([]typescript.Function{f})
+	return text, text != "", errors.Join(err, tooLong)
 }
 
 // internal/oracle/kimi_typescript_fixtures.py writes the cases.
@@ -40,7 +41,9 @@ func TestDeclareMatchesMoonshot(t *testing.T) {
 	require.NoError(t, decode(data, &cases))
 	outcomes := map[bool]int{}
 	for i, c := range cases {
-		text, ok := typescript.Declare(c.Functions)
+		text, err := typescript.Declare(c.Functions)
+		require.NoError(t, err)
+		ok := text != ""
 		outcomes[ok]++
 		if assert.Equal(t, c.Digest != "", ok, "case %d: %v", i, c.Functions) && ok {
 			assert.Equal(t, c.Digest, fmt.Sprintf("%.8x", sha256.Sum256([]byte(text))), "case %d:\n%s", i, text)

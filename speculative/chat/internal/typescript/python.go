@@ -2,6 +2,7 @@ package typescript
 
 import (
 	"encoding/json"
+	"iter"
 	"maps"
 	"slices"
 	"strconv"
@@ -36,22 +37,28 @@ func truthy(value any) bool {
 	return false
 }
 
-// elements returns what a for loop visits.
-func (c *converter) elements(value any) []any {
-	var texts []string
-	switch v := value.(type) {
-	case string:
-		texts = strings.Split(v, "")
-	case map[string]any:
-		texts = sortedKeys(v)
-	default:
-		return as[[]any](c, value)
+// elements yields what a for loop visits, with its index, until the conversion fails.
+func (c *converter) elements(value any) iter.Seq2[int, any] {
+	return func(yield func(int, any) bool) {
+		switch v := value.(type) {
+		case string:
+			visit(c, strings.SplitSeq(v, ""), yield)
+		case map[string]any:
+			visit(c, slices.Values(sortedKeys(v)), yield)
+		default:
+			visit(c, slices.Values(as[[]any](c, value)), yield)
+		}
 	}
-	visited := make([]any, len(texts))
-	for i, text := range texts {
-		visited[i] = text
+}
+
+func visit[T any](c *converter, elements iter.Seq[T], yield func(int, any) bool) {
+	i := 0
+	for element := range elements {
+		if c.failed || !yield(i, element) {
+			return
+		}
+		i++
 	}
-	return visited
 }
 
 func str(value any) string {

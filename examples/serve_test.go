@@ -14,6 +14,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
@@ -84,7 +85,7 @@ func text(t *testing.T, response *http.Response) string {
 }
 
 func TestServe(t *testing.T) {
-	t.Setenv("EAGLET_API_KEY", "secret")
+	t.Setenv("EAGLET_API_KEY", "secret\r") // as from a file with Windows' line ends
 	p := start(t, "serve", "-model", chatModel(t), "-addr", "127.0.0.1:0", "-served-model-name", "tiny", "-max-choices", "2", "-max-body-bytes", "200")
 	url := p.await(t, `serving tiny at (\S+)`) + "/chat/completions"
 	const chat = `{"model": "tiny", "messages": [{"role": "user", "content": "the cat"}], "max_tokens": 3, "ignore_eos": true, "n": `
@@ -92,7 +93,30 @@ func TestServe(t *testing.T) {
 	require.Equal(t, http.StatusUnauthorized, request(t, "POST", url, "other", chat+"2}").StatusCode)
 	require.Equal(t, http.StatusBadRequest, request(t, "POST", url, "secret", chat+"3}").StatusCode)
 	require.Equal(t, http.StatusRequestEntityTooLarge, request(t, "POST", url, "secret", chat+chat).StatusCode)
+	for header, value := range map[string]string{"Origin": "https://page.example", "Host": "page.example"} {
+		r, err := http.NewRequestWithContext(t.Context(), "POST", url, strings.NewReader(chat+"1}"))
+		require.NoError(t, err)
+		if r.Header.Set(header, value); header == "Host" {
+			r.Host = value
+		}
+		response, err := http.DefaultClient.Do(r)
+		require.NoError(t, err)
+		require.NoError(t, response.Body.Close())
+		require.Equal(t, http.StatusForbidden, response.StatusCode, header)
+	}
 	require.NoError(t, p.Process.Signal(syscall.SIGTERM))
+	require.NoError(t, p.Wait())
+}
+
+func TestServeLetsAClientReadAFinishedAnswer(t *testing.T) {
+	p := start(t, "serve", "-model", endlessModel(t), "-addr", "127.0.0.1:0", "-grace", "1h")
+	// The answer is far more than sockets buffer, and is complete once its header comes.
+	body := `{"prompt": [` + strings.Repeat("5,", 300) + `5], "echo": true, "logprobs": 20, "n": 128, "max_tokens": 1}`
+	answer := request(t, "POST", p.await(t, `at (\S+)`)+"/completions", "", body)
+	require.NoError(t, p.Process.Signal(syscall.SIGTERM))
+	p.await(t, "shutting down")
+	time.Sleep(2500 * time.Millisecond) // longer than the server waits once the grace has ended
+	require.Contains(t, text(t, answer), `"completion_tokens":128`)
 	require.NoError(t, p.Wait())
 }
 
@@ -127,6 +151,7 @@ func TestServeFailsBeforeLoading(t *testing.T) {
 		"address already in use":       nil,
 		"-max-queued must be above 0":  {"-max-queued", "0"},
 		"-max-choices must be above 0": {"-max-choices", "-1"},
+		"is only white space":          {"-api-key", "\r"},
 		"-api-key is empty":            {"-api-key", ""},
 	} {
 		_, stderr, err := run(t, "serve", append(arguments, "-addr", taken.Addr().String(), "-model", t.TempDir())...)

@@ -174,11 +174,13 @@ func (d *Decoder) account(ctx context.Context, turns []*turn, load load, draftin
 			if !t.prefilling && len(t.output) > 1 {
 				resumed = 1
 			}
-			t.count(ctx, Stats{PrefillTime: elapsed, Rounds: resumed})
+			t.stats.Add(Stats{PrefillTime: elapsed, Rounds: resumed})
 			continue
 		}
 		t.round.DecodeTime = elapsed
-		t.count(ctx, t.round)
+		if t.stats.Add(t.round); t.Done() && d.opts.Logger != nil && !d.draftInfo.Heuristic {
+			d.pairing.add(ctx, t.stats, d.opts.Logger)
+		}
 		if t.undrafted++; t.budget > 0 {
 			t.undrafted, m.steps = 0, max(m.steps, t.proposal.Passes)
 		}

@@ -24,7 +24,8 @@ type Options struct {
 	// PrefillChunk is the most prompt tokens that a round runs, over all its generations. The
 	// default is the target's, or else 256.
 	PrefillChunk int
-	// Logger, if set, is warned when a draft's acceptance collapses.
+	// Logger, if set, is warned once if the draft's acceptance collapses over the decoder's
+	// requests taken together. That takes at least four of them.
 	Logger *slog.Logger
 
 	_ [0]func() // no ==, so that fields of any type can be added
@@ -52,6 +53,7 @@ type Decoder struct {
 	targetInfo TargetInfo
 	draftInfo  DraftInfo
 	depth      *depthControl
+	pairing    pairing
 	row        []float32 // one row of logits
 }
 

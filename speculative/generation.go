@@ -30,8 +30,8 @@ type Generation struct {
 	committed int   // tokens of text that the target holds; all but the last, after prefill
 	undrafted int   // tokens emitted since the draft last proposed
 	// prefilling is set from the opening of the sequences to the next token of output.
-	prefilling   bool
-	warned, done bool
+	prefilling bool
+	done       bool
 
 	prompt []Token // as far as it is scored
 	output []Token
@@ -143,17 +143,4 @@ func (g *Generation) releaseDraft() error {
 	}
 	g.draft = nil
 	return draft.Close()
-}
-
-// count adds a round to the statistics, and warns once if acceptance has collapsed.
-func (g *Generation) count(ctx context.Context, round Stats) {
-	g.stats.Add(round)
-	d := g.decoder
-	if d.opts.Logger == nil || d.draftInfo.Heuristic || g.warned || !g.stats.collapsed() {
-		return
-	}
-	g.warned = true
-	d.opts.Logger.WarnContext(ctx,
-		"draft acceptance has collapsed; the output is still exact, but check that the draft was made for this model, and an EAGLE head's taps and rope_theta",
-		"proposals", g.stats.DraftRounds, "first_token_accepted", g.stats.AcceptedAt[0])
 }

@@ -1,11 +1,8 @@
 package speculative_test
 
 import (
-	"bytes"
 	"context"
-	"log/slog"
 	"slices"
-	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -122,39 +119,6 @@ func TestStatsAdd(t *testing.T) {
 	total.Add(speculative.Stats{Reused: 2, Rounds: 4, DraftRounds: 3, Drafted: 6, Accepted: 4, AcceptedAt: []int{3, 1}, PrefillTime: 1, DecodeTime: 1})
 	assert.Equal(t, speculative.Stats{Reused: 3, Rounds: 6, DraftRounds: 5, Drafted: 8, Accepted: 5, AcceptedAt: []int{4, 1}, PrefillTime: 6, DecodeTime: 7}, total)
 	assert.Equal(t, []int{1}, earlier.AcceptedAt)
-}
-
-func TestCollapseWarnsOnce(t *testing.T) {
-	request := shortRequest(100)
-	texts := rightDraft(t, request).Texts
-	wrong := spectest.Script{Texts: texts, Spoil: func(int) bool { return true }}
-	for name, test := range map[string]struct {
-		draft    speculative.Draft
-		warnings int
-	}{
-		"wrong":      {wrong, 1},
-		"half right": {spectest.Script{Texts: texts, Spoil: func(position int) bool { return position%3 != 0 }}, 0},
-		"heuristic":  {&hookedDraft{Draft: wrong, info: speculative.DraftInfo{Heuristic: true}}, 0},
-	} {
-		var log bytes.Buffer
-		run(t, &spectest.Target{}, speculative.Options{Draft: test.draft, DraftTokens: 3, Logger: slog.New(slog.NewTextHandler(&log, nil))}, request)
-		assert.Equal(t, test.warnings, strings.Count(log.String(), "acceptance has collapsed"), name)
-	}
-}
-
-// Depth control soon detaches a useless draft, which leaves few rounds to judge it by.
-func TestCollapseWarnsAtAdaptiveDepth(t *testing.T) {
-	request := shortRequest(256)
-	wrong := spectest.Script{Texts: rightDraft(t, request).Texts, Spoil: func(int) bool { return true }}
-	synctest.Test(t, func(t *testing.T) {
-		target := &hookedTarget{after: func(steps []speculative.Step, _ []speculative.Result) {
-			time.Sleep(time.Duration(denseCPU.pass(len(steps[0].Tokens)) * float64(plainPass)))
-		}}
-		draft := &hookedDraft{Draft: wrong, after: func(p []speculative.Proposal) { time.Sleep(time.Duration(len(p[0].Tokens)) * plainPass / 20) }}
-		var log bytes.Buffer
-		run(t, target, speculative.Options{Draft: draft, Logger: slog.New(slog.NewTextHandler(&log, nil))}, request)
-		assert.Equal(t, 1, strings.Count(log.String(), "acceptance has collapsed"))
-	})
 }
 
 func TestDraftObservesEveryCommit(t *testing.T) {

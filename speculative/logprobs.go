@@ -51,6 +51,7 @@ func (t *Token) setLogprobs(logits []float32, count int) error {
 	}
 	logTotal := top + math.Log(total)
 	t.Logprob = float64(logits[t.ID]) - logTotal
+	t.Top = slices.Grow(t.Top, count)
 	for id := 0; count > 0 && id < len(logits); id++ {
 		logprob, rank := float64(logits[id])-logTotal, len(t.Top)
 		for rank > 0 && logprob > t.Top[rank-1].Logprob {

@@ -96,11 +96,5 @@ func (c *maskCursor) apply(logits []float32, ids, path []int) {
 		c.deadEnds = append(c.deadEnds, deadEnd{slices.Clone(path), err})
 		return
 	}
-	for i := range logits {
-		if ids == nil {
-			logits[i] += c.bias[i]
-		} else {
-			logits[i] += c.bias[ids[i]]
-		}
-	}
+	addBias(logits, ids, c.bias)
 }

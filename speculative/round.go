@@ -3,7 +3,8 @@ package speculative
 import (
 	"context"
 	"slices"
-	"time"
+
+	"github.com/eaglet/eaglet/internal/clock"
 )
 
 // A turn is one generation's part in a round.
@@ -23,13 +24,13 @@ type turn struct {
 // A fault ends only the generation that it belongs to, as [Generation.Err]
 // reports; cancelling ctx ends them all.
 func (d *Decoder) Round(ctx context.Context, generations ...*Generation) {
-	start := time.Now()
+	start := clock.Now()
 	turns := d.turns(ctx, generations)
 
 	load := loadOf(turns)
 	budget, prices := d.budget(load)
 	turns = d.propose(ctx, turns, budget, prices)
-	drafting := time.Since(start)
+	drafting := clock.Since(start)
 
 	for i, result := range d.forward(ctx, turns) {
 		t := turns[i]
@@ -43,7 +44,7 @@ func (d *Decoder) Round(ctx context.Context, generations ...*Generation) {
 			t.end(draftError(err))
 		}
 	}
-	d.account(ctx, turns, load, drafting, time.Since(start))
+	d.account(ctx, turns, load, drafting, clock.Since(start))
 }
 
 // settle verifies the proposal, emits what stands, and commits it.

@@ -9,7 +9,9 @@ import (
 // A Sampler applies one generation's [Sampling] at any position of a round, with
 // the history as of that position. The target and the draft share it.
 type Sampler struct {
-	settings   Sampling
+	settings Sampling // whose Bias is filled in only when it is asked for
+	// bias has a value for each token, so that its cost does not depend on how many are set. It is nil without any.
+	bias       []float32
 	vocabulary int
 	// independent is set when the verifier weighs proposals by their
 	// probabilities, which is exact only if they were drawn with fresh noise.
@@ -24,8 +26,13 @@ type Sampler struct {
 }
 
 func newSampler(settings Sampling, vocabulary int, prompt []int, independent bool) *Sampler {
-	settings.Bias = maps.Clone(settings.Bias)
 	s := &Sampler{settings: settings, vocabulary: vocabulary, independent: independent, length: len(prompt)}
+	if s.settings.Bias = nil; len(settings.Bias) > 0 {
+		s.bias = make([]float32, vocabulary)
+		for token, bias := range settings.Bias {
+			s.bias[token] = bias
+		}
+	}
 	if settings.penalizes() {
 		s.counts = make(map[int]int)
 		for _, token := range prompt {
@@ -39,6 +46,14 @@ func newSampler(settings Sampling, vocabulary int, prompt []int, independent boo
 func (s *Sampler) Settings() Sampling {
 	if s == nil {
 		return Sampling{}
+	}
+	if s.bias != nil && s.settings.Bias == nil {
+		s.settings.Bias = map[int]float32{}
+		for token, bias := range s.bias {
+			if bias != 0 {
+				s.settings.Bias[token] = bias
+			}
+		}
 	}
 	return s.settings
 }
@@ -96,7 +111,7 @@ func (s *Sampler) Rule(path []int) (rule PickRule, ok bool) {
 
 func (s *Sampler) hasRules() bool { return !s.independent && !s.adjusts() }
 
-func (s *Sampler) adjusts() bool { return s.counts != nil || len(s.settings.Bias) > 0 || s.mask != nil }
+func (s *Sampler) adjusts() bool { return s.counts != nil || s.bias != nil || s.mask != nil }
 
 // rules returns a rule for the root and for each proposed token, or nil.
 func (s *Sampler) rules(p Proposal) []PickRule {
@@ -137,8 +152,10 @@ func (s *Sampler) distribution(logits []float32, ids, path []int) (distribution,
 	if s.adjusts() {
 		s.row = append(s.row[:0], logits...)
 		logits = s.row
-		adjust(logits, ids, s.settings.Bias, func(logit, bias float32) float32 { return logit + bias })
-		adjust(logits, ids, s.countsAfter(path), s.settings.penalized)
+		if s.bias != nil {
+			addBias(logits, ids, s.bias)
+		}
+		s.penalize(logits, ids, s.countsAfter(path))
 	}
 	if s.mask != nil {
 		s.mask.apply(logits, ids, path)
@@ -157,19 +174,31 @@ func (s *Sampler) countsAfter(path []int) map[int]int {
 	return counts
 }
 
-// adjust applies change to the logits of the tokens in byToken.
-func adjust[V any](logits []float32, ids []int, byToken map[int]V, change func(float32, V) float32) {
+// addBias adds a value for each token of the vocabulary to logits, each of which belongs to
+// its entry in ids or, without those, to its index.
+func addBias(logits []float32, ids []int, bias []float32) {
+	for i := range logits {
+		if ids == nil {
+			logits[i] += bias[i]
+		} else {
+			logits[i] += bias[ids[i]]
+		}
+	}
+}
+
+// penalize applies the penalties to the logits of the tokens in counts.
+func (s *Sampler) penalize(logits []float32, ids []int, counts map[int]int) {
 	if ids == nil {
-		for token, v := range byToken {
+		for token, count := range counts {
 			if token < len(logits) {
-				logits[token] = change(logits[token], v)
+				logits[token] = s.settings.penalized(logits[token], count)
 			}
 		}
 		return
 	}
 	for i, token := range ids {
-		if v, ok := byToken[token]; ok {
-			logits[i] = change(logits[i], v)
+		if count, ok := counts[token]; ok {
+			logits[i] = s.settings.penalized(logits[i], count)
 		}
 	}
 }

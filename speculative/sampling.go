@@ -1,7 +1,6 @@
 package speculative
 
 import (
-	"maps"
 	"math"
 	"slices"
 )
@@ -35,19 +34,22 @@ func (s Sampling) Check(vocabulary int) error {
 	if err := s.checkRanges(); err != nil {
 		return err
 	}
-	banned := 0
+	banned, stray := 0, []int(nil)
 	for token, bias := range s.Bias {
 		if !(bias <= math.MaxFloat32) {
 			return invalidf("the bias of token %d is %v", token, bias)
 		}
-		if bias < -math.MaxFloat32 {
+		if token < 0 || token >= vocabulary {
+			stray = append(stray, token)
+		} else if bias < -math.MaxFloat32 {
 			banned++
 		}
 	}
 	if banned >= vocabulary {
 		return invalidf("the bias bans every token")
 	}
-	return checkTokens("biased", slices.Sorted(maps.Keys(s.Bias)), vocabulary)
+	slices.Sort(stray)
+	return checkTokens("biased", stray, vocabulary)
 }
 
 func (s Sampling) checkRanges() error {

@@ -1,9 +1,6 @@
 package speculative
 
-import (
-	"math"
-	"time"
-)
+import "time"
 
 // Stats counts a generation's work. Only tokens that were emitted count as
 // accepted, so an output has 1 + Rounds + Accepted tokens.
@@ -66,17 +63,6 @@ func roundStats(proposal Proposal, accepted int) Stats {
 		s.AcceptedAt[i] = 1
 	}
 	return s
-}
-
-// collapsed reports whether first proposals are accepted two standard deviations
-// less often than the weakest draft that is wired correctly would manage.
-func (s Stats) collapsed() bool {
-	const weakest = 0.3
-	if s.DraftRounds == 0 {
-		return false
-	}
-	expected := weakest * float64(s.DraftRounds)
-	return float64(s.AcceptedAt[0]) < expected-2*math.Sqrt(expected*(1-weakest))
 }
 
 func ratio(a, b int) float64 {

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/eaglet/eaglet/internal/clock"
 	"github.com/eaglet/eaglet/internal/guard"
 )
 
@@ -34,7 +35,7 @@ type worker struct {
 	index     int
 	parked    atomic.Bool
 	wake      chan struct{}
-	lastYield time.Time
+	lastYield clock.Instant
 	lastLook  time.Duration // at the clock, since lastYield
 }
 
@@ -158,9 +159,9 @@ func (j *job) runChunk(w *worker, chunk int) {
 func (w *worker) yieldIfDue() (chunks int) {
 	const shortInterval, shortChunks = yieldInterval / 16, 8
 	previous := w.lastLook
-	if w.lastLook = time.Since(w.lastYield); w.lastLook > yieldInterval {
+	if w.lastLook = clock.Since(w.lastYield); w.lastLook > yieldInterval {
 		runtime.Gosched()
-		w.lastYield, w.lastLook = time.Now(), 0
+		w.lastYield, w.lastLook = clock.Now(), 0
 	} else if w.lastLook-previous < shortInterval {
 		return shortChunks
 	}
@@ -170,9 +171,9 @@ func (w *worker) yieldIfDue() (chunks int) {
 // await spins, and then sleeps, until ready. Whoever makes it so must call unpark afterwards.
 func (w *worker) await(ready func() bool) {
 	w.yieldIfDue()
-	start := time.Now()
+	start := clock.Now()
 	for spins := 1; !ready(); spins++ {
-		if spins%128 != 0 || time.Since(start) < spinLimit {
+		if spins%128 != 0 || clock.Since(start) < spinLimit {
 			continue
 		}
 		if w.parked.Store(true); !ready() {

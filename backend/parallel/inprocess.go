@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/eaglet/eaglet/internal/clock"
 )
 
 // spinLimit covers the usual lead of one rank over another. Waking a sleeping thread would add as much again.
@@ -88,7 +90,7 @@ func (m *member) Receive(ctx context.Context, from int) ([]byte, error) {
 		return nil, err
 	}
 	in := &m.inboxes[from]
-	for start := time.Now(); in.waiting.Load() == 0 && time.Since(start) < spinLimit; {
+	for start := clock.Now(); in.waiting.Load() == 0 && clock.Since(start) < spinLimit; {
 		runtime.Gosched()
 	}
 	for in.waiting.Load() == 0 {

@@ -9,7 +9,6 @@ import (
 	"flag"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"os"
 	"os/signal"
 	"strings"
@@ -59,7 +58,7 @@ func start(ctx context.Context, e *engine.Engine) error {
 
 func request(defaults engine.Defaults) engine.Request {
 	req := engine.Request{Sampling: &defaults.Sampling, MaxTokens: *maxTokens}
-	if req.Sampling.Seed = rand.Uint64(); cli.IsSet("seed") {
+	if cli.IsSet("seed") {
 		req.Sampling.Seed = *seed
 	}
 	if cli.IsSet("temperature") {

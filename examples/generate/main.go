@@ -9,7 +9,6 @@ import (
 	"flag"
 	"fmt"
 	"iter"
-	"math/rand/v2"
 	"os"
 	"slices"
 
@@ -96,7 +95,6 @@ func checkFlags() ([]int, error) {
 // request lays the flags that were given over the model's defaults.
 func request(defaults engine.Defaults) engine.Request {
 	sampling := defaults.Sampling
-	sampling.Seed = rand.Uint64()
 	override(&sampling.Temperature, "temperature", *temperature)
 	override(&sampling.TopP, "top-p", *topP)
 	override(&sampling.TopK, "top-k", *topK)
@@ -104,10 +102,11 @@ func request(defaults engine.Defaults) engine.Request {
 	if sampling.Temperature == 0 && !cli.IsSet("temperature") && slices.ContainsFunc([]string{"top-p", "top-k", "seed"}, cli.IsSet) {
 		fmt.Fprintln(os.Stderr, "note: this model is greedy by default, so -top-p, -top-k and -seed need a -temperature")
 	}
-	return engine.Request{
-		Sampling: &sampling, MaxTokens: cmp.Or(*maxTokens, defaults.MaxTokens, defaultMaxTokens),
-		Stop: stops, IgnoreEnd: *ignoreEnd, Logprobs: *asJSON,
+	req := engine.Request{Sampling: &sampling, MaxTokens: *maxTokens, Stop: stops, IgnoreEnd: *ignoreEnd, Logprobs: *asJSON}
+	if cmp.Or(*maxTokens, defaults.MaxTokens, defaults.MaxLength) == 0 {
+		req.MaxTokens = defaultMaxTokens
 	}
+	return req
 }
 
 func override[T any](setting *T, flagName string, value T) {

@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 	"time"
 
@@ -28,14 +29,18 @@ var (
 	address = flag.String("addr", "127.0.0.1:8000", "the `host:port` to listen on; port 0 takes a free one")
 	grace   = flag.Duration("grace", 30*time.Second, "how long requests may go on after an interrupt")
 	api     openai.Options
+	guard   browserGuard
 )
 
 func main() {
 	flag.StringVar(&api.Model, "served-model-name", "", "the `name` that clients ask for (default: -model)")
 	flag.StringVar(&api.APIKey, "api-key", "", "require this bearer `token` (default: $"+keyVariable+", which other users cannot see)")
 	flag.Int64Var(&api.MaxBodyBytes, "max-body-bytes", 0, "limit on a request's body (default 8388608)")
+	flag.Int64Var(&api.MaxBufferBytes, "max-buffer-bytes", 0, "limit on the bodies, prompts and unsent output that all requests hold (default 268435456)")
 	flag.IntVar(&api.MaxChoices, "max-choices", 0, "limit on n times the prompts of a request (default 128)")
 	flag.DurationVar(&api.WriteTimeout, "write-timeout", 0, "how long a client may stop reading (default 1m)")
+	flag.Func("allowed-origins", "let web pages from these `origins` call the server, such as http://localhost:3000; with commas, or * for any", guard.allowOrigins)
+	flag.Func("allowed-hosts", "the `names` that requests may be addressed to, besides this machine's own; with commas, or * for any (default: none on loopback, else any)", guard.allowHosts)
 	o := &model.Options
 	flag.IntVar(&o.Limits.MaxRunning, "max-running", 0, "requests that run together (default 32)")
 	flag.IntVar(&o.Limits.MaxQueued, "max-queued", 0, "requests that may wait (default 256)")
@@ -49,6 +54,9 @@ func run(ctx context.Context) (err error) {
 		return err
 	}
 	api.Model, api.APIKey = cmp.Or(api.Model, model.Name), cmp.Or(api.APIKey, os.Getenv(keyVariable))
+	if api.APIKey != "" && strings.TrimSpace(api.APIKey) == "" {
+		return errors.New("the API key, from -api-key or $" + keyVariable + ", is only white space")
+	}
 	// Loading may take minutes, so a busy port is found first.
 	listener, err := net.Listen("tcp", *address)
 	if err != nil {
@@ -65,8 +73,9 @@ func run(ctx context.Context) (err error) {
 		return err
 	}
 
-	server := &http.Server{Handler: openai.NewHandler(e, api), ReadTimeout: time.Minute, IdleTimeout: 2 * time.Minute}
-	if api.APIKey == "" && !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
+	listening := listener.Addr().(*net.TCPAddr)
+	server := &http.Server{Handler: guard.wrap(openai.NewHandler(e, api), *address, listening), ReadTimeout: time.Minute, IdleTimeout: 2 * time.Minute}
+	if api.APIKey == "" && !listening.IP.IsLoopback() {
 		fmt.Fprintln(os.Stderr, "warning: other machines can reach this address, and there is no API key")
 	}
 	fmt.Fprintf(os.Stderr, "serving %s at http://%s/v1\n", api.Model, listener.Addr())
@@ -82,7 +91,8 @@ func run(ctx context.Context) (err error) {
 
 func checkFlags() error {
 	for name, value := range map[string]int64{
-		"max-body-bytes": api.MaxBodyBytes, "max-choices": int64(api.MaxChoices), "write-timeout": int64(api.WriteTimeout),
+		"max-body-bytes": api.MaxBodyBytes, "max-buffer-bytes": api.MaxBufferBytes,
+		"max-choices": int64(api.MaxChoices), "write-timeout": int64(api.WriteTimeout),
 		"max-running": int64(model.Options.Limits.MaxRunning), "max-queued": int64(model.Options.Limits.MaxQueued),
 	} {
 		if cli.IsSet(name) && value <= 0 {
@@ -110,9 +120,10 @@ func shutDown(server *http.Server, e *engine.Engine) error {
 	fmt.Fprintf(os.Stderr, "shutting down: requests have %v to finish; interrupt again to end them\n", *grace)
 	err := errors.Join(fault, e.Shutdown(ctx))
 
-	// What is left is for clients to read their last events.
-	lastWrites, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	// Clients have the rest of the grace to read their answers, and then a moment to read why theirs was ended.
+	lastWrites, cancel := context.WithCancel(context.Background())
 	defer cancel()
+	context.AfterFunc(ctx, func() { time.AfterFunc(time.Second/2, cancel) })
 	if server.Shutdown(lastWrites) != nil {
 		err = errors.Join(err, server.Close())
 	}

@@ -1,6 +1,7 @@
 package contract
 
 import (
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -26,7 +27,7 @@ func read(t *testing.T, pattern string) map[string]string {
 func manual(t *testing.T) map[string]string {
 	pages := read(t, "../../docs/*.md")
 	require.NotEmpty(t, pages)
-	pages["../../README.md"] = read(t, "../../README.md")["../../README.md"]
+	maps.Copy(pages, read(t, "../../*.md"))
 	return pages
 }
 
@@ -50,7 +51,7 @@ func TestLinksInTheManualLeadSomewhere(t *testing.T) {
 				assert.Contains(t, anchors(read(t, file)[file]), link[2], "%s links to %s", path, file)
 			}
 		}
-		if name := filepath.Base(path); name != "README.md" {
+		if name := filepath.Base(path); strings.Contains(path, "/docs/") {
 			assert.Contains(t, pages["../../README.md"], "(docs/"+name+")", "the README lists every page")
 		}
 	}

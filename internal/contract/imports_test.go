@@ -41,8 +41,11 @@ func below(name string) (all []string) {
 }
 
 func TestImportsGoOneWay(t *testing.T) {
-	seen := 0
-	for _, p := range list(t, module+"...") {
+	seen, packages, isLeaf := 0, list(t, module+"..."), map[string]bool{}
+	for _, p := range packages {
+		isLeaf[folder(p.ImportPath)] = !slices.ContainsFunc(p.Deps, func(path string) bool { return folder(path) != "" })
+	}
+	for _, p := range packages {
 		name := folder(p.ImportPath)
 		if !isLibrary(name) {
 			continue
@@ -53,7 +56,7 @@ func TestImportsGoOneWay(t *testing.T) {
 			switch imported := folder(dependency); {
 			case isLibrary(imported):
 				assert.Contains(t, below(name), imported, "%s depends on it", name)
-			case imported != "" && !strings.HasPrefix(imported, name+"/internal/"):
+			case imported != "" && !strings.HasPrefix(imported, name+"/internal/") && !isLeaf[imported]:
 				assert.NotEmpty(t, mayImport[name], "%s stands alone, but depends on %s", name, imported)
 			}
 		}

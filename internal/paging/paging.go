@@ -51,7 +51,7 @@ func (p *Pool) Cache() backend.Cache { return p.cache }
 type Sequence struct {
 	pool   *Pool
 	place  backend.Sequence
-	key    string
+	key    keyHash
 	shared []*Page // its first pages
 }
 

@@ -2,6 +2,7 @@ package paging
 
 import (
 	"container/list"
+	"crypto/sha256"
 
 	"github.com/eaglet/eaglet/backend"
 )
@@ -9,10 +10,13 @@ import (
 // A prefix names a full page by all that its contents depend on. It holds the tokens
 // themselves and not a hash, so no text can be taken for another.
 type prefix struct {
-	key    string // of a first page
+	key    keyHash // of a first page
 	parent *Page
 	tokens [backend.PageSize]int32
 }
+
+// A keyHash stands for a cache key, which may be of any length, and would outlive its request.
+type keyHash [sha256.Size]byte
 
 // A Page is one that was published. It is full, and never written again.
 type Page struct {
@@ -35,7 +39,7 @@ func (s *Sequence) prefixAt(text []int) prefix {
 
 // Restore starts a sequence with as many whole pages of text as were published under the key.
 func (p *Pool) Restore(key string, text []int) (s *Sequence, reused int) {
-	s = &Sequence{pool: p, key: key}
+	s = &Sequence{pool: p, key: sha256.Sum256([]byte(key))}
 	for s.place.Committed+backend.PageSize <= len(text) {
 		found := p.published[s.prefixAt(text)]
 		if found == nil {

@@ -3,7 +3,8 @@ package engine
 import (
 	"context"
 	"slices"
-	"time"
+
+	"github.com/eaglet/eaglet/internal/clock"
 )
 
 // Few requests reach their limit, so cache is set aside only for the next round. When it runs
@@ -102,7 +103,7 @@ func (s *scheduler) choose() (next, stalled *job) {
 	}
 	s.queue, s.running = slices.Delete(s.queue, i, i+1), inOrder(slices.Clone(s.running), next)
 	if next.paused = false; next.generation == nil {
-		s.metrics.QueueTime.add(time.Since(next.submitted), 1)
+		s.metrics.QueueTime.add(clock.Since(next.submitted), 1)
 	}
 	return next, nil
 }

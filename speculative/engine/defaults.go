@@ -1,10 +1,12 @@
 package engine
 
 import (
+	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
+	"math"
 	"path/filepath"
 	"slices"
 
@@ -16,6 +18,30 @@ import (
 
 const generationFile = "generation_config.json"
 
+// Defaults fill in what a [Request] leaves out.
+type Defaults struct {
+	// Sampling's Seed is random: it is drawn anew for each request without a Sampling of its
+	// own, and for each call of [Engine.Info].
+	Sampling  speculative.Sampling
+	MaxTokens int
+	// MaxLength, if set, limits prompt plus output where there is no MaxTokens.
+	MaxLength int
+	EndTokens []int
+	Stop      []string
+}
+
+// maxTokens returns the limit on the output after a prompt of so many tokens, or 0 for none.
+func (d Defaults) maxTokens(requested, prompt int) (int, error) {
+	if limit := cmp.Or(requested, d.MaxTokens); limit != 0 || d.MaxLength == 0 {
+		return limit, nil
+	}
+	if prompt >= d.MaxLength {
+		return 0, fmt.Errorf("%w: the prompt has %d tokens, which leaves no room for output within the model's default max_length of %d; "+
+			"a request that sets its own limit on output tokens may go past it", speculative.ErrContextLength, prompt, d.MaxLength)
+	}
+	return d.MaxLength - prompt, nil
+}
+
 type endTokens struct {
 	EndTokens pyjson.Counts `json:"eos_token_id"`
 	Text      struct {
@@ -23,6 +49,7 @@ type endTokens struct {
 	} `json:"text_config"`
 }
 
+// generationConfig is the part of generation_config.json that has a counterpart here.
 type generationConfig struct {
 	EndTokens         pyjson.Counts `json:"eos_token_id"`
 	Sample            *bool         `json:"do_sample"`
@@ -31,19 +58,20 @@ type generationConfig struct {
 	TopP              float64       `json:"top_p"`
 	MinP              float64       `json:"min_p"`
 	RepetitionPenalty float64       `json:"repetition_penalty"`
+	PresencePenalty   float64       `json:"presence_penalty"`
+	FrequencyPenalty  float64       `json:"frequency_penalty"`
 	MaxTokens         pyjson.Count  `json:"max_new_tokens"`
+	MaxLength         float64       `json:"max_length"`
+	Suppressed        pyjson.Counts `json:"suppress_tokens"`
+	// These have one only in some of their forms. Any other form is ignored, and is no error.
+	BadWords     json.RawMessage `json:"bad_words_ids"`
+	SequenceBias json.RawMessage `json:"sequence_bias"`
+	Stop         json.RawMessage `json:"stop_strings"`
 }
 
-// neutralValues are the settings that transformers would apply and eaglet does
-// not, each with the value at which it does nothing.
-var neutralValues = map[string]string{
-	"num_beams": "1", "typical_p": "1", "no_repeat_ngram_size": "0", "min_length": "0", "min_new_tokens": "0",
-	"suppress_tokens": "[]", "begin_suppress_tokens": "[]", "bad_words_ids": "[]", "sequence_bias": "[]", "stop_strings": "[]",
-}
-
-// readDefaults reads generation_config.json, if any, and lists its keys that are
-// ignored. Checkpoints disagree with themselves about end tokens, so those of every file count.
-func readDefaults(dir string, tokenizer *chat.Tokenizer) (d Defaults, ignored []string, err error) {
+// readDefaults reads generation_config.json, if any, and lists its settings that are not applied,
+// or only in part. Checkpoints disagree with themselves about end tokens, so those of every file count.
+func readDefaults(dir string, tokenizer *chat.Tokenizer, vocabulary int) (d Defaults, ignored []string, err error) {
 	var model endTokens
 	if _, err := checkpoint.ReadJSON(dir, checkpoint.ConfigFile, &model); err != nil {
 		return d, nil, err
@@ -60,29 +88,23 @@ func readDefaults(dir string, tokenizer *chat.Tokenizer) (d Defaults, ignored []
 	slices.Sort(ends)
 	d = Defaults{
 		Sampling: speculative.Sampling{
-			Temperature: c.temperature(), TopK: max(int(c.TopK), 0), TopP: c.TopP, MinP: c.MinP, RepetitionPenalty: c.RepetitionPenalty,
+			Temperature: c.temperature(), TopK: max(int(c.TopK), 0), TopP: c.TopP, MinP: c.MinP,
+			RepetitionPenalty: c.RepetitionPenalty, PresencePenalty: c.PresencePenalty, FrequencyPenalty: c.FrequencyPenalty,
 		},
-		MaxTokens: int(c.MaxTokens),
-		EndTokens: slices.Compact(ends),
+		MaxTokens: int(c.MaxTokens), MaxLength: int(min(c.MaxLength, math.MaxInt32)), EndTokens: slices.Compact(ends),
 	}
-	if err = d.Sampling.Check(1); d.MaxTokens < 0 {
-		err = fmt.Errorf("max_new_tokens is %d; it must not be negative", d.MaxTokens)
+	d.Sampling.Bias, ignored = c.bias(vocabulary, d.EndTokens)
+	var whole bool
+	if d.Stop, whole = c.stops(tokenizer != nil); !whole {
+		ignored = append(ignored, "stop_strings")
+	}
+	if err = d.Sampling.Check(vocabulary); min(d.MaxTokens, d.MaxLength) < 0 {
+		err = fmt.Errorf("max_new_tokens is %d and max_length is %d; neither may be negative", d.MaxTokens, d.MaxLength)
 	}
 	if err != nil {
 		return d, nil, fmt.Errorf("%s: %w", filepath.Join(dir, generationFile), err)
 	}
-	return d, ignoredKeys(text), nil
-}
-
-func ignoredKeys(text []byte) (keys []string) {
-	var values map[string]any
-	_ = pyjson.Unmarshal(text, &values) // fails only where there is no file, or for a NaN, which it skips
-	for _, key := range slices.Sorted(maps.Keys(neutralValues)) {
-		if value := values[key]; value != nil && fmt.Sprint(value) != neutralValues[key] {
-			keys = append(keys, key)
-		}
-	}
-	return keys
+	return d, slices.Sorted(slices.Values(append(ignored, unsupportedKeys(text)...))), nil
 }
 
 func (c generationConfig) temperature() float64 {
@@ -95,4 +117,63 @@ func (c generationConfig) temperature() float64 {
 		return 1
 	}
 	return 0
+}
+
+// bias joins the settings that favour or ban single tokens, and names those that hold more than that.
+func (c generationConfig) bias(vocabulary int, endTokens []int) (bias map[int]float32, partial []string) {
+	add := func(token int, value float64) {
+		if bias == nil {
+			bias = map[int]float32{}
+		}
+		if token >= 0 && token < vocabulary { // no other can be chosen
+			bias[token] += float32(value)
+		}
+	}
+	for _, token := range c.Suppressed {
+		add(token, math.Inf(-1))
+	}
+	if !eachOf(c.BadWords, func(word pyjson.Counts) bool {
+		// As in transformers, this setting never bans an end token.
+		if len(word) == 1 && !slices.Contains(endTokens, word[0]) {
+			add(word[0], math.Inf(-1))
+		}
+		return len(word) == 1
+	}) {
+		partial = append(partial, "bad_words_ids")
+	}
+	if !eachOf(c.SequenceBias, func(pair [2]json.RawMessage) bool {
+		var tokens pyjson.Counts
+		var value float64
+		single := json.Unmarshal(pair[0], &tokens) == nil && json.Unmarshal(pair[1], &value) == nil && len(tokens) == 1
+		if single {
+			add(tokens[0], value)
+		}
+		return single
+	}) {
+		partial = append(partial, "sequence_bias")
+	}
+	return bias, partial
+}
+
+// eachOf applies each element of a list that may be absent, and reports whether all were applied.
+func eachOf[T any](list json.RawMessage, apply func(T) bool) (all bool) {
+	var elements []T
+	if list != nil && json.Unmarshal(list, &elements) != nil {
+		return false
+	}
+	return len(slices.DeleteFunc(elements, apply)) == 0
+}
+
+// stops returns stop_strings, which is one string or a list, and reports whether it can be applied.
+func (c generationConfig) stops(hasText bool) (stops []string, ok bool) {
+	var one *string
+	if json.Unmarshal(c.Stop, &one) == nil && one != nil {
+		stops = []string{*one}
+	} else if c.Stop != nil && json.Unmarshal(c.Stop, &stops) != nil {
+		return nil, false
+	}
+	if checkStops(stops, hasText) != nil {
+		return nil, false
+	}
+	return stops, true
 }

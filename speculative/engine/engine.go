@@ -13,6 +13,7 @@ import (
 	"io"
 	"log/slog"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"sync"
 
@@ -46,14 +47,6 @@ type Config struct {
 	CacheTokens int
 }
 
-// Defaults fill in what a [Request] leaves out.
-type Defaults struct {
-	// Sampling's Seed is not used: a request without a Sampling of its own gets a random one.
-	Sampling  speculative.Sampling
-	MaxTokens int
-	EndTokens []int
-}
-
 // Info describes an engine.
 type Info struct {
 	// Backend and Draft are for people to read, and are set by [Open]. For an EAGLE
@@ -78,7 +71,6 @@ type Engine struct {
 	template  *chat.Template
 	// These say why tokenizer or template is nil.
 	noTokenizer, noTemplate error
-	longestToken            int // in bytes
 
 	scheduler *scheduler
 	group     shard.Group // nil on one device
@@ -118,9 +110,12 @@ func newEngine(target speculative.Target, config Config, device sync.Locker) (*E
 	if err != nil {
 		return nil, err
 	}
+	if config.Defaults.MaxLength >= opts.MaxContext { // which limits nothing
+		config.Defaults.MaxLength = 0
+	}
 	e := &Engine{
 		info:      Info{Vocabulary: target.Info().Vocabulary, MaxContext: opts.MaxContext, Defaults: config.Defaults, Limits: limits}.clone(),
-		tokenizer: config.Tokenizer, template: config.Template, longestToken: longestToken(config.Tokenizer),
+		tokenizer: config.Tokenizer, template: config.Template,
 		noTokenizer: fmt.Errorf("the config has no Tokenizer: %w", ErrNoTokenizer), noTemplate: fmt.Errorf("the config has no Template: %w", chat.ErrNoTemplate),
 		scheduler: &scheduler{
 			decoder: decoder, device: device, limits: limits, cacheTokens: cacheTokens, reusesPrefixes: target.Info().PrefixReuse,
@@ -133,11 +128,15 @@ func newEngine(target speculative.Target, config Config, device sync.Locker) (*E
 	return e, nil
 }
 
-// Info returns a description that the caller may change.
-func (e *Engine) Info() Info { return e.info.clone() }
+// Info returns a description that the caller may change. Its default sampling has a fresh seed.
+func (e *Engine) Info() Info {
+	info := e.info.clone()
+	info.Defaults.Sampling.Seed = rand.Uint64()
+	return info
+}
 
 func (i Info) clone() Info {
-	i.Taps, i.Defaults.EndTokens = slices.Clone(i.Taps), slices.Clone(i.Defaults.EndTokens)
+	i.Taps, i.Defaults.EndTokens, i.Defaults.Stop = slices.Clone(i.Taps), slices.Clone(i.Defaults.EndTokens), slices.Clone(i.Defaults.Stop)
 	i.Skipped, i.Defaults.Sampling.Bias = slices.Clone(i.Skipped), maps.Clone(i.Defaults.Sampling.Bias)
 	return i
 }

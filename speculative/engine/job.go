@@ -3,8 +3,8 @@ package engine
 import (
 	"context"
 	"slices"
-	"time"
 
+	"github.com/eaglet/eaglet/internal/clock"
 	"github.com/eaglet/eaglet/speculative"
 )
 
@@ -18,7 +18,7 @@ type job struct {
 	// These belong to the scheduler's goroutine while the job runs.
 	generation            *speculative.Generation // nil until it first does
 	text                  *textStream
-	submitted, lastOutput time.Time
+	submitted, lastOutput clock.Instant
 
 	// The scheduler's mu guards these. The first of unread may be with the reader.
 	unread []Delta

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/eaglet/eaglet/internal/clock"
 	"github.com/eaglet/eaglet/speculative"
 )
 
@@ -95,7 +96,7 @@ func (m *Metrics) countRound(jobs []*job, elapsed time.Duration) {
 	}
 }
 
-func (m *Metrics) countOutput(j *job, tokens int, now time.Time) {
+func (m *Metrics) countOutput(j *job, tokens int, now clock.Instant) {
 	switch {
 	case tokens == 0:
 	case j.sent == 0:
@@ -107,7 +108,7 @@ func (m *Metrics) countOutput(j *job, tokens int, now time.Time) {
 	m.OutputTokens, j.lastOutput = m.OutputTokens+tokens, now
 }
 
-func (m *Metrics) countEnd(j *job, err error, now time.Time) {
+func (m *Metrics) countEnd(j *job, err error, now clock.Instant) {
 	switch {
 	case err == nil:
 		m.Finished++

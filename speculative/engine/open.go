@@ -170,9 +170,9 @@ func (o *opening) openModel(ctx context.Context) (err error) {
 		return err
 	}
 	var ignored []string
-	o.config.Defaults, ignored, err = readDefaults(o.modelDir, o.config.Tokenizer)
+	o.config.Defaults, ignored, err = readDefaults(o.modelDir, o.config.Tokenizer, o.target.Info().Vocabulary)
 	if len(ignored) > 0 {
-		o.Logger.WarnContext(ctx, "settings in "+generationFile+" are not supported, and have no effect", "keys", ignored)
+		o.Logger.WarnContext(ctx, "settings in "+generationFile+" are not supported, and are left out in whole or in part", "keys", ignored)
 	}
 	return err
 }

@@ -50,43 +50,11 @@ func TestOnlyACollapsedDraftWarns(t *testing.T) {
 	for draft, warns := range map[string]bool{"eagle31-mla": true, "llama": false} {
 		var log bytes.Buffer
 		e := open(t, fixture.Path("llama"), engine.Options{Draft: fixture.Path(draft), DraftTokens: 2, Logger: slog.New(slog.NewTextHandler(&log, nil))})
-		succeed(t, e.GenerateTokens(t.Context(), []int{7}, engine.Request{MaxTokens: 60, IgnoreEnd: true}))
+		for first := range 6 {
+			succeed(t, e.GenerateTokens(t.Context(), []int{first}, engine.Request{MaxTokens: 20, IgnoreEnd: true}))
+		}
 		require.Equal(t, warns, bytes.Contains(log.Bytes(), []byte("collapsed")), log.String())
 	}
-}
-
-func TestDefaultsComeFromEveryFile(t *testing.T) {
-	type changes = map[string]any
-	for _, c := range []struct {
-		edit changes
-		want engine.Defaults
-	}{
-		{changes{"eos_token_id": []any{nil}}, engine.Defaults{EndTokens: []int{2, 9}}},
-		{changes{"eos_token_id": []int{7, 9}, "do_sample": false, "temperature": 0.7}, engine.Defaults{EndTokens: []int{2, 7, 9}}},
-		{changes{"eos_token_id": nil, "do_sample": true, "top_k": -1}, engine.Defaults{Sampling: speculative.Sampling{Temperature: 1}, EndTokens: []int{2, 9}}},
-		{
-			changes{"temperature": 0.6, "top_k": 20, "top_p": 0.95, "repetition_penalty": 1.1, "max_new_tokens": 5},
-			engine.Defaults{Sampling: speculative.Sampling{Temperature: 0.6, TopK: 20, TopP: 0.95, RepetitionPenalty: 1.1}, MaxTokens: 5, EndTokens: []int{2, 9}},
-		},
-	} {
-		dir := addTokenizer(t, fixture.Copy(t, "llama"), "unknowns") // its end token is 2
-		fixture.EditJSON(t, dir, "config.json", changes{"eos_token_id": 9})
-		fixture.EditJSON(t, dir, "generation_config.json", changes{"eos_token_id": 9})
-		fixture.EditJSON(t, dir, "generation_config.json", c.edit)
-		require.Equal(t, c.want, open(t, dir, engine.Options{}).Info().Defaults)
-	}
-}
-
-func TestDefaultSamplingIsSeededAfresh(t *testing.T) {
-	dir := fixture.Copy(t, "llama")
-	fixture.EditJSON(t, dir, "generation_config.json", map[string]any{"temperature": 5, "max_new_tokens": 30})
-	e := open(t, dir, engine.Options{})
-	ask := func() []int {
-		return succeed(t, e.GenerateTokens(t.Context(), []int{1}, engine.Request{IgnoreEnd: true})).tokens
-	}
-	first := ask()
-	require.Len(t, first, 30)
-	require.NotEqual(t, first, ask())
 }
 
 func TestCacheSizeCountsTheDraft(t *testing.T) {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -104,18 +103,6 @@ func TestTemplateVariablesReachThePrompt(t *testing.T) {
 		return succeed(t, e.Chat(t.Context(), []chat.Message{{Role: "user", Content: "the"}}, req)).summary.Prompt
 	}
 	require.Equal(t, append(prompt(false), 2), prompt(true))
-}
-
-func TestOddGenerationSettingsAreReported(t *testing.T) {
-	dir := fixture.Copy(t, "llama")
-	fixture.EditJSON(t, dir, "generation_config.json", map[string]any{"num_beams": 1, "suppress_tokens": []int{4}, "min_length": nil})
-	var log bytes.Buffer
-	open(t, dir, engine.Options{Logger: slog.New(slog.NewTextHandler(&log, nil))})
-	require.Contains(t, log.String(), "keys=[suppress_tokens]")
-
-	fixture.EditJSON(t, dir, "generation_config.json", map[string]any{"top_p": 1.5})
-	_, err := engine.Open(t.Context(), dir, engine.Options{})
-	requireOneLine(t, err, "generation_config.json", "top-p is 1.5")
 }
 
 func TestAnUnsupportedTokenizerLeavesTokenIDs(t *testing.T) {

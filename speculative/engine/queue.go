@@ -5,7 +5,8 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
+
+	"github.com/eaglet/eaglet/internal/clock"
 )
 
 // This is the side of the scheduler that callers use.
@@ -33,7 +34,7 @@ func (s *scheduler) submit(j *job) error {
 		return fmt.Errorf("%w: %d requests wait", ErrQueueFull, s.limits.MaxQueued)
 	}
 	s.submissions++
-	j.order, j.submitted = s.submissions, time.Now()
+	j.order, j.submitted = s.submissions, clock.Now()
 	s.queue = append(s.queue, j)
 	s.wake()
 	return nil

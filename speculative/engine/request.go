@@ -1,12 +1,11 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"iter"
-	"slices"
+	"maps"
 
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
@@ -18,11 +17,12 @@ var ErrNoTokenizer = errors.New("the model has no tokenizer.json or tiktoken.mod
 // A Request holds the settings of one generation. The zero value takes the model's [Defaults].
 type Request struct {
 	// Sampling, if set, replaces the default as a whole, so without a Temperature it is greedy,
-	// and without a Seed it repeats. The default gets a random seed.
+	// and without a Seed it repeats. To change one setting, start from [Engine.Info]'s defaults.
 	Sampling *speculative.Sampling
 	// MaxTokens limits the output. With 0 and no default, only the context does.
 	MaxTokens int
 	// Stop ends the output before the first of these strings in [Delta.Text]: up to 64, of up to 1,024 bytes.
+	// Nil takes the default, and an empty list has none.
 	Stop []string
 	// IgnoreEnd goes on past the model's end tokens.
 	IgnoreEnd bool
@@ -66,62 +66,37 @@ type Summary struct {
 // last thing yielded. One that is the request's own fault wraps [speculative.ErrInvalid] or
 // [speculative.ErrContextLength].
 func (e *Engine) Chat(ctx context.Context, messages []chat.Message, req Request) iter.Seq2[Delta, error] {
-	size := 0
-	for _, message := range messages {
-		size += len(message.Role) + len(message.Content)
-	}
-	template, err := e.Template()
-	if err := cmp.Or(e.checkText(size), err); err != nil {
-		return failed(err)
-	}
-	prompt, err := template.Encode(messages, req.Template)
-	if err != nil {
-		return failed(invalid(err))
-	}
-	return e.stream(ctx, prompt, func() tokenReader { return template.NewParser(prompt, messages, req.Template) }, req)
+	prompt, err := e.ChatPrompt(ctx, messages, req.Template)
+	return generate(ctx, prompt, err, req)
 }
 
 // Generate streams the continuation of a raw prompt, as [Engine.Chat] does.
 // Special markers in the prompt are tokens.
 func (e *Engine) Generate(ctx context.Context, prompt string, req Request) iter.Seq2[Delta, error] {
-	if err := e.checkText(len(prompt)); err != nil {
-		return failed(err)
-	}
-	ids, err := e.tokenizer.Encode(prompt)
-	if err != nil {
-		return failed(invalid(err))
-	}
-	return e.GenerateTokens(ctx, ids, req)
+	encoded, err := e.TextPrompt(ctx, prompt)
+	return generate(ctx, encoded, err, req)
 }
 
 // GenerateTokens is [Engine.Generate] for token ids. Without a tokenizer its deltas have no text.
 func (e *Engine) GenerateTokens(ctx context.Context, prompt []int, req Request) iter.Seq2[Delta, error] {
-	if e.scheduler == nil {
-		return failed(errZeroEngine)
+	checked, err := e.TokenPrompt(prompt)
+	return generate(ctx, checked, err, req)
+}
+
+// generate streams from a prompt, or yields the error in making it. Each loop copies the bias
+// when it starts, so that the caller may then change it.
+func generate(ctx context.Context, prompt *Prompt, err error, req Request) iter.Seq2[Delta, error] {
+	if err != nil {
+		return failed(err)
 	}
-	prompt = slices.Clone(prompt)
-	return e.stream(ctx, prompt, func() tokenReader {
-		if e.tokenizer == nil {
-			return nil
+	return func(yield func(Delta, error) bool) {
+		own := req
+		if req.Sampling != nil {
+			own.Sampling = new(*req.Sampling)
+			own.Sampling.Bias = maps.Clone(req.Sampling.Bias)
 		}
-		return plainText{e.tokenizer.NewDecoder(chat.DecoderOptions{After: prompt})}
-	}, req)
-}
-
-// checkText refuses, without encoding it, text that is too long for any tokens to spell.
-func (e *Engine) checkText(bytes int) error {
-	_, err := e.Tokenizer()
-	if err == nil && bytes/max(e.longestToken, 1) > e.info.MaxContext {
-		return fmt.Errorf("%w: a prompt of %d bytes cannot fit a context of %d tokens", speculative.ErrContextLength, bytes, e.info.MaxContext)
+		prompt.Generate(ctx, own)(yield)
 	}
-	return err
-}
-
-func longestToken(tokenizer *chat.Tokenizer) (bytes int) {
-	for id := 0; tokenizer != nil && id < tokenizer.Vocabulary(); id++ {
-		bytes = max(bytes, len(tokenizer.TokenBytes(id)))
-	}
-	return bytes
 }
 
 func invalid(err error) error { return fmt.Errorf("%w: %w", speculative.ErrInvalid, err) }

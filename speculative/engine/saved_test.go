@@ -68,7 +68,8 @@ func behaviour(t *testing.T, model string, opts engine.Options) []any {
 	opts.DraftTokens = 2
 	e := open(t, model, opts)
 	info := e.Info()
-	sampling := info.Defaults.Sampling // with a fixed seed
+	info.Defaults.Sampling.Seed = 0
+	sampling := info.Defaults.Sampling
 	r := succeed(t, e.GenerateTokens(t.Context(), []int{1, 5, 9, 5}, engine.Request{Sampling: &sampling, IgnoreEnd: true, Logprobs: true}))
 	return []any{r.tokens, r.logprobs, r.summary.Stats.Accepted, info.Defaults, info.MaxContext, strings.TrimPrefix(info.Draft, opts.Draft)}
 }

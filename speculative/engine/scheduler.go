@@ -7,10 +7,10 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/parallel"
+	"github.com/eaglet/eaglet/internal/clock"
 	"github.com/eaglet/eaglet/safetensors"
 	"github.com/eaglet/eaglet/speculative"
 )
@@ -69,10 +69,10 @@ func (s *scheduler) round(ctx context.Context, jobs []*job) {
 	for i, j := range jobs {
 		generations[i] = j.generation
 	}
-	start := time.Now()
+	start := clock.Now()
 	s.decoder.Round(ctx, generations...)
 	s.mu.Lock()
-	s.metrics.countRound(jobs, time.Since(start))
+	s.metrics.countRound(jobs, clock.Since(start))
 	s.mu.Unlock()
 	for _, j := range jobs {
 		s.report(j)
@@ -107,7 +107,7 @@ func (s *scheduler) beginRound() (ctx context.Context, jobs []*job) {
 func (s *scheduler) report(j *job) {
 	if delta, ok := j.takeDelta(); ok {
 		s.mu.Lock()
-		s.metrics.countOutput(j, len(delta.Tokens), time.Now())
+		s.metrics.countOutput(j, len(delta.Tokens), clock.Now())
 		j.unread, j.sent = append(j.unread, delta), j.sent+len(delta.Tokens)
 		s.mu.Unlock()
 	}
@@ -152,7 +152,7 @@ func breaksEngine(err error) bool {
 // finish needs mu, and the job to be in neither list.
 func (s *scheduler) finish(j *job, err error) {
 	j.err = err
-	s.metrics.countEnd(j, err, time.Now())
+	s.metrics.countEnd(j, err, clock.Now())
 	close(j.ended)
 }
 

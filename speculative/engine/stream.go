@@ -3,18 +3,24 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"iter"
-	"maps"
 	"math/rand/v2"
 	"slices"
 
 	"github.com/eaglet/eaglet/speculative"
 )
 
-// stream generates after prompt, for each loop over it. newReader may return nil for an engine without text.
-func (e *Engine) stream(ctx context.Context, prompt []int, newReader func() tokenReader, req Request) iter.Seq2[Delta, error] {
+// Generate streams an answer to the prompt, as [Engine.Chat] does, for each loop over it.
+// It does not read req.Template. The bias of req.Sampling is not copied, so that many
+// generations can share a large one, and it must not change until their loops have ended.
+func (p *Prompt) Generate(ctx context.Context, req Request) iter.Seq2[Delta, error] {
+	if p == nil || p.engine == nil {
+		return failed(invalid(errors.New("the prompt did not come from an engine")))
+	}
+	e := p.engine
 	return func(yield func(Delta, error) bool) {
-		j, err := e.newJob(prompt, newReader(), req)
+		j, err := e.newJob(p.tokens, p.newReader(), req)
 		if err == nil {
 			err = e.serve(ctx, j, req.Queued, yield)
 		}
@@ -26,13 +32,19 @@ func (e *Engine) stream(ctx context.Context, prompt []int, newReader func() toke
 
 func (e *Engine) newJob(prompt []int, reader tokenReader, req Request) (*job, error) {
 	defaults := e.info.Defaults
+	maxTokens, err := defaults.maxTokens(req.MaxTokens, len(prompt))
+	if err != nil {
+		return nil, err
+	}
 	request := speculative.Request{
-		Prompt: prompt, Sampling: defaults.Sampling, MaxTokens: cmp.Or(req.MaxTokens, defaults.MaxTokens),
+		Prompt: prompt, Sampling: defaults.Sampling, MaxTokens: maxTokens,
 		Logprobs: req.Logprobs, TopLogprobs: req.TopLogprobs, PromptLogprobs: req.PromptLogprobs, CacheKey: req.CacheKey, NoDraft: req.NoDraft,
 	}
 	if request.Sampling.Seed = rand.Uint64(); req.Sampling != nil {
 		request.Sampling = *req.Sampling
-		request.Sampling.Bias = maps.Clone(request.Sampling.Bias)
+	}
+	if req.Stop == nil {
+		req.Stop = defaults.Stop
 	}
 	if !req.IgnoreEnd {
 		request.EndTokens = defaults.EndTokens

@@ -36,18 +36,25 @@ type textStream struct {
 }
 
 func newTextStream(reader tokenReader, stops []string) (*textStream, error) {
+	if err := checkStops(stops, reader != nil); err != nil {
+		return nil, err
+	}
+	return &textStream{reader: reader, stops: slices.Clone(stops)}, nil
+}
+
+func checkStops(stops []string, hasText bool) error {
 	if len(stops) > maxStops {
-		return nil, fmt.Errorf("%w: %d stop strings; the limit is %d", speculative.ErrInvalid, len(stops), maxStops)
+		return fmt.Errorf("%w: %d stop strings; the limit is %d", speculative.ErrInvalid, len(stops), maxStops)
 	}
 	for i, stop := range stops {
 		if stop == "" || len(stop) > maxStopBytes || !utf8.ValidString(stop) {
-			return nil, fmt.Errorf("%w: stop string %d must be from 1 to %d bytes of UTF-8", speculative.ErrInvalid, i+1, maxStopBytes)
+			return fmt.Errorf("%w: stop string %d must be from 1 to %d bytes of UTF-8", speculative.ErrInvalid, i+1, maxStopBytes)
 		}
 	}
-	if reader == nil && len(stops) > 0 {
-		return nil, invalid(fmt.Errorf("stop strings: %w", ErrNoTokenizer))
+	if !hasText && len(stops) > 0 {
+		return invalid(fmt.Errorf("stop strings: %w", ErrNoTokenizer))
 	}
-	return &textStream{reader: reader, stops: slices.Clone(stops)}, nil
+	return nil
 }
 
 // add reports whether the token completes a stop string, which it cuts off with all that follows.

@@ -159,11 +159,10 @@ func TestBadRequestsAreRefused(t *testing.T) {
 	llama := reciting(t, loadTokenizer(t, "llama3"), []int{5, 6}, 0)
 	const marker = "<|start_header_id|>"
 	require.ErrorContains(t, failure(t, llama.Generate(ctx, strings.Repeat(marker, 256), engine.Request{})), "leaves no room")
-	require.ErrorContains(t, failure(t, llama.Generate(ctx, strings.Repeat(marker, 257), engine.Request{})), "bytes cannot fit")
+	require.ErrorContains(t, failure(t, llama.Generate(ctx, strings.Repeat(marker, 513), engine.Request{})), "more than 512 tokens")
 
 	huge := strings.Repeat("x", 1<<20)
-	require.ErrorContains(t, failure(t, e.Generate(ctx, huge, engine.Request{})), "1048576 bytes cannot fit")
-	require.ErrorIs(t, failure(t, e.Chat(ctx, []chat.Message{{Role: "user", Content: huge}}, engine.Request{})), speculative.ErrContextLength)
+	require.ErrorContains(t, failure(t, e.Generate(ctx, huge, engine.Request{})), "more than 512 tokens")
 
 	bare := open(t, fixture.Path("llama"), engine.Options{})
 	require.ErrorIs(t, failure(t, bare.Generate(ctx, "a", engine.Request{})), engine.ErrNoTokenizer)

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/engine"
 )
 
@@ -17,14 +19,18 @@ type job struct {
 	choices          []choice
 }
 
-// An envelope is a response, or one event of a stream.
-type envelope struct {
-	ID      string `json:"id"`
-	Object  string `json:"object"`
-	Created int64  `json:"created"`
-	Model   string `json:"model"`
-	Choices []any  `json:"choices"`
-	Usage   *usage `json:"usage,omitempty"`
+// An envelope returns a response, or one event of a stream. The usage may be nil.
+type envelope func(choices list, total *usage) members
+
+func (h *handler) newEnvelope(j job) envelope {
+	id, created := j.idPrefix+rand.Text(), int(time.Now().Unix())
+	return func(choices list, total *usage) members {
+		all := members{{"id", id}, {"object", j.object}, {"created", created}, {"model", h.opts.Model}, {"choices", choices}}
+		if total != nil {
+			all = append(all, member{"usage", total})
+		}
+		return all
+	}
 }
 
 type usage struct {
@@ -55,73 +61,87 @@ func (u *usage) add(next update, n int) {
 }
 
 // answer sends nothing until every choice is accepted, so that a refusal has its own status.
-func (h *handler) answer(out responder, r *http.Request, j job) error {
-	b := newBatch(r.Context())
-	defer b.close()
-	for i, c := range j.choices {
-		if err := b.submit(i, c, j.choice(i%j.n)); err != nil {
-			return h.refusal(err, j.promptField)
+func (h *handler) answer(r incoming, j job) func(responder) error {
+	ctx, held := r.Context(), r.held
+	return func(out responder) error {
+		b := newBatch(ctx)
+		defer b.close()
+		for i, c := range j.choices {
+			if err := b.submit(i, c, j.choice(i%j.n)); err != nil {
+				return h.refusal(err, j.promptField)
+			}
 		}
+		if !j.stream {
+			return h.sendWhole(out, j, b, held)
+		}
+		err := h.sendEvents(out, j, b)
+		b.cancel()
+		out.endStream(err)
+		return nil
 	}
-	response := envelope{ID: j.idPrefix + rand.Text(), Object: j.object, Created: time.Now().Unix(), Model: h.opts.Model}
-	if !j.stream {
-		return h.sendWhole(out, j, b, response)
-	}
-	err := h.sendEvents(out, j, b, response)
-	b.cancel()
-	out.endStream(err)
-	return nil
 }
 
-func (h *handler) sendEvents(out responder, j job, b *batch, event envelope) error {
+func (h *handler) sendEvents(out responder, j job, b *batch) error {
 	if err := out.startStream(); err != nil {
 		return err
 	}
 	var total usage
+	event := h.newEnvelope(j)
 	for next := range b.all {
 		if next.err != nil {
 			return h.failure(next.err)
 		}
 		total.add(next, j.n)
-		event.Choices = []any{j.choices[next.index].format(next.delta)}
-		if err := out.event(event); err != nil {
+		if err := out.event(event(list{1, func(int) any { return j.choices[next.index].format(next.delta) }}, nil)); err != nil {
 			return err
 		}
 	}
 	if !j.streamUsage {
 		return nil
 	}
-	event.Choices, event.Usage = []any{}, &total
-	return out.event(event)
+	return out.event(event(list{}, &total))
 }
 
-func (h *handler) sendWhole(out responder, j job, b *batch, response envelope) error {
-	response.Usage = new(usage)
-	deltas := make([][]engine.Delta, len(j.choices))
+func (h *handler) sendWhole(out responder, j job, b *batch, held *reservation) error {
+	var total usage
+	response, outputs := h.newEnvelope(j), make([]output, len(j.choices))
 	for next := range b.all {
 		if next.err != nil {
 			return h.failure(next.err)
 		}
-		response.Usage.add(next, j.n)
-		deltas[next.index] = append(deltas[next.index], next.delta)
+		if total.add(next, j.n); !j.request.Logprobs {
+			next.delta.Tokens = nil
+		}
+		if err := held.add(outputs[next.index].add(next.delta, j.request.TopLogprobs)); err != nil {
+			return err
+		}
 	}
-	for i, c := range j.choices {
-		response.Choices = append(response.Choices, c.format(sum(deltas[i])))
-	}
-	out.json(http.StatusOK, response)
+	out.json(http.StatusOK, response(list{len(outputs), func(i int) any { return j.choices[i].format(outputs[i].sum()) }}, &total))
 	return nil
 }
 
-func sum(deltas []engine.Delta) (total engine.Delta) {
-	var text, reasoning strings.Builder
-	for _, delta := range deltas {
-		text.WriteString(delta.Text)
-		reasoning.WriteString(delta.Reasoning)
-		total.PromptLogprobs = append(total.PromptLogprobs, delta.PromptLogprobs...)
-		total.Tokens = append(total.Tokens, delta.Tokens...)
-		total.ToolCalls = append(total.ToolCalls, delta.ToolCalls...)
-		total.Summary = delta.Summary
+// An output collects what a response needs of one choice's deltas.
+type output struct {
+	text, reasoning strings.Builder
+	tokens          []speculative.Token
+	calls           []chat.ToolCallDelta
+	finish          speculative.FinishReason
+}
+
+// add returns the bytes that it keeps.
+func (o *output) add(delta engine.Delta, rivals int) int {
+	o.text.WriteString(delta.Text)
+	o.reasoning.WriteString(delta.Reasoning)
+	o.tokens, o.calls = append(o.tokens, delta.Tokens...), append(o.calls, delta.ToolCalls...)
+	if delta.Summary != nil {
+		o.finish = delta.Summary.FinishReason
 	}
-	total.Text, total.Reasoning = text.String(), reasoning.String()
-	return total
+	return len(delta.Text) + len(delta.Reasoning) + scoredBytes(len(delta.Tokens), rivals) + bytesOf(delta.ToolCalls)
+}
+
+func (o *output) sum() engine.Delta {
+	return engine.Delta{
+		Text: o.text.String(), Reasoning: o.reasoning.String(), Tokens: o.tokens, ToolCalls: o.calls,
+		Summary: &engine.Summary{FinishReason: o.finish},
+	}
 }

@@ -8,9 +8,11 @@ import (
 	"github.com/eaglet/eaglet/speculative/engine"
 )
 
+type generator func(context.Context, engine.Request) iter.Seq2[engine.Delta, error]
+
 // A choice is one of the generations that answer a request.
 type choice struct {
-	generate func(context.Context, engine.Request) iter.Seq2[engine.Delta, error]
+	generate generator
 	// format is given the deltas of a stream in order, or else their sum. It returns an
 	// element of the response's choices.
 	format func(engine.Delta) any

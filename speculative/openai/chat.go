@@ -1,10 +1,7 @@
 package openai
 
 import (
-	"context"
-	"iter"
 	"math"
-	"net/http"
 	"strings"
 
 	"github.com/eaglet/eaglet/speculative"
@@ -12,18 +9,15 @@ import (
 	"github.com/eaglet/eaglet/speculative/engine"
 )
 
-func (h *handler) chat(out responder, r *http.Request) error {
-	body, err := h.readBody(out, r)
-	if err != nil {
-		return err
-	}
-	j := job{settings: h.readSettings(body), promptField: "messages", idPrefix: "chatcmpl-", object: "chat.completion"}
+func (h *handler) chat(r incoming) (func(responder) error, error) {
+	body := r.body
+	j := job{settings: h.readSettings(r), promptField: "messages", idPrefix: "chatcmpl-", object: "chat.completion"}
 	if j.stream {
 		j.object += ".chunk"
 	}
 	messages, template := readConversation(body)
 	request := &j.request
-	request.Template, request.Logprobs = template, body.flag("logprobs")
+	request.Logprobs = body.flag("logprobs")
 	if body.integer("top_logprobs", 0, maxTopLogprobs, &request.TopLogprobs) && request.TopLogprobs > 0 && !request.Logprobs {
 		body.invalid("top_logprobs", "needs logprobs to be true")
 	}
@@ -32,25 +26,18 @@ func (h *handler) chat(out responder, r *http.Request) error {
 	body.ignore("prediction") // a hint that changes only speed
 	body.only(map[string]string{"modalities": `["text"]`, "verbosity": `"medium"`, "echo": "false"})
 	if err := body.err(); err != nil {
-		return err
+		return nil, err
 	}
 
-	generate := func(ctx context.Context, request engine.Request) iter.Seq2[engine.Delta, error] {
-		return h.engine.Chat(ctx, messages, request)
+	prompt, err := h.engine.ChatPrompt(r.Context(), messages, template)
+	if err != nil {
+		return nil, h.refusal(err, j.promptField)
 	}
 	for i := range j.n {
 		f := &chatFormatter{index: i, stream: j.stream, logprobs: request.Logprobs, speller: h.speller}
-		j.choices = append(j.choices, choice{generate: generate, format: f.format})
+		j.choices = append(j.choices, choice{generate: prompt.Generate, format: f.format})
 	}
-	return h.answer(out, r, j)
-}
-
-type chatChoice struct {
-	Index        int           `json:"index"`
-	Message      *chatMessage  `json:"message,omitempty"`
-	Delta        *chatMessage  `json:"delta,omitempty"`
-	Logprobs     *chatLogprobs `json:"logprobs"`
-	FinishReason *string       `json:"finish_reason"`
+	return h.answer(r, j), r.held.grow(bytesOf(prompt.Tokens()) + bytesOf(messages) + j.biasBytes())
 }
 
 type chatMessage struct {
@@ -83,7 +70,6 @@ type chatFormatter struct {
 }
 
 func (f *chatFormatter) format(delta engine.Delta) any {
-	c := chatChoice{Index: f.index}
 	message := &chatMessage{
 		Content: orNull(delta.Text), Reasoning: delta.Reasoning, ReasoningContent: delta.Reasoning,
 		ToolCalls: f.toolCalls(delta.ToolCalls),
@@ -94,20 +80,20 @@ func (f *chatFormatter) format(delta engine.Delta) any {
 			message.Content = &delta.Text
 		}
 	}
+	name := "message"
 	if f.stream {
-		c.Delta = message
-	} else {
-		c.Message = message
+		name = "delta"
 	}
+	var logprobs, reason any
 	if f.logprobs {
-		c.Logprobs = f.speller.chatLogprobs(delta.Tokens)
+		logprobs = f.speller.chatLogprobs(delta.Tokens)
 	}
 	if s := delta.Summary; s != nil && s.FinishReason == speculative.FinishStop && f.calls > 0 {
-		c.FinishReason = new("tool_calls")
+		reason = "tool_calls"
 	} else if s != nil {
-		c.FinishReason = new(string(s.FinishReason))
+		reason = s.FinishReason
 	}
-	return c
+	return members{{"index", f.index}, {name, message}, {"logprobs", logprobs}, {"finish_reason", reason}}
 }
 
 // toolCalls joins the pieces of each call: a client may take two in one event for two calls.

@@ -104,7 +104,7 @@ func TestEveryPartOfAConversationReachesTheTemplate(t *testing.T) {
 		{"role": "assistant", "content": "Sun.", "reasoning_content": "Two."}]`).Tokens)
 	require.NoError(t, err)
 	require.Equal(t, `<|im_system|>tool_declare<|im_middle|>[{"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}]<|im_end|>`+
-		"<|im_system|>system<|im_middle|>Be brief.<|im_end|><|im_user|>ann<|im_middle|>Weather?<|im_end|>"+
+		"<|im_system|>system<|im_middle|>Be brief.<|im_end|><|im_user|>ann<|im_middle|>Wea\nther?<|im_end|>"+
 		"<|im_assistant|>assistant<|im_middle|><think>One.</think><|tool_calls_section_begin|>"+
 		`<|tool_call_begin|>functions.weather:0<|tool_call_argument_begin|>{"a":1}<|tool_call_end|><|tool_calls_section_end|><|im_end|>`+
 		"<|im_system|>tool<|im_middle|>## Return of functions.weather:0\nsun<|im_end|>"+

@@ -2,93 +2,83 @@ package openai
 
 import (
 	"cmp"
-	"context"
-	"iter"
+	"encoding/json"
 	"math"
-	"net/http"
-
-	"github.com/eaglet/eaglet/speculative/engine"
 )
 
 // defaultCompletionTokens is OpenAI's, since a raw prompt may never come to an end token.
 const defaultCompletionTokens = 16
 
-// A prompt has ids, or else is text.
-type prompt struct {
-	text string
-	ids  []int
-}
-
-func (h *handler) completions(out responder, r *http.Request) error {
-	body, err := h.readBody(out, r)
-	if err != nil {
-		return err
-	}
-	j := job{settings: h.readSettings(body), promptField: "prompt", idPrefix: "cmpl-", object: "text_completion"}
-	prompts, echo, request := h.readPrompts(body), body.flag("echo"), &j.request
-	if len(prompts)*j.n > h.opts.MaxChoices {
-		body.invalid("prompt", "has %d prompts and n is %d; their product is limited to %d", len(prompts), j.n, h.opts.MaxChoices)
-	}
+func (h *handler) completions(r incoming) (func(responder) error, error) {
+	body := r.body
+	j := job{settings: h.readSettings(r), promptField: "prompt", idPrefix: "cmpl-", object: "text_completion"}
+	prompts, echo, request := h.readPrompts(body, j.n), body.flag("echo"), &j.request
 	request.Logprobs = body.integer("logprobs", 0, maxTopLogprobs, &request.TopLogprobs)
 	request.PromptLogprobs = echo && request.Logprobs
-	request.MaxTokens = cmp.Or(h.info.Defaults.MaxTokens, defaultCompletionTokens)
-	body.integer("max_tokens", 0, math.MaxInt, &request.MaxTokens)
+	if defaults := h.info.Defaults; cmp.Or(defaults.MaxTokens, defaults.MaxLength) == 0 {
+		request.MaxTokens = defaultCompletionTokens
+	}
+	limited := body.integer("max_tokens", 0, math.MaxInt, &request.MaxTokens)
 	body.integer("max_completion_tokens", 1, math.MaxInt, &request.MaxTokens)
-	// The engine always picks one token, so that is thrown away.
-	promptOnly := request.MaxTokens == 0
-	if request.MaxTokens = max(request.MaxTokens, 1); promptOnly && !echo {
-		body.invalid("max_tokens", "may be 0 only with echo")
+	promptOnly := limited && request.MaxTokens == 0
+	if promptOnly {
+		request.MaxTokens = 1 // the engine always picks one token, which is thrown away
+		if !echo {
+			body.invalid("max_tokens", "may be 0 only with echo")
+		}
 	}
 	body.only(map[string]string{"suffix": `""`, "add_special_tokens": "true"})
 	if err := body.err(); err != nil {
-		return err
+		return nil, err
 	}
 
-	for _, p := range prompts {
-		generate := func(ctx context.Context, request engine.Request) iter.Seq2[engine.Delta, error] {
-			if p.ids != nil {
-				return h.engine.GenerateTokens(ctx, p.ids, request)
-			}
-			return h.engine.Generate(ctx, p.text, request)
+	for _, given := range prompts {
+		p, err := h.newRawPrompt(r, given, echo, *request)
+		if err != nil {
+			return nil, err
 		}
-		for range j.n {
-			f := &completionFormatter{index: len(j.choices), prompt: p, echo: echo, logprobs: request.Logprobs, promptOnly: promptOnly, speller: h.speller}
-			j.choices = append(j.choices, choice{generate: generate, format: f.format, discard: promptOnly})
+		for i := range j.n {
+			f := &completionFormatter{index: len(j.choices), prompt: p, logprobs: request.Logprobs, promptOnly: promptOnly, speller: h.speller}
+			j.choices = append(j.choices, choice{generate: p.generator(i), format: f.format, discard: promptOnly})
 		}
 	}
-	return h.answer(out, r, j)
+	return h.answer(r, j), r.held.grow(j.biasBytes())
 }
 
-func (h *handler) readPrompts(body object) (prompts []prompt) {
+// readPrompts reads a string, a list of token ids, or a list of either. Each will have n choices.
+func (h *handler) readPrompts(body object, n int) (prompts []givenPrompt) {
 	var text string
-	var texts []*string
 	var ids []whole
-	var lists [][]whole
+	var items []json.RawMessage
 	body.require("prompt")
 	switch {
 	case body.try("prompt", &text):
-		prompts = []prompt{{text: text}}
+		return []givenPrompt{{text: text}}
 	case body.try("prompt", &ids):
-		prompts = []prompt{h.promptOf(body, ids)}
-	case body.try("prompt", &texts):
-		for _, text := range texts {
-			if text == nil {
-				body.invalid("prompt", "has a null")
-				break
-			}
-			prompts = append(prompts, prompt{text: *text})
-		}
-	case body.read("prompt", "a string, a list of token ids, or a list of either", &lists):
-		for _, ids := range lists {
+		return []givenPrompt{h.promptOf(body, ids)}
+	}
+	const want = "a string, a list of token ids, or a list of either"
+	if body.read("prompt", want, &items) && len(items)*n > h.opts.MaxChoices && (items[0][0] == '"' || items[0][0] == '[') {
+		body.invalid("prompt", "has %d prompts and n is %d; their product is limited to %d", len(items), n, h.opts.MaxChoices)
+	}
+	for i := 0; i < len(items) && !body.failed(); i++ {
+		switch item := items[i]; {
+		case string(item) == "null":
+			body.invalid("prompt", "has a null")
+		case json.Unmarshal(item, &text) == nil:
+			prompts = append(prompts, givenPrompt{text: text})
+		case json.Unmarshal(item, &ids) == nil:
 			prompts = append(prompts, h.promptOf(body, ids))
+		default:
+			body.invalid("prompt", "must be %s", want)
 		}
 	}
 	return prompts
 }
 
-func (h *handler) promptOf(body object, ids []whole) prompt {
+func (h *handler) promptOf(body object, ids []whole) givenPrompt {
 	if len(ids) == 0 {
 		body.invalid("prompt", "must not be empty")
 	}
-	return prompt{ids: body.tokenIDs("prompt", ids, h.info.Vocabulary)}
+	return givenPrompt{ids: body.tokenIDs("prompt", ids, h.info.Vocabulary)}
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"strconv"
-	"strings"
 
 	"github.com/eaglet/eaglet/speculative/chat"
 )
@@ -47,15 +46,13 @@ func readMessage(o object) chat.Message {
 	default:
 		o.invalid("role", "is %q; it must be system, developer, user, assistant or tool", m.Role)
 	}
-	m.Content = readContent(o)
+	if !o.try("content", &m.Content) {
+		m.Parts = readParts(o)
+	}
 	return m
 }
 
-func readContent(message object) (text string) {
-	if message.try("content", &text) {
-		return text
-	}
-	var joined strings.Builder
+func readParts(message object) (parts []chat.Part) {
 	for part := range message.children("content", "a string or a list of parts") {
 		part.require("type")
 		if kind := part.text("type"); kind != "text" {
@@ -63,9 +60,9 @@ func readContent(message object) (text string) {
 		}
 		part.require("text")
 		part.ignore("cache_control")
-		joined.WriteString(part.text("text"))
+		parts = append(parts, chat.Part{Text: part.text("text")})
 	}
-	return joined.String()
+	return parts
 }
 
 func readCall(o object) chat.ToolCall {
@@ -100,11 +97,10 @@ func readTools(body object) (tools []chat.Tool) {
 		o.ignore("cache_control")
 		tools = append(tools, tool)
 	}
-	var choice any = "auto"
-	body.read("tool_choice", `"auto" or "none"`, &choice)
+	given, choice := body.has("tool_choice"), body.anyText("tool_choice")
 	if choice == "none" {
 		tools = nil
-	} else if choice != "auto" {
+	} else if given && choice != "auto" {
 		body.unsupported("tool_choice", `is supported only as "auto" or "none"`)
 	}
 	if len(tools) == 0 {
@@ -114,10 +110,11 @@ func readTools(body object) (tools []chat.Tool) {
 	return tools
 }
 
-// readThinking reads Moonshot's switch.
-func readThinking(body object) *bool {
+// readThinking reads Moonshot's switch, and Qwen's.
+func readThinking(body object) (on *bool) {
+	body.read("enable_thinking", "true or false", &on)
 	if !body.has("thinking") {
-		return nil
+		return on
 	}
 	thinking := body.child("thinking")
 	defer thinking.finish()
@@ -125,20 +122,19 @@ func readThinking(body object) *bool {
 	if kind != "enabled" && kind != "disabled" {
 		thinking.invalid("type", `must be "enabled" or "disabled"`)
 	}
+	if on != nil && *on != (kind == "enabled") {
+		body.invalid("enable_thinking", "is %t, but thinking is %s", *on, kind)
+	}
 	return new(kind == "enabled")
 }
 
-// readVariables leaves all but switches as JSON, which keeps the order of keys and the form of numbers.
+// readVariables leaves values as JSON, which keeps the order of keys and the form of numbers.
 func readVariables(body object) map[string]any {
 	var given map[string]json.RawMessage
 	body.read("chat_template_kwargs", "an object", &given)
 	variables := make(map[string]any, len(given))
 	for name, value := range given {
-		if text := string(value); text == "true" || text == "false" {
-			variables[name] = text == "true"
-		} else {
-			variables[name] = value
-		}
+		variables[name] = value
 	}
 	return variables
 }

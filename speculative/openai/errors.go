@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 
 	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/engine"
 )
 
@@ -36,7 +38,7 @@ func (h *handler) refusal(err error, promptField string) error {
 	switch {
 	case errors.Is(err, engine.ErrQueueFull):
 		return errorf(http.StatusTooManyRequests, "rate_limit_exceeded", "%v", err)
-	case errors.Is(err, speculative.ErrContextLength):
+	case errors.Is(err, speculative.ErrContextLength), errors.Is(err, chat.ErrTooLong):
 		return &apiError{status: http.StatusBadRequest, code: "context_length_exceeded", param: promptField, message: err.Error()}
 	case errors.Is(err, speculative.ErrInvalid):
 		return badRequest(err)
@@ -65,7 +67,16 @@ func describe(err error) (status int, body any) {
 	} else if e.status >= http.StatusInternalServerError {
 		kind = "server_error"
 	}
-	return e.status, map[string]any{"error": map[string]any{"message": e.message, "type": kind, "param": orNull(e.param), "code": e.code}}
+	return e.status, map[string]any{"error": map[string]any{"message": shorten(e.message), "type": kind, "param": orNull(shorten(e.param)), "code": e.code}}
+}
+
+// shorten cuts the middle out of a text that quotes much of the request.
+func shorten(text string) string {
+	const kept = 1000
+	if len(text) <= 2*kept {
+		return text
+	}
+	return strings.ToValidUTF8(text[:kept]+" ... "+text[len(text)-kept:], "")
 }
 
 func orNull(text string) *string {

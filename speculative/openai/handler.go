@@ -6,8 +6,7 @@ package openai
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"crypto/subtle"
+	"math"
 	"net/http"
 	"strings"
 	"time"
@@ -19,10 +18,15 @@ import (
 type Options struct {
 	// Model is the name that clients ask for. The default is "eaglet".
 	Model string
-	// APIKey, if set, is the bearer token of every request but those for /health.
+	// APIKey, if set, is the bearer token of every request but those for /health. White space
+	// around it does not count, since no header could carry that.
 	APIKey string
 	// MaxBodyBytes limits a request's body. The default is 8 MiB.
 	MaxBodyBytes int64
+	// MaxBufferBytes limits what requests hold, all together, while they wait: bodies, prompts, and
+	// output that is not streamed. One request may hold half. The default is 256 MiB, or 32 times
+	// MaxBodyBytes if that is more.
+	MaxBufferBytes int64
 	// MaxChoices limits n times the number of prompts. The default is 128. It is lowered
 	// to what the engine can run and queue, since more could never be accepted.
 	MaxChoices int
@@ -39,6 +43,8 @@ type handler struct {
 	opts    Options
 	speller speller
 	created int64
+	memory  memoryBudget
+	lanes   []lane
 }
 
 // NewHandler returns a handler for /v1/chat/completions, /v1/completions, /v1/models,
@@ -54,10 +60,14 @@ func NewHandler(e *engine.Engine, opts Options) http.Handler {
 	info := e.Info()
 	opts.Model = cmp.Or(opts.Model, "eaglet")
 	opts.MaxBodyBytes = positiveOr(opts.MaxBodyBytes, 8<<20)
+	opts.MaxBufferBytes = positiveOr(opts.MaxBufferBytes, 32*min(max(opts.MaxBodyBytes, 8<<20), math.MaxInt64/32))
 	opts.MaxChoices = min(positiveOr(opts.MaxChoices, 128), info.Limits.MaxRunning+info.Limits.MaxQueued)
 	opts.WriteTimeout = positiveOr(opts.WriteTimeout, time.Minute)
 	tokenizer, _ := e.Tokenizer() // without one, prompts of ids still work
-	return &handler{engine: e, info: info, opts: opts, speller: speller{tokenizer}, created: time.Now().Unix()}
+	return &handler{
+		engine: e, info: info, opts: opts, speller: speller{tokenizer}, created: time.Now().Unix(),
+		memory: memoryBudget{limit: opts.MaxBufferBytes}, lanes: newLanes(),
+	}
 }
 
 func positiveOr[T ~int | ~int64](value, fallback T) T {
@@ -97,13 +107,13 @@ func (h *handler) dispatch(out responder, r *http.Request) error {
 func (h *handler) route(path string) (method string, serve endpoint) {
 	switch path {
 	case "/v1/chat/completions":
-		return http.MethodPost, h.chat
+		return http.MethodPost, h.post(h.chat)
 	case "/v1/completions":
-		return http.MethodPost, h.completions
+		return http.MethodPost, h.post(h.completions)
 	case "/tokenize":
-		return http.MethodPost, h.tokenize
+		return http.MethodPost, h.post(h.tokenize)
 	case "/detokenize":
-		return http.MethodPost, h.detokenize
+		return http.MethodPost, h.post(h.detokenize)
 	case "/v1/models":
 		return http.MethodGet, h.listModels
 	case "/health":
@@ -115,16 +125,6 @@ func (h *handler) route(path string) (method string, serve endpoint) {
 		return http.MethodGet, h.showModel
 	}
 	return "", nil
-}
-
-// authorized compares hashes, so that its time does not depend on the key's length either.
-func (h *handler) authorized(r *http.Request) bool {
-	if h.opts.APIKey == "" {
-		return true
-	}
-	scheme, key, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	got, want := sha256.Sum256([]byte(key)), sha256.Sum256([]byte(h.opts.APIKey))
-	return subtle.ConstantTimeCompare(got[:], want[:]) == 1 && strings.EqualFold(scheme, "Bearer")
 }
 
 // health keeps the cause of a failure to itself, since it answers without a key.

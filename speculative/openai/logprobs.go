@@ -2,6 +2,7 @@ package openai
 
 import (
 	"fmt"
+	"slices"
 	"unicode/utf8"
 
 	"github.com/eaglet/eaglet/speculative"
@@ -37,8 +38,12 @@ func (s speller) name(id int) string {
 	return string(name)
 }
 
-type chatLogprobs struct {
-	Content []chosenToken `json:"content"`
+// textBytes returns the length of the tokens' text, which may be many times that of their ids.
+func (s speller) textBytes(ids []int) (size int) {
+	for _, id := range ids {
+		size += len(s.bytes(id))
+	}
+	return size
 }
 
 type chosenToken struct {
@@ -60,38 +65,50 @@ func (s speller) score(id int, logprob float64) scoredToken {
 	return token
 }
 
-func (s speller) chatLogprobs(tokens []speculative.Token) *chatLogprobs {
-	content := make([]chosenToken, len(tokens))
-	for i, token := range tokens {
-		content[i] = chosenToken{s.score(token.ID, token.Logprob), make([]scoredToken, len(token.Top))}
+func (s speller) chatLogprobs(tokens []speculative.Token) members {
+	return members{{"content", list{len(tokens), func(i int) any {
+		token := tokens[i]
+		chosen := chosenToken{s.score(token.ID, token.Logprob), make([]scoredToken, len(token.Top))}
 		for rank, candidate := range token.Top {
-			content[i].Top[rank] = s.score(candidate.ID, candidate.Logprob)
+			chosen.Top[rank] = s.score(candidate.ID, candidate.Logprob)
+		}
+		return chosen
+	}}}}
+}
+
+// completionLogprobs has an entry in each list for each token of the prompt and then of the output.
+func (s speller) completionLogprobs(prompt, output []speculative.Token, offsets []int) members {
+	token := func(i int) speculative.Token {
+		if i < len(prompt) {
+			return prompt[i]
+		}
+		return output[i-len(prompt)]
+	}
+	// A prompt's first token has no score.
+	scores := func(score func(speculative.Token) any) list {
+		return list{len(offsets), func(i int) any {
+			if i == 0 && len(prompt) > 0 {
+				return nil
+			}
+			return score(token(i))
+		}}
+	}
+	return members{
+		{"tokens", list{len(offsets), func(i int) any { return s.name(token(i).ID) }}},
+		{"token_logprobs", scores(func(t speculative.Token) any { return max(t.Logprob, lowestLogprob) })},
+		{"top_logprobs", scores(s.rivals)},
+		{"text_offset", list{len(offsets), func(i int) any { return offsets[i] }}},
+	}
+}
+
+// rivals lists the token among them too, as OpenAI does. Of those with one name, it keeps the likeliest.
+func (s speller) rivals(token speculative.Token) any {
+	top := make(members, 0, len(token.Top)+1)
+	for _, rival := range append(slices.Clip(token.Top), speculative.Candidate{ID: token.ID, Logprob: token.Logprob}) {
+		name := s.name(rival.ID)
+		if !slices.ContainsFunc(top, func(m member) bool { return m.name == name }) {
+			top = append(top, member{name, max(rival.Logprob, lowestLogprob)})
 		}
 	}
-	return &chatLogprobs{content}
-}
-
-// completionLogprobs has an entry in each list for each token.
-type completionLogprobs struct {
-	Tokens   []string             `json:"tokens"`
-	Logprobs []*float64           `json:"token_logprobs"`
-	Top      []map[string]float64 `json:"top_logprobs"`
-	Offsets  []int                `json:"text_offset"`
-}
-
-func newCompletionLogprobs() *completionLogprobs {
-	return &completionLogprobs{[]string{}, []*float64{}, []map[string]float64{}, []int{}}
-}
-
-// add lists the token among its rivals too, as OpenAI does.
-func (l *completionLogprobs) add(s speller, token speculative.Token, offset int) {
-	name, logprob := s.name(token.ID), max(token.Logprob, lowestLogprob)
-	top := map[string]float64{name: logprob}
-	for _, rival := range token.Top {
-		if best, listed := top[s.name(rival.ID)]; !listed || rival.Logprob > best {
-			top[s.name(rival.ID)] = max(rival.Logprob, lowestLogprob)
-		}
-	}
-	l.Tokens, l.Logprobs = append(l.Tokens, name), append(l.Logprobs, &logprob)
-	l.Top, l.Offsets = append(l.Top, top), append(l.Offsets, offset)
+	return top
 }

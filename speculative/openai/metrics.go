@@ -41,7 +41,7 @@ func (h *handler) metrics(out responder, _ *http.Request) error {
 	page.histogram("first_token_seconds", "Time to a request's first token.", m.FirstTokenTime)
 	page.histogram("token_seconds", "Time for each later token.", m.TokenTime)
 	page.histogram("request_seconds", "Time to a request's end.", m.RequestTime)
-	out.whole(http.StatusOK, "text/plain; version=0.0.4; charset=utf-8", page.Bytes())
+	_, _ = out.begin(http.StatusOK, "text/plain; version=0.0.4; charset=utf-8").Write(page.Bytes())
 	return nil
 }
 

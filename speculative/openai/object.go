@@ -1,10 +1,11 @@
 package openai
 
 import (
+	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"iter"
 	"maps"
 	"net/http"
@@ -20,21 +21,19 @@ import (
 type object struct {
 	path   string // such as "messages[2]."
 	fields map[string]json.RawMessage
-	fault  *error
+	*parsing
 }
 
-// readBody also checks the model's name, which a request may leave out.
-func (h *handler) readBody(out responder, r *http.Request) (object, error) {
-	text, err := io.ReadAll(http.MaxBytesReader(out.ResponseWriter, r.Body, h.opts.MaxBodyBytes))
-	if errors.As(err, new(*http.MaxBytesError)) {
-		return object{}, errorf(http.StatusRequestEntityTooLarge, "request_too_large", "the body is over the limit of %d bytes", h.opts.MaxBodyBytes)
-	}
-	if err != nil {
-		return object{}, badRequest(fmt.Errorf("reading the body: %w", err))
-	}
-	body, name := object{fault: new(error)}, h.opts.Model
+// parsing is what the objects of one body share.
+type parsing struct {
+	ctx   context.Context
+	fault error
+}
+
+func parseObject(ctx context.Context, text []byte) (object, error) {
+	body := object{parsing: &parsing{ctx: ctx}}
 	text = pyjson.Text(text)
-	err = json.Unmarshal(text, &body.fields)
+	err := json.Unmarshal(text, &body.fields)
 	switch {
 	case !utf8.Valid(text):
 		return body, errorf(http.StatusBadRequest, "invalid_json", "the body is not UTF-8")
@@ -43,13 +42,20 @@ func (h *handler) readBody(out responder, r *http.Request) (object, error) {
 	case body.fields == nil:
 		return body, errorf(http.StatusBadRequest, "invalid_json", "the body must be a JSON object")
 	}
-	body.read("model", "a string", &name)
-	return body, h.checkModel(name)
+	return body, nil
+}
+
+// failed reports whether reading may stop, because of a fault or because the client has left.
+func (p *parsing) failed() bool {
+	if p.fault == nil && p.ctx.Err() != nil {
+		p.fault = unavailable(p.ctx.Err().Error())
+	}
+	return p.fault != nil
 }
 
 func (o object) refuse(name, code, complaint string) {
-	if *o.fault == nil {
-		*o.fault = &apiError{status: http.StatusBadRequest, code: code, param: o.path + name, message: o.path + name + " " + complaint}
+	if o.fault == nil {
+		o.fault = &apiError{status: http.StatusBadRequest, code: code, param: o.path + name, message: o.path + name + " " + complaint}
 	}
 }
 
@@ -76,7 +82,7 @@ func (o object) require(names ...string) {
 // read decodes a field, which must be what want describes, and reports whether it did.
 func (o object) read(name, want string, into any) bool {
 	defer o.ignore(name)
-	if !o.has(name) {
+	if !o.has(name) || o.failed() {
 		return false
 	}
 	err := json.Unmarshal(o.fields[name], into)
@@ -88,7 +94,7 @@ func (o object) read(name, want string, into any) bool {
 
 // try is read for a field with several forms: it leaves one that has another.
 func (o object) try(name string, into any) bool {
-	if !o.has(name) || json.Unmarshal(o.fields[name], into) != nil {
+	if !o.has(name) || o.failed() || json.Unmarshal(o.fields[name], into) != nil {
 		return false
 	}
 	o.ignore(name)
@@ -100,6 +106,15 @@ func (o object) text(name string) (text string) {
 	return text
 }
 
+// anyText returns a string, or the JSON of any other value.
+func (o object) anyText(name string) (text string) {
+	if !o.try(name, &text) && o.has(name) {
+		text = string(o.fields[name])
+	}
+	o.ignore(name)
+	return text
+}
+
 func (o object) flag(name string) (set bool) {
 	o.read(name, "true or false", &set)
 	return set
@@ -107,20 +122,29 @@ func (o object) flag(name string) (set bool) {
 
 // child returns an object without fields if there is none.
 func (o object) child(name string) object {
-	child := object{path: o.path + name + ".", fault: o.fault}
+	child := object{path: o.path + name + ".", parsing: o.parsing}
 	o.read(name, "an object", &child.fields)
 	return child
 }
 
 // children yields the objects of a list, up to the first fault, and finishes each.
 func (o object) children(name, want string) iter.Seq[object] {
-	var items []json.RawMessage
-	o.read(name, want, &items)
+	text := o.fields[name]
+	if !o.has(name) {
+		text = []byte("[]")
+	}
+	o.ignore(name)
 	return func(yield func(object) bool) {
-		for i, item := range items {
+		items := json.NewDecoder(bytes.NewReader(text))
+		if opening, _ := items.Token(); opening != json.Delim('[') {
+			o.invalid(name, "must be %s", want)
+		}
+		for i := 0; !o.failed() && items.More(); i++ {
 			indexed := fmt.Sprintf("%s[%d]", name, i)
-			child := object{o.path, map[string]json.RawMessage{indexed: item}, o.fault}.child(indexed)
-			if *o.fault != nil || !yield(child) {
+			child := object{path: o.path + indexed + ".", parsing: o.parsing}
+			if items.Decode(&child.fields) != nil {
+				o.invalid(indexed, "must be an object")
+			} else if !yield(child) {
 				return
 			}
 			child.finish()
@@ -138,6 +162,10 @@ func (o object) ignore(names ...string) {
 // only passes fields whose feature is missing, if they have the one value, in JSON, that asks nothing of it.
 func (o object) only(neutral map[string]string) {
 	for _, name := range slices.Sorted(maps.Keys(neutral)) {
+		const longestNeutral = 1024 // more is not worth decoding
+		if len(o.fields[name]) > longestNeutral {
+			o.unsupported(name, "is supported only as "+neutral[name])
+		}
 		var got, want any
 		if !o.read(name, neutral[name], &got) {
 			continue
@@ -153,16 +181,19 @@ func (o object) only(neutral map[string]string) {
 
 // finish refuses any field that was not read.
 func (o object) finish() {
-	for _, name := range slices.Sorted(maps.Keys(o.fields)) {
+	var unread []string
+	for name := range o.fields {
 		if o.has(name) {
-			o.unsupported(name, "is not supported")
-			return
+			unread = append(unread, name)
 		}
+	}
+	if len(unread) > 0 {
+		o.unsupported(slices.Min(unread), "is not supported")
 	}
 }
 
 // err finishes the body, and returns its first fault.
 func (o object) err() error {
 	o.finish()
-	return *o.fault
+	return o.fault
 }

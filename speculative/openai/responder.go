@@ -1,9 +1,8 @@
 package openai
 
 import (
-	"encoding/json"
 	"errors"
-	"fmt"
+	"io"
 	"net/http"
 	"time"
 )
@@ -19,21 +18,29 @@ func (r responder) setDeadline(deadline time.Time) {
 	_ = http.NewResponseController(r.ResponseWriter).SetWriteDeadline(deadline)
 }
 
-// whole sends a complete response. If that fails, there is no one left to tell.
-func (r responder) whole(status int, contentType string, body []byte) {
-	r.setDeadline(time.Now().Add(r.timeout))
+// A timedWriter writes one response or event. Only the time that the client makes it wait counts
+// against the timeout, and not the time to format what is written.
+type timedWriter struct {
+	responder
+	waited time.Duration
+}
+
+func (w *timedWriter) Write(data []byte) (int, error) {
+	start := time.Now()
+	w.setDeadline(start.Add(w.timeout - w.waited))
+	defer func() { w.waited += time.Since(start) }()
+	return w.responder.Write(data)
+}
+
+// begin starts a complete response. If writing it fails, there is no one left to tell.
+func (r responder) begin(status int, contentType string) io.Writer {
 	r.Header().Set("Content-Type", contentType)
 	r.WriteHeader(status)
-	_, _ = r.Write(body)
+	return &timedWriter{responder: r}
 }
 
 func (r responder) json(status int, value any) {
-	body, err := json.Marshal(value)
-	if err != nil {
-		r.fail(err)
-		return
-	}
-	r.whole(status, "application/json", append(body, '\n'))
+	_ = writeJSON(r.begin(status, "application/json"), "", value, "\n")
 }
 
 func (r responder) fail(err error) {
@@ -45,18 +52,19 @@ func (r responder) fail(err error) {
 }
 
 func (r responder) startStream() error {
-	r.Header().Set("Content-Type", "text/event-stream")
 	r.Header().Set("Cache-Control", "no-cache")
 	r.Header().Set("X-Accel-Buffering", "no") // or nginx holds events back
-	return r.flush(nil)
+	if _, err := r.begin(http.StatusOK, "text/event-stream").Write(nil); err != nil {
+		return err
+	}
+	return r.flush()
 }
 
 func (r responder) event(value any) error {
-	data, err := json.Marshal(value)
-	if err != nil {
+	if err := writeJSON(&timedWriter{responder: r}, "data: ", value, "\n\n"); err != nil {
 		return err
 	}
-	return r.flush(fmt.Appendf(nil, "data: %s\n\n", data))
+	return r.flush()
 }
 
 // endStream reports the error that ended the stream, if any. It leaves a deadline
@@ -67,15 +75,11 @@ func (r responder) endStream(err error) {
 			return
 		}
 	}
-	r.setDeadline(time.Now().Add(r.timeout))
-	_, _ = r.Write([]byte("data: [DONE]\n\n"))
+	_, _ = io.WriteString(&timedWriter{responder: r}, "data: [DONE]\n\n")
 }
 
-func (r responder) flush(data []byte) error {
-	r.setDeadline(time.Now().Add(r.timeout))
-	if _, err := r.Write(data); err != nil {
-		return err
-	}
+// flush runs under the deadline of the write before it.
+func (r responder) flush() error {
 	if err := http.NewResponseController(r.ResponseWriter).Flush(); err != nil && !errors.Is(err, http.ErrNotSupported) {
 		return err
 	}

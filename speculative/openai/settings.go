@@ -20,13 +20,14 @@ type settings struct {
 	stream, streamUsage bool
 }
 
-func (h *handler) readSettings(body object) settings {
+func (h *handler) readSettings(r incoming) settings {
+	body := r.body
 	s := settings{n: 1, stream: body.flag("stream"), request: engine.Request{
 		Sampling:  h.readSampling(body),
 		Stop:      readStop(body),
 		IgnoreEnd: body.flag("ignore_eos"),
 		NoDraft:   body.flag("no_draft"),
-		CacheKey:  body.text("cache_salt"),
+		CacheKey:  readCacheKey(r),
 	}}
 	body.integer("n", 1, h.opts.MaxChoices, &s.n)
 
@@ -36,7 +37,7 @@ func (h *handler) readSettings(body object) settings {
 	options.only(map[string]string{"continuous_usage_stats": "false"})
 	options.finish()
 
-	body.ignore("user", "metadata", "store", "service_tier", "safety_identifier", "prompt_cache_key", "prompt_cache_retention", "request_id")
+	body.ignore("metadata", "store", "service_tier", "prompt_cache_key", "prompt_cache_retention", "request_id")
 	body.only(map[string]string{
 		"response_format": `{"type": "text"}`, "best_of": "1", "use_beam_search": "false", "length_penalty": "1",
 		"min_tokens": "0", "stop_token_ids": "[]", "bad_words": "[]", "include_stop_str_in_output": "false",
@@ -44,6 +45,9 @@ func (h *handler) readSettings(body object) settings {
 	})
 	return s
 }
+
+// biasBytes is about what the bias holds, since a map keeps up to half of its slots free.
+func (s settings) biasBytes() int { return 32 * len(s.request.Sampling.Bias) }
 
 // choice returns the request for the i-th of the n choices. The first keeps the seed,
 // so it is the same whatever n is.
@@ -77,10 +81,12 @@ func (h *handler) readSampling(body object) *speculative.Sampling {
 	return &s
 }
 
+// readBias adds to the model's own bias, so that the tokens that it suppresses stay so.
 func (h *handler) readBias(body object) map[int]float32 {
 	var given map[string]float64
 	body.read("logit_bias", "an object from token ids to numbers", &given)
 	bias := make(map[int]float32)
+	maps.Copy(bias, h.info.Defaults.Sampling.Bias)
 	for _, key := range slices.Sorted(maps.Keys(given)) {
 		token, err := strconv.Atoi(key)
 		if err != nil || token < 0 || token >= h.info.Vocabulary {
@@ -91,7 +97,7 @@ func (h *handler) readBias(body object) map[int]float32 {
 			body.invalid("logit_bias", "of token %d is %v; it must be from -100 to 100", token, given[key])
 			break
 		}
-		bias[token] = float32(given[key])
+		bias[token] = h.info.Defaults.Sampling.Bias[token] + float32(given[key])
 	}
 	return bias
 }
@@ -109,8 +115,11 @@ func readSeed(body object) uint64 {
 	return rand.Uint64()
 }
 
-// readStop drops empty strings, which clients send to mean none.
+// readStop drops empty strings, which clients send to mean none. Nil leaves the model's default.
 func readStop(body object) []string {
+	if !body.has("stop") {
+		return nil
+	}
 	stops := make([]string, 1)
 	if !body.try("stop", &stops[0]) {
 		body.read("stop", "a string or a list of strings", &stops)

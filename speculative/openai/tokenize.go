@@ -1,40 +1,45 @@
 package openai
 
 import (
+	"context"
+	"errors"
+	"math"
 	"net/http"
 
 	"github.com/eaglet/eaglet/speculative/chat"
 )
 
-type tokenized struct {
-	Count      int      `json:"count"`
-	MaxContext int      `json:"max_model_len"`
-	Tokens     []int    `json:"tokens"`
-	Names      []string `json:"token_strs"`
+func (h *handler) tokenize(r incoming) (func(responder) error, error) {
+	withNames, field, encode := r.body.flag("return_token_strs"), "prompt", h.encodePrompt
+	if r.body.has("messages") {
+		field, encode = "messages", h.encodeMessages
+	}
+	ids, err := encode(r.Context(), r.body)
+	switch {
+	case errors.Is(err, chat.ErrTooLong), r.Context().Err() != nil && err != nil:
+		return nil, h.refusal(err, field)
+	case errors.As(err, new(*apiError)):
+		return nil, err
+	case err != nil:
+		return nil, badRequest(err)
+	}
+	var names any
+	if withNames && len(ids) > 0 {
+		names = list{len(ids), func(i int) any { return h.speller.name(ids[i]) }}
+	}
+	tokens := list{len(ids), func(i int) any { return ids[i] }}
+	r.held.release() // the body is done with
+	return sendJSON(members{{"count", len(ids)}, {"max_model_len", h.info.MaxContext}, {"tokens", tokens}, {"token_strs", names}}), r.held.grow(bytesOf(ids))
 }
 
-func (h *handler) tokenize(out responder, r *http.Request) error {
-	body, err := h.readBody(out, r)
-	if err != nil {
-		return err
+func sendJSON(value any) func(responder) error {
+	return func(out responder) error {
+		out.json(http.StatusOK, value)
+		return nil
 	}
-	withNames, encode := body.flag("return_token_strs"), h.encodePrompt
-	if body.has("messages") {
-		encode = h.encodeMessages
-	}
-	ids, err := encode(body)
-	if err != nil {
-		return err
-	}
-	response := tokenized{Count: len(ids), MaxContext: h.info.MaxContext, Tokens: append([]int{}, ids...)}
-	for i := 0; withNames && i < len(ids); i++ {
-		response.Names = append(response.Names, h.speller.name(ids[i]))
-	}
-	out.json(http.StatusOK, response)
-	return nil
 }
 
-func (h *handler) encodePrompt(body object) (ids []int, err error) {
+func (h *handler) encodePrompt(ctx context.Context, body object) ([]int, error) {
 	body.require("prompt")
 	text, addSpecial := body.text("prompt"), true
 	body.read("add_special_tokens", "true or false", &addSpecial)
@@ -42,18 +47,13 @@ func (h *handler) encodePrompt(body object) (ids []int, err error) {
 		return nil, err
 	}
 	tokenizer, err := h.engine.Tokenizer()
-	if err == nil && addSpecial {
-		ids, err = tokenizer.Encode(text)
-	} else if err == nil {
-		ids, err = tokenizer.EncodeBare(text)
-	}
 	if err != nil {
-		return nil, badRequest(err)
+		return nil, err
 	}
-	return ids, nil
+	return tokenizer.EncodeContext(ctx, text, chat.EncodeOptions{Bare: !addSpecial})
 }
 
-func (h *handler) encodeMessages(body object) (ids []int, err error) {
+func (h *handler) encodeMessages(ctx context.Context, body object) ([]int, error) {
 	if body.has("prompt") {
 		body.invalid("prompt", "cannot be given with messages")
 	}
@@ -62,37 +62,34 @@ func (h *handler) encodeMessages(body object) (ids []int, err error) {
 		return nil, err
 	}
 	template, err := h.engine.Template()
-	if err == nil {
-		ids, err = template.Encode(messages, opts)
-	}
 	if err != nil {
-		return nil, badRequest(err)
+		return nil, err
 	}
-	return ids, nil
+	// A conversation may be counted even if it does not fit the context. But its template can make
+	// it far longer than its body, so it may have no more tokens than a raw prompt could.
+	return template.EncodeContext(ctx, messages, opts, max(int(min(h.opts.MaxBodyBytes, math.MaxInt32)), h.info.MaxContext))
 }
 
-func (h *handler) detokenize(out responder, r *http.Request) error {
-	body, err := h.readBody(out, r)
-	if err != nil {
-		return err
-	}
+func (h *handler) detokenize(r incoming) (func(responder) error, error) {
+	body := r.body
 	tokenizer, err := h.engine.Tokenizer()
 	if err != nil {
-		return badRequest(err)
+		return nil, badRequest(err)
 	}
 	var given []whole
 	body.require("tokens")
 	body.read("tokens", "a list of token ids", &given)
-	ids, size := body.tokenIDs("tokens", given, max(h.info.Vocabulary, tokenizer.Vocabulary())), int64(0)
-	for _, id := range ids {
-		size += int64(len(tokenizer.TokenBytes(id)))
-	}
-	if size > h.opts.MaxBodyBytes { // a token's text may be many times as long as its id
+	ids := body.tokenIDs("tokens", given, max(h.info.Vocabulary, tokenizer.Vocabulary()))
+	size := h.speller.textBytes(ids)
+	if int64(size) > h.opts.MaxBodyBytes {
 		body.invalid("tokens", "spell %d bytes; the limit is %d", size, h.opts.MaxBodyBytes)
 	}
 	if err := body.err(); err != nil {
-		return err
+		return nil, err
 	}
-	out.json(http.StatusOK, map[string]string{"prompt": tokenizer.NewDecoder(chat.DecoderOptions{Special: true}).Text(ids)})
-	return nil
+	r.held.release() // the body is done with
+	if err := r.held.grow(size); err != nil {
+		return nil, err
+	}
+	return sendJSON(members{{"prompt", joinedText{tokenizer.NewDecoder(chat.DecoderOptions{Special: true}).Text(ids)}}}), nil
 }

@@ -1,0 +1,89 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/chat"
+)
+
+// A Prompt has been rendered and tokenized, and fits the context. Any number of generations may
+// start from it, from any goroutine, without doing that work again.
+type Prompt struct {
+	engine *Engine
+	tokens []int
+	// newReader starts an answer. It returns nil for an engine without a tokenizer.
+	newReader func() tokenReader
+}
+
+// Tokens returns the prompt's ids. They are read-only.
+func (p *Prompt) Tokens() []int { return slices.Clip(p.tokens) }
+
+// ChatPrompt returns the prompt that [Engine.Chat] would run. It stops when ctx ends.
+func (e *Engine) ChatPrompt(ctx context.Context, messages []chat.Message, opts chat.TemplateOptions) (*Prompt, error) {
+	template, err := e.Template()
+	if err != nil {
+		return nil, err
+	}
+	tokens, err := template.EncodeContext(ctx, messages, opts, e.mostTokens())
+	if err != nil {
+		return nil, e.encodingError(ctx, err)
+	}
+	// A parser reads the tools and past calls much later, by when the caller may have changed them.
+	messages, opts.Tools = slices.Clone(messages), slices.Clone(opts.Tools)
+	for i := range messages {
+		messages[i].ToolCalls = slices.Clone(messages[i].ToolCalls)
+	}
+	return e.newPrompt(tokens, func() tokenReader { return template.NewParser(tokens, messages, opts) })
+}
+
+// TextPrompt returns the prompt that [Engine.Generate] would run. It stops when ctx ends.
+func (e *Engine) TextPrompt(ctx context.Context, text string) (*Prompt, error) {
+	tokenizer, err := e.Tokenizer()
+	if err != nil {
+		return nil, err
+	}
+	tokens, err := tokenizer.EncodeContext(ctx, text, chat.EncodeOptions{MaxTokens: e.mostTokens()})
+	if err != nil {
+		return nil, e.encodingError(ctx, err)
+	}
+	return e.TokenPrompt(tokens)
+}
+
+// TokenPrompt returns the prompt that [Engine.GenerateTokens] would run.
+func (e *Engine) TokenPrompt(tokens []int) (*Prompt, error) {
+	if e.scheduler == nil {
+		return nil, errZeroEngine
+	}
+	tokens = slices.Clone(tokens)
+	if e.tokenizer == nil {
+		return e.newPrompt(tokens, func() tokenReader { return nil })
+	}
+	afterPrompt := e.tokenizer.NewDecoder(chat.DecoderOptions{After: tokens})
+	return e.newPrompt(tokens, func() tokenReader { return plainText{new(*afterPrompt)} })
+}
+
+func (e *Engine) newPrompt(tokens []int, newReader func() tokenReader) (*Prompt, error) {
+	if err := e.scheduler.decoder.Check(speculative.Request{Prompt: tokens}); err != nil {
+		return nil, err
+	}
+	return &Prompt{e, tokens, newReader}, nil
+}
+
+// mostTokens is where encoding gives up. It is past the context, so that the error for a
+// prompt that is a little too long can say how long it is.
+func (e *Engine) mostTokens() int { return 2 * min(e.info.MaxContext, math.MaxInt/2) }
+
+func (e *Engine) encodingError(ctx context.Context, err error) error {
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case errors.Is(err, chat.ErrTooLong):
+		return fmt.Errorf("%w: the context is %d tokens: %w", speculative.ErrContextLength, e.info.MaxContext, err)
+	}
+	return invalid(err)
+}

@@ -1,0 +1,97 @@
+package openai
+
+import (
+	"context"
+	"iter"
+	"strings"
+
+	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/chat"
+	"github.com/eaglet/eaglet/speculative/engine"
+)
+
+// A givenPrompt has ids, or else is text.
+type givenPrompt struct {
+	text string
+	ids  []int
+}
+
+// A rawPrompt is what the n choices of a completion's prompt share.
+type rawPrompt struct {
+	*engine.Prompt
+	isText bool
+	// echo is the text before each choice's output, if that is asked for.
+	echo string
+	// continuation has decoded the prompt. It is nil without a tokenizer.
+	continuation *chat.Decoder
+	// scored is the prompt with its logprobs. Only the first choice computes them, and then closes ready.
+	scored []speculative.Token
+	ready  chan struct{}
+}
+
+// newRawPrompt encodes a prompt, and reserves the memory for all that will be made from it.
+func (h *handler) newRawPrompt(r incoming, given givenPrompt, echo bool, settings engine.Request) (*rawPrompt, error) {
+	p := &rawPrompt{isText: given.ids == nil, ready: make(chan struct{})}
+	var err error
+	if p.isText {
+		p.Prompt, err = h.engine.TextPrompt(r.Context(), given.text)
+	} else {
+		p.Prompt, err = h.engine.TokenPrompt(given.ids)
+	}
+	if err != nil {
+		return nil, h.refusal(err, "prompt")
+	}
+	size, tokenizer := bytesOf(p.Tokens()), h.speller.tokenizer
+	if settings.PromptLogprobs {
+		size += scoredBytes(len(p.Tokens()), settings.TopLogprobs)
+	}
+	if echo {
+		size += h.speller.textBytes(given.ids)
+	}
+	if err := r.held.grow(size); err != nil || tokenizer == nil {
+		return p, err
+	}
+	if echo {
+		p.echo = given.text + completeText(tokenizer, given.ids)
+	}
+	if settings.Logprobs {
+		p.continuation = tokenizer.NewDecoder(chat.DecoderOptions{After: p.Tokens()})
+	}
+	return p, nil
+}
+
+// completeText leaves out a character that ids end within, since the output completes it.
+func completeText(tokenizer *chat.Tokenizer, ids []int) string {
+	var text strings.Builder
+	decoder := tokenizer.NewDecoder(chat.DecoderOptions{Special: true})
+	for _, id := range ids {
+		text.WriteString(decoder.Next(id))
+	}
+	return text.String()
+}
+
+// generator returns what runs the i-th choice. If the prompt is to be scored, no delta comes before it has been.
+func (p *rawPrompt) generator(i int) generator {
+	return func(ctx context.Context, req engine.Request) iter.Seq2[engine.Delta, error] {
+		waits := req.PromptLogprobs
+		req.PromptLogprobs = waits && i == 0
+		return func(yield func(engine.Delta, error) bool) {
+			for delta, err := range p.Generate(ctx, req) {
+				if delta.PromptLogprobs != nil {
+					p.scored = delta.PromptLogprobs
+					close(p.ready)
+				}
+				if waits && err == nil {
+					select {
+					case <-p.ready:
+					case <-ctx.Done():
+						return
+					}
+				}
+				if !yield(delta, err) {
+					return
+				}
+			}
+		}
+	}
+}

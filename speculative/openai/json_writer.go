@@ -1,0 +1,107 @@
+package openai
+
+import (
+	"encoding/json"
+	"io"
+	"strconv"
+	"unicode/utf8"
+)
+
+// A response can be hundreds of times as large as what it is made from, so it is described by
+// these types and written in pieces. Any other value is left to encoding/json.
+type (
+	// members is an object.
+	members []member
+	member  struct {
+		name  string
+		value any
+	}
+	// A list makes each element only when it is written.
+	list struct {
+		length  int
+		element func(i int) any
+	}
+	// joinedText is one string, given in parts.
+	joinedText []string
+)
+
+// pieceBytes is about the most that is held before it is written.
+const pieceBytes = 32 << 10
+
+// A jsonWriter stops at its first error.
+type jsonWriter struct {
+	out    io.Writer
+	buffer []byte
+	err    error
+}
+
+// writeJSON writes value between two texts.
+func writeJSON(out io.Writer, before string, value any, after string) error {
+	w := jsonWriter{out: out, buffer: append(make([]byte, 0, 512), before...)}
+	w.value(value)
+	w.buffer = append(w.buffer, after...)
+	w.flush(0)
+	return w.err
+}
+
+func (w *jsonWriter) value(value any) {
+	switch v := value.(type) {
+	case members:
+		w.each('{', '}', len(v), func(i int) {
+			w.buffer = append(append(w.buffer, w.marshal(v[i].name)...), ':')
+			w.value(v[i].value)
+		})
+	case list:
+		w.each('[', ']', v.length, func(i int) { w.value(v.element(i)) })
+	case joinedText:
+		w.buffer = append(w.buffer, '"')
+		for _, part := range v {
+			w.text(part)
+		}
+		w.buffer = append(w.buffer, '"')
+	case int:
+		w.buffer = strconv.AppendInt(w.buffer, int64(v), 10)
+	default:
+		w.buffer = append(w.buffer, w.marshal(v)...)
+	}
+}
+
+func (w *jsonWriter) each(opening, closing byte, count int, write func(i int)) {
+	w.buffer = append(w.buffer, opening)
+	for i := 0; i < count && w.err == nil; i++ {
+		if i > 0 {
+			w.buffer = append(w.buffer, ',')
+		}
+		write(i)
+		w.flush(pieceBytes)
+	}
+	w.buffer = append(w.buffer, closing)
+}
+
+// text writes valid UTF-8 as the inside of a string.
+func (w *jsonWriter) text(text string) {
+	for text != "" && w.err == nil {
+		end := min(len(text), pieceBytes)
+		for end < len(text) && !utf8.RuneStart(text[end]) {
+			end++
+		}
+		quoted, _ := json.Marshal(text[:end]) // a string cannot fail
+		w.buffer, text = append(w.buffer, quoted[1:len(quoted)-1]...), text[end:]
+		w.flush(pieceBytes)
+	}
+}
+
+func (w *jsonWriter) marshal(value any) (data []byte) {
+	if w.err == nil {
+		data, w.err = json.Marshal(value)
+	}
+	return data
+}
+
+// flush writes the buffer if it has at least so many bytes.
+func (w *jsonWriter) flush(least int) {
+	if len(w.buffer) >= least && w.err == nil {
+		_, w.err = w.out.Write(w.buffer)
+		w.buffer = w.buffer[:0]
+	}
+}

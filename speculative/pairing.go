@@ -1,0 +1,42 @@
+package speculative
+
+import (
+	"context"
+	"log/slog"
+	"math"
+)
+
+// A pairing judges whether a draft suits its target, by how often its first proposal is
+// accepted over all of a decoder's requests.
+type pairing struct {
+	requests int
+	// rounds and accepted are weighted, so that no request counts for more than roundsPerRequest.
+	rounds, accepted float64
+	warned           bool
+}
+
+const (
+	// weakestAcceptance is the least that a draft manages, on average, if it is wired correctly.
+	weakestAcceptance = 0.3
+	// A sound draft can fail on every token of one text, such as one in a language that it was
+	// not trained on. With this weight, it takes at least four requests to show a collapse.
+	roundsPerRequest = 3
+)
+
+// add counts a request that has ended, and warns once if acceptance has collapsed.
+func (p *pairing) add(ctx context.Context, request Stats, logger *slog.Logger) {
+	if request.DraftRounds == 0 || p.warned {
+		return
+	}
+	weight := float64(min(request.DraftRounds, roundsPerRequest))
+	p.requests, p.rounds = p.requests+1, p.rounds+weight
+	p.accepted += weight * ratio(request.AcceptedAt[0], request.DraftRounds)
+
+	expected := weakestAcceptance * p.rounds
+	deviation := math.Sqrt(expected * (1 - weakestAcceptance))
+	if p.warned = p.accepted < expected-2*deviation; p.warned {
+		logger.WarnContext(ctx,
+			"draft acceptance has collapsed; the output is still exact, but check that the draft was made for this model and this kind of text, and an EAGLE head's taps and rope_theta",
+			"requests", p.requests, "first_token_acceptance", math.Round(100*p.accepted/p.rounds)/100)
+	}
+}

@@ -35,14 +35,14 @@ package backend
 
 import (
 	"context"
-	"errors"
 	"sync"
 
+	"github.com/eaglet/eaglet/internal/guard"
 	"github.com/eaglet/eaglet/quant"
 )
 
 // ErrFault marks memory that could not be read, as when a mapped file is cut short.
-var ErrFault = errors.New("memory fault")
+var ErrFault = guard.ErrFault
 
 // A Backend runs operations on one device. It is not safe for concurrent use:
 // goroutines that share one hold its lock from their first operation to their Sync.

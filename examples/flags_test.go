@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/eaglet/eaglet/internal/contract"
+	"github.com/eaglet/eaglet/internal/testkit/contract"
 )
 
 func TestEveryFlagIsKept(t *testing.T) {
@@ -23,5 +23,5 @@ func TestEveryFlagIsKept(t *testing.T) {
 			flags = append(flags, program+" "+match[1])
 		}
 	}
-	require.NoError(t, contract.Check("../internal/contract/flags.txt", flags))
+	require.NoError(t, contract.Check("../internal/testkit/contract/flags.txt", flags))
 }

@@ -15,9 +15,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/eaglet/eaglet/internal/fixture"
-	"github.com/eaglet/eaglet/internal/hub"
-	"github.com/eaglet/eaglet/internal/mpitest"
+	"github.com/eaglet/eaglet/internal/testkit/fixture"
+	"github.com/eaglet/eaglet/internal/testkit/mpitest"
+	"github.com/eaglet/eaglet/speculative/engine"
 )
 
 // A cluster is a launcher, and the hosts that it starts ranks on.
@@ -100,8 +100,8 @@ func (s server) answers(t *testing.T) (answers [2]answer) {
 
 func TestMPIServesSmolLM2AsOneProcessDoes(t *testing.T) {
 	mpitest.MPICH.Path(t, "bin/mpiexec")
-	fixture.Download(t) // the default draft
-	_, err := hub.Resolve(t.Context(), "HuggingFaceTB/SmolLM2-1.7B-Instruct", hub.Options{})
+	fixture.Download(t, engine.Resolve, fixture.SmolLM2) // the default draft
+	_, err := engine.Resolve(t.Context(), "HuggingFaceTB/SmolLM2-1.7B-Instruct", engine.HubOptions{})
 	require.NoError(t, err)
 
 	// A fixed depth makes the draft's counts repeat.

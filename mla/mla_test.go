@@ -9,7 +9,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/cpu"
-	"github.com/eaglet/eaglet/internal/fixture"
+	"github.com/eaglet/eaglet/internal/testkit/fixture"
 	"github.com/eaglet/eaglet/mla"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/rope"

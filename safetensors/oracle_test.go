@@ -14,7 +14,7 @@ import (
 	"github.com/eaglet/eaglet/safetensors"
 )
 
-// Python wrote these, through internal/oracle/safetensors_fixtures.py.
+// Python wrote these, through internal/testkit/oracle/safetensors_fixtures.py.
 const (
 	allTypesFile  = "testdata/all_types.safetensors"
 	shardedFolder = "testdata/sharded"

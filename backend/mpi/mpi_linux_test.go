@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/eaglet/eaglet/internal/mpitest"
+	"github.com/eaglet/eaglet/internal/testkit/mpitest"
 )
 
 type installation struct {

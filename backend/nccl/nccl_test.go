@@ -16,8 +16,8 @@ import (
 	"github.com/eaglet/eaglet/backend/nccl"
 	"github.com/eaglet/eaglet/backend/parallel"
 	"github.com/eaglet/eaglet/backend/parallel/paralleltest"
-	"github.com/eaglet/eaglet/internal/fixture"
 	"github.com/eaglet/eaglet/internal/gpu/standin"
+	"github.com/eaglet/eaglet/internal/testkit/fixture"
 )
 
 func TestConforms(t *testing.T) {

@@ -7,8 +7,8 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/parallel"
-	"github.com/eaglet/eaglet/internal/fixture"
-	"github.com/eaglet/eaglet/internal/shard"
+	"github.com/eaglet/eaglet/backend/placement"
+	"github.com/eaglet/eaglet/internal/testkit/fixture"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -23,8 +23,8 @@ func TestEveryRankHoldsTheSameBitsOfASum(t *testing.T) {
 	identity, err := quant.FromFloats(ones, outputs, quant.F32)
 	require.NoError(t, err)
 	b := fixture.Group(t, parallel.Options{Layout: parallel.Layout{Tensor: ranks}})
-	product := func(x backend.Tensor, m quant.Matrix, split shard.Split) (backend.Tensor, []float32) {
-		w, err := shard.GroupOf(b).LoadShare(m, backend.LoadOptions{}, shard.Share{Split: split})
+	product := func(x backend.Tensor, m quant.Matrix, split placement.Split) (backend.Tensor, []float32) {
+		w, err := placement.GroupOf(b).LoadShare(m, backend.LoadOptions{}, placement.Share{Split: split})
 		require.NoError(t, err)
 		y, values := b.Alloc(rows, outputs), make([]float32, rows*outputs)
 		b.MatMul(x, backend.Product{Dst: y, Weight: w})
@@ -33,14 +33,14 @@ func TestEveryRankHoldsTheSameBitsOfASum(t *testing.T) {
 	}
 	x := b.Alloc(rows, inputs)
 	b.Write(x, randomValues(rows*inputs))
-	sum, first := product(x, randomMatrix(t, outputs, ranks*inputs), shard.Inputs)
-	_, all := product(sum, identity, shard.Table)
+	sum, first := product(x, randomMatrix(t, outputs, ranks*inputs), placement.Inputs)
+	_, all := product(sum, identity, placement.Table)
 	require.Equal(t, first, all)
 }
 
 func TestPieceTokensDividesAPass(t *testing.T) {
 	for pieceTokens, want := range map[int]int{0: 3, 6: 2, 13: 1} {
 		b := fixture.Group(t, parallel.Options{Layout: parallel.Layout{Pipeline: 2}, PieceTokens: pieceTokens})
-		require.Equal(t, want, shard.GroupOf(b).Pieces(12), "pieces of %d", pieceTokens)
+		require.Equal(t, want, placement.GroupOf(b).Pieces(12), "pieces of %d", pieceTokens)
 	}
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend/backendtest"
 	"github.com/eaglet/eaglet/backend/parallel"
-	"github.com/eaglet/eaglet/internal/fixture"
+	"github.com/eaglet/eaglet/internal/testkit/fixture"
 )
 
 // Weights go to the last stage, so every tensor and every fault crosses between ranks.

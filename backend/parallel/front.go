@@ -12,7 +12,7 @@ import (
 	"sync"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/internal/shard"
+	"github.com/eaglet/eaglet/backend/placement"
 )
 
 // A front is the backend that a model sees. It records a program for each stage.
@@ -22,7 +22,7 @@ type front struct {
 	pieceTokens int
 	crew        *crew // nil if dry
 	devices     []device
-	usage       []shard.Usage
+	usage       []placement.Usage
 
 	programs             []program
 	bufferIDs, handleIDs numbers
@@ -45,7 +45,7 @@ func newFront(opts Options, c *crew, devices []device) backend.Backend {
 	layout := opts.Layout.filled()
 	f := &front{layout: layout, pieceTokens: processorPiece, crew: c, devices: devices, programs: make([]program, layout.Pipeline)}
 	for rank := range layout.Ranks() {
-		f.usage = append(f.usage, shard.Usage{Stage: rank / layout.Tensor})
+		f.usage = append(f.usage, placement.Usage{Stage: rank / layout.Tensor})
 	}
 	if devices[0].Bounded {
 		f.pieceTokens = cardPiece

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/internal/shard"
+	"github.com/eaglet/eaglet/backend/placement"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -84,10 +84,10 @@ func construct[R backend.Resource](f *front, emit func() (R, error)) (nothing R,
 }
 
 func (f *front) Load(m quant.Matrix, opts backend.LoadOptions) (backend.Weight, error) {
-	return construct(f, func() (backend.Weight, error) { return f.queueLoad(m, opts, shard.Share{Stage: f.lastStage()}) })
+	return construct(f, func() (backend.Weight, error) { return f.queueLoad(m, opts, placement.Share{Stage: f.lastStage()}) })
 }
 
-func (f *front) LoadShare(m quant.Matrix, opts backend.LoadOptions, share shard.Share) (backend.Weight, error) {
+func (f *front) LoadShare(m quant.Matrix, opts backend.LoadOptions, share placement.Share) (backend.Weight, error) {
 	// A batch keeps all ranks busy, and is short enough for a slow disk to beat the timeout.
 	const batchBytes, batchLoads = 256 << 20, 4096
 	if opts.Copy || f.unsentBytes >= batchBytes*int64(f.layout.Tensor) || len(f.unsent) >= batchLoads {
@@ -106,7 +106,7 @@ func (f *front) LoadShare(m quant.Matrix, opts backend.LoadOptions, share shard.
 	return w, nil
 }
 
-func (f *front) queueLoad(m quant.Matrix, opts backend.LoadOptions, share shard.Share) (backend.Weight, error) {
+func (f *front) queueLoad(m quant.Matrix, opts backend.LoadOptions, share placement.Share) (backend.Weight, error) {
 	if err := cmp.Or(m.Check(), opts.Activations.Check(), checkPacking(opts.Quantize), f.checkShare(share, m)); err != nil {
 		return nil, err
 	}
@@ -153,13 +153,13 @@ func checkPacking(format quant.Format) error {
 	return nil
 }
 
-func (f *front) checkShare(s shard.Share, m quant.Matrix) error {
+func (f *front) checkShare(s placement.Share, m quant.Matrix) error {
 	length := m.Cols
-	if s.Split == shard.Outputs {
+	if s.Split == placement.Outputs {
 		length = m.Rows
 	}
-	if s.Stage < 0 || s.Stage > f.lastStage() || s.Split < shard.Whole || s.Split > shard.Table || s.Heads < 0 || length%max(s.Heads, 1) != 0 ||
-		s.Expert < 0 || s.Expert >= max(s.Experts, 1) || s.Split == shard.Entries && m.Rows != 1 || s.Split != shard.Whole && m.Pitch != 0 {
+	if s.Stage < 0 || s.Stage > f.lastStage() || s.Split < placement.Whole || s.Split > placement.Table || s.Heads < 0 || length%max(s.Heads, 1) != 0 ||
+		s.Expert < 0 || s.Expert >= max(s.Experts, 1) || s.Split == placement.Entries && m.Rows != 1 || s.Split != placement.Whole && m.Pitch != 0 {
 		return fmt.Errorf("the share %+v does not fit a matrix of %d by %d at %v", s, m.Rows, m.Cols, f.layout)
 	}
 	return nil

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/internal/shard"
+	"github.com/eaglet/eaglet/backend/placement"
 	"github.com/eaglet/eaglet/safetensors"
 )
 
@@ -28,11 +28,11 @@ func frontOf(b backend.Backend) *front {
 	return f
 }
 
-var _ shard.Group = (*front)(nil)
+var _ placement.Group = (*front)(nil)
 
 func (f *front) Dry() bool { return f.crew == nil }
 
-func (f *front) Layout() shard.Layout { return shard.Layout(f.layout.filled()) }
+func (f *front) Layout() placement.Layout { return placement.Layout(f.layout.filled()) }
 
 func (f *front) Err() error {
 	if f.Dry() {
@@ -41,7 +41,7 @@ func (f *front) Err() error {
 	return f.failure()
 }
 
-func (f *front) Usage() []shard.Usage {
+func (f *front) Usage() []placement.Usage {
 	usage := slices.Clone(f.usage)
 	for rank := range usage {
 		usage[rank].Bounded, usage[rank].Free = f.devices[rank].Bounded, f.devices[rank].free

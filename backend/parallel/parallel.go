@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/internal/shard"
+	"github.com/eaglet/eaglet/backend/placement"
 )
 
 // ErrRankFailed marks a rank that died, stalled, or had a fault while others depended on it.
@@ -52,7 +52,7 @@ func (o Options) check() error {
 // whole to each rank of the last stage. A fault that only a rank can see does not stop the other stages' work.
 func New(ctx context.Context, opts Options, ranks ...Rank) (backend.Backend, error) {
 	if len(ranks) == 1 {
-		if dry, ok := ranks[0].Backend.(shard.Dry); ok {
+		if dry, ok := ranks[0].Backend.(placement.Dry); ok {
 			return newDry(opts, dry)
 		}
 	}
@@ -66,7 +66,7 @@ func New(ctx context.Context, opts Options, ranks ...Rank) (backend.Backend, err
 	return newFront(opts, c, devices), nil
 }
 
-func newDry(opts Options, dry shard.Dry) (backend.Backend, error) {
+func newDry(opts Options, dry placement.Dry) (backend.Backend, error) {
 	if err := opts.check(); err != nil {
 		return nil, err
 	}

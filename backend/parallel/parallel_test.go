@@ -14,8 +14,8 @@ import (
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/cpu"
 	"github.com/eaglet/eaglet/backend/parallel"
-	"github.com/eaglet/eaglet/internal/fixture"
-	"github.com/eaglet/eaglet/internal/shard"
+	"github.com/eaglet/eaglet/backend/placement"
+	"github.com/eaglet/eaglet/internal/testkit/fixture"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/safetensors"
 )
@@ -58,7 +58,7 @@ func TestRanksSumInRankOrderHoweverManyRows(t *testing.T) {
 
 	members, tallies := fixture.TalliedRanks(t, ranks)
 	b := fixture.Group(t, parallel.Options{Layout: parallel.Layout{Tensor: ranks}}, members...)
-	w, err := shard.GroupOf(b).LoadShare(m, backend.LoadOptions{}, shard.Share{Split: shard.Inputs})
+	w, err := placement.GroupOf(b).LoadShare(m, backend.LoadOptions{}, placement.Share{Split: placement.Inputs})
 	require.NoError(t, err)
 	require.Equal(t, want, product(b, w, manyRows))
 	require.EqualValues(t, 4*outputs*(manyRows-17+3*17), tallies[0].Sent)
@@ -71,7 +71,7 @@ func TestExpertsThatCannotBeSlicedAreRefused(t *testing.T) {
 		"would cut a quantization group of 64": {Format: quant.FP8, Group: 64},
 	} {
 		b := fixture.Group(t, parallel.Options{Layout: parallel.Layout{Tensor: 2}})
-		_, err := shard.GroupOf(b).LoadShare(randomMatrix(t, 8, 64), backend.LoadOptions{Activations: activations}, shard.Share{Split: shard.Inputs, Experts: 2})
+		_, err := placement.GroupOf(b).LoadShare(randomMatrix(t, 8, 64), backend.LoadOptions{Activations: activations}, placement.Share{Split: placement.Inputs, Experts: 2})
 		require.NoError(t, err)
 		require.ErrorContains(t, b.Sync(t.Context()), says)
 	}
@@ -87,7 +87,7 @@ func TestStages(t *testing.T) {
 		{parallel.Layout{Pipeline: 7}, []int{8, 9, 9, 9, 9, 9, 8}},
 		{parallel.Layout{StageLayers: []int{60, 1}}, []int{60, 1}},
 	} {
-		got, err := shard.LayoutOf(fixture.Group(t, parallel.Options{Layout: c.layout})).Stages(61)
+		got, err := placement.LayoutOf(fixture.Group(t, parallel.Options{Layout: c.layout})).Stages(61)
 		require.NoError(t, err)
 		require.Equal(t, c.want, got)
 	}
@@ -142,7 +142,7 @@ func TestAnIdleGroupOutlivesItsTimeout(t *testing.T) {
 	case <-parallel.Done(b):
 	case <-ctx.Done():
 	}
-	require.NoError(t, shard.GroupOf(b).Err())
+	require.NoError(t, placement.GroupOf(b).Err())
 }
 
 func TestAnotherHostsFilesMustBeTheSame(t *testing.T) {
@@ -151,7 +151,7 @@ func TestAnotherHostsFilesMustBeTheSame(t *testing.T) {
 	files, err := safetensors.Open(dir)
 	require.NoError(t, err)
 	defer func() { require.NoError(t, files.Close()) }()
-	group := shard.GroupOf(fixture.ServedGroup(t, parallel.Options{Layout: parallel.Layout{Tensor: 2}}))
+	group := placement.GroupOf(fixture.ServedGroup(t, parallel.Options{Layout: parallel.Layout{Tensor: 2}}))
 
 	_, err = group.Attach(other, files)
 	require.ErrorContains(t, err, "rank 1: every host needs the same checkpoint at the same path: the tensors in "+other+" differ")

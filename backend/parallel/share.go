@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/internal/shard"
+	"github.com/eaglet/eaglet/backend/placement"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -59,7 +59,7 @@ func evenSpan(length, i, parts int) span {
 
 // A division is a weight that is to be cut.
 type division struct {
-	shard.Share
+	placement.Share
 	matrix quant.Matrix
 	// packing is the format that it takes at load, if any.
 	packing   quant.Format
@@ -67,8 +67,8 @@ type division struct {
 	reordered bool
 }
 
-func newDivision(m quant.Matrix, opts backend.LoadOptions, share shard.Share) division {
-	return division{share, m, packingOf(m, opts.Quantize), opts.Activations, share.Split == shard.Inputs && m.ColumnOrder() != nil}
+func newDivision(m quant.Matrix, opts backend.LoadOptions, share placement.Share) division {
+	return division{share, m, packingOf(m, opts.Quantize), opts.Activations, share.Split == placement.Inputs && m.ColumnOrder() != nil}
 }
 
 func packingOf(m quant.Matrix, quantize quant.Format) quant.Format {
@@ -82,7 +82,7 @@ func packingOf(m quant.Matrix, quantize quant.Format) quant.Format {
 // Packing and rounding then see the groups that they would on one device.
 func (d division) spreads(ranks int) bool {
 	cutsPacking := d.matrix.Cols/ranks%max(groupOf(d.packing), 1) != 0
-	return d.Split == shard.Inputs && d.Experts == 0 && (d.Exact || cutsPacking || d.rounding.Format != "" || d.reordered)
+	return d.Split == placement.Inputs && d.Experts == 0 && (d.Exact || cutsPacking || d.rounding.Format != "" || d.reordered)
 }
 
 // staysApart reports whether the weight is in an expert that goes whole to one rank.
@@ -94,7 +94,7 @@ func (d division) staysApart(wholeExperts bool) bool {
 func (d division) axis(ranks int) (length, unit int) {
 	rows, cols := d.matrix.PartUnits()
 	switch {
-	case d.Split == shard.Outputs:
+	case d.Split == placement.Outputs:
 		return d.matrix.Rows, rows
 	case d.spreads(ranks):
 		return d.matrix.Cols, 1
@@ -115,7 +115,7 @@ func (d division) axis(ranks int) (length, unit int) {
 // obstacle returns why so many ranks cannot divide the weight, or "".
 func (d division) obstacle(ranks int, wholeExperts bool) string {
 	switch {
-	case ranks == 1 || d.Split == shard.Whole || d.Split == shard.Table || d.staysApart(wholeExperts):
+	case ranks == 1 || d.Split == placement.Whole || d.Split == placement.Table || d.staysApart(wholeExperts):
 		return ""
 	case d.Shared && d.Heads > 0 && ranks%d.Heads == 0:
 		ranks = d.Heads
@@ -128,7 +128,7 @@ func (d division) obstacle(ranks int, wholeExperts bool) string {
 		return fmt.Sprintf("its width is %d", length)
 	case ranks > 1 && length/ranks%unit != 0:
 		return fmt.Sprintf("%d of its %d values for each would cut a quantization group of %d", length/ranks, length, unit)
-	case d.Split != shard.Inputs || d.spreads(ranks):
+	case d.Split != placement.Inputs || d.spreads(ranks):
 		return ""
 	case d.reordered:
 		return "its quantization groups are scattered over its columns"
@@ -147,9 +147,9 @@ func (d division) shape(layout Layout) (rows, cols int) {
 	}
 	switch {
 	case d.staysApart(layout.Expert > 1):
-	case d.Split == shard.Outputs:
+	case d.Split == placement.Outputs:
 		rows = own(rows)
-	case d.Split == shard.Entries || d.Split == shard.Inputs:
+	case d.Split == placement.Entries || d.Split == placement.Inputs:
 		cols = own(cols)
 	}
 	return rows, cols
@@ -160,7 +160,7 @@ func (d division) cut(layout Layout) cut {
 	ranks, all := layout.Tensor, span{0, d.matrix.Rows}
 	c := cut{Parts: slices.Repeat([]span{all}, ranks)}
 	switch {
-	case ranks == 1 || d.Split == shard.Whole:
+	case ranks == 1 || d.Split == placement.Whole:
 	case d.staysApart(layout.Expert > 1):
 		for i := range c.Parts {
 			if own := evenSpan(d.Experts, i, ranks); d.Expert < own.From || d.Expert >= own.To {
@@ -171,7 +171,7 @@ func (d division) cut(layout Layout) cut {
 	case d.spreads(ranks):
 		c.Use = spread
 		d.cutRows(c.Parts)
-	case d.Split == shard.Table:
+	case d.Split == placement.Table:
 		if d.cutRows(c.Parts) {
 			c.Use = gathered
 		}
@@ -181,7 +181,7 @@ func (d division) cut(layout Layout) cut {
 		for i := range c.Parts {
 			c.Parts[i] = evenSpan(length, i*distinct/ranks, distinct)
 		}
-		if c.ByColumns = d.Split != shard.Outputs; d.Split == shard.Inputs {
+		if c.ByColumns = d.Split != placement.Outputs; d.Split == placement.Inputs {
 			c.Use = summed
 		}
 	}

@@ -5,7 +5,7 @@ import (
 	"math"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/internal/shard"
+	"github.com/eaglet/eaglet/backend/placement"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -45,7 +45,7 @@ func (d division) sizes(c cut) []int64 {
 	return sizes
 }
 
-func (f *front) usageOf(stage int) []shard.Usage {
+func (f *front) usageOf(stage int) []placement.Usage {
 	return f.usage[stage*f.layout.Tensor:][:f.layout.Tensor]
 }
 
@@ -87,7 +87,7 @@ func trafficOf(script backend.Script, layout backend.StateLayout) (bytes int64) 
 }
 
 // workOf is usageOf if work is counted, and otherwise empty.
-func (f *front) workOf(stage int) []shard.Usage {
+func (f *front) workOf(stage int) []placement.Usage {
 	if f.crew != nil || f.err != nil || f.refusal != nil {
 		return nil
 	}

@@ -5,7 +5,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/parallel"
-	"github.com/eaglet/eaglet/internal/shard"
+	"github.com/eaglet/eaglet/backend/placement"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -30,7 +30,7 @@ func (r *report) timeSumsOn(ctx context.Context, t *table, b backend.Backend, l 
 	if err != nil {
 		return err
 	}
-	weight, _ := m.Hold(shard.GroupOf(b).LoadShare(matrix, backend.LoadOptions{}, shard.Share{Split: shard.Inputs})).(backend.Weight)
+	weight, _ := m.Hold(placement.GroupOf(b).LoadShare(matrix, backend.LoadOptions{}, placement.Share{Split: placement.Inputs})).(backend.Weight)
 	for _, tokens := range []int{1, 4, r.promptTokens} {
 		x, sum, copied := m.Gaussian(tokens, inputs), m.Tensor(tokens, s.Hidden), m.Tensor(tokens, s.Hidden)
 		calls := max(r.calls/tokens, 1)

@@ -11,9 +11,10 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/cpu"
-	"github.com/eaglet/eaglet/internal/fixture"
+	"github.com/eaglet/eaglet/internal/testkit/fixture"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/engine"
 	"github.com/eaglet/eaglet/speculative/target"
 )
 
@@ -109,7 +110,7 @@ func TestModelsAgreeWithTheCPU(t *testing.T) {
 
 // Trained weights have outliers, which random ones lack, and which 16 bits must hold.
 func TestSmolLM2AgreesWithTransformers(t *testing.T) {
-	dir := fixture.Download(t)
+	dir := fixture.Download(t, engine.Resolve, fixture.SmolLM2)
 	want := fixture.JSON[struct {
 		Cases []struct {
 			Prompt   []int `json:"prompt_tokens"`

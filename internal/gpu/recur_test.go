@@ -10,8 +10,8 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/cpu"
-	"github.com/eaglet/eaglet/internal/fixture"
 	"github.com/eaglet/eaglet/internal/gpu/driver"
+	"github.com/eaglet/eaglet/internal/testkit/fixture"
 	"github.com/eaglet/eaglet/quant"
 )
 

@@ -11,8 +11,8 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/parallel"
-	"github.com/eaglet/eaglet/internal/fixture"
-	"github.com/eaglet/eaglet/internal/shard"
+	"github.com/eaglet/eaglet/backend/placement"
+	"github.com/eaglet/eaglet/internal/testkit/fixture"
 	"github.com/eaglet/eaglet/speculative"
 )
 
@@ -52,7 +52,7 @@ func TestAStalledRankFailsAllByTheDeadline(t *testing.T) {
 				round, generations := startRounds(t, model, speculative.Options{},
 					speculative.Request{Prompt: prompt(model, 2)}, speculative.Request{Prompt: prompt(model, 3)})
 				round()
-				require.NoError(t, shard.GroupOf(b).Err())
+				require.NoError(t, placement.GroupOf(b).Err())
 
 				stalled.armed.Store(true)
 				overdue := time.AfterFunc(3*timeout, letGo)

@@ -2,13 +2,15 @@
 package guard
 
 import (
+	"errors"
 	"fmt"
 	"runtime/debug"
-
-	"github.com/eaglet/eaglet/backend"
 )
 
-// Run returns a panic in work as an error, and a read of a mapped file that was cut short as [backend.ErrFault].
+// ErrFault marks memory that could not be read.
+var ErrFault = errors.New("memory fault")
+
+// Run returns a panic in work as an error, and a read of a mapped file that was cut short as [ErrFault].
 func Run(work func()) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() { err = ErrorOf(recover()) }()
@@ -22,7 +24,7 @@ func ErrorOf(cause any) error {
 	case nil:
 		return nil
 	case interface{ Addr() uintptr }:
-		return fmt.Errorf("%w while reading weights", backend.ErrFault)
+		return fmt.Errorf("%w while reading weights", ErrFault)
 	}
 	return fmt.Errorf("panic: %v", cause)
 }

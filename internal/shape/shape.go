@@ -1,14 +1,10 @@
 // Package shape checks the weights that a block is given.
 package shape
 
-import (
-	"fmt"
-
-	"github.com/eaglet/eaglet/backend"
-)
+import "fmt"
 
 // Check returns an error with the given name unless the weight exists and has this shape.
-func Check(name string, w backend.Weight, rows, cols int) error {
+func Check(name string, w interface{ Shape() (rows, cols int) }, rows, cols int) error {
 	if w == nil {
 		return fmt.Errorf("weight %s is missing", name)
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/eaglet/eaglet/speculative/chat"
 )
 
-// families are the folders that internal/oracle/chat_fixtures.py writes.
+// families are the folders that internal/testkit/oracle/chat_fixtures.py writes.
 var families = []string{"llama3", "smollm2", "qwen", "llama2", "metaspace", "unknowns", "prefixspace"}
 
 // expected is what transformers gives for one family.

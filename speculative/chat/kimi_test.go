@@ -26,7 +26,7 @@ const (
 	kimiThink    = 1522
 )
 
-// kimiExpected is what internal/oracle/kimi_tokenizer_fixtures.py records of tiktoken.
+// kimiExpected is what internal/testkit/oracle/kimi_tokenizer_fixtures.py records of tiktoken.
 type kimiExpected struct {
 	Texts     []string
 	LongTexts [][]struct {

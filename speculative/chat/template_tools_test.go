@@ -14,7 +14,7 @@ import (
 	"github.com/eaglet/eaglet/speculative/chat"
 )
 
-// toolsExpected is what internal/oracle/chat_tool_fixtures.py records of jinja2.
+// toolsExpected is what internal/testkit/oracle/chat_tool_fixtures.py records of jinja2.
 type toolsExpected struct {
 	Conversations []toolConversation
 	Kimi, Hermes  []toolPrompt

@@ -8,10 +8,10 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/internal/checkpoint"
-	"github.com/eaglet/eaglet/internal/layers"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/internal/checkpoint"
+	"github.com/eaglet/eaglet/speculative/internal/layers"
 )
 
 // EagleOptions configures an [Eagle].

@@ -7,9 +7,9 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/eaglet/eaglet/internal/checkpoint"
-	"github.com/eaglet/eaglet/internal/layers"
 	"github.com/eaglet/eaglet/internal/pyjson"
+	"github.com/eaglet/eaglet/speculative/internal/checkpoint"
+	"github.com/eaglet/eaglet/speculative/internal/layers"
 )
 
 // eagleConfig is a head's config.json, in any of the published layouts.

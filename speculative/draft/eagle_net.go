@@ -5,9 +5,9 @@ import (
 	"strings"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/internal/layers"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/internal/layers"
 )
 
 // eagleNet is a head's weights. Its row i takes token i+1 and a state for token

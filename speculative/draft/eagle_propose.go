@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/internal/layers"
 	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/internal/layers"
 )
 
 // An eagleChain is one query's proposal while it grows.

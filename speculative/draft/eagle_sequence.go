@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/internal/paging"
 	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/internal/paging"
 )
 
 // eagleBacklog is the most rows that wait for a proposal before they are run anyway.

@@ -12,10 +12,11 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/cpu"
-	"github.com/eaglet/eaglet/internal/checkpoint"
-	"github.com/eaglet/eaglet/internal/fixture"
+	"github.com/eaglet/eaglet/internal/testkit/fixture"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/internal/checkpoint"
+	"github.com/eaglet/eaglet/speculative/internal/hub"
 	"github.com/eaglet/eaglet/speculative/spectest"
 	"github.com/eaglet/eaglet/speculative/target"
 )
@@ -262,7 +263,7 @@ func TestEagleFaultsAreNamed(t *testing.T) {
 
 func TestTrainedHeadFollowsItsReference(t *testing.T) {
 	dir := fixture.TrainedHead(t)
-	m, b := openTarget(t, fixture.Download(t))
+	m, b := openTarget(t, fixture.Download(t, hub.Resolve, fixture.SmolLM2))
 	e := openHead(t, dir, m, EagleOptions{Backend: b})
 	require.Equal(t, []int{2, 15, 27}, e.Info().Taps)
 	type round struct {

@@ -5,10 +5,10 @@ import (
 	"fmt"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/internal/checkpoint"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/safetensors"
 	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/internal/checkpoint"
 )
 
 // loadVocabulary loads the embedding, the output matrix and its token ids. The

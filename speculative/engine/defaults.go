@@ -10,10 +10,10 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/eaglet/eaglet/internal/checkpoint"
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
+	"github.com/eaglet/eaglet/speculative/internal/checkpoint"
 )
 
 const generationFile = "generation_config.json"

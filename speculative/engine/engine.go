@@ -17,7 +17,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/eaglet/eaglet/internal/shard"
+	"github.com/eaglet/eaglet/backend/placement"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
 )
@@ -73,7 +73,7 @@ type Engine struct {
 	noTokenizer, noTemplate error
 
 	scheduler *scheduler
-	group     shard.Group // nil on one device
+	group     placement.Group // nil on one device
 	diagnosis diagnosis
 	owned     []io.Closer // closed last to first, under the scheduler's device lock
 }

@@ -6,8 +6,8 @@ import (
 	"log/slog"
 	"net/http"
 
-	"github.com/eaglet/eaglet/internal/checkpoint"
-	"github.com/eaglet/eaglet/internal/hub"
+	"github.com/eaglet/eaglet/speculative/internal/checkpoint"
+	"github.com/eaglet/eaglet/speculative/internal/hub"
 )
 
 // HubOptions configures downloads from the Hugging Face hub. The cache is shared

@@ -6,25 +6,25 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/internal/kda"
-	"github.com/eaglet/eaglet/internal/shard"
+	"github.com/eaglet/eaglet/backend/placement"
 	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/internal/kda"
 )
 
 // usageOf describes each of a backend's devices. For a single one it knows only the free memory.
-func usageOf(b backend.Backend) []shard.Usage {
-	if group := shard.GroupOf(b); group != nil {
+func usageOf(b backend.Backend) []placement.Usage {
+	if group := placement.GroupOf(b); group != nil {
 		return group.Usage()
 	}
 	if bounded, ok := b.(backend.Bounded); ok {
-		return []shard.Usage{{Bounded: true, Free: bounded.FreeMemory()}}
+		return []placement.Usage{{Bounded: true, Free: bounded.FreeMemory()}}
 	}
-	return make([]shard.Usage, 1)
+	return make([]placement.Usage, 1)
 }
 
 // cacheLimits returns the tokens that the caches may hold, and how many of those may be
 // prefixes that no request is using. The fullest device decides.
-func (o Options) cacheLimits(devices []shard.Usage, model speculative.TargetInfo) (tokens, idle int, err error) {
+func (o Options) cacheLimits(devices []placement.Usage, model speculative.TargetInfo) (tokens, idle int, err error) {
 	var all, allIdle []int
 	for rank, device := range devices {
 		if tokens, idle, err = o.deviceLimits(device, model); err != nil {
@@ -45,7 +45,7 @@ func onRank(rank, ranks int, err error) error {
 	return fmt.Errorf("rank %d: %w", rank, err)
 }
 
-func (o Options) deviceLimits(device shard.Usage, model speculative.TargetInfo) (tokens, idle int, err error) {
+func (o Options) deviceLimits(device placement.Usage, model speculative.TargetInfo) (tokens, idle int, err error) {
 	const hostBytes, idleHostBytes, mostTokens = 4 << 30, 2 << 30, 1 << 30
 	pageBytes := max(device.CacheTokenBytes, 1) * backend.PageSize
 	tokensIn := func(bytes int64) int { return int(min(bytes/pageBytes*backend.PageSize, mostTokens)) }
@@ -70,7 +70,7 @@ func (o Options) deviceLimits(device shard.Usage, model speculative.TargetInfo) 
 }
 
 // stateBytes is what a recurrent model may come to take of a device, with all requests drafting.
-func (o Options) stateBytes(device shard.Usage) int64 {
+func (o Options) stateBytes(device placement.Usage) int64 {
 	const mostAdaptiveTokens = 16
 	running, checkpoints := int64(cmp.Or(o.Limits.MaxRunning, defaultRunning)), cmp.Or(o.StateCheckpoints, kda.DefaultCheckpoints)
 	if o.NoPrefixReuse {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/cpu"
-	"github.com/eaglet/eaglet/internal/shard"
+	"github.com/eaglet/eaglet/backend/placement"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/target"
@@ -121,7 +121,7 @@ func (o *opening) load(ctx context.Context) (*Engine, error) {
 	e.noTokenizer, e.noTemplate = o.noTokenizer, o.noTemplate
 	e.owned, e.scheduler.reusesPrefixes = o.owned, !o.NoPrefixReuse
 	e.diagnosis.modelDir, e.diagnosis.suspects = o.modelDir, o.suspects
-	e.group = shard.GroupOf(o.backend)
+	e.group = placement.GroupOf(o.backend)
 	return e, nil
 }
 
@@ -133,14 +133,14 @@ func (o *opening) decoderOptions(draft speculative.Draft) speculative.Options {
 }
 
 // limitCaches takes what other engines had of the devices.
-func (o *opening) limitCaches(before []shard.Usage) error {
+func (o *opening) limitCaches(before []placement.Usage) error {
 	devices := usageOf(o.backend)
 	for i := range devices {
 		devices[i].CacheTokenBytes -= before[i].CacheTokenBytes
 		devices[i].State -= before[i].State
 		devices[i].Record -= before[i].Record
 	}
-	if shard.GroupOf(o.backend) == nil {
+	if placement.GroupOf(o.backend) == nil {
 		for _, p := range o.parts {
 			devices[0].CacheTokenBytes += int64(p.CacheTokenBytes())
 			if model, ok := p.(*target.Model); ok {

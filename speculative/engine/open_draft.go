@@ -11,10 +11,10 @@ import (
 	"path/filepath"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/internal/checkpoint"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/draft"
+	"github.com/eaglet/eaglet/speculative/internal/checkpoint"
 	"github.com/eaglet/eaglet/speculative/target"
 )
 

@@ -11,10 +11,10 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/parallel"
-	"github.com/eaglet/eaglet/internal/checkpoint"
-	"github.com/eaglet/eaglet/internal/hub"
-	"github.com/eaglet/eaglet/internal/shard"
+	"github.com/eaglet/eaglet/backend/placement"
 	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/internal/checkpoint"
+	"github.com/eaglet/eaglet/speculative/internal/hub"
 )
 
 // Devices are those that a [Plan] is for. The zero value is one processor.
@@ -70,7 +70,7 @@ func NewPlan(ctx context.Context, model string, opts Options, devices Devices) (
 }
 
 func newPlan(ctx context.Context, model string, opts Options, devices Devices, countsWork bool) (plan *Plan, err error) {
-	dry, err := parallel.New(ctx, parallel.Options{Layout: devices.Layout}, parallel.Rank{Backend: shard.Dry{Bounded: len(devices.Memory) > 0}})
+	dry, err := parallel.New(ctx, parallel.Options{Layout: devices.Layout}, parallel.Rank{Backend: placement.Dry{Bounded: len(devices.Memory) > 0}})
 	if err != nil {
 		return nil, invalid(err)
 	}
@@ -189,7 +189,7 @@ func (o *opening) workOfRound(ctx context.Context, decoder *speculative.Decoder,
 
 // foresee refuses what is bound to fail, before a download or a copy to a card that may take many minutes.
 func (o *opening) foresee(ctx context.Context) error {
-	devices := Devices{Layout: parallel.Layout(shard.LayoutOf(o.backend))}
+	devices := Devices{Layout: parallel.Layout(placement.LayoutOf(o.backend))}
 	o.backend.Lock()
 	usage := usageOf(o.backend)
 	o.backend.Unlock()

@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/eaglet/eaglet/internal/fixture"
+	"github.com/eaglet/eaglet/internal/testkit/fixture"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
@@ -15,7 +15,7 @@ import (
 )
 
 func TestSmolLM2MatchesTransformers(t *testing.T) {
-	e := open(t, fixture.Download(t), engine.Options{CacheType: quant.F32})
+	e := open(t, fixture.Download(t, engine.Resolve, fixture.SmolLM2), engine.Options{CacheType: quant.F32})
 	type oracle struct {
 		Name, Raw, Text string
 		Messages        []chat.Message
@@ -51,7 +51,7 @@ func requireSoundText(t *testing.T, dir string, opts engine.Options) {
 	req := engine.Request{Sampling: &speculative.Sampling{}, MaxTokens: 32, Logprobs: true}
 	opts.Draft = engine.DraftNone
 	plain := succeed(t, open(t, dir, opts).Chat(t.Context(), question, req))
-	opts.Draft, opts.DraftTokens = fixture.Download(t), 3
+	opts.Draft, opts.DraftTokens = fixture.Download(t, engine.Resolve, fixture.SmolLM2), 3
 	drafted := succeed(t, open(t, dir, opts).Chat(t.Context(), question, req))
 	t.Log(drafted.text)
 	require.Contains(t, drafted.text, "Paris")
@@ -61,14 +61,16 @@ func requireSoundText(t *testing.T, dir string, opts engine.Options) {
 
 func TestSmolLM2PackedAtLoad(t *testing.T) {
 	for _, format := range []quant.Format{quant.Int8, quant.Int4, quant.FP8, quant.MXFP4, quant.NVFP4} {
-		t.Run(string(format), func(t *testing.T) { requireSoundText(t, fixture.Download(t), engine.Options{Quantize: format}) })
+		t.Run(string(format), func(t *testing.T) {
+			requireSoundText(t, fixture.Download(t, engine.Resolve, fixture.SmolLM2), engine.Options{Quantize: format})
+		})
 	}
 }
 
 func TestSmolLM2QuantizedByTheMakers(t *testing.T) {
 	dir := os.Getenv("EAGLET_TEST_QUANTIZED")
 	if dir == "" {
-		t.Skip("set EAGLET_TEST_QUANTIZED to the output of internal/oracle/smollm2_quantized.py")
+		t.Skip("set EAGLET_TEST_QUANTIZED to the output of internal/testkit/oracle/smollm2_quantized.py")
 	}
 	for _, name := range []string{"quark-mxfp4", "modelopt-nvfp4", "ct-int4"} {
 		t.Run(name, func(t *testing.T) { requireSoundText(t, filepath.Join(dir, name), engine.Options{}) })

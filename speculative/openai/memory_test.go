@@ -12,7 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/eaglet/eaglet/internal/scripted"
+	"github.com/eaglet/eaglet/internal/testkit/scripted"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/engine"
 	"github.com/eaglet/eaglet/speculative/openai"

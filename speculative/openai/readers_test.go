@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/eaglet/eaglet/internal/scripted"
+	"github.com/eaglet/eaglet/internal/testkit/scripted"
 	"github.com/eaglet/eaglet/speculative/engine"
 	"github.com/eaglet/eaglet/speculative/openai"
 )

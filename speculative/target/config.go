@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/eaglet/eaglet/internal/checkpoint"
-	"github.com/eaglet/eaglet/internal/layers"
 	"github.com/eaglet/eaglet/internal/pyjson"
+	"github.com/eaglet/eaglet/speculative/internal/checkpoint"
+	"github.com/eaglet/eaglet/speculative/internal/layers"
 )
 
 // latentEpsilon is what the makers' code has in the latent norms, whatever rms_norm_eps says.

@@ -8,10 +8,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/eaglet/eaglet/backend/cpu"
-	"github.com/eaglet/eaglet/internal/fixture"
+	"github.com/eaglet/eaglet/internal/testkit/fixture"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/draft"
+	"github.com/eaglet/eaglet/speculative/internal/hub"
 	"github.com/eaglet/eaglet/speculative/spectest"
 	"github.com/eaglet/eaglet/speculative/target"
 )
@@ -90,7 +91,7 @@ func TestNothingChangesABit(t *testing.T) {
 }
 
 func TestNothingChangesABitOnSmolLM2(t *testing.T) {
-	dir := fixture.Download(t)
+	dir := fixture.Download(t, hub.Resolve, fixture.SmolLM2)
 	type realCase struct {
 		Prompt []int `json:"prompt_tokens"`
 	}

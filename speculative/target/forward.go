@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/internal/layers"
 	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/internal/layers"
 )
 
 // A pass is the valid steps of one Forward, as rows of one batch.

@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/internal/layers"
 	"github.com/eaglet/eaglet/internal/pyjson"
+	"github.com/eaglet/eaglet/speculative/internal/layers"
 )
 
 // kimiLinearAttention has Moonshot's keys, and those that transformers saves in their place.

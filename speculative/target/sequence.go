@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/eaglet/eaglet/internal/kda"
-	"github.com/eaglet/eaglet/internal/paging"
 	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/internal/kda"
+	"github.com/eaglet/eaglet/speculative/internal/paging"
 )
 
 var errClosed = fmt.Errorf("%w: the model is closed", speculative.ErrInvalid)

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/internal/layers"
 	"github.com/eaglet/eaglet/internal/pyjson"
+	"github.com/eaglet/eaglet/speculative/internal/layers"
 )
 
 // sparsity says which layers have experts. The zero value has none.

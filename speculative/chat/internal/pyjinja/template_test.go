@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// expected is written by internal/oracle/chat_fixtures.py.
+// expected is written by internal/testkit/oracle/chat_fixtures.py.
 type expected struct {
 	Variables  map[string]json.RawMessage
 	Renderings []struct{ Source, Text string }

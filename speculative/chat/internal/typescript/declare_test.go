@@ -30,7 +30,7 @@ func declare(schema string) (text string, ok bool, err error) {
 	return text, text != "", errors.Join(err, tooLong)
 }
 
-// internal/oracle/kimi_typescript_fixtures.py writes the cases.
+// internal/testkit/oracle/kimi_typescript_fixtures.py writes the cases.
 func TestDeclareMatchesMoonshot(t *testing.T) {
 	data, err := os.ReadFile("testdata/expected.json")
 	require.NoError(t, err)

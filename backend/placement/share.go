@@ -1,0 +1,35 @@
+package placement
+
+// A Split says how the ranks of a stage divide a weight. Shapes are one rank's: a divided
+// weight's Shape is that of a slice, and so are the tensors that go with it.
+type Split int
+
+const (
+	// Whole gives each rank a copy.
+	Whole Split = iota
+	// Outputs gives each rank some rows, and so some of a product's columns.
+	Outputs
+	// Entries does the same for a vector, such as the bias of those rows.
+	Entries
+	// Inputs gives each rank the columns that match its Outputs. A product is summed over the ranks.
+	Inputs
+	// Table divides the rows, but keeps the Shape: products and embeddings arrive whole on each rank.
+	Table
+)
+
+// A Share says where a weight goes.
+type Share struct {
+	// Name is for errors.
+	Name  string
+	Stage int
+	Split Split
+	// Heads, if set, is the number of equal blocks that must not be cut. If they are Shared, as
+	// keys are by queries, there may be fewer than ranks, and neighbours then hold the same one.
+	Heads  int
+	Shared bool
+	// Experts, if set, makes the weight part of routed expert number Expert among so many.
+	Expert, Experts int
+	// Exact keeps the very bits of one device, and cuts no group, for more traffic: Inputs
+	// are gathered instead of summed, and each routed expert stays on one rank.
+	Exact bool
+}

@@ -1,0 +1,87 @@
+package contract
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+// mayImport is the drawing in docs/architecture.md. A package may also use what those may import.
+var mayImport = map[string][]string{
+	"speculative":                   {},
+	"speculative/spectest":          {"speculative"},
+	"speculative/target":            {"speculative", "mla", "moe", "backend/placement"},
+	"speculative/draft":             {"speculative", "mla", "moe", "backend/placement"},
+	"speculative/chat":              {},
+	"speculative/engine":            {"speculative/target", "speculative/draft", "speculative/chat", "backend/cpu", "backend/parallel"},
+	"speculative/openai":            {"speculative/engine"},
+	"mla":                           {"rope"},
+	"moe":                           {"backend"},
+	"rope":                          {"backend"},
+	"backend":                       {"quant"},
+	"backend/placement":             {"backend"},
+	"backend/cpu":                   {"backend"},
+	"backend/cuda":                  {"backend"},
+	"backend/hip":                   {"backend"},
+	"backend/parallel":              {"backend/placement"},
+	"backend/nccl":                  {"backend/parallel"},
+	"backend/mpi":                   {"backend/parallel"},
+	"backend/backendtest":           {"backend"},
+	"backend/parallel/paralleltest": {"backend/parallel"},
+	"quant":                         {"safetensors"},
+	"safetensors":                   {},
+}
+
+func below(name string) (all []string) {
+	for _, imported := range mayImport[name] {
+		all = append(append(all, imported), below(imported)...)
+	}
+	return all
+}
+
+func TestImportsGoOneWay(t *testing.T) {
+	seen, packages, isLeaf := 0, list(t, module+"..."), map[string]bool{}
+	for _, p := range packages {
+		isLeaf[folder(p.ImportPath)] = !slices.ContainsFunc(p.Deps, func(path string) bool { return folder(path) != "" })
+	}
+	for _, p := range packages {
+		name := folder(p.ImportPath)
+		if !isLibrary(name) {
+			continue
+		}
+		seen++
+		assert.Contains(t, mayImport, name)
+		for _, dependency := range p.Deps {
+			switch imported := folder(dependency); {
+			case isLibrary(imported):
+				assert.Contains(t, below(name), imported, "%s depends on it", name)
+			case imported != "" && !strings.HasPrefix(imported, name+"/internal/") && !isLeaf[imported]:
+				assert.NotEmpty(t, mayImport[name], "%s stands alone, but depends on %s", name, imported)
+			}
+		}
+	}
+	assert.Len(t, mayImport, seen)
+}
+
+func TestOnlyCardsAndCollectivesNeedADynamicLoader(t *testing.T) {
+	var dynamic []string
+	for _, p := range list(t, module+"...") {
+		if name := folder(p.ImportPath); isLibrary(name) {
+			if slices.Contains(p.Deps, "github.com/ebitengine/purego") {
+				dynamic = append(dynamic, name)
+			}
+			assert.NotContains(t, p.Deps, "testing", name)
+		}
+	}
+	assert.Subset(t, []string{"backend/cuda", "backend/hip", "backend/mpi", "backend/nccl"}, dynamic)
+}
+
+func TestExamplesUseOnlyWhatAnyProgramCan(t *testing.T) {
+	for _, p := range list(t, module+"examples/...") {
+		for _, path := range p.Imports {
+			assert.False(t, strings.HasPrefix(folder(path), "internal/"), "%s imports %s", p.ImportPath, path)
+		}
+	}
+}

@@ -1,0 +1,83 @@
+package dryrun_test
+
+import (
+	"encoding/json"
+	"maps"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/eaglet/eaglet/internal/testkit/fixture"
+)
+
+const (
+	configFile         = "config.json"
+	modelOptConfigFile = "hf_quant_config.json"
+	draftFixture       = "kimi-eagle31"
+)
+
+type object = map[string]any
+
+// configs holds the JSON files of a model by name, and its draft's config.json.
+type configs struct {
+	model map[string]object
+	draft object
+}
+
+// publishedFiles names, under EAGLET_TEST_DATA, the real files nearest to a row's.
+type publishedFiles struct {
+	// The keys of overlay, if set, replace those of config.
+	config, overlay, modelOpt string
+}
+
+func publishedConfigs(t *testing.T, data string, files publishedFiles) configs {
+	read := func(name string) object { return fixture.JSON[object](t, filepath.Join(data, name)) }
+	c := configs{
+		model: map[string]object{configFile: read(files.config)},
+		draft: read("configs/lightseekorg--kimi-k2.5-eagle3-mla.training.json"),
+	}
+	c.draft["fc_norm"], c.draft["norm_output"] = true, true // all that EAGLE-3.1 adds
+	if files.overlay != "" {
+		maps.Copy(c.model[configFile], read(files.overlay))
+	}
+	if files.modelOpt != "" {
+		c.model[modelOptConfigFile] = read(files.modelOpt)
+	}
+	return c
+}
+
+// resizedConfigs gives the fixtures' configs other sizes. Their skip lists go stale,
+// which is harmless, as the tensors decide what is quantized.
+func resizedConfigs(t *testing.T, r row, s sizes) configs {
+	read := func(name ...string) object { return fixture.JSON[object](t, fixture.Path(name...)) }
+	model, draft := read(r.fixture, configFile), read(draftFixture, configFile)
+	both := object{"rms_norm_eps": normEpsilon, "num_key_value_heads": s.Heads}
+	v := s.vision
+	overlay(t, model["text_config"], s, both, object{"routed_scaling_factor": s.routedScaling})
+	overlay(t, model["vision_config"], v, object{"init_pos_emb_height": v.Grid, "mm_hidden_size": v.Hidden, "text_hidden_size": s.Hidden})
+	overlay(t, draft, s.layerSizes, both, object{"intermediate_size": s.draftWidth, "draft_vocab_size": s.Vocabulary})
+
+	c := configs{map[string]object{configFile: model}, draft}
+	if r.published.modelOpt != "" {
+		c.model[modelOptConfigFile] = read(r.fixture, modelOptConfigFile)
+	}
+	return c
+}
+
+// overlay sets in config, an object, the keys that each of values has in JSON.
+func overlay(t *testing.T, config any, values ...any) {
+	keys := config.(object)
+	for _, value := range values {
+		text, err := json.Marshal(value)
+		require.NoError(t, err)
+		require.NoError(t, json.Unmarshal(text, &keys))
+	}
+}
+
+func writeJSON(t *testing.T, path string, value object) {
+	text, err := json.Marshal(value)
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(path, text, 0o644))
+}

@@ -1,0 +1,12 @@
+// Package dryrun holds only tests. They run Kimi K2 with its EAGLE-3.1 draft, and
+// Kimi-Linear, from sparse files that have every tensor of the published checkpoints,
+// with a few planted weights whose effect is known.
+//
+// Plain go test runs them at a tiny size. The full size is opt-in:
+//
+//	EAGLET_TEST_FULL_SIZE=1 go test -v -run FullSize -timeout 30m ./internal/testkit/dryrun
+//
+// It needs a temporary folder with 2 GB free, on a file system that has holes and
+// is not tmpfs, where a hole takes memory once it is read. If EAGLET_TEST_DATA names
+// a folder with configs/ and quant-configs/, the published configs come from there.
+package dryrun

@@ -1,0 +1,163 @@
+package checkpoint
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/placement"
+	"github.com/eaglet/eaglet/quant"
+	"github.com/eaglet/eaglet/safetensors"
+)
+
+// Weights puts a checkpoint's tensors on a backend, and accounts for each one.
+// After the first fault its methods return nil, and Finish reports that fault,
+// so model code can name its tensors without checking each.
+type Weights struct {
+	Options
+
+	loading    context.Context // ends loading early; unused after Finish
+	files      *safetensors.Checkpoint
+	scheme     *quant.Scheme
+	used       map[string]bool
+	consumed   []safetensors.Tensor // parts that the backend has copied
+	progress   progress
+	resources  []backend.Resource
+	shapesRead int
+	rounding   bool
+	err        error
+
+	group       placement.Group // nil on one device
+	layout      placement.Layout
+	onCards     bool
+	stageLayers []int
+	attachment  backend.Resource
+}
+
+// Options says where weights go, and how.
+type Options struct {
+	Backend backend.Backend
+	// Quantize packs the matrices that are stored as floats.
+	Quantize quant.Format
+	// RoundActivations applies the checkpoint's own rule to the inputs of its quantized matrices.
+	RoundActivations bool
+	// Draft keeps all the layers on the last stage of a sharded backend, and lets blocks stay whole.
+	Draft bool
+	// Progress, if set, hears in bytes how far loading is, while the backend copies.
+	Progress func(done, total int64)
+}
+
+// Open maps the tensors in dir.
+func Open(ctx context.Context, dir string, opts Options) (*Weights, error) {
+	if opts.Backend == nil {
+		return nil, errors.New("no backend was given")
+	}
+	scheme, err := ReadScheme(dir)
+	if err != nil {
+		return nil, err
+	}
+	files, err := safetensors.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	w := &Weights{Options: opts, loading: ctx, files: files, scheme: scheme, used: make(map[string]bool)}
+	if err := w.joinGroup(dir); err != nil {
+		return nil, errors.Join(err, files.Close())
+	}
+	if w.progress.report = opts.Progress; opts.Progress != nil {
+		for _, name := range files.Names() {
+			t, _ := files.Tensor(name)
+			w.progress.total += int64(len(t.Data))
+		}
+	}
+	return w, nil
+}
+
+// Has reports whether the checkpoint holds a tensor.
+func (w *Weights) Has(name string) bool {
+	_, ok := w.files.Tensor(name)
+	return ok
+}
+
+// Shape returns a tensor's shape, or nil if there is no such tensor.
+func (w *Weights) Shape(name string) []int {
+	t, _ := w.files.Tensor(name)
+	return t.Shape
+}
+
+// Rounding reports whether any module that was loaded rounds its activations by the checkpoint's rule.
+func (w *Weights) Rounding() bool { return w.rounding }
+
+// Fail records err, unless it is nil or another fault came first.
+func (w *Weights) Fail(err error) { w.err = cmp.Or(w.err, err) }
+
+// Failed reports whether there has been a fault.
+func (w *Weights) Failed() bool { return w.err != nil }
+
+// Hold takes the results of a backend's constructor: Close releases the resource.
+func (w *Weights) Hold(resource backend.Resource, err error) backend.Resource {
+	if w.Fail(err); err == nil {
+		w.resources = append(w.resources, resource)
+	}
+	return resource
+}
+
+// Tensor returns a tensor that must exist with this shape, and counts it as used.
+func (w *Weights) Tensor(name string, shape ...int) safetensors.Tensor {
+	t, ok := w.files.Tensor(name)
+	w.used[name] = true
+	switch {
+	case !ok:
+		w.Fail(fmt.Errorf("tensor %s is missing", name))
+	case !slices.Equal(t.Shape, shape):
+		w.Fail(fmt.Errorf("tensor %s has shape %v, but %s implies %v", name, t.Shape, ConfigFile, shape))
+	}
+	return t
+}
+
+// Finish waits for the backend, which may still be copying. It returns the first
+// fault, or names a tensor that was neither used nor is ignorable.
+func (w *Weights) Finish(ignorable func(name string) bool) error {
+	w.Fail(w.Backend.Sync(w.loading))
+	for _, part := range w.consumed { // again, as reading a tensor maps its neighbours back in
+		w.files.Evict(part)
+	}
+	w.loading, w.consumed = context.Background(), nil
+	w.Fail(w.scheme.Check())
+	unused := slices.DeleteFunc(w.files.Names(), func(name string) bool { return w.used[name] || ignorable(name) || w.isIdleBias(name) })
+	if len(unused) > 0 {
+		w.Fail(fmt.Errorf("tensor %s is not part of the model that %s describes (unexpected tensors: %d)", unused[0], ConfigFile, len(unused)))
+	}
+	err := cmp.Or(w.files.Check(), w.err)
+	if err == nil {
+		w.progress.finish()
+	}
+	return err
+}
+
+// Sync waits for the backend. A file that was cut short is the error even if the
+// backend saw nothing wrong, because the end of its last page reads as zeros.
+func (w *Weights) Sync(ctx context.Context) error {
+	err := w.Backend.Sync(ctx)
+	return cmp.Or(w.files.Check(), err)
+}
+
+// Read is [backend.Backend.Read], with the check of Sync.
+func (w *Weights) Read(ctx context.Context, src backend.Tensor, values []float32) error {
+	err := w.Backend.Read(ctx, src, values)
+	return cmp.Or(w.files.Check(), err)
+}
+
+// Close releases all that was loaded or held, and unmaps the files.
+func (w *Weights) Close() error {
+	for _, resource := range w.resources {
+		resource.Release()
+	}
+	if w.resources = nil; w.attachment != nil {
+		w.attachment.Release()
+	}
+	return w.files.Close()
+}

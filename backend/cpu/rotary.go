@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/internal/positions"
+	"github.com/eaglet/eaglet/backend/internal/positions"
 )
 
 type rotary struct {

@@ -9,11 +9,11 @@ import (
 	"fmt"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/internal/gpu"
-	"github.com/eaglet/eaglet/internal/gpu/driver"
+	"github.com/eaglet/eaglet/backend/internal/gpu"
+	"github.com/eaglet/eaglet/backend/internal/gpu/driver"
 )
 
-//go:generate go run ../../internal/gpu/kernels/compile -vendor hip -out images
+//go:generate go run ../internal/gpu/kernels/compile -vendor hip -out images
 
 //go:embed images/*.gz
 var images embed.FS

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/eaglet/eaglet/internal/gpu/driver"
+	"github.com/eaglet/eaglet/backend/internal/gpu/driver"
 )
 
 var (

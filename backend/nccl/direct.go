@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/eaglet/eaglet/backend/internal/gpu"
 	"github.com/eaglet/eaglet/backend/parallel"
-	"github.com/eaglet/eaglet/internal/gpu"
 )
 
 // A direct leaves the host's messages to the collective that it wraps.

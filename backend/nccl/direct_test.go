@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/internal/gpu/driver"
+	"github.com/eaglet/eaglet/backend/internal/gpu/driver"
 )
 
 // One goroutine drives both ranks, so a wait in Exchange would never end.

@@ -9,10 +9,10 @@ import (
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/cuda"
 	"github.com/eaglet/eaglet/backend/hip"
+	"github.com/eaglet/eaglet/backend/internal/gpu/driver"
+	"github.com/eaglet/eaglet/backend/internal/gpu/standin"
 	"github.com/eaglet/eaglet/backend/nccl"
 	"github.com/eaglet/eaglet/backend/parallel"
-	"github.com/eaglet/eaglet/internal/gpu/driver"
-	"github.com/eaglet/eaglet/internal/gpu/standin"
 )
 
 type vendor struct {

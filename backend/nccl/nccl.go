@@ -12,9 +12,9 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/eaglet/eaglet/backend/internal/gpu"
+	"github.com/eaglet/eaglet/backend/internal/gpu/driver"
 	"github.com/eaglet/eaglet/backend/parallel"
-	"github.com/eaglet/eaglet/internal/gpu"
-	"github.com/eaglet/eaglet/internal/gpu/driver"
 )
 
 // Options configures [Connect].

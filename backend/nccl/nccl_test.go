@@ -13,10 +13,10 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/cpu"
+	"github.com/eaglet/eaglet/backend/internal/gpu/standin"
 	"github.com/eaglet/eaglet/backend/nccl"
 	"github.com/eaglet/eaglet/backend/parallel"
 	"github.com/eaglet/eaglet/backend/parallel/paralleltest"
-	"github.com/eaglet/eaglet/internal/gpu/standin"
 	"github.com/eaglet/eaglet/internal/testkit/fixture"
 )
 

@@ -13,7 +13,7 @@ import (
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/cpu"
 	"github.com/eaglet/eaglet/examples/internal/kimi"
-	"github.com/eaglet/eaglet/internal/gpu/standin"
+	"github.com/eaglet/eaglet/internal/testkit/standin"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -29,10 +29,10 @@ func run(t *testing.T, arguments ...string) (string, error) {
 }
 
 func TestEveryPartOnAStandIn(t *testing.T) {
-	for name, newDriver := range map[string]func(testing.TB, ...standin.Edit) *standin.Driver{"cuda": standin.CUDA, "hip": standin.HIP} {
+	for _, name := range []string{"cuda", "hip"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			d := newDriver(t)
+			d := standin.Open(t, name)
 			d.Configure(standin.Card{Devices: 3})
 			text, err := run(t, "-shrink", "-backend", name, "-library", d.Path, "-nccl", d.Path, "-device", "1", "-peak-bandwidth", "1e6")
 			require.NoError(t, err)
@@ -56,7 +56,7 @@ func TestEveryPartOnAStandIn(t *testing.T) {
 }
 
 func TestFaultsOfTheCardFailTheReport(t *testing.T) {
-	d := standin.CUDA(t)
+	d := standin.Open(t, "cuda")
 	d.Configure(standin.Card{WrongMatrixLayout: true})
 	text, err := run(t, "-shrink", "-backend", "cuda", "-library", d.Path, "-only", "upload")
 	require.EqualError(t, err, "these parts failed: opening")

@@ -8,11 +8,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/internal/gpu/standin"
+	"github.com/eaglet/eaglet/internal/testkit/standin"
 )
 
 func TestPartsForSeveralCardsNeedThem(t *testing.T) {
-	d := standin.CUDA(t)
+	d := standin.Open(t, "cuda")
 	text, err := run(t, "-shrink", "-backend", "cuda", "-library", d.Path, "-only", "sharding,sums")
 	require.EqualError(t, err, "these parts failed: sharding, sums")
 	require.Contains(t, text, "sums FAILED: there is no second card")
@@ -23,7 +23,7 @@ func TestPartsForSeveralCardsNeedThem(t *testing.T) {
 }
 
 func TestNCCLMayBeMissingUnlessItIsNamed(t *testing.T) {
-	d := standin.CUDA(t)
+	d := standin.Open(t, "cuda")
 	d.Configure(standin.Card{Devices: 2})
 	absent := filepath.Join(t.TempDir(), "absent.so")
 	text, err := run(t, "-shrink", "-backend", "cuda", "-library", d.Path, "-only", "sums", "-nccl", absent)

@@ -6,13 +6,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/internal/gpu/standin"
 	"github.com/eaglet/eaglet/internal/testkit/fixture"
+	"github.com/eaglet/eaglet/internal/testkit/standin"
 	"github.com/eaglet/eaglet/speculative/engine"
 )
 
 func TestAutoOnAStandInDriver(t *testing.T) {
-	driver := standin.CUDA(t)
+	driver := standin.Open(t, "cuda")
 	m := &Model{Name: fixture.Path("kimi"), backend: backendChoice{name: "auto", gpu: backend.GPUOptions{Library: driver.Path}}}
 	m.Options.ExpandPrompts = true
 	b, err := m.OpenBackend(t.Context())

@@ -1,0 +1,133 @@
+package gpu
+
+import (
+	"cmp"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/internal/gpu/kernels"
+	"github.com/eaglet/eaglet/quant"
+)
+
+// chunkCols is the values in one load. Keys and values are padded to whole chunks.
+const chunkCols = 8
+
+// A cache claims memory for a page, in all its layers, at first use.
+type cache struct {
+	holding
+	backend.CacheLayout
+	pages             map[int]uint64
+	rowCols, valueCol int
+}
+
+// NewCache implements [backend.Backend].
+func (b *Backend) NewCache(layout backend.CacheLayout) (backend.Cache, error) {
+	if err := cmp.Or(b.failure, layout.Check()); err != nil {
+		return nil, b.named(err)
+	}
+	c := &cache{holding: holding{owner: b}, CacheLayout: layout, pages: make(map[int]uint64), rowCols: roundUp(layout.KeyDim, chunkCols)}
+	if !layout.Latent {
+		c.valueCol, c.rowCols = c.rowCols, c.rowCols+roundUp(layout.ValueDim, chunkCols)
+	}
+	return c, nil
+}
+
+func (c *cache) rowBytes() int { return c.rowCols * c.Format.FloatBytes() }
+
+func (c *cache) headBytes() int { return backend.PageSize * c.rowBytes() }
+
+// pageAddress records a fault if the page does not exist, or there is no room for it.
+func (b *Backend) pageAddress(c *cache, page int) uint64 {
+	address, claimed := c.pages[page]
+	if !claimed && b.require(page >= 0 && page < c.Pages, "a page is outside the cache") {
+		var err error
+		if address, err = c.take(c.Layers * c.Heads * c.headBytes()); b.fail(err) {
+			c.pages[page] = address
+		}
+	}
+	return address
+}
+
+// A site is a checked [backend.CacheLayer].
+type site struct {
+	*cache
+	plan *plan
+	at   backend.CacheLayer
+}
+
+func (b *Backend) site(at backend.CacheLayer) site {
+	s := site{held[cache](b, at.Cache), held[plan](b, at.Plan), at}
+	b.require(at.Layer >= 0 && at.Layer < s.Layers, "a layer is outside the cache")
+	return s
+}
+
+// heads counts those of all the plan's tokens.
+func (s site) heads() int { return s.plan.count() * s.Heads }
+
+// sendSite claims the plan's pages and sends it, leaving so much more room in the mailbox, or records a fault.
+func (b *Backend) sendSite(s site, room int) (layer kernels.CacheLayer, ok bool) {
+	p := s.plan
+	pages := p.addresses[s.cache]
+	if pages == nil {
+		pages = &parcel[uint64]{values: make([]uint64, len(p.pages))}
+		for i, page := range p.pages {
+			pages.values[i] = b.pageAddress(s.cache, page)
+		}
+	}
+	if !b.makeRoom(room + p.tokens.postage() + p.branches.postage() + pages.postage()) {
+		return layer, false
+	}
+	p.addresses[s.cache] = pages
+	layer = kernels.CacheLayer{
+		Tokens: p.tokens.sent(b), Branches: p.branches.sent(b), Pages: pages.sent(b), Offset: int64(s.at.Layer * s.Heads * s.headBytes()),
+		Format: floatKinds[s.Format], Heads: int32(s.Heads), KeyDim: int32(s.KeyDim), ValueDim: int32(s.ValueDim),
+		RowCols: int32(s.rowCols), ValueCol: int32(s.valueCol), KeyScale: 1, ValueScale: 1,
+	}
+	if s.Format == quant.FP8 {
+		if layer.KeyScale, layer.ValueScale = cmp.Or(s.at.KeyScale, 1), cmp.Or(s.at.ValueScale, 1); s.Latent {
+			layer.ValueScale = layer.KeyScale
+		}
+	}
+	return layer, true
+}
+
+// Store implements [backend.Backend].
+func (b *Backend) Store(at backend.CacheLayer, keys, values backend.Tensor) {
+	s, k := b.site(at), b.view(keys)
+	v := view{rows: k.rows, cols: s.ValueDim}
+	if !s.Latent {
+		v = b.view(values)
+	}
+	if !b.require(k.rows == s.heads() && k.cols == s.KeyDim && v.rows == k.rows && v.cols == s.ValueDim, "Store: the shapes do not fit the cache or the plan") {
+		return
+	}
+	if layer, ok := b.sendSite(s, 0); ok {
+		launch(b, kernels.Store, shape{x: k.rows, threads: b.threadsFor(s.rowCols, kernels.MostThreads)}, kernels.StoreArgs{Cache: layer, Keys: k.View, Values: v.View})
+	}
+}
+
+// Recall implements [backend.Backend].
+func (b *Backend) Recall(dst backend.Tensor, at backend.CacheLayer) {
+	s, d := b.site(at), b.view(dst)
+	if !b.require(s.Latent && d.rows == s.heads() && d.cols == s.KeyDim, "Recall: the cache is not latent, or the shape does not fit it or the plan") {
+		return
+	}
+	if layer, ok := b.sendSite(s, 0); ok {
+		launch(b, kernels.Recall, b.byRow(d.rows, d.cols), kernels.RecallArgs{Cache: layer, Dst: d.View})
+	}
+}
+
+// MoveSlots implements [backend.Backend].
+func (b *Backend) MoveSlots(resource backend.Cache, moves []backend.Move) {
+	c, rows := held[cache](b, resource), make([]uint64, 0, 2*len(moves))
+	for _, move := range moves {
+		for _, slot := range []int{move.From, move.To} {
+			if b.require(slot >= 0, "MoveSlots: a slot is negative") {
+				rows = append(rows, b.pageAddress(c, slot/backend.PageSize)+uint64(slot%backend.PageSize*c.rowBytes()))
+			}
+		}
+	}
+	if sent, ok := sendAlone(b, rows); ok && len(moves) > 0 {
+		launch(b, kernels.Move, shape{x: c.Layers * c.Heads, threads: b.threadsFor(c.rowBytes()/8, kernels.MostThreads)},
+			kernels.MoveArgs{Moves: sent, HeadBytes: int64(c.headBytes()), Count: int32(len(moves)), RowBytes: int32(c.rowBytes())})
+	}
+}

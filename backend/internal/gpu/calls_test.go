@@ -1,0 +1,114 @@
+package gpu_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/internal/gpu/driver"
+	"github.com/eaglet/eaglet/speculative"
+)
+
+// warmedUp returns a function that runs one more round of a generation that is well under way.
+func warmedUp(t *testing.T, b backend.Backend, m tinyModel, draftTokens int) (round func()) {
+	model := m.open(t, b)
+	opts := speculative.Options{DraftTokens: draftTokens}
+	if draftTokens > 0 {
+		opts.Draft = m.openHead(t, b, model)
+	}
+	decoder, err := speculative.NewDecoder(model, opts)
+	require.NoError(t, err)
+	g, err := decoder.Start(t.Context(), speculative.Request{Prompt: prompt(model, 20), Sampling: speculative.Sampling{Temperature: 1, TopP: 0.9}})
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, g.Close()) })
+	round = func() {
+		decoder.Round(t.Context(), g)
+		require.False(t, g.Done(), g.Err())
+	}
+	for range 8 {
+		round()
+	}
+	return round
+}
+
+func TestLaunchesOfAPass(t *testing.T) {
+	const (
+		// Embedding, the choice of rows, the last norm, the head, the pick, and its way to the host.
+		ends = 6
+		// Norm, q-k-v, two turns, store, attend, arrange, output.
+		groupedAttention = 8
+		// Norm, down, norm, query, norm, turn, store, arrange, absorb, copy, turn, attend, arrange, expand, arrange, output.
+		latentAttention = 16
+		// Norm, q-k-v, the three narrow products, arrange and up twice, the three of Recur, arrange, output.
+		deltaAttention = 12
+		// Latent attention without the query's second product, its norm, and the two turns.
+		unrotatedAttention = latentAttention - 4
+		// Norm, gate and up, SwiGLU, down.
+		dense = 4
+		// Norm, router, route; group, arrange, gate and up, SwiGLU, down, combine; and the shared expert.
+		experts = 3 + 6 + dense
+	)
+	eachVendor(t, func(t *testing.T, v vendor) {
+		d := v.standIn(t)
+		b := v.openOn(t, d, backend.GPUOptions{NoGraphs: true})
+		for name, want := range map[string]func(layers int) int{
+			"llama":     func(layers int) int { return ends + layers*(groupedAttention+dense) },
+			"kimi-int4": func(layers int) int { return ends + layers*latentAttention + dense + (layers-1)*experts },
+			"kimi-linear": func(layers int) int {
+				return ends + 3*deltaAttention + 2*unrotatedAttention + dense + (layers-1)*experts
+			},
+		} {
+			m := tinyModel{name: name}
+			round := warmedUp(t, b, m, 0)
+			layers := m.open(t, b).Info().Layers
+			require.NoError(t, b.Sync(t.Context()))
+			calls := v.calls(d)
+			round()
+			require.Equal(t, want(layers), calls(driver.Launch), name)
+			require.Zero(t, calls(driver.LaunchGraph))
+		}
+	})
+}
+
+// The rounds cross into a new page of the cache.
+func TestARoundReplaysGraphsAndWaitsOnceForEachPass(t *testing.T) {
+	eachVendor(t, func(t *testing.T, v vendor) {
+		for _, draftTokens := range []int{0, 3} {
+			const rounds = 10
+			d := v.standIn(t)
+			round := warmedUp(t, v.openOn(t, d, backend.GPUOptions{}), tinyModel{name: "kimi-int4", head: "kimi-eagle31"}, draftTokens)
+			calls, kernelsBefore := v.calls(d), d.KernelsRun()
+			for range rounds {
+				round()
+			}
+			require.Equal(t, rounds*(1+draftTokens), calls(driver.SyncStream))
+			require.Zero(t, calls(driver.SyncEvent)+calls(driver.Alloc)+calls(driver.AllocHost)+calls(driver.Free))
+			require.Zero(t, calls(driver.Instantiate))
+			require.Less(t, calls(driver.Launch), (d.KernelsRun()-kernelsBefore)/20)
+			require.GreaterOrEqual(t, calls(driver.LaunchGraph), rounds*(1+draftTokens))
+		}
+	})
+}
+
+func TestOldGraphsAreDropped(t *testing.T) {
+	eachVendor(t, func(t *testing.T, v vendor) {
+		const batches, limit = 1100, 1024
+		d := v.standIn(t)
+		b := v.openOn(t, d, backend.GPUOptions{})
+		src, dst, values := b.Alloc(1, batches+4), b.Alloc(1, batches+4), ramp(batches+4)
+		b.Write(src, values)
+		before, calls := d.Live(), v.calls(d)
+		for first := range batches {
+			for range 2 {
+				for col := first; col < first+4; col++ {
+					b.Copy(dst.Columns(col, col+1), src.Columns(col, col+1))
+				}
+				require.NoError(t, b.Sync(t.Context()))
+			}
+			require.LessOrEqual(t, d.Live()-before, limit)
+		}
+		require.Greater(t, calls(driver.Instantiate), limit)
+		require.Equal(t, values[:batches], read(t, b, dst.Columns(0, batches)))
+	})
+}

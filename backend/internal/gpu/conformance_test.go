@@ -1,0 +1,91 @@
+package gpu_test
+
+import (
+	"bytes"
+	"log/slog"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/backendtest"
+	"github.com/eaglet/eaglet/backend/internal/gpu/kernels"
+	"github.com/eaglet/eaglet/backend/internal/gpu/standin"
+)
+
+func check(t *testing.T, b backend.Backend, only string) error {
+	return backendtest.Check(t.Context(), b, backendtest.Options{MatrixUnits: true, Only: only})
+}
+
+func TestConforms(t *testing.T) {
+	eachVendor(t, func(t *testing.T, v vendor) {
+		b := v.open(t, backend.GPUOptions{})
+		for _, part := range backendtest.Parts(b) {
+			t.Run(part, func(t *testing.T) { require.NoError(t, check(t, b, "^"+part+"$")) })
+		}
+	})
+}
+
+// someOfEach reaches every use of the plain kernels, which are slow to emulate.
+const someOfEach = `^(MatMul/(several|NaN/bf16|every code)|MatMulHeads/transposed/bf16|MixExperts/(nvfp4|int8)|Attend/(tree|NaN|ragged))`
+
+func TestPlainKernelsConform(t *testing.T) {
+	eachVendor(t, func(t *testing.T, v vendor) {
+		b := v.open(t, backend.GPUOptions{PlainKernels: true, NoGraphs: true})
+		require.Contains(t, b.Name(), "plain kernels")
+		require.NoError(t, check(t, b, someOfEach))
+	})
+}
+
+func TestWrongMatrixLayoutFallsBackAndSaysSo(t *testing.T) {
+	eachVendor(t, func(t *testing.T, v vendor) {
+		d := v.standIn(t)
+		d.Configure(standin.Card{WrongMatrixLayout: true})
+		var log bytes.Buffer
+		b := v.openFaulty(t, d, backend.GPUOptions{Logger: slog.New(slog.NewTextHandler(&log, nil))})
+		for _, entry := range kernels.All {
+			if name := entry.Name(); strings.Contains(name, "Streamed") || strings.Contains(name, "Narrow") || strings.Contains(name, "Wide_") {
+				require.Contains(t, b.Name(), name)
+				require.Contains(t, log.String(), "kernel="+name+" ")
+			}
+		}
+		require.NoError(t, check(t, b, `^(MatMul/several products|MixExperts/bf16|Attend/tree/.*/b?f16)`))
+	})
+}
+
+// The first two faults are in kernels that are checked at opening, which must replace just those.
+func TestPlantedFaultsAreCaught(t *testing.T) {
+	t.Parallel()
+	v := vendors[0]
+	t.Run("at opening", func(t *testing.T) {
+		b := v.openFaulty(t, v.standIn(t,
+			standin.Edit{File: "multiply_tiled.cuh", Old: "awaitCopies<Plan::Stages - 2>();", New: "if (K != MXFP4) awaitCopies<Plan::Stages - 2>();"},
+			standin.Edit{File: "attend_tiled.cuh", Old: "    barrier();\n    UNROLL for (int i = 0; i < TeamWarps", New: "    UNROLL for (int i = 0; i < TeamWarps"},
+		), backend.GPUOptions{})
+		require.Contains(t, b.Name(), "replace eaglet_multiplyTiled_MXFP4, eaglet_attendWide_F16, eaglet_attendWide_BF16)")
+		require.NoError(t, check(t, b, `^MatMul/packed/mxfp4`))
+	})
+	t.Run("by the conformance check", func(t *testing.T) {
+		faults := map[string]standin.Edit{
+			"RMSNorm/long rows":      {File: "lanes.cuh", Old: "i < threadCount() / Lanes; i++", New: "i < lesser(threadCount() / Lanes, 8); i++"},
+			"MixExperts/order":       {File: "experts.cuh", Old: "for (int i = 0; i < a.chosen; i++) {", New: "for (int i = a.chosen - 1; i >= 0; i--) {"},
+			"Attend/tree/GQA/f16":    {File: "cache.cuh", Old: "position < t.span ? position", New: "true ? position"},
+			"Attend/NaN/MHA/bf16":    {File: "attend_tiled.cuh", Old: "spoiled |= isNaN(sum);"},
+			"MatMul/activations":     {File: "arrange.cuh", Old: "largestBits + (1 << 21)", New: "largestBits"},
+			"Recur/tree/11 by 37":    {File: "delta_scan.cuh", Old: "if (token < 0) return;", New: "return;"},
+			"Route/ties/sigmoid":     {File: "route.cuh", Old: "j < i", New: "j > i"},
+			"MatMul/extreme scales":  {File: "numbers.cuh", Old: "greater(code << 23, 1u << 22)", New: "code << 23"},
+			"MatMul/NaN/packed/fp8 ": {File: "decode.cuh", Old: "spoiled ? BF16NaN", New: "false ? BF16NaN"},
+		}
+		var edits []standin.Edit
+		for _, edit := range faults {
+			edits = append(edits, edit)
+		}
+		b := v.openOn(t, v.standIn(t, edits...), backend.GPUOptions{})
+		for part := range faults {
+			require.ErrorContains(t, check(t, b, "^"+part), "column", part)
+		}
+		require.NoError(t, check(t, b, `^(SwiGLU|Attend/chunks/GQA/f16|MatMul/NaN/bf16)`))
+	})
+}

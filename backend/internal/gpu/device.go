@@ -1,0 +1,149 @@
+package gpu
+
+import (
+	"cmp"
+	"errors"
+	"runtime"
+	"slices"
+	"unsafe"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/internal/gpu/driver"
+	"github.com/eaglet/eaglet/backend/internal/gpu/kernels"
+)
+
+// A device is a card with its kernels and one stream. After a call has failed, what
+// the card holds is unknown, so it makes no more but to close.
+type device struct {
+	driver *driver.Driver
+	card
+	context, stream uintptr
+	kernels         []uintptr
+	// image stays, since a driver may load a kernel from it at first use.
+	image   []byte
+	made    []made
+	entered bool
+	failure error
+}
+
+// A made is something that the driver must be given back.
+type made struct {
+	destroy driver.Function
+	handle  uintptr
+}
+
+// call must be made within [device.run].
+//
+//go:uintptrescapes
+func (d *device) call(f driver.Function, args ...uintptr) {
+	if d.failure == nil {
+		d.failure = d.driver.Call(f, args...)
+	}
+}
+
+// make calls a function whose first parameter receives something to destroy at closing.
+//
+//go:uintptrescapes
+func (d *device) make(create, destroy driver.Function, args ...uintptr) uintptr {
+	handle := new(uintptr)
+	switch at := unsafe.Pointer(handle); len(args) {
+	case 1:
+		d.call(create, uintptr(at), args[0])
+	case 2:
+		d.call(create, uintptr(at), args[0], args[1])
+	}
+	if d.failure == nil {
+		d.made = append(d.made, made{destroy, *handle})
+	}
+	return *handle
+}
+
+// run makes the card current for work. Drivers keep that with the thread, which Go would otherwise change.
+func (d *device) run(work func()) {
+	if d.entered {
+		work()
+		return
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	d.entered = true
+	defer func() { d.entered = false }()
+	if d.driver.Has(driver.SetContext) {
+		d.call(driver.SetContext, d.context)
+	} else {
+		d.call(driver.SetDevice, uintptr(d.index))
+	}
+	work()
+}
+
+func (d *device) open(sharedBytes int) {
+	if d.driver.Has(driver.RetainContext) {
+		if d.call(driver.RetainContext, uintptr(unsafe.Pointer(&d.context)), uintptr(d.handle)); d.failure == nil {
+			d.made = append(d.made, made{driver.ReleaseContext, uintptr(d.handle)})
+		}
+	}
+	d.run(func() {
+		d.stream = d.make(driver.NewStream, driver.DestroyStream, driver.StreamNonBlocking)
+		module := d.make(driver.LoadModule, driver.UnloadModule, uintptr(unsafe.Pointer(&d.image[0])))
+		d.kernels = make([]uintptr, len(kernels.All))
+		for i, entry := range kernels.All {
+			name := []byte(entry.Name() + "\x00")
+			d.call(driver.FindKernel, uintptr(unsafe.Pointer(&d.kernels[i])), module, uintptr(unsafe.Pointer(&name[0])))
+			if d.driver.Has(driver.SetKernelAttribute) {
+				d.call(driver.SetKernelAttribute, d.kernels[i], driver.AttributeMostSharedBytes, uintptr(sharedBytes))
+			}
+		}
+	})
+}
+
+// claim allocates a fraction of the card, or by default most of what is free.
+func (d *device) claim(fraction float64) (claimed span, err error) {
+	const defaultShare, least = 0.9, 16 << 20
+	d.run(func() {
+		var free, total int64
+		d.call(driver.MemoryInfo, uintptr(unsafe.Pointer(&free)), uintptr(unsafe.Pointer(&total)))
+		size := max(cmp.Or(int64(fraction*float64(total)), int64(defaultShare*float64(free))), least) / alignment * alignment
+		if d.failure == nil && size <= free {
+			claimed = span{uint64(d.make(driver.Alloc, driver.Free, uintptr(size))), int(size)}
+		}
+		if err = d.failure; err == nil && size > free || codeOf(err) == driver.CodeOutOfMemory {
+			err = &backend.MemoryError{Needed: size, Free: free}
+		}
+	})
+	return claimed, err
+}
+
+// A pinned is host memory that the card can read and write, at the same address.
+type pinned struct {
+	address uintptr
+	bytes   []byte
+}
+
+// pin returns nothing if the device has failed.
+func (d *device) pin(size int) (p pinned) {
+	d.run(func() { p.address = d.make(driver.AllocHost, driver.FreeHost, uintptr(size), 0) })
+	if d.failure == nil {
+		p.bytes = driver.Bytes(p.address, size)
+	}
+	return p
+}
+
+// close waits for the stream, and destroys all that was made, whatever has failed before.
+func (d *device) close() error {
+	var faults []error
+	failed := d.failure != nil
+	d.failure = nil
+	d.run(func() {
+		if d.stream != 0 {
+			faults = append(faults, d.driver.Call(driver.SyncStream, d.stream))
+		}
+		for _, m := range slices.Backward(d.made) {
+			faults = append(faults, d.driver.Call(m.destroy, m.handle))
+		}
+	})
+	d.made, d.image, d.failure = nil, nil, errClosed
+	if failed { // which was reported, and may have made every call since fail
+		return nil
+	}
+	return errors.Join(faults...)
+}

@@ -1,0 +1,75 @@
+package gpu
+
+import (
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/internal/gpu/kernels"
+)
+
+// MatMulHeads implements [backend.Backend].
+func (b *Backend) MatMulHeads(dst, input backend.Tensor, resource backend.Weight, heads backend.Heads) {
+	const mostHeads = 65535
+	d, x, whole := b.view(dst), b.view(input), b.expandable(resource)
+	inputs, outputs := whole.cols, heads.To-heads.From
+	if heads.Transposed {
+		inputs, outputs = outputs, inputs
+	}
+	fits := heads.Count > 0 && heads.Count <= mostHeads && whole.rows%heads.Count == 0 && x.rows%heads.Count == 0 &&
+		heads.From >= 0 && heads.To <= whole.rows/heads.Count && x.cols == inputs && d.cols == outputs && d.rows == x.rows
+	if !b.require(fits, "MatMulHeads: the shapes do not fit the weight") || x.rows == 0 {
+		return
+	}
+	m, known := whole.heads[heads]
+	if !known {
+		if m = b.cutHeads(whole, heads, outputs, inputs); !b.ok() {
+			return
+		}
+	}
+	tokens := x.rows / heads.Count
+	headRows := roundUp(tokens, b.width())
+	arranged := b.borrowInputs(heads.Count*headRows, m.Form.Steps)
+	defer b.give(arranged)
+	if !b.ok() {
+		return
+	}
+	p := kernels.Product{Matrix: m, Inputs: kernels.Ptr[uint32](arranged.address), Dst: d.View, InputSteps: m.Form.Steps}
+	b.arrange(x, kernels.Arrangement{Inputs: p.Inputs, Form: m.Form, Steps: p.InputSteps, Heads: int32(heads.Count), HeadRows: int32(headRows)})
+	var work workload
+	work.include(m)
+	tiled := worthTiles(tokens, outputs*heads.Count, inputs)
+	b.multiply(m.Kind, tiled, work, ceilDiv(tokens, b.runTokens(m.Kind, tiled)), heads.Count,
+		kernels.MultiplyArgs{Products: [kernels.MostProducts]kernels.Product{p}, Tokens: int32(tokens), Heads: int32(heads.Count)})
+}
+
+// cutHeads keeps a copy of each head's part as a matrix of its own, and returns the first.
+// Scales do not survive a transpose, so a packed weight's copy is BF16.
+func (b *Backend) cutHeads(whole *weight, heads backend.Heads, rows, cols int) kernels.Matrix {
+	kind := whole.matrix.Kind
+	if kernels.Layouts[kind].ScaleBytes > 0 {
+		kind = kernels.BF16
+	}
+	t := newTiling(kind, rows, cols, 0)
+	floats := b.borrow(floatBytes * whole.rows * whole.cols)
+	defer b.give(floats)
+	if !b.ok() {
+		return kernels.Matrix{}
+	}
+	address, err := whole.take(heads.Count * t.codeBytes())
+	if !b.fail(err) {
+		return kernels.Matrix{}
+	}
+	b.expand(denseView(floats.address, whole.rows, whole.cols), whole, 0)
+	args := kernels.PackArgs{Rows: int32(rows), Floats: 1, RowStride: int64(whole.cols), ColStride: 1}
+	if heads.Transposed {
+		args.RowStride, args.ColStride = args.ColStride, args.RowStride
+	}
+	for head := range heads.Count {
+		args.Matrix = t.matrix(address+uint64(head*t.codeBytes()), heads.Count)
+		args.Codes = kernels.Ptr[uint8](floats.address + uint64(floatBytes*(head*whole.rows/heads.Count+heads.From)*whole.cols))
+		b.pack(t, args)
+	}
+	if whole.heads == nil {
+		whole.heads = make(map[backend.Heads]kernels.Matrix)
+	}
+	whole.heads[heads] = t.matrix(address, heads.Count)
+	return whole.heads[heads]
+}

@@ -1,0 +1,91 @@
+package gpu
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/internal/gpu/kernels"
+	"github.com/eaglet/eaglet/backend/internal/positions"
+)
+
+type plan struct {
+	holding
+	tokens   parcel[kernels.Token]
+	branches parcel[int32]
+	pages    []int
+	longest  int // the most that a token sees
+
+	// These are made at first use.
+	addresses map[*cache]*parcel[uint64] // of the pages
+	turns     map[*rotary]*parcel[positions.Turn]
+	blocks    map[blocking]*parcel[kernels.QueryBlock]
+	splitEnds parcel[int32]
+}
+
+// Plan implements [backend.Backend].
+func (b *Backend) Plan(batch backend.Batch) backend.Plan {
+	p := &plan{
+		holding: holding{owner: b}, addresses: make(map[*cache]*parcel[uint64]),
+		turns: make(map[*rotary]*parcel[positions.Turn]), blocks: make(map[blocking]*parcel[kernels.QueryBlock]),
+	}
+	if err := batch.Check(); err != nil {
+		b.fail(fmt.Errorf("Plan: %w", err))
+		return p
+	}
+	for _, s := range batch {
+		if s.New == 0 {
+			continue
+		}
+		for _, t := range positions.NewTokens(s) {
+			p.tokens.values = append(p.tokens.values, kernels.Token{
+				Pages: int32(len(p.pages)), Index: int32(t.Index), Span: int32(t.Span), Branch: int32(len(p.branches.values)), Seen: int32(t.Seen()),
+			})
+			p.branches.values, p.longest = append(p.branches.values, narrowed(t.Branch)...), max(p.longest, t.Seen())
+		}
+		p.pages = append(p.pages, s.Pages...)
+	}
+	return p
+}
+
+func (p *plan) count() int { return len(p.tokens.values) }
+
+type rotary struct {
+	holding
+	backend.RotaryTable
+}
+
+// NewRotary implements [backend.Backend].
+func (b *Backend) NewRotary(table backend.RotaryTable) (backend.Rotary, error) {
+	if b.failure != nil {
+		return nil, b.named(b.failure)
+	}
+	if len(table.Frequencies) == 0 || table.Scale == 0 {
+		return nil, b.named(errors.New("the rotary table has no frequencies, or a scale of 0"))
+	}
+	table.Frequencies = slices.Clone(table.Frequencies)
+	return &rotary{holding{owner: b}, table}, nil
+}
+
+// Rotate implements [backend.Backend]. The host computes the sines, once for all layers.
+func (b *Backend) Rotate(heads backend.Tensor, table backend.Rotary, batch backend.Plan) {
+	x, r, p := b.view(heads), held[rotary](b, table), held[plan](b, batch)
+	pairs := len(r.Frequencies)
+	if !b.require(x.cols == 2*pairs && p.count() > 0 && x.rows%p.count() == 0, "Rotate: the shape does not fit the table or the plan") || x.rows == 0 {
+		return
+	}
+	turns := p.turns[r]
+	if turns == nil {
+		turns = new(parcel[positions.Turn])
+		for _, t := range p.tokens.values {
+			turns.values = positions.AppendTurns(turns.values, r.RotaryTable, int(t.Seen)-1)
+		}
+		p.turns[r] = turns
+	}
+	if perToken := x.rows / p.count(); b.makeRoom(turns.postage()) {
+		launch(b, kernels.Rotate, shape{x: p.count(), threads: b.threadsFor(perToken*pairs, kernels.MostThreads)}, kernels.RotateArgs{
+			X: x.View, Turns: kernels.Ptr[float32](turns.sent(b)), Pairs: int32(pairs), Heads: int32(perToken), Adjacent: kernels.FlagOf(r.Adjacent),
+		})
+	}
+}

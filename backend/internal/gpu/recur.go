@@ -1,0 +1,46 @@
+package gpu
+
+import (
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/internal/gpu/kernels"
+)
+
+var _ backend.Recurrent = (*Backend)(nil)
+
+// Recur implements [backend.Recurrent]. Only the second of its three launches takes tokens in turn.
+func (b *Backend) Recur(plan backend.Plan, layer int, dst backend.Tensor, in backend.DeltaInputs, weights backend.DeltaWeights) {
+	p := held[statePlan](b, plan)
+	if !b.ok() {
+		return
+	}
+	s := held[states](b, p.states)
+	if !b.require(layer >= 0 && layer < s.Layers, "a layer is outside the states") {
+		return
+	}
+	keys, values := s.Heads*s.KeyDim, s.Heads*s.ValueDim
+	rowsOf := func(t backend.Tensor, cols int) kernels.View {
+		v := b.view(t)
+		b.require(v.rows == p.tokens && v.cols == cols, "Recur: the shapes do not fit the states or the plan")
+		return v.View
+	}
+	args := kernels.DeltaArgs{
+		Shape: s.inLayer(layer), Dst: rowsOf(dst, values), Tokens: int32(p.tokens), Epsilon: weights.Epsilon,
+		Query: rowsOf(in.Query, keys), Key: rowsOf(in.Key, keys), Value: rowsOf(in.Value, values),
+		Decay: rowsOf(in.Decay, keys), Strength: rowsOf(in.Strength, s.Heads), Gate: rowsOf(in.Gate, values),
+		QueryTaps: b.vector(weights.QueryTaps, keys*s.Taps), KeyTaps: b.vector(weights.KeyTaps, keys*s.Taps), ValueTaps: b.vector(weights.ValueTaps, values*s.Taps),
+		Rate: b.vector(weights.Rate, s.Heads), Bias: b.vector(weights.Bias, keys), Norm: b.vector(weights.Norm, s.ValueDim),
+	}
+	workings, staged := b.borrow(floatBytes*p.tokens*s.Heads*int(s.shape.WorkingValues)), b.borrow(floatBytes*p.savedRows*s.Heads*s.Channels())
+	defer b.give(workings, staged)
+	if !b.makeRoom(p.sources.postage() + p.targets.postage() + p.starts.postage() + p.moves.postage()) {
+		return
+	}
+	args.Workings, args.Staged = kernels.Ptr[float32](workings.address), kernels.Ptr[float32](staged.address)
+	args.Sources, args.Targets, args.Starts, args.Moves = p.sources.sent(b), p.targets.sent(b), p.starts.sent(b), p.moves.sent(b)
+
+	byRow := shape{x: p.tokens + p.savedRows, y: s.Heads, threads: b.threadsFor(max(s.KeyDim, s.ValueDim), kernels.MostStateDim), shared: kernels.ReduceBytes}
+	byStrip := shape{x: p.scripts, y: s.Heads, z: ceilDiv(s.ValueDim, kernels.StripCols), threads: kernels.ScanThreads, shared: kernels.ScanBytes}
+	launch(b, kernels.PrepareDelta, byRow, args)
+	launch(b, kernels.ScanDelta, byStrip, args)
+	launch(b, kernels.FinishDelta, byRow, args)
+}

@@ -1,0 +1,111 @@
+package gpu
+
+import (
+	"slices"
+	"unsafe"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/internal/gpu/kernels"
+)
+
+// Embed implements [backend.Backend].
+func (b *Backend) Embed(dst backend.Tensor, table backend.Weight, ids []int) {
+	d, t := b.view(dst), b.expandable(table)
+	if b.require(d.rows == len(ids) && d.cols == t.cols && allBelow(ids, t.rows), "Embed: the ids or the shapes do not fit") {
+		if sent, ok := b.sendIndices(ids); ok {
+			b.expand(d, t, sent)
+		}
+	}
+}
+
+// Gather implements [backend.Backend].
+func (b *Backend) Gather(dst, src backend.Tensor, rows []int) {
+	d, s := b.view(dst), b.view(src)
+	if b.require(d.rows == len(rows) && d.cols == s.cols && allBelow(rows, s.rows), "Gather: the rows or the shapes do not fit") {
+		if sent, ok := b.sendIndices(rows); ok {
+			b.copy(d, s, sent)
+		}
+	}
+}
+
+func allBelow(indices []int, limit int) bool {
+	return len(indices) == 0 || slices.Min(indices) >= 0 && slices.Max(indices) < limit
+}
+
+func narrowed(indices []int) []int32 {
+	narrow := make([]int32, len(indices))
+	for i, index := range indices {
+		narrow[i] = int32(index)
+	}
+	return narrow
+}
+
+func (b *Backend) sendIndices(indices []int) (kernels.Ptr[int32], bool) {
+	return sendAlone(b, narrowed(indices))
+}
+
+// Copy implements [backend.Backend].
+func (b *Backend) Copy(dst, src backend.Tensor) {
+	if d, s := b.view(dst), b.view(src); b.require(d.sameShape(s), "Copy: the shapes differ") {
+		b.copy(d, s, 0)
+	}
+}
+
+func (b *Backend) copy(dst, src view, rows kernels.Ptr[int32]) {
+	launch(b, kernels.Copy, b.byColumn(dst.rows, dst.cols), kernels.CopyArgs{Dst: dst.View, Src: src.View, Rows: rows, Cols: int32(dst.cols)})
+}
+
+// Sum implements [backend.Backend].
+func (b *Backend) Sum(dst, parts backend.Tensor, accumulate bool) {
+	d, p := b.view(dst), b.view(parts)
+	terms := p.rows / max(d.rows, 1)
+	if b.require(p.cols == d.cols && p.rows == terms*d.rows, "Sum: the parts are no whole number of terms of that shape") {
+		launch(b, kernels.Sum, b.byColumn(d.rows, d.cols), kernels.SumArgs{
+			Dst: d.View, Parts: p.View, Rows: int32(d.rows), Cols: int32(d.cols), Terms: int32(terms), Accumulate: kernels.FlagOf(accumulate),
+		})
+	}
+}
+
+// RMSNorm implements [backend.Backend].
+func (b *Backend) RMSNorm(dst, src backend.Tensor, scale backend.Weight, epsilon float32) {
+	d, s := b.view(dst), b.view(src)
+	if scales := b.vector(scale, s.cols); b.require(d.sameShape(s), "RMSNorm: the shapes differ") {
+		b.launchFusible(kernels.Normalize, d, kernels.RowArgs{X: s.View, Scale: scales, Epsilon: epsilon})
+	}
+}
+
+// SwiGLU implements [backend.Backend].
+func (b *Backend) SwiGLU(dst, gate, up backend.Tensor) {
+	if d, g, u := b.view(dst), b.view(gate), b.view(up); b.require(d.sameShape(g) && d.sameShape(u), "SwiGLU: the shapes differ") {
+		b.launchFusible(kernels.Activate, d, kernels.RowArgs{X: g.View, Up: u.View})
+	}
+}
+
+// byRow gives each row a block, whose size depends on the columns alone since it sets the order of sums.
+func (b *Backend) byRow(rows, cols int) shape {
+	return shape{x: rows, threads: b.threadsFor(ceilDiv(cols, 4), kernels.MostThreads), shared: kernels.ReduceBytes}
+}
+
+// A fusible is the last launch in the queue, if that can still be asked to arrange its result.
+type fusible struct {
+	result view
+	args   *kernels.RowArgs
+}
+
+func (b *Backend) launchFusible(kernel kernels.Kernel, dst view, args kernels.RowArgs) {
+	args.Dst, args.Cols = dst.View, int32(dst.cols)
+	if launch(b, kernel, b.byRow(dst.rows, dst.cols), args); dst.rows > 0 {
+		q := &b.queue
+		q.lastRows = fusible{dst, (*kernels.RowArgs)(unsafe.Pointer(&q.batch[len(q.batch)-int(unsafe.Sizeof(args))]))}
+	}
+}
+
+// arrange lays out x for a multiplication, in the launch that makes x if it can.
+func (b *Backend) arrange(x view, to kernels.Arrangement) {
+	to.Heads, to.Chosen = max(to.Heads, 1), max(to.Chosen, 1)
+	if last := b.queue.lastRows; last.result == x && to.Visits == 0 {
+		last.args.Arrangement, b.queue.lastRows = to, fusible{}
+		return
+	}
+	launch(b, kernels.Arrange, b.byRow(x.rows*int(to.Chosen), x.cols), kernels.RowArgs{X: x.View, Arrangement: to})
+}

@@ -1,7 +1,10 @@
 package cpu
 
 import (
+	"math"
+
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/op"
 )
 
 // maxQueryBlock is the most queries that share one sweep over a sequence's pages.
@@ -20,22 +23,24 @@ type attention struct {
 	layer, group int // group is the query heads to each head of the cache
 	queries, dst matrix
 	scale        float32
+	window       int
 	// These multiply what an FP8 cache holds.
 	keyScale, rowScale float32
 }
 
 // Attend implements [backend.Backend].
 func (b *Backend) Attend(at backend.CacheLayer, dst, queries backend.Tensor, scale float32) {
-	c, p := b.cacheLayer(at)
-	a := attention{cache: c, tokens: p.tokens, layer: at.Layer, queries: b.matrix(queries), dst: b.matrix(dst), scale: scale}
-	a.keyScale, a.rowScale = c.scales(at)
-	a.group = a.queries.rows / max(len(p.tokens)*c.Heads, 1)
-	fits := a.group > 0 && a.queries.rows == len(p.tokens)*c.Heads*a.group && a.dst.rows == a.queries.rows &&
-		a.queries.cols == c.KeyDim && a.dst.cols == c.ValueDim
-	if !b.require(fits, "Attend: the shapes do not fit the cache or the plan") ||
-		!b.require(scale > 0, "Attend: the scale is not positive") {
+	b.attend("Attend", op.WindowAttend{At: at, Dst: dst, Queries: queries, Scale: scale, Window: math.MaxInt})
+}
+
+func (b *Backend) attend(name string, o op.WindowAttend) {
+	c, p := b.cacheLayer(o.At)
+	a := attention{cache: c, tokens: p.tokens, layer: o.At.Layer, queries: b.matrix(o.Queries), dst: b.matrix(o.Dst), scale: o.Scale, window: o.Window}
+	if !b.validated(name, o.Validate(op.Sizes{Cache: c.CacheLayout, Tokens: len(p.tokens)})) {
 		return
 	}
+	a.keyScale, a.rowScale = c.scales(o.At)
+	a.group = a.queries.rows / (len(p.tokens) * c.Heads)
 	// A latent cache has one head, whose few long blocks must come out even among the workers.
 	limit := ceilDiv(a.queries.rows, roundUp(ceilDiv(a.queries.rows, maxQueryBlock), len(b.pool.workers)))
 	var blocks []queryBlock
@@ -50,19 +55,33 @@ func (b *Backend) Attend(at backend.CacheLayer, dst, queries backend.Tensor, sca
 	b.parallel(len(blocks), func(w *worker, i int) { a.run(w, blocks[i]) })
 }
 
-// query returns the token that asks a block's query i, and its row in the tensors.
-func (a *attention) query(block queryBlock, i int) (t *token, row int) {
+// A query sees its sequence's tokens from first up to end, and then those of branch.
+type query struct {
+	row        int // in the tensors
+	first, end int
+	branch     []int
+}
+
+// query returns a block's query i, and the index of its own token, which is the last that it sees.
+func (a *attention) query(block queryBlock, i int) (q query, own int) {
 	index := block.sequence.first + (block.first+i)/a.group
-	return &a.tokens[index], (index*a.Heads+block.head)*a.group + (block.first+i)%a.group
+	t := &a.tokens[index]
+	q = query{(index*a.Heads+block.head)*a.group + (block.first+i)%a.group, max(t.Seen()-a.window, 0), t.Span, t.Branch}
+	if q.first >= q.end && len(q.branch) > 0 {
+		q.branch = q.branch[q.first-q.end:]
+		q.first, q.end = q.branch[0], q.branch[0]
+	}
+	return q, t.Index
 }
 
 // A sweep is the pieces of pages that a block reads, in order: every page's keys, and then every page's rows.
 type sweep [][]byte
 
-func (a *attention) sweepOf(w *worker, block queryBlock, reach int) sweep {
-	pages := ceilDiv(reach, backend.PageSize)
+func (a *attention) sweepOf(w *worker, block queryBlock, start, reach int) sweep {
+	numbers := block.sequence.pages[start/backend.PageSize : ceilDiv(reach, backend.PageSize)]
+	pages := len(numbers)
 	s := grown(&w.pieces, 2*pages)
-	for i, number := range block.sequence.pages[:pages] {
+	for i, number := range numbers {
 		data := a.headData(number, a.layer, block.head)
 		if s[i], s[pages+i] = data[:a.keyBytes], data[a.keyBytes:]; a.Latent {
 			s[i] = data
@@ -85,46 +104,58 @@ func (s sweep) ahead(i, turnBytes int) (r rota) {
 // are stored. That is what gives a token in a tree the bits it has in a chain.
 func (a *attention) run(w *worker, block queryBlock) {
 	queries := w.inputs.matrix(block.count, a.KeyDim)
-	first, _ := a.query(block, 0)
-	shared, reach := first.Span, 0
-	for i := range block.count {
-		t, row := a.query(block, i)
-		clear(queries.row(i)[copy(queries.row(i), a.queries.row(row)):])
-		shared, reach = min(shared, t.Span), max(reach, t.Index+1)
+	var room [maxQueryBlock]query
+	asked := room[:block.count]
+	// The block reads from start up to reach, and all its queries see the tokens from shared up to sharedEnd.
+	start, reach, shared, sharedEnd := math.MaxInt, 0, 0, math.MaxInt
+	for i := range asked {
+		q, own := a.query(block, i)
+		clear(queries.row(i)[copy(queries.row(i), a.queries.row(q.row)):])
+		start, reach, shared, sharedEnd = min(start, q.first), max(reach, own+1), max(shared, q.first), min(sharedEnd, q.end)
+		asked[i] = q
 	}
-	pieces := a.sweepOf(w, block, reach)
-	scores, values := a.score(w, pieces, queries, reach), pieces[len(pieces)/2:]
+	start -= start % backend.PageSize
+	pieces := a.sweepOf(w, block, start, reach)
+	scores, values := a.score(w, pieces, queries, reach-start), pieces[len(pieces)/2:]
 
 	var totals [maxQueryBlock]float32
-	for i := range block.count {
-		t, _ := a.query(block, i)
+	for i, q := range asked {
 		row := scores.row(i)
-		for j, index := range t.Branch {
-			row[t.Span+j] = row[index]
+		for j, index := range q.branch {
+			row[q.end+j-start] = row[index-start]
 		}
-		totals[i] = w.exponentiate(row[:t.Seen()], a.scale)
+		totals[i] = w.exponentiate(row[q.first-start:q.end+len(q.branch)-start], a.scale)
 	}
 
 	sums := w.outputs.matrix(block.count, a.ValueDim)
 	clear(sums.values)
-	a.weigh(w, values, sums, scores.columns(0, shared), 0)
-	for i := range block.count {
-		t, row := a.query(block, i)
-		sum, weights := sums.slice(i, i+1), scores.slice(i, i+1)
-		a.weigh(w, values, sum, weights.columns(shared, t.Span), shared)
-		for j, index := range t.Branch {
-			a.weigh(w, values, sum, weights.columns(t.Span+j, t.Span+j+1), index)
+	// weigh adds, for some queries, the tokens from index on, whose weights lie at from up to to.
+	weigh := func(first, end, from, to, index int) {
+		a.weigh(w, values, sums.slice(first, end), scores.slice(first, end).columns(from-start, to-start), index-start)
+	}
+	if shared < sharedEnd {
+		for i := range asked {
+			weigh(i, i+1, asked[i].first, shared, asked[i].first)
+			asked[i].first = sharedEnd
 		}
-		dst, factor := a.dst.row(row), 1/totals[i]
-		for j, value := range sum.values[:len(dst)] {
+		weigh(0, len(asked), shared, sharedEnd, shared)
+	}
+	for i, q := range asked {
+		weigh(i, i+1, q.first, q.end, q.first)
+		for j, index := range q.branch {
+			weigh(i, i+1, q.end+j, q.end+j+1, index)
+		}
+		dst, factor := a.dst.row(q.row), 1/totals[i]
+		for j, value := range sums.row(i)[:len(dst)] {
 			dst[j] = value * factor
 		}
 	}
 }
 
-// score returns the queries' products with the first reach keys. Columns past those are junk.
+// score returns the queries' products with the sweep's first reach keys. Columns past those are junk.
 func (a *attention) score(w *worker, pieces sweep, queries matrix, reach int) matrix {
-	scores, turnBytes := w.scores.matrix(queries.rows, reach), columnGroup*a.Format.FloatBytes()
+	const overrun = 7 // of exponentiate
+	scores, turnBytes := w.scores.matrix(queries.rows, reach+overrun), columnGroup*a.Format.FloatBytes()
 	clear(scores.values)
 	keys, factors := a.keysIn(nil), queries.columns(0, a.KeyDim)
 	for i, piece := range pieces[:len(pieces)/2] {
@@ -144,7 +175,7 @@ func (a *attention) score(w *worker, pieces sweep, queries matrix, reach int) ma
 	return scores
 }
 
-// weigh adds to sums the values of the sequence's tokens from index on, each times its weight.
+// weigh adds to sums the values of the sweep's tokens from index on, each times its weight.
 func (a *attention) weigh(w *worker, values sweep, sums, weights matrix, index int) {
 	rows, turnBytes := a.rowsIn(nil), columnGroup*a.Format.FloatBytes()
 	for done := 0; done < weights.cols; done += rows.rows {

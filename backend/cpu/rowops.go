@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/op"
 )
 
 // Embed implements [backend.Backend].
@@ -60,6 +61,25 @@ func (b *Backend) Sum(dst, parts backend.Tensor, accumulate bool) {
 		}
 		if accumulate {
 			w.add(d.row(i), sum)
+		}
+	})
+}
+
+func (b *Backend) scale(o op.Scale) {
+	d, s := b.matrix(o.Dst), b.matrix(o.Src)
+	if !b.validated("Scale", o.Validate(op.Sizes{})) {
+		return
+	}
+	b.eachRow(d.rows, d.cols, func(w *worker, i int) {
+		products, factor := d.row(i), o.Factor
+		if o.Accumulate {
+			products = w.results.take(d.cols)
+		}
+		for j, value := range s.row(i)[:len(products)] {
+			products[j] = factor * value
+		}
+		if o.Accumulate {
+			w.add(d.row(i), products)
 		}
 	})
 }

@@ -1,0 +1,32 @@
+package cpu
+
+import (
+	"fmt"
+
+	"github.com/eaglet/eaglet/backend/op"
+)
+
+var _ op.Runner = (*Backend)(nil)
+
+// Ops implements [op.Runner].
+func (b *Backend) Ops() []op.Op { return op.All() }
+
+// RunOp implements [op.Runner].
+func (b *Backend) RunOp(o op.Op) {
+	switch o := o.(type) {
+	case op.Scale:
+		b.scale(o)
+	case op.WindowAttend:
+		b.attend("WindowAttend", o)
+	default:
+		b.Fail(op.Check(b, o))
+	}
+}
+
+// validated records the fault that an operation's Validate found, and reports whether it may go on.
+func (b *Backend) validated(name string, err error) bool {
+	if err != nil {
+		b.Fail(fmt.Errorf("cpu: %s: %w", name, err))
+	}
+	return b.err == nil
+}

@@ -11,8 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
 const (
@@ -72,7 +71,7 @@ func readIndex(path string) (map[string]string, error) {
 
 // parseIndex ignores metadata.total_size, on whose meaning writers disagree.
 func parseIndex(text []byte) (map[string]string, error) {
-	text, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), text) // neither can fail
+	text = pyjson.Text(text)
 	if len(text) == 0 {
 		return nil, fmt.Errorf("%w: it is empty", ErrTruncated)
 	}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,10 +10,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/eaglet/eaglet/examples/internal/cli"
+	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative/chat"
 )
 
@@ -82,15 +79,10 @@ func readDataSet(argument string) (dataSet, error) {
 	if err != nil {
 		return dataSet{}, err
 	}
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), saved)
-	if err != nil {
-		return dataSet{}, fmt.Errorf("%s: %w", path, err)
-	}
-	lines := bytes.Split(text, []byte("\n"))
+	lines := strings.Split(string(pyjson.Text(saved)), "\n")
 	everyLine := chosen == nil
 	for i, line := range lines {
-		// Files that were joined keep their byte-order marks.
-		if lines[i] = bytes.Trim(line, "\ufeff \t\r"); everyLine && len(lines[i]) > 0 {
+		if lines[i] = strings.Trim(pyjson.Line(line), " \t\r"); everyLine && len(lines[i]) > 0 {
 			chosen = append(chosen, i+1)
 		}
 	}
@@ -101,7 +93,7 @@ func readDataSet(argument string) (dataSet, error) {
 		if number < 1 || number > len(lines) || len(lines[number-1]) == 0 {
 			return dataSet{}, fmt.Errorf("%s: it is blank or not in the file", place)
 		}
-		messages, err := parsePrompt(lines[number-1])
+		messages, err := parsePrompt([]byte(lines[number-1]))
 		if err != nil {
 			return dataSet{}, fmt.Errorf("%s: %w", place, err)
 		}

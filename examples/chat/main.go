@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/eaglet/eaglet/examples/internal/cli"
+	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/engine"
@@ -101,7 +102,7 @@ func readLine(ctx context.Context, input *bufio.Reader) (string, error) {
 	}()
 	select {
 	case err := <-read:
-		return strings.TrimRight(strings.TrimPrefix(line, "\ufeff"), "\r\n"), err
+		return pyjson.Line(line), err
 	case <-ctx.Done():
 		return "", ctx.Err()
 	}

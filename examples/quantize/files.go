@@ -11,9 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
+	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -25,11 +23,9 @@ var schemeFiles = []string{configFile, "hf_quant_config.json", "quantize_config.
 // companions match the files of tokenizers, templates, generation settings, remote code and licences.
 var companions = []string{"*.json", "*.jinja", "*.model", "*.tiktoken", "*.txt", "*.py", "LICENSE*", "NOTICE*", "additional_chat_templates/*.jinja"}
 
-// A jsonObject keeps its values as they were spelled, so that no number is rounded.
-type jsonObject map[string]json.RawMessage
-
-// readConfig returns the config.json of a model that is not quantized.
-func readConfig(dir string) (config jsonObject, err error) {
+// readConfig returns the config.json of a model that is not quantized. Its values stay as they
+// were spelled, so that no number is rounded.
+func readConfig(dir string) (config pyjson.Object, err error) {
 	for _, name := range schemeFiles {
 		path := filepath.Join(dir, name)
 		object, err := readUnquantized(path)
@@ -43,14 +39,12 @@ func readConfig(dir string) (config jsonObject, err error) {
 	return config, nil
 }
 
-func readUnquantized(path string) (object jsonObject, err error) {
+func readUnquantized(path string) (object pyjson.Object, err error) {
 	text, err := os.ReadFile(path)
 	if err != nil {
 		return nil, errors.Unwrap(err) // the caller names the file
 	}
-	if text, _, err = transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), text); err != nil {
-		return nil, err
-	}
+	text = pyjson.Text(text)
 	if err := json.Unmarshal(text, &object); err != nil {
 		return nil, fmt.Errorf("not a JSON object: %w", err)
 	} else if object == nil {
@@ -64,7 +58,7 @@ func readUnquantized(path string) (object jsonObject, err error) {
 	return object, nil
 }
 
-func writeConfig(dir string, config jsonObject) error {
+func writeConfig(dir string, config pyjson.Object) error {
 	var text bytes.Buffer
 	encoder := json.NewEncoder(&text)
 	encoder.SetIndent("", "  ")

@@ -27,6 +27,9 @@ func (o Object) Without(keys ...string) Object {
 	return o.filter(func(key string) bool { return !slices.Contains(keys, key) })
 }
 
+// WithoutNulls returns a copy that lacks the keys that are null.
+func (o Object) WithoutNulls() Object { return o.filter(o.Has) }
+
 func (o Object) filter(keep func(key string) bool) Object {
 	kept := make(Object, len(o))
 	for key, value := range o {

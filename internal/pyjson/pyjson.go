@@ -1,4 +1,4 @@
-// Package pyjson reads JSON as Python and Windows programs save it.
+// Package pyjson reads JSON and text as Python and Windows programs save it.
 package pyjson
 
 import (
@@ -19,6 +19,10 @@ func Text(saved []byte) []byte {
 	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), saved) // neither can fail
 	return text
 }
+
+// Line returns a line of UTF-8 without its line end, and without the byte-order marks that
+// files keep when they are joined.
+func Line(saved string) string { return strings.Trim(saved, "\ufeff\r\n") }
 
 // tooLarge is valid JSON that fits no Go number, so only a field that is read objects to it.
 const tooLarge = "1e999"

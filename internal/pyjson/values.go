@@ -5,17 +5,47 @@ import (
 	"fmt"
 	"math"
 	"reflect"
+	"strconv"
 )
 
-// A Count is a whole number that may be written as 8192, 8192.0 or 8.192e3. Its
-// limit keeps the product of two within an int.
+// ParseWhole reads a JSON number that is whole and fits 64 bits, however it is written: 8192,
+// 8192.0 or 8.192e3.
+func ParseWhole(text string) (value int64, ok bool) {
+	if value, err := strconv.ParseInt(text, 10, 64); err == nil {
+		return value, true
+	}
+	f, err := strconv.ParseFloat(text, 64)
+	return int64(f), err == nil && f == math.Trunc(f) && math.Abs(f) < 1<<63
+}
+
+// A Whole is a number that [ParseWhole] reads. It refuses null.
+type Whole int64
+
+// UnmarshalJSON implements [json.Unmarshaler].
+func (w *Whole) UnmarshalJSON(text []byte) error {
+	value, ok := ParseWhole(string(text))
+	if !ok {
+		return notWhole(text)
+	}
+	*w = Whole(value)
+	return nil
+}
+
+func notWhole(text []byte) error {
+	return &json.UnmarshalTypeError{Value: fmt.Sprintf("value: %.40s", text), Type: reflect.TypeFor[int]()}
+}
+
+// A Count is a [Whole] that null leaves alone. Its limit keeps the product of two within an int.
 type Count int
 
 // UnmarshalJSON implements [json.Unmarshaler].
 func (c *Count) UnmarshalJSON(text []byte) error {
-	value := float64(*c) // null leaves it alone
-	if json.Unmarshal(text, &value) != nil || value != math.Trunc(value) || math.Abs(value) > math.MaxInt32 {
-		return &json.UnmarshalTypeError{Value: fmt.Sprintf("value: %.40s", text), Type: reflect.TypeFor[int]()}
+	if string(text) == "null" {
+		return nil
+	}
+	value, ok := ParseWhole(string(text))
+	if !ok || value < -math.MaxInt32 || value > math.MaxInt32 {
+		return notWhole(text)
 	}
 	*c = Count(value)
 	return nil

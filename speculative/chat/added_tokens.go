@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
 // addedToken is found in the text as a whole, before any merging. A special one is a marker.
@@ -29,7 +31,7 @@ func listAddedTokens(file *tokenizerFile, config tokenizerConfig) ([]addedToken,
 	if raw := file.sections["added_tokens"]; raw != nil {
 		var saved []struct {
 			addedToken
-			ID whole
+			ID pyjson.Count
 		}
 		if err := json.Unmarshal(raw, &saved); err != nil {
 			return nil, err

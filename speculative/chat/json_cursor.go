@@ -3,9 +3,10 @@ package chat
 import (
 	"encoding/json"
 	"fmt"
-	"math"
 	"strconv"
 	"strings"
+
+	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
 // jsonCursor walks a JSON text once. It exists because encoding/json needs several passes and
@@ -115,8 +116,8 @@ func (c *jsonCursor) natural() int {
 	for c.pos < len(c.text) && strings.IndexByte("0123456789.eE+-", c.text[c.pos]) >= 0 {
 		c.pos++
 	}
-	n, err := strconv.ParseFloat(c.text[min(start, len(c.text)):min(c.pos, len(c.text))], 64)
-	if err != nil || n < 0 || n != math.Trunc(n) || n > 1<<53 {
+	n, ok := pyjson.ParseWhole(c.text[min(start, len(c.text)):min(c.pos, len(c.text))])
+	if !ok || n < 0 {
 		c.fail("a token id")
 	}
 	return int(n)

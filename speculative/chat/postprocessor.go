@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+
+	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
 // postProcessor holds the ids that go around a raw prompt.
@@ -26,14 +28,14 @@ func newPostProcessor(file *tokenizerFile) (postProcessor, error) {
 func (p *postProcessor) addTemplate(stage component) error {
 	type reference struct {
 		ID     string
-		TypeID whole `json:"type_id"`
+		TypeID pyjson.Count `json:"type_id"`
 	}
 	var options struct {
 		Single        []struct{ SpecialToken, Sequence *reference }
 		Pair          json.RawMessage
 		SpecialTokens map[string]struct {
 			ID     string
-			IDs    []whole
+			IDs    []pyjson.Count
 			Tokens []string
 		} `json:"special_tokens"`
 	}

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
 // spelling is the decoder section of tokenizer.json, reduced to what can be streamed: a rewrite
@@ -56,7 +58,7 @@ func (s *spelling) add(stage component) error {
 	case "Strip":
 		var options struct {
 			Content     string
-			Start, Stop whole
+			Start, Stop pyjson.Count
 		}
 		if err := stage.decode(&options); err != nil {
 			return err

@@ -6,14 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
 // tokenizerFile is tokenizer.json, parsed but not yet checked.
 type tokenizerFile struct {
 	// sections holds every top-level value but the model.
-	sections map[string]json.RawMessage
+	sections pyjson.Object
 	// modelOptions holds every value of the model but its vocabulary and merges.
-	modelOptions map[string]json.RawMessage
+	modelOptions pyjson.Object
 	vocabulary   []vocabularyEntry
 	merges       [][2]string
 }
@@ -24,7 +26,7 @@ type vocabularyEntry struct {
 }
 
 func parseTokenizerFile(text string) (*tokenizerFile, error) {
-	file := &tokenizerFile{sections: map[string]json.RawMessage{}, modelOptions: map[string]json.RawMessage{}}
+	file := &tokenizerFile{sections: pyjson.Object{}, modelOptions: pyjson.Object{}}
 	c := &jsonCursor{text: text}
 	c.object(func(key string) {
 		if key == "model" {
@@ -71,7 +73,7 @@ func readMerge(c *jsonCursor) (pair [2]string) {
 // decoder.
 type component struct {
 	kind    string
-	options map[string]json.RawMessage
+	options pyjson.Object
 }
 
 // eachComponent visits the stages of a section in order. A Sequence lists its stages under
@@ -87,7 +89,7 @@ func (f *tokenizerFile) eachComponent(section, sequenceKey string, visit func(co
 }
 
 func walkComponents(raw json.RawMessage, sequenceKey string, visit func(component) error) error {
-	var options map[string]json.RawMessage
+	var options pyjson.Object
 	if err := json.Unmarshal(raw, &options); err != nil || options == nil {
 		return err
 	}
@@ -110,7 +112,7 @@ func walkComponents(raw json.RawMessage, sequenceKey string, visit func(componen
 	return nil
 }
 
-func newComponent(options map[string]json.RawMessage) (component, error) {
+func newComponent(options pyjson.Object) (component, error) {
 	stage := component{options: options}
 	if json.Unmarshal(options["type"], &stage.kind) != nil {
 		return stage, errors.New("has no type")
@@ -122,7 +124,7 @@ func newComponent(options map[string]json.RawMessage) (component, error) {
 // decode fills a struct from the options. An option that the struct lacks is an error unless it
 // is null, since it might change the tokens.
 func (c component) decode(v any) error {
-	decoder := json.NewDecoder(bytes.NewReader(withoutNulls(c.options)))
+	decoder := json.NewDecoder(bytes.NewReader(c.options.WithoutNulls().Text()))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(v); err != nil {
 		return fmt.Errorf("%s: %w", c.kind, err)

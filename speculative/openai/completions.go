@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"encoding/json"
 	"math"
+
+	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
 // defaultCompletionTokens is OpenAI's, since a raw prompt may never come to an end token.
@@ -48,7 +50,7 @@ func (h *handler) completions(r incoming) (func(responder) error, error) {
 // readPrompts reads a string, a list of token ids, or a list of either. Each will have n choices.
 func (h *handler) readPrompts(body object, n int) (prompts []givenPrompt) {
 	var text string
-	var ids []whole
+	var ids []pyjson.Whole
 	var items []json.RawMessage
 	body.require("prompt")
 	switch {
@@ -76,7 +78,7 @@ func (h *handler) readPrompts(body object, n int) (prompts []givenPrompt) {
 	return prompts
 }
 
-func (h *handler) promptOf(body object, ids []whole) givenPrompt {
+func (h *handler) promptOf(body object, ids []pyjson.Whole) givenPrompt {
 	if len(ids) == 0 {
 		body.invalid("prompt", "must not be empty")
 	}

@@ -3,30 +3,15 @@ package openai
 import (
 	"fmt"
 	"math"
-	"strconv"
+
+	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
-// A whole is an integer however it is written: 10000, 10000.0 or 1e4.
-type whole int64
-
-func (w *whole) UnmarshalJSON(text []byte) error {
-	if value, err := strconv.ParseInt(string(text), 10, 64); err == nil {
-		*w = whole(value)
-		return nil
-	}
-	value, err := strconv.ParseFloat(string(text), 64)
-	if err != nil || value != math.Trunc(value) || math.Abs(value) >= 1<<63 {
-		return strconv.ErrSyntax
-	}
-	*w = whole(value)
-	return nil
-}
-
 // tokenIDs converts the values of a field. It returns nil if one is outside the vocabulary.
-func (o object) tokenIDs(name string, values []whole, vocabulary int) []int {
+func (o object) tokenIDs(name string, values []pyjson.Whole, vocabulary int) []int {
 	ids := make([]int, len(values))
 	for i, value := range values {
-		if value < 0 || value >= whole(vocabulary) {
+		if value < 0 || value >= pyjson.Whole(vocabulary) {
 			o.invalid(name, "has %d; token ids are from 0 to %d", value, vocabulary-1)
 			return nil
 		}
@@ -41,11 +26,11 @@ func (o object) integer(name string, low, high int, into *int) bool {
 	if high == math.MaxInt {
 		want = fmt.Sprintf("an integer of %d or more", low)
 	}
-	var value whole
+	var value pyjson.Whole
 	if !o.read(name, want, &value) {
 		return false
 	}
-	if value < whole(low) || value > whole(high) {
+	if value < pyjson.Whole(low) || value > pyjson.Whole(high) {
 		o.invalid(name, "is %d; it must be %s", value, want)
 		return false
 	}

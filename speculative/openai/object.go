@@ -20,7 +20,7 @@ import (
 // left at the end are unknown. A null counts as absent. Only the request's first fault is kept.
 type object struct {
 	path   string // such as "messages[2]."
-	fields map[string]json.RawMessage
+	fields pyjson.Object
 	*parsing
 }
 
@@ -67,9 +67,7 @@ func (o object) unsupported(name, complaint string) {
 	o.refuse(name, "unsupported_parameter", complaint)
 }
 
-func (o object) has(name string) bool {
-	return o.fields[name] != nil && string(o.fields[name]) != "null"
-}
+func (o object) has(name string) bool { return o.fields.Has(name) }
 
 func (o object) require(names ...string) {
 	for _, name := range names {

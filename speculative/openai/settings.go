@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/engine"
 )
@@ -105,7 +106,7 @@ func (h *handler) readBias(body object) map[int]float32 {
 // readSeed takes any 64 bits, signed or not.
 func readSeed(body object) uint64 {
 	var unsigned uint64
-	var signed whole
+	var signed pyjson.Whole
 	switch {
 	case body.try("seed", &unsigned):
 		return unsigned

@@ -6,6 +6,7 @@ import (
 	"math"
 	"net/http"
 
+	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative/chat"
 )
 
@@ -76,7 +77,7 @@ func (h *handler) detokenize(r incoming) (func(responder) error, error) {
 	if err != nil {
 		return nil, badRequest(err)
 	}
-	var given []whole
+	var given []pyjson.Whole
 	body.require("tokens")
 	body.read("tokens", "a list of token ids", &given)
 	ids := body.tokenIDs("tokens", given, max(h.info.Vocabulary, tokenizer.Vocabulary()))

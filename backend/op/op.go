@@ -20,6 +20,13 @@ type Op interface {
 	Validate(sizes Sizes) error
 }
 
+// A Windowed operation reads only the end of each token's context from its cache.
+type Windowed interface {
+	Op
+	// WindowTokens returns the most tokens that one sees, itself included.
+	WindowTokens() int
+}
+
 // Sizes is what only a backend knows of an operation's operands.
 type Sizes struct {
 	// Cache is the layout of its cache, and Tokens the number of new tokens in its plan.

@@ -22,6 +22,9 @@ type WindowAttend struct {
 	Window  int
 }
 
+// WindowTokens implements [Windowed].
+func (a WindowAttend) WindowTokens() int { return a.Window }
+
 // Validate implements [Op].
 func (a WindowAttend) Validate(sizes Sizes) error {
 	heads := sizes.Tokens * sizes.Cache.Heads

@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"iter"
 	"math/bits"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/op"
 	"github.com/eaglet/eaglet/backend/placement"
 )
 
@@ -23,6 +25,8 @@ type front struct {
 	crew        *crew // nil if dry
 	devices     []device
 	usage       []placement.Usage
+	ops         []op.Op
+	opCodes     map[reflect.Type]int
 
 	programs             []program
 	bufferIDs, handleIDs numbers
@@ -40,14 +44,14 @@ var (
 	_ backend.Picker  = picking{}
 )
 
-func newFront(opts Options, c *crew, devices []device) backend.Backend {
+func newFront(opts Options, c *crew, devices []device, ops []op.Op) backend.Backend {
 	const processorPiece, cardPiece = 4, 64
 	layout := opts.Layout.filled()
 	f := &front{layout: layout, pieceTokens: processorPiece, crew: c, devices: devices, programs: make([]program, layout.Pipeline)}
 	for rank := range layout.Ranks() {
 		f.usage = append(f.usage, placement.Usage{Stage: rank / layout.Tensor})
 	}
-	if devices[0].Bounded {
+	if f.offer(ops); devices[0].Bounded {
 		f.pieceTokens = cardPiece
 	}
 	f.pieceTokens = cmp.Or(opts.PieceTokens, f.pieceTokens)
@@ -142,9 +146,9 @@ func (f *front) require(holds bool, fault string) bool {
 	return holds && f.err == nil || f.fail(errors.New("parallel: "+fault))
 }
 
-func (f *front) emit(stage int, op operation, args ...int) {
+func (f *front) emit(stage int, code operation, args ...int) {
 	p := &f.programs[stage]
-	p.Code = append(append(p.Code, int(op)), args...)
+	p.Code = append(append(p.Code, int(code)), args...)
 }
 
 // extra returns the argument that stands for e.

@@ -11,15 +11,17 @@ type cache struct {
 	handle
 	// counts, if set, is the number of its layers on each stage. Without it every stage has
 	// them all, and a layer is read where it was last stored: so many stages before the last.
-	counts     []int
-	stored     map[int]int
-	layers     int
-	layerBytes int64 // of one token
+	counts []int
+	stored map[int]int
+	layout backend.CacheLayout
 }
+
+// layerBytes is what one token takes in one layer.
+func (c *cache) layerBytes() int64 { return int64(c.layout.TokenBytes() / c.layout.Layers) }
 
 type batchPlan struct {
 	handle
-	sequences int
+	sequences, tokens int
 }
 
 func (f *front) NewCache(layout backend.CacheLayout) (backend.Cache, error) {
@@ -31,7 +33,7 @@ func (f *front) newCache(layout backend.CacheLayout, counts []int) (backend.Cach
 	if err := errors.Join(f.failure(), layout.Check()); err != nil {
 		return nil, err
 	}
-	c := &cache{handle: f.newHandle(0), layers: layout.Layers, counts: counts, stored: make(map[int]int), layerBytes: int64(layout.TokenBytes() / layout.Layers)}
+	c := &cache{handle: f.newHandle(0), layout: layout, counts: counts, stored: make(map[int]int)}
 	for stage := range f.layout.Pipeline {
 		own := layout
 		if counts != nil {
@@ -54,9 +56,10 @@ func (c *cache) Release() {
 }
 
 func (f *front) Plan(batch backend.Batch) backend.Plan {
-	p, copied := &batchPlan{f.newHandle(0), len(batch)}, slices.Clone(batch)
+	p, copied := &batchPlan{f.newHandle(0), len(batch), 0}, slices.Clone(batch)
 	for i, s := range batch {
 		copied[i].Pages, copied[i].Parents = slices.Clone(s.Pages), slices.Clone(s.Parents)
+		p.tokens += s.New
 	}
 	if f.fail(batch.Check()) {
 		p.stages = f.allStages()
@@ -72,7 +75,7 @@ func (f *front) Plan(batch backend.Batch) backend.Plan {
 func (f *front) site(at backend.CacheLayer, keys *backend.Tensor) (stage int, args []int) {
 	c, layer := held[cache](f, at.Cache), at.Layer
 	switch {
-	case !f.require(layer >= 0 && layer < c.layers, "a layer is outside the cache"):
+	case !f.require(layer >= 0 && layer < c.layout.Layers, "a layer is outside the cache"):
 	case c.counts != nil:
 		for ; stage < c.stages.last() && layer >= c.counts[stage] || !c.stages.has(stage); stage++ {
 			layer -= c.counts[stage]
@@ -104,7 +107,7 @@ func (f *front) Recall(dst backend.Tensor, at backend.CacheLayer) {
 func (f *front) Attend(at backend.CacheLayer, dst, queries backend.Tensor, scale float32) {
 	if stage, args := f.site(at, nil); f.record(stage, opAttend, tensors{dst}, tensors{queries}, args...) {
 		f.arguments(stage, bitsOf(scale))
-		f.countAttention(stage, at.Cache.(*cache), at.Plan.(*batchPlan))
+		f.countAttention(stage, at, 0)
 	}
 }
 

@@ -105,13 +105,20 @@ func (f *front) bring(stage int, t backend.Tensor, writing bool) {
 	}
 }
 
-// put appends a tensor that is on the stage, or a zero one, to the last operation.
-func (f *front) put(stage int, t backend.Tensor) {
+// appendTensor adds the arguments that stand for a tensor, which may be a zero one.
+func appendTensor(args []int, t backend.Tensor) []int {
 	id := none
 	if b, ok := t.Buffer.(*buffer); ok {
 		id = b.id
 	}
-	f.arguments(stage, id, t.Offset, t.Rows, t.Cols, t.Stride)
+	return append(args, id, t.Offset, t.Rows, t.Cols, t.Stride)
+}
+
+// put appends tensors that are on the stage to the last operation.
+func (f *front) put(stage int, tensors ...backend.Tensor) {
+	for _, t := range tensors {
+		f.programs[stage].Code = appendTensor(f.programs[stage].Code, t)
+	}
 }
 
 func (f *front) arguments(stage int, args ...int) {
@@ -120,8 +127,8 @@ func (f *front) arguments(stage int, args ...int) {
 
 type tensors = []backend.Tensor
 
-// record adds an operation to a stage's program, after all that must come before it, unless there has been a fault.
-func (f *front) record(stage int, op operation, written, read tensors, args ...int) bool {
+// prepare brings an operation's tensors to its stage, and reports whether it may go on.
+func (f *front) prepare(stage int, written, read tensors) bool {
 	if !f.valid(written...) || !f.valid(read...) {
 		return false
 	}
@@ -131,13 +138,17 @@ func (f *front) record(stage int, op operation, written, read tensors, args ...i
 	for _, t := range written {
 		f.bring(stage, t, true)
 	}
-	f.emit(stage, op)
-	for _, t := range written {
-		f.put(stage, t)
+	return true
+}
+
+// record adds an operation to a stage's program, after all that must come before it, unless there has been a fault.
+func (f *front) record(stage int, code operation, written, read tensors, args ...int) bool {
+	if !f.prepare(stage, written, read) {
+		return false
 	}
-	for _, t := range read {
-		f.put(stage, t)
-	}
+	f.emit(stage, code)
+	f.put(stage, written...)
+	f.put(stage, read...)
 	f.arguments(stage, args...)
 	return true
 }

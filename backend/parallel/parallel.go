@@ -13,11 +13,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/backend/placement"
 )
 
 // ErrRankFailed marks a rank that died, stalled, or had a fault while others depended on it.
@@ -48,14 +46,10 @@ func (o Options) check() error {
 // any others must call [Serve]. The ranks are its own from then on, even if it fails.
 //
 // The backend is a [backend.Picker] if all the ranks' are, and as a [backend.Recurrent] needs them all
-// to be. Packages target and draft divide their weights among the ranks. One that is given to Load goes
+// to be. As an [op.Runner] it has the operations that they all have.
+// Packages target and draft divide their weights among the ranks. One that is given to Load goes
 // whole to each rank of the last stage. A fault that only a rank can see does not stop the other stages' work.
 func New(ctx context.Context, opts Options, ranks ...Rank) (backend.Backend, error) {
-	if len(ranks) == 1 {
-		if dry, ok := ranks[0].Backend.(placement.Dry); ok {
-			return newDry(opts, dry)
-		}
-	}
 	if err := cmp.Or(opts.check(), checkRanks(opts.Layout, ranks)); err != nil {
 		return nil, errors.Join(err, abandon(ranks...))
 	}
@@ -63,14 +57,7 @@ func New(ctx context.Context, opts Options, ranks ...Rank) (backend.Backend, err
 	if err != nil {
 		return nil, err
 	}
-	return newFront(opts, c, devices), nil
-}
-
-func newDry(opts Options, dry placement.Dry) (backend.Backend, error) {
-	if err := opts.check(); err != nil {
-		return nil, err
-	}
-	return newFront(opts, nil, slices.Repeat([]device{{Name: "nothing", Recurs: true, Bounded: dry.Bounded}}, opts.Layout.Ranks())), nil
+	return newFront(opts, c, devices, opsOf(ranks[0].Backend)), nil
 }
 
 // ServeOptions configures [Serve].

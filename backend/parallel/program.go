@@ -7,7 +7,7 @@ import (
 )
 
 // protocol must rise with any change to what ranks send each other.
-const protocol = 1
+const protocol = 2
 
 // A program is what the ranks of one stage are to do before they next answer.
 type program struct {
@@ -82,6 +82,7 @@ const (
 	opRecur
 	opRecallState
 	opPick
+	opRun
 
 	opSend
 	opReceive

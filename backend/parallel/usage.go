@@ -5,6 +5,8 @@ import (
 	"math"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/internal/operand"
+	"github.com/eaglet/eaglet/backend/op"
 	"github.com/eaglet/eaglet/backend/placement"
 	"github.com/eaglet/eaglet/quant"
 )
@@ -58,7 +60,7 @@ func (w *weight) count(sign int64) {
 func (c *cache) count(sign int64) {
 	for stage, layers := range c.counts {
 		for i := range c.owner.layout.Tensor {
-			c.owner.usageOf(stage)[i].CacheTokenBytes += sign * int64(layers) * c.layerBytes
+			c.owner.usageOf(stage)[i].CacheTokenBytes += sign * int64(layers) * c.layerBytes()
 		}
 	}
 }
@@ -107,10 +109,30 @@ func (f *front) countExperts(list *expertList, choices backend.Tensor) {
 	}
 }
 
-func (f *front) countAttention(stage int, c *cache, p *batchPlan) {
+// countAttention takes a window of 0 for the whole context.
+func (f *front) countAttention(stage int, at backend.CacheLayer, window int) {
 	work := f.workOf(stage)
 	for i := range work {
-		work[i].Work.CacheRead += int64(p.sequences) * c.layerBytes
+		bytes, w := int64(at.Plan.(*batchPlan).sequences)*at.Cache.(*cache).layerBytes(), &work[i].Work
+		if window == 0 {
+			w.CacheRead += bytes
+		} else {
+			w.WindowRead, w.Window = w.WindowRead+bytes, max(w.Window, int64(window))
+		}
+	}
+}
+
+// countOp takes an operation to read all of its weights, and to attend to its cache.
+func (f *front) countOp(stage int, o op.Op, call operand.Copy) {
+	window := 0
+	if windowed, ok := o.(op.Windowed); ok {
+		window = windowed.WindowTokens()
+	}
+	for _, at := range operand.All[backend.CacheLayer](call) {
+		f.countAttention(stage, *at, window)
+	}
+	for _, w := range operand.All[backend.Weight](call) {
+		f.countRead(stage, f.local(*w).bytes, 1)
 	}
 }
 

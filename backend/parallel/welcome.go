@@ -22,6 +22,8 @@ type welcome struct {
 type device struct {
 	Name                   string
 	Picks, Recurs, Bounded bool
+	// Ops has the code of each operation of package op that it runs.
+	Ops []int
 	// Arithmetic is a checksum of a small calculation.
 	Arithmetic uint32
 	free       int64
@@ -40,6 +42,9 @@ func (w *worker) greet(ctx context.Context, hello *welcome) error {
 	_, d.Picks = w.backend.(backend.Picker)
 	_, d.Recurs = w.backend.(backend.Recurrent)
 	_, d.Bounded = w.backend.(backend.Bounded)
+	for _, o := range opsOf(w.backend) {
+		d.Ops, w.ops[codeOf(o)] = append(d.Ops, codeOf(o)), o
+	}
 	var err error
 	d.Arithmetic, err = sampleArithmetic(ctx, w.backend)
 	w.reply.Device = d

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/op"
 )
 
 // A worker replays programs on one rank's backend. It decides nothing.
@@ -21,6 +22,7 @@ type worker struct {
 	// The worker's stage has so many ranks from first on, and it is number index among them.
 	first, ranks, index int
 
+	ops       map[int]op.Op // by code
 	buffers   []localBuffer
 	resources []backend.Resource
 	opened    []*files // by this worker, and not shared with rank 0
@@ -33,7 +35,7 @@ type worker struct {
 }
 
 func newWorker(rank Rank, files *library, timeout time.Duration) *worker {
-	return &worker{link: link{Collective: rank.Collective, timeout: timeout}, backend: rank.Backend, library: files}
+	return &worker{link: link{Collective: rank.Collective, timeout: timeout}, backend: rank.Backend, ops: make(map[int]op.Op), library: files}
 }
 
 func (w *worker) serve(ctx context.Context) (err error) {

@@ -94,6 +94,8 @@ func (w *worker) step(ctx context.Context, op operation) error {
 		b.(backend.Recurrent).RecallState(w.tensor(), w.resource(), w.int(), w.int())
 	case opPick:
 		b.(backend.Picker).Pick(w.tensor(), w.tensor(), w.weight(), w.extra().Rules)
+	case opRun:
+		w.runOp()
 
 	case opSend:
 		return w.exchange(ctx, w.handover(), nil)

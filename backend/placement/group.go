@@ -10,7 +10,7 @@ import (
 
 // A Group is a backend of several ranks. Its methods need the backend's lock, except for Dry, Layout and Err.
 type Group interface {
-	// Dry reports whether the group was made from a [Dry].
+	// Dry reports whether the group has no devices, and only checks and counts its work.
 	Dry() bool
 	// Layout returns how the ranks are arranged.
 	Layout() Layout
@@ -40,12 +40,4 @@ type Group interface {
 func GroupOf(b backend.Backend) Group {
 	group, _ := b.(Group)
 	return group
-}
-
-// Dry, given to parallel.New as its only rank's backend, stands for all the ranks. That group
-// checks and counts what it is asked to do, reads no weight, and has zeros in every tensor.
-type Dry struct {
-	backend.Backend // never called
-	// Bounded makes the ranks cards instead of processors.
-	Bounded bool
 }

@@ -58,9 +58,9 @@ func (m *memory) table(name string, sets []dataSet, done trials) *table {
 			for _, p := range set.prompts {
 				run := done[p][repeat]
 				rounds, took := float64(run.stats[0].Rounds), run.stats[0].DecodeTime.Seconds()
-				meanContext := float64(len(p.tokens)) + (rounds+1)/2
+				first, last := m.token.CacheBytes(int64(len(p.tokens))+1), m.token.CacheBytes(int64(len(p.tokens))+int64(rounds))
 				weights += rounds * float64(m.token.WeightsRead)
-				cache += rounds * (meanContext*float64(m.token.CacheRead) + float64(m.token.States))
+				cache += rounds * (float64(first+last)/2 + float64(m.token.States))
 				seconds, possible = seconds+took, possible+took*run.bandwidth
 			}
 			if r.add(readSpeed, over(weights+cache, seconds)/1e9); possible > 0 {

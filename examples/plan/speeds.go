@@ -39,7 +39,7 @@ func (s speeds) check() error {
 	return nil
 }
 
-func (s speeds) read(w engine.Work) int64 { return w.WeightsRead + w.States + s.context*w.CacheRead }
+func (s speeds) read(w engine.Work) int64 { return w.WeightsRead + w.States + w.CacheBytes(s.context) }
 
 // seconds is the least that one request takes: its stages follow each other, and each waits for its slowest rank.
 func (s speeds) seconds(ranks []engine.RankPlan, work func(engine.RankPlan) engine.Work) (total float64) {

@@ -52,12 +52,18 @@ type RankPlan struct {
 type Work struct {
 	// WeightsRead takes each token's choice of experts to be uniform.
 	WeightsRead int64
-	// CacheRead is read for each token of context.
-	CacheRead int64
+	// CacheRead is read for each token of context. Layers with a sliding window read WindowRead
+	// instead, for no more than Window tokens, which is the longest of their windows.
+	CacheRead, WindowRead, Window int64
 	// States is read and written of recurrent states and records.
 	States int64
 	// Sent went to other ranks, in so many Exchanges.
 	Sent, Exchanges int64
+}
+
+// CacheBytes returns what is read of the cache at a context of so many tokens.
+func (w Work) CacheBytes(tokens int64) int64 {
+	return tokens*w.CacheRead + min(tokens, w.Window)*w.WindowRead
 }
 
 // NewPlan checks a model and its draft as [Open] would, but from their configs and the headers of
@@ -70,7 +76,7 @@ func NewPlan(ctx context.Context, model string, opts Options, devices Devices) (
 }
 
 func newPlan(ctx context.Context, model string, opts Options, devices Devices, countsWork bool) (plan *Plan, err error) {
-	dry, err := parallel.New(ctx, parallel.Options{Layout: devices.Layout}, parallel.Rank{Backend: placement.Dry{Bounded: len(devices.Memory) > 0}})
+	dry, err := parallel.NewDry(devices.Layout, len(devices.Memory) > 0)
 	if err != nil {
 		return nil, invalid(err)
 	}
@@ -180,7 +186,7 @@ func (o *opening) workOfRound(ctx context.Context, decoder *speculative.Decoder,
 	for i, usage := range usageOf(o.Backend) {
 		from, to := before[i].Work, usage.Work
 		work = append(work, Work{
-			WeightsRead: to.WeightsRead - from.WeightsRead, CacheRead: to.CacheRead - from.CacheRead,
+			WeightsRead: to.WeightsRead - from.WeightsRead, CacheRead: to.CacheRead - from.CacheRead, WindowRead: to.WindowRead - from.WindowRead, Window: to.Window,
 			States: to.States - from.States, Sent: to.Sent - from.Sent, Exchanges: to.Exchanges - from.Exchanges,
 		})
 	}

@@ -1,0 +1,64 @@
+// Package operand finds the operands of an operation in its struct, so that no code that carries
+// or checks operations needs to know any one of them.
+package operand
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+
+	"github.com/eaglet/eaglet/backend"
+)
+
+// An Operand is one field of an operation.
+type Operand struct {
+	// Value points to a backend.Tensor, backend.Weight, backend.CacheLayer, int, float32 or bool.
+	Value any
+	// Written is set by the tag `op:"dst"`, on the field or on a struct around it.
+	Written bool
+}
+
+// A Copy is an operation whose operands can be replaced.
+type Copy struct {
+	// Operands are in the order of their declaration.
+	Operands []Operand
+	value    reflect.Value
+}
+
+// CopyOf returns an error if o is not a struct of exported operands, and structs of those.
+func CopyOf(o any) (Copy, error) {
+	c := Copy{make([]Operand, 0, 8), reflect.New(reflect.TypeOf(o)).Elem()}
+	if c.value.Set(reflect.ValueOf(o)); !c.add(c.value, false) {
+		return c, fmt.Errorf("%w: %T has a field that is no operand", errors.ErrUnsupported, o)
+	}
+	return c, nil
+}
+
+func (c *Copy) add(v reflect.Value, written bool) bool {
+	if !v.CanSet() {
+		return false
+	}
+	switch pointer := v.Addr().Interface(); pointer.(type) {
+	case *backend.Tensor, *backend.Weight, *backend.CacheLayer, *int, *float32, *bool:
+		c.Operands = append(c.Operands, Operand{pointer, written})
+		return true
+	}
+	ok := v.Kind() == reflect.Struct
+	for i := 0; ok && i < v.NumField(); i++ {
+		ok = c.add(v.Field(i), written || v.Type().Field(i).Tag.Get("op") == "dst")
+	}
+	return ok
+}
+
+// Op returns the operation with its present operands.
+func (c Copy) Op() any { return c.value.Interface() }
+
+// All returns those of an operation's operands that have type T.
+func All[T any](c Copy) (all []*T) {
+	for _, o := range c.Operands {
+		if value, ok := o.Value.(*T); ok {
+			all = append(all, value)
+		}
+	}
+	return all
+}

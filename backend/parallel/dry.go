@@ -1,0 +1,19 @@
+package parallel
+
+import (
+	"slices"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/op"
+)
+
+// NewDry returns the backend of a group that has no devices, for planning. It checks and counts
+// what it is asked to do, reads no weight, and has zeros in every tensor. It takes all of
+// [op.All]. With bounded, its ranks stand for cards instead of processors.
+func NewDry(layout Layout, bounded bool) (backend.Backend, error) {
+	if err := layout.Check(); err != nil {
+		return nil, err
+	}
+	devices := slices.Repeat([]device{{Name: "nothing", Recurs: true, Bounded: bounded}}, layout.Ranks())
+	return newFront(Options{Layout: layout}, nil, devices, op.All()), nil
+}

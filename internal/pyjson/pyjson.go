@@ -14,6 +14,9 @@ import (
 	"golang.org/x/text/transform"
 )
 
+// Space is the white space of JSON.
+const Space = " \t\r\n"
+
 // Text follows a byte-order mark, of UTF-8 or UTF-16, and drops it. Other bytes stay as they are.
 func Text(saved []byte) []byte {
 	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), saved) // neither can fail

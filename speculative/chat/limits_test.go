@@ -3,24 +3,15 @@ package chat_test
 import (
 	"context"
 	"encoding/json"
-	"runtime"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/eaglet/eaglet/internal/testkit/chattest"
 	"github.com/eaglet/eaglet/speculative/chat"
 )
-
-// allocated returns the bytes that work allocates, whether or not it keeps them.
-func allocated(work func()) int {
-	var before, after runtime.MemStats
-	runtime.ReadMemStats(&before)
-	work()
-	runtime.ReadMemStats(&after)
-	return int(after.TotalAlloc - before.TotalAlloc)
-}
 
 // A countdown is a context that ends once it has been asked so many times.
 type countdown struct {
@@ -36,9 +27,9 @@ func (c *countdown) Err() error {
 }
 
 func TestMaxTokensIsExact(t *testing.T) {
-	for _, family := range append(families, "kimi") {
-		tokenizer, text := loadTokenizer(t, fixture(family)), "the cat, 123 times"
-		want := encode(t, tokenizer, text)
+	for _, family := range append(chattest.Families, "kimi") {
+		tokenizer, text := chattest.LoadTokenizer(t, chattest.Fixture(family)), "the cat, 123 times"
+		want := chattest.Encode(t, tokenizer, text)
 		got, err := tokenizer.EncodeContext(t.Context(), text, chat.EncodeOptions{MaxTokens: len(want)})
 		require.NoError(t, err, family)
 		assert.Equal(t, want, got, family)
@@ -48,8 +39,8 @@ func TestMaxTokensIsExact(t *testing.T) {
 }
 
 func TestTextThatCannotFitIsNotEncoded(t *testing.T) {
-	tokenizer, text := loadTokenizer(t, fixture("smollm2")), strings.Repeat("a", 1<<20)
-	assert.Less(t, allocated(func() {
+	tokenizer, text := chattest.LoadTokenizer(t, chattest.Fixture("smollm2")), strings.Repeat("a", 1<<20)
+	assert.Less(t, chattest.Allocated(func() {
 		_, err := tokenizer.EncodeContext(t.Context(), text, chat.EncodeOptions{MaxTokens: 1000})
 		assert.ErrorIs(t, err, chat.ErrTooLong)
 	}), 1<<16)
@@ -63,7 +54,7 @@ func TestEncodingStopsWithItsContext(t *testing.T) {
 		assert.Greater(t, ctx.left, -10, name)
 	}
 	for _, family := range []string{"smollm2", "llama2", "kimi"} {
-		tokenizer := loadTokenizer(t, fixture(family))
+		tokenizer := chattest.LoadTokenizer(t, chattest.Fixture(family))
 		for _, text := range []string{"the ", "the"} {
 			check(family+text, func(ctx context.Context) error {
 				_, err := tokenizer.EncodeContext(ctx, strings.Repeat(text, 5000), chat.EncodeOptions{})
@@ -71,11 +62,11 @@ func TestEncodingStopsWithItsContext(t *testing.T) {
 			})
 		}
 	}
-	dir := copyFixture(t, "qwen")
-	write(t, dir, "chat_template.jinja", "{% for a in messages %}{% for b in messages %}{% endfor %}{% endfor %}")
-	template, messages := loadTemplate(t, dir), make([]chat.Message, 100)
+	dir := chattest.CopyFixture(t, "qwen")
+	chattest.Write(t, dir, "chat_template.jinja", "{% for a in messages %}{% for b in messages %}{% endfor %}{% endfor %}")
+	template, messages := chattest.LoadTemplate(t, dir), make([]chat.Message, 100)
 	for i := range messages {
-		messages[i] = user("a")
+		messages[i] = chattest.User("a")
 	}
 	check("template", func(ctx context.Context) error {
 		_, err := template.EncodeContext(ctx, messages, chat.TemplateOptions{}, 0)
@@ -92,8 +83,8 @@ func TestInputThatGrowsWhenItIsPrintedIsRefused(t *testing.T) {
 	deep := nested(1, `{"a":`, string(nested(500, "[", strings.Repeat("0,", 50_000)+"0", "]")), "}")
 	many := nested(1, `{"a":[`, strings.Repeat("{},", 1<<18)+"{}", "]}")
 
-	typeScript, indented := kimiWithTools(t), copyFixture(t, "hermes")
-	write(t, indented, "chat_template.jinja", "{{ tools | tojson(indent=4) }}"+read(t, indented, "chat_template.jinja"))
+	typeScript, indented := chattest.KimiWithTools(t), chattest.CopyFixture(t, "hermes")
+	chattest.Write(t, indented, "chat_template.jinja", "{{ tools | tojson(indent=4) }}"+chattest.Read(t, indented, "chat_template.jinja"))
 	for _, c := range []struct {
 		dir, want string
 		schema    json.RawMessage
@@ -101,9 +92,9 @@ func TestInputThatGrowsWhenItIsPrintedIsRefused(t *testing.T) {
 		{typeScript, "16777216 bytes", lines}, {indented, "16777216 bytes", deep},
 		{typeScript, "262144 JSON values", many}, {indented, "262144 JSON values", many},
 	} {
-		template := loadTemplate(t, c.dir)
-		assert.Less(t, allocated(func() {
-			_, err := template.Encode([]chat.Message{user("a")}, chat.TemplateOptions{Tools: []chat.Tool{{Name: "f", Parameters: c.schema}}})
+		template := chattest.LoadTemplate(t, c.dir)
+		assert.Less(t, chattest.Allocated(func() {
+			_, err := template.Encode([]chat.Message{chattest.User("a")}, chat.TemplateOptions{Tools: []chat.Tool{{Name: "f", Parameters: c.schema}}})
 			assert.ErrorIs(t, err, chat.ErrTooLong)
 			assert.ErrorContains(t, err, c.want)
 		}), 250<<20)
@@ -111,11 +102,11 @@ func TestInputThatGrowsWhenItIsPrintedIsRefused(t *testing.T) {
 }
 
 func TestValuesAreCountedOverAllVariables(t *testing.T) {
-	dir := copyFixture(t, "qwen")
-	write(t, dir, "chat_template.jinja", "a")
-	template := loadTemplate(t, dir)
+	dir := chattest.CopyFixture(t, "qwen")
+	chattest.Write(t, dir, "chat_template.jinja", "a")
+	template := chattest.LoadTemplate(t, dir)
 	encode := func(variables map[string]any) error {
-		_, err := template.Encode([]chat.Message{user("a")}, chat.TemplateOptions{Variables: variables})
+		_, err := template.Encode([]chat.Message{chattest.User("a")}, chat.TemplateOptions{Variables: variables})
 		return err
 	}
 	half := make([]int, 1<<17)

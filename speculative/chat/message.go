@@ -1,10 +1,10 @@
 package chat
 
 import (
-	"bytes"
 	"encoding/json"
-	"errors"
-	"fmt"
+	"slices"
+
+	"github.com/eaglet/eaglet/speculative/chat/internal/message"
 )
 
 // A Message is one turn of a conversation. Markers in any of its fields are plain text.
@@ -46,80 +46,21 @@ type Tool struct {
 	Strict *bool
 }
 
-func checkMessages(messages []Message) error {
-	if len(messages) == 0 {
-		return errors.New("the conversation has no messages")
+func (m Message) internal() message.Message {
+	return message.Message{
+		Role: m.Role, Content: m.Content, Name: m.Name, Reasoning: m.Reasoning, ToolCallID: m.ToolCallID,
+		Parts:     convert(m.Parts, func(p Part) string { return p.Text }),
+		ToolCalls: convert(m.ToolCalls, func(c ToolCall) message.ToolCall { return message.ToolCall(c) }),
 	}
-	for i, m := range messages {
-		fields := []field{{"role", m.Role}, {"content", m.Content}, {"name", m.Name}, {"reasoning", m.Reasoning}, {"tool call id", m.ToolCallID}}
-		for _, part := range m.Parts {
-			fields = append(fields, field{"content", part.Text})
-		}
-		if err := checkFields(fmt.Sprint("message ", i), fields...); err != nil {
-			return err
-		}
-		if m.Role == "" {
-			return fmt.Errorf("message %d has no role", i)
-		}
-		if m.Content != "" && len(m.Parts) > 0 {
-			return fmt.Errorf("message %d has both Content and Parts", i)
-		}
-		if len(m.ToolCalls) > 0 && m.Role != "assistant" {
-			return fmt.Errorf("message %d has tool calls, but its role is not assistant", i)
-		}
-		for j, call := range m.ToolCalls {
-			owner := fmt.Sprintf("call %d of message %d", j, i)
-			if call.Name == "" {
-				return fmt.Errorf("%s has no name", owner)
-			}
-			err := checkFields(owner, field{"id", call.ID}, field{"name", call.Name}, field{"argument text", call.Arguments})
-			if err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }
 
-func checkTools(tools []Tool) error {
-	for i, tool := range tools {
-		owner := fmt.Sprint("tool ", i)
-		if tool.Name == "" {
-			return fmt.Errorf("%s has no name", owner)
-		}
-		schema := tool.schema()
-		err := checkFields(owner, field{"name", tool.Name}, field{"description", tool.Description}, field{"schema", string(schema)})
-		if err != nil {
-			return err
-		}
-		if schema != nil && !isJSONObject(schema) {
-			return fmt.Errorf("the parameters of %s are not a JSON object", owner)
-		}
+func (t Tool) internal() message.Tool { return message.Tool(t) }
+
+// convert returns nil for an empty list.
+func convert[From, To any](list []From, each func(From) To) []To {
+	converted := slices.Grow([]To(nil), len(list))
+	for _, item := range list {
+		converted = append(converted, each(item))
 	}
-	return nil
-}
-
-// schema returns the parameters, or nil if they are empty or null.
-func (t Tool) schema() json.RawMessage {
-	if schema := bytes.Trim(t.Parameters, jsonSpace); len(schema) > 0 && string(schema) != "null" {
-		return schema
-	}
-	return nil
-}
-
-const jsonSpace = " \t\r\n"
-
-func isJSONObject(text []byte) bool {
-	return bytes.HasPrefix(bytes.TrimLeft(text, jsonSpace), []byte("{")) && json.Valid(text)
-}
-
-type field struct{ name, text string }
-
-func checkFields(owner string, fields ...field) error {
-	for _, f := range fields {
-		if err := checkUTF8(f.text); err != nil {
-			return fmt.Errorf("the %s of %s %w", f.name, owner, err)
-		}
-	}
-	return nil
+	return converted
 }

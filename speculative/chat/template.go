@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 
-	"github.com/eaglet/eaglet/speculative/chat/internal/pyjinja"
+	"github.com/eaglet/eaglet/speculative/chat/internal/files"
+	"github.com/eaglet/eaglet/speculative/chat/internal/template"
 )
 
 // ErrNoTemplate reports a checkpoint without a chat template, as most base models are.
-var ErrNoTemplate = errors.New("the checkpoint has no chat template")
+var ErrNoTemplate = files.ErrNoTemplate
 
 // TemplateOptions adjust one rendering. The zero value gives the template's defaults.
 type TemplateOptions struct {
@@ -27,10 +27,7 @@ type TemplateOptions struct {
 // A Template turns a conversation into a prompt. It is safe for concurrent use.
 type Template struct {
 	tokenizer *Tokenizer
-	program   *pyjinja.Template
-	seal      *markerSeal
-	defaults  map[string]any
-	dialect   dialect
+	inner     template.Template
 }
 
 // LoadTemplate reads the chat template from a checkpoint's folder: chat_template.jinja, else the
@@ -40,46 +37,11 @@ func LoadTemplate(dir string, t *Tokenizer) (*Template, error) {
 	if t == nil {
 		return nil, errors.New("chat: a template needs a tokenizer")
 	}
-	source, path, err := readTemplate(dir)
+	inner, err := template.Load(dir, &t.inner)
 	if err != nil {
-		return nil, fmt.Errorf("chat: %w", err)
+		return nil, err
 	}
-	template, err := newTemplate(source, t)
-	if err != nil {
-		return nil, fmt.Errorf("chat: %s: %w", path, err)
-	}
-	return template, nil
-}
-
-func newTemplate(source string, tokenizer *Tokenizer) (*Template, error) {
-	t := &Template{
-		tokenizer: tokenizer,
-		seal:      newMarkerSeal(tokenizer.markers),
-		defaults:  map[string]any{"add_generation_prompt": true, "tools": nil, "documents": nil},
-	}
-	for name, token := range tokenizer.named.variables() {
-		t.defaults[name] = t.seal.seal(string(token))
-	}
-	var err error
-	if t.program, err = pyjinja.Compile(source, t.seal.seal); err != nil {
-		return nil, t.withoutSeals(err)
-	}
-	// A marker that the template assembles from pieces would silently stay text, so look for one
-	// in a conversation that has none of its own. A template may refuse this conversation.
-	plain := []templateMessage{probeQuestion, {Role: "assistant", Content: "b"}, probeQuestion}
-	if rendered, err := t.run(context.Background(), map[string]any{"messages": plain}); err == nil {
-		if marker := t.seal.firstUnsealed(rendered); marker != nil {
-			return nil, unsupported("a template that assembles the marker %s from pieces", marker.Content)
-		}
-	}
-	t.dialect = learnDialect(source, func(variables map[string]any) string {
-		rendered, err := t.run(context.Background(), variables)
-		if err != nil {
-			return ""
-		}
-		return t.seal.strip(rendered)
-	})
-	return t, nil
+	return &Template{t, *inner}, nil
 }
 
 // Encode returns the prompt that asks for the assistant's next turn, as transformers'
@@ -96,47 +58,13 @@ func (t *Template) Encode(messages []Message, opts TemplateOptions) ([]int, erro
 // EncodeContext is [Template.Encode] for a conversation that may be very long. It stops when ctx
 // ends. Unless maxTokens is 0, it gives [ErrTooLong] as soon as the prompt is known to have more.
 func (t *Template) EncodeContext(ctx context.Context, messages []Message, opts TemplateOptions, maxTokens int) ([]int, error) {
-	rendered, err := t.render(ctx, messages, opts)
+	if t == nil {
+		t = new(Template) // which gives the error
+	}
+	options := template.Options{Tools: convert(opts.Tools, Tool.internal), Thinking: opts.Thinking, Variables: opts.Variables}
+	ids, err := t.inner.Encode(ctx, convert(messages, Message.internal), options, maxTokens)
 	if err != nil {
 		return nil, fmt.Errorf("chat: %w", err)
 	}
-	e := t.tokenizer.newEncoder(ctx, &t.tokenizer.plainAdded, maxTokens)
-	if err := e.addSegments(t.seal.split(rendered), e.addText); err != nil {
-		return nil, fmt.Errorf("chat: %w", err)
-	}
-	return e.ids, nil
+	return ids, nil
 }
-
-// render checks the conversation, and returns its prompt with the template's own markers sealed.
-func (t *Template) render(ctx context.Context, messages []Message, opts TemplateOptions) (string, error) {
-	if t == nil || t.program == nil {
-		return "", errors.New("the template did not come from LoadTemplate")
-	}
-	variables, err := t.dialect.variables(messages, opts)
-	if err != nil {
-		return "", err
-	}
-	rendered, err := t.run(ctx, variables)
-	switch {
-	case ctx.Err() != nil:
-		return "", ctx.Err()
-	case errors.Is(err, ErrTooLong):
-		return "", err
-	case err != nil:
-		return "", fmt.Errorf("template: %w", t.withoutSeals(err))
-	}
-	if err := checkUTF8(rendered); err != nil {
-		return "", fmt.Errorf("the rendered template %w", err)
-	}
-	return rendered, nil
-}
-
-// run returns the template's text, with its own markers sealed.
-func (t *Template) run(ctx context.Context, variables map[string]any) (string, error) {
-	all := maps.Clone(t.defaults)
-	maps.Copy(all, variables)
-	return t.program.Render(ctx, all)
-}
-
-// withoutSeals cleans an error that may quote the template's text.
-func (t *Template) withoutSeals(err error) error { return errors.New(t.seal.strip(err.Error())) }

@@ -1,0 +1,41 @@
+package parser_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/eaglet/eaglet/internal/testkit/chattest"
+)
+
+// Text that is read again is held or copied again, so allocation stands for time as well.
+func TestParsingIsLinearInTheReply(t *testing.T) {
+	const kimiString, hermesString = `⌈f:0¦{"a": "`, `«{"name": "f", "arguments": {"a": "`
+	for family, replies := range map[string][][2]string{
+		"kimi": {
+			{kimiString, "⟩"}, {kimiString, "¦"}, {"⟩" + kimiString, "}⌉"}, {kimiString, `⌉⌈f:0¦\"`},
+			{"", "⟦⌈"}, {"⟦", " "}, {"", "⌈f:0¦{}⌉"}, {"", "⌈f:0¦{}⌉a"}, {"⌈f:0¦{}⌉", "a "}, {"⟩", kimiString},
+		},
+		"hermes": {
+			{"⟨" + hermesString, "⟩"}, {hermesString, "}»"}, {"⟨" + hermesString, `»«{\"`}, {"⟨", "«"}, {"«", " "},
+			{"⟨", `«{"name": "f"}»`}, {"", `«{"`}, {`«{"name": "f"`, `, "a": 1`},
+		},
+	} {
+		for _, f := range loadFormats(t, family, chattest.WithTools) {
+			for _, reply := range replies {
+				cost := func(n int) int {
+					parser, ids := f.tokenize(chattest.Expand(reply[0]+strings.Repeat(reply[1], n)), func(at int) bool { return at%4 == 0 })
+					return chattest.Allocated(func() {
+						for _, id := range ids {
+							parser.Next(id)
+						}
+						parser.Flush(false)
+					})
+				}
+				// The constant allows for the buffers that package regexp makes now and then.
+				assert.Less(t, cost(2000), 10*cost(400)+1<<20, "%q, spelled %t", reply, f.spelled)
+			}
+		}
+	}
+}

@@ -1,0 +1,80 @@
+package parser
+
+import (
+	"iter"
+
+	"github.com/eaglet/eaglet/speculative/chat/internal/message"
+)
+
+// A Format is one way to write tool calls.
+type Format struct {
+	// RenameCalls, unless it is nil, returns a copy of messages with the ids that the model expects.
+	// perMessage is for a template that ignores a call's id, and counts the calls of each message.
+	RenameCalls func(messages []message.Message, perMessage bool) []message.Message
+
+	// shownBy is given what [FindFormat] is.
+	shownBy func(opening, history string) bool
+	markers []string
+	// innerMarker, if there is one, ends no call, and so cannot end a JSON string.
+	innerMarker string
+	// These are the characters that the template puts around reasoning, and before a call.
+	reasoningPadding, spaceBeforeCall string
+
+	newReader func(out sink, tools []message.Tool) callReader
+	newIDs    func(Request) callIDs
+}
+
+// FindFormat returns the format that a template shows, or nil. The template made opening of a
+// question with tools, and history of conversations with a call.
+func FindFormat(opening, history string) *Format {
+	for _, f := range []*Format{kimiFormat(), hermesFormat()} {
+		if f.shownBy(opening, history) {
+			return f
+		}
+	}
+	return nil
+}
+
+// A callReader finds the calls of one format, and writes them and all other text to a sink.
+type callReader interface {
+	read(lexeme)
+	// position returns the state of the current call's JSON, and whether that call has begun.
+	position() (at jsonScanner, begun bool)
+	// end passes on whatever is held.
+	end()
+}
+
+// A sink receives what a callReader finds. Each byte that is read reaches either text or source.
+type sink interface {
+	// text is no part of a call.
+	text(text string)
+	// beginCall is given the id that the model wrote, if any.
+	beginCall(id, name string)
+	// source is the latest call as it was written, with its markers and layout.
+	source(text string)
+	arguments(text string)
+	// leftover is a part of the latest call that is neither its name nor its arguments.
+	leftover(text string)
+	// brokenOff says that the latest call has neither complete arguments nor an end marker.
+	brokenOff()
+}
+
+// textReader is the callReader of a request without tools.
+type textReader struct{ out sink }
+
+func (r textReader) read(l lexeme)               { r.out.text(l.visible()) }
+func (textReader) position() (jsonScanner, bool) { return jsonScanner{}, false }
+func (textReader) end()                          {}
+
+// callIDs gives each call of an answer an id that is new to the conversation.
+type callIDs interface {
+	assign(written, name string) string
+}
+
+func usedCallIDs(calls iter.Seq[message.ToolCall]) map[string]bool {
+	used := map[string]bool{}
+	for call := range calls {
+		used[call.ID] = true
+	}
+	return used
+}

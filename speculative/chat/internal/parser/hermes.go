@@ -1,0 +1,70 @@
+package parser
+
+import (
+	"regexp"
+
+	"github.com/eaglet/eaglet/internal/pyjson"
+	"github.com/eaglet/eaglet/speculative/chat/internal/message"
+	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
+)
+
+// Other formats put XML or a bare name after the same marker.
+var hermesCallStart = regexp.MustCompile(tokenizer.HermesBegin + `\s*\{`)
+
+func hermesFormat() *Format {
+	return &Format{
+		shownBy:          func(opening, history string) bool { return hermesCallStart.MatchString(opening + history) },
+		markers:          []string{tokenizer.HermesBegin, tokenizer.HermesEnd},
+		reasoningPadding: "\n",
+		spaceBeforeCall:  pyjson.Space,
+		newReader:        func(out sink, _ []message.Tool) callReader { return &hermesReader{out: out} },
+		newIDs:           newHermesIDs,
+	}
+}
+
+// hermesReader reads the calls of Hermes and Qwen:
+//
+//	<tool_call>
+//	{"name": "NAME", "arguments": JSON}
+//	</tool_call>
+//
+// The end marker may be missing.
+type hermesReader struct {
+	out sink
+	// call is nil between calls.
+	call *hermesCall
+}
+
+func (r *hermesReader) read(l lexeme) {
+	switch {
+	case l.is(tokenizer.HermesBegin):
+		r.end()
+		r.call = &hermesCall{out: r.out, body: []byte(tokenizer.HermesBegin)}
+	case r.call == nil:
+		r.out.text(l.visible())
+	case l.is(tokenizer.HermesEnd):
+		r.endCall(tokenizer.HermesEnd)
+	case l.kind == specialLexeme:
+		r.call.writeSpecial(l.text)
+	default:
+		if r.call.write(l.text); r.call.failed() {
+			r.end()
+		}
+	}
+}
+
+func (r *hermesReader) position() (jsonScanner, bool) {
+	if r.call == nil {
+		return jsonScanner{}, false
+	}
+	return r.call.scanner, r.call.begun
+}
+
+func (r *hermesReader) end() { r.endCall("") }
+
+func (r *hermesReader) endCall(marker string) {
+	if r.call != nil {
+		r.call.end(marker)
+		r.call = nil
+	}
+}

@@ -1,0 +1,104 @@
+package parser
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/eaglet/eaglet/speculative/chat/internal/message"
+)
+
+// A call's id is the only place where Kimi names the function: functions.NAME:N. The model copies
+// the form that it sees in its history, so ids of any other form must not reach it.
+const kimiIDPrefix = "functions."
+
+func kimiID(name string, number int) string { return kimiIDPrefix + name + ":" + strconv.Itoa(number) }
+
+func isKimiID(id, name string) bool {
+	number, found := strings.CutPrefix(id, kimiIDPrefix+name+":")
+	return found && number != "" && strings.Trim(number, "0123456789") == ""
+}
+
+// kimiIDs hands out the ids of one conversation.
+type kimiIDs struct {
+	taken map[string]bool
+	// next is the number of the next call, unless its id is taken.
+	next int
+}
+
+// kimiIDsAfter returns the ids for an answer. They differ from those that the client
+// gave, and from those that the prompt has in their place.
+func kimiIDsAfter(request Request) callIDs {
+	ids := &kimiIDs{taken: usedCallIDs(request.PastCalls)}
+	for call := range request.PastCalls {
+		ids.adopt(call)
+	}
+	return ids
+}
+
+// adopt returns the id under which the model sees a past call.
+func (k *kimiIDs) adopt(call message.ToolCall) string {
+	if isKimiID(call.ID, call.Name) {
+		return k.keep(call.ID)
+	}
+	return k.fresh(call.Name)
+}
+
+// assign keeps the model's id if it is well-formed and new to the conversation.
+func (k *kimiIDs) assign(written, name string) string {
+	if k.taken[written] {
+		return k.fresh(name)
+	}
+	return k.adopt(message.ToolCall{ID: written, Name: name})
+}
+
+func (k *kimiIDs) keep(id string) string {
+	k.taken[id] = true
+	k.next++
+	return id
+}
+
+func (k *kimiIDs) fresh(name string) string {
+	for k.taken[kimiID(name, k.next)] {
+		k.next++
+	}
+	return k.keep(kimiID(name, k.next))
+}
+
+// withKimiIDs returns a copy of messages with Kimi's ids for foreign ones, in calls and results.
+// Calls count across the conversation, or within each message for a template that ignores a
+// call's id and numbers them so itself.
+func withKimiIDs(messages []message.Message, perMessage bool) []message.Message {
+	messages = slices.Clone(messages)
+	ids := &kimiIDs{taken: map[string]bool{}}
+	for _, m := range messages {
+		for _, call := range m.ToolCalls {
+			ids.taken[call.ID] = true
+		}
+	}
+	// unanswered lists, by the id given, the ids of calls in the latest message that used it.
+	// Some clients give every call the same id, or none.
+	unanswered := map[string][]string{}
+	for i := range messages {
+		m := &messages[i]
+		if waiting := unanswered[m.ToolCallID]; m.Role == "tool" && len(waiting) > 0 {
+			if len(waiting) > 1 {
+				unanswered[m.ToolCallID] = waiting[1:]
+			}
+			m.ToolCallID = waiting[0]
+		}
+		m.ToolCalls = slices.Clone(m.ToolCalls)
+		for _, call := range m.ToolCalls {
+			delete(unanswered, call.ID)
+		}
+		for j, call := range m.ToolCalls {
+			if perMessage && !isKimiID(call.ID, call.Name) {
+				m.ToolCalls[j].ID = kimiID(call.Name, j)
+			} else {
+				m.ToolCalls[j].ID = ids.adopt(call)
+			}
+			unanswered[call.ID] = append(unanswered[call.ID], m.ToolCalls[j].ID)
+		}
+	}
+	return messages
+}

@@ -1,0 +1,80 @@
+package template
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/eaglet/eaglet/internal/pyjson"
+	"github.com/eaglet/eaglet/speculative/chat/internal/message"
+	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
+)
+
+func checkMessages(messages []message.Message) error {
+	if len(messages) == 0 {
+		return errors.New("the conversation has no messages")
+	}
+	for i, m := range messages {
+		fields := []field{{"role", m.Role}, {"content", m.Content}, {"name", m.Name}, {"reasoning", m.Reasoning}, {"tool call id", m.ToolCallID}}
+		for _, part := range m.Parts {
+			fields = append(fields, field{"content", part})
+		}
+		if err := checkFields(fmt.Sprint("message ", i), fields...); err != nil {
+			return err
+		}
+		if m.Role == "" {
+			return fmt.Errorf("message %d has no role", i)
+		}
+		if m.Content != "" && len(m.Parts) > 0 {
+			return fmt.Errorf("message %d has both Content and Parts", i)
+		}
+		if len(m.ToolCalls) > 0 && m.Role != "assistant" {
+			return fmt.Errorf("message %d has tool calls, but its role is not assistant", i)
+		}
+		for j, call := range m.ToolCalls {
+			owner := fmt.Sprintf("call %d of message %d", j, i)
+			if call.Name == "" {
+				return fmt.Errorf("%s has no name", owner)
+			}
+			err := checkFields(owner, field{"id", call.ID}, field{"name", call.Name}, field{"argument text", call.Arguments})
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func checkTools(tools []message.Tool) error {
+	for i, tool := range tools {
+		owner := fmt.Sprint("tool ", i)
+		if tool.Name == "" {
+			return fmt.Errorf("%s has no name", owner)
+		}
+		schema := tool.Schema()
+		err := checkFields(owner, field{"name", tool.Name}, field{"description", tool.Description}, field{"schema", string(schema)})
+		if err != nil {
+			return err
+		}
+		if schema != nil && !isJSONObject(schema) {
+			return fmt.Errorf("the parameters of %s are not a JSON object", owner)
+		}
+	}
+	return nil
+}
+
+func isJSONObject(text []byte) bool {
+	return bytes.HasPrefix(bytes.TrimLeft(text, pyjson.Space), []byte("{")) && json.Valid(text)
+}
+
+type field struct{ name, text string }
+
+func checkFields(owner string, fields ...field) error {
+	for _, f := range fields {
+		if err := tokenizer.CheckUTF8(f.text); err != nil {
+			return fmt.Errorf("the %s of %s %w", f.name, owner, err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,120 @@
+package template
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/eaglet/eaglet/speculative/chat/internal/message"
+	"github.com/eaglet/eaglet/speculative/chat/internal/parser"
+	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
+)
+
+// dialect is what a template can express, and so what its model writes. Templates declare none of
+// it, so it is learned by rendering small conversations.
+type dialect struct {
+	answers parser.Syntax
+
+	// switches are the variables that turn thinking on and off. With none, alwaysThinks decides.
+	switches     []string
+	alwaysThinks bool
+
+	// takesParts holds the roles whose content may be a list of parts.
+	takesParts map[string]bool
+
+	printsTools, wantsTypeScript bool
+	printsCalls, printsCallIDs   bool
+	dropsResults                 bool
+	textArguments                argumentPrinting
+}
+
+// argumentPrinting is what a template makes of a call's arguments when they are a string.
+type argumentPrinting int
+
+const (
+	notPrinted argumentPrinting = iota
+	printedAsIs
+	printedAsJSON
+)
+
+// A probe renders a template. It returns nothing where the template refuses its input.
+type probe func(variables map[string]any) string
+
+var probeQuestion = templateMessage{Role: "user", Content: "a"}
+
+func learnDialect(source string, render probe) dialect {
+	var d dialect
+	d.learnThinking(source, render)
+	d.learnParts(render)
+	d.learnTools(source, render)
+	return d
+}
+
+func (d *dialect) learnThinking(source string, render probe) {
+	messages := []templateMessage{probeQuestion}
+	for _, name := range thinkingSwitches() {
+		with := func(on bool) string { return render(map[string]any{"messages": messages, name: on}) }
+		if strings.Contains(source, name) && with(true) != with(false) {
+			d.switches = append(d.switches, name)
+		}
+	}
+	d.answers.Reasons = strings.Contains(source, tokenizer.ThinkBegin) || strings.Contains(source, tokenizer.ThinkEnd)
+	prompt := strings.TrimSpace(render(map[string]any{"messages": messages}))
+	d.alwaysThinks = d.answers.Reasons && len(d.switches) == 0 && !strings.HasSuffix(prompt, tokenizer.ThinkEnd)
+}
+
+// learnParts finds the roles for which the template prints the texts of a list, and not the list itself.
+func (d *dialect) learnParts(render probe) {
+	const first, second, id = "probe_first", "probe_second", "probe6789"
+	call := templateMessage{Role: "assistant", Content: "", ToolCalls: []templateCall{newTemplateCall(id, "f", json.RawMessage("{}"))}}
+	d.takesParts = map[string]bool{}
+	for role, around := range map[string]struct{ before, after []templateMessage }{
+		"system":    {after: []templateMessage{probeQuestion}},
+		"user":      {},
+		"assistant": {before: []templateMessage{probeQuestion}, after: []templateMessage{probeQuestion}},
+		"tool":      {before: []templateMessage{probeQuestion, call}},
+	} {
+		with := func(content any) string {
+			turn := []templateMessage{{Role: role, Content: content, ToolCallID: id}}
+			return render(map[string]any{"messages": slices.Concat(around.before, turn, around.after)})
+		}
+		both := with(templateParts(first, second))
+		d.takesParts[role] = strings.Contains(both, first) && strings.Contains(both, second) && with(templateParts(first)) == with(first)
+	}
+}
+
+func (d *dialect) learnTools(source string, render probe) {
+	const (
+		declared, called = "probe_declared", "probe_called"
+		id               = "probe6789" // some templates insist on nine letters or digits
+		value, result    = "probe_value", "probe_result"
+		arguments        = `{"a":"` + value + `"}`
+	)
+	schema := json.RawMessage(`{"type":"object","properties":{"a":{"type":"string","description":"a"}},"required":["a"]}`)
+	tools := templateTools([]message.Tool{{Name: declared, Description: "a", Parameters: schema}})
+	withCall := func(arguments any, answeredID string) string {
+		return render(map[string]any{"tools": tools, "messages": []templateMessage{
+			probeQuestion,
+			{Role: "assistant", Content: "", ToolCalls: []templateCall{newTemplateCall(id, called, arguments)}},
+			{Role: "tool", Content: result, ToolCallID: answeredID},
+		}})
+	}
+
+	opening := render(map[string]any{"tools": tools, "messages": []templateMessage{probeQuestion}})
+	d.printsTools = strings.Contains(opening, declared)
+	d.wantsTypeScript = strings.Contains(source, typeScriptVariable)
+
+	asObject, asText := withCall(json.RawMessage(arguments), "probe0000"), withCall(arguments, id)
+	history := asObject + asText
+	// Kimi's later templates print a call's id and arguments, but not its name.
+	d.printsCalls = strings.Contains(history, called) || strings.Contains(history, value)
+	d.printsCallIDs = strings.Contains(asObject, id)
+	d.dropsResults = history != "" && !strings.Contains(history, result)
+	switch {
+	case strings.Contains(asText, arguments):
+		d.textArguments = printedAsIs
+	case strings.Contains(asText, value):
+		d.textArguments = printedAsJSON
+	}
+	d.answers.Calls = parser.FindFormat(opening, history)
+}

@@ -1,0 +1,177 @@
+package template
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/eaglet/eaglet/internal/pyjson"
+	"github.com/eaglet/eaglet/speculative/chat/internal/message"
+	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
+)
+
+// Templates see messages and tools in the shape of OpenAI's API.
+type (
+	templateMessage struct {
+		Role    string `json:"role"`
+		Content any    `json:"content"` // a string, or a list of templatePart
+		Name    string `json:"name,omitempty"`
+		// Templates know past reasoning under either name.
+		Reasoning        string         `json:"reasoning,omitempty"`
+		ReasoningContent string         `json:"reasoning_content,omitempty"`
+		ToolCallID       string         `json:"tool_call_id,omitempty"`
+		ToolCalls        []templateCall `json:"tool_calls,omitempty"`
+	}
+	templatePart struct {
+		Type string `json:"type"`
+		Text string `json:"text"`
+	}
+	templateCall struct {
+		ID       string         `json:"id"`
+		Type     string         `json:"type"`
+		Function calledFunction `json:"function"`
+	}
+	calledFunction struct {
+		Name      string `json:"name"`
+		Arguments any    `json:"arguments"`
+	}
+	templateTool struct {
+		Type     string           `json:"type"`
+		Function declaredFunction `json:"function"`
+	}
+	declaredFunction struct {
+		Name        string          `json:"name"`
+		Description string          `json:"description,omitempty"`
+		Parameters  json.RawMessage `json:"parameters,omitempty"`
+		Strict      *bool           `json:"strict,omitempty"`
+	}
+)
+
+// variables returns what the template is given, or an error if it would ignore part of it.
+func (d *dialect) variables(messages []message.Message, opts Options) (map[string]any, error) {
+	conversation, err := d.conversation(messages)
+	if err != nil {
+		return nil, err
+	}
+	variables, err := d.toolVariables(opts.Tools)
+	if err != nil {
+		return nil, err
+	}
+	variables["messages"] = conversation
+	for _, name := range []string{"messages", "tools", typeScriptVariable} {
+		if _, taken := opts.Variables[name]; taken {
+			return nil, fmt.Errorf("the template variable %q is reserved", name)
+		}
+	}
+	maps.Copy(variables, opts.Variables)
+	return variables, d.setThinking(variables, opts.Thinking)
+}
+
+// thinkingSwitches are the names by which templates turn reasoning on and off.
+func thinkingSwitches() []string { return []string{"thinking", "enable_thinking"} }
+
+// setThinking sets the template's switches from the option, or from a variable of either name.
+func (d *dialect) setThinking(variables map[string]any, on *bool) error {
+	switch {
+	case len(d.switches) > 0:
+	case on == nil || *on == d.alwaysThinks:
+		return nil
+	case *on:
+		return tokenizer.Unsupported("thinking, with a chat template that has none")
+	default:
+		return tokenizer.Unsupported("turning thinking off, with a chat template that always thinks")
+	}
+	for _, name := range thinkingSwitches() {
+		var given *bool
+		data, err := json.Marshal(variables[name])
+		switch {
+		case err != nil || json.Unmarshal(data, &given) != nil:
+			// The template may have its own use for such a value, but not for the other name.
+			if on != nil {
+				return fmt.Errorf("thinking is %t, but the template variable %q is not", *on, name)
+			} else if !slices.Contains(d.switches, name) {
+				return fmt.Errorf("the template variable %q must be true or false", name)
+			}
+		case given != nil && on != nil && *given != *on:
+			return fmt.Errorf("thinking is %t, but the template variable %q is %t", *on, name, *given)
+		case given != nil:
+			on = given
+		}
+	}
+	for i := 0; on != nil && i < len(d.switches); i++ {
+		variables[d.switches[i]] = *on
+	}
+	return nil
+}
+
+func (d *dialect) conversation(messages []message.Message) ([]templateMessage, error) {
+	if err := checkMessages(messages); err != nil {
+		return nil, err
+	}
+	if calls := d.answers.Calls; calls != nil && calls.RenameCalls != nil {
+		messages = calls.RenameCalls(messages, !d.printsCallIDs)
+	}
+	converted := make([]templateMessage, len(messages))
+	for i, m := range messages {
+		if len(m.ToolCalls) > 0 && !d.printsCalls {
+			return nil, tokenizer.Unsupported("the tool calls of message %d, with a chat template that never prints any", i)
+		}
+		if m.Role == "tool" && d.dropsResults {
+			return nil, tokenizer.Unsupported("the tool result in message %d, with a chat template that never prints any", i)
+		}
+		converted[i] = templateMessage{
+			Role: m.Role, Content: d.content(m), Name: m.Name, ToolCallID: m.ToolCallID,
+			Reasoning: m.Reasoning, ReasoningContent: m.Reasoning,
+		}
+		for j, call := range m.ToolCalls {
+			arguments, err := d.arguments(call.Arguments)
+			if err != nil {
+				return nil, fmt.Errorf("call %d of message %d: %w", j, i, err)
+			}
+			converted[i].ToolCalls = append(converted[i].ToolCalls, newTemplateCall(call.ID, call.Name, arguments))
+		}
+	}
+	return converted, nil
+}
+
+// content joins a message's parts as vLLM does, unless the template takes a list.
+func (d *dialect) content(m message.Message) any {
+	if len(m.Parts) == 0 {
+		return m.Content
+	}
+	if d.takesParts[m.Role] {
+		return templateParts(m.Parts...)
+	}
+	return strings.Join(slices.DeleteFunc(slices.Clone(m.Parts), func(text string) bool { return text == "" }), "\n")
+}
+
+func templateParts(texts ...string) []templatePart {
+	parts := make([]templatePart, len(texts))
+	for i, text := range texts {
+		parts[i] = templatePart{"text", text}
+	}
+	return parts
+}
+
+func newTemplateCall(id, name string, arguments any) templateCall {
+	return templateCall{ID: id, Type: "function", Function: calledFunction{name, arguments}}
+}
+
+// arguments prefers text where the template prints it unchanged: the next prompt then repeats what
+// the model wrote, and its prefix can be reused.
+func (d *dialect) arguments(text string) (any, error) {
+	if strings.Trim(text, pyjson.Space) == "" {
+		text = "{}"
+	}
+	switch data := []byte(text); {
+	case d.textArguments == printedAsIs:
+		return text, nil
+	case isJSONObject(data), d.textArguments == printedAsJSON && json.Valid(data):
+		return json.RawMessage(data), nil
+	case d.textArguments == printedAsJSON:
+		return text, nil
+	}
+	return nil, tokenizer.Unsupported("arguments that are not a JSON object, with a chat template that prints only objects")
+}

@@ -1,0 +1,120 @@
+// Package template turns a conversation into a prompt with a checkpoint's chat template, and learns
+// from that template how the model writes its answers. Package chat is its public face.
+package template
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+
+	"github.com/eaglet/eaglet/speculative/chat/internal/files"
+	"github.com/eaglet/eaglet/speculative/chat/internal/message"
+	"github.com/eaglet/eaglet/speculative/chat/internal/parser"
+	"github.com/eaglet/eaglet/speculative/chat/internal/pyjinja"
+	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
+)
+
+// Options adjust one rendering. chat.TemplateOptions documents the fields.
+type Options struct {
+	Tools     []message.Tool
+	Thinking  *bool
+	Variables map[string]any
+}
+
+// A Template turns a conversation into a prompt. It is safe for concurrent use.
+type Template struct {
+	program  *pyjinja.Template
+	seal     *tokenizer.Seal
+	defaults map[string]any
+	dialect  dialect
+}
+
+// Load reads the template of a checkpoint's folder, as chat.LoadTemplate describes.
+func Load(dir string, t *tokenizer.Tokenizer) (*Template, error) {
+	source, path, err := files.ReadTemplate(dir)
+	if err != nil {
+		return nil, fmt.Errorf("chat: %w", err)
+	}
+	template, err := newTemplate(source, t)
+	if err != nil {
+		return nil, fmt.Errorf("chat: %s: %w", path, err)
+	}
+	return template, nil
+}
+
+func newTemplate(source string, tokens *tokenizer.Tokenizer) (*Template, error) {
+	t := &Template{
+		seal:     tokens.NewSeal(),
+		defaults: map[string]any{"add_generation_prompt": true, "tools": nil, "documents": nil},
+	}
+	for name, token := range tokens.NamedTokens() {
+		t.defaults[name] = t.seal.Apply(token)
+	}
+	var err error
+	if t.program, err = pyjinja.Compile(source, t.seal.Apply); err != nil {
+		return nil, t.withoutSeals(err)
+	}
+	// A marker that the template assembles from pieces would silently stay text, so look for one
+	// in a conversation that has none of its own. A template may refuse this conversation.
+	plain := []templateMessage{probeQuestion, {Role: "assistant", Content: "b"}, probeQuestion}
+	if rendered, err := t.run(context.Background(), map[string]any{"messages": plain}); err == nil {
+		if marker := t.seal.FirstUnsealed(rendered); marker != "" {
+			return nil, tokenizer.Unsupported("a template that assembles the marker %s from pieces", marker)
+		}
+	}
+	t.dialect = learnDialect(source, func(variables map[string]any) string {
+		rendered, err := t.run(context.Background(), variables)
+		if err != nil {
+			return ""
+		}
+		return t.seal.Strip(rendered)
+	})
+	return t, nil
+}
+
+// Answers returns how the template's model writes its answers.
+func (t *Template) Answers() parser.Syntax { return t.dialect.answers }
+
+// Encode returns the prompt that asks for the assistant's next turn. A maxTokens of 0 sets no limit.
+func (t *Template) Encode(ctx context.Context, messages []message.Message, opts Options, maxTokens int) ([]int, error) {
+	rendered, err := t.render(ctx, messages, opts)
+	if err != nil {
+		return nil, err
+	}
+	return t.seal.Encode(ctx, rendered, maxTokens)
+}
+
+// render checks the conversation, and returns its prompt with the template's own markers sealed.
+func (t *Template) render(ctx context.Context, messages []message.Message, opts Options) (string, error) {
+	if t.program == nil {
+		return "", errors.New("the template did not come from LoadTemplate")
+	}
+	variables, err := t.dialect.variables(messages, opts)
+	if err != nil {
+		return "", err
+	}
+	rendered, err := t.run(ctx, variables)
+	switch {
+	case ctx.Err() != nil:
+		return "", ctx.Err()
+	case errors.Is(err, pyjinja.ErrTooLong):
+		return "", err
+	case err != nil:
+		return "", fmt.Errorf("template: %w", t.withoutSeals(err))
+	}
+	if err := tokenizer.CheckUTF8(rendered); err != nil {
+		return "", fmt.Errorf("the rendered template %w", err)
+	}
+	return rendered, nil
+}
+
+// run returns the template's text, with its own markers sealed.
+func (t *Template) run(ctx context.Context, variables map[string]any) (string, error) {
+	all := maps.Clone(t.defaults)
+	maps.Copy(all, variables)
+	return t.program.Render(ctx, all)
+}
+
+// withoutSeals cleans an error that may quote the template's text.
+func (t *Template) withoutSeals(err error) error { return errors.New(t.seal.Strip(err.Error())) }

@@ -1,0 +1,102 @@
+package tokenizer
+
+import (
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// tiktoken is a vocabulary of byte strings with no list of merges. Two tokens merge if their bytes
+// together are a token, and that token's id is the merge's rank.
+type tiktoken struct {
+	tokens  []string // by id
+	ids     map[string]int32
+	byteIDs [256]int32
+}
+
+// parseTiktoken reads lines of a token in base64 and its rank, in any order. The ranks must run
+// from 0 without a gap, and every byte must be a token.
+func parseTiktoken(text string) (*tiktoken, error) {
+	v := &tiktoken{tokens: make([]string, 0, min(strings.Count(text, "\n")+1, maxTokenID))}
+	number := 0
+	for line := range strings.Lines(text) {
+		number++
+		if line = strings.TrimSpace(line); line == "" {
+			continue
+		}
+		if err := v.addLine(line); err != nil {
+			return nil, fmt.Errorf("line %d: %w", number, err)
+		}
+	}
+	return v, v.index()
+}
+
+func (v *tiktoken) index() error {
+	v.ids = make(map[string]int32, len(v.tokens))
+	for rank, token := range v.tokens {
+		if token == "" {
+			return fmt.Errorf("rank %d is missing", rank)
+		}
+		if v.ids[token] = int32(rank); len(v.ids) == rank {
+			return fmt.Errorf("ranks %d and %d are both %q", slices.Index(v.tokens, token), rank, token)
+		}
+	}
+	for value := range v.byteIDs {
+		id, ok := v.ids[string([]byte{byte(value)})]
+		if !ok {
+			return fmt.Errorf("byte 0x%02X has no token", value)
+		}
+		v.byteIDs[value] = id
+	}
+	return nil
+}
+
+func (v *tiktoken) addLine(line string) error {
+	token, rank, err := parseRankLine(line)
+	if err != nil {
+		return fmt.Errorf("%.40q %w", line, err)
+	}
+	if err := checkID(token, rank); err != nil {
+		return err
+	}
+	if missing := rank + 1 - len(v.tokens); missing > 0 {
+		v.tokens = append(v.tokens, make([]string, missing)...)
+	}
+	if v.tokens[rank] != "" {
+		return fmt.Errorf("rank %d is used twice", rank)
+	}
+	v.tokens[rank] = token
+	return nil
+}
+
+func parseRankLine(line string) (token string, rank int, err error) {
+	encoded, digits, _ := strings.Cut(line, " ")
+	if rank, err = strconv.Atoi(digits); err != nil {
+		return "", 0, errors.New("is not a token, a space and a rank")
+	}
+	bytes, err := base64.StdEncoding.AppendDecode(make([]byte, 0, 32), []byte(encoded))
+	if err != nil {
+		return "", 0, fmt.Errorf("has %w", err)
+	}
+	return string(bytes), rank, nil
+}
+
+func (v *tiktoken) encode(ids []int, word string, work *merger) []int {
+	// Not only a shortcut: merging may fail to reach a word that is a token.
+	if id, ok := v.ids[word]; ok {
+		return append(ids, int(id))
+	}
+	work.reset(len(word))
+	for i := range len(word) {
+		work.add(v.byteIDs[word[i]])
+	}
+	return work.run(ids, v.join)
+}
+
+func (v *tiktoken) join(left, right int32) (merge, bool) {
+	id, ok := v.ids[v.tokens[left]+v.tokens[right]]
+	return merge{rank: id, id: id}, ok
+}

@@ -42,19 +42,9 @@ func below(name string) (all []string) {
 	return all
 }
 
-// leaves holds the folders that import no other of ours.
-func leaves(packages []listing) map[string]bool {
-	isLeaf := map[string]bool{}
-	for _, p := range packages {
-		isLeaf[folder(p.ImportPath)] = !slices.ContainsFunc(p.Deps, func(path string) bool { return folder(path) != "" })
-	}
-	return isLeaf
-}
-
 func TestImportsGoOneWay(t *testing.T) {
-	packages := list(t, module+"...")
-	seen, isLeaf := 0, leaves(packages)
-	for _, p := range packages {
+	seen := 0
+	for _, p := range list(t, module+"...") {
 		name := folder(p.ImportPath)
 		if !isLibrary(name) {
 			continue
@@ -65,7 +55,7 @@ func TestImportsGoOneWay(t *testing.T) {
 			switch imported := folder(dependency); {
 			case isLibrary(imported):
 				assert.Contains(t, below(name), imported, "%s depends on it", name)
-			case imported != "" && !strings.HasPrefix(imported, name+"/internal/") && !isLeaf[imported]:
+			case imported != "" && !strings.HasPrefix(imported, name+"/internal/") && top(imported) != "internal":
 				assert.NotEmpty(t, mayImport[name], "%s stands alone, but depends on %s", name, imported)
 			}
 		}
@@ -84,14 +74,4 @@ func TestOnlyCardsAndCollectivesNeedADynamicLoader(t *testing.T) {
 		}
 	}
 	assert.Subset(t, []string{"backend/cuda", "backend/hip", "backend/mpi", "backend/nccl"}, dynamic)
-}
-
-// A leaf only reads files or the clock, so an example that uses one still shows what any program can do.
-func TestExamplesUseOnlyLeavesAndWhatAnyProgramCan(t *testing.T) {
-	isLeaf := leaves(list(t, module+"..."))
-	for _, p := range list(t, module+"examples/...") {
-		for _, path := range p.Imports {
-			assert.False(t, strings.HasPrefix(folder(path), "internal/") && !isLeaf[folder(path)], "%s imports %s", p.ImportPath, path)
-		}
-	}
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/op"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -39,6 +40,7 @@ type Options struct {
 //   - A [backend.Picker] picks the very tokens that the host would.
 //   - A [backend.Recurrent] gives a token's output and state the same bits by any
 //     script that reaches it, in float32 even with matrix units.
+//   - An [op.Runner] meets all of this on the examples of each operation that it lists.
 //
 // Its inputs are the same on every run. It releases all that it makes, and leaves
 // b open. If ctx ends, it returns the context's error alone.
@@ -94,6 +96,9 @@ func partsFor(b backend.Backend) []part {
 	}
 	if _, ok := b.(backend.Recurrent); ok {
 		parts = slices.Concat(parts, recurParts(), recurMisuseParts())
+	}
+	if r, ok := b.(op.Runner); ok {
+		parts = append(parts, opParts(r.Ops())...)
 	}
 	return parts
 }

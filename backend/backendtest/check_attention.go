@@ -21,10 +21,12 @@ var attentionKinds = []struct {
 	{"latent", backend.CacheLayout{Heads: 1, KeyDim: 52, ValueDim: 36, Latent: true}, 5},
 }
 
-var scenarios = []struct {
+type scenario struct {
 	name string
 	play func(*scene)
-}{
+}
+
+var scenarios = []scenario{
 	{"chunks", playChunks}, {"ragged batch", playRaggedBatch}, {"tree", playTree},
 	{"MoveSlots", playMoves}, {"sharp scores", playSharpScores}, {"NaN", playNaN},
 }

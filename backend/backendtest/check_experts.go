@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/internal/reference"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -206,7 +207,7 @@ func (e expert) output(x grid) []estimate {
 	values, errors := e.down.uncertainInputs(hidden)
 	outputs := make([]estimate, len(e.down.values))
 	for n, row := range e.down.values {
-		_, inherited := sumTerms(errors, row, row)
+		_, inherited := reference.SumTerms(errors, row, row)
 		outputs[n] = e.down.dot(values, n)
 		outputs[n].tolerance += inherited
 	}
@@ -220,7 +221,7 @@ func (w weight) uncertainInputs(x []estimate) (values, errors []float64) {
 		var halfStep float64
 		for _, e := range group {
 			if w.roundsToInt8 {
-				halfStep = max(halfStep, (math.Abs(e.value)+e.tolerance)*(0.5/127+4*roundoff))
+				halfStep = max(halfStep, (math.Abs(e.value)+e.tolerance)*(0.5/127+4*reference.Roundoff))
 			}
 		}
 		for _, e := range group {

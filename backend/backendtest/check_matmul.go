@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/internal/reference"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -186,7 +187,7 @@ func (p *probe) checkHeadsOf(whole weight, heads backend.Heads) {
 	inputs := weight{matrixUnits: p.matrixUnits}.inputs(x)
 	want := expect(x.rows, outputs, func(i, j int) estimate {
 		e, errors := blocks[i%heads.Count].dot(inputs[i], j), moved[i%heads.Count][j]
-		_, inherited := sumTerms(inputs[i], errors, errors)
+		_, inherited := reference.SumTerms(inputs[i], errors, errors)
 		return estimate{e.value, e.tolerance + inherited}
 	})
 	p.checkRows(want, func(from, to int) grid {

@@ -17,28 +17,28 @@ func misuseParts() []part {
 		{"misuse/MixExperts/ids", func(p *probe) { checkBadIDs(p, false) }},
 		{"misuse/MixExperts/ids of absent experts", func(p *probe) { checkBadIDs(p, true) }},
 	}
-	for _, op := range operations {
-		parts = append(parts, part{"misuse/" + op.name, op.check})
+	for _, o := range operations {
+		parts = append(parts, part{"misuse/" + o.name, o.check})
 	}
 	return parts
 }
 
-func (op operation) check(p *probe) { op.checkWith(p, func(*arguments) {}) }
+func (o operation) check(p *probe) { o.checkWith(p, func(*arguments) {}) }
 
 // checkWith lets adapt change the usual arguments into valid ones. It makes the
 // valid call first, so that each fault is due to its one mistake.
-func (op operation) checkWith(p *probe, adapt func(*arguments)) {
+func (o operation) checkWith(p *probe, adapt func(*arguments)) {
 	valid := func() *arguments {
-		a := newArguments(p, op.tensors)
+		a := newArguments(p, o.tensors)
 		adapt(a)
 		return a
 	}
 	p.stage = "a valid call"
-	op.call(p, valid())
+	o.call(p, valid())
 	p.sync()
 
-	mistakes := slices.Clone(op.mistakes)
-	for i := range op.tensors {
+	mistakes := slices.Clone(o.mistakes)
+	for i := range o.tensors {
 		for _, m := range viewMistakes {
 			mistakes = append(mistakes, mistake{
 				fmt.Sprintf("tensor %d %s", i+1, m.name),
@@ -51,7 +51,7 @@ func (op operation) checkWith(p *probe, adapt func(*arguments)) {
 		a := valid()
 		p.checkFault(func() {
 			m.spoil(p, a)
-			op.call(p, a)
+			o.call(p, a)
 		}, func(backend.Tensor) error { return p.Sync(p.ctx) })
 		p.freeViews()
 	}
@@ -107,12 +107,19 @@ type foreignBuffer struct{}
 
 func (foreignBuffer) Len() int { return math.MaxInt32 }
 
-var viewMistakes = []struct {
+type viewMistake struct {
 	name  string
 	spoil func(p *probe, t *backend.Tensor)
-}{
+}
+
+var viewMistakes = slices.Concat(shapeMistakes, bufferMistakes)
+
+var shapeMistakes = []viewMistake{
 	{"lacks a row", func(_ *probe, t *backend.Tensor) { t.Rows-- }},
 	{"lacks a column", func(_ *probe, t *backend.Tensor) { t.Cols-- }},
+}
+
+var bufferMistakes = []viewMistake{
 	{"is zero", func(_ *probe, t *backend.Tensor) { *t = backend.Tensor{} }},
 	{"has no buffer", func(_ *probe, t *backend.Tensor) { t.Buffer = nil }},
 	{"is from another backend", func(_ *probe, t *backend.Tensor) { t.Buffer = foreignBuffer{} }},

@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/internal/reference"
 )
 
 func rotateParts() []part {
@@ -100,5 +101,5 @@ func rotated(t backend.RotaryTable, head []float32, j, position int) estimate {
 	}
 	own, other := float64(t.Scale)*float64(head[j]), float64(t.Scale)*float64(head[partner])
 	// Two units in the last place for the sine, and three operations after it.
-	return estimate{own*cos + other*sin, 7 * roundoff * (math.Abs(own) + math.Abs(other))}
+	return estimate{own*cos + other*sin, 7 * reference.Roundoff * (math.Abs(own) + math.Abs(other))}
 }

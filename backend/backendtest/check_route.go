@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/internal/reference"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -116,12 +117,12 @@ func (r router) route(logits, bias []float64) []estimate {
 		for _, id := range ids {
 			sum += scores[id]
 		}
-		factor, relative = factor/sum, 2*relative+sumError(r.Chosen)
+		factor, relative = factor/sum, 2*relative+reference.SumError(r.Chosen)
 	}
 	want := make([]estimate, 2*r.Chosen)
 	for i, id := range ids {
 		want[i] = estimate{value: float64(id)}
-		want[r.Chosen+i] = estimate{scores[id] * factor, ((relative+2*roundoff)*scores[id] + smallestNormal) * factor}
+		want[r.Chosen+i] = estimate{scores[id] * factor, ((relative+2*reference.Roundoff)*scores[id] + reference.SmallestNormal) * factor}
 	}
 	return want
 }
@@ -133,7 +134,7 @@ func (r router) scores(logits []float64) (scores []float64, relative float64) {
 		for _, logit := range logits {
 			scores = append(scores, 1/(1+math.Exp(-logit)))
 		}
-		return scores, expError(max(-least, largest)) + 2*roundoff
+		return scores, reference.ExpError(max(-least, largest)) + 2*reference.Roundoff
 	}
 	for _, logit := range logits {
 		sum += math.Exp(logit - largest)
@@ -141,7 +142,7 @@ func (r router) scores(logits []float64) (scores []float64, relative float64) {
 	for _, logit := range logits {
 		scores = append(scores, math.Exp(logit-largest)/sum)
 	}
-	return scores, 2*expError(largest-least) + sumError(len(logits))
+	return scores, 2*reference.ExpError(largest-least) + reference.SumError(len(logits))
 }
 
 func (r router) dropGroups(ranks []float64) {
@@ -169,7 +170,7 @@ func best(ranks []float64, count int) []int {
 	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(ranks[b], ranks[a]) })
 	if count < len(order) {
 		in, out := ranks[order[count-1]], ranks[order[count]]
-		if in != out && in-out < 16*roundoff*math.Abs(in) {
+		if in != out && in-out < 16*reference.Roundoff*math.Abs(in) {
 			failf("the check is at fault: rounding decides between the ranks %v and %v", in, out)
 		}
 	}

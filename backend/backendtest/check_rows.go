@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/internal/reference"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -53,7 +54,7 @@ func checkRMSNorm(p *probe, format quant.Format, inPlace bool, widths ...int) {
 			want = append(want, expect(1, cols, func(_, j int) estimate {
 				value := scales.values[0][j] * row[j] / root
 				// The root halves the error of the sum; a few operations follow it.
-				return estimate{value, (sumError(cols)/2 + 6*roundoff) * math.Abs(value)}
+				return estimate{value, (reference.SumError(cols)/2 + 6*reference.Roundoff) * math.Abs(value)}
 			})...)
 		}
 		p.checkRows(want, func(from, to int) grid {
@@ -64,15 +65,11 @@ func checkRMSNorm(p *probe, format quant.Format, inPlace bool, widths ...int) {
 	}
 }
 
-// expError bounds the relative error of a float32 exponential: two units in the
-// last place, and the effect of rounding the argument twice.
-func expError(argument float64) float64 { return (4 + 2*math.Abs(argument)) * roundoff }
-
 func swiGLU(gate, up float64) estimate {
 	sigmoid := 1 / (1 + math.Exp(-gate))
 	// The exponential counts by its share of the divisor. The sigmoid may underflow.
-	relative := expError(gate)*(1-sigmoid) + 4*roundoff
-	return estimate{gate * sigmoid * up, (relative*sigmoid + smallestNormal) * math.Abs(gate*up)}
+	relative := reference.ExpError(gate)*(1-sigmoid) + 4*reference.Roundoff
+	return estimate{gate * sigmoid * up, (relative*sigmoid + reference.SmallestNormal) * math.Abs(gate*up)}
 }
 
 func checkSwiGLU(p *probe, inPlace bool) {

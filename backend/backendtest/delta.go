@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/internal/reference"
 )
 
 // These number the fields of [backend.DeltaInputs].
@@ -118,7 +119,7 @@ func (r deltaRule) convolve(input, head int, window []float64) []estimate {
 func total(terms ...estimate) (sum estimate) {
 	for _, term := range terms {
 		sum = sum.plus(term.value, len(terms))
-		sum.tolerance += term.tolerance + smallestNormal
+		sum.tolerance += term.tolerance + reference.SmallestNormal
 	}
 	return sum
 }
@@ -132,11 +133,11 @@ func inverseRoot(x []estimate, count, epsilon float64) estimate {
 	sum := total(squares...)
 	at := func(sum float64) float64 { return 1 / math.Sqrt(max(sum, 0)/count+epsilon) }
 	value := at(sum.value)
-	return estimate{value, max(at(sum.value-sum.tolerance)-value, value-at(sum.value+sum.tolerance)) + 6*roundoff*value}
+	return estimate{value, max(at(sum.value-sum.tolerance)-value, value-at(sum.value+sum.tolerance)) + 6*reference.Roundoff*value}
 }
 
 func unit(x []estimate, length float64) []estimate {
-	scale := inverseRoot(x, 1, 1e-6).times(estimate{length, 2 * roundoff * length})
+	scale := inverseRoot(x, 1, 1e-6).times(estimate{length, 2 * reference.Roundoff * length})
 	for i, e := range x {
 		x[i] = e.times(scale)
 	}
@@ -145,7 +146,7 @@ func unit(x []estimate, length float64) []estimate {
 
 func sigmoid(x float64) estimate {
 	value := 1 / (1 + math.Exp(-x))
-	return estimate{value, (expError(x)*(1-value)+4*roundoff)*value + smallestNormal}
+	return estimate{value, (reference.ExpError(x)*(1-value)+4*reference.Roundoff)*value + reference.SmallestNormal}
 }
 
 // decay returns exp(−exp(rate)·softplus(z)), where z is a sum that float32 rounds.
@@ -153,9 +154,9 @@ func decay(rate, z float64) estimate {
 	const negligible = 1e-26
 	softplus := max(z, 0) + math.Log1p(math.Exp(-math.Abs(z)))
 	// The second term lets a backend round 1 + exp(z) before the logarithm.
-	exponent := estimate{softplus, 8*roundoff*softplus + 2*roundoff}.times(estimate{math.Exp(rate), expError(rate) * math.Exp(rate)})
+	exponent := estimate{softplus, 8*reference.Roundoff*softplus + 2*reference.Roundoff}.times(estimate{math.Exp(rate), reference.ExpError(rate) * math.Exp(rate)})
 	value := math.Exp(-exponent.value)
-	tolerance := (math.Expm1(exponent.tolerance) + expError(exponent.value)) * value
+	tolerance := (math.Expm1(exponent.tolerance) + reference.ExpError(exponent.value)) * value
 	if value < negligible {
 		tolerance += value
 	}

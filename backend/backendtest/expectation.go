@@ -1,51 +1,36 @@
 package backendtest
 
-import "math"
+import (
+	"math"
 
-// roundoff is the largest relative error of one float32 operation.
-const roundoff = 0x1p-24
-
-const smallestNormal = 0x1p-126
-
-// sumError bounds the error of a float32 sum of products in any order, relative
-// to the sum of their magnitudes. Rounding errors on random data grow with the
-// square root of the number of terms. The worst case, which grows linearly, would
-// let a long sum lose a term.
-func sumError(terms int) float64 { return (2*math.Sqrt(float64(terms)) + 4) * roundoff }
-
-// productError is sumError for a sum that matrix units may take. They truncate, which doubles the roundoff.
-func productError(terms int, matrixUnits bool) float64 {
-	if matrixUnits {
-		return 2 * sumError(terms)
-	}
-	return sumError(terms)
-}
+	"github.com/eaglet/eaglet/backend/internal/reference"
+)
 
 // An estimate is a float64 result, and how far float32 arithmetic may stray from it.
 type estimate struct{ value, tolerance float64 }
 
-func dot(a, b []float64) estimate {
-	sum, magnitude := sumTerms(a, b, b)
-	return estimate{sum, sumError(len(a)) * magnitude}
+func estimates(values, tolerances []float64) []estimate {
+	row := make([]estimate, len(values))
+	for i, value := range values {
+		row[i] = estimate{value, tolerances[i]}
+	}
+	return row
 }
 
-// sumTerms returns a·b, and |a|·|spans|.
-func sumTerms(a, b, spans []float64) (sum, magnitude float64) {
-	for i, value := range a {
-		sum, magnitude = sum+value*b[i], magnitude+math.Abs(value*spans[i])
-	}
-	return sum, magnitude
+func dot(a, b []float64) estimate {
+	sum, magnitude := reference.SumTerms(a, b, b)
+	return estimate{sum, reference.SumError(len(a)) * magnitude}
 }
 
 // times allows for the errors of both factors, and for rounding their product.
 func (e estimate) times(other estimate) estimate {
 	value := e.value * other.value
-	return estimate{value, e.tolerance*(math.Abs(other.value)+other.tolerance) + other.tolerance*math.Abs(e.value) + roundoff*math.Abs(value)}
+	return estimate{value, e.tolerance*(math.Abs(other.value)+other.tolerance) + other.tolerance*math.Abs(e.value) + reference.Roundoff*math.Abs(value)}
 }
 
 // plus allows for the term being added first, last or anywhere between.
 func (e estimate) plus(term float64, terms int) estimate {
-	return estimate{e.value + term, e.tolerance + sumError(terms)*math.Abs(term)}
+	return estimate{e.value + term, e.tolerance + reference.SumError(terms)*math.Abs(term)}
 }
 
 // rounded returns where the value may lie after a monotonic rounding. Unless it is

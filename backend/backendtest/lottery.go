@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/internal/reference"
 )
 
 // A lottery is the reference for one row of Pick. It sorts, and shares no code with package speculative.
@@ -63,13 +64,13 @@ func (l lottery) kept(ranking []int, lean float64) int {
 			masses[rank] = total
 		}
 		// This is the worst case for both sums. The mean exponent, by weight, is under ln(count).
-		slack := 2 * (float64(count)*roundoff + 2*expError(math.Log(float64(count))))
+		slack := 2 * (float64(count)*reference.Roundoff + 2*reference.ExpError(math.Log(float64(count))))
 		reached, _ := slices.BinarySearch(masses, l.TopP*total*(1+lean*slack))
 		count = withTies(min(count, reached+1))
 	}
 	if l.MinP > 0 {
 		drop := l.Temperature * math.Log(l.MinP)
-		least := logit(0) + drop - lean*2*roundoff*(math.Abs(logit(0))-drop)
+		least := logit(0) + drop - lean*2*reference.Roundoff*(math.Abs(logit(0))-drop)
 		for count > withTies(1) && logit(count-1) < least {
 			count--
 		}

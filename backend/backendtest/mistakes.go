@@ -139,13 +139,16 @@ var sumMistakes = []mistake{
 	{"no terms of another width", func(p *probe, a *arguments) { a.tensors[1] = p.input(p.normal(0, side+1)) }},
 }
 
-var weightMistakes = []mistake{
+var badWeights = []mistake{
 	{"a nil weight", func(_ *probe, a *arguments) { a.weight = nil }},
 	{"a released weight", func(_ *probe, a *arguments) { a.weight.Release() }},
 	{"another backend's weight", func(_ *probe, a *arguments) { a.weight = foreign{} }},
+}
+
+var weightMistakes = slices.Concat(badWeights, []mistake{
 	{"a weight that lacks a row", func(p *probe, a *arguments) { a.weight = p.anyWeight(side-1, side, quant.F32) }},
 	{"a weight that is too wide", func(p *probe, a *arguments) { a.weight = p.anyWeight(side, side+1, quant.F32) }},
-}
+})
 
 var floatWeightMistakes = append([]mistake{
 	{"a quantized weight", func(p *probe, a *arguments) { a.weight = p.anyWeight(side, side, quant.Int8) }},
@@ -207,13 +210,16 @@ var rotaryMistakes = []mistake{
 	{"a cache for a table", func(_ *probe, a *arguments) { a.rotary = a.Cache }},
 }
 
-var planMistakes = []mistake{
+var badPlans = []mistake{
 	{"a nil plan", func(_ *probe, a *arguments) { a.Plan = nil }},
 	{"a released plan", func(_ *probe, a *arguments) { a.Plan.Release() }},
 	{"another backend's plan", func(_ *probe, a *arguments) { a.Plan = foreign{} }},
-	{"a plan for three tokens", func(p *probe, a *arguments) { a.Plan = p.plan(sequence(0, 0, -1, 0, 1)) }},
 	{"a plan for no tokens", func(p *probe, a *arguments) { a.Plan = p.plan() }},
 }
+
+var planMistakes = slices.Concat(badPlans, []mistake{
+	{"a plan for three tokens", func(p *probe, a *arguments) { a.Plan = p.plan(sequence(0, 0, -1, 0, 1)) }},
+})
 
 var cacheMistakes = []mistake{
 	{"a nil cache", func(_ *probe, a *arguments) { a.Cache = nil }},

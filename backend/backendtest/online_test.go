@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/internal/reference"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -135,7 +136,7 @@ func newPartial(width int, scale float32) *partial {
 
 func (p *partial) weight(score float32) float32 {
 	weight := float32(math.Exp2(float64((score - p.largest) * p.exponent)))
-	if weight < smallestNormal {
+	if weight < reference.SmallestNormal {
 		return 0
 	}
 	return weight

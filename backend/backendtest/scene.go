@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/internal/reference"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -23,13 +24,15 @@ type scene struct {
 	layout  backend.CacheLayout
 	group   int // query heads to each head of the cache
 	scale   float32
-	softmax softmax
+	softmax reference.Softmax
 	cache   backend.Cache
 	unused  []int // pages, shuffled
 	passes  int
 	// sharp keeps keys and values from rounding to 0 in FP8. A result could otherwise
 	// consist of weights that underflow, which the reference does not model.
 	sharp bool
+	// instead, if set, takes the place of Attend and its check in each pass.
+	instead func(batch backend.Batch, tokens []*token)
 }
 
 // A token sees itself and all that its parent sees, so its result never changes.
@@ -57,7 +60,7 @@ func newScene(p *probe, layout backend.CacheLayout, group int) *scene {
 	return &scene{
 		probe: p, layout: layout, group: group, scale: float32(1 / math.Sqrt(float64(layout.KeyDim))),
 		cache: p.newCache(layout), unused: p.random.Perm(layout.Pages),
-		softmax: softmaxFor(layout.Format, p.matrixUnits),
+		softmax: reference.SoftmaxFor(layout.Format, p.matrixUnits),
 	}
 }
 
@@ -77,11 +80,19 @@ func (s *scene) newToken(parent *token, queries int) *token {
 	t, heads := &token{parent: parent}, s.layout.Heads
 	for layer := range t.layers {
 		t.layers[layer] = tokenLayer{
-			queries: s.softmax.exactQueries(s.normal(queries, s.layout.KeyDim)),
+			queries: s.exactQueries(s.normal(queries, s.layout.KeyDim)),
 			keys:    s.storable(heads, s.layout.KeyDim), values: s.storable(heads, s.layout.ValueDim),
 		}
 	}
 	return t
+}
+
+// exactQueries returns nearby values that the backend's rounding leaves alone, so that they need no allowance.
+func (s *scene) exactQueries(queries grid) grid {
+	if s.softmax.OnMatrixUnits() {
+		return queries.rounded(quant.BF16).rounded(quant.F16)
+	}
+	return queries
 }
 
 func (s *scene) storable(rows, cols int) grid {
@@ -104,6 +115,19 @@ func (t *token) history() (seen []*token) {
 	}
 	slices.Reverse(seen)
 	return seen
+}
+
+// context returns the cached keys and values that t sees in a layer, by head and then by position.
+func (t *token) context(layer int) (keys, values [][][]float64) {
+	heads := t.layers[layer].keys.rows
+	keys, values = make([][][]float64, heads), make([][][]float64, heads)
+	for _, other := range t.history() {
+		for head := range heads {
+			keys[head] = append(keys[head], other.layers[layer].cachedKeys[head])
+			values[head] = append(values[head], other.layers[layer].cachedValues[head])
+		}
+	}
+	return keys, values
 }
 
 // add makes tokens the new ones of the text's next pass.
@@ -223,6 +247,10 @@ func (s *scene) pass(texts ...*text) {
 		t.New = 0
 	}
 	s.passes, s.strided = s.passes+1, !s.strided
+	if s.instead != nil {
+		s.instead(batch, tokens)
+		return
+	}
 	plan := s.plan(batch...)
 
 	var results [sceneLayers]backend.Tensor
@@ -265,14 +293,10 @@ func (s *scene) checkToken(t *token, layer int, got grid) {
 	own.result = got
 	s.noteCached(t, layer)
 
-	seen := t.history()
-	keys, values := make(table, len(seen)), make(table, len(seen))
+	keys, values := t.context(layer)
 	var want expectation
 	for head, query := range own.queries.table() {
-		for i, other := range seen {
-			keys[i], values[i] = other.layers[layer].cachedKeys[head/s.group], other.layers[layer].cachedValues[head/s.group]
-		}
-		want = append(want, s.softmax.attended(query, keys, values, float64(s.scale)))
+		want = append(want, estimates(s.softmax.Attend(query, keys[head/s.group], values[head/s.group], float64(s.scale))))
 	}
 	want.check(got)
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/internal/reference"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -13,7 +14,7 @@ var formatsAtLoad = []quant.Format{quant.Int8, quant.Int4, quant.FP8, quant.MXFP
 
 // scalingError allows for a block's scale and the global one, which the reference
 // and the backend each round twice, in any order.
-const scalingError = 4 * roundoff
+const scalingError = 4 * reference.Roundoff
 
 // A weight is a [backend.Weight], with what it means.
 type weight struct {
@@ -128,8 +129,8 @@ func (w weight) inputs(x grid) table {
 
 // dot returns the product of x and row n.
 func (w weight) dot(x []float64, n int) estimate {
-	sum, magnitude := sumTerms(x, w.values[n], w.spans[n])
-	e := estimate{sum, productError(len(x), w.matrixUnits) * magnitude}
+	sum, magnitude := reference.SumTerms(x, w.values[n], w.spans[n])
+	e := estimate{sum, reference.ProductError(len(x), w.matrixUnits) * magnitude}
 	if w.scales != "" {
 		// Under the least scales, each term may be subnormal.
 		e.tolerance += scalingError*magnitude + float64(len(x))*math.SmallestNonzeroFloat32

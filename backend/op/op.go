@@ -1,7 +1,8 @@
 // Package op declares the operations that are not methods of [backend.Backend].
 //
 // An operation is a struct whose fields are its operands. [Run] queues one, under the rules of
-// package backend, and a backend takes them by implementing [Runner].
+// package backend, and a backend takes them by implementing [Runner]. From the declaration alone,
+// package backendtest checks a backend's kernel, and package parallel carries it to other ranks.
 package op
 
 import (
@@ -14,10 +15,19 @@ import (
 )
 
 // An Op is one operation with its operands. It is a struct, and is passed by value.
+//
+// Its fields are exported. Each is a [backend.Tensor], [backend.Weight], int, float32 or bool, a
+// struct of those, or its one [backend.CacheLayer], which it only reads. None may be missing. A
+// tensor that it writes has the tag `op:"dst"`. Each tensor has some rows for each token in turn.
 type Op interface {
 	// Validate returns why the operands do not fit together, or nil. It may assume that each
 	// tensor is in bounds, and that each resource is the backend's own.
 	Validate(sizes Sizes) error
+	// Reference returns what one token leaves in each destination, in the order of the fields.
+	// The operation is that of an [Example].
+	Reference(t Token) []Result
+	// Examples returns the cases that a backend is checked on. The first must be valid.
+	Examples() []Example
 }
 
 // A Windowed operation reads only the end of each token's context from its cache.

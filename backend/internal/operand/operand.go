@@ -62,3 +62,19 @@ func All[T any](c Copy) (all []*T) {
 	}
 	return all
 }
+
+// A Tensor is an operand of that type.
+type Tensor struct {
+	*backend.Tensor
+	Written bool
+}
+
+// Tensors returns the operation's tensors, in order.
+func (c Copy) Tensors() (tensors []Tensor) {
+	for _, o := range c.Operands {
+		if t, ok := o.Value.(*backend.Tensor); ok {
+			tensors = append(tensors, Tensor{t, o.Written})
+		}
+	}
+	return tensors
+}

@@ -1,4 +1,4 @@
-package backendtest
+package reference
 
 import (
 	"math"
@@ -6,8 +6,8 @@ import (
 	"github.com/eaglet/eaglet/quant"
 )
 
-// A softmax is the arithmetic that Attend is held to. The zero value is plain float32.
-type softmax struct {
+// A Softmax is the arithmetic that Attend is held to. The zero value is plain float32.
+type Softmax struct {
 	// online takes exponentials in hardware, and rescales its sums as it goes.
 	online bool
 	// Where weights may be rounded to 16 bits, these are that type's unit
@@ -15,58 +15,53 @@ type softmax struct {
 	weightRoundoff, weightUnderflow float64
 }
 
-func softmaxFor(cache quant.Format, matrixUnits bool) softmax {
+// SoftmaxFor returns the arithmetic for a format of cache.
+func SoftmaxFor(cache quant.Format, matrixUnits bool) Softmax {
 	switch {
 	case !matrixUnits:
-		return softmax{}
+		return Softmax{}
 	case cache == quant.F32:
-		return softmax{online: true}
+		return Softmax{online: true}
 	case cache == quant.BF16:
-		return softmax{true, 0x1p-8, 0x1p-134}
+		return Softmax{true, 0x1p-8, 0x1p-134}
 	default:
-		return softmax{true, 0x1p-11, 0x1p-25}
+		return Softmax{true, 0x1p-11, 0x1p-25}
 	}
 }
 
-func (s softmax) onMatrixUnits() bool { return s.weightRoundoff > 0 }
-
-// exactQueries returns nearby values that the backend's rounding leaves alone, so that they need no allowance.
-func (s softmax) exactQueries(queries grid) grid {
-	if s.onMatrixUnits() {
-		return queries.rounded(quant.BF16).rounded(quant.F16)
-	}
-	return queries
-}
+// OnMatrixUnits reports whether queries and weights may be rounded to 16 bits.
+func (s Softmax) OnMatrixUnits() bool { return s.weightRoundoff > 0 }
 
 // expError bounds the relative error of the weight of one among so many keys.
-func (s softmax) expError(exponent float64, keys int) float64 {
+func (s Softmax) expError(exponent float64, keys int) float64 {
 	if !s.online {
-		return expError(exponent)
+		return ExpError(exponent)
 	}
 	// Each tile and each split multiplies a weight by one more exponential. Their arguments add
 	// up to the exponent, and are rounded five times: a difference, log₂e and three products.
 	const tile, split, hardwareError = 32, 128, 0x1p-22
 	rescales := float64((keys+tile-1)/tile + (keys+split-1)/split)
-	return hardwareError + rescales*(hardwareError+roundoff) + 5*roundoff*math.Abs(exponent)
+	return hardwareError + rescales*(hardwareError+Roundoff) + 5*Roundoff*math.Abs(exponent)
 }
 
-// attended returns softmax(scale·query·keysᵀ)·values.
-func (s softmax) attended(query []float64, keys, values table, scale float64) []estimate {
+// Attend returns softmax(scale·query·keysᵀ)·values, and the tolerance of each result.
+func (s Softmax) Attend(query []float64, keys, values [][]float64, scale float64) (results, tolerances []float64) {
+	type estimate struct{ value, tolerance float64 }
 	scores, largest, scoreError := make([]estimate, len(keys)), math.Inf(-1), 0.0
 	for i, key := range keys {
-		sum, magnitude := sumTerms(query, key, key)
-		scores[i] = estimate{sum, productError(len(key), s.onMatrixUnits()) * magnitude}
+		sum, magnitude := SumTerms(query, key, key)
+		scores[i] = estimate{sum, ProductError(len(key), s.OnMatrixUnits()) * magnitude}
 		largest, scoreError = max(largest, sum), max(scoreError, scores[i].tolerance)
 	}
 	var total, totalError float64
-	sums, summing := make([]estimate, len(values[0])), productError(len(keys), s.onMatrixUnits())
+	sums, summing := make([]estimate, len(values[0])), ProductError(len(keys), s.OnMatrixUnits())
 	for i, score := range scores {
 		exponent := scale * (score.value - largest)
 		weight := math.Exp(exponent)
 		// An error in an exponent is a relative error in its weight.
 		weightError := weight * (scale*score.tolerance + s.expError(exponent, len(keys)) + summing)
 		if s.online {
-			weightError += smallestNormal // under which it may be flushed
+			weightError += SmallestNormal // under which it may be flushed
 		}
 		total, totalError = total+weight, totalError+weightError
 
@@ -78,9 +73,10 @@ func (s softmax) attended(query []float64, keys, values table, scale float64) []
 			sums[j].tolerance += weightError * math.Abs(value)
 		}
 	}
+	results, tolerances = make([]float64, len(sums)), make([]float64, len(sums))
 	for j, sum := range sums {
-		value := sum.value / total
-		sums[j] = estimate{value, (sum.tolerance + totalError*math.Abs(value)) / total}
+		results[j] = sum.value / total
+		tolerances[j] = (sum.tolerance + totalError*math.Abs(results[j])) / total
 	}
-	return sums
+	return results, tolerances
 }

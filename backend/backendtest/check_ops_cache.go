@@ -1,0 +1,133 @@
+package backendtest
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/op"
+)
+
+// cacheOpParts plays Attend's scenarios. The formats take turns, since all of them in each would be slow.
+func cacheOpParts(name string, declared op.Example, turn int) (parts []part) {
+	const pages = 16
+	for i, scenario := range []scenario{
+		{"chunks", playChunks}, {"ragged batch", playRaggedBatch}, {"tree", playTree}, {"NaN", playNaNInCache}, {"late", playLatePasses},
+	} {
+		layout := declared.Cache
+		layout.Pages, layout.Format = pages, cacheFormats[(turn+i)%len(cacheFormats)]
+		parts = append(parts, part{fmt.Sprintf("%s/%s/%s/%s", name, declared.Name, scenario.name, layout.Format), func(p *probe) {
+			s := newScene(p, layout, 0)
+			s.poison(s.unused)
+			s.unused = slices.DeleteFunc(s.unused, func(page int) bool { return page == freedPage })
+			c := cacheExample{newExample(p, declared), s, math.MaxInt, map[*tokenLayer]inputs{}}
+			if windowed, ok := declared.Op.(op.Windowed); ok {
+				c.window = windowed.WindowTokens()
+			}
+			s.sharp, s.instead = true, c.pass
+			scenario.play(s)
+		}})
+	}
+	return parts
+}
+
+// playNaNInCache has NaN in a sibling and a later token, and in one that a short window leaves behind.
+func playNaNInCache(s *scene) {
+	prompt := s.chain(nil, 29)
+	tree, chain := s.tree(last(prompt), -1, -1, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9), s.chain(nil, 45)
+	tree[0].layers[0].keys.row(0)[0], tree[1].layers[1].values.row(0)[0] = nan, nan
+	chain[6].layers[0].keys.row(0)[0], chain[3].layers[1].values.row(0)[0] = nan, nan
+	s.pass(s.add(s.prefill(prompt), tree...), s.add(new(text), chain...))
+}
+
+// playLatePasses runs a prompt's end and a tree far into a context: at once, and then in short passes.
+func playLatePasses(s *scene) {
+	t := s.stored(245)
+	root := last(t.tokens)
+	chain := s.chain(root, 40)
+	tree := s.tree(last(chain), -1, -1, 0, 1, 2, 2, 3, 5, 6, 7, 9)
+	s.pass(s.add(t, slices.Concat(chain, tree)...))
+	s.commit(t, root)
+	for _, tokens := range [][]*token{chain[:1], chain[1:12], chain[12:], tree} {
+		s.commit(t, tokens[0].parent)
+		s.pass(s.add(t, tokens...))
+	}
+}
+
+// freedPage stands in a sequence for each page behind its windows. It holds NaN.
+const freedPage = 0
+
+// A cacheExample runs an example in a scene's passes.
+type cacheExample struct {
+	*example
+	scene  *scene
+	window int
+	inputs map[*tokenLayer]inputs
+}
+
+func (c cacheExample) pass(batch backend.Batch, tokens []*token) {
+	s := c.scene
+	c.forget(batch, tokens)
+	plan := s.plan(batch...)
+	for layer := range sceneLayers {
+		_, keys, values := stacked(tokens, layer)
+		at, all := s.at(layer, plan), make([]inputs, len(tokens))
+		for i, t := range tokens {
+			all[i] = c.inputsOf(t, layer)
+		}
+		s.stage = fmt.Sprintf("pass %d", s.passes)
+		s.store(at, keys, values)
+		got, same := c.run(op.Run, at, all), grid{}
+		for i, t := range tokens {
+			s.stage = fmt.Sprintf("pass %d, layer %d, new token %d of %d", s.passes, layer, i, len(tokens))
+			own, row := &t.layers[layer], got.slice(i, i+1)
+			if own.result.rows > 0 {
+				checkBits(row, own.result, "in an earlier pass")
+				continue
+			}
+			token := op.Token{Cache: s.layout}
+			token.Keys, token.Values = t.context(layer)
+			c.checkResults(row, c.expected(all[i], token))
+			if own.result = row; c.Same != nil && len(token.Keys[0]) <= c.window {
+				if same.rows == 0 {
+					same = c.run(c.Same, at, all)
+				}
+				checkBits(row, same.slice(i, i+1), sameBits)
+			}
+		}
+	}
+}
+
+func (c cacheExample) inputsOf(t *token, layer int) inputs {
+	own := &t.layers[layer]
+	if c.inputs[own] == nil {
+		c.scene.noteCached(t, layer)
+		for _, g := range c.draw() {
+			c.inputs[own] = append(c.inputs[own], c.scene.exactQueries(g))
+		}
+	}
+	return c.inputs[own]
+}
+
+// forget takes from a batch the pages behind its new tokens' windows, and puts NaN into the
+// slots of the next page that no later token can see.
+func (c cacheExample) forget(batch backend.Batch, tokens []*token) {
+	var moves []backend.Move
+	for i := range batch {
+		s, first := &batch[i], math.MaxInt
+		if s.New == 0 {
+			continue
+		}
+		for _, t := range tokens[:s.New] {
+			first = min(first, max(len(t.history())-c.window, 0))
+		}
+		tokens, s.Pages = tokens[s.New:], slices.Clone(s.Pages)
+		freed := first / backend.PageSize
+		fill(s.Pages[:freed], freedPage)
+		for index := freed * backend.PageSize; index <= s.Committed-c.window; index++ {
+			moves = append(moves, backend.Move{From: freedPage * backend.PageSize, To: s.Slot(index)})
+		}
+	}
+	c.scene.move(moves)
+}

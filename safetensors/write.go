@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
 // Write writes the tensors and metadata as one safetensors file, laid out as the
@@ -112,17 +114,4 @@ func encodeHeader(entries []entry, metadata map[string]string) ([]byte, error) {
 
 // quote escapes only what JSON requires, as the reference writer does.
 // encoding/json escapes more, which would change the file's checksum.
-func quote(s string) string {
-	const special, letters = "\"\\\b\f\n\r\t", `"\bfnrt`
-	quoted := []byte{'"'}
-	for _, c := range []byte(s) {
-		if i := strings.IndexByte(special, c); i >= 0 {
-			quoted = append(quoted, '\\', letters[i])
-		} else if c < ' ' {
-			quoted = fmt.Appendf(quoted, `\u%04x`, c)
-		} else {
-			quoted = append(quoted, c)
-		}
-	}
-	return string(append(quoted, '"'))
-}
+func quote(s string) string { return pyjson.Quote(s, false) }

@@ -41,9 +41,9 @@ func (t *table) compare(speed column) {
 	}
 }
 
-// addRatios adds nothing if the rival did not run.
-func (t *table) addRatios(r row, ratio, speed column, rival string) {
-	if i := slices.IndexFunc(t.Rows, func(other row) bool { return other.DataSet == r.DataSet && other.Contender == rival }); i >= 0 {
+// addRatios adds nothing if the baseline did not run.
+func (t *table) addRatios(r row, ratio, speed column, baseline string) {
+	if i := slices.IndexFunc(t.Rows, func(other row) bool { return other.DataSet == r.DataSet && other.Contender == baseline }); i >= 0 {
 		for run, theirs := range t.Rows[i].Figures[speed.key].Runs {
 			r.add(ratio, over(r.Figures[speed.key].Runs[run], theirs))
 		}

@@ -30,7 +30,7 @@ type trial struct {
 type trials map[*prompt][]trial
 
 func benchDataSets(ctx context.Context) ([]*table, error) {
-	return holdContest(ctx, inTurns, userSets, func(c *contest, ctx context.Context) (tables []*table, err error) {
+	return withContenders(ctx, inTurns, userSets, func(c *contenders, ctx context.Context) (tables []*table, err error) {
 		if *noPlain {
 			return c.decode(ctx, "decode", "Decoding", nil)
 		}
@@ -45,13 +45,13 @@ func benchDataSets(ctx context.Context) ([]*table, error) {
 }
 
 func benchContext(ctx context.Context) ([]*table, error) {
-	return holdContest(ctx, inTurns, oneLongPrompt(*contextTokens, *maxTokens), func(c *contest, ctx context.Context) ([]*table, error) {
+	return withContenders(ctx, inTurns, oneLongPrompt(*contextTokens, *maxTokens), func(c *contenders, ctx context.Context) ([]*table, error) {
 		return c.decode(ctx, "context", "Decoding after a long prompt", nil)
 	})
 }
 
 // decode runs each prompt in its first repeat, and reuses it in the others. It calls before, if there is one, for each prompt.
-func (c *contest) decode(ctx context.Context, name, title string, before func(context.Context) error) ([]*table, error) {
+func (c *contenders) decode(ctx context.Context, name, title string, before func(context.Context) error) ([]*table, error) {
 	memory, err := openMemory(ctx, c.engines[0].name == plain)
 	if err != nil {
 		return nil, err
@@ -95,8 +95,8 @@ func (c *contest) decode(ctx context.Context, name, title string, before func(co
 }
 
 // addRows sums a data set's tokens and times in each repeat.
-func (done trials) addRows(t *table, set dataSet, contenders []string) error {
-	for contender, name := range contenders {
+func (done trials) addRows(t *table, set dataSet, names []string) error {
+	for contender, name := range names {
 		r := t.addRow(set.name, name)
 		for repeat := range *repeats {
 			var total speculative.Stats

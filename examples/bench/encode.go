@@ -50,7 +50,7 @@ func exactSet(e *engine.Engine, tokens, answer int) (dataSet, error) {
 	if err != nil {
 		return dataSet{}, err
 	}
-	ids, err := template.Encode(said(text+"Describe all of the above in detail."), chat.TemplateOptions{})
+	ids, err := template.Encode(userMessage(text+"Describe all of the above in detail."), chat.TemplateOptions{})
 	if err != nil {
 		return dataSet{}, err
 	}

@@ -36,11 +36,11 @@ func benchHistory(ctx context.Context) (tables []*table, err error) {
 	for repeat := range *repeats {
 		progress("history: run %d of %d", repeat+1, *repeats)
 		key := strconv.Itoa(repeat)
-		first, err := collect(e.Chat(ctx, said(opening), newRequest(repeat, key+"warm")), nil)
+		first, err := collect(e.Chat(ctx, userMessage(opening), newRequest(repeat, key+"warm")), nil)
 		if err != nil {
 			return nil, err
 		}
-		messages := append(said(opening), chat.Message{Role: "assistant", Content: first.text}, chat.Message{Role: "user", Content: "Now say that again, in one sentence."})
+		messages := append(userMessage(opening), chat.Message{Role: "assistant", Content: first.text}, chat.Message{Role: "user", Content: "Now say that again, in one sentence."})
 		var answers []answer
 		for _, r := range rows {
 			start := time.Now()

@@ -20,7 +20,7 @@ type load struct {
 var totalSpeed = column{"total_tokens_per_second", "tokens/s", 2, true}
 
 func benchLoad(ctx context.Context) ([]*table, error) {
-	return holdContest(ctx, engine.Limits{MaxRunning: *concurrent}, firstPrompts, (*contest).load)
+	return withContenders(ctx, engine.Limits{MaxRunning: *concurrent}, firstPrompts, (*contenders).load)
 }
 
 // firstPrompts leaves out those that no request sends, so that they do not size llama.cpp's slots.
@@ -30,7 +30,7 @@ func firstPrompts(e *engine.Engine) ([]dataSet, error) {
 }
 
 // load sends the first prompts all at once, starting over if there are too few.
-func (c *contest) load(ctx context.Context) ([]*table, error) {
+func (c *contenders) load(ctx context.Context) ([]*table, error) {
 	whole := &table{Name: "concurrent", Title: "Requests at once, with their prompts' time", columns: []column{totalSpeed, overPlain, overLlama}}
 	decoding := &table{Name: "concurrent_decode", Title: "Requests at once, decoding", columns: []column{decodeSpeed, overPlain, overLlama, accLen, accRate}}
 	for _, name := range c.names() {

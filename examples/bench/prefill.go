@@ -6,11 +6,11 @@ import (
 )
 
 func benchPrefill(ctx context.Context) ([]*table, error) {
-	return holdContest(ctx, inTurns, oneLongPrompt(*prefillTokens, 1), (*contest).prefill)
+	return withContenders(ctx, inTurns, oneLongPrompt(*prefillTokens, 1), (*contenders).prefill)
 }
 
 // prefill runs the whole prompt in every repeat, up to the first token.
-func (c *contest) prefill(ctx context.Context) ([]*table, error) {
+func (c *contenders) prefill(ctx context.Context) ([]*table, error) {
 	set := c.sets[0]
 	p := set.prompts[0]
 	t := &table{Name: "prefill", Title: "Prefill", columns: []column{prefillSpeed, overPlain, overLlama}}

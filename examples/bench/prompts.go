@@ -29,12 +29,12 @@ type prompt struct {
 // allSets names the sum of the data sets.
 const allSets = "all"
 
-func said(text string) []chat.Message { return []chat.Message{{Role: "user", Content: text}} }
+func userMessage(text string) []chat.Message { return []chat.Message{{Role: "user", Content: text}} }
 
 var builtIn = dataSet{name: "built-in", prompts: []*prompt{
-	{place: "built-in prompt 1", messages: said("Explain to a ten-year-old why the sky is blue.")},
-	{place: "built-in prompt 2", messages: said("A train covers 180 km in 2.5 hours, then 90 km in 1.5 hours. What is its average speed? Show your steps.")},
-	{place: "built-in prompt 3", messages: said("Write a Python function that merges two sorted lists, with a docstring.")},
+	{place: "built-in prompt 1", messages: userMessage("Explain to a ten-year-old why the sky is blue.")},
+	{place: "built-in prompt 2", messages: userMessage("A train covers 180 km in 2.5 hours, then 90 km in 1.5 hours. What is its average speed? Show your steps.")},
+	{place: "built-in prompt 3", messages: userMessage("Write a Python function that merges two sorted lists, with a docstring.")},
 }}
 
 func allPrompts() (prompts []*prompt) {

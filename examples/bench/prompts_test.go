@@ -33,8 +33,8 @@ func TestPromptsReadTheSameHoweverTheyAreSaved(t *testing.T) {
 		set, err := readDataSet(save(t, text))
 		require.NoError(t, err)
 		require.Len(t, set.prompts, 2)
-		require.Equal(t, said("café"), set.prompts[0].messages)
-		require.Equal(t, said("tea"), set.prompts[1].messages)
+		require.Equal(t, userMessage("café"), set.prompts[0].messages)
+		require.Equal(t, userMessage("tea"), set.prompts[1].messages)
 	}
 }
 
@@ -77,7 +77,7 @@ func TestAPromptFileMayHaveAnyName(t *testing.T) {
 	for argument, want := range map[string]string{path: "a", path + "#1": "b", path + "#1#1": "b"} {
 		set, err := readDataSet(argument)
 		require.NoError(t, err)
-		require.Equal(t, said(want), set.prompts[0].messages, argument)
+		require.Equal(t, userMessage(want), set.prompts[0].messages, argument)
 	}
 }
 

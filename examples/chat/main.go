@@ -59,15 +59,9 @@ func start(ctx context.Context, e *engine.Engine) error {
 
 func request(defaults engine.Defaults) engine.Request {
 	req := engine.Request{Sampling: &defaults.Sampling, MaxTokens: *maxTokens}
-	if cli.IsSet("seed") {
-		req.Sampling.Seed = *seed
-	}
-	if cli.IsSet("temperature") {
-		req.Sampling.Temperature = *temperature
-	}
-	if cli.IsSet("thinking") {
-		req.Template.Thinking = thinking
-	}
+	cli.Override(&req.Sampling.Seed, "seed", *seed)
+	cli.Override(&req.Sampling.Temperature, "temperature", *temperature)
+	cli.Override(&req.Template.Thinking, "thinking", thinking)
 	return req
 }
 

@@ -95,10 +95,10 @@ func checkFlags() ([]int, error) {
 // request lays the flags that were given over the model's defaults.
 func request(defaults engine.Defaults) engine.Request {
 	sampling := defaults.Sampling
-	override(&sampling.Temperature, "temperature", *temperature)
-	override(&sampling.TopP, "top-p", *topP)
-	override(&sampling.TopK, "top-k", *topK)
-	override(&sampling.Seed, "seed", *seed)
+	cli.Override(&sampling.Temperature, "temperature", *temperature)
+	cli.Override(&sampling.TopP, "top-p", *topP)
+	cli.Override(&sampling.TopK, "top-k", *topK)
+	cli.Override(&sampling.Seed, "seed", *seed)
 	if sampling.Temperature == 0 && !cli.IsSet("temperature") && slices.ContainsFunc([]string{"top-p", "top-k", "seed"}, cli.IsSet) {
 		fmt.Fprintln(os.Stderr, "note: this model is greedy by default, so -top-p, -top-k and -seed need a -temperature")
 	}
@@ -107,10 +107,4 @@ func request(defaults engine.Defaults) engine.Request {
 		req.MaxTokens = defaultMaxTokens
 	}
 	return req
-}
-
-func override[T any](setting *T, flagName string, value T) {
-	if cli.IsSet(flagName) {
-		*setting = value
-	}
 }

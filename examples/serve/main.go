@@ -90,16 +90,14 @@ func run(ctx context.Context) (err error) {
 }
 
 func checkFlags() error {
-	for name, value := range map[string]int64{
+	err := cli.CheckPositive(map[string]int64{
 		"max-body-bytes": api.MaxBodyBytes, "max-buffer-bytes": api.MaxBufferBytes,
 		"max-choices": int64(api.MaxChoices), "write-timeout": int64(api.WriteTimeout),
 		"max-running": int64(model.Options.Limits.MaxRunning), "max-queued": int64(model.Options.Limits.MaxQueued),
-	} {
-		if cli.IsSet(name) && value <= 0 {
-			return fmt.Errorf("-%s must be above 0", name)
-		}
-	}
+	})
 	switch {
+	case err != nil:
+		return err
 	case *grace < 0:
 		return errors.New("-grace must not be negative")
 	case *address == "":

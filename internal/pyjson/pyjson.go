@@ -1,4 +1,4 @@
-// Package pyjson reads JSON and text as Python and Windows programs save it.
+// Package pyjson reads JSON and text as Python and Windows programs save them, and quotes as Python does.
 package pyjson
 
 import (

@@ -129,14 +129,14 @@ type output struct {
 }
 
 // add returns the bytes that it keeps.
-func (o *output) add(delta engine.Delta, rivals int) int {
+func (o *output) add(delta engine.Delta, topLogprobs int) int {
 	o.text.WriteString(delta.Text)
 	o.reasoning.WriteString(delta.Reasoning)
 	o.tokens, o.calls = append(o.tokens, delta.Tokens...), append(o.calls, delta.ToolCalls...)
 	if delta.Summary != nil {
 		o.finish = delta.Summary.FinishReason
 	}
-	return len(delta.Text) + len(delta.Reasoning) + scoredBytes(len(delta.Tokens), rivals) + bytesOf(delta.ToolCalls)
+	return len(delta.Text) + len(delta.Reasoning) + scoredBytes(len(delta.Tokens), topLogprobs) + bytesOf(delta.ToolCalls)
 }
 
 func (o *output) sum() engine.Delta {

@@ -96,18 +96,18 @@ func (s speller) completionLogprobs(prompt, output []speculative.Token, offsets 
 	return members{
 		{"tokens", list{len(offsets), func(i int) any { return s.name(token(i).ID) }}},
 		{"token_logprobs", scores(func(t speculative.Token) any { return max(t.Logprob, lowestLogprob) })},
-		{"top_logprobs", scores(s.rivals)},
+		{"top_logprobs", scores(s.topLogprobs)},
 		{"text_offset", list{len(offsets), func(i int) any { return offsets[i] }}},
 	}
 }
 
-// rivals lists the token among them too, as OpenAI does. Of those with one name, it keeps the likeliest.
-func (s speller) rivals(token speculative.Token) any {
+// topLogprobs lists the chosen token too, as OpenAI does. Of those with one name, it keeps the likeliest.
+func (s speller) topLogprobs(token speculative.Token) any {
 	top := make(members, 0, len(token.Top)+1)
-	for _, rival := range append(slices.Clip(token.Top), speculative.Candidate{ID: token.ID, Logprob: token.Logprob}) {
-		name := s.name(rival.ID)
+	for _, candidate := range append(slices.Clip(token.Top), speculative.Candidate{ID: token.ID, Logprob: token.Logprob}) {
+		name := s.name(candidate.ID)
 		if !slices.ContainsFunc(top, func(m member) bool { return m.name == name }) {
-			top = append(top, member{name, max(rival.Logprob, lowestLogprob)})
+			top = append(top, member{name, max(candidate.Logprob, lowestLogprob)})
 		}
 	}
 	return top

@@ -59,6 +59,6 @@ func (r *reservation) resize(bytes int64) {
 func bytesOf[T any](values []T) int { return len(values) * int(unsafe.Sizeof(*new(T))) }
 
 // scoredBytes returns the size of so many tokens with logprobs.
-func scoredBytes(tokens, rivals int) int {
-	return tokens * (int(unsafe.Sizeof(speculative.Token{})) + rivals*int(unsafe.Sizeof(speculative.Candidate{})))
+func scoredBytes(tokens, topLogprobs int) int {
+	return tokens * (int(unsafe.Sizeof(speculative.Token{})) + topLogprobs*int(unsafe.Sizeof(speculative.Candidate{})))
 }

@@ -36,7 +36,7 @@ func (c *backendChoice) declare() {
 }
 
 // openDevice may say on standard error what auto chose, and why.
-func (m *Model) openDevice(at seat, says bool) (backend.Backend, error) {
+func (m *Model) openDevice(at localRank, says bool) (backend.Backend, error) {
 	choice := m.backend
 	choice.gpu.Logger, choice.cpu.Threads = warnings(os.Stderr), at.threads(choice.cpu.Threads)
 	b, reason, err := choice.open([]vendor{at.onCard(vendor{"cuda", cuda.New}, cuda.Devices), at.onCard(vendor{"hip", hip.New}, hip.Devices)}, IsSet)

@@ -40,3 +40,20 @@ func IsSet(name string) (set bool) {
 	flag.Visit(func(f *flag.Flag) { set = set || f.Name == name })
 	return set
 }
+
+// Override changes a setting to a flag's value, if that flag was on the command line.
+func Override[T any](setting *T, name string, value T) {
+	if IsSet(name) {
+		*setting = value
+	}
+}
+
+// CheckPositive takes the values of flags by name, and refuses one that was given and is not above 0.
+func CheckPositive(values map[string]int64) error {
+	for name, value := range values {
+		if IsSet(name) && value <= 0 {
+			return fmt.Errorf("-%s must be above 0", name)
+		}
+	}
+	return nil
+}

@@ -43,10 +43,8 @@ func (s *sharding) declare() {
 // Layout returns the one that the flags ask for.
 func (m *Model) Layout() (parallel.Layout, error) {
 	l := m.sharding.Layout
-	for name, value := range map[string]int64{"tp": int64(l.Tensor), "ep": int64(l.Expert), "pp": int64(l.Pipeline), "rank-timeout": int64(m.sharding.Timeout)} {
-		if IsSet(name) && value <= 0 {
-			return l, fmt.Errorf("-%s must be above 0", name)
-		}
+	if err := CheckPositive(map[string]int64{"tp": int64(l.Tensor), "ep": int64(l.Expert), "pp": int64(l.Pipeline), "rank-timeout": int64(m.sharding.Timeout)}); err != nil {
+		return l, err
 	}
 	if !IsSet("pp") && len(l.StageLayers) > 0 {
 		l.Pipeline = len(l.StageLayers)
@@ -79,7 +77,7 @@ func (m *Model) lead(ctx context.Context, world *mpi.World) (backend.Backend, er
 	if err != nil {
 		return nil, errors.Join(err, world.Close())
 	}
-	return m.openGroup(ctx, layout, seat{world.LocalRank(), world.LocalSize(), true}, world)
+	return m.openGroup(ctx, layout, localRank{world.LocalRank(), world.LocalSize(), true}, world)
 }
 
 func (m *Model) serve(world *mpi.World) error {
@@ -87,7 +85,7 @@ func (m *Model) serve(world *mpi.World) error {
 	if _, err := m.launchedLayout(world); err != nil {
 		return world.Close() // rank 0 says why
 	}
-	ranks, err := m.openRanks(context.Background(), seat{world.LocalRank(), world.LocalSize(), true}, world)
+	ranks, err := m.openRanks(context.Background(), localRank{world.LocalRank(), world.LocalSize(), true}, world)
 	if err == nil {
 		err = parallel.Serve(context.Background(), ranks[0], parallel.ServeOptions{Timeout: max(m.sharding.Timeout, startLimit)})
 	}
@@ -113,13 +111,13 @@ func (m *Model) OpenBackend(ctx context.Context) (backend.Backend, error) {
 	case err != nil || m.launched != nil:
 		return m.launched, err
 	case ranks == 1:
-		return m.openDevice(seat{of: 1}, true)
+		return m.openDevice(localRank{of: 1}, true)
 	default:
-		return m.openGroup(ctx, layout, seat{of: ranks}, parallel.InProcess(ranks)...)
+		return m.openGroup(ctx, layout, localRank{of: ranks}, parallel.InProcess(ranks)...)
 	}
 }
 
-func (m *Model) openGroup(ctx context.Context, layout parallel.Layout, first seat, collectives ...parallel.Collective) (backend.Backend, error) {
+func (m *Model) openGroup(ctx context.Context, layout parallel.Layout, first localRank, collectives ...parallel.Collective) (backend.Backend, error) {
 	ranks, err := m.openRanks(ctx, first, collectives...)
 	if err != nil {
 		return nil, err
@@ -130,8 +128,8 @@ func (m *Model) openGroup(ctx context.Context, layout parallel.Layout, first sea
 // startLimit is how long ranks wait for each other's cards to start.
 const startLimit = 5 * time.Minute
 
-// openRanks gives each of this process's collectives a device, from the first seat on.
-func (m *Model) openRanks(ctx context.Context, at seat, collectives ...parallel.Collective) (ranks []parallel.Rank, err error) {
+// openRanks gives each of this process's collectives a device, from the first local rank on.
+func (m *Model) openRanks(ctx context.Context, at localRank, collectives ...parallel.Collective) (ranks []parallel.Rank, err error) {
 	defer func() {
 		for i := 0; i < len(collectives) && err != nil; i++ {
 			if collectives[i].Abort(); i < len(ranks) {
@@ -165,29 +163,29 @@ func (m *Model) openRanks(ctx context.Context, at seat, collectives ...parallel.
 	return ranks, nil
 }
 
-// A seat is a rank's place among so many on its host.
-type seat struct {
+// A localRank is a rank's place among so many on its host.
+type localRank struct {
 	index, of int
 	launched  bool
 }
 
 // threads shares out the processors, unless a number was given.
-func (s seat) threads(given int) int { return cmp.Or(given, max(runtime.GOMAXPROCS(0)/s.of, 1)) }
+func (r localRank) threads(given int) int { return cmp.Or(given, max(runtime.GOMAXPROCS(0)/r.of, 1)) }
 
-// onCard returns a vendor that opens the seat's card. Too few cards are no reason to pass the vendor over.
-func (s seat) onCard(v vendor, list func(library string) ([]backend.GPU, error)) vendor {
-	if s.of == 1 {
+// onCard returns a vendor that opens the rank's card. Too few cards are no reason to pass the vendor over.
+func (r localRank) onCard(v vendor, list func(library string) ([]backend.GPU, error)) vendor {
+	if r.of == 1 {
 		return v
 	}
 	return vendor{v.name, func(opts backend.GPUOptions) (backend.Backend, error) {
 		switch cards, err := list(opts.Library); {
 		case err != nil:
 			return nil, err
-		case len(cards) == 0 || len(cards) == 1 && s.launched: // as when a launcher shows each process its own
-		case opts.Device > len(cards)-s.of:
-			return nil, fmt.Errorf("%s: %d ranks on this host need a card each, from number %d on, but it has %d", v.name, s.of, opts.Device, len(cards))
+		case len(cards) == 0 || len(cards) == 1 && r.launched: // as when a launcher shows each process its own
+		case opts.Device > len(cards)-r.of:
+			return nil, fmt.Errorf("%s: %d ranks on this host need a card each, from number %d on, but it has %d", v.name, r.of, opts.Device, len(cards))
 		default:
-			opts.Device += s.index
+			opts.Device += r.index
 		}
 		return v.open(opts)
 	}}

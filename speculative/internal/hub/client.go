@@ -48,7 +48,7 @@ func (f remoteFile) byteRange(offset, end int64) string {
 
 // A client makes the requests for one repository.
 type client struct {
-	patience
+	timeouts
 	http     *http.Client
 	endpoint *url.URL
 	repo     string
@@ -59,7 +59,7 @@ type client struct {
 	lastWaitReport time.Time
 }
 
-func newClient(opts Options, repo string, p patience) (*client, error) {
+func newClient(opts Options, repo string, waits timeouts) (*client, error) {
 	endpoint, err := parseEndpoint(opts.Endpoint)
 	if err != nil {
 		return nil, err
@@ -69,7 +69,7 @@ func newClient(opts Options, repo string, p patience) (*client, error) {
 	}
 	httpClient := *opts.Client
 	httpClient.CheckRedirect = checkRedirect
-	return &client{patience: p, http: &httpClient, endpoint: endpoint, repo: repo, token: opts.Token, logger: opts.Logger}, nil
+	return &client{timeouts: waits, http: &httpClient, endpoint: endpoint, repo: repo, token: opts.Token, logger: opts.Logger}, nil
 }
 
 // parseEndpoint quotes nothing before an @, which may be a password. It refuses an @ after

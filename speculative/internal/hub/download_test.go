@@ -43,7 +43,7 @@ func TestResumesWithinACall(t *testing.T) {
 
 func TestResumesAStalledBody(t *testing.T) {
 	h := newFakeHub(t, singleModel())
-	h.patience.stallTimeout = 300 * time.Millisecond
+	h.timeouts.stallTimeout = 300 * time.Millisecond
 	h.onWeightsDownload(stallAfter(1000))
 	h.requireResolves(testModel, singleModel())
 	assert.Contains(t, h.takeWeightRanges(), "bytes=1000-")
@@ -205,7 +205,7 @@ func TestAFileOver50GBComesInBoundedRanges(t *testing.T) {
 				header := http.Header{"Content-Range": {fmt.Sprintf("bytes %d-%d/%d", first, last, test.size)}}
 				return &http.Response{StatusCode: status, Header: header, Body: io.NopCloser(io.LimitReader(endlessBody{}, last+1-first))}, nil
 			})
-			c, err := newClient(Options{Endpoint: "http://hub.invalid", Client: &http.Client{Transport: storage}}, testModel, defaultPatience())
+			c, err := newClient(Options{Endpoint: "http://hub.invalid", Client: &http.Client{Transport: storage}}, testModel, defaultTimeouts())
 			require.NoError(t, err)
 			var received byteTally
 			require.NoError(t, c.get(t.Context(), remoteFile{name: weightsFile, size: test.size}, test.offset, test.size, &received))

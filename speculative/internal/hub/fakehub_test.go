@@ -80,7 +80,7 @@ type fakeHub struct {
 
 	handler    http.Handler
 	storageURL string
-	patience   patience
+	timeouts   timeouts
 }
 
 type request struct {
@@ -100,7 +100,7 @@ func clearEnvironment(t *testing.T) {
 func newFakeHub(t *testing.T, repository files) *fakeHub {
 	clearEnvironment(t)
 	h := &fakeHub{t: t, main: firstCommit, commits: map[string]files{firstCommit: repository}}
-	h.patience = patience{statTimeout: time.Minute, hurriedTimeout: time.Minute, stallTimeout: time.Minute, firstBackoff: time.Millisecond}
+	h.timeouts = timeouts{statTimeout: time.Minute, hurriedTimeout: time.Minute, stallTimeout: time.Minute, firstBackoff: time.Millisecond}
 
 	storage := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		commit, name, _ := strings.Cut(r.URL.Path[1:], "/")
@@ -311,7 +311,7 @@ func (h *fakeHub) answerEverything(handler http.HandlerFunc) {
 }
 
 func (h *fakeHub) resolve(ctx context.Context, model string) (string, error) {
-	return resolve(ctx, model, h.opts, h.patience)
+	return resolve(ctx, model, h.opts, h.timeouts)
 }
 
 // requireResolves checks that model resolves to a folder of exactly these files.

@@ -18,12 +18,12 @@ import (
 // none if the revision is a commit. If the hub does not answer that request
 // promptly, the cached model is used.
 func Resolve(ctx context.Context, model string, opts Options) (dir string, err error) {
-	return resolve(ctx, model, opts, defaultPatience())
+	return resolve(ctx, model, opts, defaultTimeouts())
 }
 
-func resolve(ctx context.Context, model string, opts Options, p patience) (dir string, err error) {
+func resolve(ctx context.Context, model string, opts Options, waits timeouts) (dir string, err error) {
 	defer nameModel(&err, model)
-	dir, l, err := locate(ctx, model, opts, p, modelFiles)
+	dir, l, err := locate(ctx, model, opts, waits, modelFiles)
 	if l == nil {
 		return dir, err
 	}
@@ -50,7 +50,7 @@ func nameModel(err *error, model string) {
 // locate does what needs no network. It returns the folder that holds the model, if
 // one does, and a lookup unless that folder is the last word. The cached snapshot of
 // a commit is the last word if nothing is unknown about the wanted files.
-func locate(ctx context.Context, model string, opts Options, p patience, wanted []string) (dir string, l *lookup, err error) {
+func locate(ctx context.Context, model string, opts Options, waits timeouts, wanted []string) (dir string, l *lookup, err error) {
 	if info, err := os.Stat(model); err == nil {
 		if !info.IsDir() {
 			return "", nil, errors.New("this is a file: give the folder that holds config.json and the weights" + nameAdvice(model))
@@ -79,7 +79,7 @@ func locate(ctx context.Context, model string, opts Options, p patience, wanted 
 	case unusable == nil:
 		dir, l.fallback = cached.dir(), &cached
 	}
-	if l.client, err = newClient(opts, repo, p); err != nil {
+	if l.client, err = newClient(opts, repo, waits); err != nil {
 		return "", nil, err
 	}
 	return dir, l, nil

@@ -99,11 +99,11 @@ func TestUsesTheCacheWhenTheHubFails(t *testing.T) {
 	h.requireResolves(testModel, singleModel())
 	assert.Len(t, h.takeRequests(), 1)
 
-	h.patience.hurriedTimeout = 20 * time.Millisecond
+	h.timeouts.hurriedTimeout = 20 * time.Millisecond
 	h.answerEverything(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
 	start := time.Now()
 	h.requireResolves(testModel, singleModel())
-	assert.Less(t, time.Since(start), h.patience.statTimeout/2)
+	assert.Less(t, time.Since(start), h.timeouts.statTimeout/2)
 
 	dropsConnections := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
 	defer dropsConnections.Close()

@@ -17,13 +17,13 @@ import (
 // folder. Otherwise it is a temporary one, with no tokenizer, in which every tensor
 // reads as zeros. Call cleanup, which is never nil, once its files are closed.
 func Outline(ctx context.Context, model string, opts Options) (dir string, cleanup func(), err error) {
-	return outline(ctx, model, opts, defaultPatience())
+	return outline(ctx, model, opts, defaultTimeouts())
 }
 
-func outline(ctx context.Context, model string, opts Options, p patience) (dir string, cleanup func(), err error) {
+func outline(ctx context.Context, model string, opts Options, waits timeouts) (dir string, cleanup func(), err error) {
 	defer nameModel(&err, model)
 	keep := func() {}
-	dir, l, err := locate(ctx, model, opts, p, outlineFiles)
+	dir, l, err := locate(ctx, model, opts, waits, outlineFiles)
 	if l == nil {
 		return dir, keep, err
 	}

@@ -78,7 +78,7 @@ func newOutlineHub(t *testing.T, repository files) outlineHub {
 // requireOutline checks the outline's files, and that cleanup leaves nothing temporary.
 func (h outlineHub) requireOutline(model string, want files) (dir string) {
 	h.t.Helper()
-	dir, cleanup, err := outline(h.t.Context(), model, h.opts, h.patience)
+	dir, cleanup, err := outline(h.t.Context(), model, h.opts, h.timeouts)
 	require.NoError(h.t, err)
 	require.Equal(h.t, want, readTree(h.t, dir))
 	checkpoint, err := safetensors.Open(dir)
@@ -92,7 +92,7 @@ func (h outlineHub) requireOutline(model string, want files) (dir string) {
 
 func (h outlineHub) outlineError(ctx context.Context, model string) error {
 	h.t.Helper()
-	dir, cleanup, err := outline(ctx, model, h.opts, h.patience)
+	dir, cleanup, err := outline(ctx, model, h.opts, h.timeouts)
 	require.Empty(h.t, dir)
 	require.ErrorContains(h.t, err, "model "+model)
 	h.requireNothingTemporary()
@@ -257,7 +257,7 @@ func TestOutlineHangsUpOnAServerThatIgnoresRanges(t *testing.T) {
 func TestOutlineReadsNothingPastTheHeader(t *testing.T) {
 	repository := validSingle(t)
 	h := newOutlineHub(t, repository)
-	h.patience.stallTimeout = 2 * time.Second
+	h.timeouts.stallTimeout = 2 * time.Second
 	headerThenStall := func(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.WriteString(w, headerOf(repository[weightsFile]))
 		_ = http.NewResponseController(w).Flush()

@@ -21,17 +21,17 @@ const (
 	waitReportInterval = 30 * time.Second
 )
 
-// patience is how long a client waits for what.
-type patience struct {
+// timeouts are how long a client waits for what.
+type timeouts struct {
 	statTimeout    time.Duration // for a file's description
 	hurriedTimeout time.Duration // for the same, when the cache would do
 	stallTimeout   time.Duration // for the next byte of a download
 	firstBackoff   time.Duration // before the second attempt; then it doubles
 }
 
-func defaultPatience() patience {
+func defaultTimeouts() timeouts {
 	const timeout = 30 * time.Second
-	return patience{
+	return timeouts{
 		statTimeout:    parseSeconds(os.Getenv("HF_HUB_ETAG_TIMEOUT"), timeout),
 		hurriedTimeout: 3 * time.Second,
 		stallTimeout:   parseSeconds(os.Getenv("HF_HUB_DOWNLOAD_TIMEOUT"), timeout),

@@ -6,9 +6,10 @@ import (
 	"math"
 	"slices"
 	"strings"
-	"unicode/utf16"
 
 	"github.com/ardanlabs/jinja"
+
+	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
 // maxJSONDepth catches a list that contains itself.
@@ -110,18 +111,4 @@ func (w *jsonWriter) newLine(depth int) {
 	}
 }
 
-func (w *jsonWriter) quote(text string) {
-	w.WriteByte('"')
-	for _, char := range text {
-		if i := strings.IndexRune("\"\\\b\f\n\r\t", char); i >= 0 {
-			w.WriteString(`\` + `"\bfnrt`[i:i+1])
-		} else if char < ' ' || w.asciiOnly && char > '~' {
-			for _, unit := range utf16.AppendRune(nil, char) {
-				fmt.Fprintf(&w.Builder, `\u%04x`, unit)
-			}
-		} else {
-			w.WriteRune(char)
-		}
-	}
-	w.WriteByte('"')
-}
+func (w *jsonWriter) quote(text string) { w.WriteString(pyjson.Quote(text, w.asciiOnly)) }

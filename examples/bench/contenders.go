@@ -9,8 +9,8 @@ import (
 	"github.com/eaglet/eaglet/speculative/engine"
 )
 
-// A contest runs the same prompts on our engines and on llama.cpp's servers.
-type contest struct {
+// contenders run the same prompts: our engines, and llama.cpp's servers.
+type contenders struct {
 	engines engines
 	peers   []*llamaServer
 	sets    []dataSet
@@ -28,9 +28,9 @@ func oneLongPrompt(tokens, answer int) choice {
 	}
 }
 
-// holdContest keeps the contenders open while measure runs.
-func holdContest(ctx context.Context, limits engine.Limits, choose choice, measure func(*contest, context.Context) ([]*table, error)) (tables []*table, err error) {
-	c := new(contest)
+// withContenders keeps the contenders open while measure runs.
+func withContenders(ctx context.Context, limits engine.Limits, choose choice, measure func(*contenders, context.Context) ([]*table, error)) (tables []*table, err error) {
+	c := new(contenders)
 	if c.engines, err = openEngines(ctx, model.Options.Backend, limits, !*noPlain); err != nil {
 		return nil, err
 	}
@@ -47,7 +47,7 @@ func holdContest(ctx context.Context, limits engine.Limits, choose choice, measu
 	return measure(c, ctx)
 }
 
-func (c *contest) names() (names []string) {
+func (c *contenders) names() (names []string) {
 	for _, e := range c.engines {
 		names = append(names, e.name)
 	}
@@ -58,7 +58,7 @@ func (c *contest) names() (names []string) {
 }
 
 // answer returns each contender's work on a prompt. With reuse, the request before must have been for the same one.
-func (c *contest) answer(ctx context.Context, p *prompt, request engine.Request, reuse bool) (all []speculative.Stats, err error) {
+func (c *contenders) answer(ctx context.Context, p *prompt, request engine.Request, reuse bool) (all []speculative.Stats, err error) {
 	answers, err := c.engines.takeTurns(ctx, p.tokens, request)
 	if err == nil {
 		err = checkSame(answers[0], answers[len(answers)-1])

@@ -65,7 +65,6 @@ func TestTokenizerCutAnywhereSaysSo(t *testing.T) {
 	}
 }
 
-
 func FuzzLoadTokenizer(f *testing.F) {
 	for _, family := range chattest.Families {
 		f.Add(chattest.Read(f, chattest.Fixture(family), "tokenizer.json"))

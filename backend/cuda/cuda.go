@@ -23,8 +23,8 @@ var vendor = gpu.Vendor{
 	LinkLibraries: []string{"libnccl.so.2"}, Images: images, Fit: fit, Version: spell,
 }
 
-// New starts a backend, which is also a [backend.Picker] and a [backend.Recurrent]. If it cannot, the error
-// is a [backend.MemoryError], a [backend.DriverError], or one of those beside [backend.ErrNoLibrary].
+// New starts a backend, which is also a [backend.Picker] and a [backend.Recurrent], and runs the operations of package op.
+// If it cannot, the error is a [backend.MemoryError], a [backend.DriverError], or one of those beside [backend.ErrNoLibrary].
 func New(opts backend.GPUOptions) (backend.Backend, error) { return vendor.Open(opts) }
 
 // Devices lists the cards, of which there is at least one. library is as in [backend.GPUOptions].

@@ -108,7 +108,7 @@ func (d *direct) connect(ctx context.Context, opts Options) error {
 	join := func() error {
 		return d.backend.OnCard(func() error { return d.communicator.join(id, d.Rank(), d.Size()) })
 	}
-	for _, work := range []func() error{join, d.greet} {
+	for _, work := range []func() error{join, d.handshake} {
 		if _, err := agree(ctx, d.Collective, step{work: work, stop: d.communicator.abort}); err != nil {
 			return err
 		}
@@ -133,9 +133,9 @@ func (d *direct) load(opts Options, id *driver.UniqueID) error {
 	})
 }
 
-// greet swaps a value with every peer. The library connects two ranks at their first
+// handshake swaps a value with every peer. The library connects two ranks at their first
 // transfer, which takes memory and has each wait for the other; a pass must do neither.
-func (d *direct) greet() error {
+func (d *direct) handshake() error {
 	b := d.backend
 	values := b.Alloc(d.Size(), 1)
 	defer b.Free(values)

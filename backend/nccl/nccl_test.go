@@ -94,10 +94,10 @@ func TestTwoRanksOnOneCardAreRefused(t *testing.T) {
 	})
 }
 
-// A deaf rank says that it is ready, but never hears the id.
-type deaf struct{ parallel.Collective }
+// An unresponsive rank says that it is ready, but never receives the id.
+type unresponsive struct{ parallel.Collective }
 
-func (deaf) Receive(ctx context.Context, _ int) ([]byte, error) {
+func (unresponsive) Receive(ctx context.Context, _ int) ([]byte, error) {
 	<-ctx.Done()
 	return nil, ctx.Err()
 }
@@ -115,7 +115,7 @@ func TestTheContextEndsAWaitForAnAbsentRank(t *testing.T) {
 		t.Run("while the library waits for it", func(t *testing.T) {
 			ranks := h.ranks(t, 2)
 			ctx, cancel := context.WithCancel(t.Context())
-			ranks[1].Collective = deaf{ranks[1].Collective}
+			ranks[1].Collective = unresponsive{ranks[1].Collective}
 			faults := make(chan []error)
 			go func() { faults <- connectApart(ctx, ranks, h.library, h.library) }()
 			require.Eventually(t, func() bool { return h.Calls("ncclCommGetAsyncError") > 1 }, time.Minute, time.Millisecond)

@@ -26,8 +26,8 @@ type card struct {
 	backend.GPU
 	open    func(backend.GPUOptions) (backend.Backend, error)
 	options backend.GPUOptions
-	// twins are the indices of the other cards with its chip, and so with its arithmetic.
-	twins []int
+	// peers are the indices of the other cards with its chip, and so with its arithmetic.
+	peers []int
 }
 
 // chooseCard lists the cards of all vendors, and returns the first that fits the flags.
@@ -46,7 +46,7 @@ func (r *report) chooseCard(name string, options backend.GPUOptions) (chosen car
 			if gpu.Unusable != nil {
 				note = "; unusable: " + gpu.Unusable.Error()
 			} else if chosen.open == nil && i == options.Device && (name == "auto" || name == v.name) {
-				chosen, note = card{gpu, v.open, options, twinsOf(gpus, i)}, "; under test"
+				chosen, note = card{gpu, v.open, options, peersOf(gpus, i)}, "; under test"
 			}
 			r.printf("%s %d: %s, %s, %.1f GB%s\n", v.name, i, gpu.Name, gpu.Chip, float64(gpu.Memory)/1e9, note)
 		}
@@ -57,13 +57,13 @@ func (r *report) chooseCard(name string, options backend.GPUOptions) (chosen car
 	return chosen, nil
 }
 
-func twinsOf(gpus []backend.GPU, own int) (twins []int) {
+func peersOf(gpus []backend.GPU, own int) (peers []int) {
 	for i, gpu := range gpus {
 		if i != own && gpu.Unusable == nil && gpu.Chip == gpus[own].Chip {
-			twins = append(twins, i)
+			peers = append(peers, i)
 		}
 	}
-	return twins
+	return peers
 }
 
 // use opens the card for the length of a call. Only one backend fits on it at a time.
@@ -94,7 +94,7 @@ func (r *report) checkOpening(context.Context) error {
 	c.options.Logger = slog.New(slog.NewTextHandler(&warnings, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	return c.use(func(b backend.Backend) error {
 		if r.printf("%s\n%s", b.Name(), &warnings); warnings.Len() > 0 {
-			return errors.New("some kernels disagree with their plain twins")
+			return errors.New("some kernels disagree with their plain fallbacks")
 		}
 		return nil
 	})

@@ -24,7 +24,7 @@ const (
 
 // ranks returns how many cards work together: a power of two, as the checked model can be split by no other.
 func (r *report) ranks() int {
-	return min(1<<(bits.Len(uint(1+len(r.card.twins)))-1), r.mostRanks)
+	return min(1<<(bits.Len(uint(1+len(r.card.peers)))-1), r.mostRanks)
 }
 
 // eachLink passes over NCCL if the library is missing, unless a flag has named it.
@@ -41,13 +41,13 @@ func (r *report) eachLink(work func(link) error) error {
 	return errors.Join(err, direct)
 }
 
-// openRanks opens the card under test as rank 0, and its twins as the others.
+// openRanks opens the card under test as rank 0, and its peers as the others.
 func (r *report) openRanks(ctx context.Context, count int, l link) (ranks []parallel.Rank, err error) {
 	const connectLimit = 2 * time.Minute
 	for i, collective := range parallel.InProcess(count) {
 		options := r.card.options
 		if i > 0 {
-			options.Device = r.card.twins[i-1]
+			options.Device = r.card.peers[i-1]
 		}
 		b, err := r.card.open(options)
 		if err != nil {

@@ -96,7 +96,7 @@ type router struct {
 	err          error
 }
 
-// over puts the router, unless it is nil, in front of a backend.
+// over wraps a backend in the router, unless that is nil.
 func (r *router) over(b backend.Backend) backend.Backend {
 	if r == nil {
 		return b

@@ -17,7 +17,7 @@ import (
 	"github.com/eaglet/eaglet/examples/internal/kimi"
 )
 
-// A report is one run on one card and its twins.
+// A report is one run on one card and its peers.
 type report struct {
 	out  io.Writer
 	card card

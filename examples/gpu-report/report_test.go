@@ -147,13 +147,13 @@ func TestChecksCatchWrongBackends(t *testing.T) {
 	require.Contains(t, text.String(), "MatMul/NaN/bf16")
 }
 
-// cramped has room for so many matrices in INT4.
-type cramped struct {
+// lowMemory has room for so many matrices in INT4.
+type lowMemory struct {
 	backend.Backend
 	room int
 }
 
-func (c *cramped) Load(m quant.Matrix, opts backend.LoadOptions) (backend.Weight, error) {
+func (c *lowMemory) Load(m quant.Matrix, opts backend.LoadOptions) (backend.Weight, error) {
 	if m.Format == quant.Int4 {
 		if c.room--; c.room < 0 {
 			return nil, &backend.MemoryError{Needed: int64(len(m.Data))}
@@ -165,7 +165,7 @@ func (c *cramped) Load(m quant.Matrix, opts backend.LoadOptions) (backend.Weight
 func TestDecodingTakesTheLayersThatFit(t *testing.T) {
 	perLayer := 3 * shrunkenSizes.Experts
 	for room, want := range map[int]string{perLayer - 1: `true +none fits`, perLayer + 5: `true +1 +160`, 9 * perLayer: `true +2 +160`} {
-		r, text := onCPU(func(b backend.Backend, _ backend.GPUOptions) backend.Backend { return &cramped{b, room} })
+		r, text := onCPU(func(b backend.Backend, _ backend.GPUOptions) backend.Backend { return &lowMemory{b, room} })
 		require.NoError(t, r.timeDecoding(t.Context()))
 		require.Regexp(t, want, text.String())
 	}

@@ -45,10 +45,10 @@ func TestNCCLMayBeMissingUnlessItIsNamed(t *testing.T) {
 
 func TestOnlyLikeCardsWorkTogether(t *testing.T) {
 	like, other := backend.GPU{Chip: "sm_90"}, backend.GPU{Chip: "sm_86"}
-	require.Equal(t, []int{0, 3}, twinsOf([]backend.GPU{like, other, like, like}, 2))
+	require.Equal(t, []int{0, 3}, peersOf([]backend.GPU{like, other, like, like}, 2))
 	r := &report{workload: realWorkload}
 	for cards, want := range map[int]int{1: 1, 2: 2, 3: 2, 7: 4, 8: 8, 16: 8} {
-		r.card.twins = make([]int, cards-1)
+		r.card.peers = make([]int, cards-1)
 		require.Equal(t, want, r.ranks(), cards)
 	}
 }
@@ -56,8 +56,8 @@ func TestOnlyLikeCardsWorkTogether(t *testing.T) {
 // onCPUs is onCPU with so many cards.
 func onCPUs(cards int, wrap func(backend.Backend, backend.GPUOptions) backend.Backend) (*report, fmt.Stringer) {
 	r, out := onCPU(wrap)
-	for r.lacksNCCL = true; len(r.card.twins) < cards-1; {
-		r.card.twins = append(r.card.twins, len(r.card.twins)+1)
+	for r.lacksNCCL = true; len(r.card.peers) < cards-1; {
+		r.card.peers = append(r.card.peers, len(r.card.peers)+1)
 	}
 	return r, out
 }

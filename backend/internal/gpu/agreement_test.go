@@ -11,6 +11,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/cpu"
+	"github.com/eaglet/eaglet/backend/op"
 	"github.com/eaglet/eaglet/internal/testkit/fixture"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
@@ -57,6 +58,7 @@ const (
 type fullBackend interface {
 	backend.Backend
 	backend.Recurrent
+	op.Runner
 }
 
 // A routed records a backend's choices of experts or, with a leader, takes its choices

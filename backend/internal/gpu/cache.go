@@ -13,7 +13,7 @@ const chunkCols = 8
 
 // A cache claims memory for a page, in all its layers, at first use.
 type cache struct {
-	holding
+	resourceBase
 	backend.CacheLayout
 	pages             map[int]uint64
 	rowCols, valueCol int
@@ -24,7 +24,7 @@ func (b *Backend) NewCache(layout backend.CacheLayout) (backend.Cache, error) {
 	if err := cmp.Or(b.failure, layout.Check()); err != nil {
 		return nil, b.named(err)
 	}
-	c := &cache{holding: holding{owner: b}, CacheLayout: layout, pages: make(map[int]uint64), rowCols: roundUp(layout.KeyDim, chunkCols)}
+	c := &cache{resourceBase: resourceBase{owner: b}, CacheLayout: layout, pages: make(map[int]uint64), rowCols: roundUp(layout.KeyDim, chunkCols)}
 	if !layout.Latent {
 		c.valueCol, c.rowCols = c.rowCols, c.rowCols+roundUp(layout.ValueDim, chunkCols)
 	}
@@ -47,33 +47,33 @@ func (b *Backend) pageAddress(c *cache, page int) uint64 {
 	return address
 }
 
-// A site is a checked [backend.CacheLayer].
-type site struct {
+// A cacheView is a checked [backend.CacheLayer].
+type cacheView struct {
 	*cache
 	plan *plan
 	at   backend.CacheLayer
 }
 
-func (b *Backend) site(at backend.CacheLayer) site {
-	s := site{held[cache](b, at.Cache), held[plan](b, at.Plan), at}
+func (b *Backend) cacheView(at backend.CacheLayer) cacheView {
+	s := cacheView{held[cache](b, at.Cache), held[plan](b, at.Plan), at}
 	b.require(at.Layer >= 0 && at.Layer < s.Layers, "a layer is outside the cache")
 	return s
 }
 
 // heads counts those of all the plan's tokens.
-func (s site) heads() int { return s.plan.count() * s.Heads }
+func (s cacheView) heads() int { return s.plan.count() * s.Heads }
 
-// sendSite claims the plan's pages and sends it, leaving so much more room in the mailbox, or records a fault.
-func (b *Backend) sendSite(s site, room int) (layer kernels.CacheLayer, ok bool) {
+// sendCacheView claims the plan's pages and sends it, leaving so much more room in the parameter buffer, or records a fault.
+func (b *Backend) sendCacheView(s cacheView, room int) (layer kernels.CacheLayer, ok bool) {
 	p := s.plan
 	pages := p.addresses[s.cache]
 	if pages == nil {
-		pages = &parcel[uint64]{values: make([]uint64, len(p.pages))}
+		pages = &sharedParam[uint64]{values: make([]uint64, len(p.pages))}
 		for i, page := range p.pages {
 			pages.values[i] = b.pageAddress(s.cache, page)
 		}
 	}
-	if !b.makeRoom(room + p.tokens.postage() + p.branches.postage() + pages.postage()) {
+	if !b.makeRoom(room + p.tokens.paddedSize() + p.branches.paddedSize() + pages.paddedSize()) {
 		return layer, false
 	}
 	p.addresses[s.cache] = pages
@@ -92,7 +92,7 @@ func (b *Backend) sendSite(s site, room int) (layer kernels.CacheLayer, ok bool)
 
 // Store implements [backend.Backend].
 func (b *Backend) Store(at backend.CacheLayer, keys, values backend.Tensor) {
-	s, k := b.site(at), b.view(keys)
+	s, k := b.cacheView(at), b.view(keys)
 	v := view{rows: k.rows, cols: s.ValueDim}
 	if !s.Latent {
 		v = b.view(values)
@@ -100,18 +100,18 @@ func (b *Backend) Store(at backend.CacheLayer, keys, values backend.Tensor) {
 	if !b.require(k.rows == s.heads() && k.cols == s.KeyDim && v.rows == k.rows && v.cols == s.ValueDim, "Store: the shapes do not fit the cache or the plan") {
 		return
 	}
-	if layer, ok := b.sendSite(s, 0); ok {
+	if layer, ok := b.sendCacheView(s, 0); ok {
 		launch(b, kernels.Store, shape{x: k.rows, threads: b.threadsFor(s.rowCols, kernels.MostThreads)}, kernels.StoreArgs{Cache: layer, Keys: k.View, Values: v.View})
 	}
 }
 
 // Recall implements [backend.Backend].
 func (b *Backend) Recall(dst backend.Tensor, at backend.CacheLayer) {
-	s, d := b.site(at), b.view(dst)
+	s, d := b.cacheView(at), b.view(dst)
 	if !b.require(s.Latent && d.rows == s.heads() && d.cols == s.KeyDim, "Recall: the cache is not latent, or the shape does not fit it or the plan") {
 		return
 	}
-	if layer, ok := b.sendSite(s, 0); ok {
+	if layer, ok := b.sendCacheView(s, 0); ok {
 		launch(b, kernels.Recall, b.byRow(d.rows, d.cols), kernels.RecallArgs{Cache: layer, Dst: d.View})
 	}
 }

@@ -28,7 +28,7 @@ func TestConforms(t *testing.T) {
 }
 
 // someOfEach reaches every use of the plain kernels, which are slow to emulate.
-const someOfEach = `^(MatMul/(several|NaN/bf16|every code)|MatMulHeads/transposed/bf16|MixExperts/(nvfp4|int8)|Attend/(tree|NaN|ragged))`
+const someOfEach = `^(MatMul/(several|NaN/bf16|every code)|MatMulHeads/transposed/bf16|MixExperts/(nvfp4|int8)|Attend/(tree|NaN|ragged)|WindowAttend/.*/(tree|late))`
 
 func TestPlainKernelsConform(t *testing.T) {
 	eachVendor(t, func(t *testing.T, v vendor) {
@@ -71,12 +71,15 @@ func TestPlantedFaultsAreCaught(t *testing.T) {
 			"RMSNorm/long rows":      {File: "lanes.cuh", Old: "i < threadCount() / Lanes; i++", New: "i < lesser(threadCount() / Lanes, 8); i++"},
 			"MixExperts/order":       {File: "experts.cuh", Old: "for (int i = 0; i < a.chosen; i++) {", New: "for (int i = a.chosen - 1; i >= 0; i--) {"},
 			"Attend/tree/GQA/f16":    {File: "cache.cuh", Old: "position < t.span ? position", New: "true ? position"},
-			"Attend/NaN/MHA/bf16":    {File: "attend_tiled.cuh", Old: "spoiled |= isNaN(sum);"},
+			"Attend/NaN/MHA/bf16":    {File: "attend_tiled.cuh", Old: "hasNaN |= isNaN(sum);"},
 			"MatMul/activations":     {File: "arrange.cuh", Old: "largestBits + (1 << 21)", New: "largestBits"},
 			"Recur/tree/11 by 37":    {File: "delta_scan.cuh", Old: "if (token < 0) return;", New: "return;"},
 			"Route/ties/sigmoid":     {File: "route.cuh", Old: "j < i", New: "j > i"},
 			"MatMul/extreme scales":  {File: "numbers.cuh", Old: "greater(code << 23, 1u << 22)", New: "code << 23"},
-			"MatMul/NaN/packed/fp8 ": {File: "decode.cuh", Old: "spoiled ? BF16NaN", New: "false ? BF16NaN"},
+			"MatMul/NaN/packed/fp8 ": {File: "decode.cuh", Old: "hasNaN ? BF16NaN", New: "false ? BF16NaN"},
+
+			"WindowAttend/GQA over 3/chunks/f32":  {File: "attend_plain.cuh", Old: "windowStart(a, t.seen)", New: "windowStart(a, t.seen - 1)"},
+			"WindowAttend/MHA over 1/chunks/bf16": {File: "attend_stage.cuh", Old: "position >= oldest && "},
 		}
 		var edits []standin.Edit
 		for _, edit := range faults {

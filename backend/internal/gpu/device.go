@@ -21,13 +21,13 @@ type device struct {
 	kernels         []uintptr
 	// image stays, since a driver may load a kernel from it at first use.
 	image   []byte
-	made    []made
+	created []driverObject
 	entered bool
 	failure error
 }
 
-// A made is something that the driver must be given back.
-type made struct {
+// A driverObject is something that the driver must be given back.
+type driverObject struct {
 	destroy driver.Function
 	handle  uintptr
 }
@@ -53,7 +53,7 @@ func (d *device) make(create, destroy driver.Function, args ...uintptr) uintptr 
 		d.call(create, uintptr(at), args[0], args[1])
 	}
 	if d.failure == nil {
-		d.made = append(d.made, made{destroy, *handle})
+		d.created = append(d.created, driverObject{destroy, *handle})
 	}
 	return *handle
 }
@@ -79,7 +79,7 @@ func (d *device) run(work func()) {
 func (d *device) open(sharedBytes int) {
 	if d.driver.Has(driver.RetainContext) {
 		if d.call(driver.RetainContext, uintptr(unsafe.Pointer(&d.context)), uintptr(d.handle)); d.failure == nil {
-			d.made = append(d.made, made{driver.ReleaseContext, uintptr(d.handle)})
+			d.created = append(d.created, driverObject{driver.ReleaseContext, uintptr(d.handle)})
 		}
 	}
 	d.run(func() {
@@ -137,11 +137,11 @@ func (d *device) close() error {
 		if d.stream != 0 {
 			faults = append(faults, d.driver.Call(driver.SyncStream, d.stream))
 		}
-		for _, m := range slices.Backward(d.made) {
+		for _, m := range slices.Backward(d.created) {
 			faults = append(faults, d.driver.Call(m.destroy, m.handle))
 		}
 	})
-	d.made, d.image, d.failure = nil, nil, errClosed
+	d.created, d.image, d.failure = nil, nil, errClosed
 	if failed { // which was reported, and may have made every call since fail
 		return nil
 	}

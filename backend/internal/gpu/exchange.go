@@ -108,7 +108,7 @@ func messages(transfers []transfer) []driver.Message {
 	return all
 }
 
-// confirmTransfers needs the card to be idle. What was given up has spoiled tensors and caches beyond knowing.
+// confirmTransfers needs the card to be idle. What was given up has left tensors and caches undefined.
 func (b *Backend) confirmTransfers() {
 	if b.unconfirmed != nil {
 		b.unconfirmed, b.failure = nil, b.unconfirmed.Err()

@@ -10,7 +10,7 @@ import (
 )
 
 type expertList struct {
-	holding
+	resourceBase
 	gate, up, down projection
 	// count includes the absent experts, which the projections' weights leave out.
 	count int
@@ -34,7 +34,7 @@ type projection struct {
 
 // NewExperts implements [backend.Backend].
 func (b *Backend) NewExperts(experts []backend.Expert) (backend.Experts, error) {
-	list := &expertList{holding: holding{owner: b}, count: len(experts), sameInputs: true, checkedAt: b.releases}
+	list := &expertList{resourceBase: resourceBase{owner: b}, count: len(experts), sameInputs: true, checkedAt: b.releases}
 	err := cmp.Or(b.failure, checkExpertCount(len(experts)), list.fill(experts))
 	for _, p := range []*projection{&list.gate, &list.up, &list.down} {
 		if err == nil {
@@ -91,7 +91,7 @@ func (l *expertList) upload(p *projection) error {
 	for i, w := range p.weights {
 		matrices[l.ids[i]] = w.matrix
 	}
-	address, err := uploadTo(&l.holding, matrices)
+	address, err := uploadTo(&l.resourceBase, matrices)
 	p.table = kernels.Ptr[kernels.Matrix](address)
 	return err
 }

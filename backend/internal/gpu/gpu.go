@@ -14,9 +14,10 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/internal/gpu/kernels"
+	"github.com/eaglet/eaglet/backend/op"
 )
 
-// A Backend is a [backend.Backend], a [backend.Picker] and a [backend.Recurrent] on one card.
+// A Backend is a [backend.Backend], a [backend.Picker], a [backend.Recurrent] and an [op.Runner] on one card.
 type Backend struct {
 	sharing sync.Mutex
 	vendor  *Vendor
@@ -24,10 +25,10 @@ type Backend struct {
 	device
 	pool    pool
 	queue   queue
-	mailbox mailbox
+	params  paramBuffer
 	staging staging
 
-	// plain marks the kernels whose plain twins run instead.
+	// plain marks the kernels whose plain fallbacks run instead.
 	plain map[kernels.Kernel]bool
 	// replaced names those that failed their check.
 	replaced []string
@@ -44,6 +45,7 @@ var (
 	_ backend.Backend = (*Backend)(nil)
 	_ backend.Bounded = (*Backend)(nil)
 	_ backend.Picker  = (*Backend)(nil)
+	_ op.Runner       = (*Backend)(nil)
 
 	errClosed = errors.New("the backend is closed")
 )
@@ -128,8 +130,8 @@ func (b *Backend) Close() error {
 	if b.driver == nil || errors.Is(b.failure, errClosed) {
 		return nil
 	}
-	b.made = append(b.made, b.queue.graphs.evict(0)...)
-	b.queue, b.mailbox, b.staging = queue{}, mailbox{}, staging{}
+	b.created = append(b.created, b.queue.graphs.evict(0)...)
+	b.queue, b.params, b.staging = queue{}, paramBuffer{}, staging{}
 	return b.named(b.close())
 }
 
@@ -162,22 +164,22 @@ func (b *Backend) require(holds bool, fault string) bool {
 	return holds && b.ok() || b.fail(errors.New(fault))
 }
 
-// A holding is the part of each resource that says whose it is, and has its device memory.
-type holding struct {
+// A resourceBase is the part of each resource that says whose it is, and has its device memory.
+type resourceBase struct {
 	owner  *Backend
 	memory []span
 }
 
 // Release implements [backend.Resource]. The stream's order keeps later users of the memory behind queued work.
-func (h *holding) Release() {
+func (h *resourceBase) Release() {
 	if h.owner != nil {
 		h.owner.give(h.memory...)
-		*h = holding{}
+		*h = resourceBase{}
 	}
 }
 
 // take adds lasting memory to the resource.
-func (h *holding) take(size int) (address uint64, err error) {
+func (h *resourceBase) take(size int) (address uint64, err error) {
 	s, err := h.owner.pool.takeLow(size)
 	if err == nil {
 		h.memory = append(h.memory, s)
@@ -185,7 +187,7 @@ func (h *holding) take(size int) (address uint64, err error) {
 	return s.address, err
 }
 
-func (h *holding) heldBy(b *Backend) bool { return h.owner == b }
+func (h *resourceBase) heldBy(b *Backend) bool { return h.owner == b }
 
 // held returns the backend's own form of a resource, or records a fault and returns an empty one.
 func held[T any, P interface {

@@ -20,7 +20,7 @@ const (
 )
 
 // graphs are found by the very bytes of their launches, so a replay is the same work by
-// construction. What changes from step to step is in the mailbox, at the same addresses.
+// construction. What changes from step to step is in the parameter buffer, at the same addresses.
 type graphs struct {
 	byBatch map[string]*graph
 	seen    map[uint64]bool
@@ -95,7 +95,7 @@ func (b *Backend) capture() (instance uintptr) {
 	return instance
 }
 
-func (g *graphs) evictSurplus() []made {
+func (g *graphs) evictSurplus() []driverObject {
 	if g == nil {
 		return nil
 	}
@@ -103,13 +103,13 @@ func (g *graphs) evictSurplus() []made {
 }
 
 // evict, if there are more graphs than the limit, keeps half that many and returns the rest.
-func (g *graphs) evict(limit int) (evicted []made) {
+func (g *graphs) evict(limit int) (evicted []driverObject) {
 	if g == nil || len(g.byBatch) <= limit {
 		return nil
 	}
 	newestFirst := func(a, b string) int { return g.byBatch[b].lastUsed - g.byBatch[a].lastUsed }
 	for _, batch := range slices.SortedFunc(maps.Keys(g.byBatch), newestFirst)[limit/2:] {
-		evicted = append(evicted, made{driver.DestroyInstance, g.byBatch[batch].instance})
+		evicted = append(evicted, driverObject{driver.DestroyInstance, g.byBatch[batch].instance})
 		delete(g.byBatch, batch)
 	}
 	return evicted

@@ -19,7 +19,7 @@ const mostRows, mostCols = 65535 * kernels.TileRows, 1 << 20
 
 // Load implements [backend.Backend]. The matrix is copied, and not needed afterwards.
 func (b *Backend) Load(m quant.Matrix, opts backend.LoadOptions) (backend.Weight, error) {
-	w := &weight{holding: holding{owner: b}, rows: m.Rows, cols: m.Cols}
+	w := &weight{resourceBase: resourceBase{owner: b}, rows: m.Rows, cols: m.Cols}
 	if err := b.load(w, m, opts); err != nil {
 		w.Release()
 		return nil, b.named(err)
@@ -36,7 +36,7 @@ func (b *Backend) load(w *weight, m quant.Matrix, opts backend.LoadOptions) erro
 	if m.Rows > mostRows || m.Cols > mostCols {
 		return fmt.Errorf("%w: a matrix of %d by %d; the limit is %d by %d", errors.ErrUnsupported, m.Rows, m.Cols, mostRows, mostCols)
 	}
-	source, err := newSource(m, opts.Quantize, b.mailbox.incoming.size)
+	source, err := newSource(m, opts.Quantize, b.params.incoming.size)
 	if err != nil {
 		return err
 	}
@@ -98,7 +98,7 @@ func (w *weight) allocate(s source) (t tiling, err error) {
 	w.matrix = t.matrix(address, 1)
 	w.matrix.Global, w.matrix.Divide = global, kernels.FlagOf(sample.Scales.Divide)
 	if columns := t.columns(order); columns != nil {
-		address, err = uploadTo(&w.holding, columns)
+		address, err = uploadTo(&w.resourceBase, columns)
 		w.matrix.Form.Columns = kernels.Ptr[int32](address)
 	}
 	return t, err

@@ -18,7 +18,7 @@ import (
 	"github.com/eaglet/eaglet/speculative/engine"
 )
 
-// smallCard has a pool of 16 MiB, of which the mailbox takes one. So does each staging buffer.
+// smallCard has a pool of 16 MiB, of which the parameter buffer takes one. So does each staging buffer.
 func (v vendor) smallCard(t *testing.T) (backend.Backend, *standin.Driver) {
 	d := v.standIn(t)
 	d.Configure(standin.Card{Memory: 32 << 20})

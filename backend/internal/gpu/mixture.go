@@ -11,12 +11,12 @@ import (
 // A mixture is one MixExperts. The host never learns the choices, so it launches for the most runs that they could make.
 type mixture struct {
 	*Backend
-	list             *expertList
-	visits, runCount int
-	tiled            bool
-	visitTable       kernels.Ptr[kernels.Visit]
-	runs             kernels.Ptr[kernels.Run]
-	borrowed         []span
+	list                  *expertList
+	assignments, runCount int
+	tiled                 bool
+	assignmentTable       kernels.Ptr[kernels.Assignment]
+	runs                  kernels.Ptr[kernels.Run]
+	borrowed              []span
 }
 
 // MixExperts implements [backend.Backend].
@@ -27,7 +27,7 @@ func (b *Backend) MixExperts(dst, input backend.Tensor, resource backend.Experts
 	if !b.require(fits, "MixExperts: the shapes do not fit the experts") || !b.require(list.intact(b), "MixExperts: an expert's weight was released") || x.rows == 0 {
 		return
 	}
-	m := &mixture{Backend: b, list: list, visits: ids.rows * ids.cols}
+	m := &mixture{Backend: b, list: list, assignments: ids.rows * ids.cols}
 	defer func() { b.give(m.borrowed...) }()
 	grouping := m.plan(ids)
 	gate, down := m.product(&list.gate, 0), m.product(&list.down, 0)
@@ -41,18 +41,18 @@ func (b *Backend) MixExperts(dst, input backend.Tensor, resource backend.Experts
 		return
 	}
 
-	launch(b, kernels.Group, shape{x: 1, threads: b.threadsFor(max(list.count, m.visits), kernels.MostThreads), shared: (3*list.count + 3) * floatBytes}, grouping)
+	launch(b, kernels.Group, shape{x: 1, threads: b.threadsFor(max(list.count, m.assignments), kernels.MostThreads), shared: (3*list.count + 3) * floatBytes}, grouping)
 	b.arrange(x, m.arrangement(gate, ids.cols))
 	if !list.sameInputs {
 		b.arrange(x, m.arrangement(up, ids.cols))
 	}
 	m.multiplyAll([]*projection{&list.gate, &list.up}, gate, up)
-	launch(b, kernels.Activate, b.byRow(m.visits, list.gate.rows), kernels.RowArgs{
+	launch(b, kernels.Activate, b.byRow(m.assignments, list.gate.rows), kernels.RowArgs{
 		Dst: gate.Dst, X: gate.Dst, Up: up.Dst, Cols: int32(list.gate.rows), Arrangement: m.arrangement(down, 1),
 	})
 	m.multiplyAll([]*projection{&list.down}, down)
 	launch(b, kernels.Combine, b.byColumn(d.rows, d.cols), kernels.CombineArgs{
-		Dst: d.View, Outputs: down.Dst, Weights: weights.View, Visits: m.visitTable, Cols: int32(d.cols), Chosen: int32(ids.cols),
+		Dst: d.View, Outputs: down.Dst, Weights: weights.View, Assignments: m.assignmentTable, Cols: int32(d.cols), Chosen: int32(ids.cols),
 	})
 }
 
@@ -61,23 +61,23 @@ func (m *mixture) keep(s span) uint64 {
 	return s.address
 }
 
-// visited bounds the experts that are present and chosen at all.
-func (m *mixture) visited() int { return min(len(m.list.ids), m.visits) }
+// activeExperts bounds the experts that are present and chosen at all.
+func (m *mixture) activeExperts() int { return min(len(m.list.ids), m.assignments) }
 
 // plan chooses the length of runs, which must suit the kernel of every kind.
 func (m *mixture) plan(ids view) kernels.GroupArgs {
-	const visitsWorthTiles = 24
+	const assignmentsWorthTiles = 24
 	l, runTokens := m.list, m.width()
-	m.tiled = m.visits > visitsWorthTiles*l.count && !slices.ContainsFunc(slices.Concat(l.gate.kinds, l.up.kinds, l.down.kinds),
+	m.tiled = m.assignments > assignmentsWorthTiles*l.count && !slices.ContainsFunc(slices.Concat(l.gate.kinds, l.up.kinds, l.down.kinds),
 		func(kind kernels.Kind) bool { return m.runTokens(kind, true) != kernels.TiledTokens })
 	if m.tiled {
 		runTokens = kernels.TiledTokens
 	}
-	m.runCount = m.visited() + (m.visits-m.visited())/runTokens
-	m.visitTable = kernels.Ptr[kernels.Visit](m.keep(m.borrow(m.visits * int(unsafe.Sizeof(kernels.Visit{})))))
+	m.runCount = m.activeExperts() + (m.assignments-m.activeExperts())/runTokens
+	m.assignmentTable = kernels.Ptr[kernels.Assignment](m.keep(m.borrow(m.assignments * int(unsafe.Sizeof(kernels.Assignment{})))))
 	m.runs = kernels.Ptr[kernels.Run](m.keep(m.borrow(m.runCount * int(unsafe.Sizeof(kernels.Run{})))))
 	return kernels.GroupArgs{
-		IDs: ids.View, Table: l.gate.table, Visits: m.visitTable, Runs: m.runs, Fault: kernels.Ptr[int32](m.mailbox.fault.address),
+		IDs: ids.View, Table: l.gate.table, Assignments: m.assignmentTable, Runs: m.runs, Fault: kernels.Ptr[int32](m.params.fault.address),
 		Tokens: int32(ids.rows), Chosen: int32(ids.cols), Experts: int32(l.count), RunCount: int32(m.runCount), RunTokens: int32(runTokens),
 	}
 }
@@ -85,14 +85,14 @@ func (m *mixture) plan(ids view) kernels.GroupArgs {
 // product borrows memory for a projection's outputs and, unless they are given, its inputs.
 func (m *mixture) product(p *projection, inputs kernels.Ptr[uint32]) kernels.Product {
 	if inputs == 0 { // each expert's begin a group
-		inputs = kernels.Ptr[uint32](m.keep(m.borrowInputs(m.visits+m.visited()*(m.width()-1), p.steps)))
+		inputs = kernels.Ptr[uint32](m.keep(m.borrowInputs(m.assignments+m.activeExperts()*(m.width()-1), p.steps)))
 	}
-	outputs := denseView(m.keep(m.borrow(floatBytes*m.visits*p.rows)), m.visits, p.rows)
+	outputs := denseView(m.keep(m.borrow(floatBytes*m.assignments*p.rows)), m.assignments, p.rows)
 	return kernels.Product{Table: p.table, Inputs: inputs, InputSteps: p.steps, Dst: outputs.View}
 }
 
 func (m *mixture) arrangement(p kernels.Product, chosen int) kernels.Arrangement {
-	return kernels.Arrangement{Inputs: p.Inputs, Table: p.Table, Visits: m.visitTable, Steps: p.InputSteps, Heads: 1, Chosen: int32(chosen)}
+	return kernels.Arrangement{Inputs: p.Inputs, Table: p.Table, Assignments: m.assignmentTable, Steps: p.InputSteps, Heads: 1, Chosen: int32(chosen)}
 }
 
 // multiplyAll launches once for each kind among the projections.

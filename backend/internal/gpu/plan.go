@@ -11,24 +11,23 @@ import (
 )
 
 type plan struct {
-	holding
-	tokens   parcel[kernels.Token]
-	branches parcel[int32]
+	resourceBase
+	tokens   sharedParam[kernels.Token]
+	branches sharedParam[int32]
 	pages    []int
 	longest  int // the most that a token sees
 
 	// These are made at first use.
-	addresses map[*cache]*parcel[uint64] // of the pages
-	turns     map[*rotary]*parcel[positions.Turn]
-	blocks    map[blocking]*parcel[kernels.QueryBlock]
-	splitEnds parcel[int32]
+	addresses map[*cache]*sharedParam[uint64] // of the pages
+	turns     map[*rotary]*sharedParam[positions.Turn]
+	schedules map[blocking]*schedule
 }
 
 // Plan implements [backend.Backend].
 func (b *Backend) Plan(batch backend.Batch) backend.Plan {
 	p := &plan{
-		holding: holding{owner: b}, addresses: make(map[*cache]*parcel[uint64]),
-		turns: make(map[*rotary]*parcel[positions.Turn]), blocks: make(map[blocking]*parcel[kernels.QueryBlock]),
+		resourceBase: resourceBase{owner: b}, addresses: make(map[*cache]*sharedParam[uint64]),
+		turns: make(map[*rotary]*sharedParam[positions.Turn]), schedules: make(map[blocking]*schedule),
 	}
 	if err := batch.Check(); err != nil {
 		b.fail(fmt.Errorf("Plan: %w", err))
@@ -52,7 +51,7 @@ func (b *Backend) Plan(batch backend.Batch) backend.Plan {
 func (p *plan) count() int { return len(p.tokens.values) }
 
 type rotary struct {
-	holding
+	resourceBase
 	backend.RotaryTable
 }
 
@@ -65,7 +64,7 @@ func (b *Backend) NewRotary(table backend.RotaryTable) (backend.Rotary, error) {
 		return nil, b.named(errors.New("the rotary table has no frequencies, or a scale of 0"))
 	}
 	table.Frequencies = slices.Clone(table.Frequencies)
-	return &rotary{holding{owner: b}, table}, nil
+	return &rotary{resourceBase{owner: b}, table}, nil
 }
 
 // Rotate implements [backend.Backend]. The host computes the sines, once for all layers.
@@ -77,13 +76,13 @@ func (b *Backend) Rotate(heads backend.Tensor, table backend.Rotary, batch backe
 	}
 	turns := p.turns[r]
 	if turns == nil {
-		turns = new(parcel[positions.Turn])
+		turns = new(sharedParam[positions.Turn])
 		for _, t := range p.tokens.values {
 			turns.values = positions.AppendTurns(turns.values, r.RotaryTable, int(t.Seen)-1)
 		}
 		p.turns[r] = turns
 	}
-	if perToken := x.rows / p.count(); b.makeRoom(turns.postage()) {
+	if perToken := x.rows / p.count(); b.makeRoom(turns.paddedSize()) {
 		launch(b, kernels.Rotate, shape{x: p.count(), threads: b.threadsFor(perToken*pairs, kernels.MostThreads)}, kernels.RotateArgs{
 			X: x.View, Turns: kernels.Ptr[float32](turns.sent(b)), Pairs: int32(pairs), Heads: int32(perToken), Adjacent: kernels.FlagOf(r.Adjacent),
 		})

@@ -52,7 +52,7 @@ func launch[A any](b *Backend, kernel kernels.Kernel, s shape, args A) {
 func (b *Backend) flush() {
 	q := &b.queue
 	b.run(func() {
-		b.deliverMail()
+		b.uploadParams()
 		if graph := b.graphForBatch(); graph != 0 {
 			b.call(driver.LaunchGraph, graph, b.stream)
 		} else {
@@ -87,7 +87,7 @@ func (b *Backend) wait() {
 		for _, old := range b.queue.graphs.evictSurplus() {
 			b.call(old.destroy, old.handle)
 		}
-		b.emptyMailbox()
+		b.resetParams()
 		b.confirmTransfers()
 	})
 }

@@ -30,12 +30,12 @@ func (b *Backend) Recur(plan backend.Plan, layer int, dst backend.Tensor, in bac
 		QueryTaps: b.vector(weights.QueryTaps, keys*s.Taps), KeyTaps: b.vector(weights.KeyTaps, keys*s.Taps), ValueTaps: b.vector(weights.ValueTaps, values*s.Taps),
 		Rate: b.vector(weights.Rate, s.Heads), Bias: b.vector(weights.Bias, keys), Norm: b.vector(weights.Norm, s.ValueDim),
 	}
-	workings, staged := b.borrow(floatBytes*p.tokens*s.Heads*int(s.shape.WorkingValues)), b.borrow(floatBytes*p.savedRows*s.Heads*s.Channels())
-	defer b.give(workings, staged)
-	if !b.makeRoom(p.sources.postage() + p.targets.postage() + p.starts.postage() + p.moves.postage()) {
+	scratch, staged := b.borrow(floatBytes*p.tokens*s.Heads*int(s.shape.ScratchValues)), b.borrow(floatBytes*p.savedRows*s.Heads*s.Channels())
+	defer b.give(scratch, staged)
+	if !b.makeRoom(p.sources.paddedSize() + p.targets.paddedSize() + p.starts.paddedSize() + p.moves.paddedSize()) {
 		return
 	}
-	args.Workings, args.Staged = kernels.Ptr[float32](workings.address), kernels.Ptr[float32](staged.address)
+	args.Scratch, args.Staged = kernels.Ptr[float32](scratch.address), kernels.Ptr[float32](staged.address)
 	args.Sources, args.Targets, args.Starts, args.Moves = p.sources.sent(b), p.targets.sent(b), p.starts.sent(b), p.moves.sent(b)
 
 	byRow := shape{x: p.tokens + p.savedRows, y: s.Heads, threads: b.threadsFor(max(s.KeyDim, s.ValueDim), kernels.MostStateDim), shared: kernels.ReduceBytes}

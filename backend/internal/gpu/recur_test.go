@@ -195,7 +195,7 @@ func TestStatesAreClaimedAtFirstUse(t *testing.T) {
 		require.ErrorAs(t, b.Sync(t.Context()), &full)
 		require.Equal(t, backend.MemoryError{Needed: int64(l.StateBytes()), Free: before - 2*int64(l.StateBytes())}, *full)
 
-		// A prompt's workings do not fit either, and then nothing is written.
+		// A prompt's scratch does not fit either, and then nothing is written.
 		const tokens = 128
 		prompt := slices.Concat(moves(backend.Restore, 7000), moves(backend.Advance, slices.Repeat([]int{backend.NoSlot}, tokens)...), moves(backend.Save, 7000))
 		x, dst := b.Alloc(tokens, l.Heads*l.KeyDim), b.Alloc(tokens, l.Heads*l.ValueDim)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/internal/gpu/kernels"
+	"github.com/eaglet/eaglet/backend/op"
 )
 
 // Embed implements [backend.Backend].
@@ -66,6 +67,14 @@ func (b *Backend) Sum(dst, parts backend.Tensor, accumulate bool) {
 	}
 }
 
+func (b *Backend) scale(o op.Scale) {
+	if d, s := b.view(o.Dst), b.view(o.Src); b.valid("Scale", o, op.Sizes{}) {
+		launch(b, kernels.Scale, b.byColumn(d.rows, d.cols), kernels.ScaleArgs{
+			Dst: d.View, Src: s.View, Cols: int32(d.cols), Factor: o.Factor, Accumulate: kernels.FlagOf(o.Accumulate),
+		})
+	}
+}
+
 // RMSNorm implements [backend.Backend].
 func (b *Backend) RMSNorm(dst, src backend.Tensor, scale backend.Weight, epsilon float32) {
 	d, s := b.view(dst), b.view(src)
@@ -103,7 +112,7 @@ func (b *Backend) launchFusible(kernel kernels.Kernel, dst view, args kernels.Ro
 // arrange lays out x for a multiplication, in the launch that makes x if it can.
 func (b *Backend) arrange(x view, to kernels.Arrangement) {
 	to.Heads, to.Chosen = max(to.Heads, 1), max(to.Chosen, 1)
-	if last := b.queue.lastRows; last.result == x && to.Visits == 0 {
+	if last := b.queue.lastRows; last.result == x && to.Assignments == 0 {
 		last.args.Arrangement, b.queue.lastRows = to, fusible{}
 		return
 	}

@@ -13,12 +13,12 @@ const noToken = -1
 
 // A statePlan has the tables of a [kernels.DeltaArgs].
 type statePlan struct {
-	holding
+	resourceBase
 	states                     *states
 	scripts, tokens, savedRows int
-	sources, targets           parcel[kernels.StateRow]
-	starts                     parcel[int32]
-	moves                      parcel[kernels.ScriptMove]
+	sources, targets           sharedParam[kernels.StateRow]
+	starts                     sharedParam[int32]
+	moves                      sharedParam[kernels.ScriptMove]
 }
 
 // A tracer follows scripts on the host, to learn where each row of a window comes from: a token
@@ -39,7 +39,7 @@ func (b *Backend) PlanStates(resource backend.States, scripts []backend.Script) 
 	if !b.ok() {
 		return new(statePlan)
 	}
-	t := tracer{&statePlan{holding: holding{owner: b}, states: s, scripts: len(scripts)}, make(map[int][]kernels.StateRow), make(map[int]int32)}
+	t := tracer{&statePlan{resourceBase: resourceBase{owner: b}, states: s, scripts: len(scripts)}, make(map[int][]kernels.StateRow), make(map[int]int32)}
 	t.starts.values = []int32{0}
 	for _, script := range scripts {
 		t.follow(script)

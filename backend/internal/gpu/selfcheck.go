@@ -13,19 +13,21 @@ import (
 	"github.com/eaglet/eaglet/quant"
 )
 
-// A trial compares the kernels that rely on the matrix units' layout with their plain twins,
+// A selfCheck compares the kernels that rely on the matrix units' layout with their plain fallbacks,
 // and checks that other rows do not change a row's bits, which rests on how those units round.
-type trial struct {
+type selfCheck struct {
 	*Backend
 	random *rand.Rand
 	err    error
 }
 
-func newTrial(b *Backend) *trial { return &trial{Backend: b, random: rand.New(rand.NewPCG(1, 2))} }
+func newSelfCheck(b *Backend) *selfCheck {
+	return &selfCheck{Backend: b, random: rand.New(rand.NewPCG(1, 2))}
+}
 
 // checkKernels marks those that fail as plain.
 func (b *Backend) checkKernels() error {
-	t := newTrial(b)
+	t := newSelfCheck(b)
 	t.checkProducts()
 	for _, format := range []quant.Format{quant.F16, quant.BF16, quant.FP8} {
 		t.checkAttention(backend.CacheLayout{KeyDim: kernels.NarrowKeyDim, ValueDim: kernels.NarrowValueDim, Format: format}, 9)
@@ -37,7 +39,7 @@ func (b *Backend) checkKernels() error {
 // checkGraphs abandons them unless a replay sees the values that came with it.
 func (b *Backend) checkGraphs() error {
 	const launchedCapturedAndReplayed, cols = 3, 8
-	t := newTrial(b)
+	t := newSelfCheck(b)
 	for range launchedCapturedAndReplayed {
 		want := t.values(leastGraphLaunches * cols)
 		got := t.result(leastGraphLaunches, cols, func(dst backend.Tensor) {
@@ -53,11 +55,11 @@ func (b *Backend) checkGraphs() error {
 	return t.cause()
 }
 
-// cause is the trial's error without the vendor's name, which Open adds.
-func (t *trial) cause() error { return cmp.Or(errors.Unwrap(t.err), t.err) }
+// cause is the check's error without the vendor's name, which Open adds.
+func (t *selfCheck) cause() error { return cmp.Or(errors.Unwrap(t.err), t.err) }
 
 // values are from -1 to 1. They use all their bits, so that the order of a sum shows.
-func (t *trial) values(count int) []float32 {
+func (t *selfCheck) values(count int) []float32 {
 	values := make([]float32, count)
 	for i := range values {
 		values[i] = 2*t.random.Float32() - 1
@@ -65,14 +67,14 @@ func (t *trial) values(count int) []float32 {
 	return values
 }
 
-func (t *trial) input(rows, cols int) backend.Tensor {
+func (t *selfCheck) input(rows, cols int) backend.Tensor {
 	x := t.Alloc(rows, cols)
 	t.Write(x, t.values(rows*cols))
 	return x
 }
 
 // result runs an operation into a tensor of NaN.
-func (t *trial) result(rows, cols int, operation func(dst backend.Tensor)) []float32 {
+func (t *selfCheck) result(rows, cols int, operation func(dst backend.Tensor)) []float32 {
 	dst, values := t.Alloc(rows, cols), slices.Repeat([]float32{float32(math.NaN())}, rows*cols)
 	defer t.Free(dst)
 	t.Write(dst, values)
@@ -81,14 +83,14 @@ func (t *trial) result(rows, cols int, operation func(dst backend.Tensor)) []flo
 	return values
 }
 
-// plainly returns what run gives with a kernel's plain twin.
-func (t *trial) plainly(kernel kernels.Kernel, run func() []float32) []float32 {
+// plainly returns what run gives with a kernel's plain fallback.
+func (t *selfCheck) plainly(kernel kernels.Kernel, run func() []float32) []float32 {
 	t.plain[kernel] = true
 	defer delete(t.plain, kernel)
 	return run()
 }
 
-func (t *trial) expect(kernel kernels.Kernel, got, want []float32, tolerance float32) {
+func (t *selfCheck) expect(kernel kernels.Kernel, got, want []float32, tolerance float32) {
 	if t.err != nil || t.plain[kernel] || slices.EqualFunc(got, want, func(a, b float32) bool { return max(a-b, b-a) <= tolerance }) {
 		return
 	}
@@ -97,7 +99,7 @@ func (t *trial) expect(kernel kernels.Kernel, got, want []float32, tolerance flo
 	t.logger.Warn("a kernel gave wrong results on this card, so a slower one runs instead; please report this", "kernel", name, "card", t.card.Name, "chip", t.Chip)
 }
 
-func (t *trial) checkProducts() {
+func (t *selfCheck) checkProducts() {
 	// These give two segments, a short tile of each sort, and every lane a token.
 	const rows, cols, many, few = 24, 576, 70, 17
 	// Terms are about 1 at most, and the sum of so many has this error at worst.
@@ -154,7 +156,7 @@ func samples(values []float32, cols int) []sample {
 }
 
 // checkAttention runs a chain across the edge of a split, with enough queries for every team.
-func (t *trial) checkAttention(layout backend.CacheLayout, group int) {
+func (t *selfCheck) checkAttention(layout backend.CacheLayout, group int) {
 	const context, chain = shortestSplit + 4, 7
 	// Rounding weights to BF16 moves a mean of values up to 1 by half of this.
 	const tolerance = 0x1p-7
@@ -182,7 +184,7 @@ func (t *trial) checkAttention(layout backend.CacheLayout, group int) {
 			t.Attend(at(context-chain, tokens), dst, queries.Slice(0, tokens*group), float32(4/math.Sqrt(float64(layout.KeyDim))))
 		})
 	}
-	kernel, together, alone := t.attenderFor(resource.(*cache)).kernel, first(chain), first(1)
+	kernel, together, alone := t.attentionKernelFor(resource.(*cache)).kernel, first(chain), first(1)
 	t.expect(kernel, together, t.plainly(kernel, func() []float32 { return first(chain) }), tolerance)
 	t.expect(kernel, together[:len(alone)], alone, 0)
 	t.splitsInTurn = true

@@ -11,7 +11,7 @@ import (
 
 // states claims memory for a state or a record, in all its layers, at first use. delta.cuh says how they lie.
 type states struct {
-	holding
+	resourceBase
 	backend.StateLayout
 	shape          kernels.StateShape
 	slots, records map[int]kernels.Ptr[float32]
@@ -29,13 +29,13 @@ func (b *Backend) NewStates(layout backend.StateLayout) (backend.States, error) 
 	}
 	keys, values := roundUp(layout.KeyDim, chunkFloats), roundUp(layout.ValueDim, chunkFloats)
 	return &states{
-		holding: holding{owner: b}, StateLayout: layout, slots: make(map[int]kernels.Ptr[float32]), records: make(map[int]kernels.Ptr[float32]),
+		resourceBase: resourceBase{owner: b}, StateLayout: layout, slots: make(map[int]kernels.Ptr[float32]), records: make(map[int]kernels.Ptr[float32]),
 		shape: kernels.StateShape{
 			Heads: int32(layout.Heads), KeyDim: int32(layout.KeyDim), ValueDim: int32(layout.ValueDim), Taps: int32(layout.Taps),
 			PaddedKeys: int32(keys), PaddedValues: int32(values),
 			StateValues:   int32(layout.ValueDim*keys + roundUp((layout.Taps-1)*layout.Channels(), chunkFloats)),
 			RecordValues:  int32(2*keys + values + roundUp(layout.Channels(), chunkFloats)),
-			WorkingValues: int32(3*keys + values + chunkFloats),
+			ScratchValues: int32(3*keys + values + chunkFloats),
 		},
 	}, nil
 }

@@ -104,7 +104,7 @@ func (b *Backend) Write(dst backend.Tensor, values []float32) {
 	if !b.require(len(values) == d.rows*d.cols, "Write: the values do not fill the tensor") {
 		return
 	}
-	for first, piece := range d.pieces(b.mailbox.incoming.size / floatBytes) {
+	for first, piece := range d.pieces(b.params.incoming.size / floatBytes) {
 		if sent, ok := sendAlone(b, values[first:][:piece.rows*piece.cols]); ok {
 			b.copy(piece, denseView(uint64(sent), piece.rows, piece.cols), 0)
 		}
@@ -113,7 +113,7 @@ func (b *Backend) Write(dst backend.Tensor, values []float32) {
 
 // Read implements [backend.Backend].
 func (b *Backend) Read(ctx context.Context, src backend.Tensor, values []float32) error {
-	s, reply := b.view(src), b.mailbox.reply
+	s, reply := b.view(src), b.params.reply
 	if !b.require(len(values) == s.rows*s.cols, "Read: the tensor does not fill the values") || s.rows == 0 {
 		return b.Sync(ctx)
 	}

@@ -54,7 +54,7 @@ func (b *Backend) upload(dst uint64, data []byte) (err error) {
 }
 
 // uploadTo adds values to a resource's memory.
-func uploadTo[T any](h *holding, values []T) (address uint64, err error) {
+func uploadTo[T any](h *resourceBase, values []T) (address uint64, err error) {
 	data := bytesOf(values...)
 	if address, err = h.take(len(data)); err != nil {
 		return 0, err

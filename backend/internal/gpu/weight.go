@@ -13,7 +13,7 @@ import (
 )
 
 type weight struct {
-	holding
+	resourceBase
 	matrix     kernels.Matrix
 	rows, cols int
 	integers   bool // packed so at load
@@ -27,7 +27,7 @@ func (w *weight) Shape() (rows, cols int) { return w.rows, w.cols }
 func (w *weight) Release() {
 	if w.owner != nil {
 		w.owner.releases++
-		w.holding.Release()
+		w.resourceBase.Release()
 	}
 }
 

@@ -91,13 +91,21 @@ type SumArgs struct {
 	Accumulate        Flag
 }
 
-// A Visit is one token's use of an expert, with its rows among the inputs and the outputs
-// of all experts. Those are -1 if the expert is absent.
-type Visit struct{ Expert, Input, Output int32 }
+// ScaleArgs is an op.Scale.
+type ScaleArgs struct {
+	Dst, Src      View
+	Cols          int32
+	Factor        float32
+	Accumulate, _ Flag
+}
 
-// A Run is Count consecutive visits to one expert.
+// An Assignment is one token's use of an expert, with its rows among the inputs and the outputs
+// of all experts. Those are -1 if the expert is absent.
+type Assignment struct{ Expert, Input, Output int32 }
+
+// A Run is Count consecutive assignments to one expert.
 type Run struct {
-	First Visit
+	First Assignment
 	Count int32
 }
 
@@ -105,10 +113,10 @@ type Run struct {
 type Arrangement struct {
 	Inputs Ptr[uint32]
 	Form   Form
-	// With Visits, each block serves one, in the form of that expert's entry in Table.
-	Table  Ptr[Matrix]
-	Visits Ptr[Visit]
-	// Steps is the length of a row of Inputs. Each of Heads has HeadRows of them. A token has Chosen visits.
+	// With Assignments, each block serves one, in the form of that expert's entry in Table.
+	Table       Ptr[Matrix]
+	Assignments Ptr[Assignment]
+	// Steps is the length of a row of Inputs. Each of Heads has HeadRows of them. A token has Chosen assignments.
 	Steps, Heads, HeadRows, Chosen int32
 }
 
@@ -186,21 +194,28 @@ type MoveArgs struct {
 }
 
 // A QueryBlock is queries to one head of the cache, counted token by token. If they
-// belong to several tokens, the last of those sees all that the others do, in the same places.
+// belong to several tokens, those form a chain, so the context of the last holds those of the others.
 type QueryBlock struct{ First, Count int32 }
 
-// AttendArgs cuts the context at SplitEnds. With Partials, each of Splits has its own blocks.
+// A SplitRange is the splits that a token's window reaches into.
+type SplitRange struct{ First, Count int32 }
+
+// AttendArgs cuts the context at SplitEnds, and has a range of those for each token.
+// With Partials, a QueryBlock reaches into at most so many Splits, and each has its own blocks.
 type AttendArgs struct {
 	Cache         CacheLayer
 	Dst, Queries  View
 	Blocks        Ptr[QueryBlock]
 	SplitEnds     Ptr[int32]
+	SplitRanges   Ptr[SplitRange]
 	Partials      Ptr[float32]
 	Group, Splits int32
 	// Exponent turns a product with a stored key into a power of two.
 	Exponent float32
 	// In shared memory, a token's row has StagedCols, with the value from StagedValueCol on.
-	StagedCols, StagedValueCol, _ int32
+	StagedCols, StagedValueCol int32
+	// Window is the most positions that a token attends to, counted back from its own.
+	Window int32
 }
 
 // A StateShape is one layer of a backend.StateLayout. A state or a record has a part for each layer and head.
@@ -211,7 +226,7 @@ type StateShape struct {
 	// These are in whole chunks.
 	PaddedKeys, PaddedValues int32
 	// These are the sizes of a part, and of what a head works out for a token.
-	StateValues, RecordValues, WorkingValues, _ int32
+	StateValues, RecordValues, ScratchValues, _ int32
 }
 
 // A StateRow is a place in a state or a record: Values in its first part, and Stride more in each
@@ -232,8 +247,8 @@ type DeltaArgs struct {
 	Shape                                           StateShape
 	Dst, Query, Key, Value, Decay, Strength, Gate   View
 	QueryTaps, KeyTaps, ValueTaps, Rate, Bias, Norm Ptr[float32]
-	// Workings has a part for each token and head, and Staged one for each row of a window to be saved.
-	Workings, Staged Ptr[float32]
+	// Scratch has a part for each token and head, and Staged one for each row of a window to be saved.
+	Scratch, Staged Ptr[float32]
 	// Sources has each token's Taps rows, and then each staged row's origin.
 	// Targets has each token's record, and then each staged row's place, if they are kept.
 	Sources, Targets Ptr[StateRow]
@@ -260,12 +275,12 @@ type RouteArgs struct {
 	Scale, _                              float32
 }
 
-// GroupArgs sorts visits into RunCount runs of up to RunTokens, the rest being empty. It sets Fault if ids are bad.
+// GroupArgs sorts assignments into RunCount runs of up to RunTokens, the rest being empty. It sets Fault if ids are bad.
 // An absent expert's entry in Table has no rows.
 type GroupArgs struct {
 	IDs                                             View
 	Table                                           Ptr[Matrix]
-	Visits                                          Ptr[Visit]
+	Assignments                                     Ptr[Assignment]
 	Runs                                            Ptr[Run]
 	Fault                                           Ptr[int32]
 	Tokens, Chosen, Experts, RunCount, RunTokens, _ int32
@@ -274,7 +289,7 @@ type GroupArgs struct {
 // CombineArgs adds each token's weighted outputs to Dst.
 type CombineArgs struct {
 	Dst, Outputs, Weights View
-	Visits                Ptr[Visit]
+	Assignments           Ptr[Assignment]
 	Cols, Chosen          int32
 }
 

@@ -88,6 +88,7 @@ const (
 	Embed
 	Copy
 	Sum
+	Scale
 	Normalize
 	Activate
 	Arrange
@@ -150,6 +151,7 @@ func listKernels() []Entry {
 		Embed:     {"embed", EmbedArgs{}, most, "1"},
 		Copy:      {"copy", CopyArgs{}, most, "1"},
 		Sum:       {"sum", SumArgs{}, most, "1"},
+		Scale:     {"scale", ScaleArgs{}, most, "1"},
 		Normalize: {"normalize", RowArgs{}, most, "1"},
 		Activate:  {"activate", RowArgs{}, most, "1"},
 		Arrange:   {"arrange", RowArgs{}, most, "1"},

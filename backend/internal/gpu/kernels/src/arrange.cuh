@@ -61,10 +61,10 @@ DEVICE void arrangeOwn(const Arrangement& to, const float* x) {
   if (!to.inputs) return;
   Form form = to.form;
   int row = blockX() % to.heads * to.headRows + blockX() / to.heads;
-  if (to.visits) {
-    const Visit visit = to.visits[blockX()];
-    if (visit.input < 0) return;
-    form = to.table[visit.expert].form, row = visit.input;
+  if (to.assignments) {
+    const Assignment assignment = to.assignments[blockX()];
+    if (assignment.input < 0) return;
+    form = to.table[assignment.expert].form, row = assignment.input;
   }
   arrangeRow(to, form, x, row);
 }

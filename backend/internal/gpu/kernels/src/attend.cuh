@@ -4,8 +4,12 @@
 #include "cache.cuh"
 
 // Queries to one head of the cache are counted token by token.
-DEVICE int tokenOf(const AttendArgs& a, int query) { return u32(query) / afresh(a.group); }
+DEVICE int tokenOf(const AttendArgs& a, int query) { return u32(query) / opaque(a.group); }
 DEVICE i64 queryRow(const AttendArgs& a, int head, int query) { return query + (tokenOf(a, query) * (a.cache.heads - 1) + head) * a.group; }
+
+// These describe the window of a token whose context has so many positions, its own included.
+DEVICE int windowStart(const AttendArgs& a, int seen) { return greater(seen - a.window, 0); }
+DEVICE bool inWindow(const AttendArgs& a, int seen, int position) { return u32(seen - 1 - position) < u32(a.window); }
 
 // A Softmax has the largest score so far, and the sum of the weights relative to that.
 struct Softmax {
@@ -30,8 +34,8 @@ DEVICE float finalFactor(const AttendArgs& a, Softmax all) { return a.cache.valu
 // Adding 0 clears the sign of a zero, as folding an unseen split does.
 DEVICE float finished(float sum, float factor) { return fused(sum, factor, 0); }
 
-// A partial result is valueDim sums, and then its Softmax.
-DEVICE float* partialOf(const AttendArgs& a, i64 row, int split) { return a.partials + (row * a.splits + split) * (a.cache.valueDim + 2); }
+// A partial result is valueDim sums, and then its Softmax. A row has a ring of them: a split's slot is its index modulo a.splits.
+DEVICE float* partialOf(const AttendArgs& a, i64 row, int slot) { return a.partials + (row * a.splits + slot) * (a.cache.valueDim + 2); }
 
 DEVICE int splitStart(const AttendArgs& a, int split) { return split == 0 ? 0 : a.splitEnds[split - 1]; }
 
@@ -39,13 +43,12 @@ DEVICE int splitStart(const AttendArgs& a, int split) { return split == 0 ? 0 : 
 DEVICE void fold(const AttendArgs& a) {
   const int col = blockY() * threadCount() + threadIndex(), dim = a.cache.valueDim;
   if (col >= dim) return;
-  const int seen = a.cache.tokens[blockX() / (a.cache.heads * a.group)].seen;
-  int splits = a.splits;
-  while (splitStart(a, splits - 1) >= seen) splits--;
+  const SplitRange own = a.splitRanges[blockX() / (a.cache.heads * a.group)];
+  const int firstSlot = u32(own.first) % a.splits;
   Softmax all;
   float sum = 0;
-  _Pragma("unroll 8") for (int split = 0; split < splits; split++) {
-    const float* partial = partialOf(a, blockX(), split);
+  _Pragma("unroll 8") for (int slot = firstSlot; slot < firstSlot + own.count; slot++) {
+    const float* partial = partialOf(a, blockX(), slot < a.splits ? slot : slot - a.splits);
     sum = Folding(a, all, {partial[dim], partial[dim + 1]}).join(sum, partial[col]);
   }
   rowOf(a.dst, blockX())[col] = finished(sum, finalFactor(a, all));

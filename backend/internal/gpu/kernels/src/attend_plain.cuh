@@ -7,11 +7,11 @@
 DEVICE void attendPlain(const AttendArgs& a) {
   const CacheLayer& c = a.cache;
   const Token t = c.tokens[blockX() / (c.heads * a.group)];
-  const int head = blockX() / a.group % c.heads;
+  const int head = blockX() / a.group % c.heads, start = windowStart(a, t.seen);
   const float* query = rowOf(a.queries, blockX());
   float *dst = rowOf(a.dst, blockX()), *weights = (float*)(sharedMemory() + ReduceBytes);
   Softmax all;
-  for (int first = 0; first < t.seen; first += threadCount()) {
+  for (int first = start; first < t.seen; first += threadCount()) {
     const int count = lesser(threadCount(), t.seen - first);
     float score = -LargestFloat;
     if (threadIndex() < count) {
@@ -25,7 +25,7 @@ DEVICE void attendPlain(const AttendArgs& a) {
     EACH(col, c.valueDim) {
       float sum = 0;
       KEEP_ROLLED for (int i = 0; i < count; i++) sum = fused(weights[i], loadFloat(seenRow(c, t, head, first + i), c.valueCol + col, c.format), sum);
-      dst[col] = folding.join(first == 0 ? 0 : dst[col], sum);
+      dst[col] = folding.join(first == start ? 0 : dst[col], sum);
     }
   }
   EACH(col, c.valueDim) dst[col] = finished(dst[col], finalFactor(a, all));

@@ -11,7 +11,7 @@ DEVICE u32 pairFromE4M3(u32 word) {
   const u32 magnitudes = word >> 1 & 0x3f803f80, topBitOfNaN = (magnitudes + 0x00800080) & 0x40004000;
   return (word & 0x80008000) | magnitudes | topBitOfNaN;
 }
-constexpr float E4M3Shortfall = 256;
+constexpr float E4M3Rescale = 256;
 
 DEVICE Chunk widened(Quad codes) {
   const auto low = [](u32 word) { return pairFromE4M3((word << 8 & 0xff00) | (word << 16 & 0xff000000)); };
@@ -37,18 +37,19 @@ DEVICE void stageColumns(Chunk* staged, int stagedCols, const u8* source, int co
 
 DEVICE Chunk* keyBuffer(const AttendArgs& a, int buffer) { return (Chunk*)sharedMemory() + buffer * TileKeys * a.stagedCols / ChunkCols; }
 
-// The whole block stages what the viewer sees from a position on. Rows that it does not see are zeros.
+// The whole block stages the newest token's context from a position on. Rows after that token or before
+// oldest are zeros, and neither they nor their pages are read.
 // A row ends in a chunk that only spreads the rows over the banks.
 template <int Threads>
-DEVICE void startTile(const AttendArgs& a, const Token& viewer, int firstPosition) {
+DEVICE void startTile(const AttendArgs& a, const Token& newest, int oldest, int firstPosition) {
   constexpr int RowThreads = Threads / TileKeys;
   const CacheLayer& c = a.cache;
-  const int key = threadIndex() / RowThreads, position = firstPosition + key, cols = afresh(a.stagedCols) - ChunkCols;
-  const bool seen = position < viewer.seen;
-  const u8* row = seenRow(c, viewer, blockY(), seen ? position : 0);
+  const int key = threadIndex() / RowThreads, position = firstPosition + key, cols = opaque(a.stagedCols) - ChunkCols;
+  const bool seen = position >= oldest && position < newest.seen;
+  const u8* row = seenRow(c, newest, blockY(), seen ? position : oldest);
   Chunk* staged = keyBuffer(a, firstPosition / TileKeys % KeyBuffers) + key * a.stagedCols / ChunkCols;
-  const bool latent = afresh(c.valueCol) == 0;
-  const Kind format = Kind(afresh(c.format));
+  const bool latent = opaque(c.valueCol) == 0;
+  const Kind format = Kind(opaque(c.format));
   stageColumns<RowThreads>(staged, latent ? cols : a.stagedValueCol, row, seen ? c.keyDim : 0, format);
   if (!latent) {
     stageColumns<RowThreads>(staged + a.stagedValueCol / ChunkCols, cols - a.stagedValueCol, row + c.valueCol * bytesOf(format), seen ? c.valueDim : 0, format);

@@ -30,12 +30,12 @@ struct Attention {
   }
 
   // An FP8 cache is staged too small, which the scores and the sums make up for.
-  DEVICE float shortfall() const { return Type == F16 && a.cache.format == FP8 ? E4M3Shortfall : 1; }
+  DEVICE float rescale() const { return Type == F16 && a.cache.format == FP8 ? E4M3Rescale : 1; }
 
   // Returns this lane's query in its row r, or -1.
   DEVICE int queryIn(int r) const {
     const int i = firstQuery + groupOf(lane()) + r * Width;
-    return i < afresh(block.count) ? block.first + i : -1;
+    return i < opaque(block.count) ? block.first + i : -1;
   }
   // Quarters are two chunks apart, which keeps their loads out of each other's banks.
   DEVICE int keyColumn(int u, int quarter) const {
@@ -48,7 +48,7 @@ struct Attention {
 
   DEVICE void loadQueries() {
     UNROLL for (int r = 0; r < LaneRows; r++) {
-      const int query = queryIn(r), dim = query < 0 ? 0 : afresh(a.cache.keyDim);
+      const int query = queryIn(r), dim = query < 0 ? 0 : opaque(a.cache.keyDim);
       const float* values = rowOf(a.queries, queryRow(a, blockY(), greater(query, 0)));
       const auto at = [&](int col) { return pair(col < dim ? values[col] : 0, col + 1 < dim ? values[col + 1] : 0); };
       seen[r] = query < 0 ? 0 : a.cache.tokens[tokenOf(a, query)].seen;
@@ -60,7 +60,7 @@ struct Attention {
   }
 
   DEVICE void score(float (&scores)[KeyGroups][4], const Chunk* tile) const {
-    const int dim = afresh(a.cache.keyDim);
+    const int dim = opaque(a.cache.keyDim);
     UNROLL for (int u = 0; u < KeyUnits; u++) {
       if (idle || keyColumn(u, 0) >= dim) continue;
       UNROLL for (int g = 0; g < KeyGroups; g++) {
@@ -86,14 +86,14 @@ struct Attention {
     UNROLL for (int r = 0; r < LaneRows; r++) {
       float row[RowScores], largest = split[r].largest;
       UNROLL for (int i = 0; i < RowScores; i++) {
-        row[i] = scores[i / LaneCols][r * LaneCols + i % LaneCols] * shortfall();
-        if (firstPosition + keyOf(i) < seen[r]) largest = greater(largest, row[i]);
+        row[i] = scores[i / LaneCols][r * LaneCols + i % LaneCols] * rescale();
+        if (inWindow(a, seen[r], firstPosition + keyOf(i))) largest = greater(largest, row[i]);
       }
       largest = acrossQuarters(largest, Greatest{});
       const float keep = weightOf(a, split[r].largest, largest);
       split[r] = {largest, split[r].total * keep};
       UNROLL for (int i = 0; i < RowScores; i++) {
-        split[r].total += row[i] = firstPosition + keyOf(i) < seen[r] ? weightOf(a, row[i], largest) : 0;
+        split[r].total += row[i] = inWindow(a, seen[r], firstPosition + keyOf(i)) ? weightOf(a, row[i], largest) : 0;
       }
       UNROLL for (int h = 0; h < 2; h++) weights[h][r] = {pair(row[4 * h], row[4 * h + 1]), pair(row[4 * h + 2], row[4 * h + 3])};
       UNROLL for (int i = 0; i < ValueUnits * ChunkCols * LaneCols; i++) sums[i / LaneCols / ChunkCols][i / LaneCols % ChunkCols][r * LaneCols + i % LaneCols] *= keep;
@@ -102,7 +102,7 @@ struct Attention {
 
   // A lane loads a chunk of each of its four keys, and so has a column for eight products.
   DEVICE void addValues(const Quad (&weights)[2][LaneRows], const Chunk* tile) {
-    const int dim = afresh(a.cache.valueDim);
+    const int dim = opaque(a.cache.valueDim);
     UNROLL for (int u = 0; u < ValueUnits; u++) {
       if (valueColumn(u) >= dim) continue;
       const int col = valueColumn(u) + groupOf(lane()) * ChunkCols, stagedCol = a.stagedValueCol + (col < dim ? col : 0);
@@ -118,17 +118,17 @@ struct Attention {
   }
 
   // Hands in a split's sums, and clears them. Returns whether any result is NaN.
-  DEVICE bool endSplit(int index, bool last) {
-    const int dim = afresh(a.cache.valueDim);
-    bool spoiled = false;
+  DEVICE bool endSplit(bool first, bool last) {
+    const int dim = opaque(a.cache.valueDim);
+    bool hasNaN = false;
     UNROLL for (int r = 0; r < LaneRows; r++) {
       split[r].total = acrossQuarters(split[r].total, Add{});
       const Folding folding(a, all[r], split[r]);
       const int query = queryIn(r);
       const i64 row = queryRow(a, blockY(), greater(query, 0));
-      const bool folds = afresh(a.splits) == 0, continues = folds && index > 0, finishes = folds && last;
+      const bool folds = opaque(a.splits) == 0, continues = folds && !first, finishes = folds && last;
       const float factor = finalFactor(a, all[r]);
-      float* dst = folds ? rowOf(a.dst, row) : partialOf(a, row, index);
+      float* dst = folds ? rowOf(a.dst, row) : partialOf(a, row, blockZ());
       if (query >= 0 && !folds && member == 0 && quarterOf(lane()) == 0) dst[dim] = split[r].largest, dst[dim + 1] = split[r].total;
       UNROLL for (int i = 0; i < ValueUnits * LaneCols; i++) {
         const int u = i / LaneCols, c = i % LaneCols, col = valueColumn(u) + productCol(c) * ChunkCols, cols = query < 0 ? 0 : dim - col;
@@ -137,33 +137,41 @@ struct Attention {
           UNROLL for (int j = 0; j < ChunkCols; j++) before[j] = dst[col + lesser(j, cols - 1)];
         }
         UNROLL for (int j = 0; j < ChunkCols; j++) {
-          float sum = sums[u][j][r * LaneCols + c] * shortfall();
+          float sum = sums[u][j][r * LaneCols + c] * rescale();
           sums[u][j][r * LaneCols + c] = 0;
           if (j >= cols) continue;
-          spoiled |= isNaN(sum);
+          hasNaN |= isNaN(sum);
           if (folds) sum = folding.join(before[j], sum);
           dst[col + j] = finishes ? finished(sum, factor) : sum;
         }
       }
       split[r] = {};
     }
-    return spoiled;
+    return hasNaN;
   }
 
-  // Returns whether any of this lane's results is NaN.
+  // Returns the split to begin with. With partials, that is the one whose slot is the grid's z.
+  DEVICE int firstSplit() const {
+    const u32 first = a.splitRanges[tokenOf(a, block.first)].first, slots = opaque(a.splits);
+    return slots == 0 ? first : first + (blockZ() + slots - first % slots) % slots;
+  }
+
+  // Returns whether any of this lane's results is NaN. Tiles lie at fixed positions, wherever a window starts.
   DEVICE bool run() {
-    const Token viewer = a.cache.tokens[tokenOf(a, block.first + block.count - 1)];
-    int index = blockZ();
-    const int start = splitStart(a, index), end = afresh(a.splits) > 0 ? lesser(a.splitEnds[index], viewer.seen) : viewer.seen;
+    const Token newest = a.cache.tokens[tokenOf(a, block.first + block.count - 1)];
+    const int oldest = windowStart(a, a.cache.tokens[tokenOf(a, block.first)].seen);
+    int index = firstSplit();
+    const int start = greater(splitStart(a, index), oldest / TileKeys * TileKeys);
+    const int end = opaque(a.splits) > 0 ? lesser(a.splitEnds[index], newest.seen) : newest.seen;
     if (start >= end) return false;
-    startTile<Threads>(a, viewer, start);
+    startTile<Threads>(a, newest, oldest, start);
     loadQueries();
-    bool spoiled = false;
+    bool hasNaN = false;
     KEEP_ROLLED for (int position = start; position < end; position += TileKeys) {
       const int next = position + TileKeys;
       awaitCopies<0>();
       barrier();
-      if (KeyBuffers > 1 && next < end) startTile<Threads>(a, viewer, next);
+      if (KeyBuffers > 1 && next < end) startTile<Threads>(a, newest, oldest, next);
       const Chunk* tile = keyBuffer(a, position / TileKeys % KeyBuffers);
       float scores[KeyGroups][4] = {};
       score(scores, tile);
@@ -171,32 +179,32 @@ struct Attention {
         Quad weights[2][LaneRows];
         weigh(weights, scores, position);
         addValues(weights, tile);
-        if (next >= end || next == a.splitEnds[index]) spoiled |= endSplit(index++, next >= end);
+        if (next >= end || next == a.splitEnds[index]) hasNaN |= endSplit(splitStart(a, index++) <= oldest, next >= end);
       }
       if (KeyBuffers == 1 && next < end) {
         barrier();
-        startTile<Threads>(a, viewer, next);
+        startTile<Threads>(a, newest, oldest, next);
       }
     }
-    return spoiled;
+    return hasNaN;
   }
 };
 
-// The grid has a block for each QueryBlock, head of the cache and, with partials, split. Shared
+// The grid has a block for each QueryBlock, head of the cache and, with partials, slot. Shared
 // memory has the key buffers and, for teams of several warps, each warp's scores.
 //
-// A weight of 0 does not stop NaN in a later token's value, so after any NaN each token is done again alone.
+// A weight of 0 does not stop NaN in a value that only other tokens see, so after any NaN each token is done again alone.
 template <class Pass>
 DEVICE void attendTiled(const AttendArgs& a) {
   const QueryBlock whole = a.blocks[blockX()];
   const int end = whole.first + whole.count;
   const auto tokenFrom = [&](int first) { return QueryBlock{first, lesser((tokenOf(a, first) + 1) * a.group, end) - first}; };
   KEEP_ROLLED for (QueryBlock block = whole; block.count > 0;) {
-    const u32 spoiled = Pass(a, block).run();
+    const u32 hasNaN = Pass(a, block).run();
     if (tokenFrom(whole.first).count == whole.count) return;
     barrier();
     const bool together = block.count == whole.count;
-    if (together && !acrossBlock(spoiled, Greatest{})) return;
+    if (together && !acrossBlock(hasNaN, Greatest{})) return;
     block = tokenFrom(together ? whole.first : block.first + block.count);
   }
 }

@@ -75,9 +75,9 @@ DEVICE u32 decodePair(const u32* words, int pair, int part, u32 zero) {
                         asFloat(maskedOr(word >> (shift + 16), 0xff, asBits(LastBitIsOne))) - (LastBitIsOne + MiddleByte));
     }
     if (K == FP8) { // NaN may spread through the word, since that lies in one row
-      const bool spoiled = ((word & 0x7f7f7f7f) + 0x01010101) & 0x80808080;
+      const bool hasNaN = ((word & 0x7f7f7f7f) + 0x01010101) & 0x80808080;
       const u32 high = word << (8 - shift);
-      return fusedBF16((high >> 4 & 0x07f007f0) | (high & BF16Signs), spoiled ? BF16NaN : BF16Power120, BF16Zero);
+      return fusedBF16((high >> 4 & 0x07f007f0) | (high & BF16Signs), hasNaN ? BF16NaN : BF16Power120, BF16Zero);
     }
     if (K == MXFP4 || K == NVFP4) { // the product has two copies of a code: one gives the sign, one the rest
       const u32 codes = word >> (shift & 8) & 0x000f000f << (shift & 4);

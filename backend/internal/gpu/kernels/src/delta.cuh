@@ -5,12 +5,12 @@
 #pragma once
 #include "numbers.cuh"
 
-// One head's part of a token's workings or of a record, which begin alike. Padding is zero.
+// One head's part of a token's scratch or of a record, which begin alike. Padding is zero.
 struct TokenPart {
   float *key, *decay;
-  // In the workings, this is the value until the scan has come by.
+  // In the scratch, this is the value until the scan has come by.
   float* correction;
-  // The workings go on with the query and a Blend, and a record with its row for the window.
+  // The scratch goes on with the query and a Blend, and a record with its row for the window.
   float* rest;
 };
 
@@ -26,7 +26,7 @@ DEVICE TokenPart tokenPart(const StateShape& s, float* start) {
 // In all of these kernels, the grid's y is the head.
 DEVICE i64 headPart(const StateShape& s) { return s.firstPart + blockY(); }
 DEVICE int channelsOf(const StateShape& s) { return 2 * s.keyDim + s.valueDim; }
-DEVICE float* workingsOf(const DeltaArgs& a, i64 token) { return a.workings + (token * a.shape.heads + blockY()) * a.shape.workingValues; }
+DEVICE float* scratchOf(const DeltaArgs& a, i64 token) { return a.scratch + (token * a.shape.heads + blockY()) * a.shape.scratchValues; }
 DEVICE float* stagedRow(const DeltaArgs& a, i64 row) { return a.staged + (row * a.shape.heads + blockY()) * channelsOf(a.shape); }
 DEVICE float* storedRow(const DeltaArgs& a, const StateRow& row) { return row.values + headPart(a.shape) * row.stride; }
 
@@ -89,7 +89,7 @@ DEVICE void prepareToken(const DeltaArgs& a) {
   const Products sums = acrossBlock(Products{query * query, key * key, query * key}, AddProducts{});
   const float queryScale = inverseRoot(sums.queries + UnitEpsilon) / squareRoot(s.keyDim), keyScale = inverseRoot(sums.keys + UnitEpsilon);
 
-  const TokenPart own = tokenPart(s, workingsOf(a, blockX()));
+  const TokenPart own = tokenPart(s, scratchOf(a, blockX()));
   if (i < s.paddedKeys) {
     own.key[i] = key * keyScale, own.rest[i] = query * queryScale;
     own.decay[i] = i < s.keyDim ? exponential(-exponential(rate) * softplus(step)) : 0;
@@ -128,7 +128,7 @@ DEVICE void finishDelta(const DeltaArgs& a) {
   const auto store = [&](int i, float value) { target[i] = value; };
   if (row >= 0) return eachLoaded(channels, [&](int i) { return stagedRow(a, row)[i]; }, store);
   const int kept = tokenPart(a.shape, target).rest - target;
-  eachLoaded(kept + channels, [&](int i) { return i < kept ? workingsOf(a, blockX())[i] : tokenChannel(a, blockX(), i - kept); }, store);
+  eachLoaded(kept + channels, [&](int i) { return i < kept ? scratchOf(a, blockX())[i] : tokenChannel(a, blockX(), i - kept); }, store);
 }
 
 // The grid's x has runs of a head's values.

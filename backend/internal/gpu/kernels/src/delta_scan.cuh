@@ -58,7 +58,7 @@ struct Stager {
       UNROLL for (int n = 0; n < StagedMoves; n++) {
         const ScriptMove& m = moves[n];
         const bool inPart = !isMove && exists && first + n < end && (m.token >= 0 || (m.action == ReplayAction && recorded));
-        const float* part = m.token >= 0 ? workingsOf(a, m.token) : m.slot + headPart(a.shape) * a.shape.recordValues;
+        const float* part = m.token >= 0 ? scratchOf(a, m.token) : m.slot + headPart(a.shape) * a.shape.recordValues;
         sources[n] = inPart ? (const Chunk*)(part + offset) : (const Chunk*)listed(n), wanted[n] = inPart || isMove;
       }
       if constexpr (Lanes == 32) {
@@ -88,7 +88,7 @@ struct Strip {
   // Calls use(own, stored) for each chunk that a state has.
   template <class Use>
   DEVICE void eachStored(const StateShape& s, float* slot, Use use) {
-    const int keys = afresh(s.paddedKeys);
+    const int keys = opaque(s.paddedKeys);
     float* matrix = inGlobal(slot) + headPart(s) * s.stateValues;
     UNROLL for (int c = 0; c < ThreadCols; c++) {
       UNROLL for (int n = 0; n < ThreadChunks; n++) {
@@ -128,7 +128,7 @@ struct Strip {
   }
 
   DEVICE static bool writes(const DeltaArgs& a, int c) { return keyLane() == 0 && col(c) < a.shape.valueDim; }
-  DEVICE static float& correction(const DeltaArgs& a, int token, int c) { return tokenPart(a.shape, workingsOf(a, token)).correction[col(c)]; }
+  DEVICE static float& correction(const DeltaArgs& a, int token, int c) { return tokenPart(a.shape, scratchOf(a, token)).correction[col(c)]; }
 
   // Both products are taken before the update, so that their exchanges overlap.
   DEVICE void advance(const DeltaArgs& a, const StagedMove& m) {

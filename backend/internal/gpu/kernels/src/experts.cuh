@@ -3,15 +3,15 @@
 #include "numbers.cuh"
 
 // A bad id counts as 0, so that later kernels stay within their memory.
-DEVICE int expertOf(const GroupArgs& a, int visit) {
-  const float* id = rowOf(a.ids, visit / a.chosen) + visit % a.chosen;
-  if (*id >= 0 && *id < a.experts && *id == int(*id) && (visit % a.chosen == 0 || id[-1] < *id)) return int(*id);
+DEVICE int expertOf(const GroupArgs& a, int assignment) {
+  const float* id = rowOf(a.ids, assignment / a.chosen) + assignment % a.chosen;
+  if (*id >= 0 && *id < a.experts && *id == int(*id) && (assignment % a.chosen == 0 || id[-1] < *id)) return int(*id);
   *a.fault = 1;
   return 0;
 }
 
 // One block does it all. Shared memory has three words for each expert, and three more.
-// Where a visit lands varies from run to run, but no result depends on that.
+// Where an assignment lands varies from run to run, but no result depends on that.
 DEVICE void group(const GroupArgs& a) {
   int *counts = (int*)sharedMemory(), *firstInputs = counts + a.experts, *firstOutputs = firstInputs + a.experts;
   int *inputs = firstOutputs + a.experts, *outputs = inputs + 1, *runs = inputs + 2;
@@ -19,7 +19,7 @@ DEVICE void group(const GroupArgs& a) {
   barrier();
   EACH(i, a.tokens * a.chosen) {
     const int expert = expertOf(a, i), turn = addAtomically(counts + expert, 1);
-    a.visits[i] = {expert, turn, turn};
+    a.assignments[i] = {expert, turn, turn};
   }
   barrier();
   EACH(expert, a.experts) {
@@ -36,9 +36,9 @@ DEVICE void group(const GroupArgs& a) {
   }
   barrier();
   EACH(i, a.tokens * a.chosen) {
-    const Visit visit = a.visits[i];
-    const int input = firstInputs[visit.expert];
-    a.visits[i] = {visit.expert, input < 0 ? -1 : input + visit.input, input < 0 ? -1 : firstOutputs[visit.expert] + visit.output};
+    const Assignment assignment = a.assignments[i];
+    const int input = firstInputs[assignment.expert];
+    a.assignments[i] = {assignment.expert, input < 0 ? -1 : input + assignment.input, input < 0 ? -1 : firstOutputs[assignment.expert] + assignment.output};
   }
   EACH(i, a.runCount - *runs) a.runs[*runs + i] = {};
 }
@@ -49,7 +49,7 @@ DEVICE void combine(const CombineArgs& a) {
   if (col >= a.cols) return;
   float sum = 0;
   _Pragma("unroll 8") for (int i = 0; i < a.chosen; i++) {
-    const int output = a.visits[token * a.chosen + i].output;
+    const int output = a.assignments[token * a.chosen + i].output;
     if (output >= 0) sum += rowOf(a.weights, token)[i] * rowOf(a.outputs, output)[col];
   }
   rowOf(a.dst, token)[col] += sum;

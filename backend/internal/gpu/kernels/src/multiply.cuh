@@ -14,7 +14,7 @@ struct Job {
 
 // The grid's x is a run of up to runTokens, and its z the product or head. tokens may be 0.
 DEVICE Job findJob(const MultiplyArgs& a, int runTokens) {
-  const Product p = a.products[afresh(a.heads > 1 ? 0 : blockZ())];
+  const Product p = a.products[opaque(a.heads > 1 ? 0 : blockZ())];
   const int first = blockX() * runTokens;
   Job job = {p.matrix, p.inputs, p.inputSteps, first, lesser(runTokens, a.tokens - first), p.dst, p.bias, p.accumulate != 0};
   int firstOutput = first;

@@ -10,18 +10,18 @@ DEVICE void multiplyPlain(const MultiplyArgs& a) {
   for (int row = blockY() * TiledRows + warp(); row < end; row += MultiplyWarps) {
     float sums[Width] = {};
     for (int col = lane(); col < job.matrix.form.steps * StepCols; col += Lanes) {
-      const float weight = valueOfKind(Kind(afresh(a.kind)), job.matrix, row, col);
+      const float weight = valueOfKind(Kind(opaque(a.kind)), job.matrix, row, col);
       UNROLL for (int token = 0; token < Width; token++) {
-        if (token >= afresh(job.tokens)) break;
+        if (token >= opaque(job.tokens)) break;
         const u8* quad = (const u8*)inputAt(inputs, 0, token, col - col % 4);
         sums[token] = fused(weight, loadFloat(quad, col % 4, BF16), sums[token]);
       }
     }
     float own = 0;
     UNROLL for (int token = 0; token < Width; token++) {
-      if (token >= afresh(job.tokens)) break;
+      if (token >= opaque(job.tokens)) break;
       const float sum = acrossWarp(sums[token], Add{});
-      if (afresh(token) == lane()) own = sum;
+      if (opaque(token) == lane()) own = sum;
     }
     deliver<1>(job, [&](int) { return Outcome{row, lane(), own}; });
   }

@@ -59,7 +59,7 @@ DEVICE T* inGlobal(T* pointer) { return (T*)(__attribute__((address_space(1))) T
 
 DEVICE int warpWide(int value) { return __builtin_amdgcn_readfirstlane(value); }
 
-DEVICE int afresh(int value) {
+DEVICE int opaque(int value) {
   value = warpWide(value);
   asm volatile("" : "+s"(value));
   return value;

@@ -87,7 +87,7 @@ DEVICE T* inGlobal(T* pointer) {
 
 // Returns a value that the whole block shares, but keeps the compiler from working out all that
 // depends on it ahead of a loop, and running out of registers.
-DEVICE int afresh(int value) {
+DEVICE int opaque(int value) {
   asm volatile("" : "+r"(value));
   return value;
 }

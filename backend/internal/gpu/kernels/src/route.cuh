@@ -42,13 +42,13 @@ DEVICE void scoreExperts(const RouteArgs& a, float* scores) {
 DEVICE void route(const RouteArgs& a) {
   float *scores = (float*)(sharedMemory() + ReduceBytes), *ranks = scores + a.experts, *spare = ranks + a.experts;
   scoreExperts(a, scores);
-  u32 spoiled = 0;
+  u32 hasNaN = 0;
   EACH(i, a.experts) {
     ranks[i] = scores[i] + (a.bias ? a.bias[i] : 0);
-    spoiled |= !(ranks[i] <= LargestFloat);
+    hasNaN |= !(ranks[i] <= LargestFloat);
   }
-  spoiled = acrossBlock(spoiled, Greatest{});
-  if (spoiled) {
+  hasNaN = acrossBlock(hasNaN, Greatest{});
+  if (hasNaN) {
     EACH(i, a.experts) ranks[i] = 0;
     barrier();
   }
@@ -63,7 +63,7 @@ DEVICE void route(const RouteArgs& a) {
     int lower = 0;
     float sum = 0;
     KEEP_ROLLED for (int j = 0; j < a.chosen; j++) lower += best[j] < best[i], sum += scores[best[j]];
-    const float scale = spoiled ? notANumber() : a.normalize ? a.scale / (sum + 1e-20f) : a.scale;
+    const float scale = hasNaN ? notANumber() : a.normalize ? a.scale / (sum + 1e-20f) : a.scale;
     rowOf(a.ids, blockX())[lower] = best[i];
     rowOf(a.weights, blockX())[lower] = scores[best[i]] * scale;
   }

@@ -19,6 +19,15 @@ DEVICE void sum(const SumArgs& a) {
   *dst = a.accumulate ? *dst + total : total;
 }
 
+// The grid is that of copy.
+DEVICE void scale(const ScaleArgs& a) {
+  const int col = blockY() * threadCount() + threadIndex();
+  if (col >= a.cols) return;
+  const float product = a.factor * rowOf(a.src, blockX())[col];
+  float* dst = rowOf(a.dst, blockX()) + col;
+  *dst = a.accumulate ? *dst + product : product;
+}
+
 DEVICE void arrange(const RowArgs& a) { arrangeOwn(a.arrangement, rowOf(a.x, blockX() / a.arrangement.chosen)); }
 
 DEVICE void normalize(const RowArgs& a) {
@@ -35,7 +44,7 @@ DEVICE void normalize(const RowArgs& a) {
 
 // It is SwiGLU.
 DEVICE void activate(const RowArgs& a) {
-  const int row = a.arrangement.visits ? a.arrangement.visits[blockX()].output : blockX();
+  const int row = a.arrangement.assignments ? a.arrangement.assignments[blockX()].output : blockX();
   if (row < 0) return;
   const float *gate = rowOf(a.x, row), *up = rowOf(a.up, row);
   float* dst = rowOf(a.dst, row);

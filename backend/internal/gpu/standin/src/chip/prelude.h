@@ -106,7 +106,7 @@ DEVICE void awaitCopies() {
 
 template <class T>
 DEVICE T* inGlobal(T* pointer) { return pointer; }
-DEVICE int afresh(int value) { return value; }
+DEVICE int opaque(int value) { return value; }
 DEVICE int warpWide(int value) { return value; }
 DEVICE u32 maskedOr(u32 word, u32 mask, u32 bits) { return (word & mask) | bits; }
 

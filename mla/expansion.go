@@ -23,7 +23,7 @@ func (c Config) ExpandFrom() int {
 	const margin, floor = 4, 128
 	expanded := c.PlainDim + c.ValueDim
 	saved := 2*c.LatentRank - expanded
-	if saved <= 0 {
+	if saved <= 0 || c.Window > 0 {
 		return 0
 	}
 	return max(margin*c.LatentRank*expanded/saved, floor)

@@ -16,6 +16,7 @@ import (
 	"math"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/op"
 	"github.com/eaglet/eaglet/internal/shape"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/rope"
@@ -34,6 +35,9 @@ type Config struct {
 	Rope    rope.Config
 	// Unrotated (mla_use_nope) leaves the RotaryDim values as they are, so there is no rotary table.
 	Unrotated bool
+	// Window (sliding_window), if set, is how many of the latest tokens a token sees, itself included. It
+	// needs a backend with [op.WindowAttend], and rules out the expanded form.
+	Window int
 }
 
 // CacheLayout returns the layout of a cache for so many layers and pages.
@@ -74,7 +78,7 @@ type Attention struct {
 // New returns a block, or an error that names a weight of the wrong shape. rotary is the
 // backend's NewRotary of [Config.RotaryTable], or nil for an Unrotated config.
 func New(b backend.Backend, c Config, w Weights, rotary backend.Rotary) (*Attention, error) {
-	if min(c.Heads, c.LatentRank, c.PlainDim, c.RotaryDim, c.ValueDim) <= 0 {
+	if min(c.Heads, c.LatentRank, c.PlainDim, c.RotaryDim, c.ValueDim) <= 0 || c.Window < 0 {
 		return nil, fmt.Errorf("mla: every size must be positive in %+v", c)
 	}
 	if b == nil || w.LatentDown == nil || w.Output == nil {
@@ -82,6 +86,11 @@ func New(b backend.Backend, c Config, w Weights, rotary backend.Rotary) (*Attent
 	}
 	if rotary == nil && !c.Unrotated {
 		return nil, errors.New("mla: a rotary table is required unless the config is Unrotated")
+	}
+	if c.Window != 0 {
+		if err := op.Check(b, op.WindowAttend{}); err != nil {
+			return nil, fmt.Errorf("mla: %w", err)
+		}
 	}
 	c.Epsilon = cmp.Or(c.Epsilon, 1e-6)
 	a := &Attention{backend: b, config: c, weights: w, rotary: rotary}
@@ -136,7 +145,7 @@ func (a *Attention) ForwardExpanded(residual, x backend.Tensor, at backend.Cache
 	}
 	b.Store(at, keys, backend.Tensor{})
 
-	if e == nil {
+	if e == nil || c.Window > 0 {
 		a.attendAbsorbed(values, queries, at)
 	} else {
 		a.attendInParts(values, queries, at, e)
@@ -151,7 +160,11 @@ func (a *Attention) attendAbsorbed(values, queries backend.Tensor, at backend.Ca
 	defer b.Free(absorbed, mixed)
 	b.MatMulHeads(absorbed.Columns(0, c.LatentRank), queries.Columns(0, c.PlainDim), up, backend.Heads{Count: c.Heads, To: c.PlainDim, Transposed: true})
 	b.Copy(absorbed.Columns(c.LatentRank, absorbed.Cols), queries.Columns(c.PlainDim, queries.Cols))
-	b.Attend(at, mixed, absorbed, a.scale)
+	if c.Window > 0 {
+		op.Run(b, op.WindowAttend{At: at, Dst: mixed, Queries: absorbed, Scale: a.scale, Window: c.Window})
+	} else {
+		b.Attend(at, mixed, absorbed, a.scale)
+	}
 	b.MatMulHeads(values, mixed, up, backend.Heads{Count: c.Heads, From: c.PlainDim, To: c.PlainDim + c.ValueDim})
 }
 

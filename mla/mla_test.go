@@ -1,6 +1,7 @@
 package mla_test
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 	"testing"
@@ -45,8 +46,9 @@ func load(t *testing.T, b backend.Backend, name string) (mla.Config, mla.Weights
 	return config, w, rotary
 }
 
-func attend(t *testing.T, b backend.Backend, name string, input [][]float32, chunk int) (output []float32) {
+func attend(t *testing.T, b backend.Backend, name string, input [][]float32, chunk int, window ...int) (output []float32) {
 	config, weights, rotary := load(t, b, name)
+	config.Window = cmp.Or(window...)
 	attention, err := mla.New(b, config, weights, rotary)
 	require.NoError(t, err)
 	cache, err := b.NewCache(config.CacheLayout(1, 1, quant.F32))
@@ -76,6 +78,18 @@ func TestMatchesTransformersInAnyChunks(t *testing.T) {
 				require.Equal(t, whole, attend(t, b, name, want.Input, 7))
 			})
 		}
+	}
+}
+
+// Rotary attention knows only distances, so a token with a window gives what it would at the end of that window alone.
+func TestAWindowHidesOlderTokens(t *testing.T) {
+	const window = 5
+	b, input := fixture.CPU(t, cpu.Options{}), fixture.JSON[struct{ Input [][]float32 }](t, fixture.Path("mla-lora", "expected.json")).Input
+	width, windowed := len(input[0]), attend(t, b, "mla-lora", input, 3, window)
+	require.Greater(t, len(input), 2*window)
+	for end := 1; end <= len(input); end++ {
+		alone := attend(t, b, "mla-lora", input[max(end-window, 0):end], window)
+		require.InDeltaSlice(t, alone[len(alone)-width:], windowed[(end-1)*width:end*width], 2e-5, "token %d", end)
 	}
 }
 

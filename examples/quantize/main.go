@@ -85,11 +85,12 @@ func (j *job) run(ctx context.Context) (summary string, err error) {
 	if err != nil {
 		return "", err
 	}
-	source, err := safetensors.Open(dir)
+	files, err := safetensors.Open(dir)
 	if err != nil {
 		return "", err
 	}
-	defer func() { err = errors.Join(err, source.Close()) }()
+	defer func() { err = errors.Join(err, files.Close()) }()
+	source := newSource(files)
 	p, err := newPlan(source, j.format, j.ignore)
 	if err != nil {
 		return "", err

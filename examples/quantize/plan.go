@@ -9,11 +9,10 @@ import (
 	"strings"
 
 	"github.com/eaglet/eaglet/quant"
-	"github.com/eaglet/eaglet/safetensors"
 )
 
 // projection matches the linear modules of decoder layers, which a router, mlp.gate, is not among.
-var projection = regexp.MustCompile(`^(language_model\.)?model\.(layers|blocks)\.\d+\.(self_attn|mlp)\.[\w.]+_proj(_with_mqa)?$`)
+var projection = regexp.MustCompile(`^(language_model\.)?model\.(layers|blocks)\.\d+\.(self_attn|mlp|block_sparse_moe\.experts)\.[\w.]+_proj(_with_mqa)?$`)
 
 // fusedName gives one name to the modules that other engines join into one matrix.
 var fusedName = strings.NewReplacer(
@@ -30,7 +29,7 @@ type plan struct {
 }
 
 // newPlan reads no tensor's data.
-func newPlan(source *safetensors.Checkpoint, format quant.Format, ignore []*regexp.Regexp) (plan, error) {
+func newPlan(source source, format quant.Format, ignore []*regexp.Regexp) (plan, error) {
 	p := plan{fusedWith: map[string][]string{}}
 	groups := map[string][]string{}
 	unmatched := slices.Clone(ignore)

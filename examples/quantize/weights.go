@@ -17,7 +17,7 @@ import (
 	"github.com/eaglet/eaglet/safetensors"
 )
 
-func (j *job) writeWeights(ctx context.Context, dir string, source *safetensors.Checkpoint, p plan) (err error) {
+func (j *job) writeWeights(ctx context.Context, dir string, source source, p plan) (err error) {
 	writer, err := safetensors.NewFolderWriter(dir, safetensors.FolderOptions{
 		MaxShardBytes: int64(j.shardMB * 1e6), Metadata: map[string]string{"format": "pt"},
 	})
@@ -53,7 +53,7 @@ func (j *job) writeWeights(ctx context.Context, dir string, source *safetensors.
 }
 
 type converter struct {
-	source   *safetensors.Checkpoint
+	source   source
 	plan     plan
 	format   quant.Format
 	measured map[string]float32

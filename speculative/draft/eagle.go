@@ -1,7 +1,6 @@
 package draft
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,7 +10,8 @@ import (
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/internal/checkpoint"
-	"github.com/eaglet/eaglet/speculative/internal/layers"
+	"github.com/eaglet/eaglet/speculative/internal/models"
+	"github.com/eaglet/eaglet/speculative/internal/nn"
 )
 
 // EagleOptions configures an [Eagle].
@@ -44,15 +44,13 @@ type Tables interface {
 // Eagle is an EAGLE-3 or 3.1 head, of the Llama or the MLA kind: a layer or two
 // that guess the next tokens from the target's hidden states.
 type Eagle struct {
-	info       speculative.DraftInfo
-	tapsReason string
-	config     *eagleConfig
-	weights    *checkpoint.Weights
-	stack      *layers.Stack
-	net        eagleNet
-	odds       odds
-	logits     []float32 // one row
-	closed     bool
+	info    speculative.DraftInfo
+	config  *models.Eagle3
+	weights *nn.Model
+	net     *models.Eagle3Network
+	odds    odds
+	logits  []float32 // one row
+	closed  bool
 }
 
 var _ speculative.Draft = (*Eagle)(nil)
@@ -63,28 +61,28 @@ func OpenEagle(ctx context.Context, dir string, target speculative.Target, opts 
 	if target == nil {
 		return nil, fmt.Errorf("%w: no target", speculative.ErrInvalid)
 	}
-	targetInfo := target.Info()
-	c, err := readEagleConfig(dir, targetInfo.MaxContext)
+	c, err := models.ReadHead(dir, models.HeadOptions{Target: target.Info(), Taps: opts.Taps, RopeTheta: opts.RopeTheta})
 	if err != nil {
 		return nil, err
 	}
-	c.layers.Rope.Theta = cmp.Or(opts.RopeTheta, c.layers.Rope.Theta)
-	e := &Eagle{config: c, info: speculative.DraftInfo{
-		Vocabulary: int(c.layers.Vocabulary), MaxContext: int(c.layers.MaxPositions), HiddenSize: int(c.TargetHiddenSize),
-	}}
+	e := &Eagle{config: c, info: c.Info}
 	_, picks := opts.Backend.(backend.Picker)
-	e.info.Weighs = !picks // whose logits are best left where they are
-	e.info.Taps, e.tapsReason = c.taps(targetInfo.Layers)
-	if len(opts.Taps) > 0 {
-		e.info.Taps, e.tapsReason = slices.Clone(opts.Taps), "as asked"
-	}
+	e.info.Weighs = !picks                                                                   // whose logits are best left where they are
 	if _, err := speculative.NewDecoder(target, speculative.Options{Draft: e}); err != nil { // before any weight is loaded
 		return nil, err
 	}
-	if e.weights, err = checkpoint.Open(ctx, dir, checkpoint.Options{Backend: opts.Backend, Quantize: opts.Quantize, Draft: true, Progress: opts.Progress}); err != nil {
+	e.weights, err = nn.Open(ctx, dir, checkpoint.Options{
+		Backend: opts.Backend, Layers: c.Shape().Layers, Quantize: opts.Quantize, Draft: true, Progress: opts.Progress,
+	}, opts.CacheType)
+	if err != nil {
 		return nil, err
 	}
-	if err := e.load(target, opts.CacheType); err != nil {
+	var embedding, output quant.Matrix
+	if lender, ok := target.(Tables); ok {
+		embedding, output = lender.Tables()
+	}
+	e.net = c.Load(e.weights.Root(), embedding, output)
+	if err := e.weights.Finish(e.net.Skips); err != nil {
 		return nil, errors.Join(err, e.weights.Close())
 	}
 	e.logits = make([]float32, c.DraftVocabulary)
@@ -99,24 +97,19 @@ func (e *Eagle) Info() speculative.DraftInfo {
 }
 
 // String says what kind of head this is, which hidden states it taps, and why.
-func (e *Eagle) String() string {
-	version, kind := "3", "Llama"
-	if e.config.FCNorm || e.config.NormOutput {
-		version = "3.1"
-	}
-	if e.config.layers.Latent {
-		kind = "MLA"
-	}
-	return fmt.Sprintf("EAGLE-%s %s head; taps the inputs of layers %v (%s)", version, kind, e.info.Taps, e.tapsReason)
-}
+func (e *Eagle) String() string { return e.config.String() }
 
 // CacheTokenBytes returns the cache that one token takes. Add it to the target's to find
 // how many tokens fit your memory, for [Eagle.LimitCache].
-func (e *Eagle) CacheTokenBytes() int { return e.stack.TokenBytes }
+func (e *Eagle) CacheTokenBytes() int { return e.weights.Cache.TokenBytes() }
+
+// CacheWindow returns the most tokens that a sequence holds in the cache between proposals, if
+// every layer has a sliding window. Otherwise it returns 0.
+func (e *Eagle) CacheWindow() int { return e.weights.Cache.Window() }
 
 // LimitCache is as for a target's cache; see [github.com/eaglet/eaglet/speculative/target.Model.LimitCache].
 func (e *Eagle) LimitCache(tokens, idleTokens int) error {
-	return e.stack.Pages.Limit(tokens, idleTokens)
+	return e.weights.Cache.Limit(tokens, idleTokens, 0)
 }
 
 // FindNotFinite reads all the weights, and returns the name of a tensor that holds

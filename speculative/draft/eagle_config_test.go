@@ -1,7 +1,6 @@
 package draft
 
 import (
-	"errors"
 	"math"
 	"slices"
 	"testing"
@@ -9,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/eaglet/eaglet/internal/testkit/fixture"
+	"github.com/eaglet/eaglet/speculative/spectest"
 )
 
 // requireEditedHead checks that an edited config still gives the trainer's recorded logits.
@@ -59,7 +59,7 @@ func TestOtherNamesForTheTaps(t *testing.T) {
 	requireEditedHead(t, "eagle31-mla", map[string]any{usual: nil, "eagle_config.layer_ids": []int{2, 4, 6}})
 }
 
-func TestAHeadsWindowIsRefusedOnlyIfItApplies(t *testing.T) {
+func TestWhetherAHeadHasAWindow(t *testing.T) {
 	const (
 		kinds = "transformer_layer_config.layer_types"
 		size  = "transformer_layer_config.sliding_window"
@@ -82,6 +82,8 @@ func TestAHeadsWindowIsRefusedOnlyIfItApplies(t *testing.T) {
 		{"eagle31-speculators", edit{"layer_types": sliding, "sliding_window": 8}, true},
 		{"eagle31-speculators", edit{class: "qwen3", kinds: sliding, size: 8, on: false}, false},
 		{"eagle31-speculators", edit{class: "qwen3", size: 8, on: true, "transformer_layer_config.max_window_layers": 0}, true},
+		{"eagle31-mla", edit{"sliding_window": 8, "layer_types": sliding}, true},
+		{"eagle31-mla", edit{"sliding_window": 8}, false},
 		{"eagle3-llama", edit{"sliding_window": 8, "use_sliding_window": false}, false},
 		{"eagle3-llama", edit{"sliding_window": 8, "layer_types": sliding}, true},
 		{"eagle3-llama", edit{"eagle_config": edit{"sliding_window": 8, "layer_types": sliding}}, true},
@@ -94,10 +96,21 @@ func TestAHeadsWindowIsRefusedOnlyIfItApplies(t *testing.T) {
 		dir := fixture.Copy(t, c.head)
 		fixture.EditJSON(t, dir, "config.json", c.edit)
 		m, b := openTarget(t, fixture.Path(readOracle(t, c.head).Target))
-		_, err := OpenEagle(t.Context(), dir, m, EagleOptions{Backend: b})
-		require.ErrorIs(t, err, errors.ErrUnsupported, c.edit)
-		require.ErrorContains(t, err, "sliding_window")
+		require.Positive(t, openHead(t, dir, m, EagleOptions{Backend: b}).CacheWindow(), c.edit)
 	}
+}
+
+// The trainer holds a chain's window where its first row is, and the engines let it slide. They agree on the first proposal.
+func TestAWindowedHeadMatchesItsTrainer(t *testing.T) {
+	want := readOracle(t, "eagle3-window")
+	m, b := openTarget(t, fixture.Path(want.Target))
+	e := openHead(t, fixture.Path("eagle3-window"), m, EagleOptions{Backend: b})
+	require.Greater(t, len(want.Cases[1].Prompt), 3*20)
+	want.Cases[1].Logits = want.Cases[1].Logits[:1]
+	require.NoError(t, m.LimitCache(0, 1024))
+	require.NoError(t, e.LimitCache(0, 1024))
+	requireHeadOracle(t, m, e, want)
+	require.NoError(t, spectest.CheckDraft(t.Context(), e, m))
 }
 
 // A norm whose weights are all 1 only divides the logits by the size of the state.

@@ -9,7 +9,8 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/speculative"
-	"github.com/eaglet/eaglet/speculative/internal/layers"
+	"github.com/eaglet/eaglet/speculative/internal/cache"
+	"github.com/eaglet/eaglet/speculative/internal/nn"
 )
 
 // An eagleChain is one query's proposal while it grows.
@@ -23,10 +24,10 @@ func (e *Eagle) Propose(ctx context.Context, queries []speculative.Query) []spec
 	proposals := make([]speculative.Proposal, len(queries))
 	var chains []eagleChain
 	var sequences []*eagleSequence
-	var batch backend.Batch
+	var batch []cache.Rows
 	for i, query := range queries {
 		s, ok := query.Sequence.(*eagleSequence)
-		if !ok || s.head != e || s.pages == nil || e.closed || len(s.tokens) == 0 || slices.Contains(sequences, s) || query.Sampler == nil {
+		if !ok || s.head != e || s.cached == nil || e.closed || len(s.tokens) == 0 || slices.Contains(sequences, s) || query.Sampler == nil {
 			proposals[i].Err = fmt.Errorf("%w: the query has no sampler, or does not continue an open sequence of this head", speculative.ErrInvalid)
 			continue
 		}
@@ -50,11 +51,10 @@ func (e *Eagle) Propose(ctx context.Context, queries []speculative.Query) []spec
 	e.weights.Backend.Free(outputs)
 	for _, chain := range chains {
 		if chain.proposal.Err = cmp.Or(err, chain.proposal.Err); errors.Is(chain.proposal.Err, speculative.ErrNotFinite) {
-			chain.sequence.pages.Withdraw()
+			e.weights.Cache.Forget()
 		}
 		// Even accepted rows go: they were made from the head's own states, not the target's.
-		committed, _ := chain.sequence.pages.Length()
-		chain.sequence.pages.Truncate(committed)
+		chain.sequence.cached.Keep(0)
 	}
 	return proposals
 }
@@ -65,7 +65,7 @@ func (e *Eagle) grow(ctx context.Context, chains []eagleChain, outputs *backend.
 	b := e.weights.Backend
 	logits := b.Alloc(len(chains), len(e.logits))
 	defer b.Free(logits)
-	e.predict(logits, *outputs)
+	e.net.Predict(logits, *outputs)
 	picks, err := e.pick(ctx, chains, logits)
 	if err != nil {
 		return nil, err
@@ -73,7 +73,7 @@ func (e *Eagle) grow(ctx context.Context, chains []eagleChain, outputs *backend.
 
 	var growing []eagleChain
 	var rows, tokens []int
-	var batch backend.Batch
+	var batch []cache.Rows
 	for i, chain := range chains {
 		if picks[i] >= 0 {
 			chain.add(picks[i], nil)
@@ -84,7 +84,7 @@ func (e *Eagle) grow(ctx context.Context, chains []eagleChain, outputs *backend.
 			continue
 		}
 		path := chain.path()
-		place, err := chain.sequence.pages.Extend([]int{len(path) - 2})
+		place, err := chain.sequence.cached.Extend(path[len(path)-1:], []int{len(path) - 2}, 0)
 		if chain.proposal.Err = err; err != nil {
 			continue
 		}
@@ -103,7 +103,7 @@ func (e *Eagle) grow(ctx context.Context, chains []eagleChain, outputs *backend.
 
 // pick waits for the logits, and returns each chain's token, or -1 where the host must draw it.
 func (e *Eagle) pick(ctx context.Context, chains []eagleChain, logits backend.Tensor) ([]int, error) {
-	picks, asked := layers.Picks{Tokens: e.net.targetIDVector}, make([]bool, len(chains))
+	picks, asked := nn.Picks{Tokens: e.net.TokenMap.Vector}, make([]bool, len(chains))
 	for i, chain := range chains {
 		var rule speculative.PickRule
 		if rule, asked[i] = chain.rule(); asked[i] {
@@ -130,5 +130,5 @@ func (e *Eagle) draw(ctx context.Context, chain eagleChain, logits backend.Tenso
 			e.logits[i] *= scale
 		}
 	}
-	return chain.draw(e.logits, e.net.targetIDs)
+	return chain.draw(e.logits, e.net.TokenMap.IDs)
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/speculative"
-	"github.com/eaglet/eaglet/speculative/internal/paging"
+	"github.com/eaglet/eaglet/speculative/internal/cache"
 )
 
 // eagleBacklog is the most rows that wait for a proposal before they are run anyway.
@@ -18,12 +18,10 @@ const eagleBacklog = 64
 type eagleSequence struct {
 	memory memory
 	head   *Eagle
-	pages  *paging.Sequence // nil once closed
-	tokens []int            // of the backlog
-	taps   backend.Tensor   // a row for each of those
-	// text has the token of each row, cached or waiting: the sequence's, but for its first.
-	text []int
-	// prompt is the length of that. Once the target has got past it, its states are known to be finite.
+	cached *cache.Sequence // nil once closed
+	tokens []int           // of the backlog
+	taps   backend.Tensor  // a row for each of those
+	// prompt is the length of the sequence's. Once the target has got past it, its states are known to be finite.
 	prompt int
 }
 
@@ -35,26 +33,25 @@ func (e *Eagle) Open(ctx context.Context, opts speculative.SequenceOptions) (spe
 	if err := ctx.Err(); err != nil {
 		return nil, 0, err
 	}
-	s, key := &eagleSequence{head: e, prompt: len(opts.Prompt)}, opts.CacheKey
-	if len(opts.Prompt) > 0 {
-		key, s.text = fmt.Sprint(opts.Prompt[0], " ", key), opts.Prompt[1:][:min(max(opts.MaxReused, 0), len(opts.Prompt)-1)]
-	}
-	pages, reused := e.stack.Pages.Restore(key, s.text)
-	s.pages, s.text = pages, slices.Clone(s.text[:reused])
+	// A row is named by its token, which is the text's next, so the first goes into the key.
+	s, first := &eagleSequence{head: e, prompt: len(opts.Prompt)}, min(len(opts.Prompt), 1)
+	rows := opts.Prompt[first:]
+	s.cached = e.weights.Cache.Open(fmt.Sprint(opts.Prompt[:first], opts.CacheKey), rows, min(max(opts.MaxReused, 0), len(rows)))
+	reused, _ := s.cached.Length()
 	s.taps = e.weights.Backend.Alloc(eagleBacklog, len(e.info.Taps)*e.info.HiddenSize)
 	return s, reused, nil
 }
 
 // publish needs the cached rows to have been waited for.
 func (s *eagleSequence) publish() {
-	if len(s.text) >= s.prompt {
-		s.pages.Publish(s.text)
+	if cached, _ := s.cached.Length(); cached+len(s.tokens) >= s.prompt {
+		s.cached.Publish()
 	}
 }
 
 func (s *eagleSequence) Observe(ctx context.Context, seen speculative.Observation) error {
 	last := len(seen.Tokens) - 1
-	if s.pages == nil || s.head.closed || last < 0 || len(seen.HiddenRows) != len(seen.Tokens) || seen.Hidden == nil {
+	if s.cached == nil || s.head.closed || last < 0 || len(seen.HiddenRows) != len(seen.Tokens) || seen.Hidden == nil {
 		return fmt.Errorf("%w: the sequence is closed, or the observation lacks hidden states", speculative.ErrInvalid)
 	}
 	if err := s.enqueue(ctx, seen.Tokens[1:], seen.Hidden, seen.HiddenRows[:last]); err != nil {
@@ -84,7 +81,7 @@ func (s *eagleSequence) enqueue(ctx context.Context, tokens []int, hidden specul
 		if err := gather(ctx, s.head.weights.Backend, s.taps.Slice(len(s.tokens), len(s.tokens)+count), hidden, rows[:count]); err != nil {
 			return err
 		}
-		s.tokens, s.text = append(s.tokens, tokens[:count]...), append(s.text, tokens[:count]...)
+		s.tokens = append(s.tokens, tokens[:count]...)
 		tokens, rows = tokens[count:], rows[count:]
 	}
 	return nil
@@ -120,32 +117,32 @@ func (s *eagleSequence) flush(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.head.weights.Backend.Free(s.head.runBacklogs([]*eagleSequence{s}, backend.Batch{place}))
+	s.head.weights.Backend.Free(s.head.runBacklogs([]*eagleSequence{s}, []cache.Rows{place}))
 	return s.head.weights.Sync(ctx)
 }
 
-func (s *eagleSequence) placeBacklog() (backend.Sequence, error) {
-	return s.pages.Extend(speculative.Chain(speculative.Root, len(s.tokens)))
+func (s *eagleSequence) placeBacklog() (cache.Rows, error) {
+	return s.cached.Extend(s.tokens, speculative.Chain(speculative.Root, len(s.tokens)), 0)
 }
 
 // runBacklogs runs and commits the sequences' waiting rows in one pass, at their places in batch.
 // It returns a new tensor with the output of each sequence's last row.
-func (e *Eagle) runBacklogs(sequences []*eagleSequence, batch backend.Batch) backend.Tensor {
+func (e *Eagle) runBacklogs(sequences []*eagleSequence, batch []cache.Rows) backend.Tensor {
 	var tokens, lastRows []int
 	for _, s := range sequences {
 		tokens = append(tokens, s.tokens...)
 		lastRows = append(lastRows, len(tokens)-1)
 	}
-	b, hidden := e.weights.Backend, int(e.config.layers.HiddenSize)
+	b, hidden := e.weights.Backend, e.config.Shape().HiddenSize
 	taps, states := b.Alloc(len(tokens), sequences[0].taps.Cols), b.Alloc(len(tokens), hidden)
 	defer b.Free(taps, states)
 	for i, s := range sequences {
 		b.Copy(taps.Slice(lastRows[i]+1-len(s.tokens), lastRows[i]+1), s.taps.Slice(0, len(s.tokens)))
 	}
-	e.fuse(states, taps)
+	e.net.Fuse(states, taps)
 	e.advance(states, tokens, batch)
-	for i, s := range sequences {
-		s.pages.Truncate(batch[i].Committed + len(s.tokens))
+	for _, s := range sequences {
+		s.cached.Keep(len(s.tokens))
 		s.tokens = s.tokens[:0]
 	}
 	outputs := b.Alloc(len(sequences), hidden)
@@ -153,11 +150,17 @@ func (e *Eagle) runBacklogs(sequences []*eagleSequence, batch backend.Batch) bac
 	return outputs
 }
 
+func (e *Eagle) advance(states backend.Tensor, tokens []int, batch []cache.Rows) {
+	pass := e.weights.NewPass(batch)
+	e.net.Advance(pass, states, tokens)
+	_ = pass.End() // only an expansion can fail there
+}
+
 func (s *eagleSequence) Close() error {
-	if s.pages != nil {
-		s.pages.Truncate(0)
+	if s.cached != nil {
+		s.cached.Close()
 		s.head.weights.Backend.Free(s.taps)
-		s.pages = nil
+		s.cached = nil
 	}
 	return nil
 }

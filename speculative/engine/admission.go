@@ -13,10 +13,15 @@ import (
 // headroom is the growth that a job must have cache for when it starts, so that it is not paused at once.
 const headroom = 256
 
+// space returns the cache that a job needs to grow by so many tokens. It needs mu.
+func (s *scheduler) space(j *job, growth int) int {
+	return pagesOf(min(len(j.request.Prompt)+j.sent+growth, j.longest, s.window.most(j.decoding)))
+}
+
 // reserved needs mu. It counts a page that jobs share for each of them.
 func (s *scheduler) reserved() (tokens int) {
 	for _, j := range s.running {
-		tokens += j.space(roundTokens)
+		tokens += s.space(j, roundTokens)
 	}
 	return tokens
 }
@@ -60,7 +65,7 @@ func (s *scheduler) pause(j *job) {
 		s.finish(j, context.Cause(j.ctx))
 		return
 	}
-	s.queue, j.paused = inOrder(s.queue, j), true
+	s.queue, j.paused, j.decoding = inOrder(s.queue, j), true, false
 	s.metrics.Paused++
 }
 
@@ -98,7 +103,7 @@ func (s *scheduler) choose() (next, stalled *job) {
 		return nil, nil
 	}
 	next = s.queue[i]
-	if s.cacheIsFull = !s.fitsCache(next.space(headroom)); s.cacheIsFull || len(s.running) == s.limits.MaxRunning {
+	if s.cacheIsFull = !s.fitsCache(s.space(next, headroom)); s.cacheIsFull || len(s.running) == s.limits.MaxRunning {
 		return nil, s.firstStalled()
 	}
 	s.queue, s.running = slices.Delete(s.queue, i, i+1), inOrder(slices.Clone(s.running), next)

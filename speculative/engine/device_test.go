@@ -99,7 +99,7 @@ func TestADevicesErrorsKeepTheirTypes(t *testing.T) {
 
 		opts.LoadProgress, c.fault = nil, full
 		for load, name := range map[int]string{
-			3:     "loading tensor language_model.model.layers.0.input_layernorm.weight: out of",
+			3:     "loading tensor language_model.model.embed_tokens.weight: out of",
 			26:    "loading tensor language_model.model.layers.1.mlp.experts.0.gate_proj.weight_packed: out of",
 			loads: "draft " + draft + ": loading tensor ",
 		} {

@@ -87,10 +87,10 @@ func New(target speculative.Target, config Config) (*Engine, error) {
 	if config.Tokenizer != nil && len(config.Defaults.EndTokens) == 0 {
 		config.Defaults.EndTokens = config.Tokenizer.EndTokens()
 	}
-	return newEngine(target, config, new(sync.Mutex))
+	return newEngine(target, config, new(sync.Mutex), window{})
 }
 
-func newEngine(target speculative.Target, config Config, device sync.Locker) (*Engine, error) {
+func newEngine(target speculative.Target, config Config, device sync.Locker, w window) (*Engine, error) {
 	limits, err := config.Limits.withDefaults()
 	if err != nil {
 		return nil, err
@@ -104,7 +104,7 @@ func newEngine(target speculative.Target, config Config, device sync.Locker) (*E
 		return nil, err
 	}
 	if opts.MaxContext = cmp.Or(opts.MaxContext, target.Info().MaxContext); cacheTokens > 0 {
-		opts.MaxContext = min(opts.MaxContext, cacheTokens)
+		opts.MaxContext = w.longestText(opts.MaxContext, cacheTokens)
 	}
 	decoder, err := speculative.NewDecoder(target, opts)
 	if err != nil {
@@ -118,7 +118,7 @@ func newEngine(target speculative.Target, config Config, device sync.Locker) (*E
 		tokenizer: config.Tokenizer, template: config.Template,
 		noTokenizer: fmt.Errorf("the config has no Tokenizer: %w", ErrNoTokenizer), noTemplate: fmt.Errorf("the config has no Template: %w", chat.ErrNoTemplate),
 		scheduler: &scheduler{
-			decoder: decoder, device: device, limits: limits, cacheTokens: cacheTokens, reusesPrefixes: target.Info().PrefixReuse,
+			decoder: decoder, device: device, limits: limits, cacheTokens: cacheTokens, window: w, reusesPrefixes: target.Info().PrefixReuse,
 			logger: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)), metrics: newMetrics(cacheTokens), drained: make(chan struct{}),
 		},
 	}

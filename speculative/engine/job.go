@@ -24,7 +24,9 @@ type job struct {
 	unread []Delta
 	sent   int // tokens
 	paused bool
-	err    error
+	// decoding is set from a token of output until a pause, after which the text runs as a prompt again.
+	decoding bool
+	err      error
 	// news is signalled after each delta, and ended closed after the last.
 	news, ended chan struct{}
 	order       int // of submission
@@ -32,11 +34,6 @@ type job struct {
 
 // roundTokens is the most that a round can add to a sequence, proposals included.
 const roundTokens = 65
-
-// space returns the cache that the job needs to grow by so many tokens.
-func (j *job) space(growth int) int {
-	return pagesOf(min(len(j.request.Prompt)+j.sent+growth, j.longest))
-}
 
 // awaits reports whether other is running a prompt of which j will be able to reuse much.
 // It waits for no younger job, since those could keep coming.

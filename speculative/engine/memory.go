@@ -8,7 +8,7 @@ import (
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/placement"
 	"github.com/eaglet/eaglet/speculative"
-	"github.com/eaglet/eaglet/speculative/internal/kda"
+	"github.com/eaglet/eaglet/speculative/internal/cache"
 )
 
 // usageOf describes each of a backend's devices. For a single one it knows only the free memory.
@@ -72,7 +72,7 @@ func (o Options) deviceLimits(device placement.Usage, model speculative.TargetIn
 // stateBytes is what a recurrent model may come to take of a device, with all requests drafting.
 func (o Options) stateBytes(device placement.Usage) int64 {
 	const mostAdaptiveTokens = 16
-	running, checkpoints := int64(cmp.Or(o.Limits.MaxRunning, defaultRunning)), cmp.Or(o.StateCheckpoints, kda.DefaultCheckpoints)
+	running, checkpoints := int64(cmp.Or(o.Limits.MaxRunning, defaultRunning)), cmp.Or(o.StateCheckpoints, cache.DefaultCheckpoints)
 	if o.NoPrefixReuse {
 		checkpoints = 0
 	}

@@ -4,11 +4,12 @@ import (
 	"iter"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/engine"
 	"github.com/eaglet/eaglet/speculative/spectest"
-	"github.com/stretchr/testify/require"
 )
 
 func TestPartsThatWereNotSetUpAreErrors(t *testing.T) {

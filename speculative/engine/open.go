@@ -14,6 +14,7 @@ import (
 	"github.com/eaglet/eaglet/backend/placement"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
+	"github.com/eaglet/eaglet/speculative/internal/drafts"
 	"github.com/eaglet/eaglet/speculative/target"
 )
 
@@ -31,17 +32,9 @@ type opening struct {
 	noTokenizer, noTemplate error
 	draftName               string // for Info
 
-	parts    []part
+	parts    []drafts.Part
 	owned    []io.Closer
 	suspects []suspect
-}
-
-// A part is a target or an EAGLE head.
-type part interface {
-	io.Closer
-	CacheTokenBytes() int
-	LimitCache(tokens, idleTokens int) error
-	FindNotFinite(ctx context.Context) (tensor string, err error)
 }
 
 // Open returns an engine for a model, which is named as for [Resolve]. A GPU backend
@@ -113,7 +106,7 @@ func (o *opening) load(ctx context.Context) (*Engine, error) {
 	}
 	o.config.Limits = o.Limits
 	o.config.Decoder = o.decoderOptions(draft)
-	e, err := newEngine(o.target, o.config, o.backend)
+	e, err := newEngine(o.target, o.config, o.backend, o.window())
 	if err != nil {
 		return nil, err
 	}
@@ -143,7 +136,7 @@ func (o *opening) limitCaches(before []placement.Usage) error {
 	if placement.GroupOf(o.backend) == nil {
 		for _, p := range o.parts {
 			devices[0].CacheTokenBytes += int64(p.CacheTokenBytes())
-			if model, ok := p.(*target.Model); ok {
+			if model, ok := p.(interface{ RecurrentBytes() (state, record int) }); ok {
 				state, record := model.RecurrentBytes()
 				devices[0].State, devices[0].Record = devices[0].State+int64(state), devices[0].Record+int64(record)
 			}
@@ -192,7 +185,7 @@ func (o *opening) openText(ctx context.Context) error {
 	return nil
 }
 
-func (o *opening) adopt(name string, p part) {
+func (o *opening) adopt(name string, p drafts.Part) {
 	o.owned, o.suspects = append(o.owned, p), append(o.suspects, suspect{name, p.FindNotFinite})
 	o.parts = append(o.parts, p)
 }

@@ -143,7 +143,7 @@ func (o *opening) fit(plan *Plan, memory []int64) (err error) {
 		}
 	}
 	plan.CacheTokens, _, err = o.cacheLimits(devices, model)
-	plan.MaxContext = min(cmp.Or(o.MaxContext, model.MaxContext), plan.CacheTokens)
+	plan.MaxContext = o.window().longestText(cmp.Or(o.MaxContext, model.MaxContext), plan.CacheTokens)
 	return err
 }
 

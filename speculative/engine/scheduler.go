@@ -21,6 +21,7 @@ type scheduler struct {
 	decoder        *speculative.Decoder
 	limits         Limits
 	cacheTokens    int // 0 without a limit
+	window         window
 	reusesPrefixes bool
 	logger         *slog.Logger
 	// device is held for each step. After Open it is the backend's lock, since other engines may share that.
@@ -108,7 +109,7 @@ func (s *scheduler) report(j *job) {
 	if delta, ok := j.takeDelta(); ok {
 		s.mu.Lock()
 		s.metrics.countOutput(j, len(delta.Tokens), clock.Now())
-		j.unread, j.sent = append(j.unread, delta), j.sent+len(delta.Tokens)
+		j.unread, j.sent, j.decoding = append(j.unread, delta), j.sent+len(delta.Tokens), true
 		s.mu.Unlock()
 	}
 	if g := j.generation; g.Done() {

@@ -10,12 +10,13 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/internal/testkit/fixture"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative/target"
 )
 
-// An edit under which transformers applies a window must be refused. Any other gives its output.
+// An edit gives transformers' output, unless only its cache would apply a window.
 func TestEditedConfigsMeanWhatTheyDoToTransformers(t *testing.T) {
 	type editedCase struct {
 		oracleCase
@@ -36,7 +37,7 @@ func TestEditedConfigsMeanWhatTheyDoToTransformers(t *testing.T) {
 			if c.Tied {
 				fixture.EditTensors(t, dir, removed("language_model.lm_head.weight"))
 			}
-			if !c.Windowed {
+			if !c.Windowed || (c.Model == "mistral" || strings.HasPrefix(c.Model, "qwen")) && c.Edit["attention_chunk_size"] == nil {
 				requireOracle(t, open(t, dir, target.Options{CacheType: quant.F32}), c.oracleCase, tolerance)
 				return
 			}
@@ -47,13 +48,13 @@ func TestEditedConfigsMeanWhatTheyDoToTransformers(t *testing.T) {
 	}
 }
 
-func TestQwensDefaultWindowIsRefused(t *testing.T) {
+func TestQwensDefaultWindow(t *testing.T) {
 	for _, name := range []string{"qwen3", "qwen3-moe"} {
 		dir := fixture.Copy(t, name)
 		fixture.EditJSON(t, dir, "config.json", map[string]any{
 			"use_sliding_window": true, "sliding_window": fixture.Absent, "max_window_layers": 0, "max_position_embeddings": 4097,
 		})
-		require.ErrorContains(t, openError(t, dir), "window of 4096 tokens")
+		require.InDelta(t, 4096, open(t, dir, target.Options{}).CacheWindow(), 4*backend.PageSize)
 	}
 }
 

@@ -11,12 +11,13 @@ func (m *Model) ExpandFrom(tokens int) { m.expandFrom = min(m.expandFrom, tokens
 
 // State returns the matrices and windows of all recurrent layers, after the sequence's committed and settled tokens.
 func (m *Model) State(ctx context.Context, s speculative.Sequence, layers, heads int) ([]float32, error) {
-	b, values := m.weights.Backend, make([]float32, m.stack.StateBytes/4)
+	bytes, _ := m.RecurrentBytes()
+	b, values := m.weights.Backend, make([]float32, bytes/4)
 	all := b.Alloc(layers*heads, len(values)/(layers*heads))
 	defer b.Free(all)
 	for layer := range layers {
 		part := b.Alloc(heads, all.Cols)
-		s.(*sequence).state.Recall(part, layer)
+		s.(*sequence).cached.RecallState(part, layer)
 		b.Copy(all.Slice(layer*heads, (layer+1)*heads), part)
 		b.Free(part)
 	}

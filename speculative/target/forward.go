@@ -8,15 +8,15 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/speculative"
-	"github.com/eaglet/eaglet/speculative/internal/layers"
+	"github.com/eaglet/eaglet/speculative/internal/cache"
+	"github.com/eaglet/eaglet/speculative/internal/nn"
 )
 
 // A pass is the valid steps of one Forward, as rows of one batch.
 type pass struct {
-	batch   backend.Batch
 	tokens  []int
 	outputs []int // the rows that need logits
-	picks   layers.Picks
+	picks   nn.Picks
 	members []member
 }
 
@@ -24,6 +24,7 @@ type pass struct {
 type member struct {
 	*sequence
 	step         int
+	cacheRows    cache.Rows
 	rows, logits span
 	hidden       backend.Tensor
 }
@@ -82,20 +83,17 @@ func (m *Model) admit(p *pass, index int, step speculative.Step) error {
 	if err := s.usable(); err != nil {
 		return err
 	}
-	committed, tentative := s.pages.Length()
+	committed, tentative := s.cached.Length()
 	if err := step.Check(m.info, committed, tentative); err != nil {
 		return err
 	}
-	if slices.Min(step.Parents) < s.settled-1 {
-		return fmt.Errorf("%w: a token does not descend from the settled ones", speculative.ErrInvalid)
-	}
-	place, err := s.pages.Extend(step.Parents)
+	rows, err := s.cached.Extend(step.Tokens, step.Parents, step.Settled)
 	if err != nil {
 		return err
 	}
-	s.text, s.scored, s.settled = append(s.text, step.Tokens...), step.Outputs > 0, s.settled+step.Settled
+	s.scored = step.Outputs > 0
 	added := member{
-		sequence: s, step: index,
+		sequence: s, step: index, cacheRows: rows,
 		rows:   span{len(p.tokens), len(p.tokens) + len(step.Tokens)},
 		logits: span{len(p.outputs), len(p.outputs) + step.Outputs},
 	}
@@ -108,7 +106,7 @@ func (m *Model) admit(p *pass, index int, step speculative.Step) error {
 	for i, rule := range step.Picks {
 		p.picks.Ask(added.logits.from+i, rule)
 	}
-	p.batch, p.tokens, p.members = append(p.batch, place), append(p.tokens, step.Tokens...), append(p.members, added)
+	p.tokens, p.members = append(p.tokens, step.Tokens...), append(p.members, added)
 	return nil
 }
 
@@ -121,9 +119,8 @@ func (m *Model) run(ctx context.Context, p *pass) (logits backend.Tensor, picks 
 		}
 	}
 	if err == nil && ctx.Err() == nil {
-		m.norm.Apply(b, outputs, outputs)
 		logits = m.allocResult(outputs.Rows, m.info.Vocabulary)
-		b.MatMul(outputs, backend.Product{Dst: logits, Weight: m.head})
+		m.network.Logits(logits, outputs)
 	}
 	if b.Free(outputs); err != nil { // the wait keeps a queued fault from failing the next pass too
 		return logits, nil, cmp.Or(m.weights.Sync(ctx), err)
@@ -134,17 +131,14 @@ func (m *Model) run(ctx context.Context, p *pass) (logits backend.Tensor, picks 
 
 // pieceCount keeps pieces long enough to be expanded.
 func (m *Model) pieceCount(tokens int) int {
-	return min(m.weights.Pieces(tokens), max(tokens/max(m.expandFrom, 1), 1))
+	return min(m.weights.Placement.Pieces(tokens), max(tokens/max(m.expandFrom, 1), 1))
 }
 
 // queueLayers leaves the last layer's results in outputs. If ctx ends, it stops at the next layer.
-func (m *Model) queueLayers(ctx context.Context, p piece, outputs backend.Tensor) error {
-	at, err := m.stack.ExpandingSite(p.batch, m.expandFrom)
-	if err != nil {
-		return err
-	}
-	at = m.stack.WithStates(at, p.scripts())
-	defer at.Release()
+func (m *Model) queueLayers(ctx context.Context, p piece, outputs backend.Tensor) (err error) {
+	at := m.weights.NewPass(p.rows)
+	at.ExpandFrom = m.expandFrom
+	defer func() { err = at.End() }()
 	// The tapped states lie beside the residual stream, so that they go from stage to stage with it.
 	b, hidden, taps := m.weights.Backend, m.info.HiddenSize, p.taps()
 	stream := b.Alloc(len(p.tokens), (1+len(taps))*hidden)
@@ -154,20 +148,21 @@ func (m *Model) queueLayers(ctx context.Context, p piece, outputs backend.Tensor
 		return stream.Columns(place*hidden, (place+1)*hidden)
 	}
 
-	b.Embed(residual, m.embedding, p.tokens)
-	for i, layer := range m.layers {
+	m.network.Embed(residual, p.tokens)
+	layers := m.network.Layers()
+	for i, layer := range layers {
 		if ctx.Err() != nil {
 			return nil
 		}
 		if slices.Contains(taps, i) {
 			b.Copy(tapped(i), residual)
 		}
-		layer.Attend(b, residual, at)
-		if i == len(m.layers)-1 { // nothing reads the other rows from here on
+		layer.Attend(at, residual)
+		if i == len(layers)-1 { // nothing reads the other rows from here on
 			b.Gather(outputs, residual, p.outputs)
 			residual = outputs
 		}
-		layer.FeedForward(b, residual)
+		layer.FeedForward(residual)
 	}
 	for _, s := range p.members {
 		for i, tap := range s.taps {

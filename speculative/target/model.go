@@ -13,9 +13,10 @@ import (
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/internal/cache"
 	"github.com/eaglet/eaglet/speculative/internal/checkpoint"
-	"github.com/eaglet/eaglet/speculative/internal/kda"
-	"github.com/eaglet/eaglet/speculative/internal/layers"
+	"github.com/eaglet/eaglet/speculative/internal/models"
+	"github.com/eaglet/eaglet/speculative/internal/nn"
 )
 
 // Options configures a [Model].
@@ -49,20 +50,15 @@ type Options struct {
 // bit-exact unless it expands prompts.
 type Model struct {
 	info    speculative.TargetInfo
-	weights *checkpoint.Weights
-	stack   *layers.Stack
+	weights *nn.Model
+	network models.Network
 	// expandFrom, if set, is the number of new tokens from which a sequence is expanded.
 	expandFrom  int
 	checkpoints int
 
-	embedding, head backend.Weight
-	layers          []*layers.Layer
-	norm            layers.Norm
-
-	hostEmbedding, hostHead quant.Matrix
-	results                 []backend.Tensor // of the last Forward
-	skipped                 []string
-	closed                  bool
+	results []backend.Tensor // of the last Forward
+	skipped []string
+	closed  bool
 }
 
 var _ speculative.Target = (*Model)(nil)
@@ -70,39 +66,51 @@ var _ speculative.Target = (*Model)(nil)
 // Open loads the checkpoint in a folder. Every tensor must be one that its
 // config.json implies, and an error names any that is missing, misshapen or unexpected.
 func Open(ctx context.Context, dir string, opts Options) (*Model, error) {
-	c, err := readConfig(dir)
+	c, err := models.ReadTarget(dir)
 	if err != nil {
 		return nil, err
 	}
 	if opts.StateCheckpoints < 0 {
 		return nil, fmt.Errorf("%w: the state checkpoints are %d; they must not be negative", speculative.ErrInvalid, opts.StateCheckpoints)
 	}
-	if opts.ExpandPrompts && c.ExpandFrom() == 0 {
+	m := &Model{info: c.Shape(), checkpoints: cmp.Or(opts.StateCheckpoints, cache.DefaultCheckpoints)}
+	m.info.Trees, m.info.PrefixReuse, m.info.BitExact = true, true, true
+	if expander, ok := c.(models.Expander); ok && opts.ExpandPrompts {
+		const usualChunk = 2048
+		m.expandFrom = expander.ExpandFrom()
+		m.info.BitExact, m.info.PrefillChunk = false, max(usualChunk, 2*m.expandFrom)
+	}
+	if opts.ExpandPrompts && m.expandFrom == 0 {
 		return nil, fmt.Errorf("%w: prompts were to be expanded, but the model has no latent attention that this would speed up", speculative.ErrInvalid)
 	}
-	w, err := checkpoint.Open(ctx, dir, checkpoint.Options{
-		Backend: opts.Backend, Quantize: opts.Quantize, RoundActivations: opts.RoundActivations, Draft: opts.AsDraft, Progress: opts.Progress,
-	})
+	m.weights, err = nn.Open(ctx, dir, checkpoint.Options{
+		Backend: opts.Backend, Layers: m.info.Layers, Quantize: opts.Quantize, RoundActivations: opts.RoundActivations, Draft: opts.AsDraft, Progress: opts.Progress,
+	}, opts.CacheType)
 	if err != nil {
 		return nil, err
 	}
-	m := &Model{
-		info: speculative.TargetInfo{
-			Vocabulary: int(c.Vocabulary), MaxContext: int(c.MaxPositions), Layers: int(c.Layers), HiddenSize: int(c.HiddenSize),
-			Trees: true, PrefixReuse: true, BitExact: true,
-		},
-		weights: w, checkpoints: cmp.Or(opts.StateCheckpoints, kda.DefaultCheckpoints),
-		stack: layers.NewStack(w, c.Config, opts.CacheType),
-	}
-	if opts.ExpandPrompts {
-		const usualChunk = 2048
-		m.expandFrom = c.ExpandFrom()
-		m.info.BitExact, m.info.PrefillChunk = false, max(usualChunk, 2*m.expandFrom)
-	}
 	if err := m.load(c); err != nil {
-		return nil, errors.Join(err, w.Close())
+		return nil, errors.Join(err, m.weights.Close())
 	}
 	return m, nil
+}
+
+func (m *Model) load(c models.Target) error {
+	w := m.weights
+	if m.network = c.Load(w.Root()); w.Placement.NeedsExperts() && !w.HasExperts {
+		w.Fail(fmt.Errorf("%w: expert parallelism was asked for, but the model has no experts", speculative.ErrInvalid))
+	}
+	err := w.Finish(func(name string) bool {
+		skips := m.network.Skips(name)
+		if skips {
+			m.skipped = append(m.skipped, name)
+		}
+		return skips
+	})
+	if err == nil && w.RoundActivations && !w.Rounding() {
+		return fmt.Errorf("%w: activations were to be rounded, but the checkpoint has no rule for that", speculative.ErrInvalid)
+	}
+	return err
 }
 
 // Info implements [speculative.Target].
@@ -114,12 +122,16 @@ func (m *Model) Skipped() []string { return slices.Clone(m.skipped) }
 
 // CacheTokenBytes returns the cache that one token takes. Divide the memory that you can spare by
 // it for [Model.LimitCache]. On a sharded backend, it counts one rank's heads and all the layers.
-func (m *Model) CacheTokenBytes() int { return m.stack.TokenBytes }
+func (m *Model) CacheTokenBytes() int { return m.weights.Cache.TokenBytes() }
+
+// CacheWindow returns the most committed tokens that a sequence holds in the cache, however long it
+// grows, if every layer has a sliding window. Otherwise it returns 0.
+func (m *Model) CacheWindow() int { return m.weights.Cache.Window() }
 
 // RecurrentBytes returns, counted in the same way, what a recurrent model takes for each sequence
 // or checkpoint, and for each tentative token that is not settled. Other models take nothing.
 // LimitCache does not bound that memory, so set it aside first.
-func (m *Model) RecurrentBytes() (state, record int) { return m.stack.StateBytes, m.stack.RecordBytes }
+func (m *Model) RecurrentBytes() (state, record int) { return m.weights.Cache.StateBytes() }
 
 // LimitCache bounds the tokens that all sequences hold together, in whole pages; 0 means no
 // bound. Up to idleTokens of them stay after their sequences close, for others that begin alike.
@@ -128,16 +140,17 @@ func (m *Model) RecurrentBytes() (state, record int) { return m.stack.StateBytes
 // A commit offers its pages for reuse only after a pass with outputs, whose caller has seen
 // them to be finite. A recurrent model reuses them only up to one of its [Options.StateCheckpoints].
 func (m *Model) LimitCache(tokens, idleTokens int) error {
-	err := m.stack.Pages.Limit(tokens, idleTokens)
-	if err == nil && m.stack.States != nil {
-		m.stack.States.Keep(m.checkpoints * min(idleTokens, 1))
-	}
-	return err
+	return m.weights.Cache.Limit(tokens, idleTokens, m.checkpoints)
 }
 
 // Tables implements [github.com/eaglet/eaglet/speculative/draft.Tables], and serves your own
 // draft in the same way. The matrices are valid until Close.
-func (m *Model) Tables() (embedding, output quant.Matrix) { return m.hostEmbedding, m.hostHead }
+func (m *Model) Tables() (embedding, output quant.Matrix) {
+	if m.closed {
+		return embedding, output
+	}
+	return m.network.Tables()
+}
 
 // FindNotFinite reads all the weights, and returns the name of a tensor that holds
 // NaN or an infinity, or "". Call it after a [speculative.ErrNotFinite], to tell a
@@ -152,7 +165,7 @@ func (m *Model) FindNotFinite(ctx context.Context) (tensor string, err error) {
 // Close releases the weights and the cache. Further calls do nothing.
 func (m *Model) Close() error {
 	m.freeResults()
-	m.closed, m.hostEmbedding, m.hostHead = true, quant.Matrix{}, quant.Matrix{}
+	m.closed = true
 	return m.weights.Close()
 }
 

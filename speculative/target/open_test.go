@@ -43,7 +43,7 @@ func TestConfigFaultsAreNamed(t *testing.T) {
 		`rope_type "dynamic"`:                                                 {"rope_scaling": changes{"rope_type": "dynamic"}},
 		"rotary dimension is 15":                                              {"head_dim": 15},
 		"tensor lm_head.weight is missing":                                    {"tie_word_embeddings": false},
-		"tensor model.layers.8.input_layernorm.weight is missing":             {"num_hidden_layers": 1e7},
+		"tensor model.layers.8.self_attn.q_proj.weight is missing":            {"num_hidden_layers": 1e7},
 		"tensor model.layers.7.input_layernorm.weight is not":                 {"num_hidden_layers": 7},
 		"gate_proj.weight has shape [96 64], but the config implies [128 64]": {"intermediate_size": 128},
 	} {

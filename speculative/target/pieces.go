@@ -3,13 +3,13 @@ package target
 import (
 	"slices"
 
-	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/speculative/internal/cache"
 )
 
 // A piece is consecutive rows of a pass, which go through the layers together. While one
 // stage of a pipeline has a piece, the stage before it can take the next.
 type piece struct {
-	batch  backend.Batch
+	rows   []cache.Rows
 	tokens []int
 	// outputs and the members' rows count from the piece's first row.
 	outputs []int
@@ -34,15 +34,14 @@ func (p *pass) piece(from, to int) piece {
 	for _, row := range p.outputs[part.logits.from:part.logits.to] {
 		part.outputs = append(part.outputs, row-from)
 	}
-	for i, s := range p.members {
+	for _, s := range p.members {
 		first, end := max(s.rows.from, from), min(s.rows.to, to)
 		if first >= end {
 			continue
 		}
-		place := p.batch[i]
-		place.Parents, place.New = place.Parents[:len(place.Parents)-(s.rows.to-end)], end-first
+		part.rows = append(part.rows, s.cacheRows.Slice(first-s.rows.from, end-s.rows.from))
 		s.hidden, s.rows = s.hidden.Slice(first-s.rows.from, end-s.rows.from), span{first - from, end - from}
-		part.batch, part.members = append(part.batch, place), append(part.members, s)
+		part.members = append(part.members, s)
 	}
 	return part
 }
@@ -54,15 +53,4 @@ func (p piece) taps() (layers []int) {
 	}
 	slices.Sort(layers)
 	return slices.Compact(layers)
-}
-
-// scripts extends the members' states, if they have any. It must be called once for each piece, in order.
-func (p piece) scripts() (scripts []backend.Script) {
-	for i, s := range p.members {
-		if place := p.batch[i]; s.state != nil {
-			first := len(place.Parents) - place.New
-			scripts = append(scripts, s.state.Extend(place.Parents[first:], min(max(s.settled-first, 0), place.New)))
-		}
-	}
-	return scripts
 }

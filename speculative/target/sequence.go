@@ -6,21 +6,15 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/speculative"
-	"github.com/eaglet/eaglet/speculative/internal/kda"
-	"github.com/eaglet/eaglet/speculative/internal/paging"
+	"github.com/eaglet/eaglet/speculative/internal/cache"
 )
 
 var errClosed = fmt.Errorf("%w: the model is closed", speculative.ErrInvalid)
 
 type sequence struct {
-	model *Model
-	pages *paging.Sequence // nil once closed
-	state *kda.Sequence    // nil without recurrent layers
-	taps  []int
-	// settled counts the tentative tokens that the next commit must keep.
-	settled int
-	// text is the committed tokens, and then the tentative ones.
-	text []int
+	model  *Model
+	cached *cache.Sequence // nil once closed
+	taps   []int
 	// scored is set if the last pass had outputs, which show NaN anywhere in the cache.
 	scored bool
 	// failed is set when a pass left tentative tokens unwritten.
@@ -43,12 +37,8 @@ func (m *Model) Open(ctx context.Context, opts speculative.SequenceOptions) (spe
 	if opts.MaxReused < 0 || opts.MaxReused > len(opts.Prompt) {
 		return nil, 0, fmt.Errorf("%w: a reuse limit of %d for a prompt of %d", speculative.ErrInvalid, opts.MaxReused, len(opts.Prompt))
 	}
-	s := &sequence{model: m, taps: slices.Clone(opts.Taps)}
-	if s.pages, _ = m.stack.Pages.Restore(opts.CacheKey, opts.Prompt[:opts.MaxReused]); m.stack.States != nil {
-		s.state = m.stack.States.Open(s.pages, len(opts.Prompt))
-	}
-	reused, _ := s.pages.Length()
-	s.text = slices.Clone(opts.Prompt[:reused])
+	s := &sequence{model: m, cached: m.weights.Cache.Open(opts.CacheKey, opts.Prompt, opts.MaxReused), taps: slices.Clone(opts.Taps)}
+	reused, _ := s.cached.Length()
 	return s, reused, nil
 }
 
@@ -56,7 +46,7 @@ func (s *sequence) usable() error {
 	switch {
 	case s.model.closed:
 		return errClosed
-	case s.pages == nil || s.failed:
+	case s.cached == nil || s.failed:
 		return fmt.Errorf("%w: the sequence is closed or has failed", speculative.ErrInvalid)
 	}
 	return nil
@@ -66,34 +56,17 @@ func (s *sequence) Commit(_ context.Context, path []int) error {
 	if err := s.usable(); err != nil {
 		return err
 	}
-	if len(path) < s.settled {
-		return fmt.Errorf("%w: the path %v lacks some of the %d settled tokens", speculative.ErrInvalid, path, s.settled)
+	err := s.cached.Commit(path)
+	if err == nil && s.scored {
+		s.cached.Publish()
 	}
-	committed, _ := s.pages.Length()
-	if err := s.pages.Commit(path); err != nil {
-		return err
-	}
-	for i, node := range path {
-		s.text[committed+i] = s.text[committed+node]
-	}
-	if s.text, s.settled = s.text[:committed+len(path)], 0; s.scored {
-		s.pages.Publish(s.text)
-	}
-	if s.state != nil {
-		if s.state.Commit(path); s.scored {
-			s.state.Publish()
-		}
-	}
-	return nil
+	return err
 }
 
 func (s *sequence) Close() error {
-	if s.pages != nil {
-		s.pages.Truncate(0)
+	if s.cached != nil {
+		s.cached.Close()
+		s.cached = nil
 	}
-	if s.state != nil {
-		s.state.Close()
-	}
-	s.pages, s.state = nil, nil
 	return nil
 }

@@ -104,6 +104,11 @@ WINDOWS: list[tuple[str, Edit]] = [
     ("qwen3-moe", WINDOW | {"layer_types": [FULL] * 4}),
     ("qwen3-moe", WINDOW | {"max_window_layers": 0, "sliding_window": None}),
     ("qwen3-moe", WINDOW | {"max_window_layers": 0, "use_sliding_window": False}),
+    ("mistral", {"sliding_window": None}),
+    ("mistral", {"sliding_window": ABSENT}),
+    ("mistral", {"sliding_window": 8, "use_sliding_window": False, "attention_bias": True}),
+    ("mistral", {"sliding_window": 2}),  # At 1, a slice in its cache keeps every token.
+    ("mistral", {"sliding_window": 8, "head_dim": 16, "layer_types": [SLIDING, FULL] * 4}),
     ("llama", {"use_sliding_window": True}),
     ("llama", {"sliding_window": 8}),
     ("llama", {"sliding_window": 8, "layer_types": [FULL] * 8}),

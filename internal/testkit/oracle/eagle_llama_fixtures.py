@@ -141,6 +141,10 @@ def main() -> None:
     write_speculators_layout(
         "eagle3-norm-before-fc", [3, 5, 7], LAYER | {"num_hidden_layers": 2}, norm_before_fc=True
     )
+    windowed = {"sliding_window": 20, "use_sliding_window": True}
+    write_speculators_layout(
+        "eagle3-window", [2, 4, 5], LAYER | windowed | {"layer_types": ["sliding_attention"]}
+    )
 
 
 if __name__ == "__main__":

@@ -85,6 +85,20 @@ TARGETS = [
         },
     ),
     Target(
+        "mistral",
+        COMMON
+        | {
+            "architectures": ["MistralForCausalLM"],
+            "model_type": "mistral",
+            "torch_dtype": "bfloat16",
+            "intermediate_size": 32,
+            "num_hidden_layers": 8,
+            "sliding_window": 24,  # No multiple of a page, and shorter than both texts.
+            "tie_word_embeddings": True,
+            "rope_theta": 10000.0,
+        },
+    ),
+    Target(
         "qwen2",
         COMMON
         | {

@@ -39,7 +39,7 @@ func (c counting) Tensor(name string) (safetensors.Tensor, bool) {
 	if ok {
 		c.used[t.Name] = true
 	}
-	if c.HeadersOnly() && strings.HasSuffix(name, "g_idx") {
+	if c.Placement.Dry() && strings.HasSuffix(name, "g_idx") {
 		t.Data = nil // groups are checked by reading them, and a matrix has the same size without
 	}
 	return t, ok
@@ -50,7 +50,7 @@ type calibration struct{ counting }
 
 func (c calibration) Tensor(name string) (safetensors.Tensor, bool) {
 	t, ok := c.counting.Tensor(name)
-	if c.HeadersOnly() {
+	if c.Placement.Dry() {
 		t.Data = bytes.Repeat([]byte{0x3f}, min(len(t.Data), 4))
 	}
 	return t, ok
@@ -97,12 +97,23 @@ func (w *Weights) Linear(module string, rows, cols int) Linear {
 	return l
 }
 
+// StackedRows returns count rows, from first on, of a float tensor that stacks matrices and must have this shape.
+func (w *Weights) StackedRows(name string, shape [3]int, first, count int) Linear {
+	t := w.Tensor(name, shape[:]...)
+	t.Shape = []int{shape[0] * shape[1], shape[2]}
+	m, err := quant.FromTensor(t)
+	if w.Fail(err); w.Failed() {
+		return Linear{}
+	}
+	return Linear{Name: name, Matrix: m.Slice(first, first+count)}
+}
+
 // checkStoredShape compares a compressed-tensors weight_shape with the config. It
 // adds nothing to the arithmetic, and each is a seek on disk, so only the first are read.
 func (w *Weights) checkStoredShape(module string, rows, cols int) error {
 	const mostRead = 1024
 	t, ok := w.files.Tensor(module + ".weight_shape")
-	if !ok || !w.used[t.Name] || w.shapesRead == mostRead || w.HeadersOnly() {
+	if !ok || !w.used[t.Name] || w.shapesRead == mostRead || w.Placement.Dry() {
 		return nil
 	}
 	w.shapesRead++
@@ -117,7 +128,7 @@ func (w *Weights) checkStoredShape(module string, rows, cols int) error {
 func (w *Weights) isIdleBias(name string) bool {
 	module, isBias := strings.CutSuffix(name, ".bias")
 	t, _ := w.files.Tensor(name)
-	return isBias && w.used[module+".qweight"] && (w.HeadersOnly() || bytes.Count(t.Data, []byte{0}) == len(t.Data))
+	return isBias && w.used[module+".qweight"] && (w.Placement.Dry() || bytes.Count(t.Data, []byte{0}) == len(t.Data))
 }
 
 func (w *Weights) consume(data []byte) {

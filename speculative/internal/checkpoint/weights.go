@@ -18,6 +18,7 @@ import (
 // so model code can name its tensors without checking each.
 type Weights struct {
 	Options
+	Placement *placement.Model
 
 	loading    context.Context // ends loading early; unused after Finish
 	files      *safetensors.Checkpoint
@@ -29,17 +30,14 @@ type Weights struct {
 	shapesRead int
 	rounding   bool
 	err        error
-
-	group       placement.Group // nil on one device
-	layout      placement.Layout
-	onCards     bool
-	stageLayers []int
-	attachment  backend.Resource
+	attachment backend.Resource
 }
 
 // Options says where weights go, and how.
 type Options struct {
 	Backend backend.Backend
+	// Layers is how many the model has, for the stages of a pipeline to share.
+	Layers int
 	// Quantize packs the matrices that are stored as floats.
 	Quantize quant.Format
 	// RoundActivations applies the checkpoint's own rule to the inputs of its quantized matrices.
@@ -64,7 +62,13 @@ func Open(ctx context.Context, dir string, opts Options) (*Weights, error) {
 		return nil, err
 	}
 	w := &Weights{Options: opts, loading: ctx, files: files, scheme: scheme, used: make(map[string]bool)}
-	if err := w.joinGroup(dir); err != nil {
+	w.Placement, err = placement.NewModel(opts.Backend, placement.ModelOptions{
+		Layers: opts.Layers, Draft: opts.Draft, Quantize: opts.Quantize, RoundsActivations: opts.RoundActivations, Reordered: scheme.Reordered(),
+	})
+	if err == nil {
+		w.attachment, err = w.Placement.Attach(dir, files)
+	}
+	if err != nil {
 		return nil, errors.Join(err, files.Close())
 	}
 	if w.progress.report = opts.Progress; opts.Progress != nil {

@@ -1,0 +1,49 @@
+package engine
+
+import (
+	"cmp"
+	"math"
+
+	"github.com/eaglet/eaglet/speculative/internal/drafts"
+)
+
+// A window bounds the cache that one request holds, where the model and its draft both free what
+// is older. The zero value is for those that keep the whole text.
+type window struct {
+	// tokens is what stays between passes, and chunk the most that a pass of a prompt adds.
+	tokens, chunk int
+}
+
+func (o *opening) window() (w window) {
+	for i, part := range o.parts {
+		held := part.CacheWindow()
+		if held == 0 {
+			return window{}
+		} else if i > 0 {
+			held += drafts.PassTokens
+		}
+		w.tokens = max(w.tokens, held)
+	}
+	const usualChunk = 256
+	w.chunk = cmp.Or(o.PrefillChunk, o.target.Info().PrefillChunk, usualChunk)
+	return w
+}
+
+// most returns what a request can hold during a pass, of its prompt or of its output.
+func (w window) most(decoding bool) int {
+	switch {
+	case w.tokens == 0:
+		return math.MaxInt
+	case decoding:
+		return w.tokens + roundTokens
+	}
+	return w.tokens + max(min(w.chunk, math.MaxInt32), roundTokens)
+}
+
+// longestText lowers a limit on one request to what a cache of so many tokens can serve.
+func (w window) longestText(limit, cacheTokens int) int {
+	if w.most(false) <= cacheTokens {
+		return limit
+	}
+	return min(limit, cacheTokens)
+}

@@ -1,0 +1,125 @@
+// Package cache holds what a model remembers of its sequences, and keeps the prefixes of finished
+// ones for others that begin alike.
+//
+// Each layer asks for the kind that it needs: pages of keys and values or of latent vectors, for
+// the whole text or for a window, or a recurrent state. Layers that ask for the same share a pool.
+package cache
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/placement"
+	"github.com/eaglet/eaglet/quant"
+	"github.com/eaglet/eaglet/speculative"
+)
+
+// A Cache is one model's. Its layers are added in order, and then it is built.
+type Cache struct {
+	model *placement.Model
+	// Format is the type of keys and values.
+	Format quant.Format
+	pools  []*pagePool
+	states *statePool // nil without recurrent layers
+	// epoch is part of every prefix's name, so that raising it forgets them all.
+	epoch int
+}
+
+// New returns a cache without layers. Its format is F16 by default.
+func New(model *placement.Model, format quant.Format) *Cache {
+	return &Cache{model: model, Format: cmp.Or(format, quant.F16)}
+}
+
+// Pages is one layer's part of a pool of pages.
+type Pages struct{ pool, index int }
+
+// AddPages gives a layer pages with the heads and sizes of layout. With a window, the layer reads
+// no more than so many of the latest tokens, and older pages are freed.
+func (c *Cache) AddPages(layer int, layout backend.CacheLayout, window int) Pages {
+	layout.Pages, layout.Layers, layout.Format = mostPages, 0, c.Format
+	i := 0
+	for i < len(c.pools) && (c.pools[i].layout != layout || c.pools[i].window != window) {
+		i++
+	}
+	if i == len(c.pools) {
+		c.pools = append(c.pools, newPagePool(layout, window))
+	}
+	pool := c.pools[i]
+	pool.layers = append(pool.layers, layer)
+	return Pages{i, len(pool.layers) - 1}
+}
+
+// AddState gives a layer a recurrent state, and returns its index among those that have one.
+// They must all have the same layout.
+func (c *Cache) AddState(layer int, layout backend.StateLayout) (int, error) {
+	b, ok := c.model.Backend().(backend.Recurrent)
+	if !ok {
+		return 0, fmt.Errorf("%w: recurrent attention on %s, which is no backend.Recurrent", errors.ErrUnsupported, c.model.Backend().Name())
+	}
+	if c.states == nil {
+		c.states = newStatePool(b, layout)
+	}
+	c.states.layers = append(c.states.layers, layer)
+	c.states.layout.Layers++
+	return len(c.states.layers) - 1, nil
+}
+
+// Build makes the pools on the backend. It passes each to hold, which owns it from then on.
+func (c *Cache) Build(hold func(backend.Resource, error) backend.Resource) {
+	for _, pool := range c.pools {
+		pool.layout.Layers = len(pool.layers)
+		pool.cache = hold(c.model.NewCache(pool.layout, pool.layers))
+	}
+	if pool := c.states; pool != nil {
+		pool.states = hold(c.model.NewStates(pool.layout, pool.layers))
+	}
+}
+
+// TokenBytes returns what one token takes in all layers, with one device's heads.
+func (c *Cache) TokenBytes() (bytes int) {
+	for _, pool := range c.pools {
+		bytes += pool.layout.TokenBytes()
+	}
+	return bytes
+}
+
+// StateBytes returns, counted in the same way, the size of a recurrent state and of a token's record.
+func (c *Cache) StateBytes() (state, record int) {
+	if c.states == nil {
+		return 0, 0
+	}
+	return c.states.layout.StateBytes(), c.states.layout.RecordBytes()
+}
+
+// Window returns the most committed tokens that a sequence holds in any pool, or 0 if some layer keeps them all.
+func (c *Cache) Window() (tokens int) {
+	for _, pool := range c.pools {
+		if pool.window == 0 {
+			return 0
+		}
+		tokens = max(tokens, pool.window+keptBehind+backend.PageSize)
+	}
+	return tokens
+}
+
+// Limit sets the tokens that each pool holds in all, or with 0 has no limit, and how many of them may
+// be prefixes that no sequence is using. With any of those, it keeps so many recurrent states too.
+// It must come before the first pass. Until then, no prefix is kept.
+func (c *Cache) Limit(tokens, idleTokens, states int) error {
+	const most = mostPages * backend.PageSize
+	for _, pool := range c.pools {
+		if tokens < 0 || idleTokens < 0 || pool.touched > 0 {
+			return fmt.Errorf("%w: the cache's limits, %d and %d tokens, must not be negative or be set after its first use", speculative.ErrInvalid, tokens, idleTokens)
+		}
+		pool.pages, pool.mostIdle = pagesFor(min(cmp.Or(tokens, most), most)), pagesFor(min(idleTokens, most))
+	}
+	if c.states != nil {
+		c.states.mostCheckpoints = states * min(idleTokens, 1)
+	}
+	return nil
+}
+
+// Forget keeps all that has been computed so far from later sequences, since it may be spoiled.
+func (c *Cache) Forget() { c.epoch++ }

@@ -1,0 +1,108 @@
+package cache
+
+import (
+	"container/list"
+
+	"github.com/eaglet/eaglet/backend"
+)
+
+// mostPages is the size of a cache without a limit.
+const mostPages = 1 << 30 / backend.PageSize
+
+// A pagePool shares out the pages of one backend cache.
+type pagePool struct {
+	layout backend.CacheLayout
+	window int // 0 for the whole text
+	layers []int
+	cache  backend.Cache
+
+	pages   int   // in all
+	touched int   // pages from here on were never used, and may have no memory yet
+	free    []int // below touched
+
+	published map[prefix]*page
+	idle      list.List // of pages without users, oldest first
+	mostIdle  int
+}
+
+// A page that is published is full, and is never written again.
+type page struct {
+	number, users int
+	prefix        prefix        // set once it is published
+	idle          *list.Element // set while it has no users, until it is evicted
+}
+
+func newPagePool(layout backend.CacheLayout, window int) *pagePool {
+	return &pagePool{layout: layout, window: window, pages: mostPages, published: make(map[prefix]*page)}
+}
+
+// firstRead returns the index of the first page that the token at a position reads.
+func (p *pagePool) firstRead(position int) int {
+	if p.window == 0 {
+		return 0
+	}
+	return max(position-p.window+1, 0) / backend.PageSize
+}
+
+func (p *pagePool) available() int { return len(p.free) + p.pages - p.touched + p.idle.Len() }
+
+// take needs a page to be available.
+func (p *pagePool) take() *page {
+	if len(p.free) == 0 && p.touched < p.pages {
+		p.free, p.touched = append(p.free, p.touched), p.touched+1
+	} else if len(p.free) == 0 {
+		p.evict()
+	}
+	last := len(p.free) - 1
+	taken := &page{number: p.free[last], users: 1}
+	p.free = p.free[:last]
+	return taken
+}
+
+func (p *pagePool) use(used *page) {
+	if used.idle != nil {
+		p.idle.Remove(used.idle)
+	}
+	used.users, used.idle = used.users+1, nil
+}
+
+// release lets go of a page. After its last user, it stays idle if that wants it kept, and is otherwise freed.
+func (p *pagePool) release(released *page, keep bool) {
+	if released.users--; released.users > 0 {
+		return
+	}
+	if !keep {
+		p.discard(released)
+		return
+	}
+	if released.idle = p.idle.PushBack(released); p.idle.Len() > p.mostIdle {
+		p.evict()
+	}
+}
+
+// publish offers a page under its prefix, and returns the one that is offered there, which may be an earlier one.
+func (p *pagePool) publish(offered *page, name prefix) *page {
+	if p.published[name] == nil {
+		offered.prefix, p.published[name] = name, offered
+	}
+	return p.published[name]
+}
+
+func (p *pagePool) isPublished(candidate *page) bool {
+	return p.published[candidate.prefix] == candidate
+}
+
+// evict frees the page that has been idle for longest.
+func (p *pagePool) evict() { p.discard(p.idle.Front().Value.(*page)) }
+
+func (p *pagePool) discard(unused *page) {
+	if unused.idle != nil {
+		p.idle.Remove(unused.idle)
+	}
+	if unused.idle = nil; p.isPublished(unused) {
+		delete(p.published, unused.prefix)
+	}
+	p.free = append(p.free, unused.number)
+}
+
+func pagesFor(tokens int) int { return (tokens + backend.PageSize - 1) / backend.PageSize }

@@ -1,0 +1,38 @@
+package cache
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+
+	"github.com/eaglet/eaglet/backend"
+)
+
+// A prefix names a text up to the end of a page, with its cache key. It is a cryptographic hash,
+// so no text can be taken for another, and it does not depend on earlier pages being kept.
+type prefix [sha256.Size]byte
+
+// A prefixChain names each whole page of a text.
+type prefixChain struct {
+	root  prefix
+	pages []prefix
+}
+
+func (c *Cache) newChain(key string) prefixChain {
+	return prefixChain{root: sha256.Sum256(fmt.Append(nil, c.epoch, " ", key))}
+}
+
+// extend names the pages that text has gained.
+func (c *prefixChain) extend(text []int) {
+	for count := len(c.pages); (count+1)*backend.PageSize <= len(text); count++ {
+		before := c.root
+		if count > 0 {
+			before = c.pages[count-1]
+		}
+		data := append(make([]byte, 0, len(before)+4*backend.PageSize), before[:]...)
+		for _, token := range text[count*backend.PageSize:][:backend.PageSize] {
+			data = binary.LittleEndian.AppendUint32(data, uint32(token))
+		}
+		c.pages = append(c.pages, sha256.Sum256(data))
+	}
+}

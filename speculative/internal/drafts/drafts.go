@@ -1,0 +1,94 @@
+// Package drafts opens a draft of any kind for the engine, which knows none of them.
+package drafts
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/draft"
+	"github.com/eaglet/eaglet/speculative/internal/models"
+	"github.com/eaglet/eaglet/speculative/target"
+)
+
+// Options says how a draft's checkpoint is loaded.
+type Options struct {
+	target.Options
+	// Taps and RopeTheta are as in [draft.EagleOptions].
+	Taps      []int
+	RopeTheta float64
+	// SharesTokenizer reports whether the folder is known to have the target's tokenizer.
+	SharesTokenizer func() (bool, error)
+}
+
+// A Part is weights and a cache on the backend, of a target or of a draft.
+type Part interface {
+	io.Closer
+	CacheTokenBytes() int
+	CacheWindow() int
+	LimitCache(tokens, idleTokens int) error
+	FindNotFinite(ctx context.Context) (tensor string, err error)
+}
+
+// An Opened draft's Part is nil if it has no weights. Otherwise the caller must close that, even after an error.
+type Opened struct {
+	Draft speculative.Draft
+	Part  Part
+	// Detail, if set, says more of the draft than its name does.
+	Detail string
+}
+
+// PassTokens is the most that a draft adds to one sequence in a pass, as it catches up with the text.
+const PassTokens = 256
+
+// Default returns the draft that needs no weights.
+func Default() (speculative.Draft, error) { return draft.NewSuffix(draft.SuffixOptions{}) }
+
+// RefuseOverrides returns an error if the options override what only some drafts have.
+func (o Options) RefuseOverrides() error {
+	if len(o.Taps) > 0 || o.RopeTheta != 0 {
+		return fmt.Errorf("%w: taps and rope_theta can be set only for an EAGLE head", speculative.ErrInvalid)
+	}
+	return nil
+}
+
+// Open loads the checkpoint in dir as a draft for model, by its config.
+func Open(ctx context.Context, dir string, model speculative.Target, opts Options) (Opened, error) {
+	switch isHead, err := models.IsHead(dir); {
+	case err != nil:
+		return Opened{}, err
+	case !isHead:
+		return openModel(ctx, dir, model, opts)
+	}
+	head, err := draft.OpenEagle(ctx, dir, model, draft.EagleOptions{
+		Backend: opts.Backend, Quantize: opts.Quantize, CacheType: opts.CacheType, Taps: opts.Taps, RopeTheta: opts.RopeTheta, Progress: opts.Progress,
+	})
+	if err != nil {
+		return Opened{}, err
+	}
+	return Opened{Draft: head, Part: head, Detail: head.String()}, nil
+}
+
+func openModel(ctx context.Context, dir string, model speculative.Target, opts Options) (opened Opened, err error) {
+	shared, err := opts.SharesTokenizer()
+	if err := cmp.Or(opts.RefuseOverrides(), err); err != nil {
+		return opened, err
+	}
+	opts.AsDraft = true
+	small, err := target.Open(ctx, dir, opts.Options)
+	if err != nil {
+		return opened, err
+	}
+	var pairing draft.ModelOptions
+	if _, pairing.OnDevice = opts.Backend.(backend.Picker); shared { // the two may then pad their vocabularies differently
+		pairing.Vocabulary = model.Info().Vocabulary
+	}
+	opened.Part = small
+	if opened.Draft, err = draft.NewModel(small, pairing); err == nil {
+		_, err = speculative.NewDecoder(model, speculative.Options{Draft: opened.Draft}) // here, so that a mismatch names the draft
+	}
+	return opened, err
+}

@@ -1,0 +1,143 @@
+package models
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/eaglet/eaglet/internal/pyjson"
+	"github.com/eaglet/eaglet/rope"
+	"github.com/eaglet/eaglet/speculative"
+)
+
+// count is a whole number in config.json.
+type count = pyjson.Count
+
+// These are the entries of layer_types.
+const (
+	fullAttention    = "full_attention"
+	slidingAttention = "sliding_attention"
+	linearAttention  = "linear_attention"
+)
+
+// decoderConfig has the keys that every architecture has.
+type decoderConfig struct {
+	HiddenSize       count    `json:"hidden_size"`
+	IntermediateSize count    `json:"intermediate_size"`
+	Layers           count    `json:"num_hidden_layers"`
+	Heads            count    `json:"num_attention_heads"`
+	Vocabulary       count    `json:"vocab_size"`
+	MaxPositions     count    `json:"max_position_embeddings"`
+	Epsilon          float32  `json:"rms_norm_eps"`
+	Tied             bool     `json:"tie_word_embeddings"`
+	LayerTypes       []string `json:"layer_types"`
+
+	// These are read only to be refused.
+	Activation string        `json:"hidden_act"`
+	Causal     pyjson.Switch `json:"is_causal"`
+	PerLayer   pyjson.Object `json:"per_layer_config"`
+
+	rope rope.Config
+}
+
+func decoderDefaults(maxPositions count) decoderConfig {
+	return decoderConfig{MaxPositions: maxPositions, Epsilon: 1e-6, Activation: "silu", Causal: true}
+}
+
+// Shape implements [Target].
+func (c *decoderConfig) Shape() speculative.TargetInfo {
+	return speculative.TargetInfo{Vocabulary: int(c.Vocabulary), MaxContext: int(c.MaxPositions), Layers: int(c.Layers), HiddenSize: int(c.HiddenSize)}
+}
+
+// check names a size that is missing, or a setting that would change the arithmetic if it were ignored.
+// Besides full attention, layer_types may have one other kind.
+func (c *decoderConfig) check(otherKind string) error {
+	for _, kind := range c.LayerTypes {
+		if kind != fullAttention && kind != "attention" && kind != otherKind { // the second is an old name of the first
+			return unsupported("%q in layer_types", kind)
+		}
+	}
+	switch {
+	case c.Activation != "silu" && c.Activation != "swish":
+		return unsupported("hidden_act %q", c.Activation)
+	case !bool(c.Causal):
+		return unsupported("is_causal is false")
+	case len(c.PerLayer) > 0:
+		return unsupported("per_layer_config")
+	case c.Epsilon < 0:
+		return fmt.Errorf("rms_norm_eps is %v; it must not be negative", c.Epsilon)
+	}
+	return cmp.Or(positive("hidden_size", c.HiddenSize), positive("intermediate_size", c.IntermediateSize), positive("num_hidden_layers", c.Layers),
+		positive("num_attention_heads", c.Heads), positive("vocab_size", c.Vocabulary), positive("max_position_embeddings", c.MaxPositions))
+}
+
+// readRope ignores partial_rotary_factor where transformers does for all these
+// architectures, which is in plain rotary embeddings.
+func (c *decoderConfig) readRope(file pyjson.Object) (err error) {
+	file = file.Without("text_config", "transformer_layer_config")
+	file["max_position_embeddings"] = fmt.Append(nil, c.MaxPositions)
+	whole := file.Without("partial_rotary_factor")
+	for _, key := range []string{"rope_scaling", "rope_parameters"} {
+		var fields pyjson.Object
+		if json.Unmarshal(file[key], &fields) == nil && fields.Has("partial_rotary_factor") {
+			fields["partial_rotary_factor"] = json.RawMessage("1")
+			whole[key] = fields.Text()
+		}
+	}
+	if c.rope, err = rope.Parse(whole.Text()); err == nil && cmp.Or(c.rope.Kind, rope.Plain) != rope.Plain {
+		c.rope, err = rope.Parse(file.Text())
+	}
+	if c.rope.Kind == rope.YaRN { // Qwen's instructions add YaRN and leave the old limit
+		c.MaxPositions = max(c.MaxPositions, count(min(c.rope.Factor*c.rope.OriginalContext, math.MaxInt32)))
+	}
+	return err
+}
+
+// isKind reports whether layer_types lists the layer as that kind.
+func (c *decoderConfig) isKind(layer int, kind string) bool {
+	return layer < len(c.LayerTypes) && c.LayerTypes[layer] == kind
+}
+
+// window returns 0 for a size that leaves nothing out.
+func (c *decoderConfig) window(size count) int {
+	if size <= 0 || size >= c.MaxPositions {
+		return 0
+	}
+	return int(size)
+}
+
+// refuseWindow is for an architecture that has no window. With these keys, transformers' cache drops
+// older tokens all the same, but only between passes, so that its output depends on how they are cut.
+func (c *decoderConfig) refuseWindow(file pyjson.Object) error {
+	keys := struct {
+		Size      count `json:"sliding_window"`
+		On        bool  `json:"use_sliding_window"`
+		ChunkSize count `json:"attention_chunk_size"`
+	}{On: true}
+	err := file.Decode(&keys)
+	key, size := "attention_chunk_size", keys.ChunkSize
+	switch {
+	case slices.Contains(c.LayerTypes, slidingAttention), c.LayerTypes == nil && keys.On && keys.Size > 0:
+		key, size = "sliding_window", keys.Size
+	case c.LayerTypes != nil:
+		return err
+	}
+	if err == nil && c.window(size) > 0 {
+		return unsupported("a window of %d tokens, from %s, in an architecture that has none; remove the key to attend to all tokens", size, key)
+	}
+	return err
+}
+
+func positive(key string, value count) error {
+	if value <= 0 {
+		return fmt.Errorf("%s is missing or not positive", key)
+	}
+	return nil
+}
+
+func unsupported(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", errors.ErrUnsupported, fmt.Sprintf(format, args...))
+}

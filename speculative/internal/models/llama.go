@@ -1,0 +1,145 @@
+package models
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/pyjson"
+	"github.com/eaglet/eaglet/quant"
+	"github.com/eaglet/eaglet/speculative/internal/nn"
+)
+
+// Llama is the decoder that the other architectures vary: norms before grouped-query attention
+// and before an MLP, each adding to the residual stream.
+
+// groupedConfig is what Llama's relatives have of its config.
+type groupedConfig struct {
+	decoderConfig
+	KeyValueHeads count `json:"num_key_value_heads"`
+	HeadDim       count `json:"head_dim"`
+}
+
+// read decodes a file into config, which embeds c and holds its defaults.
+func (c *groupedConfig) read(file pyjson.Object, config any) error {
+	if err := file.Decode(config); err != nil {
+		return err
+	}
+	c.KeyValueHeads = cmp.Or(c.KeyValueHeads, c.Heads)
+	c.HeadDim = cmp.Or(c.HeadDim, c.HiddenSize/max(c.Heads, 1))
+	err := cmp.Or(c.check(slidingAttention), c.readRope(file), positive("num_key_value_heads", c.KeyValueHeads), positive("head_dim", c.HeadDim))
+	if err == nil && c.Heads%c.KeyValueHeads != 0 {
+		err = fmt.Errorf("num_attention_heads (%d) is not a multiple of num_key_value_heads (%d)", c.Heads, c.KeyValueHeads)
+	}
+	return err
+}
+
+type llamaConfig struct {
+	groupedConfig
+	AttentionBias bool `json:"attention_bias"`
+	MLPBias       bool `json:"mlp_bias"`
+}
+
+func readLlama(file pyjson.Object) (Target, error) {
+	c := new(llamaConfig)
+	c.decoderConfig = decoderDefaults(2048)
+	return c, cmp.Or(c.read(file, c), c.refuseWindow(file))
+}
+
+// Load implements [Target].
+func (c *llamaConfig) Load(m nn.Module) Network {
+	return c.loadDecoder(m, func(m nn.Module, _ int) Layer {
+		return c.loadLayer(m, m.Sub("self_attn").Attention(c.attention(c.AttentionBias)), m.Sub("mlp").MLP(c.mlp(c.IntermediateSize, c.MLPBias)))
+	})
+}
+
+func (c *groupedConfig) attention(bias bool) nn.Attention {
+	return nn.Attention{
+		Query:  nn.Linear{Name: "q_proj", Bias: bias},
+		Key:    nn.Linear{Name: "k_proj", Bias: bias},
+		Value:  nn.Linear{Name: "v_proj", Bias: bias},
+		Output: nn.Linear{Name: "o_proj", Bias: bias},
+		Inputs: int(c.HiddenSize), Hidden: int(c.HiddenSize),
+		Heads: int(c.Heads), KeyHeads: int(c.KeyValueHeads), HeadDim: int(c.HeadDim), Rope: c.rope,
+	}
+}
+
+func (c *decoderConfig) mlp(width count, bias bool) nn.MLP {
+	return nn.MLP{
+		Gate:   nn.Linear{Name: "gate_proj", Bias: bias},
+		Up:     nn.Linear{Name: "up_proj", Bias: bias},
+		Down:   nn.Linear{Name: "down_proj", Bias: bias},
+		Hidden: int(c.HiddenSize), Width: int(width),
+	}
+}
+
+type llamaLayer struct {
+	inputNorm, postAttentionNorm nn.Norm
+	attention                    nn.Mixer
+	mlp                          nn.FeedForward
+}
+
+func (c *decoderConfig) loadLayer(m nn.Module, attention nn.Mixer, mlp nn.FeedForward) *llamaLayer {
+	return &llamaLayer{
+		inputNorm:         m.Norm("input_layernorm", int(c.HiddenSize), c.Epsilon),
+		attention:         attention,
+		postAttentionNorm: m.Norm("post_attention_layernorm", int(c.HiddenSize), c.Epsilon),
+		mlp:               mlp,
+	}
+}
+
+func (l *llamaLayer) Attend(p *nn.Pass, residual backend.Tensor) {
+	l.inputNorm.With(residual, func(x backend.Tensor) { l.attention.Forward(p, residual, x) })
+}
+
+func (l *llamaLayer) FeedForward(residual backend.Tensor) {
+	l.postAttentionNorm.With(residual, func(x backend.Tensor) { l.mlp.Forward(residual, x) })
+}
+
+type llamaModel struct {
+	tables *nn.Tables
+	layers []Layer
+	norm   nn.Norm
+	// list is the start of the layers' names. So many predictors follow the last, to predict further tokens.
+	list       string
+	predictors int
+}
+
+func (c *decoderConfig) loadDecoder(m nn.Module, loadLayer func(m nn.Module, index int) Layer) *llamaModel {
+	if m.Has("language_model.model.embed_tokens") { // the text part of a model that also sees
+		m = m.Sub("language_model")
+	}
+	list := m.Sub("model.layers")
+	if m.Has("model.blocks.0.input_layernorm") { // as transformers saves Kimi
+		list = m.Sub("model.blocks")
+	}
+	return &llamaModel{
+		tables: m.Tables(nn.Vocabulary{Embedding: "model.embed_tokens", Output: "lm_head", Tokens: int(c.Vocabulary), Hidden: int(c.HiddenSize), Tied: c.Tied}),
+		layers: nn.Layers(list, int(c.Layers), loadLayer),
+		norm:   m.Norm("model.norm", int(c.HiddenSize), c.Epsilon),
+		list:   list.Name(""),
+	}
+}
+
+func (m *llamaModel) Embed(dst backend.Tensor, tokens []int) { m.tables.Embed(dst, tokens) }
+
+func (m *llamaModel) Layers() []Layer { return m.layers }
+
+func (m *llamaModel) Logits(dst, hidden backend.Tensor) {
+	m.norm.Apply(hidden, hidden)
+	m.tables.Output(dst, hidden)
+}
+
+func (m *llamaModel) Tables() (embedding, output quant.Matrix) {
+	return m.tables.Stored.Embedding, m.tables.Stored.Output
+}
+
+func (m *llamaModel) Skips(tensor string) bool {
+	var layer int
+	if _, err := fmt.Sscanf(tensor, m.list+"%d.", &layer); err == nil {
+		return layer >= len(m.layers) && layer < len(m.layers)+m.predictors
+	}
+	tensor = strings.TrimPrefix(tensor, "model.")
+	return strings.HasPrefix(tensor, "vision_tower.") || strings.HasPrefix(tensor, "mm_projector.")
+}

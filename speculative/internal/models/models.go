@@ -1,0 +1,46 @@
+// Package models has one file for each architecture, of targets and of drafts, and the table that names them.
+//
+// A file reads from the top down as transformers' does: the config with config.json's spelling and
+// defaults, the layers with the checkpoint's tensor names, and the forward pass. A variant reuses
+// its relative. docs/adding-a-model.md shows how to add one.
+package models
+
+import (
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/quant"
+	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/internal/nn"
+)
+
+// A Target is a whole model's config, ready to be loaded.
+type Target interface {
+	// Shape has the vocabulary, the context, the layers and the hidden size.
+	Shape() speculative.TargetInfo
+	Load(m nn.Module) Network
+}
+
+// An Expander is a [Target] whose long prompts have a cheaper form; see [nn.Pass.ExpandFrom].
+type Expander interface {
+	// ExpandFrom returns the tokens from which that pays, or 0 if it never does.
+	ExpandFrom() int
+}
+
+// A Network is a target on a backend.
+type Network interface {
+	// Embed sets dst to the input of the first layer.
+	Embed(dst backend.Tensor, tokens []int)
+	Layers() []Layer
+	// Logits sets dst to the logits of the last layer's output, which it overwrites.
+	Logits(dst, hidden backend.Tensor)
+	// Tables returns the embedding and the output matrix as they are stored.
+	Tables() (embedding, output quant.Matrix)
+	// Skips reports whether a tensor belongs to a part that decoding does without.
+	Skips(tensor string) bool
+}
+
+// A Layer adds its two halves to the residual stream. Only the first lets tokens meet, so the
+// second need not be run for rows that nothing reads afterwards.
+type Layer interface {
+	Attend(p *nn.Pass, residual backend.Tensor)
+	FeedForward(residual backend.Tensor)
+}

@@ -1,0 +1,120 @@
+package models
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/eaglet/eaglet/internal/pyjson"
+	"github.com/eaglet/eaglet/speculative/internal/checkpoint"
+)
+
+// An architecture is a class of transformers, or of a trainer of drafts.
+type architecture struct {
+	// classes are its names in architectures. types are those in model_type, or in speculators_model_type.
+	classes, types []string
+	// These read its config as a target's or as a head's. One may be nil.
+	target func(pyjson.Object) (Target, error)
+	head   func(pyjson.Object, HeadOptions) (*Eagle3, error)
+}
+
+type names = []string
+
+var architectures = []architecture{
+	{classes: names{"KimiK25ForConditionalGeneration", "Kimi_K25ForConditionalGeneration"}, types: names{"kimi_k25"}, target: readKimiK25},
+	{classes: names{"KimiLinearForCausalLM"}, types: names{"kimi_linear"}, target: readKimiLinear},
+	{classes: names{"DeepseekV3ForCausalLM"}, types: deepSeekTypes, target: readDeepSeek},
+	// SafeAILab's heads call themselves LlamaForCausalLM too.
+	{classes: names{"LlamaForCausalLM"}, types: names{"llama"}, target: readLlama, head: readLlamaEagle3},
+	{classes: names{"MistralForCausalLM", "MinistralForCausalLM"}, types: names{"mistral", "ministral"}, target: readMistral},
+	{classes: names{"Qwen2ForCausalLM"}, types: names{"qwen2"}, target: readQwen2},
+	{classes: names{"Qwen3ForCausalLM"}, types: names{"qwen3"}, target: readQwen3},
+	{classes: names{"Qwen3MoeForCausalLM"}, types: names{"qwen3_moe"}, target: readQwen3MoE},
+
+	{classes: names{"Eagle3DeepseekV2ForCausalLM", "Eagle3DeepseekV3ForCausalLM"}, head: readLatentEagle3},
+	{classes: names{"LlamaForCausalLMEagle3", "Eagle3LlamaForCausalLM"}, head: readLlamaEagle3},
+	{classes: names{"Eagle3Qwen3ForCausalLM"}, head: readQwenEagle3},
+	{types: names{"eagle3"}, head: readSpeculatorsEagle3},
+}
+
+// named returns the zero value for a name that is not in the table.
+func named(name string) architecture {
+	for _, a := range architectures {
+		if slices.Contains(a.classes, name) || slices.Contains(a.types, name) {
+			return a
+		}
+	}
+	return architecture{}
+}
+
+// IsHead reports whether the checkpoint in dir is a head, as opposed to a whole model.
+func IsHead(dir string) (bool, error) {
+	_, id, err := checkpoint.ReadConfig(dir)
+	return id.IsEagle(), err
+}
+
+// ReadTarget reads the config of a whole model.
+func ReadTarget(dir string) (Target, error) {
+	return read(dir, func(file pyjson.Object, id checkpoint.Identity) (Target, error) {
+		name := cmp.Or(id.Class(), id.ModelType)
+		switch {
+		case id.IsEagle():
+			return nil, fmt.Errorf("%w: this %s is an EAGLE head, which can only be a draft; give it as the draft of the model that it was trained for",
+				errors.ErrUnsupported, cmp.Or(name, "checkpoint"))
+		case named(name).target == nil: // an unknown class may have code of its own, whatever its type
+			return nil, fmt.Errorf("%w: architecture %q; the known ones are %s", errors.ErrUnsupported, name, targetClasses())
+		case named(id.ModelType).target != nil: // which decides between known classes, as in transformers
+			name = id.ModelType
+		}
+		target, err := named(name).target(file)
+		return target, cmp.Or(err, checkWeightsName(file))
+	})
+}
+
+// ReadHead reads the config of a head.
+func ReadHead(dir string, opts HeadOptions) (*Eagle3, error) {
+	return read(dir, func(file pyjson.Object, id checkpoint.Identity) (*Eagle3, error) {
+		switch a := named(cmp.Or(id.Speculator, id.Class())); {
+		case a.head != nil && (a.target == nil || id.IsEagle()):
+			return a.head(file, opts)
+		case id.Speculator != "":
+			return nil, fmt.Errorf("%w: speculators_model_type %q; only eagle3 is known", errors.ErrUnsupported, id.Speculator)
+		}
+		return nil, fmt.Errorf("%w: architecture %q is not a known EAGLE-3 head", errors.ErrUnsupported, id.Class())
+	})
+}
+
+// read names config.json in the errors of parse.
+func read[T any](dir string, parse func(pyjson.Object, checkpoint.Identity) (T, error)) (config T, err error) {
+	file, id, err := checkpoint.ReadConfig(dir)
+	if err != nil {
+		return config, err
+	}
+	if config, err = parse(file, id); err != nil {
+		err = fmt.Errorf("%s: %w", filepath.Join(dir, checkpoint.ConfigFile), err)
+	}
+	return config, err
+}
+
+func targetClasses() string {
+	var known []string
+	for _, a := range architectures {
+		if a.target != nil {
+			known = append(known, a.classes[0])
+		}
+	}
+	return strings.Join(known, ", ")
+}
+
+func checkWeightsName(file pyjson.Object) error {
+	c := struct {
+		Weights string `json:"transformers_weights"`
+	}{"model.safetensors"}
+	if err := file.Decode(&c); err != nil || strings.TrimSuffix(c.Weights, ".index.json") == "model.safetensors" {
+		return err
+	}
+	return fmt.Errorf("%w: transformers_weights %q; name the weights model.safetensors, and remove the key", errors.ErrUnsupported, c.Weights)
+}

@@ -1,0 +1,122 @@
+package nn
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/op"
+	"github.com/eaglet/eaglet/rope"
+	"github.com/eaglet/eaglet/speculative/internal/cache"
+)
+
+// Attention describes grouped-query attention with rotary positions.
+type Attention struct {
+	Query, Key, Value, Output Linear
+	// Inputs is the width of x, and Hidden that of the residual stream.
+	Inputs, Hidden           int
+	Heads, KeyHeads, HeadDim int
+	// QueryNorm and KeyNorm, if set, name norms over each head.
+	QueryNorm, KeyNorm string
+	Epsilon            float32
+	Rope               rope.Config
+	// Window, if set, is how many of the latest tokens a token sees, itself included.
+	Window int
+	// Scale multiplies the scores; the default is 1/√HeadDim. OutputScale multiplies the result.
+	Scale, OutputScale float32
+}
+
+type attention struct {
+	backend                   backend.Backend
+	query, key, value, output linear
+	queryNorm, keyNorm        Norm
+	rotary                    backend.Rotary
+	pages                     pages
+	// The heads are one device's.
+	heads, keyHeads, dim, window int
+	scale                        float32
+	outputScale                  Multiplier
+}
+
+// Attention loads one.
+func (m Module) Attention(c Attention) Mixer {
+	at := m.place.Block(c.Heads, c.KeyHeads)
+	a := &attention{
+		backend: m.model.Backend,
+		rotary:  m.rotary(c.Rope.Table(c.HeadDim, rope.Halves)),
+		query:   m.linear(at.ByOutputs(c.Heads), c.Query, c.Heads*c.HeadDim, c.Inputs),
+		key:     m.linear(at.ByKeys(c.KeyHeads), c.Key, c.KeyHeads*c.HeadDim, c.Inputs),
+		value:   m.linear(at.ByKeys(c.KeyHeads), c.Value, c.KeyHeads*c.HeadDim, c.Inputs),
+		output:  m.linear(at.ByInputs(c.Heads), c.Output, c.Hidden, c.Heads*c.HeadDim),
+		heads:   at.Own(c.Heads), keyHeads: at.Own(c.KeyHeads), dim: c.HeadDim, window: c.Window,
+		scale:       cmp.Or(c.Scale, float32(1/math.Sqrt(float64(c.HeadDim)))),
+		outputScale: m.Multiplier(cmp.Or(c.OutputScale, 1)),
+	}
+	if c.QueryNorm != "" {
+		a.queryNorm, a.keyNorm = m.Norm(c.QueryNorm, c.HeadDim, c.Epsilon), m.Norm(c.KeyNorm, c.HeadDim, c.Epsilon)
+	}
+	a.pages = m.pages(backend.CacheLayout{Heads: a.keyHeads, KeyDim: a.dim, ValueDim: a.dim}, c.Window)
+	return a
+}
+
+func (a *attention) Forward(p *Pass, residual, x backend.Tensor) {
+	b, at := a.backend, a.pages.in(p)
+	q, mixed := b.Alloc(x.Rows, a.heads*a.dim), b.Alloc(x.Rows, a.heads*a.dim)
+	k, v := b.Alloc(x.Rows, a.keyHeads*a.dim), b.Alloc(x.Rows, a.keyHeads*a.dim)
+	defer b.Free(q, k, v, mixed)
+	b.MatMul(x, a.query.into(q), a.key.into(k), a.value.into(v))
+
+	queries, keys := q.Reshape(a.dim), k.Reshape(a.dim)
+	a.queryNorm.Apply(queries, queries)
+	a.keyNorm.Apply(keys, keys)
+	b.Rotate(queries, a.rotary, at.Plan)
+	b.Rotate(keys, a.rotary, at.Plan)
+	b.Store(at, keys, v.Reshape(a.dim))
+	if a.window > 0 {
+		op.Run(b, op.WindowAttend{At: at, Dst: mixed.Reshape(a.dim), Queries: queries, Scale: a.scale, Window: a.window})
+	} else {
+		b.Attend(at, mixed.Reshape(a.dim), queries, a.scale)
+	}
+	a.outputScale.addProduct(b, residual, mixed, a.output)
+}
+
+// pages is a layer's part of the cache, with its scales.
+type pages struct {
+	cache.Pages
+	keyScale, valueScale float32
+}
+
+func (m Module) pages(layout backend.CacheLayout, window int) pages {
+	if window > 0 {
+		m.model.Fail(op.Check(m.model.Backend, op.WindowAttend{}))
+	}
+	p := pages{Pages: m.model.Cache.AddPages(m.layer, layout, window)}
+	p.keyScale, p.valueScale = m.cacheScales()
+	return p
+}
+
+func (p pages) in(pass *Pass) backend.CacheLayer {
+	at := pass.plan.At(p.Pages)
+	at.KeyScale, at.ValueScale = p.keyScale, p.valueScale
+	return at
+}
+
+type rotary struct {
+	backend.RotaryTable
+	loaded backend.Rotary
+}
+
+// rotary takes the results of making a table. Layers with equal tables share one.
+func (m Module) rotary(table backend.RotaryTable, err error) backend.Rotary {
+	w := m.model
+	for _, r := range w.rotaries {
+		if r.Scale == table.Scale && r.Adjacent == table.Adjacent && slices.Equal(r.Frequencies, table.Frequencies) {
+			return r.loaded
+		}
+	}
+	w.Fail(err)
+	loaded := w.Hold(w.Backend.NewRotary(table))
+	w.rotaries = append(w.rotaries, rotary{table, loaded})
+	return loaded
+}

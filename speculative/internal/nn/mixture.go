@@ -1,0 +1,57 @@
+package nn
+
+import (
+	"strconv"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/moe"
+)
+
+// Mixture describes a mixture of experts, none of which has a bias.
+type Mixture struct {
+	backend.Routing
+	// Router is a linear module, and RouterBias, if set, a vector that corrects its choices.
+	Router, RouterBias string
+	// There are Count routed experts, in the list named Experts.
+	Count   int
+	Experts string
+	Expert  MLP
+	// GateUp and Down, if set, are instead two tensors that stack the experts' matrices, each gate above its up.
+	GateUp, Down string
+	// Every token also visits the expert named Shared, unless its width is 0.
+	Shared       string
+	SharedExpert MLP
+}
+
+// Mixture loads one.
+func (m Module) Mixture(c Mixture) FeedForward {
+	w := m.model
+	// A router is small, and rounding it would change the choices.
+	parts := moe.Weights{Router: m.exact(m.place, c.Router, c.Count, c.Expert.Hidden)}
+	if c.RouterBias != "" {
+		parts.Bias = m.vector(m.place, c.RouterBias, c.Count)
+	}
+	for i := 0; i < c.Count && !w.Failed(); i++ {
+		parts.Experts = append(parts.Experts, m.expert(c, i))
+	}
+	if c.SharedExpert.Width > 0 {
+		parts.Shared = m.Sub(c.Shared).mlp(c.SharedExpert).asExpert()
+	}
+	block, err := moe.New(w.Backend, c.Routing, parts)
+	w.Hold(block, err)
+	w.HasExperts = true
+	return block
+}
+
+func (m Module) expert(c Mixture, i int) backend.Expert {
+	if m.place = m.place.InExpert(i, c.Count); c.GateUp == "" {
+		return m.Sub(c.Experts).Sub(strconv.Itoa(i)).mlp(c.Expert).asExpert()
+	}
+	w, hidden, width := m.model, c.Expert.Hidden, c.Expert.Width
+	at, gateUp, down := m.place.Block(width, 1), m.prefix+c.GateUp, m.prefix+c.Down
+	return backend.Expert{
+		Gate: w.Load(at.ByOutputs(0), w.StackedRows(gateUp, [3]int{c.Count, 2 * width, hidden}, 2*i*width, width), w.Quantize),
+		Up:   w.Load(at.ByOutputs(0), w.StackedRows(gateUp, [3]int{c.Count, 2 * width, hidden}, (2*i+1)*width, width), w.Quantize),
+		Down: w.Load(at.ByInputs(0), w.StackedRows(down, [3]int{c.Count, hidden, width}, i*hidden, hidden), w.Quantize),
+	}
+}

@@ -1,0 +1,70 @@
+package nn
+
+import (
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/quant"
+	"github.com/eaglet/eaglet/speculative/internal/checkpoint"
+)
+
+// Vocabulary describes the two matrices that have a row for each token.
+type Vocabulary struct {
+	Embedding, Output string
+	Tokens, Hidden    int
+	// Tied lets the embedding stand in for an output matrix that the checkpoint lacks.
+	Tied bool
+}
+
+// Tables turn tokens into hidden states, and hidden states into logits.
+type Tables struct {
+	backend           backend.Backend
+	embedding, output backend.Weight
+	// Stored is the two matrices in the mapped files, for a draft to borrow.
+	Stored struct{ Embedding, Output quant.Matrix }
+}
+
+// Tables loads a whole model's.
+func (m Module) Tables(v Vocabulary) *Tables {
+	w := m.model
+	embedding := w.Linear(m.prefix+v.Embedding, v.Tokens, v.Hidden)
+	output, tied := embedding, v.Tied && !m.Has(v.Output)
+	if !tied {
+		output = w.Linear(m.prefix+v.Output, v.Tokens, v.Hidden)
+	}
+	// Rounding the output matrix can double a model's divergence. The float formats leave it
+	// alone, as their makers' tools do, and the integer ones go no further than 8 bits.
+	format := quant.None
+	if w.Quantize == quant.Int8 || w.Quantize == quant.Int4 {
+		format = quant.Int8
+	}
+	first, last := w.Placement.InLayer(0).AsTable(), w.Placement.AtEnd().AsTable()
+	t := &Tables{backend: w.Backend, embedding: w.LoadExact(first, embedding)}
+	if tied && format == quant.None && output.Activations.Format == "" && first.Beside(last) {
+		t.output = t.embedding // a device would otherwise hold two copies
+	} else {
+		t.output = w.Load(last, output, format)
+	}
+	t.Stored.Embedding, t.Stored.Output = embedding.Matrix, output.Matrix
+	return t
+}
+
+// DraftTables loads a draft's, whose output matrix has so many rows. Where the checkpoint lacks one,
+// it takes the target's if that fits. It must come before any other weight.
+func (m Module) DraftTables(v Vocabulary, outputs int, lentEmbedding, lentOutput quant.Matrix) *Tables {
+	w, at := m.model, m.place.AsTable()
+	ownOrLent := func(name string, rows int, lent quant.Matrix) checkpoint.Linear {
+		if !m.Has(name) && lent.Rows == rows && lent.Cols == v.Hidden {
+			return w.Borrow(m.prefix+name, lent)
+		}
+		return w.Linear(m.prefix+name, rows, v.Hidden)
+	}
+	embedding, output := ownOrLent(v.Embedding, v.Tokens, lentEmbedding), ownOrLent(v.Output, outputs, lentOutput)
+	return &Tables{backend: w.Backend, embedding: w.LoadExact(at, embedding), output: w.Load(at, output, w.Quantize)}
+}
+
+// Embed sets each row of dst to its token's embedding.
+func (t *Tables) Embed(dst backend.Tensor, tokens []int) { t.backend.Embed(dst, t.embedding, tokens) }
+
+// Output sets dst to the logits of hidden.
+func (t *Tables) Output(dst, hidden backend.Tensor) {
+	t.backend.MatMul(hidden, backend.Product{Dst: dst, Weight: t.output})
+}

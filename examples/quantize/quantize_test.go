@@ -217,3 +217,11 @@ func TestFilesOfASnapshot(t *testing.T) {
 		require.NoFileExists(t, filepath.Join(out, name))
 	}
 }
+
+// Loading the source slices the stacks for itself, so the two agree only if both find each expert's matrices.
+func TestStackedExpertsAreWrittenOneByOne(t *testing.T) {
+	source := fixture.Path("granite-moe")
+	out := quantize(t, source, quant.MXFP4)
+	require.Contains(t, fixture.ReadTensors(t, out), "model.layers.2.block_sparse_moe.experts.3.up_proj.weight_packed")
+	require.Equal(t, logits(t, source, quant.MXFP4), logits(t, out, quant.None))
+}

@@ -262,10 +262,15 @@ func TestEagleFaultsAreNamed(t *testing.T) {
 }
 
 func TestTrainedHeadFollowsItsReference(t *testing.T) {
-	dir := fixture.TrainedHead(t)
-	m, b := openTarget(t, fixture.Download(t, hub.Resolve, fixture.SmolLM2))
+	t.Run("SmolLM2", func(t *testing.T) { requireReferenceRounds(t, fixture.SmolLM2, []int{2, 15, 27}) })
+	t.Run("Granite", func(t *testing.T) { requireReferenceRounds(t, fixture.Granite, []int{2, 12, 21}) })
+}
+
+func requireReferenceRounds(t *testing.T, model string, taps []int) {
+	dir := fixture.TrainedHead(t, model)
+	m, b := openTarget(t, fixture.Download(t, hub.Resolve, model))
 	e := openHead(t, dir, m, EagleOptions{Backend: b})
-	require.Equal(t, []int{2, 15, 27}, e.Info().Taps)
+	require.Equal(t, taps, e.Info().Taps)
 	type round struct {
 		Proposed []int
 		Accepted int

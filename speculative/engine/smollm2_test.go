@@ -15,7 +15,11 @@ import (
 )
 
 func TestSmolLM2MatchesTransformers(t *testing.T) {
-	e := open(t, fixture.Download(t, engine.Resolve, fixture.SmolLM2), engine.Options{CacheType: quant.F32})
+	requireTransformersText(t, open(t, fixture.Download(t, engine.Resolve, fixture.SmolLM2), engine.Options{CacheType: quant.F32}), "smollm2-135m.json")
+}
+
+// requireTransformersText compares a real model with what a script has recorded in that file.
+func requireTransformersText(t *testing.T, e *engine.Engine, file string) {
 	type oracle struct {
 		Name, Raw, Text string
 		Messages        []chat.Message
@@ -23,7 +27,7 @@ func TestSmolLM2MatchesTransformers(t *testing.T) {
 		Tokens          []int
 		Logprobs        []float64
 	}
-	for _, want := range fixture.JSON[struct{ Cases []oracle }](t, fixture.Path("smollm2-135m.json")).Cases {
+	for _, want := range fixture.JSON[struct{ Cases []oracle }](t, fixture.Path(file)).Cases {
 		t.Run(want.Name, func(t *testing.T) {
 			req := engine.Request{MaxTokens: len(want.Tokens), Logprobs: true}
 			deltas := e.Generate(t.Context(), want.Raw, req)

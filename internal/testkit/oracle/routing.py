@@ -9,6 +9,7 @@ import torch
 from greedy import Case
 
 NEAR_TIE = 5e-4  # In a router's logits.
+ROUTERS = (".mlp.gate", ".block_sparse_moe.router")
 
 
 @torch.no_grad()
@@ -35,7 +36,7 @@ def without_routing_ties(
     model: torch.nn.Module, run: Callable[[list[int]], Case | None]
 ) -> Callable[[list[int]], Case | None]:
     """Wrap run so that it also refuses a prompt on which a router of the model nearly ties."""
-    routers = [module for name, module in model.named_modules() if name.endswith(".mlp.gate")]
+    routers = [module for name, module in model.named_modules() if name.endswith(ROUTERS)]
 
     def checked(prompt: list[int]) -> Case | None:
         seen: dict[torch.nn.Module, list[torch.Tensor]] = {router: [] for router in routers}

@@ -75,10 +75,10 @@ func (p *probe) pickTokens(cols int, mapped bool) ([]int, backend.Weight) {
 }
 
 // lotteries has each rule rigged both ways on the first so many shapes, and left to chance on one of any shape.
-func (p *probe) lotteries(tokens []int, shapes int) (all []lottery) {
-	add := func(rule backend.PickRule, shape int) lottery {
+func (p *probe) lotteries(tokens []int, shapes int) (all []sampler) {
+	add := func(rule backend.PickRule, shape int) sampler {
 		rule.Key = p.random.Uint64()
-		l := lottery{rule, p.normal(1, len(tokens)).values, tokens}
+		l := sampler{rule, p.normal(1, len(tokens)).values, tokens}
 		for col, x := range l.logits {
 			l.logits[col] = logitShapes[shape](x)
 		}
@@ -119,7 +119,7 @@ func checkPickNotFinite(p *probe) {
 	}
 }
 
-func (p *probe) checkPicks(all []lottery, tokens backend.Weight) {
+func (p *probe) checkPicks(all []sampler, tokens backend.Weight) {
 	p.stage = fmt.Sprintf("%d columns, mapped to tokens: %t", len(all[0].logits), tokens != nil)
 	var logits grid
 	var rules []backend.PickRule

@@ -44,8 +44,8 @@ func tokenRange(from, to int) (tokens []int) {
 	return tokens
 }
 
-func (p *probe) newChain(layout backend.StateLayout, tokens int) *lineage {
-	return p.newLineage(layout, tokenRange(noToken, tokens-1)...)
+func (p *probe) newChain(layout backend.StateLayout, tokens int) *stateTree {
+	return p.newStateTree(layout, tokenRange(noToken, tokens-1)...)
 }
 
 func checkRecurExtremes(p *probe, layout backend.StateLayout) {
@@ -104,7 +104,7 @@ func checkRecurChunks(p *probe, layout backend.StateLayout) {
 // checkRecurTree runs rounds of speculation, each of which first replays what the last one kept.
 func checkRecurTree(p *probe, layout backend.StateLayout) {
 	// The text is 0, 1, 3, 5, 6, 8, 9. The other tokens are rejected.
-	l := p.newLineage(layout, noToken, 0, 1, 1, 2, 3, 5, 5, 6, 8).establish()
+	l := p.newStateTree(layout, noToken, 0, 1, 1, 2, 3, 5, 5, 6, 8).establish()
 	l.pass(restore(zeros).advance(0).save(0))
 	l.pass(restore(0).record(1, 0).record(2, 1).record(4, 2).restore(0).replay(0).record(3, 3))
 	// A draft extends a tentative token.
@@ -132,7 +132,7 @@ func checkRecurNaN(p *probe, layout backend.StateLayout) {
 	const root, sound, spoiled, heirs = 0, 1, 2, 2 + deltaInputs
 	parents := make([]int, heirs)
 	parents[root] = noToken
-	l := p.newLineage(layout, append(parents, tokenRange(spoiled, heirs)...)...)
+	l := p.newStateTree(layout, append(parents, tokenRange(spoiled, heirs)...)...)
 	for i, in := range l.layers[0].inputs {
 		in.row(spoiled + i)[i%2*(in.cols-1)] = nan
 	}

@@ -127,7 +127,7 @@ func TestCheckCatchesPlantedDefects(t *testing.T) {
 		{skipsEmptySum, "Sum/set", "is NaN"},
 		{sumDropsRemainder, "misuse/Sum", "no fault was reported"},
 		{replacesAbsent, "MixExperts/absent/bf16", wrongValue},
-		{weighsAbsent, "MixExperts/absent/mxfp4", "is NaN"},
+		{multipliesAbsent, "MixExperts/absent/mxfp4", "is NaN"},
 		{acceptsAllAbsent, "misuse/NewExperts", "only absent experts"},
 		{mixClampsIDs, "misuse/MixExperts/ids of absent experts", "no fault was reported"},
 	} {

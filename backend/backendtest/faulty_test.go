@@ -84,7 +84,7 @@ const (
 	skipsEmptySum       defect = "skips empty sum"
 	sumDropsRemainder   defect = "sum drops remainder"
 	replacesAbsent      defect = "replaces absent"
-	weighsAbsent        defect = "weighs absent"
+	multipliesAbsent    defect = "multiplies absent"
 	acceptsAllAbsent    defect = "accepts all absent"
 )
 
@@ -326,7 +326,7 @@ func (f *faulty) NewExperts(experts []backend.Expert) (backend.Experts, error) {
 	if f.has(keepsFirstExpert) && len(experts) > 0 {
 		experts = experts[:1]
 	}
-	if f.has(replacesAbsent) || f.has(weighsAbsent) || f.has(acceptsAllAbsent) {
+	if f.has(replacesAbsent) || f.has(multipliesAbsent) || f.has(acceptsAllAbsent) {
 		experts = f.withStandIns(experts)
 	}
 	return f.Backend.NewExperts(experts)

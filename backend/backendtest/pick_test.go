@@ -18,7 +18,7 @@ import (
 type hostPicker struct {
 	backend.Backend
 	// spoil, if set, plants a defect in each row.
-	spoil func(l *lottery)
+	spoil func(l *sampler)
 }
 
 func (h hostPicker) Pick(dst, logits tensor, tokens backend.Weight, rules []backend.PickRule) {
@@ -44,7 +44,7 @@ func (h hostPicker) pick(dst, logits tensor, tokens backend.Weight, rules []back
 	}
 	picks := make([]float32, len(rules))
 	for i := 0; i < len(rules) && err == nil; i++ {
-		l := lottery{PickRule: rules[i], logits: rows.row(i)}
+		l := sampler{PickRule: rules[i], logits: rows.row(i)}
 		for _, id := range ids {
 			l.tokens = append(l.tokens, int(id))
 		}
@@ -61,7 +61,7 @@ func (h hostPicker) pick(dst, logits tensor, tokens backend.Weight, rules []back
 
 // pickOnHost puts each logit at its token's place. Moving the key by the first token's
 // share of the hash spares the row the places before that.
-func pickOnHost(l lottery) (int, error) {
+func pickOnHost(l sampler) (int, error) {
 	rule, first := speculative.PickRule(l.PickRule), slices.Min(l.tokens)
 	rule.Key += uint64(first) * 0x9e3779b97f4a7c15
 	row := l.logits
@@ -86,15 +86,15 @@ func TestTheHostsPicksPass(t *testing.T) {
 }
 
 func TestCheckCatchesWrongPicks(t *testing.T) {
-	eachLogit := func(change func(col int, logit float32) float32) func(*lottery) {
-		return func(l *lottery) {
+	eachLogit := func(change func(col int, logit float32) float32) func(*sampler) {
+		return func(l *sampler) {
 			for col, logit := range l.logits {
 				l.logits[col] = change(col, logit)
 			}
 		}
 	}
-	largeK := func(more int) func(*lottery) {
-		return func(l *lottery) {
+	largeK := func(more int) func(*sampler) {
+		return func(l *sampler) {
 			if l.TopK == 1000 {
 				l.TopK += more
 			}
@@ -102,20 +102,20 @@ func TestCheckCatchesWrongPicks(t *testing.T) {
 	}
 	for _, test := range []struct {
 		name, part string
-		spoil      func(*lottery)
+		spoil      func(*sampler)
 	}{
 		{"top-k keeps one more", "Pick/1031", largeK(1)},
 		{"top-k keeps one less", "Pick/1031", largeK(-1)},
-		{"top-p is a little low", "Pick/300", func(l *lottery) { l.TopP *= 0.99 }},
-		{"top-k turns top-p off", "Pick/300", func(l *lottery) {
+		{"top-p is a little low", "Pick/300", func(l *sampler) { l.TopP *= 0.99 }},
+		{"top-k turns top-p off", "Pick/300", func(l *sampler) {
 			if l.TopK > 0 {
 				l.TopP = 0
 			}
 		}},
-		{"min-p is a little low", "Pick/300", func(l *lottery) { l.MinP *= 0.99 }},
-		{"the key has 32 bits", "Pick/2 ", func(l *lottery) { l.Key = uint64(uint32(l.Key)) }},
-		{"the temperature is a little high", "Pick/1031", func(l *lottery) { l.Temperature *= 1.1 }},
-		{"tokens have 16 bits", "Pick/1 ", func(l *lottery) { l.tokens[0] &= 0xffff }},
+		{"min-p is a little low", "Pick/300", func(l *sampler) { l.MinP *= 0.99 }},
+		{"the key has 32 bits", "Pick/2 ", func(l *sampler) { l.Key = uint64(uint32(l.Key)) }},
+		{"the temperature is a little high", "Pick/1031", func(l *sampler) { l.Temperature *= 1.1 }},
+		{"tokens have 16 bits", "Pick/1 ", func(l *sampler) { l.tokens[0] &= 0xffff }},
 		{"ties are split", "Pick/65", eachLogit(func(col int, logit float32) float32 { return logit - float32(col)*1e-7 })},
 		{"negative zero is less", "Pick/65", eachLogit(func(_ int, logit float32) float32 {
 			if logit == 0 && math.Signbit(float64(logit)) {
@@ -123,14 +123,14 @@ func TestCheckCatchesWrongPicks(t *testing.T) {
 			}
 			return logit
 		})},
-		{"greedy takes the last", "Pick/7 ", func(l *lottery) {
+		{"greedy takes the last", "Pick/7 ", func(l *sampler) {
 			slices.Reverse(l.logits)
 			slices.Reverse(l.tokens)
 		}},
-		{"NaN is skipped", "Pick/not finite", func(l *lottery) { zeroNaN(l.logits) }},
+		{"NaN is skipped", "Pick/not finite", func(l *sampler) { zeroNaN(l.logits) }},
 		{"infinity wins", "Pick/not finite", eachLogit(func(_ int, logit float32) float32 { return min(logit, math.MaxFloat32) })},
 		{"a ban is finite", "Pick/not finite", eachLogit(func(_ int, logit float32) float32 { return max(logit, -math.MaxFloat32) })},
-		{"a negative temperature is greedy", "misuse/Pick", func(l *lottery) { l.Temperature = max(l.Temperature, 0) }},
+		{"a negative temperature is greedy", "misuse/Pick", func(l *sampler) { l.Temperature = max(l.Temperature, 0) }},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			complaint := wrongValue

@@ -91,10 +91,10 @@ func (a *attention) sweepOf(w *worker, block queryBlock, start, reach int) sweep
 }
 
 // ahead prefetches a share of each of the pieces after piece i, since one stream leaves memory half idle.
-func (s sweep) ahead(i, turnBytes int) (r rota) {
+func (s sweep) ahead(i, turnBytes int) (r prefetchRing) {
 	for share := range r.streams {
-		piece := s[min(i+rotaStreams-share, len(s)-1)]
-		r.streams[share] = address(piece) + uintptr(share*len(piece)/rotaStreams)
+		piece := s[min(i+ringStreams-share, len(s)-1)]
+		r.streams[share] = address(piece) + uintptr(share*len(piece)/ringStreams)
 	}
 	r.step = turnBytes
 	return r
@@ -129,21 +129,21 @@ func (a *attention) run(w *worker, block queryBlock) {
 
 	sums := w.outputs.matrix(block.count, a.ValueDim)
 	clear(sums.values)
-	// weigh adds, for some queries, the tokens from index on, whose weights lie at from up to to.
-	weigh := func(first, end, from, to, index int) {
-		a.weigh(w, values, sums.slice(first, end), scores.slice(first, end).columns(from-start, to-start), index-start)
+	// addValues adds, for some queries, the tokens from index on, whose weights lie at from up to to.
+	addValues := func(first, end, from, to, index int) {
+		a.addValues(w, values, sums.slice(first, end), scores.slice(first, end).columns(from-start, to-start), index-start)
 	}
 	if shared < sharedEnd {
 		for i := range asked {
-			weigh(i, i+1, asked[i].first, shared, asked[i].first)
+			addValues(i, i+1, asked[i].first, shared, asked[i].first)
 			asked[i].first = sharedEnd
 		}
-		weigh(0, len(asked), shared, sharedEnd, shared)
+		addValues(0, len(asked), shared, sharedEnd, shared)
 	}
 	for i, q := range asked {
-		weigh(i, i+1, q.first, q.end, q.first)
+		addValues(i, i+1, q.first, q.end, q.first)
 		for j, index := range q.branch {
-			weigh(i, i+1, q.end+j, q.end+j+1, index)
+			addValues(i, i+1, q.end+j, q.end+j+1, index)
 		}
 		dst, factor := a.dst.row(q.row), 1/totals[i]
 		for j, value := range sums.row(i)[:len(dst)] {
@@ -175,8 +175,8 @@ func (a *attention) score(w *worker, pieces sweep, queries matrix, reach int) ma
 	return scores
 }
 
-// weigh adds to sums the values of the sweep's tokens from index on, each times its weight.
-func (a *attention) weigh(w *worker, values sweep, sums, weights matrix, index int) {
+// addValues adds to sums the values of the sweep's tokens from index on, each times its weight.
+func (a *attention) addValues(w *worker, values sweep, sums, weights matrix, index int) {
 	rows, turnBytes := a.rowsIn(nil), columnGroup*a.Format.FloatBytes()
 	for done := 0; done < weights.cols; done += rows.rows {
 		page, offset := (index+done)/backend.PageSize, (index+done)%backend.PageSize

@@ -12,7 +12,7 @@ import (
 // no summing of lanes, and then values with a row for each token. A latent cache
 // has only the rows, which serve as both.
 type cache struct {
-	holding
+	ownership
 	backend.CacheLayout
 	pages                        []block
 	keyBytes, rowBytes, rowWidth int
@@ -27,7 +27,7 @@ func (b *Backend) NewCache(layout backend.CacheLayout) (backend.Cache, error) {
 		return nil, err
 	}
 	size := layout.Format.FloatBytes()
-	c := &cache{holding: holding{b}, CacheLayout: layout, rowWidth: layout.KeyDim}
+	c := &cache{ownership: ownership{b}, CacheLayout: layout, rowWidth: layout.KeyDim}
 	if !layout.Latent {
 		c.keyBytes, c.rowWidth = layout.KeyDim*backend.PageSize*size, layout.ValueDim
 	}
@@ -40,7 +40,7 @@ func (c *cache) Release() {
 		for _, page := range c.pages {
 			c.owner.arena.give(page)
 		}
-		c.holding.Release()
+		c.ownership.Release()
 	}
 }
 

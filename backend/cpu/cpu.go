@@ -146,13 +146,13 @@ func (b *Backend) eachRow(rows, cols int, work func(w *worker, row int)) {
 	})
 }
 
-// A holding is the part of each resource that says whose it is.
-type holding struct{ owner *Backend }
+// An ownership is the part of each resource that says whose it is.
+type ownership struct{ owner *Backend }
 
 // Release implements [backend.Resource].
-func (h *holding) Release() { h.owner = nil }
+func (o *ownership) Release() { o.owner = nil }
 
-func (h *holding) heldBy(b *Backend) bool { return h.owner == b }
+func (o *ownership) heldBy(b *Backend) bool { return o.owner == b }
 
 // held returns the backend's own form of a resource, or records a fault and returns an empty one.
 func held[T any, P interface {

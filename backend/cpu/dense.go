@@ -121,7 +121,7 @@ func (d *dense) block(ahead []byte) {
 }
 
 // accumulate adds factors times the first factors.cols rows of m to sums. The step of ahead is for one pass over m.
-func (w *worker) accumulate(sums, factors matrix, m stored, ahead rota) {
+func (w *worker) accumulate(sums, factors matrix, m stored, ahead prefetchRing) {
 	kernels, c := w.combine.of(m.format), &w.combineCall
 	c.matrix, c.matrixStride, c.factorStride, c.sumsStride = m.data, m.stride, factors.stride, sums.stride
 	c.terms, c.cols, c.ahead = factors.cols, sums.cols, ahead
@@ -138,10 +138,10 @@ func (w *worker) accumulate(sums, factors matrix, m stored, ahead rota) {
 }
 
 // oneStream prefetches from the start of data on, so many bytes at each turn.
-func oneStream(data []byte, turnBytes int) (r rota) {
+func oneStream(data []byte, turnBytes int) (r prefetchRing) {
 	for i := range r.streams {
 		r.streams[i] = address(data) + uintptr(i*turnBytes)
 	}
-	r.step = rotaStreams * turnBytes
+	r.step = ringStreams * turnBytes
 	return r
 }

@@ -10,7 +10,7 @@ import (
 )
 
 type expertList struct {
-	holding
+	ownership
 	experts                []expert
 	inputs, width, outputs int
 }
@@ -23,7 +23,7 @@ func (b *Backend) NewExperts(experts []backend.Expert) (backend.Experts, error) 
 	if b.pool == nil {
 		return nil, errClosed
 	}
-	list := &expertList{holding: holding{b}, experts: make([]expert, len(experts))}
+	list := &expertList{ownership: ownership{b}, experts: make([]expert, len(experts))}
 	for i, e := range experts {
 		if e == (backend.Expert{}) {
 			continue
@@ -53,16 +53,16 @@ func (e expert) heldBy(b *Backend) bool {
 	return e.gate.heldBy(b) && e.up.heldBy(b) && e.down.heldBy(b)
 }
 
-// A visit is one token's use of one expert.
-type visit struct {
+// An assignment is one token's use of one expert.
+type assignment struct {
 	expert, token int
 	weight        float32
 }
 
 // MixExperts implements [backend.Backend]. Tokens are grouped by expert, so each is read once.
 func (b *Backend) MixExperts(dst, input backend.Tensor, resource backend.Experts, choices backend.Choices) {
-	// visitsAtOnce bounds the memory for a long prompt, and lets a short pass be one job.
-	const visitsAtOnce = 128
+	// assignmentsAtOnce bounds the memory for a long prompt, and lets a short pass be one job.
+	const assignmentsAtOnce = 128
 	d, x, list := b.matrix(dst), b.matrix(input), held[expertList](b, resource)
 	ids, weights := b.matrix(choices.Experts), b.matrix(choices.Weights)
 	fits := x.cols == list.inputs && d.cols == list.outputs && d.rows == x.rows && ids.rows == x.rows && ids.sameShape(weights)
@@ -70,7 +70,7 @@ func (b *Backend) MixExperts(dst, input backend.Tensor, resource backend.Experts
 		!b.require(!d.startsAt(x), "MixExperts: the destination overlaps the input") || x.rows == 0 {
 		return
 	}
-	groups := b.groupVisits(list, ids, weights)
+	groups := b.groupByExpert(list, ids, weights)
 	if b.err != nil {
 		return
 	}
@@ -79,19 +79,19 @@ func (b *Backend) MixExperts(dst, input backend.Tensor, resource backend.Experts
 	sums := b.borrow(d.rows, d.cols)
 	clear(sums.values)
 	for len(groups) > 0 && b.err == nil {
-		count, visits := 0, 0
-		for ; count < len(groups) && visits < visitsAtOnce; count++ {
-			visits += len(groups[count])
+		count, assignments := 0, 0
+		for ; count < len(groups) && assignments < assignmentsAtOnce; count++ {
+			assignments += len(groups[count])
 		}
-		b.runExperts(sums, x, list, groups[:count], visits)
+		b.runExperts(sums, x, list, groups[:count], assignments)
 		groups = groups[count:]
 	}
 	b.eachRow(d.rows, d.cols/4, func(w *worker, i int) { w.add(d.row(i), sums.row(i)) })
 }
 
-// groupVisits returns the visits to each chosen expert that is present, by ascending expert and token.
-func (b *Backend) groupVisits(list *expertList, ids, weights matrix) (groups [][]visit) {
-	visits := make([]visit, 0, ids.rows*ids.cols)
+// groupByExpert returns the assignments to each chosen expert that is present, by ascending expert and token.
+func (b *Backend) groupByExpert(list *expertList, ids, weights matrix) (groups [][]assignment) {
+	assignments := make([]assignment, 0, ids.rows*ids.cols)
 	for token := range ids.rows {
 		least := float32(0)
 		for i, id := range ids.row(token) {
@@ -99,34 +99,34 @@ func (b *Backend) groupVisits(list *expertList, ids, weights matrix) (groups [][
 				return nil
 			}
 			if e := list.experts[int(id)]; e.gate != nil && b.require(e.heldBy(b), "MixExperts: an expert's weight was released") {
-				visits = append(visits, visit{int(id), token, weights.row(token)[i]})
+				assignments = append(assignments, assignment{int(id), token, weights.row(token)[i]})
 			}
 			least = id + 1
 		}
 	}
-	slices.SortFunc(visits, func(a, b visit) int { return cmp.Or(a.expert-b.expert, a.token-b.token) })
-	for first, end := 0, 1; end <= len(visits); end++ {
-		if end == len(visits) || visits[end].expert != visits[first].expert {
-			groups, first = append(groups, visits[first:end]), end
+	slices.SortFunc(assignments, func(a, b assignment) int { return cmp.Or(a.expert-b.expert, a.token-b.token) })
+	for first, end := 0, 1; end <= len(assignments); end++ {
+		if end == len(assignments) || assignments[end].expert != assignments[first].expert {
+			groups, first = append(groups, assignments[first:end]), end
 		}
 	}
 	return groups
 }
 
-// runExperts adds the weighted outputs of some experts, with so many visits in all, to sums.
-func (b *Backend) runExperts(sums, x matrix, list *expertList, groups [][]visit, visits int) {
+// runExperts adds the weighted outputs of some experts, with so many assignments in all, to sums.
+func (b *Backend) runExperts(sums, x matrix, list *expertList, groups [][]assignment, assignments int) {
 	defer b.giveBack(len(b.lent))
-	gates, ups, outputs := b.borrow(visits, list.width), b.borrow(visits, list.width), b.borrow(visits, list.outputs)
+	gates, ups, outputs := b.borrow(assignments, list.width), b.borrow(assignments, list.width), b.borrow(assignments, list.outputs)
 	products, row := make([]product, 0, 2*len(groups)), 0
 	for _, group := range groups {
-		e, tokens, end := list.experts[group[0].expert], b.visitors(x, group), row+len(group)
+		e, tokens, end := list.experts[group[0].expert], b.routedRows(x, group), row+len(group)
 		products = append(products,
 			product{weight: e.gate, x: b.inputFor(tokens, e.gate), dst: gates.slice(row, end)},
 			product{weight: e.up, x: b.inputFor(tokens, e.up), dst: ups.slice(row, end)})
 		row = end
 	}
 	b.multiply(products)
-	b.eachRow(visits, list.width, func(w *worker, i int) { w.swiGLU(gates.row(i), gates.row(i), ups.row(i)) })
+	b.eachRow(assignments, list.width, func(w *worker, i int) { w.swiGLU(gates.row(i), gates.row(i), ups.row(i)) })
 
 	products, row = products[:0], 0
 	for _, group := range groups {
@@ -137,7 +137,7 @@ func (b *Backend) runExperts(sums, x matrix, list *expertList, groups [][]visit,
 
 	// Sharing out columns keeps each token's experts in order.
 	const runCols = 512
-	b.eachRow(ceilDiv(sums.cols, runCols), visits*runCols, func(_ *worker, run int) {
+	b.eachRow(ceilDiv(sums.cols, runCols), assignments*runCols, func(_ *worker, run int) {
 		from, to, row := run*runCols, min((run+1)*runCols, sums.cols), 0
 		for _, group := range groups {
 			for _, v := range group {
@@ -151,8 +151,8 @@ func (b *Backend) runExperts(sums, x matrix, list *expertList, groups [][]visit,
 	})
 }
 
-// visitors returns the rows of x that visit an expert, copying them unless they are neighbours.
-func (b *Backend) visitors(x matrix, group []visit) matrix {
+// routedRows returns the rows of x that go to an expert, copying them unless they are neighbours.
+func (b *Backend) routedRows(x matrix, group []assignment) matrix {
 	if first, last := group[0].token, group[len(group)-1].token; last-first == len(group)-1 {
 		return x.slice(first, last+1)
 	}
@@ -166,7 +166,7 @@ func (b *Backend) visitors(x matrix, group []visit) matrix {
 // readAhead asks for all the chosen experts at once, which a disk serves far faster
 // than one page fault after another. Asking costs a tenth of multiplying, so those
 // that were chosen lately are taken to be still in memory.
-func (b *Backend) readAhead(list *expertList, groups [][]visit) {
+func (b *Backend) readAhead(list *expertList, groups [][]assignment) {
 	const lately = 5 * time.Second
 	var cold []*weight
 	now := time.Now()

@@ -1243,11 +1243,11 @@ term:
 	VFMADD231PS Y15, Y12, Y3
 	MOVL CX, R14
 	ANDL $3, R14
-	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	MOVQ (combineCall_ahead+prefetchRing_streams)(R13)(R14*8), R15
 	PREFETCHT1 0(R15)
 	PREFETCHT1 64(R15)
-	ADDQ (combineCall_ahead+rota_step)(R13), R15
-	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
+	ADDQ (combineCall_ahead+prefetchRing_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+prefetchRing_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -1304,11 +1304,11 @@ term:
 	VFMADD231PS Y15, Y13, Y7
 	MOVL CX, R14
 	ANDL $3, R14
-	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	MOVQ (combineCall_ahead+prefetchRing_streams)(R13)(R14*8), R15
 	PREFETCHT1 0(R15)
 	PREFETCHT1 64(R15)
-	ADDQ (combineCall_ahead+rota_step)(R13), R15
-	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
+	ADDQ (combineCall_ahead+prefetchRing_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+prefetchRing_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -1378,11 +1378,11 @@ term:
 	VFMADD231PS Y15, Y14, Y11
 	MOVL CX, R14
 	ANDL $3, R14
-	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	MOVQ (combineCall_ahead+prefetchRing_streams)(R13)(R14*8), R15
 	PREFETCHT1 0(R15)
 	PREFETCHT1 64(R15)
-	ADDQ (combineCall_ahead+rota_step)(R13), R15
-	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
+	ADDQ (combineCall_ahead+prefetchRing_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+prefetchRing_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -2281,10 +2281,10 @@ term:
 	VFMADD231PS Y15, Y12, Y3
 	MOVL CX, R14
 	ANDL $3, R14
-	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	MOVQ (combineCall_ahead+prefetchRing_streams)(R13)(R14*8), R15
 	PREFETCHT1 0(R15)
-	ADDQ (combineCall_ahead+rota_step)(R13), R15
-	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
+	ADDQ (combineCall_ahead+prefetchRing_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+prefetchRing_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -2341,10 +2341,10 @@ term:
 	VFMADD231PS Y15, Y13, Y7
 	MOVL CX, R14
 	ANDL $3, R14
-	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	MOVQ (combineCall_ahead+prefetchRing_streams)(R13)(R14*8), R15
 	PREFETCHT1 0(R15)
-	ADDQ (combineCall_ahead+rota_step)(R13), R15
-	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
+	ADDQ (combineCall_ahead+prefetchRing_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+prefetchRing_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -2414,10 +2414,10 @@ term:
 	VFMADD231PS Y15, Y14, Y11
 	MOVL CX, R14
 	ANDL $3, R14
-	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	MOVQ (combineCall_ahead+prefetchRing_streams)(R13)(R14*8), R15
 	PREFETCHT1 0(R15)
-	ADDQ (combineCall_ahead+rota_step)(R13), R15
-	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
+	ADDQ (combineCall_ahead+prefetchRing_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+prefetchRing_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -3408,10 +3408,10 @@ term:
 	VFMADD231PS Y15, Y12, Y3
 	MOVL CX, R14
 	ANDL $3, R14
-	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	MOVQ (combineCall_ahead+prefetchRing_streams)(R13)(R14*8), R15
 	PREFETCHT1 0(R15)
-	ADDQ (combineCall_ahead+rota_step)(R13), R15
-	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
+	ADDQ (combineCall_ahead+prefetchRing_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+prefetchRing_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -3472,10 +3472,10 @@ term:
 	VFMADD231PS Y15, Y13, Y7
 	MOVL CX, R14
 	ANDL $3, R14
-	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	MOVQ (combineCall_ahead+prefetchRing_streams)(R13)(R14*8), R15
 	PREFETCHT1 0(R15)
-	ADDQ (combineCall_ahead+rota_step)(R13), R15
-	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
+	ADDQ (combineCall_ahead+prefetchRing_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+prefetchRing_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -3549,10 +3549,10 @@ term:
 	VFMADD231PS Y15, Y14, Y11
 	MOVL CX, R14
 	ANDL $3, R14
-	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	MOVQ (combineCall_ahead+prefetchRing_streams)(R13)(R14*8), R15
 	PREFETCHT1 0(R15)
-	ADDQ (combineCall_ahead+rota_step)(R13), R15
-	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
+	ADDQ (combineCall_ahead+prefetchRing_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+prefetchRing_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX

@@ -1089,11 +1089,11 @@ term:
 	VFMADD231PS Z18, Z12, Z1
 	MOVL CX, R14
 	ANDL $3, R14
-	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	MOVQ (combineCall_ahead+prefetchRing_streams)(R13)(R14*8), R15
 	PREFETCHT1 0(R15)
 	PREFETCHT1 64(R15)
-	ADDQ (combineCall_ahead+rota_step)(R13), R15
-	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
+	ADDQ (combineCall_ahead+prefetchRing_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+prefetchRing_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -1138,11 +1138,11 @@ term:
 	VFMADD231PS Z18, Z13, Z3
 	MOVL CX, R14
 	ANDL $3, R14
-	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	MOVQ (combineCall_ahead+prefetchRing_streams)(R13)(R14*8), R15
 	PREFETCHT1 0(R15)
 	PREFETCHT1 64(R15)
-	ADDQ (combineCall_ahead+rota_step)(R13), R15
-	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
+	ADDQ (combineCall_ahead+prefetchRing_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+prefetchRing_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -1194,11 +1194,11 @@ term:
 	VFMADD231PS Z18, Z14, Z5
 	MOVL CX, R14
 	ANDL $3, R14
-	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	MOVQ (combineCall_ahead+prefetchRing_streams)(R13)(R14*8), R15
 	PREFETCHT1 0(R15)
 	PREFETCHT1 64(R15)
-	ADDQ (combineCall_ahead+rota_step)(R13), R15
-	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
+	ADDQ (combineCall_ahead+prefetchRing_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+prefetchRing_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -1261,11 +1261,11 @@ term:
 	VFMADD231PS Z18, Z15, Z7
 	MOVL CX, R14
 	ANDL $3, R14
-	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	MOVQ (combineCall_ahead+prefetchRing_streams)(R13)(R14*8), R15
 	PREFETCHT1 0(R15)
 	PREFETCHT1 64(R15)
-	ADDQ (combineCall_ahead+rota_step)(R13), R15
-	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
+	ADDQ (combineCall_ahead+prefetchRing_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+prefetchRing_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	ADDQ $4, DI
@@ -1337,11 +1337,11 @@ term:
 	VFMADD231PS Z18, Z16, Z9
 	MOVL CX, R14
 	ANDL $3, R14
-	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	MOVQ (combineCall_ahead+prefetchRing_streams)(R13)(R14*8), R15
 	PREFETCHT1 0(R15)
 	PREFETCHT1 64(R15)
-	ADDQ (combineCall_ahead+rota_step)(R13), R15
-	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
+	ADDQ (combineCall_ahead+prefetchRing_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+prefetchRing_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	ADDQ $4, DI
@@ -1420,11 +1420,11 @@ term:
 	VFMADD231PS Z18, Z17, Z11
 	MOVL CX, R14
 	ANDL $3, R14
-	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	MOVQ (combineCall_ahead+prefetchRing_streams)(R13)(R14*8), R15
 	PREFETCHT1 0(R15)
 	PREFETCHT1 64(R15)
-	ADDQ (combineCall_ahead+rota_step)(R13), R15
-	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
+	ADDQ (combineCall_ahead+prefetchRing_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+prefetchRing_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	ADDQ $4, DI
@@ -2427,10 +2427,10 @@ term:
 	VFMADD231PS Z18, Z12, Z1
 	MOVL CX, R14
 	ANDL $3, R14
-	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	MOVQ (combineCall_ahead+prefetchRing_streams)(R13)(R14*8), R15
 	PREFETCHT1 0(R15)
-	ADDQ (combineCall_ahead+rota_step)(R13), R15
-	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
+	ADDQ (combineCall_ahead+prefetchRing_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+prefetchRing_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -2475,10 +2475,10 @@ term:
 	VFMADD231PS Z18, Z13, Z3
 	MOVL CX, R14
 	ANDL $3, R14
-	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	MOVQ (combineCall_ahead+prefetchRing_streams)(R13)(R14*8), R15
 	PREFETCHT1 0(R15)
-	ADDQ (combineCall_ahead+rota_step)(R13), R15
-	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
+	ADDQ (combineCall_ahead+prefetchRing_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+prefetchRing_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -2530,10 +2530,10 @@ term:
 	VFMADD231PS Z18, Z14, Z5
 	MOVL CX, R14
 	ANDL $3, R14
-	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	MOVQ (combineCall_ahead+prefetchRing_streams)(R13)(R14*8), R15
 	PREFETCHT1 0(R15)
-	ADDQ (combineCall_ahead+rota_step)(R13), R15
-	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
+	ADDQ (combineCall_ahead+prefetchRing_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+prefetchRing_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -2596,10 +2596,10 @@ term:
 	VFMADD231PS Z18, Z15, Z7
 	MOVL CX, R14
 	ANDL $3, R14
-	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	MOVQ (combineCall_ahead+prefetchRing_streams)(R13)(R14*8), R15
 	PREFETCHT1 0(R15)
-	ADDQ (combineCall_ahead+rota_step)(R13), R15
-	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
+	ADDQ (combineCall_ahead+prefetchRing_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+prefetchRing_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	ADDQ $4, DI
@@ -2671,10 +2671,10 @@ term:
 	VFMADD231PS Z18, Z16, Z9
 	MOVL CX, R14
 	ANDL $3, R14
-	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	MOVQ (combineCall_ahead+prefetchRing_streams)(R13)(R14*8), R15
 	PREFETCHT1 0(R15)
-	ADDQ (combineCall_ahead+rota_step)(R13), R15
-	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
+	ADDQ (combineCall_ahead+prefetchRing_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+prefetchRing_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	ADDQ $4, DI
@@ -2753,10 +2753,10 @@ term:
 	VFMADD231PS Z18, Z17, Z11
 	MOVL CX, R14
 	ANDL $3, R14
-	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	MOVQ (combineCall_ahead+prefetchRing_streams)(R13)(R14*8), R15
 	PREFETCHT1 0(R15)
-	ADDQ (combineCall_ahead+rota_step)(R13), R15
-	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
+	ADDQ (combineCall_ahead+prefetchRing_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+prefetchRing_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	ADDQ $4, DI
@@ -3809,10 +3809,10 @@ term:
 	VFMADD231PS Z18, Z12, Z1
 	MOVL CX, R14
 	ANDL $3, R14
-	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	MOVQ (combineCall_ahead+prefetchRing_streams)(R13)(R14*8), R15
 	PREFETCHT1 0(R15)
-	ADDQ (combineCall_ahead+rota_step)(R13), R15
-	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
+	ADDQ (combineCall_ahead+prefetchRing_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+prefetchRing_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -3859,10 +3859,10 @@ term:
 	VFMADD231PS Z18, Z13, Z3
 	MOVL CX, R14
 	ANDL $3, R14
-	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	MOVQ (combineCall_ahead+prefetchRing_streams)(R13)(R14*8), R15
 	PREFETCHT1 0(R15)
-	ADDQ (combineCall_ahead+rota_step)(R13), R15
-	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
+	ADDQ (combineCall_ahead+prefetchRing_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+prefetchRing_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -3916,10 +3916,10 @@ term:
 	VFMADD231PS Z18, Z14, Z5
 	MOVL CX, R14
 	ANDL $3, R14
-	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	MOVQ (combineCall_ahead+prefetchRing_streams)(R13)(R14*8), R15
 	PREFETCHT1 0(R15)
-	ADDQ (combineCall_ahead+rota_step)(R13), R15
-	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
+	ADDQ (combineCall_ahead+prefetchRing_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+prefetchRing_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	SUBQ $1, CX
@@ -3984,10 +3984,10 @@ term:
 	VFMADD231PS Z18, Z15, Z7
 	MOVL CX, R14
 	ANDL $3, R14
-	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	MOVQ (combineCall_ahead+prefetchRing_streams)(R13)(R14*8), R15
 	PREFETCHT1 0(R15)
-	ADDQ (combineCall_ahead+rota_step)(R13), R15
-	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
+	ADDQ (combineCall_ahead+prefetchRing_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+prefetchRing_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	ADDQ $4, DI
@@ -4061,10 +4061,10 @@ term:
 	VFMADD231PS Z18, Z16, Z9
 	MOVL CX, R14
 	ANDL $3, R14
-	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	MOVQ (combineCall_ahead+prefetchRing_streams)(R13)(R14*8), R15
 	PREFETCHT1 0(R15)
-	ADDQ (combineCall_ahead+rota_step)(R13), R15
-	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
+	ADDQ (combineCall_ahead+prefetchRing_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+prefetchRing_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	ADDQ $4, DI
@@ -4145,10 +4145,10 @@ term:
 	VFMADD231PS Z18, Z17, Z11
 	MOVL CX, R14
 	ANDL $3, R14
-	MOVQ (combineCall_ahead+rota_streams)(R13)(R14*8), R15
+	MOVQ (combineCall_ahead+prefetchRing_streams)(R13)(R14*8), R15
 	PREFETCHT1 0(R15)
-	ADDQ (combineCall_ahead+rota_step)(R13), R15
-	MOVQ R15, (combineCall_ahead+rota_streams)(R13)(R14*8)
+	ADDQ (combineCall_ahead+prefetchRing_step)(R13), R15
+	MOVQ R15, (combineCall_ahead+prefetchRing_streams)(R13)(R14*8)
 	ADDQ BX, AX
 	ADDQ $4, SI
 	ADDQ $4, DI

@@ -1317,8 +1317,8 @@ TEXT ·combineF32x1NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R5
 	MOVD (combineCall_matrixStride)(R13), R6
 	MOVD (combineCall_cols)(R13), R7
-	MOVD (combineCall_ahead+rota_step)(R13), R9
-	ADD $(combineCall_ahead+rota_streams), R13, R8
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R9
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R8
 	MOVD (combineCall_factorStride)(R13), R11
 	MOVD $4, R0
 	MUL R0, R11
@@ -1378,8 +1378,8 @@ TEXT ·combineF32x2NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R7
 	MOVD (combineCall_matrixStride)(R13), R8
 	MOVD (combineCall_cols)(R13), R9
-	MOVD (combineCall_ahead+rota_step)(R13), R11
-	ADD $(combineCall_ahead+rota_streams), R13, R10
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R11
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R10
 	MOVD (combineCall_factorStride)(R13), R14
 	MOVD $4, R0
 	MUL R0, R14
@@ -1459,8 +1459,8 @@ TEXT ·combineF32x3NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R9
 	MOVD (combineCall_matrixStride)(R13), R10
 	MOVD (combineCall_cols)(R13), R11
-	MOVD (combineCall_ahead+rota_step)(R13), R14
-	ADD $(combineCall_ahead+rota_streams), R13, R12
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R14
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R12
 	MOVD (combineCall_factorStride)(R13), R16
 	MOVD $4, R0
 	MUL R0, R16
@@ -1560,8 +1560,8 @@ TEXT ·combineF32x4NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R11
 	MOVD (combineCall_matrixStride)(R13), R12
 	MOVD (combineCall_cols)(R13), R14
-	MOVD (combineCall_ahead+rota_step)(R13), R16
-	ADD $(combineCall_ahead+rota_streams), R13, R15
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R16
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R15
 	LSR $1, R16
 	MOVD (combineCall_factorStride)(R13), R19
 	MOVD $4, R0
@@ -1645,8 +1645,8 @@ TEXT ·combineF32x5NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R14
 	MOVD (combineCall_matrixStride)(R13), R15
 	MOVD (combineCall_cols)(R13), R16
-	MOVD (combineCall_ahead+rota_step)(R13), R19
-	ADD $(combineCall_ahead+rota_streams), R13, R17
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R19
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R17
 	LSR $1, R19
 	MOVD (combineCall_factorStride)(R13), R21
 	MOVD $4, R0
@@ -1742,8 +1742,8 @@ TEXT ·combineF32x6NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R16
 	MOVD (combineCall_matrixStride)(R13), R17
 	MOVD (combineCall_cols)(R13), R19
-	MOVD (combineCall_ahead+rota_step)(R13), R21
-	ADD $(combineCall_ahead+rota_streams), R13, R20
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R21
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R20
 	LSR $1, R21
 	MOVD (combineCall_factorStride)(R13), R23
 	MOVD $4, R0
@@ -3209,8 +3209,8 @@ TEXT ·combineF16x1NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R5
 	MOVD (combineCall_matrixStride)(R13), R6
 	MOVD (combineCall_cols)(R13), R7
-	MOVD (combineCall_ahead+rota_step)(R13), R9
-	ADD $(combineCall_ahead+rota_streams), R13, R8
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R9
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R8
 	MOVD (combineCall_factorStride)(R13), R11
 	MOVD $4, R0
 	MUL R0, R11
@@ -3277,8 +3277,8 @@ TEXT ·combineF16x2NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R7
 	MOVD (combineCall_matrixStride)(R13), R8
 	MOVD (combineCall_cols)(R13), R9
-	MOVD (combineCall_ahead+rota_step)(R13), R11
-	ADD $(combineCall_ahead+rota_streams), R13, R10
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R11
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R10
 	MOVD (combineCall_factorStride)(R13), R14
 	MOVD $4, R0
 	MUL R0, R14
@@ -3365,8 +3365,8 @@ TEXT ·combineF16x3NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R9
 	MOVD (combineCall_matrixStride)(R13), R10
 	MOVD (combineCall_cols)(R13), R11
-	MOVD (combineCall_ahead+rota_step)(R13), R14
-	ADD $(combineCall_ahead+rota_streams), R13, R12
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R14
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R12
 	MOVD (combineCall_factorStride)(R13), R16
 	MOVD $4, R0
 	MUL R0, R16
@@ -3473,8 +3473,8 @@ TEXT ·combineF16x4NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R11
 	MOVD (combineCall_matrixStride)(R13), R12
 	MOVD (combineCall_cols)(R13), R14
-	MOVD (combineCall_ahead+rota_step)(R13), R16
-	ADD $(combineCall_ahead+rota_streams), R13, R15
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R16
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R15
 	LSR $1, R16
 	MOVD (combineCall_factorStride)(R13), R19
 	MOVD $4, R0
@@ -3562,8 +3562,8 @@ TEXT ·combineF16x5NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R14
 	MOVD (combineCall_matrixStride)(R13), R15
 	MOVD (combineCall_cols)(R13), R16
-	MOVD (combineCall_ahead+rota_step)(R13), R19
-	ADD $(combineCall_ahead+rota_streams), R13, R17
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R19
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R17
 	LSR $1, R19
 	MOVD (combineCall_factorStride)(R13), R21
 	MOVD $4, R0
@@ -3663,8 +3663,8 @@ TEXT ·combineF16x6NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R16
 	MOVD (combineCall_matrixStride)(R13), R17
 	MOVD (combineCall_cols)(R13), R19
-	MOVD (combineCall_ahead+rota_step)(R13), R21
-	ADD $(combineCall_ahead+rota_streams), R13, R20
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R21
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R20
 	LSR $1, R21
 	MOVD (combineCall_factorStride)(R13), R23
 	MOVD $4, R0
@@ -5141,8 +5141,8 @@ TEXT ·combineBF16x1NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R5
 	MOVD (combineCall_matrixStride)(R13), R6
 	MOVD (combineCall_cols)(R13), R7
-	MOVD (combineCall_ahead+rota_step)(R13), R9
-	ADD $(combineCall_ahead+rota_streams), R13, R8
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R9
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R8
 	MOVD (combineCall_factorStride)(R13), R11
 	MOVD $4, R0
 	MUL R0, R11
@@ -5210,8 +5210,8 @@ TEXT ·combineBF16x2NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R7
 	MOVD (combineCall_matrixStride)(R13), R8
 	MOVD (combineCall_cols)(R13), R9
-	MOVD (combineCall_ahead+rota_step)(R13), R11
-	ADD $(combineCall_ahead+rota_streams), R13, R10
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R11
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R10
 	MOVD (combineCall_factorStride)(R13), R14
 	MOVD $4, R0
 	MUL R0, R14
@@ -5299,8 +5299,8 @@ TEXT ·combineBF16x3NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R9
 	MOVD (combineCall_matrixStride)(R13), R10
 	MOVD (combineCall_cols)(R13), R11
-	MOVD (combineCall_ahead+rota_step)(R13), R14
-	ADD $(combineCall_ahead+rota_streams), R13, R12
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R14
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R12
 	MOVD (combineCall_factorStride)(R13), R16
 	MOVD $4, R0
 	MUL R0, R16
@@ -5408,8 +5408,8 @@ TEXT ·combineBF16x4NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R11
 	MOVD (combineCall_matrixStride)(R13), R12
 	MOVD (combineCall_cols)(R13), R14
-	MOVD (combineCall_ahead+rota_step)(R13), R16
-	ADD $(combineCall_ahead+rota_streams), R13, R15
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R16
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R15
 	LSR $1, R16
 	MOVD (combineCall_factorStride)(R13), R19
 	MOVD $4, R0
@@ -5498,8 +5498,8 @@ TEXT ·combineBF16x5NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R14
 	MOVD (combineCall_matrixStride)(R13), R15
 	MOVD (combineCall_cols)(R13), R16
-	MOVD (combineCall_ahead+rota_step)(R13), R19
-	ADD $(combineCall_ahead+rota_streams), R13, R17
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R19
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R17
 	LSR $1, R19
 	MOVD (combineCall_factorStride)(R13), R21
 	MOVD $4, R0
@@ -5600,8 +5600,8 @@ TEXT ·combineBF16x6NEON(SB), NOSPLIT, $0-8
 	MOVD (combineCall_matrix)(R13), R16
 	MOVD (combineCall_matrixStride)(R13), R17
 	MOVD (combineCall_cols)(R13), R19
-	MOVD (combineCall_ahead+rota_step)(R13), R21
-	ADD $(combineCall_ahead+rota_streams), R13, R20
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R21
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R20
 	LSR $1, R21
 	MOVD (combineCall_factorStride)(R13), R23
 	MOVD $4, R0

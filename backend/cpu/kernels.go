@@ -83,17 +83,17 @@ type combineCall struct {
 	factors, sums                          []float32
 	matrixStride, factorStride, sumsStride int
 	terms, cols                            int
-	ahead                                  rota
+	ahead                                  prefetchRing
 }
 
-// A rota has a kernel prefetch from streams that lie anywhere. For each term and group
+// A prefetchRing has a kernel prefetch from streams that lie anywhere. For each term and group
 // of columns it takes the next stream in turn, which then advances by step.
-type rota struct {
-	streams [rotaStreams]uintptr
+type prefetchRing struct {
+	streams [ringStreams]uintptr
 	step    int
 }
 
-const rotaStreams = 4
+const ringStreams = 4
 
 // A packedCall adds the products of tiles of packed weight rows with arranged rows
 // of x to their partial sums, which lie by tile, row of x, weight row and lane. In

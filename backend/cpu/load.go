@@ -31,7 +31,7 @@ func (b *Backend) Load(m quant.Matrix, opts backend.LoadOptions) (backend.Weight
 		return nil, err
 	}
 	l := loading{
-		weight:  &weight{holding: holding{b}, stored: asStored(m), activations: opts.Activations},
+		weight:  &weight{ownership: ownership{b}, stored: asStored(m), activations: opts.Activations},
 		backend: b, source: m, consumed: opts.Consumed,
 	}
 	switch format := cmp.Or(opts.Quantize, quant.None); {

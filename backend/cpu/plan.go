@@ -8,7 +8,7 @@ import (
 )
 
 type plan struct {
-	holding
+	ownership
 	tokens    []token
 	sequences []tokenRange
 	claimed   *cache                       // known to have memory for all the pages
@@ -29,7 +29,7 @@ type token struct {
 
 // Plan implements [backend.Backend].
 func (b *Backend) Plan(batch backend.Batch) backend.Plan {
-	p := &plan{holding: holding{b}, turns: make(map[*rotary][]positions.Turn)}
+	p := &plan{ownership: ownership{b}, turns: make(map[*rotary][]positions.Turn)}
 	if err := batch.Check(); err != nil {
 		b.require(false, "Plan: "+err.Error())
 		return p

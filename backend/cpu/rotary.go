@@ -9,7 +9,7 @@ import (
 )
 
 type rotary struct {
-	holding
+	ownership
 	backend.RotaryTable
 }
 
@@ -22,7 +22,7 @@ func (b *Backend) NewRotary(table backend.RotaryTable) (backend.Rotary, error) {
 		return nil, errors.New("cpu: the rotary table has no frequencies, or a scale of 0")
 	}
 	table.Frequencies = slices.Clone(table.Frequencies)
-	return &rotary{holding{b}, table}, nil
+	return &rotary{ownership{b}, table}, nil
 }
 
 // Rotate implements [backend.Backend].

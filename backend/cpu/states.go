@@ -10,7 +10,7 @@ import (
 // states keeps each head's matrix as strips of one group of columns, so that a
 // token's two passes over a strip are sequential, and meet in the first-level cache.
 type states struct {
-	holding
+	ownership
 	backend.StateLayout
 	slots, records []block
 	// paddedValues is ValueDim in whole groups of columns.
@@ -31,7 +31,7 @@ func (b *Backend) NewStates(layout backend.StateLayout) (backend.States, error) 
 	if err := layout.Check(); err != nil {
 		return nil, err
 	}
-	return &states{holding: holding{b}, StateLayout: layout, paddedValues: roundUp(layout.ValueDim, columnGroup)}, nil
+	return &states{ownership: ownership{b}, StateLayout: layout, paddedValues: roundUp(layout.ValueDim, columnGroup)}, nil
 }
 
 func (s *states) Release() {
@@ -39,7 +39,7 @@ func (s *states) Release() {
 		for _, claimed := range slices.Concat(s.slots, s.records) {
 			s.owner.arena.give(claimed)
 		}
-		s.holding.Release()
+		s.ownership.Release()
 	}
 }
 
@@ -83,7 +83,7 @@ func (b *Backend) claimBlock(table *[]block, index, bytes int) {
 }
 
 type statePlan struct {
-	holding
+	ownership
 	states  *states
 	scripts []backend.Script
 	// firstRows has each script's first token, and then the number of all.
@@ -99,7 +99,7 @@ func (b *Backend) PlanStates(resource backend.States, scripts []backend.Script) 
 	if b.err != nil {
 		return new(statePlan)
 	}
-	p, tokens := &statePlan{holding: holding{b}, states: s, firstRows: []int{0}}, 0
+	p, tokens := &statePlan{ownership: ownership{b}, states: s, firstRows: []int{0}}, 0
 	for _, script := range scripts {
 		for _, move := range script {
 			switch {

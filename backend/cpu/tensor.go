@@ -8,7 +8,7 @@ import (
 )
 
 type buffer struct {
-	holding
+	ownership
 	values []float32
 }
 
@@ -57,7 +57,7 @@ func (b *Backend) Alloc(rows, cols int) backend.Tensor {
 	if !b.require(rows >= 0 && cols > 0 && rows <= maxValues/cols, "Alloc: impossible shape") {
 		return backend.Tensor{}
 	}
-	return backend.Tensor{Buffer: &buffer{holding{b}, b.spareValues(rows * cols)}, Rows: rows, Cols: cols, Stride: cols}
+	return backend.Tensor{Buffer: &buffer{ownership{b}, b.spareValues(rows * cols)}, Rows: rows, Cols: cols, Stride: cols}
 }
 
 // spareValues returns the smallest spare buffer that is large enough. If there is

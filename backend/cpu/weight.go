@@ -51,7 +51,7 @@ func (m matrix) stored(cols int) stored {
 }
 
 type weight struct {
-	holding
+	ownership
 	stored
 	packed      *packed // nil for floats and strips
 	activations quant.Activations
@@ -68,7 +68,7 @@ func (w *weight) Release() {
 		for _, copied := range w.copies {
 			w.owner.arena.give(copied)
 		}
-		w.holding.Release()
+		w.ownership.Release()
 	}
 }
 

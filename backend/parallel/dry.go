@@ -15,5 +15,5 @@ func NewDry(layout Layout, bounded bool) (backend.Backend, error) {
 		return nil, err
 	}
 	devices := slices.Repeat([]device{{Name: "nothing", Recurs: true, Bounded: bounded}}, layout.Ranks())
-	return newFront(Options{Layout: layout}, nil, devices, op.All()), nil
+	return newGroup(Options{Layout: layout}, nil, devices, op.All()), nil
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/eaglet/eaglet/safetensors"
 )
 
-// A library holds, by number, the checkpoints that the ranks of one process read their slices from.
-type library struct{ checkpoints sync.Map }
+// A checkpointTable holds, by number, the checkpoints that the ranks of one process read their slices from.
+type checkpointTable struct{ checkpoints sync.Map }
 
 // An attachment tells other processes of a checkpoint.
 type attachment struct {
@@ -29,7 +29,7 @@ type place struct {
 	Bytes  span
 }
 
-func (l *library) find(p place) (*safetensors.Checkpoint, []byte, error) {
+func (l *checkpointTable) find(p place) (*safetensors.Checkpoint, []byte, error) {
 	if found, ok := l.checkpoints.Load(p.Files); ok {
 		checkpoint := found.(*safetensors.Checkpoint)
 		if t, _ := checkpoint.Tensor(p.Tensor); p.Bytes.To <= len(t.Data) {
@@ -39,7 +39,7 @@ func (l *library) find(p place) (*safetensors.Checkpoint, []byte, error) {
 	return nil, nil, fmt.Errorf("tensor %s is not in this rank's files", p.Tensor)
 }
 
-func (l *library) restore(m quant.Matrix, places [5]place) (_ quant.Matrix, err error) {
+func (l *checkpointTable) restore(m quant.Matrix, places [5]place) (_ quant.Matrix, err error) {
 	for i, field := range fieldsOf(&m) {
 		if places[i].Files != none && err == nil {
 			_, *field, err = l.find(places[i])
@@ -49,7 +49,7 @@ func (l *library) restore(m quant.Matrix, places [5]place) (_ quant.Matrix, err 
 }
 
 // evict lets the pages of a matrix that was copied leave the process.
-func (l *library) evict(places [5]place) {
+func (l *checkpointTable) evict(places [5]place) {
 	for _, p := range places {
 		if checkpoint, data, err := l.find(p); err == nil {
 			checkpoint.Evict(safetensors.Tensor{Data: data})
@@ -92,20 +92,20 @@ func (w *worker) attach(id int, a *attachment) {
 		return
 	}
 	f := &files{checkpoint, w, id}
-	w.library.checkpoints.Store(id, checkpoint)
+	w.checkpointTable.checkpoints.Store(id, checkpoint)
 	w.opened = append(w.opened, f)
-	w.keep(id, f, nil)
+	w.keep(id)(f, nil)
 }
 
 func (f *files) Release() {
 	w := f.worker
-	w.library.checkpoints.Delete(f.id)
+	w.checkpointTable.checkpoints.Delete(f.id)
 	w.opened = slices.DeleteFunc(w.opened, func(other *files) bool { return other == f })
 	w.note(f.Close())
 }
 
-// An atlas is rank 0's index of a checkpoint by address, with which it names bytes instead of sending them.
-type atlas struct {
+// An addressIndex is rank 0's index of a checkpoint by address, with which it names bytes instead of sending them.
+type addressIndex struct {
 	handle
 	regions []region
 }
@@ -127,7 +127,7 @@ func regionsOf(c *safetensors.Checkpoint) (regions []region) {
 	return regions
 }
 
-func (a *atlas) locate(data []byte) (place, bool) {
+func (a *addressIndex) locate(data []byte) (place, bool) {
 	start := addressOf(data)
 	i, _ := slices.BinarySearchFunc(a.regions, start+1, func(r region, after uintptr) int { return cmp.Compare(r.end, after) })
 	if len(data) == 0 || i == len(a.regions) || start < a.regions[i].start || start+uintptr(len(data)) > a.regions[i].end {
@@ -138,15 +138,15 @@ func (a *atlas) locate(data []byte) (place, bool) {
 }
 
 // Release waits for the ranks, as the checkpoint is about to be unmapped.
-func (a *atlas) Release() {
-	f, id := a.owner, a.id
-	if f == nil {
+func (a *addressIndex) Release() {
+	g, id := a.owner, a.id
+	if g == nil {
 		return
 	}
 	a.handle.Release()
-	f.flush()
-	f.atlases = slices.DeleteFunc(f.atlases, func(other *atlas) bool { return other == a })
-	if f.crew != nil {
-		f.crew.own.library.checkpoints.Delete(id)
+	g.flush()
+	g.indexes = slices.DeleteFunc(g.indexes, func(other *addressIndex) bool { return other == a })
+	if g.coordinator != nil {
+		g.coordinator.own.checkpointTable.checkpoints.Delete(id)
 	}
 }

@@ -2,103 +2,218 @@ package parallel
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
-	"path/filepath"
+	"iter"
+	"math/bits"
+	"reflect"
 	"slices"
+	"strings"
+	"sync"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/op"
 	"github.com/eaglet/eaglet/backend/placement"
-	"github.com/eaglet/eaglet/safetensors"
 )
 
-// Done returns a channel that is closed when a backend from [New] fails or is closed, and nil for
-// any other. Ranks in other processes are watched even while there is no work.
-func Done(b backend.Backend) <-chan struct{} {
-	if f := frontOf(b); f != nil && !f.Dry() {
-		return f.crew.life.Done()
-	}
-	return nil
+// A group is the backend that a model sees. It records a program for each stage.
+type group struct {
+	sync.Mutex
+	layout      Layout
+	pieceTokens int
+	coordinator *coordinator // nil if dry
+	devices     []device
+	usage       []placement.Usage
+	ops         []op.Op
+	opCodes     map[reflect.Type]int
+
+	programs             []program
+	bufferIDs, handleIDs idPool
+	indexes              []*addressIndex
+	loading
+	err    error // the first fault since the last Sync
+	closed bool
 }
 
-func frontOf(b backend.Backend) *front {
-	if p, ok := b.(picking); ok {
-		return p.front
+// pickingGroup is a group over ranks that all pick.
+type pickingGroup struct{ *group }
+
+var (
+	_ backend.Backend = (*group)(nil)
+	_ backend.Picker  = pickingGroup{}
+)
+
+func newGroup(opts Options, c *coordinator, devices []device, ops []op.Op) backend.Backend {
+	const processorPiece, cardPiece = 4, 64
+	layout := opts.Layout.filled()
+	g := &group{layout: layout, pieceTokens: processorPiece, coordinator: c, devices: devices, programs: make([]program, layout.Pipeline)}
+	g.unsent = make(map[int]func())
+	for rank := range layout.Ranks() {
+		g.usage = append(g.usage, placement.Usage{Stage: rank / layout.Tensor})
 	}
-	f, _ := b.(*front)
-	return f
+	if g.offer(ops); devices[0].Bounded {
+		g.pieceTokens = cardPiece
+	}
+	g.pieceTokens = cmp.Or(opts.PieceTokens, g.pieceTokens)
+	if slices.ContainsFunc(devices, func(d device) bool { return !d.Picks }) {
+		return g
+	}
+	return pickingGroup{g}
 }
 
-var _ placement.Group = (*front)(nil)
+func (g *group) Name() string {
+	var names []string
+	for _, d := range g.devices {
+		names = append(names, d.Name)
+	}
+	return fmt.Sprintf("%s, %d ranks (%v)", strings.Join(slices.Compact(names), " and "), g.layout.Ranks(), g.layout)
+}
 
-func (f *front) Dry() bool { return f.crew == nil }
-
-func (f *front) Layout() placement.Layout { return placement.Layout(f.layout.filled()) }
-
-func (f *front) Err() error {
-	if f.Dry() {
+func (g *group) Close() error {
+	if g.closed {
 		return nil
 	}
-	return f.failure()
-}
-
-func (f *front) Usage() []placement.Usage {
-	usage := slices.Clone(f.usage)
-	for rank := range usage {
-		usage[rank].Bounded, usage[rank].Free = f.devices[rank].Bounded, f.devices[rank].free
+	if g.closed = true; g.coordinator == nil {
+		return nil
 	}
-	return usage
+	return g.coordinator.close()
 }
 
-func (f *front) Pieces(tokens int) int {
-	// The pipeline is then full for four fifths of the pass.
-	const piecesPerHop = 4
-	return max(min(tokens/f.pieceTokens, piecesPerHop*f.lastStage()), 1)
+func (g *group) Sync(ctx context.Context) error {
+	g.flush()
+	return g.report(ctx)
 }
 
-func (f *front) Attach(path string, checkpoint *safetensors.Checkpoint) (backend.Resource, error) {
-	path, err := filepath.Abs(path)
-	if err != nil {
-		return nil, err
-	}
-	return construct(f, func() (backend.Resource, error) {
-		a := &atlas{handle: f.newHandle(0)}
-		if f.Dry() {
-			return a, nil
-		}
-		a.regions, f.atlases = regionsOf(checkpoint), append(f.atlases, a)
-		if f.crew.own.library.checkpoints.Store(a.id, checkpoint); !f.crew.distributed {
-			return a, nil
-		}
-		a.stages = f.allStages()
-		files := &attachment{path, fingerprint(checkpoint)}
-		for stage := range a.stages.each() {
-			f.emit(stage, opAttach, a.id, f.extra(stage, extra{Files: files}))
-		}
-		return a, nil
-	})
+// report returns and clears the first fault. The ranks are never interrupted, so ctx is looked at only afterwards.
+func (g *group) report(ctx context.Context) error {
+	err := cmp.Or(g.failure(), g.err, g.endLoading(), ctx.Err())
+	g.err = nil
+	return err
 }
 
-func (f *front) NewStagedCache(layout backend.CacheLayout, stageLayers []int) (backend.Cache, error) {
-	if err := cmp.Or(layout.Check(), f.checkStages(layout.Layers, stageLayers)); err != nil {
-		return nil, err
-	}
-	return f.newCache(layout, slices.Clone(stageLayers))
-}
-
-func (f *front) NewStagedStates(layout backend.StateLayout, stageLayers []int) (backend.States, error) {
-	if err := f.checkStages(layout.Layers, stageLayers); err != nil {
-		return nil, err
-	}
-	return f.newStates(layout, slices.Clone(stageLayers))
-}
-
-func (f *front) checkStages(layers int, stageLayers []int) error {
-	total := 0
-	for _, count := range stageLayers {
-		total += count
-	}
-	if len(stageLayers) != f.layout.Pipeline || slices.Min(stageLayers) < 0 || total != layers {
-		return fmt.Errorf("%d stages cannot hold %d layers as %v", f.layout.Pipeline, layers, stageLayers)
+// failure is why the backend can do no more, or nil.
+func (g *group) failure() error {
+	switch {
+	case g.coordinator != nil:
+		return context.Cause(g.coordinator.life)
+	case g.closed:
+		return errClosed
 	}
 	return nil
+}
+
+func (g *group) flush() { g.fail(g.run(request{}, nil)) }
+
+// run sends the programs, and returns the lowest rank's fault. It fills values with what r reads.
+func (g *group) run(r request, values []float32) error {
+	r.programs, r.values = g.programs, len(values)
+	var result outcome
+	var err error
+	if g.coordinator != nil && g.hasWork() {
+		result, err = g.coordinator.run(context.Background(), r)
+	}
+	g.programs = make([]program, len(r.programs))
+	for stage := 0; stage < len(r.programs) && err == nil; stage++ { // a stalled rank 0 may still be reading them
+		g.programs[stage].Code = r.programs[stage].Code[:0]
+	}
+	clear(values[copy(values, result.values):])
+	for rank, answer := range result.replies {
+		if answer == nil || answer.Idle {
+			continue
+		}
+		g.devices[rank].free = answer.Free
+		g.consume(answer.Copied)
+		if err == nil && answer.Fault != nil {
+			err = answer.Fault
+		}
+	}
+	clear(g.unsent)
+	g.unsentBytes = 0
+	return err
+}
+
+// fail records err, unless it is nil or another fault came first, and reports whether the operation may go on.
+func (g *group) fail(err error) bool {
+	g.err = cmp.Or(g.err, err)
+	return g.err == nil
+}
+
+// require is fail for a condition.
+func (g *group) require(holds bool, fault string) bool {
+	return holds && g.err == nil || g.fail(errors.New("parallel: "+fault))
+}
+
+func (g *group) lastStage() int { return g.layout.Pipeline - 1 }
+
+// stages is a set of them.
+type stages uint64
+
+func only(stage int) stages { return 1 << stage }
+
+func (g *group) allStages() stages { return only(g.lastStage())<<1 - 1 }
+
+func (s stages) has(stage int) bool { return s&only(stage) != 0 }
+
+func (s stages) last() int { return bits.Len64(uint64(s)) - 1 }
+
+func (s stages) each() iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for ; s != 0 && yield(bits.TrailingZeros64(uint64(s))); s &= s - 1 {
+		}
+	}
+}
+
+// An idPool gives out small numbers, from 1, so that the ranks can keep things in slices.
+type idPool struct {
+	highest int
+	free    []int
+}
+
+func (n *idPool) take() (id int) {
+	if last := len(n.free) - 1; last >= 0 {
+		id, n.free = n.free[last], n.free[:last]
+		return id
+	}
+	n.highest++
+	return n.highest
+}
+
+func (n *idPool) give(id int) { n.free = append(n.free, id) }
+
+// A handle is the part of each resource that says whose it is, and which stages have it.
+type handle struct {
+	owner  *group
+	id     int
+	stages stages
+	// size, if set, adds to a rank's usage what the resource takes there, times a sign.
+	size func(usage *placement.Usage, index int, sign int64)
+}
+
+func (g *group) newHandle(on stages) handle {
+	return handle{owner: g, id: g.handleIDs.take(), stages: on}
+}
+
+func (h *handle) Release() {
+	if g := h.owner; g != nil {
+		for stage := range h.stages.each() {
+			g.emit(stage, opRelease, h.id)
+		}
+		h.count(-1)
+		g.handleIDs.give(h.id)
+		*h = handle{}
+	}
+}
+
+func (h *handle) heldBy(g *group) bool { return h.owner == g }
+
+// held returns the group's own form of a resource, or records a fault and returns an empty one.
+func held[T any, P interface {
+	*T
+	heldBy(*group) bool
+}](g *group, resource any) P {
+	if own, ok := resource.(P); g.require(ok && own.heldBy(g), "an argument is missing, released, or from another backend") {
+		return own
+	}
+	return new(T)
 }

@@ -45,7 +45,7 @@ func (l *link) guard(ctx context.Context, work func(context.Context) error) erro
 	go func() {
 		defer close(idle)
 		if err = attempt(ctx, work); err != nil {
-			err = l.tell(err)
+			err = l.broadcastFailure(err)
 			close(told) // before Abort, which may linger over a stalled peer
 			l.Abort()
 		}
@@ -72,8 +72,8 @@ func (l *link) guard(ctx context.Context, work func(context.Context) error) erro
 	}
 }
 
-// settles waits for guarded work to return, and reports whether it did.
-func (l *link) settles(limit time.Duration) bool {
+// waitIdle waits for guarded work to return, and reports whether it did.
+func (l *link) waitIdle(limit time.Duration) bool {
 	if l.idle == nil {
 		return true
 	}
@@ -94,10 +94,10 @@ func attempt(ctx context.Context, work func(context.Context) error) (err error) 
 // fail tells the other ranks, and gives up on them.
 func (l *link) fail(err error) error {
 	defer l.Abort()
-	return l.tell(err)
+	return l.broadcastFailure(err)
 }
 
-func (l *link) tell(err error) error {
+func (l *link) broadcastFailure(err error) error {
 	if !errors.Is(err, ErrRankFailed) {
 		err = fmt.Errorf("%w: rank %d: %w", ErrRankFailed, l.Rank(), err)
 	}

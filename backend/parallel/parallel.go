@@ -53,11 +53,11 @@ func New(ctx context.Context, opts Options, ranks ...Rank) (backend.Backend, err
 	if err := cmp.Or(opts.check(), checkRanks(opts.Layout, ranks)); err != nil {
 		return nil, errors.Join(err, abandon(ranks...))
 	}
-	c, devices, err := startCrew(ctx, opts.Layout.filled(), cmp.Or(opts.Timeout, defaultTimeout), ranks)
+	c, devices, err := startCoordinator(ctx, opts.Layout.filled(), cmp.Or(opts.Timeout, defaultTimeout), ranks)
 	if err != nil {
 		return nil, err
 	}
-	return newFront(opts, c, devices, opsOf(ranks[0].Backend)), nil
+	return newGroup(opts, c, devices, opsOf(ranks[0].Backend)), nil
 }
 
 // ServeOptions configures [Serve].
@@ -75,7 +75,7 @@ func Serve(ctx context.Context, rank Rank, opts ServeOptions) error {
 	if rank.Backend == nil || rank.Collective == nil || rank.Collective.Rank() == 0 || opts.Timeout < 0 {
 		return errors.Join(errors.New("serving takes a backend, the collective of a rank other than 0, and a timeout that is not negative"), abandon(rank))
 	}
-	w := newWorker(rank, new(library), cmp.Or(opts.Timeout, defaultTimeout))
+	w := newWorker(rank, new(checkpointTable), cmp.Or(opts.Timeout, defaultTimeout))
 	w.remote = true
 	return w.serve(ctx)
 }

@@ -11,25 +11,31 @@ const protocol = 2
 
 // A program is what the ranks of one stage are to do before they next answer.
 type program struct {
-	// Code has each operation, then the tensors that it writes, those that it reads, and its other arguments.
-	Code   []int
-	Extras []extra
+	// Code has each operation, and then its arguments.
+	Code     []int
+	Payloads []payload
 }
 
-// An extra is an argument that is not made of a few integers. One field is set.
-type extra struct {
-	Welcome *welcome
-	Files   *attachment
-	Load    *load
-	Table   *backend.RotaryTable
-	Layout  *backend.CacheLayout
-	Routing *backend.Routing
-	States  *backend.StateLayout
-	Scripts []backend.Script
-	Batch   backend.Batch
-	Moves   []backend.Move
-	Rules   []backend.PickRule
-	Values  []float32
+// add returns the argument that stands for e.
+func (p *program) add(e *payload) int {
+	p.Payloads = append(p.Payloads, *e)
+	return len(p.Payloads) - 1
+}
+
+// A payload is an argument that is not made of a few integers. One field is set.
+type payload struct {
+	Handshake *handshake
+	Files     *attachment
+	Load      *load
+	Table     *backend.RotaryTable
+	Layout    *backend.CacheLayout
+	Routing   *backend.Routing
+	States    *backend.StateLayout
+	Scripts   []backend.Script
+	Batch     backend.Batch
+	Moves     []backend.Move
+	Rules     []backend.PickRule
+	Values    []float32
 }
 
 // A reply ends a rank's run of a program.
@@ -43,12 +49,12 @@ type reply struct {
 	Device *device
 }
 
-type operation int
+type opcode int
 
 // Most are the backend's method of the same name.
 const (
-	opWelcome operation = iota
-	opLeave
+	opHandshake opcode = iota
+	opShutdown
 	opAttach
 	opLoad
 	opNewExperts
@@ -124,4 +130,4 @@ func (r *reader) list() []int {
 	return values
 }
 
-func (r *reader) extra() *extra { return &r.Extras[r.int()] }
+func (r *reader) payload() *payload { return &r.Payloads[r.int()] }

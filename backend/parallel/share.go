@@ -57,8 +57,8 @@ func evenSpan(length, i, parts int) span {
 	return span{start(i), start(i + 1)}
 }
 
-// A division is a weight that is to be cut.
-type division struct {
+// A sharding is a weight that is to be cut.
+type sharding struct {
 	placement.Share
 	matrix quant.Matrix
 	// packing is the format that it takes at load, if any.
@@ -67,8 +67,8 @@ type division struct {
 	reordered bool
 }
 
-func newDivision(m quant.Matrix, opts backend.LoadOptions, share placement.Share) division {
-	return division{share, m, packingOf(m, opts.Quantize), opts.Activations, share.Split == placement.Inputs && m.ColumnOrder() != nil}
+func newSharding(m quant.Matrix, opts backend.LoadOptions, share placement.Share) sharding {
+	return sharding{share, m, packingOf(m, opts.Quantize), opts.Activations, share.Split == placement.Inputs && m.ColumnOrder() != nil}
 }
 
 func packingOf(m quant.Matrix, quantize quant.Format) quant.Format {
@@ -80,18 +80,18 @@ func packingOf(m quant.Matrix, quantize quant.Format) quant.Format {
 
 // spreads reports whether Inputs are gathered, so that the weight can be cut by rows instead.
 // Packing and rounding then see the groups that they would on one device.
-func (d division) spreads(ranks int) bool {
-	cutsPacking := d.matrix.Cols/ranks%max(groupOf(d.packing), 1) != 0
+func (d sharding) spreads(ranks int) bool {
+	cutsPacking := d.matrix.Cols/ranks%max(groupSizeOf(d.packing), 1) != 0
 	return d.Split == placement.Inputs && d.Experts == 0 && (d.Exact || cutsPacking || d.rounding.Format != "" || d.reordered)
 }
 
 // staysApart reports whether the weight is in an expert that goes whole to one rank.
-func (d division) staysApart(wholeExperts bool) bool {
+func (d sharding) staysApart(wholeExperts bool) bool {
 	return d.Experts > 0 && (wholeExperts || d.Exact)
 }
 
 // axis returns the length that is divided, and the multiples at which it can be.
-func (d division) axis(ranks int) (length, unit int) {
+func (d sharding) axis(ranks int) (length, unit int) {
 	rows, cols := d.matrix.PartUnits()
 	switch {
 	case d.Split == placement.Outputs:
@@ -104,8 +104,8 @@ func (d division) axis(ranks int) (length, unit int) {
 	if m := d.matrix; m.Format.Packed() && m.Format != quant.FP8 && m.Scales.BlockCols <= longestGroup {
 		cols = max(cols, m.Scales.BlockCols)
 	}
-	for _, group := range []int{groupOf(d.packing), groupOf(d.rounding.Format), d.rounding.Group} {
-		for step := cols; group > 0 && cols%group != 0; {
+	for _, size := range []int{groupSizeOf(d.packing), groupSizeOf(d.rounding.Format), d.rounding.Group} {
+		for step := cols; size > 0 && cols%size != 0; {
 			cols += step
 		}
 	}
@@ -113,7 +113,7 @@ func (d division) axis(ranks int) (length, unit int) {
 }
 
 // obstacle returns why so many ranks cannot divide the weight, or "".
-func (d division) obstacle(ranks int, wholeExperts bool) string {
+func (d sharding) obstacle(ranks int, wholeExperts bool) string {
 	switch {
 	case ranks == 1 || d.Split == placement.Whole || d.Split == placement.Table || d.staysApart(wholeExperts):
 		return ""
@@ -139,7 +139,7 @@ func (d division) obstacle(ranks int, wholeExperts bool) string {
 }
 
 // shape is what the model sees. It fits the model's own sizes even where there is an obstacle.
-func (d division) shape(layout Layout) (rows, cols int) {
+func (d sharding) shape(layout Layout) (rows, cols int) {
 	rows, cols = d.matrix.Rows, d.matrix.Cols
 	own := func(length int) int {
 		heads := cmp.Or(d.Heads, length)
@@ -156,7 +156,7 @@ func (d division) shape(layout Layout) (rows, cols int) {
 }
 
 // cut needs there to be no obstacle.
-func (d division) cut(layout Layout) cut {
+func (d sharding) cut(layout Layout) cut {
 	ranks, all := layout.Tensor, span{0, d.matrix.Rows}
 	c := cut{Parts: slices.Repeat([]span{all}, ranks)}
 	switch {
@@ -189,7 +189,7 @@ func (d division) cut(layout Layout) cut {
 }
 
 // cutRows divides the rows as evenly as their blocks allow, unless there are too few.
-func (d division) cutRows(parts []span) bool {
+func (d sharding) cutRows(parts []span) bool {
 	unit, _ := d.matrix.PartUnits()
 	blocks := (d.matrix.Rows + unit - 1) / unit
 	if blocks < len(parts) {
@@ -202,10 +202,10 @@ func (d division) cutRows(parts []span) bool {
 	return true
 }
 
-// A sieve keeps the sizes that fit every weight that it has seen.
-type sieve struct{ sizes, expertSizes []int }
+// A sizeFilter keeps the sizes that fit every weight that it has seen.
+type sizeFilter struct{ sizes, expertSizes []int }
 
-func (s *sieve) sift(d division) {
+func (s *sizeFilter) keepFitting(d sharding) {
 	if s.sizes == nil {
 		for size := 1; size <= mostTensorRanks; size++ {
 			s.sizes, s.expertSizes = append(s.sizes, size), append(s.expertSizes, size)

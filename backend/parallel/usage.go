@@ -5,8 +5,6 @@ import (
 	"math"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/backend/internal/operand"
-	"github.com/eaglet/eaglet/backend/op"
 	"github.com/eaglet/eaglet/backend/placement"
 	"github.com/eaglet/eaglet/quant"
 )
@@ -20,10 +18,10 @@ var atLoad = map[quant.Format]quant.Scales{
 	quant.FP8:   {BlockRows: 1},
 }
 
-// groupOf returns how many neighbours share a scale, or 0 if the format does not fix that.
-func groupOf(format quant.Format) int { return atLoad[format].BlockCols }
+// groupSizeOf returns how many neighbours share a scale, or 0 if the format does not fix that.
+func groupSizeOf(format quant.Format) int { return atLoad[format].BlockCols }
 
-func (d division) sizes(c cut) []int64 {
+func (d sharding) sizes(c cut) []int64 {
 	m := d.matrix
 	if d.packing != "" {
 		floats := m.Format
@@ -47,30 +45,20 @@ func (d division) sizes(c cut) []int64 {
 	return sizes
 }
 
-func (f *front) usageOf(stage int) []placement.Usage {
-	return f.usage[stage*f.layout.Tensor:][:f.layout.Tensor]
+func (g *group) usageOf(stage int) []placement.Usage {
+	return g.usage[stage*g.layout.Tensor:][:g.layout.Tensor]
 }
 
-func (w *weight) count(sign int64) {
-	for i, bytes := range w.bytes {
-		w.owner.usageOf(w.stage)[i].Weights += sign * bytes
-	}
+// occupy counts a resource in the usage of its stages' ranks, until it is released.
+func (h *handle) occupy(size func(usage *placement.Usage, index int, sign int64)) {
+	h.size = size
+	h.count(1)
 }
 
-func (c *cache) count(sign int64) {
-	for stage, layers := range c.counts {
-		for i := range c.owner.layout.Tensor {
-			c.owner.usageOf(stage)[i].CacheTokenBytes += sign * int64(layers) * c.layerBytes()
-		}
-	}
-}
-
-func (s *states) count(sign int64) {
-	for stage, layers := range s.counts {
-		for i := range s.owner.layout.Tensor {
-			usage := &s.owner.usageOf(stage)[i]
-			usage.State += sign * int64(layers*s.layer.StateBytes())
-			usage.Record += sign * int64(layers*s.layer.RecordBytes())
+func (h *handle) count(sign int64) {
+	for stage := range h.stages.each() {
+		for i := 0; h.size != nil && i < h.owner.layout.Tensor; i++ {
+			h.size(&h.owner.usageOf(stage)[i], i, sign)
 		}
 	}
 }
@@ -89,29 +77,29 @@ func trafficOf(script backend.Script, layout backend.StateLayout) (bytes int64) 
 }
 
 // workOf is usageOf if work is counted, and otherwise empty.
-func (f *front) workOf(stage int) []placement.Usage {
-	if f.crew != nil || f.err != nil || f.refusal != nil {
+func (g *group) workOf(stage int) []placement.Usage {
+	if g.coordinator != nil || g.err != nil || g.refusal != nil {
 		return nil
 	}
-	return f.usageOf(stage)
+	return g.usageOf(stage)
 }
 
-func (f *front) countRead(stage int, bytes []int64, share float64) {
-	work := f.workOf(stage)
+func (g *group) countRead(stage int, bytes []int64, share float64) {
+	work := g.workOf(stage)
 	for i := range work {
 		work[i].Work.WeightsRead += int64(math.Round(share * float64(bytes[i])))
 	}
 }
 
-func (f *front) countExperts(list *expertList, choices backend.Tensor) {
-	if f.crew == nil {
-		f.countRead(list.stage, list.bytes, 1-math.Pow(1-float64(choices.Cols)/float64(list.experts), float64(choices.Rows)))
+func (g *group) countExperts(list *expertList, choices backend.Tensor) {
+	if g.coordinator == nil {
+		g.countRead(list.stage, list.bytes, 1-math.Pow(1-float64(choices.Cols)/float64(list.experts), float64(choices.Rows)))
 	}
 }
 
 // countAttention takes a window of 0 for the whole context.
-func (f *front) countAttention(stage int, at backend.CacheLayer, window int) {
-	work := f.workOf(stage)
+func (g *group) countAttention(stage int, at backend.CacheLayer, window int) {
+	work := g.workOf(stage)
 	for i := range work {
 		bytes, w := int64(at.Plan.(*batchPlan).sequences)*at.Cache.(*cache).layerBytes(), &work[i].Work
 		if window == 0 {
@@ -122,30 +110,16 @@ func (f *front) countAttention(stage int, at backend.CacheLayer, window int) {
 	}
 }
 
-// countOp takes an operation to read all of its weights, and to attend to its cache.
-func (f *front) countOp(stage int, o op.Op, call operand.Copy) {
-	window := 0
-	if windowed, ok := o.(op.Windowed); ok {
-		window = windowed.WindowTokens()
-	}
-	for _, at := range operand.All[backend.CacheLayer](call) {
-		f.countAttention(stage, *at, window)
-	}
-	for _, w := range operand.All[backend.Weight](call) {
-		f.countRead(stage, f.local(*w).bytes, 1)
-	}
-}
-
-func (f *front) countRecurrence(stage int, p *statePlan) {
-	work := f.workOf(stage)
+func (g *group) countRecurrence(stage int, p *statePlan) {
+	work := g.workOf(stage)
 	for i := range work {
 		work[i].Work.States += p.layerBytes
 	}
 }
 
 // countExchange takes the number of values that each rank of the stage sends in all.
-func (f *front) countExchange(stage int, values func(rank int) int) {
-	work := f.workOf(stage)
+func (g *group) countExchange(stage int, values func(rank int) int) {
+	work := g.workOf(stage)
 	for i := range work {
 		work[i].Work.Sent += floatBytes * int64(values(i))
 		work[i].Work.Exchanges++
@@ -153,36 +127,36 @@ func (f *front) countExchange(stage int, values func(rank int) int) {
 }
 
 // countAllGather takes the number of values in each rank's piece.
-func (f *front) countAllGather(stage int, piece func(rank int) int) {
-	f.countExchange(stage, func(rank int) int { return (f.layout.Tensor - 1) * piece(rank) })
+func (g *group) countAllGather(stage int, piece func(rank int) int) {
+	g.countExchange(stage, func(rank int) int { return (g.layout.Tensor - 1) * piece(rank) })
 }
 
-func (f *front) countReduction(stage int, dst backend.Tensor) {
-	switch ranks := f.layout.Tensor; {
+func (g *group) countReduction(stage int, dst backend.Tensor) {
+	switch ranks := g.layout.Tensor; {
 	case dst.Rows == 0:
 	case scatters(dst.Rows, dst.Cols, ranks):
 		own := func(rank int) int { return evenSpan(dst.Rows, rank, ranks).length() * dst.Cols }
-		f.countExchange(stage, func(rank int) int { return dst.Rows*dst.Cols - own(rank) })
-		f.countAllGather(stage, own)
+		g.countExchange(stage, func(rank int) int { return dst.Rows*dst.Cols - own(rank) })
+		g.countAllGather(stage, own)
 	default:
-		f.countAllGather(stage, func(int) int { return dst.Rows * dst.Cols })
+		g.countAllGather(stage, func(int) int { return dst.Rows * dst.Cols })
 	}
 }
 
-func (f *front) countGathering(w *weight, x backend.Tensor) {
+func (g *group) countGathering(w *weight, x backend.Tensor) {
 	if x.Rows > 0 && w.use == spread {
-		f.countAllGather(w.stage, func(int) int { return x.Rows * x.Cols })
+		g.countAllGather(w.stage, func(int) int { return x.Rows * x.Cols })
 	}
 	if x.Rows > 0 && w.parts[0].length() < w.rows {
-		f.countAllGather(w.stage, func(rank int) int { return x.Rows * w.parts[rank].length() })
+		g.countAllGather(w.stage, func(rank int) int { return x.Rows * w.parts[rank].length() })
 	}
 }
 
-func (f *front) countEmbedding(table *weight, ids []int) {
+func (g *group) countEmbedding(table *weight, ids []int) {
 	if table.use != gathered {
 		return
 	}
-	f.countAllGather(table.stage, func(rank int) (values int) {
+	g.countAllGather(table.stage, func(rank int) (values int) {
 		for _, id := range ids {
 			values += table.cols * flag(id >= table.parts[rank].From && id < table.parts[rank].To)
 		}

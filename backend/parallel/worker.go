@@ -15,8 +15,8 @@ import (
 // A worker replays programs on one rank's backend. It decides nothing.
 type worker struct {
 	link
-	backend backend.Backend
-	library *library
+	backend         backend.Backend
+	checkpointTable *checkpointTable
 	// remote is set outside rank 0's process.
 	remote bool
 	// The worker's stage has so many ranks from first on, and it is number index among them.
@@ -34,8 +34,8 @@ type worker struct {
 	left  bool
 }
 
-func newWorker(rank Rank, files *library, timeout time.Duration) *worker {
-	return &worker{link: link{Collective: rank.Collective, timeout: timeout}, backend: rank.Backend, ops: make(map[int]op.Op), library: files}
+func newWorker(rank Rank, files *checkpointTable, timeout time.Duration) *worker {
+	return &worker{link: link{Collective: rank.Collective, timeout: timeout}, backend: rank.Backend, ops: make(map[int]op.Op), checkpointTable: files}
 }
 
 func (w *worker) serve(ctx context.Context) (err error) {
@@ -75,7 +75,7 @@ func (w *worker) replay(ctx context.Context, p program) (*reply, error) {
 	}
 	w.reader, w.reply, w.err = reader{p}, reply{}, nil
 	for len(w.Code) > 0 {
-		if err := w.step(ctx, operation(w.int())); err != nil {
+		if err := w.step(ctx, opcode(w.int())); err != nil {
 			return nil, err
 		}
 		w.steps.Add(1)
@@ -105,7 +105,7 @@ func (w *worker) close() error {
 		}
 		return err
 	}
-	if w.settles(min(grace, w.timeout)) {
+	if w.waitIdle(min(grace, w.timeout)) {
 		return release()
 	}
 	go func() {
@@ -159,10 +159,12 @@ func (w *worker) part() *part {
 
 func (w *worker) weight() backend.Weight { return w.part().Weight }
 
-// keep takes the results of a constructor.
-func (w *worker) keep(id int, resource backend.Resource, err error) {
-	if w.note(err); err == nil {
-		*slot(&w.resources, id) = resource
+// keep returns a function that takes the results of a constructor.
+func (w *worker) keep(id int) func(backend.Resource, error) {
+	return func(resource backend.Resource, err error) {
+		if w.note(err); err == nil {
+			*slot(&w.resources, id) = resource
+		}
 	}
 }
 

@@ -37,11 +37,11 @@ func (w *worker) load(id int, l *load) {
 	if err != nil && l.Name != "" {
 		err = fmt.Errorf("loading tensor %s: %w", l.Name, err)
 	}
-	w.keep(id, &part{weight, l.Cut}, err)
+	w.keep(id)(&part{weight, l.Cut}, err)
 }
 
 func (w *worker) loadPart(id int, l *load) (backend.Weight, error) {
-	whole, err := w.library.restore(l.Matrix, l.Places)
+	whole, err := w.checkpointTable.restore(l.Matrix, l.Places)
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +58,7 @@ func (w *worker) loadPart(id int, l *load) (backend.Weight, error) {
 	}
 	weight, err := w.backend.Load(m, opts)
 	if copied {
-		w.library.evict(l.Places)
+		w.checkpointTable.evict(l.Places)
 		w.reply.Copied = append(w.reply.Copied, id)
 	}
 	return weight, err

@@ -6,37 +6,32 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/op"
 )
 
 // step runs one operation. Arguments are read in the order in which they are written here.
-func (w *worker) step(ctx context.Context, op operation) error {
-	switch b := w.backend; op {
-	case opWelcome:
-		return w.greet(ctx, w.extra().Welcome)
-	case opLeave:
+func (w *worker) step(ctx context.Context, code opcode) error {
+	switch b := w.backend; code {
+	case opHandshake:
+		return w.shakeHands(ctx, w.payload().Handshake)
+	case opShutdown:
 		w.left = true
 	case opAttach:
-		w.attach(w.int(), w.extra().Files)
+		w.attach(w.int(), w.payload().Files)
 	case opLoad:
-		w.load(w.int(), w.extra().Load)
+		w.load(w.int(), w.payload().Load)
 	case opNewExperts:
 		w.newExperts(w.int())
 	case opNewRotary:
-		id := w.int()
-		rotary, err := b.NewRotary(*w.extra().Table)
-		w.keep(id, rotary, err)
+		w.keep(w.int())(b.NewRotary(*w.payload().Table))
 	case opNewCache:
-		id := w.int()
-		cache, err := b.NewCache(*w.extra().Layout)
-		w.keep(id, cache, err)
+		w.keep(w.int())(b.NewCache(*w.payload().Layout))
 	case opPlan:
-		w.keep(w.int(), b.Plan(w.extra().Batch), nil)
+		w.keep(w.int())(b.Plan(w.payload().Batch), nil)
 	case opNewStates:
-		id := w.int()
-		states, err := b.(backend.Recurrent).NewStates(*w.extra().States)
-		w.keep(id, states, err)
+		w.keep(w.int())(b.(backend.Recurrent).NewStates(*w.payload().States))
 	case opPlanStates:
-		w.keep(w.int(), b.(backend.Recurrent).PlanStates(w.resource(), w.extra().Scripts), nil)
+		w.keep(w.int())(b.(backend.Recurrent).PlanStates(w.resource(), w.payload().Scripts), nil)
 	case opRelease:
 		if resource := slot(&w.resources, w.int()); *resource != nil {
 			(*resource).Release()
@@ -49,7 +44,7 @@ func (w *worker) step(ctx context.Context, op operation) error {
 	case opFree:
 		b.Free(w.buffers[w.int()].all)
 	case opWrite:
-		b.Write(w.tensor(), w.extra().Values)
+		b.Write(w.tensor(), w.payload().Values)
 	case opRead:
 		return w.read(ctx, w.tensor())
 
@@ -70,7 +65,7 @@ func (w *worker) step(ctx context.Context, op operation) error {
 	case opMatMulHeads:
 		b.MatMulHeads(w.tensor(), w.tensor(), w.weight(), backend.Heads{Count: w.int(), From: w.int(), To: w.int(), Transposed: w.flag()})
 	case opRoute:
-		b.Route(w.choices(), w.tensor(), w.weight(), *w.extra().Routing)
+		b.Route(w.choices(), w.tensor(), w.weight(), *w.payload().Routing)
 	case opMixExperts:
 		dst, x, choices := w.tensor(), w.tensor(), w.choices()
 		if experts := w.resource(); experts != (noExperts{}) {
@@ -79,23 +74,22 @@ func (w *worker) step(ctx context.Context, op operation) error {
 	case opRotate:
 		b.Rotate(w.tensor(), w.resource(), w.resource())
 	case opStore:
-		keys, values := w.tensor(), w.tensor()
-		b.Store(w.cacheLayer(), keys, values)
+		b.Store(w.cacheLayer(), w.tensor(), w.tensor())
 	case opRecall:
 		b.Recall(w.tensor(), w.cacheLayer())
 	case opAttend:
-		dst, queries := w.tensor(), w.tensor()
-		b.Attend(w.cacheLayer(), dst, queries, w.float())
+		b.Attend(w.cacheLayer(), w.tensor(), w.tensor(), w.float())
 	case opMoveSlots:
-		b.MoveSlots(w.resource(), w.extra().Moves)
+		b.MoveSlots(w.resource(), w.payload().Moves)
 	case opRecur:
-		w.recur()
+		plan, r := w.resource(), w.fields(recurrence{}).(recurrence)
+		b.(backend.Recurrent).Recur(plan, r.Layer, r.Dst, r.Inputs, r.Weights)
 	case opRecallState:
 		b.(backend.Recurrent).RecallState(w.tensor(), w.resource(), w.int(), w.int())
 	case opPick:
-		b.(backend.Picker).Pick(w.tensor(), w.tensor(), w.weight(), w.extra().Rules)
+		b.(backend.Picker).Pick(w.tensor(), w.tensor(), w.weight(), w.payload().Rules)
 	case opRun:
-		w.runOp()
+		op.Run(b, w.fields(w.ops[w.int()]).(op.Op))
 
 	case opSend:
 		return w.exchange(ctx, w.handover(), nil)
@@ -109,7 +103,7 @@ func (w *worker) step(ctx context.Context, op operation) error {
 		dst, x, weight := w.tensor(), w.tensor(), w.part()
 		return w.matMulGathered(ctx, x, weight, backend.Product{Dst: dst, Bias: w.weight(), Accumulate: w.flag()})
 	default:
-		return fmt.Errorf("rank 0 asked for operation %d, which this build lacks", op)
+		return fmt.Errorf("rank 0 asked for operation %d, which this build lacks", code)
 	}
 	return nil
 }
@@ -134,14 +128,6 @@ func (w *worker) matMul() {
 	w.backend.MatMul(x, products...)
 }
 
-func (w *worker) recur() {
-	dst := w.tensor()
-	inputs := backend.DeltaInputs{Query: w.tensor(), Key: w.tensor(), Value: w.tensor(), Decay: w.tensor(), Strength: w.tensor(), Gate: w.tensor()}
-	w.backend.(backend.Recurrent).Recur(w.resource(), w.int(), dst, inputs, backend.DeltaWeights{
-		QueryTaps: w.weight(), KeyTaps: w.weight(), ValueTaps: w.weight(), Rate: w.weight(), Bias: w.weight(), Norm: w.weight(), Epsilon: w.float(),
-	})
-}
-
 // noExperts is the list of a rank that holds none.
 type noExperts struct{}
 
@@ -153,11 +139,10 @@ func (w *worker) newExperts(id int) {
 		experts[i] = backend.Expert{Gate: w.weight(), Up: w.weight(), Down: w.weight()}
 	}
 	if !slices.ContainsFunc(experts, func(e backend.Expert) bool { return e != backend.Expert{} }) {
-		w.keep(id, noExperts{}, nil)
+		w.keep(id)(noExperts{}, nil)
 		return
 	}
-	list, err := w.backend.NewExperts(experts)
-	w.keep(id, list, err)
+	w.keep(id)(w.backend.NewExperts(experts))
 }
 
 // read leaves a tensor in rank 0's host values. The stage's first rank answers for all.

@@ -2,10 +2,10 @@ package main
 
 import "fmt"
 
-// rotaStreams mirrors that of package cpu.
-const rotaStreams = 4
+// ringStreams mirrors that of package cpu.
+const ringStreams = 4
 
-func rotaField(name string) string { return "combineCall_ahead+rota_" + name }
+func ringField(name string) string { return "combineCall_ahead+prefetchRing_" + name }
 
 // combine emits the kernel of a combineCall, which holds one group of columns in
 // registers while it runs through the terms.
@@ -54,14 +54,14 @@ func combine(f *file, set isa, format floatFormat, rows int) string {
 			f.op("VFMADD231PS", value, factor(r), sum(r, v))
 		}
 	}
-	place := fmt.Sprintf("%s(%s*8)", field(rotaField("streams")), stream)
+	place := fmt.Sprintf("%s(%s*8)", field(ringField("streams")), stream)
 	f.op("MOVL", terms, stream)
-	f.op("ANDL", imm(rotaStreams-1), stream)
+	f.op("ANDL", imm(ringStreams-1), stream)
 	f.op("MOVQ", place, ahead)
 	for offset := 0; offset < columnGroup*format.bytes; offset += cacheLine {
 		f.op("PREFETCHT1", at(offset, ahead))
 	}
-	f.op("ADDQ", field(rotaField("step")), ahead)
+	f.op("ADDQ", field(ringField("step")), ahead)
 	f.op("MOVQ", ahead, place)
 	f.op("ADDQ", "BX", term)
 	factors.advance(f, "$4", rows)

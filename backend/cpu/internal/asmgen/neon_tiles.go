@@ -138,8 +138,8 @@ func (r *routine) combine(format floatFormat, rows int) {
 	sums, factors, value := r.grid(rows, width/neonLanes), r.bank(rows), r.vector()
 	sumRows, factorRows, term, terms := r.registers(rows), r.registers(rows), r.register(), r.register()
 	matrix, stride := r.loaded(field("combineCall_matrix")), r.loaded(field("combineCall_matrixStride"))
-	cols, streams, step, ahead := r.loaded(field("combineCall_cols")), r.register(), r.loaded(field(rotaField("step"))), r.register()
-	r.op("ADD", "$("+rotaField("streams")+")", callRegister, streams)
+	cols, streams, step, ahead := r.loaded(field("combineCall_cols")), r.register(), r.loaded(field(ringField("step"))), r.register()
+	r.op("ADD", "$("+ringField("streams")+")", callRegister, streams)
 	if width < columnGroup {
 		r.op("LSR", "$1", step)
 	}
@@ -165,7 +165,7 @@ func (r *routine) combine(format floatFormat, rows int) {
 		}
 	}
 	place := fmt.Sprintf("(%s)(%s<<3)", streams, temporary)
-	r.op("AND", imm(rotaStreams-1), terms, temporary)
+	r.op("AND", imm(ringStreams-1), terms, temporary)
 	r.op("MOVD", place, ahead)
 	for offset := 0; offset < width*format.bytes; offset += cacheLine {
 		r.op("PRFM", at(offset, ahead), "PLDL2KEEP")

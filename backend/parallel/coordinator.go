@@ -10,8 +10,8 @@ import (
 	"time"
 )
 
-// A crew is the ranks, as rank 0 commands them.
-type crew struct {
+// A coordinator runs on rank 0. It sends each rank its program, and collects the replies.
+type coordinator struct {
 	layout Layout
 	own    *worker
 	// distributed is set if some ranks are in other processes.
@@ -19,7 +19,7 @@ type crew struct {
 	// life ends when the group fails or closes, with that as its cause.
 	life context.Context
 	end  context.CancelCauseFunc
-	// others are the goroutines of this process's other ranks, and of keepInTouch.
+	// others are the goroutines of this process's other ranks, and of sendHeartbeats.
 	others  sync.WaitGroup
 	closing []error // of each of those ranks
 
@@ -46,9 +46,9 @@ type outcome struct {
 
 var errClosed = errors.New("the backend is closed")
 
-func startCrew(ctx context.Context, layout Layout, timeout time.Duration, ranks []Rank) (*crew, []device, error) {
-	files := new(library)
-	c := &crew{
+func startCoordinator(ctx context.Context, layout Layout, timeout time.Duration, ranks []Rank) (*coordinator, []device, error) {
+	files := new(checkpointTable)
+	c := &coordinator{
 		layout: layout, own: newWorker(ranks[0], files, timeout), distributed: len(ranks) < layout.Ranks(), closing: make([]error, len(ranks)),
 		encoders: make([]encoder, layout.Pipeline), lastContact: make([]time.Time, layout.Pipeline), decoders: make([]decoder, layout.Ranks()),
 	}
@@ -60,29 +60,29 @@ func startCrew(ctx context.Context, layout Layout, timeout time.Duration, ranks 
 			}
 		})
 	}
-	greeted, err := c.run(ctx, c.toAll(program{[]int{int(opWelcome), 0}, []extra{{Welcome: &welcome{protocol, layout, timeout}}}}))
+	answers, err := c.run(ctx, c.toAll(program{[]int{int(opHandshake), 0}, []payload{{Handshake: &handshake{protocol, layout, timeout}}}}))
 	var devices []device
 	if err == nil {
-		devices, err = devicesOf(greeted.replies, layout)
+		devices, err = devicesOf(answers.replies, layout)
 	}
 	if err != nil {
 		return nil, nil, errors.Join(err, c.close())
 	}
 	if c.distributed {
-		c.others.Go(c.keepInTouch)
+		c.others.Go(c.sendHeartbeats)
 	}
 	return c, devices, nil
 }
 
-func (c *crew) toAll(p program) request {
+func (c *coordinator) toAll(p program) request {
 	return request{programs: slices.Repeat([]program{p}, c.layout.Pipeline)}
 }
 
-// contactInterval lets both ends of a quiet link tell that the other is alive.
-func (c *crew) contactInterval() time.Duration { return c.own.timeout / 8 }
+// heartbeatInterval lets both ends of a quiet link tell that the other is alive.
+func (c *coordinator) heartbeatInterval() time.Duration { return c.own.timeout / 8 }
 
-func (c *crew) keepInTouch() {
-	for ticks := time.Tick(max(c.contactInterval(), time.Millisecond)); c.life.Err() == nil; {
+func (c *coordinator) sendHeartbeats() {
+	for ticks := time.Tick(max(c.heartbeatInterval(), time.Millisecond)); c.life.Err() == nil; {
 		select {
 		case <-ticks:
 			_, _ = c.run(context.Background(), c.toAll(program{})) // a failure is kept in life
@@ -92,13 +92,13 @@ func (c *crew) keepInTouch() {
 }
 
 // run has the ranks replay a request, and waits for them. Any error ends the group's life.
-func (c *crew) run(ctx context.Context, r request) (outcome, error) {
+func (c *coordinator) run(ctx context.Context, r request) (outcome, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.runLocked(ctx, r)
 }
 
-func (c *crew) runLocked(ctx context.Context, r request) (outcome, error) {
+func (c *coordinator) runLocked(ctx context.Context, r request) (outcome, error) {
 	if c.life.Err() != nil {
 		return outcome{}, context.Cause(c.life)
 	}
@@ -118,10 +118,10 @@ func (c *crew) runLocked(ctx context.Context, r request) (outcome, error) {
 }
 
 // dispatch returns the other ranks that it sent a program to.
-func (c *crew) dispatch(r request) (asked []int, err error) {
+func (c *coordinator) dispatch(r request) (asked []int, err error) {
 	for stage := range r.programs {
 		first, end := max(stage*c.layout.Tensor, 1), (stage+1)*c.layout.Tensor
-		switch due := c.distributed && time.Since(c.lastContact[stage]) > c.contactInterval(); {
+		switch due := c.distributed && time.Since(c.lastContact[stage]) > c.heartbeatInterval(); {
 		case !due && len(r.programs[stage].Code) == 0:
 			continue
 		case !due && r.readOnly:
@@ -144,7 +144,7 @@ func (c *crew) dispatch(r request) (asked []int, err error) {
 }
 
 // collect does rank 0's part, and then waits for the others.
-func (c *crew) collect(ctx context.Context, r request, asked []int) (o outcome, err error) {
+func (c *coordinator) collect(ctx context.Context, r request, asked []int) (o outcome, err error) {
 	o.replies = make([]*reply, c.layout.Ranks())
 	if o.replies[0], err = c.own.replay(ctx, r.programs[0]); err != nil {
 		return o, err
@@ -161,10 +161,10 @@ func (c *crew) collect(ctx context.Context, r request, asked []int) (o outcome, 
 }
 
 // close dismisses the ranks. It does not repeat an earlier failure.
-func (c *crew) close() (err error) {
+func (c *coordinator) close() (err error) {
 	c.mu.Lock()
 	if c.life.Err() == nil {
-		_, err = c.runLocked(context.Background(), c.toAll(program{Code: []int{int(opLeave)}}))
+		_, err = c.runLocked(context.Background(), c.toAll(program{Code: []int{int(opShutdown)}}))
 	}
 	c.end(errClosed)
 	c.mu.Unlock()

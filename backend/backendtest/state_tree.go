@@ -8,18 +8,18 @@ import (
 	"github.com/eaglet/eaglet/backend"
 )
 
-// A lineage is a forest of tokens for a [backend.Recurrent]. It first runs each token alone, from its
+// A stateTree is a forest of tokens for a [backend.Recurrent]. It first runs each token alone, from its
 // parent's state, against the reference. Every other way to reach the token must then give those bits.
-type lineage struct {
+type stateTree struct {
 	*probe
 	backend.StateLayout
 	parents []int
-	layers  []*lineageLayer
+	layers  []*stateTreeLayer
 	states  backend.States
 	passes  int
 }
 
-type lineageLayer struct {
+type stateTreeLayer struct {
 	rule deltaRule
 	// These have a row for each token.
 	inputs  [deltaInputs]grid
@@ -94,11 +94,11 @@ func (p *probe) planStates(states backend.States, scripts ...script) backend.Pla
 	return hold(p, plan)
 }
 
-// newLineage makes inputs, which the caller may change before establish. Parents come before their children.
-func (p *probe) newLineage(layout backend.StateLayout, parents ...int) *lineage {
-	l := &lineage{probe: p, StateLayout: layout, parents: parents}
+// newStateTree makes inputs, which the caller may change before establish. Parents come before their children.
+func (p *probe) newStateTree(layout backend.StateLayout, parents ...int) *stateTree {
+	t := &stateTree{probe: p, StateLayout: layout, parents: parents}
 	for range layout.Layers {
-		layer := &lineageLayer{
+		layer := &stateTreeLayer{
 			rule: p.newDeltaRule(layout), after: map[int]grid{noToken: filled(layout.Heads, layout.HeadValues(), 0)},
 			slots: map[int]int{}, records: map[int]int{},
 		}
@@ -109,100 +109,100 @@ func (p *probe) newLineage(layout backend.StateLayout, parents ...int) *lineage 
 		for i := range layer.inputs[decayInput].values {
 			layer.inputs[decayInput].values[i] -= 4
 		}
-		l.layers = append(l.layers, layer)
+		t.layers = append(t.layers, layer)
 	}
-	return l
+	return t
 }
 
 // establish runs each token alone, in states of its own, and leaves fresh ones for pass.
-func (l *lineage) establish() *lineage {
-	l.states = l.newStates(l.StateLayout)
-	for token, parent := range l.parents {
-		plan := l.planStates(l.states, restore(parent).advance(token).save(token))
-		for i, layer := range l.layers {
-			l.stage = fmt.Sprintf("token %d alone, layer %d", token, i)
-			output := l.result(l.recur(plan, i, token))
-			state := l.result(l.recall(i, token))
-			l.freeViews()
-			l.checkStep(layer, token, output, state)
+func (t *stateTree) establish() *stateTree {
+	t.states = t.newStates(t.StateLayout)
+	for token, parent := range t.parents {
+		plan := t.planStates(t.states, restore(parent).advance(token).save(token))
+		for i, layer := range t.layers {
+			t.stage = fmt.Sprintf("token %d alone, layer %d", token, i)
+			output := t.result(t.recur(plan, i, token))
+			state := t.result(t.recall(i, token))
+			t.freeViews()
+			t.checkStep(layer, token, output, state)
 			layer.outputs.extend(output)
 			layer.after[token] = state
 		}
 	}
-	l.states = l.newStates(l.StateLayout)
-	return l
+	t.states = t.newStates(t.StateLayout)
+	return t
 }
 
-func (l *lineage) checkStep(layer *lineageLayer, token int, output, state grid) {
-	wantOutput, wantState := make(expectation, l.Heads), make(expectation, l.Heads)
-	for head, before := range layer.after[l.parents[token]].table() {
+func (t *stateTree) checkStep(layer *stateTreeLayer, token int, output, state grid) {
+	wantOutput, wantState := make(expectation, t.Heads), make(expectation, t.Heads)
+	for head, before := range layer.after[t.parents[token]].table() {
 		var in [deltaInputs][]float64
-		for i, width := range headWidths(l.StateLayout) {
+		for i, width := range headWidths(t.StateLayout) {
 			in[i] = grid{1, width, layer.inputs[i].row(token)[head*width:]}.table()[0]
 		}
 		wantOutput[head], wantState[head] = layer.rule.step(head, before, in)
 	}
-	stage := l.stage
-	l.stage = stage + ", the state by head"
+	stage := t.stage
+	t.stage = stage + ", the state by head"
 	wantState.check(state)
-	l.stage = stage + ", the output by head"
-	wantOutput.check(grid{l.Heads, l.ValueDim, output.values})
+	t.stage = stage + ", the output by head"
+	wantOutput.check(grid{t.Heads, t.ValueDim, output.values})
 }
 
-func (l *lineage) recur(plan backend.Plan, layer int, tokens ...int) backend.Tensor {
+func (t *stateTree) recur(plan backend.Plan, layer int, tokens ...int) backend.Tensor {
 	// Within three passes each tensor has gaps, and any two differ in that.
-	strided := func(tensor int) bool { return (tensor+1)>>(l.passes%3)&1 == 1 }
+	strided := func(tensor int) bool { return (tensor+1)>>(t.passes%3)&1 == 1 }
 	var inputs []backend.Tensor
-	for i, all := range l.layers[layer].inputs {
-		l.strided = strided(i)
-		inputs = append(inputs, l.input(all.gather(tokens)))
+	for i, all := range t.layers[layer].inputs {
+		t.strided = strided(i)
+		inputs = append(inputs, t.input(all.gather(tokens)))
 	}
-	l.strided = strided(deltaInputs)
-	dst := l.output(len(tokens), l.Heads*l.ValueDim)
-	l.recurrent().Recur(plan, layer, dst, asDeltaInputs(inputs), l.layers[layer].rule.handles)
+	t.strided = strided(deltaInputs)
+	dst := t.output(len(tokens), t.Heads*t.ValueDim)
+	t.recurrent().Recur(plan, layer, dst, asDeltaInputs(inputs), t.layers[layer].rule.handles)
 	return dst
 }
 
-func (l *lineage) recall(layer, slot int) backend.Tensor {
-	l.strided = !l.strided
-	dst := l.output(l.Heads, l.HeadValues())
-	l.recurrent().RecallState(dst, l.states, layer, slot)
+func (t *stateTree) recall(layer, slot int) backend.Tensor {
+	t.strided = !t.strided
+	dst := t.output(t.Heads, t.HeadValues())
+	t.recurrent().RecallState(dst, t.states, layer, slot)
 	return dst
 }
 
 // pass runs scripts in all layers.
-func (l *lineage) pass(scripts ...script) { l.passIn(0, l.Layers, scripts...) }
+func (t *stateTree) pass(scripts ...script) { t.passIn(0, t.Layers, scripts...) }
 
 // passIn runs scripts in the layers from up to to. It checks their outputs, and all that was ever saved in any layer.
-func (l *lineage) passIn(from, to int, scripts ...script) {
-	l.passes++
-	l.stage = fmt.Sprint("pass ", l.passes)
-	plan := l.planStates(l.states, scripts...)
+func (t *stateTree) passIn(from, to int, scripts ...script) {
+	t.passes++
+	t.stage = fmt.Sprint("pass ", t.passes)
+	plan := t.planStates(t.states, scripts...)
 	var tokens []int
 	var outputs []backend.Tensor
 	for i := from; i < to; i++ {
-		tokens = l.layers[i].follow(scripts)
-		outputs = append(outputs, l.recur(plan, i, tokens...))
+		tokens = t.layers[i].follow(scripts)
+		outputs = append(outputs, t.recur(plan, i, tokens...))
 	}
-	l.sync()
+	t.sync()
 	plan.Release()
 	const alone = "when each token ran alone"
 	for i, dst := range outputs {
-		l.stage = fmt.Sprintf("pass %d, layer %d, the outputs", l.passes, from+i)
-		checkBits(l.result(dst), l.layers[from+i].outputs.gather(tokens), alone)
+		t.stage = fmt.Sprintf("pass %d, layer %d, the outputs", t.passes, from+i)
+		checkBits(t.result(dst), t.layers[from+i].outputs.gather(tokens), alone)
 	}
-	l.freeViews()
-	for i, layer := range l.layers {
+	t.freeViews()
+	for i, layer := range t.layers {
 		for _, slot := range slices.Sorted(maps.Keys(layer.slots)) {
-			l.stage = fmt.Sprintf("pass %d, layer %d, slot %d", l.passes, i, slot)
-			checkBits(l.result(l.recall(i, slot)), layer.after[layer.slots[slot]], alone)
-			l.freeViews()
+			t.stage = fmt.Sprintf("pass %d, layer %d, slot %d", t.passes, i, slot)
+			checkBits(t.result(t.recall(i, slot)), layer.after[layer.slots[slot]], alone)
+			t.freeViews()
 		}
 	}
 }
 
 // follow notes what scripts save and record, and returns the tokens that they advance.
-func (layer *lineageLayer) follow(scripts []script) (tokens []int) {
+func (layer *stateTreeLayer) follow(scripts []script) (tokens []int) {
 	layer.slots[backend.NoSlot] = noToken
 	defer delete(layer.slots, backend.NoSlot)
 	var last int

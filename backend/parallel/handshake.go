@@ -11,8 +11,8 @@ import (
 	"github.com/eaglet/eaglet/quant"
 )
 
-// A welcome is rank 0's first word to each rank.
-type welcome struct {
+// A handshake is rank 0's first message to each rank.
+type handshake struct {
 	Protocol int
 	Layout   Layout
 	Timeout  time.Duration
@@ -29,7 +29,7 @@ type device struct {
 	free       int64
 }
 
-func (w *worker) greet(ctx context.Context, hello *welcome) error {
+func (w *worker) shakeHands(ctx context.Context, hello *handshake) error {
 	if hello.Protocol != protocol {
 		return fmt.Errorf("this build speaks protocol %d, and rank 0's %d", protocol, hello.Protocol)
 	}

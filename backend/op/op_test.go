@@ -1,0 +1,58 @@
+package op_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/cpu"
+	"github.com/eaglet/eaglet/backend/op"
+	"github.com/eaglet/eaglet/internal/testkit/fixture"
+	"github.com/eaglet/eaglet/quant"
+)
+
+func ExampleRun() {
+	b, err := cpu.New(cpu.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := op.Check(b, op.Scale{}); err != nil {
+		log.Fatal(err)
+	}
+	x, values := b.Alloc(1, 3), []float32{1, 2, 3}
+	b.Write(x, values)
+	op.Run(b, op.Scale{Dst: x, Src: x, Factor: 0.5, Accumulate: true})
+	fmt.Println(errors.Join(b.Read(context.Background(), x, values), b.Close()), values)
+	// Output: <nil> [1.5 3 4.5]
+}
+
+func TestABackendWithoutOperationsRefusesThem(t *testing.T) {
+	b := struct{ backend.Backend }{fixture.CPU(t, cpu.Options{Threads: 1})}
+	err := op.Check(b, op.WindowAttend{})
+	require.ErrorIs(t, err, errors.ErrUnsupported)
+	require.ErrorContains(t, err, "op.WindowAttend on cpu")
+
+	x := b.Alloc(1, 1)
+	op.Run(b, op.Scale{Dst: x, Src: x})
+	require.Error(t, b.Sync(t.Context()))
+}
+
+// With equal scores a token gets the mean of what it sees, and each value here is its position.
+func TestAWindowCountsTheTokenItself(t *testing.T) {
+	b := fixture.CPU(t, cpu.Options{Threads: 1})
+	cache, err := b.NewCache(backend.CacheLayout{Pages: 1, Layers: 1, Heads: 1, KeyDim: 1, ValueDim: 1, Format: quant.F32})
+	require.NoError(t, err)
+	at := backend.CacheLayer{Cache: cache, Plan: b.Plan(backend.Batch{{Pages: []int{0}, Parents: []int{-1, 0, 1, 0, 3, 4}, New: 6}})}
+	zeros, x, values := b.Alloc(6, 1), b.Alloc(6, 1), []float32{0, 1, 2, 1, 2, 3}
+	b.Write(zeros, make([]float32, 6))
+	b.Write(x, values)
+	b.Store(at, zeros, x)
+	op.Run(b, op.WindowAttend{At: at, Dst: x, Queries: zeros, Scale: 1, Window: 2})
+	require.NoError(t, b.Read(t.Context(), x, values))
+	require.Equal(t, []float32{0, 0.5, 1.5, 0.5, 1.5, 2.5}, values)
+}

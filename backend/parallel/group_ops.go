@@ -1,0 +1,190 @@
+package parallel
+
+import (
+	"slices"
+
+	"github.com/eaglet/eaglet/backend"
+)
+
+// local returns a weight that each rank uses by itself.
+func (g *group) local(resource backend.Weight) *weight {
+	w := held[weight](g, resource)
+	g.require(w.use == alone, "the operation takes no weight whose products are summed or gathered")
+	return w
+}
+
+// optional returns the number of a vector that may be nil, and must otherwise be on the stage.
+func (g *group) optional(stage int, resource backend.Weight) int {
+	if resource == nil {
+		return none
+	}
+	w := g.local(resource)
+	g.require(w.stage == stage, "the weights of one operation are on different stages")
+	return w.id
+}
+
+// stageOf is that of a weight that may be nil, or else of a tensor.
+func (g *group) stageOf(resource backend.Weight, t backend.Tensor) int {
+	if w, ok := resource.(*weight); ok && w.heldBy(g) {
+		return w.stage
+	}
+	return g.home(t)
+}
+
+func (g *group) Embed(dst backend.Tensor, table backend.Weight, ids []int) {
+	w, code := held[weight](g, table), opEmbed
+	if w.use == gathered {
+		code = opEmbedGathered
+		g.require(dst.Rows == len(ids) && dst.Cols == w.cols && !slices.ContainsFunc(ids, func(id int) bool { return id < 0 || id >= w.rows }),
+			"Embed: the ids or the shape do not fit the table")
+	} else {
+		g.local(table)
+	}
+	if g.record(w.stage, code, written(dst), w.id, len(ids), ids) {
+		g.countEmbedding(w, ids)
+	}
+}
+
+func (g *group) Gather(dst, src backend.Tensor, rows []int) {
+	g.record(g.home(src, dst), opGather, written(dst), src, len(rows), rows)
+}
+
+func (g *group) Copy(dst, src backend.Tensor) {
+	g.record(g.home(src, dst), opCopy, written(dst), src)
+}
+
+func (g *group) Sum(dst, parts backend.Tensor, accumulate bool) {
+	g.record(g.home(parts, dst), opSum, written(dst), parts, accumulate)
+}
+
+func (g *group) RMSNorm(dst, src backend.Tensor, scale backend.Weight, epsilon float32) {
+	w := g.local(scale)
+	g.record(w.stage, opRMSNorm, written(dst), src, w.id, epsilon)
+	g.countRead(w.stage, w.bytes, 1)
+}
+
+func (g *group) SwiGLU(dst, gate, up backend.Tensor) {
+	g.record(g.home(gate, up), opSwiGLU, written(dst), gate, up)
+}
+
+// A product is a checked [backend.Product].
+type product struct {
+	dst        backend.Tensor
+	weight     *weight
+	bias       int
+	accumulate bool
+}
+
+func (g *group) MatMul(x backend.Tensor, requested ...backend.Product) {
+	stage, products := g.home(x), make([]product, 0, len(requested))
+	for i, r := range requested {
+		w := held[weight](g, r.Weight)
+		if i == 0 {
+			stage = w.stage
+		}
+		g.require(w.stage == stage && w.use != apart, "MatMul: the weights are on different stages, or one is a routed expert's")
+		g.require(x.Cols == w.cols && r.Dst.Rows == x.Rows && r.Dst.Cols == w.rows, "MatMul: the shapes do not fit the weight")
+		g.valid(r.Dst)
+		products = append(products, product{r.Dst, w, g.optional(stage, r.Bias), r.Accumulate})
+	}
+	if !g.valid(x) {
+		return
+	}
+	together := products[:0]
+	for _, p := range products {
+		switch g.countRead(stage, p.weight.bytes, float64(min(x.Rows, 1))); p.weight.use {
+		case gathered, spread:
+			g.record(stage, opMatMulGathered, written(p.dst), x, p.weight.id, p.bias, p.accumulate)
+			g.countGathering(p.weight, x)
+		case summed:
+			g.bring(stage, x, false)
+			terms, fresh := g.partial(stage, p.dst, p.accumulate)
+			g.multiply(stage, x, product{terms, p.weight, p.bias, !fresh})
+		default:
+			together = append(together, p)
+		}
+	}
+	if len(together) > 0 {
+		g.multiply(stage, x, together...)
+	}
+}
+
+func (g *group) multiply(stage int, x backend.Tensor, products ...product) {
+	for _, p := range products {
+		g.bring(stage, p.dst, true)
+	}
+	if code := &g.programs[stage].Code; g.record(stage, opMatMul, x, len(products)) {
+		for _, p := range products {
+			*code = append(appendTensor(*code, p.dst), p.weight.id, p.bias, flag(p.accumulate))
+		}
+	}
+}
+
+func (g *group) MatMulHeads(dst, x backend.Tensor, resource backend.Weight, heads backend.Heads) {
+	w := g.local(resource)
+	if g.record(w.stage, opMatMulHeads, written(dst), x, w.id, heads.Count, heads.From, heads.To, heads.Transposed) {
+		g.countRead(w.stage, w.bytes, float64(heads.Count*(heads.To-heads.From))/float64(w.rows))
+	}
+}
+
+func (g *group) Route(dst backend.Choices, logits backend.Tensor, bias backend.Weight, routing backend.Routing) {
+	stage := g.stageOf(bias, logits)
+	g.record(stage, opRoute, written(dst.Experts), written(dst.Weights), logits, g.optional(stage, bias), &payload{Routing: &routing})
+}
+
+func (g *group) MixExperts(dst, x backend.Tensor, resource backend.Experts, choices backend.Choices) {
+	list := held[expertList](g, resource)
+	if !g.valid(dst, x, choices.Experts, choices.Weights) {
+		return
+	}
+	if g.countExperts(list, choices.Experts); list.summed && list.exact {
+		g.mixByChoice(dst, x, list, choices)
+	} else {
+		g.mix(dst, x, list, choices, true)
+	}
+}
+
+// mix may be told not to accumulate only if the list is summed.
+func (g *group) mix(dst, x backend.Tensor, list *expertList, choices backend.Choices, accumulate bool) {
+	if list.summed {
+		g.bring(list.stage, x, false)
+		terms, fresh := g.partial(list.stage, dst, accumulate)
+		if dst = terms; fresh {
+			g.Sum(terms, terms.Slice(0, 0), false) // no terms make zeros
+		}
+	}
+	g.record(list.stage, opMixExperts, written(dst), x, choices.Experts, choices.Weights, list.id)
+}
+
+// mixByChoice gives each of a token's choices its own row, which only one rank adds to.
+// The rows can then be summed in the order of one device.
+func (g *group) mixByChoice(dst, x backend.Tensor, list *expertList, choices backend.Choices) {
+	chosen := choices.Experts.Cols
+	var tokens, places []int
+	for choice := range chosen {
+		for token := range x.Rows {
+			tokens, places = append(tokens, token), append(places, token*chosen+choice)
+		}
+	}
+	rows := len(tokens)
+	inputs, terms, compact := g.Alloc(rows, x.Cols), g.Alloc(rows, dst.Cols), g.Alloc(x.Rows, chosen)
+	single := backend.Choices{Experts: g.Alloc(rows, 1), Weights: g.Alloc(rows, 1)}
+	defer g.Free(inputs, terms, compact, single.Experts, single.Weights)
+	g.Gather(inputs, x, tokens)
+	g.Copy(compact, choices.Experts)
+	g.Gather(single.Experts, compact.Reshape(1), places)
+	g.Copy(compact, choices.Weights)
+	if g.Gather(single.Weights, compact.Reshape(1), places); g.err == nil {
+		g.mix(terms, inputs, list, single, false)
+		g.Sum(dst, terms, true)
+	}
+}
+
+func (g *group) Rotate(x backend.Tensor, rotary backend.Rotary, plan backend.Plan) {
+	g.record(g.home(x), opRotate, written(x), held[handle](g, rotary).id, held[batchPlan](g, plan).id)
+}
+
+func (g pickingGroup) Pick(dst, logits backend.Tensor, tokens backend.Weight, rules []backend.PickRule) {
+	stage := g.stageOf(tokens, logits)
+	g.record(stage, opPick, written(dst), logits, g.optional(stage, tokens), &payload{Rules: slices.Clone(rules)})
+}

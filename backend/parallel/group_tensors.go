@@ -1,0 +1,137 @@
+package parallel
+
+import (
+	"context"
+	"slices"
+
+	"github.com/eaglet/eaglet/backend"
+)
+
+// A buffer has one shape on all the ranks of a stage. It takes memory only on the stages that use it.
+type buffer struct {
+	owner                 *group // nil once freed
+	id, rows, cols, terms int
+	// current are those of the known stages that have its latest values.
+	known, current stages
+	pending        *reduction
+}
+
+// A reduction is a sum over ranks that waits until its result is needed, so that a
+// layer's routed and shared experts can go into one.
+type reduction struct {
+	dst, partial backend.Tensor
+	stage        int
+	accumulate   bool
+}
+
+func (b *buffer) Len() int { return b.rows * b.cols }
+
+func (b *buffer) heldBy(g *group) bool { return b.owner == g }
+
+func (g *group) Alloc(rows, cols int) backend.Tensor {
+	const maxValues = 1<<31 - 1
+	if !g.require(rows >= 0 && cols > 0 && rows <= maxValues/cols, "Alloc: impossible shape") {
+		return backend.Tensor{}
+	}
+	return backend.Tensor{Buffer: &buffer{owner: g, id: g.bufferIDs.take(), rows: rows, cols: cols, terms: 1}, Rows: rows, Cols: cols, Stride: cols}
+}
+
+func (g *group) Free(tensors ...backend.Tensor) {
+	for _, t := range tensors {
+		b, ok := t.Buffer.(*buffer)
+		if !ok || !b.heldBy(g) {
+			g.require(t.Buffer == nil, "Free: the tensor is already free, or from another backend")
+			continue
+		}
+		if b.pending != nil {
+			g.Free(b.pending.partial)
+		}
+		for stage := range b.known.each() {
+			g.emit(stage, opFree, b.id)
+		}
+		g.bufferIDs.give(b.id)
+		b.owner = nil
+	}
+}
+
+// valid records a fault unless each tensor is a view of a live buffer, and reports whether the operation may go on.
+func (g *group) valid(tensors ...backend.Tensor) bool {
+	for _, t := range tensors {
+		held[buffer](g, t.Buffer)
+		g.require(t.InBounds(), "a tensor reaches outside its buffer")
+	}
+	return g.err == nil
+}
+
+// home is the stage for an operation without weights: that of the first tensor with values, or else the last.
+func (g *group) home(tensors ...backend.Tensor) int {
+	for _, t := range tensors {
+		switch b, ok := t.Buffer.(*buffer); {
+		case !ok || !b.heldBy(g):
+		case b.pending != nil:
+			return b.pending.stage
+		case b.current != 0:
+			return b.current.last()
+		}
+	}
+	return g.lastStage()
+}
+
+// bring makes a valid tensor's buffer current on a stage, and with writing on no other.
+func (g *group) bring(stage int, t backend.Tensor, writing bool) {
+	b := t.Buffer.(*buffer)
+	if r := b.pending; r != nil {
+		b.pending = nil
+		g.bring(r.stage, r.dst, true)
+		g.emit(r.stage, opReduce, append(appendTensor(nil, r.dst), r.partial.Buffer.(*buffer).id, flag(r.accumulate))...)
+		g.countReduction(r.stage, r.dst)
+		g.Free(r.partial)
+	}
+	if !b.known.has(stage) {
+		b.known |= only(stage)
+		g.emit(stage, opAlloc, b.id, b.rows, b.cols, b.terms)
+	}
+	if b.current != 0 && !b.current.has(stage) {
+		from := b.current.last()
+		g.emit(from, opSend, b.id, stage)
+		g.emit(stage, opReceive, b.id, from)
+		g.countExchange(from, func(int) int { return b.Len() })
+		b.current |= only(stage)
+	}
+	if writing {
+		b.current = only(stage)
+	}
+}
+
+// partial returns where the ranks of a stage put their terms of a sum that goes to dst, which
+// is valid. If it is not fresh, it already holds terms.
+func (g *group) partial(stage int, dst backend.Tensor, accumulate bool) (terms backend.Tensor, fresh bool) {
+	b := dst.Buffer.(*buffer)
+	if r := b.pending; r != nil && accumulate && r.stage == stage && r.dst == dst {
+		return r.partial, false
+	}
+	g.bring(stage, dst, true)
+	terms = g.Alloc(dst.Rows, dst.Cols)
+	if !scatters(dst.Rows, dst.Cols, g.layout.Tensor) {
+		terms.Buffer.(*buffer).terms = g.layout.Tensor
+	}
+	g.bring(stage, terms, true)
+	b.pending = &reduction{dst, terms, stage, accumulate}
+	return terms, true
+}
+
+func (g *group) Write(dst backend.Tensor, values []float32) {
+	g.record(g.home(dst), opWrite, written(dst), &payload{Values: slices.Clone(values)})
+}
+
+func (g *group) Read(ctx context.Context, src backend.Tensor, values []float32) error {
+	if !g.valid(src) || !g.require(len(values) == src.Rows*src.Cols, "Read: the tensor does not fill the values") {
+		return g.Sync(ctx)
+	}
+	stage := g.home(src)
+	g.bring(stage, src, false)
+	r := request{source: stage, readOnly: !g.hasWork()}
+	g.record(stage, opRead, src)
+	g.fail(g.run(r, values))
+	return g.report(ctx)
+}

@@ -11,8 +11,9 @@
 //
 // # Writing a backend
 //
-// Implement [Backend]. [Recurrent], [Picker] and [Bounded] are optional, and are found by type
-// assertion, so a wrapper that embeds the Backend interface hides them: embed the concrete type.
+// Implement [Backend]. [Recurrent], [Picker] and [Bounded] are optional, and so is the Runner of
+// package op, which declares all further operations. They are found by type assertion, so a
+// wrapper that embeds the Backend interface hides them: embed the concrete type.
 //
 // A backend gets back its own [Buffer] and [Resource] values. One that is nil, released or
 // another backend's is a fault, and never a panic. The Check methods of the arguments,

@@ -10,12 +10,14 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/backendtest"
+	"github.com/eaglet/eaglet/backend/op"
 	"github.com/eaglet/eaglet/quant"
 )
 
 func TestConformance(t *testing.T) {
 	eachSet(t, func(t *testing.T, set Instructions) {
 		b := start(t, set, 2)
+		require.ElementsMatch(t, op.All(), b.Ops())
 		require.NoError(t, backendtest.Check(t.Context(), b, backendtest.Options{}))
 		require.Empty(t, b.arena.regions, "all weights and caches were released")
 	})

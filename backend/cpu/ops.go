@@ -9,7 +9,7 @@ import (
 var _ op.Runner = (*Backend)(nil)
 
 // Ops implements [op.Runner].
-func (b *Backend) Ops() []op.Op { return op.All() }
+func (b *Backend) Ops() []op.Op { return []op.Op{op.Scale{}, op.WindowAttend{}} }
 
 // RunOp implements [op.Runner].
 func (b *Backend) RunOp(o op.Op) {

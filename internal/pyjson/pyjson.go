@@ -25,7 +25,7 @@ func Text(saved []byte) []byte {
 
 // Line returns a line of UTF-8 without its line end, and without the byte-order marks that
 // files keep when they are joined.
-func Line(saved string) string { return strings.Trim(saved, "\ufeff\r\n") }
+func Line(saved string) string { return strings.TrimRight(strings.TrimLeft(saved, "\ufeff"), "\r\n") }
 
 // tooLarge is valid JSON that fits no Go number, so only a field that is read objects to it.
 const tooLarge = "1e999"

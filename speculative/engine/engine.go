@@ -1,4 +1,4 @@
-// Package engine is eaglet's front door: it opens a model and its draft, and
+// Package engine is where most programs start: it opens a model and its draft, and
 // streams text from them.
 //
 // An [Engine] may be called from any goroutine, and runs its requests together, a

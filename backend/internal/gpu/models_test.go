@@ -34,8 +34,9 @@ var tinyModels = []tinyModel{
 	{name: "kimi-int4", head: "kimi-eagle31"},
 	{"kimi-mxfp4", "kimi-eagle31", target.Options{CacheType: quant.BF16}},
 	{name: "kimi-nvfp4", head: "kimi-eagle31"},
+	{name: "mistral", head: "eagle3-window"},
 	{name: "kimi-linear"}, {name: "kimi-linear-int4"},
-	{name: "llama-bias"}, {name: "qwen3-moe"}, {name: "deepseek"},
+	{name: "llama-bias"}, {name: "qwen3-moe"}, {name: "deepseek"}, {name: "granite-moe"},
 }
 
 func (m tinyModel) open(t *testing.T, b backend.Backend) *target.Model {
@@ -96,23 +97,28 @@ func TestDraftsGraphsAndBatchesChangeNoBit(t *testing.T) {
 // A random head is seldom right. A model is always right about itself, if a chain has the bits of single steps.
 func TestAModelAcceptsItsOwnProposals(t *testing.T) {
 	eachVendor(t, func(t *testing.T, v vendor) {
-		b, m := v.open(t, backend.GPUOptions{}), tinyModel{name: "kimi-int4"}
-		model := m.open(t, b)
-		itself, err := draft.NewModel(m.open(t, b), draft.ModelOptions{})
-		require.NoError(t, err)
-		drafted := fixture.Decode(t, model, speculative.Options{Draft: itself, DraftTokens: 3}, requests(model)...)
-		for _, output := range drafted {
-			require.Positive(t, output.Stats.Drafted)
-			require.Equal(t, output.Stats.Drafted, output.Stats.Accepted)
+		b := v.open(t, backend.GPUOptions{})
+		for _, m := range []tinyModel{{name: "kimi-int4"}, {name: "granite-moe"}} {
+			model := m.open(t, b)
+			itself, err := draft.NewModel(m.open(t, b), draft.ModelOptions{})
+			require.NoError(t, err)
+			drafted := fixture.Decode(t, model, speculative.Options{Draft: itself, DraftTokens: 3}, requests(model)...)
+			for _, output := range drafted {
+				require.Positive(t, output.Stats.Drafted, m)
+				require.Equal(t, output.Stats.Drafted, output.Stats.Accepted, m)
+			}
+			fixture.RequireSameBits(t, fixture.Decode(t, model, speculative.Options{}, requests(model)...), drafted)
 		}
-		fixture.RequireSameBits(t, fixture.Decode(t, model, speculative.Options{}, requests(model)...), drafted)
 	})
 }
 
 func TestTargetsAndHeadsConform(t *testing.T) {
 	eachVendor(t, func(t *testing.T, v vendor) {
 		b := v.open(t, backend.GPUOptions{})
-		for _, m := range []tinyModel{tinyModels[0], {"kimi-nvfp4", "kimi-eagle31", target.Options{CacheType: quant.FP8, RoundActivations: true}}} {
+		for _, m := range []tinyModel{
+			tinyModels[0], {name: "mistral", head: "eagle3-window"},
+			{"kimi-nvfp4", "kimi-eagle31", target.Options{CacheType: quant.FP8, RoundActivations: true}},
+		} {
 			model := m.open(t, b)
 			head := m.openHead(t, b, model)
 			require.NoError(t, errors.Join(model.LimitCache(0, 1024), head.LimitCache(0, 1024))) // so that prefixes are reused

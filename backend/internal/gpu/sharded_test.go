@@ -2,6 +2,7 @@ package gpu_test
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -39,6 +40,19 @@ func wideLlama(t *testing.T) wideModel {
 	return wideModel{fixture.Llama, fixture.Wide(t, fixture.Llama, fixture.BF16), fixture.WideEagle(t, fixture.Llama)}
 }
 
+// alternatingMistral has a window in every other layer, and so two caches. Its head has a window too.
+func alternatingMistral(t *testing.T) wideModel {
+	dir := fixture.Copy(t, "mistral")
+	fixture.EditJSON(t, dir, "config.json", map[string]any{"layer_types": slices.Repeat([]string{"sliding_attention", "full_attention"}, 4)})
+	return wideModel{"mistral", dir, fixture.Path("eagle3-window")}
+}
+
+func tinyGranite(t *testing.T) wideModel {
+	head := fixture.Copy(t, "kimi-eagle31")
+	fixture.EditJSON(t, head, "config.json", map[string]any{"eagle_config.eagle_aux_hidden_state_layer_ids": []int{0, 1, 2}})
+	return wideModel{"granite-moe", fixture.Path("granite-moe"), head}
+}
+
 func (m wideModel) open(t *testing.T, b backend.Backend) *target.Model {
 	t.Helper()
 	model, err := target.Open(t.Context(), m.dir, target.Options{Backend: b})
@@ -66,11 +80,15 @@ func wideRequests(model *target.Model) []speculative.Request {
 // The bits that a layout must keep are one card's if it only has stages, and otherwise its own without a draft.
 func TestDraftsLinksAndStagesChangeNoBit(t *testing.T) {
 	eachPair(t, func(t *testing.T, p pair) {
-		kimi, linear, llama := wideKimi(t), wideKimiLinear(t), wideLlama(t)
+		kimi, linear, llama, mistral := wideKimi(t), wideKimiLinear(t), wideLlama(t), alternatingMistral(t)
 		for _, c := range []struct {
 			layout parallel.Layout
 			models []wideModel
-		}{{byTensor, []wideModel{kimi, llama}}, {byExpert, []wideModel{kimi, linear}}, {byStage, []wideModel{kimi, linear, llama}}} {
+		}{
+			{byTensor, []wideModel{kimi, llama, mistral}},
+			{byExpert, []wideModel{kimi, linear, tinyGranite(t)}},
+			{byStage, []wideModel{kimi, linear, llama, mistral}},
+		} {
 			t.Run(c.layout.String(), func(t *testing.T) {
 				opts := parallel.Options{Layout: c.layout, PieceTokens: 8}
 				groups := map[link]backend.Backend{}
@@ -107,7 +125,10 @@ func TestTwoCardsAgreeWithOne(t *testing.T) {
 		for _, c := range []struct {
 			layout parallel.Layout
 			model  wideModel
-		}{{byTensor, wideLlama(t)}, {byTensor, kimi}, {byExpert, kimi}, {byExpert, wideKimiLinear(t)}} {
+		}{
+			{byTensor, wideLlama(t)}, {byTensor, kimi}, {byTensor, alternatingMistral(t)},
+			{byExpert, kimi}, {byExpert, wideKimiLinear(t)}, {byExpert, tinyGranite(t)},
+		} {
 			t.Run(fmt.Sprint(c.model.family, " ", c.layout), func(t *testing.T) {
 				ranks := p.ranks(t, overNCCL)
 				leader := &routed{fullBackend: ranks[0].Backend.(fullBackend), t: t}

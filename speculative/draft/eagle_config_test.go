@@ -1,6 +1,7 @@
 package draft
 
 import (
+	"context"
 	"math"
 	"slices"
 	"testing"
@@ -8,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/eaglet/eaglet/internal/testkit/fixture"
+	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/spectest"
 )
 
@@ -111,6 +113,29 @@ func TestAWindowedHeadMatchesItsTrainer(t *testing.T) {
 	require.NoError(t, e.LimitCache(0, 1024))
 	requireHeadOracle(t, m, e, want)
 	require.NoError(t, spectest.CheckDraft(t.Context(), e, m))
+}
+
+// An idleHead observes and never proposes, as at a depth of 0.
+type idleHead struct{ *Eagle }
+
+func (idleHead) Propose(_ context.Context, queries []speculative.Query) []speculative.Proposal {
+	return make([]speculative.Proposal, len(queries))
+}
+
+func TestAWindowedAnswerIsReusedHoweverFarTheHeadLags(t *testing.T) {
+	m, b := openTarget(t, fixture.Path("mistral"))
+	head := fixture.Copy(t, "eagle3-window")
+	fixture.EditJSON(t, head, "config.json", map[string]any{"transformer_layer_config.max_position_embeddings": 512})
+	e := openHead(t, head, m, EagleOptions{Backend: b})
+	require.NoError(t, m.LimitCache(0, 1<<16))
+	require.NoError(t, e.LimitCache(0, 1<<16))
+	opts := speculative.Options{Draft: idleHead{e}, DraftTokens: 1}
+	for tokens := 300; tokens < 324; tokens += 4 {
+		prompt := speculative.Chain(tokens-290, 30)
+		answer := fixture.Decode(t, m, opts, speculative.Request{Prompt: prompt, MaxTokens: tokens})[0].Tokens
+		next := fixture.Decode(t, m, opts, speculative.Request{Prompt: slices.Concat(prompt, answer, prompt[:5]), MaxTokens: 5})
+		require.Greater(t, next[0].Stats.Reused, tokens-100, tokens)
+	}
 }
 
 // A norm whose weights are all 1 only divides the logits by the size of the state.

@@ -121,7 +121,7 @@ func (o *opening) load(ctx context.Context) (*Engine, error) {
 func (o *opening) decoderOptions(draft speculative.Draft) speculative.Options {
 	return speculative.Options{
 		Draft: draft, Verifier: o.Verifier, DraftTokens: o.DraftTokens,
-		MaxContext: o.MaxContext, PrefillChunk: o.PrefillChunk, Logger: o.Logger,
+		MaxContext: o.MaxContext, PrefillChunk: cmp.Or(o.window().chunk, o.PrefillChunk), Logger: o.Logger,
 	}
 }
 

@@ -15,7 +15,7 @@ type sequence struct {
 	model  *Model
 	cached *cache.Sequence // nil once closed
 	taps   []int
-	// scored is set if the last pass had outputs, which show NaN anywhere in the cache.
+	// scored is set if the last pass had outputs, which show NaN anywhere in the cache that can still reach them.
 	scored bool
 	// failed is set when a pass left tentative tokens unwritten.
 	failed bool

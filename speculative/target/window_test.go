@@ -34,7 +34,7 @@ func randomTokens(random *rand.Rand, count int) []int {
 }
 
 func TestAWindowNeedsOnlyItsOwnPages(t *testing.T) {
-	request := speculative.Request{Prompt: oracleCases(t, "mistral")[1].Prompt, MaxTokens: 300}
+	request := speculative.Request{Prompt: randomTokens(rand.New(rand.NewPCG(5, 6)), 200), MaxTokens: 300}
 	want := fixture.Decode(t, open(t, fixture.Path("mistral"), target.Options{}), speculative.Options{}, request)
 
 	const chunk = 16
@@ -90,7 +90,14 @@ func TestAWindowedPrefixIsReused(t *testing.T) {
 		// The next turn, whose template may rewrite the answer's last tokens.
 		ask(slices.Concat(prompt, answer[:180], randomTokens(random, 9)), 2, 384)
 		// The middle of the answer is gone, so this goes back to the page in which the prompt ended.
-		ask(slices.Concat(prompt, answer[:90], randomTokens(random, 9)), 2, 256)
+		ask(slices.Concat(prompt, answer[:60], randomTokens(random, 9)), 2, 256)
+
+		// An answer that repeats another request's prompt leaves its pages alone.
+		prompt = randomTokens(random, 40)
+		long := slices.Concat(prompt, ask(prompt, 300, 0))
+		ask(long, 1, 320)
+		ask(prompt, 470, 32)
+		ask(long, 1, 320)
 	}
 }
 
@@ -142,4 +149,10 @@ func TestABackendWithoutWindowsIsRefusedByName(t *testing.T) {
 	_, err := target.Open(t.Context(), fixture.Path("mistral"), target.Options{Backend: released})
 	require.ErrorIs(t, err, errors.ErrUnsupported)
 	require.ErrorContains(t, err, "WindowAttend")
+}
+
+func TestLayerTypesMustCoverEveryLayer(t *testing.T) {
+	dir := fixture.Copy(t, "mistral")
+	fixture.EditJSON(t, dir, "config.json", map[string]any{"layer_types": []string{"sliding_attention", "full_attention"}})
+	require.ErrorContains(t, openError(t, dir), "layer_types has 2 entries, but num_hidden_layers is 8")
 }

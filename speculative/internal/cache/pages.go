@@ -28,6 +28,7 @@ type pagePool struct {
 // A page that is published is full, and is never written again.
 type page struct {
 	number, users int
+	inPrompt      bool          // of any sequence that has held it
 	prefix        prefix        // set once it is published
 	idle          *list.Element // set while it has no users, until it is evicted
 }

@@ -15,15 +15,15 @@ type Sequence struct {
 	state  *state       // nil without recurrent layers
 
 	// text is the committed tokens, and then the tentative ones. The first so many of those are settled.
-	text, parents              []int
-	committed, settled, prompt int
-	prefixes                   prefixChain
+	text, parents      []int
+	committed, settled int
+	prefixes           prefixChain
 }
 
 // Open starts a sequence for a prompt, from the longest prefix that every layer has kept under the
 // key, of up to maxReused tokens. What a layer keeps for token i must depend on prompt[:i+1] alone.
 func (c *Cache) Open(key string, prompt []int, maxReused int) *Sequence {
-	s := &Sequence{cache: c, prompt: len(prompt), prefixes: c.newChain(key)}
+	s := &Sequence{cache: c, prefixes: c.newChain(key)}
 	s.prefixes.extend(prompt[:maxReused])
 	names, resumable := s.prefixes.pages, make([][]bool, len(c.pools))
 	for i, pool := range c.pools {
@@ -40,7 +40,7 @@ func (c *Cache) Open(key string, prompt []int, maxReused int) *Sequence {
 	s.prefixes.pages, s.committed = names[:pages], pages*backend.PageSize
 	s.text = slices.Clone(prompt[:s.committed])
 	for _, pool := range c.pools {
-		s.tables = append(s.tables, pool.resume(s.prefixes.pages))
+		s.tables = append(s.tables, pool.resume(s.prefixes.pages, len(prompt)))
 	}
 	if c.states != nil {
 		s.state = c.states.resume(s.prefixes.pages, seen*backend.PageSize, len(prompt))
@@ -107,7 +107,7 @@ func (s *Sequence) Keep(tokens int) {
 	s.text, s.parents, s.settled = s.text[:s.committed], nil, 0
 	for _, t := range s.tables {
 		t.shrink(pagesFor(s.committed))
-		t.slide(s.committed, s.prompt)
+		t.slide(s.committed)
 	}
 }
 

@@ -7,8 +7,8 @@ import (
 )
 
 // keptBehind is how many tokens a windowed layer keeps behind its window. The next turn of a chat
-// resumes from the start of a page, a little before this text's end, and needs the window there.
-const keptBehind = 2 * backend.PageSize
+// needs the window where it resumes: at the start of a page that the draft has too, and a head may lag by two pages.
+const keptBehind = 3 * backend.PageSize
 
 // A pageTable lists one sequence's pages in one pool.
 type pageTable struct {
@@ -20,6 +20,13 @@ type pageTable struct {
 	first   int
 	// offered counts the pages that have had their chance to be published.
 	offered int
+	prompt  int // in tokens
+}
+
+// set makes a page the text's i-th.
+func (t *pageTable) set(i int, held *page) {
+	t.pages[i], t.numbers[i] = held, held.number
+	held.inPrompt = held.inPrompt || i*backend.PageSize < t.prompt
 }
 
 // resumable reports, for each number of pages from 1 on, whether the pool has all that the next token would read.
@@ -34,22 +41,22 @@ func (p *pagePool) resumable(prefixes []prefix) []bool {
 	return resumable
 }
 
-// resume returns a table for a text that has all these pages. It must be resumable there.
-func (p *pagePool) resume(prefixes []prefix) *pageTable {
+// resume returns a table for a prompt of so many tokens, which has all these pages. It must be resumable there.
+func (p *pagePool) resume(prefixes []prefix, prompt int) *pageTable {
 	count := len(prefixes)
-	t := &pageTable{pool: p, pages: make([]*page, count), numbers: make([]int, count), first: p.firstRead(count * backend.PageSize), offered: count}
+	t := &pageTable{pool: p, pages: make([]*page, count), numbers: make([]int, count), first: p.firstRead(count * backend.PageSize), offered: count, prompt: prompt}
 	for i := t.first; i < count; i++ {
 		found := p.published[prefixes[i]]
 		p.use(found)
-		t.pages[i], t.numbers[i] = found, found.number
+		t.set(i, found)
 	}
 	return t
 }
 
 func (t *pageTable) grow(pages int) {
 	for len(t.pages) < pages {
-		taken := t.pool.take()
-		t.pages, t.numbers = append(t.pages, taken), append(t.numbers, taken.number)
+		t.pages, t.numbers = append(t.pages, nil), append(t.numbers, 0)
+		t.set(len(t.pages)-1, t.pool.take())
 	}
 }
 
@@ -61,11 +68,11 @@ func (t *pageTable) shrink(pages int) {
 	t.pages, t.numbers = t.pages[:pages], slices.Clip(t.numbers[:pages])
 }
 
-// slide gives back the pages behind the window of a text of so many tokens. Those of its prompt stay
-// idle, since another prompt may part from it anywhere. Those of its output would only fill the cache.
-func (t *pageTable) slide(tokens, prompt int) {
+// slide gives back the pages behind the window of a text of so many tokens. Those of any prompt stay
+// idle, since another prompt may part from it anywhere. Those of an output would only fill the cache.
+func (t *pageTable) slide(tokens int) {
 	for ; t.first < t.pool.firstRead(tokens-keptBehind); t.first++ {
-		t.pool.release(t.pages[t.first], t.first*backend.PageSize < prompt)
+		t.pool.release(t.pages[t.first], t.pages[t.first].inPrompt)
 		if t.numbers[t.first] = 0; t.first < t.offered {
 			t.pages[t.first] = nil
 		}
@@ -83,7 +90,7 @@ func (t *pageTable) publish(prefixes []prefix) {
 		} else if shared := p.publish(own, prefixes[i]); shared != own {
 			p.use(shared)
 			p.release(own, false)
-			t.pages[i], t.numbers[i] = shared, shared.number
+			t.set(i, shared)
 		}
 	}
 }

@@ -61,6 +61,8 @@ func (c *decoderConfig) check(otherKind string) error {
 		}
 	}
 	switch {
+	case c.LayerTypes != nil && len(c.LayerTypes) < int(c.Layers):
+		return fmt.Errorf("layer_types has %d entries, but num_hidden_layers is %d", len(c.LayerTypes), c.Layers)
 	case c.Activation != "silu" && c.Activation != "swish":
 		return unsupported("hidden_act %q", c.Activation)
 	case !bool(c.Causal):

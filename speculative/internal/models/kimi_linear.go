@@ -105,9 +105,6 @@ func (c *kimiLinearConfig) readLayerTypes() error {
 			c.LayerTypes[number-1] = linearAttention
 		}
 	}
-	if len(c.LayerTypes) != int(c.Layers) {
-		return fmt.Errorf("layer_types has %d entries, but num_hidden_layers is %d", len(c.LayerTypes), c.Layers)
-	}
 	if !slices.ContainsFunc(c.LayerTypes, func(kind string) bool { return kind != linearAttention }) {
 		return unsupported("a model without full_attn_layers")
 	}

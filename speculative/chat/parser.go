@@ -1,8 +1,6 @@
 package chat
 
 import (
-	"iter"
-
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
 	"github.com/eaglet/eaglet/speculative/chat/internal/parser"
 )
@@ -40,21 +38,10 @@ type Parser struct{ inner parser.Parser }
 // change while it is in use.
 func (t *Template) NewParser(prompt []int, messages []Message, opts TemplateOptions) *Parser {
 	p := new(Parser)
-	request := parser.Request{Prompt: prompt, Tools: convert(opts.Tools, Tool.internal), PastCalls: callsOf(messages)}
+	history := func() []message.Message { return convert(messages, Message.internal) }
+	request := parser.Request{Prompt: prompt, Tools: convert(opts.Tools, Tool.internal), History: history}
 	p.inner.Start(&t.tokenizer.inner, t.inner.Answers(), request)
 	return p
-}
-
-func callsOf(messages []Message) iter.Seq[message.ToolCall] {
-	return func(yield func(message.ToolCall) bool) {
-		for i := range messages {
-			for _, call := range messages[i].ToolCalls {
-				if !yield(message.ToolCall(call)) {
-					return
-				}
-			}
-		}
-	}
 }
 
 // Next takes one token, which is not an end token, and returns what it settles. It holds back an

@@ -2,6 +2,7 @@ package chat
 
 import (
 	"context"
+	"slices"
 
 	"github.com/eaglet/eaglet/speculative/chat/internal/pyjinja"
 	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
@@ -59,7 +60,7 @@ func (t *Tokenizer) Vocabulary() int { return len(t.inner.Pieces) }
 
 // EndTokens returns the id of the eos_token that tokenizer_config.json names, if any. Kimi's
 // tokenizer also has <|im_end|>.
-func (t *Tokenizer) EndTokens() []int { return t.inner.EndTokens() }
+func (t *Tokenizer) EndTokens() []int { return slices.Clone(t.inner.EndTokens) }
 
 // Compatible returns nil when every id that both tokenizers have stands for the same bytes, so
 // that one's model can draft for the other's. Otherwise it names the first id that differs.

@@ -16,8 +16,7 @@ type answer struct {
 	// endsInCall is true until content follows the latest call.
 	endsInCall bool
 	// ids is loaded at the first call, since that reads the whole conversation.
-	ids     callIDs
-	loadIDs func() callIDs
+	ids func() callIDs
 }
 
 func (a *answer) take() Output {
@@ -44,11 +43,9 @@ func (a *answer) text(text string) {
 }
 
 func (a *answer) beginCall(id, name string) {
-	if a.ids == nil {
-		a.ids = a.loadIDs()
-	}
+	assign := a.ids()
 	a.takeArguments()
-	a.deltas = append(a.deltas, ToolCallDelta{Index: a.calls, ID: a.ids.assign(id, name), Name: name})
+	a.deltas = append(a.deltas, ToolCallDelta{Index: a.calls, ID: assign(id, name), Name: name})
 	a.calls++
 	a.latestArguments = trimmer{skip: pyjson.Space, hold: pyjson.Space}
 	a.content.skip, a.endsInCall = pyjson.Space, true

@@ -1,10 +1,6 @@
 package parser
 
-import (
-	"iter"
-
-	"github.com/eaglet/eaglet/speculative/chat/internal/message"
-)
+import "github.com/eaglet/eaglet/speculative/chat/internal/message"
 
 // A Format is one way to write tool calls.
 type Format struct {
@@ -21,7 +17,7 @@ type Format struct {
 	reasoningPadding, spaceBeforeCall string
 
 	newReader func(out sink, tools []message.Tool) callReader
-	newIDs    func(Request) callIDs
+	newIDs    func(prompt []int, history []message.Message) callIDs
 }
 
 // FindFormat returns the format that a template shows, or nil. The template made opening of a
@@ -67,14 +63,14 @@ func (textReader) position() (jsonScanner, bool) { return jsonScanner{}, false }
 func (textReader) end()                          {}
 
 // callIDs gives each call of an answer an id that is new to the conversation.
-type callIDs interface {
-	assign(written, name string) string
-}
+type callIDs func(written, name string) string
 
-func usedCallIDs(calls iter.Seq[message.ToolCall]) map[string]bool {
+func usedCallIDs(history []message.Message) map[string]bool {
 	used := map[string]bool{}
-	for call := range calls {
-		used[call.ID] = true
+	for _, m := range history {
+		for _, call := range m.ToolCalls {
+			used[call.ID] = true
+		}
 	}
 	return used
 }

@@ -1,6 +1,9 @@
 package parser
 
 import (
+	"encoding/binary"
+	"fmt"
+	"hash/fnv"
 	"regexp"
 
 	"github.com/eaglet/eaglet/internal/pyjson"
@@ -18,7 +21,26 @@ func hermesFormat() *Format {
 		reasoningPadding: "\n",
 		spaceBeforeCall:  pyjson.Space,
 		newReader:        func(out sink, _ []message.Tool) callReader { return &hermesReader{out: out} },
-		newIDs:           newHermesIDs,
+		newIDs:           hermesIDsAfter,
+	}
+}
+
+// hermesIDsAfter returns ids that count up from a hash of the prompt. So they repeat with the
+// request, yet differ from those of turns that a client has cut from the history.
+func hermesIDsAfter(prompt []int, history []message.Message) callIDs {
+	hash := fnv.New64a()
+	var buffer [binary.MaxVarintLen64]byte
+	for _, id := range prompt {
+		hash.Write(binary.AppendVarint(buffer[:0], int64(id)))
+	}
+	next, taken := hash.Sum64(), usedCallIDs(history)
+	return func(_, _ string) string {
+		for {
+			id := fmt.Sprintf("call_%016x", next)
+			if next++; !taken[id] {
+				return id
+			}
+		}
 	}
 }
 

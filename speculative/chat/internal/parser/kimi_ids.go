@@ -28,12 +28,14 @@ type kimiIDs struct {
 
 // kimiIDsAfter returns the ids for an answer. They differ from those that the client
 // gave, and from those that the prompt has in their place.
-func kimiIDsAfter(request Request) callIDs {
-	ids := &kimiIDs{taken: usedCallIDs(request.PastCalls)}
-	for call := range request.PastCalls {
-		ids.adopt(call)
+func kimiIDsAfter(_ []int, history []message.Message) callIDs {
+	ids := &kimiIDs{taken: usedCallIDs(history)}
+	for _, m := range history {
+		for _, call := range m.ToolCalls {
+			ids.adopt(call)
+		}
 	}
-	return ids
+	return ids.assign
 }
 
 // adopt returns the id under which the model sees a past call.
@@ -70,12 +72,7 @@ func (k *kimiIDs) fresh(name string) string {
 // call's id and numbers them so itself.
 func withKimiIDs(messages []message.Message, perMessage bool) []message.Message {
 	messages = slices.Clone(messages)
-	ids := &kimiIDs{taken: map[string]bool{}}
-	for _, m := range messages {
-		for _, call := range m.ToolCalls {
-			ids.taken[call.ID] = true
-		}
-	}
+	ids := &kimiIDs{taken: usedCallIDs(messages)}
 	// unanswered lists, by the id given, the ids of calls in the latest message that used it.
 	// Some clients give every call the same id, or none.
 	unanswered := map[string][]string{}

@@ -3,9 +3,9 @@
 package parser
 
 import (
-	"iter"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
@@ -37,8 +37,8 @@ type Request struct {
 	Prompt []int
 	// Without Tools, calls stay in the text.
 	Tools []message.Tool
-	// PastCalls yields the calls of the conversation, in order.
-	PastCalls iter.Seq[message.ToolCall]
+	// History returns the conversation. It is not asked for until the answer has a call.
+	History func() []message.Message
 }
 
 // A Parser reads one answer, as chat.Parser describes. It must not be copied after [Parser.Start].
@@ -77,7 +77,7 @@ func (p *Parser) Start(tokens *tokenizer.Tokenizer, syntax Syntax, request Reque
 		markers, p.innerMarker, p.padding = slices.Clip(f.markers), f.innerMarker, f.reasoningPadding
 		if len(request.Tools) > 0 {
 			p.newReader = func(out sink) callReader { return f.newReader(out, request.Tools) }
-			p.out.loadIDs = func() callIDs { return f.newIDs(request) }
+			p.out.ids = sync.OnceValue(func() callIDs { return f.newIDs(request.Prompt, request.History()) })
 			p.out.content.hold = f.spaceBeforeCall
 		}
 	}

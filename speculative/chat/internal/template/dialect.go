@@ -25,17 +25,10 @@ type dialect struct {
 	printsTools, wantsTypeScript bool
 	printsCalls, printsCallIDs   bool
 	dropsResults                 bool
-	textArguments                argumentPrinting
+
+	// These say whether a call's arguments are printed when they are a string, and if so unchanged.
+	printsTextArguments, keepsTextArguments bool
 }
-
-// argumentPrinting is what a template makes of a call's arguments when they are a string.
-type argumentPrinting int
-
-const (
-	notPrinted argumentPrinting = iota
-	printedAsIs
-	printedAsJSON
-)
 
 // A probe renders a template. It returns nothing where the template refuses its input.
 type probe func(variables map[string]any) string
@@ -110,11 +103,7 @@ func (d *dialect) learnTools(source string, render probe) {
 	d.printsCalls = strings.Contains(history, called) || strings.Contains(history, value)
 	d.printsCallIDs = strings.Contains(asObject, id)
 	d.dropsResults = history != "" && !strings.Contains(history, result)
-	switch {
-	case strings.Contains(asText, arguments):
-		d.textArguments = printedAsIs
-	case strings.Contains(asText, value):
-		d.textArguments = printedAsJSON
-	}
+	d.printsTextArguments = strings.Contains(asText, value)
+	d.keepsTextArguments = strings.Contains(asText, arguments)
 	d.answers.Calls = parser.FindFormat(opening, history)
 }

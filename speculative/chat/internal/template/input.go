@@ -166,11 +166,11 @@ func (d *dialect) arguments(text string) (any, error) {
 		text = "{}"
 	}
 	switch data := []byte(text); {
-	case d.textArguments == printedAsIs:
+	case d.keepsTextArguments:
 		return text, nil
-	case isJSONObject(data), d.textArguments == printedAsJSON && json.Valid(data):
+	case isJSONObject(data), d.printsTextArguments && json.Valid(data):
 		return json.RawMessage(data), nil
-	case d.textArguments == printedAsJSON:
+	case d.printsTextArguments:
 		return text, nil
 	}
 	return nil, tokenizer.Unsupported("arguments that are not a JSON object, with a chat template that prints only objects")

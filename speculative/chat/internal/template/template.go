@@ -78,35 +78,26 @@ func (t *Template) Answers() parser.Syntax { return t.dialect.answers }
 
 // Encode returns the prompt that asks for the assistant's next turn. A maxTokens of 0 sets no limit.
 func (t *Template) Encode(ctx context.Context, messages []message.Message, opts Options, maxTokens int) ([]int, error) {
-	rendered, err := t.render(ctx, messages, opts)
-	if err != nil {
-		return nil, err
-	}
-	return t.seal.Encode(ctx, rendered, maxTokens)
-}
-
-// render checks the conversation, and returns its prompt with the template's own markers sealed.
-func (t *Template) render(ctx context.Context, messages []message.Message, opts Options) (string, error) {
 	if t.program == nil {
-		return "", errors.New("the template did not come from LoadTemplate")
+		return nil, errors.New("the template did not come from LoadTemplate")
 	}
 	variables, err := t.dialect.variables(messages, opts)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	rendered, err := t.run(ctx, variables)
 	switch {
 	case ctx.Err() != nil:
-		return "", ctx.Err()
+		return nil, ctx.Err()
 	case errors.Is(err, pyjinja.ErrTooLong):
-		return "", err
+		return nil, err
 	case err != nil:
-		return "", fmt.Errorf("template: %w", t.withoutSeals(err))
+		return nil, fmt.Errorf("template: %w", t.withoutSeals(err))
 	}
 	if err := tokenizer.CheckUTF8(rendered); err != nil {
-		return "", fmt.Errorf("the rendered template %w", err)
+		return nil, fmt.Errorf("the rendered template %w", err)
 	}
-	return rendered, nil
+	return t.seal.Encode(ctx, rendered, maxTokens)
 }
 
 // run returns the template's text, with its own markers sealed.

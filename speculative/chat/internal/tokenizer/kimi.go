@@ -66,7 +66,7 @@ func newKimiTokenizer(text string, config tokenizerConfig, template string) (*To
 			return nil, err
 		}
 	}
-	t := &Tokenizer{chunks: kimiChunks, preTokenizer: preTokenizer{splitKimi}, model: model, named: config.namedTokens}
+	t := &Tokenizer{chunks: kimiChunks, preTokenizer: preTokenizer{steps: []splitter{splitKimi}}, model: model, named: config.namedTokens}
 	t.Pieces = make([]Piece, 0, len(model.tokens)+kimiMarkerCount)
 	for id, token := range model.tokens {
 		t.setPiece(id, Piece{Bytes: token})
@@ -88,8 +88,6 @@ func (t *Tokenizer) addKimiMarkers(listed map[int]addedToken, first int, templat
 	}
 	return nil
 }
-
-func kimiReservedName(id int) string { return fmt.Sprintf("<|reserved_token_%d|>", id) }
 
 // A placeholder's number is usually its id, but need not be.
 var kimiPlaceholder = regexp.MustCompile(`^(<\|reserved_token_\d+\|>)?$`)
@@ -132,7 +130,7 @@ func completeKimiMarkers(listed map[int]addedToken, first int, template string) 
 func (t *Tokenizer) addKimiMarker(id int, listed addedToken) {
 	marker := &addedToken{ID: id, Content: listed.Content, Special: true}
 	if marker.Content == "" {
-		marker.Content = kimiReservedName(id)
+		marker.Content = fmt.Sprintf("<|reserved_token_%d|>", id)
 		t.addToken(marker, marker.Content)
 		t.Pieces[id].reserved = true
 		return
@@ -141,8 +139,8 @@ func (t *Tokenizer) addKimiMarker(id int, listed addedToken) {
 	ends := marker.Content == kimiEOS || marker.Content == kimiTurnEnd
 	marker.decoded = !ends && !listed.Special && !slices.Contains(t.named.all(), tokenText(marker.Content))
 	t.addToken(marker, marker.Content)
-	if ends && !slices.Contains(t.endTokens, id) {
-		t.endTokens = append(t.endTokens, id)
+	if ends && !slices.Contains(t.EndTokens, id) {
+		t.EndTokens = append(t.EndTokens, id)
 	}
 }
 

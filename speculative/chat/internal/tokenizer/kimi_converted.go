@@ -19,7 +19,7 @@ const (
 
 // convertedKimiMarkers returns the names that a tokenizer.json gives to Kimi's marker ids, and the
 // first of those ids. It is not ok for another family's file, or one with tokens at other ids.
-func convertedKimiMarkers(file *tokenizerFile, model *bpe, listed []addedToken, template string) (markers map[int]addedToken, first int, ok bool) {
+func (t *Tokenizer) convertedKimiMarkers(file *tokenizerFile, model *bpe, listed []addedToken, template string) (markers map[int]addedToken, first int, ok bool) {
 	// Some converters put the markers into the vocabulary, whether or not they list them too.
 	first = len(file.vocabulary)
 	if bos := model.id(kimiBOS); bos != noToken && model.id(kimiEOS) == bos+1 {
@@ -42,16 +42,6 @@ func convertedKimiMarkers(file *tokenizerFile, model *bpe, listed []addedToken, 
 	}
 
 	// Another family may share any one of these signs.
-	splits, ends, speaks := hasKimiSplit(file), markers[first+1].Content == kimiEOS, strings.Contains(template, kimiMiddle)
+	splits, ends, speaks := t.preTokenizer.splitsAsKimi, markers[first+1].Content == kimiEOS, strings.Contains(template, kimiMiddle)
 	return markers, first, splits && (ends || speaks) || ends && speaks
-}
-
-func hasKimiSplit(file *tokenizerFile) (found bool) {
-	// newPreTokenizer reports the faults of this section.
-	_ = file.eachComponent("pre_tokenizer", "pretokenizers", func(stage component) error {
-		var options splitOptions
-		found = found || stage.kind == "Split" && stage.decode(&options) == nil && options.Pattern.Regex == kimiPattern
-		return nil
-	})
-	return found
 }

@@ -1,34 +1,48 @@
 package tokenizer
 
+import "strings"
+
 // normalizer rewrites the text between added tokens before it is split.
-type normalizer []func(string) string
+type normalizer struct{ rewrites }
 
-func newNormalizer(file *tokenizerFile) (normalizer, error) {
-	var steps normalizer
-	err := file.eachComponent("normalizer", "normalizers", func(stage component) error {
-		step, err := newNormalizerStep(stage)
-		steps = append(steps, step)
-		return err
-	})
-	return steps, err
-}
-
-func newNormalizerStep(stage component) (func(string) string, error) {
+func (n *normalizer) add(stage component) error {
 	switch stage.kind {
 	case "NFC":
-		return nfc, stage.decode(&struct{}{})
+		n.push(nfc)
+		return stage.decode(&struct{}{})
 	case "Replace":
-		return stage.replacer()
+		return n.addReplace(stage)
 	case "Prepend":
 		var options struct{ Prepend string }
-		err := stage.decode(&options)
-		return func(text string) string { return options.Prepend + text }, err
+		n.push(func(text string) string { return options.Prepend + text })
+		return stage.decode(&options)
 	}
-	return nil, Unsupported("%s", stage.kind)
+	return Unsupported("%s", stage.kind)
 }
 
-func (n normalizer) apply(text string) string {
-	for _, step := range n {
+// rewrites are steps that change a text in turn. An empty text stays empty.
+type rewrites []func(string) string
+
+func (r *rewrites) push(step func(string) string) { *r = append(*r, step) }
+
+// addReplace adds the Replace stage, which is both a normalizer and a decoder.
+func (r *rewrites) addReplace(stage component) error {
+	var options struct {
+		Pattern pattern
+		Content string
+	}
+	if err := stage.decode(&options); err != nil {
+		return err
+	}
+	if options.Pattern.String == "" {
+		return Unsupported("Replace with a Regex or empty pattern")
+	}
+	r.push(func(text string) string { return strings.ReplaceAll(text, options.Pattern.String, options.Content) })
+	return nil
+}
+
+func (r rewrites) apply(text string) string {
+	for _, step := range r {
 		if text != "" {
 			text = step(text)
 		}

@@ -11,18 +11,14 @@ import (
 // postProcessor holds the ids that go around a raw prompt.
 type postProcessor struct{ before, after []int }
 
-func newPostProcessor(file *tokenizerFile) (postProcessor, error) {
-	var p postProcessor
-	err := file.eachComponent("post_processor", "processors", func(stage component) error {
-		switch stage.kind {
-		case "ByteLevel": // changes only offsets
-			return stage.decode(&byteLevelOptions{})
-		case "TemplateProcessing":
-			return p.addTemplate(stage)
-		}
-		return Unsupported("%s", stage.kind)
-	})
-	return p, err
+func (p *postProcessor) add(stage component) error {
+	switch stage.kind {
+	case "ByteLevel": // changes only offsets
+		return stage.decode(&byteLevelOptions{})
+	case "TemplateProcessing":
+		return p.addTemplate(stage)
+	}
+	return Unsupported("%s", stage.kind)
 }
 
 func (p *postProcessor) addTemplate(stage component) error {
@@ -66,15 +62,11 @@ func (p *postProcessor) addTemplate(stage component) error {
 // withToken applies add_bos_token or add_eos_token to the ids on one side of a text. Where the
 // config has such a switch, it overrules tokenizer.json.
 func (t *Tokenizer) withToken(ids []int, name tokenText, add *bool) []int {
-	if add == nil {
-		return ids
-	}
-	id, found := t.MarkerID(string(name))
-	switch {
-	case !*add:
+	if add != nil && !*add {
 		return nil
-	case !found:
-		return ids
 	}
-	return []int{id}
+	if id, found := t.MarkerID(string(name)); add != nil && found {
+		return []int{id}
+	}
+	return ids
 }

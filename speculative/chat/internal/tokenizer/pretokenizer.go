@@ -3,6 +3,7 @@ package tokenizer
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -17,85 +18,74 @@ const gpt2Pattern = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]
 type splitter func(text string, atStart bool, next func(word string) error) error
 
 // preTokenizer cuts text into words, spelled as in the vocabulary. No token spans two words.
-type preTokenizer []splitter
-
-func newPreTokenizer(file *tokenizerFile) (preTokenizer, error) {
-	var steps preTokenizer
-	err := file.eachComponent("pre_tokenizer", "pretokenizers", func(stage component) error {
-		more, err := newSplitters(stage)
-		steps = append(steps, more...)
-		return err
-	})
-	return steps, err
+type preTokenizer struct {
+	steps []splitter
+	// splitsAsKimi is true if a Split stage has Kimi's pattern.
+	splitsAsKimi bool
 }
 
 // chain returns a function that passes each word of a text to addWord, which must set started.
-func (p preTokenizer) chain(started *bool, addWord func(word string) error) func(text string) error {
-	if len(p) == 0 {
-		return addWord
+func (p *preTokenizer) chain(started *bool, addWord func(word string) error) func(text string) error {
+	first := addWord
+	for _, split := range slices.Backward(p.steps) {
+		next := first
+		first = func(text string) error { return split(text, !*started, next) }
 	}
-	next := p[1:].chain(started, addWord)
-	return func(text string) error { return p[0](text, !*started, next) }
+	return first
 }
 
-func newSplitters(stage component) ([]splitter, error) {
+func (p *preTokenizer) add(stage component) error {
 	switch stage.kind {
 	case "Split":
-		return newSplit(stage)
+		return p.addSplit(stage)
 	case "Digits":
-		return newDigits(stage)
+		return p.addDigits(stage)
 	case "ByteLevel":
-		return newByteLevel(stage)
+		return p.addByteLevel(stage)
 	case "Metaspace":
 		options, err := decodeMetaspace(stage)
-		return []splitter{options.split}, err
+		p.steps = append(p.steps, options.split)
+		return err
 	}
-	return nil, Unsupported("%s", stage.kind)
+	return Unsupported("%s", stage.kind)
 }
 
-type splitOptions struct {
-	Pattern  pattern
-	Behavior string
-	Invert   bool
-}
-
-func newSplit(stage component) ([]splitter, error) {
-	var options splitOptions
+func (p *preTokenizer) addSplit(stage component) error {
+	var options struct {
+		Pattern  pattern
+		Behavior string
+		Invert   bool
+	}
 	if err := stage.decode(&options); err != nil {
-		return nil, err
+		return err
 	}
 	if options.Behavior != "Isolated" || options.Invert {
-		return nil, Unsupported("Split with behavior %q and invert %t", options.Behavior, options.Invert)
+		return Unsupported("Split with behavior %q and invert %t", options.Behavior, options.Invert)
 	}
 	if options.Pattern.Regex == kimiPattern {
-		return []splitter{splitKimi}, nil
+		p.steps, p.splitsAsKimi = append(p.steps, splitKimi), true
+		return nil
 	}
 	// regexp2 compiles this Oniguruma syntax without complaint, to mean something else.
 	for _, syntax := range []string{"&&", "[[", "[:", `\h`, `\H`} {
 		if strings.Contains(options.Pattern.Regex, syntax) {
-			return nil, Unsupported("Split pattern with %s", syntax)
+			return Unsupported("Split pattern with %s", syntax)
 		}
 	}
-	if options.Pattern.Regex == "" {
-		options.Pattern.Regex = regexp2.Escape(options.Pattern.String)
-	}
-	step, err := isolate(options.Pattern.Regex)
-	return []splitter{step}, err
+	return p.isolate(cmp.Or(options.Pattern.Regex, regexp2.Escape(options.Pattern.String)))
 }
 
-func newDigits(stage component) ([]splitter, error) {
+func (p *preTokenizer) addDigits(stage component) error {
 	var options struct {
 		Individual bool `json:"individual_digits"`
 	}
 	if err := stage.decode(&options); err != nil {
-		return nil, err
+		return err
 	}
-	expression := `\p{N}+`
 	if options.Individual {
-		expression = `\p{N}`
+		return p.isolate(`\p{N}`)
 	}
-	step, err := isolate(expression)
-	return []splitter{step}, err
+	return p.isolate(`\p{N}+`)
 }
 
 // byteLevelOptions matter only in the pre-tokenizer, though the post-processor and the decoder
@@ -106,37 +96,31 @@ type byteLevelOptions struct {
 	UseRegex       bool `json:"use_regex"`
 }
 
-func newByteLevel(stage component) ([]splitter, error) {
+func (p *preTokenizer) addByteLevel(stage component) error {
 	options := byteLevelOptions{UseRegex: true}
-	if err := stage.decode(&options); err != nil {
-		return nil, err
-	}
-	var steps []splitter
+	err := stage.decode(&options)
 	if options.AddPrefixSpace {
-		steps = append(steps, rewriteWords(func(word string) string { return " " + strings.TrimPrefix(word, " ") }))
+		p.rewriteWords(func(word string) string { return " " + strings.TrimPrefix(word, " ") })
 	}
-	if options.UseRegex {
-		step, err := isolate(gpt2Pattern)
-		if err != nil {
-			return nil, err
-		}
-		steps = append(steps, step)
+	if options.UseRegex && err == nil {
+		err = p.isolate(gpt2Pattern)
 	}
-	return append(steps, rewriteWords(spellBytes)), nil
+	p.rewriteWords(spellBytes)
+	return err
 }
 
-func rewriteWords(rewrite func(string) string) splitter {
-	return func(text string, _ bool, next func(string) error) error { return next(rewrite(text)) }
+func (p *preTokenizer) rewriteWords(rewrite func(string) string) {
+	p.steps = append(p.steps, func(text string, _ bool, next func(string) error) error { return next(rewrite(text)) })
 }
 
-// isolate makes a word of each match and of each gap between matches.
-func isolate(expression string) (splitter, error) {
+// isolate adds a step that makes a word of each match and of each gap between matches.
+func (p *preTokenizer) isolate(expression string) error {
 	// Multiline is Oniguruma's default. A long run of white space needs a deep stack.
 	re, err := regexp2.Compile(expression, regexp2.Multiline, regexp2.OptionMaxBacktrackingStackSize(-1))
 	if err != nil {
-		return nil, fmt.Errorf("split pattern: %w", err)
+		return fmt.Errorf("split pattern: %w", err)
 	}
-	return func(text string, _ bool, next func(string) error) (err error) {
+	p.steps = append(p.steps, func(text string, _ bool, next func(string) error) (err error) {
 		chars, done := []rune(text), 0
 		// cut passes on the text before the character at end, and reports whether to go on.
 		cut := func(end int) bool {
@@ -158,7 +142,8 @@ func isolate(expression string) (splitter, error) {
 			cut(len(chars))
 		}
 		return cmp.Or(failure, err)
-	}, nil
+	})
+	return nil
 }
 
 // metaspace writes spaces as a visible character, as SentencePiece does.

@@ -1,7 +1,6 @@
 package tokenizer
 
 import (
-	"errors"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,47 +10,36 @@ import (
 
 // spelling is the decoder section of tokenizer.json, reduced to what can be streamed: a rewrite
 // of each token on its own, and the removal of one space from the start of the whole text.
+// The rewrite gives the bytes that a token stands for, which may be part of a character.
 type spelling struct {
-	steps        []func(string) string
-	byteLevel    bool
-	dropsPrefix  bool
-	earlierKinds []string
+	rewrites
+	dropsPrefix bool
+	// kinds are those of the stages so far.
+	kinds []string
 }
 
-func newSpelling(file *tokenizerFile) (spelling, error) {
-	var s spelling
-	err := file.eachComponent("decoder", "decoders", func(stage component) error {
-		err := s.add(stage)
-		s.earlierKinds = append(s.earlierKinds, stage.kind)
-		return err
-	})
-	if err == nil && len(s.earlierKinds) == 0 {
-		err = errors.New("has no decoder")
-	}
-	return s, err
-}
+func (s *spelling) has(kind string) bool { return slices.Contains(s.kinds, kind) }
 
 func (s *spelling) add(stage component) error {
 	// After these stages tokens are no longer separate, so a rewrite could span two of them.
-	fused := s.byteLevel || slices.Contains(s.earlierKinds, "Fuse")
-	if stage.kind != "Fuse" && stage.kind != "Strip" && (fused || slices.Contains(s.earlierKinds, "ByteFallback")) {
-		return Unsupported("%s after %s", stage.kind, s.earlierKinds[len(s.earlierKinds)-1])
+	fused := s.has("ByteLevel") || s.has("Fuse")
+	if stage.kind != "Fuse" && stage.kind != "Strip" && (fused || s.has("ByteFallback")) {
+		return Unsupported("%s after %s", stage.kind, s.kinds[len(s.kinds)-1])
 	}
+	s.kinds = append(s.kinds, stage.kind)
 	switch stage.kind {
 	case "ByteLevel":
-		s.steps, s.byteLevel = append(s.steps, unspellBytes), true
+		s.push(unspellBytes)
 		return stage.decode(&byteLevelOptions{})
 	case "Replace":
-		step, err := stage.replacer()
-		s.steps = append(s.steps, step)
-		return err
+		return s.addReplace(stage)
 	case "Metaspace":
 		m, err := decodeMetaspace(stage)
-		s.steps = append(s.steps, func(token string) string { return strings.ReplaceAll(token, m.Replacement, " ") })
+		s.push(func(token string) string { return strings.ReplaceAll(token, m.Replacement, " ") })
 		s.dropsPrefix = m.PrependScheme != "never"
 		return err
 	case "ByteFallback":
-		s.steps = append(s.steps, unspellFallbackByte)
+		s.push(unspellFallbackByte)
 		return stage.decode(&struct{}{})
 	case "Fuse":
 		return stage.decode(&struct{}{})
@@ -70,14 +58,6 @@ func (s *spelling) add(stage component) error {
 		return nil
 	}
 	return Unsupported("%s", stage.kind)
-}
-
-// bytes returns what a token of the vocabulary stands for, which may be part of a character.
-func (s spelling) bytes(token string) string {
-	for _, step := range s.steps {
-		token = step(token)
-	}
-	return token
 }
 
 // unspellFallbackByte turns a token such as <0x0A> into its byte.

@@ -2,7 +2,6 @@ package tokenizer
 
 import (
 	"encoding/base64"
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -55,10 +54,16 @@ func (v *tiktoken) index() error {
 }
 
 func (v *tiktoken) addLine(line string) error {
-	token, rank, err := parseRankLine(line)
+	encoded, digits, _ := strings.Cut(line, " ")
+	rank, err := strconv.Atoi(digits)
 	if err != nil {
-		return fmt.Errorf("%.40q %w", line, err)
+		return fmt.Errorf("%.40q is not a token, a space and a rank", line)
 	}
+	bytes, err := base64.StdEncoding.AppendDecode(make([]byte, 0, 32), []byte(encoded))
+	if err != nil {
+		return fmt.Errorf("%.40q has %w", line, err)
+	}
+	token := string(bytes)
 	if err := checkID(token, rank); err != nil {
 		return err
 	}
@@ -70,18 +75,6 @@ func (v *tiktoken) addLine(line string) error {
 	}
 	v.tokens[rank] = token
 	return nil
-}
-
-func parseRankLine(line string) (token string, rank int, err error) {
-	encoded, digits, _ := strings.Cut(line, " ")
-	if rank, err = strconv.Atoi(digits); err != nil {
-		return "", 0, errors.New("is not a token, a space and a rank")
-	}
-	bytes, err := base64.StdEncoding.AppendDecode(make([]byte, 0, 32), []byte(encoded))
-	if err != nil {
-		return "", 0, fmt.Errorf("has %w", err)
-	}
-	return string(bytes), rank, nil
 }
 
 func (v *tiktoken) encode(ids []int, word string, work *merger) []int {

@@ -31,10 +31,10 @@ type Tokenizer struct {
 	allAdded, plainAdded tokenFinder
 	markers              []*addedToken
 	named                namedTokens
-	endTokens            []int
 
-	// Pieces does not change after loading.
+	// Pieces and EndTokens, the ids that end an answer, do not change after loading.
 	Pieces      Pieces
+	EndTokens   []int
 	longest     int // the bytes of the longest piece
 	dropsPrefix bool
 }
@@ -100,18 +100,18 @@ func newTokenizer(text string, config tokenizerConfig, template string) (*Tokeni
 		return nil, fmt.Errorf("model: %w", err)
 	}
 	t := &Tokenizer{chunks: oneChunk, model: model, named: config.namedTokens}
-	if t.normalizer, err = newNormalizer(file); err != nil {
-		return nil, err
-	}
-	if t.preTokenizer, err = newPreTokenizer(file); err != nil {
-		return nil, err
-	}
-	if t.postProcessor, err = newPostProcessor(file); err != nil {
-		return nil, err
-	}
-	spelling, err := newSpelling(file)
+	var spelling spelling
+	err = cmp.Or(
+		file.eachComponent("normalizer", "normalizers", t.normalizer.add),
+		file.eachComponent("pre_tokenizer", "pretokenizers", t.preTokenizer.add),
+		file.eachComponent("post_processor", "processors", t.postProcessor.add),
+		file.eachComponent("decoder", "decoders", spelling.add),
+	)
 	if err != nil {
 		return nil, err
+	}
+	if len(spelling.kinds) == 0 {
+		return nil, errors.New("has no decoder")
 	}
 	listed, err := listAddedTokens(file, config)
 	if err != nil {
@@ -121,9 +121,9 @@ func newTokenizer(text string, config tokenizerConfig, template string) (*Tokeni
 	t.dropsPrefix = spelling.dropsPrefix
 	t.Pieces = make([]Piece, 0, len(file.vocabulary)+len(listed))
 	for _, entry := range file.vocabulary {
-		t.setPiece(entry.id, Piece{Bytes: spelling.bytes(entry.token)})
+		t.setPiece(entry.id, Piece{Bytes: spelling.apply(entry.token)})
 	}
-	if markers, first, ok := convertedKimiMarkers(file, model, listed, template); ok {
+	if markers, first, ok := t.convertedKimiMarkers(file, model, listed, template); ok {
 		err = t.addKimiMarkers(markers, first, template)
 	} else {
 		err = t.addListed(listed, config, spelling, model)
@@ -160,25 +160,22 @@ func (t *Tokenizer) setPiece(id int, p Piece) {
 	t.Pieces[id], t.longest = p, max(t.longest, len(p.Bytes))
 }
 
+// addListed adds the added tokens of tokenizer.json, each with the bytes that it stands for.
 func (t *Tokenizer) addListed(listed []addedToken, config tokenizerConfig, s spelling, model *bpe) error {
 	added, err := collectAddedTokens(listed, config, model)
+	byteLevel := s.has("ByteLevel")
 	for _, token := range added {
-		t.addToken(token, t.spellAdded(token, s, model))
+		bytes := token.Content
+		if token.Normalized && !token.Special {
+			bytes = t.normalizer.apply(bytes) // what it matches, which may include a space
+		}
+		// A byte-level tokenizer writes the tokens it adds as plain text, not in its own alphabet.
+		if !byteLevel || model.id(token.Content) != noToken {
+			bytes = s.apply(bytes)
+		}
+		t.addToken(token, bytes)
 	}
 	return err
-}
-
-// spellAdded returns the bytes that an added token of tokenizer.json stands for.
-func (t *Tokenizer) spellAdded(token *addedToken, s spelling, model *bpe) string {
-	bytes := token.Content
-	if token.Normalized && !token.Special {
-		bytes = t.normalizer.apply(bytes) // what it matches, which may include a space
-	}
-	// A byte-level tokenizer writes the tokens it adds as plain text, not in its own alphabet.
-	if !s.byteLevel || model.id(token.Content) != noToken {
-		bytes = s.bytes(bytes)
-	}
-	return bytes
 }
 
 func (t *Tokenizer) addToken(token *addedToken, bytes string) {
@@ -190,7 +187,7 @@ func (t *Tokenizer) addToken(token *addedToken, bytes string) {
 	}
 	t.markers = append(t.markers, token)
 	if token.Content == string(t.named.EOS) {
-		t.endTokens = append(t.endTokens, token.ID)
+		t.EndTokens = append(t.EndTokens, token.ID)
 	}
 }
 
@@ -226,9 +223,6 @@ func CheckUTF8(text string) error {
 	}
 	return nil
 }
-
-// EndTokens returns the ids that end an answer.
-func (t *Tokenizer) EndTokens() []int { return slices.Clone(t.endTokens) }
 
 // Compatible names the first id that stands for other bytes in the two tokenizers.
 func (t *Tokenizer) Compatible(other *Tokenizer) error {

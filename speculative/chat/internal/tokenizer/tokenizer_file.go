@@ -135,21 +135,6 @@ func (c component) decode(v any) error {
 // pattern is what a Split or Replace stage looks for.
 type pattern struct{ String, Regex string }
 
-// replacer builds the Replace stage, which is both a normalizer and a decoder.
-func (c component) replacer() (func(string) string, error) {
-	var options struct {
-		Pattern pattern
-		Content string
-	}
-	if err := c.decode(&options); err != nil {
-		return nil, err
-	}
-	if options.Pattern.String == "" {
-		return nil, Unsupported("Replace with a Regex or empty pattern")
-	}
-	return func(text string) string { return strings.ReplaceAll(text, options.Pattern.String, options.Content) }, nil
-}
-
 // Unsupported returns an error that names a feature and wraps errors.ErrUnsupported.
 func Unsupported(format string, args ...any) error {
 	return fmt.Errorf("%s: %w", fmt.Sprintf(format, args...), errors.ErrUnsupported)

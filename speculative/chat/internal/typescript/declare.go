@@ -4,6 +4,7 @@
 package typescript
 
 import (
+	"maps"
 	"strings"
 
 	"github.com/eaglet/eaglet/speculative/chat/internal/pyjinja"
@@ -64,21 +65,17 @@ func (c *converter) write(parts ...string) {
 func (c *converter) declare(f Function) {
 	root := c.parseObject(f.Parameters)
 	// What the definitions themselves define or refer to gets no interface.
-	refersToRoot, names := c.refersToRoot, c.names
-	schemas := make([]any, len(names))
-	for i, name := range names {
-		schemas[i] = c.definitions[name]
-	}
+	refersToRoot, names, schemas := c.refersToRoot, c.names, maps.Clone(c.definitions)
 
 	if refersToRoot {
 		c.write("interface ", rootName, " ")
 		c.writeObject(object{properties: root.properties}, "")
 		c.write("\n")
 	}
-	for i, schema := range schemas {
-		c.writeComment(as[map[string]any](c, schema)["description"], "")
-		c.write("interface ", names[i], " ")
-		c.parse(schema).write("")
+	for _, name := range names {
+		c.writeComment(as[map[string]any](c, schemas[name])["description"], "")
+		c.write("interface ", name, " ")
+		c.parse(schemas[name]).write("")
 		c.write("\n")
 	}
 	c.writeComment(f.Description, "")

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"regexp"
 	"slices"
 
@@ -58,7 +59,7 @@ func Check(ctx context.Context, b backend.Backend, opts Options) error {
 	}
 	var faults []error
 	for _, part := range parts {
-		fault := part.check(newProbe(ctx, b, opts.MatrixUnits))
+		fault := part.check(&probe{Backend: b, ctx: ctx, random: rand.New(rand.NewPCG(1, 2)), matrixUnits: opts.MatrixUnits})
 		if err := ctx.Err(); err != nil {
 			return err
 		}
@@ -87,6 +88,14 @@ type part struct {
 }
 
 var floatFormats = []quant.Format{quant.F32, quant.F16, quant.BF16}
+
+// byFormat returns a part for each format, whose name ends with that.
+func byFormat(name string, check func(*probe, quant.Format), formats ...quant.Format) (parts []part) {
+	for _, format := range formats {
+		parts = append(parts, part{name + "/" + string(format), func(p *probe) { check(p, format) }})
+	}
+	return parts
+}
 
 func partsFor(b backend.Backend) []part {
 	parts := slices.Concat(memoryParts(), rowParts(), sumParts(), matMulParts(), packedParts(), loadParts(), routeParts(),

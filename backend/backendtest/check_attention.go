@@ -1,7 +1,6 @@
 package backendtest
 
 import (
-	"fmt"
 	"math"
 	"slices"
 
@@ -31,18 +30,21 @@ var scenarios = []scenario{
 	{"MoveSlots", playMoves}, {"sharp scores", playSharpScores}, {"NaN", playNaN},
 }
 
+// sceneParts plays a scene in each format, on a cache that starts full of NaN.
+func sceneParts(name string, layout backend.CacheLayout, group int, play func(*scene), formats ...quant.Format) []part {
+	return byFormat(name, func(p *probe, format quant.Format) {
+		layout := layout
+		layout.Format = format
+		s := newScene(p, layout, group)
+		s.poison(s.unused)
+		play(s)
+	}, formats...)
+}
+
 func attentionParts() (parts []part) {
 	for _, scenario := range scenarios {
 		for _, kind := range attentionKinds {
-			for _, format := range cacheFormats {
-				layout := kind.layout
-				layout.Format = format
-				parts = append(parts, part{fmt.Sprintf("Attend/%s/%s/%s", scenario.name, kind.name, format), func(p *probe) {
-					s := newScene(p, layout, kind.group)
-					s.poison(s.unused)
-					scenario.play(s)
-				}})
-			}
+			parts = append(parts, sceneParts("Attend/"+scenario.name+"/"+kind.name, kind.layout, kind.group, scenario.play, cacheFormats...)...)
 		}
 	}
 	for _, kind := range attentionKinds {
@@ -89,8 +91,7 @@ func playRaggedBatch(s *scene) {
 	s.pass(texts...)
 	for i, t := range texts {
 		if len(steps[i]) > 0 {
-			s.commit(t, steps[i][0].parent)
-			s.pass(s.add(t, steps[i]...))
+			s.pass(s.resume(t, steps[i]...))
 		}
 	}
 }
@@ -102,8 +103,8 @@ func playTree(s *scene) {
 	for len(parents) < 40 {
 		parents = append(parents, len(parents)-1-s.random.IntN(6))
 	}
-	root, t := last(prompt), s.prefill(prompt)
-	tree := s.tree(root, parents...)
+	t := s.prefill(prompt)
+	tree := s.tree(last(prompt), parents...)
 	s.pass(s.add(t, tree...))
 
 	t = s.prefill(prompt)
@@ -111,8 +112,7 @@ func playTree(s *scene) {
 		s.pass(s.add(t, step...))
 	}
 	for _, leaf := range []*token{tree[3], tree[5], tree[22], tree[38], tree[39]} {
-		s.commit(t, root)
-		s.pass(s.add(t, leaf.history()[len(prompt):]...))
+		s.pass(s.resume(t, leaf.history()[len(prompt):]...))
 	}
 }
 
@@ -123,8 +123,7 @@ func playMoves(s *scene) {
 	tree := s.tree(last(prompt), -1, -1, 1, 0, 2, 4, 2)
 	t, leaf, next := s.prefill(prompt), tree[5], s.chain(tree[5], 2)
 	s.pass(s.add(t, tree...))
-	s.commit(t, leaf)
-	s.pass(s.add(t, next...))
+	s.pass(s.resume(t, next...))
 	s.prefill(last(next).history())
 
 	// All tokens pass through one slot, so the order of the moves matters.

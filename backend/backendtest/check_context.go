@@ -1,7 +1,6 @@
 package backendtest
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
@@ -30,15 +29,7 @@ func contextParts() (parts []part) {
 		{"real heads/32 latent", playLateTree, mla, 32, []quant.Format{quant.F16}},
 		{"real heads/64 latent", playLateTree, mla, 64, []quant.Format{quant.BF16}},
 	} {
-		for _, format := range kind.formats {
-			layout := kind.layout
-			layout.Format = format
-			parts = append(parts, part{fmt.Sprintf("Attend/%s/%s", kind.name, format), func(p *probe) {
-				s := newScene(p, layout, kind.group)
-				s.poison(s.unused)
-				kind.play(s)
-			}})
-		}
+		parts = append(parts, sceneParts("Attend/"+kind.name, kind.layout, kind.group, kind.play, kind.formats...)...)
 	}
 	return parts
 }
@@ -61,19 +52,15 @@ func playLongContext(s *scene) {
 	t := new(text)
 	s.pass(s.add(t, slices.Concat(prompt, tree, chain)...))
 
-	resume := func(tokens []*token) *text {
-		s.commit(t, tokens[0].parent)
-		return s.add(t, tokens...)
-	}
 	for _, tokens := range [][]*token{
 		prompt[690:], prompt[640:641], tree, last(tree).history()[len(root.history()):], chain,
 		prompt[510:514], prompt[383:384], prompt[230:300],
 	} {
-		s.pass(resume(tokens))
+		s.pass(s.resume(t, tokens...))
 	}
 	// Beside a longer sequence, a short one has pieces that are empty.
-	s.pass(s.add(new(text), prompt[:3]...), resume(prompt[256:257]))
-	s.pass(resume(prompt[127:129]))
+	s.pass(s.add(new(text), prompt[:3]...), s.resume(t, prompt[256]))
+	s.pass(s.resume(t, prompt[127:129]...))
 }
 
 // lateContext ends a little after a GPU's first cut.
@@ -84,8 +71,7 @@ func playLateChunk(s *scene) {
 	t := s.stored(lateContext)
 	chain := s.chain(last(t.tokens), 18)
 	s.pass(s.add(t, chain...))
-	s.commit(t, last(chain).parent)
-	s.pass(s.add(t, last(chain)))
+	s.pass(s.resume(t, last(chain)))
 }
 
 // playLateTree verifies a small tree, and then decodes its branch alone.
@@ -93,6 +79,5 @@ func playLateTree(s *scene) {
 	t := s.stored(lateContext)
 	tree := s.tree(last(t.tokens), -1, 0, 0)
 	s.pass(s.add(t, tree...))
-	s.commit(t, tree[0])
-	s.pass(s.add(t, tree[2]))
+	s.pass(s.resume(t, tree[2]))
 }

@@ -27,10 +27,6 @@ func expertParts() []part {
 	parts := []part{
 		{"MixExperts/order", checkExpertOrder},
 		{"MixExperts/few of many", checkFewOfMany},
-		{"MixExperts/absent/bf16", func(p *probe) { checkAbsentExperts(p, quant.BF16) }},
-		{"MixExperts/absent/mxfp4", func(p *probe) { checkAbsentExperts(p, quant.MXFP4) }},
-		{"MixExperts/prompt/bf16", func(p *probe) { checkBusyExperts(p, quant.BF16) }},
-		{"MixExperts/prompt/nvfp4", func(p *probe) { checkBusyExperts(p, quant.NVFP4) }},
 		{"MixExperts/long rows", func(p *probe) {
 			p.checkMixture(func() expert { return p.floatExpert(quant.F16, 5, 3, 1100) })
 		}},
@@ -38,11 +34,12 @@ func expertParts() []part {
 			p.checkPackedMixture(nvfp4, activationRules[0], activationRules[1], quant.Activations{Format: quant.FP8, Scale: 0.01})
 		}},
 	}
-	for _, format := range []quant.Format{quant.BF16, quant.Int8, quant.Int4} {
-		parts = append(parts, part{"MixExperts/" + string(format), func(p *probe) {
+	parts = slices.Concat(parts,
+		byFormat("MixExperts/absent", checkAbsentExperts, quant.BF16, quant.MXFP4),
+		byFormat("MixExperts/prompt", checkBusyExperts, quant.BF16, quant.NVFP4),
+		byFormat("MixExperts", func(p *probe, format quant.Format) {
 			p.checkMixture(func() expert { return p.floatExpert(format, expertInputs, expertWidth, expertOutputs) })
-		}})
-	}
+		}, quant.BF16, quant.Int8, quant.Int4))
 	var exact quant.Activations
 	for _, kind := range []packing{fp8ByRow, fp8ByBlock, fp8ByE8M0, mxfp4, nvfp4, int4WithZeros, int4Shuffled} {
 		parts = append(parts, part{"MixExperts/" + kind.name, func(p *probe) { p.checkPackedMixture(kind, exact, exact, exact) }})
@@ -182,7 +179,7 @@ func (p *probe) checkMixed(experts []expert, x, ids, weights, netWeights grid) {
 		handles = append(handles, backend.Expert{Gate: e.gate.handle, Up: e.up.handle, Down: e.down.handle})
 	}
 	list := p.newExperts(handles)
-	p.checkTokens(x.rows, want, func(from, to int) grid {
+	p.checkRows(want, func(from, to int) grid {
 		dst := p.updated(before.slice(from, to))
 		p.MixExperts(dst, p.input(x.slice(from, to)), list,
 			backend.Choices{Experts: p.input(ids.slice(from, to)), Weights: p.input(weights.slice(from, to))})
@@ -192,17 +189,13 @@ func (p *probe) checkMixed(experts []expert, x, ids, weights, netWeights grid) {
 
 // output returns the expert's result for one token, or nil if it is absent.
 func (e expert) output(x grid) []estimate {
-	const steepestSilu = 1.1
 	if !e.present() {
 		return nil
 	}
 	gateInput, upInput := e.gate.inputs(x)[0], e.up.inputs(x)[0]
 	hidden := make([]estimate, len(e.gate.values))
 	for n := range hidden {
-		gate := e.gate.dot(gateInput, n)
-		silu := swiGLU(gate.value, 1)
-		silu.tolerance += steepestSilu * gate.tolerance
-		hidden[n] = silu.times(e.up.dot(upInput, n))
+		hidden[n] = silu(e.gate.dot(gateInput, n)).times(e.up.dot(upInput, n))
 	}
 	values, errors := e.down.uncertainInputs(hidden)
 	outputs := make([]estimate, len(e.down.values))

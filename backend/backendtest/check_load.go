@@ -36,7 +36,7 @@ func sources() (all []source) {
 		if slices.Contains(formatsAtLoad, format) {
 			s.name, s.quantize, format = "packed to "+s.name, format, floatFormats[i%len(floatFormats)]
 		}
-		s.random = func(p *probe, rows, cols int) quant.Matrix { return p.floats(rows, cols, format) }
+		s.random = func(p *probe, rows, cols int) quant.Matrix { return p.normal(rows, cols).matrix(format) }
 		all = append(all, s)
 	}
 	for _, kind := range packings {
@@ -46,12 +46,6 @@ func sources() (all []source) {
 		})
 	}
 	return all
-}
-
-func (p *probe) floats(rows, cols int, format quant.Format) quant.Matrix {
-	m, err := quant.FromFloats(p.normal(rows, cols).values, cols, format)
-	must(err)
-	return m
 }
 
 func (s source) checkCopy(p *probe) {
@@ -148,7 +142,7 @@ func (p *probe) usesOf(rows, cols int, expandable bool) []func(backend.Weight) g
 // checkCopiedVector catches a backend that decodes a vector at its first use.
 func checkCopiedVector(p *probe) {
 	const cols = 64
-	m, x := p.floats(1, cols, quant.BF16), p.normal(2, cols)
+	m, x := p.normal(1, cols).matrix(quant.BF16), p.normal(2, cols)
 	normalized := func(opts backend.LoadOptions) grid {
 		dst := p.output(x.rows, cols)
 		p.RMSNorm(dst, p.input(x), p.lend(m, opts), 1e-5)

@@ -16,23 +16,16 @@ var weightShapes = []struct{ rows, cols int }{
 }
 
 func matMulParts() []part {
-	parts := []part{{"MatMul/several products", checkSeveralProducts}}
-	for _, format := range []quant.Format{quant.BF16, quant.MXFP4} {
-		parts = append(parts,
-			part{"MatMul/prompt/" + string(format), func(p *probe) { checkPrompt(p, format) }},
-			part{"MatMul/alike products/" + string(format), func(p *probe) { checkAlikeProducts(p, format) }})
-	}
-	for _, format := range slices.Concat(floatFormats, formatsAtLoad) {
-		parts = append(parts,
-			part{"MatMul/" + string(format), func(p *probe) { checkShapes(p, format) }},
-			part{"MatMul/NaN/" + string(format), func(p *probe) { checkProductNaN(p, format) }})
-	}
-	for _, format := range floatFormats {
-		parts = append(parts,
-			part{"MatMulHeads/plain/" + string(format), func(p *probe) { checkHeads(p, format, false) }},
-			part{"MatMulHeads/transposed/" + string(format), func(p *probe) { checkHeads(p, format, true) }})
-	}
-	return parts
+	formats := slices.Concat(floatFormats, formatsAtLoad)
+	return slices.Concat(
+		[]part{{"MatMul/several products", checkSeveralProducts}},
+		byFormat("MatMul/prompt", checkPrompt, quant.BF16, quant.MXFP4),
+		byFormat("MatMul/alike products", checkAlikeProducts, quant.BF16, quant.MXFP4),
+		byFormat("MatMul", checkShapes, formats...),
+		byFormat("MatMul/NaN", checkProductNaN, formats...),
+		byFormat("MatMulHeads/plain", func(p *probe, format quant.Format) { checkHeads(p, format, false) }, floatFormats...),
+		byFormat("MatMulHeads/transposed", func(p *probe, format quant.Format) { checkHeads(p, format, true) }, floatFormats...),
+	)
 }
 
 // A product describes a [backend.Product]. It has no bias if that format is empty.
@@ -113,7 +106,7 @@ func (p *probe) checkProducts(x grid, products ...product) {
 			want[i] = append(want[i], columns[i]...)
 		}
 	}
-	p.checkTokens(x.rows, want, func(from, to int) grid {
+	p.checkRows(want, func(from, to int) grid {
 		for n := range calls {
 			calls[n].Dst = p.updated(initial[n].slice(from, to))
 		}
@@ -185,14 +178,16 @@ func (p *probe) checkHeadsOf(whole weight, heads backend.Heads) {
 	x, outputs := p.normal(batchRows*heads.Count, len(blocks[0].values[0])), len(blocks[0].values)
 	x.row(7)[0] = nan
 	inputs := weight{matrixUnits: p.matrixUnits}.inputs(x)
-	want := expect(x.rows, outputs, func(i, j int) estimate {
-		e, errors := blocks[i%heads.Count].dot(inputs[i], j), moved[i%heads.Count][j]
-		_, inherited := reference.SumTerms(inputs[i], errors, errors)
+	want := expect(batchRows, heads.Count*outputs, func(token, col int) estimate {
+		head, j := col/outputs, col%outputs
+		input := inputs[token*heads.Count+head]
+		e, errors := blocks[head].dot(input, j), moved[head][j]
+		_, inherited := reference.SumTerms(input, errors, errors)
 		return estimate{e.value, e.tolerance + inherited}
 	})
 	p.checkRows(want, func(from, to int) grid {
 		dst := p.output((to-from)*heads.Count, outputs)
 		p.MatMulHeads(dst, p.input(x.slice(from*heads.Count, to*heads.Count)), whole.handle, heads)
-		return p.result(dst)
+		return grid{to - from, heads.Count * outputs, p.result(dst).values}
 	})
 }

@@ -13,10 +13,7 @@ var widths = []int{1, 7, 32, 45, 300}
 
 func memoryParts() []part {
 	parts := []part{{"Write", checkWrite}, {"Free", checkFree}, {"Copy", checkCopy}, {"Gather", checkGather}}
-	for _, format := range floatFormats {
-		parts = append(parts, part{"Embed/" + string(format), func(p *probe) { checkEmbed(p, format) }})
-	}
-	return parts
+	return append(parts, byFormat("Embed", checkEmbed, floatFormats...)...)
 }
 
 // withExtremes returns random values, among which are those that arithmetic would
@@ -73,11 +70,9 @@ func checkFree(p *probe) {
 // pick returns batchRows of the rows of g, out of order and with repeats, and their numbers.
 func (p *probe) pick(g grid) (picked grid, numbers []int) {
 	for _, i := range p.random.Perm(batchRows) {
-		row := i % g.rows
-		picked.extend(g.slice(row, row+1))
-		numbers = append(numbers, row)
+		numbers = append(numbers, i%g.rows)
 	}
-	return picked, numbers
+	return g.gather(numbers), numbers
 }
 
 func checkGather(p *probe) {

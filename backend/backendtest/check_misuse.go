@@ -52,14 +52,18 @@ func (o operation) checkWith(p *probe, adapt func(*arguments)) {
 		p.checkFault(func() {
 			m.spoil(p, a)
 			o.call(p, a)
-		}, func(backend.Tensor) error { return p.Sync(p.ctx) })
-		p.freeViews()
+		})
 	}
 }
 
-// checkFault checks that misuse stops later work, and that report, given a valid
+// checkFault is [probe.checkReport] for a fault at the next Sync.
+func (p *probe) checkFault(misuse func()) {
+	p.checkReport(misuse, func(backend.Tensor) error { return p.Sync(p.ctx) })
+}
+
+// checkReport checks that misuse stops later work, and that report, given a valid
 // tensor, returns the fault and clears it.
-func (p *probe) checkFault(misuse func(), report func(backend.Tensor) error) {
+func (p *probe) checkReport(misuse func(), report func(backend.Tensor) error) {
 	before := p.normal(1, 3)
 	witness := p.updated(before)
 	p.sync()
@@ -72,6 +76,7 @@ func (p *probe) checkFault(misuse func(), report func(backend.Tensor) error) {
 		failf("the fault was not cleared: %w", err)
 	}
 	checkBits(p.read(witness), before, "before a Write that followed the fault")
+	p.freeViews()
 }
 
 // checkBadIDs spoils one token's ids. That need not stop later work, but must leave no trace after its report.
@@ -154,7 +159,7 @@ func checkReadMisuse(p *probe) {
 	p.stage = "too few values"
 	reject(p.input(p.normal(rows, cols)), rows*cols-1)
 	p.stage = "after a fault"
-	p.checkFault(func() { p.Copy(backend.Tensor{}, backend.Tensor{}) },
+	p.checkReport(func() { p.Copy(backend.Tensor{}, backend.Tensor{}) },
 		func(src backend.Tensor) error { return p.Read(p.ctx, src, make([]float32, src.Rows*src.Cols)) })
 }
 

@@ -11,23 +11,20 @@ import (
 
 // cacheOpParts plays Attend's scenarios. The formats take turns, since all of them in each would be slow.
 func cacheOpParts(name string, declared op.Example, turn int) (parts []part) {
-	const pages = 16
+	layout, window := declared.Cache, math.MaxInt
+	layout.Pages = 16
+	if windowed, ok := declared.Op.(op.Windowed); ok {
+		window = windowed.WindowTokens()
+	}
 	for i, scenario := range []scenario{
 		{"chunks", playChunks}, {"ragged batch", playRaggedBatch}, {"tree", playTree}, {"NaN", playNaNInCache}, {"late", playLatePasses},
 	} {
-		layout := declared.Cache
-		layout.Pages, layout.Format = pages, cacheFormats[(turn+i)%len(cacheFormats)]
-		parts = append(parts, part{fmt.Sprintf("%s/%s/%s/%s", name, declared.Name, scenario.name, layout.Format), func(p *probe) {
-			s := newScene(p, layout, 0)
-			s.poison(s.unused)
+		format := cacheFormats[(turn+i)%len(cacheFormats)]
+		parts = append(parts, sceneParts(name+"/"+declared.Name+"/"+scenario.name, layout, 0, func(s *scene) {
 			s.unused = slices.DeleteFunc(s.unused, func(page int) bool { return page == freedPage })
-			c := cacheExample{newExample(p, declared), s, math.MaxInt, map[*tokenLayer]inputs{}}
-			if windowed, ok := declared.Op.(op.Windowed); ok {
-				c.window = windowed.WindowTokens()
-			}
-			s.sharp, s.instead = true, c.pass
+			s.sharp, s.instead = true, cacheExample{newExample(s.probe, declared), s, window}.pass
 			scenario.play(s)
-		}})
+		}, format)...)
 	}
 	return parts
 }
@@ -50,8 +47,7 @@ func playLatePasses(s *scene) {
 	s.pass(s.add(t, slices.Concat(chain, tree)...))
 	s.commit(t, root)
 	for _, tokens := range [][]*token{chain[:1], chain[1:12], chain[12:], tree} {
-		s.commit(t, tokens[0].parent)
-		s.pass(s.add(t, tokens...))
+		s.pass(s.resume(t, tokens...))
 	}
 }
 
@@ -63,7 +59,6 @@ type cacheExample struct {
 	*example
 	scene  *scene
 	window int
-	inputs map[*tokenLayer]inputs
 }
 
 func (c cacheExample) pass(batch backend.Batch, tokens []*token) {
@@ -74,40 +69,32 @@ func (c cacheExample) pass(batch backend.Batch, tokens []*token) {
 		_, keys, values := stacked(tokens, layer)
 		at, all := s.at(layer, plan), make([]inputs, len(tokens))
 		for i, t := range tokens {
-			all[i] = c.inputsOf(t, layer)
+			all[i] = c.inputsOf(&t.layers[layer])
 		}
 		s.stage = fmt.Sprintf("pass %d", s.passes)
 		s.store(at, keys, values)
-		got, same := c.run(op.Run, at, all), grid{}
-		for i, t := range tokens {
-			s.stage = fmt.Sprintf("pass %d, layer %d, new token %d of %d", s.passes, layer, i, len(tokens))
-			own, row := &t.layers[layer], got.slice(i, i+1)
-			if own.result.rows > 0 {
-				checkBits(row, own.result, "in an earlier pass")
-				continue
-			}
+		var same grid
+		s.checkLayer(tokens, layer, c.run(op.Run, at, all), func(i int, got grid) {
 			token := op.Token{Cache: s.layout}
-			token.Keys, token.Values = t.context(layer)
-			c.checkResults(row, c.expected(all[i], token))
-			if own.result = row; c.Same != nil && len(token.Keys[0]) <= c.window {
+			token.Keys, token.Values = tokens[i].context(layer)
+			c.checkResults(got, c.expected(all[i], token))
+			if c.Same != nil && len(token.Keys[0]) <= c.window {
 				if same.rows == 0 {
 					same = c.run(c.Same, at, all)
 				}
-				checkBits(row, same.slice(i, i+1), sameBits)
+				checkBits(got, same.slice(i, i+1), sameBits)
 			}
-		}
+		})
 	}
 }
 
-func (c cacheExample) inputsOf(t *token, layer int) inputs {
-	own := &t.layers[layer]
-	if c.inputs[own] == nil {
-		c.scene.noteCached(t, layer)
+func (c cacheExample) inputsOf(own *tokenLayer) inputs {
+	if own.inputs == nil {
 		for _, g := range c.draw() {
-			c.inputs[own] = append(c.inputs[own], c.scene.exactQueries(g))
+			own.inputs = append(own.inputs, c.scene.exactQueries(g))
 		}
 	}
-	return c.inputs[own]
+	return own.inputs
 }
 
 // forget takes from a batch the pages behind its new tokens' windows, and puts NaN into the

@@ -24,28 +24,26 @@ func (e *example) anyCall(tokens int) operand.Copy {
 	return e.bind(at, slices.Repeat([]inputs{e.draw()}, tokens))
 }
 
-func (p *probe) checkOpFault(o func() op.Op) {
-	p.checkFault(func() { op.Run(p.Backend, o()) }, func(backend.Tensor) error { return p.Sync(p.ctx) })
-	p.freeViews()
-}
+// runOp queues an operation with its present operands.
+func (p *probe) runOp(c operand.Copy) { op.Run(p.Backend, c.Op().(op.Op)) }
 
 func (e *example) checkRefusal() {
 	c := e.anyCall(1)
-	e.checkOpFault(func() op.Op { return c.Op().(op.Op) })
+	e.checkFault(func() { e.runOp(c) })
 }
 
 // checkMisuse spoils each operand in turn. It makes the valid call first, so that each fault is due to its one mistake.
 func (e *example) checkMisuse() {
 	e.stage = "a valid call"
-	op.Run(e.Backend, e.anyCall(misuseTokens).Op().(op.Op))
+	e.runOp(e.anyCall(misuseTokens))
 	e.sync()
 	for i, declared := range operandsOf(e.Op).Operands {
 		try := func(name string, spoil func(value any)) {
 			e.stage = fmt.Sprintf("operand %d: %s", i+1, name)
 			c := newExample(e.probe, e.Example).anyCall(misuseTokens)
-			e.checkOpFault(func() op.Op {
+			e.checkFault(func() {
 				spoil(c.Operands[i].Value)
-				return c.Op().(op.Op)
+				e.runOp(c)
 			})
 		}
 		switch declared.Value.(type) {
@@ -88,7 +86,7 @@ type unknownOp struct{ op.Scale }
 func checkUnknownOps(p *probe) {
 	for _, o := range []op.Op{nil, unknownOp{}} {
 		p.stage = fmt.Sprintf("%T", o)
-		p.checkOpFault(func() op.Op { return o })
+		p.checkFault(func() { op.Run(p.Backend, o) })
 		if op.Run(p.Backend, o); !errors.Is(p.Sync(p.ctx), errors.ErrUnsupported) {
 			failf("the fault is not ErrUnsupported")
 		}

@@ -59,11 +59,8 @@ func pickParts() []part {
 
 // pickTokens returns each column's token, and the vector that says so unless it is the column's number.
 func (p *probe) pickTokens(cols int, mapped bool) ([]int, backend.Weight) {
-	tokens := make([]int, cols)
+	tokens := interval(0, cols)
 	if !mapped {
-		for col := range tokens {
-			tokens[col] = col
-		}
 		return tokens, nil
 	}
 	vector := filled(1, cols, 0)
@@ -130,7 +127,7 @@ func (p *probe) checkPicks(all []sampler, tokens backend.Weight) {
 			rules, want = append(rules, l.PickRule), append(want, []estimate{{value: float64(token)}})
 		}
 	}
-	p.checkTokens(len(rules), want, func(from, to int) grid {
+	p.checkRows(want, func(from, to int) grid {
 		dst, lent := p.output(to-from, 1), slices.Clone(rules[from:to])
 		p.Backend.(backend.Picker).Pick(dst, p.input(logits.slice(from, to)), tokens, lent)
 		clear(lent)

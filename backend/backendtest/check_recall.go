@@ -9,14 +9,10 @@ import (
 )
 
 func recallParts() []part {
-	parts := []part{{"misuse/Recall", checkRecallMisuse}}
-	for _, format := range cacheFormats {
-		parts = append(parts, part{"Recall/" + string(format), func(p *probe) {
-			checkRecall(newScene(p, backend.CacheLayout{Heads: 3, KeyDim: 21, ValueDim: 8, Latent: true, Format: format}, 1))
-			checkRecall(newScene(p, backend.CacheLayout{Heads: 1, KeyDim: 576, ValueDim: 512, Latent: true, Format: format}, 1))
-		}})
-	}
-	return parts
+	return append([]part{{"misuse/Recall", checkRecallMisuse}}, byFormat("Recall", func(p *probe, format quant.Format) {
+		checkRecall(newScene(p, backend.CacheLayout{Heads: 3, KeyDim: 21, ValueDim: 8, Latent: true, Format: format}, 1))
+		checkRecall(newScene(p, backend.CacheLayout{Heads: 1, KeyDim: 576, ValueDim: 512, Latent: true, Format: format}, 1))
+	}, cacheFormats...)...)
 }
 
 // checkRecall stores two texts, and recalls them by other plans than stored them.
@@ -32,11 +28,7 @@ func checkRecall(s *scene) {
 		{"a ragged batch", []*text{short.reopened(1, 4), long.reopened(3, 0), long.reopened(30, 37)}},
 		{"siblings", []*text{{backend.Sequence{Pages: long.Pages, Committed: 62, Parents: []int{-1, -1, 0, -1}, New: 3}, long.tokens[:66]}}},
 	} {
-		var sequences backend.Batch
-		var tokens []*token
-		for _, t := range batch.texts {
-			sequences, tokens = append(sequences, t.Sequence), append(tokens, t.tokens[len(t.tokens)-t.New:]...)
-		}
+		sequences, tokens := nextPass(batch.texts)
 		plan := s.plan(sequences...)
 		for layer := range sceneLayers {
 			s.stage, s.strided = fmt.Sprintf("%d heads, %s, layer %d", s.layout.Heads, batch.name, layer), !s.strided

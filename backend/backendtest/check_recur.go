@@ -36,16 +36,8 @@ func recurParts() []part {
 	return parts
 }
 
-// tokenRange returns the tokens from up to to.
-func tokenRange(from, to int) (tokens []int) {
-	for token := from; token < to; token++ {
-		tokens = append(tokens, token)
-	}
-	return tokens
-}
-
 func (p *probe) newChain(layout backend.StateLayout, tokens int) *stateTree {
-	return p.newStateTree(layout, tokenRange(noToken, tokens-1)...)
+	return p.newStateTree(layout, chainParents(tokens)...)
 }
 
 func checkRecurExtremes(p *probe, layout backend.StateLayout) {
@@ -71,7 +63,7 @@ func checkRecurExtremes(p *probe, layout backend.StateLayout) {
 			scaleRow(convolved.row(9), 50)
 		}
 	}
-	l.establish().pass(restore(zeros).advance(tokenRange(0, tokens)...).save(0))
+	l.establish().pass(restore(zeros).advance(interval(0, tokens)...).save(0))
 }
 
 func checkRealHeads(p *probe) {
@@ -87,8 +79,8 @@ func checkRecurPrompt(p *probe) {
 	for token := range batchRows - 1 {
 		recorded = recorded.record(token, token)
 	}
-	l.pass(restore(zeros).advance(tokenRange(0, batchRows)...).save(0), recorded)
-	l.pass(restore(zeros).replay(tokenRange(0, batchRows-1)...).advance(batchRows - 1).save(1))
+	l.pass(restore(zeros).advance(interval(0, batchRows)...).save(0), recorded)
+	l.pass(restore(zeros).replay(interval(0, batchRows-1)...).advance(batchRows - 1).save(1))
 }
 
 // checkRecurChunks cuts one chain in several ways, which share their passes.
@@ -132,7 +124,7 @@ func checkRecurNaN(p *probe, layout backend.StateLayout) {
 	const root, sound, spoiled, heirs = 0, 1, 2, 2 + deltaInputs
 	parents := make([]int, heirs)
 	parents[root] = noToken
-	l := p.newStateTree(layout, append(parents, tokenRange(spoiled, heirs)...)...)
+	l := p.newStateTree(layout, append(parents, interval(spoiled, heirs)...)...)
 	for i, in := range l.layers[0].inputs {
 		in.row(spoiled + i)[i%2*(in.cols-1)] = nan
 	}

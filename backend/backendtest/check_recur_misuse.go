@@ -102,7 +102,7 @@ func checkRecurMisuse(p *probe) {
 	p.stage = "a plan of scripts for Store"
 	a := newArguments(p, 2)
 	a.Plan = p.planStates(p.newStates(misusedStates), valid)
-	p.checkFault(func() { p.Store(a.CacheLayer, a.tensors[0], a.tensors[1]) }, func(backend.Tensor) error { return p.Sync(p.ctx) })
+	p.checkFault(func() { p.Store(a.CacheLayer, a.tensors[0], a.tensors[1]) })
 }
 
 var deltaWeightMistakes = []struct {

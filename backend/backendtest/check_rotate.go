@@ -17,20 +17,11 @@ func rotateParts() []part {
 
 // sequence returns a sequence on pages that start at first, with all its tentative tokens new.
 func sequence(first, committed int, parents ...int) backend.Sequence {
-	s := backend.Sequence{Committed: committed, Parents: parents, New: len(parents)}
-	for len(s.Pages)*backend.PageSize < committed+len(parents) {
-		s.Pages = append(s.Pages, first+len(s.Pages))
-	}
-	return s
+	pages := (committed + len(parents) + backend.PageSize - 1) / backend.PageSize
+	return backend.Sequence{Pages: interval(first, first+pages), Committed: committed, Parents: parents, New: len(parents)}
 }
 
-func chainParents(length int) []int {
-	parents := make([]int, length)
-	for i := range parents {
-		parents[i] = i - 1
-	}
-	return parents
-}
+func chainParents(length int) []int { return interval(-1, length-1) }
 
 // positions returns the position of each new token.
 func positions(batch backend.Batch) (all []int) {

@@ -163,10 +163,7 @@ func (r router) dropGroups(ranks []float64) {
 // best returns the indices of the highest ranks, ascending. It refuses inputs on
 // which correct backends could differ.
 func best(ranks []float64, count int) []int {
-	order := make([]int, len(ranks))
-	for i := range order {
-		order[i] = i
-	}
+	order := interval(0, len(ranks))
 	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(ranks[b], ranks[a]) })
 	if count < len(order) {
 		in, out := ranks[order[count-1]], ranks[order[count]]

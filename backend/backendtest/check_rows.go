@@ -16,10 +16,8 @@ func rowParts() []part {
 		{"RMSNorm/in place", func(p *probe) { checkRMSNorm(p, quant.F32, true, widths...) }},
 		{"RMSNorm/long rows", func(p *probe) { checkRMSNorm(p, quant.BF16, false, 4133) }},
 	}
-	for _, format := range floatFormats {
-		parts = append(parts, part{"RMSNorm/" + string(format), func(p *probe) { checkRMSNorm(p, format, false, widths...) }})
-	}
-	return parts
+	separate := func(p *probe, format quant.Format) { checkRMSNorm(p, format, false, widths...) }
+	return append(parts, byFormat("RMSNorm", separate, floatFormats...)...)
 }
 
 // operands returns a source that holds values and a destination, which may be the same.
@@ -65,11 +63,22 @@ func checkRMSNorm(p *probe, format quant.Format, inPlace bool, widths ...int) {
 	}
 }
 
+// sigmoid counts the exponential by its share of the divisor. The result may underflow.
+func sigmoid(x float64) estimate {
+	value := 1 / (1 + math.Exp(-x))
+	return estimate{value, (reference.ExpError(x)*(1-value)+4*reference.Roundoff)*value + reference.SmallestNormal}
+}
+
 func swiGLU(gate, up float64) estimate {
-	sigmoid := 1 / (1 + math.Exp(-gate))
-	// The exponential counts by its share of the divisor. The sigmoid may underflow.
-	relative := reference.ExpError(gate)*(1-sigmoid) + 4*reference.Roundoff
-	return estimate{gate * sigmoid * up, (relative*sigmoid + reference.SmallestNormal) * math.Abs(gate*up)}
+	s := sigmoid(gate)
+	return estimate{gate * s.value * up, s.tolerance * math.Abs(gate*up)}
+}
+
+// silu allows for the error of x by the function's steepest slope.
+func silu(x estimate) estimate {
+	const steepest = 1.1
+	e := swiGLU(x.value, 1)
+	return estimate{e.value, e.tolerance + steepest*x.tolerance}
 }
 
 func checkSwiGLU(p *probe, inPlace bool) {

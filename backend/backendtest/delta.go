@@ -107,10 +107,7 @@ func (r deltaRule) convolve(input, head int, window []float64) []estimate {
 		for tap := range history {
 			history[tap] = window[tap*r.Channels()+i]
 		}
-		const steepestSiLU = 1.1
-		sum := dot(history, r.taps[input][(head*len(mixed)+i)*r.Taps:])
-		mixed[i] = swiGLU(sum.value, 1)
-		mixed[i].tolerance += steepestSiLU * sum.tolerance
+		mixed[i] = silu(dot(history, r.taps[input][(head*len(mixed)+i)*r.Taps:]))
 	}
 	return mixed
 }
@@ -142,11 +139,6 @@ func unit(x []estimate, length float64) []estimate {
 		x[i] = e.times(scale)
 	}
 	return x
-}
-
-func sigmoid(x float64) estimate {
-	value := 1 / (1 + math.Exp(-x))
-	return estimate{value, (reference.ExpError(x)*(1-value)+4*reference.Roundoff)*value + reference.SmallestNormal}
 }
 
 // decay returns exp(−exp(rate)·softplus(z)), where z is a sum that float32 rounds.

@@ -25,6 +25,14 @@ func fill[T any](values []T, value T) {
 	}
 }
 
+// interval returns the numbers from up to to.
+func interval(from, to int) (numbers []int) {
+	for i := from; i < to; i++ {
+		numbers = append(numbers, i)
+	}
+	return numbers
+}
+
 func (g grid) row(i int) []float32 { return g.values[i*g.cols:][:g.cols] }
 
 func (g grid) slice(from, to int) grid {
@@ -61,6 +69,13 @@ func (g grid) rounded(format quant.Format) grid {
 	g.values = make([]float32, len(g.values))
 	must(quant.Decode(g.values, data, format))
 	return g
+}
+
+// matrix returns the values encoded in a float format.
+func (g grid) matrix(format quant.Format) quant.Matrix {
+	m, err := quant.FromFloats(g.values, g.cols, format)
+	must(err)
+	return m
 }
 
 func roundToBF16(values []float32) {

@@ -1,6 +1,8 @@
 package backendtest
 
 import (
+	"slices"
+
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/internal/operand"
 	"github.com/eaglet/eaglet/backend/op"
@@ -26,17 +28,12 @@ func operandsOf(o op.Op) operand.Copy {
 }
 
 func newExample(p *probe, declared op.Example) *example {
-	e, c := &example{probe: p, Example: declared, firstDst: -1, firstSrc: -1}, operandsOf(declared.Op)
+	e, c := &example{probe: p, Example: declared}, operandsOf(declared.Op)
 	for _, w := range operand.All[backend.Weight](c) {
 		e.weights = append(e.weights, p.load(p.normal((*w).Shape()), quant.BF16))
 	}
-	for i, t := range c.Tensors() {
-		if t.Written && e.firstDst < 0 {
-			e.firstDst = i
-		} else if !t.Written && e.firstSrc < 0 {
-			e.firstSrc = i
-		}
-	}
+	e.firstDst = slices.IndexFunc(c.Tensors(), func(t operand.Tensor) bool { return t.Written })
+	e.firstSrc = slices.IndexFunc(c.Tensors(), func(t operand.Tensor) bool { return !t.Written })
 	return e
 }
 

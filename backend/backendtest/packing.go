@@ -113,11 +113,9 @@ func (p *probe) scales(count int, kind packing) []byte {
 	case quant.FP8:
 		return p.bytes(count, 0, fp8NaN-1)
 	}
-	values := p.normal(1, count).values
-	scaleRow(values, float32(math.Ldexp(1, exponent)))
-	m, err := quant.FromFloats(values, count, kind.scales)
-	must(err)
-	return m.Data
+	g := p.normal(1, count)
+	scaleRow(g.values, float32(math.Ldexp(1, exponent)))
+	return g.matrix(kind.scales).Data
 }
 
 // fp8NaN is NaN with either sign.

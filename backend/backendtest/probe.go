@@ -26,10 +26,6 @@ type probe struct {
 	resources []backend.Resource
 }
 
-func newProbe(ctx context.Context, b backend.Backend, matrixUnits bool) *probe {
-	return &probe{Backend: b, ctx: ctx, random: rand.New(rand.NewPCG(1, 2)), matrixUnits: matrixUnits}
-}
-
 // A failure is the panic that ends a part early.
 type failure struct{ err error }
 
@@ -124,15 +120,11 @@ func (p *probe) plan(sequences ...backend.Sequence) backend.Plan {
 // Most batches have batchRows tokens. A GPU takes up to 128 in one tile, so some have promptRows.
 const batchRows, promptRows = 70, 150
 
-// checkRows is [probe.checkTokens] for batchRows tokens.
+// checkRows checks an operation that treats each token by itself. want has a row for each,
+// and run returns those from token from up to to. The whole batch must meet want, and
+// smaller ones must give its bits, with and without strides.
 func (p *probe) checkRows(want expectation, run func(from, to int) grid) {
-	p.checkTokens(batchRows, want, run)
-}
-
-// checkTokens checks an operation that treats each of so many tokens by itself,
-// for which run returns the results from token from up to to. The whole batch must
-// meet want, and smaller ones must give its bits, with and without strides.
-func (p *probe) checkTokens(tokens int, want expectation, run func(from, to int) grid) {
+	tokens := len(want)
 	counts := []int{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 17}
 	if tokens > batchRows {
 		counts = append(counts, 33, 65)
@@ -147,11 +139,11 @@ func (p *probe) checkTokens(tokens int, want expectation, run func(from, to int)
 		defer p.freeViews()
 		return run(from, to)
 	}
-	whole, perToken := batch(0, tokens), len(want)/tokens
+	whole := batch(0, tokens)
 	want.check(whole)
 	for _, count := range counts {
 		from := p.random.IntN(tokens - count + 1)
-		checkBits(batch(from, from+count), whole.slice(from*perToken, (from+count)*perToken), "in the whole batch")
+		checkBits(batch(from, from+count), whole.slice(from, from+count), "in the whole batch")
 	}
 	p.stage = stage
 }

@@ -44,8 +44,9 @@ type token struct {
 // A tokenLayer has a row for each head.
 type tokenLayer struct {
 	queries, keys, values    grid
-	cachedKeys, cachedValues table // set at the token's first pass
-	result                   grid  // likewise
+	inputs                   inputs // of an operation that runs instead of Attend
+	cachedKeys, cachedValues table  // set at the token's first pass
+	result                   grid   // likewise
 }
 
 // A text is a sequence in the cache.
@@ -143,6 +144,12 @@ func (s *scene) add(t *text, tokens ...*token) *text {
 	return t
 }
 
+// resume commits the text up to the first token's parent, and then adds the tokens.
+func (s *scene) resume(t *text, tokens ...*token) *text {
+	s.commit(t, tokens[0].parent)
+	return s.add(t, tokens...)
+}
+
 // prefill returns a text that has committed a chain, after a pass of its own.
 func (s *scene) prefill(chain []*token) *text {
 	t := s.add(new(text), chain...)
@@ -237,15 +244,19 @@ func (s *scene) store(at backend.CacheLayer, keys, values grid) {
 	}
 }
 
-// pass stores and attends the texts' new tokens in one batch.
-func (s *scene) pass(texts ...*text) {
-	defer s.freeViews()
-	var batch backend.Batch
-	var tokens []*token
+// nextPass takes the texts' new tokens, and returns them with their batch.
+func nextPass(texts []*text) (batch backend.Batch, tokens []*token) {
 	for _, t := range texts {
 		batch, tokens = append(batch, t.Sequence), append(tokens, t.tokens[len(t.tokens)-t.New:]...)
 		t.New = 0
 	}
+	return batch, tokens
+}
+
+// pass stores and attends the texts' new tokens in one batch.
+func (s *scene) pass(texts ...*text) {
+	defer s.freeViews()
+	batch, tokens := nextPass(texts)
 	s.passes, s.strided = s.passes+1, !s.strided
 	if s.instead != nil {
 		s.instead(batch, tokens)
@@ -262,14 +273,32 @@ func (s *scene) pass(texts ...*text) {
 		s.Attend(at, results[layer], s.input(queries), s.scale)
 	}
 
-	heads := s.layout.Heads * s.group
 	for layer, dst := range results {
 		s.stage = fmt.Sprintf("pass %d", s.passes)
-		got := s.result(dst)
-		for i, t := range tokens {
-			s.stage = fmt.Sprintf("pass %d, layer %d, new token %d of %d", s.passes, layer, i, len(tokens))
-			s.checkToken(t, layer, got.slice(i*heads, (i+1)*heads))
+		s.checkLayer(tokens, layer, s.result(dst), func(i int, got grid) {
+			keys, values := tokens[i].context(layer)
+			var want expectation
+			for head, query := range tokens[i].layers[layer].queries.table() {
+				want = append(want, estimates(s.softmax.Attend(query, keys[head/s.group], values[head/s.group], float64(s.scale))))
+			}
+			want.check(got)
+		})
+	}
+}
+
+// checkLayer holds each token's rows of results to their earlier bits, or gives them to checkFirst if there are none.
+func (s *scene) checkLayer(tokens []*token, layer int, results grid, checkFirst func(i int, got grid)) {
+	for i, t := range tokens {
+		s.stage = fmt.Sprintf("pass %d, layer %d, new token %d of %d", s.passes, layer, i, len(tokens))
+		own, rows := &t.layers[layer], results.rows/len(tokens)
+		got := results.slice(i*rows, (i+1)*rows)
+		if own.result.rows > 0 {
+			checkBits(got, own.result, "in an earlier pass")
+			continue
 		}
+		own.result = got
+		s.noteCached(t, layer)
+		checkFirst(i, got)
 	}
 }
 
@@ -282,23 +311,6 @@ func (s *scene) noteCached(t *token, layer int) {
 			own.cachedValues[head] = key[:s.layout.ValueDim]
 		}
 	}
-}
-
-func (s *scene) checkToken(t *token, layer int, got grid) {
-	own := &t.layers[layer]
-	if own.result.rows > 0 {
-		checkBits(got, own.result, "in an earlier pass")
-		return
-	}
-	own.result = got
-	s.noteCached(t, layer)
-
-	keys, values := t.context(layer)
-	var want expectation
-	for head, query := range own.queries.table() {
-		want = append(want, estimates(s.softmax.Attend(query, keys[head/s.group], values[head/s.group], float64(s.scale))))
-	}
-	want.check(got)
 }
 
 func last(tokens []*token) *token { return tokens[len(tokens)-1] }

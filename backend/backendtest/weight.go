@@ -37,9 +37,7 @@ func (p *probe) loadRounding(values grid, format quant.Format, rule quant.Activa
 	if slices.Contains(formatsAtLoad, format) {
 		opts.Quantize, format = format, floatFormats[len(p.resources)%len(floatFormats)]
 	}
-	m, err := quant.FromFloats(values.values, values.cols, format)
-	must(err)
-	return p.loadMatrix(m, opts)
+	return p.loadMatrix(values.matrix(format), opts)
 }
 
 func (p *probe) loadMatrix(m quant.Matrix, opts backend.LoadOptions) weight {

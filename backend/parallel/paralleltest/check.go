@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -103,22 +104,20 @@ func checkNumbering(ranks []parallel.Rank) error {
 
 func runParts(ctx context.Context, fail func(error), limits limits, rank parallel.Rank) {
 	p := &probe{ctx: ctx, Collective: rank.Collective, backend: rank.Backend, longestPause: limits.pause}
-	lists := [][]part{parts}
+	all := parts
 	if _, ok := rank.Collective.(parallel.Direct); ok {
-		lists = append(lists, exchangeParts)
+		all = slices.Concat(parts, exchangeParts)
 	}
-	for _, list := range lists {
-		for _, part := range list {
-			if ctx.Err() != nil {
-				return
-			}
-			report := func(err error) { fail(fmt.Errorf("rank %d: %s: %w", p.Rank(), part.name, err)) }
-			late := time.AfterFunc(limits.part, func() { report(fmt.Errorf("not finished after %v", limits.part)) })
-			if err := attempt(func() { part.run(p); p.meet() }); err != nil {
-				report(err)
-			}
-			late.Stop()
+	for _, part := range all {
+		if ctx.Err() != nil {
+			return
 		}
+		report := func(err error) { fail(fmt.Errorf("rank %d: %s: %w", p.Rank(), part.name, err)) }
+		late := time.AfterFunc(limits.part, func() { report(fmt.Errorf("not finished after %v", limits.part)) })
+		if err := attempt(func() { part.run(p); p.meet() }); err != nil {
+			report(err)
+		}
+		late.Stop()
 	}
 }
 

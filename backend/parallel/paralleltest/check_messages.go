@@ -43,14 +43,12 @@ func order(p *probe) {
 func sendCopies(p *probe) {
 	lengths := []int{16, 28 << 10, 1 << 20}
 	p.withPartner(func(partner int, sending bool) {
-		for i, length := range lengths {
-			if sending {
+		if sending {
+			for i, length := range lengths {
 				message := sample(p.Rank(), partner, i, length)
 				p.send(partner, message)
 				clear(message)
 			}
-		}
-		if sending {
 			p.receive(partner)
 			return
 		}

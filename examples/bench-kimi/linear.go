@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"time"
 
@@ -13,6 +12,7 @@ import (
 	"github.com/eaglet/eaglet/backend/cpu"
 	"github.com/eaglet/eaglet/examples/internal/kimi"
 	"github.com/eaglet/eaglet/examples/internal/measure"
+	"github.com/eaglet/eaglet/mla"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/engine"
@@ -20,6 +20,13 @@ import (
 )
 
 const linearDepth, linearPrompt = 4, 256
+
+// linear has Kimi-Linear's sizes, but for the layers: its first four of 27, with as large a share of its vocabulary.
+var linear = kimi.Sizes{
+	Config: mla.Config{Heads: 32, LatentRank: 512, PlainDim: 128, RotaryDim: 64, ValueDim: 128},
+	Layers: 4, Vocabulary: 163840 * 4 / 27, Hidden: 2304, DenseWidth: 9216, ExpertWidth: 1024, Experts: 256, Chosen: 8,
+	States: backend.StateLayout{Layers: 3, Heads: 32, KeyDim: 128, ValueDim: 128, Taps: 4},
+}
 
 // A recurrenceMeter adds up the time in Recur, and notes how many records have had memory.
 type recurrenceMeter struct {
@@ -45,25 +52,21 @@ func (m *recurrenceMeter) Recur(plan backend.Plan, layer int, dst backend.Tensor
 
 // timeLinearModel runs a Kimi-Linear of real width, as stored and with the rest packed too.
 func timeLinearModel(ctx context.Context, w *kimi.Maker) (text string, err error) {
-	dir, err := os.MkdirTemp("", "bench-kimi-")
-	if err != nil {
-		return "", err
-	}
-	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	if err := writeLinearCheckpoint(dir); err != nil {
-		return "", err
-	}
+	const stockBytes = 128 << 20
 	text = fmt.Sprintf("Kimi-Linear, %d layers\tMB a token\tms\tof bandwidth\tprompt, ms a token\tround of %d, ms\tof which recurrence\tcommit\trecords of %d layers, MB\n",
-		linearLayers, linearDepth, publishedDeltaLayers)
-	probe := measure.NewBandwidthProbe(*threads)
-	for _, format := range []quant.Format{quant.None, quant.Int8, quant.Int4} {
-		line, err := timeLinearFormat(ctx, &recurrenceMeter{Backend: w.Backend.(*cpu.Backend)}, probe, dir, format)
-		if err != nil {
-			return "", err
+		linear.Layers, linearDepth, kimi.LinearStates.Layers)
+	err = kimi.WithCheckpoint(linear, kimi.NewStock(stockBytes, stockBytes), func(dir string) error {
+		probe := measure.NewBandwidthProbe(*threads)
+		for _, format := range []quant.Format{quant.None, quant.Int8, quant.Int4} {
+			line, err := timeLinearFormat(ctx, &recurrenceMeter{Backend: w.Backend.(*cpu.Backend)}, probe, dir, format)
+			if err != nil {
+				return err
+			}
+			text += line
 		}
-		text += line
-	}
-	return text, nil
+		return nil
+	})
+	return text, err
 }
 
 // A linearRun feeds one sequence random tokens, which spread over the experts.
@@ -78,7 +81,7 @@ type linearRun struct {
 func (r *linearRun) round(ctx context.Context, settled, proposed, accepted int) (whole, recurrence, commit float64) {
 	step := speculative.Step{Sequence: r.sequence, Parents: speculative.Chain(speculative.Root, settled+proposed), Settled: settled, Outputs: 1 + proposed}
 	for range step.Parents {
-		step.Tokens = append(step.Tokens, rand.IntN(linearVocabulary))
+		step.Tokens = append(step.Tokens, rand.IntN(linear.Vocabulary))
 	}
 	r.meter.seconds = 0
 	start := time.Now()
@@ -123,5 +126,5 @@ func timeLinearFormat(ctx context.Context, meter *recurrenceMeter, probe *measur
 	_, record := r.model.RecurrentBytes()
 	return fmt.Sprintf("-quantize %s\t%.0f\t%.1f\t%.0f%%\t%.1f\t%.1f\t%.1f%%\t%.1f%%\t%.1f\n", format, bytes/1e6, 1e3*measure.Median(tokens), 100*measure.Median(shares),
 		1e3*prompt/linearPrompt, 1e3*measure.Median(rounds), 100*measure.Median(recurrences), 100*measure.Median(commits),
-		float64(meter.records*record)*publishedDeltaLayers/linearDeltaLayers/1e6), r.sequence.Close()
+		float64(meter.records*record*kimi.LinearStates.Layers)/float64(linear.States.Layers)/1e6), r.sequence.Close()
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/examples/internal/kimi"
 	"github.com/eaglet/eaglet/examples/internal/measure"
 	"github.com/eaglet/eaglet/quant"
@@ -21,13 +20,8 @@ type part struct {
 	seconds [][]float64 // for each of passRows
 }
 
-// experts sends every row to the same eight, which is the most arithmetic for the bytes read.
 func experts(w *kimi.Maker, format quant.Format) func(rows int) {
-	list, most := w.Hold(w.NewExperts(w.Experts(format, w.Sizes.Chosen))), slices.Max(passRows)
-	x, y, choices := w.Gaussian(most, w.Sizes.Hidden), w.Gaussian(most, w.Sizes.Hidden), w.FirstChoices(most)
-	return func(rows int) {
-		w.MixExperts(y.Slice(0, rows), x.Slice(0, rows), list, backend.Choices{Experts: choices.Experts.Slice(0, rows), Weights: choices.Weights.Slice(0, rows)})
-	}
+	return w.Mixture(format, w.Gaussian(slices.Max(passRows), w.Sizes.Hidden))
 }
 
 // projections are those of attention, but for kv_b_proj.
@@ -35,8 +29,7 @@ func projections(w *kimi.Maker, format quant.Format) func(rows int) {
 	var products []func(rows int)
 	s, most := w.Sizes, slices.Max(passRows)
 	for _, shape := range [][2]int{{s.QueryRank, s.Hidden}, {s.LatentWidth(), s.Hidden}, {s.QueryWidth(), s.QueryRank}, {s.Hidden, s.AttentionWidth()}} {
-		weight, x, y := w.Matrix(format, shape[0], shape[1]), w.Gaussian(most, shape[1]), w.Tensor(most, shape[0])
-		products = append(products, func(rows int) { w.MatMul(x.Slice(0, rows), backend.Product{Dst: y.Slice(0, rows), Weight: weight}) })
+		products = append(products, w.Products(format, w.Gaussian(most, shape[1]), shape[0]))
 	}
 	return func(rows int) {
 		for _, product := range products {

@@ -17,20 +17,21 @@ var recurrentContexts = []int{1 << 10, 10 << 10, 100 << 10}
 // timeRecurrence decodes a token with one KDA layer, from states that have really taken in so many.
 func timeRecurrence(ctx context.Context, w *kimi.Maker) (string, error) {
 	const chunk = 1 << 10
-	b := w.Backend.(backend.Recurrent)
-	states := w.Hold(b.NewStates(backend.StateLayout{Layers: 1, Heads: linearHeads, KeyDim: linearDim, ValueDim: linearDim, Taps: linearTaps}))
-	taps := w.Vector(linearTaps*linearWidth, 0.5)
+	b, l := w.Backend.(backend.Recurrent), linear.States
+	l.Layers = 1
+	states, width := w.Hold(b.NewStates(l)), l.Heads*l.KeyDim
+	taps := w.Vector(l.Taps*width, 0.5)
 	weights := backend.DeltaWeights{
-		QueryTaps: taps, KeyTaps: taps, ValueTaps: taps, Rate: w.Vector(linearHeads, 0), Bias: w.Vector(linearWidth, -3), Norm: w.Vector(linearDim, 1), Epsilon: 1e-5,
+		QueryTaps: taps, KeyTaps: taps, ValueTaps: taps, Rate: w.Vector(l.Heads, 0), Bias: w.Vector(width, -3), Norm: w.Vector(l.ValueDim, 1), Epsilon: 1e-5,
 	}
-	inputs, dst := w.Gaussian(chunk, 5*linearWidth+linearHeads), w.Tensor(chunk, linearWidth)
+	inputs, dst := w.Gaussian(chunk, 5*width+l.Heads), w.Tensor(chunk, width)
 	advance := func(from, to, tokens int) {
 		script := slices.Repeat(backend.Script{{Action: backend.Advance, Slot: backend.NoSlot}}, tokens+2)
 		script[0], script[tokens+1] = backend.StateMove{Action: backend.Restore, Slot: from}, backend.StateMove{Action: backend.Save, Slot: to}
 		plan := b.PlanStates(states, []backend.Script{script})
 		defer plan.Release()
 		part := func(i int) backend.Tensor {
-			return inputs.Slice(0, tokens).Columns(i*linearWidth, min((i+1)*linearWidth, inputs.Cols))
+			return inputs.Slice(0, tokens).Columns(i*width, min((i+1)*width, inputs.Cols))
 		}
 		b.Recur(plan, 0, dst.Slice(0, tokens), backend.DeltaInputs{Query: part(0), Key: part(1), Value: part(2), Decay: part(3), Gate: part(4), Strength: part(5)}, weights)
 	}
@@ -41,9 +42,9 @@ func timeRecurrence(ctx context.Context, w *kimi.Maker) (string, error) {
 	}
 
 	// The four large matrices stand for the rest of the layer, and push the state out of the processor's cache.
-	wide := kimi.Maker{Backend: w.Backend, Stock: kimi.NewStock(0, 2*4*linearWidth*linearHidden)}
+	wide := kimi.Maker{Backend: w.Backend, Stock: kimi.NewStock(0, 2*4*width*linear.Hidden)}
 	defer wide.Release()
-	x, projection := w.Gaussian(1, linearHidden), backend.Product{Dst: w.Tensor(1, 4*linearWidth), Weight: wide.Matrix(quant.BF16, 4*linearWidth, linearHidden)}
+	x, projection := w.Gaussian(1, linear.Hidden), backend.Product{Dst: w.Tensor(1, 4*width), Weight: wide.Matrix(quant.BF16, 4*width, linear.Hidden)}
 	layers, recurrences := make([][]float64, len(recurrentContexts)), make([][]float64, len(recurrentContexts))
 	for range *repeats {
 		for slot := range recurrentContexts {

@@ -118,20 +118,11 @@ func (d *divergence) add(want, got []float64) {
 
 // score returns the logprobs of every token after each of the text's last positions.
 func score(ctx context.Context, m *target.Model, text []int, last int) (logprobs [][]float64, err error) {
-	sequence, _, err := m.Open(ctx, speculative.SequenceOptions{})
+	rows, err := cli.Logits(ctx, m, text, last)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, sequence.Close()) }()
-	result := m.Forward(ctx, []speculative.Step{{Sequence: sequence, Tokens: text, Parents: speculative.Chain(speculative.Root, len(text)), Outputs: last}})[0]
-	if result.Err != nil {
-		return nil, result.Err
-	}
-	logits := make([]float32, m.Info().Vocabulary)
-	for row := range last {
-		if err := result.Logits.Read(ctx, row, logits); err != nil {
-			return nil, err
-		}
+	for _, logits := range rows {
 		largest, sum := float64(slices.Max(logits)), 0.0
 		for _, logit := range logits {
 			sum += math.Exp(float64(logit) - largest)

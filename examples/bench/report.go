@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"time"
 
 	"github.com/eaglet/eaglet/examples/internal/measure"
@@ -57,10 +58,8 @@ func (r *report) heading() []string {
 // add prints tables at once, so that a later mode's failure does not lose them.
 func (r *report) add(out io.Writer, tables []*table) (err error) {
 	if r.Tables == nil {
-		for _, line := range r.heading() {
-			if _, err := fmt.Fprintln(out, line); err != nil {
-				return err
-			}
+		if _, err := fmt.Fprintln(out, strings.Join(r.heading(), "\n")); err != nil {
+			return err
 		}
 	}
 	for _, t := range tables {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/cpu"
-	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/examples/internal/cli"
 	"github.com/eaglet/eaglet/speculative/target"
 )
 
@@ -58,31 +58,15 @@ func relativeError(got, want []float32) float64 {
 }
 
 func promptLogits(ctx context.Context, use rig, watch *router, dir string, prompt []int) (rows [][]float32, err error) {
-	err = use(watch, func(b backend.Backend) (err error) {
-		rows, err = logitsOn(ctx, b, dir, prompt)
-		return err
+	err = use(watch, func(b backend.Backend) error {
+		model, err := target.Open(ctx, dir, target.Options{Backend: b})
+		if err != nil {
+			return err
+		}
+		rows, err = cli.Logits(ctx, model, prompt, len(prompt))
+		return errors.Join(err, model.Close())
 	})
 	return rows, cmp.Or(watch.err, err)
-}
-
-func logitsOn(ctx context.Context, b backend.Backend, dir string, prompt []int) (rows [][]float32, err error) {
-	model, err := target.Open(ctx, dir, target.Options{Backend: b})
-	if err != nil {
-		return nil, err
-	}
-	defer func() { err = errors.Join(err, model.Close()) }()
-	sequence, _, err := model.Open(ctx, speculative.SequenceOptions{})
-	if err != nil {
-		return nil, err
-	}
-	step := speculative.Step{Sequence: sequence, Tokens: prompt, Parents: speculative.Chain(speculative.Root, len(prompt)), Outputs: len(prompt)}
-	result := model.Forward(ctx, []speculative.Step{step})[0]
-	err = result.Err
-	for i := 0; i < len(prompt) && err == nil; i++ {
-		rows = append(rows, make([]float32, model.Info().Vocabulary))
-		err = result.Logits.Read(ctx, i, rows[i])
-	}
-	return rows, errors.Join(err, sequence.Close())
 }
 
 // A router records a backend's choices of experts and, where they differ from a leader's, takes

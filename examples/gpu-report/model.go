@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/examples/internal/kimi"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/draft"
@@ -21,20 +21,12 @@ func (r *report) checkModel(ctx context.Context) error {
 	})
 }
 
-func (r *report) withCheckpoint(work func(dir string, prompt []int) error) (err error) {
-	dir, err := os.MkdirTemp("", "gpu-report-")
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	if err := writeCheckpoint(dir, r.checked); err != nil {
-		return err
-	}
+func (r *report) withCheckpoint(work func(dir string, prompt []int) error) error {
 	prompt := make([]int, r.checkedPrompt)
 	for i := range prompt {
 		prompt[i] = (7*i*i + 3*i) % r.checked.Vocabulary
 	}
-	return work(dir, prompt)
+	return kimi.WithCheckpoint(r.checked, nil, func(dir string) error { return work(dir, prompt) })
 }
 
 // compareOutputs demands the same tokens and log-probabilities with and without graphs and a draft.
@@ -80,49 +72,46 @@ func (r *report) decode(ctx context.Context, use rig, dir string, prompt []int, 
 		{Prompt: prompt[:5], MaxTokens: r.checkedOutput, Sampling: sampling}, // whose logits stay on the card
 	}
 	o := output{drafted: drafted}
-	err := use(nil, func(b backend.Backend) (err error) {
-		o.tokens, o.stats, err = decodeOn(ctx, b, dir, drafted, requests)
-		return err
-	})
+	err := use(nil, func(b backend.Backend) error { return o.decodeOn(ctx, b, dir, requests) })
 	return o, err
 }
 
 // decodeOn drafts with the model at 4 bits, which is often right and often not.
-func decodeOn(ctx context.Context, b backend.Backend, dir string, drafted bool, requests []speculative.Request) (tokens []speculative.Token, stats speculative.Stats, err error) {
+func (o *output) decodeOn(ctx context.Context, b backend.Backend, dir string, requests []speculative.Request) (err error) {
 	model, err := target.Open(ctx, dir, target.Options{Backend: b})
 	if err != nil {
-		return nil, stats, err
+		return err
 	}
 	defer func() { err = errors.Join(err, model.Close()) }()
 	var opts speculative.Options
-	if drafted {
+	if o.drafted {
 		var small *target.Model
 		if small, err = target.Open(ctx, dir, target.Options{Backend: b, Quantize: quant.MXFP4, AsDraft: true}); err != nil {
-			return nil, stats, err
+			return err
 		}
 		defer func() { err = errors.Join(err, small.Close()) }()
 		opts.DraftTokens, opts.PrefillChunk = 3, 23
 		if opts.Draft, err = draft.NewModel(small, draft.ModelOptions{}); err != nil {
-			return nil, stats, err
+			return err
 		}
 	}
 	decoder, err := speculative.NewDecoder(model, opts)
 	if err != nil {
-		return nil, stats, err
+		return err
 	}
 	for _, request := range requests {
 		g, err := decoder.Start(ctx, request)
 		if err != nil {
-			return nil, stats, err
+			return err
 		}
 		for !g.Done() {
 			decoder.Round(ctx, g)
 		}
-		tokens = append(tokens, g.Tokens()...)
-		stats.Add(g.Stats())
+		o.tokens = append(o.tokens, g.Tokens()...)
+		o.stats.Add(g.Stats())
 		if err := errors.Join(g.Err(), g.Close()); err != nil {
-			return nil, stats, err
+			return err
 		}
 	}
-	return tokens, stats, nil
+	return nil
 }

@@ -28,26 +28,12 @@ func multiplies(s kimi.Sizes) []multiply {
 	}
 }
 
-// prepare makes new weights, and returns their call on the first rows of x. All rows go to the same experts.
+// prepare makes new weights, and returns their call on the first rows of x.
 func (p multiply) prepare(m *kimi.Maker, format quant.Format, x backend.Tensor) func(rows int) {
 	if p.outputs == nil {
-		experts, choices, dst := m.Hold(m.NewExperts(m.Experts(format, m.Sizes.Chosen))), m.FirstChoices(x.Rows), m.Tensor(x.Rows, x.Cols)
-		m.Copy(dst, x)
-		return func(rows int) {
-			m.MixExperts(dst.Slice(0, rows), x.Slice(0, rows), experts,
-				backend.Choices{Experts: choices.Experts.Slice(0, rows), Weights: choices.Weights.Slice(0, rows)})
-		}
+		return m.Mixture(format, x)
 	}
-	var products []backend.Product
-	for _, outputs := range p.outputs {
-		products = append(products, backend.Product{Dst: m.Tensor(x.Rows, outputs), Weight: m.Matrix(format, outputs, p.inputs)})
-	}
-	return func(rows int) {
-		for i := range products {
-			products[i].Dst.Rows = rows
-		}
-		m.MatMul(x.Slice(0, rows), products...)
-	}
+	return m.Products(format, x, p.outputs...)
 }
 
 func (r *report) timeMultiplies(ctx context.Context) error {

@@ -37,7 +37,7 @@ var realWorkload = workload{
 	checkedPrompt: 250, checkedOutput: 40, mostRanks: 8,
 	timed:        kimi.K2,
 	shortContext: 256, longContext: 32 << 10, promptTokens: 4096,
-	states: backend.StateLayout{Layers: 20, Heads: 32, KeyDim: 128, ValueDim: 128, Taps: 4}, chunkTokens: 256,
+	states: kimi.LinearStates, chunkTokens: 256,
 	stockBytes: 256 << 20, rotationBytes: 2e9, calls: 256, samples: 11,
 }
 

@@ -33,9 +33,8 @@ func newPlan(source source, format quant.Format, ignore []*regexp.Regexp) (plan,
 	p := plan{fusedWith: map[string][]string{}}
 	groups := map[string][]string{}
 	unmatched := slices.Clone(ignore)
-	for _, name := range source.Names() {
-		t, _ := source.Tensor(name)
-		module, isWeight := strings.CutSuffix(name, ".weight")
+	for _, t := range source.sorted() {
+		module, isWeight := strings.CutSuffix(t.Name, ".weight")
 		if !isWeight || len(t.Shape) != 2 {
 			continue
 		}
@@ -48,7 +47,7 @@ func newPlan(source source, format quant.Format, ignore []*regexp.Regexp) (plan,
 		} else if _, err := quant.FromTensor(t); err != nil {
 			return p, fmt.Errorf("the source is already quantized, or malformed: %w", err)
 		} else if fillsBlocks(t.Shape[1], format) {
-			groups[fusedName(module)] = append(groups[fusedName(module)], name)
+			groups[fusedName(module)] = append(groups[fusedName(module)], t.Name)
 		} else {
 			p.ignored, p.ragged = append(p.ignored, module), p.ragged+1
 		}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"regexp"
@@ -16,7 +17,7 @@ var stackedExperts = regexp.MustCompile(`^(.*\.)(?:(input_linear\.weight|experts
 // A source is a checkpoint in which each expert has linear modules of its own, since the
 // quantized layouts have no form for a stack.
 type source struct {
-	*safetensors.Checkpoint
+	files   *safetensors.Checkpoint
 	tensors map[string]safetensors.Tensor
 }
 
@@ -40,9 +41,7 @@ func newSource(files *safetensors.Checkpoint) source {
 	return s
 }
 
-func (s source) Names() []string { return slices.Sorted(maps.Keys(s.tensors)) }
-
-func (s source) Tensor(name string) (safetensors.Tensor, bool) {
-	t, ok := s.tensors[name]
-	return t, ok
+// sorted returns the tensors in order of name.
+func (s source) sorted() []safetensors.Tensor {
+	return slices.SortedFunc(maps.Values(s.tensors), func(a, b safetensors.Tensor) int { return cmp.Compare(a.Name, b.Name) })
 }

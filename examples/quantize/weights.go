@@ -7,12 +7,12 @@ import (
 	"fmt"
 	"math"
 	"runtime"
-	"runtime/debug"
 	"slices"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/eaglet/eaglet/internal/guard"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/safetensors"
 )
@@ -25,13 +25,12 @@ func (j *job) writeWeights(ctx context.Context, dir string, source source, p pla
 		return err
 	}
 	// A source that was cut short meanwhile explains any other fault, and may cause none.
-	defer func() { err = errors.Join(cmp.Or(source.Check(), err), writer.Close()) }()
+	defer func() { err = errors.Join(cmp.Or(source.files.Check(), err), writer.Close()) }()
 
-	var tensors []safetensors.Tensor
+	tensors := source.sorted()
 	var done, total int64
-	for _, name := range source.Names() {
-		t, _ := source.Tensor(name)
-		tensors, total = append(tensors, t), total+int64(len(t.Data))
+	for _, t := range tensors {
+		total += int64(len(t.Data))
 	}
 	c := converter{source: source, plan: p, format: j.format, measured: map[string]float32{}}
 	for i, t := range tensors {
@@ -44,8 +43,8 @@ func (j *job) writeWeights(ctx context.Context, dir string, source source, p pla
 				return err
 			}
 		}
-		source.Evict(t)
-		source.Evict(tensors[max(i-1, 0)]) // again, as reading a tensor maps its neighbours back in
+		source.files.Evict(t)
+		source.files.Evict(tensors[max(i-1, 0)]) // again, as reading a tensor maps its neighbours back in
 		done += int64(len(t.Data))
 		j.progress("quantizing", done, total)
 	}
@@ -97,7 +96,7 @@ func (c converter) largest(ctx context.Context, name string) (float32, error) {
 	if largest, known := c.measured[name]; known {
 		return largest, nil
 	}
-	t, _ := c.source.Tensor(name)
+	t := c.source.tensors[name]
 	if len(t.Shape) != 2 {
 		t.Shape = []int{8 * len(t.Data) / t.DType.Bits(), 1}
 	}
@@ -126,13 +125,9 @@ func inParts[T any](ctx context.Context, m quant.Matrix, work func(rows quant.Ma
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	for i := 0; i < len(results) && ctx.Err() == nil; i++ {
 		group.Go(func() (err error) {
-			debug.SetPanicOnFault(true)
-			defer func() {
-				if cause := recover(); cause != nil {
-					err = fmt.Errorf("reading the source: %v", cause)
-				}
-			}()
-			results[i], err = work(m.Slice(i*rows, min((i+1)*rows, m.Rows)))
+			if fault := guard.Run(func() { results[i], err = work(m.Slice(i*rows, min((i+1)*rows, m.Rows))) }); fault != nil {
+				return fmt.Errorf("reading the source: %w", fault)
+			}
 			return err
 		})
 	}

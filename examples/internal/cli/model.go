@@ -135,6 +135,22 @@ func OpenTarget(ctx context.Context, name string, opts engine.Options) (m *targe
 	return m, dir, explainCard(err)
 }
 
+// Logits runs a text in one pass, and returns those after each of its last positions.
+func Logits(ctx context.Context, m *target.Model, text []int, last int) (rows [][]float32, err error) {
+	sequence, _, err := m.Open(ctx, speculative.SequenceOptions{})
+	if err != nil {
+		return nil, err
+	}
+	step := speculative.Step{Sequence: sequence, Tokens: text, Parents: speculative.Chain(speculative.Root, len(text)), Outputs: last}
+	result := m.Forward(ctx, []speculative.Step{step})[0]
+	err = result.Err
+	for i := 0; i < last && err == nil; i++ {
+		rows = append(rows, make([]float32, m.Info().Vocabulary))
+		err = result.Logits.Read(ctx, i, rows[i])
+	}
+	return rows, errors.Join(err, sequence.Close())
+}
+
 // Speed returns the tokens a second after the first token, or 0 if there were none.
 func Speed(stats speculative.Stats) float64 {
 	if stats.DecodeTime == 0 {

@@ -104,15 +104,34 @@ func (m *Maker) Gaussian(rows, cols int) backend.Tensor {
 	return t
 }
 
-// FirstChoices sends each of so many tokens to the same experts, the first ones.
-func (m *Maker) FirstChoices(tokens int) backend.Choices {
-	choices := backend.Choices{Experts: m.Tensor(tokens, m.Sizes.Chosen), Weights: m.Gaussian(tokens, m.Sizes.Chosen)}
-	ids := make([]float32, tokens*m.Sizes.Chosen)
+// Mixture makes the chosen number of experts, and returns their call on the first rows of x.
+// Every row goes to all of them, which is the most arithmetic for the bytes read.
+func (m *Maker) Mixture(format quant.Format, x backend.Tensor) func(rows int) {
+	chosen := m.Sizes.Chosen
+	experts, dst := m.Hold(m.NewExperts(m.Experts(format, chosen))), m.Tensor(x.Rows, x.Cols)
+	choices, weights, ids := m.Tensor(x.Rows, chosen), m.Gaussian(x.Rows, chosen), make([]float32, x.Rows*chosen)
 	for i := range ids {
-		ids[i] = float32(i % m.Sizes.Chosen)
+		ids[i] = float32(i % chosen)
 	}
-	m.Write(choices.Experts, ids)
-	return choices
+	m.Write(choices, ids)
+	m.Copy(dst, x)
+	return func(rows int) {
+		m.MixExperts(dst.Slice(0, rows), x.Slice(0, rows), experts, backend.Choices{Experts: choices.Slice(0, rows), Weights: weights.Slice(0, rows)})
+	}
+}
+
+// Products makes a matrix for each of outputs, and returns the one call that multiplies the first rows of x by them.
+func (m *Maker) Products(format quant.Format, x backend.Tensor, outputs ...int) func(rows int) {
+	var products []backend.Product
+	for _, width := range outputs {
+		products = append(products, backend.Product{Dst: m.Tensor(x.Rows, width), Weight: m.Matrix(format, width, x.Cols)})
+	}
+	return func(rows int) {
+		for i := range products {
+			products[i].Dst.Rows = rows
+		}
+		m.MatMul(x.Slice(0, rows), products...)
+	}
 }
 
 // At plans count new tokens after so many others. The caller must release the plan.

@@ -1,4 +1,4 @@
-// Package kimi makes up weights at Kimi K2's sizes, for benchmarks that need no download.
+// Package kimi makes up weights at Kimi's sizes, for benchmarks that need no download.
 package kimi
 
 import (
@@ -13,6 +13,8 @@ type Sizes struct {
 	Layers, Vocabulary, Hidden, QueryRank int
 	// DenseWidth is that of the first layer's MLP. The others have a shared expert beside the routed ones.
 	DenseWidth, ExpertWidth, Experts, Chosen int
+	// States with any layers make the model one of Kimi-Linear's kind. Those layers come first.
+	States backend.StateLayout
 }
 
 // K2 has the published sizes.
@@ -21,6 +23,9 @@ var K2 = Sizes{
 	Layers: 61, Vocabulary: 163840, Hidden: 7168, QueryRank: 1536,
 	DenseWidth: 18432, ExpertWidth: 2048, Experts: 384, Chosen: 8,
 }
+
+// LinearStates are those of the published Kimi-Linear.
+var LinearStates = backend.StateLayout{Layers: 20, Heads: 32, KeyDim: 128, ValueDim: 128, Taps: 4}
 
 // Routing returns Kimi's rule.
 func (s Sizes) Routing() backend.Routing {

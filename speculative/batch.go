@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 	"time"
+
+	"github.com/eaglet/eaglet/speculative/internal/depth"
 )
 
 // turns returns a turn for each generation that can go on.
@@ -47,40 +49,37 @@ func shareChunk(turns []*turn, tokens int) {
 	first.settled += sure
 }
 
-// budget returns the most proposals that each turn gets in this round.
-func (d *Decoder) budget(load load) (int, *Prices) {
-	// A prompt uses all the spare arithmetic that proposals would.
-	if d.opts.DraftTokens > 0 || load.batch.drafting == 0 || load.prompts {
-		return d.opts.DraftTokens, nil
-	}
-	budget := d.depth.choose(load)
-	return budget, d.depth.prices(load.batch, budget)
-}
-
 // loadOf describes the turns that are past their prompts.
-func loadOf(turns []*turn) load {
-	var l load
+func loadOf(turns []*turn) (l depth.Load) {
 	for _, t := range turns {
 		switch {
 		case t.prefill:
-			l.prompts = true
 		case t.room() > 0:
-			l.batch.drafting++
-			l.lag = max(l.lag, t.undrafted)
+			l.Drafting, l.Backlog = l.Drafting+1, max(l.Backlog, t.undrafted)
 		default:
-			l.batch.plain++
+			l.Plain++
 		}
 	}
 	return l
 }
 
+// adapts reports whether depth control plans a round of so many turns. It leaves out those
+// with a prompt, which uses all the spare arithmetic that proposals would.
+func (d *Decoder) adapts(load depth.Load, turns int) bool {
+	return d.opts.DraftTokens == 0 && load.Drafting > 0 && load.Drafting+load.Plain == turns
+}
+
 // propose gives turns their proposals, and returns those that the draft did not fail.
-func (d *Decoder) propose(ctx context.Context, turns []*turn, budget int, prices *Prices) []*turn {
+func (d *Decoder) propose(ctx context.Context, turns []*turn, plan depth.Plan) []*turn {
+	var prices *Prices
+	if plan.Rows != nil {
+		prices = &Prices{Rows: plan.Rows, Pass: plan.Step}
+	}
 	var asking []*turn
 	var queries []Query
 	trees := d.targetInfo.Trees && d.opts.Verifier.Info().Trees
 	for _, t := range turns {
-		if t.budget = min(budget, t.room()); t.budget > 0 {
+		if t.budget = min(plan.Budget, t.room()); t.budget > 0 {
 			asking = append(asking, t)
 			queries = append(queries, Query{Sequence: t.draft, Tokens: slices.Clip(t.text), Budget: t.budget, Trees: trees, Sampler: t.sampler, Prices: prices})
 		}
@@ -162,12 +161,9 @@ func checkShape(what string, got Rows, wantRows, wantWidth int) error {
 	return nil
 }
 
-// account books a finished round to its generations and to the depth control.
-func (d *Decoder) account(ctx context.Context, turns []*turn, load load, drafting, elapsed time.Duration) {
-	m := measurement{load: load, drafting: drafting.Seconds(), verifying: (elapsed - drafting).Seconds()}
-	m.typical = !load.prompts && len(turns) == load.batch.sequences()
+// account adds a finished round to its generations' statistics.
+func (d *Decoder) account(ctx context.Context, turns []*turn, elapsed time.Duration) {
 	for _, t := range turns {
-		m.typical = m.typical && !t.Done()
 		if t.prefill {
 			// After a pause, the token that ends the prompt is not the first.
 			resumed := 0
@@ -182,14 +178,24 @@ func (d *Decoder) account(ctx context.Context, turns []*turn, load load, draftin
 			d.pairing.add(ctx, t.stats, d.opts.Logger)
 		}
 		if t.undrafted++; t.budget > 0 {
-			t.undrafted, m.steps = 0, max(m.steps, t.proposal.Passes)
-		}
-		// A round that ends the output may have been cut short.
-		if t.budget > 0 && !t.Done() {
-			m.attempts = append(m.attempts, attempt{t.budget, t.round})
+			t.undrafted = 0
 		}
 	}
-	if d.opts.DraftTokens == 0 && load.batch.drafting > 0 {
-		d.depth.record(m)
+}
+
+// report describes a finished round to depth control. It gets the turns that the draft did not fail.
+func report(turns []*turn, load depth.Load, priced bool, drafting, verifying time.Duration) depth.Round {
+	r := depth.Round{Load: load, DraftSeconds: drafting.Seconds(), PassSeconds: verifying.Seconds(), Timed: len(turns) == load.Drafting+load.Plain}
+	for _, t := range turns {
+		if t.Done() { // the round may have been cut short
+			r.Timed = false
+		} else if t.budget > 0 {
+			o := depth.Outcome{Budget: t.budget, Steps: t.proposal.Passes, Proposed: t.round.Drafted, Depth: len(t.round.AcceptedAt), Accepted: t.round.Accepted}
+			if !priced && o.Steps == 0 {
+				o.Steps = t.budget
+			}
+			r.Outcomes = append(r.Outcomes, o)
+		}
 	}
+	return r
 }

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
+
+	"github.com/eaglet/eaglet/speculative/internal/depth"
 )
 
 const (
@@ -52,7 +54,7 @@ type Decoder struct {
 	opts       Options
 	targetInfo TargetInfo
 	draftInfo  DraftInfo
-	depth      *depthControl
+	depth      *depth.Policy
 	pairing    pairing
 	row        []float32 // one row of logits
 }
@@ -79,14 +81,14 @@ func NewDecoder(target Target, opts Options) (*Decoder, error) {
 	if opts.Verifier == nil {
 		opts.Verifier = Gumbel{}
 	}
-	d := &Decoder{target: target, opts: opts, targetInfo: info, depth: newDepthControl(), row: make([]float32, info.Vocabulary)}
+	d := &Decoder{target: target, opts: opts, targetInfo: info, row: make([]float32, info.Vocabulary)}
 	if opts.Draft != nil {
 		d.draftInfo = opts.Draft.Info()
-		d.depth.weighs = d.draftInfo.Weighs && !opts.Verifier.Info().Probabilities
 		if err := d.draftInfo.fits(info); err != nil {
 			return nil, err
 		}
 	}
+	d.depth = depth.New(d.draftInfo.Weighs && !opts.Verifier.Info().Probabilities)
 	d.draftInfo.MaxContext = cmp.Or(d.draftInfo.MaxContext, info.MaxContext)
 	return d, nil
 }

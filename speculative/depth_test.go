@@ -1,171 +1,113 @@
 package speculative_test
 
 import (
+	"context"
+	"math"
 	"math/rand/v2"
-	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/eaglet/eaglet/internal/testkit/simclock"
+	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/spectest"
 )
 
-const simulationRuns = 24
+// These tests check what the decoder tells depth control and takes from it. Package internal/depth tests the policy.
 
-func sum(values []float64) (total float64) {
-	for _, value := range values {
-		total += value
-	}
-	return total
+// A sleepingPair is a target and a draft that sleep instead of computing. A plain pass takes a second, and the output is all zeros.
+type sleepingPair struct {
+	// row is what each proposal adds to a pass.
+	row float64
+	// The draft takes fixed, step for each token of its budget, and catchUp for each token that it has not seen.
+	fixed, step, catchUp float64
+	// It proposes up to longest tokens. Each is right with that chance, from a position of the output on.
+	longest, from int
+	acceptance    float64
+	priced        bool
 }
 
-// overhead returns how much slower adaptive decoding is than the best of the given
-// depths: on the first passage, from a new decoder, and on any later ones.
-func (w workload) overhead(t *testing.T, depths ...int) (fresh, warm float64) {
-	var firsts, rests []float64
-	for _, depth := range depths {
-		costs := w.costs(t, simulationRuns, depth)
-		firsts, rests = append(firsts, costs[0]), append(rests, sum(costs[1:]))
-	}
-	costs := w.costs(t, simulationRuns, 0)
-	if fresh = costs[0]/slices.Min(firsts) - 1; len(costs) > 1 {
-		warm = sum(costs[1:])/slices.Min(rests) - 1
-	}
-	t.Logf("against the best of depths %v: %+.1f%% fresh, %+.1f%% warm", depths, 100*fresh, 100*warm)
-	return fresh, warm
-}
+func sleepSeconds(seconds float64) { time.Sleep(time.Duration(seconds * float64(time.Second))) }
 
-// generations returns four passages of 128 tokens, each with its own mean acceptance.
-func generations(low, high float64) func(*rand.Rand) []passage {
-	return func(random *rand.Rand) (passages []passage) {
-		for range 4 {
-			passages = append(passages, bursty(random, 128, low+(high-low)*random.Float64()))
+// length returns how many tokens to propose.
+func (p sleepingPair) length(query speculative.Query) (length int) {
+	if query.Prices == nil {
+		return min(query.Budget, p.longest)
+	}
+	tokens, best := 0.0, 0.0
+	for i, price := range query.Prices.Rows[:min(query.Budget, p.longest)] {
+		if tokens += math.Pow(p.acceptance, float64(i+1)); tokens-price > best {
+			length, best = i+1, tokens-price
 		}
-		return passages
 	}
+	return length
 }
 
-func TestDepthNearsTheBestFixedOne(t *testing.T) {
+// speedup decodes four outputs at a fixed depth, or adaptively with 0, and returns their tokens a second.
+func (p sleepingPair) speedup(t *testing.T, depth int) float64 {
+	const outputs, tokens = 4, 512
+	var elapsed time.Duration
+	simclock.Test(t, func(t *testing.T) {
+		random, wrong, seen := rand.New(rand.NewPCG(1, 2)), make([]int, tokens+1), 0
+		target := &hookedTarget{Target: spectest.Target{Vocabulary: 2, MaxContext: 2 * tokens}, after: func(steps []speculative.Step, _ []speculative.Result) {
+			sleepSeconds(1 + p.row*float64(len(steps[0].Tokens)-1))
+		}}
+		draft := &hookedDraft{info: speculative.DraftInfo{Weighs: p.priced}, Draft: speculative.DraftFunc(func(_ context.Context, query speculative.Query) speculative.Proposal {
+			position := len(query.Tokens)
+			sleepSeconds(p.fixed + p.step*float64(query.Budget) + p.catchUp*float64(position-seen-1))
+			proposal := speculative.Proposal{Tokens: wrong[position : position+p.length(query)]}
+			if seen = position; query.Prices != nil {
+				proposal.Passes = 1
+			}
+			return proposal
+		})}
+		decoder := newDecoder(t, target, drafting(draft, depth))
+		for range outputs {
+			for i := range wrong {
+				if wrong[i] = 0; random.Float64() >= p.acceptance || i < p.from {
+					wrong[i] = 1
+				}
+			}
+			seen = 1
+			g := start(t, decoder, speculative.Request{Prompt: []int{0}, MaxTokens: tokens, Sampling: speculative.Sampling{Bias: map[int]float32{0: 100}}})
+			for _, err := range g.All(t.Context()) {
+				require.NoError(t, err)
+			}
+			elapsed += g.Stats().DecodeTime
+		}
+	})
+	return outputs * (tokens - 1) / elapsed.Seconds()
+}
+
+func TestTheDecoderFindsTheBestDepth(t *testing.T) {
 	for name, test := range map[string]struct {
-		low, high float64
-		depths    []int
+		sleepingPair
+		best int
 	}{
-		"0.6":   {0.6, 0.6, []int{2, 3, 4}},
-		"0.75":  {0.75, 0.75, []int{2, 3, 4, 5}},
-		"0.9":   {0.9, 0.9, []int{3, 4, 5, 6, 7}},
-		"mixed": {0.6, 0.9, []int{2, 3, 4, 5}},
+		"a chain":             {sleepingPair{row: 0.02, step: 0.2, longest: 16, acceptance: 0.7}, 3},
+		"a block":             {sleepingPair{row: 0.01, fixed: 0.8, longest: 15, acceptance: 0.9}, 15},
+		"a block with prices": {sleepingPair{row: 0.01, fixed: 0.8, longest: 15, acceptance: 0.9, priced: true}, 15},
+		"costly rows":         {sleepingPair{row: 0.25, fixed: 0.1, longest: 15, acceptance: 0.7, priced: true}, 2},
 	} {
 		t.Run(name, func(t *testing.T) {
-			fresh, warm := workload{machine: denseCPU, passages: generations(test.low, test.high)}.overhead(t, test.depths...)
-			assert.Less(t, fresh, 0.04)
-			assert.Less(t, warm, 0.02)
+			adaptive, fixed := test.speedup(t, 0), test.speedup(t, test.best)
+			t.Logf("%.2f times as fast as plain decoding, against %.2f at a depth of %d", adaptive, fixed, test.best)
+			assert.Less(t, fixed/adaptive, 1.05)
 		})
 	}
 }
 
-func TestUselessDraftCostsLittle(t *testing.T) {
-	useless := func(random *rand.Rand) []passage { return []passage{bursty(random, 256, 0), bursty(random, 256, 0)} }
-	for name, m := range map[string]machine{
-		"cheap":               denseCPU,
-		"dear":                {pass: denseCPU.pass, proposal: 0.25, catchUp: denseCPU.catchUp},
-		"dear to catch up on": {pass: denseCPU.pass, proposal: 0.25, catchUp: 0.06},
-	} {
-		t.Run(name, func(t *testing.T) {
-			fresh, warm := workload{machine: m, passages: useless}.overhead(t, -1)
-			assert.Less(t, fresh, 0.02)
-			assert.Less(t, warm, 0.02)
-		})
+func TestTheDecoderLeavesAUselessDraftIdle(t *testing.T) {
+	for _, catchUp := range []float64{0.012, 0.03, 0.06} {
+		pair := sleepingPair{row: 0.02, step: 0.03, catchUp: catchUp, longest: 16}
+		assert.Less(t, 1/pair.speedup(t, 0), 1.02, "with %v for a token of catching up", catchUp)
 	}
 }
 
-func TestShortOutputsDoNotEachPayForATrial(t *testing.T) {
-	for _, length := range []int{8, 16, 32} {
-		_, warm := workload{machine: denseCPU, passages: func(random *rand.Rand) []passage {
-			return slices.Repeat([]passage{bursty(random, length, 0)}, 12)
-		}}.overhead(t, -1)
-		assert.Less(t, warm, 0.03, "%d tokens", length)
-	}
-}
-
-func TestDraftingResumesWithAcceptance(t *testing.T) {
-	for name, m := range map[string]machine{
-		"realistic":          denseCPU,
-		"slower to catch up": {pass: denseCPU.pass, proposal: 0.07, catchUp: 0.018},
-	} {
-		t.Run(name, func(t *testing.T) {
-			w := workload{machine: m, passages: func(random *rand.Rand) []passage {
-				return []passage{slices.Concat(bursty(random, 200, 0), bursty(random, 400, 0.8))}
-			}}
-			// The ideal is plain decoding for the first part and a depth of 3 for the second.
-			good := workload{machine: m, passages: func(random *rand.Rand) []passage { return []passage{bursty(random, 400, 0.8)} }}
-			ideal, plain := 200+good.costs(t, simulationRuns, 3)[0]/simulationRuns, 599.0
-			share := (plain - w.costs(t, simulationRuns, 0)[0]/simulationRuns) / (plain - ideal)
-			t.Logf("%.0f%% of the ideal saving", 100*share)
-			assert.Greater(t, share, 0.8)
-		})
-	}
-}
-
-func TestDepthSuitsALookupDraft(t *testing.T) {
-	w := workload{machine: machine{pass: denseCPU.pass}, passages: func(random *rand.Rand) []passage {
-		return []passage{quoting(random, 256), quoting(random, 256), quoting(random, 256)}
-	}}
-	fresh, warm := w.overhead(t, -1, 3, 4, 6, 9, 10)
-	assert.Less(t, fresh, 0.04)
-	assert.Less(t, warm, 0.02)
-}
-
-func linearRows(slope float64) machine {
-	m := denseCPU
-	m.pass = func(rows int) float64 { return 1 + slope*float64(rows-1) }
-	return m
-}
-
-func TestDepthBacksOffWhenRowsAreDear(t *testing.T) {
-	for name, w := range map[string]workload{"every row a pass": {machine: linearRows(1)}, "a batch of 8": {machine: denseCPU, drafting: 8}} {
-		t.Run(name, func(t *testing.T) {
-			w.passages = generations(0.7, 0.7)
-			fresh, warm := w.overhead(t, -1, 1)
-			assert.Less(t, fresh, 0.04)
-			assert.Less(t, warm, 0.02)
-		})
-	}
-}
-
-// The draft is good, so its trials nearly pay for their rows, and the ledger alone would let them go on.
-func TestASaturatedBatchStopsItsTrials(t *testing.T) {
-	for _, catchUp := range []float64{0.008, 0.018} {
-		m := machine{pass: linearRows(1).pass, proposal: 0.11, catchUp: catchUp}
-		_, warm := workload{machine: m, drafting: 8, passages: generations(0.95, 0.95)}.overhead(t, -1)
-		assert.Less(t, warm, 0.01, "with %v for a token of catching up", catchUp)
-	}
-}
-
-// Each size is new to the decoder, and is met when the draft has much to catch up on.
-func TestADrainingBatchCostsLittle(t *testing.T) {
-	m := machine{pass: linearRows(0.3).pass, proposal: 0.05, catchUp: 0.04}
-	fresh, warm := workload{machine: m, drafting: 8, stagger: 6, passages: generations(0.6, 0.6)}.overhead(t, -1)
-	assert.Less(t, fresh, 0.03)
-	assert.Less(t, warm, 0.03)
-}
-
-// One or two proposals gain about 7% here, and four lose. The ledger makes a
-// new decoder slow to trust so thin a margin.
-func TestDepthFindsAThinMargin(t *testing.T) {
-	w := workload{machine: linearRows(0.5), passages: generations(0.7, 0.7)}
-	fresh, _ := w.overhead(t, -1)
-	assert.Negative(t, fresh, "a new decoder should beat plain decoding")
-	_, warm := w.overhead(t, 1, 2)
-	assert.Less(t, warm, 0.04)
-}
-
-func TestDepthRecoversFromAColdDraft(t *testing.T) {
-	w := workload{machine: denseCPU, passages: generations(0.75, 0.75)}
-	w.firstQuery = 5
-	_, warm := w.overhead(t, 3)
-	assert.Less(t, warm, 0.02)
-}
-
-func TestRequestsWithoutTheDraftDoNotStopIt(t *testing.T) {
-	w := workload{machine: denseCPU, passages: generations(0.8, 0.8), plain: 1}
-	// A fixed depth of 1 gives 1.8 tokens for 1.12 passes, a gain of 1.6.
-	assert.Greater(t, sum(w.costs(t, simulationRuns, -1))/sum(w.costs(t, simulationRuns, 0)), 1.6)
+// The trials stay cheap only if their time is put down to catching up.
+func TestTheDecoderResumesADraftThatTurnsGood(t *testing.T) {
+	pair := sleepingPair{row: 0.05, step: 0.05, catchUp: 0.015, longest: 16, from: 200, acceptance: 0.8}
+	assert.Greater(t, pair.speedup(t, 0), pair.speedup(t, 3))
 }

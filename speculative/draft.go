@@ -70,8 +70,8 @@ type Query struct {
 	Trees bool
 	// Sampler chooses from the draft's logits as the target will from its own.
 	Sampler *Sampler
-	// Prices is set for a draft that weighs, unless [Options.DraftTokens] is set or the verifier
-	// reads probabilities. The budget is then generous, and the draft proposes only what pays.
+	// Prices is set for a draft with [DraftInfo.Weighs], unless [Options.DraftTokens] is set or the verifier
+	// reads probabilities. The budget is then generous, and the draft proposes only what is worth its price.
 	Prices *Prices
 }
 
@@ -96,7 +96,7 @@ type Proposal struct {
 	// one token, means that the token was certain. A [Verifier] finds an entry for
 	// each token, which may be nil.
 	Probabilities [][]float64
-	// Passes is how often the draft ran, for a query with prices.
+	// Passes is how often the draft ran. For a query without prices, 0 stands for once for each token of the budget.
 	Passes int
 	// Err, if set, fails this sequence's generation.
 	Err error

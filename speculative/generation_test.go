@@ -4,12 +4,12 @@ import (
 	"context"
 	"slices"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/eaglet/eaglet/internal/testkit/simclock"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/spectest"
 )
@@ -89,7 +89,7 @@ func TestStats(t *testing.T) {
 	// proposals, and the last has no room for any.
 	script := rightDraft(t, shortRequest(0))
 	script.Spoil = func(position int) bool { return position == 8 || position == 10 || position == 13 }
-	synctest.Test(t, func(t *testing.T) {
+	simclock.Test(t, func(t *testing.T) {
 		target := &hookedTarget{after: func([]speculative.Step, []speculative.Result) { time.Sleep(time.Second) }}
 		draft := &hookedDraft{Draft: script, after: func([]speculative.Proposal) { time.Sleep(time.Millisecond) }}
 		g := run(t, target, speculative.Options{Draft: draft, DraftTokens: 3, PrefillChunk: 2}, shortRequest(12))

@@ -5,12 +5,12 @@ import (
 	"log/slog"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/eaglet/eaglet/internal/testkit/simclock"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/spectest"
 )
@@ -46,9 +46,9 @@ func TestCollapseIsJudgedOnAllRequests(t *testing.T) {
 	assert.Zero(t, collapseWarnings(t, &spectest.Target{}, opts, heuristic, "wwwwww"))
 }
 
-// Depth control soon detaches a useless draft, which leaves few rounds to judge it by.
+// Depth control soon stops using a useless draft, which leaves few rounds to judge it by.
 func TestCollapseWarnsAtAdaptiveDepth(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	simclock.Test(t, func(t *testing.T) {
 		const pass = 50 * time.Millisecond
 		target := &hookedTarget{after: func(steps []speculative.Step, _ []speculative.Result) {
 			time.Sleep(pass + time.Duration(len(steps[0].Tokens))*pass/20)

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/internal/clock"
+	"github.com/eaglet/eaglet/speculative/internal/depth"
 )
 
 // A turn is one generation's part in a round.
@@ -27,9 +28,12 @@ func (d *Decoder) Round(ctx context.Context, generations ...*Generation) {
 	start := clock.Now()
 	turns := d.turns(ctx, generations)
 
-	load := loadOf(turns)
-	budget, prices := d.budget(load)
-	turns = d.propose(ctx, turns, budget, prices)
+	load, plan := loadOf(turns), depth.Plan{Budget: d.opts.DraftTokens}
+	adapts := d.adapts(load, len(turns))
+	if adapts {
+		plan = d.depth.Choose(load)
+	}
+	turns = d.propose(ctx, turns, plan)
 	drafting := clock.Since(start)
 
 	for i, result := range d.forward(ctx, turns) {
@@ -44,7 +48,10 @@ func (d *Decoder) Round(ctx context.Context, generations ...*Generation) {
 			t.end(draftError(err))
 		}
 	}
-	d.account(ctx, turns, load, drafting, clock.Since(start))
+	elapsed := clock.Since(start)
+	if d.account(ctx, turns, elapsed); adapts {
+		d.depth.Record(report(turns, load, plan.Rows != nil, drafting, elapsed-drafting))
+	}
 }
 
 // settle verifies the proposal, emits what stands, and commits it.

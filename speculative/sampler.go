@@ -13,7 +13,7 @@ type Sampler struct {
 	// bias has a value for each token, so that its cost does not depend on how many are set. It is nil without any.
 	bias       []float32
 	vocabulary int
-	// independent is set when the verifier weighs proposals by their
+	// independent is set when the verifier judges proposals by their
 	// probabilities, which is exact only if they were drawn with fresh noise.
 	independent bool
 

@@ -204,3 +204,10 @@ func BenchmarkSampling(b *testing.B) {
 		})
 	}
 }
+
+func sum(values []float64) (total float64) {
+	for _, value := range values {
+		total += value
+	}
+	return total
+}

@@ -74,7 +74,7 @@ func (d *Decoder) Start(ctx context.Context, req Request) (*Generation, error) {
 		return nil, errors.Join(err, g.release())
 	}
 	g.stats.Reused = g.committed
-	d.depth.admit()
+	d.depth.Admit()
 	return g, nil
 }
 

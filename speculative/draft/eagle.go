@@ -44,13 +44,13 @@ type Tables interface {
 // Eagle is an EAGLE-3 or 3.1 head, of the Llama or the MLA kind: a layer or two
 // that guess the next tokens from the target's hidden states.
 type Eagle struct {
-	info    speculative.DraftInfo
-	config  *models.Eagle3
-	weights *nn.Model
-	net     *models.Eagle3Network
-	odds    odds
-	logits  []float32 // one row
-	closed  bool
+	info        speculative.DraftInfo
+	config      *models.Eagle3
+	weights     *nn.Model
+	net         *models.Eagle3Network
+	calibration calibration
+	logits      []float32 // one row
+	closed      bool
 }
 
 var _ speculative.Draft = (*Eagle)(nil)

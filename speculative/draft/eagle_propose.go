@@ -32,7 +32,7 @@ func (e *Eagle) Propose(ctx context.Context, queries []speculative.Query) []spec
 			continue
 		}
 		chain := eagleChain{&growth{query: query, proposal: &proposals[i]}, s}
-		if chain.weigh(&s.memory, &e.odds); chain.finish() {
+		if chain.startTree(&s.memory, &e.calibration); chain.finish() {
 			continue
 		}
 		place, err := s.placeBacklog()

@@ -9,17 +9,17 @@ type growth struct {
 	tree     *tree
 }
 
-// weigh must come first.
-func (g *growth) weigh(m *memory, o *odds) {
+// startTree must come first. It does nothing for a query without prices.
+func (g *growth) startTree(m *memory, c *calibration) {
 	if prices := g.query.Prices; prices != nil && len(prices.Rows) >= g.query.Budget {
-		g.tree = newTree(g.query, m, o)
+		g.tree = newTree(g.query, m, c)
 	}
 }
 
 // path returns the tokens that the draft's next guess follows.
 func (g *growth) path() []int {
 	if g.tree != nil {
-		return g.tree.stem
+		return g.tree.path
 	}
 	return g.proposal.Tokens
 }

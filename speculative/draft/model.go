@@ -17,8 +17,8 @@ type ModelOptions struct {
 	// Vocabulary is the target's, for a pair that pads one tokenizer to different
 	// sizes. The default is the small model's own.
 	Vocabulary int
-	// OnDevice is for a small model that picks where its logits lie. They are then never read to weigh
-	// proposals, and every proposal is a chain of the full budget.
+	// OnDevice is for a small model that picks where its logits lie. They are then never read to rank
+	// guesses, and every proposal is a chain of the full budget.
 	OnDevice bool
 
 	_ [0]func() // no ==, so that fields of any type can be added
@@ -31,12 +31,12 @@ type ModelOptions struct {
 // whatever the small model has not seen. Rounds without a proposal cost nothing
 // until the next one.
 type Model struct {
-	small      speculative.Target
-	info       speculative.TargetInfo
-	vocabulary int
-	weighs     bool
-	odds       odds
-	row        []float32
+	small       speculative.Target
+	info        speculative.TargetInfo
+	vocabulary  int
+	priced      bool
+	calibration calibration
+	row         []float32
 }
 
 // NewModel returns a draft that runs small. It does not take ownership.
@@ -51,12 +51,12 @@ func NewModel(small speculative.Target, opts ModelOptions) (*Model, error) {
 	case opts.Vocabulary < 0:
 		return nil, fmt.Errorf("%w: the vocabulary is %d; it must not be negative", speculative.ErrInvalid, opts.Vocabulary)
 	}
-	return &Model{small: small, info: info, vocabulary: cmp.Or(opts.Vocabulary, info.Vocabulary), weighs: !opts.OnDevice, row: make([]float32, info.Vocabulary)}, nil
+	return &Model{small: small, info: info, vocabulary: cmp.Or(opts.Vocabulary, info.Vocabulary), priced: !opts.OnDevice, row: make([]float32, info.Vocabulary)}, nil
 }
 
 // Info implements [speculative.Draft].
 func (m *Model) Info() speculative.DraftInfo {
-	return speculative.DraftInfo{Vocabulary: m.vocabulary, MaxContext: m.info.MaxContext, Weighs: m.weighs}
+	return speculative.DraftInfo{Vocabulary: m.vocabulary, MaxContext: m.info.MaxContext, Weighs: m.priced}
 }
 
 // Open implements [speculative.Draft]. It never lowers the reuse limit: what the
@@ -134,7 +134,7 @@ func (m *Model) begin(ctx context.Context, c *modelChain) error {
 	if !ok || seq.model != m || len(c.query.Tokens) <= seq.committed || c.query.Sampler == nil {
 		return fmt.Errorf("%w: the query has no sampler, or does not continue an open sequence of this draft", speculative.ErrInvalid)
 	}
-	c.weigh(&seq.memory, &m.odds)
+	c.startTree(&seq.memory, &m.calibration)
 	unseen := m.known(c.query.Tokens[seq.committed:])
 	// The last token runs even if it already has, since its logits are gone.
 	kept := 0

@@ -5,28 +5,34 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/internal/depth"
 )
 
 const (
 	// siblings is the most guesses of the draft's at one position.
 	siblings = 3
-	// The sequel of so long a match is taken without asking the draft, while it is right so often.
-	quoteFrom, quoteChance = 12, 0.85
+	// The continuation of so long a match is copied without asking the draft, while it is right so often. It starts at copyPrior.
+	copyFrom, copyChance, copyPrior = 12, 0.85, 0.9
+	// lookahead is the most steps that are judged together, since a row's price need not be even.
+	lookahead = 3
+	// optimism raises the chance expected of a guess that is not yet made, since a poor one need not be verified.
+	optimism = 0.3
 )
 
 // A tree is a proposal that grows under [speculative.Prices]. The draft follows only its likeliest
-// path, the stem. Beside that hang the runners-up, and what followed the same words earlier in the text.
+// path. The other leaves are its runners-up and the continuation, which is what followed the same tokens
+// earlier in the text.
 type tree struct {
-	query   speculative.Query
-	memory  *memory
-	odds    *odds
-	nodes   []node
-	stem    []int // its tokens
-	tip     int   // its last node
-	steps   int
-	matched int // tokens up to the tip that occurred before, and were then followed by sequel
-	sequel  []int
-	quoted  int // of the sequel, by the stem
+	query        speculative.Query
+	memory       *memory
+	calibration  *calibration
+	nodes        []node
+	path         []int // the tokens of the likeliest path
+	leaf         int   // its last node
+	steps        int
+	matched      int // tokens up to the leaf that occurred before, where the continuation followed
+	continuation []int
+	copied       int // tokens of the continuation that the path holds
 }
 
 type node struct {
@@ -39,65 +45,65 @@ type node struct {
 type memory struct {
 	index *suffixIndex
 	// The last tree began after so many tokens.
-	start int
-	stem  []int
-	bets  []bet
+	start      int
+	path       []int
+	candidates []candidate
 }
 
-// A bet is a guess that follows so many tokens of a stem.
-type bet struct {
-	depth, token int
-	kind         kind
+// A candidate is a guess that follows so many tokens of a path.
+type candidate struct {
+	after, token int
+	chance       float64
+	rate         *depth.Rate // learns whether it was right
 }
 
 // newTree first learns from the last one, whose outcome the query's text shows.
-func newTree(query speculative.Query, m *memory, o *odds) *tree {
+func newTree(query speculative.Query, m *memory, c *calibration) *tree {
 	since := query.Tokens[min(m.start, len(query.Tokens)):]
-	for _, b := range m.bets {
-		if b.depth < len(since) && slices.Equal(m.stem[:b.depth], since[:b.depth]) {
-			o.learn(b.kind, b.token == since[b.depth])
+	for _, g := range m.candidates {
+		if g.after < len(since) && slices.Equal(m.path[:g.after], since[:g.after]) {
+			g.rate.Count(g.token == since[g.after])
 		}
 	}
 	if m.index == nil || m.index.length() > len(query.Tokens) {
 		m.index = newSuffixIndex()
 	}
 	m.index.update(query.Tokens)
-	m.start, m.stem, m.bets = len(query.Tokens), nil, m.bets[:0]
+	m.start, m.path, m.candidates = len(query.Tokens), nil, m.candidates[:0]
 	matched, end := m.index.longestMatch()
-	return &tree{query: query, memory: m, odds: o, tip: speculative.Root, matched: matched, sequel: query.Tokens[end:]}
+	return &tree{query: query, memory: m, calibration: c, leaf: speculative.Root, matched: matched, continuation: query.Tokens[end:]}
 }
 
-func (t *tree) tipChance() float64 {
-	if t.tip == speculative.Root {
+func (t *tree) pathChance() float64 {
+	if t.leaf == speculative.Root {
 		return 1
 	}
-	return t.nodes[t.tip].chance
+	return t.nodes[t.leaf].chance
 }
 
-// quote returns what the earlier text suggests after the tip. That text may have a period.
-func (t *tree) quote() int {
+// lookup returns what the earlier text suggests after the path. That text may have a period.
+func (t *tree) lookup() int {
 	if t.matched < leastMatch {
 		return -1
 	}
-	return t.sequel[t.quoted%len(t.sequel)]
+	return t.continuation[t.copied%len(t.continuation)]
 }
 
-// wantsStep reports whether running the draft on the stem is likely to pay. Within a long match, it finishes the tree without.
+// wantsStep reports whether running the draft on the path is likely to pay. Within a long match, it finishes the tree without.
 func (t *tree) wantsStep() bool {
-	if t.matched >= quoteFrom && t.odds.chance(unasked) >= quoteChance {
-		for len(t.stem) < t.query.Budget {
-			t.extend([]bet{{token: t.quote(), kind: unasked}})
+	if t.matched >= copyFrom && t.calibration.copied(t.lookup()).chance >= copyChance {
+		for len(t.path) < t.query.Budget {
+			t.extend([]candidate{t.calibration.copied(t.lookup())})
 		}
 	}
-	if len(t.stem) >= t.query.Budget || t.tipChance() == 0 {
+	if len(t.path) >= t.query.Budget || t.pathChance() == 0 {
 		return false
 	}
-	// A row's price need not be even, so it may take several steps to gain.
-	const lookahead = 3
+	next := t.calibration.best.Acceptance()
 	_, now := t.best(t.chances())
-	chances, chance := t.chances(), t.tipChance()
+	chances, chance := t.chances(), t.pathChance()
 	for steps := 1.0; steps <= lookahead; steps++ {
-		chance *= t.odds.usual()
+		chance *= next + optimism*next*(1-next)
 		chances = append(chances, chance)
 		if _, then := t.best(chances); t.steps == 0 || then-steps*t.query.Prices.Pass > now {
 			return true
@@ -106,46 +112,51 @@ func (t *tree) wantsStep() bool {
 	return false
 }
 
-// step adds the draft's guesses after the stem, from its logits; see [speculative.Sampler.Rank].
+// step adds the draft's guesses after the path, from its logits; see [speculative.Sampler.Rank].
 func (t *tree) step(logits []float32, ids []int) error {
-	guesses, err := t.query.Sampler.Rank(logits, ids, t.stem, siblings)
-	quote := t.quote()
-	if quote >= 0 && !slices.ContainsFunc(guesses, func(g speculative.Guess) bool { return g.ID == quote }) {
-		guesses = append(guesses, speculative.Guess{ID: quote})
+	guesses, err := t.query.Sampler.Rank(logits, ids, t.path, siblings)
+	lookup := t.lookup()
+	if lookup >= 0 && !slices.ContainsFunc(guesses, func(g speculative.Guess) bool { return g.ID == lookup }) {
+		guesses = append(guesses, speculative.Guess{ID: lookup})
 	}
-	if t.matched >= quoteFrom {
-		t.memory.bets = append(t.memory.bets, bet{len(t.stem), quote, unasked})
+	if t.matched >= copyFrom {
+		t.remember(t.calibration.copied(lookup))
 	}
-	var bets []bet
+	var candidates []candidate
 	for _, g := range guesses {
-		bets = append(bets, bet{token: g.ID, kind: kindOf(g.Share, t.matched, g.ID == quote)})
+		candidates = append(candidates, t.calibration.guess(g.ID, g.Share, t.matched, g.ID == lookup))
 	}
-	if t.steps++; len(bets) == 0 {
-		t.query.Budget = len(t.stem)
+	if t.steps++; len(candidates) == 0 {
+		t.query.Budget = len(t.path)
 		return err
 	}
-	slices.SortStableFunc(bets, func(a, b bet) int { return cmp.Compare(t.odds.chance(b.kind), t.odds.chance(a.kind)) })
-	t.odds.noteBest(bets[0].kind)
-	t.extend(bets)
+	slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Compare(b.chance, a.chance) })
+	t.calibration.best.Add(candidates[0].chance)
+	t.extend(candidates)
 	return err
 }
 
-// extend hangs bets on the tip, and the first becomes the tip.
-func (t *tree) extend(bets []bet) {
+// remember keeps a candidate that follows the path, so that the next tree can learn from it.
+func (t *tree) remember(c candidate) {
+	c.after = len(t.path)
+	t.memory.candidates = append(t.memory.candidates, c)
+}
+
+// extend adds candidates after the path, and the first becomes part of it.
+func (t *tree) extend(candidates []candidate) {
 	first := len(t.nodes)
-	for i, b := range bets {
-		b.depth = len(t.stem)
-		if t.memory.bets = append(t.memory.bets, b); i == 0 || t.query.Trees {
-			t.nodes = append(t.nodes, node{b.token, t.tip, t.tipChance() * t.odds.chance(b.kind)})
+	for i, c := range candidates {
+		if t.remember(c); i == 0 || t.query.Trees {
+			t.nodes = append(t.nodes, node{c.token, t.leaf, t.pathChance() * c.chance})
 		}
 	}
-	if bets[0].token == t.quote() {
-		t.matched, t.quoted = t.matched+1, t.quoted+1
+	if candidates[0].token == t.lookup() {
+		t.matched, t.copied = t.matched+1, t.copied+1
 	} else {
 		t.matched = 0
 	}
-	t.tip, t.stem = first, append(t.stem, bets[0].token)
-	t.memory.stem = t.stem
+	t.leaf, t.path = first, append(t.path, candidates[0].token)
+	t.memory.path = t.path
 }
 
 func (t *tree) chances() (chances []float64) {

@@ -6,32 +6,32 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/eaglet/eaglet/internal/testkit/fixture"
+	"github.com/eaglet/eaglet/internal/testkit/simclock"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/draft"
 	"github.com/eaglet/eaglet/speculative/spectest"
 )
 
-const seerVocabulary = 1000
+const scriptedVocabulary = 1000
 
-// A seer is a model whose probabilities depend on the position alone.
-type seer struct {
+// A scriptedModel is a model whose probabilities depend on the position alone.
+type scriptedModel struct {
 	at     func(position int) map[int]float64
 	length int
 	spend  func(tokens int)
 }
 
-func (s *seer) Append(_ context.Context, tokens []int, outputs int) (logits []float32, _ error) {
+func (s *scriptedModel) Append(_ context.Context, tokens []int, outputs int) (logits []float32, _ error) {
 	if s.length += len(tokens); s.spend != nil {
 		s.spend(len(tokens))
 	}
 	for position := s.length - outputs + 1; position <= s.length; position++ {
-		row := slices.Repeat([]float32{-100}, seerVocabulary)
+		row := slices.Repeat([]float32{-100}, scriptedVocabulary)
 		for token, p := range s.at(position) {
 			row[token] = float32(math.Log(p))
 		}
@@ -40,11 +40,11 @@ func (s *seer) Append(_ context.Context, tokens []int, outputs int) (logits []fl
 	return logits, nil
 }
 
-func (s *seer) Truncate(_ context.Context, length int) error { s.length = length; return nil }
-func (s *seer) Close() error                                 { return nil }
+func (s *scriptedModel) Truncate(_ context.Context, length int) error { s.length = length; return nil }
+func (s *scriptedModel) Close() error                                 { return nil }
 
-func (s seer) target() speculative.Target {
-	return speculative.SessionTarget{Vocabulary: seerVocabulary, MaxContext: 1000, NewSession: func(context.Context) (speculative.Session, error) { return new(s), nil }}
+func (s scriptedModel) target() speculative.Target {
+	return speculative.SessionTarget{Vocabulary: scriptedVocabulary, MaxContext: 1000, NewSession: func(context.Context) (speculative.Session, error) { return new(s), nil }}
 }
 
 // priced gives a draft fixed prices, and keeps its proposals.
@@ -70,15 +70,15 @@ func evenPrices(row, step float64) speculative.Prices {
 }
 
 // proposalsAlong decodes text after its first tokens, and returns what the small model proposed on the way.
-func proposalsAlong(t *testing.T, text []int, prompt int, small seer, p *priced) []speculative.Proposal {
+func proposalsAlong(t *testing.T, text []int, prompt int, small scriptedModel, p *priced) []speculative.Proposal {
 	p.Draft = modelDraft(t, small.target(), 0)
-	truth := seer{at: func(position int) map[int]float64 { return map[int]float64{text[position%len(text)]: 1} }}
+	truth := scriptedModel{at: func(position int) map[int]float64 { return map[int]float64{text[position%len(text)]: 1} }}
 	fixture.Decode(t, truth.target(), speculative.Options{Draft: p, DraftTokens: 8}, speculative.Request{Prompt: text[:prompt-1], MaxTokens: len(text) - prompt + 10})
 	return p.proposals
 }
 
 func TestATreeHoldsWhatPays(t *testing.T) {
-	small := seer{at: func(position int) map[int]float64 {
+	small := scriptedModel{at: func(position int) map[int]float64 {
 		return map[int]map[int]float64{
 			2: {12: 1}, 3: {13: 0.55, 23: 0.42, 33: 0.03}, 4: {14: 1}, 5: {15: 0.3, 25: 0.28, 35: 0.22, 45: 0.2},
 		}[min(position, 5)]
@@ -87,18 +87,18 @@ func TestATreeHoldsWhatPays(t *testing.T) {
 		priced
 		want speculative.Proposal
 	}{
-		"cheap rows": {priced{prices: evenPrices(0.25, 0.05), trees: true}, speculative.Proposal{Tokens: []int{12, 13, 14, 23}, Parents: []int{-1, 0, 1, 0}, Passes: 4}},
-		"a chain":    {priced{prices: evenPrices(0.25, 0.05)}, speculative.Proposal{Tokens: []int{12, 13, 14}, Parents: []int{-1, 0, 1}, Passes: 4}},
-		"dear rows":  {priced{prices: evenPrices(0.65, 0.05), trees: true}, speculative.Proposal{Tokens: []int{12}, Parents: []int{-1}, Passes: 2}},
-		"dear steps": {priced{prices: evenPrices(0.25, 0.9), trees: true}, speculative.Proposal{Tokens: []int{12}, Parents: []int{-1}, Passes: 1}},
-		"dearer yet": {priced{prices: evenPrices(1, 0.05), trees: true}, speculative.Proposal{Passes: 1}},
+		"cheap rows":    {priced{prices: evenPrices(0.25, 0.05), trees: true}, speculative.Proposal{Tokens: []int{12, 13, 14, 23}, Parents: []int{-1, 0, 1, 0}, Passes: 4}},
+		"a chain":       {priced{prices: evenPrices(0.25, 0.05)}, speculative.Proposal{Tokens: []int{12, 13, 14}, Parents: []int{-1, 0, 1}, Passes: 4}},
+		"costly rows":   {priced{prices: evenPrices(0.65, 0.05), trees: true}, speculative.Proposal{Tokens: []int{12}, Parents: []int{-1}, Passes: 2}},
+		"costly steps":  {priced{prices: evenPrices(0.25, 0.9), trees: true}, speculative.Proposal{Tokens: []int{12}, Parents: []int{-1}, Passes: 1}},
+		"costlier rows": {priced{prices: evenPrices(1, 0.05), trees: true}, speculative.Proposal{Passes: 1}},
 	} {
 		require.Equal(t, c.want, proposalsAlong(t, []int{0, 1}, 2, small, &c.priced)[0], name)
 	}
 }
 
-func TestATreeQuotesTheText(t *testing.T) {
-	unsure := seer{at: func(int) map[int]float64 { return map[int]float64{900: 0.45, 107: 0.4, 901: 0.15} }}
+func TestATreeCopiesFromTheText(t *testing.T) {
+	unsure := scriptedModel{at: func(int) map[int]float64 { return map[int]float64{900: 0.45, 107: 0.4, 901: 0.15} }}
 	text := speculative.Chain(100, 30)
 	short := proposalsAlong(t, slices.Concat(text, text[:7]), 37, unsure, &priced{prices: evenPrices(0.5, 0.1), trees: true})[0]
 	require.Equal(t, []int{107}, short.Tokens, "the draft's second guess, which the text favours")
@@ -106,9 +106,9 @@ func TestATreeQuotesTheText(t *testing.T) {
 	require.Equal(t, speculative.Proposal{Tokens: text[15:21], Parents: speculative.Chain(-1, 6)}, long, "0.9⁶ is the last that pays, and the draft did not run")
 }
 
-func TestATreeLearnsWhatADraftsWordIsWorth(t *testing.T) {
-	boastful := seer{at: func(position int) map[int]float64 { return map[int]float64{500 + position: 0.9, position: 0.1} }}
-	proposals := proposalsAlong(t, speculative.Chain(0, 80), 2, boastful, &priced{prices: evenPrices(0.5, 0.1), trees: true})
+func TestATreeCalibratesItsDraft(t *testing.T) {
+	overconfident := scriptedModel{at: func(position int) map[int]float64 { return map[int]float64{500 + position: 0.9, position: 0.1} }}
+	proposals := proposalsAlong(t, speculative.Chain(0, 80), 2, overconfident, &priced{prices: evenPrices(0.5, 0.1), trees: true})
 	require.Equal(t, 502, proposals[0].Tokens[0])
 	require.Equal(t, []int{62, 63}, proposals[60].Tokens[:2])
 }
@@ -128,13 +128,13 @@ func TestGuessesShareTheTargetsNoise(t *testing.T) {
 }
 
 // The clock is simulated. A row costs a quarter of a pass, and the draft knows when it is guessing.
-func TestWeighingBeatsAnyFixedDepth(t *testing.T) {
+func TestPricedTreesBeatAnyFixedDepth(t *testing.T) {
 	easy := func(position int) bool { return (position*position/7)%5 < 4 }
-	truth := seer{
+	truth := scriptedModel{
 		at:    func(position int) map[int]float64 { return map[int]float64{position: 1} },
 		spend: func(tokens int) { time.Sleep(time.Duration(75+25*tokens) * time.Millisecond) },
 	}
-	small := seer{
+	small := scriptedModel{
 		at: func(position int) map[int]float64 {
 			if easy(position) {
 				return map[int]float64{position: 1}
@@ -144,22 +144,22 @@ func TestWeighingBeatsAnyFixedDepth(t *testing.T) {
 		spend: func(int) { time.Sleep(5 * time.Millisecond) },
 	}
 	timeAt := func(depth int, opts draft.ModelOptions) (taken time.Duration) {
-		synctest.Test(t, func(t *testing.T) {
+		simclock.Test(t, func(t *testing.T) {
 			d, err := draft.NewModel(small.target(), opts)
 			require.NoError(t, err)
 			taken = fixture.Decode(t, truth.target(), speculative.Options{Draft: d, DraftTokens: depth}, speculative.Request{Prompt: []int{0}, MaxTokens: 600})[0].Stats.DecodeTime
 		})
 		return taken
 	}
-	weighed := timeAt(0, draft.ModelOptions{})
+	adaptive := timeAt(0, draft.ModelOptions{})
 	for depth := range 8 {
-		require.Less(t, weighed, timeAt(depth, draft.ModelOptions{OnDevice: true})*9/10, "depth %d", depth)
+		require.Less(t, adaptive, timeAt(depth, draft.ModelOptions{OnDevice: true})*9/10, "depth %d", depth)
 	}
 }
 
 // The clock is simulated, with noise. A row costs most of a step, so only sure guesses pay, and
 // the proposals of one round differ in length.
-func TestWeighingInABatchCostsLittle(t *testing.T) {
+func TestPricedTreesInABatchCostLittle(t *testing.T) {
 	small := func(position int) map[int]float64 {
 		random := rand.New(rand.NewPCG(uint64(position), 0))
 		share, guess := 0.98-0.5*random.Float64()*random.Float64(), position
@@ -171,13 +171,13 @@ func TestWeighingInABatchCostsLittle(t *testing.T) {
 	const sequences, tokens, sequenceCost, rowCost, stepCost = 8, 200, 7, 21, 2
 	ratios, mean := make([]float64, 12), 0.0
 	for seed := range uint64(len(ratios)) {
-		synctest.Test(t, func(t *testing.T) {
+		simclock.Test(t, func(t *testing.T) {
 			noise, cost, slowness, calls := rand.New(rand.NewPCG(seed, 1)), 0.0, 1.0, 0
 			spend := func(milliseconds int) {
 				cost += float64(milliseconds)
 				time.Sleep(time.Duration(slowness * float64(milliseconds) * float64(time.Millisecond)))
 			}
-			truth := seer{
+			truth := scriptedModel{
 				at: func(position int) map[int]float64 { return map[int]float64{position: 1} },
 				spend: func(rows int) {
 					if calls++; calls%sequences == 1 {
@@ -186,7 +186,7 @@ func TestWeighingInABatchCostsLittle(t *testing.T) {
 					spend(sequenceCost + rowCost*rows)
 				},
 			}
-			d, err := draft.NewModel(seer{at: small, spend: func(rows int) { spend(stepCost * rows) }}.target(), draft.ModelOptions{})
+			d, err := draft.NewModel(scriptedModel{at: small, spend: func(rows int) { spend(stepCost * rows) }}.target(), draft.ModelOptions{})
 			require.NoError(t, err)
 			var requests []speculative.Request
 			prompts := 0
@@ -207,14 +207,14 @@ func TestWeighingInABatchCostsLittle(t *testing.T) {
 func TestInterruptedPassesDoNotSlowADraftForGood(t *testing.T) {
 	exact := func(position int) map[int]float64 { return map[int]float64{position: 1} }
 	lastOfFour := func(interruptions int, opts draft.ModelOptions) (taken time.Duration) {
-		synctest.Test(t, func(t *testing.T) {
-			truth := seer{at: exact, spend: func(tokens int) {
+		simclock.Test(t, func(t *testing.T) {
+			truth := scriptedModel{at: exact, spend: func(tokens int) {
 				if time.Sleep(time.Duration(90+10*tokens) * time.Millisecond); tokens > 1 && interruptions > 0 {
 					interruptions--
 					time.Sleep(time.Second)
 				}
 			}}
-			d, err := draft.NewModel(seer{at: exact, spend: func(int) { time.Sleep(5 * time.Millisecond) }}.target(), opts)
+			d, err := draft.NewModel(scriptedModel{at: exact, spend: func(int) { time.Sleep(5 * time.Millisecond) }}.target(), opts)
 			require.NoError(t, err)
 			decoder, err := speculative.NewDecoder(truth.target(), speculative.Options{Draft: d})
 			require.NoError(t, err)

@@ -50,7 +50,7 @@ func CheckDraft(ctx context.Context, draft speculative.Draft, target speculative
 	c.run("greedy output", func() error { return c.sameOutput(setting{budget: 1}) })
 	c.run("seeded output", func() error { return c.sameOutput(setting{sampling: seeded}) })
 	if draft.Info().Weighs {
-		c.run("weighed output", func() error {
+		c.run("output with prices", func() error {
 			return c.sameOutput(setting{sampling: seeded, prices: &speculative.Prices{Rows: []float64{0, 0, 0.01, 0.2}}})
 		})
 	}

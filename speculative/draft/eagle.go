@@ -67,8 +67,9 @@ func OpenEagle(ctx context.Context, dir string, target speculative.Target, opts 
 	}
 	e := &Eagle{config: c, info: c.Info}
 	_, picks := opts.Backend.(backend.Picker)
-	e.info.Weighs = !picks                                                                   // whose logits are best left where they are
-	if _, err := speculative.NewDecoder(target, speculative.Options{Draft: e}); err != nil { // before any weight is loaded
+	e.info.Weighs = !picks // a picker's logits are best left on its device
+	// The pair is checked before any weight is loaded.
+	if _, err := speculative.NewDecoder(target, speculative.Options{Draft: e}); err != nil {
 		return nil, err
 	}
 	e.weights, err = nn.Open(ctx, dir, checkpoint.Options{

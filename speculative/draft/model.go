@@ -7,10 +7,8 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/internal/cache"
 )
-
-// modelPassTokens is the most tokens that one sequence runs in a pass of the small model.
-const modelPassTokens = 256
 
 // ModelOptions configures a [Model].
 type ModelOptions struct {
@@ -145,7 +143,7 @@ func (m *Model) begin(ctx context.Context, c *modelChain) error {
 		return err
 	}
 	unseen = unseen[kept:]
-	backlog := (len(unseen) - 1) / modelPassTokens * modelPassTokens
+	backlog := (len(unseen) - 1) / cache.DraftPassTokens * cache.DraftPassTokens
 	c.seq, c.input = seq, unseen[backlog:]
 	return seq.run(ctx, unseen[:backlog])
 }
@@ -208,7 +206,7 @@ func (s *modelSequence) Observe(ctx context.Context, seen speculative.Observatio
 	if s.skipped = nil; !s.model.info.PrefixReuse || len(tokens) == 0 || s.committed+len(tokens) < s.prompt {
 		return s.run(ctx, tokens)
 	}
-	last := (len(tokens) - 1) / modelPassTokens * modelPassTokens
+	last := (len(tokens) - 1) / cache.DraftPassTokens * cache.DraftPassTokens
 	if err := s.run(ctx, tokens[:last]); err != nil {
 		return err
 	}
@@ -235,7 +233,7 @@ func (s *modelSequence) endPrompt(ctx context.Context, tokens []int) error {
 
 // run commits settled tokens without asking for logits.
 func (s *modelSequence) run(ctx context.Context, tokens []int) error {
-	for chunk := range slices.Chunk(tokens, modelPassTokens) {
+	for chunk := range slices.Chunk(tokens, cache.DraftPassTokens) {
 		if err := s.model.forward(ctx, []speculative.Step{s.step(chunk, 0)})[0].Err; err != nil {
 			return err
 		}

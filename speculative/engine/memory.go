@@ -9,6 +9,7 @@ import (
 	"github.com/eaglet/eaglet/backend/placement"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/internal/cache"
+	"github.com/eaglet/eaglet/speculative/internal/depth"
 )
 
 // usageOf describes each of a backend's devices. For a single one it knows only the free memory.
@@ -71,12 +72,11 @@ func (o Options) deviceLimits(device placement.Usage, model speculative.TargetIn
 
 // stateBytes is what a recurrent model may come to take of a device, with all requests drafting.
 func (o Options) stateBytes(device placement.Usage) int64 {
-	const mostAdaptiveTokens = 16
 	running, checkpoints := int64(cmp.Or(o.Limits.MaxRunning, defaultRunning)), cmp.Or(o.StateCheckpoints, cache.DefaultCheckpoints)
 	if o.NoPrefixReuse {
 		checkpoints = 0
 	}
-	return (running+int64(checkpoints))*device.State + running*int64(cmp.Or(o.DraftTokens, mostAdaptiveTokens))*device.Record
+	return (running+int64(checkpoints))*device.State + running*int64(cmp.Or(o.DraftTokens, depth.Max))*device.Record
 }
 
 // passBytes estimates what a pass needs of a device, beside the weights and the cache.

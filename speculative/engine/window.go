@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"math"
 
-	"github.com/eaglet/eaglet/speculative/internal/drafts"
+	"github.com/eaglet/eaglet/speculative/internal/cache"
 )
 
 // A window bounds the cache that one request holds, where the model and its draft both free what
@@ -20,7 +20,7 @@ func (o *opening) window() (w window) {
 		if held == 0 {
 			return window{}
 		} else if i > 0 {
-			held += drafts.PassTokens
+			held += cache.DraftPassTokens
 		}
 		w.tokens = max(w.tokens, held)
 	}

@@ -16,6 +16,9 @@ import (
 	"github.com/eaglet/eaglet/speculative"
 )
 
+// DraftPassTokens is the most that a draft adds to one sequence in a pass, as it catches up with the text.
+const DraftPassTokens = 256
+
 // A Cache is one model's. Its layers are added in order, and then it is built.
 type Cache struct {
 	model *placement.Model

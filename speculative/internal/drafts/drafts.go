@@ -41,9 +41,6 @@ type Opened struct {
 	Detail string
 }
 
-// PassTokens is the most that a draft adds to one sequence in a pass, as it catches up with the text.
-const PassTokens = 256
-
 // Default returns the draft that needs no weights.
 func Default() (speculative.Draft, error) { return draft.NewSuffix(draft.SuffixOptions{}) }
 

@@ -52,9 +52,12 @@ func (p *passes) measure(ctx context.Context) (err error) {
 	return nil
 }
 
-// time runs a chain of rows, all with logits, and drops it again.
+// time runs a chain of rows, all with logits, and drops it again. The tokens differ, since equal ones would share their experts.
 func (p *passes) time(ctx context.Context, sequence speculative.Sequence, rows int) (float64, error) {
 	step := speculative.Step{Sequence: sequence, Tokens: make([]int, rows), Parents: speculative.Chain(speculative.Root, rows), Outputs: rows}
+	for i := range step.Tokens {
+		step.Tokens[i] = (i + 1) * p.target.Info().Vocabulary / (4 * rows)
+	}
 	start := time.Now()
 	if err := p.target.Forward(ctx, []speculative.Step{step})[0].Err; err != nil {
 		return 0, err

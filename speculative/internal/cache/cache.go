@@ -113,7 +113,7 @@ func (c *Cache) Window() (tokens int) {
 func (c *Cache) Limit(tokens, idleTokens, states int) error {
 	const most = mostPages * backend.PageSize
 	for _, pool := range c.pools {
-		if tokens < 0 || idleTokens < 0 || pool.touched > 0 {
+		if tokens < 0 || idleTokens < 0 || pool.numbers.next > 0 {
 			return fmt.Errorf("%w: the cache's limits, %d and %d tokens, must not be negative or be set after its first use", speculative.ErrInvalid, tokens, idleTokens)
 		}
 		pool.pages, pool.mostIdle = pagesFor(min(cmp.Or(tokens, most), most)), pagesFor(min(idleTokens, most))

@@ -16,9 +16,8 @@ type pagePool struct {
 	layers []int
 	cache  backend.Cache
 
-	pages   int   // in all
-	touched int   // pages from here on were never used, and may have no memory yet
-	free    []int // below touched
+	pages   int // in all
+	numbers numbers
 
 	published map[prefix]*page
 	idle      list.List // of pages without users, oldest first
@@ -45,19 +44,14 @@ func (p *pagePool) firstRead(position int) int {
 	return max(position-p.window+1, 0) / backend.PageSize
 }
 
-func (p *pagePool) available() int { return len(p.free) + p.pages - p.touched + p.idle.Len() }
+func (p *pagePool) available() int { return p.pages - p.numbers.taken() + p.idle.Len() }
 
 // take needs a page to be available.
 func (p *pagePool) take() *page {
-	if len(p.free) == 0 && p.touched < p.pages {
-		p.free, p.touched = append(p.free, p.touched), p.touched+1
-	} else if len(p.free) == 0 {
+	if p.numbers.taken() == p.pages {
 		p.evict()
 	}
-	last := len(p.free) - 1
-	taken := &page{number: p.free[last], users: 1}
-	p.free = p.free[:last]
-	return taken
+	return &page{number: p.numbers.take(), users: 1}
 }
 
 func (p *pagePool) use(used *page) {
@@ -103,7 +97,7 @@ func (p *pagePool) discard(unused *page) {
 	if unused.idle = nil; p.isPublished(unused) {
 		delete(p.published, unused.prefix)
 	}
-	p.free = append(p.free, unused.number)
+	p.numbers.give(unused.number)
 }
 
 func pagesFor(tokens int) int { return (tokens + backend.PageSize - 1) / backend.PageSize }

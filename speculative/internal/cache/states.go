@@ -85,7 +85,7 @@ func (p *statePool) release(c *checkpoint) {
 
 // numbers reuses those that come back, since a backend keeps memory for each.
 type numbers struct {
-	next int
+	next int // those from here on were never used, and may have no memory yet
 	free []int
 }
 
@@ -97,5 +97,7 @@ func (n *numbers) take() (number int) {
 	n.next++
 	return n.next - 1
 }
+
+func (n *numbers) taken() int { return n.next - len(n.free) }
 
 func (n *numbers) give(numbers ...int) { n.free = append(n.free, numbers...) }

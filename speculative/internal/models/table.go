@@ -2,7 +2,6 @@ package models
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -63,10 +62,10 @@ func ReadTarget(dir string) (Target, error) {
 		name := cmp.Or(id.Class(), id.ModelType)
 		switch {
 		case id.IsEagle():
-			return nil, fmt.Errorf("%w: this %s is an EAGLE head, which can only be a draft; give it as the draft of the model that it was trained for",
-				errors.ErrUnsupported, cmp.Or(name, "checkpoint"))
+			return nil, unsupported("this %s is an EAGLE head, which can only be a draft; give it as the draft of the model that it was trained for",
+				cmp.Or(name, "checkpoint"))
 		case named(name).target == nil: // an unknown class may have code of its own, whatever its type
-			return nil, fmt.Errorf("%w: architecture %q; the known ones are %s", errors.ErrUnsupported, name, targetClasses())
+			return nil, unsupported("architecture %q; the known ones are %s", name, targetClasses())
 		case named(id.ModelType).target != nil: // which decides between known classes, as in transformers
 			name = id.ModelType
 		}
@@ -82,9 +81,9 @@ func ReadHead(dir string, opts HeadOptions) (*Eagle3, error) {
 		case a.head != nil && (a.target == nil || id.IsEagle()):
 			return a.head(file, opts)
 		case id.Speculator != "":
-			return nil, fmt.Errorf("%w: speculators_model_type %q; only eagle3 is known", errors.ErrUnsupported, id.Speculator)
+			return nil, unsupported("speculators_model_type %q; only eagle3 is known", id.Speculator)
 		}
-		return nil, fmt.Errorf("%w: architecture %q is not a known EAGLE-3 head", errors.ErrUnsupported, id.Class())
+		return nil, unsupported("architecture %q is not a known EAGLE-3 head", id.Class())
 	})
 }
 
@@ -117,5 +116,5 @@ func checkWeightsName(file pyjson.Object) error {
 	if err := file.Decode(&c); err != nil || strings.TrimSuffix(c.Weights, ".index.json") == "model.safetensors" {
 		return err
 	}
-	return fmt.Errorf("%w: transformers_weights %q; name the weights model.safetensors, and remove the key", errors.ErrUnsupported, c.Weights)
+	return unsupported("transformers_weights %q; name the weights model.safetensors, and remove the key", c.Weights)
 }

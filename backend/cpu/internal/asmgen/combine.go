@@ -9,8 +9,7 @@ func ringField(name string) string { return "combineCall_ahead+prefetchRing_" + 
 
 // combine emits the kernel of a combineCall, which holds one group of columns in
 // registers while it runs through the terms.
-func combine(f *file, set isa, format floatFormat, rows int) string {
-	name := fmt.Sprintf("combine%sx%d%s", format.name, rows, set.name)
+func combine(f *file, name string, set isa, format floatFormat, rows int) {
 	factors, sums := strided{"SI", "DI", "DX"}, strided{"R9", "R10", "R11"}
 	const matrix, term, cols, terms, stream, ahead = "R12", "AX", "R8", "CX", "R14", "R15"
 	vectors := columnGroup / set.lanes
@@ -72,5 +71,4 @@ func combine(f *file, set isa, format floatFormat, rows int) string {
 	f.op("ADDQ", imm(columnGroup*format.bytes), matrix)
 	f.repeat("group", cols, columnGroup)
 	f.ret()
-	return name
 }

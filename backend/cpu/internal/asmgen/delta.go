@@ -5,16 +5,12 @@ import "fmt"
 // delta emits the AVX2 kernels of recurrent attention.
 func delta(f *file) {
 	f.function("addProductsAVX2", "(dst, x, y []float32)", 72)
-	f.op("MOVQ", "dst_base+0(FP)", "DI")
-	f.op("MOVQ", "x_base+24(FP)", "SI")
-	f.op("MOVQ", "y_base+48(FP)", "DX")
-	eachVector(f, "multiply", "dst_len+8(FP)", func() {
+	loadSlices(f, "dst", "x", "y")
+	fill(f, "multiply", func() {
 		f.op("VMOVUPS", "(DI)(AX*4)", "Y0")
 		f.op("VMOVUPS", "(SI)(AX*4)", "Y1")
 		f.op("VFMADD231PS", "(DX)(AX*4)", "Y1", "Y0")
-		f.op("VMOVUPS", "Y0", "(DI)(AX*4)")
 	})
-	f.ret()
 
 	gate(f, "sigmoidGateAVX2", false)
 	decays(f)
@@ -29,12 +25,10 @@ func atanhCoefficient(term int) float32 { return 2 / float32(2*term+1) }
 func decays(f *file) {
 	const z, ratio, square, rate = "Y4", "Y5", "Y6", "Y7"
 	f.function("decaysAVX2", "(dst, x, bias []float32, rate float32)", 76)
-	f.op("MOVQ", "dst_base+0(FP)", "DI")
-	f.op("MOVQ", "x_base+24(FP)", "SI")
-	f.op("MOVQ", "bias_base+48(FP)", "DX")
+	loadSlices(f, "dst", "x", "bias")
 	f.op("VBROADCASTSS", "rate+72(FP)", rate)
 	f.op("VXORPS", f.splat("signBit", 1<<31), rate, rate)
-	eachVector(f, "decay", "dst_len+8(FP)", func() {
+	fill(f, "decay", func() {
 		f.op("VMOVUPS", "(SI)(AX*4)", z)
 		f.op("VADDPS", "(DX)(AX*4)", z, z)
 		f.op("VORPS", f.splat("signBit", 1<<31), z, "Y0")
@@ -52,17 +46,13 @@ func decays(f *file) {
 		f.op("VFMADD231PS", ratio, "Y1", "Y0")
 		f.op("VMULPS", rate, "Y0", "Y0")
 		exp(f)
-		f.op("VMOVUPS", "Y0", "(DI)(AX*4)")
 	})
-	f.ret()
 }
 
 func correct(f *file) {
 	const decay, key, value, vectors, rowBytes = "Y4", "Y5", "Y6", columnGroup / 8, 4 * columnGroup
 	f.function("correctAVX2", "(dst, src, decay, key, correction []float32)", 120)
-	f.op("MOVQ", "dst_base+0(FP)", "DI")
-	f.op("MOVQ", "src_base+24(FP)", "SI")
-	f.op("MOVQ", "decay_base+48(FP)", "DX")
+	loadSlices(f, "dst", "src", "decay")
 	f.op("MOVQ", "decay_len+56(FP)", "CX")
 	f.op("MOVQ", "key_base+72(FP)", "BX")
 	f.op("MOVQ", "correction_base+96(FP)", "AX")

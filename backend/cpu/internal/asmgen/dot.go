@@ -1,13 +1,10 @@
 package main
 
-import "fmt"
-
 // flatTileRows mirrors that of package cpu.
 const flatTileRows = 2
 
 // dot emits the kernel of a dotCall. It decodes each weight once for all rows of x.
-func dot(f *file, set isa, format floatFormat, rows int) string {
-	name := fmt.Sprintf("dot%sx%d%s", format.name, rows, set.name)
+func dot(f *file, name string, set isa, format floatFormat, rows int) {
 	weights, x := strided{"AX", "CX", "BX"}, strided{"SI", "DI", "DX"}
 	const tile, cols, sums = "R11", "R8", "R12"
 	sum := func(w, r int) string { return set.vector(r*set.tileRows + w) }
@@ -79,7 +76,6 @@ func dot(f *file, set isa, format floatFormat, rows int) string {
 	f.repeat("tile", "R14", 1)
 	ahead.save(f)
 	f.ret()
-	return name
 }
 
 // sumLanes emits a kernel that totals eight vectors at a time, each in the same order.

@@ -9,18 +9,14 @@ import (
 func elementwise(f *file) {
 	for _, format := range []floatFormat{f16, bf16} {
 		f.function("widen"+format.name+"AVX2", "(dst []float32, src []byte)", 48)
-		f.op("MOVQ", "dst_base+0(FP)", "DI")
-		f.op("MOVQ", "src_base+24(FP)", "SI")
-		eachVector(f, "widen", "dst_len+8(FP)", func() {
+		loadSlices(f, "dst", "src")
+		fill(f, "widen", func() {
 			avx2.load(f, format, "(SI)(AX*2)", bf16Shuffle(f), "Y0")
-			f.op("VMOVUPS", "Y0", "(DI)(AX*4)")
 		})
-		f.ret()
 	}
 
 	f.function("narrowF16AVX2", "(dst []byte, src []float32)", 48)
-	f.op("MOVQ", "dst_base+0(FP)", "DI")
-	f.op("MOVQ", "src_base+24(FP)", "SI")
+	loadSlices(f, "dst", "src")
 	eachVector(f, "narrow", "src_len+32(FP)", func() {
 		f.op("VMOVUPS", "(SI)(AX*4)", "Y0")
 		f.op("VCVTPS2PH", "$0", "Y0", "(DI)(AX*2)")
@@ -28,14 +24,11 @@ func elementwise(f *file) {
 	f.ret()
 
 	f.function("addAVX2", "(dst, src []float32)", 48)
-	f.op("MOVQ", "dst_base+0(FP)", "DI")
-	f.op("MOVQ", "src_base+24(FP)", "SI")
-	eachVector(f, "add", "dst_len+8(FP)", func() {
+	loadSlices(f, "dst", "src")
+	fill(f, "add", func() {
 		f.op("VMOVUPS", "(DI)(AX*4)", "Y0")
 		f.op("VADDPS", "(SI)(AX*4)", "Y0", "Y0")
-		f.op("VMOVUPS", "Y0", "(DI)(AX*4)")
 	})
-	f.ret()
 
 	widenFP8(f)
 	widenE8M0(f)
@@ -51,8 +44,7 @@ func elementwise(f *file) {
 // NaN only, whose bits are all ones and so carry into it.
 func widenFP8(f *file) {
 	f.function("widenFP8AVX2", "(dst []float32, src []byte, factor float32)", 52)
-	f.op("MOVQ", "dst_base+0(FP)", "DI")
-	f.op("MOVQ", "src_base+24(FP)", "SI")
+	loadSlices(f, "dst", "src")
 	f.op("VBROADCASTSS", "factor+48(FP)", "Y2")
 	f.op("VMULPS", f.splatFloat("fp8Factor", 256), "Y2", "Y2")
 	f.op("VMOVUPS", f.splat("lastCodeBit", 0x00800080), "Y3")
@@ -78,44 +70,35 @@ func widenFP8(f *file) {
 // widenE8M0 gives infinity for NaN, which spoils a product just as well.
 func widenE8M0(f *file) {
 	f.function("widenE8M0AVX2", "(dst []float32, src []byte)", 48)
-	f.op("MOVQ", "dst_base+0(FP)", "DI")
-	f.op("MOVQ", "src_base+24(FP)", "SI")
+	loadSlices(f, "dst", "src")
 	f.op("VMOVUPS", f.splatFloat("leastE8M0", 0x1p-127), "Y1")
-	eachVector(f, "widen", "dst_len+8(FP)", func() {
+	fill(f, "widen", func() {
 		f.op("VPMOVZXBD", "(SI)(AX*1)", "Y0")
 		f.op("VPSLLD", "$23", "Y0", "Y0")
 		f.op("VPMAXSD", "Y1", "Y0", "Y0")
-		f.op("VMOVUPS", "Y0", "(DI)(AX*4)")
 	})
-	f.ret()
 }
 
 func zeroOffsets(f *file) {
 	f.function("zeroOffsetsAVX2", "(dst, scales []float32, zeros []byte, shift int)", 80)
-	f.op("MOVQ", "dst_base+0(FP)", "DI")
-	f.op("MOVQ", "scales_base+24(FP)", "SI")
-	f.op("MOVQ", "zeros_base+48(FP)", "DX")
+	loadSlices(f, "dst", "scales", "zeros")
 	f.op("VMOVQ", "shift+72(FP)", "X1")
 	f.op("VMOVUPS", f.splat("middleCode", 8), "Y2")
-	eachVector(f, "offset", "dst_len+8(FP)", func() {
+	fill(f, "offset", func() {
 		f.op("VMOVUPS", "(DX)(AX*4)", "Y0")
 		f.op("VPSRLD", "X1", "Y0", "Y0")
 		f.op("VPAND", f.splat("nibble0", 0xf), "Y0", "Y0")
 		f.op("VPSUBD", "Y0", "Y2", "Y0")
 		f.op("VCVTDQ2PS", "Y0", "Y0")
 		f.op("VMULPS", "(SI)(AX*4)", "Y0", "Y0")
-		f.op("VMOVUPS", "Y0", "(DI)(AX*4)")
 	})
-	f.ret()
 }
 
 // gate emits a kernel that multiplies up by the sigmoid of gate, or by its SiLU.
 func gate(f *file, name string, silu bool) {
 	f.function(name, "(dst, gate, up []float32)", 72)
-	f.op("MOVQ", "dst_base+0(FP)", "DI")
-	f.op("MOVQ", "gate_base+24(FP)", "SI")
-	f.op("MOVQ", "up_base+48(FP)", "DX")
-	eachVector(f, "gate", "dst_len+8(FP)", func() {
+	loadSlices(f, "dst", "gate", "up")
+	fill(f, "gate", func() {
 		f.op("VMOVUPS", "(SI)(AX*4)", "Y4")
 		f.op("VXORPS", f.splat("signBit", 1<<31), "Y4", "Y0")
 		exp(f)
@@ -125,9 +108,7 @@ func gate(f *file, name string, silu bool) {
 		}
 		f.op("VDIVPS", "Y0", "Y4", "Y0")
 		f.op("VMULPS", "(DX)(AX*4)", "Y0", "Y0")
-		f.op("VMOVUPS", "Y0", "(DI)(AX*4)")
 	})
-	f.ret()
 }
 
 func exponentiate(f *file) {
@@ -184,6 +165,22 @@ func exp(f *file) {
 	f.op("VPADDD", f.splatFloat("one", 1), "Y1", "Y1")
 	f.op("VMULPS", "Y1", "Y2", "Y0")
 	f.op("VANDPS", "Y3", "Y0", "Y0")
+}
+
+// loadSlices points DI, SI and DX at the first arguments, which are slices with these names.
+func loadSlices(f *file, names ...string) {
+	for i, name := range names {
+		f.op("MOVQ", fmt.Sprintf("%s_base+%d(FP)", name, 24*i), []string{"DI", "SI", "DX"}[i])
+	}
+}
+
+// fill sets each vector of the argument dst to what compute leaves in Y0, and returns.
+func fill(f *file, label string, compute func()) {
+	eachVector(f, label, "dst_len+8(FP)", func() {
+		compute()
+		f.op("VMOVUPS", "Y0", "(DI)(AX*4)")
+	})
+	f.ret()
 }
 
 // eachVector runs body with AX counting values, up to length.

@@ -17,7 +17,7 @@ func main() {
 	for _, set := range []isa{avx2, avx512} {
 		f := newFile(declarations)
 		tiles(f, set)
-		strips(f, set)
+		strips(f, set.name, set.int8Rows, set.int4Rows, func(name string, bits, rows int) { dotStrips(f, name, set, bits, rows) })
 		packed(f, set)
 		if set == avx2 {
 			elementwise(f)
@@ -58,25 +58,27 @@ func tiles(f *file, set isa) {
 	for _, format := range floatFormats {
 		field := strings.ToLower(format.name)
 		table += fmt.Sprintf("k.dot.%s = []func(*dotCall){%s}\n", field,
-			family(set.dotRows, func(rows int) string { return dot(f, set, format, rows) }))
+			family("dot"+format.name, set.name, 1, set.dotRows, func(name string, rows int) { dot(f, name, set, format, rows) }))
 		if flat := set; set == avx2 {
 			flat.tileRows, flat.dotRows = flatTileRows, 6
 			table += fmt.Sprintf("k.flatDot.%s = []func(*dotCall){%s}\n", field,
-				family(flat.dotRows-set.dotRows, func(more int) string { return dot(f, flat, format, set.dotRows+more) }))
+				family("dot"+format.name, set.name, set.dotRows+1, flat.dotRows, func(name string, rows int) { dot(f, name, flat, format, rows) }))
 		} else {
 			table += fmt.Sprintf("k.flatDot.%s = nil\n", field)
 		}
 		table += fmt.Sprintf("k.combine.%s = []func(*combineCall){%s}\n", field,
-			family(set.combineRows, func(rows int) string { return combine(f, set, format, rows) }))
+			family("combine"+format.name, set.name, 1, set.combineRows, func(name string, rows int) { combine(f, name, set, format, rows) }))
 	}
 	f.declarations.WriteString(table + "}\n\n")
 }
 
-// family emits a kernel for each number of rows up to most, and lists their names.
-func family(most int, emit func(rows int) (name string)) string {
-	names := make([]string, most)
-	for i := range names {
-		names[i] = emit(i + 1)
+// family names and emits a kernel for each number of rows from least to most, and lists the names.
+func family(kind, set string, least, most int, emit func(name string, rows int)) string {
+	var names []string
+	for rows := least; rows <= most; rows++ {
+		name := fmt.Sprintf("%sx%d%s", kind, rows, set)
+		emit(name, rows)
+		names = append(names, name)
 	}
 	return strings.Join(names, ", ")
 }

@@ -11,7 +11,8 @@ const neonLanes, neonBytes = 4, 16
 // neonKernels emits all that arm64 has.
 func neonKernels(f *file) {
 	neonTiles(f)
-	neonStrips(f)
+	neonStrips(f, "NEON", 2, false)
+	neonStrips(f, "SDOT", 4, true)
 	neonPacked(f)
 	neonElementwise(f)
 	neonDelta(f)
@@ -31,16 +32,6 @@ type routine struct {
 // temporary belongs to no value for longer than a few instructions.
 const temporary = "R0"
 
-func newRoutine() *routine {
-	r := &routine{constants: map[[neonLanes]uint32]vreg{}}
-	for i := 1; i <= 26; i++ { // R18 is the platform's, and those from R27 on are Go's
-		if name := fmt.Sprint("R", i); name != "R18" && name != callRegister {
-			r.general = append(r.general, name)
-		}
-	}
-	return r
-}
-
 // routine emits a function, and returns its name.
 func (f *file) routine(name, signature string, argumentBytes int, body func(r *routine)) string {
 	f.function(name, signature, argumentBytes)
@@ -49,7 +40,12 @@ func (f *file) routine(name, signature string, argumentBytes int, body func(r *r
 }
 
 func (f *file) body(emit func(r *routine)) {
-	r := newRoutine()
+	r := &routine{constants: map[[neonLanes]uint32]vreg{}}
+	for i := 1; i <= 26; i++ { // R18 is the platform's, and those from R27 on are Go's
+		if name := fmt.Sprint("R", i); name != "R18" && name != callRegister {
+			r.general = append(r.general, name)
+		}
+	}
 	emit(r)
 	r.op("RET")
 	f.code.WriteString(r.prologue.code.String() + r.code.String())

@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"math"
-	"strings"
 )
 
 const neonPackedRows, neonBlockCols = 6, blockVectors * neonLanes
@@ -13,17 +12,8 @@ func neonPacked(f *file) {
 	const signature = "(call *packedCall)"
 	table := "func setNEONPacked(k *kernelSet) {\n"
 	entry := func(format string, power int, column func(v, lane int) int, kernel func(name string, rows int)) {
-		var columns []string
-		for i := range neonBlockCols {
-			columns = append(columns, fmt.Sprint(column(i/neonLanes, i%neonLanes)))
-		}
-		names := family(neonPackedRows, func(rows int) string {
-			name := fmt.Sprintf("dotPacked%sx%dNEON", format, rows)
-			kernel(name, rows)
-			return name
-		})
-		table += fmt.Sprintf("k.packed%s = &packedKernels{\nbyRows: []func(*packedCall){%s},\ncolumns: []int{%s},\nfactors: [blockVectors]float32{%s},\n}\n",
-			format, names, strings.Join(columns, ", "), strings.Repeat(fmt.Sprintf("0x1p%d, ", -power), blockVectors))
+		names := family("dotPacked"+format, "NEON", 1, neonPackedRows, kernel)
+		table += fmt.Sprintf("k.packed%s = &packedKernels{\n%s}\n", format, packedFields(names, neonLanes, column, func(int) int { return power }))
 	}
 
 	// The 4-bit formats differ only in the table of values that they bring to these.

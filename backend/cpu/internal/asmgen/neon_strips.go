@@ -1,27 +1,12 @@
 package main
 
-import (
-	"fmt"
-	"slices"
-)
+import "slices"
 
-// neonStrips emits the integer kernels with SDOT and without, and for each kind a
-// function that puts them in a kernelSet. Totals are exact, so both give the same bits.
-func neonStrips(f *file) {
-	for _, kind := range []struct {
-		name string
-		sdot bool
-		rows int
-	}{{"NEON", false, 2}, {"SDOT", true, 4}} {
-		table := fmt.Sprintf("func set%sStrips(k *kernelSet) {\n", kind.name)
-		for _, bits := range []int{8, 4} {
-			table += fmt.Sprintf("k.dotInt%d = []func(*stripCall){%s}\n", bits, family(kind.rows, func(rows int) string {
-				name := fmt.Sprintf("dotInt%dx%d%s", bits, rows, kind.name)
-				return f.routine(name, "(call *stripCall)", 8, func(r *routine) { r.dotStrips(bits, rows, kind.sdot) })
-			}))
-		}
-		f.declarations.WriteString(table + "}\n\n")
-	}
+// neonStrips emits the integer kernels with SDOT or without. Totals are exact, so both give the same bits.
+func neonStrips(f *file, set string, mostRows int, hasSDOT bool) {
+	strips(f, set, mostRows, mostRows, func(name string, bits, rows int) {
+		f.routine(name, "(call *stripCall)", 8, func(r *routine) { r.dotStrips(bits, rows, hasSDOT) })
+	})
 }
 
 // A neonStrip is the registers of one strip times some rows of x. A lane is a weight row.

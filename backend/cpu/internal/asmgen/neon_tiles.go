@@ -14,9 +14,8 @@ func neonTiles(f *file) {
 	table += "k.sumLanes = " + f.routine("sumLanesNEON", "(dst, partial []float32)", 48, (*routine).sumLanes) + "\n"
 	for _, format := range floatFormats {
 		kernels := func(kind string, body func(*routine, floatFormat, int)) string {
-			names := family(neonFloatRows, func(rows int) string {
-				name := fmt.Sprintf("%s%sx%dNEON", kind, format.name, rows)
-				return f.routine(name, "(call *"+kind+"Call)", 8, func(r *routine) { body(r, format, rows) })
+			names := family(kind+format.name, "NEON", 1, neonFloatRows, func(name string, rows int) {
+				f.routine(name, "(call *"+kind+"Call)", 8, func(r *routine) { body(r, format, rows) })
 			})
 			return fmt.Sprintf("k.%s.%s = []func(*%[1]sCall){%[3]s}\n", kind, strings.ToLower(format.name), names)
 		}

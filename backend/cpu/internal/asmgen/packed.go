@@ -18,18 +18,23 @@ const prefetchDistance = 512
 func packed(f *file, set isa) {
 	table := fmt.Sprintf("func set%sPacked(k *kernelSet) {\n", set.name)
 	for _, d := range decoders(set) {
-		var columns, factors []string
-		for v := range blockVectors {
-			for lane := range set.lanes {
-				columns = append(columns, fmt.Sprint(d.column(v, lane)))
-			}
-			factors = append(factors, fmt.Sprintf("0x1p%d", -d.power(v)))
-		}
-		table += fmt.Sprintf("k.packed%s = &packedKernels{\nbyRows: []func(*packedCall){%s},\ncolumns: []int{%s},\nfactors: [blockVectors]float32{%s},\nunsigned: %t,\n}\n",
-			d.name, family(set.packedRows, func(rows int) string { return dotPacked(f, set, d, rows) }),
-			strings.Join(columns, ", "), strings.Join(factors, ", "), d.unsigned)
+		names := family("dotPacked"+d.name, set.name, 1, set.packedRows, func(name string, rows int) { dotPacked(f, name, set, d, rows) })
+		table += fmt.Sprintf("k.packed%s = &packedKernels{\n%sunsigned: %t,\n}\n", d.name, packedFields(names, set.lanes, d.column, d.power), d.unsigned)
 	}
 	f.declarations.WriteString(table + "}\n\n")
+}
+
+// packedFields returns the fields of a packedKernels but unsigned. Column and power are as in a decoder.
+func packedFields(names string, lanes int, column func(v, lane int) int, power func(v int) int) string {
+	var columns, factors []string
+	for v := range blockVectors {
+		for lane := range lanes {
+			columns = append(columns, fmt.Sprint(column(v, lane)))
+		}
+		factors = append(factors, fmt.Sprintf("0x1p%d", -power(v)))
+	}
+	return fmt.Sprintf("byRows: []func(*packedCall){%s},\ncolumns: []int{%s},\nfactors: [blockVectors]float32{%s},\n",
+		names, strings.Join(columns, ", "), strings.Join(factors, ", "))
 }
 
 // A band is the weight rows of a tile that share each load of x, with their registers.
@@ -78,8 +83,7 @@ func (b band) each(emit func(w int)) {
 
 func (b band) source(w, offset int) string { return b.weights.row(b.first+w, offset) }
 
-func dotPacked(f *file, set isa, d decoder, rows int) string {
-	name := fmt.Sprintf("dotPacked%sx%d%s", d.name, rows, set.name)
+func dotPacked(f *file, name string, set isa, d decoder, rows int) {
 	weights, x, scales := strided{"AX", "CX", "BX"}, strided{"SI", "DI", "DX"}, strided{"R9", "R10", "R11"}
 	const col, sums = "R8", "R12"
 	b := newBand(f, set, rows, weights)
@@ -150,7 +154,6 @@ func dotPacked(f *file, set isa, d decoder, rows int) string {
 		f.op("MOVQ", spareRegister, field("packedCall_scalesAhead"))
 	}
 	f.ret()
-	return name
 }
 
 // multiply sets the totals of one block.

@@ -13,10 +13,12 @@ const (
 )
 
 // strips emits the integer kernels, and a function that puts them in a kernelSet.
-func strips(f *file, set isa) {
-	fmt.Fprintf(f.declarations, "func set%sStrips(k *kernelSet) {\nk.dotInt8 = []func(*stripCall){%s}\nk.dotInt4 = []func(*stripCall){%s}\n}\n\n", set.name,
-		family(set.int8Rows, func(rows int) string { return dotStrips(f, set, 8, rows) }),
-		family(set.int4Rows, func(rows int) string { return dotStrips(f, set, 4, rows) }))
+func strips(f *file, set string, int8Rows, int4Rows int, emit func(name string, bits, rows int)) {
+	kernels := func(bits, most int) string {
+		return family(fmt.Sprint("dotInt", bits), set, 1, most, func(name string, rows int) { emit(name, bits, rows) })
+	}
+	fmt.Fprintf(f.declarations, "func set%sStrips(k *kernelSet) {\nk.dotInt8 = []func(*stripCall){%s}\nk.dotInt4 = []func(*stripCall){%s}\n}\n\n",
+		set, kernels(8, int8Rows), kernels(4, int4Rows))
 }
 
 // A stripTile assigns the registers of one strip times some rows of x. A lane is a weight row.
@@ -58,8 +60,7 @@ func (t stripTile) each(emit func(r, v int)) {
 }
 
 // dotStrips emits the kernel of a stripCall. A group's total is an exact integer.
-func dotStrips(f *file, set isa, bits, rows int) string {
-	name := fmt.Sprintf("dotInt%dx%d%s", bits, rows, set.name)
+func dotStrips(f *file, name string, set isa, bits, rows int) {
 	t := stripTile{isa: set, bits: bits, rows: rows, x: strided{"SI", "DI", "DX"}, sums: strided{"R11", "R12", "BX"}}
 	const strips, groups = "R8", "CX"
 
@@ -105,7 +106,6 @@ func dotStrips(f *file, set isa, bits, rows int) string {
 	f.repeat("strip", strips, 1)
 	t.ahead.save(f)
 	f.ret()
-	return name
 }
 
 func wordOnes(f *file) string { return f.splat("wordOnes", 0x00010001) }

@@ -35,14 +35,7 @@ func (b *Backend) NewCache(layout backend.CacheLayout) (backend.Cache, error) {
 	return c, nil
 }
 
-func (c *cache) Release() {
-	if c.owner != nil {
-		for _, page := range c.pages {
-			c.owner.arena.give(page)
-		}
-		c.ownership.Release()
-	}
-}
+func (c *cache) Release() { c.releaseWith(c.pages) }
 
 func (c *cache) headBytes() int { return c.keyBytes + backend.PageSize*c.rowBytes }
 

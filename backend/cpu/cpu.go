@@ -152,6 +152,16 @@ type ownership struct{ owner *Backend }
 // Release implements [backend.Resource].
 func (o *ownership) Release() { o.owner = nil }
 
+// releaseWith also frees the resource's memory, the first time only.
+func (o *ownership) releaseWith(blocks []block) {
+	if o.owner != nil {
+		for _, b := range blocks {
+			o.owner.arena.give(b)
+		}
+		o.Release()
+	}
+}
+
 func (o *ownership) heldBy(b *Backend) bool { return o.owner == b }
 
 // held returns the backend's own form of a resource, or records a fault and returns an empty one.

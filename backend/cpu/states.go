@@ -34,14 +34,7 @@ func (b *Backend) NewStates(layout backend.StateLayout) (backend.States, error) 
 	return &states{ownership: ownership{b}, StateLayout: layout, paddedValues: roundUp(layout.ValueDim, columnGroup)}, nil
 }
 
-func (s *states) Release() {
-	if s.owner != nil {
-		for _, claimed := range slices.Concat(s.slots, s.records) {
-			s.owner.arena.give(claimed)
-		}
-		s.ownership.Release()
-	}
-}
+func (s *states) Release() { s.releaseWith(slices.Concat(s.slots, s.records)) }
 
 func (s *states) stateValues() int {
 	return roundUp(s.KeyDim*s.paddedValues+(s.Taps-1)*s.Channels(), columnGroup)

@@ -63,14 +63,7 @@ type weight struct {
 
 func (w *weight) Shape() (rows, cols int) { return w.rows, w.cols }
 
-func (w *weight) Release() {
-	if w.owner != nil {
-		for _, copied := range w.copies {
-			w.owner.arena.give(copied)
-		}
-		w.ownership.Release()
-	}
-}
+func (w *weight) Release() { w.releaseWith(w.copies) }
 
 func (w *weight) inStrips() bool {
 	return w.packed == nil && (w.format == quant.Int8 || w.format == quant.Int4)

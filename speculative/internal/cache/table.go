@@ -6,8 +6,9 @@ import (
 	"github.com/eaglet/eaglet/backend"
 )
 
-// keptBehind is how many tokens a windowed layer keeps behind its window. The next turn of a chat
-// needs the window where it resumes: at the start of a page that the draft has too, and a head may lag by two pages.
+// keptBehind is how many tokens a windowed layer keeps behind its window, so that a chat's next turn
+// can reuse this text. That turn resumes at the start of the last page that the model and its draft
+// both have, and an EAGLE head may be two pages behind the model.
 const keptBehind = 3 * backend.PageSize
 
 // A pageTable lists one sequence's pages in one pool.

@@ -156,6 +156,8 @@ type LoadOptions struct {
 	Quantize quant.Format
 	// Activations rounds what MatMul and MixExperts multiply by the weight.
 	Activations quant.Activations
+	// Arithmetic may let the backend round those further.
+	Arithmetic Arithmetic
 	// Copy says that the matrix is valid only during the call, so the backend
 	// must keep a compact copy of all that it needs. It changes no result.
 	Copy bool
@@ -163,6 +165,10 @@ type LoadOptions struct {
 	// and will not be read again. With [quant.Matrix.Pitch] they span the other
 	// columns too, which another weight may still be using.
 	Consumed func(data []byte)
+	// Evict, if set, says that the matrix lies in a mapped file, and drops part of it from
+	// the process's memory while leaving it readable. A backend may then move the weight into
+	// a faster form at any time, calling Evict from any goroutine until the weight is released.
+	Evict func(data []byte)
 }
 
 // A Product is one result of [Backend.MatMul].

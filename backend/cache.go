@@ -27,6 +27,8 @@ type CacheLayout struct {
 	// Format is F32, F16, BF16 or FP8. New keys and values are rounded to it, as by
 	// [quant.Encode], before any use.
 	Format quant.Format
+	// Arithmetic is that of Attend.
+	Arithmetic Arithmetic
 }
 
 // Check returns why no backend could make such a cache, or nil.
@@ -40,7 +42,7 @@ func (l CacheLayout) Check() error {
 	if float64(l.Layers)*float64(l.Heads)*(float64(l.KeyDim)+float64(l.ValueDim)) > maxTokenValues {
 		return fmt.Errorf("the cache layout %+v has more than %d values for each token", l, maxTokenValues)
 	}
-	return nil
+	return l.Arithmetic.Check()
 }
 
 // TokenBytes returns the size of one token's keys and values in all layers.

@@ -51,12 +51,14 @@ type piece struct {
 	latent, scratch backend.Plan
 }
 
-// ExpansionOptions configures [NewExpansion]. Both fields are required.
+// ExpansionOptions configures [NewExpansion]. MinTokens and CacheType are required.
 type ExpansionOptions struct {
 	// MinTokens is the fewest new tokens for which a sequence is expanded; see [Config.ExpandFrom].
 	MinTokens int
 	// CacheType is the latent cache's. Expanded keys and values have the same, or BF16 for FP8.
 	CacheType quant.Format
+	// Arithmetic is that of attention over the expanded keys and values. The default is float32.
+	Arithmetic backend.Arithmetic
 
 	_ [0]func() // no ==, so that fields of any type can be added
 }
@@ -81,7 +83,7 @@ func NewExpansion(b backend.Backend, c Config, batch backend.Batch, opts Expansi
 		return nil, nil
 	}
 	layout := backend.CacheLayout{
-		Pages: pagesFor(longest), Layers: 1, Format: opts.CacheType,
+		Pages: pagesFor(longest), Layers: 1, Format: opts.CacheType, Arithmetic: opts.Arithmetic,
 		Heads: c.Heads, KeyDim: c.PlainDim + c.RotaryDim, ValueDim: c.ValueDim,
 	}
 	if layout.Format == quant.FP8 { // whose scales were calibrated for latents

@@ -14,7 +14,18 @@ import (
 )
 
 // A checkpointTable holds, by number, the checkpoints that the ranks of one process read their slices from.
-type checkpointTable struct{ checkpoints sync.Map }
+type checkpointTable struct {
+	checkpoints sync.Map
+	evicting    sync.RWMutex
+}
+
+// remove returns once nothing more can be evicted from a checkpoint. A failed group cannot
+// release its weights first, so their backends may still ask for that.
+func (l *checkpointTable) remove(files int) {
+	l.evicting.Lock()
+	defer l.evicting.Unlock()
+	l.checkpoints.Delete(files)
+}
 
 // An attachment tells other processes of a checkpoint.
 type attachment struct {
@@ -51,9 +62,18 @@ func (l *checkpointTable) restore(m quant.Matrix, places [5]place) (_ quant.Matr
 // evict lets the pages of a matrix that was copied leave the process.
 func (l *checkpointTable) evict(places [5]place) {
 	for _, p := range places {
-		if checkpoint, data, err := l.find(p); err == nil {
-			checkpoint.Evict(safetensors.Tensor{Data: data})
+		if _, data, err := l.find(p); err == nil {
+			l.evictFrom(p.Files, data)
 		}
+	}
+}
+
+// evictFrom may be called from any goroutine.
+func (l *checkpointTable) evictFrom(files int, data []byte) {
+	l.evicting.RLock()
+	defer l.evicting.RUnlock()
+	if found, ok := l.checkpoints.Load(files); ok {
+		found.(*safetensors.Checkpoint).Evict(safetensors.Tensor{Data: data})
 	}
 }
 
@@ -99,7 +119,7 @@ func (w *worker) attach(id int, a *attachment) {
 
 func (f *files) Release() {
 	w := f.worker
-	w.checkpointTable.checkpoints.Delete(f.id)
+	w.checkpointTable.remove(f.id)
 	w.opened = slices.DeleteFunc(w.opened, func(other *files) bool { return other == f })
 	w.note(f.Close())
 }
@@ -147,6 +167,6 @@ func (a *addressIndex) Release() {
 	g.flush()
 	g.indexes = slices.DeleteFunc(g.indexes, func(other *addressIndex) bool { return other == a })
 	if g.coordinator != nil {
-		g.coordinator.own.checkpointTable.checkpoints.Delete(id)
+		g.coordinator.own.checkpointTable.remove(id)
 	}
 }

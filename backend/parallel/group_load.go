@@ -98,7 +98,7 @@ func (g *group) LoadShare(m quant.Matrix, opts backend.LoadOptions, share placem
 }
 
 func (g *group) queueLoad(m quant.Matrix, opts backend.LoadOptions, share placement.Share) (backend.Weight, error) {
-	if err := cmp.Or(m.Check(), opts.Activations.Check(), checkPacking(opts.Quantize), g.checkShare(share, m)); err != nil {
+	if err := cmp.Or(m.Check(), opts.Activations.Check(), opts.Arithmetic.Check(), checkPacking(opts.Quantize), g.checkShare(share, m)); err != nil {
 		return nil, err
 	}
 	d := newSharding(m, opts, share)
@@ -116,8 +116,9 @@ func (g *group) queueLoad(m quant.Matrix, opts backend.LoadOptions, share placem
 	if g.Dry() {
 		return w, nil
 	}
+	l := &load{Name: share.Name, Matrix: m, Cut: c, Quantize: opts.Quantize, Activations: opts.Activations, Arithmetic: opts.Arithmetic, Evict: opts.Evict != nil}
 	// A slice of columns lies on the same pages as the other ranks' slices, which only one process can share.
-	l := &load{share.Name, m, [5]place{}, c, opts.Quantize, opts.Activations, opts.Copy || c.ByColumns && g.coordinator.distributed}
+	l.Copy = opts.Copy || c.ByColumns && g.coordinator.distributed
 	for i, field := range fieldsOf(&l.Matrix) {
 		for _, a := range g.indexes {
 			if p, found := a.locate(*field); found {

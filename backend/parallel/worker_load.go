@@ -16,7 +16,8 @@ type load struct {
 	Cut         cut
 	Quantize    quant.Format
 	Activations quant.Activations
-	Copy        bool
+	Arithmetic  backend.Arithmetic
+	Copy, Evict bool
 }
 
 func fieldsOf(m *quant.Matrix) [5]*[]byte {
@@ -45,12 +46,15 @@ func (w *worker) loadPart(id int, l *load) (backend.Weight, error) {
 	if err != nil {
 		return nil, err
 	}
-	opts := backend.LoadOptions{Quantize: l.Quantize, Activations: l.Activations, Copy: l.Copy}
+	opts := backend.LoadOptions{Quantize: l.Quantize, Activations: l.Activations, Arithmetic: l.Arithmetic, Copy: l.Copy}
 	m, made, err := slice(whole, l.Cut.Parts[w.index], l.Cut.ByColumns, packingOf(whole, l.Quantize))
 	if err != nil {
 		return nil, err
 	}
 	opts.Copy = opts.Copy || made
+	if files := l.Places[0].Files; l.Evict && files != none && !opts.Copy {
+		opts.Evict = func(data []byte) { w.checkpointTable.evictFrom(files, data) }
+	}
 	copied := false
 	opts.Consumed = func([]byte) {
 		copied = true

@@ -23,7 +23,7 @@ func timeContexts(ctx context.Context, w *kimi.Maker) (string, error) {
 	text := "cache\tcontext\tattention, ms\tms for each further 1K\tcache, MB\tworking memory, MB\n"
 	startHeap := liveHeap()
 	for _, format := range cacheTypes {
-		layout, filler := w.Sizes.CacheLayout(1, 1, format), kimi.Maker{Backend: w.Backend, Sizes: w.Sizes}
+		layout, filler := w.Sizes.CacheLayout(1, 1, format), kimi.Maker{Backend: w.Backend, Sizes: w.Sizes, Arithmetic: arithmetic}
 		cache := filler.FullCache(format, 1, slices.Max(contexts))
 		if err := cmp.Or(w.Err, filler.Err); err != nil {
 			return "", err

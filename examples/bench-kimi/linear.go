@@ -97,7 +97,7 @@ func timeLinearFormat(ctx context.Context, meter *recurrenceMeter, probe *measur
 		return "", err
 	}
 	r := &linearRun{meter: meter}
-	if r.model, err = target.Open(ctx, dir, target.Options{Backend: meter, Quantize: format}); err != nil {
+	if r.model, err = target.Open(ctx, dir, target.Options{Backend: meter, Quantize: format, Arithmetic: arithmetic}); err != nil {
 		return "", err
 	}
 	defer func() { err = errors.Join(err, r.model.Close()) }()

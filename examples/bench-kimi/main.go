@@ -26,9 +26,13 @@ var (
 	instructions = flag.String("instructions", "", "portable, avx2, avx512 or neon (default: the fastest)")
 	repeats      = flag.Int("repeats", 15, "samples of each figure, of which the median is shown")
 	only         = flag.String("only", "", "products, context or linear (default: all)")
+	arithmetic   backend.Arithmetic
 )
 
-func main() { cli.Main(run) }
+func main() {
+	cli.ArithmeticFlag(&arithmetic)
+	cli.Main(run)
+}
 
 func run(ctx context.Context) (err error) {
 	if *repeats < 1 || !slices.Contains([]string{"", "products", "context", "linear"}, *only) {
@@ -45,7 +49,7 @@ func run(ctx context.Context) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, remove()) }()
-	w := &kimi.Maker{Backend: b, Sizes: kimi.K2, Stock: stock}
+	w := &kimi.Maker{Backend: b, Sizes: kimi.K2, Stock: stock, Arithmetic: arithmetic}
 
 	fmt.Printf("%s, median of %d\n", b.Name(), *repeats)
 	for _, part := range []struct {

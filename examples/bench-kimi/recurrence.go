@@ -42,7 +42,7 @@ func timeRecurrence(ctx context.Context, w *kimi.Maker) (string, error) {
 	}
 
 	// The four large matrices stand for the rest of the layer, and push the state out of the processor's cache.
-	wide := kimi.Maker{Backend: w.Backend, Stock: kimi.NewStock(0, 2*4*width*linear.Hidden)}
+	wide := kimi.Maker{Backend: w.Backend, Stock: kimi.NewStock(0, 2*4*width*linear.Hidden), Arithmetic: arithmetic}
 	defer wide.Release()
 	x, projection := w.Gaussian(1, linear.Hidden), backend.Product{Dst: w.Tensor(1, 4*width), Weight: wide.Matrix(quant.BF16, 4*width, linear.Hidden)}
 	layers, recurrences := make([][]float64, len(recurrentContexts)), make([][]float64, len(recurrentContexts))

@@ -42,7 +42,7 @@ func benchDivergence(ctx context.Context) (tables []*table, err error) {
 	if want, got := reference.Info().Vocabulary, other.Info().Vocabulary; want != got {
 		return nil, fmt.Errorf("the reference has %d tokens, and the model %d", want, got)
 	}
-	author, err := cli.OpenEngine(ctx, dir, engine.Options{Backend: o.Backend})
+	author, err := cli.OpenEngine(ctx, dir, engine.Options{Backend: o.Backend, Arithmetic: "f32"})
 	if err != nil {
 		return nil, err
 	}

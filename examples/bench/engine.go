@@ -43,7 +43,7 @@ func openEngines(ctx context.Context, b backend.Backend, limits engine.Limits, w
 		all[0].name = plain
 	} else if withPlain {
 		e, err = cli.OpenEngine(ctx, m.Name, engine.Options{
-			Draft: engine.DraftNone, Quantize: o.Quantize, RoundActivations: o.RoundActivations, CacheType: o.CacheType,
+			Draft: engine.DraftNone, Quantize: o.Quantize, RoundActivations: o.RoundActivations, CacheType: o.CacheType, Arithmetic: o.Arithmetic,
 			ExpandPrompts: o.ExpandPrompts, Backend: b, Hub: o.Hub, MaxContext: e.Info().MaxContext, CacheSize: o.CacheSize, Limits: limits,
 		})
 		if err != nil {

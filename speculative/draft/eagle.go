@@ -23,6 +23,8 @@ type EagleOptions struct {
 	Quantize quant.Format
 	// CacheType is F32, BF16, FP8 or, by default, F16.
 	CacheType quant.Format
+	// Arithmetic is float32 by default, and always with an F32 cache.
+	Arithmetic backend.Arithmetic
 	// Taps overrides the hidden states that the head reads. Tap b is the input of
 	// the target's layer b, counted from 0.
 	Taps []int
@@ -73,7 +75,7 @@ func OpenEagle(ctx context.Context, dir string, target speculative.Target, opts 
 		return nil, err
 	}
 	e.weights, err = nn.Open(ctx, dir, checkpoint.Options{
-		Backend: opts.Backend, Layers: c.Shape().Layers, Quantize: opts.Quantize, Draft: true, Progress: opts.Progress,
+		Backend: opts.Backend, Layers: c.Shape().Layers, Quantize: opts.Quantize, Arithmetic: opts.Arithmetic, Draft: true, Progress: opts.Progress,
 	}, opts.CacheType)
 	if err != nil {
 		return nil, err

@@ -75,6 +75,7 @@ func Open(ctx context.Context, model string, opts Options) (e *Engine, err error
 func newOpening(model string, opts Options) *opening {
 	opts.Hub.Logger = cmp.Or(opts.Hub.Logger, opts.Logger)
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
+	opts.Arithmetic = cmp.Or(opts.Arithmetic, backend.ArithmeticAuto)
 	return &opening{Options: opts, model: model, backend: opts.Backend}
 }
 
@@ -153,7 +154,7 @@ func (o *opening) limitCaches(before []placement.Usage) error {
 func (o *opening) openModel(ctx context.Context) (err error) {
 	o.target, err = target.Open(ctx, o.modelDir, target.Options{
 		Backend: o.backend, Quantize: o.Quantize, RoundActivations: o.RoundActivations, CacheType: o.CacheType, ExpandPrompts: o.ExpandPrompts,
-		StateCheckpoints: o.StateCheckpoints, Progress: o.loadProgress(o.model),
+		Arithmetic: o.Arithmetic, StateCheckpoints: o.StateCheckpoints, Progress: o.loadProgress(o.model),
 	})
 	if err != nil {
 		return err

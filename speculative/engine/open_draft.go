@@ -20,7 +20,8 @@ import (
 func (o *opening) openDraft(ctx context.Context) (speculative.Draft, error) {
 	opts := drafts.Options{
 		Options: target.Options{
-			Backend: o.backend, Quantize: o.draftQuantize(), CacheType: o.CacheType, StateCheckpoints: o.StateCheckpoints, Progress: o.loadProgress(o.Draft),
+			Backend: o.backend, Quantize: o.draftQuantize(), CacheType: o.CacheType, Arithmetic: o.Arithmetic,
+			StateCheckpoints: o.StateCheckpoints, Progress: o.loadProgress(o.Draft),
 		},
 		Taps: o.Taps, RopeTheta: o.RopeTheta,
 		SharesTokenizer: func() (bool, error) {

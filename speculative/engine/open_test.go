@@ -94,7 +94,7 @@ func TestBadOptionsAreRefused(t *testing.T) {
 		_, err := engine.Open(t.Context(), fixture.Path("llama"), opts)
 		require.ErrorContains(t, err, cause)
 	}
-	for _, opts := range []engine.Options{{Quantize: "int3"}, {DraftQuantize: "int3"}, {CacheType: "int3"}} {
+	for _, opts := range []engine.Options{{Quantize: "int3"}, {DraftQuantize: "int3"}, {CacheType: "int3"}, {Arithmetic: "int3"}} {
 		opts.Hub = engine.HubOptions{Offline: true, CacheDir: t.TempDir()}
 		_, err := engine.Open(t.Context(), "not/fetched", opts)
 		require.ErrorIs(t, err, errors.ErrUnsupported)

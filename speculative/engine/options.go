@@ -40,10 +40,13 @@ type Options struct {
 	// changes its output. The default is [quant.None].
 	Quantize quant.Format
 	// RoundActivations applies a quantized checkpoint's own rule to activations, so
-	// that its published scores can be reproduced. By default they stay float32.
+	// that its published scores can be reproduced.
 	RoundActivations bool
 	// DraftQuantize packs the draft, which changes only speed. The default is [quant.Int8].
 	DraftQuantize quant.Format
+	// Arithmetic is the model's and the draft's. The default, [backend.ArithmeticAuto], lets a CPU
+	// round activations to use its dot products. With an F32 cache it means [backend.ArithmeticF32].
+	Arithmetic backend.Arithmetic
 
 	// CacheType is F32, BF16, FP8 or, by default, F16.
 	CacheType quant.Format
@@ -107,6 +110,9 @@ func (o Options) check(b backend.Backend) error {
 		return fmt.Errorf("%w: the cache size is %d; it must not be negative", speculative.ErrInvalid, o.CacheSize)
 	}
 	if _, err := o.Limits.withDefaults(); err != nil {
+		return err
+	}
+	if err := o.Arithmetic.Check(); err != nil {
 		return err
 	}
 	limits := speculative.Options{DraftTokens: o.DraftTokens, MaxContext: o.MaxContext, PrefillChunk: o.PrefillChunk}

@@ -117,7 +117,7 @@ func TestNaNInARecurrentStateFailsOneRequest(t *testing.T) {
 func TestQuantizePacksWhatACheckpointLeftAsFloats(t *testing.T) {
 	model := fixture.Path("kimi-linear-int4")
 	run := func(format quant.Format) (reply, int64) {
-		opts := engine.Options{Quantize: format}
+		opts := engine.Options{Quantize: format, Arithmetic: backend.ArithmeticF32}
 		r := succeed(t, open(t, model, opts).GenerateTokens(t.Context(), countingPrompt(20), engine.Request{MaxTokens: 1, Logprobs: true}))
 		return r, newPlan(t, model, opts, engine.Devices{}).Ranks[0].Plain.WeightsRead
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/cpu"
 	"github.com/eaglet/eaglet/internal/testkit/fixture"
 	"github.com/eaglet/eaglet/quant"
@@ -85,7 +86,12 @@ func TestNothingChangesABit(t *testing.T) {
 		for name, opts := range models {
 			t.Run(fmt.Sprint(instructions, "/", name), func(t *testing.T) {
 				cases := oracleCases(t, name)
-				requireExact(t, fixture.Path(name), opts, instructions, requestsOf([][]int{cases[0].Prompt, cases[1].Prompt, cases[1].Prompt[:31]}, 48))
+				prompts := [][]int{cases[0].Prompt, cases[1].Prompt, cases[1].Prompt[:31]}
+				requireExact(t, fixture.Path(name), opts, instructions, requestsOf(prompts, 48))
+				if opts.CacheType != quant.F32 && instructions != cpu.Portable {
+					opts.Arithmetic = backend.ArithmeticAuto
+					t.Run("auto", func(t *testing.T) { requireExact(t, fixture.Path(name), opts, instructions, requestsOf(prompts, 24)) })
+				}
 			})
 		}
 	}
@@ -97,6 +103,8 @@ func TestNothingChangesABitOnSmolLM2(t *testing.T) {
 		Prompt []int `json:"prompt_tokens"`
 	}
 	cases := fixture.JSON[struct{ Cases []realCase }](t, fixture.Path("smollm2-135m.json")).Cases
-	requireExact(t, dir, target.Options{}, "", requestsOf([][]int{cases[2].Prompt, cases[1].Prompt}, 64))
-	require.NoError(t, spectest.CheckTarget(t.Context(), open(t, dir, target.Options{})))
+	for _, opts := range []target.Options{{}, {Arithmetic: backend.ArithmeticAuto}} {
+		requireExact(t, dir, opts, "", requestsOf([][]int{cases[2].Prompt, cases[1].Prompt}, 64))
+		require.NoError(t, spectest.CheckTarget(t.Context(), open(t, dir, opts)))
+	}
 }

@@ -27,10 +27,13 @@ type Options struct {
 	// keeps them as stored. The output matrix goes no further than Int8, and only with Int8 or Int4.
 	Quantize quant.Format
 	// RoundActivations applies the checkpoint's own rule to the inputs of its
-	// quantized matrices, as engines for GPUs do. By default they stay float32.
+	// quantized matrices, as engines for GPUs do.
 	RoundActivations bool
 	// CacheType is F32, BF16, FP8 or, by default, F16. FP8 uses the checkpoint's scales, if any.
 	CacheType quant.Format
+	// Arithmetic may let the backend round activations, which is faster. It is float32
+	// by default, and always with an F32 cache. Routers never round.
+	Arithmetic backend.Arithmetic
 	// ExpandPrompts runs long chunks of a prompt in latent attention's expanded form, which
 	// takes less arithmetic. Logits then depend on the chunks in their last bits, so the
 	// model is no longer bit-exact. It is an error for a model without latent attention.
@@ -84,7 +87,8 @@ func Open(ctx context.Context, dir string, opts Options) (*Model, error) {
 		return nil, fmt.Errorf("%w: prompts were to be expanded, but the model has no latent attention that this would speed up", speculative.ErrInvalid)
 	}
 	m.weights, err = nn.Open(ctx, dir, checkpoint.Options{
-		Backend: opts.Backend, Layers: m.info.Layers, Quantize: opts.Quantize, RoundActivations: opts.RoundActivations, Draft: opts.AsDraft, Progress: opts.Progress,
+		Backend: opts.Backend, Layers: m.info.Layers, Quantize: opts.Quantize, RoundActivations: opts.RoundActivations,
+		Arithmetic: opts.Arithmetic, Draft: opts.AsDraft, Progress: opts.Progress,
 	}, opts.CacheType)
 	if err != nil {
 		return nil, err

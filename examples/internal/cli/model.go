@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -56,6 +57,7 @@ func ModelFlags() *Model {
 	flag.BoolVar(&o.RoundActivations, "round-activations", false, "round activations by a quantized checkpoint's own rule")
 	flag.StringVar((*string)(&o.DraftQuantize), "draft-quantize", "int8", "pack the draft at load: "+packings)
 	flag.StringVar((*string)(&o.CacheType), "cache-type", "f16", "f32, f16, bf16 or fp8")
+	ArithmeticFlag(&o.Arithmetic)
 	flag.BoolVar(&o.ExpandPrompts, "expand-prompts", false, "run long prompts in latent attention's cheaper form, which changes the last bits")
 	flag.IntVar(&o.MaxContext, "max-context", 0, "limit on prompt plus output, in tokens (default: the model's)")
 	flag.Func("cache-size", "limit on the cache, in `bytes` or as 1.5GB or 512MiB", func(text string) (err error) {
@@ -67,6 +69,17 @@ func ModelFlags() *Model {
 	m.sharding.declare()
 	flag.BoolVar(&o.Hub.Offline, "offline", false, "use only models that are already downloaded")
 	return m
+}
+
+// ArithmeticFlag declares -arithmetic.
+func ArithmeticFlag(a *backend.Arithmetic) {
+	*a = backend.ArithmeticAuto
+	flag.Func("arithmetic", "`name`: auto, in which a CPU may round activations to use its dot products, or f32 (default auto)", func(name string) error {
+		if *a = backend.Arithmetic(name); name == "" || a.Check() != nil {
+			return errors.New("the choices are auto and f32")
+		}
+		return nil
+	})
 }
 
 // WithDraft returns the options, in which the default model has its own draft.
@@ -130,7 +143,8 @@ func OpenTarget(ctx context.Context, name string, opts engine.Options) (m *targe
 	}
 	m, err = target.Open(ctx, dir, target.Options{
 		Backend: opts.Backend, Quantize: opts.Quantize, RoundActivations: opts.RoundActivations, CacheType: opts.CacheType,
-		ExpandPrompts: opts.ExpandPrompts, Progress: func(done, total int64) { progress.Loading(name, done, total) },
+		Arithmetic: cmp.Or(opts.Arithmetic, backend.ArithmeticAuto), ExpandPrompts: opts.ExpandPrompts,
+		Progress: func(done, total int64) { progress.Loading(name, done, total) },
 	})
 	return m, dir, explainCard(err)
 }

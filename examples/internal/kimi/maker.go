@@ -16,6 +16,8 @@ type Maker struct {
 	backend.Backend
 	Sizes Sizes
 	Stock *Stock
+	// Arithmetic is that of the matrices and caches.
+	Arithmetic backend.Arithmetic
 	// Err is the first failure. What is made after it is nil.
 	Err error
 	// Bytes and Values add up the matrices so far, as a checkpoint would hold them.
@@ -43,26 +45,30 @@ func (m *Maker) Hold(resource backend.Resource, err error) backend.Resource {
 	return resource
 }
 
-func (m *Maker) load(matrix quant.Matrix) backend.Weight {
+func (m *Maker) load(matrix quant.Matrix, arithmetic backend.Arithmetic) backend.Weight {
 	if m.Err != nil {
 		return nil
 	}
-	weight, _ := m.Hold(m.Load(matrix, backend.LoadOptions{})).(backend.Weight)
+	weight, _ := m.Hold(m.Load(matrix, backend.LoadOptions{Arithmetic: arithmetic})).(backend.Weight)
 	return weight
 }
 
 // Matrix makes a weight in BF16, FP8, Int4, MXFP4 or NVFP4.
 func (m *Maker) Matrix(format quant.Format, rows, cols int) backend.Weight {
+	return m.matrix(format, rows, cols, m.Arithmetic)
+}
+
+func (m *Maker) matrix(format quant.Format, rows, cols int, arithmetic backend.Arithmetic) backend.Weight {
 	matrix := m.Stock.Matrix(format, rows, cols)
 	m.Bytes, m.Values = m.Bytes+len(matrix.Data)+len(matrix.Scales.Data), m.Values+rows*cols
-	return m.load(matrix)
+	return m.load(matrix, arithmetic)
 }
 
 // Vector makes a weight of one row, with one value throughout.
 func (m *Maker) Vector(size int, value float32) backend.Weight {
 	vector, err := quant.FromFloats(slices.Repeat([]float32{value}, size), size, quant.F32)
 	m.Err = cmp.Or(m.Err, err)
-	return m.load(vector)
+	return m.load(vector, backend.ArithmeticF32)
 }
 
 // Experts makes so many experts.
@@ -81,8 +87,9 @@ func (m *Maker) Attention(format quant.Format) *mla.Attention {
 	m.Err = cmp.Or(m.Err, err)
 	block, err := mla.New(m.Backend, s.Config, mla.Weights{
 		QueryDown: m.Matrix(format, s.QueryRank, s.Hidden), QueryNorm: m.Vector(s.QueryRank, 1), Query: m.Matrix(format, s.QueryWidth(), s.QueryRank),
-		LatentDown: m.Matrix(format, s.LatentWidth(), s.Hidden), LatentNorm: m.Vector(s.LatentRank, 1), LatentUp: m.Matrix(format, s.ExpandedWidth(), s.LatentRank),
-		Output: m.Matrix(format, s.Hidden, s.AttentionWidth()),
+		LatentDown: m.Matrix(format, s.LatentWidth(), s.Hidden), LatentNorm: m.Vector(s.LatentRank, 1),
+		LatentUp: m.matrix(format, s.ExpandedWidth(), s.LatentRank, backend.ArithmeticF32), // as the engine loads it
+		Output:   m.Matrix(format, s.Hidden, s.AttentionWidth()),
 	}, m.Hold(m.NewRotary(table)))
 	m.Err = cmp.Or(m.Err, err)
 	return block
@@ -146,7 +153,9 @@ func (m *Maker) At(cache backend.Cache, before, count int) backend.CacheLayer {
 
 // FullCache makes a latent cache with random keys for so many tokens, which must fill whole pages.
 func (m *Maker) FullCache(format quant.Format, layers, tokens int) backend.Cache {
-	cache := m.Hold(m.NewCache(m.Sizes.CacheLayout(layers, tokens/backend.PageSize, format)))
+	layout := m.Sizes.CacheLayout(layers, tokens/backend.PageSize, format)
+	layout.Arithmetic = m.Arithmetic
+	cache := m.Hold(m.NewCache(layout))
 	keys := m.Gaussian(min(tokens, 4096), m.Sizes.LatentWidth())
 	for before := 0; m.Err == nil && before < tokens; before += keys.Rows {
 		count := min(keys.Rows, tokens-before)

@@ -83,7 +83,7 @@ func requirePublishedTotals(t *testing.T, r row, modelDir, draftDir string) (vis
 }
 
 func (r reference) options(draft string, b backend.Backend) engine.Options {
-	return engine.Options{Backend: b, Draft: draft, DraftQuantize: quant.None, DraftTokens: 1, CacheType: r.cache}
+	return engine.Options{Backend: b, Draft: draft, DraftQuantize: quant.None, DraftTokens: 1, CacheType: r.cache, Arithmetic: backend.ArithmeticF32}
 }
 
 // requireRound makes two passes of the target: prefill, and a round with one proposal.

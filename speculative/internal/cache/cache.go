@@ -23,16 +23,17 @@ const DraftPassTokens = 256
 type Cache struct {
 	model *placement.Model
 	// Format is the type of keys and values.
-	Format quant.Format
-	pools  []*pagePool
-	states *statePool // nil without recurrent layers
+	Format     quant.Format
+	arithmetic backend.Arithmetic
+	pools      []*pagePool
+	states     *statePool // nil without recurrent layers
 	// epoch is part of every prefix's name, so that raising it forgets them all.
 	epoch int
 }
 
 // New returns a cache without layers. Its format is F16 by default.
-func New(model *placement.Model, format quant.Format) *Cache {
-	return &Cache{model: model, Format: cmp.Or(format, quant.F16)}
+func New(model *placement.Model, format quant.Format, arithmetic backend.Arithmetic) *Cache {
+	return &Cache{model: model, Format: cmp.Or(format, quant.F16), arithmetic: arithmetic}
 }
 
 // Pages is one layer's part of a pool of pages.
@@ -41,7 +42,7 @@ type Pages struct{ pool, index int }
 // AddPages gives a layer pages with the heads and sizes of layout. With a window, the layer reads
 // no more than so many of the latest tokens, and older pages are freed.
 func (c *Cache) AddPages(layer int, layout backend.CacheLayout, window int) Pages {
-	layout.Pages, layout.Layers, layout.Format = mostPages, 0, c.Format
+	layout.Pages, layout.Layers, layout.Format, layout.Arithmetic = mostPages, 0, c.Format, c.arithmetic
 	i := 0
 	for i < len(c.pools) && (c.pools[i].layout != layout || c.pools[i].window != window) {
 		i++

@@ -62,6 +62,7 @@ type Linear struct {
 	Name string
 	quant.Matrix
 	Activations quant.Activations
+	mapped      bool // in this checkpoint's own files
 }
 
 // HasLinear reports whether the checkpoint holds a module's weight, in any format.
@@ -86,7 +87,7 @@ func (w *Weights) Borrow(module string, m quant.Matrix) Linear {
 // Linear returns a module that must exist with this shape, in whatever format it is stored.
 func (w *Weights) Linear(module string, rows, cols int) Linear {
 	var err error
-	l := Linear{Name: w.weightName(module)}
+	l := Linear{Name: w.weightName(module), mapped: true}
 	if l.Matrix, err = w.scheme.Matrix(counting{w}, module, rows, cols); err == nil && l.Format.Packed() {
 		if err = w.checkStoredShape(module, rows, cols); err == nil && w.RoundActivations {
 			l.Activations, err = w.scheme.Activations(calibration{counting{w}}, module)
@@ -105,7 +106,7 @@ func (w *Weights) StackedRows(name string, shape [3]int, first, count int) Linea
 	if w.Fail(err); w.Failed() {
 		return Linear{}
 	}
-	return Linear{Name: name, Matrix: m.Slice(first, first+count)}
+	return Linear{Name: name, Matrix: m.Slice(first, first+count), mapped: true}
 }
 
 // checkStoredShape compares a compressed-tensors weight_shape with the config. It
@@ -133,6 +134,9 @@ func (w *Weights) isIdleBias(name string) bool {
 
 func (w *Weights) consume(data []byte) {
 	w.consumed = append(w.consumed, safetensors.Tensor{Data: data})
-	w.files.Evict(safetensors.Tensor{Data: data})
+	w.evict(data)
 	w.progress.copy(len(data))
 }
+
+// evict may be called from any goroutine.
+func (w *Weights) evict(data []byte) { w.files.Evict(safetensors.Tensor{Data: data}) }

@@ -10,7 +10,7 @@ import (
 
 // Load puts a module on the backend to multiply by, packed to the given format unless it is packed already.
 func (w *Weights) Load(at placement.Place, l Linear, quantize quant.Format) backend.Weight {
-	return w.load(at, l, backend.LoadOptions{Quantize: quantize, Activations: l.Activations})
+	return w.load(at, l, backend.LoadOptions{Quantize: quantize, Activations: l.Activations, Arithmetic: w.Arithmetic})
 }
 
 // LoadExact puts a module on the backend as it is stored, and leaves its activations alone.
@@ -43,6 +43,9 @@ func (w *Weights) load(at placement.Place, l Linear, opts backend.LoadOptions) b
 	}
 	if opts.Consumed = w.consume; w.Placement.Grouped() { // and the matrix has counted as passed by then
 		opts.Consumed = func([]byte) { w.progress.copy(0) }
+	}
+	if l.mapped {
+		opts.Evict = w.evict
 	}
 	weight, err := at.Load(l.Name, l.Matrix, opts)
 	w.Hold(weight, err)

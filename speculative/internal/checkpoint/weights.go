@@ -42,6 +42,8 @@ type Options struct {
 	Quantize quant.Format
 	// RoundActivations applies the checkpoint's own rule to the inputs of its quantized matrices.
 	RoundActivations bool
+	// Arithmetic is that of every weight that is not loaded exactly.
+	Arithmetic backend.Arithmetic
 	// Draft keeps all the layers on the last stage of a sharded backend, and lets blocks stay whole.
 	Draft bool
 	// Progress, if set, hears in bytes how far loading is, while the backend copies.
@@ -52,6 +54,9 @@ type Options struct {
 func Open(ctx context.Context, dir string, opts Options) (*Weights, error) {
 	if opts.Backend == nil {
 		return nil, errors.New("no backend was given")
+	}
+	if err := opts.Arithmetic.Check(); err != nil {
+		return nil, err
 	}
 	scheme, err := ReadScheme(dir)
 	if err != nil {
@@ -155,7 +160,7 @@ func (w *Weights) Read(ctx context.Context, src backend.Tensor, values []float32
 	return cmp.Or(w.files.Check(), err)
 }
 
-// Close releases all that was loaded or held, and unmaps the files.
+// Close releases all that was loaded or held, and only then unmaps the files, which a backend may read until then.
 func (w *Weights) Close() error {
 	for _, resource := range w.resources {
 		resource.Release()

@@ -61,7 +61,8 @@ func Open(ctx context.Context, dir string, model speculative.Target, opts Option
 		return openModel(ctx, dir, model, opts)
 	}
 	head, err := draft.OpenEagle(ctx, dir, model, draft.EagleOptions{
-		Backend: opts.Backend, Quantize: opts.Quantize, CacheType: opts.CacheType, Taps: opts.Taps, RopeTheta: opts.RopeTheta, Progress: opts.Progress,
+		Backend: opts.Backend, Quantize: opts.Quantize, CacheType: opts.CacheType, Arithmetic: opts.Arithmetic,
+		Taps: opts.Taps, RopeTheta: opts.RopeTheta, Progress: opts.Progress,
 	})
 	if err != nil {
 		return Opened{}, err

@@ -3,7 +3,6 @@ package nn
 import (
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/mla"
-	"github.com/eaglet/eaglet/quant"
 )
 
 // LatentAttention describes multi-head latent attention. Its tensors are named as in [mla.Weights].
@@ -23,7 +22,7 @@ type latentAttention struct {
 	block     *mla.Attention
 	config    mla.Config // with one device's heads
 	pages     pages
-	cacheType quant.Format
+	expansion mla.ExpansionOptions
 }
 
 // LatentAttention loads one.
@@ -45,7 +44,8 @@ func (m Module) LatentAttention(c LatentAttention) Mixer {
 	parts.LatentUp = m.exact(at.ByOutputs(c.Heads), c.LatentUp, c.Heads*(c.PlainDim+c.ValueDim), c.LatentRank)
 	parts.Output = m.matrix(at.ByInputs(c.Heads), c.Output, c.Hidden, c.Heads*c.ValueDim)
 
-	a := &latentAttention{backend: m.model.Backend, config: c.Config, cacheType: m.model.Cache.Format}
+	a := &latentAttention{backend: m.model.Backend, config: c.Config}
+	a.expansion = mla.ExpansionOptions{CacheType: m.model.Cache.Format, Arithmetic: m.model.Arithmetic}
 	a.config.Heads, a.pages = at.Own(c.Heads), m.pages(c.CacheLayout(0, 0, ""), c.Window)
 	var err error
 	a.block, err = mla.New(a.backend, a.config, parts, rotary)
@@ -55,8 +55,9 @@ func (m Module) LatentAttention(c LatentAttention) Mixer {
 
 func (a *latentAttention) Forward(p *Pass, residual, x backend.Tensor) {
 	if p.ExpandFrom > 0 && !p.expanded {
-		p.expanded = true
-		p.expansion, p.err = mla.NewExpansion(a.backend, a.config, p.plan.Batch(a.pages.Pages), mla.ExpansionOptions{MinTokens: p.ExpandFrom, CacheType: a.cacheType})
+		opts := a.expansion
+		p.expanded, opts.MinTokens = true, p.ExpandFrom
+		p.expansion, p.err = mla.NewExpansion(a.backend, a.config, p.plan.Batch(a.pages.Pages), opts)
 	}
 	a.block.ForwardExpanded(residual, x, a.pages.in(p), p.expansion)
 }

@@ -25,11 +25,14 @@ type Model struct {
 
 // Open maps the checkpoint in dir. The model's layers are then loaded from [Model.Root], and [Model.Finish] ends that.
 func Open(ctx context.Context, dir string, opts checkpoint.Options, cacheType quant.Format) (*Model, error) {
+	if cacheType == quant.F32 && opts.Arithmetic == backend.ArithmeticAuto { // which is for comparing with float32 references
+		opts.Arithmetic = backend.ArithmeticF32
+	}
 	w, err := checkpoint.Open(ctx, dir, opts)
 	if err != nil {
 		return nil, err
 	}
-	return &Model{Weights: w, Cache: cache.New(w.Placement, cacheType)}, nil
+	return &Model{Weights: w, Cache: cache.New(w.Placement, cacheType, opts.Arithmetic)}, nil
 }
 
 // Finish builds the cache, and returns the first fault of loading; see [checkpoint.Weights.Finish].

@@ -37,11 +37,12 @@ func (m Module) Tables(v Vocabulary) *Tables {
 		format = quant.Int8
 	}
 	first, last := w.Placement.InLayer(0).AsTable(), w.Placement.AtEnd().AsTable()
-	t := &Tables{backend: w.Backend, embedding: w.LoadExact(first, embedding)}
+	t := &Tables{backend: w.Backend}
 	if tied && format == quant.None && output.Activations.Format == "" && first.Beside(last) {
-		t.output = t.embedding // a device would otherwise hold two copies
+		t.output = w.Load(first, output, format)
+		t.embedding = t.output // a device would otherwise hold two copies
 	} else {
-		t.output = w.Load(last, output, format)
+		t.embedding, t.output = w.LoadExact(first, embedding), w.Load(last, output, format)
 	}
 	t.Stored.Embedding, t.Stored.Output = embedding.Matrix, output.Matrix
 	return t

@@ -67,7 +67,7 @@ func savePrompts(t *testing.T, name, text string) string {
 }
 
 func TestBenchDataSets(t *testing.T) {
-	llama, requests := mockLlama(t)
+	llama, requests := mockPeer(t, "llama")
 	cats := savePrompts(t, "cats.jsonl", `{"turns": ["the cat"]}`+"\n\nnot JSON\n")
 	dogs := savePrompts(t, "dogs.jsonl", `{"prompt": "a dog"}`+"\n"+`{"prompt": "`+strings.Repeat("the dog ", 60)+`"}`)
 	r := bench(t, append(benchFlags(chatModel(t), llama...), "-llama-draft", "d", "-llama-settings", "plain,3:0", "-llama-args", "-fa on",
@@ -103,6 +103,30 @@ func TestBenchDataSets(t *testing.T) {
 	require.Len(t, asked[len(asked)-1].Prompt, 70)
 }
 
+func TestBenchSeveralPeers(t *testing.T) {
+	llama, askedLlama := mockPeer(t, "llama")
+	ik, askedIK := mockPeer(t, "ik")
+	r := bench(t, slices.Concat(benchFlags(chatModel(t), "-context", "40", "-prefill", "30", "-concurrent", "2", "-repeats", "1"),
+		llama, []string{"-llama-draft", "d", "-llama-settings", "plain,3"},
+		ik, []string{"-ik-draft", "e", "-ik-settings", "plain,7:0.5", "-ik-args", "-rtr"})...)
+
+	require.Regexp(t, `over llama.cpp +over ik_llama.cpp +over best peer`, r.stdout)
+	require.Contains(t, r.stdout, "over best peer: speculative is beside ik_llama.cpp 7:0.5")
+	for ours, llamaSpeed := range map[string]float64{"plain": 10, "speculative": 40} {
+		figures := r.rows["context/40 tokens/"+ours]
+		for ratio, theirs := range map[string]float64{"over_llama": llamaSpeed, "over_ik": 2 * llamaSpeed, "over_best_peer": 2 * llamaSpeed} {
+			require.InDelta(t, figures["decode_tokens_per_second"].Median/theirs, figures[ratio].Median, 1e-6)
+		}
+		for _, table := range []string{"prefill/30 tokens/", "concurrent/2 requests/"} {
+			figures := r.rows[table+ours]
+			require.Contains(t, figures, "over_best_peer")
+			require.Equal(t, min(figures["over_llama"].Median, figures["over_ik"].Median), figures["over_best_peer"].Median)
+		}
+	}
+	require.Contains(t, strings.Join(askedLlama()[1].Arguments, " "), "--spec-type draft-simple --spec-draft-n-max 3 --spec-draft-p-min 0 -md d --host")
+	require.Contains(t, strings.Join(askedIK()[1].Arguments, " "), "--spec-type draft:n_max=7,p_min=0.5 -md e -rtr --host")
+}
+
 func TestBenchCountsTheWeightsThatATokenReads(t *testing.T) {
 	megabytes := func(model string, more ...string) float64 {
 		r := bench(t, append([]string{"-model", model, "-draft", "none", "-max-tokens", "3", "-ignore-eos", "-repeats", "1", "-context", "20"}, more...)...)
@@ -121,7 +145,7 @@ func TestBenchCountsTheWeightsThatATokenReads(t *testing.T) {
 }
 
 func TestBenchLongPromptsAndLoad(t *testing.T) {
-	llama, requests := mockLlama(t)
+	llama, requests := mockPeer(t, "llama")
 	r := bench(t, append(benchFlags(chatModel(t), llama...), "-context", "150", "-prefill", "77", "-concurrent", "3", "-no-plain", "-max-prompt-tokens", "30")...)
 	require.NotContains(t, r.rows, "context/150 tokens/plain")
 	require.Equal(t, []float64{150}, r.rows["context/150 tokens/speculative"]["prompt_tokens"].Runs)
@@ -157,7 +181,7 @@ func TestBenchHistoryTimerAndRanks(t *testing.T) {
 }
 
 func TestBenchDivergence(t *testing.T) {
-	llama, requests := mockLlama(t)
+	llama, requests := mockPeer(t, "llama")
 	model := chatModel(t)
 	r := bench(t, append(benchFlags(model, llama...), "-divergence-from", model, "-cache-type", "f32")...)
 	require.Equal(t, []float64{0}, r.rows["divergence/all/eaglet"]["kl_nats_per_token"].Runs)
@@ -171,7 +195,8 @@ func TestBenchDivergence(t *testing.T) {
 func TestBenchFailsWithACauseAndSparesFiles(t *testing.T) {
 	model, dir := chatModel(t), t.TempDir()
 	earlier, fresh := savePrompts(t, "earlier", `{"prompt": "kept"}`), filepath.Join(dir, "fresh")
-	llama, _ := mockLlama(t)
+	llama, _ := mockPeer(t, "llama")
+	ik, _ := mockPeer(t, "ik")
 	for cause, arguments := range map[string][]string{
 		"bad.jsonl, line 2":      {"-prompts", savePrompts(t, "bad.jsonl", "\n[]")},
 		"-svg: open":             {"-svg", filepath.Join(dir, "missing", "chart"), "-model", "never/opened"},
@@ -185,6 +210,11 @@ func TestBenchFailsWithACauseAndSparesFiles(t *testing.T) {
 		"-temperature is NaN":    {"-temperature", "NaN"},
 		"no engine":              {"-no-plain", "-draft", "none"},
 		"such as 7:0.5":          slices.Concat(llama, []string{"-llama-draft", "d", "-llama-settings", "3:lots"}),
+		"-ik-model go together":  {"-ik-server", "s"},
+		"needs -ik-draft":        slices.Concat(ik, []string{"-ik-settings", "3:0"}),
+		"not run ik_llama.cpp":   slices.Concat(ik, []string{"-timer"}),
+		"by token id":            slices.Concat(ik, []string{"-divergence-from", model}),
+		"ik_llama.cpp plain: ":   slices.Concat(llama, ik, []string{"-ik-model", filepath.Join(dir, "missing")}),
 		"llama-server ended":     slices.Concat(llama, []string{"-llama-model", filepath.Join(dir, "missing")}),
 	} {
 		stdout, stderr, err := run(t, "bench", append(benchFlags(model, "-json", earlier, "-svg", fresh), arguments...)...)

@@ -32,11 +32,14 @@ func valueOf(arguments []string, flag string) string {
 }
 
 // serveAsLlama stands in for llama-server, and appends the requests to its model's file. It claims 10 tokens
-// a second, and 40 with a draft; 5 ms for any prompt; and that all tokens are equally likely.
+// a second, 40 with a draft, and twice those with -rtr; 5 ms for any prompt; and that all tokens are equally likely.
 func serveAsLlama(port string) error {
 	milliseconds := 800
 	if slices.Contains(os.Args, "-md") {
 		milliseconds = 200
+	}
+	if slices.Contains(os.Args, "-rtr") {
+		milliseconds /= 2
 	}
 	file, err := os.OpenFile(valueOf(os.Args, "-m"), os.O_WRONLY|os.O_APPEND, 0)
 	if err != nil {
@@ -55,20 +58,20 @@ func serveAsLlama(port string) error {
 			top = append(top, map[string]any{"id": id, "logprob": -math.Log(float64(request.Probs))})
 		}
 		_ = json.NewEncoder(w).Encode(map[string]any{
-			"timings":                  map[string]int{"prompt_ms": 5, "predicted_n": 9, "predicted_ms": milliseconds},
+			"timings":                  map[string]int{"prompt_n": len(request.Prompt), "prompt_ms": 5, "predicted_n": 9, "predicted_ms": milliseconds},
 			"completion_probabilities": []any{map[string]any{"top_logprobs": top}},
 		})
 	}))
 }
 
-// mockLlama returns bench's flags for the stand-in, and a way to read what it was asked.
-func mockLlama(t *testing.T) (flags []string, requests func() []llamaRequest) {
+// mockPeer returns bench's flags for the stand-in as one peer, and a way to read what it was asked.
+func mockPeer(t *testing.T, peer string) (flags []string, requests func() []llamaRequest) {
 	self, err := os.Executable()
 	require.NoError(t, err)
 	file, err := os.Create(filepath.Join(t.TempDir(), "requests"))
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, file.Close()) })
-	return []string{"-llama-server", self, "-llama-model", file.Name()}, func() (all []llamaRequest) {
+	return []string{"-" + peer + "-server", self, "-" + peer + "-model", file.Name()}, func() (all []llamaRequest) {
 		for decoder := json.NewDecoder(file); decoder.More(); {
 			var request llamaRequest
 			require.NoError(t, decoder.Decode(&request))

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/xml"
 	"fmt"
-	"strings"
 )
 
 // These are pixels.
@@ -63,8 +62,10 @@ func (c *chart) panel(t *table) {
 
 func colorOf(contender string) string {
 	switch {
-	case strings.HasPrefix(contender, llamaPrefix):
+	case llama.owns(contender):
 		return "#e69f00"
+	case ik.owns(contender):
+		return "#d55e00"
 	case contender == plain:
 		return "#a8b1bb"
 	}

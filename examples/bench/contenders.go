@@ -9,10 +9,10 @@ import (
 	"github.com/eaglet/eaglet/speculative/engine"
 )
 
-// contenders run the same prompts: our engines, and llama.cpp's servers.
+// contenders run the same prompts: our engines, and the peers' servers.
 type contenders struct {
 	engines engines
-	peers   []*llamaServer
+	peers   []*peerServer
 	sets    []dataSet
 }
 
@@ -38,7 +38,7 @@ func withContenders(ctx context.Context, limits engine.Limits, choose choice, me
 	if c.sets, err = choose(c.engines[0].Engine); err != nil {
 		return nil, err
 	}
-	peers, stop, err := llama.start(ctx, llama.settingsToRun(), max(limits.MaxRunning, 1), c.sets)
+	peers, stop, err := startPeers(ctx, (*peer).settingsToRun, max(limits.MaxRunning, 1), c.sets)
 	if err != nil {
 		return nil, err
 	}

@@ -57,7 +57,7 @@ func (c *contenders) decode(ctx context.Context, name, title string, before func
 		return nil, err
 	}
 	done, all := trials{}, dataSet{name: allSets}
-	t := &table{Name: name, Title: title, columns: []column{decodeSpeed, overPlain, overLlama, samples, accLen, accRate, promptLength, outputLength, prefillSpeed}}
+	t := &table{Name: name, Title: title, columns: comparing(decodeSpeed, samples, accLen, accRate, promptLength, outputLength, prefillSpeed)}
 	for _, set := range c.sets {
 		for i, p := range set.prompts {
 			if before != nil {

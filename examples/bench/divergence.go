@@ -51,7 +51,7 @@ func benchDivergence(ctx context.Context) (tables []*table, err error) {
 	if err := encodePrompts(author); err != nil {
 		return nil, err
 	}
-	peers, stop, err := llama.start(ctx, []string{plain}, 1, dataSets)
+	peers, stop, err := startPeers(ctx, plainOnly, 1, dataSets)
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +78,7 @@ func benchDivergence(ctx context.Context) (tables []*table, err error) {
 }
 
 // addAnswer adds to the sums of the other model, and then of each peer.
-func addAnswer(ctx context.Context, sums []divergence, p *prompt, author *engine.Engine, reference, other *target.Model, peers []*llamaServer) error {
+func addAnswer(ctx context.Context, sums []divergence, p *prompt, author *engine.Engine, reference, other *target.Model, peers []*peerServer) error {
 	request := newRequest(0, "")
 	request.Sampling.Temperature = 1
 	a, err := collect(author.GenerateTokens(ctx, p.tokens, request), nil)

@@ -23,7 +23,7 @@ func benchLoad(ctx context.Context) ([]*table, error) {
 	return withContenders(ctx, engine.Limits{MaxRunning: *concurrent}, firstPrompts, (*contenders).load)
 }
 
-// firstPrompts leaves out those that no request sends, so that they do not size llama.cpp's slots.
+// firstPrompts leaves out those that no request sends, so that they do not size the peers' slots.
 func firstPrompts(e *engine.Engine) ([]dataSet, error) {
 	all := allPrompts()
 	return []dataSet{{prompts: all[:min(*concurrent, len(all))]}}, encodePrompts(e)
@@ -31,8 +31,8 @@ func firstPrompts(e *engine.Engine) ([]dataSet, error) {
 
 // load sends the first prompts all at once, starting over if there are too few.
 func (c *contenders) load(ctx context.Context) ([]*table, error) {
-	whole := &table{Name: "concurrent", Title: "Requests at once, with their prompts' time", columns: []column{totalSpeed, overPlain, overLlama}}
-	decoding := &table{Name: "concurrent_decode", Title: "Requests at once, decoding", columns: []column{decodeSpeed, overPlain, overLlama, accLen, accRate}}
+	whole := &table{Name: "concurrent", Title: "Requests at once, with their prompts' time", columns: comparing(totalSpeed)}
+	decoding := &table{Name: "concurrent_decode", Title: "Requests at once, decoding", columns: comparing(decodeSpeed, accLen, accRate)}
 	for _, name := range c.names() {
 		set := fmt.Sprintf("%d requests", *concurrent)
 		whole.addRow(set, name)
@@ -102,7 +102,7 @@ func (all engines) answerAll(ctx context.Context, prompts [][]int, requests []en
 }
 
 // answerAll counts as decoding the time after the longest prompt's.
-func (s *llamaServer) answerAll(ctx context.Context, prompts [][]int, requests []engine.Request) (l load, err error) {
+func (s *peerServer) answerAll(ctx context.Context, prompts [][]int, requests []engine.Request) (l load, err error) {
 	group, ctx := errgroup.WithContext(ctx)
 	each, start := make([]speculative.Stats, len(prompts)), time.Now()
 	for i, prompt := range prompts {

@@ -1,6 +1,6 @@
 // Command bench compares plain and speculative decoding on this machine, and
-// optionally llama.cpp's server. By default it times data sets of prompts. Flags
-// have it measure other things instead; see docs/performance.md.
+// optionally the servers of llama.cpp and ik_llama.cpp. By default it times data sets
+// of prompts. Flags have it measure other things instead; see docs/performance.md.
 package main
 
 import (
@@ -27,7 +27,6 @@ var (
 	useless     = flag.Bool("useless-draft", false, "reject every proposal, to show what a draft costs at worst")
 	jsonPath    = flag.String("json", "", "also write every figure, the settings and the machine to this `file`")
 	svgPath     = flag.String("svg", "", "also write a chart to this `file`")
-	llama       = llamaFlags()
 
 	contextTokens = flag.Int("context", 0, "instead, time decoding after a prompt of exactly so many tokens")
 	prefillTokens = flag.Int("prefill", 0, "instead, time a prompt of exactly so many tokens")
@@ -47,6 +46,9 @@ func main() {
 			promptFiles = append(promptFiles, text)
 			return nil
 		})
+	for _, p := range allPeers {
+		p.declareFlags()
+	}
 	model.Main(run)
 }
 
@@ -87,10 +89,15 @@ func checkFlags() error {
 		return errors.New("-useless-draft needs a draft, and replaces -verifier")
 	case *noPlain && noDraft:
 		return errors.New("-no-plain with -draft none leaves no engine to time")
-	case llama.server != "" && (*history > 0 || *timer || *besideOne):
-		return errors.New("-history, -timer and -beside-one do not run llama.cpp, so leave out -llama-server")
+	case ik.server != "" && *referenceName != "":
+		return errors.New("-divergence-from needs probabilities by token id, which ik_llama.cpp does not give, so leave out -ik-server")
 	}
-	return llama.check()
+	for _, p := range allPeers {
+		if err := p.check(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func run(ctx context.Context) (err error) {

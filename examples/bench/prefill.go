@@ -13,7 +13,7 @@ func benchPrefill(ctx context.Context) ([]*table, error) {
 func (c *contenders) prefill(ctx context.Context) ([]*table, error) {
 	set := c.sets[0]
 	p := set.prompts[0]
-	t := &table{Name: "prefill", Title: "Prefill", columns: []column{prefillSpeed, overPlain, overLlama}}
+	t := &table{Name: "prefill", Title: "Prefill", columns: comparing(prefillSpeed)}
 	for _, name := range c.names() {
 		t.addRow(set.name, name)
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/eaglet/eaglet/backend/cpu"
 	"github.com/eaglet/eaglet/backend/parallel"
@@ -62,9 +61,7 @@ func benchRanks(ctx context.Context) (tables []*table, err error) {
 			t.Rows[i].add(workSpeed, speed)
 		}
 	}
-	for pair := range slices.Chunk(t.Rows, 2) {
-		t.addRatios(pair[1], overOne, workSpeed, oneBackend)
-	}
+	t.addRatios(fmt.Sprint(layout), oneBackend, overOne, workSpeed)
 	held, err := sharesOfWeights(ctx, layout)
 	return []*table{t, held}, err
 }

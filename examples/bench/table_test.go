@@ -16,14 +16,14 @@ func TestSpeedUpsPairRunsWithOneSettingOfLlama(t *testing.T) {
 	own := speeds.addRow("code", drafted)
 	own.add(decodeSpeed, 30, 20, 80)
 	speeds.addRow("code", plain).add(decodeSpeed, 10, 10, 20)
-	speeds.addRow("code", llamaPrefix+"3:0").add(decodeSpeed, 10, 20, 40)
-	speeds.addRow("code", llamaPrefix+"7:0").add(decodeSpeed, 99, 99, 99)
-	speeds.addRow(allSets, llamaPrefix+"3:0").add(decodeSpeed, 9, 9, 9)
-	speeds.addRow(allSets, llamaPrefix+"7:0").add(decodeSpeed, 8, 8, 8)
+	speeds.addRow("code", llama.contender("3:0")).add(decodeSpeed, 10, 20, 40)
+	speeds.addRow("code", llama.contender("7:0")).add(decodeSpeed, 99, 99, 99)
+	speeds.addRow(allSets, llama.contender("3:0")).add(decodeSpeed, 9, 9, 9)
+	speeds.addRow(allSets, llama.contender("7:0")).add(decodeSpeed, 8, 8, 8)
 	speeds.compare(decodeSpeed)
 	require.Equal(t, "3.000 (2.000-4.000)", overPlain.format(own.Figures[overPlain.key]))
-	require.Equal(t, []float64{3, 1, 2}, own.Figures[overLlama.key].Runs)
-	require.NotContains(t, speeds.Rows[1].Figures, overLlama.key)
+	require.Equal(t, []float64{3, 1, 2}, own.Figures[overPeer(llama).key].Runs)
+	require.NotContains(t, speeds.Rows[1].Figures, overPeer(llama).key)
 }
 
 func TestTheShareOfBandwidth(t *testing.T) {

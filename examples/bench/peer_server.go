@@ -17,7 +17,8 @@ import (
 	"github.com/eaglet/eaglet/speculative/engine"
 )
 
-type llamaServer struct {
+// A peerServer runs one peer at one setting.
+type peerServer struct {
 	name   string
 	url    string
 	log    bytes.Buffer // readable once exited is closed
@@ -27,7 +28,7 @@ type llamaServer struct {
 // loopback ignores proxy variables.
 var loopback = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
 
-func startLlama(ctx context.Context, path string, arguments []string) (*llamaServer, error) {
+func startServer(ctx context.Context, path string, arguments []string) (*peerServer, error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
@@ -36,7 +37,7 @@ func startLlama(ctx context.Context, path string, arguments []string) (*llamaSer
 	if err := listener.Close(); err != nil {
 		return nil, err
 	}
-	s := &llamaServer{url: "http://127.0.0.1:" + port, exited: make(chan struct{})}
+	s := &peerServer{url: "http://127.0.0.1:" + port, exited: make(chan struct{})}
 	command := exec.CommandContext(ctx, path, append(arguments, "--host", "127.0.0.1", "--port", port)...)
 	command.Stdout, command.Stderr = &s.log, &s.log
 	if err := command.Start(); err != nil {
@@ -49,7 +50,7 @@ func startLlama(ctx context.Context, path string, arguments []string) (*llamaSer
 	return s, nil
 }
 
-func (s *llamaServer) awaitHealth(ctx context.Context) error {
+func (s *peerServer) awaitHealth(ctx context.Context) error {
 	for s.call(ctx, http.MethodGet, "/health", nil, new(any)) != nil {
 		select {
 		case <-s.exited:
@@ -61,12 +62,12 @@ func (s *llamaServer) awaitHealth(ctx context.Context) error {
 	return nil
 }
 
-// answer turns off llama.cpp's default filters, so that it samples from the distribution that we do.
-func (s *llamaServer) answer(ctx context.Context, prompt []int, r engine.Request, reuse bool) (speculative.Stats, error) {
+// answer turns off the server's default filters, so that it samples from the distribution that we do.
+func (s *peerServer) answer(ctx context.Context, prompt []int, r engine.Request, reuse bool) (speculative.Stats, error) {
 	var response struct {
 		Truncated bool
 		Timings   struct {
-			Reused      int     `json:"cache_n"`
+			Prompt      int     `json:"prompt_n"` // without those reused
 			PromptMS    float64 `json:"prompt_ms"`
 			PredictedMS float64 `json:"predicted_ms"`
 			Predicted   int     `json:"predicted_n"`
@@ -86,13 +87,13 @@ func (s *llamaServer) answer(ctx context.Context, prompt []int, r engine.Request
 		err = fmt.Errorf("%s gave no timings", s.name)
 	}
 	return speculative.Stats{
-		Reused: t.Reused, Rounds: t.Predicted - 1 - t.Accepted, Drafted: t.Drafted, Accepted: t.Accepted,
+		Reused: max(len(prompt)-t.Prompt, 0), Rounds: t.Predicted - 1 - t.Accepted, Drafted: t.Drafted, Accepted: t.Accepted,
 		PrefillTime: time.Duration(t.PromptMS * 1e6), DecodeTime: time.Duration(t.PredictedMS * 1e6),
 	}, err
 }
 
 // logprobs returns those of every token after a text, before any sampling.
-func (s *llamaServer) logprobs(ctx context.Context, text []int, vocabulary int) ([]float64, error) {
+func (s *peerServer) logprobs(ctx context.Context, text []int, vocabulary int) ([]float64, error) {
 	var response struct {
 		Tokens []struct {
 			Top []struct {
@@ -122,7 +123,7 @@ func (s *llamaServer) logprobs(ctx context.Context, text []int, vocabulary int) 
 	return logprobs, nil
 }
 
-func (s *llamaServer) complete(ctx context.Context, request map[string]any, result any) error {
+func (s *peerServer) complete(ctx context.Context, request map[string]any, result any) error {
 	body, err := json.Marshal(request)
 	if err == nil {
 		err = s.call(ctx, http.MethodPost, "/completion", body, result)
@@ -133,7 +134,7 @@ func (s *llamaServer) complete(ctx context.Context, request map[string]any, resu
 	return nil
 }
 
-func (s *llamaServer) call(ctx context.Context, method, path string, body []byte, result any) error {
+func (s *peerServer) call(ctx context.Context, method, path string, body []byte, result any) error {
 	request, err := http.NewRequestWithContext(ctx, method, s.url+path, bytes.NewReader(body))
 	if err != nil {
 		return err

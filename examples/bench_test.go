@@ -192,6 +192,17 @@ func TestBenchDivergence(t *testing.T) {
 	require.Equal(t, asked[0].Prompt, asked[1].Prompt[:len(asked[1].Prompt)-1])
 }
 
+func TestBenchDivergenceOfTheArithmeticAlone(t *testing.T) {
+	model := chatModel(t)
+	r := bench(t, benchFlags(model, "-divergence-from", model, "-divergence-from-f32", "-arithmetic", "f32", "-quantize", "int8", "-cache-type", "fp8")...)
+	require.Positive(t, r.rows["divergence/all/eaglet"]["kl_nats_per_token"].Median)
+	require.Equal(t, []float64{0}, r.rows["arithmetic_divergence/all/eaglet"]["kl_nats_per_token"].Runs)
+
+	r = bench(t, benchFlags(model, "-divergence-from-f32")...)
+	require.InDelta(t, 0, r.rows["arithmetic_divergence/all/eaglet"]["kl_nats_per_token"].Median, 0.01)
+	require.Equal(t, []float64{27}, r.rows["arithmetic_divergence/all/eaglet"]["output_tokens"].Runs)
+}
+
 func TestBenchFailsWithACauseAndSparesFiles(t *testing.T) {
 	model, dir := chatModel(t), t.TempDir()
 	earlier, fresh := savePrompts(t, "earlier", `{"prompt": "kept"}`), filepath.Join(dir, "fresh")

@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/examples/internal/cli"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
@@ -15,7 +16,7 @@ import (
 )
 
 var (
-	nats      = column{"kl_nats_per_token", "nats a token", 5, false}
+	nats      = column{"kl_nats_per_token", "nats a token", 6, false}
 	agreement = column{"same_likeliest_percent", "same likeliest token, %", 1, false}
 )
 
@@ -25,11 +26,24 @@ type divergence struct {
 	tokens, agreed int
 }
 
-// benchDivergence measures how far the model's distributions, and llama.cpp's, are from
-// those of a reference, on answers that the reference samples at temperature 1.
-func benchDivergence(ctx context.Context) (tables []*table, err error) {
-	o, name := model.Options, *referenceName
-	reference, dir, err := cli.OpenTarget(ctx, name, engine.Options{Backend: o.Backend, Hub: o.Hub, CacheType: quant.F32})
+func benchDivergence(ctx context.Context) ([]*table, error) {
+	o := model.Options
+	t := &table{Name: "divergence", Title: "KL divergence from " + *referenceName}
+	return diverge(ctx, t, *referenceName, engine.Options{Backend: o.Backend, Hub: o.Hub, CacheType: quant.F32})
+}
+
+// benchArithmetic keeps the weights' packing and the cache's type, so that only the arithmetic differs.
+func benchArithmetic(ctx context.Context) ([]*table, error) {
+	o := model.Options
+	o.Arithmetic = backend.ArithmeticF32
+	return diverge(ctx, &table{Name: "arithmetic_divergence", Title: "KL divergence from -arithmetic f32"}, model.Name, o)
+}
+
+// diverge measures how far the model's distributions, and llama.cpp's, are from those
+// of a reference, on answers that the reference's checkpoint samples at temperature 1.
+func diverge(ctx context.Context, t *table, name string, asReference engine.Options) (tables []*table, err error) {
+	o := model.Options
+	reference, dir, err := cli.OpenTarget(ctx, name, asReference)
 	if err != nil {
 		return nil, fmt.Errorf("reference %s: %w", name, err)
 	}
@@ -57,7 +71,7 @@ func benchDivergence(ctx context.Context) (tables []*table, err error) {
 	}
 	defer stop()
 
-	t := &table{Name: "divergence", Title: "KL divergence from " + name, columns: []column{nats, agreement, outputLength}}
+	t.columns = []column{nats, agreement, outputLength}
 	t.addRow(allSets, "eaglet")
 	for _, peer := range peers {
 		t.addRow(allSets, peer.name)

@@ -35,6 +35,7 @@ var (
 	timer         = flag.Bool("timer", false, "instead, measure how late a 1 ms timer is during decoding, and an idle engine's CPU time")
 	besideOne     = flag.Bool("beside-one", false, "instead, time the ranks beside one CPU backend with all their threads")
 	referenceName = flag.String("divergence-from", "", "instead, measure the KL divergence from this `model`, as it is stored")
+	fromF32       = flag.Bool("divergence-from-f32", false, "instead, measure the KL divergence from -arithmetic f32, with the same weights and cache type")
 
 	promptFiles []string
 	dataSets    []dataSet
@@ -61,7 +62,7 @@ func chosenModes() (modes []mode) {
 		run    mode
 	}{
 		{*contextTokens > 0, benchContext}, {*prefillTokens > 0, benchPrefill}, {*concurrent > 0, benchLoad}, {*history > 0, benchHistory},
-		{*timer, benchTimer}, {*besideOne, benchRanks}, {*referenceName != "", benchDivergence},
+		{*timer, benchTimer}, {*besideOne, benchRanks}, {*referenceName != "", benchDivergence}, {*fromF32, benchArithmetic},
 	} {
 		if m.chosen {
 			modes = append(modes, m.run)
@@ -89,8 +90,8 @@ func checkFlags() error {
 		return errors.New("-useless-draft needs a draft, and replaces -verifier")
 	case *noPlain && noDraft:
 		return errors.New("-no-plain with -draft none leaves no engine to time")
-	case ik.server != "" && *referenceName != "":
-		return errors.New("-divergence-from needs probabilities by token id, which ik_llama.cpp does not give, so leave out -ik-server")
+	case ik.server != "" && (*referenceName != "" || *fromF32):
+		return errors.New("a divergence needs probabilities by token id, which ik_llama.cpp does not give, so leave out -ik-server")
 	}
 	for _, p := range allPeers {
 		if err := p.check(); err != nil {

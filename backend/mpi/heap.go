@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"math/bits"
 	"unsafe"
+
+	"github.com/eaglet/eaglet/internal/dynlib"
 )
 
 // maxSpare bounds the bytes that are kept for reuse.
@@ -21,7 +23,9 @@ type heap struct {
 	spareBytes   int
 }
 
-func newHeap() heap { return heap{malloc: findGlobal("malloc"), free: findGlobal("free")} }
+func newHeap() heap {
+	return heap{malloc: dynlib.Find(dynlib.Global, "malloc"), free: dynlib.Find(dynlib.Global, "free")}
+}
 
 func sizeClass(length int) int { return bits.Len(uint(max(length, 64) - 1)) }
 
@@ -32,11 +36,11 @@ func (h *heap) take(length int) (buffer, error) {
 		h.spare[class], h.spareBytes = h.spare[class][:last], h.spareBytes-cap(b)
 		return b[:length], nil
 	}
-	address := call(h.malloc, 1<<class)
+	address := dynlib.Call(h.malloc, 1<<class)
 	if address == 0 {
 		return nil, fmt.Errorf("no memory for a message of %d bytes", length)
 	}
-	return unsafe.Slice(*(**byte)(unsafe.Pointer(&address)), 1<<class)[:length], nil
+	return dynlib.Bytes(address, 1<<class)[:length], nil
 }
 
 // give takes back a buffer that MPI does not hold, or nil.
@@ -44,7 +48,7 @@ func (h *heap) give(b buffer) {
 	switch {
 	case b == nil:
 	case cap(b) > maxSpare-h.spareBytes:
-		call(h.free, b.address())
+		dynlib.Call(h.free, b.address())
 	default:
 		class := sizeClass(cap(b))
 		h.spare[class], h.spareBytes = append(h.spare[class], b), h.spareBytes+cap(b)
@@ -54,7 +58,7 @@ func (h *heap) give(b buffer) {
 func (h *heap) freeSpare() {
 	for class, buffers := range h.spare {
 		for _, b := range buffers {
-			call(h.free, b.address())
+			dynlib.Call(h.free, b.address())
 		}
 		h.spare[class] = nil
 	}

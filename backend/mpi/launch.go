@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+
+	"github.com/eaglet/eaglet/internal/dynlib"
 )
 
 // A launcher is known by the variables that it sets.
@@ -63,7 +65,7 @@ const fitAdvice = "use the library and the launcher of one MPI installation; sru
 
 // checkLibrary refuses a library that would end the process as it starts. Open MPI may have its PMIx in a plug-in.
 func (l launch) checkLibrary(lib *library) error {
-	if l.launcher == openMPILauncher && lib.name != openMPIABI.name && findSymbol(lib.module, "PMIx_Init") == 0 {
+	if l.launcher == openMPILauncher && lib.name != openMPIABI.name && dynlib.Find(lib.module, "PMIx_Init") == 0 {
 		return fmt.Errorf("%s does not fit the launcher: %s needs a library that was built with PMIx; %s", lib.path, l.launcher, fitAdvice)
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 	"unsafe"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/dynlib"
 )
 
 // A library is a loaded MPI. Its methods must not run concurrently, but any thread may call them.
@@ -44,13 +45,13 @@ func (l *library) functions() map[string]*function {
 }
 
 func openLibrary(path string) (*library, error) {
-	module, err := openModule(path)
+	module, err := dynlib.Open(path, true) // Open MPI's plug-ins may count on global symbols
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", backend.ErrNoLibrary, err)
 	}
 	l := &library{path: path, module: module}
 	if err := l.bind(); err != nil {
-		return nil, errors.Join(fmt.Errorf("%s is no MPI library that can be used: %w", path, err), closeModule(module))
+		return nil, errors.Join(fmt.Errorf("%s is no MPI library that can be used: %w", path, err), dynlib.Close(module))
 	}
 	return l, nil
 }
@@ -60,13 +61,13 @@ func (l *library) bind() (err error) {
 		return err
 	}
 	for name, f := range l.functions() {
-		if *f = (function{name, findSymbol(l.module, name)}); f.address == 0 {
+		if *f = (function{name, dynlib.Find(l.module, name)}); f.address == 0 {
 			return fmt.Errorf("it lacks %s", name)
 		}
 	}
 	for _, h := range []*handle{&l.world, &l.self, &l.bytes, &l.errorsReturn} {
 		if h.symbol != "" {
-			if h.value = findSymbol(l.module, h.symbol); h.value == 0 {
+			if h.value = dynlib.Find(l.module, h.symbol); h.value == 0 {
 				return fmt.Errorf("it lacks %s", h.symbol)
 			}
 		}
@@ -77,9 +78,9 @@ func (l *library) bind() (err error) {
 
 func (l *library) findABI() (abi, error) {
 	// A library with an ABI of its own may have this function too, and gives -1.
-	if getVersion := findSymbol(l.module, "MPI_Abi_get_version"); getVersion != 0 {
+	if getVersion := dynlib.Find(l.module, "MPI_Abi_get_version"); getVersion != 0 {
 		var major, minor int32
-		call(getVersion, uintptr(unsafe.Pointer(&major)), uintptr(unsafe.Pointer(&minor)))
+		dynlib.Call(getVersion, uintptr(unsafe.Pointer(&major)), uintptr(unsafe.Pointer(&minor)))
 		if major == 1 {
 			return standardABI, nil
 		} else if major > 1 {
@@ -87,9 +88,9 @@ func (l *library) findABI() (abi, error) {
 		}
 	}
 	switch {
-	case findSymbol(l.module, openMPIABI.world.symbol) != 0:
+	case dynlib.Find(l.module, openMPIABI.world.symbol) != 0:
 		return openMPIABI, nil
-	case findSymbol(l.module, "MPIR_Dup_fn") != 0: // MPICH's mpi.h names it, so all with that ABI have it
+	case dynlib.Find(l.module, "MPIR_Dup_fn") != 0: // MPICH's mpi.h names it, so all with that ABI have it
 		return mpichABI, nil
 	}
 	return abi{}, errors.New("its ABI is not MPICH's, Open MPI's or the standard one")
@@ -97,12 +98,12 @@ func (l *library) findABI() (abi, error) {
 
 //go:uintptrescapes
 func (l *library) call(f function, args ...uintptr) error {
-	code := int32(call(f.address, args...))
+	code := int32(dynlib.Call(f.address, args...))
 	if code == 0 {
 		return nil
 	}
 	var text [maxErrorString]byte
-	call(l.errorString.address, uintptr(code), uintptr(unsafe.Pointer(&text)), uintptr(unsafe.Pointer(&l.number)))
+	dynlib.Call(l.errorString.address, uintptr(code), uintptr(unsafe.Pointer(&text)), uintptr(unsafe.Pointer(&l.number)))
 	cause, _, _ := bytes.Cut(text[:], []byte{0})
 	return fmt.Errorf("%s failed: %s (%d)", f.name, strings.Join(strings.Fields(string(cause)), " "), code)
 }
@@ -138,7 +139,7 @@ func (l *library) finish() error {
 	if finished.Store(true); l.name == openMPIABI.name {
 		return nil
 	}
-	return closeModule(l.module)
+	return dynlib.Close(l.module)
 }
 
 func (l *library) startSend(t *transfer, to int) error {

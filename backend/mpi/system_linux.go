@@ -6,32 +6,9 @@ import (
 	"syscall"
 	"time"
 	"unsafe"
-
-	"github.com/ebitengine/purego"
 )
 
 var errPlatform error
-
-// openModule makes the symbols global, since Open MPI's plug-ins may count on that.
-func openModule(path string) (uintptr, error) {
-	return purego.Dlopen(path, purego.RTLD_NOW|purego.RTLD_GLOBAL)
-}
-
-func closeModule(module uintptr) error { return purego.Dlclose(module) }
-
-// findSymbol returns 0 for one that is missing.
-func findSymbol(module uintptr, name string) uintptr {
-	address, _ := purego.Dlsym(module, name)
-	return address
-}
-
-func findGlobal(name string) uintptr { return findSymbol(purego.RTLD_DEFAULT, name) }
-
-//go:uintptrescapes
-func call(function uintptr, args ...uintptr) uintptr {
-	result, _, _ := purego.SyscallN(function, args...)
-	return result
-}
 
 // sleepBriefly is for less than a millisecond, to which Go's timers round up. A signal may cut it short.
 func sleepBriefly(d time.Duration) {

@@ -10,6 +10,7 @@ import (
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/internal/gpu/driver"
 	"github.com/eaglet/eaglet/backend/internal/gpu/kernels"
+	"github.com/eaglet/eaglet/internal/dynlib"
 )
 
 // A device is a card with its kernels and one stream. After a call has failed, what
@@ -123,7 +124,7 @@ type pinned struct {
 func (d *device) pin(size int) (p pinned) {
 	d.run(func() { p.address = d.make(driver.AllocHost, driver.FreeHost, uintptr(size), 0) })
 	if d.failure == nil {
-		p.bytes = driver.Bytes(p.address, size)
+		p.bytes = dynlib.Bytes(p.address, size)
 	}
 	return p
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/eaglet/eaglet/internal/dynlib"
 	"github.com/stretchr/testify/require"
 )
 
@@ -59,7 +60,7 @@ func Load(t testing.TB, build func() (Libraries, error)) *Driver {
 	built, err := build()
 	require.NoError(t, err)
 	var chip func() uintptr
-	require.NoError(t, bind(built.Chip, map[string]any{"standinChip": &chip}))
+	require.NoError(t, dynlib.Bind(built.Chip, map[string]any{"standinChip": &chip}))
 
 	library, err := os.ReadFile(built.Driver)
 	require.NoError(t, err)
@@ -68,7 +69,7 @@ func Load(t testing.TB, build func() (Libraries, error)) *Driver {
 
 	var attach func(chip uintptr)
 	var discard func()
-	require.NoError(t, bind(d.Path, map[string]any{
+	require.NoError(t, dynlib.Bind(d.Path, map[string]any{
 		"standinAttach": &attach, "standinDiscard": &discard, "standinConfigure": &d.configure, "standinFailNext": &d.failNext,
 		"standinCalls": &d.calls, "standinKernelsRun": &d.kernelsRun, "standinLive": &d.live,
 		"standinImage": &d.image, "standinComplaints": &d.complaints,

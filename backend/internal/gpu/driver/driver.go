@@ -9,6 +9,7 @@ import (
 	"unsafe"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/dynlib"
 )
 
 // A Driver is a vendor's library. It is never unloaded, since it has threads of its own.
@@ -19,33 +20,36 @@ type Driver struct {
 
 // Open binds the first of the libraries that loads.
 func Open(symbols *Symbols, libraries []string) (*Driver, error) {
-	runtime.LockOSThread() // the loader keeps its last error with the thread
-	defer runtime.UnlockOSThread()
-	library, path, err := openFirst(libraries)
-	if err != nil {
-		return nil, err
-	}
 	d := &Driver{symbols: symbols}
-	for f, symbol := range symbols {
-		if symbol == "" {
-			continue
-		}
-		if d.addresses[f], err = findSymbol(library, symbol); err != nil {
-			return nil, fmt.Errorf("%w: %s lacks %s", backend.ErrOldDriver, path, symbol)
-		}
+	if _, err := bindFirst(libraries, symbols[:], d.addresses[:], backend.ErrOldDriver); err != nil {
+		return nil, err
 	}
 	return d, nil
 }
 
-func openFirst(libraries []string) (library uintptr, path string, err error) {
+// bindFirst finds the symbols that are not empty in the first of the libraries that loads, and
+// returns its path. If one is missing, the error wraps lacking.
+func bindFirst(libraries, symbols []string, addresses []uintptr, lacking error) (path string, err error) {
+	runtime.LockOSThread() // the loader keeps its last error with the thread
+	defer runtime.UnlockOSThread()
 	var causes []string
 	for _, path := range libraries {
-		if library, err = openLibrary(path); err == nil {
-			return library, path, nil
+		library, err := dynlib.Open(path, false)
+		if err != nil {
+			causes = append(causes, err.Error())
+			continue
 		}
-		causes = append(causes, err.Error())
+		for i, symbol := range symbols {
+			if symbol == "" {
+				continue
+			}
+			if addresses[i] = dynlib.Find(library, symbol); addresses[i] == 0 {
+				return "", fmt.Errorf("%w: %s lacks %s", lacking, path, symbol)
+			}
+		}
+		return path, nil
 	}
-	return 0, "", fmt.Errorf("%w: %s", backend.ErrNoLibrary, strings.Join(causes, "; "))
+	return "", fmt.Errorf("%w: %s", backend.ErrNoLibrary, strings.Join(causes, "; "))
 }
 
 // Has reports whether this vendor uses the function.
@@ -59,7 +63,7 @@ func (d *Driver) Call(f Function, args ...uintptr) error {
 	if len(args) != len(Signatures[f])-len("i:") {
 		return fmt.Errorf("%s was given %d arguments", d.symbols[f], len(args))
 	}
-	if code := int32(call(d.addresses[f], args...)); code != 0 {
+	if code := int32(dynlib.Call(d.addresses[f], args...)); code != 0 {
 		return &backend.DriverError{Call: d.symbols[f], Code: int(code), Name: d.errorName(code)}
 	}
 	return nil
@@ -68,9 +72,9 @@ func (d *Driver) Call(f Function, args ...uintptr) error {
 func (d *Driver) errorName(code int32) string {
 	var name uintptr
 	if d.Has(ErrorName) {
-		call(d.addresses[ErrorName], uintptr(code), uintptr(unsafe.Pointer(&name)))
+		dynlib.Call(d.addresses[ErrorName], uintptr(code), uintptr(unsafe.Pointer(&name)))
 	} else {
-		name = call(d.addresses[ErrorNameResult], uintptr(code))
+		name = dynlib.Call(d.addresses[ErrorNameResult], uintptr(code))
 	}
 	return cmp.Or(stringAt(name), "unknown error")
 }
@@ -78,13 +82,8 @@ func (d *Driver) errorName(code int32) string {
 // stringAt copies a C string, which may be null.
 func stringAt(address uintptr) string {
 	length := 0
-	for address != 0 && Bytes(address+uintptr(length), 1)[0] != 0 {
+	for address != 0 && dynlib.Bytes(address+uintptr(length), 1)[0] != 0 {
 		length++
 	}
-	return string(Bytes(address, length))
-}
-
-// Bytes views host memory that belongs to the driver.
-func Bytes(address uintptr, size int) []byte {
-	return unsafe.Slice(*(**byte)(unsafe.Pointer(&address)), size)
+	return string(dynlib.Bytes(address, length))
 }

@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"fmt"
 	"math"
-	"runtime"
 	"strings"
 	"unsafe"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/dynlib"
 )
 
 type ncclFunction int
@@ -87,17 +87,10 @@ type NCCL struct {
 
 // OpenNCCL binds the first of the libraries that loads. If none does, or it is too old, the error is [backend.ErrNoLibrary].
 func OpenNCCL(libraries []string) (*NCCL, error) {
-	runtime.LockOSThread() // the loader keeps its last error with the thread
-	defer runtime.UnlockOSThread()
-	library, path, err := openFirst(libraries)
+	n := new(NCCL)
+	path, err := bindFirst(libraries, NCCLSymbols(), n.addresses[:], backend.ErrNoLibrary)
 	if err != nil {
 		return nil, err
-	}
-	n := new(NCCL)
-	for i, f := range ncclFunctions {
-		if n.addresses[i], err = findSymbol(library, f.symbol); err != nil {
-			return nil, fmt.Errorf("%w: %s lacks %s", backend.ErrNoLibrary, path, f.symbol)
-		}
 	}
 	var version int32
 	if err := n.call(ncclGetVersion, uintptr(unsafe.Pointer(&version))); err != nil {
@@ -106,7 +99,7 @@ func OpenNCCL(libraries []string) (*NCCL, error) {
 	if n.Version = int(version); n.Version < leastNCCL {
 		return nil, fmt.Errorf("%w: %s is version %s, and %s is needed", backend.ErrNoLibrary, path, spellNCCL(n.Version), spellNCCL(leastNCCL))
 	}
-	bindTyped(&n.init, n.addresses[ncclInit])
+	dynlib.Register(&n.init, n.addresses[ncclInit])
 	return n, nil
 }
 
@@ -116,7 +109,7 @@ func spellNCCL(version int) string {
 
 //go:uintptrescapes
 func (n *NCCL) call(f ncclFunction, args ...uintptr) error {
-	return n.explain(ncclFunctions[f].symbol, int32(call(n.addresses[f], args...)))
+	return n.explain(ncclFunctions[f].symbol, int32(dynlib.Call(n.addresses[f], args...)))
 }
 
 // explain adds the library's last warning, since its codes say little.
@@ -124,8 +117,8 @@ func (n *NCCL) explain(what string, code int32) error {
 	if code == 0 || code == ncclInProgress {
 		return nil
 	}
-	err := &backend.DriverError{Call: what, Code: int(code), Name: stringAt(call(n.addresses[ncclErrorString], uintptr(code)))}
-	if warning := strings.TrimSpace(stringAt(call(n.addresses[ncclLastError], 0))); warning != "" {
+	err := &backend.DriverError{Call: what, Code: int(code), Name: stringAt(dynlib.Call(n.addresses[ncclErrorString], uintptr(code)))}
+	if warning := strings.TrimSpace(stringAt(dynlib.Call(n.addresses[ncclLastError], 0))); warning != "" {
 		return fmt.Errorf("%w; the last warning was: %s", err, warning)
 	}
 	return err

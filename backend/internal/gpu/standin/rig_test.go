@@ -12,6 +12,7 @@ import (
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/internal/gpu/driver"
 	"github.com/eaglet/eaglet/backend/internal/gpu/kernels"
+	"github.com/eaglet/eaglet/internal/dynlib"
 )
 
 //go:embed testdata/kernels.cuh
@@ -99,7 +100,7 @@ func (r *rig) use(device uintptr) {
 // pinned returns host memory that kernels can use, and its address.
 func (r *rig) pinned(words int) ([]uint32, uintptr) {
 	address := r.create(driver.AllocHost, uintptr(4*words), 0)
-	return unsafe.Slice((*uint32)(unsafe.Pointer(&driver.Bytes(address, 1)[0])), words), address
+	return unsafe.Slice((*uint32)(unsafe.Pointer(&dynlib.Bytes(address, 1)[0])), words), address
 }
 
 func (r *rig) kernel(name string) uintptr {

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/eaglet/eaglet/internal/dynlib"
 )
 
 // Another release would give other bytes.
@@ -43,7 +45,7 @@ var openNVRTC = sync.OnceValues(func() (*nvrtc, error) {
 		return nil, errors.New("set EAGLET_CUDA_HOME to a folder with lib/" + nvrtcLibrary)
 	}
 	n := new(nvrtc)
-	return n, bind(filepath.Join(home, "lib", nvrtcLibrary), map[string]any{
+	return n, dynlib.Bind(filepath.Join(home, "lib", nvrtcLibrary), map[string]any{
 		"nvrtcCreateProgram": &n.create, "nvrtcCompileProgram": &n.compile, "nvrtcDestroyProgram": &n.destroy,
 		"nvrtcGetProgramLogSize": &n.log.size, "nvrtcGetProgramLog": &n.log.copy,
 		"nvrtcGetCUBINSize": &n.cubin.size, "nvrtcGetCUBIN": &n.cubin.copy,

@@ -14,6 +14,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/eaglet/eaglet/internal/filelock"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
@@ -255,7 +256,7 @@ func TestConcurrentCallsDownloadOnce(t *testing.T) {
 
 func TestWaitingForALockCanBeCancelled(t *testing.T) {
 	h := newFakeHub(t, singleModel())
-	unlock, err := lock(t.Context(), filepath.Join(h.opts.CacheDir, ".locks", "models--acme--tiny", weightsEtag+".lock"))
+	unlock, err := filelock.Lock(t.Context(), filepath.Join(h.opts.CacheDir, ".locks", "models--acme--tiny", weightsEtag+".lock"))
 	require.NoError(t, err)
 	defer unlock()
 	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/eaglet/eaglet/internal/filelock"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -77,7 +78,7 @@ func (u *update) fetchAll(ctx context.Context, files []remoteFile, m *meter) err
 }
 
 func (u *update) fetch(ctx context.Context, f remoteFile, m *meter) error {
-	unlock, err := lock(ctx, u.cache.lockPath(f.etag))
+	unlock, err := filelock.Lock(ctx, u.cache.lockPath(f.etag))
 	if err != nil {
 		return err
 	}

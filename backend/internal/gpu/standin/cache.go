@@ -1,14 +1,18 @@
 package standin
 
 import (
+	"cmp"
+	"context"
 	"crypto/sha256"
 	"fmt"
-	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"sync"
+	"testing/fstest"
+
+	"github.com/eaglet/eaglet/internal/filelock"
 )
 
 // libraryName is the file that a build must leave in its folder.
@@ -27,11 +31,17 @@ var describeCompiler = sync.OnceValues(func() ([]byte, error) {
 // cached returns the path of a library. Unless some process has built it from the same
 // files and flags, it calls build with a folder that holds the files.
 func cached(name string, files map[string]string, flags []string, build func(dir string) error) (string, error) {
-	path, err := cachePath(name, files, flags)
+	compiler, err := describeCompiler()
 	if err != nil {
 		return "", err
 	}
-	unlock, err := lockFile(path + ".lock")
+	root, err := os.UserCacheDir()
+	if err != nil {
+		return "", err
+	}
+	hash := sha256.Sum256(fmt.Appendf(nil, "%s%q%q", compiler, flags, files)) // fmt sorts a map's keys
+	path := filepath.Join(root, "eaglet", "standin", fmt.Sprintf("%s-%x.so", name, hash[:12]))
+	unlock, err := filelock.Lock(context.Background(), path+".lock")
 	if err != nil {
 		return "", err
 	}
@@ -41,44 +51,17 @@ func cached(name string, files map[string]string, flags []string, build func(dir
 	}
 	dir := path + ".build"
 	defer func() { _ = os.RemoveAll(dir) }()
-	if err := writeFiles(dir, files); err != nil {
+	tree := fstest.MapFS{}
+	for name, text := range files {
+		tree[name] = &fstest.MapFile{Data: []byte(text)}
+	}
+	if err := cmp.Or(os.RemoveAll(dir), os.CopyFS(dir, tree)); err != nil { // a killed build may have left one
 		return "", err
 	}
 	if err := build(dir); err != nil {
 		return "", err
 	}
 	return path, os.Rename(filepath.Join(dir, libraryName), path)
-}
-
-func cachePath(name string, files map[string]string, flags []string) (string, error) {
-	compiler, err := describeCompiler()
-	if err != nil {
-		return "", err
-	}
-	hash := sha256.New()
-	hash.Write(fmt.Appendf(nil, "%s%q", compiler, flags))
-	for _, file := range slices.Sorted(maps.Keys(files)) {
-		hash.Write(fmt.Appendf(nil, "%q%d:%s", file, len(files[file]), files[file]))
-	}
-	root, err := os.UserCacheDir()
-	if err != nil {
-		return "", err
-	}
-	root = filepath.Join(root, "eaglet", "standin")
-	return filepath.Join(root, fmt.Sprintf("%s-%x.so", name, hash.Sum(nil)[:12])), os.MkdirAll(root, 0o755)
-}
-
-func writeFiles(dir string, files map[string]string) error {
-	for name, text := range files {
-		path := filepath.Join(dir, name)
-		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-			return err
-		}
-		if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func compile(dir string, flags []string, more ...string) error {

@@ -1,6 +1,6 @@
 //go:build unix
 
-package hub
+package filelock
 
 import (
 	"os"
@@ -14,7 +14,7 @@ import (
 func TestALockFileIsWritableByItsGroupWhateverTheUmask(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "blob.lock")
 	defer syscall.Umask(syscall.Umask(0o077))
-	unlock, err := lock(t.Context(), path)
+	unlock, err := Lock(t.Context(), path)
 	require.NoError(t, err)
 	defer unlock()
 	info, err := os.Stat(path)

@@ -1,4 +1,5 @@
-package hub
+// Package filelock lets processes take turns at making a file.
+package filelock
 
 import (
 	"context"
@@ -11,9 +12,9 @@ import (
 
 const lockPollInterval = 50 * time.Millisecond
 
-// lock takes the same lock on path as Python's filelock. The system releases it
-// when the process dies, so it cannot go stale.
-func lock(ctx context.Context, path string) (unlock func(), err error) {
+// Lock takes the same lock on path as Python's filelock. The system releases it
+// when the process dies, so it cannot go stale. On a file system without locks, it succeeds at once.
+func Lock(ctx context.Context, path string) (unlock func(), err error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 		return nil, err
 	}
@@ -30,8 +31,9 @@ func lock(ctx context.Context, path string) (unlock func(), err error) {
 		if err != nil {
 			return nil, fmt.Errorf("locking %s: %w", path, err)
 		}
-		if err := sleep(ctx, lockPollInterval); err != nil {
-			return nil, err
+		select {
+		case <-ctx.Done():
+		case <-time.After(lockPollInterval):
 		}
 	}
 	return nil, ctx.Err()

@@ -1,6 +1,6 @@
 //go:build unix
 
-package hub
+package filelock
 
 import (
 	"errors"
@@ -14,7 +14,7 @@ func tryLock(file *os.File) (bool, error) {
 	case errors.Is(err, unix.EWOULDBLOCK), errors.Is(err, unix.EINTR):
 		return false, nil
 	case errors.Is(err, errors.ErrUnsupported), errors.Is(err, unix.ENOLCK):
-		return true, nil // some cluster file systems have no locks; partialBlob copes
+		return true, nil // some cluster file systems have no locks
 	default:
 		return err == nil, err
 	}

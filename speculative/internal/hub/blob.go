@@ -65,15 +65,8 @@ func completeBlob(ctx context.Context, c *client, f remoteFile, path string, m *
 	if err := b.hashExisting(ctx); err != nil {
 		return err
 	}
-	if b.written < f.size {
-		err := c.retry(ctx, func() (bool, error) {
-			before := b.written
-			err := c.get(ctx, f, b.written, f.size, b)
-			return b.written > before, err
-		})
-		if err != nil {
-			return err
-		}
+	if err := c.get(ctx, f, b.written, f.size, b); err != nil {
+		return err
 	}
 	if got := hex.EncodeToString(b.checksum.Sum(nil)); got != f.etag {
 		return fmt.Errorf("%w: expected %s, received %s", errChecksum, f.etag, got)

@@ -59,7 +59,7 @@ type client struct {
 	lastWaitReport time.Time
 }
 
-func newClient(opts Options, repo string, waits timeouts) (*client, error) {
+func newClient(opts Options, repo string) (*client, error) {
 	endpoint, err := parseEndpoint(opts.Endpoint)
 	if err != nil {
 		return nil, err
@@ -69,7 +69,7 @@ func newClient(opts Options, repo string, waits timeouts) (*client, error) {
 	}
 	httpClient := *opts.Client
 	httpClient.CheckRedirect = checkRedirect
-	return &client{timeouts: waits, http: &httpClient, endpoint: endpoint, repo: repo, token: opts.Token, logger: opts.Logger}, nil
+	return &client{timeouts: cmp.Or(opts.timeouts, defaultTimeouts()), http: &httpClient, endpoint: endpoint, repo: repo, token: opts.Token, logger: opts.Logger}, nil
 }
 
 // parseEndpoint quotes nothing before an @, which may be a password. It refuses an @ after
@@ -201,16 +201,19 @@ func firstHeader(response *http.Response, key string) (value string) {
 	return value
 }
 
-// get makes one attempt to copy f, from offset up to end, to w, and reads no further.
-func (c *client) get(ctx context.Context, f remoteFile, offset, end int64, w io.Writer) (err error) {
-	for offset < end && err == nil {
-		offset, err = c.getPart(ctx, f, offset, end, w)
-	}
-	return expectingFile(f.name, err)
+// get copies f, from offset up to end, to w, and reads no further. After a cut it goes on from there.
+func (c *client) get(ctx context.Context, f remoteFile, offset, end int64, w io.Writer) error {
+	return c.retry(ctx, func() (advanced bool, err error) {
+		before := offset
+		for offset < end && err == nil {
+			offset, err = c.getPart(ctx, f, offset, end, w)
+		}
+		return offset > before, expectingFile(f.name, err)
+	})
 }
 
-// getPart copies as much as one request may bring, and returns where that ends. It
-// starts at the hub each time, because the storage host's address expires.
+// getPart copies as much as one request may bring, and returns how far it came, even with an error.
+// It starts at the hub each time, because the storage host's address expires.
 func (c *client) getPart(ctx context.Context, f remoteFile, offset, end int64, w io.Writer) (reached int64, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -223,12 +226,12 @@ func (c *client) getPart(ctx context.Context, f remoteFile, offset, end int64, w
 	}
 	response, err := c.send(ctx, http.MethodGet, c.filePath(f.commit, f.name), f.byteRange(offset, rangeEnd))
 	if err != nil {
-		return 0, err
+		return offset, err
 	}
 	defer func() { _ = response.Body.Close() }()
 	position, err := bodyStart(response, offset)
 	if err != nil {
-		return 0, err
+		return offset, err
 	}
 	if response.StatusCode == http.StatusPartialContent { // otherwise the whole file is coming, and would again for each range
 		end = rangeEnd
@@ -240,14 +243,14 @@ func (c *client) getPart(ctx context.Context, f remoteFile, offset, end int64, w
 		watchdog.Stop() // a slow disk or progress callback is no stall
 		if alreadyHave := max(offset-position, 0); alreadyHave < int64(n) {
 			if _, err := w.Write(buffer[alreadyHave:n]); err != nil {
-				return 0, err
+				return offset, err
 			}
 		}
 		if position += int64(n); position == end {
 			return end, nil
 		}
 		if readErr != nil {
-			return 0, networkError(ctx, fmt.Sprintf("cut off at byte %d of %d", position, f.size), readErr)
+			return max(offset, position), networkError(ctx, fmt.Sprintf("cut off at byte %d of %d", position, f.size), readErr)
 		}
 	}
 }

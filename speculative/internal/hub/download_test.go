@@ -206,7 +206,7 @@ func TestAFileOver50GBComesInBoundedRanges(t *testing.T) {
 				header := http.Header{"Content-Range": {fmt.Sprintf("bytes %d-%d/%d", first, last, test.size)}}
 				return &http.Response{StatusCode: status, Header: header, Body: io.NopCloser(io.LimitReader(endlessBody{}, last+1-first))}, nil
 			})
-			c, err := newClient(Options{Endpoint: "http://hub.invalid", Client: &http.Client{Transport: storage}}, testModel, defaultTimeouts())
+			c, err := newClient(Options{Endpoint: "http://hub.invalid", Client: &http.Client{Transport: storage}}, testModel)
 			require.NoError(t, err)
 			var received byteTally
 			require.NoError(t, c.get(t.Context(), remoteFile{name: weightsFile, size: test.size}, test.offset, test.size, &received))

@@ -311,7 +311,13 @@ func (h *fakeHub) answerEverything(handler http.HandlerFunc) {
 }
 
 func (h *fakeHub) resolve(ctx context.Context, model string) (string, error) {
-	return resolve(ctx, model, h.opts, h.timeouts)
+	return Resolve(ctx, model, h.options())
+}
+
+func (h *fakeHub) options() Options {
+	opts := h.opts
+	opts.timeouts = h.timeouts
+	return opts
 }
 
 // requireResolves checks that model resolves to a folder of exactly these files.

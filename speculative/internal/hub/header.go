@@ -2,7 +2,6 @@ package hub
 
 import (
 	"bytes"
-	"context"
 	"encoding/binary"
 	"fmt"
 	"io"
@@ -34,16 +33,6 @@ func readHeader(size int64, extend func(start *bytes.Buffer, end int64) error) (
 	}
 	err := extend(&start, lengthBytes+int64(length))
 	return start.Bytes(), err
-}
-
-func remoteHeader(ctx context.Context, c *client, f remoteFile) ([]byte, error) {
-	return readHeader(f.size, func(start *bytes.Buffer, end int64) error {
-		return c.retry(ctx, func() (bool, error) {
-			before := start.Len()
-			err := c.get(ctx, f, int64(before), end, start)
-			return start.Len() > before, err
-		})
-	})
 }
 
 func localHeader(path string) (header []byte, size int64, err error) {

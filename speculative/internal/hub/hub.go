@@ -18,39 +18,32 @@ import (
 // none if the revision is a commit. If the hub does not answer that request
 // promptly, the cached model is used.
 func Resolve(ctx context.Context, model string, opts Options) (dir string, err error) {
-	return resolve(ctx, model, opts, defaultTimeouts())
+	return find(ctx, model, opts, modelFiles, func(l *lookup) (string, error) {
+		return l.update(ctx, &meter{model: model, report: opts.Progress})
+	})
 }
 
-func resolve(ctx context.Context, model string, opts Options, waits timeouts) (dir string, err error) {
-	defer nameModel(&err, model)
-	dir, l, err := locate(ctx, model, opts, waits, modelFiles)
-	if l == nil {
-		return dir, err
-	}
-	u := &update{lookup: l}
-	err = u.plan(ctx)
-	planned := err == nil
-	if planned {
-		if err = u.apply(ctx, &meter{model: model, report: opts.Progress}); err == nil {
-			return u.snapshot.dir(), nil
+// find returns the model's folder: one that needs no network, else the one that fetch makes, else the cache's.
+func find(ctx context.Context, model string, opts Options, wanted []string, fetch func(*lookup) (string, error)) (string, error) {
+	dir, l, err := locate(ctx, model, opts, wanted)
+	if l != nil {
+		var fetched string
+		if fetched, err = fetch(l); err == nil {
+			return fetched, nil
+		} else if l.fallsBack(ctx, err, wanted) {
+			return dir, nil
 		}
 	}
-	if u.fallsBack(ctx, err, planned, modelFiles) {
-		return dir, nil
+	if err != nil {
+		return "", fmt.Errorf("model %s: %w", redact(model), redactedError{err})
 	}
-	return "", err
-}
-
-func nameModel(err *error, model string) {
-	if *err != nil {
-		*err = fmt.Errorf("model %s: %w", redact(model), redactedError{*err})
-	}
+	return dir, nil
 }
 
 // locate does what needs no network. It returns the folder that holds the model, if
 // one does, and a lookup unless that folder is the last word. The cached snapshot of
 // a commit is the last word if nothing is unknown about the wanted files.
-func locate(ctx context.Context, model string, opts Options, waits timeouts, wanted []string) (dir string, l *lookup, err error) {
+func locate(ctx context.Context, model string, opts Options, wanted []string) (dir string, l *lookup, err error) {
 	if info, err := os.Stat(model); err == nil {
 		if !info.IsDir() {
 			return "", nil, errors.New("this is a file: give the folder that holds config.json and the weights" + nameAdvice(model))
@@ -79,7 +72,7 @@ func locate(ctx context.Context, model string, opts Options, waits timeouts, wan
 	case unusable == nil:
 		dir, l.fallback = cached.dir(), &cached
 	}
-	if l.client, err = newClient(opts, repo, waits); err != nil {
+	if l.client, err = newClient(opts, repo); err != nil {
 		return "", nil, err
 	}
 	return dir, l, nil

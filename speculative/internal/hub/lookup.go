@@ -13,7 +13,7 @@ import (
 
 const parallelLookups = 8
 
-// A lookup learns from the hub which files a revision has. It only reads the cache.
+// A lookup learns from the hub which files a revision has. Only update writes to the cache.
 type lookup struct {
 	client   *client
 	cache    repoCache
@@ -31,6 +31,33 @@ type lookup struct {
 	// The listing is asked for at most once for each commit.
 	listing    listing
 	listingErr error
+
+	// plan names all the shards, and describes the settings and weights that the snapshot lacks.
+	shards            []string
+	settings, weights []remoteFile
+	// planned is set once only the downloads are left.
+	planned bool
+}
+
+// plan learns what the snapshot lacks of the configuration, the weights and the optional files.
+// If it lacks an index, plan calls fetchIndex, which returns where it has put the file.
+func (l *lookup) plan(ctx context.Context, optional []string, fetchIndex func(remoteFile) (string, error)) error {
+	config, err := l.pin(ctx)
+	if err != nil {
+		return err
+	}
+	if l.shards, l.weights, err = l.chooseWeights(ctx, fetchIndex); err != nil {
+		return err
+	}
+	if l.settings, err = l.statAll(ctx, l.snapshot.unknownFiles(optional)); err != nil {
+		return err
+	}
+	if !l.snapshot.has(configFile) {
+		l.settings = append(l.settings, config)
+	}
+	names, cause := l.unconfirmed()
+	warnOfMissing(ctx, l.client.logger, names, cause)
+	return nil
 }
 
 // pin sets the snapshot to the commit that the revision is at, and describes its config.json.
@@ -123,8 +150,7 @@ func (l *lookup) statAll(ctx context.Context, names []string) (found []remoteFil
 	return found, nil
 }
 
-// chooseWeights names the files of weights, and describes those that the snapshot lacks. If there is
-// an index that the snapshot lacks, it calls fetchIndex, which returns where it has put the file.
+// chooseWeights names the files of weights, and describes those that the snapshot lacks.
 func (l *lookup) chooseWeights(ctx context.Context, fetchIndex func(remoteFile) (string, error)) (names []string, lacking []remoteFile, err error) {
 	if lacking, err = l.statAll(ctx, l.snapshot.unknownFiles([]string{weightsFile, indexFile})); err != nil {
 		return nil, nil, err
@@ -180,17 +206,11 @@ func (l *lookup) withDoubt(err error) error {
 	return err
 }
 
-// warnOfUnconfirmed names the files that the model is opened without, though they may exist.
-func (l *lookup) warnOfUnconfirmed(ctx context.Context) {
-	names, cause := l.unconfirmed()
-	warnOfMissing(ctx, l.client.logger, names, cause)
-}
-
 // fallsBack reports whether the cached model is to be used after err, and warns of what that costs.
 // As in Python's client, refused access counts: that is how a firewall or an expired token looks.
 // Once a download is planned, only a model of the same commit will do, as in a read-only cache.
-func (l *lookup) fallsBack(ctx context.Context, err error, planned bool, wanted []string) bool {
-	if l.fallback == nil || planned && !l.fallbackIsCurrent() || ctx.Err() != nil || errors.Is(err, errNoRevision) {
+func (l *lookup) fallsBack(ctx context.Context, err error, wanted []string) bool {
+	if l.fallback == nil || l.planned && !l.fallbackIsCurrent() || ctx.Err() != nil || errors.Is(err, errNoRevision) {
 		return false
 	}
 	switch logger := l.client.logger; {

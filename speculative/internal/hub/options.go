@@ -30,6 +30,8 @@ type Options struct {
 	Client *http.Client
 	// Logger, if set, is warned of long waits and of files that the model is opened without.
 	Logger *slog.Logger
+
+	timeouts timeouts // which tests shorten
 }
 
 func (o Options) withDefaults() (Options, error) {

@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"os"
@@ -17,74 +18,40 @@ import (
 // folder. Otherwise it is a temporary one, with no tokenizer, in which every tensor
 // reads as zeros. Call cleanup, which is never nil, once its files are closed.
 func Outline(ctx context.Context, model string, opts Options) (dir string, cleanup func(), err error) {
-	return outline(ctx, model, opts, defaultTimeouts())
-}
-
-func outline(ctx context.Context, model string, opts Options, waits timeouts) (dir string, cleanup func(), err error) {
-	defer nameModel(&err, model)
-	keep := func() {}
-	dir, l, err := locate(ctx, model, opts, waits, outlineFiles)
-	if l == nil {
-		return dir, keep, err
+	o := new(outliner)
+	dir, err = find(ctx, model, opts, outlineFiles, func(l *lookup) (string, error) { return o.write(ctx, l) })
+	if dir != o.dir {
+		o.remove()
 	}
-	o := &outliner{lookup: l}
-	whole, err := o.plan(ctx)
-	planned := err == nil
-	if planned {
-		o.warnOfUnconfirmed(ctx)
-		if whole {
-			return o.snapshot.dir(), keep, nil
-		}
-		if err = o.writeShards(ctx); err == nil {
-			return o.dir, o.remove, nil
-		}
-	}
-	o.remove()
-	if o.fallsBack(ctx, err, planned, outlineFiles) {
-		return dir, keep, nil
-	}
-	return "", keep, err
+	return dir, o.remove, err
 }
 
 // An outliner fills a temporary folder. It only reads the cache.
 type outliner struct {
 	*lookup
-	dir string
-	// shards names all the files of weights, and remote describes those that the snapshot lacks.
-	shards []string
-	remote []remoteFile
+	dir string // which is made at first use
 }
 
 func (o *outliner) remove() {
-	if o.dir != "" {
-		_ = os.RemoveAll(o.dir)
-	}
+	_ = os.RemoveAll(o.dir) // which does nothing with ""
+	o.dir = ""
 }
 
-// plan makes the folder, with all but the shards, unless the cached snapshot is whole.
-func (o *outliner) plan(ctx context.Context) (whole bool, err error) {
-	config, err := o.pin(ctx)
-	if err != nil {
-		return false, err
+// write returns the cached snapshot if that is whole, and otherwise fills the folder.
+func (o *outliner) write(ctx context.Context, l *lookup) (dir string, err error) {
+	o.lookup = l
+	err = o.plan(ctx, quantizationFiles, func(index remoteFile) (string, error) {
+		err := o.fetch(ctx, index)
+		return o.path(index.name), err
+	})
+	if err != nil || o.dir == "" && len(o.settings)+len(o.weights) == 0 {
+		return o.snapshot.dir(), err
 	}
-	fetchIndex := func(f remoteFile) (string, error) {
-		err := o.fetch(ctx, f)
-		return o.path(f.name), err
+	if err := o.writeSettings(ctx); err != nil {
+		return "", err
 	}
-	if o.shards, o.remote, err = o.chooseWeights(ctx, fetchIndex); err != nil {
-		return false, err
-	}
-	settings, err := o.statAll(ctx, o.snapshot.unknownFiles(quantizationFiles))
-	if err != nil {
-		return false, err
-	}
-	if !o.snapshot.has(configFile) {
-		settings = append(settings, config)
-	}
-	if o.dir == "" && len(settings)+len(o.remote) == 0 {
-		return true, nil
-	}
-	return false, o.writeSettings(ctx, settings)
+	o.planned = true
+	return o.dir, o.writeShards(ctx)
 }
 
 func (o *outliner) makeDir() (err error) {
@@ -97,7 +64,7 @@ func (o *outliner) makeDir() (err error) {
 func (o *outliner) path(name string) string { return filepath.Join(o.dir, name) }
 
 // writeSettings copies the small files that the snapshot has, and fetches those that it lacks.
-func (o *outliner) writeSettings(ctx context.Context, lacking []remoteFile) error {
+func (o *outliner) writeSettings(ctx context.Context) error {
 	if err := o.makeDir(); err != nil {
 		return err
 	}
@@ -108,7 +75,7 @@ func (o *outliner) writeSettings(ctx context.Context, lacking []remoteFile) erro
 			}
 		}
 	}
-	for _, f := range lacking {
+	for _, f := range o.settings {
 		if err := o.fetch(ctx, f); err != nil {
 			return err
 		}
@@ -154,14 +121,16 @@ func (o *outliner) writeShards(ctx context.Context) error {
 
 // header returns a shard's start, from the cache if it is there, and its size.
 func (o *outliner) header(ctx context.Context, name string) (header []byte, size int64, err error) {
-	i := findFile(o.remote, name)
+	i := findFile(o.weights, name)
 	if i < 0 {
 		return localHeader(o.snapshot.path(name))
 	}
-	f := o.remote[i]
+	f := o.weights[i]
 	if o.cache.hasBlob(f) {
 		return localHeader(o.cache.blobPath(f.etag))
 	}
-	header, err = remoteHeader(ctx, o.client, f)
+	header, err = readHeader(f.size, func(start *bytes.Buffer, end int64) error {
+		return o.client.get(ctx, f, int64(start.Len()), end, start)
+	})
 	return header, f.size, err
 }

@@ -78,7 +78,7 @@ func newOutlineHub(t *testing.T, repository files) outlineHub {
 // requireOutline checks the outline's files, and that cleanup leaves nothing temporary.
 func (h outlineHub) requireOutline(model string, want files) (dir string) {
 	h.t.Helper()
-	dir, cleanup, err := outline(h.t.Context(), model, h.opts, h.timeouts)
+	dir, cleanup, err := Outline(h.t.Context(), model, h.options())
 	require.NoError(h.t, err)
 	require.Equal(h.t, want, readTree(h.t, dir))
 	checkpoint, err := safetensors.Open(dir)
@@ -92,7 +92,7 @@ func (h outlineHub) requireOutline(model string, want files) (dir string) {
 
 func (h outlineHub) outlineError(ctx context.Context, model string) error {
 	h.t.Helper()
-	dir, cleanup, err := outline(ctx, model, h.opts, h.timeouts)
+	dir, cleanup, err := Outline(ctx, model, h.options())
 	require.Empty(h.t, dir)
 	require.ErrorContains(h.t, err, "model "+model)
 	h.requireNothingTemporary()

@@ -11,64 +11,48 @@ import (
 
 const parallelDownloads = 4
 
-// An update brings the cache up to date for one revision: plan asks the hub what
-// is missing, and apply fetches it.
-type update struct {
-	*lookup
-	settings, weights []remoteFile
-}
-
-func (u *update) plan(ctx context.Context) error {
-	config, err := u.pin(ctx)
+// update brings the cache up to date for the revision, and returns its folder.
+func (l *lookup) update(ctx context.Context, m *meter) (dir string, err error) {
+	err = l.plan(ctx, optionalFiles, func(index remoteFile) (string, error) {
+		return l.snapshot.path(index.name), l.fetchAll(ctx, []remoteFile{index}, &meter{})
+	})
 	if err != nil {
-		return err
+		return "", err
 	}
-	fetchIndex := func(f remoteFile) (string, error) {
-		return u.snapshot.path(f.name), u.fetchAll(ctx, []remoteFile{f}, &meter{})
-	}
-	if _, u.weights, err = u.chooseWeights(ctx, fetchIndex); err != nil {
-		return err
-	}
-	if u.settings, err = u.statAll(ctx, u.snapshot.unknownFiles(optionalFiles)); err != nil {
-		return err
-	}
-	u.snapshot.record(u.settings, u.notFound)
-	u.warnOfUnconfirmed(ctx)
-	if !u.snapshot.has(configFile) {
-		u.settings = append(u.settings, config)
-	}
-	return nil
+	l.snapshot.record(l.settings, l.notFound)
+	l.planned = true
+	return l.snapshot.dir(), l.download(ctx, m)
 }
 
-func (u *update) apply(ctx context.Context, m *meter) error {
+func (l *lookup) download(ctx context.Context, m *meter) error {
 	// A usable snapshot keeps the ref until its successor is whole. With none,
 	// moving it now lets an offline run name the files that are missing.
-	if u.fallback == nil {
-		if err := u.cache.setCommit(u.revision, u.snapshot.commit); err != nil {
+	if l.fallback == nil {
+		if err := l.cache.setCommit(l.revision, l.snapshot.commit); err != nil {
 			return err
 		}
 	}
-	for _, f := range slices.Concat(u.settings, u.weights) {
-		if !u.cache.hasBlob(f) {
+	for _, f := range slices.Concat(l.settings, l.weights) {
+		if !l.cache.hasBlob(f) {
 			m.expect(f)
 		}
 	}
-	if err := u.fetchAll(ctx, u.settings, m); err != nil {
+	if err := l.fetchAll(ctx, l.settings, m); err != nil {
 		return err
 	}
 	// Weights come last: offline, their presence is all that marks a snapshot as whole.
-	if err := u.fetchAll(ctx, u.weights, m); err != nil {
+	if err := l.fetchAll(ctx, l.weights, m); err != nil {
 		return err
 	}
-	return u.cache.setCommit(u.revision, u.snapshot.commit)
+	return l.cache.setCommit(l.revision, l.snapshot.commit)
 }
 
-func (u *update) fetchAll(ctx context.Context, files []remoteFile, m *meter) error {
+func (l *lookup) fetchAll(ctx context.Context, files []remoteFile, m *meter) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelDownloads)
 	for _, f := range files {
 		group.Go(func() error {
-			if err := u.fetch(ctx, f, m); err != nil {
+			if err := l.fetch(ctx, f, m); err != nil {
 				return fmt.Errorf("downloading %s: %w", f.name, err)
 			}
 			return nil
@@ -77,20 +61,20 @@ func (u *update) fetchAll(ctx context.Context, files []remoteFile, m *meter) err
 	return group.Wait()
 }
 
-func (u *update) fetch(ctx context.Context, f remoteFile, m *meter) error {
-	unlock, err := filelock.Lock(ctx, u.cache.lockPath(f.etag))
+func (l *lookup) fetch(ctx context.Context, f remoteFile, m *meter) error {
+	unlock, err := filelock.Lock(ctx, l.cache.lockPath(f.etag))
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	if u.snapshot.has(f.name) {
+	if l.snapshot.has(f.name) {
 		m.skip(f)
 		return nil
 	}
-	if u.cache.hasBlob(f) {
+	if l.cache.hasBlob(f) {
 		m.skip(f)
-	} else if err := downloadBlob(ctx, u.client, f, u.cache.blobPath(f.etag), m); err != nil {
+	} else if err := downloadBlob(ctx, l.client, f, l.cache.blobPath(f.etag), m); err != nil {
 		return err
 	}
-	return u.snapshot.link(f)
+	return l.snapshot.link(f)
 }

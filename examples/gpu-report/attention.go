@@ -13,8 +13,7 @@ func (r *report) timeAttention(ctx context.Context) error {
 	bytes := r.longContext * s.CacheLayout(1, 1, cacheType).TokenBytes()
 	layers := (r.rotationBytes + bytes - 1) / bytes
 	r.printf("Attend alone, over %d tokens in a latent %s cache, whose %d layers take turns.\n", r.longContext, cacheType, layers)
-	t := table{"heads\tnew tokens\tµs\t" + bandwidthHeadings + "\t" + arithmeticHeadings}
-	defer r.print(&t)
+	r.printf("heads\tnew tokens\tµs\t" + bandwidthHeadings + "\t" + arithmeticHeadings + "\n")
 	return r.card.use(func(b backend.Backend) error {
 		m, scale := r.maker(b), float32(1/math.Sqrt(float64(s.LatentWidth())))
 		cache := m.FullCache(cacheType, layers, r.longContext)
@@ -30,7 +29,7 @@ func (r *report) timeAttention(ctx context.Context) error {
 					return err
 				}
 				multiplyAdds := float64(queries.Rows*r.longContext) * float64(queries.Cols+dst.Cols)
-				t.add("%d\t%d\t%.1f\t%s\t%s", heads, tokens, 1e6*seconds, r.bandwidth(bytes, seconds, noGoal), r.arithmetic(multiplyAdds, seconds, noGoal))
+				r.printf("%d\t%d\t%.1f\t%s\t%s\n", heads, tokens, 1e6*seconds, r.bandwidth(bytes, seconds, noGoal), r.arithmetic(multiplyAdds, seconds, noGoal))
 			}
 		}
 		return nil

@@ -9,17 +9,16 @@ import (
 
 func (r *report) timeDecoding(ctx context.Context) error {
 	r.printf("One token through as many layers as fit: INT4 experts, the rest BF16, an %s cache. It reads the chosen experts only.\n", cacheType)
-	t := table{"graphs\tlayers\tcontext\tMB read\tstep, ms\t" + bandwidthHeadings}
-	defer r.print(&t)
+	r.printf("graphs\tlayers\tcontext\tMB read\tstep, ms\t" + bandwidthHeadings + "\n")
 	for _, graphs := range []bool{true, false} {
-		if err := r.card.withGraphs(graphs).use(func(b backend.Backend) error { return r.timeSteps(ctx, &t, b, graphs) }); err != nil {
+		if err := r.card.withGraphs(graphs).use(func(b backend.Backend) error { return r.timeSteps(ctx, b, graphs) }); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (r *report) timeSteps(ctx context.Context, t *table, b backend.Backend, graphs bool) error {
+func (r *report) timeSteps(ctx context.Context, b backend.Backend, graphs bool) error {
 	s, m := r.timed, r.maker(b)
 	// The cache comes first, for as many layers as the experts' codes alone would allow.
 	most := min(s.Layers, max(1, int(r.card.Memory/int64(s.Experts*3*s.ExpertWidth*s.Hidden/2))))
@@ -40,7 +39,7 @@ func (r *report) timeSteps(ctx context.Context, t *table, b backend.Backend, gra
 	}
 	b.Free(working)
 	if len(layers) == 0 {
-		t.add("%t\tnone fits", graphs)
+		r.printf("%t\tnone fits\n", graphs)
 		return nil
 	}
 	goal := decodeGoal
@@ -53,7 +52,7 @@ func (r *report) timeSteps(ctx context.Context, t *table, b backend.Backend, gra
 			return err
 		}
 		bytes := len(layers) * (layers[0].tokenBytes + tokens*s.CacheLayout(1, 1, cacheType).TokenBytes())
-		t.add("%t\t%d\t%d\t%.0f\t%.3f\t%s", graphs, len(layers), tokens, float64(bytes)/1e6, 1e3*seconds, r.bandwidth(bytes, seconds, goal))
+		r.printf("%t\t%d\t%d\t%.0f\t%.3f\t%s\n", graphs, len(layers), tokens, float64(bytes)/1e6, 1e3*seconds, r.bandwidth(bytes, seconds, goal))
 	}
 	return nil
 }

@@ -40,8 +40,7 @@ func (p kdaPass) layerBytes(l backend.StateLayout) int {
 func (r *report) timeKDA(ctx context.Context) error {
 	layout := r.states
 	r.printf("Recur alone, in heads of %d by %d. A round replays 4 tokens and runs 5. The bound is the time to move its bytes at the peak.\n", layout.KeyDim, layout.ValueDim)
-	t := table{"heads\tpass\ttokens\tµs\tbound\t" + bandwidthHeadings}
-	defer r.print(&t)
+	r.printf("heads\tpass\ttokens\tµs\tbound\t" + bandwidthHeadings + "\n")
 	return r.card.use(func(b backend.Backend) error {
 		recurrent, ok := b.(backend.Recurrent)
 		if !ok {
@@ -54,7 +53,7 @@ func (r *report) timeKDA(ctx context.Context) error {
 					return err
 				}
 				bytes := p.layerBytes(layout)
-				t.add("%d\t%s\t%d\t%.1f\t%s\t%s", layout.Heads, p.name, p.sure+p.drafted, 1e6*seconds, r.bound(bytes), r.bandwidth(bytes, seconds, noGoal))
+				r.printf("%d\t%s\t%d\t%.1f\t%s\t%s\n", layout.Heads, p.name, p.sure+p.drafted, 1e6*seconds, r.bound(bytes), r.bandwidth(bytes, seconds, noGoal))
 			}
 		}
 		return nil

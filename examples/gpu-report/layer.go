@@ -59,7 +59,7 @@ func (l *layer) forward(residual backend.Tensor, at backend.CacheLayer) {
 // timePass times the layers on the last tokens of a context, with a new plan and one Sync each time.
 func (r *report) timePass(ctx context.Context, m *kimi.Maker, layers []*layer, cache backend.Cache, context, tokens int) (float64, error) {
 	input, residual := m.Gaussian(tokens, m.Sizes.Hidden), m.Tensor(tokens, m.Sizes.Hidden)
-	seconds, err := r.seconds(ctx, m, func() {
+	seconds, err := r.seconds(ctx, m, 1, func(int) {
 		at := m.At(cache, context-tokens, tokens)
 		defer at.Plan.Release()
 		m.Copy(residual, input)

@@ -38,12 +38,11 @@ func (p multiply) prepare(m *kimi.Maker, format quant.Format, x backend.Tensor) 
 
 func (r *report) timeMultiplies(ctx context.Context) error {
 	r.printf("Copies of each weight take turns through %.1f GB. Sizes include scales.\n", float64(r.rotationBytes)/1e9)
-	t := table{"format\tmultiply\tMB\tone row, µs\t" + bandwidthHeadings + "\t4 rows\tgoal"}
-	defer r.print(&t)
+	r.printf("format\tmultiply\tMB\tone row, µs\t" + bandwidthHeadings + "\t4 rows\tgoal\n")
 	return r.card.use(func(b backend.Backend) error {
 		for _, format := range []quant.Format{quant.BF16, quant.FP8, quant.Int4, quant.MXFP4, quant.NVFP4} {
 			for _, p := range multiplies(r.timed) {
-				if err := r.timeMultiply(ctx, &t, r.maker(b), format, p); err != nil {
+				if err := r.timeMultiply(ctx, r.maker(b), format, p); err != nil {
 					return fmt.Errorf("%s in %s: %w", p.name, format, err)
 				}
 			}
@@ -52,7 +51,7 @@ func (r *report) timeMultiplies(ctx context.Context) error {
 	})
 }
 
-func (r *report) timeMultiply(ctx context.Context, t *table, m *kimi.Maker, format quant.Format, p multiply) error {
+func (r *report) timeMultiply(ctx context.Context, m *kimi.Maker, format quant.Format, p multiply) error {
 	defer m.Release()
 	x := m.Gaussian(4, p.inputs)
 	var copies []func(rows int)
@@ -68,7 +67,7 @@ func (r *report) timeMultiply(ctx context.Context, t *table, m *kimi.Maker, form
 		return err
 	}
 	bytes := m.Bytes / len(copies)
-	t.add("%s\t%s\t%.1f\t%.1f\t%s\t%.2fx\t%.2fx%s", format, p.name, float64(bytes)/1e6, 1e6*one,
+	r.printf("%s\t%s\t%.1f\t%.1f\t%s\t%.2fx\t%.2fx%s\n", format, p.name, float64(bytes)/1e6, 1e6*one,
 		r.bandwidth(bytes, one, oneRowGoals[format]), four/one, fourRowsGoal, r.judge(four <= fourRowsGoal*one))
 	return nil
 }

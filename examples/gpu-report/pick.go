@@ -10,8 +10,7 @@ import (
 
 func (r *report) timePicks(ctx context.Context) error {
 	r.printf("Rows of %d logits from the standard normal distribution.\n", r.timed.Vocabulary)
-	t := table{"rule\trows\tµs"}
-	defer r.print(&t)
+	r.printf("rule\trows\tµs\n")
 	return r.card.use(func(b backend.Backend) error {
 		picker, ok := b.(backend.Picker)
 		if !ok {
@@ -36,7 +35,7 @@ func (r *report) timePicks(ctx context.Context) error {
 				if err != nil {
 					return err
 				}
-				t.add("%s\t%d\t%.1f", rule.name, rows, 1e6*seconds)
+				r.printf("%s\t%d\t%.1f\n", rule.name, rows, 1e6*seconds)
 			}
 		}
 		return nil

@@ -19,6 +19,7 @@ import (
 
 // A report is one run on one card and its peers.
 type report struct {
+	// out aligns the cells of a table, which end at tabs, once a line without any follows.
 	out  io.Writer
 	card card
 	peak peak
@@ -55,7 +56,7 @@ func (s *settings) run(ctx context.Context, out io.Writer) (err error) {
 	if err := s.check(); err != nil {
 		return err
 	}
-	r := &report{out: out, nccl: s.nccl, partsNamed: s.only != "", workload: realWorkload}
+	r := &report{out: tabwriter.NewWriter(out, 0, 0, 2, ' ', 0), nccl: s.nccl, partsNamed: s.only != "", workload: realWorkload}
 	r.printf("eaglet GPU report: %s, %s, %s/%s, %d CPUs\n", revision(), runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
 	if s.shrink {
 		r.workload = shrunkenWorkload
@@ -126,15 +127,3 @@ func revision() string {
 }
 
 func (r *report) printf(format string, args ...any) { _, _ = fmt.Fprintf(r.out, format, args...) }
-
-// A table is lines of cells, which end at tabs.
-type table []string
-
-func (t *table) add(format string, args ...any) { *t = append(*t, fmt.Sprintf(format, args...)) }
-
-// print takes a pointer, so that a deferred call shows the lines that came before a failure.
-func (r *report) print(t *table) {
-	aligned := tabwriter.NewWriter(r.out, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintln(aligned, strings.Join(*t, "\n"))
-	_ = aligned.Flush()
-}

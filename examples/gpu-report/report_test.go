@@ -164,7 +164,7 @@ func (c *lowMemory) Load(m quant.Matrix, opts backend.LoadOptions) (backend.Weig
 
 func TestDecodingTakesTheLayersThatFit(t *testing.T) {
 	perLayer := 3 * shrunkenSizes.Experts
-	for room, want := range map[int]string{perLayer - 1: `true +none fits`, perLayer + 5: `true +1 +160`, 9 * perLayer: `true +2 +160`} {
+	for room, want := range map[int]string{perLayer - 1: `true\tnone fits`, perLayer + 5: `true\t1\t160`, 9 * perLayer: `true\t2\t160`} {
 		r, text := onCPU(func(b backend.Backend, _ backend.GPUOptions) backend.Backend { return &lowMemory{b, room} })
 		require.NoError(t, r.timeDecoding(t.Context()))
 		require.Regexp(t, want, text.String())

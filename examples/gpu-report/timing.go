@@ -13,8 +13,8 @@ func (r *report) maker(b backend.Backend) *kimi.Maker {
 	return &kimi.Maker{Backend: b, Sizes: r.timed, Stock: r.stock()}
 }
 
-// seconds returns the median time of work and one Sync, or the maker's failure.
-func (r *report) seconds(ctx context.Context, m *kimi.Maker, work func()) (float64, error) {
+// seconds returns the median time of a call, among so many before one Sync, or the maker's failure.
+func (r *report) seconds(ctx context.Context, m *kimi.Maker, calls int, call func(i int)) (float64, error) {
 	const warmUps = 2 // work is captured as a graph the second time that it comes
 	if m.Err != nil {
 		return 0, m.Err
@@ -25,22 +25,18 @@ func (r *report) seconds(ctx context.Context, m *kimi.Maker, work func()) (float
 	samples := make([]float64, warmUps+r.samples)
 	for i := range samples {
 		start := time.Now()
-		work()
+		for turn := range calls {
+			call(turn)
+		}
 		if err := m.Sync(ctx); err != nil {
 			return 0, err
 		}
 		samples[i] = time.Since(start).Seconds()
 	}
-	return measure.Median(samples[warmUps:]), nil
+	return measure.Median(samples[warmUps:]) / float64(calls), nil
 }
 
 // secondsEach returns the time of one call, from many that take turns among so many copies of their data.
 func (r *report) secondsEach(ctx context.Context, m *kimi.Maker, copies int, call func(turn int)) (float64, error) {
-	calls := (r.calls + copies - 1) / copies * copies
-	total, err := r.seconds(ctx, m, func() {
-		for i := range calls {
-			call(i % copies)
-		}
-	})
-	return total / float64(calls), err
+	return r.seconds(ctx, m, (r.calls+copies-1)/copies*copies, func(i int) { call(i % copies) })
 }

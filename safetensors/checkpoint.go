@@ -8,10 +8,9 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
+	"github.com/eaglet/eaglet/internal/guard"
 )
 
 // A Checkpoint is the tensors of one or more mapped files. Its methods may be
@@ -114,17 +113,9 @@ func (c *Checkpoint) loadSharded(indexPath string, weightMap map[string]string) 
 // openShards parses on all cores, since a large model's headers take seconds. It returns the first file's fault.
 func (c *Checkpoint) openShards(dir string, files []string) error {
 	shards, faults := make([]*shard, len(files)), make([]error, len(files))
-	var group errgroup.Group
-	group.SetLimit(runtime.GOMAXPROCS(0))
-	for i, file := range files {
-		group.Go(func() error {
-			shards[i], faults[i] = openShard(filepath.Join(dir, file))
-			return nil
-		})
-	}
-	_ = group.Wait()
+	err := guard.Each(len(files), func(i int) { shards[i], faults[i] = openShard(filepath.Join(dir, files[i])) })
 	c.shards = slices.DeleteFunc(shards, func(s *shard) bool { return s == nil })
-	return cmp.Or(faults...)
+	return cmp.Or(err, cmp.Or(faults...))
 }
 
 // collect indexes the shards' tensors, of which there are about so many.

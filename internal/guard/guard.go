@@ -4,7 +4,10 @@ package guard
 import (
 	"errors"
 	"fmt"
+	"runtime"
 	"runtime/debug"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // ErrFault marks memory that could not be read.
@@ -27,4 +30,17 @@ func ErrorOf(cause any) error {
 		return fmt.Errorf("%w while reading weights", ErrFault)
 	}
 	return fmt.Errorf("panic: %v", cause)
+}
+
+// Each is [Run] for so many parts of work, on all cores.
+func Each(parts int, work func(part int)) error {
+	if parts == 1 {
+		return Run(func() { work(0) })
+	}
+	var group errgroup.Group
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	for part := range parts {
+		group.Go(func() error { return Run(func() { work(part) }) })
+	}
+	return group.Wait()
 }

@@ -71,7 +71,7 @@ func (b *Backend) Exchange(link Link, sends, receives []Transfer) error {
 			b.copy(t.dense, t.given, 0)
 		}
 	}
-	b.queue.graphs.expectExchanges()
+	b.queue.graphs.limit = mostShortGraphs
 	b.run(func() {
 		if b.flush(); b.failure == nil {
 			b.unconfirmed, b.failure = link, link.Queue(b.stream, messages(outgoing), messages(incoming))

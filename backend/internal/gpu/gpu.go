@@ -116,7 +116,7 @@ func (b *Backend) Name() string {
 	} else if len(b.plain) > 0 {
 		name += "; plain kernels"
 	}
-	if g := b.queue.graphs; g != nil && g.abandoned {
+	if b.queue.graphs.abandoned {
 		name += "; single launches replace graphs"
 	}
 	return name + ")"

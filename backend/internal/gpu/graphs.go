@@ -21,6 +21,7 @@ const (
 
 // graphs are found by the very bytes of their launches, so a replay is the same work by
 // construction. What changes from step to step is in the parameter buffer, at the same addresses.
+// In the zero value they are off.
 type graphs struct {
 	byBatch map[string]*graph
 	seen    map[uint64]bool
@@ -36,20 +37,14 @@ type graph struct {
 	lastUsed int
 }
 
-func newGraphs() *graphs {
-	return &graphs{byBatch: make(map[string]*graph), seen: make(map[uint64]bool), seed: maphash.MakeSeed(), limit: mostGraphs}
-}
-
-func (g *graphs) expectExchanges() {
-	if g != nil {
-		g.limit = mostShortGraphs
-	}
+func newGraphs() graphs {
+	return graphs{byBatch: make(map[string]*graph), seen: make(map[uint64]bool), seed: maphash.MakeSeed(), limit: mostGraphs}
 }
 
 // graphForBatch returns 0 for a batch that has not come before.
 func (b *Backend) graphForBatch() uintptr {
-	q, g := &b.queue, b.queue.graphs
-	if g == nil || g.abandoned || b.failure != nil || q.launches < leastGraphLaunches {
+	q, g := &b.queue, &b.queue.graphs
+	if g.byBatch == nil || g.abandoned || b.failure != nil || q.launches < leastGraphLaunches {
 		return 0
 	}
 	g.clock++
@@ -95,16 +90,9 @@ func (b *Backend) capture() (instance uintptr) {
 	return instance
 }
 
-func (g *graphs) evictSurplus() []driverObject {
-	if g == nil {
-		return nil
-	}
-	return g.evict(g.limit)
-}
-
 // evict, if there are more graphs than the limit, keeps half that many and returns the rest.
 func (g *graphs) evict(limit int) (evicted []driverObject) {
-	if g == nil || len(g.byBatch) <= limit {
+	if len(g.byBatch) <= limit {
 		return nil
 	}
 	newestFirst := func(a, b string) int { return g.byBatch[b].lastUsed - g.byBatch[a].lastUsed }

@@ -50,7 +50,7 @@ func (b *Backend) load(w *weight, m quant.Matrix, opts backend.LoadOptions) erro
 	for first := 0; first < m.Rows; first += len(parts) * source.partRows {
 		end := min(first+len(parts)*source.partRows, m.Rows)
 		count := ceilDiv(end-first, source.partRows)
-		err := inParallel(count, func(i int) { parts[i] = source.part(first+i*source.partRows, min(first+(i+1)*source.partRows, end)) })
+		err := guard.Each(count, func(i int) { parts[i] = source.part(first+i*source.partRows, min(first+(i+1)*source.partRows, end)) })
 		for i := 0; i < count && err == nil; i++ {
 			err = b.uploadRows(w.matrix, t, parts[i], first+i*source.partRows)
 		}

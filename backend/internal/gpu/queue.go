@@ -16,7 +16,7 @@ const batchLaunches = 128
 type queue struct {
 	batch    []byte
 	launches int
-	graphs   *graphs // nil if they are off
+	graphs   graphs
 	lastRows fusible
 	// argument is where the driver finds a launch's one argument. On a stack, it could move.
 	argument uintptr
@@ -84,7 +84,7 @@ func (b *Backend) wait() {
 		if b.call(driver.SyncStream, b.stream); b.failure != nil {
 			return
 		}
-		for _, old := range b.queue.graphs.evictSurplus() {
+		for _, old := range b.queue.graphs.evict(b.queue.graphs.limit) {
 			b.call(old.destroy, old.handle)
 		}
 		b.resetParams()

@@ -13,7 +13,7 @@ import (
 func (b *Backend) Embed(dst backend.Tensor, table backend.Weight, ids []int) {
 	d, t := b.view(dst), b.expandable(table)
 	if b.require(d.rows == len(ids) && d.cols == t.cols && allBelow(ids, t.rows), "Embed: the ids or the shapes do not fit") {
-		if sent, ok := b.sendIndices(ids); ok {
+		if sent, ok := sendAlone(b, narrowed(ids)); ok {
 			b.expand(d, t, sent)
 		}
 	}
@@ -23,7 +23,7 @@ func (b *Backend) Embed(dst backend.Tensor, table backend.Weight, ids []int) {
 func (b *Backend) Gather(dst, src backend.Tensor, rows []int) {
 	d, s := b.view(dst), b.view(src)
 	if b.require(d.rows == len(rows) && d.cols == s.cols && allBelow(rows, s.rows), "Gather: the rows or the shapes do not fit") {
-		if sent, ok := b.sendIndices(rows); ok {
+		if sent, ok := sendAlone(b, narrowed(rows)); ok {
 			b.copy(d, s, sent)
 		}
 	}
@@ -39,10 +39,6 @@ func narrowed(indices []int) []int32 {
 		narrow[i] = int32(index)
 	}
 	return narrow
-}
-
-func (b *Backend) sendIndices(indices []int) (kernels.Ptr[int32], bool) {
-	return sendAlone(b, narrowed(indices))
 }
 
 // Copy implements [backend.Backend].

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend/internal/gpu/kernels"
+	"github.com/eaglet/eaglet/internal/guard"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -44,7 +45,7 @@ func newSource(m quant.Matrix, format quant.Format, partBytes int) (source, erro
 	opts := quant.QuantizeOptions{Format: format}
 	if format == quant.NVFP4 {
 		largest := make([]float32, ceilDiv(m.Rows, s.partRows))
-		err = inParallel(len(largest), func(i int) { largest[i] = m.Slice(i*s.partRows, min((i+1)*s.partRows, m.Rows)).Largest() })
+		err = guard.Each(len(largest), func(i int) { largest[i] = m.Slice(i*s.partRows, min((i+1)*s.partRows, m.Rows)).Largest() })
 		opts.Largest = slices.Max(largest)
 	}
 	s.part = func(from, to int) quant.Matrix {

@@ -1,9 +1,7 @@
 package gpu
 
 import (
-	"runtime"
-
-	"golang.org/x/sync/errgroup"
+	"cmp"
 
 	"github.com/eaglet/eaglet/backend/internal/gpu/driver"
 	"github.com/eaglet/eaglet/internal/guard"
@@ -40,17 +38,14 @@ func (b *Backend) upload(dst uint64, data []byte) (err error) {
 			}
 			buffer := s.buffers[s.current]
 			size := min(len(data), len(buffer.bytes)-s.used)
-			err = inParallel(ceilDiv(size, partBytes), func(part int) {
+			err = guard.Each(ceilDiv(size, partBytes), func(part int) {
 				copy(buffer.bytes[s.used+part*partBytes:], data[part*partBytes:min((part+1)*partBytes, size)])
 			})
 			b.call(driver.Upload, uintptr(dst), buffer.address+uintptr(s.used), uintptr(size), b.stream)
 			dst, data, s.used = dst+uint64(size), data[size:], roundUp(s.used+size, alignment)
 		}
 	})
-	if err != nil {
-		return err
-	}
-	return b.failure
+	return cmp.Or(err, b.failure)
 }
 
 // uploadTo adds values to a resource's memory.
@@ -60,17 +55,4 @@ func uploadTo[T any](h *resourceBase, values []T) (address uint64, err error) {
 		return 0, err
 	}
 	return address, h.owner.upload(address, data)
-}
-
-// inParallel runs work that may read mapped files.
-func inParallel(parts int, work func(part int)) error {
-	if parts == 1 {
-		return guard.Run(func() { work(0) })
-	}
-	var group errgroup.Group
-	group.SetLimit(runtime.GOMAXPROCS(0))
-	for part := range parts {
-		group.Go(func() error { return guard.Run(func() { work(part) }) })
-	}
-	return group.Wait()
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"math/bits"
+	"slices"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/internal/gpu/kernels"
@@ -134,10 +135,7 @@ func (t tiling) columns(order []int) []int32 {
 	if order == nil && t.deviceColumn(t.cols-1) == t.cols-1 {
 		return nil
 	}
-	columns := make([]int32, t.steps()*kernels.StepCols)
-	for i := range columns {
-		columns[i] = -1
-	}
+	columns := slices.Repeat([]int32{-1}, t.steps()*kernels.StepCols)
 	for col := range t.cols {
 		if columns[t.deviceColumn(col)] = int32(col); order != nil {
 			columns[t.deviceColumn(col)] = int32(order[col])

@@ -93,33 +93,26 @@ func isSet(config json.RawMessage) bool {
 	return err != nil || len(fields) > 0
 }
 
+// methods has the reader of each quant_method's config.
+var methods = map[string]func(config []byte) ([]rule, error){
+	"compressed-tensors": compressedTensorsRules, "quark": quarkRules, "modelopt": modelOptRules,
+	"fp8": fp8Rules, "awq": awqRules, "gptq": gptqRules,
+}
+
 // parseConfig assumes the given method if the config names none.
 func parseConfig(config []byte, method string) (*Scheme, error) {
 	var head struct {
 		Method    string `json:"quant_method"`
 		Algorithm string `json:"quant_algo"`
 	}
-	var rules []rule
 	err := json.Unmarshal(config, &head)
 	if head.Algorithm != "" {
 		method = "modelopt"
 	}
-	switch method = cmp.Or(head.Method, method); {
-	case err != nil:
-	case method == "compressed-tensors":
-		rules, err = compressedTensorsRules(config)
-	case method == "quark":
-		rules, err = quarkRules(config)
-	case method == "modelopt":
-		rules, err = modelOptRules(config)
-	case method == "fp8":
-		rules, err = fp8Rules(config)
-	case method == "awq":
-		rules, err = awqRules(config)
-	case method == "gptq":
-		rules, err = gptqRules(config)
-	default:
-		rules = refuseAll("quant_method %q; the known ones are compressed-tensors, quark, modelopt, fp8, awq and gptq", method)
+	method = cmp.Or(head.Method, method)
+	rules := refuseAll("quant_method %q; the known ones are compressed-tensors, quark, modelopt, fp8, awq and gptq", method)
+	if read := methods[method]; read != nil && err == nil {
+		rules, err = read(config)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("quantization_config: %w", pyjson.InFileTerms(err))

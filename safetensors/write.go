@@ -3,12 +3,12 @@ package safetensors
 import (
 	"cmp"
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -95,13 +95,10 @@ func encodeHeader(entries []entry, metadata map[string]string) ([]byte, error) {
 	}
 	var offset int64
 	for _, e := range entries {
-		dims := make([]string, len(e.shape))
-		for i, dim := range e.shape {
-			dims[i] = strconv.Itoa(dim)
-		}
+		shape, _ := json.Marshal(append([]int{}, e.shape...)) // a scalar's is [], not null
 		end := offset + e.end - e.begin
-		members = append(members, fmt.Sprintf(`%s:{"dtype":"%s","shape":[%s],"data_offsets":[%d,%d]}`,
-			quote(e.name), e.dtype, strings.Join(dims, ","), offset, end))
+		members = append(members, fmt.Sprintf(`%s:{"dtype":"%s","shape":%s,"data_offsets":[%d,%d]}`,
+			quote(e.name), e.dtype, shape, offset, end))
 		offset = end
 	}
 	text := "{" + strings.Join(members, ",") + "}"

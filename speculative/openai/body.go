@@ -3,12 +3,14 @@ package openai
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io"
 	"math"
 	"net/http"
+	"slices"
+
+	"golang.org/x/sync/semaphore"
 )
 
 // An incoming request is a POST whose body has been read.
@@ -26,11 +28,11 @@ type preparer func(incoming) (respond func(responder) error, err error)
 // times their size in memory. With a lane for each size, small requests never wait for large ones.
 type lane struct {
 	maxBytes int
-	slots    chan struct{}
+	slots    *semaphore.Weighted
 }
 
 func newLanes() []lane {
-	return []lane{{64 << 10, make(chan struct{}, 16)}, {1 << 20, make(chan struct{}, 4)}, {math.MaxInt, make(chan struct{}, 1)}}
+	return []lane{{64 << 10, semaphore.NewWeighted(16)}, {1 << 20, semaphore.NewWeighted(4)}, {math.MaxInt, semaphore.NewWeighted(1)}}
 }
 
 // post makes an endpoint that takes a body.
@@ -51,11 +53,11 @@ func (h *handler) prepare(out responder, r incoming, prepare preparer) (func(res
 	if err != nil {
 		return nil, err
 	}
-	leave, err := h.enterLane(r.Context(), size)
-	if err != nil {
+	slots := h.lanes[slices.IndexFunc(h.lanes, func(l lane) bool { return size <= l.maxBytes })].slots
+	if err := slots.Acquire(r.Context(), 1); err != nil {
 		return nil, h.failure(err)
 	}
-	defer leave()
+	defer slots.Release(1)
 	if r.body, err = parseObject(r.Context(), bytes.Join(pieces, nil)); err != nil {
 		return nil, err
 	}
@@ -87,18 +89,5 @@ func (h *handler) readBody(out responder, r incoming) (pieces [][]byte, size int
 		if pieces, size = append(pieces, piece), size+len(piece); len(piece) < freeBytes {
 			return pieces, size, nil
 		}
-	}
-}
-
-func (h *handler) enterLane(ctx context.Context, size int) (leave func(), err error) {
-	lanes := h.lanes
-	for size > lanes[0].maxBytes {
-		lanes = lanes[1:]
-	}
-	select {
-	case lanes[0].slots <- struct{}{}:
-		return func() { <-lanes[0].slots }, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
 	}
 }

@@ -7,20 +7,12 @@ import (
 
 const modelPrefix = "/v1/models/"
 
-type modelCard struct {
-	ID         string `json:"id"`
-	Object     string `json:"object"`
-	Created    int64  `json:"created"`
-	OwnedBy    string `json:"owned_by"`
-	MaxContext int    `json:"max_model_len"`
-}
-
-func (h *handler) card() modelCard {
-	return modelCard{ID: h.opts.Model, Object: "model", Created: h.created, OwnedBy: "eaglet", MaxContext: h.info.MaxContext}
+func (h *handler) card() members {
+	return members{{"id", h.opts.Model}, {"object", "model"}, {"created", h.created}, {"owned_by", "eaglet"}, {"max_model_len", h.info.MaxContext}}
 }
 
 func (h *handler) listModels(out responder, _ *http.Request) error {
-	out.json(http.StatusOK, map[string]any{"object": "list", "data": []modelCard{h.card()}})
+	out.json(http.StatusOK, members{{"object", "list"}, {"data", list{1, func(int) any { return h.card() }}}})
 	return nil
 }
 

@@ -49,7 +49,7 @@ func newTemplate(source string, tokens *tokenizer.Tokenizer) (*Template, error) 
 		defaults: map[string]any{"add_generation_prompt": true, "tools": nil, "documents": nil},
 	}
 	for name, token := range tokens.NamedTokens() {
-		t.defaults[name] = t.seal.Apply(token)
+		t.defaults[name] = t.seal.Apply(string(token))
 	}
 	var err error
 	if t.program, err = pyjinja.Compile(source, t.seal.Apply); err != nil {

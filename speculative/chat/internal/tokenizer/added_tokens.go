@@ -87,7 +87,7 @@ func collectAddedTokens(listed []addedToken, config tokenizerConfig, model *bpe)
 	}), nil
 }
 
-func unknownEOS(eos tokenText) error {
+func unknownEOS(eos TokenText) error {
 	return fmt.Errorf("the eos_token %q of %s is not in the vocabulary", eos, files.Config)
 }
 

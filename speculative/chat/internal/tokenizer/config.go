@@ -24,39 +24,39 @@ type tokenizerConfig struct {
 
 // namedTokens are the fields that tokenizer_config.json shares with special_tokens_map.json.
 type namedTokens struct {
-	BOS        tokenText   `json:"bos_token"`
-	EOS        tokenText   `json:"eos_token"`
-	Unknown    tokenText   `json:"unk_token"`
-	Separator  tokenText   `json:"sep_token"`
-	Padding    tokenText   `json:"pad_token"`
-	Class      tokenText   `json:"cls_token"`
-	Mask       tokenText   `json:"mask_token"`
-	Additional []tokenText `json:"additional_special_tokens"`
+	BOS        TokenText   `json:"bos_token"`
+	EOS        TokenText   `json:"eos_token"`
+	Unknown    TokenText   `json:"unk_token"`
+	Separator  TokenText   `json:"sep_token"`
+	Padding    TokenText   `json:"pad_token"`
+	Class      TokenText   `json:"cls_token"`
+	Mask       TokenText   `json:"mask_token"`
+	Additional []TokenText `json:"additional_special_tokens"`
 }
 
 // variables returns the tokens that are set, under the names that templates use.
-func (n namedTokens) variables() map[string]tokenText {
-	all := map[string]tokenText{
+func (n namedTokens) variables() map[string]TokenText {
+	all := map[string]TokenText{
 		"bos_token": n.BOS, "eos_token": n.EOS, "unk_token": n.Unknown, "sep_token": n.Separator,
 		"pad_token": n.Padding, "cls_token": n.Class, "mask_token": n.Mask,
 	}
-	maps.DeleteFunc(all, func(_ string, text tokenText) bool { return text == "" })
+	maps.DeleteFunc(all, func(_ string, text TokenText) bool { return text == "" })
 	return all
 }
 
-func (n namedTokens) all() []tokenText {
+func (n namedTokens) all() []TokenText {
 	return slices.AppendSeq(slices.Clone(n.Additional), maps.Values(n.variables()))
 }
 
-// tokenText is a token written as a string, or as an object with a content field.
-type tokenText string
+// TokenText is a token written as a string, or as an object with a content field.
+type TokenText string
 
-func (t *tokenText) UnmarshalJSON(data []byte) error {
+func (t *TokenText) UnmarshalJSON(data []byte) error {
 	var token struct{ Content string }
 	if json.Unmarshal(data, &token.Content) != nil && json.Unmarshal(data, &token) != nil {
 		return fmt.Errorf("token %.40s is neither a string nor an object with content", data)
 	}
-	*t = tokenText(token.Content)
+	*t = TokenText(token.Content)
 	return nil
 }
 

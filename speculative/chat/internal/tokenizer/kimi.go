@@ -137,7 +137,7 @@ func (t *Tokenizer) addKimiMarker(id int, listed addedToken) {
 	}
 	// Turns end with <|im_end|>, though the config names only [EOS].
 	ends := marker.Content == kimiEOS || marker.Content == kimiTurnEnd
-	marker.decoded = !ends && !listed.Special && !slices.Contains(t.named.all(), tokenText(marker.Content))
+	marker.decoded = !ends && !listed.Special && !slices.Contains(t.named.all(), TokenText(marker.Content))
 	t.addToken(marker, marker.Content)
 	if ends && !slices.Contains(t.EndTokens, id) {
 		t.EndTokens = append(t.EndTokens, id)
@@ -145,7 +145,7 @@ func (t *Tokenizer) addKimiMarker(id int, listed addedToken) {
 }
 
 // checkKimiMarkers also finds a tiktoken.model that is cut short at the end of a line.
-func checkKimiMarkers(listed map[int]addedToken, first int, eos tokenText) error {
+func checkKimiMarkers(listed map[int]addedToken, first int, eos TokenText) error {
 	named := map[string]bool{"": true}
 	for _, id := range slices.Sorted(maps.Keys(listed)) {
 		name := listed[id].Content

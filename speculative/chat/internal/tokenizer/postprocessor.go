@@ -61,7 +61,7 @@ func (p *postProcessor) addTemplate(stage component) error {
 
 // withToken applies add_bos_token or add_eos_token to the ids on one side of a text. Where the
 // config has such a switch, it overrules tokenizer.json.
-func (t *Tokenizer) withToken(ids []int, name tokenText, add *bool) []int {
+func (t *Tokenizer) withToken(ids []int, name TokenText, add *bool) []int {
 	if add != nil && !*add {
 		return nil
 	}

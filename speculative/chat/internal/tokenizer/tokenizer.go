@@ -245,10 +245,4 @@ func (t *Tokenizer) MarkerID(marker string) (id int, found bool) {
 }
 
 // NamedTokens returns the text of each token that the config names, by names such as bos_token.
-func (t *Tokenizer) NamedTokens() map[string]string {
-	named := map[string]string{}
-	for name, token := range t.named.variables() {
-		named[name] = string(token)
-	}
-	return named
-}
+func (t *Tokenizer) NamedTokens() map[string]TokenText { return t.named.variables() }

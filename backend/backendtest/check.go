@@ -37,6 +37,8 @@ type Options struct {
 //     filled with it, and so are experts that no token chooses.
 //   - A matrix with a pitch, or one that is copied and then spoiled, gives the bits
 //     of the compact one.
+//   - With [backend.ArithmeticAuto], in the parts named like "MatMul/auto/bf16", all of that
+//     holds to within the rounding that it permits. Matrix units must ignore it.
 //   - Misuse is an error at the next Sync, and never a panic.
 //   - A [backend.Picker] picks the very tokens that the host would.
 //   - A [backend.Recurrent] gives a token's output and state the same bits by any
@@ -109,7 +111,7 @@ func partsFor(b backend.Backend) []part {
 	if r, ok := b.(op.Runner); ok {
 		parts = append(parts, opParts(r.Ops())...)
 	}
-	return parts
+	return append(parts, autoParts(parts)...)
 }
 
 // check returns a fault that starts with the part's name, or nil.

@@ -1,11 +1,9 @@
 package backendtest
 
 import (
-	"math"
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/backend/internal/reference"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -192,17 +190,16 @@ func (e expert) output(x grid) []estimate {
 	if !e.present() {
 		return nil
 	}
-	gateInput, upInput := e.gate.inputs(x)[0], e.up.inputs(x)[0]
+	gateInput, gateErrors := e.gate.leeway(e.gate.inputs(x)[0])
+	upInput, upErrors := e.up.leeway(e.up.inputs(x)[0])
 	hidden := make([]estimate, len(e.gate.values))
 	for n := range hidden {
-		hidden[n] = silu(e.gate.dot(gateInput, n)).times(e.up.dot(upInput, n))
+		hidden[n] = silu(e.gate.uncertainDot(gateInput, gateErrors, n)).times(e.up.uncertainDot(upInput, upErrors, n))
 	}
 	values, errors := e.down.uncertainInputs(hidden)
 	outputs := make([]estimate, len(e.down.values))
-	for n, row := range e.down.values {
-		_, inherited := reference.SumTerms(errors, row, row)
-		outputs[n] = e.down.dot(values, n)
-		outputs[n].tolerance += inherited
+	for n := range outputs {
+		outputs[n] = e.down.uncertainDot(values, errors, n)
 	}
 	return outputs
 }
@@ -210,22 +207,14 @@ func (e expert) output(x grid) []estimate {
 // uncertainInputs is [weight.inputs] for values that may lie on either side of a step
 // of the rounding. A rule for activations must have a fixed scale, which makes it monotonic.
 func (w weight) uncertainInputs(x []estimate) (values, errors []float64) {
-	for group := range slices.Chunk(x, quant.Int8Group) {
-		var halfStep float64
-		for _, e := range group {
-			if w.roundsToInt8 {
-				halfStep = max(halfStep, (math.Abs(e.value)+e.tolerance)*(0.5/127+4*reference.Roundoff))
-			}
+	for _, e := range x {
+		if w.activations.Format != "" {
+			e = e.rounded(w.activations.Round)
 		}
-		for _, e := range group {
-			if w.activations.Format != "" {
-				e = e.rounded(w.activations.Round)
-			}
-			if w.matrixUnits {
-				e = e.rounded(roundToBF16)
-			}
-			values, errors = append(values, e.value), append(errors, e.tolerance+halfStep)
+		if w.matrixUnits {
+			e = e.rounded(roundToBF16)
 		}
+		values, errors = append(values, e.value), append(errors, e.tolerance)
 	}
-	return values, errors
+	return values, w.widen(values, errors)
 }

@@ -126,6 +126,10 @@ func (p *probe) checkProducts(x grid, products ...product) {
 func (p *probe) prepare(x grid, product product) (call backend.Product, before grid, after expectation) {
 	w := product.weight
 	outputs, inputs := len(w.values), w.inputs(x)
+	errors := make(table, x.rows)
+	for i, row := range inputs {
+		inputs[i], errors[i] = w.leeway(row)
+	}
 	call.Weight = w.handle
 	var bias table
 	if product.bias != "" {
@@ -137,7 +141,7 @@ func (p *probe) prepare(x grid, product product) (call backend.Product, before g
 		before = p.normal(x.rows, outputs)
 	}
 	return call, before, expect(x.rows, outputs, func(i, j int) estimate {
-		e := w.dot(inputs[i], j)
+		e := w.uncertainDot(inputs[i], errors[i], j)
 		if bias != nil {
 			e = e.plus(bias[0][j], x.cols)
 		}

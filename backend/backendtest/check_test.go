@@ -181,6 +181,39 @@ func TestCheckCatchesWrongRounding(t *testing.T) {
 	}
 }
 
+func TestAllThatAutoPermitsPasses(t *testing.T) {
+	t.Parallel()
+	require.NoError(t, Check(t.Context(), newRounding(correct(t), takesAuto), Options{Only: "/auto/"}))
+}
+
+func TestCheckCatchesWhatAutoForbids(t *testing.T) {
+	for _, test := range []struct {
+		defect          defect
+		part, complaint string
+	}{
+		{autoUnasked, "MatMul/bf16", wrongValue},
+		{autoUnasked, "Attend/chunks/MHA/bf16", wrongValue},
+		{autoInAnyFormat, "MatMul/auto/f16", wrongValue},
+		{autoInAnyFormat, "Attend/auto/chunks/GQA/f32", wrongValue},
+		{autoInHeads, "MatMulHeads/auto/plain/bf16", wrongValue},
+		{truncatesInputs, "MatMul/auto/bf16", wrongValue},
+		{truncatesInputs, "MatMul/auto/packed/fp8 by block", wrongValue},
+		{int8ForBF16, "MatMul/auto/bf16", wrongValue},
+		{int8ByRow, "MatMul/auto/packed/mxfp4", wrongValue},
+		{autoOnlyInPrompt, "MatMul/auto/packed/nvfp4 divided", batchBits},
+		{ignoresZeros, "MixExperts/auto/int4 by 32 with zeros", wrongValue},
+		{mixByBatch, "MixExperts/auto/mxfp4", batchBits},
+		{fp8Queries, "Attend/auto/chunks/GQA/bf16", wrongValue},
+		{treeAsChain, "Attend/auto/tree/latent/f16", wrongValue},
+		{splitsByPass, "Attend/auto/long context", passBits},
+	} {
+		t.Run(string(test.defect), func(t *testing.T) {
+			b := &faulty{Backend: newRounding(correct(t), takesAuto, test.defect), defects: []defect{test.defect}}
+			require.ErrorContains(t, checkOnly(t, b, test.part, false), test.complaint)
+		})
+	}
+}
+
 func TestOnlyChoosesPartsAndReportHearsOfEach(t *testing.T) {
 	b, failed := &faulty{Backend: correct(t), defects: []defect{alwaysHalves}}, map[string]bool{}
 	err := Check(t.Context(), b, Options{Only: "^(Rotate|Free)", Report: func(part string, err error) {

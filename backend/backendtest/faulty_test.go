@@ -99,6 +99,15 @@ const (
 	headsTruncateWeights defect = "heads truncate weights"
 	attendsInBF16        defect = "attends in bf16"
 	splitsByPass         defect = "splits by pass"
+	// takesAuto is none: it rounds all that ArithmeticAuto permits, instead of what matrix units do.
+	takesAuto        defect = "takes auto"
+	autoUnasked      defect = "auto unasked"
+	autoInAnyFormat  defect = "auto in any format"
+	int8ForBF16      defect = "int8 for bf16"
+	int8ByRow        defect = "int8 by row"
+	autoOnlyInPrompt defect = "auto only in a prompt"
+	autoInHeads      defect = "auto in heads"
+	fp8Queries       defect = "fp8 queries"
 )
 
 // faulty is a correct, synchronous backend with defects planted in it.

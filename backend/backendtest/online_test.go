@@ -19,7 +19,11 @@ type shadowCache struct {
 type shadowSlot [sceneLayers]struct{ keys, values grid }
 
 func (r *rounding) NewCache(layout backend.CacheLayout) (backend.Cache, error) {
-	cache, err := r.Backend.NewCache(layout)
+	exact := layout
+	if layout.Arithmetic == backend.ArithmeticAuto {
+		exact.Arithmetic = backend.ArithmeticF32
+	}
+	cache, err := r.Backend.NewCache(exact)
 	if err == nil {
 		var unused shadowSlot
 		unused[0].keys, unused[0].values = filled(layout.Heads, layout.KeyDim, nan), filled(layout.Heads, layout.ValueDim, nan)
@@ -53,6 +57,10 @@ func (r *rounding) Plan(batch backend.Batch) backend.Plan {
 	return plan
 }
 
+func (r *rounding) autoIn(c *shadowCache) bool {
+	return r.has(takesAuto) && (c.Arithmetic == backend.ArithmeticAuto || r.has(autoUnasked)) && (c.Format != quant.F32 || r.has(autoInAnyFormat))
+}
+
 func (r *rounding) Store(at backend.CacheLayer, keys, values tensor) {
 	if r.Backend.Store(at, keys, values); !r.sound() {
 		return
@@ -63,6 +71,9 @@ func (r *rounding) Store(at backend.CacheLayer, keys, values tensor) {
 	v := k
 	if !c.Latent {
 		v = model.cached(r.host(values), at.ValueScale)
+	}
+	if r.autoIn(c) {
+		k, v = k.rounded(quant.BF16), v.rounded(quant.BF16)
 	}
 	for i, seen := range r.plans[at.Plan] {
 		slot := &c.slots[seen[len(seen)-1]][at.Layer]
@@ -90,11 +101,20 @@ func (r *rounding) Attend(at backend.CacheLayer, dst, queries tensor, scale floa
 	if r.has(attendsInBF16) {
 		format = quant.BF16
 	}
+	if r.has(takesAuto) {
+		if !r.autoIn(c) {
+			return
+		}
+		format = quant.BF16
+	}
 	split := 128
 	if r.has(splitsByPass) && len(tokens) > split {
 		split = math.MaxInt32
 	}
 	q, heads := r.host(queries).rounded(format), queries.Rows/len(tokens)
+	if r.has(fp8Queries) {
+		q = q.rounded(quant.FP8)
+	}
 	var results []float32
 	for i := range q.rows {
 		head, whole := i%heads/(heads/c.Heads), newPartial(c.ValueDim, scale)

@@ -17,6 +17,8 @@ type probe struct {
 	random *rand.Rand
 	// matrixUnits is [Options.MatrixUnits].
 	matrixUnits bool
+	// arithmetic is that of every weight and cache.
+	arithmetic backend.Arithmetic
 	// stage says what the part is doing, for the report.
 	stage string
 	// strided gives new views gaps between their rows, and an odd offset.

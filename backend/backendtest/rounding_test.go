@@ -1,6 +1,7 @@
 package backendtest
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"slices"
@@ -22,6 +23,8 @@ type rounding struct {
 type roundingWeight struct {
 	rule     quant.Activations
 	integers bool
+	// auto is what takesAuto rounds inputs to, if anything.
+	auto quant.Format
 	// unpacked is a packed weight in BF16, for MatMulHeads.
 	unpacked backend.Weight
 }
@@ -66,8 +69,26 @@ func (r *rounding) toBF16(values []float32, truncates defect) {
 	roundToBF16(values)
 }
 
-// input returns a new tensor with x as matrix units take it.
-func (r *rounding) input(x tensor, rule quant.Activations, truncates defect) tensor {
+// round treats a row of a batch of so many as matrix units or takesAuto do.
+func (r *rounding) round(row []float32, rows int, auto quant.Format, truncates defect) {
+	switch {
+	case r.has(autoOnlyInPrompt) && rows < 8:
+	case !r.has(takesAuto) || auto == quant.BF16 && !r.has(int8ForBF16):
+		r.toBF16(row, truncates)
+	case auto != "" && r.has(int8ByRow):
+		step := max(slices.Max(row), -slices.Min(row), 1e-30) / 127
+		for i, value := range row {
+			row[i] = step * float32(math.Round(float64(value/step)))
+		}
+	case auto != "":
+		for i, value := range roundedToIntegers(grid{1, len(row), row}, quant.RoundInt8, quant.F32)[0] {
+			row[i] = float32(value)
+		}
+	}
+}
+
+// input returns a new tensor with x as the weight takes it.
+func (r *rounding) input(x tensor, w roundingWeight, truncates defect) tensor {
 	dst := r.copied(x)
 	if r.sound() {
 		g := r.host(dst)
@@ -75,9 +96,9 @@ func (r *rounding) input(x tensor, rule quant.Activations, truncates defect) ten
 			roundToBF16(g.values)
 		}
 		for i := range g.rows {
-			rule.Round(g.row(i))
+			w.rule.Round(g.row(i))
+			r.round(g.row(i), g.rows, w.auto, truncates)
 		}
-		r.toBF16(g.values, truncates)
 		r.Write(dst, g.values)
 	}
 	return dst
@@ -86,6 +107,10 @@ func (r *rounding) input(x tensor, rule quant.Activations, truncates defect) ten
 func (r *rounding) Load(m quant.Matrix, opts backend.LoadOptions) (backend.Weight, error) {
 	if m.Check() != nil || opts.Activations.Check() != nil {
 		return r.Backend.Load(m, opts)
+	}
+	asked := opts.Arithmetic == backend.ArithmeticAuto || r.has(autoUnasked)
+	if opts.Arithmetic = backend.ArithmeticF32; r.has(takesAuto) {
+		return r.loadAuto(m, opts, asked)
 	}
 	load := func(values grid, format quant.Format) (backend.Weight, error) {
 		plain, err := quant.FromFloats(values.values, values.cols, format)
@@ -115,6 +140,24 @@ func (r *rounding) Load(m quant.Matrix, opts backend.LoadOptions) (backend.Weigh
 	return handle, err
 }
 
+func (r *rounding) loadAuto(m quant.Matrix, opts backend.LoadOptions, asked bool) (backend.Weight, error) {
+	w, format := roundingWeight{rule: opts.Activations}, m.Format
+	if !format.Packed() {
+		format = cmp.Or(opts.Quantize, format)
+	}
+	switch {
+	case !asked:
+	case format == quant.BF16 || format == quant.FP8 || r.has(autoInAnyFormat):
+		w.auto = quant.BF16
+	case format == quant.MXFP4 || format == quant.NVFP4 || m.Format == quant.Int4:
+		w.auto = quant.Int8
+	}
+	opts.Activations = quant.Activations{}
+	handle, err := r.Backend.Load(m, opts)
+	r.weights[handle] = w
+	return handle, err
+}
+
 // unlessIntegers returns nil, which is a fault, for a weight that only MatMul and MixExperts take.
 func (r *rounding) unlessIntegers(w backend.Weight) backend.Weight {
 	if r.weights[w].integers {
@@ -138,13 +181,17 @@ func (r *rounding) multiply(x tensor, product backend.Product, truncates defect)
 	if r.has(roundsPackedWeights) && w.unpacked != nil {
 		product.Weight = w.unpacked
 	}
-	x = r.input(x, w.rule, truncates)
+	x = r.input(x, w, truncates)
 	r.Backend.MatMul(x, product)
 	r.Free(x)
 }
 
 func (r *rounding) MatMulHeads(dst, x tensor, weight backend.Weight, heads backend.Heads) {
-	x = r.input(x, quant.Activations{}, truncatesInputs)
+	var as roundingWeight
+	if r.has(autoInHeads) {
+		as.auto = r.weights[weight].auto
+	}
+	x = r.input(x, as, truncatesInputs)
 	r.Backend.MatMulHeads(dst, x, r.unlessIntegers(weight), heads)
 	if unpacked := r.weights[weight].unpacked; unpacked != nil {
 		r.Backend.MatMulHeads(dst, x, unpacked, heads)

@@ -57,11 +57,11 @@ type text struct {
 
 // newScene gives the cache scenePages, unless the layout has its own number.
 func newScene(p *probe, layout backend.CacheLayout, group int) *scene {
-	layout.Pages, layout.Layers = cmp.Or(layout.Pages, scenePages), sceneLayers
+	layout.Pages, layout.Layers, layout.Arithmetic = cmp.Or(layout.Pages, scenePages), sceneLayers, p.arithmetic
 	return &scene{
 		probe: p, layout: layout, group: group, scale: float32(1 / math.Sqrt(float64(layout.KeyDim))),
 		cache: p.newCache(layout), unused: p.random.Perm(layout.Pages),
-		softmax: reference.SoftmaxFor(layout.Format, p.matrixUnits),
+		softmax: reference.SoftmaxFor(layout, p.matrixUnits),
 	}
 }
 

@@ -25,6 +25,10 @@ type weight struct {
 	activations   quant.Activations
 	// With either of these, inputs are rounded after the rule for activations: to int8, or to BF16.
 	roundsToInt8, matrixUnits bool
+	// mayRound is BF16 or Int8 if the backend is free to round inputs so, after that
+	// rule. With regroups, it may put the columns in another order first.
+	mayRound quant.Format
+	regroups bool
 }
 
 // load stores values in a float format, or has them packed from BF16, F16 or F32, in turn.
@@ -44,6 +48,11 @@ func (p *probe) loadMatrix(m quant.Matrix, opts backend.LoadOptions) weight {
 	w := meaning(m, opts)
 	if p.matrixUnits {
 		w.roundsToInt8, w.matrixUnits = false, true
+	} else if p.arithmetic == backend.ArithmeticAuto {
+		w.allowAuto(m, opts.Quantize)
+	}
+	if p.arithmetic == backend.ArithmeticAuto && !opts.Copy {
+		opts.Evict = func([]byte) {} // so the backend may move this weight, and not one that is only lent
 	}
 	w.handle = p.lend(m, opts)
 	return w
@@ -61,7 +70,7 @@ func (p *probe) lend(m quant.Matrix, opts backend.LoadOptions) backend.Weight {
 			*data = memory[before:][:copy(memory[before:], *data)]
 		}
 	}
-	opts.Consumed = func(data []byte) { fill(data, 0xff) }
+	opts.Arithmetic, opts.Consumed = p.arithmetic, func(data []byte) { fill(data, 0xff) }
 	handle, err := p.Load(m, opts)
 	must(err)
 	hold(p, handle)
@@ -134,6 +143,13 @@ func (w weight) dot(x []float64, n int) estimate {
 		e.tolerance += scalingError*magnitude + float64(len(x))*math.SmallestNonzeroFloat32
 	}
 	return e
+}
+
+// uncertainDot is dot for inputs with errors, which may be nil.
+func (w weight) uncertainDot(x, errors []float64, n int) estimate {
+	e := w.dot(x, n)
+	_, inherited := reference.SumTerms(errors, w.values[n], w.values[n])
+	return estimate{e.value, e.tolerance + inherited}
 }
 
 // unpackingErrors returns how far MatMulHeads may move each value: on matrix units,

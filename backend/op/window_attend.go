@@ -43,7 +43,7 @@ func (a WindowAttend) Validate(sizes Sizes) error {
 // Reference implements [Op].
 func (a WindowAttend) Reference(t Token) []Result {
 	var r Result
-	softmax, group := reference.SoftmaxFor(t.Cache.Format, t.MatrixUnits), a.Queries.Rows/t.Cache.Heads
+	softmax, group := reference.SoftmaxFor(t.Cache, t.MatrixUnits), a.Queries.Rows/t.Cache.Heads
 	for head, query := range t.Tensors[a.Queries] {
 		keys, values := t.Keys[head/group], t.Values[head/group]
 		first := max(len(keys)-a.Window, 0)

@@ -3,6 +3,7 @@ package reference
 import (
 	"math"
 
+	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -13,19 +14,26 @@ type Softmax struct {
 	// Where weights may be rounded to 16 bits, these are that type's unit
 	// roundoff, and half of its least subnormal.
 	weightRoundoff, weightUnderflow float64
+	// auto may round queries and weights to BF16, and with narrows, keys and values too.
+	auto, narrows bool
 }
 
-// SoftmaxFor returns the arithmetic for a format of cache.
-func SoftmaxFor(cache quant.Format, matrixUnits bool) Softmax {
-	switch {
+// BF16Roundoff is the largest relative error of rounding to BF16.
+const BF16Roundoff = 0x1p-8
+
+// SoftmaxFor returns the arithmetic for a cache.
+func SoftmaxFor(layout backend.CacheLayout, matrixUnits bool) Softmax {
+	switch cache := layout.Format; {
+	case !matrixUnits && layout.Arithmetic == backend.ArithmeticAuto && cache != quant.F32:
+		return Softmax{online: true, auto: true, narrows: cache != quant.BF16}
 	case !matrixUnits:
 		return Softmax{}
 	case cache == quant.F32:
 		return Softmax{online: true}
 	case cache == quant.BF16:
-		return Softmax{true, 0x1p-8, 0x1p-134}
+		return Softmax{online: true, weightRoundoff: BF16Roundoff, weightUnderflow: 0x1p-134}
 	default:
-		return Softmax{true, 0x1p-11, 0x1p-25}
+		return Softmax{online: true, weightRoundoff: 0x1p-11, weightUnderflow: 0x1p-25}
 	}
 }
 
@@ -78,5 +86,30 @@ func (s Softmax) Attend(query []float64, keys, values [][]float64, scale float64
 		results[j] = sum.value / total
 		tolerances[j] = (sum.tolerance + totalError*math.Abs(results[j])) / total
 	}
+	if s.auto {
+		s.allowRounding(query, keys, values, scale, largest, results, tolerances)
+	}
 	return results, tolerances
+}
+
+// allowRounding adds to tolerances what rounding to BF16 may do. An error in a score acts on the
+// divisor too, so it moves a result only by that value's distance from it.
+func (s Softmax) allowRounding(query []float64, keys, values [][]float64, scale, largest float64, results, tolerances []float64) {
+	product := BF16Roundoff // of a query and a key, or of a weight and a value
+	if s.narrows {
+		product = (1+BF16Roundoff)*(1+BF16Roundoff) - 1
+	}
+	moved, leastTotal := make([]float64, len(results)), 0.0
+	for i, key := range keys {
+		sum, magnitude := SumTerms(query, key, key)
+		exponent, doubt := scale*(sum-largest), scale*product*magnitude
+		weight, most := math.Exp(exponent), math.Exp(exponent+doubt)
+		leastTotal += math.Exp(exponent-doubt) * (1 - BF16Roundoff)
+		for j, value := range values[i] {
+			moved[j] += (most-weight)*math.Abs(value-results[j]) + most*(product*math.Abs(value)+BF16Roundoff*math.Abs(results[j]))
+		}
+	}
+	for j := range tolerances {
+		tolerances[j] += moved[j] / leastTotal
+	}
 }

@@ -7,8 +7,8 @@ import (
 	"github.com/eaglet/eaglet/backend/op"
 )
 
-// maxQueryBlock is the most queries that share one sweep over a sequence's pages.
-const maxQueryBlock = 24
+// These are the most queries that share one sweep over a sequence's pages. Rounding the pages takes more to repay.
+const maxQueryBlock, maxRoundedBlock = 24, 48
 
 // A queryBlock is a run of the queries that one sequence puts to one head of the
 // cache, counted token by token.
@@ -24,6 +24,7 @@ type attention struct {
 	queries, dst matrix
 	scale        float32
 	window       int
+	rounded      bool
 	// These multiply what an FP8 cache holds.
 	keyScale, rowScale float32
 }
@@ -41,8 +42,12 @@ func (b *Backend) attend(name string, o op.WindowAttend) {
 	}
 	a.keyScale, a.rowScale = c.scales(o.At)
 	a.group = a.queries.rows / (len(p.tokens) * c.Heads)
+	limit := maxQueryBlock
+	if a.rounded = a.rounds(b.kernels); a.rounded {
+		limit = maxRoundedBlock
+	}
 	// A latent cache has one head, whose few long blocks must come out even among the workers.
-	limit := ceilDiv(a.queries.rows, roundUp(ceilDiv(a.queries.rows, maxQueryBlock), len(b.pool.workers)))
+	limit = ceilDiv(a.queries.rows, roundUp(ceilDiv(a.queries.rows, limit), len(b.pool.workers)))
 	var blocks []queryBlock
 	for i := range p.sequences {
 		s := &p.sequences[i]
@@ -57,21 +62,22 @@ func (b *Backend) attend(name string, o op.WindowAttend) {
 
 // A query sees its sequence's tokens from first up to end, and then those of branch.
 type query struct {
+	token      *token
 	row        int // in the tensors
 	first, end int
 	branch     []int
 }
 
-// query returns a block's query i, and the index of its own token, which is the last that it sees.
-func (a *attention) query(block queryBlock, i int) (q query, own int) {
+// query returns a block's query i.
+func (a *attention) query(block queryBlock, i int) query {
 	index := block.sequence.first + (block.first+i)/a.group
 	t := &a.tokens[index]
-	q = query{(index*a.Heads+block.head)*a.group + (block.first+i)%a.group, max(t.Seen()-a.window, 0), t.Span, t.Branch}
+	q := query{t, (index*a.Heads+block.head)*a.group + (block.first+i)%a.group, max(t.Seen()-a.window, 0), t.Span, t.Branch}
 	if q.first >= q.end && len(q.branch) > 0 {
 		q.branch = q.branch[q.first-q.end:]
 		q.first, q.end = q.branch[0], q.branch[0]
 	}
-	return q, t.Index
+	return q
 }
 
 // A sweep is the pieces of pages that a block reads, in order: every page's keys, and then every page's rows.
@@ -104,21 +110,21 @@ func (s sweep) ahead(i, turnBytes int) (r prefetchRing) {
 // are stored. That is what gives a token in a tree the bits it has in a chain.
 func (a *attention) run(w *worker, block queryBlock) {
 	queries := w.inputs.matrix(block.count, a.KeyDim)
-	var room [maxQueryBlock]query
+	var room [maxRoundedBlock]query
 	asked := room[:block.count]
 	// The block reads from start up to reach, and all its queries see the tokens from shared up to sharedEnd.
 	start, reach, shared, sharedEnd := math.MaxInt, 0, 0, math.MaxInt
 	for i := range asked {
-		q, own := a.query(block, i)
+		q := a.query(block, i)
 		clear(queries.row(i)[copy(queries.row(i), a.queries.row(q.row)):])
-		start, reach, shared, sharedEnd = min(start, q.first), max(reach, own+1), max(shared, q.first), min(sharedEnd, q.end)
+		start, reach, shared, sharedEnd = min(start, q.first), max(reach, q.token.Index+1), max(shared, q.first), min(sharedEnd, q.end)
 		asked[i] = q
 	}
 	start -= start % backend.PageSize
 	pieces := a.sweepOf(w, block, start, reach)
 	scores, values := a.score(w, pieces, queries, reach-start), pieces[len(pieces)/2:]
 
-	var totals [maxQueryBlock]float32
+	var totals [maxRoundedBlock]float32
 	for i, q := range asked {
 		row := scores.row(i)
 		for j, index := range q.branch {
@@ -128,7 +134,18 @@ func (a *attention) run(w *worker, block queryBlock) {
 	}
 
 	sums := w.outputs.matrix(block.count, a.ValueDim)
-	clear(sums.values)
+	if clear(sums.values); a.rounded {
+		roundedValues{a, w, values, start}.sum(sums, scores, asked, shared, sharedEnd)
+	} else {
+		a.sumValues(w, values, start, sums, scores, asked, shared, sharedEnd)
+	}
+	for i, q := range asked {
+		w.scale(a.dst.row(q.row), sums.row(i), 1/totals[i])
+	}
+}
+
+// sumValues is [roundedValues.sum] in float32.
+func (a *attention) sumValues(w *worker, values sweep, start int, sums, scores matrix, asked []query, shared, sharedEnd int) {
 	// addValues adds, for some queries, the tokens from index on, whose weights lie at from up to to.
 	addValues := func(first, end, from, to, index int) {
 		a.addValues(w, values, sums.slice(first, end), scores.slice(first, end).columns(from-start, to-start), index-start)
@@ -145,10 +162,6 @@ func (a *attention) run(w *worker, block queryBlock) {
 		for j, index := range q.branch {
 			addValues(i, i+1, q.end+j, q.end+j+1, index)
 		}
-		dst, factor := a.dst.row(q.row), 1/totals[i]
-		for j, value := range sums.row(i)[:len(dst)] {
-			dst[j] = value * factor
-		}
 	}
 }
 
@@ -156,7 +169,10 @@ func (a *attention) run(w *worker, block queryBlock) {
 func (a *attention) score(w *worker, pieces sweep, queries matrix, reach int) matrix {
 	const overrun = 7 // of exponentiate
 	scores, turnBytes := w.scores.matrix(queries.rows, reach+overrun), columnGroup*a.Format.FloatBytes()
-	clear(scores.values)
+	if clear(scores.values); a.rounded {
+		a.scoreRounded(w, scores, pieces, queries)
+		return scores
+	}
 	keys, factors := a.keysIn(nil), queries.columns(0, a.KeyDim)
 	for i, piece := range pieces[:len(pieces)/2] {
 		first := i * backend.PageSize

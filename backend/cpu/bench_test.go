@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -11,36 +12,53 @@ import (
 	"github.com/eaglet/eaglet/quant"
 )
 
-// BenchmarkMatMul multiplies by 512 MB of BF16 weights, or their int8 form, which no cache holds.
+// BenchmarkMatMul multiplies by 2^29 weights, which no cache holds, and reports the milliseconds for 10^9.
 func BenchmarkMatMul(b *testing.B) {
-	const outputs, inputs, matrices = 8192, 2048, 16
-	row, err := quant.FromFloats(slices.Repeat([]float32{0.5, -0.25}, inputs/2), inputs, quant.BF16)
+	const outputs, inputs, matrices, distinct = 8192, 2048, 32, 64
+	values, random := make([]float32, distinct*inputs), seeded()
+	for i := range values {
+		values[i] = float32(random.NormFloat64())
+	}
+	rows, err := quant.FromFloats(values, inputs, quant.BF16)
 	require.NoError(b, err)
-	for _, instructions := range Available() {
-		for _, format := range []quant.Format{quant.None, quant.Int8} {
-			b.Run(fmt.Sprint(instructions, "/", format), func(b *testing.B) {
-				device, err := New(Options{Instructions: instructions})
-				require.NoError(b, err)
-				defer func() { require.NoError(b, device.Close()) }()
-				weights := make([]backend.Weight, matrices)
-				for i := range weights {
-					m := quant.Matrix{Format: quant.BF16, Rows: outputs, Cols: inputs, Data: slices.Repeat(row.Data, outputs)}
-					weights[i], err = device.Load(m, backend.LoadOptions{Quantize: format})
-					require.NoError(b, err)
+	run := func(b *testing.B, set Instructions, part quant.Matrix, opts backend.LoadOptions) {
+		device, err := New(Options{Instructions: set})
+		require.NoError(b, err)
+		defer func() { require.NoError(b, device.Close()) }()
+		device.repacker.spent = -time.Hour
+		weights, m := make([]backend.Weight, matrices), part
+		for i := range weights {
+			m.Rows, m.Data, m.Scales.Data = outputs, slices.Repeat(part.Data, outputs/distinct), slices.Repeat(part.Scales.Data, outputs/distinct)
+			weights[i], err = device.Load(m, opts)
+			require.NoError(b, err)
+			device.MatMul(device.Alloc(1, inputs), backend.Product{Dst: device.Alloc(1, outputs), Weight: weights[i]})
+		}
+		for _, rows := range []int{1, 4, 8, 12, 16, 32, 256} {
+			b.Run(fmt.Sprint("rows=", rows), func(b *testing.B) {
+				x, y := tensorOf(device, uniform(random, rows*inputs), inputs), device.Alloc(rows, outputs)
+				defer device.Free(x, y)
+				for i := 0; b.Loop(); i++ {
+					device.MatMul(x, backend.Product{Dst: y, Weight: weights[i%matrices]})
 				}
-				for _, rows := range []int{1, 2, 4, 8, 64} {
-					b.Run(fmt.Sprint("rows=", rows), func(b *testing.B) {
-						x, y := device.Alloc(rows, inputs), device.Alloc(rows, outputs)
-						defer device.Free(x, y)
-						device.Write(x, slices.Repeat([]float32{1}, rows*inputs))
-						b.SetBytes(int64(outputs * weights[0].(*weight).stride))
-						for i := 0; b.Loop(); i++ {
-							device.MatMul(x, backend.Product{Dst: y, Weight: weights[i%matrices]})
-						}
-						require.NoError(b, device.Sync(b.Context()))
-					})
-				}
+				require.NoError(b, device.Sync(b.Context()))
+				b.ReportMetric(b.Elapsed().Seconds()*1e12/float64(b.N*outputs*inputs), "ms/Gweight")
 			})
+		}
+	}
+	for _, set := range Available() {
+		for _, format := range []quant.Format{quant.Int8, quant.Int4} {
+			b.Run(fmt.Sprint(set, "/", format, "/at-load"), func(b *testing.B) { run(b, set, rows, backend.LoadOptions{Quantize: format}) })
+		}
+		for _, format := range []quant.Format{quant.BF16, quant.FP8, quant.Int4, quant.MXFP4, quant.NVFP4} {
+			part, auto := rows, backend.LoadOptions{Arithmetic: backend.ArithmeticAuto}
+			if format.Packed() {
+				part, err = quant.Quantize(rows, quant.QuantizeOptions{Format: format})
+				require.NoError(b, err)
+			}
+			b.Run(fmt.Sprint(set, "/", format, "/f32"), func(b *testing.B) { run(b, set, part, backend.LoadOptions{}) })
+			b.Run(fmt.Sprint(set, "/", format, "/in-place"), func(b *testing.B) { run(b, set, part, auto) })
+			auto.Evict = func([]byte) {}
+			b.Run(fmt.Sprint(set, "/", format, "/repacked"), func(b *testing.B) { run(b, set, part, auto) })
 		}
 	}
 }

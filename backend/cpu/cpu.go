@@ -29,7 +29,9 @@ const (
 	Portable Instructions = "portable"
 	AVX2     Instructions = "avx2"
 	AVX512   Instructions = "avx512"
-	NEON     Instructions = "neon"
+	// AVX512BF16 differs from AVX512 only under [backend.ArithmeticAuto], where it multiplies in BF16.
+	AVX512BF16 Instructions = "avx512-bf16"
+	NEON       Instructions = "neon"
 )
 
 // Available returns the instruction sets that this machine can run, fastest first.
@@ -54,14 +56,15 @@ type Options struct {
 // A Backend runs each operation before it returns, on the calling goroutine and
 // on workers of its own. Close stops those, and frees weights and caches.
 type Backend struct {
-	sharing sync.Mutex
-	kernels *kernelSet
-	pool    *pool // nil once closed
-	arena   arena
-	spare   [][]float32 // freed buffers, shortest first
-	lent    [][]float32 // to the operation in progress
-	inputs  []*input    // likewise
-	err     error       // the first fault since the last Sync
+	sharing  sync.Mutex
+	kernels  *kernelSet
+	pool     *pool // nil once closed
+	arena    arena
+	repacker repacker
+	spare    [][]float32 // freed buffers, shortest first
+	lent     [][]float32 // to the operation in progress
+	inputs   []*input    // likewise
+	err      error       // the first fault since the last Sync
 }
 
 var _ backend.Backend = (*Backend)(nil)
@@ -79,7 +82,7 @@ func New(opts Options) (*Backend, error) {
 		return nil, fmt.Errorf("cpu: %w: instruction set %q; this machine has %v", errors.ErrUnsupported, opts.Instructions, available)
 	}
 	kernels := availableKernels()[chosen]
-	return &Backend{kernels: kernels, pool: newPool(cmp.Or(opts.Threads, runtime.GOMAXPROCS(0)), kernels)}, nil
+	return &Backend{kernels: kernels, repacker: newRepacker(), pool: newPool(cmp.Or(opts.Threads, runtime.GOMAXPROCS(0)), kernels)}, nil
 }
 
 // Lock implements [backend.Backend].

@@ -137,14 +137,13 @@ func (b *Backend) runExperts(sums, x matrix, list *expertList, groups [][]assign
 
 	// Sharing out columns keeps each token's experts in order.
 	const runCols = 512
-	b.eachRow(ceilDiv(sums.cols, runCols), assignments*runCols, func(_ *worker, run int) {
+	b.eachRow(ceilDiv(sums.cols, runCols), assignments*runCols, func(w *worker, run int) {
 		from, to, row := run*runCols, min((run+1)*runCols, sums.cols), 0
 		for _, group := range groups {
 			for _, v := range group {
-				sum := sums.row(v.token)[from:to]
-				for i, value := range outputs.row(row)[from:to] {
-					sum[i] += float32(v.weight * value) // not fused, so that ranks can add the same terms
-				}
+				term := outputs.row(row)[from:to]
+				w.scale(term, term, v.weight) // not fused, so that ranks can add the same terms
+				w.add(sums.row(v.token)[from:to], term)
 				row++
 			}
 		}

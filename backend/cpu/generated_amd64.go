@@ -103,38 +103,6 @@ func setAVX2Tiles(k *kernelSet) {
 }
 
 //go:noescape
-func dotInt8x1AVX2(call *stripCall)
-
-//go:noescape
-func dotInt8x2AVX2(call *stripCall)
-
-//go:noescape
-func dotInt8x3AVX2(call *stripCall)
-
-//go:noescape
-func dotInt8x4AVX2(call *stripCall)
-
-//go:noescape
-func dotInt4x1AVX2(call *stripCall)
-
-//go:noescape
-func dotInt4x2AVX2(call *stripCall)
-
-//go:noescape
-func dotInt4x3AVX2(call *stripCall)
-
-//go:noescape
-func dotInt4x4AVX2(call *stripCall)
-
-//go:noescape
-func dotInt4x5AVX2(call *stripCall)
-
-func setAVX2Strips(k *kernelSet) {
-	k.dotInt8 = []func(*stripCall){dotInt8x1AVX2, dotInt8x2AVX2, dotInt8x3AVX2, dotInt8x4AVX2}
-	k.dotInt4 = []func(*stripCall){dotInt4x1AVX2, dotInt4x2AVX2, dotInt4x3AVX2, dotInt4x4AVX2, dotInt4x5AVX2}
-}
-
-//go:noescape
 func dotPackedInt4x1AVX2(call *packedCall)
 
 //go:noescape
@@ -219,10 +187,10 @@ func swiGLUAVX2(dst, gate, up []float32)
 func exponentiateAVX2(x []float32, scale float32) float32
 
 //go:noescape
-func roundInt8AVX2(dst []int8Group, src []float32)
+func roundInt8AVX2(dst []int8Group, src []float32, step int, bias int32)
 
 //go:noescape
-func roundInt4AVX2(dst []int8Group, src []float32)
+func roundInt4AVX2(dst []int8Group, src []float32, step int, bias int32)
 
 //go:noescape
 func addProductsAVX2(dst, x, y []float32)
@@ -235,6 +203,148 @@ func decaysAVX2(dst, x, bias []float32, rate float32)
 
 //go:noescape
 func correctAVX2(dst, src, decay, key, correction []float32)
+
+//go:noescape
+func transposeAVX2(call *transposeCall)
+
+//go:noescape
+func prefetchAVX2(data []byte)
+
+//go:noescape
+func dotInt8x1AVX2(call *stripCall)
+
+//go:noescape
+func dotInt8x2AVX2(call *stripCall)
+
+//go:noescape
+func dotInt8x3AVX2(call *stripCall)
+
+//go:noescape
+func dotInt8x4AVX2(call *stripCall)
+
+//go:noescape
+func dotInt8x5AVX2(call *stripCall)
+
+//go:noescape
+func dotInt4x1AVX2(call *stripCall)
+
+//go:noescape
+func dotInt4x2AVX2(call *stripCall)
+
+//go:noescape
+func dotInt4x3AVX2(call *stripCall)
+
+//go:noescape
+func dotInt4x4AVX2(call *stripCall)
+
+//go:noescape
+func dotInt4x5AVX2(call *stripCall)
+
+//go:noescape
+func dotMXFP4x1AVX2(call *stripCall)
+
+//go:noescape
+func dotMXFP4x2AVX2(call *stripCall)
+
+//go:noescape
+func dotMXFP4x3AVX2(call *stripCall)
+
+//go:noescape
+func dotMXFP4x4AVX2(call *stripCall)
+
+//go:noescape
+func dotMXFP4x5AVX2(call *stripCall)
+
+//go:noescape
+func dotNVFP4x1AVX2(call *stripCall)
+
+//go:noescape
+func dotNVFP4x2AVX2(call *stripCall)
+
+//go:noescape
+func dotNVFP4x3AVX2(call *stripCall)
+
+//go:noescape
+func dotNVFP4x4AVX2(call *stripCall)
+
+//go:noescape
+func dotNVFP4x5AVX2(call *stripCall)
+
+func setAVX2Strips(k *kernelSet) {
+	k.stripRows, k.transpose, k.prefetch = 16, transposeAVX2, prefetchAVX2
+	k.dotInt8 = stripKernels{bias: 0, byRows: []func(*stripCall){dotInt8x1AVX2, dotInt8x2AVX2, dotInt8x3AVX2, dotInt8x4AVX2, dotInt8x5AVX2}}
+	k.dotInt4 = stripKernels{bias: 8, byRows: []func(*stripCall){dotInt4x1AVX2, dotInt4x2AVX2, dotInt4x3AVX2, dotInt4x4AVX2, dotInt4x5AVX2}}
+	k.dotMXFP4 = stripKernels{bias: 12, byRows: []func(*stripCall){dotMXFP4x1AVX2, dotMXFP4x2AVX2, dotMXFP4x3AVX2, dotMXFP4x4AVX2, dotMXFP4x5AVX2}}
+	k.dotNVFP4 = stripKernels{bias: 12, byRows: []func(*stripCall){dotNVFP4x1AVX2, dotNVFP4x2AVX2, dotNVFP4x3AVX2, dotNVFP4x4AVX2, dotNVFP4x5AVX2}}
+}
+
+//go:noescape
+func dotInt8x1AVXVNNI(call *stripCall)
+
+//go:noescape
+func dotInt8x2AVXVNNI(call *stripCall)
+
+//go:noescape
+func dotInt8x3AVXVNNI(call *stripCall)
+
+//go:noescape
+func dotInt8x4AVXVNNI(call *stripCall)
+
+//go:noescape
+func dotInt8x5AVXVNNI(call *stripCall)
+
+//go:noescape
+func dotInt4x1AVXVNNI(call *stripCall)
+
+//go:noescape
+func dotInt4x2AVXVNNI(call *stripCall)
+
+//go:noescape
+func dotInt4x3AVXVNNI(call *stripCall)
+
+//go:noescape
+func dotInt4x4AVXVNNI(call *stripCall)
+
+//go:noescape
+func dotInt4x5AVXVNNI(call *stripCall)
+
+//go:noescape
+func dotMXFP4x1AVXVNNI(call *stripCall)
+
+//go:noescape
+func dotMXFP4x2AVXVNNI(call *stripCall)
+
+//go:noescape
+func dotMXFP4x3AVXVNNI(call *stripCall)
+
+//go:noescape
+func dotMXFP4x4AVXVNNI(call *stripCall)
+
+//go:noescape
+func dotMXFP4x5AVXVNNI(call *stripCall)
+
+//go:noescape
+func dotNVFP4x1AVXVNNI(call *stripCall)
+
+//go:noescape
+func dotNVFP4x2AVXVNNI(call *stripCall)
+
+//go:noescape
+func dotNVFP4x3AVXVNNI(call *stripCall)
+
+//go:noescape
+func dotNVFP4x4AVXVNNI(call *stripCall)
+
+//go:noescape
+func dotNVFP4x5AVXVNNI(call *stripCall)
+
+func setAVXVNNIStrips(k *kernelSet) {
+	k.stripRows, k.transpose, k.prefetch = 16, transposeAVX2, prefetchAVX2
+	k.dotInt8 = stripKernels{bias: 128, byRows: []func(*stripCall){dotInt8x1AVXVNNI, dotInt8x2AVXVNNI, dotInt8x3AVXVNNI, dotInt8x4AVXVNNI, dotInt8x5AVXVNNI}}
+	k.dotInt4 = stripKernels{bias: 8, byRows: []func(*stripCall){dotInt4x1AVXVNNI, dotInt4x2AVXVNNI, dotInt4x3AVXVNNI, dotInt4x4AVXVNNI, dotInt4x5AVXVNNI}}
+	k.dotMXFP4 = stripKernels{bias: 12, byRows: []func(*stripCall){dotMXFP4x1AVXVNNI, dotMXFP4x2AVXVNNI, dotMXFP4x3AVXVNNI, dotMXFP4x4AVXVNNI, dotMXFP4x5AVXVNNI}}
+	k.dotNVFP4 = stripKernels{bias: 12, byRows: []func(*stripCall){dotNVFP4x1AVXVNNI, dotNVFP4x2AVXVNNI, dotNVFP4x3AVXVNNI, dotNVFP4x4AVXVNNI, dotNVFP4x5AVXVNNI}}
+}
 
 //go:noescape
 func sumLanesAVX512(dst, partial []float32)
@@ -362,47 +472,6 @@ func setAVX512Tiles(k *kernelSet) {
 }
 
 //go:noescape
-func dotInt8x1AVX512(call *stripCall)
-
-//go:noescape
-func dotInt8x2AVX512(call *stripCall)
-
-//go:noescape
-func dotInt8x3AVX512(call *stripCall)
-
-//go:noescape
-func dotInt8x4AVX512(call *stripCall)
-
-//go:noescape
-func dotInt8x5AVX512(call *stripCall)
-
-//go:noescape
-func dotInt8x6AVX512(call *stripCall)
-
-//go:noescape
-func dotInt4x1AVX512(call *stripCall)
-
-//go:noescape
-func dotInt4x2AVX512(call *stripCall)
-
-//go:noescape
-func dotInt4x3AVX512(call *stripCall)
-
-//go:noescape
-func dotInt4x4AVX512(call *stripCall)
-
-//go:noescape
-func dotInt4x5AVX512(call *stripCall)
-
-//go:noescape
-func dotInt4x6AVX512(call *stripCall)
-
-func setAVX512Strips(k *kernelSet) {
-	k.dotInt8 = []func(*stripCall){dotInt8x1AVX512, dotInt8x2AVX512, dotInt8x3AVX512, dotInt8x4AVX512, dotInt8x5AVX512, dotInt8x6AVX512}
-	k.dotInt4 = []func(*stripCall){dotInt4x1AVX512, dotInt4x2AVX512, dotInt4x3AVX512, dotInt4x4AVX512, dotInt4x5AVX512, dotInt4x6AVX512}
-}
-
-//go:noescape
 func dotPackedInt4x1AVX512(call *packedCall)
 
 //go:noescape
@@ -475,4 +544,263 @@ func setAVX512Packed(k *kernelSet) {
 		factors:  [blockVectors]float32{0x1p8, 0x1p8, 0x1p8, 0x1p8, 0x1p8, 0x1p8, 0x1p8, 0x1p8},
 		unsigned: false,
 	}
+}
+
+//go:noescape
+func transposeAVX512(call *transposeCall)
+
+//go:noescape
+func prefetchAVX512(data []byte)
+
+//go:noescape
+func dotInt8x1AVX512(call *stripCall)
+
+//go:noescape
+func dotInt8x2AVX512(call *stripCall)
+
+//go:noescape
+func dotInt8x3AVX512(call *stripCall)
+
+//go:noescape
+func dotInt8x4AVX512(call *stripCall)
+
+//go:noescape
+func dotInt8x5AVX512(call *stripCall)
+
+//go:noescape
+func dotInt8x6AVX512(call *stripCall)
+
+//go:noescape
+func dotInt8x7AVX512(call *stripCall)
+
+//go:noescape
+func dotInt8x8AVX512(call *stripCall)
+
+//go:noescape
+func dotInt8x9AVX512(call *stripCall)
+
+//go:noescape
+func dotInt8x10AVX512(call *stripCall)
+
+//go:noescape
+func dotInt8x11AVX512(call *stripCall)
+
+//go:noescape
+func dotInt8x12AVX512(call *stripCall)
+
+//go:noescape
+func dotInt4x1AVX512(call *stripCall)
+
+//go:noescape
+func dotInt4x2AVX512(call *stripCall)
+
+//go:noescape
+func dotInt4x3AVX512(call *stripCall)
+
+//go:noescape
+func dotInt4x4AVX512(call *stripCall)
+
+//go:noescape
+func dotInt4x5AVX512(call *stripCall)
+
+//go:noescape
+func dotInt4x6AVX512(call *stripCall)
+
+//go:noescape
+func dotInt4x7AVX512(call *stripCall)
+
+//go:noescape
+func dotInt4x8AVX512(call *stripCall)
+
+//go:noescape
+func dotInt4x9AVX512(call *stripCall)
+
+//go:noescape
+func dotInt4x10AVX512(call *stripCall)
+
+//go:noescape
+func dotInt4x11AVX512(call *stripCall)
+
+//go:noescape
+func dotInt4x12AVX512(call *stripCall)
+
+//go:noescape
+func dotMXFP4x1AVX512(call *stripCall)
+
+//go:noescape
+func dotMXFP4x2AVX512(call *stripCall)
+
+//go:noescape
+func dotMXFP4x3AVX512(call *stripCall)
+
+//go:noescape
+func dotMXFP4x4AVX512(call *stripCall)
+
+//go:noescape
+func dotMXFP4x5AVX512(call *stripCall)
+
+//go:noescape
+func dotMXFP4x6AVX512(call *stripCall)
+
+//go:noescape
+func dotMXFP4x7AVX512(call *stripCall)
+
+//go:noescape
+func dotMXFP4x8AVX512(call *stripCall)
+
+//go:noescape
+func dotMXFP4x9AVX512(call *stripCall)
+
+//go:noescape
+func dotMXFP4x10AVX512(call *stripCall)
+
+//go:noescape
+func dotMXFP4x11AVX512(call *stripCall)
+
+//go:noescape
+func dotMXFP4x12AVX512(call *stripCall)
+
+//go:noescape
+func dotNVFP4x1AVX512(call *stripCall)
+
+//go:noescape
+func dotNVFP4x2AVX512(call *stripCall)
+
+//go:noescape
+func dotNVFP4x3AVX512(call *stripCall)
+
+//go:noescape
+func dotNVFP4x4AVX512(call *stripCall)
+
+//go:noescape
+func dotNVFP4x5AVX512(call *stripCall)
+
+//go:noescape
+func dotNVFP4x6AVX512(call *stripCall)
+
+//go:noescape
+func dotNVFP4x7AVX512(call *stripCall)
+
+//go:noescape
+func dotNVFP4x8AVX512(call *stripCall)
+
+//go:noescape
+func dotNVFP4x9AVX512(call *stripCall)
+
+//go:noescape
+func dotNVFP4x10AVX512(call *stripCall)
+
+//go:noescape
+func dotNVFP4x11AVX512(call *stripCall)
+
+//go:noescape
+func dotNVFP4x12AVX512(call *stripCall)
+
+func setAVX512Strips(k *kernelSet) {
+	k.stripRows, k.transpose, k.prefetch = 32, transposeAVX512, prefetchAVX512
+	k.dotInt8 = stripKernels{bias: 128, byRows: []func(*stripCall){dotInt8x1AVX512, dotInt8x2AVX512, dotInt8x3AVX512, dotInt8x4AVX512, dotInt8x5AVX512, dotInt8x6AVX512, dotInt8x7AVX512, dotInt8x8AVX512, dotInt8x9AVX512, dotInt8x10AVX512, dotInt8x11AVX512, dotInt8x12AVX512}}
+	k.dotInt4 = stripKernels{bias: 8, byRows: []func(*stripCall){dotInt4x1AVX512, dotInt4x2AVX512, dotInt4x3AVX512, dotInt4x4AVX512, dotInt4x5AVX512, dotInt4x6AVX512, dotInt4x7AVX512, dotInt4x8AVX512, dotInt4x9AVX512, dotInt4x10AVX512, dotInt4x11AVX512, dotInt4x12AVX512}}
+	k.dotMXFP4 = stripKernels{bias: 12, byRows: []func(*stripCall){dotMXFP4x1AVX512, dotMXFP4x2AVX512, dotMXFP4x3AVX512, dotMXFP4x4AVX512, dotMXFP4x5AVX512, dotMXFP4x6AVX512, dotMXFP4x7AVX512, dotMXFP4x8AVX512, dotMXFP4x9AVX512, dotMXFP4x10AVX512, dotMXFP4x11AVX512, dotMXFP4x12AVX512}}
+	k.dotNVFP4 = stripKernels{bias: 12, byRows: []func(*stripCall){dotNVFP4x1AVX512, dotNVFP4x2AVX512, dotNVFP4x3AVX512, dotNVFP4x4AVX512, dotNVFP4x5AVX512, dotNVFP4x6AVX512, dotNVFP4x7AVX512, dotNVFP4x8AVX512, dotNVFP4x9AVX512, dotNVFP4x10AVX512, dotNVFP4x11AVX512, dotNVFP4x12AVX512}}
+}
+
+//go:noescape
+func dotPairsx1AVX512(call *stripCall)
+
+//go:noescape
+func dotPairsx2AVX512(call *stripCall)
+
+//go:noescape
+func dotPairsx3AVX512(call *stripCall)
+
+//go:noescape
+func dotPairsx4AVX512(call *stripCall)
+
+//go:noescape
+func dotPairsx5AVX512(call *stripCall)
+
+//go:noescape
+func dotPairsx6AVX512(call *stripCall)
+
+//go:noescape
+func dotPairsx7AVX512(call *stripCall)
+
+//go:noescape
+func dotPairsx8AVX512(call *stripCall)
+
+//go:noescape
+func dotPairsx9AVX512(call *stripCall)
+
+//go:noescape
+func dotPairsx10AVX512(call *stripCall)
+
+//go:noescape
+func dotPairsx11AVX512(call *stripCall)
+
+//go:noescape
+func dotPairsx12AVX512(call *stripCall)
+
+//go:noescape
+func dotCompressedx1AVX512(call *stripCall)
+
+//go:noescape
+func dotCompressedx2AVX512(call *stripCall)
+
+//go:noescape
+func dotCompressedx3AVX512(call *stripCall)
+
+//go:noescape
+func dotCompressedx4AVX512(call *stripCall)
+
+//go:noescape
+func dotCompressedx5AVX512(call *stripCall)
+
+//go:noescape
+func dotCompressedx6AVX512(call *stripCall)
+
+//go:noescape
+func dotCompressedx7AVX512(call *stripCall)
+
+//go:noescape
+func dotCompressedx8AVX512(call *stripCall)
+
+//go:noescape
+func dotCompressedx9AVX512(call *stripCall)
+
+//go:noescape
+func dotCompressedx10AVX512(call *stripCall)
+
+//go:noescape
+func dotCompressedx11AVX512(call *stripCall)
+
+//go:noescape
+func dotCompressedx12AVX512(call *stripCall)
+
+//go:noescape
+func compressAVX512(call *compressCall)
+
+//go:noescape
+func roundRowsF32AVX512(call *roundCall)
+
+//go:noescape
+func pairRowsF32AVX512(call *roundCall)
+
+//go:noescape
+func roundRowsF16AVX512(call *roundCall)
+
+//go:noescape
+func pairRowsF16AVX512(call *roundCall)
+
+//go:noescape
+func roundRowsBF16AVX512(call *roundCall)
+
+//go:noescape
+func pairRowsBF16AVX512(call *roundCall)
+
+func setAVX512Pairs(k *kernelSet) {
+	k.dotPairs.byRows = []func(*stripCall){dotPairsx1AVX512, dotPairsx2AVX512, dotPairsx3AVX512, dotPairsx4AVX512, dotPairsx5AVX512, dotPairsx6AVX512, dotPairsx7AVX512, dotPairsx8AVX512, dotPairsx9AVX512, dotPairsx10AVX512, dotPairsx11AVX512, dotPairsx12AVX512}
+	k.dotCompressed.byRows = []func(*stripCall){dotCompressedx1AVX512, dotCompressedx2AVX512, dotCompressedx3AVX512, dotCompressedx4AVX512, dotCompressedx5AVX512, dotCompressedx6AVX512, dotCompressedx7AVX512, dotCompressedx8AVX512, dotCompressedx9AVX512, dotCompressedx10AVX512, dotCompressedx11AVX512, dotCompressedx12AVX512}
+	k.compress = compressAVX512
+	k.roundRows = byFormat[func(*roundCall)]{roundRowsF32AVX512, roundRowsF16AVX512, roundRowsBF16AVX512}
+	k.pairRows = byFormat[func(*roundCall)]{pairRowsF32AVX512, pairRowsF16AVX512, pairRowsBF16AVX512}
 }

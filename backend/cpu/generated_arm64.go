@@ -127,10 +127,22 @@ func setNEONTiles(k *kernelSet) {
 }
 
 //go:noescape
+func transposeNEON(call *transposeCall)
+
+//go:noescape
+func prefetchNEON(data []byte)
+
+//go:noescape
 func dotInt8x1NEON(call *stripCall)
 
 //go:noescape
 func dotInt8x2NEON(call *stripCall)
+
+//go:noescape
+func dotInt8x3NEON(call *stripCall)
+
+//go:noescape
+func dotInt8x4NEON(call *stripCall)
 
 //go:noescape
 func dotInt4x1NEON(call *stripCall)
@@ -138,9 +150,42 @@ func dotInt4x1NEON(call *stripCall)
 //go:noescape
 func dotInt4x2NEON(call *stripCall)
 
+//go:noescape
+func dotInt4x3NEON(call *stripCall)
+
+//go:noescape
+func dotInt4x4NEON(call *stripCall)
+
+//go:noescape
+func dotMXFP4x1NEON(call *stripCall)
+
+//go:noescape
+func dotMXFP4x2NEON(call *stripCall)
+
+//go:noescape
+func dotMXFP4x3NEON(call *stripCall)
+
+//go:noescape
+func dotMXFP4x4NEON(call *stripCall)
+
+//go:noescape
+func dotNVFP4x1NEON(call *stripCall)
+
+//go:noescape
+func dotNVFP4x2NEON(call *stripCall)
+
+//go:noescape
+func dotNVFP4x3NEON(call *stripCall)
+
+//go:noescape
+func dotNVFP4x4NEON(call *stripCall)
+
 func setNEONStrips(k *kernelSet) {
-	k.dotInt8 = []func(*stripCall){dotInt8x1NEON, dotInt8x2NEON}
-	k.dotInt4 = []func(*stripCall){dotInt4x1NEON, dotInt4x2NEON}
+	k.stripRows, k.transpose, k.prefetch = 16, transposeNEON, prefetchNEON
+	k.dotInt8 = stripKernels{bias: 0, byRows: []func(*stripCall){dotInt8x1NEON, dotInt8x2NEON, dotInt8x3NEON, dotInt8x4NEON}}
+	k.dotInt4 = stripKernels{bias: 8, byRows: []func(*stripCall){dotInt4x1NEON, dotInt4x2NEON, dotInt4x3NEON, dotInt4x4NEON}}
+	k.dotMXFP4 = stripKernels{bias: 12, byRows: []func(*stripCall){dotMXFP4x1NEON, dotMXFP4x2NEON, dotMXFP4x3NEON, dotMXFP4x4NEON}}
+	k.dotNVFP4 = stripKernels{bias: 12, byRows: []func(*stripCall){dotNVFP4x1NEON, dotNVFP4x2NEON, dotNVFP4x3NEON, dotNVFP4x4NEON}}
 }
 
 //go:noescape
@@ -156,6 +201,9 @@ func dotInt8x3SDOT(call *stripCall)
 func dotInt8x4SDOT(call *stripCall)
 
 //go:noescape
+func dotInt8x5SDOT(call *stripCall)
+
+//go:noescape
 func dotInt4x1SDOT(call *stripCall)
 
 //go:noescape
@@ -167,9 +215,45 @@ func dotInt4x3SDOT(call *stripCall)
 //go:noescape
 func dotInt4x4SDOT(call *stripCall)
 
+//go:noescape
+func dotInt4x5SDOT(call *stripCall)
+
+//go:noescape
+func dotMXFP4x1SDOT(call *stripCall)
+
+//go:noescape
+func dotMXFP4x2SDOT(call *stripCall)
+
+//go:noescape
+func dotMXFP4x3SDOT(call *stripCall)
+
+//go:noescape
+func dotMXFP4x4SDOT(call *stripCall)
+
+//go:noescape
+func dotMXFP4x5SDOT(call *stripCall)
+
+//go:noescape
+func dotNVFP4x1SDOT(call *stripCall)
+
+//go:noescape
+func dotNVFP4x2SDOT(call *stripCall)
+
+//go:noescape
+func dotNVFP4x3SDOT(call *stripCall)
+
+//go:noescape
+func dotNVFP4x4SDOT(call *stripCall)
+
+//go:noescape
+func dotNVFP4x5SDOT(call *stripCall)
+
 func setSDOTStrips(k *kernelSet) {
-	k.dotInt8 = []func(*stripCall){dotInt8x1SDOT, dotInt8x2SDOT, dotInt8x3SDOT, dotInt8x4SDOT}
-	k.dotInt4 = []func(*stripCall){dotInt4x1SDOT, dotInt4x2SDOT, dotInt4x3SDOT, dotInt4x4SDOT}
+	k.stripRows, k.transpose, k.prefetch = 16, transposeNEON, prefetchNEON
+	k.dotInt8 = stripKernels{bias: 0, byRows: []func(*stripCall){dotInt8x1SDOT, dotInt8x2SDOT, dotInt8x3SDOT, dotInt8x4SDOT, dotInt8x5SDOT}}
+	k.dotInt4 = stripKernels{bias: 8, byRows: []func(*stripCall){dotInt4x1SDOT, dotInt4x2SDOT, dotInt4x3SDOT, dotInt4x4SDOT, dotInt4x5SDOT}}
+	k.dotMXFP4 = stripKernels{bias: 12, byRows: []func(*stripCall){dotMXFP4x1SDOT, dotMXFP4x2SDOT, dotMXFP4x3SDOT, dotMXFP4x4SDOT, dotMXFP4x5SDOT}}
+	k.dotNVFP4 = stripKernels{bias: 12, byRows: []func(*stripCall){dotNVFP4x1SDOT, dotNVFP4x2SDOT, dotNVFP4x3SDOT, dotNVFP4x4SDOT, dotNVFP4x5SDOT}}
 }
 
 //go:noescape
@@ -284,7 +368,7 @@ func decaysNEON(dst, x, bias []float32, rate float32)
 func correctNEON(dst, src, decay, key, correction []float32)
 
 //go:noescape
-func roundInt8NEON(dst []int8Group, src []float32)
+func roundInt8NEON(dst []int8Group, src []float32, step int, bias int32)
 
 //go:noescape
-func roundInt4NEON(dst []int8Group, src []float32)
+func roundInt4NEON(dst []int8Group, src []float32, step int, bias int32)

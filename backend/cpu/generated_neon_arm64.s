@@ -5708,3632 +5708,16555 @@ term:
 	BGT group
 	RET
 
+TEXT ·transposeNEON(SB), NOSPLIT, $0-8
+	MOVD call+0(FP), R13
+	MOVD (transposeCall_src)(R13), R1
+	MOVD (transposeCall_stride)(R13), R2
+	MOVD (transposeCall_dst)(R13), R3
+	MOVD (transposeCall_words)(R13), R4
+	MOVD (transposeCall_ahead+lookahead_address)(R13), R6
+	MOVD (transposeCall_ahead+lookahead_step)(R13), R7
+
+square:
+	MOVD R1, R5
+	FMOVQ 0(R5), F1
+	ADD R2, R5
+	FMOVQ 0(R5), F2
+	ADD R2, R5
+	FMOVQ 0(R5), F3
+	ADD R2, R5
+	FMOVQ 0(R5), F4
+	ADD R2, R5
+	PRFM 0(R6), PLDL2KEEP
+	WORD $0x4e823825 // zip1 v5.4s, v1.4s, v2.4s
+	WORD $0x4e827822 // zip2 v2.4s, v1.4s, v2.4s
+	WORD $0x4e843861 // zip1 v1.4s, v3.4s, v4.4s
+	WORD $0x4e847864 // zip2 v4.4s, v3.4s, v4.4s
+	WORD $0x4ec138a3 // zip1 v3.2d, v5.2d, v1.2d
+	WORD $0x4ec178a1 // zip2 v1.2d, v5.2d, v1.2d
+	WORD $0x4ec43845 // zip1 v5.2d, v2.2d, v4.2d
+	WORD $0x4ec47844 // zip2 v4.2d, v2.2d, v4.2d
+	FMOVQ F3, 0(R3)
+	FMOVQ F1, 64(R3)
+	FMOVQ F5, 128(R3)
+	FMOVQ F4, 192(R3)
+	FMOVQ 0(R5), F3
+	ADD R2, R5
+	FMOVQ 0(R5), F1
+	ADD R2, R5
+	FMOVQ 0(R5), F5
+	ADD R2, R5
+	FMOVQ 0(R5), F4
+	ADD R2, R5
+	PRFM 64(R6), PLDL2KEEP
+	WORD $0x4e813862 // zip1 v2.4s, v3.4s, v1.4s
+	WORD $0x4e817861 // zip2 v1.4s, v3.4s, v1.4s
+	WORD $0x4e8438a3 // zip1 v3.4s, v5.4s, v4.4s
+	WORD $0x4e8478a4 // zip2 v4.4s, v5.4s, v4.4s
+	WORD $0x4ec33845 // zip1 v5.2d, v2.2d, v3.2d
+	WORD $0x4ec37843 // zip2 v3.2d, v2.2d, v3.2d
+	WORD $0x4ec43822 // zip1 v2.2d, v1.2d, v4.2d
+	WORD $0x4ec47824 // zip2 v4.2d, v1.2d, v4.2d
+	FMOVQ F5, 16(R3)
+	FMOVQ F3, 80(R3)
+	FMOVQ F2, 144(R3)
+	FMOVQ F4, 208(R3)
+	FMOVQ 0(R5), F5
+	ADD R2, R5
+	FMOVQ 0(R5), F3
+	ADD R2, R5
+	FMOVQ 0(R5), F2
+	ADD R2, R5
+	FMOVQ 0(R5), F4
+	ADD R2, R5
+	PRFM 128(R6), PLDL2KEEP
+	WORD $0x4e8338a1 // zip1 v1.4s, v5.4s, v3.4s
+	WORD $0x4e8378a3 // zip2 v3.4s, v5.4s, v3.4s
+	WORD $0x4e843845 // zip1 v5.4s, v2.4s, v4.4s
+	WORD $0x4e847844 // zip2 v4.4s, v2.4s, v4.4s
+	WORD $0x4ec53822 // zip1 v2.2d, v1.2d, v5.2d
+	WORD $0x4ec57825 // zip2 v5.2d, v1.2d, v5.2d
+	WORD $0x4ec43861 // zip1 v1.2d, v3.2d, v4.2d
+	WORD $0x4ec47864 // zip2 v4.2d, v3.2d, v4.2d
+	FMOVQ F2, 32(R3)
+	FMOVQ F5, 96(R3)
+	FMOVQ F1, 160(R3)
+	FMOVQ F4, 224(R3)
+	FMOVQ 0(R5), F2
+	ADD R2, R5
+	FMOVQ 0(R5), F5
+	ADD R2, R5
+	FMOVQ 0(R5), F1
+	ADD R2, R5
+	FMOVQ 0(R5), F4
+	ADD R2, R5
+	PRFM 192(R6), PLDL2KEEP
+	ADD R7, R6
+	WORD $0x4e853843 // zip1 v3.4s, v2.4s, v5.4s
+	WORD $0x4e857845 // zip2 v5.4s, v2.4s, v5.4s
+	WORD $0x4e843822 // zip1 v2.4s, v1.4s, v4.4s
+	WORD $0x4e847824 // zip2 v4.4s, v1.4s, v4.4s
+	WORD $0x4ec23861 // zip1 v1.2d, v3.2d, v2.2d
+	WORD $0x4ec27862 // zip2 v2.2d, v3.2d, v2.2d
+	WORD $0x4ec438a3 // zip1 v3.2d, v5.2d, v4.2d
+	WORD $0x4ec478a4 // zip2 v4.2d, v5.2d, v4.2d
+	FMOVQ F1, 48(R3)
+	FMOVQ F2, 112(R3)
+	FMOVQ F3, 176(R3)
+	FMOVQ F4, 240(R3)
+	ADD $16, R1
+	ADD $256, R3
+	SUBS $4, R4
+	BGT square
+	MOVD R6, (transposeCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·prefetchNEON(SB), NOSPLIT, $0-24
+	MOVD data_base+0(FP), R1
+	MOVD data_len+8(FP), R2
+
+line:
+	PRFM 0(R1), PLDL2KEEP
+	ADD $64, R1
+	SUBS $64, R2
+	BGT line
+	RET
+
 TEXT ·dotInt8x1NEON(SB), NOSPLIT, $0-8
 	MOVD call+0(FP), R13
-	MOVD (stripCall_weights)(R13), R3
-	MOVD (stripCall_strips)(R13), R5
-	MOVD (stripCall_groups)(R13), R6
-	MOVD $44, R0
-	MUL R0, R6
-	MOVD (stripCall_sumsStride)(R13), R7
-	MOVD $4, R0
-	MUL R0, R7
-	MOVD (stripCall_sums)(R13), R1
-	MOVD (stripCall_ahead+lookahead_stride)(R13), R0
-	MOVD (stripCall_ahead+lookahead_address)(R13), R8
-	ADD R0, R8, R9
-	ADD R0, R9, R10
-	ADD R0, R10, R11
-	MOVD (stripCall_ahead+lookahead_step)(R13), R12
-
-strip:
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	MOVD (stripCall_x)(R13), R4
-	MOVD (stripCall_groups)(R13), R2
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
 
 group:
-	FLDPQ 0(R4), (F4, F5)
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e409 // movi v9.2d, #0
-	FMOVQ 0(R3), F8
-	WORD $0x4e04048a // dup v10.4s, v4.s[0]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 64(R3), F8
-	WORD $0x4e0c048a // dup v10.4s, v4.s[1]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 128(R3), F8
-	WORD $0x4e14048a // dup v10.4s, v4.s[2]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 192(R3), F8
-	WORD $0x4e1c048a // dup v10.4s, v4.s[3]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 256(R3), F8
-	WORD $0x4e0404aa // dup v10.4s, v5.s[0]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 320(R3), F8
-	WORD $0x4e0c04aa // dup v10.4s, v5.s[1]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 384(R3), F8
-	WORD $0x4e1404aa // dup v10.4s, v5.s[2]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 448(R3), F8
-	WORD $0x4e1c04aa // dup v10.4s, v5.s[3]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	WORD $0x4ea9bcc6 // addp v6.4s, v6.4s, v9.4s
-	FMOVD 512(R3), F7
-	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
-	FMOVS 32(R4), F8
-	WORD $0x4f8890e8 // fmul v8.4s, v7.4s, v8.s[0]
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x4e28ccc0 // fmla v0.4s, v6.4s, v8.4s
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e409 // movi v9.2d, #0
-	FMOVQ 16(R3), F8
-	WORD $0x4e04048a // dup v10.4s, v4.s[0]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 80(R3), F8
-	WORD $0x4e0c048a // dup v10.4s, v4.s[1]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 144(R3), F8
-	WORD $0x4e14048a // dup v10.4s, v4.s[2]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 208(R3), F8
-	WORD $0x4e1c048a // dup v10.4s, v4.s[3]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 272(R3), F8
-	WORD $0x4e0404aa // dup v10.4s, v5.s[0]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 336(R3), F8
-	WORD $0x4e0c04aa // dup v10.4s, v5.s[1]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 400(R3), F8
-	WORD $0x4e1404aa // dup v10.4s, v5.s[2]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 464(R3), F8
-	WORD $0x4e1c04aa // dup v10.4s, v5.s[3]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	WORD $0x4ea9bcc6 // addp v6.4s, v6.4s, v9.4s
-	FMOVD 520(R3), F7
-	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
-	FMOVS 32(R4), F8
-	WORD $0x4f8890e8 // fmul v8.4s, v7.4s, v8.s[0]
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x4e28ccc1 // fmla v1.4s, v6.4s, v8.4s
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e409 // movi v9.2d, #0
-	FMOVQ 32(R3), F8
-	WORD $0x4e04048a // dup v10.4s, v4.s[0]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 96(R3), F8
-	WORD $0x4e0c048a // dup v10.4s, v4.s[1]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 160(R3), F8
-	WORD $0x4e14048a // dup v10.4s, v4.s[2]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 224(R3), F8
-	WORD $0x4e1c048a // dup v10.4s, v4.s[3]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 288(R3), F8
-	WORD $0x4e0404aa // dup v10.4s, v5.s[0]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 352(R3), F8
-	WORD $0x4e0c04aa // dup v10.4s, v5.s[1]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 416(R3), F8
-	WORD $0x4e1404aa // dup v10.4s, v5.s[2]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 480(R3), F8
-	WORD $0x4e1c04aa // dup v10.4s, v5.s[3]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	WORD $0x4ea9bcc6 // addp v6.4s, v6.4s, v9.4s
-	FMOVD 528(R3), F7
-	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
-	FMOVS 32(R4), F8
-	WORD $0x4f8890e8 // fmul v8.4s, v7.4s, v8.s[0]
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x4e28ccc2 // fmla v2.4s, v6.4s, v8.4s
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e409 // movi v9.2d, #0
-	FMOVQ 48(R3), F8
-	WORD $0x4e04048a // dup v10.4s, v4.s[0]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 112(R3), F8
-	WORD $0x4e0c048a // dup v10.4s, v4.s[1]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 176(R3), F8
-	WORD $0x4e14048a // dup v10.4s, v4.s[2]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 240(R3), F8
-	WORD $0x4e1c048a // dup v10.4s, v4.s[3]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 304(R3), F8
-	WORD $0x4e0404aa // dup v10.4s, v5.s[0]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 368(R3), F8
-	WORD $0x4e0c04aa // dup v10.4s, v5.s[1]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 432(R3), F8
-	WORD $0x4e1404aa // dup v10.4s, v5.s[2]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 496(R3), F8
-	WORD $0x4e1c04aa // dup v10.4s, v5.s[3]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	WORD $0x4ea9bcc6 // addp v6.4s, v6.4s, v9.4s
-	FMOVD 536(R3), F7
-	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
-	FMOVS 32(R4), F8
-	WORD $0x4f8890e8 // fmul v8.4s, v7.4s, v8.s[0]
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x4e28ccc3 // fmla v3.4s, v6.4s, v8.4s
-	PRFM 0(R8), PLDL2KEEP
-	PRFM 64(R8), PLDL2KEEP
-	PRFM 128(R8), PLDL2KEEP
-	PRFM 0(R9), PLDL2KEEP
-	PRFM 64(R9), PLDL2KEEP
-	PRFM 128(R9), PLDL2KEEP
-	PRFM 0(R10), PLDL2KEEP
-	PRFM 64(R10), PLDL2KEEP
-	PRFM 128(R10), PLDL2KEEP
-	PRFM 0(R11), PLDL2KEEP
-	PRFM 64(R11), PLDL2KEEP
-	PRFM 128(R11), PLDL2KEEP
-	ADD R12, R8
-	ADD R12, R9
-	ADD R12, R10
-	ADD R12, R11
-	ADD $544, R3
-	ADD $44, R4
-	SUBS $1, R2
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F5
+	FMOVQ 16(R1), F6
+	FMOVQ 32(R1), F7
+	FMOVQ 48(R1), F8
+	FMOVS 0(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	FMOVS 36(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
+	WORD $0x4e29c0ab // smull2 v11.8h, v5.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606941 // sadalp v1.4s, v10.8h
+	FMOVS 36(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
+	WORD $0x4e29c0cb // smull2 v11.8h, v6.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606942 // sadalp v2.4s, v10.8h
+	FMOVS 36(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0eb // smull2 v11.8h, v7.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606943 // sadalp v3.4s, v10.8h
+	FMOVS 36(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
+	WORD $0x4e29c10b // smull2 v11.8h, v8.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606944 // sadalp v4.4s, v10.8h
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F5
+	FMOVQ 80(R1), F6
+	FMOVQ 96(R1), F7
+	FMOVQ 112(R1), F8
+	FMOVS 4(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
+	WORD $0x4e29c0ab // smull2 v11.8h, v5.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606941 // sadalp v1.4s, v10.8h
+	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
+	WORD $0x4e29c0cb // smull2 v11.8h, v6.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606942 // sadalp v2.4s, v10.8h
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0eb // smull2 v11.8h, v7.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606943 // sadalp v3.4s, v10.8h
+	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
+	WORD $0x4e29c10b // smull2 v11.8h, v8.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606944 // sadalp v4.4s, v10.8h
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 128(R1), F5
+	FMOVQ 144(R1), F6
+	FMOVQ 160(R1), F7
+	FMOVQ 176(R1), F8
+	FMOVS 8(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
+	WORD $0x4e29c0ab // smull2 v11.8h, v5.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606941 // sadalp v1.4s, v10.8h
+	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
+	WORD $0x4e29c0cb // smull2 v11.8h, v6.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606942 // sadalp v2.4s, v10.8h
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0eb // smull2 v11.8h, v7.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606943 // sadalp v3.4s, v10.8h
+	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
+	WORD $0x4e29c10b // smull2 v11.8h, v8.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606944 // sadalp v4.4s, v10.8h
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 192(R1), F5
+	FMOVQ 208(R1), F6
+	FMOVQ 224(R1), F7
+	FMOVQ 240(R1), F8
+	FMOVS 12(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
+	WORD $0x4e29c0ab // smull2 v11.8h, v5.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606941 // sadalp v1.4s, v10.8h
+	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
+	WORD $0x4e29c0cb // smull2 v11.8h, v6.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606942 // sadalp v2.4s, v10.8h
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0eb // smull2 v11.8h, v7.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606943 // sadalp v3.4s, v10.8h
+	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
+	WORD $0x4e29c10b // smull2 v11.8h, v8.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606944 // sadalp v4.4s, v10.8h
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 256(R1), F5
+	FMOVQ 272(R1), F6
+	FMOVQ 288(R1), F7
+	FMOVQ 304(R1), F8
+	FMOVS 16(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
+	WORD $0x4e29c0ab // smull2 v11.8h, v5.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606941 // sadalp v1.4s, v10.8h
+	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
+	WORD $0x4e29c0cb // smull2 v11.8h, v6.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606942 // sadalp v2.4s, v10.8h
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0eb // smull2 v11.8h, v7.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606943 // sadalp v3.4s, v10.8h
+	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
+	WORD $0x4e29c10b // smull2 v11.8h, v8.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606944 // sadalp v4.4s, v10.8h
+	PRFM 256(R6), PLDL2KEEP
+	FMOVQ 320(R1), F5
+	FMOVQ 336(R1), F6
+	FMOVQ 352(R1), F7
+	FMOVQ 368(R1), F8
+	FMOVS 20(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
+	WORD $0x4e29c0ab // smull2 v11.8h, v5.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606941 // sadalp v1.4s, v10.8h
+	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
+	WORD $0x4e29c0cb // smull2 v11.8h, v6.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606942 // sadalp v2.4s, v10.8h
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0eb // smull2 v11.8h, v7.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606943 // sadalp v3.4s, v10.8h
+	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
+	WORD $0x4e29c10b // smull2 v11.8h, v8.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606944 // sadalp v4.4s, v10.8h
+	PRFM 320(R6), PLDL2KEEP
+	FMOVQ 384(R1), F5
+	FMOVQ 400(R1), F6
+	FMOVQ 416(R1), F7
+	FMOVQ 432(R1), F8
+	FMOVS 24(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
+	WORD $0x4e29c0ab // smull2 v11.8h, v5.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606941 // sadalp v1.4s, v10.8h
+	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
+	WORD $0x4e29c0cb // smull2 v11.8h, v6.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606942 // sadalp v2.4s, v10.8h
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0eb // smull2 v11.8h, v7.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606943 // sadalp v3.4s, v10.8h
+	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
+	WORD $0x4e29c10b // smull2 v11.8h, v8.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606944 // sadalp v4.4s, v10.8h
+	PRFM 384(R6), PLDL2KEEP
+	FMOVQ 448(R1), F5
+	FMOVQ 464(R1), F6
+	FMOVQ 480(R1), F7
+	FMOVQ 496(R1), F8
+	FMOVS 28(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
+	WORD $0x4e29c0ab // smull2 v11.8h, v5.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606941 // sadalp v1.4s, v10.8h
+	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
+	WORD $0x4e29c0cb // smull2 v11.8h, v6.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606942 // sadalp v2.4s, v10.8h
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0eb // smull2 v11.8h, v7.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606943 // sadalp v3.4s, v10.8h
+	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
+	WORD $0x4e29c10b // smull2 v11.8h, v8.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606944 // sadalp v4.4s, v10.8h
+	PRFM 448(R6), PLDL2KEEP
+	PRFM 512(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R8), F5
+	FMOVQ 16(R8), F6
+	FMOVQ 32(R8), F7
+	FMOVQ 48(R8), F8
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F9
+	WORD $0x4f8990aa // fmul v10.4s, v5.4s, v9.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e2acc20 // fmla v0.4s, v1.4s, v10.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f8990ca // fmul v10.4s, v6.4s, v9.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e2acc40 // fmla v0.4s, v2.4s, v10.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f8990ea // fmul v10.4s, v7.4s, v9.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e2acc60 // fmla v0.4s, v3.4s, v10.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f89910a // fmul v10.4s, v8.4s, v9.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e2acc80 // fmla v0.4s, v4.4s, v10.4s
+	FMOVQ F0, 48(R4)
+	ADD $512, R1
+	ADD $48, R2
+	ADD R10, R9
+	SUBS $1, R3
 	BGT group
-	FSTPQ (F0, F1), 0(R1)
-	FSTPQ (F2, F3), 32(R1)
-	ADD $64, R1
-	SUBS $1, R5
-	BGT strip
-	MOVD R8, (stripCall_ahead+lookahead_address)(R13)
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotInt8x2NEON(SB), NOSPLIT, $0-8
 	MOVD call+0(FP), R13
-	MOVD (stripCall_weights)(R13), R4
-	MOVD (stripCall_strips)(R13), R7
-	MOVD (stripCall_groups)(R13), R8
-	MOVD $44, R0
-	MUL R0, R8
-	MOVD (stripCall_sumsStride)(R13), R9
-	MOVD $4, R0
-	MUL R0, R9
-	MOVD (stripCall_sums)(R13), R1
-	ADD R9, R1, R2
-	MOVD (stripCall_ahead+lookahead_stride)(R13), R0
-	MOVD (stripCall_ahead+lookahead_address)(R13), R10
-	ADD R0, R10, R11
-	ADD R0, R11, R12
-	ADD R0, R12, R14
-	MOVD (stripCall_ahead+lookahead_step)(R13), R15
-
-strip:
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
-	MOVD (stripCall_x)(R13), R5
-	ADD R8, R5, R6
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
 
 group:
-	FLDPQ 0(R5), (F8, F9)
-	FLDPQ 0(R6), (F10, F11)
-	WORD $0x6f00e40c // movi v12.2d, #0
-	WORD $0x6f00e40d // movi v13.2d, #0
-	WORD $0x6f00e410 // movi v16.2d, #0
-	WORD $0x6f00e411 // movi v17.2d, #0
-	FMOVQ 0(R4), F15
-	WORD $0x4e040512 // dup v18.4s, v8.s[0]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e040552 // dup v18.4s, v10.s[0]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 64(R4), F15
-	WORD $0x4e0c0512 // dup v18.4s, v8.s[1]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e0c0552 // dup v18.4s, v10.s[1]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 128(R4), F15
-	WORD $0x4e140512 // dup v18.4s, v8.s[2]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e140552 // dup v18.4s, v10.s[2]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 192(R4), F15
-	WORD $0x4e1c0512 // dup v18.4s, v8.s[3]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e1c0552 // dup v18.4s, v10.s[3]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 256(R4), F15
-	WORD $0x4e040532 // dup v18.4s, v9.s[0]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e040572 // dup v18.4s, v11.s[0]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 320(R4), F15
-	WORD $0x4e0c0532 // dup v18.4s, v9.s[1]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e0c0572 // dup v18.4s, v11.s[1]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 384(R4), F15
-	WORD $0x4e140532 // dup v18.4s, v9.s[2]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e140572 // dup v18.4s, v11.s[2]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 448(R4), F15
-	WORD $0x4e1c0532 // dup v18.4s, v9.s[3]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e1c0572 // dup v18.4s, v11.s[3]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	WORD $0x4eb0bd8c // addp v12.4s, v12.4s, v16.4s
-	WORD $0x4eb1bdad // addp v13.4s, v13.4s, v17.4s
-	FMOVD 512(R4), F14
-	WORD $0x0e2179ce // fcvtl v14.4s, v14.4h
-	FMOVS 32(R5), F15
-	WORD $0x4f8f91cf // fmul v15.4s, v14.4s, v15.s[0]
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x4e2fcd80 // fmla v0.4s, v12.4s, v15.4s
-	FMOVS 32(R6), F15
-	WORD $0x4f8f91cf // fmul v15.4s, v14.4s, v15.s[0]
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x4e2fcda4 // fmla v4.4s, v13.4s, v15.4s
-	WORD $0x6f00e40c // movi v12.2d, #0
-	WORD $0x6f00e40d // movi v13.2d, #0
-	WORD $0x6f00e410 // movi v16.2d, #0
-	WORD $0x6f00e411 // movi v17.2d, #0
-	FMOVQ 16(R4), F15
-	WORD $0x4e040512 // dup v18.4s, v8.s[0]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e040552 // dup v18.4s, v10.s[0]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 80(R4), F15
-	WORD $0x4e0c0512 // dup v18.4s, v8.s[1]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e0c0552 // dup v18.4s, v10.s[1]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 144(R4), F15
-	WORD $0x4e140512 // dup v18.4s, v8.s[2]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e140552 // dup v18.4s, v10.s[2]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 208(R4), F15
-	WORD $0x4e1c0512 // dup v18.4s, v8.s[3]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e1c0552 // dup v18.4s, v10.s[3]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 272(R4), F15
-	WORD $0x4e040532 // dup v18.4s, v9.s[0]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e040572 // dup v18.4s, v11.s[0]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 336(R4), F15
-	WORD $0x4e0c0532 // dup v18.4s, v9.s[1]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e0c0572 // dup v18.4s, v11.s[1]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 400(R4), F15
-	WORD $0x4e140532 // dup v18.4s, v9.s[2]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e140572 // dup v18.4s, v11.s[2]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 464(R4), F15
-	WORD $0x4e1c0532 // dup v18.4s, v9.s[3]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e1c0572 // dup v18.4s, v11.s[3]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	WORD $0x4eb0bd8c // addp v12.4s, v12.4s, v16.4s
-	WORD $0x4eb1bdad // addp v13.4s, v13.4s, v17.4s
-	FMOVD 520(R4), F14
-	WORD $0x0e2179ce // fcvtl v14.4s, v14.4h
-	FMOVS 32(R5), F15
-	WORD $0x4f8f91cf // fmul v15.4s, v14.4s, v15.s[0]
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x4e2fcd81 // fmla v1.4s, v12.4s, v15.4s
-	FMOVS 32(R6), F15
-	WORD $0x4f8f91cf // fmul v15.4s, v14.4s, v15.s[0]
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x4e2fcda5 // fmla v5.4s, v13.4s, v15.4s
-	WORD $0x6f00e40c // movi v12.2d, #0
-	WORD $0x6f00e40d // movi v13.2d, #0
-	WORD $0x6f00e410 // movi v16.2d, #0
-	WORD $0x6f00e411 // movi v17.2d, #0
-	FMOVQ 32(R4), F15
-	WORD $0x4e040512 // dup v18.4s, v8.s[0]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e040552 // dup v18.4s, v10.s[0]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 96(R4), F15
-	WORD $0x4e0c0512 // dup v18.4s, v8.s[1]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e0c0552 // dup v18.4s, v10.s[1]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 160(R4), F15
-	WORD $0x4e140512 // dup v18.4s, v8.s[2]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e140552 // dup v18.4s, v10.s[2]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 224(R4), F15
-	WORD $0x4e1c0512 // dup v18.4s, v8.s[3]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e1c0552 // dup v18.4s, v10.s[3]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 288(R4), F15
-	WORD $0x4e040532 // dup v18.4s, v9.s[0]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e040572 // dup v18.4s, v11.s[0]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 352(R4), F15
-	WORD $0x4e0c0532 // dup v18.4s, v9.s[1]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e0c0572 // dup v18.4s, v11.s[1]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 416(R4), F15
-	WORD $0x4e140532 // dup v18.4s, v9.s[2]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e140572 // dup v18.4s, v11.s[2]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 480(R4), F15
-	WORD $0x4e1c0532 // dup v18.4s, v9.s[3]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e1c0572 // dup v18.4s, v11.s[3]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	WORD $0x4eb0bd8c // addp v12.4s, v12.4s, v16.4s
-	WORD $0x4eb1bdad // addp v13.4s, v13.4s, v17.4s
-	FMOVD 528(R4), F14
-	WORD $0x0e2179ce // fcvtl v14.4s, v14.4h
-	FMOVS 32(R5), F15
-	WORD $0x4f8f91cf // fmul v15.4s, v14.4s, v15.s[0]
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x4e2fcd82 // fmla v2.4s, v12.4s, v15.4s
-	FMOVS 32(R6), F15
-	WORD $0x4f8f91cf // fmul v15.4s, v14.4s, v15.s[0]
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x4e2fcda6 // fmla v6.4s, v13.4s, v15.4s
-	WORD $0x6f00e40c // movi v12.2d, #0
-	WORD $0x6f00e40d // movi v13.2d, #0
-	WORD $0x6f00e410 // movi v16.2d, #0
-	WORD $0x6f00e411 // movi v17.2d, #0
-	FMOVQ 48(R4), F15
-	WORD $0x4e040512 // dup v18.4s, v8.s[0]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e040552 // dup v18.4s, v10.s[0]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 112(R4), F15
-	WORD $0x4e0c0512 // dup v18.4s, v8.s[1]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e0c0552 // dup v18.4s, v10.s[1]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 176(R4), F15
-	WORD $0x4e140512 // dup v18.4s, v8.s[2]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e140552 // dup v18.4s, v10.s[2]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 240(R4), F15
-	WORD $0x4e1c0512 // dup v18.4s, v8.s[3]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e1c0552 // dup v18.4s, v10.s[3]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 304(R4), F15
-	WORD $0x4e040532 // dup v18.4s, v9.s[0]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e040572 // dup v18.4s, v11.s[0]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 368(R4), F15
-	WORD $0x4e0c0532 // dup v18.4s, v9.s[1]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e0c0572 // dup v18.4s, v11.s[1]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 432(R4), F15
-	WORD $0x4e140532 // dup v18.4s, v9.s[2]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e140572 // dup v18.4s, v11.s[2]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 496(R4), F15
-	WORD $0x4e1c0532 // dup v18.4s, v9.s[3]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e1c0572 // dup v18.4s, v11.s[3]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	WORD $0x4eb0bd8c // addp v12.4s, v12.4s, v16.4s
-	WORD $0x4eb1bdad // addp v13.4s, v13.4s, v17.4s
-	FMOVD 536(R4), F14
-	WORD $0x0e2179ce // fcvtl v14.4s, v14.4h
-	FMOVS 32(R5), F15
-	WORD $0x4f8f91cf // fmul v15.4s, v14.4s, v15.s[0]
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x4e2fcd83 // fmla v3.4s, v12.4s, v15.4s
-	FMOVS 32(R6), F15
-	WORD $0x4f8f91cf // fmul v15.4s, v14.4s, v15.s[0]
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x4e2fcda7 // fmla v7.4s, v13.4s, v15.4s
-	PRFM 0(R10), PLDL2KEEP
-	PRFM 64(R10), PLDL2KEEP
-	PRFM 128(R10), PLDL2KEEP
-	PRFM 0(R11), PLDL2KEEP
-	PRFM 64(R11), PLDL2KEEP
-	PRFM 128(R11), PLDL2KEEP
-	PRFM 0(R12), PLDL2KEEP
-	PRFM 64(R12), PLDL2KEEP
-	PRFM 128(R12), PLDL2KEEP
-	PRFM 0(R14), PLDL2KEEP
-	PRFM 64(R14), PLDL2KEEP
-	PRFM 128(R14), PLDL2KEEP
-	ADD R15, R10
-	ADD R15, R11
-	ADD R15, R12
-	ADD R15, R14
-	ADD $544, R4
-	ADD $44, R5
-	ADD $44, R6
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F9
+	FMOVQ 16(R1), F10
+	FMOVQ 32(R1), F11
+	FMOVQ 48(R1), F12
+	FMOVS 0(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	FMOVS 36(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
+	FMOVS 36(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
+	FMOVS 36(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
+	FMOVS 36(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
+	FMOVS 48(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	FMOVS 84(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
+	FMOVS 84(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
+	FMOVS 84(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
+	FMOVS 84(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c8 // sadalp v8.4s, v14.8h
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F9
+	FMOVQ 80(R1), F10
+	FMOVQ 96(R1), F11
+	FMOVQ 112(R1), F12
+	FMOVS 4(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
+	FMOVS 52(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c8 // sadalp v8.4s, v14.8h
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 128(R1), F9
+	FMOVQ 144(R1), F10
+	FMOVQ 160(R1), F11
+	FMOVQ 176(R1), F12
+	FMOVS 8(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
+	FMOVS 56(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c8 // sadalp v8.4s, v14.8h
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 192(R1), F9
+	FMOVQ 208(R1), F10
+	FMOVQ 224(R1), F11
+	FMOVQ 240(R1), F12
+	FMOVS 12(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
+	FMOVS 60(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c8 // sadalp v8.4s, v14.8h
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 256(R1), F9
+	FMOVQ 272(R1), F10
+	FMOVQ 288(R1), F11
+	FMOVQ 304(R1), F12
+	FMOVS 16(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
+	FMOVS 64(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c8 // sadalp v8.4s, v14.8h
+	PRFM 256(R6), PLDL2KEEP
+	FMOVQ 320(R1), F9
+	FMOVQ 336(R1), F10
+	FMOVQ 352(R1), F11
+	FMOVQ 368(R1), F12
+	FMOVS 20(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
+	FMOVS 68(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c8 // sadalp v8.4s, v14.8h
+	PRFM 320(R6), PLDL2KEEP
+	FMOVQ 384(R1), F9
+	FMOVQ 400(R1), F10
+	FMOVQ 416(R1), F11
+	FMOVQ 432(R1), F12
+	FMOVS 24(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
+	FMOVS 72(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c8 // sadalp v8.4s, v14.8h
+	PRFM 384(R6), PLDL2KEEP
+	FMOVQ 448(R1), F9
+	FMOVQ 464(R1), F10
+	FMOVQ 480(R1), F11
+	FMOVQ 496(R1), F12
+	FMOVS 28(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
+	FMOVS 76(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c8 // sadalp v8.4s, v14.8h
+	PRFM 448(R6), PLDL2KEEP
+	PRFM 512(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R8), F9
+	FMOVQ 16(R8), F10
+	FMOVQ 32(R8), F11
+	FMOVQ 48(R8), F12
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F13
+	WORD $0x4f8d912e // fmul v14.4s, v9.4s, v13.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e2ecc20 // fmla v0.4s, v1.4s, v14.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f8d914e // fmul v14.4s, v10.4s, v13.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e2ecc40 // fmla v0.4s, v2.4s, v14.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f8d916e // fmul v14.4s, v11.4s, v13.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e2ecc60 // fmla v0.4s, v3.4s, v14.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f8d918e // fmul v14.4s, v12.4s, v13.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e2ecc80 // fmla v0.4s, v4.4s, v14.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F13
+	WORD $0x4f8d912e // fmul v14.4s, v9.4s, v13.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e2ecca0 // fmla v0.4s, v5.4s, v14.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f8d914e // fmul v14.4s, v10.4s, v13.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e2eccc0 // fmla v0.4s, v6.4s, v14.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f8d916e // fmul v14.4s, v11.4s, v13.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e2ecce0 // fmla v0.4s, v7.4s, v14.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f8d918e // fmul v14.4s, v12.4s, v13.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e2ecd00 // fmla v0.4s, v8.4s, v14.4s
+	FMOVQ F0, 48(R4)
+	ADD $512, R1
+	ADD $96, R2
+	ADD R10, R9
 	SUBS $1, R3
 	BGT group
-	FSTPQ (F0, F1), 0(R1)
-	FSTPQ (F2, F3), 32(R1)
-	FSTPQ (F4, F5), 0(R2)
-	FSTPQ (F6, F7), 32(R2)
-	ADD $64, R1
-	ADD $64, R2
-	SUBS $1, R7
-	BGT strip
-	MOVD R10, (stripCall_ahead+lookahead_address)(R13)
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·dotInt8x3NEON(SB), NOSPLIT, $0-8
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
+
+group:
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F13
+	FMOVQ 16(R1), F14
+	FMOVQ 32(R1), F15
+	FMOVQ 48(R1), F16
+	FMOVS 0(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	FMOVS 36(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
+	FMOVS 36(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
+	FMOVS 36(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
+	FMOVS 36(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
+	FMOVS 48(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	FMOVS 84(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
+	FMOVS 84(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
+	FMOVS 84(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
+	FMOVS 84(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
+	FMOVS 96(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	FMOVS 132(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
+	FMOVS 132(R2), F10
+	WORD $0x4e04054a // dup v10.4s, v10.s[0]
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
+	FMOVS 132(R2), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
+	FMOVS 132(R2), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4c // sadalp v12.4s, v18.8h
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F13
+	FMOVQ 80(R1), F14
+	FMOVQ 96(R1), F15
+	FMOVQ 112(R1), F16
+	FMOVS 4(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
+	FMOVS 52(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
+	FMOVS 100(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4c // sadalp v12.4s, v18.8h
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 128(R1), F13
+	FMOVQ 144(R1), F14
+	FMOVQ 160(R1), F15
+	FMOVQ 176(R1), F16
+	FMOVS 8(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
+	FMOVS 56(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
+	FMOVS 104(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4c // sadalp v12.4s, v18.8h
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 192(R1), F13
+	FMOVQ 208(R1), F14
+	FMOVQ 224(R1), F15
+	FMOVQ 240(R1), F16
+	FMOVS 12(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
+	FMOVS 60(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
+	FMOVS 108(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4c // sadalp v12.4s, v18.8h
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 256(R1), F13
+	FMOVQ 272(R1), F14
+	FMOVQ 288(R1), F15
+	FMOVQ 304(R1), F16
+	FMOVS 16(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
+	FMOVS 64(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
+	FMOVS 112(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4c // sadalp v12.4s, v18.8h
+	PRFM 256(R6), PLDL2KEEP
+	FMOVQ 320(R1), F13
+	FMOVQ 336(R1), F14
+	FMOVQ 352(R1), F15
+	FMOVQ 368(R1), F16
+	FMOVS 20(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
+	FMOVS 68(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
+	FMOVS 116(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4c // sadalp v12.4s, v18.8h
+	PRFM 320(R6), PLDL2KEEP
+	FMOVQ 384(R1), F13
+	FMOVQ 400(R1), F14
+	FMOVQ 416(R1), F15
+	FMOVQ 432(R1), F16
+	FMOVS 24(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
+	FMOVS 72(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
+	FMOVS 120(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4c // sadalp v12.4s, v18.8h
+	PRFM 384(R6), PLDL2KEEP
+	FMOVQ 448(R1), F13
+	FMOVQ 464(R1), F14
+	FMOVQ 480(R1), F15
+	FMOVQ 496(R1), F16
+	FMOVS 28(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
+	FMOVS 76(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
+	FMOVS 124(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4c // sadalp v12.4s, v18.8h
+	PRFM 448(R6), PLDL2KEEP
+	PRFM 512(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R8), F13
+	FMOVQ 16(R8), F14
+	FMOVQ 32(R8), F15
+	FMOVQ 48(R8), F16
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F17
+	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e32cc20 // fmla v0.4s, v1.4s, v18.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9191d2 // fmul v18.4s, v14.4s, v17.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e32cc40 // fmla v0.4s, v2.4s, v18.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9191f2 // fmul v18.4s, v15.4s, v17.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e32cc60 // fmla v0.4s, v3.4s, v18.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f919212 // fmul v18.4s, v16.4s, v17.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e32cc80 // fmla v0.4s, v4.4s, v18.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F17
+	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e32cca0 // fmla v0.4s, v5.4s, v18.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9191d2 // fmul v18.4s, v14.4s, v17.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e32ccc0 // fmla v0.4s, v6.4s, v18.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9191f2 // fmul v18.4s, v15.4s, v17.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e32cce0 // fmla v0.4s, v7.4s, v18.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f919212 // fmul v18.4s, v16.4s, v17.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e32cd00 // fmla v0.4s, v8.4s, v18.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 128(R2), F17
+	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e32cd20 // fmla v0.4s, v9.4s, v18.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9191d2 // fmul v18.4s, v14.4s, v17.s[0]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e32cd40 // fmla v0.4s, v10.4s, v18.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9191f2 // fmul v18.4s, v15.4s, v17.s[0]
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e32cd60 // fmla v0.4s, v11.4s, v18.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f919212 // fmul v18.4s, v16.4s, v17.s[0]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e32cd80 // fmla v0.4s, v12.4s, v18.4s
+	FMOVQ F0, 48(R4)
+	ADD $512, R1
+	ADD $144, R2
+	ADD R10, R9
+	SUBS $1, R3
+	BGT group
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·dotInt8x4NEON(SB), NOSPLIT, $0-8
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
+
+group:
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F17
+	FMOVQ 16(R1), F18
+	FMOVQ 32(R1), F19
+	FMOVQ 48(R1), F20
+	FMOVS 0(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	FMOVS 36(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
+	FMOVS 36(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
+	FMOVS 36(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
+	FMOVS 36(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
+	FMOVS 48(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	FMOVS 84(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
+	FMOVS 84(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
+	FMOVS 84(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
+	FMOVS 84(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
+	FMOVS 96(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	FMOVS 132(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
+	FMOVS 132(R2), F10
+	WORD $0x4e04054a // dup v10.4s, v10.s[0]
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606aca // sadalp v10.4s, v22.8h
+	FMOVS 132(R2), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acb // sadalp v11.4s, v22.8h
+	FMOVS 132(R2), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acc // sadalp v12.4s, v22.8h
+	FMOVS 144(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	FMOVS 180(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acd // sadalp v13.4s, v22.8h
+	FMOVS 180(R2), F14
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ace // sadalp v14.4s, v22.8h
+	FMOVS 180(R2), F15
+	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acf // sadalp v15.4s, v22.8h
+	FMOVS 180(R2), F16
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ad0 // sadalp v16.4s, v22.8h
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F17
+	FMOVQ 80(R1), F18
+	FMOVQ 96(R1), F19
+	FMOVQ 112(R1), F20
+	FMOVS 4(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
+	FMOVS 52(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
+	FMOVS 100(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606aca // sadalp v10.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acb // sadalp v11.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acc // sadalp v12.4s, v22.8h
+	FMOVS 148(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acd // sadalp v13.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ace // sadalp v14.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acf // sadalp v15.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ad0 // sadalp v16.4s, v22.8h
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 128(R1), F17
+	FMOVQ 144(R1), F18
+	FMOVQ 160(R1), F19
+	FMOVQ 176(R1), F20
+	FMOVS 8(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
+	FMOVS 56(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
+	FMOVS 104(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606aca // sadalp v10.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acb // sadalp v11.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acc // sadalp v12.4s, v22.8h
+	FMOVS 152(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acd // sadalp v13.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ace // sadalp v14.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acf // sadalp v15.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ad0 // sadalp v16.4s, v22.8h
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 192(R1), F17
+	FMOVQ 208(R1), F18
+	FMOVQ 224(R1), F19
+	FMOVQ 240(R1), F20
+	FMOVS 12(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
+	FMOVS 60(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
+	FMOVS 108(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606aca // sadalp v10.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acb // sadalp v11.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acc // sadalp v12.4s, v22.8h
+	FMOVS 156(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acd // sadalp v13.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ace // sadalp v14.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acf // sadalp v15.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ad0 // sadalp v16.4s, v22.8h
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 256(R1), F17
+	FMOVQ 272(R1), F18
+	FMOVQ 288(R1), F19
+	FMOVQ 304(R1), F20
+	FMOVS 16(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
+	FMOVS 64(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
+	FMOVS 112(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606aca // sadalp v10.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acb // sadalp v11.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acc // sadalp v12.4s, v22.8h
+	FMOVS 160(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acd // sadalp v13.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ace // sadalp v14.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acf // sadalp v15.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ad0 // sadalp v16.4s, v22.8h
+	PRFM 256(R6), PLDL2KEEP
+	FMOVQ 320(R1), F17
+	FMOVQ 336(R1), F18
+	FMOVQ 352(R1), F19
+	FMOVQ 368(R1), F20
+	FMOVS 20(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
+	FMOVS 68(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
+	FMOVS 116(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606aca // sadalp v10.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acb // sadalp v11.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acc // sadalp v12.4s, v22.8h
+	FMOVS 164(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acd // sadalp v13.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ace // sadalp v14.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acf // sadalp v15.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ad0 // sadalp v16.4s, v22.8h
+	PRFM 320(R6), PLDL2KEEP
+	FMOVQ 384(R1), F17
+	FMOVQ 400(R1), F18
+	FMOVQ 416(R1), F19
+	FMOVQ 432(R1), F20
+	FMOVS 24(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
+	FMOVS 72(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
+	FMOVS 120(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606aca // sadalp v10.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acb // sadalp v11.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acc // sadalp v12.4s, v22.8h
+	FMOVS 168(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acd // sadalp v13.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ace // sadalp v14.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acf // sadalp v15.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ad0 // sadalp v16.4s, v22.8h
+	PRFM 384(R6), PLDL2KEEP
+	FMOVQ 448(R1), F17
+	FMOVQ 464(R1), F18
+	FMOVQ 480(R1), F19
+	FMOVQ 496(R1), F20
+	FMOVS 28(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
+	FMOVS 76(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
+	FMOVS 124(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606aca // sadalp v10.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acb // sadalp v11.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acc // sadalp v12.4s, v22.8h
+	FMOVS 172(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acd // sadalp v13.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ace // sadalp v14.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acf // sadalp v15.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ad0 // sadalp v16.4s, v22.8h
+	PRFM 448(R6), PLDL2KEEP
+	PRFM 512(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R8), F17
+	FMOVQ 16(R8), F18
+	FMOVQ 32(R8), F19
+	FMOVQ 48(R8), F20
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cc20 // fmla v0.4s, v1.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36cc40 // fmla v0.4s, v2.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cc60 // fmla v0.4s, v3.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36cc80 // fmla v0.4s, v4.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cca0 // fmla v0.4s, v5.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36ccc0 // fmla v0.4s, v6.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cce0 // fmla v0.4s, v7.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36cd00 // fmla v0.4s, v8.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 128(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cd20 // fmla v0.4s, v9.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36cd40 // fmla v0.4s, v10.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cd60 // fmla v0.4s, v11.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36cd80 // fmla v0.4s, v12.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 176(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cda0 // fmla v0.4s, v13.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36cdc0 // fmla v0.4s, v14.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cde0 // fmla v0.4s, v15.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36ce00 // fmla v0.4s, v16.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD $512, R1
+	ADD $192, R2
+	ADD R10, R9
+	SUBS $1, R3
+	BGT group
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotInt4x1NEON(SB), NOSPLIT, $0-8
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V12
 	MOVD call+0(FP), R13
-	MOVD (stripCall_weights)(R13), R3
-	MOVD (stripCall_strips)(R13), R5
-	MOVD (stripCall_groups)(R13), R6
-	MOVD $44, R0
-	MUL R0, R6
-	MOVD (stripCall_sumsStride)(R13), R7
-	MOVD $4, R0
-	MUL R0, R7
-	MOVD (stripCall_sums)(R13), R1
-	MOVD (stripCall_ahead+lookahead_stride)(R13), R0
-	MOVD (stripCall_ahead+lookahead_address)(R13), R8
-	ADD R0, R8, R9
-	ADD R0, R9, R10
-	ADD R0, R10, R11
-	MOVD (stripCall_ahead+lookahead_step)(R13), R12
-
-strip:
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	MOVD (stripCall_x)(R13), R4
-	MOVD (stripCall_groups)(R13), R2
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
 
 group:
-	FLDPQ 0(R4), (F4, F5)
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e409 // movi v9.2d, #0
-	FMOVQ 0(R3), F7
-	WORD $0x4e2c1ce8 // and v8.16b, v7.16b, v12.16b
-	WORD $0x4e04048a // dup v10.4s, v4.s[0]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	WORD $0x6f0c04e8 // ushr v8.16b, v7.16b, #4
-	WORD $0x4e0c048a // dup v10.4s, v4.s[1]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 64(R3), F7
-	WORD $0x4e2c1ce8 // and v8.16b, v7.16b, v12.16b
-	WORD $0x4e14048a // dup v10.4s, v4.s[2]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	WORD $0x6f0c04e8 // ushr v8.16b, v7.16b, #4
-	WORD $0x4e1c048a // dup v10.4s, v4.s[3]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 128(R3), F7
-	WORD $0x4e2c1ce8 // and v8.16b, v7.16b, v12.16b
-	WORD $0x4e0404aa // dup v10.4s, v5.s[0]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	WORD $0x6f0c04e8 // ushr v8.16b, v7.16b, #4
-	WORD $0x4e0c04aa // dup v10.4s, v5.s[1]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 192(R3), F7
-	WORD $0x4e2c1ce8 // and v8.16b, v7.16b, v12.16b
-	WORD $0x4e1404aa // dup v10.4s, v5.s[2]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	WORD $0x6f0c04e8 // ushr v8.16b, v7.16b, #4
-	WORD $0x4e1c04aa // dup v10.4s, v5.s[3]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	WORD $0x4ea9bcc6 // addp v6.4s, v6.4s, v9.4s
-	FMOVS 40(R4), F10
-	WORD $0x4e04054a // dup v10.4s, v10.s[0]
-	WORD $0x4eaa84c6 // add v6.4s, v6.4s, v10.4s
-	FMOVD 256(R3), F7
-	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
-	FMOVS 32(R4), F8
-	WORD $0x4f8890e8 // fmul v8.4s, v7.4s, v8.s[0]
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x4e28ccc0 // fmla v0.4s, v6.4s, v8.4s
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e409 // movi v9.2d, #0
-	FMOVQ 16(R3), F7
-	WORD $0x4e2c1ce8 // and v8.16b, v7.16b, v12.16b
-	WORD $0x4e04048a // dup v10.4s, v4.s[0]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	WORD $0x6f0c04e8 // ushr v8.16b, v7.16b, #4
-	WORD $0x4e0c048a // dup v10.4s, v4.s[1]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 80(R3), F7
-	WORD $0x4e2c1ce8 // and v8.16b, v7.16b, v12.16b
-	WORD $0x4e14048a // dup v10.4s, v4.s[2]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	WORD $0x6f0c04e8 // ushr v8.16b, v7.16b, #4
-	WORD $0x4e1c048a // dup v10.4s, v4.s[3]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 144(R3), F7
-	WORD $0x4e2c1ce8 // and v8.16b, v7.16b, v12.16b
-	WORD $0x4e0404aa // dup v10.4s, v5.s[0]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	WORD $0x6f0c04e8 // ushr v8.16b, v7.16b, #4
-	WORD $0x4e0c04aa // dup v10.4s, v5.s[1]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 208(R3), F7
-	WORD $0x4e2c1ce8 // and v8.16b, v7.16b, v12.16b
-	WORD $0x4e1404aa // dup v10.4s, v5.s[2]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	WORD $0x6f0c04e8 // ushr v8.16b, v7.16b, #4
-	WORD $0x4e1c04aa // dup v10.4s, v5.s[3]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	WORD $0x4ea9bcc6 // addp v6.4s, v6.4s, v9.4s
-	FMOVS 40(R4), F10
-	WORD $0x4e04054a // dup v10.4s, v10.s[0]
-	WORD $0x4eaa84c6 // add v6.4s, v6.4s, v10.4s
-	FMOVD 264(R3), F7
-	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
-	FMOVS 32(R4), F8
-	WORD $0x4f8890e8 // fmul v8.4s, v7.4s, v8.s[0]
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x4e28ccc1 // fmla v1.4s, v6.4s, v8.4s
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e409 // movi v9.2d, #0
-	FMOVQ 32(R3), F7
-	WORD $0x4e2c1ce8 // and v8.16b, v7.16b, v12.16b
-	WORD $0x4e04048a // dup v10.4s, v4.s[0]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	WORD $0x6f0c04e8 // ushr v8.16b, v7.16b, #4
-	WORD $0x4e0c048a // dup v10.4s, v4.s[1]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 96(R3), F7
-	WORD $0x4e2c1ce8 // and v8.16b, v7.16b, v12.16b
-	WORD $0x4e14048a // dup v10.4s, v4.s[2]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	WORD $0x6f0c04e8 // ushr v8.16b, v7.16b, #4
-	WORD $0x4e1c048a // dup v10.4s, v4.s[3]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 160(R3), F7
-	WORD $0x4e2c1ce8 // and v8.16b, v7.16b, v12.16b
-	WORD $0x4e0404aa // dup v10.4s, v5.s[0]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	WORD $0x6f0c04e8 // ushr v8.16b, v7.16b, #4
-	WORD $0x4e0c04aa // dup v10.4s, v5.s[1]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 224(R3), F7
-	WORD $0x4e2c1ce8 // and v8.16b, v7.16b, v12.16b
-	WORD $0x4e1404aa // dup v10.4s, v5.s[2]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	WORD $0x6f0c04e8 // ushr v8.16b, v7.16b, #4
-	WORD $0x4e1c04aa // dup v10.4s, v5.s[3]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	WORD $0x4ea9bcc6 // addp v6.4s, v6.4s, v9.4s
-	FMOVS 40(R4), F10
-	WORD $0x4e04054a // dup v10.4s, v10.s[0]
-	WORD $0x4eaa84c6 // add v6.4s, v6.4s, v10.4s
-	FMOVD 272(R3), F7
-	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
-	FMOVS 32(R4), F8
-	WORD $0x4f8890e8 // fmul v8.4s, v7.4s, v8.s[0]
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x4e28ccc2 // fmla v2.4s, v6.4s, v8.4s
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e409 // movi v9.2d, #0
-	FMOVQ 48(R3), F7
-	WORD $0x4e2c1ce8 // and v8.16b, v7.16b, v12.16b
-	WORD $0x4e04048a // dup v10.4s, v4.s[0]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	WORD $0x6f0c04e8 // ushr v8.16b, v7.16b, #4
-	WORD $0x4e0c048a // dup v10.4s, v4.s[1]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 112(R3), F7
-	WORD $0x4e2c1ce8 // and v8.16b, v7.16b, v12.16b
-	WORD $0x4e14048a // dup v10.4s, v4.s[2]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	WORD $0x6f0c04e8 // ushr v8.16b, v7.16b, #4
-	WORD $0x4e1c048a // dup v10.4s, v4.s[3]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 176(R3), F7
-	WORD $0x4e2c1ce8 // and v8.16b, v7.16b, v12.16b
-	WORD $0x4e0404aa // dup v10.4s, v5.s[0]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	WORD $0x6f0c04e8 // ushr v8.16b, v7.16b, #4
-	WORD $0x4e0c04aa // dup v10.4s, v5.s[1]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FMOVQ 240(R3), F7
-	WORD $0x4e2c1ce8 // and v8.16b, v7.16b, v12.16b
-	WORD $0x4e1404aa // dup v10.4s, v5.s[2]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	WORD $0x6f0c04e8 // ushr v8.16b, v7.16b, #4
-	WORD $0x4e1c04aa // dup v10.4s, v5.s[3]
-	WORD $0x0e2ac10b // smull v11.8h, v8.8b, v10.8b
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	WORD $0x4e2ac10b // smull2 v11.8h, v8.16b, v10.16b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	WORD $0x4ea9bcc6 // addp v6.4s, v6.4s, v9.4s
-	FMOVS 40(R4), F10
-	WORD $0x4e04054a // dup v10.4s, v10.s[0]
-	WORD $0x4eaa84c6 // add v6.4s, v6.4s, v10.4s
-	FMOVD 280(R3), F7
-	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
-	FMOVS 32(R4), F8
-	WORD $0x4f8890e8 // fmul v8.4s, v7.4s, v8.s[0]
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x4e28ccc3 // fmla v3.4s, v6.4s, v8.4s
-	PRFM 0(R8), PLDL2KEEP
-	PRFM 64(R8), PLDL2KEEP
-	PRFM 0(R9), PLDL2KEEP
-	PRFM 64(R9), PLDL2KEEP
-	PRFM 0(R10), PLDL2KEEP
-	PRFM 64(R10), PLDL2KEEP
-	PRFM 0(R11), PLDL2KEEP
-	PRFM 64(R11), PLDL2KEEP
-	ADD R12, R8
-	ADD R12, R9
-	ADD R12, R10
-	ADD R12, R11
-	ADD $288, R3
-	ADD $44, R4
-	SUBS $1, R2
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F5
+	WORD $0x4e2c1ca5 // and v5.16b, v5.16b, v12.16b
+	FMOVQ 16(R1), F6
+	WORD $0x4e2c1cc6 // and v6.16b, v6.16b, v12.16b
+	FMOVQ 32(R1), F7
+	WORD $0x4e2c1ce7 // and v7.16b, v7.16b, v12.16b
+	FMOVQ 48(R1), F8
+	WORD $0x4e2c1d08 // and v8.16b, v8.16b, v12.16b
+	FMOVS 0(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	FMOVS 36(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
+	WORD $0x4e29c0ab // smull2 v11.8h, v5.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606941 // sadalp v1.4s, v10.8h
+	FMOVS 36(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
+	WORD $0x4e29c0cb // smull2 v11.8h, v6.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606942 // sadalp v2.4s, v10.8h
+	FMOVS 36(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0eb // smull2 v11.8h, v7.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606943 // sadalp v3.4s, v10.8h
+	FMOVS 36(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
+	WORD $0x4e29c10b // smull2 v11.8h, v8.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606944 // sadalp v4.4s, v10.8h
+	FMOVQ 0(R1), F5
+	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x4e2c1ca5 // and v5.16b, v5.16b, v12.16b
+	FMOVQ 16(R1), F6
+	WORD $0x6f3c04c6 // ushr v6.4s, v6.4s, #4
+	WORD $0x4e2c1cc6 // and v6.16b, v6.16b, v12.16b
+	FMOVQ 32(R1), F7
+	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
+	WORD $0x4e2c1ce7 // and v7.16b, v7.16b, v12.16b
+	FMOVQ 48(R1), F8
+	WORD $0x6f3c0508 // ushr v8.4s, v8.4s, #4
+	WORD $0x4e2c1d08 // and v8.16b, v8.16b, v12.16b
+	FMOVS 4(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
+	WORD $0x4e29c0ab // smull2 v11.8h, v5.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606941 // sadalp v1.4s, v10.8h
+	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
+	WORD $0x4e29c0cb // smull2 v11.8h, v6.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606942 // sadalp v2.4s, v10.8h
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0eb // smull2 v11.8h, v7.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606943 // sadalp v3.4s, v10.8h
+	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
+	WORD $0x4e29c10b // smull2 v11.8h, v8.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606944 // sadalp v4.4s, v10.8h
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F5
+	WORD $0x4e2c1ca5 // and v5.16b, v5.16b, v12.16b
+	FMOVQ 80(R1), F6
+	WORD $0x4e2c1cc6 // and v6.16b, v6.16b, v12.16b
+	FMOVQ 96(R1), F7
+	WORD $0x4e2c1ce7 // and v7.16b, v7.16b, v12.16b
+	FMOVQ 112(R1), F8
+	WORD $0x4e2c1d08 // and v8.16b, v8.16b, v12.16b
+	FMOVS 8(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
+	WORD $0x4e29c0ab // smull2 v11.8h, v5.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606941 // sadalp v1.4s, v10.8h
+	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
+	WORD $0x4e29c0cb // smull2 v11.8h, v6.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606942 // sadalp v2.4s, v10.8h
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0eb // smull2 v11.8h, v7.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606943 // sadalp v3.4s, v10.8h
+	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
+	WORD $0x4e29c10b // smull2 v11.8h, v8.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606944 // sadalp v4.4s, v10.8h
+	FMOVQ 64(R1), F5
+	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x4e2c1ca5 // and v5.16b, v5.16b, v12.16b
+	FMOVQ 80(R1), F6
+	WORD $0x6f3c04c6 // ushr v6.4s, v6.4s, #4
+	WORD $0x4e2c1cc6 // and v6.16b, v6.16b, v12.16b
+	FMOVQ 96(R1), F7
+	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
+	WORD $0x4e2c1ce7 // and v7.16b, v7.16b, v12.16b
+	FMOVQ 112(R1), F8
+	WORD $0x6f3c0508 // ushr v8.4s, v8.4s, #4
+	WORD $0x4e2c1d08 // and v8.16b, v8.16b, v12.16b
+	FMOVS 12(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
+	WORD $0x4e29c0ab // smull2 v11.8h, v5.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606941 // sadalp v1.4s, v10.8h
+	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
+	WORD $0x4e29c0cb // smull2 v11.8h, v6.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606942 // sadalp v2.4s, v10.8h
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0eb // smull2 v11.8h, v7.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606943 // sadalp v3.4s, v10.8h
+	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
+	WORD $0x4e29c10b // smull2 v11.8h, v8.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606944 // sadalp v4.4s, v10.8h
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 128(R1), F5
+	WORD $0x4e2c1ca5 // and v5.16b, v5.16b, v12.16b
+	FMOVQ 144(R1), F6
+	WORD $0x4e2c1cc6 // and v6.16b, v6.16b, v12.16b
+	FMOVQ 160(R1), F7
+	WORD $0x4e2c1ce7 // and v7.16b, v7.16b, v12.16b
+	FMOVQ 176(R1), F8
+	WORD $0x4e2c1d08 // and v8.16b, v8.16b, v12.16b
+	FMOVS 16(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
+	WORD $0x4e29c0ab // smull2 v11.8h, v5.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606941 // sadalp v1.4s, v10.8h
+	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
+	WORD $0x4e29c0cb // smull2 v11.8h, v6.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606942 // sadalp v2.4s, v10.8h
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0eb // smull2 v11.8h, v7.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606943 // sadalp v3.4s, v10.8h
+	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
+	WORD $0x4e29c10b // smull2 v11.8h, v8.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606944 // sadalp v4.4s, v10.8h
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 128(R1), F5
+	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x4e2c1ca5 // and v5.16b, v5.16b, v12.16b
+	FMOVQ 144(R1), F6
+	WORD $0x6f3c04c6 // ushr v6.4s, v6.4s, #4
+	WORD $0x4e2c1cc6 // and v6.16b, v6.16b, v12.16b
+	FMOVQ 160(R1), F7
+	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
+	WORD $0x4e2c1ce7 // and v7.16b, v7.16b, v12.16b
+	FMOVQ 176(R1), F8
+	WORD $0x6f3c0508 // ushr v8.4s, v8.4s, #4
+	WORD $0x4e2c1d08 // and v8.16b, v8.16b, v12.16b
+	FMOVS 20(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
+	WORD $0x4e29c0ab // smull2 v11.8h, v5.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606941 // sadalp v1.4s, v10.8h
+	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
+	WORD $0x4e29c0cb // smull2 v11.8h, v6.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606942 // sadalp v2.4s, v10.8h
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0eb // smull2 v11.8h, v7.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606943 // sadalp v3.4s, v10.8h
+	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
+	WORD $0x4e29c10b // smull2 v11.8h, v8.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606944 // sadalp v4.4s, v10.8h
+	FMOVQ 192(R1), F5
+	WORD $0x4e2c1ca5 // and v5.16b, v5.16b, v12.16b
+	FMOVQ 208(R1), F6
+	WORD $0x4e2c1cc6 // and v6.16b, v6.16b, v12.16b
+	FMOVQ 224(R1), F7
+	WORD $0x4e2c1ce7 // and v7.16b, v7.16b, v12.16b
+	FMOVQ 240(R1), F8
+	WORD $0x4e2c1d08 // and v8.16b, v8.16b, v12.16b
+	FMOVS 24(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
+	WORD $0x4e29c0ab // smull2 v11.8h, v5.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606941 // sadalp v1.4s, v10.8h
+	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
+	WORD $0x4e29c0cb // smull2 v11.8h, v6.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606942 // sadalp v2.4s, v10.8h
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0eb // smull2 v11.8h, v7.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606943 // sadalp v3.4s, v10.8h
+	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
+	WORD $0x4e29c10b // smull2 v11.8h, v8.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606944 // sadalp v4.4s, v10.8h
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 192(R1), F5
+	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x4e2c1ca5 // and v5.16b, v5.16b, v12.16b
+	FMOVQ 208(R1), F6
+	WORD $0x6f3c04c6 // ushr v6.4s, v6.4s, #4
+	WORD $0x4e2c1cc6 // and v6.16b, v6.16b, v12.16b
+	FMOVQ 224(R1), F7
+	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
+	WORD $0x4e2c1ce7 // and v7.16b, v7.16b, v12.16b
+	FMOVQ 240(R1), F8
+	WORD $0x6f3c0508 // ushr v8.4s, v8.4s, #4
+	WORD $0x4e2c1d08 // and v8.16b, v8.16b, v12.16b
+	FMOVS 28(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
+	WORD $0x4e29c0ab // smull2 v11.8h, v5.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606941 // sadalp v1.4s, v10.8h
+	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
+	WORD $0x4e29c0cb // smull2 v11.8h, v6.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606942 // sadalp v2.4s, v10.8h
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0eb // smull2 v11.8h, v7.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606943 // sadalp v3.4s, v10.8h
+	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
+	WORD $0x4e29c10b // smull2 v11.8h, v8.16b, v9.16b
+	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
+	WORD $0x4e606944 // sadalp v4.4s, v10.8h
+	PRFM 256(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R8), F5
+	FMOVQ 16(R8), F6
+	FMOVQ 32(R8), F7
+	FMOVQ 48(R8), F8
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F9
+	WORD $0x4f8990aa // fmul v10.4s, v5.4s, v9.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e2acc20 // fmla v0.4s, v1.4s, v10.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f8990ca // fmul v10.4s, v6.4s, v9.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e2acc40 // fmla v0.4s, v2.4s, v10.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f8990ea // fmul v10.4s, v7.4s, v9.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e2acc60 // fmla v0.4s, v3.4s, v10.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f89910a // fmul v10.4s, v8.4s, v9.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e2acc80 // fmla v0.4s, v4.4s, v10.4s
+	FMOVQ F0, 48(R4)
+	ADD $256, R1
+	ADD $48, R2
+	ADD R10, R9
+	SUBS $1, R3
 	BGT group
-	FSTPQ (F0, F1), 0(R1)
-	FSTPQ (F2, F3), 32(R1)
-	ADD $64, R1
-	SUBS $1, R5
-	BGT strip
-	MOVD R8, (stripCall_ahead+lookahead_address)(R13)
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotInt4x2NEON(SB), NOSPLIT, $0-8
-	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V20
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V16
 	MOVD call+0(FP), R13
-	MOVD (stripCall_weights)(R13), R4
-	MOVD (stripCall_strips)(R13), R7
-	MOVD (stripCall_groups)(R13), R8
-	MOVD $44, R0
-	MUL R0, R8
-	MOVD (stripCall_sumsStride)(R13), R9
-	MOVD $4, R0
-	MUL R0, R9
-	MOVD (stripCall_sums)(R13), R1
-	ADD R9, R1, R2
-	MOVD (stripCall_ahead+lookahead_stride)(R13), R0
-	MOVD (stripCall_ahead+lookahead_address)(R13), R10
-	ADD R0, R10, R11
-	ADD R0, R11, R12
-	ADD R0, R12, R14
-	MOVD (stripCall_ahead+lookahead_step)(R13), R15
-
-strip:
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
-	MOVD (stripCall_x)(R13), R5
-	ADD R8, R5, R6
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
 
 group:
-	FLDPQ 0(R5), (F8, F9)
-	FLDPQ 0(R6), (F10, F11)
-	WORD $0x6f00e40c // movi v12.2d, #0
-	WORD $0x6f00e40d // movi v13.2d, #0
-	WORD $0x6f00e410 // movi v16.2d, #0
-	WORD $0x6f00e411 // movi v17.2d, #0
-	FMOVQ 0(R4), F14
-	WORD $0x4e341dcf // and v15.16b, v14.16b, v20.16b
-	WORD $0x4e040512 // dup v18.4s, v8.s[0]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e040552 // dup v18.4s, v10.s[0]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	WORD $0x6f0c05cf // ushr v15.16b, v14.16b, #4
-	WORD $0x4e0c0512 // dup v18.4s, v8.s[1]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e0c0552 // dup v18.4s, v10.s[1]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 64(R4), F14
-	WORD $0x4e341dcf // and v15.16b, v14.16b, v20.16b
-	WORD $0x4e140512 // dup v18.4s, v8.s[2]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e140552 // dup v18.4s, v10.s[2]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	WORD $0x6f0c05cf // ushr v15.16b, v14.16b, #4
-	WORD $0x4e1c0512 // dup v18.4s, v8.s[3]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e1c0552 // dup v18.4s, v10.s[3]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 128(R4), F14
-	WORD $0x4e341dcf // and v15.16b, v14.16b, v20.16b
-	WORD $0x4e040532 // dup v18.4s, v9.s[0]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e040572 // dup v18.4s, v11.s[0]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	WORD $0x6f0c05cf // ushr v15.16b, v14.16b, #4
-	WORD $0x4e0c0532 // dup v18.4s, v9.s[1]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e0c0572 // dup v18.4s, v11.s[1]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 192(R4), F14
-	WORD $0x4e341dcf // and v15.16b, v14.16b, v20.16b
-	WORD $0x4e140532 // dup v18.4s, v9.s[2]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e140572 // dup v18.4s, v11.s[2]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	WORD $0x6f0c05cf // ushr v15.16b, v14.16b, #4
-	WORD $0x4e1c0532 // dup v18.4s, v9.s[3]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e1c0572 // dup v18.4s, v11.s[3]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	WORD $0x4eb0bd8c // addp v12.4s, v12.4s, v16.4s
-	FMOVS 40(R5), F18
-	WORD $0x4e040652 // dup v18.4s, v18.s[0]
-	WORD $0x4eb2858c // add v12.4s, v12.4s, v18.4s
-	WORD $0x4eb1bdad // addp v13.4s, v13.4s, v17.4s
-	FMOVS 40(R6), F18
-	WORD $0x4e040652 // dup v18.4s, v18.s[0]
-	WORD $0x4eb285ad // add v13.4s, v13.4s, v18.4s
-	FMOVD 256(R4), F14
-	WORD $0x0e2179ce // fcvtl v14.4s, v14.4h
-	FMOVS 32(R5), F15
-	WORD $0x4f8f91cf // fmul v15.4s, v14.4s, v15.s[0]
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x4e2fcd80 // fmla v0.4s, v12.4s, v15.4s
-	FMOVS 32(R6), F15
-	WORD $0x4f8f91cf // fmul v15.4s, v14.4s, v15.s[0]
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x4e2fcda4 // fmla v4.4s, v13.4s, v15.4s
-	WORD $0x6f00e40c // movi v12.2d, #0
-	WORD $0x6f00e40d // movi v13.2d, #0
-	WORD $0x6f00e410 // movi v16.2d, #0
-	WORD $0x6f00e411 // movi v17.2d, #0
-	FMOVQ 16(R4), F14
-	WORD $0x4e341dcf // and v15.16b, v14.16b, v20.16b
-	WORD $0x4e040512 // dup v18.4s, v8.s[0]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e040552 // dup v18.4s, v10.s[0]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	WORD $0x6f0c05cf // ushr v15.16b, v14.16b, #4
-	WORD $0x4e0c0512 // dup v18.4s, v8.s[1]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e0c0552 // dup v18.4s, v10.s[1]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 80(R4), F14
-	WORD $0x4e341dcf // and v15.16b, v14.16b, v20.16b
-	WORD $0x4e140512 // dup v18.4s, v8.s[2]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e140552 // dup v18.4s, v10.s[2]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	WORD $0x6f0c05cf // ushr v15.16b, v14.16b, #4
-	WORD $0x4e1c0512 // dup v18.4s, v8.s[3]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e1c0552 // dup v18.4s, v10.s[3]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 144(R4), F14
-	WORD $0x4e341dcf // and v15.16b, v14.16b, v20.16b
-	WORD $0x4e040532 // dup v18.4s, v9.s[0]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e040572 // dup v18.4s, v11.s[0]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	WORD $0x6f0c05cf // ushr v15.16b, v14.16b, #4
-	WORD $0x4e0c0532 // dup v18.4s, v9.s[1]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e0c0572 // dup v18.4s, v11.s[1]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 208(R4), F14
-	WORD $0x4e341dcf // and v15.16b, v14.16b, v20.16b
-	WORD $0x4e140532 // dup v18.4s, v9.s[2]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e140572 // dup v18.4s, v11.s[2]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	WORD $0x6f0c05cf // ushr v15.16b, v14.16b, #4
-	WORD $0x4e1c0532 // dup v18.4s, v9.s[3]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e1c0572 // dup v18.4s, v11.s[3]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	WORD $0x4eb0bd8c // addp v12.4s, v12.4s, v16.4s
-	FMOVS 40(R5), F18
-	WORD $0x4e040652 // dup v18.4s, v18.s[0]
-	WORD $0x4eb2858c // add v12.4s, v12.4s, v18.4s
-	WORD $0x4eb1bdad // addp v13.4s, v13.4s, v17.4s
-	FMOVS 40(R6), F18
-	WORD $0x4e040652 // dup v18.4s, v18.s[0]
-	WORD $0x4eb285ad // add v13.4s, v13.4s, v18.4s
-	FMOVD 264(R4), F14
-	WORD $0x0e2179ce // fcvtl v14.4s, v14.4h
-	FMOVS 32(R5), F15
-	WORD $0x4f8f91cf // fmul v15.4s, v14.4s, v15.s[0]
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x4e2fcd81 // fmla v1.4s, v12.4s, v15.4s
-	FMOVS 32(R6), F15
-	WORD $0x4f8f91cf // fmul v15.4s, v14.4s, v15.s[0]
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x4e2fcda5 // fmla v5.4s, v13.4s, v15.4s
-	WORD $0x6f00e40c // movi v12.2d, #0
-	WORD $0x6f00e40d // movi v13.2d, #0
-	WORD $0x6f00e410 // movi v16.2d, #0
-	WORD $0x6f00e411 // movi v17.2d, #0
-	FMOVQ 32(R4), F14
-	WORD $0x4e341dcf // and v15.16b, v14.16b, v20.16b
-	WORD $0x4e040512 // dup v18.4s, v8.s[0]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e040552 // dup v18.4s, v10.s[0]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	WORD $0x6f0c05cf // ushr v15.16b, v14.16b, #4
-	WORD $0x4e0c0512 // dup v18.4s, v8.s[1]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e0c0552 // dup v18.4s, v10.s[1]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 96(R4), F14
-	WORD $0x4e341dcf // and v15.16b, v14.16b, v20.16b
-	WORD $0x4e140512 // dup v18.4s, v8.s[2]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e140552 // dup v18.4s, v10.s[2]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	WORD $0x6f0c05cf // ushr v15.16b, v14.16b, #4
-	WORD $0x4e1c0512 // dup v18.4s, v8.s[3]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e1c0552 // dup v18.4s, v10.s[3]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 160(R4), F14
-	WORD $0x4e341dcf // and v15.16b, v14.16b, v20.16b
-	WORD $0x4e040532 // dup v18.4s, v9.s[0]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e040572 // dup v18.4s, v11.s[0]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	WORD $0x6f0c05cf // ushr v15.16b, v14.16b, #4
-	WORD $0x4e0c0532 // dup v18.4s, v9.s[1]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e0c0572 // dup v18.4s, v11.s[1]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 224(R4), F14
-	WORD $0x4e341dcf // and v15.16b, v14.16b, v20.16b
-	WORD $0x4e140532 // dup v18.4s, v9.s[2]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e140572 // dup v18.4s, v11.s[2]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	WORD $0x6f0c05cf // ushr v15.16b, v14.16b, #4
-	WORD $0x4e1c0532 // dup v18.4s, v9.s[3]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e1c0572 // dup v18.4s, v11.s[3]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	WORD $0x4eb0bd8c // addp v12.4s, v12.4s, v16.4s
-	FMOVS 40(R5), F18
-	WORD $0x4e040652 // dup v18.4s, v18.s[0]
-	WORD $0x4eb2858c // add v12.4s, v12.4s, v18.4s
-	WORD $0x4eb1bdad // addp v13.4s, v13.4s, v17.4s
-	FMOVS 40(R6), F18
-	WORD $0x4e040652 // dup v18.4s, v18.s[0]
-	WORD $0x4eb285ad // add v13.4s, v13.4s, v18.4s
-	FMOVD 272(R4), F14
-	WORD $0x0e2179ce // fcvtl v14.4s, v14.4h
-	FMOVS 32(R5), F15
-	WORD $0x4f8f91cf // fmul v15.4s, v14.4s, v15.s[0]
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x4e2fcd82 // fmla v2.4s, v12.4s, v15.4s
-	FMOVS 32(R6), F15
-	WORD $0x4f8f91cf // fmul v15.4s, v14.4s, v15.s[0]
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x4e2fcda6 // fmla v6.4s, v13.4s, v15.4s
-	WORD $0x6f00e40c // movi v12.2d, #0
-	WORD $0x6f00e40d // movi v13.2d, #0
-	WORD $0x6f00e410 // movi v16.2d, #0
-	WORD $0x6f00e411 // movi v17.2d, #0
-	FMOVQ 48(R4), F14
-	WORD $0x4e341dcf // and v15.16b, v14.16b, v20.16b
-	WORD $0x4e040512 // dup v18.4s, v8.s[0]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e040552 // dup v18.4s, v10.s[0]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	WORD $0x6f0c05cf // ushr v15.16b, v14.16b, #4
-	WORD $0x4e0c0512 // dup v18.4s, v8.s[1]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e0c0552 // dup v18.4s, v10.s[1]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 112(R4), F14
-	WORD $0x4e341dcf // and v15.16b, v14.16b, v20.16b
-	WORD $0x4e140512 // dup v18.4s, v8.s[2]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e140552 // dup v18.4s, v10.s[2]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	WORD $0x6f0c05cf // ushr v15.16b, v14.16b, #4
-	WORD $0x4e1c0512 // dup v18.4s, v8.s[3]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e1c0552 // dup v18.4s, v10.s[3]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 176(R4), F14
-	WORD $0x4e341dcf // and v15.16b, v14.16b, v20.16b
-	WORD $0x4e040532 // dup v18.4s, v9.s[0]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e040572 // dup v18.4s, v11.s[0]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	WORD $0x6f0c05cf // ushr v15.16b, v14.16b, #4
-	WORD $0x4e0c0532 // dup v18.4s, v9.s[1]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e0c0572 // dup v18.4s, v11.s[1]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	FMOVQ 240(R4), F14
-	WORD $0x4e341dcf // and v15.16b, v14.16b, v20.16b
-	WORD $0x4e140532 // dup v18.4s, v9.s[2]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e140572 // dup v18.4s, v11.s[2]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	WORD $0x6f0c05cf // ushr v15.16b, v14.16b, #4
-	WORD $0x4e1c0532 // dup v18.4s, v9.s[3]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6c // sadalp v12.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a70 // sadalp v16.4s, v19.8h
-	WORD $0x4e1c0572 // dup v18.4s, v11.s[3]
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e606a6d // sadalp v13.4s, v19.8h
-	WORD $0x4e32c1f3 // smull2 v19.8h, v15.16b, v18.16b
-	WORD $0x4e606a71 // sadalp v17.4s, v19.8h
-	WORD $0x4eb0bd8c // addp v12.4s, v12.4s, v16.4s
-	FMOVS 40(R5), F18
-	WORD $0x4e040652 // dup v18.4s, v18.s[0]
-	WORD $0x4eb2858c // add v12.4s, v12.4s, v18.4s
-	WORD $0x4eb1bdad // addp v13.4s, v13.4s, v17.4s
-	FMOVS 40(R6), F18
-	WORD $0x4e040652 // dup v18.4s, v18.s[0]
-	WORD $0x4eb285ad // add v13.4s, v13.4s, v18.4s
-	FMOVD 280(R4), F14
-	WORD $0x0e2179ce // fcvtl v14.4s, v14.4h
-	FMOVS 32(R5), F15
-	WORD $0x4f8f91cf // fmul v15.4s, v14.4s, v15.s[0]
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x4e2fcd83 // fmla v3.4s, v12.4s, v15.4s
-	FMOVS 32(R6), F15
-	WORD $0x4f8f91cf // fmul v15.4s, v14.4s, v15.s[0]
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x4e2fcda7 // fmla v7.4s, v13.4s, v15.4s
-	PRFM 0(R10), PLDL2KEEP
-	PRFM 64(R10), PLDL2KEEP
-	PRFM 0(R11), PLDL2KEEP
-	PRFM 64(R11), PLDL2KEEP
-	PRFM 0(R12), PLDL2KEEP
-	PRFM 64(R12), PLDL2KEEP
-	PRFM 0(R14), PLDL2KEEP
-	PRFM 64(R14), PLDL2KEEP
-	ADD R15, R10
-	ADD R15, R11
-	ADD R15, R12
-	ADD R15, R14
-	ADD $288, R4
-	ADD $44, R5
-	ADD $44, R6
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F9
+	WORD $0x4e301d29 // and v9.16b, v9.16b, v16.16b
+	FMOVQ 16(R1), F10
+	WORD $0x4e301d4a // and v10.16b, v10.16b, v16.16b
+	FMOVQ 32(R1), F11
+	WORD $0x4e301d6b // and v11.16b, v11.16b, v16.16b
+	FMOVQ 48(R1), F12
+	WORD $0x4e301d8c // and v12.16b, v12.16b, v16.16b
+	FMOVS 0(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	FMOVS 36(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
+	FMOVS 36(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
+	FMOVS 36(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
+	FMOVS 36(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
+	FMOVS 48(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	FMOVS 84(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
+	FMOVS 84(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
+	FMOVS 84(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
+	FMOVS 84(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c8 // sadalp v8.4s, v14.8h
+	FMOVQ 0(R1), F9
+	WORD $0x6f3c0529 // ushr v9.4s, v9.4s, #4
+	WORD $0x4e301d29 // and v9.16b, v9.16b, v16.16b
+	FMOVQ 16(R1), F10
+	WORD $0x6f3c054a // ushr v10.4s, v10.4s, #4
+	WORD $0x4e301d4a // and v10.16b, v10.16b, v16.16b
+	FMOVQ 32(R1), F11
+	WORD $0x6f3c056b // ushr v11.4s, v11.4s, #4
+	WORD $0x4e301d6b // and v11.16b, v11.16b, v16.16b
+	FMOVQ 48(R1), F12
+	WORD $0x6f3c058c // ushr v12.4s, v12.4s, #4
+	WORD $0x4e301d8c // and v12.16b, v12.16b, v16.16b
+	FMOVS 4(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
+	FMOVS 52(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c8 // sadalp v8.4s, v14.8h
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F9
+	WORD $0x4e301d29 // and v9.16b, v9.16b, v16.16b
+	FMOVQ 80(R1), F10
+	WORD $0x4e301d4a // and v10.16b, v10.16b, v16.16b
+	FMOVQ 96(R1), F11
+	WORD $0x4e301d6b // and v11.16b, v11.16b, v16.16b
+	FMOVQ 112(R1), F12
+	WORD $0x4e301d8c // and v12.16b, v12.16b, v16.16b
+	FMOVS 8(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
+	FMOVS 56(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c8 // sadalp v8.4s, v14.8h
+	FMOVQ 64(R1), F9
+	WORD $0x6f3c0529 // ushr v9.4s, v9.4s, #4
+	WORD $0x4e301d29 // and v9.16b, v9.16b, v16.16b
+	FMOVQ 80(R1), F10
+	WORD $0x6f3c054a // ushr v10.4s, v10.4s, #4
+	WORD $0x4e301d4a // and v10.16b, v10.16b, v16.16b
+	FMOVQ 96(R1), F11
+	WORD $0x6f3c056b // ushr v11.4s, v11.4s, #4
+	WORD $0x4e301d6b // and v11.16b, v11.16b, v16.16b
+	FMOVQ 112(R1), F12
+	WORD $0x6f3c058c // ushr v12.4s, v12.4s, #4
+	WORD $0x4e301d8c // and v12.16b, v12.16b, v16.16b
+	FMOVS 12(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
+	FMOVS 60(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c8 // sadalp v8.4s, v14.8h
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 128(R1), F9
+	WORD $0x4e301d29 // and v9.16b, v9.16b, v16.16b
+	FMOVQ 144(R1), F10
+	WORD $0x4e301d4a // and v10.16b, v10.16b, v16.16b
+	FMOVQ 160(R1), F11
+	WORD $0x4e301d6b // and v11.16b, v11.16b, v16.16b
+	FMOVQ 176(R1), F12
+	WORD $0x4e301d8c // and v12.16b, v12.16b, v16.16b
+	FMOVS 16(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
+	FMOVS 64(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c8 // sadalp v8.4s, v14.8h
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 128(R1), F9
+	WORD $0x6f3c0529 // ushr v9.4s, v9.4s, #4
+	WORD $0x4e301d29 // and v9.16b, v9.16b, v16.16b
+	FMOVQ 144(R1), F10
+	WORD $0x6f3c054a // ushr v10.4s, v10.4s, #4
+	WORD $0x4e301d4a // and v10.16b, v10.16b, v16.16b
+	FMOVQ 160(R1), F11
+	WORD $0x6f3c056b // ushr v11.4s, v11.4s, #4
+	WORD $0x4e301d6b // and v11.16b, v11.16b, v16.16b
+	FMOVQ 176(R1), F12
+	WORD $0x6f3c058c // ushr v12.4s, v12.4s, #4
+	WORD $0x4e301d8c // and v12.16b, v12.16b, v16.16b
+	FMOVS 20(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
+	FMOVS 68(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c8 // sadalp v8.4s, v14.8h
+	FMOVQ 192(R1), F9
+	WORD $0x4e301d29 // and v9.16b, v9.16b, v16.16b
+	FMOVQ 208(R1), F10
+	WORD $0x4e301d4a // and v10.16b, v10.16b, v16.16b
+	FMOVQ 224(R1), F11
+	WORD $0x4e301d6b // and v11.16b, v11.16b, v16.16b
+	FMOVQ 240(R1), F12
+	WORD $0x4e301d8c // and v12.16b, v12.16b, v16.16b
+	FMOVS 24(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
+	FMOVS 72(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c8 // sadalp v8.4s, v14.8h
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 192(R1), F9
+	WORD $0x6f3c0529 // ushr v9.4s, v9.4s, #4
+	WORD $0x4e301d29 // and v9.16b, v9.16b, v16.16b
+	FMOVQ 208(R1), F10
+	WORD $0x6f3c054a // ushr v10.4s, v10.4s, #4
+	WORD $0x4e301d4a // and v10.16b, v10.16b, v16.16b
+	FMOVQ 224(R1), F11
+	WORD $0x6f3c056b // ushr v11.4s, v11.4s, #4
+	WORD $0x4e301d6b // and v11.16b, v11.16b, v16.16b
+	FMOVQ 240(R1), F12
+	WORD $0x6f3c058c // ushr v12.4s, v12.4s, #4
+	WORD $0x4e301d8c // and v12.16b, v12.16b, v16.16b
+	FMOVS 28(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
+	FMOVS 76(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
+	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
+	WORD $0x4e6069c8 // sadalp v8.4s, v14.8h
+	PRFM 256(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R8), F9
+	FMOVQ 16(R8), F10
+	FMOVQ 32(R8), F11
+	FMOVQ 48(R8), F12
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F13
+	WORD $0x4f8d912e // fmul v14.4s, v9.4s, v13.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e2ecc20 // fmla v0.4s, v1.4s, v14.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f8d914e // fmul v14.4s, v10.4s, v13.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e2ecc40 // fmla v0.4s, v2.4s, v14.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f8d916e // fmul v14.4s, v11.4s, v13.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e2ecc60 // fmla v0.4s, v3.4s, v14.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f8d918e // fmul v14.4s, v12.4s, v13.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e2ecc80 // fmla v0.4s, v4.4s, v14.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F13
+	WORD $0x4f8d912e // fmul v14.4s, v9.4s, v13.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e2ecca0 // fmla v0.4s, v5.4s, v14.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f8d914e // fmul v14.4s, v10.4s, v13.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e2eccc0 // fmla v0.4s, v6.4s, v14.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f8d916e // fmul v14.4s, v11.4s, v13.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e2ecce0 // fmla v0.4s, v7.4s, v14.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f8d918e // fmul v14.4s, v12.4s, v13.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e2ecd00 // fmla v0.4s, v8.4s, v14.4s
+	FMOVQ F0, 48(R4)
+	ADD $256, R1
+	ADD $96, R2
+	ADD R10, R9
 	SUBS $1, R3
 	BGT group
-	FSTPQ (F0, F1), 0(R1)
-	FSTPQ (F2, F3), 32(R1)
-	FSTPQ (F4, F5), 0(R2)
-	FSTPQ (F6, F7), 32(R2)
-	ADD $64, R1
-	ADD $64, R2
-	SUBS $1, R7
-	BGT strip
-	MOVD R10, (stripCall_ahead+lookahead_address)(R13)
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·dotInt4x3NEON(SB), NOSPLIT, $0-8
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V20
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
+
+group:
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F13
+	WORD $0x4e341dad // and v13.16b, v13.16b, v20.16b
+	FMOVQ 16(R1), F14
+	WORD $0x4e341dce // and v14.16b, v14.16b, v20.16b
+	FMOVQ 32(R1), F15
+	WORD $0x4e341def // and v15.16b, v15.16b, v20.16b
+	FMOVQ 48(R1), F16
+	WORD $0x4e341e10 // and v16.16b, v16.16b, v20.16b
+	FMOVS 0(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	FMOVS 36(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
+	FMOVS 36(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
+	FMOVS 36(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
+	FMOVS 36(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
+	FMOVS 48(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	FMOVS 84(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
+	FMOVS 84(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
+	FMOVS 84(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
+	FMOVS 84(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
+	FMOVS 96(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	FMOVS 132(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
+	FMOVS 132(R2), F10
+	WORD $0x4e04054a // dup v10.4s, v10.s[0]
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
+	FMOVS 132(R2), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
+	FMOVS 132(R2), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4c // sadalp v12.4s, v18.8h
+	FMOVQ 0(R1), F13
+	WORD $0x6f3c05ad // ushr v13.4s, v13.4s, #4
+	WORD $0x4e341dad // and v13.16b, v13.16b, v20.16b
+	FMOVQ 16(R1), F14
+	WORD $0x6f3c05ce // ushr v14.4s, v14.4s, #4
+	WORD $0x4e341dce // and v14.16b, v14.16b, v20.16b
+	FMOVQ 32(R1), F15
+	WORD $0x6f3c05ef // ushr v15.4s, v15.4s, #4
+	WORD $0x4e341def // and v15.16b, v15.16b, v20.16b
+	FMOVQ 48(R1), F16
+	WORD $0x6f3c0610 // ushr v16.4s, v16.4s, #4
+	WORD $0x4e341e10 // and v16.16b, v16.16b, v20.16b
+	FMOVS 4(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
+	FMOVS 52(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
+	FMOVS 100(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4c // sadalp v12.4s, v18.8h
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F13
+	WORD $0x4e341dad // and v13.16b, v13.16b, v20.16b
+	FMOVQ 80(R1), F14
+	WORD $0x4e341dce // and v14.16b, v14.16b, v20.16b
+	FMOVQ 96(R1), F15
+	WORD $0x4e341def // and v15.16b, v15.16b, v20.16b
+	FMOVQ 112(R1), F16
+	WORD $0x4e341e10 // and v16.16b, v16.16b, v20.16b
+	FMOVS 8(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
+	FMOVS 56(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
+	FMOVS 104(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4c // sadalp v12.4s, v18.8h
+	FMOVQ 64(R1), F13
+	WORD $0x6f3c05ad // ushr v13.4s, v13.4s, #4
+	WORD $0x4e341dad // and v13.16b, v13.16b, v20.16b
+	FMOVQ 80(R1), F14
+	WORD $0x6f3c05ce // ushr v14.4s, v14.4s, #4
+	WORD $0x4e341dce // and v14.16b, v14.16b, v20.16b
+	FMOVQ 96(R1), F15
+	WORD $0x6f3c05ef // ushr v15.4s, v15.4s, #4
+	WORD $0x4e341def // and v15.16b, v15.16b, v20.16b
+	FMOVQ 112(R1), F16
+	WORD $0x6f3c0610 // ushr v16.4s, v16.4s, #4
+	WORD $0x4e341e10 // and v16.16b, v16.16b, v20.16b
+	FMOVS 12(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
+	FMOVS 60(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
+	FMOVS 108(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4c // sadalp v12.4s, v18.8h
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 128(R1), F13
+	WORD $0x4e341dad // and v13.16b, v13.16b, v20.16b
+	FMOVQ 144(R1), F14
+	WORD $0x4e341dce // and v14.16b, v14.16b, v20.16b
+	FMOVQ 160(R1), F15
+	WORD $0x4e341def // and v15.16b, v15.16b, v20.16b
+	FMOVQ 176(R1), F16
+	WORD $0x4e341e10 // and v16.16b, v16.16b, v20.16b
+	FMOVS 16(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
+	FMOVS 64(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
+	FMOVS 112(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4c // sadalp v12.4s, v18.8h
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 128(R1), F13
+	WORD $0x6f3c05ad // ushr v13.4s, v13.4s, #4
+	WORD $0x4e341dad // and v13.16b, v13.16b, v20.16b
+	FMOVQ 144(R1), F14
+	WORD $0x6f3c05ce // ushr v14.4s, v14.4s, #4
+	WORD $0x4e341dce // and v14.16b, v14.16b, v20.16b
+	FMOVQ 160(R1), F15
+	WORD $0x6f3c05ef // ushr v15.4s, v15.4s, #4
+	WORD $0x4e341def // and v15.16b, v15.16b, v20.16b
+	FMOVQ 176(R1), F16
+	WORD $0x6f3c0610 // ushr v16.4s, v16.4s, #4
+	WORD $0x4e341e10 // and v16.16b, v16.16b, v20.16b
+	FMOVS 20(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
+	FMOVS 68(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
+	FMOVS 116(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4c // sadalp v12.4s, v18.8h
+	FMOVQ 192(R1), F13
+	WORD $0x4e341dad // and v13.16b, v13.16b, v20.16b
+	FMOVQ 208(R1), F14
+	WORD $0x4e341dce // and v14.16b, v14.16b, v20.16b
+	FMOVQ 224(R1), F15
+	WORD $0x4e341def // and v15.16b, v15.16b, v20.16b
+	FMOVQ 240(R1), F16
+	WORD $0x4e341e10 // and v16.16b, v16.16b, v20.16b
+	FMOVS 24(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
+	FMOVS 72(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
+	FMOVS 120(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4c // sadalp v12.4s, v18.8h
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 192(R1), F13
+	WORD $0x6f3c05ad // ushr v13.4s, v13.4s, #4
+	WORD $0x4e341dad // and v13.16b, v13.16b, v20.16b
+	FMOVQ 208(R1), F14
+	WORD $0x6f3c05ce // ushr v14.4s, v14.4s, #4
+	WORD $0x4e341dce // and v14.16b, v14.16b, v20.16b
+	FMOVQ 224(R1), F15
+	WORD $0x6f3c05ef // ushr v15.4s, v15.4s, #4
+	WORD $0x4e341def // and v15.16b, v15.16b, v20.16b
+	FMOVQ 240(R1), F16
+	WORD $0x6f3c0610 // ushr v16.4s, v16.4s, #4
+	WORD $0x4e341e10 // and v16.16b, v16.16b, v20.16b
+	FMOVS 28(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
+	FMOVS 76(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
+	FMOVS 124(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
+	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
+	WORD $0x4e606a4c // sadalp v12.4s, v18.8h
+	PRFM 256(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R8), F13
+	FMOVQ 16(R8), F14
+	FMOVQ 32(R8), F15
+	FMOVQ 48(R8), F16
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F17
+	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e32cc20 // fmla v0.4s, v1.4s, v18.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9191d2 // fmul v18.4s, v14.4s, v17.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e32cc40 // fmla v0.4s, v2.4s, v18.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9191f2 // fmul v18.4s, v15.4s, v17.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e32cc60 // fmla v0.4s, v3.4s, v18.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f919212 // fmul v18.4s, v16.4s, v17.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e32cc80 // fmla v0.4s, v4.4s, v18.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F17
+	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e32cca0 // fmla v0.4s, v5.4s, v18.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9191d2 // fmul v18.4s, v14.4s, v17.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e32ccc0 // fmla v0.4s, v6.4s, v18.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9191f2 // fmul v18.4s, v15.4s, v17.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e32cce0 // fmla v0.4s, v7.4s, v18.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f919212 // fmul v18.4s, v16.4s, v17.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e32cd00 // fmla v0.4s, v8.4s, v18.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 128(R2), F17
+	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e32cd20 // fmla v0.4s, v9.4s, v18.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9191d2 // fmul v18.4s, v14.4s, v17.s[0]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e32cd40 // fmla v0.4s, v10.4s, v18.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9191f2 // fmul v18.4s, v15.4s, v17.s[0]
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e32cd60 // fmla v0.4s, v11.4s, v18.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f919212 // fmul v18.4s, v16.4s, v17.s[0]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e32cd80 // fmla v0.4s, v12.4s, v18.4s
+	FMOVQ F0, 48(R4)
+	ADD $256, R1
+	ADD $144, R2
+	ADD R10, R9
+	SUBS $1, R3
+	BGT group
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·dotInt4x4NEON(SB), NOSPLIT, $0-8
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V24
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
+
+group:
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F17
+	WORD $0x4e381e31 // and v17.16b, v17.16b, v24.16b
+	FMOVQ 16(R1), F18
+	WORD $0x4e381e52 // and v18.16b, v18.16b, v24.16b
+	FMOVQ 32(R1), F19
+	WORD $0x4e381e73 // and v19.16b, v19.16b, v24.16b
+	FMOVQ 48(R1), F20
+	WORD $0x4e381e94 // and v20.16b, v20.16b, v24.16b
+	FMOVS 0(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	FMOVS 36(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
+	FMOVS 36(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
+	FMOVS 36(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
+	FMOVS 36(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
+	FMOVS 48(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	FMOVS 84(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
+	FMOVS 84(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
+	FMOVS 84(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
+	FMOVS 84(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
+	FMOVS 96(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	FMOVS 132(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
+	FMOVS 132(R2), F10
+	WORD $0x4e04054a // dup v10.4s, v10.s[0]
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606aca // sadalp v10.4s, v22.8h
+	FMOVS 132(R2), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acb // sadalp v11.4s, v22.8h
+	FMOVS 132(R2), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acc // sadalp v12.4s, v22.8h
+	FMOVS 144(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	FMOVS 180(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acd // sadalp v13.4s, v22.8h
+	FMOVS 180(R2), F14
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ace // sadalp v14.4s, v22.8h
+	FMOVS 180(R2), F15
+	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acf // sadalp v15.4s, v22.8h
+	FMOVS 180(R2), F16
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ad0 // sadalp v16.4s, v22.8h
+	FMOVQ 0(R1), F17
+	WORD $0x6f3c0631 // ushr v17.4s, v17.4s, #4
+	WORD $0x4e381e31 // and v17.16b, v17.16b, v24.16b
+	FMOVQ 16(R1), F18
+	WORD $0x6f3c0652 // ushr v18.4s, v18.4s, #4
+	WORD $0x4e381e52 // and v18.16b, v18.16b, v24.16b
+	FMOVQ 32(R1), F19
+	WORD $0x6f3c0673 // ushr v19.4s, v19.4s, #4
+	WORD $0x4e381e73 // and v19.16b, v19.16b, v24.16b
+	FMOVQ 48(R1), F20
+	WORD $0x6f3c0694 // ushr v20.4s, v20.4s, #4
+	WORD $0x4e381e94 // and v20.16b, v20.16b, v24.16b
+	FMOVS 4(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
+	FMOVS 52(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
+	FMOVS 100(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606aca // sadalp v10.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acb // sadalp v11.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acc // sadalp v12.4s, v22.8h
+	FMOVS 148(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acd // sadalp v13.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ace // sadalp v14.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acf // sadalp v15.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ad0 // sadalp v16.4s, v22.8h
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F17
+	WORD $0x4e381e31 // and v17.16b, v17.16b, v24.16b
+	FMOVQ 80(R1), F18
+	WORD $0x4e381e52 // and v18.16b, v18.16b, v24.16b
+	FMOVQ 96(R1), F19
+	WORD $0x4e381e73 // and v19.16b, v19.16b, v24.16b
+	FMOVQ 112(R1), F20
+	WORD $0x4e381e94 // and v20.16b, v20.16b, v24.16b
+	FMOVS 8(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
+	FMOVS 56(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
+	FMOVS 104(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606aca // sadalp v10.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acb // sadalp v11.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acc // sadalp v12.4s, v22.8h
+	FMOVS 152(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acd // sadalp v13.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ace // sadalp v14.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acf // sadalp v15.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ad0 // sadalp v16.4s, v22.8h
+	FMOVQ 64(R1), F17
+	WORD $0x6f3c0631 // ushr v17.4s, v17.4s, #4
+	WORD $0x4e381e31 // and v17.16b, v17.16b, v24.16b
+	FMOVQ 80(R1), F18
+	WORD $0x6f3c0652 // ushr v18.4s, v18.4s, #4
+	WORD $0x4e381e52 // and v18.16b, v18.16b, v24.16b
+	FMOVQ 96(R1), F19
+	WORD $0x6f3c0673 // ushr v19.4s, v19.4s, #4
+	WORD $0x4e381e73 // and v19.16b, v19.16b, v24.16b
+	FMOVQ 112(R1), F20
+	WORD $0x6f3c0694 // ushr v20.4s, v20.4s, #4
+	WORD $0x4e381e94 // and v20.16b, v20.16b, v24.16b
+	FMOVS 12(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
+	FMOVS 60(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
+	FMOVS 108(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606aca // sadalp v10.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acb // sadalp v11.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acc // sadalp v12.4s, v22.8h
+	FMOVS 156(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acd // sadalp v13.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ace // sadalp v14.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acf // sadalp v15.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ad0 // sadalp v16.4s, v22.8h
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 128(R1), F17
+	WORD $0x4e381e31 // and v17.16b, v17.16b, v24.16b
+	FMOVQ 144(R1), F18
+	WORD $0x4e381e52 // and v18.16b, v18.16b, v24.16b
+	FMOVQ 160(R1), F19
+	WORD $0x4e381e73 // and v19.16b, v19.16b, v24.16b
+	FMOVQ 176(R1), F20
+	WORD $0x4e381e94 // and v20.16b, v20.16b, v24.16b
+	FMOVS 16(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
+	FMOVS 64(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
+	FMOVS 112(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606aca // sadalp v10.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acb // sadalp v11.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acc // sadalp v12.4s, v22.8h
+	FMOVS 160(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acd // sadalp v13.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ace // sadalp v14.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acf // sadalp v15.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ad0 // sadalp v16.4s, v22.8h
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 128(R1), F17
+	WORD $0x6f3c0631 // ushr v17.4s, v17.4s, #4
+	WORD $0x4e381e31 // and v17.16b, v17.16b, v24.16b
+	FMOVQ 144(R1), F18
+	WORD $0x6f3c0652 // ushr v18.4s, v18.4s, #4
+	WORD $0x4e381e52 // and v18.16b, v18.16b, v24.16b
+	FMOVQ 160(R1), F19
+	WORD $0x6f3c0673 // ushr v19.4s, v19.4s, #4
+	WORD $0x4e381e73 // and v19.16b, v19.16b, v24.16b
+	FMOVQ 176(R1), F20
+	WORD $0x6f3c0694 // ushr v20.4s, v20.4s, #4
+	WORD $0x4e381e94 // and v20.16b, v20.16b, v24.16b
+	FMOVS 20(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
+	FMOVS 68(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
+	FMOVS 116(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606aca // sadalp v10.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acb // sadalp v11.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acc // sadalp v12.4s, v22.8h
+	FMOVS 164(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acd // sadalp v13.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ace // sadalp v14.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acf // sadalp v15.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ad0 // sadalp v16.4s, v22.8h
+	FMOVQ 192(R1), F17
+	WORD $0x4e381e31 // and v17.16b, v17.16b, v24.16b
+	FMOVQ 208(R1), F18
+	WORD $0x4e381e52 // and v18.16b, v18.16b, v24.16b
+	FMOVQ 224(R1), F19
+	WORD $0x4e381e73 // and v19.16b, v19.16b, v24.16b
+	FMOVQ 240(R1), F20
+	WORD $0x4e381e94 // and v20.16b, v20.16b, v24.16b
+	FMOVS 24(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
+	FMOVS 72(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
+	FMOVS 120(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606aca // sadalp v10.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acb // sadalp v11.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acc // sadalp v12.4s, v22.8h
+	FMOVS 168(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acd // sadalp v13.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ace // sadalp v14.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acf // sadalp v15.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ad0 // sadalp v16.4s, v22.8h
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 192(R1), F17
+	WORD $0x6f3c0631 // ushr v17.4s, v17.4s, #4
+	WORD $0x4e381e31 // and v17.16b, v17.16b, v24.16b
+	FMOVQ 208(R1), F18
+	WORD $0x6f3c0652 // ushr v18.4s, v18.4s, #4
+	WORD $0x4e381e52 // and v18.16b, v18.16b, v24.16b
+	FMOVQ 224(R1), F19
+	WORD $0x6f3c0673 // ushr v19.4s, v19.4s, #4
+	WORD $0x4e381e73 // and v19.16b, v19.16b, v24.16b
+	FMOVQ 240(R1), F20
+	WORD $0x6f3c0694 // ushr v20.4s, v20.4s, #4
+	WORD $0x4e381e94 // and v20.16b, v20.16b, v24.16b
+	FMOVS 28(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
+	FMOVS 76(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
+	FMOVS 124(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606aca // sadalp v10.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acb // sadalp v11.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acc // sadalp v12.4s, v22.8h
+	FMOVS 172(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acd // sadalp v13.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ace // sadalp v14.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606acf // sadalp v15.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
+	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
+	WORD $0x4e606ad0 // sadalp v16.4s, v22.8h
+	PRFM 256(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R8), F17
+	FMOVQ 16(R8), F18
+	FMOVQ 32(R8), F19
+	FMOVQ 48(R8), F20
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cc20 // fmla v0.4s, v1.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36cc40 // fmla v0.4s, v2.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cc60 // fmla v0.4s, v3.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36cc80 // fmla v0.4s, v4.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cca0 // fmla v0.4s, v5.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36ccc0 // fmla v0.4s, v6.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cce0 // fmla v0.4s, v7.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36cd00 // fmla v0.4s, v8.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 128(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cd20 // fmla v0.4s, v9.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36cd40 // fmla v0.4s, v10.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cd60 // fmla v0.4s, v11.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36cd80 // fmla v0.4s, v12.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 176(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cda0 // fmla v0.4s, v13.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36cdc0 // fmla v0.4s, v14.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cde0 // fmla v0.4s, v15.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36ce00 // fmla v0.4s, v16.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD $256, R1
+	ADD $192, R2
+	ADD R10, R9
+	SUBS $1, R3
+	BGT group
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·dotMXFP4x1NEON(SB), NOSPLIT, $0-8
+	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V11
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V13
+	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V14
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
+
+group:
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F5
+	WORD $0x4e2d1ca5 // and v5.16b, v5.16b, v13.16b
+	WORD $0x4e050165 // tbl v5.16b, {v11.16b}, v5.16b
+	FMOVQ 16(R1), F6
+	WORD $0x4e2d1cc6 // and v6.16b, v6.16b, v13.16b
+	WORD $0x4e060166 // tbl v6.16b, {v11.16b}, v6.16b
+	FMOVQ 32(R1), F7
+	WORD $0x4e2d1ce7 // and v7.16b, v7.16b, v13.16b
+	WORD $0x4e070167 // tbl v7.16b, {v11.16b}, v7.16b
+	FMOVQ 48(R1), F8
+	WORD $0x4e2d1d08 // and v8.16b, v8.16b, v13.16b
+	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
+	FMOVS 0(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	FMOVS 36(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
+	WORD $0x4e29c0ac // smull2 v12.8h, v5.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606941 // sadalp v1.4s, v10.8h
+	FMOVS 36(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
+	WORD $0x4e29c0cc // smull2 v12.8h, v6.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606942 // sadalp v2.4s, v10.8h
+	FMOVS 36(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0ec // smull2 v12.8h, v7.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606943 // sadalp v3.4s, v10.8h
+	FMOVS 36(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
+	WORD $0x4e29c10c // smull2 v12.8h, v8.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606944 // sadalp v4.4s, v10.8h
+	FMOVQ 0(R1), F5
+	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x4e2d1ca5 // and v5.16b, v5.16b, v13.16b
+	WORD $0x4e050165 // tbl v5.16b, {v11.16b}, v5.16b
+	FMOVQ 16(R1), F6
+	WORD $0x6f3c04c6 // ushr v6.4s, v6.4s, #4
+	WORD $0x4e2d1cc6 // and v6.16b, v6.16b, v13.16b
+	WORD $0x4e060166 // tbl v6.16b, {v11.16b}, v6.16b
+	FMOVQ 32(R1), F7
+	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
+	WORD $0x4e2d1ce7 // and v7.16b, v7.16b, v13.16b
+	WORD $0x4e070167 // tbl v7.16b, {v11.16b}, v7.16b
+	FMOVQ 48(R1), F8
+	WORD $0x6f3c0508 // ushr v8.4s, v8.4s, #4
+	WORD $0x4e2d1d08 // and v8.16b, v8.16b, v13.16b
+	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
+	FMOVS 4(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
+	WORD $0x4e29c0ac // smull2 v12.8h, v5.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606941 // sadalp v1.4s, v10.8h
+	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
+	WORD $0x4e29c0cc // smull2 v12.8h, v6.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606942 // sadalp v2.4s, v10.8h
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0ec // smull2 v12.8h, v7.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606943 // sadalp v3.4s, v10.8h
+	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
+	WORD $0x4e29c10c // smull2 v12.8h, v8.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606944 // sadalp v4.4s, v10.8h
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F5
+	WORD $0x4e2d1ca5 // and v5.16b, v5.16b, v13.16b
+	WORD $0x4e050165 // tbl v5.16b, {v11.16b}, v5.16b
+	FMOVQ 80(R1), F6
+	WORD $0x4e2d1cc6 // and v6.16b, v6.16b, v13.16b
+	WORD $0x4e060166 // tbl v6.16b, {v11.16b}, v6.16b
+	FMOVQ 96(R1), F7
+	WORD $0x4e2d1ce7 // and v7.16b, v7.16b, v13.16b
+	WORD $0x4e070167 // tbl v7.16b, {v11.16b}, v7.16b
+	FMOVQ 112(R1), F8
+	WORD $0x4e2d1d08 // and v8.16b, v8.16b, v13.16b
+	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
+	FMOVS 8(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
+	WORD $0x4e29c0ac // smull2 v12.8h, v5.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606941 // sadalp v1.4s, v10.8h
+	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
+	WORD $0x4e29c0cc // smull2 v12.8h, v6.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606942 // sadalp v2.4s, v10.8h
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0ec // smull2 v12.8h, v7.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606943 // sadalp v3.4s, v10.8h
+	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
+	WORD $0x4e29c10c // smull2 v12.8h, v8.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606944 // sadalp v4.4s, v10.8h
+	FMOVQ 64(R1), F5
+	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x4e2d1ca5 // and v5.16b, v5.16b, v13.16b
+	WORD $0x4e050165 // tbl v5.16b, {v11.16b}, v5.16b
+	FMOVQ 80(R1), F6
+	WORD $0x6f3c04c6 // ushr v6.4s, v6.4s, #4
+	WORD $0x4e2d1cc6 // and v6.16b, v6.16b, v13.16b
+	WORD $0x4e060166 // tbl v6.16b, {v11.16b}, v6.16b
+	FMOVQ 96(R1), F7
+	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
+	WORD $0x4e2d1ce7 // and v7.16b, v7.16b, v13.16b
+	WORD $0x4e070167 // tbl v7.16b, {v11.16b}, v7.16b
+	FMOVQ 112(R1), F8
+	WORD $0x6f3c0508 // ushr v8.4s, v8.4s, #4
+	WORD $0x4e2d1d08 // and v8.16b, v8.16b, v13.16b
+	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
+	FMOVS 12(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
+	WORD $0x4e29c0ac // smull2 v12.8h, v5.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606941 // sadalp v1.4s, v10.8h
+	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
+	WORD $0x4e29c0cc // smull2 v12.8h, v6.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606942 // sadalp v2.4s, v10.8h
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0ec // smull2 v12.8h, v7.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606943 // sadalp v3.4s, v10.8h
+	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
+	WORD $0x4e29c10c // smull2 v12.8h, v8.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606944 // sadalp v4.4s, v10.8h
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 128(R1), F5
+	WORD $0x4e2d1ca5 // and v5.16b, v5.16b, v13.16b
+	WORD $0x4e050165 // tbl v5.16b, {v11.16b}, v5.16b
+	FMOVQ 144(R1), F6
+	WORD $0x4e2d1cc6 // and v6.16b, v6.16b, v13.16b
+	WORD $0x4e060166 // tbl v6.16b, {v11.16b}, v6.16b
+	FMOVQ 160(R1), F7
+	WORD $0x4e2d1ce7 // and v7.16b, v7.16b, v13.16b
+	WORD $0x4e070167 // tbl v7.16b, {v11.16b}, v7.16b
+	FMOVQ 176(R1), F8
+	WORD $0x4e2d1d08 // and v8.16b, v8.16b, v13.16b
+	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
+	FMOVS 16(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
+	WORD $0x4e29c0ac // smull2 v12.8h, v5.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606941 // sadalp v1.4s, v10.8h
+	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
+	WORD $0x4e29c0cc // smull2 v12.8h, v6.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606942 // sadalp v2.4s, v10.8h
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0ec // smull2 v12.8h, v7.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606943 // sadalp v3.4s, v10.8h
+	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
+	WORD $0x4e29c10c // smull2 v12.8h, v8.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606944 // sadalp v4.4s, v10.8h
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 128(R1), F5
+	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x4e2d1ca5 // and v5.16b, v5.16b, v13.16b
+	WORD $0x4e050165 // tbl v5.16b, {v11.16b}, v5.16b
+	FMOVQ 144(R1), F6
+	WORD $0x6f3c04c6 // ushr v6.4s, v6.4s, #4
+	WORD $0x4e2d1cc6 // and v6.16b, v6.16b, v13.16b
+	WORD $0x4e060166 // tbl v6.16b, {v11.16b}, v6.16b
+	FMOVQ 160(R1), F7
+	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
+	WORD $0x4e2d1ce7 // and v7.16b, v7.16b, v13.16b
+	WORD $0x4e070167 // tbl v7.16b, {v11.16b}, v7.16b
+	FMOVQ 176(R1), F8
+	WORD $0x6f3c0508 // ushr v8.4s, v8.4s, #4
+	WORD $0x4e2d1d08 // and v8.16b, v8.16b, v13.16b
+	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
+	FMOVS 20(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
+	WORD $0x4e29c0ac // smull2 v12.8h, v5.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606941 // sadalp v1.4s, v10.8h
+	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
+	WORD $0x4e29c0cc // smull2 v12.8h, v6.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606942 // sadalp v2.4s, v10.8h
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0ec // smull2 v12.8h, v7.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606943 // sadalp v3.4s, v10.8h
+	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
+	WORD $0x4e29c10c // smull2 v12.8h, v8.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606944 // sadalp v4.4s, v10.8h
+	FMOVQ 192(R1), F5
+	WORD $0x4e2d1ca5 // and v5.16b, v5.16b, v13.16b
+	WORD $0x4e050165 // tbl v5.16b, {v11.16b}, v5.16b
+	FMOVQ 208(R1), F6
+	WORD $0x4e2d1cc6 // and v6.16b, v6.16b, v13.16b
+	WORD $0x4e060166 // tbl v6.16b, {v11.16b}, v6.16b
+	FMOVQ 224(R1), F7
+	WORD $0x4e2d1ce7 // and v7.16b, v7.16b, v13.16b
+	WORD $0x4e070167 // tbl v7.16b, {v11.16b}, v7.16b
+	FMOVQ 240(R1), F8
+	WORD $0x4e2d1d08 // and v8.16b, v8.16b, v13.16b
+	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
+	FMOVS 24(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
+	WORD $0x4e29c0ac // smull2 v12.8h, v5.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606941 // sadalp v1.4s, v10.8h
+	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
+	WORD $0x4e29c0cc // smull2 v12.8h, v6.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606942 // sadalp v2.4s, v10.8h
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0ec // smull2 v12.8h, v7.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606943 // sadalp v3.4s, v10.8h
+	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
+	WORD $0x4e29c10c // smull2 v12.8h, v8.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606944 // sadalp v4.4s, v10.8h
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 192(R1), F5
+	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x4e2d1ca5 // and v5.16b, v5.16b, v13.16b
+	WORD $0x4e050165 // tbl v5.16b, {v11.16b}, v5.16b
+	FMOVQ 208(R1), F6
+	WORD $0x6f3c04c6 // ushr v6.4s, v6.4s, #4
+	WORD $0x4e2d1cc6 // and v6.16b, v6.16b, v13.16b
+	WORD $0x4e060166 // tbl v6.16b, {v11.16b}, v6.16b
+	FMOVQ 224(R1), F7
+	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
+	WORD $0x4e2d1ce7 // and v7.16b, v7.16b, v13.16b
+	WORD $0x4e070167 // tbl v7.16b, {v11.16b}, v7.16b
+	FMOVQ 240(R1), F8
+	WORD $0x6f3c0508 // ushr v8.4s, v8.4s, #4
+	WORD $0x4e2d1d08 // and v8.16b, v8.16b, v13.16b
+	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
+	FMOVS 28(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
+	WORD $0x4e29c0ac // smull2 v12.8h, v5.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606941 // sadalp v1.4s, v10.8h
+	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
+	WORD $0x4e29c0cc // smull2 v12.8h, v6.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606942 // sadalp v2.4s, v10.8h
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0ec // smull2 v12.8h, v7.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606943 // sadalp v3.4s, v10.8h
+	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
+	WORD $0x4e29c10c // smull2 v12.8h, v8.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606944 // sadalp v4.4s, v10.8h
+	PRFM 256(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R8), F5
+	WORD $0x6e2edca5 // fmul v5.4s, v5.4s, v14.4s
+	FMOVQ 16(R8), F6
+	WORD $0x6e2edcc6 // fmul v6.4s, v6.4s, v14.4s
+	FMOVQ 32(R8), F7
+	WORD $0x6e2edce7 // fmul v7.4s, v7.4s, v14.4s
+	FMOVQ 48(R8), F8
+	WORD $0x6e2edd08 // fmul v8.4s, v8.4s, v14.4s
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F9
+	WORD $0x4f8990aa // fmul v10.4s, v5.4s, v9.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e2acc20 // fmla v0.4s, v1.4s, v10.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f8990ca // fmul v10.4s, v6.4s, v9.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e2acc40 // fmla v0.4s, v2.4s, v10.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f8990ea // fmul v10.4s, v7.4s, v9.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e2acc60 // fmla v0.4s, v3.4s, v10.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f89910a // fmul v10.4s, v8.4s, v9.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e2acc80 // fmla v0.4s, v4.4s, v10.4s
+	FMOVQ F0, 48(R4)
+	ADD $256, R1
+	ADD $48, R2
+	ADD R10, R9
+	SUBS $1, R3
+	BGT group
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·dotMXFP4x2NEON(SB), NOSPLIT, $0-8
+	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V15
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V17
+	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V18
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
+
+group:
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F9
+	WORD $0x4e311d29 // and v9.16b, v9.16b, v17.16b
+	WORD $0x4e0901e9 // tbl v9.16b, {v15.16b}, v9.16b
+	FMOVQ 16(R1), F10
+	WORD $0x4e311d4a // and v10.16b, v10.16b, v17.16b
+	WORD $0x4e0a01ea // tbl v10.16b, {v15.16b}, v10.16b
+	FMOVQ 32(R1), F11
+	WORD $0x4e311d6b // and v11.16b, v11.16b, v17.16b
+	WORD $0x4e0b01eb // tbl v11.16b, {v15.16b}, v11.16b
+	FMOVQ 48(R1), F12
+	WORD $0x4e311d8c // and v12.16b, v12.16b, v17.16b
+	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
+	FMOVS 0(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	FMOVS 36(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
+	FMOVS 36(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
+	FMOVS 36(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
+	FMOVS 36(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
+	FMOVS 48(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	FMOVS 84(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
+	FMOVS 84(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
+	FMOVS 84(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
+	FMOVS 84(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c8 // sadalp v8.4s, v14.8h
+	FMOVQ 0(R1), F9
+	WORD $0x6f3c0529 // ushr v9.4s, v9.4s, #4
+	WORD $0x4e311d29 // and v9.16b, v9.16b, v17.16b
+	WORD $0x4e0901e9 // tbl v9.16b, {v15.16b}, v9.16b
+	FMOVQ 16(R1), F10
+	WORD $0x6f3c054a // ushr v10.4s, v10.4s, #4
+	WORD $0x4e311d4a // and v10.16b, v10.16b, v17.16b
+	WORD $0x4e0a01ea // tbl v10.16b, {v15.16b}, v10.16b
+	FMOVQ 32(R1), F11
+	WORD $0x6f3c056b // ushr v11.4s, v11.4s, #4
+	WORD $0x4e311d6b // and v11.16b, v11.16b, v17.16b
+	WORD $0x4e0b01eb // tbl v11.16b, {v15.16b}, v11.16b
+	FMOVQ 48(R1), F12
+	WORD $0x6f3c058c // ushr v12.4s, v12.4s, #4
+	WORD $0x4e311d8c // and v12.16b, v12.16b, v17.16b
+	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
+	FMOVS 4(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
+	FMOVS 52(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c8 // sadalp v8.4s, v14.8h
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F9
+	WORD $0x4e311d29 // and v9.16b, v9.16b, v17.16b
+	WORD $0x4e0901e9 // tbl v9.16b, {v15.16b}, v9.16b
+	FMOVQ 80(R1), F10
+	WORD $0x4e311d4a // and v10.16b, v10.16b, v17.16b
+	WORD $0x4e0a01ea // tbl v10.16b, {v15.16b}, v10.16b
+	FMOVQ 96(R1), F11
+	WORD $0x4e311d6b // and v11.16b, v11.16b, v17.16b
+	WORD $0x4e0b01eb // tbl v11.16b, {v15.16b}, v11.16b
+	FMOVQ 112(R1), F12
+	WORD $0x4e311d8c // and v12.16b, v12.16b, v17.16b
+	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
+	FMOVS 8(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
+	FMOVS 56(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c8 // sadalp v8.4s, v14.8h
+	FMOVQ 64(R1), F9
+	WORD $0x6f3c0529 // ushr v9.4s, v9.4s, #4
+	WORD $0x4e311d29 // and v9.16b, v9.16b, v17.16b
+	WORD $0x4e0901e9 // tbl v9.16b, {v15.16b}, v9.16b
+	FMOVQ 80(R1), F10
+	WORD $0x6f3c054a // ushr v10.4s, v10.4s, #4
+	WORD $0x4e311d4a // and v10.16b, v10.16b, v17.16b
+	WORD $0x4e0a01ea // tbl v10.16b, {v15.16b}, v10.16b
+	FMOVQ 96(R1), F11
+	WORD $0x6f3c056b // ushr v11.4s, v11.4s, #4
+	WORD $0x4e311d6b // and v11.16b, v11.16b, v17.16b
+	WORD $0x4e0b01eb // tbl v11.16b, {v15.16b}, v11.16b
+	FMOVQ 112(R1), F12
+	WORD $0x6f3c058c // ushr v12.4s, v12.4s, #4
+	WORD $0x4e311d8c // and v12.16b, v12.16b, v17.16b
+	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
+	FMOVS 12(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
+	FMOVS 60(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c8 // sadalp v8.4s, v14.8h
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 128(R1), F9
+	WORD $0x4e311d29 // and v9.16b, v9.16b, v17.16b
+	WORD $0x4e0901e9 // tbl v9.16b, {v15.16b}, v9.16b
+	FMOVQ 144(R1), F10
+	WORD $0x4e311d4a // and v10.16b, v10.16b, v17.16b
+	WORD $0x4e0a01ea // tbl v10.16b, {v15.16b}, v10.16b
+	FMOVQ 160(R1), F11
+	WORD $0x4e311d6b // and v11.16b, v11.16b, v17.16b
+	WORD $0x4e0b01eb // tbl v11.16b, {v15.16b}, v11.16b
+	FMOVQ 176(R1), F12
+	WORD $0x4e311d8c // and v12.16b, v12.16b, v17.16b
+	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
+	FMOVS 16(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
+	FMOVS 64(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c8 // sadalp v8.4s, v14.8h
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 128(R1), F9
+	WORD $0x6f3c0529 // ushr v9.4s, v9.4s, #4
+	WORD $0x4e311d29 // and v9.16b, v9.16b, v17.16b
+	WORD $0x4e0901e9 // tbl v9.16b, {v15.16b}, v9.16b
+	FMOVQ 144(R1), F10
+	WORD $0x6f3c054a // ushr v10.4s, v10.4s, #4
+	WORD $0x4e311d4a // and v10.16b, v10.16b, v17.16b
+	WORD $0x4e0a01ea // tbl v10.16b, {v15.16b}, v10.16b
+	FMOVQ 160(R1), F11
+	WORD $0x6f3c056b // ushr v11.4s, v11.4s, #4
+	WORD $0x4e311d6b // and v11.16b, v11.16b, v17.16b
+	WORD $0x4e0b01eb // tbl v11.16b, {v15.16b}, v11.16b
+	FMOVQ 176(R1), F12
+	WORD $0x6f3c058c // ushr v12.4s, v12.4s, #4
+	WORD $0x4e311d8c // and v12.16b, v12.16b, v17.16b
+	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
+	FMOVS 20(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
+	FMOVS 68(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c8 // sadalp v8.4s, v14.8h
+	FMOVQ 192(R1), F9
+	WORD $0x4e311d29 // and v9.16b, v9.16b, v17.16b
+	WORD $0x4e0901e9 // tbl v9.16b, {v15.16b}, v9.16b
+	FMOVQ 208(R1), F10
+	WORD $0x4e311d4a // and v10.16b, v10.16b, v17.16b
+	WORD $0x4e0a01ea // tbl v10.16b, {v15.16b}, v10.16b
+	FMOVQ 224(R1), F11
+	WORD $0x4e311d6b // and v11.16b, v11.16b, v17.16b
+	WORD $0x4e0b01eb // tbl v11.16b, {v15.16b}, v11.16b
+	FMOVQ 240(R1), F12
+	WORD $0x4e311d8c // and v12.16b, v12.16b, v17.16b
+	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
+	FMOVS 24(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
+	FMOVS 72(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c8 // sadalp v8.4s, v14.8h
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 192(R1), F9
+	WORD $0x6f3c0529 // ushr v9.4s, v9.4s, #4
+	WORD $0x4e311d29 // and v9.16b, v9.16b, v17.16b
+	WORD $0x4e0901e9 // tbl v9.16b, {v15.16b}, v9.16b
+	FMOVQ 208(R1), F10
+	WORD $0x6f3c054a // ushr v10.4s, v10.4s, #4
+	WORD $0x4e311d4a // and v10.16b, v10.16b, v17.16b
+	WORD $0x4e0a01ea // tbl v10.16b, {v15.16b}, v10.16b
+	FMOVQ 224(R1), F11
+	WORD $0x6f3c056b // ushr v11.4s, v11.4s, #4
+	WORD $0x4e311d6b // and v11.16b, v11.16b, v17.16b
+	WORD $0x4e0b01eb // tbl v11.16b, {v15.16b}, v11.16b
+	FMOVQ 240(R1), F12
+	WORD $0x6f3c058c // ushr v12.4s, v12.4s, #4
+	WORD $0x4e311d8c // and v12.16b, v12.16b, v17.16b
+	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
+	FMOVS 28(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
+	FMOVS 76(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c8 // sadalp v8.4s, v14.8h
+	PRFM 256(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R8), F9
+	WORD $0x6e32dd29 // fmul v9.4s, v9.4s, v18.4s
+	FMOVQ 16(R8), F10
+	WORD $0x6e32dd4a // fmul v10.4s, v10.4s, v18.4s
+	FMOVQ 32(R8), F11
+	WORD $0x6e32dd6b // fmul v11.4s, v11.4s, v18.4s
+	FMOVQ 48(R8), F12
+	WORD $0x6e32dd8c // fmul v12.4s, v12.4s, v18.4s
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F13
+	WORD $0x4f8d912e // fmul v14.4s, v9.4s, v13.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e2ecc20 // fmla v0.4s, v1.4s, v14.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f8d914e // fmul v14.4s, v10.4s, v13.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e2ecc40 // fmla v0.4s, v2.4s, v14.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f8d916e // fmul v14.4s, v11.4s, v13.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e2ecc60 // fmla v0.4s, v3.4s, v14.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f8d918e // fmul v14.4s, v12.4s, v13.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e2ecc80 // fmla v0.4s, v4.4s, v14.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F13
+	WORD $0x4f8d912e // fmul v14.4s, v9.4s, v13.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e2ecca0 // fmla v0.4s, v5.4s, v14.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f8d914e // fmul v14.4s, v10.4s, v13.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e2eccc0 // fmla v0.4s, v6.4s, v14.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f8d916e // fmul v14.4s, v11.4s, v13.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e2ecce0 // fmla v0.4s, v7.4s, v14.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f8d918e // fmul v14.4s, v12.4s, v13.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e2ecd00 // fmla v0.4s, v8.4s, v14.4s
+	FMOVQ F0, 48(R4)
+	ADD $256, R1
+	ADD $96, R2
+	ADD R10, R9
+	SUBS $1, R3
+	BGT group
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·dotMXFP4x3NEON(SB), NOSPLIT, $0-8
+	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V19
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V21
+	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V22
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
+
+group:
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F13
+	WORD $0x4e351dad // and v13.16b, v13.16b, v21.16b
+	WORD $0x4e0d026d // tbl v13.16b, {v19.16b}, v13.16b
+	FMOVQ 16(R1), F14
+	WORD $0x4e351dce // and v14.16b, v14.16b, v21.16b
+	WORD $0x4e0e026e // tbl v14.16b, {v19.16b}, v14.16b
+	FMOVQ 32(R1), F15
+	WORD $0x4e351def // and v15.16b, v15.16b, v21.16b
+	WORD $0x4e0f026f // tbl v15.16b, {v19.16b}, v15.16b
+	FMOVQ 48(R1), F16
+	WORD $0x4e351e10 // and v16.16b, v16.16b, v21.16b
+	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
+	FMOVS 0(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	FMOVS 36(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
+	FMOVS 36(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
+	FMOVS 36(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
+	FMOVS 36(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
+	FMOVS 48(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	FMOVS 84(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
+	FMOVS 84(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
+	FMOVS 84(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
+	FMOVS 84(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
+	FMOVS 96(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	FMOVS 132(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
+	FMOVS 132(R2), F10
+	WORD $0x4e04054a // dup v10.4s, v10.s[0]
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
+	FMOVS 132(R2), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
+	FMOVS 132(R2), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4c // sadalp v12.4s, v18.8h
+	FMOVQ 0(R1), F13
+	WORD $0x6f3c05ad // ushr v13.4s, v13.4s, #4
+	WORD $0x4e351dad // and v13.16b, v13.16b, v21.16b
+	WORD $0x4e0d026d // tbl v13.16b, {v19.16b}, v13.16b
+	FMOVQ 16(R1), F14
+	WORD $0x6f3c05ce // ushr v14.4s, v14.4s, #4
+	WORD $0x4e351dce // and v14.16b, v14.16b, v21.16b
+	WORD $0x4e0e026e // tbl v14.16b, {v19.16b}, v14.16b
+	FMOVQ 32(R1), F15
+	WORD $0x6f3c05ef // ushr v15.4s, v15.4s, #4
+	WORD $0x4e351def // and v15.16b, v15.16b, v21.16b
+	WORD $0x4e0f026f // tbl v15.16b, {v19.16b}, v15.16b
+	FMOVQ 48(R1), F16
+	WORD $0x6f3c0610 // ushr v16.4s, v16.4s, #4
+	WORD $0x4e351e10 // and v16.16b, v16.16b, v21.16b
+	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
+	FMOVS 4(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
+	FMOVS 52(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
+	FMOVS 100(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4c // sadalp v12.4s, v18.8h
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F13
+	WORD $0x4e351dad // and v13.16b, v13.16b, v21.16b
+	WORD $0x4e0d026d // tbl v13.16b, {v19.16b}, v13.16b
+	FMOVQ 80(R1), F14
+	WORD $0x4e351dce // and v14.16b, v14.16b, v21.16b
+	WORD $0x4e0e026e // tbl v14.16b, {v19.16b}, v14.16b
+	FMOVQ 96(R1), F15
+	WORD $0x4e351def // and v15.16b, v15.16b, v21.16b
+	WORD $0x4e0f026f // tbl v15.16b, {v19.16b}, v15.16b
+	FMOVQ 112(R1), F16
+	WORD $0x4e351e10 // and v16.16b, v16.16b, v21.16b
+	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
+	FMOVS 8(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
+	FMOVS 56(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
+	FMOVS 104(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4c // sadalp v12.4s, v18.8h
+	FMOVQ 64(R1), F13
+	WORD $0x6f3c05ad // ushr v13.4s, v13.4s, #4
+	WORD $0x4e351dad // and v13.16b, v13.16b, v21.16b
+	WORD $0x4e0d026d // tbl v13.16b, {v19.16b}, v13.16b
+	FMOVQ 80(R1), F14
+	WORD $0x6f3c05ce // ushr v14.4s, v14.4s, #4
+	WORD $0x4e351dce // and v14.16b, v14.16b, v21.16b
+	WORD $0x4e0e026e // tbl v14.16b, {v19.16b}, v14.16b
+	FMOVQ 96(R1), F15
+	WORD $0x6f3c05ef // ushr v15.4s, v15.4s, #4
+	WORD $0x4e351def // and v15.16b, v15.16b, v21.16b
+	WORD $0x4e0f026f // tbl v15.16b, {v19.16b}, v15.16b
+	FMOVQ 112(R1), F16
+	WORD $0x6f3c0610 // ushr v16.4s, v16.4s, #4
+	WORD $0x4e351e10 // and v16.16b, v16.16b, v21.16b
+	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
+	FMOVS 12(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
+	FMOVS 60(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
+	FMOVS 108(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4c // sadalp v12.4s, v18.8h
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 128(R1), F13
+	WORD $0x4e351dad // and v13.16b, v13.16b, v21.16b
+	WORD $0x4e0d026d // tbl v13.16b, {v19.16b}, v13.16b
+	FMOVQ 144(R1), F14
+	WORD $0x4e351dce // and v14.16b, v14.16b, v21.16b
+	WORD $0x4e0e026e // tbl v14.16b, {v19.16b}, v14.16b
+	FMOVQ 160(R1), F15
+	WORD $0x4e351def // and v15.16b, v15.16b, v21.16b
+	WORD $0x4e0f026f // tbl v15.16b, {v19.16b}, v15.16b
+	FMOVQ 176(R1), F16
+	WORD $0x4e351e10 // and v16.16b, v16.16b, v21.16b
+	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
+	FMOVS 16(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
+	FMOVS 64(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
+	FMOVS 112(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4c // sadalp v12.4s, v18.8h
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 128(R1), F13
+	WORD $0x6f3c05ad // ushr v13.4s, v13.4s, #4
+	WORD $0x4e351dad // and v13.16b, v13.16b, v21.16b
+	WORD $0x4e0d026d // tbl v13.16b, {v19.16b}, v13.16b
+	FMOVQ 144(R1), F14
+	WORD $0x6f3c05ce // ushr v14.4s, v14.4s, #4
+	WORD $0x4e351dce // and v14.16b, v14.16b, v21.16b
+	WORD $0x4e0e026e // tbl v14.16b, {v19.16b}, v14.16b
+	FMOVQ 160(R1), F15
+	WORD $0x6f3c05ef // ushr v15.4s, v15.4s, #4
+	WORD $0x4e351def // and v15.16b, v15.16b, v21.16b
+	WORD $0x4e0f026f // tbl v15.16b, {v19.16b}, v15.16b
+	FMOVQ 176(R1), F16
+	WORD $0x6f3c0610 // ushr v16.4s, v16.4s, #4
+	WORD $0x4e351e10 // and v16.16b, v16.16b, v21.16b
+	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
+	FMOVS 20(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
+	FMOVS 68(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
+	FMOVS 116(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4c // sadalp v12.4s, v18.8h
+	FMOVQ 192(R1), F13
+	WORD $0x4e351dad // and v13.16b, v13.16b, v21.16b
+	WORD $0x4e0d026d // tbl v13.16b, {v19.16b}, v13.16b
+	FMOVQ 208(R1), F14
+	WORD $0x4e351dce // and v14.16b, v14.16b, v21.16b
+	WORD $0x4e0e026e // tbl v14.16b, {v19.16b}, v14.16b
+	FMOVQ 224(R1), F15
+	WORD $0x4e351def // and v15.16b, v15.16b, v21.16b
+	WORD $0x4e0f026f // tbl v15.16b, {v19.16b}, v15.16b
+	FMOVQ 240(R1), F16
+	WORD $0x4e351e10 // and v16.16b, v16.16b, v21.16b
+	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
+	FMOVS 24(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
+	FMOVS 72(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
+	FMOVS 120(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4c // sadalp v12.4s, v18.8h
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 192(R1), F13
+	WORD $0x6f3c05ad // ushr v13.4s, v13.4s, #4
+	WORD $0x4e351dad // and v13.16b, v13.16b, v21.16b
+	WORD $0x4e0d026d // tbl v13.16b, {v19.16b}, v13.16b
+	FMOVQ 208(R1), F14
+	WORD $0x6f3c05ce // ushr v14.4s, v14.4s, #4
+	WORD $0x4e351dce // and v14.16b, v14.16b, v21.16b
+	WORD $0x4e0e026e // tbl v14.16b, {v19.16b}, v14.16b
+	FMOVQ 224(R1), F15
+	WORD $0x6f3c05ef // ushr v15.4s, v15.4s, #4
+	WORD $0x4e351def // and v15.16b, v15.16b, v21.16b
+	WORD $0x4e0f026f // tbl v15.16b, {v19.16b}, v15.16b
+	FMOVQ 240(R1), F16
+	WORD $0x6f3c0610 // ushr v16.4s, v16.4s, #4
+	WORD $0x4e351e10 // and v16.16b, v16.16b, v21.16b
+	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
+	FMOVS 28(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
+	FMOVS 76(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
+	FMOVS 124(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4c // sadalp v12.4s, v18.8h
+	PRFM 256(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R8), F13
+	WORD $0x6e36ddad // fmul v13.4s, v13.4s, v22.4s
+	FMOVQ 16(R8), F14
+	WORD $0x6e36ddce // fmul v14.4s, v14.4s, v22.4s
+	FMOVQ 32(R8), F15
+	WORD $0x6e36ddef // fmul v15.4s, v15.4s, v22.4s
+	FMOVQ 48(R8), F16
+	WORD $0x6e36de10 // fmul v16.4s, v16.4s, v22.4s
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F17
+	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e32cc20 // fmla v0.4s, v1.4s, v18.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9191d2 // fmul v18.4s, v14.4s, v17.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e32cc40 // fmla v0.4s, v2.4s, v18.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9191f2 // fmul v18.4s, v15.4s, v17.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e32cc60 // fmla v0.4s, v3.4s, v18.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f919212 // fmul v18.4s, v16.4s, v17.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e32cc80 // fmla v0.4s, v4.4s, v18.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F17
+	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e32cca0 // fmla v0.4s, v5.4s, v18.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9191d2 // fmul v18.4s, v14.4s, v17.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e32ccc0 // fmla v0.4s, v6.4s, v18.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9191f2 // fmul v18.4s, v15.4s, v17.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e32cce0 // fmla v0.4s, v7.4s, v18.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f919212 // fmul v18.4s, v16.4s, v17.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e32cd00 // fmla v0.4s, v8.4s, v18.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 128(R2), F17
+	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e32cd20 // fmla v0.4s, v9.4s, v18.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9191d2 // fmul v18.4s, v14.4s, v17.s[0]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e32cd40 // fmla v0.4s, v10.4s, v18.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9191f2 // fmul v18.4s, v15.4s, v17.s[0]
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e32cd60 // fmla v0.4s, v11.4s, v18.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f919212 // fmul v18.4s, v16.4s, v17.s[0]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e32cd80 // fmla v0.4s, v12.4s, v18.4s
+	FMOVQ F0, 48(R4)
+	ADD $256, R1
+	ADD $144, R2
+	ADD R10, R9
+	SUBS $1, R3
+	BGT group
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·dotMXFP4x4NEON(SB), NOSPLIT, $0-8
+	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V23
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V25
+	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V26
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
+
+group:
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F17
+	WORD $0x4e391e31 // and v17.16b, v17.16b, v25.16b
+	WORD $0x4e1102f1 // tbl v17.16b, {v23.16b}, v17.16b
+	FMOVQ 16(R1), F18
+	WORD $0x4e391e52 // and v18.16b, v18.16b, v25.16b
+	WORD $0x4e1202f2 // tbl v18.16b, {v23.16b}, v18.16b
+	FMOVQ 32(R1), F19
+	WORD $0x4e391e73 // and v19.16b, v19.16b, v25.16b
+	WORD $0x4e1302f3 // tbl v19.16b, {v23.16b}, v19.16b
+	FMOVQ 48(R1), F20
+	WORD $0x4e391e94 // and v20.16b, v20.16b, v25.16b
+	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
+	FMOVS 0(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	FMOVS 36(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
+	FMOVS 36(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
+	FMOVS 36(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
+	FMOVS 36(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
+	FMOVS 48(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	FMOVS 84(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
+	FMOVS 84(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
+	FMOVS 84(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
+	FMOVS 84(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
+	FMOVS 96(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	FMOVS 132(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
+	FMOVS 132(R2), F10
+	WORD $0x4e04054a // dup v10.4s, v10.s[0]
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606aca // sadalp v10.4s, v22.8h
+	FMOVS 132(R2), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acb // sadalp v11.4s, v22.8h
+	FMOVS 132(R2), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acc // sadalp v12.4s, v22.8h
+	FMOVS 144(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	FMOVS 180(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acd // sadalp v13.4s, v22.8h
+	FMOVS 180(R2), F14
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ace // sadalp v14.4s, v22.8h
+	FMOVS 180(R2), F15
+	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acf // sadalp v15.4s, v22.8h
+	FMOVS 180(R2), F16
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ad0 // sadalp v16.4s, v22.8h
+	FMOVQ 0(R1), F17
+	WORD $0x6f3c0631 // ushr v17.4s, v17.4s, #4
+	WORD $0x4e391e31 // and v17.16b, v17.16b, v25.16b
+	WORD $0x4e1102f1 // tbl v17.16b, {v23.16b}, v17.16b
+	FMOVQ 16(R1), F18
+	WORD $0x6f3c0652 // ushr v18.4s, v18.4s, #4
+	WORD $0x4e391e52 // and v18.16b, v18.16b, v25.16b
+	WORD $0x4e1202f2 // tbl v18.16b, {v23.16b}, v18.16b
+	FMOVQ 32(R1), F19
+	WORD $0x6f3c0673 // ushr v19.4s, v19.4s, #4
+	WORD $0x4e391e73 // and v19.16b, v19.16b, v25.16b
+	WORD $0x4e1302f3 // tbl v19.16b, {v23.16b}, v19.16b
+	FMOVQ 48(R1), F20
+	WORD $0x6f3c0694 // ushr v20.4s, v20.4s, #4
+	WORD $0x4e391e94 // and v20.16b, v20.16b, v25.16b
+	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
+	FMOVS 4(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
+	FMOVS 52(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
+	FMOVS 100(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606aca // sadalp v10.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acb // sadalp v11.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acc // sadalp v12.4s, v22.8h
+	FMOVS 148(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acd // sadalp v13.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ace // sadalp v14.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acf // sadalp v15.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ad0 // sadalp v16.4s, v22.8h
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F17
+	WORD $0x4e391e31 // and v17.16b, v17.16b, v25.16b
+	WORD $0x4e1102f1 // tbl v17.16b, {v23.16b}, v17.16b
+	FMOVQ 80(R1), F18
+	WORD $0x4e391e52 // and v18.16b, v18.16b, v25.16b
+	WORD $0x4e1202f2 // tbl v18.16b, {v23.16b}, v18.16b
+	FMOVQ 96(R1), F19
+	WORD $0x4e391e73 // and v19.16b, v19.16b, v25.16b
+	WORD $0x4e1302f3 // tbl v19.16b, {v23.16b}, v19.16b
+	FMOVQ 112(R1), F20
+	WORD $0x4e391e94 // and v20.16b, v20.16b, v25.16b
+	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
+	FMOVS 8(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
+	FMOVS 56(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
+	FMOVS 104(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606aca // sadalp v10.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acb // sadalp v11.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acc // sadalp v12.4s, v22.8h
+	FMOVS 152(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acd // sadalp v13.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ace // sadalp v14.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acf // sadalp v15.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ad0 // sadalp v16.4s, v22.8h
+	FMOVQ 64(R1), F17
+	WORD $0x6f3c0631 // ushr v17.4s, v17.4s, #4
+	WORD $0x4e391e31 // and v17.16b, v17.16b, v25.16b
+	WORD $0x4e1102f1 // tbl v17.16b, {v23.16b}, v17.16b
+	FMOVQ 80(R1), F18
+	WORD $0x6f3c0652 // ushr v18.4s, v18.4s, #4
+	WORD $0x4e391e52 // and v18.16b, v18.16b, v25.16b
+	WORD $0x4e1202f2 // tbl v18.16b, {v23.16b}, v18.16b
+	FMOVQ 96(R1), F19
+	WORD $0x6f3c0673 // ushr v19.4s, v19.4s, #4
+	WORD $0x4e391e73 // and v19.16b, v19.16b, v25.16b
+	WORD $0x4e1302f3 // tbl v19.16b, {v23.16b}, v19.16b
+	FMOVQ 112(R1), F20
+	WORD $0x6f3c0694 // ushr v20.4s, v20.4s, #4
+	WORD $0x4e391e94 // and v20.16b, v20.16b, v25.16b
+	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
+	FMOVS 12(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
+	FMOVS 60(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
+	FMOVS 108(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606aca // sadalp v10.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acb // sadalp v11.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acc // sadalp v12.4s, v22.8h
+	FMOVS 156(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acd // sadalp v13.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ace // sadalp v14.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acf // sadalp v15.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ad0 // sadalp v16.4s, v22.8h
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 128(R1), F17
+	WORD $0x4e391e31 // and v17.16b, v17.16b, v25.16b
+	WORD $0x4e1102f1 // tbl v17.16b, {v23.16b}, v17.16b
+	FMOVQ 144(R1), F18
+	WORD $0x4e391e52 // and v18.16b, v18.16b, v25.16b
+	WORD $0x4e1202f2 // tbl v18.16b, {v23.16b}, v18.16b
+	FMOVQ 160(R1), F19
+	WORD $0x4e391e73 // and v19.16b, v19.16b, v25.16b
+	WORD $0x4e1302f3 // tbl v19.16b, {v23.16b}, v19.16b
+	FMOVQ 176(R1), F20
+	WORD $0x4e391e94 // and v20.16b, v20.16b, v25.16b
+	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
+	FMOVS 16(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
+	FMOVS 64(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
+	FMOVS 112(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606aca // sadalp v10.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acb // sadalp v11.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acc // sadalp v12.4s, v22.8h
+	FMOVS 160(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acd // sadalp v13.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ace // sadalp v14.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acf // sadalp v15.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ad0 // sadalp v16.4s, v22.8h
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 128(R1), F17
+	WORD $0x6f3c0631 // ushr v17.4s, v17.4s, #4
+	WORD $0x4e391e31 // and v17.16b, v17.16b, v25.16b
+	WORD $0x4e1102f1 // tbl v17.16b, {v23.16b}, v17.16b
+	FMOVQ 144(R1), F18
+	WORD $0x6f3c0652 // ushr v18.4s, v18.4s, #4
+	WORD $0x4e391e52 // and v18.16b, v18.16b, v25.16b
+	WORD $0x4e1202f2 // tbl v18.16b, {v23.16b}, v18.16b
+	FMOVQ 160(R1), F19
+	WORD $0x6f3c0673 // ushr v19.4s, v19.4s, #4
+	WORD $0x4e391e73 // and v19.16b, v19.16b, v25.16b
+	WORD $0x4e1302f3 // tbl v19.16b, {v23.16b}, v19.16b
+	FMOVQ 176(R1), F20
+	WORD $0x6f3c0694 // ushr v20.4s, v20.4s, #4
+	WORD $0x4e391e94 // and v20.16b, v20.16b, v25.16b
+	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
+	FMOVS 20(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
+	FMOVS 68(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
+	FMOVS 116(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606aca // sadalp v10.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acb // sadalp v11.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acc // sadalp v12.4s, v22.8h
+	FMOVS 164(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acd // sadalp v13.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ace // sadalp v14.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acf // sadalp v15.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ad0 // sadalp v16.4s, v22.8h
+	FMOVQ 192(R1), F17
+	WORD $0x4e391e31 // and v17.16b, v17.16b, v25.16b
+	WORD $0x4e1102f1 // tbl v17.16b, {v23.16b}, v17.16b
+	FMOVQ 208(R1), F18
+	WORD $0x4e391e52 // and v18.16b, v18.16b, v25.16b
+	WORD $0x4e1202f2 // tbl v18.16b, {v23.16b}, v18.16b
+	FMOVQ 224(R1), F19
+	WORD $0x4e391e73 // and v19.16b, v19.16b, v25.16b
+	WORD $0x4e1302f3 // tbl v19.16b, {v23.16b}, v19.16b
+	FMOVQ 240(R1), F20
+	WORD $0x4e391e94 // and v20.16b, v20.16b, v25.16b
+	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
+	FMOVS 24(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
+	FMOVS 72(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
+	FMOVS 120(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606aca // sadalp v10.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acb // sadalp v11.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acc // sadalp v12.4s, v22.8h
+	FMOVS 168(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acd // sadalp v13.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ace // sadalp v14.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acf // sadalp v15.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ad0 // sadalp v16.4s, v22.8h
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 192(R1), F17
+	WORD $0x6f3c0631 // ushr v17.4s, v17.4s, #4
+	WORD $0x4e391e31 // and v17.16b, v17.16b, v25.16b
+	WORD $0x4e1102f1 // tbl v17.16b, {v23.16b}, v17.16b
+	FMOVQ 208(R1), F18
+	WORD $0x6f3c0652 // ushr v18.4s, v18.4s, #4
+	WORD $0x4e391e52 // and v18.16b, v18.16b, v25.16b
+	WORD $0x4e1202f2 // tbl v18.16b, {v23.16b}, v18.16b
+	FMOVQ 224(R1), F19
+	WORD $0x6f3c0673 // ushr v19.4s, v19.4s, #4
+	WORD $0x4e391e73 // and v19.16b, v19.16b, v25.16b
+	WORD $0x4e1302f3 // tbl v19.16b, {v23.16b}, v19.16b
+	FMOVQ 240(R1), F20
+	WORD $0x6f3c0694 // ushr v20.4s, v20.4s, #4
+	WORD $0x4e391e94 // and v20.16b, v20.16b, v25.16b
+	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
+	FMOVS 28(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
+	FMOVS 76(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
+	FMOVS 124(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606aca // sadalp v10.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acb // sadalp v11.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acc // sadalp v12.4s, v22.8h
+	FMOVS 172(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acd // sadalp v13.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ace // sadalp v14.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acf // sadalp v15.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ad0 // sadalp v16.4s, v22.8h
+	PRFM 256(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R8), F17
+	WORD $0x6e3ade31 // fmul v17.4s, v17.4s, v26.4s
+	FMOVQ 16(R8), F18
+	WORD $0x6e3ade52 // fmul v18.4s, v18.4s, v26.4s
+	FMOVQ 32(R8), F19
+	WORD $0x6e3ade73 // fmul v19.4s, v19.4s, v26.4s
+	FMOVQ 48(R8), F20
+	WORD $0x6e3ade94 // fmul v20.4s, v20.4s, v26.4s
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cc20 // fmla v0.4s, v1.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36cc40 // fmla v0.4s, v2.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cc60 // fmla v0.4s, v3.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36cc80 // fmla v0.4s, v4.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cca0 // fmla v0.4s, v5.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36ccc0 // fmla v0.4s, v6.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cce0 // fmla v0.4s, v7.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36cd00 // fmla v0.4s, v8.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 128(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cd20 // fmla v0.4s, v9.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36cd40 // fmla v0.4s, v10.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cd60 // fmla v0.4s, v11.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36cd80 // fmla v0.4s, v12.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 176(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cda0 // fmla v0.4s, v13.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36cdc0 // fmla v0.4s, v14.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cde0 // fmla v0.4s, v15.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36ce00 // fmla v0.4s, v16.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD $256, R1
+	ADD $192, R2
+	ADD R10, R9
+	SUBS $1, R3
+	BGT group
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·dotNVFP4x1NEON(SB), NOSPLIT, $0-8
+	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V11
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V13
+	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V14
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
+
+group:
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F5
+	WORD $0x4e2d1ca5 // and v5.16b, v5.16b, v13.16b
+	WORD $0x4e050165 // tbl v5.16b, {v11.16b}, v5.16b
+	FMOVQ 16(R1), F6
+	WORD $0x4e2d1cc6 // and v6.16b, v6.16b, v13.16b
+	WORD $0x4e060166 // tbl v6.16b, {v11.16b}, v6.16b
+	FMOVQ 32(R1), F7
+	WORD $0x4e2d1ce7 // and v7.16b, v7.16b, v13.16b
+	WORD $0x4e070167 // tbl v7.16b, {v11.16b}, v7.16b
+	FMOVQ 48(R1), F8
+	WORD $0x4e2d1d08 // and v8.16b, v8.16b, v13.16b
+	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
+	FMOVS 0(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	FMOVS 40(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
+	WORD $0x4e29c0ac // smull2 v12.8h, v5.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606941 // sadalp v1.4s, v10.8h
+	FMOVS 40(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
+	WORD $0x4e29c0cc // smull2 v12.8h, v6.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606942 // sadalp v2.4s, v10.8h
+	FMOVS 40(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0ec // smull2 v12.8h, v7.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606943 // sadalp v3.4s, v10.8h
+	FMOVS 40(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
+	WORD $0x4e29c10c // smull2 v12.8h, v8.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606944 // sadalp v4.4s, v10.8h
+	FMOVQ 0(R1), F5
+	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x4e2d1ca5 // and v5.16b, v5.16b, v13.16b
+	WORD $0x4e050165 // tbl v5.16b, {v11.16b}, v5.16b
+	FMOVQ 16(R1), F6
+	WORD $0x6f3c04c6 // ushr v6.4s, v6.4s, #4
+	WORD $0x4e2d1cc6 // and v6.16b, v6.16b, v13.16b
+	WORD $0x4e060166 // tbl v6.16b, {v11.16b}, v6.16b
+	FMOVQ 32(R1), F7
+	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
+	WORD $0x4e2d1ce7 // and v7.16b, v7.16b, v13.16b
+	WORD $0x4e070167 // tbl v7.16b, {v11.16b}, v7.16b
+	FMOVQ 48(R1), F8
+	WORD $0x6f3c0508 // ushr v8.4s, v8.4s, #4
+	WORD $0x4e2d1d08 // and v8.16b, v8.16b, v13.16b
+	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
+	FMOVS 4(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
+	WORD $0x4e29c0ac // smull2 v12.8h, v5.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606941 // sadalp v1.4s, v10.8h
+	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
+	WORD $0x4e29c0cc // smull2 v12.8h, v6.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606942 // sadalp v2.4s, v10.8h
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0ec // smull2 v12.8h, v7.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606943 // sadalp v3.4s, v10.8h
+	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
+	WORD $0x4e29c10c // smull2 v12.8h, v8.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606944 // sadalp v4.4s, v10.8h
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F5
+	WORD $0x4e2d1ca5 // and v5.16b, v5.16b, v13.16b
+	WORD $0x4e050165 // tbl v5.16b, {v11.16b}, v5.16b
+	FMOVQ 80(R1), F6
+	WORD $0x4e2d1cc6 // and v6.16b, v6.16b, v13.16b
+	WORD $0x4e060166 // tbl v6.16b, {v11.16b}, v6.16b
+	FMOVQ 96(R1), F7
+	WORD $0x4e2d1ce7 // and v7.16b, v7.16b, v13.16b
+	WORD $0x4e070167 // tbl v7.16b, {v11.16b}, v7.16b
+	FMOVQ 112(R1), F8
+	WORD $0x4e2d1d08 // and v8.16b, v8.16b, v13.16b
+	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
+	FMOVS 8(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
+	WORD $0x4e29c0ac // smull2 v12.8h, v5.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606941 // sadalp v1.4s, v10.8h
+	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
+	WORD $0x4e29c0cc // smull2 v12.8h, v6.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606942 // sadalp v2.4s, v10.8h
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0ec // smull2 v12.8h, v7.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606943 // sadalp v3.4s, v10.8h
+	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
+	WORD $0x4e29c10c // smull2 v12.8h, v8.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606944 // sadalp v4.4s, v10.8h
+	FMOVQ 64(R1), F5
+	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x4e2d1ca5 // and v5.16b, v5.16b, v13.16b
+	WORD $0x4e050165 // tbl v5.16b, {v11.16b}, v5.16b
+	FMOVQ 80(R1), F6
+	WORD $0x6f3c04c6 // ushr v6.4s, v6.4s, #4
+	WORD $0x4e2d1cc6 // and v6.16b, v6.16b, v13.16b
+	WORD $0x4e060166 // tbl v6.16b, {v11.16b}, v6.16b
+	FMOVQ 96(R1), F7
+	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
+	WORD $0x4e2d1ce7 // and v7.16b, v7.16b, v13.16b
+	WORD $0x4e070167 // tbl v7.16b, {v11.16b}, v7.16b
+	FMOVQ 112(R1), F8
+	WORD $0x6f3c0508 // ushr v8.4s, v8.4s, #4
+	WORD $0x4e2d1d08 // and v8.16b, v8.16b, v13.16b
+	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
+	FMOVS 12(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
+	WORD $0x4e29c0ac // smull2 v12.8h, v5.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606941 // sadalp v1.4s, v10.8h
+	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
+	WORD $0x4e29c0cc // smull2 v12.8h, v6.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606942 // sadalp v2.4s, v10.8h
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0ec // smull2 v12.8h, v7.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606943 // sadalp v3.4s, v10.8h
+	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
+	WORD $0x4e29c10c // smull2 v12.8h, v8.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606944 // sadalp v4.4s, v10.8h
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 0(R8), F5
+	WORD $0x6e2edca5 // fmul v5.4s, v5.4s, v14.4s
+	FMOVQ 16(R8), F6
+	WORD $0x6e2edcc6 // fmul v6.4s, v6.4s, v14.4s
+	FMOVQ 32(R8), F7
+	WORD $0x6e2edce7 // fmul v7.4s, v7.4s, v14.4s
+	FMOVQ 48(R8), F8
+	WORD $0x6e2edd08 // fmul v8.4s, v8.4s, v14.4s
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F9
+	WORD $0x4f8990aa // fmul v10.4s, v5.4s, v9.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e2acc20 // fmla v0.4s, v1.4s, v10.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f8990ca // fmul v10.4s, v6.4s, v9.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e2acc40 // fmla v0.4s, v2.4s, v10.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f8990ea // fmul v10.4s, v7.4s, v9.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e2acc60 // fmla v0.4s, v3.4s, v10.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f89910a // fmul v10.4s, v8.4s, v9.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e2acc80 // fmla v0.4s, v4.4s, v10.4s
+	FMOVQ F0, 48(R4)
+	FMOVQ 128(R1), F5
+	WORD $0x4e2d1ca5 // and v5.16b, v5.16b, v13.16b
+	WORD $0x4e050165 // tbl v5.16b, {v11.16b}, v5.16b
+	FMOVQ 144(R1), F6
+	WORD $0x4e2d1cc6 // and v6.16b, v6.16b, v13.16b
+	WORD $0x4e060166 // tbl v6.16b, {v11.16b}, v6.16b
+	FMOVQ 160(R1), F7
+	WORD $0x4e2d1ce7 // and v7.16b, v7.16b, v13.16b
+	WORD $0x4e070167 // tbl v7.16b, {v11.16b}, v7.16b
+	FMOVQ 176(R1), F8
+	WORD $0x4e2d1d08 // and v8.16b, v8.16b, v13.16b
+	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
+	FMOVS 16(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	FMOVS 44(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
+	WORD $0x4e29c0ac // smull2 v12.8h, v5.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606941 // sadalp v1.4s, v10.8h
+	FMOVS 44(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
+	WORD $0x4e29c0cc // smull2 v12.8h, v6.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606942 // sadalp v2.4s, v10.8h
+	FMOVS 44(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0ec // smull2 v12.8h, v7.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606943 // sadalp v3.4s, v10.8h
+	FMOVS 44(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
+	WORD $0x4e29c10c // smull2 v12.8h, v8.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606944 // sadalp v4.4s, v10.8h
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 128(R1), F5
+	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x4e2d1ca5 // and v5.16b, v5.16b, v13.16b
+	WORD $0x4e050165 // tbl v5.16b, {v11.16b}, v5.16b
+	FMOVQ 144(R1), F6
+	WORD $0x6f3c04c6 // ushr v6.4s, v6.4s, #4
+	WORD $0x4e2d1cc6 // and v6.16b, v6.16b, v13.16b
+	WORD $0x4e060166 // tbl v6.16b, {v11.16b}, v6.16b
+	FMOVQ 160(R1), F7
+	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
+	WORD $0x4e2d1ce7 // and v7.16b, v7.16b, v13.16b
+	WORD $0x4e070167 // tbl v7.16b, {v11.16b}, v7.16b
+	FMOVQ 176(R1), F8
+	WORD $0x6f3c0508 // ushr v8.4s, v8.4s, #4
+	WORD $0x4e2d1d08 // and v8.16b, v8.16b, v13.16b
+	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
+	FMOVS 20(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
+	WORD $0x4e29c0ac // smull2 v12.8h, v5.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606941 // sadalp v1.4s, v10.8h
+	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
+	WORD $0x4e29c0cc // smull2 v12.8h, v6.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606942 // sadalp v2.4s, v10.8h
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0ec // smull2 v12.8h, v7.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606943 // sadalp v3.4s, v10.8h
+	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
+	WORD $0x4e29c10c // smull2 v12.8h, v8.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606944 // sadalp v4.4s, v10.8h
+	FMOVQ 192(R1), F5
+	WORD $0x4e2d1ca5 // and v5.16b, v5.16b, v13.16b
+	WORD $0x4e050165 // tbl v5.16b, {v11.16b}, v5.16b
+	FMOVQ 208(R1), F6
+	WORD $0x4e2d1cc6 // and v6.16b, v6.16b, v13.16b
+	WORD $0x4e060166 // tbl v6.16b, {v11.16b}, v6.16b
+	FMOVQ 224(R1), F7
+	WORD $0x4e2d1ce7 // and v7.16b, v7.16b, v13.16b
+	WORD $0x4e070167 // tbl v7.16b, {v11.16b}, v7.16b
+	FMOVQ 240(R1), F8
+	WORD $0x4e2d1d08 // and v8.16b, v8.16b, v13.16b
+	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
+	FMOVS 24(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
+	WORD $0x4e29c0ac // smull2 v12.8h, v5.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606941 // sadalp v1.4s, v10.8h
+	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
+	WORD $0x4e29c0cc // smull2 v12.8h, v6.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606942 // sadalp v2.4s, v10.8h
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0ec // smull2 v12.8h, v7.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606943 // sadalp v3.4s, v10.8h
+	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
+	WORD $0x4e29c10c // smull2 v12.8h, v8.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606944 // sadalp v4.4s, v10.8h
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 192(R1), F5
+	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x4e2d1ca5 // and v5.16b, v5.16b, v13.16b
+	WORD $0x4e050165 // tbl v5.16b, {v11.16b}, v5.16b
+	FMOVQ 208(R1), F6
+	WORD $0x6f3c04c6 // ushr v6.4s, v6.4s, #4
+	WORD $0x4e2d1cc6 // and v6.16b, v6.16b, v13.16b
+	WORD $0x4e060166 // tbl v6.16b, {v11.16b}, v6.16b
+	FMOVQ 224(R1), F7
+	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
+	WORD $0x4e2d1ce7 // and v7.16b, v7.16b, v13.16b
+	WORD $0x4e070167 // tbl v7.16b, {v11.16b}, v7.16b
+	FMOVQ 240(R1), F8
+	WORD $0x6f3c0508 // ushr v8.4s, v8.4s, #4
+	WORD $0x4e2d1d08 // and v8.16b, v8.16b, v13.16b
+	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
+	FMOVS 28(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
+	WORD $0x4e29c0ac // smull2 v12.8h, v5.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606941 // sadalp v1.4s, v10.8h
+	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
+	WORD $0x4e29c0cc // smull2 v12.8h, v6.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606942 // sadalp v2.4s, v10.8h
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0ec // smull2 v12.8h, v7.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606943 // sadalp v3.4s, v10.8h
+	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
+	WORD $0x4e29c10c // smull2 v12.8h, v8.16b, v9.16b
+	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
+	WORD $0x4e606944 // sadalp v4.4s, v10.8h
+	PRFM 256(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 64(R8), F5
+	WORD $0x6e2edca5 // fmul v5.4s, v5.4s, v14.4s
+	FMOVQ 80(R8), F6
+	WORD $0x6e2edcc6 // fmul v6.4s, v6.4s, v14.4s
+	FMOVQ 96(R8), F7
+	WORD $0x6e2edce7 // fmul v7.4s, v7.4s, v14.4s
+	FMOVQ 112(R8), F8
+	WORD $0x6e2edd08 // fmul v8.4s, v8.4s, v14.4s
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F9
+	WORD $0x4f8990aa // fmul v10.4s, v5.4s, v9.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e2acc20 // fmla v0.4s, v1.4s, v10.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f8990ca // fmul v10.4s, v6.4s, v9.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e2acc40 // fmla v0.4s, v2.4s, v10.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f8990ea // fmul v10.4s, v7.4s, v9.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e2acc60 // fmla v0.4s, v3.4s, v10.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f89910a // fmul v10.4s, v8.4s, v9.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e2acc80 // fmla v0.4s, v4.4s, v10.4s
+	FMOVQ F0, 48(R4)
+	ADD $256, R1
+	ADD $48, R2
+	ADD R10, R9
+	SUBS $1, R3
+	BGT group
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·dotNVFP4x2NEON(SB), NOSPLIT, $0-8
+	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V15
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V17
+	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V18
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
+
+group:
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F9
+	WORD $0x4e311d29 // and v9.16b, v9.16b, v17.16b
+	WORD $0x4e0901e9 // tbl v9.16b, {v15.16b}, v9.16b
+	FMOVQ 16(R1), F10
+	WORD $0x4e311d4a // and v10.16b, v10.16b, v17.16b
+	WORD $0x4e0a01ea // tbl v10.16b, {v15.16b}, v10.16b
+	FMOVQ 32(R1), F11
+	WORD $0x4e311d6b // and v11.16b, v11.16b, v17.16b
+	WORD $0x4e0b01eb // tbl v11.16b, {v15.16b}, v11.16b
+	FMOVQ 48(R1), F12
+	WORD $0x4e311d8c // and v12.16b, v12.16b, v17.16b
+	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
+	FMOVS 0(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	FMOVS 40(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
+	FMOVS 40(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
+	FMOVS 40(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
+	FMOVS 40(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
+	FMOVS 48(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	FMOVS 88(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
+	FMOVS 88(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
+	FMOVS 88(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
+	FMOVS 88(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c8 // sadalp v8.4s, v14.8h
+	FMOVQ 0(R1), F9
+	WORD $0x6f3c0529 // ushr v9.4s, v9.4s, #4
+	WORD $0x4e311d29 // and v9.16b, v9.16b, v17.16b
+	WORD $0x4e0901e9 // tbl v9.16b, {v15.16b}, v9.16b
+	FMOVQ 16(R1), F10
+	WORD $0x6f3c054a // ushr v10.4s, v10.4s, #4
+	WORD $0x4e311d4a // and v10.16b, v10.16b, v17.16b
+	WORD $0x4e0a01ea // tbl v10.16b, {v15.16b}, v10.16b
+	FMOVQ 32(R1), F11
+	WORD $0x6f3c056b // ushr v11.4s, v11.4s, #4
+	WORD $0x4e311d6b // and v11.16b, v11.16b, v17.16b
+	WORD $0x4e0b01eb // tbl v11.16b, {v15.16b}, v11.16b
+	FMOVQ 48(R1), F12
+	WORD $0x6f3c058c // ushr v12.4s, v12.4s, #4
+	WORD $0x4e311d8c // and v12.16b, v12.16b, v17.16b
+	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
+	FMOVS 4(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
+	FMOVS 52(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c8 // sadalp v8.4s, v14.8h
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F9
+	WORD $0x4e311d29 // and v9.16b, v9.16b, v17.16b
+	WORD $0x4e0901e9 // tbl v9.16b, {v15.16b}, v9.16b
+	FMOVQ 80(R1), F10
+	WORD $0x4e311d4a // and v10.16b, v10.16b, v17.16b
+	WORD $0x4e0a01ea // tbl v10.16b, {v15.16b}, v10.16b
+	FMOVQ 96(R1), F11
+	WORD $0x4e311d6b // and v11.16b, v11.16b, v17.16b
+	WORD $0x4e0b01eb // tbl v11.16b, {v15.16b}, v11.16b
+	FMOVQ 112(R1), F12
+	WORD $0x4e311d8c // and v12.16b, v12.16b, v17.16b
+	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
+	FMOVS 8(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
+	FMOVS 56(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c8 // sadalp v8.4s, v14.8h
+	FMOVQ 64(R1), F9
+	WORD $0x6f3c0529 // ushr v9.4s, v9.4s, #4
+	WORD $0x4e311d29 // and v9.16b, v9.16b, v17.16b
+	WORD $0x4e0901e9 // tbl v9.16b, {v15.16b}, v9.16b
+	FMOVQ 80(R1), F10
+	WORD $0x6f3c054a // ushr v10.4s, v10.4s, #4
+	WORD $0x4e311d4a // and v10.16b, v10.16b, v17.16b
+	WORD $0x4e0a01ea // tbl v10.16b, {v15.16b}, v10.16b
+	FMOVQ 96(R1), F11
+	WORD $0x6f3c056b // ushr v11.4s, v11.4s, #4
+	WORD $0x4e311d6b // and v11.16b, v11.16b, v17.16b
+	WORD $0x4e0b01eb // tbl v11.16b, {v15.16b}, v11.16b
+	FMOVQ 112(R1), F12
+	WORD $0x6f3c058c // ushr v12.4s, v12.4s, #4
+	WORD $0x4e311d8c // and v12.16b, v12.16b, v17.16b
+	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
+	FMOVS 12(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
+	FMOVS 60(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c8 // sadalp v8.4s, v14.8h
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 0(R8), F9
+	WORD $0x6e32dd29 // fmul v9.4s, v9.4s, v18.4s
+	FMOVQ 16(R8), F10
+	WORD $0x6e32dd4a // fmul v10.4s, v10.4s, v18.4s
+	FMOVQ 32(R8), F11
+	WORD $0x6e32dd6b // fmul v11.4s, v11.4s, v18.4s
+	FMOVQ 48(R8), F12
+	WORD $0x6e32dd8c // fmul v12.4s, v12.4s, v18.4s
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F13
+	WORD $0x4f8d912e // fmul v14.4s, v9.4s, v13.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e2ecc20 // fmla v0.4s, v1.4s, v14.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f8d914e // fmul v14.4s, v10.4s, v13.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e2ecc40 // fmla v0.4s, v2.4s, v14.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f8d916e // fmul v14.4s, v11.4s, v13.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e2ecc60 // fmla v0.4s, v3.4s, v14.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f8d918e // fmul v14.4s, v12.4s, v13.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e2ecc80 // fmla v0.4s, v4.4s, v14.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F13
+	WORD $0x4f8d912e // fmul v14.4s, v9.4s, v13.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e2ecca0 // fmla v0.4s, v5.4s, v14.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f8d914e // fmul v14.4s, v10.4s, v13.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e2eccc0 // fmla v0.4s, v6.4s, v14.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f8d916e // fmul v14.4s, v11.4s, v13.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e2ecce0 // fmla v0.4s, v7.4s, v14.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f8d918e // fmul v14.4s, v12.4s, v13.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e2ecd00 // fmla v0.4s, v8.4s, v14.4s
+	FMOVQ F0, 48(R4)
+	FMOVQ 128(R1), F9
+	WORD $0x4e311d29 // and v9.16b, v9.16b, v17.16b
+	WORD $0x4e0901e9 // tbl v9.16b, {v15.16b}, v9.16b
+	FMOVQ 144(R1), F10
+	WORD $0x4e311d4a // and v10.16b, v10.16b, v17.16b
+	WORD $0x4e0a01ea // tbl v10.16b, {v15.16b}, v10.16b
+	FMOVQ 160(R1), F11
+	WORD $0x4e311d6b // and v11.16b, v11.16b, v17.16b
+	WORD $0x4e0b01eb // tbl v11.16b, {v15.16b}, v11.16b
+	FMOVQ 176(R1), F12
+	WORD $0x4e311d8c // and v12.16b, v12.16b, v17.16b
+	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
+	FMOVS 16(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	FMOVS 44(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
+	FMOVS 44(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
+	FMOVS 44(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
+	FMOVS 44(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
+	FMOVS 64(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	FMOVS 92(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
+	FMOVS 92(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
+	FMOVS 92(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
+	FMOVS 92(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c8 // sadalp v8.4s, v14.8h
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 128(R1), F9
+	WORD $0x6f3c0529 // ushr v9.4s, v9.4s, #4
+	WORD $0x4e311d29 // and v9.16b, v9.16b, v17.16b
+	WORD $0x4e0901e9 // tbl v9.16b, {v15.16b}, v9.16b
+	FMOVQ 144(R1), F10
+	WORD $0x6f3c054a // ushr v10.4s, v10.4s, #4
+	WORD $0x4e311d4a // and v10.16b, v10.16b, v17.16b
+	WORD $0x4e0a01ea // tbl v10.16b, {v15.16b}, v10.16b
+	FMOVQ 160(R1), F11
+	WORD $0x6f3c056b // ushr v11.4s, v11.4s, #4
+	WORD $0x4e311d6b // and v11.16b, v11.16b, v17.16b
+	WORD $0x4e0b01eb // tbl v11.16b, {v15.16b}, v11.16b
+	FMOVQ 176(R1), F12
+	WORD $0x6f3c058c // ushr v12.4s, v12.4s, #4
+	WORD $0x4e311d8c // and v12.16b, v12.16b, v17.16b
+	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
+	FMOVS 20(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
+	FMOVS 68(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c8 // sadalp v8.4s, v14.8h
+	FMOVQ 192(R1), F9
+	WORD $0x4e311d29 // and v9.16b, v9.16b, v17.16b
+	WORD $0x4e0901e9 // tbl v9.16b, {v15.16b}, v9.16b
+	FMOVQ 208(R1), F10
+	WORD $0x4e311d4a // and v10.16b, v10.16b, v17.16b
+	WORD $0x4e0a01ea // tbl v10.16b, {v15.16b}, v10.16b
+	FMOVQ 224(R1), F11
+	WORD $0x4e311d6b // and v11.16b, v11.16b, v17.16b
+	WORD $0x4e0b01eb // tbl v11.16b, {v15.16b}, v11.16b
+	FMOVQ 240(R1), F12
+	WORD $0x4e311d8c // and v12.16b, v12.16b, v17.16b
+	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
+	FMOVS 24(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
+	FMOVS 72(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c8 // sadalp v8.4s, v14.8h
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 192(R1), F9
+	WORD $0x6f3c0529 // ushr v9.4s, v9.4s, #4
+	WORD $0x4e311d29 // and v9.16b, v9.16b, v17.16b
+	WORD $0x4e0901e9 // tbl v9.16b, {v15.16b}, v9.16b
+	FMOVQ 208(R1), F10
+	WORD $0x6f3c054a // ushr v10.4s, v10.4s, #4
+	WORD $0x4e311d4a // and v10.16b, v10.16b, v17.16b
+	WORD $0x4e0a01ea // tbl v10.16b, {v15.16b}, v10.16b
+	FMOVQ 224(R1), F11
+	WORD $0x6f3c056b // ushr v11.4s, v11.4s, #4
+	WORD $0x4e311d6b // and v11.16b, v11.16b, v17.16b
+	WORD $0x4e0b01eb // tbl v11.16b, {v15.16b}, v11.16b
+	FMOVQ 240(R1), F12
+	WORD $0x6f3c058c // ushr v12.4s, v12.4s, #4
+	WORD $0x4e311d8c // and v12.16b, v12.16b, v17.16b
+	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
+	FMOVS 28(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
+	FMOVS 76(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
+	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
+	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
+	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
+	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
+	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
+	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
+	WORD $0x4e6069c8 // sadalp v8.4s, v14.8h
+	PRFM 256(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 64(R8), F9
+	WORD $0x6e32dd29 // fmul v9.4s, v9.4s, v18.4s
+	FMOVQ 80(R8), F10
+	WORD $0x6e32dd4a // fmul v10.4s, v10.4s, v18.4s
+	FMOVQ 96(R8), F11
+	WORD $0x6e32dd6b // fmul v11.4s, v11.4s, v18.4s
+	FMOVQ 112(R8), F12
+	WORD $0x6e32dd8c // fmul v12.4s, v12.4s, v18.4s
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F13
+	WORD $0x4f8d912e // fmul v14.4s, v9.4s, v13.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e2ecc20 // fmla v0.4s, v1.4s, v14.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f8d914e // fmul v14.4s, v10.4s, v13.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e2ecc40 // fmla v0.4s, v2.4s, v14.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f8d916e // fmul v14.4s, v11.4s, v13.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e2ecc60 // fmla v0.4s, v3.4s, v14.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f8d918e // fmul v14.4s, v12.4s, v13.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e2ecc80 // fmla v0.4s, v4.4s, v14.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F13
+	WORD $0x4f8d912e // fmul v14.4s, v9.4s, v13.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e2ecca0 // fmla v0.4s, v5.4s, v14.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f8d914e // fmul v14.4s, v10.4s, v13.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e2eccc0 // fmla v0.4s, v6.4s, v14.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f8d916e // fmul v14.4s, v11.4s, v13.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e2ecce0 // fmla v0.4s, v7.4s, v14.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f8d918e // fmul v14.4s, v12.4s, v13.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e2ecd00 // fmla v0.4s, v8.4s, v14.4s
+	FMOVQ F0, 48(R4)
+	ADD $256, R1
+	ADD $96, R2
+	ADD R10, R9
+	SUBS $1, R3
+	BGT group
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·dotNVFP4x3NEON(SB), NOSPLIT, $0-8
+	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V19
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V21
+	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V22
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
+
+group:
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F13
+	WORD $0x4e351dad // and v13.16b, v13.16b, v21.16b
+	WORD $0x4e0d026d // tbl v13.16b, {v19.16b}, v13.16b
+	FMOVQ 16(R1), F14
+	WORD $0x4e351dce // and v14.16b, v14.16b, v21.16b
+	WORD $0x4e0e026e // tbl v14.16b, {v19.16b}, v14.16b
+	FMOVQ 32(R1), F15
+	WORD $0x4e351def // and v15.16b, v15.16b, v21.16b
+	WORD $0x4e0f026f // tbl v15.16b, {v19.16b}, v15.16b
+	FMOVQ 48(R1), F16
+	WORD $0x4e351e10 // and v16.16b, v16.16b, v21.16b
+	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
+	FMOVS 0(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	FMOVS 40(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
+	FMOVS 40(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
+	FMOVS 40(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
+	FMOVS 40(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
+	FMOVS 48(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	FMOVS 88(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
+	FMOVS 88(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
+	FMOVS 88(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
+	FMOVS 88(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
+	FMOVS 96(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	FMOVS 136(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
+	FMOVS 136(R2), F10
+	WORD $0x4e04054a // dup v10.4s, v10.s[0]
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
+	FMOVS 136(R2), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
+	FMOVS 136(R2), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4c // sadalp v12.4s, v18.8h
+	FMOVQ 0(R1), F13
+	WORD $0x6f3c05ad // ushr v13.4s, v13.4s, #4
+	WORD $0x4e351dad // and v13.16b, v13.16b, v21.16b
+	WORD $0x4e0d026d // tbl v13.16b, {v19.16b}, v13.16b
+	FMOVQ 16(R1), F14
+	WORD $0x6f3c05ce // ushr v14.4s, v14.4s, #4
+	WORD $0x4e351dce // and v14.16b, v14.16b, v21.16b
+	WORD $0x4e0e026e // tbl v14.16b, {v19.16b}, v14.16b
+	FMOVQ 32(R1), F15
+	WORD $0x6f3c05ef // ushr v15.4s, v15.4s, #4
+	WORD $0x4e351def // and v15.16b, v15.16b, v21.16b
+	WORD $0x4e0f026f // tbl v15.16b, {v19.16b}, v15.16b
+	FMOVQ 48(R1), F16
+	WORD $0x6f3c0610 // ushr v16.4s, v16.4s, #4
+	WORD $0x4e351e10 // and v16.16b, v16.16b, v21.16b
+	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
+	FMOVS 4(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
+	FMOVS 52(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
+	FMOVS 100(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4c // sadalp v12.4s, v18.8h
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F13
+	WORD $0x4e351dad // and v13.16b, v13.16b, v21.16b
+	WORD $0x4e0d026d // tbl v13.16b, {v19.16b}, v13.16b
+	FMOVQ 80(R1), F14
+	WORD $0x4e351dce // and v14.16b, v14.16b, v21.16b
+	WORD $0x4e0e026e // tbl v14.16b, {v19.16b}, v14.16b
+	FMOVQ 96(R1), F15
+	WORD $0x4e351def // and v15.16b, v15.16b, v21.16b
+	WORD $0x4e0f026f // tbl v15.16b, {v19.16b}, v15.16b
+	FMOVQ 112(R1), F16
+	WORD $0x4e351e10 // and v16.16b, v16.16b, v21.16b
+	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
+	FMOVS 8(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
+	FMOVS 56(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
+	FMOVS 104(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4c // sadalp v12.4s, v18.8h
+	FMOVQ 64(R1), F13
+	WORD $0x6f3c05ad // ushr v13.4s, v13.4s, #4
+	WORD $0x4e351dad // and v13.16b, v13.16b, v21.16b
+	WORD $0x4e0d026d // tbl v13.16b, {v19.16b}, v13.16b
+	FMOVQ 80(R1), F14
+	WORD $0x6f3c05ce // ushr v14.4s, v14.4s, #4
+	WORD $0x4e351dce // and v14.16b, v14.16b, v21.16b
+	WORD $0x4e0e026e // tbl v14.16b, {v19.16b}, v14.16b
+	FMOVQ 96(R1), F15
+	WORD $0x6f3c05ef // ushr v15.4s, v15.4s, #4
+	WORD $0x4e351def // and v15.16b, v15.16b, v21.16b
+	WORD $0x4e0f026f // tbl v15.16b, {v19.16b}, v15.16b
+	FMOVQ 112(R1), F16
+	WORD $0x6f3c0610 // ushr v16.4s, v16.4s, #4
+	WORD $0x4e351e10 // and v16.16b, v16.16b, v21.16b
+	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
+	FMOVS 12(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
+	FMOVS 60(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
+	FMOVS 108(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4c // sadalp v12.4s, v18.8h
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 0(R8), F13
+	WORD $0x6e36ddad // fmul v13.4s, v13.4s, v22.4s
+	FMOVQ 16(R8), F14
+	WORD $0x6e36ddce // fmul v14.4s, v14.4s, v22.4s
+	FMOVQ 32(R8), F15
+	WORD $0x6e36ddef // fmul v15.4s, v15.4s, v22.4s
+	FMOVQ 48(R8), F16
+	WORD $0x6e36de10 // fmul v16.4s, v16.4s, v22.4s
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F17
+	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e32cc20 // fmla v0.4s, v1.4s, v18.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9191d2 // fmul v18.4s, v14.4s, v17.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e32cc40 // fmla v0.4s, v2.4s, v18.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9191f2 // fmul v18.4s, v15.4s, v17.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e32cc60 // fmla v0.4s, v3.4s, v18.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f919212 // fmul v18.4s, v16.4s, v17.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e32cc80 // fmla v0.4s, v4.4s, v18.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F17
+	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e32cca0 // fmla v0.4s, v5.4s, v18.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9191d2 // fmul v18.4s, v14.4s, v17.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e32ccc0 // fmla v0.4s, v6.4s, v18.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9191f2 // fmul v18.4s, v15.4s, v17.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e32cce0 // fmla v0.4s, v7.4s, v18.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f919212 // fmul v18.4s, v16.4s, v17.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e32cd00 // fmla v0.4s, v8.4s, v18.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 128(R2), F17
+	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e32cd20 // fmla v0.4s, v9.4s, v18.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9191d2 // fmul v18.4s, v14.4s, v17.s[0]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e32cd40 // fmla v0.4s, v10.4s, v18.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9191f2 // fmul v18.4s, v15.4s, v17.s[0]
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e32cd60 // fmla v0.4s, v11.4s, v18.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f919212 // fmul v18.4s, v16.4s, v17.s[0]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e32cd80 // fmla v0.4s, v12.4s, v18.4s
+	FMOVQ F0, 48(R4)
+	FMOVQ 128(R1), F13
+	WORD $0x4e351dad // and v13.16b, v13.16b, v21.16b
+	WORD $0x4e0d026d // tbl v13.16b, {v19.16b}, v13.16b
+	FMOVQ 144(R1), F14
+	WORD $0x4e351dce // and v14.16b, v14.16b, v21.16b
+	WORD $0x4e0e026e // tbl v14.16b, {v19.16b}, v14.16b
+	FMOVQ 160(R1), F15
+	WORD $0x4e351def // and v15.16b, v15.16b, v21.16b
+	WORD $0x4e0f026f // tbl v15.16b, {v19.16b}, v15.16b
+	FMOVQ 176(R1), F16
+	WORD $0x4e351e10 // and v16.16b, v16.16b, v21.16b
+	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
+	FMOVS 16(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	FMOVS 44(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
+	FMOVS 44(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
+	FMOVS 44(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
+	FMOVS 44(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
+	FMOVS 64(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	FMOVS 92(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
+	FMOVS 92(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
+	FMOVS 92(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
+	FMOVS 92(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
+	FMOVS 112(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	FMOVS 140(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
+	FMOVS 140(R2), F10
+	WORD $0x4e04054a // dup v10.4s, v10.s[0]
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
+	FMOVS 140(R2), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
+	FMOVS 140(R2), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4c // sadalp v12.4s, v18.8h
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 128(R1), F13
+	WORD $0x6f3c05ad // ushr v13.4s, v13.4s, #4
+	WORD $0x4e351dad // and v13.16b, v13.16b, v21.16b
+	WORD $0x4e0d026d // tbl v13.16b, {v19.16b}, v13.16b
+	FMOVQ 144(R1), F14
+	WORD $0x6f3c05ce // ushr v14.4s, v14.4s, #4
+	WORD $0x4e351dce // and v14.16b, v14.16b, v21.16b
+	WORD $0x4e0e026e // tbl v14.16b, {v19.16b}, v14.16b
+	FMOVQ 160(R1), F15
+	WORD $0x6f3c05ef // ushr v15.4s, v15.4s, #4
+	WORD $0x4e351def // and v15.16b, v15.16b, v21.16b
+	WORD $0x4e0f026f // tbl v15.16b, {v19.16b}, v15.16b
+	FMOVQ 176(R1), F16
+	WORD $0x6f3c0610 // ushr v16.4s, v16.4s, #4
+	WORD $0x4e351e10 // and v16.16b, v16.16b, v21.16b
+	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
+	FMOVS 20(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
+	FMOVS 68(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
+	FMOVS 116(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4c // sadalp v12.4s, v18.8h
+	FMOVQ 192(R1), F13
+	WORD $0x4e351dad // and v13.16b, v13.16b, v21.16b
+	WORD $0x4e0d026d // tbl v13.16b, {v19.16b}, v13.16b
+	FMOVQ 208(R1), F14
+	WORD $0x4e351dce // and v14.16b, v14.16b, v21.16b
+	WORD $0x4e0e026e // tbl v14.16b, {v19.16b}, v14.16b
+	FMOVQ 224(R1), F15
+	WORD $0x4e351def // and v15.16b, v15.16b, v21.16b
+	WORD $0x4e0f026f // tbl v15.16b, {v19.16b}, v15.16b
+	FMOVQ 240(R1), F16
+	WORD $0x4e351e10 // and v16.16b, v16.16b, v21.16b
+	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
+	FMOVS 24(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
+	FMOVS 72(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
+	FMOVS 120(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4c // sadalp v12.4s, v18.8h
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 192(R1), F13
+	WORD $0x6f3c05ad // ushr v13.4s, v13.4s, #4
+	WORD $0x4e351dad // and v13.16b, v13.16b, v21.16b
+	WORD $0x4e0d026d // tbl v13.16b, {v19.16b}, v13.16b
+	FMOVQ 208(R1), F14
+	WORD $0x6f3c05ce // ushr v14.4s, v14.4s, #4
+	WORD $0x4e351dce // and v14.16b, v14.16b, v21.16b
+	WORD $0x4e0e026e // tbl v14.16b, {v19.16b}, v14.16b
+	FMOVQ 224(R1), F15
+	WORD $0x6f3c05ef // ushr v15.4s, v15.4s, #4
+	WORD $0x4e351def // and v15.16b, v15.16b, v21.16b
+	WORD $0x4e0f026f // tbl v15.16b, {v19.16b}, v15.16b
+	FMOVQ 240(R1), F16
+	WORD $0x6f3c0610 // ushr v16.4s, v16.4s, #4
+	WORD $0x4e351e10 // and v16.16b, v16.16b, v21.16b
+	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
+	FMOVS 28(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
+	FMOVS 76(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
+	FMOVS 124(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
+	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
+	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
+	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
+	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
+	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
+	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
+	WORD $0x4e606a4c // sadalp v12.4s, v18.8h
+	PRFM 256(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 64(R8), F13
+	WORD $0x6e36ddad // fmul v13.4s, v13.4s, v22.4s
+	FMOVQ 80(R8), F14
+	WORD $0x6e36ddce // fmul v14.4s, v14.4s, v22.4s
+	FMOVQ 96(R8), F15
+	WORD $0x6e36ddef // fmul v15.4s, v15.4s, v22.4s
+	FMOVQ 112(R8), F16
+	WORD $0x6e36de10 // fmul v16.4s, v16.4s, v22.4s
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F17
+	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e32cc20 // fmla v0.4s, v1.4s, v18.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9191d2 // fmul v18.4s, v14.4s, v17.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e32cc40 // fmla v0.4s, v2.4s, v18.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9191f2 // fmul v18.4s, v15.4s, v17.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e32cc60 // fmla v0.4s, v3.4s, v18.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f919212 // fmul v18.4s, v16.4s, v17.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e32cc80 // fmla v0.4s, v4.4s, v18.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F17
+	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e32cca0 // fmla v0.4s, v5.4s, v18.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9191d2 // fmul v18.4s, v14.4s, v17.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e32ccc0 // fmla v0.4s, v6.4s, v18.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9191f2 // fmul v18.4s, v15.4s, v17.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e32cce0 // fmla v0.4s, v7.4s, v18.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f919212 // fmul v18.4s, v16.4s, v17.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e32cd00 // fmla v0.4s, v8.4s, v18.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 128(R2), F17
+	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e32cd20 // fmla v0.4s, v9.4s, v18.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9191d2 // fmul v18.4s, v14.4s, v17.s[0]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e32cd40 // fmla v0.4s, v10.4s, v18.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9191f2 // fmul v18.4s, v15.4s, v17.s[0]
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e32cd60 // fmla v0.4s, v11.4s, v18.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f919212 // fmul v18.4s, v16.4s, v17.s[0]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e32cd80 // fmla v0.4s, v12.4s, v18.4s
+	FMOVQ F0, 48(R4)
+	ADD $256, R1
+	ADD $144, R2
+	ADD R10, R9
+	SUBS $1, R3
+	BGT group
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·dotNVFP4x4NEON(SB), NOSPLIT, $0-8
+	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V23
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V25
+	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V26
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
+
+group:
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F17
+	WORD $0x4e391e31 // and v17.16b, v17.16b, v25.16b
+	WORD $0x4e1102f1 // tbl v17.16b, {v23.16b}, v17.16b
+	FMOVQ 16(R1), F18
+	WORD $0x4e391e52 // and v18.16b, v18.16b, v25.16b
+	WORD $0x4e1202f2 // tbl v18.16b, {v23.16b}, v18.16b
+	FMOVQ 32(R1), F19
+	WORD $0x4e391e73 // and v19.16b, v19.16b, v25.16b
+	WORD $0x4e1302f3 // tbl v19.16b, {v23.16b}, v19.16b
+	FMOVQ 48(R1), F20
+	WORD $0x4e391e94 // and v20.16b, v20.16b, v25.16b
+	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
+	FMOVS 0(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	FMOVS 40(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
+	FMOVS 40(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
+	FMOVS 40(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
+	FMOVS 40(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
+	FMOVS 48(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	FMOVS 88(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
+	FMOVS 88(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
+	FMOVS 88(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
+	FMOVS 88(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
+	FMOVS 96(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	FMOVS 136(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
+	FMOVS 136(R2), F10
+	WORD $0x4e04054a // dup v10.4s, v10.s[0]
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606aca // sadalp v10.4s, v22.8h
+	FMOVS 136(R2), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acb // sadalp v11.4s, v22.8h
+	FMOVS 136(R2), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acc // sadalp v12.4s, v22.8h
+	FMOVS 144(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	FMOVS 184(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acd // sadalp v13.4s, v22.8h
+	FMOVS 184(R2), F14
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ace // sadalp v14.4s, v22.8h
+	FMOVS 184(R2), F15
+	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acf // sadalp v15.4s, v22.8h
+	FMOVS 184(R2), F16
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ad0 // sadalp v16.4s, v22.8h
+	FMOVQ 0(R1), F17
+	WORD $0x6f3c0631 // ushr v17.4s, v17.4s, #4
+	WORD $0x4e391e31 // and v17.16b, v17.16b, v25.16b
+	WORD $0x4e1102f1 // tbl v17.16b, {v23.16b}, v17.16b
+	FMOVQ 16(R1), F18
+	WORD $0x6f3c0652 // ushr v18.4s, v18.4s, #4
+	WORD $0x4e391e52 // and v18.16b, v18.16b, v25.16b
+	WORD $0x4e1202f2 // tbl v18.16b, {v23.16b}, v18.16b
+	FMOVQ 32(R1), F19
+	WORD $0x6f3c0673 // ushr v19.4s, v19.4s, #4
+	WORD $0x4e391e73 // and v19.16b, v19.16b, v25.16b
+	WORD $0x4e1302f3 // tbl v19.16b, {v23.16b}, v19.16b
+	FMOVQ 48(R1), F20
+	WORD $0x6f3c0694 // ushr v20.4s, v20.4s, #4
+	WORD $0x4e391e94 // and v20.16b, v20.16b, v25.16b
+	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
+	FMOVS 4(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
+	FMOVS 52(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
+	FMOVS 100(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606aca // sadalp v10.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acb // sadalp v11.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acc // sadalp v12.4s, v22.8h
+	FMOVS 148(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acd // sadalp v13.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ace // sadalp v14.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acf // sadalp v15.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ad0 // sadalp v16.4s, v22.8h
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F17
+	WORD $0x4e391e31 // and v17.16b, v17.16b, v25.16b
+	WORD $0x4e1102f1 // tbl v17.16b, {v23.16b}, v17.16b
+	FMOVQ 80(R1), F18
+	WORD $0x4e391e52 // and v18.16b, v18.16b, v25.16b
+	WORD $0x4e1202f2 // tbl v18.16b, {v23.16b}, v18.16b
+	FMOVQ 96(R1), F19
+	WORD $0x4e391e73 // and v19.16b, v19.16b, v25.16b
+	WORD $0x4e1302f3 // tbl v19.16b, {v23.16b}, v19.16b
+	FMOVQ 112(R1), F20
+	WORD $0x4e391e94 // and v20.16b, v20.16b, v25.16b
+	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
+	FMOVS 8(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
+	FMOVS 56(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
+	FMOVS 104(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606aca // sadalp v10.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acb // sadalp v11.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acc // sadalp v12.4s, v22.8h
+	FMOVS 152(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acd // sadalp v13.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ace // sadalp v14.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acf // sadalp v15.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ad0 // sadalp v16.4s, v22.8h
+	FMOVQ 64(R1), F17
+	WORD $0x6f3c0631 // ushr v17.4s, v17.4s, #4
+	WORD $0x4e391e31 // and v17.16b, v17.16b, v25.16b
+	WORD $0x4e1102f1 // tbl v17.16b, {v23.16b}, v17.16b
+	FMOVQ 80(R1), F18
+	WORD $0x6f3c0652 // ushr v18.4s, v18.4s, #4
+	WORD $0x4e391e52 // and v18.16b, v18.16b, v25.16b
+	WORD $0x4e1202f2 // tbl v18.16b, {v23.16b}, v18.16b
+	FMOVQ 96(R1), F19
+	WORD $0x6f3c0673 // ushr v19.4s, v19.4s, #4
+	WORD $0x4e391e73 // and v19.16b, v19.16b, v25.16b
+	WORD $0x4e1302f3 // tbl v19.16b, {v23.16b}, v19.16b
+	FMOVQ 112(R1), F20
+	WORD $0x6f3c0694 // ushr v20.4s, v20.4s, #4
+	WORD $0x4e391e94 // and v20.16b, v20.16b, v25.16b
+	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
+	FMOVS 12(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
+	FMOVS 60(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
+	FMOVS 108(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606aca // sadalp v10.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acb // sadalp v11.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acc // sadalp v12.4s, v22.8h
+	FMOVS 156(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acd // sadalp v13.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ace // sadalp v14.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acf // sadalp v15.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ad0 // sadalp v16.4s, v22.8h
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 0(R8), F17
+	WORD $0x6e3ade31 // fmul v17.4s, v17.4s, v26.4s
+	FMOVQ 16(R8), F18
+	WORD $0x6e3ade52 // fmul v18.4s, v18.4s, v26.4s
+	FMOVQ 32(R8), F19
+	WORD $0x6e3ade73 // fmul v19.4s, v19.4s, v26.4s
+	FMOVQ 48(R8), F20
+	WORD $0x6e3ade94 // fmul v20.4s, v20.4s, v26.4s
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cc20 // fmla v0.4s, v1.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36cc40 // fmla v0.4s, v2.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cc60 // fmla v0.4s, v3.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36cc80 // fmla v0.4s, v4.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cca0 // fmla v0.4s, v5.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36ccc0 // fmla v0.4s, v6.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cce0 // fmla v0.4s, v7.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36cd00 // fmla v0.4s, v8.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 128(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cd20 // fmla v0.4s, v9.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36cd40 // fmla v0.4s, v10.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cd60 // fmla v0.4s, v11.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36cd80 // fmla v0.4s, v12.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 176(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cda0 // fmla v0.4s, v13.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36cdc0 // fmla v0.4s, v14.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cde0 // fmla v0.4s, v15.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36ce00 // fmla v0.4s, v16.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	FMOVQ 128(R1), F17
+	WORD $0x4e391e31 // and v17.16b, v17.16b, v25.16b
+	WORD $0x4e1102f1 // tbl v17.16b, {v23.16b}, v17.16b
+	FMOVQ 144(R1), F18
+	WORD $0x4e391e52 // and v18.16b, v18.16b, v25.16b
+	WORD $0x4e1202f2 // tbl v18.16b, {v23.16b}, v18.16b
+	FMOVQ 160(R1), F19
+	WORD $0x4e391e73 // and v19.16b, v19.16b, v25.16b
+	WORD $0x4e1302f3 // tbl v19.16b, {v23.16b}, v19.16b
+	FMOVQ 176(R1), F20
+	WORD $0x4e391e94 // and v20.16b, v20.16b, v25.16b
+	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
+	FMOVS 16(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	FMOVS 44(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
+	FMOVS 44(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
+	FMOVS 44(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
+	FMOVS 44(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
+	FMOVS 64(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	FMOVS 92(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
+	FMOVS 92(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
+	FMOVS 92(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
+	FMOVS 92(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
+	FMOVS 112(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	FMOVS 140(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
+	FMOVS 140(R2), F10
+	WORD $0x4e04054a // dup v10.4s, v10.s[0]
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606aca // sadalp v10.4s, v22.8h
+	FMOVS 140(R2), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acb // sadalp v11.4s, v22.8h
+	FMOVS 140(R2), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acc // sadalp v12.4s, v22.8h
+	FMOVS 160(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	FMOVS 188(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acd // sadalp v13.4s, v22.8h
+	FMOVS 188(R2), F14
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ace // sadalp v14.4s, v22.8h
+	FMOVS 188(R2), F15
+	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acf // sadalp v15.4s, v22.8h
+	FMOVS 188(R2), F16
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ad0 // sadalp v16.4s, v22.8h
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 128(R1), F17
+	WORD $0x6f3c0631 // ushr v17.4s, v17.4s, #4
+	WORD $0x4e391e31 // and v17.16b, v17.16b, v25.16b
+	WORD $0x4e1102f1 // tbl v17.16b, {v23.16b}, v17.16b
+	FMOVQ 144(R1), F18
+	WORD $0x6f3c0652 // ushr v18.4s, v18.4s, #4
+	WORD $0x4e391e52 // and v18.16b, v18.16b, v25.16b
+	WORD $0x4e1202f2 // tbl v18.16b, {v23.16b}, v18.16b
+	FMOVQ 160(R1), F19
+	WORD $0x6f3c0673 // ushr v19.4s, v19.4s, #4
+	WORD $0x4e391e73 // and v19.16b, v19.16b, v25.16b
+	WORD $0x4e1302f3 // tbl v19.16b, {v23.16b}, v19.16b
+	FMOVQ 176(R1), F20
+	WORD $0x6f3c0694 // ushr v20.4s, v20.4s, #4
+	WORD $0x4e391e94 // and v20.16b, v20.16b, v25.16b
+	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
+	FMOVS 20(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
+	FMOVS 68(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
+	FMOVS 116(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606aca // sadalp v10.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acb // sadalp v11.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acc // sadalp v12.4s, v22.8h
+	FMOVS 164(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acd // sadalp v13.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ace // sadalp v14.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acf // sadalp v15.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ad0 // sadalp v16.4s, v22.8h
+	FMOVQ 192(R1), F17
+	WORD $0x4e391e31 // and v17.16b, v17.16b, v25.16b
+	WORD $0x4e1102f1 // tbl v17.16b, {v23.16b}, v17.16b
+	FMOVQ 208(R1), F18
+	WORD $0x4e391e52 // and v18.16b, v18.16b, v25.16b
+	WORD $0x4e1202f2 // tbl v18.16b, {v23.16b}, v18.16b
+	FMOVQ 224(R1), F19
+	WORD $0x4e391e73 // and v19.16b, v19.16b, v25.16b
+	WORD $0x4e1302f3 // tbl v19.16b, {v23.16b}, v19.16b
+	FMOVQ 240(R1), F20
+	WORD $0x4e391e94 // and v20.16b, v20.16b, v25.16b
+	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
+	FMOVS 24(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
+	FMOVS 72(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
+	FMOVS 120(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606aca // sadalp v10.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acb // sadalp v11.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acc // sadalp v12.4s, v22.8h
+	FMOVS 168(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acd // sadalp v13.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ace // sadalp v14.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acf // sadalp v15.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ad0 // sadalp v16.4s, v22.8h
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 192(R1), F17
+	WORD $0x6f3c0631 // ushr v17.4s, v17.4s, #4
+	WORD $0x4e391e31 // and v17.16b, v17.16b, v25.16b
+	WORD $0x4e1102f1 // tbl v17.16b, {v23.16b}, v17.16b
+	FMOVQ 208(R1), F18
+	WORD $0x6f3c0652 // ushr v18.4s, v18.4s, #4
+	WORD $0x4e391e52 // and v18.16b, v18.16b, v25.16b
+	WORD $0x4e1202f2 // tbl v18.16b, {v23.16b}, v18.16b
+	FMOVQ 224(R1), F19
+	WORD $0x6f3c0673 // ushr v19.4s, v19.4s, #4
+	WORD $0x4e391e73 // and v19.16b, v19.16b, v25.16b
+	WORD $0x4e1302f3 // tbl v19.16b, {v23.16b}, v19.16b
+	FMOVQ 240(R1), F20
+	WORD $0x6f3c0694 // ushr v20.4s, v20.4s, #4
+	WORD $0x4e391e94 // and v20.16b, v20.16b, v25.16b
+	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
+	FMOVS 28(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
+	FMOVS 76(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
+	FMOVS 124(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606aca // sadalp v10.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acb // sadalp v11.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acc // sadalp v12.4s, v22.8h
+	FMOVS 172(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
+	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acd // sadalp v13.4s, v22.8h
+	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
+	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ace // sadalp v14.4s, v22.8h
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606acf // sadalp v15.4s, v22.8h
+	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
+	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
+	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
+	WORD $0x4e606ad0 // sadalp v16.4s, v22.8h
+	PRFM 256(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 64(R8), F17
+	WORD $0x6e3ade31 // fmul v17.4s, v17.4s, v26.4s
+	FMOVQ 80(R8), F18
+	WORD $0x6e3ade52 // fmul v18.4s, v18.4s, v26.4s
+	FMOVQ 96(R8), F19
+	WORD $0x6e3ade73 // fmul v19.4s, v19.4s, v26.4s
+	FMOVQ 112(R8), F20
+	WORD $0x6e3ade94 // fmul v20.4s, v20.4s, v26.4s
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cc20 // fmla v0.4s, v1.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36cc40 // fmla v0.4s, v2.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cc60 // fmla v0.4s, v3.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36cc80 // fmla v0.4s, v4.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cca0 // fmla v0.4s, v5.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36ccc0 // fmla v0.4s, v6.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cce0 // fmla v0.4s, v7.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36cd00 // fmla v0.4s, v8.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 128(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cd20 // fmla v0.4s, v9.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36cd40 // fmla v0.4s, v10.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cd60 // fmla v0.4s, v11.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36cd80 // fmla v0.4s, v12.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 176(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cda0 // fmla v0.4s, v13.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36cdc0 // fmla v0.4s, v14.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cde0 // fmla v0.4s, v15.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36ce00 // fmla v0.4s, v16.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD $256, R1
+	ADD $192, R2
+	ADD R10, R9
+	SUBS $1, R3
+	BGT group
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotInt8x1SDOT(SB), NOSPLIT, $0-8
 	MOVD call+0(FP), R13
-	MOVD (stripCall_weights)(R13), R3
-	MOVD (stripCall_strips)(R13), R5
-	MOVD (stripCall_groups)(R13), R6
-	MOVD $44, R0
-	MUL R0, R6
-	MOVD (stripCall_sumsStride)(R13), R7
-	MOVD $4, R0
-	MUL R0, R7
-	MOVD (stripCall_sums)(R13), R1
-	MOVD (stripCall_ahead+lookahead_stride)(R13), R0
-	MOVD (stripCall_ahead+lookahead_address)(R13), R8
-	ADD R0, R8, R9
-	ADD R0, R9, R10
-	ADD R0, R10, R11
-	MOVD (stripCall_ahead+lookahead_step)(R13), R12
-
-strip:
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	MOVD (stripCall_x)(R13), R4
-	MOVD (stripCall_groups)(R13), R2
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
 
 group:
-	FLDPQ 0(R4), (F4, F5)
-	WORD $0x6f00e406 // movi v6.2d, #0
-	FMOVQ 0(R3), F8
-	WORD $0x4f84e106 // sdot v6.4s, v8.16b, v4.4b[0]
-	FMOVQ 64(R3), F8
-	WORD $0x4fa4e106 // sdot v6.4s, v8.16b, v4.4b[1]
-	FMOVQ 128(R3), F8
-	WORD $0x4f84e906 // sdot v6.4s, v8.16b, v4.4b[2]
-	FMOVQ 192(R3), F8
-	WORD $0x4fa4e906 // sdot v6.4s, v8.16b, v4.4b[3]
-	FMOVQ 256(R3), F8
-	WORD $0x4f85e106 // sdot v6.4s, v8.16b, v5.4b[0]
-	FMOVQ 320(R3), F8
-	WORD $0x4fa5e106 // sdot v6.4s, v8.16b, v5.4b[1]
-	FMOVQ 384(R3), F8
-	WORD $0x4f85e906 // sdot v6.4s, v8.16b, v5.4b[2]
-	FMOVQ 448(R3), F8
-	WORD $0x4fa5e906 // sdot v6.4s, v8.16b, v5.4b[3]
-	FMOVD 512(R3), F7
-	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
-	FMOVS 32(R4), F8
-	WORD $0x4f8890e8 // fmul v8.4s, v7.4s, v8.s[0]
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x4e28ccc0 // fmla v0.4s, v6.4s, v8.4s
-	WORD $0x6f00e406 // movi v6.2d, #0
-	FMOVQ 16(R3), F8
-	WORD $0x4f84e106 // sdot v6.4s, v8.16b, v4.4b[0]
-	FMOVQ 80(R3), F8
-	WORD $0x4fa4e106 // sdot v6.4s, v8.16b, v4.4b[1]
-	FMOVQ 144(R3), F8
-	WORD $0x4f84e906 // sdot v6.4s, v8.16b, v4.4b[2]
-	FMOVQ 208(R3), F8
-	WORD $0x4fa4e906 // sdot v6.4s, v8.16b, v4.4b[3]
-	FMOVQ 272(R3), F8
-	WORD $0x4f85e106 // sdot v6.4s, v8.16b, v5.4b[0]
-	FMOVQ 336(R3), F8
-	WORD $0x4fa5e106 // sdot v6.4s, v8.16b, v5.4b[1]
-	FMOVQ 400(R3), F8
-	WORD $0x4f85e906 // sdot v6.4s, v8.16b, v5.4b[2]
-	FMOVQ 464(R3), F8
-	WORD $0x4fa5e906 // sdot v6.4s, v8.16b, v5.4b[3]
-	FMOVD 520(R3), F7
-	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
-	FMOVS 32(R4), F8
-	WORD $0x4f8890e8 // fmul v8.4s, v7.4s, v8.s[0]
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x4e28ccc1 // fmla v1.4s, v6.4s, v8.4s
-	WORD $0x6f00e406 // movi v6.2d, #0
-	FMOVQ 32(R3), F8
-	WORD $0x4f84e106 // sdot v6.4s, v8.16b, v4.4b[0]
-	FMOVQ 96(R3), F8
-	WORD $0x4fa4e106 // sdot v6.4s, v8.16b, v4.4b[1]
-	FMOVQ 160(R3), F8
-	WORD $0x4f84e906 // sdot v6.4s, v8.16b, v4.4b[2]
-	FMOVQ 224(R3), F8
-	WORD $0x4fa4e906 // sdot v6.4s, v8.16b, v4.4b[3]
-	FMOVQ 288(R3), F8
-	WORD $0x4f85e106 // sdot v6.4s, v8.16b, v5.4b[0]
-	FMOVQ 352(R3), F8
-	WORD $0x4fa5e106 // sdot v6.4s, v8.16b, v5.4b[1]
-	FMOVQ 416(R3), F8
-	WORD $0x4f85e906 // sdot v6.4s, v8.16b, v5.4b[2]
-	FMOVQ 480(R3), F8
-	WORD $0x4fa5e906 // sdot v6.4s, v8.16b, v5.4b[3]
-	FMOVD 528(R3), F7
-	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
-	FMOVS 32(R4), F8
-	WORD $0x4f8890e8 // fmul v8.4s, v7.4s, v8.s[0]
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x4e28ccc2 // fmla v2.4s, v6.4s, v8.4s
-	WORD $0x6f00e406 // movi v6.2d, #0
-	FMOVQ 48(R3), F8
-	WORD $0x4f84e106 // sdot v6.4s, v8.16b, v4.4b[0]
-	FMOVQ 112(R3), F8
-	WORD $0x4fa4e106 // sdot v6.4s, v8.16b, v4.4b[1]
-	FMOVQ 176(R3), F8
-	WORD $0x4f84e906 // sdot v6.4s, v8.16b, v4.4b[2]
-	FMOVQ 240(R3), F8
-	WORD $0x4fa4e906 // sdot v6.4s, v8.16b, v4.4b[3]
-	FMOVQ 304(R3), F8
-	WORD $0x4f85e106 // sdot v6.4s, v8.16b, v5.4b[0]
-	FMOVQ 368(R3), F8
-	WORD $0x4fa5e106 // sdot v6.4s, v8.16b, v5.4b[1]
-	FMOVQ 432(R3), F8
-	WORD $0x4f85e906 // sdot v6.4s, v8.16b, v5.4b[2]
-	FMOVQ 496(R3), F8
-	WORD $0x4fa5e906 // sdot v6.4s, v8.16b, v5.4b[3]
-	FMOVD 536(R3), F7
-	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
-	FMOVS 32(R4), F8
-	WORD $0x4f8890e8 // fmul v8.4s, v7.4s, v8.s[0]
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x4e28ccc3 // fmla v3.4s, v6.4s, v8.4s
-	PRFM 0(R8), PLDL2KEEP
-	PRFM 64(R8), PLDL2KEEP
-	PRFM 128(R8), PLDL2KEEP
-	PRFM 0(R9), PLDL2KEEP
-	PRFM 64(R9), PLDL2KEEP
-	PRFM 128(R9), PLDL2KEEP
-	PRFM 0(R10), PLDL2KEEP
-	PRFM 64(R10), PLDL2KEEP
-	PRFM 128(R10), PLDL2KEEP
-	PRFM 0(R11), PLDL2KEEP
-	PRFM 64(R11), PLDL2KEEP
-	PRFM 128(R11), PLDL2KEEP
-	ADD R12, R8
-	ADD R12, R9
-	ADD R12, R10
-	ADD R12, R11
-	ADD $544, R3
-	ADD $44, R4
-	SUBS $1, R2
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F5
+	FMOVQ 16(R1), F6
+	FMOVQ 32(R1), F7
+	FMOVQ 48(R1), F8
+	FMOVS 0(R2), F9
+	FMOVS 36(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
+	FMOVS 36(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
+	FMOVS 36(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
+	FMOVS 36(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F5
+	FMOVQ 80(R1), F6
+	FMOVQ 96(R1), F7
+	FMOVQ 112(R1), F8
+	FMOVS 4(R2), F9
+	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
+	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
+	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
+	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 128(R1), F5
+	FMOVQ 144(R1), F6
+	FMOVQ 160(R1), F7
+	FMOVQ 176(R1), F8
+	FMOVS 8(R2), F9
+	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
+	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
+	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
+	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 192(R1), F5
+	FMOVQ 208(R1), F6
+	FMOVQ 224(R1), F7
+	FMOVQ 240(R1), F8
+	FMOVS 12(R2), F9
+	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
+	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
+	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
+	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 256(R1), F5
+	FMOVQ 272(R1), F6
+	FMOVQ 288(R1), F7
+	FMOVQ 304(R1), F8
+	FMOVS 16(R2), F9
+	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
+	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
+	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
+	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
+	PRFM 256(R6), PLDL2KEEP
+	FMOVQ 320(R1), F5
+	FMOVQ 336(R1), F6
+	FMOVQ 352(R1), F7
+	FMOVQ 368(R1), F8
+	FMOVS 20(R2), F9
+	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
+	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
+	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
+	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
+	PRFM 320(R6), PLDL2KEEP
+	FMOVQ 384(R1), F5
+	FMOVQ 400(R1), F6
+	FMOVQ 416(R1), F7
+	FMOVQ 432(R1), F8
+	FMOVS 24(R2), F9
+	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
+	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
+	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
+	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
+	PRFM 384(R6), PLDL2KEEP
+	FMOVQ 448(R1), F5
+	FMOVQ 464(R1), F6
+	FMOVQ 480(R1), F7
+	FMOVQ 496(R1), F8
+	FMOVS 28(R2), F9
+	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
+	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
+	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
+	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
+	PRFM 448(R6), PLDL2KEEP
+	PRFM 512(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R8), F5
+	FMOVQ 16(R8), F6
+	FMOVQ 32(R8), F7
+	FMOVQ 48(R8), F8
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F9
+	WORD $0x4f8990aa // fmul v10.4s, v5.4s, v9.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e2acc20 // fmla v0.4s, v1.4s, v10.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f8990ca // fmul v10.4s, v6.4s, v9.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e2acc40 // fmla v0.4s, v2.4s, v10.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f8990ea // fmul v10.4s, v7.4s, v9.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e2acc60 // fmla v0.4s, v3.4s, v10.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f89910a // fmul v10.4s, v8.4s, v9.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e2acc80 // fmla v0.4s, v4.4s, v10.4s
+	FMOVQ F0, 48(R4)
+	ADD $512, R1
+	ADD $48, R2
+	ADD R10, R9
+	SUBS $1, R3
 	BGT group
-	FSTPQ (F0, F1), 0(R1)
-	FSTPQ (F2, F3), 32(R1)
-	ADD $64, R1
-	SUBS $1, R5
-	BGT strip
-	MOVD R8, (stripCall_ahead+lookahead_address)(R13)
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotInt8x2SDOT(SB), NOSPLIT, $0-8
 	MOVD call+0(FP), R13
-	MOVD (stripCall_weights)(R13), R4
-	MOVD (stripCall_strips)(R13), R7
-	MOVD (stripCall_groups)(R13), R8
-	MOVD $44, R0
-	MUL R0, R8
-	MOVD (stripCall_sumsStride)(R13), R9
-	MOVD $4, R0
-	MUL R0, R9
-	MOVD (stripCall_sums)(R13), R1
-	ADD R9, R1, R2
-	MOVD (stripCall_ahead+lookahead_stride)(R13), R0
-	MOVD (stripCall_ahead+lookahead_address)(R13), R10
-	ADD R0, R10, R11
-	ADD R0, R11, R12
-	ADD R0, R12, R14
-	MOVD (stripCall_ahead+lookahead_step)(R13), R15
-
-strip:
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
-	MOVD (stripCall_x)(R13), R5
-	ADD R8, R5, R6
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
 
 group:
-	FLDPQ 0(R5), (F8, F9)
-	FLDPQ 0(R6), (F10, F11)
-	WORD $0x6f00e40c // movi v12.2d, #0
-	WORD $0x6f00e40d // movi v13.2d, #0
-	FMOVQ 0(R4), F15
-	WORD $0x4f88e1ec // sdot v12.4s, v15.16b, v8.4b[0]
-	WORD $0x4f8ae1ed // sdot v13.4s, v15.16b, v10.4b[0]
-	FMOVQ 64(R4), F15
-	WORD $0x4fa8e1ec // sdot v12.4s, v15.16b, v8.4b[1]
-	WORD $0x4faae1ed // sdot v13.4s, v15.16b, v10.4b[1]
-	FMOVQ 128(R4), F15
-	WORD $0x4f88e9ec // sdot v12.4s, v15.16b, v8.4b[2]
-	WORD $0x4f8ae9ed // sdot v13.4s, v15.16b, v10.4b[2]
-	FMOVQ 192(R4), F15
-	WORD $0x4fa8e9ec // sdot v12.4s, v15.16b, v8.4b[3]
-	WORD $0x4faae9ed // sdot v13.4s, v15.16b, v10.4b[3]
-	FMOVQ 256(R4), F15
-	WORD $0x4f89e1ec // sdot v12.4s, v15.16b, v9.4b[0]
-	WORD $0x4f8be1ed // sdot v13.4s, v15.16b, v11.4b[0]
-	FMOVQ 320(R4), F15
-	WORD $0x4fa9e1ec // sdot v12.4s, v15.16b, v9.4b[1]
-	WORD $0x4fabe1ed // sdot v13.4s, v15.16b, v11.4b[1]
-	FMOVQ 384(R4), F15
-	WORD $0x4f89e9ec // sdot v12.4s, v15.16b, v9.4b[2]
-	WORD $0x4f8be9ed // sdot v13.4s, v15.16b, v11.4b[2]
-	FMOVQ 448(R4), F15
-	WORD $0x4fa9e9ec // sdot v12.4s, v15.16b, v9.4b[3]
-	WORD $0x4fabe9ed // sdot v13.4s, v15.16b, v11.4b[3]
-	FMOVD 512(R4), F14
-	WORD $0x0e2179ce // fcvtl v14.4s, v14.4h
-	FMOVS 32(R5), F15
-	WORD $0x4f8f91cf // fmul v15.4s, v14.4s, v15.s[0]
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x4e2fcd80 // fmla v0.4s, v12.4s, v15.4s
-	FMOVS 32(R6), F15
-	WORD $0x4f8f91cf // fmul v15.4s, v14.4s, v15.s[0]
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x4e2fcda4 // fmla v4.4s, v13.4s, v15.4s
-	WORD $0x6f00e40c // movi v12.2d, #0
-	WORD $0x6f00e40d // movi v13.2d, #0
-	FMOVQ 16(R4), F15
-	WORD $0x4f88e1ec // sdot v12.4s, v15.16b, v8.4b[0]
-	WORD $0x4f8ae1ed // sdot v13.4s, v15.16b, v10.4b[0]
-	FMOVQ 80(R4), F15
-	WORD $0x4fa8e1ec // sdot v12.4s, v15.16b, v8.4b[1]
-	WORD $0x4faae1ed // sdot v13.4s, v15.16b, v10.4b[1]
-	FMOVQ 144(R4), F15
-	WORD $0x4f88e9ec // sdot v12.4s, v15.16b, v8.4b[2]
-	WORD $0x4f8ae9ed // sdot v13.4s, v15.16b, v10.4b[2]
-	FMOVQ 208(R4), F15
-	WORD $0x4fa8e9ec // sdot v12.4s, v15.16b, v8.4b[3]
-	WORD $0x4faae9ed // sdot v13.4s, v15.16b, v10.4b[3]
-	FMOVQ 272(R4), F15
-	WORD $0x4f89e1ec // sdot v12.4s, v15.16b, v9.4b[0]
-	WORD $0x4f8be1ed // sdot v13.4s, v15.16b, v11.4b[0]
-	FMOVQ 336(R4), F15
-	WORD $0x4fa9e1ec // sdot v12.4s, v15.16b, v9.4b[1]
-	WORD $0x4fabe1ed // sdot v13.4s, v15.16b, v11.4b[1]
-	FMOVQ 400(R4), F15
-	WORD $0x4f89e9ec // sdot v12.4s, v15.16b, v9.4b[2]
-	WORD $0x4f8be9ed // sdot v13.4s, v15.16b, v11.4b[2]
-	FMOVQ 464(R4), F15
-	WORD $0x4fa9e9ec // sdot v12.4s, v15.16b, v9.4b[3]
-	WORD $0x4fabe9ed // sdot v13.4s, v15.16b, v11.4b[3]
-	FMOVD 520(R4), F14
-	WORD $0x0e2179ce // fcvtl v14.4s, v14.4h
-	FMOVS 32(R5), F15
-	WORD $0x4f8f91cf // fmul v15.4s, v14.4s, v15.s[0]
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x4e2fcd81 // fmla v1.4s, v12.4s, v15.4s
-	FMOVS 32(R6), F15
-	WORD $0x4f8f91cf // fmul v15.4s, v14.4s, v15.s[0]
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x4e2fcda5 // fmla v5.4s, v13.4s, v15.4s
-	WORD $0x6f00e40c // movi v12.2d, #0
-	WORD $0x6f00e40d // movi v13.2d, #0
-	FMOVQ 32(R4), F15
-	WORD $0x4f88e1ec // sdot v12.4s, v15.16b, v8.4b[0]
-	WORD $0x4f8ae1ed // sdot v13.4s, v15.16b, v10.4b[0]
-	FMOVQ 96(R4), F15
-	WORD $0x4fa8e1ec // sdot v12.4s, v15.16b, v8.4b[1]
-	WORD $0x4faae1ed // sdot v13.4s, v15.16b, v10.4b[1]
-	FMOVQ 160(R4), F15
-	WORD $0x4f88e9ec // sdot v12.4s, v15.16b, v8.4b[2]
-	WORD $0x4f8ae9ed // sdot v13.4s, v15.16b, v10.4b[2]
-	FMOVQ 224(R4), F15
-	WORD $0x4fa8e9ec // sdot v12.4s, v15.16b, v8.4b[3]
-	WORD $0x4faae9ed // sdot v13.4s, v15.16b, v10.4b[3]
-	FMOVQ 288(R4), F15
-	WORD $0x4f89e1ec // sdot v12.4s, v15.16b, v9.4b[0]
-	WORD $0x4f8be1ed // sdot v13.4s, v15.16b, v11.4b[0]
-	FMOVQ 352(R4), F15
-	WORD $0x4fa9e1ec // sdot v12.4s, v15.16b, v9.4b[1]
-	WORD $0x4fabe1ed // sdot v13.4s, v15.16b, v11.4b[1]
-	FMOVQ 416(R4), F15
-	WORD $0x4f89e9ec // sdot v12.4s, v15.16b, v9.4b[2]
-	WORD $0x4f8be9ed // sdot v13.4s, v15.16b, v11.4b[2]
-	FMOVQ 480(R4), F15
-	WORD $0x4fa9e9ec // sdot v12.4s, v15.16b, v9.4b[3]
-	WORD $0x4fabe9ed // sdot v13.4s, v15.16b, v11.4b[3]
-	FMOVD 528(R4), F14
-	WORD $0x0e2179ce // fcvtl v14.4s, v14.4h
-	FMOVS 32(R5), F15
-	WORD $0x4f8f91cf // fmul v15.4s, v14.4s, v15.s[0]
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x4e2fcd82 // fmla v2.4s, v12.4s, v15.4s
-	FMOVS 32(R6), F15
-	WORD $0x4f8f91cf // fmul v15.4s, v14.4s, v15.s[0]
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x4e2fcda6 // fmla v6.4s, v13.4s, v15.4s
-	WORD $0x6f00e40c // movi v12.2d, #0
-	WORD $0x6f00e40d // movi v13.2d, #0
-	FMOVQ 48(R4), F15
-	WORD $0x4f88e1ec // sdot v12.4s, v15.16b, v8.4b[0]
-	WORD $0x4f8ae1ed // sdot v13.4s, v15.16b, v10.4b[0]
-	FMOVQ 112(R4), F15
-	WORD $0x4fa8e1ec // sdot v12.4s, v15.16b, v8.4b[1]
-	WORD $0x4faae1ed // sdot v13.4s, v15.16b, v10.4b[1]
-	FMOVQ 176(R4), F15
-	WORD $0x4f88e9ec // sdot v12.4s, v15.16b, v8.4b[2]
-	WORD $0x4f8ae9ed // sdot v13.4s, v15.16b, v10.4b[2]
-	FMOVQ 240(R4), F15
-	WORD $0x4fa8e9ec // sdot v12.4s, v15.16b, v8.4b[3]
-	WORD $0x4faae9ed // sdot v13.4s, v15.16b, v10.4b[3]
-	FMOVQ 304(R4), F15
-	WORD $0x4f89e1ec // sdot v12.4s, v15.16b, v9.4b[0]
-	WORD $0x4f8be1ed // sdot v13.4s, v15.16b, v11.4b[0]
-	FMOVQ 368(R4), F15
-	WORD $0x4fa9e1ec // sdot v12.4s, v15.16b, v9.4b[1]
-	WORD $0x4fabe1ed // sdot v13.4s, v15.16b, v11.4b[1]
-	FMOVQ 432(R4), F15
-	WORD $0x4f89e9ec // sdot v12.4s, v15.16b, v9.4b[2]
-	WORD $0x4f8be9ed // sdot v13.4s, v15.16b, v11.4b[2]
-	FMOVQ 496(R4), F15
-	WORD $0x4fa9e9ec // sdot v12.4s, v15.16b, v9.4b[3]
-	WORD $0x4fabe9ed // sdot v13.4s, v15.16b, v11.4b[3]
-	FMOVD 536(R4), F14
-	WORD $0x0e2179ce // fcvtl v14.4s, v14.4h
-	FMOVS 32(R5), F15
-	WORD $0x4f8f91cf // fmul v15.4s, v14.4s, v15.s[0]
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x4e2fcd83 // fmla v3.4s, v12.4s, v15.4s
-	FMOVS 32(R6), F15
-	WORD $0x4f8f91cf // fmul v15.4s, v14.4s, v15.s[0]
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x4e2fcda7 // fmla v7.4s, v13.4s, v15.4s
-	PRFM 0(R10), PLDL2KEEP
-	PRFM 64(R10), PLDL2KEEP
-	PRFM 128(R10), PLDL2KEEP
-	PRFM 0(R11), PLDL2KEEP
-	PRFM 64(R11), PLDL2KEEP
-	PRFM 128(R11), PLDL2KEEP
-	PRFM 0(R12), PLDL2KEEP
-	PRFM 64(R12), PLDL2KEEP
-	PRFM 128(R12), PLDL2KEEP
-	PRFM 0(R14), PLDL2KEEP
-	PRFM 64(R14), PLDL2KEEP
-	PRFM 128(R14), PLDL2KEEP
-	ADD R15, R10
-	ADD R15, R11
-	ADD R15, R12
-	ADD R15, R14
-	ADD $544, R4
-	ADD $44, R5
-	ADD $44, R6
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F9
+	FMOVQ 16(R1), F10
+	FMOVQ 32(R1), F11
+	FMOVQ 48(R1), F12
+	FMOVS 0(R2), F13
+	FMOVS 36(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
+	FMOVS 36(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
+	FMOVS 36(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
+	FMOVS 36(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
+	FMOVS 48(R2), F13
+	FMOVS 84(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
+	FMOVS 84(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
+	FMOVS 84(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
+	FMOVS 84(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F9
+	FMOVQ 80(R1), F10
+	FMOVQ 96(R1), F11
+	FMOVQ 112(R1), F12
+	FMOVS 4(R2), F13
+	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
+	FMOVS 52(R2), F13
+	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 128(R1), F9
+	FMOVQ 144(R1), F10
+	FMOVQ 160(R1), F11
+	FMOVQ 176(R1), F12
+	FMOVS 8(R2), F13
+	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
+	FMOVS 56(R2), F13
+	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 192(R1), F9
+	FMOVQ 208(R1), F10
+	FMOVQ 224(R1), F11
+	FMOVQ 240(R1), F12
+	FMOVS 12(R2), F13
+	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
+	FMOVS 60(R2), F13
+	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 256(R1), F9
+	FMOVQ 272(R1), F10
+	FMOVQ 288(R1), F11
+	FMOVQ 304(R1), F12
+	FMOVS 16(R2), F13
+	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
+	FMOVS 64(R2), F13
+	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
+	PRFM 256(R6), PLDL2KEEP
+	FMOVQ 320(R1), F9
+	FMOVQ 336(R1), F10
+	FMOVQ 352(R1), F11
+	FMOVQ 368(R1), F12
+	FMOVS 20(R2), F13
+	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
+	FMOVS 68(R2), F13
+	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
+	PRFM 320(R6), PLDL2KEEP
+	FMOVQ 384(R1), F9
+	FMOVQ 400(R1), F10
+	FMOVQ 416(R1), F11
+	FMOVQ 432(R1), F12
+	FMOVS 24(R2), F13
+	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
+	FMOVS 72(R2), F13
+	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
+	PRFM 384(R6), PLDL2KEEP
+	FMOVQ 448(R1), F9
+	FMOVQ 464(R1), F10
+	FMOVQ 480(R1), F11
+	FMOVQ 496(R1), F12
+	FMOVS 28(R2), F13
+	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
+	FMOVS 76(R2), F13
+	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
+	PRFM 448(R6), PLDL2KEEP
+	PRFM 512(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R8), F9
+	FMOVQ 16(R8), F10
+	FMOVQ 32(R8), F11
+	FMOVQ 48(R8), F12
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F13
+	WORD $0x4f8d912e // fmul v14.4s, v9.4s, v13.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e2ecc20 // fmla v0.4s, v1.4s, v14.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f8d914e // fmul v14.4s, v10.4s, v13.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e2ecc40 // fmla v0.4s, v2.4s, v14.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f8d916e // fmul v14.4s, v11.4s, v13.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e2ecc60 // fmla v0.4s, v3.4s, v14.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f8d918e // fmul v14.4s, v12.4s, v13.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e2ecc80 // fmla v0.4s, v4.4s, v14.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F13
+	WORD $0x4f8d912e // fmul v14.4s, v9.4s, v13.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e2ecca0 // fmla v0.4s, v5.4s, v14.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f8d914e // fmul v14.4s, v10.4s, v13.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e2eccc0 // fmla v0.4s, v6.4s, v14.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f8d916e // fmul v14.4s, v11.4s, v13.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e2ecce0 // fmla v0.4s, v7.4s, v14.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f8d918e // fmul v14.4s, v12.4s, v13.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e2ecd00 // fmla v0.4s, v8.4s, v14.4s
+	FMOVQ F0, 48(R4)
+	ADD $512, R1
+	ADD $96, R2
+	ADD R10, R9
 	SUBS $1, R3
 	BGT group
-	FSTPQ (F0, F1), 0(R1)
-	FSTPQ (F2, F3), 32(R1)
-	FSTPQ (F4, F5), 0(R2)
-	FSTPQ (F6, F7), 32(R2)
-	ADD $64, R1
-	ADD $64, R2
-	SUBS $1, R7
-	BGT strip
-	MOVD R10, (stripCall_ahead+lookahead_address)(R13)
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotInt8x3SDOT(SB), NOSPLIT, $0-8
 	MOVD call+0(FP), R13
-	MOVD (stripCall_weights)(R13), R5
-	MOVD (stripCall_strips)(R13), R9
-	MOVD (stripCall_groups)(R13), R10
-	MOVD $44, R0
-	MUL R0, R10
-	MOVD (stripCall_sumsStride)(R13), R11
-	MOVD $4, R0
-	MUL R0, R11
-	MOVD (stripCall_sums)(R13), R1
-	ADD R11, R1, R2
-	ADD R11, R2, R3
-	MOVD (stripCall_ahead+lookahead_stride)(R13), R0
-	MOVD (stripCall_ahead+lookahead_address)(R13), R12
-	ADD R0, R12, R14
-	ADD R0, R14, R15
-	ADD R0, R15, R16
-	MOVD (stripCall_ahead+lookahead_step)(R13), R17
-
-strip:
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
-	WORD $0x6f00e408 // movi v8.2d, #0
-	WORD $0x6f00e409 // movi v9.2d, #0
-	WORD $0x6f00e40a // movi v10.2d, #0
-	WORD $0x6f00e40b // movi v11.2d, #0
-	MOVD (stripCall_x)(R13), R6
-	ADD R10, R6, R7
-	ADD R10, R7, R8
-	MOVD (stripCall_groups)(R13), R4
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
 
 group:
-	FLDPQ 0(R6), (F12, F13)
-	FLDPQ 0(R7), (F14, F15)
-	FLDPQ 0(R8), (F16, F17)
-	WORD $0x6f00e412 // movi v18.2d, #0
-	WORD $0x6f00e413 // movi v19.2d, #0
-	WORD $0x6f00e414 // movi v20.2d, #0
-	FMOVQ 0(R5), F22
-	WORD $0x4f8ce2d2 // sdot v18.4s, v22.16b, v12.4b[0]
-	WORD $0x4f8ee2d3 // sdot v19.4s, v22.16b, v14.4b[0]
-	WORD $0x4f90e2d4 // sdot v20.4s, v22.16b, v16.4b[0]
-	FMOVQ 64(R5), F22
-	WORD $0x4face2d2 // sdot v18.4s, v22.16b, v12.4b[1]
-	WORD $0x4faee2d3 // sdot v19.4s, v22.16b, v14.4b[1]
-	WORD $0x4fb0e2d4 // sdot v20.4s, v22.16b, v16.4b[1]
-	FMOVQ 128(R5), F22
-	WORD $0x4f8cead2 // sdot v18.4s, v22.16b, v12.4b[2]
-	WORD $0x4f8eead3 // sdot v19.4s, v22.16b, v14.4b[2]
-	WORD $0x4f90ead4 // sdot v20.4s, v22.16b, v16.4b[2]
-	FMOVQ 192(R5), F22
-	WORD $0x4facead2 // sdot v18.4s, v22.16b, v12.4b[3]
-	WORD $0x4faeead3 // sdot v19.4s, v22.16b, v14.4b[3]
-	WORD $0x4fb0ead4 // sdot v20.4s, v22.16b, v16.4b[3]
-	FMOVQ 256(R5), F22
-	WORD $0x4f8de2d2 // sdot v18.4s, v22.16b, v13.4b[0]
-	WORD $0x4f8fe2d3 // sdot v19.4s, v22.16b, v15.4b[0]
-	WORD $0x4f91e2d4 // sdot v20.4s, v22.16b, v17.4b[0]
-	FMOVQ 320(R5), F22
-	WORD $0x4fade2d2 // sdot v18.4s, v22.16b, v13.4b[1]
-	WORD $0x4fafe2d3 // sdot v19.4s, v22.16b, v15.4b[1]
-	WORD $0x4fb1e2d4 // sdot v20.4s, v22.16b, v17.4b[1]
-	FMOVQ 384(R5), F22
-	WORD $0x4f8dead2 // sdot v18.4s, v22.16b, v13.4b[2]
-	WORD $0x4f8fead3 // sdot v19.4s, v22.16b, v15.4b[2]
-	WORD $0x4f91ead4 // sdot v20.4s, v22.16b, v17.4b[2]
-	FMOVQ 448(R5), F22
-	WORD $0x4fadead2 // sdot v18.4s, v22.16b, v13.4b[3]
-	WORD $0x4fafead3 // sdot v19.4s, v22.16b, v15.4b[3]
-	WORD $0x4fb1ead4 // sdot v20.4s, v22.16b, v17.4b[3]
-	FMOVD 512(R5), F21
-	WORD $0x0e217ab5 // fcvtl v21.4s, v21.4h
-	FMOVS 32(R6), F22
-	WORD $0x4f9692b6 // fmul v22.4s, v21.4s, v22.s[0]
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x4e36ce40 // fmla v0.4s, v18.4s, v22.4s
-	FMOVS 32(R7), F22
-	WORD $0x4f9692b6 // fmul v22.4s, v21.4s, v22.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x4e36ce64 // fmla v4.4s, v19.4s, v22.4s
-	FMOVS 32(R8), F22
-	WORD $0x4f9692b6 // fmul v22.4s, v21.4s, v22.s[0]
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x4e36ce88 // fmla v8.4s, v20.4s, v22.4s
-	WORD $0x6f00e412 // movi v18.2d, #0
-	WORD $0x6f00e413 // movi v19.2d, #0
-	WORD $0x6f00e414 // movi v20.2d, #0
-	FMOVQ 16(R5), F22
-	WORD $0x4f8ce2d2 // sdot v18.4s, v22.16b, v12.4b[0]
-	WORD $0x4f8ee2d3 // sdot v19.4s, v22.16b, v14.4b[0]
-	WORD $0x4f90e2d4 // sdot v20.4s, v22.16b, v16.4b[0]
-	FMOVQ 80(R5), F22
-	WORD $0x4face2d2 // sdot v18.4s, v22.16b, v12.4b[1]
-	WORD $0x4faee2d3 // sdot v19.4s, v22.16b, v14.4b[1]
-	WORD $0x4fb0e2d4 // sdot v20.4s, v22.16b, v16.4b[1]
-	FMOVQ 144(R5), F22
-	WORD $0x4f8cead2 // sdot v18.4s, v22.16b, v12.4b[2]
-	WORD $0x4f8eead3 // sdot v19.4s, v22.16b, v14.4b[2]
-	WORD $0x4f90ead4 // sdot v20.4s, v22.16b, v16.4b[2]
-	FMOVQ 208(R5), F22
-	WORD $0x4facead2 // sdot v18.4s, v22.16b, v12.4b[3]
-	WORD $0x4faeead3 // sdot v19.4s, v22.16b, v14.4b[3]
-	WORD $0x4fb0ead4 // sdot v20.4s, v22.16b, v16.4b[3]
-	FMOVQ 272(R5), F22
-	WORD $0x4f8de2d2 // sdot v18.4s, v22.16b, v13.4b[0]
-	WORD $0x4f8fe2d3 // sdot v19.4s, v22.16b, v15.4b[0]
-	WORD $0x4f91e2d4 // sdot v20.4s, v22.16b, v17.4b[0]
-	FMOVQ 336(R5), F22
-	WORD $0x4fade2d2 // sdot v18.4s, v22.16b, v13.4b[1]
-	WORD $0x4fafe2d3 // sdot v19.4s, v22.16b, v15.4b[1]
-	WORD $0x4fb1e2d4 // sdot v20.4s, v22.16b, v17.4b[1]
-	FMOVQ 400(R5), F22
-	WORD $0x4f8dead2 // sdot v18.4s, v22.16b, v13.4b[2]
-	WORD $0x4f8fead3 // sdot v19.4s, v22.16b, v15.4b[2]
-	WORD $0x4f91ead4 // sdot v20.4s, v22.16b, v17.4b[2]
-	FMOVQ 464(R5), F22
-	WORD $0x4fadead2 // sdot v18.4s, v22.16b, v13.4b[3]
-	WORD $0x4fafead3 // sdot v19.4s, v22.16b, v15.4b[3]
-	WORD $0x4fb1ead4 // sdot v20.4s, v22.16b, v17.4b[3]
-	FMOVD 520(R5), F21
-	WORD $0x0e217ab5 // fcvtl v21.4s, v21.4h
-	FMOVS 32(R6), F22
-	WORD $0x4f9692b6 // fmul v22.4s, v21.4s, v22.s[0]
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x4e36ce41 // fmla v1.4s, v18.4s, v22.4s
-	FMOVS 32(R7), F22
-	WORD $0x4f9692b6 // fmul v22.4s, v21.4s, v22.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x4e36ce65 // fmla v5.4s, v19.4s, v22.4s
-	FMOVS 32(R8), F22
-	WORD $0x4f9692b6 // fmul v22.4s, v21.4s, v22.s[0]
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x4e36ce89 // fmla v9.4s, v20.4s, v22.4s
-	WORD $0x6f00e412 // movi v18.2d, #0
-	WORD $0x6f00e413 // movi v19.2d, #0
-	WORD $0x6f00e414 // movi v20.2d, #0
-	FMOVQ 32(R5), F22
-	WORD $0x4f8ce2d2 // sdot v18.4s, v22.16b, v12.4b[0]
-	WORD $0x4f8ee2d3 // sdot v19.4s, v22.16b, v14.4b[0]
-	WORD $0x4f90e2d4 // sdot v20.4s, v22.16b, v16.4b[0]
-	FMOVQ 96(R5), F22
-	WORD $0x4face2d2 // sdot v18.4s, v22.16b, v12.4b[1]
-	WORD $0x4faee2d3 // sdot v19.4s, v22.16b, v14.4b[1]
-	WORD $0x4fb0e2d4 // sdot v20.4s, v22.16b, v16.4b[1]
-	FMOVQ 160(R5), F22
-	WORD $0x4f8cead2 // sdot v18.4s, v22.16b, v12.4b[2]
-	WORD $0x4f8eead3 // sdot v19.4s, v22.16b, v14.4b[2]
-	WORD $0x4f90ead4 // sdot v20.4s, v22.16b, v16.4b[2]
-	FMOVQ 224(R5), F22
-	WORD $0x4facead2 // sdot v18.4s, v22.16b, v12.4b[3]
-	WORD $0x4faeead3 // sdot v19.4s, v22.16b, v14.4b[3]
-	WORD $0x4fb0ead4 // sdot v20.4s, v22.16b, v16.4b[3]
-	FMOVQ 288(R5), F22
-	WORD $0x4f8de2d2 // sdot v18.4s, v22.16b, v13.4b[0]
-	WORD $0x4f8fe2d3 // sdot v19.4s, v22.16b, v15.4b[0]
-	WORD $0x4f91e2d4 // sdot v20.4s, v22.16b, v17.4b[0]
-	FMOVQ 352(R5), F22
-	WORD $0x4fade2d2 // sdot v18.4s, v22.16b, v13.4b[1]
-	WORD $0x4fafe2d3 // sdot v19.4s, v22.16b, v15.4b[1]
-	WORD $0x4fb1e2d4 // sdot v20.4s, v22.16b, v17.4b[1]
-	FMOVQ 416(R5), F22
-	WORD $0x4f8dead2 // sdot v18.4s, v22.16b, v13.4b[2]
-	WORD $0x4f8fead3 // sdot v19.4s, v22.16b, v15.4b[2]
-	WORD $0x4f91ead4 // sdot v20.4s, v22.16b, v17.4b[2]
-	FMOVQ 480(R5), F22
-	WORD $0x4fadead2 // sdot v18.4s, v22.16b, v13.4b[3]
-	WORD $0x4fafead3 // sdot v19.4s, v22.16b, v15.4b[3]
-	WORD $0x4fb1ead4 // sdot v20.4s, v22.16b, v17.4b[3]
-	FMOVD 528(R5), F21
-	WORD $0x0e217ab5 // fcvtl v21.4s, v21.4h
-	FMOVS 32(R6), F22
-	WORD $0x4f9692b6 // fmul v22.4s, v21.4s, v22.s[0]
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x4e36ce42 // fmla v2.4s, v18.4s, v22.4s
-	FMOVS 32(R7), F22
-	WORD $0x4f9692b6 // fmul v22.4s, v21.4s, v22.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x4e36ce66 // fmla v6.4s, v19.4s, v22.4s
-	FMOVS 32(R8), F22
-	WORD $0x4f9692b6 // fmul v22.4s, v21.4s, v22.s[0]
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x4e36ce8a // fmla v10.4s, v20.4s, v22.4s
-	WORD $0x6f00e412 // movi v18.2d, #0
-	WORD $0x6f00e413 // movi v19.2d, #0
-	WORD $0x6f00e414 // movi v20.2d, #0
-	FMOVQ 48(R5), F22
-	WORD $0x4f8ce2d2 // sdot v18.4s, v22.16b, v12.4b[0]
-	WORD $0x4f8ee2d3 // sdot v19.4s, v22.16b, v14.4b[0]
-	WORD $0x4f90e2d4 // sdot v20.4s, v22.16b, v16.4b[0]
-	FMOVQ 112(R5), F22
-	WORD $0x4face2d2 // sdot v18.4s, v22.16b, v12.4b[1]
-	WORD $0x4faee2d3 // sdot v19.4s, v22.16b, v14.4b[1]
-	WORD $0x4fb0e2d4 // sdot v20.4s, v22.16b, v16.4b[1]
-	FMOVQ 176(R5), F22
-	WORD $0x4f8cead2 // sdot v18.4s, v22.16b, v12.4b[2]
-	WORD $0x4f8eead3 // sdot v19.4s, v22.16b, v14.4b[2]
-	WORD $0x4f90ead4 // sdot v20.4s, v22.16b, v16.4b[2]
-	FMOVQ 240(R5), F22
-	WORD $0x4facead2 // sdot v18.4s, v22.16b, v12.4b[3]
-	WORD $0x4faeead3 // sdot v19.4s, v22.16b, v14.4b[3]
-	WORD $0x4fb0ead4 // sdot v20.4s, v22.16b, v16.4b[3]
-	FMOVQ 304(R5), F22
-	WORD $0x4f8de2d2 // sdot v18.4s, v22.16b, v13.4b[0]
-	WORD $0x4f8fe2d3 // sdot v19.4s, v22.16b, v15.4b[0]
-	WORD $0x4f91e2d4 // sdot v20.4s, v22.16b, v17.4b[0]
-	FMOVQ 368(R5), F22
-	WORD $0x4fade2d2 // sdot v18.4s, v22.16b, v13.4b[1]
-	WORD $0x4fafe2d3 // sdot v19.4s, v22.16b, v15.4b[1]
-	WORD $0x4fb1e2d4 // sdot v20.4s, v22.16b, v17.4b[1]
-	FMOVQ 432(R5), F22
-	WORD $0x4f8dead2 // sdot v18.4s, v22.16b, v13.4b[2]
-	WORD $0x4f8fead3 // sdot v19.4s, v22.16b, v15.4b[2]
-	WORD $0x4f91ead4 // sdot v20.4s, v22.16b, v17.4b[2]
-	FMOVQ 496(R5), F22
-	WORD $0x4fadead2 // sdot v18.4s, v22.16b, v13.4b[3]
-	WORD $0x4fafead3 // sdot v19.4s, v22.16b, v15.4b[3]
-	WORD $0x4fb1ead4 // sdot v20.4s, v22.16b, v17.4b[3]
-	FMOVD 536(R5), F21
-	WORD $0x0e217ab5 // fcvtl v21.4s, v21.4h
-	FMOVS 32(R6), F22
-	WORD $0x4f9692b6 // fmul v22.4s, v21.4s, v22.s[0]
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x4e36ce43 // fmla v3.4s, v18.4s, v22.4s
-	FMOVS 32(R7), F22
-	WORD $0x4f9692b6 // fmul v22.4s, v21.4s, v22.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x4e36ce67 // fmla v7.4s, v19.4s, v22.4s
-	FMOVS 32(R8), F22
-	WORD $0x4f9692b6 // fmul v22.4s, v21.4s, v22.s[0]
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x4e36ce8b // fmla v11.4s, v20.4s, v22.4s
-	PRFM 0(R12), PLDL2KEEP
-	PRFM 64(R12), PLDL2KEEP
-	PRFM 128(R12), PLDL2KEEP
-	PRFM 0(R14), PLDL2KEEP
-	PRFM 64(R14), PLDL2KEEP
-	PRFM 128(R14), PLDL2KEEP
-	PRFM 0(R15), PLDL2KEEP
-	PRFM 64(R15), PLDL2KEEP
-	PRFM 128(R15), PLDL2KEEP
-	PRFM 0(R16), PLDL2KEEP
-	PRFM 64(R16), PLDL2KEEP
-	PRFM 128(R16), PLDL2KEEP
-	ADD R17, R12
-	ADD R17, R14
-	ADD R17, R15
-	ADD R17, R16
-	ADD $544, R5
-	ADD $44, R6
-	ADD $44, R7
-	ADD $44, R8
-	SUBS $1, R4
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F13
+	FMOVQ 16(R1), F14
+	FMOVQ 32(R1), F15
+	FMOVQ 48(R1), F16
+	FMOVS 0(R2), F17
+	FMOVS 36(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
+	FMOVS 36(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
+	FMOVS 36(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
+	FMOVS 36(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
+	FMOVS 48(R2), F17
+	FMOVS 84(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
+	FMOVS 84(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
+	FMOVS 84(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
+	FMOVS 84(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
+	FMOVS 96(R2), F17
+	FMOVS 132(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
+	FMOVS 132(R2), F10
+	WORD $0x4e04054a // dup v10.4s, v10.s[0]
+	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
+	FMOVS 132(R2), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	FMOVS 132(R2), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F13
+	FMOVQ 80(R1), F14
+	FMOVQ 96(R1), F15
+	FMOVQ 112(R1), F16
+	FMOVS 4(R2), F17
+	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
+	FMOVS 52(R2), F17
+	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
+	FMOVS 100(R2), F17
+	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 128(R1), F13
+	FMOVQ 144(R1), F14
+	FMOVQ 160(R1), F15
+	FMOVQ 176(R1), F16
+	FMOVS 8(R2), F17
+	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
+	FMOVS 56(R2), F17
+	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
+	FMOVS 104(R2), F17
+	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 192(R1), F13
+	FMOVQ 208(R1), F14
+	FMOVQ 224(R1), F15
+	FMOVQ 240(R1), F16
+	FMOVS 12(R2), F17
+	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
+	FMOVS 60(R2), F17
+	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
+	FMOVS 108(R2), F17
+	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 256(R1), F13
+	FMOVQ 272(R1), F14
+	FMOVQ 288(R1), F15
+	FMOVQ 304(R1), F16
+	FMOVS 16(R2), F17
+	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
+	FMOVS 64(R2), F17
+	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
+	FMOVS 112(R2), F17
+	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	PRFM 256(R6), PLDL2KEEP
+	FMOVQ 320(R1), F13
+	FMOVQ 336(R1), F14
+	FMOVQ 352(R1), F15
+	FMOVQ 368(R1), F16
+	FMOVS 20(R2), F17
+	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
+	FMOVS 68(R2), F17
+	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
+	FMOVS 116(R2), F17
+	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	PRFM 320(R6), PLDL2KEEP
+	FMOVQ 384(R1), F13
+	FMOVQ 400(R1), F14
+	FMOVQ 416(R1), F15
+	FMOVQ 432(R1), F16
+	FMOVS 24(R2), F17
+	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
+	FMOVS 72(R2), F17
+	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
+	FMOVS 120(R2), F17
+	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	PRFM 384(R6), PLDL2KEEP
+	FMOVQ 448(R1), F13
+	FMOVQ 464(R1), F14
+	FMOVQ 480(R1), F15
+	FMOVQ 496(R1), F16
+	FMOVS 28(R2), F17
+	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
+	FMOVS 76(R2), F17
+	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
+	FMOVS 124(R2), F17
+	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	PRFM 448(R6), PLDL2KEEP
+	PRFM 512(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R8), F13
+	FMOVQ 16(R8), F14
+	FMOVQ 32(R8), F15
+	FMOVQ 48(R8), F16
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F17
+	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e32cc20 // fmla v0.4s, v1.4s, v18.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9191d2 // fmul v18.4s, v14.4s, v17.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e32cc40 // fmla v0.4s, v2.4s, v18.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9191f2 // fmul v18.4s, v15.4s, v17.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e32cc60 // fmla v0.4s, v3.4s, v18.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f919212 // fmul v18.4s, v16.4s, v17.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e32cc80 // fmla v0.4s, v4.4s, v18.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F17
+	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e32cca0 // fmla v0.4s, v5.4s, v18.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9191d2 // fmul v18.4s, v14.4s, v17.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e32ccc0 // fmla v0.4s, v6.4s, v18.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9191f2 // fmul v18.4s, v15.4s, v17.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e32cce0 // fmla v0.4s, v7.4s, v18.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f919212 // fmul v18.4s, v16.4s, v17.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e32cd00 // fmla v0.4s, v8.4s, v18.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 128(R2), F17
+	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e32cd20 // fmla v0.4s, v9.4s, v18.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9191d2 // fmul v18.4s, v14.4s, v17.s[0]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e32cd40 // fmla v0.4s, v10.4s, v18.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9191f2 // fmul v18.4s, v15.4s, v17.s[0]
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e32cd60 // fmla v0.4s, v11.4s, v18.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f919212 // fmul v18.4s, v16.4s, v17.s[0]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e32cd80 // fmla v0.4s, v12.4s, v18.4s
+	FMOVQ F0, 48(R4)
+	ADD $512, R1
+	ADD $144, R2
+	ADD R10, R9
+	SUBS $1, R3
 	BGT group
-	FSTPQ (F0, F1), 0(R1)
-	FSTPQ (F2, F3), 32(R1)
-	FSTPQ (F4, F5), 0(R2)
-	FSTPQ (F6, F7), 32(R2)
-	FSTPQ (F8, F9), 0(R3)
-	FSTPQ (F10, F11), 32(R3)
-	ADD $64, R1
-	ADD $64, R2
-	ADD $64, R3
-	SUBS $1, R9
-	BGT strip
-	MOVD R12, (stripCall_ahead+lookahead_address)(R13)
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotInt8x4SDOT(SB), NOSPLIT, $0-8
 	MOVD call+0(FP), R13
-	MOVD (stripCall_weights)(R13), R6
-	MOVD (stripCall_strips)(R13), R11
-	MOVD (stripCall_groups)(R13), R12
-	MOVD $44, R0
-	MUL R0, R12
-	MOVD (stripCall_sumsStride)(R13), R14
-	MOVD $4, R0
-	MUL R0, R14
-	MOVD (stripCall_sums)(R13), R1
-	ADD R14, R1, R2
-	ADD R14, R2, R3
-	ADD R14, R3, R4
-	MOVD (stripCall_ahead+lookahead_stride)(R13), R0
-	MOVD (stripCall_ahead+lookahead_address)(R13), R15
-	ADD R0, R15, R16
-	ADD R0, R16, R17
-	ADD R0, R17, R19
-	MOVD (stripCall_ahead+lookahead_step)(R13), R20
-
-strip:
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
-	WORD $0x6f00e408 // movi v8.2d, #0
-	WORD $0x6f00e409 // movi v9.2d, #0
-	WORD $0x6f00e40a // movi v10.2d, #0
-	WORD $0x6f00e40b // movi v11.2d, #0
-	WORD $0x6f00e40c // movi v12.2d, #0
-	WORD $0x6f00e40d // movi v13.2d, #0
-	WORD $0x6f00e40e // movi v14.2d, #0
-	WORD $0x6f00e40f // movi v15.2d, #0
-	MOVD (stripCall_x)(R13), R7
-	ADD R12, R7, R8
-	ADD R12, R8, R9
-	ADD R12, R9, R10
-	MOVD (stripCall_groups)(R13), R5
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
 
 group:
-	FLDPQ 0(R7), (F16, F17)
-	FLDPQ 0(R8), (F18, F19)
-	FLDPQ 0(R9), (F20, F21)
-	FLDPQ 0(R10), (F22, F23)
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6f00e419 // movi v25.2d, #0
-	WORD $0x6f00e41a // movi v26.2d, #0
-	WORD $0x6f00e41b // movi v27.2d, #0
-	FMOVQ 0(R6), F29
-	WORD $0x4f90e3b8 // sdot v24.4s, v29.16b, v16.4b[0]
-	WORD $0x4f92e3b9 // sdot v25.4s, v29.16b, v18.4b[0]
-	WORD $0x4f94e3ba // sdot v26.4s, v29.16b, v20.4b[0]
-	WORD $0x4f96e3bb // sdot v27.4s, v29.16b, v22.4b[0]
-	FMOVQ 64(R6), F29
-	WORD $0x4fb0e3b8 // sdot v24.4s, v29.16b, v16.4b[1]
-	WORD $0x4fb2e3b9 // sdot v25.4s, v29.16b, v18.4b[1]
-	WORD $0x4fb4e3ba // sdot v26.4s, v29.16b, v20.4b[1]
-	WORD $0x4fb6e3bb // sdot v27.4s, v29.16b, v22.4b[1]
-	FMOVQ 128(R6), F29
-	WORD $0x4f90ebb8 // sdot v24.4s, v29.16b, v16.4b[2]
-	WORD $0x4f92ebb9 // sdot v25.4s, v29.16b, v18.4b[2]
-	WORD $0x4f94ebba // sdot v26.4s, v29.16b, v20.4b[2]
-	WORD $0x4f96ebbb // sdot v27.4s, v29.16b, v22.4b[2]
-	FMOVQ 192(R6), F29
-	WORD $0x4fb0ebb8 // sdot v24.4s, v29.16b, v16.4b[3]
-	WORD $0x4fb2ebb9 // sdot v25.4s, v29.16b, v18.4b[3]
-	WORD $0x4fb4ebba // sdot v26.4s, v29.16b, v20.4b[3]
-	WORD $0x4fb6ebbb // sdot v27.4s, v29.16b, v22.4b[3]
-	FMOVQ 256(R6), F29
-	WORD $0x4f91e3b8 // sdot v24.4s, v29.16b, v17.4b[0]
-	WORD $0x4f93e3b9 // sdot v25.4s, v29.16b, v19.4b[0]
-	WORD $0x4f95e3ba // sdot v26.4s, v29.16b, v21.4b[0]
-	WORD $0x4f97e3bb // sdot v27.4s, v29.16b, v23.4b[0]
-	FMOVQ 320(R6), F29
-	WORD $0x4fb1e3b8 // sdot v24.4s, v29.16b, v17.4b[1]
-	WORD $0x4fb3e3b9 // sdot v25.4s, v29.16b, v19.4b[1]
-	WORD $0x4fb5e3ba // sdot v26.4s, v29.16b, v21.4b[1]
-	WORD $0x4fb7e3bb // sdot v27.4s, v29.16b, v23.4b[1]
-	FMOVQ 384(R6), F29
-	WORD $0x4f91ebb8 // sdot v24.4s, v29.16b, v17.4b[2]
-	WORD $0x4f93ebb9 // sdot v25.4s, v29.16b, v19.4b[2]
-	WORD $0x4f95ebba // sdot v26.4s, v29.16b, v21.4b[2]
-	WORD $0x4f97ebbb // sdot v27.4s, v29.16b, v23.4b[2]
-	FMOVQ 448(R6), F29
-	WORD $0x4fb1ebb8 // sdot v24.4s, v29.16b, v17.4b[3]
-	WORD $0x4fb3ebb9 // sdot v25.4s, v29.16b, v19.4b[3]
-	WORD $0x4fb5ebba // sdot v26.4s, v29.16b, v21.4b[3]
-	WORD $0x4fb7ebbb // sdot v27.4s, v29.16b, v23.4b[3]
-	FMOVD 512(R6), F28
-	WORD $0x0e217b9c // fcvtl v28.4s, v28.4h
-	FMOVS 32(R7), F29
-	WORD $0x4f9d939d // fmul v29.4s, v28.4s, v29.s[0]
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x4e3dcf00 // fmla v0.4s, v24.4s, v29.4s
-	FMOVS 32(R8), F29
-	WORD $0x4f9d939d // fmul v29.4s, v28.4s, v29.s[0]
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x4e3dcf24 // fmla v4.4s, v25.4s, v29.4s
-	FMOVS 32(R9), F29
-	WORD $0x4f9d939d // fmul v29.4s, v28.4s, v29.s[0]
-	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
-	WORD $0x4e3dcf48 // fmla v8.4s, v26.4s, v29.4s
-	FMOVS 32(R10), F29
-	WORD $0x4f9d939d // fmul v29.4s, v28.4s, v29.s[0]
-	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
-	WORD $0x4e3dcf6c // fmla v12.4s, v27.4s, v29.4s
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6f00e419 // movi v25.2d, #0
-	WORD $0x6f00e41a // movi v26.2d, #0
-	WORD $0x6f00e41b // movi v27.2d, #0
-	FMOVQ 16(R6), F29
-	WORD $0x4f90e3b8 // sdot v24.4s, v29.16b, v16.4b[0]
-	WORD $0x4f92e3b9 // sdot v25.4s, v29.16b, v18.4b[0]
-	WORD $0x4f94e3ba // sdot v26.4s, v29.16b, v20.4b[0]
-	WORD $0x4f96e3bb // sdot v27.4s, v29.16b, v22.4b[0]
-	FMOVQ 80(R6), F29
-	WORD $0x4fb0e3b8 // sdot v24.4s, v29.16b, v16.4b[1]
-	WORD $0x4fb2e3b9 // sdot v25.4s, v29.16b, v18.4b[1]
-	WORD $0x4fb4e3ba // sdot v26.4s, v29.16b, v20.4b[1]
-	WORD $0x4fb6e3bb // sdot v27.4s, v29.16b, v22.4b[1]
-	FMOVQ 144(R6), F29
-	WORD $0x4f90ebb8 // sdot v24.4s, v29.16b, v16.4b[2]
-	WORD $0x4f92ebb9 // sdot v25.4s, v29.16b, v18.4b[2]
-	WORD $0x4f94ebba // sdot v26.4s, v29.16b, v20.4b[2]
-	WORD $0x4f96ebbb // sdot v27.4s, v29.16b, v22.4b[2]
-	FMOVQ 208(R6), F29
-	WORD $0x4fb0ebb8 // sdot v24.4s, v29.16b, v16.4b[3]
-	WORD $0x4fb2ebb9 // sdot v25.4s, v29.16b, v18.4b[3]
-	WORD $0x4fb4ebba // sdot v26.4s, v29.16b, v20.4b[3]
-	WORD $0x4fb6ebbb // sdot v27.4s, v29.16b, v22.4b[3]
-	FMOVQ 272(R6), F29
-	WORD $0x4f91e3b8 // sdot v24.4s, v29.16b, v17.4b[0]
-	WORD $0x4f93e3b9 // sdot v25.4s, v29.16b, v19.4b[0]
-	WORD $0x4f95e3ba // sdot v26.4s, v29.16b, v21.4b[0]
-	WORD $0x4f97e3bb // sdot v27.4s, v29.16b, v23.4b[0]
-	FMOVQ 336(R6), F29
-	WORD $0x4fb1e3b8 // sdot v24.4s, v29.16b, v17.4b[1]
-	WORD $0x4fb3e3b9 // sdot v25.4s, v29.16b, v19.4b[1]
-	WORD $0x4fb5e3ba // sdot v26.4s, v29.16b, v21.4b[1]
-	WORD $0x4fb7e3bb // sdot v27.4s, v29.16b, v23.4b[1]
-	FMOVQ 400(R6), F29
-	WORD $0x4f91ebb8 // sdot v24.4s, v29.16b, v17.4b[2]
-	WORD $0x4f93ebb9 // sdot v25.4s, v29.16b, v19.4b[2]
-	WORD $0x4f95ebba // sdot v26.4s, v29.16b, v21.4b[2]
-	WORD $0x4f97ebbb // sdot v27.4s, v29.16b, v23.4b[2]
-	FMOVQ 464(R6), F29
-	WORD $0x4fb1ebb8 // sdot v24.4s, v29.16b, v17.4b[3]
-	WORD $0x4fb3ebb9 // sdot v25.4s, v29.16b, v19.4b[3]
-	WORD $0x4fb5ebba // sdot v26.4s, v29.16b, v21.4b[3]
-	WORD $0x4fb7ebbb // sdot v27.4s, v29.16b, v23.4b[3]
-	FMOVD 520(R6), F28
-	WORD $0x0e217b9c // fcvtl v28.4s, v28.4h
-	FMOVS 32(R7), F29
-	WORD $0x4f9d939d // fmul v29.4s, v28.4s, v29.s[0]
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x4e3dcf01 // fmla v1.4s, v24.4s, v29.4s
-	FMOVS 32(R8), F29
-	WORD $0x4f9d939d // fmul v29.4s, v28.4s, v29.s[0]
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x4e3dcf25 // fmla v5.4s, v25.4s, v29.4s
-	FMOVS 32(R9), F29
-	WORD $0x4f9d939d // fmul v29.4s, v28.4s, v29.s[0]
-	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
-	WORD $0x4e3dcf49 // fmla v9.4s, v26.4s, v29.4s
-	FMOVS 32(R10), F29
-	WORD $0x4f9d939d // fmul v29.4s, v28.4s, v29.s[0]
-	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
-	WORD $0x4e3dcf6d // fmla v13.4s, v27.4s, v29.4s
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6f00e419 // movi v25.2d, #0
-	WORD $0x6f00e41a // movi v26.2d, #0
-	WORD $0x6f00e41b // movi v27.2d, #0
-	FMOVQ 32(R6), F29
-	WORD $0x4f90e3b8 // sdot v24.4s, v29.16b, v16.4b[0]
-	WORD $0x4f92e3b9 // sdot v25.4s, v29.16b, v18.4b[0]
-	WORD $0x4f94e3ba // sdot v26.4s, v29.16b, v20.4b[0]
-	WORD $0x4f96e3bb // sdot v27.4s, v29.16b, v22.4b[0]
-	FMOVQ 96(R6), F29
-	WORD $0x4fb0e3b8 // sdot v24.4s, v29.16b, v16.4b[1]
-	WORD $0x4fb2e3b9 // sdot v25.4s, v29.16b, v18.4b[1]
-	WORD $0x4fb4e3ba // sdot v26.4s, v29.16b, v20.4b[1]
-	WORD $0x4fb6e3bb // sdot v27.4s, v29.16b, v22.4b[1]
-	FMOVQ 160(R6), F29
-	WORD $0x4f90ebb8 // sdot v24.4s, v29.16b, v16.4b[2]
-	WORD $0x4f92ebb9 // sdot v25.4s, v29.16b, v18.4b[2]
-	WORD $0x4f94ebba // sdot v26.4s, v29.16b, v20.4b[2]
-	WORD $0x4f96ebbb // sdot v27.4s, v29.16b, v22.4b[2]
-	FMOVQ 224(R6), F29
-	WORD $0x4fb0ebb8 // sdot v24.4s, v29.16b, v16.4b[3]
-	WORD $0x4fb2ebb9 // sdot v25.4s, v29.16b, v18.4b[3]
-	WORD $0x4fb4ebba // sdot v26.4s, v29.16b, v20.4b[3]
-	WORD $0x4fb6ebbb // sdot v27.4s, v29.16b, v22.4b[3]
-	FMOVQ 288(R6), F29
-	WORD $0x4f91e3b8 // sdot v24.4s, v29.16b, v17.4b[0]
-	WORD $0x4f93e3b9 // sdot v25.4s, v29.16b, v19.4b[0]
-	WORD $0x4f95e3ba // sdot v26.4s, v29.16b, v21.4b[0]
-	WORD $0x4f97e3bb // sdot v27.4s, v29.16b, v23.4b[0]
-	FMOVQ 352(R6), F29
-	WORD $0x4fb1e3b8 // sdot v24.4s, v29.16b, v17.4b[1]
-	WORD $0x4fb3e3b9 // sdot v25.4s, v29.16b, v19.4b[1]
-	WORD $0x4fb5e3ba // sdot v26.4s, v29.16b, v21.4b[1]
-	WORD $0x4fb7e3bb // sdot v27.4s, v29.16b, v23.4b[1]
-	FMOVQ 416(R6), F29
-	WORD $0x4f91ebb8 // sdot v24.4s, v29.16b, v17.4b[2]
-	WORD $0x4f93ebb9 // sdot v25.4s, v29.16b, v19.4b[2]
-	WORD $0x4f95ebba // sdot v26.4s, v29.16b, v21.4b[2]
-	WORD $0x4f97ebbb // sdot v27.4s, v29.16b, v23.4b[2]
-	FMOVQ 480(R6), F29
-	WORD $0x4fb1ebb8 // sdot v24.4s, v29.16b, v17.4b[3]
-	WORD $0x4fb3ebb9 // sdot v25.4s, v29.16b, v19.4b[3]
-	WORD $0x4fb5ebba // sdot v26.4s, v29.16b, v21.4b[3]
-	WORD $0x4fb7ebbb // sdot v27.4s, v29.16b, v23.4b[3]
-	FMOVD 528(R6), F28
-	WORD $0x0e217b9c // fcvtl v28.4s, v28.4h
-	FMOVS 32(R7), F29
-	WORD $0x4f9d939d // fmul v29.4s, v28.4s, v29.s[0]
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x4e3dcf02 // fmla v2.4s, v24.4s, v29.4s
-	FMOVS 32(R8), F29
-	WORD $0x4f9d939d // fmul v29.4s, v28.4s, v29.s[0]
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x4e3dcf26 // fmla v6.4s, v25.4s, v29.4s
-	FMOVS 32(R9), F29
-	WORD $0x4f9d939d // fmul v29.4s, v28.4s, v29.s[0]
-	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
-	WORD $0x4e3dcf4a // fmla v10.4s, v26.4s, v29.4s
-	FMOVS 32(R10), F29
-	WORD $0x4f9d939d // fmul v29.4s, v28.4s, v29.s[0]
-	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
-	WORD $0x4e3dcf6e // fmla v14.4s, v27.4s, v29.4s
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6f00e419 // movi v25.2d, #0
-	WORD $0x6f00e41a // movi v26.2d, #0
-	WORD $0x6f00e41b // movi v27.2d, #0
-	FMOVQ 48(R6), F29
-	WORD $0x4f90e3b8 // sdot v24.4s, v29.16b, v16.4b[0]
-	WORD $0x4f92e3b9 // sdot v25.4s, v29.16b, v18.4b[0]
-	WORD $0x4f94e3ba // sdot v26.4s, v29.16b, v20.4b[0]
-	WORD $0x4f96e3bb // sdot v27.4s, v29.16b, v22.4b[0]
-	FMOVQ 112(R6), F29
-	WORD $0x4fb0e3b8 // sdot v24.4s, v29.16b, v16.4b[1]
-	WORD $0x4fb2e3b9 // sdot v25.4s, v29.16b, v18.4b[1]
-	WORD $0x4fb4e3ba // sdot v26.4s, v29.16b, v20.4b[1]
-	WORD $0x4fb6e3bb // sdot v27.4s, v29.16b, v22.4b[1]
-	FMOVQ 176(R6), F29
-	WORD $0x4f90ebb8 // sdot v24.4s, v29.16b, v16.4b[2]
-	WORD $0x4f92ebb9 // sdot v25.4s, v29.16b, v18.4b[2]
-	WORD $0x4f94ebba // sdot v26.4s, v29.16b, v20.4b[2]
-	WORD $0x4f96ebbb // sdot v27.4s, v29.16b, v22.4b[2]
-	FMOVQ 240(R6), F29
-	WORD $0x4fb0ebb8 // sdot v24.4s, v29.16b, v16.4b[3]
-	WORD $0x4fb2ebb9 // sdot v25.4s, v29.16b, v18.4b[3]
-	WORD $0x4fb4ebba // sdot v26.4s, v29.16b, v20.4b[3]
-	WORD $0x4fb6ebbb // sdot v27.4s, v29.16b, v22.4b[3]
-	FMOVQ 304(R6), F29
-	WORD $0x4f91e3b8 // sdot v24.4s, v29.16b, v17.4b[0]
-	WORD $0x4f93e3b9 // sdot v25.4s, v29.16b, v19.4b[0]
-	WORD $0x4f95e3ba // sdot v26.4s, v29.16b, v21.4b[0]
-	WORD $0x4f97e3bb // sdot v27.4s, v29.16b, v23.4b[0]
-	FMOVQ 368(R6), F29
-	WORD $0x4fb1e3b8 // sdot v24.4s, v29.16b, v17.4b[1]
-	WORD $0x4fb3e3b9 // sdot v25.4s, v29.16b, v19.4b[1]
-	WORD $0x4fb5e3ba // sdot v26.4s, v29.16b, v21.4b[1]
-	WORD $0x4fb7e3bb // sdot v27.4s, v29.16b, v23.4b[1]
-	FMOVQ 432(R6), F29
-	WORD $0x4f91ebb8 // sdot v24.4s, v29.16b, v17.4b[2]
-	WORD $0x4f93ebb9 // sdot v25.4s, v29.16b, v19.4b[2]
-	WORD $0x4f95ebba // sdot v26.4s, v29.16b, v21.4b[2]
-	WORD $0x4f97ebbb // sdot v27.4s, v29.16b, v23.4b[2]
-	FMOVQ 496(R6), F29
-	WORD $0x4fb1ebb8 // sdot v24.4s, v29.16b, v17.4b[3]
-	WORD $0x4fb3ebb9 // sdot v25.4s, v29.16b, v19.4b[3]
-	WORD $0x4fb5ebba // sdot v26.4s, v29.16b, v21.4b[3]
-	WORD $0x4fb7ebbb // sdot v27.4s, v29.16b, v23.4b[3]
-	FMOVD 536(R6), F28
-	WORD $0x0e217b9c // fcvtl v28.4s, v28.4h
-	FMOVS 32(R7), F29
-	WORD $0x4f9d939d // fmul v29.4s, v28.4s, v29.s[0]
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x4e3dcf03 // fmla v3.4s, v24.4s, v29.4s
-	FMOVS 32(R8), F29
-	WORD $0x4f9d939d // fmul v29.4s, v28.4s, v29.s[0]
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x4e3dcf27 // fmla v7.4s, v25.4s, v29.4s
-	FMOVS 32(R9), F29
-	WORD $0x4f9d939d // fmul v29.4s, v28.4s, v29.s[0]
-	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
-	WORD $0x4e3dcf4b // fmla v11.4s, v26.4s, v29.4s
-	FMOVS 32(R10), F29
-	WORD $0x4f9d939d // fmul v29.4s, v28.4s, v29.s[0]
-	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
-	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
-	PRFM 0(R15), PLDL2KEEP
-	PRFM 64(R15), PLDL2KEEP
-	PRFM 128(R15), PLDL2KEEP
-	PRFM 0(R16), PLDL2KEEP
-	PRFM 64(R16), PLDL2KEEP
-	PRFM 128(R16), PLDL2KEEP
-	PRFM 0(R17), PLDL2KEEP
-	PRFM 64(R17), PLDL2KEEP
-	PRFM 128(R17), PLDL2KEEP
-	PRFM 0(R19), PLDL2KEEP
-	PRFM 64(R19), PLDL2KEEP
-	PRFM 128(R19), PLDL2KEEP
-	ADD R20, R15
-	ADD R20, R16
-	ADD R20, R17
-	ADD R20, R19
-	ADD $544, R6
-	ADD $44, R7
-	ADD $44, R8
-	ADD $44, R9
-	ADD $44, R10
-	SUBS $1, R5
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F17
+	FMOVQ 16(R1), F18
+	FMOVQ 32(R1), F19
+	FMOVQ 48(R1), F20
+	FMOVS 0(R2), F21
+	FMOVS 36(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
+	FMOVS 36(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
+	FMOVS 36(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
+	FMOVS 36(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
+	FMOVS 48(R2), F21
+	FMOVS 84(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
+	FMOVS 84(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
+	FMOVS 84(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
+	FMOVS 84(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
+	FMOVS 96(R2), F21
+	FMOVS 132(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
+	FMOVS 132(R2), F10
+	WORD $0x4e04054a // dup v10.4s, v10.s[0]
+	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
+	FMOVS 132(R2), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
+	FMOVS 132(R2), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
+	FMOVS 144(R2), F21
+	FMOVS 180(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
+	FMOVS 180(R2), F14
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
+	FMOVS 180(R2), F15
+	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
+	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
+	FMOVS 180(R2), F16
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F17
+	FMOVQ 80(R1), F18
+	FMOVQ 96(R1), F19
+	FMOVQ 112(R1), F20
+	FMOVS 4(R2), F21
+	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
+	FMOVS 52(R2), F21
+	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
+	FMOVS 100(R2), F21
+	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
+	FMOVS 148(R2), F21
+	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 128(R1), F17
+	FMOVQ 144(R1), F18
+	FMOVQ 160(R1), F19
+	FMOVQ 176(R1), F20
+	FMOVS 8(R2), F21
+	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
+	FMOVS 56(R2), F21
+	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
+	FMOVS 104(R2), F21
+	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
+	FMOVS 152(R2), F21
+	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 192(R1), F17
+	FMOVQ 208(R1), F18
+	FMOVQ 224(R1), F19
+	FMOVQ 240(R1), F20
+	FMOVS 12(R2), F21
+	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
+	FMOVS 60(R2), F21
+	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
+	FMOVS 108(R2), F21
+	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
+	FMOVS 156(R2), F21
+	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 256(R1), F17
+	FMOVQ 272(R1), F18
+	FMOVQ 288(R1), F19
+	FMOVQ 304(R1), F20
+	FMOVS 16(R2), F21
+	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
+	FMOVS 64(R2), F21
+	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
+	FMOVS 112(R2), F21
+	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
+	FMOVS 160(R2), F21
+	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
+	PRFM 256(R6), PLDL2KEEP
+	FMOVQ 320(R1), F17
+	FMOVQ 336(R1), F18
+	FMOVQ 352(R1), F19
+	FMOVQ 368(R1), F20
+	FMOVS 20(R2), F21
+	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
+	FMOVS 68(R2), F21
+	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
+	FMOVS 116(R2), F21
+	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
+	FMOVS 164(R2), F21
+	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
+	PRFM 320(R6), PLDL2KEEP
+	FMOVQ 384(R1), F17
+	FMOVQ 400(R1), F18
+	FMOVQ 416(R1), F19
+	FMOVQ 432(R1), F20
+	FMOVS 24(R2), F21
+	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
+	FMOVS 72(R2), F21
+	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
+	FMOVS 120(R2), F21
+	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
+	FMOVS 168(R2), F21
+	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
+	PRFM 384(R6), PLDL2KEEP
+	FMOVQ 448(R1), F17
+	FMOVQ 464(R1), F18
+	FMOVQ 480(R1), F19
+	FMOVQ 496(R1), F20
+	FMOVS 28(R2), F21
+	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
+	FMOVS 76(R2), F21
+	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
+	FMOVS 124(R2), F21
+	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
+	FMOVS 172(R2), F21
+	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
+	PRFM 448(R6), PLDL2KEEP
+	PRFM 512(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R8), F17
+	FMOVQ 16(R8), F18
+	FMOVQ 32(R8), F19
+	FMOVQ 48(R8), F20
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cc20 // fmla v0.4s, v1.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36cc40 // fmla v0.4s, v2.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cc60 // fmla v0.4s, v3.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36cc80 // fmla v0.4s, v4.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cca0 // fmla v0.4s, v5.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36ccc0 // fmla v0.4s, v6.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cce0 // fmla v0.4s, v7.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36cd00 // fmla v0.4s, v8.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 128(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cd20 // fmla v0.4s, v9.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36cd40 // fmla v0.4s, v10.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cd60 // fmla v0.4s, v11.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36cd80 // fmla v0.4s, v12.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 176(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cda0 // fmla v0.4s, v13.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36cdc0 // fmla v0.4s, v14.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cde0 // fmla v0.4s, v15.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36ce00 // fmla v0.4s, v16.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD $512, R1
+	ADD $192, R2
+	ADD R10, R9
+	SUBS $1, R3
 	BGT group
-	FSTPQ (F0, F1), 0(R1)
-	FSTPQ (F2, F3), 32(R1)
-	FSTPQ (F4, F5), 0(R2)
-	FSTPQ (F6, F7), 32(R2)
-	FSTPQ (F8, F9), 0(R3)
-	FSTPQ (F10, F11), 32(R3)
-	FSTPQ (F12, F13), 0(R4)
-	FSTPQ (F14, F15), 32(R4)
-	ADD $64, R1
-	ADD $64, R2
-	ADD $64, R3
-	ADD $64, R4
-	SUBS $1, R11
-	BGT strip
-	MOVD R15, (stripCall_ahead+lookahead_address)(R13)
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·dotInt8x5SDOT(SB), NOSPLIT, $0-8
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
+
+group:
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F21
+	FMOVQ 16(R1), F22
+	FMOVQ 32(R1), F23
+	FMOVQ 48(R1), F24
+	FMOVS 0(R2), F25
+	FMOVS 36(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
+	FMOVS 36(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
+	FMOVS 36(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
+	FMOVS 36(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
+	FMOVS 48(R2), F25
+	FMOVS 84(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
+	FMOVS 84(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
+	FMOVS 84(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
+	FMOVS 84(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
+	FMOVS 96(R2), F25
+	FMOVS 132(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
+	FMOVS 132(R2), F10
+	WORD $0x4e04054a // dup v10.4s, v10.s[0]
+	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
+	FMOVS 132(R2), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
+	FMOVS 132(R2), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
+	FMOVS 144(R2), F25
+	FMOVS 180(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
+	FMOVS 180(R2), F14
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
+	FMOVS 180(R2), F15
+	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
+	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
+	FMOVS 180(R2), F16
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
+	FMOVS 192(R2), F25
+	FMOVS 228(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
+	FMOVS 228(R2), F18
+	WORD $0x4e040652 // dup v18.4s, v18.s[0]
+	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
+	FMOVS 228(R2), F19
+	WORD $0x4e040673 // dup v19.4s, v19.s[0]
+	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
+	FMOVS 228(R2), F20
+	WORD $0x4e040694 // dup v20.4s, v20.s[0]
+	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F21
+	FMOVQ 80(R1), F22
+	FMOVQ 96(R1), F23
+	FMOVQ 112(R1), F24
+	FMOVS 4(R2), F25
+	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
+	FMOVS 52(R2), F25
+	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
+	FMOVS 100(R2), F25
+	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
+	FMOVS 148(R2), F25
+	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
+	FMOVS 196(R2), F25
+	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 128(R1), F21
+	FMOVQ 144(R1), F22
+	FMOVQ 160(R1), F23
+	FMOVQ 176(R1), F24
+	FMOVS 8(R2), F25
+	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
+	FMOVS 56(R2), F25
+	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
+	FMOVS 104(R2), F25
+	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
+	FMOVS 152(R2), F25
+	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
+	FMOVS 200(R2), F25
+	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 192(R1), F21
+	FMOVQ 208(R1), F22
+	FMOVQ 224(R1), F23
+	FMOVQ 240(R1), F24
+	FMOVS 12(R2), F25
+	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
+	FMOVS 60(R2), F25
+	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
+	FMOVS 108(R2), F25
+	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
+	FMOVS 156(R2), F25
+	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
+	FMOVS 204(R2), F25
+	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 256(R1), F21
+	FMOVQ 272(R1), F22
+	FMOVQ 288(R1), F23
+	FMOVQ 304(R1), F24
+	FMOVS 16(R2), F25
+	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
+	FMOVS 64(R2), F25
+	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
+	FMOVS 112(R2), F25
+	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
+	FMOVS 160(R2), F25
+	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
+	FMOVS 208(R2), F25
+	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
+	PRFM 256(R6), PLDL2KEEP
+	FMOVQ 320(R1), F21
+	FMOVQ 336(R1), F22
+	FMOVQ 352(R1), F23
+	FMOVQ 368(R1), F24
+	FMOVS 20(R2), F25
+	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
+	FMOVS 68(R2), F25
+	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
+	FMOVS 116(R2), F25
+	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
+	FMOVS 164(R2), F25
+	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
+	FMOVS 212(R2), F25
+	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
+	PRFM 320(R6), PLDL2KEEP
+	FMOVQ 384(R1), F21
+	FMOVQ 400(R1), F22
+	FMOVQ 416(R1), F23
+	FMOVQ 432(R1), F24
+	FMOVS 24(R2), F25
+	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
+	FMOVS 72(R2), F25
+	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
+	FMOVS 120(R2), F25
+	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
+	FMOVS 168(R2), F25
+	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
+	FMOVS 216(R2), F25
+	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
+	PRFM 384(R6), PLDL2KEEP
+	FMOVQ 448(R1), F21
+	FMOVQ 464(R1), F22
+	FMOVQ 480(R1), F23
+	FMOVQ 496(R1), F24
+	FMOVS 28(R2), F25
+	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
+	FMOVS 76(R2), F25
+	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
+	FMOVS 124(R2), F25
+	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
+	FMOVS 172(R2), F25
+	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
+	FMOVS 220(R2), F25
+	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
+	PRFM 448(R6), PLDL2KEEP
+	PRFM 512(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R8), F21
+	FMOVQ 16(R8), F22
+	FMOVQ 32(R8), F23
+	FMOVQ 48(R8), F24
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F25
+	WORD $0x4f9992ba // fmul v26.4s, v21.4s, v25.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e3acc20 // fmla v0.4s, v1.4s, v26.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9992da // fmul v26.4s, v22.4s, v25.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e3acc40 // fmla v0.4s, v2.4s, v26.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9992fa // fmul v26.4s, v23.4s, v25.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e3acc60 // fmla v0.4s, v3.4s, v26.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f99931a // fmul v26.4s, v24.4s, v25.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e3acc80 // fmla v0.4s, v4.4s, v26.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F25
+	WORD $0x4f9992ba // fmul v26.4s, v21.4s, v25.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e3acca0 // fmla v0.4s, v5.4s, v26.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9992da // fmul v26.4s, v22.4s, v25.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e3accc0 // fmla v0.4s, v6.4s, v26.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9992fa // fmul v26.4s, v23.4s, v25.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e3acce0 // fmla v0.4s, v7.4s, v26.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f99931a // fmul v26.4s, v24.4s, v25.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e3acd00 // fmla v0.4s, v8.4s, v26.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 128(R2), F25
+	WORD $0x4f9992ba // fmul v26.4s, v21.4s, v25.s[0]
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e3acd20 // fmla v0.4s, v9.4s, v26.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9992da // fmul v26.4s, v22.4s, v25.s[0]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e3acd40 // fmla v0.4s, v10.4s, v26.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9992fa // fmul v26.4s, v23.4s, v25.s[0]
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e3acd60 // fmla v0.4s, v11.4s, v26.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f99931a // fmul v26.4s, v24.4s, v25.s[0]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e3acd80 // fmla v0.4s, v12.4s, v26.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 176(R2), F25
+	WORD $0x4f9992ba // fmul v26.4s, v21.4s, v25.s[0]
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e3acda0 // fmla v0.4s, v13.4s, v26.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9992da // fmul v26.4s, v22.4s, v25.s[0]
+	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e3acdc0 // fmla v0.4s, v14.4s, v26.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9992fa // fmul v26.4s, v23.4s, v25.s[0]
+	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e3acde0 // fmla v0.4s, v15.4s, v26.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f99931a // fmul v26.4s, v24.4s, v25.s[0]
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e3ace00 // fmla v0.4s, v16.4s, v26.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 224(R2), F25
+	WORD $0x4f9992ba // fmul v26.4s, v21.4s, v25.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e3ace20 // fmla v0.4s, v17.4s, v26.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9992da // fmul v26.4s, v22.4s, v25.s[0]
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e3ace40 // fmla v0.4s, v18.4s, v26.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9992fa // fmul v26.4s, v23.4s, v25.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e3ace60 // fmla v0.4s, v19.4s, v26.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f99931a // fmul v26.4s, v24.4s, v25.s[0]
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e3ace80 // fmla v0.4s, v20.4s, v26.4s
+	FMOVQ F0, 48(R4)
+	ADD $512, R1
+	ADD $240, R2
+	ADD R10, R9
+	SUBS $1, R3
+	BGT group
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotInt4x1SDOT(SB), NOSPLIT, $0-8
-	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V9
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V11
 	MOVD call+0(FP), R13
-	MOVD (stripCall_weights)(R13), R3
-	MOVD (stripCall_strips)(R13), R5
-	MOVD (stripCall_groups)(R13), R6
-	MOVD $44, R0
-	MUL R0, R6
-	MOVD (stripCall_sumsStride)(R13), R7
-	MOVD $4, R0
-	MUL R0, R7
-	MOVD (stripCall_sums)(R13), R1
-	MOVD (stripCall_ahead+lookahead_stride)(R13), R0
-	MOVD (stripCall_ahead+lookahead_address)(R13), R8
-	ADD R0, R8, R9
-	ADD R0, R9, R10
-	ADD R0, R10, R11
-	MOVD (stripCall_ahead+lookahead_step)(R13), R12
-
-strip:
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	MOVD (stripCall_x)(R13), R4
-	MOVD (stripCall_groups)(R13), R2
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
 
 group:
-	FLDPQ 0(R4), (F4, F5)
-	FMOVS 40(R4), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
-	FMOVQ 0(R3), F7
-	WORD $0x4e291ce8 // and v8.16b, v7.16b, v9.16b
-	WORD $0x4f84e106 // sdot v6.4s, v8.16b, v4.4b[0]
-	WORD $0x6f0c04e8 // ushr v8.16b, v7.16b, #4
-	WORD $0x4fa4e106 // sdot v6.4s, v8.16b, v4.4b[1]
-	FMOVQ 64(R3), F7
-	WORD $0x4e291ce8 // and v8.16b, v7.16b, v9.16b
-	WORD $0x4f84e906 // sdot v6.4s, v8.16b, v4.4b[2]
-	WORD $0x6f0c04e8 // ushr v8.16b, v7.16b, #4
-	WORD $0x4fa4e906 // sdot v6.4s, v8.16b, v4.4b[3]
-	FMOVQ 128(R3), F7
-	WORD $0x4e291ce8 // and v8.16b, v7.16b, v9.16b
-	WORD $0x4f85e106 // sdot v6.4s, v8.16b, v5.4b[0]
-	WORD $0x6f0c04e8 // ushr v8.16b, v7.16b, #4
-	WORD $0x4fa5e106 // sdot v6.4s, v8.16b, v5.4b[1]
-	FMOVQ 192(R3), F7
-	WORD $0x4e291ce8 // and v8.16b, v7.16b, v9.16b
-	WORD $0x4f85e906 // sdot v6.4s, v8.16b, v5.4b[2]
-	WORD $0x6f0c04e8 // ushr v8.16b, v7.16b, #4
-	WORD $0x4fa5e906 // sdot v6.4s, v8.16b, v5.4b[3]
-	FMOVD 256(R3), F7
-	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
-	FMOVS 32(R4), F8
-	WORD $0x4f8890e8 // fmul v8.4s, v7.4s, v8.s[0]
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x4e28ccc0 // fmla v0.4s, v6.4s, v8.4s
-	FMOVS 40(R4), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
-	FMOVQ 16(R3), F7
-	WORD $0x4e291ce8 // and v8.16b, v7.16b, v9.16b
-	WORD $0x4f84e106 // sdot v6.4s, v8.16b, v4.4b[0]
-	WORD $0x6f0c04e8 // ushr v8.16b, v7.16b, #4
-	WORD $0x4fa4e106 // sdot v6.4s, v8.16b, v4.4b[1]
-	FMOVQ 80(R3), F7
-	WORD $0x4e291ce8 // and v8.16b, v7.16b, v9.16b
-	WORD $0x4f84e906 // sdot v6.4s, v8.16b, v4.4b[2]
-	WORD $0x6f0c04e8 // ushr v8.16b, v7.16b, #4
-	WORD $0x4fa4e906 // sdot v6.4s, v8.16b, v4.4b[3]
-	FMOVQ 144(R3), F7
-	WORD $0x4e291ce8 // and v8.16b, v7.16b, v9.16b
-	WORD $0x4f85e106 // sdot v6.4s, v8.16b, v5.4b[0]
-	WORD $0x6f0c04e8 // ushr v8.16b, v7.16b, #4
-	WORD $0x4fa5e106 // sdot v6.4s, v8.16b, v5.4b[1]
-	FMOVQ 208(R3), F7
-	WORD $0x4e291ce8 // and v8.16b, v7.16b, v9.16b
-	WORD $0x4f85e906 // sdot v6.4s, v8.16b, v5.4b[2]
-	WORD $0x6f0c04e8 // ushr v8.16b, v7.16b, #4
-	WORD $0x4fa5e906 // sdot v6.4s, v8.16b, v5.4b[3]
-	FMOVD 264(R3), F7
-	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
-	FMOVS 32(R4), F8
-	WORD $0x4f8890e8 // fmul v8.4s, v7.4s, v8.s[0]
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x4e28ccc1 // fmla v1.4s, v6.4s, v8.4s
-	FMOVS 40(R4), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
-	FMOVQ 32(R3), F7
-	WORD $0x4e291ce8 // and v8.16b, v7.16b, v9.16b
-	WORD $0x4f84e106 // sdot v6.4s, v8.16b, v4.4b[0]
-	WORD $0x6f0c04e8 // ushr v8.16b, v7.16b, #4
-	WORD $0x4fa4e106 // sdot v6.4s, v8.16b, v4.4b[1]
-	FMOVQ 96(R3), F7
-	WORD $0x4e291ce8 // and v8.16b, v7.16b, v9.16b
-	WORD $0x4f84e906 // sdot v6.4s, v8.16b, v4.4b[2]
-	WORD $0x6f0c04e8 // ushr v8.16b, v7.16b, #4
-	WORD $0x4fa4e906 // sdot v6.4s, v8.16b, v4.4b[3]
-	FMOVQ 160(R3), F7
-	WORD $0x4e291ce8 // and v8.16b, v7.16b, v9.16b
-	WORD $0x4f85e106 // sdot v6.4s, v8.16b, v5.4b[0]
-	WORD $0x6f0c04e8 // ushr v8.16b, v7.16b, #4
-	WORD $0x4fa5e106 // sdot v6.4s, v8.16b, v5.4b[1]
-	FMOVQ 224(R3), F7
-	WORD $0x4e291ce8 // and v8.16b, v7.16b, v9.16b
-	WORD $0x4f85e906 // sdot v6.4s, v8.16b, v5.4b[2]
-	WORD $0x6f0c04e8 // ushr v8.16b, v7.16b, #4
-	WORD $0x4fa5e906 // sdot v6.4s, v8.16b, v5.4b[3]
-	FMOVD 272(R3), F7
-	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
-	FMOVS 32(R4), F8
-	WORD $0x4f8890e8 // fmul v8.4s, v7.4s, v8.s[0]
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x4e28ccc2 // fmla v2.4s, v6.4s, v8.4s
-	FMOVS 40(R4), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
-	FMOVQ 48(R3), F7
-	WORD $0x4e291ce8 // and v8.16b, v7.16b, v9.16b
-	WORD $0x4f84e106 // sdot v6.4s, v8.16b, v4.4b[0]
-	WORD $0x6f0c04e8 // ushr v8.16b, v7.16b, #4
-	WORD $0x4fa4e106 // sdot v6.4s, v8.16b, v4.4b[1]
-	FMOVQ 112(R3), F7
-	WORD $0x4e291ce8 // and v8.16b, v7.16b, v9.16b
-	WORD $0x4f84e906 // sdot v6.4s, v8.16b, v4.4b[2]
-	WORD $0x6f0c04e8 // ushr v8.16b, v7.16b, #4
-	WORD $0x4fa4e906 // sdot v6.4s, v8.16b, v4.4b[3]
-	FMOVQ 176(R3), F7
-	WORD $0x4e291ce8 // and v8.16b, v7.16b, v9.16b
-	WORD $0x4f85e106 // sdot v6.4s, v8.16b, v5.4b[0]
-	WORD $0x6f0c04e8 // ushr v8.16b, v7.16b, #4
-	WORD $0x4fa5e106 // sdot v6.4s, v8.16b, v5.4b[1]
-	FMOVQ 240(R3), F7
-	WORD $0x4e291ce8 // and v8.16b, v7.16b, v9.16b
-	WORD $0x4f85e906 // sdot v6.4s, v8.16b, v5.4b[2]
-	WORD $0x6f0c04e8 // ushr v8.16b, v7.16b, #4
-	WORD $0x4fa5e906 // sdot v6.4s, v8.16b, v5.4b[3]
-	FMOVD 280(R3), F7
-	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
-	FMOVS 32(R4), F8
-	WORD $0x4f8890e8 // fmul v8.4s, v7.4s, v8.s[0]
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x4e28ccc3 // fmla v3.4s, v6.4s, v8.4s
-	PRFM 0(R8), PLDL2KEEP
-	PRFM 64(R8), PLDL2KEEP
-	PRFM 0(R9), PLDL2KEEP
-	PRFM 64(R9), PLDL2KEEP
-	PRFM 0(R10), PLDL2KEEP
-	PRFM 64(R10), PLDL2KEEP
-	PRFM 0(R11), PLDL2KEEP
-	PRFM 64(R11), PLDL2KEEP
-	ADD R12, R8
-	ADD R12, R9
-	ADD R12, R10
-	ADD R12, R11
-	ADD $288, R3
-	ADD $44, R4
-	SUBS $1, R2
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F5
+	WORD $0x4e2b1ca5 // and v5.16b, v5.16b, v11.16b
+	FMOVQ 16(R1), F6
+	WORD $0x4e2b1cc6 // and v6.16b, v6.16b, v11.16b
+	FMOVQ 32(R1), F7
+	WORD $0x4e2b1ce7 // and v7.16b, v7.16b, v11.16b
+	FMOVQ 48(R1), F8
+	WORD $0x4e2b1d08 // and v8.16b, v8.16b, v11.16b
+	FMOVS 0(R2), F9
+	FMOVS 36(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
+	FMOVS 36(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
+	FMOVS 36(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
+	FMOVS 36(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
+	FMOVQ 0(R1), F5
+	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x4e2b1ca5 // and v5.16b, v5.16b, v11.16b
+	FMOVQ 16(R1), F6
+	WORD $0x6f3c04c6 // ushr v6.4s, v6.4s, #4
+	WORD $0x4e2b1cc6 // and v6.16b, v6.16b, v11.16b
+	FMOVQ 32(R1), F7
+	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
+	WORD $0x4e2b1ce7 // and v7.16b, v7.16b, v11.16b
+	FMOVQ 48(R1), F8
+	WORD $0x6f3c0508 // ushr v8.4s, v8.4s, #4
+	WORD $0x4e2b1d08 // and v8.16b, v8.16b, v11.16b
+	FMOVS 4(R2), F9
+	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
+	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
+	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
+	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F5
+	WORD $0x4e2b1ca5 // and v5.16b, v5.16b, v11.16b
+	FMOVQ 80(R1), F6
+	WORD $0x4e2b1cc6 // and v6.16b, v6.16b, v11.16b
+	FMOVQ 96(R1), F7
+	WORD $0x4e2b1ce7 // and v7.16b, v7.16b, v11.16b
+	FMOVQ 112(R1), F8
+	WORD $0x4e2b1d08 // and v8.16b, v8.16b, v11.16b
+	FMOVS 8(R2), F9
+	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
+	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
+	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
+	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
+	FMOVQ 64(R1), F5
+	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x4e2b1ca5 // and v5.16b, v5.16b, v11.16b
+	FMOVQ 80(R1), F6
+	WORD $0x6f3c04c6 // ushr v6.4s, v6.4s, #4
+	WORD $0x4e2b1cc6 // and v6.16b, v6.16b, v11.16b
+	FMOVQ 96(R1), F7
+	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
+	WORD $0x4e2b1ce7 // and v7.16b, v7.16b, v11.16b
+	FMOVQ 112(R1), F8
+	WORD $0x6f3c0508 // ushr v8.4s, v8.4s, #4
+	WORD $0x4e2b1d08 // and v8.16b, v8.16b, v11.16b
+	FMOVS 12(R2), F9
+	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
+	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
+	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
+	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 128(R1), F5
+	WORD $0x4e2b1ca5 // and v5.16b, v5.16b, v11.16b
+	FMOVQ 144(R1), F6
+	WORD $0x4e2b1cc6 // and v6.16b, v6.16b, v11.16b
+	FMOVQ 160(R1), F7
+	WORD $0x4e2b1ce7 // and v7.16b, v7.16b, v11.16b
+	FMOVQ 176(R1), F8
+	WORD $0x4e2b1d08 // and v8.16b, v8.16b, v11.16b
+	FMOVS 16(R2), F9
+	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
+	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
+	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
+	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 128(R1), F5
+	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x4e2b1ca5 // and v5.16b, v5.16b, v11.16b
+	FMOVQ 144(R1), F6
+	WORD $0x6f3c04c6 // ushr v6.4s, v6.4s, #4
+	WORD $0x4e2b1cc6 // and v6.16b, v6.16b, v11.16b
+	FMOVQ 160(R1), F7
+	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
+	WORD $0x4e2b1ce7 // and v7.16b, v7.16b, v11.16b
+	FMOVQ 176(R1), F8
+	WORD $0x6f3c0508 // ushr v8.4s, v8.4s, #4
+	WORD $0x4e2b1d08 // and v8.16b, v8.16b, v11.16b
+	FMOVS 20(R2), F9
+	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
+	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
+	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
+	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
+	FMOVQ 192(R1), F5
+	WORD $0x4e2b1ca5 // and v5.16b, v5.16b, v11.16b
+	FMOVQ 208(R1), F6
+	WORD $0x4e2b1cc6 // and v6.16b, v6.16b, v11.16b
+	FMOVQ 224(R1), F7
+	WORD $0x4e2b1ce7 // and v7.16b, v7.16b, v11.16b
+	FMOVQ 240(R1), F8
+	WORD $0x4e2b1d08 // and v8.16b, v8.16b, v11.16b
+	FMOVS 24(R2), F9
+	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
+	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
+	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
+	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 192(R1), F5
+	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x4e2b1ca5 // and v5.16b, v5.16b, v11.16b
+	FMOVQ 208(R1), F6
+	WORD $0x6f3c04c6 // ushr v6.4s, v6.4s, #4
+	WORD $0x4e2b1cc6 // and v6.16b, v6.16b, v11.16b
+	FMOVQ 224(R1), F7
+	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
+	WORD $0x4e2b1ce7 // and v7.16b, v7.16b, v11.16b
+	FMOVQ 240(R1), F8
+	WORD $0x6f3c0508 // ushr v8.4s, v8.4s, #4
+	WORD $0x4e2b1d08 // and v8.16b, v8.16b, v11.16b
+	FMOVS 28(R2), F9
+	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
+	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
+	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
+	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
+	PRFM 256(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R8), F5
+	FMOVQ 16(R8), F6
+	FMOVQ 32(R8), F7
+	FMOVQ 48(R8), F8
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F9
+	WORD $0x4f8990aa // fmul v10.4s, v5.4s, v9.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e2acc20 // fmla v0.4s, v1.4s, v10.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f8990ca // fmul v10.4s, v6.4s, v9.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e2acc40 // fmla v0.4s, v2.4s, v10.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f8990ea // fmul v10.4s, v7.4s, v9.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e2acc60 // fmla v0.4s, v3.4s, v10.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f89910a // fmul v10.4s, v8.4s, v9.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e2acc80 // fmla v0.4s, v4.4s, v10.4s
+	FMOVQ F0, 48(R4)
+	ADD $256, R1
+	ADD $48, R2
+	ADD R10, R9
+	SUBS $1, R3
 	BGT group
-	FSTPQ (F0, F1), 0(R1)
-	FSTPQ (F2, F3), 32(R1)
-	ADD $64, R1
-	SUBS $1, R5
-	BGT strip
-	MOVD R8, (stripCall_ahead+lookahead_address)(R13)
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotInt4x2SDOT(SB), NOSPLIT, $0-8
-	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V16
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V15
 	MOVD call+0(FP), R13
-	MOVD (stripCall_weights)(R13), R4
-	MOVD (stripCall_strips)(R13), R7
-	MOVD (stripCall_groups)(R13), R8
-	MOVD $44, R0
-	MUL R0, R8
-	MOVD (stripCall_sumsStride)(R13), R9
-	MOVD $4, R0
-	MUL R0, R9
-	MOVD (stripCall_sums)(R13), R1
-	ADD R9, R1, R2
-	MOVD (stripCall_ahead+lookahead_stride)(R13), R0
-	MOVD (stripCall_ahead+lookahead_address)(R13), R10
-	ADD R0, R10, R11
-	ADD R0, R11, R12
-	ADD R0, R12, R14
-	MOVD (stripCall_ahead+lookahead_step)(R13), R15
-
-strip:
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
-	MOVD (stripCall_x)(R13), R5
-	ADD R8, R5, R6
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
 
 group:
-	FLDPQ 0(R5), (F8, F9)
-	FLDPQ 0(R6), (F10, F11)
-	FMOVS 40(R5), F12
-	WORD $0x4e04058c // dup v12.4s, v12.s[0]
-	FMOVS 40(R6), F13
-	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
-	FMOVQ 0(R4), F14
-	WORD $0x4e301dcf // and v15.16b, v14.16b, v16.16b
-	WORD $0x4f88e1ec // sdot v12.4s, v15.16b, v8.4b[0]
-	WORD $0x4f8ae1ed // sdot v13.4s, v15.16b, v10.4b[0]
-	WORD $0x6f0c05cf // ushr v15.16b, v14.16b, #4
-	WORD $0x4fa8e1ec // sdot v12.4s, v15.16b, v8.4b[1]
-	WORD $0x4faae1ed // sdot v13.4s, v15.16b, v10.4b[1]
-	FMOVQ 64(R4), F14
-	WORD $0x4e301dcf // and v15.16b, v14.16b, v16.16b
-	WORD $0x4f88e9ec // sdot v12.4s, v15.16b, v8.4b[2]
-	WORD $0x4f8ae9ed // sdot v13.4s, v15.16b, v10.4b[2]
-	WORD $0x6f0c05cf // ushr v15.16b, v14.16b, #4
-	WORD $0x4fa8e9ec // sdot v12.4s, v15.16b, v8.4b[3]
-	WORD $0x4faae9ed // sdot v13.4s, v15.16b, v10.4b[3]
-	FMOVQ 128(R4), F14
-	WORD $0x4e301dcf // and v15.16b, v14.16b, v16.16b
-	WORD $0x4f89e1ec // sdot v12.4s, v15.16b, v9.4b[0]
-	WORD $0x4f8be1ed // sdot v13.4s, v15.16b, v11.4b[0]
-	WORD $0x6f0c05cf // ushr v15.16b, v14.16b, #4
-	WORD $0x4fa9e1ec // sdot v12.4s, v15.16b, v9.4b[1]
-	WORD $0x4fabe1ed // sdot v13.4s, v15.16b, v11.4b[1]
-	FMOVQ 192(R4), F14
-	WORD $0x4e301dcf // and v15.16b, v14.16b, v16.16b
-	WORD $0x4f89e9ec // sdot v12.4s, v15.16b, v9.4b[2]
-	WORD $0x4f8be9ed // sdot v13.4s, v15.16b, v11.4b[2]
-	WORD $0x6f0c05cf // ushr v15.16b, v14.16b, #4
-	WORD $0x4fa9e9ec // sdot v12.4s, v15.16b, v9.4b[3]
-	WORD $0x4fabe9ed // sdot v13.4s, v15.16b, v11.4b[3]
-	FMOVD 256(R4), F14
-	WORD $0x0e2179ce // fcvtl v14.4s, v14.4h
-	FMOVS 32(R5), F15
-	WORD $0x4f8f91cf // fmul v15.4s, v14.4s, v15.s[0]
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x4e2fcd80 // fmla v0.4s, v12.4s, v15.4s
-	FMOVS 32(R6), F15
-	WORD $0x4f8f91cf // fmul v15.4s, v14.4s, v15.s[0]
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x4e2fcda4 // fmla v4.4s, v13.4s, v15.4s
-	FMOVS 40(R5), F12
-	WORD $0x4e04058c // dup v12.4s, v12.s[0]
-	FMOVS 40(R6), F13
-	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
-	FMOVQ 16(R4), F14
-	WORD $0x4e301dcf // and v15.16b, v14.16b, v16.16b
-	WORD $0x4f88e1ec // sdot v12.4s, v15.16b, v8.4b[0]
-	WORD $0x4f8ae1ed // sdot v13.4s, v15.16b, v10.4b[0]
-	WORD $0x6f0c05cf // ushr v15.16b, v14.16b, #4
-	WORD $0x4fa8e1ec // sdot v12.4s, v15.16b, v8.4b[1]
-	WORD $0x4faae1ed // sdot v13.4s, v15.16b, v10.4b[1]
-	FMOVQ 80(R4), F14
-	WORD $0x4e301dcf // and v15.16b, v14.16b, v16.16b
-	WORD $0x4f88e9ec // sdot v12.4s, v15.16b, v8.4b[2]
-	WORD $0x4f8ae9ed // sdot v13.4s, v15.16b, v10.4b[2]
-	WORD $0x6f0c05cf // ushr v15.16b, v14.16b, #4
-	WORD $0x4fa8e9ec // sdot v12.4s, v15.16b, v8.4b[3]
-	WORD $0x4faae9ed // sdot v13.4s, v15.16b, v10.4b[3]
-	FMOVQ 144(R4), F14
-	WORD $0x4e301dcf // and v15.16b, v14.16b, v16.16b
-	WORD $0x4f89e1ec // sdot v12.4s, v15.16b, v9.4b[0]
-	WORD $0x4f8be1ed // sdot v13.4s, v15.16b, v11.4b[0]
-	WORD $0x6f0c05cf // ushr v15.16b, v14.16b, #4
-	WORD $0x4fa9e1ec // sdot v12.4s, v15.16b, v9.4b[1]
-	WORD $0x4fabe1ed // sdot v13.4s, v15.16b, v11.4b[1]
-	FMOVQ 208(R4), F14
-	WORD $0x4e301dcf // and v15.16b, v14.16b, v16.16b
-	WORD $0x4f89e9ec // sdot v12.4s, v15.16b, v9.4b[2]
-	WORD $0x4f8be9ed // sdot v13.4s, v15.16b, v11.4b[2]
-	WORD $0x6f0c05cf // ushr v15.16b, v14.16b, #4
-	WORD $0x4fa9e9ec // sdot v12.4s, v15.16b, v9.4b[3]
-	WORD $0x4fabe9ed // sdot v13.4s, v15.16b, v11.4b[3]
-	FMOVD 264(R4), F14
-	WORD $0x0e2179ce // fcvtl v14.4s, v14.4h
-	FMOVS 32(R5), F15
-	WORD $0x4f8f91cf // fmul v15.4s, v14.4s, v15.s[0]
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x4e2fcd81 // fmla v1.4s, v12.4s, v15.4s
-	FMOVS 32(R6), F15
-	WORD $0x4f8f91cf // fmul v15.4s, v14.4s, v15.s[0]
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x4e2fcda5 // fmla v5.4s, v13.4s, v15.4s
-	FMOVS 40(R5), F12
-	WORD $0x4e04058c // dup v12.4s, v12.s[0]
-	FMOVS 40(R6), F13
-	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
-	FMOVQ 32(R4), F14
-	WORD $0x4e301dcf // and v15.16b, v14.16b, v16.16b
-	WORD $0x4f88e1ec // sdot v12.4s, v15.16b, v8.4b[0]
-	WORD $0x4f8ae1ed // sdot v13.4s, v15.16b, v10.4b[0]
-	WORD $0x6f0c05cf // ushr v15.16b, v14.16b, #4
-	WORD $0x4fa8e1ec // sdot v12.4s, v15.16b, v8.4b[1]
-	WORD $0x4faae1ed // sdot v13.4s, v15.16b, v10.4b[1]
-	FMOVQ 96(R4), F14
-	WORD $0x4e301dcf // and v15.16b, v14.16b, v16.16b
-	WORD $0x4f88e9ec // sdot v12.4s, v15.16b, v8.4b[2]
-	WORD $0x4f8ae9ed // sdot v13.4s, v15.16b, v10.4b[2]
-	WORD $0x6f0c05cf // ushr v15.16b, v14.16b, #4
-	WORD $0x4fa8e9ec // sdot v12.4s, v15.16b, v8.4b[3]
-	WORD $0x4faae9ed // sdot v13.4s, v15.16b, v10.4b[3]
-	FMOVQ 160(R4), F14
-	WORD $0x4e301dcf // and v15.16b, v14.16b, v16.16b
-	WORD $0x4f89e1ec // sdot v12.4s, v15.16b, v9.4b[0]
-	WORD $0x4f8be1ed // sdot v13.4s, v15.16b, v11.4b[0]
-	WORD $0x6f0c05cf // ushr v15.16b, v14.16b, #4
-	WORD $0x4fa9e1ec // sdot v12.4s, v15.16b, v9.4b[1]
-	WORD $0x4fabe1ed // sdot v13.4s, v15.16b, v11.4b[1]
-	FMOVQ 224(R4), F14
-	WORD $0x4e301dcf // and v15.16b, v14.16b, v16.16b
-	WORD $0x4f89e9ec // sdot v12.4s, v15.16b, v9.4b[2]
-	WORD $0x4f8be9ed // sdot v13.4s, v15.16b, v11.4b[2]
-	WORD $0x6f0c05cf // ushr v15.16b, v14.16b, #4
-	WORD $0x4fa9e9ec // sdot v12.4s, v15.16b, v9.4b[3]
-	WORD $0x4fabe9ed // sdot v13.4s, v15.16b, v11.4b[3]
-	FMOVD 272(R4), F14
-	WORD $0x0e2179ce // fcvtl v14.4s, v14.4h
-	FMOVS 32(R5), F15
-	WORD $0x4f8f91cf // fmul v15.4s, v14.4s, v15.s[0]
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x4e2fcd82 // fmla v2.4s, v12.4s, v15.4s
-	FMOVS 32(R6), F15
-	WORD $0x4f8f91cf // fmul v15.4s, v14.4s, v15.s[0]
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x4e2fcda6 // fmla v6.4s, v13.4s, v15.4s
-	FMOVS 40(R5), F12
-	WORD $0x4e04058c // dup v12.4s, v12.s[0]
-	FMOVS 40(R6), F13
-	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
-	FMOVQ 48(R4), F14
-	WORD $0x4e301dcf // and v15.16b, v14.16b, v16.16b
-	WORD $0x4f88e1ec // sdot v12.4s, v15.16b, v8.4b[0]
-	WORD $0x4f8ae1ed // sdot v13.4s, v15.16b, v10.4b[0]
-	WORD $0x6f0c05cf // ushr v15.16b, v14.16b, #4
-	WORD $0x4fa8e1ec // sdot v12.4s, v15.16b, v8.4b[1]
-	WORD $0x4faae1ed // sdot v13.4s, v15.16b, v10.4b[1]
-	FMOVQ 112(R4), F14
-	WORD $0x4e301dcf // and v15.16b, v14.16b, v16.16b
-	WORD $0x4f88e9ec // sdot v12.4s, v15.16b, v8.4b[2]
-	WORD $0x4f8ae9ed // sdot v13.4s, v15.16b, v10.4b[2]
-	WORD $0x6f0c05cf // ushr v15.16b, v14.16b, #4
-	WORD $0x4fa8e9ec // sdot v12.4s, v15.16b, v8.4b[3]
-	WORD $0x4faae9ed // sdot v13.4s, v15.16b, v10.4b[3]
-	FMOVQ 176(R4), F14
-	WORD $0x4e301dcf // and v15.16b, v14.16b, v16.16b
-	WORD $0x4f89e1ec // sdot v12.4s, v15.16b, v9.4b[0]
-	WORD $0x4f8be1ed // sdot v13.4s, v15.16b, v11.4b[0]
-	WORD $0x6f0c05cf // ushr v15.16b, v14.16b, #4
-	WORD $0x4fa9e1ec // sdot v12.4s, v15.16b, v9.4b[1]
-	WORD $0x4fabe1ed // sdot v13.4s, v15.16b, v11.4b[1]
-	FMOVQ 240(R4), F14
-	WORD $0x4e301dcf // and v15.16b, v14.16b, v16.16b
-	WORD $0x4f89e9ec // sdot v12.4s, v15.16b, v9.4b[2]
-	WORD $0x4f8be9ed // sdot v13.4s, v15.16b, v11.4b[2]
-	WORD $0x6f0c05cf // ushr v15.16b, v14.16b, #4
-	WORD $0x4fa9e9ec // sdot v12.4s, v15.16b, v9.4b[3]
-	WORD $0x4fabe9ed // sdot v13.4s, v15.16b, v11.4b[3]
-	FMOVD 280(R4), F14
-	WORD $0x0e2179ce // fcvtl v14.4s, v14.4h
-	FMOVS 32(R5), F15
-	WORD $0x4f8f91cf // fmul v15.4s, v14.4s, v15.s[0]
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x4e2fcd83 // fmla v3.4s, v12.4s, v15.4s
-	FMOVS 32(R6), F15
-	WORD $0x4f8f91cf // fmul v15.4s, v14.4s, v15.s[0]
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x4e2fcda7 // fmla v7.4s, v13.4s, v15.4s
-	PRFM 0(R10), PLDL2KEEP
-	PRFM 64(R10), PLDL2KEEP
-	PRFM 0(R11), PLDL2KEEP
-	PRFM 64(R11), PLDL2KEEP
-	PRFM 0(R12), PLDL2KEEP
-	PRFM 64(R12), PLDL2KEEP
-	PRFM 0(R14), PLDL2KEEP
-	PRFM 64(R14), PLDL2KEEP
-	ADD R15, R10
-	ADD R15, R11
-	ADD R15, R12
-	ADD R15, R14
-	ADD $288, R4
-	ADD $44, R5
-	ADD $44, R6
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F9
+	WORD $0x4e2f1d29 // and v9.16b, v9.16b, v15.16b
+	FMOVQ 16(R1), F10
+	WORD $0x4e2f1d4a // and v10.16b, v10.16b, v15.16b
+	FMOVQ 32(R1), F11
+	WORD $0x4e2f1d6b // and v11.16b, v11.16b, v15.16b
+	FMOVQ 48(R1), F12
+	WORD $0x4e2f1d8c // and v12.16b, v12.16b, v15.16b
+	FMOVS 0(R2), F13
+	FMOVS 36(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
+	FMOVS 36(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
+	FMOVS 36(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
+	FMOVS 36(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
+	FMOVS 48(R2), F13
+	FMOVS 84(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
+	FMOVS 84(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
+	FMOVS 84(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
+	FMOVS 84(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
+	FMOVQ 0(R1), F9
+	WORD $0x6f3c0529 // ushr v9.4s, v9.4s, #4
+	WORD $0x4e2f1d29 // and v9.16b, v9.16b, v15.16b
+	FMOVQ 16(R1), F10
+	WORD $0x6f3c054a // ushr v10.4s, v10.4s, #4
+	WORD $0x4e2f1d4a // and v10.16b, v10.16b, v15.16b
+	FMOVQ 32(R1), F11
+	WORD $0x6f3c056b // ushr v11.4s, v11.4s, #4
+	WORD $0x4e2f1d6b // and v11.16b, v11.16b, v15.16b
+	FMOVQ 48(R1), F12
+	WORD $0x6f3c058c // ushr v12.4s, v12.4s, #4
+	WORD $0x4e2f1d8c // and v12.16b, v12.16b, v15.16b
+	FMOVS 4(R2), F13
+	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
+	FMOVS 52(R2), F13
+	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F9
+	WORD $0x4e2f1d29 // and v9.16b, v9.16b, v15.16b
+	FMOVQ 80(R1), F10
+	WORD $0x4e2f1d4a // and v10.16b, v10.16b, v15.16b
+	FMOVQ 96(R1), F11
+	WORD $0x4e2f1d6b // and v11.16b, v11.16b, v15.16b
+	FMOVQ 112(R1), F12
+	WORD $0x4e2f1d8c // and v12.16b, v12.16b, v15.16b
+	FMOVS 8(R2), F13
+	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
+	FMOVS 56(R2), F13
+	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
+	FMOVQ 64(R1), F9
+	WORD $0x6f3c0529 // ushr v9.4s, v9.4s, #4
+	WORD $0x4e2f1d29 // and v9.16b, v9.16b, v15.16b
+	FMOVQ 80(R1), F10
+	WORD $0x6f3c054a // ushr v10.4s, v10.4s, #4
+	WORD $0x4e2f1d4a // and v10.16b, v10.16b, v15.16b
+	FMOVQ 96(R1), F11
+	WORD $0x6f3c056b // ushr v11.4s, v11.4s, #4
+	WORD $0x4e2f1d6b // and v11.16b, v11.16b, v15.16b
+	FMOVQ 112(R1), F12
+	WORD $0x6f3c058c // ushr v12.4s, v12.4s, #4
+	WORD $0x4e2f1d8c // and v12.16b, v12.16b, v15.16b
+	FMOVS 12(R2), F13
+	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
+	FMOVS 60(R2), F13
+	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 128(R1), F9
+	WORD $0x4e2f1d29 // and v9.16b, v9.16b, v15.16b
+	FMOVQ 144(R1), F10
+	WORD $0x4e2f1d4a // and v10.16b, v10.16b, v15.16b
+	FMOVQ 160(R1), F11
+	WORD $0x4e2f1d6b // and v11.16b, v11.16b, v15.16b
+	FMOVQ 176(R1), F12
+	WORD $0x4e2f1d8c // and v12.16b, v12.16b, v15.16b
+	FMOVS 16(R2), F13
+	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
+	FMOVS 64(R2), F13
+	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 128(R1), F9
+	WORD $0x6f3c0529 // ushr v9.4s, v9.4s, #4
+	WORD $0x4e2f1d29 // and v9.16b, v9.16b, v15.16b
+	FMOVQ 144(R1), F10
+	WORD $0x6f3c054a // ushr v10.4s, v10.4s, #4
+	WORD $0x4e2f1d4a // and v10.16b, v10.16b, v15.16b
+	FMOVQ 160(R1), F11
+	WORD $0x6f3c056b // ushr v11.4s, v11.4s, #4
+	WORD $0x4e2f1d6b // and v11.16b, v11.16b, v15.16b
+	FMOVQ 176(R1), F12
+	WORD $0x6f3c058c // ushr v12.4s, v12.4s, #4
+	WORD $0x4e2f1d8c // and v12.16b, v12.16b, v15.16b
+	FMOVS 20(R2), F13
+	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
+	FMOVS 68(R2), F13
+	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
+	FMOVQ 192(R1), F9
+	WORD $0x4e2f1d29 // and v9.16b, v9.16b, v15.16b
+	FMOVQ 208(R1), F10
+	WORD $0x4e2f1d4a // and v10.16b, v10.16b, v15.16b
+	FMOVQ 224(R1), F11
+	WORD $0x4e2f1d6b // and v11.16b, v11.16b, v15.16b
+	FMOVQ 240(R1), F12
+	WORD $0x4e2f1d8c // and v12.16b, v12.16b, v15.16b
+	FMOVS 24(R2), F13
+	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
+	FMOVS 72(R2), F13
+	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 192(R1), F9
+	WORD $0x6f3c0529 // ushr v9.4s, v9.4s, #4
+	WORD $0x4e2f1d29 // and v9.16b, v9.16b, v15.16b
+	FMOVQ 208(R1), F10
+	WORD $0x6f3c054a // ushr v10.4s, v10.4s, #4
+	WORD $0x4e2f1d4a // and v10.16b, v10.16b, v15.16b
+	FMOVQ 224(R1), F11
+	WORD $0x6f3c056b // ushr v11.4s, v11.4s, #4
+	WORD $0x4e2f1d6b // and v11.16b, v11.16b, v15.16b
+	FMOVQ 240(R1), F12
+	WORD $0x6f3c058c // ushr v12.4s, v12.4s, #4
+	WORD $0x4e2f1d8c // and v12.16b, v12.16b, v15.16b
+	FMOVS 28(R2), F13
+	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
+	FMOVS 76(R2), F13
+	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
+	PRFM 256(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R8), F9
+	FMOVQ 16(R8), F10
+	FMOVQ 32(R8), F11
+	FMOVQ 48(R8), F12
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F13
+	WORD $0x4f8d912e // fmul v14.4s, v9.4s, v13.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e2ecc20 // fmla v0.4s, v1.4s, v14.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f8d914e // fmul v14.4s, v10.4s, v13.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e2ecc40 // fmla v0.4s, v2.4s, v14.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f8d916e // fmul v14.4s, v11.4s, v13.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e2ecc60 // fmla v0.4s, v3.4s, v14.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f8d918e // fmul v14.4s, v12.4s, v13.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e2ecc80 // fmla v0.4s, v4.4s, v14.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F13
+	WORD $0x4f8d912e // fmul v14.4s, v9.4s, v13.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e2ecca0 // fmla v0.4s, v5.4s, v14.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f8d914e // fmul v14.4s, v10.4s, v13.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e2eccc0 // fmla v0.4s, v6.4s, v14.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f8d916e // fmul v14.4s, v11.4s, v13.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e2ecce0 // fmla v0.4s, v7.4s, v14.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f8d918e // fmul v14.4s, v12.4s, v13.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e2ecd00 // fmla v0.4s, v8.4s, v14.4s
+	FMOVQ F0, 48(R4)
+	ADD $256, R1
+	ADD $96, R2
+	ADD R10, R9
 	SUBS $1, R3
 	BGT group
-	FSTPQ (F0, F1), 0(R1)
-	FSTPQ (F2, F3), 32(R1)
-	FSTPQ (F4, F5), 0(R2)
-	FSTPQ (F6, F7), 32(R2)
-	ADD $64, R1
-	ADD $64, R2
-	SUBS $1, R7
-	BGT strip
-	MOVD R10, (stripCall_ahead+lookahead_address)(R13)
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotInt4x3SDOT(SB), NOSPLIT, $0-8
-	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V23
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V19
 	MOVD call+0(FP), R13
-	MOVD (stripCall_weights)(R13), R5
-	MOVD (stripCall_strips)(R13), R9
-	MOVD (stripCall_groups)(R13), R10
-	MOVD $44, R0
-	MUL R0, R10
-	MOVD (stripCall_sumsStride)(R13), R11
-	MOVD $4, R0
-	MUL R0, R11
-	MOVD (stripCall_sums)(R13), R1
-	ADD R11, R1, R2
-	ADD R11, R2, R3
-	MOVD (stripCall_ahead+lookahead_stride)(R13), R0
-	MOVD (stripCall_ahead+lookahead_address)(R13), R12
-	ADD R0, R12, R14
-	ADD R0, R14, R15
-	ADD R0, R15, R16
-	MOVD (stripCall_ahead+lookahead_step)(R13), R17
-
-strip:
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
-	WORD $0x6f00e408 // movi v8.2d, #0
-	WORD $0x6f00e409 // movi v9.2d, #0
-	WORD $0x6f00e40a // movi v10.2d, #0
-	WORD $0x6f00e40b // movi v11.2d, #0
-	MOVD (stripCall_x)(R13), R6
-	ADD R10, R6, R7
-	ADD R10, R7, R8
-	MOVD (stripCall_groups)(R13), R4
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
 
 group:
-	FLDPQ 0(R6), (F12, F13)
-	FLDPQ 0(R7), (F14, F15)
-	FLDPQ 0(R8), (F16, F17)
-	FMOVS 40(R6), F18
-	WORD $0x4e040652 // dup v18.4s, v18.s[0]
-	FMOVS 40(R7), F19
-	WORD $0x4e040673 // dup v19.4s, v19.s[0]
-	FMOVS 40(R8), F20
-	WORD $0x4e040694 // dup v20.4s, v20.s[0]
-	FMOVQ 0(R5), F21
-	WORD $0x4e371eb6 // and v22.16b, v21.16b, v23.16b
-	WORD $0x4f8ce2d2 // sdot v18.4s, v22.16b, v12.4b[0]
-	WORD $0x4f8ee2d3 // sdot v19.4s, v22.16b, v14.4b[0]
-	WORD $0x4f90e2d4 // sdot v20.4s, v22.16b, v16.4b[0]
-	WORD $0x6f0c06b6 // ushr v22.16b, v21.16b, #4
-	WORD $0x4face2d2 // sdot v18.4s, v22.16b, v12.4b[1]
-	WORD $0x4faee2d3 // sdot v19.4s, v22.16b, v14.4b[1]
-	WORD $0x4fb0e2d4 // sdot v20.4s, v22.16b, v16.4b[1]
-	FMOVQ 64(R5), F21
-	WORD $0x4e371eb6 // and v22.16b, v21.16b, v23.16b
-	WORD $0x4f8cead2 // sdot v18.4s, v22.16b, v12.4b[2]
-	WORD $0x4f8eead3 // sdot v19.4s, v22.16b, v14.4b[2]
-	WORD $0x4f90ead4 // sdot v20.4s, v22.16b, v16.4b[2]
-	WORD $0x6f0c06b6 // ushr v22.16b, v21.16b, #4
-	WORD $0x4facead2 // sdot v18.4s, v22.16b, v12.4b[3]
-	WORD $0x4faeead3 // sdot v19.4s, v22.16b, v14.4b[3]
-	WORD $0x4fb0ead4 // sdot v20.4s, v22.16b, v16.4b[3]
-	FMOVQ 128(R5), F21
-	WORD $0x4e371eb6 // and v22.16b, v21.16b, v23.16b
-	WORD $0x4f8de2d2 // sdot v18.4s, v22.16b, v13.4b[0]
-	WORD $0x4f8fe2d3 // sdot v19.4s, v22.16b, v15.4b[0]
-	WORD $0x4f91e2d4 // sdot v20.4s, v22.16b, v17.4b[0]
-	WORD $0x6f0c06b6 // ushr v22.16b, v21.16b, #4
-	WORD $0x4fade2d2 // sdot v18.4s, v22.16b, v13.4b[1]
-	WORD $0x4fafe2d3 // sdot v19.4s, v22.16b, v15.4b[1]
-	WORD $0x4fb1e2d4 // sdot v20.4s, v22.16b, v17.4b[1]
-	FMOVQ 192(R5), F21
-	WORD $0x4e371eb6 // and v22.16b, v21.16b, v23.16b
-	WORD $0x4f8dead2 // sdot v18.4s, v22.16b, v13.4b[2]
-	WORD $0x4f8fead3 // sdot v19.4s, v22.16b, v15.4b[2]
-	WORD $0x4f91ead4 // sdot v20.4s, v22.16b, v17.4b[2]
-	WORD $0x6f0c06b6 // ushr v22.16b, v21.16b, #4
-	WORD $0x4fadead2 // sdot v18.4s, v22.16b, v13.4b[3]
-	WORD $0x4fafead3 // sdot v19.4s, v22.16b, v15.4b[3]
-	WORD $0x4fb1ead4 // sdot v20.4s, v22.16b, v17.4b[3]
-	FMOVD 256(R5), F21
-	WORD $0x0e217ab5 // fcvtl v21.4s, v21.4h
-	FMOVS 32(R6), F22
-	WORD $0x4f9692b6 // fmul v22.4s, v21.4s, v22.s[0]
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x4e36ce40 // fmla v0.4s, v18.4s, v22.4s
-	FMOVS 32(R7), F22
-	WORD $0x4f9692b6 // fmul v22.4s, v21.4s, v22.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x4e36ce64 // fmla v4.4s, v19.4s, v22.4s
-	FMOVS 32(R8), F22
-	WORD $0x4f9692b6 // fmul v22.4s, v21.4s, v22.s[0]
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x4e36ce88 // fmla v8.4s, v20.4s, v22.4s
-	FMOVS 40(R6), F18
-	WORD $0x4e040652 // dup v18.4s, v18.s[0]
-	FMOVS 40(R7), F19
-	WORD $0x4e040673 // dup v19.4s, v19.s[0]
-	FMOVS 40(R8), F20
-	WORD $0x4e040694 // dup v20.4s, v20.s[0]
-	FMOVQ 16(R5), F21
-	WORD $0x4e371eb6 // and v22.16b, v21.16b, v23.16b
-	WORD $0x4f8ce2d2 // sdot v18.4s, v22.16b, v12.4b[0]
-	WORD $0x4f8ee2d3 // sdot v19.4s, v22.16b, v14.4b[0]
-	WORD $0x4f90e2d4 // sdot v20.4s, v22.16b, v16.4b[0]
-	WORD $0x6f0c06b6 // ushr v22.16b, v21.16b, #4
-	WORD $0x4face2d2 // sdot v18.4s, v22.16b, v12.4b[1]
-	WORD $0x4faee2d3 // sdot v19.4s, v22.16b, v14.4b[1]
-	WORD $0x4fb0e2d4 // sdot v20.4s, v22.16b, v16.4b[1]
-	FMOVQ 80(R5), F21
-	WORD $0x4e371eb6 // and v22.16b, v21.16b, v23.16b
-	WORD $0x4f8cead2 // sdot v18.4s, v22.16b, v12.4b[2]
-	WORD $0x4f8eead3 // sdot v19.4s, v22.16b, v14.4b[2]
-	WORD $0x4f90ead4 // sdot v20.4s, v22.16b, v16.4b[2]
-	WORD $0x6f0c06b6 // ushr v22.16b, v21.16b, #4
-	WORD $0x4facead2 // sdot v18.4s, v22.16b, v12.4b[3]
-	WORD $0x4faeead3 // sdot v19.4s, v22.16b, v14.4b[3]
-	WORD $0x4fb0ead4 // sdot v20.4s, v22.16b, v16.4b[3]
-	FMOVQ 144(R5), F21
-	WORD $0x4e371eb6 // and v22.16b, v21.16b, v23.16b
-	WORD $0x4f8de2d2 // sdot v18.4s, v22.16b, v13.4b[0]
-	WORD $0x4f8fe2d3 // sdot v19.4s, v22.16b, v15.4b[0]
-	WORD $0x4f91e2d4 // sdot v20.4s, v22.16b, v17.4b[0]
-	WORD $0x6f0c06b6 // ushr v22.16b, v21.16b, #4
-	WORD $0x4fade2d2 // sdot v18.4s, v22.16b, v13.4b[1]
-	WORD $0x4fafe2d3 // sdot v19.4s, v22.16b, v15.4b[1]
-	WORD $0x4fb1e2d4 // sdot v20.4s, v22.16b, v17.4b[1]
-	FMOVQ 208(R5), F21
-	WORD $0x4e371eb6 // and v22.16b, v21.16b, v23.16b
-	WORD $0x4f8dead2 // sdot v18.4s, v22.16b, v13.4b[2]
-	WORD $0x4f8fead3 // sdot v19.4s, v22.16b, v15.4b[2]
-	WORD $0x4f91ead4 // sdot v20.4s, v22.16b, v17.4b[2]
-	WORD $0x6f0c06b6 // ushr v22.16b, v21.16b, #4
-	WORD $0x4fadead2 // sdot v18.4s, v22.16b, v13.4b[3]
-	WORD $0x4fafead3 // sdot v19.4s, v22.16b, v15.4b[3]
-	WORD $0x4fb1ead4 // sdot v20.4s, v22.16b, v17.4b[3]
-	FMOVD 264(R5), F21
-	WORD $0x0e217ab5 // fcvtl v21.4s, v21.4h
-	FMOVS 32(R6), F22
-	WORD $0x4f9692b6 // fmul v22.4s, v21.4s, v22.s[0]
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x4e36ce41 // fmla v1.4s, v18.4s, v22.4s
-	FMOVS 32(R7), F22
-	WORD $0x4f9692b6 // fmul v22.4s, v21.4s, v22.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x4e36ce65 // fmla v5.4s, v19.4s, v22.4s
-	FMOVS 32(R8), F22
-	WORD $0x4f9692b6 // fmul v22.4s, v21.4s, v22.s[0]
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x4e36ce89 // fmla v9.4s, v20.4s, v22.4s
-	FMOVS 40(R6), F18
-	WORD $0x4e040652 // dup v18.4s, v18.s[0]
-	FMOVS 40(R7), F19
-	WORD $0x4e040673 // dup v19.4s, v19.s[0]
-	FMOVS 40(R8), F20
-	WORD $0x4e040694 // dup v20.4s, v20.s[0]
-	FMOVQ 32(R5), F21
-	WORD $0x4e371eb6 // and v22.16b, v21.16b, v23.16b
-	WORD $0x4f8ce2d2 // sdot v18.4s, v22.16b, v12.4b[0]
-	WORD $0x4f8ee2d3 // sdot v19.4s, v22.16b, v14.4b[0]
-	WORD $0x4f90e2d4 // sdot v20.4s, v22.16b, v16.4b[0]
-	WORD $0x6f0c06b6 // ushr v22.16b, v21.16b, #4
-	WORD $0x4face2d2 // sdot v18.4s, v22.16b, v12.4b[1]
-	WORD $0x4faee2d3 // sdot v19.4s, v22.16b, v14.4b[1]
-	WORD $0x4fb0e2d4 // sdot v20.4s, v22.16b, v16.4b[1]
-	FMOVQ 96(R5), F21
-	WORD $0x4e371eb6 // and v22.16b, v21.16b, v23.16b
-	WORD $0x4f8cead2 // sdot v18.4s, v22.16b, v12.4b[2]
-	WORD $0x4f8eead3 // sdot v19.4s, v22.16b, v14.4b[2]
-	WORD $0x4f90ead4 // sdot v20.4s, v22.16b, v16.4b[2]
-	WORD $0x6f0c06b6 // ushr v22.16b, v21.16b, #4
-	WORD $0x4facead2 // sdot v18.4s, v22.16b, v12.4b[3]
-	WORD $0x4faeead3 // sdot v19.4s, v22.16b, v14.4b[3]
-	WORD $0x4fb0ead4 // sdot v20.4s, v22.16b, v16.4b[3]
-	FMOVQ 160(R5), F21
-	WORD $0x4e371eb6 // and v22.16b, v21.16b, v23.16b
-	WORD $0x4f8de2d2 // sdot v18.4s, v22.16b, v13.4b[0]
-	WORD $0x4f8fe2d3 // sdot v19.4s, v22.16b, v15.4b[0]
-	WORD $0x4f91e2d4 // sdot v20.4s, v22.16b, v17.4b[0]
-	WORD $0x6f0c06b6 // ushr v22.16b, v21.16b, #4
-	WORD $0x4fade2d2 // sdot v18.4s, v22.16b, v13.4b[1]
-	WORD $0x4fafe2d3 // sdot v19.4s, v22.16b, v15.4b[1]
-	WORD $0x4fb1e2d4 // sdot v20.4s, v22.16b, v17.4b[1]
-	FMOVQ 224(R5), F21
-	WORD $0x4e371eb6 // and v22.16b, v21.16b, v23.16b
-	WORD $0x4f8dead2 // sdot v18.4s, v22.16b, v13.4b[2]
-	WORD $0x4f8fead3 // sdot v19.4s, v22.16b, v15.4b[2]
-	WORD $0x4f91ead4 // sdot v20.4s, v22.16b, v17.4b[2]
-	WORD $0x6f0c06b6 // ushr v22.16b, v21.16b, #4
-	WORD $0x4fadead2 // sdot v18.4s, v22.16b, v13.4b[3]
-	WORD $0x4fafead3 // sdot v19.4s, v22.16b, v15.4b[3]
-	WORD $0x4fb1ead4 // sdot v20.4s, v22.16b, v17.4b[3]
-	FMOVD 272(R5), F21
-	WORD $0x0e217ab5 // fcvtl v21.4s, v21.4h
-	FMOVS 32(R6), F22
-	WORD $0x4f9692b6 // fmul v22.4s, v21.4s, v22.s[0]
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x4e36ce42 // fmla v2.4s, v18.4s, v22.4s
-	FMOVS 32(R7), F22
-	WORD $0x4f9692b6 // fmul v22.4s, v21.4s, v22.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x4e36ce66 // fmla v6.4s, v19.4s, v22.4s
-	FMOVS 32(R8), F22
-	WORD $0x4f9692b6 // fmul v22.4s, v21.4s, v22.s[0]
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x4e36ce8a // fmla v10.4s, v20.4s, v22.4s
-	FMOVS 40(R6), F18
-	WORD $0x4e040652 // dup v18.4s, v18.s[0]
-	FMOVS 40(R7), F19
-	WORD $0x4e040673 // dup v19.4s, v19.s[0]
-	FMOVS 40(R8), F20
-	WORD $0x4e040694 // dup v20.4s, v20.s[0]
-	FMOVQ 48(R5), F21
-	WORD $0x4e371eb6 // and v22.16b, v21.16b, v23.16b
-	WORD $0x4f8ce2d2 // sdot v18.4s, v22.16b, v12.4b[0]
-	WORD $0x4f8ee2d3 // sdot v19.4s, v22.16b, v14.4b[0]
-	WORD $0x4f90e2d4 // sdot v20.4s, v22.16b, v16.4b[0]
-	WORD $0x6f0c06b6 // ushr v22.16b, v21.16b, #4
-	WORD $0x4face2d2 // sdot v18.4s, v22.16b, v12.4b[1]
-	WORD $0x4faee2d3 // sdot v19.4s, v22.16b, v14.4b[1]
-	WORD $0x4fb0e2d4 // sdot v20.4s, v22.16b, v16.4b[1]
-	FMOVQ 112(R5), F21
-	WORD $0x4e371eb6 // and v22.16b, v21.16b, v23.16b
-	WORD $0x4f8cead2 // sdot v18.4s, v22.16b, v12.4b[2]
-	WORD $0x4f8eead3 // sdot v19.4s, v22.16b, v14.4b[2]
-	WORD $0x4f90ead4 // sdot v20.4s, v22.16b, v16.4b[2]
-	WORD $0x6f0c06b6 // ushr v22.16b, v21.16b, #4
-	WORD $0x4facead2 // sdot v18.4s, v22.16b, v12.4b[3]
-	WORD $0x4faeead3 // sdot v19.4s, v22.16b, v14.4b[3]
-	WORD $0x4fb0ead4 // sdot v20.4s, v22.16b, v16.4b[3]
-	FMOVQ 176(R5), F21
-	WORD $0x4e371eb6 // and v22.16b, v21.16b, v23.16b
-	WORD $0x4f8de2d2 // sdot v18.4s, v22.16b, v13.4b[0]
-	WORD $0x4f8fe2d3 // sdot v19.4s, v22.16b, v15.4b[0]
-	WORD $0x4f91e2d4 // sdot v20.4s, v22.16b, v17.4b[0]
-	WORD $0x6f0c06b6 // ushr v22.16b, v21.16b, #4
-	WORD $0x4fade2d2 // sdot v18.4s, v22.16b, v13.4b[1]
-	WORD $0x4fafe2d3 // sdot v19.4s, v22.16b, v15.4b[1]
-	WORD $0x4fb1e2d4 // sdot v20.4s, v22.16b, v17.4b[1]
-	FMOVQ 240(R5), F21
-	WORD $0x4e371eb6 // and v22.16b, v21.16b, v23.16b
-	WORD $0x4f8dead2 // sdot v18.4s, v22.16b, v13.4b[2]
-	WORD $0x4f8fead3 // sdot v19.4s, v22.16b, v15.4b[2]
-	WORD $0x4f91ead4 // sdot v20.4s, v22.16b, v17.4b[2]
-	WORD $0x6f0c06b6 // ushr v22.16b, v21.16b, #4
-	WORD $0x4fadead2 // sdot v18.4s, v22.16b, v13.4b[3]
-	WORD $0x4fafead3 // sdot v19.4s, v22.16b, v15.4b[3]
-	WORD $0x4fb1ead4 // sdot v20.4s, v22.16b, v17.4b[3]
-	FMOVD 280(R5), F21
-	WORD $0x0e217ab5 // fcvtl v21.4s, v21.4h
-	FMOVS 32(R6), F22
-	WORD $0x4f9692b6 // fmul v22.4s, v21.4s, v22.s[0]
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x4e36ce43 // fmla v3.4s, v18.4s, v22.4s
-	FMOVS 32(R7), F22
-	WORD $0x4f9692b6 // fmul v22.4s, v21.4s, v22.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x4e36ce67 // fmla v7.4s, v19.4s, v22.4s
-	FMOVS 32(R8), F22
-	WORD $0x4f9692b6 // fmul v22.4s, v21.4s, v22.s[0]
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x4e36ce8b // fmla v11.4s, v20.4s, v22.4s
-	PRFM 0(R12), PLDL2KEEP
-	PRFM 64(R12), PLDL2KEEP
-	PRFM 0(R14), PLDL2KEEP
-	PRFM 64(R14), PLDL2KEEP
-	PRFM 0(R15), PLDL2KEEP
-	PRFM 64(R15), PLDL2KEEP
-	PRFM 0(R16), PLDL2KEEP
-	PRFM 64(R16), PLDL2KEEP
-	ADD R17, R12
-	ADD R17, R14
-	ADD R17, R15
-	ADD R17, R16
-	ADD $288, R5
-	ADD $44, R6
-	ADD $44, R7
-	ADD $44, R8
-	SUBS $1, R4
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F13
+	WORD $0x4e331dad // and v13.16b, v13.16b, v19.16b
+	FMOVQ 16(R1), F14
+	WORD $0x4e331dce // and v14.16b, v14.16b, v19.16b
+	FMOVQ 32(R1), F15
+	WORD $0x4e331def // and v15.16b, v15.16b, v19.16b
+	FMOVQ 48(R1), F16
+	WORD $0x4e331e10 // and v16.16b, v16.16b, v19.16b
+	FMOVS 0(R2), F17
+	FMOVS 36(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
+	FMOVS 36(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
+	FMOVS 36(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
+	FMOVS 36(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
+	FMOVS 48(R2), F17
+	FMOVS 84(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
+	FMOVS 84(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
+	FMOVS 84(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
+	FMOVS 84(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
+	FMOVS 96(R2), F17
+	FMOVS 132(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
+	FMOVS 132(R2), F10
+	WORD $0x4e04054a // dup v10.4s, v10.s[0]
+	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
+	FMOVS 132(R2), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	FMOVS 132(R2), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	FMOVQ 0(R1), F13
+	WORD $0x6f3c05ad // ushr v13.4s, v13.4s, #4
+	WORD $0x4e331dad // and v13.16b, v13.16b, v19.16b
+	FMOVQ 16(R1), F14
+	WORD $0x6f3c05ce // ushr v14.4s, v14.4s, #4
+	WORD $0x4e331dce // and v14.16b, v14.16b, v19.16b
+	FMOVQ 32(R1), F15
+	WORD $0x6f3c05ef // ushr v15.4s, v15.4s, #4
+	WORD $0x4e331def // and v15.16b, v15.16b, v19.16b
+	FMOVQ 48(R1), F16
+	WORD $0x6f3c0610 // ushr v16.4s, v16.4s, #4
+	WORD $0x4e331e10 // and v16.16b, v16.16b, v19.16b
+	FMOVS 4(R2), F17
+	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
+	FMOVS 52(R2), F17
+	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
+	FMOVS 100(R2), F17
+	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F13
+	WORD $0x4e331dad // and v13.16b, v13.16b, v19.16b
+	FMOVQ 80(R1), F14
+	WORD $0x4e331dce // and v14.16b, v14.16b, v19.16b
+	FMOVQ 96(R1), F15
+	WORD $0x4e331def // and v15.16b, v15.16b, v19.16b
+	FMOVQ 112(R1), F16
+	WORD $0x4e331e10 // and v16.16b, v16.16b, v19.16b
+	FMOVS 8(R2), F17
+	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
+	FMOVS 56(R2), F17
+	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
+	FMOVS 104(R2), F17
+	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	FMOVQ 64(R1), F13
+	WORD $0x6f3c05ad // ushr v13.4s, v13.4s, #4
+	WORD $0x4e331dad // and v13.16b, v13.16b, v19.16b
+	FMOVQ 80(R1), F14
+	WORD $0x6f3c05ce // ushr v14.4s, v14.4s, #4
+	WORD $0x4e331dce // and v14.16b, v14.16b, v19.16b
+	FMOVQ 96(R1), F15
+	WORD $0x6f3c05ef // ushr v15.4s, v15.4s, #4
+	WORD $0x4e331def // and v15.16b, v15.16b, v19.16b
+	FMOVQ 112(R1), F16
+	WORD $0x6f3c0610 // ushr v16.4s, v16.4s, #4
+	WORD $0x4e331e10 // and v16.16b, v16.16b, v19.16b
+	FMOVS 12(R2), F17
+	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
+	FMOVS 60(R2), F17
+	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
+	FMOVS 108(R2), F17
+	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 128(R1), F13
+	WORD $0x4e331dad // and v13.16b, v13.16b, v19.16b
+	FMOVQ 144(R1), F14
+	WORD $0x4e331dce // and v14.16b, v14.16b, v19.16b
+	FMOVQ 160(R1), F15
+	WORD $0x4e331def // and v15.16b, v15.16b, v19.16b
+	FMOVQ 176(R1), F16
+	WORD $0x4e331e10 // and v16.16b, v16.16b, v19.16b
+	FMOVS 16(R2), F17
+	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
+	FMOVS 64(R2), F17
+	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
+	FMOVS 112(R2), F17
+	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 128(R1), F13
+	WORD $0x6f3c05ad // ushr v13.4s, v13.4s, #4
+	WORD $0x4e331dad // and v13.16b, v13.16b, v19.16b
+	FMOVQ 144(R1), F14
+	WORD $0x6f3c05ce // ushr v14.4s, v14.4s, #4
+	WORD $0x4e331dce // and v14.16b, v14.16b, v19.16b
+	FMOVQ 160(R1), F15
+	WORD $0x6f3c05ef // ushr v15.4s, v15.4s, #4
+	WORD $0x4e331def // and v15.16b, v15.16b, v19.16b
+	FMOVQ 176(R1), F16
+	WORD $0x6f3c0610 // ushr v16.4s, v16.4s, #4
+	WORD $0x4e331e10 // and v16.16b, v16.16b, v19.16b
+	FMOVS 20(R2), F17
+	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
+	FMOVS 68(R2), F17
+	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
+	FMOVS 116(R2), F17
+	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	FMOVQ 192(R1), F13
+	WORD $0x4e331dad // and v13.16b, v13.16b, v19.16b
+	FMOVQ 208(R1), F14
+	WORD $0x4e331dce // and v14.16b, v14.16b, v19.16b
+	FMOVQ 224(R1), F15
+	WORD $0x4e331def // and v15.16b, v15.16b, v19.16b
+	FMOVQ 240(R1), F16
+	WORD $0x4e331e10 // and v16.16b, v16.16b, v19.16b
+	FMOVS 24(R2), F17
+	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
+	FMOVS 72(R2), F17
+	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
+	FMOVS 120(R2), F17
+	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 192(R1), F13
+	WORD $0x6f3c05ad // ushr v13.4s, v13.4s, #4
+	WORD $0x4e331dad // and v13.16b, v13.16b, v19.16b
+	FMOVQ 208(R1), F14
+	WORD $0x6f3c05ce // ushr v14.4s, v14.4s, #4
+	WORD $0x4e331dce // and v14.16b, v14.16b, v19.16b
+	FMOVQ 224(R1), F15
+	WORD $0x6f3c05ef // ushr v15.4s, v15.4s, #4
+	WORD $0x4e331def // and v15.16b, v15.16b, v19.16b
+	FMOVQ 240(R1), F16
+	WORD $0x6f3c0610 // ushr v16.4s, v16.4s, #4
+	WORD $0x4e331e10 // and v16.16b, v16.16b, v19.16b
+	FMOVS 28(R2), F17
+	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
+	FMOVS 76(R2), F17
+	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
+	FMOVS 124(R2), F17
+	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	PRFM 256(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R8), F13
+	FMOVQ 16(R8), F14
+	FMOVQ 32(R8), F15
+	FMOVQ 48(R8), F16
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F17
+	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e32cc20 // fmla v0.4s, v1.4s, v18.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9191d2 // fmul v18.4s, v14.4s, v17.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e32cc40 // fmla v0.4s, v2.4s, v18.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9191f2 // fmul v18.4s, v15.4s, v17.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e32cc60 // fmla v0.4s, v3.4s, v18.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f919212 // fmul v18.4s, v16.4s, v17.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e32cc80 // fmla v0.4s, v4.4s, v18.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F17
+	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e32cca0 // fmla v0.4s, v5.4s, v18.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9191d2 // fmul v18.4s, v14.4s, v17.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e32ccc0 // fmla v0.4s, v6.4s, v18.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9191f2 // fmul v18.4s, v15.4s, v17.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e32cce0 // fmla v0.4s, v7.4s, v18.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f919212 // fmul v18.4s, v16.4s, v17.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e32cd00 // fmla v0.4s, v8.4s, v18.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 128(R2), F17
+	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e32cd20 // fmla v0.4s, v9.4s, v18.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9191d2 // fmul v18.4s, v14.4s, v17.s[0]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e32cd40 // fmla v0.4s, v10.4s, v18.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9191f2 // fmul v18.4s, v15.4s, v17.s[0]
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e32cd60 // fmla v0.4s, v11.4s, v18.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f919212 // fmul v18.4s, v16.4s, v17.s[0]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e32cd80 // fmla v0.4s, v12.4s, v18.4s
+	FMOVQ F0, 48(R4)
+	ADD $256, R1
+	ADD $144, R2
+	ADD R10, R9
+	SUBS $1, R3
 	BGT group
-	FSTPQ (F0, F1), 0(R1)
-	FSTPQ (F2, F3), 32(R1)
-	FSTPQ (F4, F5), 0(R2)
-	FSTPQ (F6, F7), 32(R2)
-	FSTPQ (F8, F9), 0(R3)
-	FSTPQ (F10, F11), 32(R3)
-	ADD $64, R1
-	ADD $64, R2
-	ADD $64, R3
-	SUBS $1, R9
-	BGT strip
-	MOVD R12, (stripCall_ahead+lookahead_address)(R13)
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotInt4x4SDOT(SB), NOSPLIT, $0-8
-	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V30
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V23
 	MOVD call+0(FP), R13
-	MOVD (stripCall_weights)(R13), R6
-	MOVD (stripCall_strips)(R13), R11
-	MOVD (stripCall_groups)(R13), R12
-	MOVD $44, R0
-	MUL R0, R12
-	MOVD (stripCall_sumsStride)(R13), R14
-	MOVD $4, R0
-	MUL R0, R14
-	MOVD (stripCall_sums)(R13), R1
-	ADD R14, R1, R2
-	ADD R14, R2, R3
-	ADD R14, R3, R4
-	MOVD (stripCall_ahead+lookahead_stride)(R13), R0
-	MOVD (stripCall_ahead+lookahead_address)(R13), R15
-	ADD R0, R15, R16
-	ADD R0, R16, R17
-	ADD R0, R17, R19
-	MOVD (stripCall_ahead+lookahead_step)(R13), R20
-
-strip:
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
-	WORD $0x6f00e408 // movi v8.2d, #0
-	WORD $0x6f00e409 // movi v9.2d, #0
-	WORD $0x6f00e40a // movi v10.2d, #0
-	WORD $0x6f00e40b // movi v11.2d, #0
-	WORD $0x6f00e40c // movi v12.2d, #0
-	WORD $0x6f00e40d // movi v13.2d, #0
-	WORD $0x6f00e40e // movi v14.2d, #0
-	WORD $0x6f00e40f // movi v15.2d, #0
-	MOVD (stripCall_x)(R13), R7
-	ADD R12, R7, R8
-	ADD R12, R8, R9
-	ADD R12, R9, R10
-	MOVD (stripCall_groups)(R13), R5
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
 
 group:
-	FLDPQ 0(R7), (F16, F17)
-	FLDPQ 0(R8), (F18, F19)
-	FLDPQ 0(R9), (F20, F21)
-	FLDPQ 0(R10), (F22, F23)
-	FMOVS 40(R7), F24
-	WORD $0x4e040718 // dup v24.4s, v24.s[0]
-	FMOVS 40(R8), F25
-	WORD $0x4e040739 // dup v25.4s, v25.s[0]
-	FMOVS 40(R9), F26
-	WORD $0x4e04075a // dup v26.4s, v26.s[0]
-	FMOVS 40(R10), F27
-	WORD $0x4e04077b // dup v27.4s, v27.s[0]
-	FMOVQ 0(R6), F28
-	WORD $0x4e3e1f9d // and v29.16b, v28.16b, v30.16b
-	WORD $0x4f90e3b8 // sdot v24.4s, v29.16b, v16.4b[0]
-	WORD $0x4f92e3b9 // sdot v25.4s, v29.16b, v18.4b[0]
-	WORD $0x4f94e3ba // sdot v26.4s, v29.16b, v20.4b[0]
-	WORD $0x4f96e3bb // sdot v27.4s, v29.16b, v22.4b[0]
-	WORD $0x6f0c079d // ushr v29.16b, v28.16b, #4
-	WORD $0x4fb0e3b8 // sdot v24.4s, v29.16b, v16.4b[1]
-	WORD $0x4fb2e3b9 // sdot v25.4s, v29.16b, v18.4b[1]
-	WORD $0x4fb4e3ba // sdot v26.4s, v29.16b, v20.4b[1]
-	WORD $0x4fb6e3bb // sdot v27.4s, v29.16b, v22.4b[1]
-	FMOVQ 64(R6), F28
-	WORD $0x4e3e1f9d // and v29.16b, v28.16b, v30.16b
-	WORD $0x4f90ebb8 // sdot v24.4s, v29.16b, v16.4b[2]
-	WORD $0x4f92ebb9 // sdot v25.4s, v29.16b, v18.4b[2]
-	WORD $0x4f94ebba // sdot v26.4s, v29.16b, v20.4b[2]
-	WORD $0x4f96ebbb // sdot v27.4s, v29.16b, v22.4b[2]
-	WORD $0x6f0c079d // ushr v29.16b, v28.16b, #4
-	WORD $0x4fb0ebb8 // sdot v24.4s, v29.16b, v16.4b[3]
-	WORD $0x4fb2ebb9 // sdot v25.4s, v29.16b, v18.4b[3]
-	WORD $0x4fb4ebba // sdot v26.4s, v29.16b, v20.4b[3]
-	WORD $0x4fb6ebbb // sdot v27.4s, v29.16b, v22.4b[3]
-	FMOVQ 128(R6), F28
-	WORD $0x4e3e1f9d // and v29.16b, v28.16b, v30.16b
-	WORD $0x4f91e3b8 // sdot v24.4s, v29.16b, v17.4b[0]
-	WORD $0x4f93e3b9 // sdot v25.4s, v29.16b, v19.4b[0]
-	WORD $0x4f95e3ba // sdot v26.4s, v29.16b, v21.4b[0]
-	WORD $0x4f97e3bb // sdot v27.4s, v29.16b, v23.4b[0]
-	WORD $0x6f0c079d // ushr v29.16b, v28.16b, #4
-	WORD $0x4fb1e3b8 // sdot v24.4s, v29.16b, v17.4b[1]
-	WORD $0x4fb3e3b9 // sdot v25.4s, v29.16b, v19.4b[1]
-	WORD $0x4fb5e3ba // sdot v26.4s, v29.16b, v21.4b[1]
-	WORD $0x4fb7e3bb // sdot v27.4s, v29.16b, v23.4b[1]
-	FMOVQ 192(R6), F28
-	WORD $0x4e3e1f9d // and v29.16b, v28.16b, v30.16b
-	WORD $0x4f91ebb8 // sdot v24.4s, v29.16b, v17.4b[2]
-	WORD $0x4f93ebb9 // sdot v25.4s, v29.16b, v19.4b[2]
-	WORD $0x4f95ebba // sdot v26.4s, v29.16b, v21.4b[2]
-	WORD $0x4f97ebbb // sdot v27.4s, v29.16b, v23.4b[2]
-	WORD $0x6f0c079d // ushr v29.16b, v28.16b, #4
-	WORD $0x4fb1ebb8 // sdot v24.4s, v29.16b, v17.4b[3]
-	WORD $0x4fb3ebb9 // sdot v25.4s, v29.16b, v19.4b[3]
-	WORD $0x4fb5ebba // sdot v26.4s, v29.16b, v21.4b[3]
-	WORD $0x4fb7ebbb // sdot v27.4s, v29.16b, v23.4b[3]
-	FMOVD 256(R6), F28
-	WORD $0x0e217b9c // fcvtl v28.4s, v28.4h
-	FMOVS 32(R7), F29
-	WORD $0x4f9d939d // fmul v29.4s, v28.4s, v29.s[0]
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x4e3dcf00 // fmla v0.4s, v24.4s, v29.4s
-	FMOVS 32(R8), F29
-	WORD $0x4f9d939d // fmul v29.4s, v28.4s, v29.s[0]
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x4e3dcf24 // fmla v4.4s, v25.4s, v29.4s
-	FMOVS 32(R9), F29
-	WORD $0x4f9d939d // fmul v29.4s, v28.4s, v29.s[0]
-	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
-	WORD $0x4e3dcf48 // fmla v8.4s, v26.4s, v29.4s
-	FMOVS 32(R10), F29
-	WORD $0x4f9d939d // fmul v29.4s, v28.4s, v29.s[0]
-	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
-	WORD $0x4e3dcf6c // fmla v12.4s, v27.4s, v29.4s
-	FMOVS 40(R7), F24
-	WORD $0x4e040718 // dup v24.4s, v24.s[0]
-	FMOVS 40(R8), F25
-	WORD $0x4e040739 // dup v25.4s, v25.s[0]
-	FMOVS 40(R9), F26
-	WORD $0x4e04075a // dup v26.4s, v26.s[0]
-	FMOVS 40(R10), F27
-	WORD $0x4e04077b // dup v27.4s, v27.s[0]
-	FMOVQ 16(R6), F28
-	WORD $0x4e3e1f9d // and v29.16b, v28.16b, v30.16b
-	WORD $0x4f90e3b8 // sdot v24.4s, v29.16b, v16.4b[0]
-	WORD $0x4f92e3b9 // sdot v25.4s, v29.16b, v18.4b[0]
-	WORD $0x4f94e3ba // sdot v26.4s, v29.16b, v20.4b[0]
-	WORD $0x4f96e3bb // sdot v27.4s, v29.16b, v22.4b[0]
-	WORD $0x6f0c079d // ushr v29.16b, v28.16b, #4
-	WORD $0x4fb0e3b8 // sdot v24.4s, v29.16b, v16.4b[1]
-	WORD $0x4fb2e3b9 // sdot v25.4s, v29.16b, v18.4b[1]
-	WORD $0x4fb4e3ba // sdot v26.4s, v29.16b, v20.4b[1]
-	WORD $0x4fb6e3bb // sdot v27.4s, v29.16b, v22.4b[1]
-	FMOVQ 80(R6), F28
-	WORD $0x4e3e1f9d // and v29.16b, v28.16b, v30.16b
-	WORD $0x4f90ebb8 // sdot v24.4s, v29.16b, v16.4b[2]
-	WORD $0x4f92ebb9 // sdot v25.4s, v29.16b, v18.4b[2]
-	WORD $0x4f94ebba // sdot v26.4s, v29.16b, v20.4b[2]
-	WORD $0x4f96ebbb // sdot v27.4s, v29.16b, v22.4b[2]
-	WORD $0x6f0c079d // ushr v29.16b, v28.16b, #4
-	WORD $0x4fb0ebb8 // sdot v24.4s, v29.16b, v16.4b[3]
-	WORD $0x4fb2ebb9 // sdot v25.4s, v29.16b, v18.4b[3]
-	WORD $0x4fb4ebba // sdot v26.4s, v29.16b, v20.4b[3]
-	WORD $0x4fb6ebbb // sdot v27.4s, v29.16b, v22.4b[3]
-	FMOVQ 144(R6), F28
-	WORD $0x4e3e1f9d // and v29.16b, v28.16b, v30.16b
-	WORD $0x4f91e3b8 // sdot v24.4s, v29.16b, v17.4b[0]
-	WORD $0x4f93e3b9 // sdot v25.4s, v29.16b, v19.4b[0]
-	WORD $0x4f95e3ba // sdot v26.4s, v29.16b, v21.4b[0]
-	WORD $0x4f97e3bb // sdot v27.4s, v29.16b, v23.4b[0]
-	WORD $0x6f0c079d // ushr v29.16b, v28.16b, #4
-	WORD $0x4fb1e3b8 // sdot v24.4s, v29.16b, v17.4b[1]
-	WORD $0x4fb3e3b9 // sdot v25.4s, v29.16b, v19.4b[1]
-	WORD $0x4fb5e3ba // sdot v26.4s, v29.16b, v21.4b[1]
-	WORD $0x4fb7e3bb // sdot v27.4s, v29.16b, v23.4b[1]
-	FMOVQ 208(R6), F28
-	WORD $0x4e3e1f9d // and v29.16b, v28.16b, v30.16b
-	WORD $0x4f91ebb8 // sdot v24.4s, v29.16b, v17.4b[2]
-	WORD $0x4f93ebb9 // sdot v25.4s, v29.16b, v19.4b[2]
-	WORD $0x4f95ebba // sdot v26.4s, v29.16b, v21.4b[2]
-	WORD $0x4f97ebbb // sdot v27.4s, v29.16b, v23.4b[2]
-	WORD $0x6f0c079d // ushr v29.16b, v28.16b, #4
-	WORD $0x4fb1ebb8 // sdot v24.4s, v29.16b, v17.4b[3]
-	WORD $0x4fb3ebb9 // sdot v25.4s, v29.16b, v19.4b[3]
-	WORD $0x4fb5ebba // sdot v26.4s, v29.16b, v21.4b[3]
-	WORD $0x4fb7ebbb // sdot v27.4s, v29.16b, v23.4b[3]
-	FMOVD 264(R6), F28
-	WORD $0x0e217b9c // fcvtl v28.4s, v28.4h
-	FMOVS 32(R7), F29
-	WORD $0x4f9d939d // fmul v29.4s, v28.4s, v29.s[0]
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x4e3dcf01 // fmla v1.4s, v24.4s, v29.4s
-	FMOVS 32(R8), F29
-	WORD $0x4f9d939d // fmul v29.4s, v28.4s, v29.s[0]
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x4e3dcf25 // fmla v5.4s, v25.4s, v29.4s
-	FMOVS 32(R9), F29
-	WORD $0x4f9d939d // fmul v29.4s, v28.4s, v29.s[0]
-	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
-	WORD $0x4e3dcf49 // fmla v9.4s, v26.4s, v29.4s
-	FMOVS 32(R10), F29
-	WORD $0x4f9d939d // fmul v29.4s, v28.4s, v29.s[0]
-	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
-	WORD $0x4e3dcf6d // fmla v13.4s, v27.4s, v29.4s
-	FMOVS 40(R7), F24
-	WORD $0x4e040718 // dup v24.4s, v24.s[0]
-	FMOVS 40(R8), F25
-	WORD $0x4e040739 // dup v25.4s, v25.s[0]
-	FMOVS 40(R9), F26
-	WORD $0x4e04075a // dup v26.4s, v26.s[0]
-	FMOVS 40(R10), F27
-	WORD $0x4e04077b // dup v27.4s, v27.s[0]
-	FMOVQ 32(R6), F28
-	WORD $0x4e3e1f9d // and v29.16b, v28.16b, v30.16b
-	WORD $0x4f90e3b8 // sdot v24.4s, v29.16b, v16.4b[0]
-	WORD $0x4f92e3b9 // sdot v25.4s, v29.16b, v18.4b[0]
-	WORD $0x4f94e3ba // sdot v26.4s, v29.16b, v20.4b[0]
-	WORD $0x4f96e3bb // sdot v27.4s, v29.16b, v22.4b[0]
-	WORD $0x6f0c079d // ushr v29.16b, v28.16b, #4
-	WORD $0x4fb0e3b8 // sdot v24.4s, v29.16b, v16.4b[1]
-	WORD $0x4fb2e3b9 // sdot v25.4s, v29.16b, v18.4b[1]
-	WORD $0x4fb4e3ba // sdot v26.4s, v29.16b, v20.4b[1]
-	WORD $0x4fb6e3bb // sdot v27.4s, v29.16b, v22.4b[1]
-	FMOVQ 96(R6), F28
-	WORD $0x4e3e1f9d // and v29.16b, v28.16b, v30.16b
-	WORD $0x4f90ebb8 // sdot v24.4s, v29.16b, v16.4b[2]
-	WORD $0x4f92ebb9 // sdot v25.4s, v29.16b, v18.4b[2]
-	WORD $0x4f94ebba // sdot v26.4s, v29.16b, v20.4b[2]
-	WORD $0x4f96ebbb // sdot v27.4s, v29.16b, v22.4b[2]
-	WORD $0x6f0c079d // ushr v29.16b, v28.16b, #4
-	WORD $0x4fb0ebb8 // sdot v24.4s, v29.16b, v16.4b[3]
-	WORD $0x4fb2ebb9 // sdot v25.4s, v29.16b, v18.4b[3]
-	WORD $0x4fb4ebba // sdot v26.4s, v29.16b, v20.4b[3]
-	WORD $0x4fb6ebbb // sdot v27.4s, v29.16b, v22.4b[3]
-	FMOVQ 160(R6), F28
-	WORD $0x4e3e1f9d // and v29.16b, v28.16b, v30.16b
-	WORD $0x4f91e3b8 // sdot v24.4s, v29.16b, v17.4b[0]
-	WORD $0x4f93e3b9 // sdot v25.4s, v29.16b, v19.4b[0]
-	WORD $0x4f95e3ba // sdot v26.4s, v29.16b, v21.4b[0]
-	WORD $0x4f97e3bb // sdot v27.4s, v29.16b, v23.4b[0]
-	WORD $0x6f0c079d // ushr v29.16b, v28.16b, #4
-	WORD $0x4fb1e3b8 // sdot v24.4s, v29.16b, v17.4b[1]
-	WORD $0x4fb3e3b9 // sdot v25.4s, v29.16b, v19.4b[1]
-	WORD $0x4fb5e3ba // sdot v26.4s, v29.16b, v21.4b[1]
-	WORD $0x4fb7e3bb // sdot v27.4s, v29.16b, v23.4b[1]
-	FMOVQ 224(R6), F28
-	WORD $0x4e3e1f9d // and v29.16b, v28.16b, v30.16b
-	WORD $0x4f91ebb8 // sdot v24.4s, v29.16b, v17.4b[2]
-	WORD $0x4f93ebb9 // sdot v25.4s, v29.16b, v19.4b[2]
-	WORD $0x4f95ebba // sdot v26.4s, v29.16b, v21.4b[2]
-	WORD $0x4f97ebbb // sdot v27.4s, v29.16b, v23.4b[2]
-	WORD $0x6f0c079d // ushr v29.16b, v28.16b, #4
-	WORD $0x4fb1ebb8 // sdot v24.4s, v29.16b, v17.4b[3]
-	WORD $0x4fb3ebb9 // sdot v25.4s, v29.16b, v19.4b[3]
-	WORD $0x4fb5ebba // sdot v26.4s, v29.16b, v21.4b[3]
-	WORD $0x4fb7ebbb // sdot v27.4s, v29.16b, v23.4b[3]
-	FMOVD 272(R6), F28
-	WORD $0x0e217b9c // fcvtl v28.4s, v28.4h
-	FMOVS 32(R7), F29
-	WORD $0x4f9d939d // fmul v29.4s, v28.4s, v29.s[0]
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x4e3dcf02 // fmla v2.4s, v24.4s, v29.4s
-	FMOVS 32(R8), F29
-	WORD $0x4f9d939d // fmul v29.4s, v28.4s, v29.s[0]
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x4e3dcf26 // fmla v6.4s, v25.4s, v29.4s
-	FMOVS 32(R9), F29
-	WORD $0x4f9d939d // fmul v29.4s, v28.4s, v29.s[0]
-	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
-	WORD $0x4e3dcf4a // fmla v10.4s, v26.4s, v29.4s
-	FMOVS 32(R10), F29
-	WORD $0x4f9d939d // fmul v29.4s, v28.4s, v29.s[0]
-	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
-	WORD $0x4e3dcf6e // fmla v14.4s, v27.4s, v29.4s
-	FMOVS 40(R7), F24
-	WORD $0x4e040718 // dup v24.4s, v24.s[0]
-	FMOVS 40(R8), F25
-	WORD $0x4e040739 // dup v25.4s, v25.s[0]
-	FMOVS 40(R9), F26
-	WORD $0x4e04075a // dup v26.4s, v26.s[0]
-	FMOVS 40(R10), F27
-	WORD $0x4e04077b // dup v27.4s, v27.s[0]
-	FMOVQ 48(R6), F28
-	WORD $0x4e3e1f9d // and v29.16b, v28.16b, v30.16b
-	WORD $0x4f90e3b8 // sdot v24.4s, v29.16b, v16.4b[0]
-	WORD $0x4f92e3b9 // sdot v25.4s, v29.16b, v18.4b[0]
-	WORD $0x4f94e3ba // sdot v26.4s, v29.16b, v20.4b[0]
-	WORD $0x4f96e3bb // sdot v27.4s, v29.16b, v22.4b[0]
-	WORD $0x6f0c079d // ushr v29.16b, v28.16b, #4
-	WORD $0x4fb0e3b8 // sdot v24.4s, v29.16b, v16.4b[1]
-	WORD $0x4fb2e3b9 // sdot v25.4s, v29.16b, v18.4b[1]
-	WORD $0x4fb4e3ba // sdot v26.4s, v29.16b, v20.4b[1]
-	WORD $0x4fb6e3bb // sdot v27.4s, v29.16b, v22.4b[1]
-	FMOVQ 112(R6), F28
-	WORD $0x4e3e1f9d // and v29.16b, v28.16b, v30.16b
-	WORD $0x4f90ebb8 // sdot v24.4s, v29.16b, v16.4b[2]
-	WORD $0x4f92ebb9 // sdot v25.4s, v29.16b, v18.4b[2]
-	WORD $0x4f94ebba // sdot v26.4s, v29.16b, v20.4b[2]
-	WORD $0x4f96ebbb // sdot v27.4s, v29.16b, v22.4b[2]
-	WORD $0x6f0c079d // ushr v29.16b, v28.16b, #4
-	WORD $0x4fb0ebb8 // sdot v24.4s, v29.16b, v16.4b[3]
-	WORD $0x4fb2ebb9 // sdot v25.4s, v29.16b, v18.4b[3]
-	WORD $0x4fb4ebba // sdot v26.4s, v29.16b, v20.4b[3]
-	WORD $0x4fb6ebbb // sdot v27.4s, v29.16b, v22.4b[3]
-	FMOVQ 176(R6), F28
-	WORD $0x4e3e1f9d // and v29.16b, v28.16b, v30.16b
-	WORD $0x4f91e3b8 // sdot v24.4s, v29.16b, v17.4b[0]
-	WORD $0x4f93e3b9 // sdot v25.4s, v29.16b, v19.4b[0]
-	WORD $0x4f95e3ba // sdot v26.4s, v29.16b, v21.4b[0]
-	WORD $0x4f97e3bb // sdot v27.4s, v29.16b, v23.4b[0]
-	WORD $0x6f0c079d // ushr v29.16b, v28.16b, #4
-	WORD $0x4fb1e3b8 // sdot v24.4s, v29.16b, v17.4b[1]
-	WORD $0x4fb3e3b9 // sdot v25.4s, v29.16b, v19.4b[1]
-	WORD $0x4fb5e3ba // sdot v26.4s, v29.16b, v21.4b[1]
-	WORD $0x4fb7e3bb // sdot v27.4s, v29.16b, v23.4b[1]
-	FMOVQ 240(R6), F28
-	WORD $0x4e3e1f9d // and v29.16b, v28.16b, v30.16b
-	WORD $0x4f91ebb8 // sdot v24.4s, v29.16b, v17.4b[2]
-	WORD $0x4f93ebb9 // sdot v25.4s, v29.16b, v19.4b[2]
-	WORD $0x4f95ebba // sdot v26.4s, v29.16b, v21.4b[2]
-	WORD $0x4f97ebbb // sdot v27.4s, v29.16b, v23.4b[2]
-	WORD $0x6f0c079d // ushr v29.16b, v28.16b, #4
-	WORD $0x4fb1ebb8 // sdot v24.4s, v29.16b, v17.4b[3]
-	WORD $0x4fb3ebb9 // sdot v25.4s, v29.16b, v19.4b[3]
-	WORD $0x4fb5ebba // sdot v26.4s, v29.16b, v21.4b[3]
-	WORD $0x4fb7ebbb // sdot v27.4s, v29.16b, v23.4b[3]
-	FMOVD 280(R6), F28
-	WORD $0x0e217b9c // fcvtl v28.4s, v28.4h
-	FMOVS 32(R7), F29
-	WORD $0x4f9d939d // fmul v29.4s, v28.4s, v29.s[0]
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x4e3dcf03 // fmla v3.4s, v24.4s, v29.4s
-	FMOVS 32(R8), F29
-	WORD $0x4f9d939d // fmul v29.4s, v28.4s, v29.s[0]
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x4e3dcf27 // fmla v7.4s, v25.4s, v29.4s
-	FMOVS 32(R9), F29
-	WORD $0x4f9d939d // fmul v29.4s, v28.4s, v29.s[0]
-	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
-	WORD $0x4e3dcf4b // fmla v11.4s, v26.4s, v29.4s
-	FMOVS 32(R10), F29
-	WORD $0x4f9d939d // fmul v29.4s, v28.4s, v29.s[0]
-	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
-	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
-	PRFM 0(R15), PLDL2KEEP
-	PRFM 64(R15), PLDL2KEEP
-	PRFM 0(R16), PLDL2KEEP
-	PRFM 64(R16), PLDL2KEEP
-	PRFM 0(R17), PLDL2KEEP
-	PRFM 64(R17), PLDL2KEEP
-	PRFM 0(R19), PLDL2KEEP
-	PRFM 64(R19), PLDL2KEEP
-	ADD R20, R15
-	ADD R20, R16
-	ADD R20, R17
-	ADD R20, R19
-	ADD $288, R6
-	ADD $44, R7
-	ADD $44, R8
-	ADD $44, R9
-	ADD $44, R10
-	SUBS $1, R5
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F17
+	WORD $0x4e371e31 // and v17.16b, v17.16b, v23.16b
+	FMOVQ 16(R1), F18
+	WORD $0x4e371e52 // and v18.16b, v18.16b, v23.16b
+	FMOVQ 32(R1), F19
+	WORD $0x4e371e73 // and v19.16b, v19.16b, v23.16b
+	FMOVQ 48(R1), F20
+	WORD $0x4e371e94 // and v20.16b, v20.16b, v23.16b
+	FMOVS 0(R2), F21
+	FMOVS 36(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
+	FMOVS 36(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
+	FMOVS 36(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
+	FMOVS 36(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
+	FMOVS 48(R2), F21
+	FMOVS 84(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
+	FMOVS 84(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
+	FMOVS 84(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
+	FMOVS 84(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
+	FMOVS 96(R2), F21
+	FMOVS 132(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
+	FMOVS 132(R2), F10
+	WORD $0x4e04054a // dup v10.4s, v10.s[0]
+	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
+	FMOVS 132(R2), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
+	FMOVS 132(R2), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
+	FMOVS 144(R2), F21
+	FMOVS 180(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
+	FMOVS 180(R2), F14
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
+	FMOVS 180(R2), F15
+	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
+	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
+	FMOVS 180(R2), F16
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
+	FMOVQ 0(R1), F17
+	WORD $0x6f3c0631 // ushr v17.4s, v17.4s, #4
+	WORD $0x4e371e31 // and v17.16b, v17.16b, v23.16b
+	FMOVQ 16(R1), F18
+	WORD $0x6f3c0652 // ushr v18.4s, v18.4s, #4
+	WORD $0x4e371e52 // and v18.16b, v18.16b, v23.16b
+	FMOVQ 32(R1), F19
+	WORD $0x6f3c0673 // ushr v19.4s, v19.4s, #4
+	WORD $0x4e371e73 // and v19.16b, v19.16b, v23.16b
+	FMOVQ 48(R1), F20
+	WORD $0x6f3c0694 // ushr v20.4s, v20.4s, #4
+	WORD $0x4e371e94 // and v20.16b, v20.16b, v23.16b
+	FMOVS 4(R2), F21
+	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
+	FMOVS 52(R2), F21
+	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
+	FMOVS 100(R2), F21
+	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
+	FMOVS 148(R2), F21
+	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F17
+	WORD $0x4e371e31 // and v17.16b, v17.16b, v23.16b
+	FMOVQ 80(R1), F18
+	WORD $0x4e371e52 // and v18.16b, v18.16b, v23.16b
+	FMOVQ 96(R1), F19
+	WORD $0x4e371e73 // and v19.16b, v19.16b, v23.16b
+	FMOVQ 112(R1), F20
+	WORD $0x4e371e94 // and v20.16b, v20.16b, v23.16b
+	FMOVS 8(R2), F21
+	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
+	FMOVS 56(R2), F21
+	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
+	FMOVS 104(R2), F21
+	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
+	FMOVS 152(R2), F21
+	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
+	FMOVQ 64(R1), F17
+	WORD $0x6f3c0631 // ushr v17.4s, v17.4s, #4
+	WORD $0x4e371e31 // and v17.16b, v17.16b, v23.16b
+	FMOVQ 80(R1), F18
+	WORD $0x6f3c0652 // ushr v18.4s, v18.4s, #4
+	WORD $0x4e371e52 // and v18.16b, v18.16b, v23.16b
+	FMOVQ 96(R1), F19
+	WORD $0x6f3c0673 // ushr v19.4s, v19.4s, #4
+	WORD $0x4e371e73 // and v19.16b, v19.16b, v23.16b
+	FMOVQ 112(R1), F20
+	WORD $0x6f3c0694 // ushr v20.4s, v20.4s, #4
+	WORD $0x4e371e94 // and v20.16b, v20.16b, v23.16b
+	FMOVS 12(R2), F21
+	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
+	FMOVS 60(R2), F21
+	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
+	FMOVS 108(R2), F21
+	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
+	FMOVS 156(R2), F21
+	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 128(R1), F17
+	WORD $0x4e371e31 // and v17.16b, v17.16b, v23.16b
+	FMOVQ 144(R1), F18
+	WORD $0x4e371e52 // and v18.16b, v18.16b, v23.16b
+	FMOVQ 160(R1), F19
+	WORD $0x4e371e73 // and v19.16b, v19.16b, v23.16b
+	FMOVQ 176(R1), F20
+	WORD $0x4e371e94 // and v20.16b, v20.16b, v23.16b
+	FMOVS 16(R2), F21
+	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
+	FMOVS 64(R2), F21
+	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
+	FMOVS 112(R2), F21
+	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
+	FMOVS 160(R2), F21
+	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 128(R1), F17
+	WORD $0x6f3c0631 // ushr v17.4s, v17.4s, #4
+	WORD $0x4e371e31 // and v17.16b, v17.16b, v23.16b
+	FMOVQ 144(R1), F18
+	WORD $0x6f3c0652 // ushr v18.4s, v18.4s, #4
+	WORD $0x4e371e52 // and v18.16b, v18.16b, v23.16b
+	FMOVQ 160(R1), F19
+	WORD $0x6f3c0673 // ushr v19.4s, v19.4s, #4
+	WORD $0x4e371e73 // and v19.16b, v19.16b, v23.16b
+	FMOVQ 176(R1), F20
+	WORD $0x6f3c0694 // ushr v20.4s, v20.4s, #4
+	WORD $0x4e371e94 // and v20.16b, v20.16b, v23.16b
+	FMOVS 20(R2), F21
+	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
+	FMOVS 68(R2), F21
+	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
+	FMOVS 116(R2), F21
+	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
+	FMOVS 164(R2), F21
+	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
+	FMOVQ 192(R1), F17
+	WORD $0x4e371e31 // and v17.16b, v17.16b, v23.16b
+	FMOVQ 208(R1), F18
+	WORD $0x4e371e52 // and v18.16b, v18.16b, v23.16b
+	FMOVQ 224(R1), F19
+	WORD $0x4e371e73 // and v19.16b, v19.16b, v23.16b
+	FMOVQ 240(R1), F20
+	WORD $0x4e371e94 // and v20.16b, v20.16b, v23.16b
+	FMOVS 24(R2), F21
+	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
+	FMOVS 72(R2), F21
+	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
+	FMOVS 120(R2), F21
+	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
+	FMOVS 168(R2), F21
+	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 192(R1), F17
+	WORD $0x6f3c0631 // ushr v17.4s, v17.4s, #4
+	WORD $0x4e371e31 // and v17.16b, v17.16b, v23.16b
+	FMOVQ 208(R1), F18
+	WORD $0x6f3c0652 // ushr v18.4s, v18.4s, #4
+	WORD $0x4e371e52 // and v18.16b, v18.16b, v23.16b
+	FMOVQ 224(R1), F19
+	WORD $0x6f3c0673 // ushr v19.4s, v19.4s, #4
+	WORD $0x4e371e73 // and v19.16b, v19.16b, v23.16b
+	FMOVQ 240(R1), F20
+	WORD $0x6f3c0694 // ushr v20.4s, v20.4s, #4
+	WORD $0x4e371e94 // and v20.16b, v20.16b, v23.16b
+	FMOVS 28(R2), F21
+	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
+	FMOVS 76(R2), F21
+	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
+	FMOVS 124(R2), F21
+	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
+	FMOVS 172(R2), F21
+	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
+	PRFM 256(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R8), F17
+	FMOVQ 16(R8), F18
+	FMOVQ 32(R8), F19
+	FMOVQ 48(R8), F20
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cc20 // fmla v0.4s, v1.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36cc40 // fmla v0.4s, v2.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cc60 // fmla v0.4s, v3.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36cc80 // fmla v0.4s, v4.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cca0 // fmla v0.4s, v5.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36ccc0 // fmla v0.4s, v6.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cce0 // fmla v0.4s, v7.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36cd00 // fmla v0.4s, v8.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 128(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cd20 // fmla v0.4s, v9.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36cd40 // fmla v0.4s, v10.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cd60 // fmla v0.4s, v11.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36cd80 // fmla v0.4s, v12.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 176(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cda0 // fmla v0.4s, v13.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36cdc0 // fmla v0.4s, v14.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cde0 // fmla v0.4s, v15.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36ce00 // fmla v0.4s, v16.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD $256, R1
+	ADD $192, R2
+	ADD R10, R9
+	SUBS $1, R3
 	BGT group
-	FSTPQ (F0, F1), 0(R1)
-	FSTPQ (F2, F3), 32(R1)
-	FSTPQ (F4, F5), 0(R2)
-	FSTPQ (F6, F7), 32(R2)
-	FSTPQ (F8, F9), 0(R3)
-	FSTPQ (F10, F11), 32(R3)
-	FSTPQ (F12, F13), 0(R4)
-	FSTPQ (F14, F15), 32(R4)
-	ADD $64, R1
-	ADD $64, R2
-	ADD $64, R3
-	ADD $64, R4
-	SUBS $1, R11
-	BGT strip
-	MOVD R15, (stripCall_ahead+lookahead_address)(R13)
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·dotInt4x5SDOT(SB), NOSPLIT, $0-8
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V27
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
+
+group:
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F21
+	WORD $0x4e3b1eb5 // and v21.16b, v21.16b, v27.16b
+	FMOVQ 16(R1), F22
+	WORD $0x4e3b1ed6 // and v22.16b, v22.16b, v27.16b
+	FMOVQ 32(R1), F23
+	WORD $0x4e3b1ef7 // and v23.16b, v23.16b, v27.16b
+	FMOVQ 48(R1), F24
+	WORD $0x4e3b1f18 // and v24.16b, v24.16b, v27.16b
+	FMOVS 0(R2), F25
+	FMOVS 36(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
+	FMOVS 36(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
+	FMOVS 36(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
+	FMOVS 36(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
+	FMOVS 48(R2), F25
+	FMOVS 84(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
+	FMOVS 84(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
+	FMOVS 84(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
+	FMOVS 84(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
+	FMOVS 96(R2), F25
+	FMOVS 132(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
+	FMOVS 132(R2), F10
+	WORD $0x4e04054a // dup v10.4s, v10.s[0]
+	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
+	FMOVS 132(R2), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
+	FMOVS 132(R2), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
+	FMOVS 144(R2), F25
+	FMOVS 180(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
+	FMOVS 180(R2), F14
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
+	FMOVS 180(R2), F15
+	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
+	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
+	FMOVS 180(R2), F16
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
+	FMOVS 192(R2), F25
+	FMOVS 228(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
+	FMOVS 228(R2), F18
+	WORD $0x4e040652 // dup v18.4s, v18.s[0]
+	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
+	FMOVS 228(R2), F19
+	WORD $0x4e040673 // dup v19.4s, v19.s[0]
+	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
+	FMOVS 228(R2), F20
+	WORD $0x4e040694 // dup v20.4s, v20.s[0]
+	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
+	FMOVQ 0(R1), F21
+	WORD $0x6f3c06b5 // ushr v21.4s, v21.4s, #4
+	WORD $0x4e3b1eb5 // and v21.16b, v21.16b, v27.16b
+	FMOVQ 16(R1), F22
+	WORD $0x6f3c06d6 // ushr v22.4s, v22.4s, #4
+	WORD $0x4e3b1ed6 // and v22.16b, v22.16b, v27.16b
+	FMOVQ 32(R1), F23
+	WORD $0x6f3c06f7 // ushr v23.4s, v23.4s, #4
+	WORD $0x4e3b1ef7 // and v23.16b, v23.16b, v27.16b
+	FMOVQ 48(R1), F24
+	WORD $0x6f3c0718 // ushr v24.4s, v24.4s, #4
+	WORD $0x4e3b1f18 // and v24.16b, v24.16b, v27.16b
+	FMOVS 4(R2), F25
+	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
+	FMOVS 52(R2), F25
+	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
+	FMOVS 100(R2), F25
+	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
+	FMOVS 148(R2), F25
+	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
+	FMOVS 196(R2), F25
+	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F21
+	WORD $0x4e3b1eb5 // and v21.16b, v21.16b, v27.16b
+	FMOVQ 80(R1), F22
+	WORD $0x4e3b1ed6 // and v22.16b, v22.16b, v27.16b
+	FMOVQ 96(R1), F23
+	WORD $0x4e3b1ef7 // and v23.16b, v23.16b, v27.16b
+	FMOVQ 112(R1), F24
+	WORD $0x4e3b1f18 // and v24.16b, v24.16b, v27.16b
+	FMOVS 8(R2), F25
+	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
+	FMOVS 56(R2), F25
+	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
+	FMOVS 104(R2), F25
+	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
+	FMOVS 152(R2), F25
+	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
+	FMOVS 200(R2), F25
+	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
+	FMOVQ 64(R1), F21
+	WORD $0x6f3c06b5 // ushr v21.4s, v21.4s, #4
+	WORD $0x4e3b1eb5 // and v21.16b, v21.16b, v27.16b
+	FMOVQ 80(R1), F22
+	WORD $0x6f3c06d6 // ushr v22.4s, v22.4s, #4
+	WORD $0x4e3b1ed6 // and v22.16b, v22.16b, v27.16b
+	FMOVQ 96(R1), F23
+	WORD $0x6f3c06f7 // ushr v23.4s, v23.4s, #4
+	WORD $0x4e3b1ef7 // and v23.16b, v23.16b, v27.16b
+	FMOVQ 112(R1), F24
+	WORD $0x6f3c0718 // ushr v24.4s, v24.4s, #4
+	WORD $0x4e3b1f18 // and v24.16b, v24.16b, v27.16b
+	FMOVS 12(R2), F25
+	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
+	FMOVS 60(R2), F25
+	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
+	FMOVS 108(R2), F25
+	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
+	FMOVS 156(R2), F25
+	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
+	FMOVS 204(R2), F25
+	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 128(R1), F21
+	WORD $0x4e3b1eb5 // and v21.16b, v21.16b, v27.16b
+	FMOVQ 144(R1), F22
+	WORD $0x4e3b1ed6 // and v22.16b, v22.16b, v27.16b
+	FMOVQ 160(R1), F23
+	WORD $0x4e3b1ef7 // and v23.16b, v23.16b, v27.16b
+	FMOVQ 176(R1), F24
+	WORD $0x4e3b1f18 // and v24.16b, v24.16b, v27.16b
+	FMOVS 16(R2), F25
+	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
+	FMOVS 64(R2), F25
+	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
+	FMOVS 112(R2), F25
+	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
+	FMOVS 160(R2), F25
+	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
+	FMOVS 208(R2), F25
+	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 128(R1), F21
+	WORD $0x6f3c06b5 // ushr v21.4s, v21.4s, #4
+	WORD $0x4e3b1eb5 // and v21.16b, v21.16b, v27.16b
+	FMOVQ 144(R1), F22
+	WORD $0x6f3c06d6 // ushr v22.4s, v22.4s, #4
+	WORD $0x4e3b1ed6 // and v22.16b, v22.16b, v27.16b
+	FMOVQ 160(R1), F23
+	WORD $0x6f3c06f7 // ushr v23.4s, v23.4s, #4
+	WORD $0x4e3b1ef7 // and v23.16b, v23.16b, v27.16b
+	FMOVQ 176(R1), F24
+	WORD $0x6f3c0718 // ushr v24.4s, v24.4s, #4
+	WORD $0x4e3b1f18 // and v24.16b, v24.16b, v27.16b
+	FMOVS 20(R2), F25
+	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
+	FMOVS 68(R2), F25
+	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
+	FMOVS 116(R2), F25
+	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
+	FMOVS 164(R2), F25
+	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
+	FMOVS 212(R2), F25
+	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
+	FMOVQ 192(R1), F21
+	WORD $0x4e3b1eb5 // and v21.16b, v21.16b, v27.16b
+	FMOVQ 208(R1), F22
+	WORD $0x4e3b1ed6 // and v22.16b, v22.16b, v27.16b
+	FMOVQ 224(R1), F23
+	WORD $0x4e3b1ef7 // and v23.16b, v23.16b, v27.16b
+	FMOVQ 240(R1), F24
+	WORD $0x4e3b1f18 // and v24.16b, v24.16b, v27.16b
+	FMOVS 24(R2), F25
+	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
+	FMOVS 72(R2), F25
+	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
+	FMOVS 120(R2), F25
+	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
+	FMOVS 168(R2), F25
+	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
+	FMOVS 216(R2), F25
+	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 192(R1), F21
+	WORD $0x6f3c06b5 // ushr v21.4s, v21.4s, #4
+	WORD $0x4e3b1eb5 // and v21.16b, v21.16b, v27.16b
+	FMOVQ 208(R1), F22
+	WORD $0x6f3c06d6 // ushr v22.4s, v22.4s, #4
+	WORD $0x4e3b1ed6 // and v22.16b, v22.16b, v27.16b
+	FMOVQ 224(R1), F23
+	WORD $0x6f3c06f7 // ushr v23.4s, v23.4s, #4
+	WORD $0x4e3b1ef7 // and v23.16b, v23.16b, v27.16b
+	FMOVQ 240(R1), F24
+	WORD $0x6f3c0718 // ushr v24.4s, v24.4s, #4
+	WORD $0x4e3b1f18 // and v24.16b, v24.16b, v27.16b
+	FMOVS 28(R2), F25
+	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
+	FMOVS 76(R2), F25
+	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
+	FMOVS 124(R2), F25
+	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
+	FMOVS 172(R2), F25
+	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
+	FMOVS 220(R2), F25
+	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
+	PRFM 256(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R8), F21
+	FMOVQ 16(R8), F22
+	FMOVQ 32(R8), F23
+	FMOVQ 48(R8), F24
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F25
+	WORD $0x4f9992ba // fmul v26.4s, v21.4s, v25.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e3acc20 // fmla v0.4s, v1.4s, v26.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9992da // fmul v26.4s, v22.4s, v25.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e3acc40 // fmla v0.4s, v2.4s, v26.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9992fa // fmul v26.4s, v23.4s, v25.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e3acc60 // fmla v0.4s, v3.4s, v26.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f99931a // fmul v26.4s, v24.4s, v25.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e3acc80 // fmla v0.4s, v4.4s, v26.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F25
+	WORD $0x4f9992ba // fmul v26.4s, v21.4s, v25.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e3acca0 // fmla v0.4s, v5.4s, v26.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9992da // fmul v26.4s, v22.4s, v25.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e3accc0 // fmla v0.4s, v6.4s, v26.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9992fa // fmul v26.4s, v23.4s, v25.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e3acce0 // fmla v0.4s, v7.4s, v26.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f99931a // fmul v26.4s, v24.4s, v25.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e3acd00 // fmla v0.4s, v8.4s, v26.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 128(R2), F25
+	WORD $0x4f9992ba // fmul v26.4s, v21.4s, v25.s[0]
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e3acd20 // fmla v0.4s, v9.4s, v26.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9992da // fmul v26.4s, v22.4s, v25.s[0]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e3acd40 // fmla v0.4s, v10.4s, v26.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9992fa // fmul v26.4s, v23.4s, v25.s[0]
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e3acd60 // fmla v0.4s, v11.4s, v26.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f99931a // fmul v26.4s, v24.4s, v25.s[0]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e3acd80 // fmla v0.4s, v12.4s, v26.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 176(R2), F25
+	WORD $0x4f9992ba // fmul v26.4s, v21.4s, v25.s[0]
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e3acda0 // fmla v0.4s, v13.4s, v26.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9992da // fmul v26.4s, v22.4s, v25.s[0]
+	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e3acdc0 // fmla v0.4s, v14.4s, v26.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9992fa // fmul v26.4s, v23.4s, v25.s[0]
+	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e3acde0 // fmla v0.4s, v15.4s, v26.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f99931a // fmul v26.4s, v24.4s, v25.s[0]
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e3ace00 // fmla v0.4s, v16.4s, v26.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 224(R2), F25
+	WORD $0x4f9992ba // fmul v26.4s, v21.4s, v25.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e3ace20 // fmla v0.4s, v17.4s, v26.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9992da // fmul v26.4s, v22.4s, v25.s[0]
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e3ace40 // fmla v0.4s, v18.4s, v26.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9992fa // fmul v26.4s, v23.4s, v25.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e3ace60 // fmla v0.4s, v19.4s, v26.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f99931a // fmul v26.4s, v24.4s, v25.s[0]
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e3ace80 // fmla v0.4s, v20.4s, v26.4s
+	FMOVQ F0, 48(R4)
+	ADD $256, R1
+	ADD $240, R2
+	ADD R10, R9
+	SUBS $1, R3
+	BGT group
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·dotMXFP4x1SDOT(SB), NOSPLIT, $0-8
+	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V11
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V12
+	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V13
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
+
+group:
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F5
+	WORD $0x4e2c1ca5 // and v5.16b, v5.16b, v12.16b
+	WORD $0x4e050165 // tbl v5.16b, {v11.16b}, v5.16b
+	FMOVQ 16(R1), F6
+	WORD $0x4e2c1cc6 // and v6.16b, v6.16b, v12.16b
+	WORD $0x4e060166 // tbl v6.16b, {v11.16b}, v6.16b
+	FMOVQ 32(R1), F7
+	WORD $0x4e2c1ce7 // and v7.16b, v7.16b, v12.16b
+	WORD $0x4e070167 // tbl v7.16b, {v11.16b}, v7.16b
+	FMOVQ 48(R1), F8
+	WORD $0x4e2c1d08 // and v8.16b, v8.16b, v12.16b
+	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
+	FMOVS 0(R2), F9
+	FMOVS 36(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
+	FMOVS 36(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
+	FMOVS 36(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
+	FMOVS 36(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
+	FMOVQ 0(R1), F5
+	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x4e2c1ca5 // and v5.16b, v5.16b, v12.16b
+	WORD $0x4e050165 // tbl v5.16b, {v11.16b}, v5.16b
+	FMOVQ 16(R1), F6
+	WORD $0x6f3c04c6 // ushr v6.4s, v6.4s, #4
+	WORD $0x4e2c1cc6 // and v6.16b, v6.16b, v12.16b
+	WORD $0x4e060166 // tbl v6.16b, {v11.16b}, v6.16b
+	FMOVQ 32(R1), F7
+	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
+	WORD $0x4e2c1ce7 // and v7.16b, v7.16b, v12.16b
+	WORD $0x4e070167 // tbl v7.16b, {v11.16b}, v7.16b
+	FMOVQ 48(R1), F8
+	WORD $0x6f3c0508 // ushr v8.4s, v8.4s, #4
+	WORD $0x4e2c1d08 // and v8.16b, v8.16b, v12.16b
+	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
+	FMOVS 4(R2), F9
+	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
+	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
+	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
+	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F5
+	WORD $0x4e2c1ca5 // and v5.16b, v5.16b, v12.16b
+	WORD $0x4e050165 // tbl v5.16b, {v11.16b}, v5.16b
+	FMOVQ 80(R1), F6
+	WORD $0x4e2c1cc6 // and v6.16b, v6.16b, v12.16b
+	WORD $0x4e060166 // tbl v6.16b, {v11.16b}, v6.16b
+	FMOVQ 96(R1), F7
+	WORD $0x4e2c1ce7 // and v7.16b, v7.16b, v12.16b
+	WORD $0x4e070167 // tbl v7.16b, {v11.16b}, v7.16b
+	FMOVQ 112(R1), F8
+	WORD $0x4e2c1d08 // and v8.16b, v8.16b, v12.16b
+	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
+	FMOVS 8(R2), F9
+	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
+	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
+	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
+	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
+	FMOVQ 64(R1), F5
+	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x4e2c1ca5 // and v5.16b, v5.16b, v12.16b
+	WORD $0x4e050165 // tbl v5.16b, {v11.16b}, v5.16b
+	FMOVQ 80(R1), F6
+	WORD $0x6f3c04c6 // ushr v6.4s, v6.4s, #4
+	WORD $0x4e2c1cc6 // and v6.16b, v6.16b, v12.16b
+	WORD $0x4e060166 // tbl v6.16b, {v11.16b}, v6.16b
+	FMOVQ 96(R1), F7
+	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
+	WORD $0x4e2c1ce7 // and v7.16b, v7.16b, v12.16b
+	WORD $0x4e070167 // tbl v7.16b, {v11.16b}, v7.16b
+	FMOVQ 112(R1), F8
+	WORD $0x6f3c0508 // ushr v8.4s, v8.4s, #4
+	WORD $0x4e2c1d08 // and v8.16b, v8.16b, v12.16b
+	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
+	FMOVS 12(R2), F9
+	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
+	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
+	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
+	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 128(R1), F5
+	WORD $0x4e2c1ca5 // and v5.16b, v5.16b, v12.16b
+	WORD $0x4e050165 // tbl v5.16b, {v11.16b}, v5.16b
+	FMOVQ 144(R1), F6
+	WORD $0x4e2c1cc6 // and v6.16b, v6.16b, v12.16b
+	WORD $0x4e060166 // tbl v6.16b, {v11.16b}, v6.16b
+	FMOVQ 160(R1), F7
+	WORD $0x4e2c1ce7 // and v7.16b, v7.16b, v12.16b
+	WORD $0x4e070167 // tbl v7.16b, {v11.16b}, v7.16b
+	FMOVQ 176(R1), F8
+	WORD $0x4e2c1d08 // and v8.16b, v8.16b, v12.16b
+	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
+	FMOVS 16(R2), F9
+	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
+	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
+	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
+	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 128(R1), F5
+	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x4e2c1ca5 // and v5.16b, v5.16b, v12.16b
+	WORD $0x4e050165 // tbl v5.16b, {v11.16b}, v5.16b
+	FMOVQ 144(R1), F6
+	WORD $0x6f3c04c6 // ushr v6.4s, v6.4s, #4
+	WORD $0x4e2c1cc6 // and v6.16b, v6.16b, v12.16b
+	WORD $0x4e060166 // tbl v6.16b, {v11.16b}, v6.16b
+	FMOVQ 160(R1), F7
+	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
+	WORD $0x4e2c1ce7 // and v7.16b, v7.16b, v12.16b
+	WORD $0x4e070167 // tbl v7.16b, {v11.16b}, v7.16b
+	FMOVQ 176(R1), F8
+	WORD $0x6f3c0508 // ushr v8.4s, v8.4s, #4
+	WORD $0x4e2c1d08 // and v8.16b, v8.16b, v12.16b
+	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
+	FMOVS 20(R2), F9
+	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
+	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
+	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
+	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
+	FMOVQ 192(R1), F5
+	WORD $0x4e2c1ca5 // and v5.16b, v5.16b, v12.16b
+	WORD $0x4e050165 // tbl v5.16b, {v11.16b}, v5.16b
+	FMOVQ 208(R1), F6
+	WORD $0x4e2c1cc6 // and v6.16b, v6.16b, v12.16b
+	WORD $0x4e060166 // tbl v6.16b, {v11.16b}, v6.16b
+	FMOVQ 224(R1), F7
+	WORD $0x4e2c1ce7 // and v7.16b, v7.16b, v12.16b
+	WORD $0x4e070167 // tbl v7.16b, {v11.16b}, v7.16b
+	FMOVQ 240(R1), F8
+	WORD $0x4e2c1d08 // and v8.16b, v8.16b, v12.16b
+	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
+	FMOVS 24(R2), F9
+	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
+	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
+	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
+	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 192(R1), F5
+	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x4e2c1ca5 // and v5.16b, v5.16b, v12.16b
+	WORD $0x4e050165 // tbl v5.16b, {v11.16b}, v5.16b
+	FMOVQ 208(R1), F6
+	WORD $0x6f3c04c6 // ushr v6.4s, v6.4s, #4
+	WORD $0x4e2c1cc6 // and v6.16b, v6.16b, v12.16b
+	WORD $0x4e060166 // tbl v6.16b, {v11.16b}, v6.16b
+	FMOVQ 224(R1), F7
+	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
+	WORD $0x4e2c1ce7 // and v7.16b, v7.16b, v12.16b
+	WORD $0x4e070167 // tbl v7.16b, {v11.16b}, v7.16b
+	FMOVQ 240(R1), F8
+	WORD $0x6f3c0508 // ushr v8.4s, v8.4s, #4
+	WORD $0x4e2c1d08 // and v8.16b, v8.16b, v12.16b
+	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
+	FMOVS 28(R2), F9
+	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
+	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
+	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
+	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
+	PRFM 256(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R8), F5
+	WORD $0x6e2ddca5 // fmul v5.4s, v5.4s, v13.4s
+	FMOVQ 16(R8), F6
+	WORD $0x6e2ddcc6 // fmul v6.4s, v6.4s, v13.4s
+	FMOVQ 32(R8), F7
+	WORD $0x6e2ddce7 // fmul v7.4s, v7.4s, v13.4s
+	FMOVQ 48(R8), F8
+	WORD $0x6e2ddd08 // fmul v8.4s, v8.4s, v13.4s
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F9
+	WORD $0x4f8990aa // fmul v10.4s, v5.4s, v9.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e2acc20 // fmla v0.4s, v1.4s, v10.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f8990ca // fmul v10.4s, v6.4s, v9.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e2acc40 // fmla v0.4s, v2.4s, v10.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f8990ea // fmul v10.4s, v7.4s, v9.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e2acc60 // fmla v0.4s, v3.4s, v10.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f89910a // fmul v10.4s, v8.4s, v9.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e2acc80 // fmla v0.4s, v4.4s, v10.4s
+	FMOVQ F0, 48(R4)
+	ADD $256, R1
+	ADD $48, R2
+	ADD R10, R9
+	SUBS $1, R3
+	BGT group
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·dotMXFP4x2SDOT(SB), NOSPLIT, $0-8
+	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V15
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V16
+	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V17
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
+
+group:
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F9
+	WORD $0x4e301d29 // and v9.16b, v9.16b, v16.16b
+	WORD $0x4e0901e9 // tbl v9.16b, {v15.16b}, v9.16b
+	FMOVQ 16(R1), F10
+	WORD $0x4e301d4a // and v10.16b, v10.16b, v16.16b
+	WORD $0x4e0a01ea // tbl v10.16b, {v15.16b}, v10.16b
+	FMOVQ 32(R1), F11
+	WORD $0x4e301d6b // and v11.16b, v11.16b, v16.16b
+	WORD $0x4e0b01eb // tbl v11.16b, {v15.16b}, v11.16b
+	FMOVQ 48(R1), F12
+	WORD $0x4e301d8c // and v12.16b, v12.16b, v16.16b
+	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
+	FMOVS 0(R2), F13
+	FMOVS 36(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
+	FMOVS 36(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
+	FMOVS 36(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
+	FMOVS 36(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
+	FMOVS 48(R2), F13
+	FMOVS 84(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
+	FMOVS 84(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
+	FMOVS 84(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
+	FMOVS 84(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
+	FMOVQ 0(R1), F9
+	WORD $0x6f3c0529 // ushr v9.4s, v9.4s, #4
+	WORD $0x4e301d29 // and v9.16b, v9.16b, v16.16b
+	WORD $0x4e0901e9 // tbl v9.16b, {v15.16b}, v9.16b
+	FMOVQ 16(R1), F10
+	WORD $0x6f3c054a // ushr v10.4s, v10.4s, #4
+	WORD $0x4e301d4a // and v10.16b, v10.16b, v16.16b
+	WORD $0x4e0a01ea // tbl v10.16b, {v15.16b}, v10.16b
+	FMOVQ 32(R1), F11
+	WORD $0x6f3c056b // ushr v11.4s, v11.4s, #4
+	WORD $0x4e301d6b // and v11.16b, v11.16b, v16.16b
+	WORD $0x4e0b01eb // tbl v11.16b, {v15.16b}, v11.16b
+	FMOVQ 48(R1), F12
+	WORD $0x6f3c058c // ushr v12.4s, v12.4s, #4
+	WORD $0x4e301d8c // and v12.16b, v12.16b, v16.16b
+	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
+	FMOVS 4(R2), F13
+	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
+	FMOVS 52(R2), F13
+	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F9
+	WORD $0x4e301d29 // and v9.16b, v9.16b, v16.16b
+	WORD $0x4e0901e9 // tbl v9.16b, {v15.16b}, v9.16b
+	FMOVQ 80(R1), F10
+	WORD $0x4e301d4a // and v10.16b, v10.16b, v16.16b
+	WORD $0x4e0a01ea // tbl v10.16b, {v15.16b}, v10.16b
+	FMOVQ 96(R1), F11
+	WORD $0x4e301d6b // and v11.16b, v11.16b, v16.16b
+	WORD $0x4e0b01eb // tbl v11.16b, {v15.16b}, v11.16b
+	FMOVQ 112(R1), F12
+	WORD $0x4e301d8c // and v12.16b, v12.16b, v16.16b
+	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
+	FMOVS 8(R2), F13
+	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
+	FMOVS 56(R2), F13
+	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
+	FMOVQ 64(R1), F9
+	WORD $0x6f3c0529 // ushr v9.4s, v9.4s, #4
+	WORD $0x4e301d29 // and v9.16b, v9.16b, v16.16b
+	WORD $0x4e0901e9 // tbl v9.16b, {v15.16b}, v9.16b
+	FMOVQ 80(R1), F10
+	WORD $0x6f3c054a // ushr v10.4s, v10.4s, #4
+	WORD $0x4e301d4a // and v10.16b, v10.16b, v16.16b
+	WORD $0x4e0a01ea // tbl v10.16b, {v15.16b}, v10.16b
+	FMOVQ 96(R1), F11
+	WORD $0x6f3c056b // ushr v11.4s, v11.4s, #4
+	WORD $0x4e301d6b // and v11.16b, v11.16b, v16.16b
+	WORD $0x4e0b01eb // tbl v11.16b, {v15.16b}, v11.16b
+	FMOVQ 112(R1), F12
+	WORD $0x6f3c058c // ushr v12.4s, v12.4s, #4
+	WORD $0x4e301d8c // and v12.16b, v12.16b, v16.16b
+	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
+	FMOVS 12(R2), F13
+	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
+	FMOVS 60(R2), F13
+	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 128(R1), F9
+	WORD $0x4e301d29 // and v9.16b, v9.16b, v16.16b
+	WORD $0x4e0901e9 // tbl v9.16b, {v15.16b}, v9.16b
+	FMOVQ 144(R1), F10
+	WORD $0x4e301d4a // and v10.16b, v10.16b, v16.16b
+	WORD $0x4e0a01ea // tbl v10.16b, {v15.16b}, v10.16b
+	FMOVQ 160(R1), F11
+	WORD $0x4e301d6b // and v11.16b, v11.16b, v16.16b
+	WORD $0x4e0b01eb // tbl v11.16b, {v15.16b}, v11.16b
+	FMOVQ 176(R1), F12
+	WORD $0x4e301d8c // and v12.16b, v12.16b, v16.16b
+	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
+	FMOVS 16(R2), F13
+	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
+	FMOVS 64(R2), F13
+	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 128(R1), F9
+	WORD $0x6f3c0529 // ushr v9.4s, v9.4s, #4
+	WORD $0x4e301d29 // and v9.16b, v9.16b, v16.16b
+	WORD $0x4e0901e9 // tbl v9.16b, {v15.16b}, v9.16b
+	FMOVQ 144(R1), F10
+	WORD $0x6f3c054a // ushr v10.4s, v10.4s, #4
+	WORD $0x4e301d4a // and v10.16b, v10.16b, v16.16b
+	WORD $0x4e0a01ea // tbl v10.16b, {v15.16b}, v10.16b
+	FMOVQ 160(R1), F11
+	WORD $0x6f3c056b // ushr v11.4s, v11.4s, #4
+	WORD $0x4e301d6b // and v11.16b, v11.16b, v16.16b
+	WORD $0x4e0b01eb // tbl v11.16b, {v15.16b}, v11.16b
+	FMOVQ 176(R1), F12
+	WORD $0x6f3c058c // ushr v12.4s, v12.4s, #4
+	WORD $0x4e301d8c // and v12.16b, v12.16b, v16.16b
+	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
+	FMOVS 20(R2), F13
+	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
+	FMOVS 68(R2), F13
+	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
+	FMOVQ 192(R1), F9
+	WORD $0x4e301d29 // and v9.16b, v9.16b, v16.16b
+	WORD $0x4e0901e9 // tbl v9.16b, {v15.16b}, v9.16b
+	FMOVQ 208(R1), F10
+	WORD $0x4e301d4a // and v10.16b, v10.16b, v16.16b
+	WORD $0x4e0a01ea // tbl v10.16b, {v15.16b}, v10.16b
+	FMOVQ 224(R1), F11
+	WORD $0x4e301d6b // and v11.16b, v11.16b, v16.16b
+	WORD $0x4e0b01eb // tbl v11.16b, {v15.16b}, v11.16b
+	FMOVQ 240(R1), F12
+	WORD $0x4e301d8c // and v12.16b, v12.16b, v16.16b
+	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
+	FMOVS 24(R2), F13
+	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
+	FMOVS 72(R2), F13
+	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 192(R1), F9
+	WORD $0x6f3c0529 // ushr v9.4s, v9.4s, #4
+	WORD $0x4e301d29 // and v9.16b, v9.16b, v16.16b
+	WORD $0x4e0901e9 // tbl v9.16b, {v15.16b}, v9.16b
+	FMOVQ 208(R1), F10
+	WORD $0x6f3c054a // ushr v10.4s, v10.4s, #4
+	WORD $0x4e301d4a // and v10.16b, v10.16b, v16.16b
+	WORD $0x4e0a01ea // tbl v10.16b, {v15.16b}, v10.16b
+	FMOVQ 224(R1), F11
+	WORD $0x6f3c056b // ushr v11.4s, v11.4s, #4
+	WORD $0x4e301d6b // and v11.16b, v11.16b, v16.16b
+	WORD $0x4e0b01eb // tbl v11.16b, {v15.16b}, v11.16b
+	FMOVQ 240(R1), F12
+	WORD $0x6f3c058c // ushr v12.4s, v12.4s, #4
+	WORD $0x4e301d8c // and v12.16b, v12.16b, v16.16b
+	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
+	FMOVS 28(R2), F13
+	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
+	FMOVS 76(R2), F13
+	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
+	PRFM 256(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R8), F9
+	WORD $0x6e31dd29 // fmul v9.4s, v9.4s, v17.4s
+	FMOVQ 16(R8), F10
+	WORD $0x6e31dd4a // fmul v10.4s, v10.4s, v17.4s
+	FMOVQ 32(R8), F11
+	WORD $0x6e31dd6b // fmul v11.4s, v11.4s, v17.4s
+	FMOVQ 48(R8), F12
+	WORD $0x6e31dd8c // fmul v12.4s, v12.4s, v17.4s
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F13
+	WORD $0x4f8d912e // fmul v14.4s, v9.4s, v13.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e2ecc20 // fmla v0.4s, v1.4s, v14.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f8d914e // fmul v14.4s, v10.4s, v13.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e2ecc40 // fmla v0.4s, v2.4s, v14.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f8d916e // fmul v14.4s, v11.4s, v13.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e2ecc60 // fmla v0.4s, v3.4s, v14.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f8d918e // fmul v14.4s, v12.4s, v13.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e2ecc80 // fmla v0.4s, v4.4s, v14.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F13
+	WORD $0x4f8d912e // fmul v14.4s, v9.4s, v13.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e2ecca0 // fmla v0.4s, v5.4s, v14.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f8d914e // fmul v14.4s, v10.4s, v13.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e2eccc0 // fmla v0.4s, v6.4s, v14.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f8d916e // fmul v14.4s, v11.4s, v13.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e2ecce0 // fmla v0.4s, v7.4s, v14.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f8d918e // fmul v14.4s, v12.4s, v13.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e2ecd00 // fmla v0.4s, v8.4s, v14.4s
+	FMOVQ F0, 48(R4)
+	ADD $256, R1
+	ADD $96, R2
+	ADD R10, R9
+	SUBS $1, R3
+	BGT group
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·dotMXFP4x3SDOT(SB), NOSPLIT, $0-8
+	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V19
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V20
+	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V21
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
+
+group:
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F13
+	WORD $0x4e341dad // and v13.16b, v13.16b, v20.16b
+	WORD $0x4e0d026d // tbl v13.16b, {v19.16b}, v13.16b
+	FMOVQ 16(R1), F14
+	WORD $0x4e341dce // and v14.16b, v14.16b, v20.16b
+	WORD $0x4e0e026e // tbl v14.16b, {v19.16b}, v14.16b
+	FMOVQ 32(R1), F15
+	WORD $0x4e341def // and v15.16b, v15.16b, v20.16b
+	WORD $0x4e0f026f // tbl v15.16b, {v19.16b}, v15.16b
+	FMOVQ 48(R1), F16
+	WORD $0x4e341e10 // and v16.16b, v16.16b, v20.16b
+	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
+	FMOVS 0(R2), F17
+	FMOVS 36(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
+	FMOVS 36(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
+	FMOVS 36(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
+	FMOVS 36(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
+	FMOVS 48(R2), F17
+	FMOVS 84(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
+	FMOVS 84(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
+	FMOVS 84(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
+	FMOVS 84(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
+	FMOVS 96(R2), F17
+	FMOVS 132(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
+	FMOVS 132(R2), F10
+	WORD $0x4e04054a // dup v10.4s, v10.s[0]
+	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
+	FMOVS 132(R2), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	FMOVS 132(R2), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	FMOVQ 0(R1), F13
+	WORD $0x6f3c05ad // ushr v13.4s, v13.4s, #4
+	WORD $0x4e341dad // and v13.16b, v13.16b, v20.16b
+	WORD $0x4e0d026d // tbl v13.16b, {v19.16b}, v13.16b
+	FMOVQ 16(R1), F14
+	WORD $0x6f3c05ce // ushr v14.4s, v14.4s, #4
+	WORD $0x4e341dce // and v14.16b, v14.16b, v20.16b
+	WORD $0x4e0e026e // tbl v14.16b, {v19.16b}, v14.16b
+	FMOVQ 32(R1), F15
+	WORD $0x6f3c05ef // ushr v15.4s, v15.4s, #4
+	WORD $0x4e341def // and v15.16b, v15.16b, v20.16b
+	WORD $0x4e0f026f // tbl v15.16b, {v19.16b}, v15.16b
+	FMOVQ 48(R1), F16
+	WORD $0x6f3c0610 // ushr v16.4s, v16.4s, #4
+	WORD $0x4e341e10 // and v16.16b, v16.16b, v20.16b
+	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
+	FMOVS 4(R2), F17
+	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
+	FMOVS 52(R2), F17
+	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
+	FMOVS 100(R2), F17
+	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F13
+	WORD $0x4e341dad // and v13.16b, v13.16b, v20.16b
+	WORD $0x4e0d026d // tbl v13.16b, {v19.16b}, v13.16b
+	FMOVQ 80(R1), F14
+	WORD $0x4e341dce // and v14.16b, v14.16b, v20.16b
+	WORD $0x4e0e026e // tbl v14.16b, {v19.16b}, v14.16b
+	FMOVQ 96(R1), F15
+	WORD $0x4e341def // and v15.16b, v15.16b, v20.16b
+	WORD $0x4e0f026f // tbl v15.16b, {v19.16b}, v15.16b
+	FMOVQ 112(R1), F16
+	WORD $0x4e341e10 // and v16.16b, v16.16b, v20.16b
+	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
+	FMOVS 8(R2), F17
+	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
+	FMOVS 56(R2), F17
+	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
+	FMOVS 104(R2), F17
+	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	FMOVQ 64(R1), F13
+	WORD $0x6f3c05ad // ushr v13.4s, v13.4s, #4
+	WORD $0x4e341dad // and v13.16b, v13.16b, v20.16b
+	WORD $0x4e0d026d // tbl v13.16b, {v19.16b}, v13.16b
+	FMOVQ 80(R1), F14
+	WORD $0x6f3c05ce // ushr v14.4s, v14.4s, #4
+	WORD $0x4e341dce // and v14.16b, v14.16b, v20.16b
+	WORD $0x4e0e026e // tbl v14.16b, {v19.16b}, v14.16b
+	FMOVQ 96(R1), F15
+	WORD $0x6f3c05ef // ushr v15.4s, v15.4s, #4
+	WORD $0x4e341def // and v15.16b, v15.16b, v20.16b
+	WORD $0x4e0f026f // tbl v15.16b, {v19.16b}, v15.16b
+	FMOVQ 112(R1), F16
+	WORD $0x6f3c0610 // ushr v16.4s, v16.4s, #4
+	WORD $0x4e341e10 // and v16.16b, v16.16b, v20.16b
+	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
+	FMOVS 12(R2), F17
+	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
+	FMOVS 60(R2), F17
+	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
+	FMOVS 108(R2), F17
+	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 128(R1), F13
+	WORD $0x4e341dad // and v13.16b, v13.16b, v20.16b
+	WORD $0x4e0d026d // tbl v13.16b, {v19.16b}, v13.16b
+	FMOVQ 144(R1), F14
+	WORD $0x4e341dce // and v14.16b, v14.16b, v20.16b
+	WORD $0x4e0e026e // tbl v14.16b, {v19.16b}, v14.16b
+	FMOVQ 160(R1), F15
+	WORD $0x4e341def // and v15.16b, v15.16b, v20.16b
+	WORD $0x4e0f026f // tbl v15.16b, {v19.16b}, v15.16b
+	FMOVQ 176(R1), F16
+	WORD $0x4e341e10 // and v16.16b, v16.16b, v20.16b
+	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
+	FMOVS 16(R2), F17
+	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
+	FMOVS 64(R2), F17
+	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
+	FMOVS 112(R2), F17
+	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 128(R1), F13
+	WORD $0x6f3c05ad // ushr v13.4s, v13.4s, #4
+	WORD $0x4e341dad // and v13.16b, v13.16b, v20.16b
+	WORD $0x4e0d026d // tbl v13.16b, {v19.16b}, v13.16b
+	FMOVQ 144(R1), F14
+	WORD $0x6f3c05ce // ushr v14.4s, v14.4s, #4
+	WORD $0x4e341dce // and v14.16b, v14.16b, v20.16b
+	WORD $0x4e0e026e // tbl v14.16b, {v19.16b}, v14.16b
+	FMOVQ 160(R1), F15
+	WORD $0x6f3c05ef // ushr v15.4s, v15.4s, #4
+	WORD $0x4e341def // and v15.16b, v15.16b, v20.16b
+	WORD $0x4e0f026f // tbl v15.16b, {v19.16b}, v15.16b
+	FMOVQ 176(R1), F16
+	WORD $0x6f3c0610 // ushr v16.4s, v16.4s, #4
+	WORD $0x4e341e10 // and v16.16b, v16.16b, v20.16b
+	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
+	FMOVS 20(R2), F17
+	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
+	FMOVS 68(R2), F17
+	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
+	FMOVS 116(R2), F17
+	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	FMOVQ 192(R1), F13
+	WORD $0x4e341dad // and v13.16b, v13.16b, v20.16b
+	WORD $0x4e0d026d // tbl v13.16b, {v19.16b}, v13.16b
+	FMOVQ 208(R1), F14
+	WORD $0x4e341dce // and v14.16b, v14.16b, v20.16b
+	WORD $0x4e0e026e // tbl v14.16b, {v19.16b}, v14.16b
+	FMOVQ 224(R1), F15
+	WORD $0x4e341def // and v15.16b, v15.16b, v20.16b
+	WORD $0x4e0f026f // tbl v15.16b, {v19.16b}, v15.16b
+	FMOVQ 240(R1), F16
+	WORD $0x4e341e10 // and v16.16b, v16.16b, v20.16b
+	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
+	FMOVS 24(R2), F17
+	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
+	FMOVS 72(R2), F17
+	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
+	FMOVS 120(R2), F17
+	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 192(R1), F13
+	WORD $0x6f3c05ad // ushr v13.4s, v13.4s, #4
+	WORD $0x4e341dad // and v13.16b, v13.16b, v20.16b
+	WORD $0x4e0d026d // tbl v13.16b, {v19.16b}, v13.16b
+	FMOVQ 208(R1), F14
+	WORD $0x6f3c05ce // ushr v14.4s, v14.4s, #4
+	WORD $0x4e341dce // and v14.16b, v14.16b, v20.16b
+	WORD $0x4e0e026e // tbl v14.16b, {v19.16b}, v14.16b
+	FMOVQ 224(R1), F15
+	WORD $0x6f3c05ef // ushr v15.4s, v15.4s, #4
+	WORD $0x4e341def // and v15.16b, v15.16b, v20.16b
+	WORD $0x4e0f026f // tbl v15.16b, {v19.16b}, v15.16b
+	FMOVQ 240(R1), F16
+	WORD $0x6f3c0610 // ushr v16.4s, v16.4s, #4
+	WORD $0x4e341e10 // and v16.16b, v16.16b, v20.16b
+	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
+	FMOVS 28(R2), F17
+	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
+	FMOVS 76(R2), F17
+	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
+	FMOVS 124(R2), F17
+	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	PRFM 256(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R8), F13
+	WORD $0x6e35ddad // fmul v13.4s, v13.4s, v21.4s
+	FMOVQ 16(R8), F14
+	WORD $0x6e35ddce // fmul v14.4s, v14.4s, v21.4s
+	FMOVQ 32(R8), F15
+	WORD $0x6e35ddef // fmul v15.4s, v15.4s, v21.4s
+	FMOVQ 48(R8), F16
+	WORD $0x6e35de10 // fmul v16.4s, v16.4s, v21.4s
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F17
+	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e32cc20 // fmla v0.4s, v1.4s, v18.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9191d2 // fmul v18.4s, v14.4s, v17.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e32cc40 // fmla v0.4s, v2.4s, v18.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9191f2 // fmul v18.4s, v15.4s, v17.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e32cc60 // fmla v0.4s, v3.4s, v18.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f919212 // fmul v18.4s, v16.4s, v17.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e32cc80 // fmla v0.4s, v4.4s, v18.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F17
+	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e32cca0 // fmla v0.4s, v5.4s, v18.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9191d2 // fmul v18.4s, v14.4s, v17.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e32ccc0 // fmla v0.4s, v6.4s, v18.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9191f2 // fmul v18.4s, v15.4s, v17.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e32cce0 // fmla v0.4s, v7.4s, v18.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f919212 // fmul v18.4s, v16.4s, v17.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e32cd00 // fmla v0.4s, v8.4s, v18.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 128(R2), F17
+	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e32cd20 // fmla v0.4s, v9.4s, v18.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9191d2 // fmul v18.4s, v14.4s, v17.s[0]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e32cd40 // fmla v0.4s, v10.4s, v18.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9191f2 // fmul v18.4s, v15.4s, v17.s[0]
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e32cd60 // fmla v0.4s, v11.4s, v18.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f919212 // fmul v18.4s, v16.4s, v17.s[0]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e32cd80 // fmla v0.4s, v12.4s, v18.4s
+	FMOVQ F0, 48(R4)
+	ADD $256, R1
+	ADD $144, R2
+	ADD R10, R9
+	SUBS $1, R3
+	BGT group
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·dotMXFP4x4SDOT(SB), NOSPLIT, $0-8
+	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V23
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V24
+	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V25
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
+
+group:
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F17
+	WORD $0x4e381e31 // and v17.16b, v17.16b, v24.16b
+	WORD $0x4e1102f1 // tbl v17.16b, {v23.16b}, v17.16b
+	FMOVQ 16(R1), F18
+	WORD $0x4e381e52 // and v18.16b, v18.16b, v24.16b
+	WORD $0x4e1202f2 // tbl v18.16b, {v23.16b}, v18.16b
+	FMOVQ 32(R1), F19
+	WORD $0x4e381e73 // and v19.16b, v19.16b, v24.16b
+	WORD $0x4e1302f3 // tbl v19.16b, {v23.16b}, v19.16b
+	FMOVQ 48(R1), F20
+	WORD $0x4e381e94 // and v20.16b, v20.16b, v24.16b
+	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
+	FMOVS 0(R2), F21
+	FMOVS 36(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
+	FMOVS 36(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
+	FMOVS 36(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
+	FMOVS 36(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
+	FMOVS 48(R2), F21
+	FMOVS 84(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
+	FMOVS 84(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
+	FMOVS 84(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
+	FMOVS 84(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
+	FMOVS 96(R2), F21
+	FMOVS 132(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
+	FMOVS 132(R2), F10
+	WORD $0x4e04054a // dup v10.4s, v10.s[0]
+	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
+	FMOVS 132(R2), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
+	FMOVS 132(R2), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
+	FMOVS 144(R2), F21
+	FMOVS 180(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
+	FMOVS 180(R2), F14
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
+	FMOVS 180(R2), F15
+	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
+	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
+	FMOVS 180(R2), F16
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
+	FMOVQ 0(R1), F17
+	WORD $0x6f3c0631 // ushr v17.4s, v17.4s, #4
+	WORD $0x4e381e31 // and v17.16b, v17.16b, v24.16b
+	WORD $0x4e1102f1 // tbl v17.16b, {v23.16b}, v17.16b
+	FMOVQ 16(R1), F18
+	WORD $0x6f3c0652 // ushr v18.4s, v18.4s, #4
+	WORD $0x4e381e52 // and v18.16b, v18.16b, v24.16b
+	WORD $0x4e1202f2 // tbl v18.16b, {v23.16b}, v18.16b
+	FMOVQ 32(R1), F19
+	WORD $0x6f3c0673 // ushr v19.4s, v19.4s, #4
+	WORD $0x4e381e73 // and v19.16b, v19.16b, v24.16b
+	WORD $0x4e1302f3 // tbl v19.16b, {v23.16b}, v19.16b
+	FMOVQ 48(R1), F20
+	WORD $0x6f3c0694 // ushr v20.4s, v20.4s, #4
+	WORD $0x4e381e94 // and v20.16b, v20.16b, v24.16b
+	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
+	FMOVS 4(R2), F21
+	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
+	FMOVS 52(R2), F21
+	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
+	FMOVS 100(R2), F21
+	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
+	FMOVS 148(R2), F21
+	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F17
+	WORD $0x4e381e31 // and v17.16b, v17.16b, v24.16b
+	WORD $0x4e1102f1 // tbl v17.16b, {v23.16b}, v17.16b
+	FMOVQ 80(R1), F18
+	WORD $0x4e381e52 // and v18.16b, v18.16b, v24.16b
+	WORD $0x4e1202f2 // tbl v18.16b, {v23.16b}, v18.16b
+	FMOVQ 96(R1), F19
+	WORD $0x4e381e73 // and v19.16b, v19.16b, v24.16b
+	WORD $0x4e1302f3 // tbl v19.16b, {v23.16b}, v19.16b
+	FMOVQ 112(R1), F20
+	WORD $0x4e381e94 // and v20.16b, v20.16b, v24.16b
+	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
+	FMOVS 8(R2), F21
+	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
+	FMOVS 56(R2), F21
+	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
+	FMOVS 104(R2), F21
+	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
+	FMOVS 152(R2), F21
+	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
+	FMOVQ 64(R1), F17
+	WORD $0x6f3c0631 // ushr v17.4s, v17.4s, #4
+	WORD $0x4e381e31 // and v17.16b, v17.16b, v24.16b
+	WORD $0x4e1102f1 // tbl v17.16b, {v23.16b}, v17.16b
+	FMOVQ 80(R1), F18
+	WORD $0x6f3c0652 // ushr v18.4s, v18.4s, #4
+	WORD $0x4e381e52 // and v18.16b, v18.16b, v24.16b
+	WORD $0x4e1202f2 // tbl v18.16b, {v23.16b}, v18.16b
+	FMOVQ 96(R1), F19
+	WORD $0x6f3c0673 // ushr v19.4s, v19.4s, #4
+	WORD $0x4e381e73 // and v19.16b, v19.16b, v24.16b
+	WORD $0x4e1302f3 // tbl v19.16b, {v23.16b}, v19.16b
+	FMOVQ 112(R1), F20
+	WORD $0x6f3c0694 // ushr v20.4s, v20.4s, #4
+	WORD $0x4e381e94 // and v20.16b, v20.16b, v24.16b
+	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
+	FMOVS 12(R2), F21
+	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
+	FMOVS 60(R2), F21
+	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
+	FMOVS 108(R2), F21
+	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
+	FMOVS 156(R2), F21
+	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 128(R1), F17
+	WORD $0x4e381e31 // and v17.16b, v17.16b, v24.16b
+	WORD $0x4e1102f1 // tbl v17.16b, {v23.16b}, v17.16b
+	FMOVQ 144(R1), F18
+	WORD $0x4e381e52 // and v18.16b, v18.16b, v24.16b
+	WORD $0x4e1202f2 // tbl v18.16b, {v23.16b}, v18.16b
+	FMOVQ 160(R1), F19
+	WORD $0x4e381e73 // and v19.16b, v19.16b, v24.16b
+	WORD $0x4e1302f3 // tbl v19.16b, {v23.16b}, v19.16b
+	FMOVQ 176(R1), F20
+	WORD $0x4e381e94 // and v20.16b, v20.16b, v24.16b
+	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
+	FMOVS 16(R2), F21
+	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
+	FMOVS 64(R2), F21
+	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
+	FMOVS 112(R2), F21
+	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
+	FMOVS 160(R2), F21
+	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 128(R1), F17
+	WORD $0x6f3c0631 // ushr v17.4s, v17.4s, #4
+	WORD $0x4e381e31 // and v17.16b, v17.16b, v24.16b
+	WORD $0x4e1102f1 // tbl v17.16b, {v23.16b}, v17.16b
+	FMOVQ 144(R1), F18
+	WORD $0x6f3c0652 // ushr v18.4s, v18.4s, #4
+	WORD $0x4e381e52 // and v18.16b, v18.16b, v24.16b
+	WORD $0x4e1202f2 // tbl v18.16b, {v23.16b}, v18.16b
+	FMOVQ 160(R1), F19
+	WORD $0x6f3c0673 // ushr v19.4s, v19.4s, #4
+	WORD $0x4e381e73 // and v19.16b, v19.16b, v24.16b
+	WORD $0x4e1302f3 // tbl v19.16b, {v23.16b}, v19.16b
+	FMOVQ 176(R1), F20
+	WORD $0x6f3c0694 // ushr v20.4s, v20.4s, #4
+	WORD $0x4e381e94 // and v20.16b, v20.16b, v24.16b
+	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
+	FMOVS 20(R2), F21
+	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
+	FMOVS 68(R2), F21
+	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
+	FMOVS 116(R2), F21
+	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
+	FMOVS 164(R2), F21
+	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
+	FMOVQ 192(R1), F17
+	WORD $0x4e381e31 // and v17.16b, v17.16b, v24.16b
+	WORD $0x4e1102f1 // tbl v17.16b, {v23.16b}, v17.16b
+	FMOVQ 208(R1), F18
+	WORD $0x4e381e52 // and v18.16b, v18.16b, v24.16b
+	WORD $0x4e1202f2 // tbl v18.16b, {v23.16b}, v18.16b
+	FMOVQ 224(R1), F19
+	WORD $0x4e381e73 // and v19.16b, v19.16b, v24.16b
+	WORD $0x4e1302f3 // tbl v19.16b, {v23.16b}, v19.16b
+	FMOVQ 240(R1), F20
+	WORD $0x4e381e94 // and v20.16b, v20.16b, v24.16b
+	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
+	FMOVS 24(R2), F21
+	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
+	FMOVS 72(R2), F21
+	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
+	FMOVS 120(R2), F21
+	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
+	FMOVS 168(R2), F21
+	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 192(R1), F17
+	WORD $0x6f3c0631 // ushr v17.4s, v17.4s, #4
+	WORD $0x4e381e31 // and v17.16b, v17.16b, v24.16b
+	WORD $0x4e1102f1 // tbl v17.16b, {v23.16b}, v17.16b
+	FMOVQ 208(R1), F18
+	WORD $0x6f3c0652 // ushr v18.4s, v18.4s, #4
+	WORD $0x4e381e52 // and v18.16b, v18.16b, v24.16b
+	WORD $0x4e1202f2 // tbl v18.16b, {v23.16b}, v18.16b
+	FMOVQ 224(R1), F19
+	WORD $0x6f3c0673 // ushr v19.4s, v19.4s, #4
+	WORD $0x4e381e73 // and v19.16b, v19.16b, v24.16b
+	WORD $0x4e1302f3 // tbl v19.16b, {v23.16b}, v19.16b
+	FMOVQ 240(R1), F20
+	WORD $0x6f3c0694 // ushr v20.4s, v20.4s, #4
+	WORD $0x4e381e94 // and v20.16b, v20.16b, v24.16b
+	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
+	FMOVS 28(R2), F21
+	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
+	FMOVS 76(R2), F21
+	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
+	FMOVS 124(R2), F21
+	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
+	FMOVS 172(R2), F21
+	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
+	PRFM 256(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R8), F17
+	WORD $0x6e39de31 // fmul v17.4s, v17.4s, v25.4s
+	FMOVQ 16(R8), F18
+	WORD $0x6e39de52 // fmul v18.4s, v18.4s, v25.4s
+	FMOVQ 32(R8), F19
+	WORD $0x6e39de73 // fmul v19.4s, v19.4s, v25.4s
+	FMOVQ 48(R8), F20
+	WORD $0x6e39de94 // fmul v20.4s, v20.4s, v25.4s
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cc20 // fmla v0.4s, v1.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36cc40 // fmla v0.4s, v2.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cc60 // fmla v0.4s, v3.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36cc80 // fmla v0.4s, v4.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cca0 // fmla v0.4s, v5.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36ccc0 // fmla v0.4s, v6.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cce0 // fmla v0.4s, v7.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36cd00 // fmla v0.4s, v8.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 128(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cd20 // fmla v0.4s, v9.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36cd40 // fmla v0.4s, v10.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cd60 // fmla v0.4s, v11.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36cd80 // fmla v0.4s, v12.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 176(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cda0 // fmla v0.4s, v13.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36cdc0 // fmla v0.4s, v14.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cde0 // fmla v0.4s, v15.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36ce00 // fmla v0.4s, v16.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD $256, R1
+	ADD $192, R2
+	ADD R10, R9
+	SUBS $1, R3
+	BGT group
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·dotMXFP4x5SDOT(SB), NOSPLIT, $0-8
+	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V27
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V28
+	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V29
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
+
+group:
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F21
+	WORD $0x4e3c1eb5 // and v21.16b, v21.16b, v28.16b
+	WORD $0x4e150375 // tbl v21.16b, {v27.16b}, v21.16b
+	FMOVQ 16(R1), F22
+	WORD $0x4e3c1ed6 // and v22.16b, v22.16b, v28.16b
+	WORD $0x4e160376 // tbl v22.16b, {v27.16b}, v22.16b
+	FMOVQ 32(R1), F23
+	WORD $0x4e3c1ef7 // and v23.16b, v23.16b, v28.16b
+	WORD $0x4e170377 // tbl v23.16b, {v27.16b}, v23.16b
+	FMOVQ 48(R1), F24
+	WORD $0x4e3c1f18 // and v24.16b, v24.16b, v28.16b
+	WORD $0x4e180378 // tbl v24.16b, {v27.16b}, v24.16b
+	FMOVS 0(R2), F25
+	FMOVS 36(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
+	FMOVS 36(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
+	FMOVS 36(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
+	FMOVS 36(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
+	FMOVS 48(R2), F25
+	FMOVS 84(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
+	FMOVS 84(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
+	FMOVS 84(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
+	FMOVS 84(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
+	FMOVS 96(R2), F25
+	FMOVS 132(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
+	FMOVS 132(R2), F10
+	WORD $0x4e04054a // dup v10.4s, v10.s[0]
+	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
+	FMOVS 132(R2), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
+	FMOVS 132(R2), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
+	FMOVS 144(R2), F25
+	FMOVS 180(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
+	FMOVS 180(R2), F14
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
+	FMOVS 180(R2), F15
+	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
+	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
+	FMOVS 180(R2), F16
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
+	FMOVS 192(R2), F25
+	FMOVS 228(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
+	FMOVS 228(R2), F18
+	WORD $0x4e040652 // dup v18.4s, v18.s[0]
+	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
+	FMOVS 228(R2), F19
+	WORD $0x4e040673 // dup v19.4s, v19.s[0]
+	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
+	FMOVS 228(R2), F20
+	WORD $0x4e040694 // dup v20.4s, v20.s[0]
+	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
+	FMOVQ 0(R1), F21
+	WORD $0x6f3c06b5 // ushr v21.4s, v21.4s, #4
+	WORD $0x4e3c1eb5 // and v21.16b, v21.16b, v28.16b
+	WORD $0x4e150375 // tbl v21.16b, {v27.16b}, v21.16b
+	FMOVQ 16(R1), F22
+	WORD $0x6f3c06d6 // ushr v22.4s, v22.4s, #4
+	WORD $0x4e3c1ed6 // and v22.16b, v22.16b, v28.16b
+	WORD $0x4e160376 // tbl v22.16b, {v27.16b}, v22.16b
+	FMOVQ 32(R1), F23
+	WORD $0x6f3c06f7 // ushr v23.4s, v23.4s, #4
+	WORD $0x4e3c1ef7 // and v23.16b, v23.16b, v28.16b
+	WORD $0x4e170377 // tbl v23.16b, {v27.16b}, v23.16b
+	FMOVQ 48(R1), F24
+	WORD $0x6f3c0718 // ushr v24.4s, v24.4s, #4
+	WORD $0x4e3c1f18 // and v24.16b, v24.16b, v28.16b
+	WORD $0x4e180378 // tbl v24.16b, {v27.16b}, v24.16b
+	FMOVS 4(R2), F25
+	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
+	FMOVS 52(R2), F25
+	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
+	FMOVS 100(R2), F25
+	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
+	FMOVS 148(R2), F25
+	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
+	FMOVS 196(R2), F25
+	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F21
+	WORD $0x4e3c1eb5 // and v21.16b, v21.16b, v28.16b
+	WORD $0x4e150375 // tbl v21.16b, {v27.16b}, v21.16b
+	FMOVQ 80(R1), F22
+	WORD $0x4e3c1ed6 // and v22.16b, v22.16b, v28.16b
+	WORD $0x4e160376 // tbl v22.16b, {v27.16b}, v22.16b
+	FMOVQ 96(R1), F23
+	WORD $0x4e3c1ef7 // and v23.16b, v23.16b, v28.16b
+	WORD $0x4e170377 // tbl v23.16b, {v27.16b}, v23.16b
+	FMOVQ 112(R1), F24
+	WORD $0x4e3c1f18 // and v24.16b, v24.16b, v28.16b
+	WORD $0x4e180378 // tbl v24.16b, {v27.16b}, v24.16b
+	FMOVS 8(R2), F25
+	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
+	FMOVS 56(R2), F25
+	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
+	FMOVS 104(R2), F25
+	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
+	FMOVS 152(R2), F25
+	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
+	FMOVS 200(R2), F25
+	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
+	FMOVQ 64(R1), F21
+	WORD $0x6f3c06b5 // ushr v21.4s, v21.4s, #4
+	WORD $0x4e3c1eb5 // and v21.16b, v21.16b, v28.16b
+	WORD $0x4e150375 // tbl v21.16b, {v27.16b}, v21.16b
+	FMOVQ 80(R1), F22
+	WORD $0x6f3c06d6 // ushr v22.4s, v22.4s, #4
+	WORD $0x4e3c1ed6 // and v22.16b, v22.16b, v28.16b
+	WORD $0x4e160376 // tbl v22.16b, {v27.16b}, v22.16b
+	FMOVQ 96(R1), F23
+	WORD $0x6f3c06f7 // ushr v23.4s, v23.4s, #4
+	WORD $0x4e3c1ef7 // and v23.16b, v23.16b, v28.16b
+	WORD $0x4e170377 // tbl v23.16b, {v27.16b}, v23.16b
+	FMOVQ 112(R1), F24
+	WORD $0x6f3c0718 // ushr v24.4s, v24.4s, #4
+	WORD $0x4e3c1f18 // and v24.16b, v24.16b, v28.16b
+	WORD $0x4e180378 // tbl v24.16b, {v27.16b}, v24.16b
+	FMOVS 12(R2), F25
+	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
+	FMOVS 60(R2), F25
+	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
+	FMOVS 108(R2), F25
+	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
+	FMOVS 156(R2), F25
+	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
+	FMOVS 204(R2), F25
+	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 128(R1), F21
+	WORD $0x4e3c1eb5 // and v21.16b, v21.16b, v28.16b
+	WORD $0x4e150375 // tbl v21.16b, {v27.16b}, v21.16b
+	FMOVQ 144(R1), F22
+	WORD $0x4e3c1ed6 // and v22.16b, v22.16b, v28.16b
+	WORD $0x4e160376 // tbl v22.16b, {v27.16b}, v22.16b
+	FMOVQ 160(R1), F23
+	WORD $0x4e3c1ef7 // and v23.16b, v23.16b, v28.16b
+	WORD $0x4e170377 // tbl v23.16b, {v27.16b}, v23.16b
+	FMOVQ 176(R1), F24
+	WORD $0x4e3c1f18 // and v24.16b, v24.16b, v28.16b
+	WORD $0x4e180378 // tbl v24.16b, {v27.16b}, v24.16b
+	FMOVS 16(R2), F25
+	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
+	FMOVS 64(R2), F25
+	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
+	FMOVS 112(R2), F25
+	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
+	FMOVS 160(R2), F25
+	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
+	FMOVS 208(R2), F25
+	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 128(R1), F21
+	WORD $0x6f3c06b5 // ushr v21.4s, v21.4s, #4
+	WORD $0x4e3c1eb5 // and v21.16b, v21.16b, v28.16b
+	WORD $0x4e150375 // tbl v21.16b, {v27.16b}, v21.16b
+	FMOVQ 144(R1), F22
+	WORD $0x6f3c06d6 // ushr v22.4s, v22.4s, #4
+	WORD $0x4e3c1ed6 // and v22.16b, v22.16b, v28.16b
+	WORD $0x4e160376 // tbl v22.16b, {v27.16b}, v22.16b
+	FMOVQ 160(R1), F23
+	WORD $0x6f3c06f7 // ushr v23.4s, v23.4s, #4
+	WORD $0x4e3c1ef7 // and v23.16b, v23.16b, v28.16b
+	WORD $0x4e170377 // tbl v23.16b, {v27.16b}, v23.16b
+	FMOVQ 176(R1), F24
+	WORD $0x6f3c0718 // ushr v24.4s, v24.4s, #4
+	WORD $0x4e3c1f18 // and v24.16b, v24.16b, v28.16b
+	WORD $0x4e180378 // tbl v24.16b, {v27.16b}, v24.16b
+	FMOVS 20(R2), F25
+	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
+	FMOVS 68(R2), F25
+	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
+	FMOVS 116(R2), F25
+	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
+	FMOVS 164(R2), F25
+	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
+	FMOVS 212(R2), F25
+	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
+	FMOVQ 192(R1), F21
+	WORD $0x4e3c1eb5 // and v21.16b, v21.16b, v28.16b
+	WORD $0x4e150375 // tbl v21.16b, {v27.16b}, v21.16b
+	FMOVQ 208(R1), F22
+	WORD $0x4e3c1ed6 // and v22.16b, v22.16b, v28.16b
+	WORD $0x4e160376 // tbl v22.16b, {v27.16b}, v22.16b
+	FMOVQ 224(R1), F23
+	WORD $0x4e3c1ef7 // and v23.16b, v23.16b, v28.16b
+	WORD $0x4e170377 // tbl v23.16b, {v27.16b}, v23.16b
+	FMOVQ 240(R1), F24
+	WORD $0x4e3c1f18 // and v24.16b, v24.16b, v28.16b
+	WORD $0x4e180378 // tbl v24.16b, {v27.16b}, v24.16b
+	FMOVS 24(R2), F25
+	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
+	FMOVS 72(R2), F25
+	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
+	FMOVS 120(R2), F25
+	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
+	FMOVS 168(R2), F25
+	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
+	FMOVS 216(R2), F25
+	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 192(R1), F21
+	WORD $0x6f3c06b5 // ushr v21.4s, v21.4s, #4
+	WORD $0x4e3c1eb5 // and v21.16b, v21.16b, v28.16b
+	WORD $0x4e150375 // tbl v21.16b, {v27.16b}, v21.16b
+	FMOVQ 208(R1), F22
+	WORD $0x6f3c06d6 // ushr v22.4s, v22.4s, #4
+	WORD $0x4e3c1ed6 // and v22.16b, v22.16b, v28.16b
+	WORD $0x4e160376 // tbl v22.16b, {v27.16b}, v22.16b
+	FMOVQ 224(R1), F23
+	WORD $0x6f3c06f7 // ushr v23.4s, v23.4s, #4
+	WORD $0x4e3c1ef7 // and v23.16b, v23.16b, v28.16b
+	WORD $0x4e170377 // tbl v23.16b, {v27.16b}, v23.16b
+	FMOVQ 240(R1), F24
+	WORD $0x6f3c0718 // ushr v24.4s, v24.4s, #4
+	WORD $0x4e3c1f18 // and v24.16b, v24.16b, v28.16b
+	WORD $0x4e180378 // tbl v24.16b, {v27.16b}, v24.16b
+	FMOVS 28(R2), F25
+	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
+	FMOVS 76(R2), F25
+	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
+	FMOVS 124(R2), F25
+	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
+	FMOVS 172(R2), F25
+	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
+	FMOVS 220(R2), F25
+	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
+	PRFM 256(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 0(R8), F21
+	WORD $0x6e3ddeb5 // fmul v21.4s, v21.4s, v29.4s
+	FMOVQ 16(R8), F22
+	WORD $0x6e3dded6 // fmul v22.4s, v22.4s, v29.4s
+	FMOVQ 32(R8), F23
+	WORD $0x6e3ddef7 // fmul v23.4s, v23.4s, v29.4s
+	FMOVQ 48(R8), F24
+	WORD $0x6e3ddf18 // fmul v24.4s, v24.4s, v29.4s
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F25
+	WORD $0x4f9992ba // fmul v26.4s, v21.4s, v25.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e3acc20 // fmla v0.4s, v1.4s, v26.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9992da // fmul v26.4s, v22.4s, v25.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e3acc40 // fmla v0.4s, v2.4s, v26.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9992fa // fmul v26.4s, v23.4s, v25.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e3acc60 // fmla v0.4s, v3.4s, v26.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f99931a // fmul v26.4s, v24.4s, v25.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e3acc80 // fmla v0.4s, v4.4s, v26.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F25
+	WORD $0x4f9992ba // fmul v26.4s, v21.4s, v25.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e3acca0 // fmla v0.4s, v5.4s, v26.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9992da // fmul v26.4s, v22.4s, v25.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e3accc0 // fmla v0.4s, v6.4s, v26.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9992fa // fmul v26.4s, v23.4s, v25.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e3acce0 // fmla v0.4s, v7.4s, v26.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f99931a // fmul v26.4s, v24.4s, v25.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e3acd00 // fmla v0.4s, v8.4s, v26.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 128(R2), F25
+	WORD $0x4f9992ba // fmul v26.4s, v21.4s, v25.s[0]
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e3acd20 // fmla v0.4s, v9.4s, v26.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9992da // fmul v26.4s, v22.4s, v25.s[0]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e3acd40 // fmla v0.4s, v10.4s, v26.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9992fa // fmul v26.4s, v23.4s, v25.s[0]
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e3acd60 // fmla v0.4s, v11.4s, v26.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f99931a // fmul v26.4s, v24.4s, v25.s[0]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e3acd80 // fmla v0.4s, v12.4s, v26.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 176(R2), F25
+	WORD $0x4f9992ba // fmul v26.4s, v21.4s, v25.s[0]
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e3acda0 // fmla v0.4s, v13.4s, v26.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9992da // fmul v26.4s, v22.4s, v25.s[0]
+	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e3acdc0 // fmla v0.4s, v14.4s, v26.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9992fa // fmul v26.4s, v23.4s, v25.s[0]
+	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e3acde0 // fmla v0.4s, v15.4s, v26.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f99931a // fmul v26.4s, v24.4s, v25.s[0]
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e3ace00 // fmla v0.4s, v16.4s, v26.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 224(R2), F25
+	WORD $0x4f9992ba // fmul v26.4s, v21.4s, v25.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e3ace20 // fmla v0.4s, v17.4s, v26.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9992da // fmul v26.4s, v22.4s, v25.s[0]
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e3ace40 // fmla v0.4s, v18.4s, v26.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9992fa // fmul v26.4s, v23.4s, v25.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e3ace60 // fmla v0.4s, v19.4s, v26.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f99931a // fmul v26.4s, v24.4s, v25.s[0]
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e3ace80 // fmla v0.4s, v20.4s, v26.4s
+	FMOVQ F0, 48(R4)
+	ADD $256, R1
+	ADD $240, R2
+	ADD R10, R9
+	SUBS $1, R3
+	BGT group
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·dotNVFP4x1SDOT(SB), NOSPLIT, $0-8
+	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V11
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V12
+	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V13
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
+
+group:
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F5
+	WORD $0x4e2c1ca5 // and v5.16b, v5.16b, v12.16b
+	WORD $0x4e050165 // tbl v5.16b, {v11.16b}, v5.16b
+	FMOVQ 16(R1), F6
+	WORD $0x4e2c1cc6 // and v6.16b, v6.16b, v12.16b
+	WORD $0x4e060166 // tbl v6.16b, {v11.16b}, v6.16b
+	FMOVQ 32(R1), F7
+	WORD $0x4e2c1ce7 // and v7.16b, v7.16b, v12.16b
+	WORD $0x4e070167 // tbl v7.16b, {v11.16b}, v7.16b
+	FMOVQ 48(R1), F8
+	WORD $0x4e2c1d08 // and v8.16b, v8.16b, v12.16b
+	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
+	FMOVS 0(R2), F9
+	FMOVS 40(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
+	FMOVS 40(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
+	FMOVS 40(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
+	FMOVS 40(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
+	FMOVQ 0(R1), F5
+	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x4e2c1ca5 // and v5.16b, v5.16b, v12.16b
+	WORD $0x4e050165 // tbl v5.16b, {v11.16b}, v5.16b
+	FMOVQ 16(R1), F6
+	WORD $0x6f3c04c6 // ushr v6.4s, v6.4s, #4
+	WORD $0x4e2c1cc6 // and v6.16b, v6.16b, v12.16b
+	WORD $0x4e060166 // tbl v6.16b, {v11.16b}, v6.16b
+	FMOVQ 32(R1), F7
+	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
+	WORD $0x4e2c1ce7 // and v7.16b, v7.16b, v12.16b
+	WORD $0x4e070167 // tbl v7.16b, {v11.16b}, v7.16b
+	FMOVQ 48(R1), F8
+	WORD $0x6f3c0508 // ushr v8.4s, v8.4s, #4
+	WORD $0x4e2c1d08 // and v8.16b, v8.16b, v12.16b
+	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
+	FMOVS 4(R2), F9
+	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
+	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
+	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
+	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F5
+	WORD $0x4e2c1ca5 // and v5.16b, v5.16b, v12.16b
+	WORD $0x4e050165 // tbl v5.16b, {v11.16b}, v5.16b
+	FMOVQ 80(R1), F6
+	WORD $0x4e2c1cc6 // and v6.16b, v6.16b, v12.16b
+	WORD $0x4e060166 // tbl v6.16b, {v11.16b}, v6.16b
+	FMOVQ 96(R1), F7
+	WORD $0x4e2c1ce7 // and v7.16b, v7.16b, v12.16b
+	WORD $0x4e070167 // tbl v7.16b, {v11.16b}, v7.16b
+	FMOVQ 112(R1), F8
+	WORD $0x4e2c1d08 // and v8.16b, v8.16b, v12.16b
+	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
+	FMOVS 8(R2), F9
+	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
+	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
+	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
+	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
+	FMOVQ 64(R1), F5
+	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x4e2c1ca5 // and v5.16b, v5.16b, v12.16b
+	WORD $0x4e050165 // tbl v5.16b, {v11.16b}, v5.16b
+	FMOVQ 80(R1), F6
+	WORD $0x6f3c04c6 // ushr v6.4s, v6.4s, #4
+	WORD $0x4e2c1cc6 // and v6.16b, v6.16b, v12.16b
+	WORD $0x4e060166 // tbl v6.16b, {v11.16b}, v6.16b
+	FMOVQ 96(R1), F7
+	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
+	WORD $0x4e2c1ce7 // and v7.16b, v7.16b, v12.16b
+	WORD $0x4e070167 // tbl v7.16b, {v11.16b}, v7.16b
+	FMOVQ 112(R1), F8
+	WORD $0x6f3c0508 // ushr v8.4s, v8.4s, #4
+	WORD $0x4e2c1d08 // and v8.16b, v8.16b, v12.16b
+	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
+	FMOVS 12(R2), F9
+	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
+	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
+	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
+	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 0(R8), F5
+	WORD $0x6e2ddca5 // fmul v5.4s, v5.4s, v13.4s
+	FMOVQ 16(R8), F6
+	WORD $0x6e2ddcc6 // fmul v6.4s, v6.4s, v13.4s
+	FMOVQ 32(R8), F7
+	WORD $0x6e2ddce7 // fmul v7.4s, v7.4s, v13.4s
+	FMOVQ 48(R8), F8
+	WORD $0x6e2ddd08 // fmul v8.4s, v8.4s, v13.4s
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F9
+	WORD $0x4f8990aa // fmul v10.4s, v5.4s, v9.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e2acc20 // fmla v0.4s, v1.4s, v10.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f8990ca // fmul v10.4s, v6.4s, v9.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e2acc40 // fmla v0.4s, v2.4s, v10.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f8990ea // fmul v10.4s, v7.4s, v9.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e2acc60 // fmla v0.4s, v3.4s, v10.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f89910a // fmul v10.4s, v8.4s, v9.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e2acc80 // fmla v0.4s, v4.4s, v10.4s
+	FMOVQ F0, 48(R4)
+	FMOVQ 128(R1), F5
+	WORD $0x4e2c1ca5 // and v5.16b, v5.16b, v12.16b
+	WORD $0x4e050165 // tbl v5.16b, {v11.16b}, v5.16b
+	FMOVQ 144(R1), F6
+	WORD $0x4e2c1cc6 // and v6.16b, v6.16b, v12.16b
+	WORD $0x4e060166 // tbl v6.16b, {v11.16b}, v6.16b
+	FMOVQ 160(R1), F7
+	WORD $0x4e2c1ce7 // and v7.16b, v7.16b, v12.16b
+	WORD $0x4e070167 // tbl v7.16b, {v11.16b}, v7.16b
+	FMOVQ 176(R1), F8
+	WORD $0x4e2c1d08 // and v8.16b, v8.16b, v12.16b
+	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
+	FMOVS 16(R2), F9
+	FMOVS 44(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
+	FMOVS 44(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
+	FMOVS 44(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
+	FMOVS 44(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 128(R1), F5
+	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x4e2c1ca5 // and v5.16b, v5.16b, v12.16b
+	WORD $0x4e050165 // tbl v5.16b, {v11.16b}, v5.16b
+	FMOVQ 144(R1), F6
+	WORD $0x6f3c04c6 // ushr v6.4s, v6.4s, #4
+	WORD $0x4e2c1cc6 // and v6.16b, v6.16b, v12.16b
+	WORD $0x4e060166 // tbl v6.16b, {v11.16b}, v6.16b
+	FMOVQ 160(R1), F7
+	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
+	WORD $0x4e2c1ce7 // and v7.16b, v7.16b, v12.16b
+	WORD $0x4e070167 // tbl v7.16b, {v11.16b}, v7.16b
+	FMOVQ 176(R1), F8
+	WORD $0x6f3c0508 // ushr v8.4s, v8.4s, #4
+	WORD $0x4e2c1d08 // and v8.16b, v8.16b, v12.16b
+	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
+	FMOVS 20(R2), F9
+	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
+	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
+	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
+	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
+	FMOVQ 192(R1), F5
+	WORD $0x4e2c1ca5 // and v5.16b, v5.16b, v12.16b
+	WORD $0x4e050165 // tbl v5.16b, {v11.16b}, v5.16b
+	FMOVQ 208(R1), F6
+	WORD $0x4e2c1cc6 // and v6.16b, v6.16b, v12.16b
+	WORD $0x4e060166 // tbl v6.16b, {v11.16b}, v6.16b
+	FMOVQ 224(R1), F7
+	WORD $0x4e2c1ce7 // and v7.16b, v7.16b, v12.16b
+	WORD $0x4e070167 // tbl v7.16b, {v11.16b}, v7.16b
+	FMOVQ 240(R1), F8
+	WORD $0x4e2c1d08 // and v8.16b, v8.16b, v12.16b
+	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
+	FMOVS 24(R2), F9
+	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
+	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
+	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
+	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 192(R1), F5
+	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
+	WORD $0x4e2c1ca5 // and v5.16b, v5.16b, v12.16b
+	WORD $0x4e050165 // tbl v5.16b, {v11.16b}, v5.16b
+	FMOVQ 208(R1), F6
+	WORD $0x6f3c04c6 // ushr v6.4s, v6.4s, #4
+	WORD $0x4e2c1cc6 // and v6.16b, v6.16b, v12.16b
+	WORD $0x4e060166 // tbl v6.16b, {v11.16b}, v6.16b
+	FMOVQ 224(R1), F7
+	WORD $0x6f3c04e7 // ushr v7.4s, v7.4s, #4
+	WORD $0x4e2c1ce7 // and v7.16b, v7.16b, v12.16b
+	WORD $0x4e070167 // tbl v7.16b, {v11.16b}, v7.16b
+	FMOVQ 240(R1), F8
+	WORD $0x6f3c0508 // ushr v8.4s, v8.4s, #4
+	WORD $0x4e2c1d08 // and v8.16b, v8.16b, v12.16b
+	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
+	FMOVS 28(R2), F9
+	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
+	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
+	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
+	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
+	PRFM 256(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 64(R8), F5
+	WORD $0x6e2ddca5 // fmul v5.4s, v5.4s, v13.4s
+	FMOVQ 80(R8), F6
+	WORD $0x6e2ddcc6 // fmul v6.4s, v6.4s, v13.4s
+	FMOVQ 96(R8), F7
+	WORD $0x6e2ddce7 // fmul v7.4s, v7.4s, v13.4s
+	FMOVQ 112(R8), F8
+	WORD $0x6e2ddd08 // fmul v8.4s, v8.4s, v13.4s
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F9
+	WORD $0x4f8990aa // fmul v10.4s, v5.4s, v9.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e2acc20 // fmla v0.4s, v1.4s, v10.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f8990ca // fmul v10.4s, v6.4s, v9.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e2acc40 // fmla v0.4s, v2.4s, v10.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f8990ea // fmul v10.4s, v7.4s, v9.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e2acc60 // fmla v0.4s, v3.4s, v10.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f89910a // fmul v10.4s, v8.4s, v9.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e2acc80 // fmla v0.4s, v4.4s, v10.4s
+	FMOVQ F0, 48(R4)
+	ADD $256, R1
+	ADD $48, R2
+	ADD R10, R9
+	SUBS $1, R3
+	BGT group
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·dotNVFP4x2SDOT(SB), NOSPLIT, $0-8
+	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V15
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V16
+	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V17
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
+
+group:
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F9
+	WORD $0x4e301d29 // and v9.16b, v9.16b, v16.16b
+	WORD $0x4e0901e9 // tbl v9.16b, {v15.16b}, v9.16b
+	FMOVQ 16(R1), F10
+	WORD $0x4e301d4a // and v10.16b, v10.16b, v16.16b
+	WORD $0x4e0a01ea // tbl v10.16b, {v15.16b}, v10.16b
+	FMOVQ 32(R1), F11
+	WORD $0x4e301d6b // and v11.16b, v11.16b, v16.16b
+	WORD $0x4e0b01eb // tbl v11.16b, {v15.16b}, v11.16b
+	FMOVQ 48(R1), F12
+	WORD $0x4e301d8c // and v12.16b, v12.16b, v16.16b
+	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
+	FMOVS 0(R2), F13
+	FMOVS 40(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
+	FMOVS 40(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
+	FMOVS 40(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
+	FMOVS 40(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
+	FMOVS 48(R2), F13
+	FMOVS 88(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
+	FMOVS 88(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
+	FMOVS 88(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
+	FMOVS 88(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
+	FMOVQ 0(R1), F9
+	WORD $0x6f3c0529 // ushr v9.4s, v9.4s, #4
+	WORD $0x4e301d29 // and v9.16b, v9.16b, v16.16b
+	WORD $0x4e0901e9 // tbl v9.16b, {v15.16b}, v9.16b
+	FMOVQ 16(R1), F10
+	WORD $0x6f3c054a // ushr v10.4s, v10.4s, #4
+	WORD $0x4e301d4a // and v10.16b, v10.16b, v16.16b
+	WORD $0x4e0a01ea // tbl v10.16b, {v15.16b}, v10.16b
+	FMOVQ 32(R1), F11
+	WORD $0x6f3c056b // ushr v11.4s, v11.4s, #4
+	WORD $0x4e301d6b // and v11.16b, v11.16b, v16.16b
+	WORD $0x4e0b01eb // tbl v11.16b, {v15.16b}, v11.16b
+	FMOVQ 48(R1), F12
+	WORD $0x6f3c058c // ushr v12.4s, v12.4s, #4
+	WORD $0x4e301d8c // and v12.16b, v12.16b, v16.16b
+	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
+	FMOVS 4(R2), F13
+	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
+	FMOVS 52(R2), F13
+	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F9
+	WORD $0x4e301d29 // and v9.16b, v9.16b, v16.16b
+	WORD $0x4e0901e9 // tbl v9.16b, {v15.16b}, v9.16b
+	FMOVQ 80(R1), F10
+	WORD $0x4e301d4a // and v10.16b, v10.16b, v16.16b
+	WORD $0x4e0a01ea // tbl v10.16b, {v15.16b}, v10.16b
+	FMOVQ 96(R1), F11
+	WORD $0x4e301d6b // and v11.16b, v11.16b, v16.16b
+	WORD $0x4e0b01eb // tbl v11.16b, {v15.16b}, v11.16b
+	FMOVQ 112(R1), F12
+	WORD $0x4e301d8c // and v12.16b, v12.16b, v16.16b
+	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
+	FMOVS 8(R2), F13
+	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
+	FMOVS 56(R2), F13
+	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
+	FMOVQ 64(R1), F9
+	WORD $0x6f3c0529 // ushr v9.4s, v9.4s, #4
+	WORD $0x4e301d29 // and v9.16b, v9.16b, v16.16b
+	WORD $0x4e0901e9 // tbl v9.16b, {v15.16b}, v9.16b
+	FMOVQ 80(R1), F10
+	WORD $0x6f3c054a // ushr v10.4s, v10.4s, #4
+	WORD $0x4e301d4a // and v10.16b, v10.16b, v16.16b
+	WORD $0x4e0a01ea // tbl v10.16b, {v15.16b}, v10.16b
+	FMOVQ 96(R1), F11
+	WORD $0x6f3c056b // ushr v11.4s, v11.4s, #4
+	WORD $0x4e301d6b // and v11.16b, v11.16b, v16.16b
+	WORD $0x4e0b01eb // tbl v11.16b, {v15.16b}, v11.16b
+	FMOVQ 112(R1), F12
+	WORD $0x6f3c058c // ushr v12.4s, v12.4s, #4
+	WORD $0x4e301d8c // and v12.16b, v12.16b, v16.16b
+	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
+	FMOVS 12(R2), F13
+	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
+	FMOVS 60(R2), F13
+	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 0(R8), F9
+	WORD $0x6e31dd29 // fmul v9.4s, v9.4s, v17.4s
+	FMOVQ 16(R8), F10
+	WORD $0x6e31dd4a // fmul v10.4s, v10.4s, v17.4s
+	FMOVQ 32(R8), F11
+	WORD $0x6e31dd6b // fmul v11.4s, v11.4s, v17.4s
+	FMOVQ 48(R8), F12
+	WORD $0x6e31dd8c // fmul v12.4s, v12.4s, v17.4s
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F13
+	WORD $0x4f8d912e // fmul v14.4s, v9.4s, v13.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e2ecc20 // fmla v0.4s, v1.4s, v14.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f8d914e // fmul v14.4s, v10.4s, v13.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e2ecc40 // fmla v0.4s, v2.4s, v14.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f8d916e // fmul v14.4s, v11.4s, v13.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e2ecc60 // fmla v0.4s, v3.4s, v14.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f8d918e // fmul v14.4s, v12.4s, v13.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e2ecc80 // fmla v0.4s, v4.4s, v14.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F13
+	WORD $0x4f8d912e // fmul v14.4s, v9.4s, v13.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e2ecca0 // fmla v0.4s, v5.4s, v14.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f8d914e // fmul v14.4s, v10.4s, v13.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e2eccc0 // fmla v0.4s, v6.4s, v14.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f8d916e // fmul v14.4s, v11.4s, v13.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e2ecce0 // fmla v0.4s, v7.4s, v14.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f8d918e // fmul v14.4s, v12.4s, v13.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e2ecd00 // fmla v0.4s, v8.4s, v14.4s
+	FMOVQ F0, 48(R4)
+	FMOVQ 128(R1), F9
+	WORD $0x4e301d29 // and v9.16b, v9.16b, v16.16b
+	WORD $0x4e0901e9 // tbl v9.16b, {v15.16b}, v9.16b
+	FMOVQ 144(R1), F10
+	WORD $0x4e301d4a // and v10.16b, v10.16b, v16.16b
+	WORD $0x4e0a01ea // tbl v10.16b, {v15.16b}, v10.16b
+	FMOVQ 160(R1), F11
+	WORD $0x4e301d6b // and v11.16b, v11.16b, v16.16b
+	WORD $0x4e0b01eb // tbl v11.16b, {v15.16b}, v11.16b
+	FMOVQ 176(R1), F12
+	WORD $0x4e301d8c // and v12.16b, v12.16b, v16.16b
+	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
+	FMOVS 16(R2), F13
+	FMOVS 44(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
+	FMOVS 44(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
+	FMOVS 44(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
+	FMOVS 44(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
+	FMOVS 64(R2), F13
+	FMOVS 92(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
+	FMOVS 92(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
+	FMOVS 92(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
+	FMOVS 92(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 128(R1), F9
+	WORD $0x6f3c0529 // ushr v9.4s, v9.4s, #4
+	WORD $0x4e301d29 // and v9.16b, v9.16b, v16.16b
+	WORD $0x4e0901e9 // tbl v9.16b, {v15.16b}, v9.16b
+	FMOVQ 144(R1), F10
+	WORD $0x6f3c054a // ushr v10.4s, v10.4s, #4
+	WORD $0x4e301d4a // and v10.16b, v10.16b, v16.16b
+	WORD $0x4e0a01ea // tbl v10.16b, {v15.16b}, v10.16b
+	FMOVQ 160(R1), F11
+	WORD $0x6f3c056b // ushr v11.4s, v11.4s, #4
+	WORD $0x4e301d6b // and v11.16b, v11.16b, v16.16b
+	WORD $0x4e0b01eb // tbl v11.16b, {v15.16b}, v11.16b
+	FMOVQ 176(R1), F12
+	WORD $0x6f3c058c // ushr v12.4s, v12.4s, #4
+	WORD $0x4e301d8c // and v12.16b, v12.16b, v16.16b
+	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
+	FMOVS 20(R2), F13
+	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
+	FMOVS 68(R2), F13
+	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
+	FMOVQ 192(R1), F9
+	WORD $0x4e301d29 // and v9.16b, v9.16b, v16.16b
+	WORD $0x4e0901e9 // tbl v9.16b, {v15.16b}, v9.16b
+	FMOVQ 208(R1), F10
+	WORD $0x4e301d4a // and v10.16b, v10.16b, v16.16b
+	WORD $0x4e0a01ea // tbl v10.16b, {v15.16b}, v10.16b
+	FMOVQ 224(R1), F11
+	WORD $0x4e301d6b // and v11.16b, v11.16b, v16.16b
+	WORD $0x4e0b01eb // tbl v11.16b, {v15.16b}, v11.16b
+	FMOVQ 240(R1), F12
+	WORD $0x4e301d8c // and v12.16b, v12.16b, v16.16b
+	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
+	FMOVS 24(R2), F13
+	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
+	FMOVS 72(R2), F13
+	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 192(R1), F9
+	WORD $0x6f3c0529 // ushr v9.4s, v9.4s, #4
+	WORD $0x4e301d29 // and v9.16b, v9.16b, v16.16b
+	WORD $0x4e0901e9 // tbl v9.16b, {v15.16b}, v9.16b
+	FMOVQ 208(R1), F10
+	WORD $0x6f3c054a // ushr v10.4s, v10.4s, #4
+	WORD $0x4e301d4a // and v10.16b, v10.16b, v16.16b
+	WORD $0x4e0a01ea // tbl v10.16b, {v15.16b}, v10.16b
+	FMOVQ 224(R1), F11
+	WORD $0x6f3c056b // ushr v11.4s, v11.4s, #4
+	WORD $0x4e301d6b // and v11.16b, v11.16b, v16.16b
+	WORD $0x4e0b01eb // tbl v11.16b, {v15.16b}, v11.16b
+	FMOVQ 240(R1), F12
+	WORD $0x6f3c058c // ushr v12.4s, v12.4s, #4
+	WORD $0x4e301d8c // and v12.16b, v12.16b, v16.16b
+	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
+	FMOVS 28(R2), F13
+	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
+	FMOVS 76(R2), F13
+	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
+	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
+	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
+	PRFM 256(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 64(R8), F9
+	WORD $0x6e31dd29 // fmul v9.4s, v9.4s, v17.4s
+	FMOVQ 80(R8), F10
+	WORD $0x6e31dd4a // fmul v10.4s, v10.4s, v17.4s
+	FMOVQ 96(R8), F11
+	WORD $0x6e31dd6b // fmul v11.4s, v11.4s, v17.4s
+	FMOVQ 112(R8), F12
+	WORD $0x6e31dd8c // fmul v12.4s, v12.4s, v17.4s
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F13
+	WORD $0x4f8d912e // fmul v14.4s, v9.4s, v13.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e2ecc20 // fmla v0.4s, v1.4s, v14.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f8d914e // fmul v14.4s, v10.4s, v13.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e2ecc40 // fmla v0.4s, v2.4s, v14.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f8d916e // fmul v14.4s, v11.4s, v13.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e2ecc60 // fmla v0.4s, v3.4s, v14.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f8d918e // fmul v14.4s, v12.4s, v13.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e2ecc80 // fmla v0.4s, v4.4s, v14.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F13
+	WORD $0x4f8d912e // fmul v14.4s, v9.4s, v13.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e2ecca0 // fmla v0.4s, v5.4s, v14.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f8d914e // fmul v14.4s, v10.4s, v13.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e2eccc0 // fmla v0.4s, v6.4s, v14.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f8d916e // fmul v14.4s, v11.4s, v13.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e2ecce0 // fmla v0.4s, v7.4s, v14.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f8d918e // fmul v14.4s, v12.4s, v13.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e2ecd00 // fmla v0.4s, v8.4s, v14.4s
+	FMOVQ F0, 48(R4)
+	ADD $256, R1
+	ADD $96, R2
+	ADD R10, R9
+	SUBS $1, R3
+	BGT group
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·dotNVFP4x3SDOT(SB), NOSPLIT, $0-8
+	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V19
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V20
+	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V21
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
+
+group:
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F13
+	WORD $0x4e341dad // and v13.16b, v13.16b, v20.16b
+	WORD $0x4e0d026d // tbl v13.16b, {v19.16b}, v13.16b
+	FMOVQ 16(R1), F14
+	WORD $0x4e341dce // and v14.16b, v14.16b, v20.16b
+	WORD $0x4e0e026e // tbl v14.16b, {v19.16b}, v14.16b
+	FMOVQ 32(R1), F15
+	WORD $0x4e341def // and v15.16b, v15.16b, v20.16b
+	WORD $0x4e0f026f // tbl v15.16b, {v19.16b}, v15.16b
+	FMOVQ 48(R1), F16
+	WORD $0x4e341e10 // and v16.16b, v16.16b, v20.16b
+	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
+	FMOVS 0(R2), F17
+	FMOVS 40(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
+	FMOVS 40(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
+	FMOVS 40(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
+	FMOVS 40(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
+	FMOVS 48(R2), F17
+	FMOVS 88(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
+	FMOVS 88(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
+	FMOVS 88(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
+	FMOVS 88(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
+	FMOVS 96(R2), F17
+	FMOVS 136(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
+	FMOVS 136(R2), F10
+	WORD $0x4e04054a // dup v10.4s, v10.s[0]
+	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
+	FMOVS 136(R2), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	FMOVS 136(R2), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	FMOVQ 0(R1), F13
+	WORD $0x6f3c05ad // ushr v13.4s, v13.4s, #4
+	WORD $0x4e341dad // and v13.16b, v13.16b, v20.16b
+	WORD $0x4e0d026d // tbl v13.16b, {v19.16b}, v13.16b
+	FMOVQ 16(R1), F14
+	WORD $0x6f3c05ce // ushr v14.4s, v14.4s, #4
+	WORD $0x4e341dce // and v14.16b, v14.16b, v20.16b
+	WORD $0x4e0e026e // tbl v14.16b, {v19.16b}, v14.16b
+	FMOVQ 32(R1), F15
+	WORD $0x6f3c05ef // ushr v15.4s, v15.4s, #4
+	WORD $0x4e341def // and v15.16b, v15.16b, v20.16b
+	WORD $0x4e0f026f // tbl v15.16b, {v19.16b}, v15.16b
+	FMOVQ 48(R1), F16
+	WORD $0x6f3c0610 // ushr v16.4s, v16.4s, #4
+	WORD $0x4e341e10 // and v16.16b, v16.16b, v20.16b
+	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
+	FMOVS 4(R2), F17
+	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
+	FMOVS 52(R2), F17
+	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
+	FMOVS 100(R2), F17
+	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F13
+	WORD $0x4e341dad // and v13.16b, v13.16b, v20.16b
+	WORD $0x4e0d026d // tbl v13.16b, {v19.16b}, v13.16b
+	FMOVQ 80(R1), F14
+	WORD $0x4e341dce // and v14.16b, v14.16b, v20.16b
+	WORD $0x4e0e026e // tbl v14.16b, {v19.16b}, v14.16b
+	FMOVQ 96(R1), F15
+	WORD $0x4e341def // and v15.16b, v15.16b, v20.16b
+	WORD $0x4e0f026f // tbl v15.16b, {v19.16b}, v15.16b
+	FMOVQ 112(R1), F16
+	WORD $0x4e341e10 // and v16.16b, v16.16b, v20.16b
+	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
+	FMOVS 8(R2), F17
+	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
+	FMOVS 56(R2), F17
+	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
+	FMOVS 104(R2), F17
+	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	FMOVQ 64(R1), F13
+	WORD $0x6f3c05ad // ushr v13.4s, v13.4s, #4
+	WORD $0x4e341dad // and v13.16b, v13.16b, v20.16b
+	WORD $0x4e0d026d // tbl v13.16b, {v19.16b}, v13.16b
+	FMOVQ 80(R1), F14
+	WORD $0x6f3c05ce // ushr v14.4s, v14.4s, #4
+	WORD $0x4e341dce // and v14.16b, v14.16b, v20.16b
+	WORD $0x4e0e026e // tbl v14.16b, {v19.16b}, v14.16b
+	FMOVQ 96(R1), F15
+	WORD $0x6f3c05ef // ushr v15.4s, v15.4s, #4
+	WORD $0x4e341def // and v15.16b, v15.16b, v20.16b
+	WORD $0x4e0f026f // tbl v15.16b, {v19.16b}, v15.16b
+	FMOVQ 112(R1), F16
+	WORD $0x6f3c0610 // ushr v16.4s, v16.4s, #4
+	WORD $0x4e341e10 // and v16.16b, v16.16b, v20.16b
+	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
+	FMOVS 12(R2), F17
+	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
+	FMOVS 60(R2), F17
+	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
+	FMOVS 108(R2), F17
+	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 0(R8), F13
+	WORD $0x6e35ddad // fmul v13.4s, v13.4s, v21.4s
+	FMOVQ 16(R8), F14
+	WORD $0x6e35ddce // fmul v14.4s, v14.4s, v21.4s
+	FMOVQ 32(R8), F15
+	WORD $0x6e35ddef // fmul v15.4s, v15.4s, v21.4s
+	FMOVQ 48(R8), F16
+	WORD $0x6e35de10 // fmul v16.4s, v16.4s, v21.4s
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F17
+	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e32cc20 // fmla v0.4s, v1.4s, v18.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9191d2 // fmul v18.4s, v14.4s, v17.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e32cc40 // fmla v0.4s, v2.4s, v18.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9191f2 // fmul v18.4s, v15.4s, v17.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e32cc60 // fmla v0.4s, v3.4s, v18.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f919212 // fmul v18.4s, v16.4s, v17.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e32cc80 // fmla v0.4s, v4.4s, v18.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F17
+	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e32cca0 // fmla v0.4s, v5.4s, v18.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9191d2 // fmul v18.4s, v14.4s, v17.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e32ccc0 // fmla v0.4s, v6.4s, v18.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9191f2 // fmul v18.4s, v15.4s, v17.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e32cce0 // fmla v0.4s, v7.4s, v18.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f919212 // fmul v18.4s, v16.4s, v17.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e32cd00 // fmla v0.4s, v8.4s, v18.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 128(R2), F17
+	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e32cd20 // fmla v0.4s, v9.4s, v18.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9191d2 // fmul v18.4s, v14.4s, v17.s[0]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e32cd40 // fmla v0.4s, v10.4s, v18.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9191f2 // fmul v18.4s, v15.4s, v17.s[0]
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e32cd60 // fmla v0.4s, v11.4s, v18.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f919212 // fmul v18.4s, v16.4s, v17.s[0]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e32cd80 // fmla v0.4s, v12.4s, v18.4s
+	FMOVQ F0, 48(R4)
+	FMOVQ 128(R1), F13
+	WORD $0x4e341dad // and v13.16b, v13.16b, v20.16b
+	WORD $0x4e0d026d // tbl v13.16b, {v19.16b}, v13.16b
+	FMOVQ 144(R1), F14
+	WORD $0x4e341dce // and v14.16b, v14.16b, v20.16b
+	WORD $0x4e0e026e // tbl v14.16b, {v19.16b}, v14.16b
+	FMOVQ 160(R1), F15
+	WORD $0x4e341def // and v15.16b, v15.16b, v20.16b
+	WORD $0x4e0f026f // tbl v15.16b, {v19.16b}, v15.16b
+	FMOVQ 176(R1), F16
+	WORD $0x4e341e10 // and v16.16b, v16.16b, v20.16b
+	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
+	FMOVS 16(R2), F17
+	FMOVS 44(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
+	FMOVS 44(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
+	FMOVS 44(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
+	FMOVS 44(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
+	FMOVS 64(R2), F17
+	FMOVS 92(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
+	FMOVS 92(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
+	FMOVS 92(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
+	FMOVS 92(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
+	FMOVS 112(R2), F17
+	FMOVS 140(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
+	FMOVS 140(R2), F10
+	WORD $0x4e04054a // dup v10.4s, v10.s[0]
+	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
+	FMOVS 140(R2), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	FMOVS 140(R2), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 128(R1), F13
+	WORD $0x6f3c05ad // ushr v13.4s, v13.4s, #4
+	WORD $0x4e341dad // and v13.16b, v13.16b, v20.16b
+	WORD $0x4e0d026d // tbl v13.16b, {v19.16b}, v13.16b
+	FMOVQ 144(R1), F14
+	WORD $0x6f3c05ce // ushr v14.4s, v14.4s, #4
+	WORD $0x4e341dce // and v14.16b, v14.16b, v20.16b
+	WORD $0x4e0e026e // tbl v14.16b, {v19.16b}, v14.16b
+	FMOVQ 160(R1), F15
+	WORD $0x6f3c05ef // ushr v15.4s, v15.4s, #4
+	WORD $0x4e341def // and v15.16b, v15.16b, v20.16b
+	WORD $0x4e0f026f // tbl v15.16b, {v19.16b}, v15.16b
+	FMOVQ 176(R1), F16
+	WORD $0x6f3c0610 // ushr v16.4s, v16.4s, #4
+	WORD $0x4e341e10 // and v16.16b, v16.16b, v20.16b
+	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
+	FMOVS 20(R2), F17
+	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
+	FMOVS 68(R2), F17
+	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
+	FMOVS 116(R2), F17
+	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	FMOVQ 192(R1), F13
+	WORD $0x4e341dad // and v13.16b, v13.16b, v20.16b
+	WORD $0x4e0d026d // tbl v13.16b, {v19.16b}, v13.16b
+	FMOVQ 208(R1), F14
+	WORD $0x4e341dce // and v14.16b, v14.16b, v20.16b
+	WORD $0x4e0e026e // tbl v14.16b, {v19.16b}, v14.16b
+	FMOVQ 224(R1), F15
+	WORD $0x4e341def // and v15.16b, v15.16b, v20.16b
+	WORD $0x4e0f026f // tbl v15.16b, {v19.16b}, v15.16b
+	FMOVQ 240(R1), F16
+	WORD $0x4e341e10 // and v16.16b, v16.16b, v20.16b
+	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
+	FMOVS 24(R2), F17
+	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
+	FMOVS 72(R2), F17
+	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
+	FMOVS 120(R2), F17
+	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 192(R1), F13
+	WORD $0x6f3c05ad // ushr v13.4s, v13.4s, #4
+	WORD $0x4e341dad // and v13.16b, v13.16b, v20.16b
+	WORD $0x4e0d026d // tbl v13.16b, {v19.16b}, v13.16b
+	FMOVQ 208(R1), F14
+	WORD $0x6f3c05ce // ushr v14.4s, v14.4s, #4
+	WORD $0x4e341dce // and v14.16b, v14.16b, v20.16b
+	WORD $0x4e0e026e // tbl v14.16b, {v19.16b}, v14.16b
+	FMOVQ 224(R1), F15
+	WORD $0x6f3c05ef // ushr v15.4s, v15.4s, #4
+	WORD $0x4e341def // and v15.16b, v15.16b, v20.16b
+	WORD $0x4e0f026f // tbl v15.16b, {v19.16b}, v15.16b
+	FMOVQ 240(R1), F16
+	WORD $0x6f3c0610 // ushr v16.4s, v16.4s, #4
+	WORD $0x4e341e10 // and v16.16b, v16.16b, v20.16b
+	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
+	FMOVS 28(R2), F17
+	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
+	FMOVS 76(R2), F17
+	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
+	FMOVS 124(R2), F17
+	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
+	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	PRFM 256(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 64(R8), F13
+	WORD $0x6e35ddad // fmul v13.4s, v13.4s, v21.4s
+	FMOVQ 80(R8), F14
+	WORD $0x6e35ddce // fmul v14.4s, v14.4s, v21.4s
+	FMOVQ 96(R8), F15
+	WORD $0x6e35ddef // fmul v15.4s, v15.4s, v21.4s
+	FMOVQ 112(R8), F16
+	WORD $0x6e35de10 // fmul v16.4s, v16.4s, v21.4s
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F17
+	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e32cc20 // fmla v0.4s, v1.4s, v18.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9191d2 // fmul v18.4s, v14.4s, v17.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e32cc40 // fmla v0.4s, v2.4s, v18.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9191f2 // fmul v18.4s, v15.4s, v17.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e32cc60 // fmla v0.4s, v3.4s, v18.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f919212 // fmul v18.4s, v16.4s, v17.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e32cc80 // fmla v0.4s, v4.4s, v18.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F17
+	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e32cca0 // fmla v0.4s, v5.4s, v18.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9191d2 // fmul v18.4s, v14.4s, v17.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e32ccc0 // fmla v0.4s, v6.4s, v18.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9191f2 // fmul v18.4s, v15.4s, v17.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e32cce0 // fmla v0.4s, v7.4s, v18.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f919212 // fmul v18.4s, v16.4s, v17.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e32cd00 // fmla v0.4s, v8.4s, v18.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 128(R2), F17
+	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e32cd20 // fmla v0.4s, v9.4s, v18.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9191d2 // fmul v18.4s, v14.4s, v17.s[0]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e32cd40 // fmla v0.4s, v10.4s, v18.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9191f2 // fmul v18.4s, v15.4s, v17.s[0]
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e32cd60 // fmla v0.4s, v11.4s, v18.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f919212 // fmul v18.4s, v16.4s, v17.s[0]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e32cd80 // fmla v0.4s, v12.4s, v18.4s
+	FMOVQ F0, 48(R4)
+	ADD $256, R1
+	ADD $144, R2
+	ADD R10, R9
+	SUBS $1, R3
+	BGT group
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·dotNVFP4x4SDOT(SB), NOSPLIT, $0-8
+	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V23
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V24
+	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V25
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
+
+group:
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F17
+	WORD $0x4e381e31 // and v17.16b, v17.16b, v24.16b
+	WORD $0x4e1102f1 // tbl v17.16b, {v23.16b}, v17.16b
+	FMOVQ 16(R1), F18
+	WORD $0x4e381e52 // and v18.16b, v18.16b, v24.16b
+	WORD $0x4e1202f2 // tbl v18.16b, {v23.16b}, v18.16b
+	FMOVQ 32(R1), F19
+	WORD $0x4e381e73 // and v19.16b, v19.16b, v24.16b
+	WORD $0x4e1302f3 // tbl v19.16b, {v23.16b}, v19.16b
+	FMOVQ 48(R1), F20
+	WORD $0x4e381e94 // and v20.16b, v20.16b, v24.16b
+	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
+	FMOVS 0(R2), F21
+	FMOVS 40(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
+	FMOVS 40(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
+	FMOVS 40(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
+	FMOVS 40(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
+	FMOVS 48(R2), F21
+	FMOVS 88(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
+	FMOVS 88(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
+	FMOVS 88(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
+	FMOVS 88(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
+	FMOVS 96(R2), F21
+	FMOVS 136(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
+	FMOVS 136(R2), F10
+	WORD $0x4e04054a // dup v10.4s, v10.s[0]
+	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
+	FMOVS 136(R2), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
+	FMOVS 136(R2), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
+	FMOVS 144(R2), F21
+	FMOVS 184(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
+	FMOVS 184(R2), F14
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
+	FMOVS 184(R2), F15
+	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
+	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
+	FMOVS 184(R2), F16
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
+	FMOVQ 0(R1), F17
+	WORD $0x6f3c0631 // ushr v17.4s, v17.4s, #4
+	WORD $0x4e381e31 // and v17.16b, v17.16b, v24.16b
+	WORD $0x4e1102f1 // tbl v17.16b, {v23.16b}, v17.16b
+	FMOVQ 16(R1), F18
+	WORD $0x6f3c0652 // ushr v18.4s, v18.4s, #4
+	WORD $0x4e381e52 // and v18.16b, v18.16b, v24.16b
+	WORD $0x4e1202f2 // tbl v18.16b, {v23.16b}, v18.16b
+	FMOVQ 32(R1), F19
+	WORD $0x6f3c0673 // ushr v19.4s, v19.4s, #4
+	WORD $0x4e381e73 // and v19.16b, v19.16b, v24.16b
+	WORD $0x4e1302f3 // tbl v19.16b, {v23.16b}, v19.16b
+	FMOVQ 48(R1), F20
+	WORD $0x6f3c0694 // ushr v20.4s, v20.4s, #4
+	WORD $0x4e381e94 // and v20.16b, v20.16b, v24.16b
+	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
+	FMOVS 4(R2), F21
+	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
+	FMOVS 52(R2), F21
+	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
+	FMOVS 100(R2), F21
+	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
+	FMOVS 148(R2), F21
+	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F17
+	WORD $0x4e381e31 // and v17.16b, v17.16b, v24.16b
+	WORD $0x4e1102f1 // tbl v17.16b, {v23.16b}, v17.16b
+	FMOVQ 80(R1), F18
+	WORD $0x4e381e52 // and v18.16b, v18.16b, v24.16b
+	WORD $0x4e1202f2 // tbl v18.16b, {v23.16b}, v18.16b
+	FMOVQ 96(R1), F19
+	WORD $0x4e381e73 // and v19.16b, v19.16b, v24.16b
+	WORD $0x4e1302f3 // tbl v19.16b, {v23.16b}, v19.16b
+	FMOVQ 112(R1), F20
+	WORD $0x4e381e94 // and v20.16b, v20.16b, v24.16b
+	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
+	FMOVS 8(R2), F21
+	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
+	FMOVS 56(R2), F21
+	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
+	FMOVS 104(R2), F21
+	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
+	FMOVS 152(R2), F21
+	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
+	FMOVQ 64(R1), F17
+	WORD $0x6f3c0631 // ushr v17.4s, v17.4s, #4
+	WORD $0x4e381e31 // and v17.16b, v17.16b, v24.16b
+	WORD $0x4e1102f1 // tbl v17.16b, {v23.16b}, v17.16b
+	FMOVQ 80(R1), F18
+	WORD $0x6f3c0652 // ushr v18.4s, v18.4s, #4
+	WORD $0x4e381e52 // and v18.16b, v18.16b, v24.16b
+	WORD $0x4e1202f2 // tbl v18.16b, {v23.16b}, v18.16b
+	FMOVQ 96(R1), F19
+	WORD $0x6f3c0673 // ushr v19.4s, v19.4s, #4
+	WORD $0x4e381e73 // and v19.16b, v19.16b, v24.16b
+	WORD $0x4e1302f3 // tbl v19.16b, {v23.16b}, v19.16b
+	FMOVQ 112(R1), F20
+	WORD $0x6f3c0694 // ushr v20.4s, v20.4s, #4
+	WORD $0x4e381e94 // and v20.16b, v20.16b, v24.16b
+	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
+	FMOVS 12(R2), F21
+	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
+	FMOVS 60(R2), F21
+	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
+	FMOVS 108(R2), F21
+	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
+	FMOVS 156(R2), F21
+	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 0(R8), F17
+	WORD $0x6e39de31 // fmul v17.4s, v17.4s, v25.4s
+	FMOVQ 16(R8), F18
+	WORD $0x6e39de52 // fmul v18.4s, v18.4s, v25.4s
+	FMOVQ 32(R8), F19
+	WORD $0x6e39de73 // fmul v19.4s, v19.4s, v25.4s
+	FMOVQ 48(R8), F20
+	WORD $0x6e39de94 // fmul v20.4s, v20.4s, v25.4s
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cc20 // fmla v0.4s, v1.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36cc40 // fmla v0.4s, v2.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cc60 // fmla v0.4s, v3.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36cc80 // fmla v0.4s, v4.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cca0 // fmla v0.4s, v5.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36ccc0 // fmla v0.4s, v6.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cce0 // fmla v0.4s, v7.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36cd00 // fmla v0.4s, v8.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 128(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cd20 // fmla v0.4s, v9.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36cd40 // fmla v0.4s, v10.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cd60 // fmla v0.4s, v11.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36cd80 // fmla v0.4s, v12.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 176(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cda0 // fmla v0.4s, v13.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36cdc0 // fmla v0.4s, v14.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cde0 // fmla v0.4s, v15.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36ce00 // fmla v0.4s, v16.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	FMOVQ 128(R1), F17
+	WORD $0x4e381e31 // and v17.16b, v17.16b, v24.16b
+	WORD $0x4e1102f1 // tbl v17.16b, {v23.16b}, v17.16b
+	FMOVQ 144(R1), F18
+	WORD $0x4e381e52 // and v18.16b, v18.16b, v24.16b
+	WORD $0x4e1202f2 // tbl v18.16b, {v23.16b}, v18.16b
+	FMOVQ 160(R1), F19
+	WORD $0x4e381e73 // and v19.16b, v19.16b, v24.16b
+	WORD $0x4e1302f3 // tbl v19.16b, {v23.16b}, v19.16b
+	FMOVQ 176(R1), F20
+	WORD $0x4e381e94 // and v20.16b, v20.16b, v24.16b
+	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
+	FMOVS 16(R2), F21
+	FMOVS 44(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
+	FMOVS 44(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
+	FMOVS 44(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
+	FMOVS 44(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
+	FMOVS 64(R2), F21
+	FMOVS 92(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
+	FMOVS 92(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
+	FMOVS 92(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
+	FMOVS 92(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
+	FMOVS 112(R2), F21
+	FMOVS 140(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
+	FMOVS 140(R2), F10
+	WORD $0x4e04054a // dup v10.4s, v10.s[0]
+	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
+	FMOVS 140(R2), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
+	FMOVS 140(R2), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
+	FMOVS 160(R2), F21
+	FMOVS 188(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
+	FMOVS 188(R2), F14
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
+	FMOVS 188(R2), F15
+	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
+	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
+	FMOVS 188(R2), F16
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 128(R1), F17
+	WORD $0x6f3c0631 // ushr v17.4s, v17.4s, #4
+	WORD $0x4e381e31 // and v17.16b, v17.16b, v24.16b
+	WORD $0x4e1102f1 // tbl v17.16b, {v23.16b}, v17.16b
+	FMOVQ 144(R1), F18
+	WORD $0x6f3c0652 // ushr v18.4s, v18.4s, #4
+	WORD $0x4e381e52 // and v18.16b, v18.16b, v24.16b
+	WORD $0x4e1202f2 // tbl v18.16b, {v23.16b}, v18.16b
+	FMOVQ 160(R1), F19
+	WORD $0x6f3c0673 // ushr v19.4s, v19.4s, #4
+	WORD $0x4e381e73 // and v19.16b, v19.16b, v24.16b
+	WORD $0x4e1302f3 // tbl v19.16b, {v23.16b}, v19.16b
+	FMOVQ 176(R1), F20
+	WORD $0x6f3c0694 // ushr v20.4s, v20.4s, #4
+	WORD $0x4e381e94 // and v20.16b, v20.16b, v24.16b
+	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
+	FMOVS 20(R2), F21
+	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
+	FMOVS 68(R2), F21
+	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
+	FMOVS 116(R2), F21
+	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
+	FMOVS 164(R2), F21
+	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
+	FMOVQ 192(R1), F17
+	WORD $0x4e381e31 // and v17.16b, v17.16b, v24.16b
+	WORD $0x4e1102f1 // tbl v17.16b, {v23.16b}, v17.16b
+	FMOVQ 208(R1), F18
+	WORD $0x4e381e52 // and v18.16b, v18.16b, v24.16b
+	WORD $0x4e1202f2 // tbl v18.16b, {v23.16b}, v18.16b
+	FMOVQ 224(R1), F19
+	WORD $0x4e381e73 // and v19.16b, v19.16b, v24.16b
+	WORD $0x4e1302f3 // tbl v19.16b, {v23.16b}, v19.16b
+	FMOVQ 240(R1), F20
+	WORD $0x4e381e94 // and v20.16b, v20.16b, v24.16b
+	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
+	FMOVS 24(R2), F21
+	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
+	FMOVS 72(R2), F21
+	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
+	FMOVS 120(R2), F21
+	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
+	FMOVS 168(R2), F21
+	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 192(R1), F17
+	WORD $0x6f3c0631 // ushr v17.4s, v17.4s, #4
+	WORD $0x4e381e31 // and v17.16b, v17.16b, v24.16b
+	WORD $0x4e1102f1 // tbl v17.16b, {v23.16b}, v17.16b
+	FMOVQ 208(R1), F18
+	WORD $0x6f3c0652 // ushr v18.4s, v18.4s, #4
+	WORD $0x4e381e52 // and v18.16b, v18.16b, v24.16b
+	WORD $0x4e1202f2 // tbl v18.16b, {v23.16b}, v18.16b
+	FMOVQ 224(R1), F19
+	WORD $0x6f3c0673 // ushr v19.4s, v19.4s, #4
+	WORD $0x4e381e73 // and v19.16b, v19.16b, v24.16b
+	WORD $0x4e1302f3 // tbl v19.16b, {v23.16b}, v19.16b
+	FMOVQ 240(R1), F20
+	WORD $0x6f3c0694 // ushr v20.4s, v20.4s, #4
+	WORD $0x4e381e94 // and v20.16b, v20.16b, v24.16b
+	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
+	FMOVS 28(R2), F21
+	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
+	FMOVS 76(R2), F21
+	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
+	FMOVS 124(R2), F21
+	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
+	FMOVS 172(R2), F21
+	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
+	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
+	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
+	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
+	PRFM 256(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 64(R8), F17
+	WORD $0x6e39de31 // fmul v17.4s, v17.4s, v25.4s
+	FMOVQ 80(R8), F18
+	WORD $0x6e39de52 // fmul v18.4s, v18.4s, v25.4s
+	FMOVQ 96(R8), F19
+	WORD $0x6e39de73 // fmul v19.4s, v19.4s, v25.4s
+	FMOVQ 112(R8), F20
+	WORD $0x6e39de94 // fmul v20.4s, v20.4s, v25.4s
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cc20 // fmla v0.4s, v1.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36cc40 // fmla v0.4s, v2.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cc60 // fmla v0.4s, v3.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36cc80 // fmla v0.4s, v4.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cca0 // fmla v0.4s, v5.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36ccc0 // fmla v0.4s, v6.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cce0 // fmla v0.4s, v7.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36cd00 // fmla v0.4s, v8.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 128(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cd20 // fmla v0.4s, v9.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36cd40 // fmla v0.4s, v10.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cd60 // fmla v0.4s, v11.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36cd80 // fmla v0.4s, v12.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 176(R2), F21
+	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e36cda0 // fmla v0.4s, v13.4s, v22.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f959256 // fmul v22.4s, v18.4s, v21.s[0]
+	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e36cdc0 // fmla v0.4s, v14.4s, v22.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f959276 // fmul v22.4s, v19.4s, v21.s[0]
+	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e36cde0 // fmla v0.4s, v15.4s, v22.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f959296 // fmul v22.4s, v20.4s, v21.s[0]
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e36ce00 // fmla v0.4s, v16.4s, v22.4s
+	FMOVQ F0, 48(R4)
+	ADD $256, R1
+	ADD $192, R2
+	ADD R10, R9
+	SUBS $1, R3
+	BGT group
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·dotNVFP4x5SDOT(SB), NOSPLIT, $0-8
+	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V27
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V28
+	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V29
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_scalePosition)(R13), R9
+	MOVD (stripCall_scaleStep)(R13), R10
+
+group:
+	MOVD R9, R8
+	LSR $32, R8
+	LSL $6, R8
+	MOVD (stripCall_scales)(R13), R0
+	ADD R0, R8
+	FMOVQ 0(R1), F21
+	WORD $0x4e3c1eb5 // and v21.16b, v21.16b, v28.16b
+	WORD $0x4e150375 // tbl v21.16b, {v27.16b}, v21.16b
+	FMOVQ 16(R1), F22
+	WORD $0x4e3c1ed6 // and v22.16b, v22.16b, v28.16b
+	WORD $0x4e160376 // tbl v22.16b, {v27.16b}, v22.16b
+	FMOVQ 32(R1), F23
+	WORD $0x4e3c1ef7 // and v23.16b, v23.16b, v28.16b
+	WORD $0x4e170377 // tbl v23.16b, {v27.16b}, v23.16b
+	FMOVQ 48(R1), F24
+	WORD $0x4e3c1f18 // and v24.16b, v24.16b, v28.16b
+	WORD $0x4e180378 // tbl v24.16b, {v27.16b}, v24.16b
+	FMOVS 0(R2), F25
+	FMOVS 40(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
+	FMOVS 40(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
+	FMOVS 40(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
+	FMOVS 40(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
+	FMOVS 48(R2), F25
+	FMOVS 88(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
+	FMOVS 88(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
+	FMOVS 88(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
+	FMOVS 88(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
+	FMOVS 96(R2), F25
+	FMOVS 136(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
+	FMOVS 136(R2), F10
+	WORD $0x4e04054a // dup v10.4s, v10.s[0]
+	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
+	FMOVS 136(R2), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
+	FMOVS 136(R2), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
+	FMOVS 144(R2), F25
+	FMOVS 184(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
+	FMOVS 184(R2), F14
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
+	FMOVS 184(R2), F15
+	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
+	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
+	FMOVS 184(R2), F16
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
+	FMOVS 192(R2), F25
+	FMOVS 232(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
+	FMOVS 232(R2), F18
+	WORD $0x4e040652 // dup v18.4s, v18.s[0]
+	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
+	FMOVS 232(R2), F19
+	WORD $0x4e040673 // dup v19.4s, v19.s[0]
+	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
+	FMOVS 232(R2), F20
+	WORD $0x4e040694 // dup v20.4s, v20.s[0]
+	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
+	FMOVQ 0(R1), F21
+	WORD $0x6f3c06b5 // ushr v21.4s, v21.4s, #4
+	WORD $0x4e3c1eb5 // and v21.16b, v21.16b, v28.16b
+	WORD $0x4e150375 // tbl v21.16b, {v27.16b}, v21.16b
+	FMOVQ 16(R1), F22
+	WORD $0x6f3c06d6 // ushr v22.4s, v22.4s, #4
+	WORD $0x4e3c1ed6 // and v22.16b, v22.16b, v28.16b
+	WORD $0x4e160376 // tbl v22.16b, {v27.16b}, v22.16b
+	FMOVQ 32(R1), F23
+	WORD $0x6f3c06f7 // ushr v23.4s, v23.4s, #4
+	WORD $0x4e3c1ef7 // and v23.16b, v23.16b, v28.16b
+	WORD $0x4e170377 // tbl v23.16b, {v27.16b}, v23.16b
+	FMOVQ 48(R1), F24
+	WORD $0x6f3c0718 // ushr v24.4s, v24.4s, #4
+	WORD $0x4e3c1f18 // and v24.16b, v24.16b, v28.16b
+	WORD $0x4e180378 // tbl v24.16b, {v27.16b}, v24.16b
+	FMOVS 4(R2), F25
+	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
+	FMOVS 52(R2), F25
+	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
+	FMOVS 100(R2), F25
+	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
+	FMOVS 148(R2), F25
+	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
+	FMOVS 196(R2), F25
+	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
+	PRFM 0(R6), PLDL2KEEP
+	FMOVQ 64(R1), F21
+	WORD $0x4e3c1eb5 // and v21.16b, v21.16b, v28.16b
+	WORD $0x4e150375 // tbl v21.16b, {v27.16b}, v21.16b
+	FMOVQ 80(R1), F22
+	WORD $0x4e3c1ed6 // and v22.16b, v22.16b, v28.16b
+	WORD $0x4e160376 // tbl v22.16b, {v27.16b}, v22.16b
+	FMOVQ 96(R1), F23
+	WORD $0x4e3c1ef7 // and v23.16b, v23.16b, v28.16b
+	WORD $0x4e170377 // tbl v23.16b, {v27.16b}, v23.16b
+	FMOVQ 112(R1), F24
+	WORD $0x4e3c1f18 // and v24.16b, v24.16b, v28.16b
+	WORD $0x4e180378 // tbl v24.16b, {v27.16b}, v24.16b
+	FMOVS 8(R2), F25
+	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
+	FMOVS 56(R2), F25
+	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
+	FMOVS 104(R2), F25
+	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
+	FMOVS 152(R2), F25
+	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
+	FMOVS 200(R2), F25
+	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
+	FMOVQ 64(R1), F21
+	WORD $0x6f3c06b5 // ushr v21.4s, v21.4s, #4
+	WORD $0x4e3c1eb5 // and v21.16b, v21.16b, v28.16b
+	WORD $0x4e150375 // tbl v21.16b, {v27.16b}, v21.16b
+	FMOVQ 80(R1), F22
+	WORD $0x6f3c06d6 // ushr v22.4s, v22.4s, #4
+	WORD $0x4e3c1ed6 // and v22.16b, v22.16b, v28.16b
+	WORD $0x4e160376 // tbl v22.16b, {v27.16b}, v22.16b
+	FMOVQ 96(R1), F23
+	WORD $0x6f3c06f7 // ushr v23.4s, v23.4s, #4
+	WORD $0x4e3c1ef7 // and v23.16b, v23.16b, v28.16b
+	WORD $0x4e170377 // tbl v23.16b, {v27.16b}, v23.16b
+	FMOVQ 112(R1), F24
+	WORD $0x6f3c0718 // ushr v24.4s, v24.4s, #4
+	WORD $0x4e3c1f18 // and v24.16b, v24.16b, v28.16b
+	WORD $0x4e180378 // tbl v24.16b, {v27.16b}, v24.16b
+	FMOVS 12(R2), F25
+	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
+	FMOVS 60(R2), F25
+	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
+	FMOVS 108(R2), F25
+	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
+	FMOVS 156(R2), F25
+	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
+	FMOVS 204(R2), F25
+	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
+	PRFM 64(R6), PLDL2KEEP
+	FMOVQ 0(R8), F21
+	WORD $0x6e3ddeb5 // fmul v21.4s, v21.4s, v29.4s
+	FMOVQ 16(R8), F22
+	WORD $0x6e3dded6 // fmul v22.4s, v22.4s, v29.4s
+	FMOVQ 32(R8), F23
+	WORD $0x6e3ddef7 // fmul v23.4s, v23.4s, v29.4s
+	FMOVQ 48(R8), F24
+	WORD $0x6e3ddf18 // fmul v24.4s, v24.4s, v29.4s
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F25
+	WORD $0x4f9992ba // fmul v26.4s, v21.4s, v25.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e3acc20 // fmla v0.4s, v1.4s, v26.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9992da // fmul v26.4s, v22.4s, v25.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e3acc40 // fmla v0.4s, v2.4s, v26.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9992fa // fmul v26.4s, v23.4s, v25.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e3acc60 // fmla v0.4s, v3.4s, v26.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f99931a // fmul v26.4s, v24.4s, v25.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e3acc80 // fmla v0.4s, v4.4s, v26.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F25
+	WORD $0x4f9992ba // fmul v26.4s, v21.4s, v25.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e3acca0 // fmla v0.4s, v5.4s, v26.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9992da // fmul v26.4s, v22.4s, v25.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e3accc0 // fmla v0.4s, v6.4s, v26.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9992fa // fmul v26.4s, v23.4s, v25.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e3acce0 // fmla v0.4s, v7.4s, v26.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f99931a // fmul v26.4s, v24.4s, v25.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e3acd00 // fmla v0.4s, v8.4s, v26.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 128(R2), F25
+	WORD $0x4f9992ba // fmul v26.4s, v21.4s, v25.s[0]
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e3acd20 // fmla v0.4s, v9.4s, v26.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9992da // fmul v26.4s, v22.4s, v25.s[0]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e3acd40 // fmla v0.4s, v10.4s, v26.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9992fa // fmul v26.4s, v23.4s, v25.s[0]
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e3acd60 // fmla v0.4s, v11.4s, v26.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f99931a // fmul v26.4s, v24.4s, v25.s[0]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e3acd80 // fmla v0.4s, v12.4s, v26.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 176(R2), F25
+	WORD $0x4f9992ba // fmul v26.4s, v21.4s, v25.s[0]
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e3acda0 // fmla v0.4s, v13.4s, v26.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9992da // fmul v26.4s, v22.4s, v25.s[0]
+	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e3acdc0 // fmla v0.4s, v14.4s, v26.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9992fa // fmul v26.4s, v23.4s, v25.s[0]
+	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e3acde0 // fmla v0.4s, v15.4s, v26.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f99931a // fmul v26.4s, v24.4s, v25.s[0]
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e3ace00 // fmla v0.4s, v16.4s, v26.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 224(R2), F25
+	WORD $0x4f9992ba // fmul v26.4s, v21.4s, v25.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e3ace20 // fmla v0.4s, v17.4s, v26.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9992da // fmul v26.4s, v22.4s, v25.s[0]
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e3ace40 // fmla v0.4s, v18.4s, v26.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9992fa // fmul v26.4s, v23.4s, v25.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e3ace60 // fmla v0.4s, v19.4s, v26.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f99931a // fmul v26.4s, v24.4s, v25.s[0]
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e3ace80 // fmla v0.4s, v20.4s, v26.4s
+	FMOVQ F0, 48(R4)
+	FMOVQ 128(R1), F21
+	WORD $0x4e3c1eb5 // and v21.16b, v21.16b, v28.16b
+	WORD $0x4e150375 // tbl v21.16b, {v27.16b}, v21.16b
+	FMOVQ 144(R1), F22
+	WORD $0x4e3c1ed6 // and v22.16b, v22.16b, v28.16b
+	WORD $0x4e160376 // tbl v22.16b, {v27.16b}, v22.16b
+	FMOVQ 160(R1), F23
+	WORD $0x4e3c1ef7 // and v23.16b, v23.16b, v28.16b
+	WORD $0x4e170377 // tbl v23.16b, {v27.16b}, v23.16b
+	FMOVQ 176(R1), F24
+	WORD $0x4e3c1f18 // and v24.16b, v24.16b, v28.16b
+	WORD $0x4e180378 // tbl v24.16b, {v27.16b}, v24.16b
+	FMOVS 16(R2), F25
+	FMOVS 44(R2), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
+	FMOVS 44(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
+	FMOVS 44(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
+	FMOVS 44(R2), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
+	FMOVS 64(R2), F25
+	FMOVS 92(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
+	FMOVS 92(R2), F6
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
+	FMOVS 92(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
+	FMOVS 92(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
+	FMOVS 112(R2), F25
+	FMOVS 140(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
+	FMOVS 140(R2), F10
+	WORD $0x4e04054a // dup v10.4s, v10.s[0]
+	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
+	FMOVS 140(R2), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
+	FMOVS 140(R2), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
+	FMOVS 160(R2), F25
+	FMOVS 188(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
+	FMOVS 188(R2), F14
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
+	FMOVS 188(R2), F15
+	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
+	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
+	FMOVS 188(R2), F16
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
+	FMOVS 208(R2), F25
+	FMOVS 236(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
+	FMOVS 236(R2), F18
+	WORD $0x4e040652 // dup v18.4s, v18.s[0]
+	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
+	FMOVS 236(R2), F19
+	WORD $0x4e040673 // dup v19.4s, v19.s[0]
+	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
+	FMOVS 236(R2), F20
+	WORD $0x4e040694 // dup v20.4s, v20.s[0]
+	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
+	PRFM 128(R6), PLDL2KEEP
+	FMOVQ 128(R1), F21
+	WORD $0x6f3c06b5 // ushr v21.4s, v21.4s, #4
+	WORD $0x4e3c1eb5 // and v21.16b, v21.16b, v28.16b
+	WORD $0x4e150375 // tbl v21.16b, {v27.16b}, v21.16b
+	FMOVQ 144(R1), F22
+	WORD $0x6f3c06d6 // ushr v22.4s, v22.4s, #4
+	WORD $0x4e3c1ed6 // and v22.16b, v22.16b, v28.16b
+	WORD $0x4e160376 // tbl v22.16b, {v27.16b}, v22.16b
+	FMOVQ 160(R1), F23
+	WORD $0x6f3c06f7 // ushr v23.4s, v23.4s, #4
+	WORD $0x4e3c1ef7 // and v23.16b, v23.16b, v28.16b
+	WORD $0x4e170377 // tbl v23.16b, {v27.16b}, v23.16b
+	FMOVQ 176(R1), F24
+	WORD $0x6f3c0718 // ushr v24.4s, v24.4s, #4
+	WORD $0x4e3c1f18 // and v24.16b, v24.16b, v28.16b
+	WORD $0x4e180378 // tbl v24.16b, {v27.16b}, v24.16b
+	FMOVS 20(R2), F25
+	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
+	FMOVS 68(R2), F25
+	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
+	FMOVS 116(R2), F25
+	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
+	FMOVS 164(R2), F25
+	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
+	FMOVS 212(R2), F25
+	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
+	FMOVQ 192(R1), F21
+	WORD $0x4e3c1eb5 // and v21.16b, v21.16b, v28.16b
+	WORD $0x4e150375 // tbl v21.16b, {v27.16b}, v21.16b
+	FMOVQ 208(R1), F22
+	WORD $0x4e3c1ed6 // and v22.16b, v22.16b, v28.16b
+	WORD $0x4e160376 // tbl v22.16b, {v27.16b}, v22.16b
+	FMOVQ 224(R1), F23
+	WORD $0x4e3c1ef7 // and v23.16b, v23.16b, v28.16b
+	WORD $0x4e170377 // tbl v23.16b, {v27.16b}, v23.16b
+	FMOVQ 240(R1), F24
+	WORD $0x4e3c1f18 // and v24.16b, v24.16b, v28.16b
+	WORD $0x4e180378 // tbl v24.16b, {v27.16b}, v24.16b
+	FMOVS 24(R2), F25
+	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
+	FMOVS 72(R2), F25
+	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
+	FMOVS 120(R2), F25
+	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
+	FMOVS 168(R2), F25
+	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
+	FMOVS 216(R2), F25
+	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
+	PRFM 192(R6), PLDL2KEEP
+	FMOVQ 192(R1), F21
+	WORD $0x6f3c06b5 // ushr v21.4s, v21.4s, #4
+	WORD $0x4e3c1eb5 // and v21.16b, v21.16b, v28.16b
+	WORD $0x4e150375 // tbl v21.16b, {v27.16b}, v21.16b
+	FMOVQ 208(R1), F22
+	WORD $0x6f3c06d6 // ushr v22.4s, v22.4s, #4
+	WORD $0x4e3c1ed6 // and v22.16b, v22.16b, v28.16b
+	WORD $0x4e160376 // tbl v22.16b, {v27.16b}, v22.16b
+	FMOVQ 224(R1), F23
+	WORD $0x6f3c06f7 // ushr v23.4s, v23.4s, #4
+	WORD $0x4e3c1ef7 // and v23.16b, v23.16b, v28.16b
+	WORD $0x4e170377 // tbl v23.16b, {v27.16b}, v23.16b
+	FMOVQ 240(R1), F24
+	WORD $0x6f3c0718 // ushr v24.4s, v24.4s, #4
+	WORD $0x4e3c1f18 // and v24.16b, v24.16b, v28.16b
+	WORD $0x4e180378 // tbl v24.16b, {v27.16b}, v24.16b
+	FMOVS 28(R2), F25
+	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
+	FMOVS 76(R2), F25
+	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
+	FMOVS 124(R2), F25
+	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
+	FMOVS 172(R2), F25
+	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
+	FMOVS 220(R2), F25
+	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
+	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
+	PRFM 256(R6), PLDL2KEEP
+	ADD R7, R6
+	FMOVQ 64(R8), F21
+	WORD $0x6e3ddeb5 // fmul v21.4s, v21.4s, v29.4s
+	FMOVQ 80(R8), F22
+	WORD $0x6e3dded6 // fmul v22.4s, v22.4s, v29.4s
+	FMOVQ 96(R8), F23
+	WORD $0x6e3ddef7 // fmul v23.4s, v23.4s, v29.4s
+	FMOVQ 112(R8), F24
+	WORD $0x6e3ddf18 // fmul v24.4s, v24.4s, v29.4s
+	MOVD (stripCall_sums)(R13), R4
+	FMOVS 32(R2), F25
+	WORD $0x4f9992ba // fmul v26.4s, v21.4s, v25.s[0]
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e3acc20 // fmla v0.4s, v1.4s, v26.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9992da // fmul v26.4s, v22.4s, v25.s[0]
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e3acc40 // fmla v0.4s, v2.4s, v26.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9992fa // fmul v26.4s, v23.4s, v25.s[0]
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e3acc60 // fmla v0.4s, v3.4s, v26.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f99931a // fmul v26.4s, v24.4s, v25.s[0]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e3acc80 // fmla v0.4s, v4.4s, v26.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 80(R2), F25
+	WORD $0x4f9992ba // fmul v26.4s, v21.4s, v25.s[0]
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e3acca0 // fmla v0.4s, v5.4s, v26.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9992da // fmul v26.4s, v22.4s, v25.s[0]
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e3accc0 // fmla v0.4s, v6.4s, v26.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9992fa // fmul v26.4s, v23.4s, v25.s[0]
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e3acce0 // fmla v0.4s, v7.4s, v26.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f99931a // fmul v26.4s, v24.4s, v25.s[0]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e3acd00 // fmla v0.4s, v8.4s, v26.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 128(R2), F25
+	WORD $0x4f9992ba // fmul v26.4s, v21.4s, v25.s[0]
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e3acd20 // fmla v0.4s, v9.4s, v26.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9992da // fmul v26.4s, v22.4s, v25.s[0]
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e3acd40 // fmla v0.4s, v10.4s, v26.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9992fa // fmul v26.4s, v23.4s, v25.s[0]
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e3acd60 // fmla v0.4s, v11.4s, v26.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f99931a // fmul v26.4s, v24.4s, v25.s[0]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e3acd80 // fmla v0.4s, v12.4s, v26.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 176(R2), F25
+	WORD $0x4f9992ba // fmul v26.4s, v21.4s, v25.s[0]
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e3acda0 // fmla v0.4s, v13.4s, v26.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9992da // fmul v26.4s, v22.4s, v25.s[0]
+	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e3acdc0 // fmla v0.4s, v14.4s, v26.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9992fa // fmul v26.4s, v23.4s, v25.s[0]
+	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e3acde0 // fmla v0.4s, v15.4s, v26.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f99931a // fmul v26.4s, v24.4s, v25.s[0]
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e3ace00 // fmla v0.4s, v16.4s, v26.4s
+	FMOVQ F0, 48(R4)
+	ADD R5, R4
+	FMOVS 224(R2), F25
+	WORD $0x4f9992ba // fmul v26.4s, v21.4s, v25.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	FMOVQ 0(R4), F0
+	WORD $0x4e3ace20 // fmla v0.4s, v17.4s, v26.4s
+	FMOVQ F0, 0(R4)
+	WORD $0x4f9992da // fmul v26.4s, v22.4s, v25.s[0]
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	FMOVQ 16(R4), F0
+	WORD $0x4e3ace40 // fmla v0.4s, v18.4s, v26.4s
+	FMOVQ F0, 16(R4)
+	WORD $0x4f9992fa // fmul v26.4s, v23.4s, v25.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	FMOVQ 32(R4), F0
+	WORD $0x4e3ace60 // fmla v0.4s, v19.4s, v26.4s
+	FMOVQ F0, 32(R4)
+	WORD $0x4f99931a // fmul v26.4s, v24.4s, v25.s[0]
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	FMOVQ 48(R4), F0
+	WORD $0x4e3ace80 // fmla v0.4s, v20.4s, v26.4s
+	FMOVQ F0, 48(R4)
+	ADD $256, R1
+	ADD $240, R2
+	ADD R10, R9
+	SUBS $1, R3
+	BGT group
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT dotNibblesx1<>(SB), NOSPLIT, $0-8
@@ -14137,13 +27060,17 @@ row:
 rowDone:
 	RET
 
-TEXT ·roundInt8NEON(SB), NOSPLIT, $0-48
+TEXT ·roundInt8NEON(SB), NOSPLIT, $0-60
 	VMOVQ $0x0da242600da24260, $0x0da242600da24260, V10
-	VMOVQ $0x42fe000042fe0000, $0x42fe000042fe0000, V14
+	VMOVQ $0x42fe000042fe0000, $0x42fe000042fe0000, V15
+	VMOVQ $0x0705030106040200, $0x0f0d0b090e0c0a08, V16
 	MOVD dst_base+0(FP), R1
 	MOVD src_base+24(FP), R2
-	MOVD dst_len+8(FP), R3
-	CBZ R3, groupDone
+	MOVD step+48(FP), R3
+	MOVD $48, R0
+	MUL R0, R3
+	MOVD src_len+32(FP), R4
+	CBZ R4, groupDone
 
 group:
 	FLDPQ 0(R2), (F0, F1)
@@ -14169,10 +27096,11 @@ group:
 	WORD $0x6ea96508 // umax v8.4s, v8.4s, v9.4s
 	WORD $0x6eb0a908 // umaxv s8, v8.4s
 	WORD $0x4e040508 // dup v8.4s, v8.s[0]
-	WORD $0x6e28fdcc // fdiv v12.4s, v14.4s, v8.4s
-	WORD $0x6e2efd0b // fdiv v11.4s, v8.4s, v14.4s
+	WORD $0x6e28fdec // fdiv v12.4s, v15.4s, v8.4s
+	WORD $0x6e2ffd0b // fdiv v11.4s, v8.4s, v15.4s
 	FMOVS F11, 32(R1)
 	WORD $0x6f00e40d // movi v13.2d, #0
+	WORD $0x6f00e40e // movi v14.2d, #0
 	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
 	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
 	WORD $0x6ea085ad // sub v13.4s, v13.4s, v0.4s
@@ -14187,45 +27115,54 @@ group:
 	WORD $0x6ea385ad // sub v13.4s, v13.4s, v3.4s
 	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
 	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x6ea485ad // sub v13.4s, v13.4s, v4.4s
+	WORD $0x6ea485ce // sub v14.4s, v14.4s, v4.4s
 	WORD $0x6e2cdca5 // fmul v5.4s, v5.4s, v12.4s
 	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
-	WORD $0x6ea585ad // sub v13.4s, v13.4s, v5.4s
+	WORD $0x6ea585ce // sub v14.4s, v14.4s, v5.4s
 	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
 	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
-	WORD $0x6ea685ad // sub v13.4s, v13.4s, v6.4s
+	WORD $0x6ea685ce // sub v14.4s, v14.4s, v6.4s
 	WORD $0x6e2cdce7 // fmul v7.4s, v7.4s, v12.4s
 	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
-	WORD $0x6ea785ad // sub v13.4s, v13.4s, v7.4s
-	WORD $0x4eb1b9ad // addv s13, v13.4s
-	WORD $0x4f2355ad // shl v13.4s, v13.4s, #3
-	FMOVS F13, 40(R1)
-	WORD $0x4f2455ad // shl v13.4s, v13.4s, #4
+	WORD $0x6ea785ce // sub v14.4s, v14.4s, v7.4s
+	WORD $0x4eaebdad // addp v13.4s, v13.4s, v14.4s
+	WORD $0x4eadbdad // addp v13.4s, v13.4s, v13.4s
+	FMOVS bias+56(FP), F14
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x4eae9dad // mul v13.4s, v13.4s, v14.4s
+	FMOVD F13, 40(R1)
+	WORD $0x4eadbdad // addp v13.4s, v13.4s, v13.4s
 	FMOVS F13, 36(R1)
 	WORD $0x4e411800 // uzp1 v0.8h, v0.8h, v1.8h
 	WORD $0x4e431841 // uzp1 v1.8h, v2.8h, v3.8h
 	WORD $0x4e451882 // uzp1 v2.8h, v4.8h, v5.8h
 	WORD $0x4e4718c3 // uzp1 v3.8h, v6.8h, v7.8h
 	WORD $0x4e011800 // uzp1 v0.16b, v0.16b, v1.16b
+	WORD $0x4e100000 // tbl v0.16b, {v0.16b}, v16.16b
 	WORD $0x4e031841 // uzp1 v1.16b, v2.16b, v3.16b
+	WORD $0x4e100021 // tbl v1.16b, {v1.16b}, v16.16b
 	FSTPQ (F0, F1), 0(R1)
 	ADD $128, R2
-	ADD $44, R1
-	SUBS $1, R3
+	ADD R3, R1
+	SUBS $32, R4
 	BGT group
 
 groupDone:
 	RET
 
-TEXT ·roundInt4NEON(SB), NOSPLIT, $0-48
+TEXT ·roundInt4NEON(SB), NOSPLIT, $0-60
 	VMOVQ $0x1b4484c01b4484c0, $0x1b4484c01b4484c0, V15
 	VMOVQ $0xc1000000c1000000, $0xc1000000c1000000, V16
 	VMOVQ $0x40e0000040e00000, $0x40e0000040e00000, V17
 	VMOVQ $0x3f8000003f800000, $0x3f8000003f800000, V18
+	VMOVQ $0x0705030106040200, $0x0f0d0b090e0c0a08, V19
 	MOVD dst_base+0(FP), R1
 	MOVD src_base+24(FP), R2
-	MOVD dst_len+8(FP), R3
-	CBZ R3, groupDone
+	MOVD step+48(FP), R3
+	MOVD $48, R0
+	MUL R0, R3
+	MOVD src_len+32(FP), R4
+	CBZ R4, groupDone
 
 group:
 	FLDPQ 0(R2), (F0, F1)
@@ -14345,11 +27282,13 @@ group:
 	WORD $0x4e451882 // uzp1 v2.8h, v4.8h, v5.8h
 	WORD $0x4e4718c3 // uzp1 v3.8h, v6.8h, v7.8h
 	WORD $0x4e011800 // uzp1 v0.16b, v0.16b, v1.16b
+	WORD $0x4e130000 // tbl v0.16b, {v0.16b}, v19.16b
 	WORD $0x4e031841 // uzp1 v1.16b, v2.16b, v3.16b
+	WORD $0x4e130021 // tbl v1.16b, {v1.16b}, v19.16b
 	FSTPQ (F0, F1), 0(R1)
 	ADD $128, R2
-	ADD $44, R1
-	SUBS $1, R3
+	ADD R3, R1
+	SUBS $32, R4
 	BGT group
 
 groupDone:

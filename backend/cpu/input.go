@@ -14,20 +14,25 @@ type input struct {
 	order []int
 	// values is source itself if that will do. blockSums is for a weight with zero points.
 	values, blockSums matrix
+	// tiles takes the place of values for a weight with dots.
+	tiles
 }
 
 type form struct {
 	rule      quant.Activations
-	strips    bool
+	dots      *stripKernels
 	kernels   *packedKernels
 	blockCols int // of blockSums
 }
 
 // inputFor returns an input that prepareInputs will fill.
 func (b *Backend) inputFor(x matrix, w *weight) *input {
-	in := input{source: x, form: form{rule: w.activations, strips: w.inStrips()}, values: x}
-	if p := w.packed; p != nil && p.kernels != nil {
-		if in.kernels, in.order = p.kernels, p.order; p.Zeros != nil {
+	in := input{source: x, form: form{rule: w.activations, dots: w.dots}, values: x}
+	if p := w.packed; p != nil && (p.kernels != nil || w.dots != nil) {
+		if w.dots == nil {
+			in.kernels = p.kernels
+		}
+		if in.order = p.order; p.Zeros != nil {
 			in.blockCols = p.Scales.BlockCols
 		}
 	}
@@ -37,8 +42,9 @@ func (b *Backend) inputFor(x matrix, w *weight) *input {
 		}
 	}
 	switch {
-	case in.strips:
-		in.values = b.borrow(x.rows, ceilDiv(x.cols, columnGroup)*groupValues)
+	case in.dots != nil:
+		in.tiles = in.dots.tiles(w.format, x.rows, x.cols)
+		in.data = asBytes(b.borrow(1, in.tiles.values()).values)
 	case in.kernels != nil:
 		const skew = 80 // keeps rows whose length is a power of two out of each other's cache sets
 		cols := ceilDiv(x.cols, len(in.kernels.columns)) * in.kernels.blockValues()
@@ -93,8 +99,15 @@ func (in *input) prepare(w *worker, row int) {
 		x = sorted
 	}
 	switch {
-	case in.strips:
-		w.roundInt8(asGroups(dst), x)
+	case in.dots == &w.dotPairs:
+		data, step := in.row(row)
+		w.roundToTile(data, step, matrix{x, 1, len(x), 0})
+	case in.dots != nil:
+		data, step := in.row(row)
+		if w.roundInt8(asGroups(data), x, step, in.dots.bias); in.blockCols > 0 {
+			in.sumGroups(in.blockSums.row(row), asGroups(data), step)
+		}
+		return
 	case in.kernels != nil:
 		in.kernels.arrange(dst, x)
 	default:
@@ -102,6 +115,15 @@ func (in *input) prepare(w *worker, row int) {
 	}
 	if in.blockCols > 0 {
 		sumBlocks(in.blockSums.row(row), x[:in.source.cols], in.blockCols)
+	}
+}
+
+// sumGroups sums each block of the rounded values, whose groups lie step apart.
+func (in *input) sumGroups(sums []float32, groups []int8Group, step int) {
+	clear(sums)
+	for i := range in.groups {
+		group := &groups[i*step]
+		sums[i*columnGroup/in.blockCols] += float32(group.offset/-in.dots.bias) * group.scale
 	}
 }
 

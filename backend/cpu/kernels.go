@@ -19,9 +19,8 @@ type kernelSet struct {
 	// A dot tile has tileRows weight rows, and keeps lanes partial sums for each result.
 	tileRows, lanes int
 	// Element i of these takes i+1 rows of activations at once.
-	dot              byFormat[[]func(*dotCall)]
-	combine          byFormat[[]func(*combineCall)]
-	dotInt8, dotInt4 []func(*stripCall)
+	dot     byFormat[[]func(*dotCall)]
+	combine byFormat[[]func(*combineCall)]
 	// These take one row more than the last of dot, and so on, with tiles of flatTileRows. A set may have none.
 	flatDot byFormat[[]func(*dotCall)]
 	// A set without these expands packed weights to F32 first.
@@ -29,8 +28,18 @@ type kernelSet struct {
 	// sumLanes sets dst, whose length is a multiple of 8, to the totals of partial sums.
 	sumLanes func(dst, partial []float32)
 
+	// A strip has stripRows rows. A set without transpose has only Int8 and Int4 that were rounded at load.
+	stripRows                            int
+	transpose                            func(*transposeCall)
+	dotInt8, dotInt4, dotMXFP4, dotNVFP4 stripKernels
+	// Only a set with BF16 dot products has these.
+	dotPairs, dotCompressed stripKernels
+	compress                func(*compressCall)
+	roundRows, pairRows     byFormat[func(*roundCall)]
+
 	// The kernels below take any length.
-	widen byFormat[func(dst []float32, src []byte)]
+	prefetch func(data []byte)
+	widen    byFormat[func(dst []float32, src []byte)]
 	// widenFP8 also multiplies by factor.
 	widenFP8  func(dst []float32, src []byte, factor float32)
 	widenE8M0 func(dst []float32, src []byte)
@@ -38,6 +47,8 @@ type kernelSet struct {
 	// zeroOffsets sets dst to each scale times 8 less the nibble at shift in that word of zeros.
 	zeroOffsets func(dst, scales []float32, zeros []byte, shift int)
 	add         func(dst, src []float32)
+	// scale sets dst to src times factor.
+	scale       func(dst, src []float32, factor float32)
 	addProducts func(dst, x, y []float32)
 	// These multiply up by gate's SiLU, and by its sigmoid.
 	swiGLU, sigmoidGate func(dst, gate, up []float32)
@@ -48,8 +59,8 @@ type kernelSet struct {
 	// exponentiate replaces each x by exp(scale·(x − the largest)), and returns
 	// their sum. It may overwrite the 7 values after the slice.
 	exponentiate func(x []float32, scale float32) float32
-	// roundInt4 leaves the groups' offsets alone.
-	roundInt8, roundInt4 func(dst []int8Group, src []float32)
+	// These take whole groups, and set every step-th element of dst. roundInt4 leaves the offsets alone.
+	roundInt8, roundInt4 func(dst []int8Group, src []float32, step int, bias int32)
 }
 
 type byFormat[T any] struct{ f32, f16, bf16 T }
@@ -113,27 +124,59 @@ type packedCall struct {
 	halves      *float32 // room for a tile's block as F16
 }
 
-// A stripCall sets rows of sums to the products of strips of integer weights with rows of x.
+// A stripCall adds the products of one strip with a tile of x to rows of sums.
 type stripCall struct {
-	weights        []byte
-	x              []int8Group // groups to a row
-	sums           []float32
-	sumsStride     int
-	strips, groups int
-	ahead          lookahead // of stripStreams
+	weights, x *byte
+	sums       *float32
+	sumsBytes  int // to a row
+	groups     int
+	// Integer weights have rows of scales. The top half of the position counts them, and it
+	// takes a step with each group of columns.
+	scales                   *float32
+	scalePosition, scaleStep int64
+	// Compressed weights have these.
+	highBytes *highBytes
+	patches   *patch
+	ahead     lookahead // of one stream, with a turn for each group, or each block of BF16
+}
+
+// A transposeCall makes a strip of rows that lie stride bytes apart. It rounds words up to whole vectors.
+type transposeCall struct {
+	dst, src      *byte
+	stride, words int
+	ahead         lookahead // of one stream, with a turn for each vector of a row
+}
+
+// A compressCall compresses blocks of BF16. For each high byte, it sets a byte of flips to what that must be patched with.
+type compressCall struct {
+	dst, flips, src *byte
+	highBytes       *highBytes
+	blocks          int
+}
+
+// A roundCall rounds rows of whole groups to BF16, and puts the groups groupStep bytes apart. When it
+// pairs rows, it interleaves each with the one second bytes further on, so that a group becomes a word of a strip.
+type roundCall struct {
+	dst, src                    *byte
+	rows, groups                int
+	srcStep, dstStep, groupStep int
+	second                      int
+	ahead                       lookahead // of one stream, with a turn for each group
 }
 
 // An int8Group is a group of activations, rounded by [quant.RoundInt8].
 type int8Group struct {
+	// In each eight codes the even columns come first, as the low nibbles of a word of weights do.
 	codes [quant.Int8Group]int8
 	scale float32
-	// These are −128 and −8 times the sum of the codes, for kernels that take weights as unsigned.
-	byteOffset, nibbleOffset int32
+	// These are the sums of the codes, of all and of each half, times minus the weights' bias.
+	offset      int32
+	halfOffsets [2]int32
 }
 
 // A lookahead has a kernel prefetch the weights that come next, evenly over its
-// work, so that reading and arithmetic overlap. Memory is fastest when read in
-// several streams; each advances by step for every group of columns.
+// work, so that reading and arithmetic overlap. Its streams lie stride
+// apart, and each advances by step at every turn of the kernel's loop.
 type lookahead struct {
 	address      uintptr
 	stride, step int

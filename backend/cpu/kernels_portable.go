@@ -3,22 +3,24 @@ package cpu
 import (
 	"math"
 	"slices"
+	"unsafe"
 
 	"github.com/eaglet/eaglet/quant"
 )
 
-const portableTileRows, portableInputRows = 4, 8
+const portableTileRows, portableInputRows, portableStripRows = 4, 8, 16
 
 // portableKernels is the twin of the assembly, in plain Go.
 func portableKernels() *kernelSet {
 	k := &kernelSet{
-		instructions: Portable, tileRows: portableTileRows, lanes: 1,
+		instructions: Portable, tileRows: portableTileRows, lanes: 1, stripRows: portableStripRows,
 		sumLanes: func(dst, partial []float32) { copy(dst, partial) },
-		add:      addPortable, swiGLU: swiGLUPortable, exponentiate: exponentiatePortable,
+		prefetch: func([]byte) {},
+		add:      addPortable, scale: scalePortable, swiGLU: swiGLUPortable, exponentiate: exponentiatePortable,
 		addProducts: addProductsPortable, sigmoidGate: sigmoidGatePortable, decays: decaysPortable, correct: correctPortable,
-		roundInt8: roundInt8Portable, roundInt4: roundInt4Portable,
-		dotInt8:  byRowCount(func(c *stripCall, rows int) { dotStripsPortable(c, rows, quant.Int8) }),
-		dotInt4:  byRowCount(func(c *stripCall, rows int) { dotStripsPortable(c, rows, quant.Int4) }),
+		roundInt8: roundGroupsPortable(quant.RoundInt8), roundInt4: roundGroupsPortable(quant.RoundInt4),
+		dotInt8:  stripKernels{byRows: byRowCount(func(c *stripCall, rows int) { dotStripPortable(c, rows, quant.Int8) })},
+		dotInt4:  stripKernels{byRows: byRowCount(func(c *stripCall, rows int) { dotStripPortable(c, rows, quant.Int4) })},
 		widenFP8: widenFP8Portable, zeroOffsets: zeroOffsetsPortable,
 		widenE8M0: func(dst []float32, src []byte) { decode(dst, src, quant.E8M0) },
 	}
@@ -98,33 +100,29 @@ func combinePortable(c *combineCall, rows int, format quant.Format) {
 	}
 }
 
-func dotStripsPortable(c *stripCall, rows int, format quant.Format) {
-	var scales [stripRows]float32
-	codeBytes, blockBytes := blockSize(format)
-	for r := range rows {
-		for strip := range c.strips {
-			sums := c.sums[r*c.sumsStride+strip*stripRows:][:stripRows]
-			clear(sums)
-			for g := range c.groups {
-				x, block := &c.x[r*c.groups+g], c.weights[(strip*c.groups+g)*blockBytes:][:blockBytes]
-				decode(scales[:], block[codeBytes:], quant.F16)
-				for row := range sums {
-					var total int32
-					for col, code := range &x.codes {
-						total += int32(code) * stripCode(block, row, col, format)
-					}
-					sums[row] += float32(total) * (scales[row] * x.scale)
-				}
+// dotStripPortable takes a whole strip, with a scale for each group.
+func dotStripPortable(c *stripCall, rows int, format quant.Format) {
+	groupBytes := 4 * groupWords(format) * portableStripRows
+	weights, scales := unsafe.Slice(c.weights, c.groups*groupBytes), unsafe.Slice(c.scales, c.groups*portableStripRows)
+	for i, x := range unsafe.Slice((*int8Group)(unsafe.Pointer(c.x)), c.groups*rows) {
+		group, sums := i/rows, (*[portableStripRows]float32)(unsafe.Add(unsafe.Pointer(c.sums), i%rows*c.sumsBytes))
+		for row := range sums {
+			var total int32
+			for place, code := range &x.codes {
+				total += int32(code) * stripCode(weights[group*groupBytes+4*row:], place, format)
 			}
+			sums[row] += float32(total) * (scales[group*portableStripRows+row] * x.scale)
 		}
 	}
 }
 
-func stripCode(block []byte, row, col int, format quant.Format) int32 {
+// stripCode returns the weight that meets the code at a place in an int8Group.
+func stripCode(words []byte, place int, format quant.Format) int32 {
+	const stride = 4 * portableStripRows
 	if format == quant.Int8 {
-		return int32(int8(block[col/4*quadBytes+4*row+col%4]))
+		return int32(int8(words[place/4*stride+place%4]))
 	}
-	return int32(block[col/8*quadBytes+4*row+col%4]>>(col&4)&0xf) - 8
+	return int32(words[place/8*stride+place%4]>>(place&4)&0xf) - 8
 }
 
 func widenFP8Portable(dst []float32, src []byte, factor float32) {
@@ -143,6 +141,12 @@ func zeroOffsetsPortable(dst, scales []float32, zeros []byte, shift int) {
 func addPortable(dst, src []float32) {
 	for i := range dst {
 		dst[i] += src[i]
+	}
+}
+
+func scalePortable(dst, src []float32, factor float32) {
+	for i := range dst {
+		dst[i] = src[i] * factor
 	}
 }
 
@@ -193,20 +197,17 @@ func exponentiatePortable(x []float32, scale float32) float32 {
 	return float32(sum)
 }
 
-func roundInt8Portable(dst []int8Group, src []float32) {
-	for i := range dst {
-		group := &dst[i]
-		group.codes, group.scale = quant.RoundInt8((*[quant.Int8Group]float32)(src[i*quant.Int8Group:]))
-		var sum int32
-		for _, code := range &group.codes {
-			sum += int32(code)
+func roundGroupsPortable(round func(*[columnGroup]float32) ([columnGroup]int8, float32)) func([]int8Group, []float32, int, int32) {
+	return func(dst []int8Group, src []float32, step int, bias int32) {
+		for i := range len(src) / columnGroup {
+			codes, scale := round((*[columnGroup]float32)(src[i*columnGroup:]))
+			group := int8Group{scale: scale}
+			for col, code := range codes {
+				group.codes[col&^7+col%2*4+col%8/2] = code
+				group.halfOffsets[2*col/columnGroup] -= bias * int32(code)
+			}
+			group.offset = group.halfOffsets[0] + group.halfOffsets[1]
+			dst[i*step] = group
 		}
-		group.byteOffset, group.nibbleOffset = -128*sum, -8*sum
-	}
-}
-
-func roundInt4Portable(dst []int8Group, src []float32) {
-	for i := range dst {
-		dst[i].codes, dst[i].scale = quant.RoundInt4((*[columnGroup]float32)(src[i*columnGroup:]))
 	}
 }

@@ -32,20 +32,27 @@ func TestRoundInt8KernelEqualsTheDefinition(t *testing.T) {
 
 	eachKernelSet(t, func(t *testing.T, k *kernelSet) {
 		groups := make([]int8Group, len(values)/size)
-		k.roundInt8(groups, values)
+		const bias = 12
+		evensFirst := func(codes [size]int8) (sorted [size]int8) {
+			for i := range sorted {
+				sorted[i] = codes[i/8*8+[]int{0, 2, 4, 6, 1, 3, 5, 7}[i%8]]
+			}
+			return sorted
+		}
+		k.roundInt8(groups, values, 1, bias)
 		for i, got := range groups {
-			var want int8Group
-			want.codes, want.scale = quant.RoundInt8((*[size]float32)(values[i*size:]))
-			for _, code := range want.codes {
-				want.byteOffset -= 128 * int32(code)
-				want.nibbleOffset -= 8 * int32(code)
+			codes, scale := quant.RoundInt8((*[size]float32)(values[i*size:]))
+			want := int8Group{codes: evensFirst(codes), scale: scale}
+			for col, code := range codes {
+				want.offset -= bias * int32(code)
+				want.halfOffsets[col/(size/2)] -= bias * int32(code)
 			}
 			require.Equal(t, want, got, "group %d", i)
 		}
-		k.roundInt4(groups, values)
+		k.roundInt4(groups, values, 1, 0)
 		for i, got := range groups {
 			codes, scale := quant.RoundInt4((*[size]float32)(values[i*size:]))
-			require.Equal(t, codes, got.codes, "group %d", i)
+			require.Equal(t, evensFirst(codes), got.codes, "group %d", i)
 			require.Equal(t, scale, got.scale, "group %d", i)
 		}
 	})
@@ -57,7 +64,7 @@ func TestRoundInt8KernelShowsValuesThatAreNotFinite(t *testing.T) {
 			for place := range quant.Int8Group {
 				values, groups := uniform(seeded(), quant.Int8Group), make([]int8Group, 1)
 				values[place] = bad
-				k.roundInt8(groups, values)
+				k.roundInt8(groups, values, 1, 0)
 				requireSameBits(t, []float32{max(bad, -bad)}, []float32{groups[0].scale}, "the scale")
 			}
 		}

@@ -27,7 +27,7 @@ func (b *Backend) Load(m quant.Matrix, opts backend.LoadOptions) (backend.Weight
 	}
 	var invalid error
 	fault := b.pool.run(1, func(*worker, int) { invalid = m.Check() }) // which reads Groups
-	if err := cmp.Or(fault, invalid, opts.Activations.Check()); err != nil {
+	if err := cmp.Or(fault, invalid, opts.Activations.Check(), opts.Arithmetic.Check()); err != nil {
 		return nil, err
 	}
 	l := loading{
@@ -40,17 +40,23 @@ func (b *Backend) Load(m quant.Matrix, opts backend.LoadOptions) (backend.Weight
 	case m.Format.Packed():
 		l.keepPacked(opts.Copy)
 	case format == quant.Int8 || format == quant.Int4:
-		l.convert(stripLayout(l.stored, format), (*worker).packStrips)
+		l.toIntegers(format)
 	case format != quant.None:
 		l.quantize(format)
 	case m.Cols%columnGroup != 0 || opts.Copy:
-		padded := l.stored
-		padded.stride, padded.gap = roundUp(m.Cols, columnGroup)*m.Format.FloatBytes(), 0
-		l.convert(padded, (*worker).padRows)
+		l.pad()
 	}
 	if l.err != nil {
 		l.Release()
 		return nil, l.err
+	}
+	if opts.Arithmetic == backend.ArithmeticAuto && l.dots == nil {
+		if l.packed != nil {
+			m = l.packed.Matrix
+		}
+		if l.dots = b.kernels.forStrips(m); l.dots != nil && l.copies == nil && opts.Evict != nil {
+			b.planRepacking(l.weight, opts.Evict)
+		}
 	}
 	return l.weight, nil
 }
@@ -69,13 +75,13 @@ func (l *loading) take(size int) []byte {
 // inParts runs work on runs of the source's rows, which begin at whole strips. With
 // consume, it reports the source's data as it goes.
 func (l *loading) inParts(consume bool, work func(w *worker, from, to int)) {
-	const chunkBytes, batchChunks = 128 << 10, 64
+	const chunkBytes, batchBytes = 128 << 10, 8 << 20
 	const transposedRows = 128 // these share a cache line
 	m, batchRows := l.source, l.source.Rows
 	chunkRows := transposedRows
 	if m.Layout == quant.RowMajor {
-		chunkRows = roundUp(ceilDiv(chunkBytes, m.RowBytes()), stripRows)
-		batchRows = batchChunks * chunkRows
+		chunkRows = roundUp(ceilDiv(chunkBytes, m.RowBytes()), l.backend.kernels.stripRows)
+		batchRows = max(batchBytes/(chunkRows*m.RowBytes()), len(l.backend.pool.workers)) * chunkRows
 	}
 	for first := 0; first < m.Rows && l.err == nil; first += batchRows {
 		end := min(first+batchRows, m.Rows)
@@ -89,19 +95,13 @@ func (l *loading) inParts(consume bool, work func(w *worker, from, to int)) {
 	}
 }
 
-// convert copies a float source into the given layout.
-func (l *loading) convert(layout stored, convert func(w *worker, dst, src stored)) {
-	source, rows := l.stored, layout.rows
-	if layout.format != source.format {
-		rows = roundUp(rows, stripRows)
-	}
-	layout.data = l.take(rows * layout.stride)
-	l.inParts(true, func(w *worker, from, to int) { convert(w, layout.slice(from, to), source.slice(from, to)) })
-	l.stored = layout
-}
-
-func (*worker) padRows(dst, src stored) {
-	copyLines(dst.data, dst.stride, src.data, src.stride, 0, src.rows, src.rowBytes())
+// pad copies a float source, with rows of whole groups of columns.
+func (l *loading) pad() {
+	source, stride := l.stored, roundUp(l.cols, columnGroup)*l.format.FloatBytes()
+	l.data, l.stride, l.gap = l.take(l.rows*stride), stride, 0
+	l.inParts(true, func(_ *worker, from, to int) {
+		copyLines(l.data, stride, source.data, source.stride, from, to, source.rowBytes())
+	})
 }
 
 // copyLines copies the first size bytes of lines from up to to.

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/clock"
 )
 
 // With few rows of x, a product is bound by reading weights: long panels read
@@ -58,9 +59,12 @@ func (b *Backend) MatMul(input backend.Tensor, requested ...backend.Product) {
 // multiply runs all the products as one job.
 func (b *Backend) multiply(products []product) {
 	b.prepareInputs()
-	bytes, panels := 0, 0
+	if b.repack(products) && products[0].dst.rows <= fewRows {
+		defer func(start clock.Instant) { b.repacker.spent -= clock.Since(start) }(clock.Now())
+	}
+	bytes, panels, stripRows := 0, 0, b.kernels.stripRows
 	for i := range products {
-		bytes += products[i].rows * products[i].rowBytes()
+		bytes += products[i].rows * products[i].readRowBytes(stripRows)
 	}
 	for i := range products {
 		p := &products[i]
@@ -71,22 +75,21 @@ func (b *Backend) multiply(products []product) {
 	b.parallel(panels, func(w *worker, chunk int) {
 		p, from, to := locate(products, chunk)
 		var ahead []byte
-		if p.packed == nil && (p.inStrips() || p.dst.rows > fewRows) {
+		if p.dots != nil || p.packed == nil && p.dst.rows > fewRows {
 			next, from, to := locate(products, min(chunk+1, panels-1))
-			ahead = next.unbroken(from, to)
+			ahead = next.read(from, to, stripRows)
+		}
+		if p.dots != nil {
+			p.deliver(w, w.multiplyStrips(p.weight, from, to, p.x, ahead), 0, from, to)
+			return
 		}
 		for row, count := range evenRuns(p.dst.rows, rowBlock) {
-			x, share := p.x.values.slice(row, row+count), ahead[len(ahead)*row/p.dst.rows:len(ahead)*(row+count)/p.dst.rows]
-			var results matrix
-			switch {
-			case p.x.strips:
-				results = w.multiplyStrips(p.slice(from, to), x, share)
-			case p.x.kernels != nil:
-				results = w.multiplyPacked(p.weight, from, to, p.x, row, count)
-			default:
-				results = w.multiplyFloats(w.floatRows(p.weight, from, to), x, share)
+			if p.x.kernels != nil {
+				p.deliver(w, w.multiplyPacked(p.weight, from, to, p.x, row, count), row, from, to)
+				continue
 			}
-			p.deliver(w, results.columns(0, to-from), row, from)
+			x, share := p.x.values.slice(row, row+count), ahead[len(ahead)*row/p.dst.rows:len(ahead)*(row+count)/p.dst.rows]
+			p.deliver(w, w.multiplyFloats(w.floatRows(p.weight, from, to), x, share), row, from, to)
 		}
 	})
 	for _, p := range products {
@@ -100,8 +103,8 @@ func (b *Backend) multiply(products []product) {
 func (b *Backend) panelRows(p *product, jobBytes int) int {
 	unit, bytes := b.kernels.tileRows, max(jobBytes/(panelsPerThread*len(b.pool.workers)), shortPanelBytes)
 	switch {
-	case p.inStrips():
-		return roundUp(ceilDiv(min(bytes, longStripPanelBytes), p.stride), stripRows)
+	case p.dots != nil:
+		return roundUp(ceilDiv(min(bytes, longStripPanelBytes), p.readRowBytes(b.kernels.stripRows)), b.kernels.stripRows)
 	case p.packed != nil && p.packed.kernels == nil:
 		return 2 * unit
 	case p.dst.rows > fewRows:
@@ -122,8 +125,12 @@ func locate(products []product, panel int) (p *product, from, to int) {
 	return p, panel * p.panelRows, min((panel+1)*p.panelRows, p.rows)
 }
 
-// deliver puts results into the destination, from the given row and column on.
-func (p *product) deliver(w *worker, results matrix, row, col int) {
+// deliver puts the results of a panel into the destination, from the given row on.
+func (p *product) deliver(w *worker, results matrix, row, col, end int) {
+	if p.packed != nil && p.packed.Scales.Global != nil && (p.dots != nil || p.packed.kernels != nil) { // expanded rows have it already
+		w.applyGlobal(results, p.packed.Scales)
+	}
+	results.cols = end - col
 	for i := range results.rows {
 		values, dst := results.row(i), p.dst.row(row + i)[col:][:results.cols]
 		if p.bias != nil {

@@ -2,7 +2,6 @@ package cpu
 
 import (
 	"bytes"
-	"encoding/binary"
 	"math"
 	"math/bits"
 	"sync/atomic"
@@ -80,22 +79,16 @@ func (k *kernelSet) forPacked(m quant.Matrix) *packedKernels {
 func (w *worker) multiplyPacked(whole *weight, from, to int, x *input, firstRow, rows int) matrix {
 	p, panel := whole.packed, whole.slice(from, to)
 	t := packedPanel{worker: w, kernels: p.kernels, x: x.values.slice(firstRow, firstRow+rows), whole: panel.rows / packedTileRows}
-	t.codes, t.scales = w.readableCodes(panel, len(p.kernels.columns)), w.panelScales(p, from, to)
+	t.codes, t.scales = w.readableCodes(panel, len(p.kernels.columns)), w.panelScales(p, from, to, len(p.kernels.columns))
 	t.totals = w.totals.take(roundUp((t.whole+panel.rows%packedTileRows)*rows*packedTileRows, 8))
 	t.sums = w.partial.take(len(t.totals) * w.lanes)
 	t.start(p, to)
 	t.run()
 
-	var results matrix
-	if p.Zeros != nil {
-		results = w.multiplyFloats(w.panelOffsets(p, t.scales, from), x.blockSums.slice(firstRow, firstRow+rows), nil)
-	} else {
-		results = w.results.matrix(rows, panel.rows)
-		clear(results.values)
-	}
-	t.addTotals(results)
-	if p.Scales.Global != nil {
-		applyGlobal(results, p.Scales)
+	results := w.results.matrix(rows, panel.rows)
+	clear(results.values)
+	if t.addTotals(results); p.Zeros != nil {
+		w.addOffsets(results, p, t.scales, from, x.blockSums.slice(firstRow, firstRow+rows))
 	}
 	if p.Format == quant.FP8 && !p.freeOfNaN && spreadNaN(results, panel) {
 		p.sawNaN.Store(true)
@@ -115,62 +108,6 @@ func (w *worker) readableCodes(panel stored, blockCols int) stored {
 		panel.data, panel.stride, panel.gap = w.bytes[:panel.rows*size], size, 0
 	}
 	return panel
-}
-
-// readableScales is what a kernel may load, though not use, from a block's first scale on.
-const readableScales = 16
-
-// panelScales widens the scales of each row from up to to.
-func (w *worker) panelScales(p *packed, from, to int) matrix {
-	s := p.Scales
-	_, across := p.Blocks()
-	_, blocks := p.Strides()
-	size, stride := across*s.Format.FloatBytes(), blocks*s.Format.FloatBytes()
-	widen := func(dst []float32, src []byte) {
-		switch s.Format {
-		case quant.FP8:
-			w.widenFP8(dst, src, 1)
-		case quant.E8M0:
-			w.widenE8M0(dst, src)
-		default:
-			w.widen.of(s.Format)(dst, src)
-		}
-	}
-	if s.BlockRows == 1 && (across == 1 || p.Cols%len(p.kernels.columns) == 0) {
-		scales := matrix{w.scales.take((to-from)*across + readableScales), to - from, across, across}
-		src := s.Data[from*stride:]
-		if stride > size { // rows are too short to widen one by one
-			copyLines(grown(&w.scaleBytes, scales.rows*size), size, src, stride, 0, scales.rows, size)
-			src = w.scaleBytes
-		}
-		widen(scales.values[:scales.rows*across], src)
-		return scales
-	}
-	// The last block may use scales past the row's, which must be finite.
-	scales := w.scales.matrix(to-from, across+readableScales)
-	for i := range scales.rows {
-		if row := scales.row(i); i == 0 || (from+i)%s.BlockRows == 0 {
-			widen(row[:across], s.Data[(from+i)/s.BlockRows*stride:])
-			clear(row[across:])
-		} else {
-			copy(row, scales.row(i-1))
-		}
-	}
-	return scales
-}
-
-// panelOffsets makes up for the kernels taking 8 as every zero point. It returns what
-// each block's values then lack, to be multiplied by the sum of x over the block.
-func (w *worker) panelOffsets(p *packed, scales matrix, from int) stored {
-	_, across := p.Blocks()
-	_, stride := p.Strides()
-	offsets := w.expanded.matrix(scales.rows, across)
-	for i := range offsets.rows {
-		n := from + i
-		w.zeroOffsets(offsets.row(i)[:across], scales.row(i), p.Zeros[n/wordRows*wordBytes*stride:], 4*(n%wordRows))
-		clear(offsets.row(i)[across:])
-	}
-	return offsets.stored(across)
 }
 
 // A packedPanel is one product of a panel. Its whole tiles have rows far apart, so
@@ -238,18 +175,6 @@ func (t *packedPanel) addTotals(results matrix) {
 		for n := range t.codes.rows % packedTileRows {
 			row[t.whole*packedTileRows+n] += totals[(t.whole+n)*stride]
 		}
-	}
-}
-
-func applyGlobal(results matrix, s quant.Scales) {
-	factor := math.Float32frombits(binary.LittleEndian.Uint32(s.Global))
-	if math.IsInf(float64(factor), 0) { // whose reciprocal would hide the fault
-		factor = float32(math.NaN())
-	} else if s.Divide {
-		factor = 1 / factor
-	}
-	for i := range results.values {
-		results.values[i] *= factor
 	}
 }
 

@@ -71,14 +71,11 @@ func (b *Backend) scale(o op.Scale) {
 		return
 	}
 	b.eachRow(d.rows, d.cols, func(w *worker, i int) {
-		products, factor := d.row(i), o.Factor
+		products := d.row(i)
 		if o.Accumulate {
 			products = w.results.take(d.cols)
 		}
-		for j, value := range s.row(i)[:len(products)] {
-			products[j] = factor * value
-		}
-		if o.Accumulate {
+		if w.scale(products, s.row(i), o.Factor); o.Accumulate {
 			w.add(d.row(i), products)
 		}
 	})

@@ -5,16 +5,20 @@ import "unsafe"
 // scratch is a worker's own memory. The calls live here because they would
 // otherwise escape to the heap, being passed to function values.
 type scratch struct {
-	dotCall     dotCall
-	combineCall combineCall
-	stripCall   stripCall
-	packedCall  packedCall
+	dotCall       dotCall
+	combineCall   combineCall
+	stripCall     stripCall
+	packedCall    packedCall
+	transposeCall transposeCall
+	compressCall  compressCall
+	roundCall     roundCall
 
 	partial, results, inputs, scores, outputs floats
 	scales, totals, expanded, halves          floats
-	recurrence                                floats
+	recurrence, piece, stripScales            floats
 	groups                                    []int8Group
 	bytes, scaleBytes                         []byte
+	patches                                   []patch
 	pieces                                    [][]byte
 }
 

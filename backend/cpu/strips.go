@@ -1,103 +1,227 @@
 package cpu
 
 import (
-	"encoding/binary"
 	"unsafe"
 
 	"github.com/eaglet/eaglet/quant"
 )
 
-// Weights that are packed to integers at load lie in strips of 16 rows. A strip
-// has a block for each group of columns: codes, four columns of every row at a
-// time, then the rows' F16 scales. Each lane of a vector thus serves one row, and
-// no lanes need summing. Int4 adds 8 to its codes, and keeps every second four
-// columns in the high nibbles of those before them.
-const (
-	stripRows = 16
-	quadBytes = 4 * stripRows
-	quads     = columnGroup / 4
-)
-
-// stripStreams is the number of places at which a strip kernel prefetches.
-const stripStreams = 4
-
-func blockSize(format quant.Format) (codeBytes, blockBytes int) {
-	if codeBytes = quads * quadBytes; format == quant.Int4 {
-		codeBytes /= 2
-	}
-	return codeBytes, codeBytes + 2*stripRows
+// A strip is a few vectors' worth of weight rows, transposed as 32-bit words: the
+// first word of every row, then the second, and so on. A word is what one lane of
+// a dot product instruction takes, so each lane serves one row and no lanes need summing.
+//
+// A weight that lies row by row is transposed piece by piece as it is multiplied.
+// The same kernels read it either way, and so give the same bits.
+type strips struct {
+	// Each strip has its scales, transposed likewise, and then its codes.
+	data                   []byte
+	stripBytes, scaleBytes int
+	scaleFormat            quant.Format
+	// BF16 is compressed. A strip without a list of patches was left out.
+	highBytes *highBytes
+	patches   [][]patch
 }
 
-func stripLayout(source stored, format quant.Format) stored {
-	_, blockBytes := blockSize(format)
-	return stored{format: format, rows: source.rows, cols: source.cols, stride: ceilDiv(source.cols, columnGroup) * blockBytes / stripRows}
+func (s *strips) strip(i int) []byte { return s.data[i*s.stripBytes:][:s.stripBytes] }
+
+// stripKernels multiply strips of one format. Element i of byRows takes i+1 rows of x.
+type stripKernels struct {
+	byRows []func(*stripCall)
+	bias   int32 // that the kernels add to each integer weight
 }
 
-func (w *worker) packStrips(dst, src stored) {
-	codeBytes, blockBytes := blockSize(dst.format)
-	values := w.inputs.matrix(1, src.cols).values
-	clear(values[src.cols:])
-	groups := grown(&w.groups, len(values)/columnGroup)
-	scales := w.results.take(len(groups) * stripRows)
-	round, scatter := w.roundInt8, scatterBytes
-	if dst.format == quant.Int4 {
-		round, scatter = w.roundInt4, scatterNibbles
+// forStrips returns the kernels that multiply a matrix by rounded activations, or nil.
+func (k *kernelSet) forStrips(m quant.Matrix) *stripKernels {
+	wholeGroups := m.Scales.BlockCols%columnGroup == 0 || m.Scales.BlockCols >= m.Cols
+	switch {
+	case k.transpose == nil:
+	case m.Format == quant.BF16 && k.dotPairs.byRows != nil:
+		return &k.dotPairs
+	case m.Format == quant.Int4 && wholeGroups:
+		return &k.dotInt4
+	case m.Format == quant.MXFP4:
+		return &k.dotMXFP4
+	case m.Format == quant.NVFP4:
+		return &k.dotNVFP4
 	}
-	for first := 0; first < src.rows; first += stripRows {
-		strip := dst.data[first*dst.stride:]
-		clear(scales)
-		for row := range min(stripRows, src.rows-first) {
-			w.widen.of(src.format)(values[:src.cols], src.data[(first+row)*src.stride:])
-			round(groups, values)
-			for g := range groups {
-				scales[g*stripRows+row] = groups[g].scale
-				scatter(strip[g*blockBytes+4*row:], (*[quads][4]byte)(unsafe.Pointer(&groups[g].codes)))
-			}
+	return nil
+}
+
+// groupWords returns the words that a group of columns fills in one row.
+func groupWords(format quant.Format) int {
+	switch format {
+	case quant.BF16:
+		return columnGroup / 2
+	case quant.Int8:
+		return columnGroup / 4
+	}
+	return columnGroup / 8
+}
+
+// tiles are rounded activations as the strip kernels take them: in even runs of rows,
+// each of which has the first group of columns of its every row, then the second, and so on.
+type tiles struct {
+	data                     []byte
+	rows, groups, groupBytes int
+	mostRows                 int
+}
+
+func (k *stripKernels) tiles(format quant.Format, rows, cols int) tiles {
+	t := tiles{rows: rows, groups: ceilDiv(cols, columnGroup), groupBytes: int(unsafe.Sizeof(int8Group{})), mostRows: len(k.byRows)}
+	if format == quant.BF16 {
+		t.groupBytes = 2 * columnGroup
+	}
+	return t
+}
+
+func (t *tiles) values() int { return t.rows * t.groups * t.groupBytes / 4 }
+
+func (t *tiles) count() int { return ceilDiv(t.rows, t.mostRows) }
+
+// row returns the data from a row's first group on, and the rows in its tile.
+func (t *tiles) row(row int) (data []byte, step int) {
+	short, long := t.rows/t.count(), t.rows%t.count()
+	place, step := row%(short+1), short+1
+	if row >= long*step {
+		place, step = (row-long*step)%short, short
+	}
+	return t.data[((row-place)*t.groups+place)*t.groupBytes:], step
+}
+
+// roundToTile rounds rows of whole groups to BF16, into a tile of so many rows.
+func (w *worker) roundToTile(dst []byte, tileRows int, x matrix) {
+	const groupBytes = 2 * columnGroup
+	w.roundCall = roundCall{
+		dst: &dst[0], src: &asBytes(x.values)[0], rows: x.rows, groups: x.cols / columnGroup,
+		srcStep: 4 * x.stride, dstStep: groupBytes, groupStep: tileRows * groupBytes, ahead: lookahead{address: address(dst)},
+	}
+	w.roundRows.f32(&w.roundCall)
+}
+
+// multiply runs the call on every tile, from a group on, and adds to sums.
+func (t *tiles) multiply(c *stripCall, kernels *stripKernels, group int, sums matrix) {
+	c.sumsBytes = 4 * sums.stride
+	if t.rows <= t.mostRows { // the usual case, without divisions
+		c.x, c.sums = &t.data[group*t.rows*t.groupBytes], &sums.values[0]
+		kernels.byRows[t.rows-1](c)
+		return
+	}
+	for first, count := range evenRuns(t.rows, t.mostRows) {
+		c.x, c.sums = &t.data[(first*t.groups+group*count)*t.groupBytes], &sums.values[first*sums.stride]
+		kernels.byRows[count-1](c)
+	}
+}
+
+// multiplyStrips returns x times the transpose of rows from up to to, in scratch memory.
+// It prefetches ahead, which holds the rows that come next.
+func (w *worker) multiplyStrips(whole *weight, from, to int, x *input, ahead []byte) matrix {
+	results, s := w.results.matrix(x.rows, to-from), whole.strips
+	clear(results.values)
+	var scales matrix
+	if s == nil && whole.packed != nil {
+		scales = w.panelScales(whole.packed, from, to, columnGroup)
+		w.prefetchScales(whole.packed, to, to-from)
+	}
+	share := len(ahead) / ceilDiv(to-from, w.stripRows)
+	for first := from; first < to; first, ahead = first+w.stripRows, ahead[share:] {
+		sums, end := results.columns(first-from, results.cols), min(first+w.stripRows, to)
+		if i := first / w.stripRows; s != nil && (s.patches == nil || s.patches[i] != nil) {
+			w.multiplyStrip(sums, whole, i, &x.tiles, ahead[:share])
+			continue
 		}
-		for g := range groups {
-			w.narrow.f16(strip[g*blockBytes+codeBytes:], scales[g*stripRows:][:stripRows])
+		if whole.packed != nil {
+			w.stripCall.scales = &w.transposeScales(scales.slice(first-from, end-from))[0]
 		}
+		w.multiplyRows(sums, whole.slice(first, end), whole.dots, whole.scaleStep(), &x.tiles, ahead[:share])
 	}
-}
-
-// scatterBytes puts a row's codes into a block, which dst enters at that row.
-func scatterBytes(dst []byte, codes *[quads][4]byte) {
-	block := (*[(quads-1)*quadBytes + 4]byte)(dst)
-	for i := range quads {
-		*(*[4]byte)(block[i*quadBytes:]) = codes[i]
-	}
-}
-
-func scatterNibbles(dst []byte, codes *[quads][4]byte) {
-	const lowNibbles, eights = 0x0f0f0f0f, 0x88888888
-	for i := range quads / 2 {
-		low, high := binary.LittleEndian.Uint32(codes[2*i][:]), binary.LittleEndian.Uint32(codes[2*i+1][:])
-		binary.LittleEndian.PutUint32(dst[i*quadBytes:], (low&lowNibbles|high&lowNibbles<<4)^eights)
-	}
-}
-
-// multiplyStrips returns rows of x times the transpose of panel, in scratch memory.
-func (w *worker) multiplyStrips(panel stored, x matrix, ahead []byte) matrix {
-	groups, strips, kernels := ceilDiv(panel.cols, columnGroup), ceilDiv(panel.rows, stripRows), w.dotInt8
-	if panel.format == quant.Int4 {
-		kernels = w.dotInt4
-	}
-	results := w.results.matrix(x.rows, panel.rows)
-	c := &w.stripCall
-	*c = stripCall{
-		weights: panel.data, sumsStride: results.stride, strips: strips, groups: groups,
-		ahead: newLookahead(ahead, stripStreams, ceilDiv(x.rows, len(kernels))*strips*groups),
-	}
-	for first, count := range evenRuns(x.rows, len(kernels)) {
-		c.x, c.sums = asGroups(x.values[first*x.stride:]), results.values[first*results.stride:]
-		kernels[count-1](c)
+	if p := whole.packed; p != nil && p.Zeros != nil {
+		w.addOffsets(results, p, scales, from, x.blockSums)
 	}
 	return results
 }
 
-// groupValues is the size of an int8Group, which is kept in the same buffers as floats.
-const groupValues = int(unsafe.Sizeof(int8Group{}) / 4)
+// scaleStep is that of a stripCall. Rounding it up keeps every sum of steps in the right block.
+func (w *weight) scaleStep() int64 {
+	cols := int64(columnGroup)
+	if w.packed != nil && w.format != quant.NVFP4 {
+		cols = int64(roundUp(w.packed.Scales.BlockCols, columnGroup))
+	} else if w.packed != nil {
+		cols /= 2
+	}
+	return (columnGroup<<32 + cols - 1) / cols
+}
 
-func asGroups(values []float32) []int8Group {
-	return unsafe.Slice((*int8Group)(unsafe.Pointer(unsafe.SliceData(values))), len(values)/groupValues)
+// multiplyStrip takes a strip that the weight keeps.
+func (w *worker) multiplyStrip(sums matrix, whole *weight, i int, x *tiles, ahead []byte) {
+	const distance = 4 << 10 // bytes that cover the memory's latency
+	s, kernels, turns, c := whole.strips, whole.dots, x.groups, &w.stripCall
+	strip := s.strip(i)
+	c.weights, c.groups = &strip[s.scaleBytes], x.groups
+	if s.patches != nil {
+		kernels, turns = &w.dotCompressed, x.groups*w.blocksInGroup()
+		c.highBytes, c.patches = s.highBytes, &s.patches[i][0]
+	} else {
+		scales := w.stripScales.take(s.scaleBytes / s.scaleFormat.FloatBytes())
+		w.widenScales(scales, strip, s.scaleFormat)
+		c.scales, c.scalePosition, c.scaleStep = &scales[0], 0, whole.scaleStep()
+	}
+	if x.rows <= x.mostRows {
+		c.ahead = lookahead{address: address(strip) + uintptr(s.scaleBytes+distance), step: ceilDiv(len(strip), turns)}
+	} else {
+		c.ahead = newLookahead(ahead, 1, turns*x.count())
+	}
+	x.multiply(c, kernels, 0, sums)
+}
+
+// multiplyRows takes one strip's rows as they are stored, in pieces that stay in the first-level cache.
+// The call's scales must be set.
+func (w *worker) multiplyRows(sums matrix, rows stored, kernels *stripKernels, scaleStep int64, x *tiles, ahead []byte) {
+	const pieceBytes = 16 << 10
+	const transposingRows = 3 // of x, which take about as long as transposing
+	words, turns, c := groupWords(rows.format), x.groups*x.count(), &w.stripCall
+	if rows.format == quant.BF16 {
+		turns *= w.blocksInGroup()
+	}
+	pieceGroups, squares := pieceBytes/(4*words*w.stripRows), ceilDiv(x.groups*words, w.lanes)
+	turnBytes := len(ahead) * transposingRows / (transposingRows + x.rows) / squares
+	c.ahead = lookahead{address: address(ahead), step: ceilDiv(len(ahead)-turnBytes*squares, turns)}
+	for group := 0; group < x.groups; group += pieceGroups {
+		c.groups, c.scalePosition, c.scaleStep = min(pieceGroups, x.groups-group), int64(group)*scaleStep, scaleStep
+		w.transposeCall.ahead = lookahead{address: c.ahead.address, step: turnBytes}
+		c.weights = &w.transposed(&w.piece, rows, group*words, c.groups*words)[0]
+		c.ahead.address = w.transposeCall.ahead.address
+		x.multiply(c, kernels, group, sums)
+	}
+}
+
+// transposed returns some words of at most a strip's rows, as a strip in memory.
+// Words past the end of a row are junk, and missing rows repeat the first.
+func (w *worker) transposed(memory *floats, rows stored, first, words int) []byte {
+	c, size, src, stride := &w.transposeCall, 4*roundUp(words, w.lanes), rows.data[4*first:], rows.stride
+	if rows.rows < w.stripRows || len(src) < (w.stripRows-1)*stride+size {
+		padded := grown(&w.bytes, w.stripRows*size)
+		for i := range w.stripRows {
+			copy(padded[i*size:][:size], src[i%rows.rows*stride:])
+		}
+		src, stride = padded, size
+	}
+	dst := asBytes(memory.take(w.stripRows * size / 4))
+	c.dst, c.src, c.stride, c.words = &dst[0], &src[0], stride, words
+	w.transpose(c)
+	return dst[:4*words*w.stripRows]
+}
+
+func (w *worker) transposeScales(scales matrix) []float32 {
+	rows := scales.stored(scales.cols)
+	w.transposeCall.ahead = lookahead{address: address(rows.data)}
+	w.transposed(&w.stripScales, rows, 0, scales.cols)
+	return w.stripScales
+}
+
+func asBytes(values []float32) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), 4*len(values))
+}
+
+func asGroups(data []byte) []int8Group {
+	return unsafe.Slice((*int8Group)(unsafe.Pointer(unsafe.SliceData(data))), len(data)/int(unsafe.Sizeof(int8Group{})))
 }

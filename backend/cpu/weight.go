@@ -2,19 +2,18 @@ package cpu
 
 import (
 	"time"
-	"unsafe"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/quant"
 )
 
-// stored is a matrix in a float format, or strips of integer blocks, with rows
-// padded by zeros to whole groups of columns. Or it is the codes of a packed matrix.
+// stored is a matrix in a float format, with rows padded by zeros to whole groups of
+// columns, or the codes of a packed matrix. Integers that were rounded at load have no data.
 type stored struct {
 	format     quant.Format
 	data       []byte
 	rows, cols int
-	stride     int // bytes to a row; for strips, a strip's bytes over its rows
+	stride     int // bytes to a row
 	// gap is the bytes of a stride that belong to other columns. The last row has none.
 	gap int
 }
@@ -46,14 +45,16 @@ func (s stored) slice(from, to int) stored {
 
 // stored views the first cols columns of m as an F32 weight.
 func (m matrix) stored(cols int) stored {
-	data := unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(m.values))), 4*len(m.values))
-	return stored{quant.F32, data, m.rows, cols, 4 * m.stride, 0}
+	return stored{quant.F32, asBytes(m.values), m.rows, cols, 4 * m.stride, 0}
 }
 
 type weight struct {
 	ownership
 	stored
-	packed      *packed // nil for floats and strips
+	packed      *packed       // nil for floats, and integers that were rounded at load
+	dots        *stripKernels // nil if activations stay float32
+	strips      *strips       // nil while dots read the stored rows
+	move        repacking
 	activations quant.Activations
 	copies      []block   // of whatever is not used in place
 	values      []float32 // of a vector, decoded at first use
@@ -63,16 +64,32 @@ type weight struct {
 
 func (w *weight) Shape() (rows, cols int) { return w.rows, w.cols }
 
-func (w *weight) Release() { w.releaseWith(w.copies) }
+func (w *weight) Release() {
+	if w.owner != nil {
+		w.owner.repacker.forget(w)
+	}
+	w.releaseWith(w.copies)
+}
 
-func (w *weight) inStrips() bool {
-	return w.packed == nil && (w.format == quant.Int8 || w.format == quant.Int4)
+func (w *weight) readRowBytes(stripRows int) int {
+	if w.strips != nil {
+		return w.strips.stripBytes / stripRows
+	}
+	return w.rowBytes()
+}
+
+// read returns what a product reads for rows from up to to, or as much of it as comes before any gap.
+func (w *weight) read(from, to, stripRows int) []byte {
+	if s := w.strips; s != nil {
+		return s.data[from/stripRows*s.stripBytes : ceilDiv(to, stripRows)*s.stripBytes]
+	}
+	return w.unbroken(from, to)
 }
 
 // expandable records a fault unless the weight's rows can be had as floats.
 func (b *Backend) expandable(resource backend.Weight) *weight {
 	w := held[weight](b, resource)
-	b.require(!w.inStrips(), "the operation takes no weight that was packed to integers at load")
+	b.require(w.data != nil, "the operation takes no weight that was packed to integers at load")
 	return w
 }
 
@@ -109,7 +126,7 @@ func (w *worker) expandRow(dst []float32, from *weight, n int) {
 	}
 }
 
-// floatRows returns rows of a weight that is not in strips, expanding them into scratch memory if need be.
+// floatRows returns rows of an expandable weight, expanding them into scratch memory if need be.
 func (w *worker) floatRows(whole *weight, from, to int) stored {
 	if whole.packed == nil {
 		return whole.slice(from, to)

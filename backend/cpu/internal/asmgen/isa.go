@@ -9,15 +9,16 @@ const cacheLine = 64
 
 // An isa is an instruction set, with the tile sizes that fill its registers.
 type isa struct {
-	name, registerPrefix                                 string
-	lanes, registers                                     int
-	tileRows                                             int // of weights, in a dot tile
-	dotRows, combineRows, int8Rows, int4Rows, packedRows int // the most rows of activations
+	name, registerPrefix             string
+	lanes, registers                 int
+	tileRows                         int // of weights, in a dot tile
+	dotRows, combineRows, packedRows int // the most rows of activations
 }
 
 var (
-	avx2   = isa{name: "AVX2", registerPrefix: "Y", lanes: 8, registers: 16, tileRows: 3, dotRows: 4, combineRows: 3, int8Rows: 4, int4Rows: 5, packedRows: 4}
-	avx512 = isa{name: "AVX512", registerPrefix: "Z", lanes: 16, registers: 32, tileRows: 4, dotRows: 6, combineRows: 6, int8Rows: 6, int4Rows: 6, packedRows: 6}
+	avx2   = isa{name: "AVX2", registerPrefix: "Y", lanes: 8, registers: 16, tileRows: 3, dotRows: 4, combineRows: 3, packedRows: 4}
+	avx512 = isa{name: "AVX512", registerPrefix: "Z", lanes: 16, registers: 32, tileRows: 4, dotRows: 6, combineRows: 6, packedRows: 6}
+	neon   = isa{name: "NEON", lanes: neonLanes, registers: 32}
 )
 
 func (s isa) vector(i int) string { return fmt.Sprint(s.registerPrefix, i) }

@@ -17,11 +17,14 @@ func main() {
 	for _, set := range []isa{avx2, avx512} {
 		f := newFile(declarations)
 		tiles(f, set)
-		strips(f, set.name, set.int8Rows, set.int4Rows, func(name string, bits, rows int) { dotStrips(f, name, set, bits, rows) })
 		packed(f, set)
 		if set == avx2 {
 			elementwise(f)
 			delta(f)
+			strips(f, plainAVX2, plainAVX2)
+			strips(f, avxVNNI, plainAVX2)
+		} else {
+			strips(f, avx512Dots, avx512Dots)
 		}
 		writeAssembly("generated_"+strings.ToLower(set.name)+"_amd64.s", f)
 	}

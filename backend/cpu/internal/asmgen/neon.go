@@ -11,8 +11,8 @@ const neonLanes, neonBytes = 4, 16
 // neonKernels emits all that arm64 has.
 func neonKernels(f *file) {
 	neonTiles(f)
-	neonStrips(f, "NEON", 2, false)
-	neonStrips(f, "SDOT", 4, true)
+	strips(f, plainNEON, plainNEON)
+	strips(f, neonSDOT, plainNEON)
 	neonPacked(f)
 	neonElementwise(f)
 	neonDelta(f)

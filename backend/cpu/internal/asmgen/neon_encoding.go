@@ -41,18 +41,19 @@ var (
 	fcvtl2 = opcode{"fcvtl2 vD.4s, vN.8h", 0x4e217800}
 	fcvtn  = opcode{"fcvtn vD.4h, vN.4s", 0x0e216800}
 
-	add       = opcode{"add vD.4s, vN.4s, vM.4s", 0x4ea08400}
-	addHalves = opcode{"add vD.8h, vN.8h, vM.8h", 0x4e608400}
-	addp      = opcode{"addp vD.4s, vN.4s, vM.4s", 0x4ea0bc00}
-	addv      = opcode{"addv sD, vN.4s", 0x4eb1b800}
-	sub       = opcode{"sub vD.4s, vN.4s, vM.4s", 0x6ea08400}
-	mul       = opcode{"mul vD.4s, vN.4s, vM.4s", 0x4ea09c00}
-	umax      = opcode{"umax vD.4s, vN.4s, vM.4s", 0x6ea06400}
-	umaxv     = opcode{"umaxv sD, vN.4s", 0x6eb0a800}
-	ushl      = opcode{"ushl vD.4s, vN.4s, vM.4s", 0x6ea04400}
-	smull     = opcode{"smull vD.8h, vN.8b, vM.8b", 0x0e20c000}
-	smull2    = opcode{"smull2 vD.8h, vN.16b, vM.16b", 0x4e20c000}
-	sadalp    = opcode{"sadalp vD.4s, vN.8h", 0x4e606800}
+	add        = opcode{"add vD.4s, vN.4s, vM.4s", 0x4ea08400}
+	addHalves  = opcode{"add vD.8h, vN.8h, vM.8h", 0x4e608400}
+	addp       = opcode{"addp vD.4s, vN.4s, vM.4s", 0x4ea0bc00}
+	addpHalves = opcode{"addp vD.8h, vN.8h, vM.8h", 0x4e60bc00}
+	addv       = opcode{"addv sD, vN.4s", 0x4eb1b800}
+	sub        = opcode{"sub vD.4s, vN.4s, vM.4s", 0x6ea08400}
+	mul        = opcode{"mul vD.4s, vN.4s, vM.4s", 0x4ea09c00}
+	umax       = opcode{"umax vD.4s, vN.4s, vM.4s", 0x6ea06400}
+	umaxv      = opcode{"umaxv sD, vN.4s", 0x6eb0a800}
+	ushl       = opcode{"ushl vD.4s, vN.4s, vM.4s", 0x6ea04400}
+	smull      = opcode{"smull vD.8h, vN.8b, vM.8b", 0x0e20c000}
+	smull2     = opcode{"smull2 vD.8h, vN.16b, vM.16b", 0x4e20c000}
+	sadalp     = opcode{"sadalp vD.4s, vN.8h", 0x4e606800}
 
 	movi0 = opcode{"movi vD.2d, #0", 0x6f00e400}
 	and   = opcode{"and vD.16b, vN.16b, vM.16b", 0x4e201c00}

@@ -4,15 +4,17 @@ import "math"
 
 // neonRounding emits quant.RoundInt8 and quant.RoundInt4 over whole groups.
 func neonRounding(f *file) {
-	const signature = "(dst []int8Group, src []float32)"
-	f.routine("roundInt8NEON", signature, 48, func(r *routine) { r.rounding(r.roundInt8) })
-	f.routine("roundInt4NEON", signature, 48, func(r *routine) { r.rounding(r.roundInt4) })
+	f.routine("roundInt8NEON", roundingSignature, 60, func(r *routine) { r.rounding(r.roundInt8) })
+	f.routine("roundInt4NEON", roundingSignature, 60, func(r *routine) { r.rounding(r.roundInt4) })
 }
 
 // rounding has group replace 32 values by their codes, and store the group's other fields.
 func (r *routine) rounding(group func(values []vreg, dst string)) {
 	dst, src, v := r.loaded("dst_base+0(FP)"), r.loaded("src_base+24(FP)"), r.bank(columnGroup/neonLanes)
-	r.each("group", "dst_len+8(FP)", 1, func() {
+	step := r.loaded("step+48(FP)")
+	r.op("MOVD", imm(groupBytes), temporary)
+	r.op("MUL", temporary, step)
+	r.each("group", "src_len+32(FP)", columnGroup, func() {
 		r.loadBank(v, src)
 		group(v, dst)
 		for i := range 4 {
@@ -20,10 +22,11 @@ func (r *routine) rounding(group func(values []vreg, dst string)) {
 		}
 		for i := range 2 {
 			r.do(uzp1Bytes, v[i], v[2*i], v[2*i+1])
+			r.do(tbl, v[i], v[i], r.constant(evensFirst))
 		}
 		r.storeBank(v[:2], dst)
 		r.advance(imm(4*columnGroup), src)
-		r.advance(imm(groupBytes), dst)
+		r.advance(step, dst)
 	})
 }
 
@@ -43,21 +46,25 @@ func (r *routine) largest(values []vreg, least uint32, key func(dst, value vreg)
 
 func (r *routine) roundInt8(values []vreg, dst string) {
 	magnitude := r.largest(values, math.Float32bits(smallestMagnitude), func(dst, value vreg) { r.do(fabs, dst, value) })
-	scale, inverse, offset := r.vector(), r.vector(), r.vector()
+	scale, inverse, halves := r.vector(), r.vector(), r.bank(2)
 	r.do(fdiv, inverse, r.float(127), magnitude)
 	r.do(fdiv, scale, magnitude, r.float(127))
 	r.store(scale, 4, at(groupScale, dst))
-	r.do(movi0, offset)
-	for _, v := range values {
+	r.do(movi0, halves[0])
+	r.do(movi0, halves[1])
+	for i, v := range values {
 		r.do(fmul, v, v, inverse)
 		r.do(fcvtns, v, v)
-		r.do(sub, offset, offset, v)
+		r.do(sub, halves[2*i/len(values)], halves[2*i/len(values)], v)
 	}
-	r.do(addv, offset, offset)
-	r.do(shl(3), offset, offset)
-	r.store(offset, 4, at(groupNibbleOffset, dst))
-	r.do(shl(4), offset, offset)
-	r.store(offset, 4, at(groupByteOffset, dst))
+	offsets, bias := halves[0], halves[1]
+	r.do(addp, offsets, halves[0], halves[1])
+	r.do(addp, offsets, offsets, offsets)
+	r.broadcast(bias, "bias+56(FP)")
+	r.do(mul, offsets, offsets, bias)
+	r.store(offsets, 8, at(groupHalfOffsets, dst))
+	r.do(addp, offsets, offsets, offsets)
+	r.store(offsets, 4, at(groupOffset, dst))
 }
 
 func (r *routine) roundInt4(values []vreg, dst string) {

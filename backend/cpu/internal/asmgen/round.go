@@ -1,14 +1,25 @@
 package main
 
-import "math"
+import (
+	"math"
+	"slices"
+)
 
-const smallestMagnitude = 1e-30
+const (
+	smallestMagnitude = 1e-30
+	roundingSignature = "(dst []int8Group, src []float32, step int, bias int32)"
+)
+
+// evensFirst is the shuffle that puts the even columns of each eight before the odd ones.
+var evensFirst = [4]uint32{0x06040200, 0x07050301, 0x0e0c0a08, 0x0f0d0b09}
 
 // rounding emits a kernel whose group function finds 32 values in Y0 to Y3, and leaves their codes there.
 func rounding(f *file, name string, group func()) {
-	f.function(name, "(dst []int8Group, src []float32)", 48)
+	f.function(name, roundingSignature, 60)
 	f.op("MOVQ", "dst_base+0(FP)", "DI")
-	f.op("MOVQ", "dst_len+8(FP)", "CX")
+	f.op("MOVQ", "src_len+32(FP)", "CX")
+	f.op("MOVQ", "step+48(FP)", "DX")
+	f.op("IMULQ", imm(groupBytes), "DX")
 	f.op("MOVQ", "src_base+24(FP)", "SI")
 	f.op("VMOVDQU", f.table("groupOrder", 0, 4, 1, 5, 2, 6, 3, 7), "Y9")
 	f.label("group")
@@ -20,10 +31,11 @@ func rounding(f *file, name string, group func()) {
 	f.op("VPACKSSDW", "Y3", "Y2", "Y2")
 	f.op("VPACKSSWB", "Y2", "Y0", "Y0")
 	f.op("VPERMD", "Y0", "Y9", "Y0")
+	f.op("VPSHUFB", f.table("evensFirst", slices.Repeat(evensFirst[:], 2)...), "Y0", "Y0")
 	f.op("VMOVDQU", "Y0", "(DI)")
 	f.op("ADDQ", imm(4*columnGroup), "SI")
-	f.op("ADDQ", imm(groupBytes), "DI")
-	f.repeat("group", "CX", 1)
+	f.op("ADDQ", "DX", "DI")
+	f.repeat("group", "CX", columnGroup)
 	f.ret()
 }
 
@@ -41,17 +53,24 @@ func roundInt8(f *file) {
 		f.op("VDIVSS", "X8", "X4", "X5")
 		f.op("VMOVSS", "X5", at(groupScale, "DI"))
 		f.op("VDIVPS", "Y4", "Y8", "Y4")
-		avx2.zero(f, "Y6")
 		for i := range 4 {
 			f.op("VMULPS", "Y4", avx2.vector(i), avx2.vector(i))
 			f.op("VCVTPS2DQ", avx2.vector(i), avx2.vector(i))
-			f.op("VPSUBD", avx2.vector(i), "Y6", "Y6")
 		}
-		fold(f, "VPADDD", "Y6", "Y5")
-		f.op("VPSLLD", "$3", "X6", "X6")
-		f.op("VMOVD", "X6", at(groupNibbleOffset, "DI"))
-		f.op("VPSLLD", "$4", "X6", "X6")
-		f.op("VMOVD", "X6", at(groupByteOffset, "DI"))
+		f.op("VPADDD", "Y1", "Y0", "Y5")
+		f.op("VPADDD", "Y3", "Y2", "Y6")
+		f.op("VPHADDD", "Y6", "Y5", "Y6")
+		f.op("VEXTRACTI128", "$1", "Y6", "X5")
+		f.op("VPADDD", "X5", "X6", "X6")
+		f.op("VPHADDD", "X6", "X6", "X6")
+		f.op("MOVL", "bias+56(FP)", "AX")
+		f.op("NEGL", "AX")
+		f.op("VMOVD", "AX", "X5")
+		f.op("VPBROADCASTD", "X5", "X5")
+		f.op("VPMULLD", "X5", "X6", "X6")
+		f.op("VMOVQ", "X6", at(groupHalfOffsets, "DI"))
+		f.op("VPHADDD", "X6", "X6", "X6")
+		f.op("VMOVD", "X6", at(groupOffset, "DI"))
 	})
 }
 

@@ -25,7 +25,11 @@ func (d *Decoder) turns(ctx context.Context, generations []*Generation) []*turn 
 					continue
 				}
 			}
-			turns = append(turns, &turn{Generation: g, prefill: g.prefilling, settled: len(g.text) - g.committed})
+			t := &turn{Generation: g, prefill: g.prefilling, settled: len(g.text) - g.committed}
+			if lazy, ok := g.draft.(LazySequence); ok {
+				t.deferred = max(lazy.Deferred(), 0)
+			}
+			turns = append(turns, t)
 		}
 	}
 	shareChunk(turns, d.opts.PrefillChunk)
@@ -55,7 +59,9 @@ func loadOf(turns []*turn) (l depth.Load) {
 		switch {
 		case t.prefill:
 		case t.room() > 0:
-			l.Drafting, l.Backlog = l.Drafting+1, max(l.Backlog, t.undrafted)
+			if l.Drafting++; t.deferred == 0 {
+				l.Backlog = max(l.Backlog, t.undrafted)
+			}
 		default:
 			l.Plain++
 		}
@@ -79,6 +85,9 @@ func (d *Decoder) propose(ctx context.Context, turns []*turn, plan depth.Plan) [
 	var queries []Query
 	trees := d.targetInfo.Trees && d.opts.Verifier.Info().Trees
 	for _, t := range turns {
+		if !plan.Gate.Admits(t.deferred, len(t.output), t.room()) {
+			continue
+		}
 		if t.budget = min(plan.Budget, t.room()); t.budget > 0 {
 			asking = append(asking, t)
 			queries = append(queries, Query{Sequence: t.draft, Tokens: slices.Clip(t.text), Budget: t.budget, Trees: trees, Sampler: t.sampler, Prices: prices})
@@ -187,6 +196,9 @@ func (d *Decoder) account(ctx context.Context, turns []*turn, elapsed time.Durat
 func report(turns []*turn, load depth.Load, priced bool, drafting, verifying time.Duration) depth.Round {
 	r := depth.Round{Load: load, DraftSeconds: drafting.Seconds(), PassSeconds: verifying.Seconds(), Timed: len(turns) == load.Drafting+load.Plain}
 	for _, t := range turns {
+		if t.budget > 0 {
+			r.Deferred += t.deferred
+		}
 		if t.Done() { // the round may have been cut short
 			r.Timed = false
 		} else if t.budget > 0 {

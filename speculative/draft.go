@@ -44,6 +44,14 @@ type DraftSequence interface {
 	Close() error
 }
 
+// A LazySequence runs nothing until it is first asked to propose. Depth control then asks only
+// where the prompt is likely to pay for itself, and does not take its time for a proposal's.
+type LazySequence interface {
+	DraftSequence
+	// Deferred returns how many tokens the first proposal has to catch up on, and 0 after that proposal.
+	Deferred() int
+}
+
 // An Observation holds tokens that the target has just committed.
 type Observation struct {
 	Tokens []int

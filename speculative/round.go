@@ -13,6 +13,7 @@ type turn struct {
 	*Generation
 	settled  int      // tokens of text in the step: a prefill chunk, or the last one emitted
 	budget   int      // the most tokens that the draft was asked for
+	deferred int      // tokens that a [LazySequence] would have to run first
 	proposal Proposal // follows them in the step
 	prefill  bool     // the step belongs to the prompt
 	seen     Observation

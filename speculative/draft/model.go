@@ -26,8 +26,8 @@ type ModelOptions struct {
 // is unsure, and makes a tree with its runners-up and with what the earlier text suggests.
 //
 // A chain of K tokens costs K passes, which a batch shares: the first also runs
-// whatever the small model has not seen. Rounds without a proposal cost nothing
-// until the next one.
+// whatever the small model has not seen. The prompt and rounds without a proposal
+// cost nothing until the next one.
 type Model struct {
 	small       speculative.Target
 	info        speculative.TargetInfo
@@ -58,7 +58,7 @@ func (m *Model) Info() speculative.DraftInfo {
 }
 
 // Open implements [speculative.Draft]. It never lowers the reuse limit: what the
-// small model cannot restore, it runs with the first prefill chunk.
+// small model cannot restore, it runs with the first proposal.
 func (m *Model) Open(ctx context.Context, opts speculative.SequenceOptions) (speculative.DraftSequence, int, error) {
 	if opts.MaxReused < 0 || opts.MaxReused > len(opts.Prompt) {
 		return nil, 0, fmt.Errorf("%w: a reuse limit of %d for a prompt of %d", speculative.ErrInvalid, opts.MaxReused, len(opts.Prompt))
@@ -67,17 +67,11 @@ func (m *Model) Open(ctx context.Context, opts speculative.SequenceOptions) (spe
 	if m.info.PrefixReuse {
 		own.MaxReused = opts.MaxReused
 	}
-	small, reused, err := m.small.Open(ctx, own)
-	if err != nil {
+	seq := &modelSequence{model: m, opts: own, observed: opts.MaxReused}
+	if err := seq.open(ctx); err != nil {
 		return nil, 0, err
 	}
-	if small == nil || reused < 0 || reused > own.MaxReused {
-		if small != nil {
-			_ = small.Close() // the broken contract is the error to report
-		}
-		return nil, 0, fmt.Errorf("%w: the draft model opened no sequence, or reused %d tokens with a limit of %d", speculative.ErrInvalid, reused, own.MaxReused)
-	}
-	return &modelSequence{model: m, small: small, prompt: len(opts.Prompt), committed: reused, skipped: own.Prompt[reused:opts.MaxReused]}, opts.MaxReused, nil
+	return seq, opts.MaxReused, nil
 }
 
 // known returns a copy of tokens with 0 for each that the small model lacks.
@@ -129,8 +123,13 @@ func (m *Model) Propose(ctx context.Context, queries []speculative.Query) []spec
 // begin brings a chain's sequence to within one pass of the query's text.
 func (m *Model) begin(ctx context.Context, c *modelChain) error {
 	seq, ok := c.query.Sequence.(*modelSequence)
-	if !ok || seq.model != m || len(c.query.Tokens) <= seq.committed || c.query.Sampler == nil {
+	if !ok || seq.model != m || seq.small == nil || len(c.query.Tokens) <= max(seq.committed, seq.opts.MaxReused) || c.query.Sampler == nil {
 		return fmt.Errorf("%w: the query has no sampler, or does not continue an open sequence of this draft", speculative.ErrInvalid)
+	}
+	if !seq.started {
+		if err := seq.start(ctx, c.query.Tokens); err != nil {
+			return err
+		}
 	}
 	c.startTree(&seq.memory, &m.calibration)
 	unseen := m.known(c.query.Tokens[seq.committed:])
@@ -186,26 +185,59 @@ func (m *Model) forward(ctx context.Context, steps []speculative.Step) []specula
 type modelSequence struct {
 	model     *Model // nil once closed
 	small     speculative.Sequence
-	prompt    int   // its length
-	committed int   // tokens of the text that small has committed
-	tentative []int // those that it has run after them
+	opts      speculative.SequenceOptions // small's
+	started   bool                        // by the first query
+	observed  int                         // tokens of the text that the target has committed
+	committed int                         // those that small has
+	tentative []int                       // those that it has run after them
 	memory    memory
-	skipped   []int // prompt tokens that the target restored and small did not
 }
 
-// Observe runs the prompt as it comes, so that it counts as prefill. Later tokens
-// wait for the next query, which holds them.
-func (s *modelSequence) Observe(ctx context.Context, seen speculative.Observation) error {
+// open replaces s.small with a sequence that has as much of the prompt as can be restored now.
+func (s *modelSequence) open(ctx context.Context) error {
+	if err := s.release(); err != nil {
+		return err
+	}
+	small, reused, err := s.model.small.Open(ctx, s.opts)
+	if err != nil {
+		return err
+	}
+	if s.small, s.committed = small, reused; small == nil || reused < 0 || reused > s.opts.MaxReused {
+		_ = s.release() // the broken contract is the error to report
+		return fmt.Errorf("%w: the draft model opened no sequence, or reused %d tokens with a limit of %d", speculative.ErrInvalid, reused, s.opts.MaxReused)
+	}
+	return nil
+}
+
+// Observe runs nothing. The tokens wait for the next query, which holds them.
+func (s *modelSequence) Observe(_ context.Context, seen speculative.Observation) error {
 	if s.model == nil {
 		return fmt.Errorf("%w: the sequence is closed", speculative.ErrInvalid)
 	}
-	if !seen.Prefill {
+	s.observed += len(seen.Tokens)
+	return nil
+}
+
+// Deferred implements [speculative.LazySequence].
+func (s *modelSequence) Deferred() int {
+	if s.started {
+		return 0
+	}
+	return s.observed - s.committed
+}
+
+// start runs the prompt by itself if it can be reused, so that it is offered even if no query follows this one.
+func (s *modelSequence) start(ctx context.Context, text []int) error {
+	if s.started = true; s.committed < s.opts.MaxReused { // another sequence may have run those by now
+		if err := s.open(ctx); err != nil {
+			return err
+		}
+	}
+	end := min(len(s.opts.Prompt), len(text)-1)
+	if !s.model.info.PrefixReuse || end <= s.committed {
 		return nil
 	}
-	tokens := slices.Concat(s.skipped, s.model.known(seen.Tokens))
-	if s.skipped = nil; !s.model.info.PrefixReuse || len(tokens) == 0 || s.committed+len(tokens) < s.prompt {
-		return s.run(ctx, tokens)
-	}
+	tokens := s.opts.Prompt[s.committed:end]
 	last := (len(tokens) - 1) / cache.DraftPassTokens * cache.DraftPassTokens
 	if err := s.run(ctx, tokens[:last]); err != nil {
 		return err
@@ -265,9 +297,14 @@ func (s *modelSequence) commit(ctx context.Context, kept int) error {
 }
 
 func (s *modelSequence) Close() error {
-	if s.model == nil {
+	s.model = nil
+	return s.release()
+}
+
+func (s *modelSequence) release() error {
+	small := s.small
+	if s.small = nil; small == nil {
 		return nil
 	}
-	s.model = nil
-	return s.small.Close()
+	return small.Close()
 }

@@ -101,21 +101,21 @@ func TestModelRunsEachTokenOnce(t *testing.T) {
 	// When all is accepted, the small model lacks its last proposal and the token after.
 	small := &smallModel{}
 	decodeWithModel(t, &spectest.Target{}, speculative.Options{Draft: modelDraft(t, small, 0), PrefillChunk: 3}, request)
-	assert.Equal(t, [][]smallStep{{{3, 0}}, {{2, 0}}, {{1, 1}}, {{1, 1}}, {{1, 1}}, {{2, 1}}, {{1, 1}}, {{1, 1}}}, small.passes)
+	assert.Equal(t, [][]smallStep{{{6, 1}}, {{1, 1}}, {{1, 1}}, {{2, 1}}, {{1, 1}}, {{1, 1}}}, small.passes)
 
 	// Otherwise it lacks one token. A batch shares each pass while its budgets last.
 	small = &smallModel{Target: spectest.Target{Blur: 0.1}}
 	request.MaxTokens = 60
 	generations := decodeWithModel(t, &spectest.Target{}, speculative.Options{Draft: modelDraft(t, small, 0)},
 		request, speculative.Request{Prompt: []int{6}, MaxTokens: 4})
-	assert.Equal(t, [][]smallStep{{{5, 0}}, {{1, 0}}, {{1, 1}, {1, 1}}, {{1, 1}, {1, 1}}, {{1, 1}}}, small.passes[:5])
+	assert.Equal(t, [][]smallStep{{{6, 1}, {2, 1}}, {{1, 1}, {1, 1}}, {{1, 1}}}, small.passes[:3])
 	stats, long := generations[0].Stats(), 0
 	require.Greater(t, stats.AcceptedAt[0], stats.AcceptedAt[2], "some rounds should be accepted in part")
-	for _, pass := range small.passes[2:] {
+	for _, pass := range small.passes[1:] {
 		assert.LessOrEqual(t, pass[0].tokens, 2)
 		long += pass[0].tokens - 1
 	}
-	assert.Len(t, small.passes, 2+stats.Drafted)
+	assert.Len(t, small.passes, stats.Drafted)
 	assert.LessOrEqual(t, long, stats.AcceptedAt[2])
 }
 
@@ -136,12 +136,12 @@ func TestModelCatchesUpInChunks(t *testing.T) {
 	small := &smallModel{Target: spectest.Target{MaxContext: 1000}}
 	g := decodeWithModel(t, &spectest.Target{MaxContext: 1000}, speculative.Options{Draft: lateModel{modelDraft(t, small, 0), 900}, PrefillChunk: 512},
 		speculative.Request{Prompt: make([]int, 300), MaxTokens: 604})[0]
-	assert.Equal(t, [][]smallStep{{{256, 0}}, {{44, 0}}, {{256, 0}}, {{256, 0}}, {{88, 1}}, {{1, 1}}, {{1, 1}}}, small.passes)
+	assert.Equal(t, [][]smallStep{{{256, 0}}, {{256, 0}}, {{256, 0}}, {{132, 1}}, {{1, 1}}, {{1, 1}}}, small.passes)
 	assert.Equal(t, 3, g.Stats().Accepted)
 }
 
 func TestModelLeavesTheTargetItsPrefix(t *testing.T) {
-	for reuses, rerun := range map[bool]smallStep{false: {6, 0}, true: {1, 1}} {
+	for reuses, rerun := range map[bool]smallStep{false: {7, 1}, true: {1, 1}} {
 		small, target := &smallModel{reuses: reuses}, &spectest.Target{}
 		opts, request := speculative.Options{Draft: modelDraft(t, small, 0)}, speculative.Request{Prompt: []int{1, 2, 3, 4, 5, 6}, MaxTokens: 5}
 		decodeWithModel(t, target, opts, request)
@@ -151,6 +151,36 @@ func TestModelLeavesTheTargetItsPrefix(t *testing.T) {
 		assert.Equal(t, 3, stats.Accepted)
 		assert.Equal(t, []smallStep{rerun}, small.passes[0])
 	}
+}
+
+func TestModelRunsNothingUnlessItIsAsked(t *testing.T) {
+	small := &smallModel{reuses: true}
+	seq, _, err := modelDraft(t, small, 0).Open(t.Context(), speculative.SequenceOptions{Prompt: []int{1, 2, 3}, MaxReused: 1})
+	require.NoError(t, err)
+	require.NoError(t, seq.Observe(t.Context(), speculative.Observation{Tokens: []int{2, 3}, Prefill: true}))
+	require.NoError(t, seq.Observe(t.Context(), speculative.Observation{Tokens: []int{4}}))
+	assert.Equal(t, 4, seq.(speculative.LazySequence).Deferred(), "the token that only the target restored counts too")
+	require.NoError(t, seq.Close())
+
+	g := decodeWithModel(t, &spectest.Target{}, speculative.Options{Draft: modelDraft(t, small, 0), PrefillChunk: 2},
+		speculative.Request{Prompt: []int{1, 2, 3, 4, 5}, Stop: func(speculative.Token) bool { return true }})[0]
+	require.Len(t, g.Tokens(), 1)
+	assert.Empty(t, small.passes)
+	assert.Zero(t, small.OpenSequences())
+}
+
+func TestModelSharesAPromptThatItRanLate(t *testing.T) {
+	small, target := &smallModel{reuses: true}, &spectest.Target{}
+	opts, request := speculative.Options{Draft: modelDraft(t, small, 0)}, speculative.Request{Prompt: []int{1, 2, 3, 4, 5, 6}, MaxTokens: 1}
+	decodeWithModel(t, target, opts, request)
+	request.MaxTokens = 3
+	for range 2 {
+		g := decodeWithModel(t, target, opts, request)[0]
+		assert.Equal(t, 5, g.Stats().Reused)
+		assert.Equal(t, 1, g.Stats().Accepted)
+	}
+	assert.Equal(t, [][]smallStep{{{6, 1}}, {{1, 1}}, {{1, 1}}, {{1, 1}}}, small.passes)
+	assert.Zero(t, small.OpenSequences())
 }
 
 func TestModelFaults(t *testing.T) {

@@ -93,7 +93,7 @@ func TestAModelDraftRunsASharedPromptOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d, err := draft.NewModel(small, draft.ModelOptions{})
 		require.NoError(t, err)
-		e, err := engine.New(model, engine.Config{Decoder: speculative.Options{Draft: d, PrefillChunk: 64}})
+		e, err := engine.New(model, engine.Config{Decoder: speculative.Options{Draft: d, DraftTokens: 2, PrefillChunk: 64}})
 		require.NoError(t, err)
 		requests := make([]*pending, 8)
 		for i := range requests {
@@ -106,6 +106,39 @@ func TestAModelDraftRunsASharedPromptOnce(t *testing.T) {
 		require.Greater(t, small.tokens, len(prompt))
 		require.Less(t, small.tokens, 2*len(prompt))
 	})
+}
+
+// A lazyDraft has always put off as much as deferred says.
+type lazyDraft struct {
+	speculative.DraftFunc
+	deferred func() int
+}
+
+func (l lazyDraft) Open(context.Context, speculative.SequenceOptions) (speculative.DraftSequence, int, error) {
+	return l, 0, nil
+}
+func (l lazyDraft) Deferred() int                                        { return l.deferred() }
+func (lazyDraft) Observe(context.Context, speculative.Observation) error { return nil }
+func (lazyDraft) Close() error                                           { return nil }
+
+func TestALazyDraftIsAskedOnlyIfThatPays(t *testing.T) {
+	run := func(deferred func() int) (queries int, err error) {
+		d := lazyDraft{func(context.Context, speculative.Query) speculative.Proposal {
+			queries++
+			return speculative.Proposal{}
+		}, deferred}
+		inBubble(t, engine.Config{Decoder: speculative.Options{Draft: d}}, func(t *testing.T, e *engine.Engine, _ *slowTarget) {
+			_, err = collect(t, ask(t.Context(), e, 1, 20))
+		})
+		return queries, err
+	}
+	for deferred, asked := range map[int]bool{10: true, 1e6: false} {
+		queries, err := run(func() int { return deferred })
+		require.NoError(t, err)
+		require.Equal(t, asked, queries > 0, "with %d tokens put off", deferred)
+	}
+	_, err := run(func() int { panic("in Deferred") })
+	require.ErrorContains(t, err, "panic in the draft: in Deferred")
 }
 
 func TestThePrefillChunkMayBeUnlimited(t *testing.T) {

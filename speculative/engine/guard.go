@@ -61,6 +61,7 @@ type guardedDraft struct {
 type guardedSequence struct {
 	speculative.DraftSequence
 	abandoned bool
+	fault     error // a panic in Deferred, for Observe to return
 }
 
 func (g guardedDraft) Open(ctx context.Context, opts speculative.SequenceOptions) (seq speculative.DraftSequence, reused int, err error) {
@@ -106,11 +107,20 @@ func (g guardedDraft) Propose(ctx context.Context, all []speculative.Query) (pro
 }
 
 func (s *guardedSequence) Observe(ctx context.Context, seen speculative.Observation) (err error) {
-	if s.abandoned {
-		return nil
+	if s.abandoned || s.fault != nil {
+		return s.fault
 	}
 	defer recoverAs("the draft", into(&err))
 	return s.DraftSequence.Observe(ctx, seen)
+}
+
+func (s *guardedSequence) Deferred() int {
+	lazy, ok := s.DraftSequence.(speculative.LazySequence)
+	if !ok || s.abandoned {
+		return 0
+	}
+	defer recoverAs("the draft", func(err error) { s.fault = err })
+	return lazy.Deferred()
 }
 
 func (s *guardedSequence) Close() (err error) {

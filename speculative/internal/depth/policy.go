@@ -11,7 +11,7 @@ func (b Batch) share() float64 { return float64(b.Drafting) / float64(b.sequence
 // A Load describes a round before it runs. At least one of its generations can use the draft.
 type Load struct {
 	Batch
-	// Backlog is the most tokens that the draft must catch up on.
+	// Backlog is the most tokens that the draft must catch up on, in a generation whose prompt it has run.
 	Backlog int
 }
 
@@ -22,6 +22,8 @@ type Plan struct {
 	// i+1 proposals, and Step for running the draft once more.
 	Rows []float64
 	Step float64
+	// Gate keeps the budget from a generation whose prompt is not worth running.
+	Gate Gate
 }
 
 // An Outcome is what came of one query. Depth is the length of the proposal's longest path.
@@ -32,6 +34,8 @@ type Round struct {
 	Load
 	Outcomes                  []Outcome
 	DraftSeconds, PassSeconds float64
+	// Deferred counts the tokens that a lazy draft had put off, and ran in this round.
+	Deferred int
 	// Timed is set unless a prompt, a fault or the end of an output had a part in the times.
 	Timed bool
 }
@@ -44,6 +48,7 @@ type Round struct {
 type Policy struct {
 	priced     bool
 	acceptance acceptance
+	prompts    prompts
 	costs      map[Batch]*costs
 	batch      Batch // of the latest round
 	credit     float64
@@ -129,10 +134,12 @@ func (p *Policy) Choose(l Load) Plan {
 		}
 		limit = 1
 	}
+	plan := Plan{Budget: min(best, limit)}
 	if p.priced {
-		return prices(c, l.Batch, limit, speed)
+		plan = prices(c, l.Batch, limit, speed)
 	}
-	return Plan{Budget: min(best, limit)}
+	plan.Gate = p.prompts.gate(c, l.Batch, options[best].highSpeed())
+	return plan
 }
 
 // prices turns costs into the tokens that their time would yield at the given speed.
@@ -163,13 +170,14 @@ func (p *Policy) Record(r Round) {
 		budget, steps, proposed, accepted = max(budget, o.Budget), max(steps, o.Steps), proposed+o.Proposed, accepted+o.Accepted
 	}
 	p.acceptance.steps.add(steps, budget)
-	if !r.Timed {
+	if p.prompts.record(r); !r.Timed {
 		return
 	}
 	c, width := p.resize(r.Batch), float64(proposed)/float64(r.Drafting)
 	c.recordPass(width, r.PassSeconds)
 	spent := c.pass(width) - 1
-	if budget > 0 {
+	// A prompt hides what the draft's steps took, and the gate has allowed for the whole of that time.
+	if budget > 0 && r.Deferred == 0 {
 		c.recordDraft(steps, r.Backlog, r.DraftSeconds)
 		p.admitted = false
 		// One sequence's part of the first trial is free, so that a cold start or one miss does not stop a draft.

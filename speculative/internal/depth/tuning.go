@@ -47,3 +47,15 @@ const (
 	// reach is how far a budget may exceed the widest pass that was timed, since a pass's cost can turn sharply upwards.
 	reach = 2
 )
+
+// These tune when a lazy draft runs its prompt.
+const (
+	// usualOutput is the number of tokens in which a prompt must pay for itself, unless the output is known to be shorter or longer.
+	usualOutput = 256
+	// leastPromptCost is the least that a token of a prompt is taken to cost, in plain steps. A small model on a CPU takes about 0.01.
+	leastPromptCost = 0.001
+	// freePromptTokens are added to those measured, so that a short prompt on a cold draft does not rule out long ones.
+	freePromptTokens = 256
+	// promptMemory is the weight that earlier prompts keep when another is measured.
+	promptMemory = 0.75
+)

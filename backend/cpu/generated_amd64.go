@@ -8,6 +8,12 @@ package cpu
 func sumLanesAVX2(dst, partial []float32)
 
 //go:noescape
+func dotF32x5AVX2(call *dotCall)
+
+//go:noescape
+func dotF32x6AVX2(call *dotCall)
+
+//go:noescape
 func dotF32x1AVX2(call *dotCall)
 
 //go:noescape
@@ -20,12 +26,6 @@ func dotF32x3AVX2(call *dotCall)
 func dotF32x4AVX2(call *dotCall)
 
 //go:noescape
-func dotF32x5AVX2(call *dotCall)
-
-//go:noescape
-func dotF32x6AVX2(call *dotCall)
-
-//go:noescape
 func combineF32x1AVX2(call *combineCall)
 
 //go:noescape
@@ -33,6 +33,12 @@ func combineF32x2AVX2(call *combineCall)
 
 //go:noescape
 func combineF32x3AVX2(call *combineCall)
+
+//go:noescape
+func dotF16x5AVX2(call *dotCall)
+
+//go:noescape
+func dotF16x6AVX2(call *dotCall)
 
 //go:noescape
 func dotF16x1AVX2(call *dotCall)
@@ -47,12 +53,6 @@ func dotF16x3AVX2(call *dotCall)
 func dotF16x4AVX2(call *dotCall)
 
 //go:noescape
-func dotF16x5AVX2(call *dotCall)
-
-//go:noescape
-func dotF16x6AVX2(call *dotCall)
-
-//go:noescape
 func combineF16x1AVX2(call *combineCall)
 
 //go:noescape
@@ -60,6 +60,12 @@ func combineF16x2AVX2(call *combineCall)
 
 //go:noescape
 func combineF16x3AVX2(call *combineCall)
+
+//go:noescape
+func dotBF16x5AVX2(call *dotCall)
+
+//go:noescape
+func dotBF16x6AVX2(call *dotCall)
 
 //go:noescape
 func dotBF16x1AVX2(call *dotCall)
@@ -74,12 +80,6 @@ func dotBF16x3AVX2(call *dotCall)
 func dotBF16x4AVX2(call *dotCall)
 
 //go:noescape
-func dotBF16x5AVX2(call *dotCall)
-
-//go:noescape
-func dotBF16x6AVX2(call *dotCall)
-
-//go:noescape
 func combineBF16x1AVX2(call *combineCall)
 
 //go:noescape
@@ -87,20 +87,6 @@ func combineBF16x2AVX2(call *combineCall)
 
 //go:noescape
 func combineBF16x3AVX2(call *combineCall)
-
-func setAVX2Tiles(k *kernelSet) {
-	k.tileRows, k.lanes = 3, 8
-	k.sumLanes = sumLanesAVX2
-	k.dot.f32 = []func(*dotCall){dotF32x1AVX2, dotF32x2AVX2, dotF32x3AVX2, dotF32x4AVX2}
-	k.flatDot.f32 = []func(*dotCall){dotF32x5AVX2, dotF32x6AVX2}
-	k.combine.f32 = []func(*combineCall){combineF32x1AVX2, combineF32x2AVX2, combineF32x3AVX2}
-	k.dot.f16 = []func(*dotCall){dotF16x1AVX2, dotF16x2AVX2, dotF16x3AVX2, dotF16x4AVX2}
-	k.flatDot.f16 = []func(*dotCall){dotF16x5AVX2, dotF16x6AVX2}
-	k.combine.f16 = []func(*combineCall){combineF16x1AVX2, combineF16x2AVX2, combineF16x3AVX2}
-	k.dot.bf16 = []func(*dotCall){dotBF16x1AVX2, dotBF16x2AVX2, dotBF16x3AVX2, dotBF16x4AVX2}
-	k.flatDot.bf16 = []func(*dotCall){dotBF16x5AVX2, dotBF16x6AVX2}
-	k.combine.bf16 = []func(*combineCall){combineBF16x1AVX2, combineBF16x2AVX2, combineBF16x3AVX2}
-}
 
 //go:noescape
 func dotPackedInt4x1AVX2(call *packedCall)
@@ -138,7 +124,81 @@ func dotPackedFP8x3AVX2(call *packedCall)
 //go:noescape
 func dotPackedFP8x4AVX2(call *packedCall)
 
-func setAVX2Packed(k *kernelSet) {
+//go:noescape
+func widenF16AVX2(dst []float32, src []byte)
+
+//go:noescape
+func widenBF16AVX2(dst []float32, src []byte)
+
+//go:noescape
+func widenFP8AVX2(dst []float32, src []byte, factor float32)
+
+//go:noescape
+func widenE8M0AVX2(dst []float32, src []byte)
+
+//go:noescape
+func narrowF16AVX2(dst []byte, src []float32)
+
+//go:noescape
+func narrowBF16AVX2(dst []byte, src []float32)
+
+//go:noescape
+func zeroOffsetsAVX2(dst, scales []float32, zeros []byte, shift int32)
+
+//go:noescape
+func addAVX2(dst, src []float32)
+
+//go:noescape
+func addProductsAVX2(dst, x, y []float32)
+
+//go:noescape
+func scaleAVX2(dst, src []float32, factor float32)
+
+//go:noescape
+func scaleEachAVX2(dst, src, scales []float32, factor float32)
+
+//go:noescape
+func sumOfSquaresAVX2(x []float32) float32
+
+//go:noescape
+func rotateAVX2(first, second, cos, sin []float32)
+
+//go:noescape
+func rotateAdjacentAVX2(x, turns []float32)
+
+//go:noescape
+func swiGLUAVX2(dst, gate, up []float32)
+
+//go:noescape
+func sigmoidGateAVX2(dst, gate, up []float32)
+
+//go:noescape
+func exponentiateAVX2(x []float32, scale float32) float32
+
+//go:noescape
+func decaysAVX2(dst, x, bias []float32, rate float32)
+
+//go:noescape
+func correctAVX2(dst, src, decay, key, correction []float32)
+
+//go:noescape
+func roundInt8AVX2(dst []int8Group, src []float32, step int, bias int32)
+
+//go:noescape
+func roundInt4AVX2(dst []int8Group, src []float32, step int, bias int32)
+
+func setAVX2Floats(k *kernelSet) {
+	k.tileRows, k.lanes = 3, 8
+	k.sumLanes = sumLanesAVX2
+	k.dot.f32 = []func(*dotCall){dotF32x1AVX2, dotF32x2AVX2, dotF32x3AVX2, dotF32x4AVX2}
+	k.flatDot.f32 = []func(*dotCall){dotF32x5AVX2, dotF32x6AVX2}
+	k.combine.f32 = []func(*combineCall){combineF32x1AVX2, combineF32x2AVX2, combineF32x3AVX2}
+	k.dot.f16 = []func(*dotCall){dotF16x1AVX2, dotF16x2AVX2, dotF16x3AVX2, dotF16x4AVX2}
+	k.flatDot.f16 = []func(*dotCall){dotF16x5AVX2, dotF16x6AVX2}
+	k.combine.f16 = []func(*combineCall){combineF16x1AVX2, combineF16x2AVX2, combineF16x3AVX2}
+	k.dot.bf16 = []func(*dotCall){dotBF16x1AVX2, dotBF16x2AVX2, dotBF16x3AVX2, dotBF16x4AVX2}
+	k.flatDot.bf16 = []func(*dotCall){dotBF16x5AVX2, dotBF16x6AVX2}
+	k.combine.bf16 = []func(*combineCall){combineBF16x1AVX2, combineBF16x2AVX2, combineBF16x3AVX2}
 	k.packedInt4 = &packedKernels{
 		byRows:   []func(*packedCall){dotPackedInt4x1AVX2, dotPackedInt4x2AVX2, dotPackedInt4x3AVX2, dotPackedInt4x4AVX2},
 		columns:  []int{0, 8, 16, 24, 32, 40, 48, 56, 1, 9, 17, 25, 33, 41, 49, 57, 2, 10, 18, 26, 34, 42, 50, 58, 3, 11, 19, 27, 35, 43, 51, 59, 4, 12, 20, 28, 36, 44, 52, 60, 5, 13, 21, 29, 37, 45, 53, 61, 6, 14, 22, 30, 38, 46, 54, 62, 7, 15, 23, 31, 39, 47, 55, 63},
@@ -157,52 +217,30 @@ func setAVX2Packed(k *kernelSet) {
 		factors:  [blockVectors]float32{0x1p8, 0x1p8, 0x1p8, 0x1p8, 0x1p8, 0x1p8, 0x1p8, 0x1p8},
 		unsigned: false,
 	}
+	k.setElementwise(vectorKernels{
+		widenF16:       widenF16AVX2,
+		widenBF16:      widenBF16AVX2,
+		widenFP8:       widenFP8AVX2,
+		widenE8M0:      widenE8M0AVX2,
+		narrowF16:      narrowF16AVX2,
+		narrowBF16:     narrowBF16AVX2,
+		zeroOffsets:    zeroOffsetsAVX2,
+		add:            addAVX2,
+		addProducts:    addProductsAVX2,
+		scale:          scaleAVX2,
+		scaleEach:      scaleEachAVX2,
+		sumOfSquares:   sumOfSquaresAVX2,
+		rotate:         rotateAVX2,
+		rotateAdjacent: rotateAdjacentAVX2,
+		swiGLU:         swiGLUAVX2,
+		sigmoidGate:    sigmoidGateAVX2,
+		exponentiate:   exponentiateAVX2,
+		decays:         decaysAVX2,
+		correct:        correctAVX2,
+		roundInt8:      roundInt8AVX2,
+		roundInt4:      roundInt4AVX2,
+	})
 }
-
-//go:noescape
-func widenF16AVX2(dst []float32, src []byte)
-
-//go:noescape
-func widenBF16AVX2(dst []float32, src []byte)
-
-//go:noescape
-func narrowF16AVX2(dst []byte, src []float32)
-
-//go:noescape
-func addAVX2(dst, src []float32)
-
-//go:noescape
-func widenFP8AVX2(dst []float32, src []byte, factor float32)
-
-//go:noescape
-func widenE8M0AVX2(dst []float32, src []byte)
-
-//go:noescape
-func zeroOffsetsAVX2(dst, scales []float32, zeros []byte, shift int)
-
-//go:noescape
-func swiGLUAVX2(dst, gate, up []float32)
-
-//go:noescape
-func exponentiateAVX2(x []float32, scale float32) float32
-
-//go:noescape
-func roundInt8AVX2(dst []int8Group, src []float32, step int, bias int32)
-
-//go:noescape
-func roundInt4AVX2(dst []int8Group, src []float32, step int, bias int32)
-
-//go:noescape
-func addProductsAVX2(dst, x, y []float32)
-
-//go:noescape
-func sigmoidGateAVX2(dst, gate, up []float32)
-
-//go:noescape
-func decaysAVX2(dst, x, bias []float32, rate float32)
-
-//go:noescape
-func correctAVX2(dst, src, decay, key, correction []float32)
 
 //go:noescape
 func transposeAVX2(call *transposeCall)
@@ -457,20 +495,6 @@ func combineBF16x5AVX512(call *combineCall)
 //go:noescape
 func combineBF16x6AVX512(call *combineCall)
 
-func setAVX512Tiles(k *kernelSet) {
-	k.tileRows, k.lanes = 4, 16
-	k.sumLanes = sumLanesAVX512
-	k.dot.f32 = []func(*dotCall){dotF32x1AVX512, dotF32x2AVX512, dotF32x3AVX512, dotF32x4AVX512, dotF32x5AVX512, dotF32x6AVX512}
-	k.flatDot.f32 = nil
-	k.combine.f32 = []func(*combineCall){combineF32x1AVX512, combineF32x2AVX512, combineF32x3AVX512, combineF32x4AVX512, combineF32x5AVX512, combineF32x6AVX512}
-	k.dot.f16 = []func(*dotCall){dotF16x1AVX512, dotF16x2AVX512, dotF16x3AVX512, dotF16x4AVX512, dotF16x5AVX512, dotF16x6AVX512}
-	k.flatDot.f16 = nil
-	k.combine.f16 = []func(*combineCall){combineF16x1AVX512, combineF16x2AVX512, combineF16x3AVX512, combineF16x4AVX512, combineF16x5AVX512, combineF16x6AVX512}
-	k.dot.bf16 = []func(*dotCall){dotBF16x1AVX512, dotBF16x2AVX512, dotBF16x3AVX512, dotBF16x4AVX512, dotBF16x5AVX512, dotBF16x6AVX512}
-	k.flatDot.bf16 = nil
-	k.combine.bf16 = []func(*combineCall){combineBF16x1AVX512, combineBF16x2AVX512, combineBF16x3AVX512, combineBF16x4AVX512, combineBF16x5AVX512, combineBF16x6AVX512}
-}
-
 //go:noescape
 func dotPackedInt4x1AVX512(call *packedCall)
 
@@ -525,7 +549,81 @@ func dotPackedFP8x5AVX512(call *packedCall)
 //go:noescape
 func dotPackedFP8x6AVX512(call *packedCall)
 
-func setAVX512Packed(k *kernelSet) {
+//go:noescape
+func widenF16AVX512(dst []float32, src []byte)
+
+//go:noescape
+func widenBF16AVX512(dst []float32, src []byte)
+
+//go:noescape
+func widenFP8AVX512(dst []float32, src []byte, factor float32)
+
+//go:noescape
+func widenE8M0AVX512(dst []float32, src []byte)
+
+//go:noescape
+func narrowF16AVX512(dst []byte, src []float32)
+
+//go:noescape
+func narrowBF16AVX512(dst []byte, src []float32)
+
+//go:noescape
+func zeroOffsetsAVX512(dst, scales []float32, zeros []byte, shift int32)
+
+//go:noescape
+func addAVX512(dst, src []float32)
+
+//go:noescape
+func addProductsAVX512(dst, x, y []float32)
+
+//go:noescape
+func scaleAVX512(dst, src []float32, factor float32)
+
+//go:noescape
+func scaleEachAVX512(dst, src, scales []float32, factor float32)
+
+//go:noescape
+func sumOfSquaresAVX512(x []float32) float32
+
+//go:noescape
+func rotateAVX512(first, second, cos, sin []float32)
+
+//go:noescape
+func rotateAdjacentAVX512(x, turns []float32)
+
+//go:noescape
+func swiGLUAVX512(dst, gate, up []float32)
+
+//go:noescape
+func sigmoidGateAVX512(dst, gate, up []float32)
+
+//go:noescape
+func exponentiateAVX512(x []float32, scale float32) float32
+
+//go:noescape
+func decaysAVX512(dst, x, bias []float32, rate float32)
+
+//go:noescape
+func correctAVX512(dst, src, decay, key, correction []float32)
+
+//go:noescape
+func roundInt8AVX512(dst []int8Group, src []float32, step int, bias int32)
+
+//go:noescape
+func roundInt4AVX512(dst []int8Group, src []float32, step int, bias int32)
+
+func setAVX512Floats(k *kernelSet) {
+	k.tileRows, k.lanes = 4, 16
+	k.sumLanes = sumLanesAVX512
+	k.dot.f32 = []func(*dotCall){dotF32x1AVX512, dotF32x2AVX512, dotF32x3AVX512, dotF32x4AVX512, dotF32x5AVX512, dotF32x6AVX512}
+	k.flatDot.f32 = nil
+	k.combine.f32 = []func(*combineCall){combineF32x1AVX512, combineF32x2AVX512, combineF32x3AVX512, combineF32x4AVX512, combineF32x5AVX512, combineF32x6AVX512}
+	k.dot.f16 = []func(*dotCall){dotF16x1AVX512, dotF16x2AVX512, dotF16x3AVX512, dotF16x4AVX512, dotF16x5AVX512, dotF16x6AVX512}
+	k.flatDot.f16 = nil
+	k.combine.f16 = []func(*combineCall){combineF16x1AVX512, combineF16x2AVX512, combineF16x3AVX512, combineF16x4AVX512, combineF16x5AVX512, combineF16x6AVX512}
+	k.dot.bf16 = []func(*dotCall){dotBF16x1AVX512, dotBF16x2AVX512, dotBF16x3AVX512, dotBF16x4AVX512, dotBF16x5AVX512, dotBF16x6AVX512}
+	k.flatDot.bf16 = nil
+	k.combine.bf16 = []func(*combineCall){combineBF16x1AVX512, combineBF16x2AVX512, combineBF16x3AVX512, combineBF16x4AVX512, combineBF16x5AVX512, combineBF16x6AVX512}
 	k.packedInt4 = &packedKernels{
 		byRows:   []func(*packedCall){dotPackedInt4x1AVX512, dotPackedInt4x2AVX512, dotPackedInt4x3AVX512, dotPackedInt4x4AVX512, dotPackedInt4x5AVX512, dotPackedInt4x6AVX512},
 		columns:  []int{0, 8, 16, 24, 32, 40, 48, 56, 64, 72, 80, 88, 96, 104, 112, 120, 1, 9, 17, 25, 33, 41, 49, 57, 65, 73, 81, 89, 97, 105, 113, 121, 2, 10, 18, 26, 34, 42, 50, 58, 66, 74, 82, 90, 98, 106, 114, 122, 3, 11, 19, 27, 35, 43, 51, 59, 67, 75, 83, 91, 99, 107, 115, 123, 4, 12, 20, 28, 36, 44, 52, 60, 68, 76, 84, 92, 100, 108, 116, 124, 5, 13, 21, 29, 37, 45, 53, 61, 69, 77, 85, 93, 101, 109, 117, 125, 6, 14, 22, 30, 38, 46, 54, 62, 70, 78, 86, 94, 102, 110, 118, 126, 7, 15, 23, 31, 39, 47, 55, 63, 71, 79, 87, 95, 103, 111, 119, 127},
@@ -544,6 +642,29 @@ func setAVX512Packed(k *kernelSet) {
 		factors:  [blockVectors]float32{0x1p8, 0x1p8, 0x1p8, 0x1p8, 0x1p8, 0x1p8, 0x1p8, 0x1p8},
 		unsigned: false,
 	}
+	k.setElementwise(vectorKernels{
+		widenF16:       widenF16AVX512,
+		widenBF16:      widenBF16AVX512,
+		widenFP8:       widenFP8AVX512,
+		widenE8M0:      widenE8M0AVX512,
+		narrowF16:      narrowF16AVX512,
+		narrowBF16:     narrowBF16AVX512,
+		zeroOffsets:    zeroOffsetsAVX512,
+		add:            addAVX512,
+		addProducts:    addProductsAVX512,
+		scale:          scaleAVX512,
+		scaleEach:      scaleEachAVX512,
+		sumOfSquares:   sumOfSquaresAVX512,
+		rotate:         rotateAVX512,
+		rotateAdjacent: rotateAdjacentAVX512,
+		swiGLU:         swiGLUAVX512,
+		sigmoidGate:    sigmoidGateAVX512,
+		exponentiate:   exponentiateAVX512,
+		decays:         decaysAVX512,
+		correct:        correctAVX512,
+		roundInt8:      roundInt8AVX512,
+		roundInt4:      roundInt4AVX512,
+	})
 }
 
 //go:noescape

@@ -115,15 +115,176 @@ func combineBF16x5NEON(call *combineCall)
 //go:noescape
 func combineBF16x6NEON(call *combineCall)
 
-func setNEONTiles(k *kernelSet) {
+//go:noescape
+func dotPackedInt4x1NEON(call *packedCall)
+
+//go:noescape
+func dotPackedInt4x2NEON(call *packedCall)
+
+//go:noescape
+func dotPackedInt4x3NEON(call *packedCall)
+
+//go:noescape
+func dotPackedInt4x4NEON(call *packedCall)
+
+//go:noescape
+func dotPackedInt4x5NEON(call *packedCall)
+
+//go:noescape
+func dotPackedInt4x6NEON(call *packedCall)
+
+//go:noescape
+func dotPackedFP4x1NEON(call *packedCall)
+
+//go:noescape
+func dotPackedFP4x2NEON(call *packedCall)
+
+//go:noescape
+func dotPackedFP4x3NEON(call *packedCall)
+
+//go:noescape
+func dotPackedFP4x4NEON(call *packedCall)
+
+//go:noescape
+func dotPackedFP4x5NEON(call *packedCall)
+
+//go:noescape
+func dotPackedFP4x6NEON(call *packedCall)
+
+//go:noescape
+func dotPackedFP8x1NEON(call *packedCall)
+
+//go:noescape
+func dotPackedFP8x2NEON(call *packedCall)
+
+//go:noescape
+func dotPackedFP8x3NEON(call *packedCall)
+
+//go:noescape
+func dotPackedFP8x4NEON(call *packedCall)
+
+//go:noescape
+func dotPackedFP8x5NEON(call *packedCall)
+
+//go:noescape
+func dotPackedFP8x6NEON(call *packedCall)
+
+//go:noescape
+func widenF16NEON(dst []float32, src []byte)
+
+//go:noescape
+func widenBF16NEON(dst []float32, src []byte)
+
+//go:noescape
+func widenFP8NEON(dst []float32, src []byte, factor float32)
+
+//go:noescape
+func widenE8M0NEON(dst []float32, src []byte)
+
+//go:noescape
+func narrowF16NEON(dst []byte, src []float32)
+
+//go:noescape
+func narrowBF16NEON(dst []byte, src []float32)
+
+//go:noescape
+func zeroOffsetsNEON(dst, scales []float32, zeros []byte, shift int32)
+
+//go:noescape
+func addNEON(dst, src []float32)
+
+//go:noescape
+func addProductsNEON(dst, x, y []float32)
+
+//go:noescape
+func scaleNEON(dst, src []float32, factor float32)
+
+//go:noescape
+func scaleEachNEON(dst, src, scales []float32, factor float32)
+
+//go:noescape
+func sumOfSquaresNEON(x []float32) float32
+
+//go:noescape
+func rotateNEON(first, second, cos, sin []float32)
+
+//go:noescape
+func rotateAdjacentNEON(x, turns []float32)
+
+//go:noescape
+func swiGLUNEON(dst, gate, up []float32)
+
+//go:noescape
+func sigmoidGateNEON(dst, gate, up []float32)
+
+//go:noescape
+func exponentiateNEON(x []float32, scale float32) float32
+
+//go:noescape
+func decaysNEON(dst, x, bias []float32, rate float32)
+
+//go:noescape
+func correctNEON(dst, src, decay, key, correction []float32)
+
+//go:noescape
+func roundInt8NEON(dst []int8Group, src []float32, step int, bias int32)
+
+//go:noescape
+func roundInt4NEON(dst []int8Group, src []float32, step int, bias int32)
+
+func setNEONFloats(k *kernelSet) {
 	k.tileRows, k.lanes = 4, 4
 	k.sumLanes = sumLanesNEON
 	k.dot.f32 = []func(*dotCall){dotF32x1NEON, dotF32x2NEON, dotF32x3NEON, dotF32x4NEON, dotF32x5NEON, dotF32x6NEON}
+	k.flatDot.f32 = nil
 	k.combine.f32 = []func(*combineCall){combineF32x1NEON, combineF32x2NEON, combineF32x3NEON, combineF32x4NEON, combineF32x5NEON, combineF32x6NEON}
 	k.dot.f16 = []func(*dotCall){dotF16x1NEON, dotF16x2NEON, dotF16x3NEON, dotF16x4NEON, dotF16x5NEON, dotF16x6NEON}
+	k.flatDot.f16 = nil
 	k.combine.f16 = []func(*combineCall){combineF16x1NEON, combineF16x2NEON, combineF16x3NEON, combineF16x4NEON, combineF16x5NEON, combineF16x6NEON}
 	k.dot.bf16 = []func(*dotCall){dotBF16x1NEON, dotBF16x2NEON, dotBF16x3NEON, dotBF16x4NEON, dotBF16x5NEON, dotBF16x6NEON}
+	k.flatDot.bf16 = nil
 	k.combine.bf16 = []func(*combineCall){combineBF16x1NEON, combineBF16x2NEON, combineBF16x3NEON, combineBF16x4NEON, combineBF16x5NEON, combineBF16x6NEON}
+	k.packedInt4 = &packedKernels{
+		byRows:   []func(*packedCall){dotPackedInt4x1NEON, dotPackedInt4x2NEON, dotPackedInt4x3NEON, dotPackedInt4x4NEON, dotPackedInt4x5NEON, dotPackedInt4x6NEON},
+		columns:  []int{0, 8, 16, 24, 2, 10, 18, 26, 4, 12, 20, 28, 6, 14, 22, 30, 1, 9, 17, 25, 3, 11, 19, 27, 5, 13, 21, 29, 7, 15, 23, 31},
+		factors:  [blockVectors]float32{0x1p0, 0x1p0, 0x1p0, 0x1p0, 0x1p0, 0x1p0, 0x1p0, 0x1p0},
+		unsigned: false,
+	}
+	k.packedFP4 = &packedKernels{
+		byRows:   []func(*packedCall){dotPackedFP4x1NEON, dotPackedFP4x2NEON, dotPackedFP4x3NEON, dotPackedFP4x4NEON, dotPackedFP4x5NEON, dotPackedFP4x6NEON},
+		columns:  []int{0, 8, 16, 24, 2, 10, 18, 26, 4, 12, 20, 28, 6, 14, 22, 30, 1, 9, 17, 25, 3, 11, 19, 27, 5, 13, 21, 29, 7, 15, 23, 31},
+		factors:  [blockVectors]float32{0x1p0, 0x1p0, 0x1p0, 0x1p0, 0x1p0, 0x1p0, 0x1p0, 0x1p0},
+		unsigned: false,
+	}
+	k.packedFP8 = &packedKernels{
+		byRows:   []func(*packedCall){dotPackedFP8x1NEON, dotPackedFP8x2NEON, dotPackedFP8x3NEON, dotPackedFP8x4NEON, dotPackedFP8x5NEON, dotPackedFP8x6NEON},
+		columns:  []int{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31},
+		factors:  [blockVectors]float32{0x1p8, 0x1p8, 0x1p8, 0x1p8, 0x1p8, 0x1p8, 0x1p8, 0x1p8},
+		unsigned: false,
+	}
+	k.setElementwise(vectorKernels{
+		widenF16:       widenF16NEON,
+		widenBF16:      widenBF16NEON,
+		widenFP8:       widenFP8NEON,
+		widenE8M0:      widenE8M0NEON,
+		narrowF16:      narrowF16NEON,
+		narrowBF16:     narrowBF16NEON,
+		zeroOffsets:    zeroOffsetsNEON,
+		add:            addNEON,
+		addProducts:    addProductsNEON,
+		scale:          scaleNEON,
+		scaleEach:      scaleEachNEON,
+		sumOfSquares:   sumOfSquaresNEON,
+		rotate:         rotateNEON,
+		rotateAdjacent: rotateAdjacentNEON,
+		swiGLU:         swiGLUNEON,
+		sigmoidGate:    sigmoidGateNEON,
+		exponentiate:   exponentiateNEON,
+		decays:         decaysNEON,
+		correct:        correctNEON,
+		roundInt8:      roundInt8NEON,
+		roundInt4:      roundInt4NEON,
+	})
 }
 
 //go:noescape
@@ -255,120 +416,3 @@ func setSDOTStrips(k *kernelSet) {
 	k.dotMXFP4 = stripKernels{bias: 12, byRows: []func(*stripCall){dotMXFP4x1SDOT, dotMXFP4x2SDOT, dotMXFP4x3SDOT, dotMXFP4x4SDOT, dotMXFP4x5SDOT}}
 	k.dotNVFP4 = stripKernels{bias: 12, byRows: []func(*stripCall){dotNVFP4x1SDOT, dotNVFP4x2SDOT, dotNVFP4x3SDOT, dotNVFP4x4SDOT, dotNVFP4x5SDOT}}
 }
-
-//go:noescape
-func dotPackedInt4x1NEON(call *packedCall)
-
-//go:noescape
-func dotPackedInt4x2NEON(call *packedCall)
-
-//go:noescape
-func dotPackedInt4x3NEON(call *packedCall)
-
-//go:noescape
-func dotPackedInt4x4NEON(call *packedCall)
-
-//go:noescape
-func dotPackedInt4x5NEON(call *packedCall)
-
-//go:noescape
-func dotPackedInt4x6NEON(call *packedCall)
-
-//go:noescape
-func dotPackedFP4x1NEON(call *packedCall)
-
-//go:noescape
-func dotPackedFP4x2NEON(call *packedCall)
-
-//go:noescape
-func dotPackedFP4x3NEON(call *packedCall)
-
-//go:noescape
-func dotPackedFP4x4NEON(call *packedCall)
-
-//go:noescape
-func dotPackedFP4x5NEON(call *packedCall)
-
-//go:noescape
-func dotPackedFP4x6NEON(call *packedCall)
-
-//go:noescape
-func dotPackedFP8x1NEON(call *packedCall)
-
-//go:noescape
-func dotPackedFP8x2NEON(call *packedCall)
-
-//go:noescape
-func dotPackedFP8x3NEON(call *packedCall)
-
-//go:noescape
-func dotPackedFP8x4NEON(call *packedCall)
-
-//go:noescape
-func dotPackedFP8x5NEON(call *packedCall)
-
-//go:noescape
-func dotPackedFP8x6NEON(call *packedCall)
-
-func setNEONPacked(k *kernelSet) {
-	k.packedInt4 = &packedKernels{
-		byRows:  []func(*packedCall){dotPackedInt4x1NEON, dotPackedInt4x2NEON, dotPackedInt4x3NEON, dotPackedInt4x4NEON, dotPackedInt4x5NEON, dotPackedInt4x6NEON},
-		columns: []int{0, 8, 16, 24, 2, 10, 18, 26, 4, 12, 20, 28, 6, 14, 22, 30, 1, 9, 17, 25, 3, 11, 19, 27, 5, 13, 21, 29, 7, 15, 23, 31},
-		factors: [blockVectors]float32{0x1p0, 0x1p0, 0x1p0, 0x1p0, 0x1p0, 0x1p0, 0x1p0, 0x1p0},
-	}
-	k.packedFP4 = &packedKernels{
-		byRows:  []func(*packedCall){dotPackedFP4x1NEON, dotPackedFP4x2NEON, dotPackedFP4x3NEON, dotPackedFP4x4NEON, dotPackedFP4x5NEON, dotPackedFP4x6NEON},
-		columns: []int{0, 8, 16, 24, 2, 10, 18, 26, 4, 12, 20, 28, 6, 14, 22, 30, 1, 9, 17, 25, 3, 11, 19, 27, 5, 13, 21, 29, 7, 15, 23, 31},
-		factors: [blockVectors]float32{0x1p0, 0x1p0, 0x1p0, 0x1p0, 0x1p0, 0x1p0, 0x1p0, 0x1p0},
-	}
-	k.packedFP8 = &packedKernels{
-		byRows:  []func(*packedCall){dotPackedFP8x1NEON, dotPackedFP8x2NEON, dotPackedFP8x3NEON, dotPackedFP8x4NEON, dotPackedFP8x5NEON, dotPackedFP8x6NEON},
-		columns: []int{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31},
-		factors: [blockVectors]float32{0x1p8, 0x1p8, 0x1p8, 0x1p8, 0x1p8, 0x1p8, 0x1p8, 0x1p8},
-	}
-}
-
-//go:noescape
-func widenF16NEON(dst []float32, src []byte)
-
-//go:noescape
-func widenBF16NEON(dst []float32, src []byte)
-
-//go:noescape
-func narrowF16NEON(dst []byte, src []float32)
-
-//go:noescape
-func addNEON(dst, src []float32)
-
-//go:noescape
-func widenFP8NEON(dst []float32, src []byte, factor float32)
-
-//go:noescape
-func widenE8M0NEON(dst []float32, src []byte)
-
-//go:noescape
-func zeroOffsetsNEON(dst, scales []float32, zeros []byte, shift int)
-
-//go:noescape
-func swiGLUNEON(dst, gate, up []float32)
-
-//go:noescape
-func exponentiateNEON(x []float32, scale float32) float32
-
-//go:noescape
-func addProductsNEON(dst, x, y []float32)
-
-//go:noescape
-func sigmoidGateNEON(dst, gate, up []float32)
-
-//go:noescape
-func decaysNEON(dst, x, bias []float32, rate float32)
-
-//go:noescape
-func correctNEON(dst, src, decay, key, correction []float32)
-
-//go:noescape
-func roundInt8NEON(dst []int8Group, src []float32, step int, bias int32)
-
-//go:noescape
-func roundInt4NEON(dst []int8Group, src []float32, step int, bias int32)

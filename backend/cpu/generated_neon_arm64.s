@@ -9,154 +9,185 @@ TEXT ·sumLanesNEON(SB), NOSPLIT, $0-48
 	MOVD dst_base+0(FP), R1
 	MOVD partial_base+24(FP), R2
 	MOVD dst_len+8(FP), R3
-	CBZ R3, sumDone
+	JMP eachR3Test
 
-sum:
-	FLDPQ 0(R2), (F0, F1)
-	FLDPQ 32(R2), (F2, F3)
-	WORD $0x6e21d400 // faddp v0.4s, v0.4s, v1.4s
-	WORD $0x6e23d442 // faddp v2.4s, v2.4s, v3.4s
-	WORD $0x6e22d400 // faddp v0.4s, v0.4s, v2.4s
-	FMOVQ F0, 0(R1)
-	ADD $64, R2
+eachR3:
+	FMOVQ 0(R2), F1
+	FMOVQ 16(R2), F2
+	FMOVQ 32(R2), F3
+	FMOVQ 48(R2), F4
+	WORD $0x6e22d421 // faddp v1.4s, v1.4s, v2.4s
+	WORD $0x6e24d463 // faddp v3.4s, v3.4s, v4.4s
+	WORD $0x6e23d421 // faddp v1.4s, v1.4s, v3.4s
+	FMOVQ F1, 0(R1)
 	ADD $16, R1
-	SUBS $4, R3
-	BGT sum
+	ADD $64, R2
 
-sumDone:
+eachR3Test:
+	SUBS $4, R3
+	BGE eachR3
 	RET
 
 TEXT ·dotF32x1NEON(SB), NOSPLIT, $0-8
 	MOVD call+0(FP), R13
-	MOVD (dotCall_weights)(R13), R7
-	MOVD (dotCall_tiles)(R13), R8
-	MOVD (dotCall_sums)(R13), R9
-	MOVD (dotCall_weightStride)(R13), R10
-	MOVD (dotCall_spread)(R13), R0
-	MUL R0, R10
-	MOVD (dotCall_xStride)(R13), R11
-	MOVD $4, R0
-	MUL R0, R11
-	MOVD (dotCall_ahead+lookahead_stride)(R13), R0
+	MOVD (dotCall_weightStride)(R13), R1
+	MOVD (dotCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (dotCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (dotCall_weights)(R13), R9
+	MOVD (dotCall_sums)(R13), R10
+	MOVD (dotCall_ahead+lookahead_stride)(R13), R17
+	MOVD (dotCall_ahead+lookahead_step)(R13), R19
 	MOVD (dotCall_ahead+lookahead_address)(R13), R12
-	ADD R0, R12, R14
-	ADD R0, R14, R15
-	ADD R0, R15, R16
-	MOVD (dotCall_ahead+lookahead_step)(R13), R17
+	ADD R17, R12, R14
+	ADD R17, R14, R15
+	ADD R17, R15, R16
+	MOVD (dotCall_tiles)(R13), R20
 
 tile:
-	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
-	MOVBU (dotCall_resume)(R13), R0
-	CBZ R0, start
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R9, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ 0(R1), F0
-	FMOVQ 0(R2), F1
-	FMOVQ 0(R3), F2
-	FMOVQ 0(R4), F3
+	WORD $0x6f00e404 // movi v4.2d, #0
+	MOVBU (dotCall_resume)(R13), R11
+	TST $1, R11
+	BEQ start
+	MOVD (dotCall_spread)(R13), R11
+	LSL $4, R11
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R10, R3
+	ADD R11, R3, R4
+	ADD R11, R4, R5
+	ADD R11, R5, R6
+	FMOVQ 0(R3), F1
+	FMOVQ 0(R4), F2
+	FMOVQ 0(R5), F3
+	FMOVQ 0(R6), F4
 
 start:
-	MOVD R7, R1
-	ADD R10, R1, R2
-	ADD R10, R2, R3
-	ADD R10, R3, R4
-	MOVD (dotCall_x)(R13), R5
-	MOVD (dotCall_cols)(R13), R6
+	MOVD R9, R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (dotCall_x)(R13), R8
+	MOVD (dotCall_cols)(R13), R11
 
-turn:
-	FLDPQ 0(R1), (F4, F5)
-	FLDPQ 0(R2), (F6, F7)
-	FLDPQ 0(R3), (F8, F9)
-	FLDPQ 0(R4), (F10, F11)
-	FLDPQ 0(R5), (F12, F13)
-	WORD $0x4e2ccc80 // fmla v0.4s, v4.4s, v12.4s
-	WORD $0x4e2cccc1 // fmla v1.4s, v6.4s, v12.4s
-	WORD $0x4e2ccd02 // fmla v2.4s, v8.4s, v12.4s
-	WORD $0x4e2ccd43 // fmla v3.4s, v10.4s, v12.4s
-	WORD $0x4e2dcca0 // fmla v0.4s, v5.4s, v13.4s
-	WORD $0x4e2dcce1 // fmla v1.4s, v7.4s, v13.4s
-	WORD $0x4e2dcd22 // fmla v2.4s, v9.4s, v13.4s
-	WORD $0x4e2dcd63 // fmla v3.4s, v11.4s, v13.4s
-	FLDPQ 32(R1), (F4, F5)
-	FLDPQ 32(R2), (F6, F7)
-	FLDPQ 32(R3), (F8, F9)
-	FLDPQ 32(R4), (F10, F11)
-	FLDPQ 32(R5), (F12, F13)
-	WORD $0x4e2ccc80 // fmla v0.4s, v4.4s, v12.4s
-	WORD $0x4e2cccc1 // fmla v1.4s, v6.4s, v12.4s
-	WORD $0x4e2ccd02 // fmla v2.4s, v8.4s, v12.4s
-	WORD $0x4e2ccd43 // fmla v3.4s, v10.4s, v12.4s
-	WORD $0x4e2dcca0 // fmla v0.4s, v5.4s, v13.4s
-	WORD $0x4e2dcce1 // fmla v1.4s, v7.4s, v13.4s
-	WORD $0x4e2dcd22 // fmla v2.4s, v9.4s, v13.4s
-	WORD $0x4e2dcd63 // fmla v3.4s, v11.4s, v13.4s
-	ADD $64, R1
-	ADD $64, R2
-	ADD $64, R3
-	ADD $64, R4
-	ADD $64, R5
-	SUB $16, R6
-	TBNZ $4, R6, turn
+group:
+	FLDPQ 0(R3), (F5, F6)
+	FLDPQ 0(R4), (F7, F8)
+	FLDPQ 0(R5), (F9, F10)
+	FLDPQ 0(R6), (F11, F12)
+	FLDPQ 0(R8), (F13, F14)
+	WORD $0x4e2dcca1 // fmla v1.4s, v5.4s, v13.4s
+	WORD $0x4e2dcce2 // fmla v2.4s, v7.4s, v13.4s
+	WORD $0x4e2dcd23 // fmla v3.4s, v9.4s, v13.4s
+	WORD $0x4e2dcd64 // fmla v4.4s, v11.4s, v13.4s
+	WORD $0x4e2eccc1 // fmla v1.4s, v6.4s, v14.4s
+	WORD $0x4e2ecd02 // fmla v2.4s, v8.4s, v14.4s
+	WORD $0x4e2ecd43 // fmla v3.4s, v10.4s, v14.4s
+	WORD $0x4e2ecd84 // fmla v4.4s, v12.4s, v14.4s
 	PRFM 0(R12), PLDL2KEEP
-	PRFM 64(R12), PLDL2KEEP
 	PRFM 0(R14), PLDL2KEEP
-	PRFM 64(R14), PLDL2KEEP
+	FLDPQ 32(R3), (F5, F6)
+	FLDPQ 32(R4), (F7, F8)
+	FLDPQ 32(R5), (F9, F10)
+	FLDPQ 32(R6), (F11, F12)
+	FLDPQ 32(R8), (F13, F14)
+	WORD $0x4e2dcca1 // fmla v1.4s, v5.4s, v13.4s
+	WORD $0x4e2dcce2 // fmla v2.4s, v7.4s, v13.4s
+	WORD $0x4e2dcd23 // fmla v3.4s, v9.4s, v13.4s
+	WORD $0x4e2dcd64 // fmla v4.4s, v11.4s, v13.4s
+	WORD $0x4e2eccc1 // fmla v1.4s, v6.4s, v14.4s
+	WORD $0x4e2ecd02 // fmla v2.4s, v8.4s, v14.4s
+	WORD $0x4e2ecd43 // fmla v3.4s, v10.4s, v14.4s
+	WORD $0x4e2ecd84 // fmla v4.4s, v12.4s, v14.4s
 	PRFM 0(R15), PLDL2KEEP
-	PRFM 64(R15), PLDL2KEEP
 	PRFM 0(R16), PLDL2KEEP
+	FLDPQ 64(R3), (F5, F6)
+	FLDPQ 64(R4), (F7, F8)
+	FLDPQ 64(R5), (F9, F10)
+	FLDPQ 64(R6), (F11, F12)
+	FLDPQ 64(R8), (F13, F14)
+	WORD $0x4e2dcca1 // fmla v1.4s, v5.4s, v13.4s
+	WORD $0x4e2dcce2 // fmla v2.4s, v7.4s, v13.4s
+	WORD $0x4e2dcd23 // fmla v3.4s, v9.4s, v13.4s
+	WORD $0x4e2dcd64 // fmla v4.4s, v11.4s, v13.4s
+	WORD $0x4e2eccc1 // fmla v1.4s, v6.4s, v14.4s
+	WORD $0x4e2ecd02 // fmla v2.4s, v8.4s, v14.4s
+	WORD $0x4e2ecd43 // fmla v3.4s, v10.4s, v14.4s
+	WORD $0x4e2ecd84 // fmla v4.4s, v12.4s, v14.4s
+	PRFM 64(R12), PLDL2KEEP
+	PRFM 64(R14), PLDL2KEEP
+	FLDPQ 96(R3), (F5, F6)
+	FLDPQ 96(R4), (F7, F8)
+	FLDPQ 96(R5), (F9, F10)
+	FLDPQ 96(R6), (F11, F12)
+	FLDPQ 96(R8), (F13, F14)
+	WORD $0x4e2dcca1 // fmla v1.4s, v5.4s, v13.4s
+	WORD $0x4e2dcce2 // fmla v2.4s, v7.4s, v13.4s
+	WORD $0x4e2dcd23 // fmla v3.4s, v9.4s, v13.4s
+	WORD $0x4e2dcd64 // fmla v4.4s, v11.4s, v13.4s
+	WORD $0x4e2eccc1 // fmla v1.4s, v6.4s, v14.4s
+	WORD $0x4e2ecd02 // fmla v2.4s, v8.4s, v14.4s
+	WORD $0x4e2ecd43 // fmla v3.4s, v10.4s, v14.4s
+	WORD $0x4e2ecd84 // fmla v4.4s, v12.4s, v14.4s
+	PRFM 64(R15), PLDL2KEEP
 	PRFM 64(R16), PLDL2KEEP
-	ADD R17, R12
-	ADD R17, R14
-	ADD R17, R15
-	ADD R17, R16
-	CBNZ R6, turn
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R9, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ F0, 0(R1)
-	FMOVQ F1, 0(R2)
-	FMOVQ F2, 0(R3)
-	FMOVQ F3, 0(R4)
-	MOVD (dotCall_step)(R13), R0
-	ADD R0<<4, R9
-	MOVD (dotCall_weightStride)(R13), R6
-	MUL R0, R6
-	ADD R6, R7
-	SUBS $1, R8
+	ADD R19, R12
+	ADD R19, R14
+	ADD R19, R15
+	ADD R19, R16
+	ADD $128, R3
+	ADD $128, R4
+	ADD $128, R5
+	ADD $128, R6
+	ADD $128, R8
+	SUBS $32, R11
+	BGT group
+	MOVD (dotCall_spread)(R13), R11
+	LSL $4, R11
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R10, R3
+	ADD R11, R3, R4
+	ADD R11, R4, R5
+	ADD R11, R5, R6
+	FMOVQ F1, 0(R3)
+	FMOVQ F2, 0(R4)
+	FMOVQ F3, 0(R5)
+	FMOVQ F4, 0(R6)
+	MOVD (dotCall_step)(R13), R11
+	LSL $4, R11
+	ADD R11, R10
+	MOVD (dotCall_step)(R13), R11
+	MOVD (dotCall_weightStride)(R13), R21
+	MUL R21, R11
+	ADD R11, R9
+	SUBS $1, R20
 	BGT tile
 	MOVD R12, (dotCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotF32x2NEON(SB), NOSPLIT, $0-8
 	MOVD call+0(FP), R13
-	MOVD (dotCall_weights)(R13), R8
-	MOVD (dotCall_tiles)(R13), R9
-	MOVD (dotCall_sums)(R13), R10
-	MOVD (dotCall_weightStride)(R13), R11
-	MOVD (dotCall_spread)(R13), R0
-	MUL R0, R11
-	MOVD (dotCall_xStride)(R13), R12
-	MOVD $4, R0
-	MUL R0, R12
-	MOVD (dotCall_ahead+lookahead_stride)(R13), R0
+	MOVD (dotCall_weightStride)(R13), R1
+	MOVD (dotCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (dotCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (dotCall_weights)(R13), R10
+	MOVD (dotCall_sums)(R13), R11
+	MOVD (dotCall_ahead+lookahead_stride)(R13), R19
+	MOVD (dotCall_ahead+lookahead_step)(R13), R20
 	MOVD (dotCall_ahead+lookahead_address)(R13), R14
-	ADD R0, R14, R15
-	ADD R0, R15, R16
-	ADD R0, R16, R17
-	MOVD (dotCall_ahead+lookahead_step)(R13), R19
+	ADD R19, R14, R15
+	ADD R19, R15, R16
+	ADD R19, R16, R17
+	MOVD (dotCall_tiles)(R13), R21
 
 tile:
-	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
@@ -164,150 +195,199 @@ tile:
 	WORD $0x6f00e405 // movi v5.2d, #0
 	WORD $0x6f00e406 // movi v6.2d, #0
 	WORD $0x6f00e407 // movi v7.2d, #0
-	MOVBU (dotCall_resume)(R13), R0
-	CBZ R0, start
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R10, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ 0(R1), F0
-	FMOVQ 0(R2), F1
-	FMOVQ 0(R3), F2
-	FMOVQ 0(R4), F3
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F4
-	FMOVQ 0(R2), F5
-	FMOVQ 0(R3), F6
-	FMOVQ 0(R4), F7
+	WORD $0x6f00e408 // movi v8.2d, #0
+	MOVBU (dotCall_resume)(R13), R12
+	TST $1, R12
+	BEQ start
+	MOVD (dotCall_spread)(R13), R12
+	LSL $4, R12
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R11, R3
+	ADD R12, R3, R4
+	ADD R12, R4, R5
+	ADD R12, R5, R6
+	FMOVQ 0(R3), F1
+	FMOVQ 0(R4), F2
+	FMOVQ 0(R5), F3
+	FMOVQ 0(R6), F4
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F5
+	FMOVQ 0(R4), F6
+	FMOVQ 0(R5), F7
+	FMOVQ 0(R6), F8
 
 start:
-	MOVD R8, R1
-	ADD R11, R1, R2
-	ADD R11, R2, R3
-	ADD R11, R3, R4
-	MOVD (dotCall_x)(R13), R5
-	ADD R12, R5, R6
-	MOVD (dotCall_cols)(R13), R7
+	MOVD R10, R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (dotCall_x)(R13), R8
+	ADD R7, R8, R9
+	MOVD (dotCall_cols)(R13), R12
 
-turn:
-	FLDPQ 0(R1), (F8, F9)
-	FLDPQ 0(R2), (F10, F11)
-	FLDPQ 0(R3), (F12, F13)
-	FLDPQ 0(R4), (F14, F15)
-	FLDPQ 0(R5), (F16, F17)
-	WORD $0x4e30cd00 // fmla v0.4s, v8.4s, v16.4s
-	WORD $0x4e30cd41 // fmla v1.4s, v10.4s, v16.4s
-	WORD $0x4e30cd82 // fmla v2.4s, v12.4s, v16.4s
-	WORD $0x4e30cdc3 // fmla v3.4s, v14.4s, v16.4s
-	WORD $0x4e31cd20 // fmla v0.4s, v9.4s, v17.4s
-	WORD $0x4e31cd61 // fmla v1.4s, v11.4s, v17.4s
-	WORD $0x4e31cda2 // fmla v2.4s, v13.4s, v17.4s
-	WORD $0x4e31cde3 // fmla v3.4s, v15.4s, v17.4s
-	FLDPQ 0(R6), (F16, F17)
-	WORD $0x4e30cd04 // fmla v4.4s, v8.4s, v16.4s
-	WORD $0x4e30cd45 // fmla v5.4s, v10.4s, v16.4s
-	WORD $0x4e30cd86 // fmla v6.4s, v12.4s, v16.4s
-	WORD $0x4e30cdc7 // fmla v7.4s, v14.4s, v16.4s
-	WORD $0x4e31cd24 // fmla v4.4s, v9.4s, v17.4s
-	WORD $0x4e31cd65 // fmla v5.4s, v11.4s, v17.4s
-	WORD $0x4e31cda6 // fmla v6.4s, v13.4s, v17.4s
-	WORD $0x4e31cde7 // fmla v7.4s, v15.4s, v17.4s
-	FLDPQ 32(R1), (F8, F9)
-	FLDPQ 32(R2), (F10, F11)
-	FLDPQ 32(R3), (F12, F13)
-	FLDPQ 32(R4), (F14, F15)
-	FLDPQ 32(R5), (F16, F17)
-	WORD $0x4e30cd00 // fmla v0.4s, v8.4s, v16.4s
-	WORD $0x4e30cd41 // fmla v1.4s, v10.4s, v16.4s
-	WORD $0x4e30cd82 // fmla v2.4s, v12.4s, v16.4s
-	WORD $0x4e30cdc3 // fmla v3.4s, v14.4s, v16.4s
-	WORD $0x4e31cd20 // fmla v0.4s, v9.4s, v17.4s
-	WORD $0x4e31cd61 // fmla v1.4s, v11.4s, v17.4s
-	WORD $0x4e31cda2 // fmla v2.4s, v13.4s, v17.4s
-	WORD $0x4e31cde3 // fmla v3.4s, v15.4s, v17.4s
-	FLDPQ 32(R6), (F16, F17)
-	WORD $0x4e30cd04 // fmla v4.4s, v8.4s, v16.4s
-	WORD $0x4e30cd45 // fmla v5.4s, v10.4s, v16.4s
-	WORD $0x4e30cd86 // fmla v6.4s, v12.4s, v16.4s
-	WORD $0x4e30cdc7 // fmla v7.4s, v14.4s, v16.4s
-	WORD $0x4e31cd24 // fmla v4.4s, v9.4s, v17.4s
-	WORD $0x4e31cd65 // fmla v5.4s, v11.4s, v17.4s
-	WORD $0x4e31cda6 // fmla v6.4s, v13.4s, v17.4s
-	WORD $0x4e31cde7 // fmla v7.4s, v15.4s, v17.4s
-	ADD $64, R1
-	ADD $64, R2
-	ADD $64, R3
-	ADD $64, R4
-	ADD $64, R5
-	ADD $64, R6
-	SUB $16, R7
-	TBNZ $4, R7, turn
+group:
+	FLDPQ 0(R3), (F9, F10)
+	FLDPQ 0(R4), (F11, F12)
+	FLDPQ 0(R5), (F13, F14)
+	FLDPQ 0(R6), (F15, F16)
+	FLDPQ 0(R8), (F17, F18)
+	WORD $0x4e31cd21 // fmla v1.4s, v9.4s, v17.4s
+	WORD $0x4e31cd62 // fmla v2.4s, v11.4s, v17.4s
+	WORD $0x4e31cda3 // fmla v3.4s, v13.4s, v17.4s
+	WORD $0x4e31cde4 // fmla v4.4s, v15.4s, v17.4s
+	WORD $0x4e32cd41 // fmla v1.4s, v10.4s, v18.4s
+	WORD $0x4e32cd82 // fmla v2.4s, v12.4s, v18.4s
+	WORD $0x4e32cdc3 // fmla v3.4s, v14.4s, v18.4s
+	WORD $0x4e32ce04 // fmla v4.4s, v16.4s, v18.4s
+	FLDPQ 0(R9), (F17, F18)
+	WORD $0x4e31cd25 // fmla v5.4s, v9.4s, v17.4s
+	WORD $0x4e31cd66 // fmla v6.4s, v11.4s, v17.4s
+	WORD $0x4e31cda7 // fmla v7.4s, v13.4s, v17.4s
+	WORD $0x4e31cde8 // fmla v8.4s, v15.4s, v17.4s
+	WORD $0x4e32cd45 // fmla v5.4s, v10.4s, v18.4s
+	WORD $0x4e32cd86 // fmla v6.4s, v12.4s, v18.4s
+	WORD $0x4e32cdc7 // fmla v7.4s, v14.4s, v18.4s
+	WORD $0x4e32ce08 // fmla v8.4s, v16.4s, v18.4s
 	PRFM 0(R14), PLDL2KEEP
-	PRFM 64(R14), PLDL2KEEP
 	PRFM 0(R15), PLDL2KEEP
-	PRFM 64(R15), PLDL2KEEP
+	FLDPQ 32(R3), (F9, F10)
+	FLDPQ 32(R4), (F11, F12)
+	FLDPQ 32(R5), (F13, F14)
+	FLDPQ 32(R6), (F15, F16)
+	FLDPQ 32(R8), (F17, F18)
+	WORD $0x4e31cd21 // fmla v1.4s, v9.4s, v17.4s
+	WORD $0x4e31cd62 // fmla v2.4s, v11.4s, v17.4s
+	WORD $0x4e31cda3 // fmla v3.4s, v13.4s, v17.4s
+	WORD $0x4e31cde4 // fmla v4.4s, v15.4s, v17.4s
+	WORD $0x4e32cd41 // fmla v1.4s, v10.4s, v18.4s
+	WORD $0x4e32cd82 // fmla v2.4s, v12.4s, v18.4s
+	WORD $0x4e32cdc3 // fmla v3.4s, v14.4s, v18.4s
+	WORD $0x4e32ce04 // fmla v4.4s, v16.4s, v18.4s
+	FLDPQ 32(R9), (F17, F18)
+	WORD $0x4e31cd25 // fmla v5.4s, v9.4s, v17.4s
+	WORD $0x4e31cd66 // fmla v6.4s, v11.4s, v17.4s
+	WORD $0x4e31cda7 // fmla v7.4s, v13.4s, v17.4s
+	WORD $0x4e31cde8 // fmla v8.4s, v15.4s, v17.4s
+	WORD $0x4e32cd45 // fmla v5.4s, v10.4s, v18.4s
+	WORD $0x4e32cd86 // fmla v6.4s, v12.4s, v18.4s
+	WORD $0x4e32cdc7 // fmla v7.4s, v14.4s, v18.4s
+	WORD $0x4e32ce08 // fmla v8.4s, v16.4s, v18.4s
 	PRFM 0(R16), PLDL2KEEP
-	PRFM 64(R16), PLDL2KEEP
 	PRFM 0(R17), PLDL2KEEP
+	FLDPQ 64(R3), (F9, F10)
+	FLDPQ 64(R4), (F11, F12)
+	FLDPQ 64(R5), (F13, F14)
+	FLDPQ 64(R6), (F15, F16)
+	FLDPQ 64(R8), (F17, F18)
+	WORD $0x4e31cd21 // fmla v1.4s, v9.4s, v17.4s
+	WORD $0x4e31cd62 // fmla v2.4s, v11.4s, v17.4s
+	WORD $0x4e31cda3 // fmla v3.4s, v13.4s, v17.4s
+	WORD $0x4e31cde4 // fmla v4.4s, v15.4s, v17.4s
+	WORD $0x4e32cd41 // fmla v1.4s, v10.4s, v18.4s
+	WORD $0x4e32cd82 // fmla v2.4s, v12.4s, v18.4s
+	WORD $0x4e32cdc3 // fmla v3.4s, v14.4s, v18.4s
+	WORD $0x4e32ce04 // fmla v4.4s, v16.4s, v18.4s
+	FLDPQ 64(R9), (F17, F18)
+	WORD $0x4e31cd25 // fmla v5.4s, v9.4s, v17.4s
+	WORD $0x4e31cd66 // fmla v6.4s, v11.4s, v17.4s
+	WORD $0x4e31cda7 // fmla v7.4s, v13.4s, v17.4s
+	WORD $0x4e31cde8 // fmla v8.4s, v15.4s, v17.4s
+	WORD $0x4e32cd45 // fmla v5.4s, v10.4s, v18.4s
+	WORD $0x4e32cd86 // fmla v6.4s, v12.4s, v18.4s
+	WORD $0x4e32cdc7 // fmla v7.4s, v14.4s, v18.4s
+	WORD $0x4e32ce08 // fmla v8.4s, v16.4s, v18.4s
+	PRFM 64(R14), PLDL2KEEP
+	PRFM 64(R15), PLDL2KEEP
+	FLDPQ 96(R3), (F9, F10)
+	FLDPQ 96(R4), (F11, F12)
+	FLDPQ 96(R5), (F13, F14)
+	FLDPQ 96(R6), (F15, F16)
+	FLDPQ 96(R8), (F17, F18)
+	WORD $0x4e31cd21 // fmla v1.4s, v9.4s, v17.4s
+	WORD $0x4e31cd62 // fmla v2.4s, v11.4s, v17.4s
+	WORD $0x4e31cda3 // fmla v3.4s, v13.4s, v17.4s
+	WORD $0x4e31cde4 // fmla v4.4s, v15.4s, v17.4s
+	WORD $0x4e32cd41 // fmla v1.4s, v10.4s, v18.4s
+	WORD $0x4e32cd82 // fmla v2.4s, v12.4s, v18.4s
+	WORD $0x4e32cdc3 // fmla v3.4s, v14.4s, v18.4s
+	WORD $0x4e32ce04 // fmla v4.4s, v16.4s, v18.4s
+	FLDPQ 96(R9), (F17, F18)
+	WORD $0x4e31cd25 // fmla v5.4s, v9.4s, v17.4s
+	WORD $0x4e31cd66 // fmla v6.4s, v11.4s, v17.4s
+	WORD $0x4e31cda7 // fmla v7.4s, v13.4s, v17.4s
+	WORD $0x4e31cde8 // fmla v8.4s, v15.4s, v17.4s
+	WORD $0x4e32cd45 // fmla v5.4s, v10.4s, v18.4s
+	WORD $0x4e32cd86 // fmla v6.4s, v12.4s, v18.4s
+	WORD $0x4e32cdc7 // fmla v7.4s, v14.4s, v18.4s
+	WORD $0x4e32ce08 // fmla v8.4s, v16.4s, v18.4s
+	PRFM 64(R16), PLDL2KEEP
 	PRFM 64(R17), PLDL2KEEP
-	ADD R19, R14
-	ADD R19, R15
-	ADD R19, R16
-	ADD R19, R17
-	CBNZ R7, turn
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R10, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ F0, 0(R1)
-	FMOVQ F1, 0(R2)
-	FMOVQ F2, 0(R3)
-	FMOVQ F3, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F4, 0(R1)
-	FMOVQ F5, 0(R2)
-	FMOVQ F6, 0(R3)
-	FMOVQ F7, 0(R4)
-	MOVD (dotCall_step)(R13), R0
-	ADD R0<<4, R10
-	MOVD (dotCall_weightStride)(R13), R7
-	MUL R0, R7
-	ADD R7, R8
-	SUBS $1, R9
+	ADD R20, R14
+	ADD R20, R15
+	ADD R20, R16
+	ADD R20, R17
+	ADD $128, R3
+	ADD $128, R4
+	ADD $128, R5
+	ADD $128, R6
+	ADD $128, R8
+	ADD $128, R9
+	SUBS $32, R12
+	BGT group
+	MOVD (dotCall_spread)(R13), R12
+	LSL $4, R12
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R11, R3
+	ADD R12, R3, R4
+	ADD R12, R4, R5
+	ADD R12, R5, R6
+	FMOVQ F1, 0(R3)
+	FMOVQ F2, 0(R4)
+	FMOVQ F3, 0(R5)
+	FMOVQ F4, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F5, 0(R3)
+	FMOVQ F6, 0(R4)
+	FMOVQ F7, 0(R5)
+	FMOVQ F8, 0(R6)
+	MOVD (dotCall_step)(R13), R12
+	LSL $4, R12
+	ADD R12, R11
+	MOVD (dotCall_step)(R13), R12
+	MOVD (dotCall_weightStride)(R13), R22
+	MUL R22, R12
+	ADD R12, R10
+	SUBS $1, R21
 	BGT tile
 	MOVD R14, (dotCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotF32x3NEON(SB), NOSPLIT, $0-8
 	MOVD call+0(FP), R13
-	MOVD (dotCall_weights)(R13), R9
-	MOVD (dotCall_tiles)(R13), R10
-	MOVD (dotCall_sums)(R13), R11
-	MOVD (dotCall_weightStride)(R13), R12
-	MOVD (dotCall_spread)(R13), R0
-	MUL R0, R12
-	MOVD (dotCall_xStride)(R13), R14
-	MOVD $4, R0
-	MUL R0, R14
-	MOVD (dotCall_ahead+lookahead_stride)(R13), R0
+	MOVD (dotCall_weightStride)(R13), R1
+	MOVD (dotCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (dotCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (dotCall_weights)(R13), R11
+	MOVD (dotCall_sums)(R13), R12
+	MOVD (dotCall_ahead+lookahead_stride)(R13), R20
+	MOVD (dotCall_ahead+lookahead_step)(R13), R21
 	MOVD (dotCall_ahead+lookahead_address)(R13), R15
-	ADD R0, R15, R16
-	ADD R0, R16, R17
-	ADD R0, R17, R19
-	MOVD (dotCall_ahead+lookahead_step)(R13), R20
+	ADD R20, R15, R16
+	ADD R20, R16, R17
+	ADD R20, R17, R19
+	MOVD (dotCall_tiles)(R13), R22
 
 tile:
-	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
@@ -319,186 +399,253 @@ tile:
 	WORD $0x6f00e409 // movi v9.2d, #0
 	WORD $0x6f00e40a // movi v10.2d, #0
 	WORD $0x6f00e40b // movi v11.2d, #0
-	MOVBU (dotCall_resume)(R13), R0
-	CBZ R0, start
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R11, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ 0(R1), F0
-	FMOVQ 0(R2), F1
-	FMOVQ 0(R3), F2
-	FMOVQ 0(R4), F3
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F4
-	FMOVQ 0(R2), F5
-	FMOVQ 0(R3), F6
-	FMOVQ 0(R4), F7
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F8
-	FMOVQ 0(R2), F9
-	FMOVQ 0(R3), F10
-	FMOVQ 0(R4), F11
+	WORD $0x6f00e40c // movi v12.2d, #0
+	MOVBU (dotCall_resume)(R13), R14
+	TST $1, R14
+	BEQ start
+	MOVD (dotCall_spread)(R13), R14
+	LSL $4, R14
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R12, R3
+	ADD R14, R3, R4
+	ADD R14, R4, R5
+	ADD R14, R5, R6
+	FMOVQ 0(R3), F1
+	FMOVQ 0(R4), F2
+	FMOVQ 0(R5), F3
+	FMOVQ 0(R6), F4
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F5
+	FMOVQ 0(R4), F6
+	FMOVQ 0(R5), F7
+	FMOVQ 0(R6), F8
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F9
+	FMOVQ 0(R4), F10
+	FMOVQ 0(R5), F11
+	FMOVQ 0(R6), F12
 
 start:
-	MOVD R9, R1
-	ADD R12, R1, R2
-	ADD R12, R2, R3
-	ADD R12, R3, R4
-	MOVD (dotCall_x)(R13), R5
-	ADD R14, R5, R6
-	ADD R14, R6, R7
-	MOVD (dotCall_cols)(R13), R8
+	MOVD R11, R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (dotCall_x)(R13), R8
+	ADD R7, R8, R9
+	ADD R7, R9, R10
+	MOVD (dotCall_cols)(R13), R14
 
-turn:
-	FLDPQ 0(R1), (F12, F13)
-	FLDPQ 0(R2), (F14, F15)
-	FLDPQ 0(R3), (F16, F17)
-	FLDPQ 0(R4), (F18, F19)
-	FLDPQ 0(R5), (F20, F21)
-	WORD $0x4e34cd80 // fmla v0.4s, v12.4s, v20.4s
-	WORD $0x4e34cdc1 // fmla v1.4s, v14.4s, v20.4s
-	WORD $0x4e34ce02 // fmla v2.4s, v16.4s, v20.4s
-	WORD $0x4e34ce43 // fmla v3.4s, v18.4s, v20.4s
-	WORD $0x4e35cda0 // fmla v0.4s, v13.4s, v21.4s
-	WORD $0x4e35cde1 // fmla v1.4s, v15.4s, v21.4s
-	WORD $0x4e35ce22 // fmla v2.4s, v17.4s, v21.4s
-	WORD $0x4e35ce63 // fmla v3.4s, v19.4s, v21.4s
-	FLDPQ 0(R6), (F20, F21)
-	WORD $0x4e34cd84 // fmla v4.4s, v12.4s, v20.4s
-	WORD $0x4e34cdc5 // fmla v5.4s, v14.4s, v20.4s
-	WORD $0x4e34ce06 // fmla v6.4s, v16.4s, v20.4s
-	WORD $0x4e34ce47 // fmla v7.4s, v18.4s, v20.4s
-	WORD $0x4e35cda4 // fmla v4.4s, v13.4s, v21.4s
-	WORD $0x4e35cde5 // fmla v5.4s, v15.4s, v21.4s
-	WORD $0x4e35ce26 // fmla v6.4s, v17.4s, v21.4s
-	WORD $0x4e35ce67 // fmla v7.4s, v19.4s, v21.4s
-	FLDPQ 0(R7), (F20, F21)
-	WORD $0x4e34cd88 // fmla v8.4s, v12.4s, v20.4s
-	WORD $0x4e34cdc9 // fmla v9.4s, v14.4s, v20.4s
-	WORD $0x4e34ce0a // fmla v10.4s, v16.4s, v20.4s
-	WORD $0x4e34ce4b // fmla v11.4s, v18.4s, v20.4s
-	WORD $0x4e35cda8 // fmla v8.4s, v13.4s, v21.4s
-	WORD $0x4e35cde9 // fmla v9.4s, v15.4s, v21.4s
-	WORD $0x4e35ce2a // fmla v10.4s, v17.4s, v21.4s
-	WORD $0x4e35ce6b // fmla v11.4s, v19.4s, v21.4s
-	FLDPQ 32(R1), (F12, F13)
-	FLDPQ 32(R2), (F14, F15)
-	FLDPQ 32(R3), (F16, F17)
-	FLDPQ 32(R4), (F18, F19)
-	FLDPQ 32(R5), (F20, F21)
-	WORD $0x4e34cd80 // fmla v0.4s, v12.4s, v20.4s
-	WORD $0x4e34cdc1 // fmla v1.4s, v14.4s, v20.4s
-	WORD $0x4e34ce02 // fmla v2.4s, v16.4s, v20.4s
-	WORD $0x4e34ce43 // fmla v3.4s, v18.4s, v20.4s
-	WORD $0x4e35cda0 // fmla v0.4s, v13.4s, v21.4s
-	WORD $0x4e35cde1 // fmla v1.4s, v15.4s, v21.4s
-	WORD $0x4e35ce22 // fmla v2.4s, v17.4s, v21.4s
-	WORD $0x4e35ce63 // fmla v3.4s, v19.4s, v21.4s
-	FLDPQ 32(R6), (F20, F21)
-	WORD $0x4e34cd84 // fmla v4.4s, v12.4s, v20.4s
-	WORD $0x4e34cdc5 // fmla v5.4s, v14.4s, v20.4s
-	WORD $0x4e34ce06 // fmla v6.4s, v16.4s, v20.4s
-	WORD $0x4e34ce47 // fmla v7.4s, v18.4s, v20.4s
-	WORD $0x4e35cda4 // fmla v4.4s, v13.4s, v21.4s
-	WORD $0x4e35cde5 // fmla v5.4s, v15.4s, v21.4s
-	WORD $0x4e35ce26 // fmla v6.4s, v17.4s, v21.4s
-	WORD $0x4e35ce67 // fmla v7.4s, v19.4s, v21.4s
-	FLDPQ 32(R7), (F20, F21)
-	WORD $0x4e34cd88 // fmla v8.4s, v12.4s, v20.4s
-	WORD $0x4e34cdc9 // fmla v9.4s, v14.4s, v20.4s
-	WORD $0x4e34ce0a // fmla v10.4s, v16.4s, v20.4s
-	WORD $0x4e34ce4b // fmla v11.4s, v18.4s, v20.4s
-	WORD $0x4e35cda8 // fmla v8.4s, v13.4s, v21.4s
-	WORD $0x4e35cde9 // fmla v9.4s, v15.4s, v21.4s
-	WORD $0x4e35ce2a // fmla v10.4s, v17.4s, v21.4s
-	WORD $0x4e35ce6b // fmla v11.4s, v19.4s, v21.4s
-	ADD $64, R1
-	ADD $64, R2
-	ADD $64, R3
-	ADD $64, R4
-	ADD $64, R5
-	ADD $64, R6
-	ADD $64, R7
-	SUB $16, R8
-	TBNZ $4, R8, turn
+group:
+	FLDPQ 0(R3), (F13, F14)
+	FLDPQ 0(R4), (F15, F16)
+	FLDPQ 0(R5), (F17, F18)
+	FLDPQ 0(R6), (F19, F20)
+	FLDPQ 0(R8), (F21, F22)
+	WORD $0x4e35cda1 // fmla v1.4s, v13.4s, v21.4s
+	WORD $0x4e35cde2 // fmla v2.4s, v15.4s, v21.4s
+	WORD $0x4e35ce23 // fmla v3.4s, v17.4s, v21.4s
+	WORD $0x4e35ce64 // fmla v4.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc1 // fmla v1.4s, v14.4s, v22.4s
+	WORD $0x4e36ce02 // fmla v2.4s, v16.4s, v22.4s
+	WORD $0x4e36ce43 // fmla v3.4s, v18.4s, v22.4s
+	WORD $0x4e36ce84 // fmla v4.4s, v20.4s, v22.4s
+	FLDPQ 0(R9), (F21, F22)
+	WORD $0x4e35cda5 // fmla v5.4s, v13.4s, v21.4s
+	WORD $0x4e35cde6 // fmla v6.4s, v15.4s, v21.4s
+	WORD $0x4e35ce27 // fmla v7.4s, v17.4s, v21.4s
+	WORD $0x4e35ce68 // fmla v8.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc5 // fmla v5.4s, v14.4s, v22.4s
+	WORD $0x4e36ce06 // fmla v6.4s, v16.4s, v22.4s
+	WORD $0x4e36ce47 // fmla v7.4s, v18.4s, v22.4s
+	WORD $0x4e36ce88 // fmla v8.4s, v20.4s, v22.4s
+	FLDPQ 0(R10), (F21, F22)
+	WORD $0x4e35cda9 // fmla v9.4s, v13.4s, v21.4s
+	WORD $0x4e35cdea // fmla v10.4s, v15.4s, v21.4s
+	WORD $0x4e35ce2b // fmla v11.4s, v17.4s, v21.4s
+	WORD $0x4e35ce6c // fmla v12.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc9 // fmla v9.4s, v14.4s, v22.4s
+	WORD $0x4e36ce0a // fmla v10.4s, v16.4s, v22.4s
+	WORD $0x4e36ce4b // fmla v11.4s, v18.4s, v22.4s
+	WORD $0x4e36ce8c // fmla v12.4s, v20.4s, v22.4s
 	PRFM 0(R15), PLDL2KEEP
-	PRFM 64(R15), PLDL2KEEP
 	PRFM 0(R16), PLDL2KEEP
-	PRFM 64(R16), PLDL2KEEP
+	FLDPQ 32(R3), (F13, F14)
+	FLDPQ 32(R4), (F15, F16)
+	FLDPQ 32(R5), (F17, F18)
+	FLDPQ 32(R6), (F19, F20)
+	FLDPQ 32(R8), (F21, F22)
+	WORD $0x4e35cda1 // fmla v1.4s, v13.4s, v21.4s
+	WORD $0x4e35cde2 // fmla v2.4s, v15.4s, v21.4s
+	WORD $0x4e35ce23 // fmla v3.4s, v17.4s, v21.4s
+	WORD $0x4e35ce64 // fmla v4.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc1 // fmla v1.4s, v14.4s, v22.4s
+	WORD $0x4e36ce02 // fmla v2.4s, v16.4s, v22.4s
+	WORD $0x4e36ce43 // fmla v3.4s, v18.4s, v22.4s
+	WORD $0x4e36ce84 // fmla v4.4s, v20.4s, v22.4s
+	FLDPQ 32(R9), (F21, F22)
+	WORD $0x4e35cda5 // fmla v5.4s, v13.4s, v21.4s
+	WORD $0x4e35cde6 // fmla v6.4s, v15.4s, v21.4s
+	WORD $0x4e35ce27 // fmla v7.4s, v17.4s, v21.4s
+	WORD $0x4e35ce68 // fmla v8.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc5 // fmla v5.4s, v14.4s, v22.4s
+	WORD $0x4e36ce06 // fmla v6.4s, v16.4s, v22.4s
+	WORD $0x4e36ce47 // fmla v7.4s, v18.4s, v22.4s
+	WORD $0x4e36ce88 // fmla v8.4s, v20.4s, v22.4s
+	FLDPQ 32(R10), (F21, F22)
+	WORD $0x4e35cda9 // fmla v9.4s, v13.4s, v21.4s
+	WORD $0x4e35cdea // fmla v10.4s, v15.4s, v21.4s
+	WORD $0x4e35ce2b // fmla v11.4s, v17.4s, v21.4s
+	WORD $0x4e35ce6c // fmla v12.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc9 // fmla v9.4s, v14.4s, v22.4s
+	WORD $0x4e36ce0a // fmla v10.4s, v16.4s, v22.4s
+	WORD $0x4e36ce4b // fmla v11.4s, v18.4s, v22.4s
+	WORD $0x4e36ce8c // fmla v12.4s, v20.4s, v22.4s
 	PRFM 0(R17), PLDL2KEEP
-	PRFM 64(R17), PLDL2KEEP
 	PRFM 0(R19), PLDL2KEEP
+	FLDPQ 64(R3), (F13, F14)
+	FLDPQ 64(R4), (F15, F16)
+	FLDPQ 64(R5), (F17, F18)
+	FLDPQ 64(R6), (F19, F20)
+	FLDPQ 64(R8), (F21, F22)
+	WORD $0x4e35cda1 // fmla v1.4s, v13.4s, v21.4s
+	WORD $0x4e35cde2 // fmla v2.4s, v15.4s, v21.4s
+	WORD $0x4e35ce23 // fmla v3.4s, v17.4s, v21.4s
+	WORD $0x4e35ce64 // fmla v4.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc1 // fmla v1.4s, v14.4s, v22.4s
+	WORD $0x4e36ce02 // fmla v2.4s, v16.4s, v22.4s
+	WORD $0x4e36ce43 // fmla v3.4s, v18.4s, v22.4s
+	WORD $0x4e36ce84 // fmla v4.4s, v20.4s, v22.4s
+	FLDPQ 64(R9), (F21, F22)
+	WORD $0x4e35cda5 // fmla v5.4s, v13.4s, v21.4s
+	WORD $0x4e35cde6 // fmla v6.4s, v15.4s, v21.4s
+	WORD $0x4e35ce27 // fmla v7.4s, v17.4s, v21.4s
+	WORD $0x4e35ce68 // fmla v8.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc5 // fmla v5.4s, v14.4s, v22.4s
+	WORD $0x4e36ce06 // fmla v6.4s, v16.4s, v22.4s
+	WORD $0x4e36ce47 // fmla v7.4s, v18.4s, v22.4s
+	WORD $0x4e36ce88 // fmla v8.4s, v20.4s, v22.4s
+	FLDPQ 64(R10), (F21, F22)
+	WORD $0x4e35cda9 // fmla v9.4s, v13.4s, v21.4s
+	WORD $0x4e35cdea // fmla v10.4s, v15.4s, v21.4s
+	WORD $0x4e35ce2b // fmla v11.4s, v17.4s, v21.4s
+	WORD $0x4e35ce6c // fmla v12.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc9 // fmla v9.4s, v14.4s, v22.4s
+	WORD $0x4e36ce0a // fmla v10.4s, v16.4s, v22.4s
+	WORD $0x4e36ce4b // fmla v11.4s, v18.4s, v22.4s
+	WORD $0x4e36ce8c // fmla v12.4s, v20.4s, v22.4s
+	PRFM 64(R15), PLDL2KEEP
+	PRFM 64(R16), PLDL2KEEP
+	FLDPQ 96(R3), (F13, F14)
+	FLDPQ 96(R4), (F15, F16)
+	FLDPQ 96(R5), (F17, F18)
+	FLDPQ 96(R6), (F19, F20)
+	FLDPQ 96(R8), (F21, F22)
+	WORD $0x4e35cda1 // fmla v1.4s, v13.4s, v21.4s
+	WORD $0x4e35cde2 // fmla v2.4s, v15.4s, v21.4s
+	WORD $0x4e35ce23 // fmla v3.4s, v17.4s, v21.4s
+	WORD $0x4e35ce64 // fmla v4.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc1 // fmla v1.4s, v14.4s, v22.4s
+	WORD $0x4e36ce02 // fmla v2.4s, v16.4s, v22.4s
+	WORD $0x4e36ce43 // fmla v3.4s, v18.4s, v22.4s
+	WORD $0x4e36ce84 // fmla v4.4s, v20.4s, v22.4s
+	FLDPQ 96(R9), (F21, F22)
+	WORD $0x4e35cda5 // fmla v5.4s, v13.4s, v21.4s
+	WORD $0x4e35cde6 // fmla v6.4s, v15.4s, v21.4s
+	WORD $0x4e35ce27 // fmla v7.4s, v17.4s, v21.4s
+	WORD $0x4e35ce68 // fmla v8.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc5 // fmla v5.4s, v14.4s, v22.4s
+	WORD $0x4e36ce06 // fmla v6.4s, v16.4s, v22.4s
+	WORD $0x4e36ce47 // fmla v7.4s, v18.4s, v22.4s
+	WORD $0x4e36ce88 // fmla v8.4s, v20.4s, v22.4s
+	FLDPQ 96(R10), (F21, F22)
+	WORD $0x4e35cda9 // fmla v9.4s, v13.4s, v21.4s
+	WORD $0x4e35cdea // fmla v10.4s, v15.4s, v21.4s
+	WORD $0x4e35ce2b // fmla v11.4s, v17.4s, v21.4s
+	WORD $0x4e35ce6c // fmla v12.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc9 // fmla v9.4s, v14.4s, v22.4s
+	WORD $0x4e36ce0a // fmla v10.4s, v16.4s, v22.4s
+	WORD $0x4e36ce4b // fmla v11.4s, v18.4s, v22.4s
+	WORD $0x4e36ce8c // fmla v12.4s, v20.4s, v22.4s
+	PRFM 64(R17), PLDL2KEEP
 	PRFM 64(R19), PLDL2KEEP
-	ADD R20, R15
-	ADD R20, R16
-	ADD R20, R17
-	ADD R20, R19
-	CBNZ R8, turn
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R11, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ F0, 0(R1)
-	FMOVQ F1, 0(R2)
-	FMOVQ F2, 0(R3)
-	FMOVQ F3, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F4, 0(R1)
-	FMOVQ F5, 0(R2)
-	FMOVQ F6, 0(R3)
-	FMOVQ F7, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F8, 0(R1)
-	FMOVQ F9, 0(R2)
-	FMOVQ F10, 0(R3)
-	FMOVQ F11, 0(R4)
-	MOVD (dotCall_step)(R13), R0
-	ADD R0<<4, R11
-	MOVD (dotCall_weightStride)(R13), R8
-	MUL R0, R8
-	ADD R8, R9
-	SUBS $1, R10
+	ADD R21, R15
+	ADD R21, R16
+	ADD R21, R17
+	ADD R21, R19
+	ADD $128, R3
+	ADD $128, R4
+	ADD $128, R5
+	ADD $128, R6
+	ADD $128, R8
+	ADD $128, R9
+	ADD $128, R10
+	SUBS $32, R14
+	BGT group
+	MOVD (dotCall_spread)(R13), R14
+	LSL $4, R14
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R12, R3
+	ADD R14, R3, R4
+	ADD R14, R4, R5
+	ADD R14, R5, R6
+	FMOVQ F1, 0(R3)
+	FMOVQ F2, 0(R4)
+	FMOVQ F3, 0(R5)
+	FMOVQ F4, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F5, 0(R3)
+	FMOVQ F6, 0(R4)
+	FMOVQ F7, 0(R5)
+	FMOVQ F8, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F9, 0(R3)
+	FMOVQ F10, 0(R4)
+	FMOVQ F11, 0(R5)
+	FMOVQ F12, 0(R6)
+	MOVD (dotCall_step)(R13), R14
+	LSL $4, R14
+	ADD R14, R12
+	MOVD (dotCall_step)(R13), R14
+	MOVD (dotCall_weightStride)(R13), R23
+	MUL R23, R14
+	ADD R14, R11
+	SUBS $1, R22
 	BGT tile
 	MOVD R15, (dotCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotF32x4NEON(SB), NOSPLIT, $0-8
 	MOVD call+0(FP), R13
-	MOVD (dotCall_weights)(R13), R10
-	MOVD (dotCall_tiles)(R13), R11
-	MOVD (dotCall_sums)(R13), R12
-	MOVD (dotCall_weightStride)(R13), R14
-	MOVD (dotCall_spread)(R13), R0
-	MUL R0, R14
-	MOVD (dotCall_xStride)(R13), R15
-	MOVD $4, R0
-	MUL R0, R15
-	MOVD (dotCall_ahead+lookahead_stride)(R13), R0
+	MOVD (dotCall_weightStride)(R13), R1
+	MOVD (dotCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (dotCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (dotCall_weights)(R13), R12
+	MOVD (dotCall_sums)(R13), R14
+	MOVD (dotCall_ahead+lookahead_stride)(R13), R21
+	MOVD (dotCall_ahead+lookahead_step)(R13), R22
 	MOVD (dotCall_ahead+lookahead_address)(R13), R16
-	ADD R0, R16, R17
-	ADD R0, R17, R19
-	ADD R0, R19, R20
-	MOVD (dotCall_ahead+lookahead_step)(R13), R21
+	ADD R21, R16, R17
+	ADD R21, R17, R19
+	ADD R21, R19, R20
+	MOVD (dotCall_tiles)(R13), R23
 
 tile:
-	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
@@ -514,222 +661,307 @@ tile:
 	WORD $0x6f00e40d // movi v13.2d, #0
 	WORD $0x6f00e40e // movi v14.2d, #0
 	WORD $0x6f00e40f // movi v15.2d, #0
-	MOVBU (dotCall_resume)(R13), R0
-	CBZ R0, start
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R12, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ 0(R1), F0
-	FMOVQ 0(R2), F1
-	FMOVQ 0(R3), F2
-	FMOVQ 0(R4), F3
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F4
-	FMOVQ 0(R2), F5
-	FMOVQ 0(R3), F6
-	FMOVQ 0(R4), F7
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F8
-	FMOVQ 0(R2), F9
-	FMOVQ 0(R3), F10
-	FMOVQ 0(R4), F11
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F12
-	FMOVQ 0(R2), F13
-	FMOVQ 0(R3), F14
-	FMOVQ 0(R4), F15
+	WORD $0x6f00e410 // movi v16.2d, #0
+	MOVBU (dotCall_resume)(R13), R15
+	TST $1, R15
+	BEQ start
+	MOVD (dotCall_spread)(R13), R15
+	LSL $4, R15
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R14, R3
+	ADD R15, R3, R4
+	ADD R15, R4, R5
+	ADD R15, R5, R6
+	FMOVQ 0(R3), F1
+	FMOVQ 0(R4), F2
+	FMOVQ 0(R5), F3
+	FMOVQ 0(R6), F4
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F5
+	FMOVQ 0(R4), F6
+	FMOVQ 0(R5), F7
+	FMOVQ 0(R6), F8
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F9
+	FMOVQ 0(R4), F10
+	FMOVQ 0(R5), F11
+	FMOVQ 0(R6), F12
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F13
+	FMOVQ 0(R4), F14
+	FMOVQ 0(R5), F15
+	FMOVQ 0(R6), F16
 
 start:
-	MOVD R10, R1
-	ADD R14, R1, R2
-	ADD R14, R2, R3
-	ADD R14, R3, R4
-	MOVD (dotCall_x)(R13), R5
-	ADD R15, R5, R6
-	ADD R15, R6, R7
-	ADD R15, R7, R8
-	MOVD (dotCall_cols)(R13), R9
+	MOVD R12, R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (dotCall_x)(R13), R8
+	ADD R7, R8, R9
+	ADD R7, R9, R10
+	ADD R7, R10, R11
+	MOVD (dotCall_cols)(R13), R15
 
-turn:
-	FLDPQ 0(R1), (F16, F17)
-	FLDPQ 0(R2), (F18, F19)
-	FLDPQ 0(R3), (F20, F21)
-	FLDPQ 0(R4), (F22, F23)
-	FLDPQ 0(R5), (F24, F25)
-	WORD $0x4e38ce00 // fmla v0.4s, v16.4s, v24.4s
-	WORD $0x4e38ce41 // fmla v1.4s, v18.4s, v24.4s
-	WORD $0x4e38ce82 // fmla v2.4s, v20.4s, v24.4s
-	WORD $0x4e38cec3 // fmla v3.4s, v22.4s, v24.4s
-	WORD $0x4e39ce20 // fmla v0.4s, v17.4s, v25.4s
-	WORD $0x4e39ce61 // fmla v1.4s, v19.4s, v25.4s
-	WORD $0x4e39cea2 // fmla v2.4s, v21.4s, v25.4s
-	WORD $0x4e39cee3 // fmla v3.4s, v23.4s, v25.4s
-	FLDPQ 0(R6), (F24, F25)
-	WORD $0x4e38ce04 // fmla v4.4s, v16.4s, v24.4s
-	WORD $0x4e38ce45 // fmla v5.4s, v18.4s, v24.4s
-	WORD $0x4e38ce86 // fmla v6.4s, v20.4s, v24.4s
-	WORD $0x4e38cec7 // fmla v7.4s, v22.4s, v24.4s
-	WORD $0x4e39ce24 // fmla v4.4s, v17.4s, v25.4s
-	WORD $0x4e39ce65 // fmla v5.4s, v19.4s, v25.4s
-	WORD $0x4e39cea6 // fmla v6.4s, v21.4s, v25.4s
-	WORD $0x4e39cee7 // fmla v7.4s, v23.4s, v25.4s
-	FLDPQ 0(R7), (F24, F25)
-	WORD $0x4e38ce08 // fmla v8.4s, v16.4s, v24.4s
-	WORD $0x4e38ce49 // fmla v9.4s, v18.4s, v24.4s
-	WORD $0x4e38ce8a // fmla v10.4s, v20.4s, v24.4s
-	WORD $0x4e38cecb // fmla v11.4s, v22.4s, v24.4s
-	WORD $0x4e39ce28 // fmla v8.4s, v17.4s, v25.4s
-	WORD $0x4e39ce69 // fmla v9.4s, v19.4s, v25.4s
-	WORD $0x4e39ceaa // fmla v10.4s, v21.4s, v25.4s
-	WORD $0x4e39ceeb // fmla v11.4s, v23.4s, v25.4s
-	FLDPQ 0(R8), (F24, F25)
-	WORD $0x4e38ce0c // fmla v12.4s, v16.4s, v24.4s
-	WORD $0x4e38ce4d // fmla v13.4s, v18.4s, v24.4s
-	WORD $0x4e38ce8e // fmla v14.4s, v20.4s, v24.4s
-	WORD $0x4e38cecf // fmla v15.4s, v22.4s, v24.4s
-	WORD $0x4e39ce2c // fmla v12.4s, v17.4s, v25.4s
-	WORD $0x4e39ce6d // fmla v13.4s, v19.4s, v25.4s
-	WORD $0x4e39ceae // fmla v14.4s, v21.4s, v25.4s
-	WORD $0x4e39ceef // fmla v15.4s, v23.4s, v25.4s
-	FLDPQ 32(R1), (F16, F17)
-	FLDPQ 32(R2), (F18, F19)
-	FLDPQ 32(R3), (F20, F21)
-	FLDPQ 32(R4), (F22, F23)
-	FLDPQ 32(R5), (F24, F25)
-	WORD $0x4e38ce00 // fmla v0.4s, v16.4s, v24.4s
-	WORD $0x4e38ce41 // fmla v1.4s, v18.4s, v24.4s
-	WORD $0x4e38ce82 // fmla v2.4s, v20.4s, v24.4s
-	WORD $0x4e38cec3 // fmla v3.4s, v22.4s, v24.4s
-	WORD $0x4e39ce20 // fmla v0.4s, v17.4s, v25.4s
-	WORD $0x4e39ce61 // fmla v1.4s, v19.4s, v25.4s
-	WORD $0x4e39cea2 // fmla v2.4s, v21.4s, v25.4s
-	WORD $0x4e39cee3 // fmla v3.4s, v23.4s, v25.4s
-	FLDPQ 32(R6), (F24, F25)
-	WORD $0x4e38ce04 // fmla v4.4s, v16.4s, v24.4s
-	WORD $0x4e38ce45 // fmla v5.4s, v18.4s, v24.4s
-	WORD $0x4e38ce86 // fmla v6.4s, v20.4s, v24.4s
-	WORD $0x4e38cec7 // fmla v7.4s, v22.4s, v24.4s
-	WORD $0x4e39ce24 // fmla v4.4s, v17.4s, v25.4s
-	WORD $0x4e39ce65 // fmla v5.4s, v19.4s, v25.4s
-	WORD $0x4e39cea6 // fmla v6.4s, v21.4s, v25.4s
-	WORD $0x4e39cee7 // fmla v7.4s, v23.4s, v25.4s
-	FLDPQ 32(R7), (F24, F25)
-	WORD $0x4e38ce08 // fmla v8.4s, v16.4s, v24.4s
-	WORD $0x4e38ce49 // fmla v9.4s, v18.4s, v24.4s
-	WORD $0x4e38ce8a // fmla v10.4s, v20.4s, v24.4s
-	WORD $0x4e38cecb // fmla v11.4s, v22.4s, v24.4s
-	WORD $0x4e39ce28 // fmla v8.4s, v17.4s, v25.4s
-	WORD $0x4e39ce69 // fmla v9.4s, v19.4s, v25.4s
-	WORD $0x4e39ceaa // fmla v10.4s, v21.4s, v25.4s
-	WORD $0x4e39ceeb // fmla v11.4s, v23.4s, v25.4s
-	FLDPQ 32(R8), (F24, F25)
-	WORD $0x4e38ce0c // fmla v12.4s, v16.4s, v24.4s
-	WORD $0x4e38ce4d // fmla v13.4s, v18.4s, v24.4s
-	WORD $0x4e38ce8e // fmla v14.4s, v20.4s, v24.4s
-	WORD $0x4e38cecf // fmla v15.4s, v22.4s, v24.4s
-	WORD $0x4e39ce2c // fmla v12.4s, v17.4s, v25.4s
-	WORD $0x4e39ce6d // fmla v13.4s, v19.4s, v25.4s
-	WORD $0x4e39ceae // fmla v14.4s, v21.4s, v25.4s
-	WORD $0x4e39ceef // fmla v15.4s, v23.4s, v25.4s
-	ADD $64, R1
-	ADD $64, R2
-	ADD $64, R3
-	ADD $64, R4
-	ADD $64, R5
-	ADD $64, R6
-	ADD $64, R7
-	ADD $64, R8
-	SUB $16, R9
-	TBNZ $4, R9, turn
+group:
+	FLDPQ 0(R3), (F17, F18)
+	FLDPQ 0(R4), (F19, F20)
+	FLDPQ 0(R5), (F21, F22)
+	FLDPQ 0(R6), (F23, F24)
+	FLDPQ 0(R8), (F25, F26)
+	WORD $0x4e39ce21 // fmla v1.4s, v17.4s, v25.4s
+	WORD $0x4e39ce62 // fmla v2.4s, v19.4s, v25.4s
+	WORD $0x4e39cea3 // fmla v3.4s, v21.4s, v25.4s
+	WORD $0x4e39cee4 // fmla v4.4s, v23.4s, v25.4s
+	WORD $0x4e3ace41 // fmla v1.4s, v18.4s, v26.4s
+	WORD $0x4e3ace82 // fmla v2.4s, v20.4s, v26.4s
+	WORD $0x4e3acec3 // fmla v3.4s, v22.4s, v26.4s
+	WORD $0x4e3acf04 // fmla v4.4s, v24.4s, v26.4s
+	FLDPQ 0(R9), (F25, F26)
+	WORD $0x4e39ce25 // fmla v5.4s, v17.4s, v25.4s
+	WORD $0x4e39ce66 // fmla v6.4s, v19.4s, v25.4s
+	WORD $0x4e39cea7 // fmla v7.4s, v21.4s, v25.4s
+	WORD $0x4e39cee8 // fmla v8.4s, v23.4s, v25.4s
+	WORD $0x4e3ace45 // fmla v5.4s, v18.4s, v26.4s
+	WORD $0x4e3ace86 // fmla v6.4s, v20.4s, v26.4s
+	WORD $0x4e3acec7 // fmla v7.4s, v22.4s, v26.4s
+	WORD $0x4e3acf08 // fmla v8.4s, v24.4s, v26.4s
+	FLDPQ 0(R10), (F25, F26)
+	WORD $0x4e39ce29 // fmla v9.4s, v17.4s, v25.4s
+	WORD $0x4e39ce6a // fmla v10.4s, v19.4s, v25.4s
+	WORD $0x4e39ceab // fmla v11.4s, v21.4s, v25.4s
+	WORD $0x4e39ceec // fmla v12.4s, v23.4s, v25.4s
+	WORD $0x4e3ace49 // fmla v9.4s, v18.4s, v26.4s
+	WORD $0x4e3ace8a // fmla v10.4s, v20.4s, v26.4s
+	WORD $0x4e3acecb // fmla v11.4s, v22.4s, v26.4s
+	WORD $0x4e3acf0c // fmla v12.4s, v24.4s, v26.4s
+	FLDPQ 0(R11), (F25, F26)
+	WORD $0x4e39ce2d // fmla v13.4s, v17.4s, v25.4s
+	WORD $0x4e39ce6e // fmla v14.4s, v19.4s, v25.4s
+	WORD $0x4e39ceaf // fmla v15.4s, v21.4s, v25.4s
+	WORD $0x4e39cef0 // fmla v16.4s, v23.4s, v25.4s
+	WORD $0x4e3ace4d // fmla v13.4s, v18.4s, v26.4s
+	WORD $0x4e3ace8e // fmla v14.4s, v20.4s, v26.4s
+	WORD $0x4e3acecf // fmla v15.4s, v22.4s, v26.4s
+	WORD $0x4e3acf10 // fmla v16.4s, v24.4s, v26.4s
 	PRFM 0(R16), PLDL2KEEP
-	PRFM 64(R16), PLDL2KEEP
 	PRFM 0(R17), PLDL2KEEP
-	PRFM 64(R17), PLDL2KEEP
+	FLDPQ 32(R3), (F17, F18)
+	FLDPQ 32(R4), (F19, F20)
+	FLDPQ 32(R5), (F21, F22)
+	FLDPQ 32(R6), (F23, F24)
+	FLDPQ 32(R8), (F25, F26)
+	WORD $0x4e39ce21 // fmla v1.4s, v17.4s, v25.4s
+	WORD $0x4e39ce62 // fmla v2.4s, v19.4s, v25.4s
+	WORD $0x4e39cea3 // fmla v3.4s, v21.4s, v25.4s
+	WORD $0x4e39cee4 // fmla v4.4s, v23.4s, v25.4s
+	WORD $0x4e3ace41 // fmla v1.4s, v18.4s, v26.4s
+	WORD $0x4e3ace82 // fmla v2.4s, v20.4s, v26.4s
+	WORD $0x4e3acec3 // fmla v3.4s, v22.4s, v26.4s
+	WORD $0x4e3acf04 // fmla v4.4s, v24.4s, v26.4s
+	FLDPQ 32(R9), (F25, F26)
+	WORD $0x4e39ce25 // fmla v5.4s, v17.4s, v25.4s
+	WORD $0x4e39ce66 // fmla v6.4s, v19.4s, v25.4s
+	WORD $0x4e39cea7 // fmla v7.4s, v21.4s, v25.4s
+	WORD $0x4e39cee8 // fmla v8.4s, v23.4s, v25.4s
+	WORD $0x4e3ace45 // fmla v5.4s, v18.4s, v26.4s
+	WORD $0x4e3ace86 // fmla v6.4s, v20.4s, v26.4s
+	WORD $0x4e3acec7 // fmla v7.4s, v22.4s, v26.4s
+	WORD $0x4e3acf08 // fmla v8.4s, v24.4s, v26.4s
+	FLDPQ 32(R10), (F25, F26)
+	WORD $0x4e39ce29 // fmla v9.4s, v17.4s, v25.4s
+	WORD $0x4e39ce6a // fmla v10.4s, v19.4s, v25.4s
+	WORD $0x4e39ceab // fmla v11.4s, v21.4s, v25.4s
+	WORD $0x4e39ceec // fmla v12.4s, v23.4s, v25.4s
+	WORD $0x4e3ace49 // fmla v9.4s, v18.4s, v26.4s
+	WORD $0x4e3ace8a // fmla v10.4s, v20.4s, v26.4s
+	WORD $0x4e3acecb // fmla v11.4s, v22.4s, v26.4s
+	WORD $0x4e3acf0c // fmla v12.4s, v24.4s, v26.4s
+	FLDPQ 32(R11), (F25, F26)
+	WORD $0x4e39ce2d // fmla v13.4s, v17.4s, v25.4s
+	WORD $0x4e39ce6e // fmla v14.4s, v19.4s, v25.4s
+	WORD $0x4e39ceaf // fmla v15.4s, v21.4s, v25.4s
+	WORD $0x4e39cef0 // fmla v16.4s, v23.4s, v25.4s
+	WORD $0x4e3ace4d // fmla v13.4s, v18.4s, v26.4s
+	WORD $0x4e3ace8e // fmla v14.4s, v20.4s, v26.4s
+	WORD $0x4e3acecf // fmla v15.4s, v22.4s, v26.4s
+	WORD $0x4e3acf10 // fmla v16.4s, v24.4s, v26.4s
 	PRFM 0(R19), PLDL2KEEP
-	PRFM 64(R19), PLDL2KEEP
 	PRFM 0(R20), PLDL2KEEP
+	FLDPQ 64(R3), (F17, F18)
+	FLDPQ 64(R4), (F19, F20)
+	FLDPQ 64(R5), (F21, F22)
+	FLDPQ 64(R6), (F23, F24)
+	FLDPQ 64(R8), (F25, F26)
+	WORD $0x4e39ce21 // fmla v1.4s, v17.4s, v25.4s
+	WORD $0x4e39ce62 // fmla v2.4s, v19.4s, v25.4s
+	WORD $0x4e39cea3 // fmla v3.4s, v21.4s, v25.4s
+	WORD $0x4e39cee4 // fmla v4.4s, v23.4s, v25.4s
+	WORD $0x4e3ace41 // fmla v1.4s, v18.4s, v26.4s
+	WORD $0x4e3ace82 // fmla v2.4s, v20.4s, v26.4s
+	WORD $0x4e3acec3 // fmla v3.4s, v22.4s, v26.4s
+	WORD $0x4e3acf04 // fmla v4.4s, v24.4s, v26.4s
+	FLDPQ 64(R9), (F25, F26)
+	WORD $0x4e39ce25 // fmla v5.4s, v17.4s, v25.4s
+	WORD $0x4e39ce66 // fmla v6.4s, v19.4s, v25.4s
+	WORD $0x4e39cea7 // fmla v7.4s, v21.4s, v25.4s
+	WORD $0x4e39cee8 // fmla v8.4s, v23.4s, v25.4s
+	WORD $0x4e3ace45 // fmla v5.4s, v18.4s, v26.4s
+	WORD $0x4e3ace86 // fmla v6.4s, v20.4s, v26.4s
+	WORD $0x4e3acec7 // fmla v7.4s, v22.4s, v26.4s
+	WORD $0x4e3acf08 // fmla v8.4s, v24.4s, v26.4s
+	FLDPQ 64(R10), (F25, F26)
+	WORD $0x4e39ce29 // fmla v9.4s, v17.4s, v25.4s
+	WORD $0x4e39ce6a // fmla v10.4s, v19.4s, v25.4s
+	WORD $0x4e39ceab // fmla v11.4s, v21.4s, v25.4s
+	WORD $0x4e39ceec // fmla v12.4s, v23.4s, v25.4s
+	WORD $0x4e3ace49 // fmla v9.4s, v18.4s, v26.4s
+	WORD $0x4e3ace8a // fmla v10.4s, v20.4s, v26.4s
+	WORD $0x4e3acecb // fmla v11.4s, v22.4s, v26.4s
+	WORD $0x4e3acf0c // fmla v12.4s, v24.4s, v26.4s
+	FLDPQ 64(R11), (F25, F26)
+	WORD $0x4e39ce2d // fmla v13.4s, v17.4s, v25.4s
+	WORD $0x4e39ce6e // fmla v14.4s, v19.4s, v25.4s
+	WORD $0x4e39ceaf // fmla v15.4s, v21.4s, v25.4s
+	WORD $0x4e39cef0 // fmla v16.4s, v23.4s, v25.4s
+	WORD $0x4e3ace4d // fmla v13.4s, v18.4s, v26.4s
+	WORD $0x4e3ace8e // fmla v14.4s, v20.4s, v26.4s
+	WORD $0x4e3acecf // fmla v15.4s, v22.4s, v26.4s
+	WORD $0x4e3acf10 // fmla v16.4s, v24.4s, v26.4s
+	PRFM 64(R16), PLDL2KEEP
+	PRFM 64(R17), PLDL2KEEP
+	FLDPQ 96(R3), (F17, F18)
+	FLDPQ 96(R4), (F19, F20)
+	FLDPQ 96(R5), (F21, F22)
+	FLDPQ 96(R6), (F23, F24)
+	FLDPQ 96(R8), (F25, F26)
+	WORD $0x4e39ce21 // fmla v1.4s, v17.4s, v25.4s
+	WORD $0x4e39ce62 // fmla v2.4s, v19.4s, v25.4s
+	WORD $0x4e39cea3 // fmla v3.4s, v21.4s, v25.4s
+	WORD $0x4e39cee4 // fmla v4.4s, v23.4s, v25.4s
+	WORD $0x4e3ace41 // fmla v1.4s, v18.4s, v26.4s
+	WORD $0x4e3ace82 // fmla v2.4s, v20.4s, v26.4s
+	WORD $0x4e3acec3 // fmla v3.4s, v22.4s, v26.4s
+	WORD $0x4e3acf04 // fmla v4.4s, v24.4s, v26.4s
+	FLDPQ 96(R9), (F25, F26)
+	WORD $0x4e39ce25 // fmla v5.4s, v17.4s, v25.4s
+	WORD $0x4e39ce66 // fmla v6.4s, v19.4s, v25.4s
+	WORD $0x4e39cea7 // fmla v7.4s, v21.4s, v25.4s
+	WORD $0x4e39cee8 // fmla v8.4s, v23.4s, v25.4s
+	WORD $0x4e3ace45 // fmla v5.4s, v18.4s, v26.4s
+	WORD $0x4e3ace86 // fmla v6.4s, v20.4s, v26.4s
+	WORD $0x4e3acec7 // fmla v7.4s, v22.4s, v26.4s
+	WORD $0x4e3acf08 // fmla v8.4s, v24.4s, v26.4s
+	FLDPQ 96(R10), (F25, F26)
+	WORD $0x4e39ce29 // fmla v9.4s, v17.4s, v25.4s
+	WORD $0x4e39ce6a // fmla v10.4s, v19.4s, v25.4s
+	WORD $0x4e39ceab // fmla v11.4s, v21.4s, v25.4s
+	WORD $0x4e39ceec // fmla v12.4s, v23.4s, v25.4s
+	WORD $0x4e3ace49 // fmla v9.4s, v18.4s, v26.4s
+	WORD $0x4e3ace8a // fmla v10.4s, v20.4s, v26.4s
+	WORD $0x4e3acecb // fmla v11.4s, v22.4s, v26.4s
+	WORD $0x4e3acf0c // fmla v12.4s, v24.4s, v26.4s
+	FLDPQ 96(R11), (F25, F26)
+	WORD $0x4e39ce2d // fmla v13.4s, v17.4s, v25.4s
+	WORD $0x4e39ce6e // fmla v14.4s, v19.4s, v25.4s
+	WORD $0x4e39ceaf // fmla v15.4s, v21.4s, v25.4s
+	WORD $0x4e39cef0 // fmla v16.4s, v23.4s, v25.4s
+	WORD $0x4e3ace4d // fmla v13.4s, v18.4s, v26.4s
+	WORD $0x4e3ace8e // fmla v14.4s, v20.4s, v26.4s
+	WORD $0x4e3acecf // fmla v15.4s, v22.4s, v26.4s
+	WORD $0x4e3acf10 // fmla v16.4s, v24.4s, v26.4s
+	PRFM 64(R19), PLDL2KEEP
 	PRFM 64(R20), PLDL2KEEP
-	ADD R21, R16
-	ADD R21, R17
-	ADD R21, R19
-	ADD R21, R20
-	CBNZ R9, turn
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R12, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ F0, 0(R1)
-	FMOVQ F1, 0(R2)
-	FMOVQ F2, 0(R3)
-	FMOVQ F3, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F4, 0(R1)
-	FMOVQ F5, 0(R2)
-	FMOVQ F6, 0(R3)
-	FMOVQ F7, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F8, 0(R1)
-	FMOVQ F9, 0(R2)
-	FMOVQ F10, 0(R3)
-	FMOVQ F11, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F12, 0(R1)
-	FMOVQ F13, 0(R2)
-	FMOVQ F14, 0(R3)
-	FMOVQ F15, 0(R4)
-	MOVD (dotCall_step)(R13), R0
-	ADD R0<<4, R12
-	MOVD (dotCall_weightStride)(R13), R9
-	MUL R0, R9
-	ADD R9, R10
-	SUBS $1, R11
+	ADD R22, R16
+	ADD R22, R17
+	ADD R22, R19
+	ADD R22, R20
+	ADD $128, R3
+	ADD $128, R4
+	ADD $128, R5
+	ADD $128, R6
+	ADD $128, R8
+	ADD $128, R9
+	ADD $128, R10
+	ADD $128, R11
+	SUBS $32, R15
+	BGT group
+	MOVD (dotCall_spread)(R13), R15
+	LSL $4, R15
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R14, R3
+	ADD R15, R3, R4
+	ADD R15, R4, R5
+	ADD R15, R5, R6
+	FMOVQ F1, 0(R3)
+	FMOVQ F2, 0(R4)
+	FMOVQ F3, 0(R5)
+	FMOVQ F4, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F5, 0(R3)
+	FMOVQ F6, 0(R4)
+	FMOVQ F7, 0(R5)
+	FMOVQ F8, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F9, 0(R3)
+	FMOVQ F10, 0(R4)
+	FMOVQ F11, 0(R5)
+	FMOVQ F12, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F13, 0(R3)
+	FMOVQ F14, 0(R4)
+	FMOVQ F15, 0(R5)
+	FMOVQ F16, 0(R6)
+	MOVD (dotCall_step)(R13), R15
+	LSL $4, R15
+	ADD R15, R14
+	MOVD (dotCall_step)(R13), R15
+	MOVD (dotCall_weightStride)(R13), R24
+	MUL R24, R15
+	ADD R15, R12
+	SUBS $1, R23
 	BGT tile
 	MOVD R16, (dotCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotF32x5NEON(SB), NOSPLIT, $0-8
 	MOVD call+0(FP), R13
-	MOVD (dotCall_weights)(R13), R11
-	MOVD (dotCall_tiles)(R13), R12
-	MOVD (dotCall_sums)(R13), R14
-	MOVD (dotCall_weightStride)(R13), R15
-	MOVD (dotCall_spread)(R13), R0
-	MUL R0, R15
-	MOVD (dotCall_xStride)(R13), R16
-	MOVD $4, R0
-	MUL R0, R16
-	MOVD (dotCall_ahead+lookahead_stride)(R13), R0
+	MOVD (dotCall_weightStride)(R13), R1
+	MOVD (dotCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (dotCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (dotCall_weights)(R13), R14
+	MOVD (dotCall_sums)(R13), R15
+	MOVD (dotCall_ahead+lookahead_stride)(R13), R22
+	MOVD (dotCall_ahead+lookahead_step)(R13), R23
 	MOVD (dotCall_ahead+lookahead_address)(R13), R17
-	ADD R0, R17, R19
-	ADD R0, R19, R20
-	ADD R0, R20, R21
-	MOVD (dotCall_ahead+lookahead_step)(R13), R22
+	ADD R22, R17, R19
+	ADD R22, R19, R20
+	ADD R22, R20, R21
+	MOVD (dotCall_tiles)(R13), R24
 
 tile:
-	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
@@ -749,258 +981,361 @@ tile:
 	WORD $0x6f00e411 // movi v17.2d, #0
 	WORD $0x6f00e412 // movi v18.2d, #0
 	WORD $0x6f00e413 // movi v19.2d, #0
-	MOVBU (dotCall_resume)(R13), R0
-	CBZ R0, start
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R14, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ 0(R1), F0
-	FMOVQ 0(R2), F1
-	FMOVQ 0(R3), F2
-	FMOVQ 0(R4), F3
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F4
-	FMOVQ 0(R2), F5
-	FMOVQ 0(R3), F6
-	FMOVQ 0(R4), F7
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F8
-	FMOVQ 0(R2), F9
-	FMOVQ 0(R3), F10
-	FMOVQ 0(R4), F11
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F12
-	FMOVQ 0(R2), F13
-	FMOVQ 0(R3), F14
-	FMOVQ 0(R4), F15
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F16
-	FMOVQ 0(R2), F17
-	FMOVQ 0(R3), F18
-	FMOVQ 0(R4), F19
+	WORD $0x6f00e414 // movi v20.2d, #0
+	MOVBU (dotCall_resume)(R13), R16
+	TST $1, R16
+	BEQ start
+	MOVD (dotCall_spread)(R13), R16
+	LSL $4, R16
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R15, R3
+	ADD R16, R3, R4
+	ADD R16, R4, R5
+	ADD R16, R5, R6
+	FMOVQ 0(R3), F1
+	FMOVQ 0(R4), F2
+	FMOVQ 0(R5), F3
+	FMOVQ 0(R6), F4
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F5
+	FMOVQ 0(R4), F6
+	FMOVQ 0(R5), F7
+	FMOVQ 0(R6), F8
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F9
+	FMOVQ 0(R4), F10
+	FMOVQ 0(R5), F11
+	FMOVQ 0(R6), F12
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F13
+	FMOVQ 0(R4), F14
+	FMOVQ 0(R5), F15
+	FMOVQ 0(R6), F16
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F17
+	FMOVQ 0(R4), F18
+	FMOVQ 0(R5), F19
+	FMOVQ 0(R6), F20
 
 start:
-	MOVD R11, R1
-	ADD R15, R1, R2
-	ADD R15, R2, R3
-	ADD R15, R3, R4
-	MOVD (dotCall_x)(R13), R5
-	ADD R16, R5, R6
-	ADD R16, R6, R7
-	ADD R16, R7, R8
-	ADD R16, R8, R9
-	MOVD (dotCall_cols)(R13), R10
+	MOVD R14, R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (dotCall_x)(R13), R8
+	ADD R7, R8, R9
+	ADD R7, R9, R10
+	ADD R7, R10, R11
+	ADD R7, R11, R12
+	MOVD (dotCall_cols)(R13), R16
 
-turn:
-	FLDPQ 0(R1), (F20, F21)
-	FLDPQ 0(R2), (F22, F23)
-	FLDPQ 0(R3), (F24, F25)
-	FLDPQ 0(R4), (F26, F27)
-	FLDPQ 0(R5), (F28, F29)
-	WORD $0x4e3cce80 // fmla v0.4s, v20.4s, v28.4s
-	WORD $0x4e3ccec1 // fmla v1.4s, v22.4s, v28.4s
-	WORD $0x4e3ccf02 // fmla v2.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf43 // fmla v3.4s, v26.4s, v28.4s
-	WORD $0x4e3dcea0 // fmla v0.4s, v21.4s, v29.4s
-	WORD $0x4e3dcee1 // fmla v1.4s, v23.4s, v29.4s
-	WORD $0x4e3dcf22 // fmla v2.4s, v25.4s, v29.4s
-	WORD $0x4e3dcf63 // fmla v3.4s, v27.4s, v29.4s
-	FLDPQ 0(R6), (F28, F29)
-	WORD $0x4e3cce84 // fmla v4.4s, v20.4s, v28.4s
-	WORD $0x4e3ccec5 // fmla v5.4s, v22.4s, v28.4s
-	WORD $0x4e3ccf06 // fmla v6.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf47 // fmla v7.4s, v26.4s, v28.4s
-	WORD $0x4e3dcea4 // fmla v4.4s, v21.4s, v29.4s
-	WORD $0x4e3dcee5 // fmla v5.4s, v23.4s, v29.4s
-	WORD $0x4e3dcf26 // fmla v6.4s, v25.4s, v29.4s
-	WORD $0x4e3dcf67 // fmla v7.4s, v27.4s, v29.4s
-	FLDPQ 0(R7), (F28, F29)
-	WORD $0x4e3cce88 // fmla v8.4s, v20.4s, v28.4s
-	WORD $0x4e3ccec9 // fmla v9.4s, v22.4s, v28.4s
-	WORD $0x4e3ccf0a // fmla v10.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf4b // fmla v11.4s, v26.4s, v28.4s
-	WORD $0x4e3dcea8 // fmla v8.4s, v21.4s, v29.4s
-	WORD $0x4e3dcee9 // fmla v9.4s, v23.4s, v29.4s
-	WORD $0x4e3dcf2a // fmla v10.4s, v25.4s, v29.4s
-	WORD $0x4e3dcf6b // fmla v11.4s, v27.4s, v29.4s
-	FLDPQ 0(R8), (F28, F29)
-	WORD $0x4e3cce8c // fmla v12.4s, v20.4s, v28.4s
-	WORD $0x4e3ccecd // fmla v13.4s, v22.4s, v28.4s
-	WORD $0x4e3ccf0e // fmla v14.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf4f // fmla v15.4s, v26.4s, v28.4s
-	WORD $0x4e3dceac // fmla v12.4s, v21.4s, v29.4s
-	WORD $0x4e3dceed // fmla v13.4s, v23.4s, v29.4s
-	WORD $0x4e3dcf2e // fmla v14.4s, v25.4s, v29.4s
-	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
-	FLDPQ 0(R9), (F28, F29)
-	WORD $0x4e3cce90 // fmla v16.4s, v20.4s, v28.4s
-	WORD $0x4e3cced1 // fmla v17.4s, v22.4s, v28.4s
-	WORD $0x4e3ccf12 // fmla v18.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf53 // fmla v19.4s, v26.4s, v28.4s
-	WORD $0x4e3dceb0 // fmla v16.4s, v21.4s, v29.4s
-	WORD $0x4e3dcef1 // fmla v17.4s, v23.4s, v29.4s
-	WORD $0x4e3dcf32 // fmla v18.4s, v25.4s, v29.4s
-	WORD $0x4e3dcf73 // fmla v19.4s, v27.4s, v29.4s
-	FLDPQ 32(R1), (F20, F21)
-	FLDPQ 32(R2), (F22, F23)
-	FLDPQ 32(R3), (F24, F25)
-	FLDPQ 32(R4), (F26, F27)
-	FLDPQ 32(R5), (F28, F29)
-	WORD $0x4e3cce80 // fmla v0.4s, v20.4s, v28.4s
-	WORD $0x4e3ccec1 // fmla v1.4s, v22.4s, v28.4s
-	WORD $0x4e3ccf02 // fmla v2.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf43 // fmla v3.4s, v26.4s, v28.4s
-	WORD $0x4e3dcea0 // fmla v0.4s, v21.4s, v29.4s
-	WORD $0x4e3dcee1 // fmla v1.4s, v23.4s, v29.4s
-	WORD $0x4e3dcf22 // fmla v2.4s, v25.4s, v29.4s
-	WORD $0x4e3dcf63 // fmla v3.4s, v27.4s, v29.4s
-	FLDPQ 32(R6), (F28, F29)
-	WORD $0x4e3cce84 // fmla v4.4s, v20.4s, v28.4s
-	WORD $0x4e3ccec5 // fmla v5.4s, v22.4s, v28.4s
-	WORD $0x4e3ccf06 // fmla v6.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf47 // fmla v7.4s, v26.4s, v28.4s
-	WORD $0x4e3dcea4 // fmla v4.4s, v21.4s, v29.4s
-	WORD $0x4e3dcee5 // fmla v5.4s, v23.4s, v29.4s
-	WORD $0x4e3dcf26 // fmla v6.4s, v25.4s, v29.4s
-	WORD $0x4e3dcf67 // fmla v7.4s, v27.4s, v29.4s
-	FLDPQ 32(R7), (F28, F29)
-	WORD $0x4e3cce88 // fmla v8.4s, v20.4s, v28.4s
-	WORD $0x4e3ccec9 // fmla v9.4s, v22.4s, v28.4s
-	WORD $0x4e3ccf0a // fmla v10.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf4b // fmla v11.4s, v26.4s, v28.4s
-	WORD $0x4e3dcea8 // fmla v8.4s, v21.4s, v29.4s
-	WORD $0x4e3dcee9 // fmla v9.4s, v23.4s, v29.4s
-	WORD $0x4e3dcf2a // fmla v10.4s, v25.4s, v29.4s
-	WORD $0x4e3dcf6b // fmla v11.4s, v27.4s, v29.4s
-	FLDPQ 32(R8), (F28, F29)
-	WORD $0x4e3cce8c // fmla v12.4s, v20.4s, v28.4s
-	WORD $0x4e3ccecd // fmla v13.4s, v22.4s, v28.4s
-	WORD $0x4e3ccf0e // fmla v14.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf4f // fmla v15.4s, v26.4s, v28.4s
-	WORD $0x4e3dceac // fmla v12.4s, v21.4s, v29.4s
-	WORD $0x4e3dceed // fmla v13.4s, v23.4s, v29.4s
-	WORD $0x4e3dcf2e // fmla v14.4s, v25.4s, v29.4s
-	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
-	FLDPQ 32(R9), (F28, F29)
-	WORD $0x4e3cce90 // fmla v16.4s, v20.4s, v28.4s
-	WORD $0x4e3cced1 // fmla v17.4s, v22.4s, v28.4s
-	WORD $0x4e3ccf12 // fmla v18.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf53 // fmla v19.4s, v26.4s, v28.4s
-	WORD $0x4e3dceb0 // fmla v16.4s, v21.4s, v29.4s
-	WORD $0x4e3dcef1 // fmla v17.4s, v23.4s, v29.4s
-	WORD $0x4e3dcf32 // fmla v18.4s, v25.4s, v29.4s
-	WORD $0x4e3dcf73 // fmla v19.4s, v27.4s, v29.4s
-	ADD $64, R1
-	ADD $64, R2
-	ADD $64, R3
-	ADD $64, R4
-	ADD $64, R5
-	ADD $64, R6
-	ADD $64, R7
-	ADD $64, R8
-	ADD $64, R9
-	SUB $16, R10
-	TBNZ $4, R10, turn
+group:
+	FLDPQ 0(R3), (F21, F22)
+	FLDPQ 0(R4), (F23, F24)
+	FLDPQ 0(R5), (F25, F26)
+	FLDPQ 0(R6), (F27, F28)
+	FLDPQ 0(R8), (F29, F30)
+	WORD $0x4e3dcea1 // fmla v1.4s, v21.4s, v29.4s
+	WORD $0x4e3dcee2 // fmla v2.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf23 // fmla v3.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf64 // fmla v4.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec1 // fmla v1.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf02 // fmla v2.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf43 // fmla v3.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf84 // fmla v4.4s, v28.4s, v30.4s
+	FLDPQ 0(R9), (F29, F30)
+	WORD $0x4e3dcea5 // fmla v5.4s, v21.4s, v29.4s
+	WORD $0x4e3dcee6 // fmla v6.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf27 // fmla v7.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf68 // fmla v8.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec5 // fmla v5.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf06 // fmla v6.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf47 // fmla v7.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf88 // fmla v8.4s, v28.4s, v30.4s
+	FLDPQ 0(R10), (F29, F30)
+	WORD $0x4e3dcea9 // fmla v9.4s, v21.4s, v29.4s
+	WORD $0x4e3dceea // fmla v10.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf2b // fmla v11.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf6c // fmla v12.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec9 // fmla v9.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf0a // fmla v10.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf4b // fmla v11.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf8c // fmla v12.4s, v28.4s, v30.4s
+	FLDPQ 0(R11), (F29, F30)
+	WORD $0x4e3dcead // fmla v13.4s, v21.4s, v29.4s
+	WORD $0x4e3dceee // fmla v14.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf2f // fmla v15.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf70 // fmla v16.4s, v27.4s, v29.4s
+	WORD $0x4e3ececd // fmla v13.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf0e // fmla v14.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf4f // fmla v15.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf90 // fmla v16.4s, v28.4s, v30.4s
+	FLDPQ 0(R12), (F29, F30)
+	WORD $0x4e3dceb1 // fmla v17.4s, v21.4s, v29.4s
+	WORD $0x4e3dcef2 // fmla v18.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf33 // fmla v19.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf74 // fmla v20.4s, v27.4s, v29.4s
+	WORD $0x4e3eced1 // fmla v17.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf12 // fmla v18.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf53 // fmla v19.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf94 // fmla v20.4s, v28.4s, v30.4s
 	PRFM 0(R17), PLDL2KEEP
-	PRFM 64(R17), PLDL2KEEP
 	PRFM 0(R19), PLDL2KEEP
-	PRFM 64(R19), PLDL2KEEP
+	FLDPQ 32(R3), (F21, F22)
+	FLDPQ 32(R4), (F23, F24)
+	FLDPQ 32(R5), (F25, F26)
+	FLDPQ 32(R6), (F27, F28)
+	FLDPQ 32(R8), (F29, F30)
+	WORD $0x4e3dcea1 // fmla v1.4s, v21.4s, v29.4s
+	WORD $0x4e3dcee2 // fmla v2.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf23 // fmla v3.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf64 // fmla v4.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec1 // fmla v1.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf02 // fmla v2.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf43 // fmla v3.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf84 // fmla v4.4s, v28.4s, v30.4s
+	FLDPQ 32(R9), (F29, F30)
+	WORD $0x4e3dcea5 // fmla v5.4s, v21.4s, v29.4s
+	WORD $0x4e3dcee6 // fmla v6.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf27 // fmla v7.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf68 // fmla v8.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec5 // fmla v5.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf06 // fmla v6.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf47 // fmla v7.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf88 // fmla v8.4s, v28.4s, v30.4s
+	FLDPQ 32(R10), (F29, F30)
+	WORD $0x4e3dcea9 // fmla v9.4s, v21.4s, v29.4s
+	WORD $0x4e3dceea // fmla v10.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf2b // fmla v11.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf6c // fmla v12.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec9 // fmla v9.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf0a // fmla v10.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf4b // fmla v11.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf8c // fmla v12.4s, v28.4s, v30.4s
+	FLDPQ 32(R11), (F29, F30)
+	WORD $0x4e3dcead // fmla v13.4s, v21.4s, v29.4s
+	WORD $0x4e3dceee // fmla v14.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf2f // fmla v15.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf70 // fmla v16.4s, v27.4s, v29.4s
+	WORD $0x4e3ececd // fmla v13.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf0e // fmla v14.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf4f // fmla v15.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf90 // fmla v16.4s, v28.4s, v30.4s
+	FLDPQ 32(R12), (F29, F30)
+	WORD $0x4e3dceb1 // fmla v17.4s, v21.4s, v29.4s
+	WORD $0x4e3dcef2 // fmla v18.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf33 // fmla v19.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf74 // fmla v20.4s, v27.4s, v29.4s
+	WORD $0x4e3eced1 // fmla v17.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf12 // fmla v18.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf53 // fmla v19.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf94 // fmla v20.4s, v28.4s, v30.4s
 	PRFM 0(R20), PLDL2KEEP
-	PRFM 64(R20), PLDL2KEEP
 	PRFM 0(R21), PLDL2KEEP
+	FLDPQ 64(R3), (F21, F22)
+	FLDPQ 64(R4), (F23, F24)
+	FLDPQ 64(R5), (F25, F26)
+	FLDPQ 64(R6), (F27, F28)
+	FLDPQ 64(R8), (F29, F30)
+	WORD $0x4e3dcea1 // fmla v1.4s, v21.4s, v29.4s
+	WORD $0x4e3dcee2 // fmla v2.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf23 // fmla v3.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf64 // fmla v4.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec1 // fmla v1.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf02 // fmla v2.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf43 // fmla v3.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf84 // fmla v4.4s, v28.4s, v30.4s
+	FLDPQ 64(R9), (F29, F30)
+	WORD $0x4e3dcea5 // fmla v5.4s, v21.4s, v29.4s
+	WORD $0x4e3dcee6 // fmla v6.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf27 // fmla v7.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf68 // fmla v8.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec5 // fmla v5.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf06 // fmla v6.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf47 // fmla v7.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf88 // fmla v8.4s, v28.4s, v30.4s
+	FLDPQ 64(R10), (F29, F30)
+	WORD $0x4e3dcea9 // fmla v9.4s, v21.4s, v29.4s
+	WORD $0x4e3dceea // fmla v10.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf2b // fmla v11.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf6c // fmla v12.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec9 // fmla v9.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf0a // fmla v10.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf4b // fmla v11.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf8c // fmla v12.4s, v28.4s, v30.4s
+	FLDPQ 64(R11), (F29, F30)
+	WORD $0x4e3dcead // fmla v13.4s, v21.4s, v29.4s
+	WORD $0x4e3dceee // fmla v14.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf2f // fmla v15.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf70 // fmla v16.4s, v27.4s, v29.4s
+	WORD $0x4e3ececd // fmla v13.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf0e // fmla v14.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf4f // fmla v15.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf90 // fmla v16.4s, v28.4s, v30.4s
+	FLDPQ 64(R12), (F29, F30)
+	WORD $0x4e3dceb1 // fmla v17.4s, v21.4s, v29.4s
+	WORD $0x4e3dcef2 // fmla v18.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf33 // fmla v19.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf74 // fmla v20.4s, v27.4s, v29.4s
+	WORD $0x4e3eced1 // fmla v17.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf12 // fmla v18.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf53 // fmla v19.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf94 // fmla v20.4s, v28.4s, v30.4s
+	PRFM 64(R17), PLDL2KEEP
+	PRFM 64(R19), PLDL2KEEP
+	FLDPQ 96(R3), (F21, F22)
+	FLDPQ 96(R4), (F23, F24)
+	FLDPQ 96(R5), (F25, F26)
+	FLDPQ 96(R6), (F27, F28)
+	FLDPQ 96(R8), (F29, F30)
+	WORD $0x4e3dcea1 // fmla v1.4s, v21.4s, v29.4s
+	WORD $0x4e3dcee2 // fmla v2.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf23 // fmla v3.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf64 // fmla v4.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec1 // fmla v1.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf02 // fmla v2.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf43 // fmla v3.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf84 // fmla v4.4s, v28.4s, v30.4s
+	FLDPQ 96(R9), (F29, F30)
+	WORD $0x4e3dcea5 // fmla v5.4s, v21.4s, v29.4s
+	WORD $0x4e3dcee6 // fmla v6.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf27 // fmla v7.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf68 // fmla v8.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec5 // fmla v5.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf06 // fmla v6.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf47 // fmla v7.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf88 // fmla v8.4s, v28.4s, v30.4s
+	FLDPQ 96(R10), (F29, F30)
+	WORD $0x4e3dcea9 // fmla v9.4s, v21.4s, v29.4s
+	WORD $0x4e3dceea // fmla v10.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf2b // fmla v11.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf6c // fmla v12.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec9 // fmla v9.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf0a // fmla v10.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf4b // fmla v11.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf8c // fmla v12.4s, v28.4s, v30.4s
+	FLDPQ 96(R11), (F29, F30)
+	WORD $0x4e3dcead // fmla v13.4s, v21.4s, v29.4s
+	WORD $0x4e3dceee // fmla v14.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf2f // fmla v15.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf70 // fmla v16.4s, v27.4s, v29.4s
+	WORD $0x4e3ececd // fmla v13.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf0e // fmla v14.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf4f // fmla v15.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf90 // fmla v16.4s, v28.4s, v30.4s
+	FLDPQ 96(R12), (F29, F30)
+	WORD $0x4e3dceb1 // fmla v17.4s, v21.4s, v29.4s
+	WORD $0x4e3dcef2 // fmla v18.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf33 // fmla v19.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf74 // fmla v20.4s, v27.4s, v29.4s
+	WORD $0x4e3eced1 // fmla v17.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf12 // fmla v18.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf53 // fmla v19.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf94 // fmla v20.4s, v28.4s, v30.4s
+	PRFM 64(R20), PLDL2KEEP
 	PRFM 64(R21), PLDL2KEEP
-	ADD R22, R17
-	ADD R22, R19
-	ADD R22, R20
-	ADD R22, R21
-	CBNZ R10, turn
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R14, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ F0, 0(R1)
-	FMOVQ F1, 0(R2)
-	FMOVQ F2, 0(R3)
-	FMOVQ F3, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F4, 0(R1)
-	FMOVQ F5, 0(R2)
-	FMOVQ F6, 0(R3)
-	FMOVQ F7, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F8, 0(R1)
-	FMOVQ F9, 0(R2)
-	FMOVQ F10, 0(R3)
-	FMOVQ F11, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F12, 0(R1)
-	FMOVQ F13, 0(R2)
-	FMOVQ F14, 0(R3)
-	FMOVQ F15, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F16, 0(R1)
-	FMOVQ F17, 0(R2)
-	FMOVQ F18, 0(R3)
-	FMOVQ F19, 0(R4)
-	MOVD (dotCall_step)(R13), R0
-	ADD R0<<4, R14
-	MOVD (dotCall_weightStride)(R13), R10
-	MUL R0, R10
-	ADD R10, R11
-	SUBS $1, R12
+	ADD R23, R17
+	ADD R23, R19
+	ADD R23, R20
+	ADD R23, R21
+	ADD $128, R3
+	ADD $128, R4
+	ADD $128, R5
+	ADD $128, R6
+	ADD $128, R8
+	ADD $128, R9
+	ADD $128, R10
+	ADD $128, R11
+	ADD $128, R12
+	SUBS $32, R16
+	BGT group
+	MOVD (dotCall_spread)(R13), R16
+	LSL $4, R16
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R15, R3
+	ADD R16, R3, R4
+	ADD R16, R4, R5
+	ADD R16, R5, R6
+	FMOVQ F1, 0(R3)
+	FMOVQ F2, 0(R4)
+	FMOVQ F3, 0(R5)
+	FMOVQ F4, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F5, 0(R3)
+	FMOVQ F6, 0(R4)
+	FMOVQ F7, 0(R5)
+	FMOVQ F8, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F9, 0(R3)
+	FMOVQ F10, 0(R4)
+	FMOVQ F11, 0(R5)
+	FMOVQ F12, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F13, 0(R3)
+	FMOVQ F14, 0(R4)
+	FMOVQ F15, 0(R5)
+	FMOVQ F16, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F17, 0(R3)
+	FMOVQ F18, 0(R4)
+	FMOVQ F19, 0(R5)
+	FMOVQ F20, 0(R6)
+	MOVD (dotCall_step)(R13), R16
+	LSL $4, R16
+	ADD R16, R15
+	MOVD (dotCall_step)(R13), R16
+	MOVD (dotCall_weightStride)(R13), R25
+	MUL R25, R16
+	ADD R16, R14
+	SUBS $1, R24
 	BGT tile
 	MOVD R17, (dotCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotF32x6NEON(SB), NOSPLIT, $0-8
 	MOVD call+0(FP), R13
-	MOVD (dotCall_weights)(R13), R12
-	MOVD (dotCall_tiles)(R13), R14
-	MOVD (dotCall_sums)(R13), R15
-	MOVD (dotCall_weightStride)(R13), R16
-	MOVD (dotCall_spread)(R13), R0
-	MUL R0, R16
-	MOVD (dotCall_xStride)(R13), R17
-	MOVD $4, R0
-	MUL R0, R17
-	MOVD (dotCall_ahead+lookahead_stride)(R13), R0
+	MOVD (dotCall_weightStride)(R13), R1
+	MOVD (dotCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (dotCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (dotCall_weights)(R13), R15
+	MOVD (dotCall_sums)(R13), R16
+	MOVD (dotCall_ahead+lookahead_stride)(R13), R23
+	MOVD (dotCall_ahead+lookahead_step)(R13), R24
 	MOVD (dotCall_ahead+lookahead_address)(R13), R19
-	ADD R0, R19, R20
-	ADD R0, R20, R21
-	ADD R0, R21, R22
-	MOVD (dotCall_ahead+lookahead_step)(R13), R23
+	ADD R23, R19, R20
+	ADD R23, R20, R21
+	ADD R23, R21, R22
+	MOVD (dotCall_tiles)(R13), R25
 
 tile:
-	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
@@ -1024,971 +1359,1147 @@ tile:
 	WORD $0x6f00e415 // movi v21.2d, #0
 	WORD $0x6f00e416 // movi v22.2d, #0
 	WORD $0x6f00e417 // movi v23.2d, #0
-	MOVBU (dotCall_resume)(R13), R0
-	CBZ R0, start
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R15, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ 0(R1), F0
-	FMOVQ 0(R2), F1
-	FMOVQ 0(R3), F2
-	FMOVQ 0(R4), F3
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F4
-	FMOVQ 0(R2), F5
-	FMOVQ 0(R3), F6
-	FMOVQ 0(R4), F7
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F8
-	FMOVQ 0(R2), F9
-	FMOVQ 0(R3), F10
-	FMOVQ 0(R4), F11
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F12
-	FMOVQ 0(R2), F13
-	FMOVQ 0(R3), F14
-	FMOVQ 0(R4), F15
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F16
-	FMOVQ 0(R2), F17
-	FMOVQ 0(R3), F18
-	FMOVQ 0(R4), F19
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F20
-	FMOVQ 0(R2), F21
-	FMOVQ 0(R3), F22
-	FMOVQ 0(R4), F23
+	WORD $0x6f00e418 // movi v24.2d, #0
+	MOVBU (dotCall_resume)(R13), R17
+	TST $1, R17
+	BEQ start
+	MOVD (dotCall_spread)(R13), R17
+	LSL $4, R17
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R16, R3
+	ADD R17, R3, R4
+	ADD R17, R4, R5
+	ADD R17, R5, R6
+	FMOVQ 0(R3), F1
+	FMOVQ 0(R4), F2
+	FMOVQ 0(R5), F3
+	FMOVQ 0(R6), F4
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F5
+	FMOVQ 0(R4), F6
+	FMOVQ 0(R5), F7
+	FMOVQ 0(R6), F8
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F9
+	FMOVQ 0(R4), F10
+	FMOVQ 0(R5), F11
+	FMOVQ 0(R6), F12
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F13
+	FMOVQ 0(R4), F14
+	FMOVQ 0(R5), F15
+	FMOVQ 0(R6), F16
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F17
+	FMOVQ 0(R4), F18
+	FMOVQ 0(R5), F19
+	FMOVQ 0(R6), F20
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F21
+	FMOVQ 0(R4), F22
+	FMOVQ 0(R5), F23
+	FMOVQ 0(R6), F24
 
 start:
-	MOVD R12, R1
-	ADD R16, R1, R2
-	ADD R16, R2, R3
-	ADD R16, R3, R4
-	MOVD (dotCall_x)(R13), R5
-	ADD R17, R5, R6
-	ADD R17, R6, R7
-	ADD R17, R7, R8
-	ADD R17, R8, R9
-	ADD R17, R9, R10
-	MOVD (dotCall_cols)(R13), R11
+	MOVD R15, R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (dotCall_x)(R13), R8
+	ADD R7, R8, R9
+	ADD R7, R9, R10
+	ADD R7, R10, R11
+	ADD R7, R11, R12
+	ADD R7, R12, R14
+	MOVD (dotCall_cols)(R13), R17
 
-turn:
-	FMOVQ 0(R1), F24
-	FMOVQ 0(R2), F25
-	FMOVQ 0(R3), F26
-	FMOVQ 0(R4), F27
-	FMOVQ 0(R5), F28
-	WORD $0x4e3ccf00 // fmla v0.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf21 // fmla v1.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf42 // fmla v2.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf63 // fmla v3.4s, v27.4s, v28.4s
+group:
+	FMOVQ 0(R3), F25
+	FMOVQ 0(R4), F26
+	FMOVQ 0(R5), F27
 	FMOVQ 0(R6), F28
-	WORD $0x4e3ccf04 // fmla v4.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf25 // fmla v5.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf46 // fmla v6.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf67 // fmla v7.4s, v27.4s, v28.4s
-	FMOVQ 0(R7), F28
-	WORD $0x4e3ccf08 // fmla v8.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf29 // fmla v9.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf4a // fmla v10.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf6b // fmla v11.4s, v27.4s, v28.4s
-	FMOVQ 0(R8), F28
-	WORD $0x4e3ccf0c // fmla v12.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf2d // fmla v13.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf4e // fmla v14.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf6f // fmla v15.4s, v27.4s, v28.4s
-	FMOVQ 0(R9), F28
-	WORD $0x4e3ccf10 // fmla v16.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf31 // fmla v17.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf52 // fmla v18.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf73 // fmla v19.4s, v27.4s, v28.4s
-	FMOVQ 0(R10), F28
-	WORD $0x4e3ccf14 // fmla v20.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf35 // fmla v21.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf56 // fmla v22.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf77 // fmla v23.4s, v27.4s, v28.4s
-	FMOVQ 16(R1), F24
-	FMOVQ 16(R2), F25
-	FMOVQ 16(R3), F26
-	FMOVQ 16(R4), F27
-	FMOVQ 16(R5), F28
-	WORD $0x4e3ccf00 // fmla v0.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf21 // fmla v1.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf42 // fmla v2.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf63 // fmla v3.4s, v27.4s, v28.4s
-	FMOVQ 16(R6), F28
-	WORD $0x4e3ccf04 // fmla v4.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf25 // fmla v5.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf46 // fmla v6.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf67 // fmla v7.4s, v27.4s, v28.4s
-	FMOVQ 16(R7), F28
-	WORD $0x4e3ccf08 // fmla v8.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf29 // fmla v9.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf4a // fmla v10.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf6b // fmla v11.4s, v27.4s, v28.4s
-	FMOVQ 16(R8), F28
-	WORD $0x4e3ccf0c // fmla v12.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf2d // fmla v13.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf4e // fmla v14.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf6f // fmla v15.4s, v27.4s, v28.4s
-	FMOVQ 16(R9), F28
-	WORD $0x4e3ccf10 // fmla v16.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf31 // fmla v17.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf52 // fmla v18.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf73 // fmla v19.4s, v27.4s, v28.4s
-	FMOVQ 16(R10), F28
-	WORD $0x4e3ccf14 // fmla v20.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf35 // fmla v21.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf56 // fmla v22.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf77 // fmla v23.4s, v27.4s, v28.4s
-	FMOVQ 32(R1), F24
-	FMOVQ 32(R2), F25
-	FMOVQ 32(R3), F26
-	FMOVQ 32(R4), F27
-	FMOVQ 32(R5), F28
-	WORD $0x4e3ccf00 // fmla v0.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf21 // fmla v1.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf42 // fmla v2.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf63 // fmla v3.4s, v27.4s, v28.4s
-	FMOVQ 32(R6), F28
-	WORD $0x4e3ccf04 // fmla v4.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf25 // fmla v5.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf46 // fmla v6.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf67 // fmla v7.4s, v27.4s, v28.4s
-	FMOVQ 32(R7), F28
-	WORD $0x4e3ccf08 // fmla v8.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf29 // fmla v9.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf4a // fmla v10.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf6b // fmla v11.4s, v27.4s, v28.4s
-	FMOVQ 32(R8), F28
-	WORD $0x4e3ccf0c // fmla v12.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf2d // fmla v13.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf4e // fmla v14.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf6f // fmla v15.4s, v27.4s, v28.4s
-	FMOVQ 32(R9), F28
-	WORD $0x4e3ccf10 // fmla v16.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf31 // fmla v17.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf52 // fmla v18.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf73 // fmla v19.4s, v27.4s, v28.4s
-	FMOVQ 32(R10), F28
-	WORD $0x4e3ccf14 // fmla v20.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf35 // fmla v21.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf56 // fmla v22.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf77 // fmla v23.4s, v27.4s, v28.4s
-	FMOVQ 48(R1), F24
-	FMOVQ 48(R2), F25
-	FMOVQ 48(R3), F26
-	FMOVQ 48(R4), F27
-	FMOVQ 48(R5), F28
-	WORD $0x4e3ccf00 // fmla v0.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf21 // fmla v1.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf42 // fmla v2.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf63 // fmla v3.4s, v27.4s, v28.4s
-	FMOVQ 48(R6), F28
-	WORD $0x4e3ccf04 // fmla v4.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf25 // fmla v5.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf46 // fmla v6.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf67 // fmla v7.4s, v27.4s, v28.4s
-	FMOVQ 48(R7), F28
-	WORD $0x4e3ccf08 // fmla v8.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf29 // fmla v9.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf4a // fmla v10.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf6b // fmla v11.4s, v27.4s, v28.4s
-	FMOVQ 48(R8), F28
-	WORD $0x4e3ccf0c // fmla v12.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf2d // fmla v13.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf4e // fmla v14.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf6f // fmla v15.4s, v27.4s, v28.4s
-	FMOVQ 48(R9), F28
-	WORD $0x4e3ccf10 // fmla v16.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf31 // fmla v17.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf52 // fmla v18.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf73 // fmla v19.4s, v27.4s, v28.4s
-	FMOVQ 48(R10), F28
-	WORD $0x4e3ccf14 // fmla v20.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf35 // fmla v21.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf56 // fmla v22.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf77 // fmla v23.4s, v27.4s, v28.4s
-	ADD $64, R1
-	ADD $64, R2
-	ADD $64, R3
-	ADD $64, R4
-	ADD $64, R5
-	ADD $64, R6
-	ADD $64, R7
-	ADD $64, R8
-	ADD $64, R9
-	ADD $64, R10
-	SUB $16, R11
-	TBNZ $4, R11, turn
+	FMOVQ 0(R8), F29
+	WORD $0x4e3dcf21 // fmla v1.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf42 // fmla v2.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf63 // fmla v3.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf84 // fmla v4.4s, v28.4s, v29.4s
+	FMOVQ 0(R9), F29
+	WORD $0x4e3dcf25 // fmla v5.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf46 // fmla v6.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf67 // fmla v7.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf88 // fmla v8.4s, v28.4s, v29.4s
+	FMOVQ 0(R10), F29
+	WORD $0x4e3dcf29 // fmla v9.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4a // fmla v10.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6b // fmla v11.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf8c // fmla v12.4s, v28.4s, v29.4s
+	FMOVQ 0(R11), F29
+	WORD $0x4e3dcf2d // fmla v13.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4e // fmla v14.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf90 // fmla v16.4s, v28.4s, v29.4s
+	FMOVQ 0(R12), F29
+	WORD $0x4e3dcf31 // fmla v17.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf52 // fmla v18.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf73 // fmla v19.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf94 // fmla v20.4s, v28.4s, v29.4s
+	FMOVQ 0(R14), F29
+	WORD $0x4e3dcf35 // fmla v21.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf56 // fmla v22.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf77 // fmla v23.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf98 // fmla v24.4s, v28.4s, v29.4s
 	PRFM 0(R19), PLDL2KEEP
-	PRFM 64(R19), PLDL2KEEP
+	FMOVQ 16(R3), F25
+	FMOVQ 16(R4), F26
+	FMOVQ 16(R5), F27
+	FMOVQ 16(R6), F28
+	FMOVQ 16(R8), F29
+	WORD $0x4e3dcf21 // fmla v1.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf42 // fmla v2.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf63 // fmla v3.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf84 // fmla v4.4s, v28.4s, v29.4s
+	FMOVQ 16(R9), F29
+	WORD $0x4e3dcf25 // fmla v5.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf46 // fmla v6.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf67 // fmla v7.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf88 // fmla v8.4s, v28.4s, v29.4s
+	FMOVQ 16(R10), F29
+	WORD $0x4e3dcf29 // fmla v9.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4a // fmla v10.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6b // fmla v11.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf8c // fmla v12.4s, v28.4s, v29.4s
+	FMOVQ 16(R11), F29
+	WORD $0x4e3dcf2d // fmla v13.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4e // fmla v14.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf90 // fmla v16.4s, v28.4s, v29.4s
+	FMOVQ 16(R12), F29
+	WORD $0x4e3dcf31 // fmla v17.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf52 // fmla v18.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf73 // fmla v19.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf94 // fmla v20.4s, v28.4s, v29.4s
+	FMOVQ 16(R14), F29
+	WORD $0x4e3dcf35 // fmla v21.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf56 // fmla v22.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf77 // fmla v23.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf98 // fmla v24.4s, v28.4s, v29.4s
 	PRFM 0(R20), PLDL2KEEP
-	PRFM 64(R20), PLDL2KEEP
+	FMOVQ 32(R3), F25
+	FMOVQ 32(R4), F26
+	FMOVQ 32(R5), F27
+	FMOVQ 32(R6), F28
+	FMOVQ 32(R8), F29
+	WORD $0x4e3dcf21 // fmla v1.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf42 // fmla v2.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf63 // fmla v3.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf84 // fmla v4.4s, v28.4s, v29.4s
+	FMOVQ 32(R9), F29
+	WORD $0x4e3dcf25 // fmla v5.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf46 // fmla v6.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf67 // fmla v7.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf88 // fmla v8.4s, v28.4s, v29.4s
+	FMOVQ 32(R10), F29
+	WORD $0x4e3dcf29 // fmla v9.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4a // fmla v10.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6b // fmla v11.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf8c // fmla v12.4s, v28.4s, v29.4s
+	FMOVQ 32(R11), F29
+	WORD $0x4e3dcf2d // fmla v13.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4e // fmla v14.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf90 // fmla v16.4s, v28.4s, v29.4s
+	FMOVQ 32(R12), F29
+	WORD $0x4e3dcf31 // fmla v17.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf52 // fmla v18.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf73 // fmla v19.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf94 // fmla v20.4s, v28.4s, v29.4s
+	FMOVQ 32(R14), F29
+	WORD $0x4e3dcf35 // fmla v21.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf56 // fmla v22.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf77 // fmla v23.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf98 // fmla v24.4s, v28.4s, v29.4s
 	PRFM 0(R21), PLDL2KEEP
-	PRFM 64(R21), PLDL2KEEP
+	FMOVQ 48(R3), F25
+	FMOVQ 48(R4), F26
+	FMOVQ 48(R5), F27
+	FMOVQ 48(R6), F28
+	FMOVQ 48(R8), F29
+	WORD $0x4e3dcf21 // fmla v1.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf42 // fmla v2.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf63 // fmla v3.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf84 // fmla v4.4s, v28.4s, v29.4s
+	FMOVQ 48(R9), F29
+	WORD $0x4e3dcf25 // fmla v5.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf46 // fmla v6.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf67 // fmla v7.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf88 // fmla v8.4s, v28.4s, v29.4s
+	FMOVQ 48(R10), F29
+	WORD $0x4e3dcf29 // fmla v9.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4a // fmla v10.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6b // fmla v11.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf8c // fmla v12.4s, v28.4s, v29.4s
+	FMOVQ 48(R11), F29
+	WORD $0x4e3dcf2d // fmla v13.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4e // fmla v14.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf90 // fmla v16.4s, v28.4s, v29.4s
+	FMOVQ 48(R12), F29
+	WORD $0x4e3dcf31 // fmla v17.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf52 // fmla v18.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf73 // fmla v19.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf94 // fmla v20.4s, v28.4s, v29.4s
+	FMOVQ 48(R14), F29
+	WORD $0x4e3dcf35 // fmla v21.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf56 // fmla v22.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf77 // fmla v23.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf98 // fmla v24.4s, v28.4s, v29.4s
 	PRFM 0(R22), PLDL2KEEP
+	FMOVQ 64(R3), F25
+	FMOVQ 64(R4), F26
+	FMOVQ 64(R5), F27
+	FMOVQ 64(R6), F28
+	FMOVQ 64(R8), F29
+	WORD $0x4e3dcf21 // fmla v1.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf42 // fmla v2.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf63 // fmla v3.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf84 // fmla v4.4s, v28.4s, v29.4s
+	FMOVQ 64(R9), F29
+	WORD $0x4e3dcf25 // fmla v5.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf46 // fmla v6.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf67 // fmla v7.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf88 // fmla v8.4s, v28.4s, v29.4s
+	FMOVQ 64(R10), F29
+	WORD $0x4e3dcf29 // fmla v9.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4a // fmla v10.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6b // fmla v11.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf8c // fmla v12.4s, v28.4s, v29.4s
+	FMOVQ 64(R11), F29
+	WORD $0x4e3dcf2d // fmla v13.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4e // fmla v14.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf90 // fmla v16.4s, v28.4s, v29.4s
+	FMOVQ 64(R12), F29
+	WORD $0x4e3dcf31 // fmla v17.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf52 // fmla v18.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf73 // fmla v19.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf94 // fmla v20.4s, v28.4s, v29.4s
+	FMOVQ 64(R14), F29
+	WORD $0x4e3dcf35 // fmla v21.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf56 // fmla v22.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf77 // fmla v23.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf98 // fmla v24.4s, v28.4s, v29.4s
+	PRFM 64(R19), PLDL2KEEP
+	FMOVQ 80(R3), F25
+	FMOVQ 80(R4), F26
+	FMOVQ 80(R5), F27
+	FMOVQ 80(R6), F28
+	FMOVQ 80(R8), F29
+	WORD $0x4e3dcf21 // fmla v1.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf42 // fmla v2.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf63 // fmla v3.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf84 // fmla v4.4s, v28.4s, v29.4s
+	FMOVQ 80(R9), F29
+	WORD $0x4e3dcf25 // fmla v5.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf46 // fmla v6.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf67 // fmla v7.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf88 // fmla v8.4s, v28.4s, v29.4s
+	FMOVQ 80(R10), F29
+	WORD $0x4e3dcf29 // fmla v9.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4a // fmla v10.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6b // fmla v11.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf8c // fmla v12.4s, v28.4s, v29.4s
+	FMOVQ 80(R11), F29
+	WORD $0x4e3dcf2d // fmla v13.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4e // fmla v14.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf90 // fmla v16.4s, v28.4s, v29.4s
+	FMOVQ 80(R12), F29
+	WORD $0x4e3dcf31 // fmla v17.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf52 // fmla v18.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf73 // fmla v19.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf94 // fmla v20.4s, v28.4s, v29.4s
+	FMOVQ 80(R14), F29
+	WORD $0x4e3dcf35 // fmla v21.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf56 // fmla v22.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf77 // fmla v23.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf98 // fmla v24.4s, v28.4s, v29.4s
+	PRFM 64(R20), PLDL2KEEP
+	FMOVQ 96(R3), F25
+	FMOVQ 96(R4), F26
+	FMOVQ 96(R5), F27
+	FMOVQ 96(R6), F28
+	FMOVQ 96(R8), F29
+	WORD $0x4e3dcf21 // fmla v1.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf42 // fmla v2.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf63 // fmla v3.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf84 // fmla v4.4s, v28.4s, v29.4s
+	FMOVQ 96(R9), F29
+	WORD $0x4e3dcf25 // fmla v5.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf46 // fmla v6.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf67 // fmla v7.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf88 // fmla v8.4s, v28.4s, v29.4s
+	FMOVQ 96(R10), F29
+	WORD $0x4e3dcf29 // fmla v9.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4a // fmla v10.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6b // fmla v11.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf8c // fmla v12.4s, v28.4s, v29.4s
+	FMOVQ 96(R11), F29
+	WORD $0x4e3dcf2d // fmla v13.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4e // fmla v14.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf90 // fmla v16.4s, v28.4s, v29.4s
+	FMOVQ 96(R12), F29
+	WORD $0x4e3dcf31 // fmla v17.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf52 // fmla v18.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf73 // fmla v19.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf94 // fmla v20.4s, v28.4s, v29.4s
+	FMOVQ 96(R14), F29
+	WORD $0x4e3dcf35 // fmla v21.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf56 // fmla v22.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf77 // fmla v23.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf98 // fmla v24.4s, v28.4s, v29.4s
+	PRFM 64(R21), PLDL2KEEP
+	FMOVQ 112(R3), F25
+	FMOVQ 112(R4), F26
+	FMOVQ 112(R5), F27
+	FMOVQ 112(R6), F28
+	FMOVQ 112(R8), F29
+	WORD $0x4e3dcf21 // fmla v1.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf42 // fmla v2.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf63 // fmla v3.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf84 // fmla v4.4s, v28.4s, v29.4s
+	FMOVQ 112(R9), F29
+	WORD $0x4e3dcf25 // fmla v5.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf46 // fmla v6.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf67 // fmla v7.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf88 // fmla v8.4s, v28.4s, v29.4s
+	FMOVQ 112(R10), F29
+	WORD $0x4e3dcf29 // fmla v9.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4a // fmla v10.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6b // fmla v11.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf8c // fmla v12.4s, v28.4s, v29.4s
+	FMOVQ 112(R11), F29
+	WORD $0x4e3dcf2d // fmla v13.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4e // fmla v14.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf90 // fmla v16.4s, v28.4s, v29.4s
+	FMOVQ 112(R12), F29
+	WORD $0x4e3dcf31 // fmla v17.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf52 // fmla v18.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf73 // fmla v19.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf94 // fmla v20.4s, v28.4s, v29.4s
+	FMOVQ 112(R14), F29
+	WORD $0x4e3dcf35 // fmla v21.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf56 // fmla v22.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf77 // fmla v23.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf98 // fmla v24.4s, v28.4s, v29.4s
 	PRFM 64(R22), PLDL2KEEP
-	ADD R23, R19
-	ADD R23, R20
-	ADD R23, R21
-	ADD R23, R22
-	CBNZ R11, turn
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R15, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ F0, 0(R1)
-	FMOVQ F1, 0(R2)
-	FMOVQ F2, 0(R3)
-	FMOVQ F3, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F4, 0(R1)
-	FMOVQ F5, 0(R2)
-	FMOVQ F6, 0(R3)
-	FMOVQ F7, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F8, 0(R1)
-	FMOVQ F9, 0(R2)
-	FMOVQ F10, 0(R3)
-	FMOVQ F11, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F12, 0(R1)
-	FMOVQ F13, 0(R2)
-	FMOVQ F14, 0(R3)
-	FMOVQ F15, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F16, 0(R1)
-	FMOVQ F17, 0(R2)
-	FMOVQ F18, 0(R3)
-	FMOVQ F19, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F20, 0(R1)
-	FMOVQ F21, 0(R2)
-	FMOVQ F22, 0(R3)
-	FMOVQ F23, 0(R4)
-	MOVD (dotCall_step)(R13), R0
-	ADD R0<<4, R15
-	MOVD (dotCall_weightStride)(R13), R11
-	MUL R0, R11
-	ADD R11, R12
-	SUBS $1, R14
+	ADD R24, R19
+	ADD R24, R20
+	ADD R24, R21
+	ADD R24, R22
+	ADD $128, R3
+	ADD $128, R4
+	ADD $128, R5
+	ADD $128, R6
+	ADD $128, R8
+	ADD $128, R9
+	ADD $128, R10
+	ADD $128, R11
+	ADD $128, R12
+	ADD $128, R14
+	SUBS $32, R17
+	BGT group
+	MOVD (dotCall_spread)(R13), R17
+	LSL $4, R17
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R16, R3
+	ADD R17, R3, R4
+	ADD R17, R4, R5
+	ADD R17, R5, R6
+	FMOVQ F1, 0(R3)
+	FMOVQ F2, 0(R4)
+	FMOVQ F3, 0(R5)
+	FMOVQ F4, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F5, 0(R3)
+	FMOVQ F6, 0(R4)
+	FMOVQ F7, 0(R5)
+	FMOVQ F8, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F9, 0(R3)
+	FMOVQ F10, 0(R4)
+	FMOVQ F11, 0(R5)
+	FMOVQ F12, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F13, 0(R3)
+	FMOVQ F14, 0(R4)
+	FMOVQ F15, 0(R5)
+	FMOVQ F16, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F17, 0(R3)
+	FMOVQ F18, 0(R4)
+	FMOVQ F19, 0(R5)
+	FMOVQ F20, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F21, 0(R3)
+	FMOVQ F22, 0(R4)
+	FMOVQ F23, 0(R5)
+	FMOVQ F24, 0(R6)
+	MOVD (dotCall_step)(R13), R17
+	LSL $4, R17
+	ADD R17, R16
+	MOVD (dotCall_step)(R13), R17
+	MOVD (dotCall_weightStride)(R13), R26
+	MUL R26, R17
+	ADD R17, R15
+	SUBS $1, R25
 	BGT tile
 	MOVD R19, (dotCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·combineF32x1NEON(SB), NOSPLIT, $0-8
 	MOVD call+0(FP), R13
+	MOVD (combineCall_factorStride)(R13), R1
+	LSL $2, R1
+	MOVD (combineCall_sumsStride)(R13), R3
+	LSL $2, R3
 	MOVD (combineCall_matrix)(R13), R5
 	MOVD (combineCall_matrixStride)(R13), R6
-	MOVD (combineCall_cols)(R13), R7
-	MOVD (combineCall_ahead+prefetchRing_step)(R13), R9
-	ADD $(combineCall_ahead+prefetchRing_streams), R13, R8
-	MOVD (combineCall_factorStride)(R13), R11
-	MOVD $4, R0
-	MUL R0, R11
-	MOVD (combineCall_sumsStride)(R13), R12
-	MOVD $4, R0
-	MUL R0, R12
-	MOVD (combineCall_sums)(R13), R1
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R11
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R12
+	MOVD (combineCall_sums)(R13), R4
+	MOVD (combineCall_cols)(R13), R14
 
 group:
-	FLDPQ 0(R1), (F0, F1)
-	FLDPQ 32(R1), (F2, F3)
-	FLDPQ 64(R1), (F4, F5)
-	FLDPQ 96(R1), (F6, F7)
+	FLDPQ 0(R4), (F1, F2)
+	FLDPQ 32(R4), (F3, F4)
+	FLDPQ 64(R4), (F5, F6)
+	FLDPQ 96(R4), (F7, F8)
 	MOVD (combineCall_factors)(R13), R2
-	MOVD R5, R3
-	MOVD (combineCall_terms)(R13), R4
+	MOVD R5, R7
+	MOVD (combineCall_terms)(R13), R8
 
 term:
-	FMOVS.P 4(R2), F8
-	FMOVQ 0(R3), F9
-	WORD $0x4f881120 // fmla v0.4s, v9.4s, v8.s[0]
-	FMOVQ 16(R3), F9
-	WORD $0x4f881121 // fmla v1.4s, v9.4s, v8.s[0]
-	FMOVQ 32(R3), F9
-	WORD $0x4f881122 // fmla v2.4s, v9.4s, v8.s[0]
-	FMOVQ 48(R3), F9
-	WORD $0x4f881123 // fmla v3.4s, v9.4s, v8.s[0]
-	FMOVQ 64(R3), F9
-	WORD $0x4f881124 // fmla v4.4s, v9.4s, v8.s[0]
-	FMOVQ 80(R3), F9
-	WORD $0x4f881125 // fmla v5.4s, v9.4s, v8.s[0]
-	FMOVQ 96(R3), F9
-	WORD $0x4f881126 // fmla v6.4s, v9.4s, v8.s[0]
-	FMOVQ 112(R3), F9
-	WORD $0x4f881127 // fmla v7.4s, v9.4s, v8.s[0]
-	AND $3, R4, R0
-	MOVD (R8)(R0<<3), R10
+	FMOVS.P 4(R2), F9
+	FMOVQ 0(R7), F0
+	WORD $0x4f891001 // fmla v1.4s, v0.4s, v9.s[0]
+	FMOVQ 16(R7), F0
+	WORD $0x4f891002 // fmla v2.4s, v0.4s, v9.s[0]
+	FMOVQ 32(R7), F0
+	WORD $0x4f891003 // fmla v3.4s, v0.4s, v9.s[0]
+	FMOVQ 48(R7), F0
+	WORD $0x4f891004 // fmla v4.4s, v0.4s, v9.s[0]
+	FMOVQ 64(R7), F0
+	WORD $0x4f891005 // fmla v5.4s, v0.4s, v9.s[0]
+	FMOVQ 80(R7), F0
+	WORD $0x4f891006 // fmla v6.4s, v0.4s, v9.s[0]
+	FMOVQ 96(R7), F0
+	WORD $0x4f891007 // fmla v7.4s, v0.4s, v9.s[0]
+	FMOVQ 112(R7), F0
+	WORD $0x4f891008 // fmla v8.4s, v0.4s, v9.s[0]
+	AND $3, R8, R9
+	MOVD (R12)(R9<<3), R10
 	PRFM 0(R10), PLDL2KEEP
 	PRFM 64(R10), PLDL2KEEP
-	ADD R9, R10
-	MOVD R10, (R8)(R0<<3)
-	ADD R6, R3
-	SUBS $1, R4
+	ADD R11, R10
+	MOVD R10, (R12)(R9<<3)
+	ADD R6, R7
+	SUBS $1, R8
 	BGT term
-	FSTPQ (F0, F1), 0(R1)
-	FSTPQ (F2, F3), 32(R1)
-	FSTPQ (F4, F5), 64(R1)
-	FSTPQ (F6, F7), 96(R1)
-	ADD $128, R1
+	FSTPQ (F1, F2), 0(R4)
+	FSTPQ (F3, F4), 32(R4)
+	FSTPQ (F5, F6), 64(R4)
+	FSTPQ (F7, F8), 96(R4)
+	ADD $128, R4
 	ADD $128, R5
-	SUBS $32, R7
+	SUBS $32, R14
 	BGT group
 	RET
 
 TEXT ·combineF32x2NEON(SB), NOSPLIT, $0-8
 	MOVD call+0(FP), R13
+	MOVD (combineCall_factorStride)(R13), R1
+	LSL $2, R1
+	MOVD (combineCall_sumsStride)(R13), R4
+	LSL $2, R4
 	MOVD (combineCall_matrix)(R13), R7
 	MOVD (combineCall_matrixStride)(R13), R8
-	MOVD (combineCall_cols)(R13), R9
-	MOVD (combineCall_ahead+prefetchRing_step)(R13), R11
-	ADD $(combineCall_ahead+prefetchRing_streams), R13, R10
-	MOVD (combineCall_factorStride)(R13), R14
-	MOVD $4, R0
-	MUL R0, R14
-	MOVD (combineCall_sumsStride)(R13), R15
-	MOVD $4, R0
-	MUL R0, R15
-	MOVD (combineCall_sums)(R13), R1
-	ADD R15, R1, R2
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R14
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R15
+	MOVD (combineCall_sums)(R13), R5
+	ADD R4, R5, R6
+	MOVD (combineCall_cols)(R13), R16
 
 group:
-	FLDPQ 0(R1), (F0, F1)
-	FLDPQ 32(R1), (F2, F3)
-	FLDPQ 64(R1), (F4, F5)
-	FLDPQ 96(R1), (F6, F7)
-	FLDPQ 0(R2), (F8, F9)
-	FLDPQ 32(R2), (F10, F11)
-	FLDPQ 64(R2), (F12, F13)
-	FLDPQ 96(R2), (F14, F15)
-	MOVD (combineCall_factors)(R13), R3
-	ADD R14, R3, R4
-	MOVD R7, R5
-	MOVD (combineCall_terms)(R13), R6
+	FLDPQ 0(R5), (F1, F2)
+	FLDPQ 32(R5), (F3, F4)
+	FLDPQ 64(R5), (F5, F6)
+	FLDPQ 96(R5), (F7, F8)
+	FLDPQ 0(R6), (F9, F10)
+	FLDPQ 32(R6), (F11, F12)
+	FLDPQ 64(R6), (F13, F14)
+	FLDPQ 96(R6), (F15, F16)
+	MOVD (combineCall_factors)(R13), R2
+	ADD R1, R2, R3
+	MOVD R7, R9
+	MOVD (combineCall_terms)(R13), R10
 
 term:
-	FMOVS.P 4(R3), F16
-	FMOVS.P 4(R4), F17
-	FMOVQ 0(R5), F18
-	WORD $0x4f901240 // fmla v0.4s, v18.4s, v16.s[0]
-	WORD $0x4f911248 // fmla v8.4s, v18.4s, v17.s[0]
-	FMOVQ 16(R5), F18
-	WORD $0x4f901241 // fmla v1.4s, v18.4s, v16.s[0]
-	WORD $0x4f911249 // fmla v9.4s, v18.4s, v17.s[0]
-	FMOVQ 32(R5), F18
-	WORD $0x4f901242 // fmla v2.4s, v18.4s, v16.s[0]
-	WORD $0x4f91124a // fmla v10.4s, v18.4s, v17.s[0]
-	FMOVQ 48(R5), F18
-	WORD $0x4f901243 // fmla v3.4s, v18.4s, v16.s[0]
-	WORD $0x4f91124b // fmla v11.4s, v18.4s, v17.s[0]
-	FMOVQ 64(R5), F18
-	WORD $0x4f901244 // fmla v4.4s, v18.4s, v16.s[0]
-	WORD $0x4f91124c // fmla v12.4s, v18.4s, v17.s[0]
-	FMOVQ 80(R5), F18
-	WORD $0x4f901245 // fmla v5.4s, v18.4s, v16.s[0]
-	WORD $0x4f91124d // fmla v13.4s, v18.4s, v17.s[0]
-	FMOVQ 96(R5), F18
-	WORD $0x4f901246 // fmla v6.4s, v18.4s, v16.s[0]
-	WORD $0x4f91124e // fmla v14.4s, v18.4s, v17.s[0]
-	FMOVQ 112(R5), F18
-	WORD $0x4f901247 // fmla v7.4s, v18.4s, v16.s[0]
-	WORD $0x4f91124f // fmla v15.4s, v18.4s, v17.s[0]
-	AND $3, R6, R0
-	MOVD (R10)(R0<<3), R12
+	FMOVS.P 4(R2), F17
+	FMOVS.P 4(R3), F18
+	FMOVQ 0(R9), F0
+	WORD $0x4f911001 // fmla v1.4s, v0.4s, v17.s[0]
+	WORD $0x4f921009 // fmla v9.4s, v0.4s, v18.s[0]
+	FMOVQ 16(R9), F0
+	WORD $0x4f911002 // fmla v2.4s, v0.4s, v17.s[0]
+	WORD $0x4f92100a // fmla v10.4s, v0.4s, v18.s[0]
+	FMOVQ 32(R9), F0
+	WORD $0x4f911003 // fmla v3.4s, v0.4s, v17.s[0]
+	WORD $0x4f92100b // fmla v11.4s, v0.4s, v18.s[0]
+	FMOVQ 48(R9), F0
+	WORD $0x4f911004 // fmla v4.4s, v0.4s, v17.s[0]
+	WORD $0x4f92100c // fmla v12.4s, v0.4s, v18.s[0]
+	FMOVQ 64(R9), F0
+	WORD $0x4f911005 // fmla v5.4s, v0.4s, v17.s[0]
+	WORD $0x4f92100d // fmla v13.4s, v0.4s, v18.s[0]
+	FMOVQ 80(R9), F0
+	WORD $0x4f911006 // fmla v6.4s, v0.4s, v17.s[0]
+	WORD $0x4f92100e // fmla v14.4s, v0.4s, v18.s[0]
+	FMOVQ 96(R9), F0
+	WORD $0x4f911007 // fmla v7.4s, v0.4s, v17.s[0]
+	WORD $0x4f92100f // fmla v15.4s, v0.4s, v18.s[0]
+	FMOVQ 112(R9), F0
+	WORD $0x4f911008 // fmla v8.4s, v0.4s, v17.s[0]
+	WORD $0x4f921010 // fmla v16.4s, v0.4s, v18.s[0]
+	AND $3, R10, R11
+	MOVD (R15)(R11<<3), R12
 	PRFM 0(R12), PLDL2KEEP
 	PRFM 64(R12), PLDL2KEEP
-	ADD R11, R12
-	MOVD R12, (R10)(R0<<3)
-	ADD R8, R5
-	SUBS $1, R6
+	ADD R14, R12
+	MOVD R12, (R15)(R11<<3)
+	ADD R8, R9
+	SUBS $1, R10
 	BGT term
-	FSTPQ (F0, F1), 0(R1)
-	FSTPQ (F2, F3), 32(R1)
-	FSTPQ (F4, F5), 64(R1)
-	FSTPQ (F6, F7), 96(R1)
-	FSTPQ (F8, F9), 0(R2)
-	FSTPQ (F10, F11), 32(R2)
-	FSTPQ (F12, F13), 64(R2)
-	FSTPQ (F14, F15), 96(R2)
-	ADD $128, R1
-	ADD $128, R2
+	FSTPQ (F1, F2), 0(R5)
+	FSTPQ (F3, F4), 32(R5)
+	FSTPQ (F5, F6), 64(R5)
+	FSTPQ (F7, F8), 96(R5)
+	FSTPQ (F9, F10), 0(R6)
+	FSTPQ (F11, F12), 32(R6)
+	FSTPQ (F13, F14), 64(R6)
+	FSTPQ (F15, F16), 96(R6)
+	ADD $128, R5
+	ADD $128, R6
 	ADD $128, R7
-	SUBS $32, R9
+	SUBS $32, R16
 	BGT group
 	RET
 
 TEXT ·combineF32x3NEON(SB), NOSPLIT, $0-8
 	MOVD call+0(FP), R13
+	MOVD (combineCall_factorStride)(R13), R1
+	LSL $2, R1
+	MOVD (combineCall_sumsStride)(R13), R5
+	LSL $2, R5
 	MOVD (combineCall_matrix)(R13), R9
 	MOVD (combineCall_matrixStride)(R13), R10
-	MOVD (combineCall_cols)(R13), R11
-	MOVD (combineCall_ahead+prefetchRing_step)(R13), R14
-	ADD $(combineCall_ahead+prefetchRing_streams), R13, R12
-	MOVD (combineCall_factorStride)(R13), R16
-	MOVD $4, R0
-	MUL R0, R16
-	MOVD (combineCall_sumsStride)(R13), R17
-	MOVD $4, R0
-	MUL R0, R17
-	MOVD (combineCall_sums)(R13), R1
-	ADD R17, R1, R2
-	ADD R17, R2, R3
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R16
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R17
+	MOVD (combineCall_sums)(R13), R6
+	ADD R5, R6, R7
+	ADD R5, R7, R8
+	MOVD (combineCall_cols)(R13), R19
 
 group:
-	FLDPQ 0(R1), (F0, F1)
-	FLDPQ 32(R1), (F2, F3)
-	FLDPQ 64(R1), (F4, F5)
-	FLDPQ 96(R1), (F6, F7)
-	FLDPQ 0(R2), (F8, F9)
-	FLDPQ 32(R2), (F10, F11)
-	FLDPQ 64(R2), (F12, F13)
-	FLDPQ 96(R2), (F14, F15)
-	FLDPQ 0(R3), (F16, F17)
-	FLDPQ 32(R3), (F18, F19)
-	FLDPQ 64(R3), (F20, F21)
-	FLDPQ 96(R3), (F22, F23)
-	MOVD (combineCall_factors)(R13), R4
-	ADD R16, R4, R5
-	ADD R16, R5, R6
-	MOVD R9, R7
-	MOVD (combineCall_terms)(R13), R8
+	FLDPQ 0(R6), (F1, F2)
+	FLDPQ 32(R6), (F3, F4)
+	FLDPQ 64(R6), (F5, F6)
+	FLDPQ 96(R6), (F7, F8)
+	FLDPQ 0(R7), (F9, F10)
+	FLDPQ 32(R7), (F11, F12)
+	FLDPQ 64(R7), (F13, F14)
+	FLDPQ 96(R7), (F15, F16)
+	FLDPQ 0(R8), (F17, F18)
+	FLDPQ 32(R8), (F19, F20)
+	FLDPQ 64(R8), (F21, F22)
+	FLDPQ 96(R8), (F23, F24)
+	MOVD (combineCall_factors)(R13), R2
+	ADD R1, R2, R3
+	ADD R1, R3, R4
+	MOVD R9, R11
+	MOVD (combineCall_terms)(R13), R12
 
 term:
-	FMOVS.P 4(R4), F24
-	FMOVS.P 4(R5), F25
-	FMOVS.P 4(R6), F26
-	FMOVQ 0(R7), F27
-	WORD $0x4f981360 // fmla v0.4s, v27.4s, v24.s[0]
-	WORD $0x4f991368 // fmla v8.4s, v27.4s, v25.s[0]
-	WORD $0x4f9a1370 // fmla v16.4s, v27.4s, v26.s[0]
-	FMOVQ 16(R7), F27
-	WORD $0x4f981361 // fmla v1.4s, v27.4s, v24.s[0]
-	WORD $0x4f991369 // fmla v9.4s, v27.4s, v25.s[0]
-	WORD $0x4f9a1371 // fmla v17.4s, v27.4s, v26.s[0]
-	FMOVQ 32(R7), F27
-	WORD $0x4f981362 // fmla v2.4s, v27.4s, v24.s[0]
-	WORD $0x4f99136a // fmla v10.4s, v27.4s, v25.s[0]
-	WORD $0x4f9a1372 // fmla v18.4s, v27.4s, v26.s[0]
-	FMOVQ 48(R7), F27
-	WORD $0x4f981363 // fmla v3.4s, v27.4s, v24.s[0]
-	WORD $0x4f99136b // fmla v11.4s, v27.4s, v25.s[0]
-	WORD $0x4f9a1373 // fmla v19.4s, v27.4s, v26.s[0]
-	FMOVQ 64(R7), F27
-	WORD $0x4f981364 // fmla v4.4s, v27.4s, v24.s[0]
-	WORD $0x4f99136c // fmla v12.4s, v27.4s, v25.s[0]
-	WORD $0x4f9a1374 // fmla v20.4s, v27.4s, v26.s[0]
-	FMOVQ 80(R7), F27
-	WORD $0x4f981365 // fmla v5.4s, v27.4s, v24.s[0]
-	WORD $0x4f99136d // fmla v13.4s, v27.4s, v25.s[0]
-	WORD $0x4f9a1375 // fmla v21.4s, v27.4s, v26.s[0]
-	FMOVQ 96(R7), F27
-	WORD $0x4f981366 // fmla v6.4s, v27.4s, v24.s[0]
-	WORD $0x4f99136e // fmla v14.4s, v27.4s, v25.s[0]
-	WORD $0x4f9a1376 // fmla v22.4s, v27.4s, v26.s[0]
-	FMOVQ 112(R7), F27
-	WORD $0x4f981367 // fmla v7.4s, v27.4s, v24.s[0]
-	WORD $0x4f99136f // fmla v15.4s, v27.4s, v25.s[0]
-	WORD $0x4f9a1377 // fmla v23.4s, v27.4s, v26.s[0]
-	AND $3, R8, R0
-	MOVD (R12)(R0<<3), R15
+	FMOVS.P 4(R2), F25
+	FMOVS.P 4(R3), F26
+	FMOVS.P 4(R4), F27
+	FMOVQ 0(R11), F0
+	WORD $0x4f991001 // fmla v1.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a1009 // fmla v9.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b1011 // fmla v17.4s, v0.4s, v27.s[0]
+	FMOVQ 16(R11), F0
+	WORD $0x4f991002 // fmla v2.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a100a // fmla v10.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b1012 // fmla v18.4s, v0.4s, v27.s[0]
+	FMOVQ 32(R11), F0
+	WORD $0x4f991003 // fmla v3.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a100b // fmla v11.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b1013 // fmla v19.4s, v0.4s, v27.s[0]
+	FMOVQ 48(R11), F0
+	WORD $0x4f991004 // fmla v4.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a100c // fmla v12.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b1014 // fmla v20.4s, v0.4s, v27.s[0]
+	FMOVQ 64(R11), F0
+	WORD $0x4f991005 // fmla v5.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a100d // fmla v13.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b1015 // fmla v21.4s, v0.4s, v27.s[0]
+	FMOVQ 80(R11), F0
+	WORD $0x4f991006 // fmla v6.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a100e // fmla v14.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b1016 // fmla v22.4s, v0.4s, v27.s[0]
+	FMOVQ 96(R11), F0
+	WORD $0x4f991007 // fmla v7.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a100f // fmla v15.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b1017 // fmla v23.4s, v0.4s, v27.s[0]
+	FMOVQ 112(R11), F0
+	WORD $0x4f991008 // fmla v8.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a1010 // fmla v16.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b1018 // fmla v24.4s, v0.4s, v27.s[0]
+	AND $3, R12, R14
+	MOVD (R17)(R14<<3), R15
 	PRFM 0(R15), PLDL2KEEP
 	PRFM 64(R15), PLDL2KEEP
-	ADD R14, R15
-	MOVD R15, (R12)(R0<<3)
-	ADD R10, R7
-	SUBS $1, R8
+	ADD R16, R15
+	MOVD R15, (R17)(R14<<3)
+	ADD R10, R11
+	SUBS $1, R12
 	BGT term
-	FSTPQ (F0, F1), 0(R1)
-	FSTPQ (F2, F3), 32(R1)
-	FSTPQ (F4, F5), 64(R1)
-	FSTPQ (F6, F7), 96(R1)
-	FSTPQ (F8, F9), 0(R2)
-	FSTPQ (F10, F11), 32(R2)
-	FSTPQ (F12, F13), 64(R2)
-	FSTPQ (F14, F15), 96(R2)
-	FSTPQ (F16, F17), 0(R3)
-	FSTPQ (F18, F19), 32(R3)
-	FSTPQ (F20, F21), 64(R3)
-	FSTPQ (F22, F23), 96(R3)
-	ADD $128, R1
-	ADD $128, R2
-	ADD $128, R3
+	FSTPQ (F1, F2), 0(R6)
+	FSTPQ (F3, F4), 32(R6)
+	FSTPQ (F5, F6), 64(R6)
+	FSTPQ (F7, F8), 96(R6)
+	FSTPQ (F9, F10), 0(R7)
+	FSTPQ (F11, F12), 32(R7)
+	FSTPQ (F13, F14), 64(R7)
+	FSTPQ (F15, F16), 96(R7)
+	FSTPQ (F17, F18), 0(R8)
+	FSTPQ (F19, F20), 32(R8)
+	FSTPQ (F21, F22), 64(R8)
+	FSTPQ (F23, F24), 96(R8)
+	ADD $128, R6
+	ADD $128, R7
+	ADD $128, R8
 	ADD $128, R9
-	SUBS $32, R11
+	SUBS $32, R19
 	BGT group
 	RET
 
 TEXT ·combineF32x4NEON(SB), NOSPLIT, $0-8
 	MOVD call+0(FP), R13
+	MOVD (combineCall_factorStride)(R13), R1
+	LSL $2, R1
+	MOVD (combineCall_sumsStride)(R13), R6
+	LSL $2, R6
 	MOVD (combineCall_matrix)(R13), R11
 	MOVD (combineCall_matrixStride)(R13), R12
-	MOVD (combineCall_cols)(R13), R14
-	MOVD (combineCall_ahead+prefetchRing_step)(R13), R16
-	ADD $(combineCall_ahead+prefetchRing_streams), R13, R15
-	LSR $1, R16
-	MOVD (combineCall_factorStride)(R13), R19
-	MOVD $4, R0
-	MUL R0, R19
-	MOVD (combineCall_sumsStride)(R13), R20
-	MOVD $4, R0
-	MUL R0, R20
-	MOVD (combineCall_sums)(R13), R1
-	ADD R20, R1, R2
-	ADD R20, R2, R3
-	ADD R20, R3, R4
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R19
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R20
+	LSR $1, R19
+	MOVD (combineCall_sums)(R13), R7
+	ADD R6, R7, R8
+	ADD R6, R8, R9
+	ADD R6, R9, R10
+	MOVD (combineCall_cols)(R13), R21
 
 group:
-	FLDPQ 0(R1), (F0, F1)
-	FLDPQ 32(R1), (F2, F3)
-	FLDPQ 0(R2), (F4, F5)
-	FLDPQ 32(R2), (F6, F7)
-	FLDPQ 0(R3), (F8, F9)
-	FLDPQ 32(R3), (F10, F11)
-	FLDPQ 0(R4), (F12, F13)
-	FLDPQ 32(R4), (F14, F15)
-	MOVD (combineCall_factors)(R13), R5
-	ADD R19, R5, R6
-	ADD R19, R6, R7
-	ADD R19, R7, R8
-	MOVD R11, R9
-	MOVD (combineCall_terms)(R13), R10
+	FLDPQ 0(R7), (F1, F2)
+	FLDPQ 32(R7), (F3, F4)
+	FLDPQ 0(R8), (F5, F6)
+	FLDPQ 32(R8), (F7, F8)
+	FLDPQ 0(R9), (F9, F10)
+	FLDPQ 32(R9), (F11, F12)
+	FLDPQ 0(R10), (F13, F14)
+	FLDPQ 32(R10), (F15, F16)
+	MOVD (combineCall_factors)(R13), R2
+	ADD R1, R2, R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	MOVD R11, R14
+	MOVD (combineCall_terms)(R13), R15
 
 term:
-	FMOVS.P 4(R5), F16
-	FMOVS.P 4(R6), F17
-	FMOVS.P 4(R7), F18
-	FMOVS.P 4(R8), F19
-	FMOVQ 0(R9), F20
-	WORD $0x4f901280 // fmla v0.4s, v20.4s, v16.s[0]
-	WORD $0x4f911284 // fmla v4.4s, v20.4s, v17.s[0]
-	WORD $0x4f921288 // fmla v8.4s, v20.4s, v18.s[0]
-	WORD $0x4f93128c // fmla v12.4s, v20.4s, v19.s[0]
-	FMOVQ 16(R9), F20
-	WORD $0x4f901281 // fmla v1.4s, v20.4s, v16.s[0]
-	WORD $0x4f911285 // fmla v5.4s, v20.4s, v17.s[0]
-	WORD $0x4f921289 // fmla v9.4s, v20.4s, v18.s[0]
-	WORD $0x4f93128d // fmla v13.4s, v20.4s, v19.s[0]
-	FMOVQ 32(R9), F20
-	WORD $0x4f901282 // fmla v2.4s, v20.4s, v16.s[0]
-	WORD $0x4f911286 // fmla v6.4s, v20.4s, v17.s[0]
-	WORD $0x4f92128a // fmla v10.4s, v20.4s, v18.s[0]
-	WORD $0x4f93128e // fmla v14.4s, v20.4s, v19.s[0]
-	FMOVQ 48(R9), F20
-	WORD $0x4f901283 // fmla v3.4s, v20.4s, v16.s[0]
-	WORD $0x4f911287 // fmla v7.4s, v20.4s, v17.s[0]
-	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
-	WORD $0x4f93128f // fmla v15.4s, v20.4s, v19.s[0]
-	AND $3, R10, R0
-	MOVD (R15)(R0<<3), R17
+	FMOVS.P 4(R2), F17
+	FMOVS.P 4(R3), F18
+	FMOVS.P 4(R4), F19
+	FMOVS.P 4(R5), F20
+	FMOVQ 0(R14), F0
+	WORD $0x4f911001 // fmla v1.4s, v0.4s, v17.s[0]
+	WORD $0x4f921005 // fmla v5.4s, v0.4s, v18.s[0]
+	WORD $0x4f931009 // fmla v9.4s, v0.4s, v19.s[0]
+	WORD $0x4f94100d // fmla v13.4s, v0.4s, v20.s[0]
+	FMOVQ 16(R14), F0
+	WORD $0x4f911002 // fmla v2.4s, v0.4s, v17.s[0]
+	WORD $0x4f921006 // fmla v6.4s, v0.4s, v18.s[0]
+	WORD $0x4f93100a // fmla v10.4s, v0.4s, v19.s[0]
+	WORD $0x4f94100e // fmla v14.4s, v0.4s, v20.s[0]
+	FMOVQ 32(R14), F0
+	WORD $0x4f911003 // fmla v3.4s, v0.4s, v17.s[0]
+	WORD $0x4f921007 // fmla v7.4s, v0.4s, v18.s[0]
+	WORD $0x4f93100b // fmla v11.4s, v0.4s, v19.s[0]
+	WORD $0x4f94100f // fmla v15.4s, v0.4s, v20.s[0]
+	FMOVQ 48(R14), F0
+	WORD $0x4f911004 // fmla v4.4s, v0.4s, v17.s[0]
+	WORD $0x4f921008 // fmla v8.4s, v0.4s, v18.s[0]
+	WORD $0x4f93100c // fmla v12.4s, v0.4s, v19.s[0]
+	WORD $0x4f941010 // fmla v16.4s, v0.4s, v20.s[0]
+	AND $3, R15, R16
+	MOVD (R20)(R16<<3), R17
 	PRFM 0(R17), PLDL2KEEP
-	ADD R16, R17
-	MOVD R17, (R15)(R0<<3)
-	ADD R12, R9
-	SUBS $1, R10
+	ADD R19, R17
+	MOVD R17, (R20)(R16<<3)
+	ADD R12, R14
+	SUBS $1, R15
 	BGT term
-	FSTPQ (F0, F1), 0(R1)
-	FSTPQ (F2, F3), 32(R1)
-	FSTPQ (F4, F5), 0(R2)
-	FSTPQ (F6, F7), 32(R2)
-	FSTPQ (F8, F9), 0(R3)
-	FSTPQ (F10, F11), 32(R3)
-	FSTPQ (F12, F13), 0(R4)
-	FSTPQ (F14, F15), 32(R4)
-	ADD $64, R1
-	ADD $64, R2
-	ADD $64, R3
-	ADD $64, R4
+	FSTPQ (F1, F2), 0(R7)
+	FSTPQ (F3, F4), 32(R7)
+	FSTPQ (F5, F6), 0(R8)
+	FSTPQ (F7, F8), 32(R8)
+	FSTPQ (F9, F10), 0(R9)
+	FSTPQ (F11, F12), 32(R9)
+	FSTPQ (F13, F14), 0(R10)
+	FSTPQ (F15, F16), 32(R10)
+	ADD $64, R7
+	ADD $64, R8
+	ADD $64, R9
+	ADD $64, R10
 	ADD $64, R11
-	SUBS $16, R14
+	SUBS $16, R21
 	BGT group
 	RET
 
 TEXT ·combineF32x5NEON(SB), NOSPLIT, $0-8
 	MOVD call+0(FP), R13
+	MOVD (combineCall_factorStride)(R13), R1
+	LSL $2, R1
+	MOVD (combineCall_sumsStride)(R13), R7
+	LSL $2, R7
 	MOVD (combineCall_matrix)(R13), R14
 	MOVD (combineCall_matrixStride)(R13), R15
-	MOVD (combineCall_cols)(R13), R16
-	MOVD (combineCall_ahead+prefetchRing_step)(R13), R19
-	ADD $(combineCall_ahead+prefetchRing_streams), R13, R17
-	LSR $1, R19
-	MOVD (combineCall_factorStride)(R13), R21
-	MOVD $4, R0
-	MUL R0, R21
-	MOVD (combineCall_sumsStride)(R13), R22
-	MOVD $4, R0
-	MUL R0, R22
-	MOVD (combineCall_sums)(R13), R1
-	ADD R22, R1, R2
-	ADD R22, R2, R3
-	ADD R22, R3, R4
-	ADD R22, R4, R5
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R21
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R22
+	LSR $1, R21
+	MOVD (combineCall_sums)(R13), R8
+	ADD R7, R8, R9
+	ADD R7, R9, R10
+	ADD R7, R10, R11
+	ADD R7, R11, R12
+	MOVD (combineCall_cols)(R13), R23
 
 group:
-	FLDPQ 0(R1), (F0, F1)
-	FLDPQ 32(R1), (F2, F3)
-	FLDPQ 0(R2), (F4, F5)
-	FLDPQ 32(R2), (F6, F7)
-	FLDPQ 0(R3), (F8, F9)
-	FLDPQ 32(R3), (F10, F11)
-	FLDPQ 0(R4), (F12, F13)
-	FLDPQ 32(R4), (F14, F15)
-	FLDPQ 0(R5), (F16, F17)
-	FLDPQ 32(R5), (F18, F19)
-	MOVD (combineCall_factors)(R13), R6
-	ADD R21, R6, R7
-	ADD R21, R7, R8
-	ADD R21, R8, R9
-	ADD R21, R9, R10
-	MOVD R14, R11
-	MOVD (combineCall_terms)(R13), R12
+	FLDPQ 0(R8), (F1, F2)
+	FLDPQ 32(R8), (F3, F4)
+	FLDPQ 0(R9), (F5, F6)
+	FLDPQ 32(R9), (F7, F8)
+	FLDPQ 0(R10), (F9, F10)
+	FLDPQ 32(R10), (F11, F12)
+	FLDPQ 0(R11), (F13, F14)
+	FLDPQ 32(R11), (F15, F16)
+	FLDPQ 0(R12), (F17, F18)
+	FLDPQ 32(R12), (F19, F20)
+	MOVD (combineCall_factors)(R13), R2
+	ADD R1, R2, R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD R14, R16
+	MOVD (combineCall_terms)(R13), R17
 
 term:
-	FMOVS.P 4(R6), F20
-	FMOVS.P 4(R7), F21
-	FMOVS.P 4(R8), F22
-	FMOVS.P 4(R9), F23
-	FMOVS.P 4(R10), F24
-	FMOVQ 0(R11), F25
-	WORD $0x4f941320 // fmla v0.4s, v25.4s, v20.s[0]
-	WORD $0x4f951324 // fmla v4.4s, v25.4s, v21.s[0]
-	WORD $0x4f961328 // fmla v8.4s, v25.4s, v22.s[0]
-	WORD $0x4f97132c // fmla v12.4s, v25.4s, v23.s[0]
-	WORD $0x4f981330 // fmla v16.4s, v25.4s, v24.s[0]
-	FMOVQ 16(R11), F25
-	WORD $0x4f941321 // fmla v1.4s, v25.4s, v20.s[0]
-	WORD $0x4f951325 // fmla v5.4s, v25.4s, v21.s[0]
-	WORD $0x4f961329 // fmla v9.4s, v25.4s, v22.s[0]
-	WORD $0x4f97132d // fmla v13.4s, v25.4s, v23.s[0]
-	WORD $0x4f981331 // fmla v17.4s, v25.4s, v24.s[0]
-	FMOVQ 32(R11), F25
-	WORD $0x4f941322 // fmla v2.4s, v25.4s, v20.s[0]
-	WORD $0x4f951326 // fmla v6.4s, v25.4s, v21.s[0]
-	WORD $0x4f96132a // fmla v10.4s, v25.4s, v22.s[0]
-	WORD $0x4f97132e // fmla v14.4s, v25.4s, v23.s[0]
-	WORD $0x4f981332 // fmla v18.4s, v25.4s, v24.s[0]
-	FMOVQ 48(R11), F25
-	WORD $0x4f941323 // fmla v3.4s, v25.4s, v20.s[0]
-	WORD $0x4f951327 // fmla v7.4s, v25.4s, v21.s[0]
-	WORD $0x4f96132b // fmla v11.4s, v25.4s, v22.s[0]
-	WORD $0x4f97132f // fmla v15.4s, v25.4s, v23.s[0]
-	WORD $0x4f981333 // fmla v19.4s, v25.4s, v24.s[0]
-	AND $3, R12, R0
-	MOVD (R17)(R0<<3), R20
+	FMOVS.P 4(R2), F21
+	FMOVS.P 4(R3), F22
+	FMOVS.P 4(R4), F23
+	FMOVS.P 4(R5), F24
+	FMOVS.P 4(R6), F25
+	FMOVQ 0(R16), F0
+	WORD $0x4f951001 // fmla v1.4s, v0.4s, v21.s[0]
+	WORD $0x4f961005 // fmla v5.4s, v0.4s, v22.s[0]
+	WORD $0x4f971009 // fmla v9.4s, v0.4s, v23.s[0]
+	WORD $0x4f98100d // fmla v13.4s, v0.4s, v24.s[0]
+	WORD $0x4f991011 // fmla v17.4s, v0.4s, v25.s[0]
+	FMOVQ 16(R16), F0
+	WORD $0x4f951002 // fmla v2.4s, v0.4s, v21.s[0]
+	WORD $0x4f961006 // fmla v6.4s, v0.4s, v22.s[0]
+	WORD $0x4f97100a // fmla v10.4s, v0.4s, v23.s[0]
+	WORD $0x4f98100e // fmla v14.4s, v0.4s, v24.s[0]
+	WORD $0x4f991012 // fmla v18.4s, v0.4s, v25.s[0]
+	FMOVQ 32(R16), F0
+	WORD $0x4f951003 // fmla v3.4s, v0.4s, v21.s[0]
+	WORD $0x4f961007 // fmla v7.4s, v0.4s, v22.s[0]
+	WORD $0x4f97100b // fmla v11.4s, v0.4s, v23.s[0]
+	WORD $0x4f98100f // fmla v15.4s, v0.4s, v24.s[0]
+	WORD $0x4f991013 // fmla v19.4s, v0.4s, v25.s[0]
+	FMOVQ 48(R16), F0
+	WORD $0x4f951004 // fmla v4.4s, v0.4s, v21.s[0]
+	WORD $0x4f961008 // fmla v8.4s, v0.4s, v22.s[0]
+	WORD $0x4f97100c // fmla v12.4s, v0.4s, v23.s[0]
+	WORD $0x4f981010 // fmla v16.4s, v0.4s, v24.s[0]
+	WORD $0x4f991014 // fmla v20.4s, v0.4s, v25.s[0]
+	AND $3, R17, R19
+	MOVD (R22)(R19<<3), R20
 	PRFM 0(R20), PLDL2KEEP
-	ADD R19, R20
-	MOVD R20, (R17)(R0<<3)
-	ADD R15, R11
-	SUBS $1, R12
+	ADD R21, R20
+	MOVD R20, (R22)(R19<<3)
+	ADD R15, R16
+	SUBS $1, R17
 	BGT term
-	FSTPQ (F0, F1), 0(R1)
-	FSTPQ (F2, F3), 32(R1)
-	FSTPQ (F4, F5), 0(R2)
-	FSTPQ (F6, F7), 32(R2)
-	FSTPQ (F8, F9), 0(R3)
-	FSTPQ (F10, F11), 32(R3)
-	FSTPQ (F12, F13), 0(R4)
-	FSTPQ (F14, F15), 32(R4)
-	FSTPQ (F16, F17), 0(R5)
-	FSTPQ (F18, F19), 32(R5)
-	ADD $64, R1
-	ADD $64, R2
-	ADD $64, R3
-	ADD $64, R4
-	ADD $64, R5
+	FSTPQ (F1, F2), 0(R8)
+	FSTPQ (F3, F4), 32(R8)
+	FSTPQ (F5, F6), 0(R9)
+	FSTPQ (F7, F8), 32(R9)
+	FSTPQ (F9, F10), 0(R10)
+	FSTPQ (F11, F12), 32(R10)
+	FSTPQ (F13, F14), 0(R11)
+	FSTPQ (F15, F16), 32(R11)
+	FSTPQ (F17, F18), 0(R12)
+	FSTPQ (F19, F20), 32(R12)
+	ADD $64, R8
+	ADD $64, R9
+	ADD $64, R10
+	ADD $64, R11
+	ADD $64, R12
 	ADD $64, R14
-	SUBS $16, R16
+	SUBS $16, R23
 	BGT group
 	RET
 
 TEXT ·combineF32x6NEON(SB), NOSPLIT, $0-8
 	MOVD call+0(FP), R13
+	MOVD (combineCall_factorStride)(R13), R1
+	LSL $2, R1
+	MOVD (combineCall_sumsStride)(R13), R8
+	LSL $2, R8
 	MOVD (combineCall_matrix)(R13), R16
 	MOVD (combineCall_matrixStride)(R13), R17
-	MOVD (combineCall_cols)(R13), R19
-	MOVD (combineCall_ahead+prefetchRing_step)(R13), R21
-	ADD $(combineCall_ahead+prefetchRing_streams), R13, R20
-	LSR $1, R21
-	MOVD (combineCall_factorStride)(R13), R23
-	MOVD $4, R0
-	MUL R0, R23
-	MOVD (combineCall_sumsStride)(R13), R24
-	MOVD $4, R0
-	MUL R0, R24
-	MOVD (combineCall_sums)(R13), R1
-	ADD R24, R1, R2
-	ADD R24, R2, R3
-	ADD R24, R3, R4
-	ADD R24, R4, R5
-	ADD R24, R5, R6
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R23
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R24
+	LSR $1, R23
+	MOVD (combineCall_sums)(R13), R9
+	ADD R8, R9, R10
+	ADD R8, R10, R11
+	ADD R8, R11, R12
+	ADD R8, R12, R14
+	ADD R8, R14, R15
+	MOVD (combineCall_cols)(R13), R25
 
 group:
-	FLDPQ 0(R1), (F0, F1)
-	FLDPQ 32(R1), (F2, F3)
-	FLDPQ 0(R2), (F4, F5)
-	FLDPQ 32(R2), (F6, F7)
-	FLDPQ 0(R3), (F8, F9)
-	FLDPQ 32(R3), (F10, F11)
-	FLDPQ 0(R4), (F12, F13)
-	FLDPQ 32(R4), (F14, F15)
-	FLDPQ 0(R5), (F16, F17)
-	FLDPQ 32(R5), (F18, F19)
-	FLDPQ 0(R6), (F20, F21)
-	FLDPQ 32(R6), (F22, F23)
-	MOVD (combineCall_factors)(R13), R7
-	ADD R23, R7, R8
-	ADD R23, R8, R9
-	ADD R23, R9, R10
-	ADD R23, R10, R11
-	ADD R23, R11, R12
-	MOVD R16, R14
-	MOVD (combineCall_terms)(R13), R15
+	FLDPQ 0(R9), (F1, F2)
+	FLDPQ 32(R9), (F3, F4)
+	FLDPQ 0(R10), (F5, F6)
+	FLDPQ 32(R10), (F7, F8)
+	FLDPQ 0(R11), (F9, F10)
+	FLDPQ 32(R11), (F11, F12)
+	FLDPQ 0(R12), (F13, F14)
+	FLDPQ 32(R12), (F15, F16)
+	FLDPQ 0(R14), (F17, F18)
+	FLDPQ 32(R14), (F19, F20)
+	FLDPQ 0(R15), (F21, F22)
+	FLDPQ 32(R15), (F23, F24)
+	MOVD (combineCall_factors)(R13), R2
+	ADD R1, R2, R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	ADD R1, R6, R7
+	MOVD R16, R19
+	MOVD (combineCall_terms)(R13), R20
 
 term:
-	FMOVS.P 4(R7), F24
-	FMOVS.P 4(R8), F25
-	FMOVS.P 4(R9), F26
-	FMOVS.P 4(R10), F27
-	FMOVS.P 4(R11), F28
-	FMOVS.P 4(R12), F29
-	FMOVQ 0(R14), F30
-	WORD $0x4f9813c0 // fmla v0.4s, v30.4s, v24.s[0]
-	WORD $0x4f9913c4 // fmla v4.4s, v30.4s, v25.s[0]
-	WORD $0x4f9a13c8 // fmla v8.4s, v30.4s, v26.s[0]
-	WORD $0x4f9b13cc // fmla v12.4s, v30.4s, v27.s[0]
-	WORD $0x4f9c13d0 // fmla v16.4s, v30.4s, v28.s[0]
-	WORD $0x4f9d13d4 // fmla v20.4s, v30.4s, v29.s[0]
-	FMOVQ 16(R14), F30
-	WORD $0x4f9813c1 // fmla v1.4s, v30.4s, v24.s[0]
-	WORD $0x4f9913c5 // fmla v5.4s, v30.4s, v25.s[0]
-	WORD $0x4f9a13c9 // fmla v9.4s, v30.4s, v26.s[0]
-	WORD $0x4f9b13cd // fmla v13.4s, v30.4s, v27.s[0]
-	WORD $0x4f9c13d1 // fmla v17.4s, v30.4s, v28.s[0]
-	WORD $0x4f9d13d5 // fmla v21.4s, v30.4s, v29.s[0]
-	FMOVQ 32(R14), F30
-	WORD $0x4f9813c2 // fmla v2.4s, v30.4s, v24.s[0]
-	WORD $0x4f9913c6 // fmla v6.4s, v30.4s, v25.s[0]
-	WORD $0x4f9a13ca // fmla v10.4s, v30.4s, v26.s[0]
-	WORD $0x4f9b13ce // fmla v14.4s, v30.4s, v27.s[0]
-	WORD $0x4f9c13d2 // fmla v18.4s, v30.4s, v28.s[0]
-	WORD $0x4f9d13d6 // fmla v22.4s, v30.4s, v29.s[0]
-	FMOVQ 48(R14), F30
-	WORD $0x4f9813c3 // fmla v3.4s, v30.4s, v24.s[0]
-	WORD $0x4f9913c7 // fmla v7.4s, v30.4s, v25.s[0]
-	WORD $0x4f9a13cb // fmla v11.4s, v30.4s, v26.s[0]
-	WORD $0x4f9b13cf // fmla v15.4s, v30.4s, v27.s[0]
-	WORD $0x4f9c13d3 // fmla v19.4s, v30.4s, v28.s[0]
-	WORD $0x4f9d13d7 // fmla v23.4s, v30.4s, v29.s[0]
-	AND $3, R15, R0
-	MOVD (R20)(R0<<3), R22
+	FMOVS.P 4(R2), F25
+	FMOVS.P 4(R3), F26
+	FMOVS.P 4(R4), F27
+	FMOVS.P 4(R5), F28
+	FMOVS.P 4(R6), F29
+	FMOVS.P 4(R7), F30
+	FMOVQ 0(R19), F0
+	WORD $0x4f991001 // fmla v1.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a1005 // fmla v5.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b1009 // fmla v9.4s, v0.4s, v27.s[0]
+	WORD $0x4f9c100d // fmla v13.4s, v0.4s, v28.s[0]
+	WORD $0x4f9d1011 // fmla v17.4s, v0.4s, v29.s[0]
+	WORD $0x4f9e1015 // fmla v21.4s, v0.4s, v30.s[0]
+	FMOVQ 16(R19), F0
+	WORD $0x4f991002 // fmla v2.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a1006 // fmla v6.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b100a // fmla v10.4s, v0.4s, v27.s[0]
+	WORD $0x4f9c100e // fmla v14.4s, v0.4s, v28.s[0]
+	WORD $0x4f9d1012 // fmla v18.4s, v0.4s, v29.s[0]
+	WORD $0x4f9e1016 // fmla v22.4s, v0.4s, v30.s[0]
+	FMOVQ 32(R19), F0
+	WORD $0x4f991003 // fmla v3.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a1007 // fmla v7.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b100b // fmla v11.4s, v0.4s, v27.s[0]
+	WORD $0x4f9c100f // fmla v15.4s, v0.4s, v28.s[0]
+	WORD $0x4f9d1013 // fmla v19.4s, v0.4s, v29.s[0]
+	WORD $0x4f9e1017 // fmla v23.4s, v0.4s, v30.s[0]
+	FMOVQ 48(R19), F0
+	WORD $0x4f991004 // fmla v4.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a1008 // fmla v8.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b100c // fmla v12.4s, v0.4s, v27.s[0]
+	WORD $0x4f9c1010 // fmla v16.4s, v0.4s, v28.s[0]
+	WORD $0x4f9d1014 // fmla v20.4s, v0.4s, v29.s[0]
+	WORD $0x4f9e1018 // fmla v24.4s, v0.4s, v30.s[0]
+	AND $3, R20, R21
+	MOVD (R24)(R21<<3), R22
 	PRFM 0(R22), PLDL2KEEP
-	ADD R21, R22
-	MOVD R22, (R20)(R0<<3)
-	ADD R17, R14
-	SUBS $1, R15
+	ADD R23, R22
+	MOVD R22, (R24)(R21<<3)
+	ADD R17, R19
+	SUBS $1, R20
 	BGT term
-	FSTPQ (F0, F1), 0(R1)
-	FSTPQ (F2, F3), 32(R1)
-	FSTPQ (F4, F5), 0(R2)
-	FSTPQ (F6, F7), 32(R2)
-	FSTPQ (F8, F9), 0(R3)
-	FSTPQ (F10, F11), 32(R3)
-	FSTPQ (F12, F13), 0(R4)
-	FSTPQ (F14, F15), 32(R4)
-	FSTPQ (F16, F17), 0(R5)
-	FSTPQ (F18, F19), 32(R5)
-	FSTPQ (F20, F21), 0(R6)
-	FSTPQ (F22, F23), 32(R6)
-	ADD $64, R1
-	ADD $64, R2
-	ADD $64, R3
-	ADD $64, R4
-	ADD $64, R5
-	ADD $64, R6
+	FSTPQ (F1, F2), 0(R9)
+	FSTPQ (F3, F4), 32(R9)
+	FSTPQ (F5, F6), 0(R10)
+	FSTPQ (F7, F8), 32(R10)
+	FSTPQ (F9, F10), 0(R11)
+	FSTPQ (F11, F12), 32(R11)
+	FSTPQ (F13, F14), 0(R12)
+	FSTPQ (F15, F16), 32(R12)
+	FSTPQ (F17, F18), 0(R14)
+	FSTPQ (F19, F20), 32(R14)
+	FSTPQ (F21, F22), 0(R15)
+	FSTPQ (F23, F24), 32(R15)
+	ADD $64, R9
+	ADD $64, R10
+	ADD $64, R11
+	ADD $64, R12
+	ADD $64, R14
+	ADD $64, R15
 	ADD $64, R16
-	SUBS $16, R19
+	SUBS $16, R25
 	BGT group
 	RET
 
 TEXT ·dotF16x1NEON(SB), NOSPLIT, $0-8
 	MOVD call+0(FP), R13
-	MOVD (dotCall_weights)(R13), R7
-	MOVD (dotCall_tiles)(R13), R8
-	MOVD (dotCall_sums)(R13), R9
-	MOVD (dotCall_weightStride)(R13), R10
-	MOVD (dotCall_spread)(R13), R0
-	MUL R0, R10
-	MOVD (dotCall_xStride)(R13), R11
-	MOVD $4, R0
-	MUL R0, R11
-	MOVD (dotCall_ahead+lookahead_stride)(R13), R0
+	MOVD (dotCall_weightStride)(R13), R1
+	MOVD (dotCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (dotCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (dotCall_weights)(R13), R9
+	MOVD (dotCall_sums)(R13), R10
+	MOVD (dotCall_ahead+lookahead_stride)(R13), R17
+	MOVD (dotCall_ahead+lookahead_step)(R13), R19
 	MOVD (dotCall_ahead+lookahead_address)(R13), R12
-	ADD R0, R12, R14
-	ADD R0, R14, R15
-	ADD R0, R15, R16
-	MOVD (dotCall_ahead+lookahead_step)(R13), R17
+	ADD R17, R12, R14
+	ADD R17, R14, R15
+	ADD R17, R15, R16
+	MOVD (dotCall_tiles)(R13), R20
 
 tile:
-	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
-	MOVBU (dotCall_resume)(R13), R0
-	CBZ R0, start
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R9, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ 0(R1), F0
-	FMOVQ 0(R2), F1
-	FMOVQ 0(R3), F2
-	FMOVQ 0(R4), F3
+	WORD $0x6f00e404 // movi v4.2d, #0
+	MOVBU (dotCall_resume)(R13), R11
+	TST $1, R11
+	BEQ start
+	MOVD (dotCall_spread)(R13), R11
+	LSL $4, R11
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R10, R3
+	ADD R11, R3, R4
+	ADD R11, R4, R5
+	ADD R11, R5, R6
+	FMOVQ 0(R3), F1
+	FMOVQ 0(R4), F2
+	FMOVQ 0(R5), F3
+	FMOVQ 0(R6), F4
 
 start:
-	MOVD R7, R1
-	ADD R10, R1, R2
-	ADD R10, R2, R3
-	ADD R10, R3, R4
-	MOVD (dotCall_x)(R13), R5
-	MOVD (dotCall_cols)(R13), R6
+	MOVD R9, R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (dotCall_x)(R13), R8
+	MOVD (dotCall_cols)(R13), R11
 
-turn:
-	FMOVQ 0(R1), F5
-	WORD $0x0e2178a4 // fcvtl v4.4s, v5.4h
-	WORD $0x4e2178a5 // fcvtl2 v5.4s, v5.8h
-	FMOVQ 0(R2), F7
-	WORD $0x0e2178e6 // fcvtl v6.4s, v7.4h
-	WORD $0x4e2178e7 // fcvtl2 v7.4s, v7.8h
-	FMOVQ 0(R3), F9
-	WORD $0x0e217928 // fcvtl v8.4s, v9.4h
-	WORD $0x4e217929 // fcvtl2 v9.4s, v9.8h
-	FMOVQ 0(R4), F11
-	WORD $0x0e21796a // fcvtl v10.4s, v11.4h
-	WORD $0x4e21796b // fcvtl2 v11.4s, v11.8h
-	FLDPQ 0(R5), (F12, F13)
-	WORD $0x4e2ccc80 // fmla v0.4s, v4.4s, v12.4s
-	WORD $0x4e2cccc1 // fmla v1.4s, v6.4s, v12.4s
-	WORD $0x4e2ccd02 // fmla v2.4s, v8.4s, v12.4s
-	WORD $0x4e2ccd43 // fmla v3.4s, v10.4s, v12.4s
-	WORD $0x4e2dcca0 // fmla v0.4s, v5.4s, v13.4s
-	WORD $0x4e2dcce1 // fmla v1.4s, v7.4s, v13.4s
-	WORD $0x4e2dcd22 // fmla v2.4s, v9.4s, v13.4s
-	WORD $0x4e2dcd63 // fmla v3.4s, v11.4s, v13.4s
-	FMOVQ 16(R1), F5
-	WORD $0x0e2178a4 // fcvtl v4.4s, v5.4h
-	WORD $0x4e2178a5 // fcvtl2 v5.4s, v5.8h
-	FMOVQ 16(R2), F7
-	WORD $0x0e2178e6 // fcvtl v6.4s, v7.4h
-	WORD $0x4e2178e7 // fcvtl2 v7.4s, v7.8h
-	FMOVQ 16(R3), F9
-	WORD $0x0e217928 // fcvtl v8.4s, v9.4h
-	WORD $0x4e217929 // fcvtl2 v9.4s, v9.8h
-	FMOVQ 16(R4), F11
-	WORD $0x0e21796a // fcvtl v10.4s, v11.4h
-	WORD $0x4e21796b // fcvtl2 v11.4s, v11.8h
-	FLDPQ 32(R5), (F12, F13)
-	WORD $0x4e2ccc80 // fmla v0.4s, v4.4s, v12.4s
-	WORD $0x4e2cccc1 // fmla v1.4s, v6.4s, v12.4s
-	WORD $0x4e2ccd02 // fmla v2.4s, v8.4s, v12.4s
-	WORD $0x4e2ccd43 // fmla v3.4s, v10.4s, v12.4s
-	WORD $0x4e2dcca0 // fmla v0.4s, v5.4s, v13.4s
-	WORD $0x4e2dcce1 // fmla v1.4s, v7.4s, v13.4s
-	WORD $0x4e2dcd22 // fmla v2.4s, v9.4s, v13.4s
-	WORD $0x4e2dcd63 // fmla v3.4s, v11.4s, v13.4s
-	ADD $32, R1
-	ADD $32, R2
-	ADD $32, R3
-	ADD $32, R4
-	ADD $64, R5
-	SUB $16, R6
-	TBNZ $4, R6, turn
+group:
+	FMOVQ 0(R3), F6
+	WORD $0x0e2178c5 // fcvtl v5.4s, v6.4h
+	WORD $0x4e2178c6 // fcvtl2 v6.4s, v6.8h
+	FMOVQ 0(R4), F8
+	WORD $0x0e217907 // fcvtl v7.4s, v8.4h
+	WORD $0x4e217908 // fcvtl2 v8.4s, v8.8h
+	FMOVQ 0(R5), F10
+	WORD $0x0e217949 // fcvtl v9.4s, v10.4h
+	WORD $0x4e21794a // fcvtl2 v10.4s, v10.8h
+	FMOVQ 0(R6), F12
+	WORD $0x0e21798b // fcvtl v11.4s, v12.4h
+	WORD $0x4e21798c // fcvtl2 v12.4s, v12.8h
+	FLDPQ 0(R8), (F13, F14)
+	WORD $0x4e2dcca1 // fmla v1.4s, v5.4s, v13.4s
+	WORD $0x4e2dcce2 // fmla v2.4s, v7.4s, v13.4s
+	WORD $0x4e2dcd23 // fmla v3.4s, v9.4s, v13.4s
+	WORD $0x4e2dcd64 // fmla v4.4s, v11.4s, v13.4s
+	WORD $0x4e2eccc1 // fmla v1.4s, v6.4s, v14.4s
+	WORD $0x4e2ecd02 // fmla v2.4s, v8.4s, v14.4s
+	WORD $0x4e2ecd43 // fmla v3.4s, v10.4s, v14.4s
+	WORD $0x4e2ecd84 // fmla v4.4s, v12.4s, v14.4s
 	PRFM 0(R12), PLDL2KEEP
+	FMOVQ 16(R3), F6
+	WORD $0x0e2178c5 // fcvtl v5.4s, v6.4h
+	WORD $0x4e2178c6 // fcvtl2 v6.4s, v6.8h
+	FMOVQ 16(R4), F8
+	WORD $0x0e217907 // fcvtl v7.4s, v8.4h
+	WORD $0x4e217908 // fcvtl2 v8.4s, v8.8h
+	FMOVQ 16(R5), F10
+	WORD $0x0e217949 // fcvtl v9.4s, v10.4h
+	WORD $0x4e21794a // fcvtl2 v10.4s, v10.8h
+	FMOVQ 16(R6), F12
+	WORD $0x0e21798b // fcvtl v11.4s, v12.4h
+	WORD $0x4e21798c // fcvtl2 v12.4s, v12.8h
+	FLDPQ 32(R8), (F13, F14)
+	WORD $0x4e2dcca1 // fmla v1.4s, v5.4s, v13.4s
+	WORD $0x4e2dcce2 // fmla v2.4s, v7.4s, v13.4s
+	WORD $0x4e2dcd23 // fmla v3.4s, v9.4s, v13.4s
+	WORD $0x4e2dcd64 // fmla v4.4s, v11.4s, v13.4s
+	WORD $0x4e2eccc1 // fmla v1.4s, v6.4s, v14.4s
+	WORD $0x4e2ecd02 // fmla v2.4s, v8.4s, v14.4s
+	WORD $0x4e2ecd43 // fmla v3.4s, v10.4s, v14.4s
+	WORD $0x4e2ecd84 // fmla v4.4s, v12.4s, v14.4s
 	PRFM 0(R14), PLDL2KEEP
+	FMOVQ 32(R3), F6
+	WORD $0x0e2178c5 // fcvtl v5.4s, v6.4h
+	WORD $0x4e2178c6 // fcvtl2 v6.4s, v6.8h
+	FMOVQ 32(R4), F8
+	WORD $0x0e217907 // fcvtl v7.4s, v8.4h
+	WORD $0x4e217908 // fcvtl2 v8.4s, v8.8h
+	FMOVQ 32(R5), F10
+	WORD $0x0e217949 // fcvtl v9.4s, v10.4h
+	WORD $0x4e21794a // fcvtl2 v10.4s, v10.8h
+	FMOVQ 32(R6), F12
+	WORD $0x0e21798b // fcvtl v11.4s, v12.4h
+	WORD $0x4e21798c // fcvtl2 v12.4s, v12.8h
+	FLDPQ 64(R8), (F13, F14)
+	WORD $0x4e2dcca1 // fmla v1.4s, v5.4s, v13.4s
+	WORD $0x4e2dcce2 // fmla v2.4s, v7.4s, v13.4s
+	WORD $0x4e2dcd23 // fmla v3.4s, v9.4s, v13.4s
+	WORD $0x4e2dcd64 // fmla v4.4s, v11.4s, v13.4s
+	WORD $0x4e2eccc1 // fmla v1.4s, v6.4s, v14.4s
+	WORD $0x4e2ecd02 // fmla v2.4s, v8.4s, v14.4s
+	WORD $0x4e2ecd43 // fmla v3.4s, v10.4s, v14.4s
+	WORD $0x4e2ecd84 // fmla v4.4s, v12.4s, v14.4s
 	PRFM 0(R15), PLDL2KEEP
+	FMOVQ 48(R3), F6
+	WORD $0x0e2178c5 // fcvtl v5.4s, v6.4h
+	WORD $0x4e2178c6 // fcvtl2 v6.4s, v6.8h
+	FMOVQ 48(R4), F8
+	WORD $0x0e217907 // fcvtl v7.4s, v8.4h
+	WORD $0x4e217908 // fcvtl2 v8.4s, v8.8h
+	FMOVQ 48(R5), F10
+	WORD $0x0e217949 // fcvtl v9.4s, v10.4h
+	WORD $0x4e21794a // fcvtl2 v10.4s, v10.8h
+	FMOVQ 48(R6), F12
+	WORD $0x0e21798b // fcvtl v11.4s, v12.4h
+	WORD $0x4e21798c // fcvtl2 v12.4s, v12.8h
+	FLDPQ 96(R8), (F13, F14)
+	WORD $0x4e2dcca1 // fmla v1.4s, v5.4s, v13.4s
+	WORD $0x4e2dcce2 // fmla v2.4s, v7.4s, v13.4s
+	WORD $0x4e2dcd23 // fmla v3.4s, v9.4s, v13.4s
+	WORD $0x4e2dcd64 // fmla v4.4s, v11.4s, v13.4s
+	WORD $0x4e2eccc1 // fmla v1.4s, v6.4s, v14.4s
+	WORD $0x4e2ecd02 // fmla v2.4s, v8.4s, v14.4s
+	WORD $0x4e2ecd43 // fmla v3.4s, v10.4s, v14.4s
+	WORD $0x4e2ecd84 // fmla v4.4s, v12.4s, v14.4s
 	PRFM 0(R16), PLDL2KEEP
-	ADD R17, R12
-	ADD R17, R14
-	ADD R17, R15
-	ADD R17, R16
-	CBNZ R6, turn
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R9, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ F0, 0(R1)
-	FMOVQ F1, 0(R2)
-	FMOVQ F2, 0(R3)
-	FMOVQ F3, 0(R4)
-	MOVD (dotCall_step)(R13), R0
-	ADD R0<<4, R9
-	MOVD (dotCall_weightStride)(R13), R6
-	MUL R0, R6
-	ADD R6, R7
-	SUBS $1, R8
+	ADD R19, R12
+	ADD R19, R14
+	ADD R19, R15
+	ADD R19, R16
+	ADD $64, R3
+	ADD $64, R4
+	ADD $64, R5
+	ADD $64, R6
+	ADD $128, R8
+	SUBS $32, R11
+	BGT group
+	MOVD (dotCall_spread)(R13), R11
+	LSL $4, R11
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R10, R3
+	ADD R11, R3, R4
+	ADD R11, R4, R5
+	ADD R11, R5, R6
+	FMOVQ F1, 0(R3)
+	FMOVQ F2, 0(R4)
+	FMOVQ F3, 0(R5)
+	FMOVQ F4, 0(R6)
+	MOVD (dotCall_step)(R13), R11
+	LSL $4, R11
+	ADD R11, R10
+	MOVD (dotCall_step)(R13), R11
+	MOVD (dotCall_weightStride)(R13), R21
+	MUL R21, R11
+	ADD R11, R9
+	SUBS $1, R20
 	BGT tile
 	MOVD R12, (dotCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotF16x2NEON(SB), NOSPLIT, $0-8
 	MOVD call+0(FP), R13
-	MOVD (dotCall_weights)(R13), R8
-	MOVD (dotCall_tiles)(R13), R9
-	MOVD (dotCall_sums)(R13), R10
-	MOVD (dotCall_weightStride)(R13), R11
-	MOVD (dotCall_spread)(R13), R0
-	MUL R0, R11
-	MOVD (dotCall_xStride)(R13), R12
-	MOVD $4, R0
-	MUL R0, R12
-	MOVD (dotCall_ahead+lookahead_stride)(R13), R0
+	MOVD (dotCall_weightStride)(R13), R1
+	MOVD (dotCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (dotCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (dotCall_weights)(R13), R10
+	MOVD (dotCall_sums)(R13), R11
+	MOVD (dotCall_ahead+lookahead_stride)(R13), R19
+	MOVD (dotCall_ahead+lookahead_step)(R13), R20
 	MOVD (dotCall_ahead+lookahead_address)(R13), R14
-	ADD R0, R14, R15
-	ADD R0, R15, R16
-	ADD R0, R16, R17
-	MOVD (dotCall_ahead+lookahead_step)(R13), R19
+	ADD R19, R14, R15
+	ADD R19, R15, R16
+	ADD R19, R16, R17
+	MOVD (dotCall_tiles)(R13), R21
 
 tile:
-	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
@@ -1996,162 +2507,227 @@ tile:
 	WORD $0x6f00e405 // movi v5.2d, #0
 	WORD $0x6f00e406 // movi v6.2d, #0
 	WORD $0x6f00e407 // movi v7.2d, #0
-	MOVBU (dotCall_resume)(R13), R0
-	CBZ R0, start
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R10, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ 0(R1), F0
-	FMOVQ 0(R2), F1
-	FMOVQ 0(R3), F2
-	FMOVQ 0(R4), F3
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F4
-	FMOVQ 0(R2), F5
-	FMOVQ 0(R3), F6
-	FMOVQ 0(R4), F7
+	WORD $0x6f00e408 // movi v8.2d, #0
+	MOVBU (dotCall_resume)(R13), R12
+	TST $1, R12
+	BEQ start
+	MOVD (dotCall_spread)(R13), R12
+	LSL $4, R12
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R11, R3
+	ADD R12, R3, R4
+	ADD R12, R4, R5
+	ADD R12, R5, R6
+	FMOVQ 0(R3), F1
+	FMOVQ 0(R4), F2
+	FMOVQ 0(R5), F3
+	FMOVQ 0(R6), F4
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F5
+	FMOVQ 0(R4), F6
+	FMOVQ 0(R5), F7
+	FMOVQ 0(R6), F8
 
 start:
-	MOVD R8, R1
-	ADD R11, R1, R2
-	ADD R11, R2, R3
-	ADD R11, R3, R4
-	MOVD (dotCall_x)(R13), R5
-	ADD R12, R5, R6
-	MOVD (dotCall_cols)(R13), R7
+	MOVD R10, R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (dotCall_x)(R13), R8
+	ADD R7, R8, R9
+	MOVD (dotCall_cols)(R13), R12
 
-turn:
-	FMOVQ 0(R1), F9
-	WORD $0x0e217928 // fcvtl v8.4s, v9.4h
-	WORD $0x4e217929 // fcvtl2 v9.4s, v9.8h
-	FMOVQ 0(R2), F11
-	WORD $0x0e21796a // fcvtl v10.4s, v11.4h
-	WORD $0x4e21796b // fcvtl2 v11.4s, v11.8h
-	FMOVQ 0(R3), F13
-	WORD $0x0e2179ac // fcvtl v12.4s, v13.4h
-	WORD $0x4e2179ad // fcvtl2 v13.4s, v13.8h
-	FMOVQ 0(R4), F15
-	WORD $0x0e2179ee // fcvtl v14.4s, v15.4h
-	WORD $0x4e2179ef // fcvtl2 v15.4s, v15.8h
-	FLDPQ 0(R5), (F16, F17)
-	WORD $0x4e30cd00 // fmla v0.4s, v8.4s, v16.4s
-	WORD $0x4e30cd41 // fmla v1.4s, v10.4s, v16.4s
-	WORD $0x4e30cd82 // fmla v2.4s, v12.4s, v16.4s
-	WORD $0x4e30cdc3 // fmla v3.4s, v14.4s, v16.4s
-	WORD $0x4e31cd20 // fmla v0.4s, v9.4s, v17.4s
-	WORD $0x4e31cd61 // fmla v1.4s, v11.4s, v17.4s
-	WORD $0x4e31cda2 // fmla v2.4s, v13.4s, v17.4s
-	WORD $0x4e31cde3 // fmla v3.4s, v15.4s, v17.4s
-	FLDPQ 0(R6), (F16, F17)
-	WORD $0x4e30cd04 // fmla v4.4s, v8.4s, v16.4s
-	WORD $0x4e30cd45 // fmla v5.4s, v10.4s, v16.4s
-	WORD $0x4e30cd86 // fmla v6.4s, v12.4s, v16.4s
-	WORD $0x4e30cdc7 // fmla v7.4s, v14.4s, v16.4s
-	WORD $0x4e31cd24 // fmla v4.4s, v9.4s, v17.4s
-	WORD $0x4e31cd65 // fmla v5.4s, v11.4s, v17.4s
-	WORD $0x4e31cda6 // fmla v6.4s, v13.4s, v17.4s
-	WORD $0x4e31cde7 // fmla v7.4s, v15.4s, v17.4s
-	FMOVQ 16(R1), F9
-	WORD $0x0e217928 // fcvtl v8.4s, v9.4h
-	WORD $0x4e217929 // fcvtl2 v9.4s, v9.8h
-	FMOVQ 16(R2), F11
-	WORD $0x0e21796a // fcvtl v10.4s, v11.4h
-	WORD $0x4e21796b // fcvtl2 v11.4s, v11.8h
-	FMOVQ 16(R3), F13
-	WORD $0x0e2179ac // fcvtl v12.4s, v13.4h
-	WORD $0x4e2179ad // fcvtl2 v13.4s, v13.8h
-	FMOVQ 16(R4), F15
-	WORD $0x0e2179ee // fcvtl v14.4s, v15.4h
-	WORD $0x4e2179ef // fcvtl2 v15.4s, v15.8h
-	FLDPQ 32(R5), (F16, F17)
-	WORD $0x4e30cd00 // fmla v0.4s, v8.4s, v16.4s
-	WORD $0x4e30cd41 // fmla v1.4s, v10.4s, v16.4s
-	WORD $0x4e30cd82 // fmla v2.4s, v12.4s, v16.4s
-	WORD $0x4e30cdc3 // fmla v3.4s, v14.4s, v16.4s
-	WORD $0x4e31cd20 // fmla v0.4s, v9.4s, v17.4s
-	WORD $0x4e31cd61 // fmla v1.4s, v11.4s, v17.4s
-	WORD $0x4e31cda2 // fmla v2.4s, v13.4s, v17.4s
-	WORD $0x4e31cde3 // fmla v3.4s, v15.4s, v17.4s
-	FLDPQ 32(R6), (F16, F17)
-	WORD $0x4e30cd04 // fmla v4.4s, v8.4s, v16.4s
-	WORD $0x4e30cd45 // fmla v5.4s, v10.4s, v16.4s
-	WORD $0x4e30cd86 // fmla v6.4s, v12.4s, v16.4s
-	WORD $0x4e30cdc7 // fmla v7.4s, v14.4s, v16.4s
-	WORD $0x4e31cd24 // fmla v4.4s, v9.4s, v17.4s
-	WORD $0x4e31cd65 // fmla v5.4s, v11.4s, v17.4s
-	WORD $0x4e31cda6 // fmla v6.4s, v13.4s, v17.4s
-	WORD $0x4e31cde7 // fmla v7.4s, v15.4s, v17.4s
-	ADD $32, R1
-	ADD $32, R2
-	ADD $32, R3
-	ADD $32, R4
+group:
+	FMOVQ 0(R3), F10
+	WORD $0x0e217949 // fcvtl v9.4s, v10.4h
+	WORD $0x4e21794a // fcvtl2 v10.4s, v10.8h
+	FMOVQ 0(R4), F12
+	WORD $0x0e21798b // fcvtl v11.4s, v12.4h
+	WORD $0x4e21798c // fcvtl2 v12.4s, v12.8h
+	FMOVQ 0(R5), F14
+	WORD $0x0e2179cd // fcvtl v13.4s, v14.4h
+	WORD $0x4e2179ce // fcvtl2 v14.4s, v14.8h
+	FMOVQ 0(R6), F16
+	WORD $0x0e217a0f // fcvtl v15.4s, v16.4h
+	WORD $0x4e217a10 // fcvtl2 v16.4s, v16.8h
+	FLDPQ 0(R8), (F17, F18)
+	WORD $0x4e31cd21 // fmla v1.4s, v9.4s, v17.4s
+	WORD $0x4e31cd62 // fmla v2.4s, v11.4s, v17.4s
+	WORD $0x4e31cda3 // fmla v3.4s, v13.4s, v17.4s
+	WORD $0x4e31cde4 // fmla v4.4s, v15.4s, v17.4s
+	WORD $0x4e32cd41 // fmla v1.4s, v10.4s, v18.4s
+	WORD $0x4e32cd82 // fmla v2.4s, v12.4s, v18.4s
+	WORD $0x4e32cdc3 // fmla v3.4s, v14.4s, v18.4s
+	WORD $0x4e32ce04 // fmla v4.4s, v16.4s, v18.4s
+	FLDPQ 0(R9), (F17, F18)
+	WORD $0x4e31cd25 // fmla v5.4s, v9.4s, v17.4s
+	WORD $0x4e31cd66 // fmla v6.4s, v11.4s, v17.4s
+	WORD $0x4e31cda7 // fmla v7.4s, v13.4s, v17.4s
+	WORD $0x4e31cde8 // fmla v8.4s, v15.4s, v17.4s
+	WORD $0x4e32cd45 // fmla v5.4s, v10.4s, v18.4s
+	WORD $0x4e32cd86 // fmla v6.4s, v12.4s, v18.4s
+	WORD $0x4e32cdc7 // fmla v7.4s, v14.4s, v18.4s
+	WORD $0x4e32ce08 // fmla v8.4s, v16.4s, v18.4s
+	PRFM 0(R14), PLDL2KEEP
+	FMOVQ 16(R3), F10
+	WORD $0x0e217949 // fcvtl v9.4s, v10.4h
+	WORD $0x4e21794a // fcvtl2 v10.4s, v10.8h
+	FMOVQ 16(R4), F12
+	WORD $0x0e21798b // fcvtl v11.4s, v12.4h
+	WORD $0x4e21798c // fcvtl2 v12.4s, v12.8h
+	FMOVQ 16(R5), F14
+	WORD $0x0e2179cd // fcvtl v13.4s, v14.4h
+	WORD $0x4e2179ce // fcvtl2 v14.4s, v14.8h
+	FMOVQ 16(R6), F16
+	WORD $0x0e217a0f // fcvtl v15.4s, v16.4h
+	WORD $0x4e217a10 // fcvtl2 v16.4s, v16.8h
+	FLDPQ 32(R8), (F17, F18)
+	WORD $0x4e31cd21 // fmla v1.4s, v9.4s, v17.4s
+	WORD $0x4e31cd62 // fmla v2.4s, v11.4s, v17.4s
+	WORD $0x4e31cda3 // fmla v3.4s, v13.4s, v17.4s
+	WORD $0x4e31cde4 // fmla v4.4s, v15.4s, v17.4s
+	WORD $0x4e32cd41 // fmla v1.4s, v10.4s, v18.4s
+	WORD $0x4e32cd82 // fmla v2.4s, v12.4s, v18.4s
+	WORD $0x4e32cdc3 // fmla v3.4s, v14.4s, v18.4s
+	WORD $0x4e32ce04 // fmla v4.4s, v16.4s, v18.4s
+	FLDPQ 32(R9), (F17, F18)
+	WORD $0x4e31cd25 // fmla v5.4s, v9.4s, v17.4s
+	WORD $0x4e31cd66 // fmla v6.4s, v11.4s, v17.4s
+	WORD $0x4e31cda7 // fmla v7.4s, v13.4s, v17.4s
+	WORD $0x4e31cde8 // fmla v8.4s, v15.4s, v17.4s
+	WORD $0x4e32cd45 // fmla v5.4s, v10.4s, v18.4s
+	WORD $0x4e32cd86 // fmla v6.4s, v12.4s, v18.4s
+	WORD $0x4e32cdc7 // fmla v7.4s, v14.4s, v18.4s
+	WORD $0x4e32ce08 // fmla v8.4s, v16.4s, v18.4s
+	PRFM 0(R15), PLDL2KEEP
+	FMOVQ 32(R3), F10
+	WORD $0x0e217949 // fcvtl v9.4s, v10.4h
+	WORD $0x4e21794a // fcvtl2 v10.4s, v10.8h
+	FMOVQ 32(R4), F12
+	WORD $0x0e21798b // fcvtl v11.4s, v12.4h
+	WORD $0x4e21798c // fcvtl2 v12.4s, v12.8h
+	FMOVQ 32(R5), F14
+	WORD $0x0e2179cd // fcvtl v13.4s, v14.4h
+	WORD $0x4e2179ce // fcvtl2 v14.4s, v14.8h
+	FMOVQ 32(R6), F16
+	WORD $0x0e217a0f // fcvtl v15.4s, v16.4h
+	WORD $0x4e217a10 // fcvtl2 v16.4s, v16.8h
+	FLDPQ 64(R8), (F17, F18)
+	WORD $0x4e31cd21 // fmla v1.4s, v9.4s, v17.4s
+	WORD $0x4e31cd62 // fmla v2.4s, v11.4s, v17.4s
+	WORD $0x4e31cda3 // fmla v3.4s, v13.4s, v17.4s
+	WORD $0x4e31cde4 // fmla v4.4s, v15.4s, v17.4s
+	WORD $0x4e32cd41 // fmla v1.4s, v10.4s, v18.4s
+	WORD $0x4e32cd82 // fmla v2.4s, v12.4s, v18.4s
+	WORD $0x4e32cdc3 // fmla v3.4s, v14.4s, v18.4s
+	WORD $0x4e32ce04 // fmla v4.4s, v16.4s, v18.4s
+	FLDPQ 64(R9), (F17, F18)
+	WORD $0x4e31cd25 // fmla v5.4s, v9.4s, v17.4s
+	WORD $0x4e31cd66 // fmla v6.4s, v11.4s, v17.4s
+	WORD $0x4e31cda7 // fmla v7.4s, v13.4s, v17.4s
+	WORD $0x4e31cde8 // fmla v8.4s, v15.4s, v17.4s
+	WORD $0x4e32cd45 // fmla v5.4s, v10.4s, v18.4s
+	WORD $0x4e32cd86 // fmla v6.4s, v12.4s, v18.4s
+	WORD $0x4e32cdc7 // fmla v7.4s, v14.4s, v18.4s
+	WORD $0x4e32ce08 // fmla v8.4s, v16.4s, v18.4s
+	PRFM 0(R16), PLDL2KEEP
+	FMOVQ 48(R3), F10
+	WORD $0x0e217949 // fcvtl v9.4s, v10.4h
+	WORD $0x4e21794a // fcvtl2 v10.4s, v10.8h
+	FMOVQ 48(R4), F12
+	WORD $0x0e21798b // fcvtl v11.4s, v12.4h
+	WORD $0x4e21798c // fcvtl2 v12.4s, v12.8h
+	FMOVQ 48(R5), F14
+	WORD $0x0e2179cd // fcvtl v13.4s, v14.4h
+	WORD $0x4e2179ce // fcvtl2 v14.4s, v14.8h
+	FMOVQ 48(R6), F16
+	WORD $0x0e217a0f // fcvtl v15.4s, v16.4h
+	WORD $0x4e217a10 // fcvtl2 v16.4s, v16.8h
+	FLDPQ 96(R8), (F17, F18)
+	WORD $0x4e31cd21 // fmla v1.4s, v9.4s, v17.4s
+	WORD $0x4e31cd62 // fmla v2.4s, v11.4s, v17.4s
+	WORD $0x4e31cda3 // fmla v3.4s, v13.4s, v17.4s
+	WORD $0x4e31cde4 // fmla v4.4s, v15.4s, v17.4s
+	WORD $0x4e32cd41 // fmla v1.4s, v10.4s, v18.4s
+	WORD $0x4e32cd82 // fmla v2.4s, v12.4s, v18.4s
+	WORD $0x4e32cdc3 // fmla v3.4s, v14.4s, v18.4s
+	WORD $0x4e32ce04 // fmla v4.4s, v16.4s, v18.4s
+	FLDPQ 96(R9), (F17, F18)
+	WORD $0x4e31cd25 // fmla v5.4s, v9.4s, v17.4s
+	WORD $0x4e31cd66 // fmla v6.4s, v11.4s, v17.4s
+	WORD $0x4e31cda7 // fmla v7.4s, v13.4s, v17.4s
+	WORD $0x4e31cde8 // fmla v8.4s, v15.4s, v17.4s
+	WORD $0x4e32cd45 // fmla v5.4s, v10.4s, v18.4s
+	WORD $0x4e32cd86 // fmla v6.4s, v12.4s, v18.4s
+	WORD $0x4e32cdc7 // fmla v7.4s, v14.4s, v18.4s
+	WORD $0x4e32ce08 // fmla v8.4s, v16.4s, v18.4s
+	PRFM 0(R17), PLDL2KEEP
+	ADD R20, R14
+	ADD R20, R15
+	ADD R20, R16
+	ADD R20, R17
+	ADD $64, R3
+	ADD $64, R4
 	ADD $64, R5
 	ADD $64, R6
-	SUB $16, R7
-	TBNZ $4, R7, turn
-	PRFM 0(R14), PLDL2KEEP
-	PRFM 0(R15), PLDL2KEEP
-	PRFM 0(R16), PLDL2KEEP
-	PRFM 0(R17), PLDL2KEEP
-	ADD R19, R14
-	ADD R19, R15
-	ADD R19, R16
-	ADD R19, R17
-	CBNZ R7, turn
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R10, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ F0, 0(R1)
-	FMOVQ F1, 0(R2)
-	FMOVQ F2, 0(R3)
-	FMOVQ F3, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F4, 0(R1)
-	FMOVQ F5, 0(R2)
-	FMOVQ F6, 0(R3)
-	FMOVQ F7, 0(R4)
-	MOVD (dotCall_step)(R13), R0
-	ADD R0<<4, R10
-	MOVD (dotCall_weightStride)(R13), R7
-	MUL R0, R7
-	ADD R7, R8
-	SUBS $1, R9
+	ADD $128, R8
+	ADD $128, R9
+	SUBS $32, R12
+	BGT group
+	MOVD (dotCall_spread)(R13), R12
+	LSL $4, R12
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R11, R3
+	ADD R12, R3, R4
+	ADD R12, R4, R5
+	ADD R12, R5, R6
+	FMOVQ F1, 0(R3)
+	FMOVQ F2, 0(R4)
+	FMOVQ F3, 0(R5)
+	FMOVQ F4, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F5, 0(R3)
+	FMOVQ F6, 0(R4)
+	FMOVQ F7, 0(R5)
+	FMOVQ F8, 0(R6)
+	MOVD (dotCall_step)(R13), R12
+	LSL $4, R12
+	ADD R12, R11
+	MOVD (dotCall_step)(R13), R12
+	MOVD (dotCall_weightStride)(R13), R22
+	MUL R22, R12
+	ADD R12, R10
+	SUBS $1, R21
 	BGT tile
 	MOVD R14, (dotCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotF16x3NEON(SB), NOSPLIT, $0-8
 	MOVD call+0(FP), R13
-	MOVD (dotCall_weights)(R13), R9
-	MOVD (dotCall_tiles)(R13), R10
-	MOVD (dotCall_sums)(R13), R11
-	MOVD (dotCall_weightStride)(R13), R12
-	MOVD (dotCall_spread)(R13), R0
-	MUL R0, R12
-	MOVD (dotCall_xStride)(R13), R14
-	MOVD $4, R0
-	MUL R0, R14
-	MOVD (dotCall_ahead+lookahead_stride)(R13), R0
+	MOVD (dotCall_weightStride)(R13), R1
+	MOVD (dotCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (dotCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (dotCall_weights)(R13), R11
+	MOVD (dotCall_sums)(R13), R12
+	MOVD (dotCall_ahead+lookahead_stride)(R13), R20
+	MOVD (dotCall_ahead+lookahead_step)(R13), R21
 	MOVD (dotCall_ahead+lookahead_address)(R13), R15
-	ADD R0, R15, R16
-	ADD R0, R16, R17
-	ADD R0, R17, R19
-	MOVD (dotCall_ahead+lookahead_step)(R13), R20
+	ADD R20, R15, R16
+	ADD R20, R16, R17
+	ADD R20, R17, R19
+	MOVD (dotCall_tiles)(R13), R22
 
 tile:
-	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
@@ -2163,198 +2739,281 @@ tile:
 	WORD $0x6f00e409 // movi v9.2d, #0
 	WORD $0x6f00e40a // movi v10.2d, #0
 	WORD $0x6f00e40b // movi v11.2d, #0
-	MOVBU (dotCall_resume)(R13), R0
-	CBZ R0, start
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R11, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ 0(R1), F0
-	FMOVQ 0(R2), F1
-	FMOVQ 0(R3), F2
-	FMOVQ 0(R4), F3
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F4
-	FMOVQ 0(R2), F5
-	FMOVQ 0(R3), F6
-	FMOVQ 0(R4), F7
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F8
-	FMOVQ 0(R2), F9
-	FMOVQ 0(R3), F10
-	FMOVQ 0(R4), F11
+	WORD $0x6f00e40c // movi v12.2d, #0
+	MOVBU (dotCall_resume)(R13), R14
+	TST $1, R14
+	BEQ start
+	MOVD (dotCall_spread)(R13), R14
+	LSL $4, R14
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R12, R3
+	ADD R14, R3, R4
+	ADD R14, R4, R5
+	ADD R14, R5, R6
+	FMOVQ 0(R3), F1
+	FMOVQ 0(R4), F2
+	FMOVQ 0(R5), F3
+	FMOVQ 0(R6), F4
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F5
+	FMOVQ 0(R4), F6
+	FMOVQ 0(R5), F7
+	FMOVQ 0(R6), F8
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F9
+	FMOVQ 0(R4), F10
+	FMOVQ 0(R5), F11
+	FMOVQ 0(R6), F12
 
 start:
-	MOVD R9, R1
-	ADD R12, R1, R2
-	ADD R12, R2, R3
-	ADD R12, R3, R4
-	MOVD (dotCall_x)(R13), R5
-	ADD R14, R5, R6
-	ADD R14, R6, R7
-	MOVD (dotCall_cols)(R13), R8
+	MOVD R11, R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (dotCall_x)(R13), R8
+	ADD R7, R8, R9
+	ADD R7, R9, R10
+	MOVD (dotCall_cols)(R13), R14
 
-turn:
-	FMOVQ 0(R1), F13
-	WORD $0x0e2179ac // fcvtl v12.4s, v13.4h
-	WORD $0x4e2179ad // fcvtl2 v13.4s, v13.8h
-	FMOVQ 0(R2), F15
-	WORD $0x0e2179ee // fcvtl v14.4s, v15.4h
-	WORD $0x4e2179ef // fcvtl2 v15.4s, v15.8h
-	FMOVQ 0(R3), F17
-	WORD $0x0e217a30 // fcvtl v16.4s, v17.4h
-	WORD $0x4e217a31 // fcvtl2 v17.4s, v17.8h
-	FMOVQ 0(R4), F19
-	WORD $0x0e217a72 // fcvtl v18.4s, v19.4h
-	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
-	FLDPQ 0(R5), (F20, F21)
-	WORD $0x4e34cd80 // fmla v0.4s, v12.4s, v20.4s
-	WORD $0x4e34cdc1 // fmla v1.4s, v14.4s, v20.4s
-	WORD $0x4e34ce02 // fmla v2.4s, v16.4s, v20.4s
-	WORD $0x4e34ce43 // fmla v3.4s, v18.4s, v20.4s
-	WORD $0x4e35cda0 // fmla v0.4s, v13.4s, v21.4s
-	WORD $0x4e35cde1 // fmla v1.4s, v15.4s, v21.4s
-	WORD $0x4e35ce22 // fmla v2.4s, v17.4s, v21.4s
-	WORD $0x4e35ce63 // fmla v3.4s, v19.4s, v21.4s
-	FLDPQ 0(R6), (F20, F21)
-	WORD $0x4e34cd84 // fmla v4.4s, v12.4s, v20.4s
-	WORD $0x4e34cdc5 // fmla v5.4s, v14.4s, v20.4s
-	WORD $0x4e34ce06 // fmla v6.4s, v16.4s, v20.4s
-	WORD $0x4e34ce47 // fmla v7.4s, v18.4s, v20.4s
-	WORD $0x4e35cda4 // fmla v4.4s, v13.4s, v21.4s
-	WORD $0x4e35cde5 // fmla v5.4s, v15.4s, v21.4s
-	WORD $0x4e35ce26 // fmla v6.4s, v17.4s, v21.4s
-	WORD $0x4e35ce67 // fmla v7.4s, v19.4s, v21.4s
-	FLDPQ 0(R7), (F20, F21)
-	WORD $0x4e34cd88 // fmla v8.4s, v12.4s, v20.4s
-	WORD $0x4e34cdc9 // fmla v9.4s, v14.4s, v20.4s
-	WORD $0x4e34ce0a // fmla v10.4s, v16.4s, v20.4s
-	WORD $0x4e34ce4b // fmla v11.4s, v18.4s, v20.4s
-	WORD $0x4e35cda8 // fmla v8.4s, v13.4s, v21.4s
-	WORD $0x4e35cde9 // fmla v9.4s, v15.4s, v21.4s
-	WORD $0x4e35ce2a // fmla v10.4s, v17.4s, v21.4s
-	WORD $0x4e35ce6b // fmla v11.4s, v19.4s, v21.4s
-	FMOVQ 16(R1), F13
-	WORD $0x0e2179ac // fcvtl v12.4s, v13.4h
-	WORD $0x4e2179ad // fcvtl2 v13.4s, v13.8h
-	FMOVQ 16(R2), F15
-	WORD $0x0e2179ee // fcvtl v14.4s, v15.4h
-	WORD $0x4e2179ef // fcvtl2 v15.4s, v15.8h
-	FMOVQ 16(R3), F17
-	WORD $0x0e217a30 // fcvtl v16.4s, v17.4h
-	WORD $0x4e217a31 // fcvtl2 v17.4s, v17.8h
-	FMOVQ 16(R4), F19
-	WORD $0x0e217a72 // fcvtl v18.4s, v19.4h
-	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
-	FLDPQ 32(R5), (F20, F21)
-	WORD $0x4e34cd80 // fmla v0.4s, v12.4s, v20.4s
-	WORD $0x4e34cdc1 // fmla v1.4s, v14.4s, v20.4s
-	WORD $0x4e34ce02 // fmla v2.4s, v16.4s, v20.4s
-	WORD $0x4e34ce43 // fmla v3.4s, v18.4s, v20.4s
-	WORD $0x4e35cda0 // fmla v0.4s, v13.4s, v21.4s
-	WORD $0x4e35cde1 // fmla v1.4s, v15.4s, v21.4s
-	WORD $0x4e35ce22 // fmla v2.4s, v17.4s, v21.4s
-	WORD $0x4e35ce63 // fmla v3.4s, v19.4s, v21.4s
-	FLDPQ 32(R6), (F20, F21)
-	WORD $0x4e34cd84 // fmla v4.4s, v12.4s, v20.4s
-	WORD $0x4e34cdc5 // fmla v5.4s, v14.4s, v20.4s
-	WORD $0x4e34ce06 // fmla v6.4s, v16.4s, v20.4s
-	WORD $0x4e34ce47 // fmla v7.4s, v18.4s, v20.4s
-	WORD $0x4e35cda4 // fmla v4.4s, v13.4s, v21.4s
-	WORD $0x4e35cde5 // fmla v5.4s, v15.4s, v21.4s
-	WORD $0x4e35ce26 // fmla v6.4s, v17.4s, v21.4s
-	WORD $0x4e35ce67 // fmla v7.4s, v19.4s, v21.4s
-	FLDPQ 32(R7), (F20, F21)
-	WORD $0x4e34cd88 // fmla v8.4s, v12.4s, v20.4s
-	WORD $0x4e34cdc9 // fmla v9.4s, v14.4s, v20.4s
-	WORD $0x4e34ce0a // fmla v10.4s, v16.4s, v20.4s
-	WORD $0x4e34ce4b // fmla v11.4s, v18.4s, v20.4s
-	WORD $0x4e35cda8 // fmla v8.4s, v13.4s, v21.4s
-	WORD $0x4e35cde9 // fmla v9.4s, v15.4s, v21.4s
-	WORD $0x4e35ce2a // fmla v10.4s, v17.4s, v21.4s
-	WORD $0x4e35ce6b // fmla v11.4s, v19.4s, v21.4s
-	ADD $32, R1
-	ADD $32, R2
-	ADD $32, R3
-	ADD $32, R4
+group:
+	FMOVQ 0(R3), F14
+	WORD $0x0e2179cd // fcvtl v13.4s, v14.4h
+	WORD $0x4e2179ce // fcvtl2 v14.4s, v14.8h
+	FMOVQ 0(R4), F16
+	WORD $0x0e217a0f // fcvtl v15.4s, v16.4h
+	WORD $0x4e217a10 // fcvtl2 v16.4s, v16.8h
+	FMOVQ 0(R5), F18
+	WORD $0x0e217a51 // fcvtl v17.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	FMOVQ 0(R6), F20
+	WORD $0x0e217a93 // fcvtl v19.4s, v20.4h
+	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
+	FLDPQ 0(R8), (F21, F22)
+	WORD $0x4e35cda1 // fmla v1.4s, v13.4s, v21.4s
+	WORD $0x4e35cde2 // fmla v2.4s, v15.4s, v21.4s
+	WORD $0x4e35ce23 // fmla v3.4s, v17.4s, v21.4s
+	WORD $0x4e35ce64 // fmla v4.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc1 // fmla v1.4s, v14.4s, v22.4s
+	WORD $0x4e36ce02 // fmla v2.4s, v16.4s, v22.4s
+	WORD $0x4e36ce43 // fmla v3.4s, v18.4s, v22.4s
+	WORD $0x4e36ce84 // fmla v4.4s, v20.4s, v22.4s
+	FLDPQ 0(R9), (F21, F22)
+	WORD $0x4e35cda5 // fmla v5.4s, v13.4s, v21.4s
+	WORD $0x4e35cde6 // fmla v6.4s, v15.4s, v21.4s
+	WORD $0x4e35ce27 // fmla v7.4s, v17.4s, v21.4s
+	WORD $0x4e35ce68 // fmla v8.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc5 // fmla v5.4s, v14.4s, v22.4s
+	WORD $0x4e36ce06 // fmla v6.4s, v16.4s, v22.4s
+	WORD $0x4e36ce47 // fmla v7.4s, v18.4s, v22.4s
+	WORD $0x4e36ce88 // fmla v8.4s, v20.4s, v22.4s
+	FLDPQ 0(R10), (F21, F22)
+	WORD $0x4e35cda9 // fmla v9.4s, v13.4s, v21.4s
+	WORD $0x4e35cdea // fmla v10.4s, v15.4s, v21.4s
+	WORD $0x4e35ce2b // fmla v11.4s, v17.4s, v21.4s
+	WORD $0x4e35ce6c // fmla v12.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc9 // fmla v9.4s, v14.4s, v22.4s
+	WORD $0x4e36ce0a // fmla v10.4s, v16.4s, v22.4s
+	WORD $0x4e36ce4b // fmla v11.4s, v18.4s, v22.4s
+	WORD $0x4e36ce8c // fmla v12.4s, v20.4s, v22.4s
+	PRFM 0(R15), PLDL2KEEP
+	FMOVQ 16(R3), F14
+	WORD $0x0e2179cd // fcvtl v13.4s, v14.4h
+	WORD $0x4e2179ce // fcvtl2 v14.4s, v14.8h
+	FMOVQ 16(R4), F16
+	WORD $0x0e217a0f // fcvtl v15.4s, v16.4h
+	WORD $0x4e217a10 // fcvtl2 v16.4s, v16.8h
+	FMOVQ 16(R5), F18
+	WORD $0x0e217a51 // fcvtl v17.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	FMOVQ 16(R6), F20
+	WORD $0x0e217a93 // fcvtl v19.4s, v20.4h
+	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
+	FLDPQ 32(R8), (F21, F22)
+	WORD $0x4e35cda1 // fmla v1.4s, v13.4s, v21.4s
+	WORD $0x4e35cde2 // fmla v2.4s, v15.4s, v21.4s
+	WORD $0x4e35ce23 // fmla v3.4s, v17.4s, v21.4s
+	WORD $0x4e35ce64 // fmla v4.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc1 // fmla v1.4s, v14.4s, v22.4s
+	WORD $0x4e36ce02 // fmla v2.4s, v16.4s, v22.4s
+	WORD $0x4e36ce43 // fmla v3.4s, v18.4s, v22.4s
+	WORD $0x4e36ce84 // fmla v4.4s, v20.4s, v22.4s
+	FLDPQ 32(R9), (F21, F22)
+	WORD $0x4e35cda5 // fmla v5.4s, v13.4s, v21.4s
+	WORD $0x4e35cde6 // fmla v6.4s, v15.4s, v21.4s
+	WORD $0x4e35ce27 // fmla v7.4s, v17.4s, v21.4s
+	WORD $0x4e35ce68 // fmla v8.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc5 // fmla v5.4s, v14.4s, v22.4s
+	WORD $0x4e36ce06 // fmla v6.4s, v16.4s, v22.4s
+	WORD $0x4e36ce47 // fmla v7.4s, v18.4s, v22.4s
+	WORD $0x4e36ce88 // fmla v8.4s, v20.4s, v22.4s
+	FLDPQ 32(R10), (F21, F22)
+	WORD $0x4e35cda9 // fmla v9.4s, v13.4s, v21.4s
+	WORD $0x4e35cdea // fmla v10.4s, v15.4s, v21.4s
+	WORD $0x4e35ce2b // fmla v11.4s, v17.4s, v21.4s
+	WORD $0x4e35ce6c // fmla v12.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc9 // fmla v9.4s, v14.4s, v22.4s
+	WORD $0x4e36ce0a // fmla v10.4s, v16.4s, v22.4s
+	WORD $0x4e36ce4b // fmla v11.4s, v18.4s, v22.4s
+	WORD $0x4e36ce8c // fmla v12.4s, v20.4s, v22.4s
+	PRFM 0(R16), PLDL2KEEP
+	FMOVQ 32(R3), F14
+	WORD $0x0e2179cd // fcvtl v13.4s, v14.4h
+	WORD $0x4e2179ce // fcvtl2 v14.4s, v14.8h
+	FMOVQ 32(R4), F16
+	WORD $0x0e217a0f // fcvtl v15.4s, v16.4h
+	WORD $0x4e217a10 // fcvtl2 v16.4s, v16.8h
+	FMOVQ 32(R5), F18
+	WORD $0x0e217a51 // fcvtl v17.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	FMOVQ 32(R6), F20
+	WORD $0x0e217a93 // fcvtl v19.4s, v20.4h
+	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
+	FLDPQ 64(R8), (F21, F22)
+	WORD $0x4e35cda1 // fmla v1.4s, v13.4s, v21.4s
+	WORD $0x4e35cde2 // fmla v2.4s, v15.4s, v21.4s
+	WORD $0x4e35ce23 // fmla v3.4s, v17.4s, v21.4s
+	WORD $0x4e35ce64 // fmla v4.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc1 // fmla v1.4s, v14.4s, v22.4s
+	WORD $0x4e36ce02 // fmla v2.4s, v16.4s, v22.4s
+	WORD $0x4e36ce43 // fmla v3.4s, v18.4s, v22.4s
+	WORD $0x4e36ce84 // fmla v4.4s, v20.4s, v22.4s
+	FLDPQ 64(R9), (F21, F22)
+	WORD $0x4e35cda5 // fmla v5.4s, v13.4s, v21.4s
+	WORD $0x4e35cde6 // fmla v6.4s, v15.4s, v21.4s
+	WORD $0x4e35ce27 // fmla v7.4s, v17.4s, v21.4s
+	WORD $0x4e35ce68 // fmla v8.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc5 // fmla v5.4s, v14.4s, v22.4s
+	WORD $0x4e36ce06 // fmla v6.4s, v16.4s, v22.4s
+	WORD $0x4e36ce47 // fmla v7.4s, v18.4s, v22.4s
+	WORD $0x4e36ce88 // fmla v8.4s, v20.4s, v22.4s
+	FLDPQ 64(R10), (F21, F22)
+	WORD $0x4e35cda9 // fmla v9.4s, v13.4s, v21.4s
+	WORD $0x4e35cdea // fmla v10.4s, v15.4s, v21.4s
+	WORD $0x4e35ce2b // fmla v11.4s, v17.4s, v21.4s
+	WORD $0x4e35ce6c // fmla v12.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc9 // fmla v9.4s, v14.4s, v22.4s
+	WORD $0x4e36ce0a // fmla v10.4s, v16.4s, v22.4s
+	WORD $0x4e36ce4b // fmla v11.4s, v18.4s, v22.4s
+	WORD $0x4e36ce8c // fmla v12.4s, v20.4s, v22.4s
+	PRFM 0(R17), PLDL2KEEP
+	FMOVQ 48(R3), F14
+	WORD $0x0e2179cd // fcvtl v13.4s, v14.4h
+	WORD $0x4e2179ce // fcvtl2 v14.4s, v14.8h
+	FMOVQ 48(R4), F16
+	WORD $0x0e217a0f // fcvtl v15.4s, v16.4h
+	WORD $0x4e217a10 // fcvtl2 v16.4s, v16.8h
+	FMOVQ 48(R5), F18
+	WORD $0x0e217a51 // fcvtl v17.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	FMOVQ 48(R6), F20
+	WORD $0x0e217a93 // fcvtl v19.4s, v20.4h
+	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
+	FLDPQ 96(R8), (F21, F22)
+	WORD $0x4e35cda1 // fmla v1.4s, v13.4s, v21.4s
+	WORD $0x4e35cde2 // fmla v2.4s, v15.4s, v21.4s
+	WORD $0x4e35ce23 // fmla v3.4s, v17.4s, v21.4s
+	WORD $0x4e35ce64 // fmla v4.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc1 // fmla v1.4s, v14.4s, v22.4s
+	WORD $0x4e36ce02 // fmla v2.4s, v16.4s, v22.4s
+	WORD $0x4e36ce43 // fmla v3.4s, v18.4s, v22.4s
+	WORD $0x4e36ce84 // fmla v4.4s, v20.4s, v22.4s
+	FLDPQ 96(R9), (F21, F22)
+	WORD $0x4e35cda5 // fmla v5.4s, v13.4s, v21.4s
+	WORD $0x4e35cde6 // fmla v6.4s, v15.4s, v21.4s
+	WORD $0x4e35ce27 // fmla v7.4s, v17.4s, v21.4s
+	WORD $0x4e35ce68 // fmla v8.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc5 // fmla v5.4s, v14.4s, v22.4s
+	WORD $0x4e36ce06 // fmla v6.4s, v16.4s, v22.4s
+	WORD $0x4e36ce47 // fmla v7.4s, v18.4s, v22.4s
+	WORD $0x4e36ce88 // fmla v8.4s, v20.4s, v22.4s
+	FLDPQ 96(R10), (F21, F22)
+	WORD $0x4e35cda9 // fmla v9.4s, v13.4s, v21.4s
+	WORD $0x4e35cdea // fmla v10.4s, v15.4s, v21.4s
+	WORD $0x4e35ce2b // fmla v11.4s, v17.4s, v21.4s
+	WORD $0x4e35ce6c // fmla v12.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc9 // fmla v9.4s, v14.4s, v22.4s
+	WORD $0x4e36ce0a // fmla v10.4s, v16.4s, v22.4s
+	WORD $0x4e36ce4b // fmla v11.4s, v18.4s, v22.4s
+	WORD $0x4e36ce8c // fmla v12.4s, v20.4s, v22.4s
+	PRFM 0(R19), PLDL2KEEP
+	ADD R21, R15
+	ADD R21, R16
+	ADD R21, R17
+	ADD R21, R19
+	ADD $64, R3
+	ADD $64, R4
 	ADD $64, R5
 	ADD $64, R6
-	ADD $64, R7
-	SUB $16, R8
-	TBNZ $4, R8, turn
-	PRFM 0(R15), PLDL2KEEP
-	PRFM 0(R16), PLDL2KEEP
-	PRFM 0(R17), PLDL2KEEP
-	PRFM 0(R19), PLDL2KEEP
-	ADD R20, R15
-	ADD R20, R16
-	ADD R20, R17
-	ADD R20, R19
-	CBNZ R8, turn
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R11, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ F0, 0(R1)
-	FMOVQ F1, 0(R2)
-	FMOVQ F2, 0(R3)
-	FMOVQ F3, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F4, 0(R1)
-	FMOVQ F5, 0(R2)
-	FMOVQ F6, 0(R3)
-	FMOVQ F7, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F8, 0(R1)
-	FMOVQ F9, 0(R2)
-	FMOVQ F10, 0(R3)
-	FMOVQ F11, 0(R4)
-	MOVD (dotCall_step)(R13), R0
-	ADD R0<<4, R11
-	MOVD (dotCall_weightStride)(R13), R8
-	MUL R0, R8
-	ADD R8, R9
-	SUBS $1, R10
+	ADD $128, R8
+	ADD $128, R9
+	ADD $128, R10
+	SUBS $32, R14
+	BGT group
+	MOVD (dotCall_spread)(R13), R14
+	LSL $4, R14
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R12, R3
+	ADD R14, R3, R4
+	ADD R14, R4, R5
+	ADD R14, R5, R6
+	FMOVQ F1, 0(R3)
+	FMOVQ F2, 0(R4)
+	FMOVQ F3, 0(R5)
+	FMOVQ F4, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F5, 0(R3)
+	FMOVQ F6, 0(R4)
+	FMOVQ F7, 0(R5)
+	FMOVQ F8, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F9, 0(R3)
+	FMOVQ F10, 0(R4)
+	FMOVQ F11, 0(R5)
+	FMOVQ F12, 0(R6)
+	MOVD (dotCall_step)(R13), R14
+	LSL $4, R14
+	ADD R14, R12
+	MOVD (dotCall_step)(R13), R14
+	MOVD (dotCall_weightStride)(R13), R23
+	MUL R23, R14
+	ADD R14, R11
+	SUBS $1, R22
 	BGT tile
 	MOVD R15, (dotCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotF16x4NEON(SB), NOSPLIT, $0-8
 	MOVD call+0(FP), R13
-	MOVD (dotCall_weights)(R13), R10
-	MOVD (dotCall_tiles)(R13), R11
-	MOVD (dotCall_sums)(R13), R12
-	MOVD (dotCall_weightStride)(R13), R14
-	MOVD (dotCall_spread)(R13), R0
-	MUL R0, R14
-	MOVD (dotCall_xStride)(R13), R15
-	MOVD $4, R0
-	MUL R0, R15
-	MOVD (dotCall_ahead+lookahead_stride)(R13), R0
+	MOVD (dotCall_weightStride)(R13), R1
+	MOVD (dotCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (dotCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (dotCall_weights)(R13), R12
+	MOVD (dotCall_sums)(R13), R14
+	MOVD (dotCall_ahead+lookahead_stride)(R13), R21
+	MOVD (dotCall_ahead+lookahead_step)(R13), R22
 	MOVD (dotCall_ahead+lookahead_address)(R13), R16
-	ADD R0, R16, R17
-	ADD R0, R17, R19
-	ADD R0, R19, R20
-	MOVD (dotCall_ahead+lookahead_step)(R13), R21
+	ADD R21, R16, R17
+	ADD R21, R17, R19
+	ADD R21, R19, R20
+	MOVD (dotCall_tiles)(R13), R23
 
 tile:
-	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
@@ -2370,234 +3029,335 @@ tile:
 	WORD $0x6f00e40d // movi v13.2d, #0
 	WORD $0x6f00e40e // movi v14.2d, #0
 	WORD $0x6f00e40f // movi v15.2d, #0
-	MOVBU (dotCall_resume)(R13), R0
-	CBZ R0, start
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R12, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ 0(R1), F0
-	FMOVQ 0(R2), F1
-	FMOVQ 0(R3), F2
-	FMOVQ 0(R4), F3
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F4
-	FMOVQ 0(R2), F5
-	FMOVQ 0(R3), F6
-	FMOVQ 0(R4), F7
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F8
-	FMOVQ 0(R2), F9
-	FMOVQ 0(R3), F10
-	FMOVQ 0(R4), F11
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F12
-	FMOVQ 0(R2), F13
-	FMOVQ 0(R3), F14
-	FMOVQ 0(R4), F15
+	WORD $0x6f00e410 // movi v16.2d, #0
+	MOVBU (dotCall_resume)(R13), R15
+	TST $1, R15
+	BEQ start
+	MOVD (dotCall_spread)(R13), R15
+	LSL $4, R15
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R14, R3
+	ADD R15, R3, R4
+	ADD R15, R4, R5
+	ADD R15, R5, R6
+	FMOVQ 0(R3), F1
+	FMOVQ 0(R4), F2
+	FMOVQ 0(R5), F3
+	FMOVQ 0(R6), F4
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F5
+	FMOVQ 0(R4), F6
+	FMOVQ 0(R5), F7
+	FMOVQ 0(R6), F8
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F9
+	FMOVQ 0(R4), F10
+	FMOVQ 0(R5), F11
+	FMOVQ 0(R6), F12
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F13
+	FMOVQ 0(R4), F14
+	FMOVQ 0(R5), F15
+	FMOVQ 0(R6), F16
 
 start:
-	MOVD R10, R1
-	ADD R14, R1, R2
-	ADD R14, R2, R3
-	ADD R14, R3, R4
-	MOVD (dotCall_x)(R13), R5
-	ADD R15, R5, R6
-	ADD R15, R6, R7
-	ADD R15, R7, R8
-	MOVD (dotCall_cols)(R13), R9
+	MOVD R12, R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (dotCall_x)(R13), R8
+	ADD R7, R8, R9
+	ADD R7, R9, R10
+	ADD R7, R10, R11
+	MOVD (dotCall_cols)(R13), R15
 
-turn:
-	FMOVQ 0(R1), F17
-	WORD $0x0e217a30 // fcvtl v16.4s, v17.4h
-	WORD $0x4e217a31 // fcvtl2 v17.4s, v17.8h
-	FMOVQ 0(R2), F19
-	WORD $0x0e217a72 // fcvtl v18.4s, v19.4h
-	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
-	FMOVQ 0(R3), F21
-	WORD $0x0e217ab4 // fcvtl v20.4s, v21.4h
-	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
-	FMOVQ 0(R4), F23
-	WORD $0x0e217af6 // fcvtl v22.4s, v23.4h
-	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
-	FLDPQ 0(R5), (F24, F25)
-	WORD $0x4e38ce00 // fmla v0.4s, v16.4s, v24.4s
-	WORD $0x4e38ce41 // fmla v1.4s, v18.4s, v24.4s
-	WORD $0x4e38ce82 // fmla v2.4s, v20.4s, v24.4s
-	WORD $0x4e38cec3 // fmla v3.4s, v22.4s, v24.4s
-	WORD $0x4e39ce20 // fmla v0.4s, v17.4s, v25.4s
-	WORD $0x4e39ce61 // fmla v1.4s, v19.4s, v25.4s
-	WORD $0x4e39cea2 // fmla v2.4s, v21.4s, v25.4s
-	WORD $0x4e39cee3 // fmla v3.4s, v23.4s, v25.4s
-	FLDPQ 0(R6), (F24, F25)
-	WORD $0x4e38ce04 // fmla v4.4s, v16.4s, v24.4s
-	WORD $0x4e38ce45 // fmla v5.4s, v18.4s, v24.4s
-	WORD $0x4e38ce86 // fmla v6.4s, v20.4s, v24.4s
-	WORD $0x4e38cec7 // fmla v7.4s, v22.4s, v24.4s
-	WORD $0x4e39ce24 // fmla v4.4s, v17.4s, v25.4s
-	WORD $0x4e39ce65 // fmla v5.4s, v19.4s, v25.4s
-	WORD $0x4e39cea6 // fmla v6.4s, v21.4s, v25.4s
-	WORD $0x4e39cee7 // fmla v7.4s, v23.4s, v25.4s
-	FLDPQ 0(R7), (F24, F25)
-	WORD $0x4e38ce08 // fmla v8.4s, v16.4s, v24.4s
-	WORD $0x4e38ce49 // fmla v9.4s, v18.4s, v24.4s
-	WORD $0x4e38ce8a // fmla v10.4s, v20.4s, v24.4s
-	WORD $0x4e38cecb // fmla v11.4s, v22.4s, v24.4s
-	WORD $0x4e39ce28 // fmla v8.4s, v17.4s, v25.4s
-	WORD $0x4e39ce69 // fmla v9.4s, v19.4s, v25.4s
-	WORD $0x4e39ceaa // fmla v10.4s, v21.4s, v25.4s
-	WORD $0x4e39ceeb // fmla v11.4s, v23.4s, v25.4s
-	FLDPQ 0(R8), (F24, F25)
-	WORD $0x4e38ce0c // fmla v12.4s, v16.4s, v24.4s
-	WORD $0x4e38ce4d // fmla v13.4s, v18.4s, v24.4s
-	WORD $0x4e38ce8e // fmla v14.4s, v20.4s, v24.4s
-	WORD $0x4e38cecf // fmla v15.4s, v22.4s, v24.4s
-	WORD $0x4e39ce2c // fmla v12.4s, v17.4s, v25.4s
-	WORD $0x4e39ce6d // fmla v13.4s, v19.4s, v25.4s
-	WORD $0x4e39ceae // fmla v14.4s, v21.4s, v25.4s
-	WORD $0x4e39ceef // fmla v15.4s, v23.4s, v25.4s
-	FMOVQ 16(R1), F17
-	WORD $0x0e217a30 // fcvtl v16.4s, v17.4h
-	WORD $0x4e217a31 // fcvtl2 v17.4s, v17.8h
-	FMOVQ 16(R2), F19
-	WORD $0x0e217a72 // fcvtl v18.4s, v19.4h
-	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
-	FMOVQ 16(R3), F21
-	WORD $0x0e217ab4 // fcvtl v20.4s, v21.4h
-	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
-	FMOVQ 16(R4), F23
-	WORD $0x0e217af6 // fcvtl v22.4s, v23.4h
-	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
-	FLDPQ 32(R5), (F24, F25)
-	WORD $0x4e38ce00 // fmla v0.4s, v16.4s, v24.4s
-	WORD $0x4e38ce41 // fmla v1.4s, v18.4s, v24.4s
-	WORD $0x4e38ce82 // fmla v2.4s, v20.4s, v24.4s
-	WORD $0x4e38cec3 // fmla v3.4s, v22.4s, v24.4s
-	WORD $0x4e39ce20 // fmla v0.4s, v17.4s, v25.4s
-	WORD $0x4e39ce61 // fmla v1.4s, v19.4s, v25.4s
-	WORD $0x4e39cea2 // fmla v2.4s, v21.4s, v25.4s
-	WORD $0x4e39cee3 // fmla v3.4s, v23.4s, v25.4s
-	FLDPQ 32(R6), (F24, F25)
-	WORD $0x4e38ce04 // fmla v4.4s, v16.4s, v24.4s
-	WORD $0x4e38ce45 // fmla v5.4s, v18.4s, v24.4s
-	WORD $0x4e38ce86 // fmla v6.4s, v20.4s, v24.4s
-	WORD $0x4e38cec7 // fmla v7.4s, v22.4s, v24.4s
-	WORD $0x4e39ce24 // fmla v4.4s, v17.4s, v25.4s
-	WORD $0x4e39ce65 // fmla v5.4s, v19.4s, v25.4s
-	WORD $0x4e39cea6 // fmla v6.4s, v21.4s, v25.4s
-	WORD $0x4e39cee7 // fmla v7.4s, v23.4s, v25.4s
-	FLDPQ 32(R7), (F24, F25)
-	WORD $0x4e38ce08 // fmla v8.4s, v16.4s, v24.4s
-	WORD $0x4e38ce49 // fmla v9.4s, v18.4s, v24.4s
-	WORD $0x4e38ce8a // fmla v10.4s, v20.4s, v24.4s
-	WORD $0x4e38cecb // fmla v11.4s, v22.4s, v24.4s
-	WORD $0x4e39ce28 // fmla v8.4s, v17.4s, v25.4s
-	WORD $0x4e39ce69 // fmla v9.4s, v19.4s, v25.4s
-	WORD $0x4e39ceaa // fmla v10.4s, v21.4s, v25.4s
-	WORD $0x4e39ceeb // fmla v11.4s, v23.4s, v25.4s
-	FLDPQ 32(R8), (F24, F25)
-	WORD $0x4e38ce0c // fmla v12.4s, v16.4s, v24.4s
-	WORD $0x4e38ce4d // fmla v13.4s, v18.4s, v24.4s
-	WORD $0x4e38ce8e // fmla v14.4s, v20.4s, v24.4s
-	WORD $0x4e38cecf // fmla v15.4s, v22.4s, v24.4s
-	WORD $0x4e39ce2c // fmla v12.4s, v17.4s, v25.4s
-	WORD $0x4e39ce6d // fmla v13.4s, v19.4s, v25.4s
-	WORD $0x4e39ceae // fmla v14.4s, v21.4s, v25.4s
-	WORD $0x4e39ceef // fmla v15.4s, v23.4s, v25.4s
-	ADD $32, R1
-	ADD $32, R2
-	ADD $32, R3
-	ADD $32, R4
+group:
+	FMOVQ 0(R3), F18
+	WORD $0x0e217a51 // fcvtl v17.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	FMOVQ 0(R4), F20
+	WORD $0x0e217a93 // fcvtl v19.4s, v20.4h
+	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
+	FMOVQ 0(R5), F22
+	WORD $0x0e217ad5 // fcvtl v21.4s, v22.4h
+	WORD $0x4e217ad6 // fcvtl2 v22.4s, v22.8h
+	FMOVQ 0(R6), F24
+	WORD $0x0e217b17 // fcvtl v23.4s, v24.4h
+	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
+	FLDPQ 0(R8), (F25, F26)
+	WORD $0x4e39ce21 // fmla v1.4s, v17.4s, v25.4s
+	WORD $0x4e39ce62 // fmla v2.4s, v19.4s, v25.4s
+	WORD $0x4e39cea3 // fmla v3.4s, v21.4s, v25.4s
+	WORD $0x4e39cee4 // fmla v4.4s, v23.4s, v25.4s
+	WORD $0x4e3ace41 // fmla v1.4s, v18.4s, v26.4s
+	WORD $0x4e3ace82 // fmla v2.4s, v20.4s, v26.4s
+	WORD $0x4e3acec3 // fmla v3.4s, v22.4s, v26.4s
+	WORD $0x4e3acf04 // fmla v4.4s, v24.4s, v26.4s
+	FLDPQ 0(R9), (F25, F26)
+	WORD $0x4e39ce25 // fmla v5.4s, v17.4s, v25.4s
+	WORD $0x4e39ce66 // fmla v6.4s, v19.4s, v25.4s
+	WORD $0x4e39cea7 // fmla v7.4s, v21.4s, v25.4s
+	WORD $0x4e39cee8 // fmla v8.4s, v23.4s, v25.4s
+	WORD $0x4e3ace45 // fmla v5.4s, v18.4s, v26.4s
+	WORD $0x4e3ace86 // fmla v6.4s, v20.4s, v26.4s
+	WORD $0x4e3acec7 // fmla v7.4s, v22.4s, v26.4s
+	WORD $0x4e3acf08 // fmla v8.4s, v24.4s, v26.4s
+	FLDPQ 0(R10), (F25, F26)
+	WORD $0x4e39ce29 // fmla v9.4s, v17.4s, v25.4s
+	WORD $0x4e39ce6a // fmla v10.4s, v19.4s, v25.4s
+	WORD $0x4e39ceab // fmla v11.4s, v21.4s, v25.4s
+	WORD $0x4e39ceec // fmla v12.4s, v23.4s, v25.4s
+	WORD $0x4e3ace49 // fmla v9.4s, v18.4s, v26.4s
+	WORD $0x4e3ace8a // fmla v10.4s, v20.4s, v26.4s
+	WORD $0x4e3acecb // fmla v11.4s, v22.4s, v26.4s
+	WORD $0x4e3acf0c // fmla v12.4s, v24.4s, v26.4s
+	FLDPQ 0(R11), (F25, F26)
+	WORD $0x4e39ce2d // fmla v13.4s, v17.4s, v25.4s
+	WORD $0x4e39ce6e // fmla v14.4s, v19.4s, v25.4s
+	WORD $0x4e39ceaf // fmla v15.4s, v21.4s, v25.4s
+	WORD $0x4e39cef0 // fmla v16.4s, v23.4s, v25.4s
+	WORD $0x4e3ace4d // fmla v13.4s, v18.4s, v26.4s
+	WORD $0x4e3ace8e // fmla v14.4s, v20.4s, v26.4s
+	WORD $0x4e3acecf // fmla v15.4s, v22.4s, v26.4s
+	WORD $0x4e3acf10 // fmla v16.4s, v24.4s, v26.4s
+	PRFM 0(R16), PLDL2KEEP
+	FMOVQ 16(R3), F18
+	WORD $0x0e217a51 // fcvtl v17.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	FMOVQ 16(R4), F20
+	WORD $0x0e217a93 // fcvtl v19.4s, v20.4h
+	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
+	FMOVQ 16(R5), F22
+	WORD $0x0e217ad5 // fcvtl v21.4s, v22.4h
+	WORD $0x4e217ad6 // fcvtl2 v22.4s, v22.8h
+	FMOVQ 16(R6), F24
+	WORD $0x0e217b17 // fcvtl v23.4s, v24.4h
+	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
+	FLDPQ 32(R8), (F25, F26)
+	WORD $0x4e39ce21 // fmla v1.4s, v17.4s, v25.4s
+	WORD $0x4e39ce62 // fmla v2.4s, v19.4s, v25.4s
+	WORD $0x4e39cea3 // fmla v3.4s, v21.4s, v25.4s
+	WORD $0x4e39cee4 // fmla v4.4s, v23.4s, v25.4s
+	WORD $0x4e3ace41 // fmla v1.4s, v18.4s, v26.4s
+	WORD $0x4e3ace82 // fmla v2.4s, v20.4s, v26.4s
+	WORD $0x4e3acec3 // fmla v3.4s, v22.4s, v26.4s
+	WORD $0x4e3acf04 // fmla v4.4s, v24.4s, v26.4s
+	FLDPQ 32(R9), (F25, F26)
+	WORD $0x4e39ce25 // fmla v5.4s, v17.4s, v25.4s
+	WORD $0x4e39ce66 // fmla v6.4s, v19.4s, v25.4s
+	WORD $0x4e39cea7 // fmla v7.4s, v21.4s, v25.4s
+	WORD $0x4e39cee8 // fmla v8.4s, v23.4s, v25.4s
+	WORD $0x4e3ace45 // fmla v5.4s, v18.4s, v26.4s
+	WORD $0x4e3ace86 // fmla v6.4s, v20.4s, v26.4s
+	WORD $0x4e3acec7 // fmla v7.4s, v22.4s, v26.4s
+	WORD $0x4e3acf08 // fmla v8.4s, v24.4s, v26.4s
+	FLDPQ 32(R10), (F25, F26)
+	WORD $0x4e39ce29 // fmla v9.4s, v17.4s, v25.4s
+	WORD $0x4e39ce6a // fmla v10.4s, v19.4s, v25.4s
+	WORD $0x4e39ceab // fmla v11.4s, v21.4s, v25.4s
+	WORD $0x4e39ceec // fmla v12.4s, v23.4s, v25.4s
+	WORD $0x4e3ace49 // fmla v9.4s, v18.4s, v26.4s
+	WORD $0x4e3ace8a // fmla v10.4s, v20.4s, v26.4s
+	WORD $0x4e3acecb // fmla v11.4s, v22.4s, v26.4s
+	WORD $0x4e3acf0c // fmla v12.4s, v24.4s, v26.4s
+	FLDPQ 32(R11), (F25, F26)
+	WORD $0x4e39ce2d // fmla v13.4s, v17.4s, v25.4s
+	WORD $0x4e39ce6e // fmla v14.4s, v19.4s, v25.4s
+	WORD $0x4e39ceaf // fmla v15.4s, v21.4s, v25.4s
+	WORD $0x4e39cef0 // fmla v16.4s, v23.4s, v25.4s
+	WORD $0x4e3ace4d // fmla v13.4s, v18.4s, v26.4s
+	WORD $0x4e3ace8e // fmla v14.4s, v20.4s, v26.4s
+	WORD $0x4e3acecf // fmla v15.4s, v22.4s, v26.4s
+	WORD $0x4e3acf10 // fmla v16.4s, v24.4s, v26.4s
+	PRFM 0(R17), PLDL2KEEP
+	FMOVQ 32(R3), F18
+	WORD $0x0e217a51 // fcvtl v17.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	FMOVQ 32(R4), F20
+	WORD $0x0e217a93 // fcvtl v19.4s, v20.4h
+	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
+	FMOVQ 32(R5), F22
+	WORD $0x0e217ad5 // fcvtl v21.4s, v22.4h
+	WORD $0x4e217ad6 // fcvtl2 v22.4s, v22.8h
+	FMOVQ 32(R6), F24
+	WORD $0x0e217b17 // fcvtl v23.4s, v24.4h
+	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
+	FLDPQ 64(R8), (F25, F26)
+	WORD $0x4e39ce21 // fmla v1.4s, v17.4s, v25.4s
+	WORD $0x4e39ce62 // fmla v2.4s, v19.4s, v25.4s
+	WORD $0x4e39cea3 // fmla v3.4s, v21.4s, v25.4s
+	WORD $0x4e39cee4 // fmla v4.4s, v23.4s, v25.4s
+	WORD $0x4e3ace41 // fmla v1.4s, v18.4s, v26.4s
+	WORD $0x4e3ace82 // fmla v2.4s, v20.4s, v26.4s
+	WORD $0x4e3acec3 // fmla v3.4s, v22.4s, v26.4s
+	WORD $0x4e3acf04 // fmla v4.4s, v24.4s, v26.4s
+	FLDPQ 64(R9), (F25, F26)
+	WORD $0x4e39ce25 // fmla v5.4s, v17.4s, v25.4s
+	WORD $0x4e39ce66 // fmla v6.4s, v19.4s, v25.4s
+	WORD $0x4e39cea7 // fmla v7.4s, v21.4s, v25.4s
+	WORD $0x4e39cee8 // fmla v8.4s, v23.4s, v25.4s
+	WORD $0x4e3ace45 // fmla v5.4s, v18.4s, v26.4s
+	WORD $0x4e3ace86 // fmla v6.4s, v20.4s, v26.4s
+	WORD $0x4e3acec7 // fmla v7.4s, v22.4s, v26.4s
+	WORD $0x4e3acf08 // fmla v8.4s, v24.4s, v26.4s
+	FLDPQ 64(R10), (F25, F26)
+	WORD $0x4e39ce29 // fmla v9.4s, v17.4s, v25.4s
+	WORD $0x4e39ce6a // fmla v10.4s, v19.4s, v25.4s
+	WORD $0x4e39ceab // fmla v11.4s, v21.4s, v25.4s
+	WORD $0x4e39ceec // fmla v12.4s, v23.4s, v25.4s
+	WORD $0x4e3ace49 // fmla v9.4s, v18.4s, v26.4s
+	WORD $0x4e3ace8a // fmla v10.4s, v20.4s, v26.4s
+	WORD $0x4e3acecb // fmla v11.4s, v22.4s, v26.4s
+	WORD $0x4e3acf0c // fmla v12.4s, v24.4s, v26.4s
+	FLDPQ 64(R11), (F25, F26)
+	WORD $0x4e39ce2d // fmla v13.4s, v17.4s, v25.4s
+	WORD $0x4e39ce6e // fmla v14.4s, v19.4s, v25.4s
+	WORD $0x4e39ceaf // fmla v15.4s, v21.4s, v25.4s
+	WORD $0x4e39cef0 // fmla v16.4s, v23.4s, v25.4s
+	WORD $0x4e3ace4d // fmla v13.4s, v18.4s, v26.4s
+	WORD $0x4e3ace8e // fmla v14.4s, v20.4s, v26.4s
+	WORD $0x4e3acecf // fmla v15.4s, v22.4s, v26.4s
+	WORD $0x4e3acf10 // fmla v16.4s, v24.4s, v26.4s
+	PRFM 0(R19), PLDL2KEEP
+	FMOVQ 48(R3), F18
+	WORD $0x0e217a51 // fcvtl v17.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	FMOVQ 48(R4), F20
+	WORD $0x0e217a93 // fcvtl v19.4s, v20.4h
+	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
+	FMOVQ 48(R5), F22
+	WORD $0x0e217ad5 // fcvtl v21.4s, v22.4h
+	WORD $0x4e217ad6 // fcvtl2 v22.4s, v22.8h
+	FMOVQ 48(R6), F24
+	WORD $0x0e217b17 // fcvtl v23.4s, v24.4h
+	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
+	FLDPQ 96(R8), (F25, F26)
+	WORD $0x4e39ce21 // fmla v1.4s, v17.4s, v25.4s
+	WORD $0x4e39ce62 // fmla v2.4s, v19.4s, v25.4s
+	WORD $0x4e39cea3 // fmla v3.4s, v21.4s, v25.4s
+	WORD $0x4e39cee4 // fmla v4.4s, v23.4s, v25.4s
+	WORD $0x4e3ace41 // fmla v1.4s, v18.4s, v26.4s
+	WORD $0x4e3ace82 // fmla v2.4s, v20.4s, v26.4s
+	WORD $0x4e3acec3 // fmla v3.4s, v22.4s, v26.4s
+	WORD $0x4e3acf04 // fmla v4.4s, v24.4s, v26.4s
+	FLDPQ 96(R9), (F25, F26)
+	WORD $0x4e39ce25 // fmla v5.4s, v17.4s, v25.4s
+	WORD $0x4e39ce66 // fmla v6.4s, v19.4s, v25.4s
+	WORD $0x4e39cea7 // fmla v7.4s, v21.4s, v25.4s
+	WORD $0x4e39cee8 // fmla v8.4s, v23.4s, v25.4s
+	WORD $0x4e3ace45 // fmla v5.4s, v18.4s, v26.4s
+	WORD $0x4e3ace86 // fmla v6.4s, v20.4s, v26.4s
+	WORD $0x4e3acec7 // fmla v7.4s, v22.4s, v26.4s
+	WORD $0x4e3acf08 // fmla v8.4s, v24.4s, v26.4s
+	FLDPQ 96(R10), (F25, F26)
+	WORD $0x4e39ce29 // fmla v9.4s, v17.4s, v25.4s
+	WORD $0x4e39ce6a // fmla v10.4s, v19.4s, v25.4s
+	WORD $0x4e39ceab // fmla v11.4s, v21.4s, v25.4s
+	WORD $0x4e39ceec // fmla v12.4s, v23.4s, v25.4s
+	WORD $0x4e3ace49 // fmla v9.4s, v18.4s, v26.4s
+	WORD $0x4e3ace8a // fmla v10.4s, v20.4s, v26.4s
+	WORD $0x4e3acecb // fmla v11.4s, v22.4s, v26.4s
+	WORD $0x4e3acf0c // fmla v12.4s, v24.4s, v26.4s
+	FLDPQ 96(R11), (F25, F26)
+	WORD $0x4e39ce2d // fmla v13.4s, v17.4s, v25.4s
+	WORD $0x4e39ce6e // fmla v14.4s, v19.4s, v25.4s
+	WORD $0x4e39ceaf // fmla v15.4s, v21.4s, v25.4s
+	WORD $0x4e39cef0 // fmla v16.4s, v23.4s, v25.4s
+	WORD $0x4e3ace4d // fmla v13.4s, v18.4s, v26.4s
+	WORD $0x4e3ace8e // fmla v14.4s, v20.4s, v26.4s
+	WORD $0x4e3acecf // fmla v15.4s, v22.4s, v26.4s
+	WORD $0x4e3acf10 // fmla v16.4s, v24.4s, v26.4s
+	PRFM 0(R20), PLDL2KEEP
+	ADD R22, R16
+	ADD R22, R17
+	ADD R22, R19
+	ADD R22, R20
+	ADD $64, R3
+	ADD $64, R4
 	ADD $64, R5
 	ADD $64, R6
-	ADD $64, R7
-	ADD $64, R8
-	SUB $16, R9
-	TBNZ $4, R9, turn
-	PRFM 0(R16), PLDL2KEEP
-	PRFM 0(R17), PLDL2KEEP
-	PRFM 0(R19), PLDL2KEEP
-	PRFM 0(R20), PLDL2KEEP
-	ADD R21, R16
-	ADD R21, R17
-	ADD R21, R19
-	ADD R21, R20
-	CBNZ R9, turn
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R12, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ F0, 0(R1)
-	FMOVQ F1, 0(R2)
-	FMOVQ F2, 0(R3)
-	FMOVQ F3, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F4, 0(R1)
-	FMOVQ F5, 0(R2)
-	FMOVQ F6, 0(R3)
-	FMOVQ F7, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F8, 0(R1)
-	FMOVQ F9, 0(R2)
-	FMOVQ F10, 0(R3)
-	FMOVQ F11, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F12, 0(R1)
-	FMOVQ F13, 0(R2)
-	FMOVQ F14, 0(R3)
-	FMOVQ F15, 0(R4)
-	MOVD (dotCall_step)(R13), R0
-	ADD R0<<4, R12
-	MOVD (dotCall_weightStride)(R13), R9
-	MUL R0, R9
-	ADD R9, R10
-	SUBS $1, R11
+	ADD $128, R8
+	ADD $128, R9
+	ADD $128, R10
+	ADD $128, R11
+	SUBS $32, R15
+	BGT group
+	MOVD (dotCall_spread)(R13), R15
+	LSL $4, R15
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R14, R3
+	ADD R15, R3, R4
+	ADD R15, R4, R5
+	ADD R15, R5, R6
+	FMOVQ F1, 0(R3)
+	FMOVQ F2, 0(R4)
+	FMOVQ F3, 0(R5)
+	FMOVQ F4, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F5, 0(R3)
+	FMOVQ F6, 0(R4)
+	FMOVQ F7, 0(R5)
+	FMOVQ F8, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F9, 0(R3)
+	FMOVQ F10, 0(R4)
+	FMOVQ F11, 0(R5)
+	FMOVQ F12, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F13, 0(R3)
+	FMOVQ F14, 0(R4)
+	FMOVQ F15, 0(R5)
+	FMOVQ F16, 0(R6)
+	MOVD (dotCall_step)(R13), R15
+	LSL $4, R15
+	ADD R15, R14
+	MOVD (dotCall_step)(R13), R15
+	MOVD (dotCall_weightStride)(R13), R24
+	MUL R24, R15
+	ADD R15, R12
+	SUBS $1, R23
 	BGT tile
 	MOVD R16, (dotCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotF16x5NEON(SB), NOSPLIT, $0-8
 	MOVD call+0(FP), R13
-	MOVD (dotCall_weights)(R13), R11
-	MOVD (dotCall_tiles)(R13), R12
-	MOVD (dotCall_sums)(R13), R14
-	MOVD (dotCall_weightStride)(R13), R15
-	MOVD (dotCall_spread)(R13), R0
-	MUL R0, R15
-	MOVD (dotCall_xStride)(R13), R16
-	MOVD $4, R0
-	MUL R0, R16
-	MOVD (dotCall_ahead+lookahead_stride)(R13), R0
+	MOVD (dotCall_weightStride)(R13), R1
+	MOVD (dotCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (dotCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (dotCall_weights)(R13), R14
+	MOVD (dotCall_sums)(R13), R15
+	MOVD (dotCall_ahead+lookahead_stride)(R13), R22
+	MOVD (dotCall_ahead+lookahead_step)(R13), R23
 	MOVD (dotCall_ahead+lookahead_address)(R13), R17
-	ADD R0, R17, R19
-	ADD R0, R19, R20
-	ADD R0, R20, R21
-	MOVD (dotCall_ahead+lookahead_step)(R13), R22
+	ADD R22, R17, R19
+	ADD R22, R19, R20
+	ADD R22, R20, R21
+	MOVD (dotCall_tiles)(R13), R24
 
 tile:
-	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
@@ -2617,270 +3377,389 @@ tile:
 	WORD $0x6f00e411 // movi v17.2d, #0
 	WORD $0x6f00e412 // movi v18.2d, #0
 	WORD $0x6f00e413 // movi v19.2d, #0
-	MOVBU (dotCall_resume)(R13), R0
-	CBZ R0, start
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R14, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ 0(R1), F0
-	FMOVQ 0(R2), F1
-	FMOVQ 0(R3), F2
-	FMOVQ 0(R4), F3
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F4
-	FMOVQ 0(R2), F5
-	FMOVQ 0(R3), F6
-	FMOVQ 0(R4), F7
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F8
-	FMOVQ 0(R2), F9
-	FMOVQ 0(R3), F10
-	FMOVQ 0(R4), F11
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F12
-	FMOVQ 0(R2), F13
-	FMOVQ 0(R3), F14
-	FMOVQ 0(R4), F15
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F16
-	FMOVQ 0(R2), F17
-	FMOVQ 0(R3), F18
-	FMOVQ 0(R4), F19
+	WORD $0x6f00e414 // movi v20.2d, #0
+	MOVBU (dotCall_resume)(R13), R16
+	TST $1, R16
+	BEQ start
+	MOVD (dotCall_spread)(R13), R16
+	LSL $4, R16
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R15, R3
+	ADD R16, R3, R4
+	ADD R16, R4, R5
+	ADD R16, R5, R6
+	FMOVQ 0(R3), F1
+	FMOVQ 0(R4), F2
+	FMOVQ 0(R5), F3
+	FMOVQ 0(R6), F4
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F5
+	FMOVQ 0(R4), F6
+	FMOVQ 0(R5), F7
+	FMOVQ 0(R6), F8
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F9
+	FMOVQ 0(R4), F10
+	FMOVQ 0(R5), F11
+	FMOVQ 0(R6), F12
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F13
+	FMOVQ 0(R4), F14
+	FMOVQ 0(R5), F15
+	FMOVQ 0(R6), F16
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F17
+	FMOVQ 0(R4), F18
+	FMOVQ 0(R5), F19
+	FMOVQ 0(R6), F20
 
 start:
-	MOVD R11, R1
-	ADD R15, R1, R2
-	ADD R15, R2, R3
-	ADD R15, R3, R4
-	MOVD (dotCall_x)(R13), R5
-	ADD R16, R5, R6
-	ADD R16, R6, R7
-	ADD R16, R7, R8
-	ADD R16, R8, R9
-	MOVD (dotCall_cols)(R13), R10
+	MOVD R14, R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (dotCall_x)(R13), R8
+	ADD R7, R8, R9
+	ADD R7, R9, R10
+	ADD R7, R10, R11
+	ADD R7, R11, R12
+	MOVD (dotCall_cols)(R13), R16
 
-turn:
-	FMOVQ 0(R1), F21
-	WORD $0x0e217ab4 // fcvtl v20.4s, v21.4h
-	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
-	FMOVQ 0(R2), F23
-	WORD $0x0e217af6 // fcvtl v22.4s, v23.4h
-	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
-	FMOVQ 0(R3), F25
-	WORD $0x0e217b38 // fcvtl v24.4s, v25.4h
-	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
-	FMOVQ 0(R4), F27
-	WORD $0x0e217b7a // fcvtl v26.4s, v27.4h
-	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
-	FLDPQ 0(R5), (F28, F29)
-	WORD $0x4e3cce80 // fmla v0.4s, v20.4s, v28.4s
-	WORD $0x4e3ccec1 // fmla v1.4s, v22.4s, v28.4s
-	WORD $0x4e3ccf02 // fmla v2.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf43 // fmla v3.4s, v26.4s, v28.4s
-	WORD $0x4e3dcea0 // fmla v0.4s, v21.4s, v29.4s
-	WORD $0x4e3dcee1 // fmla v1.4s, v23.4s, v29.4s
-	WORD $0x4e3dcf22 // fmla v2.4s, v25.4s, v29.4s
-	WORD $0x4e3dcf63 // fmla v3.4s, v27.4s, v29.4s
-	FLDPQ 0(R6), (F28, F29)
-	WORD $0x4e3cce84 // fmla v4.4s, v20.4s, v28.4s
-	WORD $0x4e3ccec5 // fmla v5.4s, v22.4s, v28.4s
-	WORD $0x4e3ccf06 // fmla v6.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf47 // fmla v7.4s, v26.4s, v28.4s
-	WORD $0x4e3dcea4 // fmla v4.4s, v21.4s, v29.4s
-	WORD $0x4e3dcee5 // fmla v5.4s, v23.4s, v29.4s
-	WORD $0x4e3dcf26 // fmla v6.4s, v25.4s, v29.4s
-	WORD $0x4e3dcf67 // fmla v7.4s, v27.4s, v29.4s
-	FLDPQ 0(R7), (F28, F29)
-	WORD $0x4e3cce88 // fmla v8.4s, v20.4s, v28.4s
-	WORD $0x4e3ccec9 // fmla v9.4s, v22.4s, v28.4s
-	WORD $0x4e3ccf0a // fmla v10.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf4b // fmla v11.4s, v26.4s, v28.4s
-	WORD $0x4e3dcea8 // fmla v8.4s, v21.4s, v29.4s
-	WORD $0x4e3dcee9 // fmla v9.4s, v23.4s, v29.4s
-	WORD $0x4e3dcf2a // fmla v10.4s, v25.4s, v29.4s
-	WORD $0x4e3dcf6b // fmla v11.4s, v27.4s, v29.4s
-	FLDPQ 0(R8), (F28, F29)
-	WORD $0x4e3cce8c // fmla v12.4s, v20.4s, v28.4s
-	WORD $0x4e3ccecd // fmla v13.4s, v22.4s, v28.4s
-	WORD $0x4e3ccf0e // fmla v14.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf4f // fmla v15.4s, v26.4s, v28.4s
-	WORD $0x4e3dceac // fmla v12.4s, v21.4s, v29.4s
-	WORD $0x4e3dceed // fmla v13.4s, v23.4s, v29.4s
-	WORD $0x4e3dcf2e // fmla v14.4s, v25.4s, v29.4s
-	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
-	FLDPQ 0(R9), (F28, F29)
-	WORD $0x4e3cce90 // fmla v16.4s, v20.4s, v28.4s
-	WORD $0x4e3cced1 // fmla v17.4s, v22.4s, v28.4s
-	WORD $0x4e3ccf12 // fmla v18.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf53 // fmla v19.4s, v26.4s, v28.4s
-	WORD $0x4e3dceb0 // fmla v16.4s, v21.4s, v29.4s
-	WORD $0x4e3dcef1 // fmla v17.4s, v23.4s, v29.4s
-	WORD $0x4e3dcf32 // fmla v18.4s, v25.4s, v29.4s
-	WORD $0x4e3dcf73 // fmla v19.4s, v27.4s, v29.4s
-	FMOVQ 16(R1), F21
-	WORD $0x0e217ab4 // fcvtl v20.4s, v21.4h
-	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
-	FMOVQ 16(R2), F23
-	WORD $0x0e217af6 // fcvtl v22.4s, v23.4h
-	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
-	FMOVQ 16(R3), F25
-	WORD $0x0e217b38 // fcvtl v24.4s, v25.4h
-	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
-	FMOVQ 16(R4), F27
-	WORD $0x0e217b7a // fcvtl v26.4s, v27.4h
-	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
-	FLDPQ 32(R5), (F28, F29)
-	WORD $0x4e3cce80 // fmla v0.4s, v20.4s, v28.4s
-	WORD $0x4e3ccec1 // fmla v1.4s, v22.4s, v28.4s
-	WORD $0x4e3ccf02 // fmla v2.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf43 // fmla v3.4s, v26.4s, v28.4s
-	WORD $0x4e3dcea0 // fmla v0.4s, v21.4s, v29.4s
-	WORD $0x4e3dcee1 // fmla v1.4s, v23.4s, v29.4s
-	WORD $0x4e3dcf22 // fmla v2.4s, v25.4s, v29.4s
-	WORD $0x4e3dcf63 // fmla v3.4s, v27.4s, v29.4s
-	FLDPQ 32(R6), (F28, F29)
-	WORD $0x4e3cce84 // fmla v4.4s, v20.4s, v28.4s
-	WORD $0x4e3ccec5 // fmla v5.4s, v22.4s, v28.4s
-	WORD $0x4e3ccf06 // fmla v6.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf47 // fmla v7.4s, v26.4s, v28.4s
-	WORD $0x4e3dcea4 // fmla v4.4s, v21.4s, v29.4s
-	WORD $0x4e3dcee5 // fmla v5.4s, v23.4s, v29.4s
-	WORD $0x4e3dcf26 // fmla v6.4s, v25.4s, v29.4s
-	WORD $0x4e3dcf67 // fmla v7.4s, v27.4s, v29.4s
-	FLDPQ 32(R7), (F28, F29)
-	WORD $0x4e3cce88 // fmla v8.4s, v20.4s, v28.4s
-	WORD $0x4e3ccec9 // fmla v9.4s, v22.4s, v28.4s
-	WORD $0x4e3ccf0a // fmla v10.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf4b // fmla v11.4s, v26.4s, v28.4s
-	WORD $0x4e3dcea8 // fmla v8.4s, v21.4s, v29.4s
-	WORD $0x4e3dcee9 // fmla v9.4s, v23.4s, v29.4s
-	WORD $0x4e3dcf2a // fmla v10.4s, v25.4s, v29.4s
-	WORD $0x4e3dcf6b // fmla v11.4s, v27.4s, v29.4s
-	FLDPQ 32(R8), (F28, F29)
-	WORD $0x4e3cce8c // fmla v12.4s, v20.4s, v28.4s
-	WORD $0x4e3ccecd // fmla v13.4s, v22.4s, v28.4s
-	WORD $0x4e3ccf0e // fmla v14.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf4f // fmla v15.4s, v26.4s, v28.4s
-	WORD $0x4e3dceac // fmla v12.4s, v21.4s, v29.4s
-	WORD $0x4e3dceed // fmla v13.4s, v23.4s, v29.4s
-	WORD $0x4e3dcf2e // fmla v14.4s, v25.4s, v29.4s
-	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
-	FLDPQ 32(R9), (F28, F29)
-	WORD $0x4e3cce90 // fmla v16.4s, v20.4s, v28.4s
-	WORD $0x4e3cced1 // fmla v17.4s, v22.4s, v28.4s
-	WORD $0x4e3ccf12 // fmla v18.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf53 // fmla v19.4s, v26.4s, v28.4s
-	WORD $0x4e3dceb0 // fmla v16.4s, v21.4s, v29.4s
-	WORD $0x4e3dcef1 // fmla v17.4s, v23.4s, v29.4s
-	WORD $0x4e3dcf32 // fmla v18.4s, v25.4s, v29.4s
-	WORD $0x4e3dcf73 // fmla v19.4s, v27.4s, v29.4s
-	ADD $32, R1
-	ADD $32, R2
-	ADD $32, R3
-	ADD $32, R4
+group:
+	FMOVQ 0(R3), F22
+	WORD $0x0e217ad5 // fcvtl v21.4s, v22.4h
+	WORD $0x4e217ad6 // fcvtl2 v22.4s, v22.8h
+	FMOVQ 0(R4), F24
+	WORD $0x0e217b17 // fcvtl v23.4s, v24.4h
+	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
+	FMOVQ 0(R5), F26
+	WORD $0x0e217b59 // fcvtl v25.4s, v26.4h
+	WORD $0x4e217b5a // fcvtl2 v26.4s, v26.8h
+	FMOVQ 0(R6), F28
+	WORD $0x0e217b9b // fcvtl v27.4s, v28.4h
+	WORD $0x4e217b9c // fcvtl2 v28.4s, v28.8h
+	FLDPQ 0(R8), (F29, F30)
+	WORD $0x4e3dcea1 // fmla v1.4s, v21.4s, v29.4s
+	WORD $0x4e3dcee2 // fmla v2.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf23 // fmla v3.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf64 // fmla v4.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec1 // fmla v1.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf02 // fmla v2.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf43 // fmla v3.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf84 // fmla v4.4s, v28.4s, v30.4s
+	FLDPQ 0(R9), (F29, F30)
+	WORD $0x4e3dcea5 // fmla v5.4s, v21.4s, v29.4s
+	WORD $0x4e3dcee6 // fmla v6.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf27 // fmla v7.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf68 // fmla v8.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec5 // fmla v5.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf06 // fmla v6.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf47 // fmla v7.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf88 // fmla v8.4s, v28.4s, v30.4s
+	FLDPQ 0(R10), (F29, F30)
+	WORD $0x4e3dcea9 // fmla v9.4s, v21.4s, v29.4s
+	WORD $0x4e3dceea // fmla v10.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf2b // fmla v11.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf6c // fmla v12.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec9 // fmla v9.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf0a // fmla v10.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf4b // fmla v11.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf8c // fmla v12.4s, v28.4s, v30.4s
+	FLDPQ 0(R11), (F29, F30)
+	WORD $0x4e3dcead // fmla v13.4s, v21.4s, v29.4s
+	WORD $0x4e3dceee // fmla v14.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf2f // fmla v15.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf70 // fmla v16.4s, v27.4s, v29.4s
+	WORD $0x4e3ececd // fmla v13.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf0e // fmla v14.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf4f // fmla v15.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf90 // fmla v16.4s, v28.4s, v30.4s
+	FLDPQ 0(R12), (F29, F30)
+	WORD $0x4e3dceb1 // fmla v17.4s, v21.4s, v29.4s
+	WORD $0x4e3dcef2 // fmla v18.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf33 // fmla v19.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf74 // fmla v20.4s, v27.4s, v29.4s
+	WORD $0x4e3eced1 // fmla v17.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf12 // fmla v18.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf53 // fmla v19.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf94 // fmla v20.4s, v28.4s, v30.4s
+	PRFM 0(R17), PLDL2KEEP
+	FMOVQ 16(R3), F22
+	WORD $0x0e217ad5 // fcvtl v21.4s, v22.4h
+	WORD $0x4e217ad6 // fcvtl2 v22.4s, v22.8h
+	FMOVQ 16(R4), F24
+	WORD $0x0e217b17 // fcvtl v23.4s, v24.4h
+	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
+	FMOVQ 16(R5), F26
+	WORD $0x0e217b59 // fcvtl v25.4s, v26.4h
+	WORD $0x4e217b5a // fcvtl2 v26.4s, v26.8h
+	FMOVQ 16(R6), F28
+	WORD $0x0e217b9b // fcvtl v27.4s, v28.4h
+	WORD $0x4e217b9c // fcvtl2 v28.4s, v28.8h
+	FLDPQ 32(R8), (F29, F30)
+	WORD $0x4e3dcea1 // fmla v1.4s, v21.4s, v29.4s
+	WORD $0x4e3dcee2 // fmla v2.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf23 // fmla v3.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf64 // fmla v4.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec1 // fmla v1.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf02 // fmla v2.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf43 // fmla v3.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf84 // fmla v4.4s, v28.4s, v30.4s
+	FLDPQ 32(R9), (F29, F30)
+	WORD $0x4e3dcea5 // fmla v5.4s, v21.4s, v29.4s
+	WORD $0x4e3dcee6 // fmla v6.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf27 // fmla v7.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf68 // fmla v8.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec5 // fmla v5.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf06 // fmla v6.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf47 // fmla v7.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf88 // fmla v8.4s, v28.4s, v30.4s
+	FLDPQ 32(R10), (F29, F30)
+	WORD $0x4e3dcea9 // fmla v9.4s, v21.4s, v29.4s
+	WORD $0x4e3dceea // fmla v10.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf2b // fmla v11.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf6c // fmla v12.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec9 // fmla v9.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf0a // fmla v10.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf4b // fmla v11.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf8c // fmla v12.4s, v28.4s, v30.4s
+	FLDPQ 32(R11), (F29, F30)
+	WORD $0x4e3dcead // fmla v13.4s, v21.4s, v29.4s
+	WORD $0x4e3dceee // fmla v14.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf2f // fmla v15.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf70 // fmla v16.4s, v27.4s, v29.4s
+	WORD $0x4e3ececd // fmla v13.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf0e // fmla v14.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf4f // fmla v15.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf90 // fmla v16.4s, v28.4s, v30.4s
+	FLDPQ 32(R12), (F29, F30)
+	WORD $0x4e3dceb1 // fmla v17.4s, v21.4s, v29.4s
+	WORD $0x4e3dcef2 // fmla v18.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf33 // fmla v19.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf74 // fmla v20.4s, v27.4s, v29.4s
+	WORD $0x4e3eced1 // fmla v17.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf12 // fmla v18.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf53 // fmla v19.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf94 // fmla v20.4s, v28.4s, v30.4s
+	PRFM 0(R19), PLDL2KEEP
+	FMOVQ 32(R3), F22
+	WORD $0x0e217ad5 // fcvtl v21.4s, v22.4h
+	WORD $0x4e217ad6 // fcvtl2 v22.4s, v22.8h
+	FMOVQ 32(R4), F24
+	WORD $0x0e217b17 // fcvtl v23.4s, v24.4h
+	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
+	FMOVQ 32(R5), F26
+	WORD $0x0e217b59 // fcvtl v25.4s, v26.4h
+	WORD $0x4e217b5a // fcvtl2 v26.4s, v26.8h
+	FMOVQ 32(R6), F28
+	WORD $0x0e217b9b // fcvtl v27.4s, v28.4h
+	WORD $0x4e217b9c // fcvtl2 v28.4s, v28.8h
+	FLDPQ 64(R8), (F29, F30)
+	WORD $0x4e3dcea1 // fmla v1.4s, v21.4s, v29.4s
+	WORD $0x4e3dcee2 // fmla v2.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf23 // fmla v3.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf64 // fmla v4.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec1 // fmla v1.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf02 // fmla v2.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf43 // fmla v3.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf84 // fmla v4.4s, v28.4s, v30.4s
+	FLDPQ 64(R9), (F29, F30)
+	WORD $0x4e3dcea5 // fmla v5.4s, v21.4s, v29.4s
+	WORD $0x4e3dcee6 // fmla v6.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf27 // fmla v7.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf68 // fmla v8.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec5 // fmla v5.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf06 // fmla v6.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf47 // fmla v7.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf88 // fmla v8.4s, v28.4s, v30.4s
+	FLDPQ 64(R10), (F29, F30)
+	WORD $0x4e3dcea9 // fmla v9.4s, v21.4s, v29.4s
+	WORD $0x4e3dceea // fmla v10.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf2b // fmla v11.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf6c // fmla v12.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec9 // fmla v9.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf0a // fmla v10.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf4b // fmla v11.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf8c // fmla v12.4s, v28.4s, v30.4s
+	FLDPQ 64(R11), (F29, F30)
+	WORD $0x4e3dcead // fmla v13.4s, v21.4s, v29.4s
+	WORD $0x4e3dceee // fmla v14.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf2f // fmla v15.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf70 // fmla v16.4s, v27.4s, v29.4s
+	WORD $0x4e3ececd // fmla v13.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf0e // fmla v14.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf4f // fmla v15.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf90 // fmla v16.4s, v28.4s, v30.4s
+	FLDPQ 64(R12), (F29, F30)
+	WORD $0x4e3dceb1 // fmla v17.4s, v21.4s, v29.4s
+	WORD $0x4e3dcef2 // fmla v18.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf33 // fmla v19.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf74 // fmla v20.4s, v27.4s, v29.4s
+	WORD $0x4e3eced1 // fmla v17.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf12 // fmla v18.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf53 // fmla v19.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf94 // fmla v20.4s, v28.4s, v30.4s
+	PRFM 0(R20), PLDL2KEEP
+	FMOVQ 48(R3), F22
+	WORD $0x0e217ad5 // fcvtl v21.4s, v22.4h
+	WORD $0x4e217ad6 // fcvtl2 v22.4s, v22.8h
+	FMOVQ 48(R4), F24
+	WORD $0x0e217b17 // fcvtl v23.4s, v24.4h
+	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
+	FMOVQ 48(R5), F26
+	WORD $0x0e217b59 // fcvtl v25.4s, v26.4h
+	WORD $0x4e217b5a // fcvtl2 v26.4s, v26.8h
+	FMOVQ 48(R6), F28
+	WORD $0x0e217b9b // fcvtl v27.4s, v28.4h
+	WORD $0x4e217b9c // fcvtl2 v28.4s, v28.8h
+	FLDPQ 96(R8), (F29, F30)
+	WORD $0x4e3dcea1 // fmla v1.4s, v21.4s, v29.4s
+	WORD $0x4e3dcee2 // fmla v2.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf23 // fmla v3.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf64 // fmla v4.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec1 // fmla v1.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf02 // fmla v2.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf43 // fmla v3.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf84 // fmla v4.4s, v28.4s, v30.4s
+	FLDPQ 96(R9), (F29, F30)
+	WORD $0x4e3dcea5 // fmla v5.4s, v21.4s, v29.4s
+	WORD $0x4e3dcee6 // fmla v6.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf27 // fmla v7.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf68 // fmla v8.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec5 // fmla v5.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf06 // fmla v6.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf47 // fmla v7.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf88 // fmla v8.4s, v28.4s, v30.4s
+	FLDPQ 96(R10), (F29, F30)
+	WORD $0x4e3dcea9 // fmla v9.4s, v21.4s, v29.4s
+	WORD $0x4e3dceea // fmla v10.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf2b // fmla v11.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf6c // fmla v12.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec9 // fmla v9.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf0a // fmla v10.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf4b // fmla v11.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf8c // fmla v12.4s, v28.4s, v30.4s
+	FLDPQ 96(R11), (F29, F30)
+	WORD $0x4e3dcead // fmla v13.4s, v21.4s, v29.4s
+	WORD $0x4e3dceee // fmla v14.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf2f // fmla v15.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf70 // fmla v16.4s, v27.4s, v29.4s
+	WORD $0x4e3ececd // fmla v13.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf0e // fmla v14.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf4f // fmla v15.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf90 // fmla v16.4s, v28.4s, v30.4s
+	FLDPQ 96(R12), (F29, F30)
+	WORD $0x4e3dceb1 // fmla v17.4s, v21.4s, v29.4s
+	WORD $0x4e3dcef2 // fmla v18.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf33 // fmla v19.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf74 // fmla v20.4s, v27.4s, v29.4s
+	WORD $0x4e3eced1 // fmla v17.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf12 // fmla v18.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf53 // fmla v19.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf94 // fmla v20.4s, v28.4s, v30.4s
+	PRFM 0(R21), PLDL2KEEP
+	ADD R23, R17
+	ADD R23, R19
+	ADD R23, R20
+	ADD R23, R21
+	ADD $64, R3
+	ADD $64, R4
 	ADD $64, R5
 	ADD $64, R6
-	ADD $64, R7
-	ADD $64, R8
-	ADD $64, R9
-	SUB $16, R10
-	TBNZ $4, R10, turn
-	PRFM 0(R17), PLDL2KEEP
-	PRFM 0(R19), PLDL2KEEP
-	PRFM 0(R20), PLDL2KEEP
-	PRFM 0(R21), PLDL2KEEP
-	ADD R22, R17
-	ADD R22, R19
-	ADD R22, R20
-	ADD R22, R21
-	CBNZ R10, turn
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R14, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ F0, 0(R1)
-	FMOVQ F1, 0(R2)
-	FMOVQ F2, 0(R3)
-	FMOVQ F3, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F4, 0(R1)
-	FMOVQ F5, 0(R2)
-	FMOVQ F6, 0(R3)
-	FMOVQ F7, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F8, 0(R1)
-	FMOVQ F9, 0(R2)
-	FMOVQ F10, 0(R3)
-	FMOVQ F11, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F12, 0(R1)
-	FMOVQ F13, 0(R2)
-	FMOVQ F14, 0(R3)
-	FMOVQ F15, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F16, 0(R1)
-	FMOVQ F17, 0(R2)
-	FMOVQ F18, 0(R3)
-	FMOVQ F19, 0(R4)
-	MOVD (dotCall_step)(R13), R0
-	ADD R0<<4, R14
-	MOVD (dotCall_weightStride)(R13), R10
-	MUL R0, R10
-	ADD R10, R11
-	SUBS $1, R12
+	ADD $128, R8
+	ADD $128, R9
+	ADD $128, R10
+	ADD $128, R11
+	ADD $128, R12
+	SUBS $32, R16
+	BGT group
+	MOVD (dotCall_spread)(R13), R16
+	LSL $4, R16
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R15, R3
+	ADD R16, R3, R4
+	ADD R16, R4, R5
+	ADD R16, R5, R6
+	FMOVQ F1, 0(R3)
+	FMOVQ F2, 0(R4)
+	FMOVQ F3, 0(R5)
+	FMOVQ F4, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F5, 0(R3)
+	FMOVQ F6, 0(R4)
+	FMOVQ F7, 0(R5)
+	FMOVQ F8, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F9, 0(R3)
+	FMOVQ F10, 0(R4)
+	FMOVQ F11, 0(R5)
+	FMOVQ F12, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F13, 0(R3)
+	FMOVQ F14, 0(R4)
+	FMOVQ F15, 0(R5)
+	FMOVQ F16, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F17, 0(R3)
+	FMOVQ F18, 0(R4)
+	FMOVQ F19, 0(R5)
+	FMOVQ F20, 0(R6)
+	MOVD (dotCall_step)(R13), R16
+	LSL $4, R16
+	ADD R16, R15
+	MOVD (dotCall_step)(R13), R16
+	MOVD (dotCall_weightStride)(R13), R25
+	MUL R25, R16
+	ADD R16, R14
+	SUBS $1, R24
 	BGT tile
 	MOVD R17, (dotCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotF16x6NEON(SB), NOSPLIT, $0-8
 	MOVD call+0(FP), R13
-	MOVD (dotCall_weights)(R13), R12
-	MOVD (dotCall_tiles)(R13), R14
-	MOVD (dotCall_sums)(R13), R15
-	MOVD (dotCall_weightStride)(R13), R16
-	MOVD (dotCall_spread)(R13), R0
-	MUL R0, R16
-	MOVD (dotCall_xStride)(R13), R17
-	MOVD $4, R0
-	MUL R0, R17
-	MOVD (dotCall_ahead+lookahead_stride)(R13), R0
+	MOVD (dotCall_weightStride)(R13), R1
+	MOVD (dotCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (dotCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (dotCall_weights)(R13), R15
+	MOVD (dotCall_sums)(R13), R16
+	MOVD (dotCall_ahead+lookahead_stride)(R13), R23
+	MOVD (dotCall_ahead+lookahead_step)(R13), R24
 	MOVD (dotCall_ahead+lookahead_address)(R13), R19
-	ADD R0, R19, R20
-	ADD R0, R20, R21
-	ADD R0, R21, R22
-	MOVD (dotCall_ahead+lookahead_step)(R13), R23
+	ADD R23, R19, R20
+	ADD R23, R20, R21
+	ADD R23, R21, R22
+	MOVD (dotCall_tiles)(R13), R25
 
 tile:
-	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
@@ -2904,1018 +3783,1210 @@ tile:
 	WORD $0x6f00e415 // movi v21.2d, #0
 	WORD $0x6f00e416 // movi v22.2d, #0
 	WORD $0x6f00e417 // movi v23.2d, #0
-	MOVBU (dotCall_resume)(R13), R0
-	CBZ R0, start
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R15, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ 0(R1), F0
-	FMOVQ 0(R2), F1
-	FMOVQ 0(R3), F2
-	FMOVQ 0(R4), F3
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F4
-	FMOVQ 0(R2), F5
-	FMOVQ 0(R3), F6
-	FMOVQ 0(R4), F7
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F8
-	FMOVQ 0(R2), F9
-	FMOVQ 0(R3), F10
-	FMOVQ 0(R4), F11
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F12
-	FMOVQ 0(R2), F13
-	FMOVQ 0(R3), F14
-	FMOVQ 0(R4), F15
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F16
-	FMOVQ 0(R2), F17
-	FMOVQ 0(R3), F18
-	FMOVQ 0(R4), F19
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F20
-	FMOVQ 0(R2), F21
-	FMOVQ 0(R3), F22
-	FMOVQ 0(R4), F23
+	WORD $0x6f00e418 // movi v24.2d, #0
+	MOVBU (dotCall_resume)(R13), R17
+	TST $1, R17
+	BEQ start
+	MOVD (dotCall_spread)(R13), R17
+	LSL $4, R17
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R16, R3
+	ADD R17, R3, R4
+	ADD R17, R4, R5
+	ADD R17, R5, R6
+	FMOVQ 0(R3), F1
+	FMOVQ 0(R4), F2
+	FMOVQ 0(R5), F3
+	FMOVQ 0(R6), F4
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F5
+	FMOVQ 0(R4), F6
+	FMOVQ 0(R5), F7
+	FMOVQ 0(R6), F8
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F9
+	FMOVQ 0(R4), F10
+	FMOVQ 0(R5), F11
+	FMOVQ 0(R6), F12
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F13
+	FMOVQ 0(R4), F14
+	FMOVQ 0(R5), F15
+	FMOVQ 0(R6), F16
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F17
+	FMOVQ 0(R4), F18
+	FMOVQ 0(R5), F19
+	FMOVQ 0(R6), F20
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F21
+	FMOVQ 0(R4), F22
+	FMOVQ 0(R5), F23
+	FMOVQ 0(R6), F24
 
 start:
-	MOVD R12, R1
-	ADD R16, R1, R2
-	ADD R16, R2, R3
-	ADD R16, R3, R4
-	MOVD (dotCall_x)(R13), R5
-	ADD R17, R5, R6
-	ADD R17, R6, R7
-	ADD R17, R7, R8
-	ADD R17, R8, R9
-	ADD R17, R9, R10
-	MOVD (dotCall_cols)(R13), R11
+	MOVD R15, R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (dotCall_x)(R13), R8
+	ADD R7, R8, R9
+	ADD R7, R9, R10
+	ADD R7, R10, R11
+	ADD R7, R11, R12
+	ADD R7, R12, R14
+	MOVD (dotCall_cols)(R13), R17
 
-turn:
-	FMOVD 0(R1), F24
-	WORD $0x0e217b18 // fcvtl v24.4s, v24.4h
-	FMOVD 0(R2), F25
+group:
+	FMOVD 0(R3), F25
 	WORD $0x0e217b39 // fcvtl v25.4s, v25.4h
-	FMOVD 0(R3), F26
+	FMOVD 0(R4), F26
 	WORD $0x0e217b5a // fcvtl v26.4s, v26.4h
-	FMOVD 0(R4), F27
+	FMOVD 0(R5), F27
 	WORD $0x0e217b7b // fcvtl v27.4s, v27.4h
-	FMOVQ 0(R5), F28
-	WORD $0x4e3ccf00 // fmla v0.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf21 // fmla v1.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf42 // fmla v2.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf63 // fmla v3.4s, v27.4s, v28.4s
-	FMOVQ 0(R6), F28
-	WORD $0x4e3ccf04 // fmla v4.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf25 // fmla v5.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf46 // fmla v6.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf67 // fmla v7.4s, v27.4s, v28.4s
-	FMOVQ 0(R7), F28
-	WORD $0x4e3ccf08 // fmla v8.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf29 // fmla v9.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf4a // fmla v10.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf6b // fmla v11.4s, v27.4s, v28.4s
-	FMOVQ 0(R8), F28
-	WORD $0x4e3ccf0c // fmla v12.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf2d // fmla v13.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf4e // fmla v14.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf6f // fmla v15.4s, v27.4s, v28.4s
-	FMOVQ 0(R9), F28
-	WORD $0x4e3ccf10 // fmla v16.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf31 // fmla v17.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf52 // fmla v18.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf73 // fmla v19.4s, v27.4s, v28.4s
-	FMOVQ 0(R10), F28
-	WORD $0x4e3ccf14 // fmla v20.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf35 // fmla v21.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf56 // fmla v22.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf77 // fmla v23.4s, v27.4s, v28.4s
-	FMOVD 8(R1), F24
-	WORD $0x0e217b18 // fcvtl v24.4s, v24.4h
-	FMOVD 8(R2), F25
+	FMOVD 0(R6), F28
+	WORD $0x0e217b9c // fcvtl v28.4s, v28.4h
+	FMOVQ 0(R8), F29
+	WORD $0x4e3dcf21 // fmla v1.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf42 // fmla v2.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf63 // fmla v3.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf84 // fmla v4.4s, v28.4s, v29.4s
+	FMOVQ 0(R9), F29
+	WORD $0x4e3dcf25 // fmla v5.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf46 // fmla v6.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf67 // fmla v7.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf88 // fmla v8.4s, v28.4s, v29.4s
+	FMOVQ 0(R10), F29
+	WORD $0x4e3dcf29 // fmla v9.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4a // fmla v10.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6b // fmla v11.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf8c // fmla v12.4s, v28.4s, v29.4s
+	FMOVQ 0(R11), F29
+	WORD $0x4e3dcf2d // fmla v13.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4e // fmla v14.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf90 // fmla v16.4s, v28.4s, v29.4s
+	FMOVQ 0(R12), F29
+	WORD $0x4e3dcf31 // fmla v17.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf52 // fmla v18.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf73 // fmla v19.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf94 // fmla v20.4s, v28.4s, v29.4s
+	FMOVQ 0(R14), F29
+	WORD $0x4e3dcf35 // fmla v21.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf56 // fmla v22.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf77 // fmla v23.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf98 // fmla v24.4s, v28.4s, v29.4s
+	FMOVD 8(R3), F25
 	WORD $0x0e217b39 // fcvtl v25.4s, v25.4h
-	FMOVD 8(R3), F26
+	FMOVD 8(R4), F26
 	WORD $0x0e217b5a // fcvtl v26.4s, v26.4h
-	FMOVD 8(R4), F27
+	FMOVD 8(R5), F27
 	WORD $0x0e217b7b // fcvtl v27.4s, v27.4h
-	FMOVQ 16(R5), F28
-	WORD $0x4e3ccf00 // fmla v0.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf21 // fmla v1.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf42 // fmla v2.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf63 // fmla v3.4s, v27.4s, v28.4s
-	FMOVQ 16(R6), F28
-	WORD $0x4e3ccf04 // fmla v4.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf25 // fmla v5.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf46 // fmla v6.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf67 // fmla v7.4s, v27.4s, v28.4s
-	FMOVQ 16(R7), F28
-	WORD $0x4e3ccf08 // fmla v8.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf29 // fmla v9.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf4a // fmla v10.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf6b // fmla v11.4s, v27.4s, v28.4s
-	FMOVQ 16(R8), F28
-	WORD $0x4e3ccf0c // fmla v12.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf2d // fmla v13.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf4e // fmla v14.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf6f // fmla v15.4s, v27.4s, v28.4s
-	FMOVQ 16(R9), F28
-	WORD $0x4e3ccf10 // fmla v16.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf31 // fmla v17.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf52 // fmla v18.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf73 // fmla v19.4s, v27.4s, v28.4s
-	FMOVQ 16(R10), F28
-	WORD $0x4e3ccf14 // fmla v20.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf35 // fmla v21.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf56 // fmla v22.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf77 // fmla v23.4s, v27.4s, v28.4s
-	FMOVD 16(R1), F24
-	WORD $0x0e217b18 // fcvtl v24.4s, v24.4h
-	FMOVD 16(R2), F25
+	FMOVD 8(R6), F28
+	WORD $0x0e217b9c // fcvtl v28.4s, v28.4h
+	FMOVQ 16(R8), F29
+	WORD $0x4e3dcf21 // fmla v1.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf42 // fmla v2.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf63 // fmla v3.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf84 // fmla v4.4s, v28.4s, v29.4s
+	FMOVQ 16(R9), F29
+	WORD $0x4e3dcf25 // fmla v5.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf46 // fmla v6.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf67 // fmla v7.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf88 // fmla v8.4s, v28.4s, v29.4s
+	FMOVQ 16(R10), F29
+	WORD $0x4e3dcf29 // fmla v9.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4a // fmla v10.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6b // fmla v11.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf8c // fmla v12.4s, v28.4s, v29.4s
+	FMOVQ 16(R11), F29
+	WORD $0x4e3dcf2d // fmla v13.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4e // fmla v14.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf90 // fmla v16.4s, v28.4s, v29.4s
+	FMOVQ 16(R12), F29
+	WORD $0x4e3dcf31 // fmla v17.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf52 // fmla v18.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf73 // fmla v19.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf94 // fmla v20.4s, v28.4s, v29.4s
+	FMOVQ 16(R14), F29
+	WORD $0x4e3dcf35 // fmla v21.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf56 // fmla v22.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf77 // fmla v23.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf98 // fmla v24.4s, v28.4s, v29.4s
+	PRFM 0(R19), PLDL2KEEP
+	FMOVD 16(R3), F25
 	WORD $0x0e217b39 // fcvtl v25.4s, v25.4h
-	FMOVD 16(R3), F26
+	FMOVD 16(R4), F26
 	WORD $0x0e217b5a // fcvtl v26.4s, v26.4h
-	FMOVD 16(R4), F27
+	FMOVD 16(R5), F27
 	WORD $0x0e217b7b // fcvtl v27.4s, v27.4h
-	FMOVQ 32(R5), F28
-	WORD $0x4e3ccf00 // fmla v0.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf21 // fmla v1.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf42 // fmla v2.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf63 // fmla v3.4s, v27.4s, v28.4s
-	FMOVQ 32(R6), F28
-	WORD $0x4e3ccf04 // fmla v4.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf25 // fmla v5.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf46 // fmla v6.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf67 // fmla v7.4s, v27.4s, v28.4s
-	FMOVQ 32(R7), F28
-	WORD $0x4e3ccf08 // fmla v8.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf29 // fmla v9.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf4a // fmla v10.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf6b // fmla v11.4s, v27.4s, v28.4s
-	FMOVQ 32(R8), F28
-	WORD $0x4e3ccf0c // fmla v12.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf2d // fmla v13.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf4e // fmla v14.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf6f // fmla v15.4s, v27.4s, v28.4s
-	FMOVQ 32(R9), F28
-	WORD $0x4e3ccf10 // fmla v16.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf31 // fmla v17.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf52 // fmla v18.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf73 // fmla v19.4s, v27.4s, v28.4s
-	FMOVQ 32(R10), F28
-	WORD $0x4e3ccf14 // fmla v20.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf35 // fmla v21.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf56 // fmla v22.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf77 // fmla v23.4s, v27.4s, v28.4s
-	FMOVD 24(R1), F24
-	WORD $0x0e217b18 // fcvtl v24.4s, v24.4h
-	FMOVD 24(R2), F25
+	FMOVD 16(R6), F28
+	WORD $0x0e217b9c // fcvtl v28.4s, v28.4h
+	FMOVQ 32(R8), F29
+	WORD $0x4e3dcf21 // fmla v1.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf42 // fmla v2.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf63 // fmla v3.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf84 // fmla v4.4s, v28.4s, v29.4s
+	FMOVQ 32(R9), F29
+	WORD $0x4e3dcf25 // fmla v5.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf46 // fmla v6.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf67 // fmla v7.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf88 // fmla v8.4s, v28.4s, v29.4s
+	FMOVQ 32(R10), F29
+	WORD $0x4e3dcf29 // fmla v9.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4a // fmla v10.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6b // fmla v11.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf8c // fmla v12.4s, v28.4s, v29.4s
+	FMOVQ 32(R11), F29
+	WORD $0x4e3dcf2d // fmla v13.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4e // fmla v14.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf90 // fmla v16.4s, v28.4s, v29.4s
+	FMOVQ 32(R12), F29
+	WORD $0x4e3dcf31 // fmla v17.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf52 // fmla v18.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf73 // fmla v19.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf94 // fmla v20.4s, v28.4s, v29.4s
+	FMOVQ 32(R14), F29
+	WORD $0x4e3dcf35 // fmla v21.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf56 // fmla v22.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf77 // fmla v23.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf98 // fmla v24.4s, v28.4s, v29.4s
+	FMOVD 24(R3), F25
 	WORD $0x0e217b39 // fcvtl v25.4s, v25.4h
-	FMOVD 24(R3), F26
+	FMOVD 24(R4), F26
 	WORD $0x0e217b5a // fcvtl v26.4s, v26.4h
-	FMOVD 24(R4), F27
+	FMOVD 24(R5), F27
 	WORD $0x0e217b7b // fcvtl v27.4s, v27.4h
-	FMOVQ 48(R5), F28
-	WORD $0x4e3ccf00 // fmla v0.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf21 // fmla v1.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf42 // fmla v2.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf63 // fmla v3.4s, v27.4s, v28.4s
-	FMOVQ 48(R6), F28
-	WORD $0x4e3ccf04 // fmla v4.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf25 // fmla v5.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf46 // fmla v6.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf67 // fmla v7.4s, v27.4s, v28.4s
-	FMOVQ 48(R7), F28
-	WORD $0x4e3ccf08 // fmla v8.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf29 // fmla v9.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf4a // fmla v10.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf6b // fmla v11.4s, v27.4s, v28.4s
-	FMOVQ 48(R8), F28
-	WORD $0x4e3ccf0c // fmla v12.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf2d // fmla v13.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf4e // fmla v14.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf6f // fmla v15.4s, v27.4s, v28.4s
-	FMOVQ 48(R9), F28
-	WORD $0x4e3ccf10 // fmla v16.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf31 // fmla v17.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf52 // fmla v18.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf73 // fmla v19.4s, v27.4s, v28.4s
-	FMOVQ 48(R10), F28
-	WORD $0x4e3ccf14 // fmla v20.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf35 // fmla v21.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf56 // fmla v22.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf77 // fmla v23.4s, v27.4s, v28.4s
-	ADD $32, R1
-	ADD $32, R2
-	ADD $32, R3
-	ADD $32, R4
+	FMOVD 24(R6), F28
+	WORD $0x0e217b9c // fcvtl v28.4s, v28.4h
+	FMOVQ 48(R8), F29
+	WORD $0x4e3dcf21 // fmla v1.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf42 // fmla v2.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf63 // fmla v3.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf84 // fmla v4.4s, v28.4s, v29.4s
+	FMOVQ 48(R9), F29
+	WORD $0x4e3dcf25 // fmla v5.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf46 // fmla v6.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf67 // fmla v7.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf88 // fmla v8.4s, v28.4s, v29.4s
+	FMOVQ 48(R10), F29
+	WORD $0x4e3dcf29 // fmla v9.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4a // fmla v10.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6b // fmla v11.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf8c // fmla v12.4s, v28.4s, v29.4s
+	FMOVQ 48(R11), F29
+	WORD $0x4e3dcf2d // fmla v13.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4e // fmla v14.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf90 // fmla v16.4s, v28.4s, v29.4s
+	FMOVQ 48(R12), F29
+	WORD $0x4e3dcf31 // fmla v17.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf52 // fmla v18.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf73 // fmla v19.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf94 // fmla v20.4s, v28.4s, v29.4s
+	FMOVQ 48(R14), F29
+	WORD $0x4e3dcf35 // fmla v21.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf56 // fmla v22.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf77 // fmla v23.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf98 // fmla v24.4s, v28.4s, v29.4s
+	PRFM 0(R20), PLDL2KEEP
+	FMOVD 32(R3), F25
+	WORD $0x0e217b39 // fcvtl v25.4s, v25.4h
+	FMOVD 32(R4), F26
+	WORD $0x0e217b5a // fcvtl v26.4s, v26.4h
+	FMOVD 32(R5), F27
+	WORD $0x0e217b7b // fcvtl v27.4s, v27.4h
+	FMOVD 32(R6), F28
+	WORD $0x0e217b9c // fcvtl v28.4s, v28.4h
+	FMOVQ 64(R8), F29
+	WORD $0x4e3dcf21 // fmla v1.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf42 // fmla v2.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf63 // fmla v3.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf84 // fmla v4.4s, v28.4s, v29.4s
+	FMOVQ 64(R9), F29
+	WORD $0x4e3dcf25 // fmla v5.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf46 // fmla v6.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf67 // fmla v7.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf88 // fmla v8.4s, v28.4s, v29.4s
+	FMOVQ 64(R10), F29
+	WORD $0x4e3dcf29 // fmla v9.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4a // fmla v10.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6b // fmla v11.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf8c // fmla v12.4s, v28.4s, v29.4s
+	FMOVQ 64(R11), F29
+	WORD $0x4e3dcf2d // fmla v13.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4e // fmla v14.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf90 // fmla v16.4s, v28.4s, v29.4s
+	FMOVQ 64(R12), F29
+	WORD $0x4e3dcf31 // fmla v17.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf52 // fmla v18.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf73 // fmla v19.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf94 // fmla v20.4s, v28.4s, v29.4s
+	FMOVQ 64(R14), F29
+	WORD $0x4e3dcf35 // fmla v21.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf56 // fmla v22.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf77 // fmla v23.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf98 // fmla v24.4s, v28.4s, v29.4s
+	FMOVD 40(R3), F25
+	WORD $0x0e217b39 // fcvtl v25.4s, v25.4h
+	FMOVD 40(R4), F26
+	WORD $0x0e217b5a // fcvtl v26.4s, v26.4h
+	FMOVD 40(R5), F27
+	WORD $0x0e217b7b // fcvtl v27.4s, v27.4h
+	FMOVD 40(R6), F28
+	WORD $0x0e217b9c // fcvtl v28.4s, v28.4h
+	FMOVQ 80(R8), F29
+	WORD $0x4e3dcf21 // fmla v1.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf42 // fmla v2.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf63 // fmla v3.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf84 // fmla v4.4s, v28.4s, v29.4s
+	FMOVQ 80(R9), F29
+	WORD $0x4e3dcf25 // fmla v5.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf46 // fmla v6.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf67 // fmla v7.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf88 // fmla v8.4s, v28.4s, v29.4s
+	FMOVQ 80(R10), F29
+	WORD $0x4e3dcf29 // fmla v9.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4a // fmla v10.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6b // fmla v11.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf8c // fmla v12.4s, v28.4s, v29.4s
+	FMOVQ 80(R11), F29
+	WORD $0x4e3dcf2d // fmla v13.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4e // fmla v14.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf90 // fmla v16.4s, v28.4s, v29.4s
+	FMOVQ 80(R12), F29
+	WORD $0x4e3dcf31 // fmla v17.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf52 // fmla v18.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf73 // fmla v19.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf94 // fmla v20.4s, v28.4s, v29.4s
+	FMOVQ 80(R14), F29
+	WORD $0x4e3dcf35 // fmla v21.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf56 // fmla v22.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf77 // fmla v23.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf98 // fmla v24.4s, v28.4s, v29.4s
+	PRFM 0(R21), PLDL2KEEP
+	FMOVD 48(R3), F25
+	WORD $0x0e217b39 // fcvtl v25.4s, v25.4h
+	FMOVD 48(R4), F26
+	WORD $0x0e217b5a // fcvtl v26.4s, v26.4h
+	FMOVD 48(R5), F27
+	WORD $0x0e217b7b // fcvtl v27.4s, v27.4h
+	FMOVD 48(R6), F28
+	WORD $0x0e217b9c // fcvtl v28.4s, v28.4h
+	FMOVQ 96(R8), F29
+	WORD $0x4e3dcf21 // fmla v1.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf42 // fmla v2.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf63 // fmla v3.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf84 // fmla v4.4s, v28.4s, v29.4s
+	FMOVQ 96(R9), F29
+	WORD $0x4e3dcf25 // fmla v5.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf46 // fmla v6.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf67 // fmla v7.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf88 // fmla v8.4s, v28.4s, v29.4s
+	FMOVQ 96(R10), F29
+	WORD $0x4e3dcf29 // fmla v9.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4a // fmla v10.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6b // fmla v11.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf8c // fmla v12.4s, v28.4s, v29.4s
+	FMOVQ 96(R11), F29
+	WORD $0x4e3dcf2d // fmla v13.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4e // fmla v14.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf90 // fmla v16.4s, v28.4s, v29.4s
+	FMOVQ 96(R12), F29
+	WORD $0x4e3dcf31 // fmla v17.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf52 // fmla v18.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf73 // fmla v19.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf94 // fmla v20.4s, v28.4s, v29.4s
+	FMOVQ 96(R14), F29
+	WORD $0x4e3dcf35 // fmla v21.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf56 // fmla v22.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf77 // fmla v23.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf98 // fmla v24.4s, v28.4s, v29.4s
+	FMOVD 56(R3), F25
+	WORD $0x0e217b39 // fcvtl v25.4s, v25.4h
+	FMOVD 56(R4), F26
+	WORD $0x0e217b5a // fcvtl v26.4s, v26.4h
+	FMOVD 56(R5), F27
+	WORD $0x0e217b7b // fcvtl v27.4s, v27.4h
+	FMOVD 56(R6), F28
+	WORD $0x0e217b9c // fcvtl v28.4s, v28.4h
+	FMOVQ 112(R8), F29
+	WORD $0x4e3dcf21 // fmla v1.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf42 // fmla v2.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf63 // fmla v3.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf84 // fmla v4.4s, v28.4s, v29.4s
+	FMOVQ 112(R9), F29
+	WORD $0x4e3dcf25 // fmla v5.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf46 // fmla v6.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf67 // fmla v7.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf88 // fmla v8.4s, v28.4s, v29.4s
+	FMOVQ 112(R10), F29
+	WORD $0x4e3dcf29 // fmla v9.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4a // fmla v10.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6b // fmla v11.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf8c // fmla v12.4s, v28.4s, v29.4s
+	FMOVQ 112(R11), F29
+	WORD $0x4e3dcf2d // fmla v13.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4e // fmla v14.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf90 // fmla v16.4s, v28.4s, v29.4s
+	FMOVQ 112(R12), F29
+	WORD $0x4e3dcf31 // fmla v17.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf52 // fmla v18.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf73 // fmla v19.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf94 // fmla v20.4s, v28.4s, v29.4s
+	FMOVQ 112(R14), F29
+	WORD $0x4e3dcf35 // fmla v21.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf56 // fmla v22.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf77 // fmla v23.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf98 // fmla v24.4s, v28.4s, v29.4s
+	PRFM 0(R22), PLDL2KEEP
+	ADD R24, R19
+	ADD R24, R20
+	ADD R24, R21
+	ADD R24, R22
+	ADD $64, R3
+	ADD $64, R4
 	ADD $64, R5
 	ADD $64, R6
-	ADD $64, R7
-	ADD $64, R8
-	ADD $64, R9
-	ADD $64, R10
-	SUB $16, R11
-	TBNZ $4, R11, turn
-	PRFM 0(R19), PLDL2KEEP
-	PRFM 0(R20), PLDL2KEEP
-	PRFM 0(R21), PLDL2KEEP
-	PRFM 0(R22), PLDL2KEEP
-	ADD R23, R19
-	ADD R23, R20
-	ADD R23, R21
-	ADD R23, R22
-	CBNZ R11, turn
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R15, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ F0, 0(R1)
-	FMOVQ F1, 0(R2)
-	FMOVQ F2, 0(R3)
-	FMOVQ F3, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F4, 0(R1)
-	FMOVQ F5, 0(R2)
-	FMOVQ F6, 0(R3)
-	FMOVQ F7, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F8, 0(R1)
-	FMOVQ F9, 0(R2)
-	FMOVQ F10, 0(R3)
-	FMOVQ F11, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F12, 0(R1)
-	FMOVQ F13, 0(R2)
-	FMOVQ F14, 0(R3)
-	FMOVQ F15, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F16, 0(R1)
-	FMOVQ F17, 0(R2)
-	FMOVQ F18, 0(R3)
-	FMOVQ F19, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F20, 0(R1)
-	FMOVQ F21, 0(R2)
-	FMOVQ F22, 0(R3)
-	FMOVQ F23, 0(R4)
-	MOVD (dotCall_step)(R13), R0
-	ADD R0<<4, R15
-	MOVD (dotCall_weightStride)(R13), R11
-	MUL R0, R11
-	ADD R11, R12
-	SUBS $1, R14
+	ADD $128, R8
+	ADD $128, R9
+	ADD $128, R10
+	ADD $128, R11
+	ADD $128, R12
+	ADD $128, R14
+	SUBS $32, R17
+	BGT group
+	MOVD (dotCall_spread)(R13), R17
+	LSL $4, R17
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R16, R3
+	ADD R17, R3, R4
+	ADD R17, R4, R5
+	ADD R17, R5, R6
+	FMOVQ F1, 0(R3)
+	FMOVQ F2, 0(R4)
+	FMOVQ F3, 0(R5)
+	FMOVQ F4, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F5, 0(R3)
+	FMOVQ F6, 0(R4)
+	FMOVQ F7, 0(R5)
+	FMOVQ F8, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F9, 0(R3)
+	FMOVQ F10, 0(R4)
+	FMOVQ F11, 0(R5)
+	FMOVQ F12, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F13, 0(R3)
+	FMOVQ F14, 0(R4)
+	FMOVQ F15, 0(R5)
+	FMOVQ F16, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F17, 0(R3)
+	FMOVQ F18, 0(R4)
+	FMOVQ F19, 0(R5)
+	FMOVQ F20, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F21, 0(R3)
+	FMOVQ F22, 0(R4)
+	FMOVQ F23, 0(R5)
+	FMOVQ F24, 0(R6)
+	MOVD (dotCall_step)(R13), R17
+	LSL $4, R17
+	ADD R17, R16
+	MOVD (dotCall_step)(R13), R17
+	MOVD (dotCall_weightStride)(R13), R26
+	MUL R26, R17
+	ADD R17, R15
+	SUBS $1, R25
 	BGT tile
 	MOVD R19, (dotCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·combineF16x1NEON(SB), NOSPLIT, $0-8
 	MOVD call+0(FP), R13
+	MOVD (combineCall_factorStride)(R13), R1
+	LSL $2, R1
+	MOVD (combineCall_sumsStride)(R13), R3
+	LSL $2, R3
 	MOVD (combineCall_matrix)(R13), R5
 	MOVD (combineCall_matrixStride)(R13), R6
-	MOVD (combineCall_cols)(R13), R7
-	MOVD (combineCall_ahead+prefetchRing_step)(R13), R9
-	ADD $(combineCall_ahead+prefetchRing_streams), R13, R8
-	MOVD (combineCall_factorStride)(R13), R11
-	MOVD $4, R0
-	MUL R0, R11
-	MOVD (combineCall_sumsStride)(R13), R12
-	MOVD $4, R0
-	MUL R0, R12
-	MOVD (combineCall_sums)(R13), R1
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R11
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R12
+	MOVD (combineCall_sums)(R13), R4
+	MOVD (combineCall_cols)(R13), R14
 
 group:
-	FLDPQ 0(R1), (F0, F1)
-	FLDPQ 32(R1), (F2, F3)
-	FLDPQ 64(R1), (F4, F5)
-	FLDPQ 96(R1), (F6, F7)
+	FLDPQ 0(R4), (F1, F2)
+	FLDPQ 32(R4), (F3, F4)
+	FLDPQ 64(R4), (F5, F6)
+	FLDPQ 96(R4), (F7, F8)
 	MOVD (combineCall_factors)(R13), R2
-	MOVD R5, R3
-	MOVD (combineCall_terms)(R13), R4
+	MOVD R5, R7
+	MOVD (combineCall_terms)(R13), R8
 
 term:
-	FMOVS.P 4(R2), F8
-	FMOVD 0(R3), F9
-	WORD $0x0e217929 // fcvtl v9.4s, v9.4h
-	WORD $0x4f881120 // fmla v0.4s, v9.4s, v8.s[0]
-	FMOVD 8(R3), F9
-	WORD $0x0e217929 // fcvtl v9.4s, v9.4h
-	WORD $0x4f881121 // fmla v1.4s, v9.4s, v8.s[0]
-	FMOVD 16(R3), F9
-	WORD $0x0e217929 // fcvtl v9.4s, v9.4h
-	WORD $0x4f881122 // fmla v2.4s, v9.4s, v8.s[0]
-	FMOVD 24(R3), F9
-	WORD $0x0e217929 // fcvtl v9.4s, v9.4h
-	WORD $0x4f881123 // fmla v3.4s, v9.4s, v8.s[0]
-	FMOVD 32(R3), F9
-	WORD $0x0e217929 // fcvtl v9.4s, v9.4h
-	WORD $0x4f881124 // fmla v4.4s, v9.4s, v8.s[0]
-	FMOVD 40(R3), F9
-	WORD $0x0e217929 // fcvtl v9.4s, v9.4h
-	WORD $0x4f881125 // fmla v5.4s, v9.4s, v8.s[0]
-	FMOVD 48(R3), F9
-	WORD $0x0e217929 // fcvtl v9.4s, v9.4h
-	WORD $0x4f881126 // fmla v6.4s, v9.4s, v8.s[0]
-	FMOVD 56(R3), F9
-	WORD $0x0e217929 // fcvtl v9.4s, v9.4h
-	WORD $0x4f881127 // fmla v7.4s, v9.4s, v8.s[0]
-	AND $3, R4, R0
-	MOVD (R8)(R0<<3), R10
+	FMOVS.P 4(R2), F9
+	FMOVD 0(R7), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f891001 // fmla v1.4s, v0.4s, v9.s[0]
+	FMOVD 8(R7), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f891002 // fmla v2.4s, v0.4s, v9.s[0]
+	FMOVD 16(R7), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f891003 // fmla v3.4s, v0.4s, v9.s[0]
+	FMOVD 24(R7), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f891004 // fmla v4.4s, v0.4s, v9.s[0]
+	FMOVD 32(R7), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f891005 // fmla v5.4s, v0.4s, v9.s[0]
+	FMOVD 40(R7), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f891006 // fmla v6.4s, v0.4s, v9.s[0]
+	FMOVD 48(R7), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f891007 // fmla v7.4s, v0.4s, v9.s[0]
+	FMOVD 56(R7), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f891008 // fmla v8.4s, v0.4s, v9.s[0]
+	AND $3, R8, R9
+	MOVD (R12)(R9<<3), R10
 	PRFM 0(R10), PLDL2KEEP
-	ADD R9, R10
-	MOVD R10, (R8)(R0<<3)
-	ADD R6, R3
-	SUBS $1, R4
+	ADD R11, R10
+	MOVD R10, (R12)(R9<<3)
+	ADD R6, R7
+	SUBS $1, R8
 	BGT term
-	FSTPQ (F0, F1), 0(R1)
-	FSTPQ (F2, F3), 32(R1)
-	FSTPQ (F4, F5), 64(R1)
-	FSTPQ (F6, F7), 96(R1)
-	ADD $128, R1
+	FSTPQ (F1, F2), 0(R4)
+	FSTPQ (F3, F4), 32(R4)
+	FSTPQ (F5, F6), 64(R4)
+	FSTPQ (F7, F8), 96(R4)
+	ADD $128, R4
 	ADD $64, R5
-	SUBS $32, R7
+	SUBS $32, R14
 	BGT group
 	RET
 
 TEXT ·combineF16x2NEON(SB), NOSPLIT, $0-8
 	MOVD call+0(FP), R13
+	MOVD (combineCall_factorStride)(R13), R1
+	LSL $2, R1
+	MOVD (combineCall_sumsStride)(R13), R4
+	LSL $2, R4
 	MOVD (combineCall_matrix)(R13), R7
 	MOVD (combineCall_matrixStride)(R13), R8
-	MOVD (combineCall_cols)(R13), R9
-	MOVD (combineCall_ahead+prefetchRing_step)(R13), R11
-	ADD $(combineCall_ahead+prefetchRing_streams), R13, R10
-	MOVD (combineCall_factorStride)(R13), R14
-	MOVD $4, R0
-	MUL R0, R14
-	MOVD (combineCall_sumsStride)(R13), R15
-	MOVD $4, R0
-	MUL R0, R15
-	MOVD (combineCall_sums)(R13), R1
-	ADD R15, R1, R2
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R14
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R15
+	MOVD (combineCall_sums)(R13), R5
+	ADD R4, R5, R6
+	MOVD (combineCall_cols)(R13), R16
 
 group:
-	FLDPQ 0(R1), (F0, F1)
-	FLDPQ 32(R1), (F2, F3)
-	FLDPQ 64(R1), (F4, F5)
-	FLDPQ 96(R1), (F6, F7)
-	FLDPQ 0(R2), (F8, F9)
-	FLDPQ 32(R2), (F10, F11)
-	FLDPQ 64(R2), (F12, F13)
-	FLDPQ 96(R2), (F14, F15)
-	MOVD (combineCall_factors)(R13), R3
-	ADD R14, R3, R4
-	MOVD R7, R5
-	MOVD (combineCall_terms)(R13), R6
+	FLDPQ 0(R5), (F1, F2)
+	FLDPQ 32(R5), (F3, F4)
+	FLDPQ 64(R5), (F5, F6)
+	FLDPQ 96(R5), (F7, F8)
+	FLDPQ 0(R6), (F9, F10)
+	FLDPQ 32(R6), (F11, F12)
+	FLDPQ 64(R6), (F13, F14)
+	FLDPQ 96(R6), (F15, F16)
+	MOVD (combineCall_factors)(R13), R2
+	ADD R1, R2, R3
+	MOVD R7, R9
+	MOVD (combineCall_terms)(R13), R10
 
 term:
-	FMOVS.P 4(R3), F16
-	FMOVS.P 4(R4), F17
-	FMOVD 0(R5), F18
-	WORD $0x0e217a52 // fcvtl v18.4s, v18.4h
-	WORD $0x4f901240 // fmla v0.4s, v18.4s, v16.s[0]
-	WORD $0x4f911248 // fmla v8.4s, v18.4s, v17.s[0]
-	FMOVD 8(R5), F18
-	WORD $0x0e217a52 // fcvtl v18.4s, v18.4h
-	WORD $0x4f901241 // fmla v1.4s, v18.4s, v16.s[0]
-	WORD $0x4f911249 // fmla v9.4s, v18.4s, v17.s[0]
-	FMOVD 16(R5), F18
-	WORD $0x0e217a52 // fcvtl v18.4s, v18.4h
-	WORD $0x4f901242 // fmla v2.4s, v18.4s, v16.s[0]
-	WORD $0x4f91124a // fmla v10.4s, v18.4s, v17.s[0]
-	FMOVD 24(R5), F18
-	WORD $0x0e217a52 // fcvtl v18.4s, v18.4h
-	WORD $0x4f901243 // fmla v3.4s, v18.4s, v16.s[0]
-	WORD $0x4f91124b // fmla v11.4s, v18.4s, v17.s[0]
-	FMOVD 32(R5), F18
-	WORD $0x0e217a52 // fcvtl v18.4s, v18.4h
-	WORD $0x4f901244 // fmla v4.4s, v18.4s, v16.s[0]
-	WORD $0x4f91124c // fmla v12.4s, v18.4s, v17.s[0]
-	FMOVD 40(R5), F18
-	WORD $0x0e217a52 // fcvtl v18.4s, v18.4h
-	WORD $0x4f901245 // fmla v5.4s, v18.4s, v16.s[0]
-	WORD $0x4f91124d // fmla v13.4s, v18.4s, v17.s[0]
-	FMOVD 48(R5), F18
-	WORD $0x0e217a52 // fcvtl v18.4s, v18.4h
-	WORD $0x4f901246 // fmla v6.4s, v18.4s, v16.s[0]
-	WORD $0x4f91124e // fmla v14.4s, v18.4s, v17.s[0]
-	FMOVD 56(R5), F18
-	WORD $0x0e217a52 // fcvtl v18.4s, v18.4h
-	WORD $0x4f901247 // fmla v7.4s, v18.4s, v16.s[0]
-	WORD $0x4f91124f // fmla v15.4s, v18.4s, v17.s[0]
-	AND $3, R6, R0
-	MOVD (R10)(R0<<3), R12
+	FMOVS.P 4(R2), F17
+	FMOVS.P 4(R3), F18
+	FMOVD 0(R9), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f911001 // fmla v1.4s, v0.4s, v17.s[0]
+	WORD $0x4f921009 // fmla v9.4s, v0.4s, v18.s[0]
+	FMOVD 8(R9), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f911002 // fmla v2.4s, v0.4s, v17.s[0]
+	WORD $0x4f92100a // fmla v10.4s, v0.4s, v18.s[0]
+	FMOVD 16(R9), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f911003 // fmla v3.4s, v0.4s, v17.s[0]
+	WORD $0x4f92100b // fmla v11.4s, v0.4s, v18.s[0]
+	FMOVD 24(R9), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f911004 // fmla v4.4s, v0.4s, v17.s[0]
+	WORD $0x4f92100c // fmla v12.4s, v0.4s, v18.s[0]
+	FMOVD 32(R9), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f911005 // fmla v5.4s, v0.4s, v17.s[0]
+	WORD $0x4f92100d // fmla v13.4s, v0.4s, v18.s[0]
+	FMOVD 40(R9), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f911006 // fmla v6.4s, v0.4s, v17.s[0]
+	WORD $0x4f92100e // fmla v14.4s, v0.4s, v18.s[0]
+	FMOVD 48(R9), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f911007 // fmla v7.4s, v0.4s, v17.s[0]
+	WORD $0x4f92100f // fmla v15.4s, v0.4s, v18.s[0]
+	FMOVD 56(R9), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f911008 // fmla v8.4s, v0.4s, v17.s[0]
+	WORD $0x4f921010 // fmla v16.4s, v0.4s, v18.s[0]
+	AND $3, R10, R11
+	MOVD (R15)(R11<<3), R12
 	PRFM 0(R12), PLDL2KEEP
-	ADD R11, R12
-	MOVD R12, (R10)(R0<<3)
-	ADD R8, R5
-	SUBS $1, R6
+	ADD R14, R12
+	MOVD R12, (R15)(R11<<3)
+	ADD R8, R9
+	SUBS $1, R10
 	BGT term
-	FSTPQ (F0, F1), 0(R1)
-	FSTPQ (F2, F3), 32(R1)
-	FSTPQ (F4, F5), 64(R1)
-	FSTPQ (F6, F7), 96(R1)
-	FSTPQ (F8, F9), 0(R2)
-	FSTPQ (F10, F11), 32(R2)
-	FSTPQ (F12, F13), 64(R2)
-	FSTPQ (F14, F15), 96(R2)
-	ADD $128, R1
-	ADD $128, R2
+	FSTPQ (F1, F2), 0(R5)
+	FSTPQ (F3, F4), 32(R5)
+	FSTPQ (F5, F6), 64(R5)
+	FSTPQ (F7, F8), 96(R5)
+	FSTPQ (F9, F10), 0(R6)
+	FSTPQ (F11, F12), 32(R6)
+	FSTPQ (F13, F14), 64(R6)
+	FSTPQ (F15, F16), 96(R6)
+	ADD $128, R5
+	ADD $128, R6
 	ADD $64, R7
-	SUBS $32, R9
+	SUBS $32, R16
 	BGT group
 	RET
 
 TEXT ·combineF16x3NEON(SB), NOSPLIT, $0-8
 	MOVD call+0(FP), R13
+	MOVD (combineCall_factorStride)(R13), R1
+	LSL $2, R1
+	MOVD (combineCall_sumsStride)(R13), R5
+	LSL $2, R5
 	MOVD (combineCall_matrix)(R13), R9
 	MOVD (combineCall_matrixStride)(R13), R10
-	MOVD (combineCall_cols)(R13), R11
-	MOVD (combineCall_ahead+prefetchRing_step)(R13), R14
-	ADD $(combineCall_ahead+prefetchRing_streams), R13, R12
-	MOVD (combineCall_factorStride)(R13), R16
-	MOVD $4, R0
-	MUL R0, R16
-	MOVD (combineCall_sumsStride)(R13), R17
-	MOVD $4, R0
-	MUL R0, R17
-	MOVD (combineCall_sums)(R13), R1
-	ADD R17, R1, R2
-	ADD R17, R2, R3
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R16
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R17
+	MOVD (combineCall_sums)(R13), R6
+	ADD R5, R6, R7
+	ADD R5, R7, R8
+	MOVD (combineCall_cols)(R13), R19
 
 group:
-	FLDPQ 0(R1), (F0, F1)
-	FLDPQ 32(R1), (F2, F3)
-	FLDPQ 64(R1), (F4, F5)
-	FLDPQ 96(R1), (F6, F7)
-	FLDPQ 0(R2), (F8, F9)
-	FLDPQ 32(R2), (F10, F11)
-	FLDPQ 64(R2), (F12, F13)
-	FLDPQ 96(R2), (F14, F15)
-	FLDPQ 0(R3), (F16, F17)
-	FLDPQ 32(R3), (F18, F19)
-	FLDPQ 64(R3), (F20, F21)
-	FLDPQ 96(R3), (F22, F23)
-	MOVD (combineCall_factors)(R13), R4
-	ADD R16, R4, R5
-	ADD R16, R5, R6
-	MOVD R9, R7
-	MOVD (combineCall_terms)(R13), R8
+	FLDPQ 0(R6), (F1, F2)
+	FLDPQ 32(R6), (F3, F4)
+	FLDPQ 64(R6), (F5, F6)
+	FLDPQ 96(R6), (F7, F8)
+	FLDPQ 0(R7), (F9, F10)
+	FLDPQ 32(R7), (F11, F12)
+	FLDPQ 64(R7), (F13, F14)
+	FLDPQ 96(R7), (F15, F16)
+	FLDPQ 0(R8), (F17, F18)
+	FLDPQ 32(R8), (F19, F20)
+	FLDPQ 64(R8), (F21, F22)
+	FLDPQ 96(R8), (F23, F24)
+	MOVD (combineCall_factors)(R13), R2
+	ADD R1, R2, R3
+	ADD R1, R3, R4
+	MOVD R9, R11
+	MOVD (combineCall_terms)(R13), R12
 
 term:
-	FMOVS.P 4(R4), F24
-	FMOVS.P 4(R5), F25
-	FMOVS.P 4(R6), F26
-	FMOVD 0(R7), F27
-	WORD $0x0e217b7b // fcvtl v27.4s, v27.4h
-	WORD $0x4f981360 // fmla v0.4s, v27.4s, v24.s[0]
-	WORD $0x4f991368 // fmla v8.4s, v27.4s, v25.s[0]
-	WORD $0x4f9a1370 // fmla v16.4s, v27.4s, v26.s[0]
-	FMOVD 8(R7), F27
-	WORD $0x0e217b7b // fcvtl v27.4s, v27.4h
-	WORD $0x4f981361 // fmla v1.4s, v27.4s, v24.s[0]
-	WORD $0x4f991369 // fmla v9.4s, v27.4s, v25.s[0]
-	WORD $0x4f9a1371 // fmla v17.4s, v27.4s, v26.s[0]
-	FMOVD 16(R7), F27
-	WORD $0x0e217b7b // fcvtl v27.4s, v27.4h
-	WORD $0x4f981362 // fmla v2.4s, v27.4s, v24.s[0]
-	WORD $0x4f99136a // fmla v10.4s, v27.4s, v25.s[0]
-	WORD $0x4f9a1372 // fmla v18.4s, v27.4s, v26.s[0]
-	FMOVD 24(R7), F27
-	WORD $0x0e217b7b // fcvtl v27.4s, v27.4h
-	WORD $0x4f981363 // fmla v3.4s, v27.4s, v24.s[0]
-	WORD $0x4f99136b // fmla v11.4s, v27.4s, v25.s[0]
-	WORD $0x4f9a1373 // fmla v19.4s, v27.4s, v26.s[0]
-	FMOVD 32(R7), F27
-	WORD $0x0e217b7b // fcvtl v27.4s, v27.4h
-	WORD $0x4f981364 // fmla v4.4s, v27.4s, v24.s[0]
-	WORD $0x4f99136c // fmla v12.4s, v27.4s, v25.s[0]
-	WORD $0x4f9a1374 // fmla v20.4s, v27.4s, v26.s[0]
-	FMOVD 40(R7), F27
-	WORD $0x0e217b7b // fcvtl v27.4s, v27.4h
-	WORD $0x4f981365 // fmla v5.4s, v27.4s, v24.s[0]
-	WORD $0x4f99136d // fmla v13.4s, v27.4s, v25.s[0]
-	WORD $0x4f9a1375 // fmla v21.4s, v27.4s, v26.s[0]
-	FMOVD 48(R7), F27
-	WORD $0x0e217b7b // fcvtl v27.4s, v27.4h
-	WORD $0x4f981366 // fmla v6.4s, v27.4s, v24.s[0]
-	WORD $0x4f99136e // fmla v14.4s, v27.4s, v25.s[0]
-	WORD $0x4f9a1376 // fmla v22.4s, v27.4s, v26.s[0]
-	FMOVD 56(R7), F27
-	WORD $0x0e217b7b // fcvtl v27.4s, v27.4h
-	WORD $0x4f981367 // fmla v7.4s, v27.4s, v24.s[0]
-	WORD $0x4f99136f // fmla v15.4s, v27.4s, v25.s[0]
-	WORD $0x4f9a1377 // fmla v23.4s, v27.4s, v26.s[0]
-	AND $3, R8, R0
-	MOVD (R12)(R0<<3), R15
+	FMOVS.P 4(R2), F25
+	FMOVS.P 4(R3), F26
+	FMOVS.P 4(R4), F27
+	FMOVD 0(R11), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f991001 // fmla v1.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a1009 // fmla v9.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b1011 // fmla v17.4s, v0.4s, v27.s[0]
+	FMOVD 8(R11), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f991002 // fmla v2.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a100a // fmla v10.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b1012 // fmla v18.4s, v0.4s, v27.s[0]
+	FMOVD 16(R11), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f991003 // fmla v3.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a100b // fmla v11.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b1013 // fmla v19.4s, v0.4s, v27.s[0]
+	FMOVD 24(R11), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f991004 // fmla v4.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a100c // fmla v12.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b1014 // fmla v20.4s, v0.4s, v27.s[0]
+	FMOVD 32(R11), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f991005 // fmla v5.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a100d // fmla v13.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b1015 // fmla v21.4s, v0.4s, v27.s[0]
+	FMOVD 40(R11), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f991006 // fmla v6.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a100e // fmla v14.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b1016 // fmla v22.4s, v0.4s, v27.s[0]
+	FMOVD 48(R11), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f991007 // fmla v7.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a100f // fmla v15.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b1017 // fmla v23.4s, v0.4s, v27.s[0]
+	FMOVD 56(R11), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f991008 // fmla v8.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a1010 // fmla v16.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b1018 // fmla v24.4s, v0.4s, v27.s[0]
+	AND $3, R12, R14
+	MOVD (R17)(R14<<3), R15
 	PRFM 0(R15), PLDL2KEEP
-	ADD R14, R15
-	MOVD R15, (R12)(R0<<3)
-	ADD R10, R7
-	SUBS $1, R8
+	ADD R16, R15
+	MOVD R15, (R17)(R14<<3)
+	ADD R10, R11
+	SUBS $1, R12
 	BGT term
-	FSTPQ (F0, F1), 0(R1)
-	FSTPQ (F2, F3), 32(R1)
-	FSTPQ (F4, F5), 64(R1)
-	FSTPQ (F6, F7), 96(R1)
-	FSTPQ (F8, F9), 0(R2)
-	FSTPQ (F10, F11), 32(R2)
-	FSTPQ (F12, F13), 64(R2)
-	FSTPQ (F14, F15), 96(R2)
-	FSTPQ (F16, F17), 0(R3)
-	FSTPQ (F18, F19), 32(R3)
-	FSTPQ (F20, F21), 64(R3)
-	FSTPQ (F22, F23), 96(R3)
-	ADD $128, R1
-	ADD $128, R2
-	ADD $128, R3
+	FSTPQ (F1, F2), 0(R6)
+	FSTPQ (F3, F4), 32(R6)
+	FSTPQ (F5, F6), 64(R6)
+	FSTPQ (F7, F8), 96(R6)
+	FSTPQ (F9, F10), 0(R7)
+	FSTPQ (F11, F12), 32(R7)
+	FSTPQ (F13, F14), 64(R7)
+	FSTPQ (F15, F16), 96(R7)
+	FSTPQ (F17, F18), 0(R8)
+	FSTPQ (F19, F20), 32(R8)
+	FSTPQ (F21, F22), 64(R8)
+	FSTPQ (F23, F24), 96(R8)
+	ADD $128, R6
+	ADD $128, R7
+	ADD $128, R8
 	ADD $64, R9
-	SUBS $32, R11
+	SUBS $32, R19
 	BGT group
 	RET
 
 TEXT ·combineF16x4NEON(SB), NOSPLIT, $0-8
 	MOVD call+0(FP), R13
+	MOVD (combineCall_factorStride)(R13), R1
+	LSL $2, R1
+	MOVD (combineCall_sumsStride)(R13), R6
+	LSL $2, R6
 	MOVD (combineCall_matrix)(R13), R11
 	MOVD (combineCall_matrixStride)(R13), R12
-	MOVD (combineCall_cols)(R13), R14
-	MOVD (combineCall_ahead+prefetchRing_step)(R13), R16
-	ADD $(combineCall_ahead+prefetchRing_streams), R13, R15
-	LSR $1, R16
-	MOVD (combineCall_factorStride)(R13), R19
-	MOVD $4, R0
-	MUL R0, R19
-	MOVD (combineCall_sumsStride)(R13), R20
-	MOVD $4, R0
-	MUL R0, R20
-	MOVD (combineCall_sums)(R13), R1
-	ADD R20, R1, R2
-	ADD R20, R2, R3
-	ADD R20, R3, R4
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R19
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R20
+	LSR $1, R19
+	MOVD (combineCall_sums)(R13), R7
+	ADD R6, R7, R8
+	ADD R6, R8, R9
+	ADD R6, R9, R10
+	MOVD (combineCall_cols)(R13), R21
 
 group:
-	FLDPQ 0(R1), (F0, F1)
-	FLDPQ 32(R1), (F2, F3)
-	FLDPQ 0(R2), (F4, F5)
-	FLDPQ 32(R2), (F6, F7)
-	FLDPQ 0(R3), (F8, F9)
-	FLDPQ 32(R3), (F10, F11)
-	FLDPQ 0(R4), (F12, F13)
-	FLDPQ 32(R4), (F14, F15)
-	MOVD (combineCall_factors)(R13), R5
-	ADD R19, R5, R6
-	ADD R19, R6, R7
-	ADD R19, R7, R8
-	MOVD R11, R9
-	MOVD (combineCall_terms)(R13), R10
+	FLDPQ 0(R7), (F1, F2)
+	FLDPQ 32(R7), (F3, F4)
+	FLDPQ 0(R8), (F5, F6)
+	FLDPQ 32(R8), (F7, F8)
+	FLDPQ 0(R9), (F9, F10)
+	FLDPQ 32(R9), (F11, F12)
+	FLDPQ 0(R10), (F13, F14)
+	FLDPQ 32(R10), (F15, F16)
+	MOVD (combineCall_factors)(R13), R2
+	ADD R1, R2, R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	MOVD R11, R14
+	MOVD (combineCall_terms)(R13), R15
 
 term:
-	FMOVS.P 4(R5), F16
-	FMOVS.P 4(R6), F17
-	FMOVS.P 4(R7), F18
-	FMOVS.P 4(R8), F19
-	FMOVD 0(R9), F20
-	WORD $0x0e217a94 // fcvtl v20.4s, v20.4h
-	WORD $0x4f901280 // fmla v0.4s, v20.4s, v16.s[0]
-	WORD $0x4f911284 // fmla v4.4s, v20.4s, v17.s[0]
-	WORD $0x4f921288 // fmla v8.4s, v20.4s, v18.s[0]
-	WORD $0x4f93128c // fmla v12.4s, v20.4s, v19.s[0]
-	FMOVD 8(R9), F20
-	WORD $0x0e217a94 // fcvtl v20.4s, v20.4h
-	WORD $0x4f901281 // fmla v1.4s, v20.4s, v16.s[0]
-	WORD $0x4f911285 // fmla v5.4s, v20.4s, v17.s[0]
-	WORD $0x4f921289 // fmla v9.4s, v20.4s, v18.s[0]
-	WORD $0x4f93128d // fmla v13.4s, v20.4s, v19.s[0]
-	FMOVD 16(R9), F20
-	WORD $0x0e217a94 // fcvtl v20.4s, v20.4h
-	WORD $0x4f901282 // fmla v2.4s, v20.4s, v16.s[0]
-	WORD $0x4f911286 // fmla v6.4s, v20.4s, v17.s[0]
-	WORD $0x4f92128a // fmla v10.4s, v20.4s, v18.s[0]
-	WORD $0x4f93128e // fmla v14.4s, v20.4s, v19.s[0]
-	FMOVD 24(R9), F20
-	WORD $0x0e217a94 // fcvtl v20.4s, v20.4h
-	WORD $0x4f901283 // fmla v3.4s, v20.4s, v16.s[0]
-	WORD $0x4f911287 // fmla v7.4s, v20.4s, v17.s[0]
-	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
-	WORD $0x4f93128f // fmla v15.4s, v20.4s, v19.s[0]
-	AND $3, R10, R0
-	MOVD (R15)(R0<<3), R17
+	FMOVS.P 4(R2), F17
+	FMOVS.P 4(R3), F18
+	FMOVS.P 4(R4), F19
+	FMOVS.P 4(R5), F20
+	FMOVD 0(R14), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f911001 // fmla v1.4s, v0.4s, v17.s[0]
+	WORD $0x4f921005 // fmla v5.4s, v0.4s, v18.s[0]
+	WORD $0x4f931009 // fmla v9.4s, v0.4s, v19.s[0]
+	WORD $0x4f94100d // fmla v13.4s, v0.4s, v20.s[0]
+	FMOVD 8(R14), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f911002 // fmla v2.4s, v0.4s, v17.s[0]
+	WORD $0x4f921006 // fmla v6.4s, v0.4s, v18.s[0]
+	WORD $0x4f93100a // fmla v10.4s, v0.4s, v19.s[0]
+	WORD $0x4f94100e // fmla v14.4s, v0.4s, v20.s[0]
+	FMOVD 16(R14), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f911003 // fmla v3.4s, v0.4s, v17.s[0]
+	WORD $0x4f921007 // fmla v7.4s, v0.4s, v18.s[0]
+	WORD $0x4f93100b // fmla v11.4s, v0.4s, v19.s[0]
+	WORD $0x4f94100f // fmla v15.4s, v0.4s, v20.s[0]
+	FMOVD 24(R14), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f911004 // fmla v4.4s, v0.4s, v17.s[0]
+	WORD $0x4f921008 // fmla v8.4s, v0.4s, v18.s[0]
+	WORD $0x4f93100c // fmla v12.4s, v0.4s, v19.s[0]
+	WORD $0x4f941010 // fmla v16.4s, v0.4s, v20.s[0]
+	AND $3, R15, R16
+	MOVD (R20)(R16<<3), R17
 	PRFM 0(R17), PLDL2KEEP
-	ADD R16, R17
-	MOVD R17, (R15)(R0<<3)
-	ADD R12, R9
-	SUBS $1, R10
+	ADD R19, R17
+	MOVD R17, (R20)(R16<<3)
+	ADD R12, R14
+	SUBS $1, R15
 	BGT term
-	FSTPQ (F0, F1), 0(R1)
-	FSTPQ (F2, F3), 32(R1)
-	FSTPQ (F4, F5), 0(R2)
-	FSTPQ (F6, F7), 32(R2)
-	FSTPQ (F8, F9), 0(R3)
-	FSTPQ (F10, F11), 32(R3)
-	FSTPQ (F12, F13), 0(R4)
-	FSTPQ (F14, F15), 32(R4)
-	ADD $64, R1
-	ADD $64, R2
-	ADD $64, R3
-	ADD $64, R4
+	FSTPQ (F1, F2), 0(R7)
+	FSTPQ (F3, F4), 32(R7)
+	FSTPQ (F5, F6), 0(R8)
+	FSTPQ (F7, F8), 32(R8)
+	FSTPQ (F9, F10), 0(R9)
+	FSTPQ (F11, F12), 32(R9)
+	FSTPQ (F13, F14), 0(R10)
+	FSTPQ (F15, F16), 32(R10)
+	ADD $64, R7
+	ADD $64, R8
+	ADD $64, R9
+	ADD $64, R10
 	ADD $32, R11
-	SUBS $16, R14
+	SUBS $16, R21
 	BGT group
 	RET
 
 TEXT ·combineF16x5NEON(SB), NOSPLIT, $0-8
 	MOVD call+0(FP), R13
+	MOVD (combineCall_factorStride)(R13), R1
+	LSL $2, R1
+	MOVD (combineCall_sumsStride)(R13), R7
+	LSL $2, R7
 	MOVD (combineCall_matrix)(R13), R14
 	MOVD (combineCall_matrixStride)(R13), R15
-	MOVD (combineCall_cols)(R13), R16
-	MOVD (combineCall_ahead+prefetchRing_step)(R13), R19
-	ADD $(combineCall_ahead+prefetchRing_streams), R13, R17
-	LSR $1, R19
-	MOVD (combineCall_factorStride)(R13), R21
-	MOVD $4, R0
-	MUL R0, R21
-	MOVD (combineCall_sumsStride)(R13), R22
-	MOVD $4, R0
-	MUL R0, R22
-	MOVD (combineCall_sums)(R13), R1
-	ADD R22, R1, R2
-	ADD R22, R2, R3
-	ADD R22, R3, R4
-	ADD R22, R4, R5
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R21
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R22
+	LSR $1, R21
+	MOVD (combineCall_sums)(R13), R8
+	ADD R7, R8, R9
+	ADD R7, R9, R10
+	ADD R7, R10, R11
+	ADD R7, R11, R12
+	MOVD (combineCall_cols)(R13), R23
 
 group:
-	FLDPQ 0(R1), (F0, F1)
-	FLDPQ 32(R1), (F2, F3)
-	FLDPQ 0(R2), (F4, F5)
-	FLDPQ 32(R2), (F6, F7)
-	FLDPQ 0(R3), (F8, F9)
-	FLDPQ 32(R3), (F10, F11)
-	FLDPQ 0(R4), (F12, F13)
-	FLDPQ 32(R4), (F14, F15)
-	FLDPQ 0(R5), (F16, F17)
-	FLDPQ 32(R5), (F18, F19)
-	MOVD (combineCall_factors)(R13), R6
-	ADD R21, R6, R7
-	ADD R21, R7, R8
-	ADD R21, R8, R9
-	ADD R21, R9, R10
-	MOVD R14, R11
-	MOVD (combineCall_terms)(R13), R12
+	FLDPQ 0(R8), (F1, F2)
+	FLDPQ 32(R8), (F3, F4)
+	FLDPQ 0(R9), (F5, F6)
+	FLDPQ 32(R9), (F7, F8)
+	FLDPQ 0(R10), (F9, F10)
+	FLDPQ 32(R10), (F11, F12)
+	FLDPQ 0(R11), (F13, F14)
+	FLDPQ 32(R11), (F15, F16)
+	FLDPQ 0(R12), (F17, F18)
+	FLDPQ 32(R12), (F19, F20)
+	MOVD (combineCall_factors)(R13), R2
+	ADD R1, R2, R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD R14, R16
+	MOVD (combineCall_terms)(R13), R17
 
 term:
-	FMOVS.P 4(R6), F20
-	FMOVS.P 4(R7), F21
-	FMOVS.P 4(R8), F22
-	FMOVS.P 4(R9), F23
-	FMOVS.P 4(R10), F24
-	FMOVD 0(R11), F25
-	WORD $0x0e217b39 // fcvtl v25.4s, v25.4h
-	WORD $0x4f941320 // fmla v0.4s, v25.4s, v20.s[0]
-	WORD $0x4f951324 // fmla v4.4s, v25.4s, v21.s[0]
-	WORD $0x4f961328 // fmla v8.4s, v25.4s, v22.s[0]
-	WORD $0x4f97132c // fmla v12.4s, v25.4s, v23.s[0]
-	WORD $0x4f981330 // fmla v16.4s, v25.4s, v24.s[0]
-	FMOVD 8(R11), F25
-	WORD $0x0e217b39 // fcvtl v25.4s, v25.4h
-	WORD $0x4f941321 // fmla v1.4s, v25.4s, v20.s[0]
-	WORD $0x4f951325 // fmla v5.4s, v25.4s, v21.s[0]
-	WORD $0x4f961329 // fmla v9.4s, v25.4s, v22.s[0]
-	WORD $0x4f97132d // fmla v13.4s, v25.4s, v23.s[0]
-	WORD $0x4f981331 // fmla v17.4s, v25.4s, v24.s[0]
-	FMOVD 16(R11), F25
-	WORD $0x0e217b39 // fcvtl v25.4s, v25.4h
-	WORD $0x4f941322 // fmla v2.4s, v25.4s, v20.s[0]
-	WORD $0x4f951326 // fmla v6.4s, v25.4s, v21.s[0]
-	WORD $0x4f96132a // fmla v10.4s, v25.4s, v22.s[0]
-	WORD $0x4f97132e // fmla v14.4s, v25.4s, v23.s[0]
-	WORD $0x4f981332 // fmla v18.4s, v25.4s, v24.s[0]
-	FMOVD 24(R11), F25
-	WORD $0x0e217b39 // fcvtl v25.4s, v25.4h
-	WORD $0x4f941323 // fmla v3.4s, v25.4s, v20.s[0]
-	WORD $0x4f951327 // fmla v7.4s, v25.4s, v21.s[0]
-	WORD $0x4f96132b // fmla v11.4s, v25.4s, v22.s[0]
-	WORD $0x4f97132f // fmla v15.4s, v25.4s, v23.s[0]
-	WORD $0x4f981333 // fmla v19.4s, v25.4s, v24.s[0]
-	AND $3, R12, R0
-	MOVD (R17)(R0<<3), R20
+	FMOVS.P 4(R2), F21
+	FMOVS.P 4(R3), F22
+	FMOVS.P 4(R4), F23
+	FMOVS.P 4(R5), F24
+	FMOVS.P 4(R6), F25
+	FMOVD 0(R16), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f951001 // fmla v1.4s, v0.4s, v21.s[0]
+	WORD $0x4f961005 // fmla v5.4s, v0.4s, v22.s[0]
+	WORD $0x4f971009 // fmla v9.4s, v0.4s, v23.s[0]
+	WORD $0x4f98100d // fmla v13.4s, v0.4s, v24.s[0]
+	WORD $0x4f991011 // fmla v17.4s, v0.4s, v25.s[0]
+	FMOVD 8(R16), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f951002 // fmla v2.4s, v0.4s, v21.s[0]
+	WORD $0x4f961006 // fmla v6.4s, v0.4s, v22.s[0]
+	WORD $0x4f97100a // fmla v10.4s, v0.4s, v23.s[0]
+	WORD $0x4f98100e // fmla v14.4s, v0.4s, v24.s[0]
+	WORD $0x4f991012 // fmla v18.4s, v0.4s, v25.s[0]
+	FMOVD 16(R16), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f951003 // fmla v3.4s, v0.4s, v21.s[0]
+	WORD $0x4f961007 // fmla v7.4s, v0.4s, v22.s[0]
+	WORD $0x4f97100b // fmla v11.4s, v0.4s, v23.s[0]
+	WORD $0x4f98100f // fmla v15.4s, v0.4s, v24.s[0]
+	WORD $0x4f991013 // fmla v19.4s, v0.4s, v25.s[0]
+	FMOVD 24(R16), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f951004 // fmla v4.4s, v0.4s, v21.s[0]
+	WORD $0x4f961008 // fmla v8.4s, v0.4s, v22.s[0]
+	WORD $0x4f97100c // fmla v12.4s, v0.4s, v23.s[0]
+	WORD $0x4f981010 // fmla v16.4s, v0.4s, v24.s[0]
+	WORD $0x4f991014 // fmla v20.4s, v0.4s, v25.s[0]
+	AND $3, R17, R19
+	MOVD (R22)(R19<<3), R20
 	PRFM 0(R20), PLDL2KEEP
-	ADD R19, R20
-	MOVD R20, (R17)(R0<<3)
-	ADD R15, R11
-	SUBS $1, R12
+	ADD R21, R20
+	MOVD R20, (R22)(R19<<3)
+	ADD R15, R16
+	SUBS $1, R17
 	BGT term
-	FSTPQ (F0, F1), 0(R1)
-	FSTPQ (F2, F3), 32(R1)
-	FSTPQ (F4, F5), 0(R2)
-	FSTPQ (F6, F7), 32(R2)
-	FSTPQ (F8, F9), 0(R3)
-	FSTPQ (F10, F11), 32(R3)
-	FSTPQ (F12, F13), 0(R4)
-	FSTPQ (F14, F15), 32(R4)
-	FSTPQ (F16, F17), 0(R5)
-	FSTPQ (F18, F19), 32(R5)
-	ADD $64, R1
-	ADD $64, R2
-	ADD $64, R3
-	ADD $64, R4
-	ADD $64, R5
+	FSTPQ (F1, F2), 0(R8)
+	FSTPQ (F3, F4), 32(R8)
+	FSTPQ (F5, F6), 0(R9)
+	FSTPQ (F7, F8), 32(R9)
+	FSTPQ (F9, F10), 0(R10)
+	FSTPQ (F11, F12), 32(R10)
+	FSTPQ (F13, F14), 0(R11)
+	FSTPQ (F15, F16), 32(R11)
+	FSTPQ (F17, F18), 0(R12)
+	FSTPQ (F19, F20), 32(R12)
+	ADD $64, R8
+	ADD $64, R9
+	ADD $64, R10
+	ADD $64, R11
+	ADD $64, R12
 	ADD $32, R14
-	SUBS $16, R16
+	SUBS $16, R23
 	BGT group
 	RET
 
 TEXT ·combineF16x6NEON(SB), NOSPLIT, $0-8
 	MOVD call+0(FP), R13
+	MOVD (combineCall_factorStride)(R13), R1
+	LSL $2, R1
+	MOVD (combineCall_sumsStride)(R13), R8
+	LSL $2, R8
 	MOVD (combineCall_matrix)(R13), R16
 	MOVD (combineCall_matrixStride)(R13), R17
-	MOVD (combineCall_cols)(R13), R19
-	MOVD (combineCall_ahead+prefetchRing_step)(R13), R21
-	ADD $(combineCall_ahead+prefetchRing_streams), R13, R20
-	LSR $1, R21
-	MOVD (combineCall_factorStride)(R13), R23
-	MOVD $4, R0
-	MUL R0, R23
-	MOVD (combineCall_sumsStride)(R13), R24
-	MOVD $4, R0
-	MUL R0, R24
-	MOVD (combineCall_sums)(R13), R1
-	ADD R24, R1, R2
-	ADD R24, R2, R3
-	ADD R24, R3, R4
-	ADD R24, R4, R5
-	ADD R24, R5, R6
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R23
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R24
+	LSR $1, R23
+	MOVD (combineCall_sums)(R13), R9
+	ADD R8, R9, R10
+	ADD R8, R10, R11
+	ADD R8, R11, R12
+	ADD R8, R12, R14
+	ADD R8, R14, R15
+	MOVD (combineCall_cols)(R13), R25
 
 group:
-	FLDPQ 0(R1), (F0, F1)
-	FLDPQ 32(R1), (F2, F3)
-	FLDPQ 0(R2), (F4, F5)
-	FLDPQ 32(R2), (F6, F7)
-	FLDPQ 0(R3), (F8, F9)
-	FLDPQ 32(R3), (F10, F11)
-	FLDPQ 0(R4), (F12, F13)
-	FLDPQ 32(R4), (F14, F15)
-	FLDPQ 0(R5), (F16, F17)
-	FLDPQ 32(R5), (F18, F19)
-	FLDPQ 0(R6), (F20, F21)
-	FLDPQ 32(R6), (F22, F23)
-	MOVD (combineCall_factors)(R13), R7
-	ADD R23, R7, R8
-	ADD R23, R8, R9
-	ADD R23, R9, R10
-	ADD R23, R10, R11
-	ADD R23, R11, R12
-	MOVD R16, R14
-	MOVD (combineCall_terms)(R13), R15
+	FLDPQ 0(R9), (F1, F2)
+	FLDPQ 32(R9), (F3, F4)
+	FLDPQ 0(R10), (F5, F6)
+	FLDPQ 32(R10), (F7, F8)
+	FLDPQ 0(R11), (F9, F10)
+	FLDPQ 32(R11), (F11, F12)
+	FLDPQ 0(R12), (F13, F14)
+	FLDPQ 32(R12), (F15, F16)
+	FLDPQ 0(R14), (F17, F18)
+	FLDPQ 32(R14), (F19, F20)
+	FLDPQ 0(R15), (F21, F22)
+	FLDPQ 32(R15), (F23, F24)
+	MOVD (combineCall_factors)(R13), R2
+	ADD R1, R2, R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	ADD R1, R6, R7
+	MOVD R16, R19
+	MOVD (combineCall_terms)(R13), R20
 
 term:
-	FMOVS.P 4(R7), F24
-	FMOVS.P 4(R8), F25
-	FMOVS.P 4(R9), F26
-	FMOVS.P 4(R10), F27
-	FMOVS.P 4(R11), F28
-	FMOVS.P 4(R12), F29
-	FMOVD 0(R14), F30
-	WORD $0x0e217bde // fcvtl v30.4s, v30.4h
-	WORD $0x4f9813c0 // fmla v0.4s, v30.4s, v24.s[0]
-	WORD $0x4f9913c4 // fmla v4.4s, v30.4s, v25.s[0]
-	WORD $0x4f9a13c8 // fmla v8.4s, v30.4s, v26.s[0]
-	WORD $0x4f9b13cc // fmla v12.4s, v30.4s, v27.s[0]
-	WORD $0x4f9c13d0 // fmla v16.4s, v30.4s, v28.s[0]
-	WORD $0x4f9d13d4 // fmla v20.4s, v30.4s, v29.s[0]
-	FMOVD 8(R14), F30
-	WORD $0x0e217bde // fcvtl v30.4s, v30.4h
-	WORD $0x4f9813c1 // fmla v1.4s, v30.4s, v24.s[0]
-	WORD $0x4f9913c5 // fmla v5.4s, v30.4s, v25.s[0]
-	WORD $0x4f9a13c9 // fmla v9.4s, v30.4s, v26.s[0]
-	WORD $0x4f9b13cd // fmla v13.4s, v30.4s, v27.s[0]
-	WORD $0x4f9c13d1 // fmla v17.4s, v30.4s, v28.s[0]
-	WORD $0x4f9d13d5 // fmla v21.4s, v30.4s, v29.s[0]
-	FMOVD 16(R14), F30
-	WORD $0x0e217bde // fcvtl v30.4s, v30.4h
-	WORD $0x4f9813c2 // fmla v2.4s, v30.4s, v24.s[0]
-	WORD $0x4f9913c6 // fmla v6.4s, v30.4s, v25.s[0]
-	WORD $0x4f9a13ca // fmla v10.4s, v30.4s, v26.s[0]
-	WORD $0x4f9b13ce // fmla v14.4s, v30.4s, v27.s[0]
-	WORD $0x4f9c13d2 // fmla v18.4s, v30.4s, v28.s[0]
-	WORD $0x4f9d13d6 // fmla v22.4s, v30.4s, v29.s[0]
-	FMOVD 24(R14), F30
-	WORD $0x0e217bde // fcvtl v30.4s, v30.4h
-	WORD $0x4f9813c3 // fmla v3.4s, v30.4s, v24.s[0]
-	WORD $0x4f9913c7 // fmla v7.4s, v30.4s, v25.s[0]
-	WORD $0x4f9a13cb // fmla v11.4s, v30.4s, v26.s[0]
-	WORD $0x4f9b13cf // fmla v15.4s, v30.4s, v27.s[0]
-	WORD $0x4f9c13d3 // fmla v19.4s, v30.4s, v28.s[0]
-	WORD $0x4f9d13d7 // fmla v23.4s, v30.4s, v29.s[0]
-	AND $3, R15, R0
-	MOVD (R20)(R0<<3), R22
+	FMOVS.P 4(R2), F25
+	FMOVS.P 4(R3), F26
+	FMOVS.P 4(R4), F27
+	FMOVS.P 4(R5), F28
+	FMOVS.P 4(R6), F29
+	FMOVS.P 4(R7), F30
+	FMOVD 0(R19), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f991001 // fmla v1.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a1005 // fmla v5.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b1009 // fmla v9.4s, v0.4s, v27.s[0]
+	WORD $0x4f9c100d // fmla v13.4s, v0.4s, v28.s[0]
+	WORD $0x4f9d1011 // fmla v17.4s, v0.4s, v29.s[0]
+	WORD $0x4f9e1015 // fmla v21.4s, v0.4s, v30.s[0]
+	FMOVD 8(R19), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f991002 // fmla v2.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a1006 // fmla v6.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b100a // fmla v10.4s, v0.4s, v27.s[0]
+	WORD $0x4f9c100e // fmla v14.4s, v0.4s, v28.s[0]
+	WORD $0x4f9d1012 // fmla v18.4s, v0.4s, v29.s[0]
+	WORD $0x4f9e1016 // fmla v22.4s, v0.4s, v30.s[0]
+	FMOVD 16(R19), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f991003 // fmla v3.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a1007 // fmla v7.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b100b // fmla v11.4s, v0.4s, v27.s[0]
+	WORD $0x4f9c100f // fmla v15.4s, v0.4s, v28.s[0]
+	WORD $0x4f9d1013 // fmla v19.4s, v0.4s, v29.s[0]
+	WORD $0x4f9e1017 // fmla v23.4s, v0.4s, v30.s[0]
+	FMOVD 24(R19), F0
+	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
+	WORD $0x4f991004 // fmla v4.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a1008 // fmla v8.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b100c // fmla v12.4s, v0.4s, v27.s[0]
+	WORD $0x4f9c1010 // fmla v16.4s, v0.4s, v28.s[0]
+	WORD $0x4f9d1014 // fmla v20.4s, v0.4s, v29.s[0]
+	WORD $0x4f9e1018 // fmla v24.4s, v0.4s, v30.s[0]
+	AND $3, R20, R21
+	MOVD (R24)(R21<<3), R22
 	PRFM 0(R22), PLDL2KEEP
-	ADD R21, R22
-	MOVD R22, (R20)(R0<<3)
-	ADD R17, R14
-	SUBS $1, R15
+	ADD R23, R22
+	MOVD R22, (R24)(R21<<3)
+	ADD R17, R19
+	SUBS $1, R20
 	BGT term
-	FSTPQ (F0, F1), 0(R1)
-	FSTPQ (F2, F3), 32(R1)
-	FSTPQ (F4, F5), 0(R2)
-	FSTPQ (F6, F7), 32(R2)
-	FSTPQ (F8, F9), 0(R3)
-	FSTPQ (F10, F11), 32(R3)
-	FSTPQ (F12, F13), 0(R4)
-	FSTPQ (F14, F15), 32(R4)
-	FSTPQ (F16, F17), 0(R5)
-	FSTPQ (F18, F19), 32(R5)
-	FSTPQ (F20, F21), 0(R6)
-	FSTPQ (F22, F23), 32(R6)
-	ADD $64, R1
-	ADD $64, R2
-	ADD $64, R3
-	ADD $64, R4
-	ADD $64, R5
-	ADD $64, R6
+	FSTPQ (F1, F2), 0(R9)
+	FSTPQ (F3, F4), 32(R9)
+	FSTPQ (F5, F6), 0(R10)
+	FSTPQ (F7, F8), 32(R10)
+	FSTPQ (F9, F10), 0(R11)
+	FSTPQ (F11, F12), 32(R11)
+	FSTPQ (F13, F14), 0(R12)
+	FSTPQ (F15, F16), 32(R12)
+	FSTPQ (F17, F18), 0(R14)
+	FSTPQ (F19, F20), 32(R14)
+	FSTPQ (F21, F22), 0(R15)
+	FSTPQ (F23, F24), 32(R15)
+	ADD $64, R9
+	ADD $64, R10
+	ADD $64, R11
+	ADD $64, R12
+	ADD $64, R14
+	ADD $64, R15
 	ADD $32, R16
-	SUBS $16, R19
+	SUBS $16, R25
 	BGT group
 	RET
 
 TEXT ·dotBF16x1NEON(SB), NOSPLIT, $0-8
-	VMOVQ $0x0000000000000000, $0x0000000000000000, V14
+	VMOVQ $0x0000000000000000, $0x0000000000000000, V15
 	MOVD call+0(FP), R13
-	MOVD (dotCall_weights)(R13), R7
-	MOVD (dotCall_tiles)(R13), R8
-	MOVD (dotCall_sums)(R13), R9
-	MOVD (dotCall_weightStride)(R13), R10
-	MOVD (dotCall_spread)(R13), R0
-	MUL R0, R10
-	MOVD (dotCall_xStride)(R13), R11
-	MOVD $4, R0
-	MUL R0, R11
-	MOVD (dotCall_ahead+lookahead_stride)(R13), R0
+	MOVD (dotCall_weightStride)(R13), R1
+	MOVD (dotCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (dotCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (dotCall_weights)(R13), R9
+	MOVD (dotCall_sums)(R13), R10
+	MOVD (dotCall_ahead+lookahead_stride)(R13), R17
+	MOVD (dotCall_ahead+lookahead_step)(R13), R19
 	MOVD (dotCall_ahead+lookahead_address)(R13), R12
-	ADD R0, R12, R14
-	ADD R0, R14, R15
-	ADD R0, R15, R16
-	MOVD (dotCall_ahead+lookahead_step)(R13), R17
+	ADD R17, R12, R14
+	ADD R17, R14, R15
+	ADD R17, R15, R16
+	MOVD (dotCall_tiles)(R13), R20
 
 tile:
-	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
-	MOVBU (dotCall_resume)(R13), R0
-	CBZ R0, start
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R9, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ 0(R1), F0
-	FMOVQ 0(R2), F1
-	FMOVQ 0(R3), F2
-	FMOVQ 0(R4), F3
+	WORD $0x6f00e404 // movi v4.2d, #0
+	MOVBU (dotCall_resume)(R13), R11
+	TST $1, R11
+	BEQ start
+	MOVD (dotCall_spread)(R13), R11
+	LSL $4, R11
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R10, R3
+	ADD R11, R3, R4
+	ADD R11, R4, R5
+	ADD R11, R5, R6
+	FMOVQ 0(R3), F1
+	FMOVQ 0(R4), F2
+	FMOVQ 0(R5), F3
+	FMOVQ 0(R6), F4
 
 start:
-	MOVD R7, R1
-	ADD R10, R1, R2
-	ADD R10, R2, R3
-	ADD R10, R3, R4
-	MOVD (dotCall_x)(R13), R5
-	MOVD (dotCall_cols)(R13), R6
+	MOVD R9, R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (dotCall_x)(R13), R8
+	MOVD (dotCall_cols)(R13), R11
 
-turn:
-	FMOVQ 0(R1), F5
-	WORD $0x4e4539c4 // zip1 v4.8h, v14.8h, v5.8h
-	WORD $0x4e4579c5 // zip2 v5.8h, v14.8h, v5.8h
-	FMOVQ 0(R2), F7
-	WORD $0x4e4739c6 // zip1 v6.8h, v14.8h, v7.8h
-	WORD $0x4e4779c7 // zip2 v7.8h, v14.8h, v7.8h
-	FMOVQ 0(R3), F9
-	WORD $0x4e4939c8 // zip1 v8.8h, v14.8h, v9.8h
-	WORD $0x4e4979c9 // zip2 v9.8h, v14.8h, v9.8h
-	FMOVQ 0(R4), F11
-	WORD $0x4e4b39ca // zip1 v10.8h, v14.8h, v11.8h
-	WORD $0x4e4b79cb // zip2 v11.8h, v14.8h, v11.8h
-	FLDPQ 0(R5), (F12, F13)
-	WORD $0x4e2ccc80 // fmla v0.4s, v4.4s, v12.4s
-	WORD $0x4e2cccc1 // fmla v1.4s, v6.4s, v12.4s
-	WORD $0x4e2ccd02 // fmla v2.4s, v8.4s, v12.4s
-	WORD $0x4e2ccd43 // fmla v3.4s, v10.4s, v12.4s
-	WORD $0x4e2dcca0 // fmla v0.4s, v5.4s, v13.4s
-	WORD $0x4e2dcce1 // fmla v1.4s, v7.4s, v13.4s
-	WORD $0x4e2dcd22 // fmla v2.4s, v9.4s, v13.4s
-	WORD $0x4e2dcd63 // fmla v3.4s, v11.4s, v13.4s
-	FMOVQ 16(R1), F5
-	WORD $0x4e4539c4 // zip1 v4.8h, v14.8h, v5.8h
-	WORD $0x4e4579c5 // zip2 v5.8h, v14.8h, v5.8h
-	FMOVQ 16(R2), F7
-	WORD $0x4e4739c6 // zip1 v6.8h, v14.8h, v7.8h
-	WORD $0x4e4779c7 // zip2 v7.8h, v14.8h, v7.8h
-	FMOVQ 16(R3), F9
-	WORD $0x4e4939c8 // zip1 v8.8h, v14.8h, v9.8h
-	WORD $0x4e4979c9 // zip2 v9.8h, v14.8h, v9.8h
-	FMOVQ 16(R4), F11
-	WORD $0x4e4b39ca // zip1 v10.8h, v14.8h, v11.8h
-	WORD $0x4e4b79cb // zip2 v11.8h, v14.8h, v11.8h
-	FLDPQ 32(R5), (F12, F13)
-	WORD $0x4e2ccc80 // fmla v0.4s, v4.4s, v12.4s
-	WORD $0x4e2cccc1 // fmla v1.4s, v6.4s, v12.4s
-	WORD $0x4e2ccd02 // fmla v2.4s, v8.4s, v12.4s
-	WORD $0x4e2ccd43 // fmla v3.4s, v10.4s, v12.4s
-	WORD $0x4e2dcca0 // fmla v0.4s, v5.4s, v13.4s
-	WORD $0x4e2dcce1 // fmla v1.4s, v7.4s, v13.4s
-	WORD $0x4e2dcd22 // fmla v2.4s, v9.4s, v13.4s
-	WORD $0x4e2dcd63 // fmla v3.4s, v11.4s, v13.4s
-	ADD $32, R1
-	ADD $32, R2
-	ADD $32, R3
-	ADD $32, R4
-	ADD $64, R5
-	SUB $16, R6
-	TBNZ $4, R6, turn
+group:
+	FMOVQ 0(R3), F6
+	WORD $0x4e4639e5 // zip1 v5.8h, v15.8h, v6.8h
+	WORD $0x4e4679e6 // zip2 v6.8h, v15.8h, v6.8h
+	FMOVQ 0(R4), F8
+	WORD $0x4e4839e7 // zip1 v7.8h, v15.8h, v8.8h
+	WORD $0x4e4879e8 // zip2 v8.8h, v15.8h, v8.8h
+	FMOVQ 0(R5), F10
+	WORD $0x4e4a39e9 // zip1 v9.8h, v15.8h, v10.8h
+	WORD $0x4e4a79ea // zip2 v10.8h, v15.8h, v10.8h
+	FMOVQ 0(R6), F12
+	WORD $0x4e4c39eb // zip1 v11.8h, v15.8h, v12.8h
+	WORD $0x4e4c79ec // zip2 v12.8h, v15.8h, v12.8h
+	FLDPQ 0(R8), (F13, F14)
+	WORD $0x4e2dcca1 // fmla v1.4s, v5.4s, v13.4s
+	WORD $0x4e2dcce2 // fmla v2.4s, v7.4s, v13.4s
+	WORD $0x4e2dcd23 // fmla v3.4s, v9.4s, v13.4s
+	WORD $0x4e2dcd64 // fmla v4.4s, v11.4s, v13.4s
+	WORD $0x4e2eccc1 // fmla v1.4s, v6.4s, v14.4s
+	WORD $0x4e2ecd02 // fmla v2.4s, v8.4s, v14.4s
+	WORD $0x4e2ecd43 // fmla v3.4s, v10.4s, v14.4s
+	WORD $0x4e2ecd84 // fmla v4.4s, v12.4s, v14.4s
 	PRFM 0(R12), PLDL2KEEP
+	FMOVQ 16(R3), F6
+	WORD $0x4e4639e5 // zip1 v5.8h, v15.8h, v6.8h
+	WORD $0x4e4679e6 // zip2 v6.8h, v15.8h, v6.8h
+	FMOVQ 16(R4), F8
+	WORD $0x4e4839e7 // zip1 v7.8h, v15.8h, v8.8h
+	WORD $0x4e4879e8 // zip2 v8.8h, v15.8h, v8.8h
+	FMOVQ 16(R5), F10
+	WORD $0x4e4a39e9 // zip1 v9.8h, v15.8h, v10.8h
+	WORD $0x4e4a79ea // zip2 v10.8h, v15.8h, v10.8h
+	FMOVQ 16(R6), F12
+	WORD $0x4e4c39eb // zip1 v11.8h, v15.8h, v12.8h
+	WORD $0x4e4c79ec // zip2 v12.8h, v15.8h, v12.8h
+	FLDPQ 32(R8), (F13, F14)
+	WORD $0x4e2dcca1 // fmla v1.4s, v5.4s, v13.4s
+	WORD $0x4e2dcce2 // fmla v2.4s, v7.4s, v13.4s
+	WORD $0x4e2dcd23 // fmla v3.4s, v9.4s, v13.4s
+	WORD $0x4e2dcd64 // fmla v4.4s, v11.4s, v13.4s
+	WORD $0x4e2eccc1 // fmla v1.4s, v6.4s, v14.4s
+	WORD $0x4e2ecd02 // fmla v2.4s, v8.4s, v14.4s
+	WORD $0x4e2ecd43 // fmla v3.4s, v10.4s, v14.4s
+	WORD $0x4e2ecd84 // fmla v4.4s, v12.4s, v14.4s
 	PRFM 0(R14), PLDL2KEEP
+	FMOVQ 32(R3), F6
+	WORD $0x4e4639e5 // zip1 v5.8h, v15.8h, v6.8h
+	WORD $0x4e4679e6 // zip2 v6.8h, v15.8h, v6.8h
+	FMOVQ 32(R4), F8
+	WORD $0x4e4839e7 // zip1 v7.8h, v15.8h, v8.8h
+	WORD $0x4e4879e8 // zip2 v8.8h, v15.8h, v8.8h
+	FMOVQ 32(R5), F10
+	WORD $0x4e4a39e9 // zip1 v9.8h, v15.8h, v10.8h
+	WORD $0x4e4a79ea // zip2 v10.8h, v15.8h, v10.8h
+	FMOVQ 32(R6), F12
+	WORD $0x4e4c39eb // zip1 v11.8h, v15.8h, v12.8h
+	WORD $0x4e4c79ec // zip2 v12.8h, v15.8h, v12.8h
+	FLDPQ 64(R8), (F13, F14)
+	WORD $0x4e2dcca1 // fmla v1.4s, v5.4s, v13.4s
+	WORD $0x4e2dcce2 // fmla v2.4s, v7.4s, v13.4s
+	WORD $0x4e2dcd23 // fmla v3.4s, v9.4s, v13.4s
+	WORD $0x4e2dcd64 // fmla v4.4s, v11.4s, v13.4s
+	WORD $0x4e2eccc1 // fmla v1.4s, v6.4s, v14.4s
+	WORD $0x4e2ecd02 // fmla v2.4s, v8.4s, v14.4s
+	WORD $0x4e2ecd43 // fmla v3.4s, v10.4s, v14.4s
+	WORD $0x4e2ecd84 // fmla v4.4s, v12.4s, v14.4s
 	PRFM 0(R15), PLDL2KEEP
+	FMOVQ 48(R3), F6
+	WORD $0x4e4639e5 // zip1 v5.8h, v15.8h, v6.8h
+	WORD $0x4e4679e6 // zip2 v6.8h, v15.8h, v6.8h
+	FMOVQ 48(R4), F8
+	WORD $0x4e4839e7 // zip1 v7.8h, v15.8h, v8.8h
+	WORD $0x4e4879e8 // zip2 v8.8h, v15.8h, v8.8h
+	FMOVQ 48(R5), F10
+	WORD $0x4e4a39e9 // zip1 v9.8h, v15.8h, v10.8h
+	WORD $0x4e4a79ea // zip2 v10.8h, v15.8h, v10.8h
+	FMOVQ 48(R6), F12
+	WORD $0x4e4c39eb // zip1 v11.8h, v15.8h, v12.8h
+	WORD $0x4e4c79ec // zip2 v12.8h, v15.8h, v12.8h
+	FLDPQ 96(R8), (F13, F14)
+	WORD $0x4e2dcca1 // fmla v1.4s, v5.4s, v13.4s
+	WORD $0x4e2dcce2 // fmla v2.4s, v7.4s, v13.4s
+	WORD $0x4e2dcd23 // fmla v3.4s, v9.4s, v13.4s
+	WORD $0x4e2dcd64 // fmla v4.4s, v11.4s, v13.4s
+	WORD $0x4e2eccc1 // fmla v1.4s, v6.4s, v14.4s
+	WORD $0x4e2ecd02 // fmla v2.4s, v8.4s, v14.4s
+	WORD $0x4e2ecd43 // fmla v3.4s, v10.4s, v14.4s
+	WORD $0x4e2ecd84 // fmla v4.4s, v12.4s, v14.4s
 	PRFM 0(R16), PLDL2KEEP
-	ADD R17, R12
-	ADD R17, R14
-	ADD R17, R15
-	ADD R17, R16
-	CBNZ R6, turn
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R9, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ F0, 0(R1)
-	FMOVQ F1, 0(R2)
-	FMOVQ F2, 0(R3)
-	FMOVQ F3, 0(R4)
-	MOVD (dotCall_step)(R13), R0
-	ADD R0<<4, R9
-	MOVD (dotCall_weightStride)(R13), R6
-	MUL R0, R6
-	ADD R6, R7
-	SUBS $1, R8
+	ADD R19, R12
+	ADD R19, R14
+	ADD R19, R15
+	ADD R19, R16
+	ADD $64, R3
+	ADD $64, R4
+	ADD $64, R5
+	ADD $64, R6
+	ADD $128, R8
+	SUBS $32, R11
+	BGT group
+	MOVD (dotCall_spread)(R13), R11
+	LSL $4, R11
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R10, R3
+	ADD R11, R3, R4
+	ADD R11, R4, R5
+	ADD R11, R5, R6
+	FMOVQ F1, 0(R3)
+	FMOVQ F2, 0(R4)
+	FMOVQ F3, 0(R5)
+	FMOVQ F4, 0(R6)
+	MOVD (dotCall_step)(R13), R11
+	LSL $4, R11
+	ADD R11, R10
+	MOVD (dotCall_step)(R13), R11
+	MOVD (dotCall_weightStride)(R13), R21
+	MUL R21, R11
+	ADD R11, R9
+	SUBS $1, R20
 	BGT tile
 	MOVD R12, (dotCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotBF16x2NEON(SB), NOSPLIT, $0-8
-	VMOVQ $0x0000000000000000, $0x0000000000000000, V18
+	VMOVQ $0x0000000000000000, $0x0000000000000000, V19
 	MOVD call+0(FP), R13
-	MOVD (dotCall_weights)(R13), R8
-	MOVD (dotCall_tiles)(R13), R9
-	MOVD (dotCall_sums)(R13), R10
-	MOVD (dotCall_weightStride)(R13), R11
-	MOVD (dotCall_spread)(R13), R0
-	MUL R0, R11
-	MOVD (dotCall_xStride)(R13), R12
-	MOVD $4, R0
-	MUL R0, R12
-	MOVD (dotCall_ahead+lookahead_stride)(R13), R0
+	MOVD (dotCall_weightStride)(R13), R1
+	MOVD (dotCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (dotCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (dotCall_weights)(R13), R10
+	MOVD (dotCall_sums)(R13), R11
+	MOVD (dotCall_ahead+lookahead_stride)(R13), R19
+	MOVD (dotCall_ahead+lookahead_step)(R13), R20
 	MOVD (dotCall_ahead+lookahead_address)(R13), R14
-	ADD R0, R14, R15
-	ADD R0, R15, R16
-	ADD R0, R16, R17
-	MOVD (dotCall_ahead+lookahead_step)(R13), R19
+	ADD R19, R14, R15
+	ADD R19, R15, R16
+	ADD R19, R16, R17
+	MOVD (dotCall_tiles)(R13), R21
 
 tile:
-	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
@@ -3923,163 +4994,228 @@ tile:
 	WORD $0x6f00e405 // movi v5.2d, #0
 	WORD $0x6f00e406 // movi v6.2d, #0
 	WORD $0x6f00e407 // movi v7.2d, #0
-	MOVBU (dotCall_resume)(R13), R0
-	CBZ R0, start
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R10, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ 0(R1), F0
-	FMOVQ 0(R2), F1
-	FMOVQ 0(R3), F2
-	FMOVQ 0(R4), F3
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F4
-	FMOVQ 0(R2), F5
-	FMOVQ 0(R3), F6
-	FMOVQ 0(R4), F7
+	WORD $0x6f00e408 // movi v8.2d, #0
+	MOVBU (dotCall_resume)(R13), R12
+	TST $1, R12
+	BEQ start
+	MOVD (dotCall_spread)(R13), R12
+	LSL $4, R12
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R11, R3
+	ADD R12, R3, R4
+	ADD R12, R4, R5
+	ADD R12, R5, R6
+	FMOVQ 0(R3), F1
+	FMOVQ 0(R4), F2
+	FMOVQ 0(R5), F3
+	FMOVQ 0(R6), F4
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F5
+	FMOVQ 0(R4), F6
+	FMOVQ 0(R5), F7
+	FMOVQ 0(R6), F8
 
 start:
-	MOVD R8, R1
-	ADD R11, R1, R2
-	ADD R11, R2, R3
-	ADD R11, R3, R4
-	MOVD (dotCall_x)(R13), R5
-	ADD R12, R5, R6
-	MOVD (dotCall_cols)(R13), R7
+	MOVD R10, R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (dotCall_x)(R13), R8
+	ADD R7, R8, R9
+	MOVD (dotCall_cols)(R13), R12
 
-turn:
-	FMOVQ 0(R1), F9
-	WORD $0x4e493a48 // zip1 v8.8h, v18.8h, v9.8h
-	WORD $0x4e497a49 // zip2 v9.8h, v18.8h, v9.8h
-	FMOVQ 0(R2), F11
-	WORD $0x4e4b3a4a // zip1 v10.8h, v18.8h, v11.8h
-	WORD $0x4e4b7a4b // zip2 v11.8h, v18.8h, v11.8h
-	FMOVQ 0(R3), F13
-	WORD $0x4e4d3a4c // zip1 v12.8h, v18.8h, v13.8h
-	WORD $0x4e4d7a4d // zip2 v13.8h, v18.8h, v13.8h
-	FMOVQ 0(R4), F15
-	WORD $0x4e4f3a4e // zip1 v14.8h, v18.8h, v15.8h
-	WORD $0x4e4f7a4f // zip2 v15.8h, v18.8h, v15.8h
-	FLDPQ 0(R5), (F16, F17)
-	WORD $0x4e30cd00 // fmla v0.4s, v8.4s, v16.4s
-	WORD $0x4e30cd41 // fmla v1.4s, v10.4s, v16.4s
-	WORD $0x4e30cd82 // fmla v2.4s, v12.4s, v16.4s
-	WORD $0x4e30cdc3 // fmla v3.4s, v14.4s, v16.4s
-	WORD $0x4e31cd20 // fmla v0.4s, v9.4s, v17.4s
-	WORD $0x4e31cd61 // fmla v1.4s, v11.4s, v17.4s
-	WORD $0x4e31cda2 // fmla v2.4s, v13.4s, v17.4s
-	WORD $0x4e31cde3 // fmla v3.4s, v15.4s, v17.4s
-	FLDPQ 0(R6), (F16, F17)
-	WORD $0x4e30cd04 // fmla v4.4s, v8.4s, v16.4s
-	WORD $0x4e30cd45 // fmla v5.4s, v10.4s, v16.4s
-	WORD $0x4e30cd86 // fmla v6.4s, v12.4s, v16.4s
-	WORD $0x4e30cdc7 // fmla v7.4s, v14.4s, v16.4s
-	WORD $0x4e31cd24 // fmla v4.4s, v9.4s, v17.4s
-	WORD $0x4e31cd65 // fmla v5.4s, v11.4s, v17.4s
-	WORD $0x4e31cda6 // fmla v6.4s, v13.4s, v17.4s
-	WORD $0x4e31cde7 // fmla v7.4s, v15.4s, v17.4s
-	FMOVQ 16(R1), F9
-	WORD $0x4e493a48 // zip1 v8.8h, v18.8h, v9.8h
-	WORD $0x4e497a49 // zip2 v9.8h, v18.8h, v9.8h
-	FMOVQ 16(R2), F11
-	WORD $0x4e4b3a4a // zip1 v10.8h, v18.8h, v11.8h
-	WORD $0x4e4b7a4b // zip2 v11.8h, v18.8h, v11.8h
-	FMOVQ 16(R3), F13
-	WORD $0x4e4d3a4c // zip1 v12.8h, v18.8h, v13.8h
-	WORD $0x4e4d7a4d // zip2 v13.8h, v18.8h, v13.8h
-	FMOVQ 16(R4), F15
-	WORD $0x4e4f3a4e // zip1 v14.8h, v18.8h, v15.8h
-	WORD $0x4e4f7a4f // zip2 v15.8h, v18.8h, v15.8h
-	FLDPQ 32(R5), (F16, F17)
-	WORD $0x4e30cd00 // fmla v0.4s, v8.4s, v16.4s
-	WORD $0x4e30cd41 // fmla v1.4s, v10.4s, v16.4s
-	WORD $0x4e30cd82 // fmla v2.4s, v12.4s, v16.4s
-	WORD $0x4e30cdc3 // fmla v3.4s, v14.4s, v16.4s
-	WORD $0x4e31cd20 // fmla v0.4s, v9.4s, v17.4s
-	WORD $0x4e31cd61 // fmla v1.4s, v11.4s, v17.4s
-	WORD $0x4e31cda2 // fmla v2.4s, v13.4s, v17.4s
-	WORD $0x4e31cde3 // fmla v3.4s, v15.4s, v17.4s
-	FLDPQ 32(R6), (F16, F17)
-	WORD $0x4e30cd04 // fmla v4.4s, v8.4s, v16.4s
-	WORD $0x4e30cd45 // fmla v5.4s, v10.4s, v16.4s
-	WORD $0x4e30cd86 // fmla v6.4s, v12.4s, v16.4s
-	WORD $0x4e30cdc7 // fmla v7.4s, v14.4s, v16.4s
-	WORD $0x4e31cd24 // fmla v4.4s, v9.4s, v17.4s
-	WORD $0x4e31cd65 // fmla v5.4s, v11.4s, v17.4s
-	WORD $0x4e31cda6 // fmla v6.4s, v13.4s, v17.4s
-	WORD $0x4e31cde7 // fmla v7.4s, v15.4s, v17.4s
-	ADD $32, R1
-	ADD $32, R2
-	ADD $32, R3
-	ADD $32, R4
+group:
+	FMOVQ 0(R3), F10
+	WORD $0x4e4a3a69 // zip1 v9.8h, v19.8h, v10.8h
+	WORD $0x4e4a7a6a // zip2 v10.8h, v19.8h, v10.8h
+	FMOVQ 0(R4), F12
+	WORD $0x4e4c3a6b // zip1 v11.8h, v19.8h, v12.8h
+	WORD $0x4e4c7a6c // zip2 v12.8h, v19.8h, v12.8h
+	FMOVQ 0(R5), F14
+	WORD $0x4e4e3a6d // zip1 v13.8h, v19.8h, v14.8h
+	WORD $0x4e4e7a6e // zip2 v14.8h, v19.8h, v14.8h
+	FMOVQ 0(R6), F16
+	WORD $0x4e503a6f // zip1 v15.8h, v19.8h, v16.8h
+	WORD $0x4e507a70 // zip2 v16.8h, v19.8h, v16.8h
+	FLDPQ 0(R8), (F17, F18)
+	WORD $0x4e31cd21 // fmla v1.4s, v9.4s, v17.4s
+	WORD $0x4e31cd62 // fmla v2.4s, v11.4s, v17.4s
+	WORD $0x4e31cda3 // fmla v3.4s, v13.4s, v17.4s
+	WORD $0x4e31cde4 // fmla v4.4s, v15.4s, v17.4s
+	WORD $0x4e32cd41 // fmla v1.4s, v10.4s, v18.4s
+	WORD $0x4e32cd82 // fmla v2.4s, v12.4s, v18.4s
+	WORD $0x4e32cdc3 // fmla v3.4s, v14.4s, v18.4s
+	WORD $0x4e32ce04 // fmla v4.4s, v16.4s, v18.4s
+	FLDPQ 0(R9), (F17, F18)
+	WORD $0x4e31cd25 // fmla v5.4s, v9.4s, v17.4s
+	WORD $0x4e31cd66 // fmla v6.4s, v11.4s, v17.4s
+	WORD $0x4e31cda7 // fmla v7.4s, v13.4s, v17.4s
+	WORD $0x4e31cde8 // fmla v8.4s, v15.4s, v17.4s
+	WORD $0x4e32cd45 // fmla v5.4s, v10.4s, v18.4s
+	WORD $0x4e32cd86 // fmla v6.4s, v12.4s, v18.4s
+	WORD $0x4e32cdc7 // fmla v7.4s, v14.4s, v18.4s
+	WORD $0x4e32ce08 // fmla v8.4s, v16.4s, v18.4s
+	PRFM 0(R14), PLDL2KEEP
+	FMOVQ 16(R3), F10
+	WORD $0x4e4a3a69 // zip1 v9.8h, v19.8h, v10.8h
+	WORD $0x4e4a7a6a // zip2 v10.8h, v19.8h, v10.8h
+	FMOVQ 16(R4), F12
+	WORD $0x4e4c3a6b // zip1 v11.8h, v19.8h, v12.8h
+	WORD $0x4e4c7a6c // zip2 v12.8h, v19.8h, v12.8h
+	FMOVQ 16(R5), F14
+	WORD $0x4e4e3a6d // zip1 v13.8h, v19.8h, v14.8h
+	WORD $0x4e4e7a6e // zip2 v14.8h, v19.8h, v14.8h
+	FMOVQ 16(R6), F16
+	WORD $0x4e503a6f // zip1 v15.8h, v19.8h, v16.8h
+	WORD $0x4e507a70 // zip2 v16.8h, v19.8h, v16.8h
+	FLDPQ 32(R8), (F17, F18)
+	WORD $0x4e31cd21 // fmla v1.4s, v9.4s, v17.4s
+	WORD $0x4e31cd62 // fmla v2.4s, v11.4s, v17.4s
+	WORD $0x4e31cda3 // fmla v3.4s, v13.4s, v17.4s
+	WORD $0x4e31cde4 // fmla v4.4s, v15.4s, v17.4s
+	WORD $0x4e32cd41 // fmla v1.4s, v10.4s, v18.4s
+	WORD $0x4e32cd82 // fmla v2.4s, v12.4s, v18.4s
+	WORD $0x4e32cdc3 // fmla v3.4s, v14.4s, v18.4s
+	WORD $0x4e32ce04 // fmla v4.4s, v16.4s, v18.4s
+	FLDPQ 32(R9), (F17, F18)
+	WORD $0x4e31cd25 // fmla v5.4s, v9.4s, v17.4s
+	WORD $0x4e31cd66 // fmla v6.4s, v11.4s, v17.4s
+	WORD $0x4e31cda7 // fmla v7.4s, v13.4s, v17.4s
+	WORD $0x4e31cde8 // fmla v8.4s, v15.4s, v17.4s
+	WORD $0x4e32cd45 // fmla v5.4s, v10.4s, v18.4s
+	WORD $0x4e32cd86 // fmla v6.4s, v12.4s, v18.4s
+	WORD $0x4e32cdc7 // fmla v7.4s, v14.4s, v18.4s
+	WORD $0x4e32ce08 // fmla v8.4s, v16.4s, v18.4s
+	PRFM 0(R15), PLDL2KEEP
+	FMOVQ 32(R3), F10
+	WORD $0x4e4a3a69 // zip1 v9.8h, v19.8h, v10.8h
+	WORD $0x4e4a7a6a // zip2 v10.8h, v19.8h, v10.8h
+	FMOVQ 32(R4), F12
+	WORD $0x4e4c3a6b // zip1 v11.8h, v19.8h, v12.8h
+	WORD $0x4e4c7a6c // zip2 v12.8h, v19.8h, v12.8h
+	FMOVQ 32(R5), F14
+	WORD $0x4e4e3a6d // zip1 v13.8h, v19.8h, v14.8h
+	WORD $0x4e4e7a6e // zip2 v14.8h, v19.8h, v14.8h
+	FMOVQ 32(R6), F16
+	WORD $0x4e503a6f // zip1 v15.8h, v19.8h, v16.8h
+	WORD $0x4e507a70 // zip2 v16.8h, v19.8h, v16.8h
+	FLDPQ 64(R8), (F17, F18)
+	WORD $0x4e31cd21 // fmla v1.4s, v9.4s, v17.4s
+	WORD $0x4e31cd62 // fmla v2.4s, v11.4s, v17.4s
+	WORD $0x4e31cda3 // fmla v3.4s, v13.4s, v17.4s
+	WORD $0x4e31cde4 // fmla v4.4s, v15.4s, v17.4s
+	WORD $0x4e32cd41 // fmla v1.4s, v10.4s, v18.4s
+	WORD $0x4e32cd82 // fmla v2.4s, v12.4s, v18.4s
+	WORD $0x4e32cdc3 // fmla v3.4s, v14.4s, v18.4s
+	WORD $0x4e32ce04 // fmla v4.4s, v16.4s, v18.4s
+	FLDPQ 64(R9), (F17, F18)
+	WORD $0x4e31cd25 // fmla v5.4s, v9.4s, v17.4s
+	WORD $0x4e31cd66 // fmla v6.4s, v11.4s, v17.4s
+	WORD $0x4e31cda7 // fmla v7.4s, v13.4s, v17.4s
+	WORD $0x4e31cde8 // fmla v8.4s, v15.4s, v17.4s
+	WORD $0x4e32cd45 // fmla v5.4s, v10.4s, v18.4s
+	WORD $0x4e32cd86 // fmla v6.4s, v12.4s, v18.4s
+	WORD $0x4e32cdc7 // fmla v7.4s, v14.4s, v18.4s
+	WORD $0x4e32ce08 // fmla v8.4s, v16.4s, v18.4s
+	PRFM 0(R16), PLDL2KEEP
+	FMOVQ 48(R3), F10
+	WORD $0x4e4a3a69 // zip1 v9.8h, v19.8h, v10.8h
+	WORD $0x4e4a7a6a // zip2 v10.8h, v19.8h, v10.8h
+	FMOVQ 48(R4), F12
+	WORD $0x4e4c3a6b // zip1 v11.8h, v19.8h, v12.8h
+	WORD $0x4e4c7a6c // zip2 v12.8h, v19.8h, v12.8h
+	FMOVQ 48(R5), F14
+	WORD $0x4e4e3a6d // zip1 v13.8h, v19.8h, v14.8h
+	WORD $0x4e4e7a6e // zip2 v14.8h, v19.8h, v14.8h
+	FMOVQ 48(R6), F16
+	WORD $0x4e503a6f // zip1 v15.8h, v19.8h, v16.8h
+	WORD $0x4e507a70 // zip2 v16.8h, v19.8h, v16.8h
+	FLDPQ 96(R8), (F17, F18)
+	WORD $0x4e31cd21 // fmla v1.4s, v9.4s, v17.4s
+	WORD $0x4e31cd62 // fmla v2.4s, v11.4s, v17.4s
+	WORD $0x4e31cda3 // fmla v3.4s, v13.4s, v17.4s
+	WORD $0x4e31cde4 // fmla v4.4s, v15.4s, v17.4s
+	WORD $0x4e32cd41 // fmla v1.4s, v10.4s, v18.4s
+	WORD $0x4e32cd82 // fmla v2.4s, v12.4s, v18.4s
+	WORD $0x4e32cdc3 // fmla v3.4s, v14.4s, v18.4s
+	WORD $0x4e32ce04 // fmla v4.4s, v16.4s, v18.4s
+	FLDPQ 96(R9), (F17, F18)
+	WORD $0x4e31cd25 // fmla v5.4s, v9.4s, v17.4s
+	WORD $0x4e31cd66 // fmla v6.4s, v11.4s, v17.4s
+	WORD $0x4e31cda7 // fmla v7.4s, v13.4s, v17.4s
+	WORD $0x4e31cde8 // fmla v8.4s, v15.4s, v17.4s
+	WORD $0x4e32cd45 // fmla v5.4s, v10.4s, v18.4s
+	WORD $0x4e32cd86 // fmla v6.4s, v12.4s, v18.4s
+	WORD $0x4e32cdc7 // fmla v7.4s, v14.4s, v18.4s
+	WORD $0x4e32ce08 // fmla v8.4s, v16.4s, v18.4s
+	PRFM 0(R17), PLDL2KEEP
+	ADD R20, R14
+	ADD R20, R15
+	ADD R20, R16
+	ADD R20, R17
+	ADD $64, R3
+	ADD $64, R4
 	ADD $64, R5
 	ADD $64, R6
-	SUB $16, R7
-	TBNZ $4, R7, turn
-	PRFM 0(R14), PLDL2KEEP
-	PRFM 0(R15), PLDL2KEEP
-	PRFM 0(R16), PLDL2KEEP
-	PRFM 0(R17), PLDL2KEEP
-	ADD R19, R14
-	ADD R19, R15
-	ADD R19, R16
-	ADD R19, R17
-	CBNZ R7, turn
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R10, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ F0, 0(R1)
-	FMOVQ F1, 0(R2)
-	FMOVQ F2, 0(R3)
-	FMOVQ F3, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F4, 0(R1)
-	FMOVQ F5, 0(R2)
-	FMOVQ F6, 0(R3)
-	FMOVQ F7, 0(R4)
-	MOVD (dotCall_step)(R13), R0
-	ADD R0<<4, R10
-	MOVD (dotCall_weightStride)(R13), R7
-	MUL R0, R7
-	ADD R7, R8
-	SUBS $1, R9
+	ADD $128, R8
+	ADD $128, R9
+	SUBS $32, R12
+	BGT group
+	MOVD (dotCall_spread)(R13), R12
+	LSL $4, R12
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R11, R3
+	ADD R12, R3, R4
+	ADD R12, R4, R5
+	ADD R12, R5, R6
+	FMOVQ F1, 0(R3)
+	FMOVQ F2, 0(R4)
+	FMOVQ F3, 0(R5)
+	FMOVQ F4, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F5, 0(R3)
+	FMOVQ F6, 0(R4)
+	FMOVQ F7, 0(R5)
+	FMOVQ F8, 0(R6)
+	MOVD (dotCall_step)(R13), R12
+	LSL $4, R12
+	ADD R12, R11
+	MOVD (dotCall_step)(R13), R12
+	MOVD (dotCall_weightStride)(R13), R22
+	MUL R22, R12
+	ADD R12, R10
+	SUBS $1, R21
 	BGT tile
 	MOVD R14, (dotCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotBF16x3NEON(SB), NOSPLIT, $0-8
-	VMOVQ $0x0000000000000000, $0x0000000000000000, V22
+	VMOVQ $0x0000000000000000, $0x0000000000000000, V23
 	MOVD call+0(FP), R13
-	MOVD (dotCall_weights)(R13), R9
-	MOVD (dotCall_tiles)(R13), R10
-	MOVD (dotCall_sums)(R13), R11
-	MOVD (dotCall_weightStride)(R13), R12
-	MOVD (dotCall_spread)(R13), R0
-	MUL R0, R12
-	MOVD (dotCall_xStride)(R13), R14
-	MOVD $4, R0
-	MUL R0, R14
-	MOVD (dotCall_ahead+lookahead_stride)(R13), R0
+	MOVD (dotCall_weightStride)(R13), R1
+	MOVD (dotCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (dotCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (dotCall_weights)(R13), R11
+	MOVD (dotCall_sums)(R13), R12
+	MOVD (dotCall_ahead+lookahead_stride)(R13), R20
+	MOVD (dotCall_ahead+lookahead_step)(R13), R21
 	MOVD (dotCall_ahead+lookahead_address)(R13), R15
-	ADD R0, R15, R16
-	ADD R0, R16, R17
-	ADD R0, R17, R19
-	MOVD (dotCall_ahead+lookahead_step)(R13), R20
+	ADD R20, R15, R16
+	ADD R20, R16, R17
+	ADD R20, R17, R19
+	MOVD (dotCall_tiles)(R13), R22
 
 tile:
-	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
@@ -4091,199 +5227,282 @@ tile:
 	WORD $0x6f00e409 // movi v9.2d, #0
 	WORD $0x6f00e40a // movi v10.2d, #0
 	WORD $0x6f00e40b // movi v11.2d, #0
-	MOVBU (dotCall_resume)(R13), R0
-	CBZ R0, start
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R11, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ 0(R1), F0
-	FMOVQ 0(R2), F1
-	FMOVQ 0(R3), F2
-	FMOVQ 0(R4), F3
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F4
-	FMOVQ 0(R2), F5
-	FMOVQ 0(R3), F6
-	FMOVQ 0(R4), F7
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F8
-	FMOVQ 0(R2), F9
-	FMOVQ 0(R3), F10
-	FMOVQ 0(R4), F11
+	WORD $0x6f00e40c // movi v12.2d, #0
+	MOVBU (dotCall_resume)(R13), R14
+	TST $1, R14
+	BEQ start
+	MOVD (dotCall_spread)(R13), R14
+	LSL $4, R14
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R12, R3
+	ADD R14, R3, R4
+	ADD R14, R4, R5
+	ADD R14, R5, R6
+	FMOVQ 0(R3), F1
+	FMOVQ 0(R4), F2
+	FMOVQ 0(R5), F3
+	FMOVQ 0(R6), F4
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F5
+	FMOVQ 0(R4), F6
+	FMOVQ 0(R5), F7
+	FMOVQ 0(R6), F8
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F9
+	FMOVQ 0(R4), F10
+	FMOVQ 0(R5), F11
+	FMOVQ 0(R6), F12
 
 start:
-	MOVD R9, R1
-	ADD R12, R1, R2
-	ADD R12, R2, R3
-	ADD R12, R3, R4
-	MOVD (dotCall_x)(R13), R5
-	ADD R14, R5, R6
-	ADD R14, R6, R7
-	MOVD (dotCall_cols)(R13), R8
+	MOVD R11, R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (dotCall_x)(R13), R8
+	ADD R7, R8, R9
+	ADD R7, R9, R10
+	MOVD (dotCall_cols)(R13), R14
 
-turn:
-	FMOVQ 0(R1), F13
-	WORD $0x4e4d3acc // zip1 v12.8h, v22.8h, v13.8h
-	WORD $0x4e4d7acd // zip2 v13.8h, v22.8h, v13.8h
-	FMOVQ 0(R2), F15
-	WORD $0x4e4f3ace // zip1 v14.8h, v22.8h, v15.8h
-	WORD $0x4e4f7acf // zip2 v15.8h, v22.8h, v15.8h
-	FMOVQ 0(R3), F17
-	WORD $0x4e513ad0 // zip1 v16.8h, v22.8h, v17.8h
-	WORD $0x4e517ad1 // zip2 v17.8h, v22.8h, v17.8h
-	FMOVQ 0(R4), F19
-	WORD $0x4e533ad2 // zip1 v18.8h, v22.8h, v19.8h
-	WORD $0x4e537ad3 // zip2 v19.8h, v22.8h, v19.8h
-	FLDPQ 0(R5), (F20, F21)
-	WORD $0x4e34cd80 // fmla v0.4s, v12.4s, v20.4s
-	WORD $0x4e34cdc1 // fmla v1.4s, v14.4s, v20.4s
-	WORD $0x4e34ce02 // fmla v2.4s, v16.4s, v20.4s
-	WORD $0x4e34ce43 // fmla v3.4s, v18.4s, v20.4s
-	WORD $0x4e35cda0 // fmla v0.4s, v13.4s, v21.4s
-	WORD $0x4e35cde1 // fmla v1.4s, v15.4s, v21.4s
-	WORD $0x4e35ce22 // fmla v2.4s, v17.4s, v21.4s
-	WORD $0x4e35ce63 // fmla v3.4s, v19.4s, v21.4s
-	FLDPQ 0(R6), (F20, F21)
-	WORD $0x4e34cd84 // fmla v4.4s, v12.4s, v20.4s
-	WORD $0x4e34cdc5 // fmla v5.4s, v14.4s, v20.4s
-	WORD $0x4e34ce06 // fmla v6.4s, v16.4s, v20.4s
-	WORD $0x4e34ce47 // fmla v7.4s, v18.4s, v20.4s
-	WORD $0x4e35cda4 // fmla v4.4s, v13.4s, v21.4s
-	WORD $0x4e35cde5 // fmla v5.4s, v15.4s, v21.4s
-	WORD $0x4e35ce26 // fmla v6.4s, v17.4s, v21.4s
-	WORD $0x4e35ce67 // fmla v7.4s, v19.4s, v21.4s
-	FLDPQ 0(R7), (F20, F21)
-	WORD $0x4e34cd88 // fmla v8.4s, v12.4s, v20.4s
-	WORD $0x4e34cdc9 // fmla v9.4s, v14.4s, v20.4s
-	WORD $0x4e34ce0a // fmla v10.4s, v16.4s, v20.4s
-	WORD $0x4e34ce4b // fmla v11.4s, v18.4s, v20.4s
-	WORD $0x4e35cda8 // fmla v8.4s, v13.4s, v21.4s
-	WORD $0x4e35cde9 // fmla v9.4s, v15.4s, v21.4s
-	WORD $0x4e35ce2a // fmla v10.4s, v17.4s, v21.4s
-	WORD $0x4e35ce6b // fmla v11.4s, v19.4s, v21.4s
-	FMOVQ 16(R1), F13
-	WORD $0x4e4d3acc // zip1 v12.8h, v22.8h, v13.8h
-	WORD $0x4e4d7acd // zip2 v13.8h, v22.8h, v13.8h
-	FMOVQ 16(R2), F15
-	WORD $0x4e4f3ace // zip1 v14.8h, v22.8h, v15.8h
-	WORD $0x4e4f7acf // zip2 v15.8h, v22.8h, v15.8h
-	FMOVQ 16(R3), F17
-	WORD $0x4e513ad0 // zip1 v16.8h, v22.8h, v17.8h
-	WORD $0x4e517ad1 // zip2 v17.8h, v22.8h, v17.8h
-	FMOVQ 16(R4), F19
-	WORD $0x4e533ad2 // zip1 v18.8h, v22.8h, v19.8h
-	WORD $0x4e537ad3 // zip2 v19.8h, v22.8h, v19.8h
-	FLDPQ 32(R5), (F20, F21)
-	WORD $0x4e34cd80 // fmla v0.4s, v12.4s, v20.4s
-	WORD $0x4e34cdc1 // fmla v1.4s, v14.4s, v20.4s
-	WORD $0x4e34ce02 // fmla v2.4s, v16.4s, v20.4s
-	WORD $0x4e34ce43 // fmla v3.4s, v18.4s, v20.4s
-	WORD $0x4e35cda0 // fmla v0.4s, v13.4s, v21.4s
-	WORD $0x4e35cde1 // fmla v1.4s, v15.4s, v21.4s
-	WORD $0x4e35ce22 // fmla v2.4s, v17.4s, v21.4s
-	WORD $0x4e35ce63 // fmla v3.4s, v19.4s, v21.4s
-	FLDPQ 32(R6), (F20, F21)
-	WORD $0x4e34cd84 // fmla v4.4s, v12.4s, v20.4s
-	WORD $0x4e34cdc5 // fmla v5.4s, v14.4s, v20.4s
-	WORD $0x4e34ce06 // fmla v6.4s, v16.4s, v20.4s
-	WORD $0x4e34ce47 // fmla v7.4s, v18.4s, v20.4s
-	WORD $0x4e35cda4 // fmla v4.4s, v13.4s, v21.4s
-	WORD $0x4e35cde5 // fmla v5.4s, v15.4s, v21.4s
-	WORD $0x4e35ce26 // fmla v6.4s, v17.4s, v21.4s
-	WORD $0x4e35ce67 // fmla v7.4s, v19.4s, v21.4s
-	FLDPQ 32(R7), (F20, F21)
-	WORD $0x4e34cd88 // fmla v8.4s, v12.4s, v20.4s
-	WORD $0x4e34cdc9 // fmla v9.4s, v14.4s, v20.4s
-	WORD $0x4e34ce0a // fmla v10.4s, v16.4s, v20.4s
-	WORD $0x4e34ce4b // fmla v11.4s, v18.4s, v20.4s
-	WORD $0x4e35cda8 // fmla v8.4s, v13.4s, v21.4s
-	WORD $0x4e35cde9 // fmla v9.4s, v15.4s, v21.4s
-	WORD $0x4e35ce2a // fmla v10.4s, v17.4s, v21.4s
-	WORD $0x4e35ce6b // fmla v11.4s, v19.4s, v21.4s
-	ADD $32, R1
-	ADD $32, R2
-	ADD $32, R3
-	ADD $32, R4
+group:
+	FMOVQ 0(R3), F14
+	WORD $0x4e4e3aed // zip1 v13.8h, v23.8h, v14.8h
+	WORD $0x4e4e7aee // zip2 v14.8h, v23.8h, v14.8h
+	FMOVQ 0(R4), F16
+	WORD $0x4e503aef // zip1 v15.8h, v23.8h, v16.8h
+	WORD $0x4e507af0 // zip2 v16.8h, v23.8h, v16.8h
+	FMOVQ 0(R5), F18
+	WORD $0x4e523af1 // zip1 v17.8h, v23.8h, v18.8h
+	WORD $0x4e527af2 // zip2 v18.8h, v23.8h, v18.8h
+	FMOVQ 0(R6), F20
+	WORD $0x4e543af3 // zip1 v19.8h, v23.8h, v20.8h
+	WORD $0x4e547af4 // zip2 v20.8h, v23.8h, v20.8h
+	FLDPQ 0(R8), (F21, F22)
+	WORD $0x4e35cda1 // fmla v1.4s, v13.4s, v21.4s
+	WORD $0x4e35cde2 // fmla v2.4s, v15.4s, v21.4s
+	WORD $0x4e35ce23 // fmla v3.4s, v17.4s, v21.4s
+	WORD $0x4e35ce64 // fmla v4.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc1 // fmla v1.4s, v14.4s, v22.4s
+	WORD $0x4e36ce02 // fmla v2.4s, v16.4s, v22.4s
+	WORD $0x4e36ce43 // fmla v3.4s, v18.4s, v22.4s
+	WORD $0x4e36ce84 // fmla v4.4s, v20.4s, v22.4s
+	FLDPQ 0(R9), (F21, F22)
+	WORD $0x4e35cda5 // fmla v5.4s, v13.4s, v21.4s
+	WORD $0x4e35cde6 // fmla v6.4s, v15.4s, v21.4s
+	WORD $0x4e35ce27 // fmla v7.4s, v17.4s, v21.4s
+	WORD $0x4e35ce68 // fmla v8.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc5 // fmla v5.4s, v14.4s, v22.4s
+	WORD $0x4e36ce06 // fmla v6.4s, v16.4s, v22.4s
+	WORD $0x4e36ce47 // fmla v7.4s, v18.4s, v22.4s
+	WORD $0x4e36ce88 // fmla v8.4s, v20.4s, v22.4s
+	FLDPQ 0(R10), (F21, F22)
+	WORD $0x4e35cda9 // fmla v9.4s, v13.4s, v21.4s
+	WORD $0x4e35cdea // fmla v10.4s, v15.4s, v21.4s
+	WORD $0x4e35ce2b // fmla v11.4s, v17.4s, v21.4s
+	WORD $0x4e35ce6c // fmla v12.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc9 // fmla v9.4s, v14.4s, v22.4s
+	WORD $0x4e36ce0a // fmla v10.4s, v16.4s, v22.4s
+	WORD $0x4e36ce4b // fmla v11.4s, v18.4s, v22.4s
+	WORD $0x4e36ce8c // fmla v12.4s, v20.4s, v22.4s
+	PRFM 0(R15), PLDL2KEEP
+	FMOVQ 16(R3), F14
+	WORD $0x4e4e3aed // zip1 v13.8h, v23.8h, v14.8h
+	WORD $0x4e4e7aee // zip2 v14.8h, v23.8h, v14.8h
+	FMOVQ 16(R4), F16
+	WORD $0x4e503aef // zip1 v15.8h, v23.8h, v16.8h
+	WORD $0x4e507af0 // zip2 v16.8h, v23.8h, v16.8h
+	FMOVQ 16(R5), F18
+	WORD $0x4e523af1 // zip1 v17.8h, v23.8h, v18.8h
+	WORD $0x4e527af2 // zip2 v18.8h, v23.8h, v18.8h
+	FMOVQ 16(R6), F20
+	WORD $0x4e543af3 // zip1 v19.8h, v23.8h, v20.8h
+	WORD $0x4e547af4 // zip2 v20.8h, v23.8h, v20.8h
+	FLDPQ 32(R8), (F21, F22)
+	WORD $0x4e35cda1 // fmla v1.4s, v13.4s, v21.4s
+	WORD $0x4e35cde2 // fmla v2.4s, v15.4s, v21.4s
+	WORD $0x4e35ce23 // fmla v3.4s, v17.4s, v21.4s
+	WORD $0x4e35ce64 // fmla v4.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc1 // fmla v1.4s, v14.4s, v22.4s
+	WORD $0x4e36ce02 // fmla v2.4s, v16.4s, v22.4s
+	WORD $0x4e36ce43 // fmla v3.4s, v18.4s, v22.4s
+	WORD $0x4e36ce84 // fmla v4.4s, v20.4s, v22.4s
+	FLDPQ 32(R9), (F21, F22)
+	WORD $0x4e35cda5 // fmla v5.4s, v13.4s, v21.4s
+	WORD $0x4e35cde6 // fmla v6.4s, v15.4s, v21.4s
+	WORD $0x4e35ce27 // fmla v7.4s, v17.4s, v21.4s
+	WORD $0x4e35ce68 // fmla v8.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc5 // fmla v5.4s, v14.4s, v22.4s
+	WORD $0x4e36ce06 // fmla v6.4s, v16.4s, v22.4s
+	WORD $0x4e36ce47 // fmla v7.4s, v18.4s, v22.4s
+	WORD $0x4e36ce88 // fmla v8.4s, v20.4s, v22.4s
+	FLDPQ 32(R10), (F21, F22)
+	WORD $0x4e35cda9 // fmla v9.4s, v13.4s, v21.4s
+	WORD $0x4e35cdea // fmla v10.4s, v15.4s, v21.4s
+	WORD $0x4e35ce2b // fmla v11.4s, v17.4s, v21.4s
+	WORD $0x4e35ce6c // fmla v12.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc9 // fmla v9.4s, v14.4s, v22.4s
+	WORD $0x4e36ce0a // fmla v10.4s, v16.4s, v22.4s
+	WORD $0x4e36ce4b // fmla v11.4s, v18.4s, v22.4s
+	WORD $0x4e36ce8c // fmla v12.4s, v20.4s, v22.4s
+	PRFM 0(R16), PLDL2KEEP
+	FMOVQ 32(R3), F14
+	WORD $0x4e4e3aed // zip1 v13.8h, v23.8h, v14.8h
+	WORD $0x4e4e7aee // zip2 v14.8h, v23.8h, v14.8h
+	FMOVQ 32(R4), F16
+	WORD $0x4e503aef // zip1 v15.8h, v23.8h, v16.8h
+	WORD $0x4e507af0 // zip2 v16.8h, v23.8h, v16.8h
+	FMOVQ 32(R5), F18
+	WORD $0x4e523af1 // zip1 v17.8h, v23.8h, v18.8h
+	WORD $0x4e527af2 // zip2 v18.8h, v23.8h, v18.8h
+	FMOVQ 32(R6), F20
+	WORD $0x4e543af3 // zip1 v19.8h, v23.8h, v20.8h
+	WORD $0x4e547af4 // zip2 v20.8h, v23.8h, v20.8h
+	FLDPQ 64(R8), (F21, F22)
+	WORD $0x4e35cda1 // fmla v1.4s, v13.4s, v21.4s
+	WORD $0x4e35cde2 // fmla v2.4s, v15.4s, v21.4s
+	WORD $0x4e35ce23 // fmla v3.4s, v17.4s, v21.4s
+	WORD $0x4e35ce64 // fmla v4.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc1 // fmla v1.4s, v14.4s, v22.4s
+	WORD $0x4e36ce02 // fmla v2.4s, v16.4s, v22.4s
+	WORD $0x4e36ce43 // fmla v3.4s, v18.4s, v22.4s
+	WORD $0x4e36ce84 // fmla v4.4s, v20.4s, v22.4s
+	FLDPQ 64(R9), (F21, F22)
+	WORD $0x4e35cda5 // fmla v5.4s, v13.4s, v21.4s
+	WORD $0x4e35cde6 // fmla v6.4s, v15.4s, v21.4s
+	WORD $0x4e35ce27 // fmla v7.4s, v17.4s, v21.4s
+	WORD $0x4e35ce68 // fmla v8.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc5 // fmla v5.4s, v14.4s, v22.4s
+	WORD $0x4e36ce06 // fmla v6.4s, v16.4s, v22.4s
+	WORD $0x4e36ce47 // fmla v7.4s, v18.4s, v22.4s
+	WORD $0x4e36ce88 // fmla v8.4s, v20.4s, v22.4s
+	FLDPQ 64(R10), (F21, F22)
+	WORD $0x4e35cda9 // fmla v9.4s, v13.4s, v21.4s
+	WORD $0x4e35cdea // fmla v10.4s, v15.4s, v21.4s
+	WORD $0x4e35ce2b // fmla v11.4s, v17.4s, v21.4s
+	WORD $0x4e35ce6c // fmla v12.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc9 // fmla v9.4s, v14.4s, v22.4s
+	WORD $0x4e36ce0a // fmla v10.4s, v16.4s, v22.4s
+	WORD $0x4e36ce4b // fmla v11.4s, v18.4s, v22.4s
+	WORD $0x4e36ce8c // fmla v12.4s, v20.4s, v22.4s
+	PRFM 0(R17), PLDL2KEEP
+	FMOVQ 48(R3), F14
+	WORD $0x4e4e3aed // zip1 v13.8h, v23.8h, v14.8h
+	WORD $0x4e4e7aee // zip2 v14.8h, v23.8h, v14.8h
+	FMOVQ 48(R4), F16
+	WORD $0x4e503aef // zip1 v15.8h, v23.8h, v16.8h
+	WORD $0x4e507af0 // zip2 v16.8h, v23.8h, v16.8h
+	FMOVQ 48(R5), F18
+	WORD $0x4e523af1 // zip1 v17.8h, v23.8h, v18.8h
+	WORD $0x4e527af2 // zip2 v18.8h, v23.8h, v18.8h
+	FMOVQ 48(R6), F20
+	WORD $0x4e543af3 // zip1 v19.8h, v23.8h, v20.8h
+	WORD $0x4e547af4 // zip2 v20.8h, v23.8h, v20.8h
+	FLDPQ 96(R8), (F21, F22)
+	WORD $0x4e35cda1 // fmla v1.4s, v13.4s, v21.4s
+	WORD $0x4e35cde2 // fmla v2.4s, v15.4s, v21.4s
+	WORD $0x4e35ce23 // fmla v3.4s, v17.4s, v21.4s
+	WORD $0x4e35ce64 // fmla v4.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc1 // fmla v1.4s, v14.4s, v22.4s
+	WORD $0x4e36ce02 // fmla v2.4s, v16.4s, v22.4s
+	WORD $0x4e36ce43 // fmla v3.4s, v18.4s, v22.4s
+	WORD $0x4e36ce84 // fmla v4.4s, v20.4s, v22.4s
+	FLDPQ 96(R9), (F21, F22)
+	WORD $0x4e35cda5 // fmla v5.4s, v13.4s, v21.4s
+	WORD $0x4e35cde6 // fmla v6.4s, v15.4s, v21.4s
+	WORD $0x4e35ce27 // fmla v7.4s, v17.4s, v21.4s
+	WORD $0x4e35ce68 // fmla v8.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc5 // fmla v5.4s, v14.4s, v22.4s
+	WORD $0x4e36ce06 // fmla v6.4s, v16.4s, v22.4s
+	WORD $0x4e36ce47 // fmla v7.4s, v18.4s, v22.4s
+	WORD $0x4e36ce88 // fmla v8.4s, v20.4s, v22.4s
+	FLDPQ 96(R10), (F21, F22)
+	WORD $0x4e35cda9 // fmla v9.4s, v13.4s, v21.4s
+	WORD $0x4e35cdea // fmla v10.4s, v15.4s, v21.4s
+	WORD $0x4e35ce2b // fmla v11.4s, v17.4s, v21.4s
+	WORD $0x4e35ce6c // fmla v12.4s, v19.4s, v21.4s
+	WORD $0x4e36cdc9 // fmla v9.4s, v14.4s, v22.4s
+	WORD $0x4e36ce0a // fmla v10.4s, v16.4s, v22.4s
+	WORD $0x4e36ce4b // fmla v11.4s, v18.4s, v22.4s
+	WORD $0x4e36ce8c // fmla v12.4s, v20.4s, v22.4s
+	PRFM 0(R19), PLDL2KEEP
+	ADD R21, R15
+	ADD R21, R16
+	ADD R21, R17
+	ADD R21, R19
+	ADD $64, R3
+	ADD $64, R4
 	ADD $64, R5
 	ADD $64, R6
-	ADD $64, R7
-	SUB $16, R8
-	TBNZ $4, R8, turn
-	PRFM 0(R15), PLDL2KEEP
-	PRFM 0(R16), PLDL2KEEP
-	PRFM 0(R17), PLDL2KEEP
-	PRFM 0(R19), PLDL2KEEP
-	ADD R20, R15
-	ADD R20, R16
-	ADD R20, R17
-	ADD R20, R19
-	CBNZ R8, turn
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R11, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ F0, 0(R1)
-	FMOVQ F1, 0(R2)
-	FMOVQ F2, 0(R3)
-	FMOVQ F3, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F4, 0(R1)
-	FMOVQ F5, 0(R2)
-	FMOVQ F6, 0(R3)
-	FMOVQ F7, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F8, 0(R1)
-	FMOVQ F9, 0(R2)
-	FMOVQ F10, 0(R3)
-	FMOVQ F11, 0(R4)
-	MOVD (dotCall_step)(R13), R0
-	ADD R0<<4, R11
-	MOVD (dotCall_weightStride)(R13), R8
-	MUL R0, R8
-	ADD R8, R9
-	SUBS $1, R10
+	ADD $128, R8
+	ADD $128, R9
+	ADD $128, R10
+	SUBS $32, R14
+	BGT group
+	MOVD (dotCall_spread)(R13), R14
+	LSL $4, R14
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R12, R3
+	ADD R14, R3, R4
+	ADD R14, R4, R5
+	ADD R14, R5, R6
+	FMOVQ F1, 0(R3)
+	FMOVQ F2, 0(R4)
+	FMOVQ F3, 0(R5)
+	FMOVQ F4, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F5, 0(R3)
+	FMOVQ F6, 0(R4)
+	FMOVQ F7, 0(R5)
+	FMOVQ F8, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F9, 0(R3)
+	FMOVQ F10, 0(R4)
+	FMOVQ F11, 0(R5)
+	FMOVQ F12, 0(R6)
+	MOVD (dotCall_step)(R13), R14
+	LSL $4, R14
+	ADD R14, R12
+	MOVD (dotCall_step)(R13), R14
+	MOVD (dotCall_weightStride)(R13), R23
+	MUL R23, R14
+	ADD R14, R11
+	SUBS $1, R22
 	BGT tile
 	MOVD R15, (dotCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotBF16x4NEON(SB), NOSPLIT, $0-8
-	VMOVQ $0x0000000000000000, $0x0000000000000000, V26
+	VMOVQ $0x0000000000000000, $0x0000000000000000, V27
 	MOVD call+0(FP), R13
-	MOVD (dotCall_weights)(R13), R10
-	MOVD (dotCall_tiles)(R13), R11
-	MOVD (dotCall_sums)(R13), R12
-	MOVD (dotCall_weightStride)(R13), R14
-	MOVD (dotCall_spread)(R13), R0
-	MUL R0, R14
-	MOVD (dotCall_xStride)(R13), R15
-	MOVD $4, R0
-	MUL R0, R15
-	MOVD (dotCall_ahead+lookahead_stride)(R13), R0
+	MOVD (dotCall_weightStride)(R13), R1
+	MOVD (dotCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (dotCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (dotCall_weights)(R13), R12
+	MOVD (dotCall_sums)(R13), R14
+	MOVD (dotCall_ahead+lookahead_stride)(R13), R21
+	MOVD (dotCall_ahead+lookahead_step)(R13), R22
 	MOVD (dotCall_ahead+lookahead_address)(R13), R16
-	ADD R0, R16, R17
-	ADD R0, R17, R19
-	ADD R0, R19, R20
-	MOVD (dotCall_ahead+lookahead_step)(R13), R21
+	ADD R21, R16, R17
+	ADD R21, R17, R19
+	ADD R21, R19, R20
+	MOVD (dotCall_tiles)(R13), R23
 
 tile:
-	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
@@ -4299,235 +5518,336 @@ tile:
 	WORD $0x6f00e40d // movi v13.2d, #0
 	WORD $0x6f00e40e // movi v14.2d, #0
 	WORD $0x6f00e40f // movi v15.2d, #0
-	MOVBU (dotCall_resume)(R13), R0
-	CBZ R0, start
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R12, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ 0(R1), F0
-	FMOVQ 0(R2), F1
-	FMOVQ 0(R3), F2
-	FMOVQ 0(R4), F3
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F4
-	FMOVQ 0(R2), F5
-	FMOVQ 0(R3), F6
-	FMOVQ 0(R4), F7
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F8
-	FMOVQ 0(R2), F9
-	FMOVQ 0(R3), F10
-	FMOVQ 0(R4), F11
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F12
-	FMOVQ 0(R2), F13
-	FMOVQ 0(R3), F14
-	FMOVQ 0(R4), F15
+	WORD $0x6f00e410 // movi v16.2d, #0
+	MOVBU (dotCall_resume)(R13), R15
+	TST $1, R15
+	BEQ start
+	MOVD (dotCall_spread)(R13), R15
+	LSL $4, R15
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R14, R3
+	ADD R15, R3, R4
+	ADD R15, R4, R5
+	ADD R15, R5, R6
+	FMOVQ 0(R3), F1
+	FMOVQ 0(R4), F2
+	FMOVQ 0(R5), F3
+	FMOVQ 0(R6), F4
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F5
+	FMOVQ 0(R4), F6
+	FMOVQ 0(R5), F7
+	FMOVQ 0(R6), F8
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F9
+	FMOVQ 0(R4), F10
+	FMOVQ 0(R5), F11
+	FMOVQ 0(R6), F12
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F13
+	FMOVQ 0(R4), F14
+	FMOVQ 0(R5), F15
+	FMOVQ 0(R6), F16
 
 start:
-	MOVD R10, R1
-	ADD R14, R1, R2
-	ADD R14, R2, R3
-	ADD R14, R3, R4
-	MOVD (dotCall_x)(R13), R5
-	ADD R15, R5, R6
-	ADD R15, R6, R7
-	ADD R15, R7, R8
-	MOVD (dotCall_cols)(R13), R9
+	MOVD R12, R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (dotCall_x)(R13), R8
+	ADD R7, R8, R9
+	ADD R7, R9, R10
+	ADD R7, R10, R11
+	MOVD (dotCall_cols)(R13), R15
 
-turn:
-	FMOVQ 0(R1), F17
-	WORD $0x4e513b50 // zip1 v16.8h, v26.8h, v17.8h
-	WORD $0x4e517b51 // zip2 v17.8h, v26.8h, v17.8h
-	FMOVQ 0(R2), F19
-	WORD $0x4e533b52 // zip1 v18.8h, v26.8h, v19.8h
-	WORD $0x4e537b53 // zip2 v19.8h, v26.8h, v19.8h
-	FMOVQ 0(R3), F21
-	WORD $0x4e553b54 // zip1 v20.8h, v26.8h, v21.8h
-	WORD $0x4e557b55 // zip2 v21.8h, v26.8h, v21.8h
-	FMOVQ 0(R4), F23
-	WORD $0x4e573b56 // zip1 v22.8h, v26.8h, v23.8h
-	WORD $0x4e577b57 // zip2 v23.8h, v26.8h, v23.8h
-	FLDPQ 0(R5), (F24, F25)
-	WORD $0x4e38ce00 // fmla v0.4s, v16.4s, v24.4s
-	WORD $0x4e38ce41 // fmla v1.4s, v18.4s, v24.4s
-	WORD $0x4e38ce82 // fmla v2.4s, v20.4s, v24.4s
-	WORD $0x4e38cec3 // fmla v3.4s, v22.4s, v24.4s
-	WORD $0x4e39ce20 // fmla v0.4s, v17.4s, v25.4s
-	WORD $0x4e39ce61 // fmla v1.4s, v19.4s, v25.4s
-	WORD $0x4e39cea2 // fmla v2.4s, v21.4s, v25.4s
-	WORD $0x4e39cee3 // fmla v3.4s, v23.4s, v25.4s
-	FLDPQ 0(R6), (F24, F25)
-	WORD $0x4e38ce04 // fmla v4.4s, v16.4s, v24.4s
-	WORD $0x4e38ce45 // fmla v5.4s, v18.4s, v24.4s
-	WORD $0x4e38ce86 // fmla v6.4s, v20.4s, v24.4s
-	WORD $0x4e38cec7 // fmla v7.4s, v22.4s, v24.4s
-	WORD $0x4e39ce24 // fmla v4.4s, v17.4s, v25.4s
-	WORD $0x4e39ce65 // fmla v5.4s, v19.4s, v25.4s
-	WORD $0x4e39cea6 // fmla v6.4s, v21.4s, v25.4s
-	WORD $0x4e39cee7 // fmla v7.4s, v23.4s, v25.4s
-	FLDPQ 0(R7), (F24, F25)
-	WORD $0x4e38ce08 // fmla v8.4s, v16.4s, v24.4s
-	WORD $0x4e38ce49 // fmla v9.4s, v18.4s, v24.4s
-	WORD $0x4e38ce8a // fmla v10.4s, v20.4s, v24.4s
-	WORD $0x4e38cecb // fmla v11.4s, v22.4s, v24.4s
-	WORD $0x4e39ce28 // fmla v8.4s, v17.4s, v25.4s
-	WORD $0x4e39ce69 // fmla v9.4s, v19.4s, v25.4s
-	WORD $0x4e39ceaa // fmla v10.4s, v21.4s, v25.4s
-	WORD $0x4e39ceeb // fmla v11.4s, v23.4s, v25.4s
-	FLDPQ 0(R8), (F24, F25)
-	WORD $0x4e38ce0c // fmla v12.4s, v16.4s, v24.4s
-	WORD $0x4e38ce4d // fmla v13.4s, v18.4s, v24.4s
-	WORD $0x4e38ce8e // fmla v14.4s, v20.4s, v24.4s
-	WORD $0x4e38cecf // fmla v15.4s, v22.4s, v24.4s
-	WORD $0x4e39ce2c // fmla v12.4s, v17.4s, v25.4s
-	WORD $0x4e39ce6d // fmla v13.4s, v19.4s, v25.4s
-	WORD $0x4e39ceae // fmla v14.4s, v21.4s, v25.4s
-	WORD $0x4e39ceef // fmla v15.4s, v23.4s, v25.4s
-	FMOVQ 16(R1), F17
-	WORD $0x4e513b50 // zip1 v16.8h, v26.8h, v17.8h
-	WORD $0x4e517b51 // zip2 v17.8h, v26.8h, v17.8h
-	FMOVQ 16(R2), F19
-	WORD $0x4e533b52 // zip1 v18.8h, v26.8h, v19.8h
-	WORD $0x4e537b53 // zip2 v19.8h, v26.8h, v19.8h
-	FMOVQ 16(R3), F21
-	WORD $0x4e553b54 // zip1 v20.8h, v26.8h, v21.8h
-	WORD $0x4e557b55 // zip2 v21.8h, v26.8h, v21.8h
-	FMOVQ 16(R4), F23
-	WORD $0x4e573b56 // zip1 v22.8h, v26.8h, v23.8h
-	WORD $0x4e577b57 // zip2 v23.8h, v26.8h, v23.8h
-	FLDPQ 32(R5), (F24, F25)
-	WORD $0x4e38ce00 // fmla v0.4s, v16.4s, v24.4s
-	WORD $0x4e38ce41 // fmla v1.4s, v18.4s, v24.4s
-	WORD $0x4e38ce82 // fmla v2.4s, v20.4s, v24.4s
-	WORD $0x4e38cec3 // fmla v3.4s, v22.4s, v24.4s
-	WORD $0x4e39ce20 // fmla v0.4s, v17.4s, v25.4s
-	WORD $0x4e39ce61 // fmla v1.4s, v19.4s, v25.4s
-	WORD $0x4e39cea2 // fmla v2.4s, v21.4s, v25.4s
-	WORD $0x4e39cee3 // fmla v3.4s, v23.4s, v25.4s
-	FLDPQ 32(R6), (F24, F25)
-	WORD $0x4e38ce04 // fmla v4.4s, v16.4s, v24.4s
-	WORD $0x4e38ce45 // fmla v5.4s, v18.4s, v24.4s
-	WORD $0x4e38ce86 // fmla v6.4s, v20.4s, v24.4s
-	WORD $0x4e38cec7 // fmla v7.4s, v22.4s, v24.4s
-	WORD $0x4e39ce24 // fmla v4.4s, v17.4s, v25.4s
-	WORD $0x4e39ce65 // fmla v5.4s, v19.4s, v25.4s
-	WORD $0x4e39cea6 // fmla v6.4s, v21.4s, v25.4s
-	WORD $0x4e39cee7 // fmla v7.4s, v23.4s, v25.4s
-	FLDPQ 32(R7), (F24, F25)
-	WORD $0x4e38ce08 // fmla v8.4s, v16.4s, v24.4s
-	WORD $0x4e38ce49 // fmla v9.4s, v18.4s, v24.4s
-	WORD $0x4e38ce8a // fmla v10.4s, v20.4s, v24.4s
-	WORD $0x4e38cecb // fmla v11.4s, v22.4s, v24.4s
-	WORD $0x4e39ce28 // fmla v8.4s, v17.4s, v25.4s
-	WORD $0x4e39ce69 // fmla v9.4s, v19.4s, v25.4s
-	WORD $0x4e39ceaa // fmla v10.4s, v21.4s, v25.4s
-	WORD $0x4e39ceeb // fmla v11.4s, v23.4s, v25.4s
-	FLDPQ 32(R8), (F24, F25)
-	WORD $0x4e38ce0c // fmla v12.4s, v16.4s, v24.4s
-	WORD $0x4e38ce4d // fmla v13.4s, v18.4s, v24.4s
-	WORD $0x4e38ce8e // fmla v14.4s, v20.4s, v24.4s
-	WORD $0x4e38cecf // fmla v15.4s, v22.4s, v24.4s
-	WORD $0x4e39ce2c // fmla v12.4s, v17.4s, v25.4s
-	WORD $0x4e39ce6d // fmla v13.4s, v19.4s, v25.4s
-	WORD $0x4e39ceae // fmla v14.4s, v21.4s, v25.4s
-	WORD $0x4e39ceef // fmla v15.4s, v23.4s, v25.4s
-	ADD $32, R1
-	ADD $32, R2
-	ADD $32, R3
-	ADD $32, R4
+group:
+	FMOVQ 0(R3), F18
+	WORD $0x4e523b71 // zip1 v17.8h, v27.8h, v18.8h
+	WORD $0x4e527b72 // zip2 v18.8h, v27.8h, v18.8h
+	FMOVQ 0(R4), F20
+	WORD $0x4e543b73 // zip1 v19.8h, v27.8h, v20.8h
+	WORD $0x4e547b74 // zip2 v20.8h, v27.8h, v20.8h
+	FMOVQ 0(R5), F22
+	WORD $0x4e563b75 // zip1 v21.8h, v27.8h, v22.8h
+	WORD $0x4e567b76 // zip2 v22.8h, v27.8h, v22.8h
+	FMOVQ 0(R6), F24
+	WORD $0x4e583b77 // zip1 v23.8h, v27.8h, v24.8h
+	WORD $0x4e587b78 // zip2 v24.8h, v27.8h, v24.8h
+	FLDPQ 0(R8), (F25, F26)
+	WORD $0x4e39ce21 // fmla v1.4s, v17.4s, v25.4s
+	WORD $0x4e39ce62 // fmla v2.4s, v19.4s, v25.4s
+	WORD $0x4e39cea3 // fmla v3.4s, v21.4s, v25.4s
+	WORD $0x4e39cee4 // fmla v4.4s, v23.4s, v25.4s
+	WORD $0x4e3ace41 // fmla v1.4s, v18.4s, v26.4s
+	WORD $0x4e3ace82 // fmla v2.4s, v20.4s, v26.4s
+	WORD $0x4e3acec3 // fmla v3.4s, v22.4s, v26.4s
+	WORD $0x4e3acf04 // fmla v4.4s, v24.4s, v26.4s
+	FLDPQ 0(R9), (F25, F26)
+	WORD $0x4e39ce25 // fmla v5.4s, v17.4s, v25.4s
+	WORD $0x4e39ce66 // fmla v6.4s, v19.4s, v25.4s
+	WORD $0x4e39cea7 // fmla v7.4s, v21.4s, v25.4s
+	WORD $0x4e39cee8 // fmla v8.4s, v23.4s, v25.4s
+	WORD $0x4e3ace45 // fmla v5.4s, v18.4s, v26.4s
+	WORD $0x4e3ace86 // fmla v6.4s, v20.4s, v26.4s
+	WORD $0x4e3acec7 // fmla v7.4s, v22.4s, v26.4s
+	WORD $0x4e3acf08 // fmla v8.4s, v24.4s, v26.4s
+	FLDPQ 0(R10), (F25, F26)
+	WORD $0x4e39ce29 // fmla v9.4s, v17.4s, v25.4s
+	WORD $0x4e39ce6a // fmla v10.4s, v19.4s, v25.4s
+	WORD $0x4e39ceab // fmla v11.4s, v21.4s, v25.4s
+	WORD $0x4e39ceec // fmla v12.4s, v23.4s, v25.4s
+	WORD $0x4e3ace49 // fmla v9.4s, v18.4s, v26.4s
+	WORD $0x4e3ace8a // fmla v10.4s, v20.4s, v26.4s
+	WORD $0x4e3acecb // fmla v11.4s, v22.4s, v26.4s
+	WORD $0x4e3acf0c // fmla v12.4s, v24.4s, v26.4s
+	FLDPQ 0(R11), (F25, F26)
+	WORD $0x4e39ce2d // fmla v13.4s, v17.4s, v25.4s
+	WORD $0x4e39ce6e // fmla v14.4s, v19.4s, v25.4s
+	WORD $0x4e39ceaf // fmla v15.4s, v21.4s, v25.4s
+	WORD $0x4e39cef0 // fmla v16.4s, v23.4s, v25.4s
+	WORD $0x4e3ace4d // fmla v13.4s, v18.4s, v26.4s
+	WORD $0x4e3ace8e // fmla v14.4s, v20.4s, v26.4s
+	WORD $0x4e3acecf // fmla v15.4s, v22.4s, v26.4s
+	WORD $0x4e3acf10 // fmla v16.4s, v24.4s, v26.4s
+	PRFM 0(R16), PLDL2KEEP
+	FMOVQ 16(R3), F18
+	WORD $0x4e523b71 // zip1 v17.8h, v27.8h, v18.8h
+	WORD $0x4e527b72 // zip2 v18.8h, v27.8h, v18.8h
+	FMOVQ 16(R4), F20
+	WORD $0x4e543b73 // zip1 v19.8h, v27.8h, v20.8h
+	WORD $0x4e547b74 // zip2 v20.8h, v27.8h, v20.8h
+	FMOVQ 16(R5), F22
+	WORD $0x4e563b75 // zip1 v21.8h, v27.8h, v22.8h
+	WORD $0x4e567b76 // zip2 v22.8h, v27.8h, v22.8h
+	FMOVQ 16(R6), F24
+	WORD $0x4e583b77 // zip1 v23.8h, v27.8h, v24.8h
+	WORD $0x4e587b78 // zip2 v24.8h, v27.8h, v24.8h
+	FLDPQ 32(R8), (F25, F26)
+	WORD $0x4e39ce21 // fmla v1.4s, v17.4s, v25.4s
+	WORD $0x4e39ce62 // fmla v2.4s, v19.4s, v25.4s
+	WORD $0x4e39cea3 // fmla v3.4s, v21.4s, v25.4s
+	WORD $0x4e39cee4 // fmla v4.4s, v23.4s, v25.4s
+	WORD $0x4e3ace41 // fmla v1.4s, v18.4s, v26.4s
+	WORD $0x4e3ace82 // fmla v2.4s, v20.4s, v26.4s
+	WORD $0x4e3acec3 // fmla v3.4s, v22.4s, v26.4s
+	WORD $0x4e3acf04 // fmla v4.4s, v24.4s, v26.4s
+	FLDPQ 32(R9), (F25, F26)
+	WORD $0x4e39ce25 // fmla v5.4s, v17.4s, v25.4s
+	WORD $0x4e39ce66 // fmla v6.4s, v19.4s, v25.4s
+	WORD $0x4e39cea7 // fmla v7.4s, v21.4s, v25.4s
+	WORD $0x4e39cee8 // fmla v8.4s, v23.4s, v25.4s
+	WORD $0x4e3ace45 // fmla v5.4s, v18.4s, v26.4s
+	WORD $0x4e3ace86 // fmla v6.4s, v20.4s, v26.4s
+	WORD $0x4e3acec7 // fmla v7.4s, v22.4s, v26.4s
+	WORD $0x4e3acf08 // fmla v8.4s, v24.4s, v26.4s
+	FLDPQ 32(R10), (F25, F26)
+	WORD $0x4e39ce29 // fmla v9.4s, v17.4s, v25.4s
+	WORD $0x4e39ce6a // fmla v10.4s, v19.4s, v25.4s
+	WORD $0x4e39ceab // fmla v11.4s, v21.4s, v25.4s
+	WORD $0x4e39ceec // fmla v12.4s, v23.4s, v25.4s
+	WORD $0x4e3ace49 // fmla v9.4s, v18.4s, v26.4s
+	WORD $0x4e3ace8a // fmla v10.4s, v20.4s, v26.4s
+	WORD $0x4e3acecb // fmla v11.4s, v22.4s, v26.4s
+	WORD $0x4e3acf0c // fmla v12.4s, v24.4s, v26.4s
+	FLDPQ 32(R11), (F25, F26)
+	WORD $0x4e39ce2d // fmla v13.4s, v17.4s, v25.4s
+	WORD $0x4e39ce6e // fmla v14.4s, v19.4s, v25.4s
+	WORD $0x4e39ceaf // fmla v15.4s, v21.4s, v25.4s
+	WORD $0x4e39cef0 // fmla v16.4s, v23.4s, v25.4s
+	WORD $0x4e3ace4d // fmla v13.4s, v18.4s, v26.4s
+	WORD $0x4e3ace8e // fmla v14.4s, v20.4s, v26.4s
+	WORD $0x4e3acecf // fmla v15.4s, v22.4s, v26.4s
+	WORD $0x4e3acf10 // fmla v16.4s, v24.4s, v26.4s
+	PRFM 0(R17), PLDL2KEEP
+	FMOVQ 32(R3), F18
+	WORD $0x4e523b71 // zip1 v17.8h, v27.8h, v18.8h
+	WORD $0x4e527b72 // zip2 v18.8h, v27.8h, v18.8h
+	FMOVQ 32(R4), F20
+	WORD $0x4e543b73 // zip1 v19.8h, v27.8h, v20.8h
+	WORD $0x4e547b74 // zip2 v20.8h, v27.8h, v20.8h
+	FMOVQ 32(R5), F22
+	WORD $0x4e563b75 // zip1 v21.8h, v27.8h, v22.8h
+	WORD $0x4e567b76 // zip2 v22.8h, v27.8h, v22.8h
+	FMOVQ 32(R6), F24
+	WORD $0x4e583b77 // zip1 v23.8h, v27.8h, v24.8h
+	WORD $0x4e587b78 // zip2 v24.8h, v27.8h, v24.8h
+	FLDPQ 64(R8), (F25, F26)
+	WORD $0x4e39ce21 // fmla v1.4s, v17.4s, v25.4s
+	WORD $0x4e39ce62 // fmla v2.4s, v19.4s, v25.4s
+	WORD $0x4e39cea3 // fmla v3.4s, v21.4s, v25.4s
+	WORD $0x4e39cee4 // fmla v4.4s, v23.4s, v25.4s
+	WORD $0x4e3ace41 // fmla v1.4s, v18.4s, v26.4s
+	WORD $0x4e3ace82 // fmla v2.4s, v20.4s, v26.4s
+	WORD $0x4e3acec3 // fmla v3.4s, v22.4s, v26.4s
+	WORD $0x4e3acf04 // fmla v4.4s, v24.4s, v26.4s
+	FLDPQ 64(R9), (F25, F26)
+	WORD $0x4e39ce25 // fmla v5.4s, v17.4s, v25.4s
+	WORD $0x4e39ce66 // fmla v6.4s, v19.4s, v25.4s
+	WORD $0x4e39cea7 // fmla v7.4s, v21.4s, v25.4s
+	WORD $0x4e39cee8 // fmla v8.4s, v23.4s, v25.4s
+	WORD $0x4e3ace45 // fmla v5.4s, v18.4s, v26.4s
+	WORD $0x4e3ace86 // fmla v6.4s, v20.4s, v26.4s
+	WORD $0x4e3acec7 // fmla v7.4s, v22.4s, v26.4s
+	WORD $0x4e3acf08 // fmla v8.4s, v24.4s, v26.4s
+	FLDPQ 64(R10), (F25, F26)
+	WORD $0x4e39ce29 // fmla v9.4s, v17.4s, v25.4s
+	WORD $0x4e39ce6a // fmla v10.4s, v19.4s, v25.4s
+	WORD $0x4e39ceab // fmla v11.4s, v21.4s, v25.4s
+	WORD $0x4e39ceec // fmla v12.4s, v23.4s, v25.4s
+	WORD $0x4e3ace49 // fmla v9.4s, v18.4s, v26.4s
+	WORD $0x4e3ace8a // fmla v10.4s, v20.4s, v26.4s
+	WORD $0x4e3acecb // fmla v11.4s, v22.4s, v26.4s
+	WORD $0x4e3acf0c // fmla v12.4s, v24.4s, v26.4s
+	FLDPQ 64(R11), (F25, F26)
+	WORD $0x4e39ce2d // fmla v13.4s, v17.4s, v25.4s
+	WORD $0x4e39ce6e // fmla v14.4s, v19.4s, v25.4s
+	WORD $0x4e39ceaf // fmla v15.4s, v21.4s, v25.4s
+	WORD $0x4e39cef0 // fmla v16.4s, v23.4s, v25.4s
+	WORD $0x4e3ace4d // fmla v13.4s, v18.4s, v26.4s
+	WORD $0x4e3ace8e // fmla v14.4s, v20.4s, v26.4s
+	WORD $0x4e3acecf // fmla v15.4s, v22.4s, v26.4s
+	WORD $0x4e3acf10 // fmla v16.4s, v24.4s, v26.4s
+	PRFM 0(R19), PLDL2KEEP
+	FMOVQ 48(R3), F18
+	WORD $0x4e523b71 // zip1 v17.8h, v27.8h, v18.8h
+	WORD $0x4e527b72 // zip2 v18.8h, v27.8h, v18.8h
+	FMOVQ 48(R4), F20
+	WORD $0x4e543b73 // zip1 v19.8h, v27.8h, v20.8h
+	WORD $0x4e547b74 // zip2 v20.8h, v27.8h, v20.8h
+	FMOVQ 48(R5), F22
+	WORD $0x4e563b75 // zip1 v21.8h, v27.8h, v22.8h
+	WORD $0x4e567b76 // zip2 v22.8h, v27.8h, v22.8h
+	FMOVQ 48(R6), F24
+	WORD $0x4e583b77 // zip1 v23.8h, v27.8h, v24.8h
+	WORD $0x4e587b78 // zip2 v24.8h, v27.8h, v24.8h
+	FLDPQ 96(R8), (F25, F26)
+	WORD $0x4e39ce21 // fmla v1.4s, v17.4s, v25.4s
+	WORD $0x4e39ce62 // fmla v2.4s, v19.4s, v25.4s
+	WORD $0x4e39cea3 // fmla v3.4s, v21.4s, v25.4s
+	WORD $0x4e39cee4 // fmla v4.4s, v23.4s, v25.4s
+	WORD $0x4e3ace41 // fmla v1.4s, v18.4s, v26.4s
+	WORD $0x4e3ace82 // fmla v2.4s, v20.4s, v26.4s
+	WORD $0x4e3acec3 // fmla v3.4s, v22.4s, v26.4s
+	WORD $0x4e3acf04 // fmla v4.4s, v24.4s, v26.4s
+	FLDPQ 96(R9), (F25, F26)
+	WORD $0x4e39ce25 // fmla v5.4s, v17.4s, v25.4s
+	WORD $0x4e39ce66 // fmla v6.4s, v19.4s, v25.4s
+	WORD $0x4e39cea7 // fmla v7.4s, v21.4s, v25.4s
+	WORD $0x4e39cee8 // fmla v8.4s, v23.4s, v25.4s
+	WORD $0x4e3ace45 // fmla v5.4s, v18.4s, v26.4s
+	WORD $0x4e3ace86 // fmla v6.4s, v20.4s, v26.4s
+	WORD $0x4e3acec7 // fmla v7.4s, v22.4s, v26.4s
+	WORD $0x4e3acf08 // fmla v8.4s, v24.4s, v26.4s
+	FLDPQ 96(R10), (F25, F26)
+	WORD $0x4e39ce29 // fmla v9.4s, v17.4s, v25.4s
+	WORD $0x4e39ce6a // fmla v10.4s, v19.4s, v25.4s
+	WORD $0x4e39ceab // fmla v11.4s, v21.4s, v25.4s
+	WORD $0x4e39ceec // fmla v12.4s, v23.4s, v25.4s
+	WORD $0x4e3ace49 // fmla v9.4s, v18.4s, v26.4s
+	WORD $0x4e3ace8a // fmla v10.4s, v20.4s, v26.4s
+	WORD $0x4e3acecb // fmla v11.4s, v22.4s, v26.4s
+	WORD $0x4e3acf0c // fmla v12.4s, v24.4s, v26.4s
+	FLDPQ 96(R11), (F25, F26)
+	WORD $0x4e39ce2d // fmla v13.4s, v17.4s, v25.4s
+	WORD $0x4e39ce6e // fmla v14.4s, v19.4s, v25.4s
+	WORD $0x4e39ceaf // fmla v15.4s, v21.4s, v25.4s
+	WORD $0x4e39cef0 // fmla v16.4s, v23.4s, v25.4s
+	WORD $0x4e3ace4d // fmla v13.4s, v18.4s, v26.4s
+	WORD $0x4e3ace8e // fmla v14.4s, v20.4s, v26.4s
+	WORD $0x4e3acecf // fmla v15.4s, v22.4s, v26.4s
+	WORD $0x4e3acf10 // fmla v16.4s, v24.4s, v26.4s
+	PRFM 0(R20), PLDL2KEEP
+	ADD R22, R16
+	ADD R22, R17
+	ADD R22, R19
+	ADD R22, R20
+	ADD $64, R3
+	ADD $64, R4
 	ADD $64, R5
 	ADD $64, R6
-	ADD $64, R7
-	ADD $64, R8
-	SUB $16, R9
-	TBNZ $4, R9, turn
-	PRFM 0(R16), PLDL2KEEP
-	PRFM 0(R17), PLDL2KEEP
-	PRFM 0(R19), PLDL2KEEP
-	PRFM 0(R20), PLDL2KEEP
-	ADD R21, R16
-	ADD R21, R17
-	ADD R21, R19
-	ADD R21, R20
-	CBNZ R9, turn
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R12, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ F0, 0(R1)
-	FMOVQ F1, 0(R2)
-	FMOVQ F2, 0(R3)
-	FMOVQ F3, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F4, 0(R1)
-	FMOVQ F5, 0(R2)
-	FMOVQ F6, 0(R3)
-	FMOVQ F7, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F8, 0(R1)
-	FMOVQ F9, 0(R2)
-	FMOVQ F10, 0(R3)
-	FMOVQ F11, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F12, 0(R1)
-	FMOVQ F13, 0(R2)
-	FMOVQ F14, 0(R3)
-	FMOVQ F15, 0(R4)
-	MOVD (dotCall_step)(R13), R0
-	ADD R0<<4, R12
-	MOVD (dotCall_weightStride)(R13), R9
-	MUL R0, R9
-	ADD R9, R10
-	SUBS $1, R11
+	ADD $128, R8
+	ADD $128, R9
+	ADD $128, R10
+	ADD $128, R11
+	SUBS $32, R15
+	BGT group
+	MOVD (dotCall_spread)(R13), R15
+	LSL $4, R15
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R14, R3
+	ADD R15, R3, R4
+	ADD R15, R4, R5
+	ADD R15, R5, R6
+	FMOVQ F1, 0(R3)
+	FMOVQ F2, 0(R4)
+	FMOVQ F3, 0(R5)
+	FMOVQ F4, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F5, 0(R3)
+	FMOVQ F6, 0(R4)
+	FMOVQ F7, 0(R5)
+	FMOVQ F8, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F9, 0(R3)
+	FMOVQ F10, 0(R4)
+	FMOVQ F11, 0(R5)
+	FMOVQ F12, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F13, 0(R3)
+	FMOVQ F14, 0(R4)
+	FMOVQ F15, 0(R5)
+	FMOVQ F16, 0(R6)
+	MOVD (dotCall_step)(R13), R15
+	LSL $4, R15
+	ADD R15, R14
+	MOVD (dotCall_step)(R13), R15
+	MOVD (dotCall_weightStride)(R13), R24
+	MUL R24, R15
+	ADD R15, R12
+	SUBS $1, R23
 	BGT tile
 	MOVD R16, (dotCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotBF16x5NEON(SB), NOSPLIT, $0-8
-	VMOVQ $0x0000000000000000, $0x0000000000000000, V30
+	VMOVQ $0x0000000000000000, $0x0000000000000000, V31
 	MOVD call+0(FP), R13
-	MOVD (dotCall_weights)(R13), R11
-	MOVD (dotCall_tiles)(R13), R12
-	MOVD (dotCall_sums)(R13), R14
-	MOVD (dotCall_weightStride)(R13), R15
-	MOVD (dotCall_spread)(R13), R0
-	MUL R0, R15
-	MOVD (dotCall_xStride)(R13), R16
-	MOVD $4, R0
-	MUL R0, R16
-	MOVD (dotCall_ahead+lookahead_stride)(R13), R0
+	MOVD (dotCall_weightStride)(R13), R1
+	MOVD (dotCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (dotCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (dotCall_weights)(R13), R14
+	MOVD (dotCall_sums)(R13), R15
+	MOVD (dotCall_ahead+lookahead_stride)(R13), R22
+	MOVD (dotCall_ahead+lookahead_step)(R13), R23
 	MOVD (dotCall_ahead+lookahead_address)(R13), R17
-	ADD R0, R17, R19
-	ADD R0, R19, R20
-	ADD R0, R20, R21
-	MOVD (dotCall_ahead+lookahead_step)(R13), R22
+	ADD R22, R17, R19
+	ADD R22, R19, R20
+	ADD R22, R20, R21
+	MOVD (dotCall_tiles)(R13), R24
 
 tile:
-	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
@@ -4547,271 +5867,390 @@ tile:
 	WORD $0x6f00e411 // movi v17.2d, #0
 	WORD $0x6f00e412 // movi v18.2d, #0
 	WORD $0x6f00e413 // movi v19.2d, #0
-	MOVBU (dotCall_resume)(R13), R0
-	CBZ R0, start
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R14, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ 0(R1), F0
-	FMOVQ 0(R2), F1
-	FMOVQ 0(R3), F2
-	FMOVQ 0(R4), F3
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F4
-	FMOVQ 0(R2), F5
-	FMOVQ 0(R3), F6
-	FMOVQ 0(R4), F7
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F8
-	FMOVQ 0(R2), F9
-	FMOVQ 0(R3), F10
-	FMOVQ 0(R4), F11
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F12
-	FMOVQ 0(R2), F13
-	FMOVQ 0(R3), F14
-	FMOVQ 0(R4), F15
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F16
-	FMOVQ 0(R2), F17
-	FMOVQ 0(R3), F18
-	FMOVQ 0(R4), F19
+	WORD $0x6f00e414 // movi v20.2d, #0
+	MOVBU (dotCall_resume)(R13), R16
+	TST $1, R16
+	BEQ start
+	MOVD (dotCall_spread)(R13), R16
+	LSL $4, R16
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R15, R3
+	ADD R16, R3, R4
+	ADD R16, R4, R5
+	ADD R16, R5, R6
+	FMOVQ 0(R3), F1
+	FMOVQ 0(R4), F2
+	FMOVQ 0(R5), F3
+	FMOVQ 0(R6), F4
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F5
+	FMOVQ 0(R4), F6
+	FMOVQ 0(R5), F7
+	FMOVQ 0(R6), F8
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F9
+	FMOVQ 0(R4), F10
+	FMOVQ 0(R5), F11
+	FMOVQ 0(R6), F12
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F13
+	FMOVQ 0(R4), F14
+	FMOVQ 0(R5), F15
+	FMOVQ 0(R6), F16
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F17
+	FMOVQ 0(R4), F18
+	FMOVQ 0(R5), F19
+	FMOVQ 0(R6), F20
 
 start:
-	MOVD R11, R1
-	ADD R15, R1, R2
-	ADD R15, R2, R3
-	ADD R15, R3, R4
-	MOVD (dotCall_x)(R13), R5
-	ADD R16, R5, R6
-	ADD R16, R6, R7
-	ADD R16, R7, R8
-	ADD R16, R8, R9
-	MOVD (dotCall_cols)(R13), R10
+	MOVD R14, R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (dotCall_x)(R13), R8
+	ADD R7, R8, R9
+	ADD R7, R9, R10
+	ADD R7, R10, R11
+	ADD R7, R11, R12
+	MOVD (dotCall_cols)(R13), R16
 
-turn:
-	FMOVQ 0(R1), F21
-	WORD $0x4e553bd4 // zip1 v20.8h, v30.8h, v21.8h
-	WORD $0x4e557bd5 // zip2 v21.8h, v30.8h, v21.8h
-	FMOVQ 0(R2), F23
-	WORD $0x4e573bd6 // zip1 v22.8h, v30.8h, v23.8h
-	WORD $0x4e577bd7 // zip2 v23.8h, v30.8h, v23.8h
-	FMOVQ 0(R3), F25
-	WORD $0x4e593bd8 // zip1 v24.8h, v30.8h, v25.8h
-	WORD $0x4e597bd9 // zip2 v25.8h, v30.8h, v25.8h
-	FMOVQ 0(R4), F27
-	WORD $0x4e5b3bda // zip1 v26.8h, v30.8h, v27.8h
-	WORD $0x4e5b7bdb // zip2 v27.8h, v30.8h, v27.8h
-	FLDPQ 0(R5), (F28, F29)
-	WORD $0x4e3cce80 // fmla v0.4s, v20.4s, v28.4s
-	WORD $0x4e3ccec1 // fmla v1.4s, v22.4s, v28.4s
-	WORD $0x4e3ccf02 // fmla v2.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf43 // fmla v3.4s, v26.4s, v28.4s
-	WORD $0x4e3dcea0 // fmla v0.4s, v21.4s, v29.4s
-	WORD $0x4e3dcee1 // fmla v1.4s, v23.4s, v29.4s
-	WORD $0x4e3dcf22 // fmla v2.4s, v25.4s, v29.4s
-	WORD $0x4e3dcf63 // fmla v3.4s, v27.4s, v29.4s
-	FLDPQ 0(R6), (F28, F29)
-	WORD $0x4e3cce84 // fmla v4.4s, v20.4s, v28.4s
-	WORD $0x4e3ccec5 // fmla v5.4s, v22.4s, v28.4s
-	WORD $0x4e3ccf06 // fmla v6.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf47 // fmla v7.4s, v26.4s, v28.4s
-	WORD $0x4e3dcea4 // fmla v4.4s, v21.4s, v29.4s
-	WORD $0x4e3dcee5 // fmla v5.4s, v23.4s, v29.4s
-	WORD $0x4e3dcf26 // fmla v6.4s, v25.4s, v29.4s
-	WORD $0x4e3dcf67 // fmla v7.4s, v27.4s, v29.4s
-	FLDPQ 0(R7), (F28, F29)
-	WORD $0x4e3cce88 // fmla v8.4s, v20.4s, v28.4s
-	WORD $0x4e3ccec9 // fmla v9.4s, v22.4s, v28.4s
-	WORD $0x4e3ccf0a // fmla v10.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf4b // fmla v11.4s, v26.4s, v28.4s
-	WORD $0x4e3dcea8 // fmla v8.4s, v21.4s, v29.4s
-	WORD $0x4e3dcee9 // fmla v9.4s, v23.4s, v29.4s
-	WORD $0x4e3dcf2a // fmla v10.4s, v25.4s, v29.4s
-	WORD $0x4e3dcf6b // fmla v11.4s, v27.4s, v29.4s
-	FLDPQ 0(R8), (F28, F29)
-	WORD $0x4e3cce8c // fmla v12.4s, v20.4s, v28.4s
-	WORD $0x4e3ccecd // fmla v13.4s, v22.4s, v28.4s
-	WORD $0x4e3ccf0e // fmla v14.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf4f // fmla v15.4s, v26.4s, v28.4s
-	WORD $0x4e3dceac // fmla v12.4s, v21.4s, v29.4s
-	WORD $0x4e3dceed // fmla v13.4s, v23.4s, v29.4s
-	WORD $0x4e3dcf2e // fmla v14.4s, v25.4s, v29.4s
-	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
-	FLDPQ 0(R9), (F28, F29)
-	WORD $0x4e3cce90 // fmla v16.4s, v20.4s, v28.4s
-	WORD $0x4e3cced1 // fmla v17.4s, v22.4s, v28.4s
-	WORD $0x4e3ccf12 // fmla v18.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf53 // fmla v19.4s, v26.4s, v28.4s
-	WORD $0x4e3dceb0 // fmla v16.4s, v21.4s, v29.4s
-	WORD $0x4e3dcef1 // fmla v17.4s, v23.4s, v29.4s
-	WORD $0x4e3dcf32 // fmla v18.4s, v25.4s, v29.4s
-	WORD $0x4e3dcf73 // fmla v19.4s, v27.4s, v29.4s
-	FMOVQ 16(R1), F21
-	WORD $0x4e553bd4 // zip1 v20.8h, v30.8h, v21.8h
-	WORD $0x4e557bd5 // zip2 v21.8h, v30.8h, v21.8h
-	FMOVQ 16(R2), F23
-	WORD $0x4e573bd6 // zip1 v22.8h, v30.8h, v23.8h
-	WORD $0x4e577bd7 // zip2 v23.8h, v30.8h, v23.8h
-	FMOVQ 16(R3), F25
-	WORD $0x4e593bd8 // zip1 v24.8h, v30.8h, v25.8h
-	WORD $0x4e597bd9 // zip2 v25.8h, v30.8h, v25.8h
-	FMOVQ 16(R4), F27
-	WORD $0x4e5b3bda // zip1 v26.8h, v30.8h, v27.8h
-	WORD $0x4e5b7bdb // zip2 v27.8h, v30.8h, v27.8h
-	FLDPQ 32(R5), (F28, F29)
-	WORD $0x4e3cce80 // fmla v0.4s, v20.4s, v28.4s
-	WORD $0x4e3ccec1 // fmla v1.4s, v22.4s, v28.4s
-	WORD $0x4e3ccf02 // fmla v2.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf43 // fmla v3.4s, v26.4s, v28.4s
-	WORD $0x4e3dcea0 // fmla v0.4s, v21.4s, v29.4s
-	WORD $0x4e3dcee1 // fmla v1.4s, v23.4s, v29.4s
-	WORD $0x4e3dcf22 // fmla v2.4s, v25.4s, v29.4s
-	WORD $0x4e3dcf63 // fmla v3.4s, v27.4s, v29.4s
-	FLDPQ 32(R6), (F28, F29)
-	WORD $0x4e3cce84 // fmla v4.4s, v20.4s, v28.4s
-	WORD $0x4e3ccec5 // fmla v5.4s, v22.4s, v28.4s
-	WORD $0x4e3ccf06 // fmla v6.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf47 // fmla v7.4s, v26.4s, v28.4s
-	WORD $0x4e3dcea4 // fmla v4.4s, v21.4s, v29.4s
-	WORD $0x4e3dcee5 // fmla v5.4s, v23.4s, v29.4s
-	WORD $0x4e3dcf26 // fmla v6.4s, v25.4s, v29.4s
-	WORD $0x4e3dcf67 // fmla v7.4s, v27.4s, v29.4s
-	FLDPQ 32(R7), (F28, F29)
-	WORD $0x4e3cce88 // fmla v8.4s, v20.4s, v28.4s
-	WORD $0x4e3ccec9 // fmla v9.4s, v22.4s, v28.4s
-	WORD $0x4e3ccf0a // fmla v10.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf4b // fmla v11.4s, v26.4s, v28.4s
-	WORD $0x4e3dcea8 // fmla v8.4s, v21.4s, v29.4s
-	WORD $0x4e3dcee9 // fmla v9.4s, v23.4s, v29.4s
-	WORD $0x4e3dcf2a // fmla v10.4s, v25.4s, v29.4s
-	WORD $0x4e3dcf6b // fmla v11.4s, v27.4s, v29.4s
-	FLDPQ 32(R8), (F28, F29)
-	WORD $0x4e3cce8c // fmla v12.4s, v20.4s, v28.4s
-	WORD $0x4e3ccecd // fmla v13.4s, v22.4s, v28.4s
-	WORD $0x4e3ccf0e // fmla v14.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf4f // fmla v15.4s, v26.4s, v28.4s
-	WORD $0x4e3dceac // fmla v12.4s, v21.4s, v29.4s
-	WORD $0x4e3dceed // fmla v13.4s, v23.4s, v29.4s
-	WORD $0x4e3dcf2e // fmla v14.4s, v25.4s, v29.4s
-	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
-	FLDPQ 32(R9), (F28, F29)
-	WORD $0x4e3cce90 // fmla v16.4s, v20.4s, v28.4s
-	WORD $0x4e3cced1 // fmla v17.4s, v22.4s, v28.4s
-	WORD $0x4e3ccf12 // fmla v18.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf53 // fmla v19.4s, v26.4s, v28.4s
-	WORD $0x4e3dceb0 // fmla v16.4s, v21.4s, v29.4s
-	WORD $0x4e3dcef1 // fmla v17.4s, v23.4s, v29.4s
-	WORD $0x4e3dcf32 // fmla v18.4s, v25.4s, v29.4s
-	WORD $0x4e3dcf73 // fmla v19.4s, v27.4s, v29.4s
-	ADD $32, R1
-	ADD $32, R2
-	ADD $32, R3
-	ADD $32, R4
+group:
+	FMOVQ 0(R3), F22
+	WORD $0x4e563bf5 // zip1 v21.8h, v31.8h, v22.8h
+	WORD $0x4e567bf6 // zip2 v22.8h, v31.8h, v22.8h
+	FMOVQ 0(R4), F24
+	WORD $0x4e583bf7 // zip1 v23.8h, v31.8h, v24.8h
+	WORD $0x4e587bf8 // zip2 v24.8h, v31.8h, v24.8h
+	FMOVQ 0(R5), F26
+	WORD $0x4e5a3bf9 // zip1 v25.8h, v31.8h, v26.8h
+	WORD $0x4e5a7bfa // zip2 v26.8h, v31.8h, v26.8h
+	FMOVQ 0(R6), F28
+	WORD $0x4e5c3bfb // zip1 v27.8h, v31.8h, v28.8h
+	WORD $0x4e5c7bfc // zip2 v28.8h, v31.8h, v28.8h
+	FLDPQ 0(R8), (F29, F30)
+	WORD $0x4e3dcea1 // fmla v1.4s, v21.4s, v29.4s
+	WORD $0x4e3dcee2 // fmla v2.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf23 // fmla v3.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf64 // fmla v4.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec1 // fmla v1.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf02 // fmla v2.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf43 // fmla v3.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf84 // fmla v4.4s, v28.4s, v30.4s
+	FLDPQ 0(R9), (F29, F30)
+	WORD $0x4e3dcea5 // fmla v5.4s, v21.4s, v29.4s
+	WORD $0x4e3dcee6 // fmla v6.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf27 // fmla v7.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf68 // fmla v8.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec5 // fmla v5.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf06 // fmla v6.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf47 // fmla v7.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf88 // fmla v8.4s, v28.4s, v30.4s
+	FLDPQ 0(R10), (F29, F30)
+	WORD $0x4e3dcea9 // fmla v9.4s, v21.4s, v29.4s
+	WORD $0x4e3dceea // fmla v10.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf2b // fmla v11.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf6c // fmla v12.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec9 // fmla v9.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf0a // fmla v10.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf4b // fmla v11.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf8c // fmla v12.4s, v28.4s, v30.4s
+	FLDPQ 0(R11), (F29, F30)
+	WORD $0x4e3dcead // fmla v13.4s, v21.4s, v29.4s
+	WORD $0x4e3dceee // fmla v14.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf2f // fmla v15.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf70 // fmla v16.4s, v27.4s, v29.4s
+	WORD $0x4e3ececd // fmla v13.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf0e // fmla v14.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf4f // fmla v15.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf90 // fmla v16.4s, v28.4s, v30.4s
+	FLDPQ 0(R12), (F29, F30)
+	WORD $0x4e3dceb1 // fmla v17.4s, v21.4s, v29.4s
+	WORD $0x4e3dcef2 // fmla v18.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf33 // fmla v19.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf74 // fmla v20.4s, v27.4s, v29.4s
+	WORD $0x4e3eced1 // fmla v17.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf12 // fmla v18.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf53 // fmla v19.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf94 // fmla v20.4s, v28.4s, v30.4s
+	PRFM 0(R17), PLDL2KEEP
+	FMOVQ 16(R3), F22
+	WORD $0x4e563bf5 // zip1 v21.8h, v31.8h, v22.8h
+	WORD $0x4e567bf6 // zip2 v22.8h, v31.8h, v22.8h
+	FMOVQ 16(R4), F24
+	WORD $0x4e583bf7 // zip1 v23.8h, v31.8h, v24.8h
+	WORD $0x4e587bf8 // zip2 v24.8h, v31.8h, v24.8h
+	FMOVQ 16(R5), F26
+	WORD $0x4e5a3bf9 // zip1 v25.8h, v31.8h, v26.8h
+	WORD $0x4e5a7bfa // zip2 v26.8h, v31.8h, v26.8h
+	FMOVQ 16(R6), F28
+	WORD $0x4e5c3bfb // zip1 v27.8h, v31.8h, v28.8h
+	WORD $0x4e5c7bfc // zip2 v28.8h, v31.8h, v28.8h
+	FLDPQ 32(R8), (F29, F30)
+	WORD $0x4e3dcea1 // fmla v1.4s, v21.4s, v29.4s
+	WORD $0x4e3dcee2 // fmla v2.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf23 // fmla v3.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf64 // fmla v4.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec1 // fmla v1.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf02 // fmla v2.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf43 // fmla v3.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf84 // fmla v4.4s, v28.4s, v30.4s
+	FLDPQ 32(R9), (F29, F30)
+	WORD $0x4e3dcea5 // fmla v5.4s, v21.4s, v29.4s
+	WORD $0x4e3dcee6 // fmla v6.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf27 // fmla v7.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf68 // fmla v8.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec5 // fmla v5.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf06 // fmla v6.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf47 // fmla v7.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf88 // fmla v8.4s, v28.4s, v30.4s
+	FLDPQ 32(R10), (F29, F30)
+	WORD $0x4e3dcea9 // fmla v9.4s, v21.4s, v29.4s
+	WORD $0x4e3dceea // fmla v10.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf2b // fmla v11.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf6c // fmla v12.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec9 // fmla v9.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf0a // fmla v10.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf4b // fmla v11.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf8c // fmla v12.4s, v28.4s, v30.4s
+	FLDPQ 32(R11), (F29, F30)
+	WORD $0x4e3dcead // fmla v13.4s, v21.4s, v29.4s
+	WORD $0x4e3dceee // fmla v14.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf2f // fmla v15.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf70 // fmla v16.4s, v27.4s, v29.4s
+	WORD $0x4e3ececd // fmla v13.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf0e // fmla v14.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf4f // fmla v15.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf90 // fmla v16.4s, v28.4s, v30.4s
+	FLDPQ 32(R12), (F29, F30)
+	WORD $0x4e3dceb1 // fmla v17.4s, v21.4s, v29.4s
+	WORD $0x4e3dcef2 // fmla v18.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf33 // fmla v19.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf74 // fmla v20.4s, v27.4s, v29.4s
+	WORD $0x4e3eced1 // fmla v17.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf12 // fmla v18.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf53 // fmla v19.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf94 // fmla v20.4s, v28.4s, v30.4s
+	PRFM 0(R19), PLDL2KEEP
+	FMOVQ 32(R3), F22
+	WORD $0x4e563bf5 // zip1 v21.8h, v31.8h, v22.8h
+	WORD $0x4e567bf6 // zip2 v22.8h, v31.8h, v22.8h
+	FMOVQ 32(R4), F24
+	WORD $0x4e583bf7 // zip1 v23.8h, v31.8h, v24.8h
+	WORD $0x4e587bf8 // zip2 v24.8h, v31.8h, v24.8h
+	FMOVQ 32(R5), F26
+	WORD $0x4e5a3bf9 // zip1 v25.8h, v31.8h, v26.8h
+	WORD $0x4e5a7bfa // zip2 v26.8h, v31.8h, v26.8h
+	FMOVQ 32(R6), F28
+	WORD $0x4e5c3bfb // zip1 v27.8h, v31.8h, v28.8h
+	WORD $0x4e5c7bfc // zip2 v28.8h, v31.8h, v28.8h
+	FLDPQ 64(R8), (F29, F30)
+	WORD $0x4e3dcea1 // fmla v1.4s, v21.4s, v29.4s
+	WORD $0x4e3dcee2 // fmla v2.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf23 // fmla v3.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf64 // fmla v4.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec1 // fmla v1.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf02 // fmla v2.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf43 // fmla v3.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf84 // fmla v4.4s, v28.4s, v30.4s
+	FLDPQ 64(R9), (F29, F30)
+	WORD $0x4e3dcea5 // fmla v5.4s, v21.4s, v29.4s
+	WORD $0x4e3dcee6 // fmla v6.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf27 // fmla v7.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf68 // fmla v8.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec5 // fmla v5.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf06 // fmla v6.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf47 // fmla v7.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf88 // fmla v8.4s, v28.4s, v30.4s
+	FLDPQ 64(R10), (F29, F30)
+	WORD $0x4e3dcea9 // fmla v9.4s, v21.4s, v29.4s
+	WORD $0x4e3dceea // fmla v10.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf2b // fmla v11.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf6c // fmla v12.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec9 // fmla v9.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf0a // fmla v10.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf4b // fmla v11.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf8c // fmla v12.4s, v28.4s, v30.4s
+	FLDPQ 64(R11), (F29, F30)
+	WORD $0x4e3dcead // fmla v13.4s, v21.4s, v29.4s
+	WORD $0x4e3dceee // fmla v14.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf2f // fmla v15.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf70 // fmla v16.4s, v27.4s, v29.4s
+	WORD $0x4e3ececd // fmla v13.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf0e // fmla v14.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf4f // fmla v15.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf90 // fmla v16.4s, v28.4s, v30.4s
+	FLDPQ 64(R12), (F29, F30)
+	WORD $0x4e3dceb1 // fmla v17.4s, v21.4s, v29.4s
+	WORD $0x4e3dcef2 // fmla v18.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf33 // fmla v19.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf74 // fmla v20.4s, v27.4s, v29.4s
+	WORD $0x4e3eced1 // fmla v17.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf12 // fmla v18.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf53 // fmla v19.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf94 // fmla v20.4s, v28.4s, v30.4s
+	PRFM 0(R20), PLDL2KEEP
+	FMOVQ 48(R3), F22
+	WORD $0x4e563bf5 // zip1 v21.8h, v31.8h, v22.8h
+	WORD $0x4e567bf6 // zip2 v22.8h, v31.8h, v22.8h
+	FMOVQ 48(R4), F24
+	WORD $0x4e583bf7 // zip1 v23.8h, v31.8h, v24.8h
+	WORD $0x4e587bf8 // zip2 v24.8h, v31.8h, v24.8h
+	FMOVQ 48(R5), F26
+	WORD $0x4e5a3bf9 // zip1 v25.8h, v31.8h, v26.8h
+	WORD $0x4e5a7bfa // zip2 v26.8h, v31.8h, v26.8h
+	FMOVQ 48(R6), F28
+	WORD $0x4e5c3bfb // zip1 v27.8h, v31.8h, v28.8h
+	WORD $0x4e5c7bfc // zip2 v28.8h, v31.8h, v28.8h
+	FLDPQ 96(R8), (F29, F30)
+	WORD $0x4e3dcea1 // fmla v1.4s, v21.4s, v29.4s
+	WORD $0x4e3dcee2 // fmla v2.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf23 // fmla v3.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf64 // fmla v4.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec1 // fmla v1.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf02 // fmla v2.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf43 // fmla v3.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf84 // fmla v4.4s, v28.4s, v30.4s
+	FLDPQ 96(R9), (F29, F30)
+	WORD $0x4e3dcea5 // fmla v5.4s, v21.4s, v29.4s
+	WORD $0x4e3dcee6 // fmla v6.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf27 // fmla v7.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf68 // fmla v8.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec5 // fmla v5.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf06 // fmla v6.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf47 // fmla v7.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf88 // fmla v8.4s, v28.4s, v30.4s
+	FLDPQ 96(R10), (F29, F30)
+	WORD $0x4e3dcea9 // fmla v9.4s, v21.4s, v29.4s
+	WORD $0x4e3dceea // fmla v10.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf2b // fmla v11.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf6c // fmla v12.4s, v27.4s, v29.4s
+	WORD $0x4e3ecec9 // fmla v9.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf0a // fmla v10.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf4b // fmla v11.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf8c // fmla v12.4s, v28.4s, v30.4s
+	FLDPQ 96(R11), (F29, F30)
+	WORD $0x4e3dcead // fmla v13.4s, v21.4s, v29.4s
+	WORD $0x4e3dceee // fmla v14.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf2f // fmla v15.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf70 // fmla v16.4s, v27.4s, v29.4s
+	WORD $0x4e3ececd // fmla v13.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf0e // fmla v14.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf4f // fmla v15.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf90 // fmla v16.4s, v28.4s, v30.4s
+	FLDPQ 96(R12), (F29, F30)
+	WORD $0x4e3dceb1 // fmla v17.4s, v21.4s, v29.4s
+	WORD $0x4e3dcef2 // fmla v18.4s, v23.4s, v29.4s
+	WORD $0x4e3dcf33 // fmla v19.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf74 // fmla v20.4s, v27.4s, v29.4s
+	WORD $0x4e3eced1 // fmla v17.4s, v22.4s, v30.4s
+	WORD $0x4e3ecf12 // fmla v18.4s, v24.4s, v30.4s
+	WORD $0x4e3ecf53 // fmla v19.4s, v26.4s, v30.4s
+	WORD $0x4e3ecf94 // fmla v20.4s, v28.4s, v30.4s
+	PRFM 0(R21), PLDL2KEEP
+	ADD R23, R17
+	ADD R23, R19
+	ADD R23, R20
+	ADD R23, R21
+	ADD $64, R3
+	ADD $64, R4
 	ADD $64, R5
 	ADD $64, R6
-	ADD $64, R7
-	ADD $64, R8
-	ADD $64, R9
-	SUB $16, R10
-	TBNZ $4, R10, turn
-	PRFM 0(R17), PLDL2KEEP
-	PRFM 0(R19), PLDL2KEEP
-	PRFM 0(R20), PLDL2KEEP
-	PRFM 0(R21), PLDL2KEEP
-	ADD R22, R17
-	ADD R22, R19
-	ADD R22, R20
-	ADD R22, R21
-	CBNZ R10, turn
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R14, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ F0, 0(R1)
-	FMOVQ F1, 0(R2)
-	FMOVQ F2, 0(R3)
-	FMOVQ F3, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F4, 0(R1)
-	FMOVQ F5, 0(R2)
-	FMOVQ F6, 0(R3)
-	FMOVQ F7, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F8, 0(R1)
-	FMOVQ F9, 0(R2)
-	FMOVQ F10, 0(R3)
-	FMOVQ F11, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F12, 0(R1)
-	FMOVQ F13, 0(R2)
-	FMOVQ F14, 0(R3)
-	FMOVQ F15, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F16, 0(R1)
-	FMOVQ F17, 0(R2)
-	FMOVQ F18, 0(R3)
-	FMOVQ F19, 0(R4)
-	MOVD (dotCall_step)(R13), R0
-	ADD R0<<4, R14
-	MOVD (dotCall_weightStride)(R13), R10
-	MUL R0, R10
-	ADD R10, R11
-	SUBS $1, R12
+	ADD $128, R8
+	ADD $128, R9
+	ADD $128, R10
+	ADD $128, R11
+	ADD $128, R12
+	SUBS $32, R16
+	BGT group
+	MOVD (dotCall_spread)(R13), R16
+	LSL $4, R16
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R15, R3
+	ADD R16, R3, R4
+	ADD R16, R4, R5
+	ADD R16, R5, R6
+	FMOVQ F1, 0(R3)
+	FMOVQ F2, 0(R4)
+	FMOVQ F3, 0(R5)
+	FMOVQ F4, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F5, 0(R3)
+	FMOVQ F6, 0(R4)
+	FMOVQ F7, 0(R5)
+	FMOVQ F8, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F9, 0(R3)
+	FMOVQ F10, 0(R4)
+	FMOVQ F11, 0(R5)
+	FMOVQ F12, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F13, 0(R3)
+	FMOVQ F14, 0(R4)
+	FMOVQ F15, 0(R5)
+	FMOVQ F16, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F17, 0(R3)
+	FMOVQ F18, 0(R4)
+	FMOVQ F19, 0(R5)
+	FMOVQ F20, 0(R6)
+	MOVD (dotCall_step)(R13), R16
+	LSL $4, R16
+	ADD R16, R15
+	MOVD (dotCall_step)(R13), R16
+	MOVD (dotCall_weightStride)(R13), R25
+	MUL R25, R16
+	ADD R16, R14
+	SUBS $1, R24
 	BGT tile
 	MOVD R17, (dotCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotBF16x6NEON(SB), NOSPLIT, $0-8
-	VMOVQ $0x0000000000000000, $0x0000000000000000, V29
+	VMOVQ $0x0000000000000000, $0x0000000000000000, V30
 	MOVD call+0(FP), R13
-	MOVD (dotCall_weights)(R13), R12
-	MOVD (dotCall_tiles)(R13), R14
-	MOVD (dotCall_sums)(R13), R15
-	MOVD (dotCall_weightStride)(R13), R16
-	MOVD (dotCall_spread)(R13), R0
-	MUL R0, R16
-	MOVD (dotCall_xStride)(R13), R17
-	MOVD $4, R0
-	MUL R0, R17
-	MOVD (dotCall_ahead+lookahead_stride)(R13), R0
+	MOVD (dotCall_weightStride)(R13), R1
+	MOVD (dotCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (dotCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (dotCall_weights)(R13), R15
+	MOVD (dotCall_sums)(R13), R16
+	MOVD (dotCall_ahead+lookahead_stride)(R13), R23
+	MOVD (dotCall_ahead+lookahead_step)(R13), R24
 	MOVD (dotCall_ahead+lookahead_address)(R13), R19
-	ADD R0, R19, R20
-	ADD R0, R20, R21
-	ADD R0, R21, R22
-	MOVD (dotCall_ahead+lookahead_step)(R13), R23
+	ADD R23, R19, R20
+	ADD R23, R20, R21
+	ADD R23, R21, R22
+	MOVD (dotCall_tiles)(R13), R25
 
 tile:
-	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
@@ -4835,302 +6274,461 @@ tile:
 	WORD $0x6f00e415 // movi v21.2d, #0
 	WORD $0x6f00e416 // movi v22.2d, #0
 	WORD $0x6f00e417 // movi v23.2d, #0
-	MOVBU (dotCall_resume)(R13), R0
-	CBZ R0, start
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R15, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ 0(R1), F0
-	FMOVQ 0(R2), F1
-	FMOVQ 0(R3), F2
-	FMOVQ 0(R4), F3
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F4
-	FMOVQ 0(R2), F5
-	FMOVQ 0(R3), F6
-	FMOVQ 0(R4), F7
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F8
-	FMOVQ 0(R2), F9
-	FMOVQ 0(R3), F10
-	FMOVQ 0(R4), F11
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F12
-	FMOVQ 0(R2), F13
-	FMOVQ 0(R3), F14
-	FMOVQ 0(R4), F15
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F16
-	FMOVQ 0(R2), F17
-	FMOVQ 0(R3), F18
-	FMOVQ 0(R4), F19
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ 0(R1), F20
-	FMOVQ 0(R2), F21
-	FMOVQ 0(R3), F22
-	FMOVQ 0(R4), F23
+	WORD $0x6f00e418 // movi v24.2d, #0
+	MOVBU (dotCall_resume)(R13), R17
+	TST $1, R17
+	BEQ start
+	MOVD (dotCall_spread)(R13), R17
+	LSL $4, R17
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R16, R3
+	ADD R17, R3, R4
+	ADD R17, R4, R5
+	ADD R17, R5, R6
+	FMOVQ 0(R3), F1
+	FMOVQ 0(R4), F2
+	FMOVQ 0(R5), F3
+	FMOVQ 0(R6), F4
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F5
+	FMOVQ 0(R4), F6
+	FMOVQ 0(R5), F7
+	FMOVQ 0(R6), F8
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F9
+	FMOVQ 0(R4), F10
+	FMOVQ 0(R5), F11
+	FMOVQ 0(R6), F12
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F13
+	FMOVQ 0(R4), F14
+	FMOVQ 0(R5), F15
+	FMOVQ 0(R6), F16
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F17
+	FMOVQ 0(R4), F18
+	FMOVQ 0(R5), F19
+	FMOVQ 0(R6), F20
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ 0(R3), F21
+	FMOVQ 0(R4), F22
+	FMOVQ 0(R5), F23
+	FMOVQ 0(R6), F24
 
 start:
-	MOVD R12, R1
-	ADD R16, R1, R2
-	ADD R16, R2, R3
-	ADD R16, R3, R4
-	MOVD (dotCall_x)(R13), R5
-	ADD R17, R5, R6
-	ADD R17, R6, R7
-	ADD R17, R7, R8
-	ADD R17, R8, R9
-	ADD R17, R9, R10
-	MOVD (dotCall_cols)(R13), R11
+	MOVD R15, R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (dotCall_x)(R13), R8
+	ADD R7, R8, R9
+	ADD R7, R9, R10
+	ADD R7, R10, R11
+	ADD R7, R11, R12
+	ADD R7, R12, R14
+	MOVD (dotCall_cols)(R13), R17
 
-turn:
-	FMOVD 0(R1), F24
-	WORD $0x4e583bb8 // zip1 v24.8h, v29.8h, v24.8h
-	FMOVD 0(R2), F25
-	WORD $0x4e593bb9 // zip1 v25.8h, v29.8h, v25.8h
-	FMOVD 0(R3), F26
-	WORD $0x4e5a3bba // zip1 v26.8h, v29.8h, v26.8h
-	FMOVD 0(R4), F27
-	WORD $0x4e5b3bbb // zip1 v27.8h, v29.8h, v27.8h
-	FMOVQ 0(R5), F28
-	WORD $0x4e3ccf00 // fmla v0.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf21 // fmla v1.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf42 // fmla v2.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf63 // fmla v3.4s, v27.4s, v28.4s
-	FMOVQ 0(R6), F28
-	WORD $0x4e3ccf04 // fmla v4.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf25 // fmla v5.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf46 // fmla v6.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf67 // fmla v7.4s, v27.4s, v28.4s
-	FMOVQ 0(R7), F28
-	WORD $0x4e3ccf08 // fmla v8.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf29 // fmla v9.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf4a // fmla v10.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf6b // fmla v11.4s, v27.4s, v28.4s
-	FMOVQ 0(R8), F28
-	WORD $0x4e3ccf0c // fmla v12.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf2d // fmla v13.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf4e // fmla v14.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf6f // fmla v15.4s, v27.4s, v28.4s
-	FMOVQ 0(R9), F28
-	WORD $0x4e3ccf10 // fmla v16.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf31 // fmla v17.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf52 // fmla v18.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf73 // fmla v19.4s, v27.4s, v28.4s
-	FMOVQ 0(R10), F28
-	WORD $0x4e3ccf14 // fmla v20.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf35 // fmla v21.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf56 // fmla v22.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf77 // fmla v23.4s, v27.4s, v28.4s
-	FMOVD 8(R1), F24
-	WORD $0x4e583bb8 // zip1 v24.8h, v29.8h, v24.8h
-	FMOVD 8(R2), F25
-	WORD $0x4e593bb9 // zip1 v25.8h, v29.8h, v25.8h
-	FMOVD 8(R3), F26
-	WORD $0x4e5a3bba // zip1 v26.8h, v29.8h, v26.8h
-	FMOVD 8(R4), F27
-	WORD $0x4e5b3bbb // zip1 v27.8h, v29.8h, v27.8h
-	FMOVQ 16(R5), F28
-	WORD $0x4e3ccf00 // fmla v0.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf21 // fmla v1.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf42 // fmla v2.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf63 // fmla v3.4s, v27.4s, v28.4s
-	FMOVQ 16(R6), F28
-	WORD $0x4e3ccf04 // fmla v4.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf25 // fmla v5.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf46 // fmla v6.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf67 // fmla v7.4s, v27.4s, v28.4s
-	FMOVQ 16(R7), F28
-	WORD $0x4e3ccf08 // fmla v8.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf29 // fmla v9.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf4a // fmla v10.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf6b // fmla v11.4s, v27.4s, v28.4s
-	FMOVQ 16(R8), F28
-	WORD $0x4e3ccf0c // fmla v12.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf2d // fmla v13.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf4e // fmla v14.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf6f // fmla v15.4s, v27.4s, v28.4s
-	FMOVQ 16(R9), F28
-	WORD $0x4e3ccf10 // fmla v16.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf31 // fmla v17.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf52 // fmla v18.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf73 // fmla v19.4s, v27.4s, v28.4s
-	FMOVQ 16(R10), F28
-	WORD $0x4e3ccf14 // fmla v20.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf35 // fmla v21.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf56 // fmla v22.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf77 // fmla v23.4s, v27.4s, v28.4s
-	FMOVD 16(R1), F24
-	WORD $0x4e583bb8 // zip1 v24.8h, v29.8h, v24.8h
-	FMOVD 16(R2), F25
-	WORD $0x4e593bb9 // zip1 v25.8h, v29.8h, v25.8h
-	FMOVD 16(R3), F26
-	WORD $0x4e5a3bba // zip1 v26.8h, v29.8h, v26.8h
-	FMOVD 16(R4), F27
-	WORD $0x4e5b3bbb // zip1 v27.8h, v29.8h, v27.8h
-	FMOVQ 32(R5), F28
-	WORD $0x4e3ccf00 // fmla v0.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf21 // fmla v1.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf42 // fmla v2.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf63 // fmla v3.4s, v27.4s, v28.4s
-	FMOVQ 32(R6), F28
-	WORD $0x4e3ccf04 // fmla v4.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf25 // fmla v5.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf46 // fmla v6.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf67 // fmla v7.4s, v27.4s, v28.4s
-	FMOVQ 32(R7), F28
-	WORD $0x4e3ccf08 // fmla v8.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf29 // fmla v9.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf4a // fmla v10.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf6b // fmla v11.4s, v27.4s, v28.4s
-	FMOVQ 32(R8), F28
-	WORD $0x4e3ccf0c // fmla v12.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf2d // fmla v13.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf4e // fmla v14.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf6f // fmla v15.4s, v27.4s, v28.4s
-	FMOVQ 32(R9), F28
-	WORD $0x4e3ccf10 // fmla v16.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf31 // fmla v17.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf52 // fmla v18.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf73 // fmla v19.4s, v27.4s, v28.4s
-	FMOVQ 32(R10), F28
-	WORD $0x4e3ccf14 // fmla v20.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf35 // fmla v21.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf56 // fmla v22.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf77 // fmla v23.4s, v27.4s, v28.4s
-	FMOVD 24(R1), F24
-	WORD $0x4e583bb8 // zip1 v24.8h, v29.8h, v24.8h
-	FMOVD 24(R2), F25
-	WORD $0x4e593bb9 // zip1 v25.8h, v29.8h, v25.8h
-	FMOVD 24(R3), F26
-	WORD $0x4e5a3bba // zip1 v26.8h, v29.8h, v26.8h
-	FMOVD 24(R4), F27
-	WORD $0x4e5b3bbb // zip1 v27.8h, v29.8h, v27.8h
-	FMOVQ 48(R5), F28
-	WORD $0x4e3ccf00 // fmla v0.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf21 // fmla v1.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf42 // fmla v2.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf63 // fmla v3.4s, v27.4s, v28.4s
-	FMOVQ 48(R6), F28
-	WORD $0x4e3ccf04 // fmla v4.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf25 // fmla v5.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf46 // fmla v6.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf67 // fmla v7.4s, v27.4s, v28.4s
-	FMOVQ 48(R7), F28
-	WORD $0x4e3ccf08 // fmla v8.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf29 // fmla v9.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf4a // fmla v10.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf6b // fmla v11.4s, v27.4s, v28.4s
-	FMOVQ 48(R8), F28
-	WORD $0x4e3ccf0c // fmla v12.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf2d // fmla v13.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf4e // fmla v14.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf6f // fmla v15.4s, v27.4s, v28.4s
-	FMOVQ 48(R9), F28
-	WORD $0x4e3ccf10 // fmla v16.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf31 // fmla v17.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf52 // fmla v18.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf73 // fmla v19.4s, v27.4s, v28.4s
-	FMOVQ 48(R10), F28
-	WORD $0x4e3ccf14 // fmla v20.4s, v24.4s, v28.4s
-	WORD $0x4e3ccf35 // fmla v21.4s, v25.4s, v28.4s
-	WORD $0x4e3ccf56 // fmla v22.4s, v26.4s, v28.4s
-	WORD $0x4e3ccf77 // fmla v23.4s, v27.4s, v28.4s
-	ADD $32, R1
-	ADD $32, R2
-	ADD $32, R3
-	ADD $32, R4
+group:
+	FMOVD 0(R3), F25
+	WORD $0x4e593bd9 // zip1 v25.8h, v30.8h, v25.8h
+	FMOVD 0(R4), F26
+	WORD $0x4e5a3bda // zip1 v26.8h, v30.8h, v26.8h
+	FMOVD 0(R5), F27
+	WORD $0x4e5b3bdb // zip1 v27.8h, v30.8h, v27.8h
+	FMOVD 0(R6), F28
+	WORD $0x4e5c3bdc // zip1 v28.8h, v30.8h, v28.8h
+	FMOVQ 0(R8), F29
+	WORD $0x4e3dcf21 // fmla v1.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf42 // fmla v2.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf63 // fmla v3.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf84 // fmla v4.4s, v28.4s, v29.4s
+	FMOVQ 0(R9), F29
+	WORD $0x4e3dcf25 // fmla v5.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf46 // fmla v6.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf67 // fmla v7.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf88 // fmla v8.4s, v28.4s, v29.4s
+	FMOVQ 0(R10), F29
+	WORD $0x4e3dcf29 // fmla v9.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4a // fmla v10.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6b // fmla v11.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf8c // fmla v12.4s, v28.4s, v29.4s
+	FMOVQ 0(R11), F29
+	WORD $0x4e3dcf2d // fmla v13.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4e // fmla v14.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf90 // fmla v16.4s, v28.4s, v29.4s
+	FMOVQ 0(R12), F29
+	WORD $0x4e3dcf31 // fmla v17.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf52 // fmla v18.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf73 // fmla v19.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf94 // fmla v20.4s, v28.4s, v29.4s
+	FMOVQ 0(R14), F29
+	WORD $0x4e3dcf35 // fmla v21.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf56 // fmla v22.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf77 // fmla v23.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf98 // fmla v24.4s, v28.4s, v29.4s
+	FMOVD 8(R3), F25
+	WORD $0x4e593bd9 // zip1 v25.8h, v30.8h, v25.8h
+	FMOVD 8(R4), F26
+	WORD $0x4e5a3bda // zip1 v26.8h, v30.8h, v26.8h
+	FMOVD 8(R5), F27
+	WORD $0x4e5b3bdb // zip1 v27.8h, v30.8h, v27.8h
+	FMOVD 8(R6), F28
+	WORD $0x4e5c3bdc // zip1 v28.8h, v30.8h, v28.8h
+	FMOVQ 16(R8), F29
+	WORD $0x4e3dcf21 // fmla v1.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf42 // fmla v2.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf63 // fmla v3.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf84 // fmla v4.4s, v28.4s, v29.4s
+	FMOVQ 16(R9), F29
+	WORD $0x4e3dcf25 // fmla v5.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf46 // fmla v6.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf67 // fmla v7.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf88 // fmla v8.4s, v28.4s, v29.4s
+	FMOVQ 16(R10), F29
+	WORD $0x4e3dcf29 // fmla v9.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4a // fmla v10.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6b // fmla v11.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf8c // fmla v12.4s, v28.4s, v29.4s
+	FMOVQ 16(R11), F29
+	WORD $0x4e3dcf2d // fmla v13.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4e // fmla v14.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf90 // fmla v16.4s, v28.4s, v29.4s
+	FMOVQ 16(R12), F29
+	WORD $0x4e3dcf31 // fmla v17.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf52 // fmla v18.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf73 // fmla v19.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf94 // fmla v20.4s, v28.4s, v29.4s
+	FMOVQ 16(R14), F29
+	WORD $0x4e3dcf35 // fmla v21.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf56 // fmla v22.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf77 // fmla v23.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf98 // fmla v24.4s, v28.4s, v29.4s
+	PRFM 0(R19), PLDL2KEEP
+	FMOVD 16(R3), F25
+	WORD $0x4e593bd9 // zip1 v25.8h, v30.8h, v25.8h
+	FMOVD 16(R4), F26
+	WORD $0x4e5a3bda // zip1 v26.8h, v30.8h, v26.8h
+	FMOVD 16(R5), F27
+	WORD $0x4e5b3bdb // zip1 v27.8h, v30.8h, v27.8h
+	FMOVD 16(R6), F28
+	WORD $0x4e5c3bdc // zip1 v28.8h, v30.8h, v28.8h
+	FMOVQ 32(R8), F29
+	WORD $0x4e3dcf21 // fmla v1.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf42 // fmla v2.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf63 // fmla v3.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf84 // fmla v4.4s, v28.4s, v29.4s
+	FMOVQ 32(R9), F29
+	WORD $0x4e3dcf25 // fmla v5.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf46 // fmla v6.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf67 // fmla v7.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf88 // fmla v8.4s, v28.4s, v29.4s
+	FMOVQ 32(R10), F29
+	WORD $0x4e3dcf29 // fmla v9.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4a // fmla v10.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6b // fmla v11.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf8c // fmla v12.4s, v28.4s, v29.4s
+	FMOVQ 32(R11), F29
+	WORD $0x4e3dcf2d // fmla v13.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4e // fmla v14.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf90 // fmla v16.4s, v28.4s, v29.4s
+	FMOVQ 32(R12), F29
+	WORD $0x4e3dcf31 // fmla v17.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf52 // fmla v18.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf73 // fmla v19.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf94 // fmla v20.4s, v28.4s, v29.4s
+	FMOVQ 32(R14), F29
+	WORD $0x4e3dcf35 // fmla v21.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf56 // fmla v22.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf77 // fmla v23.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf98 // fmla v24.4s, v28.4s, v29.4s
+	FMOVD 24(R3), F25
+	WORD $0x4e593bd9 // zip1 v25.8h, v30.8h, v25.8h
+	FMOVD 24(R4), F26
+	WORD $0x4e5a3bda // zip1 v26.8h, v30.8h, v26.8h
+	FMOVD 24(R5), F27
+	WORD $0x4e5b3bdb // zip1 v27.8h, v30.8h, v27.8h
+	FMOVD 24(R6), F28
+	WORD $0x4e5c3bdc // zip1 v28.8h, v30.8h, v28.8h
+	FMOVQ 48(R8), F29
+	WORD $0x4e3dcf21 // fmla v1.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf42 // fmla v2.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf63 // fmla v3.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf84 // fmla v4.4s, v28.4s, v29.4s
+	FMOVQ 48(R9), F29
+	WORD $0x4e3dcf25 // fmla v5.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf46 // fmla v6.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf67 // fmla v7.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf88 // fmla v8.4s, v28.4s, v29.4s
+	FMOVQ 48(R10), F29
+	WORD $0x4e3dcf29 // fmla v9.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4a // fmla v10.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6b // fmla v11.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf8c // fmla v12.4s, v28.4s, v29.4s
+	FMOVQ 48(R11), F29
+	WORD $0x4e3dcf2d // fmla v13.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4e // fmla v14.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf90 // fmla v16.4s, v28.4s, v29.4s
+	FMOVQ 48(R12), F29
+	WORD $0x4e3dcf31 // fmla v17.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf52 // fmla v18.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf73 // fmla v19.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf94 // fmla v20.4s, v28.4s, v29.4s
+	FMOVQ 48(R14), F29
+	WORD $0x4e3dcf35 // fmla v21.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf56 // fmla v22.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf77 // fmla v23.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf98 // fmla v24.4s, v28.4s, v29.4s
+	PRFM 0(R20), PLDL2KEEP
+	FMOVD 32(R3), F25
+	WORD $0x4e593bd9 // zip1 v25.8h, v30.8h, v25.8h
+	FMOVD 32(R4), F26
+	WORD $0x4e5a3bda // zip1 v26.8h, v30.8h, v26.8h
+	FMOVD 32(R5), F27
+	WORD $0x4e5b3bdb // zip1 v27.8h, v30.8h, v27.8h
+	FMOVD 32(R6), F28
+	WORD $0x4e5c3bdc // zip1 v28.8h, v30.8h, v28.8h
+	FMOVQ 64(R8), F29
+	WORD $0x4e3dcf21 // fmla v1.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf42 // fmla v2.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf63 // fmla v3.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf84 // fmla v4.4s, v28.4s, v29.4s
+	FMOVQ 64(R9), F29
+	WORD $0x4e3dcf25 // fmla v5.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf46 // fmla v6.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf67 // fmla v7.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf88 // fmla v8.4s, v28.4s, v29.4s
+	FMOVQ 64(R10), F29
+	WORD $0x4e3dcf29 // fmla v9.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4a // fmla v10.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6b // fmla v11.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf8c // fmla v12.4s, v28.4s, v29.4s
+	FMOVQ 64(R11), F29
+	WORD $0x4e3dcf2d // fmla v13.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4e // fmla v14.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf90 // fmla v16.4s, v28.4s, v29.4s
+	FMOVQ 64(R12), F29
+	WORD $0x4e3dcf31 // fmla v17.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf52 // fmla v18.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf73 // fmla v19.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf94 // fmla v20.4s, v28.4s, v29.4s
+	FMOVQ 64(R14), F29
+	WORD $0x4e3dcf35 // fmla v21.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf56 // fmla v22.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf77 // fmla v23.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf98 // fmla v24.4s, v28.4s, v29.4s
+	FMOVD 40(R3), F25
+	WORD $0x4e593bd9 // zip1 v25.8h, v30.8h, v25.8h
+	FMOVD 40(R4), F26
+	WORD $0x4e5a3bda // zip1 v26.8h, v30.8h, v26.8h
+	FMOVD 40(R5), F27
+	WORD $0x4e5b3bdb // zip1 v27.8h, v30.8h, v27.8h
+	FMOVD 40(R6), F28
+	WORD $0x4e5c3bdc // zip1 v28.8h, v30.8h, v28.8h
+	FMOVQ 80(R8), F29
+	WORD $0x4e3dcf21 // fmla v1.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf42 // fmla v2.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf63 // fmla v3.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf84 // fmla v4.4s, v28.4s, v29.4s
+	FMOVQ 80(R9), F29
+	WORD $0x4e3dcf25 // fmla v5.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf46 // fmla v6.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf67 // fmla v7.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf88 // fmla v8.4s, v28.4s, v29.4s
+	FMOVQ 80(R10), F29
+	WORD $0x4e3dcf29 // fmla v9.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4a // fmla v10.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6b // fmla v11.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf8c // fmla v12.4s, v28.4s, v29.4s
+	FMOVQ 80(R11), F29
+	WORD $0x4e3dcf2d // fmla v13.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4e // fmla v14.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf90 // fmla v16.4s, v28.4s, v29.4s
+	FMOVQ 80(R12), F29
+	WORD $0x4e3dcf31 // fmla v17.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf52 // fmla v18.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf73 // fmla v19.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf94 // fmla v20.4s, v28.4s, v29.4s
+	FMOVQ 80(R14), F29
+	WORD $0x4e3dcf35 // fmla v21.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf56 // fmla v22.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf77 // fmla v23.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf98 // fmla v24.4s, v28.4s, v29.4s
+	PRFM 0(R21), PLDL2KEEP
+	FMOVD 48(R3), F25
+	WORD $0x4e593bd9 // zip1 v25.8h, v30.8h, v25.8h
+	FMOVD 48(R4), F26
+	WORD $0x4e5a3bda // zip1 v26.8h, v30.8h, v26.8h
+	FMOVD 48(R5), F27
+	WORD $0x4e5b3bdb // zip1 v27.8h, v30.8h, v27.8h
+	FMOVD 48(R6), F28
+	WORD $0x4e5c3bdc // zip1 v28.8h, v30.8h, v28.8h
+	FMOVQ 96(R8), F29
+	WORD $0x4e3dcf21 // fmla v1.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf42 // fmla v2.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf63 // fmla v3.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf84 // fmla v4.4s, v28.4s, v29.4s
+	FMOVQ 96(R9), F29
+	WORD $0x4e3dcf25 // fmla v5.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf46 // fmla v6.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf67 // fmla v7.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf88 // fmla v8.4s, v28.4s, v29.4s
+	FMOVQ 96(R10), F29
+	WORD $0x4e3dcf29 // fmla v9.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4a // fmla v10.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6b // fmla v11.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf8c // fmla v12.4s, v28.4s, v29.4s
+	FMOVQ 96(R11), F29
+	WORD $0x4e3dcf2d // fmla v13.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4e // fmla v14.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf90 // fmla v16.4s, v28.4s, v29.4s
+	FMOVQ 96(R12), F29
+	WORD $0x4e3dcf31 // fmla v17.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf52 // fmla v18.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf73 // fmla v19.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf94 // fmla v20.4s, v28.4s, v29.4s
+	FMOVQ 96(R14), F29
+	WORD $0x4e3dcf35 // fmla v21.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf56 // fmla v22.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf77 // fmla v23.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf98 // fmla v24.4s, v28.4s, v29.4s
+	FMOVD 56(R3), F25
+	WORD $0x4e593bd9 // zip1 v25.8h, v30.8h, v25.8h
+	FMOVD 56(R4), F26
+	WORD $0x4e5a3bda // zip1 v26.8h, v30.8h, v26.8h
+	FMOVD 56(R5), F27
+	WORD $0x4e5b3bdb // zip1 v27.8h, v30.8h, v27.8h
+	FMOVD 56(R6), F28
+	WORD $0x4e5c3bdc // zip1 v28.8h, v30.8h, v28.8h
+	FMOVQ 112(R8), F29
+	WORD $0x4e3dcf21 // fmla v1.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf42 // fmla v2.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf63 // fmla v3.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf84 // fmla v4.4s, v28.4s, v29.4s
+	FMOVQ 112(R9), F29
+	WORD $0x4e3dcf25 // fmla v5.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf46 // fmla v6.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf67 // fmla v7.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf88 // fmla v8.4s, v28.4s, v29.4s
+	FMOVQ 112(R10), F29
+	WORD $0x4e3dcf29 // fmla v9.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4a // fmla v10.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6b // fmla v11.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf8c // fmla v12.4s, v28.4s, v29.4s
+	FMOVQ 112(R11), F29
+	WORD $0x4e3dcf2d // fmla v13.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf4e // fmla v14.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf90 // fmla v16.4s, v28.4s, v29.4s
+	FMOVQ 112(R12), F29
+	WORD $0x4e3dcf31 // fmla v17.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf52 // fmla v18.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf73 // fmla v19.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf94 // fmla v20.4s, v28.4s, v29.4s
+	FMOVQ 112(R14), F29
+	WORD $0x4e3dcf35 // fmla v21.4s, v25.4s, v29.4s
+	WORD $0x4e3dcf56 // fmla v22.4s, v26.4s, v29.4s
+	WORD $0x4e3dcf77 // fmla v23.4s, v27.4s, v29.4s
+	WORD $0x4e3dcf98 // fmla v24.4s, v28.4s, v29.4s
+	PRFM 0(R22), PLDL2KEEP
+	ADD R24, R19
+	ADD R24, R20
+	ADD R24, R21
+	ADD R24, R22
+	ADD $64, R3
+	ADD $64, R4
 	ADD $64, R5
 	ADD $64, R6
-	ADD $64, R7
-	ADD $64, R8
-	ADD $64, R9
-	ADD $64, R10
-	SUB $16, R11
-	TBNZ $4, R11, turn
-	PRFM 0(R19), PLDL2KEEP
-	PRFM 0(R20), PLDL2KEEP
-	PRFM 0(R21), PLDL2KEEP
-	PRFM 0(R22), PLDL2KEEP
-	ADD R23, R19
-	ADD R23, R20
-	ADD R23, R21
-	ADD R23, R22
-	CBNZ R11, turn
-	MOVD (dotCall_spread)(R13), R0
-	MOVD R15, R1
-	ADD R0<<4, R1, R2
-	ADD R0<<4, R2, R3
-	ADD R0<<4, R3, R4
-	MOVD (dotCall_sumsStride)(R13), R0
-	FMOVQ F0, 0(R1)
-	FMOVQ F1, 0(R2)
-	FMOVQ F2, 0(R3)
-	FMOVQ F3, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F4, 0(R1)
-	FMOVQ F5, 0(R2)
-	FMOVQ F6, 0(R3)
-	FMOVQ F7, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F8, 0(R1)
-	FMOVQ F9, 0(R2)
-	FMOVQ F10, 0(R3)
-	FMOVQ F11, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F12, 0(R1)
-	FMOVQ F13, 0(R2)
-	FMOVQ F14, 0(R3)
-	FMOVQ F15, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F16, 0(R1)
-	FMOVQ F17, 0(R2)
-	FMOVQ F18, 0(R3)
-	FMOVQ F19, 0(R4)
-	ADD R0<<2, R1
-	ADD R0<<2, R2
-	ADD R0<<2, R3
-	ADD R0<<2, R4
-	FMOVQ F20, 0(R1)
-	FMOVQ F21, 0(R2)
-	FMOVQ F22, 0(R3)
-	FMOVQ F23, 0(R4)
-	MOVD (dotCall_step)(R13), R0
-	ADD R0<<4, R15
-	MOVD (dotCall_weightStride)(R13), R11
-	MUL R0, R11
-	ADD R11, R12
-	SUBS $1, R14
+	ADD $128, R8
+	ADD $128, R9
+	ADD $128, R10
+	ADD $128, R11
+	ADD $128, R12
+	ADD $128, R14
+	SUBS $32, R17
+	BGT group
+	MOVD (dotCall_spread)(R13), R17
+	LSL $4, R17
+	MOVD (dotCall_sumsStride)(R13), R8
+	LSL $2, R8
+	MOVD R16, R3
+	ADD R17, R3, R4
+	ADD R17, R4, R5
+	ADD R17, R5, R6
+	FMOVQ F1, 0(R3)
+	FMOVQ F2, 0(R4)
+	FMOVQ F3, 0(R5)
+	FMOVQ F4, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F5, 0(R3)
+	FMOVQ F6, 0(R4)
+	FMOVQ F7, 0(R5)
+	FMOVQ F8, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F9, 0(R3)
+	FMOVQ F10, 0(R4)
+	FMOVQ F11, 0(R5)
+	FMOVQ F12, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F13, 0(R3)
+	FMOVQ F14, 0(R4)
+	FMOVQ F15, 0(R5)
+	FMOVQ F16, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F17, 0(R3)
+	FMOVQ F18, 0(R4)
+	FMOVQ F19, 0(R5)
+	FMOVQ F20, 0(R6)
+	ADD R8, R3
+	ADD R8, R4
+	ADD R8, R5
+	ADD R8, R6
+	FMOVQ F21, 0(R3)
+	FMOVQ F22, 0(R4)
+	FMOVQ F23, 0(R5)
+	FMOVQ F24, 0(R6)
+	MOVD (dotCall_step)(R13), R17
+	LSL $4, R17
+	ADD R17, R16
+	MOVD (dotCall_step)(R13), R17
+	MOVD (dotCall_weightStride)(R13), R26
+	MUL R26, R17
+	ADD R17, R15
+	SUBS $1, R25
 	BGT tile
 	MOVD R19, (dotCall_ahead+lookahead_address)(R13)
 	RET
@@ -5138,573 +6736,7867 @@ turn:
 TEXT ·combineBF16x1NEON(SB), NOSPLIT, $0-8
 	VMOVQ $0x0000000000000000, $0x0000000000000000, V10
 	MOVD call+0(FP), R13
+	MOVD (combineCall_factorStride)(R13), R1
+	LSL $2, R1
+	MOVD (combineCall_sumsStride)(R13), R3
+	LSL $2, R3
 	MOVD (combineCall_matrix)(R13), R5
 	MOVD (combineCall_matrixStride)(R13), R6
-	MOVD (combineCall_cols)(R13), R7
-	MOVD (combineCall_ahead+prefetchRing_step)(R13), R9
-	ADD $(combineCall_ahead+prefetchRing_streams), R13, R8
-	MOVD (combineCall_factorStride)(R13), R11
-	MOVD $4, R0
-	MUL R0, R11
-	MOVD (combineCall_sumsStride)(R13), R12
-	MOVD $4, R0
-	MUL R0, R12
-	MOVD (combineCall_sums)(R13), R1
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R11
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R12
+	MOVD (combineCall_sums)(R13), R4
+	MOVD (combineCall_cols)(R13), R14
 
 group:
-	FLDPQ 0(R1), (F0, F1)
-	FLDPQ 32(R1), (F2, F3)
-	FLDPQ 64(R1), (F4, F5)
-	FLDPQ 96(R1), (F6, F7)
+	FLDPQ 0(R4), (F1, F2)
+	FLDPQ 32(R4), (F3, F4)
+	FLDPQ 64(R4), (F5, F6)
+	FLDPQ 96(R4), (F7, F8)
 	MOVD (combineCall_factors)(R13), R2
-	MOVD R5, R3
-	MOVD (combineCall_terms)(R13), R4
+	MOVD R5, R7
+	MOVD (combineCall_terms)(R13), R8
 
 term:
-	FMOVS.P 4(R2), F8
-	FMOVD 0(R3), F9
-	WORD $0x4e493949 // zip1 v9.8h, v10.8h, v9.8h
-	WORD $0x4f881120 // fmla v0.4s, v9.4s, v8.s[0]
-	FMOVD 8(R3), F9
-	WORD $0x4e493949 // zip1 v9.8h, v10.8h, v9.8h
-	WORD $0x4f881121 // fmla v1.4s, v9.4s, v8.s[0]
-	FMOVD 16(R3), F9
-	WORD $0x4e493949 // zip1 v9.8h, v10.8h, v9.8h
-	WORD $0x4f881122 // fmla v2.4s, v9.4s, v8.s[0]
-	FMOVD 24(R3), F9
-	WORD $0x4e493949 // zip1 v9.8h, v10.8h, v9.8h
-	WORD $0x4f881123 // fmla v3.4s, v9.4s, v8.s[0]
-	FMOVD 32(R3), F9
-	WORD $0x4e493949 // zip1 v9.8h, v10.8h, v9.8h
-	WORD $0x4f881124 // fmla v4.4s, v9.4s, v8.s[0]
-	FMOVD 40(R3), F9
-	WORD $0x4e493949 // zip1 v9.8h, v10.8h, v9.8h
-	WORD $0x4f881125 // fmla v5.4s, v9.4s, v8.s[0]
-	FMOVD 48(R3), F9
-	WORD $0x4e493949 // zip1 v9.8h, v10.8h, v9.8h
-	WORD $0x4f881126 // fmla v6.4s, v9.4s, v8.s[0]
-	FMOVD 56(R3), F9
-	WORD $0x4e493949 // zip1 v9.8h, v10.8h, v9.8h
-	WORD $0x4f881127 // fmla v7.4s, v9.4s, v8.s[0]
-	AND $3, R4, R0
-	MOVD (R8)(R0<<3), R10
+	FMOVS.P 4(R2), F9
+	FMOVD 0(R7), F0
+	WORD $0x4e403940 // zip1 v0.8h, v10.8h, v0.8h
+	WORD $0x4f891001 // fmla v1.4s, v0.4s, v9.s[0]
+	FMOVD 8(R7), F0
+	WORD $0x4e403940 // zip1 v0.8h, v10.8h, v0.8h
+	WORD $0x4f891002 // fmla v2.4s, v0.4s, v9.s[0]
+	FMOVD 16(R7), F0
+	WORD $0x4e403940 // zip1 v0.8h, v10.8h, v0.8h
+	WORD $0x4f891003 // fmla v3.4s, v0.4s, v9.s[0]
+	FMOVD 24(R7), F0
+	WORD $0x4e403940 // zip1 v0.8h, v10.8h, v0.8h
+	WORD $0x4f891004 // fmla v4.4s, v0.4s, v9.s[0]
+	FMOVD 32(R7), F0
+	WORD $0x4e403940 // zip1 v0.8h, v10.8h, v0.8h
+	WORD $0x4f891005 // fmla v5.4s, v0.4s, v9.s[0]
+	FMOVD 40(R7), F0
+	WORD $0x4e403940 // zip1 v0.8h, v10.8h, v0.8h
+	WORD $0x4f891006 // fmla v6.4s, v0.4s, v9.s[0]
+	FMOVD 48(R7), F0
+	WORD $0x4e403940 // zip1 v0.8h, v10.8h, v0.8h
+	WORD $0x4f891007 // fmla v7.4s, v0.4s, v9.s[0]
+	FMOVD 56(R7), F0
+	WORD $0x4e403940 // zip1 v0.8h, v10.8h, v0.8h
+	WORD $0x4f891008 // fmla v8.4s, v0.4s, v9.s[0]
+	AND $3, R8, R9
+	MOVD (R12)(R9<<3), R10
 	PRFM 0(R10), PLDL2KEEP
-	ADD R9, R10
-	MOVD R10, (R8)(R0<<3)
-	ADD R6, R3
-	SUBS $1, R4
+	ADD R11, R10
+	MOVD R10, (R12)(R9<<3)
+	ADD R6, R7
+	SUBS $1, R8
 	BGT term
-	FSTPQ (F0, F1), 0(R1)
-	FSTPQ (F2, F3), 32(R1)
-	FSTPQ (F4, F5), 64(R1)
-	FSTPQ (F6, F7), 96(R1)
-	ADD $128, R1
+	FSTPQ (F1, F2), 0(R4)
+	FSTPQ (F3, F4), 32(R4)
+	FSTPQ (F5, F6), 64(R4)
+	FSTPQ (F7, F8), 96(R4)
+	ADD $128, R4
 	ADD $64, R5
-	SUBS $32, R7
+	SUBS $32, R14
 	BGT group
 	RET
 
 TEXT ·combineBF16x2NEON(SB), NOSPLIT, $0-8
 	VMOVQ $0x0000000000000000, $0x0000000000000000, V19
 	MOVD call+0(FP), R13
+	MOVD (combineCall_factorStride)(R13), R1
+	LSL $2, R1
+	MOVD (combineCall_sumsStride)(R13), R4
+	LSL $2, R4
 	MOVD (combineCall_matrix)(R13), R7
 	MOVD (combineCall_matrixStride)(R13), R8
-	MOVD (combineCall_cols)(R13), R9
-	MOVD (combineCall_ahead+prefetchRing_step)(R13), R11
-	ADD $(combineCall_ahead+prefetchRing_streams), R13, R10
-	MOVD (combineCall_factorStride)(R13), R14
-	MOVD $4, R0
-	MUL R0, R14
-	MOVD (combineCall_sumsStride)(R13), R15
-	MOVD $4, R0
-	MUL R0, R15
-	MOVD (combineCall_sums)(R13), R1
-	ADD R15, R1, R2
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R14
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R15
+	MOVD (combineCall_sums)(R13), R5
+	ADD R4, R5, R6
+	MOVD (combineCall_cols)(R13), R16
 
 group:
-	FLDPQ 0(R1), (F0, F1)
-	FLDPQ 32(R1), (F2, F3)
-	FLDPQ 64(R1), (F4, F5)
-	FLDPQ 96(R1), (F6, F7)
-	FLDPQ 0(R2), (F8, F9)
-	FLDPQ 32(R2), (F10, F11)
-	FLDPQ 64(R2), (F12, F13)
-	FLDPQ 96(R2), (F14, F15)
-	MOVD (combineCall_factors)(R13), R3
-	ADD R14, R3, R4
-	MOVD R7, R5
-	MOVD (combineCall_terms)(R13), R6
+	FLDPQ 0(R5), (F1, F2)
+	FLDPQ 32(R5), (F3, F4)
+	FLDPQ 64(R5), (F5, F6)
+	FLDPQ 96(R5), (F7, F8)
+	FLDPQ 0(R6), (F9, F10)
+	FLDPQ 32(R6), (F11, F12)
+	FLDPQ 64(R6), (F13, F14)
+	FLDPQ 96(R6), (F15, F16)
+	MOVD (combineCall_factors)(R13), R2
+	ADD R1, R2, R3
+	MOVD R7, R9
+	MOVD (combineCall_terms)(R13), R10
 
 term:
-	FMOVS.P 4(R3), F16
-	FMOVS.P 4(R4), F17
-	FMOVD 0(R5), F18
-	WORD $0x4e523a72 // zip1 v18.8h, v19.8h, v18.8h
-	WORD $0x4f901240 // fmla v0.4s, v18.4s, v16.s[0]
-	WORD $0x4f911248 // fmla v8.4s, v18.4s, v17.s[0]
-	FMOVD 8(R5), F18
-	WORD $0x4e523a72 // zip1 v18.8h, v19.8h, v18.8h
-	WORD $0x4f901241 // fmla v1.4s, v18.4s, v16.s[0]
-	WORD $0x4f911249 // fmla v9.4s, v18.4s, v17.s[0]
-	FMOVD 16(R5), F18
-	WORD $0x4e523a72 // zip1 v18.8h, v19.8h, v18.8h
-	WORD $0x4f901242 // fmla v2.4s, v18.4s, v16.s[0]
-	WORD $0x4f91124a // fmla v10.4s, v18.4s, v17.s[0]
-	FMOVD 24(R5), F18
-	WORD $0x4e523a72 // zip1 v18.8h, v19.8h, v18.8h
-	WORD $0x4f901243 // fmla v3.4s, v18.4s, v16.s[0]
-	WORD $0x4f91124b // fmla v11.4s, v18.4s, v17.s[0]
-	FMOVD 32(R5), F18
-	WORD $0x4e523a72 // zip1 v18.8h, v19.8h, v18.8h
-	WORD $0x4f901244 // fmla v4.4s, v18.4s, v16.s[0]
-	WORD $0x4f91124c // fmla v12.4s, v18.4s, v17.s[0]
-	FMOVD 40(R5), F18
-	WORD $0x4e523a72 // zip1 v18.8h, v19.8h, v18.8h
-	WORD $0x4f901245 // fmla v5.4s, v18.4s, v16.s[0]
-	WORD $0x4f91124d // fmla v13.4s, v18.4s, v17.s[0]
-	FMOVD 48(R5), F18
-	WORD $0x4e523a72 // zip1 v18.8h, v19.8h, v18.8h
-	WORD $0x4f901246 // fmla v6.4s, v18.4s, v16.s[0]
-	WORD $0x4f91124e // fmla v14.4s, v18.4s, v17.s[0]
-	FMOVD 56(R5), F18
-	WORD $0x4e523a72 // zip1 v18.8h, v19.8h, v18.8h
-	WORD $0x4f901247 // fmla v7.4s, v18.4s, v16.s[0]
-	WORD $0x4f91124f // fmla v15.4s, v18.4s, v17.s[0]
-	AND $3, R6, R0
-	MOVD (R10)(R0<<3), R12
+	FMOVS.P 4(R2), F17
+	FMOVS.P 4(R3), F18
+	FMOVD 0(R9), F0
+	WORD $0x4e403a60 // zip1 v0.8h, v19.8h, v0.8h
+	WORD $0x4f911001 // fmla v1.4s, v0.4s, v17.s[0]
+	WORD $0x4f921009 // fmla v9.4s, v0.4s, v18.s[0]
+	FMOVD 8(R9), F0
+	WORD $0x4e403a60 // zip1 v0.8h, v19.8h, v0.8h
+	WORD $0x4f911002 // fmla v2.4s, v0.4s, v17.s[0]
+	WORD $0x4f92100a // fmla v10.4s, v0.4s, v18.s[0]
+	FMOVD 16(R9), F0
+	WORD $0x4e403a60 // zip1 v0.8h, v19.8h, v0.8h
+	WORD $0x4f911003 // fmla v3.4s, v0.4s, v17.s[0]
+	WORD $0x4f92100b // fmla v11.4s, v0.4s, v18.s[0]
+	FMOVD 24(R9), F0
+	WORD $0x4e403a60 // zip1 v0.8h, v19.8h, v0.8h
+	WORD $0x4f911004 // fmla v4.4s, v0.4s, v17.s[0]
+	WORD $0x4f92100c // fmla v12.4s, v0.4s, v18.s[0]
+	FMOVD 32(R9), F0
+	WORD $0x4e403a60 // zip1 v0.8h, v19.8h, v0.8h
+	WORD $0x4f911005 // fmla v5.4s, v0.4s, v17.s[0]
+	WORD $0x4f92100d // fmla v13.4s, v0.4s, v18.s[0]
+	FMOVD 40(R9), F0
+	WORD $0x4e403a60 // zip1 v0.8h, v19.8h, v0.8h
+	WORD $0x4f911006 // fmla v6.4s, v0.4s, v17.s[0]
+	WORD $0x4f92100e // fmla v14.4s, v0.4s, v18.s[0]
+	FMOVD 48(R9), F0
+	WORD $0x4e403a60 // zip1 v0.8h, v19.8h, v0.8h
+	WORD $0x4f911007 // fmla v7.4s, v0.4s, v17.s[0]
+	WORD $0x4f92100f // fmla v15.4s, v0.4s, v18.s[0]
+	FMOVD 56(R9), F0
+	WORD $0x4e403a60 // zip1 v0.8h, v19.8h, v0.8h
+	WORD $0x4f911008 // fmla v8.4s, v0.4s, v17.s[0]
+	WORD $0x4f921010 // fmla v16.4s, v0.4s, v18.s[0]
+	AND $3, R10, R11
+	MOVD (R15)(R11<<3), R12
 	PRFM 0(R12), PLDL2KEEP
-	ADD R11, R12
-	MOVD R12, (R10)(R0<<3)
-	ADD R8, R5
-	SUBS $1, R6
+	ADD R14, R12
+	MOVD R12, (R15)(R11<<3)
+	ADD R8, R9
+	SUBS $1, R10
 	BGT term
-	FSTPQ (F0, F1), 0(R1)
-	FSTPQ (F2, F3), 32(R1)
-	FSTPQ (F4, F5), 64(R1)
-	FSTPQ (F6, F7), 96(R1)
-	FSTPQ (F8, F9), 0(R2)
-	FSTPQ (F10, F11), 32(R2)
-	FSTPQ (F12, F13), 64(R2)
-	FSTPQ (F14, F15), 96(R2)
-	ADD $128, R1
-	ADD $128, R2
+	FSTPQ (F1, F2), 0(R5)
+	FSTPQ (F3, F4), 32(R5)
+	FSTPQ (F5, F6), 64(R5)
+	FSTPQ (F7, F8), 96(R5)
+	FSTPQ (F9, F10), 0(R6)
+	FSTPQ (F11, F12), 32(R6)
+	FSTPQ (F13, F14), 64(R6)
+	FSTPQ (F15, F16), 96(R6)
+	ADD $128, R5
+	ADD $128, R6
 	ADD $64, R7
-	SUBS $32, R9
+	SUBS $32, R16
 	BGT group
 	RET
 
 TEXT ·combineBF16x3NEON(SB), NOSPLIT, $0-8
 	VMOVQ $0x0000000000000000, $0x0000000000000000, V28
 	MOVD call+0(FP), R13
+	MOVD (combineCall_factorStride)(R13), R1
+	LSL $2, R1
+	MOVD (combineCall_sumsStride)(R13), R5
+	LSL $2, R5
 	MOVD (combineCall_matrix)(R13), R9
 	MOVD (combineCall_matrixStride)(R13), R10
-	MOVD (combineCall_cols)(R13), R11
-	MOVD (combineCall_ahead+prefetchRing_step)(R13), R14
-	ADD $(combineCall_ahead+prefetchRing_streams), R13, R12
-	MOVD (combineCall_factorStride)(R13), R16
-	MOVD $4, R0
-	MUL R0, R16
-	MOVD (combineCall_sumsStride)(R13), R17
-	MOVD $4, R0
-	MUL R0, R17
-	MOVD (combineCall_sums)(R13), R1
-	ADD R17, R1, R2
-	ADD R17, R2, R3
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R16
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R17
+	MOVD (combineCall_sums)(R13), R6
+	ADD R5, R6, R7
+	ADD R5, R7, R8
+	MOVD (combineCall_cols)(R13), R19
 
 group:
-	FLDPQ 0(R1), (F0, F1)
-	FLDPQ 32(R1), (F2, F3)
-	FLDPQ 64(R1), (F4, F5)
-	FLDPQ 96(R1), (F6, F7)
-	FLDPQ 0(R2), (F8, F9)
-	FLDPQ 32(R2), (F10, F11)
-	FLDPQ 64(R2), (F12, F13)
-	FLDPQ 96(R2), (F14, F15)
-	FLDPQ 0(R3), (F16, F17)
-	FLDPQ 32(R3), (F18, F19)
-	FLDPQ 64(R3), (F20, F21)
-	FLDPQ 96(R3), (F22, F23)
-	MOVD (combineCall_factors)(R13), R4
-	ADD R16, R4, R5
-	ADD R16, R5, R6
-	MOVD R9, R7
-	MOVD (combineCall_terms)(R13), R8
+	FLDPQ 0(R6), (F1, F2)
+	FLDPQ 32(R6), (F3, F4)
+	FLDPQ 64(R6), (F5, F6)
+	FLDPQ 96(R6), (F7, F8)
+	FLDPQ 0(R7), (F9, F10)
+	FLDPQ 32(R7), (F11, F12)
+	FLDPQ 64(R7), (F13, F14)
+	FLDPQ 96(R7), (F15, F16)
+	FLDPQ 0(R8), (F17, F18)
+	FLDPQ 32(R8), (F19, F20)
+	FLDPQ 64(R8), (F21, F22)
+	FLDPQ 96(R8), (F23, F24)
+	MOVD (combineCall_factors)(R13), R2
+	ADD R1, R2, R3
+	ADD R1, R3, R4
+	MOVD R9, R11
+	MOVD (combineCall_terms)(R13), R12
 
 term:
-	FMOVS.P 4(R4), F24
-	FMOVS.P 4(R5), F25
-	FMOVS.P 4(R6), F26
-	FMOVD 0(R7), F27
-	WORD $0x4e5b3b9b // zip1 v27.8h, v28.8h, v27.8h
-	WORD $0x4f981360 // fmla v0.4s, v27.4s, v24.s[0]
-	WORD $0x4f991368 // fmla v8.4s, v27.4s, v25.s[0]
-	WORD $0x4f9a1370 // fmla v16.4s, v27.4s, v26.s[0]
-	FMOVD 8(R7), F27
-	WORD $0x4e5b3b9b // zip1 v27.8h, v28.8h, v27.8h
-	WORD $0x4f981361 // fmla v1.4s, v27.4s, v24.s[0]
-	WORD $0x4f991369 // fmla v9.4s, v27.4s, v25.s[0]
-	WORD $0x4f9a1371 // fmla v17.4s, v27.4s, v26.s[0]
-	FMOVD 16(R7), F27
-	WORD $0x4e5b3b9b // zip1 v27.8h, v28.8h, v27.8h
-	WORD $0x4f981362 // fmla v2.4s, v27.4s, v24.s[0]
-	WORD $0x4f99136a // fmla v10.4s, v27.4s, v25.s[0]
-	WORD $0x4f9a1372 // fmla v18.4s, v27.4s, v26.s[0]
-	FMOVD 24(R7), F27
-	WORD $0x4e5b3b9b // zip1 v27.8h, v28.8h, v27.8h
-	WORD $0x4f981363 // fmla v3.4s, v27.4s, v24.s[0]
-	WORD $0x4f99136b // fmla v11.4s, v27.4s, v25.s[0]
-	WORD $0x4f9a1373 // fmla v19.4s, v27.4s, v26.s[0]
-	FMOVD 32(R7), F27
-	WORD $0x4e5b3b9b // zip1 v27.8h, v28.8h, v27.8h
-	WORD $0x4f981364 // fmla v4.4s, v27.4s, v24.s[0]
-	WORD $0x4f99136c // fmla v12.4s, v27.4s, v25.s[0]
-	WORD $0x4f9a1374 // fmla v20.4s, v27.4s, v26.s[0]
-	FMOVD 40(R7), F27
-	WORD $0x4e5b3b9b // zip1 v27.8h, v28.8h, v27.8h
-	WORD $0x4f981365 // fmla v5.4s, v27.4s, v24.s[0]
-	WORD $0x4f99136d // fmla v13.4s, v27.4s, v25.s[0]
-	WORD $0x4f9a1375 // fmla v21.4s, v27.4s, v26.s[0]
-	FMOVD 48(R7), F27
-	WORD $0x4e5b3b9b // zip1 v27.8h, v28.8h, v27.8h
-	WORD $0x4f981366 // fmla v6.4s, v27.4s, v24.s[0]
-	WORD $0x4f99136e // fmla v14.4s, v27.4s, v25.s[0]
-	WORD $0x4f9a1376 // fmla v22.4s, v27.4s, v26.s[0]
-	FMOVD 56(R7), F27
-	WORD $0x4e5b3b9b // zip1 v27.8h, v28.8h, v27.8h
-	WORD $0x4f981367 // fmla v7.4s, v27.4s, v24.s[0]
-	WORD $0x4f99136f // fmla v15.4s, v27.4s, v25.s[0]
-	WORD $0x4f9a1377 // fmla v23.4s, v27.4s, v26.s[0]
-	AND $3, R8, R0
-	MOVD (R12)(R0<<3), R15
+	FMOVS.P 4(R2), F25
+	FMOVS.P 4(R3), F26
+	FMOVS.P 4(R4), F27
+	FMOVD 0(R11), F0
+	WORD $0x4e403b80 // zip1 v0.8h, v28.8h, v0.8h
+	WORD $0x4f991001 // fmla v1.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a1009 // fmla v9.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b1011 // fmla v17.4s, v0.4s, v27.s[0]
+	FMOVD 8(R11), F0
+	WORD $0x4e403b80 // zip1 v0.8h, v28.8h, v0.8h
+	WORD $0x4f991002 // fmla v2.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a100a // fmla v10.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b1012 // fmla v18.4s, v0.4s, v27.s[0]
+	FMOVD 16(R11), F0
+	WORD $0x4e403b80 // zip1 v0.8h, v28.8h, v0.8h
+	WORD $0x4f991003 // fmla v3.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a100b // fmla v11.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b1013 // fmla v19.4s, v0.4s, v27.s[0]
+	FMOVD 24(R11), F0
+	WORD $0x4e403b80 // zip1 v0.8h, v28.8h, v0.8h
+	WORD $0x4f991004 // fmla v4.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a100c // fmla v12.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b1014 // fmla v20.4s, v0.4s, v27.s[0]
+	FMOVD 32(R11), F0
+	WORD $0x4e403b80 // zip1 v0.8h, v28.8h, v0.8h
+	WORD $0x4f991005 // fmla v5.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a100d // fmla v13.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b1015 // fmla v21.4s, v0.4s, v27.s[0]
+	FMOVD 40(R11), F0
+	WORD $0x4e403b80 // zip1 v0.8h, v28.8h, v0.8h
+	WORD $0x4f991006 // fmla v6.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a100e // fmla v14.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b1016 // fmla v22.4s, v0.4s, v27.s[0]
+	FMOVD 48(R11), F0
+	WORD $0x4e403b80 // zip1 v0.8h, v28.8h, v0.8h
+	WORD $0x4f991007 // fmla v7.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a100f // fmla v15.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b1017 // fmla v23.4s, v0.4s, v27.s[0]
+	FMOVD 56(R11), F0
+	WORD $0x4e403b80 // zip1 v0.8h, v28.8h, v0.8h
+	WORD $0x4f991008 // fmla v8.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a1010 // fmla v16.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b1018 // fmla v24.4s, v0.4s, v27.s[0]
+	AND $3, R12, R14
+	MOVD (R17)(R14<<3), R15
 	PRFM 0(R15), PLDL2KEEP
-	ADD R14, R15
-	MOVD R15, (R12)(R0<<3)
-	ADD R10, R7
-	SUBS $1, R8
+	ADD R16, R15
+	MOVD R15, (R17)(R14<<3)
+	ADD R10, R11
+	SUBS $1, R12
 	BGT term
-	FSTPQ (F0, F1), 0(R1)
-	FSTPQ (F2, F3), 32(R1)
-	FSTPQ (F4, F5), 64(R1)
-	FSTPQ (F6, F7), 96(R1)
-	FSTPQ (F8, F9), 0(R2)
-	FSTPQ (F10, F11), 32(R2)
-	FSTPQ (F12, F13), 64(R2)
-	FSTPQ (F14, F15), 96(R2)
-	FSTPQ (F16, F17), 0(R3)
-	FSTPQ (F18, F19), 32(R3)
-	FSTPQ (F20, F21), 64(R3)
-	FSTPQ (F22, F23), 96(R3)
-	ADD $128, R1
-	ADD $128, R2
-	ADD $128, R3
+	FSTPQ (F1, F2), 0(R6)
+	FSTPQ (F3, F4), 32(R6)
+	FSTPQ (F5, F6), 64(R6)
+	FSTPQ (F7, F8), 96(R6)
+	FSTPQ (F9, F10), 0(R7)
+	FSTPQ (F11, F12), 32(R7)
+	FSTPQ (F13, F14), 64(R7)
+	FSTPQ (F15, F16), 96(R7)
+	FSTPQ (F17, F18), 0(R8)
+	FSTPQ (F19, F20), 32(R8)
+	FSTPQ (F21, F22), 64(R8)
+	FSTPQ (F23, F24), 96(R8)
+	ADD $128, R6
+	ADD $128, R7
+	ADD $128, R8
 	ADD $64, R9
-	SUBS $32, R11
+	SUBS $32, R19
 	BGT group
 	RET
 
 TEXT ·combineBF16x4NEON(SB), NOSPLIT, $0-8
 	VMOVQ $0x0000000000000000, $0x0000000000000000, V21
 	MOVD call+0(FP), R13
+	MOVD (combineCall_factorStride)(R13), R1
+	LSL $2, R1
+	MOVD (combineCall_sumsStride)(R13), R6
+	LSL $2, R6
 	MOVD (combineCall_matrix)(R13), R11
 	MOVD (combineCall_matrixStride)(R13), R12
-	MOVD (combineCall_cols)(R13), R14
-	MOVD (combineCall_ahead+prefetchRing_step)(R13), R16
-	ADD $(combineCall_ahead+prefetchRing_streams), R13, R15
-	LSR $1, R16
-	MOVD (combineCall_factorStride)(R13), R19
-	MOVD $4, R0
-	MUL R0, R19
-	MOVD (combineCall_sumsStride)(R13), R20
-	MOVD $4, R0
-	MUL R0, R20
-	MOVD (combineCall_sums)(R13), R1
-	ADD R20, R1, R2
-	ADD R20, R2, R3
-	ADD R20, R3, R4
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R19
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R20
+	LSR $1, R19
+	MOVD (combineCall_sums)(R13), R7
+	ADD R6, R7, R8
+	ADD R6, R8, R9
+	ADD R6, R9, R10
+	MOVD (combineCall_cols)(R13), R21
 
 group:
-	FLDPQ 0(R1), (F0, F1)
-	FLDPQ 32(R1), (F2, F3)
-	FLDPQ 0(R2), (F4, F5)
-	FLDPQ 32(R2), (F6, F7)
-	FLDPQ 0(R3), (F8, F9)
-	FLDPQ 32(R3), (F10, F11)
-	FLDPQ 0(R4), (F12, F13)
-	FLDPQ 32(R4), (F14, F15)
-	MOVD (combineCall_factors)(R13), R5
-	ADD R19, R5, R6
-	ADD R19, R6, R7
-	ADD R19, R7, R8
-	MOVD R11, R9
-	MOVD (combineCall_terms)(R13), R10
+	FLDPQ 0(R7), (F1, F2)
+	FLDPQ 32(R7), (F3, F4)
+	FLDPQ 0(R8), (F5, F6)
+	FLDPQ 32(R8), (F7, F8)
+	FLDPQ 0(R9), (F9, F10)
+	FLDPQ 32(R9), (F11, F12)
+	FLDPQ 0(R10), (F13, F14)
+	FLDPQ 32(R10), (F15, F16)
+	MOVD (combineCall_factors)(R13), R2
+	ADD R1, R2, R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	MOVD R11, R14
+	MOVD (combineCall_terms)(R13), R15
 
 term:
-	FMOVS.P 4(R5), F16
-	FMOVS.P 4(R6), F17
-	FMOVS.P 4(R7), F18
-	FMOVS.P 4(R8), F19
-	FMOVD 0(R9), F20
-	WORD $0x4e543ab4 // zip1 v20.8h, v21.8h, v20.8h
-	WORD $0x4f901280 // fmla v0.4s, v20.4s, v16.s[0]
-	WORD $0x4f911284 // fmla v4.4s, v20.4s, v17.s[0]
-	WORD $0x4f921288 // fmla v8.4s, v20.4s, v18.s[0]
-	WORD $0x4f93128c // fmla v12.4s, v20.4s, v19.s[0]
-	FMOVD 8(R9), F20
-	WORD $0x4e543ab4 // zip1 v20.8h, v21.8h, v20.8h
-	WORD $0x4f901281 // fmla v1.4s, v20.4s, v16.s[0]
-	WORD $0x4f911285 // fmla v5.4s, v20.4s, v17.s[0]
-	WORD $0x4f921289 // fmla v9.4s, v20.4s, v18.s[0]
-	WORD $0x4f93128d // fmla v13.4s, v20.4s, v19.s[0]
-	FMOVD 16(R9), F20
-	WORD $0x4e543ab4 // zip1 v20.8h, v21.8h, v20.8h
-	WORD $0x4f901282 // fmla v2.4s, v20.4s, v16.s[0]
-	WORD $0x4f911286 // fmla v6.4s, v20.4s, v17.s[0]
-	WORD $0x4f92128a // fmla v10.4s, v20.4s, v18.s[0]
-	WORD $0x4f93128e // fmla v14.4s, v20.4s, v19.s[0]
-	FMOVD 24(R9), F20
-	WORD $0x4e543ab4 // zip1 v20.8h, v21.8h, v20.8h
-	WORD $0x4f901283 // fmla v3.4s, v20.4s, v16.s[0]
-	WORD $0x4f911287 // fmla v7.4s, v20.4s, v17.s[0]
-	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
-	WORD $0x4f93128f // fmla v15.4s, v20.4s, v19.s[0]
-	AND $3, R10, R0
-	MOVD (R15)(R0<<3), R17
+	FMOVS.P 4(R2), F17
+	FMOVS.P 4(R3), F18
+	FMOVS.P 4(R4), F19
+	FMOVS.P 4(R5), F20
+	FMOVD 0(R14), F0
+	WORD $0x4e403aa0 // zip1 v0.8h, v21.8h, v0.8h
+	WORD $0x4f911001 // fmla v1.4s, v0.4s, v17.s[0]
+	WORD $0x4f921005 // fmla v5.4s, v0.4s, v18.s[0]
+	WORD $0x4f931009 // fmla v9.4s, v0.4s, v19.s[0]
+	WORD $0x4f94100d // fmla v13.4s, v0.4s, v20.s[0]
+	FMOVD 8(R14), F0
+	WORD $0x4e403aa0 // zip1 v0.8h, v21.8h, v0.8h
+	WORD $0x4f911002 // fmla v2.4s, v0.4s, v17.s[0]
+	WORD $0x4f921006 // fmla v6.4s, v0.4s, v18.s[0]
+	WORD $0x4f93100a // fmla v10.4s, v0.4s, v19.s[0]
+	WORD $0x4f94100e // fmla v14.4s, v0.4s, v20.s[0]
+	FMOVD 16(R14), F0
+	WORD $0x4e403aa0 // zip1 v0.8h, v21.8h, v0.8h
+	WORD $0x4f911003 // fmla v3.4s, v0.4s, v17.s[0]
+	WORD $0x4f921007 // fmla v7.4s, v0.4s, v18.s[0]
+	WORD $0x4f93100b // fmla v11.4s, v0.4s, v19.s[0]
+	WORD $0x4f94100f // fmla v15.4s, v0.4s, v20.s[0]
+	FMOVD 24(R14), F0
+	WORD $0x4e403aa0 // zip1 v0.8h, v21.8h, v0.8h
+	WORD $0x4f911004 // fmla v4.4s, v0.4s, v17.s[0]
+	WORD $0x4f921008 // fmla v8.4s, v0.4s, v18.s[0]
+	WORD $0x4f93100c // fmla v12.4s, v0.4s, v19.s[0]
+	WORD $0x4f941010 // fmla v16.4s, v0.4s, v20.s[0]
+	AND $3, R15, R16
+	MOVD (R20)(R16<<3), R17
 	PRFM 0(R17), PLDL2KEEP
-	ADD R16, R17
-	MOVD R17, (R15)(R0<<3)
-	ADD R12, R9
-	SUBS $1, R10
+	ADD R19, R17
+	MOVD R17, (R20)(R16<<3)
+	ADD R12, R14
+	SUBS $1, R15
 	BGT term
-	FSTPQ (F0, F1), 0(R1)
-	FSTPQ (F2, F3), 32(R1)
-	FSTPQ (F4, F5), 0(R2)
-	FSTPQ (F6, F7), 32(R2)
-	FSTPQ (F8, F9), 0(R3)
-	FSTPQ (F10, F11), 32(R3)
-	FSTPQ (F12, F13), 0(R4)
-	FSTPQ (F14, F15), 32(R4)
-	ADD $64, R1
-	ADD $64, R2
-	ADD $64, R3
-	ADD $64, R4
+	FSTPQ (F1, F2), 0(R7)
+	FSTPQ (F3, F4), 32(R7)
+	FSTPQ (F5, F6), 0(R8)
+	FSTPQ (F7, F8), 32(R8)
+	FSTPQ (F9, F10), 0(R9)
+	FSTPQ (F11, F12), 32(R9)
+	FSTPQ (F13, F14), 0(R10)
+	FSTPQ (F15, F16), 32(R10)
+	ADD $64, R7
+	ADD $64, R8
+	ADD $64, R9
+	ADD $64, R10
 	ADD $32, R11
-	SUBS $16, R14
+	SUBS $16, R21
 	BGT group
 	RET
 
 TEXT ·combineBF16x5NEON(SB), NOSPLIT, $0-8
 	VMOVQ $0x0000000000000000, $0x0000000000000000, V26
 	MOVD call+0(FP), R13
+	MOVD (combineCall_factorStride)(R13), R1
+	LSL $2, R1
+	MOVD (combineCall_sumsStride)(R13), R7
+	LSL $2, R7
 	MOVD (combineCall_matrix)(R13), R14
 	MOVD (combineCall_matrixStride)(R13), R15
-	MOVD (combineCall_cols)(R13), R16
-	MOVD (combineCall_ahead+prefetchRing_step)(R13), R19
-	ADD $(combineCall_ahead+prefetchRing_streams), R13, R17
-	LSR $1, R19
-	MOVD (combineCall_factorStride)(R13), R21
-	MOVD $4, R0
-	MUL R0, R21
-	MOVD (combineCall_sumsStride)(R13), R22
-	MOVD $4, R0
-	MUL R0, R22
-	MOVD (combineCall_sums)(R13), R1
-	ADD R22, R1, R2
-	ADD R22, R2, R3
-	ADD R22, R3, R4
-	ADD R22, R4, R5
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R21
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R22
+	LSR $1, R21
+	MOVD (combineCall_sums)(R13), R8
+	ADD R7, R8, R9
+	ADD R7, R9, R10
+	ADD R7, R10, R11
+	ADD R7, R11, R12
+	MOVD (combineCall_cols)(R13), R23
 
 group:
-	FLDPQ 0(R1), (F0, F1)
-	FLDPQ 32(R1), (F2, F3)
-	FLDPQ 0(R2), (F4, F5)
-	FLDPQ 32(R2), (F6, F7)
-	FLDPQ 0(R3), (F8, F9)
-	FLDPQ 32(R3), (F10, F11)
-	FLDPQ 0(R4), (F12, F13)
-	FLDPQ 32(R4), (F14, F15)
-	FLDPQ 0(R5), (F16, F17)
-	FLDPQ 32(R5), (F18, F19)
-	MOVD (combineCall_factors)(R13), R6
-	ADD R21, R6, R7
-	ADD R21, R7, R8
-	ADD R21, R8, R9
-	ADD R21, R9, R10
-	MOVD R14, R11
-	MOVD (combineCall_terms)(R13), R12
+	FLDPQ 0(R8), (F1, F2)
+	FLDPQ 32(R8), (F3, F4)
+	FLDPQ 0(R9), (F5, F6)
+	FLDPQ 32(R9), (F7, F8)
+	FLDPQ 0(R10), (F9, F10)
+	FLDPQ 32(R10), (F11, F12)
+	FLDPQ 0(R11), (F13, F14)
+	FLDPQ 32(R11), (F15, F16)
+	FLDPQ 0(R12), (F17, F18)
+	FLDPQ 32(R12), (F19, F20)
+	MOVD (combineCall_factors)(R13), R2
+	ADD R1, R2, R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD R14, R16
+	MOVD (combineCall_terms)(R13), R17
 
 term:
-	FMOVS.P 4(R6), F20
-	FMOVS.P 4(R7), F21
-	FMOVS.P 4(R8), F22
-	FMOVS.P 4(R9), F23
-	FMOVS.P 4(R10), F24
-	FMOVD 0(R11), F25
-	WORD $0x4e593b59 // zip1 v25.8h, v26.8h, v25.8h
-	WORD $0x4f941320 // fmla v0.4s, v25.4s, v20.s[0]
-	WORD $0x4f951324 // fmla v4.4s, v25.4s, v21.s[0]
-	WORD $0x4f961328 // fmla v8.4s, v25.4s, v22.s[0]
-	WORD $0x4f97132c // fmla v12.4s, v25.4s, v23.s[0]
-	WORD $0x4f981330 // fmla v16.4s, v25.4s, v24.s[0]
-	FMOVD 8(R11), F25
-	WORD $0x4e593b59 // zip1 v25.8h, v26.8h, v25.8h
-	WORD $0x4f941321 // fmla v1.4s, v25.4s, v20.s[0]
-	WORD $0x4f951325 // fmla v5.4s, v25.4s, v21.s[0]
-	WORD $0x4f961329 // fmla v9.4s, v25.4s, v22.s[0]
-	WORD $0x4f97132d // fmla v13.4s, v25.4s, v23.s[0]
-	WORD $0x4f981331 // fmla v17.4s, v25.4s, v24.s[0]
-	FMOVD 16(R11), F25
-	WORD $0x4e593b59 // zip1 v25.8h, v26.8h, v25.8h
-	WORD $0x4f941322 // fmla v2.4s, v25.4s, v20.s[0]
-	WORD $0x4f951326 // fmla v6.4s, v25.4s, v21.s[0]
-	WORD $0x4f96132a // fmla v10.4s, v25.4s, v22.s[0]
-	WORD $0x4f97132e // fmla v14.4s, v25.4s, v23.s[0]
-	WORD $0x4f981332 // fmla v18.4s, v25.4s, v24.s[0]
-	FMOVD 24(R11), F25
-	WORD $0x4e593b59 // zip1 v25.8h, v26.8h, v25.8h
-	WORD $0x4f941323 // fmla v3.4s, v25.4s, v20.s[0]
-	WORD $0x4f951327 // fmla v7.4s, v25.4s, v21.s[0]
-	WORD $0x4f96132b // fmla v11.4s, v25.4s, v22.s[0]
-	WORD $0x4f97132f // fmla v15.4s, v25.4s, v23.s[0]
-	WORD $0x4f981333 // fmla v19.4s, v25.4s, v24.s[0]
-	AND $3, R12, R0
-	MOVD (R17)(R0<<3), R20
+	FMOVS.P 4(R2), F21
+	FMOVS.P 4(R3), F22
+	FMOVS.P 4(R4), F23
+	FMOVS.P 4(R5), F24
+	FMOVS.P 4(R6), F25
+	FMOVD 0(R16), F0
+	WORD $0x4e403b40 // zip1 v0.8h, v26.8h, v0.8h
+	WORD $0x4f951001 // fmla v1.4s, v0.4s, v21.s[0]
+	WORD $0x4f961005 // fmla v5.4s, v0.4s, v22.s[0]
+	WORD $0x4f971009 // fmla v9.4s, v0.4s, v23.s[0]
+	WORD $0x4f98100d // fmla v13.4s, v0.4s, v24.s[0]
+	WORD $0x4f991011 // fmla v17.4s, v0.4s, v25.s[0]
+	FMOVD 8(R16), F0
+	WORD $0x4e403b40 // zip1 v0.8h, v26.8h, v0.8h
+	WORD $0x4f951002 // fmla v2.4s, v0.4s, v21.s[0]
+	WORD $0x4f961006 // fmla v6.4s, v0.4s, v22.s[0]
+	WORD $0x4f97100a // fmla v10.4s, v0.4s, v23.s[0]
+	WORD $0x4f98100e // fmla v14.4s, v0.4s, v24.s[0]
+	WORD $0x4f991012 // fmla v18.4s, v0.4s, v25.s[0]
+	FMOVD 16(R16), F0
+	WORD $0x4e403b40 // zip1 v0.8h, v26.8h, v0.8h
+	WORD $0x4f951003 // fmla v3.4s, v0.4s, v21.s[0]
+	WORD $0x4f961007 // fmla v7.4s, v0.4s, v22.s[0]
+	WORD $0x4f97100b // fmla v11.4s, v0.4s, v23.s[0]
+	WORD $0x4f98100f // fmla v15.4s, v0.4s, v24.s[0]
+	WORD $0x4f991013 // fmla v19.4s, v0.4s, v25.s[0]
+	FMOVD 24(R16), F0
+	WORD $0x4e403b40 // zip1 v0.8h, v26.8h, v0.8h
+	WORD $0x4f951004 // fmla v4.4s, v0.4s, v21.s[0]
+	WORD $0x4f961008 // fmla v8.4s, v0.4s, v22.s[0]
+	WORD $0x4f97100c // fmla v12.4s, v0.4s, v23.s[0]
+	WORD $0x4f981010 // fmla v16.4s, v0.4s, v24.s[0]
+	WORD $0x4f991014 // fmla v20.4s, v0.4s, v25.s[0]
+	AND $3, R17, R19
+	MOVD (R22)(R19<<3), R20
 	PRFM 0(R20), PLDL2KEEP
-	ADD R19, R20
-	MOVD R20, (R17)(R0<<3)
-	ADD R15, R11
-	SUBS $1, R12
+	ADD R21, R20
+	MOVD R20, (R22)(R19<<3)
+	ADD R15, R16
+	SUBS $1, R17
 	BGT term
-	FSTPQ (F0, F1), 0(R1)
-	FSTPQ (F2, F3), 32(R1)
-	FSTPQ (F4, F5), 0(R2)
-	FSTPQ (F6, F7), 32(R2)
-	FSTPQ (F8, F9), 0(R3)
-	FSTPQ (F10, F11), 32(R3)
-	FSTPQ (F12, F13), 0(R4)
-	FSTPQ (F14, F15), 32(R4)
-	FSTPQ (F16, F17), 0(R5)
-	FSTPQ (F18, F19), 32(R5)
-	ADD $64, R1
-	ADD $64, R2
-	ADD $64, R3
-	ADD $64, R4
-	ADD $64, R5
+	FSTPQ (F1, F2), 0(R8)
+	FSTPQ (F3, F4), 32(R8)
+	FSTPQ (F5, F6), 0(R9)
+	FSTPQ (F7, F8), 32(R9)
+	FSTPQ (F9, F10), 0(R10)
+	FSTPQ (F11, F12), 32(R10)
+	FSTPQ (F13, F14), 0(R11)
+	FSTPQ (F15, F16), 32(R11)
+	FSTPQ (F17, F18), 0(R12)
+	FSTPQ (F19, F20), 32(R12)
+	ADD $64, R8
+	ADD $64, R9
+	ADD $64, R10
+	ADD $64, R11
+	ADD $64, R12
 	ADD $32, R14
-	SUBS $16, R16
+	SUBS $16, R23
 	BGT group
 	RET
 
 TEXT ·combineBF16x6NEON(SB), NOSPLIT, $0-8
 	VMOVQ $0x0000000000000000, $0x0000000000000000, V31
 	MOVD call+0(FP), R13
+	MOVD (combineCall_factorStride)(R13), R1
+	LSL $2, R1
+	MOVD (combineCall_sumsStride)(R13), R8
+	LSL $2, R8
 	MOVD (combineCall_matrix)(R13), R16
 	MOVD (combineCall_matrixStride)(R13), R17
-	MOVD (combineCall_cols)(R13), R19
-	MOVD (combineCall_ahead+prefetchRing_step)(R13), R21
-	ADD $(combineCall_ahead+prefetchRing_streams), R13, R20
-	LSR $1, R21
-	MOVD (combineCall_factorStride)(R13), R23
-	MOVD $4, R0
-	MUL R0, R23
-	MOVD (combineCall_sumsStride)(R13), R24
-	MOVD $4, R0
-	MUL R0, R24
-	MOVD (combineCall_sums)(R13), R1
-	ADD R24, R1, R2
-	ADD R24, R2, R3
-	ADD R24, R3, R4
-	ADD R24, R4, R5
-	ADD R24, R5, R6
+	MOVD (combineCall_ahead+prefetchRing_step)(R13), R23
+	ADD $(combineCall_ahead+prefetchRing_streams), R13, R24
+	LSR $1, R23
+	MOVD (combineCall_sums)(R13), R9
+	ADD R8, R9, R10
+	ADD R8, R10, R11
+	ADD R8, R11, R12
+	ADD R8, R12, R14
+	ADD R8, R14, R15
+	MOVD (combineCall_cols)(R13), R25
 
 group:
-	FLDPQ 0(R1), (F0, F1)
-	FLDPQ 32(R1), (F2, F3)
-	FLDPQ 0(R2), (F4, F5)
-	FLDPQ 32(R2), (F6, F7)
-	FLDPQ 0(R3), (F8, F9)
-	FLDPQ 32(R3), (F10, F11)
-	FLDPQ 0(R4), (F12, F13)
-	FLDPQ 32(R4), (F14, F15)
-	FLDPQ 0(R5), (F16, F17)
-	FLDPQ 32(R5), (F18, F19)
-	FLDPQ 0(R6), (F20, F21)
-	FLDPQ 32(R6), (F22, F23)
-	MOVD (combineCall_factors)(R13), R7
-	ADD R23, R7, R8
-	ADD R23, R8, R9
-	ADD R23, R9, R10
-	ADD R23, R10, R11
-	ADD R23, R11, R12
-	MOVD R16, R14
-	MOVD (combineCall_terms)(R13), R15
+	FLDPQ 0(R9), (F1, F2)
+	FLDPQ 32(R9), (F3, F4)
+	FLDPQ 0(R10), (F5, F6)
+	FLDPQ 32(R10), (F7, F8)
+	FLDPQ 0(R11), (F9, F10)
+	FLDPQ 32(R11), (F11, F12)
+	FLDPQ 0(R12), (F13, F14)
+	FLDPQ 32(R12), (F15, F16)
+	FLDPQ 0(R14), (F17, F18)
+	FLDPQ 32(R14), (F19, F20)
+	FLDPQ 0(R15), (F21, F22)
+	FLDPQ 32(R15), (F23, F24)
+	MOVD (combineCall_factors)(R13), R2
+	ADD R1, R2, R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	ADD R1, R6, R7
+	MOVD R16, R19
+	MOVD (combineCall_terms)(R13), R20
 
 term:
-	FMOVS.P 4(R7), F24
-	FMOVS.P 4(R8), F25
-	FMOVS.P 4(R9), F26
-	FMOVS.P 4(R10), F27
-	FMOVS.P 4(R11), F28
-	FMOVS.P 4(R12), F29
-	FMOVD 0(R14), F30
-	WORD $0x4e5e3bfe // zip1 v30.8h, v31.8h, v30.8h
-	WORD $0x4f9813c0 // fmla v0.4s, v30.4s, v24.s[0]
-	WORD $0x4f9913c4 // fmla v4.4s, v30.4s, v25.s[0]
-	WORD $0x4f9a13c8 // fmla v8.4s, v30.4s, v26.s[0]
-	WORD $0x4f9b13cc // fmla v12.4s, v30.4s, v27.s[0]
-	WORD $0x4f9c13d0 // fmla v16.4s, v30.4s, v28.s[0]
-	WORD $0x4f9d13d4 // fmla v20.4s, v30.4s, v29.s[0]
-	FMOVD 8(R14), F30
-	WORD $0x4e5e3bfe // zip1 v30.8h, v31.8h, v30.8h
-	WORD $0x4f9813c1 // fmla v1.4s, v30.4s, v24.s[0]
-	WORD $0x4f9913c5 // fmla v5.4s, v30.4s, v25.s[0]
-	WORD $0x4f9a13c9 // fmla v9.4s, v30.4s, v26.s[0]
-	WORD $0x4f9b13cd // fmla v13.4s, v30.4s, v27.s[0]
-	WORD $0x4f9c13d1 // fmla v17.4s, v30.4s, v28.s[0]
-	WORD $0x4f9d13d5 // fmla v21.4s, v30.4s, v29.s[0]
-	FMOVD 16(R14), F30
-	WORD $0x4e5e3bfe // zip1 v30.8h, v31.8h, v30.8h
-	WORD $0x4f9813c2 // fmla v2.4s, v30.4s, v24.s[0]
-	WORD $0x4f9913c6 // fmla v6.4s, v30.4s, v25.s[0]
-	WORD $0x4f9a13ca // fmla v10.4s, v30.4s, v26.s[0]
-	WORD $0x4f9b13ce // fmla v14.4s, v30.4s, v27.s[0]
-	WORD $0x4f9c13d2 // fmla v18.4s, v30.4s, v28.s[0]
-	WORD $0x4f9d13d6 // fmla v22.4s, v30.4s, v29.s[0]
-	FMOVD 24(R14), F30
-	WORD $0x4e5e3bfe // zip1 v30.8h, v31.8h, v30.8h
-	WORD $0x4f9813c3 // fmla v3.4s, v30.4s, v24.s[0]
-	WORD $0x4f9913c7 // fmla v7.4s, v30.4s, v25.s[0]
-	WORD $0x4f9a13cb // fmla v11.4s, v30.4s, v26.s[0]
-	WORD $0x4f9b13cf // fmla v15.4s, v30.4s, v27.s[0]
-	WORD $0x4f9c13d3 // fmla v19.4s, v30.4s, v28.s[0]
-	WORD $0x4f9d13d7 // fmla v23.4s, v30.4s, v29.s[0]
-	AND $3, R15, R0
-	MOVD (R20)(R0<<3), R22
+	FMOVS.P 4(R2), F25
+	FMOVS.P 4(R3), F26
+	FMOVS.P 4(R4), F27
+	FMOVS.P 4(R5), F28
+	FMOVS.P 4(R6), F29
+	FMOVS.P 4(R7), F30
+	FMOVD 0(R19), F0
+	WORD $0x4e403be0 // zip1 v0.8h, v31.8h, v0.8h
+	WORD $0x4f991001 // fmla v1.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a1005 // fmla v5.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b1009 // fmla v9.4s, v0.4s, v27.s[0]
+	WORD $0x4f9c100d // fmla v13.4s, v0.4s, v28.s[0]
+	WORD $0x4f9d1011 // fmla v17.4s, v0.4s, v29.s[0]
+	WORD $0x4f9e1015 // fmla v21.4s, v0.4s, v30.s[0]
+	FMOVD 8(R19), F0
+	WORD $0x4e403be0 // zip1 v0.8h, v31.8h, v0.8h
+	WORD $0x4f991002 // fmla v2.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a1006 // fmla v6.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b100a // fmla v10.4s, v0.4s, v27.s[0]
+	WORD $0x4f9c100e // fmla v14.4s, v0.4s, v28.s[0]
+	WORD $0x4f9d1012 // fmla v18.4s, v0.4s, v29.s[0]
+	WORD $0x4f9e1016 // fmla v22.4s, v0.4s, v30.s[0]
+	FMOVD 16(R19), F0
+	WORD $0x4e403be0 // zip1 v0.8h, v31.8h, v0.8h
+	WORD $0x4f991003 // fmla v3.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a1007 // fmla v7.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b100b // fmla v11.4s, v0.4s, v27.s[0]
+	WORD $0x4f9c100f // fmla v15.4s, v0.4s, v28.s[0]
+	WORD $0x4f9d1013 // fmla v19.4s, v0.4s, v29.s[0]
+	WORD $0x4f9e1017 // fmla v23.4s, v0.4s, v30.s[0]
+	FMOVD 24(R19), F0
+	WORD $0x4e403be0 // zip1 v0.8h, v31.8h, v0.8h
+	WORD $0x4f991004 // fmla v4.4s, v0.4s, v25.s[0]
+	WORD $0x4f9a1008 // fmla v8.4s, v0.4s, v26.s[0]
+	WORD $0x4f9b100c // fmla v12.4s, v0.4s, v27.s[0]
+	WORD $0x4f9c1010 // fmla v16.4s, v0.4s, v28.s[0]
+	WORD $0x4f9d1014 // fmla v20.4s, v0.4s, v29.s[0]
+	WORD $0x4f9e1018 // fmla v24.4s, v0.4s, v30.s[0]
+	AND $3, R20, R21
+	MOVD (R24)(R21<<3), R22
 	PRFM 0(R22), PLDL2KEEP
-	ADD R21, R22
-	MOVD R22, (R20)(R0<<3)
-	ADD R17, R14
-	SUBS $1, R15
+	ADD R23, R22
+	MOVD R22, (R24)(R21<<3)
+	ADD R17, R19
+	SUBS $1, R20
 	BGT term
-	FSTPQ (F0, F1), 0(R1)
-	FSTPQ (F2, F3), 32(R1)
-	FSTPQ (F4, F5), 0(R2)
-	FSTPQ (F6, F7), 32(R2)
-	FSTPQ (F8, F9), 0(R3)
-	FSTPQ (F10, F11), 32(R3)
-	FSTPQ (F12, F13), 0(R4)
-	FSTPQ (F14, F15), 32(R4)
-	FSTPQ (F16, F17), 0(R5)
-	FSTPQ (F18, F19), 32(R5)
-	FSTPQ (F20, F21), 0(R6)
-	FSTPQ (F22, F23), 32(R6)
-	ADD $64, R1
-	ADD $64, R2
-	ADD $64, R3
-	ADD $64, R4
-	ADD $64, R5
-	ADD $64, R6
+	FSTPQ (F1, F2), 0(R9)
+	FSTPQ (F3, F4), 32(R9)
+	FSTPQ (F5, F6), 0(R10)
+	FSTPQ (F7, F8), 32(R10)
+	FSTPQ (F9, F10), 0(R11)
+	FSTPQ (F11, F12), 32(R11)
+	FSTPQ (F13, F14), 0(R12)
+	FSTPQ (F15, F16), 32(R12)
+	FSTPQ (F17, F18), 0(R14)
+	FSTPQ (F19, F20), 32(R14)
+	FSTPQ (F21, F22), 0(R15)
+	FSTPQ (F23, F24), 32(R15)
+	ADD $64, R9
+	ADD $64, R10
+	ADD $64, R11
+	ADD $64, R12
+	ADD $64, R14
+	ADD $64, R15
 	ADD $32, R16
-	SUBS $16, R19
+	SUBS $16, R25
+	BGT group
+	RET
+
+TEXT ·dotPackedInt4x1NEON(SB), NOSPLIT, $0-8
+	VMOVQ $0x0404040404040404, $0x0404040404040404, V19
+	VMOVQ $0x0302010003020100, $0x0302010003020100, V20
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V21
+	VMOVQ $0x80004080a0c0e000, $0xe0c0a08040008000, V22
+	VMOVQ $0xbfc0c0c0c0c0c0c1, $0x4040404040403f00, V23
+	VMOVQ $0x1404ffff1000ffff, $0x1c0cffff1808ffff, V24
+	VMOVQ $0x1505ffff1101ffff, $0x1d0dffff1909ffff, V25
+	VMOVQ $0x1606ffff1202ffff, $0x1e0effff1a0affff, V26
+	VMOVQ $0x1707ffff1303ffff, $0x1f0fffff1b0bffff, V27
+	MOVD call+0(FP), R13
+	MOVD (packedCall_weightStride)(R13), R1
+	MOVD (packedCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (packedCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (packedCall_scalesAhead)(R13), R9
+	FMOVQ (packedCall_laneScales)(R13), F2
+	WORD $0x4eb39c42 // mul v2.4s, v2.4s, v19.4s
+	WORD $0x4eb48442 // add v2.4s, v2.4s, v20.4s
+	MOVD (packedCall_scaleStride)(R13), R10
+	LSL $2, R10
+	MOVD (packedCall_spread)(R13), R11
+	MUL R11, R10
+	MOVD (packedCall_sums)(R13), R19
+	MOVD (packedCall_cols)(R13), R20
+	MOVD (packedCall_scalesStep)(R13), R21
+
+tile:
+	MOVD (packedCall_weights)(R13), R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (packedCall_x)(R13), R8
+	MOVD $0, R17
+
+block:
+	MOVD (packedCall_shift)(R13), R14
+	LSR R14, R17, R14
+	MOVD (packedCall_scales)(R13), R12
+	ADD R14<<2, R12
+	ADD R10, R12, R14
+	ADD R10, R14, R15
+	ADD R10, R15, R16
+	TST $127, R17
+	BNE fetched
+	PRFM 512(R3), PLDL1KEEP
+	PRFM 512(R4), PLDL1KEEP
+	PRFM 512(R5), PLDL1KEEP
+	PRFM 512(R6), PLDL1KEEP
+
+fetched:
+	FMOVQ 0(R3), F15
+	WORD $0x4e351def // and v15.16b, v15.16b, v21.16b
+	WORD $0x4e0f02c7 // tbl v7.16b, {v22.16b}, v15.16b
+	WORD $0x4e0f02e8 // tbl v8.16b, {v23.16b}, v15.16b
+	WORD $0x4e1820ef // tbl v15.16b, {v7.16b, v8.16b}, v24.16b
+	FMOVQ 0(R4), F16
+	WORD $0x4e351e10 // and v16.16b, v16.16b, v21.16b
+	WORD $0x4e1002c9 // tbl v9.16b, {v22.16b}, v16.16b
+	WORD $0x4e1002ea // tbl v10.16b, {v23.16b}, v16.16b
+	WORD $0x4e182130 // tbl v16.16b, {v9.16b, v10.16b}, v24.16b
+	FMOVQ 0(R5), F17
+	WORD $0x4e351e31 // and v17.16b, v17.16b, v21.16b
+	WORD $0x4e1102cb // tbl v11.16b, {v22.16b}, v17.16b
+	WORD $0x4e1102ec // tbl v12.16b, {v23.16b}, v17.16b
+	WORD $0x4e182171 // tbl v17.16b, {v11.16b, v12.16b}, v24.16b
+	FMOVQ 0(R6), F18
+	WORD $0x4e351e52 // and v18.16b, v18.16b, v21.16b
+	WORD $0x4e1202cd // tbl v13.16b, {v22.16b}, v18.16b
+	WORD $0x4e1202ee // tbl v14.16b, {v23.16b}, v18.16b
+	WORD $0x4e1821b2 // tbl v18.16b, {v13.16b, v14.16b}, v24.16b
+	FMOVQ 0(R8), F1
+	WORD $0x6e21dde3 // fmul v3.4s, v15.4s, v1.4s
+	WORD $0x6e21de04 // fmul v4.4s, v16.4s, v1.4s
+	WORD $0x6e21de25 // fmul v5.4s, v17.4s, v1.4s
+	WORD $0x6e21de46 // fmul v6.4s, v18.4s, v1.4s
+	WORD $0x4e1920ef // tbl v15.16b, {v7.16b, v8.16b}, v25.16b
+	WORD $0x4e192130 // tbl v16.16b, {v9.16b, v10.16b}, v25.16b
+	WORD $0x4e192171 // tbl v17.16b, {v11.16b, v12.16b}, v25.16b
+	WORD $0x4e1921b2 // tbl v18.16b, {v13.16b, v14.16b}, v25.16b
+	FMOVQ 16(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	WORD $0x4e1a20ef // tbl v15.16b, {v7.16b, v8.16b}, v26.16b
+	WORD $0x4e1a2130 // tbl v16.16b, {v9.16b, v10.16b}, v26.16b
+	WORD $0x4e1a2171 // tbl v17.16b, {v11.16b, v12.16b}, v26.16b
+	WORD $0x4e1a21b2 // tbl v18.16b, {v13.16b, v14.16b}, v26.16b
+	FMOVQ 32(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	WORD $0x4e1b20ef // tbl v15.16b, {v7.16b, v8.16b}, v27.16b
+	WORD $0x4e1b2130 // tbl v16.16b, {v9.16b, v10.16b}, v27.16b
+	WORD $0x4e1b2171 // tbl v17.16b, {v11.16b, v12.16b}, v27.16b
+	WORD $0x4e1b21b2 // tbl v18.16b, {v13.16b, v14.16b}, v27.16b
+	FMOVQ 48(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 0(R3), F15
+	WORD $0x6f0c05ef // ushr v15.16b, v15.16b, #4
+	WORD $0x4e0f02c7 // tbl v7.16b, {v22.16b}, v15.16b
+	WORD $0x4e0f02e8 // tbl v8.16b, {v23.16b}, v15.16b
+	WORD $0x4e1820ef // tbl v15.16b, {v7.16b, v8.16b}, v24.16b
+	FMOVQ 0(R4), F16
+	WORD $0x6f0c0610 // ushr v16.16b, v16.16b, #4
+	WORD $0x4e1002c9 // tbl v9.16b, {v22.16b}, v16.16b
+	WORD $0x4e1002ea // tbl v10.16b, {v23.16b}, v16.16b
+	WORD $0x4e182130 // tbl v16.16b, {v9.16b, v10.16b}, v24.16b
+	FMOVQ 0(R5), F17
+	WORD $0x6f0c0631 // ushr v17.16b, v17.16b, #4
+	WORD $0x4e1102cb // tbl v11.16b, {v22.16b}, v17.16b
+	WORD $0x4e1102ec // tbl v12.16b, {v23.16b}, v17.16b
+	WORD $0x4e182171 // tbl v17.16b, {v11.16b, v12.16b}, v24.16b
+	FMOVQ 0(R6), F18
+	WORD $0x6f0c0652 // ushr v18.16b, v18.16b, #4
+	WORD $0x4e1202cd // tbl v13.16b, {v22.16b}, v18.16b
+	WORD $0x4e1202ee // tbl v14.16b, {v23.16b}, v18.16b
+	WORD $0x4e1821b2 // tbl v18.16b, {v13.16b, v14.16b}, v24.16b
+	FMOVQ 64(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	WORD $0x4e1920ef // tbl v15.16b, {v7.16b, v8.16b}, v25.16b
+	WORD $0x4e192130 // tbl v16.16b, {v9.16b, v10.16b}, v25.16b
+	WORD $0x4e192171 // tbl v17.16b, {v11.16b, v12.16b}, v25.16b
+	WORD $0x4e1921b2 // tbl v18.16b, {v13.16b, v14.16b}, v25.16b
+	FMOVQ 80(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	WORD $0x4e1a20ef // tbl v15.16b, {v7.16b, v8.16b}, v26.16b
+	WORD $0x4e1a2130 // tbl v16.16b, {v9.16b, v10.16b}, v26.16b
+	WORD $0x4e1a2171 // tbl v17.16b, {v11.16b, v12.16b}, v26.16b
+	WORD $0x4e1a21b2 // tbl v18.16b, {v13.16b, v14.16b}, v26.16b
+	FMOVQ 96(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	WORD $0x4e1b20ef // tbl v15.16b, {v7.16b, v8.16b}, v27.16b
+	WORD $0x4e1b2130 // tbl v16.16b, {v9.16b, v10.16b}, v27.16b
+	WORD $0x4e1b2171 // tbl v17.16b, {v11.16b, v12.16b}, v27.16b
+	WORD $0x4e1b21b2 // tbl v18.16b, {v13.16b, v14.16b}, v27.16b
+	FMOVQ 112(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVD 0(R12), F15
+	WORD $0x4e0201ef // tbl v15.16b, {v15.16b}, v2.16b
+	FMOVD 0(R14), F16
+	WORD $0x4e020210 // tbl v16.16b, {v16.16b}, v2.16b
+	FLDPQ 0(R19), (F9, F10)
+	WORD $0x4e2fcc69 // fmla v9.4s, v3.4s, v15.4s
+	WORD $0x4e30cc8a // fmla v10.4s, v4.4s, v16.4s
+	FSTPQ (F9, F10), 0(R19)
+	FMOVD 0(R15), F17
+	WORD $0x4e020231 // tbl v17.16b, {v17.16b}, v2.16b
+	FMOVD 0(R16), F18
+	WORD $0x4e020252 // tbl v18.16b, {v18.16b}, v2.16b
+	FLDPQ 32(R19), (F13, F14)
+	WORD $0x4e31ccad // fmla v13.4s, v5.4s, v17.4s
+	WORD $0x4e32ccce // fmla v14.4s, v6.4s, v18.4s
+	FSTPQ (F13, F14), 32(R19)
+	PRFM 0(R9), PLDL2KEEP
+	ADD R21, R9
+	ADD $16, R3
+	ADD $16, R4
+	ADD $16, R5
+	ADD $16, R6
+	ADD $128, R8
+	ADD $32, R17
+	CMP R20, R17
+	BLT block
+	MOVD (packedCall_tiles)(R13), R17
+	SUBS $1, R17
+	BLE done
+	MOVD R17, (packedCall_tiles)(R13)
+	MOVD (packedCall_weights)(R13), R12
+	MOVD (packedCall_weightStride)(R13), R17
+	ADD R12, R17
+	MOVD R17, (packedCall_weights)(R13)
+	MOVD (packedCall_scales)(R13), R12
+	MOVD (packedCall_scaleStride)(R13), R17
+	LSL $2, R17
+	ADD R12, R17
+	MOVD R17, (packedCall_scales)(R13)
+	MOVD (packedCall_sumsStride)(R13), R17
+	LSL $2, R17
+	ADD R17, R19
+	JMP tile
+
+done:
+	MOVD R9, (packedCall_scalesAhead)(R13)
+	RET
+
+TEXT ·dotPackedInt4x2NEON(SB), NOSPLIT, $0-8
+	VMOVQ $0x0404040404040404, $0x0404040404040404, V23
+	VMOVQ $0x0302010003020100, $0x0302010003020100, V24
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V25
+	VMOVQ $0x80004080a0c0e000, $0xe0c0a08040008000, V26
+	VMOVQ $0xbfc0c0c0c0c0c0c1, $0x4040404040403f00, V27
+	VMOVQ $0x1404ffff1000ffff, $0x1c0cffff1808ffff, V28
+	VMOVQ $0x1505ffff1101ffff, $0x1d0dffff1909ffff, V29
+	VMOVQ $0x1606ffff1202ffff, $0x1e0effff1a0affff, V30
+	VMOVQ $0x1707ffff1303ffff, $0x1f0fffff1b0bffff, V31
+	MOVD call+0(FP), R13
+	MOVD (packedCall_weightStride)(R13), R1
+	MOVD (packedCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (packedCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (packedCall_scalesAhead)(R13), R10
+	FMOVQ (packedCall_laneScales)(R13), F2
+	WORD $0x4eb79c42 // mul v2.4s, v2.4s, v23.4s
+	WORD $0x4eb88442 // add v2.4s, v2.4s, v24.4s
+	MOVD (packedCall_scaleStride)(R13), R11
+	LSL $2, R11
+	MOVD (packedCall_spread)(R13), R12
+	MUL R12, R11
+	MOVD (packedCall_sums)(R13), R20
+	MOVD (packedCall_cols)(R13), R21
+	MOVD (packedCall_scalesStep)(R13), R22
+
+tile:
+	MOVD (packedCall_weights)(R13), R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (packedCall_x)(R13), R8
+	ADD R7, R8, R9
+	MOVD $0, R19
+
+block:
+	MOVD (packedCall_shift)(R13), R15
+	LSR R15, R19, R15
+	MOVD (packedCall_scales)(R13), R14
+	ADD R15<<2, R14
+	ADD R11, R14, R15
+	ADD R11, R15, R16
+	ADD R11, R16, R17
+	TST $127, R19
+	BNE fetched
+	PRFM 512(R3), PLDL1KEEP
+	PRFM 512(R4), PLDL1KEEP
+	PRFM 512(R5), PLDL1KEEP
+	PRFM 512(R6), PLDL1KEEP
+
+fetched:
+	FMOVQ 0(R3), F19
+	WORD $0x4e391e73 // and v19.16b, v19.16b, v25.16b
+	WORD $0x4e13034b // tbl v11.16b, {v26.16b}, v19.16b
+	WORD $0x4e13036c // tbl v12.16b, {v27.16b}, v19.16b
+	WORD $0x4e1c2173 // tbl v19.16b, {v11.16b, v12.16b}, v28.16b
+	FMOVQ 0(R4), F20
+	WORD $0x4e391e94 // and v20.16b, v20.16b, v25.16b
+	WORD $0x4e14034d // tbl v13.16b, {v26.16b}, v20.16b
+	WORD $0x4e14036e // tbl v14.16b, {v27.16b}, v20.16b
+	WORD $0x4e1c21b4 // tbl v20.16b, {v13.16b, v14.16b}, v28.16b
+	FMOVQ 0(R5), F21
+	WORD $0x4e391eb5 // and v21.16b, v21.16b, v25.16b
+	WORD $0x4e15034f // tbl v15.16b, {v26.16b}, v21.16b
+	WORD $0x4e150370 // tbl v16.16b, {v27.16b}, v21.16b
+	WORD $0x4e1c21f5 // tbl v21.16b, {v15.16b, v16.16b}, v28.16b
+	FMOVQ 0(R6), F22
+	WORD $0x4e391ed6 // and v22.16b, v22.16b, v25.16b
+	WORD $0x4e160351 // tbl v17.16b, {v26.16b}, v22.16b
+	WORD $0x4e160372 // tbl v18.16b, {v27.16b}, v22.16b
+	WORD $0x4e1c2236 // tbl v22.16b, {v17.16b, v18.16b}, v28.16b
+	FMOVQ 0(R8), F1
+	WORD $0x6e21de63 // fmul v3.4s, v19.4s, v1.4s
+	WORD $0x6e21de84 // fmul v4.4s, v20.4s, v1.4s
+	WORD $0x6e21dea5 // fmul v5.4s, v21.4s, v1.4s
+	WORD $0x6e21dec6 // fmul v6.4s, v22.4s, v1.4s
+	FMOVQ 0(R9), F1
+	WORD $0x6e21de67 // fmul v7.4s, v19.4s, v1.4s
+	WORD $0x6e21de88 // fmul v8.4s, v20.4s, v1.4s
+	WORD $0x6e21dea9 // fmul v9.4s, v21.4s, v1.4s
+	WORD $0x6e21deca // fmul v10.4s, v22.4s, v1.4s
+	WORD $0x4e1d2173 // tbl v19.16b, {v11.16b, v12.16b}, v29.16b
+	WORD $0x4e1d21b4 // tbl v20.16b, {v13.16b, v14.16b}, v29.16b
+	WORD $0x4e1d21f5 // tbl v21.16b, {v15.16b, v16.16b}, v29.16b
+	WORD $0x4e1d2236 // tbl v22.16b, {v17.16b, v18.16b}, v29.16b
+	FMOVQ 16(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	WORD $0x4e21cea5 // fmla v5.4s, v21.4s, v1.4s
+	WORD $0x4e21cec6 // fmla v6.4s, v22.4s, v1.4s
+	FMOVQ 16(R9), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	WORD $0x4e21cea9 // fmla v9.4s, v21.4s, v1.4s
+	WORD $0x4e21ceca // fmla v10.4s, v22.4s, v1.4s
+	WORD $0x4e1e2173 // tbl v19.16b, {v11.16b, v12.16b}, v30.16b
+	WORD $0x4e1e21b4 // tbl v20.16b, {v13.16b, v14.16b}, v30.16b
+	WORD $0x4e1e21f5 // tbl v21.16b, {v15.16b, v16.16b}, v30.16b
+	WORD $0x4e1e2236 // tbl v22.16b, {v17.16b, v18.16b}, v30.16b
+	FMOVQ 32(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	WORD $0x4e21cea5 // fmla v5.4s, v21.4s, v1.4s
+	WORD $0x4e21cec6 // fmla v6.4s, v22.4s, v1.4s
+	FMOVQ 32(R9), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	WORD $0x4e21cea9 // fmla v9.4s, v21.4s, v1.4s
+	WORD $0x4e21ceca // fmla v10.4s, v22.4s, v1.4s
+	WORD $0x4e1f2173 // tbl v19.16b, {v11.16b, v12.16b}, v31.16b
+	WORD $0x4e1f21b4 // tbl v20.16b, {v13.16b, v14.16b}, v31.16b
+	WORD $0x4e1f21f5 // tbl v21.16b, {v15.16b, v16.16b}, v31.16b
+	WORD $0x4e1f2236 // tbl v22.16b, {v17.16b, v18.16b}, v31.16b
+	FMOVQ 48(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	WORD $0x4e21cea5 // fmla v5.4s, v21.4s, v1.4s
+	WORD $0x4e21cec6 // fmla v6.4s, v22.4s, v1.4s
+	FMOVQ 48(R9), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	WORD $0x4e21cea9 // fmla v9.4s, v21.4s, v1.4s
+	WORD $0x4e21ceca // fmla v10.4s, v22.4s, v1.4s
+	FMOVQ 0(R3), F19
+	WORD $0x6f0c0673 // ushr v19.16b, v19.16b, #4
+	WORD $0x4e13034b // tbl v11.16b, {v26.16b}, v19.16b
+	WORD $0x4e13036c // tbl v12.16b, {v27.16b}, v19.16b
+	WORD $0x4e1c2173 // tbl v19.16b, {v11.16b, v12.16b}, v28.16b
+	FMOVQ 0(R4), F20
+	WORD $0x6f0c0694 // ushr v20.16b, v20.16b, #4
+	WORD $0x4e14034d // tbl v13.16b, {v26.16b}, v20.16b
+	WORD $0x4e14036e // tbl v14.16b, {v27.16b}, v20.16b
+	WORD $0x4e1c21b4 // tbl v20.16b, {v13.16b, v14.16b}, v28.16b
+	FMOVQ 0(R5), F21
+	WORD $0x6f0c06b5 // ushr v21.16b, v21.16b, #4
+	WORD $0x4e15034f // tbl v15.16b, {v26.16b}, v21.16b
+	WORD $0x4e150370 // tbl v16.16b, {v27.16b}, v21.16b
+	WORD $0x4e1c21f5 // tbl v21.16b, {v15.16b, v16.16b}, v28.16b
+	FMOVQ 0(R6), F22
+	WORD $0x6f0c06d6 // ushr v22.16b, v22.16b, #4
+	WORD $0x4e160351 // tbl v17.16b, {v26.16b}, v22.16b
+	WORD $0x4e160372 // tbl v18.16b, {v27.16b}, v22.16b
+	WORD $0x4e1c2236 // tbl v22.16b, {v17.16b, v18.16b}, v28.16b
+	FMOVQ 64(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	WORD $0x4e21cea5 // fmla v5.4s, v21.4s, v1.4s
+	WORD $0x4e21cec6 // fmla v6.4s, v22.4s, v1.4s
+	FMOVQ 64(R9), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	WORD $0x4e21cea9 // fmla v9.4s, v21.4s, v1.4s
+	WORD $0x4e21ceca // fmla v10.4s, v22.4s, v1.4s
+	WORD $0x4e1d2173 // tbl v19.16b, {v11.16b, v12.16b}, v29.16b
+	WORD $0x4e1d21b4 // tbl v20.16b, {v13.16b, v14.16b}, v29.16b
+	WORD $0x4e1d21f5 // tbl v21.16b, {v15.16b, v16.16b}, v29.16b
+	WORD $0x4e1d2236 // tbl v22.16b, {v17.16b, v18.16b}, v29.16b
+	FMOVQ 80(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	WORD $0x4e21cea5 // fmla v5.4s, v21.4s, v1.4s
+	WORD $0x4e21cec6 // fmla v6.4s, v22.4s, v1.4s
+	FMOVQ 80(R9), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	WORD $0x4e21cea9 // fmla v9.4s, v21.4s, v1.4s
+	WORD $0x4e21ceca // fmla v10.4s, v22.4s, v1.4s
+	WORD $0x4e1e2173 // tbl v19.16b, {v11.16b, v12.16b}, v30.16b
+	WORD $0x4e1e21b4 // tbl v20.16b, {v13.16b, v14.16b}, v30.16b
+	WORD $0x4e1e21f5 // tbl v21.16b, {v15.16b, v16.16b}, v30.16b
+	WORD $0x4e1e2236 // tbl v22.16b, {v17.16b, v18.16b}, v30.16b
+	FMOVQ 96(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	WORD $0x4e21cea5 // fmla v5.4s, v21.4s, v1.4s
+	WORD $0x4e21cec6 // fmla v6.4s, v22.4s, v1.4s
+	FMOVQ 96(R9), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	WORD $0x4e21cea9 // fmla v9.4s, v21.4s, v1.4s
+	WORD $0x4e21ceca // fmla v10.4s, v22.4s, v1.4s
+	WORD $0x4e1f2173 // tbl v19.16b, {v11.16b, v12.16b}, v31.16b
+	WORD $0x4e1f21b4 // tbl v20.16b, {v13.16b, v14.16b}, v31.16b
+	WORD $0x4e1f21f5 // tbl v21.16b, {v15.16b, v16.16b}, v31.16b
+	WORD $0x4e1f2236 // tbl v22.16b, {v17.16b, v18.16b}, v31.16b
+	FMOVQ 112(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	WORD $0x4e21cea5 // fmla v5.4s, v21.4s, v1.4s
+	WORD $0x4e21cec6 // fmla v6.4s, v22.4s, v1.4s
+	FMOVQ 112(R9), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	WORD $0x4e21cea9 // fmla v9.4s, v21.4s, v1.4s
+	WORD $0x4e21ceca // fmla v10.4s, v22.4s, v1.4s
+	FMOVD 0(R14), F19
+	WORD $0x4e020273 // tbl v19.16b, {v19.16b}, v2.16b
+	FMOVD 0(R15), F20
+	WORD $0x4e020294 // tbl v20.16b, {v20.16b}, v2.16b
+	FLDPQ 0(R20), (F13, F14)
+	WORD $0x4e33cc6d // fmla v13.4s, v3.4s, v19.4s
+	WORD $0x4e34cc8e // fmla v14.4s, v4.4s, v20.4s
+	FSTPQ (F13, F14), 0(R20)
+	FLDPQ 64(R20), (F13, F14)
+	WORD $0x4e33cced // fmla v13.4s, v7.4s, v19.4s
+	WORD $0x4e34cd0e // fmla v14.4s, v8.4s, v20.4s
+	FSTPQ (F13, F14), 64(R20)
+	FMOVD 0(R16), F21
+	WORD $0x4e0202b5 // tbl v21.16b, {v21.16b}, v2.16b
+	FMOVD 0(R17), F22
+	WORD $0x4e0202d6 // tbl v22.16b, {v22.16b}, v2.16b
+	FLDPQ 32(R20), (F17, F18)
+	WORD $0x4e35ccb1 // fmla v17.4s, v5.4s, v21.4s
+	WORD $0x4e36ccd2 // fmla v18.4s, v6.4s, v22.4s
+	FSTPQ (F17, F18), 32(R20)
+	FLDPQ 96(R20), (F17, F18)
+	WORD $0x4e35cd31 // fmla v17.4s, v9.4s, v21.4s
+	WORD $0x4e36cd52 // fmla v18.4s, v10.4s, v22.4s
+	FSTPQ (F17, F18), 96(R20)
+	PRFM 0(R10), PLDL2KEEP
+	ADD R22, R10
+	ADD $16, R3
+	ADD $16, R4
+	ADD $16, R5
+	ADD $16, R6
+	ADD $128, R8
+	ADD $128, R9
+	ADD $32, R19
+	CMP R21, R19
+	BLT block
+	MOVD (packedCall_tiles)(R13), R19
+	SUBS $1, R19
+	BLE done
+	MOVD R19, (packedCall_tiles)(R13)
+	MOVD (packedCall_weights)(R13), R14
+	MOVD (packedCall_weightStride)(R13), R19
+	ADD R14, R19
+	MOVD R19, (packedCall_weights)(R13)
+	MOVD (packedCall_scales)(R13), R14
+	MOVD (packedCall_scaleStride)(R13), R19
+	LSL $2, R19
+	ADD R14, R19
+	MOVD R19, (packedCall_scales)(R13)
+	MOVD (packedCall_sumsStride)(R13), R19
+	LSL $2, R19
+	ADD R19, R20
+	JMP tile
+
+done:
+	MOVD R10, (packedCall_scalesAhead)(R13)
+	RET
+
+TEXT ·dotPackedInt4x3NEON(SB), NOSPLIT, $0-8
+	VMOVQ $0x0404040404040404, $0x0404040404040404, V15
+	VMOVQ $0x0302010003020100, $0x0302010003020100, V16
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V17
+	VMOVQ $0x80004080a0c0e000, $0xe0c0a08040008000, V18
+	VMOVQ $0xbfc0c0c0c0c0c0c1, $0x4040404040403f00, V19
+	VMOVQ $0x1404ffff1000ffff, $0x1c0cffff1808ffff, V20
+	VMOVQ $0x1505ffff1101ffff, $0x1d0dffff1909ffff, V21
+	VMOVQ $0x1606ffff1202ffff, $0x1e0effff1a0affff, V22
+	VMOVQ $0x1707ffff1303ffff, $0x1f0fffff1b0bffff, V23
+	MOVD call+0(FP), R13
+	MOVD (packedCall_weightStride)(R13), R1
+	MOVD (packedCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (packedCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (packedCall_scalesAhead)(R13), R11
+	FMOVQ (packedCall_laneScales)(R13), F2
+	WORD $0x4eaf9c42 // mul v2.4s, v2.4s, v15.4s
+	WORD $0x4eb08442 // add v2.4s, v2.4s, v16.4s
+	MOVD (packedCall_scaleStride)(R13), R12
+	LSL $2, R12
+	MOVD (packedCall_spread)(R13), R14
+	MUL R14, R12
+	MOVD (packedCall_sums)(R13), R21
+	MOVD (packedCall_cols)(R13), R22
+	MOVD (packedCall_scalesStep)(R13), R23
+
+tile:
+	MOVD (packedCall_weights)(R13), R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (packedCall_x)(R13), R8
+	ADD R7, R8, R9
+	ADD R7, R9, R10
+	MOVD $0, R20
+
+block:
+	MOVD (packedCall_shift)(R13), R16
+	LSR R16, R20, R16
+	MOVD (packedCall_scales)(R13), R15
+	ADD R16<<2, R15
+	ADD R12, R15, R16
+	ADD R12, R16, R17
+	ADD R12, R17, R19
+	TST $127, R20
+	BNE fetched
+	PRFM 512(R3), PLDL1KEEP
+	PRFM 512(R4), PLDL1KEEP
+	PRFM 512(R5), PLDL1KEEP
+	PRFM 512(R6), PLDL1KEEP
+
+fetched:
+	FMOVQ 0(R3), F13
+	WORD $0x4e311dad // and v13.16b, v13.16b, v17.16b
+	WORD $0x4e0d0249 // tbl v9.16b, {v18.16b}, v13.16b
+	WORD $0x4e0d026a // tbl v10.16b, {v19.16b}, v13.16b
+	WORD $0x4e14212d // tbl v13.16b, {v9.16b, v10.16b}, v20.16b
+	FMOVQ 0(R4), F14
+	WORD $0x4e311dce // and v14.16b, v14.16b, v17.16b
+	WORD $0x4e0e024b // tbl v11.16b, {v18.16b}, v14.16b
+	WORD $0x4e0e026c // tbl v12.16b, {v19.16b}, v14.16b
+	WORD $0x4e14216e // tbl v14.16b, {v11.16b, v12.16b}, v20.16b
+	FMOVQ 0(R8), F1
+	WORD $0x6e21dda3 // fmul v3.4s, v13.4s, v1.4s
+	WORD $0x6e21ddc4 // fmul v4.4s, v14.4s, v1.4s
+	FMOVQ 0(R9), F1
+	WORD $0x6e21dda5 // fmul v5.4s, v13.4s, v1.4s
+	WORD $0x6e21ddc6 // fmul v6.4s, v14.4s, v1.4s
+	FMOVQ 0(R10), F1
+	WORD $0x6e21dda7 // fmul v7.4s, v13.4s, v1.4s
+	WORD $0x6e21ddc8 // fmul v8.4s, v14.4s, v1.4s
+	WORD $0x4e15212d // tbl v13.16b, {v9.16b, v10.16b}, v21.16b
+	WORD $0x4e15216e // tbl v14.16b, {v11.16b, v12.16b}, v21.16b
+	FMOVQ 16(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 16(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 16(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	WORD $0x4e16212d // tbl v13.16b, {v9.16b, v10.16b}, v22.16b
+	WORD $0x4e16216e // tbl v14.16b, {v11.16b, v12.16b}, v22.16b
+	FMOVQ 32(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 32(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 32(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	WORD $0x4e17212d // tbl v13.16b, {v9.16b, v10.16b}, v23.16b
+	WORD $0x4e17216e // tbl v14.16b, {v11.16b, v12.16b}, v23.16b
+	FMOVQ 48(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 48(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 48(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	FMOVQ 0(R3), F13
+	WORD $0x6f0c05ad // ushr v13.16b, v13.16b, #4
+	WORD $0x4e0d0249 // tbl v9.16b, {v18.16b}, v13.16b
+	WORD $0x4e0d026a // tbl v10.16b, {v19.16b}, v13.16b
+	WORD $0x4e14212d // tbl v13.16b, {v9.16b, v10.16b}, v20.16b
+	FMOVQ 0(R4), F14
+	WORD $0x6f0c05ce // ushr v14.16b, v14.16b, #4
+	WORD $0x4e0e024b // tbl v11.16b, {v18.16b}, v14.16b
+	WORD $0x4e0e026c // tbl v12.16b, {v19.16b}, v14.16b
+	WORD $0x4e14216e // tbl v14.16b, {v11.16b, v12.16b}, v20.16b
+	FMOVQ 64(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 64(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 64(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	WORD $0x4e15212d // tbl v13.16b, {v9.16b, v10.16b}, v21.16b
+	WORD $0x4e15216e // tbl v14.16b, {v11.16b, v12.16b}, v21.16b
+	FMOVQ 80(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 80(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 80(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	WORD $0x4e16212d // tbl v13.16b, {v9.16b, v10.16b}, v22.16b
+	WORD $0x4e16216e // tbl v14.16b, {v11.16b, v12.16b}, v22.16b
+	FMOVQ 96(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 96(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 96(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	WORD $0x4e17212d // tbl v13.16b, {v9.16b, v10.16b}, v23.16b
+	WORD $0x4e17216e // tbl v14.16b, {v11.16b, v12.16b}, v23.16b
+	FMOVQ 112(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 112(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 112(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	FMOVD 0(R15), F13
+	WORD $0x4e0201ad // tbl v13.16b, {v13.16b}, v2.16b
+	FMOVD 0(R16), F14
+	WORD $0x4e0201ce // tbl v14.16b, {v14.16b}, v2.16b
+	FLDPQ 0(R21), (F11, F12)
+	WORD $0x4e2dcc6b // fmla v11.4s, v3.4s, v13.4s
+	WORD $0x4e2ecc8c // fmla v12.4s, v4.4s, v14.4s
+	FSTPQ (F11, F12), 0(R21)
+	FLDPQ 64(R21), (F11, F12)
+	WORD $0x4e2dccab // fmla v11.4s, v5.4s, v13.4s
+	WORD $0x4e2ecccc // fmla v12.4s, v6.4s, v14.4s
+	FSTPQ (F11, F12), 64(R21)
+	FLDPQ 128(R21), (F11, F12)
+	WORD $0x4e2dcceb // fmla v11.4s, v7.4s, v13.4s
+	WORD $0x4e2ecd0c // fmla v12.4s, v8.4s, v14.4s
+	FSTPQ (F11, F12), 128(R21)
+	FMOVQ 0(R5), F13
+	WORD $0x4e311dad // and v13.16b, v13.16b, v17.16b
+	WORD $0x4e0d0249 // tbl v9.16b, {v18.16b}, v13.16b
+	WORD $0x4e0d026a // tbl v10.16b, {v19.16b}, v13.16b
+	WORD $0x4e14212d // tbl v13.16b, {v9.16b, v10.16b}, v20.16b
+	FMOVQ 0(R6), F14
+	WORD $0x4e311dce // and v14.16b, v14.16b, v17.16b
+	WORD $0x4e0e024b // tbl v11.16b, {v18.16b}, v14.16b
+	WORD $0x4e0e026c // tbl v12.16b, {v19.16b}, v14.16b
+	WORD $0x4e14216e // tbl v14.16b, {v11.16b, v12.16b}, v20.16b
+	FMOVQ 0(R8), F1
+	WORD $0x6e21dda3 // fmul v3.4s, v13.4s, v1.4s
+	WORD $0x6e21ddc4 // fmul v4.4s, v14.4s, v1.4s
+	FMOVQ 0(R9), F1
+	WORD $0x6e21dda5 // fmul v5.4s, v13.4s, v1.4s
+	WORD $0x6e21ddc6 // fmul v6.4s, v14.4s, v1.4s
+	FMOVQ 0(R10), F1
+	WORD $0x6e21dda7 // fmul v7.4s, v13.4s, v1.4s
+	WORD $0x6e21ddc8 // fmul v8.4s, v14.4s, v1.4s
+	WORD $0x4e15212d // tbl v13.16b, {v9.16b, v10.16b}, v21.16b
+	WORD $0x4e15216e // tbl v14.16b, {v11.16b, v12.16b}, v21.16b
+	FMOVQ 16(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 16(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 16(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	WORD $0x4e16212d // tbl v13.16b, {v9.16b, v10.16b}, v22.16b
+	WORD $0x4e16216e // tbl v14.16b, {v11.16b, v12.16b}, v22.16b
+	FMOVQ 32(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 32(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 32(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	WORD $0x4e17212d // tbl v13.16b, {v9.16b, v10.16b}, v23.16b
+	WORD $0x4e17216e // tbl v14.16b, {v11.16b, v12.16b}, v23.16b
+	FMOVQ 48(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 48(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 48(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	FMOVQ 0(R5), F13
+	WORD $0x6f0c05ad // ushr v13.16b, v13.16b, #4
+	WORD $0x4e0d0249 // tbl v9.16b, {v18.16b}, v13.16b
+	WORD $0x4e0d026a // tbl v10.16b, {v19.16b}, v13.16b
+	WORD $0x4e14212d // tbl v13.16b, {v9.16b, v10.16b}, v20.16b
+	FMOVQ 0(R6), F14
+	WORD $0x6f0c05ce // ushr v14.16b, v14.16b, #4
+	WORD $0x4e0e024b // tbl v11.16b, {v18.16b}, v14.16b
+	WORD $0x4e0e026c // tbl v12.16b, {v19.16b}, v14.16b
+	WORD $0x4e14216e // tbl v14.16b, {v11.16b, v12.16b}, v20.16b
+	FMOVQ 64(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 64(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 64(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	WORD $0x4e15212d // tbl v13.16b, {v9.16b, v10.16b}, v21.16b
+	WORD $0x4e15216e // tbl v14.16b, {v11.16b, v12.16b}, v21.16b
+	FMOVQ 80(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 80(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 80(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	WORD $0x4e16212d // tbl v13.16b, {v9.16b, v10.16b}, v22.16b
+	WORD $0x4e16216e // tbl v14.16b, {v11.16b, v12.16b}, v22.16b
+	FMOVQ 96(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 96(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 96(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	WORD $0x4e17212d // tbl v13.16b, {v9.16b, v10.16b}, v23.16b
+	WORD $0x4e17216e // tbl v14.16b, {v11.16b, v12.16b}, v23.16b
+	FMOVQ 112(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 112(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 112(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	FMOVD 0(R17), F13
+	WORD $0x4e0201ad // tbl v13.16b, {v13.16b}, v2.16b
+	FMOVD 0(R19), F14
+	WORD $0x4e0201ce // tbl v14.16b, {v14.16b}, v2.16b
+	FLDPQ 32(R21), (F11, F12)
+	WORD $0x4e2dcc6b // fmla v11.4s, v3.4s, v13.4s
+	WORD $0x4e2ecc8c // fmla v12.4s, v4.4s, v14.4s
+	FSTPQ (F11, F12), 32(R21)
+	FLDPQ 96(R21), (F11, F12)
+	WORD $0x4e2dccab // fmla v11.4s, v5.4s, v13.4s
+	WORD $0x4e2ecccc // fmla v12.4s, v6.4s, v14.4s
+	FSTPQ (F11, F12), 96(R21)
+	FLDPQ 160(R21), (F11, F12)
+	WORD $0x4e2dcceb // fmla v11.4s, v7.4s, v13.4s
+	WORD $0x4e2ecd0c // fmla v12.4s, v8.4s, v14.4s
+	FSTPQ (F11, F12), 160(R21)
+	PRFM 0(R11), PLDL2KEEP
+	ADD R23, R11
+	ADD $16, R3
+	ADD $16, R4
+	ADD $16, R5
+	ADD $16, R6
+	ADD $128, R8
+	ADD $128, R9
+	ADD $128, R10
+	ADD $32, R20
+	CMP R22, R20
+	BLT block
+	MOVD (packedCall_tiles)(R13), R20
+	SUBS $1, R20
+	BLE done
+	MOVD R20, (packedCall_tiles)(R13)
+	MOVD (packedCall_weights)(R13), R15
+	MOVD (packedCall_weightStride)(R13), R20
+	ADD R15, R20
+	MOVD R20, (packedCall_weights)(R13)
+	MOVD (packedCall_scales)(R13), R15
+	MOVD (packedCall_scaleStride)(R13), R20
+	LSL $2, R20
+	ADD R15, R20
+	MOVD R20, (packedCall_scales)(R13)
+	MOVD (packedCall_sumsStride)(R13), R20
+	LSL $2, R20
+	ADD R20, R21
+	JMP tile
+
+done:
+	MOVD R11, (packedCall_scalesAhead)(R13)
+	RET
+
+TEXT ·dotPackedInt4x4NEON(SB), NOSPLIT, $0-8
+	VMOVQ $0x0404040404040404, $0x0404040404040404, V17
+	VMOVQ $0x0302010003020100, $0x0302010003020100, V18
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V19
+	VMOVQ $0x80004080a0c0e000, $0xe0c0a08040008000, V20
+	VMOVQ $0xbfc0c0c0c0c0c0c1, $0x4040404040403f00, V21
+	VMOVQ $0x1404ffff1000ffff, $0x1c0cffff1808ffff, V22
+	VMOVQ $0x1505ffff1101ffff, $0x1d0dffff1909ffff, V23
+	VMOVQ $0x1606ffff1202ffff, $0x1e0effff1a0affff, V24
+	VMOVQ $0x1707ffff1303ffff, $0x1f0fffff1b0bffff, V25
+	MOVD call+0(FP), R13
+	MOVD (packedCall_weightStride)(R13), R1
+	MOVD (packedCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (packedCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (packedCall_scalesAhead)(R13), R12
+	FMOVQ (packedCall_laneScales)(R13), F2
+	WORD $0x4eb19c42 // mul v2.4s, v2.4s, v17.4s
+	WORD $0x4eb28442 // add v2.4s, v2.4s, v18.4s
+	MOVD (packedCall_scaleStride)(R13), R14
+	LSL $2, R14
+	MOVD (packedCall_spread)(R13), R15
+	MUL R15, R14
+	MOVD (packedCall_sums)(R13), R22
+	MOVD (packedCall_cols)(R13), R23
+	MOVD (packedCall_scalesStep)(R13), R24
+
+tile:
+	MOVD (packedCall_weights)(R13), R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (packedCall_x)(R13), R8
+	ADD R7, R8, R9
+	ADD R7, R9, R10
+	ADD R7, R10, R11
+	MOVD $0, R21
+
+block:
+	MOVD (packedCall_shift)(R13), R17
+	LSR R17, R21, R17
+	MOVD (packedCall_scales)(R13), R16
+	ADD R17<<2, R16
+	ADD R14, R16, R17
+	ADD R14, R17, R19
+	ADD R14, R19, R20
+	TST $127, R21
+	BNE fetched
+	PRFM 512(R3), PLDL1KEEP
+	PRFM 512(R4), PLDL1KEEP
+	PRFM 512(R5), PLDL1KEEP
+	PRFM 512(R6), PLDL1KEEP
+
+fetched:
+	FMOVQ 0(R3), F15
+	WORD $0x4e331def // and v15.16b, v15.16b, v19.16b
+	WORD $0x4e0f028b // tbl v11.16b, {v20.16b}, v15.16b
+	WORD $0x4e0f02ac // tbl v12.16b, {v21.16b}, v15.16b
+	WORD $0x4e16216f // tbl v15.16b, {v11.16b, v12.16b}, v22.16b
+	FMOVQ 0(R4), F16
+	WORD $0x4e331e10 // and v16.16b, v16.16b, v19.16b
+	WORD $0x4e10028d // tbl v13.16b, {v20.16b}, v16.16b
+	WORD $0x4e1002ae // tbl v14.16b, {v21.16b}, v16.16b
+	WORD $0x4e1621b0 // tbl v16.16b, {v13.16b, v14.16b}, v22.16b
+	FMOVQ 0(R8), F1
+	WORD $0x6e21dde3 // fmul v3.4s, v15.4s, v1.4s
+	WORD $0x6e21de04 // fmul v4.4s, v16.4s, v1.4s
+	FMOVQ 0(R9), F1
+	WORD $0x6e21dde5 // fmul v5.4s, v15.4s, v1.4s
+	WORD $0x6e21de06 // fmul v6.4s, v16.4s, v1.4s
+	FMOVQ 0(R10), F1
+	WORD $0x6e21dde7 // fmul v7.4s, v15.4s, v1.4s
+	WORD $0x6e21de08 // fmul v8.4s, v16.4s, v1.4s
+	FMOVQ 0(R11), F1
+	WORD $0x6e21dde9 // fmul v9.4s, v15.4s, v1.4s
+	WORD $0x6e21de0a // fmul v10.4s, v16.4s, v1.4s
+	WORD $0x4e17216f // tbl v15.16b, {v11.16b, v12.16b}, v23.16b
+	WORD $0x4e1721b0 // tbl v16.16b, {v13.16b, v14.16b}, v23.16b
+	FMOVQ 16(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 16(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 16(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 16(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	WORD $0x4e18216f // tbl v15.16b, {v11.16b, v12.16b}, v24.16b
+	WORD $0x4e1821b0 // tbl v16.16b, {v13.16b, v14.16b}, v24.16b
+	FMOVQ 32(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 32(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 32(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 32(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	WORD $0x4e19216f // tbl v15.16b, {v11.16b, v12.16b}, v25.16b
+	WORD $0x4e1921b0 // tbl v16.16b, {v13.16b, v14.16b}, v25.16b
+	FMOVQ 48(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 48(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 48(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 48(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	FMOVQ 0(R3), F15
+	WORD $0x6f0c05ef // ushr v15.16b, v15.16b, #4
+	WORD $0x4e0f028b // tbl v11.16b, {v20.16b}, v15.16b
+	WORD $0x4e0f02ac // tbl v12.16b, {v21.16b}, v15.16b
+	WORD $0x4e16216f // tbl v15.16b, {v11.16b, v12.16b}, v22.16b
+	FMOVQ 0(R4), F16
+	WORD $0x6f0c0610 // ushr v16.16b, v16.16b, #4
+	WORD $0x4e10028d // tbl v13.16b, {v20.16b}, v16.16b
+	WORD $0x4e1002ae // tbl v14.16b, {v21.16b}, v16.16b
+	WORD $0x4e1621b0 // tbl v16.16b, {v13.16b, v14.16b}, v22.16b
+	FMOVQ 64(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 64(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 64(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 64(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	WORD $0x4e17216f // tbl v15.16b, {v11.16b, v12.16b}, v23.16b
+	WORD $0x4e1721b0 // tbl v16.16b, {v13.16b, v14.16b}, v23.16b
+	FMOVQ 80(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 80(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 80(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 80(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	WORD $0x4e18216f // tbl v15.16b, {v11.16b, v12.16b}, v24.16b
+	WORD $0x4e1821b0 // tbl v16.16b, {v13.16b, v14.16b}, v24.16b
+	FMOVQ 96(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 96(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 96(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 96(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	WORD $0x4e19216f // tbl v15.16b, {v11.16b, v12.16b}, v25.16b
+	WORD $0x4e1921b0 // tbl v16.16b, {v13.16b, v14.16b}, v25.16b
+	FMOVQ 112(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 112(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 112(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 112(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	FMOVD 0(R16), F15
+	WORD $0x4e0201ef // tbl v15.16b, {v15.16b}, v2.16b
+	FMOVD 0(R17), F16
+	WORD $0x4e020210 // tbl v16.16b, {v16.16b}, v2.16b
+	FLDPQ 0(R22), (F13, F14)
+	WORD $0x4e2fcc6d // fmla v13.4s, v3.4s, v15.4s
+	WORD $0x4e30cc8e // fmla v14.4s, v4.4s, v16.4s
+	FSTPQ (F13, F14), 0(R22)
+	FLDPQ 64(R22), (F13, F14)
+	WORD $0x4e2fccad // fmla v13.4s, v5.4s, v15.4s
+	WORD $0x4e30ccce // fmla v14.4s, v6.4s, v16.4s
+	FSTPQ (F13, F14), 64(R22)
+	FLDPQ 128(R22), (F13, F14)
+	WORD $0x4e2fcced // fmla v13.4s, v7.4s, v15.4s
+	WORD $0x4e30cd0e // fmla v14.4s, v8.4s, v16.4s
+	FSTPQ (F13, F14), 128(R22)
+	FLDPQ 192(R22), (F13, F14)
+	WORD $0x4e2fcd2d // fmla v13.4s, v9.4s, v15.4s
+	WORD $0x4e30cd4e // fmla v14.4s, v10.4s, v16.4s
+	FSTPQ (F13, F14), 192(R22)
+	FMOVQ 0(R5), F15
+	WORD $0x4e331def // and v15.16b, v15.16b, v19.16b
+	WORD $0x4e0f028b // tbl v11.16b, {v20.16b}, v15.16b
+	WORD $0x4e0f02ac // tbl v12.16b, {v21.16b}, v15.16b
+	WORD $0x4e16216f // tbl v15.16b, {v11.16b, v12.16b}, v22.16b
+	FMOVQ 0(R6), F16
+	WORD $0x4e331e10 // and v16.16b, v16.16b, v19.16b
+	WORD $0x4e10028d // tbl v13.16b, {v20.16b}, v16.16b
+	WORD $0x4e1002ae // tbl v14.16b, {v21.16b}, v16.16b
+	WORD $0x4e1621b0 // tbl v16.16b, {v13.16b, v14.16b}, v22.16b
+	FMOVQ 0(R8), F1
+	WORD $0x6e21dde3 // fmul v3.4s, v15.4s, v1.4s
+	WORD $0x6e21de04 // fmul v4.4s, v16.4s, v1.4s
+	FMOVQ 0(R9), F1
+	WORD $0x6e21dde5 // fmul v5.4s, v15.4s, v1.4s
+	WORD $0x6e21de06 // fmul v6.4s, v16.4s, v1.4s
+	FMOVQ 0(R10), F1
+	WORD $0x6e21dde7 // fmul v7.4s, v15.4s, v1.4s
+	WORD $0x6e21de08 // fmul v8.4s, v16.4s, v1.4s
+	FMOVQ 0(R11), F1
+	WORD $0x6e21dde9 // fmul v9.4s, v15.4s, v1.4s
+	WORD $0x6e21de0a // fmul v10.4s, v16.4s, v1.4s
+	WORD $0x4e17216f // tbl v15.16b, {v11.16b, v12.16b}, v23.16b
+	WORD $0x4e1721b0 // tbl v16.16b, {v13.16b, v14.16b}, v23.16b
+	FMOVQ 16(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 16(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 16(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 16(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	WORD $0x4e18216f // tbl v15.16b, {v11.16b, v12.16b}, v24.16b
+	WORD $0x4e1821b0 // tbl v16.16b, {v13.16b, v14.16b}, v24.16b
+	FMOVQ 32(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 32(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 32(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 32(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	WORD $0x4e19216f // tbl v15.16b, {v11.16b, v12.16b}, v25.16b
+	WORD $0x4e1921b0 // tbl v16.16b, {v13.16b, v14.16b}, v25.16b
+	FMOVQ 48(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 48(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 48(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 48(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	FMOVQ 0(R5), F15
+	WORD $0x6f0c05ef // ushr v15.16b, v15.16b, #4
+	WORD $0x4e0f028b // tbl v11.16b, {v20.16b}, v15.16b
+	WORD $0x4e0f02ac // tbl v12.16b, {v21.16b}, v15.16b
+	WORD $0x4e16216f // tbl v15.16b, {v11.16b, v12.16b}, v22.16b
+	FMOVQ 0(R6), F16
+	WORD $0x6f0c0610 // ushr v16.16b, v16.16b, #4
+	WORD $0x4e10028d // tbl v13.16b, {v20.16b}, v16.16b
+	WORD $0x4e1002ae // tbl v14.16b, {v21.16b}, v16.16b
+	WORD $0x4e1621b0 // tbl v16.16b, {v13.16b, v14.16b}, v22.16b
+	FMOVQ 64(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 64(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 64(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 64(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	WORD $0x4e17216f // tbl v15.16b, {v11.16b, v12.16b}, v23.16b
+	WORD $0x4e1721b0 // tbl v16.16b, {v13.16b, v14.16b}, v23.16b
+	FMOVQ 80(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 80(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 80(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 80(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	WORD $0x4e18216f // tbl v15.16b, {v11.16b, v12.16b}, v24.16b
+	WORD $0x4e1821b0 // tbl v16.16b, {v13.16b, v14.16b}, v24.16b
+	FMOVQ 96(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 96(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 96(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 96(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	WORD $0x4e19216f // tbl v15.16b, {v11.16b, v12.16b}, v25.16b
+	WORD $0x4e1921b0 // tbl v16.16b, {v13.16b, v14.16b}, v25.16b
+	FMOVQ 112(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 112(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 112(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 112(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	FMOVD 0(R19), F15
+	WORD $0x4e0201ef // tbl v15.16b, {v15.16b}, v2.16b
+	FMOVD 0(R20), F16
+	WORD $0x4e020210 // tbl v16.16b, {v16.16b}, v2.16b
+	FLDPQ 32(R22), (F13, F14)
+	WORD $0x4e2fcc6d // fmla v13.4s, v3.4s, v15.4s
+	WORD $0x4e30cc8e // fmla v14.4s, v4.4s, v16.4s
+	FSTPQ (F13, F14), 32(R22)
+	FLDPQ 96(R22), (F13, F14)
+	WORD $0x4e2fccad // fmla v13.4s, v5.4s, v15.4s
+	WORD $0x4e30ccce // fmla v14.4s, v6.4s, v16.4s
+	FSTPQ (F13, F14), 96(R22)
+	FLDPQ 160(R22), (F13, F14)
+	WORD $0x4e2fcced // fmla v13.4s, v7.4s, v15.4s
+	WORD $0x4e30cd0e // fmla v14.4s, v8.4s, v16.4s
+	FSTPQ (F13, F14), 160(R22)
+	FLDPQ 224(R22), (F13, F14)
+	WORD $0x4e2fcd2d // fmla v13.4s, v9.4s, v15.4s
+	WORD $0x4e30cd4e // fmla v14.4s, v10.4s, v16.4s
+	FSTPQ (F13, F14), 224(R22)
+	PRFM 0(R12), PLDL2KEEP
+	ADD R24, R12
+	ADD $16, R3
+	ADD $16, R4
+	ADD $16, R5
+	ADD $16, R6
+	ADD $128, R8
+	ADD $128, R9
+	ADD $128, R10
+	ADD $128, R11
+	ADD $32, R21
+	CMP R23, R21
+	BLT block
+	MOVD (packedCall_tiles)(R13), R21
+	SUBS $1, R21
+	BLE done
+	MOVD R21, (packedCall_tiles)(R13)
+	MOVD (packedCall_weights)(R13), R16
+	MOVD (packedCall_weightStride)(R13), R21
+	ADD R16, R21
+	MOVD R21, (packedCall_weights)(R13)
+	MOVD (packedCall_scales)(R13), R16
+	MOVD (packedCall_scaleStride)(R13), R21
+	LSL $2, R21
+	ADD R16, R21
+	MOVD R21, (packedCall_scales)(R13)
+	MOVD (packedCall_sumsStride)(R13), R21
+	LSL $2, R21
+	ADD R21, R22
+	JMP tile
+
+done:
+	MOVD R12, (packedCall_scalesAhead)(R13)
+	RET
+
+TEXT ·dotPackedInt4x5NEON(SB), NOSPLIT, $0-8
+	VMOVQ $0x0404040404040404, $0x0404040404040404, V19
+	VMOVQ $0x0302010003020100, $0x0302010003020100, V20
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V21
+	VMOVQ $0x80004080a0c0e000, $0xe0c0a08040008000, V22
+	VMOVQ $0xbfc0c0c0c0c0c0c1, $0x4040404040403f00, V23
+	VMOVQ $0x1404ffff1000ffff, $0x1c0cffff1808ffff, V24
+	VMOVQ $0x1505ffff1101ffff, $0x1d0dffff1909ffff, V25
+	VMOVQ $0x1606ffff1202ffff, $0x1e0effff1a0affff, V26
+	VMOVQ $0x1707ffff1303ffff, $0x1f0fffff1b0bffff, V27
+	MOVD call+0(FP), R13
+	MOVD (packedCall_weightStride)(R13), R1
+	MOVD (packedCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (packedCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (packedCall_scalesAhead)(R13), R14
+	FMOVQ (packedCall_laneScales)(R13), F2
+	WORD $0x4eb39c42 // mul v2.4s, v2.4s, v19.4s
+	WORD $0x4eb48442 // add v2.4s, v2.4s, v20.4s
+	MOVD (packedCall_scaleStride)(R13), R15
+	LSL $2, R15
+	MOVD (packedCall_spread)(R13), R16
+	MUL R16, R15
+	MOVD (packedCall_sums)(R13), R23
+	MOVD (packedCall_cols)(R13), R24
+	MOVD (packedCall_scalesStep)(R13), R25
+
+tile:
+	MOVD (packedCall_weights)(R13), R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (packedCall_x)(R13), R8
+	ADD R7, R8, R9
+	ADD R7, R9, R10
+	ADD R7, R10, R11
+	ADD R7, R11, R12
+	MOVD $0, R22
+
+block:
+	MOVD (packedCall_shift)(R13), R19
+	LSR R19, R22, R19
+	MOVD (packedCall_scales)(R13), R17
+	ADD R19<<2, R17
+	ADD R15, R17, R19
+	ADD R15, R19, R20
+	ADD R15, R20, R21
+	TST $127, R22
+	BNE fetched
+	PRFM 512(R3), PLDL1KEEP
+	PRFM 512(R4), PLDL1KEEP
+	PRFM 512(R5), PLDL1KEEP
+	PRFM 512(R6), PLDL1KEEP
+
+fetched:
+	FMOVQ 0(R3), F17
+	WORD $0x4e351e31 // and v17.16b, v17.16b, v21.16b
+	WORD $0x4e1102cd // tbl v13.16b, {v22.16b}, v17.16b
+	WORD $0x4e1102ee // tbl v14.16b, {v23.16b}, v17.16b
+	WORD $0x4e1821b1 // tbl v17.16b, {v13.16b, v14.16b}, v24.16b
+	FMOVQ 0(R4), F18
+	WORD $0x4e351e52 // and v18.16b, v18.16b, v21.16b
+	WORD $0x4e1202cf // tbl v15.16b, {v22.16b}, v18.16b
+	WORD $0x4e1202f0 // tbl v16.16b, {v23.16b}, v18.16b
+	WORD $0x4e1821f2 // tbl v18.16b, {v15.16b, v16.16b}, v24.16b
+	FMOVQ 0(R8), F1
+	WORD $0x6e21de23 // fmul v3.4s, v17.4s, v1.4s
+	WORD $0x6e21de44 // fmul v4.4s, v18.4s, v1.4s
+	FMOVQ 0(R9), F1
+	WORD $0x6e21de25 // fmul v5.4s, v17.4s, v1.4s
+	WORD $0x6e21de46 // fmul v6.4s, v18.4s, v1.4s
+	FMOVQ 0(R10), F1
+	WORD $0x6e21de27 // fmul v7.4s, v17.4s, v1.4s
+	WORD $0x6e21de48 // fmul v8.4s, v18.4s, v1.4s
+	FMOVQ 0(R11), F1
+	WORD $0x6e21de29 // fmul v9.4s, v17.4s, v1.4s
+	WORD $0x6e21de4a // fmul v10.4s, v18.4s, v1.4s
+	FMOVQ 0(R12), F1
+	WORD $0x6e21de2b // fmul v11.4s, v17.4s, v1.4s
+	WORD $0x6e21de4c // fmul v12.4s, v18.4s, v1.4s
+	WORD $0x4e1921b1 // tbl v17.16b, {v13.16b, v14.16b}, v25.16b
+	WORD $0x4e1921f2 // tbl v18.16b, {v15.16b, v16.16b}, v25.16b
+	FMOVQ 16(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 16(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 16(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 16(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 16(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	WORD $0x4e1a21b1 // tbl v17.16b, {v13.16b, v14.16b}, v26.16b
+	WORD $0x4e1a21f2 // tbl v18.16b, {v15.16b, v16.16b}, v26.16b
+	FMOVQ 32(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 32(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 32(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 32(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 32(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	WORD $0x4e1b21b1 // tbl v17.16b, {v13.16b, v14.16b}, v27.16b
+	WORD $0x4e1b21f2 // tbl v18.16b, {v15.16b, v16.16b}, v27.16b
+	FMOVQ 48(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 48(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 48(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 48(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 48(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	FMOVQ 0(R3), F17
+	WORD $0x6f0c0631 // ushr v17.16b, v17.16b, #4
+	WORD $0x4e1102cd // tbl v13.16b, {v22.16b}, v17.16b
+	WORD $0x4e1102ee // tbl v14.16b, {v23.16b}, v17.16b
+	WORD $0x4e1821b1 // tbl v17.16b, {v13.16b, v14.16b}, v24.16b
+	FMOVQ 0(R4), F18
+	WORD $0x6f0c0652 // ushr v18.16b, v18.16b, #4
+	WORD $0x4e1202cf // tbl v15.16b, {v22.16b}, v18.16b
+	WORD $0x4e1202f0 // tbl v16.16b, {v23.16b}, v18.16b
+	WORD $0x4e1821f2 // tbl v18.16b, {v15.16b, v16.16b}, v24.16b
+	FMOVQ 64(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 64(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 64(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 64(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 64(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	WORD $0x4e1921b1 // tbl v17.16b, {v13.16b, v14.16b}, v25.16b
+	WORD $0x4e1921f2 // tbl v18.16b, {v15.16b, v16.16b}, v25.16b
+	FMOVQ 80(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 80(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 80(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 80(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 80(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	WORD $0x4e1a21b1 // tbl v17.16b, {v13.16b, v14.16b}, v26.16b
+	WORD $0x4e1a21f2 // tbl v18.16b, {v15.16b, v16.16b}, v26.16b
+	FMOVQ 96(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 96(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 96(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 96(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 96(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	WORD $0x4e1b21b1 // tbl v17.16b, {v13.16b, v14.16b}, v27.16b
+	WORD $0x4e1b21f2 // tbl v18.16b, {v15.16b, v16.16b}, v27.16b
+	FMOVQ 112(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 112(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 112(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 112(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 112(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	FMOVD 0(R17), F17
+	WORD $0x4e020231 // tbl v17.16b, {v17.16b}, v2.16b
+	FMOVD 0(R19), F18
+	WORD $0x4e020252 // tbl v18.16b, {v18.16b}, v2.16b
+	FLDPQ 0(R23), (F15, F16)
+	WORD $0x4e31cc6f // fmla v15.4s, v3.4s, v17.4s
+	WORD $0x4e32cc90 // fmla v16.4s, v4.4s, v18.4s
+	FSTPQ (F15, F16), 0(R23)
+	FLDPQ 64(R23), (F15, F16)
+	WORD $0x4e31ccaf // fmla v15.4s, v5.4s, v17.4s
+	WORD $0x4e32ccd0 // fmla v16.4s, v6.4s, v18.4s
+	FSTPQ (F15, F16), 64(R23)
+	FLDPQ 128(R23), (F15, F16)
+	WORD $0x4e31ccef // fmla v15.4s, v7.4s, v17.4s
+	WORD $0x4e32cd10 // fmla v16.4s, v8.4s, v18.4s
+	FSTPQ (F15, F16), 128(R23)
+	FLDPQ 192(R23), (F15, F16)
+	WORD $0x4e31cd2f // fmla v15.4s, v9.4s, v17.4s
+	WORD $0x4e32cd50 // fmla v16.4s, v10.4s, v18.4s
+	FSTPQ (F15, F16), 192(R23)
+	FLDPQ 256(R23), (F15, F16)
+	WORD $0x4e31cd6f // fmla v15.4s, v11.4s, v17.4s
+	WORD $0x4e32cd90 // fmla v16.4s, v12.4s, v18.4s
+	FSTPQ (F15, F16), 256(R23)
+	FMOVQ 0(R5), F17
+	WORD $0x4e351e31 // and v17.16b, v17.16b, v21.16b
+	WORD $0x4e1102cd // tbl v13.16b, {v22.16b}, v17.16b
+	WORD $0x4e1102ee // tbl v14.16b, {v23.16b}, v17.16b
+	WORD $0x4e1821b1 // tbl v17.16b, {v13.16b, v14.16b}, v24.16b
+	FMOVQ 0(R6), F18
+	WORD $0x4e351e52 // and v18.16b, v18.16b, v21.16b
+	WORD $0x4e1202cf // tbl v15.16b, {v22.16b}, v18.16b
+	WORD $0x4e1202f0 // tbl v16.16b, {v23.16b}, v18.16b
+	WORD $0x4e1821f2 // tbl v18.16b, {v15.16b, v16.16b}, v24.16b
+	FMOVQ 0(R8), F1
+	WORD $0x6e21de23 // fmul v3.4s, v17.4s, v1.4s
+	WORD $0x6e21de44 // fmul v4.4s, v18.4s, v1.4s
+	FMOVQ 0(R9), F1
+	WORD $0x6e21de25 // fmul v5.4s, v17.4s, v1.4s
+	WORD $0x6e21de46 // fmul v6.4s, v18.4s, v1.4s
+	FMOVQ 0(R10), F1
+	WORD $0x6e21de27 // fmul v7.4s, v17.4s, v1.4s
+	WORD $0x6e21de48 // fmul v8.4s, v18.4s, v1.4s
+	FMOVQ 0(R11), F1
+	WORD $0x6e21de29 // fmul v9.4s, v17.4s, v1.4s
+	WORD $0x6e21de4a // fmul v10.4s, v18.4s, v1.4s
+	FMOVQ 0(R12), F1
+	WORD $0x6e21de2b // fmul v11.4s, v17.4s, v1.4s
+	WORD $0x6e21de4c // fmul v12.4s, v18.4s, v1.4s
+	WORD $0x4e1921b1 // tbl v17.16b, {v13.16b, v14.16b}, v25.16b
+	WORD $0x4e1921f2 // tbl v18.16b, {v15.16b, v16.16b}, v25.16b
+	FMOVQ 16(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 16(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 16(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 16(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 16(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	WORD $0x4e1a21b1 // tbl v17.16b, {v13.16b, v14.16b}, v26.16b
+	WORD $0x4e1a21f2 // tbl v18.16b, {v15.16b, v16.16b}, v26.16b
+	FMOVQ 32(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 32(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 32(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 32(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 32(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	WORD $0x4e1b21b1 // tbl v17.16b, {v13.16b, v14.16b}, v27.16b
+	WORD $0x4e1b21f2 // tbl v18.16b, {v15.16b, v16.16b}, v27.16b
+	FMOVQ 48(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 48(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 48(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 48(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 48(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	FMOVQ 0(R5), F17
+	WORD $0x6f0c0631 // ushr v17.16b, v17.16b, #4
+	WORD $0x4e1102cd // tbl v13.16b, {v22.16b}, v17.16b
+	WORD $0x4e1102ee // tbl v14.16b, {v23.16b}, v17.16b
+	WORD $0x4e1821b1 // tbl v17.16b, {v13.16b, v14.16b}, v24.16b
+	FMOVQ 0(R6), F18
+	WORD $0x6f0c0652 // ushr v18.16b, v18.16b, #4
+	WORD $0x4e1202cf // tbl v15.16b, {v22.16b}, v18.16b
+	WORD $0x4e1202f0 // tbl v16.16b, {v23.16b}, v18.16b
+	WORD $0x4e1821f2 // tbl v18.16b, {v15.16b, v16.16b}, v24.16b
+	FMOVQ 64(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 64(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 64(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 64(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 64(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	WORD $0x4e1921b1 // tbl v17.16b, {v13.16b, v14.16b}, v25.16b
+	WORD $0x4e1921f2 // tbl v18.16b, {v15.16b, v16.16b}, v25.16b
+	FMOVQ 80(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 80(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 80(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 80(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 80(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	WORD $0x4e1a21b1 // tbl v17.16b, {v13.16b, v14.16b}, v26.16b
+	WORD $0x4e1a21f2 // tbl v18.16b, {v15.16b, v16.16b}, v26.16b
+	FMOVQ 96(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 96(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 96(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 96(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 96(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	WORD $0x4e1b21b1 // tbl v17.16b, {v13.16b, v14.16b}, v27.16b
+	WORD $0x4e1b21f2 // tbl v18.16b, {v15.16b, v16.16b}, v27.16b
+	FMOVQ 112(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 112(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 112(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 112(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 112(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	FMOVD 0(R20), F17
+	WORD $0x4e020231 // tbl v17.16b, {v17.16b}, v2.16b
+	FMOVD 0(R21), F18
+	WORD $0x4e020252 // tbl v18.16b, {v18.16b}, v2.16b
+	FLDPQ 32(R23), (F15, F16)
+	WORD $0x4e31cc6f // fmla v15.4s, v3.4s, v17.4s
+	WORD $0x4e32cc90 // fmla v16.4s, v4.4s, v18.4s
+	FSTPQ (F15, F16), 32(R23)
+	FLDPQ 96(R23), (F15, F16)
+	WORD $0x4e31ccaf // fmla v15.4s, v5.4s, v17.4s
+	WORD $0x4e32ccd0 // fmla v16.4s, v6.4s, v18.4s
+	FSTPQ (F15, F16), 96(R23)
+	FLDPQ 160(R23), (F15, F16)
+	WORD $0x4e31ccef // fmla v15.4s, v7.4s, v17.4s
+	WORD $0x4e32cd10 // fmla v16.4s, v8.4s, v18.4s
+	FSTPQ (F15, F16), 160(R23)
+	FLDPQ 224(R23), (F15, F16)
+	WORD $0x4e31cd2f // fmla v15.4s, v9.4s, v17.4s
+	WORD $0x4e32cd50 // fmla v16.4s, v10.4s, v18.4s
+	FSTPQ (F15, F16), 224(R23)
+	FLDPQ 288(R23), (F15, F16)
+	WORD $0x4e31cd6f // fmla v15.4s, v11.4s, v17.4s
+	WORD $0x4e32cd90 // fmla v16.4s, v12.4s, v18.4s
+	FSTPQ (F15, F16), 288(R23)
+	PRFM 0(R14), PLDL2KEEP
+	ADD R25, R14
+	ADD $16, R3
+	ADD $16, R4
+	ADD $16, R5
+	ADD $16, R6
+	ADD $128, R8
+	ADD $128, R9
+	ADD $128, R10
+	ADD $128, R11
+	ADD $128, R12
+	ADD $32, R22
+	CMP R24, R22
+	BLT block
+	MOVD (packedCall_tiles)(R13), R22
+	SUBS $1, R22
+	BLE done
+	MOVD R22, (packedCall_tiles)(R13)
+	MOVD (packedCall_weights)(R13), R17
+	MOVD (packedCall_weightStride)(R13), R22
+	ADD R17, R22
+	MOVD R22, (packedCall_weights)(R13)
+	MOVD (packedCall_scales)(R13), R17
+	MOVD (packedCall_scaleStride)(R13), R22
+	LSL $2, R22
+	ADD R17, R22
+	MOVD R22, (packedCall_scales)(R13)
+	MOVD (packedCall_sumsStride)(R13), R22
+	LSL $2, R22
+	ADD R22, R23
+	JMP tile
+
+done:
+	MOVD R14, (packedCall_scalesAhead)(R13)
+	RET
+
+TEXT ·dotPackedInt4x6NEON(SB), NOSPLIT, $0-8
+	VMOVQ $0x0404040404040404, $0x0404040404040404, V21
+	VMOVQ $0x0302010003020100, $0x0302010003020100, V22
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V23
+	VMOVQ $0x80004080a0c0e000, $0xe0c0a08040008000, V24
+	VMOVQ $0xbfc0c0c0c0c0c0c1, $0x4040404040403f00, V25
+	VMOVQ $0x1404ffff1000ffff, $0x1c0cffff1808ffff, V26
+	VMOVQ $0x1505ffff1101ffff, $0x1d0dffff1909ffff, V27
+	VMOVQ $0x1606ffff1202ffff, $0x1e0effff1a0affff, V28
+	VMOVQ $0x1707ffff1303ffff, $0x1f0fffff1b0bffff, V29
+	MOVD call+0(FP), R13
+	MOVD (packedCall_weightStride)(R13), R1
+	MOVD (packedCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (packedCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (packedCall_scalesAhead)(R13), R15
+	FMOVQ (packedCall_laneScales)(R13), F2
+	WORD $0x4eb59c42 // mul v2.4s, v2.4s, v21.4s
+	WORD $0x4eb68442 // add v2.4s, v2.4s, v22.4s
+	MOVD (packedCall_scaleStride)(R13), R16
+	LSL $2, R16
+	MOVD (packedCall_spread)(R13), R17
+	MUL R17, R16
+	MOVD (packedCall_sums)(R13), R24
+	MOVD (packedCall_cols)(R13), R25
+	MOVD (packedCall_scalesStep)(R13), R26
+
+tile:
+	MOVD (packedCall_weights)(R13), R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (packedCall_x)(R13), R8
+	ADD R7, R8, R9
+	ADD R7, R9, R10
+	ADD R7, R10, R11
+	ADD R7, R11, R12
+	ADD R7, R12, R14
+	MOVD $0, R23
+
+block:
+	MOVD (packedCall_shift)(R13), R20
+	LSR R20, R23, R20
+	MOVD (packedCall_scales)(R13), R19
+	ADD R20<<2, R19
+	ADD R16, R19, R20
+	ADD R16, R20, R21
+	ADD R16, R21, R22
+	TST $127, R23
+	BNE fetched
+	PRFM 512(R3), PLDL1KEEP
+	PRFM 512(R4), PLDL1KEEP
+	PRFM 512(R5), PLDL1KEEP
+	PRFM 512(R6), PLDL1KEEP
+
+fetched:
+	FMOVQ 0(R3), F19
+	WORD $0x4e371e73 // and v19.16b, v19.16b, v23.16b
+	WORD $0x4e13030f // tbl v15.16b, {v24.16b}, v19.16b
+	WORD $0x4e130330 // tbl v16.16b, {v25.16b}, v19.16b
+	WORD $0x4e1a21f3 // tbl v19.16b, {v15.16b, v16.16b}, v26.16b
+	FMOVQ 0(R4), F20
+	WORD $0x4e371e94 // and v20.16b, v20.16b, v23.16b
+	WORD $0x4e140311 // tbl v17.16b, {v24.16b}, v20.16b
+	WORD $0x4e140332 // tbl v18.16b, {v25.16b}, v20.16b
+	WORD $0x4e1a2234 // tbl v20.16b, {v17.16b, v18.16b}, v26.16b
+	FMOVQ 0(R8), F1
+	WORD $0x6e21de63 // fmul v3.4s, v19.4s, v1.4s
+	WORD $0x6e21de84 // fmul v4.4s, v20.4s, v1.4s
+	FMOVQ 0(R9), F1
+	WORD $0x6e21de65 // fmul v5.4s, v19.4s, v1.4s
+	WORD $0x6e21de86 // fmul v6.4s, v20.4s, v1.4s
+	FMOVQ 0(R10), F1
+	WORD $0x6e21de67 // fmul v7.4s, v19.4s, v1.4s
+	WORD $0x6e21de88 // fmul v8.4s, v20.4s, v1.4s
+	FMOVQ 0(R11), F1
+	WORD $0x6e21de69 // fmul v9.4s, v19.4s, v1.4s
+	WORD $0x6e21de8a // fmul v10.4s, v20.4s, v1.4s
+	FMOVQ 0(R12), F1
+	WORD $0x6e21de6b // fmul v11.4s, v19.4s, v1.4s
+	WORD $0x6e21de8c // fmul v12.4s, v20.4s, v1.4s
+	FMOVQ 0(R14), F1
+	WORD $0x6e21de6d // fmul v13.4s, v19.4s, v1.4s
+	WORD $0x6e21de8e // fmul v14.4s, v20.4s, v1.4s
+	WORD $0x4e1b21f3 // tbl v19.16b, {v15.16b, v16.16b}, v27.16b
+	WORD $0x4e1b2234 // tbl v20.16b, {v17.16b, v18.16b}, v27.16b
+	FMOVQ 16(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 16(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 16(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 16(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 16(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 16(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	WORD $0x4e1c21f3 // tbl v19.16b, {v15.16b, v16.16b}, v28.16b
+	WORD $0x4e1c2234 // tbl v20.16b, {v17.16b, v18.16b}, v28.16b
+	FMOVQ 32(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 32(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 32(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 32(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 32(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 32(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	WORD $0x4e1d21f3 // tbl v19.16b, {v15.16b, v16.16b}, v29.16b
+	WORD $0x4e1d2234 // tbl v20.16b, {v17.16b, v18.16b}, v29.16b
+	FMOVQ 48(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 48(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 48(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 48(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 48(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 48(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	FMOVQ 0(R3), F19
+	WORD $0x6f0c0673 // ushr v19.16b, v19.16b, #4
+	WORD $0x4e13030f // tbl v15.16b, {v24.16b}, v19.16b
+	WORD $0x4e130330 // tbl v16.16b, {v25.16b}, v19.16b
+	WORD $0x4e1a21f3 // tbl v19.16b, {v15.16b, v16.16b}, v26.16b
+	FMOVQ 0(R4), F20
+	WORD $0x6f0c0694 // ushr v20.16b, v20.16b, #4
+	WORD $0x4e140311 // tbl v17.16b, {v24.16b}, v20.16b
+	WORD $0x4e140332 // tbl v18.16b, {v25.16b}, v20.16b
+	WORD $0x4e1a2234 // tbl v20.16b, {v17.16b, v18.16b}, v26.16b
+	FMOVQ 64(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 64(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 64(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 64(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 64(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 64(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	WORD $0x4e1b21f3 // tbl v19.16b, {v15.16b, v16.16b}, v27.16b
+	WORD $0x4e1b2234 // tbl v20.16b, {v17.16b, v18.16b}, v27.16b
+	FMOVQ 80(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 80(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 80(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 80(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 80(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 80(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	WORD $0x4e1c21f3 // tbl v19.16b, {v15.16b, v16.16b}, v28.16b
+	WORD $0x4e1c2234 // tbl v20.16b, {v17.16b, v18.16b}, v28.16b
+	FMOVQ 96(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 96(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 96(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 96(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 96(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 96(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	WORD $0x4e1d21f3 // tbl v19.16b, {v15.16b, v16.16b}, v29.16b
+	WORD $0x4e1d2234 // tbl v20.16b, {v17.16b, v18.16b}, v29.16b
+	FMOVQ 112(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 112(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 112(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 112(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 112(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 112(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	FMOVD 0(R19), F19
+	WORD $0x4e020273 // tbl v19.16b, {v19.16b}, v2.16b
+	FMOVD 0(R20), F20
+	WORD $0x4e020294 // tbl v20.16b, {v20.16b}, v2.16b
+	FLDPQ 0(R24), (F17, F18)
+	WORD $0x4e33cc71 // fmla v17.4s, v3.4s, v19.4s
+	WORD $0x4e34cc92 // fmla v18.4s, v4.4s, v20.4s
+	FSTPQ (F17, F18), 0(R24)
+	FLDPQ 64(R24), (F17, F18)
+	WORD $0x4e33ccb1 // fmla v17.4s, v5.4s, v19.4s
+	WORD $0x4e34ccd2 // fmla v18.4s, v6.4s, v20.4s
+	FSTPQ (F17, F18), 64(R24)
+	FLDPQ 128(R24), (F17, F18)
+	WORD $0x4e33ccf1 // fmla v17.4s, v7.4s, v19.4s
+	WORD $0x4e34cd12 // fmla v18.4s, v8.4s, v20.4s
+	FSTPQ (F17, F18), 128(R24)
+	FLDPQ 192(R24), (F17, F18)
+	WORD $0x4e33cd31 // fmla v17.4s, v9.4s, v19.4s
+	WORD $0x4e34cd52 // fmla v18.4s, v10.4s, v20.4s
+	FSTPQ (F17, F18), 192(R24)
+	FLDPQ 256(R24), (F17, F18)
+	WORD $0x4e33cd71 // fmla v17.4s, v11.4s, v19.4s
+	WORD $0x4e34cd92 // fmla v18.4s, v12.4s, v20.4s
+	FSTPQ (F17, F18), 256(R24)
+	FLDPQ 320(R24), (F17, F18)
+	WORD $0x4e33cdb1 // fmla v17.4s, v13.4s, v19.4s
+	WORD $0x4e34cdd2 // fmla v18.4s, v14.4s, v20.4s
+	FSTPQ (F17, F18), 320(R24)
+	FMOVQ 0(R5), F19
+	WORD $0x4e371e73 // and v19.16b, v19.16b, v23.16b
+	WORD $0x4e13030f // tbl v15.16b, {v24.16b}, v19.16b
+	WORD $0x4e130330 // tbl v16.16b, {v25.16b}, v19.16b
+	WORD $0x4e1a21f3 // tbl v19.16b, {v15.16b, v16.16b}, v26.16b
+	FMOVQ 0(R6), F20
+	WORD $0x4e371e94 // and v20.16b, v20.16b, v23.16b
+	WORD $0x4e140311 // tbl v17.16b, {v24.16b}, v20.16b
+	WORD $0x4e140332 // tbl v18.16b, {v25.16b}, v20.16b
+	WORD $0x4e1a2234 // tbl v20.16b, {v17.16b, v18.16b}, v26.16b
+	FMOVQ 0(R8), F1
+	WORD $0x6e21de63 // fmul v3.4s, v19.4s, v1.4s
+	WORD $0x6e21de84 // fmul v4.4s, v20.4s, v1.4s
+	FMOVQ 0(R9), F1
+	WORD $0x6e21de65 // fmul v5.4s, v19.4s, v1.4s
+	WORD $0x6e21de86 // fmul v6.4s, v20.4s, v1.4s
+	FMOVQ 0(R10), F1
+	WORD $0x6e21de67 // fmul v7.4s, v19.4s, v1.4s
+	WORD $0x6e21de88 // fmul v8.4s, v20.4s, v1.4s
+	FMOVQ 0(R11), F1
+	WORD $0x6e21de69 // fmul v9.4s, v19.4s, v1.4s
+	WORD $0x6e21de8a // fmul v10.4s, v20.4s, v1.4s
+	FMOVQ 0(R12), F1
+	WORD $0x6e21de6b // fmul v11.4s, v19.4s, v1.4s
+	WORD $0x6e21de8c // fmul v12.4s, v20.4s, v1.4s
+	FMOVQ 0(R14), F1
+	WORD $0x6e21de6d // fmul v13.4s, v19.4s, v1.4s
+	WORD $0x6e21de8e // fmul v14.4s, v20.4s, v1.4s
+	WORD $0x4e1b21f3 // tbl v19.16b, {v15.16b, v16.16b}, v27.16b
+	WORD $0x4e1b2234 // tbl v20.16b, {v17.16b, v18.16b}, v27.16b
+	FMOVQ 16(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 16(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 16(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 16(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 16(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 16(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	WORD $0x4e1c21f3 // tbl v19.16b, {v15.16b, v16.16b}, v28.16b
+	WORD $0x4e1c2234 // tbl v20.16b, {v17.16b, v18.16b}, v28.16b
+	FMOVQ 32(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 32(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 32(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 32(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 32(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 32(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	WORD $0x4e1d21f3 // tbl v19.16b, {v15.16b, v16.16b}, v29.16b
+	WORD $0x4e1d2234 // tbl v20.16b, {v17.16b, v18.16b}, v29.16b
+	FMOVQ 48(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 48(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 48(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 48(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 48(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 48(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	FMOVQ 0(R5), F19
+	WORD $0x6f0c0673 // ushr v19.16b, v19.16b, #4
+	WORD $0x4e13030f // tbl v15.16b, {v24.16b}, v19.16b
+	WORD $0x4e130330 // tbl v16.16b, {v25.16b}, v19.16b
+	WORD $0x4e1a21f3 // tbl v19.16b, {v15.16b, v16.16b}, v26.16b
+	FMOVQ 0(R6), F20
+	WORD $0x6f0c0694 // ushr v20.16b, v20.16b, #4
+	WORD $0x4e140311 // tbl v17.16b, {v24.16b}, v20.16b
+	WORD $0x4e140332 // tbl v18.16b, {v25.16b}, v20.16b
+	WORD $0x4e1a2234 // tbl v20.16b, {v17.16b, v18.16b}, v26.16b
+	FMOVQ 64(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 64(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 64(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 64(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 64(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 64(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	WORD $0x4e1b21f3 // tbl v19.16b, {v15.16b, v16.16b}, v27.16b
+	WORD $0x4e1b2234 // tbl v20.16b, {v17.16b, v18.16b}, v27.16b
+	FMOVQ 80(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 80(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 80(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 80(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 80(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 80(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	WORD $0x4e1c21f3 // tbl v19.16b, {v15.16b, v16.16b}, v28.16b
+	WORD $0x4e1c2234 // tbl v20.16b, {v17.16b, v18.16b}, v28.16b
+	FMOVQ 96(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 96(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 96(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 96(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 96(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 96(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	WORD $0x4e1d21f3 // tbl v19.16b, {v15.16b, v16.16b}, v29.16b
+	WORD $0x4e1d2234 // tbl v20.16b, {v17.16b, v18.16b}, v29.16b
+	FMOVQ 112(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 112(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 112(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 112(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 112(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 112(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	FMOVD 0(R21), F19
+	WORD $0x4e020273 // tbl v19.16b, {v19.16b}, v2.16b
+	FMOVD 0(R22), F20
+	WORD $0x4e020294 // tbl v20.16b, {v20.16b}, v2.16b
+	FLDPQ 32(R24), (F17, F18)
+	WORD $0x4e33cc71 // fmla v17.4s, v3.4s, v19.4s
+	WORD $0x4e34cc92 // fmla v18.4s, v4.4s, v20.4s
+	FSTPQ (F17, F18), 32(R24)
+	FLDPQ 96(R24), (F17, F18)
+	WORD $0x4e33ccb1 // fmla v17.4s, v5.4s, v19.4s
+	WORD $0x4e34ccd2 // fmla v18.4s, v6.4s, v20.4s
+	FSTPQ (F17, F18), 96(R24)
+	FLDPQ 160(R24), (F17, F18)
+	WORD $0x4e33ccf1 // fmla v17.4s, v7.4s, v19.4s
+	WORD $0x4e34cd12 // fmla v18.4s, v8.4s, v20.4s
+	FSTPQ (F17, F18), 160(R24)
+	FLDPQ 224(R24), (F17, F18)
+	WORD $0x4e33cd31 // fmla v17.4s, v9.4s, v19.4s
+	WORD $0x4e34cd52 // fmla v18.4s, v10.4s, v20.4s
+	FSTPQ (F17, F18), 224(R24)
+	FLDPQ 288(R24), (F17, F18)
+	WORD $0x4e33cd71 // fmla v17.4s, v11.4s, v19.4s
+	WORD $0x4e34cd92 // fmla v18.4s, v12.4s, v20.4s
+	FSTPQ (F17, F18), 288(R24)
+	FLDPQ 352(R24), (F17, F18)
+	WORD $0x4e33cdb1 // fmla v17.4s, v13.4s, v19.4s
+	WORD $0x4e34cdd2 // fmla v18.4s, v14.4s, v20.4s
+	FSTPQ (F17, F18), 352(R24)
+	PRFM 0(R15), PLDL2KEEP
+	ADD R26, R15
+	ADD $16, R3
+	ADD $16, R4
+	ADD $16, R5
+	ADD $16, R6
+	ADD $128, R8
+	ADD $128, R9
+	ADD $128, R10
+	ADD $128, R11
+	ADD $128, R12
+	ADD $128, R14
+	ADD $32, R23
+	CMP R25, R23
+	BLT block
+	MOVD (packedCall_tiles)(R13), R23
+	SUBS $1, R23
+	BLE done
+	MOVD R23, (packedCall_tiles)(R13)
+	MOVD (packedCall_weights)(R13), R19
+	MOVD (packedCall_weightStride)(R13), R23
+	ADD R19, R23
+	MOVD R23, (packedCall_weights)(R13)
+	MOVD (packedCall_scales)(R13), R19
+	MOVD (packedCall_scaleStride)(R13), R23
+	LSL $2, R23
+	ADD R19, R23
+	MOVD R23, (packedCall_scales)(R13)
+	MOVD (packedCall_sumsStride)(R13), R23
+	LSL $2, R23
+	ADD R23, R24
+	JMP tile
+
+done:
+	MOVD R15, (packedCall_scalesAhead)(R13)
+	RET
+
+TEXT ·dotPackedFP4x1NEON(SB), NOSPLIT, $0-8
+	VMOVQ $0x0404040404040404, $0x0404040404040404, V19
+	VMOVQ $0x0302010003020100, $0x0302010003020100, V20
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V21
+	VMOVQ $0xc0804000c0800000, $0xc0804000c0800000, V22
+	VMOVQ $0x404040403f3f3f00, $0xc0c0c0c0bfbfbf00, V23
+	VMOVQ $0x1404ffff1000ffff, $0x1c0cffff1808ffff, V24
+	VMOVQ $0x1505ffff1101ffff, $0x1d0dffff1909ffff, V25
+	VMOVQ $0x1606ffff1202ffff, $0x1e0effff1a0affff, V26
+	VMOVQ $0x1707ffff1303ffff, $0x1f0fffff1b0bffff, V27
+	MOVD call+0(FP), R13
+	MOVD (packedCall_weightStride)(R13), R1
+	MOVD (packedCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (packedCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (packedCall_scalesAhead)(R13), R9
+	FMOVQ (packedCall_laneScales)(R13), F2
+	WORD $0x4eb39c42 // mul v2.4s, v2.4s, v19.4s
+	WORD $0x4eb48442 // add v2.4s, v2.4s, v20.4s
+	MOVD (packedCall_scaleStride)(R13), R10
+	LSL $2, R10
+	MOVD (packedCall_spread)(R13), R11
+	MUL R11, R10
+	MOVD (packedCall_sums)(R13), R19
+	MOVD (packedCall_cols)(R13), R20
+	MOVD (packedCall_scalesStep)(R13), R21
+
+tile:
+	MOVD (packedCall_weights)(R13), R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (packedCall_x)(R13), R8
+	MOVD $0, R17
+
+block:
+	MOVD (packedCall_shift)(R13), R14
+	LSR R14, R17, R14
+	MOVD (packedCall_scales)(R13), R12
+	ADD R14<<2, R12
+	ADD R10, R12, R14
+	ADD R10, R14, R15
+	ADD R10, R15, R16
+	TST $127, R17
+	BNE fetched
+	PRFM 512(R3), PLDL1KEEP
+	PRFM 512(R4), PLDL1KEEP
+	PRFM 512(R5), PLDL1KEEP
+	PRFM 512(R6), PLDL1KEEP
+
+fetched:
+	FMOVQ 0(R3), F15
+	WORD $0x4e351def // and v15.16b, v15.16b, v21.16b
+	WORD $0x4e0f02c7 // tbl v7.16b, {v22.16b}, v15.16b
+	WORD $0x4e0f02e8 // tbl v8.16b, {v23.16b}, v15.16b
+	WORD $0x4e1820ef // tbl v15.16b, {v7.16b, v8.16b}, v24.16b
+	FMOVQ 0(R4), F16
+	WORD $0x4e351e10 // and v16.16b, v16.16b, v21.16b
+	WORD $0x4e1002c9 // tbl v9.16b, {v22.16b}, v16.16b
+	WORD $0x4e1002ea // tbl v10.16b, {v23.16b}, v16.16b
+	WORD $0x4e182130 // tbl v16.16b, {v9.16b, v10.16b}, v24.16b
+	FMOVQ 0(R5), F17
+	WORD $0x4e351e31 // and v17.16b, v17.16b, v21.16b
+	WORD $0x4e1102cb // tbl v11.16b, {v22.16b}, v17.16b
+	WORD $0x4e1102ec // tbl v12.16b, {v23.16b}, v17.16b
+	WORD $0x4e182171 // tbl v17.16b, {v11.16b, v12.16b}, v24.16b
+	FMOVQ 0(R6), F18
+	WORD $0x4e351e52 // and v18.16b, v18.16b, v21.16b
+	WORD $0x4e1202cd // tbl v13.16b, {v22.16b}, v18.16b
+	WORD $0x4e1202ee // tbl v14.16b, {v23.16b}, v18.16b
+	WORD $0x4e1821b2 // tbl v18.16b, {v13.16b, v14.16b}, v24.16b
+	FMOVQ 0(R8), F1
+	WORD $0x6e21dde3 // fmul v3.4s, v15.4s, v1.4s
+	WORD $0x6e21de04 // fmul v4.4s, v16.4s, v1.4s
+	WORD $0x6e21de25 // fmul v5.4s, v17.4s, v1.4s
+	WORD $0x6e21de46 // fmul v6.4s, v18.4s, v1.4s
+	WORD $0x4e1920ef // tbl v15.16b, {v7.16b, v8.16b}, v25.16b
+	WORD $0x4e192130 // tbl v16.16b, {v9.16b, v10.16b}, v25.16b
+	WORD $0x4e192171 // tbl v17.16b, {v11.16b, v12.16b}, v25.16b
+	WORD $0x4e1921b2 // tbl v18.16b, {v13.16b, v14.16b}, v25.16b
+	FMOVQ 16(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	WORD $0x4e1a20ef // tbl v15.16b, {v7.16b, v8.16b}, v26.16b
+	WORD $0x4e1a2130 // tbl v16.16b, {v9.16b, v10.16b}, v26.16b
+	WORD $0x4e1a2171 // tbl v17.16b, {v11.16b, v12.16b}, v26.16b
+	WORD $0x4e1a21b2 // tbl v18.16b, {v13.16b, v14.16b}, v26.16b
+	FMOVQ 32(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	WORD $0x4e1b20ef // tbl v15.16b, {v7.16b, v8.16b}, v27.16b
+	WORD $0x4e1b2130 // tbl v16.16b, {v9.16b, v10.16b}, v27.16b
+	WORD $0x4e1b2171 // tbl v17.16b, {v11.16b, v12.16b}, v27.16b
+	WORD $0x4e1b21b2 // tbl v18.16b, {v13.16b, v14.16b}, v27.16b
+	FMOVQ 48(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 0(R3), F15
+	WORD $0x6f0c05ef // ushr v15.16b, v15.16b, #4
+	WORD $0x4e0f02c7 // tbl v7.16b, {v22.16b}, v15.16b
+	WORD $0x4e0f02e8 // tbl v8.16b, {v23.16b}, v15.16b
+	WORD $0x4e1820ef // tbl v15.16b, {v7.16b, v8.16b}, v24.16b
+	FMOVQ 0(R4), F16
+	WORD $0x6f0c0610 // ushr v16.16b, v16.16b, #4
+	WORD $0x4e1002c9 // tbl v9.16b, {v22.16b}, v16.16b
+	WORD $0x4e1002ea // tbl v10.16b, {v23.16b}, v16.16b
+	WORD $0x4e182130 // tbl v16.16b, {v9.16b, v10.16b}, v24.16b
+	FMOVQ 0(R5), F17
+	WORD $0x6f0c0631 // ushr v17.16b, v17.16b, #4
+	WORD $0x4e1102cb // tbl v11.16b, {v22.16b}, v17.16b
+	WORD $0x4e1102ec // tbl v12.16b, {v23.16b}, v17.16b
+	WORD $0x4e182171 // tbl v17.16b, {v11.16b, v12.16b}, v24.16b
+	FMOVQ 0(R6), F18
+	WORD $0x6f0c0652 // ushr v18.16b, v18.16b, #4
+	WORD $0x4e1202cd // tbl v13.16b, {v22.16b}, v18.16b
+	WORD $0x4e1202ee // tbl v14.16b, {v23.16b}, v18.16b
+	WORD $0x4e1821b2 // tbl v18.16b, {v13.16b, v14.16b}, v24.16b
+	FMOVQ 64(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	WORD $0x4e1920ef // tbl v15.16b, {v7.16b, v8.16b}, v25.16b
+	WORD $0x4e192130 // tbl v16.16b, {v9.16b, v10.16b}, v25.16b
+	WORD $0x4e192171 // tbl v17.16b, {v11.16b, v12.16b}, v25.16b
+	WORD $0x4e1921b2 // tbl v18.16b, {v13.16b, v14.16b}, v25.16b
+	FMOVQ 80(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	WORD $0x4e1a20ef // tbl v15.16b, {v7.16b, v8.16b}, v26.16b
+	WORD $0x4e1a2130 // tbl v16.16b, {v9.16b, v10.16b}, v26.16b
+	WORD $0x4e1a2171 // tbl v17.16b, {v11.16b, v12.16b}, v26.16b
+	WORD $0x4e1a21b2 // tbl v18.16b, {v13.16b, v14.16b}, v26.16b
+	FMOVQ 96(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	WORD $0x4e1b20ef // tbl v15.16b, {v7.16b, v8.16b}, v27.16b
+	WORD $0x4e1b2130 // tbl v16.16b, {v9.16b, v10.16b}, v27.16b
+	WORD $0x4e1b2171 // tbl v17.16b, {v11.16b, v12.16b}, v27.16b
+	WORD $0x4e1b21b2 // tbl v18.16b, {v13.16b, v14.16b}, v27.16b
+	FMOVQ 112(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVD 0(R12), F15
+	WORD $0x4e0201ef // tbl v15.16b, {v15.16b}, v2.16b
+	FMOVD 0(R14), F16
+	WORD $0x4e020210 // tbl v16.16b, {v16.16b}, v2.16b
+	FLDPQ 0(R19), (F9, F10)
+	WORD $0x4e2fcc69 // fmla v9.4s, v3.4s, v15.4s
+	WORD $0x4e30cc8a // fmla v10.4s, v4.4s, v16.4s
+	FSTPQ (F9, F10), 0(R19)
+	FMOVD 0(R15), F17
+	WORD $0x4e020231 // tbl v17.16b, {v17.16b}, v2.16b
+	FMOVD 0(R16), F18
+	WORD $0x4e020252 // tbl v18.16b, {v18.16b}, v2.16b
+	FLDPQ 32(R19), (F13, F14)
+	WORD $0x4e31ccad // fmla v13.4s, v5.4s, v17.4s
+	WORD $0x4e32ccce // fmla v14.4s, v6.4s, v18.4s
+	FSTPQ (F13, F14), 32(R19)
+	PRFM 0(R9), PLDL2KEEP
+	ADD R21, R9
+	ADD $16, R3
+	ADD $16, R4
+	ADD $16, R5
+	ADD $16, R6
+	ADD $128, R8
+	ADD $32, R17
+	CMP R20, R17
+	BLT block
+	MOVD (packedCall_tiles)(R13), R17
+	SUBS $1, R17
+	BLE done
+	MOVD R17, (packedCall_tiles)(R13)
+	MOVD (packedCall_weights)(R13), R12
+	MOVD (packedCall_weightStride)(R13), R17
+	ADD R12, R17
+	MOVD R17, (packedCall_weights)(R13)
+	MOVD (packedCall_scales)(R13), R12
+	MOVD (packedCall_scaleStride)(R13), R17
+	LSL $2, R17
+	ADD R12, R17
+	MOVD R17, (packedCall_scales)(R13)
+	MOVD (packedCall_sumsStride)(R13), R17
+	LSL $2, R17
+	ADD R17, R19
+	JMP tile
+
+done:
+	MOVD R9, (packedCall_scalesAhead)(R13)
+	RET
+
+TEXT ·dotPackedFP4x2NEON(SB), NOSPLIT, $0-8
+	VMOVQ $0x0404040404040404, $0x0404040404040404, V23
+	VMOVQ $0x0302010003020100, $0x0302010003020100, V24
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V25
+	VMOVQ $0xc0804000c0800000, $0xc0804000c0800000, V26
+	VMOVQ $0x404040403f3f3f00, $0xc0c0c0c0bfbfbf00, V27
+	VMOVQ $0x1404ffff1000ffff, $0x1c0cffff1808ffff, V28
+	VMOVQ $0x1505ffff1101ffff, $0x1d0dffff1909ffff, V29
+	VMOVQ $0x1606ffff1202ffff, $0x1e0effff1a0affff, V30
+	VMOVQ $0x1707ffff1303ffff, $0x1f0fffff1b0bffff, V31
+	MOVD call+0(FP), R13
+	MOVD (packedCall_weightStride)(R13), R1
+	MOVD (packedCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (packedCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (packedCall_scalesAhead)(R13), R10
+	FMOVQ (packedCall_laneScales)(R13), F2
+	WORD $0x4eb79c42 // mul v2.4s, v2.4s, v23.4s
+	WORD $0x4eb88442 // add v2.4s, v2.4s, v24.4s
+	MOVD (packedCall_scaleStride)(R13), R11
+	LSL $2, R11
+	MOVD (packedCall_spread)(R13), R12
+	MUL R12, R11
+	MOVD (packedCall_sums)(R13), R20
+	MOVD (packedCall_cols)(R13), R21
+	MOVD (packedCall_scalesStep)(R13), R22
+
+tile:
+	MOVD (packedCall_weights)(R13), R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (packedCall_x)(R13), R8
+	ADD R7, R8, R9
+	MOVD $0, R19
+
+block:
+	MOVD (packedCall_shift)(R13), R15
+	LSR R15, R19, R15
+	MOVD (packedCall_scales)(R13), R14
+	ADD R15<<2, R14
+	ADD R11, R14, R15
+	ADD R11, R15, R16
+	ADD R11, R16, R17
+	TST $127, R19
+	BNE fetched
+	PRFM 512(R3), PLDL1KEEP
+	PRFM 512(R4), PLDL1KEEP
+	PRFM 512(R5), PLDL1KEEP
+	PRFM 512(R6), PLDL1KEEP
+
+fetched:
+	FMOVQ 0(R3), F19
+	WORD $0x4e391e73 // and v19.16b, v19.16b, v25.16b
+	WORD $0x4e13034b // tbl v11.16b, {v26.16b}, v19.16b
+	WORD $0x4e13036c // tbl v12.16b, {v27.16b}, v19.16b
+	WORD $0x4e1c2173 // tbl v19.16b, {v11.16b, v12.16b}, v28.16b
+	FMOVQ 0(R4), F20
+	WORD $0x4e391e94 // and v20.16b, v20.16b, v25.16b
+	WORD $0x4e14034d // tbl v13.16b, {v26.16b}, v20.16b
+	WORD $0x4e14036e // tbl v14.16b, {v27.16b}, v20.16b
+	WORD $0x4e1c21b4 // tbl v20.16b, {v13.16b, v14.16b}, v28.16b
+	FMOVQ 0(R5), F21
+	WORD $0x4e391eb5 // and v21.16b, v21.16b, v25.16b
+	WORD $0x4e15034f // tbl v15.16b, {v26.16b}, v21.16b
+	WORD $0x4e150370 // tbl v16.16b, {v27.16b}, v21.16b
+	WORD $0x4e1c21f5 // tbl v21.16b, {v15.16b, v16.16b}, v28.16b
+	FMOVQ 0(R6), F22
+	WORD $0x4e391ed6 // and v22.16b, v22.16b, v25.16b
+	WORD $0x4e160351 // tbl v17.16b, {v26.16b}, v22.16b
+	WORD $0x4e160372 // tbl v18.16b, {v27.16b}, v22.16b
+	WORD $0x4e1c2236 // tbl v22.16b, {v17.16b, v18.16b}, v28.16b
+	FMOVQ 0(R8), F1
+	WORD $0x6e21de63 // fmul v3.4s, v19.4s, v1.4s
+	WORD $0x6e21de84 // fmul v4.4s, v20.4s, v1.4s
+	WORD $0x6e21dea5 // fmul v5.4s, v21.4s, v1.4s
+	WORD $0x6e21dec6 // fmul v6.4s, v22.4s, v1.4s
+	FMOVQ 0(R9), F1
+	WORD $0x6e21de67 // fmul v7.4s, v19.4s, v1.4s
+	WORD $0x6e21de88 // fmul v8.4s, v20.4s, v1.4s
+	WORD $0x6e21dea9 // fmul v9.4s, v21.4s, v1.4s
+	WORD $0x6e21deca // fmul v10.4s, v22.4s, v1.4s
+	WORD $0x4e1d2173 // tbl v19.16b, {v11.16b, v12.16b}, v29.16b
+	WORD $0x4e1d21b4 // tbl v20.16b, {v13.16b, v14.16b}, v29.16b
+	WORD $0x4e1d21f5 // tbl v21.16b, {v15.16b, v16.16b}, v29.16b
+	WORD $0x4e1d2236 // tbl v22.16b, {v17.16b, v18.16b}, v29.16b
+	FMOVQ 16(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	WORD $0x4e21cea5 // fmla v5.4s, v21.4s, v1.4s
+	WORD $0x4e21cec6 // fmla v6.4s, v22.4s, v1.4s
+	FMOVQ 16(R9), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	WORD $0x4e21cea9 // fmla v9.4s, v21.4s, v1.4s
+	WORD $0x4e21ceca // fmla v10.4s, v22.4s, v1.4s
+	WORD $0x4e1e2173 // tbl v19.16b, {v11.16b, v12.16b}, v30.16b
+	WORD $0x4e1e21b4 // tbl v20.16b, {v13.16b, v14.16b}, v30.16b
+	WORD $0x4e1e21f5 // tbl v21.16b, {v15.16b, v16.16b}, v30.16b
+	WORD $0x4e1e2236 // tbl v22.16b, {v17.16b, v18.16b}, v30.16b
+	FMOVQ 32(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	WORD $0x4e21cea5 // fmla v5.4s, v21.4s, v1.4s
+	WORD $0x4e21cec6 // fmla v6.4s, v22.4s, v1.4s
+	FMOVQ 32(R9), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	WORD $0x4e21cea9 // fmla v9.4s, v21.4s, v1.4s
+	WORD $0x4e21ceca // fmla v10.4s, v22.4s, v1.4s
+	WORD $0x4e1f2173 // tbl v19.16b, {v11.16b, v12.16b}, v31.16b
+	WORD $0x4e1f21b4 // tbl v20.16b, {v13.16b, v14.16b}, v31.16b
+	WORD $0x4e1f21f5 // tbl v21.16b, {v15.16b, v16.16b}, v31.16b
+	WORD $0x4e1f2236 // tbl v22.16b, {v17.16b, v18.16b}, v31.16b
+	FMOVQ 48(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	WORD $0x4e21cea5 // fmla v5.4s, v21.4s, v1.4s
+	WORD $0x4e21cec6 // fmla v6.4s, v22.4s, v1.4s
+	FMOVQ 48(R9), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	WORD $0x4e21cea9 // fmla v9.4s, v21.4s, v1.4s
+	WORD $0x4e21ceca // fmla v10.4s, v22.4s, v1.4s
+	FMOVQ 0(R3), F19
+	WORD $0x6f0c0673 // ushr v19.16b, v19.16b, #4
+	WORD $0x4e13034b // tbl v11.16b, {v26.16b}, v19.16b
+	WORD $0x4e13036c // tbl v12.16b, {v27.16b}, v19.16b
+	WORD $0x4e1c2173 // tbl v19.16b, {v11.16b, v12.16b}, v28.16b
+	FMOVQ 0(R4), F20
+	WORD $0x6f0c0694 // ushr v20.16b, v20.16b, #4
+	WORD $0x4e14034d // tbl v13.16b, {v26.16b}, v20.16b
+	WORD $0x4e14036e // tbl v14.16b, {v27.16b}, v20.16b
+	WORD $0x4e1c21b4 // tbl v20.16b, {v13.16b, v14.16b}, v28.16b
+	FMOVQ 0(R5), F21
+	WORD $0x6f0c06b5 // ushr v21.16b, v21.16b, #4
+	WORD $0x4e15034f // tbl v15.16b, {v26.16b}, v21.16b
+	WORD $0x4e150370 // tbl v16.16b, {v27.16b}, v21.16b
+	WORD $0x4e1c21f5 // tbl v21.16b, {v15.16b, v16.16b}, v28.16b
+	FMOVQ 0(R6), F22
+	WORD $0x6f0c06d6 // ushr v22.16b, v22.16b, #4
+	WORD $0x4e160351 // tbl v17.16b, {v26.16b}, v22.16b
+	WORD $0x4e160372 // tbl v18.16b, {v27.16b}, v22.16b
+	WORD $0x4e1c2236 // tbl v22.16b, {v17.16b, v18.16b}, v28.16b
+	FMOVQ 64(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	WORD $0x4e21cea5 // fmla v5.4s, v21.4s, v1.4s
+	WORD $0x4e21cec6 // fmla v6.4s, v22.4s, v1.4s
+	FMOVQ 64(R9), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	WORD $0x4e21cea9 // fmla v9.4s, v21.4s, v1.4s
+	WORD $0x4e21ceca // fmla v10.4s, v22.4s, v1.4s
+	WORD $0x4e1d2173 // tbl v19.16b, {v11.16b, v12.16b}, v29.16b
+	WORD $0x4e1d21b4 // tbl v20.16b, {v13.16b, v14.16b}, v29.16b
+	WORD $0x4e1d21f5 // tbl v21.16b, {v15.16b, v16.16b}, v29.16b
+	WORD $0x4e1d2236 // tbl v22.16b, {v17.16b, v18.16b}, v29.16b
+	FMOVQ 80(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	WORD $0x4e21cea5 // fmla v5.4s, v21.4s, v1.4s
+	WORD $0x4e21cec6 // fmla v6.4s, v22.4s, v1.4s
+	FMOVQ 80(R9), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	WORD $0x4e21cea9 // fmla v9.4s, v21.4s, v1.4s
+	WORD $0x4e21ceca // fmla v10.4s, v22.4s, v1.4s
+	WORD $0x4e1e2173 // tbl v19.16b, {v11.16b, v12.16b}, v30.16b
+	WORD $0x4e1e21b4 // tbl v20.16b, {v13.16b, v14.16b}, v30.16b
+	WORD $0x4e1e21f5 // tbl v21.16b, {v15.16b, v16.16b}, v30.16b
+	WORD $0x4e1e2236 // tbl v22.16b, {v17.16b, v18.16b}, v30.16b
+	FMOVQ 96(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	WORD $0x4e21cea5 // fmla v5.4s, v21.4s, v1.4s
+	WORD $0x4e21cec6 // fmla v6.4s, v22.4s, v1.4s
+	FMOVQ 96(R9), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	WORD $0x4e21cea9 // fmla v9.4s, v21.4s, v1.4s
+	WORD $0x4e21ceca // fmla v10.4s, v22.4s, v1.4s
+	WORD $0x4e1f2173 // tbl v19.16b, {v11.16b, v12.16b}, v31.16b
+	WORD $0x4e1f21b4 // tbl v20.16b, {v13.16b, v14.16b}, v31.16b
+	WORD $0x4e1f21f5 // tbl v21.16b, {v15.16b, v16.16b}, v31.16b
+	WORD $0x4e1f2236 // tbl v22.16b, {v17.16b, v18.16b}, v31.16b
+	FMOVQ 112(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	WORD $0x4e21cea5 // fmla v5.4s, v21.4s, v1.4s
+	WORD $0x4e21cec6 // fmla v6.4s, v22.4s, v1.4s
+	FMOVQ 112(R9), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	WORD $0x4e21cea9 // fmla v9.4s, v21.4s, v1.4s
+	WORD $0x4e21ceca // fmla v10.4s, v22.4s, v1.4s
+	FMOVD 0(R14), F19
+	WORD $0x4e020273 // tbl v19.16b, {v19.16b}, v2.16b
+	FMOVD 0(R15), F20
+	WORD $0x4e020294 // tbl v20.16b, {v20.16b}, v2.16b
+	FLDPQ 0(R20), (F13, F14)
+	WORD $0x4e33cc6d // fmla v13.4s, v3.4s, v19.4s
+	WORD $0x4e34cc8e // fmla v14.4s, v4.4s, v20.4s
+	FSTPQ (F13, F14), 0(R20)
+	FLDPQ 64(R20), (F13, F14)
+	WORD $0x4e33cced // fmla v13.4s, v7.4s, v19.4s
+	WORD $0x4e34cd0e // fmla v14.4s, v8.4s, v20.4s
+	FSTPQ (F13, F14), 64(R20)
+	FMOVD 0(R16), F21
+	WORD $0x4e0202b5 // tbl v21.16b, {v21.16b}, v2.16b
+	FMOVD 0(R17), F22
+	WORD $0x4e0202d6 // tbl v22.16b, {v22.16b}, v2.16b
+	FLDPQ 32(R20), (F17, F18)
+	WORD $0x4e35ccb1 // fmla v17.4s, v5.4s, v21.4s
+	WORD $0x4e36ccd2 // fmla v18.4s, v6.4s, v22.4s
+	FSTPQ (F17, F18), 32(R20)
+	FLDPQ 96(R20), (F17, F18)
+	WORD $0x4e35cd31 // fmla v17.4s, v9.4s, v21.4s
+	WORD $0x4e36cd52 // fmla v18.4s, v10.4s, v22.4s
+	FSTPQ (F17, F18), 96(R20)
+	PRFM 0(R10), PLDL2KEEP
+	ADD R22, R10
+	ADD $16, R3
+	ADD $16, R4
+	ADD $16, R5
+	ADD $16, R6
+	ADD $128, R8
+	ADD $128, R9
+	ADD $32, R19
+	CMP R21, R19
+	BLT block
+	MOVD (packedCall_tiles)(R13), R19
+	SUBS $1, R19
+	BLE done
+	MOVD R19, (packedCall_tiles)(R13)
+	MOVD (packedCall_weights)(R13), R14
+	MOVD (packedCall_weightStride)(R13), R19
+	ADD R14, R19
+	MOVD R19, (packedCall_weights)(R13)
+	MOVD (packedCall_scales)(R13), R14
+	MOVD (packedCall_scaleStride)(R13), R19
+	LSL $2, R19
+	ADD R14, R19
+	MOVD R19, (packedCall_scales)(R13)
+	MOVD (packedCall_sumsStride)(R13), R19
+	LSL $2, R19
+	ADD R19, R20
+	JMP tile
+
+done:
+	MOVD R10, (packedCall_scalesAhead)(R13)
+	RET
+
+TEXT ·dotPackedFP4x3NEON(SB), NOSPLIT, $0-8
+	VMOVQ $0x0404040404040404, $0x0404040404040404, V15
+	VMOVQ $0x0302010003020100, $0x0302010003020100, V16
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V17
+	VMOVQ $0xc0804000c0800000, $0xc0804000c0800000, V18
+	VMOVQ $0x404040403f3f3f00, $0xc0c0c0c0bfbfbf00, V19
+	VMOVQ $0x1404ffff1000ffff, $0x1c0cffff1808ffff, V20
+	VMOVQ $0x1505ffff1101ffff, $0x1d0dffff1909ffff, V21
+	VMOVQ $0x1606ffff1202ffff, $0x1e0effff1a0affff, V22
+	VMOVQ $0x1707ffff1303ffff, $0x1f0fffff1b0bffff, V23
+	MOVD call+0(FP), R13
+	MOVD (packedCall_weightStride)(R13), R1
+	MOVD (packedCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (packedCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (packedCall_scalesAhead)(R13), R11
+	FMOVQ (packedCall_laneScales)(R13), F2
+	WORD $0x4eaf9c42 // mul v2.4s, v2.4s, v15.4s
+	WORD $0x4eb08442 // add v2.4s, v2.4s, v16.4s
+	MOVD (packedCall_scaleStride)(R13), R12
+	LSL $2, R12
+	MOVD (packedCall_spread)(R13), R14
+	MUL R14, R12
+	MOVD (packedCall_sums)(R13), R21
+	MOVD (packedCall_cols)(R13), R22
+	MOVD (packedCall_scalesStep)(R13), R23
+
+tile:
+	MOVD (packedCall_weights)(R13), R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (packedCall_x)(R13), R8
+	ADD R7, R8, R9
+	ADD R7, R9, R10
+	MOVD $0, R20
+
+block:
+	MOVD (packedCall_shift)(R13), R16
+	LSR R16, R20, R16
+	MOVD (packedCall_scales)(R13), R15
+	ADD R16<<2, R15
+	ADD R12, R15, R16
+	ADD R12, R16, R17
+	ADD R12, R17, R19
+	TST $127, R20
+	BNE fetched
+	PRFM 512(R3), PLDL1KEEP
+	PRFM 512(R4), PLDL1KEEP
+	PRFM 512(R5), PLDL1KEEP
+	PRFM 512(R6), PLDL1KEEP
+
+fetched:
+	FMOVQ 0(R3), F13
+	WORD $0x4e311dad // and v13.16b, v13.16b, v17.16b
+	WORD $0x4e0d0249 // tbl v9.16b, {v18.16b}, v13.16b
+	WORD $0x4e0d026a // tbl v10.16b, {v19.16b}, v13.16b
+	WORD $0x4e14212d // tbl v13.16b, {v9.16b, v10.16b}, v20.16b
+	FMOVQ 0(R4), F14
+	WORD $0x4e311dce // and v14.16b, v14.16b, v17.16b
+	WORD $0x4e0e024b // tbl v11.16b, {v18.16b}, v14.16b
+	WORD $0x4e0e026c // tbl v12.16b, {v19.16b}, v14.16b
+	WORD $0x4e14216e // tbl v14.16b, {v11.16b, v12.16b}, v20.16b
+	FMOVQ 0(R8), F1
+	WORD $0x6e21dda3 // fmul v3.4s, v13.4s, v1.4s
+	WORD $0x6e21ddc4 // fmul v4.4s, v14.4s, v1.4s
+	FMOVQ 0(R9), F1
+	WORD $0x6e21dda5 // fmul v5.4s, v13.4s, v1.4s
+	WORD $0x6e21ddc6 // fmul v6.4s, v14.4s, v1.4s
+	FMOVQ 0(R10), F1
+	WORD $0x6e21dda7 // fmul v7.4s, v13.4s, v1.4s
+	WORD $0x6e21ddc8 // fmul v8.4s, v14.4s, v1.4s
+	WORD $0x4e15212d // tbl v13.16b, {v9.16b, v10.16b}, v21.16b
+	WORD $0x4e15216e // tbl v14.16b, {v11.16b, v12.16b}, v21.16b
+	FMOVQ 16(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 16(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 16(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	WORD $0x4e16212d // tbl v13.16b, {v9.16b, v10.16b}, v22.16b
+	WORD $0x4e16216e // tbl v14.16b, {v11.16b, v12.16b}, v22.16b
+	FMOVQ 32(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 32(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 32(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	WORD $0x4e17212d // tbl v13.16b, {v9.16b, v10.16b}, v23.16b
+	WORD $0x4e17216e // tbl v14.16b, {v11.16b, v12.16b}, v23.16b
+	FMOVQ 48(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 48(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 48(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	FMOVQ 0(R3), F13
+	WORD $0x6f0c05ad // ushr v13.16b, v13.16b, #4
+	WORD $0x4e0d0249 // tbl v9.16b, {v18.16b}, v13.16b
+	WORD $0x4e0d026a // tbl v10.16b, {v19.16b}, v13.16b
+	WORD $0x4e14212d // tbl v13.16b, {v9.16b, v10.16b}, v20.16b
+	FMOVQ 0(R4), F14
+	WORD $0x6f0c05ce // ushr v14.16b, v14.16b, #4
+	WORD $0x4e0e024b // tbl v11.16b, {v18.16b}, v14.16b
+	WORD $0x4e0e026c // tbl v12.16b, {v19.16b}, v14.16b
+	WORD $0x4e14216e // tbl v14.16b, {v11.16b, v12.16b}, v20.16b
+	FMOVQ 64(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 64(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 64(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	WORD $0x4e15212d // tbl v13.16b, {v9.16b, v10.16b}, v21.16b
+	WORD $0x4e15216e // tbl v14.16b, {v11.16b, v12.16b}, v21.16b
+	FMOVQ 80(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 80(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 80(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	WORD $0x4e16212d // tbl v13.16b, {v9.16b, v10.16b}, v22.16b
+	WORD $0x4e16216e // tbl v14.16b, {v11.16b, v12.16b}, v22.16b
+	FMOVQ 96(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 96(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 96(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	WORD $0x4e17212d // tbl v13.16b, {v9.16b, v10.16b}, v23.16b
+	WORD $0x4e17216e // tbl v14.16b, {v11.16b, v12.16b}, v23.16b
+	FMOVQ 112(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 112(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 112(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	FMOVD 0(R15), F13
+	WORD $0x4e0201ad // tbl v13.16b, {v13.16b}, v2.16b
+	FMOVD 0(R16), F14
+	WORD $0x4e0201ce // tbl v14.16b, {v14.16b}, v2.16b
+	FLDPQ 0(R21), (F11, F12)
+	WORD $0x4e2dcc6b // fmla v11.4s, v3.4s, v13.4s
+	WORD $0x4e2ecc8c // fmla v12.4s, v4.4s, v14.4s
+	FSTPQ (F11, F12), 0(R21)
+	FLDPQ 64(R21), (F11, F12)
+	WORD $0x4e2dccab // fmla v11.4s, v5.4s, v13.4s
+	WORD $0x4e2ecccc // fmla v12.4s, v6.4s, v14.4s
+	FSTPQ (F11, F12), 64(R21)
+	FLDPQ 128(R21), (F11, F12)
+	WORD $0x4e2dcceb // fmla v11.4s, v7.4s, v13.4s
+	WORD $0x4e2ecd0c // fmla v12.4s, v8.4s, v14.4s
+	FSTPQ (F11, F12), 128(R21)
+	FMOVQ 0(R5), F13
+	WORD $0x4e311dad // and v13.16b, v13.16b, v17.16b
+	WORD $0x4e0d0249 // tbl v9.16b, {v18.16b}, v13.16b
+	WORD $0x4e0d026a // tbl v10.16b, {v19.16b}, v13.16b
+	WORD $0x4e14212d // tbl v13.16b, {v9.16b, v10.16b}, v20.16b
+	FMOVQ 0(R6), F14
+	WORD $0x4e311dce // and v14.16b, v14.16b, v17.16b
+	WORD $0x4e0e024b // tbl v11.16b, {v18.16b}, v14.16b
+	WORD $0x4e0e026c // tbl v12.16b, {v19.16b}, v14.16b
+	WORD $0x4e14216e // tbl v14.16b, {v11.16b, v12.16b}, v20.16b
+	FMOVQ 0(R8), F1
+	WORD $0x6e21dda3 // fmul v3.4s, v13.4s, v1.4s
+	WORD $0x6e21ddc4 // fmul v4.4s, v14.4s, v1.4s
+	FMOVQ 0(R9), F1
+	WORD $0x6e21dda5 // fmul v5.4s, v13.4s, v1.4s
+	WORD $0x6e21ddc6 // fmul v6.4s, v14.4s, v1.4s
+	FMOVQ 0(R10), F1
+	WORD $0x6e21dda7 // fmul v7.4s, v13.4s, v1.4s
+	WORD $0x6e21ddc8 // fmul v8.4s, v14.4s, v1.4s
+	WORD $0x4e15212d // tbl v13.16b, {v9.16b, v10.16b}, v21.16b
+	WORD $0x4e15216e // tbl v14.16b, {v11.16b, v12.16b}, v21.16b
+	FMOVQ 16(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 16(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 16(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	WORD $0x4e16212d // tbl v13.16b, {v9.16b, v10.16b}, v22.16b
+	WORD $0x4e16216e // tbl v14.16b, {v11.16b, v12.16b}, v22.16b
+	FMOVQ 32(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 32(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 32(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	WORD $0x4e17212d // tbl v13.16b, {v9.16b, v10.16b}, v23.16b
+	WORD $0x4e17216e // tbl v14.16b, {v11.16b, v12.16b}, v23.16b
+	FMOVQ 48(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 48(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 48(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	FMOVQ 0(R5), F13
+	WORD $0x6f0c05ad // ushr v13.16b, v13.16b, #4
+	WORD $0x4e0d0249 // tbl v9.16b, {v18.16b}, v13.16b
+	WORD $0x4e0d026a // tbl v10.16b, {v19.16b}, v13.16b
+	WORD $0x4e14212d // tbl v13.16b, {v9.16b, v10.16b}, v20.16b
+	FMOVQ 0(R6), F14
+	WORD $0x6f0c05ce // ushr v14.16b, v14.16b, #4
+	WORD $0x4e0e024b // tbl v11.16b, {v18.16b}, v14.16b
+	WORD $0x4e0e026c // tbl v12.16b, {v19.16b}, v14.16b
+	WORD $0x4e14216e // tbl v14.16b, {v11.16b, v12.16b}, v20.16b
+	FMOVQ 64(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 64(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 64(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	WORD $0x4e15212d // tbl v13.16b, {v9.16b, v10.16b}, v21.16b
+	WORD $0x4e15216e // tbl v14.16b, {v11.16b, v12.16b}, v21.16b
+	FMOVQ 80(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 80(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 80(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	WORD $0x4e16212d // tbl v13.16b, {v9.16b, v10.16b}, v22.16b
+	WORD $0x4e16216e // tbl v14.16b, {v11.16b, v12.16b}, v22.16b
+	FMOVQ 96(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 96(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 96(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	WORD $0x4e17212d // tbl v13.16b, {v9.16b, v10.16b}, v23.16b
+	WORD $0x4e17216e // tbl v14.16b, {v11.16b, v12.16b}, v23.16b
+	FMOVQ 112(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 112(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 112(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	FMOVD 0(R17), F13
+	WORD $0x4e0201ad // tbl v13.16b, {v13.16b}, v2.16b
+	FMOVD 0(R19), F14
+	WORD $0x4e0201ce // tbl v14.16b, {v14.16b}, v2.16b
+	FLDPQ 32(R21), (F11, F12)
+	WORD $0x4e2dcc6b // fmla v11.4s, v3.4s, v13.4s
+	WORD $0x4e2ecc8c // fmla v12.4s, v4.4s, v14.4s
+	FSTPQ (F11, F12), 32(R21)
+	FLDPQ 96(R21), (F11, F12)
+	WORD $0x4e2dccab // fmla v11.4s, v5.4s, v13.4s
+	WORD $0x4e2ecccc // fmla v12.4s, v6.4s, v14.4s
+	FSTPQ (F11, F12), 96(R21)
+	FLDPQ 160(R21), (F11, F12)
+	WORD $0x4e2dcceb // fmla v11.4s, v7.4s, v13.4s
+	WORD $0x4e2ecd0c // fmla v12.4s, v8.4s, v14.4s
+	FSTPQ (F11, F12), 160(R21)
+	PRFM 0(R11), PLDL2KEEP
+	ADD R23, R11
+	ADD $16, R3
+	ADD $16, R4
+	ADD $16, R5
+	ADD $16, R6
+	ADD $128, R8
+	ADD $128, R9
+	ADD $128, R10
+	ADD $32, R20
+	CMP R22, R20
+	BLT block
+	MOVD (packedCall_tiles)(R13), R20
+	SUBS $1, R20
+	BLE done
+	MOVD R20, (packedCall_tiles)(R13)
+	MOVD (packedCall_weights)(R13), R15
+	MOVD (packedCall_weightStride)(R13), R20
+	ADD R15, R20
+	MOVD R20, (packedCall_weights)(R13)
+	MOVD (packedCall_scales)(R13), R15
+	MOVD (packedCall_scaleStride)(R13), R20
+	LSL $2, R20
+	ADD R15, R20
+	MOVD R20, (packedCall_scales)(R13)
+	MOVD (packedCall_sumsStride)(R13), R20
+	LSL $2, R20
+	ADD R20, R21
+	JMP tile
+
+done:
+	MOVD R11, (packedCall_scalesAhead)(R13)
+	RET
+
+TEXT ·dotPackedFP4x4NEON(SB), NOSPLIT, $0-8
+	VMOVQ $0x0404040404040404, $0x0404040404040404, V17
+	VMOVQ $0x0302010003020100, $0x0302010003020100, V18
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V19
+	VMOVQ $0xc0804000c0800000, $0xc0804000c0800000, V20
+	VMOVQ $0x404040403f3f3f00, $0xc0c0c0c0bfbfbf00, V21
+	VMOVQ $0x1404ffff1000ffff, $0x1c0cffff1808ffff, V22
+	VMOVQ $0x1505ffff1101ffff, $0x1d0dffff1909ffff, V23
+	VMOVQ $0x1606ffff1202ffff, $0x1e0effff1a0affff, V24
+	VMOVQ $0x1707ffff1303ffff, $0x1f0fffff1b0bffff, V25
+	MOVD call+0(FP), R13
+	MOVD (packedCall_weightStride)(R13), R1
+	MOVD (packedCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (packedCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (packedCall_scalesAhead)(R13), R12
+	FMOVQ (packedCall_laneScales)(R13), F2
+	WORD $0x4eb19c42 // mul v2.4s, v2.4s, v17.4s
+	WORD $0x4eb28442 // add v2.4s, v2.4s, v18.4s
+	MOVD (packedCall_scaleStride)(R13), R14
+	LSL $2, R14
+	MOVD (packedCall_spread)(R13), R15
+	MUL R15, R14
+	MOVD (packedCall_sums)(R13), R22
+	MOVD (packedCall_cols)(R13), R23
+	MOVD (packedCall_scalesStep)(R13), R24
+
+tile:
+	MOVD (packedCall_weights)(R13), R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (packedCall_x)(R13), R8
+	ADD R7, R8, R9
+	ADD R7, R9, R10
+	ADD R7, R10, R11
+	MOVD $0, R21
+
+block:
+	MOVD (packedCall_shift)(R13), R17
+	LSR R17, R21, R17
+	MOVD (packedCall_scales)(R13), R16
+	ADD R17<<2, R16
+	ADD R14, R16, R17
+	ADD R14, R17, R19
+	ADD R14, R19, R20
+	TST $127, R21
+	BNE fetched
+	PRFM 512(R3), PLDL1KEEP
+	PRFM 512(R4), PLDL1KEEP
+	PRFM 512(R5), PLDL1KEEP
+	PRFM 512(R6), PLDL1KEEP
+
+fetched:
+	FMOVQ 0(R3), F15
+	WORD $0x4e331def // and v15.16b, v15.16b, v19.16b
+	WORD $0x4e0f028b // tbl v11.16b, {v20.16b}, v15.16b
+	WORD $0x4e0f02ac // tbl v12.16b, {v21.16b}, v15.16b
+	WORD $0x4e16216f // tbl v15.16b, {v11.16b, v12.16b}, v22.16b
+	FMOVQ 0(R4), F16
+	WORD $0x4e331e10 // and v16.16b, v16.16b, v19.16b
+	WORD $0x4e10028d // tbl v13.16b, {v20.16b}, v16.16b
+	WORD $0x4e1002ae // tbl v14.16b, {v21.16b}, v16.16b
+	WORD $0x4e1621b0 // tbl v16.16b, {v13.16b, v14.16b}, v22.16b
+	FMOVQ 0(R8), F1
+	WORD $0x6e21dde3 // fmul v3.4s, v15.4s, v1.4s
+	WORD $0x6e21de04 // fmul v4.4s, v16.4s, v1.4s
+	FMOVQ 0(R9), F1
+	WORD $0x6e21dde5 // fmul v5.4s, v15.4s, v1.4s
+	WORD $0x6e21de06 // fmul v6.4s, v16.4s, v1.4s
+	FMOVQ 0(R10), F1
+	WORD $0x6e21dde7 // fmul v7.4s, v15.4s, v1.4s
+	WORD $0x6e21de08 // fmul v8.4s, v16.4s, v1.4s
+	FMOVQ 0(R11), F1
+	WORD $0x6e21dde9 // fmul v9.4s, v15.4s, v1.4s
+	WORD $0x6e21de0a // fmul v10.4s, v16.4s, v1.4s
+	WORD $0x4e17216f // tbl v15.16b, {v11.16b, v12.16b}, v23.16b
+	WORD $0x4e1721b0 // tbl v16.16b, {v13.16b, v14.16b}, v23.16b
+	FMOVQ 16(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 16(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 16(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 16(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	WORD $0x4e18216f // tbl v15.16b, {v11.16b, v12.16b}, v24.16b
+	WORD $0x4e1821b0 // tbl v16.16b, {v13.16b, v14.16b}, v24.16b
+	FMOVQ 32(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 32(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 32(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 32(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	WORD $0x4e19216f // tbl v15.16b, {v11.16b, v12.16b}, v25.16b
+	WORD $0x4e1921b0 // tbl v16.16b, {v13.16b, v14.16b}, v25.16b
+	FMOVQ 48(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 48(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 48(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 48(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	FMOVQ 0(R3), F15
+	WORD $0x6f0c05ef // ushr v15.16b, v15.16b, #4
+	WORD $0x4e0f028b // tbl v11.16b, {v20.16b}, v15.16b
+	WORD $0x4e0f02ac // tbl v12.16b, {v21.16b}, v15.16b
+	WORD $0x4e16216f // tbl v15.16b, {v11.16b, v12.16b}, v22.16b
+	FMOVQ 0(R4), F16
+	WORD $0x6f0c0610 // ushr v16.16b, v16.16b, #4
+	WORD $0x4e10028d // tbl v13.16b, {v20.16b}, v16.16b
+	WORD $0x4e1002ae // tbl v14.16b, {v21.16b}, v16.16b
+	WORD $0x4e1621b0 // tbl v16.16b, {v13.16b, v14.16b}, v22.16b
+	FMOVQ 64(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 64(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 64(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 64(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	WORD $0x4e17216f // tbl v15.16b, {v11.16b, v12.16b}, v23.16b
+	WORD $0x4e1721b0 // tbl v16.16b, {v13.16b, v14.16b}, v23.16b
+	FMOVQ 80(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 80(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 80(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 80(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	WORD $0x4e18216f // tbl v15.16b, {v11.16b, v12.16b}, v24.16b
+	WORD $0x4e1821b0 // tbl v16.16b, {v13.16b, v14.16b}, v24.16b
+	FMOVQ 96(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 96(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 96(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 96(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	WORD $0x4e19216f // tbl v15.16b, {v11.16b, v12.16b}, v25.16b
+	WORD $0x4e1921b0 // tbl v16.16b, {v13.16b, v14.16b}, v25.16b
+	FMOVQ 112(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 112(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 112(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 112(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	FMOVD 0(R16), F15
+	WORD $0x4e0201ef // tbl v15.16b, {v15.16b}, v2.16b
+	FMOVD 0(R17), F16
+	WORD $0x4e020210 // tbl v16.16b, {v16.16b}, v2.16b
+	FLDPQ 0(R22), (F13, F14)
+	WORD $0x4e2fcc6d // fmla v13.4s, v3.4s, v15.4s
+	WORD $0x4e30cc8e // fmla v14.4s, v4.4s, v16.4s
+	FSTPQ (F13, F14), 0(R22)
+	FLDPQ 64(R22), (F13, F14)
+	WORD $0x4e2fccad // fmla v13.4s, v5.4s, v15.4s
+	WORD $0x4e30ccce // fmla v14.4s, v6.4s, v16.4s
+	FSTPQ (F13, F14), 64(R22)
+	FLDPQ 128(R22), (F13, F14)
+	WORD $0x4e2fcced // fmla v13.4s, v7.4s, v15.4s
+	WORD $0x4e30cd0e // fmla v14.4s, v8.4s, v16.4s
+	FSTPQ (F13, F14), 128(R22)
+	FLDPQ 192(R22), (F13, F14)
+	WORD $0x4e2fcd2d // fmla v13.4s, v9.4s, v15.4s
+	WORD $0x4e30cd4e // fmla v14.4s, v10.4s, v16.4s
+	FSTPQ (F13, F14), 192(R22)
+	FMOVQ 0(R5), F15
+	WORD $0x4e331def // and v15.16b, v15.16b, v19.16b
+	WORD $0x4e0f028b // tbl v11.16b, {v20.16b}, v15.16b
+	WORD $0x4e0f02ac // tbl v12.16b, {v21.16b}, v15.16b
+	WORD $0x4e16216f // tbl v15.16b, {v11.16b, v12.16b}, v22.16b
+	FMOVQ 0(R6), F16
+	WORD $0x4e331e10 // and v16.16b, v16.16b, v19.16b
+	WORD $0x4e10028d // tbl v13.16b, {v20.16b}, v16.16b
+	WORD $0x4e1002ae // tbl v14.16b, {v21.16b}, v16.16b
+	WORD $0x4e1621b0 // tbl v16.16b, {v13.16b, v14.16b}, v22.16b
+	FMOVQ 0(R8), F1
+	WORD $0x6e21dde3 // fmul v3.4s, v15.4s, v1.4s
+	WORD $0x6e21de04 // fmul v4.4s, v16.4s, v1.4s
+	FMOVQ 0(R9), F1
+	WORD $0x6e21dde5 // fmul v5.4s, v15.4s, v1.4s
+	WORD $0x6e21de06 // fmul v6.4s, v16.4s, v1.4s
+	FMOVQ 0(R10), F1
+	WORD $0x6e21dde7 // fmul v7.4s, v15.4s, v1.4s
+	WORD $0x6e21de08 // fmul v8.4s, v16.4s, v1.4s
+	FMOVQ 0(R11), F1
+	WORD $0x6e21dde9 // fmul v9.4s, v15.4s, v1.4s
+	WORD $0x6e21de0a // fmul v10.4s, v16.4s, v1.4s
+	WORD $0x4e17216f // tbl v15.16b, {v11.16b, v12.16b}, v23.16b
+	WORD $0x4e1721b0 // tbl v16.16b, {v13.16b, v14.16b}, v23.16b
+	FMOVQ 16(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 16(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 16(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 16(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	WORD $0x4e18216f // tbl v15.16b, {v11.16b, v12.16b}, v24.16b
+	WORD $0x4e1821b0 // tbl v16.16b, {v13.16b, v14.16b}, v24.16b
+	FMOVQ 32(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 32(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 32(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 32(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	WORD $0x4e19216f // tbl v15.16b, {v11.16b, v12.16b}, v25.16b
+	WORD $0x4e1921b0 // tbl v16.16b, {v13.16b, v14.16b}, v25.16b
+	FMOVQ 48(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 48(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 48(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 48(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	FMOVQ 0(R5), F15
+	WORD $0x6f0c05ef // ushr v15.16b, v15.16b, #4
+	WORD $0x4e0f028b // tbl v11.16b, {v20.16b}, v15.16b
+	WORD $0x4e0f02ac // tbl v12.16b, {v21.16b}, v15.16b
+	WORD $0x4e16216f // tbl v15.16b, {v11.16b, v12.16b}, v22.16b
+	FMOVQ 0(R6), F16
+	WORD $0x6f0c0610 // ushr v16.16b, v16.16b, #4
+	WORD $0x4e10028d // tbl v13.16b, {v20.16b}, v16.16b
+	WORD $0x4e1002ae // tbl v14.16b, {v21.16b}, v16.16b
+	WORD $0x4e1621b0 // tbl v16.16b, {v13.16b, v14.16b}, v22.16b
+	FMOVQ 64(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 64(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 64(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 64(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	WORD $0x4e17216f // tbl v15.16b, {v11.16b, v12.16b}, v23.16b
+	WORD $0x4e1721b0 // tbl v16.16b, {v13.16b, v14.16b}, v23.16b
+	FMOVQ 80(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 80(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 80(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 80(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	WORD $0x4e18216f // tbl v15.16b, {v11.16b, v12.16b}, v24.16b
+	WORD $0x4e1821b0 // tbl v16.16b, {v13.16b, v14.16b}, v24.16b
+	FMOVQ 96(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 96(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 96(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 96(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	WORD $0x4e19216f // tbl v15.16b, {v11.16b, v12.16b}, v25.16b
+	WORD $0x4e1921b0 // tbl v16.16b, {v13.16b, v14.16b}, v25.16b
+	FMOVQ 112(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 112(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 112(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 112(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	FMOVD 0(R19), F15
+	WORD $0x4e0201ef // tbl v15.16b, {v15.16b}, v2.16b
+	FMOVD 0(R20), F16
+	WORD $0x4e020210 // tbl v16.16b, {v16.16b}, v2.16b
+	FLDPQ 32(R22), (F13, F14)
+	WORD $0x4e2fcc6d // fmla v13.4s, v3.4s, v15.4s
+	WORD $0x4e30cc8e // fmla v14.4s, v4.4s, v16.4s
+	FSTPQ (F13, F14), 32(R22)
+	FLDPQ 96(R22), (F13, F14)
+	WORD $0x4e2fccad // fmla v13.4s, v5.4s, v15.4s
+	WORD $0x4e30ccce // fmla v14.4s, v6.4s, v16.4s
+	FSTPQ (F13, F14), 96(R22)
+	FLDPQ 160(R22), (F13, F14)
+	WORD $0x4e2fcced // fmla v13.4s, v7.4s, v15.4s
+	WORD $0x4e30cd0e // fmla v14.4s, v8.4s, v16.4s
+	FSTPQ (F13, F14), 160(R22)
+	FLDPQ 224(R22), (F13, F14)
+	WORD $0x4e2fcd2d // fmla v13.4s, v9.4s, v15.4s
+	WORD $0x4e30cd4e // fmla v14.4s, v10.4s, v16.4s
+	FSTPQ (F13, F14), 224(R22)
+	PRFM 0(R12), PLDL2KEEP
+	ADD R24, R12
+	ADD $16, R3
+	ADD $16, R4
+	ADD $16, R5
+	ADD $16, R6
+	ADD $128, R8
+	ADD $128, R9
+	ADD $128, R10
+	ADD $128, R11
+	ADD $32, R21
+	CMP R23, R21
+	BLT block
+	MOVD (packedCall_tiles)(R13), R21
+	SUBS $1, R21
+	BLE done
+	MOVD R21, (packedCall_tiles)(R13)
+	MOVD (packedCall_weights)(R13), R16
+	MOVD (packedCall_weightStride)(R13), R21
+	ADD R16, R21
+	MOVD R21, (packedCall_weights)(R13)
+	MOVD (packedCall_scales)(R13), R16
+	MOVD (packedCall_scaleStride)(R13), R21
+	LSL $2, R21
+	ADD R16, R21
+	MOVD R21, (packedCall_scales)(R13)
+	MOVD (packedCall_sumsStride)(R13), R21
+	LSL $2, R21
+	ADD R21, R22
+	JMP tile
+
+done:
+	MOVD R12, (packedCall_scalesAhead)(R13)
+	RET
+
+TEXT ·dotPackedFP4x5NEON(SB), NOSPLIT, $0-8
+	VMOVQ $0x0404040404040404, $0x0404040404040404, V19
+	VMOVQ $0x0302010003020100, $0x0302010003020100, V20
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V21
+	VMOVQ $0xc0804000c0800000, $0xc0804000c0800000, V22
+	VMOVQ $0x404040403f3f3f00, $0xc0c0c0c0bfbfbf00, V23
+	VMOVQ $0x1404ffff1000ffff, $0x1c0cffff1808ffff, V24
+	VMOVQ $0x1505ffff1101ffff, $0x1d0dffff1909ffff, V25
+	VMOVQ $0x1606ffff1202ffff, $0x1e0effff1a0affff, V26
+	VMOVQ $0x1707ffff1303ffff, $0x1f0fffff1b0bffff, V27
+	MOVD call+0(FP), R13
+	MOVD (packedCall_weightStride)(R13), R1
+	MOVD (packedCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (packedCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (packedCall_scalesAhead)(R13), R14
+	FMOVQ (packedCall_laneScales)(R13), F2
+	WORD $0x4eb39c42 // mul v2.4s, v2.4s, v19.4s
+	WORD $0x4eb48442 // add v2.4s, v2.4s, v20.4s
+	MOVD (packedCall_scaleStride)(R13), R15
+	LSL $2, R15
+	MOVD (packedCall_spread)(R13), R16
+	MUL R16, R15
+	MOVD (packedCall_sums)(R13), R23
+	MOVD (packedCall_cols)(R13), R24
+	MOVD (packedCall_scalesStep)(R13), R25
+
+tile:
+	MOVD (packedCall_weights)(R13), R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (packedCall_x)(R13), R8
+	ADD R7, R8, R9
+	ADD R7, R9, R10
+	ADD R7, R10, R11
+	ADD R7, R11, R12
+	MOVD $0, R22
+
+block:
+	MOVD (packedCall_shift)(R13), R19
+	LSR R19, R22, R19
+	MOVD (packedCall_scales)(R13), R17
+	ADD R19<<2, R17
+	ADD R15, R17, R19
+	ADD R15, R19, R20
+	ADD R15, R20, R21
+	TST $127, R22
+	BNE fetched
+	PRFM 512(R3), PLDL1KEEP
+	PRFM 512(R4), PLDL1KEEP
+	PRFM 512(R5), PLDL1KEEP
+	PRFM 512(R6), PLDL1KEEP
+
+fetched:
+	FMOVQ 0(R3), F17
+	WORD $0x4e351e31 // and v17.16b, v17.16b, v21.16b
+	WORD $0x4e1102cd // tbl v13.16b, {v22.16b}, v17.16b
+	WORD $0x4e1102ee // tbl v14.16b, {v23.16b}, v17.16b
+	WORD $0x4e1821b1 // tbl v17.16b, {v13.16b, v14.16b}, v24.16b
+	FMOVQ 0(R4), F18
+	WORD $0x4e351e52 // and v18.16b, v18.16b, v21.16b
+	WORD $0x4e1202cf // tbl v15.16b, {v22.16b}, v18.16b
+	WORD $0x4e1202f0 // tbl v16.16b, {v23.16b}, v18.16b
+	WORD $0x4e1821f2 // tbl v18.16b, {v15.16b, v16.16b}, v24.16b
+	FMOVQ 0(R8), F1
+	WORD $0x6e21de23 // fmul v3.4s, v17.4s, v1.4s
+	WORD $0x6e21de44 // fmul v4.4s, v18.4s, v1.4s
+	FMOVQ 0(R9), F1
+	WORD $0x6e21de25 // fmul v5.4s, v17.4s, v1.4s
+	WORD $0x6e21de46 // fmul v6.4s, v18.4s, v1.4s
+	FMOVQ 0(R10), F1
+	WORD $0x6e21de27 // fmul v7.4s, v17.4s, v1.4s
+	WORD $0x6e21de48 // fmul v8.4s, v18.4s, v1.4s
+	FMOVQ 0(R11), F1
+	WORD $0x6e21de29 // fmul v9.4s, v17.4s, v1.4s
+	WORD $0x6e21de4a // fmul v10.4s, v18.4s, v1.4s
+	FMOVQ 0(R12), F1
+	WORD $0x6e21de2b // fmul v11.4s, v17.4s, v1.4s
+	WORD $0x6e21de4c // fmul v12.4s, v18.4s, v1.4s
+	WORD $0x4e1921b1 // tbl v17.16b, {v13.16b, v14.16b}, v25.16b
+	WORD $0x4e1921f2 // tbl v18.16b, {v15.16b, v16.16b}, v25.16b
+	FMOVQ 16(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 16(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 16(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 16(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 16(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	WORD $0x4e1a21b1 // tbl v17.16b, {v13.16b, v14.16b}, v26.16b
+	WORD $0x4e1a21f2 // tbl v18.16b, {v15.16b, v16.16b}, v26.16b
+	FMOVQ 32(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 32(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 32(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 32(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 32(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	WORD $0x4e1b21b1 // tbl v17.16b, {v13.16b, v14.16b}, v27.16b
+	WORD $0x4e1b21f2 // tbl v18.16b, {v15.16b, v16.16b}, v27.16b
+	FMOVQ 48(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 48(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 48(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 48(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 48(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	FMOVQ 0(R3), F17
+	WORD $0x6f0c0631 // ushr v17.16b, v17.16b, #4
+	WORD $0x4e1102cd // tbl v13.16b, {v22.16b}, v17.16b
+	WORD $0x4e1102ee // tbl v14.16b, {v23.16b}, v17.16b
+	WORD $0x4e1821b1 // tbl v17.16b, {v13.16b, v14.16b}, v24.16b
+	FMOVQ 0(R4), F18
+	WORD $0x6f0c0652 // ushr v18.16b, v18.16b, #4
+	WORD $0x4e1202cf // tbl v15.16b, {v22.16b}, v18.16b
+	WORD $0x4e1202f0 // tbl v16.16b, {v23.16b}, v18.16b
+	WORD $0x4e1821f2 // tbl v18.16b, {v15.16b, v16.16b}, v24.16b
+	FMOVQ 64(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 64(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 64(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 64(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 64(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	WORD $0x4e1921b1 // tbl v17.16b, {v13.16b, v14.16b}, v25.16b
+	WORD $0x4e1921f2 // tbl v18.16b, {v15.16b, v16.16b}, v25.16b
+	FMOVQ 80(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 80(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 80(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 80(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 80(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	WORD $0x4e1a21b1 // tbl v17.16b, {v13.16b, v14.16b}, v26.16b
+	WORD $0x4e1a21f2 // tbl v18.16b, {v15.16b, v16.16b}, v26.16b
+	FMOVQ 96(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 96(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 96(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 96(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 96(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	WORD $0x4e1b21b1 // tbl v17.16b, {v13.16b, v14.16b}, v27.16b
+	WORD $0x4e1b21f2 // tbl v18.16b, {v15.16b, v16.16b}, v27.16b
+	FMOVQ 112(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 112(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 112(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 112(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 112(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	FMOVD 0(R17), F17
+	WORD $0x4e020231 // tbl v17.16b, {v17.16b}, v2.16b
+	FMOVD 0(R19), F18
+	WORD $0x4e020252 // tbl v18.16b, {v18.16b}, v2.16b
+	FLDPQ 0(R23), (F15, F16)
+	WORD $0x4e31cc6f // fmla v15.4s, v3.4s, v17.4s
+	WORD $0x4e32cc90 // fmla v16.4s, v4.4s, v18.4s
+	FSTPQ (F15, F16), 0(R23)
+	FLDPQ 64(R23), (F15, F16)
+	WORD $0x4e31ccaf // fmla v15.4s, v5.4s, v17.4s
+	WORD $0x4e32ccd0 // fmla v16.4s, v6.4s, v18.4s
+	FSTPQ (F15, F16), 64(R23)
+	FLDPQ 128(R23), (F15, F16)
+	WORD $0x4e31ccef // fmla v15.4s, v7.4s, v17.4s
+	WORD $0x4e32cd10 // fmla v16.4s, v8.4s, v18.4s
+	FSTPQ (F15, F16), 128(R23)
+	FLDPQ 192(R23), (F15, F16)
+	WORD $0x4e31cd2f // fmla v15.4s, v9.4s, v17.4s
+	WORD $0x4e32cd50 // fmla v16.4s, v10.4s, v18.4s
+	FSTPQ (F15, F16), 192(R23)
+	FLDPQ 256(R23), (F15, F16)
+	WORD $0x4e31cd6f // fmla v15.4s, v11.4s, v17.4s
+	WORD $0x4e32cd90 // fmla v16.4s, v12.4s, v18.4s
+	FSTPQ (F15, F16), 256(R23)
+	FMOVQ 0(R5), F17
+	WORD $0x4e351e31 // and v17.16b, v17.16b, v21.16b
+	WORD $0x4e1102cd // tbl v13.16b, {v22.16b}, v17.16b
+	WORD $0x4e1102ee // tbl v14.16b, {v23.16b}, v17.16b
+	WORD $0x4e1821b1 // tbl v17.16b, {v13.16b, v14.16b}, v24.16b
+	FMOVQ 0(R6), F18
+	WORD $0x4e351e52 // and v18.16b, v18.16b, v21.16b
+	WORD $0x4e1202cf // tbl v15.16b, {v22.16b}, v18.16b
+	WORD $0x4e1202f0 // tbl v16.16b, {v23.16b}, v18.16b
+	WORD $0x4e1821f2 // tbl v18.16b, {v15.16b, v16.16b}, v24.16b
+	FMOVQ 0(R8), F1
+	WORD $0x6e21de23 // fmul v3.4s, v17.4s, v1.4s
+	WORD $0x6e21de44 // fmul v4.4s, v18.4s, v1.4s
+	FMOVQ 0(R9), F1
+	WORD $0x6e21de25 // fmul v5.4s, v17.4s, v1.4s
+	WORD $0x6e21de46 // fmul v6.4s, v18.4s, v1.4s
+	FMOVQ 0(R10), F1
+	WORD $0x6e21de27 // fmul v7.4s, v17.4s, v1.4s
+	WORD $0x6e21de48 // fmul v8.4s, v18.4s, v1.4s
+	FMOVQ 0(R11), F1
+	WORD $0x6e21de29 // fmul v9.4s, v17.4s, v1.4s
+	WORD $0x6e21de4a // fmul v10.4s, v18.4s, v1.4s
+	FMOVQ 0(R12), F1
+	WORD $0x6e21de2b // fmul v11.4s, v17.4s, v1.4s
+	WORD $0x6e21de4c // fmul v12.4s, v18.4s, v1.4s
+	WORD $0x4e1921b1 // tbl v17.16b, {v13.16b, v14.16b}, v25.16b
+	WORD $0x4e1921f2 // tbl v18.16b, {v15.16b, v16.16b}, v25.16b
+	FMOVQ 16(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 16(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 16(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 16(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 16(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	WORD $0x4e1a21b1 // tbl v17.16b, {v13.16b, v14.16b}, v26.16b
+	WORD $0x4e1a21f2 // tbl v18.16b, {v15.16b, v16.16b}, v26.16b
+	FMOVQ 32(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 32(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 32(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 32(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 32(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	WORD $0x4e1b21b1 // tbl v17.16b, {v13.16b, v14.16b}, v27.16b
+	WORD $0x4e1b21f2 // tbl v18.16b, {v15.16b, v16.16b}, v27.16b
+	FMOVQ 48(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 48(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 48(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 48(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 48(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	FMOVQ 0(R5), F17
+	WORD $0x6f0c0631 // ushr v17.16b, v17.16b, #4
+	WORD $0x4e1102cd // tbl v13.16b, {v22.16b}, v17.16b
+	WORD $0x4e1102ee // tbl v14.16b, {v23.16b}, v17.16b
+	WORD $0x4e1821b1 // tbl v17.16b, {v13.16b, v14.16b}, v24.16b
+	FMOVQ 0(R6), F18
+	WORD $0x6f0c0652 // ushr v18.16b, v18.16b, #4
+	WORD $0x4e1202cf // tbl v15.16b, {v22.16b}, v18.16b
+	WORD $0x4e1202f0 // tbl v16.16b, {v23.16b}, v18.16b
+	WORD $0x4e1821f2 // tbl v18.16b, {v15.16b, v16.16b}, v24.16b
+	FMOVQ 64(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 64(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 64(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 64(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 64(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	WORD $0x4e1921b1 // tbl v17.16b, {v13.16b, v14.16b}, v25.16b
+	WORD $0x4e1921f2 // tbl v18.16b, {v15.16b, v16.16b}, v25.16b
+	FMOVQ 80(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 80(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 80(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 80(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 80(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	WORD $0x4e1a21b1 // tbl v17.16b, {v13.16b, v14.16b}, v26.16b
+	WORD $0x4e1a21f2 // tbl v18.16b, {v15.16b, v16.16b}, v26.16b
+	FMOVQ 96(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 96(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 96(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 96(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 96(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	WORD $0x4e1b21b1 // tbl v17.16b, {v13.16b, v14.16b}, v27.16b
+	WORD $0x4e1b21f2 // tbl v18.16b, {v15.16b, v16.16b}, v27.16b
+	FMOVQ 112(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 112(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 112(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 112(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 112(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	FMOVD 0(R20), F17
+	WORD $0x4e020231 // tbl v17.16b, {v17.16b}, v2.16b
+	FMOVD 0(R21), F18
+	WORD $0x4e020252 // tbl v18.16b, {v18.16b}, v2.16b
+	FLDPQ 32(R23), (F15, F16)
+	WORD $0x4e31cc6f // fmla v15.4s, v3.4s, v17.4s
+	WORD $0x4e32cc90 // fmla v16.4s, v4.4s, v18.4s
+	FSTPQ (F15, F16), 32(R23)
+	FLDPQ 96(R23), (F15, F16)
+	WORD $0x4e31ccaf // fmla v15.4s, v5.4s, v17.4s
+	WORD $0x4e32ccd0 // fmla v16.4s, v6.4s, v18.4s
+	FSTPQ (F15, F16), 96(R23)
+	FLDPQ 160(R23), (F15, F16)
+	WORD $0x4e31ccef // fmla v15.4s, v7.4s, v17.4s
+	WORD $0x4e32cd10 // fmla v16.4s, v8.4s, v18.4s
+	FSTPQ (F15, F16), 160(R23)
+	FLDPQ 224(R23), (F15, F16)
+	WORD $0x4e31cd2f // fmla v15.4s, v9.4s, v17.4s
+	WORD $0x4e32cd50 // fmla v16.4s, v10.4s, v18.4s
+	FSTPQ (F15, F16), 224(R23)
+	FLDPQ 288(R23), (F15, F16)
+	WORD $0x4e31cd6f // fmla v15.4s, v11.4s, v17.4s
+	WORD $0x4e32cd90 // fmla v16.4s, v12.4s, v18.4s
+	FSTPQ (F15, F16), 288(R23)
+	PRFM 0(R14), PLDL2KEEP
+	ADD R25, R14
+	ADD $16, R3
+	ADD $16, R4
+	ADD $16, R5
+	ADD $16, R6
+	ADD $128, R8
+	ADD $128, R9
+	ADD $128, R10
+	ADD $128, R11
+	ADD $128, R12
+	ADD $32, R22
+	CMP R24, R22
+	BLT block
+	MOVD (packedCall_tiles)(R13), R22
+	SUBS $1, R22
+	BLE done
+	MOVD R22, (packedCall_tiles)(R13)
+	MOVD (packedCall_weights)(R13), R17
+	MOVD (packedCall_weightStride)(R13), R22
+	ADD R17, R22
+	MOVD R22, (packedCall_weights)(R13)
+	MOVD (packedCall_scales)(R13), R17
+	MOVD (packedCall_scaleStride)(R13), R22
+	LSL $2, R22
+	ADD R17, R22
+	MOVD R22, (packedCall_scales)(R13)
+	MOVD (packedCall_sumsStride)(R13), R22
+	LSL $2, R22
+	ADD R22, R23
+	JMP tile
+
+done:
+	MOVD R14, (packedCall_scalesAhead)(R13)
+	RET
+
+TEXT ·dotPackedFP4x6NEON(SB), NOSPLIT, $0-8
+	VMOVQ $0x0404040404040404, $0x0404040404040404, V21
+	VMOVQ $0x0302010003020100, $0x0302010003020100, V22
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V23
+	VMOVQ $0xc0804000c0800000, $0xc0804000c0800000, V24
+	VMOVQ $0x404040403f3f3f00, $0xc0c0c0c0bfbfbf00, V25
+	VMOVQ $0x1404ffff1000ffff, $0x1c0cffff1808ffff, V26
+	VMOVQ $0x1505ffff1101ffff, $0x1d0dffff1909ffff, V27
+	VMOVQ $0x1606ffff1202ffff, $0x1e0effff1a0affff, V28
+	VMOVQ $0x1707ffff1303ffff, $0x1f0fffff1b0bffff, V29
+	MOVD call+0(FP), R13
+	MOVD (packedCall_weightStride)(R13), R1
+	MOVD (packedCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (packedCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (packedCall_scalesAhead)(R13), R15
+	FMOVQ (packedCall_laneScales)(R13), F2
+	WORD $0x4eb59c42 // mul v2.4s, v2.4s, v21.4s
+	WORD $0x4eb68442 // add v2.4s, v2.4s, v22.4s
+	MOVD (packedCall_scaleStride)(R13), R16
+	LSL $2, R16
+	MOVD (packedCall_spread)(R13), R17
+	MUL R17, R16
+	MOVD (packedCall_sums)(R13), R24
+	MOVD (packedCall_cols)(R13), R25
+	MOVD (packedCall_scalesStep)(R13), R26
+
+tile:
+	MOVD (packedCall_weights)(R13), R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (packedCall_x)(R13), R8
+	ADD R7, R8, R9
+	ADD R7, R9, R10
+	ADD R7, R10, R11
+	ADD R7, R11, R12
+	ADD R7, R12, R14
+	MOVD $0, R23
+
+block:
+	MOVD (packedCall_shift)(R13), R20
+	LSR R20, R23, R20
+	MOVD (packedCall_scales)(R13), R19
+	ADD R20<<2, R19
+	ADD R16, R19, R20
+	ADD R16, R20, R21
+	ADD R16, R21, R22
+	TST $127, R23
+	BNE fetched
+	PRFM 512(R3), PLDL1KEEP
+	PRFM 512(R4), PLDL1KEEP
+	PRFM 512(R5), PLDL1KEEP
+	PRFM 512(R6), PLDL1KEEP
+
+fetched:
+	FMOVQ 0(R3), F19
+	WORD $0x4e371e73 // and v19.16b, v19.16b, v23.16b
+	WORD $0x4e13030f // tbl v15.16b, {v24.16b}, v19.16b
+	WORD $0x4e130330 // tbl v16.16b, {v25.16b}, v19.16b
+	WORD $0x4e1a21f3 // tbl v19.16b, {v15.16b, v16.16b}, v26.16b
+	FMOVQ 0(R4), F20
+	WORD $0x4e371e94 // and v20.16b, v20.16b, v23.16b
+	WORD $0x4e140311 // tbl v17.16b, {v24.16b}, v20.16b
+	WORD $0x4e140332 // tbl v18.16b, {v25.16b}, v20.16b
+	WORD $0x4e1a2234 // tbl v20.16b, {v17.16b, v18.16b}, v26.16b
+	FMOVQ 0(R8), F1
+	WORD $0x6e21de63 // fmul v3.4s, v19.4s, v1.4s
+	WORD $0x6e21de84 // fmul v4.4s, v20.4s, v1.4s
+	FMOVQ 0(R9), F1
+	WORD $0x6e21de65 // fmul v5.4s, v19.4s, v1.4s
+	WORD $0x6e21de86 // fmul v6.4s, v20.4s, v1.4s
+	FMOVQ 0(R10), F1
+	WORD $0x6e21de67 // fmul v7.4s, v19.4s, v1.4s
+	WORD $0x6e21de88 // fmul v8.4s, v20.4s, v1.4s
+	FMOVQ 0(R11), F1
+	WORD $0x6e21de69 // fmul v9.4s, v19.4s, v1.4s
+	WORD $0x6e21de8a // fmul v10.4s, v20.4s, v1.4s
+	FMOVQ 0(R12), F1
+	WORD $0x6e21de6b // fmul v11.4s, v19.4s, v1.4s
+	WORD $0x6e21de8c // fmul v12.4s, v20.4s, v1.4s
+	FMOVQ 0(R14), F1
+	WORD $0x6e21de6d // fmul v13.4s, v19.4s, v1.4s
+	WORD $0x6e21de8e // fmul v14.4s, v20.4s, v1.4s
+	WORD $0x4e1b21f3 // tbl v19.16b, {v15.16b, v16.16b}, v27.16b
+	WORD $0x4e1b2234 // tbl v20.16b, {v17.16b, v18.16b}, v27.16b
+	FMOVQ 16(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 16(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 16(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 16(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 16(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 16(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	WORD $0x4e1c21f3 // tbl v19.16b, {v15.16b, v16.16b}, v28.16b
+	WORD $0x4e1c2234 // tbl v20.16b, {v17.16b, v18.16b}, v28.16b
+	FMOVQ 32(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 32(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 32(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 32(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 32(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 32(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	WORD $0x4e1d21f3 // tbl v19.16b, {v15.16b, v16.16b}, v29.16b
+	WORD $0x4e1d2234 // tbl v20.16b, {v17.16b, v18.16b}, v29.16b
+	FMOVQ 48(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 48(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 48(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 48(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 48(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 48(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	FMOVQ 0(R3), F19
+	WORD $0x6f0c0673 // ushr v19.16b, v19.16b, #4
+	WORD $0x4e13030f // tbl v15.16b, {v24.16b}, v19.16b
+	WORD $0x4e130330 // tbl v16.16b, {v25.16b}, v19.16b
+	WORD $0x4e1a21f3 // tbl v19.16b, {v15.16b, v16.16b}, v26.16b
+	FMOVQ 0(R4), F20
+	WORD $0x6f0c0694 // ushr v20.16b, v20.16b, #4
+	WORD $0x4e140311 // tbl v17.16b, {v24.16b}, v20.16b
+	WORD $0x4e140332 // tbl v18.16b, {v25.16b}, v20.16b
+	WORD $0x4e1a2234 // tbl v20.16b, {v17.16b, v18.16b}, v26.16b
+	FMOVQ 64(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 64(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 64(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 64(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 64(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 64(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	WORD $0x4e1b21f3 // tbl v19.16b, {v15.16b, v16.16b}, v27.16b
+	WORD $0x4e1b2234 // tbl v20.16b, {v17.16b, v18.16b}, v27.16b
+	FMOVQ 80(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 80(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 80(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 80(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 80(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 80(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	WORD $0x4e1c21f3 // tbl v19.16b, {v15.16b, v16.16b}, v28.16b
+	WORD $0x4e1c2234 // tbl v20.16b, {v17.16b, v18.16b}, v28.16b
+	FMOVQ 96(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 96(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 96(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 96(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 96(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 96(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	WORD $0x4e1d21f3 // tbl v19.16b, {v15.16b, v16.16b}, v29.16b
+	WORD $0x4e1d2234 // tbl v20.16b, {v17.16b, v18.16b}, v29.16b
+	FMOVQ 112(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 112(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 112(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 112(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 112(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 112(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	FMOVD 0(R19), F19
+	WORD $0x4e020273 // tbl v19.16b, {v19.16b}, v2.16b
+	FMOVD 0(R20), F20
+	WORD $0x4e020294 // tbl v20.16b, {v20.16b}, v2.16b
+	FLDPQ 0(R24), (F17, F18)
+	WORD $0x4e33cc71 // fmla v17.4s, v3.4s, v19.4s
+	WORD $0x4e34cc92 // fmla v18.4s, v4.4s, v20.4s
+	FSTPQ (F17, F18), 0(R24)
+	FLDPQ 64(R24), (F17, F18)
+	WORD $0x4e33ccb1 // fmla v17.4s, v5.4s, v19.4s
+	WORD $0x4e34ccd2 // fmla v18.4s, v6.4s, v20.4s
+	FSTPQ (F17, F18), 64(R24)
+	FLDPQ 128(R24), (F17, F18)
+	WORD $0x4e33ccf1 // fmla v17.4s, v7.4s, v19.4s
+	WORD $0x4e34cd12 // fmla v18.4s, v8.4s, v20.4s
+	FSTPQ (F17, F18), 128(R24)
+	FLDPQ 192(R24), (F17, F18)
+	WORD $0x4e33cd31 // fmla v17.4s, v9.4s, v19.4s
+	WORD $0x4e34cd52 // fmla v18.4s, v10.4s, v20.4s
+	FSTPQ (F17, F18), 192(R24)
+	FLDPQ 256(R24), (F17, F18)
+	WORD $0x4e33cd71 // fmla v17.4s, v11.4s, v19.4s
+	WORD $0x4e34cd92 // fmla v18.4s, v12.4s, v20.4s
+	FSTPQ (F17, F18), 256(R24)
+	FLDPQ 320(R24), (F17, F18)
+	WORD $0x4e33cdb1 // fmla v17.4s, v13.4s, v19.4s
+	WORD $0x4e34cdd2 // fmla v18.4s, v14.4s, v20.4s
+	FSTPQ (F17, F18), 320(R24)
+	FMOVQ 0(R5), F19
+	WORD $0x4e371e73 // and v19.16b, v19.16b, v23.16b
+	WORD $0x4e13030f // tbl v15.16b, {v24.16b}, v19.16b
+	WORD $0x4e130330 // tbl v16.16b, {v25.16b}, v19.16b
+	WORD $0x4e1a21f3 // tbl v19.16b, {v15.16b, v16.16b}, v26.16b
+	FMOVQ 0(R6), F20
+	WORD $0x4e371e94 // and v20.16b, v20.16b, v23.16b
+	WORD $0x4e140311 // tbl v17.16b, {v24.16b}, v20.16b
+	WORD $0x4e140332 // tbl v18.16b, {v25.16b}, v20.16b
+	WORD $0x4e1a2234 // tbl v20.16b, {v17.16b, v18.16b}, v26.16b
+	FMOVQ 0(R8), F1
+	WORD $0x6e21de63 // fmul v3.4s, v19.4s, v1.4s
+	WORD $0x6e21de84 // fmul v4.4s, v20.4s, v1.4s
+	FMOVQ 0(R9), F1
+	WORD $0x6e21de65 // fmul v5.4s, v19.4s, v1.4s
+	WORD $0x6e21de86 // fmul v6.4s, v20.4s, v1.4s
+	FMOVQ 0(R10), F1
+	WORD $0x6e21de67 // fmul v7.4s, v19.4s, v1.4s
+	WORD $0x6e21de88 // fmul v8.4s, v20.4s, v1.4s
+	FMOVQ 0(R11), F1
+	WORD $0x6e21de69 // fmul v9.4s, v19.4s, v1.4s
+	WORD $0x6e21de8a // fmul v10.4s, v20.4s, v1.4s
+	FMOVQ 0(R12), F1
+	WORD $0x6e21de6b // fmul v11.4s, v19.4s, v1.4s
+	WORD $0x6e21de8c // fmul v12.4s, v20.4s, v1.4s
+	FMOVQ 0(R14), F1
+	WORD $0x6e21de6d // fmul v13.4s, v19.4s, v1.4s
+	WORD $0x6e21de8e // fmul v14.4s, v20.4s, v1.4s
+	WORD $0x4e1b21f3 // tbl v19.16b, {v15.16b, v16.16b}, v27.16b
+	WORD $0x4e1b2234 // tbl v20.16b, {v17.16b, v18.16b}, v27.16b
+	FMOVQ 16(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 16(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 16(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 16(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 16(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 16(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	WORD $0x4e1c21f3 // tbl v19.16b, {v15.16b, v16.16b}, v28.16b
+	WORD $0x4e1c2234 // tbl v20.16b, {v17.16b, v18.16b}, v28.16b
+	FMOVQ 32(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 32(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 32(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 32(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 32(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 32(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	WORD $0x4e1d21f3 // tbl v19.16b, {v15.16b, v16.16b}, v29.16b
+	WORD $0x4e1d2234 // tbl v20.16b, {v17.16b, v18.16b}, v29.16b
+	FMOVQ 48(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 48(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 48(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 48(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 48(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 48(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	FMOVQ 0(R5), F19
+	WORD $0x6f0c0673 // ushr v19.16b, v19.16b, #4
+	WORD $0x4e13030f // tbl v15.16b, {v24.16b}, v19.16b
+	WORD $0x4e130330 // tbl v16.16b, {v25.16b}, v19.16b
+	WORD $0x4e1a21f3 // tbl v19.16b, {v15.16b, v16.16b}, v26.16b
+	FMOVQ 0(R6), F20
+	WORD $0x6f0c0694 // ushr v20.16b, v20.16b, #4
+	WORD $0x4e140311 // tbl v17.16b, {v24.16b}, v20.16b
+	WORD $0x4e140332 // tbl v18.16b, {v25.16b}, v20.16b
+	WORD $0x4e1a2234 // tbl v20.16b, {v17.16b, v18.16b}, v26.16b
+	FMOVQ 64(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 64(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 64(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 64(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 64(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 64(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	WORD $0x4e1b21f3 // tbl v19.16b, {v15.16b, v16.16b}, v27.16b
+	WORD $0x4e1b2234 // tbl v20.16b, {v17.16b, v18.16b}, v27.16b
+	FMOVQ 80(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 80(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 80(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 80(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 80(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 80(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	WORD $0x4e1c21f3 // tbl v19.16b, {v15.16b, v16.16b}, v28.16b
+	WORD $0x4e1c2234 // tbl v20.16b, {v17.16b, v18.16b}, v28.16b
+	FMOVQ 96(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 96(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 96(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 96(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 96(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 96(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	WORD $0x4e1d21f3 // tbl v19.16b, {v15.16b, v16.16b}, v29.16b
+	WORD $0x4e1d2234 // tbl v20.16b, {v17.16b, v18.16b}, v29.16b
+	FMOVQ 112(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 112(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 112(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 112(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 112(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 112(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	FMOVD 0(R21), F19
+	WORD $0x4e020273 // tbl v19.16b, {v19.16b}, v2.16b
+	FMOVD 0(R22), F20
+	WORD $0x4e020294 // tbl v20.16b, {v20.16b}, v2.16b
+	FLDPQ 32(R24), (F17, F18)
+	WORD $0x4e33cc71 // fmla v17.4s, v3.4s, v19.4s
+	WORD $0x4e34cc92 // fmla v18.4s, v4.4s, v20.4s
+	FSTPQ (F17, F18), 32(R24)
+	FLDPQ 96(R24), (F17, F18)
+	WORD $0x4e33ccb1 // fmla v17.4s, v5.4s, v19.4s
+	WORD $0x4e34ccd2 // fmla v18.4s, v6.4s, v20.4s
+	FSTPQ (F17, F18), 96(R24)
+	FLDPQ 160(R24), (F17, F18)
+	WORD $0x4e33ccf1 // fmla v17.4s, v7.4s, v19.4s
+	WORD $0x4e34cd12 // fmla v18.4s, v8.4s, v20.4s
+	FSTPQ (F17, F18), 160(R24)
+	FLDPQ 224(R24), (F17, F18)
+	WORD $0x4e33cd31 // fmla v17.4s, v9.4s, v19.4s
+	WORD $0x4e34cd52 // fmla v18.4s, v10.4s, v20.4s
+	FSTPQ (F17, F18), 224(R24)
+	FLDPQ 288(R24), (F17, F18)
+	WORD $0x4e33cd71 // fmla v17.4s, v11.4s, v19.4s
+	WORD $0x4e34cd92 // fmla v18.4s, v12.4s, v20.4s
+	FSTPQ (F17, F18), 288(R24)
+	FLDPQ 352(R24), (F17, F18)
+	WORD $0x4e33cdb1 // fmla v17.4s, v13.4s, v19.4s
+	WORD $0x4e34cdd2 // fmla v18.4s, v14.4s, v20.4s
+	FSTPQ (F17, F18), 352(R24)
+	PRFM 0(R15), PLDL2KEEP
+	ADD R26, R15
+	ADD $16, R3
+	ADD $16, R4
+	ADD $16, R5
+	ADD $16, R6
+	ADD $128, R8
+	ADD $128, R9
+	ADD $128, R10
+	ADD $128, R11
+	ADD $128, R12
+	ADD $128, R14
+	ADD $32, R23
+	CMP R25, R23
+	BLT block
+	MOVD (packedCall_tiles)(R13), R23
+	SUBS $1, R23
+	BLE done
+	MOVD R23, (packedCall_tiles)(R13)
+	MOVD (packedCall_weights)(R13), R19
+	MOVD (packedCall_weightStride)(R13), R23
+	ADD R19, R23
+	MOVD R23, (packedCall_weights)(R13)
+	MOVD (packedCall_scales)(R13), R19
+	MOVD (packedCall_scaleStride)(R13), R23
+	LSL $2, R23
+	ADD R19, R23
+	MOVD R23, (packedCall_scales)(R13)
+	MOVD (packedCall_sumsStride)(R13), R23
+	LSL $2, R23
+	ADD R23, R24
+	JMP tile
+
+done:
+	MOVD R15, (packedCall_scalesAhead)(R13)
+	RET
+
+TEXT ·dotPackedFP8x1NEON(SB), NOSPLIT, $0-8
+	VMOVQ $0xbf80bf80bf80bf80, $0xbf80bf80bf80bf80, V19
+	MOVD call+0(FP), R13
+	MOVD (packedCall_weightStride)(R13), R1
+	MOVD (packedCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (packedCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (packedCall_halves)(R13), R9
+	MOVD (packedCall_scaleStride)(R13), R10
+	LSL $2, R10
+	MOVD (packedCall_spread)(R13), R11
+	MUL R11, R10
+	MOVD (packedCall_sums)(R13), R19
+	MOVD (packedCall_cols)(R13), R20
+	MOVD (packedCall_scalesStep)(R13), R21
+
+tile:
+	MOVD (packedCall_weights)(R13), R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (packedCall_x)(R13), R8
+	MOVD $0, R17
+
+block:
+	MOVD (packedCall_shift)(R13), R14
+	LSR R14, R17, R14
+	MOVD (packedCall_scales)(R13), R12
+	ADD R14<<2, R12
+	ADD R10, R12, R14
+	ADD R10, R14, R15
+	ADD R10, R15, R16
+	TST $63, R17
+	BNE fetched
+	PRFM 512(R3), PLDL1KEEP
+	PRFM 512(R4), PLDL1KEEP
+	PRFM 512(R5), PLDL1KEEP
+	PRFM 512(R6), PLDL1KEEP
+
+fetched:
+	FMOVD 0(R3), F7
+	WORD $0x0f0fa4e7 // sshll v7.8h, v7.8b, #7
+	WORD $0x4e331ce7 // and v7.16b, v7.16b, v19.16b
+	WORD $0x0e2178ef // fcvtl v15.4s, v7.4h
+	FMOVD 0(R4), F9
+	WORD $0x0f0fa529 // sshll v9.8h, v9.8b, #7
+	WORD $0x4e331d29 // and v9.16b, v9.16b, v19.16b
+	WORD $0x0e217930 // fcvtl v16.4s, v9.4h
+	FMOVD 0(R5), F11
+	WORD $0x0f0fa56b // sshll v11.8h, v11.8b, #7
+	WORD $0x4e331d6b // and v11.16b, v11.16b, v19.16b
+	WORD $0x0e217971 // fcvtl v17.4s, v11.4h
+	FMOVD 0(R6), F13
+	WORD $0x0f0fa5ad // sshll v13.8h, v13.8b, #7
+	WORD $0x4e331dad // and v13.16b, v13.16b, v19.16b
+	WORD $0x0e2179b2 // fcvtl v18.4s, v13.4h
+	FMOVQ 0(R8), F1
+	WORD $0x6e21dde3 // fmul v3.4s, v15.4s, v1.4s
+	WORD $0x6e21de04 // fmul v4.4s, v16.4s, v1.4s
+	WORD $0x6e21de25 // fmul v5.4s, v17.4s, v1.4s
+	WORD $0x6e21de46 // fmul v6.4s, v18.4s, v1.4s
+	WORD $0x4e2178ef // fcvtl2 v15.4s, v7.8h
+	WORD $0x4e217930 // fcvtl2 v16.4s, v9.8h
+	WORD $0x4e217971 // fcvtl2 v17.4s, v11.8h
+	WORD $0x4e2179b2 // fcvtl2 v18.4s, v13.8h
+	FMOVQ 16(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVD 8(R3), F7
+	WORD $0x0f0fa4e7 // sshll v7.8h, v7.8b, #7
+	WORD $0x4e331ce7 // and v7.16b, v7.16b, v19.16b
+	WORD $0x0e2178ef // fcvtl v15.4s, v7.4h
+	FMOVD 8(R4), F9
+	WORD $0x0f0fa529 // sshll v9.8h, v9.8b, #7
+	WORD $0x4e331d29 // and v9.16b, v9.16b, v19.16b
+	WORD $0x0e217930 // fcvtl v16.4s, v9.4h
+	FMOVD 8(R5), F11
+	WORD $0x0f0fa56b // sshll v11.8h, v11.8b, #7
+	WORD $0x4e331d6b // and v11.16b, v11.16b, v19.16b
+	WORD $0x0e217971 // fcvtl v17.4s, v11.4h
+	FMOVD 8(R6), F13
+	WORD $0x0f0fa5ad // sshll v13.8h, v13.8b, #7
+	WORD $0x4e331dad // and v13.16b, v13.16b, v19.16b
+	WORD $0x0e2179b2 // fcvtl v18.4s, v13.4h
+	FMOVQ 32(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	WORD $0x4e2178ef // fcvtl2 v15.4s, v7.8h
+	WORD $0x4e217930 // fcvtl2 v16.4s, v9.8h
+	WORD $0x4e217971 // fcvtl2 v17.4s, v11.8h
+	WORD $0x4e2179b2 // fcvtl2 v18.4s, v13.8h
+	FMOVQ 48(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVD 16(R3), F7
+	WORD $0x0f0fa4e7 // sshll v7.8h, v7.8b, #7
+	WORD $0x4e331ce7 // and v7.16b, v7.16b, v19.16b
+	WORD $0x0e2178ef // fcvtl v15.4s, v7.4h
+	FMOVD 16(R4), F9
+	WORD $0x0f0fa529 // sshll v9.8h, v9.8b, #7
+	WORD $0x4e331d29 // and v9.16b, v9.16b, v19.16b
+	WORD $0x0e217930 // fcvtl v16.4s, v9.4h
+	FMOVD 16(R5), F11
+	WORD $0x0f0fa56b // sshll v11.8h, v11.8b, #7
+	WORD $0x4e331d6b // and v11.16b, v11.16b, v19.16b
+	WORD $0x0e217971 // fcvtl v17.4s, v11.4h
+	FMOVD 16(R6), F13
+	WORD $0x0f0fa5ad // sshll v13.8h, v13.8b, #7
+	WORD $0x4e331dad // and v13.16b, v13.16b, v19.16b
+	WORD $0x0e2179b2 // fcvtl v18.4s, v13.4h
+	FMOVQ 64(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	WORD $0x4e2178ef // fcvtl2 v15.4s, v7.8h
+	WORD $0x4e217930 // fcvtl2 v16.4s, v9.8h
+	WORD $0x4e217971 // fcvtl2 v17.4s, v11.8h
+	WORD $0x4e2179b2 // fcvtl2 v18.4s, v13.8h
+	FMOVQ 80(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVD 24(R3), F7
+	WORD $0x0f0fa4e7 // sshll v7.8h, v7.8b, #7
+	WORD $0x4e331ce7 // and v7.16b, v7.16b, v19.16b
+	WORD $0x0e2178ef // fcvtl v15.4s, v7.4h
+	FMOVD 24(R4), F9
+	WORD $0x0f0fa529 // sshll v9.8h, v9.8b, #7
+	WORD $0x4e331d29 // and v9.16b, v9.16b, v19.16b
+	WORD $0x0e217930 // fcvtl v16.4s, v9.4h
+	FMOVD 24(R5), F11
+	WORD $0x0f0fa56b // sshll v11.8h, v11.8b, #7
+	WORD $0x4e331d6b // and v11.16b, v11.16b, v19.16b
+	WORD $0x0e217971 // fcvtl v17.4s, v11.4h
+	FMOVD 24(R6), F13
+	WORD $0x0f0fa5ad // sshll v13.8h, v13.8b, #7
+	WORD $0x4e331dad // and v13.16b, v13.16b, v19.16b
+	WORD $0x0e2179b2 // fcvtl v18.4s, v13.4h
+	FMOVQ 96(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	WORD $0x4e2178ef // fcvtl2 v15.4s, v7.8h
+	WORD $0x4e217930 // fcvtl2 v16.4s, v9.8h
+	WORD $0x4e217971 // fcvtl2 v17.4s, v11.8h
+	WORD $0x4e2179b2 // fcvtl2 v18.4s, v13.8h
+	FMOVQ 112(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVS 0(R12), F15
+	FMOVS 0(R14), F16
+	FLDPQ 0(R19), (F9, F10)
+	WORD $0x4f8f1069 // fmla v9.4s, v3.4s, v15.s[0]
+	WORD $0x4f90108a // fmla v10.4s, v4.4s, v16.s[0]
+	FSTPQ (F9, F10), 0(R19)
+	FMOVS 0(R15), F17
+	FMOVS 0(R16), F18
+	FLDPQ 32(R19), (F13, F14)
+	WORD $0x4f9110ad // fmla v13.4s, v5.4s, v17.s[0]
+	WORD $0x4f9210ce // fmla v14.4s, v6.4s, v18.s[0]
+	FSTPQ (F13, F14), 32(R19)
+	ADD $32, R3
+	ADD $32, R4
+	ADD $32, R5
+	ADD $32, R6
+	ADD $128, R8
+	ADD $32, R17
+	CMP R20, R17
+	BLT block
+	MOVD (packedCall_tiles)(R13), R17
+	SUBS $1, R17
+	BLE done
+	MOVD R17, (packedCall_tiles)(R13)
+	MOVD (packedCall_weights)(R13), R12
+	MOVD (packedCall_weightStride)(R13), R17
+	ADD R12, R17
+	MOVD R17, (packedCall_weights)(R13)
+	MOVD (packedCall_scales)(R13), R12
+	MOVD (packedCall_scaleStride)(R13), R17
+	LSL $2, R17
+	ADD R12, R17
+	MOVD R17, (packedCall_scales)(R13)
+	MOVD (packedCall_sumsStride)(R13), R17
+	LSL $2, R17
+	ADD R17, R19
+	JMP tile
+
+done:
+	RET
+
+TEXT ·dotPackedFP8x2NEON(SB), NOSPLIT, $0-8
+	VMOVQ $0xbf80bf80bf80bf80, $0xbf80bf80bf80bf80, V23
+	MOVD call+0(FP), R13
+	MOVD (packedCall_weightStride)(R13), R1
+	MOVD (packedCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (packedCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (packedCall_halves)(R13), R10
+	MOVD (packedCall_scaleStride)(R13), R11
+	LSL $2, R11
+	MOVD (packedCall_spread)(R13), R12
+	MUL R12, R11
+	MOVD (packedCall_sums)(R13), R20
+	MOVD (packedCall_cols)(R13), R21
+	MOVD (packedCall_scalesStep)(R13), R22
+
+tile:
+	MOVD (packedCall_weights)(R13), R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (packedCall_x)(R13), R8
+	ADD R7, R8, R9
+	MOVD $0, R19
+
+block:
+	MOVD (packedCall_shift)(R13), R15
+	LSR R15, R19, R15
+	MOVD (packedCall_scales)(R13), R14
+	ADD R15<<2, R14
+	ADD R11, R14, R15
+	ADD R11, R15, R16
+	ADD R11, R16, R17
+	TST $63, R19
+	BNE fetched
+	PRFM 512(R3), PLDL1KEEP
+	PRFM 512(R4), PLDL1KEEP
+	PRFM 512(R5), PLDL1KEEP
+	PRFM 512(R6), PLDL1KEEP
+
+fetched:
+	FMOVD 0(R3), F11
+	WORD $0x0f0fa56b // sshll v11.8h, v11.8b, #7
+	WORD $0x4e371d6b // and v11.16b, v11.16b, v23.16b
+	WORD $0x0e217973 // fcvtl v19.4s, v11.4h
+	FMOVD 0(R4), F13
+	WORD $0x0f0fa5ad // sshll v13.8h, v13.8b, #7
+	WORD $0x4e371dad // and v13.16b, v13.16b, v23.16b
+	WORD $0x0e2179b4 // fcvtl v20.4s, v13.4h
+	FMOVD 0(R5), F15
+	WORD $0x0f0fa5ef // sshll v15.8h, v15.8b, #7
+	WORD $0x4e371def // and v15.16b, v15.16b, v23.16b
+	WORD $0x0e2179f5 // fcvtl v21.4s, v15.4h
+	FMOVD 0(R6), F17
+	WORD $0x0f0fa631 // sshll v17.8h, v17.8b, #7
+	WORD $0x4e371e31 // and v17.16b, v17.16b, v23.16b
+	WORD $0x0e217a36 // fcvtl v22.4s, v17.4h
+	FMOVQ 0(R8), F1
+	WORD $0x6e21de63 // fmul v3.4s, v19.4s, v1.4s
+	WORD $0x6e21de84 // fmul v4.4s, v20.4s, v1.4s
+	WORD $0x6e21dea5 // fmul v5.4s, v21.4s, v1.4s
+	WORD $0x6e21dec6 // fmul v6.4s, v22.4s, v1.4s
+	FMOVQ 0(R9), F1
+	WORD $0x6e21de67 // fmul v7.4s, v19.4s, v1.4s
+	WORD $0x6e21de88 // fmul v8.4s, v20.4s, v1.4s
+	WORD $0x6e21dea9 // fmul v9.4s, v21.4s, v1.4s
+	WORD $0x6e21deca // fmul v10.4s, v22.4s, v1.4s
+	WORD $0x4e217973 // fcvtl2 v19.4s, v11.8h
+	WORD $0x4e2179b4 // fcvtl2 v20.4s, v13.8h
+	WORD $0x4e2179f5 // fcvtl2 v21.4s, v15.8h
+	WORD $0x4e217a36 // fcvtl2 v22.4s, v17.8h
+	FMOVQ 16(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	WORD $0x4e21cea5 // fmla v5.4s, v21.4s, v1.4s
+	WORD $0x4e21cec6 // fmla v6.4s, v22.4s, v1.4s
+	FMOVQ 16(R9), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	WORD $0x4e21cea9 // fmla v9.4s, v21.4s, v1.4s
+	WORD $0x4e21ceca // fmla v10.4s, v22.4s, v1.4s
+	FMOVD 8(R3), F11
+	WORD $0x0f0fa56b // sshll v11.8h, v11.8b, #7
+	WORD $0x4e371d6b // and v11.16b, v11.16b, v23.16b
+	WORD $0x0e217973 // fcvtl v19.4s, v11.4h
+	FMOVD 8(R4), F13
+	WORD $0x0f0fa5ad // sshll v13.8h, v13.8b, #7
+	WORD $0x4e371dad // and v13.16b, v13.16b, v23.16b
+	WORD $0x0e2179b4 // fcvtl v20.4s, v13.4h
+	FMOVD 8(R5), F15
+	WORD $0x0f0fa5ef // sshll v15.8h, v15.8b, #7
+	WORD $0x4e371def // and v15.16b, v15.16b, v23.16b
+	WORD $0x0e2179f5 // fcvtl v21.4s, v15.4h
+	FMOVD 8(R6), F17
+	WORD $0x0f0fa631 // sshll v17.8h, v17.8b, #7
+	WORD $0x4e371e31 // and v17.16b, v17.16b, v23.16b
+	WORD $0x0e217a36 // fcvtl v22.4s, v17.4h
+	FMOVQ 32(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	WORD $0x4e21cea5 // fmla v5.4s, v21.4s, v1.4s
+	WORD $0x4e21cec6 // fmla v6.4s, v22.4s, v1.4s
+	FMOVQ 32(R9), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	WORD $0x4e21cea9 // fmla v9.4s, v21.4s, v1.4s
+	WORD $0x4e21ceca // fmla v10.4s, v22.4s, v1.4s
+	WORD $0x4e217973 // fcvtl2 v19.4s, v11.8h
+	WORD $0x4e2179b4 // fcvtl2 v20.4s, v13.8h
+	WORD $0x4e2179f5 // fcvtl2 v21.4s, v15.8h
+	WORD $0x4e217a36 // fcvtl2 v22.4s, v17.8h
+	FMOVQ 48(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	WORD $0x4e21cea5 // fmla v5.4s, v21.4s, v1.4s
+	WORD $0x4e21cec6 // fmla v6.4s, v22.4s, v1.4s
+	FMOVQ 48(R9), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	WORD $0x4e21cea9 // fmla v9.4s, v21.4s, v1.4s
+	WORD $0x4e21ceca // fmla v10.4s, v22.4s, v1.4s
+	FMOVD 16(R3), F11
+	WORD $0x0f0fa56b // sshll v11.8h, v11.8b, #7
+	WORD $0x4e371d6b // and v11.16b, v11.16b, v23.16b
+	WORD $0x0e217973 // fcvtl v19.4s, v11.4h
+	FMOVD 16(R4), F13
+	WORD $0x0f0fa5ad // sshll v13.8h, v13.8b, #7
+	WORD $0x4e371dad // and v13.16b, v13.16b, v23.16b
+	WORD $0x0e2179b4 // fcvtl v20.4s, v13.4h
+	FMOVD 16(R5), F15
+	WORD $0x0f0fa5ef // sshll v15.8h, v15.8b, #7
+	WORD $0x4e371def // and v15.16b, v15.16b, v23.16b
+	WORD $0x0e2179f5 // fcvtl v21.4s, v15.4h
+	FMOVD 16(R6), F17
+	WORD $0x0f0fa631 // sshll v17.8h, v17.8b, #7
+	WORD $0x4e371e31 // and v17.16b, v17.16b, v23.16b
+	WORD $0x0e217a36 // fcvtl v22.4s, v17.4h
+	FMOVQ 64(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	WORD $0x4e21cea5 // fmla v5.4s, v21.4s, v1.4s
+	WORD $0x4e21cec6 // fmla v6.4s, v22.4s, v1.4s
+	FMOVQ 64(R9), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	WORD $0x4e21cea9 // fmla v9.4s, v21.4s, v1.4s
+	WORD $0x4e21ceca // fmla v10.4s, v22.4s, v1.4s
+	WORD $0x4e217973 // fcvtl2 v19.4s, v11.8h
+	WORD $0x4e2179b4 // fcvtl2 v20.4s, v13.8h
+	WORD $0x4e2179f5 // fcvtl2 v21.4s, v15.8h
+	WORD $0x4e217a36 // fcvtl2 v22.4s, v17.8h
+	FMOVQ 80(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	WORD $0x4e21cea5 // fmla v5.4s, v21.4s, v1.4s
+	WORD $0x4e21cec6 // fmla v6.4s, v22.4s, v1.4s
+	FMOVQ 80(R9), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	WORD $0x4e21cea9 // fmla v9.4s, v21.4s, v1.4s
+	WORD $0x4e21ceca // fmla v10.4s, v22.4s, v1.4s
+	FMOVD 24(R3), F11
+	WORD $0x0f0fa56b // sshll v11.8h, v11.8b, #7
+	WORD $0x4e371d6b // and v11.16b, v11.16b, v23.16b
+	WORD $0x0e217973 // fcvtl v19.4s, v11.4h
+	FMOVD 24(R4), F13
+	WORD $0x0f0fa5ad // sshll v13.8h, v13.8b, #7
+	WORD $0x4e371dad // and v13.16b, v13.16b, v23.16b
+	WORD $0x0e2179b4 // fcvtl v20.4s, v13.4h
+	FMOVD 24(R5), F15
+	WORD $0x0f0fa5ef // sshll v15.8h, v15.8b, #7
+	WORD $0x4e371def // and v15.16b, v15.16b, v23.16b
+	WORD $0x0e2179f5 // fcvtl v21.4s, v15.4h
+	FMOVD 24(R6), F17
+	WORD $0x0f0fa631 // sshll v17.8h, v17.8b, #7
+	WORD $0x4e371e31 // and v17.16b, v17.16b, v23.16b
+	WORD $0x0e217a36 // fcvtl v22.4s, v17.4h
+	FMOVQ 96(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	WORD $0x4e21cea5 // fmla v5.4s, v21.4s, v1.4s
+	WORD $0x4e21cec6 // fmla v6.4s, v22.4s, v1.4s
+	FMOVQ 96(R9), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	WORD $0x4e21cea9 // fmla v9.4s, v21.4s, v1.4s
+	WORD $0x4e21ceca // fmla v10.4s, v22.4s, v1.4s
+	WORD $0x4e217973 // fcvtl2 v19.4s, v11.8h
+	WORD $0x4e2179b4 // fcvtl2 v20.4s, v13.8h
+	WORD $0x4e2179f5 // fcvtl2 v21.4s, v15.8h
+	WORD $0x4e217a36 // fcvtl2 v22.4s, v17.8h
+	FMOVQ 112(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	WORD $0x4e21cea5 // fmla v5.4s, v21.4s, v1.4s
+	WORD $0x4e21cec6 // fmla v6.4s, v22.4s, v1.4s
+	FMOVQ 112(R9), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	WORD $0x4e21cea9 // fmla v9.4s, v21.4s, v1.4s
+	WORD $0x4e21ceca // fmla v10.4s, v22.4s, v1.4s
+	FMOVS 0(R14), F19
+	FMOVS 0(R15), F20
+	FLDPQ 0(R20), (F13, F14)
+	WORD $0x4f93106d // fmla v13.4s, v3.4s, v19.s[0]
+	WORD $0x4f94108e // fmla v14.4s, v4.4s, v20.s[0]
+	FSTPQ (F13, F14), 0(R20)
+	FLDPQ 64(R20), (F13, F14)
+	WORD $0x4f9310ed // fmla v13.4s, v7.4s, v19.s[0]
+	WORD $0x4f94110e // fmla v14.4s, v8.4s, v20.s[0]
+	FSTPQ (F13, F14), 64(R20)
+	FMOVS 0(R16), F21
+	FMOVS 0(R17), F22
+	FLDPQ 32(R20), (F17, F18)
+	WORD $0x4f9510b1 // fmla v17.4s, v5.4s, v21.s[0]
+	WORD $0x4f9610d2 // fmla v18.4s, v6.4s, v22.s[0]
+	FSTPQ (F17, F18), 32(R20)
+	FLDPQ 96(R20), (F17, F18)
+	WORD $0x4f951131 // fmla v17.4s, v9.4s, v21.s[0]
+	WORD $0x4f961152 // fmla v18.4s, v10.4s, v22.s[0]
+	FSTPQ (F17, F18), 96(R20)
+	ADD $32, R3
+	ADD $32, R4
+	ADD $32, R5
+	ADD $32, R6
+	ADD $128, R8
+	ADD $128, R9
+	ADD $32, R19
+	CMP R21, R19
+	BLT block
+	MOVD (packedCall_tiles)(R13), R19
+	SUBS $1, R19
+	BLE done
+	MOVD R19, (packedCall_tiles)(R13)
+	MOVD (packedCall_weights)(R13), R14
+	MOVD (packedCall_weightStride)(R13), R19
+	ADD R14, R19
+	MOVD R19, (packedCall_weights)(R13)
+	MOVD (packedCall_scales)(R13), R14
+	MOVD (packedCall_scaleStride)(R13), R19
+	LSL $2, R19
+	ADD R14, R19
+	MOVD R19, (packedCall_scales)(R13)
+	MOVD (packedCall_sumsStride)(R13), R19
+	LSL $2, R19
+	ADD R19, R20
+	JMP tile
+
+done:
+	RET
+
+TEXT ·dotPackedFP8x3NEON(SB), NOSPLIT, $0-8
+	VMOVQ $0xbf80bf80bf80bf80, $0xbf80bf80bf80bf80, V15
+	MOVD call+0(FP), R13
+	MOVD (packedCall_weightStride)(R13), R1
+	MOVD (packedCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (packedCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (packedCall_halves)(R13), R11
+	MOVD (packedCall_scaleStride)(R13), R12
+	LSL $2, R12
+	MOVD (packedCall_spread)(R13), R14
+	MUL R14, R12
+	MOVD (packedCall_sums)(R13), R21
+	MOVD (packedCall_cols)(R13), R22
+	MOVD (packedCall_scalesStep)(R13), R23
+
+tile:
+	MOVD (packedCall_weights)(R13), R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (packedCall_x)(R13), R8
+	ADD R7, R8, R9
+	ADD R7, R9, R10
+	MOVD $0, R20
+
+block:
+	MOVD (packedCall_shift)(R13), R16
+	LSR R16, R20, R16
+	MOVD (packedCall_scales)(R13), R15
+	ADD R16<<2, R15
+	ADD R12, R15, R16
+	ADD R12, R16, R17
+	ADD R12, R17, R19
+	TST $63, R20
+	BNE fetched
+	PRFM 512(R3), PLDL1KEEP
+	PRFM 512(R4), PLDL1KEEP
+	PRFM 512(R5), PLDL1KEEP
+	PRFM 512(R6), PLDL1KEEP
+
+fetched:
+	FMOVD 0(R3), F9
+	WORD $0x0f0fa529 // sshll v9.8h, v9.8b, #7
+	WORD $0x4e2f1d29 // and v9.16b, v9.16b, v15.16b
+	WORD $0x0e21792d // fcvtl v13.4s, v9.4h
+	FMOVD 0(R4), F11
+	WORD $0x0f0fa56b // sshll v11.8h, v11.8b, #7
+	WORD $0x4e2f1d6b // and v11.16b, v11.16b, v15.16b
+	WORD $0x0e21796e // fcvtl v14.4s, v11.4h
+	FMOVQ 0(R8), F1
+	WORD $0x6e21dda3 // fmul v3.4s, v13.4s, v1.4s
+	WORD $0x6e21ddc4 // fmul v4.4s, v14.4s, v1.4s
+	FMOVQ 0(R9), F1
+	WORD $0x6e21dda5 // fmul v5.4s, v13.4s, v1.4s
+	WORD $0x6e21ddc6 // fmul v6.4s, v14.4s, v1.4s
+	FMOVQ 0(R10), F1
+	WORD $0x6e21dda7 // fmul v7.4s, v13.4s, v1.4s
+	WORD $0x6e21ddc8 // fmul v8.4s, v14.4s, v1.4s
+	WORD $0x4e21792d // fcvtl2 v13.4s, v9.8h
+	WORD $0x4e21796e // fcvtl2 v14.4s, v11.8h
+	FMOVQ 16(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 16(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 16(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	FMOVD 8(R3), F9
+	WORD $0x0f0fa529 // sshll v9.8h, v9.8b, #7
+	WORD $0x4e2f1d29 // and v9.16b, v9.16b, v15.16b
+	WORD $0x0e21792d // fcvtl v13.4s, v9.4h
+	FMOVD 8(R4), F11
+	WORD $0x0f0fa56b // sshll v11.8h, v11.8b, #7
+	WORD $0x4e2f1d6b // and v11.16b, v11.16b, v15.16b
+	WORD $0x0e21796e // fcvtl v14.4s, v11.4h
+	FMOVQ 32(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 32(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 32(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	WORD $0x4e21792d // fcvtl2 v13.4s, v9.8h
+	WORD $0x4e21796e // fcvtl2 v14.4s, v11.8h
+	FMOVQ 48(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 48(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 48(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	FMOVD 16(R3), F9
+	WORD $0x0f0fa529 // sshll v9.8h, v9.8b, #7
+	WORD $0x4e2f1d29 // and v9.16b, v9.16b, v15.16b
+	WORD $0x0e21792d // fcvtl v13.4s, v9.4h
+	FMOVD 16(R4), F11
+	WORD $0x0f0fa56b // sshll v11.8h, v11.8b, #7
+	WORD $0x4e2f1d6b // and v11.16b, v11.16b, v15.16b
+	WORD $0x0e21796e // fcvtl v14.4s, v11.4h
+	FMOVQ 64(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 64(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 64(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	WORD $0x4e21792d // fcvtl2 v13.4s, v9.8h
+	WORD $0x4e21796e // fcvtl2 v14.4s, v11.8h
+	FMOVQ 80(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 80(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 80(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	FMOVD 24(R3), F9
+	WORD $0x0f0fa529 // sshll v9.8h, v9.8b, #7
+	WORD $0x4e2f1d29 // and v9.16b, v9.16b, v15.16b
+	WORD $0x0e21792d // fcvtl v13.4s, v9.4h
+	FMOVD 24(R4), F11
+	WORD $0x0f0fa56b // sshll v11.8h, v11.8b, #7
+	WORD $0x4e2f1d6b // and v11.16b, v11.16b, v15.16b
+	WORD $0x0e21796e // fcvtl v14.4s, v11.4h
+	FMOVQ 96(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 96(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 96(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	WORD $0x4e21792d // fcvtl2 v13.4s, v9.8h
+	WORD $0x4e21796e // fcvtl2 v14.4s, v11.8h
+	FMOVQ 112(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 112(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 112(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	FMOVS 0(R15), F13
+	FMOVS 0(R16), F14
+	FLDPQ 0(R21), (F11, F12)
+	WORD $0x4f8d106b // fmla v11.4s, v3.4s, v13.s[0]
+	WORD $0x4f8e108c // fmla v12.4s, v4.4s, v14.s[0]
+	FSTPQ (F11, F12), 0(R21)
+	FLDPQ 64(R21), (F11, F12)
+	WORD $0x4f8d10ab // fmla v11.4s, v5.4s, v13.s[0]
+	WORD $0x4f8e10cc // fmla v12.4s, v6.4s, v14.s[0]
+	FSTPQ (F11, F12), 64(R21)
+	FLDPQ 128(R21), (F11, F12)
+	WORD $0x4f8d10eb // fmla v11.4s, v7.4s, v13.s[0]
+	WORD $0x4f8e110c // fmla v12.4s, v8.4s, v14.s[0]
+	FSTPQ (F11, F12), 128(R21)
+	FMOVD 0(R5), F9
+	WORD $0x0f0fa529 // sshll v9.8h, v9.8b, #7
+	WORD $0x4e2f1d29 // and v9.16b, v9.16b, v15.16b
+	WORD $0x0e21792d // fcvtl v13.4s, v9.4h
+	FMOVD 0(R6), F11
+	WORD $0x0f0fa56b // sshll v11.8h, v11.8b, #7
+	WORD $0x4e2f1d6b // and v11.16b, v11.16b, v15.16b
+	WORD $0x0e21796e // fcvtl v14.4s, v11.4h
+	FMOVQ 0(R8), F1
+	WORD $0x6e21dda3 // fmul v3.4s, v13.4s, v1.4s
+	WORD $0x6e21ddc4 // fmul v4.4s, v14.4s, v1.4s
+	FMOVQ 0(R9), F1
+	WORD $0x6e21dda5 // fmul v5.4s, v13.4s, v1.4s
+	WORD $0x6e21ddc6 // fmul v6.4s, v14.4s, v1.4s
+	FMOVQ 0(R10), F1
+	WORD $0x6e21dda7 // fmul v7.4s, v13.4s, v1.4s
+	WORD $0x6e21ddc8 // fmul v8.4s, v14.4s, v1.4s
+	WORD $0x4e21792d // fcvtl2 v13.4s, v9.8h
+	WORD $0x4e21796e // fcvtl2 v14.4s, v11.8h
+	FMOVQ 16(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 16(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 16(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	FMOVD 8(R5), F9
+	WORD $0x0f0fa529 // sshll v9.8h, v9.8b, #7
+	WORD $0x4e2f1d29 // and v9.16b, v9.16b, v15.16b
+	WORD $0x0e21792d // fcvtl v13.4s, v9.4h
+	FMOVD 8(R6), F11
+	WORD $0x0f0fa56b // sshll v11.8h, v11.8b, #7
+	WORD $0x4e2f1d6b // and v11.16b, v11.16b, v15.16b
+	WORD $0x0e21796e // fcvtl v14.4s, v11.4h
+	FMOVQ 32(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 32(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 32(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	WORD $0x4e21792d // fcvtl2 v13.4s, v9.8h
+	WORD $0x4e21796e // fcvtl2 v14.4s, v11.8h
+	FMOVQ 48(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 48(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 48(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	FMOVD 16(R5), F9
+	WORD $0x0f0fa529 // sshll v9.8h, v9.8b, #7
+	WORD $0x4e2f1d29 // and v9.16b, v9.16b, v15.16b
+	WORD $0x0e21792d // fcvtl v13.4s, v9.4h
+	FMOVD 16(R6), F11
+	WORD $0x0f0fa56b // sshll v11.8h, v11.8b, #7
+	WORD $0x4e2f1d6b // and v11.16b, v11.16b, v15.16b
+	WORD $0x0e21796e // fcvtl v14.4s, v11.4h
+	FMOVQ 64(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 64(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 64(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	WORD $0x4e21792d // fcvtl2 v13.4s, v9.8h
+	WORD $0x4e21796e // fcvtl2 v14.4s, v11.8h
+	FMOVQ 80(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 80(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 80(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	FMOVD 24(R5), F9
+	WORD $0x0f0fa529 // sshll v9.8h, v9.8b, #7
+	WORD $0x4e2f1d29 // and v9.16b, v9.16b, v15.16b
+	WORD $0x0e21792d // fcvtl v13.4s, v9.4h
+	FMOVD 24(R6), F11
+	WORD $0x0f0fa56b // sshll v11.8h, v11.8b, #7
+	WORD $0x4e2f1d6b // and v11.16b, v11.16b, v15.16b
+	WORD $0x0e21796e // fcvtl v14.4s, v11.4h
+	FMOVQ 96(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 96(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 96(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	WORD $0x4e21792d // fcvtl2 v13.4s, v9.8h
+	WORD $0x4e21796e // fcvtl2 v14.4s, v11.8h
+	FMOVQ 112(R8), F1
+	WORD $0x4e21cda3 // fmla v3.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc4 // fmla v4.4s, v14.4s, v1.4s
+	FMOVQ 112(R9), F1
+	WORD $0x4e21cda5 // fmla v5.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc6 // fmla v6.4s, v14.4s, v1.4s
+	FMOVQ 112(R10), F1
+	WORD $0x4e21cda7 // fmla v7.4s, v13.4s, v1.4s
+	WORD $0x4e21cdc8 // fmla v8.4s, v14.4s, v1.4s
+	FMOVS 0(R17), F13
+	FMOVS 0(R19), F14
+	FLDPQ 32(R21), (F11, F12)
+	WORD $0x4f8d106b // fmla v11.4s, v3.4s, v13.s[0]
+	WORD $0x4f8e108c // fmla v12.4s, v4.4s, v14.s[0]
+	FSTPQ (F11, F12), 32(R21)
+	FLDPQ 96(R21), (F11, F12)
+	WORD $0x4f8d10ab // fmla v11.4s, v5.4s, v13.s[0]
+	WORD $0x4f8e10cc // fmla v12.4s, v6.4s, v14.s[0]
+	FSTPQ (F11, F12), 96(R21)
+	FLDPQ 160(R21), (F11, F12)
+	WORD $0x4f8d10eb // fmla v11.4s, v7.4s, v13.s[0]
+	WORD $0x4f8e110c // fmla v12.4s, v8.4s, v14.s[0]
+	FSTPQ (F11, F12), 160(R21)
+	ADD $32, R3
+	ADD $32, R4
+	ADD $32, R5
+	ADD $32, R6
+	ADD $128, R8
+	ADD $128, R9
+	ADD $128, R10
+	ADD $32, R20
+	CMP R22, R20
+	BLT block
+	MOVD (packedCall_tiles)(R13), R20
+	SUBS $1, R20
+	BLE done
+	MOVD R20, (packedCall_tiles)(R13)
+	MOVD (packedCall_weights)(R13), R15
+	MOVD (packedCall_weightStride)(R13), R20
+	ADD R15, R20
+	MOVD R20, (packedCall_weights)(R13)
+	MOVD (packedCall_scales)(R13), R15
+	MOVD (packedCall_scaleStride)(R13), R20
+	LSL $2, R20
+	ADD R15, R20
+	MOVD R20, (packedCall_scales)(R13)
+	MOVD (packedCall_sumsStride)(R13), R20
+	LSL $2, R20
+	ADD R20, R21
+	JMP tile
+
+done:
+	RET
+
+TEXT ·dotPackedFP8x4NEON(SB), NOSPLIT, $0-8
+	VMOVQ $0xbf80bf80bf80bf80, $0xbf80bf80bf80bf80, V17
+	MOVD call+0(FP), R13
+	MOVD (packedCall_weightStride)(R13), R1
+	MOVD (packedCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (packedCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (packedCall_halves)(R13), R12
+	MOVD (packedCall_scaleStride)(R13), R14
+	LSL $2, R14
+	MOVD (packedCall_spread)(R13), R15
+	MUL R15, R14
+	MOVD (packedCall_sums)(R13), R22
+	MOVD (packedCall_cols)(R13), R23
+	MOVD (packedCall_scalesStep)(R13), R24
+
+tile:
+	MOVD (packedCall_weights)(R13), R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (packedCall_x)(R13), R8
+	ADD R7, R8, R9
+	ADD R7, R9, R10
+	ADD R7, R10, R11
+	MOVD $0, R21
+
+block:
+	MOVD (packedCall_shift)(R13), R17
+	LSR R17, R21, R17
+	MOVD (packedCall_scales)(R13), R16
+	ADD R17<<2, R16
+	ADD R14, R16, R17
+	ADD R14, R17, R19
+	ADD R14, R19, R20
+	TST $63, R21
+	BNE fetched
+	PRFM 512(R3), PLDL1KEEP
+	PRFM 512(R4), PLDL1KEEP
+	PRFM 512(R5), PLDL1KEEP
+	PRFM 512(R6), PLDL1KEEP
+
+fetched:
+	FMOVD 0(R3), F11
+	WORD $0x0f0fa56b // sshll v11.8h, v11.8b, #7
+	WORD $0x4e311d6b // and v11.16b, v11.16b, v17.16b
+	WORD $0x0e21796f // fcvtl v15.4s, v11.4h
+	FMOVD 0(R4), F13
+	WORD $0x0f0fa5ad // sshll v13.8h, v13.8b, #7
+	WORD $0x4e311dad // and v13.16b, v13.16b, v17.16b
+	WORD $0x0e2179b0 // fcvtl v16.4s, v13.4h
+	FMOVQ 0(R8), F1
+	WORD $0x6e21dde3 // fmul v3.4s, v15.4s, v1.4s
+	WORD $0x6e21de04 // fmul v4.4s, v16.4s, v1.4s
+	FMOVQ 0(R9), F1
+	WORD $0x6e21dde5 // fmul v5.4s, v15.4s, v1.4s
+	WORD $0x6e21de06 // fmul v6.4s, v16.4s, v1.4s
+	FMOVQ 0(R10), F1
+	WORD $0x6e21dde7 // fmul v7.4s, v15.4s, v1.4s
+	WORD $0x6e21de08 // fmul v8.4s, v16.4s, v1.4s
+	FMOVQ 0(R11), F1
+	WORD $0x6e21dde9 // fmul v9.4s, v15.4s, v1.4s
+	WORD $0x6e21de0a // fmul v10.4s, v16.4s, v1.4s
+	WORD $0x4e21796f // fcvtl2 v15.4s, v11.8h
+	WORD $0x4e2179b0 // fcvtl2 v16.4s, v13.8h
+	FMOVQ 16(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 16(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 16(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 16(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	FMOVD 8(R3), F11
+	WORD $0x0f0fa56b // sshll v11.8h, v11.8b, #7
+	WORD $0x4e311d6b // and v11.16b, v11.16b, v17.16b
+	WORD $0x0e21796f // fcvtl v15.4s, v11.4h
+	FMOVD 8(R4), F13
+	WORD $0x0f0fa5ad // sshll v13.8h, v13.8b, #7
+	WORD $0x4e311dad // and v13.16b, v13.16b, v17.16b
+	WORD $0x0e2179b0 // fcvtl v16.4s, v13.4h
+	FMOVQ 32(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 32(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 32(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 32(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	WORD $0x4e21796f // fcvtl2 v15.4s, v11.8h
+	WORD $0x4e2179b0 // fcvtl2 v16.4s, v13.8h
+	FMOVQ 48(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 48(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 48(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 48(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	FMOVD 16(R3), F11
+	WORD $0x0f0fa56b // sshll v11.8h, v11.8b, #7
+	WORD $0x4e311d6b // and v11.16b, v11.16b, v17.16b
+	WORD $0x0e21796f // fcvtl v15.4s, v11.4h
+	FMOVD 16(R4), F13
+	WORD $0x0f0fa5ad // sshll v13.8h, v13.8b, #7
+	WORD $0x4e311dad // and v13.16b, v13.16b, v17.16b
+	WORD $0x0e2179b0 // fcvtl v16.4s, v13.4h
+	FMOVQ 64(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 64(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 64(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 64(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	WORD $0x4e21796f // fcvtl2 v15.4s, v11.8h
+	WORD $0x4e2179b0 // fcvtl2 v16.4s, v13.8h
+	FMOVQ 80(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 80(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 80(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 80(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	FMOVD 24(R3), F11
+	WORD $0x0f0fa56b // sshll v11.8h, v11.8b, #7
+	WORD $0x4e311d6b // and v11.16b, v11.16b, v17.16b
+	WORD $0x0e21796f // fcvtl v15.4s, v11.4h
+	FMOVD 24(R4), F13
+	WORD $0x0f0fa5ad // sshll v13.8h, v13.8b, #7
+	WORD $0x4e311dad // and v13.16b, v13.16b, v17.16b
+	WORD $0x0e2179b0 // fcvtl v16.4s, v13.4h
+	FMOVQ 96(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 96(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 96(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 96(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	WORD $0x4e21796f // fcvtl2 v15.4s, v11.8h
+	WORD $0x4e2179b0 // fcvtl2 v16.4s, v13.8h
+	FMOVQ 112(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 112(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 112(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 112(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	FMOVS 0(R16), F15
+	FMOVS 0(R17), F16
+	FLDPQ 0(R22), (F13, F14)
+	WORD $0x4f8f106d // fmla v13.4s, v3.4s, v15.s[0]
+	WORD $0x4f90108e // fmla v14.4s, v4.4s, v16.s[0]
+	FSTPQ (F13, F14), 0(R22)
+	FLDPQ 64(R22), (F13, F14)
+	WORD $0x4f8f10ad // fmla v13.4s, v5.4s, v15.s[0]
+	WORD $0x4f9010ce // fmla v14.4s, v6.4s, v16.s[0]
+	FSTPQ (F13, F14), 64(R22)
+	FLDPQ 128(R22), (F13, F14)
+	WORD $0x4f8f10ed // fmla v13.4s, v7.4s, v15.s[0]
+	WORD $0x4f90110e // fmla v14.4s, v8.4s, v16.s[0]
+	FSTPQ (F13, F14), 128(R22)
+	FLDPQ 192(R22), (F13, F14)
+	WORD $0x4f8f112d // fmla v13.4s, v9.4s, v15.s[0]
+	WORD $0x4f90114e // fmla v14.4s, v10.4s, v16.s[0]
+	FSTPQ (F13, F14), 192(R22)
+	FMOVD 0(R5), F11
+	WORD $0x0f0fa56b // sshll v11.8h, v11.8b, #7
+	WORD $0x4e311d6b // and v11.16b, v11.16b, v17.16b
+	WORD $0x0e21796f // fcvtl v15.4s, v11.4h
+	FMOVD 0(R6), F13
+	WORD $0x0f0fa5ad // sshll v13.8h, v13.8b, #7
+	WORD $0x4e311dad // and v13.16b, v13.16b, v17.16b
+	WORD $0x0e2179b0 // fcvtl v16.4s, v13.4h
+	FMOVQ 0(R8), F1
+	WORD $0x6e21dde3 // fmul v3.4s, v15.4s, v1.4s
+	WORD $0x6e21de04 // fmul v4.4s, v16.4s, v1.4s
+	FMOVQ 0(R9), F1
+	WORD $0x6e21dde5 // fmul v5.4s, v15.4s, v1.4s
+	WORD $0x6e21de06 // fmul v6.4s, v16.4s, v1.4s
+	FMOVQ 0(R10), F1
+	WORD $0x6e21dde7 // fmul v7.4s, v15.4s, v1.4s
+	WORD $0x6e21de08 // fmul v8.4s, v16.4s, v1.4s
+	FMOVQ 0(R11), F1
+	WORD $0x6e21dde9 // fmul v9.4s, v15.4s, v1.4s
+	WORD $0x6e21de0a // fmul v10.4s, v16.4s, v1.4s
+	WORD $0x4e21796f // fcvtl2 v15.4s, v11.8h
+	WORD $0x4e2179b0 // fcvtl2 v16.4s, v13.8h
+	FMOVQ 16(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 16(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 16(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 16(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	FMOVD 8(R5), F11
+	WORD $0x0f0fa56b // sshll v11.8h, v11.8b, #7
+	WORD $0x4e311d6b // and v11.16b, v11.16b, v17.16b
+	WORD $0x0e21796f // fcvtl v15.4s, v11.4h
+	FMOVD 8(R6), F13
+	WORD $0x0f0fa5ad // sshll v13.8h, v13.8b, #7
+	WORD $0x4e311dad // and v13.16b, v13.16b, v17.16b
+	WORD $0x0e2179b0 // fcvtl v16.4s, v13.4h
+	FMOVQ 32(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 32(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 32(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 32(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	WORD $0x4e21796f // fcvtl2 v15.4s, v11.8h
+	WORD $0x4e2179b0 // fcvtl2 v16.4s, v13.8h
+	FMOVQ 48(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 48(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 48(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 48(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	FMOVD 16(R5), F11
+	WORD $0x0f0fa56b // sshll v11.8h, v11.8b, #7
+	WORD $0x4e311d6b // and v11.16b, v11.16b, v17.16b
+	WORD $0x0e21796f // fcvtl v15.4s, v11.4h
+	FMOVD 16(R6), F13
+	WORD $0x0f0fa5ad // sshll v13.8h, v13.8b, #7
+	WORD $0x4e311dad // and v13.16b, v13.16b, v17.16b
+	WORD $0x0e2179b0 // fcvtl v16.4s, v13.4h
+	FMOVQ 64(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 64(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 64(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 64(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	WORD $0x4e21796f // fcvtl2 v15.4s, v11.8h
+	WORD $0x4e2179b0 // fcvtl2 v16.4s, v13.8h
+	FMOVQ 80(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 80(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 80(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 80(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	FMOVD 24(R5), F11
+	WORD $0x0f0fa56b // sshll v11.8h, v11.8b, #7
+	WORD $0x4e311d6b // and v11.16b, v11.16b, v17.16b
+	WORD $0x0e21796f // fcvtl v15.4s, v11.4h
+	FMOVD 24(R6), F13
+	WORD $0x0f0fa5ad // sshll v13.8h, v13.8b, #7
+	WORD $0x4e311dad // and v13.16b, v13.16b, v17.16b
+	WORD $0x0e2179b0 // fcvtl v16.4s, v13.4h
+	FMOVQ 96(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 96(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 96(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 96(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	WORD $0x4e21796f // fcvtl2 v15.4s, v11.8h
+	WORD $0x4e2179b0 // fcvtl2 v16.4s, v13.8h
+	FMOVQ 112(R8), F1
+	WORD $0x4e21cde3 // fmla v3.4s, v15.4s, v1.4s
+	WORD $0x4e21ce04 // fmla v4.4s, v16.4s, v1.4s
+	FMOVQ 112(R9), F1
+	WORD $0x4e21cde5 // fmla v5.4s, v15.4s, v1.4s
+	WORD $0x4e21ce06 // fmla v6.4s, v16.4s, v1.4s
+	FMOVQ 112(R10), F1
+	WORD $0x4e21cde7 // fmla v7.4s, v15.4s, v1.4s
+	WORD $0x4e21ce08 // fmla v8.4s, v16.4s, v1.4s
+	FMOVQ 112(R11), F1
+	WORD $0x4e21cde9 // fmla v9.4s, v15.4s, v1.4s
+	WORD $0x4e21ce0a // fmla v10.4s, v16.4s, v1.4s
+	FMOVS 0(R19), F15
+	FMOVS 0(R20), F16
+	FLDPQ 32(R22), (F13, F14)
+	WORD $0x4f8f106d // fmla v13.4s, v3.4s, v15.s[0]
+	WORD $0x4f90108e // fmla v14.4s, v4.4s, v16.s[0]
+	FSTPQ (F13, F14), 32(R22)
+	FLDPQ 96(R22), (F13, F14)
+	WORD $0x4f8f10ad // fmla v13.4s, v5.4s, v15.s[0]
+	WORD $0x4f9010ce // fmla v14.4s, v6.4s, v16.s[0]
+	FSTPQ (F13, F14), 96(R22)
+	FLDPQ 160(R22), (F13, F14)
+	WORD $0x4f8f10ed // fmla v13.4s, v7.4s, v15.s[0]
+	WORD $0x4f90110e // fmla v14.4s, v8.4s, v16.s[0]
+	FSTPQ (F13, F14), 160(R22)
+	FLDPQ 224(R22), (F13, F14)
+	WORD $0x4f8f112d // fmla v13.4s, v9.4s, v15.s[0]
+	WORD $0x4f90114e // fmla v14.4s, v10.4s, v16.s[0]
+	FSTPQ (F13, F14), 224(R22)
+	ADD $32, R3
+	ADD $32, R4
+	ADD $32, R5
+	ADD $32, R6
+	ADD $128, R8
+	ADD $128, R9
+	ADD $128, R10
+	ADD $128, R11
+	ADD $32, R21
+	CMP R23, R21
+	BLT block
+	MOVD (packedCall_tiles)(R13), R21
+	SUBS $1, R21
+	BLE done
+	MOVD R21, (packedCall_tiles)(R13)
+	MOVD (packedCall_weights)(R13), R16
+	MOVD (packedCall_weightStride)(R13), R21
+	ADD R16, R21
+	MOVD R21, (packedCall_weights)(R13)
+	MOVD (packedCall_scales)(R13), R16
+	MOVD (packedCall_scaleStride)(R13), R21
+	LSL $2, R21
+	ADD R16, R21
+	MOVD R21, (packedCall_scales)(R13)
+	MOVD (packedCall_sumsStride)(R13), R21
+	LSL $2, R21
+	ADD R21, R22
+	JMP tile
+
+done:
+	RET
+
+TEXT ·dotPackedFP8x5NEON(SB), NOSPLIT, $0-8
+	VMOVQ $0xbf80bf80bf80bf80, $0xbf80bf80bf80bf80, V19
+	MOVD call+0(FP), R13
+	MOVD (packedCall_weightStride)(R13), R1
+	MOVD (packedCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (packedCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (packedCall_halves)(R13), R14
+	MOVD (packedCall_scaleStride)(R13), R15
+	LSL $2, R15
+	MOVD (packedCall_spread)(R13), R16
+	MUL R16, R15
+	MOVD (packedCall_sums)(R13), R23
+	MOVD (packedCall_cols)(R13), R24
+	MOVD (packedCall_scalesStep)(R13), R25
+
+tile:
+	MOVD (packedCall_weights)(R13), R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (packedCall_x)(R13), R8
+	ADD R7, R8, R9
+	ADD R7, R9, R10
+	ADD R7, R10, R11
+	ADD R7, R11, R12
+	MOVD $0, R22
+
+block:
+	MOVD (packedCall_shift)(R13), R19
+	LSR R19, R22, R19
+	MOVD (packedCall_scales)(R13), R17
+	ADD R19<<2, R17
+	ADD R15, R17, R19
+	ADD R15, R19, R20
+	ADD R15, R20, R21
+	TST $63, R22
+	BNE fetched
+	PRFM 512(R3), PLDL1KEEP
+	PRFM 512(R4), PLDL1KEEP
+	PRFM 512(R5), PLDL1KEEP
+	PRFM 512(R6), PLDL1KEEP
+
+fetched:
+	FMOVD 0(R3), F13
+	WORD $0x0f0fa5ad // sshll v13.8h, v13.8b, #7
+	WORD $0x4e331dad // and v13.16b, v13.16b, v19.16b
+	WORD $0x0e2179b1 // fcvtl v17.4s, v13.4h
+	FMOVD 0(R4), F15
+	WORD $0x0f0fa5ef // sshll v15.8h, v15.8b, #7
+	WORD $0x4e331def // and v15.16b, v15.16b, v19.16b
+	WORD $0x0e2179f2 // fcvtl v18.4s, v15.4h
+	FMOVQ 0(R8), F1
+	WORD $0x6e21de23 // fmul v3.4s, v17.4s, v1.4s
+	WORD $0x6e21de44 // fmul v4.4s, v18.4s, v1.4s
+	FMOVQ 0(R9), F1
+	WORD $0x6e21de25 // fmul v5.4s, v17.4s, v1.4s
+	WORD $0x6e21de46 // fmul v6.4s, v18.4s, v1.4s
+	FMOVQ 0(R10), F1
+	WORD $0x6e21de27 // fmul v7.4s, v17.4s, v1.4s
+	WORD $0x6e21de48 // fmul v8.4s, v18.4s, v1.4s
+	FMOVQ 0(R11), F1
+	WORD $0x6e21de29 // fmul v9.4s, v17.4s, v1.4s
+	WORD $0x6e21de4a // fmul v10.4s, v18.4s, v1.4s
+	FMOVQ 0(R12), F1
+	WORD $0x6e21de2b // fmul v11.4s, v17.4s, v1.4s
+	WORD $0x6e21de4c // fmul v12.4s, v18.4s, v1.4s
+	WORD $0x4e2179b1 // fcvtl2 v17.4s, v13.8h
+	WORD $0x4e2179f2 // fcvtl2 v18.4s, v15.8h
+	FMOVQ 16(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 16(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 16(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 16(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 16(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	FMOVD 8(R3), F13
+	WORD $0x0f0fa5ad // sshll v13.8h, v13.8b, #7
+	WORD $0x4e331dad // and v13.16b, v13.16b, v19.16b
+	WORD $0x0e2179b1 // fcvtl v17.4s, v13.4h
+	FMOVD 8(R4), F15
+	WORD $0x0f0fa5ef // sshll v15.8h, v15.8b, #7
+	WORD $0x4e331def // and v15.16b, v15.16b, v19.16b
+	WORD $0x0e2179f2 // fcvtl v18.4s, v15.4h
+	FMOVQ 32(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 32(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 32(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 32(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 32(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	WORD $0x4e2179b1 // fcvtl2 v17.4s, v13.8h
+	WORD $0x4e2179f2 // fcvtl2 v18.4s, v15.8h
+	FMOVQ 48(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 48(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 48(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 48(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 48(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	FMOVD 16(R3), F13
+	WORD $0x0f0fa5ad // sshll v13.8h, v13.8b, #7
+	WORD $0x4e331dad // and v13.16b, v13.16b, v19.16b
+	WORD $0x0e2179b1 // fcvtl v17.4s, v13.4h
+	FMOVD 16(R4), F15
+	WORD $0x0f0fa5ef // sshll v15.8h, v15.8b, #7
+	WORD $0x4e331def // and v15.16b, v15.16b, v19.16b
+	WORD $0x0e2179f2 // fcvtl v18.4s, v15.4h
+	FMOVQ 64(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 64(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 64(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 64(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 64(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	WORD $0x4e2179b1 // fcvtl2 v17.4s, v13.8h
+	WORD $0x4e2179f2 // fcvtl2 v18.4s, v15.8h
+	FMOVQ 80(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 80(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 80(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 80(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 80(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	FMOVD 24(R3), F13
+	WORD $0x0f0fa5ad // sshll v13.8h, v13.8b, #7
+	WORD $0x4e331dad // and v13.16b, v13.16b, v19.16b
+	WORD $0x0e2179b1 // fcvtl v17.4s, v13.4h
+	FMOVD 24(R4), F15
+	WORD $0x0f0fa5ef // sshll v15.8h, v15.8b, #7
+	WORD $0x4e331def // and v15.16b, v15.16b, v19.16b
+	WORD $0x0e2179f2 // fcvtl v18.4s, v15.4h
+	FMOVQ 96(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 96(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 96(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 96(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 96(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	WORD $0x4e2179b1 // fcvtl2 v17.4s, v13.8h
+	WORD $0x4e2179f2 // fcvtl2 v18.4s, v15.8h
+	FMOVQ 112(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 112(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 112(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 112(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 112(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	FMOVS 0(R17), F17
+	FMOVS 0(R19), F18
+	FLDPQ 0(R23), (F15, F16)
+	WORD $0x4f91106f // fmla v15.4s, v3.4s, v17.s[0]
+	WORD $0x4f921090 // fmla v16.4s, v4.4s, v18.s[0]
+	FSTPQ (F15, F16), 0(R23)
+	FLDPQ 64(R23), (F15, F16)
+	WORD $0x4f9110af // fmla v15.4s, v5.4s, v17.s[0]
+	WORD $0x4f9210d0 // fmla v16.4s, v6.4s, v18.s[0]
+	FSTPQ (F15, F16), 64(R23)
+	FLDPQ 128(R23), (F15, F16)
+	WORD $0x4f9110ef // fmla v15.4s, v7.4s, v17.s[0]
+	WORD $0x4f921110 // fmla v16.4s, v8.4s, v18.s[0]
+	FSTPQ (F15, F16), 128(R23)
+	FLDPQ 192(R23), (F15, F16)
+	WORD $0x4f91112f // fmla v15.4s, v9.4s, v17.s[0]
+	WORD $0x4f921150 // fmla v16.4s, v10.4s, v18.s[0]
+	FSTPQ (F15, F16), 192(R23)
+	FLDPQ 256(R23), (F15, F16)
+	WORD $0x4f91116f // fmla v15.4s, v11.4s, v17.s[0]
+	WORD $0x4f921190 // fmla v16.4s, v12.4s, v18.s[0]
+	FSTPQ (F15, F16), 256(R23)
+	FMOVD 0(R5), F13
+	WORD $0x0f0fa5ad // sshll v13.8h, v13.8b, #7
+	WORD $0x4e331dad // and v13.16b, v13.16b, v19.16b
+	WORD $0x0e2179b1 // fcvtl v17.4s, v13.4h
+	FMOVD 0(R6), F15
+	WORD $0x0f0fa5ef // sshll v15.8h, v15.8b, #7
+	WORD $0x4e331def // and v15.16b, v15.16b, v19.16b
+	WORD $0x0e2179f2 // fcvtl v18.4s, v15.4h
+	FMOVQ 0(R8), F1
+	WORD $0x6e21de23 // fmul v3.4s, v17.4s, v1.4s
+	WORD $0x6e21de44 // fmul v4.4s, v18.4s, v1.4s
+	FMOVQ 0(R9), F1
+	WORD $0x6e21de25 // fmul v5.4s, v17.4s, v1.4s
+	WORD $0x6e21de46 // fmul v6.4s, v18.4s, v1.4s
+	FMOVQ 0(R10), F1
+	WORD $0x6e21de27 // fmul v7.4s, v17.4s, v1.4s
+	WORD $0x6e21de48 // fmul v8.4s, v18.4s, v1.4s
+	FMOVQ 0(R11), F1
+	WORD $0x6e21de29 // fmul v9.4s, v17.4s, v1.4s
+	WORD $0x6e21de4a // fmul v10.4s, v18.4s, v1.4s
+	FMOVQ 0(R12), F1
+	WORD $0x6e21de2b // fmul v11.4s, v17.4s, v1.4s
+	WORD $0x6e21de4c // fmul v12.4s, v18.4s, v1.4s
+	WORD $0x4e2179b1 // fcvtl2 v17.4s, v13.8h
+	WORD $0x4e2179f2 // fcvtl2 v18.4s, v15.8h
+	FMOVQ 16(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 16(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 16(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 16(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 16(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	FMOVD 8(R5), F13
+	WORD $0x0f0fa5ad // sshll v13.8h, v13.8b, #7
+	WORD $0x4e331dad // and v13.16b, v13.16b, v19.16b
+	WORD $0x0e2179b1 // fcvtl v17.4s, v13.4h
+	FMOVD 8(R6), F15
+	WORD $0x0f0fa5ef // sshll v15.8h, v15.8b, #7
+	WORD $0x4e331def // and v15.16b, v15.16b, v19.16b
+	WORD $0x0e2179f2 // fcvtl v18.4s, v15.4h
+	FMOVQ 32(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 32(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 32(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 32(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 32(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	WORD $0x4e2179b1 // fcvtl2 v17.4s, v13.8h
+	WORD $0x4e2179f2 // fcvtl2 v18.4s, v15.8h
+	FMOVQ 48(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 48(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 48(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 48(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 48(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	FMOVD 16(R5), F13
+	WORD $0x0f0fa5ad // sshll v13.8h, v13.8b, #7
+	WORD $0x4e331dad // and v13.16b, v13.16b, v19.16b
+	WORD $0x0e2179b1 // fcvtl v17.4s, v13.4h
+	FMOVD 16(R6), F15
+	WORD $0x0f0fa5ef // sshll v15.8h, v15.8b, #7
+	WORD $0x4e331def // and v15.16b, v15.16b, v19.16b
+	WORD $0x0e2179f2 // fcvtl v18.4s, v15.4h
+	FMOVQ 64(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 64(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 64(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 64(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 64(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	WORD $0x4e2179b1 // fcvtl2 v17.4s, v13.8h
+	WORD $0x4e2179f2 // fcvtl2 v18.4s, v15.8h
+	FMOVQ 80(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 80(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 80(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 80(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 80(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	FMOVD 24(R5), F13
+	WORD $0x0f0fa5ad // sshll v13.8h, v13.8b, #7
+	WORD $0x4e331dad // and v13.16b, v13.16b, v19.16b
+	WORD $0x0e2179b1 // fcvtl v17.4s, v13.4h
+	FMOVD 24(R6), F15
+	WORD $0x0f0fa5ef // sshll v15.8h, v15.8b, #7
+	WORD $0x4e331def // and v15.16b, v15.16b, v19.16b
+	WORD $0x0e2179f2 // fcvtl v18.4s, v15.4h
+	FMOVQ 96(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 96(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 96(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 96(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 96(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	WORD $0x4e2179b1 // fcvtl2 v17.4s, v13.8h
+	WORD $0x4e2179f2 // fcvtl2 v18.4s, v15.8h
+	FMOVQ 112(R8), F1
+	WORD $0x4e21ce23 // fmla v3.4s, v17.4s, v1.4s
+	WORD $0x4e21ce44 // fmla v4.4s, v18.4s, v1.4s
+	FMOVQ 112(R9), F1
+	WORD $0x4e21ce25 // fmla v5.4s, v17.4s, v1.4s
+	WORD $0x4e21ce46 // fmla v6.4s, v18.4s, v1.4s
+	FMOVQ 112(R10), F1
+	WORD $0x4e21ce27 // fmla v7.4s, v17.4s, v1.4s
+	WORD $0x4e21ce48 // fmla v8.4s, v18.4s, v1.4s
+	FMOVQ 112(R11), F1
+	WORD $0x4e21ce29 // fmla v9.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4a // fmla v10.4s, v18.4s, v1.4s
+	FMOVQ 112(R12), F1
+	WORD $0x4e21ce2b // fmla v11.4s, v17.4s, v1.4s
+	WORD $0x4e21ce4c // fmla v12.4s, v18.4s, v1.4s
+	FMOVS 0(R20), F17
+	FMOVS 0(R21), F18
+	FLDPQ 32(R23), (F15, F16)
+	WORD $0x4f91106f // fmla v15.4s, v3.4s, v17.s[0]
+	WORD $0x4f921090 // fmla v16.4s, v4.4s, v18.s[0]
+	FSTPQ (F15, F16), 32(R23)
+	FLDPQ 96(R23), (F15, F16)
+	WORD $0x4f9110af // fmla v15.4s, v5.4s, v17.s[0]
+	WORD $0x4f9210d0 // fmla v16.4s, v6.4s, v18.s[0]
+	FSTPQ (F15, F16), 96(R23)
+	FLDPQ 160(R23), (F15, F16)
+	WORD $0x4f9110ef // fmla v15.4s, v7.4s, v17.s[0]
+	WORD $0x4f921110 // fmla v16.4s, v8.4s, v18.s[0]
+	FSTPQ (F15, F16), 160(R23)
+	FLDPQ 224(R23), (F15, F16)
+	WORD $0x4f91112f // fmla v15.4s, v9.4s, v17.s[0]
+	WORD $0x4f921150 // fmla v16.4s, v10.4s, v18.s[0]
+	FSTPQ (F15, F16), 224(R23)
+	FLDPQ 288(R23), (F15, F16)
+	WORD $0x4f91116f // fmla v15.4s, v11.4s, v17.s[0]
+	WORD $0x4f921190 // fmla v16.4s, v12.4s, v18.s[0]
+	FSTPQ (F15, F16), 288(R23)
+	ADD $32, R3
+	ADD $32, R4
+	ADD $32, R5
+	ADD $32, R6
+	ADD $128, R8
+	ADD $128, R9
+	ADD $128, R10
+	ADD $128, R11
+	ADD $128, R12
+	ADD $32, R22
+	CMP R24, R22
+	BLT block
+	MOVD (packedCall_tiles)(R13), R22
+	SUBS $1, R22
+	BLE done
+	MOVD R22, (packedCall_tiles)(R13)
+	MOVD (packedCall_weights)(R13), R17
+	MOVD (packedCall_weightStride)(R13), R22
+	ADD R17, R22
+	MOVD R22, (packedCall_weights)(R13)
+	MOVD (packedCall_scales)(R13), R17
+	MOVD (packedCall_scaleStride)(R13), R22
+	LSL $2, R22
+	ADD R17, R22
+	MOVD R22, (packedCall_scales)(R13)
+	MOVD (packedCall_sumsStride)(R13), R22
+	LSL $2, R22
+	ADD R22, R23
+	JMP tile
+
+done:
+	RET
+
+TEXT ·dotPackedFP8x6NEON(SB), NOSPLIT, $0-8
+	VMOVQ $0xbf80bf80bf80bf80, $0xbf80bf80bf80bf80, V21
+	MOVD call+0(FP), R13
+	MOVD (packedCall_weightStride)(R13), R1
+	MOVD (packedCall_spread)(R13), R2
+	MUL R2, R1
+	MOVD (packedCall_xStride)(R13), R7
+	LSL $2, R7
+	MOVD (packedCall_halves)(R13), R15
+	MOVD (packedCall_scaleStride)(R13), R16
+	LSL $2, R16
+	MOVD (packedCall_spread)(R13), R17
+	MUL R17, R16
+	MOVD (packedCall_sums)(R13), R24
+	MOVD (packedCall_cols)(R13), R25
+	MOVD (packedCall_scalesStep)(R13), R26
+
+tile:
+	MOVD (packedCall_weights)(R13), R3
+	ADD R1, R3, R4
+	ADD R1, R4, R5
+	ADD R1, R5, R6
+	MOVD (packedCall_x)(R13), R8
+	ADD R7, R8, R9
+	ADD R7, R9, R10
+	ADD R7, R10, R11
+	ADD R7, R11, R12
+	ADD R7, R12, R14
+	MOVD $0, R23
+
+block:
+	MOVD (packedCall_shift)(R13), R20
+	LSR R20, R23, R20
+	MOVD (packedCall_scales)(R13), R19
+	ADD R20<<2, R19
+	ADD R16, R19, R20
+	ADD R16, R20, R21
+	ADD R16, R21, R22
+	TST $63, R23
+	BNE fetched
+	PRFM 512(R3), PLDL1KEEP
+	PRFM 512(R4), PLDL1KEEP
+	PRFM 512(R5), PLDL1KEEP
+	PRFM 512(R6), PLDL1KEEP
+
+fetched:
+	FMOVD 0(R3), F15
+	WORD $0x0f0fa5ef // sshll v15.8h, v15.8b, #7
+	WORD $0x4e351def // and v15.16b, v15.16b, v21.16b
+	WORD $0x0e2179f3 // fcvtl v19.4s, v15.4h
+	FMOVD 0(R4), F17
+	WORD $0x0f0fa631 // sshll v17.8h, v17.8b, #7
+	WORD $0x4e351e31 // and v17.16b, v17.16b, v21.16b
+	WORD $0x0e217a34 // fcvtl v20.4s, v17.4h
+	FMOVQ 0(R8), F1
+	WORD $0x6e21de63 // fmul v3.4s, v19.4s, v1.4s
+	WORD $0x6e21de84 // fmul v4.4s, v20.4s, v1.4s
+	FMOVQ 0(R9), F1
+	WORD $0x6e21de65 // fmul v5.4s, v19.4s, v1.4s
+	WORD $0x6e21de86 // fmul v6.4s, v20.4s, v1.4s
+	FMOVQ 0(R10), F1
+	WORD $0x6e21de67 // fmul v7.4s, v19.4s, v1.4s
+	WORD $0x6e21de88 // fmul v8.4s, v20.4s, v1.4s
+	FMOVQ 0(R11), F1
+	WORD $0x6e21de69 // fmul v9.4s, v19.4s, v1.4s
+	WORD $0x6e21de8a // fmul v10.4s, v20.4s, v1.4s
+	FMOVQ 0(R12), F1
+	WORD $0x6e21de6b // fmul v11.4s, v19.4s, v1.4s
+	WORD $0x6e21de8c // fmul v12.4s, v20.4s, v1.4s
+	FMOVQ 0(R14), F1
+	WORD $0x6e21de6d // fmul v13.4s, v19.4s, v1.4s
+	WORD $0x6e21de8e // fmul v14.4s, v20.4s, v1.4s
+	WORD $0x4e2179f3 // fcvtl2 v19.4s, v15.8h
+	WORD $0x4e217a34 // fcvtl2 v20.4s, v17.8h
+	FMOVQ 16(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 16(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 16(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 16(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 16(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 16(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	FMOVD 8(R3), F15
+	WORD $0x0f0fa5ef // sshll v15.8h, v15.8b, #7
+	WORD $0x4e351def // and v15.16b, v15.16b, v21.16b
+	WORD $0x0e2179f3 // fcvtl v19.4s, v15.4h
+	FMOVD 8(R4), F17
+	WORD $0x0f0fa631 // sshll v17.8h, v17.8b, #7
+	WORD $0x4e351e31 // and v17.16b, v17.16b, v21.16b
+	WORD $0x0e217a34 // fcvtl v20.4s, v17.4h
+	FMOVQ 32(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 32(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 32(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 32(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 32(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 32(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	WORD $0x4e2179f3 // fcvtl2 v19.4s, v15.8h
+	WORD $0x4e217a34 // fcvtl2 v20.4s, v17.8h
+	FMOVQ 48(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 48(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 48(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 48(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 48(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 48(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	FMOVD 16(R3), F15
+	WORD $0x0f0fa5ef // sshll v15.8h, v15.8b, #7
+	WORD $0x4e351def // and v15.16b, v15.16b, v21.16b
+	WORD $0x0e2179f3 // fcvtl v19.4s, v15.4h
+	FMOVD 16(R4), F17
+	WORD $0x0f0fa631 // sshll v17.8h, v17.8b, #7
+	WORD $0x4e351e31 // and v17.16b, v17.16b, v21.16b
+	WORD $0x0e217a34 // fcvtl v20.4s, v17.4h
+	FMOVQ 64(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 64(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 64(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 64(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 64(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 64(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	WORD $0x4e2179f3 // fcvtl2 v19.4s, v15.8h
+	WORD $0x4e217a34 // fcvtl2 v20.4s, v17.8h
+	FMOVQ 80(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 80(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 80(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 80(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 80(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 80(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	FMOVD 24(R3), F15
+	WORD $0x0f0fa5ef // sshll v15.8h, v15.8b, #7
+	WORD $0x4e351def // and v15.16b, v15.16b, v21.16b
+	WORD $0x0e2179f3 // fcvtl v19.4s, v15.4h
+	FMOVD 24(R4), F17
+	WORD $0x0f0fa631 // sshll v17.8h, v17.8b, #7
+	WORD $0x4e351e31 // and v17.16b, v17.16b, v21.16b
+	WORD $0x0e217a34 // fcvtl v20.4s, v17.4h
+	FMOVQ 96(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 96(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 96(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 96(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 96(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 96(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	WORD $0x4e2179f3 // fcvtl2 v19.4s, v15.8h
+	WORD $0x4e217a34 // fcvtl2 v20.4s, v17.8h
+	FMOVQ 112(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 112(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 112(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 112(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 112(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 112(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	FMOVS 0(R19), F19
+	FMOVS 0(R20), F20
+	FLDPQ 0(R24), (F17, F18)
+	WORD $0x4f931071 // fmla v17.4s, v3.4s, v19.s[0]
+	WORD $0x4f941092 // fmla v18.4s, v4.4s, v20.s[0]
+	FSTPQ (F17, F18), 0(R24)
+	FLDPQ 64(R24), (F17, F18)
+	WORD $0x4f9310b1 // fmla v17.4s, v5.4s, v19.s[0]
+	WORD $0x4f9410d2 // fmla v18.4s, v6.4s, v20.s[0]
+	FSTPQ (F17, F18), 64(R24)
+	FLDPQ 128(R24), (F17, F18)
+	WORD $0x4f9310f1 // fmla v17.4s, v7.4s, v19.s[0]
+	WORD $0x4f941112 // fmla v18.4s, v8.4s, v20.s[0]
+	FSTPQ (F17, F18), 128(R24)
+	FLDPQ 192(R24), (F17, F18)
+	WORD $0x4f931131 // fmla v17.4s, v9.4s, v19.s[0]
+	WORD $0x4f941152 // fmla v18.4s, v10.4s, v20.s[0]
+	FSTPQ (F17, F18), 192(R24)
+	FLDPQ 256(R24), (F17, F18)
+	WORD $0x4f931171 // fmla v17.4s, v11.4s, v19.s[0]
+	WORD $0x4f941192 // fmla v18.4s, v12.4s, v20.s[0]
+	FSTPQ (F17, F18), 256(R24)
+	FLDPQ 320(R24), (F17, F18)
+	WORD $0x4f9311b1 // fmla v17.4s, v13.4s, v19.s[0]
+	WORD $0x4f9411d2 // fmla v18.4s, v14.4s, v20.s[0]
+	FSTPQ (F17, F18), 320(R24)
+	FMOVD 0(R5), F15
+	WORD $0x0f0fa5ef // sshll v15.8h, v15.8b, #7
+	WORD $0x4e351def // and v15.16b, v15.16b, v21.16b
+	WORD $0x0e2179f3 // fcvtl v19.4s, v15.4h
+	FMOVD 0(R6), F17
+	WORD $0x0f0fa631 // sshll v17.8h, v17.8b, #7
+	WORD $0x4e351e31 // and v17.16b, v17.16b, v21.16b
+	WORD $0x0e217a34 // fcvtl v20.4s, v17.4h
+	FMOVQ 0(R8), F1
+	WORD $0x6e21de63 // fmul v3.4s, v19.4s, v1.4s
+	WORD $0x6e21de84 // fmul v4.4s, v20.4s, v1.4s
+	FMOVQ 0(R9), F1
+	WORD $0x6e21de65 // fmul v5.4s, v19.4s, v1.4s
+	WORD $0x6e21de86 // fmul v6.4s, v20.4s, v1.4s
+	FMOVQ 0(R10), F1
+	WORD $0x6e21de67 // fmul v7.4s, v19.4s, v1.4s
+	WORD $0x6e21de88 // fmul v8.4s, v20.4s, v1.4s
+	FMOVQ 0(R11), F1
+	WORD $0x6e21de69 // fmul v9.4s, v19.4s, v1.4s
+	WORD $0x6e21de8a // fmul v10.4s, v20.4s, v1.4s
+	FMOVQ 0(R12), F1
+	WORD $0x6e21de6b // fmul v11.4s, v19.4s, v1.4s
+	WORD $0x6e21de8c // fmul v12.4s, v20.4s, v1.4s
+	FMOVQ 0(R14), F1
+	WORD $0x6e21de6d // fmul v13.4s, v19.4s, v1.4s
+	WORD $0x6e21de8e // fmul v14.4s, v20.4s, v1.4s
+	WORD $0x4e2179f3 // fcvtl2 v19.4s, v15.8h
+	WORD $0x4e217a34 // fcvtl2 v20.4s, v17.8h
+	FMOVQ 16(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 16(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 16(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 16(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 16(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 16(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	FMOVD 8(R5), F15
+	WORD $0x0f0fa5ef // sshll v15.8h, v15.8b, #7
+	WORD $0x4e351def // and v15.16b, v15.16b, v21.16b
+	WORD $0x0e2179f3 // fcvtl v19.4s, v15.4h
+	FMOVD 8(R6), F17
+	WORD $0x0f0fa631 // sshll v17.8h, v17.8b, #7
+	WORD $0x4e351e31 // and v17.16b, v17.16b, v21.16b
+	WORD $0x0e217a34 // fcvtl v20.4s, v17.4h
+	FMOVQ 32(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 32(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 32(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 32(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 32(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 32(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	WORD $0x4e2179f3 // fcvtl2 v19.4s, v15.8h
+	WORD $0x4e217a34 // fcvtl2 v20.4s, v17.8h
+	FMOVQ 48(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 48(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 48(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 48(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 48(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 48(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	FMOVD 16(R5), F15
+	WORD $0x0f0fa5ef // sshll v15.8h, v15.8b, #7
+	WORD $0x4e351def // and v15.16b, v15.16b, v21.16b
+	WORD $0x0e2179f3 // fcvtl v19.4s, v15.4h
+	FMOVD 16(R6), F17
+	WORD $0x0f0fa631 // sshll v17.8h, v17.8b, #7
+	WORD $0x4e351e31 // and v17.16b, v17.16b, v21.16b
+	WORD $0x0e217a34 // fcvtl v20.4s, v17.4h
+	FMOVQ 64(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 64(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 64(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 64(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 64(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 64(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	WORD $0x4e2179f3 // fcvtl2 v19.4s, v15.8h
+	WORD $0x4e217a34 // fcvtl2 v20.4s, v17.8h
+	FMOVQ 80(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 80(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 80(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 80(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 80(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 80(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	FMOVD 24(R5), F15
+	WORD $0x0f0fa5ef // sshll v15.8h, v15.8b, #7
+	WORD $0x4e351def // and v15.16b, v15.16b, v21.16b
+	WORD $0x0e2179f3 // fcvtl v19.4s, v15.4h
+	FMOVD 24(R6), F17
+	WORD $0x0f0fa631 // sshll v17.8h, v17.8b, #7
+	WORD $0x4e351e31 // and v17.16b, v17.16b, v21.16b
+	WORD $0x0e217a34 // fcvtl v20.4s, v17.4h
+	FMOVQ 96(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 96(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 96(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 96(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 96(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 96(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	WORD $0x4e2179f3 // fcvtl2 v19.4s, v15.8h
+	WORD $0x4e217a34 // fcvtl2 v20.4s, v17.8h
+	FMOVQ 112(R8), F1
+	WORD $0x4e21ce63 // fmla v3.4s, v19.4s, v1.4s
+	WORD $0x4e21ce84 // fmla v4.4s, v20.4s, v1.4s
+	FMOVQ 112(R9), F1
+	WORD $0x4e21ce65 // fmla v5.4s, v19.4s, v1.4s
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	FMOVQ 112(R10), F1
+	WORD $0x4e21ce67 // fmla v7.4s, v19.4s, v1.4s
+	WORD $0x4e21ce88 // fmla v8.4s, v20.4s, v1.4s
+	FMOVQ 112(R11), F1
+	WORD $0x4e21ce69 // fmla v9.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8a // fmla v10.4s, v20.4s, v1.4s
+	FMOVQ 112(R12), F1
+	WORD $0x4e21ce6b // fmla v11.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8c // fmla v12.4s, v20.4s, v1.4s
+	FMOVQ 112(R14), F1
+	WORD $0x4e21ce6d // fmla v13.4s, v19.4s, v1.4s
+	WORD $0x4e21ce8e // fmla v14.4s, v20.4s, v1.4s
+	FMOVS 0(R21), F19
+	FMOVS 0(R22), F20
+	FLDPQ 32(R24), (F17, F18)
+	WORD $0x4f931071 // fmla v17.4s, v3.4s, v19.s[0]
+	WORD $0x4f941092 // fmla v18.4s, v4.4s, v20.s[0]
+	FSTPQ (F17, F18), 32(R24)
+	FLDPQ 96(R24), (F17, F18)
+	WORD $0x4f9310b1 // fmla v17.4s, v5.4s, v19.s[0]
+	WORD $0x4f9410d2 // fmla v18.4s, v6.4s, v20.s[0]
+	FSTPQ (F17, F18), 96(R24)
+	FLDPQ 160(R24), (F17, F18)
+	WORD $0x4f9310f1 // fmla v17.4s, v7.4s, v19.s[0]
+	WORD $0x4f941112 // fmla v18.4s, v8.4s, v20.s[0]
+	FSTPQ (F17, F18), 160(R24)
+	FLDPQ 224(R24), (F17, F18)
+	WORD $0x4f931131 // fmla v17.4s, v9.4s, v19.s[0]
+	WORD $0x4f941152 // fmla v18.4s, v10.4s, v20.s[0]
+	FSTPQ (F17, F18), 224(R24)
+	FLDPQ 288(R24), (F17, F18)
+	WORD $0x4f931171 // fmla v17.4s, v11.4s, v19.s[0]
+	WORD $0x4f941192 // fmla v18.4s, v12.4s, v20.s[0]
+	FSTPQ (F17, F18), 288(R24)
+	FLDPQ 352(R24), (F17, F18)
+	WORD $0x4f9311b1 // fmla v17.4s, v13.4s, v19.s[0]
+	WORD $0x4f9411d2 // fmla v18.4s, v14.4s, v20.s[0]
+	FSTPQ (F17, F18), 352(R24)
+	ADD $32, R3
+	ADD $32, R4
+	ADD $32, R5
+	ADD $32, R6
+	ADD $128, R8
+	ADD $128, R9
+	ADD $128, R10
+	ADD $128, R11
+	ADD $128, R12
+	ADD $128, R14
+	ADD $32, R23
+	CMP R25, R23
+	BLT block
+	MOVD (packedCall_tiles)(R13), R23
+	SUBS $1, R23
+	BLE done
+	MOVD R23, (packedCall_tiles)(R13)
+	MOVD (packedCall_weights)(R13), R19
+	MOVD (packedCall_weightStride)(R13), R23
+	ADD R19, R23
+	MOVD R23, (packedCall_weights)(R13)
+	MOVD (packedCall_scales)(R13), R19
+	MOVD (packedCall_scaleStride)(R13), R23
+	LSL $2, R23
+	ADD R19, R23
+	MOVD R23, (packedCall_scales)(R13)
+	MOVD (packedCall_sumsStride)(R13), R23
+	LSL $2, R23
+	ADD R23, R24
+	JMP tile
+
+done:
+	RET
+
+TEXT ·widenF16NEON(SB), NOSPLIT, $0-48
+	MOVD src_base+24(FP), R1
+	MOVD dst_base+0(FP), R2
+	MOVD dst_len+8(FP), R3
+	JMP eachR3Test
+
+eachR3:
+	FMOVD 0(R1), F1
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	FMOVQ F1, 0(R2)
+	ADD $8, R1
+	ADD $16, R2
+
+eachR3Test:
+	SUBS $4, R3
+	BGE eachR3
+	RET
+
+TEXT ·widenBF16NEON(SB), NOSPLIT, $0-48
+	VMOVQ $0x0000000000000000, $0x0000000000000000, V2
+	MOVD src_base+24(FP), R1
+	MOVD dst_base+0(FP), R2
+	MOVD dst_len+8(FP), R3
+	JMP eachR3Test
+
+eachR3:
+	FMOVD 0(R1), F1
+	WORD $0x4e413841 // zip1 v1.8h, v2.8h, v1.8h
+	FMOVQ F1, 0(R2)
+	ADD $8, R1
+	ADD $16, R2
+
+eachR3Test:
+	SUBS $4, R3
+	BGE eachR3
+	RET
+
+TEXT ·widenFP8NEON(SB), NOSPLIT, $0-52
+	VMOVQ $0x4380000043800000, $0x4380000043800000, V6
+	VMOVQ $0x0080008000800080, $0x0080008000800080, V7
+	VMOVQ $0x4000400040004000, $0x4000400040004000, V8
+	MOVD dst_base+0(FP), R1
+	MOVD src_base+24(FP), R2
+	FMOVS factor+48(FP), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x6e26dc21 // fmul v1.4s, v1.4s, v6.4s
+	MOVD dst_len+8(FP), R3
+	JMP eachR3Test
+
+eachR3:
+	FMOVD 0(R2), F2
+	WORD $0x0f0fa442 // sshll v2.8h, v2.8b, #7
+	WORD $0x4e678443 // add v3.8h, v2.8h, v7.8h
+	WORD $0x4e281c63 // and v3.16b, v3.16b, v8.16b
+	WORD $0x6e231c42 // eor v2.16b, v2.16b, v3.16b
+	WORD $0x0e217844 // fcvtl v4.4s, v2.4h
+	WORD $0x6e21dc84 // fmul v4.4s, v4.4s, v1.4s
+	WORD $0x4e217845 // fcvtl2 v5.4s, v2.8h
+	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
+	FSTPQ (F4, F5), 0(R1)
+	ADD $32, R1
+	ADD $8, R2
+
+eachR3Test:
+	SUBS $8, R3
+	BGE eachR3
+	RET
+
+TEXT ·widenE8M0NEON(SB), NOSPLIT, $0-48
+	VMOVQ $0xffffff01ffffff00, $0xffffff03ffffff02, V2
+	VMOVQ $0x0040000000400000, $0x0040000000400000, V3
+	MOVD src_base+24(FP), R1
+	MOVD dst_base+0(FP), R2
+	MOVD dst_len+8(FP), R3
+	JMP eachR3Test
+
+eachR3:
+	FMOVS 0(R1), F1
+	WORD $0x4e020021 // tbl v1.16b, {v1.16b}, v2.16b
+	WORD $0x4f375421 // shl v1.4s, v1.4s, #23
+	WORD $0x6ea36421 // umax v1.4s, v1.4s, v3.4s
+	FMOVQ F1, 0(R2)
+	ADD $4, R1
+	ADD $16, R2
+
+eachR3Test:
+	SUBS $4, R3
+	BGE eachR3
+	RET
+
+TEXT ·narrowF16NEON(SB), NOSPLIT, $0-48
+	MOVD dst_base+0(FP), R1
+	MOVD src_base+24(FP), R2
+	MOVD src_len+32(FP), R3
+	JMP eachR3Test
+
+eachR3:
+	FMOVQ 0(R2), F1
+	WORD $0x0e216821 // fcvtn v1.4h, v1.4s
+	FMOVD F1, 0(R1)
+	ADD $8, R1
+	ADD $16, R2
+
+eachR3Test:
+	SUBS $4, R3
+	BGE eachR3
+	RET
+
+TEXT ·narrowBF16NEON(SB), NOSPLIT, $0-48
+	VMOVQ $0x0000000100000001, $0x0000000100000001, V4
+	VMOVQ $0x00007fff00007fff, $0x00007fff00007fff, V5
+	VMOVQ $0x00007fc000007fc0, $0x00007fc000007fc0, V6
+	MOVD dst_base+0(FP), R1
+	MOVD src_base+24(FP), R2
+	MOVD src_len+32(FP), R3
+	JMP eachR3Test
+
+eachR3:
+	FMOVQ 0(R2), F1
+	WORD $0x4e21e423 // fcmeq v3.4s, v1.4s, v1.4s
+	WORD $0x6f300422 // ushr v2.4s, v1.4s, #16
+	WORD $0x4e241c42 // and v2.16b, v2.16b, v4.16b
+	WORD $0x4ea58421 // add v1.4s, v1.4s, v5.4s
+	WORD $0x4ea28421 // add v1.4s, v1.4s, v2.4s
+	WORD $0x6f300421 // ushr v1.4s, v1.4s, #16
+	WORD $0x4e231c21 // and v1.16b, v1.16b, v3.16b
+	WORD $0x4e631cc3 // bic v3.16b, v6.16b, v3.16b
+	WORD $0x4ea31c21 // orr v1.16b, v1.16b, v3.16b
+	WORD $0x4e411821 // uzp1 v1.8h, v1.8h, v1.8h
+	FMOVD F1, 0(R1)
+	ADD $8, R1
+	ADD $16, R2
+
+eachR3Test:
+	SUBS $4, R3
+	BGE eachR3
+	RET
+
+TEXT ·zeroOffsetsNEON(SB), NOSPLIT, $0-76
+	VMOVQ $0x0000001c0000001c, $0x0000001c0000001c, V2
+	VMOVQ $0x0000000800000008, $0x0000000800000008, V4
+	MOVD scales_base+24(FP), R1
+	MOVD zeros_base+48(FP), R2
+	FMOVS shift+72(FP), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x6ea18441 // sub v1.4s, v2.4s, v1.4s
+	MOVD dst_base+0(FP), R3
+	MOVD dst_len+8(FP), R4
+	JMP eachR4Test
+
+eachR4:
+	FMOVQ 0(R2), F3
+	WORD $0x6ea14463 // ushl v3.4s, v3.4s, v1.4s
+	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
+	WORD $0x6ea38483 // sub v3.4s, v4.4s, v3.4s
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FMOVQ 0(R1), F0
+	WORD $0x6e20dc63 // fmul v3.4s, v3.4s, v0.4s
+	FMOVQ F3, 0(R3)
+	ADD $16, R1
+	ADD $16, R2
+	ADD $16, R3
+
+eachR4Test:
+	SUBS $4, R4
+	BGE eachR4
+	RET
+
+TEXT ·addNEON(SB), NOSPLIT, $0-48
+	MOVD src_base+24(FP), R1
+	MOVD dst_base+0(FP), R2
+	MOVD dst_len+8(FP), R3
+	JMP eachR3Test
+
+eachR3:
+	FMOVQ 0(R2), F1
+	FMOVQ 0(R1), F0
+	WORD $0x4e20d421 // fadd v1.4s, v1.4s, v0.4s
+	FMOVQ F1, 0(R2)
+	ADD $16, R1
+	ADD $16, R2
+
+eachR3Test:
+	SUBS $4, R3
+	BGE eachR3
+	RET
+
+TEXT ·addProductsNEON(SB), NOSPLIT, $0-72
+	MOVD x_base+24(FP), R1
+	MOVD y_base+48(FP), R2
+	MOVD dst_base+0(FP), R3
+	MOVD dst_len+8(FP), R4
+	JMP eachR4Test
+
+eachR4:
+	FMOVQ 0(R3), F2
+	FMOVQ 0(R1), F1
+	FMOVQ 0(R2), F0
+	WORD $0x4e20cc22 // fmla v2.4s, v1.4s, v0.4s
+	FMOVQ F2, 0(R3)
+	ADD $16, R1
+	ADD $16, R2
+	ADD $16, R3
+
+eachR4Test:
+	SUBS $4, R4
+	BGE eachR4
+	RET
+
+TEXT ·scaleNEON(SB), NOSPLIT, $0-52
+	FMOVS factor+48(FP), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	MOVD src_base+24(FP), R1
+	MOVD dst_base+0(FP), R2
+	MOVD dst_len+8(FP), R3
+	JMP eachR3Test
+
+eachR3:
+	FMOVQ 0(R1), F0
+	WORD $0x6e20dc22 // fmul v2.4s, v1.4s, v0.4s
+	FMOVQ F2, 0(R2)
+	ADD $16, R1
+	ADD $16, R2
+
+eachR3Test:
+	SUBS $4, R3
+	BGE eachR3
+	RET
+
+TEXT ·scaleEachNEON(SB), NOSPLIT, $0-76
+	FMOVS factor+72(FP), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	MOVD src_base+24(FP), R1
+	MOVD scales_base+48(FP), R2
+	MOVD dst_base+0(FP), R3
+	MOVD dst_len+8(FP), R4
+	JMP eachR4Test
+
+eachR4:
+	FMOVQ 0(R1), F0
+	WORD $0x6e20dc22 // fmul v2.4s, v1.4s, v0.4s
+	FMOVQ 0(R2), F0
+	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
+	FMOVQ F2, 0(R3)
+	ADD $16, R1
+	ADD $16, R2
+	ADD $16, R3
+
+eachR4Test:
+	SUBS $4, R4
+	BGE eachR4
+	RET
+
+TEXT ·sumOfSquaresNEON(SB), NOSPLIT, $0-28
+	MOVD x_base+0(FP), R1
+	WORD $0x6f00e402 // movi v2.2d, #0
+	MOVD x_len+8(FP), R2
+	JMP eachR2Test
+
+eachR2:
+	FMOVQ 0(R1), F1
+	WORD $0x4e21cc22 // fmla v2.4s, v1.4s, v1.4s
+	ADD $16, R1
+
+eachR2Test:
+	SUBS $4, R2
+	BGE eachR2
+	WORD $0x6e024041 // ext v1.16b, v2.16b, v2.16b, #8
+	WORD $0x4e21d442 // fadd v2.4s, v2.4s, v1.4s
+	WORD $0x4ea00841 // rev64 v1.4s, v2.4s
+	WORD $0x4e21d442 // fadd v2.4s, v2.4s, v1.4s
+	FMOVS F2, ret+24(FP)
+	RET
+
+TEXT ·rotateNEON(SB), NOSPLIT, $0-96
+	MOVD first_base+0(FP), R1
+	MOVD second_base+24(FP), R2
+	MOVD cos_base+48(FP), R3
+	MOVD sin_base+72(FP), R4
+	MOVD first_len+8(FP), R5
+	JMP eachR5Test
+
+eachR5:
+	FMOVQ 0(R1), F1
+	FMOVQ 0(R4), F0
+	WORD $0x6e20dc23 // fmul v3.4s, v1.4s, v0.4s
+	FMOVQ 0(R3), F0
+	WORD $0x6e20dc21 // fmul v1.4s, v1.4s, v0.4s
+	FMOVQ 0(R2), F2
+	FMOVQ 0(R4), F0
+	WORD $0x6e20dc44 // fmul v4.4s, v2.4s, v0.4s
+	FMOVQ 0(R3), F0
+	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
+	WORD $0x4ea4d421 // fsub v1.4s, v1.4s, v4.4s
+	FMOVQ F1, 0(R1)
+	WORD $0x4e23d442 // fadd v2.4s, v2.4s, v3.4s
+	FMOVQ F2, 0(R2)
+	ADD $16, R1
+	ADD $16, R2
+	ADD $16, R3
+	ADD $16, R4
+
+eachR5Test:
+	SUBS $4, R5
+	BGE eachR5
+	RET
+
+TEXT ·rotateAdjacentNEON(SB), NOSPLIT, $0-48
+	VMOVQ $0x0302010003020100, $0x0b0a09080b0a0908, V5
+	VMOVQ $0x0706050407060504, $0x0f0e0d0c0f0e0d0c, V6
+	VMOVQ $0x0000000080000000, $0x0000000080000000, V7
+	MOVD x_base+0(FP), R1
+	MOVD turns_base+24(FP), R2
+	MOVD x_len+8(FP), R3
+	JMP eachR3Test
+
+eachR3:
+	FMOVQ 0(R1), F1
+	FMOVQ 0(R2), F4
+	WORD $0x4e050083 // tbl v3.16b, {v4.16b}, v5.16b
+	WORD $0x4e060084 // tbl v4.16b, {v4.16b}, v6.16b
+	WORD $0x4ea00822 // rev64 v2.4s, v1.4s
+	WORD $0x6e271c42 // eor v2.16b, v2.16b, v7.16b
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
+	WORD $0x4e22d421 // fadd v1.4s, v1.4s, v2.4s
+	FMOVQ F1, 0(R1)
+	ADD $16, R1
+	ADD $16, R2
+
+eachR3Test:
+	SUBS $4, R3
+	BGE eachR3
+	RET
+
+TEXT ·swiGLUNEON(SB), NOSPLIT, $0-72
+	VMOVQ $0x8000000080000000, $0x8000000080000000, V7
+	VMOVQ $0xc2700000c2700000, $0xc2700000c2700000, V8
+	VMOVQ $0x42b2000042b20000, $0x42b2000042b20000, V9
+	VMOVQ $0x3fb8aa3b3fb8aa3b, $0x3fb8aa3b3fb8aa3b, V10
+	VMOVQ $0x3f3180003f318000, $0x3f3180003f318000, V11
+	VMOVQ $0xb95e8083b95e8083, $0xb95e8083b95e8083, V12
+	VMOVQ $0x39500d0139500d01, $0x39500d0139500d01, V13
+	VMOVQ $0x3ab60b613ab60b61, $0x3ab60b613ab60b61, V14
+	VMOVQ $0x3c0888893c088889, $0x3c0888893c088889, V15
+	VMOVQ $0x3d2aaaab3d2aaaab, $0x3d2aaaab3d2aaaab, V16
+	VMOVQ $0x3e2aaaab3e2aaaab, $0x3e2aaaab3e2aaaab, V17
+	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V18
+	VMOVQ $0x3f8000003f800000, $0x3f8000003f800000, V19
+	MOVD gate_base+24(FP), R1
+	MOVD up_base+48(FP), R2
+	MOVD dst_base+0(FP), R3
+	MOVD dst_len+8(FP), R4
+	JMP eachR4Test
+
+eachR4:
+	FMOVQ 0(R1), F1
+	WORD $0x6e271c26 // eor v6.16b, v1.16b, v7.16b
+	WORD $0x6ea6e502 // fcmgt v2.4s, v8.4s, v6.4s
+	WORD $0x4e621cc6 // bic v6.16b, v6.16b, v2.16b
+	WORD $0x4ea6f526 // fmin v6.4s, v9.4s, v6.4s
+	WORD $0x6e2adcc3 // fmul v3.4s, v6.4s, v10.4s
+	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
+	WORD $0x4e21d864 // scvtf v4.4s, v3.4s
+	WORD $0x4eabcc86 // fmls v6.4s, v4.4s, v11.4s
+	WORD $0x4eaccc86 // fmls v6.4s, v4.4s, v12.4s
+	WORD $0x4ead1da4 // orr v4.16b, v13.16b, v13.16b
+	WORD $0x4eae1dc5 // orr v5.16b, v14.16b, v14.16b
+	WORD $0x4e26cc85 // fmla v5.4s, v4.4s, v6.4s
+	WORD $0x4eaf1de4 // orr v4.16b, v15.16b, v15.16b
+	WORD $0x4e26cca4 // fmla v4.4s, v5.4s, v6.4s
+	WORD $0x4eb01e05 // orr v5.16b, v16.16b, v16.16b
+	WORD $0x4e26cc85 // fmla v5.4s, v4.4s, v6.4s
+	WORD $0x4eb11e24 // orr v4.16b, v17.16b, v17.16b
+	WORD $0x4e26cca4 // fmla v4.4s, v5.4s, v6.4s
+	WORD $0x4eb21e45 // orr v5.16b, v18.16b, v18.16b
+	WORD $0x4e26cc85 // fmla v5.4s, v4.4s, v6.4s
+	WORD $0x4eb31e64 // orr v4.16b, v19.16b, v19.16b
+	WORD $0x4e26cca4 // fmla v4.4s, v5.4s, v6.4s
+	WORD $0x4eb31e65 // orr v5.16b, v19.16b, v19.16b
+	WORD $0x4e26cc85 // fmla v5.4s, v4.4s, v6.4s
+	WORD $0x4f375463 // shl v3.4s, v3.4s, #23
+	WORD $0x4eb38463 // add v3.4s, v3.4s, v19.4s
+	WORD $0x6e23dca6 // fmul v6.4s, v5.4s, v3.4s
+	WORD $0x4e621cc6 // bic v6.16b, v6.16b, v2.16b
+	WORD $0x4e33d4c6 // fadd v6.4s, v6.4s, v19.4s
+	WORD $0x6e26fc26 // fdiv v6.4s, v1.4s, v6.4s
+	FMOVQ 0(R2), F0
+	WORD $0x6e20dcc6 // fmul v6.4s, v6.4s, v0.4s
+	FMOVQ F6, 0(R3)
+	ADD $16, R1
+	ADD $16, R2
+	ADD $16, R3
+
+eachR4Test:
+	SUBS $4, R4
+	BGE eachR4
+	RET
+
+TEXT ·sigmoidGateNEON(SB), NOSPLIT, $0-72
+	VMOVQ $0x3f8000003f800000, $0x3f8000003f800000, V6
+	VMOVQ $0x8000000080000000, $0x8000000080000000, V8
+	VMOVQ $0xc2700000c2700000, $0xc2700000c2700000, V9
+	VMOVQ $0x42b2000042b20000, $0x42b2000042b20000, V10
+	VMOVQ $0x3fb8aa3b3fb8aa3b, $0x3fb8aa3b3fb8aa3b, V11
+	VMOVQ $0x3f3180003f318000, $0x3f3180003f318000, V12
+	VMOVQ $0xb95e8083b95e8083, $0xb95e8083b95e8083, V13
+	VMOVQ $0x39500d0139500d01, $0x39500d0139500d01, V14
+	VMOVQ $0x3ab60b613ab60b61, $0x3ab60b613ab60b61, V15
+	VMOVQ $0x3c0888893c088889, $0x3c0888893c088889, V16
+	VMOVQ $0x3d2aaaab3d2aaaab, $0x3d2aaaab3d2aaaab, V17
+	VMOVQ $0x3e2aaaab3e2aaaab, $0x3e2aaaab3e2aaaab, V18
+	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V19
+	MOVD gate_base+24(FP), R1
+	MOVD up_base+48(FP), R2
+	MOVD dst_base+0(FP), R3
+	MOVD dst_len+8(FP), R4
+	JMP eachR4Test
+
+eachR4:
+	FMOVQ 0(R1), F1
+	WORD $0x6e281c27 // eor v7.16b, v1.16b, v8.16b
+	WORD $0x6ea7e522 // fcmgt v2.4s, v9.4s, v7.4s
+	WORD $0x4e621ce7 // bic v7.16b, v7.16b, v2.16b
+	WORD $0x4ea7f547 // fmin v7.4s, v10.4s, v7.4s
+	WORD $0x6e2bdce3 // fmul v3.4s, v7.4s, v11.4s
+	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
+	WORD $0x4e21d864 // scvtf v4.4s, v3.4s
+	WORD $0x4eaccc87 // fmls v7.4s, v4.4s, v12.4s
+	WORD $0x4eadcc87 // fmls v7.4s, v4.4s, v13.4s
+	WORD $0x4eae1dc4 // orr v4.16b, v14.16b, v14.16b
+	WORD $0x4eaf1de5 // orr v5.16b, v15.16b, v15.16b
+	WORD $0x4e27cc85 // fmla v5.4s, v4.4s, v7.4s
+	WORD $0x4eb01e04 // orr v4.16b, v16.16b, v16.16b
+	WORD $0x4e27cca4 // fmla v4.4s, v5.4s, v7.4s
+	WORD $0x4eb11e25 // orr v5.16b, v17.16b, v17.16b
+	WORD $0x4e27cc85 // fmla v5.4s, v4.4s, v7.4s
+	WORD $0x4eb21e44 // orr v4.16b, v18.16b, v18.16b
+	WORD $0x4e27cca4 // fmla v4.4s, v5.4s, v7.4s
+	WORD $0x4eb31e65 // orr v5.16b, v19.16b, v19.16b
+	WORD $0x4e27cc85 // fmla v5.4s, v4.4s, v7.4s
+	WORD $0x4ea61cc4 // orr v4.16b, v6.16b, v6.16b
+	WORD $0x4e27cca4 // fmla v4.4s, v5.4s, v7.4s
+	WORD $0x4ea61cc5 // orr v5.16b, v6.16b, v6.16b
+	WORD $0x4e27cc85 // fmla v5.4s, v4.4s, v7.4s
+	WORD $0x4f375463 // shl v3.4s, v3.4s, #23
+	WORD $0x4ea68463 // add v3.4s, v3.4s, v6.4s
+	WORD $0x6e23dca7 // fmul v7.4s, v5.4s, v3.4s
+	WORD $0x4e621ce7 // bic v7.16b, v7.16b, v2.16b
+	WORD $0x4e26d4e7 // fadd v7.4s, v7.4s, v6.4s
+	WORD $0x6e27fcc7 // fdiv v7.4s, v6.4s, v7.4s
+	FMOVQ 0(R2), F0
+	WORD $0x6e20dce7 // fmul v7.4s, v7.4s, v0.4s
+	FMOVQ F7, 0(R3)
+	ADD $16, R1
+	ADD $16, R2
+	ADD $16, R3
+
+eachR4Test:
+	SUBS $4, R4
+	BGE eachR4
+	RET
+
+TEXT ·exponentiateNEON(SB), NOSPLIT, $0-36
+	VMOVQ $0xff800000ff800000, $0xff800000ff800000, V9
+	VMOVQ $0xc2700000c2700000, $0xc2700000c2700000, V10
+	VMOVQ $0x42b2000042b20000, $0x42b2000042b20000, V11
+	VMOVQ $0x3fb8aa3b3fb8aa3b, $0x3fb8aa3b3fb8aa3b, V12
+	VMOVQ $0x3f3180003f318000, $0x3f3180003f318000, V13
+	VMOVQ $0xb95e8083b95e8083, $0xb95e8083b95e8083, V14
+	VMOVQ $0x39500d0139500d01, $0x39500d0139500d01, V15
+	VMOVQ $0x3ab60b613ab60b61, $0x3ab60b613ab60b61, V16
+	VMOVQ $0x3c0888893c088889, $0x3c0888893c088889, V17
+	VMOVQ $0x3d2aaaab3d2aaaab, $0x3d2aaaab3d2aaaab, V18
+	VMOVQ $0x3e2aaaab3e2aaaab, $0x3e2aaaab3e2aaaab, V19
+	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V20
+	VMOVQ $0x3f8000003f800000, $0x3f8000003f800000, V21
+	MOVD x_base+0(FP), R1
+	FMOVS scale+24(FP), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4ea91d22 // orr v2.16b, v9.16b, v9.16b
+	MOVD x_len+8(FP), R2
+	JMP eachR2Test
+
+eachR2:
+	FMOVQ 0(R1), F0
+	WORD $0x4e20f442 // fmax v2.4s, v2.4s, v0.4s
+	ADD $16, R1
+
+eachR2Test:
+	SUBS $4, R2
+	BGE eachR2
+	WORD $0x6e024041 // ext v1.16b, v2.16b, v2.16b, #8
+	WORD $0x4e21f442 // fmax v2.4s, v2.4s, v1.4s
+	WORD $0x4ea00841 // rev64 v1.4s, v2.4s
+	WORD $0x4e21f442 // fmax v2.4s, v2.4s, v1.4s
+	WORD $0x6f00e403 // movi v3.2d, #0
+	MOVD x_base+0(FP), R3
+	MOVD x_len+8(FP), R4
+	JMP eachR4Test
+
+eachR4:
+	FMOVQ 0(R3), F1
+	WORD $0x4ea2d421 // fsub v1.4s, v1.4s, v2.4s
+	WORD $0x6e24dc21 // fmul v1.4s, v1.4s, v4.4s
+	WORD $0x6ea1e545 // fcmgt v5.4s, v10.4s, v1.4s
+	WORD $0x4e651c21 // bic v1.16b, v1.16b, v5.16b
+	WORD $0x4ea1f561 // fmin v1.4s, v11.4s, v1.4s
+	WORD $0x6e2cdc26 // fmul v6.4s, v1.4s, v12.4s
+	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
+	WORD $0x4e21d8c7 // scvtf v7.4s, v6.4s
+	WORD $0x4eadcce1 // fmls v1.4s, v7.4s, v13.4s
+	WORD $0x4eaecce1 // fmls v1.4s, v7.4s, v14.4s
+	WORD $0x4eaf1de7 // orr v7.16b, v15.16b, v15.16b
+	WORD $0x4eb01e08 // orr v8.16b, v16.16b, v16.16b
+	WORD $0x4e21cce8 // fmla v8.4s, v7.4s, v1.4s
+	WORD $0x4eb11e27 // orr v7.16b, v17.16b, v17.16b
+	WORD $0x4e21cd07 // fmla v7.4s, v8.4s, v1.4s
+	WORD $0x4eb21e48 // orr v8.16b, v18.16b, v18.16b
+	WORD $0x4e21cce8 // fmla v8.4s, v7.4s, v1.4s
+	WORD $0x4eb31e67 // orr v7.16b, v19.16b, v19.16b
+	WORD $0x4e21cd07 // fmla v7.4s, v8.4s, v1.4s
+	WORD $0x4eb41e88 // orr v8.16b, v20.16b, v20.16b
+	WORD $0x4e21cce8 // fmla v8.4s, v7.4s, v1.4s
+	WORD $0x4eb51ea7 // orr v7.16b, v21.16b, v21.16b
+	WORD $0x4e21cd07 // fmla v7.4s, v8.4s, v1.4s
+	WORD $0x4eb51ea8 // orr v8.16b, v21.16b, v21.16b
+	WORD $0x4e21cce8 // fmla v8.4s, v7.4s, v1.4s
+	WORD $0x4f3754c6 // shl v6.4s, v6.4s, #23
+	WORD $0x4eb584c6 // add v6.4s, v6.4s, v21.4s
+	WORD $0x6e26dd01 // fmul v1.4s, v8.4s, v6.4s
+	WORD $0x4e651c21 // bic v1.16b, v1.16b, v5.16b
+	FMOVQ F1, 0(R3)
+	WORD $0x4e21d463 // fadd v3.4s, v3.4s, v1.4s
+	ADD $16, R3
+
+eachR4Test:
+	SUBS $4, R4
+	BGE eachR4
+	WORD $0x6e034061 // ext v1.16b, v3.16b, v3.16b, #8
+	WORD $0x4e21d463 // fadd v3.4s, v3.4s, v1.4s
+	WORD $0x4ea00861 // rev64 v1.4s, v3.4s
+	WORD $0x4e21d463 // fadd v3.4s, v3.4s, v1.4s
+	FMOVS F3, ret+32(FP)
+	RET
+
+TEXT ·decaysNEON(SB), NOSPLIT, $0-76
+	VMOVQ $0x8000000080000000, $0x8000000080000000, V7
+	VMOVQ $0xc2700000c2700000, $0xc2700000c2700000, V9
+	VMOVQ $0x42b2000042b20000, $0x42b2000042b20000, V10
+	VMOVQ $0x3fb8aa3b3fb8aa3b, $0x3fb8aa3b3fb8aa3b, V11
+	VMOVQ $0x3f3180003f318000, $0x3f3180003f318000, V12
+	VMOVQ $0xb95e8083b95e8083, $0xb95e8083b95e8083, V13
+	VMOVQ $0x39500d0139500d01, $0x39500d0139500d01, V14
+	VMOVQ $0x3ab60b613ab60b61, $0x3ab60b613ab60b61, V15
+	VMOVQ $0x3c0888893c088889, $0x3c0888893c088889, V16
+	VMOVQ $0x3d2aaaab3d2aaaab, $0x3d2aaaab3d2aaaab, V17
+	VMOVQ $0x3e2aaaab3e2aaaab, $0x3e2aaaab3e2aaaab, V18
+	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V19
+	VMOVQ $0x3f8000003f800000, $0x3f8000003f800000, V20
+	VMOVQ $0x4000000040000000, $0x4000000040000000, V21
+	VMOVQ $0x2edbe6ff2edbe6ff, $0x2edbe6ff2edbe6ff, V22
+	VMOVQ $0x3e0888893e088889, $0x3e0888893e088889, V23
+	VMOVQ $0x3e1d89d93e1d89d9, $0x3e1d89d93e1d89d9, V24
+	VMOVQ $0x3e3a2e8c3e3a2e8c, $0x3e3a2e8c3e3a2e8c, V25
+	VMOVQ $0x3e638e393e638e39, $0x3e638e393e638e39, V26
+	VMOVQ $0x3e9249253e924925, $0x3e9249253e924925, V27
+	VMOVQ $0x3ecccccd3ecccccd, $0x3ecccccd3ecccccd, V28
+	VMOVQ $0x3f2aaaab3f2aaaab, $0x3f2aaaab3f2aaaab, V29
+	VMOVQ $0x0000000000000000, $0x0000000000000000, V30
+	MOVD x_base+24(FP), R1
+	MOVD bias_base+48(FP), R2
+	FMOVS rate+72(FP), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x6e271c42 // eor v2.16b, v2.16b, v7.16b
+	MOVD dst_base+0(FP), R3
+	MOVD dst_len+8(FP), R4
+	JMP eachR4Test
+
+eachR4:
+	FMOVQ 0(R1), F1
+	FMOVQ 0(R2), F0
+	WORD $0x4e20d421 // fadd v1.4s, v1.4s, v0.4s
+	WORD $0x4ea71c28 // orr v8.16b, v1.16b, v7.16b
+	WORD $0x6ea8e523 // fcmgt v3.4s, v9.4s, v8.4s
+	WORD $0x4e631d08 // bic v8.16b, v8.16b, v3.16b
+	WORD $0x4ea8f548 // fmin v8.4s, v10.4s, v8.4s
+	WORD $0x6e2bdd04 // fmul v4.4s, v8.4s, v11.4s
+	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
+	WORD $0x4e21d885 // scvtf v5.4s, v4.4s
+	WORD $0x4eaccca8 // fmls v8.4s, v5.4s, v12.4s
+	WORD $0x4eadcca8 // fmls v8.4s, v5.4s, v13.4s
+	WORD $0x4eae1dc5 // orr v5.16b, v14.16b, v14.16b
+	WORD $0x4eaf1de6 // orr v6.16b, v15.16b, v15.16b
+	WORD $0x4e28cca6 // fmla v6.4s, v5.4s, v8.4s
+	WORD $0x4eb01e05 // orr v5.16b, v16.16b, v16.16b
+	WORD $0x4e28ccc5 // fmla v5.4s, v6.4s, v8.4s
+	WORD $0x4eb11e26 // orr v6.16b, v17.16b, v17.16b
+	WORD $0x4e28cca6 // fmla v6.4s, v5.4s, v8.4s
+	WORD $0x4eb21e45 // orr v5.16b, v18.16b, v18.16b
+	WORD $0x4e28ccc5 // fmla v5.4s, v6.4s, v8.4s
+	WORD $0x4eb31e66 // orr v6.16b, v19.16b, v19.16b
+	WORD $0x4e28cca6 // fmla v6.4s, v5.4s, v8.4s
+	WORD $0x4eb41e85 // orr v5.16b, v20.16b, v20.16b
+	WORD $0x4e28ccc5 // fmla v5.4s, v6.4s, v8.4s
+	WORD $0x4eb41e86 // orr v6.16b, v20.16b, v20.16b
+	WORD $0x4e28cca6 // fmla v6.4s, v5.4s, v8.4s
+	WORD $0x4f375484 // shl v4.4s, v4.4s, #23
+	WORD $0x4eb48484 // add v4.4s, v4.4s, v20.4s
+	WORD $0x6e24dcc8 // fmul v8.4s, v6.4s, v4.4s
+	WORD $0x4e631d08 // bic v8.16b, v8.16b, v3.16b
+	WORD $0x4e35d503 // fadd v3.4s, v8.4s, v21.4s
+	WORD $0x6e23fd03 // fdiv v3.4s, v8.4s, v3.4s
+	WORD $0x4e36f464 // fmax v4.4s, v3.4s, v22.4s
+	WORD $0x6e24dc84 // fmul v4.4s, v4.4s, v4.4s
+	WORD $0x4eb71ee5 // orr v5.16b, v23.16b, v23.16b
+	WORD $0x4eb81f06 // orr v6.16b, v24.16b, v24.16b
+	WORD $0x4e24cca6 // fmla v6.4s, v5.4s, v4.4s
+	WORD $0x4eb91f25 // orr v5.16b, v25.16b, v25.16b
+	WORD $0x4e24ccc5 // fmla v5.4s, v6.4s, v4.4s
+	WORD $0x4eba1f46 // orr v6.16b, v26.16b, v26.16b
+	WORD $0x4e24cca6 // fmla v6.4s, v5.4s, v4.4s
+	WORD $0x4ebb1f65 // orr v5.16b, v27.16b, v27.16b
+	WORD $0x4e24ccc5 // fmla v5.4s, v6.4s, v4.4s
+	WORD $0x4ebc1f86 // orr v6.16b, v28.16b, v28.16b
+	WORD $0x4e24cca6 // fmla v6.4s, v5.4s, v4.4s
+	WORD $0x4ebd1fa5 // orr v5.16b, v29.16b, v29.16b
+	WORD $0x4e24ccc5 // fmla v5.4s, v6.4s, v4.4s
+	WORD $0x4eb51ea6 // orr v6.16b, v21.16b, v21.16b
+	WORD $0x4e24cca6 // fmla v6.4s, v5.4s, v4.4s
+	WORD $0x4e3ef428 // fmax v8.4s, v1.4s, v30.4s
+	WORD $0x4e23ccc8 // fmla v8.4s, v6.4s, v3.4s
+	WORD $0x6e22dd08 // fmul v8.4s, v8.4s, v2.4s
+	WORD $0x6ea8e523 // fcmgt v3.4s, v9.4s, v8.4s
+	WORD $0x4e631d08 // bic v8.16b, v8.16b, v3.16b
+	WORD $0x4ea8f548 // fmin v8.4s, v10.4s, v8.4s
+	WORD $0x6e2bdd04 // fmul v4.4s, v8.4s, v11.4s
+	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
+	WORD $0x4e21d885 // scvtf v5.4s, v4.4s
+	WORD $0x4eaccca8 // fmls v8.4s, v5.4s, v12.4s
+	WORD $0x4eadcca8 // fmls v8.4s, v5.4s, v13.4s
+	WORD $0x4eae1dc5 // orr v5.16b, v14.16b, v14.16b
+	WORD $0x4eaf1de6 // orr v6.16b, v15.16b, v15.16b
+	WORD $0x4e28cca6 // fmla v6.4s, v5.4s, v8.4s
+	WORD $0x4eb01e05 // orr v5.16b, v16.16b, v16.16b
+	WORD $0x4e28ccc5 // fmla v5.4s, v6.4s, v8.4s
+	WORD $0x4eb11e26 // orr v6.16b, v17.16b, v17.16b
+	WORD $0x4e28cca6 // fmla v6.4s, v5.4s, v8.4s
+	WORD $0x4eb21e45 // orr v5.16b, v18.16b, v18.16b
+	WORD $0x4e28ccc5 // fmla v5.4s, v6.4s, v8.4s
+	WORD $0x4eb31e66 // orr v6.16b, v19.16b, v19.16b
+	WORD $0x4e28cca6 // fmla v6.4s, v5.4s, v8.4s
+	WORD $0x4eb41e85 // orr v5.16b, v20.16b, v20.16b
+	WORD $0x4e28ccc5 // fmla v5.4s, v6.4s, v8.4s
+	WORD $0x4eb41e86 // orr v6.16b, v20.16b, v20.16b
+	WORD $0x4e28cca6 // fmla v6.4s, v5.4s, v8.4s
+	WORD $0x4f375484 // shl v4.4s, v4.4s, #23
+	WORD $0x4eb48484 // add v4.4s, v4.4s, v20.4s
+	WORD $0x6e24dcc8 // fmul v8.4s, v6.4s, v4.4s
+	WORD $0x4e631d08 // bic v8.16b, v8.16b, v3.16b
+	FMOVQ F8, 0(R3)
+	ADD $16, R1
+	ADD $16, R2
+	ADD $16, R3
+
+eachR4Test:
+	SUBS $4, R4
+	BGE eachR4
+	RET
+
+TEXT ·correctNEON(SB), NOSPLIT, $0-120
+	MOVD dst_base+0(FP), R1
+	MOVD src_base+24(FP), R2
+	MOVD decay_base+48(FP), R3
+	MOVD key_base+72(FP), R4
+	MOVD correction_base+96(FP), R5
+	FLDPQ 0(R5), (F1, F2)
+	FLDPQ 32(R5), (F3, F4)
+	FLDPQ 64(R5), (F5, F6)
+	FLDPQ 96(R5), (F7, F8)
+	MOVD decay_len+56(FP), R6
+
+row:
+	FMOVS 0(R3), F17
+	FMOVS 0(R4), F18
+	PRFM 4096(R2), PLDL2KEEP
+	PRFM 4160(R2), PLDL2KEEP
+	FLDPQ 0(R2), (F9, F10)
+	FLDPQ 32(R2), (F11, F12)
+	FLDPQ 64(R2), (F13, F14)
+	FLDPQ 96(R2), (F15, F16)
+	WORD $0x4f919129 // fmul v9.4s, v9.4s, v17.s[0]
+	WORD $0x4f921029 // fmla v9.4s, v1.4s, v18.s[0]
+	WORD $0x4f91914a // fmul v10.4s, v10.4s, v17.s[0]
+	WORD $0x4f92104a // fmla v10.4s, v2.4s, v18.s[0]
+	WORD $0x4f91916b // fmul v11.4s, v11.4s, v17.s[0]
+	WORD $0x4f92106b // fmla v11.4s, v3.4s, v18.s[0]
+	WORD $0x4f91918c // fmul v12.4s, v12.4s, v17.s[0]
+	WORD $0x4f92108c // fmla v12.4s, v4.4s, v18.s[0]
+	WORD $0x4f9191ad // fmul v13.4s, v13.4s, v17.s[0]
+	WORD $0x4f9210ad // fmla v13.4s, v5.4s, v18.s[0]
+	WORD $0x4f9191ce // fmul v14.4s, v14.4s, v17.s[0]
+	WORD $0x4f9210ce // fmla v14.4s, v6.4s, v18.s[0]
+	WORD $0x4f9191ef // fmul v15.4s, v15.4s, v17.s[0]
+	WORD $0x4f9210ef // fmla v15.4s, v7.4s, v18.s[0]
+	WORD $0x4f919210 // fmul v16.4s, v16.4s, v17.s[0]
+	WORD $0x4f921110 // fmla v16.4s, v8.4s, v18.s[0]
+	FSTPQ (F9, F10), 0(R1)
+	FSTPQ (F11, F12), 32(R1)
+	FSTPQ (F13, F14), 64(R1)
+	FSTPQ (F15, F16), 96(R1)
+	ADD $128, R2
+	ADD $128, R1
+	ADD $4, R3
+	ADD $4, R4
+	SUBS $1, R6
+	BGT row
+	RET
+
+TEXT ·roundInt8NEON(SB), NOSPLIT, $0-60
+	VMOVQ $0x0da242600da24260, $0x0da242600da24260, V15
+	VMOVQ $0x7fffffff7fffffff, $0x7fffffff7fffffff, V16
+	VMOVQ $0x42fe000042fe0000, $0x42fe000042fe0000, V17
+	VMOVQ $0x0000000000000000, $0x0000000000000000, V18
+	VMOVQ $0x0705030106040200, $0x0f0d0b090e0c0a08, V19
+	MOVD dst_base+0(FP), R1
+	MOVD src_base+24(FP), R2
+	MOVD step+48(FP), R3
+	MOVD $48, R4
+	MUL R4, R3
+	MOVD src_len+32(FP), R5
+
+group:
+	FLDPQ 0(R2), (F1, F2)
+	FLDPQ 32(R2), (F3, F4)
+	FLDPQ 64(R2), (F5, F6)
+	FLDPQ 96(R2), (F7, F8)
+	WORD $0x4e301c2e // and v14.16b, v1.16b, v16.16b
+	WORD $0x6eaf65cd // umax v13.4s, v14.4s, v15.4s
+	WORD $0x4e301c4e // and v14.16b, v2.16b, v16.16b
+	WORD $0x6ead65cd // umax v13.4s, v14.4s, v13.4s
+	WORD $0x4e301c6e // and v14.16b, v3.16b, v16.16b
+	WORD $0x6ead65cd // umax v13.4s, v14.4s, v13.4s
+	WORD $0x4e301c8e // and v14.16b, v4.16b, v16.16b
+	WORD $0x6ead65cd // umax v13.4s, v14.4s, v13.4s
+	WORD $0x4e301cae // and v14.16b, v5.16b, v16.16b
+	WORD $0x6ead65cd // umax v13.4s, v14.4s, v13.4s
+	WORD $0x4e301cce // and v14.16b, v6.16b, v16.16b
+	WORD $0x6ead65cd // umax v13.4s, v14.4s, v13.4s
+	WORD $0x4e301cee // and v14.16b, v7.16b, v16.16b
+	WORD $0x6ead65cd // umax v13.4s, v14.4s, v13.4s
+	WORD $0x4e301d0e // and v14.16b, v8.16b, v16.16b
+	WORD $0x6ead65cd // umax v13.4s, v14.4s, v13.4s
+	WORD $0x6e0d41ae // ext v14.16b, v13.16b, v13.16b, #8
+	WORD $0x6eae65ad // umax v13.4s, v13.4s, v14.4s
+	WORD $0x4ea009ae // rev64 v14.4s, v13.4s
+	WORD $0x6eae65ad // umax v13.4s, v13.4s, v14.4s
+	WORD $0x6e2dfe29 // fdiv v9.4s, v17.4s, v13.4s
+	WORD $0x6e31fdad // fdiv v13.4s, v13.4s, v17.4s
+	FMOVS F13, 32(R1)
+	WORD $0x6e29dc21 // fmul v1.4s, v1.4s, v9.4s
+	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
+	WORD $0x6e29dc42 // fmul v2.4s, v2.4s, v9.4s
+	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
+	WORD $0x4ea2842b // add v11.4s, v1.4s, v2.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
+	WORD $0x4ea3856b // add v11.4s, v11.4s, v3.4s
+	WORD $0x6e29dc84 // fmul v4.4s, v4.4s, v9.4s
+	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
+	WORD $0x4ea4856b // add v11.4s, v11.4s, v4.4s
+	WORD $0x6e29dca5 // fmul v5.4s, v5.4s, v9.4s
+	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
+	WORD $0x6e29dcc6 // fmul v6.4s, v6.4s, v9.4s
+	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
+	WORD $0x4ea684ac // add v12.4s, v5.4s, v6.4s
+	WORD $0x6e29dce7 // fmul v7.4s, v7.4s, v9.4s
+	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
+	WORD $0x4ea7858c // add v12.4s, v12.4s, v7.4s
+	WORD $0x6e29dd08 // fmul v8.4s, v8.4s, v9.4s
+	WORD $0x4e21a908 // fcvtns v8.4s, v8.4s
+	WORD $0x4ea8858c // add v12.4s, v12.4s, v8.4s
+	WORD $0x4e8c3969 // zip1 v9.4s, v11.4s, v12.4s
+	WORD $0x4e8c796a // zip2 v10.4s, v11.4s, v12.4s
+	WORD $0x4eaa8529 // add v9.4s, v9.4s, v10.4s
+	WORD $0x6e09412a // ext v10.16b, v9.16b, v9.16b, #8
+	WORD $0x4eaa8529 // add v9.4s, v9.4s, v10.4s
+	FMOVS bias+56(FP), F10
+	WORD $0x4e04054a // dup v10.4s, v10.s[0]
+	WORD $0x6eaa864a // sub v10.4s, v18.4s, v10.4s
+	WORD $0x4eaa9d29 // mul v9.4s, v9.4s, v10.4s
+	FMOVD F9, 40(R1)
+	WORD $0x4ea0092a // rev64 v10.4s, v9.4s
+	WORD $0x4eaa8529 // add v9.4s, v9.4s, v10.4s
+	FMOVS F9, 36(R1)
+	WORD $0x4e421821 // uzp1 v1.8h, v1.8h, v2.8h
+	WORD $0x4e441862 // uzp1 v2.8h, v3.8h, v4.8h
+	WORD $0x4e4618a3 // uzp1 v3.8h, v5.8h, v6.8h
+	WORD $0x4e4818e4 // uzp1 v4.8h, v7.8h, v8.8h
+	WORD $0x4e021821 // uzp1 v1.16b, v1.16b, v2.16b
+	WORD $0x4e041862 // uzp1 v2.16b, v3.16b, v4.16b
+	WORD $0x4e130021 // tbl v1.16b, {v1.16b}, v19.16b
+	FMOVQ F1, 0(R1)
+	WORD $0x4e130042 // tbl v2.16b, {v2.16b}, v19.16b
+	FMOVQ F2, 16(R1)
+	ADD $128, R2
+	ADD R3, R1
+	SUBS $32, R5
+	BGT group
+	RET
+
+TEXT ·roundInt4NEON(SB), NOSPLIT, $0-60
+	VMOVQ $0x1b4484c01b4484c0, $0x1b4484c01b4484c0, V16
+	VMOVQ $0xc1000000c1000000, $0xc1000000c1000000, V17
+	VMOVQ $0x40e0000040e00000, $0x40e0000040e00000, V18
+	VMOVQ $0x3f8000003f800000, $0x3f8000003f800000, V19
+	VMOVQ $0x0705030106040200, $0x0f0d0b090e0c0a08, V20
+	MOVD dst_base+0(FP), R1
+	MOVD src_base+24(FP), R2
+	MOVD step+48(FP), R3
+	MOVD $48, R4
+	MUL R4, R3
+	MOVD src_len+32(FP), R5
+
+group:
+	FLDPQ 0(R2), (F1, F2)
+	FLDPQ 32(R2), (F3, F4)
+	FLDPQ 64(R2), (F5, F6)
+	FLDPQ 96(R2), (F7, F8)
+	WORD $0x6f21042a // ushr v10.4s, v1.4s, #31
+	WORD $0x4f21542f // shl v15.4s, v1.4s, #1
+	WORD $0x4eaa1def // orr v15.16b, v15.16b, v10.16b
+	WORD $0x6eb065ee // umax v14.4s, v15.4s, v16.4s
+	WORD $0x6f21044a // ushr v10.4s, v2.4s, #31
+	WORD $0x4f21544f // shl v15.4s, v2.4s, #1
+	WORD $0x4eaa1def // orr v15.16b, v15.16b, v10.16b
+	WORD $0x6eae65ee // umax v14.4s, v15.4s, v14.4s
+	WORD $0x6f21046a // ushr v10.4s, v3.4s, #31
+	WORD $0x4f21546f // shl v15.4s, v3.4s, #1
+	WORD $0x4eaa1def // orr v15.16b, v15.16b, v10.16b
+	WORD $0x6eae65ee // umax v14.4s, v15.4s, v14.4s
+	WORD $0x6f21048a // ushr v10.4s, v4.4s, #31
+	WORD $0x4f21548f // shl v15.4s, v4.4s, #1
+	WORD $0x4eaa1def // orr v15.16b, v15.16b, v10.16b
+	WORD $0x6eae65ee // umax v14.4s, v15.4s, v14.4s
+	WORD $0x6f2104aa // ushr v10.4s, v5.4s, #31
+	WORD $0x4f2154af // shl v15.4s, v5.4s, #1
+	WORD $0x4eaa1def // orr v15.16b, v15.16b, v10.16b
+	WORD $0x6eae65ee // umax v14.4s, v15.4s, v14.4s
+	WORD $0x6f2104ca // ushr v10.4s, v6.4s, #31
+	WORD $0x4f2154cf // shl v15.4s, v6.4s, #1
+	WORD $0x4eaa1def // orr v15.16b, v15.16b, v10.16b
+	WORD $0x6eae65ee // umax v14.4s, v15.4s, v14.4s
+	WORD $0x6f2104ea // ushr v10.4s, v7.4s, #31
+	WORD $0x4f2154ef // shl v15.4s, v7.4s, #1
+	WORD $0x4eaa1def // orr v15.16b, v15.16b, v10.16b
+	WORD $0x6eae65ee // umax v14.4s, v15.4s, v14.4s
+	WORD $0x6f21050a // ushr v10.4s, v8.4s, #31
+	WORD $0x4f21550f // shl v15.4s, v8.4s, #1
+	WORD $0x4eaa1def // orr v15.16b, v15.16b, v10.16b
+	WORD $0x6eae65ee // umax v14.4s, v15.4s, v14.4s
+	WORD $0x6e0e41cf // ext v15.16b, v14.16b, v14.16b, #8
+	WORD $0x6eaf65ce // umax v14.4s, v14.4s, v15.4s
+	WORD $0x4ea009cf // rev64 v15.4s, v14.4s
+	WORD $0x6eaf65ce // umax v14.4s, v14.4s, v15.4s
+	WORD $0x6f3f05ca // ushr v10.4s, v14.4s, #1
+	WORD $0x4f3f55ce // shl v14.4s, v14.4s, #31
+	WORD $0x4eaa1dce // orr v14.16b, v14.16b, v10.16b
+	WORD $0x6e2efe2e // fdiv v14.4s, v17.4s, v14.4s
+	WORD $0x6f00e40c // movi v12.2d, #0
+	WORD $0x6f00e40d // movi v13.2d, #0
+	WORD $0x6f00e40b // movi v11.2d, #0
+	WORD $0x6e2edc29 // fmul v9.4s, v1.4s, v14.4s
+	WORD $0x4eb2f529 // fmin v9.4s, v9.4s, v18.4s
+	WORD $0x4ea11c2a // orr v10.16b, v1.16b, v1.16b
+	WORD $0x4e21a921 // fcvtns v1.4s, v9.4s
+	WORD $0x4e21d829 // scvtf v9.4s, v1.4s
+	WORD $0x4e29cd2b // fmla v11.4s, v9.4s, v9.4s
+	WORD $0x6e29dd4a // fmul v10.4s, v10.4s, v9.4s
+	WORD $0x4e2ad58c // fadd v12.4s, v12.4s, v10.4s
+	WORD $0x6e2edc49 // fmul v9.4s, v2.4s, v14.4s
+	WORD $0x4eb2f529 // fmin v9.4s, v9.4s, v18.4s
+	WORD $0x4ea21c4a // orr v10.16b, v2.16b, v2.16b
+	WORD $0x4e21a922 // fcvtns v2.4s, v9.4s
+	WORD $0x4e21d849 // scvtf v9.4s, v2.4s
+	WORD $0x4e29cd2b // fmla v11.4s, v9.4s, v9.4s
+	WORD $0x6e29dd4a // fmul v10.4s, v10.4s, v9.4s
+	WORD $0x4e2ad5ad // fadd v13.4s, v13.4s, v10.4s
+	WORD $0x6e2edc69 // fmul v9.4s, v3.4s, v14.4s
+	WORD $0x4eb2f529 // fmin v9.4s, v9.4s, v18.4s
+	WORD $0x4ea31c6a // orr v10.16b, v3.16b, v3.16b
+	WORD $0x4e21a923 // fcvtns v3.4s, v9.4s
+	WORD $0x4e21d869 // scvtf v9.4s, v3.4s
+	WORD $0x4e29cd2b // fmla v11.4s, v9.4s, v9.4s
+	WORD $0x6e29dd4a // fmul v10.4s, v10.4s, v9.4s
+	WORD $0x4e2ad58c // fadd v12.4s, v12.4s, v10.4s
+	WORD $0x6e2edc89 // fmul v9.4s, v4.4s, v14.4s
+	WORD $0x4eb2f529 // fmin v9.4s, v9.4s, v18.4s
+	WORD $0x4ea41c8a // orr v10.16b, v4.16b, v4.16b
+	WORD $0x4e21a924 // fcvtns v4.4s, v9.4s
+	WORD $0x4e21d889 // scvtf v9.4s, v4.4s
+	WORD $0x4e29cd2b // fmla v11.4s, v9.4s, v9.4s
+	WORD $0x6e29dd4a // fmul v10.4s, v10.4s, v9.4s
+	WORD $0x4e2ad5ad // fadd v13.4s, v13.4s, v10.4s
+	WORD $0x6e2edca9 // fmul v9.4s, v5.4s, v14.4s
+	WORD $0x4eb2f529 // fmin v9.4s, v9.4s, v18.4s
+	WORD $0x4ea51caa // orr v10.16b, v5.16b, v5.16b
+	WORD $0x4e21a925 // fcvtns v5.4s, v9.4s
+	WORD $0x4e21d8a9 // scvtf v9.4s, v5.4s
+	WORD $0x4e29cd2b // fmla v11.4s, v9.4s, v9.4s
+	WORD $0x6e29dd4a // fmul v10.4s, v10.4s, v9.4s
+	WORD $0x4e2ad58c // fadd v12.4s, v12.4s, v10.4s
+	WORD $0x6e2edcc9 // fmul v9.4s, v6.4s, v14.4s
+	WORD $0x4eb2f529 // fmin v9.4s, v9.4s, v18.4s
+	WORD $0x4ea61cca // orr v10.16b, v6.16b, v6.16b
+	WORD $0x4e21a926 // fcvtns v6.4s, v9.4s
+	WORD $0x4e21d8c9 // scvtf v9.4s, v6.4s
+	WORD $0x4e29cd2b // fmla v11.4s, v9.4s, v9.4s
+	WORD $0x6e29dd4a // fmul v10.4s, v10.4s, v9.4s
+	WORD $0x4e2ad5ad // fadd v13.4s, v13.4s, v10.4s
+	WORD $0x6e2edce9 // fmul v9.4s, v7.4s, v14.4s
+	WORD $0x4eb2f529 // fmin v9.4s, v9.4s, v18.4s
+	WORD $0x4ea71cea // orr v10.16b, v7.16b, v7.16b
+	WORD $0x4e21a927 // fcvtns v7.4s, v9.4s
+	WORD $0x4e21d8e9 // scvtf v9.4s, v7.4s
+	WORD $0x4e29cd2b // fmla v11.4s, v9.4s, v9.4s
+	WORD $0x6e29dd4a // fmul v10.4s, v10.4s, v9.4s
+	WORD $0x4e2ad58c // fadd v12.4s, v12.4s, v10.4s
+	WORD $0x6e2edd09 // fmul v9.4s, v8.4s, v14.4s
+	WORD $0x4eb2f529 // fmin v9.4s, v9.4s, v18.4s
+	WORD $0x4ea81d0a // orr v10.16b, v8.16b, v8.16b
+	WORD $0x4e21a928 // fcvtns v8.4s, v9.4s
+	WORD $0x4e21d909 // scvtf v9.4s, v8.4s
+	WORD $0x4e29cd2b // fmla v11.4s, v9.4s, v9.4s
+	WORD $0x6e29dd4a // fmul v10.4s, v10.4s, v9.4s
+	WORD $0x4e2ad5ad // fadd v13.4s, v13.4s, v10.4s
+	WORD $0x4e2dd58c // fadd v12.4s, v12.4s, v13.4s
+	WORD $0x6e0c418a // ext v10.16b, v12.16b, v12.16b, #8
+	WORD $0x4e2ad58c // fadd v12.4s, v12.4s, v10.4s
+	WORD $0x4ea0098a // rev64 v10.4s, v12.4s
+	WORD $0x4e2ad58c // fadd v12.4s, v12.4s, v10.4s
+	WORD $0x6e0b416a // ext v10.16b, v11.16b, v11.16b, #8
+	WORD $0x4e2ad56b // fadd v11.4s, v11.4s, v10.4s
+	WORD $0x4ea0096a // rev64 v10.4s, v11.4s
+	WORD $0x4e2ad56b // fadd v11.4s, v11.4s, v10.4s
+	WORD $0x4e33f56b // fmax v11.4s, v11.4s, v19.4s
+	WORD $0x6e2bfd8c // fdiv v12.4s, v12.4s, v11.4s
+	FMOVS F12, 32(R1)
+	WORD $0x4e421821 // uzp1 v1.8h, v1.8h, v2.8h
+	WORD $0x4e441862 // uzp1 v2.8h, v3.8h, v4.8h
+	WORD $0x4e4618a3 // uzp1 v3.8h, v5.8h, v6.8h
+	WORD $0x4e4818e4 // uzp1 v4.8h, v7.8h, v8.8h
+	WORD $0x4e021821 // uzp1 v1.16b, v1.16b, v2.16b
+	WORD $0x4e041862 // uzp1 v2.16b, v3.16b, v4.16b
+	WORD $0x4e140021 // tbl v1.16b, {v1.16b}, v20.16b
+	FMOVQ F1, 0(R1)
+	WORD $0x4e140042 // tbl v2.16b, {v2.16b}, v20.16b
+	FMOVQ F2, 16(R1)
+	ADD $128, R2
+	ADD R3, R1
+	SUBS $32, R5
 	BGT group
 	RET
 
@@ -5714,8 +14606,8 @@ TEXT ·transposeNEON(SB), NOSPLIT, $0-8
 	MOVD (transposeCall_stride)(R13), R2
 	MOVD (transposeCall_dst)(R13), R3
 	MOVD (transposeCall_words)(R13), R4
-	MOVD (transposeCall_ahead+lookahead_address)(R13), R6
 	MOVD (transposeCall_ahead+lookahead_step)(R13), R7
+	MOVD (transposeCall_ahead+lookahead_address)(R13), R6
 
 square:
 	MOVD R1, R5
@@ -5828,8 +14720,8 @@ TEXT ·dotInt8x1NEON(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -6073,8 +14965,8 @@ TEXT ·dotInt8x2NEON(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -6492,8 +15384,8 @@ TEXT ·dotInt8x3NEON(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -7085,8 +15977,8 @@ TEXT ·dotInt8x4NEON(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -7853,8 +16745,8 @@ TEXT ·dotInt4x1NEON(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -8143,8 +17035,8 @@ TEXT ·dotInt4x2NEON(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -8607,8 +17499,8 @@ TEXT ·dotInt4x3NEON(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -9245,8 +18137,8 @@ TEXT ·dotInt4x4NEON(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -10059,8 +18951,8 @@ TEXT ·dotMXFP4x1NEON(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -10387,8 +19279,8 @@ TEXT ·dotMXFP4x2NEON(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -10889,8 +19781,8 @@ TEXT ·dotMXFP4x3NEON(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -11565,8 +20457,8 @@ TEXT ·dotMXFP4x4NEON(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -12415,8 +21307,8 @@ TEXT ·dotNVFP4x1NEON(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -12781,8 +21673,8 @@ TEXT ·dotNVFP4x2NEON(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -13351,8 +22243,8 @@ TEXT ·dotNVFP4x3NEON(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -14125,8 +23017,8 @@ TEXT ·dotNVFP4x4NEON(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -15100,8 +23992,8 @@ TEXT ·dotInt8x1SDOT(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -15241,8 +24133,8 @@ TEXT ·dotInt8x2SDOT(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -15452,8 +24344,8 @@ TEXT ·dotInt8x3SDOT(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -15733,8 +24625,8 @@ TEXT ·dotInt8x4SDOT(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -16084,8 +24976,8 @@ TEXT ·dotInt8x5SDOT(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -16506,8 +25398,8 @@ TEXT ·dotInt4x1SDOT(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -16692,8 +25584,8 @@ TEXT ·dotInt4x2SDOT(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -16948,8 +25840,8 @@ TEXT ·dotInt4x3SDOT(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -17274,8 +26166,8 @@ TEXT ·dotInt4x4SDOT(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -17670,8 +26562,8 @@ TEXT ·dotInt4x5SDOT(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -18138,8 +27030,8 @@ TEXT ·dotMXFP4x1SDOT(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -18362,8 +27254,8 @@ TEXT ·dotMXFP4x2SDOT(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -18656,8 +27548,8 @@ TEXT ·dotMXFP4x3SDOT(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -19020,8 +27912,8 @@ TEXT ·dotMXFP4x4SDOT(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -19454,8 +28346,8 @@ TEXT ·dotMXFP4x5SDOT(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -19958,8 +28850,8 @@ TEXT ·dotNVFP4x1SDOT(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -20220,8 +29112,8 @@ TEXT ·dotNVFP4x2SDOT(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -20582,8 +29474,8 @@ TEXT ·dotNVFP4x3SDOT(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -21044,8 +29936,8 @@ TEXT ·dotNVFP4x4SDOT(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -21606,8 +30498,8 @@ TEXT ·dotNVFP4x5SDOT(SB), NOSPLIT, $0-8
 	MOVD (stripCall_x)(R13), R2
 	MOVD (stripCall_groups)(R13), R3
 	MOVD (stripCall_sumsBytes)(R13), R5
-	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
 	MOVD (stripCall_scalePosition)(R13), R9
 	MOVD (stripCall_scaleStep)(R13), R10
 
@@ -22257,5039 +31149,4 @@ group:
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
-	RET
-
-TEXT dotNibblesx1<>(SB), NOSPLIT, $0-8
-	VMOVQ $0x0404040404040404, $0x0404040404040404, V3
-	VMOVQ $0x0302010003020100, $0x0302010003020100, V4
-	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V22
-	VMOVQ $0x1404ffff1000ffff, $0x1c0cffff1808ffff, V23
-	VMOVQ $0x1505ffff1101ffff, $0x1d0dffff1909ffff, V24
-	VMOVQ $0x1606ffff1202ffff, $0x1e0effff1a0affff, V25
-	VMOVQ $0x1707ffff1303ffff, $0x1f0fffff1b0bffff, V26
-	MOVD call+0(FP), R13
-	FMOVQ (packedCall_laneScales)(R13), F2
-	WORD $0x4ea39c42 // mul v2.4s, v2.4s, v3.4s
-	WORD $0x4ea48442 // add v2.4s, v2.4s, v4.4s
-	MOVD (packedCall_sums)(R13), R11
-	MOVD (packedCall_cols)(R13), R12
-	MOVD (packedCall_shift)(R13), R14
-	MOVD (packedCall_scalesAhead)(R13), R15
-	MOVD (packedCall_scalesStep)(R13), R16
-	MOVD (packedCall_weightStride)(R13), R17
-	MOVD (packedCall_spread)(R13), R0
-	MUL R0, R17
-	MOVD (packedCall_scaleStride)(R13), R19
-	MOVD (packedCall_spread)(R13), R0
-	MUL R0, R19
-
-tile:
-	MOVD (packedCall_weights)(R13), R1
-	ADD R17, R1, R2
-	ADD R17, R2, R3
-	ADD R17, R3, R4
-	MOVD (packedCall_scales)(R13), R5
-	ADD R19<<2, R5, R6
-	ADD R19<<2, R6, R7
-	ADD R19<<2, R7, R8
-	MOVD (packedCall_xStride)(R13), R0
-	MOVD (packedCall_x)(R13), R9
-	MOVD ZR, R10
-
-line:
-	PRFM 512(R1), PLDL1KEEP
-	PRFM 512(R2), PLDL1KEEP
-	PRFM 512(R3), PLDL1KEEP
-	PRFM 512(R4), PLDL1KEEP
-
-block:
-	LSR R14, R10, R0
-	LSL $2, R0
-	FMOVQ 0(R1), F17
-	WORD $0x4e361e31 // and v17.16b, v17.16b, v22.16b
-	WORD $0x4e110009 // tbl v9.16b, {v0.16b}, v17.16b
-	WORD $0x4e11002a // tbl v10.16b, {v1.16b}, v17.16b
-	WORD $0x4e172131 // tbl v17.16b, {v9.16b, v10.16b}, v23.16b
-	FMOVQ 0(R2), F18
-	WORD $0x4e361e52 // and v18.16b, v18.16b, v22.16b
-	WORD $0x4e12000b // tbl v11.16b, {v0.16b}, v18.16b
-	WORD $0x4e12002c // tbl v12.16b, {v1.16b}, v18.16b
-	WORD $0x4e172172 // tbl v18.16b, {v11.16b, v12.16b}, v23.16b
-	FMOVQ 0(R3), F19
-	WORD $0x4e361e73 // and v19.16b, v19.16b, v22.16b
-	WORD $0x4e13000d // tbl v13.16b, {v0.16b}, v19.16b
-	WORD $0x4e13002e // tbl v14.16b, {v1.16b}, v19.16b
-	WORD $0x4e1721b3 // tbl v19.16b, {v13.16b, v14.16b}, v23.16b
-	FMOVQ 0(R4), F20
-	WORD $0x4e361e94 // and v20.16b, v20.16b, v22.16b
-	WORD $0x4e14000f // tbl v15.16b, {v0.16b}, v20.16b
-	WORD $0x4e140030 // tbl v16.16b, {v1.16b}, v20.16b
-	WORD $0x4e1721f4 // tbl v20.16b, {v15.16b, v16.16b}, v23.16b
-	FMOVQ 0(R9), F21
-	WORD $0x6e35de25 // fmul v5.4s, v17.4s, v21.4s
-	WORD $0x6e35de46 // fmul v6.4s, v18.4s, v21.4s
-	WORD $0x6e35de67 // fmul v7.4s, v19.4s, v21.4s
-	WORD $0x6e35de88 // fmul v8.4s, v20.4s, v21.4s
-	WORD $0x4e182131 // tbl v17.16b, {v9.16b, v10.16b}, v24.16b
-	WORD $0x4e182172 // tbl v18.16b, {v11.16b, v12.16b}, v24.16b
-	WORD $0x4e1821b3 // tbl v19.16b, {v13.16b, v14.16b}, v24.16b
-	WORD $0x4e1821f4 // tbl v20.16b, {v15.16b, v16.16b}, v24.16b
-	FMOVQ 16(R9), F21
-	WORD $0x4e35ce25 // fmla v5.4s, v17.4s, v21.4s
-	WORD $0x4e35ce46 // fmla v6.4s, v18.4s, v21.4s
-	WORD $0x4e35ce67 // fmla v7.4s, v19.4s, v21.4s
-	WORD $0x4e35ce88 // fmla v8.4s, v20.4s, v21.4s
-	WORD $0x4e192131 // tbl v17.16b, {v9.16b, v10.16b}, v25.16b
-	WORD $0x4e192172 // tbl v18.16b, {v11.16b, v12.16b}, v25.16b
-	WORD $0x4e1921b3 // tbl v19.16b, {v13.16b, v14.16b}, v25.16b
-	WORD $0x4e1921f4 // tbl v20.16b, {v15.16b, v16.16b}, v25.16b
-	FMOVQ 32(R9), F21
-	WORD $0x4e35ce25 // fmla v5.4s, v17.4s, v21.4s
-	WORD $0x4e35ce46 // fmla v6.4s, v18.4s, v21.4s
-	WORD $0x4e35ce67 // fmla v7.4s, v19.4s, v21.4s
-	WORD $0x4e35ce88 // fmla v8.4s, v20.4s, v21.4s
-	WORD $0x4e1a2131 // tbl v17.16b, {v9.16b, v10.16b}, v26.16b
-	WORD $0x4e1a2172 // tbl v18.16b, {v11.16b, v12.16b}, v26.16b
-	WORD $0x4e1a21b3 // tbl v19.16b, {v13.16b, v14.16b}, v26.16b
-	WORD $0x4e1a21f4 // tbl v20.16b, {v15.16b, v16.16b}, v26.16b
-	FMOVQ 48(R9), F21
-	WORD $0x4e35ce25 // fmla v5.4s, v17.4s, v21.4s
-	WORD $0x4e35ce46 // fmla v6.4s, v18.4s, v21.4s
-	WORD $0x4e35ce67 // fmla v7.4s, v19.4s, v21.4s
-	WORD $0x4e35ce88 // fmla v8.4s, v20.4s, v21.4s
-	FMOVQ 0(R1), F17
-	WORD $0x6f0c0631 // ushr v17.16b, v17.16b, #4
-	WORD $0x4e110009 // tbl v9.16b, {v0.16b}, v17.16b
-	WORD $0x4e11002a // tbl v10.16b, {v1.16b}, v17.16b
-	WORD $0x4e172131 // tbl v17.16b, {v9.16b, v10.16b}, v23.16b
-	FMOVQ 0(R2), F18
-	WORD $0x6f0c0652 // ushr v18.16b, v18.16b, #4
-	WORD $0x4e12000b // tbl v11.16b, {v0.16b}, v18.16b
-	WORD $0x4e12002c // tbl v12.16b, {v1.16b}, v18.16b
-	WORD $0x4e172172 // tbl v18.16b, {v11.16b, v12.16b}, v23.16b
-	FMOVQ 0(R3), F19
-	WORD $0x6f0c0673 // ushr v19.16b, v19.16b, #4
-	WORD $0x4e13000d // tbl v13.16b, {v0.16b}, v19.16b
-	WORD $0x4e13002e // tbl v14.16b, {v1.16b}, v19.16b
-	WORD $0x4e1721b3 // tbl v19.16b, {v13.16b, v14.16b}, v23.16b
-	FMOVQ 0(R4), F20
-	WORD $0x6f0c0694 // ushr v20.16b, v20.16b, #4
-	WORD $0x4e14000f // tbl v15.16b, {v0.16b}, v20.16b
-	WORD $0x4e140030 // tbl v16.16b, {v1.16b}, v20.16b
-	WORD $0x4e1721f4 // tbl v20.16b, {v15.16b, v16.16b}, v23.16b
-	FMOVQ 64(R9), F21
-	WORD $0x4e35ce25 // fmla v5.4s, v17.4s, v21.4s
-	WORD $0x4e35ce46 // fmla v6.4s, v18.4s, v21.4s
-	WORD $0x4e35ce67 // fmla v7.4s, v19.4s, v21.4s
-	WORD $0x4e35ce88 // fmla v8.4s, v20.4s, v21.4s
-	WORD $0x4e182131 // tbl v17.16b, {v9.16b, v10.16b}, v24.16b
-	WORD $0x4e182172 // tbl v18.16b, {v11.16b, v12.16b}, v24.16b
-	WORD $0x4e1821b3 // tbl v19.16b, {v13.16b, v14.16b}, v24.16b
-	WORD $0x4e1821f4 // tbl v20.16b, {v15.16b, v16.16b}, v24.16b
-	FMOVQ 80(R9), F21
-	WORD $0x4e35ce25 // fmla v5.4s, v17.4s, v21.4s
-	WORD $0x4e35ce46 // fmla v6.4s, v18.4s, v21.4s
-	WORD $0x4e35ce67 // fmla v7.4s, v19.4s, v21.4s
-	WORD $0x4e35ce88 // fmla v8.4s, v20.4s, v21.4s
-	WORD $0x4e192131 // tbl v17.16b, {v9.16b, v10.16b}, v25.16b
-	WORD $0x4e192172 // tbl v18.16b, {v11.16b, v12.16b}, v25.16b
-	WORD $0x4e1921b3 // tbl v19.16b, {v13.16b, v14.16b}, v25.16b
-	WORD $0x4e1921f4 // tbl v20.16b, {v15.16b, v16.16b}, v25.16b
-	FMOVQ 96(R9), F21
-	WORD $0x4e35ce25 // fmla v5.4s, v17.4s, v21.4s
-	WORD $0x4e35ce46 // fmla v6.4s, v18.4s, v21.4s
-	WORD $0x4e35ce67 // fmla v7.4s, v19.4s, v21.4s
-	WORD $0x4e35ce88 // fmla v8.4s, v20.4s, v21.4s
-	WORD $0x4e1a2131 // tbl v17.16b, {v9.16b, v10.16b}, v26.16b
-	WORD $0x4e1a2172 // tbl v18.16b, {v11.16b, v12.16b}, v26.16b
-	WORD $0x4e1a21b3 // tbl v19.16b, {v13.16b, v14.16b}, v26.16b
-	WORD $0x4e1a21f4 // tbl v20.16b, {v15.16b, v16.16b}, v26.16b
-	FMOVQ 112(R9), F21
-	WORD $0x4e35ce25 // fmla v5.4s, v17.4s, v21.4s
-	WORD $0x4e35ce46 // fmla v6.4s, v18.4s, v21.4s
-	WORD $0x4e35ce67 // fmla v7.4s, v19.4s, v21.4s
-	WORD $0x4e35ce88 // fmla v8.4s, v20.4s, v21.4s
-	FMOVD (R5)(R0), F17
-	WORD $0x4e020231 // tbl v17.16b, {v17.16b}, v2.16b
-	FMOVD (R6)(R0), F18
-	WORD $0x4e020252 // tbl v18.16b, {v18.16b}, v2.16b
-	FMOVD (R7)(R0), F19
-	WORD $0x4e020273 // tbl v19.16b, {v19.16b}, v2.16b
-	FMOVD (R8)(R0), F20
-	WORD $0x4e020294 // tbl v20.16b, {v20.16b}, v2.16b
-	FLDPQ 0(R11), (F9, F10)
-	WORD $0x4e31cca9 // fmla v9.4s, v5.4s, v17.4s
-	WORD $0x4e32ccca // fmla v10.4s, v6.4s, v18.4s
-	FSTPQ (F9, F10), 0(R11)
-	FLDPQ 32(R11), (F13, F14)
-	WORD $0x4e33cced // fmla v13.4s, v7.4s, v19.4s
-	WORD $0x4e34cd0e // fmla v14.4s, v8.4s, v20.4s
-	FSTPQ (F13, F14), 32(R11)
-	PRFM 0(R15), PLDL2KEEP
-	ADD R16, R15
-	ADD $16, R1
-	ADD $16, R2
-	ADD $16, R3
-	ADD $16, R4
-	ADD $128, R9
-	ADD $32, R10
-	CMP R12, R10
-	BGE next
-	TST $127, R10
-	BNE block
-	JMP line
-
-next:
-	MOVD (packedCall_tiles)(R13), R10
-	SUBS $1, R10
-	MOVD R10, (packedCall_tiles)(R13)
-	BLE done
-	MOVD (packedCall_weights)(R13), R10
-	MOVD (packedCall_weightStride)(R13), R0
-	ADD R0<<0, R10
-	MOVD R10, (packedCall_weights)(R13)
-	MOVD (packedCall_scales)(R13), R10
-	MOVD (packedCall_scaleStride)(R13), R0
-	ADD R0<<2, R10
-	MOVD R10, (packedCall_scales)(R13)
-	MOVD (packedCall_sumsStride)(R13), R0
-	ADD R0<<2, R11
-	JMP tile
-
-done:
-	MOVD R15, (packedCall_scalesAhead)(R13)
-	RET
-
-TEXT dotNibblesx2<>(SB), NOSPLIT, $0-8
-	VMOVQ $0x0404040404040404, $0x0404040404040404, V3
-	VMOVQ $0x0302010003020100, $0x0302010003020100, V4
-	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V26
-	VMOVQ $0x1404ffff1000ffff, $0x1c0cffff1808ffff, V27
-	VMOVQ $0x1505ffff1101ffff, $0x1d0dffff1909ffff, V28
-	VMOVQ $0x1606ffff1202ffff, $0x1e0effff1a0affff, V29
-	VMOVQ $0x1707ffff1303ffff, $0x1f0fffff1b0bffff, V30
-	MOVD call+0(FP), R13
-	FMOVQ (packedCall_laneScales)(R13), F2
-	WORD $0x4ea39c42 // mul v2.4s, v2.4s, v3.4s
-	WORD $0x4ea48442 // add v2.4s, v2.4s, v4.4s
-	MOVD (packedCall_sums)(R13), R12
-	MOVD (packedCall_cols)(R13), R14
-	MOVD (packedCall_shift)(R13), R15
-	MOVD (packedCall_scalesAhead)(R13), R16
-	MOVD (packedCall_scalesStep)(R13), R17
-	MOVD (packedCall_weightStride)(R13), R19
-	MOVD (packedCall_spread)(R13), R0
-	MUL R0, R19
-	MOVD (packedCall_scaleStride)(R13), R20
-	MOVD (packedCall_spread)(R13), R0
-	MUL R0, R20
-
-tile:
-	MOVD (packedCall_weights)(R13), R1
-	ADD R19, R1, R2
-	ADD R19, R2, R3
-	ADD R19, R3, R4
-	MOVD (packedCall_scales)(R13), R5
-	ADD R20<<2, R5, R6
-	ADD R20<<2, R6, R7
-	ADD R20<<2, R7, R8
-	MOVD (packedCall_xStride)(R13), R0
-	MOVD (packedCall_x)(R13), R9
-	ADD R0<<2, R9, R10
-	MOVD ZR, R11
-
-line:
-	PRFM 512(R1), PLDL1KEEP
-	PRFM 512(R2), PLDL1KEEP
-	PRFM 512(R3), PLDL1KEEP
-	PRFM 512(R4), PLDL1KEEP
-
-block:
-	LSR R15, R11, R0
-	LSL $2, R0
-	FMOVQ 0(R1), F21
-	WORD $0x4e3a1eb5 // and v21.16b, v21.16b, v26.16b
-	WORD $0x4e15000d // tbl v13.16b, {v0.16b}, v21.16b
-	WORD $0x4e15002e // tbl v14.16b, {v1.16b}, v21.16b
-	WORD $0x4e1b21b5 // tbl v21.16b, {v13.16b, v14.16b}, v27.16b
-	FMOVQ 0(R2), F22
-	WORD $0x4e3a1ed6 // and v22.16b, v22.16b, v26.16b
-	WORD $0x4e16000f // tbl v15.16b, {v0.16b}, v22.16b
-	WORD $0x4e160030 // tbl v16.16b, {v1.16b}, v22.16b
-	WORD $0x4e1b21f6 // tbl v22.16b, {v15.16b, v16.16b}, v27.16b
-	FMOVQ 0(R3), F23
-	WORD $0x4e3a1ef7 // and v23.16b, v23.16b, v26.16b
-	WORD $0x4e170011 // tbl v17.16b, {v0.16b}, v23.16b
-	WORD $0x4e170032 // tbl v18.16b, {v1.16b}, v23.16b
-	WORD $0x4e1b2237 // tbl v23.16b, {v17.16b, v18.16b}, v27.16b
-	FMOVQ 0(R4), F24
-	WORD $0x4e3a1f18 // and v24.16b, v24.16b, v26.16b
-	WORD $0x4e180013 // tbl v19.16b, {v0.16b}, v24.16b
-	WORD $0x4e180034 // tbl v20.16b, {v1.16b}, v24.16b
-	WORD $0x4e1b2278 // tbl v24.16b, {v19.16b, v20.16b}, v27.16b
-	FMOVQ 0(R9), F25
-	WORD $0x6e39dea5 // fmul v5.4s, v21.4s, v25.4s
-	WORD $0x6e39dec6 // fmul v6.4s, v22.4s, v25.4s
-	WORD $0x6e39dee7 // fmul v7.4s, v23.4s, v25.4s
-	WORD $0x6e39df08 // fmul v8.4s, v24.4s, v25.4s
-	FMOVQ 0(R10), F25
-	WORD $0x6e39dea9 // fmul v9.4s, v21.4s, v25.4s
-	WORD $0x6e39deca // fmul v10.4s, v22.4s, v25.4s
-	WORD $0x6e39deeb // fmul v11.4s, v23.4s, v25.4s
-	WORD $0x6e39df0c // fmul v12.4s, v24.4s, v25.4s
-	WORD $0x4e1c21b5 // tbl v21.16b, {v13.16b, v14.16b}, v28.16b
-	WORD $0x4e1c21f6 // tbl v22.16b, {v15.16b, v16.16b}, v28.16b
-	WORD $0x4e1c2237 // tbl v23.16b, {v17.16b, v18.16b}, v28.16b
-	WORD $0x4e1c2278 // tbl v24.16b, {v19.16b, v20.16b}, v28.16b
-	FMOVQ 16(R9), F25
-	WORD $0x4e39cea5 // fmla v5.4s, v21.4s, v25.4s
-	WORD $0x4e39cec6 // fmla v6.4s, v22.4s, v25.4s
-	WORD $0x4e39cee7 // fmla v7.4s, v23.4s, v25.4s
-	WORD $0x4e39cf08 // fmla v8.4s, v24.4s, v25.4s
-	FMOVQ 16(R10), F25
-	WORD $0x4e39cea9 // fmla v9.4s, v21.4s, v25.4s
-	WORD $0x4e39ceca // fmla v10.4s, v22.4s, v25.4s
-	WORD $0x4e39ceeb // fmla v11.4s, v23.4s, v25.4s
-	WORD $0x4e39cf0c // fmla v12.4s, v24.4s, v25.4s
-	WORD $0x4e1d21b5 // tbl v21.16b, {v13.16b, v14.16b}, v29.16b
-	WORD $0x4e1d21f6 // tbl v22.16b, {v15.16b, v16.16b}, v29.16b
-	WORD $0x4e1d2237 // tbl v23.16b, {v17.16b, v18.16b}, v29.16b
-	WORD $0x4e1d2278 // tbl v24.16b, {v19.16b, v20.16b}, v29.16b
-	FMOVQ 32(R9), F25
-	WORD $0x4e39cea5 // fmla v5.4s, v21.4s, v25.4s
-	WORD $0x4e39cec6 // fmla v6.4s, v22.4s, v25.4s
-	WORD $0x4e39cee7 // fmla v7.4s, v23.4s, v25.4s
-	WORD $0x4e39cf08 // fmla v8.4s, v24.4s, v25.4s
-	FMOVQ 32(R10), F25
-	WORD $0x4e39cea9 // fmla v9.4s, v21.4s, v25.4s
-	WORD $0x4e39ceca // fmla v10.4s, v22.4s, v25.4s
-	WORD $0x4e39ceeb // fmla v11.4s, v23.4s, v25.4s
-	WORD $0x4e39cf0c // fmla v12.4s, v24.4s, v25.4s
-	WORD $0x4e1e21b5 // tbl v21.16b, {v13.16b, v14.16b}, v30.16b
-	WORD $0x4e1e21f6 // tbl v22.16b, {v15.16b, v16.16b}, v30.16b
-	WORD $0x4e1e2237 // tbl v23.16b, {v17.16b, v18.16b}, v30.16b
-	WORD $0x4e1e2278 // tbl v24.16b, {v19.16b, v20.16b}, v30.16b
-	FMOVQ 48(R9), F25
-	WORD $0x4e39cea5 // fmla v5.4s, v21.4s, v25.4s
-	WORD $0x4e39cec6 // fmla v6.4s, v22.4s, v25.4s
-	WORD $0x4e39cee7 // fmla v7.4s, v23.4s, v25.4s
-	WORD $0x4e39cf08 // fmla v8.4s, v24.4s, v25.4s
-	FMOVQ 48(R10), F25
-	WORD $0x4e39cea9 // fmla v9.4s, v21.4s, v25.4s
-	WORD $0x4e39ceca // fmla v10.4s, v22.4s, v25.4s
-	WORD $0x4e39ceeb // fmla v11.4s, v23.4s, v25.4s
-	WORD $0x4e39cf0c // fmla v12.4s, v24.4s, v25.4s
-	FMOVQ 0(R1), F21
-	WORD $0x6f0c06b5 // ushr v21.16b, v21.16b, #4
-	WORD $0x4e15000d // tbl v13.16b, {v0.16b}, v21.16b
-	WORD $0x4e15002e // tbl v14.16b, {v1.16b}, v21.16b
-	WORD $0x4e1b21b5 // tbl v21.16b, {v13.16b, v14.16b}, v27.16b
-	FMOVQ 0(R2), F22
-	WORD $0x6f0c06d6 // ushr v22.16b, v22.16b, #4
-	WORD $0x4e16000f // tbl v15.16b, {v0.16b}, v22.16b
-	WORD $0x4e160030 // tbl v16.16b, {v1.16b}, v22.16b
-	WORD $0x4e1b21f6 // tbl v22.16b, {v15.16b, v16.16b}, v27.16b
-	FMOVQ 0(R3), F23
-	WORD $0x6f0c06f7 // ushr v23.16b, v23.16b, #4
-	WORD $0x4e170011 // tbl v17.16b, {v0.16b}, v23.16b
-	WORD $0x4e170032 // tbl v18.16b, {v1.16b}, v23.16b
-	WORD $0x4e1b2237 // tbl v23.16b, {v17.16b, v18.16b}, v27.16b
-	FMOVQ 0(R4), F24
-	WORD $0x6f0c0718 // ushr v24.16b, v24.16b, #4
-	WORD $0x4e180013 // tbl v19.16b, {v0.16b}, v24.16b
-	WORD $0x4e180034 // tbl v20.16b, {v1.16b}, v24.16b
-	WORD $0x4e1b2278 // tbl v24.16b, {v19.16b, v20.16b}, v27.16b
-	FMOVQ 64(R9), F25
-	WORD $0x4e39cea5 // fmla v5.4s, v21.4s, v25.4s
-	WORD $0x4e39cec6 // fmla v6.4s, v22.4s, v25.4s
-	WORD $0x4e39cee7 // fmla v7.4s, v23.4s, v25.4s
-	WORD $0x4e39cf08 // fmla v8.4s, v24.4s, v25.4s
-	FMOVQ 64(R10), F25
-	WORD $0x4e39cea9 // fmla v9.4s, v21.4s, v25.4s
-	WORD $0x4e39ceca // fmla v10.4s, v22.4s, v25.4s
-	WORD $0x4e39ceeb // fmla v11.4s, v23.4s, v25.4s
-	WORD $0x4e39cf0c // fmla v12.4s, v24.4s, v25.4s
-	WORD $0x4e1c21b5 // tbl v21.16b, {v13.16b, v14.16b}, v28.16b
-	WORD $0x4e1c21f6 // tbl v22.16b, {v15.16b, v16.16b}, v28.16b
-	WORD $0x4e1c2237 // tbl v23.16b, {v17.16b, v18.16b}, v28.16b
-	WORD $0x4e1c2278 // tbl v24.16b, {v19.16b, v20.16b}, v28.16b
-	FMOVQ 80(R9), F25
-	WORD $0x4e39cea5 // fmla v5.4s, v21.4s, v25.4s
-	WORD $0x4e39cec6 // fmla v6.4s, v22.4s, v25.4s
-	WORD $0x4e39cee7 // fmla v7.4s, v23.4s, v25.4s
-	WORD $0x4e39cf08 // fmla v8.4s, v24.4s, v25.4s
-	FMOVQ 80(R10), F25
-	WORD $0x4e39cea9 // fmla v9.4s, v21.4s, v25.4s
-	WORD $0x4e39ceca // fmla v10.4s, v22.4s, v25.4s
-	WORD $0x4e39ceeb // fmla v11.4s, v23.4s, v25.4s
-	WORD $0x4e39cf0c // fmla v12.4s, v24.4s, v25.4s
-	WORD $0x4e1d21b5 // tbl v21.16b, {v13.16b, v14.16b}, v29.16b
-	WORD $0x4e1d21f6 // tbl v22.16b, {v15.16b, v16.16b}, v29.16b
-	WORD $0x4e1d2237 // tbl v23.16b, {v17.16b, v18.16b}, v29.16b
-	WORD $0x4e1d2278 // tbl v24.16b, {v19.16b, v20.16b}, v29.16b
-	FMOVQ 96(R9), F25
-	WORD $0x4e39cea5 // fmla v5.4s, v21.4s, v25.4s
-	WORD $0x4e39cec6 // fmla v6.4s, v22.4s, v25.4s
-	WORD $0x4e39cee7 // fmla v7.4s, v23.4s, v25.4s
-	WORD $0x4e39cf08 // fmla v8.4s, v24.4s, v25.4s
-	FMOVQ 96(R10), F25
-	WORD $0x4e39cea9 // fmla v9.4s, v21.4s, v25.4s
-	WORD $0x4e39ceca // fmla v10.4s, v22.4s, v25.4s
-	WORD $0x4e39ceeb // fmla v11.4s, v23.4s, v25.4s
-	WORD $0x4e39cf0c // fmla v12.4s, v24.4s, v25.4s
-	WORD $0x4e1e21b5 // tbl v21.16b, {v13.16b, v14.16b}, v30.16b
-	WORD $0x4e1e21f6 // tbl v22.16b, {v15.16b, v16.16b}, v30.16b
-	WORD $0x4e1e2237 // tbl v23.16b, {v17.16b, v18.16b}, v30.16b
-	WORD $0x4e1e2278 // tbl v24.16b, {v19.16b, v20.16b}, v30.16b
-	FMOVQ 112(R9), F25
-	WORD $0x4e39cea5 // fmla v5.4s, v21.4s, v25.4s
-	WORD $0x4e39cec6 // fmla v6.4s, v22.4s, v25.4s
-	WORD $0x4e39cee7 // fmla v7.4s, v23.4s, v25.4s
-	WORD $0x4e39cf08 // fmla v8.4s, v24.4s, v25.4s
-	FMOVQ 112(R10), F25
-	WORD $0x4e39cea9 // fmla v9.4s, v21.4s, v25.4s
-	WORD $0x4e39ceca // fmla v10.4s, v22.4s, v25.4s
-	WORD $0x4e39ceeb // fmla v11.4s, v23.4s, v25.4s
-	WORD $0x4e39cf0c // fmla v12.4s, v24.4s, v25.4s
-	FMOVD (R5)(R0), F21
-	WORD $0x4e0202b5 // tbl v21.16b, {v21.16b}, v2.16b
-	FMOVD (R6)(R0), F22
-	WORD $0x4e0202d6 // tbl v22.16b, {v22.16b}, v2.16b
-	FMOVD (R7)(R0), F23
-	WORD $0x4e0202f7 // tbl v23.16b, {v23.16b}, v2.16b
-	FMOVD (R8)(R0), F24
-	WORD $0x4e020318 // tbl v24.16b, {v24.16b}, v2.16b
-	FLDPQ 0(R12), (F13, F14)
-	WORD $0x4e35ccad // fmla v13.4s, v5.4s, v21.4s
-	WORD $0x4e36ccce // fmla v14.4s, v6.4s, v22.4s
-	FSTPQ (F13, F14), 0(R12)
-	FLDPQ 32(R12), (F17, F18)
-	WORD $0x4e37ccf1 // fmla v17.4s, v7.4s, v23.4s
-	WORD $0x4e38cd12 // fmla v18.4s, v8.4s, v24.4s
-	FSTPQ (F17, F18), 32(R12)
-	FLDPQ 64(R12), (F13, F14)
-	WORD $0x4e35cd2d // fmla v13.4s, v9.4s, v21.4s
-	WORD $0x4e36cd4e // fmla v14.4s, v10.4s, v22.4s
-	FSTPQ (F13, F14), 64(R12)
-	FLDPQ 96(R12), (F17, F18)
-	WORD $0x4e37cd71 // fmla v17.4s, v11.4s, v23.4s
-	WORD $0x4e38cd92 // fmla v18.4s, v12.4s, v24.4s
-	FSTPQ (F17, F18), 96(R12)
-	PRFM 0(R16), PLDL2KEEP
-	ADD R17, R16
-	ADD $16, R1
-	ADD $16, R2
-	ADD $16, R3
-	ADD $16, R4
-	ADD $128, R9
-	ADD $128, R10
-	ADD $32, R11
-	CMP R14, R11
-	BGE next
-	TST $127, R11
-	BNE block
-	JMP line
-
-next:
-	MOVD (packedCall_tiles)(R13), R11
-	SUBS $1, R11
-	MOVD R11, (packedCall_tiles)(R13)
-	BLE done
-	MOVD (packedCall_weights)(R13), R11
-	MOVD (packedCall_weightStride)(R13), R0
-	ADD R0<<0, R11
-	MOVD R11, (packedCall_weights)(R13)
-	MOVD (packedCall_scales)(R13), R11
-	MOVD (packedCall_scaleStride)(R13), R0
-	ADD R0<<2, R11
-	MOVD R11, (packedCall_scales)(R13)
-	MOVD (packedCall_sumsStride)(R13), R0
-	ADD R0<<2, R12
-	JMP tile
-
-done:
-	MOVD R16, (packedCall_scalesAhead)(R13)
-	RET
-
-TEXT dotNibblesx3<>(SB), NOSPLIT, $0-8
-	VMOVQ $0x0404040404040404, $0x0404040404040404, V3
-	VMOVQ $0x0302010003020100, $0x0302010003020100, V4
-	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V18
-	VMOVQ $0x1404ffff1000ffff, $0x1c0cffff1808ffff, V19
-	VMOVQ $0x1505ffff1101ffff, $0x1d0dffff1909ffff, V20
-	VMOVQ $0x1606ffff1202ffff, $0x1e0effff1a0affff, V21
-	VMOVQ $0x1707ffff1303ffff, $0x1f0fffff1b0bffff, V22
-	MOVD call+0(FP), R13
-	FMOVQ (packedCall_laneScales)(R13), F2
-	WORD $0x4ea39c42 // mul v2.4s, v2.4s, v3.4s
-	WORD $0x4ea48442 // add v2.4s, v2.4s, v4.4s
-	MOVD (packedCall_sums)(R13), R14
-	MOVD (packedCall_cols)(R13), R15
-	MOVD (packedCall_shift)(R13), R16
-	MOVD (packedCall_scalesAhead)(R13), R17
-	MOVD (packedCall_scalesStep)(R13), R19
-	MOVD (packedCall_weightStride)(R13), R20
-	MOVD (packedCall_spread)(R13), R0
-	MUL R0, R20
-	MOVD (packedCall_scaleStride)(R13), R21
-	MOVD (packedCall_spread)(R13), R0
-	MUL R0, R21
-
-tile:
-	MOVD (packedCall_weights)(R13), R1
-	ADD R20, R1, R2
-	ADD R20, R2, R3
-	ADD R20, R3, R4
-	MOVD (packedCall_scales)(R13), R5
-	ADD R21<<2, R5, R6
-	ADD R21<<2, R6, R7
-	ADD R21<<2, R7, R8
-	MOVD (packedCall_xStride)(R13), R0
-	MOVD (packedCall_x)(R13), R9
-	ADD R0<<2, R9, R10
-	ADD R0<<2, R10, R11
-	MOVD ZR, R12
-
-line:
-	PRFM 512(R1), PLDL1KEEP
-	PRFM 512(R2), PLDL1KEEP
-	PRFM 512(R3), PLDL1KEEP
-	PRFM 512(R4), PLDL1KEEP
-
-block:
-	LSR R16, R12, R0
-	LSL $2, R0
-	FMOVQ 0(R1), F15
-	WORD $0x4e321def // and v15.16b, v15.16b, v18.16b
-	WORD $0x4e0f000b // tbl v11.16b, {v0.16b}, v15.16b
-	WORD $0x4e0f002c // tbl v12.16b, {v1.16b}, v15.16b
-	WORD $0x4e13216f // tbl v15.16b, {v11.16b, v12.16b}, v19.16b
-	FMOVQ 0(R2), F16
-	WORD $0x4e321e10 // and v16.16b, v16.16b, v18.16b
-	WORD $0x4e10000d // tbl v13.16b, {v0.16b}, v16.16b
-	WORD $0x4e10002e // tbl v14.16b, {v1.16b}, v16.16b
-	WORD $0x4e1321b0 // tbl v16.16b, {v13.16b, v14.16b}, v19.16b
-	FMOVQ 0(R9), F17
-	WORD $0x6e31dde5 // fmul v5.4s, v15.4s, v17.4s
-	WORD $0x6e31de06 // fmul v6.4s, v16.4s, v17.4s
-	FMOVQ 0(R10), F17
-	WORD $0x6e31dde7 // fmul v7.4s, v15.4s, v17.4s
-	WORD $0x6e31de08 // fmul v8.4s, v16.4s, v17.4s
-	FMOVQ 0(R11), F17
-	WORD $0x6e31dde9 // fmul v9.4s, v15.4s, v17.4s
-	WORD $0x6e31de0a // fmul v10.4s, v16.4s, v17.4s
-	WORD $0x4e14216f // tbl v15.16b, {v11.16b, v12.16b}, v20.16b
-	WORD $0x4e1421b0 // tbl v16.16b, {v13.16b, v14.16b}, v20.16b
-	FMOVQ 16(R9), F17
-	WORD $0x4e31cde5 // fmla v5.4s, v15.4s, v17.4s
-	WORD $0x4e31ce06 // fmla v6.4s, v16.4s, v17.4s
-	FMOVQ 16(R10), F17
-	WORD $0x4e31cde7 // fmla v7.4s, v15.4s, v17.4s
-	WORD $0x4e31ce08 // fmla v8.4s, v16.4s, v17.4s
-	FMOVQ 16(R11), F17
-	WORD $0x4e31cde9 // fmla v9.4s, v15.4s, v17.4s
-	WORD $0x4e31ce0a // fmla v10.4s, v16.4s, v17.4s
-	WORD $0x4e15216f // tbl v15.16b, {v11.16b, v12.16b}, v21.16b
-	WORD $0x4e1521b0 // tbl v16.16b, {v13.16b, v14.16b}, v21.16b
-	FMOVQ 32(R9), F17
-	WORD $0x4e31cde5 // fmla v5.4s, v15.4s, v17.4s
-	WORD $0x4e31ce06 // fmla v6.4s, v16.4s, v17.4s
-	FMOVQ 32(R10), F17
-	WORD $0x4e31cde7 // fmla v7.4s, v15.4s, v17.4s
-	WORD $0x4e31ce08 // fmla v8.4s, v16.4s, v17.4s
-	FMOVQ 32(R11), F17
-	WORD $0x4e31cde9 // fmla v9.4s, v15.4s, v17.4s
-	WORD $0x4e31ce0a // fmla v10.4s, v16.4s, v17.4s
-	WORD $0x4e16216f // tbl v15.16b, {v11.16b, v12.16b}, v22.16b
-	WORD $0x4e1621b0 // tbl v16.16b, {v13.16b, v14.16b}, v22.16b
-	FMOVQ 48(R9), F17
-	WORD $0x4e31cde5 // fmla v5.4s, v15.4s, v17.4s
-	WORD $0x4e31ce06 // fmla v6.4s, v16.4s, v17.4s
-	FMOVQ 48(R10), F17
-	WORD $0x4e31cde7 // fmla v7.4s, v15.4s, v17.4s
-	WORD $0x4e31ce08 // fmla v8.4s, v16.4s, v17.4s
-	FMOVQ 48(R11), F17
-	WORD $0x4e31cde9 // fmla v9.4s, v15.4s, v17.4s
-	WORD $0x4e31ce0a // fmla v10.4s, v16.4s, v17.4s
-	FMOVQ 0(R1), F15
-	WORD $0x6f0c05ef // ushr v15.16b, v15.16b, #4
-	WORD $0x4e0f000b // tbl v11.16b, {v0.16b}, v15.16b
-	WORD $0x4e0f002c // tbl v12.16b, {v1.16b}, v15.16b
-	WORD $0x4e13216f // tbl v15.16b, {v11.16b, v12.16b}, v19.16b
-	FMOVQ 0(R2), F16
-	WORD $0x6f0c0610 // ushr v16.16b, v16.16b, #4
-	WORD $0x4e10000d // tbl v13.16b, {v0.16b}, v16.16b
-	WORD $0x4e10002e // tbl v14.16b, {v1.16b}, v16.16b
-	WORD $0x4e1321b0 // tbl v16.16b, {v13.16b, v14.16b}, v19.16b
-	FMOVQ 64(R9), F17
-	WORD $0x4e31cde5 // fmla v5.4s, v15.4s, v17.4s
-	WORD $0x4e31ce06 // fmla v6.4s, v16.4s, v17.4s
-	FMOVQ 64(R10), F17
-	WORD $0x4e31cde7 // fmla v7.4s, v15.4s, v17.4s
-	WORD $0x4e31ce08 // fmla v8.4s, v16.4s, v17.4s
-	FMOVQ 64(R11), F17
-	WORD $0x4e31cde9 // fmla v9.4s, v15.4s, v17.4s
-	WORD $0x4e31ce0a // fmla v10.4s, v16.4s, v17.4s
-	WORD $0x4e14216f // tbl v15.16b, {v11.16b, v12.16b}, v20.16b
-	WORD $0x4e1421b0 // tbl v16.16b, {v13.16b, v14.16b}, v20.16b
-	FMOVQ 80(R9), F17
-	WORD $0x4e31cde5 // fmla v5.4s, v15.4s, v17.4s
-	WORD $0x4e31ce06 // fmla v6.4s, v16.4s, v17.4s
-	FMOVQ 80(R10), F17
-	WORD $0x4e31cde7 // fmla v7.4s, v15.4s, v17.4s
-	WORD $0x4e31ce08 // fmla v8.4s, v16.4s, v17.4s
-	FMOVQ 80(R11), F17
-	WORD $0x4e31cde9 // fmla v9.4s, v15.4s, v17.4s
-	WORD $0x4e31ce0a // fmla v10.4s, v16.4s, v17.4s
-	WORD $0x4e15216f // tbl v15.16b, {v11.16b, v12.16b}, v21.16b
-	WORD $0x4e1521b0 // tbl v16.16b, {v13.16b, v14.16b}, v21.16b
-	FMOVQ 96(R9), F17
-	WORD $0x4e31cde5 // fmla v5.4s, v15.4s, v17.4s
-	WORD $0x4e31ce06 // fmla v6.4s, v16.4s, v17.4s
-	FMOVQ 96(R10), F17
-	WORD $0x4e31cde7 // fmla v7.4s, v15.4s, v17.4s
-	WORD $0x4e31ce08 // fmla v8.4s, v16.4s, v17.4s
-	FMOVQ 96(R11), F17
-	WORD $0x4e31cde9 // fmla v9.4s, v15.4s, v17.4s
-	WORD $0x4e31ce0a // fmla v10.4s, v16.4s, v17.4s
-	WORD $0x4e16216f // tbl v15.16b, {v11.16b, v12.16b}, v22.16b
-	WORD $0x4e1621b0 // tbl v16.16b, {v13.16b, v14.16b}, v22.16b
-	FMOVQ 112(R9), F17
-	WORD $0x4e31cde5 // fmla v5.4s, v15.4s, v17.4s
-	WORD $0x4e31ce06 // fmla v6.4s, v16.4s, v17.4s
-	FMOVQ 112(R10), F17
-	WORD $0x4e31cde7 // fmla v7.4s, v15.4s, v17.4s
-	WORD $0x4e31ce08 // fmla v8.4s, v16.4s, v17.4s
-	FMOVQ 112(R11), F17
-	WORD $0x4e31cde9 // fmla v9.4s, v15.4s, v17.4s
-	WORD $0x4e31ce0a // fmla v10.4s, v16.4s, v17.4s
-	FMOVD (R5)(R0), F15
-	WORD $0x4e0201ef // tbl v15.16b, {v15.16b}, v2.16b
-	FMOVD (R6)(R0), F16
-	WORD $0x4e020210 // tbl v16.16b, {v16.16b}, v2.16b
-	FLDPQ 0(R14), (F11, F12)
-	WORD $0x4e2fccab // fmla v11.4s, v5.4s, v15.4s
-	WORD $0x4e30cccc // fmla v12.4s, v6.4s, v16.4s
-	FSTPQ (F11, F12), 0(R14)
-	FLDPQ 64(R14), (F11, F12)
-	WORD $0x4e2fcceb // fmla v11.4s, v7.4s, v15.4s
-	WORD $0x4e30cd0c // fmla v12.4s, v8.4s, v16.4s
-	FSTPQ (F11, F12), 64(R14)
-	FLDPQ 128(R14), (F11, F12)
-	WORD $0x4e2fcd2b // fmla v11.4s, v9.4s, v15.4s
-	WORD $0x4e30cd4c // fmla v12.4s, v10.4s, v16.4s
-	FSTPQ (F11, F12), 128(R14)
-	FMOVQ 0(R3), F15
-	WORD $0x4e321def // and v15.16b, v15.16b, v18.16b
-	WORD $0x4e0f000b // tbl v11.16b, {v0.16b}, v15.16b
-	WORD $0x4e0f002c // tbl v12.16b, {v1.16b}, v15.16b
-	WORD $0x4e13216f // tbl v15.16b, {v11.16b, v12.16b}, v19.16b
-	FMOVQ 0(R4), F16
-	WORD $0x4e321e10 // and v16.16b, v16.16b, v18.16b
-	WORD $0x4e10000d // tbl v13.16b, {v0.16b}, v16.16b
-	WORD $0x4e10002e // tbl v14.16b, {v1.16b}, v16.16b
-	WORD $0x4e1321b0 // tbl v16.16b, {v13.16b, v14.16b}, v19.16b
-	FMOVQ 0(R9), F17
-	WORD $0x6e31dde5 // fmul v5.4s, v15.4s, v17.4s
-	WORD $0x6e31de06 // fmul v6.4s, v16.4s, v17.4s
-	FMOVQ 0(R10), F17
-	WORD $0x6e31dde7 // fmul v7.4s, v15.4s, v17.4s
-	WORD $0x6e31de08 // fmul v8.4s, v16.4s, v17.4s
-	FMOVQ 0(R11), F17
-	WORD $0x6e31dde9 // fmul v9.4s, v15.4s, v17.4s
-	WORD $0x6e31de0a // fmul v10.4s, v16.4s, v17.4s
-	WORD $0x4e14216f // tbl v15.16b, {v11.16b, v12.16b}, v20.16b
-	WORD $0x4e1421b0 // tbl v16.16b, {v13.16b, v14.16b}, v20.16b
-	FMOVQ 16(R9), F17
-	WORD $0x4e31cde5 // fmla v5.4s, v15.4s, v17.4s
-	WORD $0x4e31ce06 // fmla v6.4s, v16.4s, v17.4s
-	FMOVQ 16(R10), F17
-	WORD $0x4e31cde7 // fmla v7.4s, v15.4s, v17.4s
-	WORD $0x4e31ce08 // fmla v8.4s, v16.4s, v17.4s
-	FMOVQ 16(R11), F17
-	WORD $0x4e31cde9 // fmla v9.4s, v15.4s, v17.4s
-	WORD $0x4e31ce0a // fmla v10.4s, v16.4s, v17.4s
-	WORD $0x4e15216f // tbl v15.16b, {v11.16b, v12.16b}, v21.16b
-	WORD $0x4e1521b0 // tbl v16.16b, {v13.16b, v14.16b}, v21.16b
-	FMOVQ 32(R9), F17
-	WORD $0x4e31cde5 // fmla v5.4s, v15.4s, v17.4s
-	WORD $0x4e31ce06 // fmla v6.4s, v16.4s, v17.4s
-	FMOVQ 32(R10), F17
-	WORD $0x4e31cde7 // fmla v7.4s, v15.4s, v17.4s
-	WORD $0x4e31ce08 // fmla v8.4s, v16.4s, v17.4s
-	FMOVQ 32(R11), F17
-	WORD $0x4e31cde9 // fmla v9.4s, v15.4s, v17.4s
-	WORD $0x4e31ce0a // fmla v10.4s, v16.4s, v17.4s
-	WORD $0x4e16216f // tbl v15.16b, {v11.16b, v12.16b}, v22.16b
-	WORD $0x4e1621b0 // tbl v16.16b, {v13.16b, v14.16b}, v22.16b
-	FMOVQ 48(R9), F17
-	WORD $0x4e31cde5 // fmla v5.4s, v15.4s, v17.4s
-	WORD $0x4e31ce06 // fmla v6.4s, v16.4s, v17.4s
-	FMOVQ 48(R10), F17
-	WORD $0x4e31cde7 // fmla v7.4s, v15.4s, v17.4s
-	WORD $0x4e31ce08 // fmla v8.4s, v16.4s, v17.4s
-	FMOVQ 48(R11), F17
-	WORD $0x4e31cde9 // fmla v9.4s, v15.4s, v17.4s
-	WORD $0x4e31ce0a // fmla v10.4s, v16.4s, v17.4s
-	FMOVQ 0(R3), F15
-	WORD $0x6f0c05ef // ushr v15.16b, v15.16b, #4
-	WORD $0x4e0f000b // tbl v11.16b, {v0.16b}, v15.16b
-	WORD $0x4e0f002c // tbl v12.16b, {v1.16b}, v15.16b
-	WORD $0x4e13216f // tbl v15.16b, {v11.16b, v12.16b}, v19.16b
-	FMOVQ 0(R4), F16
-	WORD $0x6f0c0610 // ushr v16.16b, v16.16b, #4
-	WORD $0x4e10000d // tbl v13.16b, {v0.16b}, v16.16b
-	WORD $0x4e10002e // tbl v14.16b, {v1.16b}, v16.16b
-	WORD $0x4e1321b0 // tbl v16.16b, {v13.16b, v14.16b}, v19.16b
-	FMOVQ 64(R9), F17
-	WORD $0x4e31cde5 // fmla v5.4s, v15.4s, v17.4s
-	WORD $0x4e31ce06 // fmla v6.4s, v16.4s, v17.4s
-	FMOVQ 64(R10), F17
-	WORD $0x4e31cde7 // fmla v7.4s, v15.4s, v17.4s
-	WORD $0x4e31ce08 // fmla v8.4s, v16.4s, v17.4s
-	FMOVQ 64(R11), F17
-	WORD $0x4e31cde9 // fmla v9.4s, v15.4s, v17.4s
-	WORD $0x4e31ce0a // fmla v10.4s, v16.4s, v17.4s
-	WORD $0x4e14216f // tbl v15.16b, {v11.16b, v12.16b}, v20.16b
-	WORD $0x4e1421b0 // tbl v16.16b, {v13.16b, v14.16b}, v20.16b
-	FMOVQ 80(R9), F17
-	WORD $0x4e31cde5 // fmla v5.4s, v15.4s, v17.4s
-	WORD $0x4e31ce06 // fmla v6.4s, v16.4s, v17.4s
-	FMOVQ 80(R10), F17
-	WORD $0x4e31cde7 // fmla v7.4s, v15.4s, v17.4s
-	WORD $0x4e31ce08 // fmla v8.4s, v16.4s, v17.4s
-	FMOVQ 80(R11), F17
-	WORD $0x4e31cde9 // fmla v9.4s, v15.4s, v17.4s
-	WORD $0x4e31ce0a // fmla v10.4s, v16.4s, v17.4s
-	WORD $0x4e15216f // tbl v15.16b, {v11.16b, v12.16b}, v21.16b
-	WORD $0x4e1521b0 // tbl v16.16b, {v13.16b, v14.16b}, v21.16b
-	FMOVQ 96(R9), F17
-	WORD $0x4e31cde5 // fmla v5.4s, v15.4s, v17.4s
-	WORD $0x4e31ce06 // fmla v6.4s, v16.4s, v17.4s
-	FMOVQ 96(R10), F17
-	WORD $0x4e31cde7 // fmla v7.4s, v15.4s, v17.4s
-	WORD $0x4e31ce08 // fmla v8.4s, v16.4s, v17.4s
-	FMOVQ 96(R11), F17
-	WORD $0x4e31cde9 // fmla v9.4s, v15.4s, v17.4s
-	WORD $0x4e31ce0a // fmla v10.4s, v16.4s, v17.4s
-	WORD $0x4e16216f // tbl v15.16b, {v11.16b, v12.16b}, v22.16b
-	WORD $0x4e1621b0 // tbl v16.16b, {v13.16b, v14.16b}, v22.16b
-	FMOVQ 112(R9), F17
-	WORD $0x4e31cde5 // fmla v5.4s, v15.4s, v17.4s
-	WORD $0x4e31ce06 // fmla v6.4s, v16.4s, v17.4s
-	FMOVQ 112(R10), F17
-	WORD $0x4e31cde7 // fmla v7.4s, v15.4s, v17.4s
-	WORD $0x4e31ce08 // fmla v8.4s, v16.4s, v17.4s
-	FMOVQ 112(R11), F17
-	WORD $0x4e31cde9 // fmla v9.4s, v15.4s, v17.4s
-	WORD $0x4e31ce0a // fmla v10.4s, v16.4s, v17.4s
-	FMOVD (R7)(R0), F15
-	WORD $0x4e0201ef // tbl v15.16b, {v15.16b}, v2.16b
-	FMOVD (R8)(R0), F16
-	WORD $0x4e020210 // tbl v16.16b, {v16.16b}, v2.16b
-	FLDPQ 32(R14), (F11, F12)
-	WORD $0x4e2fccab // fmla v11.4s, v5.4s, v15.4s
-	WORD $0x4e30cccc // fmla v12.4s, v6.4s, v16.4s
-	FSTPQ (F11, F12), 32(R14)
-	FLDPQ 96(R14), (F11, F12)
-	WORD $0x4e2fcceb // fmla v11.4s, v7.4s, v15.4s
-	WORD $0x4e30cd0c // fmla v12.4s, v8.4s, v16.4s
-	FSTPQ (F11, F12), 96(R14)
-	FLDPQ 160(R14), (F11, F12)
-	WORD $0x4e2fcd2b // fmla v11.4s, v9.4s, v15.4s
-	WORD $0x4e30cd4c // fmla v12.4s, v10.4s, v16.4s
-	FSTPQ (F11, F12), 160(R14)
-	PRFM 0(R17), PLDL2KEEP
-	ADD R19, R17
-	ADD $16, R1
-	ADD $16, R2
-	ADD $16, R3
-	ADD $16, R4
-	ADD $128, R9
-	ADD $128, R10
-	ADD $128, R11
-	ADD $32, R12
-	CMP R15, R12
-	BGE next
-	TST $127, R12
-	BNE block
-	JMP line
-
-next:
-	MOVD (packedCall_tiles)(R13), R12
-	SUBS $1, R12
-	MOVD R12, (packedCall_tiles)(R13)
-	BLE done
-	MOVD (packedCall_weights)(R13), R12
-	MOVD (packedCall_weightStride)(R13), R0
-	ADD R0<<0, R12
-	MOVD R12, (packedCall_weights)(R13)
-	MOVD (packedCall_scales)(R13), R12
-	MOVD (packedCall_scaleStride)(R13), R0
-	ADD R0<<2, R12
-	MOVD R12, (packedCall_scales)(R13)
-	MOVD (packedCall_sumsStride)(R13), R0
-	ADD R0<<2, R14
-	JMP tile
-
-done:
-	MOVD R17, (packedCall_scalesAhead)(R13)
-	RET
-
-TEXT dotNibblesx4<>(SB), NOSPLIT, $0-8
-	VMOVQ $0x0404040404040404, $0x0404040404040404, V3
-	VMOVQ $0x0302010003020100, $0x0302010003020100, V4
-	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V20
-	VMOVQ $0x1404ffff1000ffff, $0x1c0cffff1808ffff, V21
-	VMOVQ $0x1505ffff1101ffff, $0x1d0dffff1909ffff, V22
-	VMOVQ $0x1606ffff1202ffff, $0x1e0effff1a0affff, V23
-	VMOVQ $0x1707ffff1303ffff, $0x1f0fffff1b0bffff, V24
-	MOVD call+0(FP), R13
-	FMOVQ (packedCall_laneScales)(R13), F2
-	WORD $0x4ea39c42 // mul v2.4s, v2.4s, v3.4s
-	WORD $0x4ea48442 // add v2.4s, v2.4s, v4.4s
-	MOVD (packedCall_sums)(R13), R15
-	MOVD (packedCall_cols)(R13), R16
-	MOVD (packedCall_shift)(R13), R17
-	MOVD (packedCall_scalesAhead)(R13), R19
-	MOVD (packedCall_scalesStep)(R13), R20
-	MOVD (packedCall_weightStride)(R13), R21
-	MOVD (packedCall_spread)(R13), R0
-	MUL R0, R21
-	MOVD (packedCall_scaleStride)(R13), R22
-	MOVD (packedCall_spread)(R13), R0
-	MUL R0, R22
-
-tile:
-	MOVD (packedCall_weights)(R13), R1
-	ADD R21, R1, R2
-	ADD R21, R2, R3
-	ADD R21, R3, R4
-	MOVD (packedCall_scales)(R13), R5
-	ADD R22<<2, R5, R6
-	ADD R22<<2, R6, R7
-	ADD R22<<2, R7, R8
-	MOVD (packedCall_xStride)(R13), R0
-	MOVD (packedCall_x)(R13), R9
-	ADD R0<<2, R9, R10
-	ADD R0<<2, R10, R11
-	ADD R0<<2, R11, R12
-	MOVD ZR, R14
-
-line:
-	PRFM 512(R1), PLDL1KEEP
-	PRFM 512(R2), PLDL1KEEP
-	PRFM 512(R3), PLDL1KEEP
-	PRFM 512(R4), PLDL1KEEP
-
-block:
-	LSR R17, R14, R0
-	LSL $2, R0
-	FMOVQ 0(R1), F17
-	WORD $0x4e341e31 // and v17.16b, v17.16b, v20.16b
-	WORD $0x4e11000d // tbl v13.16b, {v0.16b}, v17.16b
-	WORD $0x4e11002e // tbl v14.16b, {v1.16b}, v17.16b
-	WORD $0x4e1521b1 // tbl v17.16b, {v13.16b, v14.16b}, v21.16b
-	FMOVQ 0(R2), F18
-	WORD $0x4e341e52 // and v18.16b, v18.16b, v20.16b
-	WORD $0x4e12000f // tbl v15.16b, {v0.16b}, v18.16b
-	WORD $0x4e120030 // tbl v16.16b, {v1.16b}, v18.16b
-	WORD $0x4e1521f2 // tbl v18.16b, {v15.16b, v16.16b}, v21.16b
-	FMOVQ 0(R9), F19
-	WORD $0x6e33de25 // fmul v5.4s, v17.4s, v19.4s
-	WORD $0x6e33de46 // fmul v6.4s, v18.4s, v19.4s
-	FMOVQ 0(R10), F19
-	WORD $0x6e33de27 // fmul v7.4s, v17.4s, v19.4s
-	WORD $0x6e33de48 // fmul v8.4s, v18.4s, v19.4s
-	FMOVQ 0(R11), F19
-	WORD $0x6e33de29 // fmul v9.4s, v17.4s, v19.4s
-	WORD $0x6e33de4a // fmul v10.4s, v18.4s, v19.4s
-	FMOVQ 0(R12), F19
-	WORD $0x6e33de2b // fmul v11.4s, v17.4s, v19.4s
-	WORD $0x6e33de4c // fmul v12.4s, v18.4s, v19.4s
-	WORD $0x4e1621b1 // tbl v17.16b, {v13.16b, v14.16b}, v22.16b
-	WORD $0x4e1621f2 // tbl v18.16b, {v15.16b, v16.16b}, v22.16b
-	FMOVQ 16(R9), F19
-	WORD $0x4e33ce25 // fmla v5.4s, v17.4s, v19.4s
-	WORD $0x4e33ce46 // fmla v6.4s, v18.4s, v19.4s
-	FMOVQ 16(R10), F19
-	WORD $0x4e33ce27 // fmla v7.4s, v17.4s, v19.4s
-	WORD $0x4e33ce48 // fmla v8.4s, v18.4s, v19.4s
-	FMOVQ 16(R11), F19
-	WORD $0x4e33ce29 // fmla v9.4s, v17.4s, v19.4s
-	WORD $0x4e33ce4a // fmla v10.4s, v18.4s, v19.4s
-	FMOVQ 16(R12), F19
-	WORD $0x4e33ce2b // fmla v11.4s, v17.4s, v19.4s
-	WORD $0x4e33ce4c // fmla v12.4s, v18.4s, v19.4s
-	WORD $0x4e1721b1 // tbl v17.16b, {v13.16b, v14.16b}, v23.16b
-	WORD $0x4e1721f2 // tbl v18.16b, {v15.16b, v16.16b}, v23.16b
-	FMOVQ 32(R9), F19
-	WORD $0x4e33ce25 // fmla v5.4s, v17.4s, v19.4s
-	WORD $0x4e33ce46 // fmla v6.4s, v18.4s, v19.4s
-	FMOVQ 32(R10), F19
-	WORD $0x4e33ce27 // fmla v7.4s, v17.4s, v19.4s
-	WORD $0x4e33ce48 // fmla v8.4s, v18.4s, v19.4s
-	FMOVQ 32(R11), F19
-	WORD $0x4e33ce29 // fmla v9.4s, v17.4s, v19.4s
-	WORD $0x4e33ce4a // fmla v10.4s, v18.4s, v19.4s
-	FMOVQ 32(R12), F19
-	WORD $0x4e33ce2b // fmla v11.4s, v17.4s, v19.4s
-	WORD $0x4e33ce4c // fmla v12.4s, v18.4s, v19.4s
-	WORD $0x4e1821b1 // tbl v17.16b, {v13.16b, v14.16b}, v24.16b
-	WORD $0x4e1821f2 // tbl v18.16b, {v15.16b, v16.16b}, v24.16b
-	FMOVQ 48(R9), F19
-	WORD $0x4e33ce25 // fmla v5.4s, v17.4s, v19.4s
-	WORD $0x4e33ce46 // fmla v6.4s, v18.4s, v19.4s
-	FMOVQ 48(R10), F19
-	WORD $0x4e33ce27 // fmla v7.4s, v17.4s, v19.4s
-	WORD $0x4e33ce48 // fmla v8.4s, v18.4s, v19.4s
-	FMOVQ 48(R11), F19
-	WORD $0x4e33ce29 // fmla v9.4s, v17.4s, v19.4s
-	WORD $0x4e33ce4a // fmla v10.4s, v18.4s, v19.4s
-	FMOVQ 48(R12), F19
-	WORD $0x4e33ce2b // fmla v11.4s, v17.4s, v19.4s
-	WORD $0x4e33ce4c // fmla v12.4s, v18.4s, v19.4s
-	FMOVQ 0(R1), F17
-	WORD $0x6f0c0631 // ushr v17.16b, v17.16b, #4
-	WORD $0x4e11000d // tbl v13.16b, {v0.16b}, v17.16b
-	WORD $0x4e11002e // tbl v14.16b, {v1.16b}, v17.16b
-	WORD $0x4e1521b1 // tbl v17.16b, {v13.16b, v14.16b}, v21.16b
-	FMOVQ 0(R2), F18
-	WORD $0x6f0c0652 // ushr v18.16b, v18.16b, #4
-	WORD $0x4e12000f // tbl v15.16b, {v0.16b}, v18.16b
-	WORD $0x4e120030 // tbl v16.16b, {v1.16b}, v18.16b
-	WORD $0x4e1521f2 // tbl v18.16b, {v15.16b, v16.16b}, v21.16b
-	FMOVQ 64(R9), F19
-	WORD $0x4e33ce25 // fmla v5.4s, v17.4s, v19.4s
-	WORD $0x4e33ce46 // fmla v6.4s, v18.4s, v19.4s
-	FMOVQ 64(R10), F19
-	WORD $0x4e33ce27 // fmla v7.4s, v17.4s, v19.4s
-	WORD $0x4e33ce48 // fmla v8.4s, v18.4s, v19.4s
-	FMOVQ 64(R11), F19
-	WORD $0x4e33ce29 // fmla v9.4s, v17.4s, v19.4s
-	WORD $0x4e33ce4a // fmla v10.4s, v18.4s, v19.4s
-	FMOVQ 64(R12), F19
-	WORD $0x4e33ce2b // fmla v11.4s, v17.4s, v19.4s
-	WORD $0x4e33ce4c // fmla v12.4s, v18.4s, v19.4s
-	WORD $0x4e1621b1 // tbl v17.16b, {v13.16b, v14.16b}, v22.16b
-	WORD $0x4e1621f2 // tbl v18.16b, {v15.16b, v16.16b}, v22.16b
-	FMOVQ 80(R9), F19
-	WORD $0x4e33ce25 // fmla v5.4s, v17.4s, v19.4s
-	WORD $0x4e33ce46 // fmla v6.4s, v18.4s, v19.4s
-	FMOVQ 80(R10), F19
-	WORD $0x4e33ce27 // fmla v7.4s, v17.4s, v19.4s
-	WORD $0x4e33ce48 // fmla v8.4s, v18.4s, v19.4s
-	FMOVQ 80(R11), F19
-	WORD $0x4e33ce29 // fmla v9.4s, v17.4s, v19.4s
-	WORD $0x4e33ce4a // fmla v10.4s, v18.4s, v19.4s
-	FMOVQ 80(R12), F19
-	WORD $0x4e33ce2b // fmla v11.4s, v17.4s, v19.4s
-	WORD $0x4e33ce4c // fmla v12.4s, v18.4s, v19.4s
-	WORD $0x4e1721b1 // tbl v17.16b, {v13.16b, v14.16b}, v23.16b
-	WORD $0x4e1721f2 // tbl v18.16b, {v15.16b, v16.16b}, v23.16b
-	FMOVQ 96(R9), F19
-	WORD $0x4e33ce25 // fmla v5.4s, v17.4s, v19.4s
-	WORD $0x4e33ce46 // fmla v6.4s, v18.4s, v19.4s
-	FMOVQ 96(R10), F19
-	WORD $0x4e33ce27 // fmla v7.4s, v17.4s, v19.4s
-	WORD $0x4e33ce48 // fmla v8.4s, v18.4s, v19.4s
-	FMOVQ 96(R11), F19
-	WORD $0x4e33ce29 // fmla v9.4s, v17.4s, v19.4s
-	WORD $0x4e33ce4a // fmla v10.4s, v18.4s, v19.4s
-	FMOVQ 96(R12), F19
-	WORD $0x4e33ce2b // fmla v11.4s, v17.4s, v19.4s
-	WORD $0x4e33ce4c // fmla v12.4s, v18.4s, v19.4s
-	WORD $0x4e1821b1 // tbl v17.16b, {v13.16b, v14.16b}, v24.16b
-	WORD $0x4e1821f2 // tbl v18.16b, {v15.16b, v16.16b}, v24.16b
-	FMOVQ 112(R9), F19
-	WORD $0x4e33ce25 // fmla v5.4s, v17.4s, v19.4s
-	WORD $0x4e33ce46 // fmla v6.4s, v18.4s, v19.4s
-	FMOVQ 112(R10), F19
-	WORD $0x4e33ce27 // fmla v7.4s, v17.4s, v19.4s
-	WORD $0x4e33ce48 // fmla v8.4s, v18.4s, v19.4s
-	FMOVQ 112(R11), F19
-	WORD $0x4e33ce29 // fmla v9.4s, v17.4s, v19.4s
-	WORD $0x4e33ce4a // fmla v10.4s, v18.4s, v19.4s
-	FMOVQ 112(R12), F19
-	WORD $0x4e33ce2b // fmla v11.4s, v17.4s, v19.4s
-	WORD $0x4e33ce4c // fmla v12.4s, v18.4s, v19.4s
-	FMOVD (R5)(R0), F17
-	WORD $0x4e020231 // tbl v17.16b, {v17.16b}, v2.16b
-	FMOVD (R6)(R0), F18
-	WORD $0x4e020252 // tbl v18.16b, {v18.16b}, v2.16b
-	FLDPQ 0(R15), (F13, F14)
-	WORD $0x4e31ccad // fmla v13.4s, v5.4s, v17.4s
-	WORD $0x4e32ccce // fmla v14.4s, v6.4s, v18.4s
-	FSTPQ (F13, F14), 0(R15)
-	FLDPQ 64(R15), (F13, F14)
-	WORD $0x4e31cced // fmla v13.4s, v7.4s, v17.4s
-	WORD $0x4e32cd0e // fmla v14.4s, v8.4s, v18.4s
-	FSTPQ (F13, F14), 64(R15)
-	FLDPQ 128(R15), (F13, F14)
-	WORD $0x4e31cd2d // fmla v13.4s, v9.4s, v17.4s
-	WORD $0x4e32cd4e // fmla v14.4s, v10.4s, v18.4s
-	FSTPQ (F13, F14), 128(R15)
-	FLDPQ 192(R15), (F13, F14)
-	WORD $0x4e31cd6d // fmla v13.4s, v11.4s, v17.4s
-	WORD $0x4e32cd8e // fmla v14.4s, v12.4s, v18.4s
-	FSTPQ (F13, F14), 192(R15)
-	FMOVQ 0(R3), F17
-	WORD $0x4e341e31 // and v17.16b, v17.16b, v20.16b
-	WORD $0x4e11000d // tbl v13.16b, {v0.16b}, v17.16b
-	WORD $0x4e11002e // tbl v14.16b, {v1.16b}, v17.16b
-	WORD $0x4e1521b1 // tbl v17.16b, {v13.16b, v14.16b}, v21.16b
-	FMOVQ 0(R4), F18
-	WORD $0x4e341e52 // and v18.16b, v18.16b, v20.16b
-	WORD $0x4e12000f // tbl v15.16b, {v0.16b}, v18.16b
-	WORD $0x4e120030 // tbl v16.16b, {v1.16b}, v18.16b
-	WORD $0x4e1521f2 // tbl v18.16b, {v15.16b, v16.16b}, v21.16b
-	FMOVQ 0(R9), F19
-	WORD $0x6e33de25 // fmul v5.4s, v17.4s, v19.4s
-	WORD $0x6e33de46 // fmul v6.4s, v18.4s, v19.4s
-	FMOVQ 0(R10), F19
-	WORD $0x6e33de27 // fmul v7.4s, v17.4s, v19.4s
-	WORD $0x6e33de48 // fmul v8.4s, v18.4s, v19.4s
-	FMOVQ 0(R11), F19
-	WORD $0x6e33de29 // fmul v9.4s, v17.4s, v19.4s
-	WORD $0x6e33de4a // fmul v10.4s, v18.4s, v19.4s
-	FMOVQ 0(R12), F19
-	WORD $0x6e33de2b // fmul v11.4s, v17.4s, v19.4s
-	WORD $0x6e33de4c // fmul v12.4s, v18.4s, v19.4s
-	WORD $0x4e1621b1 // tbl v17.16b, {v13.16b, v14.16b}, v22.16b
-	WORD $0x4e1621f2 // tbl v18.16b, {v15.16b, v16.16b}, v22.16b
-	FMOVQ 16(R9), F19
-	WORD $0x4e33ce25 // fmla v5.4s, v17.4s, v19.4s
-	WORD $0x4e33ce46 // fmla v6.4s, v18.4s, v19.4s
-	FMOVQ 16(R10), F19
-	WORD $0x4e33ce27 // fmla v7.4s, v17.4s, v19.4s
-	WORD $0x4e33ce48 // fmla v8.4s, v18.4s, v19.4s
-	FMOVQ 16(R11), F19
-	WORD $0x4e33ce29 // fmla v9.4s, v17.4s, v19.4s
-	WORD $0x4e33ce4a // fmla v10.4s, v18.4s, v19.4s
-	FMOVQ 16(R12), F19
-	WORD $0x4e33ce2b // fmla v11.4s, v17.4s, v19.4s
-	WORD $0x4e33ce4c // fmla v12.4s, v18.4s, v19.4s
-	WORD $0x4e1721b1 // tbl v17.16b, {v13.16b, v14.16b}, v23.16b
-	WORD $0x4e1721f2 // tbl v18.16b, {v15.16b, v16.16b}, v23.16b
-	FMOVQ 32(R9), F19
-	WORD $0x4e33ce25 // fmla v5.4s, v17.4s, v19.4s
-	WORD $0x4e33ce46 // fmla v6.4s, v18.4s, v19.4s
-	FMOVQ 32(R10), F19
-	WORD $0x4e33ce27 // fmla v7.4s, v17.4s, v19.4s
-	WORD $0x4e33ce48 // fmla v8.4s, v18.4s, v19.4s
-	FMOVQ 32(R11), F19
-	WORD $0x4e33ce29 // fmla v9.4s, v17.4s, v19.4s
-	WORD $0x4e33ce4a // fmla v10.4s, v18.4s, v19.4s
-	FMOVQ 32(R12), F19
-	WORD $0x4e33ce2b // fmla v11.4s, v17.4s, v19.4s
-	WORD $0x4e33ce4c // fmla v12.4s, v18.4s, v19.4s
-	WORD $0x4e1821b1 // tbl v17.16b, {v13.16b, v14.16b}, v24.16b
-	WORD $0x4e1821f2 // tbl v18.16b, {v15.16b, v16.16b}, v24.16b
-	FMOVQ 48(R9), F19
-	WORD $0x4e33ce25 // fmla v5.4s, v17.4s, v19.4s
-	WORD $0x4e33ce46 // fmla v6.4s, v18.4s, v19.4s
-	FMOVQ 48(R10), F19
-	WORD $0x4e33ce27 // fmla v7.4s, v17.4s, v19.4s
-	WORD $0x4e33ce48 // fmla v8.4s, v18.4s, v19.4s
-	FMOVQ 48(R11), F19
-	WORD $0x4e33ce29 // fmla v9.4s, v17.4s, v19.4s
-	WORD $0x4e33ce4a // fmla v10.4s, v18.4s, v19.4s
-	FMOVQ 48(R12), F19
-	WORD $0x4e33ce2b // fmla v11.4s, v17.4s, v19.4s
-	WORD $0x4e33ce4c // fmla v12.4s, v18.4s, v19.4s
-	FMOVQ 0(R3), F17
-	WORD $0x6f0c0631 // ushr v17.16b, v17.16b, #4
-	WORD $0x4e11000d // tbl v13.16b, {v0.16b}, v17.16b
-	WORD $0x4e11002e // tbl v14.16b, {v1.16b}, v17.16b
-	WORD $0x4e1521b1 // tbl v17.16b, {v13.16b, v14.16b}, v21.16b
-	FMOVQ 0(R4), F18
-	WORD $0x6f0c0652 // ushr v18.16b, v18.16b, #4
-	WORD $0x4e12000f // tbl v15.16b, {v0.16b}, v18.16b
-	WORD $0x4e120030 // tbl v16.16b, {v1.16b}, v18.16b
-	WORD $0x4e1521f2 // tbl v18.16b, {v15.16b, v16.16b}, v21.16b
-	FMOVQ 64(R9), F19
-	WORD $0x4e33ce25 // fmla v5.4s, v17.4s, v19.4s
-	WORD $0x4e33ce46 // fmla v6.4s, v18.4s, v19.4s
-	FMOVQ 64(R10), F19
-	WORD $0x4e33ce27 // fmla v7.4s, v17.4s, v19.4s
-	WORD $0x4e33ce48 // fmla v8.4s, v18.4s, v19.4s
-	FMOVQ 64(R11), F19
-	WORD $0x4e33ce29 // fmla v9.4s, v17.4s, v19.4s
-	WORD $0x4e33ce4a // fmla v10.4s, v18.4s, v19.4s
-	FMOVQ 64(R12), F19
-	WORD $0x4e33ce2b // fmla v11.4s, v17.4s, v19.4s
-	WORD $0x4e33ce4c // fmla v12.4s, v18.4s, v19.4s
-	WORD $0x4e1621b1 // tbl v17.16b, {v13.16b, v14.16b}, v22.16b
-	WORD $0x4e1621f2 // tbl v18.16b, {v15.16b, v16.16b}, v22.16b
-	FMOVQ 80(R9), F19
-	WORD $0x4e33ce25 // fmla v5.4s, v17.4s, v19.4s
-	WORD $0x4e33ce46 // fmla v6.4s, v18.4s, v19.4s
-	FMOVQ 80(R10), F19
-	WORD $0x4e33ce27 // fmla v7.4s, v17.4s, v19.4s
-	WORD $0x4e33ce48 // fmla v8.4s, v18.4s, v19.4s
-	FMOVQ 80(R11), F19
-	WORD $0x4e33ce29 // fmla v9.4s, v17.4s, v19.4s
-	WORD $0x4e33ce4a // fmla v10.4s, v18.4s, v19.4s
-	FMOVQ 80(R12), F19
-	WORD $0x4e33ce2b // fmla v11.4s, v17.4s, v19.4s
-	WORD $0x4e33ce4c // fmla v12.4s, v18.4s, v19.4s
-	WORD $0x4e1721b1 // tbl v17.16b, {v13.16b, v14.16b}, v23.16b
-	WORD $0x4e1721f2 // tbl v18.16b, {v15.16b, v16.16b}, v23.16b
-	FMOVQ 96(R9), F19
-	WORD $0x4e33ce25 // fmla v5.4s, v17.4s, v19.4s
-	WORD $0x4e33ce46 // fmla v6.4s, v18.4s, v19.4s
-	FMOVQ 96(R10), F19
-	WORD $0x4e33ce27 // fmla v7.4s, v17.4s, v19.4s
-	WORD $0x4e33ce48 // fmla v8.4s, v18.4s, v19.4s
-	FMOVQ 96(R11), F19
-	WORD $0x4e33ce29 // fmla v9.4s, v17.4s, v19.4s
-	WORD $0x4e33ce4a // fmla v10.4s, v18.4s, v19.4s
-	FMOVQ 96(R12), F19
-	WORD $0x4e33ce2b // fmla v11.4s, v17.4s, v19.4s
-	WORD $0x4e33ce4c // fmla v12.4s, v18.4s, v19.4s
-	WORD $0x4e1821b1 // tbl v17.16b, {v13.16b, v14.16b}, v24.16b
-	WORD $0x4e1821f2 // tbl v18.16b, {v15.16b, v16.16b}, v24.16b
-	FMOVQ 112(R9), F19
-	WORD $0x4e33ce25 // fmla v5.4s, v17.4s, v19.4s
-	WORD $0x4e33ce46 // fmla v6.4s, v18.4s, v19.4s
-	FMOVQ 112(R10), F19
-	WORD $0x4e33ce27 // fmla v7.4s, v17.4s, v19.4s
-	WORD $0x4e33ce48 // fmla v8.4s, v18.4s, v19.4s
-	FMOVQ 112(R11), F19
-	WORD $0x4e33ce29 // fmla v9.4s, v17.4s, v19.4s
-	WORD $0x4e33ce4a // fmla v10.4s, v18.4s, v19.4s
-	FMOVQ 112(R12), F19
-	WORD $0x4e33ce2b // fmla v11.4s, v17.4s, v19.4s
-	WORD $0x4e33ce4c // fmla v12.4s, v18.4s, v19.4s
-	FMOVD (R7)(R0), F17
-	WORD $0x4e020231 // tbl v17.16b, {v17.16b}, v2.16b
-	FMOVD (R8)(R0), F18
-	WORD $0x4e020252 // tbl v18.16b, {v18.16b}, v2.16b
-	FLDPQ 32(R15), (F13, F14)
-	WORD $0x4e31ccad // fmla v13.4s, v5.4s, v17.4s
-	WORD $0x4e32ccce // fmla v14.4s, v6.4s, v18.4s
-	FSTPQ (F13, F14), 32(R15)
-	FLDPQ 96(R15), (F13, F14)
-	WORD $0x4e31cced // fmla v13.4s, v7.4s, v17.4s
-	WORD $0x4e32cd0e // fmla v14.4s, v8.4s, v18.4s
-	FSTPQ (F13, F14), 96(R15)
-	FLDPQ 160(R15), (F13, F14)
-	WORD $0x4e31cd2d // fmla v13.4s, v9.4s, v17.4s
-	WORD $0x4e32cd4e // fmla v14.4s, v10.4s, v18.4s
-	FSTPQ (F13, F14), 160(R15)
-	FLDPQ 224(R15), (F13, F14)
-	WORD $0x4e31cd6d // fmla v13.4s, v11.4s, v17.4s
-	WORD $0x4e32cd8e // fmla v14.4s, v12.4s, v18.4s
-	FSTPQ (F13, F14), 224(R15)
-	PRFM 0(R19), PLDL2KEEP
-	ADD R20, R19
-	ADD $16, R1
-	ADD $16, R2
-	ADD $16, R3
-	ADD $16, R4
-	ADD $128, R9
-	ADD $128, R10
-	ADD $128, R11
-	ADD $128, R12
-	ADD $32, R14
-	CMP R16, R14
-	BGE next
-	TST $127, R14
-	BNE block
-	JMP line
-
-next:
-	MOVD (packedCall_tiles)(R13), R14
-	SUBS $1, R14
-	MOVD R14, (packedCall_tiles)(R13)
-	BLE done
-	MOVD (packedCall_weights)(R13), R14
-	MOVD (packedCall_weightStride)(R13), R0
-	ADD R0<<0, R14
-	MOVD R14, (packedCall_weights)(R13)
-	MOVD (packedCall_scales)(R13), R14
-	MOVD (packedCall_scaleStride)(R13), R0
-	ADD R0<<2, R14
-	MOVD R14, (packedCall_scales)(R13)
-	MOVD (packedCall_sumsStride)(R13), R0
-	ADD R0<<2, R15
-	JMP tile
-
-done:
-	MOVD R19, (packedCall_scalesAhead)(R13)
-	RET
-
-TEXT dotNibblesx5<>(SB), NOSPLIT, $0-8
-	VMOVQ $0x0404040404040404, $0x0404040404040404, V3
-	VMOVQ $0x0302010003020100, $0x0302010003020100, V4
-	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V22
-	VMOVQ $0x1404ffff1000ffff, $0x1c0cffff1808ffff, V23
-	VMOVQ $0x1505ffff1101ffff, $0x1d0dffff1909ffff, V24
-	VMOVQ $0x1606ffff1202ffff, $0x1e0effff1a0affff, V25
-	VMOVQ $0x1707ffff1303ffff, $0x1f0fffff1b0bffff, V26
-	MOVD call+0(FP), R13
-	FMOVQ (packedCall_laneScales)(R13), F2
-	WORD $0x4ea39c42 // mul v2.4s, v2.4s, v3.4s
-	WORD $0x4ea48442 // add v2.4s, v2.4s, v4.4s
-	MOVD (packedCall_sums)(R13), R16
-	MOVD (packedCall_cols)(R13), R17
-	MOVD (packedCall_shift)(R13), R19
-	MOVD (packedCall_scalesAhead)(R13), R20
-	MOVD (packedCall_scalesStep)(R13), R21
-	MOVD (packedCall_weightStride)(R13), R22
-	MOVD (packedCall_spread)(R13), R0
-	MUL R0, R22
-	MOVD (packedCall_scaleStride)(R13), R23
-	MOVD (packedCall_spread)(R13), R0
-	MUL R0, R23
-
-tile:
-	MOVD (packedCall_weights)(R13), R1
-	ADD R22, R1, R2
-	ADD R22, R2, R3
-	ADD R22, R3, R4
-	MOVD (packedCall_scales)(R13), R5
-	ADD R23<<2, R5, R6
-	ADD R23<<2, R6, R7
-	ADD R23<<2, R7, R8
-	MOVD (packedCall_xStride)(R13), R0
-	MOVD (packedCall_x)(R13), R9
-	ADD R0<<2, R9, R10
-	ADD R0<<2, R10, R11
-	ADD R0<<2, R11, R12
-	ADD R0<<2, R12, R14
-	MOVD ZR, R15
-
-line:
-	PRFM 512(R1), PLDL1KEEP
-	PRFM 512(R2), PLDL1KEEP
-	PRFM 512(R3), PLDL1KEEP
-	PRFM 512(R4), PLDL1KEEP
-
-block:
-	LSR R19, R15, R0
-	LSL $2, R0
-	FMOVQ 0(R1), F19
-	WORD $0x4e361e73 // and v19.16b, v19.16b, v22.16b
-	WORD $0x4e13000f // tbl v15.16b, {v0.16b}, v19.16b
-	WORD $0x4e130030 // tbl v16.16b, {v1.16b}, v19.16b
-	WORD $0x4e1721f3 // tbl v19.16b, {v15.16b, v16.16b}, v23.16b
-	FMOVQ 0(R2), F20
-	WORD $0x4e361e94 // and v20.16b, v20.16b, v22.16b
-	WORD $0x4e140011 // tbl v17.16b, {v0.16b}, v20.16b
-	WORD $0x4e140032 // tbl v18.16b, {v1.16b}, v20.16b
-	WORD $0x4e172234 // tbl v20.16b, {v17.16b, v18.16b}, v23.16b
-	FMOVQ 0(R9), F21
-	WORD $0x6e35de65 // fmul v5.4s, v19.4s, v21.4s
-	WORD $0x6e35de86 // fmul v6.4s, v20.4s, v21.4s
-	FMOVQ 0(R10), F21
-	WORD $0x6e35de67 // fmul v7.4s, v19.4s, v21.4s
-	WORD $0x6e35de88 // fmul v8.4s, v20.4s, v21.4s
-	FMOVQ 0(R11), F21
-	WORD $0x6e35de69 // fmul v9.4s, v19.4s, v21.4s
-	WORD $0x6e35de8a // fmul v10.4s, v20.4s, v21.4s
-	FMOVQ 0(R12), F21
-	WORD $0x6e35de6b // fmul v11.4s, v19.4s, v21.4s
-	WORD $0x6e35de8c // fmul v12.4s, v20.4s, v21.4s
-	FMOVQ 0(R14), F21
-	WORD $0x6e35de6d // fmul v13.4s, v19.4s, v21.4s
-	WORD $0x6e35de8e // fmul v14.4s, v20.4s, v21.4s
-	WORD $0x4e1821f3 // tbl v19.16b, {v15.16b, v16.16b}, v24.16b
-	WORD $0x4e182234 // tbl v20.16b, {v17.16b, v18.16b}, v24.16b
-	FMOVQ 16(R9), F21
-	WORD $0x4e35ce65 // fmla v5.4s, v19.4s, v21.4s
-	WORD $0x4e35ce86 // fmla v6.4s, v20.4s, v21.4s
-	FMOVQ 16(R10), F21
-	WORD $0x4e35ce67 // fmla v7.4s, v19.4s, v21.4s
-	WORD $0x4e35ce88 // fmla v8.4s, v20.4s, v21.4s
-	FMOVQ 16(R11), F21
-	WORD $0x4e35ce69 // fmla v9.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8a // fmla v10.4s, v20.4s, v21.4s
-	FMOVQ 16(R12), F21
-	WORD $0x4e35ce6b // fmla v11.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8c // fmla v12.4s, v20.4s, v21.4s
-	FMOVQ 16(R14), F21
-	WORD $0x4e35ce6d // fmla v13.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8e // fmla v14.4s, v20.4s, v21.4s
-	WORD $0x4e1921f3 // tbl v19.16b, {v15.16b, v16.16b}, v25.16b
-	WORD $0x4e192234 // tbl v20.16b, {v17.16b, v18.16b}, v25.16b
-	FMOVQ 32(R9), F21
-	WORD $0x4e35ce65 // fmla v5.4s, v19.4s, v21.4s
-	WORD $0x4e35ce86 // fmla v6.4s, v20.4s, v21.4s
-	FMOVQ 32(R10), F21
-	WORD $0x4e35ce67 // fmla v7.4s, v19.4s, v21.4s
-	WORD $0x4e35ce88 // fmla v8.4s, v20.4s, v21.4s
-	FMOVQ 32(R11), F21
-	WORD $0x4e35ce69 // fmla v9.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8a // fmla v10.4s, v20.4s, v21.4s
-	FMOVQ 32(R12), F21
-	WORD $0x4e35ce6b // fmla v11.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8c // fmla v12.4s, v20.4s, v21.4s
-	FMOVQ 32(R14), F21
-	WORD $0x4e35ce6d // fmla v13.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8e // fmla v14.4s, v20.4s, v21.4s
-	WORD $0x4e1a21f3 // tbl v19.16b, {v15.16b, v16.16b}, v26.16b
-	WORD $0x4e1a2234 // tbl v20.16b, {v17.16b, v18.16b}, v26.16b
-	FMOVQ 48(R9), F21
-	WORD $0x4e35ce65 // fmla v5.4s, v19.4s, v21.4s
-	WORD $0x4e35ce86 // fmla v6.4s, v20.4s, v21.4s
-	FMOVQ 48(R10), F21
-	WORD $0x4e35ce67 // fmla v7.4s, v19.4s, v21.4s
-	WORD $0x4e35ce88 // fmla v8.4s, v20.4s, v21.4s
-	FMOVQ 48(R11), F21
-	WORD $0x4e35ce69 // fmla v9.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8a // fmla v10.4s, v20.4s, v21.4s
-	FMOVQ 48(R12), F21
-	WORD $0x4e35ce6b // fmla v11.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8c // fmla v12.4s, v20.4s, v21.4s
-	FMOVQ 48(R14), F21
-	WORD $0x4e35ce6d // fmla v13.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8e // fmla v14.4s, v20.4s, v21.4s
-	FMOVQ 0(R1), F19
-	WORD $0x6f0c0673 // ushr v19.16b, v19.16b, #4
-	WORD $0x4e13000f // tbl v15.16b, {v0.16b}, v19.16b
-	WORD $0x4e130030 // tbl v16.16b, {v1.16b}, v19.16b
-	WORD $0x4e1721f3 // tbl v19.16b, {v15.16b, v16.16b}, v23.16b
-	FMOVQ 0(R2), F20
-	WORD $0x6f0c0694 // ushr v20.16b, v20.16b, #4
-	WORD $0x4e140011 // tbl v17.16b, {v0.16b}, v20.16b
-	WORD $0x4e140032 // tbl v18.16b, {v1.16b}, v20.16b
-	WORD $0x4e172234 // tbl v20.16b, {v17.16b, v18.16b}, v23.16b
-	FMOVQ 64(R9), F21
-	WORD $0x4e35ce65 // fmla v5.4s, v19.4s, v21.4s
-	WORD $0x4e35ce86 // fmla v6.4s, v20.4s, v21.4s
-	FMOVQ 64(R10), F21
-	WORD $0x4e35ce67 // fmla v7.4s, v19.4s, v21.4s
-	WORD $0x4e35ce88 // fmla v8.4s, v20.4s, v21.4s
-	FMOVQ 64(R11), F21
-	WORD $0x4e35ce69 // fmla v9.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8a // fmla v10.4s, v20.4s, v21.4s
-	FMOVQ 64(R12), F21
-	WORD $0x4e35ce6b // fmla v11.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8c // fmla v12.4s, v20.4s, v21.4s
-	FMOVQ 64(R14), F21
-	WORD $0x4e35ce6d // fmla v13.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8e // fmla v14.4s, v20.4s, v21.4s
-	WORD $0x4e1821f3 // tbl v19.16b, {v15.16b, v16.16b}, v24.16b
-	WORD $0x4e182234 // tbl v20.16b, {v17.16b, v18.16b}, v24.16b
-	FMOVQ 80(R9), F21
-	WORD $0x4e35ce65 // fmla v5.4s, v19.4s, v21.4s
-	WORD $0x4e35ce86 // fmla v6.4s, v20.4s, v21.4s
-	FMOVQ 80(R10), F21
-	WORD $0x4e35ce67 // fmla v7.4s, v19.4s, v21.4s
-	WORD $0x4e35ce88 // fmla v8.4s, v20.4s, v21.4s
-	FMOVQ 80(R11), F21
-	WORD $0x4e35ce69 // fmla v9.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8a // fmla v10.4s, v20.4s, v21.4s
-	FMOVQ 80(R12), F21
-	WORD $0x4e35ce6b // fmla v11.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8c // fmla v12.4s, v20.4s, v21.4s
-	FMOVQ 80(R14), F21
-	WORD $0x4e35ce6d // fmla v13.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8e // fmla v14.4s, v20.4s, v21.4s
-	WORD $0x4e1921f3 // tbl v19.16b, {v15.16b, v16.16b}, v25.16b
-	WORD $0x4e192234 // tbl v20.16b, {v17.16b, v18.16b}, v25.16b
-	FMOVQ 96(R9), F21
-	WORD $0x4e35ce65 // fmla v5.4s, v19.4s, v21.4s
-	WORD $0x4e35ce86 // fmla v6.4s, v20.4s, v21.4s
-	FMOVQ 96(R10), F21
-	WORD $0x4e35ce67 // fmla v7.4s, v19.4s, v21.4s
-	WORD $0x4e35ce88 // fmla v8.4s, v20.4s, v21.4s
-	FMOVQ 96(R11), F21
-	WORD $0x4e35ce69 // fmla v9.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8a // fmla v10.4s, v20.4s, v21.4s
-	FMOVQ 96(R12), F21
-	WORD $0x4e35ce6b // fmla v11.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8c // fmla v12.4s, v20.4s, v21.4s
-	FMOVQ 96(R14), F21
-	WORD $0x4e35ce6d // fmla v13.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8e // fmla v14.4s, v20.4s, v21.4s
-	WORD $0x4e1a21f3 // tbl v19.16b, {v15.16b, v16.16b}, v26.16b
-	WORD $0x4e1a2234 // tbl v20.16b, {v17.16b, v18.16b}, v26.16b
-	FMOVQ 112(R9), F21
-	WORD $0x4e35ce65 // fmla v5.4s, v19.4s, v21.4s
-	WORD $0x4e35ce86 // fmla v6.4s, v20.4s, v21.4s
-	FMOVQ 112(R10), F21
-	WORD $0x4e35ce67 // fmla v7.4s, v19.4s, v21.4s
-	WORD $0x4e35ce88 // fmla v8.4s, v20.4s, v21.4s
-	FMOVQ 112(R11), F21
-	WORD $0x4e35ce69 // fmla v9.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8a // fmla v10.4s, v20.4s, v21.4s
-	FMOVQ 112(R12), F21
-	WORD $0x4e35ce6b // fmla v11.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8c // fmla v12.4s, v20.4s, v21.4s
-	FMOVQ 112(R14), F21
-	WORD $0x4e35ce6d // fmla v13.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8e // fmla v14.4s, v20.4s, v21.4s
-	FMOVD (R5)(R0), F19
-	WORD $0x4e020273 // tbl v19.16b, {v19.16b}, v2.16b
-	FMOVD (R6)(R0), F20
-	WORD $0x4e020294 // tbl v20.16b, {v20.16b}, v2.16b
-	FLDPQ 0(R16), (F15, F16)
-	WORD $0x4e33ccaf // fmla v15.4s, v5.4s, v19.4s
-	WORD $0x4e34ccd0 // fmla v16.4s, v6.4s, v20.4s
-	FSTPQ (F15, F16), 0(R16)
-	FLDPQ 64(R16), (F15, F16)
-	WORD $0x4e33ccef // fmla v15.4s, v7.4s, v19.4s
-	WORD $0x4e34cd10 // fmla v16.4s, v8.4s, v20.4s
-	FSTPQ (F15, F16), 64(R16)
-	FLDPQ 128(R16), (F15, F16)
-	WORD $0x4e33cd2f // fmla v15.4s, v9.4s, v19.4s
-	WORD $0x4e34cd50 // fmla v16.4s, v10.4s, v20.4s
-	FSTPQ (F15, F16), 128(R16)
-	FLDPQ 192(R16), (F15, F16)
-	WORD $0x4e33cd6f // fmla v15.4s, v11.4s, v19.4s
-	WORD $0x4e34cd90 // fmla v16.4s, v12.4s, v20.4s
-	FSTPQ (F15, F16), 192(R16)
-	FLDPQ 256(R16), (F15, F16)
-	WORD $0x4e33cdaf // fmla v15.4s, v13.4s, v19.4s
-	WORD $0x4e34cdd0 // fmla v16.4s, v14.4s, v20.4s
-	FSTPQ (F15, F16), 256(R16)
-	FMOVQ 0(R3), F19
-	WORD $0x4e361e73 // and v19.16b, v19.16b, v22.16b
-	WORD $0x4e13000f // tbl v15.16b, {v0.16b}, v19.16b
-	WORD $0x4e130030 // tbl v16.16b, {v1.16b}, v19.16b
-	WORD $0x4e1721f3 // tbl v19.16b, {v15.16b, v16.16b}, v23.16b
-	FMOVQ 0(R4), F20
-	WORD $0x4e361e94 // and v20.16b, v20.16b, v22.16b
-	WORD $0x4e140011 // tbl v17.16b, {v0.16b}, v20.16b
-	WORD $0x4e140032 // tbl v18.16b, {v1.16b}, v20.16b
-	WORD $0x4e172234 // tbl v20.16b, {v17.16b, v18.16b}, v23.16b
-	FMOVQ 0(R9), F21
-	WORD $0x6e35de65 // fmul v5.4s, v19.4s, v21.4s
-	WORD $0x6e35de86 // fmul v6.4s, v20.4s, v21.4s
-	FMOVQ 0(R10), F21
-	WORD $0x6e35de67 // fmul v7.4s, v19.4s, v21.4s
-	WORD $0x6e35de88 // fmul v8.4s, v20.4s, v21.4s
-	FMOVQ 0(R11), F21
-	WORD $0x6e35de69 // fmul v9.4s, v19.4s, v21.4s
-	WORD $0x6e35de8a // fmul v10.4s, v20.4s, v21.4s
-	FMOVQ 0(R12), F21
-	WORD $0x6e35de6b // fmul v11.4s, v19.4s, v21.4s
-	WORD $0x6e35de8c // fmul v12.4s, v20.4s, v21.4s
-	FMOVQ 0(R14), F21
-	WORD $0x6e35de6d // fmul v13.4s, v19.4s, v21.4s
-	WORD $0x6e35de8e // fmul v14.4s, v20.4s, v21.4s
-	WORD $0x4e1821f3 // tbl v19.16b, {v15.16b, v16.16b}, v24.16b
-	WORD $0x4e182234 // tbl v20.16b, {v17.16b, v18.16b}, v24.16b
-	FMOVQ 16(R9), F21
-	WORD $0x4e35ce65 // fmla v5.4s, v19.4s, v21.4s
-	WORD $0x4e35ce86 // fmla v6.4s, v20.4s, v21.4s
-	FMOVQ 16(R10), F21
-	WORD $0x4e35ce67 // fmla v7.4s, v19.4s, v21.4s
-	WORD $0x4e35ce88 // fmla v8.4s, v20.4s, v21.4s
-	FMOVQ 16(R11), F21
-	WORD $0x4e35ce69 // fmla v9.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8a // fmla v10.4s, v20.4s, v21.4s
-	FMOVQ 16(R12), F21
-	WORD $0x4e35ce6b // fmla v11.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8c // fmla v12.4s, v20.4s, v21.4s
-	FMOVQ 16(R14), F21
-	WORD $0x4e35ce6d // fmla v13.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8e // fmla v14.4s, v20.4s, v21.4s
-	WORD $0x4e1921f3 // tbl v19.16b, {v15.16b, v16.16b}, v25.16b
-	WORD $0x4e192234 // tbl v20.16b, {v17.16b, v18.16b}, v25.16b
-	FMOVQ 32(R9), F21
-	WORD $0x4e35ce65 // fmla v5.4s, v19.4s, v21.4s
-	WORD $0x4e35ce86 // fmla v6.4s, v20.4s, v21.4s
-	FMOVQ 32(R10), F21
-	WORD $0x4e35ce67 // fmla v7.4s, v19.4s, v21.4s
-	WORD $0x4e35ce88 // fmla v8.4s, v20.4s, v21.4s
-	FMOVQ 32(R11), F21
-	WORD $0x4e35ce69 // fmla v9.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8a // fmla v10.4s, v20.4s, v21.4s
-	FMOVQ 32(R12), F21
-	WORD $0x4e35ce6b // fmla v11.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8c // fmla v12.4s, v20.4s, v21.4s
-	FMOVQ 32(R14), F21
-	WORD $0x4e35ce6d // fmla v13.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8e // fmla v14.4s, v20.4s, v21.4s
-	WORD $0x4e1a21f3 // tbl v19.16b, {v15.16b, v16.16b}, v26.16b
-	WORD $0x4e1a2234 // tbl v20.16b, {v17.16b, v18.16b}, v26.16b
-	FMOVQ 48(R9), F21
-	WORD $0x4e35ce65 // fmla v5.4s, v19.4s, v21.4s
-	WORD $0x4e35ce86 // fmla v6.4s, v20.4s, v21.4s
-	FMOVQ 48(R10), F21
-	WORD $0x4e35ce67 // fmla v7.4s, v19.4s, v21.4s
-	WORD $0x4e35ce88 // fmla v8.4s, v20.4s, v21.4s
-	FMOVQ 48(R11), F21
-	WORD $0x4e35ce69 // fmla v9.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8a // fmla v10.4s, v20.4s, v21.4s
-	FMOVQ 48(R12), F21
-	WORD $0x4e35ce6b // fmla v11.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8c // fmla v12.4s, v20.4s, v21.4s
-	FMOVQ 48(R14), F21
-	WORD $0x4e35ce6d // fmla v13.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8e // fmla v14.4s, v20.4s, v21.4s
-	FMOVQ 0(R3), F19
-	WORD $0x6f0c0673 // ushr v19.16b, v19.16b, #4
-	WORD $0x4e13000f // tbl v15.16b, {v0.16b}, v19.16b
-	WORD $0x4e130030 // tbl v16.16b, {v1.16b}, v19.16b
-	WORD $0x4e1721f3 // tbl v19.16b, {v15.16b, v16.16b}, v23.16b
-	FMOVQ 0(R4), F20
-	WORD $0x6f0c0694 // ushr v20.16b, v20.16b, #4
-	WORD $0x4e140011 // tbl v17.16b, {v0.16b}, v20.16b
-	WORD $0x4e140032 // tbl v18.16b, {v1.16b}, v20.16b
-	WORD $0x4e172234 // tbl v20.16b, {v17.16b, v18.16b}, v23.16b
-	FMOVQ 64(R9), F21
-	WORD $0x4e35ce65 // fmla v5.4s, v19.4s, v21.4s
-	WORD $0x4e35ce86 // fmla v6.4s, v20.4s, v21.4s
-	FMOVQ 64(R10), F21
-	WORD $0x4e35ce67 // fmla v7.4s, v19.4s, v21.4s
-	WORD $0x4e35ce88 // fmla v8.4s, v20.4s, v21.4s
-	FMOVQ 64(R11), F21
-	WORD $0x4e35ce69 // fmla v9.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8a // fmla v10.4s, v20.4s, v21.4s
-	FMOVQ 64(R12), F21
-	WORD $0x4e35ce6b // fmla v11.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8c // fmla v12.4s, v20.4s, v21.4s
-	FMOVQ 64(R14), F21
-	WORD $0x4e35ce6d // fmla v13.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8e // fmla v14.4s, v20.4s, v21.4s
-	WORD $0x4e1821f3 // tbl v19.16b, {v15.16b, v16.16b}, v24.16b
-	WORD $0x4e182234 // tbl v20.16b, {v17.16b, v18.16b}, v24.16b
-	FMOVQ 80(R9), F21
-	WORD $0x4e35ce65 // fmla v5.4s, v19.4s, v21.4s
-	WORD $0x4e35ce86 // fmla v6.4s, v20.4s, v21.4s
-	FMOVQ 80(R10), F21
-	WORD $0x4e35ce67 // fmla v7.4s, v19.4s, v21.4s
-	WORD $0x4e35ce88 // fmla v8.4s, v20.4s, v21.4s
-	FMOVQ 80(R11), F21
-	WORD $0x4e35ce69 // fmla v9.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8a // fmla v10.4s, v20.4s, v21.4s
-	FMOVQ 80(R12), F21
-	WORD $0x4e35ce6b // fmla v11.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8c // fmla v12.4s, v20.4s, v21.4s
-	FMOVQ 80(R14), F21
-	WORD $0x4e35ce6d // fmla v13.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8e // fmla v14.4s, v20.4s, v21.4s
-	WORD $0x4e1921f3 // tbl v19.16b, {v15.16b, v16.16b}, v25.16b
-	WORD $0x4e192234 // tbl v20.16b, {v17.16b, v18.16b}, v25.16b
-	FMOVQ 96(R9), F21
-	WORD $0x4e35ce65 // fmla v5.4s, v19.4s, v21.4s
-	WORD $0x4e35ce86 // fmla v6.4s, v20.4s, v21.4s
-	FMOVQ 96(R10), F21
-	WORD $0x4e35ce67 // fmla v7.4s, v19.4s, v21.4s
-	WORD $0x4e35ce88 // fmla v8.4s, v20.4s, v21.4s
-	FMOVQ 96(R11), F21
-	WORD $0x4e35ce69 // fmla v9.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8a // fmla v10.4s, v20.4s, v21.4s
-	FMOVQ 96(R12), F21
-	WORD $0x4e35ce6b // fmla v11.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8c // fmla v12.4s, v20.4s, v21.4s
-	FMOVQ 96(R14), F21
-	WORD $0x4e35ce6d // fmla v13.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8e // fmla v14.4s, v20.4s, v21.4s
-	WORD $0x4e1a21f3 // tbl v19.16b, {v15.16b, v16.16b}, v26.16b
-	WORD $0x4e1a2234 // tbl v20.16b, {v17.16b, v18.16b}, v26.16b
-	FMOVQ 112(R9), F21
-	WORD $0x4e35ce65 // fmla v5.4s, v19.4s, v21.4s
-	WORD $0x4e35ce86 // fmla v6.4s, v20.4s, v21.4s
-	FMOVQ 112(R10), F21
-	WORD $0x4e35ce67 // fmla v7.4s, v19.4s, v21.4s
-	WORD $0x4e35ce88 // fmla v8.4s, v20.4s, v21.4s
-	FMOVQ 112(R11), F21
-	WORD $0x4e35ce69 // fmla v9.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8a // fmla v10.4s, v20.4s, v21.4s
-	FMOVQ 112(R12), F21
-	WORD $0x4e35ce6b // fmla v11.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8c // fmla v12.4s, v20.4s, v21.4s
-	FMOVQ 112(R14), F21
-	WORD $0x4e35ce6d // fmla v13.4s, v19.4s, v21.4s
-	WORD $0x4e35ce8e // fmla v14.4s, v20.4s, v21.4s
-	FMOVD (R7)(R0), F19
-	WORD $0x4e020273 // tbl v19.16b, {v19.16b}, v2.16b
-	FMOVD (R8)(R0), F20
-	WORD $0x4e020294 // tbl v20.16b, {v20.16b}, v2.16b
-	FLDPQ 32(R16), (F15, F16)
-	WORD $0x4e33ccaf // fmla v15.4s, v5.4s, v19.4s
-	WORD $0x4e34ccd0 // fmla v16.4s, v6.4s, v20.4s
-	FSTPQ (F15, F16), 32(R16)
-	FLDPQ 96(R16), (F15, F16)
-	WORD $0x4e33ccef // fmla v15.4s, v7.4s, v19.4s
-	WORD $0x4e34cd10 // fmla v16.4s, v8.4s, v20.4s
-	FSTPQ (F15, F16), 96(R16)
-	FLDPQ 160(R16), (F15, F16)
-	WORD $0x4e33cd2f // fmla v15.4s, v9.4s, v19.4s
-	WORD $0x4e34cd50 // fmla v16.4s, v10.4s, v20.4s
-	FSTPQ (F15, F16), 160(R16)
-	FLDPQ 224(R16), (F15, F16)
-	WORD $0x4e33cd6f // fmla v15.4s, v11.4s, v19.4s
-	WORD $0x4e34cd90 // fmla v16.4s, v12.4s, v20.4s
-	FSTPQ (F15, F16), 224(R16)
-	FLDPQ 288(R16), (F15, F16)
-	WORD $0x4e33cdaf // fmla v15.4s, v13.4s, v19.4s
-	WORD $0x4e34cdd0 // fmla v16.4s, v14.4s, v20.4s
-	FSTPQ (F15, F16), 288(R16)
-	PRFM 0(R20), PLDL2KEEP
-	ADD R21, R20
-	ADD $16, R1
-	ADD $16, R2
-	ADD $16, R3
-	ADD $16, R4
-	ADD $128, R9
-	ADD $128, R10
-	ADD $128, R11
-	ADD $128, R12
-	ADD $128, R14
-	ADD $32, R15
-	CMP R17, R15
-	BGE next
-	TST $127, R15
-	BNE block
-	JMP line
-
-next:
-	MOVD (packedCall_tiles)(R13), R15
-	SUBS $1, R15
-	MOVD R15, (packedCall_tiles)(R13)
-	BLE done
-	MOVD (packedCall_weights)(R13), R15
-	MOVD (packedCall_weightStride)(R13), R0
-	ADD R0<<0, R15
-	MOVD R15, (packedCall_weights)(R13)
-	MOVD (packedCall_scales)(R13), R15
-	MOVD (packedCall_scaleStride)(R13), R0
-	ADD R0<<2, R15
-	MOVD R15, (packedCall_scales)(R13)
-	MOVD (packedCall_sumsStride)(R13), R0
-	ADD R0<<2, R16
-	JMP tile
-
-done:
-	MOVD R20, (packedCall_scalesAhead)(R13)
-	RET
-
-TEXT dotNibblesx6<>(SB), NOSPLIT, $0-8
-	VMOVQ $0x0404040404040404, $0x0404040404040404, V3
-	VMOVQ $0x0302010003020100, $0x0302010003020100, V4
-	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V24
-	VMOVQ $0x1404ffff1000ffff, $0x1c0cffff1808ffff, V25
-	VMOVQ $0x1505ffff1101ffff, $0x1d0dffff1909ffff, V26
-	VMOVQ $0x1606ffff1202ffff, $0x1e0effff1a0affff, V27
-	VMOVQ $0x1707ffff1303ffff, $0x1f0fffff1b0bffff, V28
-	MOVD call+0(FP), R13
-	FMOVQ (packedCall_laneScales)(R13), F2
-	WORD $0x4ea39c42 // mul v2.4s, v2.4s, v3.4s
-	WORD $0x4ea48442 // add v2.4s, v2.4s, v4.4s
-	MOVD (packedCall_sums)(R13), R17
-	MOVD (packedCall_cols)(R13), R19
-	MOVD (packedCall_shift)(R13), R20
-	MOVD (packedCall_scalesAhead)(R13), R21
-	MOVD (packedCall_scalesStep)(R13), R22
-	MOVD (packedCall_weightStride)(R13), R23
-	MOVD (packedCall_spread)(R13), R0
-	MUL R0, R23
-	MOVD (packedCall_scaleStride)(R13), R24
-	MOVD (packedCall_spread)(R13), R0
-	MUL R0, R24
-
-tile:
-	MOVD (packedCall_weights)(R13), R1
-	ADD R23, R1, R2
-	ADD R23, R2, R3
-	ADD R23, R3, R4
-	MOVD (packedCall_scales)(R13), R5
-	ADD R24<<2, R5, R6
-	ADD R24<<2, R6, R7
-	ADD R24<<2, R7, R8
-	MOVD (packedCall_xStride)(R13), R0
-	MOVD (packedCall_x)(R13), R9
-	ADD R0<<2, R9, R10
-	ADD R0<<2, R10, R11
-	ADD R0<<2, R11, R12
-	ADD R0<<2, R12, R14
-	ADD R0<<2, R14, R15
-	MOVD ZR, R16
-
-line:
-	PRFM 512(R1), PLDL1KEEP
-	PRFM 512(R2), PLDL1KEEP
-	PRFM 512(R3), PLDL1KEEP
-	PRFM 512(R4), PLDL1KEEP
-
-block:
-	LSR R20, R16, R0
-	LSL $2, R0
-	FMOVQ 0(R1), F21
-	WORD $0x4e381eb5 // and v21.16b, v21.16b, v24.16b
-	WORD $0x4e150011 // tbl v17.16b, {v0.16b}, v21.16b
-	WORD $0x4e150032 // tbl v18.16b, {v1.16b}, v21.16b
-	WORD $0x4e192235 // tbl v21.16b, {v17.16b, v18.16b}, v25.16b
-	FMOVQ 0(R2), F22
-	WORD $0x4e381ed6 // and v22.16b, v22.16b, v24.16b
-	WORD $0x4e160013 // tbl v19.16b, {v0.16b}, v22.16b
-	WORD $0x4e160034 // tbl v20.16b, {v1.16b}, v22.16b
-	WORD $0x4e192276 // tbl v22.16b, {v19.16b, v20.16b}, v25.16b
-	FMOVQ 0(R9), F23
-	WORD $0x6e37dea5 // fmul v5.4s, v21.4s, v23.4s
-	WORD $0x6e37dec6 // fmul v6.4s, v22.4s, v23.4s
-	FMOVQ 0(R10), F23
-	WORD $0x6e37dea7 // fmul v7.4s, v21.4s, v23.4s
-	WORD $0x6e37dec8 // fmul v8.4s, v22.4s, v23.4s
-	FMOVQ 0(R11), F23
-	WORD $0x6e37dea9 // fmul v9.4s, v21.4s, v23.4s
-	WORD $0x6e37deca // fmul v10.4s, v22.4s, v23.4s
-	FMOVQ 0(R12), F23
-	WORD $0x6e37deab // fmul v11.4s, v21.4s, v23.4s
-	WORD $0x6e37decc // fmul v12.4s, v22.4s, v23.4s
-	FMOVQ 0(R14), F23
-	WORD $0x6e37dead // fmul v13.4s, v21.4s, v23.4s
-	WORD $0x6e37dece // fmul v14.4s, v22.4s, v23.4s
-	FMOVQ 0(R15), F23
-	WORD $0x6e37deaf // fmul v15.4s, v21.4s, v23.4s
-	WORD $0x6e37ded0 // fmul v16.4s, v22.4s, v23.4s
-	WORD $0x4e1a2235 // tbl v21.16b, {v17.16b, v18.16b}, v26.16b
-	WORD $0x4e1a2276 // tbl v22.16b, {v19.16b, v20.16b}, v26.16b
-	FMOVQ 16(R9), F23
-	WORD $0x4e37cea5 // fmla v5.4s, v21.4s, v23.4s
-	WORD $0x4e37cec6 // fmla v6.4s, v22.4s, v23.4s
-	FMOVQ 16(R10), F23
-	WORD $0x4e37cea7 // fmla v7.4s, v21.4s, v23.4s
-	WORD $0x4e37cec8 // fmla v8.4s, v22.4s, v23.4s
-	FMOVQ 16(R11), F23
-	WORD $0x4e37cea9 // fmla v9.4s, v21.4s, v23.4s
-	WORD $0x4e37ceca // fmla v10.4s, v22.4s, v23.4s
-	FMOVQ 16(R12), F23
-	WORD $0x4e37ceab // fmla v11.4s, v21.4s, v23.4s
-	WORD $0x4e37cecc // fmla v12.4s, v22.4s, v23.4s
-	FMOVQ 16(R14), F23
-	WORD $0x4e37cead // fmla v13.4s, v21.4s, v23.4s
-	WORD $0x4e37cece // fmla v14.4s, v22.4s, v23.4s
-	FMOVQ 16(R15), F23
-	WORD $0x4e37ceaf // fmla v15.4s, v21.4s, v23.4s
-	WORD $0x4e37ced0 // fmla v16.4s, v22.4s, v23.4s
-	WORD $0x4e1b2235 // tbl v21.16b, {v17.16b, v18.16b}, v27.16b
-	WORD $0x4e1b2276 // tbl v22.16b, {v19.16b, v20.16b}, v27.16b
-	FMOVQ 32(R9), F23
-	WORD $0x4e37cea5 // fmla v5.4s, v21.4s, v23.4s
-	WORD $0x4e37cec6 // fmla v6.4s, v22.4s, v23.4s
-	FMOVQ 32(R10), F23
-	WORD $0x4e37cea7 // fmla v7.4s, v21.4s, v23.4s
-	WORD $0x4e37cec8 // fmla v8.4s, v22.4s, v23.4s
-	FMOVQ 32(R11), F23
-	WORD $0x4e37cea9 // fmla v9.4s, v21.4s, v23.4s
-	WORD $0x4e37ceca // fmla v10.4s, v22.4s, v23.4s
-	FMOVQ 32(R12), F23
-	WORD $0x4e37ceab // fmla v11.4s, v21.4s, v23.4s
-	WORD $0x4e37cecc // fmla v12.4s, v22.4s, v23.4s
-	FMOVQ 32(R14), F23
-	WORD $0x4e37cead // fmla v13.4s, v21.4s, v23.4s
-	WORD $0x4e37cece // fmla v14.4s, v22.4s, v23.4s
-	FMOVQ 32(R15), F23
-	WORD $0x4e37ceaf // fmla v15.4s, v21.4s, v23.4s
-	WORD $0x4e37ced0 // fmla v16.4s, v22.4s, v23.4s
-	WORD $0x4e1c2235 // tbl v21.16b, {v17.16b, v18.16b}, v28.16b
-	WORD $0x4e1c2276 // tbl v22.16b, {v19.16b, v20.16b}, v28.16b
-	FMOVQ 48(R9), F23
-	WORD $0x4e37cea5 // fmla v5.4s, v21.4s, v23.4s
-	WORD $0x4e37cec6 // fmla v6.4s, v22.4s, v23.4s
-	FMOVQ 48(R10), F23
-	WORD $0x4e37cea7 // fmla v7.4s, v21.4s, v23.4s
-	WORD $0x4e37cec8 // fmla v8.4s, v22.4s, v23.4s
-	FMOVQ 48(R11), F23
-	WORD $0x4e37cea9 // fmla v9.4s, v21.4s, v23.4s
-	WORD $0x4e37ceca // fmla v10.4s, v22.4s, v23.4s
-	FMOVQ 48(R12), F23
-	WORD $0x4e37ceab // fmla v11.4s, v21.4s, v23.4s
-	WORD $0x4e37cecc // fmla v12.4s, v22.4s, v23.4s
-	FMOVQ 48(R14), F23
-	WORD $0x4e37cead // fmla v13.4s, v21.4s, v23.4s
-	WORD $0x4e37cece // fmla v14.4s, v22.4s, v23.4s
-	FMOVQ 48(R15), F23
-	WORD $0x4e37ceaf // fmla v15.4s, v21.4s, v23.4s
-	WORD $0x4e37ced0 // fmla v16.4s, v22.4s, v23.4s
-	FMOVQ 0(R1), F21
-	WORD $0x6f0c06b5 // ushr v21.16b, v21.16b, #4
-	WORD $0x4e150011 // tbl v17.16b, {v0.16b}, v21.16b
-	WORD $0x4e150032 // tbl v18.16b, {v1.16b}, v21.16b
-	WORD $0x4e192235 // tbl v21.16b, {v17.16b, v18.16b}, v25.16b
-	FMOVQ 0(R2), F22
-	WORD $0x6f0c06d6 // ushr v22.16b, v22.16b, #4
-	WORD $0x4e160013 // tbl v19.16b, {v0.16b}, v22.16b
-	WORD $0x4e160034 // tbl v20.16b, {v1.16b}, v22.16b
-	WORD $0x4e192276 // tbl v22.16b, {v19.16b, v20.16b}, v25.16b
-	FMOVQ 64(R9), F23
-	WORD $0x4e37cea5 // fmla v5.4s, v21.4s, v23.4s
-	WORD $0x4e37cec6 // fmla v6.4s, v22.4s, v23.4s
-	FMOVQ 64(R10), F23
-	WORD $0x4e37cea7 // fmla v7.4s, v21.4s, v23.4s
-	WORD $0x4e37cec8 // fmla v8.4s, v22.4s, v23.4s
-	FMOVQ 64(R11), F23
-	WORD $0x4e37cea9 // fmla v9.4s, v21.4s, v23.4s
-	WORD $0x4e37ceca // fmla v10.4s, v22.4s, v23.4s
-	FMOVQ 64(R12), F23
-	WORD $0x4e37ceab // fmla v11.4s, v21.4s, v23.4s
-	WORD $0x4e37cecc // fmla v12.4s, v22.4s, v23.4s
-	FMOVQ 64(R14), F23
-	WORD $0x4e37cead // fmla v13.4s, v21.4s, v23.4s
-	WORD $0x4e37cece // fmla v14.4s, v22.4s, v23.4s
-	FMOVQ 64(R15), F23
-	WORD $0x4e37ceaf // fmla v15.4s, v21.4s, v23.4s
-	WORD $0x4e37ced0 // fmla v16.4s, v22.4s, v23.4s
-	WORD $0x4e1a2235 // tbl v21.16b, {v17.16b, v18.16b}, v26.16b
-	WORD $0x4e1a2276 // tbl v22.16b, {v19.16b, v20.16b}, v26.16b
-	FMOVQ 80(R9), F23
-	WORD $0x4e37cea5 // fmla v5.4s, v21.4s, v23.4s
-	WORD $0x4e37cec6 // fmla v6.4s, v22.4s, v23.4s
-	FMOVQ 80(R10), F23
-	WORD $0x4e37cea7 // fmla v7.4s, v21.4s, v23.4s
-	WORD $0x4e37cec8 // fmla v8.4s, v22.4s, v23.4s
-	FMOVQ 80(R11), F23
-	WORD $0x4e37cea9 // fmla v9.4s, v21.4s, v23.4s
-	WORD $0x4e37ceca // fmla v10.4s, v22.4s, v23.4s
-	FMOVQ 80(R12), F23
-	WORD $0x4e37ceab // fmla v11.4s, v21.4s, v23.4s
-	WORD $0x4e37cecc // fmla v12.4s, v22.4s, v23.4s
-	FMOVQ 80(R14), F23
-	WORD $0x4e37cead // fmla v13.4s, v21.4s, v23.4s
-	WORD $0x4e37cece // fmla v14.4s, v22.4s, v23.4s
-	FMOVQ 80(R15), F23
-	WORD $0x4e37ceaf // fmla v15.4s, v21.4s, v23.4s
-	WORD $0x4e37ced0 // fmla v16.4s, v22.4s, v23.4s
-	WORD $0x4e1b2235 // tbl v21.16b, {v17.16b, v18.16b}, v27.16b
-	WORD $0x4e1b2276 // tbl v22.16b, {v19.16b, v20.16b}, v27.16b
-	FMOVQ 96(R9), F23
-	WORD $0x4e37cea5 // fmla v5.4s, v21.4s, v23.4s
-	WORD $0x4e37cec6 // fmla v6.4s, v22.4s, v23.4s
-	FMOVQ 96(R10), F23
-	WORD $0x4e37cea7 // fmla v7.4s, v21.4s, v23.4s
-	WORD $0x4e37cec8 // fmla v8.4s, v22.4s, v23.4s
-	FMOVQ 96(R11), F23
-	WORD $0x4e37cea9 // fmla v9.4s, v21.4s, v23.4s
-	WORD $0x4e37ceca // fmla v10.4s, v22.4s, v23.4s
-	FMOVQ 96(R12), F23
-	WORD $0x4e37ceab // fmla v11.4s, v21.4s, v23.4s
-	WORD $0x4e37cecc // fmla v12.4s, v22.4s, v23.4s
-	FMOVQ 96(R14), F23
-	WORD $0x4e37cead // fmla v13.4s, v21.4s, v23.4s
-	WORD $0x4e37cece // fmla v14.4s, v22.4s, v23.4s
-	FMOVQ 96(R15), F23
-	WORD $0x4e37ceaf // fmla v15.4s, v21.4s, v23.4s
-	WORD $0x4e37ced0 // fmla v16.4s, v22.4s, v23.4s
-	WORD $0x4e1c2235 // tbl v21.16b, {v17.16b, v18.16b}, v28.16b
-	WORD $0x4e1c2276 // tbl v22.16b, {v19.16b, v20.16b}, v28.16b
-	FMOVQ 112(R9), F23
-	WORD $0x4e37cea5 // fmla v5.4s, v21.4s, v23.4s
-	WORD $0x4e37cec6 // fmla v6.4s, v22.4s, v23.4s
-	FMOVQ 112(R10), F23
-	WORD $0x4e37cea7 // fmla v7.4s, v21.4s, v23.4s
-	WORD $0x4e37cec8 // fmla v8.4s, v22.4s, v23.4s
-	FMOVQ 112(R11), F23
-	WORD $0x4e37cea9 // fmla v9.4s, v21.4s, v23.4s
-	WORD $0x4e37ceca // fmla v10.4s, v22.4s, v23.4s
-	FMOVQ 112(R12), F23
-	WORD $0x4e37ceab // fmla v11.4s, v21.4s, v23.4s
-	WORD $0x4e37cecc // fmla v12.4s, v22.4s, v23.4s
-	FMOVQ 112(R14), F23
-	WORD $0x4e37cead // fmla v13.4s, v21.4s, v23.4s
-	WORD $0x4e37cece // fmla v14.4s, v22.4s, v23.4s
-	FMOVQ 112(R15), F23
-	WORD $0x4e37ceaf // fmla v15.4s, v21.4s, v23.4s
-	WORD $0x4e37ced0 // fmla v16.4s, v22.4s, v23.4s
-	FMOVD (R5)(R0), F21
-	WORD $0x4e0202b5 // tbl v21.16b, {v21.16b}, v2.16b
-	FMOVD (R6)(R0), F22
-	WORD $0x4e0202d6 // tbl v22.16b, {v22.16b}, v2.16b
-	FLDPQ 0(R17), (F17, F18)
-	WORD $0x4e35ccb1 // fmla v17.4s, v5.4s, v21.4s
-	WORD $0x4e36ccd2 // fmla v18.4s, v6.4s, v22.4s
-	FSTPQ (F17, F18), 0(R17)
-	FLDPQ 64(R17), (F17, F18)
-	WORD $0x4e35ccf1 // fmla v17.4s, v7.4s, v21.4s
-	WORD $0x4e36cd12 // fmla v18.4s, v8.4s, v22.4s
-	FSTPQ (F17, F18), 64(R17)
-	FLDPQ 128(R17), (F17, F18)
-	WORD $0x4e35cd31 // fmla v17.4s, v9.4s, v21.4s
-	WORD $0x4e36cd52 // fmla v18.4s, v10.4s, v22.4s
-	FSTPQ (F17, F18), 128(R17)
-	FLDPQ 192(R17), (F17, F18)
-	WORD $0x4e35cd71 // fmla v17.4s, v11.4s, v21.4s
-	WORD $0x4e36cd92 // fmla v18.4s, v12.4s, v22.4s
-	FSTPQ (F17, F18), 192(R17)
-	FLDPQ 256(R17), (F17, F18)
-	WORD $0x4e35cdb1 // fmla v17.4s, v13.4s, v21.4s
-	WORD $0x4e36cdd2 // fmla v18.4s, v14.4s, v22.4s
-	FSTPQ (F17, F18), 256(R17)
-	FLDPQ 320(R17), (F17, F18)
-	WORD $0x4e35cdf1 // fmla v17.4s, v15.4s, v21.4s
-	WORD $0x4e36ce12 // fmla v18.4s, v16.4s, v22.4s
-	FSTPQ (F17, F18), 320(R17)
-	FMOVQ 0(R3), F21
-	WORD $0x4e381eb5 // and v21.16b, v21.16b, v24.16b
-	WORD $0x4e150011 // tbl v17.16b, {v0.16b}, v21.16b
-	WORD $0x4e150032 // tbl v18.16b, {v1.16b}, v21.16b
-	WORD $0x4e192235 // tbl v21.16b, {v17.16b, v18.16b}, v25.16b
-	FMOVQ 0(R4), F22
-	WORD $0x4e381ed6 // and v22.16b, v22.16b, v24.16b
-	WORD $0x4e160013 // tbl v19.16b, {v0.16b}, v22.16b
-	WORD $0x4e160034 // tbl v20.16b, {v1.16b}, v22.16b
-	WORD $0x4e192276 // tbl v22.16b, {v19.16b, v20.16b}, v25.16b
-	FMOVQ 0(R9), F23
-	WORD $0x6e37dea5 // fmul v5.4s, v21.4s, v23.4s
-	WORD $0x6e37dec6 // fmul v6.4s, v22.4s, v23.4s
-	FMOVQ 0(R10), F23
-	WORD $0x6e37dea7 // fmul v7.4s, v21.4s, v23.4s
-	WORD $0x6e37dec8 // fmul v8.4s, v22.4s, v23.4s
-	FMOVQ 0(R11), F23
-	WORD $0x6e37dea9 // fmul v9.4s, v21.4s, v23.4s
-	WORD $0x6e37deca // fmul v10.4s, v22.4s, v23.4s
-	FMOVQ 0(R12), F23
-	WORD $0x6e37deab // fmul v11.4s, v21.4s, v23.4s
-	WORD $0x6e37decc // fmul v12.4s, v22.4s, v23.4s
-	FMOVQ 0(R14), F23
-	WORD $0x6e37dead // fmul v13.4s, v21.4s, v23.4s
-	WORD $0x6e37dece // fmul v14.4s, v22.4s, v23.4s
-	FMOVQ 0(R15), F23
-	WORD $0x6e37deaf // fmul v15.4s, v21.4s, v23.4s
-	WORD $0x6e37ded0 // fmul v16.4s, v22.4s, v23.4s
-	WORD $0x4e1a2235 // tbl v21.16b, {v17.16b, v18.16b}, v26.16b
-	WORD $0x4e1a2276 // tbl v22.16b, {v19.16b, v20.16b}, v26.16b
-	FMOVQ 16(R9), F23
-	WORD $0x4e37cea5 // fmla v5.4s, v21.4s, v23.4s
-	WORD $0x4e37cec6 // fmla v6.4s, v22.4s, v23.4s
-	FMOVQ 16(R10), F23
-	WORD $0x4e37cea7 // fmla v7.4s, v21.4s, v23.4s
-	WORD $0x4e37cec8 // fmla v8.4s, v22.4s, v23.4s
-	FMOVQ 16(R11), F23
-	WORD $0x4e37cea9 // fmla v9.4s, v21.4s, v23.4s
-	WORD $0x4e37ceca // fmla v10.4s, v22.4s, v23.4s
-	FMOVQ 16(R12), F23
-	WORD $0x4e37ceab // fmla v11.4s, v21.4s, v23.4s
-	WORD $0x4e37cecc // fmla v12.4s, v22.4s, v23.4s
-	FMOVQ 16(R14), F23
-	WORD $0x4e37cead // fmla v13.4s, v21.4s, v23.4s
-	WORD $0x4e37cece // fmla v14.4s, v22.4s, v23.4s
-	FMOVQ 16(R15), F23
-	WORD $0x4e37ceaf // fmla v15.4s, v21.4s, v23.4s
-	WORD $0x4e37ced0 // fmla v16.4s, v22.4s, v23.4s
-	WORD $0x4e1b2235 // tbl v21.16b, {v17.16b, v18.16b}, v27.16b
-	WORD $0x4e1b2276 // tbl v22.16b, {v19.16b, v20.16b}, v27.16b
-	FMOVQ 32(R9), F23
-	WORD $0x4e37cea5 // fmla v5.4s, v21.4s, v23.4s
-	WORD $0x4e37cec6 // fmla v6.4s, v22.4s, v23.4s
-	FMOVQ 32(R10), F23
-	WORD $0x4e37cea7 // fmla v7.4s, v21.4s, v23.4s
-	WORD $0x4e37cec8 // fmla v8.4s, v22.4s, v23.4s
-	FMOVQ 32(R11), F23
-	WORD $0x4e37cea9 // fmla v9.4s, v21.4s, v23.4s
-	WORD $0x4e37ceca // fmla v10.4s, v22.4s, v23.4s
-	FMOVQ 32(R12), F23
-	WORD $0x4e37ceab // fmla v11.4s, v21.4s, v23.4s
-	WORD $0x4e37cecc // fmla v12.4s, v22.4s, v23.4s
-	FMOVQ 32(R14), F23
-	WORD $0x4e37cead // fmla v13.4s, v21.4s, v23.4s
-	WORD $0x4e37cece // fmla v14.4s, v22.4s, v23.4s
-	FMOVQ 32(R15), F23
-	WORD $0x4e37ceaf // fmla v15.4s, v21.4s, v23.4s
-	WORD $0x4e37ced0 // fmla v16.4s, v22.4s, v23.4s
-	WORD $0x4e1c2235 // tbl v21.16b, {v17.16b, v18.16b}, v28.16b
-	WORD $0x4e1c2276 // tbl v22.16b, {v19.16b, v20.16b}, v28.16b
-	FMOVQ 48(R9), F23
-	WORD $0x4e37cea5 // fmla v5.4s, v21.4s, v23.4s
-	WORD $0x4e37cec6 // fmla v6.4s, v22.4s, v23.4s
-	FMOVQ 48(R10), F23
-	WORD $0x4e37cea7 // fmla v7.4s, v21.4s, v23.4s
-	WORD $0x4e37cec8 // fmla v8.4s, v22.4s, v23.4s
-	FMOVQ 48(R11), F23
-	WORD $0x4e37cea9 // fmla v9.4s, v21.4s, v23.4s
-	WORD $0x4e37ceca // fmla v10.4s, v22.4s, v23.4s
-	FMOVQ 48(R12), F23
-	WORD $0x4e37ceab // fmla v11.4s, v21.4s, v23.4s
-	WORD $0x4e37cecc // fmla v12.4s, v22.4s, v23.4s
-	FMOVQ 48(R14), F23
-	WORD $0x4e37cead // fmla v13.4s, v21.4s, v23.4s
-	WORD $0x4e37cece // fmla v14.4s, v22.4s, v23.4s
-	FMOVQ 48(R15), F23
-	WORD $0x4e37ceaf // fmla v15.4s, v21.4s, v23.4s
-	WORD $0x4e37ced0 // fmla v16.4s, v22.4s, v23.4s
-	FMOVQ 0(R3), F21
-	WORD $0x6f0c06b5 // ushr v21.16b, v21.16b, #4
-	WORD $0x4e150011 // tbl v17.16b, {v0.16b}, v21.16b
-	WORD $0x4e150032 // tbl v18.16b, {v1.16b}, v21.16b
-	WORD $0x4e192235 // tbl v21.16b, {v17.16b, v18.16b}, v25.16b
-	FMOVQ 0(R4), F22
-	WORD $0x6f0c06d6 // ushr v22.16b, v22.16b, #4
-	WORD $0x4e160013 // tbl v19.16b, {v0.16b}, v22.16b
-	WORD $0x4e160034 // tbl v20.16b, {v1.16b}, v22.16b
-	WORD $0x4e192276 // tbl v22.16b, {v19.16b, v20.16b}, v25.16b
-	FMOVQ 64(R9), F23
-	WORD $0x4e37cea5 // fmla v5.4s, v21.4s, v23.4s
-	WORD $0x4e37cec6 // fmla v6.4s, v22.4s, v23.4s
-	FMOVQ 64(R10), F23
-	WORD $0x4e37cea7 // fmla v7.4s, v21.4s, v23.4s
-	WORD $0x4e37cec8 // fmla v8.4s, v22.4s, v23.4s
-	FMOVQ 64(R11), F23
-	WORD $0x4e37cea9 // fmla v9.4s, v21.4s, v23.4s
-	WORD $0x4e37ceca // fmla v10.4s, v22.4s, v23.4s
-	FMOVQ 64(R12), F23
-	WORD $0x4e37ceab // fmla v11.4s, v21.4s, v23.4s
-	WORD $0x4e37cecc // fmla v12.4s, v22.4s, v23.4s
-	FMOVQ 64(R14), F23
-	WORD $0x4e37cead // fmla v13.4s, v21.4s, v23.4s
-	WORD $0x4e37cece // fmla v14.4s, v22.4s, v23.4s
-	FMOVQ 64(R15), F23
-	WORD $0x4e37ceaf // fmla v15.4s, v21.4s, v23.4s
-	WORD $0x4e37ced0 // fmla v16.4s, v22.4s, v23.4s
-	WORD $0x4e1a2235 // tbl v21.16b, {v17.16b, v18.16b}, v26.16b
-	WORD $0x4e1a2276 // tbl v22.16b, {v19.16b, v20.16b}, v26.16b
-	FMOVQ 80(R9), F23
-	WORD $0x4e37cea5 // fmla v5.4s, v21.4s, v23.4s
-	WORD $0x4e37cec6 // fmla v6.4s, v22.4s, v23.4s
-	FMOVQ 80(R10), F23
-	WORD $0x4e37cea7 // fmla v7.4s, v21.4s, v23.4s
-	WORD $0x4e37cec8 // fmla v8.4s, v22.4s, v23.4s
-	FMOVQ 80(R11), F23
-	WORD $0x4e37cea9 // fmla v9.4s, v21.4s, v23.4s
-	WORD $0x4e37ceca // fmla v10.4s, v22.4s, v23.4s
-	FMOVQ 80(R12), F23
-	WORD $0x4e37ceab // fmla v11.4s, v21.4s, v23.4s
-	WORD $0x4e37cecc // fmla v12.4s, v22.4s, v23.4s
-	FMOVQ 80(R14), F23
-	WORD $0x4e37cead // fmla v13.4s, v21.4s, v23.4s
-	WORD $0x4e37cece // fmla v14.4s, v22.4s, v23.4s
-	FMOVQ 80(R15), F23
-	WORD $0x4e37ceaf // fmla v15.4s, v21.4s, v23.4s
-	WORD $0x4e37ced0 // fmla v16.4s, v22.4s, v23.4s
-	WORD $0x4e1b2235 // tbl v21.16b, {v17.16b, v18.16b}, v27.16b
-	WORD $0x4e1b2276 // tbl v22.16b, {v19.16b, v20.16b}, v27.16b
-	FMOVQ 96(R9), F23
-	WORD $0x4e37cea5 // fmla v5.4s, v21.4s, v23.4s
-	WORD $0x4e37cec6 // fmla v6.4s, v22.4s, v23.4s
-	FMOVQ 96(R10), F23
-	WORD $0x4e37cea7 // fmla v7.4s, v21.4s, v23.4s
-	WORD $0x4e37cec8 // fmla v8.4s, v22.4s, v23.4s
-	FMOVQ 96(R11), F23
-	WORD $0x4e37cea9 // fmla v9.4s, v21.4s, v23.4s
-	WORD $0x4e37ceca // fmla v10.4s, v22.4s, v23.4s
-	FMOVQ 96(R12), F23
-	WORD $0x4e37ceab // fmla v11.4s, v21.4s, v23.4s
-	WORD $0x4e37cecc // fmla v12.4s, v22.4s, v23.4s
-	FMOVQ 96(R14), F23
-	WORD $0x4e37cead // fmla v13.4s, v21.4s, v23.4s
-	WORD $0x4e37cece // fmla v14.4s, v22.4s, v23.4s
-	FMOVQ 96(R15), F23
-	WORD $0x4e37ceaf // fmla v15.4s, v21.4s, v23.4s
-	WORD $0x4e37ced0 // fmla v16.4s, v22.4s, v23.4s
-	WORD $0x4e1c2235 // tbl v21.16b, {v17.16b, v18.16b}, v28.16b
-	WORD $0x4e1c2276 // tbl v22.16b, {v19.16b, v20.16b}, v28.16b
-	FMOVQ 112(R9), F23
-	WORD $0x4e37cea5 // fmla v5.4s, v21.4s, v23.4s
-	WORD $0x4e37cec6 // fmla v6.4s, v22.4s, v23.4s
-	FMOVQ 112(R10), F23
-	WORD $0x4e37cea7 // fmla v7.4s, v21.4s, v23.4s
-	WORD $0x4e37cec8 // fmla v8.4s, v22.4s, v23.4s
-	FMOVQ 112(R11), F23
-	WORD $0x4e37cea9 // fmla v9.4s, v21.4s, v23.4s
-	WORD $0x4e37ceca // fmla v10.4s, v22.4s, v23.4s
-	FMOVQ 112(R12), F23
-	WORD $0x4e37ceab // fmla v11.4s, v21.4s, v23.4s
-	WORD $0x4e37cecc // fmla v12.4s, v22.4s, v23.4s
-	FMOVQ 112(R14), F23
-	WORD $0x4e37cead // fmla v13.4s, v21.4s, v23.4s
-	WORD $0x4e37cece // fmla v14.4s, v22.4s, v23.4s
-	FMOVQ 112(R15), F23
-	WORD $0x4e37ceaf // fmla v15.4s, v21.4s, v23.4s
-	WORD $0x4e37ced0 // fmla v16.4s, v22.4s, v23.4s
-	FMOVD (R7)(R0), F21
-	WORD $0x4e0202b5 // tbl v21.16b, {v21.16b}, v2.16b
-	FMOVD (R8)(R0), F22
-	WORD $0x4e0202d6 // tbl v22.16b, {v22.16b}, v2.16b
-	FLDPQ 32(R17), (F17, F18)
-	WORD $0x4e35ccb1 // fmla v17.4s, v5.4s, v21.4s
-	WORD $0x4e36ccd2 // fmla v18.4s, v6.4s, v22.4s
-	FSTPQ (F17, F18), 32(R17)
-	FLDPQ 96(R17), (F17, F18)
-	WORD $0x4e35ccf1 // fmla v17.4s, v7.4s, v21.4s
-	WORD $0x4e36cd12 // fmla v18.4s, v8.4s, v22.4s
-	FSTPQ (F17, F18), 96(R17)
-	FLDPQ 160(R17), (F17, F18)
-	WORD $0x4e35cd31 // fmla v17.4s, v9.4s, v21.4s
-	WORD $0x4e36cd52 // fmla v18.4s, v10.4s, v22.4s
-	FSTPQ (F17, F18), 160(R17)
-	FLDPQ 224(R17), (F17, F18)
-	WORD $0x4e35cd71 // fmla v17.4s, v11.4s, v21.4s
-	WORD $0x4e36cd92 // fmla v18.4s, v12.4s, v22.4s
-	FSTPQ (F17, F18), 224(R17)
-	FLDPQ 288(R17), (F17, F18)
-	WORD $0x4e35cdb1 // fmla v17.4s, v13.4s, v21.4s
-	WORD $0x4e36cdd2 // fmla v18.4s, v14.4s, v22.4s
-	FSTPQ (F17, F18), 288(R17)
-	FLDPQ 352(R17), (F17, F18)
-	WORD $0x4e35cdf1 // fmla v17.4s, v15.4s, v21.4s
-	WORD $0x4e36ce12 // fmla v18.4s, v16.4s, v22.4s
-	FSTPQ (F17, F18), 352(R17)
-	PRFM 0(R21), PLDL2KEEP
-	ADD R22, R21
-	ADD $16, R1
-	ADD $16, R2
-	ADD $16, R3
-	ADD $16, R4
-	ADD $128, R9
-	ADD $128, R10
-	ADD $128, R11
-	ADD $128, R12
-	ADD $128, R14
-	ADD $128, R15
-	ADD $32, R16
-	CMP R19, R16
-	BGE next
-	TST $127, R16
-	BNE block
-	JMP line
-
-next:
-	MOVD (packedCall_tiles)(R13), R16
-	SUBS $1, R16
-	MOVD R16, (packedCall_tiles)(R13)
-	BLE done
-	MOVD (packedCall_weights)(R13), R16
-	MOVD (packedCall_weightStride)(R13), R0
-	ADD R0<<0, R16
-	MOVD R16, (packedCall_weights)(R13)
-	MOVD (packedCall_scales)(R13), R16
-	MOVD (packedCall_scaleStride)(R13), R0
-	ADD R0<<2, R16
-	MOVD R16, (packedCall_scales)(R13)
-	MOVD (packedCall_sumsStride)(R13), R0
-	ADD R0<<2, R17
-	JMP tile
-
-done:
-	MOVD R21, (packedCall_scalesAhead)(R13)
-	RET
-
-TEXT ·dotPackedInt4x1NEON(SB), NOSPLIT, $0-8
-	VMOVQ $0x80004080a0c0e000, $0xe0c0a08040008000, V0
-	VMOVQ $0xbfc0c0c0c0c0c0c1, $0x4040404040403f00, V1
-	JMP dotNibblesx1<>(SB)
-
-TEXT ·dotPackedInt4x2NEON(SB), NOSPLIT, $0-8
-	VMOVQ $0x80004080a0c0e000, $0xe0c0a08040008000, V0
-	VMOVQ $0xbfc0c0c0c0c0c0c1, $0x4040404040403f00, V1
-	JMP dotNibblesx2<>(SB)
-
-TEXT ·dotPackedInt4x3NEON(SB), NOSPLIT, $0-8
-	VMOVQ $0x80004080a0c0e000, $0xe0c0a08040008000, V0
-	VMOVQ $0xbfc0c0c0c0c0c0c1, $0x4040404040403f00, V1
-	JMP dotNibblesx3<>(SB)
-
-TEXT ·dotPackedInt4x4NEON(SB), NOSPLIT, $0-8
-	VMOVQ $0x80004080a0c0e000, $0xe0c0a08040008000, V0
-	VMOVQ $0xbfc0c0c0c0c0c0c1, $0x4040404040403f00, V1
-	JMP dotNibblesx4<>(SB)
-
-TEXT ·dotPackedInt4x5NEON(SB), NOSPLIT, $0-8
-	VMOVQ $0x80004080a0c0e000, $0xe0c0a08040008000, V0
-	VMOVQ $0xbfc0c0c0c0c0c0c1, $0x4040404040403f00, V1
-	JMP dotNibblesx5<>(SB)
-
-TEXT ·dotPackedInt4x6NEON(SB), NOSPLIT, $0-8
-	VMOVQ $0x80004080a0c0e000, $0xe0c0a08040008000, V0
-	VMOVQ $0xbfc0c0c0c0c0c0c1, $0x4040404040403f00, V1
-	JMP dotNibblesx6<>(SB)
-
-TEXT ·dotPackedFP4x1NEON(SB), NOSPLIT, $0-8
-	VMOVQ $0xc0804000c0800000, $0xc0804000c0800000, V0
-	VMOVQ $0x404040403f3f3f00, $0xc0c0c0c0bfbfbf00, V1
-	JMP dotNibblesx1<>(SB)
-
-TEXT ·dotPackedFP4x2NEON(SB), NOSPLIT, $0-8
-	VMOVQ $0xc0804000c0800000, $0xc0804000c0800000, V0
-	VMOVQ $0x404040403f3f3f00, $0xc0c0c0c0bfbfbf00, V1
-	JMP dotNibblesx2<>(SB)
-
-TEXT ·dotPackedFP4x3NEON(SB), NOSPLIT, $0-8
-	VMOVQ $0xc0804000c0800000, $0xc0804000c0800000, V0
-	VMOVQ $0x404040403f3f3f00, $0xc0c0c0c0bfbfbf00, V1
-	JMP dotNibblesx3<>(SB)
-
-TEXT ·dotPackedFP4x4NEON(SB), NOSPLIT, $0-8
-	VMOVQ $0xc0804000c0800000, $0xc0804000c0800000, V0
-	VMOVQ $0x404040403f3f3f00, $0xc0c0c0c0bfbfbf00, V1
-	JMP dotNibblesx4<>(SB)
-
-TEXT ·dotPackedFP4x5NEON(SB), NOSPLIT, $0-8
-	VMOVQ $0xc0804000c0800000, $0xc0804000c0800000, V0
-	VMOVQ $0x404040403f3f3f00, $0xc0c0c0c0bfbfbf00, V1
-	JMP dotNibblesx5<>(SB)
-
-TEXT ·dotPackedFP4x6NEON(SB), NOSPLIT, $0-8
-	VMOVQ $0xc0804000c0800000, $0xc0804000c0800000, V0
-	VMOVQ $0x404040403f3f3f00, $0xc0c0c0c0bfbfbf00, V1
-	JMP dotNibblesx6<>(SB)
-
-TEXT ·dotPackedFP8x1NEON(SB), NOSPLIT, $0-8
-	VMOVQ $0xbf80bf80bf80bf80, $0xbf80bf80bf80bf80, V17
-	MOVD call+0(FP), R13
-	MOVD (packedCall_sums)(R13), R11
-	MOVD (packedCall_cols)(R13), R12
-	MOVD (packedCall_shift)(R13), R14
-	MOVD (packedCall_scalesAhead)(R13), R15
-	MOVD (packedCall_scalesStep)(R13), R16
-	MOVD (packedCall_weightStride)(R13), R17
-	MOVD (packedCall_spread)(R13), R0
-	MUL R0, R17
-	MOVD (packedCall_scaleStride)(R13), R19
-	MOVD (packedCall_spread)(R13), R0
-	MUL R0, R19
-
-tile:
-	MOVD (packedCall_weights)(R13), R1
-	ADD R17, R1, R2
-	ADD R17, R2, R3
-	ADD R17, R3, R4
-	MOVD (packedCall_scales)(R13), R5
-	ADD R19<<2, R5, R6
-	ADD R19<<2, R6, R7
-	ADD R19<<2, R7, R8
-	MOVD (packedCall_xStride)(R13), R0
-	MOVD (packedCall_x)(R13), R9
-	MOVD ZR, R10
-
-line:
-	PRFM 512(R1), PLDL1KEEP
-	PRFM 512(R2), PLDL1KEEP
-	PRFM 512(R3), PLDL1KEEP
-	PRFM 512(R4), PLDL1KEEP
-
-block:
-	LSR R14, R10, R0
-	LSL $2, R0
-	FMOVD 0(R1), F4
-	WORD $0x0f0fa484 // sshll v4.8h, v4.8b, #7
-	WORD $0x4e311c84 // and v4.16b, v4.16b, v17.16b
-	WORD $0x0e21788c // fcvtl v12.4s, v4.4h
-	FMOVD 0(R2), F6
-	WORD $0x0f0fa4c6 // sshll v6.8h, v6.8b, #7
-	WORD $0x4e311cc6 // and v6.16b, v6.16b, v17.16b
-	WORD $0x0e2178cd // fcvtl v13.4s, v6.4h
-	FMOVD 0(R3), F8
-	WORD $0x0f0fa508 // sshll v8.8h, v8.8b, #7
-	WORD $0x4e311d08 // and v8.16b, v8.16b, v17.16b
-	WORD $0x0e21790e // fcvtl v14.4s, v8.4h
-	FMOVD 0(R4), F10
-	WORD $0x0f0fa54a // sshll v10.8h, v10.8b, #7
-	WORD $0x4e311d4a // and v10.16b, v10.16b, v17.16b
-	WORD $0x0e21794f // fcvtl v15.4s, v10.4h
-	FMOVQ 0(R9), F16
-	WORD $0x6e30dd80 // fmul v0.4s, v12.4s, v16.4s
-	WORD $0x6e30dda1 // fmul v1.4s, v13.4s, v16.4s
-	WORD $0x6e30ddc2 // fmul v2.4s, v14.4s, v16.4s
-	WORD $0x6e30dde3 // fmul v3.4s, v15.4s, v16.4s
-	WORD $0x4e21788c // fcvtl2 v12.4s, v4.8h
-	WORD $0x4e2178cd // fcvtl2 v13.4s, v6.8h
-	WORD $0x4e21790e // fcvtl2 v14.4s, v8.8h
-	WORD $0x4e21794f // fcvtl2 v15.4s, v10.8h
-	FMOVQ 16(R9), F16
-	WORD $0x4e30cd80 // fmla v0.4s, v12.4s, v16.4s
-	WORD $0x4e30cda1 // fmla v1.4s, v13.4s, v16.4s
-	WORD $0x4e30cdc2 // fmla v2.4s, v14.4s, v16.4s
-	WORD $0x4e30cde3 // fmla v3.4s, v15.4s, v16.4s
-	FMOVD 8(R1), F4
-	WORD $0x0f0fa484 // sshll v4.8h, v4.8b, #7
-	WORD $0x4e311c84 // and v4.16b, v4.16b, v17.16b
-	WORD $0x0e21788c // fcvtl v12.4s, v4.4h
-	FMOVD 8(R2), F6
-	WORD $0x0f0fa4c6 // sshll v6.8h, v6.8b, #7
-	WORD $0x4e311cc6 // and v6.16b, v6.16b, v17.16b
-	WORD $0x0e2178cd // fcvtl v13.4s, v6.4h
-	FMOVD 8(R3), F8
-	WORD $0x0f0fa508 // sshll v8.8h, v8.8b, #7
-	WORD $0x4e311d08 // and v8.16b, v8.16b, v17.16b
-	WORD $0x0e21790e // fcvtl v14.4s, v8.4h
-	FMOVD 8(R4), F10
-	WORD $0x0f0fa54a // sshll v10.8h, v10.8b, #7
-	WORD $0x4e311d4a // and v10.16b, v10.16b, v17.16b
-	WORD $0x0e21794f // fcvtl v15.4s, v10.4h
-	FMOVQ 32(R9), F16
-	WORD $0x4e30cd80 // fmla v0.4s, v12.4s, v16.4s
-	WORD $0x4e30cda1 // fmla v1.4s, v13.4s, v16.4s
-	WORD $0x4e30cdc2 // fmla v2.4s, v14.4s, v16.4s
-	WORD $0x4e30cde3 // fmla v3.4s, v15.4s, v16.4s
-	WORD $0x4e21788c // fcvtl2 v12.4s, v4.8h
-	WORD $0x4e2178cd // fcvtl2 v13.4s, v6.8h
-	WORD $0x4e21790e // fcvtl2 v14.4s, v8.8h
-	WORD $0x4e21794f // fcvtl2 v15.4s, v10.8h
-	FMOVQ 48(R9), F16
-	WORD $0x4e30cd80 // fmla v0.4s, v12.4s, v16.4s
-	WORD $0x4e30cda1 // fmla v1.4s, v13.4s, v16.4s
-	WORD $0x4e30cdc2 // fmla v2.4s, v14.4s, v16.4s
-	WORD $0x4e30cde3 // fmla v3.4s, v15.4s, v16.4s
-	FMOVD 16(R1), F4
-	WORD $0x0f0fa484 // sshll v4.8h, v4.8b, #7
-	WORD $0x4e311c84 // and v4.16b, v4.16b, v17.16b
-	WORD $0x0e21788c // fcvtl v12.4s, v4.4h
-	FMOVD 16(R2), F6
-	WORD $0x0f0fa4c6 // sshll v6.8h, v6.8b, #7
-	WORD $0x4e311cc6 // and v6.16b, v6.16b, v17.16b
-	WORD $0x0e2178cd // fcvtl v13.4s, v6.4h
-	FMOVD 16(R3), F8
-	WORD $0x0f0fa508 // sshll v8.8h, v8.8b, #7
-	WORD $0x4e311d08 // and v8.16b, v8.16b, v17.16b
-	WORD $0x0e21790e // fcvtl v14.4s, v8.4h
-	FMOVD 16(R4), F10
-	WORD $0x0f0fa54a // sshll v10.8h, v10.8b, #7
-	WORD $0x4e311d4a // and v10.16b, v10.16b, v17.16b
-	WORD $0x0e21794f // fcvtl v15.4s, v10.4h
-	FMOVQ 64(R9), F16
-	WORD $0x4e30cd80 // fmla v0.4s, v12.4s, v16.4s
-	WORD $0x4e30cda1 // fmla v1.4s, v13.4s, v16.4s
-	WORD $0x4e30cdc2 // fmla v2.4s, v14.4s, v16.4s
-	WORD $0x4e30cde3 // fmla v3.4s, v15.4s, v16.4s
-	WORD $0x4e21788c // fcvtl2 v12.4s, v4.8h
-	WORD $0x4e2178cd // fcvtl2 v13.4s, v6.8h
-	WORD $0x4e21790e // fcvtl2 v14.4s, v8.8h
-	WORD $0x4e21794f // fcvtl2 v15.4s, v10.8h
-	FMOVQ 80(R9), F16
-	WORD $0x4e30cd80 // fmla v0.4s, v12.4s, v16.4s
-	WORD $0x4e30cda1 // fmla v1.4s, v13.4s, v16.4s
-	WORD $0x4e30cdc2 // fmla v2.4s, v14.4s, v16.4s
-	WORD $0x4e30cde3 // fmla v3.4s, v15.4s, v16.4s
-	FMOVD 24(R1), F4
-	WORD $0x0f0fa484 // sshll v4.8h, v4.8b, #7
-	WORD $0x4e311c84 // and v4.16b, v4.16b, v17.16b
-	WORD $0x0e21788c // fcvtl v12.4s, v4.4h
-	FMOVD 24(R2), F6
-	WORD $0x0f0fa4c6 // sshll v6.8h, v6.8b, #7
-	WORD $0x4e311cc6 // and v6.16b, v6.16b, v17.16b
-	WORD $0x0e2178cd // fcvtl v13.4s, v6.4h
-	FMOVD 24(R3), F8
-	WORD $0x0f0fa508 // sshll v8.8h, v8.8b, #7
-	WORD $0x4e311d08 // and v8.16b, v8.16b, v17.16b
-	WORD $0x0e21790e // fcvtl v14.4s, v8.4h
-	FMOVD 24(R4), F10
-	WORD $0x0f0fa54a // sshll v10.8h, v10.8b, #7
-	WORD $0x4e311d4a // and v10.16b, v10.16b, v17.16b
-	WORD $0x0e21794f // fcvtl v15.4s, v10.4h
-	FMOVQ 96(R9), F16
-	WORD $0x4e30cd80 // fmla v0.4s, v12.4s, v16.4s
-	WORD $0x4e30cda1 // fmla v1.4s, v13.4s, v16.4s
-	WORD $0x4e30cdc2 // fmla v2.4s, v14.4s, v16.4s
-	WORD $0x4e30cde3 // fmla v3.4s, v15.4s, v16.4s
-	WORD $0x4e21788c // fcvtl2 v12.4s, v4.8h
-	WORD $0x4e2178cd // fcvtl2 v13.4s, v6.8h
-	WORD $0x4e21790e // fcvtl2 v14.4s, v8.8h
-	WORD $0x4e21794f // fcvtl2 v15.4s, v10.8h
-	FMOVQ 112(R9), F16
-	WORD $0x4e30cd80 // fmla v0.4s, v12.4s, v16.4s
-	WORD $0x4e30cda1 // fmla v1.4s, v13.4s, v16.4s
-	WORD $0x4e30cdc2 // fmla v2.4s, v14.4s, v16.4s
-	WORD $0x4e30cde3 // fmla v3.4s, v15.4s, v16.4s
-	FMOVS (R5)(R0), F12
-	FMOVS (R6)(R0), F13
-	FMOVS (R7)(R0), F14
-	FMOVS (R8)(R0), F15
-	FLDPQ 0(R11), (F4, F5)
-	WORD $0x4f8c1004 // fmla v4.4s, v0.4s, v12.s[0]
-	WORD $0x4f8d1025 // fmla v5.4s, v1.4s, v13.s[0]
-	FSTPQ (F4, F5), 0(R11)
-	FLDPQ 32(R11), (F8, F9)
-	WORD $0x4f8e1048 // fmla v8.4s, v2.4s, v14.s[0]
-	WORD $0x4f8f1069 // fmla v9.4s, v3.4s, v15.s[0]
-	FSTPQ (F8, F9), 32(R11)
-	PRFM 0(R15), PLDL2KEEP
-	ADD R16, R15
-	ADD $32, R1
-	ADD $32, R2
-	ADD $32, R3
-	ADD $32, R4
-	ADD $128, R9
-	ADD $32, R10
-	CMP R12, R10
-	BGE next
-	TST $63, R10
-	BNE block
-	JMP line
-
-next:
-	MOVD (packedCall_tiles)(R13), R10
-	SUBS $1, R10
-	MOVD R10, (packedCall_tiles)(R13)
-	BLE done
-	MOVD (packedCall_weights)(R13), R10
-	MOVD (packedCall_weightStride)(R13), R0
-	ADD R0<<0, R10
-	MOVD R10, (packedCall_weights)(R13)
-	MOVD (packedCall_scales)(R13), R10
-	MOVD (packedCall_scaleStride)(R13), R0
-	ADD R0<<2, R10
-	MOVD R10, (packedCall_scales)(R13)
-	MOVD (packedCall_sumsStride)(R13), R0
-	ADD R0<<2, R11
-	JMP tile
-
-done:
-	MOVD R15, (packedCall_scalesAhead)(R13)
-	RET
-
-TEXT ·dotPackedFP8x2NEON(SB), NOSPLIT, $0-8
-	VMOVQ $0xbf80bf80bf80bf80, $0xbf80bf80bf80bf80, V21
-	MOVD call+0(FP), R13
-	MOVD (packedCall_sums)(R13), R12
-	MOVD (packedCall_cols)(R13), R14
-	MOVD (packedCall_shift)(R13), R15
-	MOVD (packedCall_scalesAhead)(R13), R16
-	MOVD (packedCall_scalesStep)(R13), R17
-	MOVD (packedCall_weightStride)(R13), R19
-	MOVD (packedCall_spread)(R13), R0
-	MUL R0, R19
-	MOVD (packedCall_scaleStride)(R13), R20
-	MOVD (packedCall_spread)(R13), R0
-	MUL R0, R20
-
-tile:
-	MOVD (packedCall_weights)(R13), R1
-	ADD R19, R1, R2
-	ADD R19, R2, R3
-	ADD R19, R3, R4
-	MOVD (packedCall_scales)(R13), R5
-	ADD R20<<2, R5, R6
-	ADD R20<<2, R6, R7
-	ADD R20<<2, R7, R8
-	MOVD (packedCall_xStride)(R13), R0
-	MOVD (packedCall_x)(R13), R9
-	ADD R0<<2, R9, R10
-	MOVD ZR, R11
-
-line:
-	PRFM 512(R1), PLDL1KEEP
-	PRFM 512(R2), PLDL1KEEP
-	PRFM 512(R3), PLDL1KEEP
-	PRFM 512(R4), PLDL1KEEP
-
-block:
-	LSR R15, R11, R0
-	LSL $2, R0
-	FMOVD 0(R1), F8
-	WORD $0x0f0fa508 // sshll v8.8h, v8.8b, #7
-	WORD $0x4e351d08 // and v8.16b, v8.16b, v21.16b
-	WORD $0x0e217910 // fcvtl v16.4s, v8.4h
-	FMOVD 0(R2), F10
-	WORD $0x0f0fa54a // sshll v10.8h, v10.8b, #7
-	WORD $0x4e351d4a // and v10.16b, v10.16b, v21.16b
-	WORD $0x0e217951 // fcvtl v17.4s, v10.4h
-	FMOVD 0(R3), F12
-	WORD $0x0f0fa58c // sshll v12.8h, v12.8b, #7
-	WORD $0x4e351d8c // and v12.16b, v12.16b, v21.16b
-	WORD $0x0e217992 // fcvtl v18.4s, v12.4h
-	FMOVD 0(R4), F14
-	WORD $0x0f0fa5ce // sshll v14.8h, v14.8b, #7
-	WORD $0x4e351dce // and v14.16b, v14.16b, v21.16b
-	WORD $0x0e2179d3 // fcvtl v19.4s, v14.4h
-	FMOVQ 0(R9), F20
-	WORD $0x6e34de00 // fmul v0.4s, v16.4s, v20.4s
-	WORD $0x6e34de21 // fmul v1.4s, v17.4s, v20.4s
-	WORD $0x6e34de42 // fmul v2.4s, v18.4s, v20.4s
-	WORD $0x6e34de63 // fmul v3.4s, v19.4s, v20.4s
-	FMOVQ 0(R10), F20
-	WORD $0x6e34de04 // fmul v4.4s, v16.4s, v20.4s
-	WORD $0x6e34de25 // fmul v5.4s, v17.4s, v20.4s
-	WORD $0x6e34de46 // fmul v6.4s, v18.4s, v20.4s
-	WORD $0x6e34de67 // fmul v7.4s, v19.4s, v20.4s
-	WORD $0x4e217910 // fcvtl2 v16.4s, v8.8h
-	WORD $0x4e217951 // fcvtl2 v17.4s, v10.8h
-	WORD $0x4e217992 // fcvtl2 v18.4s, v12.8h
-	WORD $0x4e2179d3 // fcvtl2 v19.4s, v14.8h
-	FMOVQ 16(R9), F20
-	WORD $0x4e34ce00 // fmla v0.4s, v16.4s, v20.4s
-	WORD $0x4e34ce21 // fmla v1.4s, v17.4s, v20.4s
-	WORD $0x4e34ce42 // fmla v2.4s, v18.4s, v20.4s
-	WORD $0x4e34ce63 // fmla v3.4s, v19.4s, v20.4s
-	FMOVQ 16(R10), F20
-	WORD $0x4e34ce04 // fmla v4.4s, v16.4s, v20.4s
-	WORD $0x4e34ce25 // fmla v5.4s, v17.4s, v20.4s
-	WORD $0x4e34ce46 // fmla v6.4s, v18.4s, v20.4s
-	WORD $0x4e34ce67 // fmla v7.4s, v19.4s, v20.4s
-	FMOVD 8(R1), F8
-	WORD $0x0f0fa508 // sshll v8.8h, v8.8b, #7
-	WORD $0x4e351d08 // and v8.16b, v8.16b, v21.16b
-	WORD $0x0e217910 // fcvtl v16.4s, v8.4h
-	FMOVD 8(R2), F10
-	WORD $0x0f0fa54a // sshll v10.8h, v10.8b, #7
-	WORD $0x4e351d4a // and v10.16b, v10.16b, v21.16b
-	WORD $0x0e217951 // fcvtl v17.4s, v10.4h
-	FMOVD 8(R3), F12
-	WORD $0x0f0fa58c // sshll v12.8h, v12.8b, #7
-	WORD $0x4e351d8c // and v12.16b, v12.16b, v21.16b
-	WORD $0x0e217992 // fcvtl v18.4s, v12.4h
-	FMOVD 8(R4), F14
-	WORD $0x0f0fa5ce // sshll v14.8h, v14.8b, #7
-	WORD $0x4e351dce // and v14.16b, v14.16b, v21.16b
-	WORD $0x0e2179d3 // fcvtl v19.4s, v14.4h
-	FMOVQ 32(R9), F20
-	WORD $0x4e34ce00 // fmla v0.4s, v16.4s, v20.4s
-	WORD $0x4e34ce21 // fmla v1.4s, v17.4s, v20.4s
-	WORD $0x4e34ce42 // fmla v2.4s, v18.4s, v20.4s
-	WORD $0x4e34ce63 // fmla v3.4s, v19.4s, v20.4s
-	FMOVQ 32(R10), F20
-	WORD $0x4e34ce04 // fmla v4.4s, v16.4s, v20.4s
-	WORD $0x4e34ce25 // fmla v5.4s, v17.4s, v20.4s
-	WORD $0x4e34ce46 // fmla v6.4s, v18.4s, v20.4s
-	WORD $0x4e34ce67 // fmla v7.4s, v19.4s, v20.4s
-	WORD $0x4e217910 // fcvtl2 v16.4s, v8.8h
-	WORD $0x4e217951 // fcvtl2 v17.4s, v10.8h
-	WORD $0x4e217992 // fcvtl2 v18.4s, v12.8h
-	WORD $0x4e2179d3 // fcvtl2 v19.4s, v14.8h
-	FMOVQ 48(R9), F20
-	WORD $0x4e34ce00 // fmla v0.4s, v16.4s, v20.4s
-	WORD $0x4e34ce21 // fmla v1.4s, v17.4s, v20.4s
-	WORD $0x4e34ce42 // fmla v2.4s, v18.4s, v20.4s
-	WORD $0x4e34ce63 // fmla v3.4s, v19.4s, v20.4s
-	FMOVQ 48(R10), F20
-	WORD $0x4e34ce04 // fmla v4.4s, v16.4s, v20.4s
-	WORD $0x4e34ce25 // fmla v5.4s, v17.4s, v20.4s
-	WORD $0x4e34ce46 // fmla v6.4s, v18.4s, v20.4s
-	WORD $0x4e34ce67 // fmla v7.4s, v19.4s, v20.4s
-	FMOVD 16(R1), F8
-	WORD $0x0f0fa508 // sshll v8.8h, v8.8b, #7
-	WORD $0x4e351d08 // and v8.16b, v8.16b, v21.16b
-	WORD $0x0e217910 // fcvtl v16.4s, v8.4h
-	FMOVD 16(R2), F10
-	WORD $0x0f0fa54a // sshll v10.8h, v10.8b, #7
-	WORD $0x4e351d4a // and v10.16b, v10.16b, v21.16b
-	WORD $0x0e217951 // fcvtl v17.4s, v10.4h
-	FMOVD 16(R3), F12
-	WORD $0x0f0fa58c // sshll v12.8h, v12.8b, #7
-	WORD $0x4e351d8c // and v12.16b, v12.16b, v21.16b
-	WORD $0x0e217992 // fcvtl v18.4s, v12.4h
-	FMOVD 16(R4), F14
-	WORD $0x0f0fa5ce // sshll v14.8h, v14.8b, #7
-	WORD $0x4e351dce // and v14.16b, v14.16b, v21.16b
-	WORD $0x0e2179d3 // fcvtl v19.4s, v14.4h
-	FMOVQ 64(R9), F20
-	WORD $0x4e34ce00 // fmla v0.4s, v16.4s, v20.4s
-	WORD $0x4e34ce21 // fmla v1.4s, v17.4s, v20.4s
-	WORD $0x4e34ce42 // fmla v2.4s, v18.4s, v20.4s
-	WORD $0x4e34ce63 // fmla v3.4s, v19.4s, v20.4s
-	FMOVQ 64(R10), F20
-	WORD $0x4e34ce04 // fmla v4.4s, v16.4s, v20.4s
-	WORD $0x4e34ce25 // fmla v5.4s, v17.4s, v20.4s
-	WORD $0x4e34ce46 // fmla v6.4s, v18.4s, v20.4s
-	WORD $0x4e34ce67 // fmla v7.4s, v19.4s, v20.4s
-	WORD $0x4e217910 // fcvtl2 v16.4s, v8.8h
-	WORD $0x4e217951 // fcvtl2 v17.4s, v10.8h
-	WORD $0x4e217992 // fcvtl2 v18.4s, v12.8h
-	WORD $0x4e2179d3 // fcvtl2 v19.4s, v14.8h
-	FMOVQ 80(R9), F20
-	WORD $0x4e34ce00 // fmla v0.4s, v16.4s, v20.4s
-	WORD $0x4e34ce21 // fmla v1.4s, v17.4s, v20.4s
-	WORD $0x4e34ce42 // fmla v2.4s, v18.4s, v20.4s
-	WORD $0x4e34ce63 // fmla v3.4s, v19.4s, v20.4s
-	FMOVQ 80(R10), F20
-	WORD $0x4e34ce04 // fmla v4.4s, v16.4s, v20.4s
-	WORD $0x4e34ce25 // fmla v5.4s, v17.4s, v20.4s
-	WORD $0x4e34ce46 // fmla v6.4s, v18.4s, v20.4s
-	WORD $0x4e34ce67 // fmla v7.4s, v19.4s, v20.4s
-	FMOVD 24(R1), F8
-	WORD $0x0f0fa508 // sshll v8.8h, v8.8b, #7
-	WORD $0x4e351d08 // and v8.16b, v8.16b, v21.16b
-	WORD $0x0e217910 // fcvtl v16.4s, v8.4h
-	FMOVD 24(R2), F10
-	WORD $0x0f0fa54a // sshll v10.8h, v10.8b, #7
-	WORD $0x4e351d4a // and v10.16b, v10.16b, v21.16b
-	WORD $0x0e217951 // fcvtl v17.4s, v10.4h
-	FMOVD 24(R3), F12
-	WORD $0x0f0fa58c // sshll v12.8h, v12.8b, #7
-	WORD $0x4e351d8c // and v12.16b, v12.16b, v21.16b
-	WORD $0x0e217992 // fcvtl v18.4s, v12.4h
-	FMOVD 24(R4), F14
-	WORD $0x0f0fa5ce // sshll v14.8h, v14.8b, #7
-	WORD $0x4e351dce // and v14.16b, v14.16b, v21.16b
-	WORD $0x0e2179d3 // fcvtl v19.4s, v14.4h
-	FMOVQ 96(R9), F20
-	WORD $0x4e34ce00 // fmla v0.4s, v16.4s, v20.4s
-	WORD $0x4e34ce21 // fmla v1.4s, v17.4s, v20.4s
-	WORD $0x4e34ce42 // fmla v2.4s, v18.4s, v20.4s
-	WORD $0x4e34ce63 // fmla v3.4s, v19.4s, v20.4s
-	FMOVQ 96(R10), F20
-	WORD $0x4e34ce04 // fmla v4.4s, v16.4s, v20.4s
-	WORD $0x4e34ce25 // fmla v5.4s, v17.4s, v20.4s
-	WORD $0x4e34ce46 // fmla v6.4s, v18.4s, v20.4s
-	WORD $0x4e34ce67 // fmla v7.4s, v19.4s, v20.4s
-	WORD $0x4e217910 // fcvtl2 v16.4s, v8.8h
-	WORD $0x4e217951 // fcvtl2 v17.4s, v10.8h
-	WORD $0x4e217992 // fcvtl2 v18.4s, v12.8h
-	WORD $0x4e2179d3 // fcvtl2 v19.4s, v14.8h
-	FMOVQ 112(R9), F20
-	WORD $0x4e34ce00 // fmla v0.4s, v16.4s, v20.4s
-	WORD $0x4e34ce21 // fmla v1.4s, v17.4s, v20.4s
-	WORD $0x4e34ce42 // fmla v2.4s, v18.4s, v20.4s
-	WORD $0x4e34ce63 // fmla v3.4s, v19.4s, v20.4s
-	FMOVQ 112(R10), F20
-	WORD $0x4e34ce04 // fmla v4.4s, v16.4s, v20.4s
-	WORD $0x4e34ce25 // fmla v5.4s, v17.4s, v20.4s
-	WORD $0x4e34ce46 // fmla v6.4s, v18.4s, v20.4s
-	WORD $0x4e34ce67 // fmla v7.4s, v19.4s, v20.4s
-	FMOVS (R5)(R0), F16
-	FMOVS (R6)(R0), F17
-	FMOVS (R7)(R0), F18
-	FMOVS (R8)(R0), F19
-	FLDPQ 0(R12), (F8, F9)
-	WORD $0x4f901008 // fmla v8.4s, v0.4s, v16.s[0]
-	WORD $0x4f911029 // fmla v9.4s, v1.4s, v17.s[0]
-	FSTPQ (F8, F9), 0(R12)
-	FLDPQ 32(R12), (F12, F13)
-	WORD $0x4f92104c // fmla v12.4s, v2.4s, v18.s[0]
-	WORD $0x4f93106d // fmla v13.4s, v3.4s, v19.s[0]
-	FSTPQ (F12, F13), 32(R12)
-	FLDPQ 64(R12), (F8, F9)
-	WORD $0x4f901088 // fmla v8.4s, v4.4s, v16.s[0]
-	WORD $0x4f9110a9 // fmla v9.4s, v5.4s, v17.s[0]
-	FSTPQ (F8, F9), 64(R12)
-	FLDPQ 96(R12), (F12, F13)
-	WORD $0x4f9210cc // fmla v12.4s, v6.4s, v18.s[0]
-	WORD $0x4f9310ed // fmla v13.4s, v7.4s, v19.s[0]
-	FSTPQ (F12, F13), 96(R12)
-	PRFM 0(R16), PLDL2KEEP
-	ADD R17, R16
-	ADD $32, R1
-	ADD $32, R2
-	ADD $32, R3
-	ADD $32, R4
-	ADD $128, R9
-	ADD $128, R10
-	ADD $32, R11
-	CMP R14, R11
-	BGE next
-	TST $63, R11
-	BNE block
-	JMP line
-
-next:
-	MOVD (packedCall_tiles)(R13), R11
-	SUBS $1, R11
-	MOVD R11, (packedCall_tiles)(R13)
-	BLE done
-	MOVD (packedCall_weights)(R13), R11
-	MOVD (packedCall_weightStride)(R13), R0
-	ADD R0<<0, R11
-	MOVD R11, (packedCall_weights)(R13)
-	MOVD (packedCall_scales)(R13), R11
-	MOVD (packedCall_scaleStride)(R13), R0
-	ADD R0<<2, R11
-	MOVD R11, (packedCall_scales)(R13)
-	MOVD (packedCall_sumsStride)(R13), R0
-	ADD R0<<2, R12
-	JMP tile
-
-done:
-	MOVD R16, (packedCall_scalesAhead)(R13)
-	RET
-
-TEXT ·dotPackedFP8x3NEON(SB), NOSPLIT, $0-8
-	VMOVQ $0xbf80bf80bf80bf80, $0xbf80bf80bf80bf80, V13
-	MOVD call+0(FP), R13
-	MOVD (packedCall_sums)(R13), R14
-	MOVD (packedCall_cols)(R13), R15
-	MOVD (packedCall_shift)(R13), R16
-	MOVD (packedCall_scalesAhead)(R13), R17
-	MOVD (packedCall_scalesStep)(R13), R19
-	MOVD (packedCall_weightStride)(R13), R20
-	MOVD (packedCall_spread)(R13), R0
-	MUL R0, R20
-	MOVD (packedCall_scaleStride)(R13), R21
-	MOVD (packedCall_spread)(R13), R0
-	MUL R0, R21
-
-tile:
-	MOVD (packedCall_weights)(R13), R1
-	ADD R20, R1, R2
-	ADD R20, R2, R3
-	ADD R20, R3, R4
-	MOVD (packedCall_scales)(R13), R5
-	ADD R21<<2, R5, R6
-	ADD R21<<2, R6, R7
-	ADD R21<<2, R7, R8
-	MOVD (packedCall_xStride)(R13), R0
-	MOVD (packedCall_x)(R13), R9
-	ADD R0<<2, R9, R10
-	ADD R0<<2, R10, R11
-	MOVD ZR, R12
-
-line:
-	PRFM 512(R1), PLDL1KEEP
-	PRFM 512(R2), PLDL1KEEP
-	PRFM 512(R3), PLDL1KEEP
-	PRFM 512(R4), PLDL1KEEP
-
-block:
-	LSR R16, R12, R0
-	LSL $2, R0
-	FMOVD 0(R1), F6
-	WORD $0x0f0fa4c6 // sshll v6.8h, v6.8b, #7
-	WORD $0x4e2d1cc6 // and v6.16b, v6.16b, v13.16b
-	WORD $0x0e2178ca // fcvtl v10.4s, v6.4h
-	FMOVD 0(R2), F8
-	WORD $0x0f0fa508 // sshll v8.8h, v8.8b, #7
-	WORD $0x4e2d1d08 // and v8.16b, v8.16b, v13.16b
-	WORD $0x0e21790b // fcvtl v11.4s, v8.4h
-	FMOVQ 0(R9), F12
-	WORD $0x6e2cdd40 // fmul v0.4s, v10.4s, v12.4s
-	WORD $0x6e2cdd61 // fmul v1.4s, v11.4s, v12.4s
-	FMOVQ 0(R10), F12
-	WORD $0x6e2cdd42 // fmul v2.4s, v10.4s, v12.4s
-	WORD $0x6e2cdd63 // fmul v3.4s, v11.4s, v12.4s
-	FMOVQ 0(R11), F12
-	WORD $0x6e2cdd44 // fmul v4.4s, v10.4s, v12.4s
-	WORD $0x6e2cdd65 // fmul v5.4s, v11.4s, v12.4s
-	WORD $0x4e2178ca // fcvtl2 v10.4s, v6.8h
-	WORD $0x4e21790b // fcvtl2 v11.4s, v8.8h
-	FMOVQ 16(R9), F12
-	WORD $0x4e2ccd40 // fmla v0.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd61 // fmla v1.4s, v11.4s, v12.4s
-	FMOVQ 16(R10), F12
-	WORD $0x4e2ccd42 // fmla v2.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd63 // fmla v3.4s, v11.4s, v12.4s
-	FMOVQ 16(R11), F12
-	WORD $0x4e2ccd44 // fmla v4.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd65 // fmla v5.4s, v11.4s, v12.4s
-	FMOVD 8(R1), F6
-	WORD $0x0f0fa4c6 // sshll v6.8h, v6.8b, #7
-	WORD $0x4e2d1cc6 // and v6.16b, v6.16b, v13.16b
-	WORD $0x0e2178ca // fcvtl v10.4s, v6.4h
-	FMOVD 8(R2), F8
-	WORD $0x0f0fa508 // sshll v8.8h, v8.8b, #7
-	WORD $0x4e2d1d08 // and v8.16b, v8.16b, v13.16b
-	WORD $0x0e21790b // fcvtl v11.4s, v8.4h
-	FMOVQ 32(R9), F12
-	WORD $0x4e2ccd40 // fmla v0.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd61 // fmla v1.4s, v11.4s, v12.4s
-	FMOVQ 32(R10), F12
-	WORD $0x4e2ccd42 // fmla v2.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd63 // fmla v3.4s, v11.4s, v12.4s
-	FMOVQ 32(R11), F12
-	WORD $0x4e2ccd44 // fmla v4.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd65 // fmla v5.4s, v11.4s, v12.4s
-	WORD $0x4e2178ca // fcvtl2 v10.4s, v6.8h
-	WORD $0x4e21790b // fcvtl2 v11.4s, v8.8h
-	FMOVQ 48(R9), F12
-	WORD $0x4e2ccd40 // fmla v0.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd61 // fmla v1.4s, v11.4s, v12.4s
-	FMOVQ 48(R10), F12
-	WORD $0x4e2ccd42 // fmla v2.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd63 // fmla v3.4s, v11.4s, v12.4s
-	FMOVQ 48(R11), F12
-	WORD $0x4e2ccd44 // fmla v4.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd65 // fmla v5.4s, v11.4s, v12.4s
-	FMOVD 16(R1), F6
-	WORD $0x0f0fa4c6 // sshll v6.8h, v6.8b, #7
-	WORD $0x4e2d1cc6 // and v6.16b, v6.16b, v13.16b
-	WORD $0x0e2178ca // fcvtl v10.4s, v6.4h
-	FMOVD 16(R2), F8
-	WORD $0x0f0fa508 // sshll v8.8h, v8.8b, #7
-	WORD $0x4e2d1d08 // and v8.16b, v8.16b, v13.16b
-	WORD $0x0e21790b // fcvtl v11.4s, v8.4h
-	FMOVQ 64(R9), F12
-	WORD $0x4e2ccd40 // fmla v0.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd61 // fmla v1.4s, v11.4s, v12.4s
-	FMOVQ 64(R10), F12
-	WORD $0x4e2ccd42 // fmla v2.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd63 // fmla v3.4s, v11.4s, v12.4s
-	FMOVQ 64(R11), F12
-	WORD $0x4e2ccd44 // fmla v4.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd65 // fmla v5.4s, v11.4s, v12.4s
-	WORD $0x4e2178ca // fcvtl2 v10.4s, v6.8h
-	WORD $0x4e21790b // fcvtl2 v11.4s, v8.8h
-	FMOVQ 80(R9), F12
-	WORD $0x4e2ccd40 // fmla v0.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd61 // fmla v1.4s, v11.4s, v12.4s
-	FMOVQ 80(R10), F12
-	WORD $0x4e2ccd42 // fmla v2.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd63 // fmla v3.4s, v11.4s, v12.4s
-	FMOVQ 80(R11), F12
-	WORD $0x4e2ccd44 // fmla v4.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd65 // fmla v5.4s, v11.4s, v12.4s
-	FMOVD 24(R1), F6
-	WORD $0x0f0fa4c6 // sshll v6.8h, v6.8b, #7
-	WORD $0x4e2d1cc6 // and v6.16b, v6.16b, v13.16b
-	WORD $0x0e2178ca // fcvtl v10.4s, v6.4h
-	FMOVD 24(R2), F8
-	WORD $0x0f0fa508 // sshll v8.8h, v8.8b, #7
-	WORD $0x4e2d1d08 // and v8.16b, v8.16b, v13.16b
-	WORD $0x0e21790b // fcvtl v11.4s, v8.4h
-	FMOVQ 96(R9), F12
-	WORD $0x4e2ccd40 // fmla v0.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd61 // fmla v1.4s, v11.4s, v12.4s
-	FMOVQ 96(R10), F12
-	WORD $0x4e2ccd42 // fmla v2.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd63 // fmla v3.4s, v11.4s, v12.4s
-	FMOVQ 96(R11), F12
-	WORD $0x4e2ccd44 // fmla v4.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd65 // fmla v5.4s, v11.4s, v12.4s
-	WORD $0x4e2178ca // fcvtl2 v10.4s, v6.8h
-	WORD $0x4e21790b // fcvtl2 v11.4s, v8.8h
-	FMOVQ 112(R9), F12
-	WORD $0x4e2ccd40 // fmla v0.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd61 // fmla v1.4s, v11.4s, v12.4s
-	FMOVQ 112(R10), F12
-	WORD $0x4e2ccd42 // fmla v2.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd63 // fmla v3.4s, v11.4s, v12.4s
-	FMOVQ 112(R11), F12
-	WORD $0x4e2ccd44 // fmla v4.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd65 // fmla v5.4s, v11.4s, v12.4s
-	FMOVS (R5)(R0), F10
-	FMOVS (R6)(R0), F11
-	FLDPQ 0(R14), (F6, F7)
-	WORD $0x4f8a1006 // fmla v6.4s, v0.4s, v10.s[0]
-	WORD $0x4f8b1027 // fmla v7.4s, v1.4s, v11.s[0]
-	FSTPQ (F6, F7), 0(R14)
-	FLDPQ 64(R14), (F6, F7)
-	WORD $0x4f8a1046 // fmla v6.4s, v2.4s, v10.s[0]
-	WORD $0x4f8b1067 // fmla v7.4s, v3.4s, v11.s[0]
-	FSTPQ (F6, F7), 64(R14)
-	FLDPQ 128(R14), (F6, F7)
-	WORD $0x4f8a1086 // fmla v6.4s, v4.4s, v10.s[0]
-	WORD $0x4f8b10a7 // fmla v7.4s, v5.4s, v11.s[0]
-	FSTPQ (F6, F7), 128(R14)
-	FMOVD 0(R3), F6
-	WORD $0x0f0fa4c6 // sshll v6.8h, v6.8b, #7
-	WORD $0x4e2d1cc6 // and v6.16b, v6.16b, v13.16b
-	WORD $0x0e2178ca // fcvtl v10.4s, v6.4h
-	FMOVD 0(R4), F8
-	WORD $0x0f0fa508 // sshll v8.8h, v8.8b, #7
-	WORD $0x4e2d1d08 // and v8.16b, v8.16b, v13.16b
-	WORD $0x0e21790b // fcvtl v11.4s, v8.4h
-	FMOVQ 0(R9), F12
-	WORD $0x6e2cdd40 // fmul v0.4s, v10.4s, v12.4s
-	WORD $0x6e2cdd61 // fmul v1.4s, v11.4s, v12.4s
-	FMOVQ 0(R10), F12
-	WORD $0x6e2cdd42 // fmul v2.4s, v10.4s, v12.4s
-	WORD $0x6e2cdd63 // fmul v3.4s, v11.4s, v12.4s
-	FMOVQ 0(R11), F12
-	WORD $0x6e2cdd44 // fmul v4.4s, v10.4s, v12.4s
-	WORD $0x6e2cdd65 // fmul v5.4s, v11.4s, v12.4s
-	WORD $0x4e2178ca // fcvtl2 v10.4s, v6.8h
-	WORD $0x4e21790b // fcvtl2 v11.4s, v8.8h
-	FMOVQ 16(R9), F12
-	WORD $0x4e2ccd40 // fmla v0.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd61 // fmla v1.4s, v11.4s, v12.4s
-	FMOVQ 16(R10), F12
-	WORD $0x4e2ccd42 // fmla v2.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd63 // fmla v3.4s, v11.4s, v12.4s
-	FMOVQ 16(R11), F12
-	WORD $0x4e2ccd44 // fmla v4.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd65 // fmla v5.4s, v11.4s, v12.4s
-	FMOVD 8(R3), F6
-	WORD $0x0f0fa4c6 // sshll v6.8h, v6.8b, #7
-	WORD $0x4e2d1cc6 // and v6.16b, v6.16b, v13.16b
-	WORD $0x0e2178ca // fcvtl v10.4s, v6.4h
-	FMOVD 8(R4), F8
-	WORD $0x0f0fa508 // sshll v8.8h, v8.8b, #7
-	WORD $0x4e2d1d08 // and v8.16b, v8.16b, v13.16b
-	WORD $0x0e21790b // fcvtl v11.4s, v8.4h
-	FMOVQ 32(R9), F12
-	WORD $0x4e2ccd40 // fmla v0.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd61 // fmla v1.4s, v11.4s, v12.4s
-	FMOVQ 32(R10), F12
-	WORD $0x4e2ccd42 // fmla v2.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd63 // fmla v3.4s, v11.4s, v12.4s
-	FMOVQ 32(R11), F12
-	WORD $0x4e2ccd44 // fmla v4.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd65 // fmla v5.4s, v11.4s, v12.4s
-	WORD $0x4e2178ca // fcvtl2 v10.4s, v6.8h
-	WORD $0x4e21790b // fcvtl2 v11.4s, v8.8h
-	FMOVQ 48(R9), F12
-	WORD $0x4e2ccd40 // fmla v0.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd61 // fmla v1.4s, v11.4s, v12.4s
-	FMOVQ 48(R10), F12
-	WORD $0x4e2ccd42 // fmla v2.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd63 // fmla v3.4s, v11.4s, v12.4s
-	FMOVQ 48(R11), F12
-	WORD $0x4e2ccd44 // fmla v4.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd65 // fmla v5.4s, v11.4s, v12.4s
-	FMOVD 16(R3), F6
-	WORD $0x0f0fa4c6 // sshll v6.8h, v6.8b, #7
-	WORD $0x4e2d1cc6 // and v6.16b, v6.16b, v13.16b
-	WORD $0x0e2178ca // fcvtl v10.4s, v6.4h
-	FMOVD 16(R4), F8
-	WORD $0x0f0fa508 // sshll v8.8h, v8.8b, #7
-	WORD $0x4e2d1d08 // and v8.16b, v8.16b, v13.16b
-	WORD $0x0e21790b // fcvtl v11.4s, v8.4h
-	FMOVQ 64(R9), F12
-	WORD $0x4e2ccd40 // fmla v0.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd61 // fmla v1.4s, v11.4s, v12.4s
-	FMOVQ 64(R10), F12
-	WORD $0x4e2ccd42 // fmla v2.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd63 // fmla v3.4s, v11.4s, v12.4s
-	FMOVQ 64(R11), F12
-	WORD $0x4e2ccd44 // fmla v4.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd65 // fmla v5.4s, v11.4s, v12.4s
-	WORD $0x4e2178ca // fcvtl2 v10.4s, v6.8h
-	WORD $0x4e21790b // fcvtl2 v11.4s, v8.8h
-	FMOVQ 80(R9), F12
-	WORD $0x4e2ccd40 // fmla v0.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd61 // fmla v1.4s, v11.4s, v12.4s
-	FMOVQ 80(R10), F12
-	WORD $0x4e2ccd42 // fmla v2.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd63 // fmla v3.4s, v11.4s, v12.4s
-	FMOVQ 80(R11), F12
-	WORD $0x4e2ccd44 // fmla v4.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd65 // fmla v5.4s, v11.4s, v12.4s
-	FMOVD 24(R3), F6
-	WORD $0x0f0fa4c6 // sshll v6.8h, v6.8b, #7
-	WORD $0x4e2d1cc6 // and v6.16b, v6.16b, v13.16b
-	WORD $0x0e2178ca // fcvtl v10.4s, v6.4h
-	FMOVD 24(R4), F8
-	WORD $0x0f0fa508 // sshll v8.8h, v8.8b, #7
-	WORD $0x4e2d1d08 // and v8.16b, v8.16b, v13.16b
-	WORD $0x0e21790b // fcvtl v11.4s, v8.4h
-	FMOVQ 96(R9), F12
-	WORD $0x4e2ccd40 // fmla v0.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd61 // fmla v1.4s, v11.4s, v12.4s
-	FMOVQ 96(R10), F12
-	WORD $0x4e2ccd42 // fmla v2.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd63 // fmla v3.4s, v11.4s, v12.4s
-	FMOVQ 96(R11), F12
-	WORD $0x4e2ccd44 // fmla v4.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd65 // fmla v5.4s, v11.4s, v12.4s
-	WORD $0x4e2178ca // fcvtl2 v10.4s, v6.8h
-	WORD $0x4e21790b // fcvtl2 v11.4s, v8.8h
-	FMOVQ 112(R9), F12
-	WORD $0x4e2ccd40 // fmla v0.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd61 // fmla v1.4s, v11.4s, v12.4s
-	FMOVQ 112(R10), F12
-	WORD $0x4e2ccd42 // fmla v2.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd63 // fmla v3.4s, v11.4s, v12.4s
-	FMOVQ 112(R11), F12
-	WORD $0x4e2ccd44 // fmla v4.4s, v10.4s, v12.4s
-	WORD $0x4e2ccd65 // fmla v5.4s, v11.4s, v12.4s
-	FMOVS (R7)(R0), F10
-	FMOVS (R8)(R0), F11
-	FLDPQ 32(R14), (F6, F7)
-	WORD $0x4f8a1006 // fmla v6.4s, v0.4s, v10.s[0]
-	WORD $0x4f8b1027 // fmla v7.4s, v1.4s, v11.s[0]
-	FSTPQ (F6, F7), 32(R14)
-	FLDPQ 96(R14), (F6, F7)
-	WORD $0x4f8a1046 // fmla v6.4s, v2.4s, v10.s[0]
-	WORD $0x4f8b1067 // fmla v7.4s, v3.4s, v11.s[0]
-	FSTPQ (F6, F7), 96(R14)
-	FLDPQ 160(R14), (F6, F7)
-	WORD $0x4f8a1086 // fmla v6.4s, v4.4s, v10.s[0]
-	WORD $0x4f8b10a7 // fmla v7.4s, v5.4s, v11.s[0]
-	FSTPQ (F6, F7), 160(R14)
-	PRFM 0(R17), PLDL2KEEP
-	ADD R19, R17
-	ADD $32, R1
-	ADD $32, R2
-	ADD $32, R3
-	ADD $32, R4
-	ADD $128, R9
-	ADD $128, R10
-	ADD $128, R11
-	ADD $32, R12
-	CMP R15, R12
-	BGE next
-	TST $63, R12
-	BNE block
-	JMP line
-
-next:
-	MOVD (packedCall_tiles)(R13), R12
-	SUBS $1, R12
-	MOVD R12, (packedCall_tiles)(R13)
-	BLE done
-	MOVD (packedCall_weights)(R13), R12
-	MOVD (packedCall_weightStride)(R13), R0
-	ADD R0<<0, R12
-	MOVD R12, (packedCall_weights)(R13)
-	MOVD (packedCall_scales)(R13), R12
-	MOVD (packedCall_scaleStride)(R13), R0
-	ADD R0<<2, R12
-	MOVD R12, (packedCall_scales)(R13)
-	MOVD (packedCall_sumsStride)(R13), R0
-	ADD R0<<2, R14
-	JMP tile
-
-done:
-	MOVD R17, (packedCall_scalesAhead)(R13)
-	RET
-
-TEXT ·dotPackedFP8x4NEON(SB), NOSPLIT, $0-8
-	VMOVQ $0xbf80bf80bf80bf80, $0xbf80bf80bf80bf80, V15
-	MOVD call+0(FP), R13
-	MOVD (packedCall_sums)(R13), R15
-	MOVD (packedCall_cols)(R13), R16
-	MOVD (packedCall_shift)(R13), R17
-	MOVD (packedCall_scalesAhead)(R13), R19
-	MOVD (packedCall_scalesStep)(R13), R20
-	MOVD (packedCall_weightStride)(R13), R21
-	MOVD (packedCall_spread)(R13), R0
-	MUL R0, R21
-	MOVD (packedCall_scaleStride)(R13), R22
-	MOVD (packedCall_spread)(R13), R0
-	MUL R0, R22
-
-tile:
-	MOVD (packedCall_weights)(R13), R1
-	ADD R21, R1, R2
-	ADD R21, R2, R3
-	ADD R21, R3, R4
-	MOVD (packedCall_scales)(R13), R5
-	ADD R22<<2, R5, R6
-	ADD R22<<2, R6, R7
-	ADD R22<<2, R7, R8
-	MOVD (packedCall_xStride)(R13), R0
-	MOVD (packedCall_x)(R13), R9
-	ADD R0<<2, R9, R10
-	ADD R0<<2, R10, R11
-	ADD R0<<2, R11, R12
-	MOVD ZR, R14
-
-line:
-	PRFM 512(R1), PLDL1KEEP
-	PRFM 512(R2), PLDL1KEEP
-	PRFM 512(R3), PLDL1KEEP
-	PRFM 512(R4), PLDL1KEEP
-
-block:
-	LSR R17, R14, R0
-	LSL $2, R0
-	FMOVD 0(R1), F8
-	WORD $0x0f0fa508 // sshll v8.8h, v8.8b, #7
-	WORD $0x4e2f1d08 // and v8.16b, v8.16b, v15.16b
-	WORD $0x0e21790c // fcvtl v12.4s, v8.4h
-	FMOVD 0(R2), F10
-	WORD $0x0f0fa54a // sshll v10.8h, v10.8b, #7
-	WORD $0x4e2f1d4a // and v10.16b, v10.16b, v15.16b
-	WORD $0x0e21794d // fcvtl v13.4s, v10.4h
-	FMOVQ 0(R9), F14
-	WORD $0x6e2edd80 // fmul v0.4s, v12.4s, v14.4s
-	WORD $0x6e2edda1 // fmul v1.4s, v13.4s, v14.4s
-	FMOVQ 0(R10), F14
-	WORD $0x6e2edd82 // fmul v2.4s, v12.4s, v14.4s
-	WORD $0x6e2edda3 // fmul v3.4s, v13.4s, v14.4s
-	FMOVQ 0(R11), F14
-	WORD $0x6e2edd84 // fmul v4.4s, v12.4s, v14.4s
-	WORD $0x6e2edda5 // fmul v5.4s, v13.4s, v14.4s
-	FMOVQ 0(R12), F14
-	WORD $0x6e2edd86 // fmul v6.4s, v12.4s, v14.4s
-	WORD $0x6e2edda7 // fmul v7.4s, v13.4s, v14.4s
-	WORD $0x4e21790c // fcvtl2 v12.4s, v8.8h
-	WORD $0x4e21794d // fcvtl2 v13.4s, v10.8h
-	FMOVQ 16(R9), F14
-	WORD $0x4e2ecd80 // fmla v0.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda1 // fmla v1.4s, v13.4s, v14.4s
-	FMOVQ 16(R10), F14
-	WORD $0x4e2ecd82 // fmla v2.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda3 // fmla v3.4s, v13.4s, v14.4s
-	FMOVQ 16(R11), F14
-	WORD $0x4e2ecd84 // fmla v4.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda5 // fmla v5.4s, v13.4s, v14.4s
-	FMOVQ 16(R12), F14
-	WORD $0x4e2ecd86 // fmla v6.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda7 // fmla v7.4s, v13.4s, v14.4s
-	FMOVD 8(R1), F8
-	WORD $0x0f0fa508 // sshll v8.8h, v8.8b, #7
-	WORD $0x4e2f1d08 // and v8.16b, v8.16b, v15.16b
-	WORD $0x0e21790c // fcvtl v12.4s, v8.4h
-	FMOVD 8(R2), F10
-	WORD $0x0f0fa54a // sshll v10.8h, v10.8b, #7
-	WORD $0x4e2f1d4a // and v10.16b, v10.16b, v15.16b
-	WORD $0x0e21794d // fcvtl v13.4s, v10.4h
-	FMOVQ 32(R9), F14
-	WORD $0x4e2ecd80 // fmla v0.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda1 // fmla v1.4s, v13.4s, v14.4s
-	FMOVQ 32(R10), F14
-	WORD $0x4e2ecd82 // fmla v2.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda3 // fmla v3.4s, v13.4s, v14.4s
-	FMOVQ 32(R11), F14
-	WORD $0x4e2ecd84 // fmla v4.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda5 // fmla v5.4s, v13.4s, v14.4s
-	FMOVQ 32(R12), F14
-	WORD $0x4e2ecd86 // fmla v6.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda7 // fmla v7.4s, v13.4s, v14.4s
-	WORD $0x4e21790c // fcvtl2 v12.4s, v8.8h
-	WORD $0x4e21794d // fcvtl2 v13.4s, v10.8h
-	FMOVQ 48(R9), F14
-	WORD $0x4e2ecd80 // fmla v0.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda1 // fmla v1.4s, v13.4s, v14.4s
-	FMOVQ 48(R10), F14
-	WORD $0x4e2ecd82 // fmla v2.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda3 // fmla v3.4s, v13.4s, v14.4s
-	FMOVQ 48(R11), F14
-	WORD $0x4e2ecd84 // fmla v4.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda5 // fmla v5.4s, v13.4s, v14.4s
-	FMOVQ 48(R12), F14
-	WORD $0x4e2ecd86 // fmla v6.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda7 // fmla v7.4s, v13.4s, v14.4s
-	FMOVD 16(R1), F8
-	WORD $0x0f0fa508 // sshll v8.8h, v8.8b, #7
-	WORD $0x4e2f1d08 // and v8.16b, v8.16b, v15.16b
-	WORD $0x0e21790c // fcvtl v12.4s, v8.4h
-	FMOVD 16(R2), F10
-	WORD $0x0f0fa54a // sshll v10.8h, v10.8b, #7
-	WORD $0x4e2f1d4a // and v10.16b, v10.16b, v15.16b
-	WORD $0x0e21794d // fcvtl v13.4s, v10.4h
-	FMOVQ 64(R9), F14
-	WORD $0x4e2ecd80 // fmla v0.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda1 // fmla v1.4s, v13.4s, v14.4s
-	FMOVQ 64(R10), F14
-	WORD $0x4e2ecd82 // fmla v2.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda3 // fmla v3.4s, v13.4s, v14.4s
-	FMOVQ 64(R11), F14
-	WORD $0x4e2ecd84 // fmla v4.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda5 // fmla v5.4s, v13.4s, v14.4s
-	FMOVQ 64(R12), F14
-	WORD $0x4e2ecd86 // fmla v6.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda7 // fmla v7.4s, v13.4s, v14.4s
-	WORD $0x4e21790c // fcvtl2 v12.4s, v8.8h
-	WORD $0x4e21794d // fcvtl2 v13.4s, v10.8h
-	FMOVQ 80(R9), F14
-	WORD $0x4e2ecd80 // fmla v0.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda1 // fmla v1.4s, v13.4s, v14.4s
-	FMOVQ 80(R10), F14
-	WORD $0x4e2ecd82 // fmla v2.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda3 // fmla v3.4s, v13.4s, v14.4s
-	FMOVQ 80(R11), F14
-	WORD $0x4e2ecd84 // fmla v4.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda5 // fmla v5.4s, v13.4s, v14.4s
-	FMOVQ 80(R12), F14
-	WORD $0x4e2ecd86 // fmla v6.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda7 // fmla v7.4s, v13.4s, v14.4s
-	FMOVD 24(R1), F8
-	WORD $0x0f0fa508 // sshll v8.8h, v8.8b, #7
-	WORD $0x4e2f1d08 // and v8.16b, v8.16b, v15.16b
-	WORD $0x0e21790c // fcvtl v12.4s, v8.4h
-	FMOVD 24(R2), F10
-	WORD $0x0f0fa54a // sshll v10.8h, v10.8b, #7
-	WORD $0x4e2f1d4a // and v10.16b, v10.16b, v15.16b
-	WORD $0x0e21794d // fcvtl v13.4s, v10.4h
-	FMOVQ 96(R9), F14
-	WORD $0x4e2ecd80 // fmla v0.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda1 // fmla v1.4s, v13.4s, v14.4s
-	FMOVQ 96(R10), F14
-	WORD $0x4e2ecd82 // fmla v2.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda3 // fmla v3.4s, v13.4s, v14.4s
-	FMOVQ 96(R11), F14
-	WORD $0x4e2ecd84 // fmla v4.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda5 // fmla v5.4s, v13.4s, v14.4s
-	FMOVQ 96(R12), F14
-	WORD $0x4e2ecd86 // fmla v6.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda7 // fmla v7.4s, v13.4s, v14.4s
-	WORD $0x4e21790c // fcvtl2 v12.4s, v8.8h
-	WORD $0x4e21794d // fcvtl2 v13.4s, v10.8h
-	FMOVQ 112(R9), F14
-	WORD $0x4e2ecd80 // fmla v0.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda1 // fmla v1.4s, v13.4s, v14.4s
-	FMOVQ 112(R10), F14
-	WORD $0x4e2ecd82 // fmla v2.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda3 // fmla v3.4s, v13.4s, v14.4s
-	FMOVQ 112(R11), F14
-	WORD $0x4e2ecd84 // fmla v4.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda5 // fmla v5.4s, v13.4s, v14.4s
-	FMOVQ 112(R12), F14
-	WORD $0x4e2ecd86 // fmla v6.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda7 // fmla v7.4s, v13.4s, v14.4s
-	FMOVS (R5)(R0), F12
-	FMOVS (R6)(R0), F13
-	FLDPQ 0(R15), (F8, F9)
-	WORD $0x4f8c1008 // fmla v8.4s, v0.4s, v12.s[0]
-	WORD $0x4f8d1029 // fmla v9.4s, v1.4s, v13.s[0]
-	FSTPQ (F8, F9), 0(R15)
-	FLDPQ 64(R15), (F8, F9)
-	WORD $0x4f8c1048 // fmla v8.4s, v2.4s, v12.s[0]
-	WORD $0x4f8d1069 // fmla v9.4s, v3.4s, v13.s[0]
-	FSTPQ (F8, F9), 64(R15)
-	FLDPQ 128(R15), (F8, F9)
-	WORD $0x4f8c1088 // fmla v8.4s, v4.4s, v12.s[0]
-	WORD $0x4f8d10a9 // fmla v9.4s, v5.4s, v13.s[0]
-	FSTPQ (F8, F9), 128(R15)
-	FLDPQ 192(R15), (F8, F9)
-	WORD $0x4f8c10c8 // fmla v8.4s, v6.4s, v12.s[0]
-	WORD $0x4f8d10e9 // fmla v9.4s, v7.4s, v13.s[0]
-	FSTPQ (F8, F9), 192(R15)
-	FMOVD 0(R3), F8
-	WORD $0x0f0fa508 // sshll v8.8h, v8.8b, #7
-	WORD $0x4e2f1d08 // and v8.16b, v8.16b, v15.16b
-	WORD $0x0e21790c // fcvtl v12.4s, v8.4h
-	FMOVD 0(R4), F10
-	WORD $0x0f0fa54a // sshll v10.8h, v10.8b, #7
-	WORD $0x4e2f1d4a // and v10.16b, v10.16b, v15.16b
-	WORD $0x0e21794d // fcvtl v13.4s, v10.4h
-	FMOVQ 0(R9), F14
-	WORD $0x6e2edd80 // fmul v0.4s, v12.4s, v14.4s
-	WORD $0x6e2edda1 // fmul v1.4s, v13.4s, v14.4s
-	FMOVQ 0(R10), F14
-	WORD $0x6e2edd82 // fmul v2.4s, v12.4s, v14.4s
-	WORD $0x6e2edda3 // fmul v3.4s, v13.4s, v14.4s
-	FMOVQ 0(R11), F14
-	WORD $0x6e2edd84 // fmul v4.4s, v12.4s, v14.4s
-	WORD $0x6e2edda5 // fmul v5.4s, v13.4s, v14.4s
-	FMOVQ 0(R12), F14
-	WORD $0x6e2edd86 // fmul v6.4s, v12.4s, v14.4s
-	WORD $0x6e2edda7 // fmul v7.4s, v13.4s, v14.4s
-	WORD $0x4e21790c // fcvtl2 v12.4s, v8.8h
-	WORD $0x4e21794d // fcvtl2 v13.4s, v10.8h
-	FMOVQ 16(R9), F14
-	WORD $0x4e2ecd80 // fmla v0.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda1 // fmla v1.4s, v13.4s, v14.4s
-	FMOVQ 16(R10), F14
-	WORD $0x4e2ecd82 // fmla v2.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda3 // fmla v3.4s, v13.4s, v14.4s
-	FMOVQ 16(R11), F14
-	WORD $0x4e2ecd84 // fmla v4.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda5 // fmla v5.4s, v13.4s, v14.4s
-	FMOVQ 16(R12), F14
-	WORD $0x4e2ecd86 // fmla v6.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda7 // fmla v7.4s, v13.4s, v14.4s
-	FMOVD 8(R3), F8
-	WORD $0x0f0fa508 // sshll v8.8h, v8.8b, #7
-	WORD $0x4e2f1d08 // and v8.16b, v8.16b, v15.16b
-	WORD $0x0e21790c // fcvtl v12.4s, v8.4h
-	FMOVD 8(R4), F10
-	WORD $0x0f0fa54a // sshll v10.8h, v10.8b, #7
-	WORD $0x4e2f1d4a // and v10.16b, v10.16b, v15.16b
-	WORD $0x0e21794d // fcvtl v13.4s, v10.4h
-	FMOVQ 32(R9), F14
-	WORD $0x4e2ecd80 // fmla v0.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda1 // fmla v1.4s, v13.4s, v14.4s
-	FMOVQ 32(R10), F14
-	WORD $0x4e2ecd82 // fmla v2.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda3 // fmla v3.4s, v13.4s, v14.4s
-	FMOVQ 32(R11), F14
-	WORD $0x4e2ecd84 // fmla v4.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda5 // fmla v5.4s, v13.4s, v14.4s
-	FMOVQ 32(R12), F14
-	WORD $0x4e2ecd86 // fmla v6.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda7 // fmla v7.4s, v13.4s, v14.4s
-	WORD $0x4e21790c // fcvtl2 v12.4s, v8.8h
-	WORD $0x4e21794d // fcvtl2 v13.4s, v10.8h
-	FMOVQ 48(R9), F14
-	WORD $0x4e2ecd80 // fmla v0.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda1 // fmla v1.4s, v13.4s, v14.4s
-	FMOVQ 48(R10), F14
-	WORD $0x4e2ecd82 // fmla v2.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda3 // fmla v3.4s, v13.4s, v14.4s
-	FMOVQ 48(R11), F14
-	WORD $0x4e2ecd84 // fmla v4.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda5 // fmla v5.4s, v13.4s, v14.4s
-	FMOVQ 48(R12), F14
-	WORD $0x4e2ecd86 // fmla v6.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda7 // fmla v7.4s, v13.4s, v14.4s
-	FMOVD 16(R3), F8
-	WORD $0x0f0fa508 // sshll v8.8h, v8.8b, #7
-	WORD $0x4e2f1d08 // and v8.16b, v8.16b, v15.16b
-	WORD $0x0e21790c // fcvtl v12.4s, v8.4h
-	FMOVD 16(R4), F10
-	WORD $0x0f0fa54a // sshll v10.8h, v10.8b, #7
-	WORD $0x4e2f1d4a // and v10.16b, v10.16b, v15.16b
-	WORD $0x0e21794d // fcvtl v13.4s, v10.4h
-	FMOVQ 64(R9), F14
-	WORD $0x4e2ecd80 // fmla v0.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda1 // fmla v1.4s, v13.4s, v14.4s
-	FMOVQ 64(R10), F14
-	WORD $0x4e2ecd82 // fmla v2.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda3 // fmla v3.4s, v13.4s, v14.4s
-	FMOVQ 64(R11), F14
-	WORD $0x4e2ecd84 // fmla v4.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda5 // fmla v5.4s, v13.4s, v14.4s
-	FMOVQ 64(R12), F14
-	WORD $0x4e2ecd86 // fmla v6.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda7 // fmla v7.4s, v13.4s, v14.4s
-	WORD $0x4e21790c // fcvtl2 v12.4s, v8.8h
-	WORD $0x4e21794d // fcvtl2 v13.4s, v10.8h
-	FMOVQ 80(R9), F14
-	WORD $0x4e2ecd80 // fmla v0.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda1 // fmla v1.4s, v13.4s, v14.4s
-	FMOVQ 80(R10), F14
-	WORD $0x4e2ecd82 // fmla v2.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda3 // fmla v3.4s, v13.4s, v14.4s
-	FMOVQ 80(R11), F14
-	WORD $0x4e2ecd84 // fmla v4.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda5 // fmla v5.4s, v13.4s, v14.4s
-	FMOVQ 80(R12), F14
-	WORD $0x4e2ecd86 // fmla v6.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda7 // fmla v7.4s, v13.4s, v14.4s
-	FMOVD 24(R3), F8
-	WORD $0x0f0fa508 // sshll v8.8h, v8.8b, #7
-	WORD $0x4e2f1d08 // and v8.16b, v8.16b, v15.16b
-	WORD $0x0e21790c // fcvtl v12.4s, v8.4h
-	FMOVD 24(R4), F10
-	WORD $0x0f0fa54a // sshll v10.8h, v10.8b, #7
-	WORD $0x4e2f1d4a // and v10.16b, v10.16b, v15.16b
-	WORD $0x0e21794d // fcvtl v13.4s, v10.4h
-	FMOVQ 96(R9), F14
-	WORD $0x4e2ecd80 // fmla v0.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda1 // fmla v1.4s, v13.4s, v14.4s
-	FMOVQ 96(R10), F14
-	WORD $0x4e2ecd82 // fmla v2.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda3 // fmla v3.4s, v13.4s, v14.4s
-	FMOVQ 96(R11), F14
-	WORD $0x4e2ecd84 // fmla v4.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda5 // fmla v5.4s, v13.4s, v14.4s
-	FMOVQ 96(R12), F14
-	WORD $0x4e2ecd86 // fmla v6.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda7 // fmla v7.4s, v13.4s, v14.4s
-	WORD $0x4e21790c // fcvtl2 v12.4s, v8.8h
-	WORD $0x4e21794d // fcvtl2 v13.4s, v10.8h
-	FMOVQ 112(R9), F14
-	WORD $0x4e2ecd80 // fmla v0.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda1 // fmla v1.4s, v13.4s, v14.4s
-	FMOVQ 112(R10), F14
-	WORD $0x4e2ecd82 // fmla v2.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda3 // fmla v3.4s, v13.4s, v14.4s
-	FMOVQ 112(R11), F14
-	WORD $0x4e2ecd84 // fmla v4.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda5 // fmla v5.4s, v13.4s, v14.4s
-	FMOVQ 112(R12), F14
-	WORD $0x4e2ecd86 // fmla v6.4s, v12.4s, v14.4s
-	WORD $0x4e2ecda7 // fmla v7.4s, v13.4s, v14.4s
-	FMOVS (R7)(R0), F12
-	FMOVS (R8)(R0), F13
-	FLDPQ 32(R15), (F8, F9)
-	WORD $0x4f8c1008 // fmla v8.4s, v0.4s, v12.s[0]
-	WORD $0x4f8d1029 // fmla v9.4s, v1.4s, v13.s[0]
-	FSTPQ (F8, F9), 32(R15)
-	FLDPQ 96(R15), (F8, F9)
-	WORD $0x4f8c1048 // fmla v8.4s, v2.4s, v12.s[0]
-	WORD $0x4f8d1069 // fmla v9.4s, v3.4s, v13.s[0]
-	FSTPQ (F8, F9), 96(R15)
-	FLDPQ 160(R15), (F8, F9)
-	WORD $0x4f8c1088 // fmla v8.4s, v4.4s, v12.s[0]
-	WORD $0x4f8d10a9 // fmla v9.4s, v5.4s, v13.s[0]
-	FSTPQ (F8, F9), 160(R15)
-	FLDPQ 224(R15), (F8, F9)
-	WORD $0x4f8c10c8 // fmla v8.4s, v6.4s, v12.s[0]
-	WORD $0x4f8d10e9 // fmla v9.4s, v7.4s, v13.s[0]
-	FSTPQ (F8, F9), 224(R15)
-	PRFM 0(R19), PLDL2KEEP
-	ADD R20, R19
-	ADD $32, R1
-	ADD $32, R2
-	ADD $32, R3
-	ADD $32, R4
-	ADD $128, R9
-	ADD $128, R10
-	ADD $128, R11
-	ADD $128, R12
-	ADD $32, R14
-	CMP R16, R14
-	BGE next
-	TST $63, R14
-	BNE block
-	JMP line
-
-next:
-	MOVD (packedCall_tiles)(R13), R14
-	SUBS $1, R14
-	MOVD R14, (packedCall_tiles)(R13)
-	BLE done
-	MOVD (packedCall_weights)(R13), R14
-	MOVD (packedCall_weightStride)(R13), R0
-	ADD R0<<0, R14
-	MOVD R14, (packedCall_weights)(R13)
-	MOVD (packedCall_scales)(R13), R14
-	MOVD (packedCall_scaleStride)(R13), R0
-	ADD R0<<2, R14
-	MOVD R14, (packedCall_scales)(R13)
-	MOVD (packedCall_sumsStride)(R13), R0
-	ADD R0<<2, R15
-	JMP tile
-
-done:
-	MOVD R19, (packedCall_scalesAhead)(R13)
-	RET
-
-TEXT ·dotPackedFP8x5NEON(SB), NOSPLIT, $0-8
-	VMOVQ $0xbf80bf80bf80bf80, $0xbf80bf80bf80bf80, V17
-	MOVD call+0(FP), R13
-	MOVD (packedCall_sums)(R13), R16
-	MOVD (packedCall_cols)(R13), R17
-	MOVD (packedCall_shift)(R13), R19
-	MOVD (packedCall_scalesAhead)(R13), R20
-	MOVD (packedCall_scalesStep)(R13), R21
-	MOVD (packedCall_weightStride)(R13), R22
-	MOVD (packedCall_spread)(R13), R0
-	MUL R0, R22
-	MOVD (packedCall_scaleStride)(R13), R23
-	MOVD (packedCall_spread)(R13), R0
-	MUL R0, R23
-
-tile:
-	MOVD (packedCall_weights)(R13), R1
-	ADD R22, R1, R2
-	ADD R22, R2, R3
-	ADD R22, R3, R4
-	MOVD (packedCall_scales)(R13), R5
-	ADD R23<<2, R5, R6
-	ADD R23<<2, R6, R7
-	ADD R23<<2, R7, R8
-	MOVD (packedCall_xStride)(R13), R0
-	MOVD (packedCall_x)(R13), R9
-	ADD R0<<2, R9, R10
-	ADD R0<<2, R10, R11
-	ADD R0<<2, R11, R12
-	ADD R0<<2, R12, R14
-	MOVD ZR, R15
-
-line:
-	PRFM 512(R1), PLDL1KEEP
-	PRFM 512(R2), PLDL1KEEP
-	PRFM 512(R3), PLDL1KEEP
-	PRFM 512(R4), PLDL1KEEP
-
-block:
-	LSR R19, R15, R0
-	LSL $2, R0
-	FMOVD 0(R1), F10
-	WORD $0x0f0fa54a // sshll v10.8h, v10.8b, #7
-	WORD $0x4e311d4a // and v10.16b, v10.16b, v17.16b
-	WORD $0x0e21794e // fcvtl v14.4s, v10.4h
-	FMOVD 0(R2), F12
-	WORD $0x0f0fa58c // sshll v12.8h, v12.8b, #7
-	WORD $0x4e311d8c // and v12.16b, v12.16b, v17.16b
-	WORD $0x0e21798f // fcvtl v15.4s, v12.4h
-	FMOVQ 0(R9), F16
-	WORD $0x6e30ddc0 // fmul v0.4s, v14.4s, v16.4s
-	WORD $0x6e30dde1 // fmul v1.4s, v15.4s, v16.4s
-	FMOVQ 0(R10), F16
-	WORD $0x6e30ddc2 // fmul v2.4s, v14.4s, v16.4s
-	WORD $0x6e30dde3 // fmul v3.4s, v15.4s, v16.4s
-	FMOVQ 0(R11), F16
-	WORD $0x6e30ddc4 // fmul v4.4s, v14.4s, v16.4s
-	WORD $0x6e30dde5 // fmul v5.4s, v15.4s, v16.4s
-	FMOVQ 0(R12), F16
-	WORD $0x6e30ddc6 // fmul v6.4s, v14.4s, v16.4s
-	WORD $0x6e30dde7 // fmul v7.4s, v15.4s, v16.4s
-	FMOVQ 0(R14), F16
-	WORD $0x6e30ddc8 // fmul v8.4s, v14.4s, v16.4s
-	WORD $0x6e30dde9 // fmul v9.4s, v15.4s, v16.4s
-	WORD $0x4e21794e // fcvtl2 v14.4s, v10.8h
-	WORD $0x4e21798f // fcvtl2 v15.4s, v12.8h
-	FMOVQ 16(R9), F16
-	WORD $0x4e30cdc0 // fmla v0.4s, v14.4s, v16.4s
-	WORD $0x4e30cde1 // fmla v1.4s, v15.4s, v16.4s
-	FMOVQ 16(R10), F16
-	WORD $0x4e30cdc2 // fmla v2.4s, v14.4s, v16.4s
-	WORD $0x4e30cde3 // fmla v3.4s, v15.4s, v16.4s
-	FMOVQ 16(R11), F16
-	WORD $0x4e30cdc4 // fmla v4.4s, v14.4s, v16.4s
-	WORD $0x4e30cde5 // fmla v5.4s, v15.4s, v16.4s
-	FMOVQ 16(R12), F16
-	WORD $0x4e30cdc6 // fmla v6.4s, v14.4s, v16.4s
-	WORD $0x4e30cde7 // fmla v7.4s, v15.4s, v16.4s
-	FMOVQ 16(R14), F16
-	WORD $0x4e30cdc8 // fmla v8.4s, v14.4s, v16.4s
-	WORD $0x4e30cde9 // fmla v9.4s, v15.4s, v16.4s
-	FMOVD 8(R1), F10
-	WORD $0x0f0fa54a // sshll v10.8h, v10.8b, #7
-	WORD $0x4e311d4a // and v10.16b, v10.16b, v17.16b
-	WORD $0x0e21794e // fcvtl v14.4s, v10.4h
-	FMOVD 8(R2), F12
-	WORD $0x0f0fa58c // sshll v12.8h, v12.8b, #7
-	WORD $0x4e311d8c // and v12.16b, v12.16b, v17.16b
-	WORD $0x0e21798f // fcvtl v15.4s, v12.4h
-	FMOVQ 32(R9), F16
-	WORD $0x4e30cdc0 // fmla v0.4s, v14.4s, v16.4s
-	WORD $0x4e30cde1 // fmla v1.4s, v15.4s, v16.4s
-	FMOVQ 32(R10), F16
-	WORD $0x4e30cdc2 // fmla v2.4s, v14.4s, v16.4s
-	WORD $0x4e30cde3 // fmla v3.4s, v15.4s, v16.4s
-	FMOVQ 32(R11), F16
-	WORD $0x4e30cdc4 // fmla v4.4s, v14.4s, v16.4s
-	WORD $0x4e30cde5 // fmla v5.4s, v15.4s, v16.4s
-	FMOVQ 32(R12), F16
-	WORD $0x4e30cdc6 // fmla v6.4s, v14.4s, v16.4s
-	WORD $0x4e30cde7 // fmla v7.4s, v15.4s, v16.4s
-	FMOVQ 32(R14), F16
-	WORD $0x4e30cdc8 // fmla v8.4s, v14.4s, v16.4s
-	WORD $0x4e30cde9 // fmla v9.4s, v15.4s, v16.4s
-	WORD $0x4e21794e // fcvtl2 v14.4s, v10.8h
-	WORD $0x4e21798f // fcvtl2 v15.4s, v12.8h
-	FMOVQ 48(R9), F16
-	WORD $0x4e30cdc0 // fmla v0.4s, v14.4s, v16.4s
-	WORD $0x4e30cde1 // fmla v1.4s, v15.4s, v16.4s
-	FMOVQ 48(R10), F16
-	WORD $0x4e30cdc2 // fmla v2.4s, v14.4s, v16.4s
-	WORD $0x4e30cde3 // fmla v3.4s, v15.4s, v16.4s
-	FMOVQ 48(R11), F16
-	WORD $0x4e30cdc4 // fmla v4.4s, v14.4s, v16.4s
-	WORD $0x4e30cde5 // fmla v5.4s, v15.4s, v16.4s
-	FMOVQ 48(R12), F16
-	WORD $0x4e30cdc6 // fmla v6.4s, v14.4s, v16.4s
-	WORD $0x4e30cde7 // fmla v7.4s, v15.4s, v16.4s
-	FMOVQ 48(R14), F16
-	WORD $0x4e30cdc8 // fmla v8.4s, v14.4s, v16.4s
-	WORD $0x4e30cde9 // fmla v9.4s, v15.4s, v16.4s
-	FMOVD 16(R1), F10
-	WORD $0x0f0fa54a // sshll v10.8h, v10.8b, #7
-	WORD $0x4e311d4a // and v10.16b, v10.16b, v17.16b
-	WORD $0x0e21794e // fcvtl v14.4s, v10.4h
-	FMOVD 16(R2), F12
-	WORD $0x0f0fa58c // sshll v12.8h, v12.8b, #7
-	WORD $0x4e311d8c // and v12.16b, v12.16b, v17.16b
-	WORD $0x0e21798f // fcvtl v15.4s, v12.4h
-	FMOVQ 64(R9), F16
-	WORD $0x4e30cdc0 // fmla v0.4s, v14.4s, v16.4s
-	WORD $0x4e30cde1 // fmla v1.4s, v15.4s, v16.4s
-	FMOVQ 64(R10), F16
-	WORD $0x4e30cdc2 // fmla v2.4s, v14.4s, v16.4s
-	WORD $0x4e30cde3 // fmla v3.4s, v15.4s, v16.4s
-	FMOVQ 64(R11), F16
-	WORD $0x4e30cdc4 // fmla v4.4s, v14.4s, v16.4s
-	WORD $0x4e30cde5 // fmla v5.4s, v15.4s, v16.4s
-	FMOVQ 64(R12), F16
-	WORD $0x4e30cdc6 // fmla v6.4s, v14.4s, v16.4s
-	WORD $0x4e30cde7 // fmla v7.4s, v15.4s, v16.4s
-	FMOVQ 64(R14), F16
-	WORD $0x4e30cdc8 // fmla v8.4s, v14.4s, v16.4s
-	WORD $0x4e30cde9 // fmla v9.4s, v15.4s, v16.4s
-	WORD $0x4e21794e // fcvtl2 v14.4s, v10.8h
-	WORD $0x4e21798f // fcvtl2 v15.4s, v12.8h
-	FMOVQ 80(R9), F16
-	WORD $0x4e30cdc0 // fmla v0.4s, v14.4s, v16.4s
-	WORD $0x4e30cde1 // fmla v1.4s, v15.4s, v16.4s
-	FMOVQ 80(R10), F16
-	WORD $0x4e30cdc2 // fmla v2.4s, v14.4s, v16.4s
-	WORD $0x4e30cde3 // fmla v3.4s, v15.4s, v16.4s
-	FMOVQ 80(R11), F16
-	WORD $0x4e30cdc4 // fmla v4.4s, v14.4s, v16.4s
-	WORD $0x4e30cde5 // fmla v5.4s, v15.4s, v16.4s
-	FMOVQ 80(R12), F16
-	WORD $0x4e30cdc6 // fmla v6.4s, v14.4s, v16.4s
-	WORD $0x4e30cde7 // fmla v7.4s, v15.4s, v16.4s
-	FMOVQ 80(R14), F16
-	WORD $0x4e30cdc8 // fmla v8.4s, v14.4s, v16.4s
-	WORD $0x4e30cde9 // fmla v9.4s, v15.4s, v16.4s
-	FMOVD 24(R1), F10
-	WORD $0x0f0fa54a // sshll v10.8h, v10.8b, #7
-	WORD $0x4e311d4a // and v10.16b, v10.16b, v17.16b
-	WORD $0x0e21794e // fcvtl v14.4s, v10.4h
-	FMOVD 24(R2), F12
-	WORD $0x0f0fa58c // sshll v12.8h, v12.8b, #7
-	WORD $0x4e311d8c // and v12.16b, v12.16b, v17.16b
-	WORD $0x0e21798f // fcvtl v15.4s, v12.4h
-	FMOVQ 96(R9), F16
-	WORD $0x4e30cdc0 // fmla v0.4s, v14.4s, v16.4s
-	WORD $0x4e30cde1 // fmla v1.4s, v15.4s, v16.4s
-	FMOVQ 96(R10), F16
-	WORD $0x4e30cdc2 // fmla v2.4s, v14.4s, v16.4s
-	WORD $0x4e30cde3 // fmla v3.4s, v15.4s, v16.4s
-	FMOVQ 96(R11), F16
-	WORD $0x4e30cdc4 // fmla v4.4s, v14.4s, v16.4s
-	WORD $0x4e30cde5 // fmla v5.4s, v15.4s, v16.4s
-	FMOVQ 96(R12), F16
-	WORD $0x4e30cdc6 // fmla v6.4s, v14.4s, v16.4s
-	WORD $0x4e30cde7 // fmla v7.4s, v15.4s, v16.4s
-	FMOVQ 96(R14), F16
-	WORD $0x4e30cdc8 // fmla v8.4s, v14.4s, v16.4s
-	WORD $0x4e30cde9 // fmla v9.4s, v15.4s, v16.4s
-	WORD $0x4e21794e // fcvtl2 v14.4s, v10.8h
-	WORD $0x4e21798f // fcvtl2 v15.4s, v12.8h
-	FMOVQ 112(R9), F16
-	WORD $0x4e30cdc0 // fmla v0.4s, v14.4s, v16.4s
-	WORD $0x4e30cde1 // fmla v1.4s, v15.4s, v16.4s
-	FMOVQ 112(R10), F16
-	WORD $0x4e30cdc2 // fmla v2.4s, v14.4s, v16.4s
-	WORD $0x4e30cde3 // fmla v3.4s, v15.4s, v16.4s
-	FMOVQ 112(R11), F16
-	WORD $0x4e30cdc4 // fmla v4.4s, v14.4s, v16.4s
-	WORD $0x4e30cde5 // fmla v5.4s, v15.4s, v16.4s
-	FMOVQ 112(R12), F16
-	WORD $0x4e30cdc6 // fmla v6.4s, v14.4s, v16.4s
-	WORD $0x4e30cde7 // fmla v7.4s, v15.4s, v16.4s
-	FMOVQ 112(R14), F16
-	WORD $0x4e30cdc8 // fmla v8.4s, v14.4s, v16.4s
-	WORD $0x4e30cde9 // fmla v9.4s, v15.4s, v16.4s
-	FMOVS (R5)(R0), F14
-	FMOVS (R6)(R0), F15
-	FLDPQ 0(R16), (F10, F11)
-	WORD $0x4f8e100a // fmla v10.4s, v0.4s, v14.s[0]
-	WORD $0x4f8f102b // fmla v11.4s, v1.4s, v15.s[0]
-	FSTPQ (F10, F11), 0(R16)
-	FLDPQ 64(R16), (F10, F11)
-	WORD $0x4f8e104a // fmla v10.4s, v2.4s, v14.s[0]
-	WORD $0x4f8f106b // fmla v11.4s, v3.4s, v15.s[0]
-	FSTPQ (F10, F11), 64(R16)
-	FLDPQ 128(R16), (F10, F11)
-	WORD $0x4f8e108a // fmla v10.4s, v4.4s, v14.s[0]
-	WORD $0x4f8f10ab // fmla v11.4s, v5.4s, v15.s[0]
-	FSTPQ (F10, F11), 128(R16)
-	FLDPQ 192(R16), (F10, F11)
-	WORD $0x4f8e10ca // fmla v10.4s, v6.4s, v14.s[0]
-	WORD $0x4f8f10eb // fmla v11.4s, v7.4s, v15.s[0]
-	FSTPQ (F10, F11), 192(R16)
-	FLDPQ 256(R16), (F10, F11)
-	WORD $0x4f8e110a // fmla v10.4s, v8.4s, v14.s[0]
-	WORD $0x4f8f112b // fmla v11.4s, v9.4s, v15.s[0]
-	FSTPQ (F10, F11), 256(R16)
-	FMOVD 0(R3), F10
-	WORD $0x0f0fa54a // sshll v10.8h, v10.8b, #7
-	WORD $0x4e311d4a // and v10.16b, v10.16b, v17.16b
-	WORD $0x0e21794e // fcvtl v14.4s, v10.4h
-	FMOVD 0(R4), F12
-	WORD $0x0f0fa58c // sshll v12.8h, v12.8b, #7
-	WORD $0x4e311d8c // and v12.16b, v12.16b, v17.16b
-	WORD $0x0e21798f // fcvtl v15.4s, v12.4h
-	FMOVQ 0(R9), F16
-	WORD $0x6e30ddc0 // fmul v0.4s, v14.4s, v16.4s
-	WORD $0x6e30dde1 // fmul v1.4s, v15.4s, v16.4s
-	FMOVQ 0(R10), F16
-	WORD $0x6e30ddc2 // fmul v2.4s, v14.4s, v16.4s
-	WORD $0x6e30dde3 // fmul v3.4s, v15.4s, v16.4s
-	FMOVQ 0(R11), F16
-	WORD $0x6e30ddc4 // fmul v4.4s, v14.4s, v16.4s
-	WORD $0x6e30dde5 // fmul v5.4s, v15.4s, v16.4s
-	FMOVQ 0(R12), F16
-	WORD $0x6e30ddc6 // fmul v6.4s, v14.4s, v16.4s
-	WORD $0x6e30dde7 // fmul v7.4s, v15.4s, v16.4s
-	FMOVQ 0(R14), F16
-	WORD $0x6e30ddc8 // fmul v8.4s, v14.4s, v16.4s
-	WORD $0x6e30dde9 // fmul v9.4s, v15.4s, v16.4s
-	WORD $0x4e21794e // fcvtl2 v14.4s, v10.8h
-	WORD $0x4e21798f // fcvtl2 v15.4s, v12.8h
-	FMOVQ 16(R9), F16
-	WORD $0x4e30cdc0 // fmla v0.4s, v14.4s, v16.4s
-	WORD $0x4e30cde1 // fmla v1.4s, v15.4s, v16.4s
-	FMOVQ 16(R10), F16
-	WORD $0x4e30cdc2 // fmla v2.4s, v14.4s, v16.4s
-	WORD $0x4e30cde3 // fmla v3.4s, v15.4s, v16.4s
-	FMOVQ 16(R11), F16
-	WORD $0x4e30cdc4 // fmla v4.4s, v14.4s, v16.4s
-	WORD $0x4e30cde5 // fmla v5.4s, v15.4s, v16.4s
-	FMOVQ 16(R12), F16
-	WORD $0x4e30cdc6 // fmla v6.4s, v14.4s, v16.4s
-	WORD $0x4e30cde7 // fmla v7.4s, v15.4s, v16.4s
-	FMOVQ 16(R14), F16
-	WORD $0x4e30cdc8 // fmla v8.4s, v14.4s, v16.4s
-	WORD $0x4e30cde9 // fmla v9.4s, v15.4s, v16.4s
-	FMOVD 8(R3), F10
-	WORD $0x0f0fa54a // sshll v10.8h, v10.8b, #7
-	WORD $0x4e311d4a // and v10.16b, v10.16b, v17.16b
-	WORD $0x0e21794e // fcvtl v14.4s, v10.4h
-	FMOVD 8(R4), F12
-	WORD $0x0f0fa58c // sshll v12.8h, v12.8b, #7
-	WORD $0x4e311d8c // and v12.16b, v12.16b, v17.16b
-	WORD $0x0e21798f // fcvtl v15.4s, v12.4h
-	FMOVQ 32(R9), F16
-	WORD $0x4e30cdc0 // fmla v0.4s, v14.4s, v16.4s
-	WORD $0x4e30cde1 // fmla v1.4s, v15.4s, v16.4s
-	FMOVQ 32(R10), F16
-	WORD $0x4e30cdc2 // fmla v2.4s, v14.4s, v16.4s
-	WORD $0x4e30cde3 // fmla v3.4s, v15.4s, v16.4s
-	FMOVQ 32(R11), F16
-	WORD $0x4e30cdc4 // fmla v4.4s, v14.4s, v16.4s
-	WORD $0x4e30cde5 // fmla v5.4s, v15.4s, v16.4s
-	FMOVQ 32(R12), F16
-	WORD $0x4e30cdc6 // fmla v6.4s, v14.4s, v16.4s
-	WORD $0x4e30cde7 // fmla v7.4s, v15.4s, v16.4s
-	FMOVQ 32(R14), F16
-	WORD $0x4e30cdc8 // fmla v8.4s, v14.4s, v16.4s
-	WORD $0x4e30cde9 // fmla v9.4s, v15.4s, v16.4s
-	WORD $0x4e21794e // fcvtl2 v14.4s, v10.8h
-	WORD $0x4e21798f // fcvtl2 v15.4s, v12.8h
-	FMOVQ 48(R9), F16
-	WORD $0x4e30cdc0 // fmla v0.4s, v14.4s, v16.4s
-	WORD $0x4e30cde1 // fmla v1.4s, v15.4s, v16.4s
-	FMOVQ 48(R10), F16
-	WORD $0x4e30cdc2 // fmla v2.4s, v14.4s, v16.4s
-	WORD $0x4e30cde3 // fmla v3.4s, v15.4s, v16.4s
-	FMOVQ 48(R11), F16
-	WORD $0x4e30cdc4 // fmla v4.4s, v14.4s, v16.4s
-	WORD $0x4e30cde5 // fmla v5.4s, v15.4s, v16.4s
-	FMOVQ 48(R12), F16
-	WORD $0x4e30cdc6 // fmla v6.4s, v14.4s, v16.4s
-	WORD $0x4e30cde7 // fmla v7.4s, v15.4s, v16.4s
-	FMOVQ 48(R14), F16
-	WORD $0x4e30cdc8 // fmla v8.4s, v14.4s, v16.4s
-	WORD $0x4e30cde9 // fmla v9.4s, v15.4s, v16.4s
-	FMOVD 16(R3), F10
-	WORD $0x0f0fa54a // sshll v10.8h, v10.8b, #7
-	WORD $0x4e311d4a // and v10.16b, v10.16b, v17.16b
-	WORD $0x0e21794e // fcvtl v14.4s, v10.4h
-	FMOVD 16(R4), F12
-	WORD $0x0f0fa58c // sshll v12.8h, v12.8b, #7
-	WORD $0x4e311d8c // and v12.16b, v12.16b, v17.16b
-	WORD $0x0e21798f // fcvtl v15.4s, v12.4h
-	FMOVQ 64(R9), F16
-	WORD $0x4e30cdc0 // fmla v0.4s, v14.4s, v16.4s
-	WORD $0x4e30cde1 // fmla v1.4s, v15.4s, v16.4s
-	FMOVQ 64(R10), F16
-	WORD $0x4e30cdc2 // fmla v2.4s, v14.4s, v16.4s
-	WORD $0x4e30cde3 // fmla v3.4s, v15.4s, v16.4s
-	FMOVQ 64(R11), F16
-	WORD $0x4e30cdc4 // fmla v4.4s, v14.4s, v16.4s
-	WORD $0x4e30cde5 // fmla v5.4s, v15.4s, v16.4s
-	FMOVQ 64(R12), F16
-	WORD $0x4e30cdc6 // fmla v6.4s, v14.4s, v16.4s
-	WORD $0x4e30cde7 // fmla v7.4s, v15.4s, v16.4s
-	FMOVQ 64(R14), F16
-	WORD $0x4e30cdc8 // fmla v8.4s, v14.4s, v16.4s
-	WORD $0x4e30cde9 // fmla v9.4s, v15.4s, v16.4s
-	WORD $0x4e21794e // fcvtl2 v14.4s, v10.8h
-	WORD $0x4e21798f // fcvtl2 v15.4s, v12.8h
-	FMOVQ 80(R9), F16
-	WORD $0x4e30cdc0 // fmla v0.4s, v14.4s, v16.4s
-	WORD $0x4e30cde1 // fmla v1.4s, v15.4s, v16.4s
-	FMOVQ 80(R10), F16
-	WORD $0x4e30cdc2 // fmla v2.4s, v14.4s, v16.4s
-	WORD $0x4e30cde3 // fmla v3.4s, v15.4s, v16.4s
-	FMOVQ 80(R11), F16
-	WORD $0x4e30cdc4 // fmla v4.4s, v14.4s, v16.4s
-	WORD $0x4e30cde5 // fmla v5.4s, v15.4s, v16.4s
-	FMOVQ 80(R12), F16
-	WORD $0x4e30cdc6 // fmla v6.4s, v14.4s, v16.4s
-	WORD $0x4e30cde7 // fmla v7.4s, v15.4s, v16.4s
-	FMOVQ 80(R14), F16
-	WORD $0x4e30cdc8 // fmla v8.4s, v14.4s, v16.4s
-	WORD $0x4e30cde9 // fmla v9.4s, v15.4s, v16.4s
-	FMOVD 24(R3), F10
-	WORD $0x0f0fa54a // sshll v10.8h, v10.8b, #7
-	WORD $0x4e311d4a // and v10.16b, v10.16b, v17.16b
-	WORD $0x0e21794e // fcvtl v14.4s, v10.4h
-	FMOVD 24(R4), F12
-	WORD $0x0f0fa58c // sshll v12.8h, v12.8b, #7
-	WORD $0x4e311d8c // and v12.16b, v12.16b, v17.16b
-	WORD $0x0e21798f // fcvtl v15.4s, v12.4h
-	FMOVQ 96(R9), F16
-	WORD $0x4e30cdc0 // fmla v0.4s, v14.4s, v16.4s
-	WORD $0x4e30cde1 // fmla v1.4s, v15.4s, v16.4s
-	FMOVQ 96(R10), F16
-	WORD $0x4e30cdc2 // fmla v2.4s, v14.4s, v16.4s
-	WORD $0x4e30cde3 // fmla v3.4s, v15.4s, v16.4s
-	FMOVQ 96(R11), F16
-	WORD $0x4e30cdc4 // fmla v4.4s, v14.4s, v16.4s
-	WORD $0x4e30cde5 // fmla v5.4s, v15.4s, v16.4s
-	FMOVQ 96(R12), F16
-	WORD $0x4e30cdc6 // fmla v6.4s, v14.4s, v16.4s
-	WORD $0x4e30cde7 // fmla v7.4s, v15.4s, v16.4s
-	FMOVQ 96(R14), F16
-	WORD $0x4e30cdc8 // fmla v8.4s, v14.4s, v16.4s
-	WORD $0x4e30cde9 // fmla v9.4s, v15.4s, v16.4s
-	WORD $0x4e21794e // fcvtl2 v14.4s, v10.8h
-	WORD $0x4e21798f // fcvtl2 v15.4s, v12.8h
-	FMOVQ 112(R9), F16
-	WORD $0x4e30cdc0 // fmla v0.4s, v14.4s, v16.4s
-	WORD $0x4e30cde1 // fmla v1.4s, v15.4s, v16.4s
-	FMOVQ 112(R10), F16
-	WORD $0x4e30cdc2 // fmla v2.4s, v14.4s, v16.4s
-	WORD $0x4e30cde3 // fmla v3.4s, v15.4s, v16.4s
-	FMOVQ 112(R11), F16
-	WORD $0x4e30cdc4 // fmla v4.4s, v14.4s, v16.4s
-	WORD $0x4e30cde5 // fmla v5.4s, v15.4s, v16.4s
-	FMOVQ 112(R12), F16
-	WORD $0x4e30cdc6 // fmla v6.4s, v14.4s, v16.4s
-	WORD $0x4e30cde7 // fmla v7.4s, v15.4s, v16.4s
-	FMOVQ 112(R14), F16
-	WORD $0x4e30cdc8 // fmla v8.4s, v14.4s, v16.4s
-	WORD $0x4e30cde9 // fmla v9.4s, v15.4s, v16.4s
-	FMOVS (R7)(R0), F14
-	FMOVS (R8)(R0), F15
-	FLDPQ 32(R16), (F10, F11)
-	WORD $0x4f8e100a // fmla v10.4s, v0.4s, v14.s[0]
-	WORD $0x4f8f102b // fmla v11.4s, v1.4s, v15.s[0]
-	FSTPQ (F10, F11), 32(R16)
-	FLDPQ 96(R16), (F10, F11)
-	WORD $0x4f8e104a // fmla v10.4s, v2.4s, v14.s[0]
-	WORD $0x4f8f106b // fmla v11.4s, v3.4s, v15.s[0]
-	FSTPQ (F10, F11), 96(R16)
-	FLDPQ 160(R16), (F10, F11)
-	WORD $0x4f8e108a // fmla v10.4s, v4.4s, v14.s[0]
-	WORD $0x4f8f10ab // fmla v11.4s, v5.4s, v15.s[0]
-	FSTPQ (F10, F11), 160(R16)
-	FLDPQ 224(R16), (F10, F11)
-	WORD $0x4f8e10ca // fmla v10.4s, v6.4s, v14.s[0]
-	WORD $0x4f8f10eb // fmla v11.4s, v7.4s, v15.s[0]
-	FSTPQ (F10, F11), 224(R16)
-	FLDPQ 288(R16), (F10, F11)
-	WORD $0x4f8e110a // fmla v10.4s, v8.4s, v14.s[0]
-	WORD $0x4f8f112b // fmla v11.4s, v9.4s, v15.s[0]
-	FSTPQ (F10, F11), 288(R16)
-	PRFM 0(R20), PLDL2KEEP
-	ADD R21, R20
-	ADD $32, R1
-	ADD $32, R2
-	ADD $32, R3
-	ADD $32, R4
-	ADD $128, R9
-	ADD $128, R10
-	ADD $128, R11
-	ADD $128, R12
-	ADD $128, R14
-	ADD $32, R15
-	CMP R17, R15
-	BGE next
-	TST $63, R15
-	BNE block
-	JMP line
-
-next:
-	MOVD (packedCall_tiles)(R13), R15
-	SUBS $1, R15
-	MOVD R15, (packedCall_tiles)(R13)
-	BLE done
-	MOVD (packedCall_weights)(R13), R15
-	MOVD (packedCall_weightStride)(R13), R0
-	ADD R0<<0, R15
-	MOVD R15, (packedCall_weights)(R13)
-	MOVD (packedCall_scales)(R13), R15
-	MOVD (packedCall_scaleStride)(R13), R0
-	ADD R0<<2, R15
-	MOVD R15, (packedCall_scales)(R13)
-	MOVD (packedCall_sumsStride)(R13), R0
-	ADD R0<<2, R16
-	JMP tile
-
-done:
-	MOVD R20, (packedCall_scalesAhead)(R13)
-	RET
-
-TEXT ·dotPackedFP8x6NEON(SB), NOSPLIT, $0-8
-	VMOVQ $0xbf80bf80bf80bf80, $0xbf80bf80bf80bf80, V19
-	MOVD call+0(FP), R13
-	MOVD (packedCall_sums)(R13), R17
-	MOVD (packedCall_cols)(R13), R19
-	MOVD (packedCall_shift)(R13), R20
-	MOVD (packedCall_scalesAhead)(R13), R21
-	MOVD (packedCall_scalesStep)(R13), R22
-	MOVD (packedCall_weightStride)(R13), R23
-	MOVD (packedCall_spread)(R13), R0
-	MUL R0, R23
-	MOVD (packedCall_scaleStride)(R13), R24
-	MOVD (packedCall_spread)(R13), R0
-	MUL R0, R24
-
-tile:
-	MOVD (packedCall_weights)(R13), R1
-	ADD R23, R1, R2
-	ADD R23, R2, R3
-	ADD R23, R3, R4
-	MOVD (packedCall_scales)(R13), R5
-	ADD R24<<2, R5, R6
-	ADD R24<<2, R6, R7
-	ADD R24<<2, R7, R8
-	MOVD (packedCall_xStride)(R13), R0
-	MOVD (packedCall_x)(R13), R9
-	ADD R0<<2, R9, R10
-	ADD R0<<2, R10, R11
-	ADD R0<<2, R11, R12
-	ADD R0<<2, R12, R14
-	ADD R0<<2, R14, R15
-	MOVD ZR, R16
-
-line:
-	PRFM 512(R1), PLDL1KEEP
-	PRFM 512(R2), PLDL1KEEP
-	PRFM 512(R3), PLDL1KEEP
-	PRFM 512(R4), PLDL1KEEP
-
-block:
-	LSR R20, R16, R0
-	LSL $2, R0
-	FMOVD 0(R1), F12
-	WORD $0x0f0fa58c // sshll v12.8h, v12.8b, #7
-	WORD $0x4e331d8c // and v12.16b, v12.16b, v19.16b
-	WORD $0x0e217990 // fcvtl v16.4s, v12.4h
-	FMOVD 0(R2), F14
-	WORD $0x0f0fa5ce // sshll v14.8h, v14.8b, #7
-	WORD $0x4e331dce // and v14.16b, v14.16b, v19.16b
-	WORD $0x0e2179d1 // fcvtl v17.4s, v14.4h
-	FMOVQ 0(R9), F18
-	WORD $0x6e32de00 // fmul v0.4s, v16.4s, v18.4s
-	WORD $0x6e32de21 // fmul v1.4s, v17.4s, v18.4s
-	FMOVQ 0(R10), F18
-	WORD $0x6e32de02 // fmul v2.4s, v16.4s, v18.4s
-	WORD $0x6e32de23 // fmul v3.4s, v17.4s, v18.4s
-	FMOVQ 0(R11), F18
-	WORD $0x6e32de04 // fmul v4.4s, v16.4s, v18.4s
-	WORD $0x6e32de25 // fmul v5.4s, v17.4s, v18.4s
-	FMOVQ 0(R12), F18
-	WORD $0x6e32de06 // fmul v6.4s, v16.4s, v18.4s
-	WORD $0x6e32de27 // fmul v7.4s, v17.4s, v18.4s
-	FMOVQ 0(R14), F18
-	WORD $0x6e32de08 // fmul v8.4s, v16.4s, v18.4s
-	WORD $0x6e32de29 // fmul v9.4s, v17.4s, v18.4s
-	FMOVQ 0(R15), F18
-	WORD $0x6e32de0a // fmul v10.4s, v16.4s, v18.4s
-	WORD $0x6e32de2b // fmul v11.4s, v17.4s, v18.4s
-	WORD $0x4e217990 // fcvtl2 v16.4s, v12.8h
-	WORD $0x4e2179d1 // fcvtl2 v17.4s, v14.8h
-	FMOVQ 16(R9), F18
-	WORD $0x4e32ce00 // fmla v0.4s, v16.4s, v18.4s
-	WORD $0x4e32ce21 // fmla v1.4s, v17.4s, v18.4s
-	FMOVQ 16(R10), F18
-	WORD $0x4e32ce02 // fmla v2.4s, v16.4s, v18.4s
-	WORD $0x4e32ce23 // fmla v3.4s, v17.4s, v18.4s
-	FMOVQ 16(R11), F18
-	WORD $0x4e32ce04 // fmla v4.4s, v16.4s, v18.4s
-	WORD $0x4e32ce25 // fmla v5.4s, v17.4s, v18.4s
-	FMOVQ 16(R12), F18
-	WORD $0x4e32ce06 // fmla v6.4s, v16.4s, v18.4s
-	WORD $0x4e32ce27 // fmla v7.4s, v17.4s, v18.4s
-	FMOVQ 16(R14), F18
-	WORD $0x4e32ce08 // fmla v8.4s, v16.4s, v18.4s
-	WORD $0x4e32ce29 // fmla v9.4s, v17.4s, v18.4s
-	FMOVQ 16(R15), F18
-	WORD $0x4e32ce0a // fmla v10.4s, v16.4s, v18.4s
-	WORD $0x4e32ce2b // fmla v11.4s, v17.4s, v18.4s
-	FMOVD 8(R1), F12
-	WORD $0x0f0fa58c // sshll v12.8h, v12.8b, #7
-	WORD $0x4e331d8c // and v12.16b, v12.16b, v19.16b
-	WORD $0x0e217990 // fcvtl v16.4s, v12.4h
-	FMOVD 8(R2), F14
-	WORD $0x0f0fa5ce // sshll v14.8h, v14.8b, #7
-	WORD $0x4e331dce // and v14.16b, v14.16b, v19.16b
-	WORD $0x0e2179d1 // fcvtl v17.4s, v14.4h
-	FMOVQ 32(R9), F18
-	WORD $0x4e32ce00 // fmla v0.4s, v16.4s, v18.4s
-	WORD $0x4e32ce21 // fmla v1.4s, v17.4s, v18.4s
-	FMOVQ 32(R10), F18
-	WORD $0x4e32ce02 // fmla v2.4s, v16.4s, v18.4s
-	WORD $0x4e32ce23 // fmla v3.4s, v17.4s, v18.4s
-	FMOVQ 32(R11), F18
-	WORD $0x4e32ce04 // fmla v4.4s, v16.4s, v18.4s
-	WORD $0x4e32ce25 // fmla v5.4s, v17.4s, v18.4s
-	FMOVQ 32(R12), F18
-	WORD $0x4e32ce06 // fmla v6.4s, v16.4s, v18.4s
-	WORD $0x4e32ce27 // fmla v7.4s, v17.4s, v18.4s
-	FMOVQ 32(R14), F18
-	WORD $0x4e32ce08 // fmla v8.4s, v16.4s, v18.4s
-	WORD $0x4e32ce29 // fmla v9.4s, v17.4s, v18.4s
-	FMOVQ 32(R15), F18
-	WORD $0x4e32ce0a // fmla v10.4s, v16.4s, v18.4s
-	WORD $0x4e32ce2b // fmla v11.4s, v17.4s, v18.4s
-	WORD $0x4e217990 // fcvtl2 v16.4s, v12.8h
-	WORD $0x4e2179d1 // fcvtl2 v17.4s, v14.8h
-	FMOVQ 48(R9), F18
-	WORD $0x4e32ce00 // fmla v0.4s, v16.4s, v18.4s
-	WORD $0x4e32ce21 // fmla v1.4s, v17.4s, v18.4s
-	FMOVQ 48(R10), F18
-	WORD $0x4e32ce02 // fmla v2.4s, v16.4s, v18.4s
-	WORD $0x4e32ce23 // fmla v3.4s, v17.4s, v18.4s
-	FMOVQ 48(R11), F18
-	WORD $0x4e32ce04 // fmla v4.4s, v16.4s, v18.4s
-	WORD $0x4e32ce25 // fmla v5.4s, v17.4s, v18.4s
-	FMOVQ 48(R12), F18
-	WORD $0x4e32ce06 // fmla v6.4s, v16.4s, v18.4s
-	WORD $0x4e32ce27 // fmla v7.4s, v17.4s, v18.4s
-	FMOVQ 48(R14), F18
-	WORD $0x4e32ce08 // fmla v8.4s, v16.4s, v18.4s
-	WORD $0x4e32ce29 // fmla v9.4s, v17.4s, v18.4s
-	FMOVQ 48(R15), F18
-	WORD $0x4e32ce0a // fmla v10.4s, v16.4s, v18.4s
-	WORD $0x4e32ce2b // fmla v11.4s, v17.4s, v18.4s
-	FMOVD 16(R1), F12
-	WORD $0x0f0fa58c // sshll v12.8h, v12.8b, #7
-	WORD $0x4e331d8c // and v12.16b, v12.16b, v19.16b
-	WORD $0x0e217990 // fcvtl v16.4s, v12.4h
-	FMOVD 16(R2), F14
-	WORD $0x0f0fa5ce // sshll v14.8h, v14.8b, #7
-	WORD $0x4e331dce // and v14.16b, v14.16b, v19.16b
-	WORD $0x0e2179d1 // fcvtl v17.4s, v14.4h
-	FMOVQ 64(R9), F18
-	WORD $0x4e32ce00 // fmla v0.4s, v16.4s, v18.4s
-	WORD $0x4e32ce21 // fmla v1.4s, v17.4s, v18.4s
-	FMOVQ 64(R10), F18
-	WORD $0x4e32ce02 // fmla v2.4s, v16.4s, v18.4s
-	WORD $0x4e32ce23 // fmla v3.4s, v17.4s, v18.4s
-	FMOVQ 64(R11), F18
-	WORD $0x4e32ce04 // fmla v4.4s, v16.4s, v18.4s
-	WORD $0x4e32ce25 // fmla v5.4s, v17.4s, v18.4s
-	FMOVQ 64(R12), F18
-	WORD $0x4e32ce06 // fmla v6.4s, v16.4s, v18.4s
-	WORD $0x4e32ce27 // fmla v7.4s, v17.4s, v18.4s
-	FMOVQ 64(R14), F18
-	WORD $0x4e32ce08 // fmla v8.4s, v16.4s, v18.4s
-	WORD $0x4e32ce29 // fmla v9.4s, v17.4s, v18.4s
-	FMOVQ 64(R15), F18
-	WORD $0x4e32ce0a // fmla v10.4s, v16.4s, v18.4s
-	WORD $0x4e32ce2b // fmla v11.4s, v17.4s, v18.4s
-	WORD $0x4e217990 // fcvtl2 v16.4s, v12.8h
-	WORD $0x4e2179d1 // fcvtl2 v17.4s, v14.8h
-	FMOVQ 80(R9), F18
-	WORD $0x4e32ce00 // fmla v0.4s, v16.4s, v18.4s
-	WORD $0x4e32ce21 // fmla v1.4s, v17.4s, v18.4s
-	FMOVQ 80(R10), F18
-	WORD $0x4e32ce02 // fmla v2.4s, v16.4s, v18.4s
-	WORD $0x4e32ce23 // fmla v3.4s, v17.4s, v18.4s
-	FMOVQ 80(R11), F18
-	WORD $0x4e32ce04 // fmla v4.4s, v16.4s, v18.4s
-	WORD $0x4e32ce25 // fmla v5.4s, v17.4s, v18.4s
-	FMOVQ 80(R12), F18
-	WORD $0x4e32ce06 // fmla v6.4s, v16.4s, v18.4s
-	WORD $0x4e32ce27 // fmla v7.4s, v17.4s, v18.4s
-	FMOVQ 80(R14), F18
-	WORD $0x4e32ce08 // fmla v8.4s, v16.4s, v18.4s
-	WORD $0x4e32ce29 // fmla v9.4s, v17.4s, v18.4s
-	FMOVQ 80(R15), F18
-	WORD $0x4e32ce0a // fmla v10.4s, v16.4s, v18.4s
-	WORD $0x4e32ce2b // fmla v11.4s, v17.4s, v18.4s
-	FMOVD 24(R1), F12
-	WORD $0x0f0fa58c // sshll v12.8h, v12.8b, #7
-	WORD $0x4e331d8c // and v12.16b, v12.16b, v19.16b
-	WORD $0x0e217990 // fcvtl v16.4s, v12.4h
-	FMOVD 24(R2), F14
-	WORD $0x0f0fa5ce // sshll v14.8h, v14.8b, #7
-	WORD $0x4e331dce // and v14.16b, v14.16b, v19.16b
-	WORD $0x0e2179d1 // fcvtl v17.4s, v14.4h
-	FMOVQ 96(R9), F18
-	WORD $0x4e32ce00 // fmla v0.4s, v16.4s, v18.4s
-	WORD $0x4e32ce21 // fmla v1.4s, v17.4s, v18.4s
-	FMOVQ 96(R10), F18
-	WORD $0x4e32ce02 // fmla v2.4s, v16.4s, v18.4s
-	WORD $0x4e32ce23 // fmla v3.4s, v17.4s, v18.4s
-	FMOVQ 96(R11), F18
-	WORD $0x4e32ce04 // fmla v4.4s, v16.4s, v18.4s
-	WORD $0x4e32ce25 // fmla v5.4s, v17.4s, v18.4s
-	FMOVQ 96(R12), F18
-	WORD $0x4e32ce06 // fmla v6.4s, v16.4s, v18.4s
-	WORD $0x4e32ce27 // fmla v7.4s, v17.4s, v18.4s
-	FMOVQ 96(R14), F18
-	WORD $0x4e32ce08 // fmla v8.4s, v16.4s, v18.4s
-	WORD $0x4e32ce29 // fmla v9.4s, v17.4s, v18.4s
-	FMOVQ 96(R15), F18
-	WORD $0x4e32ce0a // fmla v10.4s, v16.4s, v18.4s
-	WORD $0x4e32ce2b // fmla v11.4s, v17.4s, v18.4s
-	WORD $0x4e217990 // fcvtl2 v16.4s, v12.8h
-	WORD $0x4e2179d1 // fcvtl2 v17.4s, v14.8h
-	FMOVQ 112(R9), F18
-	WORD $0x4e32ce00 // fmla v0.4s, v16.4s, v18.4s
-	WORD $0x4e32ce21 // fmla v1.4s, v17.4s, v18.4s
-	FMOVQ 112(R10), F18
-	WORD $0x4e32ce02 // fmla v2.4s, v16.4s, v18.4s
-	WORD $0x4e32ce23 // fmla v3.4s, v17.4s, v18.4s
-	FMOVQ 112(R11), F18
-	WORD $0x4e32ce04 // fmla v4.4s, v16.4s, v18.4s
-	WORD $0x4e32ce25 // fmla v5.4s, v17.4s, v18.4s
-	FMOVQ 112(R12), F18
-	WORD $0x4e32ce06 // fmla v6.4s, v16.4s, v18.4s
-	WORD $0x4e32ce27 // fmla v7.4s, v17.4s, v18.4s
-	FMOVQ 112(R14), F18
-	WORD $0x4e32ce08 // fmla v8.4s, v16.4s, v18.4s
-	WORD $0x4e32ce29 // fmla v9.4s, v17.4s, v18.4s
-	FMOVQ 112(R15), F18
-	WORD $0x4e32ce0a // fmla v10.4s, v16.4s, v18.4s
-	WORD $0x4e32ce2b // fmla v11.4s, v17.4s, v18.4s
-	FMOVS (R5)(R0), F16
-	FMOVS (R6)(R0), F17
-	FLDPQ 0(R17), (F12, F13)
-	WORD $0x4f90100c // fmla v12.4s, v0.4s, v16.s[0]
-	WORD $0x4f91102d // fmla v13.4s, v1.4s, v17.s[0]
-	FSTPQ (F12, F13), 0(R17)
-	FLDPQ 64(R17), (F12, F13)
-	WORD $0x4f90104c // fmla v12.4s, v2.4s, v16.s[0]
-	WORD $0x4f91106d // fmla v13.4s, v3.4s, v17.s[0]
-	FSTPQ (F12, F13), 64(R17)
-	FLDPQ 128(R17), (F12, F13)
-	WORD $0x4f90108c // fmla v12.4s, v4.4s, v16.s[0]
-	WORD $0x4f9110ad // fmla v13.4s, v5.4s, v17.s[0]
-	FSTPQ (F12, F13), 128(R17)
-	FLDPQ 192(R17), (F12, F13)
-	WORD $0x4f9010cc // fmla v12.4s, v6.4s, v16.s[0]
-	WORD $0x4f9110ed // fmla v13.4s, v7.4s, v17.s[0]
-	FSTPQ (F12, F13), 192(R17)
-	FLDPQ 256(R17), (F12, F13)
-	WORD $0x4f90110c // fmla v12.4s, v8.4s, v16.s[0]
-	WORD $0x4f91112d // fmla v13.4s, v9.4s, v17.s[0]
-	FSTPQ (F12, F13), 256(R17)
-	FLDPQ 320(R17), (F12, F13)
-	WORD $0x4f90114c // fmla v12.4s, v10.4s, v16.s[0]
-	WORD $0x4f91116d // fmla v13.4s, v11.4s, v17.s[0]
-	FSTPQ (F12, F13), 320(R17)
-	FMOVD 0(R3), F12
-	WORD $0x0f0fa58c // sshll v12.8h, v12.8b, #7
-	WORD $0x4e331d8c // and v12.16b, v12.16b, v19.16b
-	WORD $0x0e217990 // fcvtl v16.4s, v12.4h
-	FMOVD 0(R4), F14
-	WORD $0x0f0fa5ce // sshll v14.8h, v14.8b, #7
-	WORD $0x4e331dce // and v14.16b, v14.16b, v19.16b
-	WORD $0x0e2179d1 // fcvtl v17.4s, v14.4h
-	FMOVQ 0(R9), F18
-	WORD $0x6e32de00 // fmul v0.4s, v16.4s, v18.4s
-	WORD $0x6e32de21 // fmul v1.4s, v17.4s, v18.4s
-	FMOVQ 0(R10), F18
-	WORD $0x6e32de02 // fmul v2.4s, v16.4s, v18.4s
-	WORD $0x6e32de23 // fmul v3.4s, v17.4s, v18.4s
-	FMOVQ 0(R11), F18
-	WORD $0x6e32de04 // fmul v4.4s, v16.4s, v18.4s
-	WORD $0x6e32de25 // fmul v5.4s, v17.4s, v18.4s
-	FMOVQ 0(R12), F18
-	WORD $0x6e32de06 // fmul v6.4s, v16.4s, v18.4s
-	WORD $0x6e32de27 // fmul v7.4s, v17.4s, v18.4s
-	FMOVQ 0(R14), F18
-	WORD $0x6e32de08 // fmul v8.4s, v16.4s, v18.4s
-	WORD $0x6e32de29 // fmul v9.4s, v17.4s, v18.4s
-	FMOVQ 0(R15), F18
-	WORD $0x6e32de0a // fmul v10.4s, v16.4s, v18.4s
-	WORD $0x6e32de2b // fmul v11.4s, v17.4s, v18.4s
-	WORD $0x4e217990 // fcvtl2 v16.4s, v12.8h
-	WORD $0x4e2179d1 // fcvtl2 v17.4s, v14.8h
-	FMOVQ 16(R9), F18
-	WORD $0x4e32ce00 // fmla v0.4s, v16.4s, v18.4s
-	WORD $0x4e32ce21 // fmla v1.4s, v17.4s, v18.4s
-	FMOVQ 16(R10), F18
-	WORD $0x4e32ce02 // fmla v2.4s, v16.4s, v18.4s
-	WORD $0x4e32ce23 // fmla v3.4s, v17.4s, v18.4s
-	FMOVQ 16(R11), F18
-	WORD $0x4e32ce04 // fmla v4.4s, v16.4s, v18.4s
-	WORD $0x4e32ce25 // fmla v5.4s, v17.4s, v18.4s
-	FMOVQ 16(R12), F18
-	WORD $0x4e32ce06 // fmla v6.4s, v16.4s, v18.4s
-	WORD $0x4e32ce27 // fmla v7.4s, v17.4s, v18.4s
-	FMOVQ 16(R14), F18
-	WORD $0x4e32ce08 // fmla v8.4s, v16.4s, v18.4s
-	WORD $0x4e32ce29 // fmla v9.4s, v17.4s, v18.4s
-	FMOVQ 16(R15), F18
-	WORD $0x4e32ce0a // fmla v10.4s, v16.4s, v18.4s
-	WORD $0x4e32ce2b // fmla v11.4s, v17.4s, v18.4s
-	FMOVD 8(R3), F12
-	WORD $0x0f0fa58c // sshll v12.8h, v12.8b, #7
-	WORD $0x4e331d8c // and v12.16b, v12.16b, v19.16b
-	WORD $0x0e217990 // fcvtl v16.4s, v12.4h
-	FMOVD 8(R4), F14
-	WORD $0x0f0fa5ce // sshll v14.8h, v14.8b, #7
-	WORD $0x4e331dce // and v14.16b, v14.16b, v19.16b
-	WORD $0x0e2179d1 // fcvtl v17.4s, v14.4h
-	FMOVQ 32(R9), F18
-	WORD $0x4e32ce00 // fmla v0.4s, v16.4s, v18.4s
-	WORD $0x4e32ce21 // fmla v1.4s, v17.4s, v18.4s
-	FMOVQ 32(R10), F18
-	WORD $0x4e32ce02 // fmla v2.4s, v16.4s, v18.4s
-	WORD $0x4e32ce23 // fmla v3.4s, v17.4s, v18.4s
-	FMOVQ 32(R11), F18
-	WORD $0x4e32ce04 // fmla v4.4s, v16.4s, v18.4s
-	WORD $0x4e32ce25 // fmla v5.4s, v17.4s, v18.4s
-	FMOVQ 32(R12), F18
-	WORD $0x4e32ce06 // fmla v6.4s, v16.4s, v18.4s
-	WORD $0x4e32ce27 // fmla v7.4s, v17.4s, v18.4s
-	FMOVQ 32(R14), F18
-	WORD $0x4e32ce08 // fmla v8.4s, v16.4s, v18.4s
-	WORD $0x4e32ce29 // fmla v9.4s, v17.4s, v18.4s
-	FMOVQ 32(R15), F18
-	WORD $0x4e32ce0a // fmla v10.4s, v16.4s, v18.4s
-	WORD $0x4e32ce2b // fmla v11.4s, v17.4s, v18.4s
-	WORD $0x4e217990 // fcvtl2 v16.4s, v12.8h
-	WORD $0x4e2179d1 // fcvtl2 v17.4s, v14.8h
-	FMOVQ 48(R9), F18
-	WORD $0x4e32ce00 // fmla v0.4s, v16.4s, v18.4s
-	WORD $0x4e32ce21 // fmla v1.4s, v17.4s, v18.4s
-	FMOVQ 48(R10), F18
-	WORD $0x4e32ce02 // fmla v2.4s, v16.4s, v18.4s
-	WORD $0x4e32ce23 // fmla v3.4s, v17.4s, v18.4s
-	FMOVQ 48(R11), F18
-	WORD $0x4e32ce04 // fmla v4.4s, v16.4s, v18.4s
-	WORD $0x4e32ce25 // fmla v5.4s, v17.4s, v18.4s
-	FMOVQ 48(R12), F18
-	WORD $0x4e32ce06 // fmla v6.4s, v16.4s, v18.4s
-	WORD $0x4e32ce27 // fmla v7.4s, v17.4s, v18.4s
-	FMOVQ 48(R14), F18
-	WORD $0x4e32ce08 // fmla v8.4s, v16.4s, v18.4s
-	WORD $0x4e32ce29 // fmla v9.4s, v17.4s, v18.4s
-	FMOVQ 48(R15), F18
-	WORD $0x4e32ce0a // fmla v10.4s, v16.4s, v18.4s
-	WORD $0x4e32ce2b // fmla v11.4s, v17.4s, v18.4s
-	FMOVD 16(R3), F12
-	WORD $0x0f0fa58c // sshll v12.8h, v12.8b, #7
-	WORD $0x4e331d8c // and v12.16b, v12.16b, v19.16b
-	WORD $0x0e217990 // fcvtl v16.4s, v12.4h
-	FMOVD 16(R4), F14
-	WORD $0x0f0fa5ce // sshll v14.8h, v14.8b, #7
-	WORD $0x4e331dce // and v14.16b, v14.16b, v19.16b
-	WORD $0x0e2179d1 // fcvtl v17.4s, v14.4h
-	FMOVQ 64(R9), F18
-	WORD $0x4e32ce00 // fmla v0.4s, v16.4s, v18.4s
-	WORD $0x4e32ce21 // fmla v1.4s, v17.4s, v18.4s
-	FMOVQ 64(R10), F18
-	WORD $0x4e32ce02 // fmla v2.4s, v16.4s, v18.4s
-	WORD $0x4e32ce23 // fmla v3.4s, v17.4s, v18.4s
-	FMOVQ 64(R11), F18
-	WORD $0x4e32ce04 // fmla v4.4s, v16.4s, v18.4s
-	WORD $0x4e32ce25 // fmla v5.4s, v17.4s, v18.4s
-	FMOVQ 64(R12), F18
-	WORD $0x4e32ce06 // fmla v6.4s, v16.4s, v18.4s
-	WORD $0x4e32ce27 // fmla v7.4s, v17.4s, v18.4s
-	FMOVQ 64(R14), F18
-	WORD $0x4e32ce08 // fmla v8.4s, v16.4s, v18.4s
-	WORD $0x4e32ce29 // fmla v9.4s, v17.4s, v18.4s
-	FMOVQ 64(R15), F18
-	WORD $0x4e32ce0a // fmla v10.4s, v16.4s, v18.4s
-	WORD $0x4e32ce2b // fmla v11.4s, v17.4s, v18.4s
-	WORD $0x4e217990 // fcvtl2 v16.4s, v12.8h
-	WORD $0x4e2179d1 // fcvtl2 v17.4s, v14.8h
-	FMOVQ 80(R9), F18
-	WORD $0x4e32ce00 // fmla v0.4s, v16.4s, v18.4s
-	WORD $0x4e32ce21 // fmla v1.4s, v17.4s, v18.4s
-	FMOVQ 80(R10), F18
-	WORD $0x4e32ce02 // fmla v2.4s, v16.4s, v18.4s
-	WORD $0x4e32ce23 // fmla v3.4s, v17.4s, v18.4s
-	FMOVQ 80(R11), F18
-	WORD $0x4e32ce04 // fmla v4.4s, v16.4s, v18.4s
-	WORD $0x4e32ce25 // fmla v5.4s, v17.4s, v18.4s
-	FMOVQ 80(R12), F18
-	WORD $0x4e32ce06 // fmla v6.4s, v16.4s, v18.4s
-	WORD $0x4e32ce27 // fmla v7.4s, v17.4s, v18.4s
-	FMOVQ 80(R14), F18
-	WORD $0x4e32ce08 // fmla v8.4s, v16.4s, v18.4s
-	WORD $0x4e32ce29 // fmla v9.4s, v17.4s, v18.4s
-	FMOVQ 80(R15), F18
-	WORD $0x4e32ce0a // fmla v10.4s, v16.4s, v18.4s
-	WORD $0x4e32ce2b // fmla v11.4s, v17.4s, v18.4s
-	FMOVD 24(R3), F12
-	WORD $0x0f0fa58c // sshll v12.8h, v12.8b, #7
-	WORD $0x4e331d8c // and v12.16b, v12.16b, v19.16b
-	WORD $0x0e217990 // fcvtl v16.4s, v12.4h
-	FMOVD 24(R4), F14
-	WORD $0x0f0fa5ce // sshll v14.8h, v14.8b, #7
-	WORD $0x4e331dce // and v14.16b, v14.16b, v19.16b
-	WORD $0x0e2179d1 // fcvtl v17.4s, v14.4h
-	FMOVQ 96(R9), F18
-	WORD $0x4e32ce00 // fmla v0.4s, v16.4s, v18.4s
-	WORD $0x4e32ce21 // fmla v1.4s, v17.4s, v18.4s
-	FMOVQ 96(R10), F18
-	WORD $0x4e32ce02 // fmla v2.4s, v16.4s, v18.4s
-	WORD $0x4e32ce23 // fmla v3.4s, v17.4s, v18.4s
-	FMOVQ 96(R11), F18
-	WORD $0x4e32ce04 // fmla v4.4s, v16.4s, v18.4s
-	WORD $0x4e32ce25 // fmla v5.4s, v17.4s, v18.4s
-	FMOVQ 96(R12), F18
-	WORD $0x4e32ce06 // fmla v6.4s, v16.4s, v18.4s
-	WORD $0x4e32ce27 // fmla v7.4s, v17.4s, v18.4s
-	FMOVQ 96(R14), F18
-	WORD $0x4e32ce08 // fmla v8.4s, v16.4s, v18.4s
-	WORD $0x4e32ce29 // fmla v9.4s, v17.4s, v18.4s
-	FMOVQ 96(R15), F18
-	WORD $0x4e32ce0a // fmla v10.4s, v16.4s, v18.4s
-	WORD $0x4e32ce2b // fmla v11.4s, v17.4s, v18.4s
-	WORD $0x4e217990 // fcvtl2 v16.4s, v12.8h
-	WORD $0x4e2179d1 // fcvtl2 v17.4s, v14.8h
-	FMOVQ 112(R9), F18
-	WORD $0x4e32ce00 // fmla v0.4s, v16.4s, v18.4s
-	WORD $0x4e32ce21 // fmla v1.4s, v17.4s, v18.4s
-	FMOVQ 112(R10), F18
-	WORD $0x4e32ce02 // fmla v2.4s, v16.4s, v18.4s
-	WORD $0x4e32ce23 // fmla v3.4s, v17.4s, v18.4s
-	FMOVQ 112(R11), F18
-	WORD $0x4e32ce04 // fmla v4.4s, v16.4s, v18.4s
-	WORD $0x4e32ce25 // fmla v5.4s, v17.4s, v18.4s
-	FMOVQ 112(R12), F18
-	WORD $0x4e32ce06 // fmla v6.4s, v16.4s, v18.4s
-	WORD $0x4e32ce27 // fmla v7.4s, v17.4s, v18.4s
-	FMOVQ 112(R14), F18
-	WORD $0x4e32ce08 // fmla v8.4s, v16.4s, v18.4s
-	WORD $0x4e32ce29 // fmla v9.4s, v17.4s, v18.4s
-	FMOVQ 112(R15), F18
-	WORD $0x4e32ce0a // fmla v10.4s, v16.4s, v18.4s
-	WORD $0x4e32ce2b // fmla v11.4s, v17.4s, v18.4s
-	FMOVS (R7)(R0), F16
-	FMOVS (R8)(R0), F17
-	FLDPQ 32(R17), (F12, F13)
-	WORD $0x4f90100c // fmla v12.4s, v0.4s, v16.s[0]
-	WORD $0x4f91102d // fmla v13.4s, v1.4s, v17.s[0]
-	FSTPQ (F12, F13), 32(R17)
-	FLDPQ 96(R17), (F12, F13)
-	WORD $0x4f90104c // fmla v12.4s, v2.4s, v16.s[0]
-	WORD $0x4f91106d // fmla v13.4s, v3.4s, v17.s[0]
-	FSTPQ (F12, F13), 96(R17)
-	FLDPQ 160(R17), (F12, F13)
-	WORD $0x4f90108c // fmla v12.4s, v4.4s, v16.s[0]
-	WORD $0x4f9110ad // fmla v13.4s, v5.4s, v17.s[0]
-	FSTPQ (F12, F13), 160(R17)
-	FLDPQ 224(R17), (F12, F13)
-	WORD $0x4f9010cc // fmla v12.4s, v6.4s, v16.s[0]
-	WORD $0x4f9110ed // fmla v13.4s, v7.4s, v17.s[0]
-	FSTPQ (F12, F13), 224(R17)
-	FLDPQ 288(R17), (F12, F13)
-	WORD $0x4f90110c // fmla v12.4s, v8.4s, v16.s[0]
-	WORD $0x4f91112d // fmla v13.4s, v9.4s, v17.s[0]
-	FSTPQ (F12, F13), 288(R17)
-	FLDPQ 352(R17), (F12, F13)
-	WORD $0x4f90114c // fmla v12.4s, v10.4s, v16.s[0]
-	WORD $0x4f91116d // fmla v13.4s, v11.4s, v17.s[0]
-	FSTPQ (F12, F13), 352(R17)
-	PRFM 0(R21), PLDL2KEEP
-	ADD R22, R21
-	ADD $32, R1
-	ADD $32, R2
-	ADD $32, R3
-	ADD $32, R4
-	ADD $128, R9
-	ADD $128, R10
-	ADD $128, R11
-	ADD $128, R12
-	ADD $128, R14
-	ADD $128, R15
-	ADD $32, R16
-	CMP R19, R16
-	BGE next
-	TST $63, R16
-	BNE block
-	JMP line
-
-next:
-	MOVD (packedCall_tiles)(R13), R16
-	SUBS $1, R16
-	MOVD R16, (packedCall_tiles)(R13)
-	BLE done
-	MOVD (packedCall_weights)(R13), R16
-	MOVD (packedCall_weightStride)(R13), R0
-	ADD R0<<0, R16
-	MOVD R16, (packedCall_weights)(R13)
-	MOVD (packedCall_scales)(R13), R16
-	MOVD (packedCall_scaleStride)(R13), R0
-	ADD R0<<2, R16
-	MOVD R16, (packedCall_scales)(R13)
-	MOVD (packedCall_sumsStride)(R13), R0
-	ADD R0<<2, R17
-	JMP tile
-
-done:
-	MOVD R21, (packedCall_scalesAhead)(R13)
-	RET
-
-TEXT ·widenF16NEON(SB), NOSPLIT, $0-48
-	MOVD src_base+24(FP), R1
-	MOVD dst_base+0(FP), R2
-	MOVD dst_len+8(FP), R3
-	CBZ R3, fillDone
-
-fill:
-	FMOVD 0(R1), F0
-	WORD $0x0e217800 // fcvtl v0.4s, v0.4h
-	ADD $8, R1
-	FMOVQ.P F0, 16(R2)
-	SUBS $4, R3
-	BGT fill
-
-fillDone:
-	RET
-
-TEXT ·widenBF16NEON(SB), NOSPLIT, $0-48
-	VMOVQ $0x0000000000000000, $0x0000000000000000, V1
-	MOVD src_base+24(FP), R1
-	MOVD dst_base+0(FP), R2
-	MOVD dst_len+8(FP), R3
-	CBZ R3, fillDone
-
-fill:
-	FMOVD 0(R1), F0
-	WORD $0x4e403820 // zip1 v0.8h, v1.8h, v0.8h
-	ADD $8, R1
-	FMOVQ.P F0, 16(R2)
-	SUBS $4, R3
-	BGT fill
-
-fillDone:
-	RET
-
-TEXT ·narrowF16NEON(SB), NOSPLIT, $0-48
-	MOVD dst_base+0(FP), R1
-	MOVD src_base+24(FP), R2
-	MOVD src_len+32(FP), R3
-	CBZ R3, narrowDone
-
-narrow:
-	FMOVQ.P 16(R2), F0
-	WORD $0x0e216800 // fcvtn v0.4h, v0.4s
-	FMOVD.P F0, 8(R1)
-	SUBS $4, R3
-	BGT narrow
-
-narrowDone:
-	RET
-
-TEXT ·addNEON(SB), NOSPLIT, $0-48
-	MOVD dst_base+0(FP), R1
-	MOVD src_base+24(FP), R2
-	MOVD dst_base+0(FP), R3
-	MOVD dst_len+8(FP), R4
-	CBZ R4, fillDone
-
-fill:
-	FMOVQ.P 16(R1), F1
-	FMOVQ.P 16(R2), F0
-	WORD $0x4e20d421 // fadd v1.4s, v1.4s, v0.4s
-	FMOVQ.P F1, 16(R3)
-	SUBS $4, R4
-	BGT fill
-
-fillDone:
-	RET
-
-TEXT ·widenFP8NEON(SB), NOSPLIT, $0-52
-	VMOVQ $0x4380000043800000, $0x4380000043800000, V5
-	VMOVQ $0x0080008000800080, $0x0080008000800080, V6
-	VMOVQ $0x4000400040004000, $0x4000400040004000, V7
-	MOVD dst_base+0(FP), R1
-	MOVD src_base+24(FP), R2
-	FMOVS factor+48(FP), F0
-	WORD $0x4e040400 // dup v0.4s, v0.s[0]
-	WORD $0x6e25dc00 // fmul v0.4s, v0.4s, v5.4s
-	MOVD dst_len+8(FP), R3
-	CBZ R3, widenDone
-
-widen:
-	FMOVD.P 8(R2), F1
-	WORD $0x0f0fa421 // sshll v1.8h, v1.8b, #7
-	WORD $0x4e668422 // add v2.8h, v1.8h, v6.8h
-	WORD $0x4e271c42 // and v2.16b, v2.16b, v7.16b
-	WORD $0x6e221c21 // eor v1.16b, v1.16b, v2.16b
-	WORD $0x0e217823 // fcvtl v3.4s, v1.4h
-	WORD $0x6e20dc63 // fmul v3.4s, v3.4s, v0.4s
-	WORD $0x4e217824 // fcvtl2 v4.4s, v1.8h
-	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
-	FSTPQ (F3, F4), 0(R1)
-	ADD $32, R1
-	SUBS $8, R3
-	BGT widen
-
-widenDone:
-	RET
-
-TEXT ·widenE8M0NEON(SB), NOSPLIT, $0-48
-	VMOVQ $0x01ffffff00ffffff, $0x03ffffff02ffffff, V0
-	VMOVQ $0x0040000000400000, $0x0040000000400000, V2
-	MOVD src_base+24(FP), R1
-	MOVD dst_base+0(FP), R2
-	MOVD dst_len+8(FP), R3
-	CBZ R3, fillDone
-
-fill:
-	FMOVS.P 4(R1), F1
-	WORD $0x4e000021 // tbl v1.16b, {v1.16b}, v0.16b
-	WORD $0x6f3f0421 // ushr v1.4s, v1.4s, #1
-	WORD $0x6ea26421 // umax v1.4s, v1.4s, v2.4s
-	FMOVQ.P F1, 16(R2)
-	SUBS $4, R3
-	BGT fill
-
-fillDone:
-	RET
-
-TEXT ·zeroOffsetsNEON(SB), NOSPLIT, $0-80
-	VMOVQ $0x0000000f0000000f, $0x0000000f0000000f, V3
-	VMOVQ $0x0000000800000008, $0x0000000800000008, V4
-	MOVD scales_base+24(FP), R1
-	MOVD zeros_base+48(FP), R2
-	MOVD shift+72(FP), R3
-	NEG R3, R0
-	VDUP R0, V0.S4
-	MOVD dst_base+0(FP), R4
-	MOVD dst_len+8(FP), R5
-	CBZ R5, fillDone
-
-fill:
-	FMOVQ.P 16(R2), F2
-	FMOVQ.P 16(R1), F1
-	WORD $0x6ea04442 // ushl v2.4s, v2.4s, v0.4s
-	WORD $0x4e231c42 // and v2.16b, v2.16b, v3.16b
-	WORD $0x6ea28482 // sub v2.4s, v4.4s, v2.4s
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e21dc42 // fmul v2.4s, v2.4s, v1.4s
-	FMOVQ.P F2, 16(R4)
-	SUBS $4, R5
-	BGT fill
-
-fillDone:
-	RET
-
-TEXT ·swiGLUNEON(SB), NOSPLIT, $0-72
-	VMOVQ $0x3f8000003f800000, $0x3f8000003f800000, V5
-	VMOVQ $0xc2700000c2700000, $0xc2700000c2700000, V7
-	VMOVQ $0x42b2000042b20000, $0x42b2000042b20000, V8
-	VMOVQ $0x3fb8aa3b3fb8aa3b, $0x3fb8aa3b3fb8aa3b, V9
-	VMOVQ $0x3f3180003f318000, $0x3f3180003f318000, V10
-	VMOVQ $0xb95e8083b95e8083, $0xb95e8083b95e8083, V11
-	VMOVQ $0x39500d0139500d01, $0x39500d0139500d01, V12
-	VMOVQ $0x3ab60b613ab60b61, $0x3ab60b613ab60b61, V13
-	VMOVQ $0x3c0888893c088889, $0x3c0888893c088889, V14
-	VMOVQ $0x3d2aaaab3d2aaaab, $0x3d2aaaab3d2aaaab, V15
-	VMOVQ $0x3e2aaaab3e2aaaab, $0x3e2aaaab3e2aaaab, V16
-	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V17
-	MOVD gate_base+24(FP), R1
-	MOVD up_base+48(FP), R2
-	MOVD dst_base+0(FP), R3
-	MOVD dst_len+8(FP), R4
-	CBZ R4, fillDone
-
-fill:
-	FMOVQ.P 16(R1), F0
-	WORD $0x6ea0f806 // fneg v6.4s, v0.4s
-	WORD $0x6ea6e4e1 // fcmgt v1.4s, v7.4s, v6.4s
-	WORD $0x4ea8f4c6 // fmin v6.4s, v6.4s, v8.4s
-	WORD $0x6e29dcc2 // fmul v2.4s, v6.4s, v9.4s
-	WORD $0x4e218842 // frintn v2.4s, v2.4s
-	WORD $0x4eaacc46 // fmls v6.4s, v2.4s, v10.4s
-	WORD $0x4eabcc46 // fmls v6.4s, v2.4s, v11.4s
-	WORD $0x4ead1da3 // orr v3.16b, v13.16b, v13.16b
-	WORD $0x4e26cd83 // fmla v3.4s, v12.4s, v6.4s
-	WORD $0x4eae1dc4 // orr v4.16b, v14.16b, v14.16b
-	WORD $0x4e26cc64 // fmla v4.4s, v3.4s, v6.4s
-	WORD $0x4eaf1de3 // orr v3.16b, v15.16b, v15.16b
-	WORD $0x4e26cc83 // fmla v3.4s, v4.4s, v6.4s
-	WORD $0x4eb01e04 // orr v4.16b, v16.16b, v16.16b
-	WORD $0x4e26cc64 // fmla v4.4s, v3.4s, v6.4s
-	WORD $0x4eb11e23 // orr v3.16b, v17.16b, v17.16b
-	WORD $0x4e26cc83 // fmla v3.4s, v4.4s, v6.4s
-	WORD $0x4ea51ca4 // orr v4.16b, v5.16b, v5.16b
-	WORD $0x4e26cc64 // fmla v4.4s, v3.4s, v6.4s
-	WORD $0x4ea51ca3 // orr v3.16b, v5.16b, v5.16b
-	WORD $0x4e26cc83 // fmla v3.4s, v4.4s, v6.4s
-	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
-	WORD $0x4f375442 // shl v2.4s, v2.4s, #23
-	WORD $0x4ea58442 // add v2.4s, v2.4s, v5.4s
-	WORD $0x6e22dc66 // fmul v6.4s, v3.4s, v2.4s
-	WORD $0x4e611cc6 // bic v6.16b, v6.16b, v1.16b
-	WORD $0x4e25d4c6 // fadd v6.4s, v6.4s, v5.4s
-	WORD $0x6e26fc06 // fdiv v6.4s, v0.4s, v6.4s
-	FMOVQ.P 16(R2), F0
-	WORD $0x6e20dcc6 // fmul v6.4s, v6.4s, v0.4s
-	FMOVQ.P F6, 16(R3)
-	SUBS $4, R4
-	BGT fill
-
-fillDone:
-	RET
-
-TEXT ·exponentiateNEON(SB), NOSPLIT, $0-36
-	VMOVQ $0xc2700000c2700000, $0xc2700000c2700000, V8
-	VMOVQ $0x42b2000042b20000, $0x42b2000042b20000, V9
-	VMOVQ $0x3fb8aa3b3fb8aa3b, $0x3fb8aa3b3fb8aa3b, V10
-	VMOVQ $0x3f3180003f318000, $0x3f3180003f318000, V11
-	VMOVQ $0xb95e8083b95e8083, $0xb95e8083b95e8083, V12
-	VMOVQ $0x39500d0139500d01, $0x39500d0139500d01, V13
-	VMOVQ $0x3ab60b613ab60b61, $0x3ab60b613ab60b61, V14
-	VMOVQ $0x3c0888893c088889, $0x3c0888893c088889, V15
-	VMOVQ $0x3d2aaaab3d2aaaab, $0x3d2aaaab3d2aaaab, V16
-	VMOVQ $0x3e2aaaab3e2aaaab, $0x3e2aaaab3e2aaaab, V17
-	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V18
-	VMOVQ $0x3f8000003f800000, $0x3f8000003f800000, V19
-	MOVD x_base+0(FP), R1
-	FMOVS scale+24(FP), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
-	FMOVQ 0(R1), F1
-	MOVD x_len+8(FP), R2
-	CBZ R2, largestDone
-
-largest:
-	FMOVQ.P 16(R1), F0
-	FMOVQ.P 16(R1), F2
-	WORD $0x4e22f400 // fmax v0.4s, v0.4s, v2.4s
-	WORD $0x4e20f421 // fmax v1.4s, v1.4s, v0.4s
-	SUBS $8, R2
-	BGT largest
-
-largestDone:
-	WORD $0x6e30f821 // fmaxv s1, v1.4s
-	WORD $0x4e040421 // dup v1.4s, v1.s[0]
-	WORD $0x6f00e402 // movi v2.2d, #0
-	MOVD x_base+0(FP), R1
-	MOVD x_len+8(FP), R3
-	CBZ R3, exponentiateDone
-
-exponentiate:
-	FMOVQ 0(R1), F0
-	WORD $0x4ea1d400 // fsub v0.4s, v0.4s, v1.4s
-	WORD $0x6e23dc00 // fmul v0.4s, v0.4s, v3.4s
-	WORD $0x6ea0e504 // fcmgt v4.4s, v8.4s, v0.4s
-	WORD $0x4ea9f400 // fmin v0.4s, v0.4s, v9.4s
-	WORD $0x6e2adc05 // fmul v5.4s, v0.4s, v10.4s
-	WORD $0x4e2188a5 // frintn v5.4s, v5.4s
-	WORD $0x4eabcca0 // fmls v0.4s, v5.4s, v11.4s
-	WORD $0x4eaccca0 // fmls v0.4s, v5.4s, v12.4s
-	WORD $0x4eae1dc6 // orr v6.16b, v14.16b, v14.16b
-	WORD $0x4e20cda6 // fmla v6.4s, v13.4s, v0.4s
-	WORD $0x4eaf1de7 // orr v7.16b, v15.16b, v15.16b
-	WORD $0x4e20ccc7 // fmla v7.4s, v6.4s, v0.4s
-	WORD $0x4eb01e06 // orr v6.16b, v16.16b, v16.16b
-	WORD $0x4e20cce6 // fmla v6.4s, v7.4s, v0.4s
-	WORD $0x4eb11e27 // orr v7.16b, v17.16b, v17.16b
-	WORD $0x4e20ccc7 // fmla v7.4s, v6.4s, v0.4s
-	WORD $0x4eb21e46 // orr v6.16b, v18.16b, v18.16b
-	WORD $0x4e20cce6 // fmla v6.4s, v7.4s, v0.4s
-	WORD $0x4eb31e67 // orr v7.16b, v19.16b, v19.16b
-	WORD $0x4e20ccc7 // fmla v7.4s, v6.4s, v0.4s
-	WORD $0x4eb31e66 // orr v6.16b, v19.16b, v19.16b
-	WORD $0x4e20cce6 // fmla v6.4s, v7.4s, v0.4s
-	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
-	WORD $0x4f3754a5 // shl v5.4s, v5.4s, #23
-	WORD $0x4eb384a5 // add v5.4s, v5.4s, v19.4s
-	WORD $0x6e25dcc0 // fmul v0.4s, v6.4s, v5.4s
-	WORD $0x4e641c00 // bic v0.16b, v0.16b, v4.16b
-	FMOVQ.P F0, 16(R1)
-	WORD $0x4e20d442 // fadd v2.4s, v2.4s, v0.4s
-	SUBS $4, R3
-	BGT exponentiate
-
-exponentiateDone:
-	WORD $0x6e024040 // ext v0.16b, v2.16b, v2.16b, #8
-	WORD $0x4e20d442 // fadd v2.4s, v2.4s, v0.4s
-	WORD $0x6e22d442 // faddp v2.4s, v2.4s, v2.4s
-	FMOVS F2, ret+32(FP)
-	RET
-
-TEXT ·addProductsNEON(SB), NOSPLIT, $0-72
-	MOVD dst_base+0(FP), R1
-	MOVD x_base+24(FP), R2
-	MOVD y_base+48(FP), R3
-	MOVD dst_base+0(FP), R4
-	MOVD dst_len+8(FP), R5
-	CBZ R5, fillDone
-
-fill:
-	FMOVQ.P 16(R1), F2
-	FMOVQ.P 16(R2), F0
-	FMOVQ.P 16(R3), F1
-	WORD $0x4e21cc02 // fmla v2.4s, v0.4s, v1.4s
-	FMOVQ.P F2, 16(R4)
-	SUBS $4, R5
-	BGT fill
-
-fillDone:
-	RET
-
-TEXT ·sigmoidGateNEON(SB), NOSPLIT, $0-72
-	VMOVQ $0x3f8000003f800000, $0x3f8000003f800000, V5
-	VMOVQ $0xc2700000c2700000, $0xc2700000c2700000, V7
-	VMOVQ $0x42b2000042b20000, $0x42b2000042b20000, V8
-	VMOVQ $0x3fb8aa3b3fb8aa3b, $0x3fb8aa3b3fb8aa3b, V9
-	VMOVQ $0x3f3180003f318000, $0x3f3180003f318000, V10
-	VMOVQ $0xb95e8083b95e8083, $0xb95e8083b95e8083, V11
-	VMOVQ $0x39500d0139500d01, $0x39500d0139500d01, V12
-	VMOVQ $0x3ab60b613ab60b61, $0x3ab60b613ab60b61, V13
-	VMOVQ $0x3c0888893c088889, $0x3c0888893c088889, V14
-	VMOVQ $0x3d2aaaab3d2aaaab, $0x3d2aaaab3d2aaaab, V15
-	VMOVQ $0x3e2aaaab3e2aaaab, $0x3e2aaaab3e2aaaab, V16
-	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V17
-	MOVD gate_base+24(FP), R1
-	MOVD up_base+48(FP), R2
-	MOVD dst_base+0(FP), R3
-	MOVD dst_len+8(FP), R4
-	CBZ R4, fillDone
-
-fill:
-	FMOVQ.P 16(R1), F0
-	WORD $0x6ea0f806 // fneg v6.4s, v0.4s
-	WORD $0x6ea6e4e1 // fcmgt v1.4s, v7.4s, v6.4s
-	WORD $0x4ea8f4c6 // fmin v6.4s, v6.4s, v8.4s
-	WORD $0x6e29dcc2 // fmul v2.4s, v6.4s, v9.4s
-	WORD $0x4e218842 // frintn v2.4s, v2.4s
-	WORD $0x4eaacc46 // fmls v6.4s, v2.4s, v10.4s
-	WORD $0x4eabcc46 // fmls v6.4s, v2.4s, v11.4s
-	WORD $0x4ead1da3 // orr v3.16b, v13.16b, v13.16b
-	WORD $0x4e26cd83 // fmla v3.4s, v12.4s, v6.4s
-	WORD $0x4eae1dc4 // orr v4.16b, v14.16b, v14.16b
-	WORD $0x4e26cc64 // fmla v4.4s, v3.4s, v6.4s
-	WORD $0x4eaf1de3 // orr v3.16b, v15.16b, v15.16b
-	WORD $0x4e26cc83 // fmla v3.4s, v4.4s, v6.4s
-	WORD $0x4eb01e04 // orr v4.16b, v16.16b, v16.16b
-	WORD $0x4e26cc64 // fmla v4.4s, v3.4s, v6.4s
-	WORD $0x4eb11e23 // orr v3.16b, v17.16b, v17.16b
-	WORD $0x4e26cc83 // fmla v3.4s, v4.4s, v6.4s
-	WORD $0x4ea51ca4 // orr v4.16b, v5.16b, v5.16b
-	WORD $0x4e26cc64 // fmla v4.4s, v3.4s, v6.4s
-	WORD $0x4ea51ca3 // orr v3.16b, v5.16b, v5.16b
-	WORD $0x4e26cc83 // fmla v3.4s, v4.4s, v6.4s
-	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
-	WORD $0x4f375442 // shl v2.4s, v2.4s, #23
-	WORD $0x4ea58442 // add v2.4s, v2.4s, v5.4s
-	WORD $0x6e22dc66 // fmul v6.4s, v3.4s, v2.4s
-	WORD $0x4e611cc6 // bic v6.16b, v6.16b, v1.16b
-	WORD $0x4e25d4c6 // fadd v6.4s, v6.4s, v5.4s
-	WORD $0x6e26fca6 // fdiv v6.4s, v5.4s, v6.4s
-	FMOVQ.P 16(R2), F0
-	WORD $0x6e20dcc6 // fmul v6.4s, v6.4s, v0.4s
-	FMOVQ.P F6, 16(R3)
-	SUBS $4, R4
-	BGT fill
-
-fillDone:
-	RET
-
-TEXT ·decaysNEON(SB), NOSPLIT, $0-76
-	VMOVQ $0x8000000080000000, $0x8000000080000000, V7
-	VMOVQ $0xc2700000c2700000, $0xc2700000c2700000, V8
-	VMOVQ $0x42b2000042b20000, $0x42b2000042b20000, V9
-	VMOVQ $0x3fb8aa3b3fb8aa3b, $0x3fb8aa3b3fb8aa3b, V10
-	VMOVQ $0x3f3180003f318000, $0x3f3180003f318000, V11
-	VMOVQ $0xb95e8083b95e8083, $0xb95e8083b95e8083, V12
-	VMOVQ $0x39500d0139500d01, $0x39500d0139500d01, V13
-	VMOVQ $0x3ab60b613ab60b61, $0x3ab60b613ab60b61, V14
-	VMOVQ $0x3c0888893c088889, $0x3c0888893c088889, V15
-	VMOVQ $0x3d2aaaab3d2aaaab, $0x3d2aaaab3d2aaaab, V16
-	VMOVQ $0x3e2aaaab3e2aaaab, $0x3e2aaaab3e2aaaab, V17
-	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V18
-	VMOVQ $0x3f8000003f800000, $0x3f8000003f800000, V19
-	VMOVQ $0x4000000040000000, $0x4000000040000000, V20
-	VMOVQ $0x3e0888893e088889, $0x3e0888893e088889, V21
-	VMOVQ $0x3e1d89d93e1d89d9, $0x3e1d89d93e1d89d9, V22
-	VMOVQ $0x3e3a2e8c3e3a2e8c, $0x3e3a2e8c3e3a2e8c, V23
-	VMOVQ $0x3e638e393e638e39, $0x3e638e393e638e39, V24
-	VMOVQ $0x3e9249253e924925, $0x3e9249253e924925, V25
-	VMOVQ $0x3ecccccd3ecccccd, $0x3ecccccd3ecccccd, V26
-	VMOVQ $0x3f2aaaab3f2aaaab, $0x3f2aaaab3f2aaaab, V27
-	VMOVQ $0x0000000000000000, $0x0000000000000000, V28
-	MOVD x_base+24(FP), R1
-	MOVD bias_base+48(FP), R2
-	FMOVS rate+72(FP), F1
-	WORD $0x4e040421 // dup v1.4s, v1.s[0]
-	WORD $0x6ea0f821 // fneg v1.4s, v1.4s
-	MOVD dst_base+0(FP), R3
-	MOVD dst_len+8(FP), R4
-	CBZ R4, fillDone
-
-fill:
-	FMOVQ.P 16(R1), F0
-	FMOVQ.P 16(R2), F6
-	WORD $0x4e26d400 // fadd v0.4s, v0.4s, v6.4s
-	WORD $0x4ea71c06 // orr v6.16b, v0.16b, v7.16b
-	WORD $0x6ea6e502 // fcmgt v2.4s, v8.4s, v6.4s
-	WORD $0x4ea9f4c6 // fmin v6.4s, v6.4s, v9.4s
-	WORD $0x6e2adcc3 // fmul v3.4s, v6.4s, v10.4s
-	WORD $0x4e218863 // frintn v3.4s, v3.4s
-	WORD $0x4eabcc66 // fmls v6.4s, v3.4s, v11.4s
-	WORD $0x4eaccc66 // fmls v6.4s, v3.4s, v12.4s
-	WORD $0x4eae1dc4 // orr v4.16b, v14.16b, v14.16b
-	WORD $0x4e26cda4 // fmla v4.4s, v13.4s, v6.4s
-	WORD $0x4eaf1de5 // orr v5.16b, v15.16b, v15.16b
-	WORD $0x4e26cc85 // fmla v5.4s, v4.4s, v6.4s
-	WORD $0x4eb01e04 // orr v4.16b, v16.16b, v16.16b
-	WORD $0x4e26cca4 // fmla v4.4s, v5.4s, v6.4s
-	WORD $0x4eb11e25 // orr v5.16b, v17.16b, v17.16b
-	WORD $0x4e26cc85 // fmla v5.4s, v4.4s, v6.4s
-	WORD $0x4eb21e44 // orr v4.16b, v18.16b, v18.16b
-	WORD $0x4e26cca4 // fmla v4.4s, v5.4s, v6.4s
-	WORD $0x4eb31e65 // orr v5.16b, v19.16b, v19.16b
-	WORD $0x4e26cc85 // fmla v5.4s, v4.4s, v6.4s
-	WORD $0x4eb31e64 // orr v4.16b, v19.16b, v19.16b
-	WORD $0x4e26cca4 // fmla v4.4s, v5.4s, v6.4s
-	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
-	WORD $0x4f375463 // shl v3.4s, v3.4s, #23
-	WORD $0x4eb38463 // add v3.4s, v3.4s, v19.4s
-	WORD $0x6e23dc86 // fmul v6.4s, v4.4s, v3.4s
-	WORD $0x4e621cc6 // bic v6.16b, v6.16b, v2.16b
-	WORD $0x4e34d4c2 // fadd v2.4s, v6.4s, v20.4s
-	WORD $0x6e22fcc2 // fdiv v2.4s, v6.4s, v2.4s
-	WORD $0x6e22dc43 // fmul v3.4s, v2.4s, v2.4s
-	WORD $0x4eb61ec4 // orr v4.16b, v22.16b, v22.16b
-	WORD $0x4e23cea4 // fmla v4.4s, v21.4s, v3.4s
-	WORD $0x4eb71ee5 // orr v5.16b, v23.16b, v23.16b
-	WORD $0x4e23cc85 // fmla v5.4s, v4.4s, v3.4s
-	WORD $0x4eb81f04 // orr v4.16b, v24.16b, v24.16b
-	WORD $0x4e23cca4 // fmla v4.4s, v5.4s, v3.4s
-	WORD $0x4eb91f25 // orr v5.16b, v25.16b, v25.16b
-	WORD $0x4e23cc85 // fmla v5.4s, v4.4s, v3.4s
-	WORD $0x4eba1f44 // orr v4.16b, v26.16b, v26.16b
-	WORD $0x4e23cca4 // fmla v4.4s, v5.4s, v3.4s
-	WORD $0x4ebb1f65 // orr v5.16b, v27.16b, v27.16b
-	WORD $0x4e23cc85 // fmla v5.4s, v4.4s, v3.4s
-	WORD $0x4eb41e84 // orr v4.16b, v20.16b, v20.16b
-	WORD $0x4e23cca4 // fmla v4.4s, v5.4s, v3.4s
-	WORD $0x4e3cf406 // fmax v6.4s, v0.4s, v28.4s
-	WORD $0x4e24cc46 // fmla v6.4s, v2.4s, v4.4s
-	WORD $0x6e21dcc6 // fmul v6.4s, v6.4s, v1.4s
-	WORD $0x6ea6e502 // fcmgt v2.4s, v8.4s, v6.4s
-	WORD $0x4ea9f4c6 // fmin v6.4s, v6.4s, v9.4s
-	WORD $0x6e2adcc3 // fmul v3.4s, v6.4s, v10.4s
-	WORD $0x4e218863 // frintn v3.4s, v3.4s
-	WORD $0x4eabcc66 // fmls v6.4s, v3.4s, v11.4s
-	WORD $0x4eaccc66 // fmls v6.4s, v3.4s, v12.4s
-	WORD $0x4eae1dc4 // orr v4.16b, v14.16b, v14.16b
-	WORD $0x4e26cda4 // fmla v4.4s, v13.4s, v6.4s
-	WORD $0x4eaf1de5 // orr v5.16b, v15.16b, v15.16b
-	WORD $0x4e26cc85 // fmla v5.4s, v4.4s, v6.4s
-	WORD $0x4eb01e04 // orr v4.16b, v16.16b, v16.16b
-	WORD $0x4e26cca4 // fmla v4.4s, v5.4s, v6.4s
-	WORD $0x4eb11e25 // orr v5.16b, v17.16b, v17.16b
-	WORD $0x4e26cc85 // fmla v5.4s, v4.4s, v6.4s
-	WORD $0x4eb21e44 // orr v4.16b, v18.16b, v18.16b
-	WORD $0x4e26cca4 // fmla v4.4s, v5.4s, v6.4s
-	WORD $0x4eb31e65 // orr v5.16b, v19.16b, v19.16b
-	WORD $0x4e26cc85 // fmla v5.4s, v4.4s, v6.4s
-	WORD $0x4eb31e64 // orr v4.16b, v19.16b, v19.16b
-	WORD $0x4e26cca4 // fmla v4.4s, v5.4s, v6.4s
-	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
-	WORD $0x4f375463 // shl v3.4s, v3.4s, #23
-	WORD $0x4eb38463 // add v3.4s, v3.4s, v19.4s
-	WORD $0x6e23dc86 // fmul v6.4s, v4.4s, v3.4s
-	WORD $0x4e621cc6 // bic v6.16b, v6.16b, v2.16b
-	FMOVQ.P F6, 16(R3)
-	SUBS $4, R4
-	BGT fill
-
-fillDone:
-	RET
-
-TEXT ·correctNEON(SB), NOSPLIT, $0-120
-	MOVD dst_base+0(FP), R1
-	MOVD src_base+24(FP), R2
-	MOVD decay_base+48(FP), R3
-	MOVD key_base+72(FP), R4
-	MOVD correction_base+96(FP), R5
-	FLDPQ 0(R5), (F0, F1)
-	FLDPQ 32(R5), (F2, F3)
-	FLDPQ 64(R5), (F4, F5)
-	FLDPQ 96(R5), (F6, F7)
-	MOVD decay_len+56(FP), R6
-	CBZ R6, rowDone
-
-row:
-	FMOVS.P 4(R3), F16
-	FMOVS.P 4(R4), F17
-	PRFM 4096(R2), PLDL2KEEP
-	PRFM 4160(R2), PLDL2KEEP
-	FLDPQ 0(R2), (F8, F9)
-	FLDPQ 32(R2), (F10, F11)
-	FLDPQ 64(R2), (F12, F13)
-	FLDPQ 96(R2), (F14, F15)
-	WORD $0x4f909108 // fmul v8.4s, v8.4s, v16.s[0]
-	WORD $0x4f911008 // fmla v8.4s, v0.4s, v17.s[0]
-	WORD $0x4f909129 // fmul v9.4s, v9.4s, v16.s[0]
-	WORD $0x4f911029 // fmla v9.4s, v1.4s, v17.s[0]
-	WORD $0x4f90914a // fmul v10.4s, v10.4s, v16.s[0]
-	WORD $0x4f91104a // fmla v10.4s, v2.4s, v17.s[0]
-	WORD $0x4f90916b // fmul v11.4s, v11.4s, v16.s[0]
-	WORD $0x4f91106b // fmla v11.4s, v3.4s, v17.s[0]
-	WORD $0x4f90918c // fmul v12.4s, v12.4s, v16.s[0]
-	WORD $0x4f91108c // fmla v12.4s, v4.4s, v17.s[0]
-	WORD $0x4f9091ad // fmul v13.4s, v13.4s, v16.s[0]
-	WORD $0x4f9110ad // fmla v13.4s, v5.4s, v17.s[0]
-	WORD $0x4f9091ce // fmul v14.4s, v14.4s, v16.s[0]
-	WORD $0x4f9110ce // fmla v14.4s, v6.4s, v17.s[0]
-	WORD $0x4f9091ef // fmul v15.4s, v15.4s, v16.s[0]
-	WORD $0x4f9110ef // fmla v15.4s, v7.4s, v17.s[0]
-	FSTPQ (F8, F9), 0(R1)
-	FSTPQ (F10, F11), 32(R1)
-	FSTPQ (F12, F13), 64(R1)
-	FSTPQ (F14, F15), 96(R1)
-	ADD $128, R2
-	ADD $128, R1
-	SUBS $1, R6
-	BGT row
-
-rowDone:
-	RET
-
-TEXT ·roundInt8NEON(SB), NOSPLIT, $0-60
-	VMOVQ $0x0da242600da24260, $0x0da242600da24260, V10
-	VMOVQ $0x42fe000042fe0000, $0x42fe000042fe0000, V15
-	VMOVQ $0x0705030106040200, $0x0f0d0b090e0c0a08, V16
-	MOVD dst_base+0(FP), R1
-	MOVD src_base+24(FP), R2
-	MOVD step+48(FP), R3
-	MOVD $48, R0
-	MUL R0, R3
-	MOVD src_len+32(FP), R4
-	CBZ R4, groupDone
-
-group:
-	FLDPQ 0(R2), (F0, F1)
-	FLDPQ 32(R2), (F2, F3)
-	FLDPQ 64(R2), (F4, F5)
-	FLDPQ 96(R2), (F6, F7)
-	WORD $0x4eaa1d48 // orr v8.16b, v10.16b, v10.16b
-	WORD $0x4ea0f809 // fabs v9.4s, v0.4s
-	WORD $0x6ea96508 // umax v8.4s, v8.4s, v9.4s
-	WORD $0x4ea0f829 // fabs v9.4s, v1.4s
-	WORD $0x6ea96508 // umax v8.4s, v8.4s, v9.4s
-	WORD $0x4ea0f849 // fabs v9.4s, v2.4s
-	WORD $0x6ea96508 // umax v8.4s, v8.4s, v9.4s
-	WORD $0x4ea0f869 // fabs v9.4s, v3.4s
-	WORD $0x6ea96508 // umax v8.4s, v8.4s, v9.4s
-	WORD $0x4ea0f889 // fabs v9.4s, v4.4s
-	WORD $0x6ea96508 // umax v8.4s, v8.4s, v9.4s
-	WORD $0x4ea0f8a9 // fabs v9.4s, v5.4s
-	WORD $0x6ea96508 // umax v8.4s, v8.4s, v9.4s
-	WORD $0x4ea0f8c9 // fabs v9.4s, v6.4s
-	WORD $0x6ea96508 // umax v8.4s, v8.4s, v9.4s
-	WORD $0x4ea0f8e9 // fabs v9.4s, v7.4s
-	WORD $0x6ea96508 // umax v8.4s, v8.4s, v9.4s
-	WORD $0x6eb0a908 // umaxv s8, v8.4s
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
-	WORD $0x6e28fdec // fdiv v12.4s, v15.4s, v8.4s
-	WORD $0x6e2ffd0b // fdiv v11.4s, v8.4s, v15.4s
-	FMOVS F11, 32(R1)
-	WORD $0x6f00e40d // movi v13.2d, #0
-	WORD $0x6f00e40e // movi v14.2d, #0
-	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
-	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
-	WORD $0x6ea085ad // sub v13.4s, v13.4s, v0.4s
-	WORD $0x6e2cdc21 // fmul v1.4s, v1.4s, v12.4s
-	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
-	WORD $0x6ea185ad // sub v13.4s, v13.4s, v1.4s
-	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
-	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
-	WORD $0x6ea285ad // sub v13.4s, v13.4s, v2.4s
-	WORD $0x6e2cdc63 // fmul v3.4s, v3.4s, v12.4s
-	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
-	WORD $0x6ea385ad // sub v13.4s, v13.4s, v3.4s
-	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
-	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x6ea485ce // sub v14.4s, v14.4s, v4.4s
-	WORD $0x6e2cdca5 // fmul v5.4s, v5.4s, v12.4s
-	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
-	WORD $0x6ea585ce // sub v14.4s, v14.4s, v5.4s
-	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
-	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
-	WORD $0x6ea685ce // sub v14.4s, v14.4s, v6.4s
-	WORD $0x6e2cdce7 // fmul v7.4s, v7.4s, v12.4s
-	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
-	WORD $0x6ea785ce // sub v14.4s, v14.4s, v7.4s
-	WORD $0x4eaebdad // addp v13.4s, v13.4s, v14.4s
-	WORD $0x4eadbdad // addp v13.4s, v13.4s, v13.4s
-	FMOVS bias+56(FP), F14
-	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
-	WORD $0x4eae9dad // mul v13.4s, v13.4s, v14.4s
-	FMOVD F13, 40(R1)
-	WORD $0x4eadbdad // addp v13.4s, v13.4s, v13.4s
-	FMOVS F13, 36(R1)
-	WORD $0x4e411800 // uzp1 v0.8h, v0.8h, v1.8h
-	WORD $0x4e431841 // uzp1 v1.8h, v2.8h, v3.8h
-	WORD $0x4e451882 // uzp1 v2.8h, v4.8h, v5.8h
-	WORD $0x4e4718c3 // uzp1 v3.8h, v6.8h, v7.8h
-	WORD $0x4e011800 // uzp1 v0.16b, v0.16b, v1.16b
-	WORD $0x4e100000 // tbl v0.16b, {v0.16b}, v16.16b
-	WORD $0x4e031841 // uzp1 v1.16b, v2.16b, v3.16b
-	WORD $0x4e100021 // tbl v1.16b, {v1.16b}, v16.16b
-	FSTPQ (F0, F1), 0(R1)
-	ADD $128, R2
-	ADD R3, R1
-	SUBS $32, R4
-	BGT group
-
-groupDone:
-	RET
-
-TEXT ·roundInt4NEON(SB), NOSPLIT, $0-60
-	VMOVQ $0x1b4484c01b4484c0, $0x1b4484c01b4484c0, V15
-	VMOVQ $0xc1000000c1000000, $0xc1000000c1000000, V16
-	VMOVQ $0x40e0000040e00000, $0x40e0000040e00000, V17
-	VMOVQ $0x3f8000003f800000, $0x3f8000003f800000, V18
-	VMOVQ $0x0705030106040200, $0x0f0d0b090e0c0a08, V19
-	MOVD dst_base+0(FP), R1
-	MOVD src_base+24(FP), R2
-	MOVD step+48(FP), R3
-	MOVD $48, R0
-	MUL R0, R3
-	MOVD src_len+32(FP), R4
-	CBZ R4, groupDone
-
-group:
-	FLDPQ 0(R2), (F0, F1)
-	FLDPQ 32(R2), (F2, F3)
-	FLDPQ 64(R2), (F4, F5)
-	FLDPQ 96(R2), (F6, F7)
-	WORD $0x4eaf1ded // orr v13.16b, v15.16b, v15.16b
-	WORD $0x6f210409 // ushr v9.4s, v0.4s, #31
-	WORD $0x4f21540e // shl v14.4s, v0.4s, #1
-	WORD $0x4ea91dce // orr v14.16b, v14.16b, v9.16b
-	WORD $0x6eae65ad // umax v13.4s, v13.4s, v14.4s
-	WORD $0x6f210429 // ushr v9.4s, v1.4s, #31
-	WORD $0x4f21542e // shl v14.4s, v1.4s, #1
-	WORD $0x4ea91dce // orr v14.16b, v14.16b, v9.16b
-	WORD $0x6eae65ad // umax v13.4s, v13.4s, v14.4s
-	WORD $0x6f210449 // ushr v9.4s, v2.4s, #31
-	WORD $0x4f21544e // shl v14.4s, v2.4s, #1
-	WORD $0x4ea91dce // orr v14.16b, v14.16b, v9.16b
-	WORD $0x6eae65ad // umax v13.4s, v13.4s, v14.4s
-	WORD $0x6f210469 // ushr v9.4s, v3.4s, #31
-	WORD $0x4f21546e // shl v14.4s, v3.4s, #1
-	WORD $0x4ea91dce // orr v14.16b, v14.16b, v9.16b
-	WORD $0x6eae65ad // umax v13.4s, v13.4s, v14.4s
-	WORD $0x6f210489 // ushr v9.4s, v4.4s, #31
-	WORD $0x4f21548e // shl v14.4s, v4.4s, #1
-	WORD $0x4ea91dce // orr v14.16b, v14.16b, v9.16b
-	WORD $0x6eae65ad // umax v13.4s, v13.4s, v14.4s
-	WORD $0x6f2104a9 // ushr v9.4s, v5.4s, #31
-	WORD $0x4f2154ae // shl v14.4s, v5.4s, #1
-	WORD $0x4ea91dce // orr v14.16b, v14.16b, v9.16b
-	WORD $0x6eae65ad // umax v13.4s, v13.4s, v14.4s
-	WORD $0x6f2104c9 // ushr v9.4s, v6.4s, #31
-	WORD $0x4f2154ce // shl v14.4s, v6.4s, #1
-	WORD $0x4ea91dce // orr v14.16b, v14.16b, v9.16b
-	WORD $0x6eae65ad // umax v13.4s, v13.4s, v14.4s
-	WORD $0x6f2104e9 // ushr v9.4s, v7.4s, #31
-	WORD $0x4f2154ee // shl v14.4s, v7.4s, #1
-	WORD $0x4ea91dce // orr v14.16b, v14.16b, v9.16b
-	WORD $0x6eae65ad // umax v13.4s, v13.4s, v14.4s
-	WORD $0x6eb0a9ad // umaxv s13, v13.4s
-	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
-	WORD $0x6f3f05a9 // ushr v9.4s, v13.4s, #1
-	WORD $0x4f3f55ad // shl v13.4s, v13.4s, #31
-	WORD $0x4ea91dad // orr v13.16b, v13.16b, v9.16b
-	WORD $0x6e2dfe0d // fdiv v13.4s, v16.4s, v13.4s
-	WORD $0x6f00e40a // movi v10.2d, #0
-	WORD $0x6f00e40b // movi v11.2d, #0
-	WORD $0x6f00e40c // movi v12.2d, #0
-	WORD $0x6e2ddc08 // fmul v8.4s, v0.4s, v13.4s
-	WORD $0x4eb1f508 // fmin v8.4s, v8.4s, v17.4s
-	WORD $0x4e218908 // frintn v8.4s, v8.4s
-	WORD $0x6e28dc09 // fmul v9.4s, v0.4s, v8.4s
-	WORD $0x4e29d56b // fadd v11.4s, v11.4s, v9.4s
-	WORD $0x4e28cd0a // fmla v10.4s, v8.4s, v8.4s
-	WORD $0x4e21a900 // fcvtns v0.4s, v8.4s
-	WORD $0x6e2ddc28 // fmul v8.4s, v1.4s, v13.4s
-	WORD $0x4eb1f508 // fmin v8.4s, v8.4s, v17.4s
-	WORD $0x4e218908 // frintn v8.4s, v8.4s
-	WORD $0x6e28dc29 // fmul v9.4s, v1.4s, v8.4s
-	WORD $0x4e29d58c // fadd v12.4s, v12.4s, v9.4s
-	WORD $0x4e28cd0a // fmla v10.4s, v8.4s, v8.4s
-	WORD $0x4e21a901 // fcvtns v1.4s, v8.4s
-	WORD $0x6e2ddc48 // fmul v8.4s, v2.4s, v13.4s
-	WORD $0x4eb1f508 // fmin v8.4s, v8.4s, v17.4s
-	WORD $0x4e218908 // frintn v8.4s, v8.4s
-	WORD $0x6e28dc49 // fmul v9.4s, v2.4s, v8.4s
-	WORD $0x4e29d56b // fadd v11.4s, v11.4s, v9.4s
-	WORD $0x4e28cd0a // fmla v10.4s, v8.4s, v8.4s
-	WORD $0x4e21a902 // fcvtns v2.4s, v8.4s
-	WORD $0x6e2ddc68 // fmul v8.4s, v3.4s, v13.4s
-	WORD $0x4eb1f508 // fmin v8.4s, v8.4s, v17.4s
-	WORD $0x4e218908 // frintn v8.4s, v8.4s
-	WORD $0x6e28dc69 // fmul v9.4s, v3.4s, v8.4s
-	WORD $0x4e29d58c // fadd v12.4s, v12.4s, v9.4s
-	WORD $0x4e28cd0a // fmla v10.4s, v8.4s, v8.4s
-	WORD $0x4e21a903 // fcvtns v3.4s, v8.4s
-	WORD $0x6e2ddc88 // fmul v8.4s, v4.4s, v13.4s
-	WORD $0x4eb1f508 // fmin v8.4s, v8.4s, v17.4s
-	WORD $0x4e218908 // frintn v8.4s, v8.4s
-	WORD $0x6e28dc89 // fmul v9.4s, v4.4s, v8.4s
-	WORD $0x4e29d56b // fadd v11.4s, v11.4s, v9.4s
-	WORD $0x4e28cd0a // fmla v10.4s, v8.4s, v8.4s
-	WORD $0x4e21a904 // fcvtns v4.4s, v8.4s
-	WORD $0x6e2ddca8 // fmul v8.4s, v5.4s, v13.4s
-	WORD $0x4eb1f508 // fmin v8.4s, v8.4s, v17.4s
-	WORD $0x4e218908 // frintn v8.4s, v8.4s
-	WORD $0x6e28dca9 // fmul v9.4s, v5.4s, v8.4s
-	WORD $0x4e29d58c // fadd v12.4s, v12.4s, v9.4s
-	WORD $0x4e28cd0a // fmla v10.4s, v8.4s, v8.4s
-	WORD $0x4e21a905 // fcvtns v5.4s, v8.4s
-	WORD $0x6e2ddcc8 // fmul v8.4s, v6.4s, v13.4s
-	WORD $0x4eb1f508 // fmin v8.4s, v8.4s, v17.4s
-	WORD $0x4e218908 // frintn v8.4s, v8.4s
-	WORD $0x6e28dcc9 // fmul v9.4s, v6.4s, v8.4s
-	WORD $0x4e29d56b // fadd v11.4s, v11.4s, v9.4s
-	WORD $0x4e28cd0a // fmla v10.4s, v8.4s, v8.4s
-	WORD $0x4e21a906 // fcvtns v6.4s, v8.4s
-	WORD $0x6e2ddce8 // fmul v8.4s, v7.4s, v13.4s
-	WORD $0x4eb1f508 // fmin v8.4s, v8.4s, v17.4s
-	WORD $0x4e218908 // frintn v8.4s, v8.4s
-	WORD $0x6e28dce9 // fmul v9.4s, v7.4s, v8.4s
-	WORD $0x4e29d58c // fadd v12.4s, v12.4s, v9.4s
-	WORD $0x4e28cd0a // fmla v10.4s, v8.4s, v8.4s
-	WORD $0x4e21a907 // fcvtns v7.4s, v8.4s
-	WORD $0x4e2cd56b // fadd v11.4s, v11.4s, v12.4s
-	WORD $0x6e0b4169 // ext v9.16b, v11.16b, v11.16b, #8
-	WORD $0x4e29d56b // fadd v11.4s, v11.4s, v9.4s
-	WORD $0x6e2bd56b // faddp v11.4s, v11.4s, v11.4s
-	WORD $0x6e0a4149 // ext v9.16b, v10.16b, v10.16b, #8
-	WORD $0x4e29d54a // fadd v10.4s, v10.4s, v9.4s
-	WORD $0x6e2ad54a // faddp v10.4s, v10.4s, v10.4s
-	WORD $0x4e32f54a // fmax v10.4s, v10.4s, v18.4s
-	WORD $0x6e2afd6b // fdiv v11.4s, v11.4s, v10.4s
-	FMOVS F11, 32(R1)
-	WORD $0x4e411800 // uzp1 v0.8h, v0.8h, v1.8h
-	WORD $0x4e431841 // uzp1 v1.8h, v2.8h, v3.8h
-	WORD $0x4e451882 // uzp1 v2.8h, v4.8h, v5.8h
-	WORD $0x4e4718c3 // uzp1 v3.8h, v6.8h, v7.8h
-	WORD $0x4e011800 // uzp1 v0.16b, v0.16b, v1.16b
-	WORD $0x4e130000 // tbl v0.16b, {v0.16b}, v19.16b
-	WORD $0x4e031841 // uzp1 v1.16b, v2.16b, v3.16b
-	WORD $0x4e130021 // tbl v1.16b, {v1.16b}, v19.16b
-	FSTPQ (F0, F1), 0(R1)
-	ADD $128, R2
-	ADD R3, R1
-	SUBS $32, R4
-	BGT group
-
-groupDone:
 	RET

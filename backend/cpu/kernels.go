@@ -50,6 +50,12 @@ type kernelSet struct {
 	// scale sets dst to src times factor.
 	scale       func(dst, src []float32, factor float32)
 	addProducts func(dst, x, y []float32)
+	// scaleEach multiplies by factor, and then by each value's own scale.
+	scaleEach    func(dst, src, scales []float32, factor float32)
+	sumOfSquares func(x []float32) float32
+	// These turn pairs of values. Adjacent pairs have their cosines and sines side by side too.
+	rotate         func(first, second, cos, sin []float32)
+	rotateAdjacent func(x, turns []float32)
 	// These multiply up by gate's SiLU, and by its sigmoid.
 	swiGLU, sigmoidGate func(dst, gate, up []float32)
 	// decays sets dst to exp(−rate·softplus(x + bias)).

@@ -23,28 +23,20 @@ func availableKernels() []*kernelSet {
 func avx2Kernels(vnni bool) *kernelSet {
 	k := portableKernels()
 	k.instructions = AVX2
-	setAVX2Tiles(k)
+	setAVX2Floats(k)
 	if vnni {
 		setAVXVNNIStrips(k)
 	} else {
 		setAVX2Strips(k)
 	}
-	setAVX2Packed(k)
-	k.roundInt8, k.roundInt4, k.correct = roundInt8AVX2, roundInt4AVX2, correctAVX2
-	k.setElementwise(vectorKernels{
-		widenF16: widenF16AVX2, widenBF16: widenBF16AVX2, widenFP8: widenFP8AVX2, widenE8M0: widenE8M0AVX2,
-		narrowF16: narrowF16AVX2, zeroOffsets: zeroOffsetsAVX2, add: addAVX2, addProducts: addProductsAVX2,
-		swiGLU: swiGLUAVX2, sigmoidGate: sigmoidGateAVX2, decays: decaysAVX2, exponentiate: exponentiateAVX2,
-	})
 	return k
 }
 
-// avx512Kernels widens the multiplying kernels; the others take too little time to gain.
+// avx512Kernels keeps the strips of AVX2 if there is no VNNI.
 func avx512Kernels(vnni bool) *kernelSet {
 	k := avx2Kernels(false)
 	k.instructions = AVX512
-	setAVX512Tiles(k)
-	setAVX512Packed(k)
+	setAVX512Floats(k)
 	if vnni {
 		setAVX512Strips(k)
 	}

@@ -18,6 +18,7 @@ func portableKernels() *kernelSet {
 		prefetch: func([]byte) {},
 		add:      addPortable, scale: scalePortable, swiGLU: swiGLUPortable, exponentiate: exponentiatePortable,
 		addProducts: addProductsPortable, sigmoidGate: sigmoidGatePortable, decays: decaysPortable, correct: correctPortable,
+		scaleEach: scaleEachPortable, sumOfSquares: sumOfSquaresPortable, rotate: rotatePortable, rotateAdjacent: rotateAdjacentPortable,
 		roundInt8: roundGroupsPortable(quant.RoundInt8), roundInt4: roundGroupsPortable(quant.RoundInt4),
 		dotInt8:  stripKernels{byRows: byRowCount(func(c *stripCall, rows int) { dotStripPortable(c, rows, quant.Int8) })},
 		dotInt4:  stripKernels{byRows: byRowCount(func(c *stripCall, rows int) { dotStripPortable(c, rows, quant.Int4) })},
@@ -147,6 +148,40 @@ func addPortable(dst, src []float32) {
 func scalePortable(dst, src []float32, factor float32) {
 	for i := range dst {
 		dst[i] = src[i] * factor
+	}
+}
+
+func scaleEachPortable(dst, src, scales []float32, factor float32) {
+	for i := range dst {
+		dst[i] = src[i] * factor * scales[i]
+	}
+}
+
+func sumOfSquaresPortable(x []float32) float32 {
+	var s0, s1, s2, s3 float32
+	for ; len(x) >= 4; x = x[4:] {
+		s0, s1, s2, s3 = s0+x[0]*x[0], s1+x[1]*x[1], s2+x[2]*x[2], s3+x[3]*x[3]
+	}
+	for _, value := range x {
+		s0 += value * value
+	}
+	return (s0 + s1) + (s2 + s3)
+}
+
+// turned converts its products so that they are not fused.
+func turned(first, second, cos, sin float32) (float32, float32) {
+	return float32(first*cos) - float32(second*sin), float32(second*cos) + float32(first*sin)
+}
+
+func rotatePortable(first, second, cos, sin []float32) {
+	for i := range first {
+		first[i], second[i] = turned(first[i], second[i], cos[i], sin[i])
+	}
+}
+
+func rotateAdjacentPortable(x, turns []float32) {
+	for i := 0; i < len(x); i += 2 {
+		x[i], x[i+1] = turned(x[i], x[i+1], turns[i], turns[i+1])
 	}
 }
 

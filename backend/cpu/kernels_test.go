@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"encoding/binary"
+	"fmt"
 	"math"
 	"slices"
 	"testing"
@@ -146,7 +147,7 @@ func TestExponentiateIsAccurate(t *testing.T) {
 
 func TestExponentiateSubtractsTheLargestWhereverItIs(t *testing.T) {
 	eachKernelSet(t, func(t *testing.T, k *kernelSet) {
-		for length := 1; length <= 19; length++ {
+		for length := 1; length <= 41; length++ {
 			for place := range length {
 				x := slices.Repeat([]float32{-1004}, length)
 				x[place] = -1000
@@ -193,5 +194,55 @@ func TestSwiGLUAtTheExtremes(t *testing.T) {
 				require.True(t, value == test.want || isNaN(value) && isNaN(test.want), "silu(%v) is %v", test.gate, value)
 			}
 		}
+	})
+}
+
+// The lengths end in every way: with whole vectors, half of one, and single values.
+func TestRowKernelsEqualTheirPortableTwins(t *testing.T) {
+	const room = 80
+	eachKernelSet(t, func(t *testing.T, k *kernelSet) {
+		for name, run := range map[string]func(k *kernelSet, dst, x, y []float32, n int){
+			"add":            func(k *kernelSet, dst, x, _ []float32, n int) { k.add(dst[:n], x) },
+			"scale":          func(k *kernelSet, dst, x, _ []float32, n int) { k.scale(dst[:n], x, 0.3) },
+			"scaleEach":      func(k *kernelSet, dst, x, y []float32, n int) { k.scaleEach(dst[:n], x, y, 0.3) },
+			"rotate":         func(k *kernelSet, dst, x, y []float32, n int) { k.rotate(dst[:n], dst[room:], x, y) },
+			"rotateAdjacent": func(k *kernelSet, dst, x, _ []float32, n int) { k.rotateAdjacent(dst[:2*n], x) },
+			"zeroOffsets":    func(k *kernelSet, dst, x, y []float32, n int) { k.zeroOffsets(dst[:n], x, asBytes(y), n%8*4) },
+			"widenF32":       func(k *kernelSet, dst, x, _ []float32, n int) { k.widen.f32(dst[:n], asBytes(x)) },
+			"widenF16":       func(k *kernelSet, dst, x, _ []float32, n int) { k.widen.f16(dst[:n], asBytes(x)) },
+			"widenBF16":      func(k *kernelSet, dst, x, _ []float32, n int) { k.widen.bf16(dst[:n], asBytes(x)) },
+			"widenFP8":       func(k *kernelSet, dst, x, _ []float32, n int) { k.widenFP8(dst[:n], asBytes(x), 0.3) },
+			"narrowF16":      func(k *kernelSet, dst, x, _ []float32, n int) { k.narrow.f16(asBytes(dst), x[:n]) },
+			"narrowBF16":     func(k *kernelSet, dst, x, _ []float32, n int) { k.narrow.bf16(asBytes(dst), x[:n]) },
+			"sumOfSquares": func(k *kernelSet, dst, x, _ []float32, n int) {
+				for i := range x { // so that every order of sums is exact
+					x[i] = float32(int(100 * x[i]))
+				}
+				dst[0] = k.sumOfSquares(x[:n])
+			},
+		} {
+			for n := range room {
+				results := func(k *kernelSet) []float32 {
+					random := seeded()
+					dst := uniform(random, 2*room)
+					run(k, dst, uniform(random, 2*room), uniform(random, 2*room), n)
+					return dst
+				}
+				requireSameBits(t, results(portableKernels()), results(k), fmt.Sprint(name, " of ", n))
+			}
+		}
+	})
+}
+
+func TestNarrowingToBF16KeepsNaNAndInfinity(t *testing.T) {
+	var values []float32
+	for _, bits := range []uint32{0x7f800000, 0x7f800001, 0x7f807fff, 0x7fc00000, 0x7fff8000, 0x7fffffff, 0x7f7fffff, 0x7f7f7fff} {
+		values = append(values, math.Float32frombits(bits), math.Float32frombits(bits|1<<31))
+	}
+	values = append(values, values[4:12]...)
+	eachKernelSet(t, func(t *testing.T, k *kernelSet) {
+		got := make([]byte, 2*len(values))
+		k.narrow.bf16(got, values)
+		require.Equal(t, encoded(t, values, 1, quant.BF16).Data, got)
 	})
 }

@@ -8,65 +8,62 @@ import (
 	"github.com/eaglet/eaglet/quant"
 )
 
-// vectorLanes is the unit of length of the elementwise assembly.
+// vectorLanes is the unit of length of the elementwise assembly, whatever the width of its vectors.
 const vectorLanes = 8
 
 // vectorKernels are those of a kernelSet, for whole units only. widenFP8 takes pairs of them.
 type vectorKernels struct {
 	widenF16, widenBF16, widenE8M0   func(dst []float32, src []byte)
 	widenFP8                         func(dst []float32, src []byte, factor float32)
-	narrowF16                        func(dst []byte, src []float32)
-	zeroOffsets                      func(dst, scales []float32, zeros []byte, shift int)
-	add                              func(dst, src []float32)
+	narrowF16, narrowBF16            func(dst []byte, src []float32)
+	zeroOffsets                      func(dst, scales []float32, zeros []byte, shift int32)
+	add, rotateAdjacent              func(dst, src []float32)
 	addProducts, swiGLU, sigmoidGate func(dst, x, y []float32)
-	decays                           func(dst, x, bias []float32, rate float32)
+	scale                            func(dst, src []float32, factor float32)
+	scaleEach, decays                func(dst, x, y []float32, factor float32)
+	sumOfSquares                     func(x []float32) float32
+	rotate                           func(first, second, cos, sin []float32)
 	exponentiate                     func(x []float32, scale float32) float32
+	// These take whole groups, and so have no end to leave.
+	correct              func(dst, src, decay, key, correction []float32)
+	roundInt8, roundInt4 func(dst []int8Group, src []float32, step int, bias int32)
 }
 
 // setElementwise leaves the end of a row to the portable twin. Which values those
 // are depends on the row's length alone, so results stay independent of the batch.
 func (k *kernelSet) setElementwise(v vectorKernels) {
-	k.widen.f16 = func(dst []float32, src []byte) {
-		n := wholeVectors(dst)
-		v.widenF16(dst[:n], src[:2*n])
-		decode(dst[n:], src[2*n:], quant.F16)
-	}
-	k.widen.bf16 = func(dst []float32, src []byte) {
-		n := wholeVectors(dst)
-		v.widenBF16(dst[:n], src[:2*n])
-		decode(dst[n:], src[2*n:], quant.BF16)
-	}
+	k.correct, k.roundInt8, k.roundInt4 = v.correct, v.roundInt8, v.roundInt4
+	k.widen.f32 = func(dst []float32, src []byte) { copy(asBytes(dst), src[:4*len(dst)]) }
+	k.narrow.f32 = func(dst []byte, src []float32) { copy(dst[:4*len(src)], asBytes(src)) }
+	k.widen.f16, k.widen.bf16, k.widenE8M0 = widening(v.widenF16, quant.F16), widening(v.widenBF16, quant.BF16), widening(v.widenE8M0, quant.E8M0)
+	k.narrow.f16, k.narrow.bf16 = narrowing(v.narrowF16, quant.F16), narrowing(v.narrowBF16, quant.BF16)
 	k.widenFP8 = func(dst []float32, src []byte, factor float32) {
 		n := len(dst) &^ (2*vectorLanes - 1)
 		v.widenFP8(dst[:n], src[:n], factor)
 		widenFP8Portable(dst[n:], src[n:], factor)
 	}
-	k.widenE8M0 = func(dst []float32, src []byte) {
-		n := wholeVectors(dst)
-		v.widenE8M0(dst[:n], src[:n])
-		decode(dst[n:], src[n:], quant.E8M0)
-	}
 	k.zeroOffsets = func(dst, scales []float32, zeros []byte, shift int) {
 		n := wholeVectors(dst)
-		v.zeroOffsets(dst[:n], scales[:n], zeros[:4*n], shift)
+		v.zeroOffsets(dst[:n], scales[:n], zeros[:4*n], int32(shift))
 		zeroOffsetsPortable(dst[n:], scales[n:], zeros[4*n:], shift)
 	}
-	k.narrow.f16 = func(dst []byte, src []float32) {
-		n := wholeVectors(src)
-		v.narrowF16(dst[:2*n], src[:n])
-		encode(dst[2*n:], src[n:], quant.F16)
-	}
-	k.add = func(dst, src []float32) {
-		n := wholeVectors(dst)
-		v.add(dst[:n], src[:n])
-		addPortable(dst[n:], src[n:])
-	}
+	k.add, k.rotateAdjacent = inPlaceWithTail(v.add, addPortable), inPlaceWithTail(v.rotateAdjacent, rotateAdjacentPortable)
 	k.addProducts = withTail(v.addProducts, addProductsPortable)
 	k.swiGLU, k.sigmoidGate = withTail(v.swiGLU, swiGLUPortable), withTail(v.sigmoidGate, sigmoidGatePortable)
-	k.decays = func(dst, x, bias []float32, rate float32) {
+	k.decays, k.scaleEach = factorWithTail(v.decays, decaysPortable), factorWithTail(v.scaleEach, scaleEachPortable)
+	k.scale = func(dst, src []float32, factor float32) {
 		n := wholeVectors(dst)
-		v.decays(dst[:n], x[:n], bias[:n], rate)
-		decaysPortable(dst[n:], x[n:], bias[n:], rate)
+		v.scale(dst[:n], src[:n], factor)
+		scalePortable(dst[n:], src[n:], factor)
+	}
+	k.sumOfSquares = func(x []float32) float32 {
+		n := wholeVectors(x)
+		return v.sumOfSquares(x[:n]) + sumOfSquaresPortable(x[n:])
+	}
+	k.rotate = func(first, second, cos, sin []float32) {
+		n := wholeVectors(first)
+		v.rotate(first[:n], second[:n], cos[:n], sin[:n])
+		rotatePortable(first[n:], second[n:], cos[n:], sin[n:])
 	}
 	k.exponentiate = func(x []float32, scale float32) float32 {
 		padded := x[:roundUp(len(x), vectorLanes)]
@@ -74,6 +71,41 @@ func (k *kernelSet) setElementwise(v vectorKernels) {
 			padded[i] = float32(math.Inf(-1))
 		}
 		return v.exponentiate(padded, scale)
+	}
+}
+
+func widening(vectors func(dst []float32, src []byte), format quant.Format) func(dst []float32, src []byte) {
+	size := format.FloatBytes()
+	return func(dst []float32, src []byte) {
+		n := wholeVectors(dst)
+		if vectors(dst[:n], src[:size*n]); n < len(dst) {
+			decode(dst[n:], src[size*n:], format)
+		}
+	}
+}
+
+func narrowing(vectors func(dst []byte, src []float32), format quant.Format) func(dst []byte, src []float32) {
+	return func(dst []byte, src []float32) {
+		n := wholeVectors(src)
+		if vectors(dst[:2*n], src[:n]); n < len(src) {
+			encode(dst[2*n:], src[n:], format)
+		}
+	}
+}
+
+func inPlaceWithTail(vectors, tail func(dst, src []float32)) func(dst, src []float32) {
+	return func(dst, src []float32) {
+		n := wholeVectors(dst)
+		vectors(dst[:n], src[:n])
+		tail(dst[n:], src[n:])
+	}
+}
+
+func factorWithTail(vectors, tail func(dst, x, y []float32, factor float32)) func(dst, x, y []float32, factor float32) {
+	return func(dst, x, y []float32, factor float32) {
+		n := wholeVectors(dst)
+		vectors(dst[:n], x[:n], y[:n], factor)
+		tail(dst[n:], x[n:], y[n:], factor)
 	}
 }
 

@@ -11,8 +11,8 @@ type plan struct {
 	ownership
 	tokens    []token
 	sequences []tokenRange
-	claimed   *cache                       // known to have memory for all the pages
-	turns     map[*rotary][]positions.Turn // for each token, a turn for each pair
+	claimed   *cache                // known to have memory for all the pages
+	turns     map[*rotary][]float32 // for each token, a turn for each pair
 }
 
 // A tokenRange is one sequence's rows in a pass.
@@ -29,7 +29,7 @@ type token struct {
 
 // Plan implements [backend.Backend].
 func (b *Backend) Plan(batch backend.Batch) backend.Plan {
-	p := &plan{ownership: ownership{b}, turns: make(map[*rotary][]positions.Turn)}
+	p := &plan{ownership: ownership{b}, turns: make(map[*rotary][]float32)}
 	if err := batch.Check(); err != nil {
 		b.require(false, "Plan: "+err.Error())
 		return p

@@ -160,7 +160,7 @@ func (h *headRun) advance(row int, record headRecord, next []float32) {
 	w, keys := h.worker, h.KeyDim
 	h.convolve(row, record.input)
 	query, key, value := h.mixed[:keys], h.mixed[keys:2*keys], h.mixed[2*keys:]
-	queryScale, keyScale := unitScale(query)/float32(math.Sqrt(float64(keys))), unitScale(key)
+	queryScale, keyScale := h.worker.unitScale(query)/float32(math.Sqrt(float64(keys))), h.worker.unitScale(key)
 	w.decays(record.decay, h.decay.row(row)[h.head*keys:], h.bias[h.head*keys:], float32(math.Exp(float64(h.rates[h.head]))))
 	var overlap float32
 	decayedKey, decayedQuery := h.factors.row(0), h.factors.row(1)
@@ -186,7 +186,7 @@ func (h *headRun) advance(row int, record headRecord, next []float32) {
 	h.settle(record, next)
 
 	dst := h.dst.row(row)[h.head*h.ValueDim:][:h.ValueDim]
-	normalize(dst, h.output[:h.ValueDim], h.norm, h.epsilon)
+	w.normalize(dst, h.output[:h.ValueDim], h.norm, h.epsilon)
 	w.sigmoidGate(dst, h.gate.row(row)[h.head*h.ValueDim:], dst)
 }
 
@@ -210,9 +210,9 @@ func (h *headRun) convolve(row int, input []float32) {
 }
 
 // unitScale gives NaN if the squares overflow, since zeros would hide that.
-func unitScale(x []float32) float32 {
+func (k *kernelSet) unitScale(x []float32) float32 {
 	const epsilon = 1e-6
-	sum := sumOfSquares(x)
+	sum := k.sumOfSquares(x)
 	return float32(1/math.Sqrt(float64(sum+epsilon))) + 0*sum
 }
 

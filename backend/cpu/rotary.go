@@ -33,28 +33,33 @@ func (b *Backend) Rotate(heads backend.Tensor, table backend.Rotary, batch backe
 		return
 	}
 	turns, perToken := p.turnsOf(r), x.rows/len(p.tokens)
-	step, partner := 1, pairs
-	if r.Adjacent {
-		step, partner = 2, 1
-	}
-	b.eachRow(x.rows, x.cols, func(_ *worker, i int) {
-		row := x.row(i)
-		for pair, t := range turns[i/perToken*pairs:][:pairs] {
-			first, second := &row[pair*step], &row[pair*step+partner]
-			*first, *second = *first*t.Cos-*second*t.Sin, *second*t.Cos+*first*t.Sin
+	b.eachRow(x.rows, x.cols, func(w *worker, i int) {
+		if row, own := x.row(i), turns[i/perToken*x.cols:][:x.cols]; r.Adjacent {
+			w.rotateAdjacent(row, own)
+		} else {
+			w.rotate(row[:pairs], row[pairs:], own[:pairs], own[pairs:])
 		}
 	})
 }
 
-// turnsOf computes the sines once for all layers.
-func (p *plan) turnsOf(r *rotary) []positions.Turn {
-	if turns, ok := p.turns[r]; ok {
-		return turns
+// turnsOf computes the sines once for all layers. Each token has a row like a head's,
+// with the cosine where a pair has its first value, and the sine where it has its second.
+func (p *plan) turnsOf(r *rotary) []float32 {
+	if rows, ok := p.turns[r]; ok {
+		return rows
 	}
-	turns := make([]positions.Turn, 0, len(p.tokens)*len(r.Frequencies))
-	for _, t := range p.tokens {
-		turns = positions.AppendTurns(turns, r.RotaryTable, t.Seen()-1)
+	pairs := len(r.Frequencies)
+	step, partner := 1, pairs
+	if r.Adjacent {
+		step, partner = 2, 1
 	}
-	p.turns[r] = turns
-	return turns
+	rows, turns := make([]float32, len(p.tokens)*2*pairs), make([]positions.Turn, 0, pairs)
+	for i, t := range p.tokens {
+		row := rows[i*2*pairs:]
+		for pair, turn := range positions.AppendTurns(turns, r.RotaryTable, t.Seen()-1) {
+			row[pair*step], row[pair*step+partner] = turn.Cos, turn.Sin
+		}
+	}
+	p.turns[r] = rows
+	return rows
 }

@@ -85,31 +85,16 @@ func (b *Backend) scale(o op.Scale) {
 func (b *Backend) RMSNorm(dst, src backend.Tensor, scale backend.Weight, epsilon float32) {
 	d, s, scales := b.matrix(dst), b.matrix(src), b.vector(scale)
 	if b.require(d.sameShape(s) && len(scales) == s.cols, "RMSNorm: the shapes differ") {
-		b.eachRow(d.rows, d.cols, func(_ *worker, i int) { normalize(d.row(i), s.row(i), scales, epsilon) })
+		b.eachRow(d.rows, d.cols, func(w *worker, i int) { w.normalize(d.row(i), s.row(i), scales, epsilon) })
 	}
 }
 
-func sumOfSquares(x []float32) float32 {
-	var s0, s1, s2, s3 float32
-	rest := x
-	for ; len(rest) >= 4; rest = rest[4:] {
-		s0, s1, s2, s3 = s0+rest[0]*rest[0], s1+rest[1]*rest[1], s2+rest[2]*rest[2], s3+rest[3]*rest[3]
-	}
-	for _, value := range rest {
-		s0 += value * value
-	}
-	return (s0 + s1) + (s2 + s3)
-}
-
-func normalize(dst, x, scales []float32, epsilon float32) {
-	factor := float32(1 / math.Sqrt(float64(sumOfSquares(x)/float32(len(x))+epsilon)))
+func (k *kernelSet) normalize(dst, x, scales []float32, epsilon float32) {
+	factor := float32(1 / math.Sqrt(float64(k.sumOfSquares(x)/float32(len(x))+epsilon)))
 	if factor == 0 { // the squares overflowed, and zeros would hide that
 		factor = float32(math.NaN())
 	}
-	dst, scales = dst[:len(x)], scales[:len(x)]
-	for i, value := range x {
-		dst[i] = value * factor * scales[i]
-	}
+	k.scaleEach(dst[:len(x)], x, scales, factor)
 }
 
 // SwiGLU implements [backend.Backend].

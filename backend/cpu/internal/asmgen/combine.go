@@ -5,70 +5,83 @@ import "fmt"
 // ringStreams mirrors that of package cpu.
 const ringStreams = 4
 
-func ringField(name string) string { return "combineCall_ahead+prefetchRing_" + name }
-
-// combine emits the kernel of a combineCall, which holds one group of columns in
-// registers while it runs through the terms.
-func combine(f *file, name string, set isa, format floatFormat, rows int) {
-	factors, sums := strided{"SI", "DI", "DX"}, strided{"R9", "R10", "R11"}
-	const matrix, term, cols, terms, stream, ahead = "R12", "AX", "R8", "CX", "R14", "R15"
-	vectors := columnGroup / set.lanes
-	sum := func(r, v int) string { return set.vector(r*vectors + v) }
-	factor := func(r int) string { return set.vector(set.combineRows*vectors + r) }
-	value := factor(set.combineRows)
-	shuffle := ""
-	if format == bf16 && set == avx2 {
-		shuffle = bf16Shuffle(f)
+// combine emits the kernel of a combineCall. It holds a group of columns in registers,
+// or half of one if that is too many, while it runs through the terms.
+func combine(m machine, format floatFormat, rows int) {
+	m.useEveryRegister()
+	width, value := columnGroup, m.memory
+	if rows*width/m.lanes >= m.registers {
+		width /= 2
 	}
-	eachSum := func(emit func(address, register string)) {
-		for r := range rows {
-			for v := range vectors {
-				emit(sums.row(r, v*set.vectorBytes()), sum(r, v))
+	if !m.onArm() {
+		value = m.vector()
+	}
+	totals, factor := m.grid(rows, width/m.lanes), m.bank(rows)
+	factors := m.strided(rows, m.product(m.register(), "combineCall_factorStride", 4))
+	sums := m.strided(rows, m.product(m.register(), "combineCall_sumsStride", 4))
+	matrix, stride, term, terms := m.loaded(field("combineCall_matrix")), m.loaded(field("combineCall_matrixStride")), m.register(), m.register()
+	prefetch := m.prefetchRing(terms, width, format)
+	sums.start(field("combineCall_sums"))
+
+	m.loop("group", m.loaded(field("combineCall_cols")), width, func() {
+		for r, row := range totals {
+			m.loadBank(row, sums.row(r))
+		}
+		factors.start(field("combineCall_factors"))
+		m.copy(term, matrix)
+		m.copy(terms, field("combineCall_terms"))
+		m.loop("term", terms, 1, func() {
+			for r, v := range factor {
+				if m.onArm() { // which advances as it loads
+					m.op("FMOVS.P", factors.row(r)(4), m.name(v))
+				} else {
+					m.factor(v, factors.row(r)(0))
+				}
 			}
+			for v := range width / m.lanes {
+				m.widen(value, format, at(v*m.lanes*format.bytes, term))
+				for r, row := range totals {
+					m.do(addTimesFactor, row[v], value, factor[r])
+				}
+			}
+			prefetch()
+			if m.advance(stride, term); !m.onArm() {
+				factors.advance("$4")
+			}
+		})
+		for r, row := range totals {
+			m.storeBank(sums.row(r), row)
 		}
+		sums.advance(imm(4 * width))
+		m.advance(imm(width*format.bytes), matrix)
+	})
+}
+
+// prefetchRing returns the emitter of the prefetches for so many columns of a term.
+func (m machine) prefetchRing(terms string, width int, format floatFormat) func() {
+	const ring = "combineCall_ahead+prefetchRing_"
+	stream, ahead, step := m.register(), m.register(), m.resident(field(ring+"step"))
+	place := fmt.Sprintf("%s(%s*8)", field(ring+"streams"), stream)
+	if m.onArm() {
+		streams := m.register()
+		m.op("ADD", "$("+ring+"streams)", callRegister, streams)
+		place = fmt.Sprintf("(%s)(%s<<3)", streams, stream)
 	}
-
-	f.function(name, "(call *combineCall)", 8)
-	f.op("MOVQ", "call+0(FP)", callRegister)
-	f.op("MOVQ", field("combineCall_matrix"), matrix)
-	f.op("MOVQ", field("combineCall_matrixStride"), "BX")
-	f.op("MOVQ", field("combineCall_cols"), cols)
-	factors.loadFloatStride(f, "combineCall_factorStride")
-	sums.loadFloatStride(f, "combineCall_sumsStride")
-	sums.start(f, field("combineCall_sums"), rows)
-
-	f.label("group")
-	eachSum(func(address, register string) { f.op("VMOVUPS", address, register) })
-	factors.start(f, field("combineCall_factors"), rows)
-	f.op("MOVQ", matrix, term)
-	f.op("MOVQ", field("combineCall_terms"), terms)
-
-	f.label("term")
-	for r := range rows {
-		f.op("VBROADCASTSS", factors.row(r, 0), factor(r))
+	if width < columnGroup {
+		m.op("LSR", "$1", step)
 	}
-	for v := range vectors {
-		set.load(f, format, at(v*set.lanes*format.bytes, term), shuffle, value)
-		for r := range rows {
-			f.op("VFMADD231PS", value, factor(r), sum(r, v))
+	return func() {
+		if m.onArm() {
+			m.op("AND", imm(ringStreams-1), terms, stream)
+		} else {
+			m.op("MOVL", terms, stream)
+			m.op("ANDL", imm(ringStreams-1), stream)
 		}
+		m.copy(ahead, place)
+		for offset := 0; offset < width*format.bytes; offset += cacheLine {
+			m.prefetch(at(offset, ahead))
+		}
+		m.advance(step, ahead)
+		m.copy(place, ahead)
 	}
-	place := fmt.Sprintf("%s(%s*8)", field(ringField("streams")), stream)
-	f.op("MOVL", terms, stream)
-	f.op("ANDL", imm(ringStreams-1), stream)
-	f.op("MOVQ", place, ahead)
-	for offset := 0; offset < columnGroup*format.bytes; offset += cacheLine {
-		f.op("PREFETCHT1", at(offset, ahead))
-	}
-	f.op("ADDQ", field(ringField("step")), ahead)
-	f.op("MOVQ", ahead, place)
-	f.op("ADDQ", "BX", term)
-	factors.advance(f, "$4", rows)
-	f.repeat("term", terms, 1)
-
-	eachSum(func(address, register string) { f.op("VMOVUPS", register, address) })
-	sums.advance(f, imm(columnGroup*4), rows)
-	f.op("ADDQ", imm(columnGroup*format.bytes), matrix)
-	f.repeat("group", cols, columnGroup)
-	f.ret()
 }

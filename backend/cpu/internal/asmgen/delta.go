@@ -1,79 +1,47 @@
 package main
 
-import "fmt"
-
-// delta emits the AVX2 kernels of recurrent attention.
-func delta(f *file) {
-	f.function("addProductsAVX2", "(dst, x, y []float32)", 72)
-	loadSlices(f, "dst", "x", "y")
-	fill(f, "multiply", func() {
-		f.op("VMOVUPS", "(DI)(AX*4)", "Y0")
-		f.op("VMOVUPS", "(SI)(AX*4)", "Y1")
-		f.op("VFMADD231PS", "(DX)(AX*4)", "Y1", "Y0")
-	})
-
-	gate(f, "sigmoidGateAVX2", false)
-	decays(f)
-	correct(f)
-}
-
-const atanhTerms = 8
-
-func atanhCoefficient(term int) float32 { return 2 / float32(2*term+1) }
-
 // decays takes softplus(z) as max(z, 0) + 2·atanh(e/(2 + e)), with e = exp(−|z|). That series gains a digit with each term.
-func decays(f *file) {
-	const z, ratio, square, rate = "Y4", "Y5", "Y6", "Y7"
-	f.function("decaysAVX2", "(dst, x, bias []float32, rate float32)", 76)
-	loadSlices(f, "dst", "x", "bias")
-	f.op("VBROADCASTSS", "rate+72(FP)", rate)
-	f.op("VXORPS", f.splat("signBit", 1<<31), rate, rate)
-	fill(f, "decay", func() {
-		f.op("VMOVUPS", "(SI)(AX*4)", z)
-		f.op("VADDPS", "(DX)(AX*4)", z, z)
-		f.op("VORPS", f.splat("signBit", 1<<31), z, "Y0")
-		exp(f)
-		f.op("VADDPS", f.splatFloat("two", 2), "Y0", ratio)
-		f.op("VDIVPS", ratio, "Y0", ratio)
-		f.op("VMAXPS", f.splatFloat("leastRatio", 1e-10), ratio, square) // whose square is not subnormal
-		f.op("VMULPS", square, square, square)
-		coefficient := func(term int) string { return f.splatFloat(fmt.Sprint("atanhSeries", term), atanhCoefficient(term)) }
-		f.op("VMOVUPS", coefficient(atanhTerms-1), "Y1")
-		for term := atanhTerms - 2; term >= 0; term-- {
-			f.op("VFMADD213PS", coefficient(term), square, "Y1")
-		}
-		f.op("VMAXPS", f.splatFloat("zero", 0), z, "Y0")
-		f.op("VFMADD231PS", ratio, "Y1", "Y0")
-		f.op("VMULPS", rate, "Y0", "Y0")
-		exp(f)
+func decays(m machine) {
+	const terms, leastRatio = 8, 1e-10 // whose square is not subnormal
+	x, bias, z, rate, spare := m.floats("x"), m.floats("bias"), m.vector(), m.splat("rate"), m.bank(expSpares)
+	ratio, square := spare[0], spare[1]
+	m.do(bitwiseXor, rate, rate, m.word(signBit))
+	m.fill(func(m machine, v vreg, _ string) {
+		m.load(z, x)
+		m.do(addFloats, z, z, bias)
+		m.do(bitwiseOr, v, z, m.word(signBit))
+		m.exp(v, spare)
+		m.do(addFloats, ratio, v, m.float(2))
+		m.do(divideFloats, ratio, v, ratio)
+		m.do(largerFloats, square, ratio, m.float(leastRatio))
+		m.do(multiplyFloats, square, square, square)
+		series := m.polynomial(square, terms-1, spare[2:], func(term int) float32 { return 2 / float32(2*term+1) })
+		m.do(largerFloats, v, z, m.float(0))
+		m.do(multiplyAdd, v, series, ratio)
+		m.do(multiplyFloats, v, v, rate)
+		m.exp(v, spare)
 	})
 }
 
-func correct(f *file) {
-	const decay, key, value, vectors, rowBytes = "Y4", "Y5", "Y6", columnGroup / 8, 4 * columnGroup
-	f.function("correctAVX2", "(dst, src, decay, key, correction []float32)", 120)
-	loadSlices(f, "dst", "src", "decay")
-	f.op("MOVQ", "decay_len+56(FP)", "CX")
-	f.op("MOVQ", "key_base+72(FP)", "BX")
-	f.op("MOVQ", "correction_base+96(FP)", "AX")
-	for v := range vectors {
-		f.op("VMOVUPS", at(32*v, "AX"), avx2.vector(v))
-	}
-	f.label("row")
-	f.op("VBROADCASTSS", "(DX)", decay)
-	f.op("VBROADCASTSS", "(BX)", key)
-	for offset := 0; offset < rowBytes; offset += cacheLine {
-		f.op("PREFETCHT1", at(32*rowBytes+offset, "SI"))
-	}
-	for v := range vectors {
-		f.op("VMULPS", at(32*v, "SI"), decay, value)
-		f.op("VFMADD231PS", avx2.vector(v), key, value)
-		f.op("VMOVUPS", value, at(32*v, "DI"))
-	}
-	f.op("ADDQ", imm(rowBytes), "SI")
-	f.op("ADDQ", imm(rowBytes), "DI")
-	f.op("ADDQ", "$4", "DX")
-	f.op("ADDQ", "$4", "BX")
-	f.repeat("row", "CX", 1)
-	f.ret()
+func correct(m machine) {
+	const rowBytes = 4 * columnGroup
+	base := func(name string) string { return m.loaded(m.arguments[name+"_base"]) }
+	dst, src, factors, keys := base("dst"), base("src"), base("decay"), base("key")
+	correction, row, decay, key := m.bank(columnGroup/m.lanes), m.bank(columnGroup/m.lanes), m.vector(), m.vector()
+	m.loadBank(correction, from(base("correction")))
+	m.loop("row", m.loaded(m.arguments["decay_len"]), 1, func() {
+		m.factor(decay, at(0, factors))
+		m.factor(key, at(0, keys))
+		for offset := 0; offset < rowBytes; offset += cacheLine {
+			m.prefetch(at(32*rowBytes+offset, src))
+		}
+		m.loadBank(row, from(src))
+		for i, v := range row {
+			m.do(timesFactor, v, v, decay)
+			m.do(addTimesFactor, v, correction[i], key)
+		}
+		m.storeBank(from(dst), row)
+		m.advance(imm(rowBytes), src, dst)
+		m.advance("$4", factors, keys)
+	})
 }

@@ -1,109 +1,113 @@
 package main
 
-// flatTileRows mirrors that of package cpu.
-const flatTileRows = 2
+import "slices"
+
+// flatTileRows mirrors that of package cpu. Such tiles take up to flatDotRows rows of x.
+const flatTileRows, flatDotRows = 2, 6
 
 // dot emits the kernel of a dotCall. It decodes each weight once for all rows of x.
-func dot(f *file, name string, set isa, format floatFormat, rows int) {
-	weights, x := strided{"AX", "CX", "BX"}, strided{"SI", "DI", "DX"}
-	const tile, cols, sums = "R11", "R8", "R12"
-	sum := func(w, r int) string { return set.vector(r*set.tileRows + w) }
-	weight := func(w int) string { return set.vector(set.dotRows*set.tileRows + w) }
-	// The last register holds each row of x in turn, and before that the shuffle.
-	input := weight(set.tileRows)
-	eachSum := func(emit func(address, register string)) {
-		place := strided{x.base, x.fourth, cols} // these are free outside the inner loop
-		f.op("IMUL3Q", imm(set.vectorBytes()), field("dotCall_spread"), place.stride)
-		f.op("IMUL3Q", "$4", field("dotCall_sumsStride"), weights.base)
-		place.start(f, sums, set.tileRows)
-		for r := range rows {
-			for w := range set.tileRows {
-				emit(place.row(w, 0), sum(w, r))
+func dot(m machine, format floatFormat, tileRows, rows int) {
+	m.useEveryRegister()
+	vectors := 1
+	if m.onArm() && rows < m.dotRows { // two to a load spare the decoders of narrow cores, if there are registers
+		vectors = 2
+	}
+	sums, values, inputs := m.grid(rows, tileRows), m.grid(tileRows, vectors), m.bank(vectors)
+	weights := m.strided(tileRows, m.product(m.register(), "dotCall_weightStride", 1, "dotCall_spread"))
+	x := m.strided(rows, m.product(m.register(), "dotCall_xStride", 4))
+	tile, tileSums, cols := m.loaded(field("dotCall_weights")), m.loaded(field("dotCall_sums")), m.register()
+	ahead := m.prefetcherOf("dotCall", tileRows)
+	eachSum := func(emit func(sum vreg, address string)) {
+		places := weights // their registers, those of x and cols are free outside the inner loop
+		places.stride = m.product(cols, "dotCall_spread", m.vectorBytes())
+		step := m.product(x.bases[0], "dotCall_sumsStride", 4)
+		places.start(tileSums)
+		for r, row := range sums {
+			if r > 0 {
+				places.advance(step)
 			}
-			place.advance(f, weights.base, set.tileRows)
-		}
-	}
-
-	f.function(name, "(call *dotCall)", 8)
-	f.op("MOVQ", "call+0(FP)", callRegister)
-	f.op("MOVQ", field("dotCall_weights"), tile)
-	f.op("MOVQ", field("dotCall_weightStride"), weights.stride)
-	f.op("IMULQ", field("dotCall_spread"), weights.stride)
-	x.loadFloatStride(f, "dotCall_xStride")
-	f.op("MOVQ", field("dotCall_sums"), sums)
-	f.op("MOVQ", field("dotCall_tiles"), "R14")
-	ahead := startLookahead(f, "dotCall", set.tileRows)
-
-	f.label("tile")
-	for i := range rows * set.tileRows {
-		set.zero(f, set.vector(i))
-	}
-	f.op("CMPB", field("dotCall_resume"), "$0")
-	f.op("JEQ", "start")
-	eachSum(func(address, register string) { f.op("VMOVUPS", address, register) })
-	f.label("start")
-	weights.start(f, tile, set.tileRows)
-	x.start(f, field("dotCall_x"), rows)
-	f.op("MOVQ", field("dotCall_cols"), cols)
-
-	f.label("group")
-	steps := columnGroup / set.lanes
-	for step := range steps {
-		if format == bf16 && set.name == avx2.name {
-			f.op("VMOVDQU", bf16Shuffle(f), input)
-		}
-		for w := range set.tileRows {
-			set.load(f, format, weights.row(w, step*set.lanes*format.bytes), input, weight(w))
-		}
-		for r := range rows {
-			f.op("VMOVUPS", x.row(r, step*set.vectorBytes()), input)
-			for w := range set.tileRows {
-				f.op("VFMADD231PS", input, weight(w), sum(w, r))
+			for w, sum := range row {
+				emit(sum, places.row(w)(0))
 			}
 		}
-		ahead.prefetch(f, set.tileRows*columnGroup*format.bytes, step, steps)
 	}
-	weights.advance(f, imm(columnGroup*format.bytes), set.tileRows)
-	x.advance(f, imm(columnGroup*4), rows)
-	f.repeat("group", cols, columnGroup)
 
-	eachSum(func(address, register string) { f.op("VMOVUPS", register, address) })
-	f.op("IMUL3Q", imm(set.vectorBytes()), field("dotCall_step"), cols)
-	f.op("ADDQ", cols, sums)
-	f.op("MOVQ", field("dotCall_step"), cols)
-	f.op("IMULQ", field("dotCall_weightStride"), cols)
-	f.op("ADDQ", cols, tile)
-	f.repeat("tile", "R14", 1)
-	ahead.save(f)
-	f.ret()
+	m.loop("tile", m.loaded(field("dotCall_tiles")), 1, func() {
+		for _, sum := range slices.Concat(sums...) {
+			m.zero(sum)
+		}
+		m.op(m.either("MOVBLZX", "MOVBU"), field("dotCall_resume"), cols)
+		m.unless(cols, 1, "EQ", "start", func() { eachSum(m.load) })
+		weights.start(tile)
+		x.start(field("dotCall_x"))
+		m.copy(cols, field("dotCall_cols"))
+		m.loop("group", cols, columnGroup, func() {
+			steps := columnGroup / (vectors * m.lanes)
+			for step := range steps {
+				col, decoding := step*vectors*m.lanes, m
+				if format == bf16 && m.isa == avx2 {
+					m.move(inputs[0], m.bf16Shuffle())
+					decoding.shuffle = inputs[0]
+				}
+				for w, row := range values {
+					decoding.widenAll(row, format, weights.row(w)(col*format.bytes))
+				}
+				for r, row := range sums {
+					m.widenAll(inputs, f32, x.row(r)(4*col))
+					for v, input := range inputs {
+						for w, sum := range row {
+							m.do(multiplyAdd, sum, values[w][v], input)
+						}
+					}
+				}
+				ahead.share(tileRows*columnGroup*format.bytes, step, steps)
+			}
+			weights.advance(imm(columnGroup * format.bytes))
+			x.advance(imm(columnGroup * 4))
+		})
+		eachSum(func(sum vreg, address string) { m.store(address, sum) })
+		m.advance(m.product(cols, "dotCall_step", m.vectorBytes()), tileSums)
+		m.advance(m.product(cols, "dotCall_step", 1, "dotCall_weightStride"), tile)
+	})
+	ahead.save()
 }
 
-// sumLanes emits a kernel that totals eight vectors at a time, each in the same order.
-func sumLanes(f *file, set isa) string {
-	name := "sumLanes" + set.name
-	f.function(name, "(dst, partial []float32)", 48)
-	f.op("MOVQ", "dst_base+0(FP)", "DI")
-	f.op("MOVQ", "dst_len+8(FP)", "CX")
-	f.op("MOVQ", "partial_base+24(FP)", "SI")
-	f.label("eight")
-	for i := range 8 {
-		f.op("VMOVUPS", at(i*set.vectorBytes(), "SI"), avx2.vector(i))
-		if set == avx512 {
-			f.op("VADDPS", at(i*set.vectorBytes()+32, "SI"), avx2.vector(i), avx2.vector(i))
-		}
+// widenAll loads one vector of stored values, or on NEON two at once.
+func (m machine) widenAll(v []vreg, format floatFormat, address string) {
+	switch {
+	case len(v) == 1:
+		m.widen(v[0], format, address)
+	case format == f32:
+		m.op("FLDPQ", address, pair(v))
+	default:
+		m.load(v[1], address)
+		m.widenHalf(0, v[0], format, v[1])
+		m.widenHalf(1, v[1], format, v[1])
 	}
-	for _, distance := range []int{1, 2} {
-		for i := 0; i < 8; i += 2 * distance {
-			f.op("VHADDPS", avx2.vector(i+distance), avx2.vector(i), avx2.vector(i))
+}
+
+// sumLanes totals eight vectors at a time, or four on NEON, each in the same order.
+func sumLanes(m machine) {
+	vectorBytes := m.vectorBytes()
+	m = m.atMost(8)
+	dst, src, bank := m.floats("dst"), m.cursorRegister("partial", vectorBytes), m.bank(m.lanes)
+	m.each("dst", 1, func(m machine) {
+		for i, v := range bank {
+			if m.load(v, at(i*vectorBytes, src)); vectorBytes > m.vectorBytes() {
+				m.do(addFloats, v, v, at(i*vectorBytes+m.vectorBytes(), src))
+			}
 		}
-	}
-	f.op("VPERM2F128", "$0x20", "Y4", "Y0", "Y1")
-	f.op("VPERM2F128", "$0x31", "Y4", "Y0", "Y2")
-	f.op("VADDPS", "Y2", "Y1", "Y0")
-	f.op("VMOVUPS", "Y0", "(DI)")
-	f.op("ADDQ", imm(8*set.vectorBytes()), "SI")
-	f.op("ADDQ", "$32", "DI")
-	f.repeat("eight", "CX", 8)
-	f.ret()
-	return name
+		for _, distance := range []int{1, 2} {
+			for i := 0; i < len(bank); i += 2 * distance {
+				m.do(addNeighbours, bank[i], bank[i], bank[i+distance])
+			}
+		}
+		if !m.onArm() {
+			for i, blocks := range m.deinterleaveBlocks() {
+				m.do(blocks, bank[1+i], bank[0], bank[4])
+			}
+			m.do(addFloats, bank[0], bank[1], bank[2])
+		}
+		m.store(dst, bank[0])
+	})
 }

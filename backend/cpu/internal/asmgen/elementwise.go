@@ -1,207 +1,224 @@
 package main
 
-import (
-	"fmt"
-	"math"
-)
+import "fmt"
 
-// elementwise emits the AVX2 kernels that take whole vectors of eight values.
-func elementwise(f *file) {
-	for _, format := range []floatFormat{f16, bf16} {
-		f.function("widen"+format.name+"AVX2", "(dst []float32, src []byte)", 48)
-		loadSlices(f, "dst", "src")
-		fill(f, "widen", func() {
-			avx2.load(f, format, "(SI)(AX*2)", bf16Shuffle(f), "Y0")
-		})
+// elementwise emits the kernels that go along rows, and returns the statement that puts them in a kernelSet.
+func elementwise(f *file, t target) string {
+	const widening, narrowing, gating = "(dst []float32, src []byte)", "(dst []byte, src []float32)", "(dst, gate, up []float32)"
+	const rounding = "(dst []int8Group, src []float32, step int, bias int32)"
+	table := "k.setElementwise(vectorKernels{\n"
+	for _, k := range []struct {
+		name, signature string
+		body            func(m machine)
+	}{
+		{"widenF16", widening, func(m machine) { widen(m, f16) }},
+		{"widenBF16", widening, func(m machine) { widen(m, bf16) }},
+		{"widenFP8", "(dst []float32, src []byte, factor float32)", widenFP8},
+		{"widenE8M0", widening, widenE8M0},
+		{"narrowF16", narrowing, narrowF16},
+		{"narrowBF16", narrowing, narrowBF16},
+		{"zeroOffsets", "(dst, scales []float32, zeros []byte, shift int32)", zeroOffsets},
+		{"add", "(dst, src []float32)", add},
+		{"addProducts", "(dst, x, y []float32)", addProducts},
+		{"scale", "(dst, src []float32, factor float32)", func(m machine) { scale(m, false) }},
+		{"scaleEach", "(dst, src, scales []float32, factor float32)", func(m machine) { scale(m, true) }},
+		{"sumOfSquares", "(x []float32) float32", sumOfSquares},
+		{"rotate", "(first, second, cos, sin []float32)", rotate},
+		{"rotateAdjacent", "(x, turns []float32)", rotateAdjacent},
+		{"swiGLU", gating, func(m machine) { gate(m, true) }},
+		{"sigmoidGate", gating, func(m machine) { gate(m, false) }},
+		{"exponentiate", "(x []float32, scale float32) float32", exponentiate},
+		{"decays", "(dst, x, bias []float32, rate float32)", decays},
+		{"correct", "(dst, src, decay, key, correction []float32)", correct},
+		{"roundInt8", rounding, func(m machine) { roundGroups(m, roundInt8) }},
+		{"roundInt4", rounding, func(m machine) { roundGroups(m, roundInt4) }},
+	} {
+		table += fmt.Sprintf("%s: %s,\n", k.name, f.sliceKernel(t, k.name, k.signature, k.body))
 	}
-
-	f.function("narrowF16AVX2", "(dst []byte, src []float32)", 48)
-	loadSlices(f, "dst", "src")
-	eachVector(f, "narrow", "src_len+32(FP)", func() {
-		f.op("VMOVUPS", "(SI)(AX*4)", "Y0")
-		f.op("VCVTPS2PH", "$0", "Y0", "(DI)(AX*2)")
-	})
-	f.ret()
-
-	f.function("addAVX2", "(dst, src []float32)", 48)
-	loadSlices(f, "dst", "src")
-	fill(f, "add", func() {
-		f.op("VMOVUPS", "(DI)(AX*4)", "Y0")
-		f.op("VADDPS", "(SI)(AX*4)", "Y0", "Y0")
-	})
-
-	widenFP8(f)
-	widenE8M0(f)
-	zeroOffsets(f)
-	gate(f, "swiGLUAVX2", true)
-	exponentiate(f)
-	roundInt8(f)
-	roundInt4(f)
+	return table + "})\n"
 }
 
-// widenFP8 takes pairs of vectors. A code, sign-extended and moved up 7 bits, is
-// its value over 256 as F16, but for the exponent's top bit. That must be set for
-// NaN only, whose bits are all ones and so carry into it.
-func widenFP8(f *file) {
-	f.function("widenFP8AVX2", "(dst []float32, src []byte, factor float32)", 52)
-	loadSlices(f, "dst", "src")
-	f.op("VBROADCASTSS", "factor+48(FP)", "Y2")
-	f.op("VMULPS", f.splatFloat("fp8Factor", 256), "Y2", "Y2")
-	f.op("VMOVUPS", f.splat("lastCodeBit", 0x00800080), "Y3")
-	f.op("VMOVUPS", f.splat("topExponentBit", 0x40004000), "Y4")
-	eachVector(f, "widen", "dst_len+8(FP)", func() {
-		f.op("PREFETCHT0", "1024(SI)(AX*1)")
-		f.op("VPMOVSXBW", "(SI)(AX*1)", "Y0")
-		f.op("VPSLLW", "$7", "Y0", "Y0")
-		f.op("VPADDW", "Y3", "Y0", "Y1")
-		f.op("VPAND", "Y4", "Y1", "Y1")
-		f.op("VPXOR", "Y1", "Y0", "Y0")
-		f.op("VEXTRACTI128", "$1", "Y0", "X1")
-		for i := range 2 {
-			f.op("VCVTPH2PS", fmt.Sprint("X", i), avx2.vector(i))
-			f.op("VMULPS", "Y2", avx2.vector(i), avx2.vector(i))
-			f.op("VMOVUPS", avx2.vector(i), at(32*i, "DI")+"(AX*4)")
+// splat returns a register that is filled with a 32-bit argument.
+func (m machine) splat(name string) vreg {
+	v := m.vector()
+	m.broadcast(v, m.arguments[name])
+	return v
+}
+
+func widen(m machine, format floatFormat) {
+	src := m.cursor("src", format.bytes)
+	m.fill(func(m machine, v vreg, _ string) { m.widen(v, format, src) })
+}
+
+// loadFP8 sign-extends the codes for two vectors to 16 bits, and moves them up 7. That makes
+// each its value over 256 as F16, but for the exponent's top bit.
+func (m machine) loadFP8(v vreg, address string) {
+	if m.op(m.either("VPMOVSXBW", "FMOVD"), address, m.name(v)); m.onArm() {
+		m.routine.do(sshll7, v, v)
+	} else {
+		m.do(instruction{x86: "VPSLLW", immediate: "$7"}, v, v)
+	}
+}
+
+// widenFP8 takes pairs of vectors. The exponent's top bit must be set for NaN only, whose bits are all ones and so carry into it.
+func widenFP8(m machine) {
+	dst, src := m.cursorRegister("dst", 4), m.cursorRegister("src", 1)
+	factor, halves, carry, values := m.splat("factor"), m.vector(), m.vector(), m.bank(2)
+	m.do(multiplyFloats, factor, factor, m.float(256))
+	m.each("dst", 2, func(m machine) {
+		if !m.onArm() { // whose turns are too short to pay for it
+			m.prefetchTo(1, at(1024, src))
 		}
-		f.op("ADDQ", "$8", "AX")
+		m.loadFP8(halves, at(0, src))
+		m.do(addShorts, carry, halves, m.constant(same(0x00800080)))
+		m.do(bitwiseAnd, carry, carry, m.constant(same(0x40004000)))
+		m.do(bitwiseXor, halves, halves, carry)
+		for half, v := range values {
+			m.widenHalf(half, v, f16, halves)
+			m.do(multiplyFloats, v, v, factor)
+		}
+		m.storeBank(from(dst), values)
 	})
-	f.ret()
 }
 
 // widenE8M0 gives infinity for NaN, which spoils a product just as well.
-func widenE8M0(f *file) {
-	f.function("widenE8M0AVX2", "(dst []float32, src []byte)", 48)
-	loadSlices(f, "dst", "src")
-	f.op("VMOVUPS", f.splatFloat("leastE8M0", 0x1p-127), "Y1")
-	fill(f, "widen", func() {
-		f.op("VPMOVZXBD", "(SI)(AX*1)", "Y0")
-		f.op("VPSLLD", "$23", "Y0", "Y0")
-		f.op("VPMAXSD", "Y1", "Y0", "Y0")
-	})
-}
-
-func zeroOffsets(f *file) {
-	f.function("zeroOffsetsAVX2", "(dst, scales []float32, zeros []byte, shift int)", 80)
-	loadSlices(f, "dst", "scales", "zeros")
-	f.op("VMOVQ", "shift+72(FP)", "X1")
-	f.op("VMOVUPS", f.splat("middleCode", 8), "Y2")
-	fill(f, "offset", func() {
-		f.op("VMOVUPS", "(DX)(AX*4)", "Y0")
-		f.op("VPSRLD", "X1", "Y0", "Y0")
-		f.op("VPAND", f.splat("nibble0", 0xf), "Y0", "Y0")
-		f.op("VPSUBD", "Y0", "Y2", "Y0")
-		f.op("VCVTDQ2PS", "Y0", "Y0")
-		f.op("VMULPS", "(SI)(AX*4)", "Y0", "Y0")
-	})
-}
-
-// gate emits a kernel that multiplies up by the sigmoid of gate, or by its SiLU.
-func gate(f *file, name string, silu bool) {
-	f.function(name, "(dst, gate, up []float32)", 72)
-	loadSlices(f, "dst", "gate", "up")
-	fill(f, "gate", func() {
-		f.op("VMOVUPS", "(SI)(AX*4)", "Y4")
-		f.op("VXORPS", f.splat("signBit", 1<<31), "Y4", "Y0")
-		exp(f)
-		f.op("VADDPS", f.splatFloat("one", 1), "Y0", "Y0")
-		if !silu {
-			f.op("VMOVUPS", f.splatFloat("one", 1), "Y4")
+func widenE8M0(m machine) {
+	src := m.cursor("src", 1)
+	m.fill(func(m machine, v vreg, _ string) {
+		if m.op(m.either("VPMOVZXBD", "FMOVS"), src, m.name(v)); m.onArm() {
+			m.do(lookUp, v, v, m.constant([4]uint32{0xffffff00, 0xffffff01, 0xffffff02, 0xffffff03}))
 		}
-		f.op("VDIVPS", "Y0", "Y4", "Y0")
-		f.op("VMULPS", "(DX)(AX*4)", "Y0", "Y0")
+		m.do(shiftLeft(23), v, v)
+		m.do(largerUnsigned, v, v, m.heldFloat(0x1p-127))
 	})
 }
 
-func exponentiate(f *file) {
-	const largest, sum, scale = "Y4", "Y5", "Y6"
-	f.function("exponentiateAVX2", "(x []float32, scale float32) float32", 36)
-	f.op("MOVQ", "x_base+0(FP)", "DI")
-	f.op("VBROADCASTSS", "scale+24(FP)", scale)
-	f.op("VMOVUPS", "(DI)", largest)
-	eachVector(f, "largest", "x_len+8(FP)", func() { f.op("VMAXPS", "(DI)(AX*4)", largest, largest) })
-	fold(f, "VMAXPS", largest, "Y0")
-	avx2.zero(f, sum)
-	eachVector(f, "exponentiate", "x_len+8(FP)", func() {
-		f.op("VMOVUPS", "(DI)(AX*4)", "Y0")
-		f.op("VSUBPS", largest, "Y0", "Y0")
-		f.op("VMULPS", scale, "Y0", "Y0")
-		exp(f)
-		f.op("VMOVUPS", "Y0", "(DI)(AX*4)")
-		f.op("VADDPS", "Y0", sum, sum)
+func narrowF16(m machine) {
+	dst, src, v := m.cursor("dst", 2), m.floats("src"), m.vector()
+	m.each("src", 1, func(m machine) {
+		if m.load(v, src); m.onArm() {
+			m.routine.do(fcvtn, v, v)
+			m.storeFirst(8, dst, v)
+		} else {
+			m.op("VCVTPS2PH", "$0", m.name(v), dst)
+		}
 	})
-	fold(f, "VADDPS", sum, "Y0")
-	f.op("VMOVSS", "X5", "ret+32(FP)")
-	f.ret()
 }
 
-const (
-	expFloor, expCeiling, expDegree = -60, 89, 7
-	ln2High                         = 0.693359375 // few enough bits that n times it is exact
-)
-
-func expCoefficient(power int) float32 { return float32(1 / math.Gamma(float64(power+1))) }
-
-// exp replaces Y0 by its exponential, using Y1 to Y3. It writes x as n·ln 2 + r
-// and sums the series of exp(r) to a relative error under 2e-7. NaN stays NaN.
-// Results under 1e-26 become 0, since subnormal products are slow, and those over
-// 2.4e38 become infinite.
-func exp(f *file) {
-	f.op("VCMPPS", "$5", f.splatFloat("expFloor", expFloor), "Y0", "Y3") // not less than
-	f.op("VANDPS", "Y3", "Y0", "Y0")
-	f.op("VMOVUPS", f.splatFloat("expCeiling", expCeiling), "Y1")
-	f.op("VMINPS", "Y0", "Y1", "Y0") // in this order, NaN passes
-	f.op("VMULPS", f.splatFloat("log2E", math.Log2E), "Y0", "Y1")
-	f.op("VROUNDPS", "$0", "Y1", "Y1")
-	f.op("VFNMADD231PS", f.splatFloat("ln2High", ln2High), "Y1", "Y0")
-	f.op("VFNMADD231PS", f.splatFloat("ln2Low", math.Ln2-ln2High), "Y1", "Y0")
-	coefficient := func(power int) string {
-		return f.splatFloat(fmt.Sprint("expSeries", power), expCoefficient(power))
-	}
-	f.op("VMOVUPS", coefficient(expDegree), "Y2")
-	for power := expDegree - 1; power >= 0; power-- {
-		f.op("VFMADD213PS", coefficient(power), "Y0", "Y2")
-	}
-	f.op("VCVTPS2DQ", "Y1", "Y1")
-	f.op("VPSLLD", "$23", "Y1", "Y1")
-	f.op("VPADDD", f.splatFloat("one", 1), "Y1", "Y1")
-	f.op("VMULPS", "Y1", "Y2", "Y0")
-	f.op("VANDPS", "Y3", "Y0", "Y0")
-}
-
-// loadSlices points DI, SI and DX at the first arguments, which are slices with these names.
-func loadSlices(f *file, names ...string) {
-	for i, name := range names {
-		f.op("MOVQ", fmt.Sprintf("%s_base+%d(FP)", name, 24*i), []string{"DI", "SI", "DX"}[i])
-	}
-}
-
-// fill sets each vector of the argument dst to what compute leaves in Y0, and returns.
-func fill(f *file, label string, compute func()) {
-	eachVector(f, label, "dst_len+8(FP)", func() {
-		compute()
-		f.op("VMOVUPS", "Y0", "(DI)(AX*4)")
+// narrowBF16 rounds as integers, since the processors' conversions flush subnormal values.
+func narrowBF16(m machine) {
+	const quietNaN = 0x7fc0
+	dst, src, v, odd, isNumber := m.cursor("dst", 2), m.floats("src"), m.vector(), m.vector(), m.vector()
+	m.each("src", 1, func(m machine) {
+		m.load(v, src)
+		m.compare(equal, isNumber, v, v)
+		m.do(shiftRight(16), odd, v)
+		m.do(bitwiseAnd, odd, odd, m.word(1))
+		m.do(addWords, v, v, m.word(0x7fff))
+		m.do(addWords, v, v, odd)
+		m.do(shiftRight(16), v, v)
+		m.do(bitwiseAnd, v, v, isNumber)
+		m.do(clearBits, isNumber, isNumber, m.word(quietNaN))
+		m.do(bitwiseOr, v, v, isNumber)
+		switch m.isa {
+		case avx512:
+			m.op("VPMOVDW", m.name(v), dst)
+		case avx2:
+			m.atMost(4).do(instruction{x86: "VPACKUSDW"}, v, v, m.upperHalf(odd, v))
+			m.atMost(4).store(dst, v)
+		default:
+			m.do(packShorts, v, v, v)
+			m.storeFirst(8, dst, v)
+		}
 	})
-	f.ret()
 }
 
-// eachVector runs body with AX counting values, up to length.
-func eachVector(f *file, label, length string, body func()) {
-	f.op("MOVQ", length, "CX")
-	f.op("XORQ", "AX", "AX")
-	f.op("JMP", label+"Test")
-	f.label(label)
-	body()
-	f.op("ADDQ", "$8", "AX")
-	f.label(label + "Test")
-	f.op("CMPQ", "AX", "CX")
-	f.op("JLT", label)
+func zeroOffsets(m machine) {
+	const topNibble = 28
+	scales, zeros, up := m.floats("scales"), m.cursor("zeros", 4), m.splat("shift")
+	m.do(subtractWords, up, m.constant(same(topNibble)), up)
+	m.fill(func(m machine, v vreg, _ string) {
+		m.load(v, zeros)
+		m.do(shiftLeftBy, v, v, up)
+		m.do(shiftRight(topNibble), v, v)
+		m.do(subtractWords, v, m.constant(same(8)), v)
+		m.do(toFloats, v, v)
+		m.do(multiplyFloats, v, v, scales)
+	})
 }
 
-// fold combines the lanes of a 256-bit register, and leaves the result in all of them.
-func fold(f *file, mnemonic, register, temporary string) {
-	f.op("VPERM2F128", "$1", register, register, temporary)
-	f.op(mnemonic, temporary, register, register)
-	for _, order := range []string{"$0x4e", "$0xb1"} {
-		f.op("VPSHUFD", order, register, temporary)
-		f.op(mnemonic, temporary, register, register)
+func add(m machine) {
+	src := m.floats("src")
+	m.fill(func(m machine, v vreg, dst string) {
+		m.load(v, dst)
+		m.do(addFloats, v, v, src)
+	})
+}
+
+func addProducts(m machine) {
+	x, y, factor := m.floats("x"), m.floats("y"), m.vector()
+	m.fill(func(m machine, v vreg, dst string) {
+		m.load(v, dst)
+		m.load(factor, x)
+		m.do(multiplyAdd, v, factor, y)
+	})
+}
+
+// scale multiplies by the factor, and then perhaps by each value's own scale.
+func scale(m machine, each bool) {
+	factor, sources := m.splat("factor"), []string{m.floats("src")}
+	if each {
+		sources = append(sources, m.floats("scales"))
 	}
+	m.fill(func(m machine, v vreg, _ string) {
+		product := factor
+		for _, source := range sources {
+			m.do(multiplyFloats, v, product, source)
+			product = v
+		}
+	})
+}
+
+func sumOfSquares(m machine) {
+	x, v, sum := m.floats("x"), m.vector(), m.vector()
+	m.zero(sum)
+	m.reduce("x", addFloats, sum, v, func(m machine) {
+		m.load(v, x)
+		m.do(multiplyAdd, sum, v, v)
+	})
+	m.storeFirst(4, m.arguments["ret"], sum)
+}
+
+// Neither rotation fuses, so that both give the bits of their portable twins.
+func rotate(m machine) {
+	parts, cos, sin := []string{m.floats("first"), m.floats("second")}, m.floats("cos"), m.floats("sin")
+	values, crossed := m.bank(2), m.bank(2)
+	m.each("first", 1, func(m machine) {
+		for i, v := range values {
+			m.load(v, parts[i])
+			m.do(multiplyFloats, crossed[i], v, sin)
+			m.do(multiplyFloats, v, v, cos)
+		}
+		for i, join := range []instruction{subtractFloats, addFloats} {
+			m.do(join, values[i], values[i], crossed[1-i])
+			m.store(parts[i], values[i])
+		}
+	})
+}
+
+func rotateAdjacent(m machine) {
+	const word0, word1, word2, word3 = 0x03020100, 0x07060504, 0x0b0a0908, 0x0f0e0d0c
+	x, turns, v, crossed, cos, sin := m.floats("x"), m.floats("turns"), m.vector(), m.vector(), m.vector(), m.vector()
+	m.each("x", 1, func(m machine) {
+		m.load(v, x)
+		m.load(sin, turns)
+		m.do(lookUp, cos, sin, m.pattern([4]uint32{word0, word0, word2, word2}))
+		m.do(lookUp, sin, sin, m.pattern([4]uint32{word1, word1, word3, word3}))
+		m.do(swapNeighbours, crossed, v)
+		m.do(bitwiseXor, crossed, crossed, m.pattern([4]uint32{signBit, 0, signBit, 0}))
+		m.do(multiplyFloats, v, v, cos)
+		m.do(multiplyFloats, crossed, crossed, sin)
+		m.do(addFloats, v, v, crossed)
+		m.store(x, v)
+	})
 }

@@ -2,8 +2,6 @@ package main
 
 import (
 	"fmt"
-	"math"
-	"slices"
 	"strings"
 )
 
@@ -18,28 +16,11 @@ func newFile(declarations *strings.Builder) *file {
 	return &file{declarations: declarations, constants: map[string]bool{}}
 }
 
-// function starts a function without a frame, whose arguments and results take argumentBytes.
-func (f *file) function(name, signature string, argumentBytes int) {
-	fmt.Fprintf(f.declarations, "//go:noescape\nfunc %s%s\n\n", name, signature)
-	fmt.Fprintf(&f.code, "\nTEXT ·%s(SB), NOSPLIT, $0-%d\n", name, argumentBytes)
-}
-
 func (f *file) op(mnemonic string, operands ...string) {
 	fmt.Fprintln(&f.code, "\t"+strings.TrimSpace(mnemonic+" "+strings.Join(operands, ", ")))
 }
 
 func (f *file) label(name string) { fmt.Fprintf(&f.code, "\n%s:\n", name) }
-
-// repeat jumps back to label until counter, lowered by step, is no longer positive.
-func (f *file) repeat(label, counter string, step int) {
-	f.op("SUBQ", imm(step), counter)
-	f.op("JGT", label)
-}
-
-func (f *file) ret() {
-	f.op("VZEROUPPER")
-	f.op("RET")
-}
 
 // table returns the operand of a read-only table of 32-bit words.
 func (f *file) table(name string, words ...uint32) string {
@@ -54,15 +35,6 @@ func (f *file) table(name string, words ...uint32) string {
 	return name + "<>(SB)"
 }
 
-// splat returns the operand of a 256-bit vector with word in every lane.
-func (f *file) splat(name string, word uint32) string {
-	return f.table(name, slices.Repeat([]uint32{word}, 8)...)
-}
-
-func (f *file) splatFloat(name string, value float32) string {
-	return f.splat(name, math.Float32bits(value))
-}
-
 func imm(value int) string { return fmt.Sprintf("$%d", value) }
 
 func at(offset int, base string) string { return fmt.Sprintf("%d(%s)", offset, base) }
@@ -73,40 +45,37 @@ const callRegister = "R13"
 // field addresses a field of that struct by its name in go_asm.h.
 func field(name string) string { return "(" + name + ")(" + callRegister + ")" }
 
-// strided addresses up to six rows. Rows from the fourth on use a second base register.
-type strided struct{ base, fourth, stride string }
-
-func (s strided) row(i, offset int) string {
-	base := s.base
-	if i >= 3 {
-		base, i = s.fourth, i-3
+// frame returns the operands of a signature's arguments and of its result, as go vet names them, and their size.
+func frame(signature string) (operands map[string]string, bytes int) {
+	list, result, _ := strings.Cut(signature[1:], ")")
+	operands = map[string]string{}
+	place := func(name string, size int) {
+		operands[name] = fmt.Sprintf("%s+%d(FP)", name, (bytes+size-1)/size*size)
+		bytes = (bytes+size-1)/size*size + size
 	}
-	if i == 0 {
-		return at(offset, base)
+	var names []string
+	for argument := range strings.SplitSeq(list, ", ") {
+		name, kind, typed := strings.Cut(argument, " ")
+		if names = append(names, name); !typed {
+			continue
+		}
+		for _, name := range names {
+			switch {
+			case strings.HasPrefix(kind, "[]"):
+				place(name+"_base", 8)
+				place(name+"_len", 8)
+				place(name+"_cap", 8)
+			case strings.HasSuffix(kind, "32"):
+				place(name, 4)
+			default:
+				place(name, 8)
+			}
+		}
+		names = nil
 	}
-	return fmt.Sprintf("%s(%s*%d)", at(offset, base), s.stride, i)
-}
-
-// start points at the rows that begin at address.
-func (s strided) start(f *file, address string, rows int) {
-	if address != s.base {
-		f.op("MOVQ", address, s.base)
+	if result != "" { // a float32
+		bytes = (bytes + 7) &^ 7
+		place("ret", 4)
 	}
-	if rows > 3 {
-		f.op("LEAQ", s.row(2, 0), s.fourth)
-		f.op("ADDQ", s.stride, s.fourth)
-	}
-}
-
-func (s strided) advance(f *file, bytes string, rows int) {
-	f.op("ADDQ", bytes, s.base)
-	if rows > 3 {
-		f.op("ADDQ", bytes, s.fourth)
-	}
-}
-
-// loadFloatStride sets the stride from a field that counts float32 values.
-func (s strided) loadFloatStride(f *file, name string) {
-	f.op("MOVQ", field(name), s.stride)
-	f.op("SHLQ", "$2", s.stride)
+	return operands, bytes
 }

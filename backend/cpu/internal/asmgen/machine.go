@@ -2,8 +2,8 @@ package main
 
 import (
 	"fmt"
-	"math"
-	"slices"
+	"math/bits"
+	"strings"
 )
 
 // A target is an instruction set with its extensions, and the tiles that fill its registers.
@@ -25,33 +25,55 @@ var (
 
 func (t target) stripRows() int { return t.stripVectors * t.lanes }
 
+// A routine is the code of one function so far, with the registers that it has handed out.
+type routine struct {
+	file
+	prologue  file // loads the constants
+	general   []string
+	vectors   vreg
+	constants map[string]vreg
+	arguments map[string]string // the operands of a sliceKernel, by name
+	cursors   []cursor
+}
+
 // A machine emits one function for any target, so that a kernel is described once.
 // Its methods take the destination first.
 type machine struct {
 	*routine
 	target
-	file   *file
-	memory vreg // on NEON, takes each operand that x86 would read from memory
+	file    *file
+	memory  vreg    // on NEON, takes each operand that x86 would read from memory
+	shuffle operand // on AVX2, is bf16Shuffle if a register holds that
 }
 
-// An operand is a vreg, or a string that addresses a vector.
-type operand any
-
-// kernel emits a function, and returns its name.
+// kernel emits a function without a frame, and returns its name.
 func (f *file) kernel(t target, name, signature string, argumentBytes int, body func(m machine)) string {
-	f.function(name, signature, argumentBytes)
-	if t.isa == neon {
-		f.body(func(r *routine) { body(machine{r, t, f, r.vector()}) })
-		return name
+	m := machine{routine: &routine{constants: map[string]vreg{}}, target: t, file: f}
+	// On Arm, R18 is the platform's, and those from R27 on are Go's.
+	m.general = strings.Fields(m.either("BX CX DX SI DI R8 R9 R10 R11 R12 R14",
+		"R1 R2 R3 R4 R5 R6 R7 R8 R9 R10 R11 R12 R14 R15 R16 R17 R19 R20 R21 R22 R23 R24 R25 R26"))
+	if m.onArm() {
+		m.memory = m.vector()
 	}
-	r := &routine{general: []string{"BX", "CX", "DX", "SI", "DI", "R8", "R9", "R10", "R11", "R12", "R14"}}
-	body(machine{routine: r, target: t, file: f})
-	if int(r.vectors) > t.isa.registers {
+	if body(m); int(m.vectors) > t.registers {
 		panic(name + " is out of vector registers")
 	}
-	f.code.WriteString(r.code.String())
-	f.ret()
+	if !m.onArm() {
+		m.op("VZEROUPPER")
+	}
+	m.op("RET")
+	fmt.Fprintf(f.declarations, "//go:noescape\nfunc %s%s\n\n", name, signature)
+	fmt.Fprintf(&f.code, "\nTEXT ·%s(SB), NOSPLIT, $0-%d\n%s%s", name, argumentBytes, &m.prologue.code, &m.code)
 	return name
+}
+
+// sliceKernel emits a function whose body finds its arguments by name.
+func (f *file) sliceKernel(t target, kind, signature string, body func(m machine)) string {
+	arguments, bytes := frame(signature)
+	return f.kernel(t, kind+t.suffix, signature, bytes, func(m machine) {
+		m.arguments = arguments
+		body(m)
+	})
 }
 
 // callKernel emits a function whose argument points to a struct, which [field] then addresses.
@@ -73,7 +95,18 @@ func (m machine) either(x86, arm string) string {
 }
 
 // scratch returns the general register that belongs to no value for longer than a few instructions.
-func (m machine) scratch() string { return m.either("AX", temporary) }
+func (m machine) scratch() string { return m.either("AX", "R0") }
+
+func (m machine) register() string {
+	register := m.general[0]
+	m.general = m.general[1:]
+	return register
+}
+
+// useEveryRegister gives up the scratch register. A kernel that also needs x86's last, R15, must read no global.
+func (m machine) useEveryRegister() {
+	m.general = append(m.general, strings.Fields(m.either("AX R15", "R0"))...)
+}
 
 // copy moves 64 bits between general registers, memory and immediates.
 func (m machine) copy(dst, src string) { m.op(m.either("MOVQ", "MOVD"), src, dst) }
@@ -82,6 +115,25 @@ func (m machine) loaded(operand string) string {
 	register := m.register()
 	m.copy(register, operand)
 	return register
+}
+
+// resident returns an operand that general arithmetic can read. On x86 it stays in memory.
+func (m machine) resident(address string) string {
+	if m.onArm() {
+		return m.loaded(address)
+	}
+	return address
+}
+
+// product sets a register to a field of the call times a power of two, and times any further fields.
+func (m machine) product(dst, name string, factor int, others ...string) string {
+	if m.copy(dst, field(name)); factor > 1 {
+		m.op(m.either("SHLQ", "LSL"), imm(bits.TrailingZeros(uint(factor))), dst)
+	}
+	for _, other := range others {
+		m.op(m.either("IMULQ", "MUL"), m.resident(field(other)), dst)
+	}
+	return dst
 }
 
 // advance adds a register or an immediate to registers.
@@ -95,146 +147,36 @@ func (m machine) advance(bytes string, registers ...string) {
 func (m machine) loop(label, counter string, step int, body func()) {
 	m.label(label)
 	body()
-	m.op(m.either("SUBQ", "SUBS"), imm(step), counter)
-	m.op(m.either("JGT", "BGT"), label)
+	m.countDown(counter, step, "GT", label)
 }
+
+// countDown lowers counter, and jumps if it then compares so with zero.
+func (m machine) countDown(counter string, step int, condition, label string) {
+	m.op(m.either("SUBQ", "SUBS"), imm(step), counter)
+	m.jump(condition, label)
+}
+
+func (m machine) jump(condition, label string) { m.op(m.either("J", "B")+condition, label) }
 
 func (m machine) jumpIfEqual(a, b, label string) {
 	m.op(m.either("CMPQ", "CMP"), a, b)
-	m.op(m.either("JEQ", "BEQ"), label)
+	m.jump("EQ", label)
 }
 
-func (m machine) prefetch(address string) {
+// unless runs body unless the bits of a register under a mask compare so with zero.
+func (m machine) unless(register string, mask int, condition, label string, body func()) {
+	m.op(m.either("TESTQ", "TST"), imm(mask), register)
+	m.jump(condition, label)
+	body()
+	m.label(label)
+}
+
+func (m machine) prefetch(address string) { m.prefetchTo(2, address) }
+
+func (m machine) prefetchTo(level int, address string) {
 	if m.onArm() {
-		m.op("PRFM", address, "PLDL2KEEP")
+		m.op("PRFM", address, fmt.Sprintf("PLDL%dKEEP", level))
 	} else {
-		m.op("PREFETCHT1", address)
+		m.op(fmt.Sprint("PREFETCHT", level-1), address)
 	}
 }
-
-func (m machine) vector() vreg { return m.routine.vector() }
-
-// name spells an operand for x86.
-func (m machine) name(o operand) string {
-	if v, ok := o.(vreg); ok {
-		return m.isa.vector(int(v))
-	}
-	return o.(string)
-}
-
-func (m machine) load(v vreg, address string) {
-	m.op(m.either("VMOVUPS", "FMOVQ"), address, m.either(m.name(v), v.scalar()))
-}
-
-func (m machine) store(address string, v vreg) {
-	m.op(m.either("VMOVUPS", "FMOVQ"), m.either(m.name(v), v.scalar()), address)
-}
-
-// broadcast fills v with a 32-bit word.
-func (m machine) broadcast(v vreg, address string) {
-	if m.onArm() {
-		m.routine.broadcast(v, address)
-	} else {
-		m.op("VBROADCASTSS", address, m.name(v))
-	}
-}
-
-// factor loads a 32-bit word for the instructions that take one; on NEON they read only the first lane.
-func (m machine) factor(v vreg, address string) {
-	if m.onArm() {
-		m.routine.load(v, 4, address)
-	} else {
-		m.broadcast(v, address)
-	}
-}
-
-// widen loads one vector of stored values as float32.
-func (m machine) widen(v vreg, format floatFormat, address string) {
-	switch {
-	case m.onArm():
-		m.routine.widen(v, format, address)
-	case m.isa == avx2 && format == bf16:
-		m.isa.load(&m.routine.file, format, address, bf16Shuffle(m.file), m.name(v))
-	default:
-		m.isa.load(&m.routine.file, format, address, "", m.name(v))
-	}
-}
-
-// pattern returns a constant that repeats four words. On x86 it lies in memory, so it must be the last operand.
-func (m machine) pattern(words [4]uint32) operand {
-	if m.onArm() {
-		return m.constant(words)
-	}
-	name := fmt.Sprintf("words%x_%x_%x_%x", words[0], words[1], words[2], words[3])
-	if words == [4]uint32{words[0], words[0], words[0], words[0]} {
-		name = fmt.Sprintf("word%x", words[0])
-	}
-	return m.file.table(name, slices.Repeat(words[:], m.lanes/4)...)
-}
-
-func (m machine) word(w uint32) operand { return m.pattern([4]uint32{w, w, w, w}) }
-
-func (m machine) float(value float32) operand { return m.word(math.Float32bits(value)) }
-
-// held returns a register that has the operand from here on.
-func (m machine) held(o operand) vreg {
-	if v, ok := o.(vreg); ok {
-		return v
-	}
-	v := m.vector()
-	m.load(v, o.(string))
-	return v
-}
-
-// do emits vector arithmetic. Only the last source may be in memory.
-func (m machine) do(i instruction, dst vreg, sources ...operand) {
-	if m.onArm() {
-		registers := []vreg{dst}
-		for _, source := range sources {
-			if address, ok := source.(string); ok {
-				m.load(m.memory, address)
-				source = m.memory
-			}
-			registers = append(registers, source.(vreg))
-		}
-		m.routine.do(i.arm, registers...)
-		return
-	}
-	names := []string{m.name(dst)}
-	for _, source := range sources {
-		names = append(names, m.name(source))
-	}
-	if i.immediate != "" {
-		names = append(names, i.immediate)
-	}
-	slices.Reverse(names)
-	m.op(i.x86, names...)
-}
-
-// A prefetcher is the lookahead of a call, held in registers.
-type prefetcher struct {
-	machine
-	call, address, step string
-}
-
-func (m machine) prefetcher(call string) prefetcher {
-	p := prefetcher{machine: m, call: call}
-	p.address, p.step = m.loaded(p.field("address")), m.loaded(p.field("step"))
-	return p
-}
-
-func (p prefetcher) field(name string) string { return lookahead{call: p.call}.field(name) }
-
-// share emits one of so many parts of the prefetches for a turn, which takes at most so many bytes.
-func (p prefetcher) share(bytes, part, parts int) {
-	lines := (bytes + cacheLine - 1) / cacheLine
-	for line := part * lines / parts; line < (part+1)*lines/parts; line++ {
-		p.prefetch(at(line*cacheLine, p.address))
-	}
-	if part == parts-1 {
-		p.advance(p.step, p.address)
-	}
-}
-
-// save lets the next call go on from here.
-func (p prefetcher) save() { p.copy(p.field("address"), p.address) }

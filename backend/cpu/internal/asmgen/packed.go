@@ -8,195 +8,220 @@ import (
 // These mirror package cpu.
 const blockVectors, packedTileRows = 8, 4
 
-// spareRegister holds the call's scalesAhead for 4-bit codes, and its halves for FP8, which has few scales.
-const spareRegister = "R14"
-
 // prefetchDistance is the bytes that cover the memory's latency.
 const prefetchDistance = 512
 
-// packed emits the kernels of packedCall, and a function that puts them in a kernelSet.
-func packed(f *file, set isa) {
-	table := fmt.Sprintf("func set%sPacked(k *kernelSet) {\n", set.name)
-	for _, d := range decoders(set) {
-		names := family("dotPacked"+d.name, set.name, 1, set.packedRows, func(name string, rows int) { dotPacked(f, name, set, d, rows) })
-		table += fmt.Sprintf("k.packed%s = &packedKernels{\n%sunsigned: %t,\n}\n", d.name, packedFields(names, set.lanes, d.column, d.power), d.unsigned)
-	}
-	f.declarations.WriteString(table + "}\n\n")
-}
-
-// packedFields returns the fields of a packedKernels but unsigned. Column and power are as in a decoder.
-func packedFields(names string, lanes int, column func(v, lane int) int, power func(v int) int) string {
-	var columns, factors []string
-	for v := range blockVectors {
-		for lane := range lanes {
-			columns = append(columns, fmt.Sprint(column(v, lane)))
+// packed emits the kernels of packedCall, and returns the statements that put them in a kernelSet.
+func packed(f *file, t target) (table string) {
+	for _, d := range decoders(t.isa) {
+		var columns, factors []string
+		for v := range blockVectors {
+			for lane := range t.lanes {
+				columns = append(columns, fmt.Sprint(d.column(v, lane)))
+			}
+			factors = append(factors, fmt.Sprintf("0x1p%d", -d.power(v)))
 		}
-		factors = append(factors, fmt.Sprintf("0x1p%d", -power(v)))
+		kernels := f.callKernels(t, "dotPacked"+d.format, "packedCall", 1, t.packedRows, func(m machine, rows int) { dotPacked(m, d, rows) })
+		table += fmt.Sprintf("k.packed%s = &packedKernels{\nbyRows: %s,\ncolumns: []int{%s},\nfactors: [blockVectors]float32{%s},\nunsigned: %t,\n}\n",
+			d.format, kernels, strings.Join(columns, ", "), strings.Join(factors, ", "), d.unsigned)
 	}
-	return fmt.Sprintf("byRows: []func(*packedCall){%s},\ncolumns: []int{%s},\nfactors: [blockVectors]float32{%s},\n",
-		names, strings.Join(columns, ", "), strings.Join(factors, ", "))
+	return table
 }
 
 // A band is the weight rows of a tile that share each load of x, with their registers.
 type band struct {
-	isa
-	*file
-	first, size, rows int
-	weights           strided
-	// holdsSums keeps the whole tile's sums in registers from block to block.
-	holdsSums bool
+	machine
+	decoder
+	first      int
+	weights, x strided
+	totals     [][]vreg // by row of x, and weight row
+	codes      [][]vreg // by weight row: one register, or two on NEON
+	values     []vreg
+	temporary  vreg
+	laneScales vreg   // for 4-bit codes
+	heldSums   []vreg // the whole tile's, if they stay in registers from block to block
+	// spare holds the call's scalesAhead for 4-bit codes, and its halves for FP8, which has few scales.
+	spare string
 }
 
-// constants is the registers that keep their contents through a call.
-const constants = 3
-
-func newBand(f *file, set isa, rows int, weights strided) band {
-	b := band{isa: set, file: f, size: packedTileRows, rows: rows, weights: weights}
-	needs := func(size int) int { return size*(rows+2) + 1 + constants }
-	free := set.registers
-	// Storing 512 bits takes as long as two multiplies, which outweighs loading x for a second band.
-	if sums := rows * packedTileRows; set == avx512 && sums+needs(2) <= free {
-		b.holdsSums, free = true, free-sums
+func newBand(m machine, d decoder, rows int) band {
+	b, size, codes, constants := band{machine: m, decoder: d, temporary: m.vector(), laneScales: m.vector()}, packedTileRows, 1, 2
+	if m.onArm() {
+		codes, constants = 2, 9
 	}
-	for needs(b.size) > free {
-		b.size /= 2
+	fits := func(size, more int) bool { return int(m.vectors)+size*(rows+codes+1)+constants+more <= m.registers }
+	// Storing 512 bits takes as long as two multiplies, which outweighs loading x for a second band.
+	if m.isa == avx512 && fits(2, rows*packedTileRows) {
+		b.heldSums = m.bank(rows * packedTileRows)
+	}
+	for !fits(size, 0) {
+		size /= 2
+	}
+	b.totals, b.codes, b.values = m.grid(rows, size), m.grid(size, codes), m.bank(size)
+	b.weights = m.strided(packedTileRows, m.product(m.register(), "packedCall_weightStride", 1, "packedCall_spread"))
+	b.x = m.strided(rows, m.product(m.register(), "packedCall_xStride", 4))
+	if d.bits == 8 {
+		b.spare = m.loaded(field("packedCall_halves"))
+		return b
+	}
+	b.spare = m.loaded(field("packedCall_scalesAhead"))
+	if m.load(b.laneScales, field("packedCall_laneScales")); m.onArm() { // which picks them by their bytes
+		m.do(multiplyWords, b.laneScales, b.laneScales, m.word(0x04040404))
+		m.do(addWords, b.laneScales, b.laneScales, m.word(0x03020100))
 	}
 	return b
 }
 
-func (b band) total(w, r int) string { return b.vector(r*b.size + w) }
-func (b band) codes(w int) string    { return b.vector(b.rows*b.size + w) }
-func (b band) value(w int) string    { return b.codes(b.size + w) }
-func (b band) temporary() string     { return b.value(b.size) }
-
-func (b band) constant(i int) string { return b.vector(b.registers - 1 - i) }
-
-// heldSum i is the tile's sum of that index in memory.
-func (b band) heldSum(i int) string { return b.constant(constants + i) }
-
-// each emits for the band's rows in turn, so that their operations interleave.
-func (b band) each(emit func(w int)) {
-	for w := range b.size {
-		emit(w)
+// eachRow emits for the band's rows in turn, so that their operations interleave.
+func (b band) eachRow(emit func(w int, codes, value vreg)) {
+	for w, value := range b.values {
+		emit(w, b.codes[w][0], value)
 	}
 }
 
-func (b band) source(w, offset int) string { return b.weights.row(b.first+w, offset) }
+func (b band) source(w, offset int) string { return b.weights.row(b.first + w)(offset) }
 
-func dotPacked(f *file, name string, set isa, d decoder, rows int) {
-	weights, x, scales := strided{"AX", "CX", "BX"}, strided{"SI", "DI", "DX"}, strided{"R9", "R10", "R11"}
-	const col, sums = "R8", "R12"
-	b := newBand(f, set, rows, weights)
-	eachHeldSum := func(emit func(address, register string)) {
-		for i := 0; b.holdsSums && i < rows*packedTileRows; i++ {
-			emit(at(i*set.vectorBytes(), sums), b.heldSum(i))
-		}
-	}
-	blockCols, xVectors := blockVectors*set.lanes, blockVectors
+func dotPacked(m machine, d decoder, rows int) {
+	m.useEveryRegister()
+	b := newBand(m, d, rows)
+	scales := m.strided(packedTileRows, m.product(m.register(), "packedCall_scaleStride", 4, "packedCall_spread"))
+	col, sums := m.register(), m.loaded(field("packedCall_sums"))
+	cols, scalesStep := m.resident(field("packedCall_cols")), m.resident(field("packedCall_scalesStep"))
+	blockCols, xVectors := blockVectors*m.lanes, blockVectors
 	if d.unsigned {
 		xVectors++
 	}
 	codeBytes := blockCols * d.bits / 8
 
-	f.function(name, "(call *packedCall)", 8)
-	f.op("MOVQ", "call+0(FP)", callRegister)
-	f.op("MOVQ", field("packedCall_weightStride"), weights.stride)
-	f.op("IMULQ", field("packedCall_spread"), weights.stride)
-	scales.loadFloatStride(f, "packedCall_scaleStride")
-	f.op("IMULQ", field("packedCall_spread"), scales.stride)
-	x.loadFloatStride(f, "packedCall_xStride")
-	f.op("MOVQ", field("packedCall_sums"), sums)
-	d.start(b)
+	m.label("tile")
+	b.weights.start(field("packedCall_weights"))
+	b.x.start(field("packedCall_x"))
+	m.copy(col, "$0")
+	m.loadBank(b.heldSums, from(sums))
 
-	f.label("tile")
-	weights.start(f, field("packedCall_weights"), packedTileRows)
-	x.start(f, field("packedCall_x"), rows)
-	f.op("XORQ", col, col)
-	eachHeldSum(func(address, register string) { f.op("VMOVUPS", address, register) })
-
-	f.label("block")
-	f.op("MOVQ", field("packedCall_shift"), scales.fourth)
-	f.op("SHRXQ", scales.fourth, col, scales.fourth)
-	f.op("MOVQ", field("packedCall_scales"), scales.base)
-	f.op("LEAQ", fmt.Sprintf("(%s)(%s*4)", scales.base, scales.fourth), scales.base)
-	scales.start(f, scales.base, packedTileRows)
-	for b.first = 0; b.first < packedTileRows; b.first += b.size {
-		b.multiply(d, x)
-		b.addScaled(d, scales, sums)
-		for offset := 0; offset < codeBytes; offset += cacheLine {
-			b.each(func(w int) { f.op("PREFETCHT0", b.source(w, prefetchDistance+offset)) })
+	m.label("block")
+	m.locateBlockScales(scales, col)
+	if m.onArm() { // whose blocks are much shorter than a line
+		m.unless(col, cacheLine*8/d.bits-1, "NE", "fetched", func() { b.prefetchRows(packedTileRows, 0) })
+	}
+	for b.first = 0; b.first < packedTileRows; b.first += len(b.values) {
+		b.multiply()
+		b.addScaled(scales, sums)
+		for offset := 0; offset < codeBytes && !m.onArm(); offset += cacheLine {
+			b.prefetchRows(len(b.values), offset)
 		}
 	}
 	if d.bits == 4 {
-		f.op("PREFETCHT1", at(0, spareRegister))
-		f.op("ADDQ", field("packedCall_scalesStep"), spareRegister)
+		m.prefetch(at(0, b.spare))
+		m.advance(scalesStep, b.spare)
 	}
-	weights.advance(f, imm(codeBytes), packedTileRows)
-	x.advance(f, imm(xVectors*set.vectorBytes()), rows)
-	f.op("ADDQ", imm(blockCols), col)
-	f.op("CMPQ", col, field("packedCall_cols"))
-	f.op("JLT", "block")
-	eachHeldSum(func(address, register string) { f.op("VMOVUPS", register, address) })
+	b.weights.advance(imm(codeBytes))
+	b.x.advance(imm(xVectors * m.vectorBytes()))
+	if m.advance(imm(blockCols), col); m.onArm() {
+		m.op("CMP", cols, col)
+	} else {
+		m.op("CMPQ", col, cols)
+	}
+	m.jump("LT", "block")
+	m.storeBank(from(sums), b.heldSums)
 
 	// The call's pointers must not pass their slices, since the garbage collector sees them.
-	f.op("SUBQ", "$1", field("packedCall_tiles"))
-	f.op("JLE", "done")
-	f.op("MOVQ", field("packedCall_weightStride"), col)
-	f.op("ADDQ", col, field("packedCall_weights"))
-	f.op("IMUL3Q", "$4", field("packedCall_scaleStride"), col)
-	f.op("ADDQ", col, field("packedCall_scales"))
-	f.op("IMUL3Q", "$4", field("packedCall_sumsStride"), col)
-	f.op("ADDQ", col, sums)
-	f.op("JMP", "tile")
-
-	f.label("done")
-	if d.bits == 4 {
-		f.op("MOVQ", spareRegister, field("packedCall_scalesAhead"))
+	m.copy(col, field("packedCall_tiles"))
+	m.countDown(col, 1, "LE", "done")
+	m.copy(field("packedCall_tiles"), col)
+	advance := func(pointer, stride string, bytes int) {
+		m.copy(scales.bases[0], field(pointer))
+		m.advance(scales.bases[0], m.product(col, stride, bytes))
+		m.copy(field(pointer), col)
 	}
-	f.ret()
+	advance("packedCall_weights", "packedCall_weightStride", 1)
+	advance("packedCall_scales", "packedCall_scaleStride", 4)
+	m.advance(m.product(col, "packedCall_sumsStride", 4), sums)
+	m.op("JMP", "tile")
+
+	if m.label("done"); d.bits == 4 {
+		m.copy(field("packedCall_scalesAhead"), b.spare)
+	}
+}
+
+// locateBlockScales points at the scales of a column.
+func (m machine) locateBlockScales(scales strided, col string) {
+	first, index := scales.bases[0], scales.bases[1]
+	m.copy(index, field("packedCall_shift"))
+	m.op(m.either("SHRXQ", "LSR"), index, col, index)
+	if m.copy(first, field("packedCall_scales")); m.onArm() {
+		m.advance(index+"<<2", first)
+	} else {
+		m.op("LEAQ", fmt.Sprintf("(%s)(%s*4)", first, index), first)
+	}
+	scales.start(first)
+}
+
+func (b band) prefetchRows(count, offset int) {
+	for w := range count {
+		b.prefetchTo(1, b.source(w, prefetchDistance+offset))
+	}
 }
 
 // multiply sets the totals of one block.
-func (b band) multiply(d decoder, x strided) {
-	for r := 0; d.unsigned && r < b.rows; r++ {
-		b.op("VMOVUPS", x.row(r, blockVectors*b.vectorBytes()), b.total(0, r))
-		for w := 1; w < b.size; w++ {
-			b.op("VMOVAPS", b.total(0, r), b.total(w, r))
+func (b band) multiply() {
+	for r := 0; b.unsigned && r < len(b.totals); r++ {
+		b.load(b.totals[r][0], b.x.row(r)(blockVectors*b.vectorBytes()))
+		for _, total := range b.totals[r][1:] {
+			b.move(total, b.totals[r][0])
 		}
 	}
 	for v := range blockVectors {
-		d.decode(b, v)
-		mnemonic := "VFMADD231PS"
-		if v == 0 && !d.unsigned {
-			mnemonic = "VMULPS"
+		b.decode(b, v)
+		multiply := multiplyAdd
+		if v == 0 && !b.unsigned {
+			multiply = multiplyFloats
 		}
-		for r := range b.rows {
-			b.op("VMOVUPS", x.row(r, v*b.vectorBytes()), b.temporary())
-			b.each(func(w int) { b.op(mnemonic, b.temporary(), b.value(w), b.total(w, r)) })
+		for r, totals := range b.totals {
+			b.load(b.temporary, b.x.row(r)(v*b.vectorBytes()))
+			b.eachRow(func(w int, _, value vreg) { b.do(multiply, totals[w], value, b.temporary) })
 		}
 	}
 }
 
-func (b band) addScaled(d decoder, scales strided, sums string) {
-	b.each(func(w int) {
-		switch source, scale := scales.row(b.first+w, 0), b.value(w); {
-		case d.bits == 8:
-			b.op("VBROADCASTSS", source, scale)
-		case b.isa == avx2:
-			b.op("VBROADCASTF128", source, scale)
-			b.op("VPERMILPS", b.constant(laneScales), scale, scale)
-		default:
-			b.op("VPERMPS", source, b.constant(laneScales), scale)
-		}
-		for r := range b.rows {
-			i := r*packedTileRows + b.first + w
-			if b.holdsSums {
-				b.op("VFMADD231PS", b.value(w), b.total(w, r), b.heldSum(i))
-				continue
+// addScaled adds each total, times its scales, to its sum. NEON moves the sums of two weight rows at once.
+func (b band) addScaled(scales strided, sums string) {
+	addProduct := multiplyAdd
+	if b.bits == 8 {
+		addProduct = addTimesFactor
+	}
+	b.eachRow(func(w int, _, scale vreg) {
+		b.loadScales(scale, scales.row(b.first+w)(0))
+		for r, totals := range b.totals {
+			switch i := r*packedTileRows + b.first + w; {
+			case b.heldSums != nil:
+				b.do(addProduct, b.heldSums[i], totals[w], scale)
+			case !b.onArm():
+				b.addProductTo(at(i*b.vectorBytes(), sums), totals[w], scale)
+			case w%2 == 1:
+				both, address := b.codes[w], at((i-1)*b.vectorBytes(), sums)
+				b.op("FLDPQ", address, pair(both))
+				for j, total := range totals[w-1 : w+1] {
+					b.do(addProduct, both[j], total, b.values[w-1+j])
+				}
+				b.op("FSTPQ", pair(both), address)
 			}
-			sum := at(i*b.vectorBytes(), sums)
-			b.op("VFMADD213PS", sum, b.value(w), b.total(w, r))
-			b.op("VMOVUPS", b.total(w, r), sum)
 		}
 	})
+}
+
+// loadScales gives each lane its scale, or loads FP8's one as a factor. A block has at most two on NEON, and four on AVX2.
+func (b band) loadScales(v vreg, address string) {
+	switch {
+	case b.bits == 8:
+		b.factor(v, address)
+	case b.onArm():
+		b.op("FMOVD", address, b.name(v))
+		b.do(lookUp, v, v, b.laneScales)
+	case b.isa == avx2:
+		b.do(instruction{x86: "VBROADCASTF128"}, v, address)
+		b.do(instruction{x86: "VPERMILPS"}, v, v, b.laneScales)
+	default:
+		b.do(permute, v, b.laneScales, address)
+	}
 }

@@ -1,112 +1,130 @@
 package main
 
-import (
-	"math"
-	"slices"
-)
+import "math"
 
-const (
-	smallestMagnitude = 1e-30
-	roundingSignature = "(dst []int8Group, src []float32, step int, bias int32)"
-)
+const smallestMagnitude = 1e-30
 
 // evensFirst is the shuffle that puts the even columns of each eight before the odd ones.
 var evensFirst = [4]uint32{0x06040200, 0x07050301, 0x0e0c0a08, 0x0f0d0b09}
 
-// rounding emits a kernel whose group function finds 32 values in Y0 to Y3, and leaves their codes there.
-func rounding(f *file, name string, group func()) {
-	f.function(name, roundingSignature, 60)
-	f.op("MOVQ", "dst_base+0(FP)", "DI")
-	f.op("MOVQ", "src_len+32(FP)", "CX")
-	f.op("MOVQ", "step+48(FP)", "DX")
-	f.op("IMULQ", imm(groupBytes), "DX")
-	f.op("MOVQ", "src_base+24(FP)", "SI")
-	f.op("VMOVDQU", f.table("groupOrder", 0, 4, 1, 5, 2, 6, 3, 7), "Y9")
-	f.label("group")
-	for i := range 4 {
-		f.op("VMOVUPS", at(32*i, "SI"), avx2.vector(i))
+// roundGroups has round replace each group's values by their codes, and store the group's other fields.
+func roundGroups(m machine, round func(m machine, values []vreg, dst string)) {
+	dst, src, step := m.loaded(m.arguments["dst_base"]), m.loaded(m.arguments["src_base"]), m.loaded(m.arguments["step"])
+	m.op(m.either("IMULQ", "MUL"), m.loaded(imm(groupBytes)), step)
+	values := m.bank(columnGroup / m.lanes)
+	var order vreg // of the words of codes, which packing leaves in their blocks of 16 bytes
+	if blocks := m.lanes / 4; blocks > 1 {
+		words := make([]uint32, m.lanes)
+		for i := range quads {
+			words[i] = uint32(i%blocks*4 + i/blocks)
+		}
+		order = m.held(m.file.table("groupOrder", words...))
 	}
-	group()
-	f.op("VPACKSSDW", "Y1", "Y0", "Y0")
-	f.op("VPACKSSDW", "Y3", "Y2", "Y2")
-	f.op("VPACKSSWB", "Y2", "Y0", "Y0")
-	f.op("VPERMD", "Y0", "Y9", "Y0")
-	f.op("VPSHUFB", f.table("evensFirst", slices.Repeat(evensFirst[:], 2)...), "Y0", "Y0")
-	f.op("VMOVDQU", "Y0", "(DI)")
-	f.op("ADDQ", imm(4*columnGroup), "SI")
-	f.op("ADDQ", "DX", "DI")
-	f.repeat("group", "CX", columnGroup)
-	f.ret()
-}
-
-// roundInt8 emits quant.RoundInt8 over whole groups. Magnitudes are compared as
-// integers, so that NaN wins and reaches the scale.
-func roundInt8(f *file) {
-	rounding(f, "roundInt8AVX2", func() {
-		f.op("VMOVUPS", f.splatFloat("largestCode", 127), "Y8")
-		f.op("VMOVUPS", f.splatFloat("smallestMagnitude", smallestMagnitude), "Y4")
-		for i := range 4 {
-			f.op("VPAND", f.splat("magnitudeBits", 0x7fffffff), avx2.vector(i), "Y5")
-			f.op("VPMAXSD", "Y5", "Y4", "Y4")
+	m.loop("group", m.loaded(m.arguments["src_len"]), columnGroup, func() {
+		m.loadBank(values, from(src))
+		round(m, values, dst)
+		for _, pack := range []instruction{packShorts, packSignedBytes} {
+			packed := values[:(len(values)+1)/2]
+			for i, v := range packed {
+				m.do(pack, v, values[2*i], values[min(2*i+1, len(values)-1)])
+			}
+			values = packed
 		}
-		fold(f, "VPMAXSD", "Y4", "Y5")
-		f.op("VDIVSS", "X8", "X4", "X5")
-		f.op("VMOVSS", "X5", at(groupScale, "DI"))
-		f.op("VDIVPS", "Y4", "Y8", "Y4")
-		for i := range 4 {
-			f.op("VMULPS", "Y4", avx2.vector(i), avx2.vector(i))
-			f.op("VCVTPS2DQ", avx2.vector(i), avx2.vector(i))
+		if !m.onArm() {
+			m.do(instruction{x86: "VPERMD"}, values[0], order, values[0])
 		}
-		f.op("VPADDD", "Y1", "Y0", "Y5")
-		f.op("VPADDD", "Y3", "Y2", "Y6")
-		f.op("VPHADDD", "Y6", "Y5", "Y6")
-		f.op("VEXTRACTI128", "$1", "Y6", "X5")
-		f.op("VPADDD", "X5", "X6", "X6")
-		f.op("VPHADDD", "X6", "X6", "X6")
-		f.op("MOVL", "bias+56(FP)", "AX")
-		f.op("NEGL", "AX")
-		f.op("VMOVD", "AX", "X5")
-		f.op("VPBROADCASTD", "X5", "X5")
-		f.op("VPMULLD", "X5", "X6", "X6")
-		f.op("VMOVQ", "X6", at(groupHalfOffsets, "DI"))
-		f.op("VPHADDD", "X6", "X6", "X6")
-		f.op("VMOVD", "X6", at(groupOffset, "DI"))
+		for i, v := range values {
+			m := m.atMost(quads)
+			m.do(lookUp, v, v, m.pattern(evensFirst))
+			m.store(at(i*m.vectorBytes(), dst), v)
+		}
+		m.advance(imm(4*columnGroup), src)
+		m.advance(step, dst)
 	})
 }
 
-// roundInt4 emits quant.RoundInt4 over whole groups.
-func roundInt4(f *file) {
-	const extreme, temporary, products, squares, code = "Y4", "Y5", "Y6", "Y7", "Y8"
-	rotateLeft := func(bits int, src, dst string) {
-		f.op("VPSRLD", imm(32-bits), src, code)
-		f.op("VPSLLD", imm(bits), src, dst)
-		f.op("VPOR", code, dst, dst)
+// largestKey returns a register with the largest key of the values, or else least, in its
+// first four lanes. Keys are compared as integers, so that NaN wins and reaches the scale.
+func (m machine) largestKey(values []vreg, least uint32, key func(dst, value vreg)) vreg {
+	result, candidate, before := m.vector(), m.vector(), m.word(least)
+	for _, v := range values {
+		key(candidate, v)
+		m.do(largerUnsigned, result, candidate, before)
+		before = result
 	}
-	rounding(f, "roundInt4AVX2", func() {
-		f.op("VMOVUPS", f.splat("smallestExtreme", math.Float32bits(smallestMagnitude)<<1), extreme)
-		for i := range 4 {
-			rotateLeft(1, avx2.vector(i), temporary)
-			f.op("VPMAXUD", temporary, extreme, extreme)
+	m.fold(largerUnsigned, result, candidate, 1)
+	return result
+}
+
+// roundInt8 emits quant.RoundInt8.
+func roundInt8(m machine, values []vreg, dst string) {
+	four, inverse, spare, halves := m.atMost(4), m.vector(), m.vector(), m.bank(2)
+	magnitude := m.largestKey(values, math.Float32bits(smallestMagnitude), func(dst, value vreg) { m.do(bitwiseAnd, dst, value, m.word(signBit-1)) })
+	four.do(divideFloats, inverse, four.heldFloat(127), magnitude)
+	four.do(divideFloats, magnitude, magnitude, four.heldFloat(127))
+	m.storeFirst(4, at(groupScale, dst), magnitude)
+	m.spread(inverse)
+	var sums [2]vreg
+	for i, v := range values {
+		m.do(multiplyFloats, v, v, inverse)
+		m.do(toIntegers, v, v)
+		if half := 2 * i / len(values); 2*i%len(values) == 0 {
+			sums[half] = v
+		} else {
+			m.do(addWords, halves[half], sums[half], v)
+			sums[half] = halves[half]
 		}
-		fold(f, "VPMAXUD", extreme, temporary)
-		rotateLeft(31, extreme, extreme)
-		f.op("VMOVUPS", f.splatFloat("extremeCode", -8), temporary)
-		f.op("VDIVPS", extreme, temporary, extreme)
-		avx2.zero(f, products)
-		avx2.zero(f, squares)
-		for i := range 4 {
-			f.op("VMULPS", extreme, avx2.vector(i), code)
-			f.op("VMINPS", f.splatFloat("largestNibble", 7), code, code)
-			f.op("VROUNDPS", "$0", code, code)
-			f.op("VMULPS", code, avx2.vector(i), temporary)
-			f.op("VADDPS", temporary, products, products)
-			f.op("VFMADD231PS", code, code, squares)
-			f.op("VCVTPS2DQ", code, avx2.vector(i))
+	}
+	offsets := inverse // whose even lanes are of the first half
+	m.do(interleave(4)[0], offsets, sums[0], sums[1])
+	m.do(interleave(4)[1], spare, sums[0], sums[1])
+	m.do(addWords, offsets, offsets, spare)
+	m.fold(addWords, offsets, spare, 2)
+	four.broadcast(spare, m.arguments["bias"])
+	four.do(subtractWords, spare, four.constant(same(0)), spare)
+	four.do(multiplyWords, offsets, offsets, spare)
+	m.storeFirst(8, at(groupHalfOffsets, dst), offsets)
+	four.do(swapNeighbours, spare, offsets)
+	four.do(addWords, offsets, offsets, spare)
+	m.storeFirst(4, at(groupOffset, dst), offsets)
+}
+
+// roundInt4 emits quant.RoundInt4, which sums its products in eight lanes.
+func roundInt4(m machine, values []vreg, dst string) {
+	four, eight := m.atMost(4), m.atMost(8)
+	code, spare, squares, products := m.vector(), m.vector(), m.vector(), m.bank(8/eight.lanes)
+	rotateLeft := func(m machine, bits int, dst, src vreg) {
+		m.do(shiftRight(32-bits), spare, src)
+		m.do(shiftLeft(bits), dst, src)
+		m.do(bitwiseOr, dst, dst, spare)
+	}
+	inverse := m.largestKey(values, math.Float32bits(smallestMagnitude)<<1, func(dst, value vreg) { rotateLeft(m, 1, dst, value) })
+	rotateLeft(four, 31, inverse, inverse)
+	four.do(divideFloats, inverse, four.heldFloat(-8), inverse)
+	m.spread(inverse)
+	for _, sum := range append(products, squares) {
+		m.zero(sum)
+	}
+	for i, v := range values {
+		m.do(multiplyFloats, code, v, inverse)
+		m.do(smallerFloats, code, code, m.float(7))
+		m.move(spare, v)
+		m.do(toIntegers, v, code)
+		m.do(toFloats, code, v)
+		m.do(multiplyAdd, squares, code, code)
+		m.do(multiplyFloats, spare, spare, code)
+		sum := products[i%len(products)]
+		if eight.do(addFloats, sum, sum, spare); m.lanes > 8 {
+			eight.do(addFloats, sum, sum, m.upperHalf(spare, spare))
 		}
-		fold(f, "VADDPS", products, temporary)
-		fold(f, "VADDPS", squares, temporary)
-		f.op("VMAXPS", f.splatFloat("one", 1), squares, squares)
-		f.op("VDIVSS", "X7", "X6", "X6")
-		f.op("VMOVSS", "X6", at(groupScale, "DI"))
-	})
+	}
+	total := products[0]
+	for _, sum := range products[1:] {
+		m.do(addFloats, total, total, sum)
+	}
+	eight.fold(addFloats, total, spare, 1)
+	m.fold(addFloats, squares, spare, 1)
+	four.do(largerFloats, squares, squares, four.float(1))
+	four.do(divideFloats, total, total, squares)
+	m.storeFirst(4, at(groupScale, dst), total)
 }

@@ -5,6 +5,7 @@ package cpu
 import (
 	"fmt"
 	"os"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -48,18 +49,18 @@ func TestKernelsReadNothingPastAPackedWeight(t *testing.T) {
 		require.NoError(t, unix.Mprotect(memory[2*page:], unix.PROT_NONE))
 		guarded[i] = memory[:2*page]
 	}
-	eachSet(t, func(t *testing.T, set Instructions) {
-		b := start(t, set, 1)
-		// With 49 rows, the panel before the last ends near the page too.
-		for _, rows := range []int{1, 3, 4, 8, 49} {
+	eachLoader(t, 1, func(t *testing.T, l *loader) {
+		b := l.Backend
+		// With 32 rows, a whole strip ends at the page. With 49, the panel before the last ends near it.
+		for _, rows := range []int{1, 3, 4, 8, 32, 49} {
 			for _, cols := range []int{1, 16, 45, 64, 128, 136} {
 				for kind, m := range packedMatrices(t, rows, cols) {
-					plain := usesOf(b, loaded(t, b, m, quant.None))
+					plain := usesOf(b, l.load(t, m))
 					for i, part := range partsOf(&m) {
 						end := guarded[i][2*page-len(*part):]
 						*part = end[:copy(end, *part)]
 					}
-					for name, use := range usesOf(b, loaded(t, b, m, quant.None)) {
+					for name, use := range usesOf(b, l.load(t, m)) {
 						what, got := fmt.Sprintf("%s, matrix %d of %d by %d", name, kind, rows, cols), use()
 						require.NoError(t, b.Sync(t.Context()), what)
 						requireSameBits(t, valuesOf(t, b, plain[name]()), valuesOf(t, b, got), what)
@@ -67,21 +68,22 @@ func TestKernelsReadNothingPastAPackedWeight(t *testing.T) {
 				}
 			}
 		}
+		l.requireRepacked(t, quant.MXFP4)
 	})
 }
 
 // A part that was copied at load may go missing without harm. Codes and scales that
 // lie row by row are used in place.
 func TestFileCutUnderAPackedWeight(t *testing.T) {
-	eachSet(t, func(t *testing.T, set Instructions) {
-		b := start(t, set, 2)
-		for kind, whole := range packedMatrices(t, 16, 136) {
+	eachLoader(t, 2, func(t *testing.T, l *loader) {
+		b := l.Backend
+		for kind, whole := range slices.Concat(packedMatrices(t, 16, 136), packedMatrices(t, 32, 128)) { // the latter can be repacked
 			for i := range partsOf(&whole) {
 				m := whole
 				part, what := partsOf(&m)[i], fmt.Sprintf("part %d of matrix %d", i, kind)
 				var cut func(int)
 				*part, cut = mappedFile(t, *part)
-				uses, plain := usesOf(b, loaded(t, b, m, quant.None)), usesOf(b, loaded(t, b, whole, quant.None))
+				uses, plain := usesOf(b, l.load(t, m)), usesOf(b, l.load(t, whole))
 				cut(0)
 				for name, use := range uses {
 					got := use()

@@ -70,20 +70,20 @@ func TestKernelsReadNothingPastARunOfColumns(t *testing.T) {
 		require.NoError(t, unix.Mprotect(memory[room:], unix.PROT_NONE))
 		guarded[i] = memory[:room]
 	}
-	eachSet(t, func(t *testing.T, set Instructions) {
-		b := start(t, set, 1)
+	eachLoader(t, 1, func(t *testing.T, l *loader) {
 		for _, rows := range []int{1, 4, 49} {
 			for _, run := range [][2]int{{0, 128}, {32, 64}, {3, 4}, {0, 1024}, {32, 1120}, {128, cols}} {
 				for kind, m := range columnRuns(t, rows, cols, run[0], run[1]) {
-					compact := loaded(t, b, m.Slice(0, rows), quant.None)
+					compact := l.load(t, m.Slice(0, rows))
 					for i, part := range partsOf(&m) {
 						end := guarded[i][room-len(*part):]
 						*part = end[:copy(end, *part)]
 					}
-					requireSameUses(t, b, compact, loaded(t, b, m, quant.None), fmt.Sprintf("matrix %d, %d rows, columns %v", kind, rows, run))
+					requireSameUses(t, l.Backend, compact, l.load(t, m), fmt.Sprintf("matrix %d, %d rows, columns %v", kind, rows, run))
 				}
 			}
 		}
+		l.requireRepacked(t, quant.MXFP4)
 	})
 }
 

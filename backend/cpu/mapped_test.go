@@ -50,6 +50,43 @@ func partsOf(m *quant.Matrix) []*[]byte {
 		func(part *[]byte) bool { return *part == nil })
 }
 
+// A loader loads weights in one of the ways that read them differently.
+type loader struct {
+	*Backend
+	backend.LoadOptions
+	evicted int // bytes
+}
+
+func eachLoader(t *testing.T, threads int, test func(t *testing.T, l *loader)) {
+	eachSet(t, func(t *testing.T, set Instructions) {
+		for _, name := range []string{"exact", "auto", "evicting"} {
+			t.Run(name, func(t *testing.T) {
+				l := &loader{Backend: roomy(t, set, threads)}
+				if name != "exact" {
+					l.Arithmetic = backend.ArithmeticAuto
+				}
+				if name == "evicting" {
+					l.Evict = func(data []byte) { l.evicted += len(data) }
+				}
+				test(t, l)
+			})
+		}
+	})
+}
+
+func (l *loader) load(t *testing.T, m quant.Matrix) backend.Weight {
+	t.Helper()
+	w, err := l.Load(m, l.LoadOptions)
+	require.NoError(t, err)
+	return w
+}
+
+// requireRepacked checks that a test with weights in a format reached the code that repacks them, if there is any.
+func (l *loader) requireRepacked(t *testing.T, format quant.Format) {
+	t.Helper()
+	require.Equal(t, l.Evict != nil && l.kernels.forStrips(quant.Matrix{Format: format}) != nil, l.evicted > 0, "%d bytes were evicted", l.evicted)
+}
+
 func requireUsable(t *testing.T, b *Backend) {
 	t.Helper()
 	dst, weight := b.Alloc(1, 1), loaded(t, b, encoded(t, []float32{2, 3}, 2, quant.BF16), quant.None)
@@ -59,27 +96,35 @@ func requireUsable(t *testing.T, b *Backend) {
 
 func TestFileCutWhileInUse(t *testing.T) {
 	const rows, cols = 512, 256
-	eachSet(t, func(t *testing.T, set Instructions) {
-		b := start(t, set, 3)
+	eachLoader(t, 3, func(t *testing.T, l *loader) {
+		b := l.Backend
 		x, wide, tall := tensorOf(b, make([]float32, 2*cols), cols), b.Alloc(2, cols), b.Alloc(2, rows)
 		for _, format := range floatFormats {
 			m, cut := mappedMatrix(t, format, rows, cols)
-			w := loaded(t, b, m, quant.None)
-			for name, use := range map[string]func(){
-				"MatMul":      func() { b.MatMul(x, backend.Product{Dst: tall, Weight: w}) },
-				"Embed":       func() { b.Embed(wide, w, []int{0, rows - 1}) },
-				"MatMulHeads": func() { b.MatMulHeads(wide, x, w, backend.Heads{Count: 2, To: cols}) },
-				"transposed":  func() { b.MatMulHeads(wide, x, w, backend.Heads{Count: 2, To: cols, Transposed: true}) },
+			for name, use := range map[string]func(w backend.Weight){
+				"MatMul":      func(w backend.Weight) { b.MatMul(x, backend.Product{Dst: tall, Weight: w}) },
+				"Embed":       func(w backend.Weight) { b.Embed(wide, w, []int{0, rows - 1}) },
+				"MatMulHeads": func(w backend.Weight) { b.MatMulHeads(wide, x, w, backend.Heads{Count: 2, To: cols}) },
+				"transposed":  func(w backend.Weight) { b.MatMulHeads(wide, x, w, backend.Heads{Count: 2, To: cols, Transposed: true}) },
 			} {
 				cut(rows)
-				use()
+				used, unused, evicted := l.load(t, m), l.load(t, m), l.evicted
+				use(used)
 				require.NoError(t, b.Sync(t.Context()), "%s of %s", name, format)
 				cut(rows / 2)
-				use()
-				require.ErrorIs(t, b.Sync(t.Context()), backend.ErrFault, "%s of %s", name, format)
+				if use(used); l.evicted > evicted {
+					require.NoError(t, b.Sync(t.Context()), "%s of repacked %s", name, format)
+				} else {
+					require.ErrorIs(t, b.Sync(t.Context()), backend.ErrFault, "%s of %s", name, format)
+				}
+				for range 2 { // a failed repacking must leave no strips for the next use
+					use(unused)
+					require.ErrorIs(t, b.Sync(t.Context()), backend.ErrFault, "the first %s of %s", name, format)
+				}
 				requireUsable(t, b)
 			}
 		}
+		l.requireRepacked(t, quant.BF16)
 	})
 }
 
@@ -152,15 +197,16 @@ func TestLoadInPlaceReadsNothing(t *testing.T) {
 
 // A checkpoint's last tensor may end where its mapping does.
 func TestKernelsReadNothingPastAWeight(t *testing.T) {
-	eachSet(t, func(t *testing.T, set Instructions) {
-		b, page := start(t, set, 1), os.Getpagesize()
-		memory := anonymous(t, 2*page, unix.PROT_READ)
-		require.NoError(t, unix.Mprotect(memory[page:], unix.PROT_NONE))
+	const room = 64 << 10
+	memory := anonymous(t, room+os.Getpagesize(), unix.PROT_READ)
+	require.NoError(t, unix.Mprotect(memory[room:], unix.PROT_NONE))
+	eachLoader(t, 1, func(t *testing.T, l *loader) {
+		b := l.Backend
 		for _, format := range floatFormats {
-			for rows := 1; rows <= 13; rows++ {
-				for _, cols := range []int{32, 45} {
-					m := quant.Matrix{Format: format, Rows: rows, Cols: cols, Data: memory[page-rows*cols*format.FloatBytes() : page]}
-					w, wide, tall := loaded(t, b, m, quant.None), b.Alloc(1, cols), b.Alloc(1, rows)
+			for _, rows := range []int{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 32, 33, 64} { // the last have whole strips
+				for _, cols := range []int{32, 45, 96} {
+					m := quant.Matrix{Format: format, Rows: rows, Cols: cols, Data: memory[room-rows*cols*format.FloatBytes() : room]}
+					w, wide, tall := l.load(t, m), b.Alloc(1, cols), b.Alloc(1, rows)
 					b.Embed(wide, w, []int{rows - 1})
 					b.MatMul(wide, backend.Product{Dst: tall, Weight: loaded(t, b, m, quant.Int8)})
 					b.MatMul(wide, backend.Product{Dst: tall, Weight: w})
@@ -169,5 +215,6 @@ func TestKernelsReadNothingPastAWeight(t *testing.T) {
 				}
 			}
 		}
+		l.requireRepacked(t, quant.BF16)
 	})
 }

@@ -14356,11 +14356,14 @@ row:
 	RET
 
 TEXT ·roundInt8NEON(SB), NOSPLIT, $0-60
-	VMOVQ $0x0da242600da24260, $0x0da242600da24260, V15
-	VMOVQ $0x7fffffff7fffffff, $0x7fffffff7fffffff, V16
-	VMOVQ $0x42fe000042fe0000, $0x42fe000042fe0000, V17
-	VMOVQ $0x0000000000000000, $0x0000000000000000, V18
+	VMOVQ $0x0da242600da24260, $0x0da242600da24260, V13
+	VMOVQ $0x7fffffff7fffffff, $0x7fffffff7fffffff, V14
+	VMOVQ $0x42fe000042fe0000, $0x42fe000042fe0000, V15
 	VMOVQ $0x0705030106040200, $0x0f0d0b090e0c0a08, V19
+	FMOVS bias+56(FP), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x6f00e401 // movi v1.2d, #0
+	WORD $0x6ea28422 // sub v2.4s, v1.4s, v2.4s
 	MOVD dst_base+0(FP), R1
 	MOVD src_base+24(FP), R2
 	MOVD step+48(FP), R3
@@ -14368,83 +14371,98 @@ TEXT ·roundInt8NEON(SB), NOSPLIT, $0-60
 	MUL R4, R3
 	MOVD src_len+32(FP), R5
 
-group:
-	FLDPQ 0(R2), (F1, F2)
-	FLDPQ 32(R2), (F3, F4)
-	FLDPQ 64(R2), (F5, F6)
-	FLDPQ 96(R2), (F7, F8)
-	WORD $0x4e301c2e // and v14.16b, v1.16b, v16.16b
-	WORD $0x6eaf65cd // umax v13.4s, v14.4s, v15.4s
-	WORD $0x4e301c4e // and v14.16b, v2.16b, v16.16b
-	WORD $0x6ead65cd // umax v13.4s, v14.4s, v13.4s
-	WORD $0x4e301c6e // and v14.16b, v3.16b, v16.16b
-	WORD $0x6ead65cd // umax v13.4s, v14.4s, v13.4s
-	WORD $0x4e301c8e // and v14.16b, v4.16b, v16.16b
-	WORD $0x6ead65cd // umax v13.4s, v14.4s, v13.4s
-	WORD $0x4e301cae // and v14.16b, v5.16b, v16.16b
-	WORD $0x6ead65cd // umax v13.4s, v14.4s, v13.4s
-	WORD $0x4e301cce // and v14.16b, v6.16b, v16.16b
-	WORD $0x6ead65cd // umax v13.4s, v14.4s, v13.4s
-	WORD $0x4e301cee // and v14.16b, v7.16b, v16.16b
-	WORD $0x6ead65cd // umax v13.4s, v14.4s, v13.4s
-	WORD $0x4e301d0e // and v14.16b, v8.16b, v16.16b
-	WORD $0x6ead65cd // umax v13.4s, v14.4s, v13.4s
-	WORD $0x6e0d41ae // ext v14.16b, v13.16b, v13.16b, #8
-	WORD $0x6eae65ad // umax v13.4s, v13.4s, v14.4s
-	WORD $0x4ea009ae // rev64 v14.4s, v13.4s
-	WORD $0x6eae65ad // umax v13.4s, v13.4s, v14.4s
-	WORD $0x6e2dfe29 // fdiv v9.4s, v17.4s, v13.4s
-	WORD $0x6e31fdad // fdiv v13.4s, v13.4s, v17.4s
-	FMOVS F13, 32(R1)
-	WORD $0x6e29dc21 // fmul v1.4s, v1.4s, v9.4s
-	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
-	WORD $0x6e29dc42 // fmul v2.4s, v2.4s, v9.4s
-	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
-	WORD $0x4ea2842b // add v11.4s, v1.4s, v2.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
-	WORD $0x4ea3856b // add v11.4s, v11.4s, v3.4s
-	WORD $0x6e29dc84 // fmul v4.4s, v4.4s, v9.4s
-	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x4ea4856b // add v11.4s, v11.4s, v4.4s
-	WORD $0x6e29dca5 // fmul v5.4s, v5.4s, v9.4s
-	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
-	WORD $0x6e29dcc6 // fmul v6.4s, v6.4s, v9.4s
-	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
-	WORD $0x4ea684ac // add v12.4s, v5.4s, v6.4s
-	WORD $0x6e29dce7 // fmul v7.4s, v7.4s, v9.4s
-	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
-	WORD $0x4ea7858c // add v12.4s, v12.4s, v7.4s
-	WORD $0x6e29dd08 // fmul v8.4s, v8.4s, v9.4s
-	WORD $0x4e21a908 // fcvtns v8.4s, v8.4s
-	WORD $0x4ea8858c // add v12.4s, v12.4s, v8.4s
-	WORD $0x4e8c3969 // zip1 v9.4s, v11.4s, v12.4s
-	WORD $0x4e8c796a // zip2 v10.4s, v11.4s, v12.4s
-	WORD $0x4eaa8529 // add v9.4s, v9.4s, v10.4s
-	WORD $0x6e09412a // ext v10.16b, v9.16b, v9.16b, #8
-	WORD $0x4eaa8529 // add v9.4s, v9.4s, v10.4s
-	FMOVS bias+56(FP), F10
-	WORD $0x4e04054a // dup v10.4s, v10.s[0]
-	WORD $0x6eaa864a // sub v10.4s, v18.4s, v10.4s
-	WORD $0x4eaa9d29 // mul v9.4s, v9.4s, v10.4s
-	FMOVD F9, 40(R1)
-	WORD $0x4ea0092a // rev64 v10.4s, v9.4s
-	WORD $0x4eaa8529 // add v9.4s, v9.4s, v10.4s
-	FMOVS F9, 36(R1)
-	WORD $0x4e421821 // uzp1 v1.8h, v1.8h, v2.8h
-	WORD $0x4e441862 // uzp1 v2.8h, v3.8h, v4.8h
-	WORD $0x4e4618a3 // uzp1 v3.8h, v5.8h, v6.8h
-	WORD $0x4e4818e4 // uzp1 v4.8h, v7.8h, v8.8h
-	WORD $0x4e021821 // uzp1 v1.16b, v1.16b, v2.16b
-	WORD $0x4e041862 // uzp1 v2.16b, v3.16b, v4.16b
-	WORD $0x4e130021 // tbl v1.16b, {v1.16b}, v19.16b
-	FMOVQ F1, 0(R1)
-	WORD $0x4e130042 // tbl v2.16b, {v2.16b}, v19.16b
-	FMOVQ F2, 16(R1)
+scale:
+	FLDPQ 0(R2), (F3, F4)
+	FLDPQ 32(R2), (F5, F6)
+	FLDPQ 64(R2), (F7, F8)
+	FLDPQ 96(R2), (F9, F10)
+	WORD $0x4e2e1c6c // and v12.16b, v3.16b, v14.16b
+	WORD $0x6ead658b // umax v11.4s, v12.4s, v13.4s
+	WORD $0x4e2e1c8c // and v12.16b, v4.16b, v14.16b
+	WORD $0x6eab658b // umax v11.4s, v12.4s, v11.4s
+	WORD $0x4e2e1cac // and v12.16b, v5.16b, v14.16b
+	WORD $0x6eab658b // umax v11.4s, v12.4s, v11.4s
+	WORD $0x4e2e1ccc // and v12.16b, v6.16b, v14.16b
+	WORD $0x6eab658b // umax v11.4s, v12.4s, v11.4s
+	WORD $0x4e2e1cec // and v12.16b, v7.16b, v14.16b
+	WORD $0x6eab658b // umax v11.4s, v12.4s, v11.4s
+	WORD $0x4e2e1d0c // and v12.16b, v8.16b, v14.16b
+	WORD $0x6eab658b // umax v11.4s, v12.4s, v11.4s
+	WORD $0x4e2e1d2c // and v12.16b, v9.16b, v14.16b
+	WORD $0x6eab658b // umax v11.4s, v12.4s, v11.4s
+	WORD $0x4e2e1d4c // and v12.16b, v10.16b, v14.16b
+	WORD $0x6eab658b // umax v11.4s, v12.4s, v11.4s
+	WORD $0x6e0b416c // ext v12.16b, v11.16b, v11.16b, #8
+	WORD $0x6eac656b // umax v11.4s, v11.4s, v12.4s
+	WORD $0x4ea0096c // rev64 v12.4s, v11.4s
+	WORD $0x6eac656b // umax v11.4s, v11.4s, v12.4s
+	WORD $0x6e2bfde1 // fdiv v1.4s, v15.4s, v11.4s
+	WORD $0x6e2ffd6b // fdiv v11.4s, v11.4s, v15.4s
+	FMOVS F1, 36(R1)
+	FMOVS F11, 32(R1)
 	ADD $128, R2
 	ADD R3, R1
 	SUBS $32, R5
-	BGT group
+	BGT scale
+	MOVD dst_base+0(FP), R6
+	MOVD src_base+24(FP), R7
+	MOVD step+48(FP), R8
+	MOVD $48, R9
+	MUL R9, R8
+	MOVD src_len+32(FP), R10
+
+codes:
+	FLDPQ 0(R7), (F3, F4)
+	FLDPQ 32(R7), (F5, F6)
+	FLDPQ 64(R7), (F7, F8)
+	FLDPQ 96(R7), (F9, F10)
+	FMOVS 36(R6), F1
+	WORD $0x4f819063 // fmul v3.4s, v3.4s, v1.s[0]
+	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
+	WORD $0x4f819084 // fmul v4.4s, v4.4s, v1.s[0]
+	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
+	WORD $0x4f8190a5 // fmul v5.4s, v5.4s, v1.s[0]
+	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
+	WORD $0x4f8190c6 // fmul v6.4s, v6.4s, v1.s[0]
+	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
+	WORD $0x4f8190e7 // fmul v7.4s, v7.4s, v1.s[0]
+	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
+	WORD $0x4f819108 // fmul v8.4s, v8.4s, v1.s[0]
+	WORD $0x4e21a908 // fcvtns v8.4s, v8.4s
+	WORD $0x4f819129 // fmul v9.4s, v9.4s, v1.s[0]
+	WORD $0x4e21a929 // fcvtns v9.4s, v9.4s
+	WORD $0x4f81914a // fmul v10.4s, v10.4s, v1.s[0]
+	WORD $0x4e21a94a // fcvtns v10.4s, v10.4s
+	WORD $0x4ea48470 // add v16.4s, v3.4s, v4.4s
+	WORD $0x4ea58610 // add v16.4s, v16.4s, v5.4s
+	WORD $0x4ea68610 // add v16.4s, v16.4s, v6.4s
+	WORD $0x4ea884f2 // add v18.4s, v7.4s, v8.4s
+	WORD $0x4ea98652 // add v18.4s, v18.4s, v9.4s
+	WORD $0x4eaa8652 // add v18.4s, v18.4s, v10.4s
+	WORD $0x4e923a11 // zip1 v17.4s, v16.4s, v18.4s
+	WORD $0x4e927a12 // zip2 v18.4s, v16.4s, v18.4s
+	WORD $0x4eb28630 // add v16.4s, v17.4s, v18.4s
+	WORD $0x6e104212 // ext v18.16b, v16.16b, v16.16b, #8
+	WORD $0x4eb28610 // add v16.4s, v16.4s, v18.4s
+	WORD $0x4ea29e10 // mul v16.4s, v16.4s, v2.4s
+	FMOVD F16, 40(R6)
+	WORD $0x4ea00a12 // rev64 v18.4s, v16.4s
+	WORD $0x4eb28610 // add v16.4s, v16.4s, v18.4s
+	FMOVS F16, 36(R6)
+	WORD $0x4e441863 // uzp1 v3.8h, v3.8h, v4.8h
+	WORD $0x4e4618a4 // uzp1 v4.8h, v5.8h, v6.8h
+	WORD $0x4e4818e5 // uzp1 v5.8h, v7.8h, v8.8h
+	WORD $0x4e4a1926 // uzp1 v6.8h, v9.8h, v10.8h
+	WORD $0x4e041863 // uzp1 v3.16b, v3.16b, v4.16b
+	WORD $0x4e0618a4 // uzp1 v4.16b, v5.16b, v6.16b
+	WORD $0x4e130063 // tbl v3.16b, {v3.16b}, v19.16b
+	FMOVQ F3, 0(R6)
+	WORD $0x4e130084 // tbl v4.16b, {v4.16b}, v19.16b
+	FMOVQ F4, 16(R6)
+	ADD $128, R7
+	ADD R8, R6
+	SUBS $32, R10
+	BGT codes
 	RET
 
 TEXT ·roundInt4NEON(SB), NOSPLIT, $0-60

@@ -30,8 +30,8 @@ func elementwise(f *file, t target) string {
 		{"exponentiate", "(x []float32, scale float32) float32", exponentiate},
 		{"decays", "(dst, x, bias []float32, rate float32)", decays},
 		{"correct", "(dst, src, decay, key, correction []float32)", correct},
-		{"roundInt8", rounding, func(m machine) { roundGroups(m, roundInt8) }},
-		{"roundInt4", rounding, func(m machine) { roundGroups(m, roundInt4) }},
+		{"roundInt8", rounding, roundInt8},
+		{"roundInt4", rounding, roundInt4},
 	} {
 		table += fmt.Sprintf("%s: %s,\n", k.name, f.sliceKernel(t, k.name, k.signature, k.body))
 	}

@@ -7,40 +7,39 @@ const smallestMagnitude = 1e-30
 // evensFirst is the shuffle that puts the even columns of each eight before the odd ones.
 var evensFirst = [4]uint32{0x06040200, 0x07050301, 0x0e0c0a08, 0x0f0d0b09}
 
-// roundGroups has round replace each group's values by their codes, and store the group's other fields.
-func roundGroups(m machine, round func(m machine, values []vreg, dst string)) {
+// eachGroup loads each group of src into values, and gives body the register that points to its place in dst.
+func (m machine) eachGroup(label string, values []vreg, body func(dst string)) {
 	dst, src, step := m.loaded(m.arguments["dst_base"]), m.loaded(m.arguments["src_base"]), m.loaded(m.arguments["step"])
 	m.op(m.either("IMULQ", "MUL"), m.loaded(imm(groupBytes)), step)
-	values := m.bank(columnGroup / m.lanes)
-	var order vreg // of the words of codes, which packing leaves in their blocks of 16 bytes
-	if blocks := m.lanes / 4; blocks > 1 {
-		words := make([]uint32, m.lanes)
-		for i := range quads {
-			words[i] = uint32(i%blocks*4 + i/blocks)
-		}
-		order = m.held(m.file.table("groupOrder", words...))
-	}
-	m.loop("group", m.loaded(m.arguments["src_len"]), columnGroup, func() {
+	m.loop(label, m.loaded(m.arguments["src_len"]), columnGroup, func() {
 		m.loadBank(values, from(src))
-		round(m, values, dst)
-		for _, pack := range []instruction{packShorts, packSignedBytes} {
-			packed := values[:(len(values)+1)/2]
-			for i, v := range packed {
-				m.do(pack, v, values[2*i], values[min(2*i+1, len(values)-1)])
-			}
-			values = packed
-		}
-		if !m.onArm() {
-			m.do(instruction{x86: "VPERMD"}, values[0], order, values[0])
-		}
-		for i, v := range values {
-			m := m.atMost(quads)
-			m.do(lookUp, v, v, m.pattern(evensFirst))
-			m.store(at(i*m.vectorBytes(), dst), v)
-		}
+		body(dst)
 		m.advance(imm(4*columnGroup), src)
 		m.advance(step, dst)
 	})
+}
+
+// storeCodes packs a group's integers into bytes.
+func (m machine) storeCodes(dst string, codes []vreg) {
+	for _, pack := range []instruction{packShorts, packSignedBytes} {
+		packed := codes[:(len(codes)+1)/2]
+		for i, v := range packed {
+			m.do(pack, v, codes[2*i], codes[min(2*i+1, len(codes)-1)])
+		}
+		codes = packed
+	}
+	if blocks := m.lanes / 4; blocks > 1 { // packing left each word of codes in its block of 16 bytes
+		order := make([]uint32, m.lanes)
+		for i := range quads {
+			order[i] = uint32(i%blocks*4 + i/blocks)
+		}
+		m.do(instruction{x86: "VPERMD"}, codes[0], m.preloaded("VMOVUPS", m.file.table("groupOrder", order...)), codes[0])
+	}
+	m = m.atMost(quads)
+	for i, v := range codes {
+		m.do(lookUp, v, v, m.pattern(evensFirst))
+		m.store(at(i*m.vectorBytes(), dst), v)
+	}
 }
 
 // largestKey returns a register with the largest key of the values, or else least, in its
@@ -56,41 +55,63 @@ func (m machine) largestKey(values []vreg, least uint32, key func(dst, value vre
 	return result
 }
 
-// roundInt8 emits quant.RoundInt8.
-func roundInt8(m machine, values []vreg, dst string) {
-	four, inverse, spare, halves := m.atMost(4), m.vector(), m.vector(), m.bank(2)
-	magnitude := m.largestKey(values, math.Float32bits(smallestMagnitude), func(dst, value vreg) { m.do(bitwiseAnd, dst, value, m.word(signBit-1)) })
-	four.do(divideFloats, inverse, four.heldFloat(127), magnitude)
-	four.do(divideFloats, magnitude, magnitude, four.heldFloat(127))
-	m.storeFirst(4, at(groupScale, dst), magnitude)
-	m.spread(inverse)
-	var sums [2]vreg
-	for i, v := range values {
-		m.do(multiplyFloats, v, v, inverse)
-		m.do(toIntegers, v, v)
-		if half := 2 * i / len(values); 2*i%len(values) == 0 {
-			sums[half] = v
-		} else {
-			m.do(addWords, halves[half], sums[half], v)
-			sums[half] = halves[half]
+// roundInt8 emits quant.RoundInt8. It takes two passes, since one would be a chain of operations
+// too long for the processor to overlap groups. Between them, a group's offset holds the inverse of its scale.
+func roundInt8(m machine) {
+	four, inverse, bias := m.atMost(4), m.vector(), m.splat("bias")
+	m.zero(inverse)
+	m.do(subtractWords, bias, inverse, bias)
+	values := m.bank(columnGroup / m.lanes)
+	m.eachGroup("scale", values, func(dst string) {
+		magnitude := m.largestKey(values, math.Float32bits(smallestMagnitude), func(dst, value vreg) { m.do(bitwiseAnd, dst, value, m.word(signBit-1)) })
+		four.do(divideFloats, inverse, four.heldFloat(127), magnitude)
+		four.do(divideFloats, magnitude, magnitude, four.heldFloat(127))
+		m.storeFirst(4, at(groupOffset, dst), inverse)
+		m.storeFirst(4, at(groupScale, dst), magnitude)
+	})
+	m.eachGroup("codes", values, func(dst string) {
+		m.factor(inverse, at(groupOffset, dst))
+		for _, v := range values {
+			m.do(timesFactor, v, v, inverse)
+			m.do(toIntegers, v, v)
+		}
+		m.storeOffsets(dst, values, bias)
+		m.storeCodes(dst, values)
+	})
+}
+
+// storeOffsets stores the sums of each half of the codes, and of all, times a factor.
+func (m machine) storeOffsets(dst string, codes []vreg, factor vreg) {
+	four, offsets, low, spare := m.atMost(4), m.vector(), m.vector(), m.vector()
+	sums := [2]vreg{codes[0], codes[len(codes)/2]}
+	for half, sum := range [2]vreg{offsets, spare} {
+		for _, v := range codes[half*len(codes)/2+1 : (half+1)*len(codes)/2] {
+			m.do(addWords, sum, sums[half], v)
+			sums[half] = sum
 		}
 	}
-	offsets := inverse // whose even lanes are of the first half
-	m.do(interleave(4)[0], offsets, sums[0], sums[1])
+	m.do(interleave(4)[0], low, sums[0], sums[1])
 	m.do(interleave(4)[1], spare, sums[0], sums[1])
-	m.do(addWords, offsets, offsets, spare)
+	m.do(addWords, offsets, low, spare) // whose even lanes are of the first half
 	m.fold(addWords, offsets, spare, 2)
-	four.broadcast(spare, m.arguments["bias"])
-	four.do(subtractWords, spare, four.constant(same(0)), spare)
-	four.do(multiplyWords, offsets, offsets, spare)
+	four.do(multiplyWords, offsets, offsets, factor)
 	m.storeFirst(8, at(groupHalfOffsets, dst), offsets)
 	four.do(swapNeighbours, spare, offsets)
 	four.do(addWords, offsets, offsets, spare)
 	m.storeFirst(4, at(groupOffset, dst), offsets)
 }
 
-// roundInt4 emits quant.RoundInt4, which sums its products in eight lanes.
-func roundInt4(m machine, values []vreg, dst string) {
+// roundInt4 emits quant.RoundInt4.
+func roundInt4(m machine) {
+	values := m.bank(columnGroup / m.lanes)
+	m.eachGroup("group", values, func(dst string) {
+		m.fitNibbles(dst, values)
+		m.storeCodes(dst, values)
+	})
+}
+
+// fitNibbles replaces a group's values by their codes, and stores its scale. The definition sums products in eight lanes.
+func (m machine) fitNibbles(dst string, values []vreg) {
 	four, eight := m.atMost(4), m.atMost(8)
 	code, spare, squares, products := m.vector(), m.vector(), m.vector(), m.bank(8/eight.lanes)
 	rotateLeft := func(m machine, bits int, dst, src vreg) {

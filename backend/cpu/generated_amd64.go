@@ -746,6 +746,36 @@ func dotInt4x11AVX512(call *stripCall)
 func dotInt4x12AVX512(call *stripCall)
 
 //go:noescape
+func dotInt4InPlacex1AVX512(call *stripCall)
+
+//go:noescape
+func dotInt4InPlacex2AVX512(call *stripCall)
+
+//go:noescape
+func dotInt4InPlacex3AVX512(call *stripCall)
+
+//go:noescape
+func dotInt4InPlacex4AVX512(call *stripCall)
+
+//go:noescape
+func dotInt4InPlacex5AVX512(call *stripCall)
+
+//go:noescape
+func dotInt4InPlacex6AVX512(call *stripCall)
+
+//go:noescape
+func dotInt4InPlacex7AVX512(call *stripCall)
+
+//go:noescape
+func dotInt4InPlacex8AVX512(call *stripCall)
+
+//go:noescape
+func dotInt4InPlacex9AVX512(call *stripCall)
+
+//go:noescape
+func dotInt4InPlacex10AVX512(call *stripCall)
+
+//go:noescape
 func dotMXFP4x1AVX512(call *stripCall)
 
 //go:noescape
@@ -780,6 +810,36 @@ func dotMXFP4x11AVX512(call *stripCall)
 
 //go:noescape
 func dotMXFP4x12AVX512(call *stripCall)
+
+//go:noescape
+func dotMXFP4InPlacex1AVX512(call *stripCall)
+
+//go:noescape
+func dotMXFP4InPlacex2AVX512(call *stripCall)
+
+//go:noescape
+func dotMXFP4InPlacex3AVX512(call *stripCall)
+
+//go:noescape
+func dotMXFP4InPlacex4AVX512(call *stripCall)
+
+//go:noescape
+func dotMXFP4InPlacex5AVX512(call *stripCall)
+
+//go:noescape
+func dotMXFP4InPlacex6AVX512(call *stripCall)
+
+//go:noescape
+func dotMXFP4InPlacex7AVX512(call *stripCall)
+
+//go:noescape
+func dotMXFP4InPlacex8AVX512(call *stripCall)
+
+//go:noescape
+func dotMXFP4InPlacex9AVX512(call *stripCall)
+
+//go:noescape
+func dotMXFP4InPlacex10AVX512(call *stripCall)
 
 //go:noescape
 func dotNVFP4x1AVX512(call *stripCall)
@@ -817,12 +877,42 @@ func dotNVFP4x11AVX512(call *stripCall)
 //go:noescape
 func dotNVFP4x12AVX512(call *stripCall)
 
+//go:noescape
+func dotNVFP4InPlacex1AVX512(call *stripCall)
+
+//go:noescape
+func dotNVFP4InPlacex2AVX512(call *stripCall)
+
+//go:noescape
+func dotNVFP4InPlacex3AVX512(call *stripCall)
+
+//go:noescape
+func dotNVFP4InPlacex4AVX512(call *stripCall)
+
+//go:noescape
+func dotNVFP4InPlacex5AVX512(call *stripCall)
+
+//go:noescape
+func dotNVFP4InPlacex6AVX512(call *stripCall)
+
+//go:noescape
+func dotNVFP4InPlacex7AVX512(call *stripCall)
+
+//go:noescape
+func dotNVFP4InPlacex8AVX512(call *stripCall)
+
+//go:noescape
+func dotNVFP4InPlacex9AVX512(call *stripCall)
+
+//go:noescape
+func dotNVFP4InPlacex10AVX512(call *stripCall)
+
 func setAVX512Strips(k *kernelSet) {
 	k.stripRows, k.transpose, k.prefetch = 32, transposeAVX512, prefetchAVX512
 	k.dotInt8 = stripKernels{bias: 128, byRows: []func(*stripCall){dotInt8x1AVX512, dotInt8x2AVX512, dotInt8x3AVX512, dotInt8x4AVX512, dotInt8x5AVX512, dotInt8x6AVX512, dotInt8x7AVX512, dotInt8x8AVX512, dotInt8x9AVX512, dotInt8x10AVX512, dotInt8x11AVX512, dotInt8x12AVX512}}
-	k.dotInt4 = stripKernels{bias: 8, byRows: []func(*stripCall){dotInt4x1AVX512, dotInt4x2AVX512, dotInt4x3AVX512, dotInt4x4AVX512, dotInt4x5AVX512, dotInt4x6AVX512, dotInt4x7AVX512, dotInt4x8AVX512, dotInt4x9AVX512, dotInt4x10AVX512, dotInt4x11AVX512, dotInt4x12AVX512}}
-	k.dotMXFP4 = stripKernels{bias: 12, byRows: []func(*stripCall){dotMXFP4x1AVX512, dotMXFP4x2AVX512, dotMXFP4x3AVX512, dotMXFP4x4AVX512, dotMXFP4x5AVX512, dotMXFP4x6AVX512, dotMXFP4x7AVX512, dotMXFP4x8AVX512, dotMXFP4x9AVX512, dotMXFP4x10AVX512, dotMXFP4x11AVX512, dotMXFP4x12AVX512}}
-	k.dotNVFP4 = stripKernels{bias: 12, byRows: []func(*stripCall){dotNVFP4x1AVX512, dotNVFP4x2AVX512, dotNVFP4x3AVX512, dotNVFP4x4AVX512, dotNVFP4x5AVX512, dotNVFP4x6AVX512, dotNVFP4x7AVX512, dotNVFP4x8AVX512, dotNVFP4x9AVX512, dotNVFP4x10AVX512, dotNVFP4x11AVX512, dotNVFP4x12AVX512}}
+	k.dotInt4 = stripKernels{bias: 8, byRows: []func(*stripCall){dotInt4x1AVX512, dotInt4x2AVX512, dotInt4x3AVX512, dotInt4x4AVX512, dotInt4x5AVX512, dotInt4x6AVX512, dotInt4x7AVX512, dotInt4x8AVX512, dotInt4x9AVX512, dotInt4x10AVX512, dotInt4x11AVX512, dotInt4x12AVX512}, inPlace: []func(*stripCall){dotInt4InPlacex1AVX512, dotInt4InPlacex2AVX512, dotInt4InPlacex3AVX512, dotInt4InPlacex4AVX512, dotInt4InPlacex5AVX512, dotInt4InPlacex6AVX512, dotInt4InPlacex7AVX512, dotInt4InPlacex8AVX512, dotInt4InPlacex9AVX512, dotInt4InPlacex10AVX512}}
+	k.dotMXFP4 = stripKernels{bias: 12, byRows: []func(*stripCall){dotMXFP4x1AVX512, dotMXFP4x2AVX512, dotMXFP4x3AVX512, dotMXFP4x4AVX512, dotMXFP4x5AVX512, dotMXFP4x6AVX512, dotMXFP4x7AVX512, dotMXFP4x8AVX512, dotMXFP4x9AVX512, dotMXFP4x10AVX512, dotMXFP4x11AVX512, dotMXFP4x12AVX512}, inPlace: []func(*stripCall){dotMXFP4InPlacex1AVX512, dotMXFP4InPlacex2AVX512, dotMXFP4InPlacex3AVX512, dotMXFP4InPlacex4AVX512, dotMXFP4InPlacex5AVX512, dotMXFP4InPlacex6AVX512, dotMXFP4InPlacex7AVX512, dotMXFP4InPlacex8AVX512, dotMXFP4InPlacex9AVX512, dotMXFP4InPlacex10AVX512}}
+	k.dotNVFP4 = stripKernels{bias: 12, byRows: []func(*stripCall){dotNVFP4x1AVX512, dotNVFP4x2AVX512, dotNVFP4x3AVX512, dotNVFP4x4AVX512, dotNVFP4x5AVX512, dotNVFP4x6AVX512, dotNVFP4x7AVX512, dotNVFP4x8AVX512, dotNVFP4x9AVX512, dotNVFP4x10AVX512, dotNVFP4x11AVX512, dotNVFP4x12AVX512}, inPlace: []func(*stripCall){dotNVFP4InPlacex1AVX512, dotNVFP4InPlacex2AVX512, dotNVFP4InPlacex3AVX512, dotNVFP4InPlacex4AVX512, dotNVFP4InPlacex5AVX512, dotNVFP4InPlacex6AVX512, dotNVFP4InPlacex7AVX512, dotNVFP4InPlacex8AVX512, dotNVFP4InPlacex9AVX512, dotNVFP4InPlacex10AVX512}}
 }
 
 //go:noescape
@@ -860,6 +950,36 @@ func dotPairsx11AVX512(call *stripCall)
 
 //go:noescape
 func dotPairsx12AVX512(call *stripCall)
+
+//go:noescape
+func dotPairsInPlacex1AVX512(call *stripCall)
+
+//go:noescape
+func dotPairsInPlacex2AVX512(call *stripCall)
+
+//go:noescape
+func dotPairsInPlacex3AVX512(call *stripCall)
+
+//go:noescape
+func dotPairsInPlacex4AVX512(call *stripCall)
+
+//go:noescape
+func dotPairsInPlacex5AVX512(call *stripCall)
+
+//go:noescape
+func dotPairsInPlacex6AVX512(call *stripCall)
+
+//go:noescape
+func dotPairsInPlacex7AVX512(call *stripCall)
+
+//go:noescape
+func dotPairsInPlacex8AVX512(call *stripCall)
+
+//go:noescape
+func dotPairsInPlacex9AVX512(call *stripCall)
+
+//go:noescape
+func dotPairsInPlacex10AVX512(call *stripCall)
 
 //go:noescape
 func dotCompressedx1AVX512(call *stripCall)
@@ -919,8 +1039,8 @@ func roundRowsBF16AVX512(call *roundCall)
 func pairRowsBF16AVX512(call *roundCall)
 
 func setAVX512Pairs(k *kernelSet) {
-	k.dotPairs.byRows = []func(*stripCall){dotPairsx1AVX512, dotPairsx2AVX512, dotPairsx3AVX512, dotPairsx4AVX512, dotPairsx5AVX512, dotPairsx6AVX512, dotPairsx7AVX512, dotPairsx8AVX512, dotPairsx9AVX512, dotPairsx10AVX512, dotPairsx11AVX512, dotPairsx12AVX512}
-	k.dotCompressed.byRows = []func(*stripCall){dotCompressedx1AVX512, dotCompressedx2AVX512, dotCompressedx3AVX512, dotCompressedx4AVX512, dotCompressedx5AVX512, dotCompressedx6AVX512, dotCompressedx7AVX512, dotCompressedx8AVX512, dotCompressedx9AVX512, dotCompressedx10AVX512, dotCompressedx11AVX512, dotCompressedx12AVX512}
+	k.dotPairs = stripKernels{byRows: []func(*stripCall){dotPairsx1AVX512, dotPairsx2AVX512, dotPairsx3AVX512, dotPairsx4AVX512, dotPairsx5AVX512, dotPairsx6AVX512, dotPairsx7AVX512, dotPairsx8AVX512, dotPairsx9AVX512, dotPairsx10AVX512, dotPairsx11AVX512, dotPairsx12AVX512}, inPlace: []func(*stripCall){dotPairsInPlacex1AVX512, dotPairsInPlacex2AVX512, dotPairsInPlacex3AVX512, dotPairsInPlacex4AVX512, dotPairsInPlacex5AVX512, dotPairsInPlacex6AVX512, dotPairsInPlacex7AVX512, dotPairsInPlacex8AVX512, dotPairsInPlacex9AVX512, dotPairsInPlacex10AVX512}}
+	k.dotCompressed = stripKernels{byRows: []func(*stripCall){dotCompressedx1AVX512, dotCompressedx2AVX512, dotCompressedx3AVX512, dotCompressedx4AVX512, dotCompressedx5AVX512, dotCompressedx6AVX512, dotCompressedx7AVX512, dotCompressedx8AVX512, dotCompressedx9AVX512, dotCompressedx10AVX512, dotCompressedx11AVX512, dotCompressedx12AVX512}}
 	k.compress = compressAVX512
 	k.roundRows = byFormat[func(*roundCall)]{roundRowsF32AVX512, roundRowsF16AVX512, roundRowsBF16AVX512}
 	k.pairRows = byFormat[func(*roundCall)]{pairRowsF32AVX512, pairRowsF16AVX512, pairRowsBF16AVX512}

@@ -14733,6 +14733,7 @@ line:
 	RET
 
 TEXT ·dotInt8x1NEON(SB), NOSPLIT, $0-8
+	VMOVQ $0x8080808080808080, $0x8080808080808080, V12
 	MOVD call+0(FP), R13
 	MOVD (stripCall_weights)(R13), R1
 	MOVD (stripCall_x)(R13), R2
@@ -14753,28 +14754,25 @@ group:
 	FMOVQ 16(R1), F6
 	FMOVQ 32(R1), F7
 	FMOVQ 48(R1), F8
-	FMOVS 0(R2), F9
-	WORD $0x4e040529 // dup v9.4s, v9.s[0]
 	FMOVS 36(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
 	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
 	WORD $0x4e29c0ab // smull2 v11.8h, v5.16b, v9.16b
 	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
 	WORD $0x4e606941 // sadalp v1.4s, v10.8h
-	FMOVS 36(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
 	WORD $0x4e29c0cb // smull2 v11.8h, v6.16b, v9.16b
 	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
 	WORD $0x4e606942 // sadalp v2.4s, v10.8h
-	FMOVS 36(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
 	WORD $0x4e29c0eb // smull2 v11.8h, v7.16b, v9.16b
 	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
 	WORD $0x4e606943 // sadalp v3.4s, v10.8h
-	FMOVS 36(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
 	WORD $0x4e29c10b // smull2 v11.8h, v8.16b, v9.16b
 	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
@@ -14969,15 +14967,16 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e2acc80 // fmla v0.4s, v4.4s, v10.4s
 	FMOVQ F0, 48(R4)
-	ADD $512, R1
 	ADD $48, R2
 	ADD R10, R9
+	ADD $512, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotInt8x2NEON(SB), NOSPLIT, $0-8
+	VMOVQ $0x8080808080808080, $0x8080808080808080, V16
 	MOVD call+0(FP), R13
 	MOVD (stripCall_weights)(R13), R1
 	MOVD (stripCall_x)(R13), R2
@@ -14998,54 +14997,48 @@ group:
 	FMOVQ 16(R1), F10
 	FMOVQ 32(R1), F11
 	FMOVQ 48(R1), F12
-	FMOVS 0(R2), F13
-	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
 	FMOVS 36(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
 	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
 	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
 	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
 	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
-	FMOVS 36(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
 	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
 	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
 	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
-	FMOVS 36(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
 	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
 	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
 	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
-	FMOVS 36(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
 	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
 	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
 	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
-	FMOVS 48(R2), F13
-	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
 	FMOVS 84(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 48(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
 	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
 	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
 	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
 	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
-	FMOVS 84(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
 	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
 	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
 	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
-	FMOVS 84(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
 	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
 	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
 	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
-	FMOVS 84(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
 	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
 	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
@@ -15388,15 +15381,16 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e2ecd00 // fmla v0.4s, v8.4s, v14.4s
 	FMOVQ F0, 48(R4)
-	ADD $512, R1
 	ADD $96, R2
 	ADD R10, R9
+	ADD $512, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotInt8x3NEON(SB), NOSPLIT, $0-8
+	VMOVQ $0x8080808080808080, $0x8080808080808080, V20
 	MOVD call+0(FP), R13
 	MOVD (stripCall_weights)(R13), R1
 	MOVD (stripCall_x)(R13), R2
@@ -15417,80 +15411,71 @@ group:
 	FMOVQ 16(R1), F14
 	FMOVQ 32(R1), F15
 	FMOVQ 48(R1), F16
-	FMOVS 0(R2), F17
-	WORD $0x4e040631 // dup v17.4s, v17.s[0]
 	FMOVS 36(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
 	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
 	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
 	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
 	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
-	FMOVS 36(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
 	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
 	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
 	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
-	FMOVS 36(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
 	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
 	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
 	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
-	FMOVS 36(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
 	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
 	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
 	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
-	FMOVS 48(R2), F17
-	WORD $0x4e040631 // dup v17.4s, v17.s[0]
 	FMOVS 84(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 48(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
 	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
 	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
 	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
 	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
-	FMOVS 84(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
 	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
 	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
 	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
-	FMOVS 84(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
 	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
 	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
 	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
-	FMOVS 84(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
 	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
 	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
 	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
-	FMOVS 96(R2), F17
-	WORD $0x4e040631 // dup v17.4s, v17.s[0]
 	FMOVS 132(R2), F9
 	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4ea91d2a // orr v10.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2b // orr v11.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2c // orr v12.16b, v9.16b, v9.16b
+	FMOVS 96(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
 	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
 	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
 	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
 	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
-	FMOVS 132(R2), F10
-	WORD $0x4e04054a // dup v10.4s, v10.s[0]
 	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
 	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
 	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
 	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
-	FMOVS 132(R2), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
 	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
 	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
 	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
 	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
-	FMOVS 132(R2), F12
-	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
 	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
 	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
@@ -15981,15 +15966,16 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e32cd80 // fmla v0.4s, v12.4s, v18.4s
 	FMOVQ F0, 48(R4)
-	ADD $512, R1
 	ADD $144, R2
 	ADD R10, R9
+	ADD $512, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotInt8x4NEON(SB), NOSPLIT, $0-8
+	VMOVQ $0x8080808080808080, $0x8080808080808080, V24
 	MOVD call+0(FP), R13
 	MOVD (stripCall_weights)(R13), R1
 	MOVD (stripCall_x)(R13), R2
@@ -16010,106 +15996,94 @@ group:
 	FMOVQ 16(R1), F18
 	FMOVQ 32(R1), F19
 	FMOVQ 48(R1), F20
-	FMOVS 0(R2), F21
-	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	FMOVS 36(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
 	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
 	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
 	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
-	FMOVS 36(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
 	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
 	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
 	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
-	FMOVS 36(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
 	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
 	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
 	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
-	FMOVS 36(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
 	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
 	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
 	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
-	FMOVS 48(R2), F21
-	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	FMOVS 84(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 48(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
 	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
 	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
 	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
-	FMOVS 84(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
 	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
 	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
 	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
-	FMOVS 84(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
 	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
 	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
 	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
-	FMOVS 84(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
 	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
 	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
 	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
-	FMOVS 96(R2), F21
-	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	FMOVS 132(R2), F9
 	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4ea91d2a // orr v10.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2b // orr v11.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2c // orr v12.16b, v9.16b, v9.16b
+	FMOVS 96(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
 	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
 	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
 	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
-	FMOVS 132(R2), F10
-	WORD $0x4e04054a // dup v10.4s, v10.s[0]
 	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
 	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
 	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
 	WORD $0x4e606aca // sadalp v10.4s, v22.8h
-	FMOVS 132(R2), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
 	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
 	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
 	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
 	WORD $0x4e606acb // sadalp v11.4s, v22.8h
-	FMOVS 132(R2), F12
-	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
 	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
 	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
 	WORD $0x4e606acc // sadalp v12.4s, v22.8h
-	FMOVS 144(R2), F21
-	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	FMOVS 180(R2), F13
 	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x4ead1dae // orr v14.16b, v13.16b, v13.16b
+	WORD $0x4ead1daf // orr v15.16b, v13.16b, v13.16b
+	WORD $0x4ead1db0 // orr v16.16b, v13.16b, v13.16b
+	FMOVS 144(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
 	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
 	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
 	WORD $0x4e606acd // sadalp v13.4s, v22.8h
-	FMOVS 180(R2), F14
-	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
 	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
 	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
 	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
 	WORD $0x4e606ace // sadalp v14.4s, v22.8h
-	FMOVS 180(R2), F15
-	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
 	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
 	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
 	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
 	WORD $0x4e606acf // sadalp v15.4s, v22.8h
-	FMOVS 180(R2), F16
-	WORD $0x4e040610 // dup v16.4s, v16.s[0]
 	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
 	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
 	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
@@ -16748,9 +16722,9 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e36ce00 // fmla v0.4s, v16.4s, v22.4s
 	FMOVQ F0, 48(R4)
-	ADD $512, R1
 	ADD $192, R2
 	ADD R10, R9
+	ADD $512, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
@@ -16782,28 +16756,25 @@ group:
 	WORD $0x4e2c1ce7 // and v7.16b, v7.16b, v12.16b
 	FMOVQ 48(R1), F8
 	WORD $0x4e2c1d08 // and v8.16b, v8.16b, v12.16b
-	FMOVS 0(R2), F9
-	WORD $0x4e040529 // dup v9.4s, v9.s[0]
 	FMOVS 36(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
 	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
 	WORD $0x4e29c0ab // smull2 v11.8h, v5.16b, v9.16b
 	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
 	WORD $0x4e606941 // sadalp v1.4s, v10.8h
-	FMOVS 36(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
 	WORD $0x4e29c0cb // smull2 v11.8h, v6.16b, v9.16b
 	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
 	WORD $0x4e606942 // sadalp v2.4s, v10.8h
-	FMOVS 36(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
 	WORD $0x4e29c0eb // smull2 v11.8h, v7.16b, v9.16b
 	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
 	WORD $0x4e606943 // sadalp v3.4s, v10.8h
-	FMOVS 36(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
 	WORD $0x4e29c10b // smull2 v11.8h, v8.16b, v9.16b
 	WORD $0x4e6bbd4a // addp v10.8h, v10.8h, v11.8h
@@ -17038,9 +17009,9 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e2acc80 // fmla v0.4s, v4.4s, v10.4s
 	FMOVQ F0, 48(R4)
-	ADD $256, R1
 	ADD $48, R2
 	ADD R10, R9
+	ADD $256, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
@@ -17072,54 +17043,48 @@ group:
 	WORD $0x4e301d6b // and v11.16b, v11.16b, v16.16b
 	FMOVQ 48(R1), F12
 	WORD $0x4e301d8c // and v12.16b, v12.16b, v16.16b
-	FMOVS 0(R2), F13
-	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
 	FMOVS 36(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
 	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
 	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
 	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
 	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
-	FMOVS 36(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
 	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
 	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
 	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
-	FMOVS 36(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
 	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
 	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
 	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
-	FMOVS 36(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
 	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
 	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
 	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
-	FMOVS 48(R2), F13
-	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
 	FMOVS 84(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 48(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
 	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
 	WORD $0x4e2dc12f // smull2 v15.8h, v9.16b, v13.16b
 	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
 	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
-	FMOVS 84(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
 	WORD $0x4e2dc14f // smull2 v15.8h, v10.16b, v13.16b
 	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
 	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
-	FMOVS 84(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
 	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
 	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
 	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
-	FMOVS 84(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
 	WORD $0x4e2dc18f // smull2 v15.8h, v12.16b, v13.16b
 	WORD $0x4e6fbdce // addp v14.8h, v14.8h, v15.8h
@@ -17502,9 +17467,9 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e2ecd00 // fmla v0.4s, v8.4s, v14.4s
 	FMOVQ F0, 48(R4)
-	ADD $256, R1
 	ADD $96, R2
 	ADD R10, R9
+	ADD $256, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
@@ -17536,80 +17501,71 @@ group:
 	WORD $0x4e341def // and v15.16b, v15.16b, v20.16b
 	FMOVQ 48(R1), F16
 	WORD $0x4e341e10 // and v16.16b, v16.16b, v20.16b
-	FMOVS 0(R2), F17
-	WORD $0x4e040631 // dup v17.4s, v17.s[0]
 	FMOVS 36(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
 	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
 	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
 	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
 	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
-	FMOVS 36(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
 	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
 	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
 	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
-	FMOVS 36(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
 	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
 	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
 	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
-	FMOVS 36(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
 	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
 	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
 	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
-	FMOVS 48(R2), F17
-	WORD $0x4e040631 // dup v17.4s, v17.s[0]
 	FMOVS 84(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 48(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
 	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
 	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
 	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
 	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
-	FMOVS 84(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
 	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
 	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
 	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
-	FMOVS 84(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
 	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
 	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
 	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
-	FMOVS 84(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
 	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
 	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
 	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
-	FMOVS 96(R2), F17
-	WORD $0x4e040631 // dup v17.4s, v17.s[0]
 	FMOVS 132(R2), F9
 	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4ea91d2a // orr v10.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2b // orr v11.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2c // orr v12.16b, v9.16b, v9.16b
+	FMOVS 96(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
 	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
 	WORD $0x4e31c1b3 // smull2 v19.8h, v13.16b, v17.16b
 	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
 	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
-	FMOVS 132(R2), F10
-	WORD $0x4e04054a // dup v10.4s, v10.s[0]
 	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
 	WORD $0x4e31c1d3 // smull2 v19.8h, v14.16b, v17.16b
 	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
 	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
-	FMOVS 132(R2), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
 	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
 	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
 	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
 	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
-	FMOVS 132(R2), F12
-	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
 	WORD $0x4e31c213 // smull2 v19.8h, v16.16b, v17.16b
 	WORD $0x4e73be52 // addp v18.8h, v18.8h, v19.8h
@@ -18140,9 +18096,9 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e32cd80 // fmla v0.4s, v12.4s, v18.4s
 	FMOVQ F0, 48(R4)
-	ADD $256, R1
 	ADD $144, R2
 	ADD R10, R9
+	ADD $256, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
@@ -18174,106 +18130,94 @@ group:
 	WORD $0x4e381e73 // and v19.16b, v19.16b, v24.16b
 	FMOVQ 48(R1), F20
 	WORD $0x4e381e94 // and v20.16b, v20.16b, v24.16b
-	FMOVS 0(R2), F21
-	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	FMOVS 36(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
 	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
 	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
 	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
-	FMOVS 36(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
 	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
 	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
 	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
-	FMOVS 36(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
 	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
 	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
 	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
-	FMOVS 36(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
 	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
 	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
 	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
-	FMOVS 48(R2), F21
-	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	FMOVS 84(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 48(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
 	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
 	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
 	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
-	FMOVS 84(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
 	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
 	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
 	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
-	FMOVS 84(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
 	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
 	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
 	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
-	FMOVS 84(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
 	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
 	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
 	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
-	FMOVS 96(R2), F21
-	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	FMOVS 132(R2), F9
 	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4ea91d2a // orr v10.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2b // orr v11.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2c // orr v12.16b, v9.16b, v9.16b
+	FMOVS 96(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
 	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
 	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
 	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
-	FMOVS 132(R2), F10
-	WORD $0x4e04054a // dup v10.4s, v10.s[0]
 	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
 	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
 	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
 	WORD $0x4e606aca // sadalp v10.4s, v22.8h
-	FMOVS 132(R2), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
 	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
 	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
 	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
 	WORD $0x4e606acb // sadalp v11.4s, v22.8h
-	FMOVS 132(R2), F12
-	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
 	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
 	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
 	WORD $0x4e606acc // sadalp v12.4s, v22.8h
-	FMOVS 144(R2), F21
-	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	FMOVS 180(R2), F13
 	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x4ead1dae // orr v14.16b, v13.16b, v13.16b
+	WORD $0x4ead1daf // orr v15.16b, v13.16b, v13.16b
+	WORD $0x4ead1db0 // orr v16.16b, v13.16b, v13.16b
+	FMOVS 144(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
 	WORD $0x4e35c237 // smull2 v23.8h, v17.16b, v21.16b
 	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
 	WORD $0x4e606acd // sadalp v13.4s, v22.8h
-	FMOVS 180(R2), F14
-	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
 	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
 	WORD $0x4e35c257 // smull2 v23.8h, v18.16b, v21.16b
 	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
 	WORD $0x4e606ace // sadalp v14.4s, v22.8h
-	FMOVS 180(R2), F15
-	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
 	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
 	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
 	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
 	WORD $0x4e606acf // sadalp v15.4s, v22.8h
-	FMOVS 180(R2), F16
-	WORD $0x4e040610 // dup v16.4s, v16.s[0]
 	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
 	WORD $0x4e35c297 // smull2 v23.8h, v20.16b, v21.16b
 	WORD $0x4e77bed6 // addp v22.8h, v22.8h, v23.8h
@@ -18952,9 +18896,9 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e36ce00 // fmla v0.4s, v16.4s, v22.4s
 	FMOVQ F0, 48(R4)
-	ADD $256, R1
 	ADD $192, R2
 	ADD R10, R9
+	ADD $256, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
@@ -18992,28 +18936,25 @@ group:
 	FMOVQ 48(R1), F8
 	WORD $0x4e2d1d08 // and v8.16b, v8.16b, v13.16b
 	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
-	FMOVS 0(R2), F9
-	WORD $0x4e040529 // dup v9.4s, v9.s[0]
 	FMOVS 36(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
 	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
 	WORD $0x4e29c0ac // smull2 v12.8h, v5.16b, v9.16b
 	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
 	WORD $0x4e606941 // sadalp v1.4s, v10.8h
-	FMOVS 36(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
 	WORD $0x4e29c0cc // smull2 v12.8h, v6.16b, v9.16b
 	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
 	WORD $0x4e606942 // sadalp v2.4s, v10.8h
-	FMOVS 36(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
 	WORD $0x4e29c0ec // smull2 v12.8h, v7.16b, v9.16b
 	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
 	WORD $0x4e606943 // sadalp v3.4s, v10.8h
-	FMOVS 36(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
 	WORD $0x4e29c10c // smull2 v12.8h, v8.16b, v9.16b
 	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
@@ -19280,9 +19221,9 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e2acc80 // fmla v0.4s, v4.4s, v10.4s
 	FMOVQ F0, 48(R4)
-	ADD $256, R1
 	ADD $48, R2
 	ADD R10, R9
+	ADD $256, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
@@ -19320,54 +19261,48 @@ group:
 	FMOVQ 48(R1), F12
 	WORD $0x4e311d8c // and v12.16b, v12.16b, v17.16b
 	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
-	FMOVS 0(R2), F13
-	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
 	FMOVS 36(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
 	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
 	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
 	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
 	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
-	FMOVS 36(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
 	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
 	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
 	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
-	FMOVS 36(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
 	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
 	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
 	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
-	FMOVS 36(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
 	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
 	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
 	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
-	FMOVS 48(R2), F13
-	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
 	FMOVS 84(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 48(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
 	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
 	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
 	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
 	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
-	FMOVS 84(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
 	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
 	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
 	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
-	FMOVS 84(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
 	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
 	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
 	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
-	FMOVS 84(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
 	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
 	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
@@ -19782,9 +19717,9 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e2ecd00 // fmla v0.4s, v8.4s, v14.4s
 	FMOVQ F0, 48(R4)
-	ADD $256, R1
 	ADD $96, R2
 	ADD R10, R9
+	ADD $256, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
@@ -19822,80 +19757,71 @@ group:
 	FMOVQ 48(R1), F16
 	WORD $0x4e351e10 // and v16.16b, v16.16b, v21.16b
 	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
-	FMOVS 0(R2), F17
-	WORD $0x4e040631 // dup v17.4s, v17.s[0]
 	FMOVS 36(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
 	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
 	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
 	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
-	FMOVS 36(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
 	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
 	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
-	FMOVS 36(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
 	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
 	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
-	FMOVS 36(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
 	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
 	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
-	FMOVS 48(R2), F17
-	WORD $0x4e040631 // dup v17.4s, v17.s[0]
 	FMOVS 84(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 48(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
 	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
 	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
 	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
-	FMOVS 84(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
 	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
 	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
-	FMOVS 84(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
 	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
 	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
-	FMOVS 84(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
 	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
 	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
-	FMOVS 96(R2), F17
-	WORD $0x4e040631 // dup v17.4s, v17.s[0]
 	FMOVS 132(R2), F9
 	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4ea91d2a // orr v10.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2b // orr v11.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2c // orr v12.16b, v9.16b, v9.16b
+	FMOVS 96(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
 	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
 	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
 	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
-	FMOVS 132(R2), F10
-	WORD $0x4e04054a // dup v10.4s, v10.s[0]
 	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
 	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
 	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
-	FMOVS 132(R2), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
 	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
 	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
 	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
-	FMOVS 132(R2), F12
-	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
 	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
@@ -20458,9 +20384,9 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e32cd80 // fmla v0.4s, v12.4s, v18.4s
 	FMOVQ F0, 48(R4)
-	ADD $256, R1
 	ADD $144, R2
 	ADD R10, R9
+	ADD $256, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
@@ -20498,106 +20424,94 @@ group:
 	FMOVQ 48(R1), F20
 	WORD $0x4e391e94 // and v20.16b, v20.16b, v25.16b
 	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
-	FMOVS 0(R2), F21
-	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	FMOVS 36(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
 	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
-	FMOVS 36(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
 	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
-	FMOVS 36(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
 	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
-	FMOVS 36(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
 	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
-	FMOVS 48(R2), F21
-	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	FMOVS 84(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 48(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
 	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
-	FMOVS 84(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
 	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
-	FMOVS 84(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
 	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
-	FMOVS 84(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
 	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
-	FMOVS 96(R2), F21
-	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	FMOVS 132(R2), F9
 	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4ea91d2a // orr v10.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2b // orr v11.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2c // orr v12.16b, v9.16b, v9.16b
+	FMOVS 96(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
 	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
-	FMOVS 132(R2), F10
-	WORD $0x4e04054a // dup v10.4s, v10.s[0]
 	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
 	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606aca // sadalp v10.4s, v22.8h
-	FMOVS 132(R2), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
 	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
 	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606acb // sadalp v11.4s, v22.8h
-	FMOVS 132(R2), F12
-	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
 	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606acc // sadalp v12.4s, v22.8h
-	FMOVS 144(R2), F21
-	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	FMOVS 180(R2), F13
 	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x4ead1dae // orr v14.16b, v13.16b, v13.16b
+	WORD $0x4ead1daf // orr v15.16b, v13.16b, v13.16b
+	WORD $0x4ead1db0 // orr v16.16b, v13.16b, v13.16b
+	FMOVS 144(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
 	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606acd // sadalp v13.4s, v22.8h
-	FMOVS 180(R2), F14
-	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
 	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
 	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606ace // sadalp v14.4s, v22.8h
-	FMOVS 180(R2), F15
-	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
 	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
 	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606acf // sadalp v15.4s, v22.8h
-	FMOVS 180(R2), F16
-	WORD $0x4e040610 // dup v16.4s, v16.s[0]
 	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
 	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
@@ -21308,9 +21222,9 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e36ce00 // fmla v0.4s, v16.4s, v22.4s
 	FMOVQ F0, 48(R4)
-	ADD $256, R1
 	ADD $192, R2
 	ADD R10, R9
+	ADD $256, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
@@ -21348,28 +21262,25 @@ group:
 	FMOVQ 48(R1), F8
 	WORD $0x4e2d1d08 // and v8.16b, v8.16b, v13.16b
 	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
-	FMOVS 0(R2), F9
-	WORD $0x4e040529 // dup v9.4s, v9.s[0]
 	FMOVS 40(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
 	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
 	WORD $0x4e29c0ac // smull2 v12.8h, v5.16b, v9.16b
 	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
 	WORD $0x4e606941 // sadalp v1.4s, v10.8h
-	FMOVS 40(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
 	WORD $0x4e29c0cc // smull2 v12.8h, v6.16b, v9.16b
 	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
 	WORD $0x4e606942 // sadalp v2.4s, v10.8h
-	FMOVS 40(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
 	WORD $0x4e29c0ec // smull2 v12.8h, v7.16b, v9.16b
 	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
 	WORD $0x4e606943 // sadalp v3.4s, v10.8h
-	FMOVS 40(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
 	WORD $0x4e29c10c // smull2 v12.8h, v8.16b, v9.16b
 	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
@@ -21516,28 +21427,25 @@ group:
 	FMOVQ 176(R1), F8
 	WORD $0x4e2d1d08 // and v8.16b, v8.16b, v13.16b
 	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
-	FMOVS 16(R2), F9
-	WORD $0x4e040529 // dup v9.4s, v9.s[0]
 	FMOVS 44(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 16(R2), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
 	WORD $0x0e29c0aa // smull v10.8h, v5.8b, v9.8b
 	WORD $0x4e29c0ac // smull2 v12.8h, v5.16b, v9.16b
 	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
 	WORD $0x4e606941 // sadalp v1.4s, v10.8h
-	FMOVS 44(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x0e29c0ca // smull v10.8h, v6.8b, v9.8b
 	WORD $0x4e29c0cc // smull2 v12.8h, v6.16b, v9.16b
 	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
 	WORD $0x4e606942 // sadalp v2.4s, v10.8h
-	FMOVS 44(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
 	WORD $0x4e29c0ec // smull2 v12.8h, v7.16b, v9.16b
 	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
 	WORD $0x4e606943 // sadalp v3.4s, v10.8h
-	FMOVS 44(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x0e29c10a // smull v10.8h, v8.8b, v9.8b
 	WORD $0x4e29c10c // smull2 v12.8h, v8.16b, v9.16b
 	WORD $0x4e6cbd4a // addp v10.8h, v10.8h, v12.8h
@@ -21674,9 +21582,9 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e2acc80 // fmla v0.4s, v4.4s, v10.4s
 	FMOVQ F0, 48(R4)
-	ADD $256, R1
 	ADD $48, R2
 	ADD R10, R9
+	ADD $256, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
@@ -21714,54 +21622,48 @@ group:
 	FMOVQ 48(R1), F12
 	WORD $0x4e311d8c // and v12.16b, v12.16b, v17.16b
 	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
-	FMOVS 0(R2), F13
-	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
 	FMOVS 40(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
 	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
 	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
 	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
 	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
-	FMOVS 40(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
 	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
 	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
 	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
-	FMOVS 40(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
 	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
 	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
 	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
-	FMOVS 40(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
 	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
 	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
 	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
-	FMOVS 48(R2), F13
-	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
 	FMOVS 88(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 48(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
 	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
 	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
 	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
 	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
-	FMOVS 88(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
 	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
 	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
 	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
-	FMOVS 88(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
 	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
 	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
 	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
-	FMOVS 88(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
 	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
 	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
@@ -21984,54 +21886,48 @@ group:
 	FMOVQ 176(R1), F12
 	WORD $0x4e311d8c // and v12.16b, v12.16b, v17.16b
 	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
-	FMOVS 16(R2), F13
-	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
 	FMOVS 44(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 16(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
 	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
 	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
 	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
 	WORD $0x4e6069c1 // sadalp v1.4s, v14.8h
-	FMOVS 44(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
 	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
 	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
 	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
-	FMOVS 44(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
 	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
 	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
 	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
-	FMOVS 44(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
 	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
 	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
 	WORD $0x4e6069c4 // sadalp v4.4s, v14.8h
-	FMOVS 64(R2), F13
-	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
 	FMOVS 92(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 64(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
 	WORD $0x0e2dc12e // smull v14.8h, v9.8b, v13.8b
 	WORD $0x4e2dc130 // smull2 v16.8h, v9.16b, v13.16b
 	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
 	WORD $0x4e6069c5 // sadalp v5.4s, v14.8h
-	FMOVS 92(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x0e2dc14e // smull v14.8h, v10.8b, v13.8b
 	WORD $0x4e2dc150 // smull2 v16.8h, v10.16b, v13.16b
 	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
 	WORD $0x4e6069c6 // sadalp v6.4s, v14.8h
-	FMOVS 92(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
 	WORD $0x4e2dc170 // smull2 v16.8h, v11.16b, v13.16b
 	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
 	WORD $0x4e6069c7 // sadalp v7.4s, v14.8h
-	FMOVS 92(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x0e2dc18e // smull v14.8h, v12.8b, v13.8b
 	WORD $0x4e2dc190 // smull2 v16.8h, v12.16b, v13.16b
 	WORD $0x4e70bdce // addp v14.8h, v14.8h, v16.8h
@@ -22244,9 +22140,9 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e2ecd00 // fmla v0.4s, v8.4s, v14.4s
 	FMOVQ F0, 48(R4)
-	ADD $256, R1
 	ADD $96, R2
 	ADD R10, R9
+	ADD $256, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
@@ -22284,80 +22180,71 @@ group:
 	FMOVQ 48(R1), F16
 	WORD $0x4e351e10 // and v16.16b, v16.16b, v21.16b
 	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
-	FMOVS 0(R2), F17
-	WORD $0x4e040631 // dup v17.4s, v17.s[0]
 	FMOVS 40(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
 	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
 	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
 	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
-	FMOVS 40(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
 	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
 	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
-	FMOVS 40(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
 	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
 	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
-	FMOVS 40(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
 	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
 	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
-	FMOVS 48(R2), F17
-	WORD $0x4e040631 // dup v17.4s, v17.s[0]
 	FMOVS 88(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 48(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
 	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
 	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
 	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
-	FMOVS 88(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
 	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
 	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
-	FMOVS 88(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
 	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
 	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
-	FMOVS 88(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
 	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
 	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
-	FMOVS 96(R2), F17
-	WORD $0x4e040631 // dup v17.4s, v17.s[0]
 	FMOVS 136(R2), F9
 	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4ea91d2a // orr v10.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2b // orr v11.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2c // orr v12.16b, v9.16b, v9.16b
+	FMOVS 96(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
 	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
 	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
 	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
-	FMOVS 136(R2), F10
-	WORD $0x4e04054a // dup v10.4s, v10.s[0]
 	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
 	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
 	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
-	FMOVS 136(R2), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
 	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
 	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
 	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
-	FMOVS 136(R2), F12
-	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
 	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
@@ -22656,80 +22543,71 @@ group:
 	FMOVQ 176(R1), F16
 	WORD $0x4e351e10 // and v16.16b, v16.16b, v21.16b
 	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
-	FMOVS 16(R2), F17
-	WORD $0x4e040631 // dup v17.4s, v17.s[0]
 	FMOVS 44(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 16(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
 	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
 	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
 	WORD $0x4e606a41 // sadalp v1.4s, v18.8h
-	FMOVS 44(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
 	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
 	WORD $0x4e606a42 // sadalp v2.4s, v18.8h
-	FMOVS 44(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
 	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
 	WORD $0x4e606a43 // sadalp v3.4s, v18.8h
-	FMOVS 44(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
 	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
 	WORD $0x4e606a44 // sadalp v4.4s, v18.8h
-	FMOVS 64(R2), F17
-	WORD $0x4e040631 // dup v17.4s, v17.s[0]
 	FMOVS 92(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 64(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
 	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
 	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
 	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
-	FMOVS 92(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
 	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
 	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
-	FMOVS 92(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
 	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
 	WORD $0x4e606a47 // sadalp v7.4s, v18.8h
-	FMOVS 92(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
 	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
 	WORD $0x4e606a48 // sadalp v8.4s, v18.8h
-	FMOVS 112(R2), F17
-	WORD $0x4e040631 // dup v17.4s, v17.s[0]
 	FMOVS 140(R2), F9
 	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4ea91d2a // orr v10.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2b // orr v11.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2c // orr v12.16b, v9.16b, v9.16b
+	FMOVS 112(R2), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
 	WORD $0x0e31c1b2 // smull v18.8h, v13.8b, v17.8b
 	WORD $0x4e31c1b4 // smull2 v20.8h, v13.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
 	WORD $0x4e606a49 // sadalp v9.4s, v18.8h
-	FMOVS 140(R2), F10
-	WORD $0x4e04054a // dup v10.4s, v10.s[0]
 	WORD $0x0e31c1d2 // smull v18.8h, v14.8b, v17.8b
 	WORD $0x4e31c1d4 // smull2 v20.8h, v14.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
 	WORD $0x4e606a4a // sadalp v10.4s, v18.8h
-	FMOVS 140(R2), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
 	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
 	WORD $0x4e31c1f4 // smull2 v20.8h, v15.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
 	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
-	FMOVS 140(R2), F12
-	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	WORD $0x0e31c212 // smull v18.8h, v16.8b, v17.8b
 	WORD $0x4e31c214 // smull2 v20.8h, v16.16b, v17.16b
 	WORD $0x4e74be52 // addp v18.8h, v18.8h, v20.8h
@@ -23018,9 +22896,9 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e32cd80 // fmla v0.4s, v12.4s, v18.4s
 	FMOVQ F0, 48(R4)
-	ADD $256, R1
 	ADD $144, R2
 	ADD R10, R9
+	ADD $256, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
@@ -23058,106 +22936,94 @@ group:
 	FMOVQ 48(R1), F20
 	WORD $0x4e391e94 // and v20.16b, v20.16b, v25.16b
 	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
-	FMOVS 0(R2), F21
-	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	FMOVS 40(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
 	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
-	FMOVS 40(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
 	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
-	FMOVS 40(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
 	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
-	FMOVS 40(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
 	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
-	FMOVS 48(R2), F21
-	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	FMOVS 88(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 48(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
 	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
-	FMOVS 88(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
 	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
-	FMOVS 88(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
 	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
-	FMOVS 88(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
 	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
-	FMOVS 96(R2), F21
-	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	FMOVS 136(R2), F9
 	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4ea91d2a // orr v10.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2b // orr v11.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2c // orr v12.16b, v9.16b, v9.16b
+	FMOVS 96(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
 	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
-	FMOVS 136(R2), F10
-	WORD $0x4e04054a // dup v10.4s, v10.s[0]
 	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
 	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606aca // sadalp v10.4s, v22.8h
-	FMOVS 136(R2), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
 	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
 	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606acb // sadalp v11.4s, v22.8h
-	FMOVS 136(R2), F12
-	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
 	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606acc // sadalp v12.4s, v22.8h
-	FMOVS 144(R2), F21
-	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	FMOVS 184(R2), F13
 	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x4ead1dae // orr v14.16b, v13.16b, v13.16b
+	WORD $0x4ead1daf // orr v15.16b, v13.16b, v13.16b
+	WORD $0x4ead1db0 // orr v16.16b, v13.16b, v13.16b
+	FMOVS 144(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
 	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606acd // sadalp v13.4s, v22.8h
-	FMOVS 184(R2), F14
-	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
 	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
 	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606ace // sadalp v14.4s, v22.8h
-	FMOVS 184(R2), F15
-	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
 	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
 	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606acf // sadalp v15.4s, v22.8h
-	FMOVS 184(R2), F16
-	WORD $0x4e040610 // dup v16.4s, v16.s[0]
 	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
 	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
@@ -23532,106 +23398,94 @@ group:
 	FMOVQ 176(R1), F20
 	WORD $0x4e391e94 // and v20.16b, v20.16b, v25.16b
 	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
-	FMOVS 16(R2), F21
-	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	FMOVS 44(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 16(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
 	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606ac1 // sadalp v1.4s, v22.8h
-	FMOVS 44(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
 	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606ac2 // sadalp v2.4s, v22.8h
-	FMOVS 44(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
 	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606ac3 // sadalp v3.4s, v22.8h
-	FMOVS 44(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
 	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606ac4 // sadalp v4.4s, v22.8h
-	FMOVS 64(R2), F21
-	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	FMOVS 92(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 64(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
 	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606ac5 // sadalp v5.4s, v22.8h
-	FMOVS 92(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
 	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
-	FMOVS 92(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
 	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
-	FMOVS 92(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
 	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606ac8 // sadalp v8.4s, v22.8h
-	FMOVS 112(R2), F21
-	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	FMOVS 140(R2), F9
 	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4ea91d2a // orr v10.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2b // orr v11.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2c // orr v12.16b, v9.16b, v9.16b
+	FMOVS 112(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
 	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
-	FMOVS 140(R2), F10
-	WORD $0x4e04054a // dup v10.4s, v10.s[0]
 	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
 	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606aca // sadalp v10.4s, v22.8h
-	FMOVS 140(R2), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
 	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
 	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606acb // sadalp v11.4s, v22.8h
-	FMOVS 140(R2), F12
-	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
 	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606acc // sadalp v12.4s, v22.8h
-	FMOVS 160(R2), F21
-	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	FMOVS 188(R2), F13
 	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x4ead1dae // orr v14.16b, v13.16b, v13.16b
+	WORD $0x4ead1daf // orr v15.16b, v13.16b, v13.16b
+	WORD $0x4ead1db0 // orr v16.16b, v13.16b, v13.16b
+	FMOVS 160(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
 	WORD $0x0e35c236 // smull v22.8h, v17.8b, v21.8b
 	WORD $0x4e35c238 // smull2 v24.8h, v17.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606acd // sadalp v13.4s, v22.8h
-	FMOVS 188(R2), F14
-	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
 	WORD $0x0e35c256 // smull v22.8h, v18.8b, v21.8b
 	WORD $0x4e35c258 // smull2 v24.8h, v18.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606ace // sadalp v14.4s, v22.8h
-	FMOVS 188(R2), F15
-	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
 	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
 	WORD $0x4e35c278 // smull2 v24.8h, v19.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
 	WORD $0x4e606acf // sadalp v15.4s, v22.8h
-	FMOVS 188(R2), F16
-	WORD $0x4e040610 // dup v16.4s, v16.s[0]
 	WORD $0x0e35c296 // smull v22.8h, v20.8b, v21.8b
 	WORD $0x4e35c298 // smull2 v24.8h, v20.16b, v21.16b
 	WORD $0x4e78bed6 // addp v22.8h, v22.8h, v24.8h
@@ -23996,15 +23850,16 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e36ce00 // fmla v0.4s, v16.4s, v22.4s
 	FMOVQ F0, 48(R4)
-	ADD $256, R1
 	ADD $192, R2
 	ADD R10, R9
+	ADD $256, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotInt8x1SDOT(SB), NOSPLIT, $0-8
+	VMOVQ $0x8080808080808080, $0x8080808080808080, V11
 	MOVD call+0(FP), R13
 	MOVD (stripCall_weights)(R13), R1
 	MOVD (stripCall_x)(R13), R2
@@ -24025,18 +23880,15 @@ group:
 	FMOVQ 16(R1), F6
 	FMOVQ 32(R1), F7
 	FMOVQ 48(R1), F8
-	FMOVS 0(R2), F9
 	FMOVS 36(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F9
 	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
-	FMOVS 36(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
-	FMOVS 36(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
-	FMOVS 36(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
 	PRFM 0(R6), PLDL2KEEP
 	FMOVQ 64(R1), F5
@@ -24137,15 +23989,16 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e2acc80 // fmla v0.4s, v4.4s, v10.4s
 	FMOVQ F0, 48(R4)
-	ADD $512, R1
 	ADD $48, R2
 	ADD R10, R9
+	ADD $512, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotInt8x2SDOT(SB), NOSPLIT, $0-8
+	VMOVQ $0x8080808080808080, $0x8080808080808080, V15
 	MOVD call+0(FP), R13
 	MOVD (stripCall_weights)(R13), R1
 	MOVD (stripCall_x)(R13), R2
@@ -24166,31 +24019,25 @@ group:
 	FMOVQ 16(R1), F10
 	FMOVQ 32(R1), F11
 	FMOVQ 48(R1), F12
-	FMOVS 0(R2), F13
 	FMOVS 36(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F13
 	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
-	FMOVS 36(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
-	FMOVS 36(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
-	FMOVS 36(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
-	FMOVS 48(R2), F13
 	FMOVS 84(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 48(R2), F13
 	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
-	FMOVS 84(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
-	FMOVS 84(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
-	FMOVS 84(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
 	PRFM 0(R6), PLDL2KEEP
 	FMOVQ 64(R1), F9
@@ -24348,15 +24195,16 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e2ecd00 // fmla v0.4s, v8.4s, v14.4s
 	FMOVQ F0, 48(R4)
-	ADD $512, R1
 	ADD $96, R2
 	ADD R10, R9
+	ADD $512, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotInt8x3SDOT(SB), NOSPLIT, $0-8
+	VMOVQ $0x8080808080808080, $0x8080808080808080, V19
 	MOVD call+0(FP), R13
 	MOVD (stripCall_weights)(R13), R1
 	MOVD (stripCall_x)(R13), R2
@@ -24377,44 +24225,35 @@ group:
 	FMOVQ 16(R1), F14
 	FMOVQ 32(R1), F15
 	FMOVQ 48(R1), F16
-	FMOVS 0(R2), F17
 	FMOVS 36(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F17
 	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
-	FMOVS 36(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
-	FMOVS 36(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
-	FMOVS 36(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
-	FMOVS 48(R2), F17
 	FMOVS 84(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 48(R2), F17
 	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
-	FMOVS 84(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
-	FMOVS 84(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
-	FMOVS 84(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
-	FMOVS 96(R2), F17
 	FMOVS 132(R2), F9
 	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4ea91d2a // orr v10.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2b // orr v11.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2c // orr v12.16b, v9.16b, v9.16b
+	FMOVS 96(R2), F17
 	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
-	FMOVS 132(R2), F10
-	WORD $0x4e04054a // dup v10.4s, v10.s[0]
 	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
-	FMOVS 132(R2), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
 	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
-	FMOVS 132(R2), F12
-	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
 	PRFM 0(R6), PLDL2KEEP
 	FMOVQ 64(R1), F13
@@ -24629,15 +24468,16 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e32cd80 // fmla v0.4s, v12.4s, v18.4s
 	FMOVQ F0, 48(R4)
-	ADD $512, R1
 	ADD $144, R2
 	ADD R10, R9
+	ADD $512, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotInt8x4SDOT(SB), NOSPLIT, $0-8
+	VMOVQ $0x8080808080808080, $0x8080808080808080, V23
 	MOVD call+0(FP), R13
 	MOVD (stripCall_weights)(R13), R1
 	MOVD (stripCall_x)(R13), R2
@@ -24658,57 +24498,45 @@ group:
 	FMOVQ 16(R1), F18
 	FMOVQ 32(R1), F19
 	FMOVQ 48(R1), F20
-	FMOVS 0(R2), F21
 	FMOVS 36(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F21
 	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
-	FMOVS 36(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
-	FMOVS 36(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
-	FMOVS 36(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
-	FMOVS 48(R2), F21
 	FMOVS 84(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 48(R2), F21
 	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
-	FMOVS 84(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
-	FMOVS 84(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
-	FMOVS 84(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
-	FMOVS 96(R2), F21
 	FMOVS 132(R2), F9
 	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4ea91d2a // orr v10.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2b // orr v11.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2c // orr v12.16b, v9.16b, v9.16b
+	FMOVS 96(R2), F21
 	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
-	FMOVS 132(R2), F10
-	WORD $0x4e04054a // dup v10.4s, v10.s[0]
 	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
-	FMOVS 132(R2), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
 	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
-	FMOVS 132(R2), F12
-	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
-	FMOVS 144(R2), F21
 	FMOVS 180(R2), F13
 	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x4ead1dae // orr v14.16b, v13.16b, v13.16b
+	WORD $0x4ead1daf // orr v15.16b, v13.16b, v13.16b
+	WORD $0x4ead1db0 // orr v16.16b, v13.16b, v13.16b
+	FMOVS 144(R2), F21
 	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
-	FMOVS 180(R2), F14
-	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
 	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
-	FMOVS 180(R2), F15
-	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
 	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
-	FMOVS 180(R2), F16
-	WORD $0x4e040610 // dup v16.4s, v16.s[0]
 	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
 	PRFM 0(R6), PLDL2KEEP
 	FMOVQ 64(R1), F17
@@ -24980,15 +24808,16 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e36ce00 // fmla v0.4s, v16.4s, v22.4s
 	FMOVQ F0, 48(R4)
-	ADD $512, R1
 	ADD $192, R2
 	ADD R10, R9
+	ADD $512, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
 	RET
 
 TEXT ·dotInt8x5SDOT(SB), NOSPLIT, $0-8
+	VMOVQ $0x8080808080808080, $0x8080808080808080, V27
 	MOVD call+0(FP), R13
 	MOVD (stripCall_weights)(R13), R1
 	MOVD (stripCall_x)(R13), R2
@@ -25009,70 +24838,55 @@ group:
 	FMOVQ 16(R1), F22
 	FMOVQ 32(R1), F23
 	FMOVQ 48(R1), F24
-	FMOVS 0(R2), F25
 	FMOVS 36(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F25
 	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
-	FMOVS 36(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
-	FMOVS 36(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
-	FMOVS 36(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
-	FMOVS 48(R2), F25
 	FMOVS 84(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 48(R2), F25
 	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
-	FMOVS 84(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
-	FMOVS 84(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
-	FMOVS 84(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
-	FMOVS 96(R2), F25
 	FMOVS 132(R2), F9
 	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4ea91d2a // orr v10.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2b // orr v11.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2c // orr v12.16b, v9.16b, v9.16b
+	FMOVS 96(R2), F25
 	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
-	FMOVS 132(R2), F10
-	WORD $0x4e04054a // dup v10.4s, v10.s[0]
 	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
-	FMOVS 132(R2), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
 	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
-	FMOVS 132(R2), F12
-	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
-	FMOVS 144(R2), F25
 	FMOVS 180(R2), F13
 	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x4ead1dae // orr v14.16b, v13.16b, v13.16b
+	WORD $0x4ead1daf // orr v15.16b, v13.16b, v13.16b
+	WORD $0x4ead1db0 // orr v16.16b, v13.16b, v13.16b
+	FMOVS 144(R2), F25
 	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
-	FMOVS 180(R2), F14
-	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
 	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
-	FMOVS 180(R2), F15
-	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
 	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
-	FMOVS 180(R2), F16
-	WORD $0x4e040610 // dup v16.4s, v16.s[0]
 	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
-	FMOVS 192(R2), F25
 	FMOVS 228(R2), F17
 	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x4eb11e32 // orr v18.16b, v17.16b, v17.16b
+	WORD $0x4eb11e33 // orr v19.16b, v17.16b, v17.16b
+	WORD $0x4eb11e34 // orr v20.16b, v17.16b, v17.16b
+	FMOVS 192(R2), F25
 	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
-	FMOVS 228(R2), F18
-	WORD $0x4e040652 // dup v18.4s, v18.s[0]
 	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
-	FMOVS 228(R2), F19
-	WORD $0x4e040673 // dup v19.4s, v19.s[0]
 	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
-	FMOVS 228(R2), F20
-	WORD $0x4e040694 // dup v20.4s, v20.s[0]
 	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
 	PRFM 0(R6), PLDL2KEEP
 	FMOVQ 64(R1), F21
@@ -25401,9 +25215,9 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e3ace80 // fmla v0.4s, v20.4s, v26.4s
 	FMOVQ F0, 48(R4)
-	ADD $512, R1
 	ADD $240, R2
 	ADD R10, R9
+	ADD $512, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
@@ -25435,18 +25249,15 @@ group:
 	WORD $0x4e2b1ce7 // and v7.16b, v7.16b, v11.16b
 	FMOVQ 48(R1), F8
 	WORD $0x4e2b1d08 // and v8.16b, v8.16b, v11.16b
-	FMOVS 0(R2), F9
 	FMOVS 36(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F9
 	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
-	FMOVS 36(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
-	FMOVS 36(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
-	FMOVS 36(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
 	FMOVQ 0(R1), F5
 	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
@@ -25587,9 +25398,9 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e2acc80 // fmla v0.4s, v4.4s, v10.4s
 	FMOVQ F0, 48(R4)
-	ADD $256, R1
 	ADD $48, R2
 	ADD R10, R9
+	ADD $256, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
@@ -25621,31 +25432,25 @@ group:
 	WORD $0x4e2f1d6b // and v11.16b, v11.16b, v15.16b
 	FMOVQ 48(R1), F12
 	WORD $0x4e2f1d8c // and v12.16b, v12.16b, v15.16b
-	FMOVS 0(R2), F13
 	FMOVS 36(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F13
 	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
-	FMOVS 36(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
-	FMOVS 36(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
-	FMOVS 36(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
-	FMOVS 48(R2), F13
 	FMOVS 84(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 48(R2), F13
 	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
-	FMOVS 84(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
-	FMOVS 84(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
-	FMOVS 84(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
 	FMOVQ 0(R1), F9
 	WORD $0x6f3c0529 // ushr v9.4s, v9.4s, #4
@@ -25843,9 +25648,9 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e2ecd00 // fmla v0.4s, v8.4s, v14.4s
 	FMOVQ F0, 48(R4)
-	ADD $256, R1
 	ADD $96, R2
 	ADD R10, R9
+	ADD $256, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
@@ -25877,44 +25682,35 @@ group:
 	WORD $0x4e331def // and v15.16b, v15.16b, v19.16b
 	FMOVQ 48(R1), F16
 	WORD $0x4e331e10 // and v16.16b, v16.16b, v19.16b
-	FMOVS 0(R2), F17
 	FMOVS 36(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F17
 	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
-	FMOVS 36(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
-	FMOVS 36(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
-	FMOVS 36(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
-	FMOVS 48(R2), F17
 	FMOVS 84(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 48(R2), F17
 	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
-	FMOVS 84(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
-	FMOVS 84(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
-	FMOVS 84(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
-	FMOVS 96(R2), F17
 	FMOVS 132(R2), F9
 	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4ea91d2a // orr v10.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2b // orr v11.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2c // orr v12.16b, v9.16b, v9.16b
+	FMOVS 96(R2), F17
 	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
-	FMOVS 132(R2), F10
-	WORD $0x4e04054a // dup v10.4s, v10.s[0]
 	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
-	FMOVS 132(R2), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
 	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
-	FMOVS 132(R2), F12
-	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
 	FMOVQ 0(R1), F13
 	WORD $0x6f3c05ad // ushr v13.4s, v13.4s, #4
@@ -26169,9 +25965,9 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e32cd80 // fmla v0.4s, v12.4s, v18.4s
 	FMOVQ F0, 48(R4)
-	ADD $256, R1
 	ADD $144, R2
 	ADD R10, R9
+	ADD $256, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
@@ -26203,57 +25999,45 @@ group:
 	WORD $0x4e371e73 // and v19.16b, v19.16b, v23.16b
 	FMOVQ 48(R1), F20
 	WORD $0x4e371e94 // and v20.16b, v20.16b, v23.16b
-	FMOVS 0(R2), F21
 	FMOVS 36(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F21
 	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
-	FMOVS 36(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
-	FMOVS 36(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
-	FMOVS 36(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
-	FMOVS 48(R2), F21
 	FMOVS 84(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 48(R2), F21
 	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
-	FMOVS 84(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
-	FMOVS 84(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
-	FMOVS 84(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
-	FMOVS 96(R2), F21
 	FMOVS 132(R2), F9
 	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4ea91d2a // orr v10.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2b // orr v11.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2c // orr v12.16b, v9.16b, v9.16b
+	FMOVS 96(R2), F21
 	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
-	FMOVS 132(R2), F10
-	WORD $0x4e04054a // dup v10.4s, v10.s[0]
 	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
-	FMOVS 132(R2), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
 	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
-	FMOVS 132(R2), F12
-	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
-	FMOVS 144(R2), F21
 	FMOVS 180(R2), F13
 	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x4ead1dae // orr v14.16b, v13.16b, v13.16b
+	WORD $0x4ead1daf // orr v15.16b, v13.16b, v13.16b
+	WORD $0x4ead1db0 // orr v16.16b, v13.16b, v13.16b
+	FMOVS 144(R2), F21
 	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
-	FMOVS 180(R2), F14
-	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
 	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
-	FMOVS 180(R2), F15
-	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
 	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
-	FMOVS 180(R2), F16
-	WORD $0x4e040610 // dup v16.4s, v16.s[0]
 	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
 	FMOVQ 0(R1), F17
 	WORD $0x6f3c0631 // ushr v17.4s, v17.4s, #4
@@ -26565,9 +26349,9 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e36ce00 // fmla v0.4s, v16.4s, v22.4s
 	FMOVQ F0, 48(R4)
-	ADD $256, R1
 	ADD $192, R2
 	ADD R10, R9
+	ADD $256, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
@@ -26599,70 +26383,55 @@ group:
 	WORD $0x4e3b1ef7 // and v23.16b, v23.16b, v27.16b
 	FMOVQ 48(R1), F24
 	WORD $0x4e3b1f18 // and v24.16b, v24.16b, v27.16b
-	FMOVS 0(R2), F25
 	FMOVS 36(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F25
 	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
-	FMOVS 36(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
-	FMOVS 36(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
-	FMOVS 36(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
-	FMOVS 48(R2), F25
 	FMOVS 84(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 48(R2), F25
 	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
-	FMOVS 84(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
-	FMOVS 84(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
-	FMOVS 84(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
-	FMOVS 96(R2), F25
 	FMOVS 132(R2), F9
 	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4ea91d2a // orr v10.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2b // orr v11.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2c // orr v12.16b, v9.16b, v9.16b
+	FMOVS 96(R2), F25
 	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
-	FMOVS 132(R2), F10
-	WORD $0x4e04054a // dup v10.4s, v10.s[0]
 	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
-	FMOVS 132(R2), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
 	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
-	FMOVS 132(R2), F12
-	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
-	FMOVS 144(R2), F25
 	FMOVS 180(R2), F13
 	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x4ead1dae // orr v14.16b, v13.16b, v13.16b
+	WORD $0x4ead1daf // orr v15.16b, v13.16b, v13.16b
+	WORD $0x4ead1db0 // orr v16.16b, v13.16b, v13.16b
+	FMOVS 144(R2), F25
 	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
-	FMOVS 180(R2), F14
-	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
 	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
-	FMOVS 180(R2), F15
-	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
 	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
-	FMOVS 180(R2), F16
-	WORD $0x4e040610 // dup v16.4s, v16.s[0]
 	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
-	FMOVS 192(R2), F25
 	FMOVS 228(R2), F17
 	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x4eb11e32 // orr v18.16b, v17.16b, v17.16b
+	WORD $0x4eb11e33 // orr v19.16b, v17.16b, v17.16b
+	WORD $0x4eb11e34 // orr v20.16b, v17.16b, v17.16b
+	FMOVS 192(R2), F25
 	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
-	FMOVS 228(R2), F18
-	WORD $0x4e040652 // dup v18.4s, v18.s[0]
 	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
-	FMOVS 228(R2), F19
-	WORD $0x4e040673 // dup v19.4s, v19.s[0]
 	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
-	FMOVS 228(R2), F20
-	WORD $0x4e040694 // dup v20.4s, v20.s[0]
 	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
 	FMOVQ 0(R1), F21
 	WORD $0x6f3c06b5 // ushr v21.4s, v21.4s, #4
@@ -27031,9 +26800,9 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e3ace80 // fmla v0.4s, v20.4s, v26.4s
 	FMOVQ F0, 48(R4)
-	ADD $256, R1
 	ADD $240, R2
 	ADD R10, R9
+	ADD $256, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
@@ -27071,18 +26840,15 @@ group:
 	FMOVQ 48(R1), F8
 	WORD $0x4e2c1d08 // and v8.16b, v8.16b, v12.16b
 	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
-	FMOVS 0(R2), F9
 	FMOVS 36(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F9
 	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
-	FMOVS 36(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
-	FMOVS 36(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
-	FMOVS 36(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
 	FMOVQ 0(R1), F5
 	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
@@ -27255,9 +27021,9 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e2acc80 // fmla v0.4s, v4.4s, v10.4s
 	FMOVQ F0, 48(R4)
-	ADD $256, R1
 	ADD $48, R2
 	ADD R10, R9
+	ADD $256, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
@@ -27295,31 +27061,25 @@ group:
 	FMOVQ 48(R1), F12
 	WORD $0x4e301d8c // and v12.16b, v12.16b, v16.16b
 	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
-	FMOVS 0(R2), F13
 	FMOVS 36(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F13
 	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
-	FMOVS 36(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
-	FMOVS 36(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
-	FMOVS 36(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
-	FMOVS 48(R2), F13
 	FMOVS 84(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 48(R2), F13
 	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
-	FMOVS 84(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
-	FMOVS 84(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
-	FMOVS 84(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
 	FMOVQ 0(R1), F9
 	WORD $0x6f3c0529 // ushr v9.4s, v9.4s, #4
@@ -27549,9 +27309,9 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e2ecd00 // fmla v0.4s, v8.4s, v14.4s
 	FMOVQ F0, 48(R4)
-	ADD $256, R1
 	ADD $96, R2
 	ADD R10, R9
+	ADD $256, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
@@ -27589,44 +27349,35 @@ group:
 	FMOVQ 48(R1), F16
 	WORD $0x4e341e10 // and v16.16b, v16.16b, v20.16b
 	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
-	FMOVS 0(R2), F17
 	FMOVS 36(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F17
 	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
-	FMOVS 36(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
-	FMOVS 36(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
-	FMOVS 36(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
-	FMOVS 48(R2), F17
 	FMOVS 84(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 48(R2), F17
 	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
-	FMOVS 84(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
-	FMOVS 84(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
-	FMOVS 84(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
-	FMOVS 96(R2), F17
 	FMOVS 132(R2), F9
 	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4ea91d2a // orr v10.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2b // orr v11.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2c // orr v12.16b, v9.16b, v9.16b
+	FMOVS 96(R2), F17
 	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
-	FMOVS 132(R2), F10
-	WORD $0x4e04054a // dup v10.4s, v10.s[0]
 	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
-	FMOVS 132(R2), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
 	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
-	FMOVS 132(R2), F12
-	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
 	FMOVQ 0(R1), F13
 	WORD $0x6f3c05ad // ushr v13.4s, v13.4s, #4
@@ -27913,9 +27664,9 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e32cd80 // fmla v0.4s, v12.4s, v18.4s
 	FMOVQ F0, 48(R4)
-	ADD $256, R1
 	ADD $144, R2
 	ADD R10, R9
+	ADD $256, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
@@ -27953,57 +27704,45 @@ group:
 	FMOVQ 48(R1), F20
 	WORD $0x4e381e94 // and v20.16b, v20.16b, v24.16b
 	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
-	FMOVS 0(R2), F21
 	FMOVS 36(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F21
 	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
-	FMOVS 36(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
-	FMOVS 36(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
-	FMOVS 36(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
-	FMOVS 48(R2), F21
 	FMOVS 84(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 48(R2), F21
 	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
-	FMOVS 84(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
-	FMOVS 84(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
-	FMOVS 84(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
-	FMOVS 96(R2), F21
 	FMOVS 132(R2), F9
 	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4ea91d2a // orr v10.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2b // orr v11.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2c // orr v12.16b, v9.16b, v9.16b
+	FMOVS 96(R2), F21
 	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
-	FMOVS 132(R2), F10
-	WORD $0x4e04054a // dup v10.4s, v10.s[0]
 	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
-	FMOVS 132(R2), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
 	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
-	FMOVS 132(R2), F12
-	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
-	FMOVS 144(R2), F21
 	FMOVS 180(R2), F13
 	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x4ead1dae // orr v14.16b, v13.16b, v13.16b
+	WORD $0x4ead1daf // orr v15.16b, v13.16b, v13.16b
+	WORD $0x4ead1db0 // orr v16.16b, v13.16b, v13.16b
+	FMOVS 144(R2), F21
 	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
-	FMOVS 180(R2), F14
-	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
 	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
-	FMOVS 180(R2), F15
-	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
 	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
-	FMOVS 180(R2), F16
-	WORD $0x4e040610 // dup v16.4s, v16.s[0]
 	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
 	FMOVQ 0(R1), F17
 	WORD $0x6f3c0631 // ushr v17.4s, v17.4s, #4
@@ -28347,9 +28086,9 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e36ce00 // fmla v0.4s, v16.4s, v22.4s
 	FMOVQ F0, 48(R4)
-	ADD $256, R1
 	ADD $192, R2
 	ADD R10, R9
+	ADD $256, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
@@ -28387,70 +28126,55 @@ group:
 	FMOVQ 48(R1), F24
 	WORD $0x4e3c1f18 // and v24.16b, v24.16b, v28.16b
 	WORD $0x4e180378 // tbl v24.16b, {v27.16b}, v24.16b
-	FMOVS 0(R2), F25
 	FMOVS 36(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F25
 	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
-	FMOVS 36(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
-	FMOVS 36(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
-	FMOVS 36(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
-	FMOVS 48(R2), F25
 	FMOVS 84(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 48(R2), F25
 	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
-	FMOVS 84(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
-	FMOVS 84(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
-	FMOVS 84(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
-	FMOVS 96(R2), F25
 	FMOVS 132(R2), F9
 	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4ea91d2a // orr v10.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2b // orr v11.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2c // orr v12.16b, v9.16b, v9.16b
+	FMOVS 96(R2), F25
 	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
-	FMOVS 132(R2), F10
-	WORD $0x4e04054a // dup v10.4s, v10.s[0]
 	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
-	FMOVS 132(R2), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
 	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
-	FMOVS 132(R2), F12
-	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
-	FMOVS 144(R2), F25
 	FMOVS 180(R2), F13
 	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x4ead1dae // orr v14.16b, v13.16b, v13.16b
+	WORD $0x4ead1daf // orr v15.16b, v13.16b, v13.16b
+	WORD $0x4ead1db0 // orr v16.16b, v13.16b, v13.16b
+	FMOVS 144(R2), F25
 	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
-	FMOVS 180(R2), F14
-	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
 	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
-	FMOVS 180(R2), F15
-	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
 	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
-	FMOVS 180(R2), F16
-	WORD $0x4e040610 // dup v16.4s, v16.s[0]
 	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
-	FMOVS 192(R2), F25
 	FMOVS 228(R2), F17
 	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x4eb11e32 // orr v18.16b, v17.16b, v17.16b
+	WORD $0x4eb11e33 // orr v19.16b, v17.16b, v17.16b
+	WORD $0x4eb11e34 // orr v20.16b, v17.16b, v17.16b
+	FMOVS 192(R2), F25
 	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
-	FMOVS 228(R2), F18
-	WORD $0x4e040652 // dup v18.4s, v18.s[0]
 	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
-	FMOVS 228(R2), F19
-	WORD $0x4e040673 // dup v19.4s, v19.s[0]
 	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
-	FMOVS 228(R2), F20
-	WORD $0x4e040694 // dup v20.4s, v20.s[0]
 	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
 	FMOVQ 0(R1), F21
 	WORD $0x6f3c06b5 // ushr v21.4s, v21.4s, #4
@@ -28851,9 +28575,9 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e3ace80 // fmla v0.4s, v20.4s, v26.4s
 	FMOVQ F0, 48(R4)
-	ADD $256, R1
 	ADD $240, R2
 	ADD R10, R9
+	ADD $256, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
@@ -28891,18 +28615,15 @@ group:
 	FMOVQ 48(R1), F8
 	WORD $0x4e2c1d08 // and v8.16b, v8.16b, v12.16b
 	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
-	FMOVS 0(R2), F9
 	FMOVS 40(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F9
 	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
-	FMOVS 40(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
-	FMOVS 40(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
-	FMOVS 40(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
 	FMOVQ 0(R1), F5
 	WORD $0x6f3c04a5 // ushr v5.4s, v5.4s, #4
@@ -29007,18 +28728,15 @@ group:
 	FMOVQ 176(R1), F8
 	WORD $0x4e2c1d08 // and v8.16b, v8.16b, v12.16b
 	WORD $0x4e080168 // tbl v8.16b, {v11.16b}, v8.16b
-	FMOVS 16(R2), F9
 	FMOVS 44(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 16(R2), F9
 	WORD $0x4f89e0a1 // sdot v1.4s, v5.16b, v9.4b[0]
-	FMOVS 44(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x4f89e0c2 // sdot v2.4s, v6.16b, v9.4b[0]
-	FMOVS 44(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x4f89e0e3 // sdot v3.4s, v7.16b, v9.4b[0]
-	FMOVS 44(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
 	PRFM 128(R6), PLDL2KEEP
 	FMOVQ 128(R1), F5
@@ -29113,9 +28831,9 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e2acc80 // fmla v0.4s, v4.4s, v10.4s
 	FMOVQ F0, 48(R4)
-	ADD $256, R1
 	ADD $48, R2
 	ADD R10, R9
+	ADD $256, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
@@ -29153,31 +28871,25 @@ group:
 	FMOVQ 48(R1), F12
 	WORD $0x4e301d8c // and v12.16b, v12.16b, v16.16b
 	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
-	FMOVS 0(R2), F13
 	FMOVS 40(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F13
 	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
-	FMOVS 40(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
-	FMOVS 40(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
-	FMOVS 40(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
-	FMOVS 48(R2), F13
 	FMOVS 88(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 48(R2), F13
 	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
-	FMOVS 88(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
-	FMOVS 88(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
-	FMOVS 88(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
 	FMOVQ 0(R1), F9
 	WORD $0x6f3c0529 // ushr v9.4s, v9.4s, #4
@@ -29319,31 +29031,25 @@ group:
 	FMOVQ 176(R1), F12
 	WORD $0x4e301d8c // and v12.16b, v12.16b, v16.16b
 	WORD $0x4e0c01ec // tbl v12.16b, {v15.16b}, v12.16b
-	FMOVS 16(R2), F13
 	FMOVS 44(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 16(R2), F13
 	WORD $0x4f8de121 // sdot v1.4s, v9.16b, v13.4b[0]
-	FMOVS 44(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x4f8de142 // sdot v2.4s, v10.16b, v13.4b[0]
-	FMOVS 44(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x4f8de163 // sdot v3.4s, v11.16b, v13.4b[0]
-	FMOVS 44(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4f8de184 // sdot v4.4s, v12.16b, v13.4b[0]
-	FMOVS 64(R2), F13
 	FMOVS 92(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 64(R2), F13
 	WORD $0x4f8de125 // sdot v5.4s, v9.16b, v13.4b[0]
-	FMOVS 92(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x4f8de146 // sdot v6.4s, v10.16b, v13.4b[0]
-	FMOVS 92(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x4f8de167 // sdot v7.4s, v11.16b, v13.4b[0]
-	FMOVS 92(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
 	PRFM 128(R6), PLDL2KEEP
 	FMOVQ 128(R1), F9
@@ -29475,9 +29181,9 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e2ecd00 // fmla v0.4s, v8.4s, v14.4s
 	FMOVQ F0, 48(R4)
-	ADD $256, R1
 	ADD $96, R2
 	ADD R10, R9
+	ADD $256, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
@@ -29515,44 +29221,35 @@ group:
 	FMOVQ 48(R1), F16
 	WORD $0x4e341e10 // and v16.16b, v16.16b, v20.16b
 	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
-	FMOVS 0(R2), F17
 	FMOVS 40(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F17
 	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
-	FMOVS 40(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
-	FMOVS 40(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
-	FMOVS 40(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
-	FMOVS 48(R2), F17
 	FMOVS 88(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 48(R2), F17
 	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
-	FMOVS 88(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
-	FMOVS 88(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
-	FMOVS 88(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
-	FMOVS 96(R2), F17
 	FMOVS 136(R2), F9
 	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4ea91d2a // orr v10.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2b // orr v11.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2c // orr v12.16b, v9.16b, v9.16b
+	FMOVS 96(R2), F17
 	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
-	FMOVS 136(R2), F10
-	WORD $0x4e04054a // dup v10.4s, v10.s[0]
 	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
-	FMOVS 136(R2), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
 	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
-	FMOVS 136(R2), F12
-	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
 	FMOVQ 0(R1), F13
 	WORD $0x6f3c05ad // ushr v13.4s, v13.4s, #4
@@ -29731,44 +29428,35 @@ group:
 	FMOVQ 176(R1), F16
 	WORD $0x4e341e10 // and v16.16b, v16.16b, v20.16b
 	WORD $0x4e100270 // tbl v16.16b, {v19.16b}, v16.16b
-	FMOVS 16(R2), F17
 	FMOVS 44(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 16(R2), F17
 	WORD $0x4f91e1a1 // sdot v1.4s, v13.16b, v17.4b[0]
-	FMOVS 44(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x4f91e1c2 // sdot v2.4s, v14.16b, v17.4b[0]
-	FMOVS 44(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x4f91e1e3 // sdot v3.4s, v15.16b, v17.4b[0]
-	FMOVS 44(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4f91e204 // sdot v4.4s, v16.16b, v17.4b[0]
-	FMOVS 64(R2), F17
 	FMOVS 92(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 64(R2), F17
 	WORD $0x4f91e1a5 // sdot v5.4s, v13.16b, v17.4b[0]
-	FMOVS 92(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x4f91e1c6 // sdot v6.4s, v14.16b, v17.4b[0]
-	FMOVS 92(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x4f91e1e7 // sdot v7.4s, v15.16b, v17.4b[0]
-	FMOVS 92(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4f91e208 // sdot v8.4s, v16.16b, v17.4b[0]
-	FMOVS 112(R2), F17
 	FMOVS 140(R2), F9
 	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4ea91d2a // orr v10.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2b // orr v11.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2c // orr v12.16b, v9.16b, v9.16b
+	FMOVS 112(R2), F17
 	WORD $0x4f91e1a9 // sdot v9.4s, v13.16b, v17.4b[0]
-	FMOVS 140(R2), F10
-	WORD $0x4e04054a // dup v10.4s, v10.s[0]
 	WORD $0x4f91e1ca // sdot v10.4s, v14.16b, v17.4b[0]
-	FMOVS 140(R2), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
 	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
-	FMOVS 140(R2), F12
-	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
 	PRFM 128(R6), PLDL2KEEP
 	FMOVQ 128(R1), F13
@@ -29937,9 +29625,9 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e32cd80 // fmla v0.4s, v12.4s, v18.4s
 	FMOVQ F0, 48(R4)
-	ADD $256, R1
 	ADD $144, R2
 	ADD R10, R9
+	ADD $256, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
@@ -29977,57 +29665,45 @@ group:
 	FMOVQ 48(R1), F20
 	WORD $0x4e381e94 // and v20.16b, v20.16b, v24.16b
 	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
-	FMOVS 0(R2), F21
 	FMOVS 40(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F21
 	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
-	FMOVS 40(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
-	FMOVS 40(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
-	FMOVS 40(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
-	FMOVS 48(R2), F21
 	FMOVS 88(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 48(R2), F21
 	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
-	FMOVS 88(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
-	FMOVS 88(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
-	FMOVS 88(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
-	FMOVS 96(R2), F21
 	FMOVS 136(R2), F9
 	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4ea91d2a // orr v10.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2b // orr v11.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2c // orr v12.16b, v9.16b, v9.16b
+	FMOVS 96(R2), F21
 	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
-	FMOVS 136(R2), F10
-	WORD $0x4e04054a // dup v10.4s, v10.s[0]
 	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
-	FMOVS 136(R2), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
 	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
-	FMOVS 136(R2), F12
-	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
-	FMOVS 144(R2), F21
 	FMOVS 184(R2), F13
 	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x4ead1dae // orr v14.16b, v13.16b, v13.16b
+	WORD $0x4ead1daf // orr v15.16b, v13.16b, v13.16b
+	WORD $0x4ead1db0 // orr v16.16b, v13.16b, v13.16b
+	FMOVS 144(R2), F21
 	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
-	FMOVS 184(R2), F14
-	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
 	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
-	FMOVS 184(R2), F15
-	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
 	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
-	FMOVS 184(R2), F16
-	WORD $0x4e040610 // dup v16.4s, v16.s[0]
 	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
 	FMOVQ 0(R1), F17
 	WORD $0x6f3c0631 // ushr v17.4s, v17.4s, #4
@@ -30243,57 +29919,45 @@ group:
 	FMOVQ 176(R1), F20
 	WORD $0x4e381e94 // and v20.16b, v20.16b, v24.16b
 	WORD $0x4e1402f4 // tbl v20.16b, {v23.16b}, v20.16b
-	FMOVS 16(R2), F21
 	FMOVS 44(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 16(R2), F21
 	WORD $0x4f95e221 // sdot v1.4s, v17.16b, v21.4b[0]
-	FMOVS 44(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x4f95e242 // sdot v2.4s, v18.16b, v21.4b[0]
-	FMOVS 44(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x4f95e263 // sdot v3.4s, v19.16b, v21.4b[0]
-	FMOVS 44(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4f95e284 // sdot v4.4s, v20.16b, v21.4b[0]
-	FMOVS 64(R2), F21
 	FMOVS 92(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 64(R2), F21
 	WORD $0x4f95e225 // sdot v5.4s, v17.16b, v21.4b[0]
-	FMOVS 92(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x4f95e246 // sdot v6.4s, v18.16b, v21.4b[0]
-	FMOVS 92(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x4f95e267 // sdot v7.4s, v19.16b, v21.4b[0]
-	FMOVS 92(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4f95e288 // sdot v8.4s, v20.16b, v21.4b[0]
-	FMOVS 112(R2), F21
 	FMOVS 140(R2), F9
 	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4ea91d2a // orr v10.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2b // orr v11.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2c // orr v12.16b, v9.16b, v9.16b
+	FMOVS 112(R2), F21
 	WORD $0x4f95e229 // sdot v9.4s, v17.16b, v21.4b[0]
-	FMOVS 140(R2), F10
-	WORD $0x4e04054a // dup v10.4s, v10.s[0]
 	WORD $0x4f95e24a // sdot v10.4s, v18.16b, v21.4b[0]
-	FMOVS 140(R2), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
 	WORD $0x4f95e26b // sdot v11.4s, v19.16b, v21.4b[0]
-	FMOVS 140(R2), F12
-	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	WORD $0x4f95e28c // sdot v12.4s, v20.16b, v21.4b[0]
-	FMOVS 160(R2), F21
 	FMOVS 188(R2), F13
 	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x4ead1dae // orr v14.16b, v13.16b, v13.16b
+	WORD $0x4ead1daf // orr v15.16b, v13.16b, v13.16b
+	WORD $0x4ead1db0 // orr v16.16b, v13.16b, v13.16b
+	FMOVS 160(R2), F21
 	WORD $0x4f95e22d // sdot v13.4s, v17.16b, v21.4b[0]
-	FMOVS 188(R2), F14
-	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
 	WORD $0x4f95e24e // sdot v14.4s, v18.16b, v21.4b[0]
-	FMOVS 188(R2), F15
-	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
 	WORD $0x4f95e26f // sdot v15.4s, v19.16b, v21.4b[0]
-	FMOVS 188(R2), F16
-	WORD $0x4e040610 // dup v16.4s, v16.s[0]
 	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
 	PRFM 128(R6), PLDL2KEEP
 	FMOVQ 128(R1), F17
@@ -30499,9 +30163,9 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e36ce00 // fmla v0.4s, v16.4s, v22.4s
 	FMOVQ F0, 48(R4)
-	ADD $256, R1
 	ADD $192, R2
 	ADD R10, R9
+	ADD $256, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
@@ -30539,70 +30203,55 @@ group:
 	FMOVQ 48(R1), F24
 	WORD $0x4e3c1f18 // and v24.16b, v24.16b, v28.16b
 	WORD $0x4e180378 // tbl v24.16b, {v27.16b}, v24.16b
-	FMOVS 0(R2), F25
 	FMOVS 40(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 0(R2), F25
 	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
-	FMOVS 40(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
-	FMOVS 40(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
-	FMOVS 40(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
-	FMOVS 48(R2), F25
 	FMOVS 88(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 48(R2), F25
 	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
-	FMOVS 88(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
-	FMOVS 88(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
-	FMOVS 88(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
-	FMOVS 96(R2), F25
 	FMOVS 136(R2), F9
 	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4ea91d2a // orr v10.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2b // orr v11.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2c // orr v12.16b, v9.16b, v9.16b
+	FMOVS 96(R2), F25
 	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
-	FMOVS 136(R2), F10
-	WORD $0x4e04054a // dup v10.4s, v10.s[0]
 	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
-	FMOVS 136(R2), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
 	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
-	FMOVS 136(R2), F12
-	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
-	FMOVS 144(R2), F25
 	FMOVS 184(R2), F13
 	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x4ead1dae // orr v14.16b, v13.16b, v13.16b
+	WORD $0x4ead1daf // orr v15.16b, v13.16b, v13.16b
+	WORD $0x4ead1db0 // orr v16.16b, v13.16b, v13.16b
+	FMOVS 144(R2), F25
 	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
-	FMOVS 184(R2), F14
-	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
 	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
-	FMOVS 184(R2), F15
-	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
 	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
-	FMOVS 184(R2), F16
-	WORD $0x4e040610 // dup v16.4s, v16.s[0]
 	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
-	FMOVS 192(R2), F25
 	FMOVS 232(R2), F17
 	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x4eb11e32 // orr v18.16b, v17.16b, v17.16b
+	WORD $0x4eb11e33 // orr v19.16b, v17.16b, v17.16b
+	WORD $0x4eb11e34 // orr v20.16b, v17.16b, v17.16b
+	FMOVS 192(R2), F25
 	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
-	FMOVS 232(R2), F18
-	WORD $0x4e040652 // dup v18.4s, v18.s[0]
 	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
-	FMOVS 232(R2), F19
-	WORD $0x4e040673 // dup v19.4s, v19.s[0]
 	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
-	FMOVS 232(R2), F20
-	WORD $0x4e040694 // dup v20.4s, v20.s[0]
 	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
 	FMOVQ 0(R1), F21
 	WORD $0x6f3c06b5 // ushr v21.4s, v21.4s, #4
@@ -30855,70 +30504,55 @@ group:
 	FMOVQ 176(R1), F24
 	WORD $0x4e3c1f18 // and v24.16b, v24.16b, v28.16b
 	WORD $0x4e180378 // tbl v24.16b, {v27.16b}, v24.16b
-	FMOVS 16(R2), F25
 	FMOVS 44(R2), F1
 	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4ea11c22 // orr v2.16b, v1.16b, v1.16b
+	WORD $0x4ea11c23 // orr v3.16b, v1.16b, v1.16b
+	WORD $0x4ea11c24 // orr v4.16b, v1.16b, v1.16b
+	FMOVS 16(R2), F25
 	WORD $0x4f99e2a1 // sdot v1.4s, v21.16b, v25.4b[0]
-	FMOVS 44(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x4f99e2c2 // sdot v2.4s, v22.16b, v25.4b[0]
-	FMOVS 44(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x4f99e2e3 // sdot v3.4s, v23.16b, v25.4b[0]
-	FMOVS 44(R2), F4
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4f99e304 // sdot v4.4s, v24.16b, v25.4b[0]
-	FMOVS 64(R2), F25
 	FMOVS 92(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4ea51ca6 // orr v6.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca7 // orr v7.16b, v5.16b, v5.16b
+	WORD $0x4ea51ca8 // orr v8.16b, v5.16b, v5.16b
+	FMOVS 64(R2), F25
 	WORD $0x4f99e2a5 // sdot v5.4s, v21.16b, v25.4b[0]
-	FMOVS 92(R2), F6
-	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0x4f99e2c6 // sdot v6.4s, v22.16b, v25.4b[0]
-	FMOVS 92(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0x4f99e2e7 // sdot v7.4s, v23.16b, v25.4b[0]
-	FMOVS 92(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x4f99e308 // sdot v8.4s, v24.16b, v25.4b[0]
-	FMOVS 112(R2), F25
 	FMOVS 140(R2), F9
 	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x4ea91d2a // orr v10.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2b // orr v11.16b, v9.16b, v9.16b
+	WORD $0x4ea91d2c // orr v12.16b, v9.16b, v9.16b
+	FMOVS 112(R2), F25
 	WORD $0x4f99e2a9 // sdot v9.4s, v21.16b, v25.4b[0]
-	FMOVS 140(R2), F10
-	WORD $0x4e04054a // dup v10.4s, v10.s[0]
 	WORD $0x4f99e2ca // sdot v10.4s, v22.16b, v25.4b[0]
-	FMOVS 140(R2), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
 	WORD $0x4f99e2eb // sdot v11.4s, v23.16b, v25.4b[0]
-	FMOVS 140(R2), F12
-	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	WORD $0x4f99e30c // sdot v12.4s, v24.16b, v25.4b[0]
-	FMOVS 160(R2), F25
 	FMOVS 188(R2), F13
 	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x4ead1dae // orr v14.16b, v13.16b, v13.16b
+	WORD $0x4ead1daf // orr v15.16b, v13.16b, v13.16b
+	WORD $0x4ead1db0 // orr v16.16b, v13.16b, v13.16b
+	FMOVS 160(R2), F25
 	WORD $0x4f99e2ad // sdot v13.4s, v21.16b, v25.4b[0]
-	FMOVS 188(R2), F14
-	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
 	WORD $0x4f99e2ce // sdot v14.4s, v22.16b, v25.4b[0]
-	FMOVS 188(R2), F15
-	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
 	WORD $0x4f99e2ef // sdot v15.4s, v23.16b, v25.4b[0]
-	FMOVS 188(R2), F16
-	WORD $0x4e040610 // dup v16.4s, v16.s[0]
 	WORD $0x4f99e310 // sdot v16.4s, v24.16b, v25.4b[0]
-	FMOVS 208(R2), F25
 	FMOVS 236(R2), F17
 	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x4eb11e32 // orr v18.16b, v17.16b, v17.16b
+	WORD $0x4eb11e33 // orr v19.16b, v17.16b, v17.16b
+	WORD $0x4eb11e34 // orr v20.16b, v17.16b, v17.16b
+	FMOVS 208(R2), F25
 	WORD $0x4f99e2b1 // sdot v17.4s, v21.16b, v25.4b[0]
-	FMOVS 236(R2), F18
-	WORD $0x4e040652 // dup v18.4s, v18.s[0]
 	WORD $0x4f99e2d2 // sdot v18.4s, v22.16b, v25.4b[0]
-	FMOVS 236(R2), F19
-	WORD $0x4e040673 // dup v19.4s, v19.s[0]
 	WORD $0x4f99e2f3 // sdot v19.4s, v23.16b, v25.4b[0]
-	FMOVS 236(R2), F20
-	WORD $0x4e040694 // dup v20.4s, v20.s[0]
 	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
 	PRFM 128(R6), PLDL2KEEP
 	FMOVQ 128(R1), F21
@@ -31161,9 +30795,9 @@ group:
 	FMOVQ 48(R4), F0
 	WORD $0x4e3ace80 // fmla v0.4s, v20.4s, v26.4s
 	FMOVQ F0, 48(R4)
-	ADD $256, R1
 	ADD $240, R2
 	ADD R10, R9
+	ADD $256, R1
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)

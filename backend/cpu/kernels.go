@@ -136,6 +136,7 @@ type stripCall struct {
 	sums       *float32
 	sumsBytes  int // to a row
 	groups     int
+	stride     int // of the weights' rows, if they are read in place
 	// Integer weights have rows of scales. The top half of the position counts them, and it
 	// takes a step with each group of columns.
 	scales                   *float32

@@ -27,7 +27,9 @@ func (s *strips) strip(i int) []byte { return s.data[i*s.stripBytes:][:s.stripBy
 // stripKernels multiply strips of one format. Element i of byRows takes i+1 rows of x.
 type stripKernels struct {
 	byRows []func(*stripCall)
-	bias   int32 // that the kernels add to each integer weight
+	// These transpose in registers, and take one vector of stored rows. They read whole vectors of each.
+	inPlace []func(*stripCall)
+	bias    int32 // that the kernels add to each integer weight
 }
 
 // forStrips returns the kernels that multiply a matrix by rounded activations, or nil.
@@ -179,6 +181,18 @@ func (w *worker) multiplyRows(sums matrix, rows stored, kernels *stripKernels, s
 	const pieceBytes = 16 << 10
 	const transposingRows = 3 // of x, which take about as long as transposing
 	words, turns, c := groupWords(rows.format), x.groups*x.count(), &w.stripCall
+	if x.rows <= len(kernels.inPlace) && rows.hasStrip(w.stripRows, 4*roundUp(x.groups*words, w.lanes)) {
+		scales := c.scales
+		c.x, c.groups, c.stride, c.sumsBytes, c.scalePosition, c.scaleStep = &x.data[0], x.groups, rows.stride, 4*sums.stride, 0, scaleStep
+		c.ahead = newLookahead(ahead, 1, turns*w.stripRows/w.lanes)
+		for first := 0; first < w.stripRows; first += w.lanes {
+			if c.weights, c.sums = &rows.data[first*rows.stride], &sums.values[first]; rows.format != quant.BF16 {
+				c.scales = (*float32)(unsafe.Add(unsafe.Pointer(scales), 4*first))
+			}
+			kernels.inPlace[x.rows-1](c)
+		}
+		return
+	}
 	if rows.format == quant.BF16 {
 		turns *= w.blocksInGroup()
 	}
@@ -194,11 +208,16 @@ func (w *worker) multiplyRows(sums matrix, rows stored, kernels *stripKernels, s
 	}
 }
 
+// hasStrip reports that so many bytes can be read from each of so many rows.
+func (s stored) hasStrip(rows, bytes int) bool {
+	return s.rows >= rows && len(s.data) >= (rows-1)*s.stride+bytes
+}
+
 // transposed returns some words of at most a strip's rows, as a strip in memory.
 // Words past the end of a row are junk, and missing rows repeat the first.
 func (w *worker) transposed(memory *floats, rows stored, first, words int) []byte {
 	c, size, src, stride := &w.transposeCall, 4*roundUp(words, w.lanes), rows.data[4*first:], rows.stride
-	if rows.rows < w.stripRows || len(src) < (w.stripRows-1)*stride+size {
+	if !rows.hasStrip(w.stripRows, 4*first+size) {
 		padded := grown(&w.bytes, w.stripRows*size)
 		for i := range w.stripRows {
 			copy(padded[i*size:][:size], src[i%rows.rows*stride:])

@@ -43,35 +43,68 @@ type integerTile struct {
 	decoded        []vreg
 	input, product vreg
 	extra          []vreg // the table of FP4, or the magnitudes of Int8 on AVX2, or a second product on NEON
+	mask           operand
+	// words has the codes of eight columns, if there are registers to keep them. Loads would otherwise be the limit.
+	words []vreg
 }
 
 // dotIntegers emits the kernel of a stripCall. Its sums stay in memory, which leaves registers for more rows.
-func dotIntegers(m machine, codes integerFormat, rows int) {
-	t := integerTile{stripTile: newStripTile(m, rows), integerFormat: codes, decoded: m.bank(m.stripVectors), input: m.vector(), product: m.vector()}
+func dotIntegers(tile stripTile, codes integerFormat) {
+	m, vectors := tile.machine, len(tile.totals[0])
+	t := integerTile{stripTile: tile, integerFormat: codes, decoded: m.bank(vectors), input: m.vector(), product: m.vector()}
 	switch {
 	case codes.fp4:
 		t.extra = []vreg{m.held(m.pattern(biasedFP4))}
 	case codes.bits == 8 && m.target == plainAVX2:
-		t.extra = m.bank(m.stripVectors)
+		t.extra = m.bank(vectors)
 	}
 	if m.target == plainNEON {
 		t.extra = append(t.extra, m.vector())
 	}
-	scale, position, step := m.register(), m.loaded(field("stripCall_scalePosition")), m.loaded(field("stripCall_scaleStep"))
-	codeBytes := columnGroup * m.stripRows() * codes.bits / 8
-	m.loop("group", t.groups, 1, func() {
+	if t.mask = m.word(map[int]uint32{4: 0x0f0f0f0f, 8: 0x80808080}[codes.bits]); int(m.vectors) < m.isa.registers {
+		t.mask = m.held(t.mask)
+	}
+	if t.square == nil && codes.bits == 4 && int(m.vectors)+vectors <= m.isa.registers && !m.onArm() {
+		t.words = m.bank(vectors)
+	}
+	scale, position, step := m.register(), m.loaded(field("stripCall_scalePosition")), field("stripCall_scaleStep")
+	if m.onArm() {
+		step = m.loaded(step)
+	}
+	codeBytes := columnGroup * vectors * m.lanes * codes.bits / 8
+	group := func(words []vreg) {
 		t.locateScales(scale, position)
 		for quad := range quads {
+			if words != nil {
+				t.words = words[quad/2:]
+			}
 			t.multiply(quad)
-			t.ahead.share(codeBytes+codeBytes*codes.parts/8, quad, quads) // the strip's scales too
+			t.ahead.share(codeBytes+codeBytes*codes.parts/8*(vectors/m.stripVectors), quad, quads) // a strip's scales too
 			if each := quads / codes.parts; (quad+1)%each == 0 {
 				t.addScaled(scale, quad/each)
 			}
 		}
-		m.advance(imm(codeBytes), t.weights)
-		m.advance(imm(rows*groupBytes), t.x)
+		m.advance(imm(len(t.totals)*groupBytes), t.x)
 		m.advance(step, position)
+	}
+	m.loop("group", t.groups, 1, func() {
+		if t.square == nil {
+			group(nil)
+			m.advance(imm(codeBytes), t.weights)
+			return
+		}
+		t.nextSquare()
+		for first := 0; first < m.lanes; first += quads / 2 {
+			if first > 0 {
+				m.op("SUBQ", "$1", t.groups)
+				m.op("JEQ", "done")
+			}
+			group(t.square.vectors[first:])
+		}
 	})
+	if t.square != nil {
+		m.label("done")
+	}
 	t.ahead.save()
 }
 
@@ -100,17 +133,23 @@ func (t integerTile) offset(row, part int) string {
 // decode sets the weights of four columns.
 func (t integerTile) decode(quad int) {
 	for v, weight := range t.decoded {
-		t.load(weight, at((quad*t.bits/8*t.stripVectors+v)*t.vectorBytes(), t.weights))
+		codes := weight
+		if t.words != nil {
+			codes = t.words[v]
+		}
+		if t.words == nil || t.square == nil && quad%2 == 0 {
+			t.load(codes, at((quad*t.bits/8*t.stripVectors+v)*t.vectorBytes(), t.weights))
+		}
 		switch {
 		case t.bits == 4:
 			if quad%2 == 1 {
-				t.do(shiftRight(4), weight, weight)
+				t.do(shiftRight(4), codes, codes)
 			}
-			if t.do(bitwiseAnd, weight, weight, t.word(0x0f0f0f0f)); t.fp4 {
+			if t.do(bitwiseAnd, weight, codes, t.mask); t.fp4 {
 				t.do(lookUp, weight, t.extra[0], weight)
 			}
 		case t.biasOn(t.target) != 0:
-			t.do(bitwiseXor, weight, weight, t.word(0x80808080))
+			t.do(bitwiseXor, weight, weight, t.mask)
 		case !t.onArm():
 			t.do(instruction{x86: "VPABSB"}, t.extra[v], weight)
 		}
@@ -122,15 +161,21 @@ func (t integerTile) multiply(quad int) {
 	each := quads / t.parts
 	t.decode(quad)
 	for row, totals := range t.totals {
-		if address := at(row*groupBytes+4*quad, t.x); t.byteDot {
+		if quad%each == 0 && !t.narrow() {
+			t.broadcast(totals[0], t.offset(row, quad/each))
+			for _, total := range totals[1:] {
+				t.move(total, totals[0])
+			}
+		}
+		if address := at(row*groupBytes+4*quad, t.x); t.square != nil {
+			t.op("VPDPBUSD.BCST", address, t.machine.name(t.decoded[0]), t.machine.name(totals[0]))
+			continue
+		} else if t.byteDot {
 			t.factor(t.input, address)
 		} else {
 			t.broadcast(t.input, address)
 		}
 		for v, total := range totals {
-			if quad%each == 0 && !t.narrow() {
-				t.broadcast(total, t.offset(row, quad/each))
-			}
 			t.dot(total, v, quad%each == 0)
 		}
 	}

@@ -71,20 +71,11 @@ func tiles(f *file, t target) string {
 	return table
 }
 
-// callKernels emits a family of kernels that take a call, and returns their list as Go.
+// callKernels emits a kernel for each number of rows from least to most, and returns their list as Go.
 func (f *file) callKernels(t target, kind, call string, least, most int, body func(m machine, rows int)) string {
-	return "[]func(*" + call + "){" + family(kind, t.suffix, least, most, func(name string, rows int) {
-		f.callKernel(t, name, call, func(m machine) { body(m, rows) })
-	}) + "}"
-}
-
-// family names and emits a kernel for each number of rows from least to most, and lists the names.
-func family(kind, set string, least, most int, emit func(name string, rows int)) string {
 	var names []string
 	for rows := least; rows <= most; rows++ {
-		name := fmt.Sprintf("%sx%d%s", kind, rows, set)
-		emit(name, rows)
-		names = append(names, name)
+		names = append(names, f.callKernel(t, fmt.Sprintf("%sx%d%s", kind, rows, t.suffix), call, func(m machine) { body(m, rows) }))
 	}
-	return strings.Join(names, ", ")
+	return "[]func(*" + call + "){" + strings.Join(names, ", ") + "}"
 }

@@ -11,8 +11,8 @@ const (
 // pairs emits the BF16 kernels, and a function that puts them in a kernelSet.
 func pairs(f *file, t target) {
 	table := fmt.Sprintf("func set%sPairs(k *kernelSet) {\n", t.suffix)
-	table += "k.dotPairs.byRows = " + stripFamily(f, t, "dotPairs", func(m machine, rows int) { dotPairs(m, rows, false) }) + "\n"
-	table += "k.dotCompressed.byRows = " + stripFamily(f, t, "dotCompressed", func(m machine, rows int) { dotPairs(m, rows, true) }) + "\n"
+	table += "k.dotPairs = stripKernels{" + stripFamilies(f, t, "dotPairs", true, func(tile stripTile) { dotPairs(tile, false) }) + "}\n"
+	table += "k.dotCompressed = stripKernels{" + stripFamilies(f, t, "dotCompressed", false, func(tile stripTile) { dotPairs(tile, true) }) + "}\n"
 	table += "k.compress = " + f.callKernel(t, "compress"+t.suffix, "compressCall", compress) + "\n"
 	var round, pair string
 	for _, format := range floatFormats {
@@ -34,9 +34,10 @@ type pairTile struct {
 }
 
 // dotPairs emits the kernel of a stripCall for BF16 weights, which may be compressed.
-func dotPairs(m machine, rows int, compressed bool) {
+func dotPairs(tile stripTile, compressed bool) {
 	const rowBytes = 2 * columnGroup
-	t := pairTile{stripTile: newStripTile(m, rows), decoded: m.bank(2), input: m.vector()}
+	m, rows := tile.machine, len(tile.totals)
+	t := pairTile{stripTile: tile, decoded: m.bank(2), input: m.vector()}
 	blocks, blockBytes, pairsInBlock := m.register(), pairVectors*m.vectorBytes(), pairVectors/m.stripVectors
 	if compressed {
 		blockBytes = compressedVectors * m.vectorBytes()
@@ -47,6 +48,15 @@ func dotPairs(m machine, rows int, compressed bool) {
 	}
 	t.eachSum(func(_, _ int, total vreg, sum string) { m.load(total, sum) })
 	m.loop("group", t.groups, 1, func() {
+		if t.square != nil {
+			t.nextSquare()
+			for pair, weights := range t.square.vectors {
+				t.multiply([]vreg{weights}, pair)
+				t.ahead.share(m.lanes*m.vectorBytes(), pair, m.lanes)
+			}
+			m.advance(imm(rows*rowBytes), t.x)
+			return
+		}
 		m.copy(blocks, imm(columnGroup/2/pairsInBlock))
 		m.loop("block", blocks, 1, func() {
 			if compressed {
@@ -54,7 +64,7 @@ func dotPairs(m machine, rows int, compressed bool) {
 			}
 			for half := range 2 {
 				t.decode(half)
-				t.multiply(2 * half)
+				t.multiply(t.decoded, 2*half)
 				t.ahead.share(blockBytes, half, 2)
 			}
 			m.advance(imm(blockBytes), t.weights)
@@ -85,12 +95,12 @@ func (t pairTile) decode(half int) {
 	}
 }
 
-// multiply takes the decoded vectors as those of the block from first on.
-func (t pairTile) multiply(first int) {
+// multiply takes vectors of one pair of columns, which are those from first on in their block or square.
+func (t pairTile) multiply(vectors []vreg, first int) {
 	for row, totals := range t.totals {
-		t.factor(t.input, at(row*2*columnGroup+first/t.stripVectors*4, t.x))
-		for i, weights := range t.decoded {
-			t.extended(vdpbf16ps, totals[(first+i)%t.stripVectors], weights, t.input)
+		t.factor(t.input, at(row*2*columnGroup+first/len(totals)*4, t.x))
+		for i, weights := range vectors {
+			t.extended(vdpbf16ps, totals[(first+i)%len(totals)], weights, t.input)
 		}
 	}
 }

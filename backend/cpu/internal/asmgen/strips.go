@@ -14,8 +14,8 @@ func strips(f *file, t, base target) {
 	}
 	table := fmt.Sprintf("func set%sStrips(k *kernelSet) {\nk.stripRows, k.transpose, k.prefetch = %d, transpose%s, prefetch%[3]s\n", t.suffix, t.stripRows(), base.suffix)
 	for _, codes := range integerFormats {
-		table += fmt.Sprintf("k.dot%s = stripKernels{bias: %d, byRows: %s}\n", codes.name, codes.biasOn(t),
-			stripFamily(f, t, "dot"+codes.name, func(m machine, rows int) { dotIntegers(m, codes, rows) }))
+		table += fmt.Sprintf("k.dot%s = stripKernels{bias: %d, %s}\n", codes.name, codes.biasOn(t),
+			stripFamilies(f, t, "dot"+codes.name, codes.bits == 4, func(tile stripTile) { dotIntegers(tile, codes) }))
 	}
 	f.declarations.WriteString(table + "}\n\n")
 	if t.pairDot {
@@ -23,34 +23,55 @@ func strips(f *file, t, base target) {
 	}
 }
 
-// stripFamily emits a kernel for each number of rows, and returns their list as Go.
-func stripFamily(f *file, t target, kind string, body func(m machine, rows int)) string {
-	return "[]func(*stripCall){" + family(kind, t.suffix, 1, t.stripInputs, func(name string, rows int) {
-		f.callKernel(t, name, "stripCall", func(m machine) { body(m, rows) })
-	}) + "}"
+// stripFamilies emits a kernel for each number of rows, and returns their lists as fields of a stripKernels.
+func stripFamilies(f *file, t target, kind string, inPlaceToo bool, body func(stripTile)) string {
+	list := func(kind string, most int, inPlace bool) string {
+		return f.callKernels(t, kind, "stripCall", 1, most, func(m machine, rows int) { body(newStripTile(m, rows, inPlace)) })
+	}
+	fields := "byRows: " + list(kind, t.stripInputs, false)
+	if inPlaceToo && t.isa == avx512 { // others have too few registers, or transpose at little cost
+		fields += ", inPlace: " + list(kind+"InPlace", inPlaceInputs, true)
+	}
+	return fields
 }
+
+const inPlaceInputs = 10
 
 // A stripTile is what the kernels of a stripCall share. A lane of its totals is a weight row.
 type stripTile struct {
 	machine
-	totals                 [][]vreg // by row of x, and vector of the strip
-	weights, x, groups     string
-	firstSums, sums, apart string
-	ahead                  prefetcher
+	totals             [][]vreg // by row of x, and vector of the strip
+	weights, x, groups string
+	sums, apart        string
+	ahead              prefetcher
+	// A tile that reads stored rows in place has one vector of them, and these.
+	square *square
+	stride string
 }
 
-func newStripTile(m machine, rows int) stripTile {
-	return stripTile{
-		machine: m, totals: m.grid(rows, m.stripVectors),
-		weights: m.loaded(field("stripCall_weights")), x: m.loaded(field("stripCall_x")), groups: m.loaded(field("stripCall_groups")),
-		firstSums: field("stripCall_sums"), sums: m.register(), apart: m.loaded(field("stripCall_sumsBytes")),
-		ahead: m.prefetcher("stripCall"),
+func newStripTile(m machine, rows int, inPlace bool) stripTile {
+	t := stripTile{
+		machine: m, weights: m.loaded(field("stripCall_weights")), x: m.loaded(field("stripCall_x")), groups: m.loaded(field("stripCall_groups")),
+		sums: m.register(), apart: m.loaded(field("stripCall_sumsBytes")), ahead: m.prefetcher("stripCall"),
 	}
+	if inPlace {
+		t.totals, t.square, t.stride = m.grid(rows, 1), newSquare(m), m.loaded(field("stripCall_stride"))
+	} else {
+		t.totals = m.grid(rows, m.stripVectors)
+	}
+	return t
+}
+
+// nextSquare transposes the next vector of each stored row.
+func (t stripTile) nextSquare() {
+	t.copy(t.sums, t.weights)
+	t.square.turn(t.sums, t.stride, func(int) {})
+	t.advance(imm(t.vectorBytes()), t.weights)
 }
 
 // eachSum gives emit each total, with the address of its sum.
 func (t stripTile) eachSum(emit func(row, v int, total vreg, sum string)) {
-	t.copy(t.sums, t.firstSums)
+	t.copy(t.sums, field("stripCall_sums"))
 	for row, totals := range t.totals {
 		if row > 0 {
 			t.advance(t.apart, t.sums)
@@ -71,39 +92,55 @@ func prefetchAll(f *file, t target) {
 	})
 }
 
-// transpose emits the kernel of a transposeCall. It turns squares of words in registers.
+// A square is as many vectors as each has words.
+type square struct {
+	machine
+	vectors []vreg
+	spare   vreg
+}
+
+func newSquare(m machine) *square { return &square{m, m.bank(m.lanes), m.vector()} }
+
+// turn loads a vector from each row, moving the register row past them, and transposes their words.
+func (s *square) turn(row, stride string, afterLoad func(i int)) {
+	for i, v := range s.vectors {
+		s.load(v, at(0, row))
+		s.advance(stride, row)
+		afterLoad(i)
+	}
+	s.mix(interleave(4), 1)
+	s.mix(interleave(8), 2)
+	for four := range slices.Chunk(s.vectors, 4) {
+		four[1], four[2] = four[2], four[1]
+	}
+	for distance := 4; distance < s.lanes; distance *= 2 {
+		s.mix(s.deinterleaveBlocks(), distance)
+	}
+}
+
+// mix replaces each two vectors that lie so far apart.
+func (s *square) mix(halves [2]instruction, distance int) {
+	for i, v := range s.vectors {
+		if i&distance == 0 {
+			partner := s.vectors[i+distance]
+			s.do(halves[0], s.spare, v, partner)
+			s.do(halves[1], partner, v, partner)
+			s.vectors[i], s.spare = s.spare, v
+		}
+	}
+}
+
+// transpose emits the kernel of a transposeCall.
 func transpose(f *file, t target) {
 	f.callKernel(t, "transpose"+t.suffix, "transposeCall", func(m machine) {
 		src, stride, dst := m.loaded(field("transposeCall_src")), m.loaded(field("transposeCall_stride")), m.loaded(field("transposeCall_dst"))
 		words, row, ahead := m.loaded(field("transposeCall_words")), m.register(), m.prefetcher("transposeCall")
-		square, spare, stripBytes := m.bank(m.lanes), m.vector(), m.stripVectors*m.vectorBytes()
-		// mix replaces each two vectors that lie so far apart.
-		mix := func(halves [2]instruction, distance int) {
-			for i := range square {
-				if i&distance == 0 {
-					m.do(halves[0], spare, square[i], square[i+distance])
-					m.do(halves[1], square[i+distance], square[i], square[i+distance])
-					square[i], spare = spare, square[i]
-				}
-			}
-		}
+		square, stripBytes := newSquare(m), m.stripVectors*m.vectorBytes()
 		m.loop("square", words, m.lanes, func() {
 			m.copy(row, src)
 			for v := range m.stripVectors {
-				for i, register := range square {
-					m.load(register, at(0, row))
-					m.advance(stride, row)
-					ahead.share(m.lanes*stripBytes, v*m.lanes+i, m.stripRows())
-				}
-				mix(interleave(4), 1)
-				mix(interleave(8), 2)
-				for four := range slices.Chunk(square, 4) {
-					four[1], four[2] = four[2], four[1]
-				}
-				for distance := 4; distance < m.lanes; distance *= 2 {
-					mix(m.deinterleaveBlocks(), distance)
-				}
-				for i, register := range square {
+				square.turn(row, stride, func(i int) { ahead.share(m.lanes*stripBytes, v*m.lanes+i, m.stripRows()) })
+				for i, register := range square.vectors {
 					m.store(at(i*stripBytes+v*m.vectorBytes(), dst), register)
 				}
 			}

@@ -140,7 +140,7 @@ func (a *attention) run(w *worker, block queryBlock) {
 		a.sumValues(w, values, start, sums, scores, asked, shared, sharedEnd)
 	}
 	for i, q := range asked {
-		w.scale(a.dst.row(q.row), sums.row(i), 1/totals[i])
+		w.scaleRows(asRow(a.dst.row(q.row)), sums.slice(i, i+1), 1/totals[i])
 	}
 }
 
@@ -183,10 +183,7 @@ func (a *attention) score(w *worker, pieces sweep, queries matrix, reach int) ma
 			continue
 		}
 		rows := w.readable(a.rowsIn(piece).slice(0, min(backend.PageSize, reach-first)), a.rowScale)
-		results := w.multiplyFloats(rows, queries, pieces[i+1])
-		for row := range dst.rows {
-			copy(dst.row(row), results.row(row))
-		}
+		w.scaleRows(dst.columns(0, rows.rows), w.multiplyFloats(rows, queries, pieces[i+1]), 1)
 	}
 	return scores
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -27,7 +26,7 @@ func bellShaped(t *testing.T, rows, cols int) quant.Matrix {
 // roomy starts a backend that repacks whatever the machine has free.
 func roomy(t *testing.T, set Instructions, threads int) *Backend {
 	b := start(t, set, threads)
-	b.repacker.available, b.repacker.spent = func() (int64, bool) { return math.MaxInt64, true }, -time.Hour
+	b.repacker.available, b.repacker.atOnce = func() (int64, bool) { return math.MaxInt64, true }, true
 	return b
 }
 
@@ -173,7 +172,7 @@ func TestRepackingWaitsForTimeAndNeedsRoom(t *testing.T) {
 	if Available()[0] == Portable {
 		t.Skip("the portable kernels repack nothing")
 	}
-	m, x := packedMatrices(t, rows, cols)[2], uniform(seeded(), (fewRows+1)*cols)
+	m, x := packedMatrices(t, rows, cols)[2], uniform(seeded(), cols)
 	for _, test := range []struct {
 		name  string
 		free  int64
@@ -195,12 +194,14 @@ func TestRepackingWaitsForTimeAndNeedsRoom(t *testing.T) {
 
 	b := roomy(t, "", 1)
 	w := loadedAuto(t, b, m, func([]byte) {})
-	b.repacker.spent = repackAllowance
-	multiplied(t, b, x, w)
-	multiplied(t, b, x, w)
-	require.Nil(t, w.strips, "a prompt earns no time")
+	b.repacker.spent, b.repacker.atOnce = repackAllowance, false
+	for range 100 {
+		b.MatMul(tensorOf(b, x, cols), backend.Product{Dst: b.Alloc(1, rows), Weight: w})
+		require.NoError(t, b.Sync(t.Context()))
+	}
+	require.Nil(t, w.strips, "what the chunks of a prompt earn waits for its logits")
 	for w.strips == nil {
-		multiplied(t, b, x[:cols], w)
+		multiplied(t, b, x, w)
 	}
 	w.Release()
 	require.Empty(t, b.arena.regions)

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -22,10 +21,9 @@ func BenchmarkMatMul(b *testing.B) {
 	rows, err := quant.FromFloats(values, inputs, quant.BF16)
 	require.NoError(b, err)
 	run := func(b *testing.B, set Instructions, part quant.Matrix, opts backend.LoadOptions) {
-		device, err := New(Options{Instructions: set})
+		device, err := New(Options{Instructions: set, RepackAtOnce: true})
 		require.NoError(b, err)
 		defer func() { require.NoError(b, device.Close()) }()
-		device.repacker.spent = -time.Hour
 		weights, m := make([]backend.Weight, matrices), part
 		for i := range weights {
 			m.Rows, m.Data, m.Scales.Data = outputs, slices.Repeat(part.Data, outputs/distinct), slices.Repeat(part.Scales.Data, outputs/distinct)

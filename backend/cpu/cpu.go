@@ -49,6 +49,9 @@ type Options struct {
 	Threads int
 	// Instructions defaults to the fastest that is [Available].
 	Instructions Instructions
+	// RepackAtOnce repacks each weight when it is first multiplied, however long that delays a token.
+	// By default the work is spread over the first tokens. Results are the same either way.
+	RepackAtOnce bool
 
 	_ [0]func() // no ==, so that fields of any type can be added
 }
@@ -82,7 +85,7 @@ func New(opts Options) (*Backend, error) {
 		return nil, fmt.Errorf("cpu: %w: instruction set %q; this machine has %v", errors.ErrUnsupported, opts.Instructions, available)
 	}
 	kernels := availableKernels()[chosen]
-	return &Backend{kernels: kernels, repacker: newRepacker(), pool: newPool(cmp.Or(opts.Threads, runtime.GOMAXPROCS(0)), kernels)}, nil
+	return &Backend{kernels: kernels, repacker: newRepacker(opts.RepackAtOnce), pool: newPool(cmp.Or(opts.Threads, runtime.GOMAXPROCS(0)), kernels)}, nil
 }
 
 // Lock implements [backend.Backend].

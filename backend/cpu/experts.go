@@ -119,10 +119,10 @@ func (b *Backend) runExperts(sums, x matrix, list *expertList, groups [][]assign
 	gates, ups, outputs := b.borrow(assignments, list.width), b.borrow(assignments, list.width), b.borrow(assignments, list.outputs)
 	products, row := make([]product, 0, 2*len(groups)), 0
 	for _, group := range groups {
-		e, tokens, end := list.experts[group[0].expert], b.routedRows(x, group), row+len(group)
+		e, end := list.experts[group[0].expert], row+len(group)
 		products = append(products,
-			product{weight: e.gate, x: b.inputFor(tokens, e.gate), dst: gates.slice(row, end)},
-			product{weight: e.up, x: b.inputFor(tokens, e.up), dst: ups.slice(row, end)})
+			product{weight: e.gate, x: b.inputFor(x, group, e.gate), dst: gates.slice(row, end)},
+			product{weight: e.up, x: b.inputFor(x, group, e.up), dst: ups.slice(row, end)})
 		row = end
 	}
 	b.multiply(products)
@@ -131,7 +131,7 @@ func (b *Backend) runExperts(sums, x matrix, list *expertList, groups [][]assign
 	products, row = products[:0], 0
 	for _, group := range groups {
 		down, end := list.experts[group[0].expert].down, row+len(group)
-		products, row = append(products, product{weight: down, x: b.inputFor(gates.slice(row, end), down), dst: outputs.slice(row, end)}), end
+		products, row = append(products, product{weight: down, x: b.inputFor(gates.slice(row, end), nil, down), dst: outputs.slice(row, end)}), end
 	}
 	b.multiply(products)
 
@@ -141,25 +141,11 @@ func (b *Backend) runExperts(sums, x matrix, list *expertList, groups [][]assign
 		from, to, row := run*runCols, min((run+1)*runCols, sums.cols), 0
 		for _, group := range groups {
 			for _, v := range group {
-				term := outputs.row(row)[from:to]
-				w.scale(term, term, v.weight) // not fused, so that ranks can add the same terms
-				w.add(sums.row(v.token)[from:to], term)
+				w.addRows(asRow(sums.row(v.token)[from:to]), asRow(outputs.row(row)[from:to]), v.weight) // not fused, so that ranks can add the same terms
 				row++
 			}
 		}
 	})
-}
-
-// routedRows returns the rows of x that go to an expert, copying them unless they are neighbours.
-func (b *Backend) routedRows(x matrix, group []assignment) matrix {
-	if first, last := group[0].token, group[len(group)-1].token; last-first == len(group)-1 {
-		return x.slice(first, last+1)
-	}
-	tokens := b.borrow(len(group), x.cols)
-	for i, v := range group {
-		copy(tokens.row(i), x.row(v.token))
-	}
-	return tokens
 }
 
 // readAhead asks for all the chosen experts at once, which a disk serves far faster

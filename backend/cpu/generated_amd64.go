@@ -146,13 +146,13 @@ func narrowBF16AVX2(dst []byte, src []float32)
 func zeroOffsetsAVX2(dst, scales []float32, zeros []byte, shift int32)
 
 //go:noescape
-func addAVX2(dst, src []float32)
+func scaleRowsAVX2(dst, src []float32, rows, dstBytes, srcBytes int, factor float32)
+
+//go:noescape
+func addRowsAVX2(dst, src []float32, rows, dstBytes, srcBytes int, factor float32)
 
 //go:noescape
 func addProductsAVX2(dst, x, y []float32)
-
-//go:noescape
-func scaleAVX2(dst, src []float32, factor float32)
 
 //go:noescape
 func scaleEachAVX2(dst, src, scales []float32, factor float32)
@@ -225,9 +225,9 @@ func setAVX2Floats(k *kernelSet) {
 		narrowF16:      narrowF16AVX2,
 		narrowBF16:     narrowBF16AVX2,
 		zeroOffsets:    zeroOffsetsAVX2,
-		add:            addAVX2,
+		scaleRows:      scaleRowsAVX2,
+		addRows:        addRowsAVX2,
 		addProducts:    addProductsAVX2,
-		scale:          scaleAVX2,
 		scaleEach:      scaleEachAVX2,
 		sumOfSquares:   sumOfSquaresAVX2,
 		rotate:         rotateAVX2,
@@ -571,13 +571,13 @@ func narrowBF16AVX512(dst []byte, src []float32)
 func zeroOffsetsAVX512(dst, scales []float32, zeros []byte, shift int32)
 
 //go:noescape
-func addAVX512(dst, src []float32)
+func scaleRowsAVX512(dst, src []float32, rows, dstBytes, srcBytes int, factor float32)
+
+//go:noescape
+func addRowsAVX512(dst, src []float32, rows, dstBytes, srcBytes int, factor float32)
 
 //go:noescape
 func addProductsAVX512(dst, x, y []float32)
-
-//go:noescape
-func scaleAVX512(dst, src []float32, factor float32)
 
 //go:noescape
 func scaleEachAVX512(dst, src, scales []float32, factor float32)
@@ -650,9 +650,9 @@ func setAVX512Floats(k *kernelSet) {
 		narrowF16:      narrowF16AVX512,
 		narrowBF16:     narrowBF16AVX512,
 		zeroOffsets:    zeroOffsetsAVX512,
-		add:            addAVX512,
+		scaleRows:      scaleRowsAVX512,
+		addRows:        addRowsAVX512,
 		addProducts:    addProductsAVX512,
-		scale:          scaleAVX512,
 		scaleEach:      scaleEachAVX512,
 		sumOfSquares:   sumOfSquaresAVX512,
 		rotate:         rotateAVX512,

@@ -191,13 +191,13 @@ func narrowBF16NEON(dst []byte, src []float32)
 func zeroOffsetsNEON(dst, scales []float32, zeros []byte, shift int32)
 
 //go:noescape
-func addNEON(dst, src []float32)
+func scaleRowsNEON(dst, src []float32, rows, dstBytes, srcBytes int, factor float32)
+
+//go:noescape
+func addRowsNEON(dst, src []float32, rows, dstBytes, srcBytes int, factor float32)
 
 //go:noescape
 func addProductsNEON(dst, x, y []float32)
-
-//go:noescape
-func scaleNEON(dst, src []float32, factor float32)
 
 //go:noescape
 func scaleEachNEON(dst, src, scales []float32, factor float32)
@@ -270,9 +270,9 @@ func setNEONFloats(k *kernelSet) {
 		narrowF16:      narrowF16NEON,
 		narrowBF16:     narrowBF16NEON,
 		zeroOffsets:    zeroOffsetsNEON,
-		add:            addNEON,
+		scaleRows:      scaleRowsNEON,
+		addRows:        addRowsNEON,
 		addProducts:    addProductsNEON,
-		scale:          scaleNEON,
 		scaleEach:      scaleEachNEON,
 		sumOfSquares:   sumOfSquaresNEON,
 		rotate:         rotateNEON,

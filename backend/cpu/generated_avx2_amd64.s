@@ -7458,22 +7458,64 @@ eachSITest:
 	VZEROUPPER
 	RET
 
-TEXT ·addAVX2(SB), NOSPLIT, $0-48
-	MOVQ src_base+24(FP), BX
+TEXT ·scaleRowsAVX2(SB), NOSPLIT, $0-76
+	VBROADCASTSS factor+72(FP), Y0
+	MOVQ rows+48(FP), BX
 	MOVQ dst_base+0(FP), CX
-	MOVQ dst_len+8(FP), DX
-	JMP eachDXTest
+	MOVQ src_base+24(FP), DX
+	MOVQ dstBytes+56(FP), SI
+	MOVQ srcBytes+64(FP), DI
 
-eachDX:
-	VMOVUPS 0(CX), Y0
-	VADDPS 0(BX), Y0, Y0
-	VMOVUPS Y0, 0(CX)
-	ADDQ $32, BX
-	ADDQ $32, CX
+row:
+	MOVQ CX, R8
+	MOVQ DX, R9
+	MOVQ dst_len+8(FP), R10
+	JMP eachR10Test
 
-eachDXTest:
-	SUBQ $8, DX
-	JGE eachDX
+eachR10:
+	VMULPS 0(R9), Y0, Y1
+	VMOVUPS Y1, 0(R8)
+	ADDQ $32, R8
+	ADDQ $32, R9
+
+eachR10Test:
+	SUBQ $8, R10
+	JGE eachR10
+	ADDQ SI, CX
+	ADDQ DI, DX
+	SUBQ $1, BX
+	JGT row
+	VZEROUPPER
+	RET
+
+TEXT ·addRowsAVX2(SB), NOSPLIT, $0-76
+	VBROADCASTSS factor+72(FP), Y0
+	MOVQ rows+48(FP), BX
+	MOVQ dst_base+0(FP), CX
+	MOVQ src_base+24(FP), DX
+	MOVQ dstBytes+56(FP), SI
+	MOVQ srcBytes+64(FP), DI
+
+row:
+	MOVQ CX, R8
+	MOVQ DX, R9
+	MOVQ dst_len+8(FP), R10
+	JMP eachR10Test
+
+eachR10:
+	VMULPS 0(R9), Y0, Y1
+	VADDPS 0(R8), Y1, Y1
+	VMOVUPS Y1, 0(R8)
+	ADDQ $32, R8
+	ADDQ $32, R9
+
+eachR10Test:
+	SUBQ $8, R10
+	JGE eachR10
+	ADDQ SI, CX
+	ADDQ DI, DX
+	SUBQ $1, BX
+	JGT row
 	VZEROUPPER
 	RET
 
@@ -7496,25 +7538,6 @@ eachSI:
 eachSITest:
 	SUBQ $8, SI
 	JGE eachSI
-	VZEROUPPER
-	RET
-
-TEXT ·scaleAVX2(SB), NOSPLIT, $0-52
-	VBROADCASTSS factor+48(FP), Y0
-	MOVQ src_base+24(FP), BX
-	MOVQ dst_base+0(FP), CX
-	MOVQ dst_len+8(FP), DX
-	JMP eachDXTest
-
-eachDX:
-	VMULPS 0(BX), Y0, Y1
-	VMOVUPS Y1, 0(CX)
-	ADDQ $32, BX
-	ADDQ $32, CX
-
-eachDXTest:
-	SUBQ $8, DX
-	JGE eachDX
 	VZEROUPPER
 	RET
 

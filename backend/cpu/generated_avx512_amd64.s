@@ -11178,29 +11178,77 @@ eachSIDone:
 	VZEROUPPER
 	RET
 
-TEXT ·addAVX512(SB), NOSPLIT, $0-48
-	MOVQ src_base+24(FP), BX
+TEXT ·scaleRowsAVX512(SB), NOSPLIT, $0-76
+	VBROADCASTSS factor+72(FP), Z0
+	MOVQ rows+48(FP), BX
 	MOVQ dst_base+0(FP), CX
-	MOVQ dst_len+8(FP), DX
-	JMP eachDXTest
+	MOVQ src_base+24(FP), DX
+	MOVQ dstBytes+56(FP), SI
+	MOVQ srcBytes+64(FP), DI
 
-eachDX:
-	VMOVUPS 0(CX), Z0
-	VADDPS 0(BX), Z0, Z0
-	VMOVUPS Z0, 0(CX)
-	ADDQ $64, BX
-	ADDQ $64, CX
+row:
+	MOVQ CX, R8
+	MOVQ DX, R9
+	MOVQ dst_len+8(FP), R10
+	JMP eachR10Test
 
-eachDXTest:
-	SUBQ $16, DX
-	JGE eachDX
-	TESTQ $8, DX
-	JEQ eachDXDone
-	VMOVUPS 0(CX), Y0
-	VADDPS 0(BX), Y0, Y0
-	VMOVUPS Y0, 0(CX)
+eachR10:
+	VMULPS 0(R9), Z0, Z1
+	VMOVUPS Z1, 0(R8)
+	ADDQ $64, R8
+	ADDQ $64, R9
 
-eachDXDone:
+eachR10Test:
+	SUBQ $16, R10
+	JGE eachR10
+	TESTQ $8, R10
+	JEQ eachR10Done
+	VMULPS 0(R9), Y0, Y1
+	VMOVUPS Y1, 0(R8)
+
+eachR10Done:
+	ADDQ SI, CX
+	ADDQ DI, DX
+	SUBQ $1, BX
+	JGT row
+	VZEROUPPER
+	RET
+
+TEXT ·addRowsAVX512(SB), NOSPLIT, $0-76
+	VBROADCASTSS factor+72(FP), Z0
+	MOVQ rows+48(FP), BX
+	MOVQ dst_base+0(FP), CX
+	MOVQ src_base+24(FP), DX
+	MOVQ dstBytes+56(FP), SI
+	MOVQ srcBytes+64(FP), DI
+
+row:
+	MOVQ CX, R8
+	MOVQ DX, R9
+	MOVQ dst_len+8(FP), R10
+	JMP eachR10Test
+
+eachR10:
+	VMULPS 0(R9), Z0, Z1
+	VADDPS 0(R8), Z1, Z1
+	VMOVUPS Z1, 0(R8)
+	ADDQ $64, R8
+	ADDQ $64, R9
+
+eachR10Test:
+	SUBQ $16, R10
+	JGE eachR10
+	TESTQ $8, R10
+	JEQ eachR10Done
+	VMULPS 0(R9), Y0, Y1
+	VADDPS 0(R8), Y1, Y1
+	VMOVUPS Y1, 0(R8)
+
+eachR10Done:
+	ADDQ SI, CX
+	ADDQ DI, DX
+	SUBQ $1, BX
+	JGT row
 	VZEROUPPER
 	RET
 
@@ -11231,31 +11279,6 @@ eachSITest:
 	VMOVUPS Y1, 0(DX)
 
 eachSIDone:
-	VZEROUPPER
-	RET
-
-TEXT ·scaleAVX512(SB), NOSPLIT, $0-52
-	VBROADCASTSS factor+48(FP), Z0
-	MOVQ src_base+24(FP), BX
-	MOVQ dst_base+0(FP), CX
-	MOVQ dst_len+8(FP), DX
-	JMP eachDXTest
-
-eachDX:
-	VMULPS 0(BX), Z0, Z1
-	VMOVUPS Z1, 0(CX)
-	ADDQ $64, BX
-	ADDQ $64, CX
-
-eachDXTest:
-	SUBQ $16, DX
-	JGE eachDX
-	TESTQ $8, DX
-	JEQ eachDXDone
-	VMULPS 0(BX), Y0, Y1
-	VMOVUPS Y1, 0(CX)
-
-eachDXDone:
 	VZEROUPPER
 	RET
 

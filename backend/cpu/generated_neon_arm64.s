@@ -13804,23 +13804,68 @@ eachR4Test:
 	BGE eachR4
 	RET
 
-TEXT ·addNEON(SB), NOSPLIT, $0-48
-	MOVD src_base+24(FP), R1
+TEXT ·scaleRowsNEON(SB), NOSPLIT, $0-76
+	FMOVS factor+72(FP), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	MOVD rows+48(FP), R1
 	MOVD dst_base+0(FP), R2
-	MOVD dst_len+8(FP), R3
-	JMP eachR3Test
+	MOVD src_base+24(FP), R3
+	MOVD dstBytes+56(FP), R4
+	MOVD srcBytes+64(FP), R5
 
-eachR3:
-	FMOVQ 0(R2), F1
-	FMOVQ 0(R1), F0
-	WORD $0x4e20d421 // fadd v1.4s, v1.4s, v0.4s
-	FMOVQ F1, 0(R2)
-	ADD $16, R1
-	ADD $16, R2
+row:
+	MOVD R2, R6
+	MOVD R3, R7
+	MOVD dst_len+8(FP), R8
+	JMP eachR8Test
 
-eachR3Test:
-	SUBS $4, R3
-	BGE eachR3
+eachR8:
+	FMOVQ 0(R7), F0
+	WORD $0x6e20dc22 // fmul v2.4s, v1.4s, v0.4s
+	FMOVQ F2, 0(R6)
+	ADD $16, R6
+	ADD $16, R7
+
+eachR8Test:
+	SUBS $4, R8
+	BGE eachR8
+	ADD R4, R2
+	ADD R5, R3
+	SUBS $1, R1
+	BGT row
+	RET
+
+TEXT ·addRowsNEON(SB), NOSPLIT, $0-76
+	FMOVS factor+72(FP), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	MOVD rows+48(FP), R1
+	MOVD dst_base+0(FP), R2
+	MOVD src_base+24(FP), R3
+	MOVD dstBytes+56(FP), R4
+	MOVD srcBytes+64(FP), R5
+
+row:
+	MOVD R2, R6
+	MOVD R3, R7
+	MOVD dst_len+8(FP), R8
+	JMP eachR8Test
+
+eachR8:
+	FMOVQ 0(R7), F0
+	WORD $0x6e20dc22 // fmul v2.4s, v1.4s, v0.4s
+	FMOVQ 0(R6), F0
+	WORD $0x4e20d442 // fadd v2.4s, v2.4s, v0.4s
+	FMOVQ F2, 0(R6)
+	ADD $16, R6
+	ADD $16, R7
+
+eachR8Test:
+	SUBS $4, R8
+	BGE eachR8
+	ADD R4, R2
+	ADD R5, R3
+	SUBS $1, R1
+	BGT row
 	RET
 
 TEXT ·addProductsNEON(SB), NOSPLIT, $0-72
@@ -13843,26 +13888,6 @@ eachR4:
 eachR4Test:
 	SUBS $4, R4
 	BGE eachR4
-	RET
-
-TEXT ·scaleNEON(SB), NOSPLIT, $0-52
-	FMOVS factor+48(FP), F1
-	WORD $0x4e040421 // dup v1.4s, v1.s[0]
-	MOVD src_base+24(FP), R1
-	MOVD dst_base+0(FP), R2
-	MOVD dst_len+8(FP), R3
-	JMP eachR3Test
-
-eachR3:
-	FMOVQ 0(R1), F0
-	WORD $0x6e20dc22 // fmul v2.4s, v1.4s, v0.4s
-	FMOVQ F2, 0(R2)
-	ADD $16, R1
-	ADD $16, R2
-
-eachR3Test:
-	SUBS $4, R3
-	BGE eachR3
 	RET
 
 TEXT ·scaleEachNEON(SB), NOSPLIT, $0-76

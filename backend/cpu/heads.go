@@ -28,9 +28,7 @@ func (b *Backend) MatMulHeads(dst, input backend.Tensor, resource backend.Weight
 			} else {
 				results = w.multiplyFloats(part, padded(x, &w.inputs), part.data)
 			}
-			for i := range count {
-				copy(d.row(row+i), results.row(i))
-			}
+			w.scaleRows(d.slice(row, row+count), results, 1)
 		}
 	})
 }

@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"slices"
+	"unsafe"
 
 	"github.com/eaglet/eaglet/quant"
 )
@@ -10,6 +11,8 @@ import (
 // one if they can.
 type input struct {
 	source matrix
+	// routed, if set, picks the rows from source's values.
+	routed []assignment
 	form
 	order []int
 	// values is source itself if that will do. blockSums is for a weight with zero points.
@@ -25,9 +28,14 @@ type form struct {
 	blockCols int // of blockSums
 }
 
-// inputFor returns an input that prepareInputs will fill.
-func (b *Backend) inputFor(x matrix, w *weight) *input {
-	in := input{source: x, form: form{rule: w.activations, dots: w.dots}, values: x}
+// inputFor returns an input that prepareInputs will fill, with the rows of x that are routed to an expert, or with all.
+func (b *Backend) inputFor(x matrix, routed []assignment, w *weight) *input {
+	if routed != nil {
+		if x.rows = len(routed); routed[x.rows-1].token-routed[0].token == x.rows-1 { // experts often share such a run
+			x, routed = x.slice(routed[0].token, routed[0].token+x.rows), nil
+		}
+	}
+	in := input{source: x, routed: routed, form: form{rule: w.activations, dots: w.dots}, values: x}
 	if p := w.packed; p != nil && (p.kernels != nil || w.dots != nil) {
 		if w.dots == nil {
 			in.kernels = p.kernels
@@ -37,7 +45,8 @@ func (b *Backend) inputFor(x matrix, w *weight) *input {
 		}
 	}
 	for _, other := range b.inputs {
-		if &other.source.values[0] == &x.values[0] && other.source.rows == x.rows && other.form == in.form && slices.Equal(other.order, in.order) {
+		if &other.source.values[0] == &x.values[0] && other.source.rows == x.rows && other.form == in.form &&
+			unsafe.SliceData(other.routed) == unsafe.SliceData(routed) && slices.Equal(other.order, in.order) {
 			return other
 		}
 	}
@@ -59,7 +68,9 @@ func (b *Backend) inputFor(x matrix, w *weight) *input {
 	return b.inputs[len(b.inputs)-1]
 }
 
-func (in *input) ready() bool { return in.form == form{} && in.source.cols%columnGroup == 0 }
+func (in *input) ready() bool {
+	return in.form == form{} && in.routed == nil && in.source.cols%columnGroup == 0
+}
 
 func (b *Backend) prepareInputs() {
 	pending, rows := slices.DeleteFunc(b.inputs, (*input).ready), 0
@@ -81,6 +92,9 @@ func (b *Backend) prepareInputs() {
 
 func (in *input) prepare(w *worker, row int) {
 	x, dst, unit := in.source.row(row), in.values.row(row), columnGroup
+	if in.routed != nil {
+		x = in.source.row(in.routed[row].token)
+	}
 	if in.kernels != nil {
 		unit = len(in.kernels.columns)
 	}
@@ -101,7 +115,7 @@ func (in *input) prepare(w *worker, row int) {
 	switch {
 	case in.dots == &w.dotPairs:
 		data, step := in.row(row)
-		w.roundToTile(data, step, matrix{x, 1, len(x), 0})
+		w.roundToTile(data, step, asRow(x))
 	case in.dots != nil:
 		data, step := in.row(row)
 		if w.roundInt8(asGroups(data), x, step, in.dots.bias); in.blockCols > 0 {

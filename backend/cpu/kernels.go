@@ -46,10 +46,9 @@ type kernelSet struct {
 	narrow    byFormat[func(dst []byte, src []float32)]
 	// zeroOffsets sets dst to each scale times 8 less the nibble at shift in that word of zeros.
 	zeroOffsets func(dst, scales []float32, zeros []byte, shift int)
-	add         func(dst, src []float32)
-	// scale sets dst to src times factor.
-	scale       func(dst, src []float32, factor float32)
-	addProducts func(dst, x, y []float32)
+	// These set dst to src times factor, and add that rounded product to it. They take dst's shape, which has a row.
+	scaleRows, addRows func(dst, src matrix, factor float32)
+	addProducts        func(dst, x, y []float32)
 	// scaleEach multiplies by factor, and then by each value's own scale.
 	scaleEach    func(dst, src, scales []float32, factor float32)
 	sumOfSquares func(x []float32) float32
@@ -68,6 +67,8 @@ type kernelSet struct {
 	// These take whole groups, and set every step-th element of dst. roundInt4 leaves the offsets alone.
 	roundInt8, roundInt4 func(dst []int8Group, src []float32, step int, bias int32)
 }
+
+func (k *kernelSet) add(dst, src []float32) { k.addRows(asRow(dst), asRow(src), 1) }
 
 type byFormat[T any] struct{ f32, f16, bf16 T }
 

@@ -16,7 +16,7 @@ func portableKernels() *kernelSet {
 		instructions: Portable, tileRows: portableTileRows, lanes: 1, stripRows: portableStripRows,
 		sumLanes: func(dst, partial []float32) { copy(dst, partial) },
 		prefetch: func([]byte) {},
-		add:      addPortable, scale: scalePortable, swiGLU: swiGLUPortable, exponentiate: exponentiatePortable,
+		addRows:  addRowsPortable, scaleRows: scaleRowsPortable, swiGLU: swiGLUPortable, exponentiate: exponentiatePortable,
 		addProducts: addProductsPortable, sigmoidGate: sigmoidGatePortable, decays: decaysPortable, correct: correctPortable,
 		scaleEach: scaleEachPortable, sumOfSquares: sumOfSquaresPortable, rotate: rotatePortable, rotateAdjacent: rotateAdjacentPortable,
 		roundInt8: roundGroupsPortable(quant.RoundInt8), roundInt4: roundGroupsPortable(quant.RoundInt4),
@@ -139,15 +139,21 @@ func zeroOffsetsPortable(dst, scales []float32, zeros []byte, shift int) {
 	}
 }
 
-func addPortable(dst, src []float32) {
-	for i := range dst {
-		dst[i] += src[i]
+func addRowsPortable(dst, src matrix, factor float32) {
+	for i := range dst.rows {
+		sums, values := dst.row(i), src.row(i)
+		for j := range sums {
+			sums[j] += float32(values[j] * factor)
+		}
 	}
 }
 
-func scalePortable(dst, src []float32, factor float32) {
-	for i := range dst {
-		dst[i] = src[i] * factor
+func scaleRowsPortable(dst, src matrix, factor float32) {
+	for i := range dst.rows {
+		products, values := dst.row(i), src.row(i)
+		for j := range products {
+			products[j] = values[j] * factor
+		}
 	}
 }
 

@@ -202,8 +202,13 @@ func TestRowKernelsEqualTheirPortableTwins(t *testing.T) {
 	const room = 80
 	eachKernelSet(t, func(t *testing.T, k *kernelSet) {
 		for name, run := range map[string]func(k *kernelSet, dst, x, y []float32, n int){
-			"add":            func(k *kernelSet, dst, x, _ []float32, n int) { k.add(dst[:n], x) },
-			"scale":          func(k *kernelSet, dst, x, _ []float32, n int) { k.scale(dst[:n], x, 0.3) },
+			"add": func(k *kernelSet, dst, x, _ []float32, n int) { k.add(dst[:n], x) },
+			"addRows": func(k *kernelSet, dst, x, _ []float32, n int) {
+				k.addRows(matrix{dst, 2, n, room}, matrix{x, 2, n, 3}, 0.3)
+			},
+			"scaleRows": func(k *kernelSet, dst, x, _ []float32, n int) {
+				k.scaleRows(matrix{dst, 2, n, room}, matrix{x, 2, n, 3}, 0.3)
+			},
 			"scaleEach":      func(k *kernelSet, dst, x, y []float32, n int) { k.scaleEach(dst[:n], x, y, 0.3) },
 			"rotate":         func(k *kernelSet, dst, x, y []float32, n int) { k.rotate(dst[:n], dst[room:], x, y) },
 			"rotateAdjacent": func(k *kernelSet, dst, x, _ []float32, n int) { k.rotateAdjacent(dst[:2*n], x) },

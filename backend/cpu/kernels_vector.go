@@ -17,9 +17,9 @@ type vectorKernels struct {
 	widenFP8                         func(dst []float32, src []byte, factor float32)
 	narrowF16, narrowBF16            func(dst []byte, src []float32)
 	zeroOffsets                      func(dst, scales []float32, zeros []byte, shift int32)
-	add, rotateAdjacent              func(dst, src []float32)
+	rotateAdjacent                   func(x, turns []float32)
 	addProducts, swiGLU, sigmoidGate func(dst, x, y []float32)
-	scale                            func(dst, src []float32, factor float32)
+	scaleRows, addRows               func(dst, src []float32, rows, dstBytes, srcBytes int, factor float32)
 	scaleEach, decays                func(dst, x, y []float32, factor float32)
 	sumOfSquares                     func(x []float32) float32
 	rotate                           func(first, second, cos, sin []float32)
@@ -47,14 +47,14 @@ func (k *kernelSet) setElementwise(v vectorKernels) {
 		v.zeroOffsets(dst[:n], scales[:n], zeros[:4*n], int32(shift))
 		zeroOffsetsPortable(dst[n:], scales[n:], zeros[4*n:], shift)
 	}
-	k.add, k.rotateAdjacent = inPlaceWithTail(v.add, addPortable), inPlaceWithTail(v.rotateAdjacent, rotateAdjacentPortable)
+	k.scaleRows, k.addRows = rowsWithTail(v.scaleRows, scaleRowsPortable), rowsWithTail(v.addRows, addRowsPortable)
 	k.addProducts = withTail(v.addProducts, addProductsPortable)
 	k.swiGLU, k.sigmoidGate = withTail(v.swiGLU, swiGLUPortable), withTail(v.sigmoidGate, sigmoidGatePortable)
 	k.decays, k.scaleEach = factorWithTail(v.decays, decaysPortable), factorWithTail(v.scaleEach, scaleEachPortable)
-	k.scale = func(dst, src []float32, factor float32) {
-		n := wholeVectors(dst)
-		v.scale(dst[:n], src[:n], factor)
-		scalePortable(dst[n:], src[n:], factor)
+	k.rotateAdjacent = func(x, turns []float32) {
+		n := wholeVectors(x)
+		v.rotateAdjacent(x[:n], turns[:n])
+		rotateAdjacentPortable(x[n:], turns[n:])
 	}
 	k.sumOfSquares = func(x []float32) float32 {
 		n := wholeVectors(x)
@@ -93,11 +93,13 @@ func narrowing(vectors func(dst []byte, src []float32), format quant.Format) fun
 	}
 }
 
-func inPlaceWithTail(vectors, tail func(dst, src []float32)) func(dst, src []float32) {
-	return func(dst, src []float32) {
-		n := wholeVectors(dst)
-		vectors(dst[:n], src[:n])
-		tail(dst[n:], src[n:])
+func rowsWithTail(vectors func(dst, src []float32, rows, dstBytes, srcBytes int, factor float32), tail func(dst, src matrix, factor float32)) func(dst, src matrix, factor float32) {
+	return func(dst, src matrix, factor float32) {
+		n := dst.cols &^ (vectorLanes - 1)
+		_, _ = dst.row(dst.rows - 1)[:n], src.row(dst.rows - 1)[:n] // the kernel checks no bounds
+		if vectors(dst.values[:n], src.values, dst.rows, 4*dst.stride, 4*src.stride, factor); n < dst.cols {
+			tail(dst.columns(n, dst.cols), src.columns(n, dst.cols), factor)
+		}
 	}
 }
 

@@ -51,7 +51,7 @@ func (b *Backend) MatMul(input backend.Tensor, requested ...backend.Product) {
 	}
 	defer b.giveBack(0)
 	for i := range products {
-		products[i].x = b.inputFor(x, products[i].weight)
+		products[i].x = b.inputFor(x, nil, products[i].weight)
 	}
 	b.multiply(products)
 }
@@ -59,8 +59,8 @@ func (b *Backend) MatMul(input backend.Tensor, requested ...backend.Product) {
 // multiply runs all the products as one job.
 func (b *Backend) multiply(products []product) {
 	b.prepareInputs()
-	if b.repack(products) && products[0].dst.rows <= fewRows {
-		defer func(start clock.Instant) { b.repacker.spent -= clock.Since(start) }(clock.Now())
+	if b.repack(products) {
+		defer func(start clock.Instant) { b.repacker.earned += clock.Since(start) }(clock.Now())
 	}
 	bytes, panels, stripRows := 0, 0, b.kernels.stripRows
 	for i := range products {
@@ -127,19 +127,18 @@ func locate(products []product, panel int) (p *product, from, to int) {
 
 // deliver puts the results of a panel into the destination, from the given row on.
 func (p *product) deliver(w *worker, results matrix, row, col, end int) {
+	dst, factor := p.dst.slice(row, row+results.rows).columns(col, end), float32(1)
 	if p.packed != nil && p.packed.Scales.Global != nil && (p.dots != nil || p.packed.kernels != nil) { // expanded rows have it already
-		w.applyGlobal(results, p.packed.Scales)
+		factor = globalFactor(p.packed.Scales)
 	}
-	results.cols = end - col
-	for i := range results.rows {
-		values, dst := results.row(i), p.dst.row(row + i)[col:][:results.cols]
-		if p.bias != nil {
-			w.add(values, p.bias[col:])
-		}
-		if p.accumulate {
-			w.add(dst, values)
-		} else {
-			copy(dst, values)
-		}
+	if results.cols = dst.cols; p.bias != nil {
+		w.scaleRows(results, results, factor)
+		w.addRows(results, asRow(p.bias[col:]), 1)
+		factor = 1
+	}
+	if p.accumulate {
+		w.addRows(dst, results, factor)
+	} else {
+		w.scaleRows(dst, results, factor)
 	}
 }

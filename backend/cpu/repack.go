@@ -9,20 +9,24 @@ import (
 	"github.com/eaglet/eaglet/quant"
 )
 
-// repackAllowance is how long repacking may delay the first token. It then gets as much
-// time as short passes spend on weights that wait for it.
-const repackAllowance = 600 * time.Millisecond
+// repackAllowance is how long repacking may delay any one token, such as the first. It then
+// gets as much time as products spend on weights that wait for it.
+const repackAllowance = 500 * time.Millisecond
 
 // A repacker moves mapped weights into strips as they are first multiplied. That
 // changes no result, so it may follow the clock and the free memory.
 type repacker struct {
 	// total is the bytes of all the strips that are made or wanted, and pending those of the latter.
 	total, pending int64
-	spent          time.Duration // less what was earned
-	available      func() (bytes int64, ok bool)
+	// What is earned comes off what is spent only at a Read, so that a long prompt does not delay its first token more.
+	spent, earned time.Duration
+	atOnce        bool
+	available     func() (bytes int64, ok bool)
 }
 
-func newRepacker() repacker { return repacker{available: memory.Available} }
+func newRepacker(atOnce bool) repacker { return repacker{atOnce: atOnce, available: memory.Available} }
+
+func (r *repacker) settle() { r.spent, r.earned = max(r.spent-r.earned, 0), 0 }
 
 // plannedStrips returns the layout that a weight would move into, or nil.
 func (k *kernelSet) plannedStrips(w *weight) *strips {
@@ -76,7 +80,7 @@ func (b *Backend) repack(products []product) (late bool) {
 		}
 	}
 	r := &b.repacker
-	if len(moving) == 0 || b.err != nil || r.spent >= repackAllowance {
+	if len(moving) == 0 || b.err != nil || r.spent >= repackAllowance && !r.atOnce {
 		return len(moving) > 0
 	}
 	start := clock.Now()

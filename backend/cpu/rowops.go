@@ -70,15 +70,11 @@ func (b *Backend) scale(o op.Scale) {
 	if !b.validated("Scale", o.Validate(op.Sizes{})) {
 		return
 	}
-	b.eachRow(d.rows, d.cols, func(w *worker, i int) {
-		products := d.row(i)
-		if o.Accumulate {
-			products = w.results.take(d.cols)
-		}
-		if w.scale(products, s.row(i), o.Factor); o.Accumulate {
-			w.add(d.row(i), products)
-		}
-	})
+	kernel := b.kernels.scaleRows
+	if o.Accumulate {
+		kernel = b.kernels.addRows
+	}
+	b.eachRow(d.rows, d.cols/4, func(_ *worker, i int) { kernel(asRow(d.row(i)), asRow(s.row(i)), o.Factor) })
 }
 
 // RMSNorm implements [backend.Backend].

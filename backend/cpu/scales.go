@@ -70,18 +70,16 @@ func (w *worker) addOffsets(results matrix, p *packed, scales matrix, from int, 
 		clear(offsets.row(i)[across:])
 	}
 	w.results, w.outputs = w.outputs, w.results // so that the product leaves results alone
-	lacking := w.multiplyFloats(offsets.stored(across), blockSums, nil)
-	for i := range results.rows {
-		w.add(results.row(i)[:scales.rows], lacking.row(i))
-	}
+	w.addRows(results.columns(0, scales.rows), w.multiplyFloats(offsets.stored(across), blockSums, nil), 1)
 }
 
-func (w *worker) applyGlobal(results matrix, s quant.Scales) {
+// globalFactor returns what a whole matrix is multiplied by.
+func globalFactor(s quant.Scales) float32 {
 	factor := math.Float32frombits(binary.LittleEndian.Uint32(s.Global))
 	if math.IsInf(float64(factor), 0) { // whose reciprocal would hide the fault
-		factor = float32(math.NaN())
+		return float32(math.NaN())
 	} else if s.Divide {
-		factor = 1 / factor
+		return 1 / factor
 	}
-	w.scale(results.values, results.values, factor)
+	return factor
 }

@@ -20,6 +20,9 @@ type matrix struct {
 	rows, cols, stride int
 }
 
+// asRow views values as every row of a matrix.
+func asRow(values []float32) matrix { return matrix{values, 1, len(values), 0} }
+
 func (m matrix) row(i int) []float32 { return m.values[i*m.stride:][:m.cols] }
 
 func (m matrix) slice(from, to int) matrix {
@@ -124,5 +127,6 @@ func (b *Backend) Read(ctx context.Context, src backend.Tensor, values []float32
 			copy(values[i*s.cols:], s.row(i))
 		}
 	}
+	b.repacker.settle()
 	return b.Sync(ctx)
 }

@@ -51,8 +51,18 @@ func openEngines(ctx context.Context, b backend.Backend, limits engine.Limits, w
 		}
 		all = slices.Insert(all, 0, namedEngine{e, plain})
 	}
-	_, err = all.takeTurns(ctx, []int{0}, engine.Request{MaxTokens: 1, CacheKey: "warm-up"})
+	_, err = all.takeTurns(ctx, warmUpPrompt(all[0].Info()), engine.Request{MaxTokens: 1, CacheKey: "warm-up"})
 	return all, err
+}
+
+// warmUpPrompt is varied enough to reach nearly every expert of a small mixture.
+func warmUpPrompt(info engine.Info) []int {
+	const tokens, stride = 128, 257
+	prompt := make([]int, min(tokens, info.MaxContext-1))
+	for i := range prompt {
+		prompt[i] = i * stride % info.Vocabulary
+	}
+	return prompt
 }
 
 func (all engines) close() (err error) {

@@ -111,6 +111,7 @@ func run(ctx context.Context) (err error) {
 	if err := checkOutputs(); err != nil {
 		return err
 	}
+	model.RepackAtOnce() // so that the warm-up does it, as peers do while they load
 	b, err := model.OpenBackend(ctx)
 	if err != nil {
 		return err

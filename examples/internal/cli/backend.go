@@ -46,6 +46,9 @@ func (m *Model) openDevice(at localRank, says bool) (backend.Backend, error) {
 	return b, err
 }
 
+// RepackAtOnce sets that option of a CPU backend.
+func (m *Model) RepackAtOnce() { m.backend.cpu.RepackAtOnce = true }
+
 // Threads returns the value of -threads, which is 0 for all.
 func (m *Model) Threads() int { return m.backend.cpu.Threads }
 

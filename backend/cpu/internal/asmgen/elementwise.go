@@ -6,6 +6,7 @@ import "fmt"
 func elementwise(f *file, t target) string {
 	const widening, narrowing, gating = "(dst []float32, src []byte)", "(dst []byte, src []float32)", "(dst, gate, up []float32)"
 	const rounding = "(dst []int8Group, src []float32, step int, bias int32)"
+	const scaling = "(dst, src []float32, rows, dstBytes, srcBytes int, factor float32)"
 	table := "k.setElementwise(vectorKernels{\n"
 	for _, k := range []struct {
 		name, signature string
@@ -18,10 +19,10 @@ func elementwise(f *file, t target) string {
 		{"narrowF16", narrowing, narrowF16},
 		{"narrowBF16", narrowing, narrowBF16},
 		{"zeroOffsets", "(dst, scales []float32, zeros []byte, shift int32)", zeroOffsets},
-		{"add", "(dst, src []float32)", add},
+		{"scaleRows", scaling, func(m machine) { scaleRows(m, false) }},
+		{"addRows", scaling, func(m machine) { scaleRows(m, true) }},
 		{"addProducts", "(dst, x, y []float32)", addProducts},
-		{"scale", "(dst, src []float32, factor float32)", func(m machine) { scale(m, false) }},
-		{"scaleEach", "(dst, src, scales []float32, factor float32)", func(m machine) { scale(m, true) }},
+		{"scaleEach", "(dst, src, scales []float32, factor float32)", scaleEach},
 		{"sumOfSquares", "(x []float32) float32", sumOfSquares},
 		{"rotate", "(first, second, cos, sin []float32)", rotate},
 		{"rotateAdjacent", "(x, turns []float32)", rotateAdjacent},
@@ -147,11 +148,22 @@ func zeroOffsets(m machine) {
 	})
 }
 
-func add(m machine) {
-	src := m.floats("src")
-	m.fill(func(m machine, v vreg, dst string) {
-		m.load(v, dst)
-		m.do(addFloats, v, v, src)
+// scaleRows does not fuse its two steps, so that adding a product gives the same bits here and elsewhere.
+func scaleRows(m machine, add bool) {
+	factor, v, rows := m.splat("factor"), m.vector(), m.loaded(m.arguments["rows"])
+	for _, name := range []string{"dst_base", "src_base", "dstBytes", "srcBytes"} {
+		m.arguments[name] = m.loaded(m.arguments[name])
+	}
+	m.loop("row", rows, 1, func() {
+		dst, src := m.floats("dst"), m.floats("src")
+		m.each("dst", 1, func(m machine) {
+			if m.do(multiplyFloats, v, factor, src); add {
+				m.do(addFloats, v, v, dst)
+			}
+			m.store(dst, v)
+		})
+		m.advance(m.arguments["dstBytes"], m.arguments["dst_base"])
+		m.advance(m.arguments["srcBytes"], m.arguments["src_base"])
 	})
 }
 
@@ -164,18 +176,11 @@ func addProducts(m machine) {
 	})
 }
 
-// scale multiplies by the factor, and then perhaps by each value's own scale.
-func scale(m machine, each bool) {
-	factor, sources := m.splat("factor"), []string{m.floats("src")}
-	if each {
-		sources = append(sources, m.floats("scales"))
-	}
+func scaleEach(m machine) {
+	factor, src, scales := m.splat("factor"), m.floats("src"), m.floats("scales")
 	m.fill(func(m machine, v vreg, _ string) {
-		product := factor
-		for _, source := range sources {
-			m.do(multiplyFloats, v, product, source)
-			product = v
-		}
+		m.do(multiplyFloats, v, factor, src)
+		m.do(multiplyFloats, v, v, scales)
 	})
 }
 

@@ -15,7 +15,7 @@ const (
 	shortPanelBytes, longPanelBytes = 48 << 10, 768 << 10
 	panelsPerThread                 = 24
 	tallPanelRows                   = 48
-	// Strips are prefetched a whole panel ahead, so two panels must lie well within the second-level cache.
+	// For several tiles of x, strips are prefetched a whole panel ahead, so two panels must lie well within the second-level cache.
 	longStripPanelBytes = 72 << 10
 	// rowBlock bounds the partial sums that are kept at once.
 	rowBlock = 64
@@ -50,10 +50,26 @@ func (b *Backend) MatMul(input backend.Tensor, requested ...backend.Product) {
 		return
 	}
 	defer b.giveBack(0)
-	for i := range products {
-		products[i].x = b.inputFor(x, nil, products[i].weight)
+	bands := b.bands(x.rows, products)
+	banded := make([]product, 0, bands*len(products))
+	for first, count := range evenRuns(x.rows, ceilDiv(x.rows, bands)) {
+		for _, p := range products {
+			p.x, p.dst = b.inputFor(x.slice(first, first+count), nil, p.weight), p.dst.slice(first, first+count)
+			banded = append(banded, p)
+		}
 	}
-	b.multiply(products)
+	b.multiply(banded)
+}
+
+// bands returns how many runs to cut the rows of x into. Threads that keep to their own rows from one operation
+// to the next pass no activations between their caches. But each band reads all the weights, which only a few threads can afford.
+func (b *Backend) bands(rows int, products []product) int {
+	const rowsPerThread = 32
+	if slices.ContainsFunc(products, func(p product) bool { return p.strips == nil }) { // each band would transpose or expand them again
+		return 1
+	}
+	threads := len(b.pool.workers)
+	return max(min(rows/(rowsPerThread*threads), threads), 1)
 }
 
 // multiply runs all the products as one job.
@@ -104,7 +120,11 @@ func (b *Backend) panelRows(p *product, jobBytes int) int {
 	unit, bytes := b.kernels.tileRows, max(jobBytes/(panelsPerThread*len(b.pool.workers)), shortPanelBytes)
 	switch {
 	case p.dots != nil:
-		return roundUp(ceilDiv(min(bytes, longStripPanelBytes), p.readRowBytes(b.kernels.stripRows)), b.kernels.stripRows)
+		longest := longStripPanelBytes
+		if p.strips != nil && p.x.count() == 1 {
+			longest = longPanelBytes
+		}
+		return roundUp(ceilDiv(min(bytes, longest), p.readRowBytes(b.kernels.stripRows)), b.kernels.stripRows)
 	case p.packed != nil && p.packed.kernels == nil:
 		return 2 * unit
 	case p.dst.rows > fewRows:

@@ -25,6 +25,7 @@ const (
 type pool struct {
 	workers []*worker
 	current atomic.Pointer[job]
+	alone   job // serves every job that the caller does not share
 	running sync.WaitGroup
 }
 
@@ -49,30 +50,41 @@ type job struct {
 // stop is the job that ends the workers.
 var stop = new(job)
 
-// A share is a run of chunks, packed as first<<32 | end. Its owner takes from the
-// front, which keeps its reads sequential, and the others take from the back.
+// A share is a run of chunks, packed as first<<32 | end. Its owner takes from the front, and one who
+// has run out takes over the back half. That keeps the reads of both sequential.
 type share struct {
 	span atomic.Uint64
 	_    [56]byte // a cache line to itself
 }
 
-func (s *share) take(front bool) (chunk int, ok bool) {
+func (s *share) set(first, end int) { s.span.Store(uint64(first)<<32 | uint64(end)) }
+
+func (s *share) take() (chunk int, ok bool) {
 	for {
 		span := s.span.Load()
-		first, end := span>>32, span&(1<<32-1)
-		switch {
-		case first >= end:
-			return 0, false
-		case front && s.span.CompareAndSwap(span, span+1<<32):
-			return int(first), true
-		case !front && s.span.CompareAndSwap(span, span-1):
-			return int(end - 1), true
+		if first, end := int(span>>32), int(uint32(span)); first >= end || s.span.CompareAndSwap(span, span+1<<32) {
+			return first, first < end
+		}
+	}
+}
+
+// steal refills an empty share, and reports whether the victim had anything left.
+func (s *share) steal(victim *share) bool {
+	for {
+		span := victim.span.Load()
+		first, end := int(span>>32), int(uint32(span))
+		if first >= end {
+			return false
+		}
+		if middle := (first + end) / 2; victim.span.CompareAndSwap(span, span-uint64(end-middle)) {
+			s.set(middle, end)
+			return true
 		}
 	}
 }
 
 func newPool(threads int, kernels *kernelSet) *pool {
-	p := new(pool)
+	p := &pool{alone: job{shares: make([]share, 1)}}
 	for i := range threads {
 		p.workers = append(p.workers, &worker{kernelSet: kernels, index: i, wake: make(chan struct{}, 1)})
 	}
@@ -101,11 +113,14 @@ func (p *pool) serve(w *worker) {
 
 // run returns when every chunk is done. A panic or memory fault in one becomes the error.
 func (p *pool) run(chunks int, work func(w *worker, chunk int)) error {
-	threads := min(len(p.workers), chunks)
-	j := &job{work: work, shares: make([]share, threads)}
+	threads, j := min(len(p.workers), chunks), &p.alone
+	if threads > 1 { // a late worker may still hold the last job
+		j = &job{shares: make([]share, threads)}
+	}
+	j.work = work
 	j.pending.Store(int64(chunks))
-	for i := range j.shares {
-		j.shares[i].span.Store(uint64(i*chunks/threads)<<32 | uint64((i+1)*chunks/threads))
+	for i := range threads {
+		j.shares[i].set(i*chunks/threads, (i+1)*chunks/threads)
 	}
 	if threads > 1 {
 		p.publish(j, threads)
@@ -113,8 +128,8 @@ func (p *pool) run(chunks int, work func(w *worker, chunk int)) error {
 	if caller := p.workers[0]; !j.help(caller) {
 		caller.await(func() bool { return j.pending.Load() == 0 })
 	}
-	if fault := j.fault.Load(); fault != nil {
-		return *fault
+	if j.fault.Load() != nil {
+		return *j.fault.Swap(nil)
 	}
 	return nil
 }
@@ -128,15 +143,21 @@ func (p *pool) publish(j *job, threads int) {
 
 // help runs chunks until none is left, and reports whether that finished the job.
 func (j *job) help(w *worker) (finished bool) {
+	if w.index >= len(j.shares) {
+		return false
+	}
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	done, nextLook := 0, 1
-	for i := range j.shares {
-		share, own := &j.shares[(w.index+i)%len(j.shares)], i == 0
-		for chunk, ok := share.take(own); ok; chunk, ok = share.take(own) {
+	own, done, nextLook := &j.shares[w.index], 0, 1
+	for victim := 1; ; {
+		if chunk, ok := own.take(); ok {
 			j.runChunk(w, chunk)
 			if done++; done == nextLook {
 				nextLook += w.yieldIfDue()
 			}
+		} else if victim == len(j.shares) {
+			break
+		} else if !own.steal(&j.shares[(w.index+victim)%len(j.shares)]) {
+			victim++
 		}
 	}
 	return done > 0 && j.pending.Add(int64(-done)) == 0

@@ -21,11 +21,14 @@ func (w *worker) roundedTiles(x matrix) tiles {
 	return t
 }
 
-// scoreRounded adds the queries' products with the keys of the sweep's pages to scores. A page's keys make one strip.
+// scoreRounded adds the queries' products with the keys of the sweep's pages to scores. A page's keys make whole strips.
 func (a *attention) scoreRounded(w *worker, scores matrix, pieces sweep, queries matrix) {
 	x, c := w.roundedTiles(queries), &w.stripCall
 	strip := asBytes(w.halves.take(x.groups * groupWords(quant.BF16) * backend.PageSize))
-	clear(strip[2*a.KeyDim*backend.PageSize:])
+	stripBytes := len(strip) / backend.PageSize * w.stripRows
+	for end := stripBytes; end <= len(strip); end += stripBytes {
+		clear(strip[end-stripBytes+2*a.KeyDim*w.stripRows : end])
+	}
 	for i, piece := range pieces[:len(pieces)/2] {
 		dst := scores.columns(i*backend.PageSize, scores.cols)
 		if a.Latent {
@@ -37,23 +40,27 @@ func (a *attention) scoreRounded(w *worker, scores matrix, pieces sweep, queries
 				w.roundRows.of(rows.format)(&w.roundCall)
 				rows.format, rows.data, rows.stride = quant.BF16, strip, stride
 			}
-			w.multiplyRows(dst, rows, &w.dotPairs, 0, &x, pieces[i+1])
+			for first, share := 0, len(pieces[i+1])/backend.PageSize; first < backend.PageSize; first += w.stripRows {
+				w.multiplyRows(dst.columns(first, dst.cols), rows.slice(first, first+w.stripRows), &w.dotPairs, 0, &x, pieces[i+1][first*share:][:w.stripRows*share])
+			}
 			continue
 		}
 		ahead := pieces[min(i+2, len(pieces)-1)]
-		w.pair(strip, 0, w.readable(a.keysIn(piece), a.keyScale), ahead)
-		c.weights, c.groups, c.ahead = &strip[0], x.groups, lookahead{address: address(strip)}
-		x.multiply(c, &w.dotPairs, 0, dst)
+		w.pair(strip, stripBytes, w.readable(a.keysIn(piece), a.keyScale), ahead)
+		for first := 0; first < backend.PageSize; first += w.stripRows {
+			c.weights, c.groups, c.ahead = &strip[first/w.stripRows*stripBytes], x.groups, lookahead{address: address(strip)}
+			x.multiply(c, &w.dotPairs, 0, dst.columns(first, dst.cols))
+		}
 	}
 }
 
 // pair interleaves each two rows as BF16, into the words of strips that lie so many bytes apart.
 // A row by itself is paired with itself.
 func (w *worker) pair(dst []byte, stripBytes int, rows stored, ahead []byte) {
-	c, groups := &w.roundCall, ceilDiv(rows.cols, columnGroup)
+	c, groups := &w.roundCall, ceilDiv(rows.cols, w.stripRows)
 	*c = roundCall{
 		dst: &dst[0], src: &rows.data[0], rows: ceilDiv(rows.rows, 2), groups: groups,
-		srcStep: 2 * rows.stride, dstStep: 4 * columnGroup, groupStep: stripBytes, second: min(rows.rows-1, 1) * rows.stride,
+		srcStep: 2 * rows.stride, dstStep: 4 * w.stripRows, groupStep: stripBytes, second: min(rows.rows-1, 1) * rows.stride,
 		ahead: lookahead{address: address(rows.data)},
 	}
 	_ = dst[(groups-1)*stripBytes+c.rows*c.dstStep-1] // the kernel checks no bounds
@@ -100,8 +107,8 @@ func (v roundedValues) sum(sums, scores matrix, asked []query, shared, sharedEnd
 func (v roundedValues) add(sums, weights matrix, t *token, from, to int) {
 	const runPages = 2
 	const runTokens = runPages * backend.PageSize
-	const stripBytes = 2*columnGroup*runTokens + 4*columnGroup // skewed across the cache's sets
-	count, c := sums.cols/columnGroup, &v.stripCall
+	stripBytes := 2*v.stripRows*runTokens + 4*v.stripRows // skewed across the cache's sets
+	count, c := ceilDiv(v.ValueDim, v.stripRows), &v.stripCall
 	strips := asBytes(v.halves.take(count * stripBytes / 4))
 	for first := from &^ 1; max(first, from) < to; first += runTokens {
 		least, end, size := max(first, from), min(first+runTokens, to), roundUp(min(runTokens, to-first), columnGroup)
@@ -118,13 +125,13 @@ func (v roundedValues) add(sums, weights matrix, t *token, from, to int) {
 		v.pairValues(strips, stripBytes, t, least, end, x.count() == 1)
 		for i := range count {
 			strip := strips[i*stripBytes:]
-			clear(strip[2*columnGroup*roundUp(end-first, 2) : 2*columnGroup*size])
+			clear(strip[2*v.stripRows*roundUp(end-first, 2) : 2*v.stripRows*size])
 			c.weights, c.groups, c.ahead = &strip[0], x.groups, lookahead{address: address(strip)}
 			if page, parts := (end-v.start)/backend.PageSize+i%runPages, ceilDiv(count, runPages); x.count() > 1 && page >= 0 && page < len(v.pages) {
 				share := len(v.pages[page]) / parts
 				c.ahead = newLookahead(v.pages[page][i/runPages*share:][:share], 1, x.count()*x.groups*v.blocksInGroup())
 			}
-			x.multiply(c, &v.dotPairs, 0, sums.columns(i*columnGroup, sums.cols))
+			x.multiply(c, &v.dotPairs, 0, sums.columns(i*v.stripRows, sums.cols))
 		}
 	}
 }
@@ -157,7 +164,7 @@ func (v roundedValues) pairValues(strips []byte, stripBytes int, t *token, from,
 		}
 		rows = v.readable(rows, v.rowScale)
 		rows.cols = v.ValueDim // which in a latent cache is the first part of a row
-		v.pair(strips[(position/2-from/2)*4*columnGroup:], stripBytes, rows, ahead)
+		v.pair(strips[(position/2-from/2)*4*v.stripRows:], stripBytes, rows, ahead)
 		position += rows.rows
 	}
 }

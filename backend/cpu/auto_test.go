@@ -125,7 +125,7 @@ func TestRepackingChangesNoBit(t *testing.T) {
 				}
 			}
 		}
-		require.Equal(t, set == AVX512BF16, repacked[quant.BF16])
+		require.Equal(t, set == AVX512BF16 || set == NEONBF16, repacked[quant.BF16])
 		for _, format := range []quant.Format{quant.Int4, quant.MXFP4, quant.NVFP4} {
 			require.Equal(t, set != Portable, repacked[format], format)
 		}
@@ -134,25 +134,25 @@ func TestRepackingChangesNoBit(t *testing.T) {
 
 // Each product with a row of the identity is one column of weights.
 func TestCompressionKeepsEveryValue(t *testing.T) {
-	const rows, cols, stripRows = 512, 256, 32
-	m := bellShaped(t, rows, cols)
-	set := func(row, col int, bits uint16) { binary.LittleEndian.PutUint16(m.Data[2*(row*cols+col):], bits) }
-	for place := range 128 { // every place in a block, and both ends of a strip
-		set(place/16*stripRows+place%stripRows, place/stripRows+(cols-4)*(place/16%2), uint16(0x0180+place*0xf3)|uint16(place%2)<<15)
-	}
-	for row := range stripRows { // too many for one strip, and between the runs that are sampled
-		for col := range 3 {
-			set(rows-stripRows+row|1, col, 0)
-		}
-	}
-	want, err := m.Floats()
-	require.NoError(t, err)
+	const rows, cols = 512, 256
 	identity := make([]float32, cols*cols)
 	for i := range cols {
 		identity[i*cols+i] = 1
 	}
 	eachSet(t, func(t *testing.T, set Instructions) {
-		b := roomy(t, set, 2)
+		b, m := roomy(t, set, 2), bellShaped(t, rows, cols)
+		stripRows, perStrip := b.kernels.stripRows, b.kernels.stripRows/2
+		put := func(row, col int, bits uint16) { binary.LittleEndian.PutUint16(m.Data[2*(row*cols+col):], bits) }
+		for place := range 128 { // every place in a block, and both ends of a strip
+			put(place/perStrip*stripRows+place%stripRows, place/stripRows%4+(cols-4)*(place/perStrip%2), uint16(0x0180+place*0xf3)|uint16(place%2)<<15)
+		}
+		for row := range stripRows { // too many for one strip, and between the runs that are sampled
+			for col := range 3 {
+				put(rows-stripRows+row|1, col, 0)
+			}
+		}
+		want, err := m.Floats()
+		require.NoError(t, err)
 		w := loadedAuto(t, b, m, func([]byte) {})
 		for i, got := range multiplied(t, b, identity, w) {
 			if row, col := i%rows, i/rows; got != want[row*cols+col] {
@@ -161,7 +161,7 @@ func TestCompressionKeepsEveryValue(t *testing.T) {
 		}
 		if w.dots != nil {
 			require.Len(t, w.strips.data, len(m.Data)*3/4)
-			require.Greater(t, len(w.strips.patches[0]), 16)
+			require.Greater(t, len(w.strips.patches[0]), perStrip)
 			require.Nil(t, w.strips.patches[rows/stripRows-1])
 		}
 	})

@@ -32,6 +32,8 @@ const (
 	// AVX512BF16 differs from AVX512 only under [backend.ArithmeticAuto], where it multiplies in BF16.
 	AVX512BF16 Instructions = "avx512-bf16"
 	NEON       Instructions = "neon"
+	// NEONBF16 differs from NEON in the same way.
+	NEONBF16 Instructions = "neon-bf16"
 )
 
 // Available returns the instruction sets that this machine can run, fastest first.

@@ -416,3 +416,68 @@ func setSDOTStrips(k *kernelSet) {
 	k.dotMXFP4 = stripKernels{bias: 12, byRows: []func(*stripCall){dotMXFP4x1SDOT, dotMXFP4x2SDOT, dotMXFP4x3SDOT, dotMXFP4x4SDOT, dotMXFP4x5SDOT}}
 	k.dotNVFP4 = stripKernels{bias: 12, byRows: []func(*stripCall){dotNVFP4x1SDOT, dotNVFP4x2SDOT, dotNVFP4x3SDOT, dotNVFP4x4SDOT, dotNVFP4x5SDOT}}
 }
+
+//go:noescape
+func dotPairsx1BFDOT(call *stripCall)
+
+//go:noescape
+func dotPairsx2BFDOT(call *stripCall)
+
+//go:noescape
+func dotPairsx3BFDOT(call *stripCall)
+
+//go:noescape
+func dotPairsx4BFDOT(call *stripCall)
+
+//go:noescape
+func dotPairsx5BFDOT(call *stripCall)
+
+//go:noescape
+func dotPairsx6BFDOT(call *stripCall)
+
+//go:noescape
+func dotCompressedx1BFDOT(call *stripCall)
+
+//go:noescape
+func dotCompressedx2BFDOT(call *stripCall)
+
+//go:noescape
+func dotCompressedx3BFDOT(call *stripCall)
+
+//go:noescape
+func dotCompressedx4BFDOT(call *stripCall)
+
+//go:noescape
+func dotCompressedx5BFDOT(call *stripCall)
+
+//go:noescape
+func dotCompressedx6BFDOT(call *stripCall)
+
+//go:noescape
+func compressBFDOT(call *compressCall)
+
+//go:noescape
+func roundRowsF32BFDOT(call *roundCall)
+
+//go:noescape
+func pairRowsF32BFDOT(call *roundCall)
+
+//go:noescape
+func roundRowsF16BFDOT(call *roundCall)
+
+//go:noescape
+func pairRowsF16BFDOT(call *roundCall)
+
+//go:noescape
+func roundRowsBF16BFDOT(call *roundCall)
+
+//go:noescape
+func pairRowsBF16BFDOT(call *roundCall)
+
+func setBFDOTPairs(k *kernelSet) {
+	k.dotPairs = stripKernels{byRows: []func(*stripCall){dotPairsx1BFDOT, dotPairsx2BFDOT, dotPairsx3BFDOT, dotPairsx4BFDOT, dotPairsx5BFDOT, dotPairsx6BFDOT}}
+	k.dotCompressed = stripKernels{byRows: []func(*stripCall){dotCompressedx1BFDOT, dotCompressedx2BFDOT, dotCompressedx3BFDOT, dotCompressedx4BFDOT, dotCompressedx5BFDOT, dotCompressedx6BFDOT}}
+	k.compress = compressBFDOT
+	k.roundRows = byFormat[func(*roundCall)]{roundRowsF32BFDOT, roundRowsF16BFDOT, roundRowsBF16BFDOT}
+	k.pairRows = byFormat[func(*roundCall)]{pairRowsF32BFDOT, pairRowsF16BFDOT, pairRowsBF16BFDOT}
+}

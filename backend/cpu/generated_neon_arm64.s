@@ -5,6 +5,40 @@
 #include "go_asm.h"
 #include "textflag.h"
 
+DATA patchWindow<>+0(SB)/8, $0x0000000000000000
+DATA patchWindow<>+8(SB)/8, $0x0000000000000000
+DATA patchWindow<>+16(SB)/8, $0x0000000000000000
+DATA patchWindow<>+24(SB)/8, $0x0000000000000000
+DATA patchWindow<>+32(SB)/8, $0x0000000000000000
+DATA patchWindow<>+40(SB)/8, $0x0000000000000000
+DATA patchWindow<>+48(SB)/8, $0x0000000000000000
+DATA patchWindow<>+56(SB)/8, $0x0000000000000000
+DATA patchWindow<>+64(SB)/8, $0x0000000000000000
+DATA patchWindow<>+72(SB)/8, $0x0000000000000000
+DATA patchWindow<>+80(SB)/8, $0x0000000000000000
+DATA patchWindow<>+88(SB)/8, $0x0000000000000000
+DATA patchWindow<>+96(SB)/8, $0x0000000000000000
+DATA patchWindow<>+104(SB)/8, $0x0000000000000000
+DATA patchWindow<>+112(SB)/8, $0x0000000000000000
+DATA patchWindow<>+120(SB)/8, $0x0000000000000000
+DATA patchWindow<>+128(SB)/8, $0x00000000000000ff
+DATA patchWindow<>+136(SB)/8, $0x0000000000000000
+DATA patchWindow<>+144(SB)/8, $0x0000000000000000
+DATA patchWindow<>+152(SB)/8, $0x0000000000000000
+DATA patchWindow<>+160(SB)/8, $0x0000000000000000
+DATA patchWindow<>+168(SB)/8, $0x0000000000000000
+DATA patchWindow<>+176(SB)/8, $0x0000000000000000
+DATA patchWindow<>+184(SB)/8, $0x0000000000000000
+DATA patchWindow<>+192(SB)/8, $0x0000000000000000
+DATA patchWindow<>+200(SB)/8, $0x0000000000000000
+DATA patchWindow<>+208(SB)/8, $0x0000000000000000
+DATA patchWindow<>+216(SB)/8, $0x0000000000000000
+DATA patchWindow<>+224(SB)/8, $0x0000000000000000
+DATA patchWindow<>+232(SB)/8, $0x0000000000000000
+DATA patchWindow<>+240(SB)/8, $0x0000000000000000
+DATA patchWindow<>+248(SB)/8, $0x0000000000000000
+GLOBL patchWindow<>(SB), RODATA|NOPTR, $256
+
 TEXT ·sumLanesNEON(SB), NOSPLIT, $0-48
 	MOVD dst_base+0(FP), R1
 	MOVD partial_base+24(FP), R2
@@ -30826,4 +30860,1655 @@ group:
 	SUBS $1, R3
 	BGT group
 	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·dotPairsx1BFDOT(SB), NOSPLIT, $0-8
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_sums)(R13), R4
+	FMOVQ 0(R4), F1
+	FMOVQ 16(R4), F2
+	FMOVQ 32(R4), F3
+	FMOVQ 48(R4), F4
+
+group:
+	MOVD $16, R8
+
+block:
+	FMOVQ 0(R1), F5
+	FMOVQ 16(R1), F6
+	FMOVS 0(R2), F7
+	WORD $0x4f47f0a1 // bfdot v1.4s, v5.8h, v7.2h[0]
+	WORD $0x4f47f0c2 // bfdot v2.4s, v6.8h, v7.2h[0]
+	FMOVQ 32(R1), F5
+	FMOVQ 48(R1), F6
+	FMOVS 0(R2), F7
+	WORD $0x4f47f0a3 // bfdot v3.4s, v5.8h, v7.2h[0]
+	WORD $0x4f47f0c4 // bfdot v4.4s, v6.8h, v7.2h[0]
+	PRFM 0(R6), PLDL2KEEP
+	ADD R7, R6
+	ADD $64, R1
+	ADD $4, R2
+	SUBS $1, R8
+	BGT block
+	ADD $0, R2
+	SUBS $1, R3
+	BGT group
+	MOVD (stripCall_sums)(R13), R4
+	FMOVQ F1, 0(R4)
+	FMOVQ F2, 16(R4)
+	FMOVQ F3, 32(R4)
+	FMOVQ F4, 48(R4)
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·dotPairsx2BFDOT(SB), NOSPLIT, $0-8
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_sums)(R13), R4
+	FMOVQ 0(R4), F1
+	FMOVQ 16(R4), F2
+	FMOVQ 32(R4), F3
+	FMOVQ 48(R4), F4
+	ADD R5, R4
+	FMOVQ 0(R4), F5
+	FMOVQ 16(R4), F6
+	FMOVQ 32(R4), F7
+	FMOVQ 48(R4), F8
+
+group:
+	MOVD $16, R8
+
+block:
+	FMOVQ 0(R1), F9
+	FMOVQ 16(R1), F10
+	FMOVS 0(R2), F11
+	WORD $0x4f4bf121 // bfdot v1.4s, v9.8h, v11.2h[0]
+	WORD $0x4f4bf142 // bfdot v2.4s, v10.8h, v11.2h[0]
+	FMOVS 64(R2), F11
+	WORD $0x4f4bf125 // bfdot v5.4s, v9.8h, v11.2h[0]
+	WORD $0x4f4bf146 // bfdot v6.4s, v10.8h, v11.2h[0]
+	FMOVQ 32(R1), F9
+	FMOVQ 48(R1), F10
+	FMOVS 0(R2), F11
+	WORD $0x4f4bf123 // bfdot v3.4s, v9.8h, v11.2h[0]
+	WORD $0x4f4bf144 // bfdot v4.4s, v10.8h, v11.2h[0]
+	FMOVS 64(R2), F11
+	WORD $0x4f4bf127 // bfdot v7.4s, v9.8h, v11.2h[0]
+	WORD $0x4f4bf148 // bfdot v8.4s, v10.8h, v11.2h[0]
+	PRFM 0(R6), PLDL2KEEP
+	ADD R7, R6
+	ADD $64, R1
+	ADD $4, R2
+	SUBS $1, R8
+	BGT block
+	ADD $64, R2
+	SUBS $1, R3
+	BGT group
+	MOVD (stripCall_sums)(R13), R4
+	FMOVQ F1, 0(R4)
+	FMOVQ F2, 16(R4)
+	FMOVQ F3, 32(R4)
+	FMOVQ F4, 48(R4)
+	ADD R5, R4
+	FMOVQ F5, 0(R4)
+	FMOVQ F6, 16(R4)
+	FMOVQ F7, 32(R4)
+	FMOVQ F8, 48(R4)
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·dotPairsx3BFDOT(SB), NOSPLIT, $0-8
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_sums)(R13), R4
+	FMOVQ 0(R4), F1
+	FMOVQ 16(R4), F2
+	FMOVQ 32(R4), F3
+	FMOVQ 48(R4), F4
+	ADD R5, R4
+	FMOVQ 0(R4), F5
+	FMOVQ 16(R4), F6
+	FMOVQ 32(R4), F7
+	FMOVQ 48(R4), F8
+	ADD R5, R4
+	FMOVQ 0(R4), F9
+	FMOVQ 16(R4), F10
+	FMOVQ 32(R4), F11
+	FMOVQ 48(R4), F12
+
+group:
+	MOVD $16, R8
+
+block:
+	FMOVQ 0(R1), F13
+	FMOVQ 16(R1), F14
+	FMOVS 0(R2), F15
+	WORD $0x4f4ff1a1 // bfdot v1.4s, v13.8h, v15.2h[0]
+	WORD $0x4f4ff1c2 // bfdot v2.4s, v14.8h, v15.2h[0]
+	FMOVS 64(R2), F15
+	WORD $0x4f4ff1a5 // bfdot v5.4s, v13.8h, v15.2h[0]
+	WORD $0x4f4ff1c6 // bfdot v6.4s, v14.8h, v15.2h[0]
+	FMOVS 128(R2), F15
+	WORD $0x4f4ff1a9 // bfdot v9.4s, v13.8h, v15.2h[0]
+	WORD $0x4f4ff1ca // bfdot v10.4s, v14.8h, v15.2h[0]
+	FMOVQ 32(R1), F13
+	FMOVQ 48(R1), F14
+	FMOVS 0(R2), F15
+	WORD $0x4f4ff1a3 // bfdot v3.4s, v13.8h, v15.2h[0]
+	WORD $0x4f4ff1c4 // bfdot v4.4s, v14.8h, v15.2h[0]
+	FMOVS 64(R2), F15
+	WORD $0x4f4ff1a7 // bfdot v7.4s, v13.8h, v15.2h[0]
+	WORD $0x4f4ff1c8 // bfdot v8.4s, v14.8h, v15.2h[0]
+	FMOVS 128(R2), F15
+	WORD $0x4f4ff1ab // bfdot v11.4s, v13.8h, v15.2h[0]
+	WORD $0x4f4ff1cc // bfdot v12.4s, v14.8h, v15.2h[0]
+	PRFM 0(R6), PLDL2KEEP
+	ADD R7, R6
+	ADD $64, R1
+	ADD $4, R2
+	SUBS $1, R8
+	BGT block
+	ADD $128, R2
+	SUBS $1, R3
+	BGT group
+	MOVD (stripCall_sums)(R13), R4
+	FMOVQ F1, 0(R4)
+	FMOVQ F2, 16(R4)
+	FMOVQ F3, 32(R4)
+	FMOVQ F4, 48(R4)
+	ADD R5, R4
+	FMOVQ F5, 0(R4)
+	FMOVQ F6, 16(R4)
+	FMOVQ F7, 32(R4)
+	FMOVQ F8, 48(R4)
+	ADD R5, R4
+	FMOVQ F9, 0(R4)
+	FMOVQ F10, 16(R4)
+	FMOVQ F11, 32(R4)
+	FMOVQ F12, 48(R4)
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·dotPairsx4BFDOT(SB), NOSPLIT, $0-8
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_sums)(R13), R4
+	FMOVQ 0(R4), F1
+	FMOVQ 16(R4), F2
+	FMOVQ 32(R4), F3
+	FMOVQ 48(R4), F4
+	ADD R5, R4
+	FMOVQ 0(R4), F5
+	FMOVQ 16(R4), F6
+	FMOVQ 32(R4), F7
+	FMOVQ 48(R4), F8
+	ADD R5, R4
+	FMOVQ 0(R4), F9
+	FMOVQ 16(R4), F10
+	FMOVQ 32(R4), F11
+	FMOVQ 48(R4), F12
+	ADD R5, R4
+	FMOVQ 0(R4), F13
+	FMOVQ 16(R4), F14
+	FMOVQ 32(R4), F15
+	FMOVQ 48(R4), F16
+
+group:
+	MOVD $16, R8
+
+block:
+	FMOVQ 0(R1), F17
+	FMOVQ 16(R1), F18
+	FMOVS 0(R2), F19
+	WORD $0x4f53f221 // bfdot v1.4s, v17.8h, v19.2h[0]
+	WORD $0x4f53f242 // bfdot v2.4s, v18.8h, v19.2h[0]
+	FMOVS 64(R2), F19
+	WORD $0x4f53f225 // bfdot v5.4s, v17.8h, v19.2h[0]
+	WORD $0x4f53f246 // bfdot v6.4s, v18.8h, v19.2h[0]
+	FMOVS 128(R2), F19
+	WORD $0x4f53f229 // bfdot v9.4s, v17.8h, v19.2h[0]
+	WORD $0x4f53f24a // bfdot v10.4s, v18.8h, v19.2h[0]
+	FMOVS 192(R2), F19
+	WORD $0x4f53f22d // bfdot v13.4s, v17.8h, v19.2h[0]
+	WORD $0x4f53f24e // bfdot v14.4s, v18.8h, v19.2h[0]
+	FMOVQ 32(R1), F17
+	FMOVQ 48(R1), F18
+	FMOVS 0(R2), F19
+	WORD $0x4f53f223 // bfdot v3.4s, v17.8h, v19.2h[0]
+	WORD $0x4f53f244 // bfdot v4.4s, v18.8h, v19.2h[0]
+	FMOVS 64(R2), F19
+	WORD $0x4f53f227 // bfdot v7.4s, v17.8h, v19.2h[0]
+	WORD $0x4f53f248 // bfdot v8.4s, v18.8h, v19.2h[0]
+	FMOVS 128(R2), F19
+	WORD $0x4f53f22b // bfdot v11.4s, v17.8h, v19.2h[0]
+	WORD $0x4f53f24c // bfdot v12.4s, v18.8h, v19.2h[0]
+	FMOVS 192(R2), F19
+	WORD $0x4f53f22f // bfdot v15.4s, v17.8h, v19.2h[0]
+	WORD $0x4f53f250 // bfdot v16.4s, v18.8h, v19.2h[0]
+	PRFM 0(R6), PLDL2KEEP
+	ADD R7, R6
+	ADD $64, R1
+	ADD $4, R2
+	SUBS $1, R8
+	BGT block
+	ADD $192, R2
+	SUBS $1, R3
+	BGT group
+	MOVD (stripCall_sums)(R13), R4
+	FMOVQ F1, 0(R4)
+	FMOVQ F2, 16(R4)
+	FMOVQ F3, 32(R4)
+	FMOVQ F4, 48(R4)
+	ADD R5, R4
+	FMOVQ F5, 0(R4)
+	FMOVQ F6, 16(R4)
+	FMOVQ F7, 32(R4)
+	FMOVQ F8, 48(R4)
+	ADD R5, R4
+	FMOVQ F9, 0(R4)
+	FMOVQ F10, 16(R4)
+	FMOVQ F11, 32(R4)
+	FMOVQ F12, 48(R4)
+	ADD R5, R4
+	FMOVQ F13, 0(R4)
+	FMOVQ F14, 16(R4)
+	FMOVQ F15, 32(R4)
+	FMOVQ F16, 48(R4)
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·dotPairsx5BFDOT(SB), NOSPLIT, $0-8
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_sums)(R13), R4
+	FMOVQ 0(R4), F1
+	FMOVQ 16(R4), F2
+	FMOVQ 32(R4), F3
+	FMOVQ 48(R4), F4
+	ADD R5, R4
+	FMOVQ 0(R4), F5
+	FMOVQ 16(R4), F6
+	FMOVQ 32(R4), F7
+	FMOVQ 48(R4), F8
+	ADD R5, R4
+	FMOVQ 0(R4), F9
+	FMOVQ 16(R4), F10
+	FMOVQ 32(R4), F11
+	FMOVQ 48(R4), F12
+	ADD R5, R4
+	FMOVQ 0(R4), F13
+	FMOVQ 16(R4), F14
+	FMOVQ 32(R4), F15
+	FMOVQ 48(R4), F16
+	ADD R5, R4
+	FMOVQ 0(R4), F17
+	FMOVQ 16(R4), F18
+	FMOVQ 32(R4), F19
+	FMOVQ 48(R4), F20
+
+group:
+	MOVD $16, R8
+
+block:
+	FMOVQ 0(R1), F21
+	FMOVQ 16(R1), F22
+	FMOVS 0(R2), F23
+	WORD $0x4f57f2a1 // bfdot v1.4s, v21.8h, v23.2h[0]
+	WORD $0x4f57f2c2 // bfdot v2.4s, v22.8h, v23.2h[0]
+	FMOVS 64(R2), F23
+	WORD $0x4f57f2a5 // bfdot v5.4s, v21.8h, v23.2h[0]
+	WORD $0x4f57f2c6 // bfdot v6.4s, v22.8h, v23.2h[0]
+	FMOVS 128(R2), F23
+	WORD $0x4f57f2a9 // bfdot v9.4s, v21.8h, v23.2h[0]
+	WORD $0x4f57f2ca // bfdot v10.4s, v22.8h, v23.2h[0]
+	FMOVS 192(R2), F23
+	WORD $0x4f57f2ad // bfdot v13.4s, v21.8h, v23.2h[0]
+	WORD $0x4f57f2ce // bfdot v14.4s, v22.8h, v23.2h[0]
+	FMOVS 256(R2), F23
+	WORD $0x4f57f2b1 // bfdot v17.4s, v21.8h, v23.2h[0]
+	WORD $0x4f57f2d2 // bfdot v18.4s, v22.8h, v23.2h[0]
+	FMOVQ 32(R1), F21
+	FMOVQ 48(R1), F22
+	FMOVS 0(R2), F23
+	WORD $0x4f57f2a3 // bfdot v3.4s, v21.8h, v23.2h[0]
+	WORD $0x4f57f2c4 // bfdot v4.4s, v22.8h, v23.2h[0]
+	FMOVS 64(R2), F23
+	WORD $0x4f57f2a7 // bfdot v7.4s, v21.8h, v23.2h[0]
+	WORD $0x4f57f2c8 // bfdot v8.4s, v22.8h, v23.2h[0]
+	FMOVS 128(R2), F23
+	WORD $0x4f57f2ab // bfdot v11.4s, v21.8h, v23.2h[0]
+	WORD $0x4f57f2cc // bfdot v12.4s, v22.8h, v23.2h[0]
+	FMOVS 192(R2), F23
+	WORD $0x4f57f2af // bfdot v15.4s, v21.8h, v23.2h[0]
+	WORD $0x4f57f2d0 // bfdot v16.4s, v22.8h, v23.2h[0]
+	FMOVS 256(R2), F23
+	WORD $0x4f57f2b3 // bfdot v19.4s, v21.8h, v23.2h[0]
+	WORD $0x4f57f2d4 // bfdot v20.4s, v22.8h, v23.2h[0]
+	PRFM 0(R6), PLDL2KEEP
+	ADD R7, R6
+	ADD $64, R1
+	ADD $4, R2
+	SUBS $1, R8
+	BGT block
+	ADD $256, R2
+	SUBS $1, R3
+	BGT group
+	MOVD (stripCall_sums)(R13), R4
+	FMOVQ F1, 0(R4)
+	FMOVQ F2, 16(R4)
+	FMOVQ F3, 32(R4)
+	FMOVQ F4, 48(R4)
+	ADD R5, R4
+	FMOVQ F5, 0(R4)
+	FMOVQ F6, 16(R4)
+	FMOVQ F7, 32(R4)
+	FMOVQ F8, 48(R4)
+	ADD R5, R4
+	FMOVQ F9, 0(R4)
+	FMOVQ F10, 16(R4)
+	FMOVQ F11, 32(R4)
+	FMOVQ F12, 48(R4)
+	ADD R5, R4
+	FMOVQ F13, 0(R4)
+	FMOVQ F14, 16(R4)
+	FMOVQ F15, 32(R4)
+	FMOVQ F16, 48(R4)
+	ADD R5, R4
+	FMOVQ F17, 0(R4)
+	FMOVQ F18, 16(R4)
+	FMOVQ F19, 32(R4)
+	FMOVQ F20, 48(R4)
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·dotPairsx6BFDOT(SB), NOSPLIT, $0-8
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_sums)(R13), R4
+	FMOVQ 0(R4), F1
+	FMOVQ 16(R4), F2
+	FMOVQ 32(R4), F3
+	FMOVQ 48(R4), F4
+	ADD R5, R4
+	FMOVQ 0(R4), F5
+	FMOVQ 16(R4), F6
+	FMOVQ 32(R4), F7
+	FMOVQ 48(R4), F8
+	ADD R5, R4
+	FMOVQ 0(R4), F9
+	FMOVQ 16(R4), F10
+	FMOVQ 32(R4), F11
+	FMOVQ 48(R4), F12
+	ADD R5, R4
+	FMOVQ 0(R4), F13
+	FMOVQ 16(R4), F14
+	FMOVQ 32(R4), F15
+	FMOVQ 48(R4), F16
+	ADD R5, R4
+	FMOVQ 0(R4), F17
+	FMOVQ 16(R4), F18
+	FMOVQ 32(R4), F19
+	FMOVQ 48(R4), F20
+	ADD R5, R4
+	FMOVQ 0(R4), F21
+	FMOVQ 16(R4), F22
+	FMOVQ 32(R4), F23
+	FMOVQ 48(R4), F24
+
+group:
+	MOVD $16, R8
+
+block:
+	FMOVQ 0(R1), F25
+	FMOVQ 16(R1), F26
+	FMOVS 0(R2), F27
+	WORD $0x4f5bf321 // bfdot v1.4s, v25.8h, v27.2h[0]
+	WORD $0x4f5bf342 // bfdot v2.4s, v26.8h, v27.2h[0]
+	FMOVS 64(R2), F27
+	WORD $0x4f5bf325 // bfdot v5.4s, v25.8h, v27.2h[0]
+	WORD $0x4f5bf346 // bfdot v6.4s, v26.8h, v27.2h[0]
+	FMOVS 128(R2), F27
+	WORD $0x4f5bf329 // bfdot v9.4s, v25.8h, v27.2h[0]
+	WORD $0x4f5bf34a // bfdot v10.4s, v26.8h, v27.2h[0]
+	FMOVS 192(R2), F27
+	WORD $0x4f5bf32d // bfdot v13.4s, v25.8h, v27.2h[0]
+	WORD $0x4f5bf34e // bfdot v14.4s, v26.8h, v27.2h[0]
+	FMOVS 256(R2), F27
+	WORD $0x4f5bf331 // bfdot v17.4s, v25.8h, v27.2h[0]
+	WORD $0x4f5bf352 // bfdot v18.4s, v26.8h, v27.2h[0]
+	FMOVS 320(R2), F27
+	WORD $0x4f5bf335 // bfdot v21.4s, v25.8h, v27.2h[0]
+	WORD $0x4f5bf356 // bfdot v22.4s, v26.8h, v27.2h[0]
+	FMOVQ 32(R1), F25
+	FMOVQ 48(R1), F26
+	FMOVS 0(R2), F27
+	WORD $0x4f5bf323 // bfdot v3.4s, v25.8h, v27.2h[0]
+	WORD $0x4f5bf344 // bfdot v4.4s, v26.8h, v27.2h[0]
+	FMOVS 64(R2), F27
+	WORD $0x4f5bf327 // bfdot v7.4s, v25.8h, v27.2h[0]
+	WORD $0x4f5bf348 // bfdot v8.4s, v26.8h, v27.2h[0]
+	FMOVS 128(R2), F27
+	WORD $0x4f5bf32b // bfdot v11.4s, v25.8h, v27.2h[0]
+	WORD $0x4f5bf34c // bfdot v12.4s, v26.8h, v27.2h[0]
+	FMOVS 192(R2), F27
+	WORD $0x4f5bf32f // bfdot v15.4s, v25.8h, v27.2h[0]
+	WORD $0x4f5bf350 // bfdot v16.4s, v26.8h, v27.2h[0]
+	FMOVS 256(R2), F27
+	WORD $0x4f5bf333 // bfdot v19.4s, v25.8h, v27.2h[0]
+	WORD $0x4f5bf354 // bfdot v20.4s, v26.8h, v27.2h[0]
+	FMOVS 320(R2), F27
+	WORD $0x4f5bf337 // bfdot v23.4s, v25.8h, v27.2h[0]
+	WORD $0x4f5bf358 // bfdot v24.4s, v26.8h, v27.2h[0]
+	PRFM 0(R6), PLDL2KEEP
+	ADD R7, R6
+	ADD $64, R1
+	ADD $4, R2
+	SUBS $1, R8
+	BGT block
+	ADD $320, R2
+	SUBS $1, R3
+	BGT group
+	MOVD (stripCall_sums)(R13), R4
+	FMOVQ F1, 0(R4)
+	FMOVQ F2, 16(R4)
+	FMOVQ F3, 32(R4)
+	FMOVQ F4, 48(R4)
+	ADD R5, R4
+	FMOVQ F5, 0(R4)
+	FMOVQ F6, 16(R4)
+	FMOVQ F7, 32(R4)
+	FMOVQ F8, 48(R4)
+	ADD R5, R4
+	FMOVQ F9, 0(R4)
+	FMOVQ F10, 16(R4)
+	FMOVQ F11, 32(R4)
+	FMOVQ F12, 48(R4)
+	ADD R5, R4
+	FMOVQ F13, 0(R4)
+	FMOVQ F14, 16(R4)
+	FMOVQ F15, 32(R4)
+	FMOVQ F16, 48(R4)
+	ADD R5, R4
+	FMOVQ F17, 0(R4)
+	FMOVQ F18, 16(R4)
+	FMOVQ F19, 32(R4)
+	FMOVQ F20, 48(R4)
+	ADD R5, R4
+	FMOVQ F21, 0(R4)
+	FMOVQ F22, 16(R4)
+	FMOVQ F23, 32(R4)
+	FMOVQ F24, 48(R4)
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·dotCompressedx1BFDOT(SB), NOSPLIT, $0-8
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V11
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_patches)(R13), R9
+	MOVD (stripCall_highBytes)(R13), R0
+	FMOVQ 0(R0), F10
+	MOVD (stripCall_weights)(R13), R10
+	MOVD patch_block(R9), R0
+	ADD R0, R10
+	MOVD (stripCall_sums)(R13), R4
+	FMOVQ 0(R4), F1
+	FMOVQ 16(R4), F2
+	FMOVQ 32(R4), F3
+	FMOVQ 48(R4), F4
+
+group:
+	MOVD $16, R8
+
+block:
+	FMOVQ 0(R1), F8
+	WORD $0x6f3c0509 // ushr v9.4s, v8.4s, #4
+	WORD $0x4e2b1d08 // and v8.16b, v8.16b, v11.16b
+	WORD $0x4e080148 // tbl v8.16b, {v10.16b}, v8.16b
+	WORD $0x4e2b1d29 // and v9.16b, v9.16b, v11.16b
+	WORD $0x4e090149 // tbl v9.16b, {v10.16b}, v9.16b
+
+patched:
+	CMP R1, R10
+	BEQ patch
+	FMOVQ 16(R1), F6
+	WORD $0x4e0838c5 // zip1 v5.16b, v6.16b, v8.16b
+	WORD $0x4e0878c6 // zip2 v6.16b, v6.16b, v8.16b
+	FMOVS 0(R2), F7
+	WORD $0x4f47f0a1 // bfdot v1.4s, v5.8h, v7.2h[0]
+	WORD $0x4f47f0c2 // bfdot v2.4s, v6.8h, v7.2h[0]
+	FMOVQ 32(R1), F6
+	WORD $0x4e0938c5 // zip1 v5.16b, v6.16b, v9.16b
+	WORD $0x4e0978c6 // zip2 v6.16b, v6.16b, v9.16b
+	FMOVS 0(R2), F7
+	WORD $0x4f47f0a3 // bfdot v3.4s, v5.8h, v7.2h[0]
+	WORD $0x4f47f0c4 // bfdot v4.4s, v6.8h, v7.2h[0]
+	PRFM 0(R6), PLDL2KEEP
+	ADD R7, R6
+	ADD $48, R1
+	ADD $4, R2
+	SUBS $1, R8
+	BGT block
+	ADD $0, R2
+	SUBS $1, R3
+	BGT group
+	MOVD (stripCall_sums)(R13), R4
+	FMOVQ F1, 0(R4)
+	FMOVQ F2, 16(R4)
+	FMOVQ F3, 32(R4)
+	FMOVQ F4, 48(R4)
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	JMP done
+
+patch:
+	MOVD $patchWindow<>(SB), R0
+	MOVWU patch_place(R9), R4
+	SUB R4, R0
+	FMOVS patch_flips(R9), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	FMOVQ 128(R0), F0
+	WORD $0x4e201ce5 // and v5.16b, v7.16b, v0.16b
+	WORD $0x6e251d08 // eor v8.16b, v8.16b, v5.16b
+	FMOVQ 144(R0), F0
+	WORD $0x4e201ce5 // and v5.16b, v7.16b, v0.16b
+	WORD $0x6e251d29 // eor v9.16b, v9.16b, v5.16b
+	ADD $16, R9
+	MOVD (stripCall_weights)(R13), R10
+	MOVD patch_block(R9), R0
+	ADD R0, R10
+	JMP patched
+
+done:
+	RET
+
+TEXT ·dotCompressedx2BFDOT(SB), NOSPLIT, $0-8
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V15
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_patches)(R13), R9
+	MOVD (stripCall_highBytes)(R13), R0
+	FMOVQ 0(R0), F14
+	MOVD (stripCall_weights)(R13), R10
+	MOVD patch_block(R9), R0
+	ADD R0, R10
+	MOVD (stripCall_sums)(R13), R4
+	FMOVQ 0(R4), F1
+	FMOVQ 16(R4), F2
+	FMOVQ 32(R4), F3
+	FMOVQ 48(R4), F4
+	ADD R5, R4
+	FMOVQ 0(R4), F5
+	FMOVQ 16(R4), F6
+	FMOVQ 32(R4), F7
+	FMOVQ 48(R4), F8
+
+group:
+	MOVD $16, R8
+
+block:
+	FMOVQ 0(R1), F12
+	WORD $0x6f3c058d // ushr v13.4s, v12.4s, #4
+	WORD $0x4e2f1d8c // and v12.16b, v12.16b, v15.16b
+	WORD $0x4e0c01cc // tbl v12.16b, {v14.16b}, v12.16b
+	WORD $0x4e2f1dad // and v13.16b, v13.16b, v15.16b
+	WORD $0x4e0d01cd // tbl v13.16b, {v14.16b}, v13.16b
+
+patched:
+	CMP R1, R10
+	BEQ patch
+	FMOVQ 16(R1), F10
+	WORD $0x4e0c3949 // zip1 v9.16b, v10.16b, v12.16b
+	WORD $0x4e0c794a // zip2 v10.16b, v10.16b, v12.16b
+	FMOVS 0(R2), F11
+	WORD $0x4f4bf121 // bfdot v1.4s, v9.8h, v11.2h[0]
+	WORD $0x4f4bf142 // bfdot v2.4s, v10.8h, v11.2h[0]
+	FMOVS 64(R2), F11
+	WORD $0x4f4bf125 // bfdot v5.4s, v9.8h, v11.2h[0]
+	WORD $0x4f4bf146 // bfdot v6.4s, v10.8h, v11.2h[0]
+	FMOVQ 32(R1), F10
+	WORD $0x4e0d3949 // zip1 v9.16b, v10.16b, v13.16b
+	WORD $0x4e0d794a // zip2 v10.16b, v10.16b, v13.16b
+	FMOVS 0(R2), F11
+	WORD $0x4f4bf123 // bfdot v3.4s, v9.8h, v11.2h[0]
+	WORD $0x4f4bf144 // bfdot v4.4s, v10.8h, v11.2h[0]
+	FMOVS 64(R2), F11
+	WORD $0x4f4bf127 // bfdot v7.4s, v9.8h, v11.2h[0]
+	WORD $0x4f4bf148 // bfdot v8.4s, v10.8h, v11.2h[0]
+	PRFM 0(R6), PLDL2KEEP
+	ADD R7, R6
+	ADD $48, R1
+	ADD $4, R2
+	SUBS $1, R8
+	BGT block
+	ADD $64, R2
+	SUBS $1, R3
+	BGT group
+	MOVD (stripCall_sums)(R13), R4
+	FMOVQ F1, 0(R4)
+	FMOVQ F2, 16(R4)
+	FMOVQ F3, 32(R4)
+	FMOVQ F4, 48(R4)
+	ADD R5, R4
+	FMOVQ F5, 0(R4)
+	FMOVQ F6, 16(R4)
+	FMOVQ F7, 32(R4)
+	FMOVQ F8, 48(R4)
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	JMP done
+
+patch:
+	MOVD $patchWindow<>(SB), R0
+	MOVWU patch_place(R9), R4
+	SUB R4, R0
+	FMOVS patch_flips(R9), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	FMOVQ 128(R0), F0
+	WORD $0x4e201d69 // and v9.16b, v11.16b, v0.16b
+	WORD $0x6e291d8c // eor v12.16b, v12.16b, v9.16b
+	FMOVQ 144(R0), F0
+	WORD $0x4e201d69 // and v9.16b, v11.16b, v0.16b
+	WORD $0x6e291dad // eor v13.16b, v13.16b, v9.16b
+	ADD $16, R9
+	MOVD (stripCall_weights)(R13), R10
+	MOVD patch_block(R9), R0
+	ADD R0, R10
+	JMP patched
+
+done:
+	RET
+
+TEXT ·dotCompressedx3BFDOT(SB), NOSPLIT, $0-8
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V19
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_patches)(R13), R9
+	MOVD (stripCall_highBytes)(R13), R0
+	FMOVQ 0(R0), F18
+	MOVD (stripCall_weights)(R13), R10
+	MOVD patch_block(R9), R0
+	ADD R0, R10
+	MOVD (stripCall_sums)(R13), R4
+	FMOVQ 0(R4), F1
+	FMOVQ 16(R4), F2
+	FMOVQ 32(R4), F3
+	FMOVQ 48(R4), F4
+	ADD R5, R4
+	FMOVQ 0(R4), F5
+	FMOVQ 16(R4), F6
+	FMOVQ 32(R4), F7
+	FMOVQ 48(R4), F8
+	ADD R5, R4
+	FMOVQ 0(R4), F9
+	FMOVQ 16(R4), F10
+	FMOVQ 32(R4), F11
+	FMOVQ 48(R4), F12
+
+group:
+	MOVD $16, R8
+
+block:
+	FMOVQ 0(R1), F16
+	WORD $0x6f3c0611 // ushr v17.4s, v16.4s, #4
+	WORD $0x4e331e10 // and v16.16b, v16.16b, v19.16b
+	WORD $0x4e100250 // tbl v16.16b, {v18.16b}, v16.16b
+	WORD $0x4e331e31 // and v17.16b, v17.16b, v19.16b
+	WORD $0x4e110251 // tbl v17.16b, {v18.16b}, v17.16b
+
+patched:
+	CMP R1, R10
+	BEQ patch
+	FMOVQ 16(R1), F14
+	WORD $0x4e1039cd // zip1 v13.16b, v14.16b, v16.16b
+	WORD $0x4e1079ce // zip2 v14.16b, v14.16b, v16.16b
+	FMOVS 0(R2), F15
+	WORD $0x4f4ff1a1 // bfdot v1.4s, v13.8h, v15.2h[0]
+	WORD $0x4f4ff1c2 // bfdot v2.4s, v14.8h, v15.2h[0]
+	FMOVS 64(R2), F15
+	WORD $0x4f4ff1a5 // bfdot v5.4s, v13.8h, v15.2h[0]
+	WORD $0x4f4ff1c6 // bfdot v6.4s, v14.8h, v15.2h[0]
+	FMOVS 128(R2), F15
+	WORD $0x4f4ff1a9 // bfdot v9.4s, v13.8h, v15.2h[0]
+	WORD $0x4f4ff1ca // bfdot v10.4s, v14.8h, v15.2h[0]
+	FMOVQ 32(R1), F14
+	WORD $0x4e1139cd // zip1 v13.16b, v14.16b, v17.16b
+	WORD $0x4e1179ce // zip2 v14.16b, v14.16b, v17.16b
+	FMOVS 0(R2), F15
+	WORD $0x4f4ff1a3 // bfdot v3.4s, v13.8h, v15.2h[0]
+	WORD $0x4f4ff1c4 // bfdot v4.4s, v14.8h, v15.2h[0]
+	FMOVS 64(R2), F15
+	WORD $0x4f4ff1a7 // bfdot v7.4s, v13.8h, v15.2h[0]
+	WORD $0x4f4ff1c8 // bfdot v8.4s, v14.8h, v15.2h[0]
+	FMOVS 128(R2), F15
+	WORD $0x4f4ff1ab // bfdot v11.4s, v13.8h, v15.2h[0]
+	WORD $0x4f4ff1cc // bfdot v12.4s, v14.8h, v15.2h[0]
+	PRFM 0(R6), PLDL2KEEP
+	ADD R7, R6
+	ADD $48, R1
+	ADD $4, R2
+	SUBS $1, R8
+	BGT block
+	ADD $128, R2
+	SUBS $1, R3
+	BGT group
+	MOVD (stripCall_sums)(R13), R4
+	FMOVQ F1, 0(R4)
+	FMOVQ F2, 16(R4)
+	FMOVQ F3, 32(R4)
+	FMOVQ F4, 48(R4)
+	ADD R5, R4
+	FMOVQ F5, 0(R4)
+	FMOVQ F6, 16(R4)
+	FMOVQ F7, 32(R4)
+	FMOVQ F8, 48(R4)
+	ADD R5, R4
+	FMOVQ F9, 0(R4)
+	FMOVQ F10, 16(R4)
+	FMOVQ F11, 32(R4)
+	FMOVQ F12, 48(R4)
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	JMP done
+
+patch:
+	MOVD $patchWindow<>(SB), R0
+	MOVWU patch_place(R9), R4
+	SUB R4, R0
+	FMOVS patch_flips(R9), F15
+	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
+	FMOVQ 128(R0), F0
+	WORD $0x4e201ded // and v13.16b, v15.16b, v0.16b
+	WORD $0x6e2d1e10 // eor v16.16b, v16.16b, v13.16b
+	FMOVQ 144(R0), F0
+	WORD $0x4e201ded // and v13.16b, v15.16b, v0.16b
+	WORD $0x6e2d1e31 // eor v17.16b, v17.16b, v13.16b
+	ADD $16, R9
+	MOVD (stripCall_weights)(R13), R10
+	MOVD patch_block(R9), R0
+	ADD R0, R10
+	JMP patched
+
+done:
+	RET
+
+TEXT ·dotCompressedx4BFDOT(SB), NOSPLIT, $0-8
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V23
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_patches)(R13), R9
+	MOVD (stripCall_highBytes)(R13), R0
+	FMOVQ 0(R0), F22
+	MOVD (stripCall_weights)(R13), R10
+	MOVD patch_block(R9), R0
+	ADD R0, R10
+	MOVD (stripCall_sums)(R13), R4
+	FMOVQ 0(R4), F1
+	FMOVQ 16(R4), F2
+	FMOVQ 32(R4), F3
+	FMOVQ 48(R4), F4
+	ADD R5, R4
+	FMOVQ 0(R4), F5
+	FMOVQ 16(R4), F6
+	FMOVQ 32(R4), F7
+	FMOVQ 48(R4), F8
+	ADD R5, R4
+	FMOVQ 0(R4), F9
+	FMOVQ 16(R4), F10
+	FMOVQ 32(R4), F11
+	FMOVQ 48(R4), F12
+	ADD R5, R4
+	FMOVQ 0(R4), F13
+	FMOVQ 16(R4), F14
+	FMOVQ 32(R4), F15
+	FMOVQ 48(R4), F16
+
+group:
+	MOVD $16, R8
+
+block:
+	FMOVQ 0(R1), F20
+	WORD $0x6f3c0695 // ushr v21.4s, v20.4s, #4
+	WORD $0x4e371e94 // and v20.16b, v20.16b, v23.16b
+	WORD $0x4e1402d4 // tbl v20.16b, {v22.16b}, v20.16b
+	WORD $0x4e371eb5 // and v21.16b, v21.16b, v23.16b
+	WORD $0x4e1502d5 // tbl v21.16b, {v22.16b}, v21.16b
+
+patched:
+	CMP R1, R10
+	BEQ patch
+	FMOVQ 16(R1), F18
+	WORD $0x4e143a51 // zip1 v17.16b, v18.16b, v20.16b
+	WORD $0x4e147a52 // zip2 v18.16b, v18.16b, v20.16b
+	FMOVS 0(R2), F19
+	WORD $0x4f53f221 // bfdot v1.4s, v17.8h, v19.2h[0]
+	WORD $0x4f53f242 // bfdot v2.4s, v18.8h, v19.2h[0]
+	FMOVS 64(R2), F19
+	WORD $0x4f53f225 // bfdot v5.4s, v17.8h, v19.2h[0]
+	WORD $0x4f53f246 // bfdot v6.4s, v18.8h, v19.2h[0]
+	FMOVS 128(R2), F19
+	WORD $0x4f53f229 // bfdot v9.4s, v17.8h, v19.2h[0]
+	WORD $0x4f53f24a // bfdot v10.4s, v18.8h, v19.2h[0]
+	FMOVS 192(R2), F19
+	WORD $0x4f53f22d // bfdot v13.4s, v17.8h, v19.2h[0]
+	WORD $0x4f53f24e // bfdot v14.4s, v18.8h, v19.2h[0]
+	FMOVQ 32(R1), F18
+	WORD $0x4e153a51 // zip1 v17.16b, v18.16b, v21.16b
+	WORD $0x4e157a52 // zip2 v18.16b, v18.16b, v21.16b
+	FMOVS 0(R2), F19
+	WORD $0x4f53f223 // bfdot v3.4s, v17.8h, v19.2h[0]
+	WORD $0x4f53f244 // bfdot v4.4s, v18.8h, v19.2h[0]
+	FMOVS 64(R2), F19
+	WORD $0x4f53f227 // bfdot v7.4s, v17.8h, v19.2h[0]
+	WORD $0x4f53f248 // bfdot v8.4s, v18.8h, v19.2h[0]
+	FMOVS 128(R2), F19
+	WORD $0x4f53f22b // bfdot v11.4s, v17.8h, v19.2h[0]
+	WORD $0x4f53f24c // bfdot v12.4s, v18.8h, v19.2h[0]
+	FMOVS 192(R2), F19
+	WORD $0x4f53f22f // bfdot v15.4s, v17.8h, v19.2h[0]
+	WORD $0x4f53f250 // bfdot v16.4s, v18.8h, v19.2h[0]
+	PRFM 0(R6), PLDL2KEEP
+	ADD R7, R6
+	ADD $48, R1
+	ADD $4, R2
+	SUBS $1, R8
+	BGT block
+	ADD $192, R2
+	SUBS $1, R3
+	BGT group
+	MOVD (stripCall_sums)(R13), R4
+	FMOVQ F1, 0(R4)
+	FMOVQ F2, 16(R4)
+	FMOVQ F3, 32(R4)
+	FMOVQ F4, 48(R4)
+	ADD R5, R4
+	FMOVQ F5, 0(R4)
+	FMOVQ F6, 16(R4)
+	FMOVQ F7, 32(R4)
+	FMOVQ F8, 48(R4)
+	ADD R5, R4
+	FMOVQ F9, 0(R4)
+	FMOVQ F10, 16(R4)
+	FMOVQ F11, 32(R4)
+	FMOVQ F12, 48(R4)
+	ADD R5, R4
+	FMOVQ F13, 0(R4)
+	FMOVQ F14, 16(R4)
+	FMOVQ F15, 32(R4)
+	FMOVQ F16, 48(R4)
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	JMP done
+
+patch:
+	MOVD $patchWindow<>(SB), R0
+	MOVWU patch_place(R9), R4
+	SUB R4, R0
+	FMOVS patch_flips(R9), F19
+	WORD $0x4e040673 // dup v19.4s, v19.s[0]
+	FMOVQ 128(R0), F0
+	WORD $0x4e201e71 // and v17.16b, v19.16b, v0.16b
+	WORD $0x6e311e94 // eor v20.16b, v20.16b, v17.16b
+	FMOVQ 144(R0), F0
+	WORD $0x4e201e71 // and v17.16b, v19.16b, v0.16b
+	WORD $0x6e311eb5 // eor v21.16b, v21.16b, v17.16b
+	ADD $16, R9
+	MOVD (stripCall_weights)(R13), R10
+	MOVD patch_block(R9), R0
+	ADD R0, R10
+	JMP patched
+
+done:
+	RET
+
+TEXT ·dotCompressedx5BFDOT(SB), NOSPLIT, $0-8
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V27
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_patches)(R13), R9
+	MOVD (stripCall_highBytes)(R13), R0
+	FMOVQ 0(R0), F26
+	MOVD (stripCall_weights)(R13), R10
+	MOVD patch_block(R9), R0
+	ADD R0, R10
+	MOVD (stripCall_sums)(R13), R4
+	FMOVQ 0(R4), F1
+	FMOVQ 16(R4), F2
+	FMOVQ 32(R4), F3
+	FMOVQ 48(R4), F4
+	ADD R5, R4
+	FMOVQ 0(R4), F5
+	FMOVQ 16(R4), F6
+	FMOVQ 32(R4), F7
+	FMOVQ 48(R4), F8
+	ADD R5, R4
+	FMOVQ 0(R4), F9
+	FMOVQ 16(R4), F10
+	FMOVQ 32(R4), F11
+	FMOVQ 48(R4), F12
+	ADD R5, R4
+	FMOVQ 0(R4), F13
+	FMOVQ 16(R4), F14
+	FMOVQ 32(R4), F15
+	FMOVQ 48(R4), F16
+	ADD R5, R4
+	FMOVQ 0(R4), F17
+	FMOVQ 16(R4), F18
+	FMOVQ 32(R4), F19
+	FMOVQ 48(R4), F20
+
+group:
+	MOVD $16, R8
+
+block:
+	FMOVQ 0(R1), F24
+	WORD $0x6f3c0719 // ushr v25.4s, v24.4s, #4
+	WORD $0x4e3b1f18 // and v24.16b, v24.16b, v27.16b
+	WORD $0x4e180358 // tbl v24.16b, {v26.16b}, v24.16b
+	WORD $0x4e3b1f39 // and v25.16b, v25.16b, v27.16b
+	WORD $0x4e190359 // tbl v25.16b, {v26.16b}, v25.16b
+
+patched:
+	CMP R1, R10
+	BEQ patch
+	FMOVQ 16(R1), F22
+	WORD $0x4e183ad5 // zip1 v21.16b, v22.16b, v24.16b
+	WORD $0x4e187ad6 // zip2 v22.16b, v22.16b, v24.16b
+	FMOVS 0(R2), F23
+	WORD $0x4f57f2a1 // bfdot v1.4s, v21.8h, v23.2h[0]
+	WORD $0x4f57f2c2 // bfdot v2.4s, v22.8h, v23.2h[0]
+	FMOVS 64(R2), F23
+	WORD $0x4f57f2a5 // bfdot v5.4s, v21.8h, v23.2h[0]
+	WORD $0x4f57f2c6 // bfdot v6.4s, v22.8h, v23.2h[0]
+	FMOVS 128(R2), F23
+	WORD $0x4f57f2a9 // bfdot v9.4s, v21.8h, v23.2h[0]
+	WORD $0x4f57f2ca // bfdot v10.4s, v22.8h, v23.2h[0]
+	FMOVS 192(R2), F23
+	WORD $0x4f57f2ad // bfdot v13.4s, v21.8h, v23.2h[0]
+	WORD $0x4f57f2ce // bfdot v14.4s, v22.8h, v23.2h[0]
+	FMOVS 256(R2), F23
+	WORD $0x4f57f2b1 // bfdot v17.4s, v21.8h, v23.2h[0]
+	WORD $0x4f57f2d2 // bfdot v18.4s, v22.8h, v23.2h[0]
+	FMOVQ 32(R1), F22
+	WORD $0x4e193ad5 // zip1 v21.16b, v22.16b, v25.16b
+	WORD $0x4e197ad6 // zip2 v22.16b, v22.16b, v25.16b
+	FMOVS 0(R2), F23
+	WORD $0x4f57f2a3 // bfdot v3.4s, v21.8h, v23.2h[0]
+	WORD $0x4f57f2c4 // bfdot v4.4s, v22.8h, v23.2h[0]
+	FMOVS 64(R2), F23
+	WORD $0x4f57f2a7 // bfdot v7.4s, v21.8h, v23.2h[0]
+	WORD $0x4f57f2c8 // bfdot v8.4s, v22.8h, v23.2h[0]
+	FMOVS 128(R2), F23
+	WORD $0x4f57f2ab // bfdot v11.4s, v21.8h, v23.2h[0]
+	WORD $0x4f57f2cc // bfdot v12.4s, v22.8h, v23.2h[0]
+	FMOVS 192(R2), F23
+	WORD $0x4f57f2af // bfdot v15.4s, v21.8h, v23.2h[0]
+	WORD $0x4f57f2d0 // bfdot v16.4s, v22.8h, v23.2h[0]
+	FMOVS 256(R2), F23
+	WORD $0x4f57f2b3 // bfdot v19.4s, v21.8h, v23.2h[0]
+	WORD $0x4f57f2d4 // bfdot v20.4s, v22.8h, v23.2h[0]
+	PRFM 0(R6), PLDL2KEEP
+	ADD R7, R6
+	ADD $48, R1
+	ADD $4, R2
+	SUBS $1, R8
+	BGT block
+	ADD $256, R2
+	SUBS $1, R3
+	BGT group
+	MOVD (stripCall_sums)(R13), R4
+	FMOVQ F1, 0(R4)
+	FMOVQ F2, 16(R4)
+	FMOVQ F3, 32(R4)
+	FMOVQ F4, 48(R4)
+	ADD R5, R4
+	FMOVQ F5, 0(R4)
+	FMOVQ F6, 16(R4)
+	FMOVQ F7, 32(R4)
+	FMOVQ F8, 48(R4)
+	ADD R5, R4
+	FMOVQ F9, 0(R4)
+	FMOVQ F10, 16(R4)
+	FMOVQ F11, 32(R4)
+	FMOVQ F12, 48(R4)
+	ADD R5, R4
+	FMOVQ F13, 0(R4)
+	FMOVQ F14, 16(R4)
+	FMOVQ F15, 32(R4)
+	FMOVQ F16, 48(R4)
+	ADD R5, R4
+	FMOVQ F17, 0(R4)
+	FMOVQ F18, 16(R4)
+	FMOVQ F19, 32(R4)
+	FMOVQ F20, 48(R4)
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	JMP done
+
+patch:
+	MOVD $patchWindow<>(SB), R0
+	MOVWU patch_place(R9), R4
+	SUB R4, R0
+	FMOVS patch_flips(R9), F23
+	WORD $0x4e0406f7 // dup v23.4s, v23.s[0]
+	FMOVQ 128(R0), F0
+	WORD $0x4e201ef5 // and v21.16b, v23.16b, v0.16b
+	WORD $0x6e351f18 // eor v24.16b, v24.16b, v21.16b
+	FMOVQ 144(R0), F0
+	WORD $0x4e201ef5 // and v21.16b, v23.16b, v0.16b
+	WORD $0x6e351f39 // eor v25.16b, v25.16b, v21.16b
+	ADD $16, R9
+	MOVD (stripCall_weights)(R13), R10
+	MOVD patch_block(R9), R0
+	ADD R0, R10
+	JMP patched
+
+done:
+	RET
+
+TEXT ·dotCompressedx6BFDOT(SB), NOSPLIT, $0-8
+	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V31
+	MOVD call+0(FP), R13
+	MOVD (stripCall_weights)(R13), R1
+	MOVD (stripCall_x)(R13), R2
+	MOVD (stripCall_groups)(R13), R3
+	MOVD (stripCall_sumsBytes)(R13), R5
+	MOVD (stripCall_ahead+lookahead_step)(R13), R7
+	MOVD (stripCall_ahead+lookahead_address)(R13), R6
+	MOVD (stripCall_patches)(R13), R9
+	MOVD (stripCall_highBytes)(R13), R0
+	FMOVQ 0(R0), F30
+	MOVD (stripCall_weights)(R13), R10
+	MOVD patch_block(R9), R0
+	ADD R0, R10
+	MOVD (stripCall_sums)(R13), R4
+	FMOVQ 0(R4), F1
+	FMOVQ 16(R4), F2
+	FMOVQ 32(R4), F3
+	FMOVQ 48(R4), F4
+	ADD R5, R4
+	FMOVQ 0(R4), F5
+	FMOVQ 16(R4), F6
+	FMOVQ 32(R4), F7
+	FMOVQ 48(R4), F8
+	ADD R5, R4
+	FMOVQ 0(R4), F9
+	FMOVQ 16(R4), F10
+	FMOVQ 32(R4), F11
+	FMOVQ 48(R4), F12
+	ADD R5, R4
+	FMOVQ 0(R4), F13
+	FMOVQ 16(R4), F14
+	FMOVQ 32(R4), F15
+	FMOVQ 48(R4), F16
+	ADD R5, R4
+	FMOVQ 0(R4), F17
+	FMOVQ 16(R4), F18
+	FMOVQ 32(R4), F19
+	FMOVQ 48(R4), F20
+	ADD R5, R4
+	FMOVQ 0(R4), F21
+	FMOVQ 16(R4), F22
+	FMOVQ 32(R4), F23
+	FMOVQ 48(R4), F24
+
+group:
+	MOVD $16, R8
+
+block:
+	FMOVQ 0(R1), F28
+	WORD $0x6f3c079d // ushr v29.4s, v28.4s, #4
+	WORD $0x4e3f1f9c // and v28.16b, v28.16b, v31.16b
+	WORD $0x4e1c03dc // tbl v28.16b, {v30.16b}, v28.16b
+	WORD $0x4e3f1fbd // and v29.16b, v29.16b, v31.16b
+	WORD $0x4e1d03dd // tbl v29.16b, {v30.16b}, v29.16b
+
+patched:
+	CMP R1, R10
+	BEQ patch
+	FMOVQ 16(R1), F26
+	WORD $0x4e1c3b59 // zip1 v25.16b, v26.16b, v28.16b
+	WORD $0x4e1c7b5a // zip2 v26.16b, v26.16b, v28.16b
+	FMOVS 0(R2), F27
+	WORD $0x4f5bf321 // bfdot v1.4s, v25.8h, v27.2h[0]
+	WORD $0x4f5bf342 // bfdot v2.4s, v26.8h, v27.2h[0]
+	FMOVS 64(R2), F27
+	WORD $0x4f5bf325 // bfdot v5.4s, v25.8h, v27.2h[0]
+	WORD $0x4f5bf346 // bfdot v6.4s, v26.8h, v27.2h[0]
+	FMOVS 128(R2), F27
+	WORD $0x4f5bf329 // bfdot v9.4s, v25.8h, v27.2h[0]
+	WORD $0x4f5bf34a // bfdot v10.4s, v26.8h, v27.2h[0]
+	FMOVS 192(R2), F27
+	WORD $0x4f5bf32d // bfdot v13.4s, v25.8h, v27.2h[0]
+	WORD $0x4f5bf34e // bfdot v14.4s, v26.8h, v27.2h[0]
+	FMOVS 256(R2), F27
+	WORD $0x4f5bf331 // bfdot v17.4s, v25.8h, v27.2h[0]
+	WORD $0x4f5bf352 // bfdot v18.4s, v26.8h, v27.2h[0]
+	FMOVS 320(R2), F27
+	WORD $0x4f5bf335 // bfdot v21.4s, v25.8h, v27.2h[0]
+	WORD $0x4f5bf356 // bfdot v22.4s, v26.8h, v27.2h[0]
+	FMOVQ 32(R1), F26
+	WORD $0x4e1d3b59 // zip1 v25.16b, v26.16b, v29.16b
+	WORD $0x4e1d7b5a // zip2 v26.16b, v26.16b, v29.16b
+	FMOVS 0(R2), F27
+	WORD $0x4f5bf323 // bfdot v3.4s, v25.8h, v27.2h[0]
+	WORD $0x4f5bf344 // bfdot v4.4s, v26.8h, v27.2h[0]
+	FMOVS 64(R2), F27
+	WORD $0x4f5bf327 // bfdot v7.4s, v25.8h, v27.2h[0]
+	WORD $0x4f5bf348 // bfdot v8.4s, v26.8h, v27.2h[0]
+	FMOVS 128(R2), F27
+	WORD $0x4f5bf32b // bfdot v11.4s, v25.8h, v27.2h[0]
+	WORD $0x4f5bf34c // bfdot v12.4s, v26.8h, v27.2h[0]
+	FMOVS 192(R2), F27
+	WORD $0x4f5bf32f // bfdot v15.4s, v25.8h, v27.2h[0]
+	WORD $0x4f5bf350 // bfdot v16.4s, v26.8h, v27.2h[0]
+	FMOVS 256(R2), F27
+	WORD $0x4f5bf333 // bfdot v19.4s, v25.8h, v27.2h[0]
+	WORD $0x4f5bf354 // bfdot v20.4s, v26.8h, v27.2h[0]
+	FMOVS 320(R2), F27
+	WORD $0x4f5bf337 // bfdot v23.4s, v25.8h, v27.2h[0]
+	WORD $0x4f5bf358 // bfdot v24.4s, v26.8h, v27.2h[0]
+	PRFM 0(R6), PLDL2KEEP
+	ADD R7, R6
+	ADD $48, R1
+	ADD $4, R2
+	SUBS $1, R8
+	BGT block
+	ADD $320, R2
+	SUBS $1, R3
+	BGT group
+	MOVD (stripCall_sums)(R13), R4
+	FMOVQ F1, 0(R4)
+	FMOVQ F2, 16(R4)
+	FMOVQ F3, 32(R4)
+	FMOVQ F4, 48(R4)
+	ADD R5, R4
+	FMOVQ F5, 0(R4)
+	FMOVQ F6, 16(R4)
+	FMOVQ F7, 32(R4)
+	FMOVQ F8, 48(R4)
+	ADD R5, R4
+	FMOVQ F9, 0(R4)
+	FMOVQ F10, 16(R4)
+	FMOVQ F11, 32(R4)
+	FMOVQ F12, 48(R4)
+	ADD R5, R4
+	FMOVQ F13, 0(R4)
+	FMOVQ F14, 16(R4)
+	FMOVQ F15, 32(R4)
+	FMOVQ F16, 48(R4)
+	ADD R5, R4
+	FMOVQ F17, 0(R4)
+	FMOVQ F18, 16(R4)
+	FMOVQ F19, 32(R4)
+	FMOVQ F20, 48(R4)
+	ADD R5, R4
+	FMOVQ F21, 0(R4)
+	FMOVQ F22, 16(R4)
+	FMOVQ F23, 32(R4)
+	FMOVQ F24, 48(R4)
+	MOVD R6, (stripCall_ahead+lookahead_address)(R13)
+	JMP done
+
+patch:
+	MOVD $patchWindow<>(SB), R0
+	MOVWU patch_place(R9), R4
+	SUB R4, R0
+	FMOVS patch_flips(R9), F27
+	WORD $0x4e04077b // dup v27.4s, v27.s[0]
+	FMOVQ 128(R0), F0
+	WORD $0x4e201f79 // and v25.16b, v27.16b, v0.16b
+	WORD $0x6e391f9c // eor v28.16b, v28.16b, v25.16b
+	FMOVQ 144(R0), F0
+	WORD $0x4e201f79 // and v25.16b, v27.16b, v0.16b
+	WORD $0x6e391fbd // eor v29.16b, v29.16b, v25.16b
+	ADD $16, R9
+	MOVD (stripCall_weights)(R13), R10
+	MOVD patch_block(R9), R0
+	ADD R0, R10
+	JMP patched
+
+done:
+	RET
+
+TEXT ·compressBFDOT(SB), NOSPLIT, $0-8
+	VMOVQ $0x0000000000000000, $0x0000000000000000, V10
+	VMOVQ $0x00ff00ff00ff00ff, $0x00ff00ff00ff00ff, V11
+	VMOVQ $0x7f7f7f7f7f7f7f7f, $0x7f7f7f7f7f7f7f7f, V12
+	VMOVQ $0x0707070707070707, $0x0707070707070707, V13
+	VMOVQ $0x0808080808080808, $0x0808080808080808, V14
+	MOVD call+0(FP), R13
+	MOVD (compressCall_src)(R13), R1
+	MOVD (compressCall_dst)(R13), R2
+	MOVD (compressCall_flips)(R13), R3
+	MOVD (compressCall_blocks)(R13), R4
+	MOVD (compressCall_highBytes)(R13), R5
+	FMOVQ 0(R5), F1
+	WORD $0x4e0a0022 // tbl v2.16b, {v1.16b}, v10.16b
+
+block:
+	FMOVQ 0(R1), F3
+	WORD $0x4e2b1c65 // and v5.16b, v3.16b, v11.16b
+	WORD $0x6f380463 // ushr v3.4s, v3.4s, #8
+	WORD $0x4e2b1c63 // and v3.16b, v3.16b, v11.16b
+	FMOVQ 16(R1), F4
+	WORD $0x4e2b1c86 // and v6.16b, v4.16b, v11.16b
+	WORD $0x6f380484 // ushr v4.4s, v4.4s, #8
+	WORD $0x4e2b1c84 // and v4.16b, v4.16b, v11.16b
+	WORD $0x4e0618a5 // uzp1 v5.16b, v5.16b, v6.16b
+	FMOVQ F5, 16(R2)
+	WORD $0x4e041869 // uzp1 v9.16b, v3.16b, v4.16b
+	WORD $0x4e2c1d27 // and v7.16b, v9.16b, v12.16b
+	WORD $0x6e222ce7 // uqsub v7.16b, v7.16b, v2.16b
+	WORD $0x6e2d6ce7 // umin v7.16b, v7.16b, v13.16b
+	WORD $0x6f3c0525 // ushr v5.4s, v9.4s, #4
+	WORD $0x4e2e1ca5 // and v5.16b, v5.16b, v14.16b
+	WORD $0x4ea51ce7 // orr v7.16b, v7.16b, v5.16b
+	WORD $0x4e070026 // tbl v6.16b, {v1.16b}, v7.16b
+	WORD $0x6e261d29 // eor v9.16b, v9.16b, v6.16b
+	FMOVQ F9, 0(R3)
+	FMOVQ 32(R1), F3
+	WORD $0x4e2b1c65 // and v5.16b, v3.16b, v11.16b
+	WORD $0x6f380463 // ushr v3.4s, v3.4s, #8
+	WORD $0x4e2b1c63 // and v3.16b, v3.16b, v11.16b
+	FMOVQ 48(R1), F4
+	WORD $0x4e2b1c86 // and v6.16b, v4.16b, v11.16b
+	WORD $0x6f380484 // ushr v4.4s, v4.4s, #8
+	WORD $0x4e2b1c84 // and v4.16b, v4.16b, v11.16b
+	WORD $0x4e0618a5 // uzp1 v5.16b, v5.16b, v6.16b
+	FMOVQ F5, 32(R2)
+	WORD $0x4e041869 // uzp1 v9.16b, v3.16b, v4.16b
+	WORD $0x4e2c1d28 // and v8.16b, v9.16b, v12.16b
+	WORD $0x6e222d08 // uqsub v8.16b, v8.16b, v2.16b
+	WORD $0x6e2d6d08 // umin v8.16b, v8.16b, v13.16b
+	WORD $0x6f3c0525 // ushr v5.4s, v9.4s, #4
+	WORD $0x4e2e1ca5 // and v5.16b, v5.16b, v14.16b
+	WORD $0x4ea51d08 // orr v8.16b, v8.16b, v5.16b
+	WORD $0x4e080026 // tbl v6.16b, {v1.16b}, v8.16b
+	WORD $0x6e261d29 // eor v9.16b, v9.16b, v6.16b
+	FMOVQ F9, 16(R3)
+	WORD $0x4f245508 // shl v8.4s, v8.4s, #4
+	WORD $0x4ea81ce7 // orr v7.16b, v7.16b, v8.16b
+	FMOVQ F7, 0(R2)
+	ADD $64, R1
+	ADD $48, R2
+	ADD $32, R3
+	SUBS $1, R4
+	BGT block
+	RET
+
+TEXT ·roundRowsF32BFDOT(SB), NOSPLIT, $0-8
+	MOVD call+0(FP), R13
+	MOVD (roundCall_src)(R13), R1
+	MOVD (roundCall_dst)(R13), R2
+	MOVD (roundCall_rows)(R13), R3
+	MOVD (roundCall_second)(R13), R4
+	MOVD (roundCall_groupStep)(R13), R5
+	MOVD (roundCall_ahead+lookahead_step)(R13), R7
+	MOVD (roundCall_ahead+lookahead_address)(R13), R6
+
+row:
+	MOVD R1, R8
+	MOVD R2, R9
+	MOVD (roundCall_groups)(R13), R10
+
+group:
+	FMOVQ 0(R8), F1
+	FMOVQ 16(R8), F3
+	WORD $0x0ea16821 // bfcvtn v1.4h, v1.4s
+	WORD $0x4ea16861 // bfcvtn2 v1.8h, v3.4s
+	FMOVQ F1, 0(R9)
+	FMOVQ 32(R8), F1
+	FMOVQ 48(R8), F3
+	WORD $0x0ea16821 // bfcvtn v1.4h, v1.4s
+	WORD $0x4ea16861 // bfcvtn2 v1.8h, v3.4s
+	FMOVQ F1, 16(R9)
+	FMOVQ 64(R8), F1
+	FMOVQ 80(R8), F3
+	WORD $0x0ea16821 // bfcvtn v1.4h, v1.4s
+	WORD $0x4ea16861 // bfcvtn2 v1.8h, v3.4s
+	FMOVQ F1, 32(R9)
+	FMOVQ 96(R8), F1
+	FMOVQ 112(R8), F3
+	WORD $0x0ea16821 // bfcvtn v1.4h, v1.4s
+	WORD $0x4ea16861 // bfcvtn2 v1.8h, v3.4s
+	FMOVQ F1, 48(R9)
+	PRFM 0(R6), PLDL2KEEP
+	PRFM 64(R6), PLDL2KEEP
+	ADD R7, R6
+	ADD $128, R8
+	ADD R5, R9
+	SUBS $1, R10
+	BGT group
+	MOVD (roundCall_srcStep)(R13), R0
+	ADD R0, R1
+	MOVD (roundCall_dstStep)(R13), R0
+	ADD R0, R2
+	SUBS $1, R3
+	BGT row
+	MOVD R6, (roundCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·pairRowsF32BFDOT(SB), NOSPLIT, $0-8
+	MOVD call+0(FP), R13
+	MOVD (roundCall_src)(R13), R1
+	MOVD (roundCall_dst)(R13), R2
+	MOVD (roundCall_rows)(R13), R3
+	MOVD (roundCall_second)(R13), R4
+	MOVD (roundCall_groupStep)(R13), R5
+	MOVD (roundCall_ahead+lookahead_step)(R13), R7
+	MOVD (roundCall_ahead+lookahead_address)(R13), R6
+
+row:
+	MOVD R1, R8
+	MOVD R2, R9
+	MOVD (roundCall_groups)(R13), R10
+
+group:
+	FMOVQ 0(R8), F1
+	FMOVQ 16(R8), F3
+	WORD $0x0ea16821 // bfcvtn v1.4h, v1.4s
+	WORD $0x4ea16861 // bfcvtn2 v1.8h, v3.4s
+	MOVD R8, R0
+	ADD R4, R0
+	FMOVQ 0(R0), F2
+	FMOVQ 16(R0), F3
+	WORD $0x0ea16842 // bfcvtn v2.4h, v2.4s
+	WORD $0x4ea16862 // bfcvtn2 v2.8h, v3.4s
+	WORD $0x4e423823 // zip1 v3.8h, v1.8h, v2.8h
+	FMOVQ F3, 0(R9)
+	WORD $0x4e427824 // zip2 v4.8h, v1.8h, v2.8h
+	FMOVQ F4, 16(R9)
+	FMOVQ 32(R8), F1
+	FMOVQ 48(R8), F3
+	WORD $0x0ea16821 // bfcvtn v1.4h, v1.4s
+	WORD $0x4ea16861 // bfcvtn2 v1.8h, v3.4s
+	MOVD R8, R0
+	ADD R4, R0
+	FMOVQ 32(R0), F2
+	FMOVQ 48(R0), F3
+	WORD $0x0ea16842 // bfcvtn v2.4h, v2.4s
+	WORD $0x4ea16862 // bfcvtn2 v2.8h, v3.4s
+	WORD $0x4e423823 // zip1 v3.8h, v1.8h, v2.8h
+	FMOVQ F3, 32(R9)
+	WORD $0x4e427824 // zip2 v4.8h, v1.8h, v2.8h
+	FMOVQ F4, 48(R9)
+	PRFM 0(R6), PLDL2KEEP
+	ADD R7, R6
+	ADD $64, R8
+	ADD R5, R9
+	SUBS $1, R10
+	BGT group
+	MOVD (roundCall_srcStep)(R13), R0
+	ADD R0, R1
+	MOVD (roundCall_dstStep)(R13), R0
+	ADD R0, R2
+	SUBS $1, R3
+	BGT row
+	MOVD R6, (roundCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·roundRowsF16BFDOT(SB), NOSPLIT, $0-8
+	MOVD call+0(FP), R13
+	MOVD (roundCall_src)(R13), R1
+	MOVD (roundCall_dst)(R13), R2
+	MOVD (roundCall_rows)(R13), R3
+	MOVD (roundCall_second)(R13), R4
+	MOVD (roundCall_groupStep)(R13), R5
+	MOVD (roundCall_ahead+lookahead_step)(R13), R7
+	MOVD (roundCall_ahead+lookahead_address)(R13), R6
+
+row:
+	MOVD R1, R8
+	MOVD R2, R9
+	MOVD (roundCall_groups)(R13), R10
+
+group:
+	FMOVD 0(R8), F1
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	FMOVD 8(R8), F3
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0x0ea16821 // bfcvtn v1.4h, v1.4s
+	WORD $0x4ea16861 // bfcvtn2 v1.8h, v3.4s
+	FMOVQ F1, 0(R9)
+	FMOVD 16(R8), F1
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	FMOVD 24(R8), F3
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0x0ea16821 // bfcvtn v1.4h, v1.4s
+	WORD $0x4ea16861 // bfcvtn2 v1.8h, v3.4s
+	FMOVQ F1, 16(R9)
+	FMOVD 32(R8), F1
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	FMOVD 40(R8), F3
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0x0ea16821 // bfcvtn v1.4h, v1.4s
+	WORD $0x4ea16861 // bfcvtn2 v1.8h, v3.4s
+	FMOVQ F1, 32(R9)
+	FMOVD 48(R8), F1
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	FMOVD 56(R8), F3
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0x0ea16821 // bfcvtn v1.4h, v1.4s
+	WORD $0x4ea16861 // bfcvtn2 v1.8h, v3.4s
+	FMOVQ F1, 48(R9)
+	PRFM 0(R6), PLDL2KEEP
+	PRFM 64(R6), PLDL2KEEP
+	ADD R7, R6
+	ADD $64, R8
+	ADD R5, R9
+	SUBS $1, R10
+	BGT group
+	MOVD (roundCall_srcStep)(R13), R0
+	ADD R0, R1
+	MOVD (roundCall_dstStep)(R13), R0
+	ADD R0, R2
+	SUBS $1, R3
+	BGT row
+	MOVD R6, (roundCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·pairRowsF16BFDOT(SB), NOSPLIT, $0-8
+	MOVD call+0(FP), R13
+	MOVD (roundCall_src)(R13), R1
+	MOVD (roundCall_dst)(R13), R2
+	MOVD (roundCall_rows)(R13), R3
+	MOVD (roundCall_second)(R13), R4
+	MOVD (roundCall_groupStep)(R13), R5
+	MOVD (roundCall_ahead+lookahead_step)(R13), R7
+	MOVD (roundCall_ahead+lookahead_address)(R13), R6
+
+row:
+	MOVD R1, R8
+	MOVD R2, R9
+	MOVD (roundCall_groups)(R13), R10
+
+group:
+	FMOVD 0(R8), F1
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	FMOVD 8(R8), F3
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0x0ea16821 // bfcvtn v1.4h, v1.4s
+	WORD $0x4ea16861 // bfcvtn2 v1.8h, v3.4s
+	MOVD R8, R0
+	ADD R4, R0
+	FMOVD 0(R0), F2
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	FMOVD 8(R0), F3
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0x0ea16842 // bfcvtn v2.4h, v2.4s
+	WORD $0x4ea16862 // bfcvtn2 v2.8h, v3.4s
+	WORD $0x4e423823 // zip1 v3.8h, v1.8h, v2.8h
+	FMOVQ F3, 0(R9)
+	WORD $0x4e427824 // zip2 v4.8h, v1.8h, v2.8h
+	FMOVQ F4, 16(R9)
+	FMOVD 16(R8), F1
+	WORD $0x0e217821 // fcvtl v1.4s, v1.4h
+	FMOVD 24(R8), F3
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0x0ea16821 // bfcvtn v1.4h, v1.4s
+	WORD $0x4ea16861 // bfcvtn2 v1.8h, v3.4s
+	MOVD R8, R0
+	ADD R4, R0
+	FMOVD 16(R0), F2
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	FMOVD 24(R0), F3
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0x0ea16842 // bfcvtn v2.4h, v2.4s
+	WORD $0x4ea16862 // bfcvtn2 v2.8h, v3.4s
+	WORD $0x4e423823 // zip1 v3.8h, v1.8h, v2.8h
+	FMOVQ F3, 32(R9)
+	WORD $0x4e427824 // zip2 v4.8h, v1.8h, v2.8h
+	FMOVQ F4, 48(R9)
+	PRFM 0(R6), PLDL2KEEP
+	ADD R7, R6
+	ADD $32, R8
+	ADD R5, R9
+	SUBS $1, R10
+	BGT group
+	MOVD (roundCall_srcStep)(R13), R0
+	ADD R0, R1
+	MOVD (roundCall_dstStep)(R13), R0
+	ADD R0, R2
+	SUBS $1, R3
+	BGT row
+	MOVD R6, (roundCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·roundRowsBF16BFDOT(SB), NOSPLIT, $0-8
+	MOVD call+0(FP), R13
+	MOVD (roundCall_src)(R13), R1
+	MOVD (roundCall_dst)(R13), R2
+	MOVD (roundCall_rows)(R13), R3
+	MOVD (roundCall_second)(R13), R4
+	MOVD (roundCall_groupStep)(R13), R5
+	MOVD (roundCall_ahead+lookahead_step)(R13), R7
+	MOVD (roundCall_ahead+lookahead_address)(R13), R6
+
+row:
+	MOVD R1, R8
+	MOVD R2, R9
+	MOVD (roundCall_groups)(R13), R10
+
+group:
+	FMOVQ 0(R8), F1
+	FMOVQ F1, 0(R9)
+	FMOVQ 16(R8), F1
+	FMOVQ F1, 16(R9)
+	FMOVQ 32(R8), F1
+	FMOVQ F1, 32(R9)
+	FMOVQ 48(R8), F1
+	FMOVQ F1, 48(R9)
+	PRFM 0(R6), PLDL2KEEP
+	PRFM 64(R6), PLDL2KEEP
+	ADD R7, R6
+	ADD $64, R8
+	ADD R5, R9
+	SUBS $1, R10
+	BGT group
+	MOVD (roundCall_srcStep)(R13), R0
+	ADD R0, R1
+	MOVD (roundCall_dstStep)(R13), R0
+	ADD R0, R2
+	SUBS $1, R3
+	BGT row
+	MOVD R6, (roundCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·pairRowsBF16BFDOT(SB), NOSPLIT, $0-8
+	MOVD call+0(FP), R13
+	MOVD (roundCall_src)(R13), R1
+	MOVD (roundCall_dst)(R13), R2
+	MOVD (roundCall_rows)(R13), R3
+	MOVD (roundCall_second)(R13), R4
+	MOVD (roundCall_groupStep)(R13), R5
+	MOVD (roundCall_ahead+lookahead_step)(R13), R7
+	MOVD (roundCall_ahead+lookahead_address)(R13), R6
+
+row:
+	MOVD R1, R8
+	MOVD R2, R9
+	MOVD (roundCall_groups)(R13), R10
+
+group:
+	FMOVQ 0(R8), F1
+	MOVD R8, R0
+	ADD R4, R0
+	FMOVQ 0(R0), F2
+	WORD $0x4e423823 // zip1 v3.8h, v1.8h, v2.8h
+	FMOVQ F3, 0(R9)
+	WORD $0x4e427824 // zip2 v4.8h, v1.8h, v2.8h
+	FMOVQ F4, 16(R9)
+	FMOVQ 16(R8), F1
+	MOVD R8, R0
+	ADD R4, R0
+	FMOVQ 16(R0), F2
+	WORD $0x4e423823 // zip1 v3.8h, v1.8h, v2.8h
+	FMOVQ F3, 32(R9)
+	WORD $0x4e427824 // zip2 v4.8h, v1.8h, v2.8h
+	FMOVQ F4, 48(R9)
+	PRFM 0(R6), PLDL2KEEP
+	ADD R7, R6
+	ADD $32, R8
+	ADD R5, R9
+	SUBS $1, R10
+	BGT group
+	MOVD (roundCall_srcStep)(R13), R0
+	ADD R0, R1
+	MOVD (roundCall_dstStep)(R13), R0
+	ADD R0, R2
+	SUBS $1, R3
+	BGT row
+	MOVD R6, (roundCall_ahead+lookahead_address)(R13)
 	RET

@@ -163,7 +163,7 @@ type compressCall struct {
 }
 
 // A roundCall rounds rows of whole groups to BF16, and puts the groups groupStep bytes apart. When it
-// pairs rows, it interleaves each with the one second bytes further on, so that a group becomes a word of a strip.
+// pairs rows, it interleaves each with the one second bytes further on. A group is then stripRows columns, which become a word of a strip.
 type roundCall struct {
 	dst, src                    *byte
 	rows, groups                int

@@ -6,7 +6,14 @@ import "golang.org/x/sys/cpu"
 
 // availableKernels returns the sets that this machine can run, fastest first. Go itself needs NEON.
 func availableKernels() []*kernelSet {
-	return []*kernelSet{neonKernels(cpu.ARM64.HasASIMDDP), portableKernels()}
+	var sets []*kernelSet
+	if hasBF16() {
+		k := neonKernels(cpu.ARM64.HasASIMDDP)
+		k.instructions = NEONBF16
+		setBFDOTPairs(k)
+		sets = append(sets, k)
+	}
+	return append(sets, neonKernels(cpu.ARM64.HasASIMDDP), portableKernels())
 }
 
 func neonKernels(dotProduct bool) *kernelSet {

@@ -9,8 +9,8 @@ import (
 // A target is an instruction set with its extensions, and the tiles that fill its registers.
 type target struct {
 	isa
-	suffix           string // of its kernels' names
-	byteDot, pairDot bool   // it has dot products of four bytes, and of two BF16 values
+	suffix  string // of its kernels' names
+	byteDot bool   // it has dot products of four bytes
 	// A tile is one strip, of so many vectors, times at most so many rows of x.
 	stripVectors, stripInputs int
 }
@@ -18,9 +18,10 @@ type target struct {
 var (
 	plainAVX2  = target{isa: avx2, suffix: "AVX2", stripVectors: 2, stripInputs: 5}
 	avxVNNI    = target{isa: avx2, suffix: "AVXVNNI", byteDot: true, stripVectors: 2, stripInputs: 5}
-	avx512Dots = target{isa: avx512, suffix: "AVX512", byteDot: true, pairDot: true, stripVectors: 2, stripInputs: 12}
+	avx512Dots = target{isa: avx512, suffix: "AVX512", byteDot: true, stripVectors: 2, stripInputs: 12}
 	plainNEON  = target{isa: neon, suffix: "NEON", stripVectors: 4, stripInputs: 4}
 	neonSDOT   = target{isa: neon, suffix: "SDOT", byteDot: true, stripVectors: 4, stripInputs: 5}
+	neonBFDOT  = target{isa: neon, suffix: "BFDOT", stripVectors: 4, stripInputs: 6}
 )
 
 func (t target) stripRows() int { return t.stripVectors * t.lanes }

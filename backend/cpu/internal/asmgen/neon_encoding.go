@@ -33,6 +33,10 @@ var (
 	ext8       = opcode{"ext vD.16b, vN.16b, vM.16b, #8", 0x6e004000}
 	ushrBytes4 = opcode{"ushr vD.16b, vN.16b, #4", 0x6f0c0400}
 	sshll7     = opcode{"sshll vD.8h, vN.8b, #7", 0x0f0fa400}
+	bfcvtn     = opcode{"bfcvtn vD.4h, vN.4s", 0x0ea16800}
+	bfcvtn2    = opcode{"bfcvtn2 vD.8h, vN.4s", 0x4ea16800}
+	// bfdot adds the two products to each other first, and rounds each sum to odd.
+	bfdot = opcode{"bfdot vD.4s, vN.8h, vM.2h[0]", 0x4f40f000}
 )
 
 func sdot(lane uint32) opcode {

@@ -8,8 +8,8 @@ const (
 	patchBytes, patchWindow        = 16, 128
 )
 
-// pairs emits the BF16 kernels, and a function that puts them in a kernelSet.
-func pairs(f *file, t target) {
+// pairs adds the BF16 kernels to a file, with a function that puts them in a kernelSet.
+func pairs(f *file, t target) *file {
 	table := fmt.Sprintf("func set%sPairs(k *kernelSet) {\n", t.suffix)
 	table += "k.dotPairs = stripKernels{" + stripFamilies(f, t, "dotPairs", true, func(tile stripTile) { dotPairs(tile, false) }) + "}\n"
 	table += "k.dotCompressed = stripKernels{" + stripFamilies(f, t, "dotCompressed", false, func(tile stripTile) { dotPairs(tile, true) }) + "}\n"
@@ -21,6 +21,7 @@ func pairs(f *file, t target) {
 	}
 	table += fmt.Sprintf("k.roundRows = byFormat[func(*roundCall)]{%s}\nk.pairRows = byFormat[func(*roundCall)]{%s}\n", round, pair)
 	f.declarations.WriteString(table + "}\n\n")
+	return f
 }
 
 type pairTile struct {
@@ -100,7 +101,11 @@ func (t pairTile) multiply(vectors []vreg, first int) {
 	for row, totals := range t.totals {
 		t.factor(t.input, at(row*2*columnGroup+first/len(totals)*4, t.x))
 		for i, weights := range vectors {
-			t.extended(vdpbf16ps, totals[(first+i)%len(totals)], weights, t.input)
+			if total := totals[(first+i)%len(totals)]; t.onArm() {
+				t.routine.do(bfdot, total, weights, t.input)
+			} else {
+				t.extended(vdpbf16ps, total, weights, t.input)
+			}
 		}
 	}
 }
@@ -184,18 +189,26 @@ func roundRows(m machine, format floatFormat, paired bool) {
 	firstSrc, firstDst, rows := m.loaded(field("roundCall_src")), m.loaded(field("roundCall_dst")), m.loaded(field("roundCall_rows"))
 	second, groupStep, ahead := m.loaded(field("roundCall_second")), m.loaded(field("roundCall_groupStep")), m.prefetcher("roundCall")
 	src, dst, groups, values, spare := m.register(), m.register(), m.register(), m.bank(2), m.bank(2)
-	// round loads a group of columns, which is one vector of BF16.
-	round := func(v vreg, address string) {
+	// round loads one vector of BF16, from a column on.
+	round := func(v vreg, row string, col int) {
 		if format == bf16 {
-			m.load(v, at(0, address))
+			m.load(v, at(col*format.bytes, row))
 			return
 		}
-		m.widen(v, format, at(0, address))
-		m.widen(spare[0], format, at(m.lanes*format.bytes, address))
-		m.extended(vcvtne2ps2bf16, v, spare[0], v)
+		m.widen(v, format, at(col*format.bytes, row))
+		if m.widen(spare[0], format, at((col+m.lanes)*format.bytes, row)); m.onArm() {
+			m.routine.do(bfcvtn, v, v)
+			m.routine.do(bfcvtn2, v, spare[0])
+		} else {
+			m.extended(vcvtne2ps2bf16, v, spare[0], v)
+		}
+	}
+	cols := columnGroup
+	if paired {
+		cols = m.stripRows()
 	}
 	var order vreg // of blocks of 8 bytes, so that interleaving within each 16 gives columns in order
-	if paired {
+	if paired && m.isa == avx512 {
 		order = m.held(m.file.table("pairOrder", 0, 1, 8, 9, 2, 3, 10, 11, 4, 5, 12, 13, 6, 7, 14, 15))
 	}
 	m.loop("row", rows, 1, func() {
@@ -203,22 +216,25 @@ func roundRows(m machine, format floatFormat, paired bool) {
 		m.copy(dst, firstDst)
 		m.copy(groups, field("roundCall_groups"))
 		m.loop("group", groups, 1, func() {
-			if round(values[0], src); paired {
+			for col := 0; col < cols; col += 2 * m.lanes {
+				if round(values[0], src, col); !paired {
+					m.store(at(2*col, dst), values[0])
+					continue
+				}
 				m.copy(m.scratch(), src)
 				m.advance(second, m.scratch())
-				round(values[1], m.scratch())
-				for _, v := range values {
-					m.do(instruction{x86: "VPERMD"}, v, order, v)
+				if round(values[1], m.scratch(), col); m.isa == avx512 {
+					for _, v := range values {
+						m.do(instruction{x86: "VPERMD"}, v, order, v)
+					}
 				}
 				for i, join := range interleave(2) {
 					m.do(join, spare[i], values[0], values[1])
-					m.store(at(i*m.vectorBytes(), dst), spare[i])
+					m.store(at(4*col+i*m.vectorBytes(), dst), spare[i])
 				}
-			} else {
-				m.store(at(0, dst), values[0])
 			}
-			ahead.share(2*cacheLine, 0, 1)
-			m.advance(imm(columnGroup*format.bytes), src)
+			ahead.share(4*cols, 0, 1)
+			m.advance(imm(cols*format.bytes), src)
 			m.advance(groupStep, dst)
 		})
 		for _, p := range [][2]string{{firstSrc, "roundCall_srcStep"}, {firstDst, "roundCall_dstStep"}} {

@@ -18,9 +18,6 @@ func strips(f *file, t, base target) {
 			stripFamilies(f, t, "dot"+codes.name, codes.bits == 4, func(tile stripTile) { dotIntegers(tile, codes) }))
 	}
 	f.declarations.WriteString(table + "}\n\n")
-	if t.pairDot {
-		pairs(f, t)
-	}
 }
 
 // stripFamilies emits a kernel for each number of rows, and returns their lists as fields of a stripKernels.

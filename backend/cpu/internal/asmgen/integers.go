@@ -61,10 +61,10 @@ func dotIntegers(tile stripTile, codes integerFormat) {
 	if m.target == plainNEON {
 		t.extra = append(t.extra, m.vector())
 	}
-	if t.mask = m.word(map[int]uint32{4: 0x0f0f0f0f, 8: 0x80808080}[codes.bits]); int(m.vectors) < m.isa.registers {
+	if t.mask = m.word(map[int]uint32{4: 0x0f0f0f0f, 8: 0x80808080}[codes.bits]); int(m.vectors) < m.registers {
 		t.mask = m.held(t.mask)
 	}
-	if t.square == nil && codes.bits == 4 && int(m.vectors)+vectors <= m.isa.registers && !m.onArm() {
+	if t.square == nil && codes.bits == 4 && int(m.vectors)+vectors <= m.registers && !m.onArm() {
 		t.words = m.bank(vectors)
 	}
 	scale, position, step := m.register(), m.loaded(field("stripCall_scalePosition")), field("stripCall_scaleStep")

@@ -13289,23 +13289,7 @@ group:
 	VBROADCASTSS 96(CX), Z14
 	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
 	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
-	VBROADCASTSS 180(CX), Z6
-	VMOVAPS Z6, Z7
-	VBROADCASTSS 144(CX), Z14
-	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
-	VBROADCASTSS 228(CX), Z8
-	VMOVAPS Z8, Z9
-	VBROADCASTSS 192(CX), Z14
-	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
-	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
-	VBROADCASTSS 276(CX), Z10
-	VMOVAPS Z10, Z11
-	VBROADCASTSS 240(CX), Z14
-	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
-	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
 	PREFETCHT1 0(R8)
-	PREFETCHT1 64(R8)
 	VMOVUPS 128(BX), Z12
 	VXORPS Z16, Z12, Z12
 	VMOVUPS 192(BX), Z13
@@ -13319,17 +13303,7 @@ group:
 	VBROADCASTSS 100(CX), Z14
 	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
 	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
-	VBROADCASTSS 148(CX), Z14
-	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
-	VBROADCASTSS 196(CX), Z14
-	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
-	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
-	VBROADCASTSS 244(CX), Z14
-	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
-	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
-	PREFETCHT1 128(R8)
-	PREFETCHT1 192(R8)
+	PREFETCHT1 64(R8)
 	VMOVUPS 256(BX), Z12
 	VXORPS Z16, Z12, Z12
 	VMOVUPS 320(BX), Z13
@@ -13343,17 +13317,7 @@ group:
 	VBROADCASTSS 104(CX), Z14
 	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
 	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
-	VBROADCASTSS 152(CX), Z14
-	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
-	VBROADCASTSS 200(CX), Z14
-	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
-	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
-	VBROADCASTSS 248(CX), Z14
-	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
-	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
-	PREFETCHT1 256(R8)
-	PREFETCHT1 320(R8)
+	PREFETCHT1 128(R8)
 	VMOVUPS 384(BX), Z12
 	VXORPS Z16, Z12, Z12
 	VMOVUPS 448(BX), Z13
@@ -13367,18 +13331,7 @@ group:
 	VBROADCASTSS 108(CX), Z14
 	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
 	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
-	VBROADCASTSS 156(CX), Z14
-	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
-	VBROADCASTSS 204(CX), Z14
-	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
-	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
-	VBROADCASTSS 252(CX), Z14
-	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
-	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
-	PREFETCHT1 384(R8)
-	PREFETCHT1 448(R8)
-	PREFETCHT1 512(R8)
+	PREFETCHT1 192(R8)
 	VMOVUPS 512(BX), Z12
 	VXORPS Z16, Z12, Z12
 	VMOVUPS 576(BX), Z13
@@ -13392,17 +13345,7 @@ group:
 	VBROADCASTSS 112(CX), Z14
 	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
 	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
-	VBROADCASTSS 160(CX), Z14
-	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
-	VBROADCASTSS 208(CX), Z14
-	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
-	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
-	VBROADCASTSS 256(CX), Z14
-	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
-	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
-	PREFETCHT1 576(R8)
-	PREFETCHT1 640(R8)
+	PREFETCHT1 256(R8)
 	VMOVUPS 640(BX), Z12
 	VXORPS Z16, Z12, Z12
 	VMOVUPS 704(BX), Z13
@@ -13416,17 +13359,7 @@ group:
 	VBROADCASTSS 116(CX), Z14
 	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
 	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
-	VBROADCASTSS 164(CX), Z14
-	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
-	VBROADCASTSS 212(CX), Z14
-	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
-	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
-	VBROADCASTSS 260(CX), Z14
-	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
-	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
-	PREFETCHT1 704(R8)
-	PREFETCHT1 768(R8)
+	PREFETCHT1 320(R8)
 	VMOVUPS 768(BX), Z12
 	VXORPS Z16, Z12, Z12
 	VMOVUPS 832(BX), Z13
@@ -13440,17 +13373,7 @@ group:
 	VBROADCASTSS 120(CX), Z14
 	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
 	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
-	VBROADCASTSS 168(CX), Z14
-	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
-	VBROADCASTSS 216(CX), Z14
-	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
-	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
-	VBROADCASTSS 264(CX), Z14
-	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
-	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
-	PREFETCHT1 832(R8)
-	PREFETCHT1 896(R8)
+	PREFETCHT1 384(R8)
 	VMOVUPS 896(BX), Z12
 	VXORPS Z16, Z12, Z12
 	VMOVUPS 960(BX), Z13
@@ -13464,19 +13387,8 @@ group:
 	VBROADCASTSS 124(CX), Z14
 	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
 	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
-	VBROADCASTSS 172(CX), Z14
-	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
-	VBROADCASTSS 220(CX), Z14
-	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
-	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
-	VBROADCASTSS 268(CX), Z14
-	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
-	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
-	PREFETCHT1 960(R8)
-	PREFETCHT1 1024(R8)
-	PREFETCHT1 1088(R8)
-	ADDQ R9, R8
+	PREFETCHT1 448(R8)
+	PREFETCHT1 512(R8)
 	VMOVUPS 0(R10), Z12
 	VMOVUPS 64(R10), Z13
 	MOVQ (stripCall_sums)(R13), SI
@@ -13509,6 +13421,131 @@ group:
 	VCVTDQ2PS Z5, Z5
 	VFMADD213PS 64(SI), Z15, Z5
 	VMOVUPS Z5, 64(SI)
+	VMOVUPS 0(BX), Z12
+	VXORPS Z16, Z12, Z12
+	VMOVUPS 64(BX), Z13
+	VXORPS Z16, Z13, Z13
+	VBROADCASTSS 180(CX), Z6
+	VMOVAPS Z6, Z7
+	VBROADCASTSS 144(CX), Z14
+	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
+	VBROADCASTSS 228(CX), Z8
+	VMOVAPS Z8, Z9
+	VBROADCASTSS 192(CX), Z14
+	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
+	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
+	VBROADCASTSS 276(CX), Z10
+	VMOVAPS Z10, Z11
+	VBROADCASTSS 240(CX), Z14
+	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
+	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
+	PREFETCHT1 576(R8)
+	VMOVUPS 128(BX), Z12
+	VXORPS Z16, Z12, Z12
+	VMOVUPS 192(BX), Z13
+	VXORPS Z16, Z13, Z13
+	VBROADCASTSS 148(CX), Z14
+	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
+	VBROADCASTSS 196(CX), Z14
+	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
+	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
+	VBROADCASTSS 244(CX), Z14
+	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
+	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
+	PREFETCHT1 640(R8)
+	VMOVUPS 256(BX), Z12
+	VXORPS Z16, Z12, Z12
+	VMOVUPS 320(BX), Z13
+	VXORPS Z16, Z13, Z13
+	VBROADCASTSS 152(CX), Z14
+	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
+	VBROADCASTSS 200(CX), Z14
+	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
+	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
+	VBROADCASTSS 248(CX), Z14
+	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
+	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
+	PREFETCHT1 704(R8)
+	VMOVUPS 384(BX), Z12
+	VXORPS Z16, Z12, Z12
+	VMOVUPS 448(BX), Z13
+	VXORPS Z16, Z13, Z13
+	VBROADCASTSS 156(CX), Z14
+	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
+	VBROADCASTSS 204(CX), Z14
+	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
+	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
+	VBROADCASTSS 252(CX), Z14
+	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
+	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
+	PREFETCHT1 768(R8)
+	VMOVUPS 512(BX), Z12
+	VXORPS Z16, Z12, Z12
+	VMOVUPS 576(BX), Z13
+	VXORPS Z16, Z13, Z13
+	VBROADCASTSS 160(CX), Z14
+	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
+	VBROADCASTSS 208(CX), Z14
+	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
+	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
+	VBROADCASTSS 256(CX), Z14
+	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
+	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
+	PREFETCHT1 832(R8)
+	VMOVUPS 640(BX), Z12
+	VXORPS Z16, Z12, Z12
+	VMOVUPS 704(BX), Z13
+	VXORPS Z16, Z13, Z13
+	VBROADCASTSS 164(CX), Z14
+	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
+	VBROADCASTSS 212(CX), Z14
+	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
+	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
+	VBROADCASTSS 260(CX), Z14
+	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
+	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
+	PREFETCHT1 896(R8)
+	VMOVUPS 768(BX), Z12
+	VXORPS Z16, Z12, Z12
+	VMOVUPS 832(BX), Z13
+	VXORPS Z16, Z13, Z13
+	VBROADCASTSS 168(CX), Z14
+	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
+	VBROADCASTSS 216(CX), Z14
+	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
+	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
+	VBROADCASTSS 264(CX), Z14
+	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
+	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
+	PREFETCHT1 960(R8)
+	VMOVUPS 896(BX), Z12
+	VXORPS Z16, Z12, Z12
+	VMOVUPS 960(BX), Z13
+	VXORPS Z16, Z13, Z13
+	VBROADCASTSS 172(CX), Z14
+	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
+	VBROADCASTSS 220(CX), Z14
+	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
+	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
+	VBROADCASTSS 268(CX), Z14
+	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
+	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
+	PREFETCHT1 1024(R8)
+	PREFETCHT1 1088(R8)
+	ADDQ R9, R8
+	VMOVUPS 0(R10), Z12
+	VMOVUPS 64(R10), Z13
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 176(CX), Z14
 	VMULPS Z14, Z12, Z15
@@ -13584,28 +13621,7 @@ group:
 	VBROADCASTSS 96(CX), Z16
 	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
 	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
-	VBROADCASTSS 180(CX), Z6
-	VMOVAPS Z6, Z7
-	VBROADCASTSS 144(CX), Z16
-	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
-	VBROADCASTSS 228(CX), Z8
-	VMOVAPS Z8, Z9
-	VBROADCASTSS 192(CX), Z16
-	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
-	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
-	VBROADCASTSS 276(CX), Z10
-	VMOVAPS Z10, Z11
-	VBROADCASTSS 240(CX), Z16
-	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
-	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
-	VBROADCASTSS 324(CX), Z12
-	VMOVAPS Z12, Z13
-	VBROADCASTSS 288(CX), Z16
-	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
-	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
 	PREFETCHT1 0(R8)
-	PREFETCHT1 64(R8)
 	VMOVUPS 128(BX), Z14
 	VXORPS Z18, Z14, Z14
 	VMOVUPS 192(BX), Z15
@@ -13619,20 +13635,7 @@ group:
 	VBROADCASTSS 100(CX), Z16
 	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
 	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
-	VBROADCASTSS 148(CX), Z16
-	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
-	VBROADCASTSS 196(CX), Z16
-	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
-	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
-	VBROADCASTSS 244(CX), Z16
-	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
-	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
-	VBROADCASTSS 292(CX), Z16
-	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
-	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
-	PREFETCHT1 128(R8)
-	PREFETCHT1 192(R8)
+	PREFETCHT1 64(R8)
 	VMOVUPS 256(BX), Z14
 	VXORPS Z18, Z14, Z14
 	VMOVUPS 320(BX), Z15
@@ -13646,20 +13649,7 @@ group:
 	VBROADCASTSS 104(CX), Z16
 	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
 	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
-	VBROADCASTSS 152(CX), Z16
-	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
-	VBROADCASTSS 200(CX), Z16
-	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
-	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
-	VBROADCASTSS 248(CX), Z16
-	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
-	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
-	VBROADCASTSS 296(CX), Z16
-	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
-	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
-	PREFETCHT1 256(R8)
-	PREFETCHT1 320(R8)
+	PREFETCHT1 128(R8)
 	VMOVUPS 384(BX), Z14
 	VXORPS Z18, Z14, Z14
 	VMOVUPS 448(BX), Z15
@@ -13673,21 +13663,7 @@ group:
 	VBROADCASTSS 108(CX), Z16
 	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
 	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
-	VBROADCASTSS 156(CX), Z16
-	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
-	VBROADCASTSS 204(CX), Z16
-	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
-	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
-	VBROADCASTSS 252(CX), Z16
-	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
-	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
-	VBROADCASTSS 300(CX), Z16
-	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
-	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
-	PREFETCHT1 384(R8)
-	PREFETCHT1 448(R8)
-	PREFETCHT1 512(R8)
+	PREFETCHT1 192(R8)
 	VMOVUPS 512(BX), Z14
 	VXORPS Z18, Z14, Z14
 	VMOVUPS 576(BX), Z15
@@ -13701,20 +13677,7 @@ group:
 	VBROADCASTSS 112(CX), Z16
 	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
 	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
-	VBROADCASTSS 160(CX), Z16
-	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
-	VBROADCASTSS 208(CX), Z16
-	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
-	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
-	VBROADCASTSS 256(CX), Z16
-	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
-	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
-	VBROADCASTSS 304(CX), Z16
-	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
-	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
-	PREFETCHT1 576(R8)
-	PREFETCHT1 640(R8)
+	PREFETCHT1 256(R8)
 	VMOVUPS 640(BX), Z14
 	VXORPS Z18, Z14, Z14
 	VMOVUPS 704(BX), Z15
@@ -13728,20 +13691,7 @@ group:
 	VBROADCASTSS 116(CX), Z16
 	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
 	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
-	VBROADCASTSS 164(CX), Z16
-	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
-	VBROADCASTSS 212(CX), Z16
-	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
-	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
-	VBROADCASTSS 260(CX), Z16
-	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
-	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
-	VBROADCASTSS 308(CX), Z16
-	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
-	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
-	PREFETCHT1 704(R8)
-	PREFETCHT1 768(R8)
+	PREFETCHT1 320(R8)
 	VMOVUPS 768(BX), Z14
 	VXORPS Z18, Z14, Z14
 	VMOVUPS 832(BX), Z15
@@ -13755,20 +13705,7 @@ group:
 	VBROADCASTSS 120(CX), Z16
 	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
 	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
-	VBROADCASTSS 168(CX), Z16
-	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
-	VBROADCASTSS 216(CX), Z16
-	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
-	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
-	VBROADCASTSS 264(CX), Z16
-	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
-	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
-	VBROADCASTSS 312(CX), Z16
-	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
-	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
-	PREFETCHT1 832(R8)
-	PREFETCHT1 896(R8)
+	PREFETCHT1 384(R8)
 	VMOVUPS 896(BX), Z14
 	VXORPS Z18, Z14, Z14
 	VMOVUPS 960(BX), Z15
@@ -13782,22 +13719,8 @@ group:
 	VBROADCASTSS 124(CX), Z16
 	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
 	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
-	VBROADCASTSS 172(CX), Z16
-	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
-	VBROADCASTSS 220(CX), Z16
-	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
-	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
-	VBROADCASTSS 268(CX), Z16
-	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
-	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
-	VBROADCASTSS 316(CX), Z16
-	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
-	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
-	PREFETCHT1 960(R8)
-	PREFETCHT1 1024(R8)
-	PREFETCHT1 1088(R8)
-	ADDQ R9, R8
+	PREFETCHT1 448(R8)
+	PREFETCHT1 512(R8)
 	VMOVUPS 0(R10), Z14
 	VMOVUPS 64(R10), Z15
 	MOVQ (stripCall_sums)(R13), SI
@@ -13830,6 +13753,157 @@ group:
 	VCVTDQ2PS Z5, Z5
 	VFMADD213PS 64(SI), Z17, Z5
 	VMOVUPS Z5, 64(SI)
+	VMOVUPS 0(BX), Z14
+	VXORPS Z18, Z14, Z14
+	VMOVUPS 64(BX), Z15
+	VXORPS Z18, Z15, Z15
+	VBROADCASTSS 180(CX), Z6
+	VMOVAPS Z6, Z7
+	VBROADCASTSS 144(CX), Z16
+	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
+	VBROADCASTSS 228(CX), Z8
+	VMOVAPS Z8, Z9
+	VBROADCASTSS 192(CX), Z16
+	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
+	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
+	VBROADCASTSS 276(CX), Z10
+	VMOVAPS Z10, Z11
+	VBROADCASTSS 240(CX), Z16
+	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
+	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
+	VBROADCASTSS 324(CX), Z12
+	VMOVAPS Z12, Z13
+	VBROADCASTSS 288(CX), Z16
+	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
+	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
+	PREFETCHT1 576(R8)
+	VMOVUPS 128(BX), Z14
+	VXORPS Z18, Z14, Z14
+	VMOVUPS 192(BX), Z15
+	VXORPS Z18, Z15, Z15
+	VBROADCASTSS 148(CX), Z16
+	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
+	VBROADCASTSS 196(CX), Z16
+	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
+	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
+	VBROADCASTSS 244(CX), Z16
+	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
+	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
+	VBROADCASTSS 292(CX), Z16
+	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
+	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
+	PREFETCHT1 640(R8)
+	VMOVUPS 256(BX), Z14
+	VXORPS Z18, Z14, Z14
+	VMOVUPS 320(BX), Z15
+	VXORPS Z18, Z15, Z15
+	VBROADCASTSS 152(CX), Z16
+	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
+	VBROADCASTSS 200(CX), Z16
+	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
+	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
+	VBROADCASTSS 248(CX), Z16
+	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
+	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
+	VBROADCASTSS 296(CX), Z16
+	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
+	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
+	PREFETCHT1 704(R8)
+	VMOVUPS 384(BX), Z14
+	VXORPS Z18, Z14, Z14
+	VMOVUPS 448(BX), Z15
+	VXORPS Z18, Z15, Z15
+	VBROADCASTSS 156(CX), Z16
+	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
+	VBROADCASTSS 204(CX), Z16
+	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
+	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
+	VBROADCASTSS 252(CX), Z16
+	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
+	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
+	VBROADCASTSS 300(CX), Z16
+	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
+	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
+	PREFETCHT1 768(R8)
+	VMOVUPS 512(BX), Z14
+	VXORPS Z18, Z14, Z14
+	VMOVUPS 576(BX), Z15
+	VXORPS Z18, Z15, Z15
+	VBROADCASTSS 160(CX), Z16
+	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
+	VBROADCASTSS 208(CX), Z16
+	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
+	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
+	VBROADCASTSS 256(CX), Z16
+	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
+	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
+	VBROADCASTSS 304(CX), Z16
+	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
+	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
+	PREFETCHT1 832(R8)
+	VMOVUPS 640(BX), Z14
+	VXORPS Z18, Z14, Z14
+	VMOVUPS 704(BX), Z15
+	VXORPS Z18, Z15, Z15
+	VBROADCASTSS 164(CX), Z16
+	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
+	VBROADCASTSS 212(CX), Z16
+	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
+	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
+	VBROADCASTSS 260(CX), Z16
+	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
+	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
+	VBROADCASTSS 308(CX), Z16
+	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
+	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
+	PREFETCHT1 896(R8)
+	VMOVUPS 768(BX), Z14
+	VXORPS Z18, Z14, Z14
+	VMOVUPS 832(BX), Z15
+	VXORPS Z18, Z15, Z15
+	VBROADCASTSS 168(CX), Z16
+	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
+	VBROADCASTSS 216(CX), Z16
+	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
+	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
+	VBROADCASTSS 264(CX), Z16
+	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
+	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
+	VBROADCASTSS 312(CX), Z16
+	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
+	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
+	PREFETCHT1 960(R8)
+	VMOVUPS 896(BX), Z14
+	VXORPS Z18, Z14, Z14
+	VMOVUPS 960(BX), Z15
+	VXORPS Z18, Z15, Z15
+	VBROADCASTSS 172(CX), Z16
+	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
+	VBROADCASTSS 220(CX), Z16
+	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
+	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
+	VBROADCASTSS 268(CX), Z16
+	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
+	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
+	VBROADCASTSS 316(CX), Z16
+	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
+	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
+	PREFETCHT1 1024(R8)
+	PREFETCHT1 1088(R8)
+	ADDQ R9, R8
+	VMOVUPS 0(R10), Z14
+	VMOVUPS 64(R10), Z15
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 176(CX), Z16
 	VMULPS Z16, Z14, Z17
@@ -13920,28 +13994,7 @@ group:
 	VBROADCASTSS 144(CX), Z18
 	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
 	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
-	VBROADCASTSS 228(CX), Z8
-	VMOVAPS Z8, Z9
-	VBROADCASTSS 192(CX), Z18
-	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
-	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
-	VBROADCASTSS 276(CX), Z10
-	VMOVAPS Z10, Z11
-	VBROADCASTSS 240(CX), Z18
-	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
-	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
-	VBROADCASTSS 324(CX), Z12
-	VMOVAPS Z12, Z13
-	VBROADCASTSS 288(CX), Z18
-	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
-	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
-	VBROADCASTSS 372(CX), Z14
-	VMOVAPS Z14, Z15
-	VBROADCASTSS 336(CX), Z18
-	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
-	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
 	PREFETCHT1 0(R8)
-	PREFETCHT1 64(R8)
 	VMOVUPS 128(BX), Z16
 	VXORPS Z20, Z16, Z16
 	VMOVUPS 192(BX), Z17
@@ -13958,20 +14011,7 @@ group:
 	VBROADCASTSS 148(CX), Z18
 	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
 	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
-	VBROADCASTSS 196(CX), Z18
-	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
-	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
-	VBROADCASTSS 244(CX), Z18
-	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
-	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
-	VBROADCASTSS 292(CX), Z18
-	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
-	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
-	VBROADCASTSS 340(CX), Z18
-	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
-	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
-	PREFETCHT1 128(R8)
-	PREFETCHT1 192(R8)
+	PREFETCHT1 64(R8)
 	VMOVUPS 256(BX), Z16
 	VXORPS Z20, Z16, Z16
 	VMOVUPS 320(BX), Z17
@@ -13988,20 +14028,7 @@ group:
 	VBROADCASTSS 152(CX), Z18
 	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
 	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
-	VBROADCASTSS 200(CX), Z18
-	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
-	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
-	VBROADCASTSS 248(CX), Z18
-	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
-	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
-	VBROADCASTSS 296(CX), Z18
-	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
-	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
-	VBROADCASTSS 344(CX), Z18
-	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
-	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
-	PREFETCHT1 256(R8)
-	PREFETCHT1 320(R8)
+	PREFETCHT1 128(R8)
 	VMOVUPS 384(BX), Z16
 	VXORPS Z20, Z16, Z16
 	VMOVUPS 448(BX), Z17
@@ -14018,21 +14045,7 @@ group:
 	VBROADCASTSS 156(CX), Z18
 	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
 	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
-	VBROADCASTSS 204(CX), Z18
-	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
-	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
-	VBROADCASTSS 252(CX), Z18
-	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
-	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
-	VBROADCASTSS 300(CX), Z18
-	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
-	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
-	VBROADCASTSS 348(CX), Z18
-	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
-	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
-	PREFETCHT1 384(R8)
-	PREFETCHT1 448(R8)
-	PREFETCHT1 512(R8)
+	PREFETCHT1 192(R8)
 	VMOVUPS 512(BX), Z16
 	VXORPS Z20, Z16, Z16
 	VMOVUPS 576(BX), Z17
@@ -14049,20 +14062,7 @@ group:
 	VBROADCASTSS 160(CX), Z18
 	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
 	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
-	VBROADCASTSS 208(CX), Z18
-	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
-	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
-	VBROADCASTSS 256(CX), Z18
-	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
-	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
-	VBROADCASTSS 304(CX), Z18
-	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
-	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
-	VBROADCASTSS 352(CX), Z18
-	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
-	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
-	PREFETCHT1 576(R8)
-	PREFETCHT1 640(R8)
+	PREFETCHT1 256(R8)
 	VMOVUPS 640(BX), Z16
 	VXORPS Z20, Z16, Z16
 	VMOVUPS 704(BX), Z17
@@ -14079,20 +14079,7 @@ group:
 	VBROADCASTSS 164(CX), Z18
 	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
 	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
-	VBROADCASTSS 212(CX), Z18
-	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
-	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
-	VBROADCASTSS 260(CX), Z18
-	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
-	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
-	VBROADCASTSS 308(CX), Z18
-	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
-	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
-	VBROADCASTSS 356(CX), Z18
-	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
-	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
-	PREFETCHT1 704(R8)
-	PREFETCHT1 768(R8)
+	PREFETCHT1 320(R8)
 	VMOVUPS 768(BX), Z16
 	VXORPS Z20, Z16, Z16
 	VMOVUPS 832(BX), Z17
@@ -14109,20 +14096,7 @@ group:
 	VBROADCASTSS 168(CX), Z18
 	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
 	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
-	VBROADCASTSS 216(CX), Z18
-	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
-	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
-	VBROADCASTSS 264(CX), Z18
-	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
-	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
-	VBROADCASTSS 312(CX), Z18
-	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
-	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
-	VBROADCASTSS 360(CX), Z18
-	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
-	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
-	PREFETCHT1 832(R8)
-	PREFETCHT1 896(R8)
+	PREFETCHT1 384(R8)
 	VMOVUPS 896(BX), Z16
 	VXORPS Z20, Z16, Z16
 	VMOVUPS 960(BX), Z17
@@ -14139,22 +14113,8 @@ group:
 	VBROADCASTSS 172(CX), Z18
 	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
 	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
-	VBROADCASTSS 220(CX), Z18
-	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
-	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
-	VBROADCASTSS 268(CX), Z18
-	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
-	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
-	VBROADCASTSS 316(CX), Z18
-	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
-	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
-	VBROADCASTSS 364(CX), Z18
-	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
-	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
-	PREFETCHT1 960(R8)
-	PREFETCHT1 1024(R8)
-	PREFETCHT1 1088(R8)
-	ADDQ R9, R8
+	PREFETCHT1 448(R8)
+	PREFETCHT1 512(R8)
 	VMOVUPS 0(R10), Z16
 	VMOVUPS 64(R10), Z17
 	MOVQ (stripCall_sums)(R13), SI
@@ -14197,6 +14157,158 @@ group:
 	VCVTDQ2PS Z7, Z7
 	VFMADD213PS 64(SI), Z19, Z7
 	VMOVUPS Z7, 64(SI)
+	VMOVUPS 0(BX), Z16
+	VXORPS Z20, Z16, Z16
+	VMOVUPS 64(BX), Z17
+	VXORPS Z20, Z17, Z17
+	VBROADCASTSS 228(CX), Z8
+	VMOVAPS Z8, Z9
+	VBROADCASTSS 192(CX), Z18
+	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
+	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
+	VBROADCASTSS 276(CX), Z10
+	VMOVAPS Z10, Z11
+	VBROADCASTSS 240(CX), Z18
+	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
+	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
+	VBROADCASTSS 324(CX), Z12
+	VMOVAPS Z12, Z13
+	VBROADCASTSS 288(CX), Z18
+	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
+	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
+	VBROADCASTSS 372(CX), Z14
+	VMOVAPS Z14, Z15
+	VBROADCASTSS 336(CX), Z18
+	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
+	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
+	PREFETCHT1 576(R8)
+	VMOVUPS 128(BX), Z16
+	VXORPS Z20, Z16, Z16
+	VMOVUPS 192(BX), Z17
+	VXORPS Z20, Z17, Z17
+	VBROADCASTSS 196(CX), Z18
+	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
+	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
+	VBROADCASTSS 244(CX), Z18
+	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
+	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
+	VBROADCASTSS 292(CX), Z18
+	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
+	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
+	VBROADCASTSS 340(CX), Z18
+	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
+	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
+	PREFETCHT1 640(R8)
+	VMOVUPS 256(BX), Z16
+	VXORPS Z20, Z16, Z16
+	VMOVUPS 320(BX), Z17
+	VXORPS Z20, Z17, Z17
+	VBROADCASTSS 200(CX), Z18
+	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
+	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
+	VBROADCASTSS 248(CX), Z18
+	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
+	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
+	VBROADCASTSS 296(CX), Z18
+	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
+	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
+	VBROADCASTSS 344(CX), Z18
+	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
+	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
+	PREFETCHT1 704(R8)
+	VMOVUPS 384(BX), Z16
+	VXORPS Z20, Z16, Z16
+	VMOVUPS 448(BX), Z17
+	VXORPS Z20, Z17, Z17
+	VBROADCASTSS 204(CX), Z18
+	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
+	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
+	VBROADCASTSS 252(CX), Z18
+	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
+	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
+	VBROADCASTSS 300(CX), Z18
+	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
+	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
+	VBROADCASTSS 348(CX), Z18
+	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
+	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
+	PREFETCHT1 768(R8)
+	VMOVUPS 512(BX), Z16
+	VXORPS Z20, Z16, Z16
+	VMOVUPS 576(BX), Z17
+	VXORPS Z20, Z17, Z17
+	VBROADCASTSS 208(CX), Z18
+	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
+	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
+	VBROADCASTSS 256(CX), Z18
+	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
+	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
+	VBROADCASTSS 304(CX), Z18
+	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
+	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
+	VBROADCASTSS 352(CX), Z18
+	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
+	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
+	PREFETCHT1 832(R8)
+	VMOVUPS 640(BX), Z16
+	VXORPS Z20, Z16, Z16
+	VMOVUPS 704(BX), Z17
+	VXORPS Z20, Z17, Z17
+	VBROADCASTSS 212(CX), Z18
+	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
+	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
+	VBROADCASTSS 260(CX), Z18
+	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
+	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
+	VBROADCASTSS 308(CX), Z18
+	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
+	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
+	VBROADCASTSS 356(CX), Z18
+	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
+	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
+	PREFETCHT1 896(R8)
+	VMOVUPS 768(BX), Z16
+	VXORPS Z20, Z16, Z16
+	VMOVUPS 832(BX), Z17
+	VXORPS Z20, Z17, Z17
+	VBROADCASTSS 216(CX), Z18
+	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
+	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
+	VBROADCASTSS 264(CX), Z18
+	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
+	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
+	VBROADCASTSS 312(CX), Z18
+	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
+	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
+	VBROADCASTSS 360(CX), Z18
+	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
+	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
+	PREFETCHT1 960(R8)
+	VMOVUPS 896(BX), Z16
+	VXORPS Z20, Z16, Z16
+	VMOVUPS 960(BX), Z17
+	VXORPS Z20, Z17, Z17
+	VBROADCASTSS 220(CX), Z18
+	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
+	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
+	VBROADCASTSS 268(CX), Z18
+	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
+	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
+	VBROADCASTSS 316(CX), Z18
+	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
+	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
+	VBROADCASTSS 364(CX), Z18
+	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
+	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
+	PREFETCHT1 1024(R8)
+	PREFETCHT1 1088(R8)
+	ADDQ R9, R8
+	VMOVUPS 0(R10), Z16
+	VMOVUPS 64(R10), Z17
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 224(CX), Z18
 	VMULPS Z18, Z16, Z19
@@ -14287,33 +14399,7 @@ group:
 	VBROADCASTSS 144(CX), Z20
 	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
 	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
-	VBROADCASTSS 228(CX), Z8
-	VMOVAPS Z8, Z9
-	VBROADCASTSS 192(CX), Z20
-	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
-	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
-	VBROADCASTSS 276(CX), Z10
-	VMOVAPS Z10, Z11
-	VBROADCASTSS 240(CX), Z20
-	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
-	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
-	VBROADCASTSS 324(CX), Z12
-	VMOVAPS Z12, Z13
-	VBROADCASTSS 288(CX), Z20
-	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
-	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
-	VBROADCASTSS 372(CX), Z14
-	VMOVAPS Z14, Z15
-	VBROADCASTSS 336(CX), Z20
-	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
-	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
-	VBROADCASTSS 420(CX), Z16
-	VMOVAPS Z16, Z17
-	VBROADCASTSS 384(CX), Z20
-	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
-	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
 	PREFETCHT1 0(R8)
-	PREFETCHT1 64(R8)
 	VMOVUPS 128(BX), Z18
 	VXORPS Z22, Z18, Z18
 	VMOVUPS 192(BX), Z19
@@ -14330,23 +14416,7 @@ group:
 	VBROADCASTSS 148(CX), Z20
 	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
 	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
-	VBROADCASTSS 196(CX), Z20
-	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
-	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
-	VBROADCASTSS 244(CX), Z20
-	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
-	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
-	VBROADCASTSS 292(CX), Z20
-	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
-	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
-	VBROADCASTSS 340(CX), Z20
-	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
-	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
-	VBROADCASTSS 388(CX), Z20
-	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
-	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
-	PREFETCHT1 128(R8)
-	PREFETCHT1 192(R8)
+	PREFETCHT1 64(R8)
 	VMOVUPS 256(BX), Z18
 	VXORPS Z22, Z18, Z18
 	VMOVUPS 320(BX), Z19
@@ -14363,23 +14433,7 @@ group:
 	VBROADCASTSS 152(CX), Z20
 	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
 	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
-	VBROADCASTSS 200(CX), Z20
-	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
-	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
-	VBROADCASTSS 248(CX), Z20
-	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
-	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
-	VBROADCASTSS 296(CX), Z20
-	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
-	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
-	VBROADCASTSS 344(CX), Z20
-	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
-	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
-	VBROADCASTSS 392(CX), Z20
-	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
-	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
-	PREFETCHT1 256(R8)
-	PREFETCHT1 320(R8)
+	PREFETCHT1 128(R8)
 	VMOVUPS 384(BX), Z18
 	VXORPS Z22, Z18, Z18
 	VMOVUPS 448(BX), Z19
@@ -14396,24 +14450,7 @@ group:
 	VBROADCASTSS 156(CX), Z20
 	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
 	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
-	VBROADCASTSS 204(CX), Z20
-	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
-	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
-	VBROADCASTSS 252(CX), Z20
-	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
-	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
-	VBROADCASTSS 300(CX), Z20
-	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
-	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
-	VBROADCASTSS 348(CX), Z20
-	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
-	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
-	VBROADCASTSS 396(CX), Z20
-	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
-	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
-	PREFETCHT1 384(R8)
-	PREFETCHT1 448(R8)
-	PREFETCHT1 512(R8)
+	PREFETCHT1 192(R8)
 	VMOVUPS 512(BX), Z18
 	VXORPS Z22, Z18, Z18
 	VMOVUPS 576(BX), Z19
@@ -14430,23 +14467,7 @@ group:
 	VBROADCASTSS 160(CX), Z20
 	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
 	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
-	VBROADCASTSS 208(CX), Z20
-	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
-	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
-	VBROADCASTSS 256(CX), Z20
-	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
-	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
-	VBROADCASTSS 304(CX), Z20
-	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
-	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
-	VBROADCASTSS 352(CX), Z20
-	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
-	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
-	VBROADCASTSS 400(CX), Z20
-	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
-	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
-	PREFETCHT1 576(R8)
-	PREFETCHT1 640(R8)
+	PREFETCHT1 256(R8)
 	VMOVUPS 640(BX), Z18
 	VXORPS Z22, Z18, Z18
 	VMOVUPS 704(BX), Z19
@@ -14463,23 +14484,7 @@ group:
 	VBROADCASTSS 164(CX), Z20
 	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
 	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
-	VBROADCASTSS 212(CX), Z20
-	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
-	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
-	VBROADCASTSS 260(CX), Z20
-	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
-	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
-	VBROADCASTSS 308(CX), Z20
-	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
-	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
-	VBROADCASTSS 356(CX), Z20
-	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
-	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
-	VBROADCASTSS 404(CX), Z20
-	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
-	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
-	PREFETCHT1 704(R8)
-	PREFETCHT1 768(R8)
+	PREFETCHT1 320(R8)
 	VMOVUPS 768(BX), Z18
 	VXORPS Z22, Z18, Z18
 	VMOVUPS 832(BX), Z19
@@ -14496,23 +14501,7 @@ group:
 	VBROADCASTSS 168(CX), Z20
 	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
 	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
-	VBROADCASTSS 216(CX), Z20
-	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
-	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
-	VBROADCASTSS 264(CX), Z20
-	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
-	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
-	VBROADCASTSS 312(CX), Z20
-	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
-	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
-	VBROADCASTSS 360(CX), Z20
-	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
-	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
-	VBROADCASTSS 408(CX), Z20
-	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
-	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
-	PREFETCHT1 832(R8)
-	PREFETCHT1 896(R8)
+	PREFETCHT1 384(R8)
 	VMOVUPS 896(BX), Z18
 	VXORPS Z22, Z18, Z18
 	VMOVUPS 960(BX), Z19
@@ -14529,25 +14518,8 @@ group:
 	VBROADCASTSS 172(CX), Z20
 	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
 	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
-	VBROADCASTSS 220(CX), Z20
-	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
-	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
-	VBROADCASTSS 268(CX), Z20
-	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
-	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
-	VBROADCASTSS 316(CX), Z20
-	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
-	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
-	VBROADCASTSS 364(CX), Z20
-	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
-	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
-	VBROADCASTSS 412(CX), Z20
-	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
-	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
-	PREFETCHT1 960(R8)
-	PREFETCHT1 1024(R8)
-	PREFETCHT1 1088(R8)
-	ADDQ R9, R8
+	PREFETCHT1 448(R8)
+	PREFETCHT1 512(R8)
 	VMOVUPS 0(R10), Z18
 	VMOVUPS 64(R10), Z19
 	MOVQ (stripCall_sums)(R13), SI
@@ -14590,6 +14562,184 @@ group:
 	VCVTDQ2PS Z7, Z7
 	VFMADD213PS 64(SI), Z21, Z7
 	VMOVUPS Z7, 64(SI)
+	VMOVUPS 0(BX), Z18
+	VXORPS Z22, Z18, Z18
+	VMOVUPS 64(BX), Z19
+	VXORPS Z22, Z19, Z19
+	VBROADCASTSS 228(CX), Z8
+	VMOVAPS Z8, Z9
+	VBROADCASTSS 192(CX), Z20
+	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
+	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
+	VBROADCASTSS 276(CX), Z10
+	VMOVAPS Z10, Z11
+	VBROADCASTSS 240(CX), Z20
+	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
+	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
+	VBROADCASTSS 324(CX), Z12
+	VMOVAPS Z12, Z13
+	VBROADCASTSS 288(CX), Z20
+	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
+	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
+	VBROADCASTSS 372(CX), Z14
+	VMOVAPS Z14, Z15
+	VBROADCASTSS 336(CX), Z20
+	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
+	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
+	VBROADCASTSS 420(CX), Z16
+	VMOVAPS Z16, Z17
+	VBROADCASTSS 384(CX), Z20
+	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
+	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
+	PREFETCHT1 576(R8)
+	VMOVUPS 128(BX), Z18
+	VXORPS Z22, Z18, Z18
+	VMOVUPS 192(BX), Z19
+	VXORPS Z22, Z19, Z19
+	VBROADCASTSS 196(CX), Z20
+	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
+	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
+	VBROADCASTSS 244(CX), Z20
+	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
+	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
+	VBROADCASTSS 292(CX), Z20
+	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
+	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
+	VBROADCASTSS 340(CX), Z20
+	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
+	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
+	VBROADCASTSS 388(CX), Z20
+	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
+	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
+	PREFETCHT1 640(R8)
+	VMOVUPS 256(BX), Z18
+	VXORPS Z22, Z18, Z18
+	VMOVUPS 320(BX), Z19
+	VXORPS Z22, Z19, Z19
+	VBROADCASTSS 200(CX), Z20
+	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
+	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
+	VBROADCASTSS 248(CX), Z20
+	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
+	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
+	VBROADCASTSS 296(CX), Z20
+	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
+	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
+	VBROADCASTSS 344(CX), Z20
+	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
+	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
+	VBROADCASTSS 392(CX), Z20
+	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
+	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
+	PREFETCHT1 704(R8)
+	VMOVUPS 384(BX), Z18
+	VXORPS Z22, Z18, Z18
+	VMOVUPS 448(BX), Z19
+	VXORPS Z22, Z19, Z19
+	VBROADCASTSS 204(CX), Z20
+	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
+	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
+	VBROADCASTSS 252(CX), Z20
+	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
+	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
+	VBROADCASTSS 300(CX), Z20
+	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
+	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
+	VBROADCASTSS 348(CX), Z20
+	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
+	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
+	VBROADCASTSS 396(CX), Z20
+	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
+	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
+	PREFETCHT1 768(R8)
+	VMOVUPS 512(BX), Z18
+	VXORPS Z22, Z18, Z18
+	VMOVUPS 576(BX), Z19
+	VXORPS Z22, Z19, Z19
+	VBROADCASTSS 208(CX), Z20
+	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
+	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
+	VBROADCASTSS 256(CX), Z20
+	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
+	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
+	VBROADCASTSS 304(CX), Z20
+	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
+	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
+	VBROADCASTSS 352(CX), Z20
+	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
+	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
+	VBROADCASTSS 400(CX), Z20
+	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
+	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
+	PREFETCHT1 832(R8)
+	VMOVUPS 640(BX), Z18
+	VXORPS Z22, Z18, Z18
+	VMOVUPS 704(BX), Z19
+	VXORPS Z22, Z19, Z19
+	VBROADCASTSS 212(CX), Z20
+	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
+	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
+	VBROADCASTSS 260(CX), Z20
+	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
+	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
+	VBROADCASTSS 308(CX), Z20
+	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
+	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
+	VBROADCASTSS 356(CX), Z20
+	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
+	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
+	VBROADCASTSS 404(CX), Z20
+	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
+	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
+	PREFETCHT1 896(R8)
+	VMOVUPS 768(BX), Z18
+	VXORPS Z22, Z18, Z18
+	VMOVUPS 832(BX), Z19
+	VXORPS Z22, Z19, Z19
+	VBROADCASTSS 216(CX), Z20
+	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
+	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
+	VBROADCASTSS 264(CX), Z20
+	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
+	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
+	VBROADCASTSS 312(CX), Z20
+	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
+	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
+	VBROADCASTSS 360(CX), Z20
+	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
+	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
+	VBROADCASTSS 408(CX), Z20
+	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
+	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
+	PREFETCHT1 960(R8)
+	VMOVUPS 896(BX), Z18
+	VXORPS Z22, Z18, Z18
+	VMOVUPS 960(BX), Z19
+	VXORPS Z22, Z19, Z19
+	VBROADCASTSS 220(CX), Z20
+	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
+	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
+	VBROADCASTSS 268(CX), Z20
+	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
+	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
+	VBROADCASTSS 316(CX), Z20
+	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
+	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
+	VBROADCASTSS 364(CX), Z20
+	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
+	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
+	VBROADCASTSS 412(CX), Z20
+	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
+	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
+	PREFETCHT1 1024(R8)
+	PREFETCHT1 1088(R8)
+	ADDQ R9, R8
+	VMOVUPS 0(R10), Z18
+	VMOVUPS 64(R10), Z19
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 224(CX), Z20
 	VMULPS Z20, Z18, Z21
@@ -14695,33 +14845,7 @@ group:
 	VBROADCASTSS 192(CX), Z22
 	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
 	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
-	VBROADCASTSS 276(CX), Z10
-	VMOVAPS Z10, Z11
-	VBROADCASTSS 240(CX), Z22
-	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
-	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
-	VBROADCASTSS 324(CX), Z12
-	VMOVAPS Z12, Z13
-	VBROADCASTSS 288(CX), Z22
-	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
-	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
-	VBROADCASTSS 372(CX), Z14
-	VMOVAPS Z14, Z15
-	VBROADCASTSS 336(CX), Z22
-	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
-	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
-	VBROADCASTSS 420(CX), Z16
-	VMOVAPS Z16, Z17
-	VBROADCASTSS 384(CX), Z22
-	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
-	VBROADCASTSS 468(CX), Z18
-	VMOVAPS Z18, Z19
-	VBROADCASTSS 432(CX), Z22
-	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
 	PREFETCHT1 0(R8)
-	PREFETCHT1 64(R8)
 	VMOVUPS 128(BX), Z20
 	VXORPS Z24, Z20, Z20
 	VMOVUPS 192(BX), Z21
@@ -14741,23 +14865,7 @@ group:
 	VBROADCASTSS 196(CX), Z22
 	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
 	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
-	VBROADCASTSS 244(CX), Z22
-	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
-	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
-	VBROADCASTSS 292(CX), Z22
-	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
-	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
-	VBROADCASTSS 340(CX), Z22
-	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
-	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
-	VBROADCASTSS 388(CX), Z22
-	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
-	VBROADCASTSS 436(CX), Z22
-	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
-	PREFETCHT1 128(R8)
-	PREFETCHT1 192(R8)
+	PREFETCHT1 64(R8)
 	VMOVUPS 256(BX), Z20
 	VXORPS Z24, Z20, Z20
 	VMOVUPS 320(BX), Z21
@@ -14777,23 +14885,7 @@ group:
 	VBROADCASTSS 200(CX), Z22
 	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
 	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
-	VBROADCASTSS 248(CX), Z22
-	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
-	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
-	VBROADCASTSS 296(CX), Z22
-	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
-	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
-	VBROADCASTSS 344(CX), Z22
-	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
-	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
-	VBROADCASTSS 392(CX), Z22
-	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
-	VBROADCASTSS 440(CX), Z22
-	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
-	PREFETCHT1 256(R8)
-	PREFETCHT1 320(R8)
+	PREFETCHT1 128(R8)
 	VMOVUPS 384(BX), Z20
 	VXORPS Z24, Z20, Z20
 	VMOVUPS 448(BX), Z21
@@ -14813,24 +14905,7 @@ group:
 	VBROADCASTSS 204(CX), Z22
 	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
 	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
-	VBROADCASTSS 252(CX), Z22
-	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
-	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
-	VBROADCASTSS 300(CX), Z22
-	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
-	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
-	VBROADCASTSS 348(CX), Z22
-	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
-	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
-	VBROADCASTSS 396(CX), Z22
-	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
-	VBROADCASTSS 444(CX), Z22
-	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
-	PREFETCHT1 384(R8)
-	PREFETCHT1 448(R8)
-	PREFETCHT1 512(R8)
+	PREFETCHT1 192(R8)
 	VMOVUPS 512(BX), Z20
 	VXORPS Z24, Z20, Z20
 	VMOVUPS 576(BX), Z21
@@ -14850,23 +14925,7 @@ group:
 	VBROADCASTSS 208(CX), Z22
 	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
 	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
-	VBROADCASTSS 256(CX), Z22
-	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
-	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
-	VBROADCASTSS 304(CX), Z22
-	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
-	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
-	VBROADCASTSS 352(CX), Z22
-	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
-	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
-	VBROADCASTSS 400(CX), Z22
-	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
-	VBROADCASTSS 448(CX), Z22
-	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
-	PREFETCHT1 576(R8)
-	PREFETCHT1 640(R8)
+	PREFETCHT1 256(R8)
 	VMOVUPS 640(BX), Z20
 	VXORPS Z24, Z20, Z20
 	VMOVUPS 704(BX), Z21
@@ -14886,23 +14945,7 @@ group:
 	VBROADCASTSS 212(CX), Z22
 	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
 	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
-	VBROADCASTSS 260(CX), Z22
-	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
-	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
-	VBROADCASTSS 308(CX), Z22
-	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
-	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
-	VBROADCASTSS 356(CX), Z22
-	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
-	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
-	VBROADCASTSS 404(CX), Z22
-	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
-	VBROADCASTSS 452(CX), Z22
-	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
-	PREFETCHT1 704(R8)
-	PREFETCHT1 768(R8)
+	PREFETCHT1 320(R8)
 	VMOVUPS 768(BX), Z20
 	VXORPS Z24, Z20, Z20
 	VMOVUPS 832(BX), Z21
@@ -14922,23 +14965,7 @@ group:
 	VBROADCASTSS 216(CX), Z22
 	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
 	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
-	VBROADCASTSS 264(CX), Z22
-	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
-	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
-	VBROADCASTSS 312(CX), Z22
-	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
-	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
-	VBROADCASTSS 360(CX), Z22
-	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
-	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
-	VBROADCASTSS 408(CX), Z22
-	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
-	VBROADCASTSS 456(CX), Z22
-	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
-	PREFETCHT1 832(R8)
-	PREFETCHT1 896(R8)
+	PREFETCHT1 384(R8)
 	VMOVUPS 896(BX), Z20
 	VXORPS Z24, Z20, Z20
 	VMOVUPS 960(BX), Z21
@@ -14958,25 +14985,8 @@ group:
 	VBROADCASTSS 220(CX), Z22
 	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
 	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
-	VBROADCASTSS 268(CX), Z22
-	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
-	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
-	VBROADCASTSS 316(CX), Z22
-	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
-	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
-	VBROADCASTSS 364(CX), Z22
-	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
-	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
-	VBROADCASTSS 412(CX), Z22
-	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
-	VBROADCASTSS 460(CX), Z22
-	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
-	PREFETCHT1 960(R8)
-	PREFETCHT1 1024(R8)
-	PREFETCHT1 1088(R8)
-	ADDQ R9, R8
+	PREFETCHT1 448(R8)
+	PREFETCHT1 512(R8)
 	VMOVUPS 0(R10), Z20
 	VMOVUPS 64(R10), Z21
 	MOVQ (stripCall_sums)(R13), SI
@@ -15029,6 +15039,185 @@ group:
 	VCVTDQ2PS Z9, Z9
 	VFMADD213PS 64(SI), Z23, Z9
 	VMOVUPS Z9, 64(SI)
+	VMOVUPS 0(BX), Z20
+	VXORPS Z24, Z20, Z20
+	VMOVUPS 64(BX), Z21
+	VXORPS Z24, Z21, Z21
+	VBROADCASTSS 276(CX), Z10
+	VMOVAPS Z10, Z11
+	VBROADCASTSS 240(CX), Z22
+	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
+	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
+	VBROADCASTSS 324(CX), Z12
+	VMOVAPS Z12, Z13
+	VBROADCASTSS 288(CX), Z22
+	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
+	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
+	VBROADCASTSS 372(CX), Z14
+	VMOVAPS Z14, Z15
+	VBROADCASTSS 336(CX), Z22
+	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
+	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
+	VBROADCASTSS 420(CX), Z16
+	VMOVAPS Z16, Z17
+	VBROADCASTSS 384(CX), Z22
+	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
+	VBROADCASTSS 468(CX), Z18
+	VMOVAPS Z18, Z19
+	VBROADCASTSS 432(CX), Z22
+	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
+	PREFETCHT1 576(R8)
+	VMOVUPS 128(BX), Z20
+	VXORPS Z24, Z20, Z20
+	VMOVUPS 192(BX), Z21
+	VXORPS Z24, Z21, Z21
+	VBROADCASTSS 244(CX), Z22
+	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
+	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
+	VBROADCASTSS 292(CX), Z22
+	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
+	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
+	VBROADCASTSS 340(CX), Z22
+	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
+	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
+	VBROADCASTSS 388(CX), Z22
+	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
+	VBROADCASTSS 436(CX), Z22
+	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
+	PREFETCHT1 640(R8)
+	VMOVUPS 256(BX), Z20
+	VXORPS Z24, Z20, Z20
+	VMOVUPS 320(BX), Z21
+	VXORPS Z24, Z21, Z21
+	VBROADCASTSS 248(CX), Z22
+	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
+	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
+	VBROADCASTSS 296(CX), Z22
+	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
+	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
+	VBROADCASTSS 344(CX), Z22
+	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
+	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
+	VBROADCASTSS 392(CX), Z22
+	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
+	VBROADCASTSS 440(CX), Z22
+	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
+	PREFETCHT1 704(R8)
+	VMOVUPS 384(BX), Z20
+	VXORPS Z24, Z20, Z20
+	VMOVUPS 448(BX), Z21
+	VXORPS Z24, Z21, Z21
+	VBROADCASTSS 252(CX), Z22
+	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
+	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
+	VBROADCASTSS 300(CX), Z22
+	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
+	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
+	VBROADCASTSS 348(CX), Z22
+	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
+	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
+	VBROADCASTSS 396(CX), Z22
+	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
+	VBROADCASTSS 444(CX), Z22
+	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
+	PREFETCHT1 768(R8)
+	VMOVUPS 512(BX), Z20
+	VXORPS Z24, Z20, Z20
+	VMOVUPS 576(BX), Z21
+	VXORPS Z24, Z21, Z21
+	VBROADCASTSS 256(CX), Z22
+	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
+	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
+	VBROADCASTSS 304(CX), Z22
+	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
+	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
+	VBROADCASTSS 352(CX), Z22
+	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
+	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
+	VBROADCASTSS 400(CX), Z22
+	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
+	VBROADCASTSS 448(CX), Z22
+	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
+	PREFETCHT1 832(R8)
+	VMOVUPS 640(BX), Z20
+	VXORPS Z24, Z20, Z20
+	VMOVUPS 704(BX), Z21
+	VXORPS Z24, Z21, Z21
+	VBROADCASTSS 260(CX), Z22
+	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
+	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
+	VBROADCASTSS 308(CX), Z22
+	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
+	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
+	VBROADCASTSS 356(CX), Z22
+	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
+	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
+	VBROADCASTSS 404(CX), Z22
+	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
+	VBROADCASTSS 452(CX), Z22
+	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
+	PREFETCHT1 896(R8)
+	VMOVUPS 768(BX), Z20
+	VXORPS Z24, Z20, Z20
+	VMOVUPS 832(BX), Z21
+	VXORPS Z24, Z21, Z21
+	VBROADCASTSS 264(CX), Z22
+	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
+	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
+	VBROADCASTSS 312(CX), Z22
+	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
+	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
+	VBROADCASTSS 360(CX), Z22
+	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
+	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
+	VBROADCASTSS 408(CX), Z22
+	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
+	VBROADCASTSS 456(CX), Z22
+	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
+	PREFETCHT1 960(R8)
+	VMOVUPS 896(BX), Z20
+	VXORPS Z24, Z20, Z20
+	VMOVUPS 960(BX), Z21
+	VXORPS Z24, Z21, Z21
+	VBROADCASTSS 268(CX), Z22
+	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
+	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
+	VBROADCASTSS 316(CX), Z22
+	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
+	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
+	VBROADCASTSS 364(CX), Z22
+	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
+	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
+	VBROADCASTSS 412(CX), Z22
+	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
+	VBROADCASTSS 460(CX), Z22
+	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
+	PREFETCHT1 1024(R8)
+	PREFETCHT1 1088(R8)
+	ADDQ R9, R8
+	VMOVUPS 0(R10), Z20
+	VMOVUPS 64(R10), Z21
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 272(CX), Z22
 	VMULPS Z22, Z20, Z23
@@ -15124,48 +15313,6 @@ group:
 	VBROADCASTSS 96(CX), Z24
 	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
 	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
-	VBROADCASTSS 180(CX), Z6
-	VMOVAPS Z6, Z7
-	VBROADCASTSS 144(CX), Z24
-	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
-	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
-	VBROADCASTSS 228(CX), Z8
-	VMOVAPS Z8, Z9
-	VBROADCASTSS 192(CX), Z24
-	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
-	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
-	VBROADCASTSS 276(CX), Z10
-	VMOVAPS Z10, Z11
-	VBROADCASTSS 240(CX), Z24
-	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
-	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
-	VBROADCASTSS 324(CX), Z12
-	VMOVAPS Z12, Z13
-	VBROADCASTSS 288(CX), Z24
-	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
-	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
-	VBROADCASTSS 372(CX), Z14
-	VMOVAPS Z14, Z15
-	VBROADCASTSS 336(CX), Z24
-	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
-	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
-	VBROADCASTSS 420(CX), Z16
-	VMOVAPS Z16, Z17
-	VBROADCASTSS 384(CX), Z24
-	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
-	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
-	VBROADCASTSS 468(CX), Z18
-	VMOVAPS Z18, Z19
-	VBROADCASTSS 432(CX), Z24
-	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
-	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
-	VBROADCASTSS 516(CX), Z20
-	VMOVAPS Z20, Z21
-	VBROADCASTSS 480(CX), Z24
-	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
-	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
-	PREFETCHT1 0(R8)
-	PREFETCHT1 64(R8)
 	VMOVUPS 128(BX), Z22
 	VXORPS Z26, Z22, Z22
 	VMOVUPS 192(BX), Z23
@@ -15179,32 +15326,7 @@ group:
 	VBROADCASTSS 100(CX), Z24
 	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
 	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
-	VBROADCASTSS 148(CX), Z24
-	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
-	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
-	VBROADCASTSS 196(CX), Z24
-	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
-	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
-	VBROADCASTSS 244(CX), Z24
-	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
-	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
-	VBROADCASTSS 292(CX), Z24
-	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
-	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
-	VBROADCASTSS 340(CX), Z24
-	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
-	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
-	VBROADCASTSS 388(CX), Z24
-	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
-	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
-	VBROADCASTSS 436(CX), Z24
-	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
-	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
-	VBROADCASTSS 484(CX), Z24
-	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
-	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
-	PREFETCHT1 128(R8)
-	PREFETCHT1 192(R8)
+	PREFETCHT1 0(R8)
 	VMOVUPS 256(BX), Z22
 	VXORPS Z26, Z22, Z22
 	VMOVUPS 320(BX), Z23
@@ -15218,32 +15340,7 @@ group:
 	VBROADCASTSS 104(CX), Z24
 	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
 	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
-	VBROADCASTSS 152(CX), Z24
-	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
-	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
-	VBROADCASTSS 200(CX), Z24
-	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
-	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
-	VBROADCASTSS 248(CX), Z24
-	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
-	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
-	VBROADCASTSS 296(CX), Z24
-	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
-	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
-	VBROADCASTSS 344(CX), Z24
-	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
-	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
-	VBROADCASTSS 392(CX), Z24
-	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
-	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
-	VBROADCASTSS 440(CX), Z24
-	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
-	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
-	VBROADCASTSS 488(CX), Z24
-	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
-	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
-	PREFETCHT1 256(R8)
-	PREFETCHT1 320(R8)
+	PREFETCHT1 64(R8)
 	VMOVUPS 384(BX), Z22
 	VXORPS Z26, Z22, Z22
 	VMOVUPS 448(BX), Z23
@@ -15257,33 +15354,7 @@ group:
 	VBROADCASTSS 108(CX), Z24
 	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
 	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
-	VBROADCASTSS 156(CX), Z24
-	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
-	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
-	VBROADCASTSS 204(CX), Z24
-	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
-	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
-	VBROADCASTSS 252(CX), Z24
-	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
-	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
-	VBROADCASTSS 300(CX), Z24
-	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
-	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
-	VBROADCASTSS 348(CX), Z24
-	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
-	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
-	VBROADCASTSS 396(CX), Z24
-	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
-	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
-	VBROADCASTSS 444(CX), Z24
-	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
-	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
-	VBROADCASTSS 492(CX), Z24
-	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
-	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
-	PREFETCHT1 384(R8)
-	PREFETCHT1 448(R8)
-	PREFETCHT1 512(R8)
+	PREFETCHT1 128(R8)
 	VMOVUPS 512(BX), Z22
 	VXORPS Z26, Z22, Z22
 	VMOVUPS 576(BX), Z23
@@ -15297,32 +15368,6 @@ group:
 	VBROADCASTSS 112(CX), Z24
 	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
 	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
-	VBROADCASTSS 160(CX), Z24
-	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
-	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
-	VBROADCASTSS 208(CX), Z24
-	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
-	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
-	VBROADCASTSS 256(CX), Z24
-	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
-	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
-	VBROADCASTSS 304(CX), Z24
-	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
-	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
-	VBROADCASTSS 352(CX), Z24
-	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
-	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
-	VBROADCASTSS 400(CX), Z24
-	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
-	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
-	VBROADCASTSS 448(CX), Z24
-	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
-	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
-	VBROADCASTSS 496(CX), Z24
-	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
-	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
-	PREFETCHT1 576(R8)
-	PREFETCHT1 640(R8)
 	VMOVUPS 640(BX), Z22
 	VXORPS Z26, Z22, Z22
 	VMOVUPS 704(BX), Z23
@@ -15336,32 +15381,7 @@ group:
 	VBROADCASTSS 116(CX), Z24
 	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
 	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
-	VBROADCASTSS 164(CX), Z24
-	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
-	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
-	VBROADCASTSS 212(CX), Z24
-	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
-	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
-	VBROADCASTSS 260(CX), Z24
-	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
-	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
-	VBROADCASTSS 308(CX), Z24
-	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
-	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
-	VBROADCASTSS 356(CX), Z24
-	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
-	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
-	VBROADCASTSS 404(CX), Z24
-	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
-	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
-	VBROADCASTSS 452(CX), Z24
-	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
-	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
-	VBROADCASTSS 500(CX), Z24
-	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
-	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
-	PREFETCHT1 704(R8)
-	PREFETCHT1 768(R8)
+	PREFETCHT1 192(R8)
 	VMOVUPS 768(BX), Z22
 	VXORPS Z26, Z22, Z22
 	VMOVUPS 832(BX), Z23
@@ -15375,32 +15395,7 @@ group:
 	VBROADCASTSS 120(CX), Z24
 	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
 	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
-	VBROADCASTSS 168(CX), Z24
-	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
-	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
-	VBROADCASTSS 216(CX), Z24
-	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
-	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
-	VBROADCASTSS 264(CX), Z24
-	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
-	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
-	VBROADCASTSS 312(CX), Z24
-	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
-	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
-	VBROADCASTSS 360(CX), Z24
-	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
-	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
-	VBROADCASTSS 408(CX), Z24
-	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
-	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
-	VBROADCASTSS 456(CX), Z24
-	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
-	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
-	VBROADCASTSS 504(CX), Z24
-	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
-	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
-	PREFETCHT1 832(R8)
-	PREFETCHT1 896(R8)
+	PREFETCHT1 256(R8)
 	VMOVUPS 896(BX), Z22
 	VXORPS Z26, Z22, Z22
 	VMOVUPS 960(BX), Z23
@@ -15414,34 +15409,7 @@ group:
 	VBROADCASTSS 124(CX), Z24
 	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
 	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
-	VBROADCASTSS 172(CX), Z24
-	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
-	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
-	VBROADCASTSS 220(CX), Z24
-	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
-	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
-	VBROADCASTSS 268(CX), Z24
-	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
-	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
-	VBROADCASTSS 316(CX), Z24
-	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
-	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
-	VBROADCASTSS 364(CX), Z24
-	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
-	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
-	VBROADCASTSS 412(CX), Z24
-	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
-	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
-	VBROADCASTSS 460(CX), Z24
-	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
-	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
-	VBROADCASTSS 508(CX), Z24
-	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
-	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
-	PREFETCHT1 960(R8)
-	PREFETCHT1 1024(R8)
-	PREFETCHT1 1088(R8)
-	ADDQ R9, R8
+	PREFETCHT1 320(R8)
 	VMOVUPS 0(R10), Z22
 	VMOVUPS 64(R10), Z23
 	MOVQ (stripCall_sums)(R13), SI
@@ -15474,6 +15442,153 @@ group:
 	VCVTDQ2PS Z5, Z5
 	VFMADD213PS 64(SI), Z25, Z5
 	VMOVUPS Z5, 64(SI)
+	VMOVUPS 0(BX), Z22
+	VXORPS Z26, Z22, Z22
+	VMOVUPS 64(BX), Z23
+	VXORPS Z26, Z23, Z23
+	VBROADCASTSS 180(CX), Z6
+	VMOVAPS Z6, Z7
+	VBROADCASTSS 144(CX), Z24
+	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
+	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
+	VBROADCASTSS 228(CX), Z8
+	VMOVAPS Z8, Z9
+	VBROADCASTSS 192(CX), Z24
+	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
+	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
+	VBROADCASTSS 276(CX), Z10
+	VMOVAPS Z10, Z11
+	VBROADCASTSS 240(CX), Z24
+	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
+	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
+	VBROADCASTSS 324(CX), Z12
+	VMOVAPS Z12, Z13
+	VBROADCASTSS 288(CX), Z24
+	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
+	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
+	VMOVUPS 128(BX), Z22
+	VXORPS Z26, Z22, Z22
+	VMOVUPS 192(BX), Z23
+	VXORPS Z26, Z23, Z23
+	VBROADCASTSS 148(CX), Z24
+	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
+	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
+	VBROADCASTSS 196(CX), Z24
+	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
+	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
+	VBROADCASTSS 244(CX), Z24
+	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
+	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
+	VBROADCASTSS 292(CX), Z24
+	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
+	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
+	PREFETCHT1 384(R8)
+	VMOVUPS 256(BX), Z22
+	VXORPS Z26, Z22, Z22
+	VMOVUPS 320(BX), Z23
+	VXORPS Z26, Z23, Z23
+	VBROADCASTSS 152(CX), Z24
+	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
+	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
+	VBROADCASTSS 200(CX), Z24
+	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
+	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
+	VBROADCASTSS 248(CX), Z24
+	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
+	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
+	VBROADCASTSS 296(CX), Z24
+	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
+	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
+	PREFETCHT1 448(R8)
+	VMOVUPS 384(BX), Z22
+	VXORPS Z26, Z22, Z22
+	VMOVUPS 448(BX), Z23
+	VXORPS Z26, Z23, Z23
+	VBROADCASTSS 156(CX), Z24
+	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
+	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
+	VBROADCASTSS 204(CX), Z24
+	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
+	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
+	VBROADCASTSS 252(CX), Z24
+	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
+	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
+	VBROADCASTSS 300(CX), Z24
+	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
+	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
+	PREFETCHT1 512(R8)
+	VMOVUPS 512(BX), Z22
+	VXORPS Z26, Z22, Z22
+	VMOVUPS 576(BX), Z23
+	VXORPS Z26, Z23, Z23
+	VBROADCASTSS 160(CX), Z24
+	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
+	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
+	VBROADCASTSS 208(CX), Z24
+	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
+	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
+	VBROADCASTSS 256(CX), Z24
+	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
+	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
+	VBROADCASTSS 304(CX), Z24
+	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
+	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
+	VMOVUPS 640(BX), Z22
+	VXORPS Z26, Z22, Z22
+	VMOVUPS 704(BX), Z23
+	VXORPS Z26, Z23, Z23
+	VBROADCASTSS 164(CX), Z24
+	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
+	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
+	VBROADCASTSS 212(CX), Z24
+	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
+	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
+	VBROADCASTSS 260(CX), Z24
+	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
+	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
+	VBROADCASTSS 308(CX), Z24
+	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
+	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
+	PREFETCHT1 576(R8)
+	VMOVUPS 768(BX), Z22
+	VXORPS Z26, Z22, Z22
+	VMOVUPS 832(BX), Z23
+	VXORPS Z26, Z23, Z23
+	VBROADCASTSS 168(CX), Z24
+	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
+	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
+	VBROADCASTSS 216(CX), Z24
+	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
+	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
+	VBROADCASTSS 264(CX), Z24
+	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
+	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
+	VBROADCASTSS 312(CX), Z24
+	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
+	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
+	PREFETCHT1 640(R8)
+	VMOVUPS 896(BX), Z22
+	VXORPS Z26, Z22, Z22
+	VMOVUPS 960(BX), Z23
+	VXORPS Z26, Z23, Z23
+	VBROADCASTSS 172(CX), Z24
+	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
+	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
+	VBROADCASTSS 220(CX), Z24
+	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
+	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
+	VBROADCASTSS 268(CX), Z24
+	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
+	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
+	VBROADCASTSS 316(CX), Z24
+	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
+	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
+	PREFETCHT1 704(R8)
+	VMOVUPS 0(R10), Z22
+	VMOVUPS 64(R10), Z23
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 176(CX), Z24
 	VMULPS Z24, Z22, Z25
@@ -15514,6 +15629,158 @@ group:
 	VCVTDQ2PS Z13, Z13
 	VFMADD213PS 64(SI), Z25, Z13
 	VMOVUPS Z13, 64(SI)
+	VMOVUPS 0(BX), Z22
+	VXORPS Z26, Z22, Z22
+	VMOVUPS 64(BX), Z23
+	VXORPS Z26, Z23, Z23
+	VBROADCASTSS 372(CX), Z14
+	VMOVAPS Z14, Z15
+	VBROADCASTSS 336(CX), Z24
+	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
+	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
+	VBROADCASTSS 420(CX), Z16
+	VMOVAPS Z16, Z17
+	VBROADCASTSS 384(CX), Z24
+	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
+	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
+	VBROADCASTSS 468(CX), Z18
+	VMOVAPS Z18, Z19
+	VBROADCASTSS 432(CX), Z24
+	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
+	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
+	VBROADCASTSS 516(CX), Z20
+	VMOVAPS Z20, Z21
+	VBROADCASTSS 480(CX), Z24
+	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
+	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
+	VMOVUPS 128(BX), Z22
+	VXORPS Z26, Z22, Z22
+	VMOVUPS 192(BX), Z23
+	VXORPS Z26, Z23, Z23
+	VBROADCASTSS 340(CX), Z24
+	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
+	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
+	VBROADCASTSS 388(CX), Z24
+	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
+	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
+	VBROADCASTSS 436(CX), Z24
+	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
+	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
+	VBROADCASTSS 484(CX), Z24
+	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
+	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
+	PREFETCHT1 768(R8)
+	VMOVUPS 256(BX), Z22
+	VXORPS Z26, Z22, Z22
+	VMOVUPS 320(BX), Z23
+	VXORPS Z26, Z23, Z23
+	VBROADCASTSS 344(CX), Z24
+	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
+	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
+	VBROADCASTSS 392(CX), Z24
+	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
+	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
+	VBROADCASTSS 440(CX), Z24
+	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
+	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
+	VBROADCASTSS 488(CX), Z24
+	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
+	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
+	PREFETCHT1 832(R8)
+	VMOVUPS 384(BX), Z22
+	VXORPS Z26, Z22, Z22
+	VMOVUPS 448(BX), Z23
+	VXORPS Z26, Z23, Z23
+	VBROADCASTSS 348(CX), Z24
+	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
+	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
+	VBROADCASTSS 396(CX), Z24
+	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
+	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
+	VBROADCASTSS 444(CX), Z24
+	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
+	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
+	VBROADCASTSS 492(CX), Z24
+	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
+	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
+	PREFETCHT1 896(R8)
+	VMOVUPS 512(BX), Z22
+	VXORPS Z26, Z22, Z22
+	VMOVUPS 576(BX), Z23
+	VXORPS Z26, Z23, Z23
+	VBROADCASTSS 352(CX), Z24
+	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
+	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
+	VBROADCASTSS 400(CX), Z24
+	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
+	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
+	VBROADCASTSS 448(CX), Z24
+	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
+	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
+	VBROADCASTSS 496(CX), Z24
+	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
+	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
+	VMOVUPS 640(BX), Z22
+	VXORPS Z26, Z22, Z22
+	VMOVUPS 704(BX), Z23
+	VXORPS Z26, Z23, Z23
+	VBROADCASTSS 356(CX), Z24
+	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
+	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
+	VBROADCASTSS 404(CX), Z24
+	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
+	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
+	VBROADCASTSS 452(CX), Z24
+	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
+	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
+	VBROADCASTSS 500(CX), Z24
+	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
+	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
+	PREFETCHT1 960(R8)
+	VMOVUPS 768(BX), Z22
+	VXORPS Z26, Z22, Z22
+	VMOVUPS 832(BX), Z23
+	VXORPS Z26, Z23, Z23
+	VBROADCASTSS 360(CX), Z24
+	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
+	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
+	VBROADCASTSS 408(CX), Z24
+	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
+	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
+	VBROADCASTSS 456(CX), Z24
+	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
+	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
+	VBROADCASTSS 504(CX), Z24
+	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
+	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
+	PREFETCHT1 1024(R8)
+	VMOVUPS 896(BX), Z22
+	VXORPS Z26, Z22, Z22
+	VMOVUPS 960(BX), Z23
+	VXORPS Z26, Z23, Z23
+	VBROADCASTSS 364(CX), Z24
+	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
+	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
+	VBROADCASTSS 412(CX), Z24
+	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
+	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
+	VBROADCASTSS 460(CX), Z24
+	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
+	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
+	VBROADCASTSS 508(CX), Z24
+	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
+	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
+	PREFETCHT1 1088(R8)
+	ADDQ R9, R8
+	VMOVUPS 0(R10), Z22
+	VMOVUPS 64(R10), Z23
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 368(CX), Z24
 	VMULPS Z24, Z22, Z25
@@ -15604,48 +15871,6 @@ group:
 	VBROADCASTSS 144(CX), Z26
 	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
 	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
-	VBROADCASTSS 228(CX), Z8
-	VMOVAPS Z8, Z9
-	VBROADCASTSS 192(CX), Z26
-	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
-	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
-	VBROADCASTSS 276(CX), Z10
-	VMOVAPS Z10, Z11
-	VBROADCASTSS 240(CX), Z26
-	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
-	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
-	VBROADCASTSS 324(CX), Z12
-	VMOVAPS Z12, Z13
-	VBROADCASTSS 288(CX), Z26
-	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
-	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
-	VBROADCASTSS 372(CX), Z14
-	VMOVAPS Z14, Z15
-	VBROADCASTSS 336(CX), Z26
-	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
-	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
-	VBROADCASTSS 420(CX), Z16
-	VMOVAPS Z16, Z17
-	VBROADCASTSS 384(CX), Z26
-	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
-	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
-	VBROADCASTSS 468(CX), Z18
-	VMOVAPS Z18, Z19
-	VBROADCASTSS 432(CX), Z26
-	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
-	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
-	VBROADCASTSS 516(CX), Z20
-	VMOVAPS Z20, Z21
-	VBROADCASTSS 480(CX), Z26
-	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
-	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
-	VBROADCASTSS 564(CX), Z22
-	VMOVAPS Z22, Z23
-	VBROADCASTSS 528(CX), Z26
-	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
-	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
-	PREFETCHT1 0(R8)
-	PREFETCHT1 64(R8)
 	VMOVUPS 128(BX), Z24
 	VXORPS Z28, Z24, Z24
 	VMOVUPS 192(BX), Z25
@@ -15662,32 +15887,7 @@ group:
 	VBROADCASTSS 148(CX), Z26
 	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
 	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
-	VBROADCASTSS 196(CX), Z26
-	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
-	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
-	VBROADCASTSS 244(CX), Z26
-	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
-	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
-	VBROADCASTSS 292(CX), Z26
-	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
-	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
-	VBROADCASTSS 340(CX), Z26
-	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
-	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
-	VBROADCASTSS 388(CX), Z26
-	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
-	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
-	VBROADCASTSS 436(CX), Z26
-	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
-	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
-	VBROADCASTSS 484(CX), Z26
-	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
-	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
-	VBROADCASTSS 532(CX), Z26
-	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
-	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
-	PREFETCHT1 128(R8)
-	PREFETCHT1 192(R8)
+	PREFETCHT1 0(R8)
 	VMOVUPS 256(BX), Z24
 	VXORPS Z28, Z24, Z24
 	VMOVUPS 320(BX), Z25
@@ -15704,32 +15904,7 @@ group:
 	VBROADCASTSS 152(CX), Z26
 	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
 	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
-	VBROADCASTSS 200(CX), Z26
-	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
-	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
-	VBROADCASTSS 248(CX), Z26
-	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
-	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
-	VBROADCASTSS 296(CX), Z26
-	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
-	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
-	VBROADCASTSS 344(CX), Z26
-	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
-	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
-	VBROADCASTSS 392(CX), Z26
-	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
-	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
-	VBROADCASTSS 440(CX), Z26
-	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
-	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
-	VBROADCASTSS 488(CX), Z26
-	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
-	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
-	VBROADCASTSS 536(CX), Z26
-	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
-	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
-	PREFETCHT1 256(R8)
-	PREFETCHT1 320(R8)
+	PREFETCHT1 64(R8)
 	VMOVUPS 384(BX), Z24
 	VXORPS Z28, Z24, Z24
 	VMOVUPS 448(BX), Z25
@@ -15746,33 +15921,7 @@ group:
 	VBROADCASTSS 156(CX), Z26
 	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
 	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
-	VBROADCASTSS 204(CX), Z26
-	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
-	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
-	VBROADCASTSS 252(CX), Z26
-	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
-	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
-	VBROADCASTSS 300(CX), Z26
-	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
-	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
-	VBROADCASTSS 348(CX), Z26
-	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
-	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
-	VBROADCASTSS 396(CX), Z26
-	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
-	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
-	VBROADCASTSS 444(CX), Z26
-	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
-	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
-	VBROADCASTSS 492(CX), Z26
-	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
-	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
-	VBROADCASTSS 540(CX), Z26
-	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
-	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
-	PREFETCHT1 384(R8)
-	PREFETCHT1 448(R8)
-	PREFETCHT1 512(R8)
+	PREFETCHT1 128(R8)
 	VMOVUPS 512(BX), Z24
 	VXORPS Z28, Z24, Z24
 	VMOVUPS 576(BX), Z25
@@ -15789,32 +15938,6 @@ group:
 	VBROADCASTSS 160(CX), Z26
 	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
 	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
-	VBROADCASTSS 208(CX), Z26
-	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
-	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
-	VBROADCASTSS 256(CX), Z26
-	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
-	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
-	VBROADCASTSS 304(CX), Z26
-	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
-	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
-	VBROADCASTSS 352(CX), Z26
-	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
-	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
-	VBROADCASTSS 400(CX), Z26
-	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
-	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
-	VBROADCASTSS 448(CX), Z26
-	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
-	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
-	VBROADCASTSS 496(CX), Z26
-	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
-	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
-	VBROADCASTSS 544(CX), Z26
-	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
-	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
-	PREFETCHT1 576(R8)
-	PREFETCHT1 640(R8)
 	VMOVUPS 640(BX), Z24
 	VXORPS Z28, Z24, Z24
 	VMOVUPS 704(BX), Z25
@@ -15831,32 +15954,7 @@ group:
 	VBROADCASTSS 164(CX), Z26
 	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
 	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
-	VBROADCASTSS 212(CX), Z26
-	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
-	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
-	VBROADCASTSS 260(CX), Z26
-	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
-	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
-	VBROADCASTSS 308(CX), Z26
-	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
-	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
-	VBROADCASTSS 356(CX), Z26
-	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
-	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
-	VBROADCASTSS 404(CX), Z26
-	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
-	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
-	VBROADCASTSS 452(CX), Z26
-	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
-	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
-	VBROADCASTSS 500(CX), Z26
-	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
-	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
-	VBROADCASTSS 548(CX), Z26
-	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
-	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
-	PREFETCHT1 704(R8)
-	PREFETCHT1 768(R8)
+	PREFETCHT1 192(R8)
 	VMOVUPS 768(BX), Z24
 	VXORPS Z28, Z24, Z24
 	VMOVUPS 832(BX), Z25
@@ -15873,32 +15971,7 @@ group:
 	VBROADCASTSS 168(CX), Z26
 	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
 	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
-	VBROADCASTSS 216(CX), Z26
-	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
-	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
-	VBROADCASTSS 264(CX), Z26
-	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
-	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
-	VBROADCASTSS 312(CX), Z26
-	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
-	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
-	VBROADCASTSS 360(CX), Z26
-	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
-	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
-	VBROADCASTSS 408(CX), Z26
-	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
-	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
-	VBROADCASTSS 456(CX), Z26
-	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
-	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
-	VBROADCASTSS 504(CX), Z26
-	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
-	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
-	VBROADCASTSS 552(CX), Z26
-	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
-	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
-	PREFETCHT1 832(R8)
-	PREFETCHT1 896(R8)
+	PREFETCHT1 256(R8)
 	VMOVUPS 896(BX), Z24
 	VXORPS Z28, Z24, Z24
 	VMOVUPS 960(BX), Z25
@@ -15915,34 +15988,7 @@ group:
 	VBROADCASTSS 172(CX), Z26
 	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
 	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
-	VBROADCASTSS 220(CX), Z26
-	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
-	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
-	VBROADCASTSS 268(CX), Z26
-	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
-	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
-	VBROADCASTSS 316(CX), Z26
-	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
-	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
-	VBROADCASTSS 364(CX), Z26
-	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
-	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
-	VBROADCASTSS 412(CX), Z26
-	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
-	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
-	VBROADCASTSS 460(CX), Z26
-	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
-	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
-	VBROADCASTSS 508(CX), Z26
-	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
-	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
-	VBROADCASTSS 556(CX), Z26
-	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
-	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
-	PREFETCHT1 960(R8)
-	PREFETCHT1 1024(R8)
-	PREFETCHT1 1088(R8)
-	ADDQ R9, R8
+	PREFETCHT1 320(R8)
 	VMOVUPS 0(R10), Z24
 	VMOVUPS 64(R10), Z25
 	MOVQ (stripCall_sums)(R13), SI
@@ -15985,6 +16031,154 @@ group:
 	VCVTDQ2PS Z7, Z7
 	VFMADD213PS 64(SI), Z27, Z7
 	VMOVUPS Z7, 64(SI)
+	VMOVUPS 0(BX), Z24
+	VXORPS Z28, Z24, Z24
+	VMOVUPS 64(BX), Z25
+	VXORPS Z28, Z25, Z25
+	VBROADCASTSS 228(CX), Z8
+	VMOVAPS Z8, Z9
+	VBROADCASTSS 192(CX), Z26
+	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
+	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
+	VBROADCASTSS 276(CX), Z10
+	VMOVAPS Z10, Z11
+	VBROADCASTSS 240(CX), Z26
+	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
+	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
+	VBROADCASTSS 324(CX), Z12
+	VMOVAPS Z12, Z13
+	VBROADCASTSS 288(CX), Z26
+	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
+	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
+	VBROADCASTSS 372(CX), Z14
+	VMOVAPS Z14, Z15
+	VBROADCASTSS 336(CX), Z26
+	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
+	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
+	VMOVUPS 128(BX), Z24
+	VXORPS Z28, Z24, Z24
+	VMOVUPS 192(BX), Z25
+	VXORPS Z28, Z25, Z25
+	VBROADCASTSS 196(CX), Z26
+	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
+	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
+	VBROADCASTSS 244(CX), Z26
+	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
+	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
+	VBROADCASTSS 292(CX), Z26
+	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
+	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
+	VBROADCASTSS 340(CX), Z26
+	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
+	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
+	PREFETCHT1 384(R8)
+	VMOVUPS 256(BX), Z24
+	VXORPS Z28, Z24, Z24
+	VMOVUPS 320(BX), Z25
+	VXORPS Z28, Z25, Z25
+	VBROADCASTSS 200(CX), Z26
+	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
+	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
+	VBROADCASTSS 248(CX), Z26
+	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
+	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
+	VBROADCASTSS 296(CX), Z26
+	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
+	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
+	VBROADCASTSS 344(CX), Z26
+	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
+	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
+	PREFETCHT1 448(R8)
+	VMOVUPS 384(BX), Z24
+	VXORPS Z28, Z24, Z24
+	VMOVUPS 448(BX), Z25
+	VXORPS Z28, Z25, Z25
+	VBROADCASTSS 204(CX), Z26
+	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
+	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
+	VBROADCASTSS 252(CX), Z26
+	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
+	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
+	VBROADCASTSS 300(CX), Z26
+	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
+	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
+	VBROADCASTSS 348(CX), Z26
+	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
+	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
+	PREFETCHT1 512(R8)
+	VMOVUPS 512(BX), Z24
+	VXORPS Z28, Z24, Z24
+	VMOVUPS 576(BX), Z25
+	VXORPS Z28, Z25, Z25
+	VBROADCASTSS 208(CX), Z26
+	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
+	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
+	VBROADCASTSS 256(CX), Z26
+	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
+	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
+	VBROADCASTSS 304(CX), Z26
+	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
+	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
+	VBROADCASTSS 352(CX), Z26
+	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
+	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
+	VMOVUPS 640(BX), Z24
+	VXORPS Z28, Z24, Z24
+	VMOVUPS 704(BX), Z25
+	VXORPS Z28, Z25, Z25
+	VBROADCASTSS 212(CX), Z26
+	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
+	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
+	VBROADCASTSS 260(CX), Z26
+	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
+	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
+	VBROADCASTSS 308(CX), Z26
+	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
+	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
+	VBROADCASTSS 356(CX), Z26
+	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
+	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
+	PREFETCHT1 576(R8)
+	VMOVUPS 768(BX), Z24
+	VXORPS Z28, Z24, Z24
+	VMOVUPS 832(BX), Z25
+	VXORPS Z28, Z25, Z25
+	VBROADCASTSS 216(CX), Z26
+	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
+	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
+	VBROADCASTSS 264(CX), Z26
+	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
+	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
+	VBROADCASTSS 312(CX), Z26
+	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
+	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
+	VBROADCASTSS 360(CX), Z26
+	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
+	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
+	PREFETCHT1 640(R8)
+	VMOVUPS 896(BX), Z24
+	VXORPS Z28, Z24, Z24
+	VMOVUPS 960(BX), Z25
+	VXORPS Z28, Z25, Z25
+	VBROADCASTSS 220(CX), Z26
+	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
+	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
+	VBROADCASTSS 268(CX), Z26
+	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
+	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
+	VBROADCASTSS 316(CX), Z26
+	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
+	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
+	VBROADCASTSS 364(CX), Z26
+	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
+	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
+	PREFETCHT1 704(R8)
+	VMOVUPS 0(R10), Z24
+	VMOVUPS 64(R10), Z25
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 224(CX), Z26
 	VMULPS Z26, Z24, Z27
@@ -16025,6 +16219,159 @@ group:
 	VCVTDQ2PS Z15, Z15
 	VFMADD213PS 64(SI), Z27, Z15
 	VMOVUPS Z15, 64(SI)
+	VMOVUPS 0(BX), Z24
+	VXORPS Z28, Z24, Z24
+	VMOVUPS 64(BX), Z25
+	VXORPS Z28, Z25, Z25
+	VBROADCASTSS 420(CX), Z16
+	VMOVAPS Z16, Z17
+	VBROADCASTSS 384(CX), Z26
+	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
+	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
+	VBROADCASTSS 468(CX), Z18
+	VMOVAPS Z18, Z19
+	VBROADCASTSS 432(CX), Z26
+	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
+	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
+	VBROADCASTSS 516(CX), Z20
+	VMOVAPS Z20, Z21
+	VBROADCASTSS 480(CX), Z26
+	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
+	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
+	VBROADCASTSS 564(CX), Z22
+	VMOVAPS Z22, Z23
+	VBROADCASTSS 528(CX), Z26
+	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
+	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
+	VMOVUPS 128(BX), Z24
+	VXORPS Z28, Z24, Z24
+	VMOVUPS 192(BX), Z25
+	VXORPS Z28, Z25, Z25
+	VBROADCASTSS 388(CX), Z26
+	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
+	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
+	VBROADCASTSS 436(CX), Z26
+	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
+	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
+	VBROADCASTSS 484(CX), Z26
+	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
+	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
+	VBROADCASTSS 532(CX), Z26
+	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
+	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
+	PREFETCHT1 768(R8)
+	VMOVUPS 256(BX), Z24
+	VXORPS Z28, Z24, Z24
+	VMOVUPS 320(BX), Z25
+	VXORPS Z28, Z25, Z25
+	VBROADCASTSS 392(CX), Z26
+	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
+	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
+	VBROADCASTSS 440(CX), Z26
+	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
+	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
+	VBROADCASTSS 488(CX), Z26
+	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
+	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
+	VBROADCASTSS 536(CX), Z26
+	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
+	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
+	PREFETCHT1 832(R8)
+	VMOVUPS 384(BX), Z24
+	VXORPS Z28, Z24, Z24
+	VMOVUPS 448(BX), Z25
+	VXORPS Z28, Z25, Z25
+	VBROADCASTSS 396(CX), Z26
+	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
+	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
+	VBROADCASTSS 444(CX), Z26
+	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
+	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
+	VBROADCASTSS 492(CX), Z26
+	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
+	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
+	VBROADCASTSS 540(CX), Z26
+	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
+	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
+	PREFETCHT1 896(R8)
+	VMOVUPS 512(BX), Z24
+	VXORPS Z28, Z24, Z24
+	VMOVUPS 576(BX), Z25
+	VXORPS Z28, Z25, Z25
+	VBROADCASTSS 400(CX), Z26
+	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
+	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
+	VBROADCASTSS 448(CX), Z26
+	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
+	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
+	VBROADCASTSS 496(CX), Z26
+	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
+	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
+	VBROADCASTSS 544(CX), Z26
+	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
+	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
+	VMOVUPS 640(BX), Z24
+	VXORPS Z28, Z24, Z24
+	VMOVUPS 704(BX), Z25
+	VXORPS Z28, Z25, Z25
+	VBROADCASTSS 404(CX), Z26
+	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
+	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
+	VBROADCASTSS 452(CX), Z26
+	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
+	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
+	VBROADCASTSS 500(CX), Z26
+	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
+	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
+	VBROADCASTSS 548(CX), Z26
+	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
+	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
+	PREFETCHT1 960(R8)
+	VMOVUPS 768(BX), Z24
+	VXORPS Z28, Z24, Z24
+	VMOVUPS 832(BX), Z25
+	VXORPS Z28, Z25, Z25
+	VBROADCASTSS 408(CX), Z26
+	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
+	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
+	VBROADCASTSS 456(CX), Z26
+	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
+	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
+	VBROADCASTSS 504(CX), Z26
+	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
+	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
+	VBROADCASTSS 552(CX), Z26
+	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
+	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
+	PREFETCHT1 1024(R8)
+	VMOVUPS 896(BX), Z24
+	VXORPS Z28, Z24, Z24
+	VMOVUPS 960(BX), Z25
+	VXORPS Z28, Z25, Z25
+	VBROADCASTSS 412(CX), Z26
+	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
+	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
+	VBROADCASTSS 460(CX), Z26
+	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
+	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
+	VBROADCASTSS 508(CX), Z26
+	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
+	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
+	VBROADCASTSS 556(CX), Z26
+	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
+	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
+	PREFETCHT1 1088(R8)
+	ADDQ R9, R8
+	VMOVUPS 0(R10), Z24
+	VMOVUPS 64(R10), Z25
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 416(CX), Z26
 	VMULPS Z26, Z24, Z27
@@ -17000,22 +17347,6 @@ group:
 	VBROADCASTSS 96(CX), Z14
 	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
 	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
-	VBROADCASTSS 180(CX), Z6
-	VMOVAPS Z6, Z7
-	VBROADCASTSS 144(CX), Z14
-	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
-	VBROADCASTSS 228(CX), Z8
-	VMOVAPS Z8, Z9
-	VBROADCASTSS 192(CX), Z14
-	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
-	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
-	VBROADCASTSS 276(CX), Z10
-	VMOVAPS Z10, Z11
-	VBROADCASTSS 240(CX), Z14
-	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
-	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
-	PREFETCHT1 0(R8)
 	VPSRLD $4, Z17, Z17
 	VANDPS Z16, Z17, Z12
 	VPSRLD $4, Z18, Z18
@@ -17029,16 +17360,7 @@ group:
 	VBROADCASTSS 100(CX), Z14
 	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
 	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
-	VBROADCASTSS 148(CX), Z14
-	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
-	VBROADCASTSS 196(CX), Z14
-	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
-	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
-	VBROADCASTSS 244(CX), Z14
-	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
-	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
-	PREFETCHT1 64(R8)
+	PREFETCHT1 0(R8)
 	VMOVUPS 128(BX), Z17
 	VANDPS Z16, Z17, Z12
 	VMOVUPS 192(BX), Z18
@@ -17052,16 +17374,6 @@ group:
 	VBROADCASTSS 104(CX), Z14
 	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
 	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
-	VBROADCASTSS 152(CX), Z14
-	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
-	VBROADCASTSS 200(CX), Z14
-	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
-	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
-	VBROADCASTSS 248(CX), Z14
-	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
-	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
-	PREFETCHT1 128(R8)
 	VPSRLD $4, Z17, Z17
 	VANDPS Z16, Z17, Z12
 	VPSRLD $4, Z18, Z18
@@ -17075,16 +17387,7 @@ group:
 	VBROADCASTSS 108(CX), Z14
 	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
 	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
-	VBROADCASTSS 156(CX), Z14
-	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
-	VBROADCASTSS 204(CX), Z14
-	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
-	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
-	VBROADCASTSS 252(CX), Z14
-	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
-	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
-	PREFETCHT1 192(R8)
+	PREFETCHT1 64(R8)
 	VMOVUPS 256(BX), Z17
 	VANDPS Z16, Z17, Z12
 	VMOVUPS 320(BX), Z18
@@ -17098,16 +17401,6 @@ group:
 	VBROADCASTSS 112(CX), Z14
 	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
 	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
-	VBROADCASTSS 160(CX), Z14
-	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
-	VBROADCASTSS 208(CX), Z14
-	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
-	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
-	VBROADCASTSS 256(CX), Z14
-	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
-	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
-	PREFETCHT1 256(R8)
 	VPSRLD $4, Z17, Z17
 	VANDPS Z16, Z17, Z12
 	VPSRLD $4, Z18, Z18
@@ -17121,16 +17414,7 @@ group:
 	VBROADCASTSS 116(CX), Z14
 	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
 	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
-	VBROADCASTSS 164(CX), Z14
-	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
-	VBROADCASTSS 212(CX), Z14
-	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
-	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
-	VBROADCASTSS 260(CX), Z14
-	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
-	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
-	PREFETCHT1 320(R8)
+	PREFETCHT1 128(R8)
 	VMOVUPS 384(BX), Z17
 	VANDPS Z16, Z17, Z12
 	VMOVUPS 448(BX), Z18
@@ -17144,16 +17428,6 @@ group:
 	VBROADCASTSS 120(CX), Z14
 	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
 	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
-	VBROADCASTSS 168(CX), Z14
-	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
-	VBROADCASTSS 216(CX), Z14
-	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
-	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
-	VBROADCASTSS 264(CX), Z14
-	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
-	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
-	PREFETCHT1 384(R8)
 	VPSRLD $4, Z17, Z17
 	VANDPS Z16, Z17, Z12
 	VPSRLD $4, Z18, Z18
@@ -17167,18 +17441,7 @@ group:
 	VBROADCASTSS 124(CX), Z14
 	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
 	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
-	VBROADCASTSS 172(CX), Z14
-	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
-	VBROADCASTSS 220(CX), Z14
-	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
-	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
-	VBROADCASTSS 268(CX), Z14
-	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
-	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
-	PREFETCHT1 448(R8)
-	PREFETCHT1 512(R8)
-	ADDQ R9, R8
+	PREFETCHT1 192(R8)
 	VMOVUPS 0(R10), Z12
 	VMOVUPS 64(R10), Z13
 	MOVQ (stripCall_sums)(R13), SI
@@ -17211,6 +17474,127 @@ group:
 	VCVTDQ2PS Z5, Z5
 	VFMADD213PS 64(SI), Z15, Z5
 	VMOVUPS Z5, 64(SI)
+	VMOVUPS 0(BX), Z17
+	VANDPS Z16, Z17, Z12
+	VMOVUPS 64(BX), Z18
+	VANDPS Z16, Z18, Z13
+	VBROADCASTSS 180(CX), Z6
+	VMOVAPS Z6, Z7
+	VBROADCASTSS 144(CX), Z14
+	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
+	VBROADCASTSS 228(CX), Z8
+	VMOVAPS Z8, Z9
+	VBROADCASTSS 192(CX), Z14
+	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
+	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
+	VBROADCASTSS 276(CX), Z10
+	VMOVAPS Z10, Z11
+	VBROADCASTSS 240(CX), Z14
+	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
+	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
+	PREFETCHT1 256(R8)
+	VPSRLD $4, Z17, Z17
+	VANDPS Z16, Z17, Z12
+	VPSRLD $4, Z18, Z18
+	VANDPS Z16, Z18, Z13
+	VBROADCASTSS 148(CX), Z14
+	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
+	VBROADCASTSS 196(CX), Z14
+	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
+	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
+	VBROADCASTSS 244(CX), Z14
+	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
+	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
+	VMOVUPS 128(BX), Z17
+	VANDPS Z16, Z17, Z12
+	VMOVUPS 192(BX), Z18
+	VANDPS Z16, Z18, Z13
+	VBROADCASTSS 152(CX), Z14
+	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
+	VBROADCASTSS 200(CX), Z14
+	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
+	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
+	VBROADCASTSS 248(CX), Z14
+	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
+	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
+	PREFETCHT1 320(R8)
+	VPSRLD $4, Z17, Z17
+	VANDPS Z16, Z17, Z12
+	VPSRLD $4, Z18, Z18
+	VANDPS Z16, Z18, Z13
+	VBROADCASTSS 156(CX), Z14
+	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
+	VBROADCASTSS 204(CX), Z14
+	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
+	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
+	VBROADCASTSS 252(CX), Z14
+	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
+	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
+	VMOVUPS 256(BX), Z17
+	VANDPS Z16, Z17, Z12
+	VMOVUPS 320(BX), Z18
+	VANDPS Z16, Z18, Z13
+	VBROADCASTSS 160(CX), Z14
+	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
+	VBROADCASTSS 208(CX), Z14
+	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
+	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
+	VBROADCASTSS 256(CX), Z14
+	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
+	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
+	PREFETCHT1 384(R8)
+	VPSRLD $4, Z17, Z17
+	VANDPS Z16, Z17, Z12
+	VPSRLD $4, Z18, Z18
+	VANDPS Z16, Z18, Z13
+	VBROADCASTSS 164(CX), Z14
+	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
+	VBROADCASTSS 212(CX), Z14
+	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
+	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
+	VBROADCASTSS 260(CX), Z14
+	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
+	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
+	VMOVUPS 384(BX), Z17
+	VANDPS Z16, Z17, Z12
+	VMOVUPS 448(BX), Z18
+	VANDPS Z16, Z18, Z13
+	VBROADCASTSS 168(CX), Z14
+	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
+	VBROADCASTSS 216(CX), Z14
+	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
+	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
+	VBROADCASTSS 264(CX), Z14
+	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
+	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
+	PREFETCHT1 448(R8)
+	VPSRLD $4, Z17, Z17
+	VANDPS Z16, Z17, Z12
+	VPSRLD $4, Z18, Z18
+	VANDPS Z16, Z18, Z13
+	VBROADCASTSS 172(CX), Z14
+	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
+	VBROADCASTSS 220(CX), Z14
+	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
+	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
+	VBROADCASTSS 268(CX), Z14
+	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
+	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
+	PREFETCHT1 512(R8)
+	ADDQ R9, R8
+	VMOVUPS 0(R10), Z12
+	VMOVUPS 64(R10), Z13
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 176(CX), Z14
 	VMULPS Z14, Z12, Z15
@@ -17286,27 +17670,6 @@ group:
 	VBROADCASTSS 96(CX), Z16
 	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
 	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
-	VBROADCASTSS 180(CX), Z6
-	VMOVAPS Z6, Z7
-	VBROADCASTSS 144(CX), Z16
-	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
-	VBROADCASTSS 228(CX), Z8
-	VMOVAPS Z8, Z9
-	VBROADCASTSS 192(CX), Z16
-	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
-	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
-	VBROADCASTSS 276(CX), Z10
-	VMOVAPS Z10, Z11
-	VBROADCASTSS 240(CX), Z16
-	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
-	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
-	VBROADCASTSS 324(CX), Z12
-	VMOVAPS Z12, Z13
-	VBROADCASTSS 288(CX), Z16
-	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
-	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
-	PREFETCHT1 0(R8)
 	VPSRLD $4, Z19, Z19
 	VANDPS Z18, Z19, Z14
 	VPSRLD $4, Z20, Z20
@@ -17320,19 +17683,7 @@ group:
 	VBROADCASTSS 100(CX), Z16
 	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
 	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
-	VBROADCASTSS 148(CX), Z16
-	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
-	VBROADCASTSS 196(CX), Z16
-	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
-	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
-	VBROADCASTSS 244(CX), Z16
-	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
-	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
-	VBROADCASTSS 292(CX), Z16
-	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
-	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
-	PREFETCHT1 64(R8)
+	PREFETCHT1 0(R8)
 	VMOVUPS 128(BX), Z19
 	VANDPS Z18, Z19, Z14
 	VMOVUPS 192(BX), Z20
@@ -17346,19 +17697,6 @@ group:
 	VBROADCASTSS 104(CX), Z16
 	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
 	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
-	VBROADCASTSS 152(CX), Z16
-	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
-	VBROADCASTSS 200(CX), Z16
-	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
-	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
-	VBROADCASTSS 248(CX), Z16
-	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
-	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
-	VBROADCASTSS 296(CX), Z16
-	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
-	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
-	PREFETCHT1 128(R8)
 	VPSRLD $4, Z19, Z19
 	VANDPS Z18, Z19, Z14
 	VPSRLD $4, Z20, Z20
@@ -17372,19 +17710,7 @@ group:
 	VBROADCASTSS 108(CX), Z16
 	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
 	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
-	VBROADCASTSS 156(CX), Z16
-	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
-	VBROADCASTSS 204(CX), Z16
-	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
-	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
-	VBROADCASTSS 252(CX), Z16
-	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
-	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
-	VBROADCASTSS 300(CX), Z16
-	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
-	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
-	PREFETCHT1 192(R8)
+	PREFETCHT1 64(R8)
 	VMOVUPS 256(BX), Z19
 	VANDPS Z18, Z19, Z14
 	VMOVUPS 320(BX), Z20
@@ -17398,19 +17724,6 @@ group:
 	VBROADCASTSS 112(CX), Z16
 	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
 	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
-	VBROADCASTSS 160(CX), Z16
-	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
-	VBROADCASTSS 208(CX), Z16
-	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
-	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
-	VBROADCASTSS 256(CX), Z16
-	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
-	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
-	VBROADCASTSS 304(CX), Z16
-	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
-	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
-	PREFETCHT1 256(R8)
 	VPSRLD $4, Z19, Z19
 	VANDPS Z18, Z19, Z14
 	VPSRLD $4, Z20, Z20
@@ -17424,19 +17737,7 @@ group:
 	VBROADCASTSS 116(CX), Z16
 	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
 	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
-	VBROADCASTSS 164(CX), Z16
-	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
-	VBROADCASTSS 212(CX), Z16
-	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
-	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
-	VBROADCASTSS 260(CX), Z16
-	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
-	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
-	VBROADCASTSS 308(CX), Z16
-	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
-	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
-	PREFETCHT1 320(R8)
+	PREFETCHT1 128(R8)
 	VMOVUPS 384(BX), Z19
 	VANDPS Z18, Z19, Z14
 	VMOVUPS 448(BX), Z20
@@ -17450,19 +17751,6 @@ group:
 	VBROADCASTSS 120(CX), Z16
 	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
 	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
-	VBROADCASTSS 168(CX), Z16
-	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
-	VBROADCASTSS 216(CX), Z16
-	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
-	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
-	VBROADCASTSS 264(CX), Z16
-	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
-	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
-	VBROADCASTSS 312(CX), Z16
-	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
-	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
-	PREFETCHT1 384(R8)
 	VPSRLD $4, Z19, Z19
 	VANDPS Z18, Z19, Z14
 	VPSRLD $4, Z20, Z20
@@ -17476,21 +17764,7 @@ group:
 	VBROADCASTSS 124(CX), Z16
 	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
 	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
-	VBROADCASTSS 172(CX), Z16
-	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
-	VBROADCASTSS 220(CX), Z16
-	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
-	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
-	VBROADCASTSS 268(CX), Z16
-	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
-	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
-	VBROADCASTSS 316(CX), Z16
-	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
-	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
-	PREFETCHT1 448(R8)
-	PREFETCHT1 512(R8)
-	ADDQ R9, R8
+	PREFETCHT1 192(R8)
 	VMOVUPS 0(R10), Z14
 	VMOVUPS 64(R10), Z15
 	MOVQ (stripCall_sums)(R13), SI
@@ -17523,6 +17797,153 @@ group:
 	VCVTDQ2PS Z5, Z5
 	VFMADD213PS 64(SI), Z17, Z5
 	VMOVUPS Z5, 64(SI)
+	VMOVUPS 0(BX), Z19
+	VANDPS Z18, Z19, Z14
+	VMOVUPS 64(BX), Z20
+	VANDPS Z18, Z20, Z15
+	VBROADCASTSS 180(CX), Z6
+	VMOVAPS Z6, Z7
+	VBROADCASTSS 144(CX), Z16
+	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
+	VBROADCASTSS 228(CX), Z8
+	VMOVAPS Z8, Z9
+	VBROADCASTSS 192(CX), Z16
+	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
+	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
+	VBROADCASTSS 276(CX), Z10
+	VMOVAPS Z10, Z11
+	VBROADCASTSS 240(CX), Z16
+	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
+	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
+	VBROADCASTSS 324(CX), Z12
+	VMOVAPS Z12, Z13
+	VBROADCASTSS 288(CX), Z16
+	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
+	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
+	PREFETCHT1 256(R8)
+	VPSRLD $4, Z19, Z19
+	VANDPS Z18, Z19, Z14
+	VPSRLD $4, Z20, Z20
+	VANDPS Z18, Z20, Z15
+	VBROADCASTSS 148(CX), Z16
+	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
+	VBROADCASTSS 196(CX), Z16
+	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
+	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
+	VBROADCASTSS 244(CX), Z16
+	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
+	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
+	VBROADCASTSS 292(CX), Z16
+	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
+	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
+	VMOVUPS 128(BX), Z19
+	VANDPS Z18, Z19, Z14
+	VMOVUPS 192(BX), Z20
+	VANDPS Z18, Z20, Z15
+	VBROADCASTSS 152(CX), Z16
+	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
+	VBROADCASTSS 200(CX), Z16
+	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
+	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
+	VBROADCASTSS 248(CX), Z16
+	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
+	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
+	VBROADCASTSS 296(CX), Z16
+	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
+	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
+	PREFETCHT1 320(R8)
+	VPSRLD $4, Z19, Z19
+	VANDPS Z18, Z19, Z14
+	VPSRLD $4, Z20, Z20
+	VANDPS Z18, Z20, Z15
+	VBROADCASTSS 156(CX), Z16
+	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
+	VBROADCASTSS 204(CX), Z16
+	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
+	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
+	VBROADCASTSS 252(CX), Z16
+	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
+	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
+	VBROADCASTSS 300(CX), Z16
+	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
+	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
+	VMOVUPS 256(BX), Z19
+	VANDPS Z18, Z19, Z14
+	VMOVUPS 320(BX), Z20
+	VANDPS Z18, Z20, Z15
+	VBROADCASTSS 160(CX), Z16
+	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
+	VBROADCASTSS 208(CX), Z16
+	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
+	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
+	VBROADCASTSS 256(CX), Z16
+	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
+	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
+	VBROADCASTSS 304(CX), Z16
+	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
+	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
+	PREFETCHT1 384(R8)
+	VPSRLD $4, Z19, Z19
+	VANDPS Z18, Z19, Z14
+	VPSRLD $4, Z20, Z20
+	VANDPS Z18, Z20, Z15
+	VBROADCASTSS 164(CX), Z16
+	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
+	VBROADCASTSS 212(CX), Z16
+	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
+	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
+	VBROADCASTSS 260(CX), Z16
+	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
+	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
+	VBROADCASTSS 308(CX), Z16
+	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
+	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
+	VMOVUPS 384(BX), Z19
+	VANDPS Z18, Z19, Z14
+	VMOVUPS 448(BX), Z20
+	VANDPS Z18, Z20, Z15
+	VBROADCASTSS 168(CX), Z16
+	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
+	VBROADCASTSS 216(CX), Z16
+	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
+	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
+	VBROADCASTSS 264(CX), Z16
+	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
+	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
+	VBROADCASTSS 312(CX), Z16
+	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
+	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
+	PREFETCHT1 448(R8)
+	VPSRLD $4, Z19, Z19
+	VANDPS Z18, Z19, Z14
+	VPSRLD $4, Z20, Z20
+	VANDPS Z18, Z20, Z15
+	VBROADCASTSS 172(CX), Z16
+	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
+	VBROADCASTSS 220(CX), Z16
+	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
+	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
+	VBROADCASTSS 268(CX), Z16
+	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
+	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
+	VBROADCASTSS 316(CX), Z16
+	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
+	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
+	PREFETCHT1 512(R8)
+	ADDQ R9, R8
+	VMOVUPS 0(R10), Z14
+	VMOVUPS 64(R10), Z15
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 176(CX), Z16
 	VMULPS Z16, Z14, Z17
@@ -17613,27 +18034,6 @@ group:
 	VBROADCASTSS 144(CX), Z18
 	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
 	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
-	VBROADCASTSS 228(CX), Z8
-	VMOVAPS Z8, Z9
-	VBROADCASTSS 192(CX), Z18
-	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
-	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
-	VBROADCASTSS 276(CX), Z10
-	VMOVAPS Z10, Z11
-	VBROADCASTSS 240(CX), Z18
-	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
-	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
-	VBROADCASTSS 324(CX), Z12
-	VMOVAPS Z12, Z13
-	VBROADCASTSS 288(CX), Z18
-	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
-	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
-	VBROADCASTSS 372(CX), Z14
-	VMOVAPS Z14, Z15
-	VBROADCASTSS 336(CX), Z18
-	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
-	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
-	PREFETCHT1 0(R8)
 	VPSRLD $4, Z21, Z21
 	VANDPS Z20, Z21, Z16
 	VPSRLD $4, Z22, Z22
@@ -17650,19 +18050,7 @@ group:
 	VBROADCASTSS 148(CX), Z18
 	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
 	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
-	VBROADCASTSS 196(CX), Z18
-	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
-	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
-	VBROADCASTSS 244(CX), Z18
-	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
-	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
-	VBROADCASTSS 292(CX), Z18
-	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
-	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
-	VBROADCASTSS 340(CX), Z18
-	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
-	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
-	PREFETCHT1 64(R8)
+	PREFETCHT1 0(R8)
 	VMOVUPS 128(BX), Z21
 	VANDPS Z20, Z21, Z16
 	VMOVUPS 192(BX), Z22
@@ -17679,19 +18067,6 @@ group:
 	VBROADCASTSS 152(CX), Z18
 	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
 	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
-	VBROADCASTSS 200(CX), Z18
-	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
-	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
-	VBROADCASTSS 248(CX), Z18
-	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
-	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
-	VBROADCASTSS 296(CX), Z18
-	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
-	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
-	VBROADCASTSS 344(CX), Z18
-	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
-	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
-	PREFETCHT1 128(R8)
 	VPSRLD $4, Z21, Z21
 	VANDPS Z20, Z21, Z16
 	VPSRLD $4, Z22, Z22
@@ -17708,19 +18083,7 @@ group:
 	VBROADCASTSS 156(CX), Z18
 	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
 	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
-	VBROADCASTSS 204(CX), Z18
-	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
-	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
-	VBROADCASTSS 252(CX), Z18
-	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
-	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
-	VBROADCASTSS 300(CX), Z18
-	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
-	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
-	VBROADCASTSS 348(CX), Z18
-	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
-	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
-	PREFETCHT1 192(R8)
+	PREFETCHT1 64(R8)
 	VMOVUPS 256(BX), Z21
 	VANDPS Z20, Z21, Z16
 	VMOVUPS 320(BX), Z22
@@ -17737,19 +18100,6 @@ group:
 	VBROADCASTSS 160(CX), Z18
 	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
 	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
-	VBROADCASTSS 208(CX), Z18
-	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
-	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
-	VBROADCASTSS 256(CX), Z18
-	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
-	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
-	VBROADCASTSS 304(CX), Z18
-	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
-	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
-	VBROADCASTSS 352(CX), Z18
-	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
-	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
-	PREFETCHT1 256(R8)
 	VPSRLD $4, Z21, Z21
 	VANDPS Z20, Z21, Z16
 	VPSRLD $4, Z22, Z22
@@ -17766,19 +18116,7 @@ group:
 	VBROADCASTSS 164(CX), Z18
 	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
 	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
-	VBROADCASTSS 212(CX), Z18
-	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
-	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
-	VBROADCASTSS 260(CX), Z18
-	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
-	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
-	VBROADCASTSS 308(CX), Z18
-	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
-	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
-	VBROADCASTSS 356(CX), Z18
-	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
-	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
-	PREFETCHT1 320(R8)
+	PREFETCHT1 128(R8)
 	VMOVUPS 384(BX), Z21
 	VANDPS Z20, Z21, Z16
 	VMOVUPS 448(BX), Z22
@@ -17795,19 +18133,6 @@ group:
 	VBROADCASTSS 168(CX), Z18
 	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
 	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
-	VBROADCASTSS 216(CX), Z18
-	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
-	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
-	VBROADCASTSS 264(CX), Z18
-	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
-	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
-	VBROADCASTSS 312(CX), Z18
-	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
-	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
-	VBROADCASTSS 360(CX), Z18
-	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
-	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
-	PREFETCHT1 384(R8)
 	VPSRLD $4, Z21, Z21
 	VANDPS Z20, Z21, Z16
 	VPSRLD $4, Z22, Z22
@@ -17824,21 +18149,7 @@ group:
 	VBROADCASTSS 172(CX), Z18
 	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
 	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
-	VBROADCASTSS 220(CX), Z18
-	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
-	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
-	VBROADCASTSS 268(CX), Z18
-	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
-	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
-	VBROADCASTSS 316(CX), Z18
-	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
-	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
-	VBROADCASTSS 364(CX), Z18
-	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
-	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
-	PREFETCHT1 448(R8)
-	PREFETCHT1 512(R8)
-	ADDQ R9, R8
+	PREFETCHT1 192(R8)
 	VMOVUPS 0(R10), Z16
 	VMOVUPS 64(R10), Z17
 	MOVQ (stripCall_sums)(R13), SI
@@ -17881,6 +18192,154 @@ group:
 	VCVTDQ2PS Z7, Z7
 	VFMADD213PS 64(SI), Z19, Z7
 	VMOVUPS Z7, 64(SI)
+	VMOVUPS 0(BX), Z21
+	VANDPS Z20, Z21, Z16
+	VMOVUPS 64(BX), Z22
+	VANDPS Z20, Z22, Z17
+	VBROADCASTSS 228(CX), Z8
+	VMOVAPS Z8, Z9
+	VBROADCASTSS 192(CX), Z18
+	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
+	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
+	VBROADCASTSS 276(CX), Z10
+	VMOVAPS Z10, Z11
+	VBROADCASTSS 240(CX), Z18
+	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
+	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
+	VBROADCASTSS 324(CX), Z12
+	VMOVAPS Z12, Z13
+	VBROADCASTSS 288(CX), Z18
+	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
+	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
+	VBROADCASTSS 372(CX), Z14
+	VMOVAPS Z14, Z15
+	VBROADCASTSS 336(CX), Z18
+	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
+	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
+	PREFETCHT1 256(R8)
+	VPSRLD $4, Z21, Z21
+	VANDPS Z20, Z21, Z16
+	VPSRLD $4, Z22, Z22
+	VANDPS Z20, Z22, Z17
+	VBROADCASTSS 196(CX), Z18
+	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
+	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
+	VBROADCASTSS 244(CX), Z18
+	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
+	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
+	VBROADCASTSS 292(CX), Z18
+	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
+	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
+	VBROADCASTSS 340(CX), Z18
+	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
+	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
+	VMOVUPS 128(BX), Z21
+	VANDPS Z20, Z21, Z16
+	VMOVUPS 192(BX), Z22
+	VANDPS Z20, Z22, Z17
+	VBROADCASTSS 200(CX), Z18
+	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
+	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
+	VBROADCASTSS 248(CX), Z18
+	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
+	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
+	VBROADCASTSS 296(CX), Z18
+	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
+	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
+	VBROADCASTSS 344(CX), Z18
+	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
+	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
+	PREFETCHT1 320(R8)
+	VPSRLD $4, Z21, Z21
+	VANDPS Z20, Z21, Z16
+	VPSRLD $4, Z22, Z22
+	VANDPS Z20, Z22, Z17
+	VBROADCASTSS 204(CX), Z18
+	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
+	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
+	VBROADCASTSS 252(CX), Z18
+	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
+	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
+	VBROADCASTSS 300(CX), Z18
+	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
+	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
+	VBROADCASTSS 348(CX), Z18
+	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
+	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
+	VMOVUPS 256(BX), Z21
+	VANDPS Z20, Z21, Z16
+	VMOVUPS 320(BX), Z22
+	VANDPS Z20, Z22, Z17
+	VBROADCASTSS 208(CX), Z18
+	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
+	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
+	VBROADCASTSS 256(CX), Z18
+	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
+	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
+	VBROADCASTSS 304(CX), Z18
+	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
+	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
+	VBROADCASTSS 352(CX), Z18
+	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
+	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
+	PREFETCHT1 384(R8)
+	VPSRLD $4, Z21, Z21
+	VANDPS Z20, Z21, Z16
+	VPSRLD $4, Z22, Z22
+	VANDPS Z20, Z22, Z17
+	VBROADCASTSS 212(CX), Z18
+	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
+	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
+	VBROADCASTSS 260(CX), Z18
+	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
+	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
+	VBROADCASTSS 308(CX), Z18
+	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
+	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
+	VBROADCASTSS 356(CX), Z18
+	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
+	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
+	VMOVUPS 384(BX), Z21
+	VANDPS Z20, Z21, Z16
+	VMOVUPS 448(BX), Z22
+	VANDPS Z20, Z22, Z17
+	VBROADCASTSS 216(CX), Z18
+	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
+	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
+	VBROADCASTSS 264(CX), Z18
+	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
+	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
+	VBROADCASTSS 312(CX), Z18
+	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
+	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
+	VBROADCASTSS 360(CX), Z18
+	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
+	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
+	PREFETCHT1 448(R8)
+	VPSRLD $4, Z21, Z21
+	VANDPS Z20, Z21, Z16
+	VPSRLD $4, Z22, Z22
+	VANDPS Z20, Z22, Z17
+	VBROADCASTSS 220(CX), Z18
+	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
+	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
+	VBROADCASTSS 268(CX), Z18
+	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
+	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
+	VBROADCASTSS 316(CX), Z18
+	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
+	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
+	VBROADCASTSS 364(CX), Z18
+	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
+	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
+	PREFETCHT1 512(R8)
+	ADDQ R9, R8
+	VMOVUPS 0(R10), Z16
+	VMOVUPS 64(R10), Z17
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 224(CX), Z18
 	VMULPS Z18, Z16, Z19
@@ -17971,32 +18430,6 @@ group:
 	VBROADCASTSS 144(CX), Z20
 	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
 	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
-	VBROADCASTSS 228(CX), Z8
-	VMOVAPS Z8, Z9
-	VBROADCASTSS 192(CX), Z20
-	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
-	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
-	VBROADCASTSS 276(CX), Z10
-	VMOVAPS Z10, Z11
-	VBROADCASTSS 240(CX), Z20
-	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
-	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
-	VBROADCASTSS 324(CX), Z12
-	VMOVAPS Z12, Z13
-	VBROADCASTSS 288(CX), Z20
-	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
-	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
-	VBROADCASTSS 372(CX), Z14
-	VMOVAPS Z14, Z15
-	VBROADCASTSS 336(CX), Z20
-	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
-	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
-	VBROADCASTSS 420(CX), Z16
-	VMOVAPS Z16, Z17
-	VBROADCASTSS 384(CX), Z20
-	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
-	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
-	PREFETCHT1 0(R8)
 	VPSRLD $4, Z23, Z23
 	VANDPS Z22, Z23, Z18
 	VPSRLD $4, Z24, Z24
@@ -18013,22 +18446,7 @@ group:
 	VBROADCASTSS 148(CX), Z20
 	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
 	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
-	VBROADCASTSS 196(CX), Z20
-	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
-	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
-	VBROADCASTSS 244(CX), Z20
-	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
-	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
-	VBROADCASTSS 292(CX), Z20
-	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
-	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
-	VBROADCASTSS 340(CX), Z20
-	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
-	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
-	VBROADCASTSS 388(CX), Z20
-	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
-	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
-	PREFETCHT1 64(R8)
+	PREFETCHT1 0(R8)
 	VMOVUPS 128(BX), Z23
 	VANDPS Z22, Z23, Z18
 	VMOVUPS 192(BX), Z24
@@ -18045,22 +18463,6 @@ group:
 	VBROADCASTSS 152(CX), Z20
 	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
 	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
-	VBROADCASTSS 200(CX), Z20
-	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
-	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
-	VBROADCASTSS 248(CX), Z20
-	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
-	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
-	VBROADCASTSS 296(CX), Z20
-	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
-	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
-	VBROADCASTSS 344(CX), Z20
-	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
-	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
-	VBROADCASTSS 392(CX), Z20
-	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
-	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
-	PREFETCHT1 128(R8)
 	VPSRLD $4, Z23, Z23
 	VANDPS Z22, Z23, Z18
 	VPSRLD $4, Z24, Z24
@@ -18077,22 +18479,7 @@ group:
 	VBROADCASTSS 156(CX), Z20
 	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
 	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
-	VBROADCASTSS 204(CX), Z20
-	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
-	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
-	VBROADCASTSS 252(CX), Z20
-	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
-	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
-	VBROADCASTSS 300(CX), Z20
-	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
-	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
-	VBROADCASTSS 348(CX), Z20
-	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
-	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
-	VBROADCASTSS 396(CX), Z20
-	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
-	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
-	PREFETCHT1 192(R8)
+	PREFETCHT1 64(R8)
 	VMOVUPS 256(BX), Z23
 	VANDPS Z22, Z23, Z18
 	VMOVUPS 320(BX), Z24
@@ -18109,22 +18496,6 @@ group:
 	VBROADCASTSS 160(CX), Z20
 	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
 	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
-	VBROADCASTSS 208(CX), Z20
-	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
-	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
-	VBROADCASTSS 256(CX), Z20
-	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
-	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
-	VBROADCASTSS 304(CX), Z20
-	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
-	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
-	VBROADCASTSS 352(CX), Z20
-	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
-	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
-	VBROADCASTSS 400(CX), Z20
-	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
-	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
-	PREFETCHT1 256(R8)
 	VPSRLD $4, Z23, Z23
 	VANDPS Z22, Z23, Z18
 	VPSRLD $4, Z24, Z24
@@ -18141,22 +18512,7 @@ group:
 	VBROADCASTSS 164(CX), Z20
 	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
 	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
-	VBROADCASTSS 212(CX), Z20
-	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
-	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
-	VBROADCASTSS 260(CX), Z20
-	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
-	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
-	VBROADCASTSS 308(CX), Z20
-	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
-	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
-	VBROADCASTSS 356(CX), Z20
-	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
-	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
-	VBROADCASTSS 404(CX), Z20
-	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
-	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
-	PREFETCHT1 320(R8)
+	PREFETCHT1 128(R8)
 	VMOVUPS 384(BX), Z23
 	VANDPS Z22, Z23, Z18
 	VMOVUPS 448(BX), Z24
@@ -18173,22 +18529,6 @@ group:
 	VBROADCASTSS 168(CX), Z20
 	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
 	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
-	VBROADCASTSS 216(CX), Z20
-	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
-	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
-	VBROADCASTSS 264(CX), Z20
-	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
-	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
-	VBROADCASTSS 312(CX), Z20
-	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
-	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
-	VBROADCASTSS 360(CX), Z20
-	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
-	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
-	VBROADCASTSS 408(CX), Z20
-	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
-	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
-	PREFETCHT1 384(R8)
 	VPSRLD $4, Z23, Z23
 	VANDPS Z22, Z23, Z18
 	VPSRLD $4, Z24, Z24
@@ -18205,24 +18545,7 @@ group:
 	VBROADCASTSS 172(CX), Z20
 	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
 	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
-	VBROADCASTSS 220(CX), Z20
-	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
-	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
-	VBROADCASTSS 268(CX), Z20
-	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
-	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
-	VBROADCASTSS 316(CX), Z20
-	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
-	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
-	VBROADCASTSS 364(CX), Z20
-	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
-	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
-	VBROADCASTSS 412(CX), Z20
-	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
-	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
-	PREFETCHT1 448(R8)
-	PREFETCHT1 512(R8)
-	ADDQ R9, R8
+	PREFETCHT1 192(R8)
 	VMOVUPS 0(R10), Z18
 	VMOVUPS 64(R10), Z19
 	MOVQ (stripCall_sums)(R13), SI
@@ -18265,6 +18588,180 @@ group:
 	VCVTDQ2PS Z7, Z7
 	VFMADD213PS 64(SI), Z21, Z7
 	VMOVUPS Z7, 64(SI)
+	VMOVUPS 0(BX), Z23
+	VANDPS Z22, Z23, Z18
+	VMOVUPS 64(BX), Z24
+	VANDPS Z22, Z24, Z19
+	VBROADCASTSS 228(CX), Z8
+	VMOVAPS Z8, Z9
+	VBROADCASTSS 192(CX), Z20
+	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
+	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
+	VBROADCASTSS 276(CX), Z10
+	VMOVAPS Z10, Z11
+	VBROADCASTSS 240(CX), Z20
+	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
+	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
+	VBROADCASTSS 324(CX), Z12
+	VMOVAPS Z12, Z13
+	VBROADCASTSS 288(CX), Z20
+	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
+	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
+	VBROADCASTSS 372(CX), Z14
+	VMOVAPS Z14, Z15
+	VBROADCASTSS 336(CX), Z20
+	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
+	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
+	VBROADCASTSS 420(CX), Z16
+	VMOVAPS Z16, Z17
+	VBROADCASTSS 384(CX), Z20
+	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
+	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
+	PREFETCHT1 256(R8)
+	VPSRLD $4, Z23, Z23
+	VANDPS Z22, Z23, Z18
+	VPSRLD $4, Z24, Z24
+	VANDPS Z22, Z24, Z19
+	VBROADCASTSS 196(CX), Z20
+	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
+	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
+	VBROADCASTSS 244(CX), Z20
+	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
+	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
+	VBROADCASTSS 292(CX), Z20
+	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
+	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
+	VBROADCASTSS 340(CX), Z20
+	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
+	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
+	VBROADCASTSS 388(CX), Z20
+	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
+	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
+	VMOVUPS 128(BX), Z23
+	VANDPS Z22, Z23, Z18
+	VMOVUPS 192(BX), Z24
+	VANDPS Z22, Z24, Z19
+	VBROADCASTSS 200(CX), Z20
+	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
+	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
+	VBROADCASTSS 248(CX), Z20
+	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
+	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
+	VBROADCASTSS 296(CX), Z20
+	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
+	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
+	VBROADCASTSS 344(CX), Z20
+	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
+	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
+	VBROADCASTSS 392(CX), Z20
+	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
+	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
+	PREFETCHT1 320(R8)
+	VPSRLD $4, Z23, Z23
+	VANDPS Z22, Z23, Z18
+	VPSRLD $4, Z24, Z24
+	VANDPS Z22, Z24, Z19
+	VBROADCASTSS 204(CX), Z20
+	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
+	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
+	VBROADCASTSS 252(CX), Z20
+	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
+	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
+	VBROADCASTSS 300(CX), Z20
+	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
+	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
+	VBROADCASTSS 348(CX), Z20
+	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
+	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
+	VBROADCASTSS 396(CX), Z20
+	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
+	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
+	VMOVUPS 256(BX), Z23
+	VANDPS Z22, Z23, Z18
+	VMOVUPS 320(BX), Z24
+	VANDPS Z22, Z24, Z19
+	VBROADCASTSS 208(CX), Z20
+	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
+	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
+	VBROADCASTSS 256(CX), Z20
+	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
+	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
+	VBROADCASTSS 304(CX), Z20
+	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
+	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
+	VBROADCASTSS 352(CX), Z20
+	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
+	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
+	VBROADCASTSS 400(CX), Z20
+	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
+	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
+	PREFETCHT1 384(R8)
+	VPSRLD $4, Z23, Z23
+	VANDPS Z22, Z23, Z18
+	VPSRLD $4, Z24, Z24
+	VANDPS Z22, Z24, Z19
+	VBROADCASTSS 212(CX), Z20
+	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
+	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
+	VBROADCASTSS 260(CX), Z20
+	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
+	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
+	VBROADCASTSS 308(CX), Z20
+	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
+	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
+	VBROADCASTSS 356(CX), Z20
+	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
+	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
+	VBROADCASTSS 404(CX), Z20
+	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
+	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
+	VMOVUPS 384(BX), Z23
+	VANDPS Z22, Z23, Z18
+	VMOVUPS 448(BX), Z24
+	VANDPS Z22, Z24, Z19
+	VBROADCASTSS 216(CX), Z20
+	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
+	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
+	VBROADCASTSS 264(CX), Z20
+	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
+	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
+	VBROADCASTSS 312(CX), Z20
+	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
+	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
+	VBROADCASTSS 360(CX), Z20
+	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
+	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
+	VBROADCASTSS 408(CX), Z20
+	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
+	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
+	PREFETCHT1 448(R8)
+	VPSRLD $4, Z23, Z23
+	VANDPS Z22, Z23, Z18
+	VPSRLD $4, Z24, Z24
+	VANDPS Z22, Z24, Z19
+	VBROADCASTSS 220(CX), Z20
+	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
+	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
+	VBROADCASTSS 268(CX), Z20
+	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
+	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
+	VBROADCASTSS 316(CX), Z20
+	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
+	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
+	VBROADCASTSS 364(CX), Z20
+	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
+	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
+	VBROADCASTSS 412(CX), Z20
+	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
+	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
+	PREFETCHT1 512(R8)
+	ADDQ R9, R8
+	VMOVUPS 0(R10), Z18
+	VMOVUPS 64(R10), Z19
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 224(CX), Z20
 	VMULPS Z20, Z18, Z21
@@ -18370,32 +18867,6 @@ group:
 	VBROADCASTSS 192(CX), Z22
 	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
 	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
-	VBROADCASTSS 276(CX), Z10
-	VMOVAPS Z10, Z11
-	VBROADCASTSS 240(CX), Z22
-	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
-	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
-	VBROADCASTSS 324(CX), Z12
-	VMOVAPS Z12, Z13
-	VBROADCASTSS 288(CX), Z22
-	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
-	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
-	VBROADCASTSS 372(CX), Z14
-	VMOVAPS Z14, Z15
-	VBROADCASTSS 336(CX), Z22
-	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
-	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
-	VBROADCASTSS 420(CX), Z16
-	VMOVAPS Z16, Z17
-	VBROADCASTSS 384(CX), Z22
-	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
-	VBROADCASTSS 468(CX), Z18
-	VMOVAPS Z18, Z19
-	VBROADCASTSS 432(CX), Z22
-	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
-	PREFETCHT1 0(R8)
 	VPSRLD $4, Z25, Z25
 	VANDPS Z24, Z25, Z20
 	VPSRLD $4, Z26, Z26
@@ -18415,22 +18886,7 @@ group:
 	VBROADCASTSS 196(CX), Z22
 	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
 	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
-	VBROADCASTSS 244(CX), Z22
-	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
-	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
-	VBROADCASTSS 292(CX), Z22
-	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
-	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
-	VBROADCASTSS 340(CX), Z22
-	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
-	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
-	VBROADCASTSS 388(CX), Z22
-	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
-	VBROADCASTSS 436(CX), Z22
-	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
-	PREFETCHT1 64(R8)
+	PREFETCHT1 0(R8)
 	VMOVUPS 128(BX), Z25
 	VANDPS Z24, Z25, Z20
 	VMOVUPS 192(BX), Z26
@@ -18450,22 +18906,6 @@ group:
 	VBROADCASTSS 200(CX), Z22
 	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
 	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
-	VBROADCASTSS 248(CX), Z22
-	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
-	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
-	VBROADCASTSS 296(CX), Z22
-	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
-	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
-	VBROADCASTSS 344(CX), Z22
-	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
-	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
-	VBROADCASTSS 392(CX), Z22
-	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
-	VBROADCASTSS 440(CX), Z22
-	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
-	PREFETCHT1 128(R8)
 	VPSRLD $4, Z25, Z25
 	VANDPS Z24, Z25, Z20
 	VPSRLD $4, Z26, Z26
@@ -18485,22 +18925,7 @@ group:
 	VBROADCASTSS 204(CX), Z22
 	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
 	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
-	VBROADCASTSS 252(CX), Z22
-	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
-	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
-	VBROADCASTSS 300(CX), Z22
-	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
-	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
-	VBROADCASTSS 348(CX), Z22
-	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
-	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
-	VBROADCASTSS 396(CX), Z22
-	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
-	VBROADCASTSS 444(CX), Z22
-	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
-	PREFETCHT1 192(R8)
+	PREFETCHT1 64(R8)
 	VMOVUPS 256(BX), Z25
 	VANDPS Z24, Z25, Z20
 	VMOVUPS 320(BX), Z26
@@ -18520,22 +18945,6 @@ group:
 	VBROADCASTSS 208(CX), Z22
 	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
 	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
-	VBROADCASTSS 256(CX), Z22
-	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
-	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
-	VBROADCASTSS 304(CX), Z22
-	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
-	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
-	VBROADCASTSS 352(CX), Z22
-	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
-	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
-	VBROADCASTSS 400(CX), Z22
-	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
-	VBROADCASTSS 448(CX), Z22
-	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
-	PREFETCHT1 256(R8)
 	VPSRLD $4, Z25, Z25
 	VANDPS Z24, Z25, Z20
 	VPSRLD $4, Z26, Z26
@@ -18555,22 +18964,7 @@ group:
 	VBROADCASTSS 212(CX), Z22
 	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
 	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
-	VBROADCASTSS 260(CX), Z22
-	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
-	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
-	VBROADCASTSS 308(CX), Z22
-	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
-	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
-	VBROADCASTSS 356(CX), Z22
-	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
-	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
-	VBROADCASTSS 404(CX), Z22
-	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
-	VBROADCASTSS 452(CX), Z22
-	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
-	PREFETCHT1 320(R8)
+	PREFETCHT1 128(R8)
 	VMOVUPS 384(BX), Z25
 	VANDPS Z24, Z25, Z20
 	VMOVUPS 448(BX), Z26
@@ -18590,22 +18984,6 @@ group:
 	VBROADCASTSS 216(CX), Z22
 	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
 	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
-	VBROADCASTSS 264(CX), Z22
-	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
-	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
-	VBROADCASTSS 312(CX), Z22
-	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
-	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
-	VBROADCASTSS 360(CX), Z22
-	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
-	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
-	VBROADCASTSS 408(CX), Z22
-	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
-	VBROADCASTSS 456(CX), Z22
-	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
-	PREFETCHT1 384(R8)
 	VPSRLD $4, Z25, Z25
 	VANDPS Z24, Z25, Z20
 	VPSRLD $4, Z26, Z26
@@ -18625,24 +19003,7 @@ group:
 	VBROADCASTSS 220(CX), Z22
 	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
 	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
-	VBROADCASTSS 268(CX), Z22
-	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
-	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
-	VBROADCASTSS 316(CX), Z22
-	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
-	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
-	VBROADCASTSS 364(CX), Z22
-	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
-	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
-	VBROADCASTSS 412(CX), Z22
-	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
-	VBROADCASTSS 460(CX), Z22
-	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
-	PREFETCHT1 448(R8)
-	PREFETCHT1 512(R8)
-	ADDQ R9, R8
+	PREFETCHT1 192(R8)
 	VMOVUPS 0(R10), Z20
 	VMOVUPS 64(R10), Z21
 	MOVQ (stripCall_sums)(R13), SI
@@ -18695,6 +19056,181 @@ group:
 	VCVTDQ2PS Z9, Z9
 	VFMADD213PS 64(SI), Z23, Z9
 	VMOVUPS Z9, 64(SI)
+	VMOVUPS 0(BX), Z25
+	VANDPS Z24, Z25, Z20
+	VMOVUPS 64(BX), Z26
+	VANDPS Z24, Z26, Z21
+	VBROADCASTSS 276(CX), Z10
+	VMOVAPS Z10, Z11
+	VBROADCASTSS 240(CX), Z22
+	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
+	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
+	VBROADCASTSS 324(CX), Z12
+	VMOVAPS Z12, Z13
+	VBROADCASTSS 288(CX), Z22
+	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
+	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
+	VBROADCASTSS 372(CX), Z14
+	VMOVAPS Z14, Z15
+	VBROADCASTSS 336(CX), Z22
+	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
+	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
+	VBROADCASTSS 420(CX), Z16
+	VMOVAPS Z16, Z17
+	VBROADCASTSS 384(CX), Z22
+	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
+	VBROADCASTSS 468(CX), Z18
+	VMOVAPS Z18, Z19
+	VBROADCASTSS 432(CX), Z22
+	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
+	PREFETCHT1 256(R8)
+	VPSRLD $4, Z25, Z25
+	VANDPS Z24, Z25, Z20
+	VPSRLD $4, Z26, Z26
+	VANDPS Z24, Z26, Z21
+	VBROADCASTSS 244(CX), Z22
+	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
+	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
+	VBROADCASTSS 292(CX), Z22
+	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
+	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
+	VBROADCASTSS 340(CX), Z22
+	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
+	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
+	VBROADCASTSS 388(CX), Z22
+	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
+	VBROADCASTSS 436(CX), Z22
+	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
+	VMOVUPS 128(BX), Z25
+	VANDPS Z24, Z25, Z20
+	VMOVUPS 192(BX), Z26
+	VANDPS Z24, Z26, Z21
+	VBROADCASTSS 248(CX), Z22
+	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
+	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
+	VBROADCASTSS 296(CX), Z22
+	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
+	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
+	VBROADCASTSS 344(CX), Z22
+	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
+	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
+	VBROADCASTSS 392(CX), Z22
+	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
+	VBROADCASTSS 440(CX), Z22
+	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
+	PREFETCHT1 320(R8)
+	VPSRLD $4, Z25, Z25
+	VANDPS Z24, Z25, Z20
+	VPSRLD $4, Z26, Z26
+	VANDPS Z24, Z26, Z21
+	VBROADCASTSS 252(CX), Z22
+	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
+	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
+	VBROADCASTSS 300(CX), Z22
+	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
+	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
+	VBROADCASTSS 348(CX), Z22
+	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
+	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
+	VBROADCASTSS 396(CX), Z22
+	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
+	VBROADCASTSS 444(CX), Z22
+	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
+	VMOVUPS 256(BX), Z25
+	VANDPS Z24, Z25, Z20
+	VMOVUPS 320(BX), Z26
+	VANDPS Z24, Z26, Z21
+	VBROADCASTSS 256(CX), Z22
+	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
+	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
+	VBROADCASTSS 304(CX), Z22
+	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
+	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
+	VBROADCASTSS 352(CX), Z22
+	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
+	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
+	VBROADCASTSS 400(CX), Z22
+	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
+	VBROADCASTSS 448(CX), Z22
+	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
+	PREFETCHT1 384(R8)
+	VPSRLD $4, Z25, Z25
+	VANDPS Z24, Z25, Z20
+	VPSRLD $4, Z26, Z26
+	VANDPS Z24, Z26, Z21
+	VBROADCASTSS 260(CX), Z22
+	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
+	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
+	VBROADCASTSS 308(CX), Z22
+	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
+	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
+	VBROADCASTSS 356(CX), Z22
+	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
+	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
+	VBROADCASTSS 404(CX), Z22
+	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
+	VBROADCASTSS 452(CX), Z22
+	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
+	VMOVUPS 384(BX), Z25
+	VANDPS Z24, Z25, Z20
+	VMOVUPS 448(BX), Z26
+	VANDPS Z24, Z26, Z21
+	VBROADCASTSS 264(CX), Z22
+	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
+	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
+	VBROADCASTSS 312(CX), Z22
+	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
+	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
+	VBROADCASTSS 360(CX), Z22
+	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
+	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
+	VBROADCASTSS 408(CX), Z22
+	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
+	VBROADCASTSS 456(CX), Z22
+	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
+	PREFETCHT1 448(R8)
+	VPSRLD $4, Z25, Z25
+	VANDPS Z24, Z25, Z20
+	VPSRLD $4, Z26, Z26
+	VANDPS Z24, Z26, Z21
+	VBROADCASTSS 268(CX), Z22
+	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
+	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
+	VBROADCASTSS 316(CX), Z22
+	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
+	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
+	VBROADCASTSS 364(CX), Z22
+	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
+	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
+	VBROADCASTSS 412(CX), Z22
+	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
+	VBROADCASTSS 460(CX), Z22
+	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
+	PREFETCHT1 512(R8)
+	ADDQ R9, R8
+	VMOVUPS 0(R10), Z20
+	VMOVUPS 64(R10), Z21
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 272(CX), Z22
 	VMULPS Z22, Z20, Z23
@@ -18790,47 +19326,6 @@ group:
 	VBROADCASTSS 96(CX), Z24
 	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
 	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
-	VBROADCASTSS 180(CX), Z6
-	VMOVAPS Z6, Z7
-	VBROADCASTSS 144(CX), Z24
-	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
-	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
-	VBROADCASTSS 228(CX), Z8
-	VMOVAPS Z8, Z9
-	VBROADCASTSS 192(CX), Z24
-	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
-	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
-	VBROADCASTSS 276(CX), Z10
-	VMOVAPS Z10, Z11
-	VBROADCASTSS 240(CX), Z24
-	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
-	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
-	VBROADCASTSS 324(CX), Z12
-	VMOVAPS Z12, Z13
-	VBROADCASTSS 288(CX), Z24
-	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
-	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
-	VBROADCASTSS 372(CX), Z14
-	VMOVAPS Z14, Z15
-	VBROADCASTSS 336(CX), Z24
-	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
-	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
-	VBROADCASTSS 420(CX), Z16
-	VMOVAPS Z16, Z17
-	VBROADCASTSS 384(CX), Z24
-	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
-	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
-	VBROADCASTSS 468(CX), Z18
-	VMOVAPS Z18, Z19
-	VBROADCASTSS 432(CX), Z24
-	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
-	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
-	VBROADCASTSS 516(CX), Z20
-	VMOVAPS Z20, Z21
-	VBROADCASTSS 480(CX), Z24
-	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
-	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
-	PREFETCHT1 0(R8)
 	VPSRLD $4, Z27, Z27
 	VANDPS Z26, Z27, Z22
 	VPSRLD $4, Z28, Z28
@@ -18844,31 +19339,6 @@ group:
 	VBROADCASTSS 100(CX), Z24
 	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
 	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
-	VBROADCASTSS 148(CX), Z24
-	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
-	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
-	VBROADCASTSS 196(CX), Z24
-	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
-	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
-	VBROADCASTSS 244(CX), Z24
-	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
-	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
-	VBROADCASTSS 292(CX), Z24
-	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
-	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
-	VBROADCASTSS 340(CX), Z24
-	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
-	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
-	VBROADCASTSS 388(CX), Z24
-	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
-	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
-	VBROADCASTSS 436(CX), Z24
-	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
-	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
-	VBROADCASTSS 484(CX), Z24
-	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
-	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
-	PREFETCHT1 64(R8)
 	VMOVUPS 128(BX), Z27
 	VANDPS Z26, Z27, Z22
 	VMOVUPS 192(BX), Z28
@@ -18882,31 +19352,7 @@ group:
 	VBROADCASTSS 104(CX), Z24
 	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
 	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
-	VBROADCASTSS 152(CX), Z24
-	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
-	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
-	VBROADCASTSS 200(CX), Z24
-	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
-	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
-	VBROADCASTSS 248(CX), Z24
-	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
-	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
-	VBROADCASTSS 296(CX), Z24
-	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
-	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
-	VBROADCASTSS 344(CX), Z24
-	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
-	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
-	VBROADCASTSS 392(CX), Z24
-	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
-	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
-	VBROADCASTSS 440(CX), Z24
-	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
-	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
-	VBROADCASTSS 488(CX), Z24
-	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
-	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
-	PREFETCHT1 128(R8)
+	PREFETCHT1 0(R8)
 	VPSRLD $4, Z27, Z27
 	VANDPS Z26, Z27, Z22
 	VPSRLD $4, Z28, Z28
@@ -18920,31 +19366,6 @@ group:
 	VBROADCASTSS 108(CX), Z24
 	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
 	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
-	VBROADCASTSS 156(CX), Z24
-	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
-	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
-	VBROADCASTSS 204(CX), Z24
-	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
-	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
-	VBROADCASTSS 252(CX), Z24
-	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
-	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
-	VBROADCASTSS 300(CX), Z24
-	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
-	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
-	VBROADCASTSS 348(CX), Z24
-	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
-	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
-	VBROADCASTSS 396(CX), Z24
-	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
-	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
-	VBROADCASTSS 444(CX), Z24
-	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
-	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
-	VBROADCASTSS 492(CX), Z24
-	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
-	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
-	PREFETCHT1 192(R8)
 	VMOVUPS 256(BX), Z27
 	VANDPS Z26, Z27, Z22
 	VMOVUPS 320(BX), Z28
@@ -18958,31 +19379,6 @@ group:
 	VBROADCASTSS 112(CX), Z24
 	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
 	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
-	VBROADCASTSS 160(CX), Z24
-	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
-	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
-	VBROADCASTSS 208(CX), Z24
-	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
-	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
-	VBROADCASTSS 256(CX), Z24
-	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
-	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
-	VBROADCASTSS 304(CX), Z24
-	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
-	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
-	VBROADCASTSS 352(CX), Z24
-	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
-	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
-	VBROADCASTSS 400(CX), Z24
-	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
-	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
-	VBROADCASTSS 448(CX), Z24
-	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
-	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
-	VBROADCASTSS 496(CX), Z24
-	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
-	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
-	PREFETCHT1 256(R8)
 	VPSRLD $4, Z27, Z27
 	VANDPS Z26, Z27, Z22
 	VPSRLD $4, Z28, Z28
@@ -18996,31 +19392,7 @@ group:
 	VBROADCASTSS 116(CX), Z24
 	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
 	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
-	VBROADCASTSS 164(CX), Z24
-	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
-	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
-	VBROADCASTSS 212(CX), Z24
-	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
-	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
-	VBROADCASTSS 260(CX), Z24
-	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
-	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
-	VBROADCASTSS 308(CX), Z24
-	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
-	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
-	VBROADCASTSS 356(CX), Z24
-	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
-	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
-	VBROADCASTSS 404(CX), Z24
-	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
-	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
-	VBROADCASTSS 452(CX), Z24
-	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
-	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
-	VBROADCASTSS 500(CX), Z24
-	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
-	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
-	PREFETCHT1 320(R8)
+	PREFETCHT1 64(R8)
 	VMOVUPS 384(BX), Z27
 	VANDPS Z26, Z27, Z22
 	VMOVUPS 448(BX), Z28
@@ -19034,31 +19406,6 @@ group:
 	VBROADCASTSS 120(CX), Z24
 	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
 	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
-	VBROADCASTSS 168(CX), Z24
-	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
-	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
-	VBROADCASTSS 216(CX), Z24
-	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
-	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
-	VBROADCASTSS 264(CX), Z24
-	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
-	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
-	VBROADCASTSS 312(CX), Z24
-	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
-	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
-	VBROADCASTSS 360(CX), Z24
-	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
-	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
-	VBROADCASTSS 408(CX), Z24
-	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
-	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
-	VBROADCASTSS 456(CX), Z24
-	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
-	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
-	VBROADCASTSS 504(CX), Z24
-	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
-	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
-	PREFETCHT1 384(R8)
 	VPSRLD $4, Z27, Z27
 	VANDPS Z26, Z27, Z22
 	VPSRLD $4, Z28, Z28
@@ -19072,33 +19419,7 @@ group:
 	VBROADCASTSS 124(CX), Z24
 	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
 	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
-	VBROADCASTSS 172(CX), Z24
-	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
-	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
-	VBROADCASTSS 220(CX), Z24
-	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
-	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
-	VBROADCASTSS 268(CX), Z24
-	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
-	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
-	VBROADCASTSS 316(CX), Z24
-	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
-	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
-	VBROADCASTSS 364(CX), Z24
-	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
-	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
-	VBROADCASTSS 412(CX), Z24
-	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
-	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
-	VBROADCASTSS 460(CX), Z24
-	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
-	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
-	VBROADCASTSS 508(CX), Z24
-	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
-	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
-	PREFETCHT1 448(R8)
-	PREFETCHT1 512(R8)
-	ADDQ R9, R8
+	PREFETCHT1 128(R8)
 	VMOVUPS 0(R10), Z22
 	VMOVUPS 64(R10), Z23
 	MOVQ (stripCall_sums)(R13), SI
@@ -19131,6 +19452,150 @@ group:
 	VCVTDQ2PS Z5, Z5
 	VFMADD213PS 64(SI), Z25, Z5
 	VMOVUPS Z5, 64(SI)
+	VMOVUPS 0(BX), Z27
+	VANDPS Z26, Z27, Z22
+	VMOVUPS 64(BX), Z28
+	VANDPS Z26, Z28, Z23
+	VBROADCASTSS 180(CX), Z6
+	VMOVAPS Z6, Z7
+	VBROADCASTSS 144(CX), Z24
+	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
+	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
+	VBROADCASTSS 228(CX), Z8
+	VMOVAPS Z8, Z9
+	VBROADCASTSS 192(CX), Z24
+	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
+	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
+	VBROADCASTSS 276(CX), Z10
+	VMOVAPS Z10, Z11
+	VBROADCASTSS 240(CX), Z24
+	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
+	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
+	VBROADCASTSS 324(CX), Z12
+	VMOVAPS Z12, Z13
+	VBROADCASTSS 288(CX), Z24
+	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
+	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
+	VPSRLD $4, Z27, Z27
+	VANDPS Z26, Z27, Z22
+	VPSRLD $4, Z28, Z28
+	VANDPS Z26, Z28, Z23
+	VBROADCASTSS 148(CX), Z24
+	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
+	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
+	VBROADCASTSS 196(CX), Z24
+	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
+	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
+	VBROADCASTSS 244(CX), Z24
+	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
+	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
+	VBROADCASTSS 292(CX), Z24
+	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
+	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
+	VMOVUPS 128(BX), Z27
+	VANDPS Z26, Z27, Z22
+	VMOVUPS 192(BX), Z28
+	VANDPS Z26, Z28, Z23
+	VBROADCASTSS 152(CX), Z24
+	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
+	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
+	VBROADCASTSS 200(CX), Z24
+	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
+	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
+	VBROADCASTSS 248(CX), Z24
+	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
+	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
+	VBROADCASTSS 296(CX), Z24
+	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
+	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
+	PREFETCHT1 192(R8)
+	VPSRLD $4, Z27, Z27
+	VANDPS Z26, Z27, Z22
+	VPSRLD $4, Z28, Z28
+	VANDPS Z26, Z28, Z23
+	VBROADCASTSS 156(CX), Z24
+	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
+	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
+	VBROADCASTSS 204(CX), Z24
+	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
+	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
+	VBROADCASTSS 252(CX), Z24
+	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
+	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
+	VBROADCASTSS 300(CX), Z24
+	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
+	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
+	VMOVUPS 256(BX), Z27
+	VANDPS Z26, Z27, Z22
+	VMOVUPS 320(BX), Z28
+	VANDPS Z26, Z28, Z23
+	VBROADCASTSS 160(CX), Z24
+	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
+	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
+	VBROADCASTSS 208(CX), Z24
+	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
+	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
+	VBROADCASTSS 256(CX), Z24
+	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
+	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
+	VBROADCASTSS 304(CX), Z24
+	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
+	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
+	VPSRLD $4, Z27, Z27
+	VANDPS Z26, Z27, Z22
+	VPSRLD $4, Z28, Z28
+	VANDPS Z26, Z28, Z23
+	VBROADCASTSS 164(CX), Z24
+	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
+	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
+	VBROADCASTSS 212(CX), Z24
+	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
+	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
+	VBROADCASTSS 260(CX), Z24
+	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
+	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
+	VBROADCASTSS 308(CX), Z24
+	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
+	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
+	PREFETCHT1 256(R8)
+	VMOVUPS 384(BX), Z27
+	VANDPS Z26, Z27, Z22
+	VMOVUPS 448(BX), Z28
+	VANDPS Z26, Z28, Z23
+	VBROADCASTSS 168(CX), Z24
+	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
+	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
+	VBROADCASTSS 216(CX), Z24
+	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
+	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
+	VBROADCASTSS 264(CX), Z24
+	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
+	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
+	VBROADCASTSS 312(CX), Z24
+	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
+	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
+	VPSRLD $4, Z27, Z27
+	VANDPS Z26, Z27, Z22
+	VPSRLD $4, Z28, Z28
+	VANDPS Z26, Z28, Z23
+	VBROADCASTSS 172(CX), Z24
+	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
+	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
+	VBROADCASTSS 220(CX), Z24
+	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
+	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
+	VBROADCASTSS 268(CX), Z24
+	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
+	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
+	VBROADCASTSS 316(CX), Z24
+	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
+	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
+	PREFETCHT1 320(R8)
+	VMOVUPS 0(R10), Z22
+	VMOVUPS 64(R10), Z23
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 176(CX), Z24
 	VMULPS Z24, Z22, Z25
@@ -19171,6 +19636,155 @@ group:
 	VCVTDQ2PS Z13, Z13
 	VFMADD213PS 64(SI), Z25, Z13
 	VMOVUPS Z13, 64(SI)
+	VMOVUPS 0(BX), Z27
+	VANDPS Z26, Z27, Z22
+	VMOVUPS 64(BX), Z28
+	VANDPS Z26, Z28, Z23
+	VBROADCASTSS 372(CX), Z14
+	VMOVAPS Z14, Z15
+	VBROADCASTSS 336(CX), Z24
+	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
+	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
+	VBROADCASTSS 420(CX), Z16
+	VMOVAPS Z16, Z17
+	VBROADCASTSS 384(CX), Z24
+	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
+	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
+	VBROADCASTSS 468(CX), Z18
+	VMOVAPS Z18, Z19
+	VBROADCASTSS 432(CX), Z24
+	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
+	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
+	VBROADCASTSS 516(CX), Z20
+	VMOVAPS Z20, Z21
+	VBROADCASTSS 480(CX), Z24
+	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
+	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
+	VPSRLD $4, Z27, Z27
+	VANDPS Z26, Z27, Z22
+	VPSRLD $4, Z28, Z28
+	VANDPS Z26, Z28, Z23
+	VBROADCASTSS 340(CX), Z24
+	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
+	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
+	VBROADCASTSS 388(CX), Z24
+	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
+	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
+	VBROADCASTSS 436(CX), Z24
+	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
+	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
+	VBROADCASTSS 484(CX), Z24
+	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
+	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
+	VMOVUPS 128(BX), Z27
+	VANDPS Z26, Z27, Z22
+	VMOVUPS 192(BX), Z28
+	VANDPS Z26, Z28, Z23
+	VBROADCASTSS 344(CX), Z24
+	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
+	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
+	VBROADCASTSS 392(CX), Z24
+	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
+	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
+	VBROADCASTSS 440(CX), Z24
+	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
+	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
+	VBROADCASTSS 488(CX), Z24
+	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
+	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
+	PREFETCHT1 384(R8)
+	VPSRLD $4, Z27, Z27
+	VANDPS Z26, Z27, Z22
+	VPSRLD $4, Z28, Z28
+	VANDPS Z26, Z28, Z23
+	VBROADCASTSS 348(CX), Z24
+	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
+	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
+	VBROADCASTSS 396(CX), Z24
+	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
+	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
+	VBROADCASTSS 444(CX), Z24
+	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
+	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
+	VBROADCASTSS 492(CX), Z24
+	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
+	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
+	VMOVUPS 256(BX), Z27
+	VANDPS Z26, Z27, Z22
+	VMOVUPS 320(BX), Z28
+	VANDPS Z26, Z28, Z23
+	VBROADCASTSS 352(CX), Z24
+	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
+	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
+	VBROADCASTSS 400(CX), Z24
+	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
+	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
+	VBROADCASTSS 448(CX), Z24
+	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
+	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
+	VBROADCASTSS 496(CX), Z24
+	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
+	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
+	VPSRLD $4, Z27, Z27
+	VANDPS Z26, Z27, Z22
+	VPSRLD $4, Z28, Z28
+	VANDPS Z26, Z28, Z23
+	VBROADCASTSS 356(CX), Z24
+	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
+	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
+	VBROADCASTSS 404(CX), Z24
+	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
+	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
+	VBROADCASTSS 452(CX), Z24
+	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
+	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
+	VBROADCASTSS 500(CX), Z24
+	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
+	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
+	PREFETCHT1 448(R8)
+	VMOVUPS 384(BX), Z27
+	VANDPS Z26, Z27, Z22
+	VMOVUPS 448(BX), Z28
+	VANDPS Z26, Z28, Z23
+	VBROADCASTSS 360(CX), Z24
+	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
+	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
+	VBROADCASTSS 408(CX), Z24
+	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
+	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
+	VBROADCASTSS 456(CX), Z24
+	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
+	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
+	VBROADCASTSS 504(CX), Z24
+	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
+	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
+	VPSRLD $4, Z27, Z27
+	VANDPS Z26, Z27, Z22
+	VPSRLD $4, Z28, Z28
+	VANDPS Z26, Z28, Z23
+	VBROADCASTSS 364(CX), Z24
+	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
+	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
+	VBROADCASTSS 412(CX), Z24
+	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
+	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
+	VBROADCASTSS 460(CX), Z24
+	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
+	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
+	VBROADCASTSS 508(CX), Z24
+	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
+	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
+	PREFETCHT1 512(R8)
+	ADDQ R9, R8
+	VMOVUPS 0(R10), Z22
+	VMOVUPS 64(R10), Z23
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 368(CX), Z24
 	VMULPS Z24, Z22, Z25
@@ -19261,47 +19875,6 @@ group:
 	VBROADCASTSS 144(CX), Z26
 	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
 	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
-	VBROADCASTSS 228(CX), Z8
-	VMOVAPS Z8, Z9
-	VBROADCASTSS 192(CX), Z26
-	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
-	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
-	VBROADCASTSS 276(CX), Z10
-	VMOVAPS Z10, Z11
-	VBROADCASTSS 240(CX), Z26
-	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
-	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
-	VBROADCASTSS 324(CX), Z12
-	VMOVAPS Z12, Z13
-	VBROADCASTSS 288(CX), Z26
-	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
-	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
-	VBROADCASTSS 372(CX), Z14
-	VMOVAPS Z14, Z15
-	VBROADCASTSS 336(CX), Z26
-	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
-	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
-	VBROADCASTSS 420(CX), Z16
-	VMOVAPS Z16, Z17
-	VBROADCASTSS 384(CX), Z26
-	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
-	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
-	VBROADCASTSS 468(CX), Z18
-	VMOVAPS Z18, Z19
-	VBROADCASTSS 432(CX), Z26
-	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
-	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
-	VBROADCASTSS 516(CX), Z20
-	VMOVAPS Z20, Z21
-	VBROADCASTSS 480(CX), Z26
-	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
-	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
-	VBROADCASTSS 564(CX), Z22
-	VMOVAPS Z22, Z23
-	VBROADCASTSS 528(CX), Z26
-	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
-	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
-	PREFETCHT1 0(R8)
 	VPSRLD $4, Z29, Z29
 	VANDPS Z28, Z29, Z24
 	VPSRLD $4, Z30, Z30
@@ -19318,31 +19891,6 @@ group:
 	VBROADCASTSS 148(CX), Z26
 	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
 	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
-	VBROADCASTSS 196(CX), Z26
-	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
-	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
-	VBROADCASTSS 244(CX), Z26
-	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
-	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
-	VBROADCASTSS 292(CX), Z26
-	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
-	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
-	VBROADCASTSS 340(CX), Z26
-	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
-	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
-	VBROADCASTSS 388(CX), Z26
-	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
-	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
-	VBROADCASTSS 436(CX), Z26
-	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
-	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
-	VBROADCASTSS 484(CX), Z26
-	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
-	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
-	VBROADCASTSS 532(CX), Z26
-	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
-	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
-	PREFETCHT1 64(R8)
 	VMOVUPS 128(BX), Z29
 	VANDPS Z28, Z29, Z24
 	VMOVUPS 192(BX), Z30
@@ -19359,31 +19907,7 @@ group:
 	VBROADCASTSS 152(CX), Z26
 	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
 	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
-	VBROADCASTSS 200(CX), Z26
-	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
-	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
-	VBROADCASTSS 248(CX), Z26
-	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
-	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
-	VBROADCASTSS 296(CX), Z26
-	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
-	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
-	VBROADCASTSS 344(CX), Z26
-	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
-	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
-	VBROADCASTSS 392(CX), Z26
-	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
-	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
-	VBROADCASTSS 440(CX), Z26
-	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
-	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
-	VBROADCASTSS 488(CX), Z26
-	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
-	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
-	VBROADCASTSS 536(CX), Z26
-	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
-	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
-	PREFETCHT1 128(R8)
+	PREFETCHT1 0(R8)
 	VPSRLD $4, Z29, Z29
 	VANDPS Z28, Z29, Z24
 	VPSRLD $4, Z30, Z30
@@ -19400,31 +19924,6 @@ group:
 	VBROADCASTSS 156(CX), Z26
 	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
 	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
-	VBROADCASTSS 204(CX), Z26
-	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
-	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
-	VBROADCASTSS 252(CX), Z26
-	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
-	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
-	VBROADCASTSS 300(CX), Z26
-	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
-	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
-	VBROADCASTSS 348(CX), Z26
-	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
-	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
-	VBROADCASTSS 396(CX), Z26
-	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
-	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
-	VBROADCASTSS 444(CX), Z26
-	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
-	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
-	VBROADCASTSS 492(CX), Z26
-	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
-	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
-	VBROADCASTSS 540(CX), Z26
-	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
-	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
-	PREFETCHT1 192(R8)
 	VMOVUPS 256(BX), Z29
 	VANDPS Z28, Z29, Z24
 	VMOVUPS 320(BX), Z30
@@ -19441,31 +19940,6 @@ group:
 	VBROADCASTSS 160(CX), Z26
 	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
 	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
-	VBROADCASTSS 208(CX), Z26
-	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
-	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
-	VBROADCASTSS 256(CX), Z26
-	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
-	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
-	VBROADCASTSS 304(CX), Z26
-	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
-	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
-	VBROADCASTSS 352(CX), Z26
-	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
-	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
-	VBROADCASTSS 400(CX), Z26
-	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
-	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
-	VBROADCASTSS 448(CX), Z26
-	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
-	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
-	VBROADCASTSS 496(CX), Z26
-	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
-	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
-	VBROADCASTSS 544(CX), Z26
-	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
-	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
-	PREFETCHT1 256(R8)
 	VPSRLD $4, Z29, Z29
 	VANDPS Z28, Z29, Z24
 	VPSRLD $4, Z30, Z30
@@ -19482,31 +19956,7 @@ group:
 	VBROADCASTSS 164(CX), Z26
 	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
 	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
-	VBROADCASTSS 212(CX), Z26
-	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
-	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
-	VBROADCASTSS 260(CX), Z26
-	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
-	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
-	VBROADCASTSS 308(CX), Z26
-	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
-	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
-	VBROADCASTSS 356(CX), Z26
-	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
-	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
-	VBROADCASTSS 404(CX), Z26
-	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
-	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
-	VBROADCASTSS 452(CX), Z26
-	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
-	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
-	VBROADCASTSS 500(CX), Z26
-	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
-	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
-	VBROADCASTSS 548(CX), Z26
-	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
-	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
-	PREFETCHT1 320(R8)
+	PREFETCHT1 64(R8)
 	VMOVUPS 384(BX), Z29
 	VANDPS Z28, Z29, Z24
 	VMOVUPS 448(BX), Z30
@@ -19523,31 +19973,6 @@ group:
 	VBROADCASTSS 168(CX), Z26
 	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
 	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
-	VBROADCASTSS 216(CX), Z26
-	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
-	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
-	VBROADCASTSS 264(CX), Z26
-	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
-	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
-	VBROADCASTSS 312(CX), Z26
-	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
-	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
-	VBROADCASTSS 360(CX), Z26
-	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
-	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
-	VBROADCASTSS 408(CX), Z26
-	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
-	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
-	VBROADCASTSS 456(CX), Z26
-	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
-	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
-	VBROADCASTSS 504(CX), Z26
-	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
-	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
-	VBROADCASTSS 552(CX), Z26
-	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
-	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
-	PREFETCHT1 384(R8)
 	VPSRLD $4, Z29, Z29
 	VANDPS Z28, Z29, Z24
 	VPSRLD $4, Z30, Z30
@@ -19564,33 +19989,7 @@ group:
 	VBROADCASTSS 172(CX), Z26
 	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
 	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
-	VBROADCASTSS 220(CX), Z26
-	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
-	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
-	VBROADCASTSS 268(CX), Z26
-	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
-	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
-	VBROADCASTSS 316(CX), Z26
-	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
-	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
-	VBROADCASTSS 364(CX), Z26
-	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
-	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
-	VBROADCASTSS 412(CX), Z26
-	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
-	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
-	VBROADCASTSS 460(CX), Z26
-	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
-	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
-	VBROADCASTSS 508(CX), Z26
-	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
-	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
-	VBROADCASTSS 556(CX), Z26
-	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
-	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
-	PREFETCHT1 448(R8)
-	PREFETCHT1 512(R8)
-	ADDQ R9, R8
+	PREFETCHT1 128(R8)
 	VMOVUPS 0(R10), Z24
 	VMOVUPS 64(R10), Z25
 	MOVQ (stripCall_sums)(R13), SI
@@ -19633,6 +20032,151 @@ group:
 	VCVTDQ2PS Z7, Z7
 	VFMADD213PS 64(SI), Z27, Z7
 	VMOVUPS Z7, 64(SI)
+	VMOVUPS 0(BX), Z29
+	VANDPS Z28, Z29, Z24
+	VMOVUPS 64(BX), Z30
+	VANDPS Z28, Z30, Z25
+	VBROADCASTSS 228(CX), Z8
+	VMOVAPS Z8, Z9
+	VBROADCASTSS 192(CX), Z26
+	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
+	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
+	VBROADCASTSS 276(CX), Z10
+	VMOVAPS Z10, Z11
+	VBROADCASTSS 240(CX), Z26
+	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
+	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
+	VBROADCASTSS 324(CX), Z12
+	VMOVAPS Z12, Z13
+	VBROADCASTSS 288(CX), Z26
+	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
+	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
+	VBROADCASTSS 372(CX), Z14
+	VMOVAPS Z14, Z15
+	VBROADCASTSS 336(CX), Z26
+	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
+	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
+	VPSRLD $4, Z29, Z29
+	VANDPS Z28, Z29, Z24
+	VPSRLD $4, Z30, Z30
+	VANDPS Z28, Z30, Z25
+	VBROADCASTSS 196(CX), Z26
+	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
+	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
+	VBROADCASTSS 244(CX), Z26
+	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
+	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
+	VBROADCASTSS 292(CX), Z26
+	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
+	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
+	VBROADCASTSS 340(CX), Z26
+	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
+	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
+	VMOVUPS 128(BX), Z29
+	VANDPS Z28, Z29, Z24
+	VMOVUPS 192(BX), Z30
+	VANDPS Z28, Z30, Z25
+	VBROADCASTSS 200(CX), Z26
+	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
+	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
+	VBROADCASTSS 248(CX), Z26
+	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
+	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
+	VBROADCASTSS 296(CX), Z26
+	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
+	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
+	VBROADCASTSS 344(CX), Z26
+	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
+	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
+	PREFETCHT1 192(R8)
+	VPSRLD $4, Z29, Z29
+	VANDPS Z28, Z29, Z24
+	VPSRLD $4, Z30, Z30
+	VANDPS Z28, Z30, Z25
+	VBROADCASTSS 204(CX), Z26
+	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
+	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
+	VBROADCASTSS 252(CX), Z26
+	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
+	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
+	VBROADCASTSS 300(CX), Z26
+	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
+	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
+	VBROADCASTSS 348(CX), Z26
+	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
+	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
+	VMOVUPS 256(BX), Z29
+	VANDPS Z28, Z29, Z24
+	VMOVUPS 320(BX), Z30
+	VANDPS Z28, Z30, Z25
+	VBROADCASTSS 208(CX), Z26
+	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
+	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
+	VBROADCASTSS 256(CX), Z26
+	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
+	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
+	VBROADCASTSS 304(CX), Z26
+	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
+	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
+	VBROADCASTSS 352(CX), Z26
+	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
+	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
+	VPSRLD $4, Z29, Z29
+	VANDPS Z28, Z29, Z24
+	VPSRLD $4, Z30, Z30
+	VANDPS Z28, Z30, Z25
+	VBROADCASTSS 212(CX), Z26
+	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
+	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
+	VBROADCASTSS 260(CX), Z26
+	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
+	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
+	VBROADCASTSS 308(CX), Z26
+	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
+	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
+	VBROADCASTSS 356(CX), Z26
+	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
+	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
+	PREFETCHT1 256(R8)
+	VMOVUPS 384(BX), Z29
+	VANDPS Z28, Z29, Z24
+	VMOVUPS 448(BX), Z30
+	VANDPS Z28, Z30, Z25
+	VBROADCASTSS 216(CX), Z26
+	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
+	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
+	VBROADCASTSS 264(CX), Z26
+	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
+	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
+	VBROADCASTSS 312(CX), Z26
+	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
+	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
+	VBROADCASTSS 360(CX), Z26
+	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
+	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
+	VPSRLD $4, Z29, Z29
+	VANDPS Z28, Z29, Z24
+	VPSRLD $4, Z30, Z30
+	VANDPS Z28, Z30, Z25
+	VBROADCASTSS 220(CX), Z26
+	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
+	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
+	VBROADCASTSS 268(CX), Z26
+	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
+	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
+	VBROADCASTSS 316(CX), Z26
+	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
+	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
+	VBROADCASTSS 364(CX), Z26
+	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
+	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
+	PREFETCHT1 320(R8)
+	VMOVUPS 0(R10), Z24
+	VMOVUPS 64(R10), Z25
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 224(CX), Z26
 	VMULPS Z26, Z24, Z27
@@ -19673,6 +20217,156 @@ group:
 	VCVTDQ2PS Z15, Z15
 	VFMADD213PS 64(SI), Z27, Z15
 	VMOVUPS Z15, 64(SI)
+	VMOVUPS 0(BX), Z29
+	VANDPS Z28, Z29, Z24
+	VMOVUPS 64(BX), Z30
+	VANDPS Z28, Z30, Z25
+	VBROADCASTSS 420(CX), Z16
+	VMOVAPS Z16, Z17
+	VBROADCASTSS 384(CX), Z26
+	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
+	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
+	VBROADCASTSS 468(CX), Z18
+	VMOVAPS Z18, Z19
+	VBROADCASTSS 432(CX), Z26
+	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
+	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
+	VBROADCASTSS 516(CX), Z20
+	VMOVAPS Z20, Z21
+	VBROADCASTSS 480(CX), Z26
+	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
+	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
+	VBROADCASTSS 564(CX), Z22
+	VMOVAPS Z22, Z23
+	VBROADCASTSS 528(CX), Z26
+	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
+	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
+	VPSRLD $4, Z29, Z29
+	VANDPS Z28, Z29, Z24
+	VPSRLD $4, Z30, Z30
+	VANDPS Z28, Z30, Z25
+	VBROADCASTSS 388(CX), Z26
+	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
+	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
+	VBROADCASTSS 436(CX), Z26
+	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
+	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
+	VBROADCASTSS 484(CX), Z26
+	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
+	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
+	VBROADCASTSS 532(CX), Z26
+	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
+	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
+	VMOVUPS 128(BX), Z29
+	VANDPS Z28, Z29, Z24
+	VMOVUPS 192(BX), Z30
+	VANDPS Z28, Z30, Z25
+	VBROADCASTSS 392(CX), Z26
+	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
+	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
+	VBROADCASTSS 440(CX), Z26
+	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
+	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
+	VBROADCASTSS 488(CX), Z26
+	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
+	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
+	VBROADCASTSS 536(CX), Z26
+	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
+	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
+	PREFETCHT1 384(R8)
+	VPSRLD $4, Z29, Z29
+	VANDPS Z28, Z29, Z24
+	VPSRLD $4, Z30, Z30
+	VANDPS Z28, Z30, Z25
+	VBROADCASTSS 396(CX), Z26
+	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
+	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
+	VBROADCASTSS 444(CX), Z26
+	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
+	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
+	VBROADCASTSS 492(CX), Z26
+	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
+	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
+	VBROADCASTSS 540(CX), Z26
+	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
+	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
+	VMOVUPS 256(BX), Z29
+	VANDPS Z28, Z29, Z24
+	VMOVUPS 320(BX), Z30
+	VANDPS Z28, Z30, Z25
+	VBROADCASTSS 400(CX), Z26
+	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
+	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
+	VBROADCASTSS 448(CX), Z26
+	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
+	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
+	VBROADCASTSS 496(CX), Z26
+	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
+	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
+	VBROADCASTSS 544(CX), Z26
+	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
+	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
+	VPSRLD $4, Z29, Z29
+	VANDPS Z28, Z29, Z24
+	VPSRLD $4, Z30, Z30
+	VANDPS Z28, Z30, Z25
+	VBROADCASTSS 404(CX), Z26
+	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
+	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
+	VBROADCASTSS 452(CX), Z26
+	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
+	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
+	VBROADCASTSS 500(CX), Z26
+	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
+	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
+	VBROADCASTSS 548(CX), Z26
+	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
+	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
+	PREFETCHT1 448(R8)
+	VMOVUPS 384(BX), Z29
+	VANDPS Z28, Z29, Z24
+	VMOVUPS 448(BX), Z30
+	VANDPS Z28, Z30, Z25
+	VBROADCASTSS 408(CX), Z26
+	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
+	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
+	VBROADCASTSS 456(CX), Z26
+	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
+	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
+	VBROADCASTSS 504(CX), Z26
+	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
+	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
+	VBROADCASTSS 552(CX), Z26
+	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
+	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
+	VPSRLD $4, Z29, Z29
+	VANDPS Z28, Z29, Z24
+	VPSRLD $4, Z30, Z30
+	VANDPS Z28, Z30, Z25
+	VBROADCASTSS 412(CX), Z26
+	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
+	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
+	VBROADCASTSS 460(CX), Z26
+	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
+	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
+	VBROADCASTSS 508(CX), Z26
+	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
+	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
+	VBROADCASTSS 556(CX), Z26
+	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
+	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
+	PREFETCHT1 512(R8)
+	ADDQ R9, R8
+	VMOVUPS 0(R10), Z24
+	VMOVUPS 64(R10), Z25
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 416(CX), Z26
 	VMULPS Z26, Z24, Z27
@@ -26296,22 +26990,6 @@ group:
 	VBROADCASTSS 96(CX), Z14
 	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
 	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
-	VBROADCASTSS 180(CX), Z6
-	VMOVAPS Z6, Z7
-	VBROADCASTSS 144(CX), Z14
-	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
-	VBROADCASTSS 228(CX), Z8
-	VMOVAPS Z8, Z9
-	VBROADCASTSS 192(CX), Z14
-	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
-	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
-	VBROADCASTSS 276(CX), Z10
-	VMOVAPS Z10, Z11
-	VBROADCASTSS 240(CX), Z14
-	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
-	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
-	PREFETCHT1 0(R8)
 	VPSRLD $4, Z18, Z18
 	VANDPS Z17, Z18, Z12
 	VPSHUFB Z12, Z16, Z12
@@ -26327,16 +27005,7 @@ group:
 	VBROADCASTSS 100(CX), Z14
 	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
 	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
-	VBROADCASTSS 148(CX), Z14
-	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
-	VBROADCASTSS 196(CX), Z14
-	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
-	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
-	VBROADCASTSS 244(CX), Z14
-	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
-	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
-	PREFETCHT1 64(R8)
+	PREFETCHT1 0(R8)
 	VMOVUPS 128(BX), Z18
 	VANDPS Z17, Z18, Z12
 	VPSHUFB Z12, Z16, Z12
@@ -26352,16 +27021,6 @@ group:
 	VBROADCASTSS 104(CX), Z14
 	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
 	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
-	VBROADCASTSS 152(CX), Z14
-	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
-	VBROADCASTSS 200(CX), Z14
-	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
-	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
-	VBROADCASTSS 248(CX), Z14
-	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
-	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
-	PREFETCHT1 128(R8)
 	VPSRLD $4, Z18, Z18
 	VANDPS Z17, Z18, Z12
 	VPSHUFB Z12, Z16, Z12
@@ -26377,16 +27036,7 @@ group:
 	VBROADCASTSS 108(CX), Z14
 	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
 	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
-	VBROADCASTSS 156(CX), Z14
-	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
-	VBROADCASTSS 204(CX), Z14
-	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
-	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
-	VBROADCASTSS 252(CX), Z14
-	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
-	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
-	PREFETCHT1 192(R8)
+	PREFETCHT1 64(R8)
 	VMOVUPS 256(BX), Z18
 	VANDPS Z17, Z18, Z12
 	VPSHUFB Z12, Z16, Z12
@@ -26402,16 +27052,6 @@ group:
 	VBROADCASTSS 112(CX), Z14
 	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
 	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
-	VBROADCASTSS 160(CX), Z14
-	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
-	VBROADCASTSS 208(CX), Z14
-	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
-	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
-	VBROADCASTSS 256(CX), Z14
-	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
-	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
-	PREFETCHT1 256(R8)
 	VPSRLD $4, Z18, Z18
 	VANDPS Z17, Z18, Z12
 	VPSHUFB Z12, Z16, Z12
@@ -26427,16 +27067,7 @@ group:
 	VBROADCASTSS 116(CX), Z14
 	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
 	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
-	VBROADCASTSS 164(CX), Z14
-	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
-	VBROADCASTSS 212(CX), Z14
-	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
-	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
-	VBROADCASTSS 260(CX), Z14
-	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
-	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
-	PREFETCHT1 320(R8)
+	PREFETCHT1 128(R8)
 	VMOVUPS 384(BX), Z18
 	VANDPS Z17, Z18, Z12
 	VPSHUFB Z12, Z16, Z12
@@ -26452,16 +27083,6 @@ group:
 	VBROADCASTSS 120(CX), Z14
 	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
 	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
-	VBROADCASTSS 168(CX), Z14
-	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
-	VBROADCASTSS 216(CX), Z14
-	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
-	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
-	VBROADCASTSS 264(CX), Z14
-	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
-	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
-	PREFETCHT1 384(R8)
 	VPSRLD $4, Z18, Z18
 	VANDPS Z17, Z18, Z12
 	VPSHUFB Z12, Z16, Z12
@@ -26477,18 +27098,7 @@ group:
 	VBROADCASTSS 124(CX), Z14
 	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
 	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
-	VBROADCASTSS 172(CX), Z14
-	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
-	VBROADCASTSS 220(CX), Z14
-	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
-	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
-	VBROADCASTSS 268(CX), Z14
-	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
-	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
-	PREFETCHT1 448(R8)
-	PREFETCHT1 512(R8)
-	ADDQ R9, R8
+	PREFETCHT1 192(R8)
 	VMOVUPS 0(R10), Z12
 	VMULPS word3f000000Z<>(SB), Z12, Z12
 	VMOVUPS 64(R10), Z13
@@ -26523,6 +27133,145 @@ group:
 	VCVTDQ2PS Z5, Z5
 	VFMADD213PS 64(SI), Z15, Z5
 	VMOVUPS Z5, 64(SI)
+	VMOVUPS 0(BX), Z18
+	VANDPS Z17, Z18, Z12
+	VPSHUFB Z12, Z16, Z12
+	VMOVUPS 64(BX), Z19
+	VANDPS Z17, Z19, Z13
+	VPSHUFB Z13, Z16, Z13
+	VBROADCASTSS 180(CX), Z6
+	VMOVAPS Z6, Z7
+	VBROADCASTSS 144(CX), Z14
+	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
+	VBROADCASTSS 228(CX), Z8
+	VMOVAPS Z8, Z9
+	VBROADCASTSS 192(CX), Z14
+	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
+	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
+	VBROADCASTSS 276(CX), Z10
+	VMOVAPS Z10, Z11
+	VBROADCASTSS 240(CX), Z14
+	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
+	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
+	PREFETCHT1 256(R8)
+	VPSRLD $4, Z18, Z18
+	VANDPS Z17, Z18, Z12
+	VPSHUFB Z12, Z16, Z12
+	VPSRLD $4, Z19, Z19
+	VANDPS Z17, Z19, Z13
+	VPSHUFB Z13, Z16, Z13
+	VBROADCASTSS 148(CX), Z14
+	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
+	VBROADCASTSS 196(CX), Z14
+	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
+	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
+	VBROADCASTSS 244(CX), Z14
+	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
+	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
+	VMOVUPS 128(BX), Z18
+	VANDPS Z17, Z18, Z12
+	VPSHUFB Z12, Z16, Z12
+	VMOVUPS 192(BX), Z19
+	VANDPS Z17, Z19, Z13
+	VPSHUFB Z13, Z16, Z13
+	VBROADCASTSS 152(CX), Z14
+	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
+	VBROADCASTSS 200(CX), Z14
+	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
+	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
+	VBROADCASTSS 248(CX), Z14
+	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
+	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
+	PREFETCHT1 320(R8)
+	VPSRLD $4, Z18, Z18
+	VANDPS Z17, Z18, Z12
+	VPSHUFB Z12, Z16, Z12
+	VPSRLD $4, Z19, Z19
+	VANDPS Z17, Z19, Z13
+	VPSHUFB Z13, Z16, Z13
+	VBROADCASTSS 156(CX), Z14
+	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
+	VBROADCASTSS 204(CX), Z14
+	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
+	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
+	VBROADCASTSS 252(CX), Z14
+	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
+	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
+	VMOVUPS 256(BX), Z18
+	VANDPS Z17, Z18, Z12
+	VPSHUFB Z12, Z16, Z12
+	VMOVUPS 320(BX), Z19
+	VANDPS Z17, Z19, Z13
+	VPSHUFB Z13, Z16, Z13
+	VBROADCASTSS 160(CX), Z14
+	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
+	VBROADCASTSS 208(CX), Z14
+	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
+	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
+	VBROADCASTSS 256(CX), Z14
+	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
+	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
+	PREFETCHT1 384(R8)
+	VPSRLD $4, Z18, Z18
+	VANDPS Z17, Z18, Z12
+	VPSHUFB Z12, Z16, Z12
+	VPSRLD $4, Z19, Z19
+	VANDPS Z17, Z19, Z13
+	VPSHUFB Z13, Z16, Z13
+	VBROADCASTSS 164(CX), Z14
+	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
+	VBROADCASTSS 212(CX), Z14
+	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
+	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
+	VBROADCASTSS 260(CX), Z14
+	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
+	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
+	VMOVUPS 384(BX), Z18
+	VANDPS Z17, Z18, Z12
+	VPSHUFB Z12, Z16, Z12
+	VMOVUPS 448(BX), Z19
+	VANDPS Z17, Z19, Z13
+	VPSHUFB Z13, Z16, Z13
+	VBROADCASTSS 168(CX), Z14
+	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
+	VBROADCASTSS 216(CX), Z14
+	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
+	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
+	VBROADCASTSS 264(CX), Z14
+	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
+	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
+	PREFETCHT1 448(R8)
+	VPSRLD $4, Z18, Z18
+	VANDPS Z17, Z18, Z12
+	VPSHUFB Z12, Z16, Z12
+	VPSRLD $4, Z19, Z19
+	VANDPS Z17, Z19, Z13
+	VPSHUFB Z13, Z16, Z13
+	VBROADCASTSS 172(CX), Z14
+	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
+	VBROADCASTSS 220(CX), Z14
+	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
+	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
+	VBROADCASTSS 268(CX), Z14
+	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
+	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
+	PREFETCHT1 512(R8)
+	ADDQ R9, R8
+	VMOVUPS 0(R10), Z12
+	VMULPS word3f000000Z<>(SB), Z12, Z12
+	VMOVUPS 64(R10), Z13
+	VMULPS word3f000000Z<>(SB), Z13, Z13
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 176(CX), Z14
 	VMULPS Z14, Z12, Z15
@@ -26601,27 +27350,6 @@ group:
 	VBROADCASTSS 96(CX), Z16
 	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
 	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
-	VBROADCASTSS 180(CX), Z6
-	VMOVAPS Z6, Z7
-	VBROADCASTSS 144(CX), Z16
-	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
-	VBROADCASTSS 228(CX), Z8
-	VMOVAPS Z8, Z9
-	VBROADCASTSS 192(CX), Z16
-	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
-	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
-	VBROADCASTSS 276(CX), Z10
-	VMOVAPS Z10, Z11
-	VBROADCASTSS 240(CX), Z16
-	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
-	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
-	VBROADCASTSS 324(CX), Z12
-	VMOVAPS Z12, Z13
-	VBROADCASTSS 288(CX), Z16
-	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
-	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
-	PREFETCHT1 0(R8)
 	VPSRLD $4, Z20, Z20
 	VANDPS Z19, Z20, Z14
 	VPSHUFB Z14, Z18, Z14
@@ -26637,19 +27365,7 @@ group:
 	VBROADCASTSS 100(CX), Z16
 	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
 	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
-	VBROADCASTSS 148(CX), Z16
-	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
-	VBROADCASTSS 196(CX), Z16
-	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
-	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
-	VBROADCASTSS 244(CX), Z16
-	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
-	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
-	VBROADCASTSS 292(CX), Z16
-	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
-	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
-	PREFETCHT1 64(R8)
+	PREFETCHT1 0(R8)
 	VMOVUPS 128(BX), Z20
 	VANDPS Z19, Z20, Z14
 	VPSHUFB Z14, Z18, Z14
@@ -26665,19 +27381,6 @@ group:
 	VBROADCASTSS 104(CX), Z16
 	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
 	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
-	VBROADCASTSS 152(CX), Z16
-	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
-	VBROADCASTSS 200(CX), Z16
-	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
-	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
-	VBROADCASTSS 248(CX), Z16
-	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
-	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
-	VBROADCASTSS 296(CX), Z16
-	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
-	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
-	PREFETCHT1 128(R8)
 	VPSRLD $4, Z20, Z20
 	VANDPS Z19, Z20, Z14
 	VPSHUFB Z14, Z18, Z14
@@ -26693,19 +27396,7 @@ group:
 	VBROADCASTSS 108(CX), Z16
 	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
 	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
-	VBROADCASTSS 156(CX), Z16
-	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
-	VBROADCASTSS 204(CX), Z16
-	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
-	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
-	VBROADCASTSS 252(CX), Z16
-	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
-	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
-	VBROADCASTSS 300(CX), Z16
-	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
-	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
-	PREFETCHT1 192(R8)
+	PREFETCHT1 64(R8)
 	VMOVUPS 256(BX), Z20
 	VANDPS Z19, Z20, Z14
 	VPSHUFB Z14, Z18, Z14
@@ -26721,19 +27412,6 @@ group:
 	VBROADCASTSS 112(CX), Z16
 	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
 	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
-	VBROADCASTSS 160(CX), Z16
-	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
-	VBROADCASTSS 208(CX), Z16
-	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
-	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
-	VBROADCASTSS 256(CX), Z16
-	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
-	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
-	VBROADCASTSS 304(CX), Z16
-	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
-	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
-	PREFETCHT1 256(R8)
 	VPSRLD $4, Z20, Z20
 	VANDPS Z19, Z20, Z14
 	VPSHUFB Z14, Z18, Z14
@@ -26749,19 +27427,7 @@ group:
 	VBROADCASTSS 116(CX), Z16
 	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
 	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
-	VBROADCASTSS 164(CX), Z16
-	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
-	VBROADCASTSS 212(CX), Z16
-	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
-	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
-	VBROADCASTSS 260(CX), Z16
-	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
-	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
-	VBROADCASTSS 308(CX), Z16
-	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
-	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
-	PREFETCHT1 320(R8)
+	PREFETCHT1 128(R8)
 	VMOVUPS 384(BX), Z20
 	VANDPS Z19, Z20, Z14
 	VPSHUFB Z14, Z18, Z14
@@ -26777,19 +27443,6 @@ group:
 	VBROADCASTSS 120(CX), Z16
 	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
 	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
-	VBROADCASTSS 168(CX), Z16
-	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
-	VBROADCASTSS 216(CX), Z16
-	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
-	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
-	VBROADCASTSS 264(CX), Z16
-	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
-	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
-	VBROADCASTSS 312(CX), Z16
-	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
-	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
-	PREFETCHT1 384(R8)
 	VPSRLD $4, Z20, Z20
 	VANDPS Z19, Z20, Z14
 	VPSHUFB Z14, Z18, Z14
@@ -26805,21 +27458,7 @@ group:
 	VBROADCASTSS 124(CX), Z16
 	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
 	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
-	VBROADCASTSS 172(CX), Z16
-	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
-	VBROADCASTSS 220(CX), Z16
-	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
-	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
-	VBROADCASTSS 268(CX), Z16
-	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
-	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
-	VBROADCASTSS 316(CX), Z16
-	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
-	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
-	PREFETCHT1 448(R8)
-	PREFETCHT1 512(R8)
-	ADDQ R9, R8
+	PREFETCHT1 192(R8)
 	VMOVUPS 0(R10), Z14
 	VMULPS word3f000000Z<>(SB), Z14, Z14
 	VMOVUPS 64(R10), Z15
@@ -26854,6 +27493,171 @@ group:
 	VCVTDQ2PS Z5, Z5
 	VFMADD213PS 64(SI), Z17, Z5
 	VMOVUPS Z5, 64(SI)
+	VMOVUPS 0(BX), Z20
+	VANDPS Z19, Z20, Z14
+	VPSHUFB Z14, Z18, Z14
+	VMOVUPS 64(BX), Z21
+	VANDPS Z19, Z21, Z15
+	VPSHUFB Z15, Z18, Z15
+	VBROADCASTSS 180(CX), Z6
+	VMOVAPS Z6, Z7
+	VBROADCASTSS 144(CX), Z16
+	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
+	VBROADCASTSS 228(CX), Z8
+	VMOVAPS Z8, Z9
+	VBROADCASTSS 192(CX), Z16
+	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
+	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
+	VBROADCASTSS 276(CX), Z10
+	VMOVAPS Z10, Z11
+	VBROADCASTSS 240(CX), Z16
+	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
+	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
+	VBROADCASTSS 324(CX), Z12
+	VMOVAPS Z12, Z13
+	VBROADCASTSS 288(CX), Z16
+	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
+	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
+	PREFETCHT1 256(R8)
+	VPSRLD $4, Z20, Z20
+	VANDPS Z19, Z20, Z14
+	VPSHUFB Z14, Z18, Z14
+	VPSRLD $4, Z21, Z21
+	VANDPS Z19, Z21, Z15
+	VPSHUFB Z15, Z18, Z15
+	VBROADCASTSS 148(CX), Z16
+	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
+	VBROADCASTSS 196(CX), Z16
+	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
+	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
+	VBROADCASTSS 244(CX), Z16
+	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
+	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
+	VBROADCASTSS 292(CX), Z16
+	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
+	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
+	VMOVUPS 128(BX), Z20
+	VANDPS Z19, Z20, Z14
+	VPSHUFB Z14, Z18, Z14
+	VMOVUPS 192(BX), Z21
+	VANDPS Z19, Z21, Z15
+	VPSHUFB Z15, Z18, Z15
+	VBROADCASTSS 152(CX), Z16
+	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
+	VBROADCASTSS 200(CX), Z16
+	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
+	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
+	VBROADCASTSS 248(CX), Z16
+	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
+	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
+	VBROADCASTSS 296(CX), Z16
+	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
+	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
+	PREFETCHT1 320(R8)
+	VPSRLD $4, Z20, Z20
+	VANDPS Z19, Z20, Z14
+	VPSHUFB Z14, Z18, Z14
+	VPSRLD $4, Z21, Z21
+	VANDPS Z19, Z21, Z15
+	VPSHUFB Z15, Z18, Z15
+	VBROADCASTSS 156(CX), Z16
+	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
+	VBROADCASTSS 204(CX), Z16
+	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
+	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
+	VBROADCASTSS 252(CX), Z16
+	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
+	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
+	VBROADCASTSS 300(CX), Z16
+	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
+	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
+	VMOVUPS 256(BX), Z20
+	VANDPS Z19, Z20, Z14
+	VPSHUFB Z14, Z18, Z14
+	VMOVUPS 320(BX), Z21
+	VANDPS Z19, Z21, Z15
+	VPSHUFB Z15, Z18, Z15
+	VBROADCASTSS 160(CX), Z16
+	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
+	VBROADCASTSS 208(CX), Z16
+	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
+	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
+	VBROADCASTSS 256(CX), Z16
+	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
+	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
+	VBROADCASTSS 304(CX), Z16
+	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
+	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
+	PREFETCHT1 384(R8)
+	VPSRLD $4, Z20, Z20
+	VANDPS Z19, Z20, Z14
+	VPSHUFB Z14, Z18, Z14
+	VPSRLD $4, Z21, Z21
+	VANDPS Z19, Z21, Z15
+	VPSHUFB Z15, Z18, Z15
+	VBROADCASTSS 164(CX), Z16
+	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
+	VBROADCASTSS 212(CX), Z16
+	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
+	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
+	VBROADCASTSS 260(CX), Z16
+	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
+	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
+	VBROADCASTSS 308(CX), Z16
+	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
+	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
+	VMOVUPS 384(BX), Z20
+	VANDPS Z19, Z20, Z14
+	VPSHUFB Z14, Z18, Z14
+	VMOVUPS 448(BX), Z21
+	VANDPS Z19, Z21, Z15
+	VPSHUFB Z15, Z18, Z15
+	VBROADCASTSS 168(CX), Z16
+	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
+	VBROADCASTSS 216(CX), Z16
+	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
+	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
+	VBROADCASTSS 264(CX), Z16
+	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
+	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
+	VBROADCASTSS 312(CX), Z16
+	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
+	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
+	PREFETCHT1 448(R8)
+	VPSRLD $4, Z20, Z20
+	VANDPS Z19, Z20, Z14
+	VPSHUFB Z14, Z18, Z14
+	VPSRLD $4, Z21, Z21
+	VANDPS Z19, Z21, Z15
+	VPSHUFB Z15, Z18, Z15
+	VBROADCASTSS 172(CX), Z16
+	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
+	VBROADCASTSS 220(CX), Z16
+	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
+	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
+	VBROADCASTSS 268(CX), Z16
+	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
+	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
+	VBROADCASTSS 316(CX), Z16
+	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
+	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
+	PREFETCHT1 512(R8)
+	ADDQ R9, R8
+	VMOVUPS 0(R10), Z14
+	VMULPS word3f000000Z<>(SB), Z14, Z14
+	VMOVUPS 64(R10), Z15
+	VMULPS word3f000000Z<>(SB), Z15, Z15
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 176(CX), Z16
 	VMULPS Z16, Z14, Z17
@@ -26947,27 +27751,6 @@ group:
 	VBROADCASTSS 144(CX), Z18
 	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
 	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
-	VBROADCASTSS 228(CX), Z8
-	VMOVAPS Z8, Z9
-	VBROADCASTSS 192(CX), Z18
-	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
-	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
-	VBROADCASTSS 276(CX), Z10
-	VMOVAPS Z10, Z11
-	VBROADCASTSS 240(CX), Z18
-	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
-	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
-	VBROADCASTSS 324(CX), Z12
-	VMOVAPS Z12, Z13
-	VBROADCASTSS 288(CX), Z18
-	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
-	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
-	VBROADCASTSS 372(CX), Z14
-	VMOVAPS Z14, Z15
-	VBROADCASTSS 336(CX), Z18
-	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
-	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
-	PREFETCHT1 0(R8)
 	VPSRLD $4, Z22, Z22
 	VANDPS Z21, Z22, Z16
 	VPSHUFB Z16, Z20, Z16
@@ -26986,19 +27769,7 @@ group:
 	VBROADCASTSS 148(CX), Z18
 	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
 	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
-	VBROADCASTSS 196(CX), Z18
-	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
-	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
-	VBROADCASTSS 244(CX), Z18
-	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
-	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
-	VBROADCASTSS 292(CX), Z18
-	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
-	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
-	VBROADCASTSS 340(CX), Z18
-	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
-	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
-	PREFETCHT1 64(R8)
+	PREFETCHT1 0(R8)
 	VMOVUPS 128(BX), Z22
 	VANDPS Z21, Z22, Z16
 	VPSHUFB Z16, Z20, Z16
@@ -27017,19 +27788,6 @@ group:
 	VBROADCASTSS 152(CX), Z18
 	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
 	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
-	VBROADCASTSS 200(CX), Z18
-	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
-	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
-	VBROADCASTSS 248(CX), Z18
-	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
-	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
-	VBROADCASTSS 296(CX), Z18
-	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
-	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
-	VBROADCASTSS 344(CX), Z18
-	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
-	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
-	PREFETCHT1 128(R8)
 	VPSRLD $4, Z22, Z22
 	VANDPS Z21, Z22, Z16
 	VPSHUFB Z16, Z20, Z16
@@ -27048,19 +27806,7 @@ group:
 	VBROADCASTSS 156(CX), Z18
 	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
 	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
-	VBROADCASTSS 204(CX), Z18
-	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
-	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
-	VBROADCASTSS 252(CX), Z18
-	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
-	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
-	VBROADCASTSS 300(CX), Z18
-	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
-	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
-	VBROADCASTSS 348(CX), Z18
-	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
-	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
-	PREFETCHT1 192(R8)
+	PREFETCHT1 64(R8)
 	VMOVUPS 256(BX), Z22
 	VANDPS Z21, Z22, Z16
 	VPSHUFB Z16, Z20, Z16
@@ -27079,19 +27825,6 @@ group:
 	VBROADCASTSS 160(CX), Z18
 	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
 	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
-	VBROADCASTSS 208(CX), Z18
-	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
-	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
-	VBROADCASTSS 256(CX), Z18
-	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
-	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
-	VBROADCASTSS 304(CX), Z18
-	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
-	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
-	VBROADCASTSS 352(CX), Z18
-	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
-	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
-	PREFETCHT1 256(R8)
 	VPSRLD $4, Z22, Z22
 	VANDPS Z21, Z22, Z16
 	VPSHUFB Z16, Z20, Z16
@@ -27110,19 +27843,7 @@ group:
 	VBROADCASTSS 164(CX), Z18
 	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
 	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
-	VBROADCASTSS 212(CX), Z18
-	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
-	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
-	VBROADCASTSS 260(CX), Z18
-	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
-	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
-	VBROADCASTSS 308(CX), Z18
-	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
-	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
-	VBROADCASTSS 356(CX), Z18
-	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
-	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
-	PREFETCHT1 320(R8)
+	PREFETCHT1 128(R8)
 	VMOVUPS 384(BX), Z22
 	VANDPS Z21, Z22, Z16
 	VPSHUFB Z16, Z20, Z16
@@ -27141,19 +27862,6 @@ group:
 	VBROADCASTSS 168(CX), Z18
 	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
 	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
-	VBROADCASTSS 216(CX), Z18
-	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
-	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
-	VBROADCASTSS 264(CX), Z18
-	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
-	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
-	VBROADCASTSS 312(CX), Z18
-	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
-	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
-	VBROADCASTSS 360(CX), Z18
-	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
-	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
-	PREFETCHT1 384(R8)
 	VPSRLD $4, Z22, Z22
 	VANDPS Z21, Z22, Z16
 	VPSHUFB Z16, Z20, Z16
@@ -27172,21 +27880,7 @@ group:
 	VBROADCASTSS 172(CX), Z18
 	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
 	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
-	VBROADCASTSS 220(CX), Z18
-	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
-	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
-	VBROADCASTSS 268(CX), Z18
-	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
-	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
-	VBROADCASTSS 316(CX), Z18
-	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
-	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
-	VBROADCASTSS 364(CX), Z18
-	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
-	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
-	PREFETCHT1 448(R8)
-	PREFETCHT1 512(R8)
-	ADDQ R9, R8
+	PREFETCHT1 192(R8)
 	VMOVUPS 0(R10), Z16
 	VMULPS word3f000000Z<>(SB), Z16, Z16
 	VMOVUPS 64(R10), Z17
@@ -27231,6 +27925,172 @@ group:
 	VCVTDQ2PS Z7, Z7
 	VFMADD213PS 64(SI), Z19, Z7
 	VMOVUPS Z7, 64(SI)
+	VMOVUPS 0(BX), Z22
+	VANDPS Z21, Z22, Z16
+	VPSHUFB Z16, Z20, Z16
+	VMOVUPS 64(BX), Z23
+	VANDPS Z21, Z23, Z17
+	VPSHUFB Z17, Z20, Z17
+	VBROADCASTSS 228(CX), Z8
+	VMOVAPS Z8, Z9
+	VBROADCASTSS 192(CX), Z18
+	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
+	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
+	VBROADCASTSS 276(CX), Z10
+	VMOVAPS Z10, Z11
+	VBROADCASTSS 240(CX), Z18
+	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
+	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
+	VBROADCASTSS 324(CX), Z12
+	VMOVAPS Z12, Z13
+	VBROADCASTSS 288(CX), Z18
+	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
+	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
+	VBROADCASTSS 372(CX), Z14
+	VMOVAPS Z14, Z15
+	VBROADCASTSS 336(CX), Z18
+	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
+	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
+	PREFETCHT1 256(R8)
+	VPSRLD $4, Z22, Z22
+	VANDPS Z21, Z22, Z16
+	VPSHUFB Z16, Z20, Z16
+	VPSRLD $4, Z23, Z23
+	VANDPS Z21, Z23, Z17
+	VPSHUFB Z17, Z20, Z17
+	VBROADCASTSS 196(CX), Z18
+	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
+	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
+	VBROADCASTSS 244(CX), Z18
+	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
+	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
+	VBROADCASTSS 292(CX), Z18
+	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
+	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
+	VBROADCASTSS 340(CX), Z18
+	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
+	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
+	VMOVUPS 128(BX), Z22
+	VANDPS Z21, Z22, Z16
+	VPSHUFB Z16, Z20, Z16
+	VMOVUPS 192(BX), Z23
+	VANDPS Z21, Z23, Z17
+	VPSHUFB Z17, Z20, Z17
+	VBROADCASTSS 200(CX), Z18
+	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
+	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
+	VBROADCASTSS 248(CX), Z18
+	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
+	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
+	VBROADCASTSS 296(CX), Z18
+	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
+	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
+	VBROADCASTSS 344(CX), Z18
+	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
+	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
+	PREFETCHT1 320(R8)
+	VPSRLD $4, Z22, Z22
+	VANDPS Z21, Z22, Z16
+	VPSHUFB Z16, Z20, Z16
+	VPSRLD $4, Z23, Z23
+	VANDPS Z21, Z23, Z17
+	VPSHUFB Z17, Z20, Z17
+	VBROADCASTSS 204(CX), Z18
+	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
+	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
+	VBROADCASTSS 252(CX), Z18
+	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
+	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
+	VBROADCASTSS 300(CX), Z18
+	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
+	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
+	VBROADCASTSS 348(CX), Z18
+	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
+	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
+	VMOVUPS 256(BX), Z22
+	VANDPS Z21, Z22, Z16
+	VPSHUFB Z16, Z20, Z16
+	VMOVUPS 320(BX), Z23
+	VANDPS Z21, Z23, Z17
+	VPSHUFB Z17, Z20, Z17
+	VBROADCASTSS 208(CX), Z18
+	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
+	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
+	VBROADCASTSS 256(CX), Z18
+	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
+	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
+	VBROADCASTSS 304(CX), Z18
+	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
+	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
+	VBROADCASTSS 352(CX), Z18
+	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
+	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
+	PREFETCHT1 384(R8)
+	VPSRLD $4, Z22, Z22
+	VANDPS Z21, Z22, Z16
+	VPSHUFB Z16, Z20, Z16
+	VPSRLD $4, Z23, Z23
+	VANDPS Z21, Z23, Z17
+	VPSHUFB Z17, Z20, Z17
+	VBROADCASTSS 212(CX), Z18
+	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
+	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
+	VBROADCASTSS 260(CX), Z18
+	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
+	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
+	VBROADCASTSS 308(CX), Z18
+	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
+	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
+	VBROADCASTSS 356(CX), Z18
+	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
+	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
+	VMOVUPS 384(BX), Z22
+	VANDPS Z21, Z22, Z16
+	VPSHUFB Z16, Z20, Z16
+	VMOVUPS 448(BX), Z23
+	VANDPS Z21, Z23, Z17
+	VPSHUFB Z17, Z20, Z17
+	VBROADCASTSS 216(CX), Z18
+	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
+	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
+	VBROADCASTSS 264(CX), Z18
+	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
+	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
+	VBROADCASTSS 312(CX), Z18
+	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
+	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
+	VBROADCASTSS 360(CX), Z18
+	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
+	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
+	PREFETCHT1 448(R8)
+	VPSRLD $4, Z22, Z22
+	VANDPS Z21, Z22, Z16
+	VPSHUFB Z16, Z20, Z16
+	VPSRLD $4, Z23, Z23
+	VANDPS Z21, Z23, Z17
+	VPSHUFB Z17, Z20, Z17
+	VBROADCASTSS 220(CX), Z18
+	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
+	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
+	VBROADCASTSS 268(CX), Z18
+	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
+	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
+	VBROADCASTSS 316(CX), Z18
+	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
+	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
+	VBROADCASTSS 364(CX), Z18
+	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
+	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
+	PREFETCHT1 512(R8)
+	ADDQ R9, R8
+	VMOVUPS 0(R10), Z16
+	VMULPS word3f000000Z<>(SB), Z16, Z16
+	VMOVUPS 64(R10), Z17
+	VMULPS word3f000000Z<>(SB), Z17, Z17
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 224(CX), Z18
 	VMULPS Z18, Z16, Z19
@@ -27324,32 +28184,6 @@ group:
 	VBROADCASTSS 144(CX), Z20
 	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
 	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
-	VBROADCASTSS 228(CX), Z8
-	VMOVAPS Z8, Z9
-	VBROADCASTSS 192(CX), Z20
-	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
-	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
-	VBROADCASTSS 276(CX), Z10
-	VMOVAPS Z10, Z11
-	VBROADCASTSS 240(CX), Z20
-	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
-	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
-	VBROADCASTSS 324(CX), Z12
-	VMOVAPS Z12, Z13
-	VBROADCASTSS 288(CX), Z20
-	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
-	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
-	VBROADCASTSS 372(CX), Z14
-	VMOVAPS Z14, Z15
-	VBROADCASTSS 336(CX), Z20
-	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
-	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
-	VBROADCASTSS 420(CX), Z16
-	VMOVAPS Z16, Z17
-	VBROADCASTSS 384(CX), Z20
-	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
-	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
-	PREFETCHT1 0(R8)
 	VPSRLD $4, Z24, Z24
 	VANDPS Z23, Z24, Z18
 	VPSHUFB Z18, Z22, Z18
@@ -27368,22 +28202,7 @@ group:
 	VBROADCASTSS 148(CX), Z20
 	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
 	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
-	VBROADCASTSS 196(CX), Z20
-	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
-	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
-	VBROADCASTSS 244(CX), Z20
-	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
-	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
-	VBROADCASTSS 292(CX), Z20
-	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
-	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
-	VBROADCASTSS 340(CX), Z20
-	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
-	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
-	VBROADCASTSS 388(CX), Z20
-	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
-	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
-	PREFETCHT1 64(R8)
+	PREFETCHT1 0(R8)
 	VMOVUPS 128(BX), Z24
 	VANDPS Z23, Z24, Z18
 	VPSHUFB Z18, Z22, Z18
@@ -27402,22 +28221,6 @@ group:
 	VBROADCASTSS 152(CX), Z20
 	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
 	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
-	VBROADCASTSS 200(CX), Z20
-	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
-	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
-	VBROADCASTSS 248(CX), Z20
-	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
-	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
-	VBROADCASTSS 296(CX), Z20
-	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
-	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
-	VBROADCASTSS 344(CX), Z20
-	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
-	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
-	VBROADCASTSS 392(CX), Z20
-	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
-	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
-	PREFETCHT1 128(R8)
 	VPSRLD $4, Z24, Z24
 	VANDPS Z23, Z24, Z18
 	VPSHUFB Z18, Z22, Z18
@@ -27436,22 +28239,7 @@ group:
 	VBROADCASTSS 156(CX), Z20
 	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
 	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
-	VBROADCASTSS 204(CX), Z20
-	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
-	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
-	VBROADCASTSS 252(CX), Z20
-	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
-	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
-	VBROADCASTSS 300(CX), Z20
-	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
-	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
-	VBROADCASTSS 348(CX), Z20
-	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
-	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
-	VBROADCASTSS 396(CX), Z20
-	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
-	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
-	PREFETCHT1 192(R8)
+	PREFETCHT1 64(R8)
 	VMOVUPS 256(BX), Z24
 	VANDPS Z23, Z24, Z18
 	VPSHUFB Z18, Z22, Z18
@@ -27470,22 +28258,6 @@ group:
 	VBROADCASTSS 160(CX), Z20
 	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
 	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
-	VBROADCASTSS 208(CX), Z20
-	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
-	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
-	VBROADCASTSS 256(CX), Z20
-	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
-	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
-	VBROADCASTSS 304(CX), Z20
-	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
-	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
-	VBROADCASTSS 352(CX), Z20
-	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
-	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
-	VBROADCASTSS 400(CX), Z20
-	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
-	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
-	PREFETCHT1 256(R8)
 	VPSRLD $4, Z24, Z24
 	VANDPS Z23, Z24, Z18
 	VPSHUFB Z18, Z22, Z18
@@ -27504,22 +28276,7 @@ group:
 	VBROADCASTSS 164(CX), Z20
 	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
 	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
-	VBROADCASTSS 212(CX), Z20
-	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
-	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
-	VBROADCASTSS 260(CX), Z20
-	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
-	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
-	VBROADCASTSS 308(CX), Z20
-	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
-	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
-	VBROADCASTSS 356(CX), Z20
-	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
-	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
-	VBROADCASTSS 404(CX), Z20
-	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
-	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
-	PREFETCHT1 320(R8)
+	PREFETCHT1 128(R8)
 	VMOVUPS 384(BX), Z24
 	VANDPS Z23, Z24, Z18
 	VPSHUFB Z18, Z22, Z18
@@ -27538,22 +28295,6 @@ group:
 	VBROADCASTSS 168(CX), Z20
 	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
 	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
-	VBROADCASTSS 216(CX), Z20
-	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
-	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
-	VBROADCASTSS 264(CX), Z20
-	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
-	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
-	VBROADCASTSS 312(CX), Z20
-	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
-	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
-	VBROADCASTSS 360(CX), Z20
-	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
-	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
-	VBROADCASTSS 408(CX), Z20
-	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
-	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
-	PREFETCHT1 384(R8)
 	VPSRLD $4, Z24, Z24
 	VANDPS Z23, Z24, Z18
 	VPSHUFB Z18, Z22, Z18
@@ -27572,24 +28313,7 @@ group:
 	VBROADCASTSS 172(CX), Z20
 	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
 	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
-	VBROADCASTSS 220(CX), Z20
-	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
-	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
-	VBROADCASTSS 268(CX), Z20
-	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
-	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
-	VBROADCASTSS 316(CX), Z20
-	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
-	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
-	VBROADCASTSS 364(CX), Z20
-	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
-	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
-	VBROADCASTSS 412(CX), Z20
-	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
-	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
-	PREFETCHT1 448(R8)
-	PREFETCHT1 512(R8)
-	ADDQ R9, R8
+	PREFETCHT1 192(R8)
 	VMOVUPS 0(R10), Z18
 	VMULPS word3f000000Z<>(SB), Z18, Z18
 	VMOVUPS 64(R10), Z19
@@ -27634,6 +28358,198 @@ group:
 	VCVTDQ2PS Z7, Z7
 	VFMADD213PS 64(SI), Z21, Z7
 	VMOVUPS Z7, 64(SI)
+	VMOVUPS 0(BX), Z24
+	VANDPS Z23, Z24, Z18
+	VPSHUFB Z18, Z22, Z18
+	VMOVUPS 64(BX), Z25
+	VANDPS Z23, Z25, Z19
+	VPSHUFB Z19, Z22, Z19
+	VBROADCASTSS 228(CX), Z8
+	VMOVAPS Z8, Z9
+	VBROADCASTSS 192(CX), Z20
+	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
+	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
+	VBROADCASTSS 276(CX), Z10
+	VMOVAPS Z10, Z11
+	VBROADCASTSS 240(CX), Z20
+	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
+	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
+	VBROADCASTSS 324(CX), Z12
+	VMOVAPS Z12, Z13
+	VBROADCASTSS 288(CX), Z20
+	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
+	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
+	VBROADCASTSS 372(CX), Z14
+	VMOVAPS Z14, Z15
+	VBROADCASTSS 336(CX), Z20
+	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
+	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
+	VBROADCASTSS 420(CX), Z16
+	VMOVAPS Z16, Z17
+	VBROADCASTSS 384(CX), Z20
+	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
+	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
+	PREFETCHT1 256(R8)
+	VPSRLD $4, Z24, Z24
+	VANDPS Z23, Z24, Z18
+	VPSHUFB Z18, Z22, Z18
+	VPSRLD $4, Z25, Z25
+	VANDPS Z23, Z25, Z19
+	VPSHUFB Z19, Z22, Z19
+	VBROADCASTSS 196(CX), Z20
+	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
+	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
+	VBROADCASTSS 244(CX), Z20
+	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
+	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
+	VBROADCASTSS 292(CX), Z20
+	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
+	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
+	VBROADCASTSS 340(CX), Z20
+	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
+	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
+	VBROADCASTSS 388(CX), Z20
+	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
+	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
+	VMOVUPS 128(BX), Z24
+	VANDPS Z23, Z24, Z18
+	VPSHUFB Z18, Z22, Z18
+	VMOVUPS 192(BX), Z25
+	VANDPS Z23, Z25, Z19
+	VPSHUFB Z19, Z22, Z19
+	VBROADCASTSS 200(CX), Z20
+	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
+	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
+	VBROADCASTSS 248(CX), Z20
+	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
+	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
+	VBROADCASTSS 296(CX), Z20
+	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
+	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
+	VBROADCASTSS 344(CX), Z20
+	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
+	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
+	VBROADCASTSS 392(CX), Z20
+	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
+	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
+	PREFETCHT1 320(R8)
+	VPSRLD $4, Z24, Z24
+	VANDPS Z23, Z24, Z18
+	VPSHUFB Z18, Z22, Z18
+	VPSRLD $4, Z25, Z25
+	VANDPS Z23, Z25, Z19
+	VPSHUFB Z19, Z22, Z19
+	VBROADCASTSS 204(CX), Z20
+	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
+	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
+	VBROADCASTSS 252(CX), Z20
+	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
+	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
+	VBROADCASTSS 300(CX), Z20
+	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
+	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
+	VBROADCASTSS 348(CX), Z20
+	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
+	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
+	VBROADCASTSS 396(CX), Z20
+	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
+	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
+	VMOVUPS 256(BX), Z24
+	VANDPS Z23, Z24, Z18
+	VPSHUFB Z18, Z22, Z18
+	VMOVUPS 320(BX), Z25
+	VANDPS Z23, Z25, Z19
+	VPSHUFB Z19, Z22, Z19
+	VBROADCASTSS 208(CX), Z20
+	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
+	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
+	VBROADCASTSS 256(CX), Z20
+	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
+	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
+	VBROADCASTSS 304(CX), Z20
+	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
+	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
+	VBROADCASTSS 352(CX), Z20
+	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
+	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
+	VBROADCASTSS 400(CX), Z20
+	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
+	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
+	PREFETCHT1 384(R8)
+	VPSRLD $4, Z24, Z24
+	VANDPS Z23, Z24, Z18
+	VPSHUFB Z18, Z22, Z18
+	VPSRLD $4, Z25, Z25
+	VANDPS Z23, Z25, Z19
+	VPSHUFB Z19, Z22, Z19
+	VBROADCASTSS 212(CX), Z20
+	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
+	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
+	VBROADCASTSS 260(CX), Z20
+	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
+	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
+	VBROADCASTSS 308(CX), Z20
+	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
+	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
+	VBROADCASTSS 356(CX), Z20
+	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
+	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
+	VBROADCASTSS 404(CX), Z20
+	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
+	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
+	VMOVUPS 384(BX), Z24
+	VANDPS Z23, Z24, Z18
+	VPSHUFB Z18, Z22, Z18
+	VMOVUPS 448(BX), Z25
+	VANDPS Z23, Z25, Z19
+	VPSHUFB Z19, Z22, Z19
+	VBROADCASTSS 216(CX), Z20
+	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
+	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
+	VBROADCASTSS 264(CX), Z20
+	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
+	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
+	VBROADCASTSS 312(CX), Z20
+	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
+	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
+	VBROADCASTSS 360(CX), Z20
+	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
+	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
+	VBROADCASTSS 408(CX), Z20
+	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
+	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
+	PREFETCHT1 448(R8)
+	VPSRLD $4, Z24, Z24
+	VANDPS Z23, Z24, Z18
+	VPSHUFB Z18, Z22, Z18
+	VPSRLD $4, Z25, Z25
+	VANDPS Z23, Z25, Z19
+	VPSHUFB Z19, Z22, Z19
+	VBROADCASTSS 220(CX), Z20
+	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
+	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
+	VBROADCASTSS 268(CX), Z20
+	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
+	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
+	VBROADCASTSS 316(CX), Z20
+	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
+	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
+	VBROADCASTSS 364(CX), Z20
+	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
+	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
+	VBROADCASTSS 412(CX), Z20
+	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
+	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
+	PREFETCHT1 512(R8)
+	ADDQ R9, R8
+	VMOVUPS 0(R10), Z18
+	VMULPS word3f000000Z<>(SB), Z18, Z18
+	VMOVUPS 64(R10), Z19
+	VMULPS word3f000000Z<>(SB), Z19, Z19
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 224(CX), Z20
 	VMULPS Z20, Z18, Z21
@@ -27742,32 +28658,6 @@ group:
 	VBROADCASTSS 192(CX), Z22
 	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
 	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
-	VBROADCASTSS 276(CX), Z10
-	VMOVAPS Z10, Z11
-	VBROADCASTSS 240(CX), Z22
-	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
-	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
-	VBROADCASTSS 324(CX), Z12
-	VMOVAPS Z12, Z13
-	VBROADCASTSS 288(CX), Z22
-	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
-	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
-	VBROADCASTSS 372(CX), Z14
-	VMOVAPS Z14, Z15
-	VBROADCASTSS 336(CX), Z22
-	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
-	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
-	VBROADCASTSS 420(CX), Z16
-	VMOVAPS Z16, Z17
-	VBROADCASTSS 384(CX), Z22
-	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
-	VBROADCASTSS 468(CX), Z18
-	VMOVAPS Z18, Z19
-	VBROADCASTSS 432(CX), Z22
-	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
-	PREFETCHT1 0(R8)
 	VPSRLD $4, Z26, Z26
 	VANDPS Z25, Z26, Z20
 	VPSHUFB Z20, Z24, Z20
@@ -27789,22 +28679,7 @@ group:
 	VBROADCASTSS 196(CX), Z22
 	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
 	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
-	VBROADCASTSS 244(CX), Z22
-	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
-	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
-	VBROADCASTSS 292(CX), Z22
-	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
-	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
-	VBROADCASTSS 340(CX), Z22
-	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
-	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
-	VBROADCASTSS 388(CX), Z22
-	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
-	VBROADCASTSS 436(CX), Z22
-	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
-	PREFETCHT1 64(R8)
+	PREFETCHT1 0(R8)
 	VMOVUPS 128(BX), Z26
 	VANDPS Z25, Z26, Z20
 	VPSHUFB Z20, Z24, Z20
@@ -27826,22 +28701,6 @@ group:
 	VBROADCASTSS 200(CX), Z22
 	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
 	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
-	VBROADCASTSS 248(CX), Z22
-	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
-	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
-	VBROADCASTSS 296(CX), Z22
-	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
-	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
-	VBROADCASTSS 344(CX), Z22
-	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
-	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
-	VBROADCASTSS 392(CX), Z22
-	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
-	VBROADCASTSS 440(CX), Z22
-	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
-	PREFETCHT1 128(R8)
 	VPSRLD $4, Z26, Z26
 	VANDPS Z25, Z26, Z20
 	VPSHUFB Z20, Z24, Z20
@@ -27863,22 +28722,7 @@ group:
 	VBROADCASTSS 204(CX), Z22
 	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
 	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
-	VBROADCASTSS 252(CX), Z22
-	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
-	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
-	VBROADCASTSS 300(CX), Z22
-	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
-	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
-	VBROADCASTSS 348(CX), Z22
-	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
-	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
-	VBROADCASTSS 396(CX), Z22
-	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
-	VBROADCASTSS 444(CX), Z22
-	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
-	PREFETCHT1 192(R8)
+	PREFETCHT1 64(R8)
 	VMOVUPS 256(BX), Z26
 	VANDPS Z25, Z26, Z20
 	VPSHUFB Z20, Z24, Z20
@@ -27900,22 +28744,6 @@ group:
 	VBROADCASTSS 208(CX), Z22
 	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
 	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
-	VBROADCASTSS 256(CX), Z22
-	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
-	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
-	VBROADCASTSS 304(CX), Z22
-	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
-	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
-	VBROADCASTSS 352(CX), Z22
-	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
-	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
-	VBROADCASTSS 400(CX), Z22
-	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
-	VBROADCASTSS 448(CX), Z22
-	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
-	PREFETCHT1 256(R8)
 	VPSRLD $4, Z26, Z26
 	VANDPS Z25, Z26, Z20
 	VPSHUFB Z20, Z24, Z20
@@ -27937,22 +28765,7 @@ group:
 	VBROADCASTSS 212(CX), Z22
 	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
 	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
-	VBROADCASTSS 260(CX), Z22
-	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
-	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
-	VBROADCASTSS 308(CX), Z22
-	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
-	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
-	VBROADCASTSS 356(CX), Z22
-	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
-	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
-	VBROADCASTSS 404(CX), Z22
-	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
-	VBROADCASTSS 452(CX), Z22
-	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
-	PREFETCHT1 320(R8)
+	PREFETCHT1 128(R8)
 	VMOVUPS 384(BX), Z26
 	VANDPS Z25, Z26, Z20
 	VPSHUFB Z20, Z24, Z20
@@ -27974,22 +28787,6 @@ group:
 	VBROADCASTSS 216(CX), Z22
 	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
 	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
-	VBROADCASTSS 264(CX), Z22
-	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
-	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
-	VBROADCASTSS 312(CX), Z22
-	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
-	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
-	VBROADCASTSS 360(CX), Z22
-	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
-	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
-	VBROADCASTSS 408(CX), Z22
-	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
-	VBROADCASTSS 456(CX), Z22
-	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
-	PREFETCHT1 384(R8)
 	VPSRLD $4, Z26, Z26
 	VANDPS Z25, Z26, Z20
 	VPSHUFB Z20, Z24, Z20
@@ -28011,24 +28808,7 @@ group:
 	VBROADCASTSS 220(CX), Z22
 	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
 	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
-	VBROADCASTSS 268(CX), Z22
-	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
-	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
-	VBROADCASTSS 316(CX), Z22
-	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
-	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
-	VBROADCASTSS 364(CX), Z22
-	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
-	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
-	VBROADCASTSS 412(CX), Z22
-	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
-	VBROADCASTSS 460(CX), Z22
-	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
-	PREFETCHT1 448(R8)
-	PREFETCHT1 512(R8)
-	ADDQ R9, R8
+	PREFETCHT1 192(R8)
 	VMOVUPS 0(R10), Z20
 	VMULPS word3f000000Z<>(SB), Z20, Z20
 	VMOVUPS 64(R10), Z21
@@ -28083,6 +28863,199 @@ group:
 	VCVTDQ2PS Z9, Z9
 	VFMADD213PS 64(SI), Z23, Z9
 	VMOVUPS Z9, 64(SI)
+	VMOVUPS 0(BX), Z26
+	VANDPS Z25, Z26, Z20
+	VPSHUFB Z20, Z24, Z20
+	VMOVUPS 64(BX), Z27
+	VANDPS Z25, Z27, Z21
+	VPSHUFB Z21, Z24, Z21
+	VBROADCASTSS 276(CX), Z10
+	VMOVAPS Z10, Z11
+	VBROADCASTSS 240(CX), Z22
+	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
+	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
+	VBROADCASTSS 324(CX), Z12
+	VMOVAPS Z12, Z13
+	VBROADCASTSS 288(CX), Z22
+	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
+	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
+	VBROADCASTSS 372(CX), Z14
+	VMOVAPS Z14, Z15
+	VBROADCASTSS 336(CX), Z22
+	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
+	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
+	VBROADCASTSS 420(CX), Z16
+	VMOVAPS Z16, Z17
+	VBROADCASTSS 384(CX), Z22
+	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
+	VBROADCASTSS 468(CX), Z18
+	VMOVAPS Z18, Z19
+	VBROADCASTSS 432(CX), Z22
+	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
+	PREFETCHT1 256(R8)
+	VPSRLD $4, Z26, Z26
+	VANDPS Z25, Z26, Z20
+	VPSHUFB Z20, Z24, Z20
+	VPSRLD $4, Z27, Z27
+	VANDPS Z25, Z27, Z21
+	VPSHUFB Z21, Z24, Z21
+	VBROADCASTSS 244(CX), Z22
+	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
+	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
+	VBROADCASTSS 292(CX), Z22
+	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
+	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
+	VBROADCASTSS 340(CX), Z22
+	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
+	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
+	VBROADCASTSS 388(CX), Z22
+	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
+	VBROADCASTSS 436(CX), Z22
+	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
+	VMOVUPS 128(BX), Z26
+	VANDPS Z25, Z26, Z20
+	VPSHUFB Z20, Z24, Z20
+	VMOVUPS 192(BX), Z27
+	VANDPS Z25, Z27, Z21
+	VPSHUFB Z21, Z24, Z21
+	VBROADCASTSS 248(CX), Z22
+	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
+	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
+	VBROADCASTSS 296(CX), Z22
+	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
+	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
+	VBROADCASTSS 344(CX), Z22
+	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
+	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
+	VBROADCASTSS 392(CX), Z22
+	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
+	VBROADCASTSS 440(CX), Z22
+	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
+	PREFETCHT1 320(R8)
+	VPSRLD $4, Z26, Z26
+	VANDPS Z25, Z26, Z20
+	VPSHUFB Z20, Z24, Z20
+	VPSRLD $4, Z27, Z27
+	VANDPS Z25, Z27, Z21
+	VPSHUFB Z21, Z24, Z21
+	VBROADCASTSS 252(CX), Z22
+	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
+	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
+	VBROADCASTSS 300(CX), Z22
+	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
+	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
+	VBROADCASTSS 348(CX), Z22
+	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
+	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
+	VBROADCASTSS 396(CX), Z22
+	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
+	VBROADCASTSS 444(CX), Z22
+	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
+	VMOVUPS 256(BX), Z26
+	VANDPS Z25, Z26, Z20
+	VPSHUFB Z20, Z24, Z20
+	VMOVUPS 320(BX), Z27
+	VANDPS Z25, Z27, Z21
+	VPSHUFB Z21, Z24, Z21
+	VBROADCASTSS 256(CX), Z22
+	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
+	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
+	VBROADCASTSS 304(CX), Z22
+	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
+	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
+	VBROADCASTSS 352(CX), Z22
+	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
+	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
+	VBROADCASTSS 400(CX), Z22
+	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
+	VBROADCASTSS 448(CX), Z22
+	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
+	PREFETCHT1 384(R8)
+	VPSRLD $4, Z26, Z26
+	VANDPS Z25, Z26, Z20
+	VPSHUFB Z20, Z24, Z20
+	VPSRLD $4, Z27, Z27
+	VANDPS Z25, Z27, Z21
+	VPSHUFB Z21, Z24, Z21
+	VBROADCASTSS 260(CX), Z22
+	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
+	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
+	VBROADCASTSS 308(CX), Z22
+	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
+	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
+	VBROADCASTSS 356(CX), Z22
+	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
+	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
+	VBROADCASTSS 404(CX), Z22
+	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
+	VBROADCASTSS 452(CX), Z22
+	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
+	VMOVUPS 384(BX), Z26
+	VANDPS Z25, Z26, Z20
+	VPSHUFB Z20, Z24, Z20
+	VMOVUPS 448(BX), Z27
+	VANDPS Z25, Z27, Z21
+	VPSHUFB Z21, Z24, Z21
+	VBROADCASTSS 264(CX), Z22
+	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
+	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
+	VBROADCASTSS 312(CX), Z22
+	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
+	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
+	VBROADCASTSS 360(CX), Z22
+	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
+	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
+	VBROADCASTSS 408(CX), Z22
+	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
+	VBROADCASTSS 456(CX), Z22
+	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
+	PREFETCHT1 448(R8)
+	VPSRLD $4, Z26, Z26
+	VANDPS Z25, Z26, Z20
+	VPSHUFB Z20, Z24, Z20
+	VPSRLD $4, Z27, Z27
+	VANDPS Z25, Z27, Z21
+	VPSHUFB Z21, Z24, Z21
+	VBROADCASTSS 268(CX), Z22
+	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
+	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
+	VBROADCASTSS 316(CX), Z22
+	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
+	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
+	VBROADCASTSS 364(CX), Z22
+	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
+	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
+	VBROADCASTSS 412(CX), Z22
+	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
+	VBROADCASTSS 460(CX), Z22
+	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
+	PREFETCHT1 512(R8)
+	ADDQ R9, R8
+	VMOVUPS 0(R10), Z20
+	VMULPS word3f000000Z<>(SB), Z20, Z20
+	VMOVUPS 64(R10), Z21
+	VMULPS word3f000000Z<>(SB), Z21, Z21
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 272(CX), Z22
 	VMULPS Z22, Z20, Z23
@@ -28181,47 +29154,6 @@ group:
 	VBROADCASTSS 96(CX), Z24
 	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
 	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
-	VBROADCASTSS 180(CX), Z6
-	VMOVAPS Z6, Z7
-	VBROADCASTSS 144(CX), Z24
-	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
-	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
-	VBROADCASTSS 228(CX), Z8
-	VMOVAPS Z8, Z9
-	VBROADCASTSS 192(CX), Z24
-	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
-	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
-	VBROADCASTSS 276(CX), Z10
-	VMOVAPS Z10, Z11
-	VBROADCASTSS 240(CX), Z24
-	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
-	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
-	VBROADCASTSS 324(CX), Z12
-	VMOVAPS Z12, Z13
-	VBROADCASTSS 288(CX), Z24
-	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
-	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
-	VBROADCASTSS 372(CX), Z14
-	VMOVAPS Z14, Z15
-	VBROADCASTSS 336(CX), Z24
-	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
-	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
-	VBROADCASTSS 420(CX), Z16
-	VMOVAPS Z16, Z17
-	VBROADCASTSS 384(CX), Z24
-	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
-	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
-	VBROADCASTSS 468(CX), Z18
-	VMOVAPS Z18, Z19
-	VBROADCASTSS 432(CX), Z24
-	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
-	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
-	VBROADCASTSS 516(CX), Z20
-	VMOVAPS Z20, Z21
-	VBROADCASTSS 480(CX), Z24
-	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
-	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
-	PREFETCHT1 0(R8)
 	VPSRLD $4, Z28, Z28
 	VANDPS Z27, Z28, Z22
 	VPSHUFB Z22, Z26, Z22
@@ -28237,31 +29169,6 @@ group:
 	VBROADCASTSS 100(CX), Z24
 	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
 	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
-	VBROADCASTSS 148(CX), Z24
-	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
-	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
-	VBROADCASTSS 196(CX), Z24
-	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
-	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
-	VBROADCASTSS 244(CX), Z24
-	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
-	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
-	VBROADCASTSS 292(CX), Z24
-	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
-	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
-	VBROADCASTSS 340(CX), Z24
-	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
-	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
-	VBROADCASTSS 388(CX), Z24
-	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
-	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
-	VBROADCASTSS 436(CX), Z24
-	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
-	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
-	VBROADCASTSS 484(CX), Z24
-	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
-	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
-	PREFETCHT1 64(R8)
 	VMOVUPS 128(BX), Z28
 	VANDPS Z27, Z28, Z22
 	VPSHUFB Z22, Z26, Z22
@@ -28277,31 +29184,7 @@ group:
 	VBROADCASTSS 104(CX), Z24
 	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
 	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
-	VBROADCASTSS 152(CX), Z24
-	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
-	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
-	VBROADCASTSS 200(CX), Z24
-	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
-	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
-	VBROADCASTSS 248(CX), Z24
-	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
-	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
-	VBROADCASTSS 296(CX), Z24
-	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
-	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
-	VBROADCASTSS 344(CX), Z24
-	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
-	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
-	VBROADCASTSS 392(CX), Z24
-	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
-	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
-	VBROADCASTSS 440(CX), Z24
-	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
-	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
-	VBROADCASTSS 488(CX), Z24
-	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
-	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
-	PREFETCHT1 128(R8)
+	PREFETCHT1 0(R8)
 	VPSRLD $4, Z28, Z28
 	VANDPS Z27, Z28, Z22
 	VPSHUFB Z22, Z26, Z22
@@ -28317,31 +29200,6 @@ group:
 	VBROADCASTSS 108(CX), Z24
 	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
 	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
-	VBROADCASTSS 156(CX), Z24
-	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
-	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
-	VBROADCASTSS 204(CX), Z24
-	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
-	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
-	VBROADCASTSS 252(CX), Z24
-	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
-	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
-	VBROADCASTSS 300(CX), Z24
-	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
-	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
-	VBROADCASTSS 348(CX), Z24
-	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
-	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
-	VBROADCASTSS 396(CX), Z24
-	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
-	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
-	VBROADCASTSS 444(CX), Z24
-	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
-	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
-	VBROADCASTSS 492(CX), Z24
-	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
-	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
-	PREFETCHT1 192(R8)
 	VMOVUPS 256(BX), Z28
 	VANDPS Z27, Z28, Z22
 	VPSHUFB Z22, Z26, Z22
@@ -28357,31 +29215,6 @@ group:
 	VBROADCASTSS 112(CX), Z24
 	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
 	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
-	VBROADCASTSS 160(CX), Z24
-	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
-	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
-	VBROADCASTSS 208(CX), Z24
-	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
-	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
-	VBROADCASTSS 256(CX), Z24
-	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
-	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
-	VBROADCASTSS 304(CX), Z24
-	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
-	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
-	VBROADCASTSS 352(CX), Z24
-	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
-	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
-	VBROADCASTSS 400(CX), Z24
-	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
-	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
-	VBROADCASTSS 448(CX), Z24
-	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
-	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
-	VBROADCASTSS 496(CX), Z24
-	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
-	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
-	PREFETCHT1 256(R8)
 	VPSRLD $4, Z28, Z28
 	VANDPS Z27, Z28, Z22
 	VPSHUFB Z22, Z26, Z22
@@ -28397,31 +29230,7 @@ group:
 	VBROADCASTSS 116(CX), Z24
 	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
 	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
-	VBROADCASTSS 164(CX), Z24
-	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
-	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
-	VBROADCASTSS 212(CX), Z24
-	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
-	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
-	VBROADCASTSS 260(CX), Z24
-	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
-	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
-	VBROADCASTSS 308(CX), Z24
-	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
-	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
-	VBROADCASTSS 356(CX), Z24
-	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
-	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
-	VBROADCASTSS 404(CX), Z24
-	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
-	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
-	VBROADCASTSS 452(CX), Z24
-	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
-	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
-	VBROADCASTSS 500(CX), Z24
-	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
-	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
-	PREFETCHT1 320(R8)
+	PREFETCHT1 64(R8)
 	VMOVUPS 384(BX), Z28
 	VANDPS Z27, Z28, Z22
 	VPSHUFB Z22, Z26, Z22
@@ -28437,31 +29246,6 @@ group:
 	VBROADCASTSS 120(CX), Z24
 	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
 	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
-	VBROADCASTSS 168(CX), Z24
-	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
-	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
-	VBROADCASTSS 216(CX), Z24
-	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
-	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
-	VBROADCASTSS 264(CX), Z24
-	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
-	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
-	VBROADCASTSS 312(CX), Z24
-	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
-	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
-	VBROADCASTSS 360(CX), Z24
-	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
-	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
-	VBROADCASTSS 408(CX), Z24
-	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
-	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
-	VBROADCASTSS 456(CX), Z24
-	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
-	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
-	VBROADCASTSS 504(CX), Z24
-	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
-	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
-	PREFETCHT1 384(R8)
 	VPSRLD $4, Z28, Z28
 	VANDPS Z27, Z28, Z22
 	VPSHUFB Z22, Z26, Z22
@@ -28477,33 +29261,7 @@ group:
 	VBROADCASTSS 124(CX), Z24
 	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
 	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
-	VBROADCASTSS 172(CX), Z24
-	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
-	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
-	VBROADCASTSS 220(CX), Z24
-	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
-	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
-	VBROADCASTSS 268(CX), Z24
-	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
-	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
-	VBROADCASTSS 316(CX), Z24
-	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
-	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
-	VBROADCASTSS 364(CX), Z24
-	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
-	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
-	VBROADCASTSS 412(CX), Z24
-	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
-	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
-	VBROADCASTSS 460(CX), Z24
-	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
-	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
-	VBROADCASTSS 508(CX), Z24
-	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
-	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
-	PREFETCHT1 448(R8)
-	PREFETCHT1 512(R8)
-	ADDQ R9, R8
+	PREFETCHT1 128(R8)
 	VMOVUPS 0(R10), Z22
 	VMULPS word3f000000Z<>(SB), Z22, Z22
 	VMOVUPS 64(R10), Z23
@@ -28538,6 +29296,168 @@ group:
 	VCVTDQ2PS Z5, Z5
 	VFMADD213PS 64(SI), Z25, Z5
 	VMOVUPS Z5, 64(SI)
+	VMOVUPS 0(BX), Z28
+	VANDPS Z27, Z28, Z22
+	VPSHUFB Z22, Z26, Z22
+	VMOVUPS 64(BX), Z29
+	VANDPS Z27, Z29, Z23
+	VPSHUFB Z23, Z26, Z23
+	VBROADCASTSS 180(CX), Z6
+	VMOVAPS Z6, Z7
+	VBROADCASTSS 144(CX), Z24
+	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
+	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
+	VBROADCASTSS 228(CX), Z8
+	VMOVAPS Z8, Z9
+	VBROADCASTSS 192(CX), Z24
+	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
+	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
+	VBROADCASTSS 276(CX), Z10
+	VMOVAPS Z10, Z11
+	VBROADCASTSS 240(CX), Z24
+	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
+	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
+	VBROADCASTSS 324(CX), Z12
+	VMOVAPS Z12, Z13
+	VBROADCASTSS 288(CX), Z24
+	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
+	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
+	VPSRLD $4, Z28, Z28
+	VANDPS Z27, Z28, Z22
+	VPSHUFB Z22, Z26, Z22
+	VPSRLD $4, Z29, Z29
+	VANDPS Z27, Z29, Z23
+	VPSHUFB Z23, Z26, Z23
+	VBROADCASTSS 148(CX), Z24
+	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
+	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
+	VBROADCASTSS 196(CX), Z24
+	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
+	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
+	VBROADCASTSS 244(CX), Z24
+	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
+	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
+	VBROADCASTSS 292(CX), Z24
+	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
+	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
+	VMOVUPS 128(BX), Z28
+	VANDPS Z27, Z28, Z22
+	VPSHUFB Z22, Z26, Z22
+	VMOVUPS 192(BX), Z29
+	VANDPS Z27, Z29, Z23
+	VPSHUFB Z23, Z26, Z23
+	VBROADCASTSS 152(CX), Z24
+	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
+	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
+	VBROADCASTSS 200(CX), Z24
+	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
+	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
+	VBROADCASTSS 248(CX), Z24
+	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
+	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
+	VBROADCASTSS 296(CX), Z24
+	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
+	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
+	PREFETCHT1 192(R8)
+	VPSRLD $4, Z28, Z28
+	VANDPS Z27, Z28, Z22
+	VPSHUFB Z22, Z26, Z22
+	VPSRLD $4, Z29, Z29
+	VANDPS Z27, Z29, Z23
+	VPSHUFB Z23, Z26, Z23
+	VBROADCASTSS 156(CX), Z24
+	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
+	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
+	VBROADCASTSS 204(CX), Z24
+	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
+	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
+	VBROADCASTSS 252(CX), Z24
+	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
+	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
+	VBROADCASTSS 300(CX), Z24
+	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
+	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
+	VMOVUPS 256(BX), Z28
+	VANDPS Z27, Z28, Z22
+	VPSHUFB Z22, Z26, Z22
+	VMOVUPS 320(BX), Z29
+	VANDPS Z27, Z29, Z23
+	VPSHUFB Z23, Z26, Z23
+	VBROADCASTSS 160(CX), Z24
+	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
+	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
+	VBROADCASTSS 208(CX), Z24
+	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
+	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
+	VBROADCASTSS 256(CX), Z24
+	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
+	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
+	VBROADCASTSS 304(CX), Z24
+	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
+	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
+	VPSRLD $4, Z28, Z28
+	VANDPS Z27, Z28, Z22
+	VPSHUFB Z22, Z26, Z22
+	VPSRLD $4, Z29, Z29
+	VANDPS Z27, Z29, Z23
+	VPSHUFB Z23, Z26, Z23
+	VBROADCASTSS 164(CX), Z24
+	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
+	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
+	VBROADCASTSS 212(CX), Z24
+	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
+	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
+	VBROADCASTSS 260(CX), Z24
+	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
+	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
+	VBROADCASTSS 308(CX), Z24
+	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
+	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
+	PREFETCHT1 256(R8)
+	VMOVUPS 384(BX), Z28
+	VANDPS Z27, Z28, Z22
+	VPSHUFB Z22, Z26, Z22
+	VMOVUPS 448(BX), Z29
+	VANDPS Z27, Z29, Z23
+	VPSHUFB Z23, Z26, Z23
+	VBROADCASTSS 168(CX), Z24
+	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
+	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
+	VBROADCASTSS 216(CX), Z24
+	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
+	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
+	VBROADCASTSS 264(CX), Z24
+	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
+	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
+	VBROADCASTSS 312(CX), Z24
+	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
+	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
+	VPSRLD $4, Z28, Z28
+	VANDPS Z27, Z28, Z22
+	VPSHUFB Z22, Z26, Z22
+	VPSRLD $4, Z29, Z29
+	VANDPS Z27, Z29, Z23
+	VPSHUFB Z23, Z26, Z23
+	VBROADCASTSS 172(CX), Z24
+	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
+	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
+	VBROADCASTSS 220(CX), Z24
+	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
+	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
+	VBROADCASTSS 268(CX), Z24
+	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
+	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
+	VBROADCASTSS 316(CX), Z24
+	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
+	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
+	PREFETCHT1 320(R8)
+	VMOVUPS 0(R10), Z22
+	VMULPS word3f000000Z<>(SB), Z22, Z22
+	VMOVUPS 64(R10), Z23
+	VMULPS word3f000000Z<>(SB), Z23, Z23
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 176(CX), Z24
 	VMULPS Z24, Z22, Z25
@@ -28578,6 +29498,173 @@ group:
 	VCVTDQ2PS Z13, Z13
 	VFMADD213PS 64(SI), Z25, Z13
 	VMOVUPS Z13, 64(SI)
+	VMOVUPS 0(BX), Z28
+	VANDPS Z27, Z28, Z22
+	VPSHUFB Z22, Z26, Z22
+	VMOVUPS 64(BX), Z29
+	VANDPS Z27, Z29, Z23
+	VPSHUFB Z23, Z26, Z23
+	VBROADCASTSS 372(CX), Z14
+	VMOVAPS Z14, Z15
+	VBROADCASTSS 336(CX), Z24
+	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
+	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
+	VBROADCASTSS 420(CX), Z16
+	VMOVAPS Z16, Z17
+	VBROADCASTSS 384(CX), Z24
+	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
+	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
+	VBROADCASTSS 468(CX), Z18
+	VMOVAPS Z18, Z19
+	VBROADCASTSS 432(CX), Z24
+	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
+	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
+	VBROADCASTSS 516(CX), Z20
+	VMOVAPS Z20, Z21
+	VBROADCASTSS 480(CX), Z24
+	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
+	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
+	VPSRLD $4, Z28, Z28
+	VANDPS Z27, Z28, Z22
+	VPSHUFB Z22, Z26, Z22
+	VPSRLD $4, Z29, Z29
+	VANDPS Z27, Z29, Z23
+	VPSHUFB Z23, Z26, Z23
+	VBROADCASTSS 340(CX), Z24
+	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
+	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
+	VBROADCASTSS 388(CX), Z24
+	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
+	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
+	VBROADCASTSS 436(CX), Z24
+	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
+	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
+	VBROADCASTSS 484(CX), Z24
+	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
+	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
+	VMOVUPS 128(BX), Z28
+	VANDPS Z27, Z28, Z22
+	VPSHUFB Z22, Z26, Z22
+	VMOVUPS 192(BX), Z29
+	VANDPS Z27, Z29, Z23
+	VPSHUFB Z23, Z26, Z23
+	VBROADCASTSS 344(CX), Z24
+	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
+	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
+	VBROADCASTSS 392(CX), Z24
+	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
+	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
+	VBROADCASTSS 440(CX), Z24
+	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
+	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
+	VBROADCASTSS 488(CX), Z24
+	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
+	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
+	PREFETCHT1 384(R8)
+	VPSRLD $4, Z28, Z28
+	VANDPS Z27, Z28, Z22
+	VPSHUFB Z22, Z26, Z22
+	VPSRLD $4, Z29, Z29
+	VANDPS Z27, Z29, Z23
+	VPSHUFB Z23, Z26, Z23
+	VBROADCASTSS 348(CX), Z24
+	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
+	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
+	VBROADCASTSS 396(CX), Z24
+	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
+	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
+	VBROADCASTSS 444(CX), Z24
+	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
+	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
+	VBROADCASTSS 492(CX), Z24
+	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
+	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
+	VMOVUPS 256(BX), Z28
+	VANDPS Z27, Z28, Z22
+	VPSHUFB Z22, Z26, Z22
+	VMOVUPS 320(BX), Z29
+	VANDPS Z27, Z29, Z23
+	VPSHUFB Z23, Z26, Z23
+	VBROADCASTSS 352(CX), Z24
+	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
+	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
+	VBROADCASTSS 400(CX), Z24
+	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
+	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
+	VBROADCASTSS 448(CX), Z24
+	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
+	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
+	VBROADCASTSS 496(CX), Z24
+	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
+	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
+	VPSRLD $4, Z28, Z28
+	VANDPS Z27, Z28, Z22
+	VPSHUFB Z22, Z26, Z22
+	VPSRLD $4, Z29, Z29
+	VANDPS Z27, Z29, Z23
+	VPSHUFB Z23, Z26, Z23
+	VBROADCASTSS 356(CX), Z24
+	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
+	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
+	VBROADCASTSS 404(CX), Z24
+	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
+	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
+	VBROADCASTSS 452(CX), Z24
+	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
+	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
+	VBROADCASTSS 500(CX), Z24
+	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
+	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
+	PREFETCHT1 448(R8)
+	VMOVUPS 384(BX), Z28
+	VANDPS Z27, Z28, Z22
+	VPSHUFB Z22, Z26, Z22
+	VMOVUPS 448(BX), Z29
+	VANDPS Z27, Z29, Z23
+	VPSHUFB Z23, Z26, Z23
+	VBROADCASTSS 360(CX), Z24
+	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
+	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
+	VBROADCASTSS 408(CX), Z24
+	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
+	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
+	VBROADCASTSS 456(CX), Z24
+	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
+	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
+	VBROADCASTSS 504(CX), Z24
+	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
+	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
+	VPSRLD $4, Z28, Z28
+	VANDPS Z27, Z28, Z22
+	VPSHUFB Z22, Z26, Z22
+	VPSRLD $4, Z29, Z29
+	VANDPS Z27, Z29, Z23
+	VPSHUFB Z23, Z26, Z23
+	VBROADCASTSS 364(CX), Z24
+	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
+	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
+	VBROADCASTSS 412(CX), Z24
+	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
+	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
+	VBROADCASTSS 460(CX), Z24
+	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
+	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
+	VBROADCASTSS 508(CX), Z24
+	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
+	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
+	PREFETCHT1 512(R8)
+	ADDQ R9, R8
+	VMOVUPS 0(R10), Z22
+	VMULPS word3f000000Z<>(SB), Z22, Z22
+	VMOVUPS 64(R10), Z23
+	VMULPS word3f000000Z<>(SB), Z23, Z23
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 368(CX), Z24
 	VMULPS Z24, Z22, Z25
@@ -28671,47 +29758,6 @@ group:
 	VBROADCASTSS 144(CX), Z26
 	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
 	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
-	VBROADCASTSS 228(CX), Z8
-	VMOVAPS Z8, Z9
-	VBROADCASTSS 192(CX), Z26
-	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
-	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
-	VBROADCASTSS 276(CX), Z10
-	VMOVAPS Z10, Z11
-	VBROADCASTSS 240(CX), Z26
-	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
-	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
-	VBROADCASTSS 324(CX), Z12
-	VMOVAPS Z12, Z13
-	VBROADCASTSS 288(CX), Z26
-	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
-	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
-	VBROADCASTSS 372(CX), Z14
-	VMOVAPS Z14, Z15
-	VBROADCASTSS 336(CX), Z26
-	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
-	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
-	VBROADCASTSS 420(CX), Z16
-	VMOVAPS Z16, Z17
-	VBROADCASTSS 384(CX), Z26
-	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
-	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
-	VBROADCASTSS 468(CX), Z18
-	VMOVAPS Z18, Z19
-	VBROADCASTSS 432(CX), Z26
-	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
-	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
-	VBROADCASTSS 516(CX), Z20
-	VMOVAPS Z20, Z21
-	VBROADCASTSS 480(CX), Z26
-	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
-	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
-	VBROADCASTSS 564(CX), Z22
-	VMOVAPS Z22, Z23
-	VBROADCASTSS 528(CX), Z26
-	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
-	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
-	PREFETCHT1 0(R8)
 	VPSRLD $4, Z30, Z30
 	VANDPS Z29, Z30, Z24
 	VPSHUFB Z24, Z28, Z24
@@ -28730,31 +29776,6 @@ group:
 	VBROADCASTSS 148(CX), Z26
 	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
 	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
-	VBROADCASTSS 196(CX), Z26
-	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
-	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
-	VBROADCASTSS 244(CX), Z26
-	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
-	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
-	VBROADCASTSS 292(CX), Z26
-	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
-	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
-	VBROADCASTSS 340(CX), Z26
-	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
-	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
-	VBROADCASTSS 388(CX), Z26
-	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
-	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
-	VBROADCASTSS 436(CX), Z26
-	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
-	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
-	VBROADCASTSS 484(CX), Z26
-	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
-	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
-	VBROADCASTSS 532(CX), Z26
-	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
-	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
-	PREFETCHT1 64(R8)
 	VMOVUPS 128(BX), Z30
 	VANDPS Z29, Z30, Z24
 	VPSHUFB Z24, Z28, Z24
@@ -28773,31 +29794,7 @@ group:
 	VBROADCASTSS 152(CX), Z26
 	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
 	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
-	VBROADCASTSS 200(CX), Z26
-	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
-	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
-	VBROADCASTSS 248(CX), Z26
-	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
-	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
-	VBROADCASTSS 296(CX), Z26
-	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
-	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
-	VBROADCASTSS 344(CX), Z26
-	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
-	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
-	VBROADCASTSS 392(CX), Z26
-	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
-	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
-	VBROADCASTSS 440(CX), Z26
-	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
-	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
-	VBROADCASTSS 488(CX), Z26
-	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
-	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
-	VBROADCASTSS 536(CX), Z26
-	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
-	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
-	PREFETCHT1 128(R8)
+	PREFETCHT1 0(R8)
 	VPSRLD $4, Z30, Z30
 	VANDPS Z29, Z30, Z24
 	VPSHUFB Z24, Z28, Z24
@@ -28816,31 +29813,6 @@ group:
 	VBROADCASTSS 156(CX), Z26
 	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
 	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
-	VBROADCASTSS 204(CX), Z26
-	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
-	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
-	VBROADCASTSS 252(CX), Z26
-	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
-	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
-	VBROADCASTSS 300(CX), Z26
-	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
-	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
-	VBROADCASTSS 348(CX), Z26
-	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
-	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
-	VBROADCASTSS 396(CX), Z26
-	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
-	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
-	VBROADCASTSS 444(CX), Z26
-	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
-	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
-	VBROADCASTSS 492(CX), Z26
-	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
-	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
-	VBROADCASTSS 540(CX), Z26
-	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
-	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
-	PREFETCHT1 192(R8)
 	VMOVUPS 256(BX), Z30
 	VANDPS Z29, Z30, Z24
 	VPSHUFB Z24, Z28, Z24
@@ -28859,31 +29831,6 @@ group:
 	VBROADCASTSS 160(CX), Z26
 	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
 	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
-	VBROADCASTSS 208(CX), Z26
-	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
-	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
-	VBROADCASTSS 256(CX), Z26
-	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
-	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
-	VBROADCASTSS 304(CX), Z26
-	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
-	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
-	VBROADCASTSS 352(CX), Z26
-	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
-	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
-	VBROADCASTSS 400(CX), Z26
-	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
-	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
-	VBROADCASTSS 448(CX), Z26
-	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
-	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
-	VBROADCASTSS 496(CX), Z26
-	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
-	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
-	VBROADCASTSS 544(CX), Z26
-	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
-	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
-	PREFETCHT1 256(R8)
 	VPSRLD $4, Z30, Z30
 	VANDPS Z29, Z30, Z24
 	VPSHUFB Z24, Z28, Z24
@@ -28902,31 +29849,7 @@ group:
 	VBROADCASTSS 164(CX), Z26
 	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
 	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
-	VBROADCASTSS 212(CX), Z26
-	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
-	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
-	VBROADCASTSS 260(CX), Z26
-	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
-	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
-	VBROADCASTSS 308(CX), Z26
-	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
-	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
-	VBROADCASTSS 356(CX), Z26
-	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
-	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
-	VBROADCASTSS 404(CX), Z26
-	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
-	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
-	VBROADCASTSS 452(CX), Z26
-	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
-	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
-	VBROADCASTSS 500(CX), Z26
-	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
-	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
-	VBROADCASTSS 548(CX), Z26
-	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
-	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
-	PREFETCHT1 320(R8)
+	PREFETCHT1 64(R8)
 	VMOVUPS 384(BX), Z30
 	VANDPS Z29, Z30, Z24
 	VPSHUFB Z24, Z28, Z24
@@ -28945,31 +29868,6 @@ group:
 	VBROADCASTSS 168(CX), Z26
 	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
 	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
-	VBROADCASTSS 216(CX), Z26
-	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
-	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
-	VBROADCASTSS 264(CX), Z26
-	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
-	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
-	VBROADCASTSS 312(CX), Z26
-	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
-	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
-	VBROADCASTSS 360(CX), Z26
-	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
-	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
-	VBROADCASTSS 408(CX), Z26
-	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
-	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
-	VBROADCASTSS 456(CX), Z26
-	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
-	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
-	VBROADCASTSS 504(CX), Z26
-	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
-	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
-	VBROADCASTSS 552(CX), Z26
-	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
-	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
-	PREFETCHT1 384(R8)
 	VPSRLD $4, Z30, Z30
 	VANDPS Z29, Z30, Z24
 	VPSHUFB Z24, Z28, Z24
@@ -28988,33 +29886,7 @@ group:
 	VBROADCASTSS 172(CX), Z26
 	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
 	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
-	VBROADCASTSS 220(CX), Z26
-	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
-	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
-	VBROADCASTSS 268(CX), Z26
-	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
-	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
-	VBROADCASTSS 316(CX), Z26
-	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
-	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
-	VBROADCASTSS 364(CX), Z26
-	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
-	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
-	VBROADCASTSS 412(CX), Z26
-	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
-	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
-	VBROADCASTSS 460(CX), Z26
-	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
-	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
-	VBROADCASTSS 508(CX), Z26
-	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
-	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
-	VBROADCASTSS 556(CX), Z26
-	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
-	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
-	PREFETCHT1 448(R8)
-	PREFETCHT1 512(R8)
-	ADDQ R9, R8
+	PREFETCHT1 128(R8)
 	VMOVUPS 0(R10), Z24
 	VMULPS word3f000000Z<>(SB), Z24, Z24
 	VMOVUPS 64(R10), Z25
@@ -29059,6 +29931,169 @@ group:
 	VCVTDQ2PS Z7, Z7
 	VFMADD213PS 64(SI), Z27, Z7
 	VMOVUPS Z7, 64(SI)
+	VMOVUPS 0(BX), Z30
+	VANDPS Z29, Z30, Z24
+	VPSHUFB Z24, Z28, Z24
+	VMOVUPS 64(BX), Z31
+	VANDPS Z29, Z31, Z25
+	VPSHUFB Z25, Z28, Z25
+	VBROADCASTSS 228(CX), Z8
+	VMOVAPS Z8, Z9
+	VBROADCASTSS 192(CX), Z26
+	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
+	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
+	VBROADCASTSS 276(CX), Z10
+	VMOVAPS Z10, Z11
+	VBROADCASTSS 240(CX), Z26
+	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
+	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
+	VBROADCASTSS 324(CX), Z12
+	VMOVAPS Z12, Z13
+	VBROADCASTSS 288(CX), Z26
+	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
+	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
+	VBROADCASTSS 372(CX), Z14
+	VMOVAPS Z14, Z15
+	VBROADCASTSS 336(CX), Z26
+	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
+	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
+	VPSRLD $4, Z30, Z30
+	VANDPS Z29, Z30, Z24
+	VPSHUFB Z24, Z28, Z24
+	VPSRLD $4, Z31, Z31
+	VANDPS Z29, Z31, Z25
+	VPSHUFB Z25, Z28, Z25
+	VBROADCASTSS 196(CX), Z26
+	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
+	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
+	VBROADCASTSS 244(CX), Z26
+	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
+	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
+	VBROADCASTSS 292(CX), Z26
+	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
+	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
+	VBROADCASTSS 340(CX), Z26
+	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
+	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
+	VMOVUPS 128(BX), Z30
+	VANDPS Z29, Z30, Z24
+	VPSHUFB Z24, Z28, Z24
+	VMOVUPS 192(BX), Z31
+	VANDPS Z29, Z31, Z25
+	VPSHUFB Z25, Z28, Z25
+	VBROADCASTSS 200(CX), Z26
+	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
+	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
+	VBROADCASTSS 248(CX), Z26
+	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
+	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
+	VBROADCASTSS 296(CX), Z26
+	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
+	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
+	VBROADCASTSS 344(CX), Z26
+	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
+	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
+	PREFETCHT1 192(R8)
+	VPSRLD $4, Z30, Z30
+	VANDPS Z29, Z30, Z24
+	VPSHUFB Z24, Z28, Z24
+	VPSRLD $4, Z31, Z31
+	VANDPS Z29, Z31, Z25
+	VPSHUFB Z25, Z28, Z25
+	VBROADCASTSS 204(CX), Z26
+	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
+	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
+	VBROADCASTSS 252(CX), Z26
+	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
+	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
+	VBROADCASTSS 300(CX), Z26
+	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
+	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
+	VBROADCASTSS 348(CX), Z26
+	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
+	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
+	VMOVUPS 256(BX), Z30
+	VANDPS Z29, Z30, Z24
+	VPSHUFB Z24, Z28, Z24
+	VMOVUPS 320(BX), Z31
+	VANDPS Z29, Z31, Z25
+	VPSHUFB Z25, Z28, Z25
+	VBROADCASTSS 208(CX), Z26
+	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
+	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
+	VBROADCASTSS 256(CX), Z26
+	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
+	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
+	VBROADCASTSS 304(CX), Z26
+	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
+	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
+	VBROADCASTSS 352(CX), Z26
+	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
+	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
+	VPSRLD $4, Z30, Z30
+	VANDPS Z29, Z30, Z24
+	VPSHUFB Z24, Z28, Z24
+	VPSRLD $4, Z31, Z31
+	VANDPS Z29, Z31, Z25
+	VPSHUFB Z25, Z28, Z25
+	VBROADCASTSS 212(CX), Z26
+	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
+	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
+	VBROADCASTSS 260(CX), Z26
+	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
+	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
+	VBROADCASTSS 308(CX), Z26
+	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
+	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
+	VBROADCASTSS 356(CX), Z26
+	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
+	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
+	PREFETCHT1 256(R8)
+	VMOVUPS 384(BX), Z30
+	VANDPS Z29, Z30, Z24
+	VPSHUFB Z24, Z28, Z24
+	VMOVUPS 448(BX), Z31
+	VANDPS Z29, Z31, Z25
+	VPSHUFB Z25, Z28, Z25
+	VBROADCASTSS 216(CX), Z26
+	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
+	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
+	VBROADCASTSS 264(CX), Z26
+	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
+	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
+	VBROADCASTSS 312(CX), Z26
+	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
+	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
+	VBROADCASTSS 360(CX), Z26
+	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
+	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
+	VPSRLD $4, Z30, Z30
+	VANDPS Z29, Z30, Z24
+	VPSHUFB Z24, Z28, Z24
+	VPSRLD $4, Z31, Z31
+	VANDPS Z29, Z31, Z25
+	VPSHUFB Z25, Z28, Z25
+	VBROADCASTSS 220(CX), Z26
+	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
+	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
+	VBROADCASTSS 268(CX), Z26
+	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
+	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
+	VBROADCASTSS 316(CX), Z26
+	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
+	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
+	VBROADCASTSS 364(CX), Z26
+	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
+	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
+	PREFETCHT1 320(R8)
+	VMOVUPS 0(R10), Z24
+	VMULPS word3f000000Z<>(SB), Z24, Z24
+	VMOVUPS 64(R10), Z25
+	VMULPS word3f000000Z<>(SB), Z25, Z25
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 224(CX), Z26
 	VMULPS Z26, Z24, Z27
@@ -29099,6 +30134,174 @@ group:
 	VCVTDQ2PS Z15, Z15
 	VFMADD213PS 64(SI), Z27, Z15
 	VMOVUPS Z15, 64(SI)
+	VMOVUPS 0(BX), Z30
+	VANDPS Z29, Z30, Z24
+	VPSHUFB Z24, Z28, Z24
+	VMOVUPS 64(BX), Z31
+	VANDPS Z29, Z31, Z25
+	VPSHUFB Z25, Z28, Z25
+	VBROADCASTSS 420(CX), Z16
+	VMOVAPS Z16, Z17
+	VBROADCASTSS 384(CX), Z26
+	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
+	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
+	VBROADCASTSS 468(CX), Z18
+	VMOVAPS Z18, Z19
+	VBROADCASTSS 432(CX), Z26
+	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
+	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
+	VBROADCASTSS 516(CX), Z20
+	VMOVAPS Z20, Z21
+	VBROADCASTSS 480(CX), Z26
+	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
+	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
+	VBROADCASTSS 564(CX), Z22
+	VMOVAPS Z22, Z23
+	VBROADCASTSS 528(CX), Z26
+	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
+	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
+	VPSRLD $4, Z30, Z30
+	VANDPS Z29, Z30, Z24
+	VPSHUFB Z24, Z28, Z24
+	VPSRLD $4, Z31, Z31
+	VANDPS Z29, Z31, Z25
+	VPSHUFB Z25, Z28, Z25
+	VBROADCASTSS 388(CX), Z26
+	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
+	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
+	VBROADCASTSS 436(CX), Z26
+	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
+	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
+	VBROADCASTSS 484(CX), Z26
+	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
+	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
+	VBROADCASTSS 532(CX), Z26
+	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
+	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
+	VMOVUPS 128(BX), Z30
+	VANDPS Z29, Z30, Z24
+	VPSHUFB Z24, Z28, Z24
+	VMOVUPS 192(BX), Z31
+	VANDPS Z29, Z31, Z25
+	VPSHUFB Z25, Z28, Z25
+	VBROADCASTSS 392(CX), Z26
+	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
+	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
+	VBROADCASTSS 440(CX), Z26
+	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
+	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
+	VBROADCASTSS 488(CX), Z26
+	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
+	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
+	VBROADCASTSS 536(CX), Z26
+	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
+	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
+	PREFETCHT1 384(R8)
+	VPSRLD $4, Z30, Z30
+	VANDPS Z29, Z30, Z24
+	VPSHUFB Z24, Z28, Z24
+	VPSRLD $4, Z31, Z31
+	VANDPS Z29, Z31, Z25
+	VPSHUFB Z25, Z28, Z25
+	VBROADCASTSS 396(CX), Z26
+	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
+	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
+	VBROADCASTSS 444(CX), Z26
+	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
+	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
+	VBROADCASTSS 492(CX), Z26
+	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
+	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
+	VBROADCASTSS 540(CX), Z26
+	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
+	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
+	VMOVUPS 256(BX), Z30
+	VANDPS Z29, Z30, Z24
+	VPSHUFB Z24, Z28, Z24
+	VMOVUPS 320(BX), Z31
+	VANDPS Z29, Z31, Z25
+	VPSHUFB Z25, Z28, Z25
+	VBROADCASTSS 400(CX), Z26
+	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
+	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
+	VBROADCASTSS 448(CX), Z26
+	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
+	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
+	VBROADCASTSS 496(CX), Z26
+	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
+	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
+	VBROADCASTSS 544(CX), Z26
+	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
+	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
+	VPSRLD $4, Z30, Z30
+	VANDPS Z29, Z30, Z24
+	VPSHUFB Z24, Z28, Z24
+	VPSRLD $4, Z31, Z31
+	VANDPS Z29, Z31, Z25
+	VPSHUFB Z25, Z28, Z25
+	VBROADCASTSS 404(CX), Z26
+	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
+	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
+	VBROADCASTSS 452(CX), Z26
+	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
+	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
+	VBROADCASTSS 500(CX), Z26
+	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
+	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
+	VBROADCASTSS 548(CX), Z26
+	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
+	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
+	PREFETCHT1 448(R8)
+	VMOVUPS 384(BX), Z30
+	VANDPS Z29, Z30, Z24
+	VPSHUFB Z24, Z28, Z24
+	VMOVUPS 448(BX), Z31
+	VANDPS Z29, Z31, Z25
+	VPSHUFB Z25, Z28, Z25
+	VBROADCASTSS 408(CX), Z26
+	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
+	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
+	VBROADCASTSS 456(CX), Z26
+	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
+	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
+	VBROADCASTSS 504(CX), Z26
+	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
+	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
+	VBROADCASTSS 552(CX), Z26
+	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
+	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
+	VPSRLD $4, Z30, Z30
+	VANDPS Z29, Z30, Z24
+	VPSHUFB Z24, Z28, Z24
+	VPSRLD $4, Z31, Z31
+	VANDPS Z29, Z31, Z25
+	VPSHUFB Z25, Z28, Z25
+	VBROADCASTSS 412(CX), Z26
+	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
+	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
+	VBROADCASTSS 460(CX), Z26
+	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
+	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
+	VBROADCASTSS 508(CX), Z26
+	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
+	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
+	VBROADCASTSS 556(CX), Z26
+	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
+	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
+	PREFETCHT1 512(R8)
+	ADDQ R9, R8
+	VMOVUPS 0(R10), Z24
+	VMULPS word3f000000Z<>(SB), Z24, Z24
+	VMOVUPS 64(R10), Z25
+	VMULPS word3f000000Z<>(SB), Z25, Z25
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 416(CX), Z26
 	VMULPS Z26, Z24, Z27
@@ -36297,22 +37500,6 @@ group:
 	VBROADCASTSS 96(CX), Z14
 	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
 	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
-	VBROADCASTSS 184(CX), Z6
-	VMOVAPS Z6, Z7
-	VBROADCASTSS 144(CX), Z14
-	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
-	VBROADCASTSS 232(CX), Z8
-	VMOVAPS Z8, Z9
-	VBROADCASTSS 192(CX), Z14
-	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
-	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
-	VBROADCASTSS 280(CX), Z10
-	VMOVAPS Z10, Z11
-	VBROADCASTSS 240(CX), Z14
-	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
-	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
-	PREFETCHT1 0(R8)
 	VPSRLD $4, Z18, Z18
 	VANDPS Z17, Z18, Z12
 	VPSHUFB Z12, Z16, Z12
@@ -36328,16 +37515,7 @@ group:
 	VBROADCASTSS 100(CX), Z14
 	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
 	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
-	VBROADCASTSS 148(CX), Z14
-	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
-	VBROADCASTSS 196(CX), Z14
-	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
-	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
-	VBROADCASTSS 244(CX), Z14
-	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
-	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
-	PREFETCHT1 64(R8)
+	PREFETCHT1 0(R8)
 	VMOVUPS 128(BX), Z18
 	VANDPS Z17, Z18, Z12
 	VPSHUFB Z12, Z16, Z12
@@ -36353,16 +37531,6 @@ group:
 	VBROADCASTSS 104(CX), Z14
 	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
 	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
-	VBROADCASTSS 152(CX), Z14
-	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
-	VBROADCASTSS 200(CX), Z14
-	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
-	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
-	VBROADCASTSS 248(CX), Z14
-	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
-	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
-	PREFETCHT1 128(R8)
 	VPSRLD $4, Z18, Z18
 	VANDPS Z17, Z18, Z12
 	VPSHUFB Z12, Z16, Z12
@@ -36378,17 +37546,7 @@ group:
 	VBROADCASTSS 108(CX), Z14
 	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
 	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
-	VBROADCASTSS 156(CX), Z14
-	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
-	VBROADCASTSS 204(CX), Z14
-	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
-	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
-	VBROADCASTSS 252(CX), Z14
-	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
-	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
-	PREFETCHT1 192(R8)
-	PREFETCHT1 256(R8)
+	PREFETCHT1 64(R8)
 	VMOVUPS 0(R10), Z12
 	VMULPS word3f000000Z<>(SB), Z12, Z12
 	VMOVUPS 64(R10), Z13
@@ -36423,6 +37581,184 @@ group:
 	VCVTDQ2PS Z5, Z5
 	VFMADD213PS 64(SI), Z15, Z5
 	VMOVUPS Z5, 64(SI)
+	VMOVUPS 256(BX), Z18
+	VANDPS Z17, Z18, Z12
+	VPSHUFB Z12, Z16, Z12
+	VMOVUPS 320(BX), Z19
+	VANDPS Z17, Z19, Z13
+	VPSHUFB Z13, Z16, Z13
+	VBROADCASTSS 44(CX), Z0
+	VMOVAPS Z0, Z1
+	VBROADCASTSS 16(CX), Z14
+	LONG $0x481dd262; WORD $0xc650 // vpdpbusd zmm0, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xce50 // vpdpbusd zmm1, zmm13, zmm14
+	VBROADCASTSS 92(CX), Z2
+	VMOVAPS Z2, Z3
+	VBROADCASTSS 64(CX), Z14
+	LONG $0x481dd262; WORD $0xd650 // vpdpbusd zmm2, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xde50 // vpdpbusd zmm3, zmm13, zmm14
+	VBROADCASTSS 140(CX), Z4
+	VMOVAPS Z4, Z5
+	VBROADCASTSS 112(CX), Z14
+	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
+	PREFETCHT1 128(R8)
+	VPSRLD $4, Z18, Z18
+	VANDPS Z17, Z18, Z12
+	VPSHUFB Z12, Z16, Z12
+	VPSRLD $4, Z19, Z19
+	VANDPS Z17, Z19, Z13
+	VPSHUFB Z13, Z16, Z13
+	VBROADCASTSS 20(CX), Z14
+	LONG $0x481dd262; WORD $0xc650 // vpdpbusd zmm0, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xce50 // vpdpbusd zmm1, zmm13, zmm14
+	VBROADCASTSS 68(CX), Z14
+	LONG $0x481dd262; WORD $0xd650 // vpdpbusd zmm2, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xde50 // vpdpbusd zmm3, zmm13, zmm14
+	VBROADCASTSS 116(CX), Z14
+	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
+	VMOVUPS 384(BX), Z18
+	VANDPS Z17, Z18, Z12
+	VPSHUFB Z12, Z16, Z12
+	VMOVUPS 448(BX), Z19
+	VANDPS Z17, Z19, Z13
+	VPSHUFB Z13, Z16, Z13
+	VBROADCASTSS 24(CX), Z14
+	LONG $0x481dd262; WORD $0xc650 // vpdpbusd zmm0, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xce50 // vpdpbusd zmm1, zmm13, zmm14
+	VBROADCASTSS 72(CX), Z14
+	LONG $0x481dd262; WORD $0xd650 // vpdpbusd zmm2, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xde50 // vpdpbusd zmm3, zmm13, zmm14
+	VBROADCASTSS 120(CX), Z14
+	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
+	PREFETCHT1 192(R8)
+	VPSRLD $4, Z18, Z18
+	VANDPS Z17, Z18, Z12
+	VPSHUFB Z12, Z16, Z12
+	VPSRLD $4, Z19, Z19
+	VANDPS Z17, Z19, Z13
+	VPSHUFB Z13, Z16, Z13
+	VBROADCASTSS 28(CX), Z14
+	LONG $0x481dd262; WORD $0xc650 // vpdpbusd zmm0, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xce50 // vpdpbusd zmm1, zmm13, zmm14
+	VBROADCASTSS 76(CX), Z14
+	LONG $0x481dd262; WORD $0xd650 // vpdpbusd zmm2, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xde50 // vpdpbusd zmm3, zmm13, zmm14
+	VBROADCASTSS 124(CX), Z14
+	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
+	PREFETCHT1 256(R8)
+	VMOVUPS 128(R10), Z12
+	VMULPS word3f000000Z<>(SB), Z12, Z12
+	VMOVUPS 192(R10), Z13
+	VMULPS word3f000000Z<>(SB), Z13, Z13
+	MOVQ (stripCall_sums)(R13), SI
+	VBROADCASTSS 32(CX), Z14
+	VMULPS Z14, Z12, Z15
+	VCVTDQ2PS Z0, Z0
+	VFMADD213PS 0(SI), Z15, Z0
+	VMOVUPS Z0, 0(SI)
+	VMULPS Z14, Z13, Z15
+	VCVTDQ2PS Z1, Z1
+	VFMADD213PS 64(SI), Z15, Z1
+	VMOVUPS Z1, 64(SI)
+	ADDQ DI, SI
+	VBROADCASTSS 80(CX), Z14
+	VMULPS Z14, Z12, Z15
+	VCVTDQ2PS Z2, Z2
+	VFMADD213PS 0(SI), Z15, Z2
+	VMOVUPS Z2, 0(SI)
+	VMULPS Z14, Z13, Z15
+	VCVTDQ2PS Z3, Z3
+	VFMADD213PS 64(SI), Z15, Z3
+	VMOVUPS Z3, 64(SI)
+	ADDQ DI, SI
+	VBROADCASTSS 128(CX), Z14
+	VMULPS Z14, Z12, Z15
+	VCVTDQ2PS Z4, Z4
+	VFMADD213PS 0(SI), Z15, Z4
+	VMOVUPS Z4, 0(SI)
+	VMULPS Z14, Z13, Z15
+	VCVTDQ2PS Z5, Z5
+	VFMADD213PS 64(SI), Z15, Z5
+	VMOVUPS Z5, 64(SI)
+	VMOVUPS 0(BX), Z18
+	VANDPS Z17, Z18, Z12
+	VPSHUFB Z12, Z16, Z12
+	VMOVUPS 64(BX), Z19
+	VANDPS Z17, Z19, Z13
+	VPSHUFB Z13, Z16, Z13
+	VBROADCASTSS 184(CX), Z6
+	VMOVAPS Z6, Z7
+	VBROADCASTSS 144(CX), Z14
+	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
+	VBROADCASTSS 232(CX), Z8
+	VMOVAPS Z8, Z9
+	VBROADCASTSS 192(CX), Z14
+	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
+	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
+	VBROADCASTSS 280(CX), Z10
+	VMOVAPS Z10, Z11
+	VBROADCASTSS 240(CX), Z14
+	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
+	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
+	VPSRLD $4, Z18, Z18
+	VANDPS Z17, Z18, Z12
+	VPSHUFB Z12, Z16, Z12
+	VPSRLD $4, Z19, Z19
+	VANDPS Z17, Z19, Z13
+	VPSHUFB Z13, Z16, Z13
+	VBROADCASTSS 148(CX), Z14
+	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
+	VBROADCASTSS 196(CX), Z14
+	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
+	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
+	VBROADCASTSS 244(CX), Z14
+	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
+	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
+	PREFETCHT1 320(R8)
+	VMOVUPS 128(BX), Z18
+	VANDPS Z17, Z18, Z12
+	VPSHUFB Z12, Z16, Z12
+	VMOVUPS 192(BX), Z19
+	VANDPS Z17, Z19, Z13
+	VPSHUFB Z13, Z16, Z13
+	VBROADCASTSS 152(CX), Z14
+	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
+	VBROADCASTSS 200(CX), Z14
+	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
+	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
+	VBROADCASTSS 248(CX), Z14
+	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
+	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
+	VPSRLD $4, Z18, Z18
+	VANDPS Z17, Z18, Z12
+	VPSHUFB Z12, Z16, Z12
+	VPSRLD $4, Z19, Z19
+	VANDPS Z17, Z19, Z13
+	VPSHUFB Z13, Z16, Z13
+	VBROADCASTSS 156(CX), Z14
+	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
+	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
+	VBROADCASTSS 204(CX), Z14
+	LONG $0x481d5262; WORD $0xc650 // vpdpbusd zmm8, zmm12, zmm14
+	LONG $0x48155262; WORD $0xce50 // vpdpbusd zmm9, zmm13, zmm14
+	VBROADCASTSS 252(CX), Z14
+	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
+	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
+	PREFETCHT1 384(R8)
+	VMOVUPS 0(R10), Z12
+	VMULPS word3f000000Z<>(SB), Z12, Z12
+	VMOVUPS 64(R10), Z13
+	VMULPS word3f000000Z<>(SB), Z13, Z13
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 176(CX), Z14
 	VMULPS Z14, Z12, Z15
@@ -36459,21 +37795,6 @@ group:
 	VMOVUPS 320(BX), Z19
 	VANDPS Z17, Z19, Z13
 	VPSHUFB Z13, Z16, Z13
-	VBROADCASTSS 44(CX), Z0
-	VMOVAPS Z0, Z1
-	VBROADCASTSS 16(CX), Z14
-	LONG $0x481dd262; WORD $0xc650 // vpdpbusd zmm0, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xce50 // vpdpbusd zmm1, zmm13, zmm14
-	VBROADCASTSS 92(CX), Z2
-	VMOVAPS Z2, Z3
-	VBROADCASTSS 64(CX), Z14
-	LONG $0x481dd262; WORD $0xd650 // vpdpbusd zmm2, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xde50 // vpdpbusd zmm3, zmm13, zmm14
-	VBROADCASTSS 140(CX), Z4
-	VMOVAPS Z4, Z5
-	VBROADCASTSS 112(CX), Z14
-	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
 	VBROADCASTSS 188(CX), Z6
 	VMOVAPS Z6, Z7
 	VBROADCASTSS 160(CX), Z14
@@ -36489,22 +37810,13 @@ group:
 	VBROADCASTSS 256(CX), Z14
 	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
 	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
-	PREFETCHT1 320(R8)
+	PREFETCHT1 448(R8)
 	VPSRLD $4, Z18, Z18
 	VANDPS Z17, Z18, Z12
 	VPSHUFB Z12, Z16, Z12
 	VPSRLD $4, Z19, Z19
 	VANDPS Z17, Z19, Z13
 	VPSHUFB Z13, Z16, Z13
-	VBROADCASTSS 20(CX), Z14
-	LONG $0x481dd262; WORD $0xc650 // vpdpbusd zmm0, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xce50 // vpdpbusd zmm1, zmm13, zmm14
-	VBROADCASTSS 68(CX), Z14
-	LONG $0x481dd262; WORD $0xd650 // vpdpbusd zmm2, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xde50 // vpdpbusd zmm3, zmm13, zmm14
-	VBROADCASTSS 116(CX), Z14
-	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
 	VBROADCASTSS 164(CX), Z14
 	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
 	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
@@ -36514,22 +37826,12 @@ group:
 	VBROADCASTSS 260(CX), Z14
 	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
 	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
-	PREFETCHT1 384(R8)
 	VMOVUPS 384(BX), Z18
 	VANDPS Z17, Z18, Z12
 	VPSHUFB Z12, Z16, Z12
 	VMOVUPS 448(BX), Z19
 	VANDPS Z17, Z19, Z13
 	VPSHUFB Z13, Z16, Z13
-	VBROADCASTSS 24(CX), Z14
-	LONG $0x481dd262; WORD $0xc650 // vpdpbusd zmm0, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xce50 // vpdpbusd zmm1, zmm13, zmm14
-	VBROADCASTSS 72(CX), Z14
-	LONG $0x481dd262; WORD $0xd650 // vpdpbusd zmm2, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xde50 // vpdpbusd zmm3, zmm13, zmm14
-	VBROADCASTSS 120(CX), Z14
-	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
 	VBROADCASTSS 168(CX), Z14
 	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
 	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
@@ -36539,22 +37841,13 @@ group:
 	VBROADCASTSS 264(CX), Z14
 	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
 	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
-	PREFETCHT1 448(R8)
+	PREFETCHT1 512(R8)
 	VPSRLD $4, Z18, Z18
 	VANDPS Z17, Z18, Z12
 	VPSHUFB Z12, Z16, Z12
 	VPSRLD $4, Z19, Z19
 	VANDPS Z17, Z19, Z13
 	VPSHUFB Z13, Z16, Z13
-	VBROADCASTSS 28(CX), Z14
-	LONG $0x481dd262; WORD $0xc650 // vpdpbusd zmm0, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xce50 // vpdpbusd zmm1, zmm13, zmm14
-	VBROADCASTSS 76(CX), Z14
-	LONG $0x481dd262; WORD $0xd650 // vpdpbusd zmm2, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xde50 // vpdpbusd zmm3, zmm13, zmm14
-	VBROADCASTSS 124(CX), Z14
-	LONG $0x481dd262; WORD $0xe650 // vpdpbusd zmm4, zmm12, zmm14
-	LONG $0x4815d262; WORD $0xee50 // vpdpbusd zmm5, zmm13, zmm14
 	VBROADCASTSS 172(CX), Z14
 	LONG $0x481dd262; WORD $0xf650 // vpdpbusd zmm6, zmm12, zmm14
 	LONG $0x4815d262; WORD $0xfe50 // vpdpbusd zmm7, zmm13, zmm14
@@ -36564,7 +37857,6 @@ group:
 	VBROADCASTSS 268(CX), Z14
 	LONG $0x481d5262; WORD $0xd650 // vpdpbusd zmm10, zmm12, zmm14
 	LONG $0x48155262; WORD $0xde50 // vpdpbusd zmm11, zmm13, zmm14
-	PREFETCHT1 512(R8)
 	PREFETCHT1 576(R8)
 	ADDQ R9, R8
 	VMOVUPS 128(R10), Z12
@@ -36572,35 +37864,8 @@ group:
 	VMOVUPS 192(R10), Z13
 	VMULPS word3f000000Z<>(SB), Z13, Z13
 	MOVQ (stripCall_sums)(R13), SI
-	VBROADCASTSS 32(CX), Z14
-	VMULPS Z14, Z12, Z15
-	VCVTDQ2PS Z0, Z0
-	VFMADD213PS 0(SI), Z15, Z0
-	VMOVUPS Z0, 0(SI)
-	VMULPS Z14, Z13, Z15
-	VCVTDQ2PS Z1, Z1
-	VFMADD213PS 64(SI), Z15, Z1
-	VMOVUPS Z1, 64(SI)
 	ADDQ DI, SI
-	VBROADCASTSS 80(CX), Z14
-	VMULPS Z14, Z12, Z15
-	VCVTDQ2PS Z2, Z2
-	VFMADD213PS 0(SI), Z15, Z2
-	VMOVUPS Z2, 0(SI)
-	VMULPS Z14, Z13, Z15
-	VCVTDQ2PS Z3, Z3
-	VFMADD213PS 64(SI), Z15, Z3
-	VMOVUPS Z3, 64(SI)
 	ADDQ DI, SI
-	VBROADCASTSS 128(CX), Z14
-	VMULPS Z14, Z12, Z15
-	VCVTDQ2PS Z4, Z4
-	VFMADD213PS 0(SI), Z15, Z4
-	VMOVUPS Z4, 0(SI)
-	VMULPS Z14, Z13, Z15
-	VCVTDQ2PS Z5, Z5
-	VFMADD213PS 64(SI), Z15, Z5
-	VMOVUPS Z5, 64(SI)
 	ADDQ DI, SI
 	VBROADCASTSS 176(CX), Z14
 	VMULPS Z14, Z12, Z15
@@ -36679,27 +37944,6 @@ group:
 	VBROADCASTSS 96(CX), Z16
 	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
 	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
-	VBROADCASTSS 184(CX), Z6
-	VMOVAPS Z6, Z7
-	VBROADCASTSS 144(CX), Z16
-	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
-	VBROADCASTSS 232(CX), Z8
-	VMOVAPS Z8, Z9
-	VBROADCASTSS 192(CX), Z16
-	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
-	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
-	VBROADCASTSS 280(CX), Z10
-	VMOVAPS Z10, Z11
-	VBROADCASTSS 240(CX), Z16
-	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
-	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
-	VBROADCASTSS 328(CX), Z12
-	VMOVAPS Z12, Z13
-	VBROADCASTSS 288(CX), Z16
-	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
-	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
-	PREFETCHT1 0(R8)
 	VPSRLD $4, Z20, Z20
 	VANDPS Z19, Z20, Z14
 	VPSHUFB Z14, Z18, Z14
@@ -36715,19 +37959,7 @@ group:
 	VBROADCASTSS 100(CX), Z16
 	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
 	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
-	VBROADCASTSS 148(CX), Z16
-	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
-	VBROADCASTSS 196(CX), Z16
-	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
-	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
-	VBROADCASTSS 244(CX), Z16
-	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
-	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
-	VBROADCASTSS 292(CX), Z16
-	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
-	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
-	PREFETCHT1 64(R8)
+	PREFETCHT1 0(R8)
 	VMOVUPS 128(BX), Z20
 	VANDPS Z19, Z20, Z14
 	VPSHUFB Z14, Z18, Z14
@@ -36743,19 +37975,6 @@ group:
 	VBROADCASTSS 104(CX), Z16
 	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
 	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
-	VBROADCASTSS 152(CX), Z16
-	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
-	VBROADCASTSS 200(CX), Z16
-	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
-	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
-	VBROADCASTSS 248(CX), Z16
-	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
-	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
-	VBROADCASTSS 296(CX), Z16
-	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
-	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
-	PREFETCHT1 128(R8)
 	VPSRLD $4, Z20, Z20
 	VANDPS Z19, Z20, Z14
 	VPSHUFB Z14, Z18, Z14
@@ -36771,20 +37990,7 @@ group:
 	VBROADCASTSS 108(CX), Z16
 	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
 	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
-	VBROADCASTSS 156(CX), Z16
-	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
-	VBROADCASTSS 204(CX), Z16
-	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
-	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
-	VBROADCASTSS 252(CX), Z16
-	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
-	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
-	VBROADCASTSS 300(CX), Z16
-	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
-	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
-	PREFETCHT1 192(R8)
-	PREFETCHT1 256(R8)
+	PREFETCHT1 64(R8)
 	VMOVUPS 0(R10), Z14
 	VMULPS word3f000000Z<>(SB), Z14, Z14
 	VMOVUPS 64(R10), Z15
@@ -36819,6 +38025,198 @@ group:
 	VCVTDQ2PS Z5, Z5
 	VFMADD213PS 64(SI), Z17, Z5
 	VMOVUPS Z5, 64(SI)
+	VMOVUPS 256(BX), Z20
+	VANDPS Z19, Z20, Z14
+	VPSHUFB Z14, Z18, Z14
+	VMOVUPS 320(BX), Z21
+	VANDPS Z19, Z21, Z15
+	VPSHUFB Z15, Z18, Z15
+	VBROADCASTSS 44(CX), Z0
+	VMOVAPS Z0, Z1
+	VBROADCASTSS 16(CX), Z16
+	LONG $0x480db262; WORD $0xc050 // vpdpbusd zmm0, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xc850 // vpdpbusd zmm1, zmm15, zmm16
+	VBROADCASTSS 92(CX), Z2
+	VMOVAPS Z2, Z3
+	VBROADCASTSS 64(CX), Z16
+	LONG $0x480db262; WORD $0xd050 // vpdpbusd zmm2, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xd850 // vpdpbusd zmm3, zmm15, zmm16
+	VBROADCASTSS 140(CX), Z4
+	VMOVAPS Z4, Z5
+	VBROADCASTSS 112(CX), Z16
+	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
+	PREFETCHT1 128(R8)
+	VPSRLD $4, Z20, Z20
+	VANDPS Z19, Z20, Z14
+	VPSHUFB Z14, Z18, Z14
+	VPSRLD $4, Z21, Z21
+	VANDPS Z19, Z21, Z15
+	VPSHUFB Z15, Z18, Z15
+	VBROADCASTSS 20(CX), Z16
+	LONG $0x480db262; WORD $0xc050 // vpdpbusd zmm0, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xc850 // vpdpbusd zmm1, zmm15, zmm16
+	VBROADCASTSS 68(CX), Z16
+	LONG $0x480db262; WORD $0xd050 // vpdpbusd zmm2, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xd850 // vpdpbusd zmm3, zmm15, zmm16
+	VBROADCASTSS 116(CX), Z16
+	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
+	VMOVUPS 384(BX), Z20
+	VANDPS Z19, Z20, Z14
+	VPSHUFB Z14, Z18, Z14
+	VMOVUPS 448(BX), Z21
+	VANDPS Z19, Z21, Z15
+	VPSHUFB Z15, Z18, Z15
+	VBROADCASTSS 24(CX), Z16
+	LONG $0x480db262; WORD $0xc050 // vpdpbusd zmm0, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xc850 // vpdpbusd zmm1, zmm15, zmm16
+	VBROADCASTSS 72(CX), Z16
+	LONG $0x480db262; WORD $0xd050 // vpdpbusd zmm2, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xd850 // vpdpbusd zmm3, zmm15, zmm16
+	VBROADCASTSS 120(CX), Z16
+	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
+	PREFETCHT1 192(R8)
+	VPSRLD $4, Z20, Z20
+	VANDPS Z19, Z20, Z14
+	VPSHUFB Z14, Z18, Z14
+	VPSRLD $4, Z21, Z21
+	VANDPS Z19, Z21, Z15
+	VPSHUFB Z15, Z18, Z15
+	VBROADCASTSS 28(CX), Z16
+	LONG $0x480db262; WORD $0xc050 // vpdpbusd zmm0, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xc850 // vpdpbusd zmm1, zmm15, zmm16
+	VBROADCASTSS 76(CX), Z16
+	LONG $0x480db262; WORD $0xd050 // vpdpbusd zmm2, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xd850 // vpdpbusd zmm3, zmm15, zmm16
+	VBROADCASTSS 124(CX), Z16
+	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
+	PREFETCHT1 256(R8)
+	VMOVUPS 128(R10), Z14
+	VMULPS word3f000000Z<>(SB), Z14, Z14
+	VMOVUPS 192(R10), Z15
+	VMULPS word3f000000Z<>(SB), Z15, Z15
+	MOVQ (stripCall_sums)(R13), SI
+	VBROADCASTSS 32(CX), Z16
+	VMULPS Z16, Z14, Z17
+	VCVTDQ2PS Z0, Z0
+	VFMADD213PS 0(SI), Z17, Z0
+	VMOVUPS Z0, 0(SI)
+	VMULPS Z16, Z15, Z17
+	VCVTDQ2PS Z1, Z1
+	VFMADD213PS 64(SI), Z17, Z1
+	VMOVUPS Z1, 64(SI)
+	ADDQ DI, SI
+	VBROADCASTSS 80(CX), Z16
+	VMULPS Z16, Z14, Z17
+	VCVTDQ2PS Z2, Z2
+	VFMADD213PS 0(SI), Z17, Z2
+	VMOVUPS Z2, 0(SI)
+	VMULPS Z16, Z15, Z17
+	VCVTDQ2PS Z3, Z3
+	VFMADD213PS 64(SI), Z17, Z3
+	VMOVUPS Z3, 64(SI)
+	ADDQ DI, SI
+	VBROADCASTSS 128(CX), Z16
+	VMULPS Z16, Z14, Z17
+	VCVTDQ2PS Z4, Z4
+	VFMADD213PS 0(SI), Z17, Z4
+	VMOVUPS Z4, 0(SI)
+	VMULPS Z16, Z15, Z17
+	VCVTDQ2PS Z5, Z5
+	VFMADD213PS 64(SI), Z17, Z5
+	VMOVUPS Z5, 64(SI)
+	VMOVUPS 0(BX), Z20
+	VANDPS Z19, Z20, Z14
+	VPSHUFB Z14, Z18, Z14
+	VMOVUPS 64(BX), Z21
+	VANDPS Z19, Z21, Z15
+	VPSHUFB Z15, Z18, Z15
+	VBROADCASTSS 184(CX), Z6
+	VMOVAPS Z6, Z7
+	VBROADCASTSS 144(CX), Z16
+	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
+	VBROADCASTSS 232(CX), Z8
+	VMOVAPS Z8, Z9
+	VBROADCASTSS 192(CX), Z16
+	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
+	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
+	VBROADCASTSS 280(CX), Z10
+	VMOVAPS Z10, Z11
+	VBROADCASTSS 240(CX), Z16
+	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
+	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
+	VBROADCASTSS 328(CX), Z12
+	VMOVAPS Z12, Z13
+	VBROADCASTSS 288(CX), Z16
+	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
+	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
+	VPSRLD $4, Z20, Z20
+	VANDPS Z19, Z20, Z14
+	VPSHUFB Z14, Z18, Z14
+	VPSRLD $4, Z21, Z21
+	VANDPS Z19, Z21, Z15
+	VPSHUFB Z15, Z18, Z15
+	VBROADCASTSS 148(CX), Z16
+	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
+	VBROADCASTSS 196(CX), Z16
+	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
+	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
+	VBROADCASTSS 244(CX), Z16
+	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
+	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
+	VBROADCASTSS 292(CX), Z16
+	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
+	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
+	PREFETCHT1 320(R8)
+	VMOVUPS 128(BX), Z20
+	VANDPS Z19, Z20, Z14
+	VPSHUFB Z14, Z18, Z14
+	VMOVUPS 192(BX), Z21
+	VANDPS Z19, Z21, Z15
+	VPSHUFB Z15, Z18, Z15
+	VBROADCASTSS 152(CX), Z16
+	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
+	VBROADCASTSS 200(CX), Z16
+	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
+	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
+	VBROADCASTSS 248(CX), Z16
+	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
+	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
+	VBROADCASTSS 296(CX), Z16
+	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
+	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
+	VPSRLD $4, Z20, Z20
+	VANDPS Z19, Z20, Z14
+	VPSHUFB Z14, Z18, Z14
+	VPSRLD $4, Z21, Z21
+	VANDPS Z19, Z21, Z15
+	VPSHUFB Z15, Z18, Z15
+	VBROADCASTSS 156(CX), Z16
+	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
+	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
+	VBROADCASTSS 204(CX), Z16
+	LONG $0x480d3262; WORD $0xc050 // vpdpbusd zmm8, zmm14, zmm16
+	LONG $0x48053262; WORD $0xc850 // vpdpbusd zmm9, zmm15, zmm16
+	VBROADCASTSS 252(CX), Z16
+	LONG $0x480d3262; WORD $0xd050 // vpdpbusd zmm10, zmm14, zmm16
+	LONG $0x48053262; WORD $0xd850 // vpdpbusd zmm11, zmm15, zmm16
+	VBROADCASTSS 300(CX), Z16
+	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
+	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
+	PREFETCHT1 384(R8)
+	VMOVUPS 0(R10), Z14
+	VMULPS word3f000000Z<>(SB), Z14, Z14
+	VMOVUPS 64(R10), Z15
+	VMULPS word3f000000Z<>(SB), Z15, Z15
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 176(CX), Z16
 	VMULPS Z16, Z14, Z17
@@ -36865,21 +38263,6 @@ group:
 	VMOVUPS 320(BX), Z21
 	VANDPS Z19, Z21, Z15
 	VPSHUFB Z15, Z18, Z15
-	VBROADCASTSS 44(CX), Z0
-	VMOVAPS Z0, Z1
-	VBROADCASTSS 16(CX), Z16
-	LONG $0x480db262; WORD $0xc050 // vpdpbusd zmm0, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xc850 // vpdpbusd zmm1, zmm15, zmm16
-	VBROADCASTSS 92(CX), Z2
-	VMOVAPS Z2, Z3
-	VBROADCASTSS 64(CX), Z16
-	LONG $0x480db262; WORD $0xd050 // vpdpbusd zmm2, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xd850 // vpdpbusd zmm3, zmm15, zmm16
-	VBROADCASTSS 140(CX), Z4
-	VMOVAPS Z4, Z5
-	VBROADCASTSS 112(CX), Z16
-	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
 	VBROADCASTSS 188(CX), Z6
 	VMOVAPS Z6, Z7
 	VBROADCASTSS 160(CX), Z16
@@ -36900,22 +38283,13 @@ group:
 	VBROADCASTSS 304(CX), Z16
 	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
 	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
-	PREFETCHT1 320(R8)
+	PREFETCHT1 448(R8)
 	VPSRLD $4, Z20, Z20
 	VANDPS Z19, Z20, Z14
 	VPSHUFB Z14, Z18, Z14
 	VPSRLD $4, Z21, Z21
 	VANDPS Z19, Z21, Z15
 	VPSHUFB Z15, Z18, Z15
-	VBROADCASTSS 20(CX), Z16
-	LONG $0x480db262; WORD $0xc050 // vpdpbusd zmm0, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xc850 // vpdpbusd zmm1, zmm15, zmm16
-	VBROADCASTSS 68(CX), Z16
-	LONG $0x480db262; WORD $0xd050 // vpdpbusd zmm2, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xd850 // vpdpbusd zmm3, zmm15, zmm16
-	VBROADCASTSS 116(CX), Z16
-	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
 	VBROADCASTSS 164(CX), Z16
 	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
 	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
@@ -36928,22 +38302,12 @@ group:
 	VBROADCASTSS 308(CX), Z16
 	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
 	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
-	PREFETCHT1 384(R8)
 	VMOVUPS 384(BX), Z20
 	VANDPS Z19, Z20, Z14
 	VPSHUFB Z14, Z18, Z14
 	VMOVUPS 448(BX), Z21
 	VANDPS Z19, Z21, Z15
 	VPSHUFB Z15, Z18, Z15
-	VBROADCASTSS 24(CX), Z16
-	LONG $0x480db262; WORD $0xc050 // vpdpbusd zmm0, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xc850 // vpdpbusd zmm1, zmm15, zmm16
-	VBROADCASTSS 72(CX), Z16
-	LONG $0x480db262; WORD $0xd050 // vpdpbusd zmm2, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xd850 // vpdpbusd zmm3, zmm15, zmm16
-	VBROADCASTSS 120(CX), Z16
-	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
 	VBROADCASTSS 168(CX), Z16
 	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
 	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
@@ -36956,22 +38320,13 @@ group:
 	VBROADCASTSS 312(CX), Z16
 	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
 	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
-	PREFETCHT1 448(R8)
+	PREFETCHT1 512(R8)
 	VPSRLD $4, Z20, Z20
 	VANDPS Z19, Z20, Z14
 	VPSHUFB Z14, Z18, Z14
 	VPSRLD $4, Z21, Z21
 	VANDPS Z19, Z21, Z15
 	VPSHUFB Z15, Z18, Z15
-	VBROADCASTSS 28(CX), Z16
-	LONG $0x480db262; WORD $0xc050 // vpdpbusd zmm0, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xc850 // vpdpbusd zmm1, zmm15, zmm16
-	VBROADCASTSS 76(CX), Z16
-	LONG $0x480db262; WORD $0xd050 // vpdpbusd zmm2, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xd850 // vpdpbusd zmm3, zmm15, zmm16
-	VBROADCASTSS 124(CX), Z16
-	LONG $0x480db262; WORD $0xe050 // vpdpbusd zmm4, zmm14, zmm16
-	LONG $0x4805b262; WORD $0xe850 // vpdpbusd zmm5, zmm15, zmm16
 	VBROADCASTSS 172(CX), Z16
 	LONG $0x480db262; WORD $0xf050 // vpdpbusd zmm6, zmm14, zmm16
 	LONG $0x4805b262; WORD $0xf850 // vpdpbusd zmm7, zmm15, zmm16
@@ -36984,7 +38339,6 @@ group:
 	VBROADCASTSS 316(CX), Z16
 	LONG $0x480d3262; WORD $0xe050 // vpdpbusd zmm12, zmm14, zmm16
 	LONG $0x48053262; WORD $0xe850 // vpdpbusd zmm13, zmm15, zmm16
-	PREFETCHT1 512(R8)
 	PREFETCHT1 576(R8)
 	ADDQ R9, R8
 	VMOVUPS 128(R10), Z14
@@ -36992,35 +38346,8 @@ group:
 	VMOVUPS 192(R10), Z15
 	VMULPS word3f000000Z<>(SB), Z15, Z15
 	MOVQ (stripCall_sums)(R13), SI
-	VBROADCASTSS 32(CX), Z16
-	VMULPS Z16, Z14, Z17
-	VCVTDQ2PS Z0, Z0
-	VFMADD213PS 0(SI), Z17, Z0
-	VMOVUPS Z0, 0(SI)
-	VMULPS Z16, Z15, Z17
-	VCVTDQ2PS Z1, Z1
-	VFMADD213PS 64(SI), Z17, Z1
-	VMOVUPS Z1, 64(SI)
 	ADDQ DI, SI
-	VBROADCASTSS 80(CX), Z16
-	VMULPS Z16, Z14, Z17
-	VCVTDQ2PS Z2, Z2
-	VFMADD213PS 0(SI), Z17, Z2
-	VMOVUPS Z2, 0(SI)
-	VMULPS Z16, Z15, Z17
-	VCVTDQ2PS Z3, Z3
-	VFMADD213PS 64(SI), Z17, Z3
-	VMOVUPS Z3, 64(SI)
 	ADDQ DI, SI
-	VBROADCASTSS 128(CX), Z16
-	VMULPS Z16, Z14, Z17
-	VCVTDQ2PS Z4, Z4
-	VFMADD213PS 0(SI), Z17, Z4
-	VMOVUPS Z4, 0(SI)
-	VMULPS Z16, Z15, Z17
-	VCVTDQ2PS Z5, Z5
-	VFMADD213PS 64(SI), Z17, Z5
-	VMOVUPS Z5, 64(SI)
 	ADDQ DI, SI
 	VBROADCASTSS 176(CX), Z16
 	VMULPS Z16, Z14, Z17
@@ -37114,27 +38441,6 @@ group:
 	VBROADCASTSS 144(CX), Z18
 	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
 	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
-	VBROADCASTSS 232(CX), Z8
-	VMOVAPS Z8, Z9
-	VBROADCASTSS 192(CX), Z18
-	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
-	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
-	VBROADCASTSS 280(CX), Z10
-	VMOVAPS Z10, Z11
-	VBROADCASTSS 240(CX), Z18
-	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
-	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
-	VBROADCASTSS 328(CX), Z12
-	VMOVAPS Z12, Z13
-	VBROADCASTSS 288(CX), Z18
-	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
-	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
-	VBROADCASTSS 376(CX), Z14
-	VMOVAPS Z14, Z15
-	VBROADCASTSS 336(CX), Z18
-	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
-	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
-	PREFETCHT1 0(R8)
 	VPSRLD $4, Z22, Z22
 	VANDPS Z21, Z22, Z16
 	VPSHUFB Z16, Z20, Z16
@@ -37153,19 +38459,7 @@ group:
 	VBROADCASTSS 148(CX), Z18
 	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
 	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
-	VBROADCASTSS 196(CX), Z18
-	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
-	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
-	VBROADCASTSS 244(CX), Z18
-	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
-	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
-	VBROADCASTSS 292(CX), Z18
-	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
-	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
-	VBROADCASTSS 340(CX), Z18
-	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
-	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
-	PREFETCHT1 64(R8)
+	PREFETCHT1 0(R8)
 	VMOVUPS 128(BX), Z22
 	VANDPS Z21, Z22, Z16
 	VPSHUFB Z16, Z20, Z16
@@ -37184,19 +38478,6 @@ group:
 	VBROADCASTSS 152(CX), Z18
 	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
 	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
-	VBROADCASTSS 200(CX), Z18
-	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
-	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
-	VBROADCASTSS 248(CX), Z18
-	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
-	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
-	VBROADCASTSS 296(CX), Z18
-	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
-	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
-	VBROADCASTSS 344(CX), Z18
-	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
-	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
-	PREFETCHT1 128(R8)
 	VPSRLD $4, Z22, Z22
 	VANDPS Z21, Z22, Z16
 	VPSHUFB Z16, Z20, Z16
@@ -37215,20 +38496,7 @@ group:
 	VBROADCASTSS 156(CX), Z18
 	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
 	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
-	VBROADCASTSS 204(CX), Z18
-	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
-	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
-	VBROADCASTSS 252(CX), Z18
-	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
-	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
-	VBROADCASTSS 300(CX), Z18
-	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
-	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
-	VBROADCASTSS 348(CX), Z18
-	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
-	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
-	PREFETCHT1 192(R8)
-	PREFETCHT1 256(R8)
+	PREFETCHT1 64(R8)
 	VMOVUPS 0(R10), Z16
 	VMULPS word3f000000Z<>(SB), Z16, Z16
 	VMOVUPS 64(R10), Z17
@@ -37273,6 +38541,223 @@ group:
 	VCVTDQ2PS Z7, Z7
 	VFMADD213PS 64(SI), Z19, Z7
 	VMOVUPS Z7, 64(SI)
+	VMOVUPS 256(BX), Z22
+	VANDPS Z21, Z22, Z16
+	VPSHUFB Z16, Z20, Z16
+	VMOVUPS 320(BX), Z23
+	VANDPS Z21, Z23, Z17
+	VPSHUFB Z17, Z20, Z17
+	VBROADCASTSS 44(CX), Z0
+	VMOVAPS Z0, Z1
+	VBROADCASTSS 16(CX), Z18
+	LONG $0x407db262; WORD $0xc250 // vpdpbusd zmm0, zmm16, zmm18
+	LONG $0x4075b262; WORD $0xca50 // vpdpbusd zmm1, zmm17, zmm18
+	VBROADCASTSS 92(CX), Z2
+	VMOVAPS Z2, Z3
+	VBROADCASTSS 64(CX), Z18
+	LONG $0x407db262; WORD $0xd250 // vpdpbusd zmm2, zmm16, zmm18
+	LONG $0x4075b262; WORD $0xda50 // vpdpbusd zmm3, zmm17, zmm18
+	VBROADCASTSS 140(CX), Z4
+	VMOVAPS Z4, Z5
+	VBROADCASTSS 112(CX), Z18
+	LONG $0x407db262; WORD $0xe250 // vpdpbusd zmm4, zmm16, zmm18
+	LONG $0x4075b262; WORD $0xea50 // vpdpbusd zmm5, zmm17, zmm18
+	VBROADCASTSS 188(CX), Z6
+	VMOVAPS Z6, Z7
+	VBROADCASTSS 160(CX), Z18
+	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
+	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
+	PREFETCHT1 128(R8)
+	VPSRLD $4, Z22, Z22
+	VANDPS Z21, Z22, Z16
+	VPSHUFB Z16, Z20, Z16
+	VPSRLD $4, Z23, Z23
+	VANDPS Z21, Z23, Z17
+	VPSHUFB Z17, Z20, Z17
+	VBROADCASTSS 20(CX), Z18
+	LONG $0x407db262; WORD $0xc250 // vpdpbusd zmm0, zmm16, zmm18
+	LONG $0x4075b262; WORD $0xca50 // vpdpbusd zmm1, zmm17, zmm18
+	VBROADCASTSS 68(CX), Z18
+	LONG $0x407db262; WORD $0xd250 // vpdpbusd zmm2, zmm16, zmm18
+	LONG $0x4075b262; WORD $0xda50 // vpdpbusd zmm3, zmm17, zmm18
+	VBROADCASTSS 116(CX), Z18
+	LONG $0x407db262; WORD $0xe250 // vpdpbusd zmm4, zmm16, zmm18
+	LONG $0x4075b262; WORD $0xea50 // vpdpbusd zmm5, zmm17, zmm18
+	VBROADCASTSS 164(CX), Z18
+	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
+	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
+	VMOVUPS 384(BX), Z22
+	VANDPS Z21, Z22, Z16
+	VPSHUFB Z16, Z20, Z16
+	VMOVUPS 448(BX), Z23
+	VANDPS Z21, Z23, Z17
+	VPSHUFB Z17, Z20, Z17
+	VBROADCASTSS 24(CX), Z18
+	LONG $0x407db262; WORD $0xc250 // vpdpbusd zmm0, zmm16, zmm18
+	LONG $0x4075b262; WORD $0xca50 // vpdpbusd zmm1, zmm17, zmm18
+	VBROADCASTSS 72(CX), Z18
+	LONG $0x407db262; WORD $0xd250 // vpdpbusd zmm2, zmm16, zmm18
+	LONG $0x4075b262; WORD $0xda50 // vpdpbusd zmm3, zmm17, zmm18
+	VBROADCASTSS 120(CX), Z18
+	LONG $0x407db262; WORD $0xe250 // vpdpbusd zmm4, zmm16, zmm18
+	LONG $0x4075b262; WORD $0xea50 // vpdpbusd zmm5, zmm17, zmm18
+	VBROADCASTSS 168(CX), Z18
+	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
+	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
+	PREFETCHT1 192(R8)
+	VPSRLD $4, Z22, Z22
+	VANDPS Z21, Z22, Z16
+	VPSHUFB Z16, Z20, Z16
+	VPSRLD $4, Z23, Z23
+	VANDPS Z21, Z23, Z17
+	VPSHUFB Z17, Z20, Z17
+	VBROADCASTSS 28(CX), Z18
+	LONG $0x407db262; WORD $0xc250 // vpdpbusd zmm0, zmm16, zmm18
+	LONG $0x4075b262; WORD $0xca50 // vpdpbusd zmm1, zmm17, zmm18
+	VBROADCASTSS 76(CX), Z18
+	LONG $0x407db262; WORD $0xd250 // vpdpbusd zmm2, zmm16, zmm18
+	LONG $0x4075b262; WORD $0xda50 // vpdpbusd zmm3, zmm17, zmm18
+	VBROADCASTSS 124(CX), Z18
+	LONG $0x407db262; WORD $0xe250 // vpdpbusd zmm4, zmm16, zmm18
+	LONG $0x4075b262; WORD $0xea50 // vpdpbusd zmm5, zmm17, zmm18
+	VBROADCASTSS 172(CX), Z18
+	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
+	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
+	PREFETCHT1 256(R8)
+	VMOVUPS 128(R10), Z16
+	VMULPS word3f000000Z<>(SB), Z16, Z16
+	VMOVUPS 192(R10), Z17
+	VMULPS word3f000000Z<>(SB), Z17, Z17
+	MOVQ (stripCall_sums)(R13), SI
+	VBROADCASTSS 32(CX), Z18
+	VMULPS Z18, Z16, Z19
+	VCVTDQ2PS Z0, Z0
+	VFMADD213PS 0(SI), Z19, Z0
+	VMOVUPS Z0, 0(SI)
+	VMULPS Z18, Z17, Z19
+	VCVTDQ2PS Z1, Z1
+	VFMADD213PS 64(SI), Z19, Z1
+	VMOVUPS Z1, 64(SI)
+	ADDQ DI, SI
+	VBROADCASTSS 80(CX), Z18
+	VMULPS Z18, Z16, Z19
+	VCVTDQ2PS Z2, Z2
+	VFMADD213PS 0(SI), Z19, Z2
+	VMOVUPS Z2, 0(SI)
+	VMULPS Z18, Z17, Z19
+	VCVTDQ2PS Z3, Z3
+	VFMADD213PS 64(SI), Z19, Z3
+	VMOVUPS Z3, 64(SI)
+	ADDQ DI, SI
+	VBROADCASTSS 128(CX), Z18
+	VMULPS Z18, Z16, Z19
+	VCVTDQ2PS Z4, Z4
+	VFMADD213PS 0(SI), Z19, Z4
+	VMOVUPS Z4, 0(SI)
+	VMULPS Z18, Z17, Z19
+	VCVTDQ2PS Z5, Z5
+	VFMADD213PS 64(SI), Z19, Z5
+	VMOVUPS Z5, 64(SI)
+	ADDQ DI, SI
+	VBROADCASTSS 176(CX), Z18
+	VMULPS Z18, Z16, Z19
+	VCVTDQ2PS Z6, Z6
+	VFMADD213PS 0(SI), Z19, Z6
+	VMOVUPS Z6, 0(SI)
+	VMULPS Z18, Z17, Z19
+	VCVTDQ2PS Z7, Z7
+	VFMADD213PS 64(SI), Z19, Z7
+	VMOVUPS Z7, 64(SI)
+	VMOVUPS 0(BX), Z22
+	VANDPS Z21, Z22, Z16
+	VPSHUFB Z16, Z20, Z16
+	VMOVUPS 64(BX), Z23
+	VANDPS Z21, Z23, Z17
+	VPSHUFB Z17, Z20, Z17
+	VBROADCASTSS 232(CX), Z8
+	VMOVAPS Z8, Z9
+	VBROADCASTSS 192(CX), Z18
+	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
+	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
+	VBROADCASTSS 280(CX), Z10
+	VMOVAPS Z10, Z11
+	VBROADCASTSS 240(CX), Z18
+	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
+	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
+	VBROADCASTSS 328(CX), Z12
+	VMOVAPS Z12, Z13
+	VBROADCASTSS 288(CX), Z18
+	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
+	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
+	VBROADCASTSS 376(CX), Z14
+	VMOVAPS Z14, Z15
+	VBROADCASTSS 336(CX), Z18
+	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
+	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
+	VPSRLD $4, Z22, Z22
+	VANDPS Z21, Z22, Z16
+	VPSHUFB Z16, Z20, Z16
+	VPSRLD $4, Z23, Z23
+	VANDPS Z21, Z23, Z17
+	VPSHUFB Z17, Z20, Z17
+	VBROADCASTSS 196(CX), Z18
+	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
+	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
+	VBROADCASTSS 244(CX), Z18
+	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
+	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
+	VBROADCASTSS 292(CX), Z18
+	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
+	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
+	VBROADCASTSS 340(CX), Z18
+	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
+	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
+	PREFETCHT1 320(R8)
+	VMOVUPS 128(BX), Z22
+	VANDPS Z21, Z22, Z16
+	VPSHUFB Z16, Z20, Z16
+	VMOVUPS 192(BX), Z23
+	VANDPS Z21, Z23, Z17
+	VPSHUFB Z17, Z20, Z17
+	VBROADCASTSS 200(CX), Z18
+	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
+	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
+	VBROADCASTSS 248(CX), Z18
+	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
+	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
+	VBROADCASTSS 296(CX), Z18
+	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
+	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
+	VBROADCASTSS 344(CX), Z18
+	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
+	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
+	VPSRLD $4, Z22, Z22
+	VANDPS Z21, Z22, Z16
+	VPSHUFB Z16, Z20, Z16
+	VPSRLD $4, Z23, Z23
+	VANDPS Z21, Z23, Z17
+	VPSHUFB Z17, Z20, Z17
+	VBROADCASTSS 204(CX), Z18
+	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
+	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
+	VBROADCASTSS 252(CX), Z18
+	LONG $0x407d3262; WORD $0xd250 // vpdpbusd zmm10, zmm16, zmm18
+	LONG $0x40753262; WORD $0xda50 // vpdpbusd zmm11, zmm17, zmm18
+	VBROADCASTSS 300(CX), Z18
+	LONG $0x407d3262; WORD $0xe250 // vpdpbusd zmm12, zmm16, zmm18
+	LONG $0x40753262; WORD $0xea50 // vpdpbusd zmm13, zmm17, zmm18
+	VBROADCASTSS 348(CX), Z18
+	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
+	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
+	PREFETCHT1 384(R8)
+	VMOVUPS 0(R10), Z16
+	VMULPS word3f000000Z<>(SB), Z16, Z16
+	VMOVUPS 64(R10), Z17
+	VMULPS word3f000000Z<>(SB), Z17, Z17
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 224(CX), Z18
 	VMULPS Z18, Z16, Z19
@@ -37319,26 +38804,6 @@ group:
 	VMOVUPS 320(BX), Z23
 	VANDPS Z21, Z23, Z17
 	VPSHUFB Z17, Z20, Z17
-	VBROADCASTSS 44(CX), Z0
-	VMOVAPS Z0, Z1
-	VBROADCASTSS 16(CX), Z18
-	LONG $0x407db262; WORD $0xc250 // vpdpbusd zmm0, zmm16, zmm18
-	LONG $0x4075b262; WORD $0xca50 // vpdpbusd zmm1, zmm17, zmm18
-	VBROADCASTSS 92(CX), Z2
-	VMOVAPS Z2, Z3
-	VBROADCASTSS 64(CX), Z18
-	LONG $0x407db262; WORD $0xd250 // vpdpbusd zmm2, zmm16, zmm18
-	LONG $0x4075b262; WORD $0xda50 // vpdpbusd zmm3, zmm17, zmm18
-	VBROADCASTSS 140(CX), Z4
-	VMOVAPS Z4, Z5
-	VBROADCASTSS 112(CX), Z18
-	LONG $0x407db262; WORD $0xe250 // vpdpbusd zmm4, zmm16, zmm18
-	LONG $0x4075b262; WORD $0xea50 // vpdpbusd zmm5, zmm17, zmm18
-	VBROADCASTSS 188(CX), Z6
-	VMOVAPS Z6, Z7
-	VBROADCASTSS 160(CX), Z18
-	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
-	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
 	VBROADCASTSS 236(CX), Z8
 	VMOVAPS Z8, Z9
 	VBROADCASTSS 208(CX), Z18
@@ -37359,25 +38824,13 @@ group:
 	VBROADCASTSS 352(CX), Z18
 	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
 	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
-	PREFETCHT1 320(R8)
+	PREFETCHT1 448(R8)
 	VPSRLD $4, Z22, Z22
 	VANDPS Z21, Z22, Z16
 	VPSHUFB Z16, Z20, Z16
 	VPSRLD $4, Z23, Z23
 	VANDPS Z21, Z23, Z17
 	VPSHUFB Z17, Z20, Z17
-	VBROADCASTSS 20(CX), Z18
-	LONG $0x407db262; WORD $0xc250 // vpdpbusd zmm0, zmm16, zmm18
-	LONG $0x4075b262; WORD $0xca50 // vpdpbusd zmm1, zmm17, zmm18
-	VBROADCASTSS 68(CX), Z18
-	LONG $0x407db262; WORD $0xd250 // vpdpbusd zmm2, zmm16, zmm18
-	LONG $0x4075b262; WORD $0xda50 // vpdpbusd zmm3, zmm17, zmm18
-	VBROADCASTSS 116(CX), Z18
-	LONG $0x407db262; WORD $0xe250 // vpdpbusd zmm4, zmm16, zmm18
-	LONG $0x4075b262; WORD $0xea50 // vpdpbusd zmm5, zmm17, zmm18
-	VBROADCASTSS 164(CX), Z18
-	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
-	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
 	VBROADCASTSS 212(CX), Z18
 	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
 	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
@@ -37390,25 +38843,12 @@ group:
 	VBROADCASTSS 356(CX), Z18
 	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
 	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
-	PREFETCHT1 384(R8)
 	VMOVUPS 384(BX), Z22
 	VANDPS Z21, Z22, Z16
 	VPSHUFB Z16, Z20, Z16
 	VMOVUPS 448(BX), Z23
 	VANDPS Z21, Z23, Z17
 	VPSHUFB Z17, Z20, Z17
-	VBROADCASTSS 24(CX), Z18
-	LONG $0x407db262; WORD $0xc250 // vpdpbusd zmm0, zmm16, zmm18
-	LONG $0x4075b262; WORD $0xca50 // vpdpbusd zmm1, zmm17, zmm18
-	VBROADCASTSS 72(CX), Z18
-	LONG $0x407db262; WORD $0xd250 // vpdpbusd zmm2, zmm16, zmm18
-	LONG $0x4075b262; WORD $0xda50 // vpdpbusd zmm3, zmm17, zmm18
-	VBROADCASTSS 120(CX), Z18
-	LONG $0x407db262; WORD $0xe250 // vpdpbusd zmm4, zmm16, zmm18
-	LONG $0x4075b262; WORD $0xea50 // vpdpbusd zmm5, zmm17, zmm18
-	VBROADCASTSS 168(CX), Z18
-	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
-	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
 	VBROADCASTSS 216(CX), Z18
 	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
 	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
@@ -37421,25 +38861,13 @@ group:
 	VBROADCASTSS 360(CX), Z18
 	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
 	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
-	PREFETCHT1 448(R8)
+	PREFETCHT1 512(R8)
 	VPSRLD $4, Z22, Z22
 	VANDPS Z21, Z22, Z16
 	VPSHUFB Z16, Z20, Z16
 	VPSRLD $4, Z23, Z23
 	VANDPS Z21, Z23, Z17
 	VPSHUFB Z17, Z20, Z17
-	VBROADCASTSS 28(CX), Z18
-	LONG $0x407db262; WORD $0xc250 // vpdpbusd zmm0, zmm16, zmm18
-	LONG $0x4075b262; WORD $0xca50 // vpdpbusd zmm1, zmm17, zmm18
-	VBROADCASTSS 76(CX), Z18
-	LONG $0x407db262; WORD $0xd250 // vpdpbusd zmm2, zmm16, zmm18
-	LONG $0x4075b262; WORD $0xda50 // vpdpbusd zmm3, zmm17, zmm18
-	VBROADCASTSS 124(CX), Z18
-	LONG $0x407db262; WORD $0xe250 // vpdpbusd zmm4, zmm16, zmm18
-	LONG $0x4075b262; WORD $0xea50 // vpdpbusd zmm5, zmm17, zmm18
-	VBROADCASTSS 172(CX), Z18
-	LONG $0x407db262; WORD $0xf250 // vpdpbusd zmm6, zmm16, zmm18
-	LONG $0x4075b262; WORD $0xfa50 // vpdpbusd zmm7, zmm17, zmm18
 	VBROADCASTSS 220(CX), Z18
 	LONG $0x407d3262; WORD $0xc250 // vpdpbusd zmm8, zmm16, zmm18
 	LONG $0x40753262; WORD $0xca50 // vpdpbusd zmm9, zmm17, zmm18
@@ -37452,7 +38880,6 @@ group:
 	VBROADCASTSS 364(CX), Z18
 	LONG $0x407d3262; WORD $0xf250 // vpdpbusd zmm14, zmm16, zmm18
 	LONG $0x40753262; WORD $0xfa50 // vpdpbusd zmm15, zmm17, zmm18
-	PREFETCHT1 512(R8)
 	PREFETCHT1 576(R8)
 	ADDQ R9, R8
 	VMOVUPS 128(R10), Z16
@@ -37460,45 +38887,9 @@ group:
 	VMOVUPS 192(R10), Z17
 	VMULPS word3f000000Z<>(SB), Z17, Z17
 	MOVQ (stripCall_sums)(R13), SI
-	VBROADCASTSS 32(CX), Z18
-	VMULPS Z18, Z16, Z19
-	VCVTDQ2PS Z0, Z0
-	VFMADD213PS 0(SI), Z19, Z0
-	VMOVUPS Z0, 0(SI)
-	VMULPS Z18, Z17, Z19
-	VCVTDQ2PS Z1, Z1
-	VFMADD213PS 64(SI), Z19, Z1
-	VMOVUPS Z1, 64(SI)
 	ADDQ DI, SI
-	VBROADCASTSS 80(CX), Z18
-	VMULPS Z18, Z16, Z19
-	VCVTDQ2PS Z2, Z2
-	VFMADD213PS 0(SI), Z19, Z2
-	VMOVUPS Z2, 0(SI)
-	VMULPS Z18, Z17, Z19
-	VCVTDQ2PS Z3, Z3
-	VFMADD213PS 64(SI), Z19, Z3
-	VMOVUPS Z3, 64(SI)
 	ADDQ DI, SI
-	VBROADCASTSS 128(CX), Z18
-	VMULPS Z18, Z16, Z19
-	VCVTDQ2PS Z4, Z4
-	VFMADD213PS 0(SI), Z19, Z4
-	VMOVUPS Z4, 0(SI)
-	VMULPS Z18, Z17, Z19
-	VCVTDQ2PS Z5, Z5
-	VFMADD213PS 64(SI), Z19, Z5
-	VMOVUPS Z5, 64(SI)
 	ADDQ DI, SI
-	VBROADCASTSS 176(CX), Z18
-	VMULPS Z18, Z16, Z19
-	VCVTDQ2PS Z6, Z6
-	VFMADD213PS 0(SI), Z19, Z6
-	VMOVUPS Z6, 0(SI)
-	VMULPS Z18, Z17, Z19
-	VCVTDQ2PS Z7, Z7
-	VFMADD213PS 64(SI), Z19, Z7
-	VMOVUPS Z7, 64(SI)
 	ADDQ DI, SI
 	VBROADCASTSS 224(CX), Z18
 	VMULPS Z18, Z16, Z19
@@ -37592,32 +38983,6 @@ group:
 	VBROADCASTSS 144(CX), Z20
 	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
 	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
-	VBROADCASTSS 232(CX), Z8
-	VMOVAPS Z8, Z9
-	VBROADCASTSS 192(CX), Z20
-	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
-	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
-	VBROADCASTSS 280(CX), Z10
-	VMOVAPS Z10, Z11
-	VBROADCASTSS 240(CX), Z20
-	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
-	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
-	VBROADCASTSS 328(CX), Z12
-	VMOVAPS Z12, Z13
-	VBROADCASTSS 288(CX), Z20
-	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
-	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
-	VBROADCASTSS 376(CX), Z14
-	VMOVAPS Z14, Z15
-	VBROADCASTSS 336(CX), Z20
-	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
-	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
-	VBROADCASTSS 424(CX), Z16
-	VMOVAPS Z16, Z17
-	VBROADCASTSS 384(CX), Z20
-	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
-	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
-	PREFETCHT1 0(R8)
 	VPSRLD $4, Z24, Z24
 	VANDPS Z23, Z24, Z18
 	VPSHUFB Z18, Z22, Z18
@@ -37636,22 +39001,7 @@ group:
 	VBROADCASTSS 148(CX), Z20
 	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
 	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
-	VBROADCASTSS 196(CX), Z20
-	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
-	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
-	VBROADCASTSS 244(CX), Z20
-	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
-	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
-	VBROADCASTSS 292(CX), Z20
-	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
-	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
-	VBROADCASTSS 340(CX), Z20
-	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
-	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
-	VBROADCASTSS 388(CX), Z20
-	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
-	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
-	PREFETCHT1 64(R8)
+	PREFETCHT1 0(R8)
 	VMOVUPS 128(BX), Z24
 	VANDPS Z23, Z24, Z18
 	VPSHUFB Z18, Z22, Z18
@@ -37670,22 +39020,6 @@ group:
 	VBROADCASTSS 152(CX), Z20
 	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
 	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
-	VBROADCASTSS 200(CX), Z20
-	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
-	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
-	VBROADCASTSS 248(CX), Z20
-	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
-	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
-	VBROADCASTSS 296(CX), Z20
-	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
-	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
-	VBROADCASTSS 344(CX), Z20
-	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
-	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
-	VBROADCASTSS 392(CX), Z20
-	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
-	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
-	PREFETCHT1 128(R8)
 	VPSRLD $4, Z24, Z24
 	VANDPS Z23, Z24, Z18
 	VPSHUFB Z18, Z22, Z18
@@ -37704,23 +39038,7 @@ group:
 	VBROADCASTSS 156(CX), Z20
 	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
 	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
-	VBROADCASTSS 204(CX), Z20
-	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
-	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
-	VBROADCASTSS 252(CX), Z20
-	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
-	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
-	VBROADCASTSS 300(CX), Z20
-	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
-	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
-	VBROADCASTSS 348(CX), Z20
-	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
-	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
-	VBROADCASTSS 396(CX), Z20
-	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
-	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
-	PREFETCHT1 192(R8)
-	PREFETCHT1 256(R8)
+	PREFETCHT1 64(R8)
 	VMOVUPS 0(R10), Z18
 	VMULPS word3f000000Z<>(SB), Z18, Z18
 	VMOVUPS 64(R10), Z19
@@ -37765,6 +39083,237 @@ group:
 	VCVTDQ2PS Z7, Z7
 	VFMADD213PS 64(SI), Z21, Z7
 	VMOVUPS Z7, 64(SI)
+	VMOVUPS 256(BX), Z24
+	VANDPS Z23, Z24, Z18
+	VPSHUFB Z18, Z22, Z18
+	VMOVUPS 320(BX), Z25
+	VANDPS Z23, Z25, Z19
+	VPSHUFB Z19, Z22, Z19
+	VBROADCASTSS 44(CX), Z0
+	VMOVAPS Z0, Z1
+	VBROADCASTSS 16(CX), Z20
+	LONG $0x406db262; WORD $0xc450 // vpdpbusd zmm0, zmm18, zmm20
+	LONG $0x4065b262; WORD $0xcc50 // vpdpbusd zmm1, zmm19, zmm20
+	VBROADCASTSS 92(CX), Z2
+	VMOVAPS Z2, Z3
+	VBROADCASTSS 64(CX), Z20
+	LONG $0x406db262; WORD $0xd450 // vpdpbusd zmm2, zmm18, zmm20
+	LONG $0x4065b262; WORD $0xdc50 // vpdpbusd zmm3, zmm19, zmm20
+	VBROADCASTSS 140(CX), Z4
+	VMOVAPS Z4, Z5
+	VBROADCASTSS 112(CX), Z20
+	LONG $0x406db262; WORD $0xe450 // vpdpbusd zmm4, zmm18, zmm20
+	LONG $0x4065b262; WORD $0xec50 // vpdpbusd zmm5, zmm19, zmm20
+	VBROADCASTSS 188(CX), Z6
+	VMOVAPS Z6, Z7
+	VBROADCASTSS 160(CX), Z20
+	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
+	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
+	PREFETCHT1 128(R8)
+	VPSRLD $4, Z24, Z24
+	VANDPS Z23, Z24, Z18
+	VPSHUFB Z18, Z22, Z18
+	VPSRLD $4, Z25, Z25
+	VANDPS Z23, Z25, Z19
+	VPSHUFB Z19, Z22, Z19
+	VBROADCASTSS 20(CX), Z20
+	LONG $0x406db262; WORD $0xc450 // vpdpbusd zmm0, zmm18, zmm20
+	LONG $0x4065b262; WORD $0xcc50 // vpdpbusd zmm1, zmm19, zmm20
+	VBROADCASTSS 68(CX), Z20
+	LONG $0x406db262; WORD $0xd450 // vpdpbusd zmm2, zmm18, zmm20
+	LONG $0x4065b262; WORD $0xdc50 // vpdpbusd zmm3, zmm19, zmm20
+	VBROADCASTSS 116(CX), Z20
+	LONG $0x406db262; WORD $0xe450 // vpdpbusd zmm4, zmm18, zmm20
+	LONG $0x4065b262; WORD $0xec50 // vpdpbusd zmm5, zmm19, zmm20
+	VBROADCASTSS 164(CX), Z20
+	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
+	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
+	VMOVUPS 384(BX), Z24
+	VANDPS Z23, Z24, Z18
+	VPSHUFB Z18, Z22, Z18
+	VMOVUPS 448(BX), Z25
+	VANDPS Z23, Z25, Z19
+	VPSHUFB Z19, Z22, Z19
+	VBROADCASTSS 24(CX), Z20
+	LONG $0x406db262; WORD $0xc450 // vpdpbusd zmm0, zmm18, zmm20
+	LONG $0x4065b262; WORD $0xcc50 // vpdpbusd zmm1, zmm19, zmm20
+	VBROADCASTSS 72(CX), Z20
+	LONG $0x406db262; WORD $0xd450 // vpdpbusd zmm2, zmm18, zmm20
+	LONG $0x4065b262; WORD $0xdc50 // vpdpbusd zmm3, zmm19, zmm20
+	VBROADCASTSS 120(CX), Z20
+	LONG $0x406db262; WORD $0xe450 // vpdpbusd zmm4, zmm18, zmm20
+	LONG $0x4065b262; WORD $0xec50 // vpdpbusd zmm5, zmm19, zmm20
+	VBROADCASTSS 168(CX), Z20
+	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
+	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
+	PREFETCHT1 192(R8)
+	VPSRLD $4, Z24, Z24
+	VANDPS Z23, Z24, Z18
+	VPSHUFB Z18, Z22, Z18
+	VPSRLD $4, Z25, Z25
+	VANDPS Z23, Z25, Z19
+	VPSHUFB Z19, Z22, Z19
+	VBROADCASTSS 28(CX), Z20
+	LONG $0x406db262; WORD $0xc450 // vpdpbusd zmm0, zmm18, zmm20
+	LONG $0x4065b262; WORD $0xcc50 // vpdpbusd zmm1, zmm19, zmm20
+	VBROADCASTSS 76(CX), Z20
+	LONG $0x406db262; WORD $0xd450 // vpdpbusd zmm2, zmm18, zmm20
+	LONG $0x4065b262; WORD $0xdc50 // vpdpbusd zmm3, zmm19, zmm20
+	VBROADCASTSS 124(CX), Z20
+	LONG $0x406db262; WORD $0xe450 // vpdpbusd zmm4, zmm18, zmm20
+	LONG $0x4065b262; WORD $0xec50 // vpdpbusd zmm5, zmm19, zmm20
+	VBROADCASTSS 172(CX), Z20
+	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
+	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
+	PREFETCHT1 256(R8)
+	VMOVUPS 128(R10), Z18
+	VMULPS word3f000000Z<>(SB), Z18, Z18
+	VMOVUPS 192(R10), Z19
+	VMULPS word3f000000Z<>(SB), Z19, Z19
+	MOVQ (stripCall_sums)(R13), SI
+	VBROADCASTSS 32(CX), Z20
+	VMULPS Z20, Z18, Z21
+	VCVTDQ2PS Z0, Z0
+	VFMADD213PS 0(SI), Z21, Z0
+	VMOVUPS Z0, 0(SI)
+	VMULPS Z20, Z19, Z21
+	VCVTDQ2PS Z1, Z1
+	VFMADD213PS 64(SI), Z21, Z1
+	VMOVUPS Z1, 64(SI)
+	ADDQ DI, SI
+	VBROADCASTSS 80(CX), Z20
+	VMULPS Z20, Z18, Z21
+	VCVTDQ2PS Z2, Z2
+	VFMADD213PS 0(SI), Z21, Z2
+	VMOVUPS Z2, 0(SI)
+	VMULPS Z20, Z19, Z21
+	VCVTDQ2PS Z3, Z3
+	VFMADD213PS 64(SI), Z21, Z3
+	VMOVUPS Z3, 64(SI)
+	ADDQ DI, SI
+	VBROADCASTSS 128(CX), Z20
+	VMULPS Z20, Z18, Z21
+	VCVTDQ2PS Z4, Z4
+	VFMADD213PS 0(SI), Z21, Z4
+	VMOVUPS Z4, 0(SI)
+	VMULPS Z20, Z19, Z21
+	VCVTDQ2PS Z5, Z5
+	VFMADD213PS 64(SI), Z21, Z5
+	VMOVUPS Z5, 64(SI)
+	ADDQ DI, SI
+	VBROADCASTSS 176(CX), Z20
+	VMULPS Z20, Z18, Z21
+	VCVTDQ2PS Z6, Z6
+	VFMADD213PS 0(SI), Z21, Z6
+	VMOVUPS Z6, 0(SI)
+	VMULPS Z20, Z19, Z21
+	VCVTDQ2PS Z7, Z7
+	VFMADD213PS 64(SI), Z21, Z7
+	VMOVUPS Z7, 64(SI)
+	VMOVUPS 0(BX), Z24
+	VANDPS Z23, Z24, Z18
+	VPSHUFB Z18, Z22, Z18
+	VMOVUPS 64(BX), Z25
+	VANDPS Z23, Z25, Z19
+	VPSHUFB Z19, Z22, Z19
+	VBROADCASTSS 232(CX), Z8
+	VMOVAPS Z8, Z9
+	VBROADCASTSS 192(CX), Z20
+	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
+	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
+	VBROADCASTSS 280(CX), Z10
+	VMOVAPS Z10, Z11
+	VBROADCASTSS 240(CX), Z20
+	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
+	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
+	VBROADCASTSS 328(CX), Z12
+	VMOVAPS Z12, Z13
+	VBROADCASTSS 288(CX), Z20
+	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
+	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
+	VBROADCASTSS 376(CX), Z14
+	VMOVAPS Z14, Z15
+	VBROADCASTSS 336(CX), Z20
+	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
+	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
+	VBROADCASTSS 424(CX), Z16
+	VMOVAPS Z16, Z17
+	VBROADCASTSS 384(CX), Z20
+	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
+	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
+	VPSRLD $4, Z24, Z24
+	VANDPS Z23, Z24, Z18
+	VPSHUFB Z18, Z22, Z18
+	VPSRLD $4, Z25, Z25
+	VANDPS Z23, Z25, Z19
+	VPSHUFB Z19, Z22, Z19
+	VBROADCASTSS 196(CX), Z20
+	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
+	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
+	VBROADCASTSS 244(CX), Z20
+	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
+	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
+	VBROADCASTSS 292(CX), Z20
+	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
+	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
+	VBROADCASTSS 340(CX), Z20
+	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
+	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
+	VBROADCASTSS 388(CX), Z20
+	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
+	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
+	PREFETCHT1 320(R8)
+	VMOVUPS 128(BX), Z24
+	VANDPS Z23, Z24, Z18
+	VPSHUFB Z18, Z22, Z18
+	VMOVUPS 192(BX), Z25
+	VANDPS Z23, Z25, Z19
+	VPSHUFB Z19, Z22, Z19
+	VBROADCASTSS 200(CX), Z20
+	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
+	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
+	VBROADCASTSS 248(CX), Z20
+	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
+	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
+	VBROADCASTSS 296(CX), Z20
+	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
+	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
+	VBROADCASTSS 344(CX), Z20
+	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
+	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
+	VBROADCASTSS 392(CX), Z20
+	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
+	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
+	VPSRLD $4, Z24, Z24
+	VANDPS Z23, Z24, Z18
+	VPSHUFB Z18, Z22, Z18
+	VPSRLD $4, Z25, Z25
+	VANDPS Z23, Z25, Z19
+	VPSHUFB Z19, Z22, Z19
+	VBROADCASTSS 204(CX), Z20
+	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
+	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
+	VBROADCASTSS 252(CX), Z20
+	LONG $0x406d3262; WORD $0xd450 // vpdpbusd zmm10, zmm18, zmm20
+	LONG $0x40653262; WORD $0xdc50 // vpdpbusd zmm11, zmm19, zmm20
+	VBROADCASTSS 300(CX), Z20
+	LONG $0x406d3262; WORD $0xe450 // vpdpbusd zmm12, zmm18, zmm20
+	LONG $0x40653262; WORD $0xec50 // vpdpbusd zmm13, zmm19, zmm20
+	VBROADCASTSS 348(CX), Z20
+	LONG $0x406d3262; WORD $0xf450 // vpdpbusd zmm14, zmm18, zmm20
+	LONG $0x40653262; WORD $0xfc50 // vpdpbusd zmm15, zmm19, zmm20
+	VBROADCASTSS 396(CX), Z20
+	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
+	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
+	PREFETCHT1 384(R8)
+	VMOVUPS 0(R10), Z18
+	VMULPS word3f000000Z<>(SB), Z18, Z18
+	VMOVUPS 64(R10), Z19
+	VMULPS word3f000000Z<>(SB), Z19, Z19
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 224(CX), Z20
 	VMULPS Z20, Z18, Z21
@@ -37821,26 +39370,6 @@ group:
 	VMOVUPS 320(BX), Z25
 	VANDPS Z23, Z25, Z19
 	VPSHUFB Z19, Z22, Z19
-	VBROADCASTSS 44(CX), Z0
-	VMOVAPS Z0, Z1
-	VBROADCASTSS 16(CX), Z20
-	LONG $0x406db262; WORD $0xc450 // vpdpbusd zmm0, zmm18, zmm20
-	LONG $0x4065b262; WORD $0xcc50 // vpdpbusd zmm1, zmm19, zmm20
-	VBROADCASTSS 92(CX), Z2
-	VMOVAPS Z2, Z3
-	VBROADCASTSS 64(CX), Z20
-	LONG $0x406db262; WORD $0xd450 // vpdpbusd zmm2, zmm18, zmm20
-	LONG $0x4065b262; WORD $0xdc50 // vpdpbusd zmm3, zmm19, zmm20
-	VBROADCASTSS 140(CX), Z4
-	VMOVAPS Z4, Z5
-	VBROADCASTSS 112(CX), Z20
-	LONG $0x406db262; WORD $0xe450 // vpdpbusd zmm4, zmm18, zmm20
-	LONG $0x4065b262; WORD $0xec50 // vpdpbusd zmm5, zmm19, zmm20
-	VBROADCASTSS 188(CX), Z6
-	VMOVAPS Z6, Z7
-	VBROADCASTSS 160(CX), Z20
-	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
-	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
 	VBROADCASTSS 236(CX), Z8
 	VMOVAPS Z8, Z9
 	VBROADCASTSS 208(CX), Z20
@@ -37866,25 +39395,13 @@ group:
 	VBROADCASTSS 400(CX), Z20
 	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
 	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
-	PREFETCHT1 320(R8)
+	PREFETCHT1 448(R8)
 	VPSRLD $4, Z24, Z24
 	VANDPS Z23, Z24, Z18
 	VPSHUFB Z18, Z22, Z18
 	VPSRLD $4, Z25, Z25
 	VANDPS Z23, Z25, Z19
 	VPSHUFB Z19, Z22, Z19
-	VBROADCASTSS 20(CX), Z20
-	LONG $0x406db262; WORD $0xc450 // vpdpbusd zmm0, zmm18, zmm20
-	LONG $0x4065b262; WORD $0xcc50 // vpdpbusd zmm1, zmm19, zmm20
-	VBROADCASTSS 68(CX), Z20
-	LONG $0x406db262; WORD $0xd450 // vpdpbusd zmm2, zmm18, zmm20
-	LONG $0x4065b262; WORD $0xdc50 // vpdpbusd zmm3, zmm19, zmm20
-	VBROADCASTSS 116(CX), Z20
-	LONG $0x406db262; WORD $0xe450 // vpdpbusd zmm4, zmm18, zmm20
-	LONG $0x4065b262; WORD $0xec50 // vpdpbusd zmm5, zmm19, zmm20
-	VBROADCASTSS 164(CX), Z20
-	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
-	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
 	VBROADCASTSS 212(CX), Z20
 	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
 	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
@@ -37900,25 +39417,12 @@ group:
 	VBROADCASTSS 404(CX), Z20
 	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
 	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
-	PREFETCHT1 384(R8)
 	VMOVUPS 384(BX), Z24
 	VANDPS Z23, Z24, Z18
 	VPSHUFB Z18, Z22, Z18
 	VMOVUPS 448(BX), Z25
 	VANDPS Z23, Z25, Z19
 	VPSHUFB Z19, Z22, Z19
-	VBROADCASTSS 24(CX), Z20
-	LONG $0x406db262; WORD $0xc450 // vpdpbusd zmm0, zmm18, zmm20
-	LONG $0x4065b262; WORD $0xcc50 // vpdpbusd zmm1, zmm19, zmm20
-	VBROADCASTSS 72(CX), Z20
-	LONG $0x406db262; WORD $0xd450 // vpdpbusd zmm2, zmm18, zmm20
-	LONG $0x4065b262; WORD $0xdc50 // vpdpbusd zmm3, zmm19, zmm20
-	VBROADCASTSS 120(CX), Z20
-	LONG $0x406db262; WORD $0xe450 // vpdpbusd zmm4, zmm18, zmm20
-	LONG $0x4065b262; WORD $0xec50 // vpdpbusd zmm5, zmm19, zmm20
-	VBROADCASTSS 168(CX), Z20
-	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
-	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
 	VBROADCASTSS 216(CX), Z20
 	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
 	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
@@ -37934,25 +39438,13 @@ group:
 	VBROADCASTSS 408(CX), Z20
 	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
 	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
-	PREFETCHT1 448(R8)
+	PREFETCHT1 512(R8)
 	VPSRLD $4, Z24, Z24
 	VANDPS Z23, Z24, Z18
 	VPSHUFB Z18, Z22, Z18
 	VPSRLD $4, Z25, Z25
 	VANDPS Z23, Z25, Z19
 	VPSHUFB Z19, Z22, Z19
-	VBROADCASTSS 28(CX), Z20
-	LONG $0x406db262; WORD $0xc450 // vpdpbusd zmm0, zmm18, zmm20
-	LONG $0x4065b262; WORD $0xcc50 // vpdpbusd zmm1, zmm19, zmm20
-	VBROADCASTSS 76(CX), Z20
-	LONG $0x406db262; WORD $0xd450 // vpdpbusd zmm2, zmm18, zmm20
-	LONG $0x4065b262; WORD $0xdc50 // vpdpbusd zmm3, zmm19, zmm20
-	VBROADCASTSS 124(CX), Z20
-	LONG $0x406db262; WORD $0xe450 // vpdpbusd zmm4, zmm18, zmm20
-	LONG $0x4065b262; WORD $0xec50 // vpdpbusd zmm5, zmm19, zmm20
-	VBROADCASTSS 172(CX), Z20
-	LONG $0x406db262; WORD $0xf450 // vpdpbusd zmm6, zmm18, zmm20
-	LONG $0x4065b262; WORD $0xfc50 // vpdpbusd zmm7, zmm19, zmm20
 	VBROADCASTSS 220(CX), Z20
 	LONG $0x406d3262; WORD $0xc450 // vpdpbusd zmm8, zmm18, zmm20
 	LONG $0x40653262; WORD $0xcc50 // vpdpbusd zmm9, zmm19, zmm20
@@ -37968,7 +39460,6 @@ group:
 	VBROADCASTSS 412(CX), Z20
 	LONG $0x406da262; WORD $0xc450 // vpdpbusd zmm16, zmm18, zmm20
 	LONG $0x4065a262; WORD $0xcc50 // vpdpbusd zmm17, zmm19, zmm20
-	PREFETCHT1 512(R8)
 	PREFETCHT1 576(R8)
 	ADDQ R9, R8
 	VMOVUPS 128(R10), Z18
@@ -37976,45 +39467,9 @@ group:
 	VMOVUPS 192(R10), Z19
 	VMULPS word3f000000Z<>(SB), Z19, Z19
 	MOVQ (stripCall_sums)(R13), SI
-	VBROADCASTSS 32(CX), Z20
-	VMULPS Z20, Z18, Z21
-	VCVTDQ2PS Z0, Z0
-	VFMADD213PS 0(SI), Z21, Z0
-	VMOVUPS Z0, 0(SI)
-	VMULPS Z20, Z19, Z21
-	VCVTDQ2PS Z1, Z1
-	VFMADD213PS 64(SI), Z21, Z1
-	VMOVUPS Z1, 64(SI)
 	ADDQ DI, SI
-	VBROADCASTSS 80(CX), Z20
-	VMULPS Z20, Z18, Z21
-	VCVTDQ2PS Z2, Z2
-	VFMADD213PS 0(SI), Z21, Z2
-	VMOVUPS Z2, 0(SI)
-	VMULPS Z20, Z19, Z21
-	VCVTDQ2PS Z3, Z3
-	VFMADD213PS 64(SI), Z21, Z3
-	VMOVUPS Z3, 64(SI)
 	ADDQ DI, SI
-	VBROADCASTSS 128(CX), Z20
-	VMULPS Z20, Z18, Z21
-	VCVTDQ2PS Z4, Z4
-	VFMADD213PS 0(SI), Z21, Z4
-	VMOVUPS Z4, 0(SI)
-	VMULPS Z20, Z19, Z21
-	VCVTDQ2PS Z5, Z5
-	VFMADD213PS 64(SI), Z21, Z5
-	VMOVUPS Z5, 64(SI)
 	ADDQ DI, SI
-	VBROADCASTSS 176(CX), Z20
-	VMULPS Z20, Z18, Z21
-	VCVTDQ2PS Z6, Z6
-	VFMADD213PS 0(SI), Z21, Z6
-	VMOVUPS Z6, 0(SI)
-	VMULPS Z20, Z19, Z21
-	VCVTDQ2PS Z7, Z7
-	VFMADD213PS 64(SI), Z21, Z7
-	VMOVUPS Z7, 64(SI)
 	ADDQ DI, SI
 	VBROADCASTSS 224(CX), Z20
 	VMULPS Z20, Z18, Z21
@@ -38123,32 +39578,6 @@ group:
 	VBROADCASTSS 192(CX), Z22
 	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
 	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
-	VBROADCASTSS 280(CX), Z10
-	VMOVAPS Z10, Z11
-	VBROADCASTSS 240(CX), Z22
-	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
-	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
-	VBROADCASTSS 328(CX), Z12
-	VMOVAPS Z12, Z13
-	VBROADCASTSS 288(CX), Z22
-	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
-	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
-	VBROADCASTSS 376(CX), Z14
-	VMOVAPS Z14, Z15
-	VBROADCASTSS 336(CX), Z22
-	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
-	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
-	VBROADCASTSS 424(CX), Z16
-	VMOVAPS Z16, Z17
-	VBROADCASTSS 384(CX), Z22
-	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
-	VBROADCASTSS 472(CX), Z18
-	VMOVAPS Z18, Z19
-	VBROADCASTSS 432(CX), Z22
-	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
-	PREFETCHT1 0(R8)
 	VPSRLD $4, Z26, Z26
 	VANDPS Z25, Z26, Z20
 	VPSHUFB Z20, Z24, Z20
@@ -38170,22 +39599,7 @@ group:
 	VBROADCASTSS 196(CX), Z22
 	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
 	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
-	VBROADCASTSS 244(CX), Z22
-	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
-	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
-	VBROADCASTSS 292(CX), Z22
-	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
-	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
-	VBROADCASTSS 340(CX), Z22
-	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
-	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
-	VBROADCASTSS 388(CX), Z22
-	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
-	VBROADCASTSS 436(CX), Z22
-	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
-	PREFETCHT1 64(R8)
+	PREFETCHT1 0(R8)
 	VMOVUPS 128(BX), Z26
 	VANDPS Z25, Z26, Z20
 	VPSHUFB Z20, Z24, Z20
@@ -38207,22 +39621,6 @@ group:
 	VBROADCASTSS 200(CX), Z22
 	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
 	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
-	VBROADCASTSS 248(CX), Z22
-	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
-	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
-	VBROADCASTSS 296(CX), Z22
-	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
-	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
-	VBROADCASTSS 344(CX), Z22
-	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
-	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
-	VBROADCASTSS 392(CX), Z22
-	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
-	VBROADCASTSS 440(CX), Z22
-	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
-	PREFETCHT1 128(R8)
 	VPSRLD $4, Z26, Z26
 	VANDPS Z25, Z26, Z20
 	VPSHUFB Z20, Z24, Z20
@@ -38244,23 +39642,7 @@ group:
 	VBROADCASTSS 204(CX), Z22
 	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
 	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
-	VBROADCASTSS 252(CX), Z22
-	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
-	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
-	VBROADCASTSS 300(CX), Z22
-	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
-	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
-	VBROADCASTSS 348(CX), Z22
-	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
-	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
-	VBROADCASTSS 396(CX), Z22
-	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
-	VBROADCASTSS 444(CX), Z22
-	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
-	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
-	PREFETCHT1 192(R8)
-	PREFETCHT1 256(R8)
+	PREFETCHT1 64(R8)
 	VMOVUPS 0(R10), Z20
 	VMULPS word3f000000Z<>(SB), Z20, Z20
 	VMOVUPS 64(R10), Z21
@@ -38315,6 +39697,262 @@ group:
 	VCVTDQ2PS Z9, Z9
 	VFMADD213PS 64(SI), Z23, Z9
 	VMOVUPS Z9, 64(SI)
+	VMOVUPS 256(BX), Z26
+	VANDPS Z25, Z26, Z20
+	VPSHUFB Z20, Z24, Z20
+	VMOVUPS 320(BX), Z27
+	VANDPS Z25, Z27, Z21
+	VPSHUFB Z21, Z24, Z21
+	VBROADCASTSS 44(CX), Z0
+	VMOVAPS Z0, Z1
+	VBROADCASTSS 16(CX), Z22
+	LONG $0x405db262; WORD $0xc650 // vpdpbusd zmm0, zmm20, zmm22
+	LONG $0x4055b262; WORD $0xce50 // vpdpbusd zmm1, zmm21, zmm22
+	VBROADCASTSS 92(CX), Z2
+	VMOVAPS Z2, Z3
+	VBROADCASTSS 64(CX), Z22
+	LONG $0x405db262; WORD $0xd650 // vpdpbusd zmm2, zmm20, zmm22
+	LONG $0x4055b262; WORD $0xde50 // vpdpbusd zmm3, zmm21, zmm22
+	VBROADCASTSS 140(CX), Z4
+	VMOVAPS Z4, Z5
+	VBROADCASTSS 112(CX), Z22
+	LONG $0x405db262; WORD $0xe650 // vpdpbusd zmm4, zmm20, zmm22
+	LONG $0x4055b262; WORD $0xee50 // vpdpbusd zmm5, zmm21, zmm22
+	VBROADCASTSS 188(CX), Z6
+	VMOVAPS Z6, Z7
+	VBROADCASTSS 160(CX), Z22
+	LONG $0x405db262; WORD $0xf650 // vpdpbusd zmm6, zmm20, zmm22
+	LONG $0x4055b262; WORD $0xfe50 // vpdpbusd zmm7, zmm21, zmm22
+	VBROADCASTSS 236(CX), Z8
+	VMOVAPS Z8, Z9
+	VBROADCASTSS 208(CX), Z22
+	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
+	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
+	PREFETCHT1 128(R8)
+	VPSRLD $4, Z26, Z26
+	VANDPS Z25, Z26, Z20
+	VPSHUFB Z20, Z24, Z20
+	VPSRLD $4, Z27, Z27
+	VANDPS Z25, Z27, Z21
+	VPSHUFB Z21, Z24, Z21
+	VBROADCASTSS 20(CX), Z22
+	LONG $0x405db262; WORD $0xc650 // vpdpbusd zmm0, zmm20, zmm22
+	LONG $0x4055b262; WORD $0xce50 // vpdpbusd zmm1, zmm21, zmm22
+	VBROADCASTSS 68(CX), Z22
+	LONG $0x405db262; WORD $0xd650 // vpdpbusd zmm2, zmm20, zmm22
+	LONG $0x4055b262; WORD $0xde50 // vpdpbusd zmm3, zmm21, zmm22
+	VBROADCASTSS 116(CX), Z22
+	LONG $0x405db262; WORD $0xe650 // vpdpbusd zmm4, zmm20, zmm22
+	LONG $0x4055b262; WORD $0xee50 // vpdpbusd zmm5, zmm21, zmm22
+	VBROADCASTSS 164(CX), Z22
+	LONG $0x405db262; WORD $0xf650 // vpdpbusd zmm6, zmm20, zmm22
+	LONG $0x4055b262; WORD $0xfe50 // vpdpbusd zmm7, zmm21, zmm22
+	VBROADCASTSS 212(CX), Z22
+	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
+	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
+	VMOVUPS 384(BX), Z26
+	VANDPS Z25, Z26, Z20
+	VPSHUFB Z20, Z24, Z20
+	VMOVUPS 448(BX), Z27
+	VANDPS Z25, Z27, Z21
+	VPSHUFB Z21, Z24, Z21
+	VBROADCASTSS 24(CX), Z22
+	LONG $0x405db262; WORD $0xc650 // vpdpbusd zmm0, zmm20, zmm22
+	LONG $0x4055b262; WORD $0xce50 // vpdpbusd zmm1, zmm21, zmm22
+	VBROADCASTSS 72(CX), Z22
+	LONG $0x405db262; WORD $0xd650 // vpdpbusd zmm2, zmm20, zmm22
+	LONG $0x4055b262; WORD $0xde50 // vpdpbusd zmm3, zmm21, zmm22
+	VBROADCASTSS 120(CX), Z22
+	LONG $0x405db262; WORD $0xe650 // vpdpbusd zmm4, zmm20, zmm22
+	LONG $0x4055b262; WORD $0xee50 // vpdpbusd zmm5, zmm21, zmm22
+	VBROADCASTSS 168(CX), Z22
+	LONG $0x405db262; WORD $0xf650 // vpdpbusd zmm6, zmm20, zmm22
+	LONG $0x4055b262; WORD $0xfe50 // vpdpbusd zmm7, zmm21, zmm22
+	VBROADCASTSS 216(CX), Z22
+	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
+	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
+	PREFETCHT1 192(R8)
+	VPSRLD $4, Z26, Z26
+	VANDPS Z25, Z26, Z20
+	VPSHUFB Z20, Z24, Z20
+	VPSRLD $4, Z27, Z27
+	VANDPS Z25, Z27, Z21
+	VPSHUFB Z21, Z24, Z21
+	VBROADCASTSS 28(CX), Z22
+	LONG $0x405db262; WORD $0xc650 // vpdpbusd zmm0, zmm20, zmm22
+	LONG $0x4055b262; WORD $0xce50 // vpdpbusd zmm1, zmm21, zmm22
+	VBROADCASTSS 76(CX), Z22
+	LONG $0x405db262; WORD $0xd650 // vpdpbusd zmm2, zmm20, zmm22
+	LONG $0x4055b262; WORD $0xde50 // vpdpbusd zmm3, zmm21, zmm22
+	VBROADCASTSS 124(CX), Z22
+	LONG $0x405db262; WORD $0xe650 // vpdpbusd zmm4, zmm20, zmm22
+	LONG $0x4055b262; WORD $0xee50 // vpdpbusd zmm5, zmm21, zmm22
+	VBROADCASTSS 172(CX), Z22
+	LONG $0x405db262; WORD $0xf650 // vpdpbusd zmm6, zmm20, zmm22
+	LONG $0x4055b262; WORD $0xfe50 // vpdpbusd zmm7, zmm21, zmm22
+	VBROADCASTSS 220(CX), Z22
+	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
+	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
+	PREFETCHT1 256(R8)
+	VMOVUPS 128(R10), Z20
+	VMULPS word3f000000Z<>(SB), Z20, Z20
+	VMOVUPS 192(R10), Z21
+	VMULPS word3f000000Z<>(SB), Z21, Z21
+	MOVQ (stripCall_sums)(R13), SI
+	VBROADCASTSS 32(CX), Z22
+	VMULPS Z22, Z20, Z23
+	VCVTDQ2PS Z0, Z0
+	VFMADD213PS 0(SI), Z23, Z0
+	VMOVUPS Z0, 0(SI)
+	VMULPS Z22, Z21, Z23
+	VCVTDQ2PS Z1, Z1
+	VFMADD213PS 64(SI), Z23, Z1
+	VMOVUPS Z1, 64(SI)
+	ADDQ DI, SI
+	VBROADCASTSS 80(CX), Z22
+	VMULPS Z22, Z20, Z23
+	VCVTDQ2PS Z2, Z2
+	VFMADD213PS 0(SI), Z23, Z2
+	VMOVUPS Z2, 0(SI)
+	VMULPS Z22, Z21, Z23
+	VCVTDQ2PS Z3, Z3
+	VFMADD213PS 64(SI), Z23, Z3
+	VMOVUPS Z3, 64(SI)
+	ADDQ DI, SI
+	VBROADCASTSS 128(CX), Z22
+	VMULPS Z22, Z20, Z23
+	VCVTDQ2PS Z4, Z4
+	VFMADD213PS 0(SI), Z23, Z4
+	VMOVUPS Z4, 0(SI)
+	VMULPS Z22, Z21, Z23
+	VCVTDQ2PS Z5, Z5
+	VFMADD213PS 64(SI), Z23, Z5
+	VMOVUPS Z5, 64(SI)
+	ADDQ DI, SI
+	VBROADCASTSS 176(CX), Z22
+	VMULPS Z22, Z20, Z23
+	VCVTDQ2PS Z6, Z6
+	VFMADD213PS 0(SI), Z23, Z6
+	VMOVUPS Z6, 0(SI)
+	VMULPS Z22, Z21, Z23
+	VCVTDQ2PS Z7, Z7
+	VFMADD213PS 64(SI), Z23, Z7
+	VMOVUPS Z7, 64(SI)
+	ADDQ DI, SI
+	VBROADCASTSS 224(CX), Z22
+	VMULPS Z22, Z20, Z23
+	VCVTDQ2PS Z8, Z8
+	VFMADD213PS 0(SI), Z23, Z8
+	VMOVUPS Z8, 0(SI)
+	VMULPS Z22, Z21, Z23
+	VCVTDQ2PS Z9, Z9
+	VFMADD213PS 64(SI), Z23, Z9
+	VMOVUPS Z9, 64(SI)
+	VMOVUPS 0(BX), Z26
+	VANDPS Z25, Z26, Z20
+	VPSHUFB Z20, Z24, Z20
+	VMOVUPS 64(BX), Z27
+	VANDPS Z25, Z27, Z21
+	VPSHUFB Z21, Z24, Z21
+	VBROADCASTSS 280(CX), Z10
+	VMOVAPS Z10, Z11
+	VBROADCASTSS 240(CX), Z22
+	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
+	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
+	VBROADCASTSS 328(CX), Z12
+	VMOVAPS Z12, Z13
+	VBROADCASTSS 288(CX), Z22
+	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
+	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
+	VBROADCASTSS 376(CX), Z14
+	VMOVAPS Z14, Z15
+	VBROADCASTSS 336(CX), Z22
+	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
+	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
+	VBROADCASTSS 424(CX), Z16
+	VMOVAPS Z16, Z17
+	VBROADCASTSS 384(CX), Z22
+	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
+	VBROADCASTSS 472(CX), Z18
+	VMOVAPS Z18, Z19
+	VBROADCASTSS 432(CX), Z22
+	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
+	VPSRLD $4, Z26, Z26
+	VANDPS Z25, Z26, Z20
+	VPSHUFB Z20, Z24, Z20
+	VPSRLD $4, Z27, Z27
+	VANDPS Z25, Z27, Z21
+	VPSHUFB Z21, Z24, Z21
+	VBROADCASTSS 244(CX), Z22
+	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
+	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
+	VBROADCASTSS 292(CX), Z22
+	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
+	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
+	VBROADCASTSS 340(CX), Z22
+	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
+	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
+	VBROADCASTSS 388(CX), Z22
+	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
+	VBROADCASTSS 436(CX), Z22
+	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
+	PREFETCHT1 320(R8)
+	VMOVUPS 128(BX), Z26
+	VANDPS Z25, Z26, Z20
+	VPSHUFB Z20, Z24, Z20
+	VMOVUPS 192(BX), Z27
+	VANDPS Z25, Z27, Z21
+	VPSHUFB Z21, Z24, Z21
+	VBROADCASTSS 248(CX), Z22
+	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
+	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
+	VBROADCASTSS 296(CX), Z22
+	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
+	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
+	VBROADCASTSS 344(CX), Z22
+	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
+	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
+	VBROADCASTSS 392(CX), Z22
+	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
+	VBROADCASTSS 440(CX), Z22
+	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
+	VPSRLD $4, Z26, Z26
+	VANDPS Z25, Z26, Z20
+	VPSHUFB Z20, Z24, Z20
+	VPSRLD $4, Z27, Z27
+	VANDPS Z25, Z27, Z21
+	VPSHUFB Z21, Z24, Z21
+	VBROADCASTSS 252(CX), Z22
+	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
+	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
+	VBROADCASTSS 300(CX), Z22
+	LONG $0x405d3262; WORD $0xe650 // vpdpbusd zmm12, zmm20, zmm22
+	LONG $0x40553262; WORD $0xee50 // vpdpbusd zmm13, zmm21, zmm22
+	VBROADCASTSS 348(CX), Z22
+	LONG $0x405d3262; WORD $0xf650 // vpdpbusd zmm14, zmm20, zmm22
+	LONG $0x40553262; WORD $0xfe50 // vpdpbusd zmm15, zmm21, zmm22
+	VBROADCASTSS 396(CX), Z22
+	LONG $0x405da262; WORD $0xc650 // vpdpbusd zmm16, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xce50 // vpdpbusd zmm17, zmm21, zmm22
+	VBROADCASTSS 444(CX), Z22
+	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
+	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
+	PREFETCHT1 384(R8)
+	VMOVUPS 0(R10), Z20
+	VMULPS word3f000000Z<>(SB), Z20, Z20
+	VMOVUPS 64(R10), Z21
+	VMULPS word3f000000Z<>(SB), Z21, Z21
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 272(CX), Z22
 	VMULPS Z22, Z20, Z23
@@ -38371,31 +40009,6 @@ group:
 	VMOVUPS 320(BX), Z27
 	VANDPS Z25, Z27, Z21
 	VPSHUFB Z21, Z24, Z21
-	VBROADCASTSS 44(CX), Z0
-	VMOVAPS Z0, Z1
-	VBROADCASTSS 16(CX), Z22
-	LONG $0x405db262; WORD $0xc650 // vpdpbusd zmm0, zmm20, zmm22
-	LONG $0x4055b262; WORD $0xce50 // vpdpbusd zmm1, zmm21, zmm22
-	VBROADCASTSS 92(CX), Z2
-	VMOVAPS Z2, Z3
-	VBROADCASTSS 64(CX), Z22
-	LONG $0x405db262; WORD $0xd650 // vpdpbusd zmm2, zmm20, zmm22
-	LONG $0x4055b262; WORD $0xde50 // vpdpbusd zmm3, zmm21, zmm22
-	VBROADCASTSS 140(CX), Z4
-	VMOVAPS Z4, Z5
-	VBROADCASTSS 112(CX), Z22
-	LONG $0x405db262; WORD $0xe650 // vpdpbusd zmm4, zmm20, zmm22
-	LONG $0x4055b262; WORD $0xee50 // vpdpbusd zmm5, zmm21, zmm22
-	VBROADCASTSS 188(CX), Z6
-	VMOVAPS Z6, Z7
-	VBROADCASTSS 160(CX), Z22
-	LONG $0x405db262; WORD $0xf650 // vpdpbusd zmm6, zmm20, zmm22
-	LONG $0x4055b262; WORD $0xfe50 // vpdpbusd zmm7, zmm21, zmm22
-	VBROADCASTSS 236(CX), Z8
-	VMOVAPS Z8, Z9
-	VBROADCASTSS 208(CX), Z22
-	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
-	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
 	VBROADCASTSS 284(CX), Z10
 	VMOVAPS Z10, Z11
 	VBROADCASTSS 256(CX), Z22
@@ -38421,28 +40034,13 @@ group:
 	VBROADCASTSS 448(CX), Z22
 	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
 	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
-	PREFETCHT1 320(R8)
+	PREFETCHT1 448(R8)
 	VPSRLD $4, Z26, Z26
 	VANDPS Z25, Z26, Z20
 	VPSHUFB Z20, Z24, Z20
 	VPSRLD $4, Z27, Z27
 	VANDPS Z25, Z27, Z21
 	VPSHUFB Z21, Z24, Z21
-	VBROADCASTSS 20(CX), Z22
-	LONG $0x405db262; WORD $0xc650 // vpdpbusd zmm0, zmm20, zmm22
-	LONG $0x4055b262; WORD $0xce50 // vpdpbusd zmm1, zmm21, zmm22
-	VBROADCASTSS 68(CX), Z22
-	LONG $0x405db262; WORD $0xd650 // vpdpbusd zmm2, zmm20, zmm22
-	LONG $0x4055b262; WORD $0xde50 // vpdpbusd zmm3, zmm21, zmm22
-	VBROADCASTSS 116(CX), Z22
-	LONG $0x405db262; WORD $0xe650 // vpdpbusd zmm4, zmm20, zmm22
-	LONG $0x4055b262; WORD $0xee50 // vpdpbusd zmm5, zmm21, zmm22
-	VBROADCASTSS 164(CX), Z22
-	LONG $0x405db262; WORD $0xf650 // vpdpbusd zmm6, zmm20, zmm22
-	LONG $0x4055b262; WORD $0xfe50 // vpdpbusd zmm7, zmm21, zmm22
-	VBROADCASTSS 212(CX), Z22
-	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
-	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
 	VBROADCASTSS 260(CX), Z22
 	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
 	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
@@ -38458,28 +40056,12 @@ group:
 	VBROADCASTSS 452(CX), Z22
 	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
 	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
-	PREFETCHT1 384(R8)
 	VMOVUPS 384(BX), Z26
 	VANDPS Z25, Z26, Z20
 	VPSHUFB Z20, Z24, Z20
 	VMOVUPS 448(BX), Z27
 	VANDPS Z25, Z27, Z21
 	VPSHUFB Z21, Z24, Z21
-	VBROADCASTSS 24(CX), Z22
-	LONG $0x405db262; WORD $0xc650 // vpdpbusd zmm0, zmm20, zmm22
-	LONG $0x4055b262; WORD $0xce50 // vpdpbusd zmm1, zmm21, zmm22
-	VBROADCASTSS 72(CX), Z22
-	LONG $0x405db262; WORD $0xd650 // vpdpbusd zmm2, zmm20, zmm22
-	LONG $0x4055b262; WORD $0xde50 // vpdpbusd zmm3, zmm21, zmm22
-	VBROADCASTSS 120(CX), Z22
-	LONG $0x405db262; WORD $0xe650 // vpdpbusd zmm4, zmm20, zmm22
-	LONG $0x4055b262; WORD $0xee50 // vpdpbusd zmm5, zmm21, zmm22
-	VBROADCASTSS 168(CX), Z22
-	LONG $0x405db262; WORD $0xf650 // vpdpbusd zmm6, zmm20, zmm22
-	LONG $0x4055b262; WORD $0xfe50 // vpdpbusd zmm7, zmm21, zmm22
-	VBROADCASTSS 216(CX), Z22
-	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
-	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
 	VBROADCASTSS 264(CX), Z22
 	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
 	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
@@ -38495,28 +40077,13 @@ group:
 	VBROADCASTSS 456(CX), Z22
 	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
 	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
-	PREFETCHT1 448(R8)
+	PREFETCHT1 512(R8)
 	VPSRLD $4, Z26, Z26
 	VANDPS Z25, Z26, Z20
 	VPSHUFB Z20, Z24, Z20
 	VPSRLD $4, Z27, Z27
 	VANDPS Z25, Z27, Z21
 	VPSHUFB Z21, Z24, Z21
-	VBROADCASTSS 28(CX), Z22
-	LONG $0x405db262; WORD $0xc650 // vpdpbusd zmm0, zmm20, zmm22
-	LONG $0x4055b262; WORD $0xce50 // vpdpbusd zmm1, zmm21, zmm22
-	VBROADCASTSS 76(CX), Z22
-	LONG $0x405db262; WORD $0xd650 // vpdpbusd zmm2, zmm20, zmm22
-	LONG $0x4055b262; WORD $0xde50 // vpdpbusd zmm3, zmm21, zmm22
-	VBROADCASTSS 124(CX), Z22
-	LONG $0x405db262; WORD $0xe650 // vpdpbusd zmm4, zmm20, zmm22
-	LONG $0x4055b262; WORD $0xee50 // vpdpbusd zmm5, zmm21, zmm22
-	VBROADCASTSS 172(CX), Z22
-	LONG $0x405db262; WORD $0xf650 // vpdpbusd zmm6, zmm20, zmm22
-	LONG $0x4055b262; WORD $0xfe50 // vpdpbusd zmm7, zmm21, zmm22
-	VBROADCASTSS 220(CX), Z22
-	LONG $0x405d3262; WORD $0xc650 // vpdpbusd zmm8, zmm20, zmm22
-	LONG $0x40553262; WORD $0xce50 // vpdpbusd zmm9, zmm21, zmm22
 	VBROADCASTSS 268(CX), Z22
 	LONG $0x405d3262; WORD $0xd650 // vpdpbusd zmm10, zmm20, zmm22
 	LONG $0x40553262; WORD $0xde50 // vpdpbusd zmm11, zmm21, zmm22
@@ -38532,7 +40099,6 @@ group:
 	VBROADCASTSS 460(CX), Z22
 	LONG $0x405da262; WORD $0xd650 // vpdpbusd zmm18, zmm20, zmm22
 	LONG $0x4055a262; WORD $0xde50 // vpdpbusd zmm19, zmm21, zmm22
-	PREFETCHT1 512(R8)
 	PREFETCHT1 576(R8)
 	ADDQ R9, R8
 	VMOVUPS 128(R10), Z20
@@ -38540,55 +40106,10 @@ group:
 	VMOVUPS 192(R10), Z21
 	VMULPS word3f000000Z<>(SB), Z21, Z21
 	MOVQ (stripCall_sums)(R13), SI
-	VBROADCASTSS 32(CX), Z22
-	VMULPS Z22, Z20, Z23
-	VCVTDQ2PS Z0, Z0
-	VFMADD213PS 0(SI), Z23, Z0
-	VMOVUPS Z0, 0(SI)
-	VMULPS Z22, Z21, Z23
-	VCVTDQ2PS Z1, Z1
-	VFMADD213PS 64(SI), Z23, Z1
-	VMOVUPS Z1, 64(SI)
 	ADDQ DI, SI
-	VBROADCASTSS 80(CX), Z22
-	VMULPS Z22, Z20, Z23
-	VCVTDQ2PS Z2, Z2
-	VFMADD213PS 0(SI), Z23, Z2
-	VMOVUPS Z2, 0(SI)
-	VMULPS Z22, Z21, Z23
-	VCVTDQ2PS Z3, Z3
-	VFMADD213PS 64(SI), Z23, Z3
-	VMOVUPS Z3, 64(SI)
 	ADDQ DI, SI
-	VBROADCASTSS 128(CX), Z22
-	VMULPS Z22, Z20, Z23
-	VCVTDQ2PS Z4, Z4
-	VFMADD213PS 0(SI), Z23, Z4
-	VMOVUPS Z4, 0(SI)
-	VMULPS Z22, Z21, Z23
-	VCVTDQ2PS Z5, Z5
-	VFMADD213PS 64(SI), Z23, Z5
-	VMOVUPS Z5, 64(SI)
 	ADDQ DI, SI
-	VBROADCASTSS 176(CX), Z22
-	VMULPS Z22, Z20, Z23
-	VCVTDQ2PS Z6, Z6
-	VFMADD213PS 0(SI), Z23, Z6
-	VMOVUPS Z6, 0(SI)
-	VMULPS Z22, Z21, Z23
-	VCVTDQ2PS Z7, Z7
-	VFMADD213PS 64(SI), Z23, Z7
-	VMOVUPS Z7, 64(SI)
 	ADDQ DI, SI
-	VBROADCASTSS 224(CX), Z22
-	VMULPS Z22, Z20, Z23
-	VCVTDQ2PS Z8, Z8
-	VFMADD213PS 0(SI), Z23, Z8
-	VMOVUPS Z8, 0(SI)
-	VMULPS Z22, Z21, Z23
-	VCVTDQ2PS Z9, Z9
-	VFMADD213PS 64(SI), Z23, Z9
-	VMOVUPS Z9, 64(SI)
 	ADDQ DI, SI
 	VBROADCASTSS 272(CX), Z22
 	VMULPS Z22, Z20, Z23
@@ -38687,47 +40208,6 @@ group:
 	VBROADCASTSS 96(CX), Z24
 	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
 	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
-	VBROADCASTSS 184(CX), Z6
-	VMOVAPS Z6, Z7
-	VBROADCASTSS 144(CX), Z24
-	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
-	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
-	VBROADCASTSS 232(CX), Z8
-	VMOVAPS Z8, Z9
-	VBROADCASTSS 192(CX), Z24
-	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
-	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
-	VBROADCASTSS 280(CX), Z10
-	VMOVAPS Z10, Z11
-	VBROADCASTSS 240(CX), Z24
-	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
-	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
-	VBROADCASTSS 328(CX), Z12
-	VMOVAPS Z12, Z13
-	VBROADCASTSS 288(CX), Z24
-	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
-	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
-	VBROADCASTSS 376(CX), Z14
-	VMOVAPS Z14, Z15
-	VBROADCASTSS 336(CX), Z24
-	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
-	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
-	VBROADCASTSS 424(CX), Z16
-	VMOVAPS Z16, Z17
-	VBROADCASTSS 384(CX), Z24
-	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
-	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
-	VBROADCASTSS 472(CX), Z18
-	VMOVAPS Z18, Z19
-	VBROADCASTSS 432(CX), Z24
-	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
-	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
-	VBROADCASTSS 520(CX), Z20
-	VMOVAPS Z20, Z21
-	VBROADCASTSS 480(CX), Z24
-	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
-	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
-	PREFETCHT1 0(R8)
 	VPSRLD $4, Z28, Z28
 	VANDPS Z27, Z28, Z22
 	VPSHUFB Z22, Z26, Z22
@@ -38743,31 +40223,6 @@ group:
 	VBROADCASTSS 100(CX), Z24
 	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
 	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
-	VBROADCASTSS 148(CX), Z24
-	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
-	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
-	VBROADCASTSS 196(CX), Z24
-	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
-	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
-	VBROADCASTSS 244(CX), Z24
-	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
-	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
-	VBROADCASTSS 292(CX), Z24
-	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
-	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
-	VBROADCASTSS 340(CX), Z24
-	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
-	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
-	VBROADCASTSS 388(CX), Z24
-	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
-	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
-	VBROADCASTSS 436(CX), Z24
-	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
-	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
-	VBROADCASTSS 484(CX), Z24
-	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
-	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
-	PREFETCHT1 64(R8)
 	VMOVUPS 128(BX), Z28
 	VANDPS Z27, Z28, Z22
 	VPSHUFB Z22, Z26, Z22
@@ -38783,31 +40238,7 @@ group:
 	VBROADCASTSS 104(CX), Z24
 	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
 	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
-	VBROADCASTSS 152(CX), Z24
-	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
-	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
-	VBROADCASTSS 200(CX), Z24
-	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
-	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
-	VBROADCASTSS 248(CX), Z24
-	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
-	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
-	VBROADCASTSS 296(CX), Z24
-	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
-	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
-	VBROADCASTSS 344(CX), Z24
-	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
-	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
-	VBROADCASTSS 392(CX), Z24
-	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
-	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
-	VBROADCASTSS 440(CX), Z24
-	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
-	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
-	VBROADCASTSS 488(CX), Z24
-	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
-	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
-	PREFETCHT1 128(R8)
+	PREFETCHT1 0(R8)
 	VPSRLD $4, Z28, Z28
 	VANDPS Z27, Z28, Z22
 	VPSHUFB Z22, Z26, Z22
@@ -38823,32 +40254,6 @@ group:
 	VBROADCASTSS 108(CX), Z24
 	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
 	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
-	VBROADCASTSS 156(CX), Z24
-	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
-	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
-	VBROADCASTSS 204(CX), Z24
-	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
-	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
-	VBROADCASTSS 252(CX), Z24
-	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
-	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
-	VBROADCASTSS 300(CX), Z24
-	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
-	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
-	VBROADCASTSS 348(CX), Z24
-	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
-	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
-	VBROADCASTSS 396(CX), Z24
-	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
-	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
-	VBROADCASTSS 444(CX), Z24
-	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
-	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
-	VBROADCASTSS 492(CX), Z24
-	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
-	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
-	PREFETCHT1 192(R8)
-	PREFETCHT1 256(R8)
 	VMOVUPS 0(R10), Z22
 	VMULPS word3f000000Z<>(SB), Z22, Z22
 	VMOVUPS 64(R10), Z23
@@ -38883,6 +40288,197 @@ group:
 	VCVTDQ2PS Z5, Z5
 	VFMADD213PS 64(SI), Z25, Z5
 	VMOVUPS Z5, 64(SI)
+	VMOVUPS 256(BX), Z28
+	VANDPS Z27, Z28, Z22
+	VPSHUFB Z22, Z26, Z22
+	VMOVUPS 320(BX), Z29
+	VANDPS Z27, Z29, Z23
+	VPSHUFB Z23, Z26, Z23
+	VBROADCASTSS 44(CX), Z0
+	VMOVAPS Z0, Z1
+	VBROADCASTSS 16(CX), Z24
+	LONG $0x404d9262; WORD $0xc050 // vpdpbusd zmm0, zmm22, zmm24
+	LONG $0x40459262; WORD $0xc850 // vpdpbusd zmm1, zmm23, zmm24
+	VBROADCASTSS 92(CX), Z2
+	VMOVAPS Z2, Z3
+	VBROADCASTSS 64(CX), Z24
+	LONG $0x404d9262; WORD $0xd050 // vpdpbusd zmm2, zmm22, zmm24
+	LONG $0x40459262; WORD $0xd850 // vpdpbusd zmm3, zmm23, zmm24
+	VBROADCASTSS 140(CX), Z4
+	VMOVAPS Z4, Z5
+	VBROADCASTSS 112(CX), Z24
+	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
+	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
+	PREFETCHT1 64(R8)
+	VPSRLD $4, Z28, Z28
+	VANDPS Z27, Z28, Z22
+	VPSHUFB Z22, Z26, Z22
+	VPSRLD $4, Z29, Z29
+	VANDPS Z27, Z29, Z23
+	VPSHUFB Z23, Z26, Z23
+	VBROADCASTSS 20(CX), Z24
+	LONG $0x404d9262; WORD $0xc050 // vpdpbusd zmm0, zmm22, zmm24
+	LONG $0x40459262; WORD $0xc850 // vpdpbusd zmm1, zmm23, zmm24
+	VBROADCASTSS 68(CX), Z24
+	LONG $0x404d9262; WORD $0xd050 // vpdpbusd zmm2, zmm22, zmm24
+	LONG $0x40459262; WORD $0xd850 // vpdpbusd zmm3, zmm23, zmm24
+	VBROADCASTSS 116(CX), Z24
+	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
+	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
+	VMOVUPS 384(BX), Z28
+	VANDPS Z27, Z28, Z22
+	VPSHUFB Z22, Z26, Z22
+	VMOVUPS 448(BX), Z29
+	VANDPS Z27, Z29, Z23
+	VPSHUFB Z23, Z26, Z23
+	VBROADCASTSS 24(CX), Z24
+	LONG $0x404d9262; WORD $0xc050 // vpdpbusd zmm0, zmm22, zmm24
+	LONG $0x40459262; WORD $0xc850 // vpdpbusd zmm1, zmm23, zmm24
+	VBROADCASTSS 72(CX), Z24
+	LONG $0x404d9262; WORD $0xd050 // vpdpbusd zmm2, zmm22, zmm24
+	LONG $0x40459262; WORD $0xd850 // vpdpbusd zmm3, zmm23, zmm24
+	VBROADCASTSS 120(CX), Z24
+	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
+	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
+	VPSRLD $4, Z28, Z28
+	VANDPS Z27, Z28, Z22
+	VPSHUFB Z22, Z26, Z22
+	VPSRLD $4, Z29, Z29
+	VANDPS Z27, Z29, Z23
+	VPSHUFB Z23, Z26, Z23
+	VBROADCASTSS 28(CX), Z24
+	LONG $0x404d9262; WORD $0xc050 // vpdpbusd zmm0, zmm22, zmm24
+	LONG $0x40459262; WORD $0xc850 // vpdpbusd zmm1, zmm23, zmm24
+	VBROADCASTSS 76(CX), Z24
+	LONG $0x404d9262; WORD $0xd050 // vpdpbusd zmm2, zmm22, zmm24
+	LONG $0x40459262; WORD $0xd850 // vpdpbusd zmm3, zmm23, zmm24
+	VBROADCASTSS 124(CX), Z24
+	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
+	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
+	PREFETCHT1 128(R8)
+	VMOVUPS 128(R10), Z22
+	VMULPS word3f000000Z<>(SB), Z22, Z22
+	VMOVUPS 192(R10), Z23
+	VMULPS word3f000000Z<>(SB), Z23, Z23
+	MOVQ (stripCall_sums)(R13), SI
+	VBROADCASTSS 32(CX), Z24
+	VMULPS Z24, Z22, Z25
+	VCVTDQ2PS Z0, Z0
+	VFMADD213PS 0(SI), Z25, Z0
+	VMOVUPS Z0, 0(SI)
+	VMULPS Z24, Z23, Z25
+	VCVTDQ2PS Z1, Z1
+	VFMADD213PS 64(SI), Z25, Z1
+	VMOVUPS Z1, 64(SI)
+	ADDQ DI, SI
+	VBROADCASTSS 80(CX), Z24
+	VMULPS Z24, Z22, Z25
+	VCVTDQ2PS Z2, Z2
+	VFMADD213PS 0(SI), Z25, Z2
+	VMOVUPS Z2, 0(SI)
+	VMULPS Z24, Z23, Z25
+	VCVTDQ2PS Z3, Z3
+	VFMADD213PS 64(SI), Z25, Z3
+	VMOVUPS Z3, 64(SI)
+	ADDQ DI, SI
+	VBROADCASTSS 128(CX), Z24
+	VMULPS Z24, Z22, Z25
+	VCVTDQ2PS Z4, Z4
+	VFMADD213PS 0(SI), Z25, Z4
+	VMOVUPS Z4, 0(SI)
+	VMULPS Z24, Z23, Z25
+	VCVTDQ2PS Z5, Z5
+	VFMADD213PS 64(SI), Z25, Z5
+	VMOVUPS Z5, 64(SI)
+	VMOVUPS 0(BX), Z28
+	VANDPS Z27, Z28, Z22
+	VPSHUFB Z22, Z26, Z22
+	VMOVUPS 64(BX), Z29
+	VANDPS Z27, Z29, Z23
+	VPSHUFB Z23, Z26, Z23
+	VBROADCASTSS 184(CX), Z6
+	VMOVAPS Z6, Z7
+	VBROADCASTSS 144(CX), Z24
+	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
+	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
+	VBROADCASTSS 232(CX), Z8
+	VMOVAPS Z8, Z9
+	VBROADCASTSS 192(CX), Z24
+	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
+	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
+	VBROADCASTSS 280(CX), Z10
+	VMOVAPS Z10, Z11
+	VBROADCASTSS 240(CX), Z24
+	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
+	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
+	VBROADCASTSS 328(CX), Z12
+	VMOVAPS Z12, Z13
+	VBROADCASTSS 288(CX), Z24
+	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
+	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
+	VPSRLD $4, Z28, Z28
+	VANDPS Z27, Z28, Z22
+	VPSHUFB Z22, Z26, Z22
+	VPSRLD $4, Z29, Z29
+	VANDPS Z27, Z29, Z23
+	VPSHUFB Z23, Z26, Z23
+	VBROADCASTSS 148(CX), Z24
+	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
+	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
+	VBROADCASTSS 196(CX), Z24
+	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
+	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
+	VBROADCASTSS 244(CX), Z24
+	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
+	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
+	VBROADCASTSS 292(CX), Z24
+	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
+	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
+	PREFETCHT1 192(R8)
+	VMOVUPS 128(BX), Z28
+	VANDPS Z27, Z28, Z22
+	VPSHUFB Z22, Z26, Z22
+	VMOVUPS 192(BX), Z29
+	VANDPS Z27, Z29, Z23
+	VPSHUFB Z23, Z26, Z23
+	VBROADCASTSS 152(CX), Z24
+	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
+	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
+	VBROADCASTSS 200(CX), Z24
+	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
+	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
+	VBROADCASTSS 248(CX), Z24
+	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
+	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
+	VBROADCASTSS 296(CX), Z24
+	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
+	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
+	VPSRLD $4, Z28, Z28
+	VANDPS Z27, Z28, Z22
+	VPSHUFB Z22, Z26, Z22
+	VPSRLD $4, Z29, Z29
+	VANDPS Z27, Z29, Z23
+	VPSHUFB Z23, Z26, Z23
+	VBROADCASTSS 156(CX), Z24
+	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
+	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
+	VBROADCASTSS 204(CX), Z24
+	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
+	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
+	VBROADCASTSS 252(CX), Z24
+	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
+	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
+	VBROADCASTSS 300(CX), Z24
+	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
+	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
+	PREFETCHT1 256(R8)
+	VMOVUPS 0(R10), Z22
+	VMULPS word3f000000Z<>(SB), Z22, Z22
+	VMOVUPS 64(R10), Z23
+	VMULPS word3f000000Z<>(SB), Z23, Z23
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 176(CX), Z24
 	VMULPS Z24, Z22, Z25
@@ -38923,6 +40519,227 @@ group:
 	VCVTDQ2PS Z13, Z13
 	VFMADD213PS 64(SI), Z25, Z13
 	VMOVUPS Z13, 64(SI)
+	VMOVUPS 256(BX), Z28
+	VANDPS Z27, Z28, Z22
+	VPSHUFB Z22, Z26, Z22
+	VMOVUPS 320(BX), Z29
+	VANDPS Z27, Z29, Z23
+	VPSHUFB Z23, Z26, Z23
+	VBROADCASTSS 188(CX), Z6
+	VMOVAPS Z6, Z7
+	VBROADCASTSS 160(CX), Z24
+	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
+	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
+	VBROADCASTSS 236(CX), Z8
+	VMOVAPS Z8, Z9
+	VBROADCASTSS 208(CX), Z24
+	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
+	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
+	VBROADCASTSS 284(CX), Z10
+	VMOVAPS Z10, Z11
+	VBROADCASTSS 256(CX), Z24
+	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
+	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
+	VBROADCASTSS 332(CX), Z12
+	VMOVAPS Z12, Z13
+	VBROADCASTSS 304(CX), Z24
+	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
+	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
+	VPSRLD $4, Z28, Z28
+	VANDPS Z27, Z28, Z22
+	VPSHUFB Z22, Z26, Z22
+	VPSRLD $4, Z29, Z29
+	VANDPS Z27, Z29, Z23
+	VPSHUFB Z23, Z26, Z23
+	VBROADCASTSS 164(CX), Z24
+	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
+	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
+	VBROADCASTSS 212(CX), Z24
+	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
+	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
+	VBROADCASTSS 260(CX), Z24
+	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
+	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
+	VBROADCASTSS 308(CX), Z24
+	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
+	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
+	VMOVUPS 384(BX), Z28
+	VANDPS Z27, Z28, Z22
+	VPSHUFB Z22, Z26, Z22
+	VMOVUPS 448(BX), Z29
+	VANDPS Z27, Z29, Z23
+	VPSHUFB Z23, Z26, Z23
+	VBROADCASTSS 168(CX), Z24
+	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
+	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
+	VBROADCASTSS 216(CX), Z24
+	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
+	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
+	VBROADCASTSS 264(CX), Z24
+	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
+	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
+	VBROADCASTSS 312(CX), Z24
+	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
+	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
+	PREFETCHT1 320(R8)
+	VPSRLD $4, Z28, Z28
+	VANDPS Z27, Z28, Z22
+	VPSHUFB Z22, Z26, Z22
+	VPSRLD $4, Z29, Z29
+	VANDPS Z27, Z29, Z23
+	VPSHUFB Z23, Z26, Z23
+	VBROADCASTSS 172(CX), Z24
+	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
+	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
+	VBROADCASTSS 220(CX), Z24
+	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
+	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
+	VBROADCASTSS 268(CX), Z24
+	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
+	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
+	VBROADCASTSS 316(CX), Z24
+	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
+	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
+	VMOVUPS 128(R10), Z22
+	VMULPS word3f000000Z<>(SB), Z22, Z22
+	VMOVUPS 192(R10), Z23
+	VMULPS word3f000000Z<>(SB), Z23, Z23
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	VBROADCASTSS 176(CX), Z24
+	VMULPS Z24, Z22, Z25
+	VCVTDQ2PS Z6, Z6
+	VFMADD213PS 0(SI), Z25, Z6
+	VMOVUPS Z6, 0(SI)
+	VMULPS Z24, Z23, Z25
+	VCVTDQ2PS Z7, Z7
+	VFMADD213PS 64(SI), Z25, Z7
+	VMOVUPS Z7, 64(SI)
+	ADDQ DI, SI
+	VBROADCASTSS 224(CX), Z24
+	VMULPS Z24, Z22, Z25
+	VCVTDQ2PS Z8, Z8
+	VFMADD213PS 0(SI), Z25, Z8
+	VMOVUPS Z8, 0(SI)
+	VMULPS Z24, Z23, Z25
+	VCVTDQ2PS Z9, Z9
+	VFMADD213PS 64(SI), Z25, Z9
+	VMOVUPS Z9, 64(SI)
+	ADDQ DI, SI
+	VBROADCASTSS 272(CX), Z24
+	VMULPS Z24, Z22, Z25
+	VCVTDQ2PS Z10, Z10
+	VFMADD213PS 0(SI), Z25, Z10
+	VMOVUPS Z10, 0(SI)
+	VMULPS Z24, Z23, Z25
+	VCVTDQ2PS Z11, Z11
+	VFMADD213PS 64(SI), Z25, Z11
+	VMOVUPS Z11, 64(SI)
+	ADDQ DI, SI
+	VBROADCASTSS 320(CX), Z24
+	VMULPS Z24, Z22, Z25
+	VCVTDQ2PS Z12, Z12
+	VFMADD213PS 0(SI), Z25, Z12
+	VMOVUPS Z12, 0(SI)
+	VMULPS Z24, Z23, Z25
+	VCVTDQ2PS Z13, Z13
+	VFMADD213PS 64(SI), Z25, Z13
+	VMOVUPS Z13, 64(SI)
+	VMOVUPS 0(BX), Z28
+	VANDPS Z27, Z28, Z22
+	VPSHUFB Z22, Z26, Z22
+	VMOVUPS 64(BX), Z29
+	VANDPS Z27, Z29, Z23
+	VPSHUFB Z23, Z26, Z23
+	VBROADCASTSS 376(CX), Z14
+	VMOVAPS Z14, Z15
+	VBROADCASTSS 336(CX), Z24
+	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
+	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
+	VBROADCASTSS 424(CX), Z16
+	VMOVAPS Z16, Z17
+	VBROADCASTSS 384(CX), Z24
+	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
+	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
+	VBROADCASTSS 472(CX), Z18
+	VMOVAPS Z18, Z19
+	VBROADCASTSS 432(CX), Z24
+	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
+	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
+	VBROADCASTSS 520(CX), Z20
+	VMOVAPS Z20, Z21
+	VBROADCASTSS 480(CX), Z24
+	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
+	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
+	PREFETCHT1 384(R8)
+	VPSRLD $4, Z28, Z28
+	VANDPS Z27, Z28, Z22
+	VPSHUFB Z22, Z26, Z22
+	VPSRLD $4, Z29, Z29
+	VANDPS Z27, Z29, Z23
+	VPSHUFB Z23, Z26, Z23
+	VBROADCASTSS 340(CX), Z24
+	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
+	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
+	VBROADCASTSS 388(CX), Z24
+	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
+	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
+	VBROADCASTSS 436(CX), Z24
+	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
+	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
+	VBROADCASTSS 484(CX), Z24
+	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
+	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
+	VMOVUPS 128(BX), Z28
+	VANDPS Z27, Z28, Z22
+	VPSHUFB Z22, Z26, Z22
+	VMOVUPS 192(BX), Z29
+	VANDPS Z27, Z29, Z23
+	VPSHUFB Z23, Z26, Z23
+	VBROADCASTSS 344(CX), Z24
+	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
+	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
+	VBROADCASTSS 392(CX), Z24
+	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
+	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
+	VBROADCASTSS 440(CX), Z24
+	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
+	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
+	VBROADCASTSS 488(CX), Z24
+	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
+	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
+	VPSRLD $4, Z28, Z28
+	VANDPS Z27, Z28, Z22
+	VPSHUFB Z22, Z26, Z22
+	VPSRLD $4, Z29, Z29
+	VANDPS Z27, Z29, Z23
+	VPSHUFB Z23, Z26, Z23
+	VBROADCASTSS 348(CX), Z24
+	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
+	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
+	VBROADCASTSS 396(CX), Z24
+	LONG $0x404d8262; WORD $0xc050 // vpdpbusd zmm16, zmm22, zmm24
+	LONG $0x40458262; WORD $0xc850 // vpdpbusd zmm17, zmm23, zmm24
+	VBROADCASTSS 444(CX), Z24
+	LONG $0x404d8262; WORD $0xd050 // vpdpbusd zmm18, zmm22, zmm24
+	LONG $0x40458262; WORD $0xd850 // vpdpbusd zmm19, zmm23, zmm24
+	VBROADCASTSS 492(CX), Z24
+	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
+	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
+	PREFETCHT1 448(R8)
+	VMOVUPS 0(R10), Z22
+	VMULPS word3f000000Z<>(SB), Z22, Z22
+	VMOVUPS 64(R10), Z23
+	VMULPS word3f000000Z<>(SB), Z23, Z23
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 368(CX), Z24
 	VMULPS Z24, Z22, Z25
@@ -38969,41 +40786,6 @@ group:
 	VMOVUPS 320(BX), Z29
 	VANDPS Z27, Z29, Z23
 	VPSHUFB Z23, Z26, Z23
-	VBROADCASTSS 44(CX), Z0
-	VMOVAPS Z0, Z1
-	VBROADCASTSS 16(CX), Z24
-	LONG $0x404d9262; WORD $0xc050 // vpdpbusd zmm0, zmm22, zmm24
-	LONG $0x40459262; WORD $0xc850 // vpdpbusd zmm1, zmm23, zmm24
-	VBROADCASTSS 92(CX), Z2
-	VMOVAPS Z2, Z3
-	VBROADCASTSS 64(CX), Z24
-	LONG $0x404d9262; WORD $0xd050 // vpdpbusd zmm2, zmm22, zmm24
-	LONG $0x40459262; WORD $0xd850 // vpdpbusd zmm3, zmm23, zmm24
-	VBROADCASTSS 140(CX), Z4
-	VMOVAPS Z4, Z5
-	VBROADCASTSS 112(CX), Z24
-	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
-	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
-	VBROADCASTSS 188(CX), Z6
-	VMOVAPS Z6, Z7
-	VBROADCASTSS 160(CX), Z24
-	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
-	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
-	VBROADCASTSS 236(CX), Z8
-	VMOVAPS Z8, Z9
-	VBROADCASTSS 208(CX), Z24
-	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
-	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
-	VBROADCASTSS 284(CX), Z10
-	VMOVAPS Z10, Z11
-	VBROADCASTSS 256(CX), Z24
-	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
-	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
-	VBROADCASTSS 332(CX), Z12
-	VMOVAPS Z12, Z13
-	VBROADCASTSS 304(CX), Z24
-	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
-	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
 	VBROADCASTSS 380(CX), Z14
 	VMOVAPS Z14, Z15
 	VBROADCASTSS 352(CX), Z24
@@ -39024,34 +40806,12 @@ group:
 	VBROADCASTSS 496(CX), Z24
 	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
 	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
-	PREFETCHT1 320(R8)
 	VPSRLD $4, Z28, Z28
 	VANDPS Z27, Z28, Z22
 	VPSHUFB Z22, Z26, Z22
 	VPSRLD $4, Z29, Z29
 	VANDPS Z27, Z29, Z23
 	VPSHUFB Z23, Z26, Z23
-	VBROADCASTSS 20(CX), Z24
-	LONG $0x404d9262; WORD $0xc050 // vpdpbusd zmm0, zmm22, zmm24
-	LONG $0x40459262; WORD $0xc850 // vpdpbusd zmm1, zmm23, zmm24
-	VBROADCASTSS 68(CX), Z24
-	LONG $0x404d9262; WORD $0xd050 // vpdpbusd zmm2, zmm22, zmm24
-	LONG $0x40459262; WORD $0xd850 // vpdpbusd zmm3, zmm23, zmm24
-	VBROADCASTSS 116(CX), Z24
-	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
-	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
-	VBROADCASTSS 164(CX), Z24
-	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
-	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
-	VBROADCASTSS 212(CX), Z24
-	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
-	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
-	VBROADCASTSS 260(CX), Z24
-	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
-	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
-	VBROADCASTSS 308(CX), Z24
-	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
-	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
 	VBROADCASTSS 356(CX), Z24
 	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
 	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
@@ -39064,34 +40824,13 @@ group:
 	VBROADCASTSS 500(CX), Z24
 	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
 	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
-	PREFETCHT1 384(R8)
+	PREFETCHT1 512(R8)
 	VMOVUPS 384(BX), Z28
 	VANDPS Z27, Z28, Z22
 	VPSHUFB Z22, Z26, Z22
 	VMOVUPS 448(BX), Z29
 	VANDPS Z27, Z29, Z23
 	VPSHUFB Z23, Z26, Z23
-	VBROADCASTSS 24(CX), Z24
-	LONG $0x404d9262; WORD $0xc050 // vpdpbusd zmm0, zmm22, zmm24
-	LONG $0x40459262; WORD $0xc850 // vpdpbusd zmm1, zmm23, zmm24
-	VBROADCASTSS 72(CX), Z24
-	LONG $0x404d9262; WORD $0xd050 // vpdpbusd zmm2, zmm22, zmm24
-	LONG $0x40459262; WORD $0xd850 // vpdpbusd zmm3, zmm23, zmm24
-	VBROADCASTSS 120(CX), Z24
-	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
-	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
-	VBROADCASTSS 168(CX), Z24
-	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
-	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
-	VBROADCASTSS 216(CX), Z24
-	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
-	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
-	VBROADCASTSS 264(CX), Z24
-	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
-	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
-	VBROADCASTSS 312(CX), Z24
-	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
-	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
 	VBROADCASTSS 360(CX), Z24
 	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
 	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
@@ -39104,34 +40843,12 @@ group:
 	VBROADCASTSS 504(CX), Z24
 	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
 	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
-	PREFETCHT1 448(R8)
 	VPSRLD $4, Z28, Z28
 	VANDPS Z27, Z28, Z22
 	VPSHUFB Z22, Z26, Z22
 	VPSRLD $4, Z29, Z29
 	VANDPS Z27, Z29, Z23
 	VPSHUFB Z23, Z26, Z23
-	VBROADCASTSS 28(CX), Z24
-	LONG $0x404d9262; WORD $0xc050 // vpdpbusd zmm0, zmm22, zmm24
-	LONG $0x40459262; WORD $0xc850 // vpdpbusd zmm1, zmm23, zmm24
-	VBROADCASTSS 76(CX), Z24
-	LONG $0x404d9262; WORD $0xd050 // vpdpbusd zmm2, zmm22, zmm24
-	LONG $0x40459262; WORD $0xd850 // vpdpbusd zmm3, zmm23, zmm24
-	VBROADCASTSS 124(CX), Z24
-	LONG $0x404d9262; WORD $0xe050 // vpdpbusd zmm4, zmm22, zmm24
-	LONG $0x40459262; WORD $0xe850 // vpdpbusd zmm5, zmm23, zmm24
-	VBROADCASTSS 172(CX), Z24
-	LONG $0x404d9262; WORD $0xf050 // vpdpbusd zmm6, zmm22, zmm24
-	LONG $0x40459262; WORD $0xf850 // vpdpbusd zmm7, zmm23, zmm24
-	VBROADCASTSS 220(CX), Z24
-	LONG $0x404d1262; WORD $0xc050 // vpdpbusd zmm8, zmm22, zmm24
-	LONG $0x40451262; WORD $0xc850 // vpdpbusd zmm9, zmm23, zmm24
-	VBROADCASTSS 268(CX), Z24
-	LONG $0x404d1262; WORD $0xd050 // vpdpbusd zmm10, zmm22, zmm24
-	LONG $0x40451262; WORD $0xd850 // vpdpbusd zmm11, zmm23, zmm24
-	VBROADCASTSS 316(CX), Z24
-	LONG $0x404d1262; WORD $0xe050 // vpdpbusd zmm12, zmm22, zmm24
-	LONG $0x40451262; WORD $0xe850 // vpdpbusd zmm13, zmm23, zmm24
 	VBROADCASTSS 364(CX), Z24
 	LONG $0x404d1262; WORD $0xf050 // vpdpbusd zmm14, zmm22, zmm24
 	LONG $0x40451262; WORD $0xf850 // vpdpbusd zmm15, zmm23, zmm24
@@ -39144,7 +40861,6 @@ group:
 	VBROADCASTSS 508(CX), Z24
 	LONG $0x404d8262; WORD $0xe050 // vpdpbusd zmm20, zmm22, zmm24
 	LONG $0x40458262; WORD $0xe850 // vpdpbusd zmm21, zmm23, zmm24
-	PREFETCHT1 512(R8)
 	PREFETCHT1 576(R8)
 	ADDQ R9, R8
 	VMOVUPS 128(R10), Z22
@@ -39152,75 +40868,12 @@ group:
 	VMOVUPS 192(R10), Z23
 	VMULPS word3f000000Z<>(SB), Z23, Z23
 	MOVQ (stripCall_sums)(R13), SI
-	VBROADCASTSS 32(CX), Z24
-	VMULPS Z24, Z22, Z25
-	VCVTDQ2PS Z0, Z0
-	VFMADD213PS 0(SI), Z25, Z0
-	VMOVUPS Z0, 0(SI)
-	VMULPS Z24, Z23, Z25
-	VCVTDQ2PS Z1, Z1
-	VFMADD213PS 64(SI), Z25, Z1
-	VMOVUPS Z1, 64(SI)
 	ADDQ DI, SI
-	VBROADCASTSS 80(CX), Z24
-	VMULPS Z24, Z22, Z25
-	VCVTDQ2PS Z2, Z2
-	VFMADD213PS 0(SI), Z25, Z2
-	VMOVUPS Z2, 0(SI)
-	VMULPS Z24, Z23, Z25
-	VCVTDQ2PS Z3, Z3
-	VFMADD213PS 64(SI), Z25, Z3
-	VMOVUPS Z3, 64(SI)
 	ADDQ DI, SI
-	VBROADCASTSS 128(CX), Z24
-	VMULPS Z24, Z22, Z25
-	VCVTDQ2PS Z4, Z4
-	VFMADD213PS 0(SI), Z25, Z4
-	VMOVUPS Z4, 0(SI)
-	VMULPS Z24, Z23, Z25
-	VCVTDQ2PS Z5, Z5
-	VFMADD213PS 64(SI), Z25, Z5
-	VMOVUPS Z5, 64(SI)
 	ADDQ DI, SI
-	VBROADCASTSS 176(CX), Z24
-	VMULPS Z24, Z22, Z25
-	VCVTDQ2PS Z6, Z6
-	VFMADD213PS 0(SI), Z25, Z6
-	VMOVUPS Z6, 0(SI)
-	VMULPS Z24, Z23, Z25
-	VCVTDQ2PS Z7, Z7
-	VFMADD213PS 64(SI), Z25, Z7
-	VMOVUPS Z7, 64(SI)
 	ADDQ DI, SI
-	VBROADCASTSS 224(CX), Z24
-	VMULPS Z24, Z22, Z25
-	VCVTDQ2PS Z8, Z8
-	VFMADD213PS 0(SI), Z25, Z8
-	VMOVUPS Z8, 0(SI)
-	VMULPS Z24, Z23, Z25
-	VCVTDQ2PS Z9, Z9
-	VFMADD213PS 64(SI), Z25, Z9
-	VMOVUPS Z9, 64(SI)
 	ADDQ DI, SI
-	VBROADCASTSS 272(CX), Z24
-	VMULPS Z24, Z22, Z25
-	VCVTDQ2PS Z10, Z10
-	VFMADD213PS 0(SI), Z25, Z10
-	VMOVUPS Z10, 0(SI)
-	VMULPS Z24, Z23, Z25
-	VCVTDQ2PS Z11, Z11
-	VFMADD213PS 64(SI), Z25, Z11
-	VMOVUPS Z11, 64(SI)
 	ADDQ DI, SI
-	VBROADCASTSS 320(CX), Z24
-	VMULPS Z24, Z22, Z25
-	VCVTDQ2PS Z12, Z12
-	VFMADD213PS 0(SI), Z25, Z12
-	VMOVUPS Z12, 0(SI)
-	VMULPS Z24, Z23, Z25
-	VCVTDQ2PS Z13, Z13
-	VFMADD213PS 64(SI), Z25, Z13
-	VMOVUPS Z13, 64(SI)
 	ADDQ DI, SI
 	VBROADCASTSS 368(CX), Z24
 	VMULPS Z24, Z22, Z25
@@ -39314,47 +40967,6 @@ group:
 	VBROADCASTSS 144(CX), Z26
 	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
 	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
-	VBROADCASTSS 232(CX), Z8
-	VMOVAPS Z8, Z9
-	VBROADCASTSS 192(CX), Z26
-	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
-	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
-	VBROADCASTSS 280(CX), Z10
-	VMOVAPS Z10, Z11
-	VBROADCASTSS 240(CX), Z26
-	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
-	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
-	VBROADCASTSS 328(CX), Z12
-	VMOVAPS Z12, Z13
-	VBROADCASTSS 288(CX), Z26
-	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
-	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
-	VBROADCASTSS 376(CX), Z14
-	VMOVAPS Z14, Z15
-	VBROADCASTSS 336(CX), Z26
-	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
-	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
-	VBROADCASTSS 424(CX), Z16
-	VMOVAPS Z16, Z17
-	VBROADCASTSS 384(CX), Z26
-	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
-	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
-	VBROADCASTSS 472(CX), Z18
-	VMOVAPS Z18, Z19
-	VBROADCASTSS 432(CX), Z26
-	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
-	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
-	VBROADCASTSS 520(CX), Z20
-	VMOVAPS Z20, Z21
-	VBROADCASTSS 480(CX), Z26
-	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
-	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
-	VBROADCASTSS 568(CX), Z22
-	VMOVAPS Z22, Z23
-	VBROADCASTSS 528(CX), Z26
-	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
-	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
-	PREFETCHT1 0(R8)
 	VPSRLD $4, Z30, Z30
 	VANDPS Z29, Z30, Z24
 	VPSHUFB Z24, Z28, Z24
@@ -39373,31 +40985,6 @@ group:
 	VBROADCASTSS 148(CX), Z26
 	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
 	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
-	VBROADCASTSS 196(CX), Z26
-	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
-	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
-	VBROADCASTSS 244(CX), Z26
-	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
-	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
-	VBROADCASTSS 292(CX), Z26
-	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
-	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
-	VBROADCASTSS 340(CX), Z26
-	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
-	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
-	VBROADCASTSS 388(CX), Z26
-	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
-	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
-	VBROADCASTSS 436(CX), Z26
-	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
-	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
-	VBROADCASTSS 484(CX), Z26
-	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
-	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
-	VBROADCASTSS 532(CX), Z26
-	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
-	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
-	PREFETCHT1 64(R8)
 	VMOVUPS 128(BX), Z30
 	VANDPS Z29, Z30, Z24
 	VPSHUFB Z24, Z28, Z24
@@ -39416,31 +41003,7 @@ group:
 	VBROADCASTSS 152(CX), Z26
 	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
 	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
-	VBROADCASTSS 200(CX), Z26
-	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
-	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
-	VBROADCASTSS 248(CX), Z26
-	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
-	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
-	VBROADCASTSS 296(CX), Z26
-	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
-	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
-	VBROADCASTSS 344(CX), Z26
-	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
-	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
-	VBROADCASTSS 392(CX), Z26
-	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
-	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
-	VBROADCASTSS 440(CX), Z26
-	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
-	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
-	VBROADCASTSS 488(CX), Z26
-	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
-	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
-	VBROADCASTSS 536(CX), Z26
-	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
-	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
-	PREFETCHT1 128(R8)
+	PREFETCHT1 0(R8)
 	VPSRLD $4, Z30, Z30
 	VANDPS Z29, Z30, Z24
 	VPSHUFB Z24, Z28, Z24
@@ -39459,32 +41022,6 @@ group:
 	VBROADCASTSS 156(CX), Z26
 	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
 	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
-	VBROADCASTSS 204(CX), Z26
-	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
-	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
-	VBROADCASTSS 252(CX), Z26
-	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
-	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
-	VBROADCASTSS 300(CX), Z26
-	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
-	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
-	VBROADCASTSS 348(CX), Z26
-	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
-	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
-	VBROADCASTSS 396(CX), Z26
-	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
-	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
-	VBROADCASTSS 444(CX), Z26
-	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
-	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
-	VBROADCASTSS 492(CX), Z26
-	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
-	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
-	VBROADCASTSS 540(CX), Z26
-	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
-	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
-	PREFETCHT1 192(R8)
-	PREFETCHT1 256(R8)
 	VMOVUPS 0(R10), Z24
 	VMULPS word3f000000Z<>(SB), Z24, Z24
 	VMOVUPS 64(R10), Z25
@@ -39529,6 +41066,222 @@ group:
 	VCVTDQ2PS Z7, Z7
 	VFMADD213PS 64(SI), Z27, Z7
 	VMOVUPS Z7, 64(SI)
+	VMOVUPS 256(BX), Z30
+	VANDPS Z29, Z30, Z24
+	VPSHUFB Z24, Z28, Z24
+	VMOVUPS 320(BX), Z31
+	VANDPS Z29, Z31, Z25
+	VPSHUFB Z25, Z28, Z25
+	VBROADCASTSS 44(CX), Z0
+	VMOVAPS Z0, Z1
+	VBROADCASTSS 16(CX), Z26
+	LONG $0x403d9262; WORD $0xc250 // vpdpbusd zmm0, zmm24, zmm26
+	LONG $0x40359262; WORD $0xca50 // vpdpbusd zmm1, zmm25, zmm26
+	VBROADCASTSS 92(CX), Z2
+	VMOVAPS Z2, Z3
+	VBROADCASTSS 64(CX), Z26
+	LONG $0x403d9262; WORD $0xd250 // vpdpbusd zmm2, zmm24, zmm26
+	LONG $0x40359262; WORD $0xda50 // vpdpbusd zmm3, zmm25, zmm26
+	VBROADCASTSS 140(CX), Z4
+	VMOVAPS Z4, Z5
+	VBROADCASTSS 112(CX), Z26
+	LONG $0x403d9262; WORD $0xe250 // vpdpbusd zmm4, zmm24, zmm26
+	LONG $0x40359262; WORD $0xea50 // vpdpbusd zmm5, zmm25, zmm26
+	VBROADCASTSS 188(CX), Z6
+	VMOVAPS Z6, Z7
+	VBROADCASTSS 160(CX), Z26
+	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
+	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
+	PREFETCHT1 64(R8)
+	VPSRLD $4, Z30, Z30
+	VANDPS Z29, Z30, Z24
+	VPSHUFB Z24, Z28, Z24
+	VPSRLD $4, Z31, Z31
+	VANDPS Z29, Z31, Z25
+	VPSHUFB Z25, Z28, Z25
+	VBROADCASTSS 20(CX), Z26
+	LONG $0x403d9262; WORD $0xc250 // vpdpbusd zmm0, zmm24, zmm26
+	LONG $0x40359262; WORD $0xca50 // vpdpbusd zmm1, zmm25, zmm26
+	VBROADCASTSS 68(CX), Z26
+	LONG $0x403d9262; WORD $0xd250 // vpdpbusd zmm2, zmm24, zmm26
+	LONG $0x40359262; WORD $0xda50 // vpdpbusd zmm3, zmm25, zmm26
+	VBROADCASTSS 116(CX), Z26
+	LONG $0x403d9262; WORD $0xe250 // vpdpbusd zmm4, zmm24, zmm26
+	LONG $0x40359262; WORD $0xea50 // vpdpbusd zmm5, zmm25, zmm26
+	VBROADCASTSS 164(CX), Z26
+	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
+	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
+	VMOVUPS 384(BX), Z30
+	VANDPS Z29, Z30, Z24
+	VPSHUFB Z24, Z28, Z24
+	VMOVUPS 448(BX), Z31
+	VANDPS Z29, Z31, Z25
+	VPSHUFB Z25, Z28, Z25
+	VBROADCASTSS 24(CX), Z26
+	LONG $0x403d9262; WORD $0xc250 // vpdpbusd zmm0, zmm24, zmm26
+	LONG $0x40359262; WORD $0xca50 // vpdpbusd zmm1, zmm25, zmm26
+	VBROADCASTSS 72(CX), Z26
+	LONG $0x403d9262; WORD $0xd250 // vpdpbusd zmm2, zmm24, zmm26
+	LONG $0x40359262; WORD $0xda50 // vpdpbusd zmm3, zmm25, zmm26
+	VBROADCASTSS 120(CX), Z26
+	LONG $0x403d9262; WORD $0xe250 // vpdpbusd zmm4, zmm24, zmm26
+	LONG $0x40359262; WORD $0xea50 // vpdpbusd zmm5, zmm25, zmm26
+	VBROADCASTSS 168(CX), Z26
+	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
+	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
+	VPSRLD $4, Z30, Z30
+	VANDPS Z29, Z30, Z24
+	VPSHUFB Z24, Z28, Z24
+	VPSRLD $4, Z31, Z31
+	VANDPS Z29, Z31, Z25
+	VPSHUFB Z25, Z28, Z25
+	VBROADCASTSS 28(CX), Z26
+	LONG $0x403d9262; WORD $0xc250 // vpdpbusd zmm0, zmm24, zmm26
+	LONG $0x40359262; WORD $0xca50 // vpdpbusd zmm1, zmm25, zmm26
+	VBROADCASTSS 76(CX), Z26
+	LONG $0x403d9262; WORD $0xd250 // vpdpbusd zmm2, zmm24, zmm26
+	LONG $0x40359262; WORD $0xda50 // vpdpbusd zmm3, zmm25, zmm26
+	VBROADCASTSS 124(CX), Z26
+	LONG $0x403d9262; WORD $0xe250 // vpdpbusd zmm4, zmm24, zmm26
+	LONG $0x40359262; WORD $0xea50 // vpdpbusd zmm5, zmm25, zmm26
+	VBROADCASTSS 172(CX), Z26
+	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
+	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
+	PREFETCHT1 128(R8)
+	VMOVUPS 128(R10), Z24
+	VMULPS word3f000000Z<>(SB), Z24, Z24
+	VMOVUPS 192(R10), Z25
+	VMULPS word3f000000Z<>(SB), Z25, Z25
+	MOVQ (stripCall_sums)(R13), SI
+	VBROADCASTSS 32(CX), Z26
+	VMULPS Z26, Z24, Z27
+	VCVTDQ2PS Z0, Z0
+	VFMADD213PS 0(SI), Z27, Z0
+	VMOVUPS Z0, 0(SI)
+	VMULPS Z26, Z25, Z27
+	VCVTDQ2PS Z1, Z1
+	VFMADD213PS 64(SI), Z27, Z1
+	VMOVUPS Z1, 64(SI)
+	ADDQ DI, SI
+	VBROADCASTSS 80(CX), Z26
+	VMULPS Z26, Z24, Z27
+	VCVTDQ2PS Z2, Z2
+	VFMADD213PS 0(SI), Z27, Z2
+	VMOVUPS Z2, 0(SI)
+	VMULPS Z26, Z25, Z27
+	VCVTDQ2PS Z3, Z3
+	VFMADD213PS 64(SI), Z27, Z3
+	VMOVUPS Z3, 64(SI)
+	ADDQ DI, SI
+	VBROADCASTSS 128(CX), Z26
+	VMULPS Z26, Z24, Z27
+	VCVTDQ2PS Z4, Z4
+	VFMADD213PS 0(SI), Z27, Z4
+	VMOVUPS Z4, 0(SI)
+	VMULPS Z26, Z25, Z27
+	VCVTDQ2PS Z5, Z5
+	VFMADD213PS 64(SI), Z27, Z5
+	VMOVUPS Z5, 64(SI)
+	ADDQ DI, SI
+	VBROADCASTSS 176(CX), Z26
+	VMULPS Z26, Z24, Z27
+	VCVTDQ2PS Z6, Z6
+	VFMADD213PS 0(SI), Z27, Z6
+	VMOVUPS Z6, 0(SI)
+	VMULPS Z26, Z25, Z27
+	VCVTDQ2PS Z7, Z7
+	VFMADD213PS 64(SI), Z27, Z7
+	VMOVUPS Z7, 64(SI)
+	VMOVUPS 0(BX), Z30
+	VANDPS Z29, Z30, Z24
+	VPSHUFB Z24, Z28, Z24
+	VMOVUPS 64(BX), Z31
+	VANDPS Z29, Z31, Z25
+	VPSHUFB Z25, Z28, Z25
+	VBROADCASTSS 232(CX), Z8
+	VMOVAPS Z8, Z9
+	VBROADCASTSS 192(CX), Z26
+	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
+	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
+	VBROADCASTSS 280(CX), Z10
+	VMOVAPS Z10, Z11
+	VBROADCASTSS 240(CX), Z26
+	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
+	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
+	VBROADCASTSS 328(CX), Z12
+	VMOVAPS Z12, Z13
+	VBROADCASTSS 288(CX), Z26
+	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
+	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
+	VBROADCASTSS 376(CX), Z14
+	VMOVAPS Z14, Z15
+	VBROADCASTSS 336(CX), Z26
+	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
+	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
+	VPSRLD $4, Z30, Z30
+	VANDPS Z29, Z30, Z24
+	VPSHUFB Z24, Z28, Z24
+	VPSRLD $4, Z31, Z31
+	VANDPS Z29, Z31, Z25
+	VPSHUFB Z25, Z28, Z25
+	VBROADCASTSS 196(CX), Z26
+	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
+	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
+	VBROADCASTSS 244(CX), Z26
+	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
+	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
+	VBROADCASTSS 292(CX), Z26
+	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
+	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
+	VBROADCASTSS 340(CX), Z26
+	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
+	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
+	PREFETCHT1 192(R8)
+	VMOVUPS 128(BX), Z30
+	VANDPS Z29, Z30, Z24
+	VPSHUFB Z24, Z28, Z24
+	VMOVUPS 192(BX), Z31
+	VANDPS Z29, Z31, Z25
+	VPSHUFB Z25, Z28, Z25
+	VBROADCASTSS 200(CX), Z26
+	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
+	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
+	VBROADCASTSS 248(CX), Z26
+	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
+	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
+	VBROADCASTSS 296(CX), Z26
+	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
+	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
+	VBROADCASTSS 344(CX), Z26
+	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
+	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
+	VPSRLD $4, Z30, Z30
+	VANDPS Z29, Z30, Z24
+	VPSHUFB Z24, Z28, Z24
+	VPSRLD $4, Z31, Z31
+	VANDPS Z29, Z31, Z25
+	VPSHUFB Z25, Z28, Z25
+	VBROADCASTSS 204(CX), Z26
+	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
+	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
+	VBROADCASTSS 252(CX), Z26
+	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
+	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
+	VBROADCASTSS 300(CX), Z26
+	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
+	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
+	VBROADCASTSS 348(CX), Z26
+	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
+	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
+	PREFETCHT1 256(R8)
+	VMOVUPS 0(R10), Z24
+	VMULPS word3f000000Z<>(SB), Z24, Z24
+	VMOVUPS 64(R10), Z25
+	VMULPS word3f000000Z<>(SB), Z25, Z25
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 224(CX), Z26
 	VMULPS Z26, Z24, Z27
@@ -39569,6 +41322,229 @@ group:
 	VCVTDQ2PS Z15, Z15
 	VFMADD213PS 64(SI), Z27, Z15
 	VMOVUPS Z15, 64(SI)
+	VMOVUPS 256(BX), Z30
+	VANDPS Z29, Z30, Z24
+	VPSHUFB Z24, Z28, Z24
+	VMOVUPS 320(BX), Z31
+	VANDPS Z29, Z31, Z25
+	VPSHUFB Z25, Z28, Z25
+	VBROADCASTSS 236(CX), Z8
+	VMOVAPS Z8, Z9
+	VBROADCASTSS 208(CX), Z26
+	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
+	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
+	VBROADCASTSS 284(CX), Z10
+	VMOVAPS Z10, Z11
+	VBROADCASTSS 256(CX), Z26
+	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
+	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
+	VBROADCASTSS 332(CX), Z12
+	VMOVAPS Z12, Z13
+	VBROADCASTSS 304(CX), Z26
+	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
+	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
+	VBROADCASTSS 380(CX), Z14
+	VMOVAPS Z14, Z15
+	VBROADCASTSS 352(CX), Z26
+	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
+	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
+	VPSRLD $4, Z30, Z30
+	VANDPS Z29, Z30, Z24
+	VPSHUFB Z24, Z28, Z24
+	VPSRLD $4, Z31, Z31
+	VANDPS Z29, Z31, Z25
+	VPSHUFB Z25, Z28, Z25
+	VBROADCASTSS 212(CX), Z26
+	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
+	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
+	VBROADCASTSS 260(CX), Z26
+	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
+	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
+	VBROADCASTSS 308(CX), Z26
+	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
+	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
+	VBROADCASTSS 356(CX), Z26
+	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
+	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
+	VMOVUPS 384(BX), Z30
+	VANDPS Z29, Z30, Z24
+	VPSHUFB Z24, Z28, Z24
+	VMOVUPS 448(BX), Z31
+	VANDPS Z29, Z31, Z25
+	VPSHUFB Z25, Z28, Z25
+	VBROADCASTSS 216(CX), Z26
+	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
+	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
+	VBROADCASTSS 264(CX), Z26
+	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
+	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
+	VBROADCASTSS 312(CX), Z26
+	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
+	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
+	VBROADCASTSS 360(CX), Z26
+	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
+	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
+	PREFETCHT1 320(R8)
+	VPSRLD $4, Z30, Z30
+	VANDPS Z29, Z30, Z24
+	VPSHUFB Z24, Z28, Z24
+	VPSRLD $4, Z31, Z31
+	VANDPS Z29, Z31, Z25
+	VPSHUFB Z25, Z28, Z25
+	VBROADCASTSS 220(CX), Z26
+	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
+	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
+	VBROADCASTSS 268(CX), Z26
+	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
+	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
+	VBROADCASTSS 316(CX), Z26
+	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
+	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
+	VBROADCASTSS 364(CX), Z26
+	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
+	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
+	VMOVUPS 128(R10), Z24
+	VMULPS word3f000000Z<>(SB), Z24, Z24
+	VMOVUPS 192(R10), Z25
+	VMULPS word3f000000Z<>(SB), Z25, Z25
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	VBROADCASTSS 224(CX), Z26
+	VMULPS Z26, Z24, Z27
+	VCVTDQ2PS Z8, Z8
+	VFMADD213PS 0(SI), Z27, Z8
+	VMOVUPS Z8, 0(SI)
+	VMULPS Z26, Z25, Z27
+	VCVTDQ2PS Z9, Z9
+	VFMADD213PS 64(SI), Z27, Z9
+	VMOVUPS Z9, 64(SI)
+	ADDQ DI, SI
+	VBROADCASTSS 272(CX), Z26
+	VMULPS Z26, Z24, Z27
+	VCVTDQ2PS Z10, Z10
+	VFMADD213PS 0(SI), Z27, Z10
+	VMOVUPS Z10, 0(SI)
+	VMULPS Z26, Z25, Z27
+	VCVTDQ2PS Z11, Z11
+	VFMADD213PS 64(SI), Z27, Z11
+	VMOVUPS Z11, 64(SI)
+	ADDQ DI, SI
+	VBROADCASTSS 320(CX), Z26
+	VMULPS Z26, Z24, Z27
+	VCVTDQ2PS Z12, Z12
+	VFMADD213PS 0(SI), Z27, Z12
+	VMOVUPS Z12, 0(SI)
+	VMULPS Z26, Z25, Z27
+	VCVTDQ2PS Z13, Z13
+	VFMADD213PS 64(SI), Z27, Z13
+	VMOVUPS Z13, 64(SI)
+	ADDQ DI, SI
+	VBROADCASTSS 368(CX), Z26
+	VMULPS Z26, Z24, Z27
+	VCVTDQ2PS Z14, Z14
+	VFMADD213PS 0(SI), Z27, Z14
+	VMOVUPS Z14, 0(SI)
+	VMULPS Z26, Z25, Z27
+	VCVTDQ2PS Z15, Z15
+	VFMADD213PS 64(SI), Z27, Z15
+	VMOVUPS Z15, 64(SI)
+	VMOVUPS 0(BX), Z30
+	VANDPS Z29, Z30, Z24
+	VPSHUFB Z24, Z28, Z24
+	VMOVUPS 64(BX), Z31
+	VANDPS Z29, Z31, Z25
+	VPSHUFB Z25, Z28, Z25
+	VBROADCASTSS 424(CX), Z16
+	VMOVAPS Z16, Z17
+	VBROADCASTSS 384(CX), Z26
+	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
+	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
+	VBROADCASTSS 472(CX), Z18
+	VMOVAPS Z18, Z19
+	VBROADCASTSS 432(CX), Z26
+	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
+	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
+	VBROADCASTSS 520(CX), Z20
+	VMOVAPS Z20, Z21
+	VBROADCASTSS 480(CX), Z26
+	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
+	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
+	VBROADCASTSS 568(CX), Z22
+	VMOVAPS Z22, Z23
+	VBROADCASTSS 528(CX), Z26
+	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
+	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
+	PREFETCHT1 384(R8)
+	VPSRLD $4, Z30, Z30
+	VANDPS Z29, Z30, Z24
+	VPSHUFB Z24, Z28, Z24
+	VPSRLD $4, Z31, Z31
+	VANDPS Z29, Z31, Z25
+	VPSHUFB Z25, Z28, Z25
+	VBROADCASTSS 388(CX), Z26
+	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
+	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
+	VBROADCASTSS 436(CX), Z26
+	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
+	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
+	VBROADCASTSS 484(CX), Z26
+	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
+	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
+	VBROADCASTSS 532(CX), Z26
+	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
+	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
+	VMOVUPS 128(BX), Z30
+	VANDPS Z29, Z30, Z24
+	VPSHUFB Z24, Z28, Z24
+	VMOVUPS 192(BX), Z31
+	VANDPS Z29, Z31, Z25
+	VPSHUFB Z25, Z28, Z25
+	VBROADCASTSS 392(CX), Z26
+	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
+	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
+	VBROADCASTSS 440(CX), Z26
+	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
+	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
+	VBROADCASTSS 488(CX), Z26
+	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
+	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
+	VBROADCASTSS 536(CX), Z26
+	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
+	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
+	VPSRLD $4, Z30, Z30
+	VANDPS Z29, Z30, Z24
+	VPSHUFB Z24, Z28, Z24
+	VPSRLD $4, Z31, Z31
+	VANDPS Z29, Z31, Z25
+	VPSHUFB Z25, Z28, Z25
+	VBROADCASTSS 396(CX), Z26
+	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
+	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
+	VBROADCASTSS 444(CX), Z26
+	LONG $0x403d8262; WORD $0xd250 // vpdpbusd zmm18, zmm24, zmm26
+	LONG $0x40358262; WORD $0xda50 // vpdpbusd zmm19, zmm25, zmm26
+	VBROADCASTSS 492(CX), Z26
+	LONG $0x403d8262; WORD $0xe250 // vpdpbusd zmm20, zmm24, zmm26
+	LONG $0x40358262; WORD $0xea50 // vpdpbusd zmm21, zmm25, zmm26
+	VBROADCASTSS 540(CX), Z26
+	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
+	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
+	PREFETCHT1 448(R8)
+	VMOVUPS 0(R10), Z24
+	VMULPS word3f000000Z<>(SB), Z24, Z24
+	VMOVUPS 64(R10), Z25
+	VMULPS word3f000000Z<>(SB), Z25, Z25
+	MOVQ (stripCall_sums)(R13), SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
+	ADDQ DI, SI
 	ADDQ DI, SI
 	VBROADCASTSS 416(CX), Z26
 	VMULPS Z26, Z24, Z27
@@ -39615,46 +41591,6 @@ group:
 	VMOVUPS 320(BX), Z31
 	VANDPS Z29, Z31, Z25
 	VPSHUFB Z25, Z28, Z25
-	VBROADCASTSS 44(CX), Z0
-	VMOVAPS Z0, Z1
-	VBROADCASTSS 16(CX), Z26
-	LONG $0x403d9262; WORD $0xc250 // vpdpbusd zmm0, zmm24, zmm26
-	LONG $0x40359262; WORD $0xca50 // vpdpbusd zmm1, zmm25, zmm26
-	VBROADCASTSS 92(CX), Z2
-	VMOVAPS Z2, Z3
-	VBROADCASTSS 64(CX), Z26
-	LONG $0x403d9262; WORD $0xd250 // vpdpbusd zmm2, zmm24, zmm26
-	LONG $0x40359262; WORD $0xda50 // vpdpbusd zmm3, zmm25, zmm26
-	VBROADCASTSS 140(CX), Z4
-	VMOVAPS Z4, Z5
-	VBROADCASTSS 112(CX), Z26
-	LONG $0x403d9262; WORD $0xe250 // vpdpbusd zmm4, zmm24, zmm26
-	LONG $0x40359262; WORD $0xea50 // vpdpbusd zmm5, zmm25, zmm26
-	VBROADCASTSS 188(CX), Z6
-	VMOVAPS Z6, Z7
-	VBROADCASTSS 160(CX), Z26
-	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
-	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
-	VBROADCASTSS 236(CX), Z8
-	VMOVAPS Z8, Z9
-	VBROADCASTSS 208(CX), Z26
-	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
-	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
-	VBROADCASTSS 284(CX), Z10
-	VMOVAPS Z10, Z11
-	VBROADCASTSS 256(CX), Z26
-	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
-	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
-	VBROADCASTSS 332(CX), Z12
-	VMOVAPS Z12, Z13
-	VBROADCASTSS 304(CX), Z26
-	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
-	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
-	VBROADCASTSS 380(CX), Z14
-	VMOVAPS Z14, Z15
-	VBROADCASTSS 352(CX), Z26
-	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
-	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
 	VBROADCASTSS 428(CX), Z16
 	VMOVAPS Z16, Z17
 	VBROADCASTSS 400(CX), Z26
@@ -39675,37 +41611,12 @@ group:
 	VBROADCASTSS 544(CX), Z26
 	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
 	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
-	PREFETCHT1 320(R8)
 	VPSRLD $4, Z30, Z30
 	VANDPS Z29, Z30, Z24
 	VPSHUFB Z24, Z28, Z24
 	VPSRLD $4, Z31, Z31
 	VANDPS Z29, Z31, Z25
 	VPSHUFB Z25, Z28, Z25
-	VBROADCASTSS 20(CX), Z26
-	LONG $0x403d9262; WORD $0xc250 // vpdpbusd zmm0, zmm24, zmm26
-	LONG $0x40359262; WORD $0xca50 // vpdpbusd zmm1, zmm25, zmm26
-	VBROADCASTSS 68(CX), Z26
-	LONG $0x403d9262; WORD $0xd250 // vpdpbusd zmm2, zmm24, zmm26
-	LONG $0x40359262; WORD $0xda50 // vpdpbusd zmm3, zmm25, zmm26
-	VBROADCASTSS 116(CX), Z26
-	LONG $0x403d9262; WORD $0xe250 // vpdpbusd zmm4, zmm24, zmm26
-	LONG $0x40359262; WORD $0xea50 // vpdpbusd zmm5, zmm25, zmm26
-	VBROADCASTSS 164(CX), Z26
-	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
-	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
-	VBROADCASTSS 212(CX), Z26
-	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
-	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
-	VBROADCASTSS 260(CX), Z26
-	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
-	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
-	VBROADCASTSS 308(CX), Z26
-	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
-	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
-	VBROADCASTSS 356(CX), Z26
-	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
-	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
 	VBROADCASTSS 404(CX), Z26
 	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
 	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
@@ -39718,37 +41629,13 @@ group:
 	VBROADCASTSS 548(CX), Z26
 	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
 	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
-	PREFETCHT1 384(R8)
+	PREFETCHT1 512(R8)
 	VMOVUPS 384(BX), Z30
 	VANDPS Z29, Z30, Z24
 	VPSHUFB Z24, Z28, Z24
 	VMOVUPS 448(BX), Z31
 	VANDPS Z29, Z31, Z25
 	VPSHUFB Z25, Z28, Z25
-	VBROADCASTSS 24(CX), Z26
-	LONG $0x403d9262; WORD $0xc250 // vpdpbusd zmm0, zmm24, zmm26
-	LONG $0x40359262; WORD $0xca50 // vpdpbusd zmm1, zmm25, zmm26
-	VBROADCASTSS 72(CX), Z26
-	LONG $0x403d9262; WORD $0xd250 // vpdpbusd zmm2, zmm24, zmm26
-	LONG $0x40359262; WORD $0xda50 // vpdpbusd zmm3, zmm25, zmm26
-	VBROADCASTSS 120(CX), Z26
-	LONG $0x403d9262; WORD $0xe250 // vpdpbusd zmm4, zmm24, zmm26
-	LONG $0x40359262; WORD $0xea50 // vpdpbusd zmm5, zmm25, zmm26
-	VBROADCASTSS 168(CX), Z26
-	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
-	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
-	VBROADCASTSS 216(CX), Z26
-	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
-	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
-	VBROADCASTSS 264(CX), Z26
-	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
-	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
-	VBROADCASTSS 312(CX), Z26
-	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
-	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
-	VBROADCASTSS 360(CX), Z26
-	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
-	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
 	VBROADCASTSS 408(CX), Z26
 	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
 	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
@@ -39761,37 +41648,12 @@ group:
 	VBROADCASTSS 552(CX), Z26
 	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
 	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
-	PREFETCHT1 448(R8)
 	VPSRLD $4, Z30, Z30
 	VANDPS Z29, Z30, Z24
 	VPSHUFB Z24, Z28, Z24
 	VPSRLD $4, Z31, Z31
 	VANDPS Z29, Z31, Z25
 	VPSHUFB Z25, Z28, Z25
-	VBROADCASTSS 28(CX), Z26
-	LONG $0x403d9262; WORD $0xc250 // vpdpbusd zmm0, zmm24, zmm26
-	LONG $0x40359262; WORD $0xca50 // vpdpbusd zmm1, zmm25, zmm26
-	VBROADCASTSS 76(CX), Z26
-	LONG $0x403d9262; WORD $0xd250 // vpdpbusd zmm2, zmm24, zmm26
-	LONG $0x40359262; WORD $0xda50 // vpdpbusd zmm3, zmm25, zmm26
-	VBROADCASTSS 124(CX), Z26
-	LONG $0x403d9262; WORD $0xe250 // vpdpbusd zmm4, zmm24, zmm26
-	LONG $0x40359262; WORD $0xea50 // vpdpbusd zmm5, zmm25, zmm26
-	VBROADCASTSS 172(CX), Z26
-	LONG $0x403d9262; WORD $0xf250 // vpdpbusd zmm6, zmm24, zmm26
-	LONG $0x40359262; WORD $0xfa50 // vpdpbusd zmm7, zmm25, zmm26
-	VBROADCASTSS 220(CX), Z26
-	LONG $0x403d1262; WORD $0xc250 // vpdpbusd zmm8, zmm24, zmm26
-	LONG $0x40351262; WORD $0xca50 // vpdpbusd zmm9, zmm25, zmm26
-	VBROADCASTSS 268(CX), Z26
-	LONG $0x403d1262; WORD $0xd250 // vpdpbusd zmm10, zmm24, zmm26
-	LONG $0x40351262; WORD $0xda50 // vpdpbusd zmm11, zmm25, zmm26
-	VBROADCASTSS 316(CX), Z26
-	LONG $0x403d1262; WORD $0xe250 // vpdpbusd zmm12, zmm24, zmm26
-	LONG $0x40351262; WORD $0xea50 // vpdpbusd zmm13, zmm25, zmm26
-	VBROADCASTSS 364(CX), Z26
-	LONG $0x403d1262; WORD $0xf250 // vpdpbusd zmm14, zmm24, zmm26
-	LONG $0x40351262; WORD $0xfa50 // vpdpbusd zmm15, zmm25, zmm26
 	VBROADCASTSS 412(CX), Z26
 	LONG $0x403d8262; WORD $0xc250 // vpdpbusd zmm16, zmm24, zmm26
 	LONG $0x40358262; WORD $0xca50 // vpdpbusd zmm17, zmm25, zmm26
@@ -39804,7 +41666,6 @@ group:
 	VBROADCASTSS 556(CX), Z26
 	LONG $0x403d8262; WORD $0xf250 // vpdpbusd zmm22, zmm24, zmm26
 	LONG $0x40358262; WORD $0xfa50 // vpdpbusd zmm23, zmm25, zmm26
-	PREFETCHT1 512(R8)
 	PREFETCHT1 576(R8)
 	ADDQ R9, R8
 	VMOVUPS 128(R10), Z24
@@ -39812,85 +41673,13 @@ group:
 	VMOVUPS 192(R10), Z25
 	VMULPS word3f000000Z<>(SB), Z25, Z25
 	MOVQ (stripCall_sums)(R13), SI
-	VBROADCASTSS 32(CX), Z26
-	VMULPS Z26, Z24, Z27
-	VCVTDQ2PS Z0, Z0
-	VFMADD213PS 0(SI), Z27, Z0
-	VMOVUPS Z0, 0(SI)
-	VMULPS Z26, Z25, Z27
-	VCVTDQ2PS Z1, Z1
-	VFMADD213PS 64(SI), Z27, Z1
-	VMOVUPS Z1, 64(SI)
 	ADDQ DI, SI
-	VBROADCASTSS 80(CX), Z26
-	VMULPS Z26, Z24, Z27
-	VCVTDQ2PS Z2, Z2
-	VFMADD213PS 0(SI), Z27, Z2
-	VMOVUPS Z2, 0(SI)
-	VMULPS Z26, Z25, Z27
-	VCVTDQ2PS Z3, Z3
-	VFMADD213PS 64(SI), Z27, Z3
-	VMOVUPS Z3, 64(SI)
 	ADDQ DI, SI
-	VBROADCASTSS 128(CX), Z26
-	VMULPS Z26, Z24, Z27
-	VCVTDQ2PS Z4, Z4
-	VFMADD213PS 0(SI), Z27, Z4
-	VMOVUPS Z4, 0(SI)
-	VMULPS Z26, Z25, Z27
-	VCVTDQ2PS Z5, Z5
-	VFMADD213PS 64(SI), Z27, Z5
-	VMOVUPS Z5, 64(SI)
 	ADDQ DI, SI
-	VBROADCASTSS 176(CX), Z26
-	VMULPS Z26, Z24, Z27
-	VCVTDQ2PS Z6, Z6
-	VFMADD213PS 0(SI), Z27, Z6
-	VMOVUPS Z6, 0(SI)
-	VMULPS Z26, Z25, Z27
-	VCVTDQ2PS Z7, Z7
-	VFMADD213PS 64(SI), Z27, Z7
-	VMOVUPS Z7, 64(SI)
 	ADDQ DI, SI
-	VBROADCASTSS 224(CX), Z26
-	VMULPS Z26, Z24, Z27
-	VCVTDQ2PS Z8, Z8
-	VFMADD213PS 0(SI), Z27, Z8
-	VMOVUPS Z8, 0(SI)
-	VMULPS Z26, Z25, Z27
-	VCVTDQ2PS Z9, Z9
-	VFMADD213PS 64(SI), Z27, Z9
-	VMOVUPS Z9, 64(SI)
 	ADDQ DI, SI
-	VBROADCASTSS 272(CX), Z26
-	VMULPS Z26, Z24, Z27
-	VCVTDQ2PS Z10, Z10
-	VFMADD213PS 0(SI), Z27, Z10
-	VMOVUPS Z10, 0(SI)
-	VMULPS Z26, Z25, Z27
-	VCVTDQ2PS Z11, Z11
-	VFMADD213PS 64(SI), Z27, Z11
-	VMOVUPS Z11, 64(SI)
 	ADDQ DI, SI
-	VBROADCASTSS 320(CX), Z26
-	VMULPS Z26, Z24, Z27
-	VCVTDQ2PS Z12, Z12
-	VFMADD213PS 0(SI), Z27, Z12
-	VMOVUPS Z12, 0(SI)
-	VMULPS Z26, Z25, Z27
-	VCVTDQ2PS Z13, Z13
-	VFMADD213PS 64(SI), Z27, Z13
-	VMOVUPS Z13, 64(SI)
 	ADDQ DI, SI
-	VBROADCASTSS 368(CX), Z26
-	VMULPS Z26, Z24, Z27
-	VCVTDQ2PS Z14, Z14
-	VFMADD213PS 0(SI), Z27, Z14
-	VMOVUPS Z14, 0(SI)
-	VMULPS Z26, Z25, Z27
-	VCVTDQ2PS Z15, Z15
-	VFMADD213PS 64(SI), Z27, Z15
-	VMOVUPS Z15, 64(SI)
 	ADDQ DI, SI
 	VBROADCASTSS 416(CX), Z26
 	VMULPS Z26, Z24, Z27

@@ -48,9 +48,13 @@ type integerTile struct {
 	words []vreg
 }
 
+// integerRun is the most rows whose totals are scaled together. With more, the stores
+// come in a burst that holds up the next products, and cost more than decoding again.
+const integerRun = 5
+
 // dotIntegers emits the kernel of a stripCall. Its sums stay in memory, which leaves registers for more rows.
 func dotIntegers(tile stripTile, codes integerFormat) {
-	m, vectors := tile.machine, len(tile.totals[0])
+	m, all, vectors := tile.machine, tile.totals, len(tile.totals[0])
 	t := integerTile{stripTile: tile, integerFormat: codes, decoded: m.bank(vectors), input: m.vector(), product: m.vector()}
 	switch {
 	case codes.fp4:
@@ -72,19 +76,25 @@ func dotIntegers(tile stripTile, codes integerFormat) {
 		step = m.loaded(step)
 	}
 	codeBytes := columnGroup * vectors * m.lanes * codes.bits / 8
+	runs := (len(all) + integerRun - 1) / integerRun
+	if t.square != nil { // whose codes can be decoded only once
+		runs = 1
+	}
 	group := func(words []vreg) {
 		t.locateScales(scale, position)
-		for quad := range quads {
-			if words != nil {
+		for turn := range runs * quads {
+			run, quad := turn/quads, turn%quads
+			if t.first = run * len(all) / runs; words != nil {
 				t.words = words[quad/2:]
 			}
+			t.totals = all[t.first : (run+1)*len(all)/runs]
 			t.multiply(quad)
-			t.ahead.share(codeBytes+codeBytes*codes.parts/8*(vectors/m.stripVectors), quad, quads) // a strip's scales too
+			t.ahead.share(codeBytes+codeBytes*codes.parts/8*(vectors/m.stripVectors), turn, runs*quads) // a strip's scales too
 			if each := quads / codes.parts; (quad+1)%each == 0 {
 				t.addScaled(scale, quad/each)
 			}
 		}
-		m.advance(imm(len(t.totals)*groupBytes), t.x)
+		m.advance(imm(len(all)*groupBytes), t.x)
 		m.advance(step, position)
 	}
 	m.loop("group", t.groups, 1, func() {
@@ -122,12 +132,14 @@ func (t integerTile) narrow() bool {
 	return t.target == plainAVX2 && t.bits == 4 && 2*t.bias*127*columnGroup/2/t.parts < 1<<15
 }
 
+func (t integerTile) inGroup(row, offset int) string { return at((t.first+row)*groupBytes+offset, t.x) }
+
 // offset addresses what takes the bias out of a row's total for a part of the group.
 func (t integerTile) offset(row, part int) string {
 	if t.parts == 1 {
-		return at(row*groupBytes+groupOffset, t.x)
+		return t.inGroup(row, groupOffset)
 	}
-	return at(row*groupBytes+groupHalfOffsets+4*part, t.x)
+	return t.inGroup(row, groupHalfOffsets+4*part)
 }
 
 // decode sets the weights of four columns.
@@ -167,7 +179,7 @@ func (t integerTile) multiply(quad int) {
 				t.move(total, totals[0])
 			}
 		}
-		if address := at(row*groupBytes+4*quad, t.x); t.square != nil {
+		if address := t.inGroup(row, 4*quad); t.square != nil {
 			t.op("VPDPBUSD.BCST", address, t.machine.name(t.decoded[0]), t.machine.name(totals[0]))
 			continue
 		} else if t.byteDot {
@@ -227,7 +239,7 @@ func (t integerTile) addScaled(scales string, part int) {
 			t.do(addWords, total, total, t.product)
 		}
 		if v == 0 {
-			t.factor(t.input, at(row*groupBytes+groupScale, t.x))
+			t.factor(t.input, t.inGroup(row, groupScale))
 		}
 		t.do(timesFactor, t.product, t.decoded[v], t.input)
 		t.do(toFloats, total, total)

@@ -38,6 +38,7 @@ const inPlaceInputs = 10
 type stripTile struct {
 	machine
 	totals             [][]vreg // by row of x, and vector of the strip
+	first              int      // the row that totals begins with
 	weights, x, groups string
 	sums, apart        string
 	ahead              prefetcher
@@ -69,6 +70,9 @@ func (t stripTile) nextSquare() {
 // eachSum gives emit each total, with the address of its sum.
 func (t stripTile) eachSum(emit func(row, v int, total vreg, sum string)) {
 	t.copy(t.sums, field("stripCall_sums"))
+	for range t.first {
+		t.advance(t.apart, t.sums)
+	}
 	for row, totals := range t.totals {
 		if row > 0 {
 			t.advance(t.apart, t.sums)

@@ -13,7 +13,7 @@ func (a *attention) rounds(k *kernelSet) bool {
 
 // roundedTiles returns rows of whole groups as BF16, in scratch memory.
 func (w *worker) roundedTiles(x matrix) tiles {
-	t := w.dotPairs.tiles(quant.BF16, x.rows, x.cols)
+	t := w.dotPairs.tiles(x.rows, x.cols)
 	t.data = asBytes(w.totals.take(t.values()))
 	for first, count := range evenRuns(t.rows, t.mostRows) {
 		w.roundToTile(t.data[first*t.groups*t.groupBytes:], count, x.slice(first, first+count))

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -49,7 +50,7 @@ func roundedFor(t *testing.T, w *weight, token []float32) []float32 {
 	switch {
 	case w.dots == nil:
 		return token
-	case w.format == quant.BF16:
+	case w.format == quant.BF16 || w.format == quant.FP8:
 		rounded, err := encoded(t, token, len(token), quant.BF16).Floats()
 		require.NoError(t, err)
 		return rounded
@@ -126,8 +127,34 @@ func TestRepackingChangesNoBit(t *testing.T) {
 			}
 		}
 		require.Equal(t, set == AVX512BF16 || set == NEONBF16, repacked[quant.BF16])
+		require.Equal(t, set == AVX512BF16, repacked[quant.FP8])
 		for _, format := range []quant.Format{quant.Int4, quant.MXFP4, quant.NVFP4} {
 			require.Equal(t, set != Portable, repacked[format], format)
+		}
+	})
+}
+
+// Each row has one code among zeros, in another column, and the expected values are E4M3's definition.
+func TestAutoKeepsEveryFP8Value(t *testing.T) {
+	const codes = 256
+	m := quant.Matrix{Format: quant.FP8, Rows: codes, Cols: codes, Data: make([]byte, codes*codes)}
+	m.Scales = quant.Scales{Format: quant.F32, BlockRows: codes, BlockCols: codes, Data: asBytes([]float32{1})}
+	for code := range codes {
+		m.Data[code*codes+code] = byte(code)
+	}
+	eachSet(t, func(t *testing.T, set Instructions) {
+		b := roomy(t, set, 2)
+		for code, got := range multiplied(t, b, slices.Repeat([]float32{1}, codes), loadedAuto(t, b, m, nil)) {
+			exponent, fraction := code>>3&15, float64(code&7)/8
+			want := math.Ldexp(1+fraction, exponent-7)
+			if exponent == 0 {
+				want = math.Ldexp(fraction, -6)
+			}
+			if code&0x7f == 0x7f {
+				require.True(t, math.IsNaN(float64(got)), "code %#x is %v", code, got)
+			} else {
+				require.Equal(t, math.Copysign(want, float64(127-code)), float64(got), "code %#x", code)
+			}
 		}
 	})
 }

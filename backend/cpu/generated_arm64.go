@@ -475,7 +475,7 @@ func roundRowsBF16BFDOT(call *roundCall)
 func pairRowsBF16BFDOT(call *roundCall)
 
 func setBFDOTPairs(k *kernelSet) {
-	k.dotPairs = stripKernels{byRows: []func(*stripCall){dotPairsx1BFDOT, dotPairsx2BFDOT, dotPairsx3BFDOT, dotPairsx4BFDOT, dotPairsx5BFDOT, dotPairsx6BFDOT}}
+	k.dotPairs = stripKernels{bf16: true, byRows: []func(*stripCall){dotPairsx1BFDOT, dotPairsx2BFDOT, dotPairsx3BFDOT, dotPairsx4BFDOT, dotPairsx5BFDOT, dotPairsx6BFDOT}}
 	k.dotCompressed = stripKernels{byRows: []func(*stripCall){dotCompressedx1BFDOT, dotCompressedx2BFDOT, dotCompressedx3BFDOT, dotCompressedx4BFDOT, dotCompressedx5BFDOT, dotCompressedx6BFDOT}}
 	k.compress = compressBFDOT
 	k.roundRows = byFormat[func(*roundCall)]{roundRowsF32BFDOT, roundRowsF16BFDOT, roundRowsBF16BFDOT}

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"math"
 	"math/rand/v2"
-	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -77,7 +76,11 @@ func packedMatrices(t *testing.T, rows, cols int) (all []quant.Matrix) {
 	}
 	inBlocks.Scales.BlockRows, inBlocks.Scales.BlockCols = 8, 128
 	down, across := inBlocks.Blocks()
-	inBlocks.Scales.Data = encoded(t, slices.Repeat([]float32{0x1p-9}, down*across), 1, inBlocks.Scales.Format).Data
+	scales := make([]float32, down*across)
+	for i := range scales {
+		scales[i] = 0x1p-9 / float32(1+i%5)
+	}
+	inBlocks.Scales.Data = encoded(t, scales, 1, inBlocks.Scales.Format).Data
 	if all = append(all, withZeros, shuffled, inBlocks); rows%8 == 0 && cols%8 == 0 {
 		withZeros.Layout = quant.AWQ
 		all = append(all, withZeros)

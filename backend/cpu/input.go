@@ -52,7 +52,7 @@ func (b *Backend) inputFor(x matrix, routed []assignment, w *weight) *input {
 	}
 	switch {
 	case in.dots != nil:
-		in.tiles = in.dots.tiles(w.format, x.rows, x.cols)
+		in.tiles = in.dots.tiles(x.rows, x.cols)
 		in.data = asBytes(b.borrow(1, in.tiles.values()).values)
 	case in.kernels != nil:
 		const skew = 80 // keeps rows whose length is a power of two out of each other's cache sets
@@ -113,7 +113,7 @@ func (in *input) prepare(w *worker, row int) {
 		x = sorted
 	}
 	switch {
-	case in.dots == &w.dotPairs:
+	case in.dots != nil && in.dots.bf16:
 		data, step := in.row(row)
 		w.roundToTile(data, step, asRow(x))
 	case in.dots != nil:

@@ -32,10 +32,10 @@ type kernelSet struct {
 	stripRows                            int
 	transpose                            func(*transposeCall)
 	dotInt8, dotInt4, dotMXFP4, dotNVFP4 stripKernels
-	// Only a set with BF16 dot products has these.
-	dotPairs, dotCompressed stripKernels
-	compress                func(*compressCall)
-	roundRows, pairRows     byFormat[func(*roundCall)]
+	// Only a set with BF16 dot products has these, and dotFP8 only on x86.
+	dotPairs, dotCompressed, dotFP8 stripKernels
+	compress                        func(*compressCall)
+	roundRows, pairRows             byFormat[func(*roundCall)]
 
 	// The kernels below take any length.
 	prefetch func(data []byte)
@@ -138,7 +138,7 @@ type stripCall struct {
 	sumsBytes  int // to a row
 	groups     int
 	stride     int // of the weights' rows, if they are read in place
-	// Integer weights have rows of scales. The top half of the position counts them, and it
+	// Weights other than BF16 have rows of scales. The top half of the position counts them, and it
 	// takes a step with each group of columns.
 	scales                   *float32
 	scalePosition, scaleStep int64

@@ -10,7 +10,7 @@ func availableKernels() []*kernelSet {
 	// F16C is not reported by itself; every processor with these has it.
 	if x := &cpu.X86; x.HasAVX2 && x.HasFMA && x.HasBMI2 {
 		if x.HasAVX512F && x.HasAVX512BW && x.HasAVX512DQ && x.HasAVX512VL {
-			if x.HasAVX512VNNI && x.HasAVX512BF16 {
+			if x.HasAVX512VNNI && x.HasAVX512VBMI && x.HasAVX512BF16 {
 				sets = append(sets, avx512BF16Kernels())
 			}
 			sets = append(sets, avx512Kernels(x.HasAVX512VNNI))

@@ -35,7 +35,7 @@ func (k *kernelSet) plannedStrips(w *weight) *strips {
 	case w.rows < k.stripRows:
 	case p == nil:
 		return &strips{stripBytes: codeBytes / pairVectors * compressedVectors}
-	case p.Zeros == nil && p.Cols%columnGroup == 0 && p.Scales.BlockRows == 1:
+	case p.Zeros == nil && p.Cols%columnGroup == 0:
 		_, across := p.Blocks()
 		scaleBytes := roundUp(across*k.stripRows*p.Scales.Format.FloatBytes(), 4*k.lanes)
 		return &strips{stripBytes: scaleBytes + codeBytes, scaleBytes: scaleBytes, scaleFormat: p.Scales.Format}
@@ -153,7 +153,7 @@ func (w *worker) fillStrip(whole *weight, i int) {
 		_, blocks := p.Strides()
 		size := s.scaleFormat.FloatBytes()
 		for row := range rows.rows {
-			copyStrided(strip[row*size:], w.stripRows*size, p.Scales.Data[(from+row)*blocks*size:], size, across, size)
+			copyStrided(strip[row*size:], w.stripRows*size, p.Scales.Data[(from+row)/p.Scales.BlockRows*blocks*size:], size, across, size)
 		}
 		return
 	}

@@ -29,17 +29,21 @@ type stripKernels struct {
 	byRows []func(*stripCall)
 	// These transpose in registers, and take one vector of stored rows. They read whole vectors of each.
 	inPlace []func(*stripCall)
+	bf16    bool  // x is BF16, and not 8-bit
 	bias    int32 // that the kernels add to each integer weight
 }
 
 // forStrips returns the kernels that multiply a matrix by rounded activations, or nil.
 func (k *kernelSet) forStrips(m quant.Matrix) *stripKernels {
-	wholeGroups := m.Scales.BlockCols%columnGroup == 0 || m.Scales.BlockCols >= m.Cols
+	const fp8RunCols = 4 * columnGroup // that take one scale in the kernel
+	scaledBy := func(cols int) bool { return m.Scales.BlockCols%cols == 0 || m.Scales.BlockCols >= m.Cols }
 	switch {
 	case k.transpose == nil:
 	case m.Format == quant.BF16 && k.dotPairs.byRows != nil:
 		return &k.dotPairs
-	case m.Format == quant.Int4 && wholeGroups:
+	case m.Format == quant.FP8 && k.dotFP8.byRows != nil && scaledBy(fp8RunCols) && m.Cols%columnGroup == 0: // junk past a row's end might be NaN
+		return &k.dotFP8
+	case m.Format == quant.Int4 && scaledBy(columnGroup):
 		return &k.dotInt4
 	case m.Format == quant.MXFP4:
 		return &k.dotMXFP4
@@ -54,7 +58,7 @@ func groupWords(format quant.Format) int {
 	switch format {
 	case quant.BF16:
 		return columnGroup / 2
-	case quant.Int8:
+	case quant.Int8, quant.FP8:
 		return columnGroup / 4
 	}
 	return columnGroup / 8
@@ -68,9 +72,9 @@ type tiles struct {
 	mostRows                 int
 }
 
-func (k *stripKernels) tiles(format quant.Format, rows, cols int) tiles {
+func (k *stripKernels) tiles(rows, cols int) tiles {
 	t := tiles{rows: rows, groups: ceilDiv(cols, columnGroup), groupBytes: int(unsafe.Sizeof(int8Group{})), mostRows: len(k.byRows)}
-	if format == quant.BF16 {
+	if k.bf16 {
 		t.groupBytes = 2 * columnGroup
 	}
 	return t

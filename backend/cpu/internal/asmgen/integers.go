@@ -1,7 +1,5 @@
 package main
 
-import "math/bits"
-
 // These mirror the layout of an int8Group in package cpu.
 const (
 	quads = columnGroup / 4
@@ -116,15 +114,6 @@ func dotIntegers(tile stripTile, codes integerFormat) {
 		m.label("done")
 	}
 	t.ahead.save()
-}
-
-// locateScales points dst at the scales whose number is in the top half of position.
-func (t integerTile) locateScales(dst, position string) {
-	t.copy(dst, position)
-	t.op(t.either("SHRQ", "LSR"), "$32", dst)
-	t.op(t.either("SHLQ", "LSL"), imm(bits.TrailingZeros(uint(4*t.stripRows()))), dst)
-	t.copy(t.scratch(), field("stripCall_scales"))
-	t.advance(t.scratch(), dst)
 }
 
 // narrow reports that totals are kept as two 16-bit halves, which AVX2 adds to faster. They must fit.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"math/bits"
 	"slices"
 )
 
@@ -81,6 +82,15 @@ func (t stripTile) eachSum(emit func(row, v int, total vreg, sum string)) {
 			emit(row, v, total, at(v*t.vectorBytes(), t.sums))
 		}
 	}
+}
+
+// locateScales points dst at the scales whose number is in the top half of position.
+func (t stripTile) locateScales(dst, position string) {
+	t.copy(dst, position)
+	t.op(t.either("SHRQ", "LSR"), "$32", dst)
+	t.op(t.either("SHLQ", "LSL"), imm(bits.TrailingZeros(uint(4*t.stripRows()))), dst)
+	t.copy(t.scratch(), field("stripCall_scales"))
+	t.advance(t.scratch(), dst)
 }
 
 func prefetchAll(f *file, t target) {

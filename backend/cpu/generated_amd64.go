@@ -1036,6 +1036,21 @@ func dotFP8Pairsx5AVX512(call *stripCall)
 func dotFP8Pairsx6AVX512(call *stripCall)
 
 //go:noescape
+func dotFP8PairsInPlacex1AVX512(call *stripCall)
+
+//go:noescape
+func dotFP8PairsInPlacex2AVX512(call *stripCall)
+
+//go:noescape
+func dotFP8PairsInPlacex3AVX512(call *stripCall)
+
+//go:noescape
+func dotFP8PairsInPlacex4AVX512(call *stripCall)
+
+//go:noescape
+func dotFP8PairsInPlacex5AVX512(call *stripCall)
+
+//go:noescape
 func compressAVX512(call *compressCall)
 
 //go:noescape
@@ -1059,7 +1074,7 @@ func pairRowsBF16AVX512(call *roundCall)
 func setAVX512Pairs(k *kernelSet) {
 	k.dotPairs = stripKernels{bf16: true, byRows: []func(*stripCall){dotPairsx1AVX512, dotPairsx2AVX512, dotPairsx3AVX512, dotPairsx4AVX512, dotPairsx5AVX512, dotPairsx6AVX512, dotPairsx7AVX512, dotPairsx8AVX512, dotPairsx9AVX512, dotPairsx10AVX512, dotPairsx11AVX512, dotPairsx12AVX512}, inPlace: []func(*stripCall){dotPairsInPlacex1AVX512, dotPairsInPlacex2AVX512, dotPairsInPlacex3AVX512, dotPairsInPlacex4AVX512, dotPairsInPlacex5AVX512, dotPairsInPlacex6AVX512, dotPairsInPlacex7AVX512, dotPairsInPlacex8AVX512, dotPairsInPlacex9AVX512, dotPairsInPlacex10AVX512}}
 	k.dotCompressed = stripKernels{byRows: []func(*stripCall){dotCompressedx1AVX512, dotCompressedx2AVX512, dotCompressedx3AVX512, dotCompressedx4AVX512, dotCompressedx5AVX512, dotCompressedx6AVX512, dotCompressedx7AVX512, dotCompressedx8AVX512, dotCompressedx9AVX512, dotCompressedx10AVX512, dotCompressedx11AVX512, dotCompressedx12AVX512}}
-	k.dotFP8 = stripKernels{bf16: true, byRows: []func(*stripCall){dotFP8Pairsx1AVX512, dotFP8Pairsx2AVX512, dotFP8Pairsx3AVX512, dotFP8Pairsx4AVX512, dotFP8Pairsx5AVX512, dotFP8Pairsx6AVX512}}
+	k.dotFP8 = stripKernels{bf16: true, byRows: []func(*stripCall){dotFP8Pairsx1AVX512, dotFP8Pairsx2AVX512, dotFP8Pairsx3AVX512, dotFP8Pairsx4AVX512, dotFP8Pairsx5AVX512, dotFP8Pairsx6AVX512}, inPlace: []func(*stripCall){dotFP8PairsInPlacex1AVX512, dotFP8PairsInPlacex2AVX512, dotFP8PairsInPlacex3AVX512, dotFP8PairsInPlacex4AVX512, dotFP8PairsInPlacex5AVX512}}
 	k.compress = compressAVX512
 	k.roundRows = byFormat[func(*roundCall)]{roundRowsF32AVX512, roundRowsF16AVX512, roundRowsBF16AVX512}
 	k.pairRows = byFormat[func(*roundCall)]{pairRowsF32AVX512, pairRowsF16AVX512, pairRowsBF16AVX512}

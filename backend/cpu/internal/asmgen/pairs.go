@@ -11,10 +11,10 @@ const (
 // pairs adds the BF16 kernels to a file, with a function that puts them in a kernelSet.
 func pairs(f *file, t target) *file {
 	table := fmt.Sprintf("func set%sPairs(k *kernelSet) {\n", t.suffix)
-	table += "k.dotPairs = stripKernels{bf16: true, " + stripFamilies(f, t, "dotPairs", true, func(tile stripTile) { dotPairs(tile, false) }) + "}\n"
-	table += "k.dotCompressed = stripKernels{" + stripFamilies(f, t, "dotCompressed", false, func(tile stripTile) { dotPairs(tile, true) }) + "}\n"
+	table += "k.dotPairs = stripKernels{bf16: true, " + stripFamilies(f, t, "dotPairs", true, 1, func(tile stripTile) { dotPairs(tile, false) }) + "}\n"
+	table += "k.dotCompressed = stripKernels{" + stripFamilies(f, t, "dotCompressed", false, 1, func(tile stripTile) { dotPairs(tile, true) }) + "}\n"
 	if t.isa == avx512 {
-		table += "k.dotFP8 = stripKernels{bf16: true, byRows: " + f.callKernels(t, "dotFP8Pairs", "stripCall", 1, fp8Inputs, dotFP8) + "}\n"
+		table += "k.dotFP8 = stripKernels{bf16: true, " + stripFamilies(f, t, "dotFP8Pairs", true, 2, dotFP8) + "}\n"
 	}
 	table += "k.compress = " + f.callKernel(t, "compress"+t.suffix, "compressCall", compress) + "\n"
 	var round, pair string

@@ -16,15 +16,16 @@ func strips(f *file, t, base target) {
 	table := fmt.Sprintf("func set%sStrips(k *kernelSet) {\nk.stripRows, k.transpose, k.prefetch = %d, transpose%s, prefetch%[3]s\n", t.suffix, t.stripRows(), base.suffix)
 	for _, codes := range integerFormats {
 		table += fmt.Sprintf("k.dot%s = stripKernels{bias: %d, %s}\n", codes.name, codes.biasOn(t),
-			stripFamilies(f, t, "dot"+codes.name, codes.bits == 4, func(tile stripTile) { dotIntegers(tile, codes) }))
+			stripFamilies(f, t, "dot"+codes.name, codes.bits == 4, 1, func(tile stripTile) { dotIntegers(tile, codes) }))
 	}
 	f.declarations.WriteString(table + "}\n\n")
 }
 
 // stripFamilies emits a kernel for each number of rows, and returns their lists as fields of a stripKernels.
-func stripFamilies(f *file, t target, kind string, inPlaceToo bool, body func(stripTile)) string {
+// The body takes so many registers for each total.
+func stripFamilies(f *file, t target, kind string, inPlaceToo bool, registers int, body func(stripTile)) string {
 	list := func(kind string, most int, inPlace bool) string {
-		return f.callKernels(t, kind, "stripCall", 1, most, func(m machine, rows int) { body(newStripTile(m, rows, inPlace)) })
+		return f.callKernels(t, kind, "stripCall", 1, most/registers, func(m machine, rows int) { body(newStripTile(m, rows, inPlace)) })
 	}
 	fields := "byRows: " + list(kind, t.stripInputs, false)
 	if inPlaceToo && t.isa == avx512 { // others have too few registers, or transpose at little cost

@@ -1,10 +1,10 @@
 // Package cpu is a [backend.Backend] on the processor, with generated AVX2,
 // AVX-512 and NEON kernels and a portable twin, chosen at run time.
 //
-// Weights are multiplied where they lie, so a mapped checkpoint is neither read
-// at load nor copied. Activations are float32, and no weight is rounded unless
-// [backend.LoadOptions] asks for it. Instruction sets sum in different orders,
-// so their last bits differ from each other.
+// Weights are multiplied where they lie, so a mapped checkpoint is not read at
+// load and may be larger than memory. Nothing is rounded, and no weight moves into
+// a faster layout, unless [backend.LoadOptions] allows it. Instruction sets sum in
+// different orders, so their last bits differ from each other.
 package cpu
 
 import (

@@ -32,7 +32,7 @@ func (e *Eagle) Propose(ctx context.Context, queries []speculative.Query) []spec
 			continue
 		}
 		chain := eagleChain{&growth{query: query, proposal: &proposals[i]}, s}
-		if chain.startTree(&s.memory, &e.calibration); chain.finish() {
+		if chain.startTree(&s.memory, &e.calibration, true); chain.finish() {
 			continue
 		}
 		place, err := s.placeBacklog()
@@ -59,11 +59,11 @@ func (e *Eagle) Propose(ctx context.Context, queries []speculative.Query) []spec
 	return proposals
 }
 
-// grow draws a token for each chain from its row of outputs. It returns the chains
+// grow draws from each chain's rows of outputs. It returns the chains
 // that want more, and replaces outputs with those of their new tokens.
 func (e *Eagle) grow(ctx context.Context, chains []eagleChain, outputs *backend.Tensor) ([]eagleChain, error) {
 	b := e.weights.Backend
-	logits := b.Alloc(len(chains), len(e.logits))
+	logits := b.Alloc(outputs.Rows, len(e.logits))
 	defer b.Free(logits)
 	e.net.Predict(logits, *outputs)
 	picks, err := e.pick(ctx, chains, logits)
@@ -74,22 +74,25 @@ func (e *Eagle) grow(ctx context.Context, chains []eagleChain, outputs *backend.
 	var growing []eagleChain
 	var rows, tokens []int
 	var batch []cache.Rows
-	for i, chain := range chains {
-		if picks[i] >= 0 {
-			chain.add(picks[i], nil)
+	end := 0
+	for _, chain := range chains {
+		first := end
+		if end += chain.outputs(); picks[first] >= 0 {
+			chain.add(picks[first], nil)
 		} else {
-			chain.proposal.Err = e.draw(ctx, chain, logits.Slice(i, i+1))
+			chain.proposal.Err = e.draw(ctx, chain, logits.Slice(first, end))
 		}
 		if chain.finish() {
 			continue
 		}
-		path := chain.path()
-		place, err := chain.sequence.cached.Extend(path[len(path)-1:], []int{len(path) - 2}, 0)
+		place, err := chain.sequence.cached.Extend(chain.tokens, chain.parents, 0)
 		if chain.proposal.Err = err; err != nil {
 			continue
 		}
-		growing, rows, batch = append(growing, chain), append(rows, i), append(batch, place)
-		tokens = append(tokens, path[len(path)-1])
+		growing, tokens, batch = append(growing, chain), append(tokens, chain.tokens...), append(batch, place)
+		for _, output := range chain.from {
+			rows = append(rows, first+output)
+		}
 	}
 	if len(growing) > 0 {
 		states := b.Alloc(len(rows), outputs.Cols)
@@ -101,18 +104,19 @@ func (e *Eagle) grow(ctx context.Context, chains []eagleChain, outputs *backend.
 	return growing, nil
 }
 
-// pick waits for the logits, and returns each chain's token, or -1 where the host must draw it.
+// pick waits for the logits, and returns each row's token, or -1 where the host must draw it.
 func (e *Eagle) pick(ctx context.Context, chains []eagleChain, logits backend.Tensor) ([]int, error) {
-	picks, asked := nn.Picks{Tokens: e.net.TokenMap.Vector}, make([]bool, len(chains))
-	for i, chain := range chains {
+	picks, asked, row := nn.Picks{Tokens: e.net.TokenMap.Vector}, make([]bool, logits.Rows), 0
+	for _, chain := range chains {
 		var rule speculative.PickRule
-		if rule, asked[i] = chain.rule(); asked[i] {
+		if rule, asked[row] = chain.rule(); asked[row] {
 			rule.Temperature /= float64(e.config.LogitScale)
-			picks.Ask(i, rule)
+			picks.Ask(row, rule)
 		}
+		row += chain.outputs()
 	}
 	picked, err := picks.Wait(ctx, e.weights, logits)
-	tokens := slices.Repeat([]int{-1}, len(chains))
+	tokens := slices.Repeat([]int{-1}, logits.Rows)
 	for i, token := range picked {
 		if asked[i] {
 			tokens[i] = token
@@ -122,13 +126,18 @@ func (e *Eagle) pick(ctx context.Context, chains []eagleChain, logits backend.Te
 }
 
 func (e *Eagle) draw(ctx context.Context, chain eagleChain, logits backend.Tensor) error {
-	if err := e.weights.Backend.Read(ctx, logits, e.logits); err != nil {
-		return err
-	}
-	if scale := e.config.LogitScale; scale != 1 {
-		for i := range e.logits {
-			e.logits[i] *= scale
+	for output := range logits.Rows {
+		if err := e.weights.Backend.Read(ctx, logits.Slice(output, output+1), e.logits); err != nil {
+			return err
+		}
+		if scale := e.config.LogitScale; scale != 1 {
+			for i := range e.logits {
+				e.logits[i] *= scale
+			}
+		}
+		if err := chain.draw(output, e.logits, e.net.TokenMap.IDs); err != nil {
+			return err
 		}
 	}
-	return chain.draw(e.logits, e.net.TokenMap.IDs)
+	return nil
 }

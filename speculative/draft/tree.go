@@ -9,8 +9,10 @@ import (
 )
 
 const (
-	// siblings is the most guesses of the draft's at one position.
-	siblings = 3
+	// siblings is the most guesses of the draft's after one node, and beamWidth the most nodes that one of its passes follows.
+	siblings, beamWidth = 6, 4
+	// rowShare is what following one more node is taken to add to the price of the draft's pass.
+	rowShare = 0.1
 	// The continuation of so long a match is copied without asking the draft, while it is right so often. It starts at copyPrior.
 	copyFrom, copyChance, copyPrior = 12, 0.85, 0.9
 	// lookahead is the most steps that are judged together, since a row's price need not be even.
@@ -19,26 +21,26 @@ const (
 	optimism = 0.3
 )
 
-// A tree is a proposal that grows under [speculative.Prices]. The draft follows only its likeliest
-// path. The other leaves are its runners-up and the continuation, which is what followed the same tokens
-// earlier in the text.
+// A tree is a proposal that grows under [speculative.Prices], by beam search. A node's children are the
+// draft's guesses and the continuation, which is what followed the same tokens earlier in the text.
 type tree struct {
 	query        speculative.Query
 	memory       *memory
 	calibration  *calibration
-	nodes        []node
-	path         []int // the tokens of the likeliest path
-	leaf         int   // its last node
-	steps        int
-	matched      int // tokens up to the leaf that occurred before, where the continuation followed
 	continuation []int
-	copied       int // tokens of the continuation that the path holds
+	// beam holds the nodes that the draft's pass follows, and fresh their children.
+	nodes, beam, fresh []*node
+	steps, followed    int
+	branches           bool // the draft can follow several nodes
 }
 
 type node struct {
-	token, parent int
-	// chance is that of the whole path to it being accepted.
+	parent *node
+	path   []int // the tokens from the root to it
+	// chance is that of the whole path being accepted.
 	chance float64
+	// matched counts the tokens up to it that occurred before, where the continuation followed. The whole path is then a copy of that.
+	matched int
 }
 
 // A memory is what one sequence keeps from tree to tree. The zero value is ready.
@@ -46,117 +48,129 @@ type memory struct {
 	index *suffixIndex
 	// The last tree began after so many tokens.
 	start      int
-	path       []int
 	candidates []candidate
 }
 
-// A candidate is a guess that follows so many tokens of a path.
+// A candidate is a guess that follows a path.
 type candidate struct {
-	after, token int
-	chance       float64
-	rate         *depth.Rate // learns whether it was right
+	after  []int
+	token  int
+	chance float64
+	rate   *depth.Rate // learns whether it was right
 }
 
 // newTree first learns from the last one, whose outcome the query's text shows.
-func newTree(query speculative.Query, m *memory, c *calibration) *tree {
+func newTree(query speculative.Query, m *memory, c *calibration, branches bool) *tree {
 	since := query.Tokens[min(m.start, len(query.Tokens)):]
 	for _, g := range m.candidates {
-		if g.after < len(since) && slices.Equal(m.path[:g.after], since[:g.after]) {
-			g.rate.Count(g.token == since[g.after])
+		if length := len(g.after); length < len(since) && slices.Equal(g.after, since[:length]) {
+			g.rate.Count(g.token == since[length])
 		}
 	}
 	if m.index == nil || m.index.length() > len(query.Tokens) {
 		m.index = newSuffixIndex()
 	}
 	m.index.update(query.Tokens)
-	m.start, m.path, m.candidates = len(query.Tokens), nil, m.candidates[:0]
+	m.start, m.candidates = len(query.Tokens), m.candidates[:0]
 	matched, end := m.index.longestMatch()
-	return &tree{query: query, memory: m, calibration: c, leaf: speculative.Root, matched: matched, continuation: query.Tokens[end:]}
+	root := &node{chance: 1, matched: matched}
+	return &tree{query: query, memory: m, calibration: c, continuation: query.Tokens[end:], fresh: []*node{root}, branches: branches}
 }
 
-func (t *tree) pathChance() float64 {
-	if t.leaf == speculative.Root {
-		return 1
-	}
-	return t.nodes[t.leaf].chance
-}
-
-// lookup returns what the earlier text suggests after the path. That text may have a period.
-func (t *tree) lookup() int {
-	if t.matched < leastMatch {
+// lookup returns what the earlier text suggests after a node. That text may have a period.
+func (t *tree) lookup(n *node) int {
+	if n.matched < leastMatch {
 		return -1
 	}
-	return t.continuation[t.copied%len(t.continuation)]
+	return t.continuation[len(n.path)%len(t.continuation)]
 }
 
-// wantsStep reports whether running the draft on the path is likely to pay. Within a long match, it finishes the tree without.
-func (t *tree) wantsStep() bool {
-	if t.matched >= copyFrom && t.calibration.copied(t.lookup()).chance >= copyChance {
-		for len(t.path) < t.query.Budget {
-			t.extend([]candidate{t.calibration.copied(t.lookup())})
-		}
+// chooseBeam reports whether another pass of the draft is likely to pay. Within a long match, it finishes the tree without.
+func (t *tree) chooseBeam() bool {
+	if len(t.fresh) == 0 {
+		return false
 	}
-	if len(t.path) >= t.query.Budget || t.pathChance() == 0 {
+	slices.SortStableFunc(t.fresh, byChance)
+	lead, others := t.fresh[0], t.fresh[1:]
+	if lead.matched >= copyFrom && t.calibration.copied(t.lookup(lead)).chance >= copyChance {
+		for len(lead.path) < t.query.Budget {
+			lead = t.extend(lead, []candidate{t.calibration.copied(t.lookup(lead))})[0]
+		}
+		return false
+	}
+	// The draft has room for no more rows than the target.
+	room := t.query.Budget - t.followed
+	if room <= 0 || lead.chance == 0 {
 		return false
 	}
 	next := t.calibration.best.Acceptance()
+	next += optimism * next * (1 - next)
 	_, now := t.best(t.chances())
-	chances, chance := t.chances(), t.pathChance()
-	for steps := 1.0; steps <= lookahead; steps++ {
-		chance *= next + optimism*next*(1-next)
-		chances = append(chances, chance)
-		if _, then := t.best(chances); t.steps == 0 || then-steps*t.query.Prices.Pass > now {
+	chances, price := append(t.chances(), lead.chance*next), t.query.Prices.Pass
+	_, then := t.best(chances)
+	t.beam, t.fresh = []*node{lead}, nil
+	for _, n := range others {
+		wider := append(slices.Clone(chances), n.chance*next)
+		_, gain := t.best(wider)
+		if !t.branches || len(t.beam) == min(beamWidth, room) || gain-then <= rowShare*price {
+			break
+		}
+		t.beam, chances, then, now = append(t.beam, n), wider, gain, now+rowShare*price
+	}
+	for steps, chance := 1.0, lead.chance*next; steps <= lookahead; steps++ {
+		if _, then := t.best(chances); t.steps == 0 || then-steps*price > now {
+			t.steps, t.followed = t.steps+1, t.followed+len(t.beam)
 			return true
 		}
+		chance *= next
+		chances = append(chances, chance)
 	}
 	return false
 }
 
-// step adds the draft's guesses after the path, from its logits; see [speculative.Sampler.Rank].
-func (t *tree) step(logits []float32, ids []int) error {
-	guesses, err := t.query.Sampler.Rank(logits, ids, t.path, siblings)
-	lookup := t.lookup()
+func byChance(a, b *node) int { return cmp.Compare(b.chance, a.chance) }
+
+// step adds the draft's guesses after a node of the beam, from its logits; see [speculative.Sampler.Rank].
+func (t *tree) step(n *node, logits []float32, ids []int) error {
+	guesses, err := t.query.Sampler.Rank(logits, ids, n.path, siblings)
+	lookup := t.lookup(n)
 	if lookup >= 0 && !slices.ContainsFunc(guesses, func(g speculative.Guess) bool { return g.ID == lookup }) {
 		guesses = append(guesses, speculative.Guess{ID: lookup})
 	}
-	if t.matched >= copyFrom {
-		t.remember(t.calibration.copied(lookup))
+	if n.matched >= copyFrom {
+		t.remember(n, t.calibration.copied(lookup))
 	}
 	var candidates []candidate
 	for _, g := range guesses {
-		candidates = append(candidates, t.calibration.guess(g.ID, g.Share, t.matched, g.ID == lookup))
+		candidates = append(candidates, t.calibration.guess(g.ID, g.Share, n.matched, g.ID == lookup))
 	}
-	if t.steps++; len(candidates) == 0 {
-		t.query.Budget = len(t.path)
-		return err
+	if len(candidates) > 0 {
+		slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Compare(b.chance, a.chance) })
+		t.calibration.best.Add(candidates[0].chance)
+		t.fresh = append(t.fresh, t.extend(n, candidates)...)
 	}
-	slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Compare(b.chance, a.chance) })
-	t.calibration.best.Add(candidates[0].chance)
-	t.extend(candidates)
 	return err
 }
 
-// remember keeps a candidate that follows the path, so that the next tree can learn from it.
-func (t *tree) remember(c candidate) {
-	c.after = len(t.path)
+// remember keeps a candidate that follows a node, so that the next tree can learn from it.
+func (t *tree) remember(n *node, c candidate) {
+	c.after = n.path
 	t.memory.candidates = append(t.memory.candidates, c)
 }
 
-// extend adds candidates after the path, and the first becomes part of it.
-func (t *tree) extend(candidates []candidate) {
+// extend adds candidates after a node, or only the first if the target takes no trees, and returns the new nodes.
+func (t *tree) extend(parent *node, candidates []candidate) []*node {
 	first := len(t.nodes)
 	for i, c := range candidates {
-		if t.remember(c); i == 0 || t.query.Trees {
-			t.nodes = append(t.nodes, node{c.token, t.leaf, t.pathChance() * c.chance})
+		if t.remember(parent, c); i == 0 || t.query.Trees {
+			n := &node{parent: parent, path: append(slices.Clip(parent.path), c.token), chance: parent.chance * c.chance}
+			if c.token == t.lookup(parent) {
+				n.matched = parent.matched + 1
+			}
+			t.nodes = append(t.nodes, n)
 		}
 	}
-	if candidates[0].token == t.lookup() {
-		t.matched, t.copied = t.matched+1, t.copied+1
-	} else {
-		t.matched = 0
-	}
-	t.leaf, t.path = first, append(t.path, candidates[0].token)
-	t.memory.path = t.path
+	return t.nodes[first:]
 }
 
 func (t *tree) chances() (chances []float64) {
@@ -180,12 +194,10 @@ func (t *tree) best(chances []float64) (count int, gain float64) {
 
 // propose keeps the nodes that pay. None is likelier than its parent, so they form a tree.
 func (t *tree) propose(p *speculative.Proposal) {
-	order := speculative.Chain(0, len(t.nodes))
-	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(t.nodes[b].chance, t.nodes[a].chance) })
+	slices.SortStableFunc(t.nodes, byChance)
 	count, _ := t.best(t.chances())
-	kept := order[:count]
-	for _, i := range kept {
-		p.Tokens, p.Parents = append(p.Tokens, t.nodes[i].token), append(p.Parents, slices.Index(kept, t.nodes[i].parent))
+	for _, n := range t.nodes[:count] {
+		p.Tokens, p.Parents = append(p.Tokens, n.path[len(n.path)-1]), append(p.Parents, slices.Index(t.nodes, n.parent))
 	}
 	p.Passes = t.steps
 }

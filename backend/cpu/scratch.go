@@ -13,6 +13,8 @@ type scratch struct {
 	compressCall  compressCall
 	roundCall     roundCall
 
+	stripEnd uintptr // of the last one that was multiplied, where the prefetches have gone on
+
 	partial, results, inputs, scores, outputs floats
 	scales, totals, expanded, halves          floats
 	recurrence, piece, stripScales            floats

@@ -159,10 +159,14 @@ func (w *weight) scaleStep() int64 {
 
 // multiplyStrip takes a strip that the weight keeps.
 func (w *worker) multiplyStrip(sums matrix, whole *weight, i int, x *tiles, ahead []byte) {
-	const distance = 4 << 10 // bytes that cover the memory's latency
 	s, kernels, turns, c := whole.strips, whole.dots, x.groups, &w.stripCall
 	strip := s.strip(i)
-	c.weights, c.groups = &strip[s.scaleBytes], x.groups
+	// So many bytes cover the memory's latency. More rows leave less time to catch up after a delay, while fewer would waste what is fetched past the end.
+	distance := s.scaleBytes + (3+min(x.rows, x.mostRows))<<10
+	if address(strip) != w.stripEnd {
+		w.prefetch(strip[:min(len(strip), distance)])
+	}
+	c.weights, c.groups, w.stripEnd = &strip[s.scaleBytes], x.groups, address(strip)+uintptr(len(strip))
 	if s.patches != nil {
 		kernels, turns = &w.dotCompressed, x.groups*w.blocksInGroup()
 		c.highBytes, c.patches = s.highBytes, &s.patches[i][0]
@@ -172,7 +176,7 @@ func (w *worker) multiplyStrip(sums matrix, whole *weight, i int, x *tiles, ahea
 		c.scales, c.scalePosition, c.scaleStep = &scales[0], 0, whole.scaleStep()
 	}
 	if x.rows <= x.mostRows {
-		c.ahead = lookahead{address: address(strip) + uintptr(s.scaleBytes+distance), step: ceilDiv(len(strip), turns)}
+		c.ahead = lookahead{address: address(strip) + uintptr(distance), step: ceilDiv(len(strip), turns)}
 	} else {
 		c.ahead = newLookahead(ahead, 1, turns*x.count())
 	}

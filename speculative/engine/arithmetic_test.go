@@ -12,6 +12,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/cpu"
+	"github.com/eaglet/eaglet/backend/op"
 	"github.com/eaglet/eaglet/backend/parallel"
 	"github.com/eaglet/eaglet/internal/testkit/fixture"
 	"github.com/eaglet/eaglet/quant"
@@ -77,6 +78,9 @@ func (a *auditor) MatMul(x backend.Tensor, products ...backend.Product) {
 	}
 }
 
+func (a *auditor) Ops() []op.Op  { return a.Backend.(op.Runner).Ops() }
+func (a *auditor) RunOp(o op.Op) { op.Run(a.Backend, o) }
+
 func (a *auditor) Embed(dst backend.Tensor, table backend.Weight, ids []int) {
 	a.Backend.Embed(dst, table.(*auditedWeight).Weight, ids)
 }
@@ -139,6 +143,14 @@ func TestArithmeticReachesTheBackend(t *testing.T) {
 		require.Equal(t, map[backend.Arithmetic]int{auto: 2}, a.caches)
 		require.Equal(t, 4+5, a.products[""], "a router in each mixture, and kv_b_proj in each layer")
 		require.Positive(t, a.products[auto])
+	})
+
+	t.Run("no keys or values in a mixture with grouped attention", func(t *testing.T) {
+		for model, want := range map[string]int{"granite-moe": 2*3 + 3, "qwen3-moe": 2*4 + 3} {
+			a := newAuditor(t, fixture.CPU(t, cpu.Options{}))
+			a.run(fixture.Path(model), engine.Options{Backend: a}, 3, 1)
+			require.Equal(t, want, a.products[""], "two projections in each layer, and the routers")
+		}
 	})
 
 	t.Run("another process", func(t *testing.T) {

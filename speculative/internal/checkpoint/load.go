@@ -13,6 +13,11 @@ func (w *Weights) Load(at placement.Place, l Linear, quantize quant.Format) back
 	return w.load(at, l, backend.LoadOptions{Quantize: quantize, Activations: l.Activations, Arithmetic: w.Arithmetic})
 }
 
+// LoadUnrounded is Load with float32 arithmetic, whatever the model's.
+func (w *Weights) LoadUnrounded(at placement.Place, l Linear, quantize quant.Format) backend.Weight {
+	return w.load(at, l, backend.LoadOptions{Quantize: quantize, Activations: l.Activations})
+}
+
 // LoadExact puts a module on the backend as it is stored, and leaves its activations alone.
 func (w *Weights) LoadExact(at placement.Place, l Linear) backend.Weight {
 	return w.load(at, l, backend.LoadOptions{})

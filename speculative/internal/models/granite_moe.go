@@ -43,7 +43,7 @@ func (c *graniteMoEConfig) routing() backend.Routing {
 // Load implements [Target].
 func (c *graniteMoEConfig) Load(m nn.Module) Network {
 	attention := c.attention(c.AttentionBias)
-	attention.Scale, attention.OutputScale = c.AttentionMultiplier, c.ResidualMultiplier
+	attention.Scale, attention.OutputScale, attention.InMixture = c.AttentionMultiplier, c.ResidualMultiplier, true
 	return &graniteModel{
 		embedding: m.Multiplier(c.EmbeddingMultiplier),
 		logits:    m.Multiplier(1 / c.LogitsScaling),

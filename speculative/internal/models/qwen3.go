@@ -21,12 +21,12 @@ func readQwen3(file pyjson.Object) (Target, error) {
 // Load implements [Target].
 func (c *qwen3Config) Load(m nn.Module) Network {
 	return c.loadDecoder(m, func(m nn.Module, index int) Layer {
-		return c.loadLayer(m, c.loadAttention(m, c.windowAt(index)), m.Sub("mlp").MLP(c.mlp(c.IntermediateSize, false)))
+		return c.loadLayer(m, m.Sub("self_attn").Attention(c.normedAttention(c.windowAt(index))), m.Sub("mlp").MLP(c.mlp(c.IntermediateSize, false)))
 	})
 }
 
-func (c *qwen3Config) loadAttention(m nn.Module, window int) nn.Mixer {
+func (c *qwen3Config) normedAttention(window int) nn.Attention {
 	attention := c.attention(c.AttentionBias)
 	attention.QueryNorm, attention.KeyNorm, attention.Epsilon, attention.Window = "q_norm", "k_norm", c.Epsilon, window
-	return m.Sub("self_attn").Attention(attention)
+	return attention
 }

@@ -37,8 +37,10 @@ func (c *qwen3MoEConfig) Load(m nn.Module) Network {
 	if c.UseSlidingWindow {
 		window = c.window(c.SlidingWindow)
 	}
+	grouped := c.normedAttention(window)
+	grouped.InMixture = true
 	return c.loadDecoder(m, func(m nn.Module, index int) Layer {
-		attention := c.loadAttention(m, window)
+		attention := m.Sub("self_attn").Attention(grouped)
 		if slices.Contains(c.DenseLayers, index) || (index+1)%int(c.SparseStep) != 0 {
 			return c.loadLayer(m, attention, m.Sub("mlp").MLP(c.mlp(c.IntermediateSize, false)))
 		}

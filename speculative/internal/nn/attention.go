@@ -25,6 +25,9 @@ type Attention struct {
 	Window int
 	// Scale multiplies the scores; the default is 1/√HeadDim. OutputScale multiplies the result.
 	Scale, OutputScale float32
+	// InMixture keeps the arithmetic of keys and values in float32. Their errors reach every later
+	// token, and routers turn small errors into other experts.
+	InMixture bool
 }
 
 type attention struct {
@@ -41,13 +44,14 @@ type attention struct {
 
 // Attention loads one.
 func (m Module) Attention(c Attention) Mixer {
-	at := m.place.Block(c.Heads, c.KeyHeads)
+	at, cached := m.place.Block(c.Heads, c.KeyHeads), m
+	cached.unrounded = c.InMixture
 	a := &attention{
 		backend: m.model.Backend,
 		rotary:  m.rotary(c.Rope.Table(c.HeadDim, rope.Halves)),
 		query:   m.linear(at.ByOutputs(c.Heads), c.Query, c.Heads*c.HeadDim, c.Inputs),
-		key:     m.linear(at.ByKeys(c.KeyHeads), c.Key, c.KeyHeads*c.HeadDim, c.Inputs),
-		value:   m.linear(at.ByKeys(c.KeyHeads), c.Value, c.KeyHeads*c.HeadDim, c.Inputs),
+		key:     cached.linear(at.ByKeys(c.KeyHeads), c.Key, c.KeyHeads*c.HeadDim, c.Inputs),
+		value:   cached.linear(at.ByKeys(c.KeyHeads), c.Value, c.KeyHeads*c.HeadDim, c.Inputs),
 		output:  m.linear(at.ByInputs(c.Heads), c.Output, c.Hidden, c.Heads*c.HeadDim),
 		heads:   at.Own(c.Heads), keyHeads: at.Own(c.KeyHeads), dim: c.HeadDim, window: c.Window,
 		scale:       cmp.Or(c.Scale, float32(1/math.Sqrt(float64(c.HeadDim)))),

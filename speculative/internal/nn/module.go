@@ -47,10 +47,11 @@ func (m *Model) Finish(ignorable func(name string) bool) error {
 // A Module is a part of the checkpoint, such as "model.layers.3.self_attn", from which layers are
 // loaded by names within it. Faults are kept for [Model.Finish], so model code checks none.
 type Module struct {
-	model  *Model
-	prefix string
-	layer  int
-	place  placement.Place
+	model     *Model
+	prefix    string
+	layer     int
+	place     placement.Place
+	unrounded bool // its matrices take float32 activations under any arithmetic
 }
 
 // Root returns the whole checkpoint.
@@ -87,7 +88,11 @@ func (m Module) Model() *Model { return m.model }
 
 // matrix loads a linear module, packed if that was asked for.
 func (m Module) matrix(at placement.Place, name string, rows, cols int) backend.Weight {
-	return m.model.Load(at, m.model.Linear(m.prefix+name, rows, cols), m.model.Quantize)
+	load := m.model.Load
+	if m.unrounded {
+		load = m.model.LoadUnrounded
+	}
+	return load(at, m.model.Linear(m.prefix+name, rows, cols), m.model.Quantize)
 }
 
 // exact loads a linear module as it is stored, and leaves its activations alone.

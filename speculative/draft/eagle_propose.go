@@ -106,17 +106,17 @@ func (e *Eagle) grow(ctx context.Context, chains []eagleChain, outputs *backend.
 
 // pick waits for the logits, and returns each row's token, or -1 where the host must draw it.
 func (e *Eagle) pick(ctx context.Context, chains []eagleChain, logits backend.Tensor) ([]int, error) {
-	picks, asked, row := nn.Picks{Tokens: e.net.TokenMap.Vector}, make([]bool, logits.Rows), 0
+	picks, asked := nn.Picks{Tokens: e.net.TokenMap.Vector}, make([]bool, 0, len(chains))
 	for _, chain := range chains {
-		var rule speculative.PickRule
-		if rule, asked[row] = chain.rule(); asked[row] {
+		rule, ok := chain.rule()
+		if ok {
 			rule.Temperature /= float64(e.config.LogitScale)
-			picks.Ask(row, rule)
+			picks.Ask(len(asked), rule)
 		}
-		row += chain.outputs()
+		asked = append(asked, slices.Repeat([]bool{ok}, chain.outputs())...)
 	}
 	picked, err := picks.Wait(ctx, e.weights, logits)
-	tokens := slices.Repeat([]int{-1}, logits.Rows)
+	tokens := slices.Repeat([]int{-1}, len(asked))
 	for i, token := range picked {
 		if asked[i] {
 			tokens[i] = token

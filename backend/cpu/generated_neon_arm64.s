@@ -18966,7 +18966,6 @@ group:
 TEXT ·dotMXFP4x1NEON(SB), NOSPLIT, $0-8
 	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V11
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V13
-	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V14
 	MOVD call+0(FP), R13
 	MOVD (stripCall_weights)(R13), R1
 	MOVD (stripCall_x)(R13), R2
@@ -19251,13 +19250,9 @@ group:
 	PRFM 256(R6), PLDL2KEEP
 	ADD R7, R6
 	FMOVQ 0(R8), F5
-	WORD $0x6e2edca5 // fmul v5.4s, v5.4s, v14.4s
 	FMOVQ 16(R8), F6
-	WORD $0x6e2edcc6 // fmul v6.4s, v6.4s, v14.4s
 	FMOVQ 32(R8), F7
-	WORD $0x6e2edce7 // fmul v7.4s, v7.4s, v14.4s
 	FMOVQ 48(R8), F8
-	WORD $0x6e2edd08 // fmul v8.4s, v8.4s, v14.4s
 	MOVD (stripCall_sums)(R13), R4
 	FMOVS 32(R2), F9
 	WORD $0x4f8990aa // fmul v10.4s, v5.4s, v9.s[0]
@@ -19291,7 +19286,6 @@ group:
 TEXT ·dotMXFP4x2NEON(SB), NOSPLIT, $0-8
 	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V15
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V17
-	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V18
 	MOVD call+0(FP), R13
 	MOVD (stripCall_weights)(R13), R1
 	MOVD (stripCall_x)(R13), R2
@@ -19725,13 +19719,9 @@ group:
 	PRFM 256(R6), PLDL2KEEP
 	ADD R7, R6
 	FMOVQ 0(R8), F9
-	WORD $0x6e32dd29 // fmul v9.4s, v9.4s, v18.4s
 	FMOVQ 16(R8), F10
-	WORD $0x6e32dd4a // fmul v10.4s, v10.4s, v18.4s
 	FMOVQ 32(R8), F11
-	WORD $0x6e32dd6b // fmul v11.4s, v11.4s, v18.4s
 	FMOVQ 48(R8), F12
-	WORD $0x6e32dd8c // fmul v12.4s, v12.4s, v18.4s
 	MOVD (stripCall_sums)(R13), R4
 	FMOVS 32(R2), F13
 	WORD $0x4f8d912e // fmul v14.4s, v9.4s, v13.s[0]
@@ -19787,7 +19777,6 @@ group:
 TEXT ·dotMXFP4x3NEON(SB), NOSPLIT, $0-8
 	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V19
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V21
-	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V22
 	MOVD call+0(FP), R13
 	MOVD (stripCall_weights)(R13), R1
 	MOVD (stripCall_x)(R13), R2
@@ -20370,13 +20359,9 @@ group:
 	PRFM 256(R6), PLDL2KEEP
 	ADD R7, R6
 	FMOVQ 0(R8), F13
-	WORD $0x6e36ddad // fmul v13.4s, v13.4s, v22.4s
 	FMOVQ 16(R8), F14
-	WORD $0x6e36ddce // fmul v14.4s, v14.4s, v22.4s
 	FMOVQ 32(R8), F15
-	WORD $0x6e36ddef // fmul v15.4s, v15.4s, v22.4s
 	FMOVQ 48(R8), F16
-	WORD $0x6e36de10 // fmul v16.4s, v16.4s, v22.4s
 	MOVD (stripCall_sums)(R13), R4
 	FMOVS 32(R2), F17
 	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
@@ -20454,7 +20439,6 @@ group:
 TEXT ·dotMXFP4x4NEON(SB), NOSPLIT, $0-8
 	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V23
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V25
-	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V26
 	MOVD call+0(FP), R13
 	MOVD (stripCall_weights)(R13), R1
 	MOVD (stripCall_x)(R13), R2
@@ -21186,13 +21170,9 @@ group:
 	PRFM 256(R6), PLDL2KEEP
 	ADD R7, R6
 	FMOVQ 0(R8), F17
-	WORD $0x6e3ade31 // fmul v17.4s, v17.4s, v26.4s
 	FMOVQ 16(R8), F18
-	WORD $0x6e3ade52 // fmul v18.4s, v18.4s, v26.4s
 	FMOVQ 32(R8), F19
-	WORD $0x6e3ade73 // fmul v19.4s, v19.4s, v26.4s
 	FMOVQ 48(R8), F20
-	WORD $0x6e3ade94 // fmul v20.4s, v20.4s, v26.4s
 	MOVD (stripCall_sums)(R13), R4
 	FMOVS 32(R2), F21
 	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
@@ -21292,7 +21272,6 @@ group:
 TEXT ·dotNVFP4x1NEON(SB), NOSPLIT, $0-8
 	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V11
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V13
-	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V14
 	MOVD call+0(FP), R13
 	MOVD (stripCall_weights)(R13), R1
 	MOVD (stripCall_x)(R13), R2
@@ -21445,13 +21424,9 @@ group:
 	WORD $0x4e606944 // sadalp v4.4s, v10.8h
 	PRFM 64(R6), PLDL2KEEP
 	FMOVQ 0(R8), F5
-	WORD $0x6e2edca5 // fmul v5.4s, v5.4s, v14.4s
 	FMOVQ 16(R8), F6
-	WORD $0x6e2edcc6 // fmul v6.4s, v6.4s, v14.4s
 	FMOVQ 32(R8), F7
-	WORD $0x6e2edce7 // fmul v7.4s, v7.4s, v14.4s
 	FMOVQ 48(R8), F8
-	WORD $0x6e2edd08 // fmul v8.4s, v8.4s, v14.4s
 	MOVD (stripCall_sums)(R13), R4
 	FMOVS 32(R2), F9
 	WORD $0x4f8990aa // fmul v10.4s, v5.4s, v9.s[0]
@@ -21612,13 +21587,9 @@ group:
 	PRFM 256(R6), PLDL2KEEP
 	ADD R7, R6
 	FMOVQ 64(R8), F5
-	WORD $0x6e2edca5 // fmul v5.4s, v5.4s, v14.4s
 	FMOVQ 80(R8), F6
-	WORD $0x6e2edcc6 // fmul v6.4s, v6.4s, v14.4s
 	FMOVQ 96(R8), F7
-	WORD $0x6e2edce7 // fmul v7.4s, v7.4s, v14.4s
 	FMOVQ 112(R8), F8
-	WORD $0x6e2edd08 // fmul v8.4s, v8.4s, v14.4s
 	MOVD (stripCall_sums)(R13), R4
 	FMOVS 32(R2), F9
 	WORD $0x4f8990aa // fmul v10.4s, v5.4s, v9.s[0]
@@ -21652,7 +21623,6 @@ group:
 TEXT ·dotNVFP4x2NEON(SB), NOSPLIT, $0-8
 	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V15
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V17
-	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V18
 	MOVD call+0(FP), R13
 	MOVD (stripCall_weights)(R13), R1
 	MOVD (stripCall_x)(R13), R2
@@ -21882,13 +21852,9 @@ group:
 	WORD $0x4e6069c8 // sadalp v8.4s, v14.8h
 	PRFM 64(R6), PLDL2KEEP
 	FMOVQ 0(R8), F9
-	WORD $0x6e32dd29 // fmul v9.4s, v9.4s, v18.4s
 	FMOVQ 16(R8), F10
-	WORD $0x6e32dd4a // fmul v10.4s, v10.4s, v18.4s
 	FMOVQ 32(R8), F11
-	WORD $0x6e32dd6b // fmul v11.4s, v11.4s, v18.4s
 	FMOVQ 48(R8), F12
-	WORD $0x6e32dd8c // fmul v12.4s, v12.4s, v18.4s
 	MOVD (stripCall_sums)(R13), R4
 	FMOVS 32(R2), F13
 	WORD $0x4f8d912e // fmul v14.4s, v9.4s, v13.s[0]
@@ -22148,13 +22114,9 @@ group:
 	PRFM 256(R6), PLDL2KEEP
 	ADD R7, R6
 	FMOVQ 64(R8), F9
-	WORD $0x6e32dd29 // fmul v9.4s, v9.4s, v18.4s
 	FMOVQ 80(R8), F10
-	WORD $0x6e32dd4a // fmul v10.4s, v10.4s, v18.4s
 	FMOVQ 96(R8), F11
-	WORD $0x6e32dd6b // fmul v11.4s, v11.4s, v18.4s
 	FMOVQ 112(R8), F12
-	WORD $0x6e32dd8c // fmul v12.4s, v12.4s, v18.4s
 	MOVD (stripCall_sums)(R13), R4
 	FMOVS 32(R2), F13
 	WORD $0x4f8d912e // fmul v14.4s, v9.4s, v13.s[0]
@@ -22210,7 +22172,6 @@ group:
 TEXT ·dotNVFP4x3NEON(SB), NOSPLIT, $0-8
 	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V19
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V21
-	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V22
 	MOVD call+0(FP), R13
 	MOVD (stripCall_weights)(R13), R1
 	MOVD (stripCall_x)(R13), R2
@@ -22517,13 +22478,9 @@ group:
 	WORD $0x4e606a4c // sadalp v12.4s, v18.8h
 	PRFM 64(R6), PLDL2KEEP
 	FMOVQ 0(R8), F13
-	WORD $0x6e36ddad // fmul v13.4s, v13.4s, v22.4s
 	FMOVQ 16(R8), F14
-	WORD $0x6e36ddce // fmul v14.4s, v14.4s, v22.4s
 	FMOVQ 32(R8), F15
-	WORD $0x6e36ddef // fmul v15.4s, v15.4s, v22.4s
 	FMOVQ 48(R8), F16
-	WORD $0x6e36de10 // fmul v16.4s, v16.4s, v22.4s
 	MOVD (stripCall_sums)(R13), R4
 	FMOVS 32(R2), F17
 	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
@@ -22882,13 +22839,9 @@ group:
 	PRFM 256(R6), PLDL2KEEP
 	ADD R7, R6
 	FMOVQ 64(R8), F13
-	WORD $0x6e36ddad // fmul v13.4s, v13.4s, v22.4s
 	FMOVQ 80(R8), F14
-	WORD $0x6e36ddce // fmul v14.4s, v14.4s, v22.4s
 	FMOVQ 96(R8), F15
-	WORD $0x6e36ddef // fmul v15.4s, v15.4s, v22.4s
 	FMOVQ 112(R8), F16
-	WORD $0x6e36de10 // fmul v16.4s, v16.4s, v22.4s
 	MOVD (stripCall_sums)(R13), R4
 	FMOVS 32(R2), F17
 	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
@@ -22966,7 +22919,6 @@ group:
 TEXT ·dotNVFP4x4NEON(SB), NOSPLIT, $0-8
 	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V23
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V25
-	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V26
 	MOVD call+0(FP), R13
 	MOVD (stripCall_weights)(R13), R1
 	MOVD (stripCall_x)(R13), R2
@@ -23350,13 +23302,9 @@ group:
 	WORD $0x4e606ad0 // sadalp v16.4s, v22.8h
 	PRFM 64(R6), PLDL2KEEP
 	FMOVQ 0(R8), F17
-	WORD $0x6e3ade31 // fmul v17.4s, v17.4s, v26.4s
 	FMOVQ 16(R8), F18
-	WORD $0x6e3ade52 // fmul v18.4s, v18.4s, v26.4s
 	FMOVQ 32(R8), F19
-	WORD $0x6e3ade73 // fmul v19.4s, v19.4s, v26.4s
 	FMOVQ 48(R8), F20
-	WORD $0x6e3ade94 // fmul v20.4s, v20.4s, v26.4s
 	MOVD (stripCall_sums)(R13), R4
 	FMOVS 32(R2), F21
 	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
@@ -23814,13 +23762,9 @@ group:
 	PRFM 256(R6), PLDL2KEEP
 	ADD R7, R6
 	FMOVQ 64(R8), F17
-	WORD $0x6e3ade31 // fmul v17.4s, v17.4s, v26.4s
 	FMOVQ 80(R8), F18
-	WORD $0x6e3ade52 // fmul v18.4s, v18.4s, v26.4s
 	FMOVQ 96(R8), F19
-	WORD $0x6e3ade73 // fmul v19.4s, v19.4s, v26.4s
 	FMOVQ 112(R8), F20
-	WORD $0x6e3ade94 // fmul v20.4s, v20.4s, v26.4s
 	MOVD (stripCall_sums)(R13), R4
 	FMOVS 32(R2), F21
 	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
@@ -26870,7 +26814,6 @@ group:
 TEXT ·dotMXFP4x1SDOT(SB), NOSPLIT, $0-8
 	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V11
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V12
-	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V13
 	MOVD call+0(FP), R13
 	MOVD (stripCall_weights)(R13), R1
 	MOVD (stripCall_x)(R13), R2
@@ -27051,13 +26994,9 @@ group:
 	PRFM 256(R6), PLDL2KEEP
 	ADD R7, R6
 	FMOVQ 0(R8), F5
-	WORD $0x6e2ddca5 // fmul v5.4s, v5.4s, v13.4s
 	FMOVQ 16(R8), F6
-	WORD $0x6e2ddcc6 // fmul v6.4s, v6.4s, v13.4s
 	FMOVQ 32(R8), F7
-	WORD $0x6e2ddce7 // fmul v7.4s, v7.4s, v13.4s
 	FMOVQ 48(R8), F8
-	WORD $0x6e2ddd08 // fmul v8.4s, v8.4s, v13.4s
 	MOVD (stripCall_sums)(R13), R4
 	FMOVS 32(R2), F9
 	WORD $0x4f8990aa // fmul v10.4s, v5.4s, v9.s[0]
@@ -27091,7 +27030,6 @@ group:
 TEXT ·dotMXFP4x2SDOT(SB), NOSPLIT, $0-8
 	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V15
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V16
-	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V17
 	MOVD call+0(FP), R13
 	MOVD (stripCall_weights)(R13), R1
 	MOVD (stripCall_x)(R13), R2
@@ -27317,13 +27255,9 @@ group:
 	PRFM 256(R6), PLDL2KEEP
 	ADD R7, R6
 	FMOVQ 0(R8), F9
-	WORD $0x6e31dd29 // fmul v9.4s, v9.4s, v17.4s
 	FMOVQ 16(R8), F10
-	WORD $0x6e31dd4a // fmul v10.4s, v10.4s, v17.4s
 	FMOVQ 32(R8), F11
-	WORD $0x6e31dd6b // fmul v11.4s, v11.4s, v17.4s
 	FMOVQ 48(R8), F12
-	WORD $0x6e31dd8c // fmul v12.4s, v12.4s, v17.4s
 	MOVD (stripCall_sums)(R13), R4
 	FMOVS 32(R2), F13
 	WORD $0x4f8d912e // fmul v14.4s, v9.4s, v13.s[0]
@@ -27379,7 +27313,6 @@ group:
 TEXT ·dotMXFP4x3SDOT(SB), NOSPLIT, $0-8
 	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V19
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V20
-	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V21
 	MOVD call+0(FP), R13
 	MOVD (stripCall_weights)(R13), R1
 	MOVD (stripCall_x)(R13), R2
@@ -27650,13 +27583,9 @@ group:
 	PRFM 256(R6), PLDL2KEEP
 	ADD R7, R6
 	FMOVQ 0(R8), F13
-	WORD $0x6e35ddad // fmul v13.4s, v13.4s, v21.4s
 	FMOVQ 16(R8), F14
-	WORD $0x6e35ddce // fmul v14.4s, v14.4s, v21.4s
 	FMOVQ 32(R8), F15
-	WORD $0x6e35ddef // fmul v15.4s, v15.4s, v21.4s
 	FMOVQ 48(R8), F16
-	WORD $0x6e35de10 // fmul v16.4s, v16.4s, v21.4s
 	MOVD (stripCall_sums)(R13), R4
 	FMOVS 32(R2), F17
 	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
@@ -27734,7 +27663,6 @@ group:
 TEXT ·dotMXFP4x4SDOT(SB), NOSPLIT, $0-8
 	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V23
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V24
-	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V25
 	MOVD call+0(FP), R13
 	MOVD (stripCall_weights)(R13), R1
 	MOVD (stripCall_x)(R13), R2
@@ -28050,13 +27978,9 @@ group:
 	PRFM 256(R6), PLDL2KEEP
 	ADD R7, R6
 	FMOVQ 0(R8), F17
-	WORD $0x6e39de31 // fmul v17.4s, v17.4s, v25.4s
 	FMOVQ 16(R8), F18
-	WORD $0x6e39de52 // fmul v18.4s, v18.4s, v25.4s
 	FMOVQ 32(R8), F19
-	WORD $0x6e39de73 // fmul v19.4s, v19.4s, v25.4s
 	FMOVQ 48(R8), F20
-	WORD $0x6e39de94 // fmul v20.4s, v20.4s, v25.4s
 	MOVD (stripCall_sums)(R13), R4
 	FMOVS 32(R2), F21
 	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
@@ -28156,7 +28080,6 @@ group:
 TEXT ·dotMXFP4x5SDOT(SB), NOSPLIT, $0-8
 	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V27
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V28
-	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V29
 	MOVD call+0(FP), R13
 	MOVD (stripCall_weights)(R13), R1
 	MOVD (stripCall_x)(R13), R2
@@ -28517,13 +28440,9 @@ group:
 	PRFM 256(R6), PLDL2KEEP
 	ADD R7, R6
 	FMOVQ 0(R8), F21
-	WORD $0x6e3ddeb5 // fmul v21.4s, v21.4s, v29.4s
 	FMOVQ 16(R8), F22
-	WORD $0x6e3dded6 // fmul v22.4s, v22.4s, v29.4s
 	FMOVQ 32(R8), F23
-	WORD $0x6e3ddef7 // fmul v23.4s, v23.4s, v29.4s
 	FMOVQ 48(R8), F24
-	WORD $0x6e3ddf18 // fmul v24.4s, v24.4s, v29.4s
 	MOVD (stripCall_sums)(R13), R4
 	FMOVS 32(R2), F25
 	WORD $0x4f9992ba // fmul v26.4s, v21.4s, v25.s[0]
@@ -28645,7 +28564,6 @@ group:
 TEXT ·dotNVFP4x1SDOT(SB), NOSPLIT, $0-8
 	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V11
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V12
-	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V13
 	MOVD call+0(FP), R13
 	MOVD (stripCall_weights)(R13), R1
 	MOVD (stripCall_x)(R13), R2
@@ -28746,13 +28664,9 @@ group:
 	WORD $0x4f89e104 // sdot v4.4s, v8.16b, v9.4b[0]
 	PRFM 64(R6), PLDL2KEEP
 	FMOVQ 0(R8), F5
-	WORD $0x6e2ddca5 // fmul v5.4s, v5.4s, v13.4s
 	FMOVQ 16(R8), F6
-	WORD $0x6e2ddcc6 // fmul v6.4s, v6.4s, v13.4s
 	FMOVQ 32(R8), F7
-	WORD $0x6e2ddce7 // fmul v7.4s, v7.4s, v13.4s
 	FMOVQ 48(R8), F8
-	WORD $0x6e2ddd08 // fmul v8.4s, v8.4s, v13.4s
 	MOVD (stripCall_sums)(R13), R4
 	FMOVS 32(R2), F9
 	WORD $0x4f8990aa // fmul v10.4s, v5.4s, v9.s[0]
@@ -28861,13 +28775,9 @@ group:
 	PRFM 256(R6), PLDL2KEEP
 	ADD R7, R6
 	FMOVQ 64(R8), F5
-	WORD $0x6e2ddca5 // fmul v5.4s, v5.4s, v13.4s
 	FMOVQ 80(R8), F6
-	WORD $0x6e2ddcc6 // fmul v6.4s, v6.4s, v13.4s
 	FMOVQ 96(R8), F7
-	WORD $0x6e2ddce7 // fmul v7.4s, v7.4s, v13.4s
 	FMOVQ 112(R8), F8
-	WORD $0x6e2ddd08 // fmul v8.4s, v8.4s, v13.4s
 	MOVD (stripCall_sums)(R13), R4
 	FMOVS 32(R2), F9
 	WORD $0x4f8990aa // fmul v10.4s, v5.4s, v9.s[0]
@@ -28901,7 +28811,6 @@ group:
 TEXT ·dotNVFP4x2SDOT(SB), NOSPLIT, $0-8
 	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V15
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V16
-	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V17
 	MOVD call+0(FP), R13
 	MOVD (stripCall_weights)(R13), R1
 	MOVD (stripCall_x)(R13), R2
@@ -29027,13 +28936,9 @@ group:
 	WORD $0x4f8de188 // sdot v8.4s, v12.16b, v13.4b[0]
 	PRFM 64(R6), PLDL2KEEP
 	FMOVQ 0(R8), F9
-	WORD $0x6e31dd29 // fmul v9.4s, v9.4s, v17.4s
 	FMOVQ 16(R8), F10
-	WORD $0x6e31dd4a // fmul v10.4s, v10.4s, v17.4s
 	FMOVQ 32(R8), F11
-	WORD $0x6e31dd6b // fmul v11.4s, v11.4s, v17.4s
 	FMOVQ 48(R8), F12
-	WORD $0x6e31dd8c // fmul v12.4s, v12.4s, v17.4s
 	MOVD (stripCall_sums)(R13), R4
 	FMOVS 32(R2), F13
 	WORD $0x4f8d912e // fmul v14.4s, v9.4s, v13.s[0]
@@ -29189,13 +29094,9 @@ group:
 	PRFM 256(R6), PLDL2KEEP
 	ADD R7, R6
 	FMOVQ 64(R8), F9
-	WORD $0x6e31dd29 // fmul v9.4s, v9.4s, v17.4s
 	FMOVQ 80(R8), F10
-	WORD $0x6e31dd4a // fmul v10.4s, v10.4s, v17.4s
 	FMOVQ 96(R8), F11
-	WORD $0x6e31dd6b // fmul v11.4s, v11.4s, v17.4s
 	FMOVQ 112(R8), F12
-	WORD $0x6e31dd8c // fmul v12.4s, v12.4s, v17.4s
 	MOVD (stripCall_sums)(R13), R4
 	FMOVS 32(R2), F13
 	WORD $0x4f8d912e // fmul v14.4s, v9.4s, v13.s[0]
@@ -29251,7 +29152,6 @@ group:
 TEXT ·dotNVFP4x3SDOT(SB), NOSPLIT, $0-8
 	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V19
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V20
-	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V21
 	MOVD call+0(FP), R13
 	MOVD (stripCall_weights)(R13), R1
 	MOVD (stripCall_x)(R13), R2
@@ -29402,13 +29302,9 @@ group:
 	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
 	PRFM 64(R6), PLDL2KEEP
 	FMOVQ 0(R8), F13
-	WORD $0x6e35ddad // fmul v13.4s, v13.4s, v21.4s
 	FMOVQ 16(R8), F14
-	WORD $0x6e35ddce // fmul v14.4s, v14.4s, v21.4s
 	FMOVQ 32(R8), F15
-	WORD $0x6e35ddef // fmul v15.4s, v15.4s, v21.4s
 	FMOVQ 48(R8), F16
-	WORD $0x6e35de10 // fmul v16.4s, v16.4s, v21.4s
 	MOVD (stripCall_sums)(R13), R4
 	FMOVS 32(R2), F17
 	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
@@ -29611,13 +29507,9 @@ group:
 	PRFM 256(R6), PLDL2KEEP
 	ADD R7, R6
 	FMOVQ 64(R8), F13
-	WORD $0x6e35ddad // fmul v13.4s, v13.4s, v21.4s
 	FMOVQ 80(R8), F14
-	WORD $0x6e35ddce // fmul v14.4s, v14.4s, v21.4s
 	FMOVQ 96(R8), F15
-	WORD $0x6e35ddef // fmul v15.4s, v15.4s, v21.4s
 	FMOVQ 112(R8), F16
-	WORD $0x6e35de10 // fmul v16.4s, v16.4s, v21.4s
 	MOVD (stripCall_sums)(R13), R4
 	FMOVS 32(R2), F17
 	WORD $0x4f9191b2 // fmul v18.4s, v13.4s, v17.s[0]
@@ -29695,7 +29587,6 @@ group:
 TEXT ·dotNVFP4x4SDOT(SB), NOSPLIT, $0-8
 	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V23
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V24
-	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V25
 	MOVD call+0(FP), R13
 	MOVD (stripCall_weights)(R13), R1
 	MOVD (stripCall_x)(R13), R2
@@ -29871,13 +29762,9 @@ group:
 	WORD $0x4f95e290 // sdot v16.4s, v20.16b, v21.4b[0]
 	PRFM 64(R6), PLDL2KEEP
 	FMOVQ 0(R8), F17
-	WORD $0x6e39de31 // fmul v17.4s, v17.4s, v25.4s
 	FMOVQ 16(R8), F18
-	WORD $0x6e39de52 // fmul v18.4s, v18.4s, v25.4s
 	FMOVQ 32(R8), F19
-	WORD $0x6e39de73 // fmul v19.4s, v19.4s, v25.4s
 	FMOVQ 48(R8), F20
-	WORD $0x6e39de94 // fmul v20.4s, v20.4s, v25.4s
 	MOVD (stripCall_sums)(R13), R4
 	FMOVS 32(R2), F21
 	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
@@ -30127,13 +30014,9 @@ group:
 	PRFM 256(R6), PLDL2KEEP
 	ADD R7, R6
 	FMOVQ 64(R8), F17
-	WORD $0x6e39de31 // fmul v17.4s, v17.4s, v25.4s
 	FMOVQ 80(R8), F18
-	WORD $0x6e39de52 // fmul v18.4s, v18.4s, v25.4s
 	FMOVQ 96(R8), F19
-	WORD $0x6e39de73 // fmul v19.4s, v19.4s, v25.4s
 	FMOVQ 112(R8), F20
-	WORD $0x6e39de94 // fmul v20.4s, v20.4s, v25.4s
 	MOVD (stripCall_sums)(R13), R4
 	FMOVS 32(R2), F21
 	WORD $0x4f959236 // fmul v22.4s, v17.4s, v21.s[0]
@@ -30233,7 +30116,6 @@ group:
 TEXT ·dotNVFP4x5SDOT(SB), NOSPLIT, $0-8
 	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V27
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V28
-	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V29
 	MOVD call+0(FP), R13
 	MOVD (stripCall_weights)(R13), R1
 	MOVD (stripCall_x)(R13), R2
@@ -30434,13 +30316,9 @@ group:
 	WORD $0x4f99e314 // sdot v20.4s, v24.16b, v25.4b[0]
 	PRFM 64(R6), PLDL2KEEP
 	FMOVQ 0(R8), F21
-	WORD $0x6e3ddeb5 // fmul v21.4s, v21.4s, v29.4s
 	FMOVQ 16(R8), F22
-	WORD $0x6e3dded6 // fmul v22.4s, v22.4s, v29.4s
 	FMOVQ 32(R8), F23
-	WORD $0x6e3ddef7 // fmul v23.4s, v23.4s, v29.4s
 	FMOVQ 48(R8), F24
-	WORD $0x6e3ddf18 // fmul v24.4s, v24.4s, v29.4s
 	MOVD (stripCall_sums)(R13), R4
 	FMOVS 32(R2), F25
 	WORD $0x4f9992ba // fmul v26.4s, v21.4s, v25.s[0]
@@ -30737,13 +30615,9 @@ group:
 	PRFM 256(R6), PLDL2KEEP
 	ADD R7, R6
 	FMOVQ 64(R8), F21
-	WORD $0x6e3ddeb5 // fmul v21.4s, v21.4s, v29.4s
 	FMOVQ 80(R8), F22
-	WORD $0x6e3dded6 // fmul v22.4s, v22.4s, v29.4s
 	FMOVQ 96(R8), F23
-	WORD $0x6e3ddef7 // fmul v23.4s, v23.4s, v29.4s
 	FMOVQ 112(R8), F24
-	WORD $0x6e3ddf18 // fmul v24.4s, v24.4s, v29.4s
 	MOVD (stripCall_sums)(R13), R4
 	FMOVS 32(R2), F25
 	WORD $0x4f9992ba // fmul v26.4s, v21.4s, v25.s[0]

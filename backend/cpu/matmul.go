@@ -151,6 +151,9 @@ func (p *product) deliver(w *worker, results matrix, row, col, end int) {
 	if p.packed != nil && p.packed.Scales.Global != nil && (p.dots != nil || p.packed.kernels != nil) { // expanded rows have it already
 		factor = globalFactor(p.packed.Scales)
 	}
+	if p.dots != nil && p.dots.doubles {
+		factor /= 2
+	}
 	if results.cols = dst.cols; p.bias != nil {
 		w.scaleRows(results, results, factor)
 		w.addRows(results, asRow(p.bias[col:]), 1)

@@ -31,6 +31,7 @@ type stripKernels struct {
 	inPlace []func(*stripCall)
 	bf16    bool  // x is BF16, and not 8-bit
 	bias    int32 // that the kernels add to each integer weight
+	doubles bool  // the sums are twice too large, since that makes FP4 values whole
 }
 
 // forStrips returns the kernels that multiply a matrix by rounded activations, or nil.

@@ -217,9 +217,7 @@ func (t integerTile) addHalves(v vreg) { t.do(instruction{x86: "VPMADDWD"}, v, v
 // addScaled adds each total, times both its scales, to its sum.
 func (t integerTile) addScaled(scales string, part int) {
 	for v, scale := range t.decoded {
-		if t.load(scale, at((part*t.stripVectors+v)*t.vectorBytes(), scales)); t.fp4 {
-			t.do(multiplyFloats, scale, scale, t.float(0.5))
-		}
+		t.load(scale, at((part*t.stripVectors+v)*t.vectorBytes(), scales))
 	}
 	t.eachSum(func(row, v int, total vreg, sum string) {
 		if t.narrow() {

@@ -15,7 +15,7 @@ func strips(f *file, t, base target) {
 	}
 	table := fmt.Sprintf("func set%sStrips(k *kernelSet) {\nk.stripRows, k.transpose, k.prefetch = %d, transpose%s, prefetch%[3]s\n", t.suffix, t.stripRows(), base.suffix)
 	for _, codes := range integerFormats {
-		table += fmt.Sprintf("k.dot%s = stripKernels{bias: %d, %s}\n", codes.name, codes.biasOn(t),
+		table += fmt.Sprintf("k.dot%s = stripKernels{bias: %d, doubles: %t, %s}\n", codes.name, codes.biasOn(t), codes.fp4,
 			stripFamilies(f, t, "dot"+codes.name, codes.bits == 4, 1, func(tile stripTile) { dotIntegers(tile, codes) }))
 	}
 	f.declarations.WriteString(table + "}\n\n")

@@ -7,7 +7,7 @@ import (
 
 // A strip of BF16 compresses to 12 bits a weight, and loses nothing. Each value keeps
 // its low byte. Its high byte, which is the sign and seven bits of exponent, becomes
-// an index into the matrix's 16 commonest. A block of four vectors thus becomes a
+// an index into 16 that suit the matrix. A block of four vectors thus becomes a
 // vector of indices and two of low bytes. The few other high bytes are patched in.
 const pairVectors, compressedVectors = 4, 3
 

@@ -13739,19 +13739,22 @@ eachR3Test:
 	RET
 
 TEXT ·widenE8M0NEON(SB), NOSPLIT, $0-48
-	VMOVQ $0xffffff01ffffff00, $0xffffff03ffffff02, V2
-	VMOVQ $0x0040000000400000, $0x0040000000400000, V3
+	VMOVQ $0xffffff01ffffff00, $0xffffff03ffffff02, V3
+	VMOVQ $0x0040000000400000, $0x0040000000400000, V4
+	VMOVQ $0x7f8000007f800000, $0x7f8000007f800000, V5
 	MOVD src_base+24(FP), R1
 	MOVD dst_base+0(FP), R2
 	MOVD dst_len+8(FP), R3
 	JMP eachR3Test
 
 eachR3:
-	FMOVS 0(R1), F1
-	WORD $0x4e020021 // tbl v1.16b, {v1.16b}, v2.16b
-	WORD $0x4f375421 // shl v1.4s, v1.4s, #23
-	WORD $0x6ea36421 // umax v1.4s, v1.4s, v3.4s
-	FMOVQ F1, 0(R2)
+	FMOVS 0(R1), F2
+	WORD $0x4e030042 // tbl v2.16b, {v2.16b}, v3.16b
+	WORD $0x4f375442 // shl v2.4s, v2.4s, #23
+	WORD $0x6ea46442 // umax v2.4s, v2.4s, v4.4s
+	WORD $0x4e25e441 // fcmeq v1.4s, v2.4s, v5.4s
+	WORD $0x4ea11c42 // orr v2.16b, v2.16b, v1.16b
+	FMOVQ F2, 0(R2)
 	ADD $4, R1
 	ADD $16, R2
 

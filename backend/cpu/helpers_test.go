@@ -81,7 +81,9 @@ func packedMatrices(t *testing.T, rows, cols int) (all []quant.Matrix) {
 		scales[i] = 0x1p-9 / float32(1+i%5)
 	}
 	inBlocks.Scales.Data = encoded(t, scales, 1, inBlocks.Scales.Format).Data
-	if all = append(all, withZeros, shuffled, inBlocks); rows%8 == 0 && cols%8 == 0 {
+	shortBlocks, longBlocks := all[3], all[2] // than their formats usually have
+	shortBlocks.Format, longBlocks.Format = quant.MXFP4, quant.NVFP4
+	if all = append(all, withZeros, shuffled, inBlocks, shortBlocks, longBlocks); rows%8 == 0 && cols%8 == 0 {
 		withZeros.Layout = quant.AWQ
 		all = append(all, withZeros)
 	}

@@ -100,6 +100,21 @@ func TestWidenKernelsOnEveryBitPattern(t *testing.T) {
 	})
 }
 
+// An infinite scale could give a logit of −∞, which would pass for a banned token.
+func TestWideningE8M0KeepsNaN(t *testing.T) {
+	codes, got := make([]byte, 256), make([]float32, 256)
+	for i := range codes {
+		codes[i] = byte(i)
+	}
+	eachKernelSet(t, func(t *testing.T, k *kernelSet) {
+		k.widenE8M0(got, codes)
+		for code, value := range got[:255] {
+			require.Equal(t, math.Ldexp(1, code-127), float64(value))
+		}
+		require.True(t, math.IsNaN(float64(got[255])))
+	})
+}
+
 func TestNarrowKernelsRoundAsEncodeDoes(t *testing.T) {
 	// Every F16 and BF16 tie is a multiple of 1<<12, and these steps visit both kinds.
 	var values []float32

@@ -71,7 +71,7 @@ func (r *repacker) forget(w *weight) {
 }
 
 // repack moves the products' weights if there is time, and reports whether some must wait.
-// The strips must all fit in memory twice. If they do not, the weights stay where they are for good.
+// The strips of all weights must fit in memory twice. If they do not, these weights stay where they are for good.
 func (b *Backend) repack(products []product) (late bool) {
 	var moving []*weight
 	for _, p := range products {
@@ -102,6 +102,7 @@ func (b *Backend) moveToStrips(moving []*weight) {
 	})
 	for _, w := range moving {
 		if b.err != nil || w.packed == nil && w.move.highBytes == nil {
+			b.repacker.forget(w)
 			continue
 		}
 		own, err := b.arena.take(int(w.move.counted))

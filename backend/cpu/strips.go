@@ -46,9 +46,9 @@ func (k *kernelSet) forStrips(m quant.Matrix) *stripKernels {
 		return &k.dotFP8
 	case m.Format == quant.Int4 && scaledBy(columnGroup):
 		return &k.dotInt4
-	case m.Format == quant.MXFP4:
+	case m.Format == quant.MXFP4 && scaledBy(columnGroup):
 		return &k.dotMXFP4
-	case m.Format == quant.NVFP4:
+	case m.Format == quant.NVFP4 && m.Scales.BlockCols == columnGroup/2:
 		return &k.dotNVFP4
 	}
 	return nil
@@ -162,7 +162,8 @@ func (w *weight) scaleStep() int64 {
 func (w *worker) multiplyStrip(sums matrix, whole *weight, i int, x *tiles, ahead []byte) {
 	s, kernels, turns, c := whole.strips, whole.dots, x.groups, &w.stripCall
 	strip := s.strip(i)
-	// So many bytes cover the memory's latency. More rows leave less time to catch up after a delay, while fewer would waste what is fetched past the end.
+	// The distance grows with the rows, since a busier kernel takes longer to catch up after a slow read. For
+	// few rows it is short, since what is fetched past the end of a small matrix is wasted.
 	distance := s.scaleBytes + (3+min(x.rows, x.mostRows))<<10
 	if address(strip) != w.stripEnd {
 		w.prefetch(strip[:min(len(strip), distance)])

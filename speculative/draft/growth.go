@@ -12,7 +12,7 @@ type growth struct {
 	proposal *speculative.Proposal
 	tree     *tree
 	// The draft's next pass runs these tokens, and has an output for each. Token i follows output from[i] of the last pass,
-	// and so row parents[i] among all that have run after the text. The first pass has none, and one output.
+	// and so row parents[i] among all that have run after the text. The first pass runs only text, and has one output.
 	tokens, from, parents []int
 	ran                   int // rows before this pass's
 }

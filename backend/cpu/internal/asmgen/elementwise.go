@@ -1,6 +1,9 @@
 package main
 
-import "fmt"
+import (
+	"fmt"
+	"math"
+)
 
 // elementwise emits the kernels that go along rows, and returns the statement that puts them in a kernelSet.
 func elementwise(f *file, t target) string {
@@ -82,15 +85,17 @@ func widenFP8(m machine) {
 	})
 }
 
-// widenE8M0 gives infinity for NaN, which spoils a product just as well.
+// widenE8M0 moves each code into an exponent, and then mends the least and the largest, which is NaN.
 func widenE8M0(m machine) {
-	src := m.cursor("src", 1)
+	src, isNaN := m.cursor("src", 1), m.vector()
 	m.fill(func(m machine, v vreg, _ string) {
 		if m.op(m.either("VPMOVZXBD", "FMOVS"), src, m.name(v)); m.onArm() {
 			m.do(lookUp, v, v, m.constant([4]uint32{0xffffff00, 0xffffff01, 0xffffff02, 0xffffff03}))
 		}
 		m.do(shiftLeft(23), v, v)
 		m.do(largerUnsigned, v, v, m.heldFloat(0x1p-127))
+		m.compare(equal, isNaN, v, m.heldFloat(float32(math.Inf(1))))
+		m.do(bitwiseOr, v, v, isNaN)
 	})
 }
 

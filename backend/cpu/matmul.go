@@ -65,7 +65,8 @@ func (b *Backend) MatMul(input backend.Tensor, requested ...backend.Product) {
 // to the next pass no activations between their caches. But each band reads all the weights, which only a few threads can afford.
 func (b *Backend) bands(rows int, products []product) int {
 	const rowsPerThread = 32
-	if slices.ContainsFunc(products, func(p product) bool { return p.strips == nil }) { // each band would transpose or expand them again
+	rearranged := func(p product) bool { return p.strips == nil && (p.dots != nil || p.packed != nil) }
+	if slices.ContainsFunc(products, rearranged) { // which each band would do again
 		return 1
 	}
 	threads := len(b.pool.workers)

@@ -77,7 +77,7 @@ func (b *Backend) bands(rows int, products []product) int {
 func (b *Backend) multiply(products []product) {
 	b.prepareInputs()
 	if b.repack(products) {
-		defer func(start clock.Instant) { b.repacker.earned += clock.Since(start) }(clock.Now())
+		defer func(start clock.Instant) { b.repacker.earned += clock.Since(start) / repackGain }(clock.Now())
 	}
 	bytes, panels, stripRows := 0, 0, b.kernels.stripRows
 	for i := range products {

@@ -9,9 +9,13 @@ import (
 	"github.com/eaglet/eaglet/quant"
 )
 
-// repackAllowance is how long repacking may delay any one token, such as the first. It then
-// gets as much time as products spend on weights that wait for it.
-const repackAllowance = 500 * time.Millisecond
+const (
+	// repackAllowance is how long repacking may delay any one token, such as the first.
+	repackAllowance = 500 * time.Millisecond
+	// It then earns one part in repackGain of the time of products whose weights wait for it. That is about
+	// what it would have saved them, so a short run loses little even where fresh memory is slow to get.
+	repackGain = 3
+)
 
 // A repacker moves mapped weights into strips as they are first multiplied. That
 // changes no result, so it may follow the clock and the free memory.

@@ -169,8 +169,9 @@ func TestARecurrentTargetConforms(t *testing.T) {
 
 func TestNoDraftChangesABitOfARecurrentTarget(t *testing.T) {
 	requests := requestsOf([][]int{widePrompt(70, 1), widePrompt(2, 2), widePrompt(31, 3)}, 20)
+	formats := []quant.Format{quant.None, quant.Int8, quant.FP8}
 	for i, instructions := range setsForLongRuns() {
-		opts := target.Options{Quantize: []quant.Format{quant.None, quant.Int8, quant.FP8}[i]}
+		opts := target.Options{Quantize: formats[i%len(formats)]}
 		t.Run(fmt.Sprint(instructions), func(t *testing.T) {
 			requireExact(t, fixture.Wide(t, fixture.KimiLinear, fixture.BF16), opts, instructions, requests)
 		})

@@ -12,8 +12,8 @@ import (
 const (
 	// repackAllowance is how long repacking may delay any one token, such as the first.
 	repackAllowance = 500 * time.Millisecond
-	// It then earns one part in repackGain of the time of products whose weights wait for it. That is about
-	// what it would have saved them, so a short run loses little even where fresh memory is slow to get.
+	// After the allowance, repacking gets 1/repackGain of the time spent multiplying weights that still wait for it.
+	// That is about the time that it would have saved, which limits what a short run can lose.
 	repackGain = 3
 )
 

@@ -13,7 +13,7 @@ type scratch struct {
 	compressCall  compressCall
 	roundCall     roundCall
 
-	stripEnd uintptr // of the last one that was multiplied, where the prefetches have gone on
+	stripEnd uintptr // is where the last strip ended. A strip that starts there has already been prefetched.
 
 	partial, results, inputs, scores, outputs floats
 	scales, totals, expanded, halves          floats

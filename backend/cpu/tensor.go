@@ -20,7 +20,7 @@ type matrix struct {
 	rows, cols, stride int
 }
 
-// asRow views values as every row of a matrix.
+// asRow views values as a matrix of one row. Its stride is 0, so as a source it repeats for any number of rows.
 func asRow(values []float32) matrix { return matrix{values, 1, len(values), 0} }
 
 func (m matrix) row(i int) []float32 { return m.values[i*m.stride:][:m.cols] }

@@ -85,7 +85,8 @@ func (t *tree) lookup(n *node) int {
 	return t.continuation[len(n.path)%len(t.continuation)]
 }
 
-// chooseBeam reports whether another pass of the draft is likely to pay. Within a long match, it finishes the tree without.
+// chooseBeam picks the nodes for the draft's next pass, and reports whether that pass is likely to pay.
+// Within a long match, it finishes the tree by copying the earlier text instead.
 func (t *tree) chooseBeam() bool {
 	if len(t.fresh) == 0 {
 		return false
@@ -105,14 +106,18 @@ func (t *tree) chooseBeam() bool {
 	}
 	next := t.calibration.best.Acceptance()
 	next += optimism * next * (1 - next)
-	_, now := t.best(t.chances())
-	chances, price := append(t.chances(), lead.chance*next), t.query.Prices.Pass
+	chances, price := t.chances(), t.query.Prices.Pass
+	_, now := t.best(chances)
+	chances = append(chances, lead.chance*next)
 	_, then := t.best(chances)
 	t.beam, t.fresh = []*node{lead}, nil
 	for _, n := range others {
+		if !t.branches || len(t.beam) == min(beamWidth, room) {
+			break
+		}
 		wider := append(slices.Clone(chances), n.chance*next)
 		_, gain := t.best(wider)
-		if !t.branches || len(t.beam) == min(beamWidth, room) || gain-then <= rowShare*price {
+		if gain-then <= rowShare*price {
 			break
 		}
 		t.beam, chances, then, now = append(t.beam, n), wider, gain, now+rowShare*price

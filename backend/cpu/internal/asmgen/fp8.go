@@ -3,6 +3,8 @@ package main
 import (
 	"math"
 	"slices"
+
+	"github.com/eaglet/eaglet/quant"
 )
 
 // fp8RunGroups mirrors package cpu: totals are scaled after every so many groups of columns.
@@ -10,14 +12,15 @@ const fp8RunGroups = 4
 
 // fp8Table returns one byte of the BF16 form of 64 magnitudes of FP8, from first on.
 func fp8Table(m machine, name string, first, shift int) string {
-	words := make([]uint32, 16)
-	for i := range 64 {
-		code := first + i
-		value := math.Ldexp(float64(code&7|min(code>>3, 1)<<3), max(code>>3, 1)-10)
-		if code == 0x7f {
-			value = math.NaN()
-		}
-		words[i/4] |= math.Float32bits(float32(value)) >> shift & 0xff << (i % 4 * 8)
+	codes, values, words := make([]byte, 64), make([]float32, 64), make([]uint32, 16)
+	for i := range codes {
+		codes[i] = byte(first + i)
+	}
+	if err := quant.Decode(values, codes, quant.FP8); err != nil {
+		panic(err)
+	}
+	for i, value := range values {
+		words[i/4] |= math.Float32bits(value) >> shift & 0xff << (i % 4 * 8)
 	}
 	return m.file.table(name, words...)
 }

@@ -69,10 +69,7 @@ func dotIntegers(tile stripTile, codes integerFormat) {
 	if t.square == nil && codes.bits == 4 && int(m.vectors)+vectors <= m.registers && !m.onArm() {
 		t.words = m.bank(vectors)
 	}
-	scale, position, step := m.register(), m.loaded(field("stripCall_scalePosition")), field("stripCall_scaleStep")
-	if m.onArm() {
-		step = m.loaded(step)
-	}
+	scale, position, step := m.register(), m.loaded(field("stripCall_scalePosition")), m.resident(field("stripCall_scaleStep"))
 	codeBytes := columnGroup * vectors * m.lanes * codes.bits / 8
 	runs := (len(all) + integerRun - 1) / integerRun
 	if t.square != nil { // whose codes can be decoded only once

@@ -7,8 +7,6 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-
-	"github.com/eaglet/eaglet/backend"
 )
 
 //go:embed src
@@ -37,15 +35,6 @@ func entryPoints() string {
 	return text.String()
 }
 
-var constants = map[string]int{
-	"TileRows": TileRows, "StepCols": StepCols, "MultiplyWarps": MultiplyWarps, "TiledRows": TiledRows, "TiledTokens": TiledTokens,
-	"TileKeys": TileKeys, "MostThreads": MostThreads, "ReduceBytes": ReduceBytes, "PageSize": backend.PageSize,
-	"NarrowTeams": NarrowTeams, "NarrowTeamWarps": NarrowTeamWarps, "NarrowKeyDim": NarrowKeyDim, "NarrowValueDim": NarrowValueDim,
-	"WideTeams": WideTeams, "WideTeamWarps": WideTeamWarps, "WideKeyDim": WideKeyDim, "WideValueDim": WideValueDim,
-	"MostStateDim": MostStateDim, "ScanThreads": ScanThreads, "StripCols": StripCols, "StagedMoves": StagedMoves, "ScanBytes": ScanBytes,
-	"RestoreAction": int(backend.Restore), "SaveAction": int(backend.Save), "AdvanceAction": int(backend.Advance), "ReplayAction": int(backend.Replay),
-}
-
 // A header declares each struct once, after those that it needs.
 type header struct {
 	text     strings.Builder
@@ -55,8 +44,10 @@ type header struct {
 func declarations() string {
 	h := &header{declared: make(map[reflect.Type]bool)}
 	fmt.Fprintf(&h.text, "#pragma once\nconstexpr int SharedBytes = Lanes == 32 ? %d : %d;\n", SharedBytes(32), SharedBytes(64))
-	for _, name := range slices.Sorted(maps.Keys(constants)) {
-		fmt.Fprintf(&h.text, "constexpr int %s = %d;\n", name, constants[name])
+	for _, constants := range []map[string]int{rowConstants, attentionConstants, deltaConstants, expertConstants, multiplyConstants} {
+		for _, name := range slices.Sorted(maps.Keys(constants)) {
+			fmt.Fprintf(&h.text, "constexpr int %s = %d;\n", name, constants[name])
+		}
 	}
 	var names, sizes string
 	for _, l := range Layouts {

@@ -24,20 +24,7 @@ func (b *Backend) MatMulHeads(dst, input backend.Tensor, resource backend.Weight
 			return
 		}
 	}
-	tokens := x.rows / heads.Count
-	headRows := roundUp(tokens, b.width())
-	arranged := b.borrowInputs(heads.Count*headRows, m.Form.Steps)
-	defer b.give(arranged)
-	if !b.ok() {
-		return
-	}
-	p := kernels.Product{Matrix: m, Inputs: kernels.Ptr[uint32](arranged.address), Dst: d.View, InputSteps: m.Form.Steps}
-	b.arrange(x, kernels.Arrangement{Inputs: p.Inputs, Form: m.Form, Steps: p.InputSteps, Heads: int32(heads.Count), HeadRows: int32(headRows)})
-	var work workload
-	work.include(m)
-	tiled := worthTiles(tokens, outputs*heads.Count, inputs)
-	b.multiply(m.Kind, tiled, work, ceilDiv(tokens, b.runTokens(m.Kind, tiled)), heads.Count,
-		kernels.MultiplyArgs{Products: [kernels.MostProducts]kernels.Product{p}, Tokens: int32(tokens), Heads: int32(heads.Count)})
+	b.multiplyHeads(d, x, m, heads.Count)
 }
 
 // cutHeads keeps a copy of each head's part as a matrix of its own, and returns the first.

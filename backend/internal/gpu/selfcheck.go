@@ -85,8 +85,10 @@ func (t *selfCheck) result(rows, cols int, operation func(dst backend.Tensor)) [
 
 // plainly returns what run gives with a kernel's plain fallback.
 func (t *selfCheck) plainly(kernel kernels.Kernel, run func() []float32) []float32 {
-	t.plain[kernel] = true
-	defer delete(t.plain, kernel)
+	if !t.plain[kernel] {
+		t.plain[kernel] = true
+		defer delete(t.plain, kernel)
+	}
 	return run()
 }
 
@@ -117,8 +119,12 @@ func (t *selfCheck) checkProducts() {
 				t.MatMul(x.Slice(many-tokens, many), backend.Product{Dst: dst, Weight: loaded})
 			})[(tokens-few)*rows:]
 		}
-		streamed, inTiles := last(few), last(many)
-		t.expect(kernels.Streamed(kind), streamed, t.plainly(kernels.Streamed(kind), func() []float32 { return last(few) }), tolerance)
+		arranged := func() []float32 { return t.plainly(kernels.MultiplyFloats, func() []float32 { return last(few) }) }
+		streamed, inTiles := arranged(), last(many)
+		if kind == kernels.BF16 {
+			t.expect(kernels.MultiplyFloats, last(few), streamed, 0)
+		}
+		t.expect(kernels.Streamed(kind), streamed, t.plainly(kernels.Streamed(kind), arranged), tolerance)
 		if tiled, exists := kernels.Tiled(kind); exists {
 			t.expect(tiled, inTiles, streamed, 0)
 		}

@@ -2,9 +2,10 @@
 #pragma once
 #include "layout.cuh"
 
-// A Job is some consecutive inputs times one matrix.
+// A Job is some consecutive inputs times a block of one matrix's rows.
 struct Job {
   Matrix matrix;
+  int rowBlock;
   u32* inputs;
   int inputSteps, firstInput, tokens;
   View dst; // from the first token's row on
@@ -12,24 +13,30 @@ struct Job {
   bool accumulate;
 };
 
-// The grid's x is a run of up to runTokens, and its z the product or head. tokens may be 0.
+// Returns the job for up to runTokens of all the tokens, from first on, and for one of the heads.
+// The matrices of several heads are floats, one below the other.
+DEVICE Job jobOf(const Product& p, Kind kind, int rowBlock, int first, int runTokens, int tokens, int head, int heads) {
+  Matrix m = {p.codes, p.scales, {}, kind, p.rows, p.segmentShift, p.scaleShift, p.global, p.divide};
+  m.form.steps = p.steps;
+  m.codes += i64(head * ceilDiv(p.rows, TileRows)) * p.steps * (TileRows * StepCols / 4 * bytesOf(kind));
+  const View dst = {rowOf(p.dst, i64(first) * heads + head), p.dst.stride * heads};
+  return {m, rowBlock, p.inputs, p.inputSteps, first + head * ceilDiv(tokens, Width) * Width, lesser(runTokens, tokens - first), dst, p.bias, p.accumulate != 0};
+}
+
+// Returns this block's job, whose tokens may be 0.
 DEVICE Job findJob(const MultiplyArgs& a, int runTokens) {
-  const Product p = a.products[opaque(a.heads > 1 ? 0 : blockZ())];
-  const int first = blockX() * runTokens;
-  Job job = {p.matrix, p.inputs, p.inputSteps, first, lesser(runTokens, a.tokens - first), p.dst, p.bias, p.accumulate != 0};
-  int firstOutput = first;
+  int index = 0, start = 0;
+  UNROLL for (int i = 0; i + 1 < MostProducts; i++) {
+    if (blockY() >= a.ends[i]) index = i + 1, start = a.ends[i];
+  }
+  const Product p = a.products[opaque(index)];
+  Job job = jobOf(p, a.kind, blockY() - start, blockX() * runTokens, runTokens, a.tokens, blockZ(), a.heads);
   if (a.runs) {
     const Run run = a.runs[blockX()];
     job.matrix = p.table[run.first.expert];
-    job.firstInput = run.first.input, job.tokens = run.count, firstOutput = run.first.output;
-  } else if (a.heads > 1) { // whose matrices are floats, one below the other
-    const int rowWords = p.matrix.form.steps * StepCols * bytesOf(p.matrix.kind) / 4;
-    job.matrix.codes += i64(blockZ()) * ceilDiv(p.matrix.rows, TileRows) * TileRows * rowWords;
-    job.firstInput += blockZ() * ceilDiv(a.tokens, Width) * Width;
-    job.dst = {rowOf(p.dst, blockZ()), p.dst.stride * a.heads};
+    job.firstInput = run.first.input, job.tokens = job.matrix.kind == a.kind ? run.count : 0;
+    job.dst.values = rowOf(p.dst, run.first.output);
   }
-  if (job.matrix.kind != a.kind) job.tokens = 0;
-  job.dst.values = rowOf(job.dst, firstOutput);
   return job;
 }
 

@@ -2,12 +2,12 @@
 #pragma once
 #include "multiply.cuh"
 
-// The grid's y is a run of TiledRows, of which a warp takes one at a time.
+// A block has TiledRows rows, of which a warp takes one at a time.
 DEVICE void multiplyPlain(const MultiplyArgs& a) {
   const Job job = findJob(a, Width);
-  const int end = job.tokens == 0 ? 0 : lesser((blockY() + 1) * TiledRows, job.matrix.rows);
+  const int end = job.tokens == 0 ? 0 : lesser((job.rowBlock + 1) * TiledRows, job.matrix.rows);
   u32* inputs = (u32*)inputsOf(job.inputs, job.inputSteps, job.firstInput);
-  for (int row = blockY() * TiledRows + warp(); row < end; row += MultiplyWarps) {
+  for (int row = job.rowBlock * TiledRows + warp(); row < end; row += MultiplyWarps) {
     float sums[Width] = {};
     for (int col = lane(); col < job.matrix.form.steps * StepCols; col += Lanes) {
       const float weight = valueOfKind(Kind(opaque(a.kind)), job.matrix, row, col);

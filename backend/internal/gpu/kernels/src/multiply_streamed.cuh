@@ -4,39 +4,77 @@
 #include "decode.cuh"
 #include "multiply.cuh"
 
-template <Kind K>
-DEVICE void sumSegment(float (&sums)[4], const Job& job, int rowTile, int segment) {
+// A lane reads its quarter of one token's inputs, through one of the Row types below. The four lanes of a
+// group must have the same token, whose results are that group's column of the product. fetch only starts a
+// step's loads, and chunk gives half of the lane's values from them.
+struct ArrangedRow {
+  const Chunk* chunks;
+  struct Fetched {
+    Chunk chunks[2];
+  };
+  DEVICE Fetched fetch(u32 step) const { return {{chunks[u64(step) * InputChunks], chunks[u64(step) * InputChunks + Lanes]}}; }
+  DEVICE Chunk chunk(const Fetched& f, int, int half) const { return f.chunks[half]; }
+};
+
+DEVICE ArrangedRow arrangedRow(u32* inputs, int steps, u32 row) { return {inputsOf(inputs, steps, row) + laneOf(row % Width, quarterOf(lane()))}; }
+
+// A FloatRow gives what arrangeRow would, for a form without columns or a rounding. Its values are aligned fours.
+struct FloatRow {
+  const float* values;
+  int cols;
+  struct Fetched {
+    Chunk fours[4];
+  };
+  static DEVICE int colOf(int step, int four) { return step * StepCols + columnOf(quarterOf(lane()), 4 * four); }
+  DEVICE Fetched fetch(int step) const {
+    Fetched f;
+    UNROLL for (int i = 0; i < 4; i++) f.fours[i] = *(const Chunk*)(values + u32(lesser(colOf(step, i), cols - 4)));
+    return f;
+  }
+  DEVICE Chunk chunk(const Fetched& f, int step, int half) const {
+    Chunk pairs;
+    UNROLL for (int i = 0; i < 4; i++) {
+      const u32* pair = f.fours[2 * half + i / 2].words + i % 2 * 2;
+      pairs.words[i] = pairBF16(asFloat(pair[0]), asFloat(pair[1])) & -u32(colOf(step, 2 * half + i / 2) < cols);
+    }
+    return pairs;
+  }
+};
+
+// Returns the token that this lane reads among so many. Lanes without one read the first, which costs no traffic.
+DEVICE int ownToken(int tokens) { return groupOf(lane()) < tokens ? groupOf(lane()) : 0; }
+
+// A warp adds one segment of a row of tiles to sums, which must be 0 before. productRow and productCol place them.
+template <Kind K, class Row>
+DEVICE void sumSegment(float (&sums)[4], const Matrix& m, int rowTile, int segment, Row row) {
   using T = Tile<K>;
   // NVIDIA's compiler has a warp wait for all its loads at once. Fetching step by
   // step would leave only one in flight, so half the slots are refilled together.
   constexpr int Batch = T::Bits == 4 && T::RecordBytes <= 8 ? 3 : T::Bits <= 8 ? 2 : 1, Ahead = K == F32 ? Batch : 2 * Batch;
-  const Matrix& m = job.matrix;
   const u32* tiles = codesOf<K>(m, rowTile);
   const u8* firstRecords = recordOf<K>(m, rowTile * TileRows + groupOf(lane()), 0);
-  // Lanes without a token read the first one's, which costs no traffic.
-  const int reader = groupOf(lane()) < job.tokens ? lane() : laneOf(0, quarterOf(lane()));
-  const Chunk* inputs = inputsOf(job.inputs, job.inputSteps, job.firstInput) + reader;
-  const int start = segmentStart(m, segment), end = segmentStart(m, segment + 1);
+  const int start = segmentStart(m, warpWide(segment)), end = segmentStart(m, warpWide(segment) + 1);
 
   Codes<K> codes[Ahead] = {};
   Records<K> records[Ahead] = {};
-  Chunk x[Ahead][2] = {};
+  typename Row::Fetched fetched[Ahead] = {};
   const auto fetch = [&](int slot, int step) {
     // AMD counts loads in order, so its compiler must know that all are made.
     if (Lanes == 32 && step >= end) return;
-    const u64 offset = u32(Lanes == 32 ? step : lesser(step, end - 1));
-    codes[slot] = loadCodes<K, true>(tiles + offset * T::Words);
-    records[slot] = loadRecords<K>(firstRecords, step, m.scaleShift);
-    x[slot][0] = inputs[offset * InputChunks], x[slot][1] = inputs[offset * InputChunks + Lanes];
+    const u32 offset = Lanes == 32 ? step : lesser(step, end - 1);
+    codes[slot] = loadCodes<K, true>(tiles + u64(offset) * T::Words);
+    records[slot] = loadRecords<K>(firstRecords, offset, m.scaleShift);
+    fetched[slot] = row.fetch(offset);
   };
   UNROLL for (int slot = 0; slot < Ahead; slot++) fetch(slot, start + slot);
   KEEP_ROLLED for (int step = start; step < end; step += Ahead) {
     UNROLL for (int slot = 0; slot < Ahead; slot++) {
+      const Chunk x[2] = {row.chunk(fetched[slot], step + slot, 0), row.chunk(fetched[slot], step + slot, 1)};
       UNROLL for (int i = 0; i < Span<K>::Count; i++) {
         if (step + slot >= end) break;
         Span<K> span;
         span.decode(codes[slot], records[slot], i);
-        span.addProduct(sums, x[slot] + i);
+        span.addProduct(sums, x + i);
       }
       if ((slot + 1) % Batch != 0) continue;
       UNROLL for (int used = slot + 1 - Batch; used <= slot; used++) fetch(used, step + used + Ahead);
@@ -44,24 +82,49 @@ DEVICE void sumSegment(float (&sums)[4], const Job& job, int rowTile, int segmen
   }
 }
 
-// The grid's y is a run of MultiplyWarps/segments tiles of rows. Shared memory has four floats for each thread.
+// Turns the sums of segments into results: 0 plus each in order, times globalFactor. The segments of a row of tiles
+// are in consecutive warps, of which the first has segment 0 and is the only one to get results, and true.
+// It is a barrier. room is shared, with four floats for each thread, and needs another barrier before it is written again.
+DEVICE bool joinSegments(float (&sums)[4], const Matrix& m, int segment, float* room) {
+  float* ofSegments = room + warp() * 4 * Lanes + lane();
+  UNROLL for (int i = 0; i < 4; i++) ofSegments[i * Lanes] = sums[i];
+  barrier();
+  if (segment > 0) return false;
+  float totals[4] = {};
+  KEEP_ROLLED for (int s = 0; s < 1 << m.segmentShift; s++) {
+    UNROLL for (int i = 0; i < 4; i++) totals[i] += ofSegments[(s * 4 + i) * Lanes];
+  }
+  UNROLL for (int i = 0; i < 4; i++) sums[i] = totals[i] * globalFactor(m);
+  return true;
+}
+
+// A block has MultiplyWarps/segments tiles of rows. Shared memory has four floats for each thread.
+template <Kind K, class Row>
+DEVICE void streamJob(const Job& job, Row row) {
+  const Matrix& m = job.matrix;
+  const int segment = warp() & ((1 << m.segmentShift) - 1), rowTile = (job.rowBlock * MultiplyWarps + warp()) >> m.segmentShift;
+  float sums[4] = {};
+  if (rowTile * TileRows < m.rows) sumSegment<K>(sums, m, rowTile, segment, row);
+  if (!joinSegments(sums, m, segment, (float*)sharedMemory())) return;
+  deliver<4>(job, [&](int i) { return Outcome{rowTile * TileRows + productRow(i), productCol(i), sums[i]}; });
+}
+
 template <Kind K>
 DEVICE void multiplyStreamed(const MultiplyArgs& a) {
   const Job job = findJob(a, Width);
-  if (job.tokens == 0) return;
-  const int segments = 1 << job.matrix.segmentShift, segment = warp() & (segments - 1);
-  const int rowTile = (blockY() * MultiplyWarps + warp()) >> job.matrix.segmentShift;
-  float sums[4] = {};
-  if (rowTile * TileRows < job.matrix.rows) sumSegment<K>(sums, job, rowTile, warpWide(segment));
+  if (job.tokens > 0) streamJob<K>(job, arrangedRow(job.inputs, job.inputSteps, job.firstInput + ownToken(job.tokens)));
+}
 
-  float* ofSegments = (float*)sharedMemory() + warp() * 4 * Lanes + lane();
-  UNROLL for (int i = 0; i < 4; i++) ofSegments[i * Lanes] = sums[i];
-  barrier();
-  if (segment > 0) return;
-  const float factor = globalFactor(job.matrix);
-  float totals[4] = {};
-  KEEP_ROLLED for (int s = 0; s < segments; s++) {
-    UNROLL for (int i = 0; i < 4; i++) totals[i] += ofSegments[(s * 4 + i) * Lanes];
-  }
-  deliver<4>(job, [&](int i) { return Outcome{rowTile * TileRows + productRow(i), productCol(i), totals[i] * factor}; });
+// The floats have a row for each head of each token, and the job begins with token first.
+DEVICE void streamFloats(const Job& job, const Floats& floats, int first, int head, int heads) {
+  streamJob<BF16>(job, FloatRow{rowOf(floats.x, i64(first + ownToken(job.tokens)) * heads + head), floats.cols});
+}
+
+DEVICE void multiplyFloats(const MultiplyArgs& a) { streamFloats(findJob(a, Width), a.floats, blockX() * Width, blockZ(), a.heads); }
+
+// Does one of the blocks that Backend.headProducts counts, with the threads and shared memory that it gives.
+DEVICE void multiplyHeads(const HeadProducts& a, u32 block) {
+  const u32 rowBlocks = ceilDiv(ceilDiv(a.product.rows, TileRows) << a.product.segmentShift, MultiplyWarps);
+  const int head = block / rowBlocks % a.heads, first = block / rowBlocks / a.heads * Width;
+  streamFloats(jobOf(a.product, BF16, block % rowBlocks, first, Width, a.tokens, head, a.heads), a.floats, first, head, a.heads);
 }

@@ -19,7 +19,7 @@ struct Tiling {
 
   static DEVICE int firstTile() { return warp() % WarpsDown * Tiles; }
   static DEVICE int firstGroup() { return warp() / WarpsDown * Groups; }
-  static DEVICE int firstRow() { return blockY() * TiledRows + firstTile() * TileRows; }
+  static DEVICE int firstRow(const Job& job) { return job.rowBlock * TiledRows + firstTile() * TileRows; }
   static DEVICE Chunk* stageOf(u32 step) { return (Chunk*)sharedMemory() + step % Stages * StageChunks; }
 
   // Each warp copies a tile and some groups. Past the edges, it repeats the last ones.
@@ -31,12 +31,12 @@ struct Tiling {
 
   DEVICE Tiling(const Job& job) : steps(job.matrix.form.steps), scaleShift(job.matrix.scaleShift) {
     const int lastTile = (job.matrix.rows - 1) / TileRows;
-    tileSource = (const Chunk*)codesOf<K>(job.matrix, lesser(blockY() * RowTiles + warp(), lastTile)) + lane();
+    tileSource = (const Chunk*)codesOf<K>(job.matrix, lesser(job.rowBlock * RowTiles + warp(), lastTile)) + lane();
     UNROLL for (int g = 0; g < CopiedGroups; g++) {
       inputSources[g] = inputsOf(job.inputs, job.inputSteps, job.firstInput + lesser((warp() * CopiedGroups + g) * Width, job.tokens - 1)) + lane();
     }
     UNROLL for (int t = 0; t < Tiles; t++) {
-      firstRecords[t] = recordOf<K>(job.matrix, lesser(firstRow() / TileRows + t, lastTile) * TileRows + groupOf(lane()), 0);
+      firstRecords[t] = recordOf<K>(job.matrix, lesser(firstRow(job) / TileRows + t, lastTile) * TileRows + groupOf(lane()), 0);
       records[t] = loadRecords<K>(firstRecords[t], 0, scaleShift);
     }
     KEEP_ROLLED for (int step = 0; step < Stages - 1; step++) startStage(step);
@@ -99,19 +99,19 @@ struct Tiling {
     KEEP_ROLLED for (u32 first = lane(); first < Tokens * Rows; first += AtOnce * Lanes) {
       deliver<AtOnce>(job, [&](int n) {
         const int token = (first + n * Lanes) / Rows, row = (first + n * Lanes) % Rows;
-        return Outcome{firstRow() + row, firstGroup() * Width + token, results[place(token, row)] * factor};
+        return Outcome{firstRow(job) + row, firstGroup() * Width + token, results[place(token, row)] * factor};
       });
     }
   }
 };
 
-// The grid's y is a run of TiledRows. It takes SharedBytes.
+// A block has TiledRows rows, and takes SharedBytes.
 template <Kind K>
 DEVICE void multiplyTiled(const MultiplyArgs& a) {
   using Plan = Tiling<K>;
   const Job job = findJob(a, TiledTokens);
-  if (job.tokens == 0 || blockY() * TiledRows >= job.matrix.rows) return;
-  const bool idle = Plan::firstRow() >= job.matrix.rows || Plan::firstGroup() * Width >= job.tokens;
+  if (job.tokens == 0 || job.rowBlock * TiledRows >= job.matrix.rows) return;
+  const bool idle = Plan::firstRow(job) >= job.matrix.rows || Plan::firstGroup() * Width >= job.tokens;
   Plan plan(job);
   typename Plan::Sums totals = {};
   KEEP_ROLLED for (int segment = 1, step = 0; step < plan.steps; segment++) {

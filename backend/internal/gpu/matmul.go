@@ -56,14 +56,14 @@ func (b *Backend) multiplyFactors(x view, heads int, factors []factor) {
 		}
 		args := kernels.MultiplyArgs{Kind: kind, Tokens: int32(tokens), Heads: int32(heads)}
 		kernel := b.multiplier(kind, worthTiles(tokens, rowsOf(factors[first:end])*heads, x.cols))
-		free := b.queue.lastRows.result == x || arrangedFor(factors[first], factors[:first]) != 0
+		free := b.queue.lastRows.result == x || arrangedFor(factors[first], factors) != 0
 		if !free && b.suitsFloats(x, heads, factors[first:end]) {
 			kernel, args.Floats = kernels.MultiplyFloats, floatsOf(x)
 		}
 		var works [kernels.MostProducts]workload
 		for i := first; i < end; i++ {
 			f := &factors[i]
-			if f.product.Inputs = arrangedFor(*f, factors[:i]); f.product.Inputs == 0 && kernel != kernels.MultiplyFloats {
+			if f.product.Inputs = arrangedFor(*f, factors); f.product.Inputs == 0 && kernel != kernels.MultiplyFloats {
 				headRows := roundUp(tokens, b.width())
 				inputs := b.borrowInputs(heads*headRows, f.product.InputSteps)
 				defer b.give(inputs)
@@ -87,9 +87,9 @@ func rowsOf(factors []factor) (rows int) {
 	return rows
 }
 
-// arrangedFor returns the inputs of an earlier factor that suit f too, or 0.
-func arrangedFor(f factor, earlier []factor) kernels.Ptr[uint32] {
-	for _, other := range earlier {
+// arrangedFor returns the inputs that some factor has already, if they suit f, or 0.
+func arrangedFor(f factor, factors []factor) kernels.Ptr[uint32] {
+	for _, other := range factors {
 		if other.matrix.Form == f.matrix.Form && other.product.Inputs != 0 {
 			return other.product.Inputs
 		}

@@ -70,3 +70,5 @@ DEVICE float exponential(float x) {
   const int power = int(asBits(shifted) - asBits(LastBitIsOne));
   return sum * asFloat(u32(power / 2 + 127) << 23) * asFloat(u32(power - power / 2 + 127) << 23);
 }
+
+DEVICE float swiGLU(float gate, float up) { return gate / (1 + exponential(-gate)) * up; }

@@ -27,7 +27,15 @@ DEVICE void barrier() {
 
 DEVICE u32 exchange(u32 value, int mask) { return __builtin_amdgcn_ds_bpermute(4 * (threadIndex() % Lanes ^ mask), value); }
 
-DEVICE int addAtomically(int* shared, int amount) { return __atomic_fetch_add(shared, amount, __ATOMIC_RELAXED); }
+DEVICE int addAtomically(int* count, int amount) { return __scoped_atomic_fetch_add(count, amount, __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE); }
+
+DEVICE void fenceCard() { __builtin_amdgcn_fence(__ATOMIC_ACQ_REL, "agent"); }
+
+DEVICE void awaitCount(const int* global, int least) {
+  while (__scoped_atomic_load_n(global, __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE) < least) __builtin_amdgcn_s_sleep(1);
+}
+
+DEVICE void prefetch(const void*) {}
 
 template <class T, int Count>
 using Vector = T __attribute__((ext_vector_type(Count)));

@@ -30,7 +30,22 @@ DEVICE void barrier() { __syncthreads(); }
 // Returns the value of lane (own ^ mask). The whole warp must take part.
 DEVICE u32 exchange(u32 value, int mask) { return __shfl_xor_sync(~0u, value, mask); }
 
-DEVICE int addAtomically(int* shared, int amount) { return atomicAdd(shared, amount); }
+// Returns what was there before, in shared or in global memory. It orders nothing else.
+DEVICE int addAtomically(int* count, int amount) { return atomicAdd(count, amount); }
+
+// All that a thread has written, or has seen through a barrier, before a fence and an addition
+// can be seen by any thread of the card that has seen that addition and then passed a fence.
+DEVICE void fenceCard() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
+
+// Waits until a count in global memory is at least so high. Only blocks that have started can be waited for.
+DEVICE void awaitCount(const int* global, int least) {
+  for (int count = -1; count < least;) {
+    asm volatile("ld.relaxed.gpu.global.s32 %0, [%1];" : "=r"(count) : "l"(__cvta_generic_to_global(global)) : "memory");
+  }
+}
+
+// May start to bring the bytes around a valid address into the card's last cache.
+DEVICE void prefetch(const void* global) { asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(global))); }
 
 // A warp adds the product of a 16 by 16 tile and a 16 by Lanes/4 one to d. With 32 lanes, lane
 // 4g + t holds: in a[r], row g + 8r; in b, column g; in both, terms 2t and 2t + 1 in the first

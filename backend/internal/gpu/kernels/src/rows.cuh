@@ -48,7 +48,7 @@ DEVICE void activate(const RowArgs& a) {
   if (row < 0) return;
   const float *gate = rowOf(a.x, row), *up = rowOf(a.up, row);
   float* dst = rowOf(a.dst, row);
-  eachLoaded(a.cols, [&](int i) { return Two{gate[i], up[i]}; }, [&](int i, Two v) { dst[i] = v.first / (1 + exponential(-v.first)) * v.second; });
+  eachLoaded(a.cols, [&](int i) { return Two{gate[i], up[i]}; }, [&](int i, Two v) { dst[i] = swiGLU(v.first, v.second); });
   if (a.arrangement.inputs) barrier();
   arrangeOwn(a.arrangement, dst);
 }

@@ -84,11 +84,19 @@ DEVICE u32 exchange(u32 value, int mask, standin::Site site = standin::Site::cal
   return standin::running->exchanged[standin::lane() ^ mask];
 }
 
-DEVICE int addAtomically(int* shared, int amount) {
-  const int before = *shared;
-  *shared = u32(before) + u32(amount);
+DEVICE int addAtomically(int* count, int amount) {
+  const int before = *count;
+  *count = u32(before) + u32(amount);
   return before;
 }
+
+// Blocks run one after another, so all that have started are done.
+DEVICE void fenceCard() {}
+DEVICE void awaitCount(const int* global, int least) {
+  if (*global < least) standin::fail("a block waits for one that has not started");
+}
+
+DEVICE void prefetch(const void* global) { (void)*static_cast<const volatile u8*>(global); }
 
 DEVICE void multiplyBF16(float (&d)[4], const Quad (&a)[64 / Lanes], Quad b, standin::Site site = standin::Site::caller()) {
   standin::multiplyTile(standin::Reason::MultiplyBF16, site, d, a, b);

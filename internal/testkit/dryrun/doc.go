@@ -1,6 +1,6 @@
-// Package dryrun holds only tests. They run Kimi K2 with its EAGLE-3.1 draft, and
-// Kimi-Linear, from sparse files that have every tensor of the published checkpoints,
-// with a few planted weights whose effect is known.
+// Package dryrun writes Kimi K2 with its EAGLE-3.1 draft, and Kimi-Linear, as sparse files
+// that have every tensor of the published checkpoints. Its tests run them, with a few
+// planted weights whose effect is known.
 //
 // Plain go test runs them at a tiny size. The full size is opt-in:
 //

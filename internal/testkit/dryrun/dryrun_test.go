@@ -1,4 +1,4 @@
-package dryrun_test
+package dryrun
 
 import (
 	"fmt"
@@ -21,10 +21,7 @@ import (
 	"github.com/eaglet/eaglet/speculative/engine"
 )
 
-const (
-	megabyte  = 1_000_000
-	heapLimit = 1000 * megabyte
-)
+const heapLimit = 1000 * megabyte
 
 func TestTinySizeRunsARound(t *testing.T) {
 	for _, r := range rows {

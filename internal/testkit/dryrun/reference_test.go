@@ -1,4 +1,4 @@
-package dryrun_test
+package dryrun
 
 import (
 	"math"

@@ -39,8 +39,12 @@ type Libraries struct {
 // Open loads the stand-in for "cuda" or "hip", for a test that cannot import backend/internal.
 func Open(t testing.TB, vendor string) *Driver {
 	t.Helper()
-	return Load(t, func() (built Libraries, err error) {
-		command := exec.CommandContext(t.Context(), "go", "run", "github.com/eaglet/eaglet/backend/internal/gpu/standin/build", vendor)
+	return Load(t, builder(t, vendor))
+}
+
+func builder(t testing.TB, name string) func() (Libraries, error) {
+	return func() (built Libraries, err error) {
+		command := exec.CommandContext(t.Context(), "go", "run", "github.com/eaglet/eaglet/backend/internal/gpu/standin/build", name)
 		command.Stderr = t.Output()
 		output, err := command.Output()
 		if err != nil {
@@ -48,25 +52,32 @@ func Open(t testing.TB, vendor string) *Driver {
 		}
 		err = json.Unmarshal(output, &built)
 		return built, err
-	})
+	}
 }
 
-// Load loads a copy of what build returns. It skips the test unless EAGLET_TEST_STANDIN is set.
-func Load(t testing.TB, build func() (Libraries, error)) *Driver {
+// copyOf gives the test a driver's file of its own, and so a state of its own. It skips the test unless EAGLET_TEST_STANDIN is set.
+func copyOf(t testing.TB, build func() (Libraries, error)) Libraries {
 	t.Helper()
 	if os.Getenv("EAGLET_TEST_STANDIN") == "" {
 		t.Skip("set EAGLET_TEST_STANDIN=1 to run the kernels on the CPU, which takes g++")
 	}
 	built, err := build()
 	require.NoError(t, err)
+	library, err := os.ReadFile(built.Driver)
+	require.NoError(t, err)
+	built.Driver = filepath.Join(t.TempDir(), filepath.Base(built.Driver))
+	require.NoError(t, os.WriteFile(built.Driver, library, 0o700))
+	return built
+}
+
+// Load loads a copy of what build returns. It skips the test unless EAGLET_TEST_STANDIN is set.
+func Load(t testing.TB, build func() (Libraries, error)) *Driver {
+	t.Helper()
+	built := copyOf(t, build)
 	var chip func() uintptr
 	require.NoError(t, dynlib.Bind(built.Chip, map[string]any{"standinChip": &chip}))
 
-	library, err := os.ReadFile(built.Driver)
-	require.NoError(t, err)
-	d := &Driver{Path: filepath.Join(t.TempDir(), filepath.Base(built.Driver)), t: t, symbols: built.Symbols}
-	require.NoError(t, os.WriteFile(d.Path, library, 0o700))
-
+	d := &Driver{Path: built.Driver, t: t, symbols: built.Symbols}
 	var attach func(chip uintptr)
 	var discard func()
 	require.NoError(t, dynlib.Bind(d.Path, map[string]any{

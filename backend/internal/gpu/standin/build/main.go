@@ -1,4 +1,4 @@
-// Command build compiles the stand-in for cuda or hip, and prints its libraries as JSON.
+// Command build compiles the stand-in for cuda or hip, or the recorder, and prints its libraries as JSON.
 // Tests outside backend run it, since they cannot import the stand-in.
 package main
 
@@ -9,11 +9,16 @@ import (
 	"os"
 
 	"github.com/eaglet/eaglet/backend/internal/gpu/standin"
+	controls "github.com/eaglet/eaglet/internal/testkit/standin"
 )
 
 func main() {
 	flag.Parse()
-	built, err := standin.Build(flag.Arg(0))
+	build := func() (controls.Libraries, error) { return standin.Build(flag.Arg(0)) }
+	if flag.Arg(0) == "recorder" {
+		build = standin.BuildRecorder
+	}
+	built, err := build()
 	if err == nil {
 		err = json.NewEncoder(os.Stdout).Encode(built)
 	}

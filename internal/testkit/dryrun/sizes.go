@@ -1,6 +1,8 @@
-package dryrun_test
+package dryrun
 
 import "github.com/eaglet/eaglet/safetensors"
+
+const megabyte = 1_000_000
 
 // sizes describes a model and its draft. Tags are the keys of config.json.
 type sizes struct {

@@ -1,4 +1,4 @@
-package dryrun_test
+package dryrun
 
 import (
 	"path/filepath"
@@ -46,7 +46,7 @@ func (s linearSizes) deltaWidth() int         { return s.deltaHeads * s.deltaDim
 func (s linearSizes) isLatent(layer int) bool { return slices.Contains(s.latentLayers, layer+1) }
 
 // config gives the fixture's config these sizes. Its skip list goes stale, as in [resizedConfigs].
-func (s linearSizes) config(t *testing.T) object {
+func (s linearSizes) config(t testing.TB) object {
 	var deltaLayers []int
 	for layer := range s.Layers {
 		if !s.isLatent(layer) {
@@ -68,7 +68,7 @@ func (s linearSizes) config(t *testing.T) object {
 }
 
 // write returns a folder that goes with the test.
-func (s linearSizes) write(t *testing.T, experts format, config object) (dir string) {
+func (s linearSizes) write(t testing.TB, experts format, config object) (dir string) {
 	dir = t.TempDir()
 	l := layout{s.sizes, storage{attention: asBF16, mlp: asBF16, experts: experts}, linearCircuit(s)}
 	tensors := l.matrix(asBF16, s.embedding(), s.Vocabulary, s.Hidden)

@@ -1,4 +1,4 @@
-package dryrun_test
+package dryrun
 
 import (
 	"bytes"
@@ -44,7 +44,7 @@ func (t *tensor) set(row, col int, data ...byte) {
 }
 
 // writeShards names each file by a pattern that takes its number and their count.
-func writeShards(t *testing.T, dir, pattern string, shards [][]tensor) {
+func writeShards(t testing.TB, dir, pattern string, shards [][]tensor) {
 	files := make(map[string]string)
 	for i, shard := range shards {
 		file := fmt.Sprintf(pattern, i+1, len(shards))
@@ -57,7 +57,7 @@ func writeShards(t *testing.T, dir, pattern string, shards [][]tensor) {
 }
 
 // writeSparse stands in for [safetensors.Write], which needs all the data in memory.
-func writeSparse(t *testing.T, path string, tensors []tensor) {
+func writeSparse(t testing.TB, path string, tensors []tensor) {
 	// Wide types come first for alignment, and small tensors together, to share disk blocks.
 	slices.SortStableFunc(tensors, func(a, b tensor) int {
 		return cmp.Or(b.dtype.Bits()-a.dtype.Bits(), cmp.Compare(a.size(), b.size()))
@@ -85,7 +85,7 @@ func writeSparse(t *testing.T, path string, tensors []tensor) {
 	require.NoError(t, file.Truncate(offset))
 }
 
-func encodeHeader(t *testing.T, tensors []tensor) []byte {
+func encodeHeader(t testing.TB, tensors []tensor) []byte {
 	entries, offset := object{}, int64(0)
 	for _, tensor := range tensors {
 		end := offset + tensor.size()

@@ -1,4 +1,4 @@
-package dryrun_test
+package dryrun
 
 // convolved names the inputs of KDA that pass through a window.
 var convolved = [...]string{"q", "k", "v"}

@@ -1,4 +1,4 @@
-package dryrun_test
+package dryrun
 
 import (
 	"path/filepath"
@@ -53,7 +53,7 @@ var rows = []row{
 }
 
 // write returns the folders of the model and the draft, which go with the test.
-func (r row) write(t *testing.T, s sizes, c configs) (model, draft string) {
+func (r row) write(t testing.TB, s sizes, c configs) (model, draft string) {
 	model, draft = t.TempDir(), t.TempDir()
 	writeShards(t, model, "model-%05d-of-%06d.safetensors", layout{s, r.storage, targetCircuit(s)}.targetShards())
 	for name, config := range c.model {

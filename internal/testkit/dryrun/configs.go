@@ -1,4 +1,4 @@
-package dryrun_test
+package dryrun
 
 import (
 	"encoding/json"
@@ -32,7 +32,7 @@ type publishedFiles struct {
 	config, overlay, modelOpt string
 }
 
-func publishedConfigs(t *testing.T, data string, files publishedFiles) configs {
+func publishedConfigs(t testing.TB, data string, files publishedFiles) configs {
 	read := func(name string) object { return fixture.JSON[object](t, filepath.Join(data, name)) }
 	c := configs{
 		model: map[string]object{configFile: read(files.config)},
@@ -50,7 +50,7 @@ func publishedConfigs(t *testing.T, data string, files publishedFiles) configs {
 
 // resizedConfigs gives the fixtures' configs other sizes. Their skip lists go stale,
 // which is harmless, as the tensors decide what is quantized.
-func resizedConfigs(t *testing.T, r row, s sizes) configs {
+func resizedConfigs(t testing.TB, r row, s sizes) configs {
 	read := func(name ...string) object { return fixture.JSON[object](t, fixture.Path(name...)) }
 	model, draft := read(r.fixture, configFile), read(draftFixture, configFile)
 	both := object{"rms_norm_eps": normEpsilon, "num_key_value_heads": s.Heads}
@@ -67,7 +67,7 @@ func resizedConfigs(t *testing.T, r row, s sizes) configs {
 }
 
 // overlay sets in config, an object, the keys that each of values has in JSON.
-func overlay(t *testing.T, config any, values ...any) {
+func overlay(t testing.TB, config any, values ...any) {
 	keys := config.(object)
 	for _, value := range values {
 		text, err := json.Marshal(value)
@@ -76,7 +76,7 @@ func overlay(t *testing.T, config any, values ...any) {
 	}
 }
 
-func writeJSON(t *testing.T, path string, value object) {
+func writeJSON(t testing.TB, path string, value object) {
 	text, err := json.Marshal(value)
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(path, text, 0o644))

@@ -1,0 +1,220 @@
+package gpu_test
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/cuda"
+	"github.com/eaglet/eaglet/backend/internal/gpu"
+	"github.com/eaglet/eaglet/backend/internal/gpu/standin"
+	"github.com/eaglet/eaglet/backend/nccl"
+	"github.com/eaglet/eaglet/backend/parallel"
+	"github.com/eaglet/eaglet/internal/testkit/dryrun"
+	"github.com/eaglet/eaglet/internal/testkit/fixture"
+	recorded "github.com/eaglet/eaglet/internal/testkit/standin"
+	"github.com/eaglet/eaglet/quant"
+	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/draft"
+	"github.com/eaglet/eaglet/speculative/target"
+)
+
+// A fullSize is a published model on the recorder's cards, which are joined by NCCL.
+type fullSize struct {
+	*recorded.Recorder
+	cards   int
+	decoder *speculative.Decoder
+}
+
+// openFullSize takes "" for no head.
+func openFullSize(t testing.TB, cards int, cache quant.Format, dirs func() (model, head string)) fullSize {
+	f := fullSize{Recorder: standin.Recorder(t), cards: cards}
+	var ranks []parallel.Rank
+	for device, c := range parallel.InProcess(cards) {
+		b, err := cuda.New(backend.GPUOptions{Library: f.Path, Device: device})
+		require.NoError(t, err)
+		require.NotContains(t, b.Name(), "replace", "the kernels and graphs must be those of a sound card")
+		ranks = append(ranks, parallel.Rank{Backend: b, Collective: c})
+	}
+	ranks, err := nccl.Connect(t.Context(), nccl.Options{Library: f.Path}, ranks...)
+	require.NoError(t, err)
+	for i, rank := range ranks {
+		ranks[i].Backend = gpu.Hollow{Backend: rank.Backend.(*gpu.Backend)}
+	}
+	b := fixture.Group(t, parallel.Options{Layout: parallel.Layout{Tensor: cards}}, ranks...)
+
+	modelDir, headDir := dirs()
+	model, err := target.Open(t.Context(), modelDir, target.Options{Backend: b, CacheType: cache})
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, model.Close()) })
+	opts := speculative.Options{Verifier: fickle{rand.New(rand.NewPCG(1, 2))}, PrefillChunk: 2048}
+	if headDir != "" {
+		head, err := draft.OpenEagle(t.Context(), headDir, model, draft.EagleOptions{Backend: b, CacheType: cache})
+		require.NoError(t, err)
+		t.Cleanup(func() { require.NoError(t, head.Close()) })
+		opts.Draft, opts.DraftTokens = head, 3
+	}
+	f.decoder, err = speculative.NewDecoder(model, opts)
+	require.NoError(t, err)
+	return f
+}
+
+func openK2(t testing.TB, cards, divisor int, experts, cache quant.Format) fullSize {
+	return openFullSize(t, cards, cache, func() (string, string) { return dryrun.HollowK2(t, experts, divisor) })
+}
+
+// fickle accepts any number of proposals, and follows them with any token. The recorder's own picks are all alike.
+type fickle struct{ random *rand.Rand }
+
+func (fickle) Info() speculative.VerifierInfo { return speculative.Gumbel{}.Info() }
+
+func (f fickle) Verify(ctx context.Context, proposal speculative.Proposal, scores *speculative.Scores) (speculative.Verdict, error) {
+	const vocabulary = 40_000 // which the narrowest model has, and two ranks of eight share
+	verdict, err := speculative.Gumbel{}.Verify(ctx, proposal, scores)
+	return speculative.Verdict{Path: verdict.Path[:f.random.IntN(len(verdict.Path)+1)], Next: f.random.IntN(vocabulary)}, err
+}
+
+// steady returns a generation that has had every kind of round a few times, and has about so many tokens of context.
+func (f fullSize) steady(t testing.TB, tokens int) *speculative.Generation {
+	const warmUpTokens = 100
+	g, err := f.decoder.Start(t.Context(), speculative.Request{Prompt: make([]int, tokens-warmUpTokens), Sampling: speculative.Sampling{Temperature: 1, TopP: 0.95}})
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, g.Close()) })
+	for len(g.Tokens()) < warmUpTokens {
+		f.decoder.Round(t.Context(), g)
+		require.False(t, g.Done(), g.Err())
+	}
+	return g
+}
+
+// A tally counts one card's calls in a round.
+type tally struct {
+	kinds, inGraphs map[recorded.CallKind]int
+	kernels         map[string]int
+}
+
+func tallyOf(calls []recorded.Call) tally {
+	sum := tally{map[recorded.CallKind]int{}, map[recorded.CallKind]int{}, map[string]int{}}
+	add := func(kinds map[recorded.CallKind]int, c recorded.Call) {
+		if kinds[c.Kind]++; c.Kind == recorded.Kernel {
+			sum.kernels[strings.TrimPrefix(c.Name, "eaglet_")]++
+		}
+	}
+	for _, c := range calls {
+		add(sum.kinds, c)
+		for _, node := range c.Nodes {
+			add(sum.inGraphs, node)
+		}
+	}
+	return sum
+}
+
+func (s tally) all(kind recorded.CallKind) int { return s.kinds[kind] + s.inGraphs[kind] }
+
+// requireSteadyRounds runs rounds from 4,000 tokens of context until it has grown by so many, and bounds the worst on any card.
+func (f fullSize) requireSteadyRounds(t *testing.T, growth, mostKernels int) speculative.Stats {
+	g := f.steady(t, 4000)
+	for end := len(g.Tokens()) + growth; len(g.Tokens()) < end; {
+		f.Mark()
+		f.decoder.Round(t.Context(), g)
+		require.False(t, g.Done(), g.Err())
+	}
+	var longest tally
+	most, captures, rounds := map[recorded.CallKind]int{}, 0, f.Stop(f.cards)
+	for _, calls := range slices.Concat(rounds...) {
+		s := tallyOf(calls)
+		require.Positive(t, s.all(recorded.Exchange), "a card took no part in a round")
+		if s.all(recorded.Kernel) > longest.all(recorded.Kernel) {
+			longest = s
+		}
+		for kind, count := range s.kinds {
+			most[kind] = max(most[kind], count)
+		}
+		captures += s.kinds[recorded.Capture]
+	}
+
+	text := fmt.Sprintf("%d rounds made %d captures on %d cards. The most in a round on one card:\n", len(rounds), captures, f.cards)
+	text += fmt.Sprintf("%d graph launches, %d uploads, %d waits, %d allocations; outside graphs, %d kernels and %d exchanges\n%d exchanges and %d kernels:",
+		most[recorded.GraphLaunch], most[recorded.Upload], most[recorded.Wait], most[recorded.Allocation], most[recorded.Kernel], most[recorded.Exchange],
+		longest.all(recorded.Exchange), longest.all(recorded.Kernel))
+	for _, name := range slices.Sorted(maps.Keys(longest.kernels)) {
+		text += fmt.Sprintf("\n%6d %s", longest.kernels[name], name)
+	}
+	t.Log(text)
+	assert.LessOrEqual(t, longest.all(recorded.Kernel), mostKernels, "kernels")
+	assert.LessOrEqual(t, most[recorded.GraphLaunch], 2, "graph launches")
+	assert.Equal(t, 1, most[recorded.Wait], "waits")
+	assert.Zero(t, most[recorded.Allocation], "allocations")
+	assert.Zero(t, most[recorded.Exchange], "exchanges outside graphs")
+	assert.Zero(t, captures, "captures")
+	return g.Stats()
+}
+
+func TestFullSizeRoundOfK2(t *testing.T) {
+	for experts, cache := range map[quant.Format]quant.Format{quant.Int4: quant.F16, quant.NVFP4: quant.FP8} {
+		t.Run(string(experts), func(t *testing.T) {
+			stats := openK2(t, 8, 1, experts, cache).requireSteadyRounds(t, 1000, 950)
+			require.Equal(t, 3*stats.Rounds, stats.Drafted)
+			require.InDelta(t, 0.5, float64(stats.Accepted)/float64(stats.Drafted), 0.1)
+		})
+	}
+}
+
+func TestFullSizeRoundOfKimiLinear(t *testing.T) {
+	openFullSize(t, 2, quant.F16, func() (string, string) { return dryrun.HollowLinear(t), "" }).requireSteadyRounds(t, 200, 400)
+}
+
+// BenchmarkFullSizeHostWork gives the medians of the time from the last card's return from a round's
+// wait until all have been given their first work in the next, and until all have been given their last.
+//
+// The ranks run side by side only with a core for each. So it also has two ranks with the shapes of
+// TP 8, whose path is that of eight on eight cores, less the messages to and from six of them.
+func BenchmarkFullSizeHostWork(b *testing.B) {
+	for _, cards := range []int{2, 8} {
+		b.Run(fmt.Sprint(cards, " ranks"), func(b *testing.B) {
+			f := openK2(b, cards, 8/cards, quant.Int4, quant.F16)
+			for _, tokens := range []int{4 << 10, 64 << 10} {
+				b.Run(fmt.Sprint(tokens, " tokens"), func(b *testing.B) { f.timeHost(b, f.steady(b, tokens)) })
+			}
+		})
+	}
+}
+
+func (f fullSize) timeHost(b *testing.B, g *speculative.Generation) {
+	b.ReportAllocs()
+	round := func() {
+		f.Mark()
+		f.decoder.Round(b.Context(), g)
+	}
+	for round(); b.Loop(); {
+		round()
+	}
+	require.False(b, g.Done(), g.Err())
+	var toFirst, toLast []time.Duration
+	var idleSince time.Duration
+	for i, cards := range f.Stop(f.cards) {
+		var first, last, waited time.Duration
+		for _, calls := range cards {
+			launches := slices.DeleteFunc(slices.Clone(calls), func(c recorded.Call) bool { return c.Kind != recorded.GraphLaunch && c.Kind != recorded.Kernel })
+			waits := slices.DeleteFunc(calls, func(c recorded.Call) bool { return c.Kind != recorded.Wait })
+			first, last, waited = max(first, launches[0].At), max(last, launches[len(launches)-1].At), max(waited, waits[len(waits)-1].At)
+		}
+		if i > 0 {
+			toFirst, toLast = append(toFirst, first-idleSince), append(toLast, last-idleSince)
+		}
+		idleSince = waited
+	}
+	for unit, times := range map[string][]time.Duration{"µs-to-first-launch": toFirst, "µs-to-last-launch": toLast} {
+		slices.Sort(times)
+		b.ReportMetric(1e6*times[len(times)/2].Seconds(), unit)
+	}
+}

@@ -15,6 +15,10 @@ func opParts(ops []op.Op) []part {
 		if len(examples) == 0 {
 			parts = append(parts, part{name, func(*probe) { failf("the operation has no example") }})
 		}
+		_, fused := o.(op.Fused)
+		if _, basic := o.(op.Basic); basic == fused {
+			parts, examples = append(parts, part{name, func(*probe) { failf("the operation must have either Reference or Unfused") }}), nil
+		}
 		for i, e := range examples {
 			if i == 0 {
 				parts = append(parts, part{"misuse/" + name, func(p *probe) { newExample(p, e).checkMisuse() }})
@@ -22,6 +26,8 @@ func opParts(ops []op.Op) []part {
 			switch {
 			case e.Op.Validate(op.Sizes{Cache: e.Cache, Tokens: 1}) != nil:
 				parts = append(parts, part{"misuse/" + name + "/" + e.Name, func(p *probe) { newExample(p, e).checkRefusal() }})
+			case e.Cache == backend.CacheLayout{} && fused:
+				parts = append(parts, part{name + "/" + e.Name, func(p *probe) { newExample(p, e).checkFusedBatch() }})
 			case e.Cache == backend.CacheLayout{}:
 				parts = append(parts, part{name + "/" + e.Name, func(p *probe) { newExample(p, e).checkAnyBatch() }})
 			default:
@@ -49,4 +55,19 @@ func (e *example) checkAnyBatch() {
 		}
 		return got
 	})
+}
+
+const unfusedBits = "by the operations that it joins"
+
+func runUnfused(b backend.Backend, o op.Op) { o.(op.Fused).Unfused(b) }
+
+// checkFusedBatch is checkAnyBatch with the unfused form for a reference.
+func (e *example) checkFusedBatch() {
+	tokens := make([]inputs, batchRows)
+	for i := range tokens {
+		tokens[i] = e.draw()
+	}
+	want := e.run(runUnfused, backend.CacheLayer{}, tokens)
+	e.checkBatches(len(tokens), func(whole grid) { checkBits(whole, want, unfusedBits) },
+		func(from, to int) grid { return e.run(op.Run, backend.CacheLayer{}, tokens[from:to]) })
 }

@@ -73,6 +73,10 @@ func (c cacheExample) pass(batch backend.Batch, tokens []*token) {
 		}
 		s.stage = fmt.Sprintf("pass %d", s.passes)
 		s.store(at, keys, values)
+		if _, fused := c.Op.(op.Fused); fused {
+			s.checkLayer(tokens, layer, c.runBothWays(at, all), func(int, grid) {})
+			continue
+		}
 		var same grid
 		s.checkLayer(tokens, layer, c.run(op.Run, at, all), func(i int, got grid) {
 			token := op.Token{Cache: s.layout}
@@ -86,6 +90,23 @@ func (c cacheExample) pass(batch backend.Batch, tokens []*token) {
 			}
 		})
 	}
+}
+
+// runBothWays holds a fused operation to its unfused form, in what it leaves in a latent cache too.
+func (c cacheExample) runBothWays(at backend.CacheLayer, tokens []inputs) grid {
+	run := func(queue func(backend.Backend, op.Op)) (results, stored grid) {
+		if results = c.run(queue, at, tokens); c.stores && c.Cache.Latent {
+			keys := c.output(len(tokens)*c.Cache.Heads, c.Cache.KeyDim)
+			c.Recall(keys, at)
+			stored = c.read(keys)
+		}
+		return results, stored
+	}
+	got, gotStored := run(op.Run)
+	want, wantStored := run(runUnfused)
+	checkBits(gotStored, wantStored, "in the cache, "+unfusedBits)
+	checkBits(got, want, unfusedBits)
+	return got
 }
 
 func (c cacheExample) inputsOf(own *tokenLayer) inputs {

@@ -3,7 +3,9 @@ package backendtest
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/internal/operand"
@@ -46,18 +48,25 @@ func (e *example) checkMisuse() {
 				e.runOp(c)
 			})
 		}
-		switch declared.Value.(type) {
+		switch value := declared.Value.(type) {
 		case *backend.Tensor:
 			for _, m := range slices.Concat(e.refusedShapes(i), bufferMistakes) {
 				try("it "+m.name, func(value any) { m.spoil(e.probe, value.(*backend.Tensor)) })
 			}
 		case *backend.Weight:
 			for _, m := range badWeights {
+				if *value == nil || declared.Optional && strings.Contains(m.name, "nil") {
+					continue
+				}
 				try(m.name, func(value any) {
 					a := arguments{weight: *value.(*backend.Weight)}
 					m.spoil(e.probe, &a)
 					*value.(*backend.Weight) = a.weight
 				})
+			}
+		case *backend.Rotary, *backend.Experts:
+			if e.loaded[i] != nil {
+				try("it is released", func(value any) { reflect.ValueOf(value).Elem().Interface().(backend.Resource).Release() })
 			}
 		case *backend.CacheLayer:
 			for _, m := range slices.Concat(cacheMistakes, layerMistakes, badPlans) {

@@ -1,6 +1,9 @@
 package backendtest
 
 import (
+	"cmp"
+	"math"
+	"reflect"
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
@@ -13,7 +16,11 @@ import (
 type example struct {
 	*probe
 	op.Example
-	weights []weight
+	// loaded has the backend's own form of each resource, by its place among the operands.
+	loaded  map[int]backend.Resource
+	weights map[backend.Weight][][]float64
+	// stores is set if the operation writes to its cache, where NaN would hide all later results.
+	stores bool
 	// With InPlace, these number the two tensors that are one.
 	firstDst, firstSrc int
 }
@@ -28,21 +35,68 @@ func operandsOf(o op.Op) operand.Copy {
 }
 
 func newExample(p *probe, declared op.Example) *example {
-	e, c := &example{probe: p, Example: declared}, operandsOf(declared.Op)
-	for _, w := range operand.All[backend.Weight](c) {
-		e.weights = append(e.weights, p.load(p.normal((*w).Shape()), quant.BF16))
+	c := operandsOf(declared.Op)
+	e := &example{probe: p, Example: declared, loaded: make(map[int]backend.Resource), weights: make(map[backend.Weight][][]float64)}
+	for i, o := range c.Operands {
+		switch value := reflect.ValueOf(o.Value).Elem().Interface().(type) {
+		case backend.Weight:
+			e.loaded[i] = e.loadWeight(value)
+		case op.ExampleRotary:
+			e.loaded[i] = e.loadRotary(value)
+		case op.ExampleExperts:
+			e.loaded[i] = e.loadExperts(value)
+		case backend.CacheLayer:
+			e.stores = o.Written
+		}
 	}
 	e.firstDst = slices.IndexFunc(c.Tensors(), func(t operand.Tensor) bool { return t.Written })
 	e.firstSrc = slices.IndexFunc(c.Tensors(), func(t operand.Tensor) bool { return !t.Written })
 	return e
 }
 
+// loadWeight makes a matrix's products about as large as its inputs.
+func (e *example) loadWeight(like backend.Weight) backend.Weight {
+	values := e.normal(like.Shape())
+	if values.rows > 1 {
+		scaleRow(values.values, float32(1/math.Sqrt(float64(values.cols))))
+	}
+	declared, _ := like.(op.ExampleWeight)
+	w := e.load(values, cmp.Or(declared.Format, quant.BF16))
+	e.weights[w.handle] = w.values
+	return w.handle
+}
+
+func (e *example) loadRotary(like op.ExampleRotary) backend.Rotary {
+	return e.newRotary(backend.RotaryTable{Frequencies: e.normal(1, like.Pairs).values, Scale: 1.1, Adjacent: like.Adjacent})
+}
+
+func (e *example) loadExperts(like op.ExampleExperts) backend.Experts {
+	list, down := make([]backend.Expert, like.Count), like.Gate
+	down.Rows, down.Cols = down.Cols, down.Rows
+	for i := like.Absent; i < like.Count; i++ {
+		list[i] = backend.Expert{Gate: e.loadWeight(like.Gate), Up: e.loadWeight(like.Gate), Down: e.loadWeight(down)}
+	}
+	return e.newExperts(list)
+}
+
+// withResources returns the operation on the backend's own resources.
+func (e *example) withResources() operand.Copy {
+	c := operandsOf(e.Op)
+	for i, resource := range e.loaded {
+		reflect.ValueOf(c.Operands[i].Value).Elem().Set(reflect.ValueOf(resource))
+	}
+	return c
+}
+
 // draw returns a new token's inputs. Now and then one holds NaN.
 func (e *example) draw() (in inputs) {
 	const nanEvery = 12
-	for _, t := range operandsOf(e.Op).Tensors() {
+	for i, t := range operandsOf(e.Op).Tensors() {
 		g := e.normal(t.Rows, t.Cols)
-		if e.random.IntN(nanEvery) == 0 {
+		for n := 0; e.IDs > 0 && i == e.firstSrc && n < len(g.values); n++ {
+			g.values[n] = float32(e.random.IntN(e.IDs+1) - 1)
+		}
+		if e.random.IntN(nanEvery) == 0 && !e.stores && t.Rows > 0 {
 			g.values[e.random.IntN(len(g.values))] = nan
 		}
 		in = append(in, g)
@@ -52,12 +106,17 @@ func (e *example) draw() (in inputs) {
 
 // bind returns the operation on the backend's own tensors and weights, for some tokens.
 func (e *example) bind(at backend.CacheLayer, tokens []inputs) operand.Copy {
-	c := operandsOf(e.Op)
+	c := e.withResources()
 	tensors := c.Tensors()
 	for i, t := range tensors {
-		values := grid{cols: t.Cols}
-		for _, in := range tokens {
-			values.extend(in[i])
+		values, together := grid{cols: t.Cols}, t.Rows
+		if t.Stacked {
+			together = 1
+		}
+		for first := 0; first < t.Rows; first += together {
+			for _, in := range tokens {
+				values.extend(in[i].slice(first, first+together))
+			}
 		}
 		if t.Written || e.InPlace && i == e.firstSrc {
 			*t.Tensor = e.updated(values)
@@ -67,9 +126,6 @@ func (e *example) bind(at backend.CacheLayer, tokens []inputs) operand.Copy {
 	}
 	if e.InPlace {
 		*tensors[e.firstDst].Tensor = *tensors[e.firstSrc].Tensor
-	}
-	for i, w := range operand.All[backend.Weight](c) {
-		*w = e.weights[i].handle
 	}
 	for _, layer := range operand.All[backend.CacheLayer](c) {
 		*layer = at
@@ -92,8 +148,8 @@ func (e *example) run(queue func(backend.Backend, op.Op), at backend.CacheLayer,
 
 // expected returns a token's row of run, by the reference. The token brings its part of the cache.
 func (e *example) expected(in inputs, token op.Token) (row []estimate) {
-	token.Tensors, token.Weights, token.MatrixUnits = map[backend.Tensor][][]float64{}, map[backend.Weight][][]float64{}, e.matrixUnits
-	c := operandsOf(e.Op)
+	token.Tensors, token.Weights, token.MatrixUnits = map[backend.Tensor][][]float64{}, e.weights, e.matrixUnits
+	c := e.withResources()
 	for i, t := range c.Tensors() {
 		if e.InPlace && i == e.firstDst {
 			i = e.firstSrc
@@ -101,10 +157,7 @@ func (e *example) expected(in inputs, token op.Token) (row []estimate) {
 		t.Offset = i // which tells tensors of one shape apart
 		token.Tensors[*t.Tensor] = in[i].table()
 	}
-	for i, w := range operand.All[backend.Weight](c) {
-		*w, token.Weights[e.weights[i].handle] = e.weights[i].handle, e.weights[i].values
-	}
-	for _, r := range c.Op().(op.Op).Reference(token) {
+	for _, r := range c.Op().(op.Basic).Reference(token) {
 		row = append(row, estimates(r.Values, r.Tolerances)...)
 	}
 	return row

@@ -126,7 +126,11 @@ const batchRows, promptRows = 70, 150
 // and run returns those from token from up to to. The whole batch must meet want, and
 // smaller ones must give its bits, with and without strides.
 func (p *probe) checkRows(want expectation, run func(from, to int) grid) {
-	tokens := len(want)
+	p.checkBatches(len(want), want.check, run)
+}
+
+// checkBatches is checkRows with any check of the whole batch.
+func (p *probe) checkBatches(tokens int, checkWhole func(grid), run func(from, to int) grid) {
 	counts := []int{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 17}
 	if tokens > batchRows {
 		counts = append(counts, 33, 65)
@@ -142,7 +146,7 @@ func (p *probe) checkRows(want expectation, run func(from, to int) grid) {
 		return run(from, to)
 	}
 	whole := batch(0, tokens)
-	want.check(whole)
+	checkWhole(whole)
 	for _, count := range counts {
 		from := p.random.IntN(tokens - count + 1)
 		checkBits(batch(from, from+count), whole.slice(from, from+count), "in the whole batch")

@@ -9,11 +9,13 @@ import (
 var _ op.Runner = (*Backend)(nil)
 
 // Ops implements [op.Runner].
-func (b *Backend) Ops() []op.Op { return []op.Op{op.Scale{}, op.WindowAttend{}} }
+func (b *Backend) Ops() []op.Op { return []op.Op{op.Lookup{}, op.Scale{}, op.WindowAttend{}} }
 
 // RunOp implements [op.Runner].
 func (b *Backend) RunOp(o op.Op) {
 	switch o := o.(type) {
+	case op.Lookup:
+		b.lookup(o)
 	case op.Scale:
 		b.scale(o)
 	case op.WindowAttend:

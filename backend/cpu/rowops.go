@@ -16,6 +16,22 @@ func (b *Backend) Embed(dst backend.Tensor, table backend.Weight, ids []int) {
 	}
 }
 
+func (b *Backend) lookup(o op.Lookup) {
+	d, ids, t := b.matrix(o.Dst), b.matrix(o.IDs), b.expandable(o.Table)
+	if b.err != nil || !b.validated("Lookup", o.Validate(op.Sizes{})) {
+		return
+	}
+	b.eachRow(d.rows, d.cols, func(w *worker, i int) {
+		if row := ids.row(i)[0] - float32(o.First); row >= 0 && row < float32(t.rows) {
+			w.expandRow(d.row(i), t, int(row))
+			return
+		}
+		for col := range d.cols {
+			d.row(i)[col] = float32(math.Copysign(0, -1))
+		}
+	})
+}
+
 // Gather implements [backend.Backend].
 func (b *Backend) Gather(dst, src backend.Tensor, rows []int) {
 	d, s := b.matrix(dst), b.matrix(src)

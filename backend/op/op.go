@@ -14,20 +14,46 @@ import (
 	"github.com/eaglet/eaglet/backend"
 )
 
-// An Op is one operation with its operands. It is a struct, and is passed by value.
+// An Op is one operation with its operands. It is a struct that is passed by value, and is [Basic] or [Fused].
 //
-// Its fields are exported. Each is a [backend.Tensor], [backend.Weight], int, float32 or bool, a
-// struct of those, or its one [backend.CacheLayer], which it only reads. None may be missing. A
-// tensor that it writes has the tag `op:"dst"`. Each tensor has some rows for each token in turn.
+// Its fields are exported. Each is a [backend.Tensor], [backend.Weight], [backend.Rotary], [backend.Experts],
+// int, float32 or bool, a struct of those, or its one [backend.CacheLayer]. A tensor has some rows for each
+// token in turn. These tags may be on a field, or on a struct around it:
+//
+//	op:"dst"       the tensor or the cache layer is written
+//	op:"optional"  the weight or the rotary table may be nil
+//	op:"stacked"   the tensor has terms one below the other, each with a row for every token
 type Op interface {
 	// Validate returns why the operands do not fit together, or nil. It may assume that each
 	// tensor is in bounds, and that each resource is the backend's own.
 	Validate(sizes Sizes) error
+	// Examples returns the cases that a backend is checked on. The first must be valid.
+	Examples() []Example
+}
+
+// A Basic operation does what no method of a backend can. It does not write to a cache.
+type Basic interface {
+	Op
 	// Reference returns what one token leaves in each destination, in the order of the fields.
 	// The operation is that of an [Example].
 	Reference(t Token) []Result
-	// Examples returns the cases that a backend is checked on. The first must be valid.
-	Examples() []Example
+}
+
+// A Fused operation joins others, and gives their very bits. Every backend can therefore run it.
+type Fused interface {
+	Op
+	// Unfused queues the operations that it joins.
+	Unfused(b backend.Backend)
+}
+
+// A Summing operation ends in products that it adds to one destination. If ranks share those
+// out by their inputs, each runs it into a partial sum of its own.
+type Summing interface {
+	Fused
+	// Sum returns that destination, whether the products are added to what it holds, and their weights or experts.
+	Sum() (dst backend.Tensor, accumulate bool, by []backend.Resource)
+	// Into returns the operation with another such destination.
+	Into(dst backend.Tensor, accumulate bool) Op
 }
 
 // A Windowed operation reads only the end of each token's context from its cache.
@@ -55,23 +81,29 @@ type Runner interface {
 	RunOp(o Op)
 }
 
-// All returns a zero value of each operation of this package.
-func All() []Op { return []Op{Scale{}, WindowAttend{}} }
+// All returns a zero value of each [Basic] operation of this package.
+func All() []Op { return []Op{Lookup{}, Scale{}, WindowAttend{}} }
 
-// Check returns an [errors.ErrUnsupported] that names o's type, unless b can run operations of
-// that type. A model calls it when it opens, with a zero value.
+func listed(b backend.Backend, o Op) bool {
+	r, ok := b.(Runner)
+	return ok && slices.ContainsFunc(r.Ops(), func(other Op) bool { return reflect.TypeOf(other) == reflect.TypeOf(o) })
+}
+
+// Check returns an [errors.ErrUnsupported] that names o's type, unless b has a kernel for operations
+// of that type. A model calls it when it opens, with a zero value of each [Basic] one that it needs.
 func Check(b backend.Backend, o Op) error {
-	sameType := func(other Op) bool { return reflect.TypeOf(other) == reflect.TypeOf(o) }
-	if r, ok := b.(Runner); ok && slices.ContainsFunc(r.Ops(), sameType) {
+	if listed(b, o) {
 		return nil
 	}
 	return fmt.Errorf("%w: %T on %s", errors.ErrUnsupported, o, b.Name())
 }
 
-// Run queues o on b. If [Check] would refuse it, that is a fault. A backend that is no [Runner]
-// cannot be told the cause, and reports a missing tensor instead.
+// Run queues o on b, unfused if b has no kernel for it. A [Basic] operation that [Check] would refuse is
+// a fault. A backend that is no [Runner] cannot be told the cause, and reports a missing tensor instead.
 func Run(b backend.Backend, o Op) {
-	if r, ok := b.(Runner); ok {
+	if fused, ok := o.(Fused); ok && !listed(b, o) {
+		fused.Unfused(b)
+	} else if r, ok := b.(Runner); ok {
 		r.RunOp(o)
 	} else {
 		b.Copy(backend.Tensor{}, backend.Tensor{})

@@ -1,21 +1,56 @@
 package op
 
-import "github.com/eaglet/eaglet/backend"
+import (
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/quant"
+)
 
 // An Example is one case of an operation for package backendtest, which fills it with random values.
 type Example struct {
 	Name string
-	// Op is the operation for one token. Its tensors have only Rows and Cols, its weights need only
-	// their Shape, and its cache layer is zero. If it fails Validate, it must be a fault.
+	// Op is the operation for one token. Its tensors have only Rows and Cols, its cache layer is zero, and
+	// its resources are of the three types below. If it fails Validate, it must be a fault.
 	Op Op
 	// Cache gives the Heads, KeyDim, ValueDim and Latent of its cache, if it has one.
 	Cache backend.CacheLayout
 	// InPlace makes the first destination and the first source one tensor.
 	InPlace bool
+	// IDs, if set, fills the first source with whole numbers from -1 up to IDs.
+	IDs int
 	// Same, if set, queues other operations that must give the very bits of o. For a [Windowed]
 	// one, that is asked only of tokens whose whole context is in the window.
 	Same func(b backend.Backend, o Op)
 }
+
+// An ExampleWeight stands for a weight of random values. The default Format is BF16.
+type ExampleWeight struct {
+	Rows, Cols int
+	Format     quant.Format
+}
+
+// Shape implements [backend.Weight].
+func (w ExampleWeight) Shape() (rows, cols int) { return w.Rows, w.Cols }
+
+// Release implements [backend.Resource].
+func (ExampleWeight) Release() {}
+
+// An ExampleRotary stands for a table of so many pairs.
+type ExampleRotary struct {
+	Pairs    int
+	Adjacent bool
+}
+
+// Release implements [backend.Resource].
+func (ExampleRotary) Release() {}
+
+// ExampleExperts stands for so many experts with a Gate like that, of which the first Absent are absent.
+type ExampleExperts struct {
+	Count, Absent int
+	Gate          ExampleWeight
+}
+
+// Release implements [backend.Resource].
+func (ExampleExperts) Release() {}
 
 // A Token holds the values of one token's operands, on the host.
 type Token struct {

@@ -23,7 +23,7 @@ func (s Scale) Validate(Sizes) error {
 	return nil
 }
 
-// Reference implements [Op]. It allows no error.
+// Reference implements [Basic]. It allows no error.
 func (s Scale) Reference(t Token) []Result {
 	var r Result
 	for i, row := range t.Tensors[s.Src] {

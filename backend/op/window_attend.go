@@ -40,7 +40,7 @@ func (a WindowAttend) Validate(sizes Sizes) error {
 	return nil
 }
 
-// Reference implements [Op].
+// Reference implements [Basic].
 func (a WindowAttend) Reference(t Token) []Result {
 	var r Result
 	softmax, group := reference.SoftmaxFor(t.Cache, t.MatrixUnits), a.Queries.Rows/t.Cache.Heads

@@ -1,9 +1,11 @@
 package parallel
 
 import (
+	"reflect"
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/op"
 )
 
 // local returns a weight that each rank uses by itself.
@@ -37,12 +39,38 @@ func (g *group) Embed(dst backend.Tensor, table backend.Weight, ids []int) {
 		code = opEmbedGathered
 		g.require(dst.Rows == len(ids) && dst.Cols == w.cols && !slices.ContainsFunc(ids, func(id int) bool { return id < 0 || id >= w.rows }),
 			"Embed: the ids or the shape do not fit the table")
+		if _, looksUp := g.opCodes[reflect.TypeFor[op.Lookup]()]; looksUp && g.devices[0].Bounded {
+			g.embedByLookup(dst, w, ids)
+			return
+		}
 	} else {
 		g.local(table)
 	}
 	if g.record(w.stage, code, written(dst), w.id, len(ids), ids) {
 		g.countEmbedding(w, ids)
 	}
+}
+
+// embedByLookup moves more bytes than gathering each rank's rows, but the same for any ids, which a card's graphs need.
+func (g *group) embedByLookup(dst backend.Tensor, table *weight, ids []int) {
+	column, values := g.Alloc(len(ids), 1), make([]float32, len(ids))
+	defer g.Free(column)
+	for i, id := range ids {
+		values[i] = float32(id)
+	}
+	g.record(table.stage, opWrite, written(column), &payload{Values: values})
+	g.lookUpGathered(op.Lookup{Dst: dst, IDs: column, Table: table})
+}
+
+// lookUpGathered sums what each rank finds among its own rows.
+func (g *group) lookUpGathered(o op.Lookup) {
+	if !g.valid(o.Dst, o.IDs) || !g.validOp(o, op.Sizes{}) {
+		return
+	}
+	w := o.Table.(*weight)
+	g.bring(w.stage, o.IDs, false)
+	terms, _ := g.partial(w.stage, o.Dst, false)
+	g.record(w.stage, opLookUpOwn, written(terms), o.IDs, w.id, o.First)
 }
 
 func (g *group) Gather(dst, src backend.Tensor, rows []int) {

@@ -47,24 +47,91 @@ func (g *group) RunOp(o op.Op) {
 		g.fail(op.Check(g, o))
 		return
 	}
-	call := g.operandsOf(o)
-	tensors := sourcesFirst(call)
-	stage, sizes := g.home(tensors...), op.Sizes{}
-	for _, w := range operand.All[backend.Weight](call) {
-		stage = g.local(*w).stage
-	}
-	if layers := operand.All[backend.CacheLayer](call); len(layers) > 0 {
-		sizes.Cache, sizes.Tokens = held[cache](g, layers[0].Cache).layout, held[batchPlan](g, layers[0].Plan).tokens
-		stage = g.localize(layers[0])
-		g.countAttention(stage, *layers[0], windowOf(o))
-	}
-	if !g.valid(tensors...) {
+	if lookup, ok := o.(op.Lookup); ok && held[weight](g, lookup.Table).use == gathered {
+		g.lookUpGathered(lookup)
 		return
 	}
-	if err := o.Validate(sizes); err != nil {
-		g.fail(fmt.Errorf("parallel: %T: %w", o, err))
+	call := g.operandsOf(o)
+	isTerm, runsWhole := g.sharingOf(o, call)
+	if fused, ok := o.(op.Fused); ok && !runsWhole {
+		fused.Unfused(g)
+		return
+	}
+	g.require(runsWhole, "the operation takes no weight whose products are summed or gathered")
+	stage, ok := g.locateOp(o, call)
+	if ok && isTerm {
+		call = g.intoPartial(stage, o.(op.Summing), call)
 	}
 	g.recordFields(stage, opRun, call, code)
+}
+
+// sharingOf reports whether each rank's result is a term of a sum, and whether ranks can run the
+// operation with no exchange inside it.
+func (g *group) sharingOf(o op.Op, call operand.Copy) (isTerm, runsWhole bool) {
+	var last []backend.Resource
+	if s, ok := o.(op.Summing); ok {
+		_, _, last = s.Sum()
+	}
+	var sums []bool
+	note := func(resource backend.Resource, isSummed bool) bool {
+		if slices.Contains(last, resource) {
+			sums = append(sums, isSummed)
+			return true
+		}
+		return !isSummed
+	}
+	runsWhole = true
+	for _, field := range call.Operands {
+		switch v := field.Value.(type) {
+		case *backend.Weight:
+			if *v != nil {
+				w := held[weight](g, *v)
+				runsWhole = note(w, w.use == summed) && (w.use == alone || w.use == summed) && runsWhole
+			}
+		case *backend.Experts:
+			list := held[expertList](g, *v)
+			runsWhole = note(list, list.summed) && !(list.summed && list.exact) && !slices.Contains(list.bytes, 0) && runsWhole
+		case *backend.CacheLayer: // a cache without stages has its layers wherever Store puts them
+			runsWhole = runsWhole && (!field.Written || g.lastStage() == 0 || held[cache](g, v.Cache).counts != nil)
+		}
+	}
+	isTerm = slices.Contains(sums, true)
+	return isTerm, runsWhole && !(isTerm && slices.Contains(sums, false))
+}
+
+// locateOp checks an operation, and returns its stage. The cache layer in call gets its number there.
+func (g *group) locateOp(o op.Op, call operand.Copy) (stage int, ok bool) {
+	tensors := sourcesFirst(call)
+	stage, sizes := g.home(tensors...), op.Sizes{}
+	for _, field := range call.Operands {
+		if w, ok := field.Value.(*backend.Weight); ok && (*w != nil || !field.Optional) {
+			stage = held[weight](g, *w).stage
+		}
+	}
+	for _, layer := range operand.All[backend.CacheLayer](call) {
+		sizes.Cache, sizes.Tokens = held[cache](g, layer.Cache).layout, held[batchPlan](g, layer.Plan).tokens
+		stage = g.localize(layer)
+		g.countAttention(stage, *layer, windowOf(o))
+	}
+	return stage, g.valid(tensors...) && g.validOp(o, sizes)
+}
+
+// validOp is require for an operation's own check. Its operands must have been looked up first.
+func (g *group) validOp(o op.Op, sizes op.Sizes) bool {
+	err := o.Validate(sizes)
+	return err == nil || g.fail(fmt.Errorf("parallel: %T: %w", o, err))
+}
+
+// intoPartial returns call with the ranks' partial sum for its destination.
+func (g *group) intoPartial(stage int, o op.Summing, call operand.Copy) operand.Copy {
+	dst, accumulate, _ := o.Sum()
+	for _, t := range call.Tensors() {
+		if !t.Written {
+			g.bring(stage, *t.Tensor, false)
+		}
+	}
+	terms, fresh := g.partial(stage, dst, accumulate)
+	return g.operandsOf(call.Op().(op.Summing).Into(terms, !fresh))
 }
 
 func windowOf(o op.Op) int {
@@ -98,11 +165,26 @@ func (g *group) recordFields(stage int, code opcode, call operand.Copy, number i
 	operands := append(make([]any, 0, 16), number)
 	for _, o := range call.Operands {
 		value := reflect.ValueOf(o.Value).Elem().Interface()
-		if t, ok := value.(backend.Tensor); ok && o.Written {
-			value = written(t)
-		} else if w, ok := o.Value.(*backend.Weight); ok {
-			value = g.optional(stage, *w)
-			g.countRead(stage, g.local(*w).bytes, 1)
+		switch v := o.Value.(type) {
+		case *backend.Tensor:
+			if o.Written {
+				value = written(*v)
+			}
+		case *backend.Weight:
+			if value = none; *v != nil || !o.Optional {
+				w := held[weight](g, *v)
+				g.require(w.stage == stage, "the weights of one operation are on different stages")
+				g.countRead(stage, w.bytes, 1)
+				value = w.id
+			}
+		case *backend.Rotary:
+			if value = none; *v != nil || !o.Optional {
+				value = held[handle](g, *v).id
+			}
+		case *backend.Experts:
+			list := held[expertList](g, *v)
+			g.require(list.stage == stage, "the weights of one operation are on different stages")
+			value = list.id
 		}
 		operands = append(operands, value)
 	}
@@ -120,6 +202,10 @@ func (w *worker) fields(zero any) any {
 			*v = w.cacheLayer()
 		case *backend.Weight:
 			*v = w.weight()
+		case *backend.Rotary:
+			*v = w.resource()
+		case *backend.Experts:
+			*v = w.resource()
 		case *int:
 			*v = w.int()
 		case *float32:

@@ -99,6 +99,9 @@ func (w *worker) step(ctx context.Context, code opcode) error {
 		return w.reduce(ctx, w.tensor(), w.buffer(w.int()), w.flag())
 	case opEmbedGathered:
 		return w.embedGathered(ctx, w.tensor(), w.part(), w.list())
+	case opLookUpOwn:
+		dst, ids, table, first := w.tensor(), w.tensor(), w.part(), w.int()
+		op.Run(b, op.Lookup{Dst: dst, IDs: ids, Table: table.Weight, First: first + table.Parts[w.index].From})
 	case opMatMulGathered:
 		dst, x, weight := w.tensor(), w.tensor(), w.part()
 		return w.matMulGathered(ctx, x, weight, backend.Product{Dst: dst, Bias: w.weight(), Accumulate: w.flag()})

@@ -7,13 +7,24 @@ import (
 )
 
 // Ops implements [op.Runner].
-func (b *Backend) Ops() []op.Op { return []op.Op{op.Scale{}, op.WindowAttend{}} }
+func (b *Backend) Ops() []op.Op {
+	return []op.Op{
+		op.Lookup{},
+		op.Scale{},
+		op.SumNorm{},
+		op.WindowAttend{},
+	}
+}
 
 // RunOp implements [op.Runner].
 func (b *Backend) RunOp(o op.Op) {
 	switch o := o.(type) {
+	case op.Lookup:
+		b.lookup(o)
 	case op.Scale:
 		b.scale(o)
+	case op.SumNorm:
+		b.sumNorm(o)
 	case op.WindowAttend:
 		b.attend("WindowAttend", o)
 	default:

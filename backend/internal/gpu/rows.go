@@ -19,6 +19,13 @@ func (b *Backend) Embed(dst backend.Tensor, table backend.Weight, ids []int) {
 	}
 }
 
+func (b *Backend) lookup(o op.Lookup) {
+	if d, ids, t := b.view(o.Dst), b.view(o.IDs), b.expandable(o.Table); b.valid("Lookup", o, op.Sizes{}) {
+		launch(b, kernels.Embed, b.byColumn(d.rows, int(t.matrix.Form.Steps)*kernels.StepCols),
+			kernels.EmbedArgs{Dst: d.View, Matrix: t.matrix, Picked: ids.View, First: int32(o.First)})
+	}
+}
+
 // Gather implements [backend.Backend].
 func (b *Backend) Gather(dst, src backend.Tensor, rows []int) {
 	d, s := b.view(dst), b.view(src)
@@ -57,9 +64,21 @@ func (b *Backend) Sum(dst, parts backend.Tensor, accumulate bool) {
 	d, p := b.view(dst), b.view(parts)
 	terms := p.rows / max(d.rows, 1)
 	if b.require(p.cols == d.cols && p.rows == terms*d.rows, "Sum: the parts are no whole number of terms of that shape") {
-		launch(b, kernels.Sum, b.byColumn(d.rows, d.cols), kernels.SumArgs{
-			Dst: d.View, Parts: p.View, Rows: int32(d.rows), Cols: int32(d.cols), Terms: int32(terms), Accumulate: kernels.FlagOf(accumulate),
-		})
+		launch(b, kernels.Sum, b.byColumn(d.rows, d.cols), sumArgs(d, p, accumulate))
+	}
+}
+
+func sumArgs(dst, parts view, accumulate bool) kernels.SumArgs {
+	return kernels.SumArgs{
+		Dst: dst.View, Parts: parts.View, Rows: int32(dst.rows), Cols: int32(dst.cols),
+		Terms: int32(parts.rows / max(dst.rows, 1)), Accumulate: kernels.FlagOf(accumulate),
+	}
+}
+
+func (b *Backend) sumNorm(o op.SumNorm) {
+	d, normed, parts := b.view(o.Dst), b.view(o.Normed), b.view(o.Parts)
+	if scales := b.vector(o.Scale, d.cols); b.valid("SumNorm", o, op.Sizes{}) {
+		b.launchFusible(kernels.Normalize, normed, kernels.RowArgs{X: d.View, Scale: scales, Epsilon: o.Epsilon, Sum: sumArgs(d, parts, o.Accumulate)})
 	}
 }
 

@@ -12,10 +12,16 @@ import (
 
 // An Operand is one field of an operation.
 type Operand struct {
-	// Value points to a backend.Tensor, backend.Weight, backend.CacheLayer, int, float32 or bool.
+	// Value points to a backend.Tensor, Weight, Rotary, Experts or CacheLayer, or to an int, float32 or bool.
 	Value any
-	// Written is set by the tag `op:"dst"`, on the field or on a struct around it.
-	Written bool
+	Tags
+}
+
+// Tags are those of a field, and of the structs around it. Package op says what they mean.
+type Tags struct{ Written, Optional, Stacked bool }
+
+func (t Tags) with(tag string) Tags {
+	return Tags{t.Written || tag == "dst", t.Optional || tag == "optional", t.Stacked || tag == "stacked"}
 }
 
 // A Copy is an operation whose operands can be replaced.
@@ -28,24 +34,24 @@ type Copy struct {
 // CopyOf returns an error if o is not a struct of exported operands, and structs of those.
 func CopyOf(o any) (Copy, error) {
 	c := Copy{make([]Operand, 0, 8), reflect.New(reflect.TypeOf(o)).Elem()}
-	if c.value.Set(reflect.ValueOf(o)); !c.add(c.value, false) {
+	if c.value.Set(reflect.ValueOf(o)); !c.add(c.value, Tags{}) {
 		return c, fmt.Errorf("%w: %T has a field that is no operand", errors.ErrUnsupported, o)
 	}
 	return c, nil
 }
 
-func (c *Copy) add(v reflect.Value, written bool) bool {
+func (c *Copy) add(v reflect.Value, tags Tags) bool {
 	if !v.CanSet() {
 		return false
 	}
 	switch pointer := v.Addr().Interface(); pointer.(type) {
-	case *backend.Tensor, *backend.Weight, *backend.CacheLayer, *int, *float32, *bool:
-		c.Operands = append(c.Operands, Operand{pointer, written})
+	case *backend.Tensor, *backend.Weight, *backend.Rotary, *backend.Experts, *backend.CacheLayer, *int, *float32, *bool:
+		c.Operands = append(c.Operands, Operand{pointer, tags})
 		return true
 	}
 	ok := v.Kind() == reflect.Struct
 	for i := 0; ok && i < v.NumField(); i++ {
-		ok = c.add(v.Field(i), written || v.Type().Field(i).Tag.Get("op") == "dst")
+		ok = c.add(v.Field(i), tags.with(v.Type().Field(i).Tag.Get("op")))
 	}
 	return ok
 }
@@ -66,14 +72,14 @@ func All[T any](c Copy) (all []*T) {
 // A Tensor is an operand of that type.
 type Tensor struct {
 	*backend.Tensor
-	Written bool
+	Tags
 }
 
 // Tensors returns the operation's tensors, in order.
 func (c Copy) Tensors() (tensors []Tensor) {
 	for _, o := range c.Operands {
 		if t, ok := o.Value.(*backend.Tensor); ok {
-			tensors = append(tensors, Tensor{t, o.Written})
+			tensors = append(tensors, Tensor{t, o.Tags})
 		}
 	}
 	return tensors

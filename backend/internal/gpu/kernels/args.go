@@ -70,11 +70,12 @@ type PackArgs struct {
 	Blocks, BlockRows, BlockCols, PaddedCols int32
 }
 
-// EmbedArgs expands the rows that IDs lists, or without it the first ones.
+// EmbedArgs expands the rows that IDs lists, or those of Picked less First, or without either the first ones.
 type EmbedArgs struct {
-	Dst    View
-	Matrix Matrix
-	IDs    Ptr[int32]
+	Dst, Picked View
+	Matrix      Matrix
+	IDs         Ptr[int32]
+	First, _    int32
 }
 
 // CopyArgs copies the rows that Rows lists, or without it the first ones.
@@ -117,6 +118,8 @@ type RowArgs struct {
 	Cols        int32
 	Epsilon     float32
 	Arrangement Arrangement
+	// Sum, if it has rows, makes X before a norm.
+	Sum SumArgs
 }
 
 // A PickRule keeps logits no more than Drop under the best. TopK and TopP are 0 if they keep all.

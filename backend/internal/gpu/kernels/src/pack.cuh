@@ -77,5 +77,10 @@ DEVICE void embed(const EmbedArgs& a) {
   const int deviceCol = blockY() * threadCount() + threadIndex();
   const int col = deviceCol < a.matrix.form.steps * StepCols ? sourceColumn(a.matrix.form, deviceCol) : -1;
   if (col < 0) return;
-  rowOf(a.dst, blockX())[col] = valueOfKind(a.matrix.kind, a.matrix, a.ids ? a.ids[blockX()] : blockX(), deviceCol);
+  int row = a.ids ? a.ids[blockX()] : blockX();
+  if (a.picked.values) {
+    const float own = *rowOf(a.picked, blockX()) - a.first;
+    row = own >= 0 && own < a.matrix.rows ? int(own) : -1;
+  }
+  rowOf(a.dst, blockX())[col] = row < 0 ? -0.f : valueOfKind(a.matrix.kind, a.matrix, row, deviceCol);
 }

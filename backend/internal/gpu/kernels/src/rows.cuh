@@ -9,14 +9,25 @@ DEVICE void copy(const CopyArgs& a) {
   if (col < a.cols) rowOf(a.dst, blockX())[col] = rowOf(a.src, a.rows ? a.rows[blockX()] : blockX())[col];
 }
 
+// Returns what the sum leaves in one column of the block's row. A stage's terms are loaded together.
+DEVICE float summed(const SumArgs& a, int col) {
+  constexpr int Together = 8;
+  const float before = a.accumulate ? rowOf(a.dst, blockX())[col] : 0;
+  float total = 0;
+  KEEP_ROLLED for (int first = 0; first < a.terms; first += Together) {
+    float terms[Together];
+    UNROLL for (int n = 0; n < Together; n++) terms[n] = rowOf(a.parts, lesser(first + n, a.terms - 1) * a.rows + blockX())[col];
+    UNROLL for (int n = 0; n < Together; n++) {
+      if (first + n < a.terms) total = first + n == 0 ? terms[n] : total + terms[n];
+    }
+  }
+  return a.accumulate ? before + total : total;
+}
+
 // The grid is that of copy.
 DEVICE void sum(const SumArgs& a) {
   const int col = blockY() * threadCount() + threadIndex();
-  if (col >= a.cols) return;
-  float total = a.terms ? rowOf(a.parts, blockX())[col] : 0;
-  for (int term = 1; term < a.terms; term++) total += rowOf(a.parts, term * a.rows + blockX())[col];
-  float* dst = rowOf(a.dst, blockX()) + col;
-  *dst = a.accumulate ? *dst + total : total;
+  if (col < a.cols) rowOf(a.dst, blockX())[col] = summed(a, col);
 }
 
 // The grid is that of copy.
@@ -33,6 +44,8 @@ DEVICE void arrange(const RowArgs& a) { arrangeOwn(a.arrangement, rowOf(a.x, blo
 DEVICE void normalize(const RowArgs& a) {
   const float* x = rowOf(a.x, blockX());
   float* dst = rowOf(a.dst, blockX());
+  // A thread reads back only the columns that it has summed.
+  if (a.sum.rows) eachLoaded(a.cols, [&](int i) { return summed(a.sum, i); }, [&](int i, float value) { rowOf(a.x, blockX())[i] = value; });
   float squares = 0;
   eachLoaded(a.cols, [&](int i) { return x[i]; }, [&](int, float value) { squares = fused(value, value, squares); });
   float factor = 1 / squareRoot(acrossBlock(squares, Add{}) / a.cols + a.epsilon);

@@ -28,6 +28,7 @@ const (
 	RecordEvent
 	SyncEvent
 	DestroyEvent
+	ElapsedTime
 	LoadModule
 	FindKernel
 	SetKernelAttribute
@@ -54,7 +55,8 @@ var Signatures = [functionCount]string{
 	MemoryInfo: "i:pp", Alloc: "i:pz", Free: "i:p", AllocHost: "i:pzi", FreeHost: "i:p", Upload: "i:ppzp",
 	NewStream: "i:pi", SyncStream: "i:p", DestroyStream: "i:p",
 	NewEvent: "i:pi", RecordEvent: "i:pp", SyncEvent: "i:p", DestroyEvent: "i:p",
-	LoadModule: "i:pp", FindKernel: "i:ppp", SetKernelAttribute: "i:pii", UnloadModule: "i:p", Launch: "i:piiiiiiippp",
+	ElapsedTime: "i:ppp",
+	LoadModule:  "i:pp", FindKernel: "i:ppp", SetKernelAttribute: "i:pii", UnloadModule: "i:p", Launch: "i:piiiiiiippp",
 	BeginCapture: "i:pi", EndCapture: "i:pp", DestroyGraph: "i:p",
 	Instantiate: "i:ppz", LaunchGraph: "i:pp", DestroyInstance: "i:p",
 	ErrorName: "i:ip", ErrorNameResult: "p:i",
@@ -90,7 +92,8 @@ var CUDA = Symbols{
 	AllocHost: "cuMemHostAlloc", FreeHost: "cuMemFreeHost", Upload: "cuMemcpyHtoDAsync_v2",
 	NewStream: "cuStreamCreate", SyncStream: "cuStreamSynchronize", DestroyStream: "cuStreamDestroy_v2",
 	NewEvent: "cuEventCreate", RecordEvent: "cuEventRecord", SyncEvent: "cuEventSynchronize", DestroyEvent: "cuEventDestroy_v2",
-	LoadModule: "cuModuleLoadData", FindKernel: "cuModuleGetFunction", SetKernelAttribute: "cuFuncSetAttribute",
+	ElapsedTime: "cuEventElapsedTime",
+	LoadModule:  "cuModuleLoadData", FindKernel: "cuModuleGetFunction", SetKernelAttribute: "cuFuncSetAttribute",
 	UnloadModule: "cuModuleUnload", Launch: "cuLaunchKernel",
 	BeginCapture: "cuStreamBeginCapture_v2", EndCapture: "cuStreamEndCapture", DestroyGraph: "cuGraphDestroy",
 	Instantiate: "cuGraphInstantiateWithFlags", LaunchGraph: "cuGraphLaunch", DestroyInstance: "cuGraphExecDestroy",
@@ -107,7 +110,8 @@ var HIP = Symbols{
 	AllocHost: "hipHostMalloc", FreeHost: "hipHostFree", Upload: "hipMemcpyHtoDAsync",
 	NewStream: "hipStreamCreateWithFlags", SyncStream: "hipStreamSynchronize", DestroyStream: "hipStreamDestroy",
 	NewEvent: "hipEventCreateWithFlags", RecordEvent: "hipEventRecord", SyncEvent: "hipEventSynchronize", DestroyEvent: "hipEventDestroy",
-	LoadModule: "hipModuleLoadData", FindKernel: "hipModuleGetFunction",
+	ElapsedTime: "hipEventElapsedTime",
+	LoadModule:  "hipModuleLoadData", FindKernel: "hipModuleGetFunction",
 	UnloadModule: "hipModuleUnload", Launch: "hipModuleLaunchKernel",
 	BeginCapture: "hipStreamBeginCapture", EndCapture: "hipStreamEndCapture", DestroyGraph: "hipGraphDestroy",
 	Instantiate: "hipGraphInstantiateWithFlags", LaunchGraph: "hipGraphLaunch", DestroyInstance: "hipGraphExecDestroy",

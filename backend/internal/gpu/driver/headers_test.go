@@ -83,8 +83,9 @@ func plainName(symbol string) string {
 
 // newerForm searches text, which unlike a syntax tree has what the preprocessor would leave out.
 func newerForm(text []byte, symbol string) string {
+	const tooNew = "cuEventElapsedTime_v2" // which drivers for CUDA 12.0 lack
 	for _, form := range regexp.MustCompile(plainName(symbol)+suffixPattern).FindAll(text, -1) {
-		if string(form) > symbol {
+		if string(form) > symbol && string(form) != tooNew {
 			return string(form)
 		}
 	}

@@ -31,6 +31,7 @@ int cuStreamDestroy_v2(Handle stream) { ENTER(destroyStream(stream)); }
 int cuEventCreate(Handle* event, unsigned flags) { ENTER(newEvent(event, flags)); }
 int cuEventRecord(Handle event, Handle stream) { ENTER(recordEvent(event, stream)); }
 int cuEventSynchronize(Handle event) { ENTER(syncEvent(event)); }
+int cuEventElapsedTime(float* milliseconds, Handle from, Handle to) { ENTER(elapsedTime(milliseconds, from, to)); }
 int cuEventDestroy_v2(Handle event) { ENTER(destroy<Event>(event)); }
 
 int cuModuleLoadData(Handle* module, const char* image) { ENTER(loadModule(module, image)); }

@@ -29,6 +29,7 @@ int hipStreamDestroy(Handle stream) { ENTER(destroyStream(stream)); }
 int hipEventCreateWithFlags(Handle* event, unsigned flags) { ENTER(newEvent(event, flags)); }
 int hipEventRecord(Handle event, Handle stream) { ENTER(recordEvent(event, stream)); }
 int hipEventSynchronize(Handle event) { ENTER(syncEvent(event)); }
+int hipEventElapsedTime(float* milliseconds, Handle from, Handle to) { ENTER(elapsedTime(milliseconds, from, to)); }
 int hipEventDestroy(Handle event) { ENTER(destroy<Event>(event)); }
 
 int hipModuleLoadData(Handle* module, const char* image) { ENTER(loadModule(module, image)); }

@@ -23,7 +23,7 @@ struct Stream : Object {
 struct Event : Object {
   Handle stream = 0;
   std::uint64_t doneCount = 0;
-  bool captured = false;
+  bool captured = false, timed = false;
 };
 
 inline void submit(Handle handle, Work work) {
@@ -121,6 +121,7 @@ inline void destroyStream(Handle handle) {
 inline void newEvent(Handle* handle, unsigned flags) {
   require(flags <= 3, InvalidValue, "the flags are unknown");
   add<Event>(handle);
+  find<Event>(*handle).timed = !(flags & 2);
 }
 
 inline void recordEvent(Handle handle, Handle streamHandle) {
@@ -136,6 +137,14 @@ inline void syncEvent(Handle handle) {
   forbidOwnCaptures();
   requireSoundDevice();
   if (state.objects.count(event.stream)) runUntil(find<Stream>(event.stream), event.doneCount);
+}
+
+// Whatever lies between the events takes a microsecond each.
+inline void elapsedTime(float* milliseconds, Handle from, Handle to) {
+  const Event &start = find<Event>(from), &end = find<Event>(to);
+  require(start.timed && end.timed && start.stream && start.stream == end.stream, InvalidValue, "the events are not timed on one stream");
+  require(find<Stream>(end.stream).doneCount >= std::max(start.doneCount, end.doneCount), InvalidValue, "an event has not come yet");
+  *milliseconds = 1e-3f * std::int64_t(end.doneCount - start.doneCount - 1);
 }
 
 }  // namespace standin

@@ -52,6 +52,7 @@ int cuStreamCreate(Card** stream) { return give(stream, current); }
 int cuStreamSynchronize() { return await(); }
 int cuEventCreate(Card** event) { return give(event, current); }
 int cuEventSynchronize() { return await(); }
+int cuEventElapsedTime(float* milliseconds) { return give(milliseconds, 1e-3f); }
 
 int cuModuleLoadData(Card** module) { return give(module, current); }
 int cuModuleGetFunction(const Name** kernel, Card*, const char* name) {

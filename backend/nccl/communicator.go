@@ -1,12 +1,13 @@
 package nccl
 
 import (
+	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/eaglet/eaglet/backend/internal/gpu"
 	"github.com/eaglet/eaglet/backend/internal/gpu/driver"
 )
 
@@ -18,8 +19,13 @@ var (
 // A communicator is a gpu.Link. The library can abort one safely only between
 // calls, so none of them blocks, and each is followed by polling.
 type communicator struct {
-	library *driver.NCCL
-	aborted atomic.Bool
+	library    *driver.NCCL
+	rank, size int
+	// aborted is closed by abort.
+	aborted  chan struct{}
+	aborting sync.Once
+	// stage is nil until the rank has joined one.
+	stage atomic.Pointer[gpu.Stage]
 
 	calling sync.Mutex
 	handle  uintptr // 0 before joining, and once it is being given back
@@ -28,21 +34,55 @@ type communicator struct {
 	released  chan error
 }
 
-func newCommunicator() *communicator { return &communicator{released: make(chan error, 1)} }
+func newCommunicator(rank, size int) *communicator {
+	return &communicator{rank: rank, size: size, aborted: make(chan struct{}), released: make(chan error, 1)}
+}
 
-func (c *communicator) join(id driver.UniqueID, rank, size int) error {
-	return c.complete(func() error { return c.library.Init(&c.handle, id, rank, size) })
+// join leaves the library's call behind if it is aborted. Some builds of RCCL block there until all ranks have come.
+func (c *communicator) join(b *gpu.Backend, id driver.UniqueID) error {
+	joined := make(chan error, 1)
+	go func() {
+		joined <- b.OnCard(func() error {
+			return c.complete(func() error { return c.library.Init(&c.handle, id, c.rank, c.size) })
+		})
+	}()
+	select {
+	case err := <-joined:
+		return err
+	case <-c.aborted:
+		return errAborted
+	}
 }
 
 func (c *communicator) Queue(stream uintptr, sends, receives []driver.Message) error {
 	return c.complete(func() error { return c.library.Exchange(c.handle, stream, sends, receives) })
 }
 
-func (c *communicator) Err() error {
-	if c.aborted.Load() {
-		return errAborted
+// Gather uses sends and receives for a stage of a pipeline. A second communicator would take buffers
+// of its own, and the kernels of two can wait for each other.
+func (c *communicator) Gather(stream uintptr, first, ranks int, address uint64, count int) error {
+	if ranks == c.size {
+		return c.complete(func() error { return c.library.AllGather(c.handle, stream, c.rank, address, count) })
 	}
-	return nil
+	const floatBytes = 4
+	piece := func(rank int) uint64 { return address + uint64(floatBytes*(rank-first)*count) }
+	var sends, receives []driver.Message
+	for peer := first; peer < first+ranks; peer++ {
+		if peer != c.rank {
+			sends = append(sends, driver.Message{Peer: peer, Count: count, Address: piece(c.rank)})
+			receives = append(receives, driver.Message{Peer: peer, Count: count, Address: piece(peer)})
+		}
+	}
+	return c.Queue(stream, sends, receives)
+}
+
+func (c *communicator) Err() error {
+	select {
+	case <-c.aborted:
+		return errAborted
+	default:
+		return nil
+	}
 }
 
 // complete makes a call, and waits for the library's thread to finish it.
@@ -75,7 +115,7 @@ func (c *communicator) unlessAborted(call func() error) error {
 
 // abort may be called from any goroutine, and does not wait.
 func (c *communicator) abort() {
-	c.aborted.Store(true)
+	c.aborting.Do(func() { close(c.aborted) })
 	c.release((*driver.NCCL).Abort)
 }
 
@@ -87,21 +127,40 @@ func (c *communicator) release(giveBack func(*driver.NCCL, uintptr) error) {
 			c.calling.Lock()
 			handle := c.handle
 			c.handle = 0
-			if c.calling.Unlock(); handle != 0 {
-				c.released <- giveBack(c.library, handle)
+			if c.calling.Unlock(); handle == 0 {
+				return
 			}
+			// An abort waits until the graphs are destroyed, and they until it has ended their transfers.
+			var left error
+			var leaving sync.WaitGroup
+			if s := c.stage.Load(); s != nil {
+				leaving.Go(func() { left = s.Leave() })
+			}
+			if c.Err() == nil {
+				leaving.Wait()
+			}
+			err := giveBack(c.library, handle)
+			leaving.Wait()
+			c.released <- errors.Join(left, err)
 		}()
 	})
 }
 
-// close must follow the last transfer, or abort. It gives up on a library that is stuck.
-func (c *communicator) close() error {
-	const patience = 10 * time.Second
+// close must follow the last transfer, or abort. It gives up on a library that is stuck, and sooner once ctx has ended.
+func (c *communicator) close(ctx context.Context) error {
+	const patience, grace = 10 * time.Second, time.Second
 	c.release((*driver.NCCL).Destroy)
+	ctx, cancel := context.WithTimeout(ctx, patience-grace)
+	defer cancel()
 	select {
 	case err := <-c.released:
 		return err
-	case <-time.After(patience):
-		return fmt.Errorf("the library has not let go of its communicator after %v", patience)
+	case <-ctx.Done():
+	}
+	select {
+	case err := <-c.released:
+		return err
+	case <-time.After(grace):
+		return errors.New("the library has not let go of its communicator")
 	}
 }

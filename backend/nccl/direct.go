@@ -1,11 +1,14 @@
 package nccl
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 
+	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/internal/gpu"
+	"github.com/eaglet/eaglet/backend/internal/stage"
 	"github.com/eaglet/eaglet/backend/parallel"
 )
 
@@ -17,7 +20,23 @@ type direct struct {
 	closed       bool
 }
 
-var _ parallel.Direct = (*direct)(nil)
+var (
+	_ parallel.Direct = (*direct)(nil)
+	_ stage.Gatherer  = (*direct)(nil)
+)
+
+func (d *direct) Join(peers stage.Peers) {
+	d.communicator.stage.Store(d.backend.Join(d.communicator, peers))
+}
+
+func (d *direct) AllGather(all backend.Tensor) error {
+	return named(d.communicator.stage.Load().AllGather(all))
+}
+
+func (d *direct) Settle(idle bool) (bool, error) {
+	wantsIdle, err := d.communicator.stage.Load().Settle(idle)
+	return wantsIdle, named(err)
+}
 
 func (d *direct) Exchange(sends, receives []parallel.Transfer) error {
 	return named(d.exchange(sends, receives))
@@ -56,5 +75,5 @@ func (d *direct) Close() error {
 			d.communicator.abort()
 		}
 	}
-	return errors.Join(named(errors.Join(undelivered, d.communicator.close())), d.Collective.Close())
+	return errors.Join(named(errors.Join(undelivered, d.communicator.close(context.Background()))), d.Collective.Close())
 }

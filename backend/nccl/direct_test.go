@@ -7,7 +7,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/backend/internal/gpu/driver"
 )
 
 // One goroutine drives both ranks, so a wait in Exchange would never end.
@@ -90,41 +89,5 @@ func TestAFailedCallFailsTheBackend(t *testing.T) {
 		require.ErrorContains(t, send(r, 1, row(r, 1)), "ncclSend failed")
 		require.ErrorContains(t, r.Backend.Sync(t.Context()), "ncclSend failed")
 		r.Collective.Abort()
-	})
-}
-
-// Twelve kinds of pass, each cut as Kimi's is, have more graphs than a backend without exchanges keeps.
-func TestGraphsBetweenExchangesAreKept(t *testing.T) {
-	onStandIns(t, 2, func(t *testing.T, h host) {
-		const kinds, exchanges, launches = 12, 122, 4
-		ranks := h.connect(t, 2)
-		sent, received := ranks[0].Backend.Alloc(2, 2), ranks[1].Backend.Alloc(2, 2)
-		b, wide := ranks[0].Backend, ranks[0].Backend.Alloc(2, kinds*exchanges)
-		free := b.(backend.Bounded).FreeMemory()
-		passes := func() {
-			for kind := range kinds {
-				for col := kind * exchanges; col < (kind+1)*exchanges; col++ {
-					for range launches {
-						b.Copy(wide.Columns(col, col+1), sent.Columns(0, 1))
-					}
-					require.NoError(t, send(ranks[0], 1, sent.Columns(0, 1)))
-					require.NoError(t, receive(ranks[1], 0, received.Slice(0, 1)))
-				}
-				require.NoError(t, b.Sync(t.Context()))
-			}
-		}
-		passes()
-		passes()
-		calls := func() (counts [4]int) {
-			for i, f := range []driver.Function{driver.Launch, driver.Instantiate, driver.LaunchGraph, driver.SyncStream} {
-				counts[i] = h.Calls(h.symbols[f])
-			}
-			return counts
-		}
-		want := calls()
-		want[2], want[3] = want[2]+kinds*exchanges, want[3]+kinds
-		passes()
-		require.Equal(t, want, calls())
-		require.Equal(t, free, b.(backend.Bounded).FreeMemory())
 	})
 }

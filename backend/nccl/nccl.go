@@ -1,7 +1,7 @@
 // Package nccl moves tensors straight between the cards of CUDA or HIP backends, through NVIDIA's
 // NCCL or AMD's RCCL. It needs no cgo: it binds the library at run time, on Linux.
 //
-// The library only sends and receives, so it never decides the order of a sum.
+// The library only sends, receives and gathers, so it never decides the order of a sum.
 package nccl
 
 import (
@@ -39,19 +39,18 @@ func Connect(ctx context.Context, opts Options, ranks ...parallel.Rank) ([]paral
 	joined, faults := make([]*direct, len(ranks)), make([]error, len(ranks))
 	var group sync.WaitGroup
 	for i, rank := range ranks {
-		joined[i] = &direct{Collective: rank.Collective, communicator: newCommunicator()}
+		joined[i] = &direct{Collective: rank.Collective, communicator: newCommunicator(rank.Collective.Rank(), rank.Collective.Size())}
 		joined[i].backend, _ = rank.Backend.(*gpu.Backend)
 		group.Go(func() { faults[i] = joined[i].connect(ctx, opts) })
 	}
 	group.Wait()
 	if err := firstCause(faults); err != nil {
-		for _, d := range joined {
+		for i, d := range joined {
 			d.communicator.abort()
+			group.Go(func() { faults[i] = d.communicator.close(ctx) })
 		}
-		for _, d := range joined {
-			err = errors.Join(err, d.communicator.close())
-		}
-		return nil, named(err)
+		group.Wait()
+		return nil, named(errors.Join(err, errors.Join(faults...)))
 	}
 	connected := slices.Clone(ranks)
 	for i := range connected {
@@ -105,9 +104,7 @@ func (d *direct) connect(ctx context.Context, opts Options) error {
 	if copy(id.Bytes[:], fromFirst) != len(id.Bytes) {
 		return errors.New("rank 0 sent no id")
 	}
-	join := func() error {
-		return d.backend.OnCard(func() error { return d.communicator.join(id, d.Rank(), d.Size()) })
-	}
+	join := func() error { return d.communicator.join(d.backend, id) }
 	for _, work := range []func() error{join, d.handshake} {
 		if _, err := agree(ctx, d.Collective, step{work: work, stop: d.communicator.abort}); err != nil {
 			return err
@@ -121,6 +118,9 @@ func (d *direct) load(opts Options, id *driver.UniqueID) error {
 	if d.backend == nil {
 		return fmt.Errorf("%w: the backend is not from package cuda or hip", errors.ErrUnsupported)
 	}
+	if err := d.backend.Failure(); err != nil {
+		return err
+	}
 	libraries := d.backend.LinkLibraries()
 	if opts.Library != "" {
 		libraries = []string{opts.Library}
@@ -133,8 +133,8 @@ func (d *direct) load(opts Options, id *driver.UniqueID) error {
 	})
 }
 
-// handshake swaps a value with every peer. The library connects two ranks at their first
-// transfer, which takes memory and has each wait for the other; a pass must do neither.
+// handshake swaps a value with every peer, and gathers. The library connects ranks at their first transfer
+// of each kind, which takes memory and has each wait for the others; a pass must do neither.
 func (d *direct) handshake() error {
 	b := d.backend
 	values := b.Alloc(d.Size(), 1)
@@ -149,5 +149,14 @@ func (d *direct) handshake() error {
 			receives = append(receives, parallel.Transfer{Peer: peer, Tensor: values.Slice(peer, peer+1)})
 		}
 	}
-	return cmp.Or(d.exchange(sends, receives), b.Drain())
+	if err := cmp.Or(d.exchange(sends, receives), b.Drain()); err != nil || d.Size() == 1 {
+		return err
+	}
+	// The library chooses its algorithm by the size.
+	for _, count := range []int{1, 1 << 12, 1 << 15, 1 << 18} {
+		if err := b.Rehearse(d.communicator, d.Size(), count); err != nil {
+			return err
+		}
+	}
+	return nil
 }

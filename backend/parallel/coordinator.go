@@ -65,6 +65,9 @@ func startCoordinator(ctx context.Context, layout Layout, timeout time.Duration,
 	if err == nil {
 		devices, err = devicesOf(answers.replies, layout)
 	}
+	if err == nil {
+		err = c.joinGatherers(ctx, devices)
+	}
 	if err != nil {
 		return nil, nil, errors.Join(err, c.close())
 	}
@@ -107,6 +110,9 @@ func (c *coordinator) runLocked(ctx context.Context, r request) (outcome, error)
 		asked, err := c.dispatch(r)
 		if err == nil {
 			*result, err = c.collect(ctx, r, asked)
+		}
+		if err == nil {
+			err = c.settle(ctx, result.replies)
 		}
 		return err
 	})

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/internal/stage"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -22,6 +23,8 @@ type handshake struct {
 type device struct {
 	Name                   string
 	Picks, Recurs, Bounded bool
+	// Gathers is set if its collective is a [stage.Gatherer].
+	Gathers bool
 	// Ops has the code of each operation of package op that it runs.
 	Ops []int
 	// Arithmetic is a checksum of a small calculation.
@@ -42,6 +45,7 @@ func (w *worker) shakeHands(ctx context.Context, hello *handshake) error {
 	_, d.Picks = w.backend.(backend.Picker)
 	_, d.Recurs = w.backend.(backend.Recurrent)
 	_, d.Bounded = w.backend.(backend.Bounded)
+	_, d.Gathers = w.Collective.(stage.Gatherer)
 	for _, o := range opsOf(w.backend) {
 		d.Ops, w.ops[codeOf(o)] = append(d.Ops, codeOf(o)), o
 	}

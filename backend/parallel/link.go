@@ -20,6 +20,7 @@ const (
 	kindControl byte = iota + 1
 	kindValues
 	kindFailure
+	kindVote
 )
 
 // A link is a rank's collective, with a deadline. Whatever fails on it is told to all the

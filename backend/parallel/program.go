@@ -47,6 +47,8 @@ type reply struct {
 	Copied []int
 	Free   int64
 	Device *device
+	// WantsIdle asks for opSettle on all ranks.
+	WantsIdle bool
 }
 
 type opcode int
@@ -55,6 +57,8 @@ type opcode int
 const (
 	opHandshake opcode = iota
 	opShutdown
+	opJoin
+	opSettle
 	opAttach
 	opLoad
 	opNewExperts

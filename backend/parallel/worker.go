@@ -21,6 +21,8 @@ type worker struct {
 	remote bool
 	// The worker's stage has so many ranks from first on, and it is number index among them.
 	first, ranks, index int
+	// gatherer is nil unless all-gathers can be part of graphs.
+	gatherer *gatherer
 
 	ops       map[int]op.Op // by code
 	buffers   []localBuffer
@@ -74,6 +76,7 @@ func (w *worker) replay(ctx context.Context, p program) (*reply, error) {
 		return &reply{Idle: true}, nil
 	}
 	w.reader, w.reply, w.err = reader{p}, reply{}, nil
+	w.gatherer.begin(ctx)
 	for len(w.Code) > 0 {
 		if err := w.step(ctx, opcode(w.int())); err != nil {
 			return nil, err
@@ -81,6 +84,9 @@ func (w *worker) replay(ctx context.Context, p program) (*reply, error) {
 		w.steps.Add(1)
 	}
 	w.note(w.backend.Sync(ctx))
+	if err := w.settle(false); err != nil {
+		return nil, err
+	}
 	for _, f := range w.opened { // a file that was cut short may read as zeros, without a fault
 		w.err = cmp.Or(f.Check(), w.err)
 	}

@@ -62,40 +62,49 @@ func (w *worker) allGather(ctx context.Context, piece func(i int) backend.Tensor
 	return w.exchange(ctx, w.withPeers(func(int) backend.Tensor { return piece(w.index) }), w.withPeers(piece))
 }
 
-// scatters reports whether a sum is so large that each rank should add up only some of its
-// rows. That takes two exchanges instead of one, but moves 2/ranks of the bytes.
-func scatters(rows, cols, ranks int) bool {
-	const leastBytes = 256 << 10
-	return ranks > 2 && rows >= ranks && floatBytes*rows*cols >= leastBytes
+// evenPieces cuts a tensor's rows into as many for each rank of the stage.
+func (w *worker) evenPieces(all backend.Tensor) func(i int) backend.Tensor {
+	rows := all.Rows / w.ranks
+	return func(i int) backend.Tensor { return all.Slice(i*rows, (i+1)*rows) }
 }
 
-// reduce puts the sum of the ranks' partial results into dst, in rank order. Both ways give the same bits.
-func (w *worker) reduce(ctx context.Context, dst backend.Tensor, partial *localBuffer, accumulate bool) error {
-	b := w.backend
-	termsOf := func(all backend.Tensor, rows int) func(int) backend.Tensor {
-		return func(i int) backend.Tensor { return all.Slice(i*rows, (i+1)*rows) }
+// allGatherEven is allGather for the even pieces of a tensor without gaps. It can be part of a graph.
+func (w *worker) allGatherEven(ctx context.Context, all backend.Tensor) error {
+	if w.gatherer == nil || w.err != nil || w.ranks == 1 || all.Buffer != nil && all.Rows == 0 {
+		return w.allGather(ctx, w.evenPieces(all))
 	}
-	if partial.terms == w.ranks {
-		err := w.allGather(ctx, termsOf(partial.all, dst.Rows))
-		b.Sum(dst, partial.all, accumulate)
-		return err
+	return w.gatherer.AllGather(all)
+}
+
+// gatherColumns has each rank fill its own columns of a tensor, and then gives it the others'.
+func (w *worker) gatherColumns(ctx context.Context, whole backend.Tensor, columns func(i int) span, fill func(own backend.Tensor)) error {
+	b, width := w.backend, whole.Cols/w.ranks
+	if whole.Rows == 1 {
+		whole.Stride = whole.Cols
 	}
-	rowsOf := func(t backend.Tensor) func(int) backend.Tensor {
-		return func(i int) backend.Tensor {
-			rows := evenSpan(t.Rows, i, w.ranks)
-			return t.Slice(rows.From, rows.To)
-		}
+	even := whole.Rows > 0 && whole.Stride == whole.Cols
+	for i := range w.ranks {
+		even = even && columns(i) == span{i * width, (i + 1) * width}
 	}
-	own := rowsOf(dst)(w.index)
-	all := b.Alloc(w.ranks*own.Rows, own.Cols)
-	defer b.Free(all)
-	terms, pieces := termsOf(all, own.Rows), rowsOf(partial.own)
-	b.Copy(terms(w.index), pieces(w.index))
-	if err := w.exchange(ctx, w.withPeers(pieces), w.withPeers(terms)); err != nil {
-		return err
+	if !even {
+		piece := func(i int) backend.Tensor { return whole.Columns(columns(i).From, columns(i).To) }
+		fill(piece(w.index))
+		return w.allGather(ctx, piece)
 	}
-	b.Sum(own, all, accumulate)
-	return w.allGather(ctx, rowsOf(dst))
+	byRow := whole.Reshape(width)
+	if whole.Rows == 1 {
+		fill(w.evenPieces(byRow)(w.index))
+		return w.allGatherEven(ctx, byRow)
+	}
+	byRank, places := b.Alloc(byRow.Rows, width), make([]int, byRow.Rows)
+	defer b.Free(byRank)
+	for i := range places {
+		places[i] = i%w.ranks*whole.Rows + i/w.ranks
+	}
+	fill(w.evenPieces(byRank)(w.index))
+	err := w.allGatherEven(ctx, byRank)
+	b.Gather(byRow, byRank, places)
+	return err
 }
 
 // embedGathered has each rank look up the rows that it holds.
@@ -130,9 +139,8 @@ func (w *worker) matMulGathered(ctx context.Context, x backend.Tensor, weight *p
 	if weight.Use == spread {
 		own, whole := x, b.Alloc(x.Rows, w.ranks*x.Cols)
 		defer b.Free(whole)
-		piece := func(i int) backend.Tensor { return whole.Columns(i*own.Cols, (i+1)*own.Cols) }
-		b.Copy(piece(w.index), own)
-		if err := w.exchange(ctx, w.withPeers(func(int) backend.Tensor { return own }), w.withPeers(piece)); err != nil {
+		columns := func(i int) span { return evenSpan(whole.Cols, i, w.ranks) }
+		if err := w.gatherColumns(ctx, whole, columns, func(dst backend.Tensor) { b.Copy(dst, own) }); err != nil {
 			return err
 		}
 		x = whole
@@ -148,9 +156,9 @@ func (w *worker) matMulGathered(ctx context.Context, x backend.Tensor, weight *p
 		defer b.Free(terms)
 		result = terms.Slice(0, x.Rows)
 	}
-	piece := func(i int) backend.Tensor { return result.Columns(weight.Parts[i].From, weight.Parts[i].To) }
-	b.MatMul(x, backend.Product{Dst: piece(w.index), Weight: weight.Weight})
-	err := w.allGather(ctx, piece)
+	err := w.gatherColumns(ctx, result, func(i int) span { return weight.Parts[i] }, func(own backend.Tensor) {
+		b.MatMul(x, backend.Product{Dst: own, Weight: weight.Weight})
+	})
 	if p.Bias != nil {
 		b.Embed(terms.Slice(x.Rows, terms.Rows), p.Bias, make([]int, x.Rows))
 	}

@@ -16,6 +16,10 @@ func (w *worker) step(ctx context.Context, code opcode) error {
 		return w.shakeHands(ctx, w.payload().Handshake)
 	case opShutdown:
 		w.left = true
+	case opJoin:
+		w.join(ctx)
+	case opSettle:
+		return w.settle(true)
 	case opAttach:
 		w.attach(w.int(), w.payload().Files)
 	case opLoad:

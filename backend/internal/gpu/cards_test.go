@@ -56,7 +56,7 @@ func eachPair(t *testing.T, test func(t *testing.T, p pair)) {
 // standInPair also checks that everything is given back, which a rank that stalled does in the background.
 func (v vendor) standInPair(t *testing.T) pair {
 	d := v.standIn(t)
-	d.Configure(standin.Card{Devices: 2})
+	d.Configure(standin.Card{Devices: 2, Wary: true})
 	t.Cleanup(func() { assert.Eventually(t, func() bool { return d.Live() == 0 }, time.Minute, time.Millisecond) })
 	return pair{v, d, backend.GPUOptions{Library: d.Path, MemoryFraction: 0.3}}
 }

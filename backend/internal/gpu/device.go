@@ -69,12 +69,25 @@ func (d *device) run(work func()) {
 	defer runtime.UnlockOSThread()
 	d.entered = true
 	defer func() { d.entered = false }()
-	if d.driver.Has(driver.SetContext) {
-		d.call(driver.SetContext, d.context)
-	} else {
-		d.call(driver.SetDevice, uintptr(d.index))
+	if d.failure == nil {
+		d.failure = d.makeCurrent()
 	}
 	work()
+}
+
+func (d *device) makeCurrent() error {
+	if d.driver.Has(driver.SetContext) {
+		return d.driver.Call(driver.SetContext, d.context)
+	}
+	return d.driver.Call(driver.SetDevice, uintptr(d.index))
+}
+
+// destroy gives objects back, the last first, whatever has failed.
+func (d *device) destroy(objects []driverObject) (err error) {
+	for _, o := range slices.Backward(objects) {
+		err = errors.Join(err, d.driver.Call(o.destroy, o.handle))
+	}
+	return err
 }
 
 func (d *device) open(sharedBytes int) {
@@ -138,9 +151,7 @@ func (d *device) close() error {
 		if d.stream != 0 {
 			faults = append(faults, d.driver.Call(driver.SyncStream, d.stream))
 		}
-		for _, m := range slices.Backward(d.created) {
-			faults = append(faults, d.driver.Call(m.destroy, m.handle))
-		}
+		faults = append(faults, d.destroy(d.created))
 	})
 	d.created, d.image, d.failure = nil, nil, errClosed
 	if failed { // which was reported, and may have made every call since fail

@@ -3,6 +3,7 @@ package gpu
 import (
 	"cmp"
 	"errors"
+	"runtime"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/internal/gpu/driver"
@@ -12,6 +13,8 @@ import (
 type Link interface {
 	// Queue puts messages on the stream together, and returns once they are there. The card is current.
 	Queue(stream uintptr, sends, receives []driver.Message) error
+	// Gather is Queue for an all-gather in place, of count floats from each of so many ranks from first on.
+	Gather(stream uintptr, first, ranks int, address uint64, count int) error
 	// Err is set before queued messages are given up, which the stream takes for success.
 	Err() error
 }
@@ -31,15 +34,18 @@ type transfer struct {
 // LinkLibraries lists the usual names of the vendor's library of collectives.
 func (b *Backend) LinkLibraries() []string { return b.vendor.LinkLibraries }
 
-// OnCard runs work on one thread, with the card current.
-func (b *Backend) OnCard(work func() error) (err error) {
-	b.run(func() {
-		if err = b.named(b.failure); err == nil {
-			err = work()
-		}
-	})
-	return err
+// OnCard runs work on one thread, with the card current. It changes nothing in the backend, so any goroutine may call it.
+func (b *Backend) OnCard(work func() error) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if err := b.makeCurrent(); err != nil {
+		return b.named(err)
+	}
+	return work()
 }
+
+// Failure is why the backend makes no more calls, or nil.
+func (b *Backend) Failure() error { return b.named(b.failure) }
 
 // Drain waits until no transfer is under way. Unlike Sync, it leaves an operation's fault to be found.
 func (b *Backend) Drain() error {
@@ -47,14 +53,12 @@ func (b *Backend) Drain() error {
 		return nil
 	}
 	b.wait()
-	return b.named(b.failure)
+	return b.Failure()
 }
 
 // Exchange queues transfers in order with the kernels. After a fault that awaits Sync, or
 // with a bad tensor, it queues none. If the link fails, so does the backend, for good.
-//
-// Transfers go between batches, and so into no graph. NCCL wants both ends of a captured
-// transfer to come from one capture, while each backend captures and evicts as it sees fit.
+// Unlike the all-gathers of a [Stage], they go between batches, and so into no graph.
 func (b *Backend) Exchange(link Link, sends, receives []Transfer) error {
 	if !b.ok() || len(sends)+len(receives) == 0 {
 		return b.named(cmp.Or(b.failure, b.err))
@@ -62,27 +66,47 @@ func (b *Backend) Exchange(link Link, sends, receives []Transfer) error {
 	var borrowed []span
 	defer func() { b.give(borrowed...) }()
 	outgoing, incoming := b.densely(sends, &borrowed), b.densely(receives, &borrowed)
-	if err := b.err; err != nil {
-		b.err = nil
-		return b.named(err)
+	if b.err != nil {
+		return b.takeFault()
 	}
 	for _, t := range outgoing {
 		if t.dense != t.given {
 			b.copy(t.dense, t.given, 0)
 		}
 	}
-	b.queue.graphs.limit = mostShortGraphs
-	b.run(func() {
-		if b.flush(); b.failure == nil {
-			b.unconfirmed, b.failure = link, link.Queue(b.stream, messages(outgoing), messages(incoming))
-		}
-	})
+	b.queueOn(link, func() error { return link.Queue(b.stream, messages(outgoing), messages(incoming)) })
 	for _, t := range incoming {
 		if t.dense != t.given {
 			b.copy(t.given, t.dense, 0)
 		}
 	}
-	return b.named(b.failure)
+	return b.Failure()
+}
+
+// Rehearse runs an all-gather of count meaningless floats from each of the link's ranks, and waits for it.
+func (b *Backend) Rehearse(link Link, ranks, count int) error {
+	memory, err := b.pool.takeHigh(floatBytes * ranks * count)
+	if err != nil {
+		return b.named(err)
+	}
+	defer b.give(memory)
+	b.queueOn(link, func() error { return link.Gather(b.stream, 0, ranks, memory.address, count) })
+	return cmp.Or(b.Drain(), b.Failure())
+}
+
+// queueOn has a link put transfers on the stream, after all that is queued.
+func (b *Backend) queueOn(link Link, transfer func() error) {
+	b.run(func() {
+		if b.flush(); b.failure == nil {
+			b.unconfirmed, b.failure = link, transfer()
+		}
+	})
+}
+
+// takeFault returns the fault that was recorded, which Sync then does not.
+func (b *Backend) takeFault() (err error) {
+	err, b.err = b.err, nil
+	return b.named(err)
 }
 
 // densely borrows memory for the tensors that have gaps, or records a fault.

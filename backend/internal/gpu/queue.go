@@ -2,6 +2,7 @@ package gpu
 
 import (
 	"errors"
+	"slices"
 	"unsafe"
 
 	"github.com/eaglet/eaglet/backend"
@@ -9,14 +10,18 @@ import (
 	"github.com/eaglet/eaglet/backend/internal/gpu/kernels"
 )
 
-// batchLaunches is a few layers' worth, so that the card starts while the rest is recorded.
-const batchLaunches = 128
+// A batch is a few layers' worth, so that the card starts while the rest is recorded. One with all-gathers
+// ends by their count alone: ranks differ in their launches, and replay only batches that have the same all-gathers.
+const batchLaunches, batchGathers = 128, 16
 
-// A queue holds the launches that the driver has not been given yet, each a launchHeader and its arguments.
+// A queue holds the entries that the driver has not been given yet, each a launchHeader and its arguments.
 type queue struct {
-	batch    []byte
-	launches int
-	graphs   graphs
+	batch []byte
+	// launches counts the entries, of which so many are all-gathers.
+	launches, gathers int
+	graphs            graphs
+	// stage is nil until the backend has joined one.
+	stage    *Stage
 	lastRows fusible
 	// argument is where the driver finds a launch's one argument. On a stack, it could move.
 	argument uintptr
@@ -29,6 +34,9 @@ const mostGridY = 65535
 
 type launchHeader struct{ kernel, x, y, z, threads, shared, size, _ int32 }
 
+// gatherEntry stands for the kernel in the header of an all-gather, whose arguments are gatherArgs.
+const gatherEntry = -1
+
 func bytesOf[T any](values ...T) []byte {
 	var zero T
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), len(values)*int(unsafe.Sizeof(zero)))
@@ -40,40 +48,60 @@ func launch[A any](b *Backend, kernel kernels.Kernel, s shape, args A) {
 	if q.lastRows = (fusible{}); s.x == 0 {
 		return
 	}
-	if q.launches == batchLaunches {
+	if q.gathers == 0 && q.launches >= batchLaunches {
 		b.flush()
 	}
 	header := launchHeader{int32(kernel), int32(s.x), int32(max(s.y, 1)), int32(max(s.z, 1)), int32(s.threads), int32(s.shared), int32(unsafe.Sizeof(args)), 0}
-	q.batch = append(append(q.batch, bytesOf(header)...), bytesOf(args)...)
+	q.add(header, bytesOf(args))
+}
+
+// launchGather records an all-gather of the stage.
+func (b *Backend) launchGather(args gatherArgs) {
+	q := &b.queue
+	if q.lastRows = (fusible{}); q.gathers >= batchGathers {
+		b.flush()
+	}
+	q.add(launchHeader{kernel: gatherEntry, size: int32(unsafe.Sizeof(args))}, bytesOf(args))
+	q.gathers++
+}
+
+func (q *queue) add(header launchHeader, args []byte) {
+	q.batch = append(append(q.batch, bytesOf(header)...), args...)
 	q.launches++
 }
+
+// entries returns the batch in a form that can be launched later, whatever is released meanwhile.
+func (q *queue) entries() []byte { return slices.Clone(q.batch) }
 
 // flush starts all that is queued.
 func (b *Backend) flush() {
 	q := &b.queue
 	b.run(func() {
-		b.uploadParams()
-		if graph := b.graphForBatch(); graph != 0 {
-			b.call(driver.LaunchGraph, graph, b.stream)
+		if b.uploadParams(); q.gathers > 0 {
+			q.stage.startBatch()
 		} else {
-			b.launchBatch()
+			b.startBatch()
 		}
 	})
-	q.batch, q.launches, q.lastRows = q.batch[:0], 0, fusible{}
+	q.batch, q.launches, q.gathers, q.lastRows = q.batch[:0], 0, 0, fusible{}
 }
 
-func (b *Backend) launchBatch() {
+// launchEach gives the driver entries one by one.
+func (b *Backend) launchEach(entries []byte) {
 	q := &b.queue
-	for rest := q.batch; len(rest) > 0 && b.failure == nil; {
-		h := (*launchHeader)(unsafe.Pointer(&rest[0]))
-		rest = rest[unsafe.Sizeof(*h):]
-		q.argument = uintptr(unsafe.Pointer(&rest[0]))
+	for len(entries) > 0 && b.failure == nil {
+		h := (*launchHeader)(unsafe.Pointer(&entries[0]))
+		args := unsafe.Pointer(&entries[unsafe.Sizeof(*h)])
+		if entries = entries[int(unsafe.Sizeof(*h))+int(h.size):]; h.kernel == gatherEntry {
+			b.failure = q.stage.gather(*(*gatherArgs)(args))
+			continue
+		}
+		q.argument = uintptr(args)
 		b.call(driver.Launch, b.kernels[h.kernel], uintptr(h.x), uintptr(h.y), uintptr(h.z), uintptr(h.threads), 1, 1,
 			uintptr(h.shared), b.stream, uintptr(unsafe.Pointer(&q.argument)), 0)
 		if failure, ok := errors.AsType[*backend.DriverError](b.failure); ok {
 			failure.Kernel = kernels.All[h.kernel].Name()
 		}
-		rest = rest[h.size:]
 	}
 }
 
@@ -84,11 +112,10 @@ func (b *Backend) wait() {
 		if b.call(driver.SyncStream, b.stream); b.failure != nil {
 			return
 		}
-		for _, old := range b.queue.graphs.evict(b.queue.graphs.limit) {
-			b.call(old.destroy, old.handle)
-		}
 		b.resetParams()
-		b.confirmTransfers()
+		if b.confirmTransfers(); b.queue.stage == nil { // which waits until other cards are idle too
+			b.renewGraphs(&b.queue.graphs, alone)
+		}
 	})
 }
 

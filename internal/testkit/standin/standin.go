@@ -21,7 +21,7 @@ type Driver struct {
 	t       testing.TB
 	symbols []string
 
-	configure         func(devices, major, minor, driverVersion int32, memory int64, initCode int32, wrongMatrixLayout bool, ncclVersion int32)
+	configure         func(devices, major, minor, driverVersion int32, memory int64, initCode int32, wrongMatrixLayout bool, ncclVersion int32, blockingInit, wary bool)
 	failNext          func(symbol string, code int32)
 	calls             func(symbol string) int32
 	kernelsRun, live  func() int32
@@ -111,11 +111,16 @@ type Card struct {
 	InitCode int
 	// WrongMatrixLayout has the matrix units take their operands from other lanes than the vendor says.
 	WrongMatrixLayout bool
+	// BlockingInit has NCCL's init wait for all ranks, as some builds of RCCL do, until another card is configured.
+	BlockingInit bool
+	// Wary refuses to allocate or to instantiate while any device has an exchange under way, which can deadlock a real driver.
+	Wary bool
 }
 
 // Configure replaces the card.
 func (d *Driver) Configure(c Card) {
-	d.configure(int32(c.Devices), int32(c.Major), int32(c.Minor), int32(c.DriverVersion), c.Memory, int32(c.InitCode), c.WrongMatrixLayout, int32(c.NCCLVersion))
+	d.configure(int32(c.Devices), int32(c.Major), int32(c.Minor), int32(c.DriverVersion), c.Memory, int32(c.InitCode), c.WrongMatrixLayout, int32(c.NCCLVersion),
+		c.BlockingInit, c.Wary)
 }
 
 // FailNext has the next call of a symbol return the code and do nothing, except that a capture or a group still ends.

@@ -24,6 +24,7 @@ const (
 	ncclGroupEnd
 	ncclSend
 	ncclReceive
+	ncclAllGather
 	ncclErrorString
 	ncclLastError
 )
@@ -40,6 +41,7 @@ var ncclFunctions = [...]struct{ symbol, signature string }{
 	ncclGroupEnd:    {"ncclGroupEnd", "i:"},
 	ncclSend:        {"ncclSend", "i:pziipp"},
 	ncclReceive:     {"ncclRecv", "i:pziipp"},
+	ncclAllGather:   {"ncclAllGather", "i:ppzipp"},
 	ncclErrorString: {"ncclGetErrorString", "p:i"},
 	ncclLastError:   {"ncclGetLastError", "p:p"},
 }
@@ -163,8 +165,14 @@ func (n *NCCL) Exchange(communicator, stream uintptr, sends, receives []Message)
 	return cmp.Or(err, n.call(ncclGroupEnd))
 }
 
-// Destroy gives back a communicator whose transfers are done. It may wait for other ranks.
+// AllGather queues one in place: count floats from each rank lie one after another from an address on.
+func (n *NCCL) AllGather(communicator, stream uintptr, rank int, address uint64, count int) error {
+	const floatBytes = 4
+	return n.call(ncclAllGather, uintptr(address)+uintptr(floatBytes*rank*count), uintptr(address), uintptr(count), ncclFloat32, communicator, stream)
+}
+
+// Destroy gives back a communicator whose transfers are done. It may wait for other ranks, and for the end of its graphs.
 func (n *NCCL) Destroy(communicator uintptr) error { return n.call(ncclDestroy, communicator) }
 
-// Abort ends a communicator's transfers, which leaves their data undefined, and gives it back. It may wait for other ranks.
+// Abort ends a communicator's transfers, which leaves their data undefined, and gives it back, for which it may wait as Destroy does.
 func (n *NCCL) Abort(communicator uintptr) error { return n.call(ncclAbort, communicator) }

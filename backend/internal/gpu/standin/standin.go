@@ -6,6 +6,7 @@
 // A kernel's fault is error 700 at the wait, after which the device takes no more work.
 //
 // Each is also an NCCL for its own devices, whose sends wait for their receives until they are aborted.
+// A captured operation that meets an uncaptured one, or one from another capture, is a fault of both devices.
 // It is compiled against the real nccl.h if EAGLET_TEST_NCCL_HEADERS lists the folders which that takes.
 //
 // They run neither the shipped binaries nor the vendors' preludes, and say nothing of speed.

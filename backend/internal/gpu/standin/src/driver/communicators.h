@@ -1,5 +1,6 @@
 // NCCL's communicators, and how they find each other.
 #pragma once
+#include "graphs.h"
 #include "memory.h"
 #include "nccl_types.h"
 
@@ -11,7 +12,13 @@ struct Transfer {
   int from, to;
   Handle address;
   std::size_t bytes;
-  bool done = false, mismatched = false;
+  // It is part of an all-gather.
+  bool gathers = false;
+  // Captured transfers count from 1 between each pair of ranks, so partners from one capture have the same number.
+  std::uint64_t captured = 0;
+  bool done = false;
+  // Why it and its partner do not belong together.
+  const char* mismatch = nullptr;
 };
 
 struct Clique {
@@ -20,7 +27,9 @@ struct Clique {
   bool sharesDevice = false;
   // These are by sender, receiver, and whether it is the sender's end.
   using End = std::tuple<int, int, bool>;
-  std::set<End> connected;
+  // The second set is for all-gathers.
+  std::set<End> connected[2];
+  std::map<End, std::uint64_t> captured;
   std::map<End, std::deque<std::shared_ptr<Transfer>>> posted;
 };
 
@@ -71,6 +80,7 @@ inline void join(ncclComm_t* handle, int size, const ncclUniqueId& id, int rank,
   *handle = reinterpret_cast<ncclComm_t>(own);
   for (const auto& [other, device] : clique.deviceOfRank) clique.sharesDevice |= device == currentDevice;
   clique.size = size, clique.deviceOfRank[rank] = currentDevice;
+  while (state.card.blockingInit && int(clique.deviceOfRank.size()) < size) letOthersIn();
 }
 
 // Unlike find, it takes any current device.
@@ -90,7 +100,9 @@ inline void leave(ncclComm_t handle, bool aborts) {
       for (const Work& work : stream.queue) require(!work.uses.count(Handle(handle)), ncclInvalidUsage, "queued work still uses it");
     });
   }
+  require(aborts || !isCaptured(Handle(handle)), ncclInvalidUsage, "this would wait for ever, since a graph still has its work");
   communicator.member->aborted = aborts;
+  while (isCaptured(Handle(handle))) letOthersIn();
   state.objects.erase(Handle(handle));
 }
 

@@ -1,4 +1,4 @@
-// NCCL's groups of sends and receives. Nothing is buffered, so a send waits for its receive.
+// NCCL's groups of sends and receives, and all-gathers, which are made of those. Nothing is buffered, so a send waits for its receive.
 #pragma once
 #include <utility>
 
@@ -27,7 +27,8 @@ inline void addTransfer(bool sends, const void* buffer, std::size_t count, ncclD
   require(communicator.joined && !communicator.pending, ncclInvalidUsage, "a call is still in progress");
   require(!exchange.member || (openGroup->communicator == handle && exchange.stream == Handle(stream)), ncclInvalidUsage,
           "a group has one communicator and one stream");
-  require(!find<Stream>(Handle(stream)).capture, ncclInvalidUsage, "the peer cannot be known to capture too");
+  require(!communicator.member->aborted, ncclInvalidUsage, "the communicator is being aborted");
+  find<Stream>(Handle(stream));
   require(type == ncclFloat32 && count > 0, ncclInvalidArgument, "there are no floats to move");
   require(peer >= 0 && peer < communicator.member->clique->size && peer != rank, ncclInvalidArgument, "there is no such peer");
   const Handle address = Handle(buffer), memory = holderOf<DeviceMemory>(address, count * sizeof(float));
@@ -52,8 +53,34 @@ inline ncclResult_t endGroup() {
   if (!group->communicator) return ncclSuccess;
   Communicator& communicator = communicatorOf(group->communicator);
   communicator.pending = group->exchange, communicator.polled = false;
-  for (const auto& t : group->exchange->transfers) communicator.member->clique->connected.insert({t->from, t->to, t->sends});
+  for (const auto& t : group->exchange->transfers) communicator.member->clique->connected[t->gathers].insert({t->from, t->to, t->sends});
   return ncclInProgress;
+}
+
+inline ncclResult_t allGather(const void* own, void* all, std::size_t count, ncclDataType_t type, ncclComm_t handle, cudaStream_t stream) {
+  const Member& member = *communicatorOf(handle).member;
+  const auto piece = [&](int rank) { return static_cast<float*>(all) + rank * count; };
+  require(own == piece(member.rank), ncclInvalidArgument, "the all-gather is not in place");
+  startGroup();
+  try {
+    for (int peer = 0; peer < member.clique->size; peer++) {
+      if (peer == member.rank) continue;
+      addTransfer(true, own, count, type, peer, handle, stream);
+      addTransfer(false, piece(peer), count, type, peer, handle, stream);
+    }
+  } catch (const Refusal&) {
+    takeGroup();
+    throw;
+  }
+  for (const auto& t : openGroup->exchange->transfers) t->gathers = true;
+  return endGroup();
+}
+
+inline const char* mismatchOf(const Transfer& a, const Transfer& b) {
+  if (a.gathers != b.gathers) return "an all-gather has met a send or a receive";
+  if (!a.captured != !b.captured) return "a captured operation has met one that was not captured";
+  if (a.captured != b.captured) return "operations from different captures have met";
+  return a.bytes != b.bytes ? "a send and its receive differ in size" : nullptr;
 }
 
 inline void post(Clique& clique, const std::shared_ptr<Transfer>& own) {
@@ -61,8 +88,8 @@ inline void post(Clique& clique, const std::shared_ptr<Transfer>& own) {
   if (partners.empty()) return clique.posted[{own->from, own->to, own->sends}].push_back(own);
   Transfer &partner = *partners.front(), &send = own->sends ? *own : partner, &receive = own->sends ? partner : *own;
   send.done = receive.done = true;
-  send.mismatched = receive.mismatched = send.bytes != receive.bytes;
-  if (!send.mismatched) std::memcpy(reinterpret_cast<void*>(receive.address), reinterpret_cast<void*>(send.address), send.bytes);
+  send.mismatch = receive.mismatch = mismatchOf(send, receive);
+  if (!send.mismatch) std::memcpy(reinterpret_cast<void*>(receive.address), reinterpret_cast<void*>(send.address), send.bytes);
   partners.pop_front();
 }
 
@@ -74,17 +101,24 @@ inline bool isOver(Exchange& exchange) {
   }
   bool done = true;
   for (const auto& t : exchange.transfers) {
-    require(!t->mismatched, LaunchFailed, "a send and its receive differ in size");
+    require(!t->mismatch, LaunchFailed, t->mismatch);
     if (exchange.member->aborted) clique.posted.erase({t->from, t->to, t->sends});
     done &= t->done;
   }
   return done || exchange.member->aborted;
 }
 
+// Each piece of work has transfers of its own.
+inline Work workOf(const Exchange& model) {
+  const auto exchange = std::make_shared<Exchange>(model);
+  for (auto& t : exchange->transfers) t = std::make_shared<Transfer>(*t);
+  return {[] {}, model.uses, [exchange] { return isOver(*exchange); }, [model] { return workOf(model); }};
+}
+
 // The first transfer from one rank to another is in progress until both have asked for it.
 inline ncclResult_t poll(ncclComm_t handle) {
   Communicator& communicator = communicatorOf(handle);
-  const Clique& clique = *communicator.member->clique;
+  Clique& clique = *communicator.member->clique;
   if (int(clique.deviceOfRank.size()) < clique.size) return ncclInProgress;
   if (clique.sharesDevice) return ncclResult_t(complain("ncclCommInitRankConfig", {ncclInvalidUsage, "two ranks have one device"}));
   communicator.joined = true;
@@ -92,10 +126,13 @@ inline ncclResult_t poll(ncclComm_t handle) {
   if (!exchange) return ncclSuccess;
   if (!std::exchange(communicator.polled, true)) return ncclInProgress;
   for (const auto& t : exchange->transfers) {
-    if (!clique.connected.count({t->from, t->to, !t->sends})) return ncclInProgress;
+    if (!clique.connected[t->gathers].count({t->from, t->to, !t->sends})) return ncclInProgress;
   }
   communicator.pending = nullptr;
-  submit(exchange->stream, {[] {}, exchange->uses, [exchange] { return isOver(*exchange); }});
+  if (find<Stream>(exchange->stream).capture) {
+    for (const auto& t : exchange->transfers) t->captured = ++clique.captured[{t->from, t->to, t->sends}];
+  }
+  submit(exchange->stream, workOf(*exchange));
   return ncclSuccess;
 }
 

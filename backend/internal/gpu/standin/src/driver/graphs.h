@@ -4,15 +4,21 @@
 
 namespace standin {
 
-struct Graph : Object {
-  std::vector<Work> work;
-};
-
-// An instance outlives its graph.
-struct Instance : Object {
+struct Recording : Object {
   std::vector<Work> work;
   std::set<Handle> uses;
 };
+
+struct Graph : Recording {};
+
+// An instance outlives its graph.
+struct Instance : Recording {};
+
+inline bool isCaptured(Handle handle) {
+  bool captured = false;
+  forEach<Recording>([&](Recording& recording) { captured |= recording.uses.count(handle); });
+  return captured;
+}
 
 inline void beginCapture(Handle handle, int mode) {
   constexpr int ThisThread = 1;
@@ -35,27 +41,31 @@ inline std::unique_ptr<Capture> takeCapture(Handle handle, Handle* graph) {
 inline void endCapture(Handle stream, Handle* graph) {
   const auto capture = takeCapture(stream, graph);
   require(!capture->invalidated, CaptureInvalidated, "an earlier call has spoiled the capture");
-  for (Work& work : capture->work) work.uses.erase(stream);
-  add<Graph>(graph).work = std::move(capture->work);
+  Graph& made = add<Graph>(graph);
+  made.work = std::move(capture->work);
+  for (Work& work : made.work) {
+    work.uses.erase(stream);
+    made.uses.insert(work.uses.begin(), work.uses.end());
+  }
 }
 
 inline void instantiate(Handle* handle, Handle graphHandle, std::uint64_t flags) {
   require(flags == 0, InvalidValue, "the flags are unknown");
   const Graph& graph = find<Graph>(graphHandle);
+  forbidExchanges();
   Instance& instance = add<Instance>(handle);
-  instance.work = graph.work;
-  instance.uses = {*handle};
-  for (const Work& work : graph.work) instance.uses.insert(work.uses.begin(), work.uses.end());
+  instance.work = graph.work, instance.uses = graph.uses;
 }
 
 inline void launchGraph(Handle handle, Handle stream) {
   const Instance& instance = find<Instance>(handle);
   forbidCapture(find<Stream>(stream));
   for (Handle used : instance.uses) require(state.objects.count(used), InvalidValue, "the graph uses what has been given back");
-  const auto replay = [&instance] {
-    for (const Work& work : instance.work) work.run();
-  };
-  submit(stream, {replay, instance.uses});
+  for (const Work& work : instance.work) {
+    Work replay = work.again ? work.again() : Work{[&work] { work.run(); }, work.uses};
+    replay.uses.insert(handle);
+    submit(stream, std::move(replay));
+  }
 }
 
 }  // namespace standin

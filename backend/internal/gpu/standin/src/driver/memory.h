@@ -41,6 +41,7 @@ template <class T>
 void allocate(Handle* address, std::size_t size) {
   requireSoundDevice();
   forbidOwnCaptures();
+  forbidExchanges();
   require(size > 0, InvalidValue, "the size is 0");
   const std::size_t mapped = roundUp(size, PageBytes);
   char* const pages = mapPoison(mapped);

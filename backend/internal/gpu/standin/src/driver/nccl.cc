@@ -32,6 +32,11 @@ ncclResult_t ncclSend(const void* buffer, size_t count, ncclDataType_t type, int
 ncclResult_t ncclRecv(void* buffer, size_t count, ncclDataType_t type, int peer, ncclComm_t comm, cudaStream_t stream) {
   ENTER_NCCL(addTransfer(false, buffer, count, type, peer, comm, stream));
 }
+ncclResult_t ncclAllGather(const void* own, void* all, size_t count, ncclDataType_t type, ncclComm_t comm, cudaStream_t stream) {
+  ncclResult_t status = ncclSuccess;
+  const int code = enter(__func__, [&] { status = allGather(own, all, count, type, comm, stream); });
+  return code ? resultOf(code) : status;
+}
 
 const char* ncclGetErrorString(ncclResult_t code) {
   return code == ncclInvalidArgument ? "invalid argument" : code == ncclInvalidUsage ? "invalid usage" : "unhandled error";

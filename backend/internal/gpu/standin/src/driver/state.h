@@ -1,6 +1,7 @@
 // All that a driver knows, and the frame around each call.
 #pragma once
 #include <algorithm>
+#include <chrono>
 #include <cstdint>
 #include <cstring>
 #include <deque>
@@ -10,6 +11,7 @@
 #include <mutex>
 #include <set>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "../chip.h"
@@ -33,6 +35,8 @@ struct Work {
   std::set<Handle> uses;
   // Work that depends on other devices has this, and holds up its stream until it says yes.
   std::function<bool()> ready = nullptr;
+  // Captured work that has a state is made anew for each replay.
+  std::function<Work()> again = nullptr;
 };
 
 struct Device {
@@ -46,7 +50,7 @@ struct Card {
   int devices = 1, major = 9, minor = IsCUDA ? 0 : 4, driverVersion = IsCUDA ? 12090 : 60342134;
   std::int64_t memory = 256 << 20;
   int initCode = 0, ncclVersion = 22703;
-  bool wrongMatrixLayout = false;
+  bool wrongMatrixLayout = false, blockingInit = false, wary = false;
 };
 
 struct State {
@@ -81,6 +85,13 @@ inline void require(bool condition, int code, const char* why) {
 inline int complain(const char* symbol, const Refusal& refusal) {
   if (state.complaints.size() < 4096) state.complaints += std::string(symbol) + ": " + refusal.why + "\n";
   return refusal.code;
+}
+
+// Lets other threads into the driver for a moment.
+inline void letOthersIn() {
+  state.mutex.unlock();
+  std::this_thread::sleep_for(std::chrono::microseconds(200));
+  state.mutex.lock();
 }
 
 // Counts a call, and runs its body unless a failure is planted, in which case it runs insteadOfBody.

@@ -1,8 +1,5 @@
 // Streams and events. No work is done until somebody waits for it.
 #pragma once
-#include <chrono>
-#include <thread>
-
 #include "devices.h"
 
 namespace standin {
@@ -48,6 +45,15 @@ inline void forbidOwnCaptures() {
   });
 }
 
+// A real driver may wait for all the cards of its process when it allocates, while it keeps other threads
+// from launching what an exchange on one of them waits for.
+inline void forbidExchanges() {
+  if (!state.card.wary) return;
+  forEach<Stream>([](Stream& stream) {
+    for (const Work& work : stream.queue) require(!work.ready, IllegalState, "this can deadlock beside an exchange that is under way");
+  });
+}
+
 // Does a stream's next work, unless that is held up.
 inline bool advance(Stream& stream) {
   try {
@@ -84,10 +90,7 @@ inline void runUntil(Stream& stream, std::uint64_t doneCount) {
     requireSoundDevice();
     if (advance(stream)) continue;
     advanceOthers(stream);
-    if (advance(stream)) continue;
-    state.mutex.unlock();
-    std::this_thread::sleep_for(std::chrono::microseconds(200));
-    state.mutex.lock();
+    if (!advance(stream)) letOthersIn();
   }
 }
 

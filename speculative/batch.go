@@ -90,7 +90,10 @@ func (d *Decoder) propose(ctx context.Context, turns []*turn, plan depth.Plan) [
 		}
 		if t.budget = min(plan.Budget, t.room()); t.budget > 0 {
 			asking = append(asking, t)
-			queries = append(queries, Query{Sequence: t.draft, Tokens: slices.Clip(t.text), Budget: t.budget, Trees: trees, Sampler: t.sampler, Prices: prices})
+			queries = append(queries, Query{
+				Sequence: t.draft, Tokens: slices.Clip(t.text), Budget: t.budget, Trees: trees, Sampler: t.sampler, Prices: prices,
+				Queued: d.queues && t.sampler.hasRules(),
+			})
 		}
 	}
 	if len(queries) == 0 {
@@ -143,6 +146,7 @@ func (t *turn) step() Step {
 		Tokens:   slices.Concat(t.text[t.committed:t.committed+t.settled], t.proposal.Tokens),
 		Parents:  Chain(Root, t.settled),
 		Settled:  t.settled,
+		Queued:   t.proposal.Queued,
 	}
 	for _, parent := range t.proposal.Parents {
 		step.Parents = append(step.Parents, t.settled+parent)

@@ -56,6 +56,7 @@ type Decoder struct {
 	draftInfo  DraftInfo
 	depth      *depth.Policy
 	pairing    pairing
+	queues     bool      // proposals may stay on the device
 	row        []float32 // one row of logits
 }
 
@@ -87,6 +88,7 @@ func NewDecoder(target Target, opts Options) (*Decoder, error) {
 		if err := d.draftInfo.fits(info); err != nil {
 			return nil, err
 		}
+		d.queues = sharesQueue(target, info.Queue, opts.Draft, d.draftInfo.Queue)
 	}
 	d.depth = depth.New(d.draftInfo.Weighs && !opts.Verifier.Info().Probabilities)
 	d.draftInfo.MaxContext = cmp.Or(d.draftInfo.MaxContext, info.MaxContext)

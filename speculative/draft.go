@@ -33,6 +33,8 @@ type DraftInfo struct {
 	Heuristic bool
 	// Weighs is set if the draft sizes its proposals by [Query.Prices].
 	Weighs bool
+	// Queue is set by a draft that can answer with [Proposal.Queued].
+	Queue Queue
 }
 
 // A DraftSequence is a draft's state for one text.
@@ -81,6 +83,8 @@ type Query struct {
 	// Prices is set for a draft with [DraftInfo.Weighs], unless [Options.DraftTokens] is set or the verifier
 	// reads probabilities. The budget is then generous, and the draft proposes only what is worth its price.
 	Prices *Prices
+	// Queued is set if the proposal may stay on the device. The sampler then has a [Sampler.Rule].
+	Queued bool
 }
 
 // Prices give measured times in tokens: as many as that time would usually yield. A proposal
@@ -104,6 +108,9 @@ type Proposal struct {
 	// one token, means that the token was certain. A [Verifier] finds an entry for
 	// each token, which may be nil.
 	Probabilities [][]float64
+	// Queued, in place of all the above, is one row with a chain of tokens that the device has yet to
+	// pick. If one turns out to be invalid, the row is read, and the error of that is taken for the cause.
+	Queued Rows
 	// Passes is how often the draft ran. For a query without prices, 0 stands for once for each token of the budget.
 	Passes int
 	// Err, if set, fails this sequence's generation.
@@ -112,6 +119,12 @@ type Proposal struct {
 
 // checked returns p with its optional fields filled in, if it is a valid answer to query.
 func (p Proposal) checked(query Query, vocabulary int) (Proposal, error) {
+	if count := queuedCount(p.Queued); count != 0 && p.Err == nil {
+		if count < 0 || count > query.Budget || !query.Queued {
+			return p, invalidf("the queued tokens are not one row within the budget of %d, or the query allows none", query.Budget)
+		}
+		p = Proposal{Tokens: make([]int, count), Queued: p.Queued, Passes: p.Passes}
+	}
 	n := len(p.Tokens)
 	if p.Parents == nil {
 		p.Parents = Chain(Root, n)

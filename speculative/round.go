@@ -60,6 +60,9 @@ func (t *turn) settle(ctx context.Context, result Result) error {
 	if result.Err != nil || t.Done() {
 		return result.Err
 	}
+	if err := t.learnQueued(ctx, result.Queued); err != nil {
+		return err
+	}
 	kept, scores := Chain(0, t.settled), &Scores{logits: result.Logits, proposal: t.proposal, sampler: t.sampler, row: t.decoder.row}
 	if t.scoresPrompt() {
 		if err := t.scorePrompt(ctx, result.Logits); err != nil {

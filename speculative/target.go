@@ -41,6 +41,8 @@ type TargetInfo struct {
 	BitExact bool
 	// PrefillChunk, if set, is the default for [Options.PrefillChunk] that suits this target.
 	PrefillChunk int
+	// Queue is set by a target that takes [Step.Queued].
+	Queue Queue
 
 	_ [0]func() // no ==, so that fields of any type can be added
 }
@@ -85,6 +87,8 @@ type Step struct {
 	// Picks is empty, or has a rule for each output. A target may ignore them, or
 	// answer them by returning its logits as [PickedRows].
 	Picks []PickRule
+	// Queued, if set, is a [Proposal.Queued] that takes the place of the last so many Tokens.
+	Queued Rows
 }
 
 // Check returns why a target cannot run the step on a sequence that holds the
@@ -98,6 +102,8 @@ func (s Step) Check(info TargetInfo, committed, tentative int) error {
 		return invalidf("a step with %d outputs has %d pick rules", s.Outputs, len(s.Picks))
 	case s.Settled < 0 || s.Settled > n || s.Settled > 0 && tentative > 0 || !isChain(Root, s.Parents[:s.Settled]):
 		return invalidf("the first %d tokens of a step cannot be settled", s.Settled)
+	case queuedCount(s.Queued) < 0 || queuedCount(s.Queued) > n-s.Settled || s.Queued != nil && info.Queue.Device == nil:
+		return invalidf("the step's queued tokens do not fit it, or the target takes none")
 	case total > info.MaxContext:
 		return fmt.Errorf("%w: %d tokens in a context of %d", ErrContextLength, total, info.MaxContext)
 	case !info.Trees && !isChain(tentative-1, s.Parents):
@@ -127,6 +133,8 @@ type Result struct {
 	// Hidden has a row for each token: the sequence's taps, side by side.
 	// It is nil for a sequence without taps.
 	Hidden Rows
+	// Queued has the tokens that the step's Queued turned out to hold. Logits that follow an invalid one mean nothing.
+	Queued []int
 	// Err, if set, leaves the sequence good only for closing.
 	Err error
 

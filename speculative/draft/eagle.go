@@ -51,7 +51,8 @@ type Eagle struct {
 	weights     *nn.Model
 	net         *models.Eagle3Network
 	calibration calibration
-	logits      []float32 // one row
+	logits      []float32      // one row
+	queued      backend.Tensor // a row for each chain of the last Propose, if they stayed on the device
 	closed      bool
 }
 
@@ -70,6 +71,9 @@ func OpenEagle(ctx context.Context, dir string, target speculative.Target, opts 
 	e := &Eagle{config: c, info: c.Info}
 	_, picks := opts.Backend.(backend.Picker)
 	e.info.Weighs = !picks // a picker's logits are best left on its device
+	if nn.KeepsTokens(opts.Backend) {
+		e.info.Queue = speculative.Queue{Device: opts.Backend, Owner: e}
+	}
 	// The pair is checked before any weight is loaded.
 	if _, err := speculative.NewDecoder(target, speculative.Options{Draft: e}); err != nil {
 		return nil, err
@@ -127,7 +131,8 @@ func (e *Eagle) FindNotFinite(ctx context.Context) (tensor string, err error) {
 
 // Close releases the weights and the cache. Further calls do nothing.
 func (e *Eagle) Close() error {
-	e.closed = true
+	e.weights.Backend.Free(e.queued)
+	e.closed, e.queued = true, backend.Tensor{}
 	return e.weights.Close()
 }
 

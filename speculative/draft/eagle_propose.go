@@ -19,12 +19,14 @@ type eagleChain struct {
 	sequence *eagleSequence
 }
 
-// Propose implements [speculative.Draft]. It takes one pass for each position.
+// Propose implements [speculative.Draft]. It takes one pass for each position, and waits after
+// each unless all the proposals may stay on the device.
 func (e *Eagle) Propose(ctx context.Context, queries []speculative.Query) []speculative.Proposal {
 	proposals := make([]speculative.Proposal, len(queries))
 	var chains []eagleChain
 	var sequences []*eagleSequence
 	var batch []cache.Rows
+	queued := e.info.Queue.Device != nil && !slices.ContainsFunc(queries, func(q speculative.Query) bool { return !q.Queued })
 	for i, query := range queries {
 		s, ok := query.Sequence.(*eagleSequence)
 		if !ok || s.head != e || s.cached == nil || e.closed || len(s.tokens) == 0 || slices.Contains(sequences, s) || query.Sampler == nil {
@@ -35,7 +37,11 @@ func (e *Eagle) Propose(ctx context.Context, queries []speculative.Query) []spec
 		if chain.startTree(&s.memory, &e.calibration, true); chain.finish() {
 			continue
 		}
-		place, err := s.placeBacklog()
+		least := 0
+		if queued { // the backlog is as long as the last round's accepted path, but a card's graph has one shape
+			least = query.Budget + 1
+		}
+		place, err := s.placeBacklog(least)
 		if proposals[i].Err = err; err == nil {
 			chains, sequences, batch = append(chains, chain), append(sequences, s), append(batch, place)
 		}
@@ -43,12 +49,14 @@ func (e *Eagle) Propose(ctx context.Context, queries []speculative.Query) []spec
 	if len(chains) == 0 {
 		return proposals
 	}
-	outputs := e.runBacklogs(sequences, batch)
+	states, lastRows := e.runBacklogs(sequences, batch)
+	defer e.weights.Backend.Free(states)
 	var err error
-	for growing := chains; err == nil && len(growing) > 0; {
-		growing, err = e.grow(ctx, growing, &outputs)
+	if queued {
+		e.queueChains(chains, states, lastRows)
+	} else {
+		err = e.growChains(ctx, chains, states, lastRows)
 	}
-	e.weights.Backend.Free(outputs)
 	for _, chain := range chains {
 		if chain.proposal.Err = cmp.Or(err, chain.proposal.Err); errors.Is(chain.proposal.Err, speculative.ErrNotFinite) {
 			e.weights.Cache.Forget()
@@ -57,6 +65,18 @@ func (e *Eagle) Propose(ctx context.Context, queries []speculative.Query) []spec
 		chain.sequence.cached.Keep(0)
 	}
 	return proposals
+}
+
+// growChains brings each step's tokens to the host. Chain i starts from row lastRows[i] of states.
+func (e *Eagle) growChains(ctx context.Context, chains []eagleChain, states backend.Tensor, lastRows []int) (err error) {
+	b := e.weights.Backend
+	outputs := b.Alloc(len(chains), states.Cols)
+	b.Gather(outputs, states, lastRows)
+	for err == nil && len(chains) > 0 {
+		chains, err = e.grow(ctx, chains, &outputs)
+	}
+	b.Free(outputs)
+	return err
 }
 
 // grow draws from each chain's rows of outputs. It returns the chains
@@ -99,7 +119,7 @@ func (e *Eagle) grow(ctx context.Context, chains []eagleChain, outputs *backend.
 		b.Gather(states, *outputs, rows)
 		b.Free(*outputs)
 		*outputs = states
-		e.advance(states, tokens, batch)
+		e.advance(states, nn.Tokens{IDs: tokens}, batch)
 	}
 	return growing, nil
 }
@@ -110,8 +130,7 @@ func (e *Eagle) pick(ctx context.Context, chains []eagleChain, logits backend.Te
 	for _, chain := range chains {
 		rule, ok := chain.rule()
 		if ok {
-			rule.Temperature /= float64(e.config.LogitScale)
-			picks.Ask(len(asked), rule)
+			picks.Ask(len(asked), e.scaled(rule))
 		}
 		asked = append(asked, slices.Repeat([]bool{ok}, chain.outputs())...)
 	}
@@ -123,6 +142,12 @@ func (e *Eagle) pick(ctx context.Context, chains []eagleChain, logits backend.Te
 		}
 	}
 	return tokens, err
+}
+
+// scaled returns the rule for logits that have yet to be multiplied by logit_scale.
+func (e *Eagle) scaled(rule speculative.PickRule) speculative.PickRule {
+	rule.Temperature /= float64(e.config.LogitScale)
+	return rule
 }
 
 func (e *Eagle) draw(ctx context.Context, chain eagleChain, logits backend.Tensor) error {

@@ -8,6 +8,7 @@ import (
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/internal/cache"
+	"github.com/eaglet/eaglet/speculative/internal/nn"
 )
 
 // eagleBacklog is the most rows that wait for a proposal before they are run anyway.
@@ -54,15 +55,21 @@ func (s *eagleSequence) Observe(ctx context.Context, seen speculative.Observatio
 	if s.cached == nil || s.head.closed || last < 0 || len(seen.HiddenRows) != len(seen.Tokens) || seen.Hidden == nil {
 		return fmt.Errorf("%w: the sequence is closed, or the observation lacks hidden states", speculative.ErrInvalid)
 	}
-	if err := s.enqueue(ctx, seen.Tokens[1:], seen.Hidden, seen.HiddenRows[:last]); err != nil {
-		return err
-	}
+	tokens, rows := append(slices.Clone(seen.Tokens[1:]), seen.Next), seen.HiddenRows
 	if seen.Prefill { // a prompt's cost belongs to prefill, not to the first proposal
+		if err := s.enqueue(ctx, tokens[:last], seen.Hidden, rows[:last], 0); err != nil {
+			return err
+		}
 		if err := s.flush(ctx); err != nil {
 			return err
 		}
+		tokens, rows = tokens[last:], rows[last:]
 	}
-	if err := s.enqueue(ctx, []int{seen.Next}, seen.Hidden, seen.HiddenRows[last:]); err != nil {
+	least := 0
+	if s.head.info.Queue.Device != nil && !seen.Prefill { // so that a card does the same work whatever was accepted
+		least, _ = seen.Hidden.Shape()
+	}
+	if err := s.enqueue(ctx, tokens, seen.Hidden, rows, least); err != nil {
 		return err
 	}
 	s.publish()
@@ -70,21 +77,28 @@ func (s *eagleSequence) Observe(ctx context.Context, seen speculative.Observatio
 }
 
 // enqueue pairs each token with the taps of the one before it, in the given rows of hidden.
-func (s *eagleSequence) enqueue(ctx context.Context, tokens []int, hidden speculative.Rows, rows []int) error {
+// It copies at least so many rows, if there is room.
+func (s *eagleSequence) enqueue(ctx context.Context, tokens []int, hidden speculative.Rows, rows []int, least int) error {
 	for len(tokens) > 0 {
 		if len(s.tokens) == eagleBacklog {
 			if err := s.flush(ctx); err != nil {
 				return err
 			}
 		}
+		room := s.taps.Slice(len(s.tokens), min(len(s.tokens)+max(len(tokens), least), eagleBacklog))
 		count := min(len(tokens), eagleBacklog-len(s.tokens))
-		if err := gather(ctx, s.head.weights.Backend, s.taps.Slice(len(s.tokens), len(s.tokens)+count), hidden, rows[:count]); err != nil {
+		if err := gather(ctx, s.head.weights.Backend, room, hidden, padded(rows[:count], room.Rows)); err != nil {
 			return err
 		}
 		s.tokens = append(s.tokens, tokens[:count]...)
 		tokens, rows = tokens[count:], rows[count:]
 	}
 	return nil
+}
+
+// padded repeats the last value up to a length.
+func padded(values []int, length int) []int {
+	return append(slices.Clip(values), slices.Repeat(values[len(values)-1:], max(length-len(values), 0))...)
 }
 
 // gather copies rows of src to dst, through the host only if src lives elsewhere.
@@ -113,31 +127,43 @@ func (s *eagleSequence) flush(ctx context.Context) error {
 	if len(s.tokens) == 0 {
 		return nil
 	}
-	place, err := s.placeBacklog()
+	place, err := s.placeBacklog(0)
 	if err != nil {
 		return err
 	}
-	s.head.weights.Backend.Free(s.head.runBacklogs([]*eagleSequence{s}, []cache.Rows{place}))
+	states, _ := s.head.runBacklogs([]*eagleSequence{s}, []cache.Rows{place})
+	s.head.weights.Backend.Free(states)
 	return s.head.weights.Sync(ctx)
 }
 
-func (s *eagleSequence) placeBacklog() (cache.Rows, error) {
-	return s.cached.Extend(s.tokens, speculative.Chain(speculative.Root, len(s.tokens)), 0)
+// placeBacklog pads the backlog to at least so many rows, if the cache has room.
+func (s *eagleSequence) placeBacklog(least int) (cache.Rows, error) {
+	tokens := padded(s.tokens, least)
+	rows, err := s.cached.Extend(tokens, speculative.Chain(speculative.Root, len(tokens)), 0)
+	if err != nil && len(tokens) > len(s.tokens) {
+		return s.placeBacklog(0)
+	}
+	return rows, err
 }
 
 // runBacklogs runs and commits the sequences' waiting rows in one pass, at their places in batch.
-// It returns a new tensor with the output of each sequence's last row.
-func (e *Eagle) runBacklogs(sequences []*eagleSequence, batch []cache.Rows) backend.Tensor {
-	var tokens, lastRows []int
-	for _, s := range sequences {
-		tokens = append(tokens, s.tokens...)
-		lastRows = append(lastRows, len(tokens)-1)
-	}
-	b, hidden := e.weights.Backend, e.config.Shape().HiddenSize
-	taps, states := b.Alloc(len(tokens), sequences[0].taps.Cols), b.Alloc(len(tokens), hidden)
-	defer b.Free(taps, states)
+// It returns a new tensor with the outputs, and the last row of each sequence that is not padding.
+func (e *Eagle) runBacklogs(sequences []*eagleSequence, batch []cache.Rows) (states backend.Tensor, lastRows []int) {
+	var ids []int
 	for i, s := range sequences {
-		b.Copy(taps.Slice(lastRows[i]+1-len(s.tokens), lastRows[i]+1), s.taps.Slice(0, len(s.tokens)))
+		ids, lastRows = append(ids, padded(s.tokens, batch[i].Len())...), append(lastRows, len(ids)+len(s.tokens)-1)
+	}
+	b := e.weights.Backend
+	states = b.Alloc(len(ids), e.config.Shape().HiddenSize)
+	taps, tokens := b.Alloc(len(ids), sequences[0].taps.Cols), nn.Tokens{IDs: ids}
+	defer b.Free(taps)
+	for i, s := range sequences {
+		first := lastRows[i] + 1 - len(s.tokens)
+		b.Gather(taps.Slice(first, first+batch[i].Len()), s.taps, padded(speculative.Chain(0, len(s.tokens)), batch[i].Len()))
+	}
+	if e.info.Queue.Device != nil {
+		tokens = nn.WriteTokens(b, b.Alloc(len(ids), 1), ids)
+		defer b.Free(tokens.OnDevice)
 	}
 	e.net.Fuse(states, taps)
 	e.advance(states, tokens, batch)
@@ -145,14 +171,18 @@ func (e *Eagle) runBacklogs(sequences []*eagleSequence, batch []cache.Rows) back
 		s.cached.Keep(len(s.tokens))
 		s.tokens = s.tokens[:0]
 	}
-	outputs := b.Alloc(len(sequences), hidden)
-	b.Gather(outputs, states, lastRows)
-	return outputs
+	return states, lastRows
 }
 
-func (e *Eagle) advance(states backend.Tensor, tokens []int, batch []cache.Rows) {
+// advance is a routine if its tokens are on the device.
+func (e *Eagle) advance(states backend.Tensor, tokens nn.Tokens, batch []cache.Rows) {
 	pass := e.weights.NewPass(batch)
-	e.net.Advance(pass, states, tokens)
+	work := func() { e.net.Advance(pass, states, tokens) }
+	if tokens.OnDevice.Buffer != nil {
+		pass.Repeat(e.weights.Backend, e, []backend.Tensor{states, tokens.OnDevice}, work)
+	} else {
+		work()
+	}
 	_ = pass.End() // only an expansion can fail there
 }
 

@@ -64,6 +64,15 @@ type guardedSequence struct {
 	fault     error // a panic in Deferred, for Observe to return
 }
 
+// Info takes over the draft's queue, since no method here looks at a proposal's tokens.
+func (g guardedDraft) Info() speculative.DraftInfo {
+	info := g.Draft.Info()
+	if info.Queue.Owner == g.Draft {
+		info.Queue.Owner = g
+	}
+	return info
+}
+
 func (g guardedDraft) Open(ctx context.Context, opts speculative.SequenceOptions) (seq speculative.DraftSequence, reused int, err error) {
 	defer recoverAs("the draft", into(&err))
 	if seq, reused, err = g.Draft.Open(ctx, opts); seq != nil {

@@ -27,6 +27,8 @@ type member struct {
 	cacheRows    cache.Rows
 	rows, logits span
 	hidden       backend.Tensor
+	// queued is a row with the last of its tokens, if the host does not know those.
+	queued backend.Tensor
 }
 
 type span struct{ from, to int }
@@ -67,6 +69,10 @@ func (m *Model) Forward(ctx context.Context, steps []speculative.Step) []specula
 		if result.Logits = rows; picks != nil && len(steps[s.step].Picks) > 0 {
 			result.Logits = pickedLogits{rows, picks[s.logits.from:s.logits.to]}
 		}
+		if count := s.queued.Cols; count > 0 {
+			result.Queued = picks[len(p.outputs):][s.rows.to-count : s.rows.to]
+			s.cached.Rename(result.Queued)
+		}
 		if len(s.taps) > 0 {
 			result.Hidden = backend.Handle{Backend: b, Tensor: s.hidden}
 		}
@@ -87,13 +93,17 @@ func (m *Model) admit(p *pass, index int, step speculative.Step) error {
 	if err := step.Check(m.info, committed, tentative); err != nil {
 		return err
 	}
+	queued, err := m.queuedTokens(step.Queued)
+	if err != nil {
+		return err
+	}
 	rows, err := s.cached.Extend(step.Tokens, step.Parents, step.Settled)
 	if err != nil {
 		return err
 	}
 	s.scored = step.Outputs > 0
 	added := member{
-		sequence: s, step: index, cacheRows: rows,
+		sequence: s, step: index, cacheRows: rows, queued: queued,
 		rows:   span{len(p.tokens), len(p.tokens) + len(step.Tokens)},
 		logits: span{len(p.outputs), len(p.outputs) + step.Outputs},
 	}
@@ -110,66 +120,69 @@ func (m *Model) admit(p *pass, index int, step speculative.Step) error {
 	return nil
 }
 
+// queuedTokens returns the tensor of a step's, which may have none.
+func (m *Model) queuedTokens(queued speculative.Rows) (backend.Tensor, error) {
+	if resident, ok := queued.(backend.Resident); ok {
+		_, count := queued.Shape()
+		if home, tensor := resident.Resident(); home == m.weights.Backend && tensor.Cols == count {
+			return tensor, nil
+		}
+	} else if queued == nil {
+		return backend.Tensor{}, nil
+	}
+	return backend.Tensor{}, fmt.Errorf("%w: the queued tokens are not on the target's backend", speculative.ErrInvalid)
+}
+
+// run returns a token for each output, if they were picked. If any tokens were queued, all the pass's own follow.
 func (m *Model) run(ctx context.Context, p *pass) (logits backend.Tensor, picks []int, err error) {
-	b := m.weights.Backend
+	b, queued := m.weights.Backend, slices.ContainsFunc(p.members, func(s member) bool { return s.queued.Cols > 0 })
+	tokens, column := nn.Tokens{IDs: p.tokens}, backend.Tensor{}
+	if queued || m.repeats(p) {
+		column = b.Alloc(len(p.outputs)+len(p.tokens), 1)
+		defer b.Free(column)
+		tokens = p.writeTokens(b, column.Slice(len(p.outputs), column.Rows))
+	}
 	outputs := b.Alloc(len(p.outputs), m.info.HiddenSize)
-	for _, piece := range p.pieces(m.pieceCount(len(p.tokens))) {
+	for _, piece := range p.pieces(tokens, m.pieceCount(len(p.tokens))) {
 		if err == nil && ctx.Err() == nil {
-			err = m.queueLayers(ctx, piece, outputs.Slice(piece.logits.from, piece.logits.to))
+			err = m.queuePiece(ctx, piece, outputs.Slice(piece.logits.from, piece.logits.to), m.repeats(p))
 		}
 	}
 	if err == nil && ctx.Err() == nil {
 		logits = m.allocResult(outputs.Rows, m.info.Vocabulary)
 		m.network.Logits(logits, outputs)
 	}
-	if b.Free(outputs); err != nil { // the wait keeps a queued fault from failing the next pass too
+	if b.Free(outputs); err != nil || ctx.Err() != nil { // the wait keeps a queued fault from failing the next pass too
 		return logits, nil, cmp.Or(m.weights.Sync(ctx), err)
 	}
-	picks, err = p.picks.Wait(ctx, m.weights, logits)
+	if queued {
+		picks, err = p.picks.WaitIn(ctx, m.weights, column, logits)
+	} else {
+		picks, err = p.picks.Wait(ctx, m.weights, logits)
+	}
 	return logits, picks, err
+}
+
+// writeTokens fills a column with the pass's tokens, those that are queued included.
+func (p *pass) writeTokens(b backend.Backend, column backend.Tensor) nn.Tokens {
+	tokens := nn.WriteTokens(b, column, p.tokens)
+	for _, s := range p.members {
+		if count := s.queued.Cols; count > 0 {
+			b.Copy(column.Slice(s.rows.to-count, s.rows.to).Reshape(count), s.queued)
+		}
+	}
+	return tokens
+}
+
+// repeats reports whether a pass only decodes, on a backend that can then replay it for other tokens.
+func (m *Model) repeats(p *pass) bool {
+	const mostRows = 512 // a prompt that is scored has outputs in all its rows too
+	return m.info.Queue.Device != nil && len(p.outputs) == len(p.tokens) && len(p.tokens) < cmp.Or(m.expandFrom, mostRows)
 }
 
 // pieceCount keeps pieces long enough to be expanded.
 func (m *Model) pieceCount(tokens int) int {
 	return min(m.weights.Placement.Pieces(tokens), max(tokens/max(m.expandFrom, 1), 1))
-}
-
-// queueLayers leaves the last layer's results in outputs. If ctx ends, it stops at the next layer.
-func (m *Model) queueLayers(ctx context.Context, p piece, outputs backend.Tensor) (err error) {
-	at := m.weights.NewPass(p.rows)
-	at.ExpandFrom = m.expandFrom
-	defer func() { err = at.End() }()
-	// The tapped states lie beside the residual stream, so that they go from stage to stage with it.
-	b, hidden, taps := m.weights.Backend, m.info.HiddenSize, p.taps()
-	stream := b.Alloc(len(p.tokens), (1+len(taps))*hidden)
-	defer b.Free(stream)
-	residual, tapped := stream.Columns(0, hidden), func(layer int) backend.Tensor {
-		place := 1 + slices.Index(taps, layer)
-		return stream.Columns(place*hidden, (place+1)*hidden)
-	}
-
-	m.network.Embed(residual, p.tokens)
-	layers := m.network.Layers()
-	for i, layer := range layers {
-		if ctx.Err() != nil {
-			return nil
-		}
-		if slices.Contains(taps, i) {
-			b.Copy(tapped(i), residual)
-		}
-		layer.Attend(at, residual)
-		if i == len(layers)-1 { // nothing reads the other rows from here on
-			b.Gather(outputs, residual, p.outputs)
-			residual = outputs
-		}
-		layer.FeedForward(residual)
-	}
-	for _, s := range p.members {
-		for i, tap := range s.taps {
-			b.Copy(s.hidden.Columns(i*hidden, (i+1)*hidden), tapped(tap).Slice(s.rows.from, s.rows.to))
-		}
-	}
-	return nil
 }
 
 // allocResult returns a tensor that lives until the next Forward.

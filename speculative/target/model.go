@@ -86,6 +86,9 @@ func Open(ctx context.Context, dir string, opts Options) (*Model, error) {
 	if opts.ExpandPrompts && m.expandFrom == 0 {
 		return nil, fmt.Errorf("%w: prompts were to be expanded, but the model has no latent attention that this would speed up", speculative.ErrInvalid)
 	}
+	if nn.KeepsTokens(opts.Backend) {
+		m.info.Queue = speculative.Queue{Device: opts.Backend, Owner: m}
+	}
 	m.weights, err = nn.Open(ctx, dir, checkpoint.Options{
 		Backend: opts.Backend, Layers: m.info.Layers, Quantize: opts.Quantize, RoundActivations: opts.RoundActivations,
 		Arithmetic: opts.Arithmetic, Draft: opts.AsDraft, Progress: opts.Progress,

@@ -4,13 +4,15 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/speculative/internal/cache"
+	"github.com/eaglet/eaglet/speculative/internal/nn"
 )
 
 // A piece is consecutive rows of a pass, which go through the layers together. While one
 // stage of a pipeline has a piece, the stage before it can take the next.
 type piece struct {
 	rows   []cache.Rows
-	tokens []int
+	tokens nn.Tokens
+	length int
 	// outputs and the members' rows count from the piece's first row.
 	outputs []int
 	members []member
@@ -19,16 +21,16 @@ type piece struct {
 }
 
 // pieces cuts the pass evenly. A step that is cut becomes two, the second extending the first.
-func (p *pass) pieces(count int) []piece {
+func (p *pass) pieces(tokens nn.Tokens, count int) []piece {
 	pieces := make([]piece, count)
 	for i := range pieces {
-		pieces[i] = p.piece(len(p.tokens)*i/count, len(p.tokens)*(i+1)/count)
+		pieces[i] = p.piece(tokens, len(p.tokens)*i/count, len(p.tokens)*(i+1)/count)
 	}
 	return pieces
 }
 
-func (p *pass) piece(from, to int) piece {
-	part := piece{tokens: p.tokens[from:to]}
+func (p *pass) piece(tokens nn.Tokens, from, to int) piece {
+	part := piece{tokens: tokens.Slice(from, to), length: to - from}
 	part.logits.from, _ = slices.BinarySearch(p.outputs, from)
 	part.logits.to, _ = slices.BinarySearch(p.outputs, to)
 	for _, row := range p.outputs[part.logits.from:part.logits.to] {

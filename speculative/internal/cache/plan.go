@@ -8,6 +8,9 @@ type Rows struct {
 	from, to int
 }
 
+// Len returns their number.
+func (r Rows) Len() int { return r.to - r.from }
+
 // Slice returns some of them, counted from the first.
 func (r Rows) Slice(from, to int) Rows { return Rows{r.sequence, r.from + from, r.from + to} }
 
@@ -50,12 +53,17 @@ func (p *Plan) At(layer Pages) backend.CacheLayer {
 // Batch returns what that layer's plan was made from.
 func (p *Plan) Batch(layer Pages) backend.Batch { return p.batches[layer.pool] }
 
+// All returns the backend's plans.
+func (p *Plan) All() []backend.Plan {
+	if p.States == nil {
+		return p.pages
+	}
+	return append([]backend.Plan{p.States}, p.pages...)
+}
+
 // Release implements [backend.Resource].
 func (p *Plan) Release() {
-	if p.States != nil {
-		p.States.Release()
-	}
-	for _, plan := range p.pages {
+	for _, plan := range p.All() {
 		plan.Release()
 	}
 }

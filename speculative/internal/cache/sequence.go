@@ -71,6 +71,9 @@ func (s *Sequence) Extend(tokens, parents []int, settled int) (Rows, error) {
 	return Rows{s, from, len(s.parents)}, nil
 }
 
+// Rename replaces the last so many tentative tokens, which were not known when they were added.
+func (s *Sequence) Rename(tokens []int) { copy(s.text[len(s.text)-len(tokens):], tokens) }
+
 // Commit keeps the tentative tokens of path, moves them up behind the committed ones, and drops the rest.
 func (s *Sequence) Commit(path []int) error {
 	if len(path) < s.settled {

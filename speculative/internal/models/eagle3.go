@@ -281,7 +281,7 @@ func (n *Eagle3Network) Fuse(states, taps backend.Tensor) {
 }
 
 // Advance runs a row for each token and state, and replaces each state with its row's output.
-func (n *Eagle3Network) Advance(p *nn.Pass, states backend.Tensor, tokens []int) {
+func (n *Eagle3Network) Advance(p *nn.Pass, states backend.Tensor, tokens nn.Tokens) {
 	b, first, hidden := n.backend, n.layers[0], states.Cols
 	joined := b.Alloc(states.Rows, 2*hidden)
 	defer b.Free(joined)

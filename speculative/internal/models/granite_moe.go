@@ -74,7 +74,7 @@ type graniteModel struct {
 	embedding, logits nn.Multiplier
 }
 
-func (m *graniteModel) Embed(dst backend.Tensor, tokens []int) {
+func (m *graniteModel) Embed(dst backend.Tensor, tokens nn.Tokens) {
 	m.llamaModel.Embed(dst, tokens)
 	m.embedding.Apply(dst)
 }

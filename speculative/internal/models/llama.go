@@ -122,7 +122,7 @@ func (c *decoderConfig) loadDecoder(m nn.Module, loadLayer func(m nn.Module, ind
 	}
 }
 
-func (m *llamaModel) Embed(dst backend.Tensor, tokens []int) { m.tables.Embed(dst, tokens) }
+func (m *llamaModel) Embed(dst backend.Tensor, tokens nn.Tokens) { m.tables.Embed(dst, tokens) }
 
 func (m *llamaModel) Layers() []Layer { return m.layers }
 

@@ -28,7 +28,7 @@ type Expander interface {
 // A Network is a target on a backend.
 type Network interface {
 	// Embed sets dst to the input of the first layer.
-	Embed(dst backend.Tensor, tokens []int)
+	Embed(dst backend.Tensor, tokens nn.Tokens)
 	Layers() []Layer
 	// Logits sets dst to the logits of the last layer's output, which it overwrites.
 	Logits(dst, hidden backend.Tensor)

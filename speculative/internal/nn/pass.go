@@ -2,6 +2,7 @@ package nn
 
 import (
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/op"
 	"github.com/eaglet/eaglet/mla"
 	"github.com/eaglet/eaglet/speculative/internal/cache"
 )
@@ -19,6 +20,11 @@ type Pass struct {
 
 // NewPass plans the rows. The caller must call End.
 func (m *Model) NewPass(rows []cache.Rows) *Pass { return &Pass{plan: m.Cache.Plan(rows)} }
+
+// Repeat queues work as an [op.Routine] over the pass's plans.
+func (p *Pass) Repeat(b backend.Backend, key any, tensors []backend.Tensor, work func()) {
+	op.Repeat(b, op.Routine{Key: key, Tensors: tensors, Plans: p.plan.All()}, work)
+}
 
 // End follows the last layer. The backend reports most faults, and this the others.
 func (p *Pass) End() error {

@@ -26,18 +26,28 @@ func (p *Picks) cover(rows int) {
 	}
 }
 
+// Queue has a [backend.Picker] set a column to the tokens.
+func (p *Picks) Queue(b backend.Backend, dst, logits backend.Tensor) {
+	p.cover(logits.Rows)
+	b.(backend.Picker).Pick(dst, logits, p.Tokens, p.rules)
+}
+
 // Wait ends a pass with its one wait for the backend. It returns a token or -1 for
 // each row, or nil if none was asked for or the backend is no [backend.Picker].
 func (p *Picks) Wait(ctx context.Context, w *Model, logits backend.Tensor) ([]int, error) {
-	picker, ok := w.Backend.(backend.Picker)
-	if !ok || len(p.rules) == 0 || ctx.Err() != nil { // a cancelled pass may have no logits
+	if _, picks := w.Backend.(backend.Picker); !picks || len(p.rules) == 0 || ctx.Err() != nil { // a cancelled pass may have no logits
 		return nil, w.Sync(ctx)
 	}
-	p.cover(logits.Rows)
-	picked, values := w.Backend.Alloc(len(p.rules), 1), make([]float32, len(p.rules))
+	picked := w.Backend.Alloc(logits.Rows, 1)
 	defer w.Backend.Free(picked)
-	picker.Pick(picked, logits, p.Tokens, p.rules)
-	if err := w.Read(ctx, picked, values); err != nil {
+	return p.WaitIn(ctx, w, picked, logits)
+}
+
+// WaitIn is Wait for a picker, into the first rows of a column. It returns all the tokens of that.
+func (p *Picks) WaitIn(ctx context.Context, w *Model, column, logits backend.Tensor) ([]int, error) {
+	p.Queue(w.Backend, column.Slice(0, logits.Rows), logits)
+	values := make([]float32, column.Rows)
+	if err := w.Read(ctx, column, values); err != nil {
 		return nil, err
 	}
 	tokens := make([]int, len(values))

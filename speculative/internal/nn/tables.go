@@ -2,6 +2,7 @@ package nn
 
 import (
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/op"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative/internal/checkpoint"
 )
@@ -63,7 +64,13 @@ func (m Module) DraftTables(v Vocabulary, outputs int, lentEmbedding, lentOutput
 }
 
 // Embed sets each row of dst to its token's embedding.
-func (t *Tables) Embed(dst backend.Tensor, tokens []int) { t.backend.Embed(dst, t.embedding, tokens) }
+func (t *Tables) Embed(dst backend.Tensor, tokens Tokens) {
+	if tokens.OnDevice.Buffer != nil {
+		op.Run(t.backend, op.Lookup{Dst: dst, IDs: tokens.OnDevice, Table: t.embedding})
+	} else {
+		t.backend.Embed(dst, t.embedding, tokens.IDs)
+	}
+}
 
 // Output sets dst to the logits of hidden.
 func (t *Tables) Output(dst, hidden backend.Tensor) {

@@ -31,6 +31,8 @@ type group struct {
 	programs             []program
 	bufferIDs, handleIDs idPool
 	indexes              []*addressIndex
+	routines             map[routineKey]*routine
+	recording            *recording // nil outside a routine
 	loading
 	err    error // the first fault since the last Sync
 	closed bool
@@ -48,7 +50,7 @@ func newGroup(opts Options, c *coordinator, devices []device, ops []op.Op) backe
 	const processorPiece, cardPiece = 4, 64
 	layout := opts.Layout.filled()
 	g := &group{layout: layout, pieceTokens: processorPiece, coordinator: c, devices: devices, programs: make([]program, layout.Pipeline)}
-	g.unsent = make(map[int]func())
+	g.unsent, g.routines = make(map[int]func()), make(map[routineKey]*routine)
 	for rank := range layout.Ranks() {
 		g.usage = append(g.usage, placement.Usage{Stage: rank / layout.Tensor})
 	}
@@ -107,6 +109,7 @@ func (g *group) flush() { g.fail(g.run(request{}, nil)) }
 
 // run sends the programs, and returns the lowest rank's fault. It fills values with what r reads.
 func (g *group) run(r request, values []float32) error {
+	g.recording.spoil()
 	r.programs, r.values = g.programs, len(values)
 	var result outcome
 	var err error
@@ -186,16 +189,28 @@ type handle struct {
 	owner  *group
 	id     int
 	stages stages
+	// brief is set for plans and routines, whose numbers no routine depends on.
+	brief bool
 	// size, if set, adds to a rank's usage what the resource takes there, times a sign.
 	size func(usage *placement.Usage, index int, sign int64)
 }
 
 func (g *group) newHandle(on stages) handle {
+	g.recording.spoil()
 	return handle{owner: g, id: g.handleIDs.take(), stages: on}
+}
+
+func (g *group) newBriefHandle() handle {
+	h := g.newHandle(0)
+	h.brief = true
+	return h
 }
 
 func (h *handle) Release() {
 	if g := h.owner; g != nil {
+		if g.recording.spoil(); !h.brief {
+			g.forgetRoutines()
+		}
 		for stage := range h.stages.each() {
 			g.emit(stage, opRelease, h.id)
 		}

@@ -54,7 +54,7 @@ func (g *group) newCache(layout backend.CacheLayout, counts []int) (backend.Cach
 }
 
 func (g *group) Plan(batch backend.Batch) backend.Plan {
-	p, copied := &batchPlan{g.newHandle(0), len(batch), 0}, slices.Clone(batch)
+	p, copied := &batchPlan{g.newBriefHandle(), len(batch), 0}, slices.Clone(batch)
 	for i, s := range batch {
 		copied[i].Pages, copied[i].Parents = slices.Clone(s.Pages), slices.Clone(s.Parents)
 		p.tokens += s.New

@@ -87,7 +87,11 @@ func (g *group) Sum(dst, parts backend.Tensor, accumulate bool) {
 
 func (g *group) RMSNorm(dst, src backend.Tensor, scale backend.Weight, epsilon float32) {
 	w := g.local(scale)
-	g.record(w.stage, opRMSNorm, written(dst), src, w.id, epsilon)
+	if b, ok := src.Buffer.(*buffer); g.valid(dst, src) && ok && b.pending != nil && b.pending.dst == src && b.pending.stage == w.stage {
+		g.reduce(b, dst, w.id, epsilon)
+	} else {
+		g.record(w.stage, opRMSNorm, written(dst), src, w.id, epsilon)
+	}
 	g.countRead(w.stage, w.bytes, 1)
 }
 

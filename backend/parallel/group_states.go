@@ -62,7 +62,7 @@ func (g *group) newStates(layout backend.StateLayout, counts []int) (backend.Sta
 }
 
 func (g *group) PlanStates(resource backend.States, scripts []backend.Script) backend.Plan {
-	p, copied := &statePlan{handle: g.newHandle(0), states: held[states](g, resource)}, make([]backend.Script, len(scripts))
+	p, copied := &statePlan{handle: g.newBriefHandle(), states: held[states](g, resource)}, make([]backend.Script, len(scripts))
 	if _, err := backend.CheckScripts(scripts); !g.fail(err) {
 		return p
 	}

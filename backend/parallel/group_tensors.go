@@ -33,7 +33,9 @@ func (g *group) Alloc(rows, cols int) backend.Tensor {
 	if !g.require(rows >= 0 && cols > 0 && rows <= maxValues/cols, "Alloc: impossible shape") {
 		return backend.Tensor{}
 	}
-	return backend.Tensor{Buffer: &buffer{owner: g, id: g.bufferIDs.take(), rows: rows, cols: cols, terms: 1}, Rows: rows, Cols: cols, Stride: cols}
+	b := &buffer{owner: g, id: g.bufferIDs.take(), rows: rows, cols: cols, terms: 1}
+	g.recording.add(b)
+	return backend.Tensor{Buffer: b, Rows: rows, Cols: cols, Stride: cols}
 }
 
 func (g *group) Free(tensors ...backend.Tensor) {
@@ -50,6 +52,7 @@ func (g *group) Free(tensors ...backend.Tensor) {
 			g.emit(stage, opFree, b.id)
 		}
 		g.bufferIDs.give(b.id)
+		g.recording.remove(b)
 		b.owner = nil
 	}
 }
@@ -80,17 +83,9 @@ func (g *group) home(tensors ...backend.Tensor) int {
 // bring makes a valid tensor's buffer current on a stage, and with writing on no other.
 func (g *group) bring(stage int, t backend.Tensor, writing bool) {
 	b := t.Buffer.(*buffer)
-	if r := b.pending; r != nil {
-		b.pending = nil
-		g.bring(r.stage, r.dst, true)
-		g.emit(r.stage, opReduce, append(appendTensor(nil, r.dst), r.partial.Buffer.(*buffer).id, flag(r.accumulate))...)
-		g.countReduction(r.stage, r.dst)
-		g.Free(r.partial)
-	}
-	if !b.known.has(stage) {
-		b.known |= only(stage)
-		g.emit(stage, opAlloc, b.id, b.rows, b.cols, b.terms)
-	}
+	g.recording.use(b)
+	g.settle(b)
+	g.introduce(stage, b)
 	if b.current != 0 && !b.current.has(stage) {
 		from := b.current.last()
 		g.emit(from, opSend, b.id, stage)
@@ -101,6 +96,34 @@ func (g *group) bring(stage int, t backend.Tensor, writing bool) {
 	if writing {
 		b.current = only(stage)
 	}
+}
+
+// introduce makes a buffer known on a stage.
+func (g *group) introduce(stage int, b *buffer) {
+	if !b.known.has(stage) {
+		b.known |= only(stage)
+		g.emit(stage, opAlloc, b.id, b.rows, b.cols, b.terms)
+	}
+}
+
+// settle sums what is pending for a buffer.
+func (g *group) settle(b *buffer) {
+	if b.pending != nil {
+		g.reduce(b, backend.Tensor{}, none, 0)
+	}
+}
+
+// reduce sums what is pending for a buffer. With a scale, it also sets normed to the sum's norm.
+func (g *group) reduce(b *buffer, normed backend.Tensor, scale int, epsilon float32) {
+	r := b.pending
+	b.pending = nil
+	if g.bring(r.stage, r.dst, true); scale != none {
+		g.bring(r.stage, normed, true)
+	}
+	args := append(appendTensor(make([]int, 0, 16), r.dst), r.partial.Buffer.(*buffer).id, flag(r.accumulate))
+	g.emit(r.stage, opReduce, append(appendTensor(args, normed), scale, bitsOf(epsilon))...)
+	g.countReduction(r.stage, r.dst)
+	g.Free(r.partial)
 }
 
 // partial returns where the ranks of a stage put their terms of a sum that goes to dst, which

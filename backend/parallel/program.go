@@ -36,6 +36,7 @@ type payload struct {
 	Moves     []backend.Move
 	Rules     []backend.PickRule
 	Values    []float32
+	Routine   *program
 }
 
 // A reply ends a rank's run of a program.
@@ -93,6 +94,8 @@ const (
 	opRecallState
 	opPick
 	opRun
+	opKeep
+	opRepeat
 
 	opSend
 	opReceive

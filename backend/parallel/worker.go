@@ -77,11 +77,8 @@ func (w *worker) replay(ctx context.Context, p program) (*reply, error) {
 	}
 	w.reader, w.reply, w.err = reader{p}, reply{}, nil
 	w.gatherer.begin(ctx)
-	for len(w.Code) > 0 {
-		if err := w.step(ctx, opcode(w.int())); err != nil {
-			return nil, err
-		}
-		w.steps.Add(1)
+	if err := w.runAll(ctx); err != nil {
+		return nil, err
 	}
 	w.note(w.backend.Sync(ctx))
 	if err := w.settle(false); err != nil {
@@ -97,6 +94,16 @@ func (w *worker) replay(ctx context.Context, p program) (*reply, error) {
 		w.reply.Free = bounded.FreeMemory()
 	}
 	return new(w.reply), context.Cause(ctx)
+}
+
+func (w *worker) runAll(ctx context.Context) error {
+	for len(w.Code) > 0 {
+		if err := w.step(ctx, opcode(w.int())); err != nil {
+			return err
+		}
+		w.steps.Add(1)
+	}
+	return nil
 }
 
 func (w *worker) note(err error) { w.err = cmp.Or(w.err, err) }

@@ -94,13 +94,18 @@ func (w *worker) step(ctx context.Context, code opcode) error {
 		b.(backend.Picker).Pick(w.tensor(), w.tensor(), w.weight(), w.payload().Rules)
 	case opRun:
 		op.Run(b, w.fields(w.ops[w.int()]).(op.Op))
+	case opKeep:
+		w.keep(w.int())(&keptRoutine{*w.payload().Routine}, nil)
+	case opRepeat:
+		return w.repeat(ctx, w.resource().(*keptRoutine))
 
 	case opSend:
 		return w.exchange(ctx, w.handover(), nil)
 	case opReceive:
 		return w.exchange(ctx, nil, w.handover())
 	case opReduce:
-		return w.reduce(ctx, w.tensor(), w.buffer(w.int()), w.flag())
+		dst, partial := w.tensor(), w.buffer(w.int())
+		return w.reduce(ctx, partial, op.SumNorm{Dst: dst, Accumulate: w.flag(), Normed: w.tensor(), Scale: w.weight(), Epsilon: w.float()})
 	case opEmbedGathered:
 		return w.embedGathered(ctx, w.tensor(), w.part(), w.list())
 	case opLookUpOwn:

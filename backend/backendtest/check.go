@@ -43,7 +43,9 @@ type Options struct {
 //   - A [backend.Picker] picks the very tokens that the host would.
 //   - A [backend.Recurrent] gives a token's output and state the same bits by any
 //     script that reaches it, in float32 even with matrix units.
-//   - An [op.Runner] meets all of this on the examples of each operation that it lists.
+//   - An [op.Runner] meets all of this on the examples of each operation that it lists. A fused one
+//     gives the bits of its unfused form.
+//   - An [op.Repeater] gives the bits of the work that it stands in for.
 //
 // Its inputs are the same on every run. It releases all that it makes, and leaves
 // b open. If ctx ends, it returns the context's error alone.
@@ -110,6 +112,9 @@ func partsFor(b backend.Backend) []part {
 	}
 	if r, ok := b.(op.Runner); ok {
 		parts = append(parts, opParts(r.Ops())...)
+	}
+	if _, ok := b.(op.Repeater); ok {
+		parts = append(parts, repeatParts()...)
 	}
 	return append(parts, autoParts(parts)...)
 }

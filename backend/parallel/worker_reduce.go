@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/op"
 )
 
 // scatters reports whether a sum is so large that each rank should add up only some of its
@@ -13,14 +14,26 @@ func scatters(rows, cols, ranks int) bool {
 	return ranks > 2 && rows >= ranks && floatBytes*rows*cols >= leastBytes
 }
 
-// reduce puts the sum of the ranks' partial results into dst, in rank order. Both ways give the same bits.
-func (w *worker) reduce(ctx context.Context, dst backend.Tensor, partial *localBuffer, accumulate bool) error {
-	b := w.backend
-	if partial.terms == w.ranks {
-		err := w.allGatherEven(ctx, partial.all)
-		b.Sum(dst, partial.all, accumulate)
+// reduce runs a sum whose parts are the ranks' partial results, in rank order. It leaves out the norm if that has no destination.
+func (w *worker) reduce(ctx context.Context, partial *localBuffer, sum op.SumNorm) (err error) {
+	b, norms := w.backend, sum.Normed.Buffer != nil
+	if partial.terms != w.ranks {
+		if err = w.reduceScattered(ctx, sum.Dst, partial, sum.Accumulate); norms {
+			b.RMSNorm(sum.Normed, sum.Dst, sum.Scale, sum.Epsilon)
+		}
 		return err
 	}
+	if err, sum.Parts = w.allGatherEven(ctx, partial.all), partial.all; norms {
+		op.Run(b, sum)
+	} else {
+		b.Sum(sum.Dst, sum.Parts, sum.Accumulate)
+	}
+	return err
+}
+
+// reduceScattered has each rank add up some of the rows, to the same bits.
+func (w *worker) reduceScattered(ctx context.Context, dst backend.Tensor, partial *localBuffer, accumulate bool) error {
+	b := w.backend
 	rowsOf := func(t backend.Tensor) func(int) backend.Tensor {
 		return func(i int) backend.Tensor {
 			rows := evenSpan(t.Rows, i, w.ranks)

@@ -86,7 +86,10 @@ func traceOf(t *testing.T, m speculative.Target, opts speculative.Options, reque
 type pairing func(b backend.Backend) (*target.Model, speculative.Options)
 
 func withHead(t *testing.T, dir string) pairing {
-	name := fixture.JSON[struct{ Target string }](t, filepath.Join(dir, "expected.json")).Target
+	return withHeadFor(t, fixture.JSON[struct{ Target string }](t, filepath.Join(dir, "expected.json")).Target, dir)
+}
+
+func withHeadFor(t *testing.T, name, dir string) pairing {
 	return func(b backend.Backend) (*target.Model, speculative.Options) {
 		m := open(t, fixture.Path(name), target.Options{Backend: b})
 		head, err := draft.OpenEagle(t.Context(), dir, m, draft.EagleOptions{Backend: b})

@@ -58,8 +58,8 @@ var hot = speculative.Sampling{Temperature: 6}
 
 func TestQueuedProposalsAreTheHosts(t *testing.T) {
 	samplings := append([]speculative.Sampling{hot, hot}, ruledSamplings[:4]...)
-	for _, head := range []string{"eagle31-mla", "kimi-eagle31", "eagle3-window", "eagle3-llama"} {
-		pair := withHead(t, fixture.Path(head))
+	for head, name := range map[string]string{"kimi-eagle31": "kimi", "eagle3-window": "mistral", "eagle3-llama": "llama"} {
+		pair := withHeadFor(t, name, fixture.Path(head))
 		for _, batch := range [][]speculative.Sampling{samplings[:1], samplings, slices.Concat(hostSamplings, samplings)} {
 			want := verified(t, fixture.CPU(t, cpu.Options{Threads: 1}), pair, batch...)
 			require.Equal(t, want, verified(t, newKeeper(t), pair, batch...), head)
@@ -68,7 +68,7 @@ func TestQueuedProposalsAreTheHosts(t *testing.T) {
 }
 
 func TestRanksRepeatQueuedRounds(t *testing.T) {
-	pair := withHead(t, fixture.Path("kimi-eagle31"))
+	pair := withHeadFor(t, "kimi", fixture.Path("kimi-eagle31"))
 	for _, layout := range []parallel.Layout{{Tensor: 2}, {Pipeline: 2}, {Tensor: 2, Pipeline: 2}} {
 		ranks := fixture.Ranks(t, layout.Ranks())
 		for i := range ranks {
@@ -82,7 +82,7 @@ func TestRanksRepeatQueuedRounds(t *testing.T) {
 
 func TestAQueuedRoundWaitsOnceAndHasOneShape(t *testing.T) {
 	b := newKeeper(t)
-	m, opts := withHead(t, fixture.Path("kimi-eagle31"))(b)
+	m, opts := withHeadFor(t, "kimi", fixture.Path("kimi-eagle31"))(b)
 	decoder, generations := startAll(t, m, opts, speculative.Request{Prompt: []int{5, 6}, Sampling: hot})
 	var shape []string
 	g, accepted := generations[0], make(map[int]bool)

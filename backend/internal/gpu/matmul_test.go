@@ -111,3 +111,69 @@ func TestProductsOfOneKindShareALaunch(t *testing.T) {
 		}
 	})
 }
+
+// A step has four scales, and the rows put every E4M3 in each of those places.
+func TestEveryFP4CodeWithEveryE4M3ScaleIsExact(t *testing.T) {
+	eachVendor(t, func(t *testing.T, v vendor) {
+		const rows, cols, blockCols, streamed, tiled = 256, 64, 16, 64, 128
+		m := quant.Matrix{Format: quant.NVFP4, Rows: rows, Cols: cols, Scales: quant.Scales{Format: quant.FP8, BlockRows: 1, BlockCols: blockCols}}
+		for row := range rows {
+			for col := 0; col < cols; col += 2 {
+				m.Data = append(m.Data, byte((row+col)%16|(row+col+1)%16<<4))
+			}
+			m.Scales.Data = append(m.Scales.Data, byte(row), byte(row+64), byte(3*row), byte(5*row))
+		}
+		want, err := m.Floats()
+		require.NoError(t, err)
+		b := v.open(t, backend.GPUOptions{})
+		w, err := b.Load(m, backend.LoadOptions{})
+		require.NoError(t, err)
+		isNaN := func(value float32) bool { return value != value }
+		for _, tokens := range []int{streamed, tiled} {
+			x, dst, units := b.Alloc(tokens, cols), b.Alloc(tokens, rows), make([]float32, tokens*cols)
+			for token := range tokens {
+				units[token*cols+token%cols] = 1
+			}
+			b.Write(x, units)
+			b.MatMul(x, backend.Product{Dst: dst, Weight: w})
+			for i, got := range read(t, b, dst) {
+				row, col := want[i%rows*cols:][:cols], i/rows%cols
+				if spoiled := slices.ContainsFunc(row, isNaN); spoiled != isNaN(got) || !spoiled && got != row[col] {
+					t.Fatalf("%d tokens: row %d, column %d is %v, not %v", tokens, i%rows, col, got, row[col])
+				}
+			}
+		}
+	})
+}
+
+// Each segment has 15 or 16 steps, which are more than two batches of any kind's loads.
+func TestLongSegmentsAreSummedWhole(t *testing.T) {
+	eachVendor(t, func(t *testing.T, v vendor) {
+		const tokens, rows, cols = 2, 3, 125 * 64
+		r := newProductRig(t, v)
+		values := ramp(tokens * cols)
+		for _, format := range []quant.Format{quant.BF16, quant.FP8, quant.Int4, quant.MXFP4, quant.NVFP4} {
+			m := floats(t, r.values(rows*cols), cols, quant.BF16)
+			var err error
+			if format != quant.BF16 {
+				m, err = quant.Quantize(m, quant.QuantizeOptions{Format: format})
+				require.NoError(t, err)
+			}
+			weights, err := m.Floats()
+			require.NoError(t, err)
+			want := make([]float64, tokens*rows)
+			for i := range want {
+				for col := range cols {
+					want[i] += float64(values[i/rows*cols+col]) * float64(weights[i%rows*cols+col])
+				}
+			}
+			w, err := r.Load(m, backend.LoadOptions{})
+			require.NoError(t, err)
+			for _, offset := range []int{0, 1} {
+				dst := r.Alloc(tokens, rows)
+				r.MatMul(r.input(values, cols, offset), backend.Product{Dst: dst, Weight: w})
+				require.InDeltaSlice(t, want, read(t, r, dst), 0.1, "%s: one term is about 50", format)
+			}
+		}
+	})
+}

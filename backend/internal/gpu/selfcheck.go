@@ -102,7 +102,7 @@ func (t *selfCheck) expect(kernel kernels.Kernel, got, want []float32, tolerance
 }
 
 func (t *selfCheck) checkProducts() {
-	// These give two segments, a short tile of each sort, and every lane a token.
+	// These give several segments, a short tile of each sort, and every lane a token.
 	const rows, cols, many, few = 24, 576, 70, 17
 	// Terms are about 1 at most, and the sum of so many has this error at worst.
 	const tolerance = cols * cols * 0x1p-24

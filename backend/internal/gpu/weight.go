@@ -115,6 +115,8 @@ func (t tiling) rowTiles() int { return ceilDiv(t.rows, kernels.TileRows) }
 
 func (t tiling) scaleShift() int {
 	switch {
+	case t.kind == kernels.MXFP4 || t.kind == kernels.NVFP4: // whose kernels count on it
+		return 0
 	case t.blocks() == 1:
 		return bits.Len32(math.MaxInt32) - 1
 	case t.paddedCols%kernels.StepCols == 0:
@@ -144,19 +146,34 @@ func (t tiling) columns(order []int) []int32 {
 	return columns
 }
 
+// segmentShift cuts rows into segments. The order of sums follows from them, so they must not depend on the card or the tokens.
+func (t tiling) segmentShift(together int) (shift int) {
+	// A large card is filled by enoughWarps, and nearly idle with fewWarps.
+	const fewWarps, enoughWarps = 256, 1536
+	for ; 1<<shift < kernels.MultiplyWarps; shift++ {
+		warps, steps := t.rowTiles()*together<<shift, t.steps()>>(shift+1)
+		var worthCutting bool
+		switch bytes := steps * t.kind.TileBytes(); {
+		case warps < fewWarps:
+			worthCutting = steps >= 4 || bytes >= 4<<10
+		case warps < enoughWarps:
+			worthCutting = steps >= 4 || bytes >= 6<<10
+		case warps < 8*enoughWarps: // the last blocks run on a card that is mostly idle, so they should be short
+			worthCutting = steps >= 12
+		}
+		if !worthCutting {
+			break
+		}
+	}
+	return shift
+}
+
 // matrix describes one of so many that are multiplied together, whose memory starts at address.
 func (t tiling) matrix(address uint64, together int) kernels.Matrix {
-	// Segments give a short matrix enough warps to fill a large card. The order of
-	// sums follows from them, so they must not depend on the card or the tokens.
-	const enoughWarps, leastSteps = 1536, 4
-	shift := 0
-	for 1<<shift < kernels.MultiplyWarps && t.rowTiles()*together<<shift < enoughWarps && t.steps()>>(shift+1) >= leastSteps {
-		shift++
-	}
 	return kernels.Matrix{
 		Codes: kernels.Ptr[uint32](address), Scales: kernels.Ptr[uint8](address) + kernels.Ptr[uint8](t.codeBytes()),
 		Form: kernels.Form{Cols: int32(t.cols), Steps: int32(t.steps())},
-		Kind: t.kind, Rows: int32(t.rows), SegmentShift: int32(shift), ScaleShift: int32(t.scaleShift()), Global: 1,
+		Kind: t.kind, Rows: int32(t.rows), SegmentShift: int32(t.segmentShift(together)), ScaleShift: int32(t.scaleShift()), Global: 1,
 	}
 }
 

@@ -1,5 +1,5 @@
-// One step of a multiplication on the matrix units. Codes become BF16 exactly, and a block's
-// sum is scaled in float32, so no weight is rounded.
+// One step of a multiplication on the matrix units. Codes become BF16 exactly, and a block's sum is scaled
+// in float32, so no weight is rounded. An NVFP4 code times its scale fits a BF16 too, so its sums need no scaling.
 #pragma once
 #include "layout.cuh"
 
@@ -12,16 +12,16 @@ struct alignas(Count >= 4 ? 16 : 4 * Count) Words {
 template <Kind K>
 using Codes = Words<Tile<K>::LaneWords>;
 
-// With Once, the tile is in global memory and will not be read again. Without, it is in shared memory.
+// first is the lane's first word of a tile. With Once, that is in global memory and will not be read again. Without, it is in shared memory.
 template <Kind K, bool Once>
-DEVICE Codes<K> loadCodes(const u32* tile) {
+DEVICE Codes<K> loadCodes(const u32* first) {
   using T = Tile<K>;
   if constexpr (T::LoadWords < 4) {
-    return ((const Codes<K>*)tile)[lane()];
+    return *(const Codes<K>*)first;
   } else {
     Codes<K> codes;
     UNROLL for (int word = 0; word < T::LaneWords; word += 4) {
-      const Chunk* from = (const Chunk*)(tile + T::wordAt(lane(), word));
+      const Chunk* from = (const Chunk*)(first + T::wordAt(0, word));
       const Chunk chunk = Once ? loadOnce(from) : loadShared(from);
       UNROLL for (int i = 0; i < 4; i++) codes.at[word + i] = chunk.words[i];
     }
@@ -37,7 +37,7 @@ using Records = Words<Tile<K>::RecordBytes == 0 ? 1 : (LaneRows * Tile<K>::Recor
 template <Kind K>
 DEVICE Records<K> loadRecords(const u8* first, int step, int scaleShift) {
   constexpr int RecordBytes = Tile<K>::RecordBytes;
-  const u8* records = inGlobal(first) + u64(u32(step) >> scaleShift) * (TileRows * RecordBytes);
+  const u8* records = inGlobal(first) + u64(Tile<K>::E2M1 ? step : u32(step) >> scaleShift) * (TileRows * RecordBytes);
   if constexpr (RecordBytes == 0) {
     return {};
   } else if constexpr (LaneRows * RecordBytes == 2) {
@@ -58,9 +58,18 @@ DEVICE float partOf(float value, int part) {
   return value;
 }
 
-// Returns a part of values 2·pair and 2·pair + 1 of a row's words.
+// Returns a pair of the E2M1 in a word, over 2¹²⁶. The product has three copies of the last pair's bits, which do not meet.
+DEVICE u32 pairOfE2M1(u32 word, int pair) {
+  const u32 placed = pair == 0 ? word : pair < 3 ? word >> 3 * pair | word << (32 - 3 * pair) : (word & 0x001b001b) * 0x4108;
+  return placed & 0x81c081c0;
+}
+
+// Returns one of the four NVFP4 scales in a word, times NVFP4Lift, in both halves.
+DEVICE u32 liftedScale(u32 word, int i) { return bothHalves(maskedOr(i % 2 ? word >> 4 : word << 4, 0x0ff00ff0, NVFP4Tops), i / 2); }
+
+// Returns a part of values 2·pair and 2·pair + 1 of a row's words. common is their block's zero, or its liftedScale.
 template <Kind K>
-DEVICE u32 decodePair(const u32* words, int pair, int part, u32 zero) {
+DEVICE u32 decodePair(const u32* words, int pair, int part, u32 common) {
   if constexpr (K == F32) {
     return highHalves(partOf(asFloat(words[2 * pair]), part), partOf(asFloat(words[2 * pair + 1]), part));
   } else {
@@ -79,11 +88,8 @@ DEVICE u32 decodePair(const u32* words, int pair, int part, u32 zero) {
       const u32 high = word << (8 - shift);
       return fusedBF16((high >> 4 & 0x07f007f0) | (high & BF16Signs), hasNaN ? BF16NaN : BF16Power120, BF16Zero);
     }
-    if (K == MXFP4 || K == NVFP4) { // the product has two copies of a code: one gives the sign, one the rest
-      const u32 codes = word >> (shift & 8) & 0x000f000f << (shift & 4);
-      return fusedBF16(codes * (0x1040 >> (shift & 4)) & 0x81c081c0, BF16Power126, BF16Zero);
-    }
-    return fusedBF16(maskedOr(word >> shift, 0x000f000f, BF16Of128), BF16One, zero * 0x00010001 | BF16Of128 | BF16Signs);
+    if (Tile<K>::E2M1) return fusedBF16(pairOfE2M1(word, pair % WordPairs), K == NVFP4 ? common : BF16Power126, BF16Zero);
+    return fusedBF16(maskedOr(word >> shift, 0x000f000f, BF16Of128), BF16One, common * 0x00010001 | BF16Of128 | BF16Signs);
   }
 }
 
@@ -91,9 +97,9 @@ DEVICE u32 decodePair(const u32* words, int pair, int part, u32 zero) {
 template <Kind K>
 struct Span {
   using T = Tile<K>;
-  static constexpr bool Scaled = T::ScaleBytes > 0;
+  static constexpr bool Scaled = T::ScaleBytes > 0 && K != NVFP4;
   static constexpr int Chunks = Scaled && T::Blocks == 1 ? 2 : 1, Count = 2 / Chunks, Quads = 2 * Chunks;
-  static constexpr int Blocks = Scaled ? T::Blocks / Count : 1, BlockQuads = Quads / Blocks, Parts = K == F32 ? 3 : K == F16 ? 2 : 1;
+  static constexpr int Blocks = T::ScaleBytes > 0 ? T::Blocks / Count : 1, BlockQuads = Quads / Blocks, Parts = K == F32 ? 3 : K == F16 ? 2 : 1;
   Quad quads[Quads][Parts][LaneRows];
   float scales[Blocks][LaneRows];
 
@@ -101,12 +107,13 @@ struct Span {
     UNROLL for (int i = 0; i < LaneRows * Blocks; i++) {
       const int r = i / Blocks, b = i % Blocks, byte = r * T::RecordBytes + (span * Blocks + b) * T::ScaleBytes;
       const Block block = decodeBlock<K>(records.at[byte / 4] >> byte % 4 * 8, records.at[byte / 4 + (K == Int4ByF32)]);
+      const u32 common = K == NVFP4 ? liftedScale(records.at[byte / 4], byte % 4) : block.zero;
       const u32* words = codes.at + r * T::RowWords;
       scales[b][r] = block.scale;
       UNROLL for (int q = b * BlockQuads; q < (b + 1) * BlockQuads; q++) {
         const int pair = 2 * (span * Quads + q);
         UNROLL for (int part = 0; part < Parts; part++) {
-          quads[q][part][r] = {decodePair<K>(words, pair, part, block.zero), decodePair<K>(words, pair + 1, part, block.zero)};
+          quads[q][part][r] = {decodePair<K>(words, pair, part, common), decodePair<K>(words, pair + 1, part, common)};
         }
       }
     }

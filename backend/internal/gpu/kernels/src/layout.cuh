@@ -12,6 +12,13 @@ DEVICE int columnOf(int quarter, int value) { return value / 4 * 16 + quarter * 
 DEVICE int quarterWith(int column) { return column % 16 / 4; }
 DEVICE int valueWith(int column) { return column % StepCols / 16 * 4 + column % 4; }
 
+// A BF16 with an E2M1's magnitude in bits 6 to 8, and its sign in 15, is that value over 2¹²⁶. A word's first pair
+// lies so, and the next two are turned left by 3 and 6 bits. The last has the bits that remain.
+DEVICE int placeOfE2M1(int i, int bit) {
+  const int place = i < 6 ? (bit < 3 ? 6 + bit : 15) + i / 2 * 3 : bit < 2 ? 3 + bit : bit - 2;
+  return (place + i % 2 * 16) % 32;
+}
+
 template <Kind K>
 struct Tile : Sizes<K> {
   using S = Sizes<K>;
@@ -19,12 +26,25 @@ struct Tile : Sizes<K> {
   // Each load of a warp is contiguous.
   static constexpr int LoadWords = LaneWords < 4 ? LaneWords : 4;
   static constexpr int WordValues = 32 / S::Bits;
+  static constexpr bool E2M1 = K == MXFP4 || K == NVFP4;
   // A record has a row's scales for one step. Those of a lane's rows are neighbours.
   static constexpr int Blocks = StepCols / S::BlockCols, RecordBytes = Blocks * S::ScaleBytes;
 
   static DEVICE int wordAt(int lane, int word) { return (word / LoadWords * Lanes + lane) * LoadWords + word % LoadWords; }
-  // Returns the shift of the i-th value in a word.
   static DEVICE int shiftOf(int i) { return i / 2 * S::Bits + i % 2 * 16; }
+  // Returns a word that has only the code of its i-th value.
+  static DEVICE u32 wordWith(u32 code, int i) {
+    if (!E2M1) return code << shiftOf(i);
+    u32 word = 0;
+    UNROLL for (int bit = 0; bit < 4; bit++) word |= (code >> bit & 1) << placeOfE2M1(i, bit);
+    return word;
+  }
+  static DEVICE u32 codeIn(u32 word, int i) {
+    if (!E2M1) return word >> shiftOf(i) & ~0u >> (32 - S::Bits);
+    u32 code = 0;
+    UNROLL for (int bit = 0; bit < 4; bit++) code |= (word >> placeOfE2M1(i, bit) & 1) << bit;
+    return code;
+  }
   static DEVICE int recordAt(u32 row) { return row % Width * LaneRows + row / Width; }
 };
 
@@ -46,12 +66,16 @@ struct Block {
   u32 zero;
 };
 
+// Times this, every E4M3 but 0 is a BF16 that begins with the bits 0111, NaN included. NVFP4 keeps
+// the next 8 bits of its scales, and leaves their signs, and those that are 0, to the codes.
+constexpr float NVFP4Lift = 0x1p119f;
+constexpr u32 NVFP4Tops = 0x70007000;
+
 // The scales' bits are first, and in Int4ByF32 also second. Bits above a scale's own are ignored.
-// NVFP4 keeps the middle 8 bits of an F16, which decode faster, and leaves the sign to the codes.
 template <Kind K>
 DEVICE Block decodeBlock(u32 first, u32 second) {
   if (K == MXFP4) return {fromE8M0(first & 0xff), 0};
-  if (K == NVFP4) return {fromF16((first & 0xff) << 7), 0};
+  if (K == NVFP4) return {asFloat((NVFP4Tops | (first & 0xff) << 4) << 16) * (1 / NVFP4Lift), 0};
   if (K == Int8) return {fromF16(first), MiddleByte};
   if (K == Int4ByF16) return {fromF16(first), MiddleCode};
   if (K == Int4ByBF16) return {asFloat(first << 16), MiddleCode};
@@ -65,7 +89,7 @@ DEVICE float valueAt(const Matrix& m, int row, int col) {
   using T = Tile<K>;
   const int value = valueWith(col), owner = laneOf(row % Width, quarterWith(col));
   const int word = T::wordAt(owner, row % TileRows / Width * T::RowWords + value / T::WordValues);
-  const u32 code = codesOf<K>(m, row / TileRows)[i64(col / StepCols) * T::Words + word] >> T::shiftOf(value % T::WordValues) & ~0u >> (32 - T::Bits);
+  const u32 code = T::codeIn(codesOf<K>(m, row / TileRows)[i64(col / StepCols) * T::Words + word], value % T::WordValues);
   if constexpr (T::ScaleBytes == 0) {
     return K == F32 ? asFloat(code) : K == F16 ? fromF16(code) : asFloat(code << 16);
   } else {

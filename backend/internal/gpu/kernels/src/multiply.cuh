@@ -25,12 +25,13 @@ DEVICE Job jobOf(const Product& p, Kind kind, int rowBlock, int first, int runTo
 
 // Returns this block's job, whose tokens may be 0.
 DEVICE Job findJob(const MultiplyArgs& a, int runTokens) {
+  const int block = opaque(blockY());
   int index = 0, start = 0;
   UNROLL for (int i = 0; i + 1 < MostProducts; i++) {
-    if (blockY() >= a.ends[i]) index = i + 1, start = a.ends[i];
+    if (block >= a.ends[i]) index = i + 1, start = a.ends[i];
   }
-  const Product p = a.products[opaque(index)];
-  Job job = jobOf(p, a.kind, blockY() - start, blockX() * runTokens, runTokens, a.tokens, blockZ(), a.heads);
+  const Product p = a.products[index];
+  Job job = jobOf(p, a.kind, block - start, blockX() * runTokens, runTokens, a.tokens, blockZ(), a.heads);
   if (a.runs) {
     const Run run = a.runs[blockX()];
     job.matrix = p.table[run.first.expert];
@@ -63,8 +64,8 @@ DEVICE void deliver(const Job& job, Outcomes outcome) {
   }
 }
 
-// Returns what a sum of codes times their blocks' scales must still be multiplied by.
-DEVICE float globalFactor(const Matrix& m) { return withGlobal(1, m.global, m.divide); }
+// Returns what the sum of a row's spans must still be multiplied by.
+DEVICE float globalFactor(const Matrix& m) { return withGlobal(m.kind == NVFP4 ? 0x1p126f / NVFP4Lift : 1, m.global, m.divide); }
 
 // A row is summed in segments, and those then in order. Their bounds depend on the matrix alone.
 DEVICE int segmentStart(const Matrix& m, int segment) { return segment * m.form.steps >> m.segmentShift; }

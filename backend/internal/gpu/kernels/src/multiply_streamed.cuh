@@ -1,18 +1,19 @@
 // Multiplies up to Width tokens. Each warp streams one segment of one row of tiles straight
-// into registers, several steps ahead of its arithmetic.
+// into registers, several steps at a time.
 #pragma once
 #include "decode.cuh"
 #include "multiply.cuh"
 
 // A lane reads its quarter of one token's inputs, through one of the Row types below. The four lanes of a
 // group must have the same token, whose results are that group's column of the product. fetch only starts a
-// step's loads, and chunk gives half of the lane's values from them.
+// step's loads, and chunk gives half of the lane's values from them. Steps count from the last that was skipped to.
 struct ArrangedRow {
   const Chunk* chunks;
   struct Fetched {
     Chunk chunks[2];
   };
-  DEVICE Fetched fetch(u32 step) const { return {{chunks[u64(step) * InputChunks], chunks[u64(step) * InputChunks + Lanes]}}; }
+  DEVICE void skip(int steps) { chunks += steps * InputChunks; }
+  DEVICE Fetched fetch(int step) const { return {{chunks[step * InputChunks], chunks[step * InputChunks + Lanes]}}; }
   DEVICE Chunk chunk(const Fetched& f, int, int half) const { return f.chunks[half]; }
 };
 
@@ -26,9 +27,10 @@ struct FloatRow {
     Chunk fours[4];
   };
   static DEVICE int colOf(int step, int four) { return step * StepCols + columnOf(quarterOf(lane()), 4 * four); }
+  DEVICE void skip(int steps) { values += steps * StepCols, cols -= steps * StepCols; }
   DEVICE Fetched fetch(int step) const {
     Fetched f;
-    UNROLL for (int i = 0; i < 4; i++) f.fours[i] = *(const Chunk*)(values + u32(lesser(colOf(step, i), cols - 4)));
+    UNROLL for (int i = 0; i < 4; i++) f.fours[i] = *(const Chunk*)(values + lesser(colOf(step, i), cols - 4));
     return f;
   }
   DEVICE Chunk chunk(const Fetched& f, int step, int half) const {
@@ -48,37 +50,43 @@ DEVICE int ownToken(int tokens) { return groupOf(lane()) < tokens ? groupOf(lane
 template <Kind K, class Row>
 DEVICE void sumSegment(float (&sums)[4], const Matrix& m, int rowTile, int segment, Row row) {
   using T = Tile<K>;
-  // NVIDIA's compiler has a warp wait for all its loads at once. Fetching step by
-  // step would leave only one in flight, so half the slots are refilled together.
-  constexpr int Batch = T::Bits == 4 && T::RecordBytes <= 8 ? 3 : T::Bits <= 8 ? 2 : 1, Ahead = K == F32 ? Batch : 2 * Batch;
-  const u32* tiles = codesOf<K>(m, rowTile);
-  const u8* firstRecords = recordOf<K>(m, rowTile * TileRows + groupOf(lane()), 0);
+  // NVIDIA's compiler has a warp wait for all the loads that a loop carries, so refilling a few steps at a time
+  // would leave only those in flight. Instead a warp fetches all that its registers hold, while others multiply.
+  constexpr int FetchedBytes = 98 * 4, StepBytes = sizeof(Codes<K>) + sizeof(typename Row::Fetched) + LaneRows * T::RecordBytes;
+  constexpr int Batch = FetchedBytes / StepBytes < 7 ? FetchedBytes / StepBytes : 7;
   const int start = segmentStart(m, warpWide(segment)), end = segmentStart(m, warpWide(segment) + 1);
+  // Pointers that move with the batch leave constant offsets to its loads. Records that steps may share cannot.
+  constexpr bool OwnRecords = T::E2M1;
+  const u32* tiles = codesOf<K>(m, rowTile) + start * T::Words + T::wordAt(lane(), 0);
+  const u8* firstRecords = recordOf<K>(m, rowTile * TileRows + groupOf(lane()), OwnRecords ? start : 0);
+  row.skip(start);
 
-  Codes<K> codes[Ahead] = {};
-  Records<K> records[Ahead] = {};
-  typename Row::Fetched fetched[Ahead] = {};
-  const auto fetch = [&](int slot, int step) {
-    // AMD counts loads in order, so its compiler must know that all are made.
-    if (Lanes == 32 && step >= end) return;
-    const u32 offset = Lanes == 32 ? step : lesser(step, end - 1);
-    codes[slot] = loadCodes<K, true>(tiles + u64(offset) * T::Words);
-    records[slot] = loadRecords<K>(firstRecords, offset, m.scaleShift);
-    fetched[slot] = row.fetch(offset);
-  };
-  UNROLL for (int slot = 0; slot < Ahead; slot++) fetch(slot, start + slot);
-  KEEP_ROLLED for (int step = start; step < end; step += Ahead) {
-    UNROLL for (int slot = 0; slot < Ahead; slot++) {
-      const Chunk x[2] = {row.chunk(fetched[slot], step + slot, 0), row.chunk(fetched[slot], step + slot, 1)};
+  Codes<K> codes[Batch] = {};
+  Records<K> records[Batch] = {};
+  typename Row::Fetched fetched[Batch] = {};
+  KEEP_ROLLED for (int left = end - start; left > 0; left -= Batch) {
+    // Compilers put off a load until its use if they can. NVIDIA's cannot if it is conditional, nor AMD's past opaque.
+    if (Lanes == 32) left = opaque(left);
+    UNROLL for (int slot = 0; slot < Batch; slot++) {
+      // AMD counts loads in order, so its compiler must know that all are made.
+      if (Lanes == 32 && slot >= left) continue;
+      const int step = Lanes == 32 ? slot : lesser(slot, left - 1);
+      codes[slot] = loadCodes<K, true>(tiles + step * T::Words);
+      records[slot] = loadRecords<K>(firstRecords, OwnRecords ? step : end - left + step, m.scaleShift);
+      fetched[slot] = row.fetch(step);
+    }
+    if (Lanes == 64) left = opaque(left);
+    UNROLL for (int slot = 0; slot < Batch; slot++) {
+      if (slot >= left) break;
+      const Chunk x[2] = {row.chunk(fetched[slot], slot, 0), row.chunk(fetched[slot], slot, 1)};
       UNROLL for (int i = 0; i < Span<K>::Count; i++) {
-        if (step + slot >= end) break;
         Span<K> span;
         span.decode(codes[slot], records[slot], i);
         span.addProduct(sums, x + i);
       }
-      if ((slot + 1) % Batch != 0) continue;
-      UNROLL for (int used = slot + 1 - Batch; used <= slot; used++) fetch(used, step + used + Ahead);
     }
+    tiles += Batch * T::Words, firstRecords += OwnRecords * Batch * TileRows * T::RecordBytes;
+    row.skip(Batch);
   }
 }
 

@@ -62,10 +62,10 @@ struct Tiling {
 
   // Leaving out groups that have no tokens also keeps the compiler from starting all their sums at once.
   DEVICE void addStep(Sums& sums, int step, int tokens) {
-    constexpr int Together = Groups / (Span<K>::Blocks > 1 ? 4 : 2);
+    constexpr int Together = Groups / (T::RecordBytes >= 8 ? 4 : 2);
     const Chunk* stage = stageOf(step);
     Codes<K> codes[Tiles];
-    UNROLL for (int t = 0; t < Tiles; t++) codes[t] = loadCodes<K, false>((const u32*)(stage + (firstTile() + t) * TileChunks));
+    UNROLL for (int t = 0; t < Tiles; t++) codes[t] = loadCodes<K, false>((const u32*)(stage + (firstTile() + t) * TileChunks) + T::wordAt(lane(), 0));
     UNROLL for (int i = 0; i < Span<K>::Count; i++) {
       Span<K> spans[Tiles];
       UNROLL for (int t = 0; t < Tiles; t++) {

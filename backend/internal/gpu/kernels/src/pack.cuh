@@ -18,7 +18,10 @@ DEVICE u32 sourceCode(const PackArgs& a, int row, int deviceCol) {
   if (K == FP8) return a.codes[i];
   if (K == Int8) return a.codes[i] ^ MiddleByte;
   const u32 code = a.codes[i / 2] >> i % 2 * 4 & 0xf;
-  return K == NVFP4 ? code ^ asBits(sourceScale(a, row, block)) >> 31 << 3 : code;
+  if (K != NVFP4) return code;
+  constexpr u32 Sign = 8;
+  const float scale = sourceScale(a, row, block);
+  return (scale == 0 ? code & Sign : code) ^ (asBits(scale) & SignBit ? Sign : 0);
 }
 
 template <Kind K>
@@ -29,7 +32,7 @@ DEVICE void packCodes(const PackArgs& a, int firstRow, int step) {
     const int owner = i % Lanes, word = i / Lanes, row = firstRow + groupOf(owner) + word / T::RowWords * Width;
     u32 codes = 0;
     KEEP_ROLLED for (int v = 0; v < T::WordValues; v++) {
-      codes |= sourceCode<K>(a, row, step * StepCols + columnOf(quarterOf(owner), word % T::RowWords * T::WordValues + v)) << T::shiftOf(v);
+      codes |= T::wordWith(sourceCode<K>(a, row, step * StepCols + columnOf(quarterOf(owner), word % T::RowWords * T::WordValues + v)), v);
     }
     tile[T::wordAt(owner, word)] = codes;
   }
@@ -46,7 +49,7 @@ DEVICE void packScales(const PackArgs& a, int firstRow, int step) {
     const u32 zero = real && a.zeros ? ((const u32*)a.zeros)[i64(row / 8) * a.blocks + block] >> row % 8 * 4 & 0xf : MiddleCode;
     u32 bits = asBits(scale);
     if (K == MXFP4) bits >>= 23;
-    if (K == NVFP4) bits = pairF16(scale, 0) >> 7;
+    if (K == NVFP4) bits = asBits(scale * NVFP4Lift) >> 20;
     if (K == Int8 || K == Int4ByF16) bits = pairF16(scale, 0);
     if (K == Int4ByBF16) bits >>= 16;
     if (K == Int4Zeros || K == Int4WideZeros) bits = (bits & ~0xfu) | zero;

@@ -74,6 +74,7 @@ DEVICE int opaque(int value) {
 }
 
 DEVICE u32 maskedOr(u32 word, u32 mask, u32 bits) { return (word & mask) | bits; }
+DEVICE u32 bothHalves(u32 word, bool high) { return high ? word >> 16 | (word & 0xffff0000) : word << 16 | (word & 0xffff); }
 
 DEVICE float asFloat(u32 bits) { return __builtin_bit_cast(float, bits); }
 DEVICE u32 asBits(float value) { return __builtin_bit_cast(u32, value); }

@@ -116,6 +116,12 @@ DEVICE u32 maskedOr(u32 word, u32 mask, u32 bits) {
   return word;
 }
 
+// Returns one half of a word twice, which costs nothing as an operand of fusedBF16.
+DEVICE u32 bothHalves(u32 word, bool high) {
+  asm("mov.b32 %0, {%1, %1};" : "=r"(word) : "h"(u16(high ? word >> 16 : word)));
+  return word;
+}
+
 DEVICE float asFloat(u32 bits) { return __uint_as_float(bits); }
 DEVICE u32 asBits(float value) { return __float_as_uint(value); }
 DEVICE double asDouble(u64 bits) { return __longlong_as_double(bits); }

@@ -12,7 +12,6 @@ import (
 	"github.com/eaglet/eaglet/backend/cpu"
 	"github.com/eaglet/eaglet/examples/internal/kimi"
 	"github.com/eaglet/eaglet/examples/internal/measure"
-	"github.com/eaglet/eaglet/mla"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/engine"
@@ -22,11 +21,11 @@ import (
 const linearDepth, linearPrompt = 4, 256
 
 // linear has Kimi-Linear's sizes, but for the layers: its first four of 27, with as large a share of its vocabulary.
-var linear = kimi.Sizes{
-	Config: mla.Config{Heads: 32, LatentRank: 512, PlainDim: 128, RotaryDim: 64, ValueDim: 128},
-	Layers: 4, Vocabulary: 163840 * 4 / 27, Hidden: 2304, DenseWidth: 9216, ExpertWidth: 1024, Experts: 256, Chosen: 8,
-	States: backend.StateLayout{Layers: 3, Heads: 32, KeyDim: 128, ValueDim: 128, Taps: 4},
-}
+var linear = func() kimi.Sizes {
+	s := kimi.Linear.WithLayers(4)
+	s.Vocabulary = s.Vocabulary * s.Layers / kimi.Linear.Layers
+	return s
+}()
 
 // A recurrenceMeter adds up the time in Recur, and notes how many records have had memory.
 type recurrenceMeter struct {

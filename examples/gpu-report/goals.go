@@ -9,12 +9,17 @@ import (
 
 // The goals are shares of the card's peak, but for the cost of four rows, which is in units of one row's.
 const (
-	decodeGoal, prefillGoal = 0.60, 0.40
+	prefillGoal = 0.40
 	fourRowsGoal            = 1.15
 	noGoal                  = 0
 )
 
 var oneRowGoals = map[quant.Format]float64{quant.BF16: 0.80, quant.Int4: 0.65, quant.MXFP4: 0.65, quant.NVFP4: 0.65}
+
+// roundGoals are the milliseconds of one rank's round on a roundGoalCard, at each of the two contexts.
+var roundGoals = [2]float64{5, 7}
+
+const roundGoalCard = "NVIDIA H200"
 
 // A peak is what a card reads from its memory, and computes in dense BF16, in a second. 0 is unknown.
 type peak struct{ gigabytes, teraflops float64 }

@@ -38,7 +38,7 @@ func (p kdaPass) layerBytes(l backend.StateLayout) int {
 
 // timeKDA has the heads of one card, and of each of two.
 func (r *report) timeKDA(ctx context.Context) error {
-	layout := r.states
+	layout := r.linear.States
 	r.printf("Recur alone, in heads of %d by %d. A round replays 4 tokens and runs 5. The bound is the time to move its bytes at the peak.\n", layout.KeyDim, layout.ValueDim)
 	r.printf("heads\tpass\ttokens\tµs\tbound\t" + bandwidthHeadings + "\n")
 	return r.card.use(func(b backend.Backend) error {
@@ -46,7 +46,7 @@ func (r *report) timeKDA(ctx context.Context) error {
 		if !ok {
 			return errors.New("the backend has no recurrent states")
 		}
-		for _, layout.Heads = range []int{r.states.Heads, r.states.Heads / 2} {
+		for _, layout.Heads = range []int{r.linear.States.Heads, r.linear.States.Heads / 2} {
 			for _, p := range []kdaPass{{"step", 0, 1, 0}, {"round", 4, 1, 4}, {"prompt", 0, r.chunkTokens, 0}} {
 				seconds, err := r.timeKDAPass(ctx, r.maker(b), recurrent, layout, p)
 				if err != nil {

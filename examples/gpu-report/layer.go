@@ -22,8 +22,8 @@ type layer struct {
 	norm      backend.Weight
 	attention *mla.Attention
 	mixture   *moe.Block
-	// One token reads so many bytes of weights, which hold so many values.
-	tokenBytes, tokenValues int
+	// One token meets so many values of weights.
+	tokenValues int
 }
 
 // newLayer returns nil, and no error, if the card has no room for it. The layer keeps m.
@@ -34,7 +34,7 @@ func newLayer(m *kimi.Maker) (*layer, error) {
 		Router: m.Matrix(quant.BF16, s.Experts, s.Hidden), Bias: m.Vector(s.Experts, 0),
 		Shared: m.Experts(quant.BF16, 1)[0], Experts: m.Experts(quant.Int4, s.Chosen),
 	}
-	l.tokenBytes, l.tokenValues = m.Bytes, m.Values
+	l.tokenValues = m.Values
 	weights.Experts = append(weights.Experts, m.Experts(quant.Int4, s.Experts-s.Chosen)...)
 	var err error
 	l.mixture, err = moe.New(m.Backend, s.Routing(), weights)
@@ -56,16 +56,15 @@ func (l *layer) forward(residual backend.Tensor, at backend.CacheLayer) {
 	l.mixture.Forward(residual, x)
 }
 
-// timePass times the layers on the last tokens of a context, with a new plan and one Sync each time.
-func (r *report) timePass(ctx context.Context, m *kimi.Maker, layers []*layer, cache backend.Cache, context, tokens int) (float64, error) {
+// timePass times the layer on a prompt, with a new plan and one Sync each time.
+func (r *report) timePass(ctx context.Context, m *kimi.Maker, l *layer, tokens int) (float64, error) {
+	cache := m.FullCache(cacheType, 1, tokens)
 	input, residual := m.Gaussian(tokens, m.Sizes.Hidden), m.Tensor(tokens, m.Sizes.Hidden)
 	seconds, err := r.seconds(ctx, m, 1, func(int) {
-		at := m.At(cache, context-tokens, tokens)
+		at := m.At(cache, 0, tokens)
 		defer at.Plan.Release()
 		m.Copy(residual, input)
-		for at.Layer = 0; at.Layer < len(layers); at.Layer++ {
-			layers[at.Layer].forward(residual, at)
-		}
+		l.forward(residual, at)
 	})
 	// With NaN, routing need not do its usual work.
 	last := make([]float32, residual.Cols)

@@ -11,7 +11,7 @@ import (
 )
 
 func (r *report) timePrefill(ctx context.Context) error {
-	r.printf("A prompt of %d tokens. The whole layer is that of decoding, with attention counted in its absorbed form.\n", r.promptTokens)
+	r.printf("A prompt of %d tokens. The whole layer has INT4 experts and the rest in BF16, with attention counted in its absorbed form.\n", r.promptTokens)
 	r.printf("format\tmultiply\tms\t" + arithmeticHeadings + "\n")
 	return r.card.use(func(b backend.Backend) error {
 		for _, format := range []quant.Format{quant.BF16, quant.Int4} {
@@ -40,7 +40,7 @@ func (r *report) timePromptLayer(ctx context.Context, b backend.Backend) error {
 	l, err := newLayer(r.maker(b))
 	seconds, s, m := 0.0, r.timed, r.maker(b)
 	if l != nil {
-		seconds, err = r.timePass(ctx, m, []*layer{l}, m.FullCache(cacheType, 1, r.promptTokens), r.promptTokens, r.promptTokens)
+		seconds, err = r.timePass(ctx, m, l, r.promptTokens)
 	}
 	if l == nil && err == nil || errors.As(err, new(*backend.MemoryError)) {
 		r.printf("both\twhole layer\tdoes not fit\n")

@@ -28,22 +28,35 @@ type report struct {
 	lacksNCCL bool
 	// partsNamed makes a part that cannot run a failure.
 	partsNamed bool
+	// deadline, if set, ends the part under way.
+	deadline time.Time
 	workload
 	stock func() *kimi.Stock
 	// missed counts the goals of speed that were missed, and judged all that had a figure to meet.
 	missed, judged int
 }
 
-// Each part opens the card afresh, so that a kernel's fault in one spares the others.
-var parts = []struct {
+// A part opens the card afresh, so that a kernel's fault in one spares the others.
+type part struct {
 	name string
 	run  func(*report, context.Context) error
-}{
-	{"conformance", (*report).checkConformance}, {"model", (*report).checkModel},
-	{"multiply", (*report).timeMultiplies}, {"decode", (*report).timeDecoding}, {"attention", (*report).timeAttention},
-	{"kda", (*report).timeKDA}, {"prefill", (*report).timePrefill}, {"pick", (*report).timePicks}, {"upload", (*report).timeUploads},
-	{"sharding", (*report).checkSharding}, {"sums", (*report).timeSums},
+	// It may take so many seconds, and those that earlier parts have left over.
+	seconds time.Duration
+	// A check fails if it runs out of time, whereas timings only stop.
+	check bool
 }
+
+var (
+	opening = part{"opening", (*report).checkOpening, 10, true}
+	parts   = []part{
+		{"conformance", (*report).checkConformance, 70, true}, {"model", (*report).checkModel, 20, true},
+		{"round", (*report).timeRound, 100, false}, {"linear", (*report).timeLinear, 60, false},
+		{"multiply", (*report).timeMultiplies, 40, false}, {"attention", (*report).timeAttention, 10, false},
+		{"kda", (*report).timeKDA, 10, false}, {"prefill", (*report).timePrefill, 20, false},
+		{"pick", (*report).timePicks, 10, false}, {"upload", (*report).timeUploads, 10, false},
+		{"sharding", (*report).checkSharding, 80, true}, {"sums", (*report).timeSums, 20, false},
+	}
+)
 
 func partNames() (names []string) {
 	for _, part := range parts {
@@ -56,6 +69,7 @@ func (s *settings) run(ctx context.Context, out io.Writer) (err error) {
 	if err := s.check(); err != nil {
 		return err
 	}
+	start := time.Now()
 	r := &report{out: tabwriter.NewWriter(out, 0, 0, 2, ' ', 0), nccl: s.nccl, partsNamed: s.only != "", workload: realWorkload}
 	r.printf("eaglet GPU report: %s, %s, %s/%s, %d CPUs\n", revision(), runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
 	if s.shrink {
@@ -76,14 +90,16 @@ func (s *settings) run(ctx context.Context, out io.Writer) (err error) {
 	r.printf("peak: %s\n", r.peak)
 
 	var failed []string
-	if !r.attempt(ctx, "opening", (*report).checkOpening) {
-		failed = append(failed, "opening")
-	}
-	for _, part := range parts {
-		if s.wants(part.name) && ctx.Err() == nil && !r.attempt(ctx, part.name, part.run) {
-			failed = append(failed, part.name)
+	var allowed time.Duration
+	for i, p := range append([]part{opening}, parts...) {
+		if allowed += p.seconds * time.Second; s.only == "" && !s.shrink {
+			r.deadline = start.Add(allowed)
+		}
+		if (i == 0 || s.wants(p.name)) && ctx.Err() == nil && !r.attempt(ctx, p) {
+			failed = append(failed, p.name)
 		}
 	}
+	r.printf("\nthe report took %.0f s\n", time.Since(start).Seconds())
 	if r.judged > 0 && !s.shrink {
 		r.printf("\n%d of %d goals of speed were met\n", r.judged-r.missed, r.judged)
 	}
@@ -97,16 +113,28 @@ func (s *settings) run(ctx context.Context, out io.Writer) (err error) {
 }
 
 // attempt runs a part, and returns false if it failed.
-func (r *report) attempt(ctx context.Context, name string, run func(*report, context.Context) error) bool {
-	r.printf("\n== %s\n", name)
+func (r *report) attempt(ctx context.Context, p part) bool {
+	r.printf("\n== %s\n", p.name)
+	if !r.deadline.IsZero() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, r.deadline)
+		defer cancel()
+	}
 	start, outcome := time.Now(), "ok"
-	err := run(r, ctx)
-	if errors.Is(err, errOneCard) && !r.partsNamed {
+	err := p.run(r, ctx)
+	late := err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded)
+	if late {
+		err = fmt.Errorf("out of time; -only %s sets no limit: %w", p.name, err)
+	}
+	switch {
+	case errors.Is(err, errOneCard) && !r.partsNamed:
 		outcome, err = "skipped: "+err.Error(), nil
-	} else if err != nil {
+	case late && !p.check:
+		outcome, err = "CUT SHORT: "+err.Error(), nil
+	case err != nil:
 		outcome = "FAILED: " + err.Error()
 	}
-	r.printf("%s %s (%.1f s)\n", name, outcome, time.Since(start).Seconds())
+	r.printf("%s %s (%.1f s)\n", p.name, outcome, time.Since(start).Seconds())
 	return err == nil
 }
 

@@ -4,9 +4,12 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -39,10 +42,11 @@ func TestEveryPartOnAStandIn(t *testing.T) {
 			for _, part := range partNames() {
 				require.Contains(t, text, "\n"+part+" ok")
 			}
-			for _, want := range []string{"the times mean nothing", "under test", "ran 3 of", "80% MISSED", "give -peak-tflops", "\nPASSED\n"} {
+			for _, want := range []string{"the times mean nothing", "under test", "ran 3 of", "80% MISSED", "give -peak-tflops", "the report took", "\nPASSED\n"} {
 				require.Contains(t, text, want)
 			}
-			require.NotContains(t, text, "fit\n")
+			require.NotContains(t, text, "not fit")
+			require.Regexp(t, `(?s)== round\n.*\n4 of 4 layers fit.*\npick +4 +0.004 +1.0 +4 .*== linear\n.*3 of 3 layers, bf16 experts.*\nscanDelta +2 `, text)
 			require.Regexp(t, `\n2 +round +5 +\d`, text)
 			require.Contains(t, text, "2 cards over NCCL pass")
 			for _, l := range []link{throughHost, overNCCL} {
@@ -80,7 +84,7 @@ func TestNoGPUIsAFailure(t *testing.T) {
 
 func TestBadFlagsAreNamed(t *testing.T) {
 	for name, value := range map[string]string{
-		"-only": "decode,all", "-backend": "cpu", "-library": "libcuda.so", "-checks": "(", "-peak-tflops": "-1", "-gpu-memory": "2",
+		"-only": "round,all", "-backend": "cpu", "-library": "libcuda.so", "-checks": "(", "-peak-tflops": "-1", "-gpu-memory": "2",
 	} {
 		text, err := run(t, name, value)
 		require.ErrorContains(t, err, name)
@@ -147,45 +151,16 @@ func TestChecksCatchWrongBackends(t *testing.T) {
 	require.Contains(t, text.String(), "MatMul/NaN/bf16")
 }
 
-// lowMemory has room for so many matrices in INT4.
-type lowMemory struct {
-	backend.Backend
-	room int
-}
-
-func (c *lowMemory) Load(m quant.Matrix, opts backend.LoadOptions) (backend.Weight, error) {
-	if m.Format == quant.Int4 {
-		if c.room--; c.room < 0 {
-			return nil, &backend.MemoryError{Needed: int64(len(m.Data))}
-		}
-	}
-	return c.Backend.Load(m, opts)
-}
-
-func TestDecodingTakesTheLayersThatFit(t *testing.T) {
-	perLayer := 3 * shrunkenSizes.Experts
-	for room, want := range map[int]string{perLayer - 1: `true\tnone fits`, perLayer + 5: `true\t1\t160`, 9 * perLayer: `true\t2\t160`} {
-		r, text := onCPU(func(b backend.Backend, _ backend.GPUOptions) backend.Backend { return &lowMemory{b, room} })
-		require.NoError(t, r.timeDecoding(t.Context()))
-		require.Regexp(t, want, text.String())
-	}
-}
-
 // weightless accepts weights of any size, and holds none.
 type weightless struct{ backend.Backend }
 
-type shape struct{ rows, cols int }
-
-func (shape) Release()            {}
-func (s shape) Shape() (int, int) { return s.rows, s.cols }
-
 func (weightless) Load(m quant.Matrix, _ backend.LoadOptions) (backend.Weight, error) {
-	return shape{m.Rows, m.Cols}, m.Check()
+	return outline{m.Rows, m.Cols}, m.Check()
 }
 
-func (weightless) NewExperts([]backend.Expert) (backend.Experts, error) { return shape{}, nil }
+func (weightless) NewExperts([]backend.Expert) (backend.Experts, error) { return outline{}, nil }
 
-func TestRealSizesAreCountedAndFitTheStock(t *testing.T) {
+func TestRealSizesAreCounted(t *testing.T) {
 	r, _ := onCPU(func(b backend.Backend, _ backend.GPUOptions) backend.Backend { return weightless{b} })
 	r.workload = realWorkload
 	stock := kimi.NewStock(r.stockBytes, r.stockBytes)
@@ -195,7 +170,6 @@ func TestRealSizesAreCountedAndFitTheStock(t *testing.T) {
 		require.NoError(t, err)
 		const attention, router, expert = 101_122_048, 384 * 7168, 3 * 2048 * 7168
 		require.Equal(t, attention+router+9*expert, l.tokenValues)
-		require.Equal(t, 2*(attention+router+expert)+8*(expert/2+expert/32*2), l.tokenBytes)
 
 		m := r.maker(b)
 		for _, format := range []quant.Format{quant.BF16, quant.FP8, quant.Int4, quant.MXFP4, quant.NVFP4} {
@@ -207,18 +181,46 @@ func TestRealSizesAreCountedAndFitTheStock(t *testing.T) {
 	}))
 }
 
+func TestTheBinaryIsUnder25MB(t *testing.T) {
+	if os.Getenv("EAGLET_TEST_STANDIN") == "" {
+		t.Skip("set EAGLET_TEST_STANDIN=1 to build the program")
+	}
+	path := filepath.Join(t.TempDir(), "gpu-report")
+	build := exec.CommandContext(t.Context(), "go", "build", "-o", path, ".")
+	build.Env, build.Stderr = append(os.Environ(), "CGO_ENABLED=0"), t.Output()
+	require.NoError(t, build.Run())
+	info, err := os.Stat(path)
+	require.NoError(t, err)
+	t.Logf("%d bytes", info.Size())
+	require.Less(t, info.Size(), int64(25e6))
+}
+
+func TestPartsEndOnTime(t *testing.T) {
+	allowed := opening.seconds
+	for _, p := range parts {
+		allowed += p.seconds
+	}
+	require.LessOrEqual(t, allowed*time.Second, 8*time.Minute-20*time.Second, "the last part needs time to stop")
+
+	r, text := onCPU(func(b backend.Backend, _ backend.GPUOptions) backend.Backend { return b })
+	r.deadline = time.Now()
+	require.True(t, r.attempt(t.Context(), part{name: "upload", run: (*report).timeUploads}))
+	require.False(t, r.attempt(t.Context(), part{name: "model", run: (*report).checkModel, check: true}))
+	require.Regexp(t, `(?s)upload CUT SHORT: out of time.*model FAILED: out of time`, text.String())
+}
+
 func TestKDARoundsAreCounted(t *testing.T) {
 	const state, record, token = 128*128 + 3*384, 768, 6*128 + 1
-	require.Equal(t, 4*32*(2*state+8*record+5*token), kdaPass{replayed: 4, sure: 1, drafted: 4}.layerBytes(realWorkload.states))
+	require.Equal(t, 4*32*(2*state+8*record+5*token), kdaPass{replayed: 4, sure: 1, drafted: 4}.layerBytes(realWorkload.linear.States))
 }
 
 func TestSharesNeedAPeak(t *testing.T) {
 	r := &report{peak: peak{teraflops: 500}.or(publishedPeaks["NVIDIA H200"])}
-	require.Equal(t, "3000.0\t62.5%\t60% met", r.bandwidth(6e6, 2e-6, decodeGoal))
+	require.Equal(t, "3000.0\t62.5%\t60% met", r.bandwidth(6e6, 2e-6, 0.6))
 	require.Equal(t, "100.0\t20.0%\t40% MISSED", r.arithmetic(1e14, 2, prefillGoal))
 	require.Equal(t, "2.5", r.bound(12e6))
 	r.peak = peak{}
 	require.Equal(t, "-", r.bound(12e6))
-	require.Equal(t, "3000.0\t-\t60%", r.bandwidth(6e6, 2e-6, decodeGoal))
+	require.Equal(t, "3000.0\t-\t60%", r.bandwidth(6e6, 2e-6, 0.6))
 	require.Equal(t, [2]int{1, 2}, [2]int{r.missed, r.judged})
 }

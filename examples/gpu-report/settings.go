@@ -27,7 +27,7 @@ func (s *settings) declare(flags *flag.FlagSet) {
 	flags.StringVar(&s.gpu.Library, "library", "", "the `path` of the driver's library, with -backend (default: sought by its usual names)")
 	flags.StringVar(&s.nccl.Library, "nccl", "", "the `path` of NCCL or RCCL, which must then load (default: sought by its usual names)")
 	flags.Float64Var(&s.gpu.MemoryFraction, "gpu-memory", 0, "the `fraction` of the GPU's memory to claim (default: 0.9 of what is free)")
-	flags.StringVar(&s.only, "only", "", "`parts` to run, with commas, of "+strings.Join(partNames(), ", ")+" (default: all)")
+	flags.StringVar(&s.only, "only", "", "`parts` to run, with commas, of "+strings.Join(partNames(), ", ")+", with no limit on their time (default: all, within 8 minutes)")
 	flags.StringVar(&s.checks, "checks", "", "a `regexp` that chooses among the conformance checks (default: all)")
 	flags.Float64Var(&s.peak.gigabytes, "peak-bandwidth", 0, "the card's memory bandwidth in `GB/s` (default: its maker's figure, if known)")
 	flags.Float64Var(&s.peak.teraflops, "peak-tflops", 0, "the card's dense BF16 arithmetic in `TFLOP/s` (default: its maker's figure, if known)")
@@ -35,8 +35,8 @@ func (s *settings) declare(flags *flag.FlagSet) {
 }
 
 func (s *settings) check() error {
-	for name := range strings.SplitSeq(s.only, ",") {
-		if s.only != "" && !slices.Contains(partNames(), name) {
+	for _, name := range s.named() {
+		if !slices.Contains(partNames(), name) {
 			return fmt.Errorf("-only has %q; the choices are %s", name, strings.Join(partNames(), ", "))
 		}
 	}
@@ -56,6 +56,18 @@ func (s *settings) check() error {
 	return nil
 }
 
-func (s *settings) wants(part string) bool {
-	return s.only == "" || slices.Contains(strings.Split(s.only, ","), part)
+// named lists the parts of -only, where decode is an older name for round.
+func (s *settings) named() []string {
+	if s.only == "" {
+		return nil
+	}
+	names := strings.Split(s.only, ",")
+	for i, name := range names {
+		if name == "decode" {
+			names[i] = "round"
+		}
+	}
+	return names
 }
+
+func (s *settings) wants(part string) bool { return s.only == "" || slices.Contains(s.named(), part) }

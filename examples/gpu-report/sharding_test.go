@@ -18,7 +18,7 @@ func TestPartsForSeveralCardsNeedThem(t *testing.T) {
 	require.Contains(t, text, "sums FAILED: there is no second card")
 
 	r, out := onCPU(nil)
-	require.True(t, r.attempt(t.Context(), "sums", (*report).timeSums), "a part that was not asked for")
+	require.True(t, r.attempt(t.Context(), part{name: "sums", run: (*report).timeSums}), "a part that was not asked for")
 	require.Contains(t, out.String(), "sums skipped: there is no second card")
 }
 

@@ -22,18 +22,29 @@ func (r *report) seconds(ctx context.Context, m *kimi.Maker, calls int, call fun
 	if err := m.Sync(ctx); err != nil {
 		return 0, err
 	}
-	samples := make([]float64, warmUps+r.samples)
-	for i := range samples {
-		start := time.Now()
+	seconds, err := r.median(warmUps, func() error {
 		for turn := range calls {
 			call(turn)
 		}
-		if err := m.Sync(ctx); err != nil {
+		return m.Sync(ctx)
+	})
+	return seconds / float64(calls), err
+}
+
+// median returns the seconds that work takes. It takes fewer samples if they are slow.
+func (r *report) median(warmUps int, work func() error) (float64, error) {
+	const enough = time.Second / 2
+	var samples []float64
+	for spent := time.Duration(0); len(samples) < r.samples && spent < enough; warmUps-- {
+		start := time.Now()
+		if err := work(); err != nil {
 			return 0, err
 		}
-		samples[i] = time.Since(start).Seconds()
+		if took := time.Since(start); warmUps <= 0 {
+			samples, spent = append(samples, took.Seconds()), spent+took
+		}
 	}
-	return measure.Median(samples[warmUps:]) / float64(calls), nil
+	return measure.Median(samples), nil
 }
 
 // secondsEach returns the time of one call, from many that take turns among so many copies of their data.

@@ -16,12 +16,14 @@ type workload struct {
 	// mostRanks can share that model.
 	mostRanks int
 
-	timed                                   kimi.Sizes
-	shortContext, longContext, promptTokens int
-	// states are Kimi-Linear's, which take a prompt in chunks of chunkTokens.
-	states      backend.StateLayout
+	timed, linear             kimi.Sizes
+	longContext, promptTokens int
+	// Kimi-Linear's states take a prompt in chunks of chunkTokens.
 	chunkTokens int
-	// stockBytes holds the largest matrix.
+	// Whole rounds are those of one among roundRanks, after a prompt of each of roundContexts.
+	roundRanks    int
+	roundContexts [2]int
+	// stockBytes holds the largest matrix of a layer.
 	stockBytes int
 	// Copies of a weight take turns until they fill rotationBytes, so that none stays in the card's cache.
 	rotationBytes int
@@ -35,9 +37,9 @@ var realWorkload = workload{
 		Layers: 3, Vocabulary: 2000, Hidden: 512, QueryRank: 256, DenseWidth: 1024, ExpertWidth: 256, Experts: 24, Chosen: 4,
 	},
 	checkedPrompt: 250, checkedOutput: 40, mostRanks: 8,
-	timed:        kimi.K2,
-	shortContext: 256, longContext: 32 << 10, promptTokens: 4096,
-	states: kimi.LinearStates, chunkTokens: 256,
+	timed: kimi.K2, linear: kimi.Linear,
+	longContext: 32 << 10, promptTokens: 4096, chunkTokens: 256,
+	roundRanks: 8, roundContexts: [2]int{4 << 10, 64 << 10},
 	stockBytes: 256 << 20, rotationBytes: 2e9, calls: 256, samples: 11,
 }
 
@@ -46,10 +48,17 @@ var shrunkenSizes = kimi.Sizes{
 	Layers: 2, Vocabulary: 200, Hidden: 64, QueryRank: 32, DenseWidth: 128, ExpertWidth: 64, Experts: 6, Chosen: 2,
 }
 
+var shrunkenLinear = kimi.Sizes{
+	Config: mla.Config{Heads: 2, LatentRank: 32, PlainDim: 8, RotaryDim: 8, ValueDim: 8},
+	Layers: 3, Vocabulary: 200, Hidden: 64, DenseWidth: 128, ExpertWidth: 64, Experts: 6, Chosen: 2,
+	States: backend.StateLayout{Layers: 2, Heads: 4, KeyDim: 8, ValueDim: 8, Taps: 4},
+}
+
 var shrunkenWorkload = workload{
 	checks:  "^(Copy|MatMul/NaN/bf16|Pick/7 columns)$",
 	checked: shrunkenSizes, checkedPrompt: 40, checkedOutput: 10, mostRanks: 2,
-	timed: shrunkenSizes, shortContext: 32, longContext: 160, promptTokens: 32,
-	states: backend.StateLayout{Layers: 2, Heads: 4, KeyDim: 8, ValueDim: 8, Taps: 4}, chunkTokens: 20,
+	timed: shrunkenSizes.WithLayers(leastLayers), linear: shrunkenLinear,
+	longContext: 160, promptTokens: 32, chunkTokens: 20,
+	roundRanks: 2, roundContexts: [2]int{8, 40},
 	stockBytes: 64 << 10, rotationBytes: 8 << 10, calls: 4, samples: 1,
 }

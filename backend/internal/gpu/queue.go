@@ -21,8 +21,9 @@ type queue struct {
 	launches, gathers int
 	graphs            graphs
 	// stage is nil until the backend has joined one.
-	stage    *Stage
-	lastRows fusible
+	stage     *Stage
+	lastRows  fusible
+	stopwatch stopwatch
 	// argument is where the driver finds a launch's one argument. On a stack, it could move.
 	argument uintptr
 }
@@ -79,6 +80,8 @@ func (b *Backend) flush() {
 	b.run(func() {
 		if b.uploadParams(); q.gathers > 0 {
 			q.stage.startBatch()
+		} else if q.stopwatch.each != nil {
+			b.launchTimed(q.batch)
 		} else {
 			b.startBatch()
 		}

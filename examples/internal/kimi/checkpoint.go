@@ -18,16 +18,26 @@ import (
 // WithCheckpoint writes a model to a folder that lasts while use runs. Its routed experts are in
 // INT4, the rest is in BF16, and all is the same on every run. Without a stock, its matrices have
 // normal values. With one they are cut from it, which is fast enough for real widths.
-func WithCheckpoint(s Sizes, stock *Stock, use func(dir string) error) (err error) {
+func WithCheckpoint(s Sizes, stock *Stock, use func(dir string) error) error {
+	c := newCheckpoint(s, stock)
+	return c.with(c.model, use)
+}
+
+func newCheckpoint(s Sizes, stock *Stock) *checkpoint {
+	return &checkpoint{Sizes: s, stock: stock, random: rand.New(rand.NewPCG(1, 2)), experts: quant.Int4}
+}
+
+// with writes the tensors that fill adds, and the config that it returns.
+func (c *checkpoint) with(fill func() map[string]any, use func(dir string) error) (err error) {
 	dir, err := os.MkdirTemp("", "kimi-")
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	c := &checkpoint{Sizes: s, stock: stock, random: rand.New(rand.NewPCG(1, 2))}
-	if err := c.write(dir); err != nil {
+	if err := c.write(dir, fill()); err != nil {
 		return err
 	}
+	c.tensors, c.zeros = nil, nil
 	return use(dir)
 }
 
@@ -36,19 +46,27 @@ type checkpoint struct {
 	stock   *Stock
 	random  *rand.Rand
 	tensors []safetensors.Tensor
+	// experts is the format of the routed ones.
+	experts quant.Format
+	// zeros, if set, is what every matrix is cut from. The file has holes in their place.
+	zeros []byte
 	// unpacked lists the linear modules that stay in BF16.
 	unpacked []string
 	err      error
 }
 
-func (c *checkpoint) write(dir string) error {
+func (c *checkpoint) model() map[string]any {
 	c.add("model.embed_tokens.weight", 0, 1, c.Vocabulary, c.Hidden)
 	for i := range c.Layers {
 		c.layer(fmt.Sprintf("model.layers.%d.", i), i)
 	}
 	c.norm("model.norm", c.Hidden)
 	c.linear("lm_head", c.Vocabulary, c.Hidden)
-	config, err := c.config()
+	return c.config()
+}
+
+func (c *checkpoint) write(dir string, keys map[string]any) error {
+	config, err := json.Marshal(keys)
 	if err = cmp.Or(c.err, err); err != nil {
 		return err
 	}
@@ -56,16 +74,13 @@ func (c *checkpoint) write(dir string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(safetensors.Write(file, c.tensors, nil), file.Sync(), file.Close(), os.WriteFile(filepath.Join(dir, "config.json"), config, 0o600))
+	w := &sparseWriter{file: file, zeros: c.zeros}
+	return errors.Join(safetensors.Write(w, c.tensors, nil), file.Truncate(w.size), file.Sync(), file.Close(), os.WriteFile(filepath.Join(dir, "config.json"), config, 0o600))
 }
 
-func (c *checkpoint) config() ([]byte, error) {
-	quantization, err := quant.Config(quant.Int4, c.unpacked)
-	if err != nil {
-		return nil, err
-	}
+func (c *checkpoint) config() map[string]any {
 	config := map[string]any{
-		"model_type": "kimi_k2", "hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": K2.Rope.Theta, "max_position_embeddings": 4096,
+		"model_type": "kimi_k2", "hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": K2.Rope.Theta, "max_position_embeddings": 1 << 18,
 		"num_key_value_heads": c.Heads, "q_lora_rank": c.QueryRank, "n_routed_experts": c.Experts, "n_shared_experts": 1,
 		"num_experts_per_tok": c.Chosen, "n_group": 1, "topk_group": 1, "topk_method": "noaux_tc", "scoring_func": "sigmoid",
 		"norm_topk_prob": c.Routing().Normalize, "routed_scaling_factor": c.Routing().Scale,
@@ -84,11 +99,15 @@ func (c *checkpoint) config() ([]byte, error) {
 		}
 	}
 	maps.Copy(config, map[string]any{
-		"quantization_config": quantization, "first_k_dense_replace": 1, "moe_intermediate_size": c.ExpertWidth,
+		"first_k_dense_replace": 1, "moe_intermediate_size": c.ExpertWidth,
 		"num_hidden_layers": c.Layers, "vocab_size": c.Vocabulary, "hidden_size": c.Hidden, "intermediate_size": c.DenseWidth,
 		"num_attention_heads": c.Heads, "kv_lora_rank": c.LatentRank, "qk_nope_head_dim": c.PlainDim, "qk_rope_head_dim": c.RotaryDim, "v_head_dim": c.ValueDim,
 	})
-	return json.Marshal(config)
+	if c.experts != quant.BF16 {
+		quantization, err := quant.Config(c.experts, c.unpacked)
+		config["quantization_config"], c.err = quantization, cmp.Or(c.err, err)
+	}
+	return config
 }
 
 func (c *checkpoint) layer(prefix string, index int) {
@@ -96,7 +115,7 @@ func (c *checkpoint) layer(prefix string, index int) {
 	if index < c.States.Layers {
 		c.deltaAttention(prefix + "self_attn.")
 	} else {
-		c.latentAttention(prefix + "self_attn.")
+		c.latentAttention(prefix+"self_attn.", c.Hidden)
 	}
 	c.norm(prefix+"post_attention_layernorm", c.Hidden)
 	projections := [3]string{"gate_proj", "up_proj", "down_proj"}
@@ -112,19 +131,19 @@ func (c *checkpoint) layer(prefix string, index int) {
 	c.add(block+"gate.e_score_correction_bias", 0, 0.05, c.Experts)
 	c.mlp(block+"shared_experts.", projections, c.ExpertWidth, c.linear)
 	for i := range c.Experts {
-		c.mlp(fmt.Sprintf("%sexperts.%d.", block, i), routed, c.ExpertWidth, c.packedLinear)
+		c.mlp(fmt.Sprintf("%sexperts.%d.", block, i), routed, c.ExpertWidth, c.expertLinear)
 	}
 }
 
-func (c *checkpoint) latentAttention(prefix string) {
+func (c *checkpoint) latentAttention(prefix string, inputs int) {
 	if c.QueryRank == 0 {
-		c.linear(prefix+"q_proj", c.QueryWidth(), c.Hidden)
+		c.linear(prefix+"q_proj", c.QueryWidth(), inputs)
 	} else {
-		c.linear(prefix+"q_a_proj", c.QueryRank, c.Hidden)
+		c.linear(prefix+"q_a_proj", c.QueryRank, inputs)
 		c.norm(prefix+"q_a_layernorm", c.QueryRank)
 		c.linear(prefix+"q_b_proj", c.QueryWidth(), c.QueryRank)
 	}
-	c.linear(prefix+"kv_a_proj_with_mqa", c.LatentWidth(), c.Hidden)
+	c.linear(prefix+"kv_a_proj_with_mqa", c.LatentWidth(), inputs)
 	c.norm(prefix+"kv_a_layernorm", c.LatentRank)
 	c.linear(prefix+"kv_b_proj", c.ExpandedWidth(), c.LatentRank)
 	c.linear(prefix+"o_proj", c.Hidden, c.AttentionWidth())
@@ -162,20 +181,30 @@ func (c *checkpoint) linear(module string, rows, cols int) {
 	c.unpacked = append(c.unpacked, module)
 }
 
-func (c *checkpoint) packedLinear(module string, rows, cols int) {
-	tensors, err := quant.Tensors(module, c.matrix(quant.Int4, rows, cols, 0, 1/math.Sqrt(float64(cols))))
+func (c *checkpoint) expertLinear(module string, rows, cols int) {
+	if c.experts == quant.BF16 {
+		c.linear(module, rows, cols)
+		return
+	}
+	tensors, err := quant.Tensors(module, c.matrix(c.experts, rows, cols, 0, 1/math.Sqrt(float64(cols))))
 	c.tensors, c.err = append(c.tensors, tensors...), cmp.Or(c.err, err)
 }
 
 func (c *checkpoint) add(name string, mean, deviation float64, shape ...int) {
-	values := 1
+	rows, cols := 1, 1
 	for _, size := range shape {
-		values *= size
+		cols *= size
 	}
-	c.tensors = append(c.tensors, safetensors.Tensor{Name: name, DType: safetensors.BF16, Shape: shape, Data: c.matrix(quant.BF16, 1, values, mean, deviation).Data})
+	if len(shape) == 2 { // any other is loaded as a vector
+		rows, cols = shape[0], shape[1]
+	}
+	c.tensors = append(c.tensors, safetensors.Tensor{Name: name, DType: safetensors.BF16, Shape: shape, Data: c.matrix(quant.BF16, rows, cols, mean, deviation).Data})
 }
 
 func (c *checkpoint) matrix(format quant.Format, rows, cols int, mean, deviation float64) quant.Matrix {
+	if c.zeros != nil && rows > 1 {
+		return cutMatrix(format, rows, cols, func(_ string, size int) []byte { return c.zeros[:size] })
+	}
 	if c.stock != nil && mean == 0 { // a stock has no values for norms
 		return c.stock.Matrix(format, rows, cols)
 	}

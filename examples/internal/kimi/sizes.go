@@ -27,6 +27,18 @@ var K2 = Sizes{
 // LinearStates are those of the published Kimi-Linear.
 var LinearStates = backend.StateLayout{Layers: 20, Heads: 32, KeyDim: 128, ValueDim: 128, Taps: 4}
 
+// Linear has the published sizes.
+var Linear = Sizes{
+	Config: mla.Config{Heads: 32, LatentRank: 512, PlainDim: 128, RotaryDim: 64, ValueDim: 128},
+	Layers: 27, Vocabulary: 163840, Hidden: 2304, DenseWidth: 9216, ExpertWidth: 1024, Experts: 256, Chosen: 8, States: LinearStates,
+}
+
+// WithLayers returns a model of so many layers, as large a share of which have states.
+func (s Sizes) WithLayers(layers int) Sizes {
+	s.States.Layers, s.Layers = (s.States.Layers*layers+s.Layers/2)/s.Layers, layers
+	return s
+}
+
 // Routing returns Kimi's rule.
 func (s Sizes) Routing() backend.Routing {
 	return backend.Routing{Chosen: s.Chosen, Normalize: true, Scale: 2.827}

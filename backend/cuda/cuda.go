@@ -2,6 +2,7 @@
 // kernels are embedded, and it binds the driver's library at run time, on Linux.
 //
 // It takes chips from sm_80 (Ampere) on. Importing it makes a program dynamically linked.
+// [New] and [Devices] set NCCL_GRAPH_REGISTER=0 for NCCL, unless the environment has it.
 package cuda
 
 import (
@@ -20,7 +21,7 @@ var images embed.FS
 
 var vendor = gpu.Vendor{
 	Name: "cuda", Symbols: &driver.CUDA, Libraries: []string{"libcuda.so.1"}, Lanes: 32,
-	LinkLibraries: []string{"libnccl.so.2"}, Images: images, Fit: fit, Version: spell,
+	LinkLibraries: []string{"libnccl.so.2"}, Images: images, Fit: fit, Fallback: fallback, Version: spell,
 }
 
 // New starts a backend, which is also a [backend.Picker] and a [backend.Recurrent], and runs the operations of package op.
@@ -33,12 +34,14 @@ func Devices(library string) ([]backend.GPU, error) { return vendor.Devices(libr
 // Machine code from CUDA 12.9 loads on any driver of that major version or later, but its PTX needs 12.9 itself.
 const leastDriver, leastDriverForPTX = 12000, 12090
 
+const ptx = "compute_80.ptx"
+
 // cubins are listed newest first. Each also runs on later chips of its major version.
 var cubins = []int{120, 100, 90, 89, 86, 80}
 
 func fit(major, minor, version int) (chip, image string, unusable error) {
 	own := 10*major + minor
-	chip, image = fmt.Sprint("sm_", own), "compute_80.ptx"
+	chip, image = fmt.Sprint("sm_", own), ptx
 	least := leastDriverForPTX
 	for _, built := range cubins {
 		if built/10 == major && built <= own {
@@ -52,6 +55,13 @@ func fit(major, minor, version int) (chip, image string, unusable error) {
 		unusable = fmt.Errorf("%w: it is for CUDA %s, and %s needs %s", backend.ErrOldDriver, spell(version), chip, spell(least))
 	}
 	return chip, image, unusable
+}
+
+func fallback(version int) string {
+	if version < leastDriverForPTX {
+		return ""
+	}
+	return ptx
 }
 
 func spell(version int) string { return fmt.Sprintf("%d.%d", version/1000, version%1000/10) }

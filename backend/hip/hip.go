@@ -2,6 +2,7 @@
 // its kernels are embedded, and it binds the HIP runtime at run time, on Linux.
 //
 // It takes gfx942 (MI300) and gfx950 (MI350). Importing it makes a program dynamically linked.
+// [New] and [Devices] set HSA_NO_SCRATCH_RECLAIM=1 and NCCL_GRAPH_REGISTER=0 for RCCL, unless the environment has them.
 package hip
 
 import (
@@ -21,6 +22,8 @@ var images embed.FS
 var vendor = gpu.Vendor{
 	Name: "hip", Symbols: &driver.HIP, Libraries: []string{"libamdhip64.so.7", "libamdhip64.so.6", "/opt/rocm/lib/libamdhip64.so"}, Lanes: 64,
 	LinkLibraries: []string{"librccl.so.1", "/opt/rocm/lib/librccl.so.1"}, Images: images, Fit: fit, Version: spell,
+	// With older runtimes or firmware, RCCL refuses to start unless HIP has started with this.
+	Environment: map[string]string{"HSA_NO_SCRATCH_RECLAIM": "1"},
 }
 
 // New starts a backend, which is also a [backend.Picker] and a [backend.Recurrent], and runs the operations of package op.

@@ -15,6 +15,8 @@ import (
 	"os"
 	"runtime"
 	"time"
+
+	"github.com/eaglet/eaglet/internal/dynlib"
 )
 
 // Options configures [Join]. The zero value suits a program that mpiexec has started.
@@ -44,7 +46,7 @@ func join(opts Options) (*World, error) {
 	if opts.JoinTimeout < 0 || opts.CloseTimeout < 0 {
 		return nil, errors.New("a timeout is negative")
 	}
-	launch, restoreSignals := findLaunch(os.Getenv), saveSignals()
+	launch, restoreSignals := findLaunch(os.Getenv), dynlib.SaveSignals()
 	defer restoreSignals()
 	lib, err := launch.load(opts.Library)
 	if err != nil {

@@ -10,6 +10,4 @@ import (
 
 var errPlatform = fmt.Errorf("%w: MPI needs Linux on amd64 or arm64", errors.ErrUnsupported)
 
-func saveSignals() (restore func()) { return func() {} }
-
 func sleepBriefly(d time.Duration) { time.Sleep(d) }

@@ -35,6 +35,8 @@ type host struct {
 	*standin.Driver
 	library string
 	options backend.GPUOptions
+	// withoutGraphs, unless it is 0, is a card that has none.
+	withoutGraphs int
 }
 
 // onStandIns also checks that the test gives everything back.
@@ -51,7 +53,7 @@ func (v vendor) onStandIn(t *testing.T, cards int, test func(*testing.T, host)) 
 	d.Configure(standin.Card{Devices: cards})
 	t.Cleanup(func() { require.Zero(t, d.Live()) })
 	// Plain kernels spare each card the check at opening, which is slow to emulate.
-	test(t, host{v, d, d.Path, backend.GPUOptions{Library: d.Path, PlainKernels: true}})
+	test(t, host{vendor: v, Driver: d, library: d.Path, options: backend.GPUOptions{Library: d.Path, PlainKernels: true}})
 }
 
 // onCards uses real ones if EAGLET_TEST_GPU names the vendor and there are enough, and otherwise a stand-in.
@@ -77,7 +79,7 @@ func onCards(t *testing.T, cards int, test func(*testing.T, host)) {
 
 func (h host) open(t *testing.T, device int) backend.Backend {
 	t.Helper()
-	h.options.Device = device
+	h.options.Device, h.options.NoGraphs = device, device > 0 && device == h.withoutGraphs
 	b, err := h.start(h.options)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, b.Close()) })

@@ -15,6 +15,7 @@ import (
 	"github.com/eaglet/eaglet/backend/internal/gpu"
 	"github.com/eaglet/eaglet/backend/internal/gpu/driver"
 	"github.com/eaglet/eaglet/backend/parallel"
+	"github.com/eaglet/eaglet/internal/dynlib"
 )
 
 // Options configures [Connect].
@@ -36,12 +37,14 @@ func Connect(ctx context.Context, opts Options, ranks ...parallel.Rank) ([]paral
 	if err := checkRanks(ranks); err != nil {
 		return nil, named(err)
 	}
+	restoreSignals := dynlib.SaveSignals() // a network plug-in may load UCX, at any step
+	defer restoreSignals()
 	joined, faults := make([]*direct, len(ranks)), make([]error, len(ranks))
 	var group sync.WaitGroup
 	for i, rank := range ranks {
 		joined[i] = &direct{Collective: rank.Collective, communicator: newCommunicator(rank.Collective.Rank(), rank.Collective.Size())}
 		joined[i].backend, _ = rank.Backend.(*gpu.Backend)
-		group.Go(func() { faults[i] = joined[i].connect(ctx, opts) })
+		group.Go(func() { faults[i] = joined[i].connect(ctx, opts, restoreSignals) })
 	}
 	group.Wait()
 	if err := firstCause(faults); err != nil {
@@ -94,9 +97,10 @@ func named(err error) error {
 }
 
 // connect takes three steps, and no rank starts one before all have finished the last.
-func (d *direct) connect(ctx context.Context, opts Options) error {
+func (d *direct) connect(ctx context.Context, opts Options, restoreSignals func()) error {
 	var id driver.UniqueID
 	loading := d.load(opts, &id)
+	restoreSignals() // before a wait that may be long
 	fromFirst, err := agree(ctx, d.Collective, step{work: func() error { return loading }, offer: id.Bytes[:]})
 	if err != nil {
 		return err

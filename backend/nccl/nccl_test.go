@@ -67,7 +67,7 @@ func TestAMissingLibraryLeavesAllRanksUsable(t *testing.T) {
 
 func TestOneRanksFailureFailsAllWithItsCause(t *testing.T) {
 	onStandIns(t, 3, func(t *testing.T, h host) {
-		for _, symbol := range []string{"ncclGetVersion", "ncclGetUniqueId", "ncclCommInitRankConfig", "ncclCommGetAsyncError", "ncclGroupStart", "ncclRecv", "ncclGroupEnd"} {
+		for _, symbol := range []string{"ncclGetVersion", "ncclGetUniqueId", "ncclCommInitRankConfig", "ncclCommGetAsyncError", "ncclGroupStart", "ncclRecv", "ncclGroupEnd", "ncclAllGather"} {
 			t.Run(symbol, func(t *testing.T) {
 				ranks := h.ranks(t, 3)
 				h.FailNext(symbol, 2)
@@ -126,6 +126,33 @@ func TestTheContextEndsAWaitForAnAbsentRank(t *testing.T) {
 			require.Equal(t, 1, h.Calls("ncclCommAbort"))
 		})
 	})
+}
+
+func TestConnectLeavesAnInitThatBlocksBehind(t *testing.T) {
+	onStandIns(t, 2, func(t *testing.T, h host) {
+		h.Configure(standin.Card{Devices: 2, BlockingInit: true})
+		ranks := h.ranks(t, 2)
+		ranks[1].Collective = unresponsive{ranks[1].Collective}
+		ctx, cancel := context.WithCancel(t.Context())
+		faults := make(chan []error, 1)
+		go func() { faults <- connectApart(ctx, ranks, h.library, h.library) }()
+		require.Eventually(t, func() bool { return h.Calls("ncclCommInitRankConfig") > 0 }, time.Minute, time.Millisecond)
+		cancel()
+		overdue := time.AfterFunc(8*time.Second, func() { h.Configure(standin.Card{Devices: 2}) })
+		require.ErrorContains(t, (<-faults)[0], "has not let go")
+		require.True(t, overdue.Stop(), "Connect waited for the library")
+
+		h.Configure(standin.Card{Devices: 2})
+		require.Eventually(t, func() bool { return h.Calls("ncclCommAbort") == 1 }, time.Minute, time.Millisecond)
+	})
+}
+
+// Without Go's handler, this ends the process.
+func TestGoStillHandlesFaultsAfterConnecting(t *testing.T) {
+	d := standin.CUDA(t)
+	d.Configure(standin.Card{Devices: 2, TakesSignals: true})
+	host{vendor: vendors[0], Driver: d, library: d.Path, options: backend.GPUOptions{Library: d.Path, PlainKernels: true}}.connect(t, 2)
+	require.Panics(t, func() { *map[int]*int{}[0]++ })
 }
 
 func TestBadRanksAreRefused(t *testing.T) {

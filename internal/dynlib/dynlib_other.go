@@ -9,6 +9,9 @@ func Open(path string, _ bool) (uintptr, error) {
 	return 0, errors.New("loading " + path + " needs Linux on amd64 or arm64")
 }
 
+// SaveSignals has nothing to save on this platform.
+func SaveSignals() (restore func()) { return func() {} }
+
 // The rest is never reached, since no library opens.
 
 const Global = 0

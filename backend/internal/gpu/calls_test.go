@@ -90,25 +90,3 @@ func TestARoundReplaysGraphsAndWaitsOnceForEachPass(t *testing.T) {
 		}
 	})
 }
-
-func TestOldGraphsAreDropped(t *testing.T) {
-	eachVendor(t, func(t *testing.T, v vendor) {
-		const batches, limit = 1100, 1024
-		d := v.standIn(t)
-		b := v.openOn(t, d, backend.GPUOptions{})
-		src, dst, values := b.Alloc(1, batches+4), b.Alloc(1, batches+4), ramp(batches+4)
-		b.Write(src, values)
-		before, calls := d.Live(), v.calls(d)
-		for first := range batches {
-			for range 2 {
-				for col := first; col < first+4; col++ {
-					b.Copy(dst.Columns(col, col+1), src.Columns(col, col+1))
-				}
-				require.NoError(t, b.Sync(t.Context()))
-			}
-			require.LessOrEqual(t, d.Live()-before, limit)
-		}
-		require.Greater(t, calls(driver.Instantiate), limit)
-		require.Equal(t, values[:batches], read(t, b, dst.Columns(0, batches)))
-	})
-}

@@ -22,9 +22,10 @@ const (
 	overNCCL    link = "over NCCL"
 )
 
-// A pair is two cards of one host.
+// A pair is two cards of one host, unless it has more.
 type pair struct {
 	vendor
+	cards int
 	// driver is nil for real cards.
 	driver  *standin.Driver
 	options backend.GPUOptions
@@ -42,7 +43,7 @@ func eachPair(t *testing.T, test func(t *testing.T, p pair)) {
 				cards, err := v.devices("")
 				require.NoError(t, err)
 				if len(cards) >= 2 {
-					test(t, pair{vendor: v, options: backend.GPUOptions{MemoryFraction: 0.02}})
+					test(t, pair{vendor: v, cards: 2, options: backend.GPUOptions{MemoryFraction: 0.02}})
 					return
 				}
 				t.Log("there is only one card, so a stand-in takes its place")
@@ -53,12 +54,14 @@ func eachPair(t *testing.T, test func(t *testing.T, p pair)) {
 	}
 }
 
-// standInPair also checks that everything is given back, which a rank that stalled does in the background.
-func (v vendor) standInPair(t *testing.T) pair {
+func (v vendor) standInPair(t *testing.T) pair { return v.standInCards(t, 2) }
+
+// standInCards also checks that everything is given back, which a rank that stalled does in the background.
+func (v vendor) standInCards(t *testing.T, cards int) pair {
 	d := v.standIn(t)
-	d.Configure(standin.Card{Devices: 2, Wary: true})
+	d.Configure(standin.Card{Devices: cards, Wary: true})
 	t.Cleanup(func() { assert.Eventually(t, func() bool { return d.Live() == 0 }, time.Minute, time.Millisecond) })
-	return pair{v, d, backend.GPUOptions{Library: d.Path, MemoryFraction: 0.3}}
+	return pair{v, cards, d, backend.GPUOptions{Library: d.Path, MemoryFraction: 0.3}}
 }
 
 func (p pair) card(t *testing.T, device int) backend.Backend {
@@ -81,12 +84,17 @@ func (p pair) alone(t *testing.T) backend.Backend {
 // ranks are for a group, which closes them.
 func (p pair) ranks(t *testing.T, l link) (ranks []parallel.Rank) {
 	t.Helper()
-	for device, c := range parallel.InProcess(2) {
+	for device, c := range parallel.InProcess(p.cards) {
 		ranks = append(ranks, parallel.Rank{Backend: p.card(t, device), Collective: c})
 	}
 	if l == throughHost {
 		return ranks
 	}
+	return p.connect(t, ranks)
+}
+
+func (p pair) connect(t *testing.T, ranks []parallel.Rank) []parallel.Rank {
+	t.Helper()
 	ranks, err := nccl.Connect(t.Context(), nccl.Options{Library: p.options.Library}, ranks...)
 	require.NoError(t, err)
 	return ranks

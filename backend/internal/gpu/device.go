@@ -90,7 +90,9 @@ func (d *device) destroy(objects []driverObject) (err error) {
 	return err
 }
 
-func (d *device) open(sharedBytes int) {
+// open makes the stream, and loads the kernels from the image, or else from the vendor's fallback.
+func (b *Backend) open(sharedBytes int) {
+	d := &b.device
 	if d.driver.Has(driver.RetainContext) {
 		if d.call(driver.RetainContext, uintptr(unsafe.Pointer(&d.context)), uintptr(d.handle)); d.failure == nil {
 			d.created = append(d.created, driverObject{driver.ReleaseContext, uintptr(d.handle)})
@@ -98,16 +100,43 @@ func (d *device) open(sharedBytes int) {
 	}
 	d.run(func() {
 		d.stream = d.make(driver.NewStream, driver.DestroyStream, driver.StreamNonBlocking)
-		module := d.make(driver.LoadModule, driver.UnloadModule, uintptr(unsafe.Pointer(&d.image[0])))
-		d.kernels = make([]uintptr, len(kernels.All))
-		for i, entry := range kernels.All {
-			name := []byte(entry.Name() + "\x00")
-			d.call(driver.FindKernel, uintptr(unsafe.Pointer(&d.kernels[i])), module, uintptr(unsafe.Pointer(&name[0])))
-			if d.driver.Has(driver.SetKernelAttribute) {
-				d.call(driver.SetKernelAttribute, d.kernels[i], driver.AttributeMostSharedBytes, uintptr(sharedBytes))
-			}
+		before := len(d.created)
+		d.loadKernels(sharedBytes)
+		refusal := d.failure
+		if b.vendor.Fallback == nil || !slices.Contains(imageRefusals, codeOf(refusal)) {
+			return
+		}
+		name := b.vendor.Fallback(int(d.version))
+		if name == "" || name == d.card.image {
+			return
+		}
+		b.logger.Warn("the driver refused the kernels for this chip, and compiles its own, which may take minutes", "cause", refusal, "card", d.Name)
+		d.failure, d.created = d.destroy(d.created[before:]), d.created[:before]
+		if d.failure == nil {
+			d.image, d.failure = b.vendor.readImage(name)
+		}
+		if d.failure == nil {
+			d.loadKernels(sharedBytes)
+		}
+		if d.failure != nil {
+			d.failure = errors.Join(refusal, d.failure)
 		}
 	})
+}
+
+var imageRefusals = []int{driver.CodeInvalidImage, driver.CodeNoBinaryForChip, driver.CodeInvalidSource}
+
+// loadKernels finds them all, since a driver may refuse the image only then.
+func (d *device) loadKernels(sharedBytes int) {
+	module := d.make(driver.LoadModule, driver.UnloadModule, uintptr(unsafe.Pointer(&d.image[0])))
+	d.kernels = make([]uintptr, len(kernels.All))
+	for i, entry := range kernels.All {
+		name := []byte(entry.Name() + "\x00")
+		d.call(driver.FindKernel, uintptr(unsafe.Pointer(&d.kernels[i])), module, uintptr(unsafe.Pointer(&name[0])))
+		if d.driver.Has(driver.SetKernelAttribute) {
+			d.call(driver.SetKernelAttribute, d.kernels[i], driver.AttributeMostSharedBytes, uintptr(sharedBytes))
+		}
+	}
 }
 
 // claim allocates a fraction of the card, or by default most of what is free.

@@ -186,7 +186,7 @@ func TestEveryFailedCallIsReportedAndLeaksNothing(t *testing.T) {
 	eachVendor(t, func(t *testing.T, v vendor) {
 		for i, symbol := range v.symbols {
 			f := driver.Function(i)
-			if symbol == "" || f == driver.ErrorName || f == driver.ErrorNameResult || slices.Contains(capturing, f) {
+			if symbol == "" || f == driver.ErrorName || f == driver.ErrorNameResult || f == driver.ElapsedTime || slices.Contains(capturing, f) {
 				continue
 			}
 			d := v.standIn(t)

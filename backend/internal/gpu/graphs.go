@@ -2,6 +2,7 @@ package gpu
 
 import (
 	"cmp"
+	"fmt"
 	"hash/maphash"
 	"slices"
 	"unsafe"
@@ -18,6 +19,8 @@ const (
 	leastGraphLaunches = 4
 	// After a failed capture, so many batches pass before the next. Each further failure doubles that.
 	firstPause, longestPause = 16, 1 << 20
+	// A graph that is dropped before its first replay shows that more batches repeat than fit. For each, so many pass.
+	wastePause = 8
 )
 
 // graphs are found by the very bytes of their launches, so a replay is the same work by
@@ -45,6 +48,7 @@ type graph struct {
 	entries          []byte // until it is captured
 	instance         uintptr
 	weight, lastUsed int
+	replayed         bool
 }
 
 func newGraphs() graphs {
@@ -101,7 +105,7 @@ func (b *Backend) startBatch() {
 }
 
 func (b *Backend) startGraph(g *graphs, known *graph) {
-	known.lastUsed = g.clock
+	known.lastUsed, known.replayed = g.clock, true
 	b.call(driver.LaunchGraph, known.instance, b.stream)
 }
 
@@ -154,10 +158,11 @@ func (b *Backend) capture(w *graph, all poll) (setback error) {
 	began := setback == nil
 	together := all(began)
 	if together {
-		b.launchEach(w.entries)
-	}
-	if w.capture == 0 { // else NCCL is in an unknown state, and other ranks may wait inside it
-		setback, b.failure = cmp.Or(setback, b.failure), nil
+		if b.launchEach(w.entries); w.capture == 0 {
+			setback, b.failure = b.failure, nil
+		} else if b.failure != nil { // NCCL is in an unknown state, and other ranks may wait inside it
+			b.failure = fmt.Errorf("capturing all-gathers, which the option NoGraphs avoids: %w", b.failure)
+		}
 	}
 	if began {
 		setback = cmp.Or(setback, b.driver.Call(driver.EndCapture, b.stream, uintptr(unsafe.Pointer(&captured))))
@@ -193,6 +198,9 @@ func (g *graphs) evict(limit int) (evicted []driverObject) {
 			g.keep(known)
 		} else {
 			evicted = append(evicted, driverObject{driver.DestroyInstance, known.instance})
+			if !known.replayed {
+				g.resume = max(g.resume, g.clock) + wastePause
+			}
 		}
 	}
 	return evicted

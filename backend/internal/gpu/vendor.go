@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
 	"runtime"
 	"unsafe"
 
@@ -23,10 +24,14 @@ type Vendor struct {
 	// LinkLibraries are those of NCCL or RCCL.
 	LinkLibraries []string
 	Lanes         int
+	// Environment has variables that are set before the driver loads, unless the user has set them.
+	Environment map[string]string
 	// Images holds the compiled kernels, in gzip.
 	Images fs.FS
 	// Fit names a chip and the file of its kernels, or says why it cannot run under this version of the driver.
 	Fit func(major, minor, version int) (chip, image string, unusable error)
+	// Fallback, if set, names the file to try when this version of the driver refuses that one, or returns "".
+	Fallback func(version int) string
 	// Version spells out the driver's number.
 	Version func(version int) string
 }
@@ -58,6 +63,12 @@ func (v *Vendor) start(library string) (*driver.Driver, []card, error) {
 	if library != "" {
 		libraries = []string{library}
 	}
+	// In a capture, NCCL would otherwise register all of a backend's memory with its peers, to spare
+	// small messages a copy. That has been seen to hang. It is set here, before the driver has threads.
+	setDefault("NCCL_GRAPH_REGISTER", "0")
+	for name, value := range v.Environment {
+		setDefault(name, value)
+	}
 	d, err := driver.Open(v.Symbols, libraries)
 	if err != nil {
 		return nil, nil, err
@@ -79,6 +90,12 @@ func (v *Vendor) start(library string) (*driver.Driver, []card, error) {
 		}
 	}
 	return d, cards, nil
+}
+
+func setDefault(variable, value string) {
+	if _, set := os.LookupEnv(variable); !set {
+		_ = os.Setenv(variable, value) // which purego passes on to C, and which fails only for a bad name
+	}
 }
 
 func explainStart(err error) error {

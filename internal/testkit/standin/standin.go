@@ -21,7 +21,7 @@ type Driver struct {
 	t       testing.TB
 	symbols []string
 
-	configure         func(devices, major, minor, driverVersion int32, memory int64, initCode int32, wrongMatrixLayout bool, ncclVersion int32, blockingInit, wary bool)
+	configure         func(devices, major, minor, driverVersion int32, memory int64, initCode int32, wrongMatrixLayout bool, ncclVersion int32, blockingInit, wary, takesSignals bool)
 	failNext          func(symbol string, code int32)
 	calls             func(symbol string) int32
 	kernelsRun, live  func() int32
@@ -115,12 +115,14 @@ type Card struct {
 	BlockingInit bool
 	// Wary refuses to allocate or to instantiate while any device has an exchange under way, which can deadlock a real driver.
 	Wary bool
+	// TakesSignals has NCCL's init install a handler that makes a crash of SIGSEGV, as UCX does.
+	TakesSignals bool
 }
 
 // Configure replaces the card.
 func (d *Driver) Configure(c Card) {
 	d.configure(int32(c.Devices), int32(c.Major), int32(c.Minor), int32(c.DriverVersion), c.Memory, int32(c.InitCode), c.WrongMatrixLayout, int32(c.NCCLVersion),
-		c.BlockingInit, c.Wary)
+		c.BlockingInit, c.Wary, c.TakesSignals)
 }
 
 // FailNext has the next call of a symbol return the code and do nothing, except that a capture or a group still ends.

@@ -76,6 +76,9 @@ const (
 // Only CUDA has these.
 const (
 	CodeStubLibrary          = 34
+	CodeInvalidImage         = 200
+	CodeNoBinaryForChip      = 209
+	CodeInvalidSource        = 300
 	AttributeMostSharedBytes = 8
 )
 

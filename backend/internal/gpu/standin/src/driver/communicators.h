@@ -1,5 +1,8 @@
 // NCCL's communicators, and how they find each other.
 #pragma once
+#include <csignal>
+#include <cstdlib>
+
 #include "graphs.h"
 #include "memory.h"
 #include "nccl_types.h"
@@ -75,6 +78,7 @@ inline void join(ncclComm_t* handle, int size, const ncclUniqueId& id, int rank,
   Clique& clique = *found->second;
   require(rank >= 0 && rank < size && !clique.deviceOfRank.count(rank), ncclInvalidArgument, "the rank is impossible, or taken");
   require(clique.size == 0 || clique.size == size, ncclInvalidArgument, "the ranks disagree on their number");
+  if (state.card.takesSignals) std::signal(SIGSEGV, [](int) { std::abort(); });
   Handle own;
   add<Communicator>(&own).member = std::make_shared<Member>(Member{found->second, rank});
   *handle = reinterpret_cast<ncclComm_t>(own);

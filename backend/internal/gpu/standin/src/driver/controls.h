@@ -11,7 +11,7 @@ extern "C" {
 void standinAttach(const Chip* chip) { state.chip = chip; }
 
 void standinConfigure(int devices, int major, int minor, int driverVersion, std::int64_t memory, int initCode, bool wrongMatrixLayout,
-                      int ncclVersion, bool blockingInit, bool wary) {
+                      int ncclVersion, bool blockingInit, bool wary, bool takesSignals) {
   std::lock_guard lock(state.mutex);
   Card& card = state.card = {};
   if (devices) card.devices = std::max(devices, 0);
@@ -21,6 +21,7 @@ void standinConfigure(int devices, int major, int minor, int driverVersion, std:
   if (ncclVersion) card.ncclVersion = ncclVersion;
   if (memory) card.memory = memory;
   card.initCode = initCode, card.wrongMatrixLayout = wrongMatrixLayout, card.blockingInit = blockingInit, card.wary = wary;
+  card.takesSignals = takesSignals;
 }
 
 void standinFailNext(const char* symbol, int code) {

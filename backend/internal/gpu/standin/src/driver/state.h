@@ -50,7 +50,7 @@ struct Card {
   int devices = 1, major = 9, minor = IsCUDA ? 0 : 4, driverVersion = IsCUDA ? 12090 : 60342134;
   std::int64_t memory = 256 << 20;
   int initCode = 0, ncclVersion = 22703;
-  bool wrongMatrixLayout = false, blockingInit = false, wary = false;
+  bool wrongMatrixLayout = false, blockingInit = false, wary = false, takesSignals = false;
 };
 
 struct State {

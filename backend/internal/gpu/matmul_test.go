@@ -64,8 +64,11 @@ func TestAlignedFloatsAreReadInPlaceToTheSameBits(t *testing.T) {
 	eachVendor(t, func(t *testing.T, v vendor) {
 		const rows = 20
 		r := newProductRig(t, v)
-		for _, c := range []struct{ tokens, heads, cols int }{{1, 1, 4}, {3, 1, 100}, {19, 1, 580}, {1, 3, 64}, {18, 2, 516}} {
+		for _, c := range []struct{ tokens, heads, cols int }{{1, 1, 4}, {3, 1, 100}, {19, 1, 2052}, {1, 3, 64}, {18, 2, 516}} {
 			w, values := r.weight(c.heads*rows, c.cols, backend.LoadOptions{}), r.values(c.tokens*c.heads*c.cols)
+			if c.tokens > 1 { // which would give NaN if it were repeated as padding
+				values[len(values)-1] = float32(math.Inf(1))
+			}
 			product := func(offset int) (launches int, result []float32) {
 				x, dst := r.input(values, c.cols, offset), r.Alloc(c.tokens*c.heads, rows)
 				multiply := func() { r.MatMul(x, backend.Product{Dst: dst, Weight: w}) }

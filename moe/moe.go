@@ -11,6 +11,7 @@ import (
 	"fmt"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/op"
 	"github.com/eaglet/eaglet/internal/shape"
 )
 
@@ -78,20 +79,8 @@ func (m *Block) Release() { m.experts.Release() }
 // Forward adds the mixture's output for the rows of x to residual, which must not
 // overlap x. Faults surface at the backend's next Sync.
 func (m *Block) Forward(residual, x backend.Tensor) {
-	b, w := m.backend, m.weights
-	logits := b.Alloc(x.Rows, len(w.Experts))
-	choices := backend.Choices{Experts: b.Alloc(x.Rows, m.routing.Chosen), Weights: b.Alloc(x.Rows, m.routing.Chosen)}
-	defer b.Free(logits, choices.Experts, choices.Weights)
-	b.MatMul(x, backend.Product{Dst: logits, Weight: w.Router})
-	b.Route(choices, logits, w.Bias, m.routing)
-	b.MixExperts(residual, x, m.experts, choices)
-	if w.Shared.Gate == nil {
-		return
-	}
-	width, _ := w.Shared.Gate.Shape()
-	gate, up := b.Alloc(x.Rows, width), b.Alloc(x.Rows, width)
-	defer b.Free(gate, up)
-	b.MatMul(x, backend.Product{Dst: gate, Weight: w.Shared.Gate}, backend.Product{Dst: up, Weight: w.Shared.Up})
-	b.SwiGLU(gate, gate, up)
-	b.MatMul(gate, backend.Product{Dst: residual, Weight: w.Shared.Down, Accumulate: true})
+	w := m.weights
+	op.Run(m.backend, op.Mixture{
+		Dst: residual, X: x, Router: w.Router, Bias: w.Bias, Routing: m.routing, Experts: m.experts, Shared: w.Shared, Accumulate: true,
+	})
 }

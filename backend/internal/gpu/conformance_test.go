@@ -74,14 +74,19 @@ func TestPlantedFaultsAreCaught(t *testing.T) {
 			"Attend/NaN/MHA/bf16":    {File: "attend_tiled.cuh", Old: "hasNaN |= isNaN(sum);"},
 			"MatMul/activations":     {File: "arrange.cuh", Old: "largestBits + (1 << 21)", New: "largestBits"},
 			"Recur/tree/11 by 37":    {File: "delta_scan.cuh", Old: "if (token < 0) return;", New: "return;"},
-			"Route/ties/sigmoid":     {File: "route.cuh", Old: "j < i", New: "j > i"},
+			"Route/ties/sigmoid":     {File: "route.cuh", Old: "i < other", New: "i > other"},
 			"MatMul/extreme scales":  {File: "numbers.cuh", Old: "greater(code << 23, 1u << 22)", New: "code << 23"},
 			"MatMul/NaN/packed/fp8 ": {File: "decode.cuh", Old: "hasNaN ? BF16NaN", New: "false ? BF16NaN"},
 
 			"WindowAttend/GQA over 3/chunks/f32":  {File: "attend_plain.cuh", Old: "windowStart(a, t.seen)", New: "windowStart(a, t.seen - 1)"},
 			"WindowAttend/MHA over 1/chunks/bf16": {File: "attend_stage.cuh", Old: "position >= oldest && "},
 		}
-		var edits []standin.Edit
+		// The opening check compares this sum with the one in experts.cuh.
+		edits := []standin.Edit{{
+			File: "mix_items.cuh",
+			Old:  "int visit = token * a.routing.chosen; visit < (token + 1) * a.routing.chosen; visit++",
+			New:  "int visit = (token + 1) * a.routing.chosen - 1; visit >= token * a.routing.chosen; visit--",
+		}}
 		for _, edit := range faults {
 			edits = append(edits, edit)
 		}

@@ -18,6 +18,7 @@ type expertList struct {
 	ids []int
 	// sameInputs is set if every expert's gate and up want their input in one form.
 	sameInputs bool
+	counters   kernels.Ptr[kernels.MixCounters]
 	// checkedAt is the backend's count of releases when all the weights were last seen to be held.
 	checkedAt int
 }
@@ -30,7 +31,14 @@ type projection struct {
 	cols  int
 	steps int32 // the most
 	kinds []kernels.Kind
+	// uneven is set if they differ in the form of their inputs, or in their segments.
+	uneven bool
 }
+
+// first stands for all the matrices, unless they are uneven.
+func (p *projection) first() kernels.Matrix { return p.weights[0].matrix }
+
+func cutAlike(a, b kernels.Matrix) bool { return a.Form == b.Form && a.SegmentShift == b.SegmentShift }
 
 // NewExperts implements [backend.Backend].
 func (b *Backend) NewExperts(experts []backend.Expert) (backend.Experts, error) {
@@ -40,6 +48,11 @@ func (b *Backend) NewExperts(experts []backend.Expert) (backend.Experts, error) 
 		if err == nil {
 			err = list.upload(p)
 		}
+	}
+	if err == nil {
+		var counters uint64
+		counters, err = uploadTo(&list.resourceBase, []kernels.MixCounters{{}})
+		list.counters = kernels.Ptr[kernels.MixCounters](counters)
 	}
 	if err != nil {
 		list.Release()
@@ -80,6 +93,7 @@ func (p *projection) add(b *Backend, resource backend.Weight) error {
 	}
 	p.include(w.matrix)
 	p.weights, p.cols, p.steps = append(p.weights, w), w.cols, max(p.steps, w.matrix.Form.Steps)
+	p.uneven = p.uneven || !cutAlike(w.matrix, p.first())
 	if !slices.Contains(p.kinds, w.matrix.Kind) {
 		p.kinds = append(p.kinds, w.matrix.Kind)
 	}

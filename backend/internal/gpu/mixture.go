@@ -8,27 +8,28 @@ import (
 	"github.com/eaglet/eaglet/backend/internal/gpu/kernels"
 )
 
-// A mixture is one MixExperts. The host never learns the choices, so it launches for the most runs that they could make.
+// A mixture is one MixExperts by separate kernels. The host never learns the choices, so it launches for the most runs that they could make.
 type mixture struct {
-	*Backend
+	loans
 	list                  *expertList
 	assignments, runCount int
 	tiled                 bool
 	assignmentTable       kernels.Ptr[kernels.Assignment]
 	runs                  kernels.Ptr[kernels.Run]
-	borrowed              []span
 }
 
 // MixExperts implements [backend.Backend].
 func (b *Backend) MixExperts(dst, input backend.Tensor, resource backend.Experts, choices backend.Choices) {
 	d, x, list := b.view(dst), b.view(input), held[expertList](b, resource)
 	ids, weights := b.view(choices.Experts), b.view(choices.Weights)
-	fits := x.cols == list.gate.cols && d.cols == list.down.rows && d.rows == x.rows && ids.rows == x.rows && ids.sameShape(weights)
-	if !b.require(fits, "MixExperts: the shapes do not fit the experts") || !b.require(list.intact(b), "MixExperts: an expert's weight was released") || x.rows == 0 {
+	if !b.require(ids.rows == x.rows && ids.sameShape(weights), "MixExperts: the shapes of the choices do not fit") || !b.canMix(d, x, list) || x.rows == 0 {
 		return
 	}
-	m := &mixture{Backend: b, list: list, assignments: ids.rows * ids.cols}
-	defer func() { b.give(m.borrowed...) }()
+	if b.mixChosen(d, x, list, ids, weights) {
+		return
+	}
+	m := &mixture{loans: loans{Backend: b}, list: list, assignments: ids.rows * ids.cols}
+	defer m.repay()
 	grouping := m.plan(ids)
 	gate, down := m.product(&list.gate, 0), m.product(&list.down, 0)
 	var up kernels.Product
@@ -56,10 +57,32 @@ func (b *Backend) MixExperts(dst, input backend.Tensor, resource backend.Experts
 	})
 }
 
-func (m *mixture) keep(s span) uint64 {
-	m.borrowed = append(m.borrowed, s)
+// canMix records a fault unless the experts can take x to dst.
+func (b *Backend) canMix(dst, x view, list *expertList) bool {
+	return b.require(x.cols == list.gate.cols && dst.cols == list.down.rows && dst.rows == x.rows, "MixExperts: the shapes do not fit the experts") &&
+		b.require(list.intact(b), "MixExperts: an expert's weight was released")
+}
+
+// loans are the memory that one operation has borrowed.
+type loans struct {
+	*Backend
+	borrowed []span
+}
+
+func (l *loans) keep(s span) uint64 {
+	l.borrowed = append(l.borrowed, s)
 	return s.address
 }
+
+func (l *loans) floats(rows, cols int) view {
+	return denseView(l.keep(l.borrow(floatBytes*rows*cols)), rows, cols)
+}
+
+func (l *loans) inputs(rows int, steps int32) kernels.Ptr[uint32] {
+	return kernels.Ptr[uint32](l.keep(l.borrowInputs(rows, steps)))
+}
+
+func (l *loans) repay() { l.give(l.borrowed...) }
 
 // activeExperts bounds the experts that are present and chosen at all.
 func (m *mixture) activeExperts() int { return min(len(m.list.ids), m.assignments) }
@@ -85,10 +108,9 @@ func (m *mixture) plan(ids view) kernels.GroupArgs {
 // product borrows memory for a projection's outputs and, unless they are given, its inputs.
 func (m *mixture) product(p *projection, inputs kernels.Ptr[uint32]) kernels.Product {
 	if inputs == 0 { // each expert's begin a group
-		inputs = kernels.Ptr[uint32](m.keep(m.borrowInputs(m.assignments+m.activeExperts()*(m.width()-1), p.steps)))
+		inputs = m.inputs(m.assignments+m.activeExperts()*(m.width()-1), p.steps)
 	}
-	outputs := denseView(m.keep(m.borrow(floatBytes*m.assignments*p.rows)), m.assignments, p.rows)
-	return kernels.Product{Table: p.table, Inputs: inputs, InputSteps: p.steps, Dst: outputs.View}
+	return kernels.Product{Table: p.table, Inputs: inputs, InputSteps: p.steps, Dst: m.floats(m.assignments, p.rows).View}
 }
 
 func (m *mixture) arrangement(p kernels.Product, chosen int) kernels.Arrangement {

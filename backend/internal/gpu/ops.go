@@ -10,6 +10,7 @@ import (
 func (b *Backend) Ops() []op.Op {
 	return []op.Op{
 		op.Lookup{},
+		op.Mixture{},
 		op.Scale{},
 		op.SumNorm{},
 		op.WindowAttend{},
@@ -21,6 +22,8 @@ func (b *Backend) RunOp(o op.Op) {
 	switch o := o.(type) {
 	case op.Lookup:
 		b.lookup(o)
+	case op.Mixture:
+		b.runMixture(o)
 	case op.Scale:
 		b.scale(o)
 	case op.SumNorm:

@@ -18,20 +18,26 @@ func checkExpertCount(count int) error {
 	return nil
 }
 
+// routingOf records a fault unless the rule can choose among so many experts.
+func (b *Backend) routingOf(name string, r backend.Routing, bias backend.Weight, experts int) kernels.Routing {
+	biases := b.optionalVector(bias, experts)
+	if err := errors.Join(r.Check(experts), checkExpertCount(experts)); err != nil {
+		b.fail(fmt.Errorf("%s: %w", name, err))
+	}
+	return kernels.Routing{
+		Bias: biases, Experts: int32(experts), Chosen: int32(r.Chosen), Groups: int32(max(r.Groups, 1)), ChosenGroups: int32(r.ChosenGroups),
+		Softmax: kernels.FlagOf(r.Softmax), Normalize: kernels.FlagOf(r.Normalize), Scale: r.Scale,
+	}
+}
+
+// routingBytes is the shared memory that routing one token takes.
+func routingBytes(experts int) int { return kernels.RoutingWords * floatBytes * experts }
+
 // Route implements [backend.Backend].
 func (b *Backend) Route(dst backend.Choices, logits backend.Tensor, bias backend.Weight, routing backend.Routing) {
 	ids, weights, l := b.view(dst.Experts), b.view(dst.Weights), b.view(logits)
-	biases := b.optionalVector(bias, l.cols)
-	if err := errors.Join(routing.Check(l.cols), checkExpertCount(l.cols)); err != nil {
-		b.fail(fmt.Errorf("Route: %w", err))
+	args := kernels.RouteArgs{IDs: ids.View, Weights: weights.View, Logits: l.View, Routing: b.routingOf("Route", routing, bias, l.cols)}
+	if b.require(ids.rows == l.rows && ids.cols == routing.Chosen && weights.sameShape(ids), "Route: the shapes do not fit") {
+		launch(b, kernels.Route, shape{x: l.rows, threads: b.vendor.Lanes, shared: routingBytes(l.cols)}, args)
 	}
-	if !b.require(ids.rows == l.rows && ids.cols == routing.Chosen && weights.sameShape(ids), "Route: the shapes do not fit") {
-		return
-	}
-	s := shape{x: l.rows, threads: b.threadsFor(l.cols, kernels.MostThreads), shared: kernels.ReduceBytes + 3*floatBytes*l.cols}
-	launch(b, kernels.Route, s, kernels.RouteArgs{
-		IDs: ids.View, Weights: weights.View, Logits: l.View, Bias: biases,
-		Experts: int32(l.cols), Chosen: int32(routing.Chosen), Groups: int32(max(routing.Groups, 1)), ChosenGroups: int32(routing.ChosenGroups),
-		Softmax: kernels.FlagOf(routing.Softmax), Normalize: kernels.FlagOf(routing.Normalize), Scale: routing.Scale,
-	})
 }

@@ -29,6 +29,7 @@ func newSelfCheck(b *Backend) *selfCheck {
 func (b *Backend) checkKernels() error {
 	t := newSelfCheck(b)
 	t.checkProducts()
+	t.checkMixing()
 	for _, format := range []quant.Format{quant.F16, quant.BF16, quant.FP8} {
 		t.checkAttention(backend.CacheLayout{KeyDim: kernels.NarrowKeyDim, ValueDim: kernels.NarrowValueDim, Format: format}, 9)
 		t.checkAttention(backend.CacheLayout{KeyDim: kernels.WideKeyDim, ValueDim: kernels.WideValueDim, Latent: true, Format: format}, 4)

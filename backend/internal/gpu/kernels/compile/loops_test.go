@@ -94,7 +94,7 @@ func TestNVFP4LoopsAreShort(t *testing.T) {
 	text, err := exec.CommandContext(t.Context(), nvdisasm, "--print-code", cubin).Output()
 	require.NoError(t, err)
 
-	for _, kernel := range []kernels.Kernel{kernels.Streamed(kernels.NVFP4)} {
+	for _, kernel := range []kernels.Kernel{kernels.Streamed(kernels.NVFP4), kernels.Mix} {
 		name := kernels.All[kernel].Name()
 		loops := listingOf(string(text), name).innermostLoops(t, scaleMask)
 		require.NotEmpty(t, loops, name)

@@ -2,12 +2,13 @@
 #pragma once
 #include "numbers.cuh"
 
-// A bad id counts as 0, so that later kernels stay within their memory.
-DEVICE int expertOf(const GroupArgs& a, int assignment) {
-  const float* id = rowOf(a.ids, assignment / a.chosen) + assignment % a.chosen;
-  if (*id >= 0 && *id < a.experts && *id == int(*id) && (assignment % a.chosen == 0 || id[-1] < *id)) return int(*id);
-  *a.fault = 1;
-  return 0;
+// Returns one of a token's ids, or for a bad one sets the fault and returns -1. No two good ones are equal.
+DEVICE int checkedID(const float* ids, int choice, int experts, int* fault) {
+  const float id = ids[choice];
+  bool good = id >= 0 && id < experts && id == int(id);
+  _Pragma("unroll 4") for (int i = 0; i < choice; i++) good &= ids[i] < id;
+  if (!good) *fault = 1;
+  return good ? int(id) : -1;
 }
 
 // One block does it all. Shared memory has three words for each expert, and three more.
@@ -18,7 +19,8 @@ DEVICE void group(const GroupArgs& a) {
   EACH(i, 3 * a.experts + 3) counts[i] = 0;
   barrier();
   EACH(i, a.tokens * a.chosen) {
-    const int expert = expertOf(a, i), turn = addAtomically(counts + expert, 1);
+    // A bad id counts as 0, so that later kernels stay within their memory.
+    const int expert = greater(checkedID(rowOf(a.ids, i / a.chosen), i % a.chosen, a.experts, a.fault), 0), turn = addAtomically(counts + expert, 1);
     a.assignments[i] = {expert, turn, turn};
   }
   barrier();

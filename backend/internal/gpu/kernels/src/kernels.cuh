@@ -6,6 +6,7 @@
 #include "cache.cuh"
 #include "delta_scan.cuh"
 #include "experts.cuh"
+#include "mix.cuh"
 #include "multiply_plain.cuh"
 #include "multiply_streamed.cuh"
 #include "multiply_tiled.cuh"

@@ -47,13 +47,13 @@ struct FloatRow {
 DEVICE int ownToken(int tokens) { return groupOf(lane()) < tokens ? groupOf(lane()) : 0; }
 
 // A warp adds one segment of a row of tiles to sums, which must be 0 before. productRow and productCol place them.
-template <Kind K, class Row>
+template <Kind K, int MostSteps = 7, class Row>
 DEVICE void sumSegment(float (&sums)[4], const Matrix& m, int rowTile, int segment, Row row) {
   using T = Tile<K>;
   // NVIDIA's compiler has a warp wait for all the loads that a loop carries, so refilling a few steps at a time
   // would leave only those in flight. Instead a warp fetches all that its registers hold, while others multiply.
   constexpr int FetchedBytes = 98 * 4, StepBytes = sizeof(Codes<K>) + sizeof(typename Row::Fetched) + LaneRows * T::RecordBytes;
-  constexpr int Batch = FetchedBytes / StepBytes < 7 ? FetchedBytes / StepBytes : 7;
+  constexpr int Batch = FetchedBytes / StepBytes < MostSteps ? FetchedBytes / StepBytes : MostSteps;
   const int start = segmentStart(m, warpWide(segment)), end = segmentStart(m, warpWide(segment) + 1);
   // Pointers that move with the batch leave constant offsets to its loads. Records that steps may share cannot.
   constexpr bool OwnRecords = T::E2M1;

@@ -66,6 +66,7 @@ template <class T>
 DEVICE T* inGlobal(T* pointer) { return (T*)(__attribute__((address_space(1))) T*)u64(pointer); }
 
 DEVICE int warpWide(int value) { return __builtin_amdgcn_readfirstlane(value); }
+DEVICE int uniform(int value) { return warpWide(value); }
 
 DEVICE int opaque(int value) {
   value = warpWide(value);

@@ -109,6 +109,9 @@ DEVICE int opaque(int value) {
 
 // Returns a value that the whole warp shares, so that branches on it need no masks.
 DEVICE int warpWide(int value) { return value; }
+// It is warpWide, but may cost an exchange, so that what follows from the value takes none of the lanes' registers.
+// The whole warp must take part.
+DEVICE int uniform(int value) { return __shfl_sync(~0u, value, 0); }
 
 // Returns (word & mask) | bits, in one instruction even if both of those are constants.
 DEVICE u32 maskedOr(u32 word, u32 mask, u32 bits) {

@@ -116,6 +116,7 @@ template <class T>
 DEVICE T* inGlobal(T* pointer) { return pointer; }
 DEVICE int opaque(int value) { return value; }
 DEVICE int warpWide(int value) { return value; }
+DEVICE int uniform(int value) { return value; }
 DEVICE u32 maskedOr(u32 word, u32 mask, u32 bits) { return (word & mask) | bits; }
 DEVICE u32 bothHalves(u32 word, bool high) { return (high ? word >> 16 : word & 0xffff) * 0x10001; }
 

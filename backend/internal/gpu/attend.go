@@ -14,6 +14,8 @@ type attentionKernel struct {
 	kernel                     kernels.Kernel
 	queries, threads, shared   int
 	stagedCols, stagedValueCol int
+	// sharing is the blocks that a multiprocessor holds.
+	sharing int
 }
 
 // attentionKernelFor depends on the cache alone, as kernels differ in their last bits.
@@ -22,14 +24,14 @@ func (b *Backend) attentionKernelFor(c *cache) attentionKernel {
 	if lanes == 32 {
 		buffers = 2
 	}
-	a := attentionKernel{kernel: kernels.AttendNarrowF16, stagedCols: roundUp(c.KeyDim, kernels.StepCols) + chunkCols}
+	a := attentionKernel{kernel: kernels.AttendNarrowF16, sharing: 2, stagedCols: roundUp(c.KeyDim, kernels.StepCols) + chunkCols}
 	if !c.Latent {
 		a.stagedValueCol = a.stagedCols - chunkCols
 		a.stagedCols += roundUp(c.ValueDim, kernels.StepCols)
 	}
 	teams, teamWarps := kernels.NarrowTeams, kernels.NarrowTeamWarps
 	if c.KeyDim > kernels.NarrowKeyDim || c.ValueDim > kernels.NarrowValueDim {
-		a.kernel, teams, teamWarps = kernels.AttendWideF16, kernels.WideTeams, kernels.WideTeamWarps
+		a.kernel, a.sharing, teams, teamWarps = kernels.AttendWideF16, 1, kernels.WideTeams, kernels.WideTeamWarps
 		a.shared = teams * teamWarps * kernels.TileRows * kernels.TileKeys * floatBytes
 	}
 	if c.Format == quant.BF16 {
@@ -37,6 +39,8 @@ func (b *Backend) attentionKernelFor(c *cache) attentionKernel {
 	}
 	a.queries, a.threads = teams*kernels.TileRows, teams*teamWarps*lanes
 	a.shared += buffers * kernels.TileKeys * a.stagedCols * quant.F16.FloatBytes()
+	const softmaxBytes = 2 * floatBytes
+	a.shared += a.threads * kernels.TileRows / b.width() * softmaxBytes
 
 	fits := c.KeyDim <= kernels.WideKeyDim && c.ValueDim <= kernels.WideValueDim && a.shared <= kernels.SharedBytes(lanes) && c.Heads <= mostGridY
 	if !fits || c.Format == quant.F32 || b.plain[a.kernel] {
@@ -44,6 +48,27 @@ func (b *Backend) attentionKernelFor(c *cache) attentionKernel {
 		return attentionKernel{kernel: kernels.AttendPlain, threads: threads, shared: kernels.ReduceBytes + floatBytes*threads}
 	}
 	return a
+}
+
+// multiprocessors returns those of the chip's usual card. Only speed depends on it.
+func (b *Backend) multiprocessors() int {
+	switch b.Chip {
+	case "sm_80":
+		return 108
+	case "sm_86":
+		return 82
+	case "sm_89":
+		return 128
+	case "sm_100":
+		return 148
+	case "sm_120":
+		return 170
+	case "gfx942":
+		return 304
+	case "gfx950":
+		return 256
+	}
+	return 132
 }
 
 // noWindow is longer than any context.
@@ -56,36 +81,53 @@ func (b *Backend) Attend(at backend.CacheLayer, dst, queries backend.Tensor, sca
 
 func (b *Backend) attend(name string, o op.WindowAttend) {
 	s, d, q := b.cacheView(o.At), b.view(o.Dst), b.view(o.Queries)
-	if !b.valid(name, o, op.Sizes{Cache: s.CacheLayout, Tokens: s.plan.count()}) {
+	if b.valid(name, o, op.Sizes{Cache: s.CacheLayout, Tokens: s.plan.count()}) {
+		b.launchAttention(s, d, q, o.Scale, min(o.Window, noWindow))
+	}
+}
+
+// mostPartialBytes lets about 64 of Kimi's requests, each of 32 queries and 128K tokens, share out their contexts.
+const mostPartialBytes = 512 << 20
+
+func (b *Backend) launchAttention(s cacheView, dst, queries view, scale float32, window int) {
+	a, group, partialCols := b.attentionKernelFor(s.cache), queries.rows/s.heads(), roundUp(s.ValueDim, chunkCols)
+	request, partialBytes := planRequest{cache: s.cache}, s.Heads*(partialCols+kernels.PartialHeaderCols)*floatBytes
+	if a.kernel != kernels.AttendPlain {
+		request.blocking = blocking{group: group, most: a.queries, window: window, resident: b.multiprocessors() * a.sharing / s.Heads}
+		if !b.splitsInTurn {
+			request.mostPartials = mostPartialBytes / partialBytes
+		}
+	}
+	var partials span
+	use := b.usePlan(s.plan, request)
+	// With less memory, more contexts are left whole.
+	for use.partials > 0 {
+		var err error
+		if partials, err = b.pool.takeHigh(use.partials * partialBytes); err == nil {
+			defer b.give(partials)
+			break
+		}
+		request.mostPartials = use.partials / 4
+		use = b.usePlan(s.plan, request)
+	}
+	if !b.ok() {
 		return
 	}
-	a, group, window := b.attentionKernelFor(s.cache), q.rows/s.heads(), min(o.Window, noWindow)
-	work := s.plan.schedule(blocking{group, max(a.queries, 1), window})
-	layer, ok := b.sendCacheView(s, work.blocks.paddedSize()+work.splitEnds.paddedSize()+work.splitRanges.paddedSize())
-	if !ok {
-		return
-	}
+	layer := s.layer(use)
 	args := kernels.AttendArgs{
-		Cache: layer, Dst: d.View, Queries: q.View, Group: int32(group), Window: int32(window),
-		Exponent:   float32(float64(o.Scale) * float64(layer.KeyScale) * math.Log2E),
+		Cache: layer, Dst: dst.View, Queries: queries.View, Tasks: use.tasks, Foldings: use.foldings, Partials: kernels.Ptr[float32](partials.address),
+		Cuts: cuts, Group: int32(group), BlockQueries: int32(use.blockQueries), PartialCols: int32(partialCols), Window: int32(window),
+		Exponent:   float32(float64(scale) * float64(layer.KeyScale) * math.Log2E),
 		StagedCols: int32(a.stagedCols), StagedValueCol: int32(a.stagedValueCol),
 	}
 	if a.kernel == kernels.AttendPlain {
-		launch(b, a.kernel, shape{x: q.rows, threads: a.threads, shared: a.shared}, args)
+		launch(b, a.kernel, shape{x: queries.rows, threads: a.threads, shared: a.shared}, args)
 		return
 	}
-	args.Blocks, args.SplitEnds, args.SplitRanges = work.blocks.sent(b), work.splitEnds.sent(b), work.splitRanges.sent(b)
-	grid := shape{x: len(work.blocks.values), y: s.Heads, threads: a.threads, shared: a.shared}
-
-	// Few queries cannot fill the card, so their splits run side by side if there is memory. The bits are the same.
-	const enoughBlocks, mostQueries = 256, 4096
-	if splits := work.splits; splits > 1 && !b.splitsInTurn && grid.x*grid.y < enoughBlocks && q.rows <= mostQueries {
-		if partials, err := b.pool.takeHigh(q.rows * splits * (s.ValueDim + 2) * floatBytes); err == nil {
-			defer b.give(partials)
-			args.Partials, args.Splits, grid.z = kernels.Ptr[float32](partials.address), int32(splits), splits
-		}
-	}
-	if launch(b, a.kernel, grid, args); args.Partials != 0 {
-		launch(b, kernels.Fold, b.byColumn(d.rows, d.cols), args)
+	if launch(b, a.kernel, shape{x: use.blocks, y: s.Heads, threads: a.threads, shared: a.shared}, args); use.partials > 0 {
+		launch(b, kernels.Fold, shape{
+			x: use.queryBlocks * use.blockQueries, y: s.Heads, z: ceilDiv(s.ValueDim, kernels.FoldThreads),
+			threads: kernels.FoldThreads, shared: use.queryPartials * kernels.FoldBytes,
+		}, args)
 	}
 }

@@ -8,14 +8,14 @@ import (
 	"github.com/eaglet/eaglet/quant"
 )
 
-// chunkCols is the values in one load. Keys and values are padded to whole chunks.
-const chunkCols = 8
+// A chunk is one load, and has chunkCols 16-bit values. Keys and values are padded to whole chunks.
+const chunkBytes, chunkCols = 16, 8
 
 // A cache claims memory for a page, in all its layers, at first use.
 type cache struct {
 	resourceBase
 	backend.CacheLayout
-	pages             map[int]uint64
+	pages             pageAddresses
 	rowCols, valueCol int
 }
 
@@ -24,9 +24,10 @@ func (b *Backend) NewCache(layout backend.CacheLayout) (backend.Cache, error) {
 	if err := cmp.Or(b.failure, layout.Check()); err != nil {
 		return nil, b.named(err)
 	}
-	c := &cache{resourceBase: resourceBase{owner: b}, CacheLayout: layout, pages: make(map[int]uint64), rowCols: roundUp(layout.KeyDim, chunkCols)}
+	padded := func(cols int) int { return roundUp(cols, max(chunkCols, chunkBytes/layout.Format.FloatBytes())) }
+	c := &cache{resourceBase: resourceBase{owner: b}, CacheLayout: layout, rowCols: padded(layout.KeyDim)}
 	if !layout.Latent {
-		c.valueCol, c.rowCols = c.rowCols, c.rowCols+roundUp(layout.ValueDim, chunkCols)
+		c.valueCol, c.rowCols = c.rowCols, c.rowCols+padded(layout.ValueDim)
 	}
 	return c, nil
 }
@@ -35,13 +36,39 @@ func (c *cache) rowBytes() int { return c.rowCols * c.Format.FloatBytes() }
 
 func (c *cache) headBytes() int { return backend.PageSize * c.rowBytes() }
 
+// pageAddresses has 0 for a page without memory. Pages are numbered densely in practice, and a pass looks up thousands.
+type pageAddresses struct {
+	low  []uint64
+	high map[int]uint64
+}
+
+func (a *pageAddresses) of(page int) uint64 {
+	if uint(page) < uint(len(a.low)) {
+		return a.low[page]
+	}
+	return a.high[page]
+}
+
+func (a *pageAddresses) set(page int, address uint64) {
+	const lowPages = 1 << 22
+	if page < lowPages {
+		a.low = append(a.low, make([]uint64, max(page+1-len(a.low), 0))...)
+		a.low[page] = address
+		return
+	}
+	if a.high == nil {
+		a.high = make(map[int]uint64)
+	}
+	a.high[page] = address
+}
+
 // pageAddress records a fault if the page does not exist, or there is no room for it.
 func (b *Backend) pageAddress(c *cache, page int) uint64 {
-	address, claimed := c.pages[page]
-	if !claimed && b.require(page >= 0 && page < c.Pages, "a page is outside the cache") {
+	address := c.pages.of(page)
+	if address == 0 && b.require(page >= 0 && page < c.Pages, "a page is outside the cache") {
 		var err error
 		if address, err = c.take(c.Layers * c.Heads * c.headBytes()); b.fail(err) {
-			c.pages[page] = address
+			c.pages.set(page, address)
 		}
 	}
 	return address
@@ -63,22 +90,10 @@ func (b *Backend) cacheView(at backend.CacheLayer) cacheView {
 // heads counts those of all the plan's tokens.
 func (s cacheView) heads() int { return s.plan.count() * s.Heads }
 
-// sendCacheView claims the plan's pages and sends it, leaving so much more room in the parameter buffer, or records a fault.
-func (b *Backend) sendCacheView(s cacheView, room int) (layer kernels.CacheLayer, ok bool) {
-	p := s.plan
-	pages := p.addresses[s.cache]
-	if pages == nil {
-		pages = &sharedParam[uint64]{values: make([]uint64, len(p.pages))}
-		for i, page := range p.pages {
-			pages.values[i] = b.pageAddress(s.cache, page)
-		}
-	}
-	if !b.makeRoom(room + p.tokens.paddedSize() + p.branches.paddedSize() + pages.paddedSize()) {
-		return layer, false
-	}
-	p.addresses[s.cache] = pages
-	layer = kernels.CacheLayer{
-		Tokens: p.tokens.sent(b), Branches: p.branches.sent(b), Pages: pages.sent(b), Offset: int64(s.at.Layer * s.Heads * s.headBytes()),
+// layer takes the result of a request for this cache.
+func (s cacheView) layer(use planUse) kernels.CacheLayer {
+	layer := kernels.CacheLayer{
+		Tokens: use.tokens, Branches: use.branches, Pages: use.pages, Offset: int64(s.at.Layer * s.Heads * s.headBytes()),
 		Format: floatKinds[s.Format], Heads: int32(s.Heads), KeyDim: int32(s.KeyDim), ValueDim: int32(s.ValueDim),
 		RowCols: int32(s.rowCols), ValueCol: int32(s.valueCol), KeyScale: 1, ValueScale: 1,
 	}
@@ -87,7 +102,7 @@ func (b *Backend) sendCacheView(s cacheView, room int) (layer kernels.CacheLayer
 			layer.ValueScale = layer.KeyScale
 		}
 	}
-	return layer, true
+	return layer
 }
 
 // Store implements [backend.Backend].
@@ -100,8 +115,8 @@ func (b *Backend) Store(at backend.CacheLayer, keys, values backend.Tensor) {
 	if !b.require(k.rows == s.heads() && k.cols == s.KeyDim && v.rows == k.rows && v.cols == s.ValueDim, "Store: the shapes do not fit the cache or the plan") {
 		return
 	}
-	if layer, ok := b.sendCacheView(s, 0); ok {
-		launch(b, kernels.Store, shape{x: k.rows, threads: b.threadsFor(s.rowCols, kernels.MostThreads)}, kernels.StoreArgs{Cache: layer, Keys: k.View, Values: v.View})
+	if use := b.usePlan(s.plan, planRequest{cache: s.cache}); b.ok() {
+		launch(b, kernels.Store, shape{x: k.rows, threads: b.threadsFor(s.rowCols, kernels.MostThreads)}, kernels.StoreArgs{Cache: s.layer(use), Keys: k.View, Values: v.View})
 	}
 }
 
@@ -111,8 +126,8 @@ func (b *Backend) Recall(dst backend.Tensor, at backend.CacheLayer) {
 	if !b.require(s.Latent && d.rows == s.heads() && d.cols == s.KeyDim, "Recall: the cache is not latent, or the shape does not fit it or the plan") {
 		return
 	}
-	if layer, ok := b.sendCacheView(s, 0); ok {
-		launch(b, kernels.Recall, b.byRow(d.rows, d.cols), kernels.RecallArgs{Cache: layer, Dst: d.View})
+	if use := b.usePlan(s.plan, planRequest{cache: s.cache}); b.ok() {
+		launch(b, kernels.Recall, b.byRow(d.rows, d.cols), kernels.RecallArgs{Cache: s.layer(use), Dst: d.View})
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/eaglet/eaglet/backend/internal/positions"
 )
 
+// A plan reaches launches only through [Backend.usePlan].
 type plan struct {
 	resourceBase
 	tokens   sharedParam[kernels.Token]
@@ -18,21 +19,23 @@ type plan struct {
 	longest  int // the most that a token sees
 
 	// These are made at first use.
-	addresses map[*cache]*sharedParam[uint64] // of the pages
-	turns     map[*rotary]*sharedParam[positions.Turn]
-	schedules map[blocking]*schedule
+	addresses memo[*cache, pageTable]
+	turns     memo[*rotary, sharedParam[positions.Turn]]
+	schedules memo[blocking, schedule]
 }
 
 // Plan implements [backend.Backend].
 func (b *Backend) Plan(batch backend.Batch) backend.Plan {
-	p := &plan{
-		resourceBase: resourceBase{owner: b}, addresses: make(map[*cache]*sharedParam[uint64]),
-		turns: make(map[*rotary]*sharedParam[positions.Turn]), schedules: make(map[blocking]*schedule),
-	}
+	p := &plan{resourceBase: resourceBase{owner: b}}
 	if err := batch.Check(); err != nil {
 		b.fail(fmt.Errorf("Plan: %w", err))
 		return p
 	}
+	var tokens, pages int
+	for _, s := range batch {
+		tokens, pages = tokens+s.New, pages+min(s.New, 1)*len(s.Pages)
+	}
+	p.tokens.values, p.pages = make([]kernels.Token, 0, tokens), make([]int, 0, pages)
 	for _, s := range batch {
 		if s.New == 0 {
 			continue
@@ -48,6 +51,7 @@ func (b *Backend) Plan(batch backend.Batch) backend.Plan {
 	return p
 }
 
+// count is for checking shapes.
 func (p *plan) count() int { return len(p.tokens.values) }
 
 type rotary struct {
@@ -74,17 +78,12 @@ func (b *Backend) Rotate(heads backend.Tensor, table backend.Rotary, batch backe
 	if !b.require(x.cols == 2*pairs && p.count() > 0 && x.rows%p.count() == 0, "Rotate: the shape does not fit the table or the plan") || x.rows == 0 {
 		return
 	}
-	turns := p.turns[r]
-	if turns == nil {
-		turns = new(sharedParam[positions.Turn])
-		for _, t := range p.tokens.values {
-			turns.values = positions.AppendTurns(turns.values, r.RotaryTable, int(t.Seen)-1)
-		}
-		p.turns[r] = turns
+	if use := b.usePlan(p, planRequest{rotary: r}); b.ok() {
+		launch(b, kernels.Rotate, shape{x: use.count, threads: b.threadsFor(x.rows/use.count*pairs, kernels.MostThreads)}, r.args(x, use))
 	}
-	if perToken := x.rows / p.count(); b.makeRoom(turns.paddedSize()) {
-		launch(b, kernels.Rotate, shape{x: p.count(), threads: b.threadsFor(perToken*pairs, kernels.MostThreads)}, kernels.RotateArgs{
-			X: x.View, Turns: kernels.Ptr[float32](turns.sent(b)), Pairs: int32(pairs), Heads: int32(perToken), Adjacent: kernels.FlagOf(r.Adjacent),
-		})
-	}
+}
+
+// args takes the result of a request for this table.
+func (r *rotary) args(x view, use planUse) kernels.RotateArgs {
+	return kernels.RotateArgs{X: x.View, Turns: use.turns, Pairs: int32(len(r.Frequencies)), Heads: int32(x.rows / use.count), Adjacent: kernels.FlagOf(r.Adjacent)}
 }

@@ -85,7 +85,7 @@ func TestGraphsReplayAsWindowsSlide(t *testing.T) {
 		}
 		d := v.standIn(t)
 		b := v.openOn(t, d, backend.GPUOptions{})
-		// A pass of more than 4,096 queries takes its splits in turn, and a short one side by side.
+		// A long pass takes its splits in turn, and a short one side by side.
 		const longPass = 4100
 		want := slide(t, 0, longPass, longPass, layers(b, longPass)...)[:end*narrowDim]
 

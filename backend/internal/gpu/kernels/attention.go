@@ -8,10 +8,15 @@ const (
 
 	NarrowTeams, NarrowTeamWarps, NarrowKeyDim, NarrowValueDim = 4, 1, 192, 128
 	WideTeams, WideTeamWarps, WideKeyDim, WideValueDim         = 2, 4, 576, 512
+
+	CutCount, PartialHeaderCols = 5, 8
+	// A block of [Fold] has FoldThreads, and FoldBytes of shared memory for each partial result of a query.
+	FoldThreads, FoldBytes = 128, 48
 )
 
 var attentionConstants = map[string]int{
 	"PageSize": backend.PageSize, "TileKeys": TileKeys,
+	"CutCount": CutCount, "PartialHeaderCols": PartialHeaderCols, "FoldThreads": FoldThreads, "FoldBytes": FoldBytes,
 	"NarrowTeams": NarrowTeams, "NarrowTeamWarps": NarrowTeamWarps, "NarrowKeyDim": NarrowKeyDim, "NarrowValueDim": NarrowValueDim,
 	"WideTeams": WideTeams, "WideTeamWarps": WideTeamWarps, "WideKeyDim": WideKeyDim, "WideValueDim": WideValueDim,
 }
@@ -37,7 +42,7 @@ var attentionKernels = []Entry{
 	Store - firstAttention:            {"store", StoreArgs{}, most, "1"},
 	Recall - firstAttention:           {"recall", RecallArgs{}, most, "1"},
 	Move - firstAttention:             {"move", MoveArgs{}, most, "1"},
-	Fold - firstAttention:             {"fold", AttendArgs{}, most, "1"},
+	Fold - firstAttention:             {"fold", AttendArgs{}, "FoldThreads", "4"},
 	AttendPlain - firstAttention:      {"attendPlain", AttendArgs{}, most, "1"},
 	AttendNarrowF16 - firstAttention:  {"attendNarrow<F16>", AttendArgs{}, narrow, "2"},
 	AttendNarrowBF16 - firstAttention: {"attendNarrow<BF16>", AttendArgs{}, narrow, "2"},
@@ -93,19 +98,40 @@ type MoveArgs struct {
 // belong to several tokens, those form a chain, so the context of the last holds those of the others.
 type QueryBlock struct{ First, Count int32 }
 
-// A SplitRange is the splits that a token's window reaches into.
-type SplitRange struct{ First, Count int32 }
+// A Cut holds from a position on. There, a context is cut at each multiple of Split, and the splits at
+// each multiple of Piece. Both are powers of two.
+type Cut struct{ From, Piece, Split int32 }
 
-// AttendArgs cuts the context at SplitEnds, and has a range of those for each token.
-// With Partials, a QueryBlock reaches into at most so many Splits, and each has its own blocks.
+// A Task takes queries through the positions from Start, which begins a tile, up to End.
+type Task struct {
+	Queries    QueryBlock
+	Start, End int32
+	// Slot is where its partial results go, one for each query and then the next. It is -1 if the task has the whole context.
+	Slot int32
+	// Splits of up to Whole positions give one partial result, and longer ones give one for each piece.
+	Whole int32
+	// Next is the task that the same block does afterwards, or 0.
+	Next, _ int32
+}
+
+// A Folding finds Count partial results for each of its queries, from Slot on. With none, they are finished already.
+type Folding struct {
+	Queries     QueryBlock
+	Slot, Count int32
+}
+
+// AttendArgs has a task for each x of the grid to begin with, and for [Fold] a Folding for each QueryBlock.
 type AttendArgs struct {
-	Cache         CacheLayer
-	Dst, Queries  View
-	Blocks        Ptr[QueryBlock]
-	SplitEnds     Ptr[int32]
-	SplitRanges   Ptr[SplitRange]
-	Partials      Ptr[float32]
-	Group, Splits int32
+	Cache        CacheLayer
+	Dst, Queries View
+	Tasks        Ptr[Task]
+	Foldings     Ptr[Folding]
+	Partials     Ptr[float32]
+	Cuts         [CutCount]Cut
+	// A token has a Group of queries to each head of the cache, and no QueryBlock has more than BlockQueries.
+	Group, BlockQueries int32
+	// A partial result has PartialCols sums, and then a header of as many bytes as PartialHeaderCols more.
+	PartialCols int32
 	// Exponent turns a product with a stored key into a power of two.
 	Exponent float32
 	// In shared memory, a token's row has StagedCols, with the value from StagedValueCol on.

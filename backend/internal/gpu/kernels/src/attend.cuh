@@ -1,5 +1,5 @@
-// The softmax over a context, which is cut at fixed positions into splits. Each is computed
-// alone, and they are folded in order: by one block as it goes, or afterwards, to the same bits.
+// The softmax over a context, which is cut at fixed positions into splits, and those into pieces. Each piece is computed
+// alone. A split's pieces are joined in order, and then the splits: by one block as it goes, or afterwards, to the same bits.
 #pragma once
 #include "cache.cuh"
 
@@ -18,38 +18,43 @@ struct Softmax {
 
 DEVICE float weightOf(const AttendArgs& a, float score, float largest) { return roughExp2((score - largest) * a.exponent); }
 
-// A Folding joins a split's weighted sums to those before it.
-struct Folding {
+// A Joint adds the weighted sums of some positions to those of the positions before them.
+struct Joint {
   float keep, gain;
 
-  DEVICE Folding(const AttendArgs& a, Softmax& all, Softmax split) {
-    const float largest = greater(all.largest, split.largest);
-    keep = weightOf(a, all.largest, largest), gain = weightOf(a, split.largest, largest);
-    all = {largest, join(all.total, split.total)};
-  }
-  DEVICE float join(float before, float split) const { return fused(split, gain, before * keep); }
+  DEVICE float join(float before, float added) const { return fused(before, keep, added * gain); }
 };
 
-DEVICE float finalFactor(const AttendArgs& a, Softmax all) { return a.cache.valueScale / all.total; }
-// Adding 0 clears the sign of a zero, as folding an unseen split does.
+// Takes the largest score on each side.
+DEVICE Joint jointOf(const AttendArgs& a, float before, float added) {
+  const float largest = greater(before, added);
+  return {weightOf(a, before, largest), weightOf(a, added, largest)};
+}
+
+// Returns the joint for the sums that go with these.
+DEVICE Joint extend(const AttendArgs& a, Softmax& before, Softmax added) {
+  const Joint joint = jointOf(a, before.largest, added.largest);
+  before = {greater(before.largest, added.largest), joint.join(before.total, added.total)};
+  return joint;
+}
+
+DEVICE float finalFactor(const AttendArgs& a, float total) { return a.cache.valueScale / total; }
+// Adding 0 clears the sign of a zero, as joining an unseen piece does.
 DEVICE float finished(float sum, float factor) { return fused(sum, factor, 0); }
 
-// A partial result is valueDim sums, and then its Softmax. A row has a ring of them: a split's slot is its index modulo a.splits.
-DEVICE float* partialOf(const AttendArgs& a, i64 row, int slot) { return a.partials + (row * a.splits + slot) * (a.cache.valueDim + 2); }
-
-DEVICE int splitStart(const AttendArgs& a, int split) { return split == 0 ? 0 : a.splitEnds[split - 1]; }
-
-// The grid has a block for each row of queries and run of columns.
-DEVICE void fold(const AttendArgs& a) {
-  const int col = blockY() * threadCount() + threadIndex(), dim = a.cache.valueDim;
-  if (col >= dim) return;
-  const SplitRange own = a.splitRanges[blockX() / (a.cache.heads * a.group)];
-  const int firstSlot = u32(own.first) % a.splits;
-  Softmax all;
-  float sum = 0;
-  _Pragma("unroll 8") for (int slot = firstSlot; slot < firstSlot + own.count; slot++) {
-    const float* partial = partialOf(a, blockX(), slot < a.splits ? slot : slot - a.splits);
-    sum = Folding(a, all, {partial[dim], partial[dim + 1]}).join(sum, partial[col]);
-  }
-  rowOf(a.dst, blockX())[col] = finished(sum, finalFactor(a, all));
+// Cuts stop growing once the window is full.
+DEVICE Cut cutAt(const AttendArgs& a, int position) {
+  int index = 0;
+  UNROLL for (int i = 1; i < CutCount; i++) index += lesser(position, a.window - 1) >= a.cuts[i].from;
+  return a.cuts[opaque(index)];
 }
+
+// A partial result is that of a split or a piece. This follows its sums.
+struct alignas(16) PartialHeader {
+  Softmax softmax;
+  i64 splitStart; // which fills the chunk
+};
+
+// Returns the sums for the grid's head.
+DEVICE float* partialOf(const AttendArgs& a, int slot) { return a.partials + (i64(slot) * a.cache.heads + blockY()) * (a.partialCols + PartialHeaderCols); }
+DEVICE PartialHeader& headerOf(const AttendArgs& a, int slot) { return *(PartialHeader*)(partialOf(a, slot) + a.partialCols); }

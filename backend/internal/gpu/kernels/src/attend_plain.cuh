@@ -21,12 +21,12 @@ DEVICE void attendPlain(const AttendArgs& a) {
     }
     const float largest = acrossBlock(greater(all.largest, score), Greatest{});
     const float weight = weights[threadIndex()] = threadIndex() < count ? weightOf(a, score, largest) : 0;
-    const Folding folding(a, all, {largest, acrossBlock(weight, Add{})});
+    const Joint joint = extend(a, all, {largest, acrossBlock(weight, Add{})});
     EACH(col, c.valueDim) {
       float sum = 0;
       KEEP_ROLLED for (int i = 0; i < count; i++) sum = fused(weights[i], loadFloat(seenRow(c, t, head, first + i), c.valueCol + col, c.format), sum);
-      dst[col] = folding.join(first == start ? 0 : dst[col], sum);
+      dst[col] = joint.join(first == start ? 0 : dst[col], sum);
     }
   }
-  EACH(col, c.valueDim) dst[col] = finished(dst[col], finalFactor(a, all));
+  EACH(col, c.valueDim) dst[col] = finished(dst[col], finalFactor(a, all.total));
 }

@@ -14,45 +14,95 @@ DEVICE u32 pairFromE4M3(u32 word) {
 constexpr float E4M3Rescale = 256;
 
 DEVICE Chunk widened(Quad codes) {
-  const auto low = [](u32 word) { return pairFromE4M3((word << 8 & 0xff00) | (word << 16 & 0xff000000)); };
-  const auto high = [](u32 word) { return pairFromE4M3((word >> 8 & 0xff00) | (word & 0xff000000)); };
-  return {{low(codes.first), high(codes.first), low(codes.second), high(codes.second)}};
+  Chunk pairs;
+  UNROLL for (int i = 0; i < 4; i++) {
+    const u32 word = i < 2 ? codes.first : codes.second;
+    pairs.words[i] = sameHalves(pairFromE4M3(word << 8), pairFromE4M3(word), i % 2);
+  }
+  return pairs;
 }
 
-// Fills stagedCols from cols, or from none, and clears the rest.
-template <int RowThreads>
-DEVICE void stageColumns(Chunk* staged, int stagedCols, const u8* source, int cols, Kind format) {
-  const int first = threadIndex() % RowThreads;
-  if (format == FP8) {
-    _Pragma("unroll 3") for (int i = first; i < stagedCols / ChunkCols; i += RowThreads) {
-      staged[i] = widened(i * ChunkCols < cols ? Quad(((const Quad*)source)[i]) : Quad{});
+// A plain assignment would keep AMD's compiler from holding the chunk in registers.
+DEVICE Chunk copyOf(const Chunk& c) { return {{c.words[0], c.words[1], c.words[2], c.words[3]}}; }
+
+DEVICE int stagedChunks(const AttendArgs& a) { return u32(a.stagedCols) / ChunkCols; }
+DEVICE Chunk* keyBuffer(const AttendArgs& a, int buffer) { return (Chunk*)sharedMemory() + buffer * TileKeys * stagedChunks(a); }
+
+// A Stage fetches one tile while the one before is in use: into the other buffer or, on chips without one, into registers.
+// A row of up to MostCols ends in a chunk that only spreads the rows over the banks.
+//
+// FP8 codes are fetched as they are. A chunk of them lands in one of the two that it will fill, and the thread that
+// fetched it widens it there, which takes neither more memory nor a barrier.
+template <Kind Type, int Threads, int MostCols>
+struct Stage {
+  static constexpr int RowThreads = Threads / TileKeys;
+  static constexpr int Held = KeyBuffers > 1 ? 1 : (MostCols / ChunkCols + RowThreads - 1) / RowThreads;
+
+  const AttendArgs& a;
+  Chunk held[Held] = {};
+
+  DEVICE bool hasCodes() const { return Type == F16 && opaque(a.cache.format) == FP8; }
+  DEVICE int rowChunks() const { return u32(opaque(a.stagedCols) - ChunkCols) / ChunkCols >> hasCodes(); }
+  DEVICE Chunk* stagedRow(int firstPosition) const {
+    return keyBuffer(a, u32(firstPosition) / TileKeys % KeyBuffers) + u32(threadIndex()) / RowThreads * stagedChunks(a);
+  }
+  // Four threads use the first of their two chunks and the next four the second, which keeps them out of each other's banks.
+  static DEVICE int side() { return u32(threadIndex()) / 4 % 2; }
+
+  // Calls use(i, n) for chunk i of the row, which is this thread's chunk n.
+  template <class Use>
+  DEVICE void eachChunk(Use use) const {
+    const int first = u32(threadIndex()) % RowThreads, count = rowChunks();
+    if (KeyBuffers > 1) {
+      KEEP_ROLLED for (int i = first; i < count; i += RowThreads) use(i, 0);
+    } else {
+      UNROLL for (int n = 0; n < Held; n++) {
+        if (first < opaque(count - n * RowThreads)) use(first + n * RowThreads, n);
+      }
     }
-    return;
   }
-  KEEP_ROLLED for (int i = first; i < stagedCols / ChunkCols; i += RowThreads) {
-    const bool real = i * ChunkCols < cols;
-    startCopy(staged + i, (const Chunk*)source + (real ? i : 0), real);
-  }
-}
 
-DEVICE Chunk* keyBuffer(const AttendArgs& a, int buffer) { return (Chunk*)sharedMemory() + buffer * TileKeys * a.stagedCols / ChunkCols; }
-
-// The whole block stages the newest token's context from a position on. Rows after that token or before
-// oldest are zeros, and neither they nor their pages are read.
-// A row ends in a chunk that only spreads the rows over the banks.
-template <int Threads>
-DEVICE void startTile(const AttendArgs& a, const Token& newest, int oldest, int firstPosition) {
-  constexpr int RowThreads = Threads / TileKeys;
-  const CacheLayer& c = a.cache;
-  const int key = threadIndex() / RowThreads, position = firstPosition + key, cols = opaque(a.stagedCols) - ChunkCols;
-  const bool seen = position >= oldest && position < newest.seen;
-  const u8* row = seenRow(c, newest, blockY(), seen ? position : oldest);
-  Chunk* staged = keyBuffer(a, firstPosition / TileKeys % KeyBuffers) + key * a.stagedCols / ChunkCols;
-  const bool latent = opaque(c.valueCol) == 0;
-  const Kind format = Kind(opaque(c.format));
-  stageColumns<RowThreads>(staged, latent ? cols : a.stagedValueCol, row, seen ? c.keyDim : 0, format);
-  if (!latent) {
-    stageColumns<RowThreads>(staged + a.stagedValueCol / ChunkCols, cols - a.stagedValueCol, row + c.valueCol * bytesOf(format), seen ? c.valueDim : 0, format);
+  // The whole block fetches the newest token's context from a position on. Rows after that token or before
+  // oldest are zeros, and neither they nor their pages are read.
+  DEVICE void start(Token newest, int oldest, int firstPosition) {
+    const CacheLayer& c = a.cache;
+    const int position = firstPosition + u32(threadIndex()) / RowThreads, codes = hasCodes(), chunkCols = ChunkCols << codes;
+    const bool seen = position >= oldest && position < newest.seen;
+    const Chunk* row = (const Chunk*)seenRow(c, newest, blockY(), seen ? position : oldest);
+    Chunk* staged = stagedRow(firstPosition) + (codes & side());
+    // These count chunks. A latent row has no value of its own.
+    const auto chunks = [&](u32 cols) { return int((cols + chunkCols - 1) / ChunkCols >> codes); };
+    const int keyEnd = seen ? chunks(opaque(c.keyDim)) : 0, valueStart = chunks(opaque(a.stagedValueCol)), gap = valueStart - chunks(opaque(c.valueCol));
+    const u32 values = seen && valueStart > 0 ? chunks(opaque(c.valueDim)) : 0;
+    eachChunk([&](int i, int n) {
+      const bool inValue = u32(i - valueStart) < values, real = i < keyEnd || inValue;
+      const Chunk* source = row + u32(inValue ? i - gap : real ? i : 0);
+      if (KeyBuffers > 1) {
+        startCopy(staged + (i << codes), source, real);
+      } else {
+        held[n] = {};
+        if (real) held[n] = copyOf(*source);
+      }
+    });
+    commitCopies();
   }
-  commitCopies();
-}
+
+  // Returns the tile that was started last, once the whole block can read it and has done with the one before.
+  DEVICE const Chunk* finish(int firstPosition) {
+    awaitCopies<0>();
+    if (KeyBuffers == 1) barrier();
+    Chunk* staged = stagedRow(firstPosition);
+    if (hasCodes()) {
+      eachChunk([&](int i, int n) {
+        const Chunk codes = KeyBuffers > 1 ? loadShared(staged + 2 * i + side()) : held[n];
+        const Quad low = {codes.words[0], codes.words[1]}, high = {codes.words[2], codes.words[3]};
+        staged[2 * i + side()] = widened(side() ? high : low);
+        staged[2 * i + 1 - side()] = widened(side() ? low : high);
+      });
+    } else if (KeyBuffers == 1) {
+      eachChunk([&](int i, int n) { staged[i] = copyOf(held[n]); });
+    }
+    barrier();
+    return keyBuffer(a, u32(firstPosition) / TileKeys % KeyBuffers);
+  }
+};

@@ -24,7 +24,7 @@ type planUse struct {
 	// This is for a rotary table.
 	turns kernels.Ptr[float32]
 	// These are for a blocking.
-	tasks    kernels.Ptr[kernels.Task]
+	tasks    kernels.Ptr[kernels.AttendTask]
 	foldings kernels.Ptr[kernels.Folding]
 	attentionGrid
 }

@@ -72,17 +72,17 @@ type attentionGrid struct {
 // A schedule shares out a plan's attention among the blocks of a grid.
 type schedule struct {
 	attentionGrid
-	tasks    sharedParam[kernels.Task]
+	tasks    sharedParam[kernels.AttendTask]
 	foldings sharedParam[kernels.Folding]
 }
 
 func newSchedule(p *plan, by blocking) *schedule {
 	tokens := p.tokens.values
 	blocks := queryBlocks(tokens, by)
-	s, whole := new(schedule), make([]kernels.Task, len(blocks))
+	s, whole := new(schedule), make([]kernels.AttendTask, len(blocks))
 	for i, block := range blocks {
 		first, last := tokens[int(block.First)/by.group], tokens[int(block.First+block.Count-1)/by.group]
-		whole[i] = kernels.Task{Queries: block, Start: max(first.Seen-int32(by.window), 0) &^ (kernels.TileKeys - 1), End: last.Seen, Slot: -1}
+		whole[i] = kernels.AttendTask{Queries: block, Start: max(first.Seen-int32(by.window), 0) &^ (kernels.TileKeys - 1), End: last.Seen, Slot: -1}
 		s.blockQueries = max(s.blockQueries, int(block.Count))
 	}
 	s.blocks, s.queryBlocks, s.tasks.values = len(whole), len(whole), whole
@@ -99,7 +99,7 @@ func newSchedule(p *plan, by blocking) *schedule {
 	queries := len(tokens) * by.group
 	s.blocks, s.queryPartials = min(by.resident, len(whole)*pieces), min(pieces, splits+2*by.resident, mostFolded)
 	s.partials = min(queries*s.queryPartials, queries*splits+(mostPieces-1)*s.blocks*s.blockQueries, by.mostPartials)
-	s.tasks.values, s.foldings.values = make([]kernels.Task, s.blocks+len(whole)), make([]kernels.Folding, len(whole))
+	s.tasks.values, s.foldings.values = make([]kernels.AttendTask, s.blocks+len(whole)), make([]kernels.Folding, len(whole))
 
 	tiles := 0
 	for _, t := range whole {
@@ -114,7 +114,7 @@ func newSchedule(p *plan, by blocking) *schedule {
 	}
 }
 
-func tilesOf(t kernels.Task) int { return ceilDiv(int(t.End-t.Start), kernels.TileKeys) }
+func tilesOf(t kernels.AttendTask) int { return ceilDiv(int(t.End-t.Start), kernels.TileKeys) }
 
 // A dealer fills a schedule's blocks one after the other, each with a chain of up to so many tiles.
 type dealer struct {
@@ -128,7 +128,7 @@ type dealer struct {
 }
 
 // deal reports whether the blocks and the room for partial results were enough.
-func (d *dealer) deal(whole []kernels.Task) bool {
+func (d *dealer) deal(whole []kernels.AttendTask) bool {
 	clear(d.tasks.values)
 	slot := int32(0)
 	for i, all := range whole {
@@ -139,7 +139,7 @@ func (d *dealer) deal(whole []kernels.Task) bool {
 			}
 			continue
 		}
-		part := kernels.Task{Queries: all.Queries, End: all.Start, Whole: int32(d.chain * kernels.TileKeys)}
+		part := kernels.AttendTask{Queries: all.Queries, End: all.Start, Whole: int32(d.chain * kernels.TileKeys)}
 		for ; part.End < all.End; folding.Count, slot = folding.Count+1, slot+all.Queries.Count {
 			cut := cutAt(int(part.End), d.window)
 			length := cut.Split
@@ -159,7 +159,7 @@ func (d *dealer) deal(whole []kernels.Task) bool {
 }
 
 // add reports whether a block had room for the task. One that continues the block's last becomes part of it.
-func (d *dealer) add(t kernels.Task) bool {
+func (d *dealer) add(t kernels.AttendTask) bool {
 	tasks, tiles := d.tasks.values, tilesOf(t)
 	if more := d.tiles + tiles; more > d.chain {
 		d.nextChain = min(cmp.Or(d.nextChain, more), more)

@@ -31,7 +31,7 @@ func scheduleOf(by blocking, batch ...backend.Sequence) *schedule {
 }
 
 // walk calls visit with the tasks of each block in turn.
-func (s *schedule) walk(visit func(block int, t kernels.Task)) {
+func (s *schedule) walk(visit func(block int, t kernels.AttendTask)) {
 	for block, t := range s.tasks.values[:s.blocks] {
 		for ; t.Queries.Count > 0; t = s.tasks.values[t.Next] {
 			if visit(block, t); t.Next == 0 {
@@ -61,7 +61,7 @@ func TestLongestChainOfTiles(t *testing.T) {
 		s := scheduleOf(kimiBlocking(c.heads), slices.Repeat([]backend.Sequence{chainAt(c.context, 4)}, c.requests)...)
 		var got outcome
 		tiles := make([]int, s.blocks)
-		s.walk(func(block int, t kernels.Task) { tiles[block], got.busyBlocks = tiles[block]+tilesOf(t), block+1 })
+		s.walk(func(block int, t kernels.AttendTask) { tiles[block], got.busyBlocks = tiles[block]+tilesOf(t), block+1 })
 		if got.chain = slices.Max(tiles); s.partials > 0 {
 			got.partials = int(s.foldings.values[0].Count)
 		}
@@ -76,7 +76,7 @@ func TestTheCostOfAWindowDoesNotGrow(t *testing.T) {
 		near, far := scheduleOf(by, chainAt(16<<10, 4)), scheduleOf(by, chainAt(1<<20, 4))
 		require.Equal(t, near.attentionGrid, far.attentionGrid, window)
 		tiles := 0
-		far.walk(func(_ int, t kernels.Task) { tiles += tilesOf(t) })
+		far.walk(func(_ int, t kernels.AttendTask) { tiles += tilesOf(t) })
 		require.LessOrEqual(t, tiles, window/kernels.TileKeys+2, window)
 	}
 }
@@ -94,8 +94,8 @@ func TestTasksCoverEachContextOnceAndKeepToTheirRoom(t *testing.T) {
 			batch = append(batch, chainAt(random.IntN(1<<random.IntN(20)), 1+random.IntN(6)))
 		}
 		p := new(Backend).Plan(batch).(*plan)
-		s, tasks := newSchedule(p, by), map[kernels.QueryBlock][]kernels.Task{}
-		s.walk(func(_ int, t kernels.Task) { tasks[t.Queries] = append(tasks[t.Queries], t) })
+		s, tasks := newSchedule(p, by), map[kernels.QueryBlock][]kernels.AttendTask{}
+		s.walk(func(_ int, t kernels.AttendTask) { tasks[t.Queries] = append(tasks[t.Queries], t) })
 		slot := int32(0)
 		for i, block := range queryBlocks(p.tokens.values, by) {
 			position := max(p.tokens.values[int(block.First)/by.group].Seen-int32(by.window), 0) / kernels.TileKeys * kernels.TileKeys

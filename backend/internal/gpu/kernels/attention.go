@@ -102,8 +102,8 @@ type QueryBlock struct{ First, Count int32 }
 // each multiple of Piece. Both are powers of two.
 type Cut struct{ From, Piece, Split int32 }
 
-// A Task takes queries through the positions from Start, which begins a tile, up to End.
-type Task struct {
+// An AttendTask takes queries through the positions from Start, which begins a tile, up to End.
+type AttendTask struct {
 	Queries    QueryBlock
 	Start, End int32
 	// Slot is where its partial results go, one for each query and then the next. It is -1 if the task has the whole context.
@@ -124,7 +124,7 @@ type Folding struct {
 type AttendArgs struct {
 	Cache        CacheLayer
 	Dst, Queries View
-	Tasks        Ptr[Task]
+	Tasks        Ptr[AttendTask]
 	Foldings     Ptr[Folding]
 	Partials     Ptr[float32]
 	Cuts         [CutCount]Cut

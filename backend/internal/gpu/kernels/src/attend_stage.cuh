@@ -28,13 +28,13 @@ DEVICE Chunk copyOf(const Chunk& c) { return {{c.words[0], c.words[1], c.words[2
 DEVICE int stagedChunks(const AttendArgs& a) { return u32(a.stagedCols) / ChunkCols; }
 DEVICE Chunk* keyBuffer(const AttendArgs& a, int buffer) { return (Chunk*)sharedMemory() + buffer * TileKeys * stagedChunks(a); }
 
-// A Stage fetches one tile while the one before is in use: into the other buffer or, on chips without one, into registers.
+// A TileStage fetches one tile while the one before is in use: into the other buffer or, on chips without one, into registers.
 // A row of up to MostCols ends in a chunk that only spreads the rows over the banks.
 //
 // FP8 codes are fetched as they are. A chunk of them lands in one of the two that it will fill, and the thread that
 // fetched it widens it there, which takes neither more memory nor a barrier.
 template <Kind Type, int Threads, int MostCols>
-struct Stage {
+struct TileStage {
   static constexpr int RowThreads = Threads / TileKeys;
   static constexpr int Held = KeyBuffers > 1 ? 1 : (MostCols / ChunkCols + RowThreads - 1) / RowThreads;
 

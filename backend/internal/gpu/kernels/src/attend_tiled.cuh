@@ -27,7 +27,7 @@ struct Attention {
   DEVICE Attention(const AttendArgs& a, int taskIndex, QueryBlock block) : a(a), taskIndex(taskIndex), block(block) {}
 
   DEVICE Chunk* scoreRoom() const { return keyBuffer(a, KeyBuffers); }
-  DEVICE const Task& task() const { return a.tasks[opaque(taskIndex)]; }
+  DEVICE const AttendTask& task() const { return a.tasks[opaque(taskIndex)]; }
 
   static DEVICE u32 pair(float low, float high) { return Type == F16 ? pairF16(low, high) : pairBF16(low, high); }
   static DEVICE void multiply(float (&d)[4], const Quad (&rows)[LaneRows], Quad column) {
@@ -204,7 +204,7 @@ struct Attention {
   DEVICE bool run() {
     const int newest = tokenOf(a, block.first + block.count - 1);
     const int oldest = windowStart(a, a.cache.tokens[tokenOf(a, block.first)].seen), end = task().end;
-    Stage<Type, Threads, MostKeyDim + MostValueDim> stage{a};
+    TileStage<Type, Threads, MostKeyDim + MostValueDim> stage{a};
     stage.start(a.cache.tokens[newest], oldest, task().start);
     (u64(a.queries.values) / sizeof(float) | a.queries.stride | opaque(a.cache.keyDim)) % 4 == 0 ? loadQueries<true>() : loadQueries<false>();
     int partials = 0;
@@ -247,7 +247,7 @@ DEVICE void attendTiled(const AttendArgs& a) {
   KEEP_ROLLED while (block.count > 0) {
     const u32 hasNaN = Pass(a, index, block).run();
     barrier();
-    const Task task = a.tasks[opaque(index)];
+    const AttendTask task = a.tasks[opaque(index)];
     const int end = task.queries.first + task.queries.count;
     const auto tokenFrom = [&](int first) { return QueryBlock{first, lesser((tokenOf(a, first) + 1) * a.group, end) - first}; };
     const bool again = block.count == task.queries.count && tokenFrom(block.first).count < block.count && uniform(acrossBlock(hasNaN, Greatest{}));

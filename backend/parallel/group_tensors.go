@@ -126,6 +126,14 @@ func (g *group) reduce(b *buffer, normed backend.Tensor, scale int, epsilon floa
 	g.Free(r.partial)
 }
 
+// scatters reports whether a sum is so large that each rank should add up only some of its rows. That moves 2/ranks of
+// the bytes, but takes two exchanges instead of one, and they cannot be part of a graph.
+func (g *group) scatters(sum backend.Tensor) bool {
+	const leastBytes, leastWithGraphs = 256 << 10, 2 << 20
+	ranks, bytes := g.layout.Tensor, floatBytes*sum.Rows*sum.Cols
+	return ranks > 2 && sum.Rows >= ranks && (bytes >= leastWithGraphs || bytes >= leastBytes && !g.devices[0].Gathers)
+}
+
 // partial returns where the ranks of a stage put their terms of a sum that goes to dst, which
 // is valid. If it is not fresh, it already holds terms.
 func (g *group) partial(stage int, dst backend.Tensor, accumulate bool) (terms backend.Tensor, fresh bool) {
@@ -135,7 +143,7 @@ func (g *group) partial(stage int, dst backend.Tensor, accumulate bool) (terms b
 	}
 	g.bring(stage, dst, true)
 	terms = g.Alloc(dst.Rows, dst.Cols)
-	if !scatters(dst.Rows, dst.Cols, g.layout.Tensor) {
+	if !g.scatters(dst) {
 		terms.Buffer.(*buffer).terms = g.layout.Tensor
 	}
 	g.bring(stage, terms, true)

@@ -134,7 +134,7 @@ func (g *group) countAllGather(stage int, piece func(rank int) int) {
 func (g *group) countReduction(stage int, dst backend.Tensor) {
 	switch ranks := g.layout.Tensor; {
 	case dst.Rows == 0:
-	case scatters(dst.Rows, dst.Cols, ranks):
+	case g.scatters(dst):
 		own := func(rank int) int { return evenSpan(dst.Rows, rank, ranks).length() * dst.Cols }
 		g.countExchange(stage, func(rank int) int { return dst.Rows*dst.Cols - own(rank) })
 		g.countAllGather(stage, own)

@@ -7,13 +7,6 @@ import (
 	"github.com/eaglet/eaglet/backend/op"
 )
 
-// scatters reports whether a sum is so large that each rank should add up only some of its
-// rows. That takes two exchanges instead of one, but moves 2/ranks of the bytes.
-func scatters(rows, cols, ranks int) bool {
-	const leastBytes = 256 << 10
-	return ranks > 2 && rows >= ranks && floatBytes*rows*cols >= leastBytes
-}
-
 // reduce runs a sum whose parts are the ranks' partial results, in rank order. It leaves out the norm if that has no destination.
 func (w *worker) reduce(ctx context.Context, partial *localBuffer, sum op.SumNorm) (err error) {
 	b, norms := w.backend, sum.Normed.Buffer != nil

@@ -23,10 +23,11 @@ type Backend struct {
 	vendor  *Vendor
 	logger  *slog.Logger
 	device
-	pool    pool
-	queue   queue
-	params  paramBuffer
-	staging staging
+	pool     pool
+	queue    queue
+	params   paramBuffer
+	staging  staging
+	routines routines
 
 	// plain marks the kernels whose plain fallbacks run instead.
 	plain map[kernels.Kernel]bool
@@ -34,7 +35,7 @@ type Backend struct {
 	replaced []string
 	// splitsInTurn makes a short pass attend as a long one does, for the check at opening.
 	splitsInTurn bool
-	// releases counts released weights, so that lists of experts need checking only after one.
+	// releases counts released resources, plans aside, so that routines and lists of experts need checking only after one.
 	releases int
 	// unconfirmed is the link of the transfers since the last wait, if there were any.
 	unconfirmed Link
@@ -131,7 +132,7 @@ func (b *Backend) Close() error {
 		return nil
 	}
 	b.created = append(b.created, b.queue.graphs.evict(0)...)
-	b.queue, b.params, b.staging = queue{}, paramBuffer{}, staging{}
+	b.queue, b.params, b.staging, b.routines = queue{}, paramBuffer{}, staging{}, routines{}
 	return b.named(b.close())
 }
 
@@ -173,6 +174,7 @@ type resourceBase struct {
 // Release implements [backend.Resource]. The stream's order keeps later users of the memory behind queued work.
 func (h *resourceBase) Release() {
 	if h.owner != nil {
+		h.owner.releases++
 		h.owner.give(h.memory...)
 		*h = resourceBase{}
 	}
@@ -188,6 +190,14 @@ func (h *resourceBase) take(size int) (address uint64, err error) {
 }
 
 func (h *resourceBase) heldBy(b *Backend) bool { return h.owner == b }
+
+// A planBase is the resourceBase of a plan, which has no memory and lasts for one pass.
+type planBase struct{ owner *Backend }
+
+// Release implements [backend.Resource].
+func (p *planBase) Release() { p.owner = nil }
+
+func (p *planBase) heldBy(b *Backend) bool { return p.owner == b }
 
 // held returns the backend's own form of a resource, or records a fault and returns an empty one.
 func held[T any, P interface {

@@ -15,7 +15,7 @@ type paramBuffer struct {
 	outgoing       pinned
 	incoming       span // its copy on the card
 	used, uploaded int
-	// round counts the times that it was reset, from 1.
+	// round counts, from 1, the times that what had been sent was given up.
 	round        int
 	reply, fault pinned
 }
@@ -78,7 +78,9 @@ func sendAlone[T any](b *Backend, values []T) (address kernels.Ptr[T], ok bool) 
 	if !b.makeRoom(paddedSize(len(bytesOf(values...)))) {
 		return 0, false
 	}
-	return send(b, values), true
+	address = send(b, values)
+	b.noteSend(bytesOf(values...), uint64(address))
+	return address, true
 }
 
 func (b *Backend) uploadParams() {
@@ -86,6 +88,13 @@ func (b *Backend) uploadParams() {
 		b.call(driver.Upload, uintptr(m.incoming.address)+uintptr(m.uploaded), m.outgoing.address+uintptr(m.uploaded), uintptr(m.used-m.uploaded), b.stream)
 		m.uploaded = m.used
 	}
+}
+
+// skipToBoundary must follow an upload. It gives what is sent next an address that depends little on what was.
+func (m *paramBuffer) skipToBoundary() {
+	const boundaries = 16
+	m.used = roundUp(m.used, m.incoming.size/boundaries)
+	m.uploaded = m.used
 }
 
 // resetParams needs the card to be idle.

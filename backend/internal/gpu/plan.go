@@ -12,7 +12,7 @@ import (
 
 // A plan reaches launches only through [Backend.usePlan].
 type plan struct {
-	resourceBase
+	planBase
 	tokens   sharedParam[kernels.Token]
 	branches sharedParam[int32]
 	pages    []int
@@ -26,7 +26,7 @@ type plan struct {
 
 // Plan implements [backend.Backend].
 func (b *Backend) Plan(batch backend.Batch) backend.Plan {
-	p := &plan{resourceBase: resourceBase{owner: b}}
+	p := &plan{planBase: planBase{b}}
 	if err := batch.Check(); err != nil {
 		b.fail(fmt.Errorf("Plan: %w", err))
 		return p

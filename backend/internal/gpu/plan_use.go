@@ -32,6 +32,10 @@ type planUse struct {
 // usePlan claims the plan's pages, and sends those of its tables that have not gone since the last wait. It may have to
 // wait for room, so it must be the last send before the launches. After a fault, it returns the zero value.
 func (b *Backend) usePlan(p *plan, r planRequest) planUse {
+	return throughPlan(b, p, r, (*Backend).sendPlan)
+}
+
+func (b *Backend) sendPlan(p *plan, r planRequest) planUse {
 	var (
 		pages *pageTable
 		turns *sharedParam[positions.Turn]

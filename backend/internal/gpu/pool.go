@@ -22,9 +22,11 @@ func (s span) end() uint64 { return s.address + uint64(s.size) }
 type pool struct {
 	size int
 	free []span // ascending, and never touching
+	// taken, if set, collects the distinct spans that come from the high end.
+	taken *[]span
 }
 
-func newPool(whole span) pool { return pool{whole.size, []span{whole}} }
+func newPool(whole span) pool { return pool{size: whole.size, free: []span{whole}} }
 
 func (p *pool) takeLow(size int) (span, error) {
 	size = roundUp(size, alignment)
@@ -42,7 +44,11 @@ func (p *pool) takeHigh(size int) (span, error) {
 	for i, gap := range slices.Backward(p.free) {
 		if gap.size >= size {
 			p.shrink(i, span{gap.address, gap.size - size})
-			return span{gap.end() - uint64(size), size}, nil
+			s := span{gap.end() - uint64(size), size}
+			if p.taken != nil && !slices.Contains(*p.taken, s) {
+				*p.taken = append(*p.taken, s)
+			}
+			return s, nil
 		}
 	}
 	return span{}, p.shortOf(size)
@@ -63,6 +69,10 @@ func (p *pool) freeBytes() (total int64) {
 		total += int64(gap.size)
 	}
 	return total
+}
+
+func (p *pool) isFree(s span) bool {
+	return s.size == 0 || slices.ContainsFunc(p.free, func(gap span) bool { return gap.address <= s.address && s.end() <= gap.end() })
 }
 
 func (p *pool) give(s span) {

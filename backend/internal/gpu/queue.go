@@ -17,15 +17,27 @@ const batchLaunches, batchGathers = 128, 16
 // A queue holds the entries that the driver has not been given yet, each a launchHeader and its arguments.
 type queue struct {
 	batch []byte
-	// launches counts the entries, of which so many are all-gathers.
-	launches, gathers int
-	graphs            graphs
+	counts
+	// inRoutines do not count towards the batch's end, so that a routine and what follows it make one graph.
+	inRoutines counts
+	graphs     graphs
 	// stage is nil until the backend has joined one.
 	stage     *Stage
 	lastRows  fusible
 	stopwatch stopwatch
 	// argument is where the driver finds a launch's one argument. On a stack, it could move.
 	argument uintptr
+}
+
+// counts are so many entries, of which so many are all-gathers.
+type counts struct{ launches, gathers int }
+
+func (c counts) plus(other counts) counts {
+	return counts{c.launches + other.launches, c.gathers + other.gathers}
+}
+
+func (c counts) fillBatch() bool {
+	return c.gathers >= batchGathers || c.gathers == 0 && c.launches >= batchLaunches
 }
 
 // A shape is a grid of blocks, with their threads and bytes of shared memory. A y or z of 0 means 1.
@@ -49,7 +61,7 @@ func launch[A any](b *Backend, kernel kernels.Kernel, s shape, args A) {
 	if q.lastRows = (fusible{}); s.x == 0 {
 		return
 	}
-	if q.gathers == 0 && q.launches >= batchLaunches {
+	if q.gathers == 0 && q.launches-q.inRoutines.launches >= batchLaunches && !b.routines.recording.holdsBatch() {
 		b.flush()
 	}
 	header := launchHeader{int32(kernel), int32(s.x), int32(max(s.y, 1)), int32(max(s.z, 1)), int32(s.threads), int32(s.shared), int32(unsafe.Sizeof(args)), 0}
@@ -59,7 +71,7 @@ func launch[A any](b *Backend, kernel kernels.Kernel, s shape, args A) {
 // launchGather records an all-gather of the stage.
 func (b *Backend) launchGather(args gatherArgs) {
 	q := &b.queue
-	if q.lastRows = (fusible{}); q.gathers >= batchGathers {
+	if q.lastRows = (fusible{}); q.gathers-q.inRoutines.gathers >= batchGathers && !b.routines.recording.holdsBatch() {
 		b.flush()
 	}
 	q.add(launchHeader{kernel: gatherEntry, size: int32(unsafe.Sizeof(args))}, bytesOf(args))
@@ -86,7 +98,10 @@ func (b *Backend) flush() {
 			b.startBatch()
 		}
 	})
-	q.batch, q.launches, q.gathers, q.lastRows = q.batch[:0], 0, 0, fusible{}
+	q.batch, q.counts, q.inRoutines, q.lastRows = q.batch[:0], counts{}, counts{}, fusible{}
+	if r := b.routines.recording; r != nil {
+		r.flushed = true
+	}
 }
 
 // launchEach gives the driver entries one by one.

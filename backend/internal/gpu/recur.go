@@ -17,29 +17,29 @@ func (b *Backend) Recur(plan backend.Plan, layer int, dst backend.Tensor, in bac
 	if !b.require(layer >= 0 && layer < s.Layers, "a layer is outside the states") {
 		return
 	}
-	keys, values := s.Heads*s.KeyDim, s.Heads*s.ValueDim
+	use, keys, values := throughPlan(b, p, s, (*Backend).sendScripts), s.Heads*s.KeyDim, s.Heads*s.ValueDim
 	rowsOf := func(t backend.Tensor, cols int) kernels.View {
 		v := b.view(t)
-		b.require(v.rows == p.tokens && v.cols == cols, "Recur: the shapes do not fit the states or the plan")
+		b.require(v.rows == use.tokens && v.cols == cols, "Recur: the shapes do not fit the states or the plan")
 		return v.View
 	}
 	args := kernels.DeltaArgs{
-		Shape: s.inLayer(layer), Dst: rowsOf(dst, values), Tokens: int32(p.tokens), Epsilon: weights.Epsilon,
+		Shape: s.inLayer(layer), Dst: rowsOf(dst, values), Tokens: int32(use.tokens), Epsilon: weights.Epsilon,
 		Query: rowsOf(in.Query, keys), Key: rowsOf(in.Key, keys), Value: rowsOf(in.Value, values),
 		Decay: rowsOf(in.Decay, keys), Strength: rowsOf(in.Strength, s.Heads), Gate: rowsOf(in.Gate, values),
 		QueryTaps: b.vector(weights.QueryTaps, keys*s.Taps), KeyTaps: b.vector(weights.KeyTaps, keys*s.Taps), ValueTaps: b.vector(weights.ValueTaps, values*s.Taps),
 		Rate: b.vector(weights.Rate, s.Heads), Bias: b.vector(weights.Bias, keys), Norm: b.vector(weights.Norm, s.ValueDim),
 	}
-	scratch, staged := b.borrow(floatBytes*p.tokens*s.Heads*int(s.shape.ScratchValues)), b.borrow(floatBytes*p.savedRows*s.Heads*s.Channels())
+	scratch, staged := b.borrow(floatBytes*use.tokens*s.Heads*int(s.shape.ScratchValues)), b.borrow(floatBytes*use.savedRows*s.Heads*s.Channels())
 	defer b.give(scratch, staged)
-	if !b.makeRoom(p.sources.paddedSize() + p.targets.paddedSize() + p.starts.paddedSize() + p.moves.paddedSize()) {
+	if !b.ok() {
 		return
 	}
 	args.Scratch, args.Staged = kernels.Ptr[float32](scratch.address), kernels.Ptr[float32](staged.address)
-	args.Sources, args.Targets, args.Starts, args.Moves = p.sources.sent(b), p.targets.sent(b), p.starts.sent(b), p.moves.sent(b)
+	args.Sources, args.Targets, args.Starts, args.Moves = use.sources, use.targets, use.starts, use.moves
 
-	byRow := shape{x: p.tokens + p.savedRows, y: s.Heads, threads: b.threadsFor(max(s.KeyDim, s.ValueDim), kernels.MostStateDim), shared: kernels.ReduceBytes}
-	byStrip := shape{x: p.scripts, y: s.Heads, z: ceilDiv(s.ValueDim, kernels.StripCols), threads: kernels.ScanThreads, shared: kernels.ScanBytes}
+	byRow := shape{x: use.tokens + use.savedRows, y: s.Heads, threads: b.threadsFor(max(s.KeyDim, s.ValueDim), kernels.MostStateDim), shared: kernels.ReduceBytes}
+	byStrip := shape{x: use.scripts, y: s.Heads, z: ceilDiv(s.ValueDim, kernels.StripCols), threads: kernels.ScanThreads, shared: kernels.ScanBytes}
 	launch(b, kernels.PrepareDelta, byRow, args)
 	launch(b, kernels.ScanDelta, byStrip, args)
 	launch(b, kernels.FinishDelta, byRow, args)

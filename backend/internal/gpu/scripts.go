@@ -13,7 +13,7 @@ const noToken = -1
 
 // A statePlan has the tables of a [kernels.DeltaArgs].
 type statePlan struct {
-	resourceBase
+	planBase
 	states                     *states
 	scripts, tokens, savedRows int
 	sources, targets           sharedParam[kernels.StateRow]
@@ -39,7 +39,7 @@ func (b *Backend) PlanStates(resource backend.States, scripts []backend.Script) 
 	if !b.ok() {
 		return new(statePlan)
 	}
-	t := tracer{&statePlan{resourceBase: resourceBase{owner: b}, states: s, scripts: len(scripts)}, make(map[int][]kernels.StateRow), make(map[int]int32)}
+	t := tracer{&statePlan{planBase: planBase{b}, states: s, scripts: len(scripts)}, make(map[int][]kernels.StateRow), make(map[int]int32)}
 	t.starts.values = []int32{0}
 	for _, script := range scripts {
 		t.follow(script)
@@ -96,4 +96,20 @@ func (t tracer) finish() {
 	t.sources.pad(t.tokens*s.Taps + t.savedRows)
 	t.targets.pad(t.tokens + t.savedRows)
 	t.moves.pad(2*t.tokens + usualMoves*t.scripts)
+}
+
+// A scriptsUse is all that launches know of a statePlan.
+type scriptsUse struct {
+	scripts, tokens, savedRows int
+	sources, targets           kernels.Ptr[kernels.StateRow]
+	starts                     kernels.Ptr[int32]
+	moves                      kernels.Ptr[kernels.ScriptMove]
+}
+
+// sendScripts returns the zero value after a fault, or if the plan is for other states.
+func (b *Backend) sendScripts(p *statePlan, s *states) scriptsUse {
+	if p.states != s || !b.makeRoom(p.sources.paddedSize()+p.targets.paddedSize()+p.starts.paddedSize()+p.moves.paddedSize()) {
+		return scriptsUse{}
+	}
+	return scriptsUse{p.scripts, p.tokens, p.savedRows, p.sources.sent(b), p.targets.sent(b), p.starts.sent(b), p.moves.sent(b)}
 }

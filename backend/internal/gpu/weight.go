@@ -25,13 +25,6 @@ type weight struct {
 
 func (w *weight) Shape() (rows, cols int) { return w.rows, w.cols }
 
-func (w *weight) Release() {
-	if w.owner != nil {
-		w.owner.releases++
-		w.resourceBase.Release()
-	}
-}
-
 // expandable records a fault unless the weight's rows can be had as floats.
 func (b *Backend) expandable(resource backend.Weight) *weight {
 	w := held[weight](b, resource)

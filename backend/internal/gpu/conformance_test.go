@@ -54,17 +54,18 @@ func TestWrongMatrixLayoutFallsBackAndSaysSo(t *testing.T) {
 	})
 }
 
-// The first two faults are in kernels that are checked at opening, which must replace just those.
+// The first faults are in kernels that are checked at opening, which must replace just those.
 func TestPlantedFaultsAreCaught(t *testing.T) {
 	t.Parallel()
 	v := vendors[0]
 	t.Run("at opening", func(t *testing.T) {
 		b := v.openFaulty(t, v.standIn(t,
+			standin.Edit{File: "multiply_streamed.cuh", Old: "pairBF16(asFloat(pair[0]), asFloat(pair[1]))", New: "sameHalves(pair[0], pair[1], true)"},
 			standin.Edit{File: "multiply_tiled.cuh", Old: "awaitCopies<Plan::Stages - 2>();", New: "if (K != MXFP4) awaitCopies<Plan::Stages - 2>();"},
 			standin.Edit{File: "attend_tiled.cuh", Old: "    barrier();\n    UNROLL for (int i = 0; i < TeamWarps", New: "    UNROLL for (int i = 0; i < TeamWarps"},
 		), backend.GPUOptions{})
-		require.Contains(t, b.Name(), "replace eaglet_multiplyTiled_MXFP4, eaglet_attendWide_F16, eaglet_attendWide_BF16)")
-		require.NoError(t, check(t, b, `^MatMul/packed/mxfp4`))
+		require.Contains(t, b.Name(), "replace eaglet_multiplyFloats, eaglet_multiplyTiled_MXFP4, eaglet_attendWide_F16, eaglet_attendWide_BF16)")
+		require.NoError(t, check(t, b, `^MatMul/(packed/mxfp4|NaN/bf16)`))
 	})
 	t.Run("by the conformance check", func(t *testing.T) {
 		faults := map[string]standin.Edit{

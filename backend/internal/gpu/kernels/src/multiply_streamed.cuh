@@ -47,6 +47,7 @@ struct FloatRow {
 DEVICE int ownToken(int tokens) { return groupOf(lane()) < tokens ? groupOf(lane()) : 0; }
 
 // A warp adds one segment of a row of tiles to sums, which must be 0 before. productRow and productCol place them.
+// A kernel that is short of registers may lower MostSteps, which changes no bit.
 template <Kind K, int MostSteps = 7, class Row>
 DEVICE void sumSegment(float (&sums)[4], const Matrix& m, int rowTile, int segment, Row row) {
   using T = Tile<K>;

@@ -1,10 +1,13 @@
 package mla
 
-import "github.com/eaglet/eaglet/backend"
+import (
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/op"
+)
 
-// attendInParts gives each of the expansion's parts its rows of values and queries, in its own form.
-func (a *Attention) attendInParts(values, queries backend.Tensor, at backend.CacheLayer, e *Expansion) {
-	from := 0
+// attendInParts gives each of the expansion's parts its rows of the step's values and queries, in its own form.
+func (a *Attention) attendInParts(step op.LatentAttend, e *Expansion) {
+	values, queries, at, from := step.Dst, step.Queries, step.At, 0
 	for i, p := range e.parts {
 		to := from + p.rows*a.config.Heads
 		if i == len(e.parts)-1 { // so that the backend refuses an expansion of another batch
@@ -12,7 +15,8 @@ func (a *Attention) attendInParts(values, queries backend.Tensor, at backend.Cac
 		}
 		dst, src := values.Slice(from, to), queries.Slice(from, to)
 		if from, at.Plan = to, p.plan; p.pieces == nil {
-			a.attendAbsorbed(dst, src, at)
+			step.At, step.Dst, step.Queries = at, dst, src
+			step.AttendAbsorbed(a.backend)
 			continue
 		}
 		for _, piece := range p.pieces {

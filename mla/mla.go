@@ -92,6 +92,9 @@ func New(b backend.Backend, c Config, w Weights, rotary backend.Rotary) (*Attent
 			return nil, fmt.Errorf("mla: %w", err)
 		}
 	}
+	if c.Unrotated {
+		rotary = nil
+	}
 	c.Epsilon = cmp.Or(c.Epsilon, 1e-6)
 	a := &Attention{backend: b, config: c, weights: w, rotary: rotary}
 	a.scale = float32(c.Rope.SoftmaxFactor() / math.Sqrt(float64(c.PlainDim+c.RotaryDim)))
@@ -137,35 +140,17 @@ func (a *Attention) ForwardExpanded(residual, x backend.Tensor, at backend.Cache
 	defer b.Free(projected, keys, values)
 	a.project(projected, keys, x)
 
-	latent, queries := keys.Columns(0, c.LatentRank), projected.Reshape(queryDim)
-	b.RMSNorm(latent, latent, w.LatentNorm, c.Epsilon)
-	if !c.Unrotated {
-		b.Rotate(keys.Columns(c.LatentRank, keyDim), a.rotary, at.Plan)
-		b.Rotate(queries.Columns(c.PlainDim, queryDim), a.rotary, at.Plan)
+	step := op.LatentAttend{
+		At: at, Dst: values, Queries: projected.Reshape(queryDim), Keys: keys, Heads: c.Heads, PlainDim: c.PlainDim,
+		Norm: w.LatentNorm, Epsilon: c.Epsilon, Rotary: a.rotary, Up: w.LatentUp, Scale: a.scale, Window: c.Window,
 	}
-	b.Store(at, keys, backend.Tensor{})
-
 	if e == nil || c.Window > 0 {
-		a.attendAbsorbed(values, queries, at)
+		op.Run(b, step)
 	} else {
-		a.attendInParts(values, queries, at, e)
+		step.StoreKeys(b)
+		a.attendInParts(step, e)
 	}
 	b.MatMul(values.Reshape(c.Heads*c.ValueDim), backend.Product{Dst: residual, Weight: w.Output, Accumulate: true})
-}
-
-// attendAbsorbed takes each head's query into the latent space, and its result out again.
-func (a *Attention) attendAbsorbed(values, queries backend.Tensor, at backend.CacheLayer) {
-	b, c, up := a.backend, a.config, a.weights.LatentUp
-	absorbed, mixed := b.Alloc(queries.Rows, c.LatentRank+c.RotaryDim), b.Alloc(queries.Rows, c.LatentRank)
-	defer b.Free(absorbed, mixed)
-	b.MatMulHeads(absorbed.Columns(0, c.LatentRank), queries.Columns(0, c.PlainDim), up, backend.Heads{Count: c.Heads, To: c.PlainDim, Transposed: true})
-	b.Copy(absorbed.Columns(c.LatentRank, absorbed.Cols), queries.Columns(c.PlainDim, queries.Cols))
-	if c.Window > 0 {
-		op.Run(b, op.WindowAttend{At: at, Dst: mixed, Queries: absorbed, Scale: a.scale, Window: c.Window})
-	} else {
-		b.Attend(at, mixed, absorbed, a.scale)
-	}
-	b.MatMulHeads(values, mixed, up, backend.Heads{Count: c.Heads, From: c.PlainDim, To: c.PlainDim + c.ValueDim})
 }
 
 func (a *Attention) project(queries, keys, x backend.Tensor) {

@@ -13,7 +13,7 @@ import (
 func cacheOpParts(name string, declared op.Example, turn int) (parts []part) {
 	layout, window := declared.Cache, math.MaxInt
 	layout.Pages = 16
-	if windowed, ok := declared.Op.(op.Windowed); ok {
+	if windowed, ok := declared.Op.(op.Windowed); ok && windowed.WindowTokens() > 0 {
 		window = windowed.WindowTokens()
 	}
 	for i, scenario := range []scenario{

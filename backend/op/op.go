@@ -59,7 +59,7 @@ type Summing interface {
 // A Windowed operation reads only the end of each token's context from its cache.
 type Windowed interface {
 	Op
-	// WindowTokens returns the most tokens that one sees, itself included.
+	// WindowTokens returns the most tokens that one sees, itself included, or 0 if it sees all.
 	WindowTokens() int
 }
 

@@ -5,31 +5,37 @@ import (
 	"github.com/eaglet/eaglet/backend/internal/gpu/kernels"
 )
 
+// mostHeads is the longest z of a grid.
+const mostHeads = 65535
+
 // MatMulHeads implements [backend.Backend].
 func (b *Backend) MatMulHeads(dst, input backend.Tensor, resource backend.Weight, heads backend.Heads) {
-	const mostHeads = 65535
 	d, x, whole := b.view(dst), b.view(input), b.expandable(resource)
-	inputs, outputs := whole.cols, heads.To-heads.From
-	if heads.Transposed {
-		inputs, outputs = outputs, inputs
-	}
+	inputs, outputs := headShape(whole, heads)
 	fits := heads.Count > 0 && heads.Count <= mostHeads && whole.rows%heads.Count == 0 && x.rows%heads.Count == 0 &&
 		heads.From >= 0 && heads.To <= whole.rows/heads.Count && x.cols == inputs && d.cols == outputs && d.rows == x.rows
 	if !b.require(fits, "MatMulHeads: the shapes do not fit the weight") || x.rows == 0 {
 		return
 	}
-	m, known := whole.heads[heads]
-	if !known {
-		if m = b.cutHeads(whole, heads, outputs, inputs); !b.ok() {
-			return
-		}
+	if m := b.headMatrices(whole, heads); b.ok() {
+		b.multiplyHeads(d, x, m, heads.Count)
 	}
-	b.multiplyHeads(d, x, m, heads.Count)
 }
 
-// cutHeads keeps a copy of each head's part as a matrix of its own, and returns the first.
+func headShape(whole *weight, heads backend.Heads) (inputs, outputs int) {
+	if heads.Transposed {
+		return heads.To - heads.From, whole.cols
+	}
+	return whole.cols, heads.To - heads.From
+}
+
+// headMatrices keeps a copy of each head's part as a matrix of its own, and returns the first.
 // Scales do not survive a transpose, so a packed weight's copy is BF16.
-func (b *Backend) cutHeads(whole *weight, heads backend.Heads, rows, cols int) kernels.Matrix {
+func (b *Backend) headMatrices(whole *weight, heads backend.Heads) kernels.Matrix {
+	if m, known := whole.heads[heads]; known {
+		return m
+	}
+	cols, rows := headShape(whole, heads)
 	kind := whole.matrix.Kind
 	if kernels.Layouts[kind].ScaleBytes > 0 {
 		kind = kernels.BF16

@@ -9,6 +9,7 @@ import (
 // Ops implements [op.Runner].
 func (b *Backend) Ops() []op.Op {
 	return []op.Op{
+		op.LatentAttend{},
 		op.Lookup{},
 		op.Mixture{},
 		op.Scale{},
@@ -20,6 +21,8 @@ func (b *Backend) Ops() []op.Op {
 // RunOp implements [op.Runner].
 func (b *Backend) RunOp(o op.Op) {
 	switch o := o.(type) {
+	case op.LatentAttend:
+		b.latentAttend(o)
 	case op.Lookup:
 		b.lookup(o)
 	case op.Mixture:

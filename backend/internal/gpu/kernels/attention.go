@@ -12,11 +12,13 @@ const (
 	CutCount, PartialHeaderCols = 5, 8
 	// A block of [Fold] has FoldThreads, and FoldBytes of shared memory for each partial result of a query.
 	FoldThreads, FoldBytes = 128, 48
+	// A thread of [Absorb] normalizes up to so many values.
+	NormValues = 4
 )
 
 var attentionConstants = map[string]int{
 	"PageSize": backend.PageSize, "TileKeys": TileKeys,
-	"CutCount": CutCount, "PartialHeaderCols": PartialHeaderCols, "FoldThreads": FoldThreads, "FoldBytes": FoldBytes,
+	"CutCount": CutCount, "PartialHeaderCols": PartialHeaderCols, "FoldThreads": FoldThreads, "FoldBytes": FoldBytes, "NormValues": NormValues,
 	"NarrowTeams": NarrowTeams, "NarrowTeamWarps": NarrowTeamWarps, "NarrowKeyDim": NarrowKeyDim, "NarrowValueDim": NarrowValueDim,
 	"WideTeams": WideTeams, "WideTeamWarps": WideTeamWarps, "WideKeyDim": WideKeyDim, "WideValueDim": WideValueDim,
 }
@@ -28,6 +30,7 @@ const (
 	Store
 	Recall
 	Move
+	Absorb
 	Fold
 	AttendPlain
 	AttendNarrowF16
@@ -42,6 +45,7 @@ var attentionKernels = []Entry{
 	Store - firstAttention:            {"store", StoreArgs{}, most, "1"},
 	Recall - firstAttention:           {"recall", RecallArgs{}, most, "1"},
 	Move - firstAttention:             {"move", MoveArgs{}, most, "1"},
+	Absorb - firstAttention:           {"absorb", AbsorbArgs{}, multiplying, "2"},
 	Fold - firstAttention:             {"fold", AttendArgs{}, "FoldThreads", "4"},
 	AttendPlain - firstAttention:      {"attendPlain", AttendArgs{}, most, "1"},
 	AttendNarrowF16 - firstAttention:  {"attendNarrow<F16>", AttendArgs{}, narrow, "2"},
@@ -94,6 +98,21 @@ type MoveArgs struct {
 	Count, RowBytes int32
 }
 
+// AbsorbArgs is the start of an op.LatentAttend. Absorbed gets the queries as attention takes them. Without
+// ProductBlocks, their latent part is left to another launch.
+type AbsorbArgs struct {
+	Cache                   CacheLayer
+	Queries, Keys, Absorbed View
+	Scale, Turns            Ptr[float32]
+	Products                HeadProducts
+
+	ProductBlocks, Tokens, Heads, PlainDim int32
+	// NormThreads is the block that [Normalize] would have, which sets the order of its sum.
+	NormThreads int32
+	Epsilon     float32
+	Adjacent, _ Flag
+}
+
 // A QueryBlock is queries to one head of the cache, counted token by token. If they
 // belong to several tokens, those form a chain, so the context of the last holds those of the others.
 type QueryBlock struct{ First, Count int32 }
@@ -130,7 +149,7 @@ type AttendArgs struct {
 	Cuts         [CutCount]Cut
 	// A token has a Group of queries to each head of the cache, and no QueryBlock has more than BlockQueries.
 	Group, BlockQueries int32
-	// A partial result has PartialCols sums, and then a header of as many bytes as PartialHeaderCols more.
+	// A partial result has PartialCols sums, and then a header in the room of PartialHeaderCols more.
 	PartialCols int32
 	// Exponent turns a product with a stored key into a power of two.
 	Exponent float32

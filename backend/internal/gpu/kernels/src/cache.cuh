@@ -12,11 +12,15 @@ DEVICE const u8* seenRow(const CacheLayer& c, const Token& t, int head, int posi
   return cachedRow(c, t, head, position < t.span ? position : c.branches[t.branch + position - t.span]);
 }
 
+// Returns the row of one of the plan's tokens.
+DEVICE u8* newRow(const CacheLayer& c, int token, int head) { return cachedRow(c, c.tokens[token], head, c.tokens[token].index); }
+
+DEVICE void storeValue(const CacheLayer& c, u8* row, int col, float value) { storeBits(row, col, bytesOf(c.format), encodeFloat(value, c.format)); }
+
 // The grid has a block for each token and head. Padding is cleared.
 DEVICE void store(const StoreArgs& a) {
   const CacheLayer& c = a.cache;
-  const Token t = c.tokens[blockX() / c.heads];
-  u8* row = cachedRow(c, t, blockX() % c.heads, t.index);
+  u8* row = newRow(c, blockX() / c.heads, blockX() % c.heads);
   EACH(col, c.rowCols) {
     float value = 0;
     if (col < c.keyDim) {
@@ -24,14 +28,13 @@ DEVICE void store(const StoreArgs& a) {
     } else if (col >= c.valueCol && col < c.valueCol + c.valueDim) {
       value = rowOf(a.values, blockX())[col - c.valueCol] / c.valueScale;
     }
-    storeBits(row, col, bytesOf(c.format), encodeFloat(value, c.format));
+    storeValue(c, row, col, value);
   }
 }
 
 DEVICE void recall(const RecallArgs& a) {
   const CacheLayer& c = a.cache;
-  const Token t = c.tokens[blockX() / c.heads];
-  const u8* row = cachedRow(c, t, blockX() % c.heads, t.index);
+  const u8* row = newRow(c, blockX() / c.heads, blockX() % c.heads);
   EACH(col, c.keyDim) rowOf(a.dst, blockX())[col] = loadFloat(row, col, c.format) * c.keyScale;
 }
 

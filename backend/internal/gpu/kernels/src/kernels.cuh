@@ -1,6 +1,7 @@
 // All the kernels, for whichever prelude came first. A kernel's results depend on neither
 // the other rows in its launch nor the order of its blocks.
 #pragma once
+#include "absorb.cuh"
 #include "attend_fold.cuh"
 #include "attend_plain.cuh"
 #include "attend_tiled.cuh"

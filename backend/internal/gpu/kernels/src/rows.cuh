@@ -41,6 +41,12 @@ DEVICE void scale(const ScaleArgs& a) {
 
 DEVICE void arrange(const RowArgs& a) { arrangeOwn(a.arrangement, rowOf(a.x, blockX() / a.arrangement.chosen)); }
 
+// Takes each thread's sum of squares, as acrossBlock does.
+DEVICE float normFactor(float squares, int cols, float epsilon) {
+  const float factor = 1 / squareRoot(acrossBlock(squares, Add{}) / cols + epsilon);
+  return factor == 0 ? notANumber() : factor; // the squares overflowed, and zeros would hide that
+}
+
 DEVICE void normalize(const RowArgs& a) {
   const float* x = rowOf(a.x, blockX());
   float* dst = rowOf(a.dst, blockX());
@@ -48,8 +54,7 @@ DEVICE void normalize(const RowArgs& a) {
   if (a.sum.rows) eachLoaded(a.cols, [&](int i) { return summed(a.sum, i); }, [&](int i, float value) { rowOf(a.x, blockX())[i] = value; });
   float squares = 0;
   eachLoaded(a.cols, [&](int i) { return x[i]; }, [&](int, float value) { squares = fused(value, value, squares); });
-  float factor = 1 / squareRoot(acrossBlock(squares, Add{}) / a.cols + a.epsilon);
-  if (factor == 0) factor = notANumber(); // the squares overflowed, and zeros would hide that
+  const float factor = normFactor(squares, a.cols, a.epsilon);
   eachLoaded(a.cols, [&](int i) { return Two{x[i], a.scale[i]}; }, [&](int i, Two v) { dst[i] = v.first * factor * v.second; });
   if (a.arrangement.inputs) barrier();
   arrangeOwn(a.arrangement, dst);
@@ -66,14 +71,15 @@ DEVICE void activate(const RowArgs& a) {
   arrangeOwn(a.arrangement, dst);
 }
 
+// A turn is a cosine and a sine.
+DEVICE Two turned(Two v, const float* turn) { return {v.first * turn[0] - v.second * turn[1], v.second * turn[0] + v.first * turn[1]}; }
+
 // The grid has a block for each token.
 DEVICE void rotate(const RotateArgs& a) {
   EACH(i, a.heads * a.pairs) {
     const int pair = i % a.pairs, partner = a.adjacent ? 1 : a.pairs;
     float* first = rowOf(a.x, i64(blockX()) * a.heads + i / a.pairs) + (a.adjacent ? 2 * pair : pair);
-    const float* turn = a.turns + 2 * (i64(blockX()) * a.pairs + pair);
-    const float x = first[0], y = first[partner], cosine = turn[0], sine = turn[1];
-    first[0] = x * cosine - y * sine;
-    first[partner] = y * cosine + x * sine;
+    const Two values = turned({first[0], first[partner]}, a.turns + 2 * (i64(blockX()) * a.pairs + pair));
+    first[0] = values.first, first[partner] = values.second;
   }
 }

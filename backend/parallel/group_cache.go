@@ -54,15 +54,14 @@ func (g *group) newCache(layout backend.CacheLayout, counts []int) (backend.Cach
 }
 
 func (g *group) Plan(batch backend.Batch) backend.Plan {
-	p, copied := &batchPlan{g.newBriefHandle(), len(batch), 0}, slices.Clone(batch)
-	for i, s := range batch {
-		copied[i].Pages, copied[i].Parents = slices.Clone(s.Pages), slices.Clone(s.Parents)
+	p := &batchPlan{g.newBriefHandle(), len(batch), 0}
+	for _, s := range batch {
 		p.tokens += s.New
 	}
 	if g.fail(batch.Check()) {
 		p.stages = g.allStages()
 	}
-	g.emitOn(p.stages, opPlan, payload{Batch: copied}, p.id)
+	g.emitOn(p.stages, opPlan, payload{Batch: packBatch(batch)}, p.id)
 	return p
 }
 

@@ -32,7 +32,7 @@ type payload struct {
 	Routing   *backend.Routing
 	States    *backend.StateLayout
 	Scripts   []backend.Script
-	Batch     backend.Batch
+	Batch     *packedBatch
 	Moves     []backend.Move
 	Rules     []backend.PickRule
 	Values    []float32

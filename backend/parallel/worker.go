@@ -33,7 +33,8 @@ type worker struct {
 	reader
 	reply reply
 	err   error // the program's first fault that the backend does not hold
-	left  bool
+	// waited is set by a read, which ends its program.
+	waited, left bool
 }
 
 func newWorker(rank Rank, files *checkpointTable, timeout time.Duration) *worker {
@@ -75,12 +76,14 @@ func (w *worker) replay(ctx context.Context, p program) (*reply, error) {
 	if len(p.Code) == 0 {
 		return &reply{Idle: true}, nil
 	}
-	w.reader, w.reply, w.err = reader{p}, reply{}, nil
+	w.reader, w.reply, w.err, w.waited = reader{p}, reply{}, nil, false
 	w.gatherer.begin(ctx)
 	if err := w.runAll(ctx); err != nil {
 		return nil, err
 	}
-	w.note(w.backend.Sync(ctx))
+	if !w.waited {
+		w.note(w.backend.Sync(ctx))
+	}
 	if err := w.settle(false); err != nil {
 		return nil, err
 	}

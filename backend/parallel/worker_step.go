@@ -31,7 +31,7 @@ func (w *worker) step(ctx context.Context, code opcode) error {
 	case opNewCache:
 		w.keep(w.int())(b.NewCache(*w.payload().Layout))
 	case opPlan:
-		w.keep(w.int())(b.Plan(w.payload().Batch), nil)
+		w.keep(w.int())(b.Plan(w.payload().Batch.unpack()), nil)
 	case opNewStates:
 		w.keep(w.int())(b.(backend.Recurrent).NewStates(*w.payload().States))
 	case opPlanStates:
@@ -163,6 +163,7 @@ func (w *worker) read(ctx context.Context, src backend.Tensor) error {
 		return nil
 	}
 	values := w.hostValues(src.Rows * src.Cols)
+	w.waited = true
 	if w.note(w.backend.Read(ctx, src, values)); w.Rank() == 0 || len(values) == 0 {
 		return nil
 	}

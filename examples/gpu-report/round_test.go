@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"os"
+	"reflect"
 	"regexp"
 	"slices"
 	"testing"
@@ -134,4 +135,16 @@ func TestMadeUpTokensSpreadOverTheExperts(t *testing.T) {
 	t.Log("experts read by layer:", watcher.distinct)
 	require.Len(t, watcher.distinct, 2*(s.Layers-1))
 	require.Greater(t, slices.Sorted(slices.Values(watcher.distinct))[s.Layers-1], 20, "the median")
+}
+
+// A card that gains an optional interface would otherwise be timed without it.
+func TestTheWrapperHidesNothingThatARoundUses(t *testing.T) {
+	b, err := cuda.New(backend.GPUOptions{Library: standin.OpenRecorder(t).Path})
+	require.NoError(t, err)
+	defer func() { require.NoError(t, b.Close()) }()
+	forNCCL := []string{"Drain", "Exchange", "Failure", "Join", "LinkLibraries", "OnCard", "Rehearse"}
+	for method := range reflect.TypeOf(b).Methods() {
+		_, shown := reflect.TypeFor[gpu]().MethodByName(method.Name)
+		require.True(t, shown || slices.Contains(forNCCL, method.Name), "the interface gpu in rank.go lacks %s", method.Name)
+	}
 }

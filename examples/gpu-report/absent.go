@@ -68,4 +68,5 @@ func (*absent) Recall(backend.Tensor, backend.CacheLayer)                       
 func (*absent) Attend(_ backend.CacheLayer, _, _ backend.Tensor, _ float32)            {}
 func (*absent) MoveSlots(backend.Cache, []backend.Move)                                {}
 func (*absent) Pick(_, _ backend.Tensor, _ backend.Weight, _ []backend.PickRule)       {}
+func (*absent) Repeat(op.Routine, func())                                              {}
 func (*absent) RunOp(op.Op)                                                            {}

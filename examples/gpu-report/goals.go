@@ -9,9 +9,9 @@ import (
 
 // The goals are shares of the card's peak, but for the cost of four rows, which is in units of one row's.
 const (
-	prefillGoal = 0.40
-	fourRowsGoal            = 1.15
-	noGoal                  = 0
+	prefillGoal  = 0.40
+	fourRowsGoal = 1.15
+	noGoal       = 0
 )
 
 var oneRowGoals = map[quant.Format]float64{quant.BF16: 0.80, quant.Int4: 0.65, quant.MXFP4: 0.65, quant.NVFP4: 0.65}

@@ -18,6 +18,7 @@ type gpu interface {
 	backend.Picker
 	backend.Recurrent
 	op.Runner
+	op.Repeater
 	// TimeKernels has each later kernel run by itself, and tells of its time, until it is given nil.
 	TimeKernels(each func(name string, seconds float64))
 }
@@ -28,8 +29,9 @@ type stocked struct {
 	stock *kimi.Stock
 	// While it is greeting, it reads zeros as an [absent] rank does, since ranks compare their arithmetic.
 	greeting bool
-	// echoes counts the launches that have stood for exchanges.
-	echoes int
+	// echoes counts the launches that stand for exchanges. While it is counting, no routine is replayed, so that it misses none.
+	echoes   int
+	counting bool
 }
 
 func (s *stocked) Load(m quant.Matrix, opts backend.LoadOptions) (backend.Weight, error) {
@@ -47,6 +49,26 @@ func (s *stocked) Plan(batch backend.Batch) backend.Plan {
 		batch = backend.Batch{chunk}
 	}
 	return s.gpu.Plan(batch)
+}
+
+func (s *stocked) Repeat(r op.Routine, work func()) {
+	if s.counting {
+		work()
+	} else {
+		s.gpu.Repeat(r, work)
+	}
+}
+
+// profile runs a round with each kernel timed by itself.
+func (s *stocked) profile(round func() error) (t timing, err error) {
+	t.kernels, s.echoes, s.counting = map[string]cost{}, 0, true
+	s.TimeKernels(func(name string, seconds float64) {
+		t.kernels[name] = cost{t.kernels[name].launches + 1, t.kernels[name].seconds + seconds}
+	})
+	err = round()
+	s.TimeKernels(nil)
+	t.echoes, s.counting = float64(s.echoes), false
+	return t, err
 }
 
 func (s *stocked) Read(ctx context.Context, src backend.Tensor, values []float32) error {

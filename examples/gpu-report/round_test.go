@@ -88,6 +88,7 @@ type routeWatcher struct {
 func (*routeWatcher) FreeMemory() int64                 { return 1 << 40 }
 func (*routeWatcher) Ops() []op.Op                      { return []op.Op{op.Lookup{}} }
 func (w *routeWatcher) RunOp(o op.Op)                   { op.Run(w.Backend, o) }
+func (*routeWatcher) Repeat(_ op.Routine, work func())  { work() }
 func (*routeWatcher) TimeKernels(func(string, float64)) {}
 
 func (w *routeWatcher) values(t backend.Tensor) []float32 {

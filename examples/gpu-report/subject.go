@@ -121,16 +121,11 @@ func (r *report) timeRounds(ctx context.Context, decoder *speculative.Decoder, c
 			return t, err
 		}
 	}
-	if t.seconds, err = r.median(warmUps, round); err != nil {
-		return t, err
+	seconds, err := r.median(warmUps, round)
+	if err == nil {
+		t, err = card.profile(round)
 	}
-	t.kernels, card.echoes = map[string]cost{}, 0
-	card.TimeKernels(func(name string, seconds float64) {
-		t.kernels[name] = cost{t.kernels[name].launches + 1, t.kernels[name].seconds + seconds}
-	})
-	defer card.TimeKernels(nil)
-	err = round()
-	t.echoes = float64(card.echoes)
+	t.seconds = seconds
 	return t, err
 }
 

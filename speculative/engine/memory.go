@@ -81,9 +81,31 @@ func (o Options) stateBytes(device placement.Usage) int64 {
 
 // passBytes estimates what a pass needs of a device, beside the weights and the cache.
 func (o Options) passBytes(model speculative.TargetInfo) int64 {
-	// Kimi's experts are the widest step known, at 92 bytes for each hidden value. The fixed
-	// part covers the usual chunk of prompts, and copies of weights that the first pass makes.
-	const fixedBytes, hiddenValueBytes, logitBytes, usualRoundTokens = 2 << 30, 128, 4, 8
+	// The fixed part covers the usual chunk of prompts, and copies of weights that the first pass makes.
+	const fixedBytes, usualRoundTokens = 2 << 30, 8
 	tokens := int64(min(cmp.Or(o.PrefillChunk, model.PrefillChunk), model.MaxContext)) + usualRoundTokens*int64(cmp.Or(o.Limits.MaxRunning, defaultRunning))
-	return fixedBytes + tokens*int64(hiddenValueBytes*model.HiddenSize+logitBytes*model.Vocabulary)
+	return fixedBytes + tokens*tokenBytes(model)
+}
+
+// tokenBytes estimates what each token of a pass needs. Those of a prompt have logits if its logprobs are asked for.
+func tokenBytes(model speculative.TargetInfo) int64 {
+	// Kimi's experts are the widest step known, at 92 bytes for each hidden value.
+	const hiddenValueBytes, logitBytes = 128, 4
+	return int64(hiddenValueBytes*model.HiddenSize + logitBytes*model.Vocabulary)
+}
+
+// fittingChunk returns PrefillChunk, but for a default that is too long for the devices. That is
+// halved until it takes no more than a quarter of what each can spare, or is the usual one.
+func (o Options) fittingChunk(devices []placement.Usage, model speculative.TargetInfo) int {
+	if o.PrefillChunk > 0 || o.ExpandPrompts {
+		return o.PrefillChunk
+	}
+	chunk := model.PrefillChunk
+	for _, device := range devices {
+		spare := device.Free - o.stateBytes(device) - o.CacheSize
+		for device.Bounded && chunk > usualChunk && int64(chunk)*tokenBytes(model) > spare/4 {
+			chunk = max(chunk/2, usualChunk)
+		}
+	}
+	return chunk
 }

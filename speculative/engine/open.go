@@ -143,6 +143,7 @@ func (o *opening) limitCaches(before []placement.Usage) error {
 			}
 		}
 	}
+	o.PrefillChunk = o.fittingChunk(devices, o.target.Info())
 	tokens, idle, err := o.cacheLimits(devices, o.target.Info())
 	for _, p := range o.parts {
 		err = cmp.Or(err, p.LimitCache(tokens, idle))

@@ -61,8 +61,8 @@ type Options struct {
 	// StateCheckpoints bounds the states that a recurrent model keeps for that. The default is 32.
 	StateCheckpoints int
 	Limits           Limits
-	// PrefillChunk is the most prompt tokens in one pass. The default is 256, or at least
-	// 2048 with ExpandPrompts.
+	// PrefillChunk is the most prompt tokens in one pass. The default is 256 on processors, and at least 2048 with
+	// ExpandPrompts. On cards it is from 512 to 8192, by the experts and the stages, or less where memory is short.
 	PrefillChunk int
 	// ExpandPrompts speeds up long prompts of a model with latent attention, and changes the
 	// last bits of its logits; see [target.Options].

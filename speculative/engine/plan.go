@@ -142,6 +142,7 @@ func (o *opening) fit(plan *Plan, memory []int64) (err error) {
 				&backend.MemoryError{Needed: d.Weights, Free: size}))
 		}
 	}
+	o.PrefillChunk = o.fittingChunk(devices, model)
 	plan.CacheTokens, _, err = o.cacheLimits(devices, model)
 	plan.MaxContext = o.window().longestText(cmp.Or(o.MaxContext, model.MaxContext), plan.CacheTokens)
 	return err

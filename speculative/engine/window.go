@@ -7,6 +7,9 @@ import (
 	"github.com/eaglet/eaglet/speculative/internal/cache"
 )
 
+// usualChunk is the decoder's PrefillChunk for a target that asks for none.
+const usualChunk = 256
+
 // A window bounds the cache that one request holds, where the model and its draft both free what
 // is older. The zero value is for those that keep the whole text.
 type window struct {
@@ -24,7 +27,6 @@ func (o *opening) window() (w window) {
 		}
 		w.tokens = max(w.tokens, held)
 	}
-	const usualChunk = 256
 	w.chunk = cmp.Or(o.PrefillChunk, o.target.Info().PrefillChunk, usualChunk)
 	return w
 }

@@ -180,11 +180,6 @@ func (m *Model) repeats(p *pass) bool {
 	return m.info.Queue.Device != nil && len(p.outputs) == len(p.tokens) && len(p.tokens) < cmp.Or(m.expandFrom, mostRows)
 }
 
-// pieceCount keeps pieces long enough to be expanded.
-func (m *Model) pieceCount(tokens int) int {
-	return min(m.weights.Placement.Pieces(tokens), max(tokens/max(m.expandFrom, 1), 1))
-}
-
 // allocResult returns a tensor that lives until the next Forward.
 func (m *Model) allocResult(rows, cols int) backend.Tensor {
 	t := m.weights.Backend.Alloc(rows, cols)

@@ -56,7 +56,9 @@ type Model struct {
 	weights *nn.Model
 	network models.Network
 	// expandFrom, if set, is the number of new tokens from which a sequence is expanded.
-	expandFrom  int
+	expandFrom int
+	// tiledFrom, if set, is the number of tokens from which a card multiplies the experts in tiles.
+	tiledFrom   int
 	checkpoints int
 
 	results []backend.Tensor // of the last Forward
@@ -99,12 +101,13 @@ func Open(ctx context.Context, dir string, opts Options) (*Model, error) {
 	if err := m.load(c); err != nil {
 		return nil, errors.Join(err, m.weights.Close())
 	}
+	m.planChunks()
 	return m, nil
 }
 
 func (m *Model) load(c models.Target) error {
 	w := m.weights
-	if m.network = c.Load(w.Root()); w.Placement.NeedsExperts() && !w.HasExperts {
+	if m.network = c.Load(w.Root()); w.Placement.NeedsExperts() && w.TokensPerVisit == 0 {
 		w.Fail(fmt.Errorf("%w: expert parallelism was asked for, but the model has no experts", speculative.ErrInvalid))
 	}
 	err := w.Finish(func(name string) bool {

@@ -35,11 +35,11 @@ type fullSize struct {
 	decoder *speculative.Decoder
 }
 
-// openFullSize takes "" for no head.
-func openFullSize(t testing.TB, cards int, cache quant.Format, dirs func() (model, head string)) fullSize {
-	f := fullSize{Recorder: standin.Recorder(t), cards: cards}
+// hollowCards returns a group of the recorder's cards.
+func hollowCards(t testing.TB, layout parallel.Layout) (*recorded.Recorder, backend.Backend) {
+	f := standin.Recorder(t)
 	var ranks []parallel.Rank
-	for device, c := range parallel.InProcess(cards) {
+	for device, c := range parallel.InProcess(layout.Ranks()) {
 		b, err := cuda.New(backend.GPUOptions{Library: f.Path, Device: device})
 		require.NoError(t, err)
 		require.NotContains(t, b.Name(), "replace", "the kernels and graphs must be those of a sound card")
@@ -50,8 +50,13 @@ func openFullSize(t testing.TB, cards int, cache quant.Format, dirs func() (mode
 	for i, rank := range ranks {
 		ranks[i].Backend = gpu.Hollow{Backend: rank.Backend.(*gpu.Backend)}
 	}
-	b := fixture.Group(t, parallel.Options{Layout: parallel.Layout{Tensor: cards}}, ranks...)
+	return f, fixture.Group(t, parallel.Options{Layout: layout}, ranks...)
+}
 
+// openFullSize takes "" for no head.
+func openFullSize(t testing.TB, cards int, cache quant.Format, dirs func() (model, head string)) fullSize {
+	recorder, b := hollowCards(t, parallel.Layout{Tensor: cards})
+	f := fullSize{Recorder: recorder, cards: cards}
 	modelDir, headDir := dirs()
 	model, err := target.Open(t.Context(), modelDir, target.Options{Backend: b, CacheType: cache})
 	require.NoError(t, err)

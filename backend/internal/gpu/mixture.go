@@ -89,6 +89,7 @@ func (m *mixture) activeExperts() int { return min(len(m.list.ids), m.assignment
 
 // plan chooses the length of runs, which must suit the kernel of every kind.
 func (m *mixture) plan(ids view) kernels.GroupArgs {
+	// Streaming decodes an expert anew for each run, and a tile costs about as much as three runs however few its tokens.
 	const assignmentsWorthTiles = 24
 	l, runTokens := m.list, m.width()
 	m.tiled = m.assignments > assignmentsWorthTiles*l.count && !slices.ContainsFunc(slices.Concat(l.gate.kinds, l.up.kinds, l.down.kinds),

@@ -39,7 +39,7 @@ func (m Module) Mixture(c Mixture) FeedForward {
 	}
 	block, err := moe.New(w.Backend, c.Routing, parts)
 	w.Hold(block, err)
-	w.HasExperts = true
+	w.TokensPerVisit = max(w.TokensPerVisit, 1+(c.Count-1)/max(c.Chosen, 1))
 	return block
 }
 

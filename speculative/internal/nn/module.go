@@ -18,9 +18,9 @@ import (
 type Model struct {
 	*checkpoint.Weights
 	Cache *cache.Cache
-	// HasExperts is set once a mixture has been loaded.
-	HasExperts bool
-	rotaries   []rotary
+	// TokensPerVisit is the tokens that bring each routed expert one, on average. It is 0 until a mixture has been loaded.
+	TokensPerVisit int
+	rotaries       []rotary
 }
 
 // Open maps the checkpoint in dir. The model's layers are then loaded from [Model.Root], and [Model.Finish] ends that.

@@ -180,6 +180,7 @@ func TestFullSizeRoundOfKimiLinear(t *testing.T) {
 
 // BenchmarkFullSizeHostWork gives the medians of the time from the last card's return from a round's
 // wait until all have been given their first work in the next, and until all have been given their last.
+// Other programs on the machine disturb the tenth percentiles less.
 //
 // The ranks run side by side only with a core for each. So it also has two ranks with the shapes of
 // TP 8, whose path is that of eight on eight cores, less the messages to and from six of them.
@@ -221,5 +222,6 @@ func (f fullSize) timeHost(b *testing.B, g *speculative.Generation) {
 	for unit, times := range map[string][]time.Duration{"µs-to-first-launch": toFirst, "µs-to-last-launch": toLast} {
 		slices.Sort(times)
 		b.ReportMetric(1e6*times[len(times)/2].Seconds(), unit)
+		b.ReportMetric(1e6*times[len(times)/10].Seconds(), unit+"-p10")
 	}
 }

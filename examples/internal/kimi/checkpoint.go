@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"runtime"
 
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/safetensors"
@@ -38,6 +39,7 @@ func (c *checkpoint) with(fill func() map[string]any, use func(dir string) error
 		return err
 	}
 	c.tensors, c.zeros = nil, nil
+	runtime.GC() // or the heap would grow to twice their size
 	return use(dir)
 }
 

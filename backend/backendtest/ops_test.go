@@ -117,3 +117,65 @@ func TestOnlyListedOperationsAreChecked(t *testing.T) {
 	require.Contains(t, Parts(b), "Scale/set")
 	require.NotContains(t, Parts(&faulty{Backend: b}), "Scale/set")
 }
+
+// plantedFusion is the CPU with a kernel for a fused operation, which is its unfused form and then a defect.
+type plantedFusion struct {
+	*cpu.Backend
+	defect func(b *cpu.Backend, o op.Op)
+}
+
+func (b plantedFusion) Ops() []op.Op { return []op.Op{op.SumNorm{}, op.LatentAttend{}} }
+
+func (b plantedFusion) RunOp(o op.Op) {
+	if fused, ok := o.(op.Fused); ok {
+		fused.Unfused(b.Backend)
+		b.defect(b.Backend, o)
+	}
+}
+
+func TestCheckCatchesDefectsInFusedOperations(t *testing.T) {
+	nudged := func(b *cpu.Backend, dst tensor) { b.Copy(dst, (&faulty{Backend: b}).changed(dst, nudge)) }
+	const sumNorm, latent = "SumNorm/of two", "LatentAttend/unturned/tree"
+	for part, defects := range map[string]map[string]func(*cpu.Backend, op.Op){
+		sumNorm: {
+			unfusedBits: func(b *cpu.Backend, o op.Op) { nudged(b, o.(op.SumNorm).Normed) },
+			"in the whole batch": func(b *cpu.Backend, o op.Op) {
+				if dst := o.(op.SumNorm).Dst; dst.Rows == 4 {
+					nudged(b, dst)
+				}
+			},
+		},
+		latent: {
+			unfusedBits: func(b *cpu.Backend, o op.Op) { nudged(b, o.(op.LatentAttend).Dst) },
+			"in the cache": func(b *cpu.Backend, o op.Op) {
+				a := o.(op.LatentAttend)
+				doubled := b.Alloc(a.Keys.Rows, a.Keys.Cols)
+				b.RunOp(op.Scale{Dst: doubled, Src: a.Keys, Factor: 2})
+				b.Store(a.At, doubled, tensor{})
+			},
+		},
+	} {
+		require.NoError(t, checkOnly(t, plantedFusion{correct(t).(*cpu.Backend), func(*cpu.Backend, op.Op) {}}, part, false))
+		for complaint, defect := range defects {
+			require.ErrorContains(t, checkOnly(t, plantedFusion{correct(t).(*cpu.Backend), defect}, part, false), complaint)
+		}
+	}
+}
+
+// A forgetful backend takes a routine for done if it has seen its key.
+type forgetful struct {
+	backend.Backend
+	seen map[any]bool
+}
+
+func (b forgetful) Repeat(r op.Routine, work func()) {
+	if !b.seen[r.Key] {
+		b.seen[r.Key] = true
+		work()
+	}
+}
+
+func TestCheckCatchesDefectsInRoutines(t *testing.T) {
+	require.ErrorContains(t, checkOnly(t, forgetful{correct(t), map[any]bool{}}, "Repeat/other", false), "without a routine")
+	require.ErrorContains(t, checkOnly(t, forgetful{correct(t), map[any]bool{}}, "misuse/Repeat", false), "no fault was reported")
+}

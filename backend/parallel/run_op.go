@@ -72,31 +72,32 @@ func (g *group) sharingOf(o op.Op, call operand.Copy) (isTerm, runsWhole bool) {
 	if s, ok := o.(op.Summing); ok {
 		_, _, last = s.Sum()
 	}
-	var sums []bool
-	note := func(resource backend.Resource, isSummed bool) bool {
+	var summedLast, wholeLast, obstacle bool
+	note := func(resource backend.Resource, isSummed bool) {
 		if slices.Contains(last, resource) {
-			sums = append(sums, isSummed)
-			return true
+			summedLast, wholeLast = summedLast || isSummed, wholeLast || !isSummed
+		} else if isSummed {
+			obstacle = true
 		}
-		return !isSummed
 	}
-	runsWhole = true
 	for _, field := range call.Operands {
 		switch v := field.Value.(type) {
 		case *backend.Weight:
 			if *v != nil {
 				w := held[weight](g, *v)
-				runsWhole = note(w, w.use == summed) && (w.use == alone || w.use == summed) && runsWhole
+				note(w, w.use == summed)
+				obstacle = obstacle || w.use != alone && w.use != summed
 			}
-		case *backend.Experts:
+		case *backend.Experts: // a rank without any has no list to give its backend
 			list := held[expertList](g, *v)
-			runsWhole = note(list, list.summed) && !(list.summed && list.exact) && !slices.Contains(list.bytes, 0) && runsWhole
+			note(list, list.summed)
+			obstacle = obstacle || list.summed && list.exact || slices.Contains(list.bytes, 0)
 		case *backend.CacheLayer: // a cache without stages has its layers wherever Store puts them
-			runsWhole = runsWhole && (!field.Written || g.lastStage() == 0 || held[cache](g, v.Cache).counts != nil)
+			obstacle = obstacle || field.Written && g.lastStage() > 0 && held[cache](g, v.Cache).counts == nil
 		}
 	}
-	isTerm = slices.Contains(sums, true)
-	return isTerm, runsWhole && !(isTerm && slices.Contains(sums, false))
+	mixed := summedLast && wholeLast
+	return summedLast, !obstacle && !mixed
 }
 
 // locateOp checks an operation, and returns its stage. The cache layer in call gets its number there.

@@ -3,11 +3,14 @@ package gpu_test
 import (
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/internal/gpu/driver"
+	"github.com/eaglet/eaglet/internal/testkit/fixture"
 	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/engine"
 )
 
 // warmedUp returns a function that runs one more round of a generation that is well under way.
@@ -72,21 +75,52 @@ func TestLaunchesOfAPass(t *testing.T) {
 }
 
 // The rounds cross into a new page of the cache.
-func TestARoundReplaysGraphsAndWaitsOnceForEachPass(t *testing.T) {
+func TestARoundIsOneGraphAndOneWait(t *testing.T) {
 	eachVendor(t, func(t *testing.T, v vendor) {
 		for _, draftTokens := range []int{0, 3} {
 			const rounds = 10
 			d := v.standIn(t)
 			round := warmedUp(t, v.openOn(t, d, backend.GPUOptions{}), tinyModel{name: "kimi-int4", head: "kimi-eagle31"}, draftTokens)
-			calls, kernelsBefore := v.calls(d), d.KernelsRun()
+			calls := v.calls(d)
 			for range rounds {
 				round()
 			}
-			require.Equal(t, rounds*(1+draftTokens), calls(driver.SyncStream))
+			require.Equal(t, [2]int{rounds, rounds}, [2]int{calls(driver.SyncStream), calls(driver.LaunchGraph)})
 			require.Zero(t, calls(driver.SyncEvent)+calls(driver.Alloc)+calls(driver.AllocHost)+calls(driver.Free))
-			require.Zero(t, calls(driver.Instantiate))
-			require.Less(t, calls(driver.Launch), (d.KernelsRun()-kernelsBefore)/20)
-			require.GreaterOrEqual(t, calls(driver.LaunchGraph), rounds*(1+draftTokens))
+			require.Zero(t, calls(driver.Instantiate)+calls(driver.Launch))
 		}
+	})
+}
+
+// An engine wraps its draft. A request with a penalty needs the host, and must not change its neighbour's text.
+func TestAnEngineWaitsOnceInARound(t *testing.T) {
+	eachVendor(t, func(t *testing.T, v vendor) {
+		d := v.standIn(t)
+		e, err := engine.Open(t.Context(), fixture.Path("kimi-int4"), engine.Options{
+			Backend: v.openOn(t, d, backend.GPUOptions{}), Draft: fixture.Path("kimi-eagle31"), DraftTokens: 3,
+		})
+		require.NoError(t, err)
+		defer func() { require.NoError(t, e.Close()) }()
+		generate := func(sampling speculative.Sampling, noDraft bool) (ids []int) {
+			for delta, err := range e.GenerateTokens(t.Context(), []int{5, 9}, engine.Request{MaxTokens: 30, IgnoreEnd: true, Sampling: &sampling, NoDraft: noDraft}) {
+				assert.NoError(t, err)
+				for _, token := range delta.Tokens {
+					ids = append(ids, token.ID)
+				}
+			}
+			return ids
+		}
+		const waitsOfAPrompt = 2
+		free, penalized := speculative.Sampling{Temperature: 3}, speculative.Sampling{Temperature: 3, RepetitionPenalty: 1.5}
+		calls := v.calls(d)
+		alone := generate(free, false)
+		require.Positive(t, e.Metrics().Stats.Accepted)
+		require.Equal(t, e.Metrics().Stats.Rounds+waitsOfAPrompt, calls(driver.SyncStream))
+
+		beside := make(chan []int)
+		go func() { beside <- generate(penalized, false) }()
+		require.Equal(t, alone, generate(free, false))
+		require.Equal(t, <-beside, generate(penalized, true))
+		require.Equal(t, alone, generate(free, true))
 	})
 }

@@ -28,7 +28,9 @@ type worker struct {
 	buffers   []localBuffer
 	resources []backend.Resource
 	opened    []*files // by this worker, and not shared with rank 0
-	values    []float32
+	// loaded is set if the program has loaded a weight, and inPlace once one may be read where it lies.
+	loaded, inPlace bool
+	values          []float32
 
 	reader
 	reply reply
@@ -87,9 +89,7 @@ func (w *worker) replay(ctx context.Context, p program) (*reply, error) {
 	if err := w.settle(false); err != nil {
 		return nil, err
 	}
-	for _, f := range w.opened { // a file that was cut short may read as zeros, without a fault
-		w.err = cmp.Or(f.Check(), w.err)
-	}
+	w.checkFiles()
 	if w.err != nil {
 		w.reply.Fault = faultOf(fmt.Errorf("rank %d: %w", w.Rank(), w.err))
 	}

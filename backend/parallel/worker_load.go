@@ -1,6 +1,7 @@
 package parallel
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/eaglet/eaglet/backend"
@@ -61,11 +62,22 @@ func (w *worker) loadPart(id int, l *load) (backend.Weight, error) {
 		w.steps.Add(1)
 	}
 	weight, err := w.backend.Load(m, opts)
-	if copied {
+	_, bounded := w.backend.(backend.Bounded)
+	if w.loaded, w.inPlace = true, w.inPlace || !copied || !bounded; copied {
 		w.checkpointTable.evict(l.Places)
 		w.reply.Copied = append(w.reply.Copied, id)
 	}
 	return weight, err
+}
+
+// checkFiles follows a program. A file that was cut short may have read as zeros, without a fault.
+func (w *worker) checkFiles() {
+	if w.loaded || w.inPlace {
+		for _, f := range w.opened {
+			w.err = cmp.Or(f.Check(), w.err)
+		}
+	}
+	w.loaded = false
 }
 
 // slice returns some rows or columns of a matrix, and whether it had to make them instead of viewing them.

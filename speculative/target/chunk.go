@@ -1,19 +1,6 @@
 package target
 
-import (
-	"math/bits"
-
-	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/backend/placement"
-)
-
-func isCard(b backend.Backend) bool {
-	if group := placement.GroupOf(b); group != nil {
-		return group.Usage()[0].Bounded
-	}
-	_, bounded := b.(backend.Bounded)
-	return bounded
-}
+import "math/bits"
 
 // planChunks sizes the passes of a prompt for a card, which multiplies in tiles of 128 tokens. A pass reads
 // nearly every expert however short it is, so a mixture's must be long enough to bring each a good part of a tile.
@@ -21,7 +8,7 @@ func (m *Model) planChunks() {
 	// With two pieces of leastPiece, a dense model's usual matrices have a tile for each multiprocessor.
 	// Beyond mostChunk, requests that are decoding would wait too long for a round.
 	const tiledVisits, leastPiece, mostChunk = 32, 256, 8192
-	if !isCard(m.weights.Backend) {
+	if !m.weights.Placement.OnCards() {
 		return
 	}
 	m.tiledFrom = tiledVisits * m.weights.TokensPerVisit

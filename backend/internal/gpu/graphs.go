@@ -65,19 +65,22 @@ func (g *graphs) find(batch []byte) []*graph {
 	return g.byBatch[string(batch)]
 }
 
-// worthCapturing notes a batch, and reports whether it has come before and is not wanted already.
-func (g *graphs) worthCapturing(batch []byte) bool {
+// worthCapturing notes a batch, and reports whether it has come before, as a known one has, and is not wanted already.
+func (g *graphs) worthCapturing(batch []byte, known bool) bool {
 	if !g.on() || g.clock < g.resume {
 		return false
 	}
-	if hash := maphash.Bytes(g.seed, batch); !g.seen[hash] {
-		if len(g.seen) == mostSeen {
-			clear(g.seen)
-		}
-		g.seen[hash] = true
-		return false
+	return (known || g.hasSeen(batch)) && !slices.ContainsFunc(g.wanted, func(w *graph) bool { return w.batch == string(batch) })
+}
+
+func (g *graphs) hasSeen(batch []byte) bool {
+	hash := maphash.Bytes(g.seed, batch)
+	seen := g.seen[hash]
+	if len(g.seen) == mostSeen {
+		clear(g.seen)
 	}
-	return !slices.ContainsFunc(g.wanted, func(w *graph) bool { return w.batch == string(batch) })
+	g.seen[hash] = true
+	return seen
 }
 
 func (g *graphs) want(q *queue, capture uint64) {
@@ -97,7 +100,7 @@ func (b *Backend) startBatch() {
 			b.startGraph(g, known[0])
 			return
 		}
-		if g.worthCapturing(q.batch) {
+		if g.worthCapturing(q.batch, false) {
 			g.want(q, 0)
 		}
 	}

@@ -16,5 +16,8 @@ func (h Hollow) Load(m quant.Matrix, opts backend.LoadOptions) (backend.Weight, 
 	w := &weight{resourceBase: resourceBase{owner: h.Backend}, rows: m.Rows, cols: m.Cols}
 	_, err := w.allocate(source{Matrix: m, part: func(int, int) quant.Matrix { return m }})
 	w.matrix.Form.Rounding = roundingOf(opts.Activations, m.Cols)
+	if opts.Consumed != nil {
+		opts.Consumed(nil)
+	}
 	return w, err
 }

@@ -69,7 +69,7 @@ func (s *Stage) startBatch() {
 		return
 	}
 	known := g.find(q.batch)
-	common, capture, err := s.votes.onBatch(q.gathers, known, g.worthCapturing(q.batch))
+	common, capture, err := s.votes.onBatch(q.gathers, known, g.worthCapturing(q.batch, known != nil))
 	if b.failure = err; err != nil {
 		return
 	}

@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"slices"
+	"sync"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/placement"
@@ -46,8 +47,14 @@ func (w *Weights) load(at placement.Place, l Linear, opts backend.LoadOptions) b
 	if w.Fail(w.loading.Err()); w.Failed() {
 		return nil
 	}
-	if opts.Consumed = w.consume; w.Placement.Grouped() { // and the matrix has counted as passed by then
-		opts.Consumed = func([]byte) { w.progress.copy(0) }
+	w.inPlace++
+	copied := sync.OnceFunc(func() { w.inPlace-- })
+	opts.Consumed = func(data []byte) {
+		if copied(); w.Placement.Grouped() { // and the matrix has counted as passed by then
+			w.progress.copy(0)
+		} else {
+			w.consume(data)
+		}
 	}
 	if l.mapped {
 		opts.Evict = w.evict

@@ -20,11 +20,14 @@ type Weights struct {
 	Options
 	Placement *placement.Model
 
-	loading    context.Context // ends loading early; unused after Finish
-	files      *safetensors.Checkpoint
-	scheme     *quant.Scheme
-	used       map[string]bool
-	consumed   []safetensors.Tensor // parts that the backend has copied
+	loading  context.Context // ends loading early; unused after Finish
+	files    *safetensors.Checkpoint
+	scheme   *quant.Scheme
+	used     map[string]bool
+	consumed []safetensors.Tensor // parts that the backend has copied
+	inPlace  int                  // counts the weights of which it has copied nothing
+	// detached is set once all the weights are on cards, which never read the files again.
+	detached   bool
 	progress   progress
 	resources  []backend.Resource
 	shapesRead int
@@ -143,6 +146,7 @@ func (w *Weights) Finish(ignorable func(name string) bool) error {
 	err := cmp.Or(w.files.Check(), w.err)
 	if err == nil {
 		w.progress.finish()
+		w.detached = w.inPlace == 0 && w.Placement.OnCards()
 	}
 	return err
 }
@@ -150,13 +154,19 @@ func (w *Weights) Finish(ignorable func(name string) bool) error {
 // Sync waits for the backend. A file that was cut short is the error even if the
 // backend saw nothing wrong, because the end of its last page reads as zeros.
 func (w *Weights) Sync(ctx context.Context) error {
-	err := w.Backend.Sync(ctx)
-	return cmp.Or(w.files.Check(), err)
+	return w.checkFiles(w.Backend.Sync(ctx))
 }
 
 // Read is [backend.Backend.Read], with the check of Sync.
 func (w *Weights) Read(ctx context.Context, src backend.Tensor, values []float32) error {
-	err := w.Backend.Read(ctx, src, values)
+	return w.checkFiles(w.Backend.Read(ctx, src, values))
+}
+
+// checkFiles takes a system call for each file, during which cards would be idle.
+func (w *Weights) checkFiles(err error) error {
+	if w.detached {
+		return err
+	}
 	return cmp.Or(w.files.Check(), err)
 }
 

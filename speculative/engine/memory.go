@@ -89,7 +89,7 @@ func (o Options) passBytes(model speculative.TargetInfo) int64 {
 
 // tokenBytes estimates what each token of a pass needs. Those of a prompt have logits if its logprobs are asked for.
 func tokenBytes(model speculative.TargetInfo) int64 {
-	// Kimi's experts are the widest step known, at 92 bytes for each hidden value.
+	// Kimi-Linear has the widest step known, at 105 bytes for each hidden value.
 	const hiddenValueBytes, logitBytes = 128, 4
 	return int64(hiddenValueBytes*model.HiddenSize + logitBytes*model.Vocabulary)
 }

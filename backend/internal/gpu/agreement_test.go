@@ -71,6 +71,11 @@ type routed struct {
 	tokens, differed int
 }
 
+// Ops leaves out the mixture, which would hide its choices.
+func (r *routed) Ops() []op.Op {
+	return slices.DeleteFunc(r.fullBackend.Ops(), func(o op.Op) bool { return o == op.Mixture{} })
+}
+
 func (r *routed) Route(dst backend.Choices, logits backend.Tensor, bias backend.Weight, routing backend.Routing) {
 	r.fullBackend.Route(dst, logits, bias, routing)
 	layer, n := len(r.ids), routing.Chosen

@@ -100,6 +100,6 @@ type MixArgs struct {
 	Counters       Ptr[MixCounters]
 	Tokens, Blocks int32
 	Accumulate     Flag
-	// These are offsets in shared memory; mix_plan.cuh says what lies there.
+	// These are offsets in shared memory; mix_plan.cuh says what lies there. Before them are the board, and the threads' notes.
 	VisitsAt, PartiesAt, ScratchAt int32
 }

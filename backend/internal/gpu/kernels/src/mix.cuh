@@ -56,6 +56,7 @@ DEVICE void leave(const MixArgs& a) {
 DEVICE void runTasks(const MixArgs& a) {
   KEEP_ROLLED for (int task = warpWide(warp()); task < board().item.tasks; task = warpWide(note().task) + MultiplyWarps) {
     note().task = task;
+    if (const u32 next = task + MultiplyWarps; next / MultiplyWarps % PrefetchedTasks == 0) prefetchTasks(a, board().item, next);
     runTask(afresh(a), board().item, task);
   }
 }
@@ -66,7 +67,7 @@ DEVICE void runItems(const MixArgs& a) {
     const Item begun = board().item;
     if (isClerk()) report(afresh(a), begun.stage);
     if (begun.stage == Done) return;
-    prefetchTasks(a, begun);
+    prefetchTasks(a, begun, warp());
     if (begun.stage == Output) awaitHiddenItems(afresh(a));
     runTasks(a);
     const Item item = board().item;

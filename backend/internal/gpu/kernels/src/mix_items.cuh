@@ -3,12 +3,16 @@
 #include "mix_plan.cuh"
 #include "multiply_streamed.cuh"
 
+// Two blocks should fit a multiprocessor, at 128 registers a thread. That takes shorter batches than in a
+// kernel of one loop, above all on AMD, whose compiler keeps every loop's constants in registers throughout.
+template <Kind K>
+constexpr int MostStepsOf = Lanes == 64 ? 45 / (Tile<K>::LaneWords + 9) : Tile<K>::E2M1 ? 7 : 6;
+
 // One kernel has every kind's loop, so that the rest of it is compiled once. This halves the kinds from First up to End.
 template <int First = 0, int End = KindCount>
 DEVICE void sumSegmentOfKind(int kind, float (&sums)[4], const Matrix& m, int rowTile, int segment, ArrangedRow row) {
   if constexpr (First + 1 == End) {
-    // A seventh step's registers are not to be had with scales that steps may share.
-    sumSegment<Kind(First), Tile<Kind(First)>::E2M1 ? 7 : 6>(sums, m, rowTile, segment, row);
+    sumSegment<Kind(First), MostStepsOf<Kind(First)>>(sums, m, rowTile, segment, row);
   } else if (kind < (First + End) / 2) {
     sumSegmentOfKind<First, (First + End) / 2>(kind, sums, m, rowTile, segment, row);
   } else {
@@ -90,12 +94,15 @@ DEVICE Task taskOf(const MixArgs& a, Item item, u32 index) {
   return {inGlobal(a.down.table)[partiesOf(a)[party].expert], a.down.inputs, party, item.firstTile, low(routed, a.down.segmentShift), 0};
 }
 
-// Asks for the last steps of the first tasks, a stride for each thread at a time. Those are all of a narrow expert's down, and
-// what a warp cannot fetch at once of its gate and up. Warps then seldom wait for memory, which is also kept busy while blocks wait.
-DEVICE void prefetchTasks(const MixArgs& a, Item item) {
+constexpr int PrefetchedTasks = 4;
+
+// A warp asks for the last steps of its tasks from first on. Those are all of a narrow expert's down, and what it
+// cannot fetch at once of its gate and up. Warps then seldom wait for memory, which is also kept busy while blocks wait.
+DEVICE void prefetchTasks(const MixArgs& a, Item item, int first) {
   constexpr int Stride = 64, Rounds = 4;
-  const int threadShift = item.tasks > 2 * MultiplyWarps ? 3 : 4, round = Stride << threadShift;
-  const int index = threadIndex() >> threadShift, own = threadIndex() * Stride & (round - 1);
+  // A task has eight lanes, or sixteen if there are only two.
+  const int laneShift = item.tasks > 2 * MultiplyWarps ? 3 : 4, round = Stride << laneShift;
+  const int index = first + (lane() >> laneShift) * MultiplyWarps, own = lane() * Stride & (round - 1);
   if (Lanes != 32 || index >= item.tasks) return;
   const Task t = taskOf(a, item, index);
   if (!t.exists()) return;

@@ -55,7 +55,6 @@ func declarations() string {
 		sizes += fmt.Sprintf("template <> struct Sizes<%s> { static constexpr int Bits = %d, BlockCols = %d, ScaleBytes = %d; };\n", l.Name, l.Bits, l.BlockCols, l.ScaleBytes)
 	}
 	fmt.Fprintf(&h.text, "enum Kind : int { %sKindCount };\ntemplate <Kind> struct Sizes;\n%s", names, sizes)
-	h.typeName(reflect.TypeFor[HeadProducts]())
 	for _, e := range All {
 		h.typeName(reflect.TypeOf(e.args))
 	}

@@ -104,7 +104,6 @@ func TestTasksCoverEachContextOnceAndKeepToTheirRoom(t *testing.T) {
 				require.Equal(t, position, task.Start)
 				if task.Slot < 0 {
 					require.Len(t, tasks[block], 1)
-					position = task.End
 					break
 				}
 				require.Equal(t, slot, task.Slot)

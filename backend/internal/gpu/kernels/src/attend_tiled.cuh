@@ -155,7 +155,9 @@ struct Attention {
       float chunk[ChunkCols];
       UNROLL for (int j = 0; j < ChunkCols; j++) chunk[j] = splitSums[u][j][r * LaneCols + c], splitSums[u][j][r * LaneCols + c] = 0;
       if (col >= dim) continue;
-      UNROLL for (float sum : chunk) hasNaN |= isNaN(sum);
+      UNROLL for (float sum : chunk) {
+        hasNaN |= isNaN(sum);
+      }
       use(col, chunk);
     }
     split[r] = {};

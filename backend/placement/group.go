@@ -41,3 +41,12 @@ func GroupOf(b backend.Backend) Group {
 	group, _ := b.(Group)
 	return group
 }
+
+// OnCards reports whether a backend's devices have memory of their own.
+func OnCards(b backend.Backend) bool {
+	if group := GroupOf(b); group != nil {
+		return group.Usage()[0].Bounded
+	}
+	_, bounded := b.(backend.Bounded)
+	return bounded
+}

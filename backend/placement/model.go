@@ -35,22 +35,13 @@ func NewModel(b backend.Backend, opts ModelOptions) (m *Model, err error) {
 	m = &Model{backend: b, group: GroupOf(b), layout: LayoutOf(b), draft: opts.Draft}
 	// Rounding would turn the last bit of a sum into a whole step. That is no matter in a draft,
 	// and a card does not round for integer weights.
-	rounds := opts.RoundsActivations || !m.OnCards() && (opts.Quantize == quant.Int8 || opts.Quantize == quant.Int4)
+	rounds := opts.RoundsActivations || !OnCards(b) && (opts.Quantize == quant.Int8 || opts.Quantize == quant.Int4)
 	if m.exact = rounds && !opts.Draft || opts.Reordered; opts.Draft {
 		m.stages = append(make([]int, m.layout.Pipeline-1), opts.Layers)
 		return m, nil
 	}
 	m.stages, err = m.layout.Stages(opts.Layers)
 	return m, err
-}
-
-// OnCards reports whether the devices have memory of their own.
-func (m *Model) OnCards() bool {
-	if m.group != nil {
-		return m.group.Usage()[0].Bounded
-	}
-	_, bounded := m.backend.(backend.Bounded)
-	return bounded
 }
 
 // Backend returns the backend that the model is on.

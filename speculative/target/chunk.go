@@ -1,6 +1,10 @@
 package target
 
-import "math/bits"
+import (
+	"math/bits"
+
+	"github.com/eaglet/eaglet/backend/placement"
+)
 
 // planChunks sizes the passes of a prompt for a card, which multiplies in tiles of 128 tokens. A pass reads
 // nearly every expert however short it is, so a mixture's must be long enough to bring each a good part of a tile.
@@ -8,7 +12,7 @@ func (m *Model) planChunks() {
 	// With two pieces of leastPiece, a dense model's usual matrices have a tile for each multiprocessor.
 	// Beyond mostChunk, requests that are decoding would wait too long for a round.
 	const tiledVisits, leastPiece, mostChunk = 32, 256, 8192
-	if !m.weights.Placement.OnCards() {
+	if !placement.OnCards(m.weights.Backend) {
 		return
 	}
 	m.tiledFrom = tiledVisits * m.weights.TokensPerVisit

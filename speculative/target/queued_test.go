@@ -23,6 +23,8 @@ type keeper struct {
 	op.Runner
 }
 
+func (keeper) FreeMemory() int64 { return 1 << 30 }
+
 func newKeeper(t *testing.T) keeper {
 	p := newPicker(t)
 	return keeper{p, p.Backend.(op.Runner)}

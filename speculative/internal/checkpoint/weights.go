@@ -146,7 +146,7 @@ func (w *Weights) Finish(ignorable func(name string) bool) error {
 	err := cmp.Or(w.files.Check(), w.err)
 	if err == nil {
 		w.progress.finish()
-		w.detached = w.inPlace == 0 && w.Placement.OnCards()
+		w.detached = w.inPlace == 0 && placement.OnCards(w.Backend)
 	}
 	return err
 }

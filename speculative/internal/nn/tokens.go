@@ -3,6 +3,7 @@ package nn
 import (
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/op"
+	"github.com/eaglet/eaglet/backend/placement"
 )
 
 // Tokens are the inputs of a pass: IDs on the host or, if it has a buffer, the one column of OnDevice.
@@ -19,10 +20,10 @@ func (t Tokens) Slice(from, to int) Tokens {
 	return Tokens{IDs: t.IDs[from:to]}
 }
 
-// KeepsTokens reports whether a backend can go from one pass to the next without the host's seeing a token.
+// KeepsTokens reports whether a backend is on cards that can go from one pass to the next without the host's seeing a token.
 func KeepsTokens(b backend.Backend) bool {
 	_, picks := b.(backend.Picker)
-	return picks && op.Check(b, op.Lookup{}) == nil
+	return picks && placement.OnCards(b) && op.Check(b, op.Lookup{}) == nil
 }
 
 // WriteTokens fills a column with ids.

@@ -20,7 +20,7 @@ import (
 var images embed.FS
 
 var vendor = gpu.Vendor{
-	Name: "cuda", Symbols: &driver.CUDA, Libraries: []string{"libcuda.so.1"}, Lanes: 32,
+	Name: "cuda", Symbols: &driver.CUDA, Libraries: []string{"libcuda.so.1"}, Lanes: 32, Multiprocessors: driver.MultiprocessorsInCUDA,
 	LinkLibraries: []string{"libnccl.so.2"}, Images: images, Fit: fit, Fallback: fallback, Version: spell,
 }
 

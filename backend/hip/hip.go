@@ -21,7 +21,8 @@ var images embed.FS
 
 var vendor = gpu.Vendor{
 	Name: "hip", Symbols: &driver.HIP, Libraries: []string{"libamdhip64.so.7", "libamdhip64.so.6", "/opt/rocm/lib/libamdhip64.so"}, Lanes: 64,
-	LinkLibraries: []string{"librccl.so.1", "/opt/rocm/lib/librccl.so.1"}, Images: images, Fit: fit, Version: spell,
+	Multiprocessors: driver.MultiprocessorsInHIP,
+	LinkLibraries:   []string{"librccl.so.1", "/opt/rocm/lib/librccl.so.1"}, Images: images, Fit: fit, Version: spell,
 	// With older runtimes or firmware, RCCL refuses to start unless HIP has started with this.
 	Environment: map[string]string{"HSA_NO_SCRATCH_RECLAIM": "1"},
 }

@@ -50,27 +50,6 @@ func (b *Backend) attentionKernelFor(c *cache) attentionKernel {
 	return a
 }
 
-// multiprocessors returns those of the chip's usual card. Only speed depends on it.
-func (b *Backend) multiprocessors() int {
-	switch b.Chip {
-	case "sm_80":
-		return 108
-	case "sm_86":
-		return 82
-	case "sm_89":
-		return 128
-	case "sm_100":
-		return 148
-	case "sm_120":
-		return 170
-	case "gfx942":
-		return 304
-	case "gfx950":
-		return 256
-	}
-	return 132
-}
-
 // noWindow is longer than any context.
 const noWindow = math.MaxInt32
 
@@ -93,7 +72,7 @@ func (b *Backend) launchAttention(s cacheView, dst, queries view, scale float32,
 	a, group, partialCols := b.attentionKernelFor(s.cache), queries.rows/s.heads(), roundUp(s.ValueDim, chunkCols)
 	request, partialBytes := planRequest{cache: s.cache}, s.Heads*(partialCols+kernels.PartialHeaderCols)*floatBytes
 	if a.kernel != kernels.AttendPlain {
-		request.blocking = blocking{group: group, most: a.queries, window: window, resident: b.multiprocessors() * a.sharing / s.Heads}
+		request.blocking = blocking{group: group, most: a.queries, window: window, resident: int(b.multiprocessors) * a.sharing / s.Heads}
 		if !b.splitsInTurn {
 			request.mostPartials = mostPartialBytes / partialBytes
 		}

@@ -26,6 +26,8 @@ type Vendor struct {
 	Lanes         int
 	// Environment has variables that are set before the driver loads, unless the user has set them.
 	Environment map[string]string
+	// Multiprocessors is the attribute that counts them.
+	Multiprocessors uintptr
 	// Images holds the compiled kernels, in gzip.
 	Images fs.FS
 	// Fit names a chip and the file of its kernels, or says why it cannot run under this version of the driver.
@@ -43,6 +45,8 @@ type card struct {
 	handle  int32
 	image   string
 	version int32
+	// multiprocessors sizes some grids. No result depends on it.
+	multiprocessors int32
 }
 
 // Devices lists the vendor's cards. With none, it returns [backend.ErrNoDevice].
@@ -126,7 +130,8 @@ func (v *Vendor) describe(d *driver.Driver, c *card) error {
 	err := cmp.Or(
 		d.Call(driver.DeviceName, uintptr(unsafe.Pointer(&name)), uintptr(len(name)), uintptr(c.handle)),
 		d.Call(driver.DeviceMemory, uintptr(unsafe.Pointer(&c.Memory)), uintptr(c.handle)),
-		d.Call(driver.DeviceCapability, uintptr(unsafe.Pointer(&major)), uintptr(unsafe.Pointer(&minor)), uintptr(c.handle)))
+		d.Call(driver.DeviceCapability, uintptr(unsafe.Pointer(&major)), uintptr(unsafe.Pointer(&minor)), uintptr(c.handle)),
+		d.Call(driver.DeviceAttribute, uintptr(unsafe.Pointer(&c.multiprocessors)), v.Multiprocessors, uintptr(c.handle)))
 	text, _, _ := bytes.Cut(name[:], []byte{0})
 	c.Name = string(text)
 	c.Chip, c.image, c.Unusable = v.Fit(int(major), int(minor), int(c.version))

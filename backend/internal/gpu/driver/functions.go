@@ -11,6 +11,7 @@ const (
 	DeviceName
 	DeviceMemory
 	DeviceCapability
+	DeviceAttribute
 	RetainContext
 	ReleaseContext
 	SetContext
@@ -51,7 +52,8 @@ const (
 var Signatures = [functionCount]string{
 	Init: "i:i", Version: "i:p",
 	DeviceCount: "i:p", DeviceGet: "i:pi", DeviceName: "i:pii", DeviceMemory: "i:pi", DeviceCapability: "i:ppi",
-	RetainContext: "i:pi", ReleaseContext: "i:i", SetContext: "i:p", SetDevice: "i:i",
+	DeviceAttribute: "i:pii",
+	RetainContext:   "i:pi", ReleaseContext: "i:i", SetContext: "i:p", SetDevice: "i:i",
 	MemoryInfo: "i:pp", Alloc: "i:pz", Free: "i:p", AllocHost: "i:pzi", FreeHost: "i:p", Upload: "i:ppzp",
 	NewStream: "i:pi", SyncStream: "i:p", DestroyStream: "i:p",
 	NewEvent: "i:pi", RecordEvent: "i:pp", SyncEvent: "i:p", DestroyEvent: "i:p",
@@ -82,6 +84,9 @@ const (
 	AttributeMostSharedBytes = 8
 )
 
+// These are each vendor's attribute for the number of multiprocessors.
+const MultiprocessorsInCUDA, MultiprocessorsInHIP = 16, 63
+
 // Symbols names each function in one vendor's library, or leaves out one that it does without.
 type Symbols [functionCount]string
 
@@ -89,7 +94,7 @@ type Symbols [functionCount]string
 var CUDA = Symbols{
 	Init: "cuInit", Version: "cuDriverGetVersion",
 	DeviceCount: "cuDeviceGetCount", DeviceGet: "cuDeviceGet", DeviceName: "cuDeviceGetName",
-	DeviceMemory: "cuDeviceTotalMem_v2", DeviceCapability: "cuDeviceComputeCapability",
+	DeviceMemory: "cuDeviceTotalMem_v2", DeviceCapability: "cuDeviceComputeCapability", DeviceAttribute: "cuDeviceGetAttribute",
 	RetainContext: "cuDevicePrimaryCtxRetain", ReleaseContext: "cuDevicePrimaryCtxRelease_v2", SetContext: "cuCtxSetCurrent",
 	MemoryInfo: "cuMemGetInfo_v2", Alloc: "cuMemAlloc_v2", Free: "cuMemFree_v2",
 	AllocHost: "cuMemHostAlloc", FreeHost: "cuMemFreeHost", Upload: "cuMemcpyHtoDAsync_v2",
@@ -107,7 +112,7 @@ var CUDA = Symbols{
 var HIP = Symbols{
 	Init: "hipInit", Version: "hipRuntimeGetVersion",
 	DeviceCount: "hipGetDeviceCount", DeviceGet: "hipDeviceGet", DeviceName: "hipDeviceGetName",
-	DeviceMemory: "hipDeviceTotalMem", DeviceCapability: "hipDeviceComputeCapability",
+	DeviceMemory: "hipDeviceTotalMem", DeviceCapability: "hipDeviceComputeCapability", DeviceAttribute: "hipDeviceGetAttribute",
 	SetDevice:  "hipSetDevice",
 	MemoryInfo: "hipMemGetInfo", Alloc: "hipMalloc", Free: "hipFree",
 	AllocHost: "hipHostMalloc", FreeHost: "hipHostFree", Upload: "hipMemcpyHtoDAsync",

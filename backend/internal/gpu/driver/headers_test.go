@@ -29,6 +29,8 @@ var vendorNames = map[string][2]string{
 	"StreamNonBlocking":        {"CU_STREAM_NON_BLOCKING", "hipStreamNonBlocking"},
 	"EventWithoutTiming":       {"CU_EVENT_DISABLE_TIMING", "hipEventDisableTiming"},
 	"CaptureThisThread":        {"CU_STREAM_CAPTURE_MODE_THREAD_LOCAL", "hipStreamCaptureModeThreadLocal"},
+	"MultiprocessorsInCUDA":    {"CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT", ""},
+	"MultiprocessorsInHIP":     {"", "hipDeviceAttributeMultiprocessorCount"},
 	"AttributeMostSharedBytes": {"CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES", ""},
 }
 

@@ -13,6 +13,7 @@ int cuDeviceGetCount(int* count) { ENTER(*count = deviceCount()); }
 int cuDeviceGet(int* device, int index) { ENTER(*device = checkedDevice(index)); }
 int cuDeviceGetName(char* name, int size, int device) { ENTER(deviceName(name, size, device)); }
 int cuDeviceTotalMem_v2(size_t* bytes, int device) { ENTER(deviceMemory(bytes, device)); }
+int cuDeviceGetAttribute(int* value, int attribute, int device) { ENTER(deviceAttribute(value, attribute, device)); }
 int cuDeviceComputeCapability(int* major, int* minor, int device) { ENTER(deviceCapability(major, minor, device)); }
 int cuDevicePrimaryCtxRetain(Handle* context, int device) { ENTER(*context = retainContext(device)); }
 int cuDevicePrimaryCtxRelease_v2(int device) { ENTER(releaseContext(device)); }

@@ -40,6 +40,13 @@ inline void deviceCapability(int* major, int* minor, int device) {
   *major = state.card.major, *minor = state.card.minor;
 }
 
+// The counts are an H200's and an MI300X's.
+inline void deviceAttribute(int* value, int attribute, int device) {
+  checkedDevice(device);
+  require(attribute == (IsCUDA ? 16 : 63), InvalidValue, "the attribute is not the number of multiprocessors");
+  *value = IsCUDA ? 132 : 304;
+}
+
 constexpr Handle FirstContext = Handle(1) << 61;
 
 inline Handle retainContext(int device) {

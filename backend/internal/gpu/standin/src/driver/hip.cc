@@ -13,6 +13,7 @@ int hipGetDeviceCount(int* count) { ENTER(*count = deviceCount()); }
 int hipDeviceGet(int* device, int index) { ENTER(*device = checkedDevice(index)); }
 int hipDeviceGetName(char* name, int size, int device) { ENTER(deviceName(name, size, device)); }
 int hipDeviceTotalMem(size_t* bytes, int device) { ENTER(deviceMemory(bytes, device)); }
+int hipDeviceGetAttribute(int* value, int attribute, int device) { ENTER(deviceAttribute(value, attribute, device)); }
 int hipDeviceComputeCapability(int* major, int* minor, int device) { ENTER(deviceCapability(major, minor, device)); }
 int hipSetDevice(int device) { ENTER(currentDevice = checkedDevice(device)); }
 

@@ -37,6 +37,7 @@ int cuDeviceGet(int* device, int index) { return give(device, index); }
 int cuDeviceGetName(char* name, int size) { return !std::strncpy(name, "recorder", size); }
 int cuDeviceTotalMem_v2(std::uint64_t* bytes) { return give(bytes, Memory); }
 int cuDeviceComputeCapability(int* major, int* minor) { return give(major, 9) | give(minor, 0); }
+int cuDeviceGetAttribute(int* multiprocessors) { return give(multiprocessors, 132); }
 int cuDevicePrimaryCtxRetain(Card** context, int device) { return give(context, &cards[device]); }
 int cuCtxSetCurrent(Card* context) { return give(&current, context); }
 

@@ -67,8 +67,11 @@ func (b *Backend) Repeat(r op.Routine, work func()) {
 	if all.kept == nil || all.releases != b.releases || all.bytes > mostRoutineBytes {
 		*all = routines{kept: make(map[routineKey]*routine), long: make(map[any]bool), releases: b.releases}
 	}
+	// The card starts on what is queued, such as a draft's steps, while the host prepares a long routine.
+	// That then has the same addresses, and so the same graph, whatever came before.
 	if all.long[r.Key] {
-		b.startOwnBatch()
+		b.flush()
+		b.params.skipToBoundary()
 	}
 	key := routineKey{r.Key, string(bytesOf(views...)), b.params.used}
 	b.queue.lastRows = fusible{}
@@ -81,22 +84,13 @@ func (b *Backend) Repeat(r op.Routine, work func()) {
 	b.queue.lastRows = fusible{}
 }
 
-// startOwnBatch has the card start on what is queued, such as a draft's steps, while the host prepares what
-// follows. That then has the same addresses, and so the same graph, whatever came before.
-func (b *Backend) startOwnBatch() {
-	if q := &b.queue; q.gathers > 0 || q.launches >= leastGraphLaunches {
-		b.flush()
-		b.params.skipToBoundary()
-	}
-}
-
 // replay queues a routine's launches, or reports that they do not fit and leaves the parameter buffer as it was.
 func (b *Backend) replay(kept *routine, plans []backend.Plan) bool {
 	m, used, round := &b.params, b.params.used, b.params.round
 	fits := !slices.ContainsFunc(kept.sends, func(send func([]backend.Plan) bool) bool { return !send(plans) || m.round != round })
 	if fits && !slices.ContainsFunc(kept.borrowed, func(s span) bool { return !b.pool.isFree(s) }) {
 		q := &b.queue
-		q.batch, q.counts, q.inRoutines = append(q.batch, kept.batch...), q.counts.plus(kept.counts), q.inRoutines.plus(kept.counts)
+		q.batch, q.counts, q.inRoutines = append(q.batch, kept.batch...), q.plus(kept.counts), q.inRoutines.plus(kept.counts)
 		return true
 	}
 	if m.round == round {

@@ -37,20 +37,20 @@ func warmedUp(t *testing.T, b backend.Backend, m tinyModel, draftTokens int) (ro
 
 func TestLaunchesOfAPass(t *testing.T) {
 	const (
-		// Embedding, the choice of rows, the last norm, the head, the pick, and its way to the host.
-		ends = 6
-		// Norm, q-k-v, two turns, store, attend, arrange, output.
-		groupedAttention = 8
-		// Norm, down, norm, query, norm, turn, store, arrange, absorb, copy, turn, attend, arrange, expand, arrange, output.
-		latentAttention = 16
-		// Norm, q-k-v, the three narrow products, arrange and up twice, the three of Recur, arrange, output.
-		deltaAttention = 12
-		// Latent attention without the query's second product, its norm, and the two turns.
-		unrotatedAttention = latentAttention - 4
+		// The tokens, their embedding, the choice of rows, the last norm, the head, the pick, and its way to the host.
+		ends = 7
+		// Norm, q-k-v, two turns, store, attend, output.
+		groupedAttention = 7
+		// Norm, down, norm, query, absorb, attend, expand, output. A context over 128 tokens adds a fold.
+		latentAttention = 8
+		// Norm, the six products, up twice, the three of Recur, output.
+		deltaAttention = 8
+		// Latent attention without the query's second product and its norm.
+		unrotatedAttention = latentAttention - 2
 		// Norm, gate and up, SwiGLU, down.
 		dense = 4
-		// Norm, router, route; group, arrange, gate and up, SwiGLU, down, combine; and the shared expert.
-		experts = 3 + 6 + dense
+		// Norm, the router with the shared gate and up, and the experts.
+		experts = 3
 	)
 	eachVendor(t, func(t *testing.T, v vendor) {
 		d := v.standIn(t)
@@ -68,7 +68,7 @@ func TestLaunchesOfAPass(t *testing.T) {
 			require.NoError(t, b.Sync(t.Context()))
 			calls := v.calls(d)
 			round()
-			require.Equal(t, want(layers), calls(driver.Launch), name)
+			assert.Equal(t, want(layers), calls(driver.Launch), name)
 			require.Zero(t, calls(driver.LaunchGraph))
 		}
 	})

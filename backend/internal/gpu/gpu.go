@@ -124,7 +124,10 @@ func (b *Backend) Name() string {
 }
 
 // FreeMemory implements [backend.Bounded].
-func (b *Backend) FreeMemory() int64 { return b.pool.freeBytes() }
+func (b *Backend) FreeMemory() int64 {
+	b.endFusible()
+	return b.pool.freeBytes()
+}
 
 // Close implements [backend.Backend].
 func (b *Backend) Close() error {

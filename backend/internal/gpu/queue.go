@@ -58,7 +58,7 @@ func bytesOf[T any](values ...T) []byte {
 // launch records a kernel, unless its grid is empty. args must be the struct that it takes.
 func launch[A any](b *Backend, kernel kernels.Kernel, s shape, args A) {
 	q := &b.queue
-	if q.lastRows = (fusible{}); s.x == 0 {
+	if b.endFusible(); s.x == 0 {
 		return
 	}
 	if q.gathers == 0 && q.launches-q.inRoutines.launches >= batchLaunches && !b.routines.recording.holdsBatch() {
@@ -71,7 +71,7 @@ func launch[A any](b *Backend, kernel kernels.Kernel, s shape, args A) {
 // launchGather records an all-gather of the stage.
 func (b *Backend) launchGather(args gatherArgs) {
 	q := &b.queue
-	if q.lastRows = (fusible{}); q.gathers-q.inRoutines.gathers >= batchGathers && !b.routines.recording.holdsBatch() {
+	if b.endFusible(); q.gathers-q.inRoutines.gathers >= batchGathers && !b.routines.recording.holdsBatch() {
 		b.flush()
 	}
 	q.add(launchHeader{kernel: gatherEntry, size: int32(unsafe.Sizeof(args))}, bytesOf(args))
@@ -98,7 +98,8 @@ func (b *Backend) flush() {
 			b.startBatch()
 		}
 	})
-	q.batch, q.counts, q.inRoutines, q.lastRows = q.batch[:0], counts{}, counts{}, fusible{}
+	b.endFusible()
+	q.batch, q.counts, q.inRoutines = q.batch[:0], counts{}, counts{}
 	if r := b.routines.recording; r != nil {
 		r.flushed = true
 	}

@@ -74,14 +74,13 @@ func (b *Backend) Repeat(r op.Routine, work func()) {
 		b.params.skipToBoundary()
 	}
 	key := routineKey{r.Key, string(bytesOf(views...)), b.params.used}
-	b.queue.lastRows = fusible{}
+	b.endFusible()
 	switch kept, known := all.kept[key]; {
 	case known && kept == nil:
 		work()
 	case !known || !b.replay(kept, r.Plans):
 		b.record(key, r.Plans, work)
 	}
-	b.queue.lastRows = fusible{}
 }
 
 // replay queues a routine's launches, or reports that they do not fit and leaves the parameter buffer as it was.
@@ -105,7 +104,8 @@ func (b *Backend) record(key routineKey, plans []backend.Plan, work func()) {
 	start, before := len(q.batch), q.counts
 	all.recording, b.pool.taken = r, &r.borrowed
 	defer func() { all.recording, b.pool.taken = nil, nil }()
-	if work(); r.flushed {
+	work()
+	if b.endFusible(); r.flushed {
 		all.kept[key], all.bytes = nil, all.bytes+leastRoutineBytes
 		return
 	}

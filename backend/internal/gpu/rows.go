@@ -114,13 +114,23 @@ func (b *Backend) byRow(rows, cols int) shape {
 type fusible struct {
 	result view
 	args   *kernels.RowArgs
+	// freed is kept from the pool, since the launch may read it while it arranges.
+	freed []span
+}
+
+// endFusible leaves the last launch as it is.
+func (b *Backend) endFusible() {
+	for _, s := range b.queue.lastRows.freed {
+		b.pool.give(s)
+	}
+	b.queue.lastRows = fusible{}
 }
 
 func (b *Backend) launchFusible(kernel kernels.Kernel, dst view, args kernels.RowArgs) {
 	args.Dst, args.Cols = dst.View, int32(dst.cols)
 	if launch(b, kernel, b.byRow(dst.rows, dst.cols), args); dst.rows > 0 {
 		q := &b.queue
-		q.lastRows = fusible{dst, (*kernels.RowArgs)(unsafe.Pointer(&q.batch[len(q.batch)-int(unsafe.Sizeof(args))]))}
+		q.lastRows = fusible{result: dst, args: (*kernels.RowArgs)(unsafe.Pointer(&q.batch[len(q.batch)-int(unsafe.Sizeof(args))]))}
 	}
 }
 
@@ -128,7 +138,8 @@ func (b *Backend) launchFusible(kernel kernels.Kernel, dst view, args kernels.Ro
 func (b *Backend) arrange(x view, to kernels.Arrangement) {
 	to.Heads, to.Chosen = max(to.Heads, 1), max(to.Chosen, 1)
 	if last := b.queue.lastRows; last.result == x && to.Assignments == 0 {
-		last.args.Arrangement, b.queue.lastRows = to, fusible{}
+		last.args.Arrangement = to
+		b.endFusible()
 		return
 	}
 	launch(b, kernels.Arrange, b.byRow(x.rows*int(to.Chosen), x.cols), kernels.RowArgs{X: x.View, Arrangement: to})

@@ -59,6 +59,10 @@ func (b *Backend) Alloc(rows, cols int) backend.Tensor {
 // borrow returns memory for a short while, or records a fault.
 func (b *Backend) borrow(size int) span {
 	s, err := b.pool.takeHigh(size)
+	if err != nil {
+		b.endFusible()
+		s, err = b.pool.takeHigh(size)
+	}
 	b.fail(err)
 	return s
 }
@@ -67,7 +71,7 @@ func (b *Backend) give(spans ...span) {
 	for _, s := range spans {
 		b.pool.give(s)
 	}
-	b.queue.lastRows = fusible{} // which may read this memory
+	b.endFusible() // which may read this memory
 }
 
 // Free implements [backend.Backend].
@@ -75,7 +79,11 @@ func (b *Backend) Free(tensors ...backend.Tensor) {
 	for _, t := range tensors {
 		if own, ok := t.Buffer.(*buffer); ok && own.heldBy(b) {
 			own.owner = nil
-			b.give(own.span)
+			if last := &b.queue.lastRows; last.args != nil {
+				last.freed = append(last.freed, own.span)
+			} else {
+				b.give(own.span)
+			}
 		} else {
 			b.require(t.Buffer == nil, "Free: the tensor is already free, or from another backend")
 		}

@@ -131,8 +131,8 @@ func (l *link) receive(ctx context.Context, from int, kind byte) ([]byte, error)
 	return nil, fmt.Errorf("rank %d is out of step", from)
 }
 
-func bytesOf[T float32 | int](values []T) []byte {
-	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), int(unsafe.Sizeof(T(0)))*len(values))
+func bytesOf(values []float32) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), floatBytes*len(values))
 }
 
 // sendValues needs room for one more value after those.

@@ -1,34 +1,57 @@
 package parallel
 
 import (
+	"encoding/binary"
 	"slices"
-	"unsafe"
 
 	"github.com/eaglet/eaglet/backend"
 )
 
-// A packedBatch is a copy of a batch whose pages travel as plain bytes. A long context has thousands in
-// every pass, and encoding them one by one would keep the cards waiting.
+// A packedBatch is a copy of a batch whose pages travel as runs. A long context has thousands of
+// pages in every pass, mostly neighbours, and sending them one by one would keep the cards waiting.
 type packedBatch struct {
 	// Sequences lack their Pages, of which each has so many.
 	Sequences backend.Batch
 	Counts    []int
-	Pages     []byte
+	// Runs has two varints for each: its first page, and its length, which is negative if it descends.
+	Runs []byte
 }
 
-const intBytes = int(unsafe.Sizeof(int(0)))
-
 func packBatch(batch backend.Batch) *packedBatch {
-	p, lists := &packedBatch{Sequences: slices.Clone(batch), Counts: make([]int, len(batch))}, make([][]int, len(batch))
+	p := &packedBatch{Sequences: slices.Clone(batch), Counts: make([]int, len(batch))}
 	for i, s := range batch {
-		lists[i], p.Counts[i], p.Sequences[i].Pages, p.Sequences[i].Parents = s.Pages, len(s.Pages), nil, slices.Clone(s.Parents)
+		p.Counts[i], p.Sequences[i].Pages, p.Sequences[i].Parents = len(s.Pages), nil, slices.Clone(s.Parents)
+		for pages := s.Pages; len(pages) > 0; {
+			length, step := 1, 1
+			if len(pages) > 1 && pages[1] < pages[0] {
+				step = -1
+			}
+			for length < len(pages) && pages[length] == pages[length-1]+step {
+				length++
+			}
+			p.Runs, pages = binary.AppendVarint(binary.AppendVarint(p.Runs, int64(pages[0])), int64(length*step)), pages[length:]
+		}
 	}
-	p.Pages = bytesOf(slices.Concat(lists...))
 	return p
 }
 
-func (p *packedBatch) unpack() backend.Batch {
-	batch, pages := slices.Clone(p.Sequences), unsafe.Slice((*int)(unsafe.Pointer(unsafe.SliceData(p.Pages))), len(p.Pages)/intBytes)
+// unpack puts the pages in memory that the next call uses again.
+func (p *packedBatch) unpack(memory *[]int) backend.Batch {
+	pages, runs := (*memory)[:0], p.Runs
+	next := func() int {
+		value, size := binary.Varint(runs)
+		runs = runs[size:]
+		return int(value)
+	}
+	for len(runs) > 0 {
+		page, length := next(), next()
+		step := min(max(length, -1), 1)
+		for i := range length * step {
+			pages = append(pages, page+i*step)
+		}
+	}
+	batch := slices.Clone(p.Sequences)
+	*memory = pages
 	for i, count := range p.Counts {
 		batch[i].Pages, pages = pages[:count:count], pages[count:]
 	}

@@ -31,6 +31,7 @@ type worker struct {
 	// loaded is set if the program has loaded a weight, and inPlace once one may be read where it lies.
 	loaded, inPlace bool
 	values          []float32
+	pages           []int
 
 	reader
 	reply reply

@@ -31,7 +31,7 @@ func (w *worker) step(ctx context.Context, code opcode) error {
 	case opNewCache:
 		w.keep(w.int())(b.NewCache(*w.payload().Layout))
 	case opPlan:
-		w.keep(w.int())(b.Plan(w.payload().Batch.unpack()), nil)
+		w.keep(w.int())(b.Plan(w.payload().Batch.unpack(&w.pages)), nil)
 	case opNewStates:
 		w.keep(w.int())(b.(backend.Recurrent).NewStates(*w.payload().States))
 	case opPlanStates:

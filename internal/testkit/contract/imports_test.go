@@ -18,7 +18,7 @@ var mayImport = map[string][]string{
 	"speculative/engine":            {"speculative/target", "speculative/draft", "speculative/chat", "backend/cpu", "backend/parallel"},
 	"speculative/openai":            {"speculative/engine"},
 	"mla":                           {"rope", "backend/op"},
-	"moe":                           {"backend"},
+	"moe":                           {"backend/op"},
 	"rope":                          {"backend"},
 	"backend":                       {"quant"},
 	"backend/op":                    {"backend"},

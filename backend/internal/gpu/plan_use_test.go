@@ -20,6 +20,7 @@ type dryLayer struct {
 func newDryLayer(t testing.TB, memory int) dryLayer {
 	const paramBytes = 32 << 20
 	b := &Backend{vendor: &Vendor{Lanes: 32}, pool: newPool(span{1 << 40, memory})}
+	b.multiprocessors = 132
 	b.params = paramBuffer{outgoing: pinned{bytes: make([]byte, paramBytes)}, incoming: span{1 << 30, paramBytes}, fault: pinned{bytes: make([]byte, 4)}, round: 1}
 	cache, err := b.NewCache(backend.CacheLayout{Pages: 1 << 30, Layers: 1, Heads: 1, KeyDim: 576, ValueDim: 512, Latent: true, Format: quant.FP8})
 	require.NoError(t, err)

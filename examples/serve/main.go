@@ -43,8 +43,8 @@ func main() {
 	flag.Func("allowed-hosts", "the `names` that requests may be addressed to, besides this machine's own; with commas, or * for any (default: none on loopback, else any)", guard.allowHosts)
 	o := &model.Options
 	flag.IntVar(&o.Limits.MaxRunning, "max-running", 0, "requests that run together (default 32)")
-	flag.IntVar(&o.Limits.MaxQueued, "max-queued", 0, "requests that may wait (default 256, and on GPUs up to 8192 by the model and the memory)")
-	flag.IntVar(&o.PrefillChunk, "prefill-chunk", 0, "the most prompt tokens in one pass (default 256)")
+	flag.IntVar(&o.Limits.MaxQueued, "max-queued", 0, "requests that may wait (default 256)")
+	flag.IntVar(&o.PrefillChunk, "prefill-chunk", 0, "the most prompt tokens in one pass (default 256, and on GPUs up to 8192 by the model and the memory)")
 	flag.BoolVar(&o.NoPrefixReuse, "no-prefix-reuse", false, "run every prompt from its start")
 	model.Main(run)
 }

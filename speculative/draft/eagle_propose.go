@@ -53,7 +53,7 @@ func (e *Eagle) Propose(ctx context.Context, queries []speculative.Query) []spec
 	defer e.weights.Backend.Free(states)
 	var err error
 	if queued {
-		e.queueChains(chains, states, lastRows)
+		err = e.queueChains(ctx, chains, states, lastRows)
 	} else {
 		err = e.growChains(ctx, chains, states, lastRows)
 	}

@@ -19,13 +19,16 @@ type queuedChain struct {
 }
 
 // queueChains leaves each chain's tokens in a row of e.queued. Chain i starts from row lastRows[i] of states.
-func (e *Eagle) queueChains(chains []eagleChain, states backend.Tensor, lastRows []int) {
-	growing := placeChains(chains, lastRows)
+// The target's wait reports any fault, unless there are no tokens to give it.
+func (e *Eagle) queueChains(ctx context.Context, chains []eagleChain, states backend.Tensor, lastRows []int) error {
+	b, growing := e.weights.Backend, placeChains(chains, lastRows)
 	if len(growing) == 0 {
-		return
+		return e.weights.Sync(ctx)
 	}
-	b := e.weights.Backend
 	tokens := e.roomForChains(len(growing), growing[0].query.Budget)
+	if tokens.Buffer == nil {
+		return e.weights.Sync(ctx)
+	}
 	outputs, rows := b.Alloc(len(growing), states.Cols), make([]int, len(growing))
 	defer b.Free(outputs)
 	for i, chain := range growing {
@@ -37,6 +40,7 @@ func (e *Eagle) queueChains(chains []eagleChain, states backend.Tensor, lastRows
 		growing = slices.DeleteFunc(growing, func(chain queuedChain) bool { return chain.query.Budget <= step })
 		e.queueStep(growing, step, outputs.Slice(0, len(growing)), tokens.Slice(0, len(growing)))
 	}
+	return nil
 }
 
 // placeChains returns the chains that the cache has room for, longest first, so that those which go on are always the first.

@@ -178,7 +178,7 @@ func (e *Eagle) runBacklogs(sequences []*eagleSequence, batch []cache.Rows) (sta
 func (e *Eagle) advance(states backend.Tensor, tokens nn.Tokens, batch []cache.Rows) {
 	pass := e.weights.NewPass(batch)
 	work := func() { e.net.Advance(pass, states, tokens) }
-	if tokens.OnDevice.Buffer != nil {
+	if tokens.IDs == nil {
 		pass.Repeat(e.weights.Backend, e, []backend.Tensor{states, tokens.OnDevice}, work)
 	} else {
 		work()

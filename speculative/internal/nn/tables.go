@@ -65,7 +65,7 @@ func (m Module) DraftTables(v Vocabulary, outputs int, lentEmbedding, lentOutput
 
 // Embed sets each row of dst to its token's embedding.
 func (t *Tables) Embed(dst backend.Tensor, tokens Tokens) {
-	if tokens.OnDevice.Buffer != nil {
+	if tokens.IDs == nil {
 		op.Run(t.backend, op.Lookup{Dst: dst, IDs: tokens.OnDevice, Table: t.embedding})
 	} else {
 		t.backend.Embed(dst, t.embedding, tokens.IDs)

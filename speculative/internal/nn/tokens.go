@@ -6,7 +6,7 @@ import (
 	"github.com/eaglet/eaglet/backend/placement"
 )
 
-// Tokens are the inputs of a pass: IDs on the host or, if it has a buffer, the one column of OnDevice.
+// Tokens are the inputs of a pass: IDs on the host or, without those, the one column of OnDevice. After a fault, that may be zero.
 type Tokens struct {
 	IDs      []int
 	OnDevice backend.Tensor
@@ -14,7 +14,7 @@ type Tokens struct {
 
 // Slice returns tokens from up to to.
 func (t Tokens) Slice(from, to int) Tokens {
-	if t.OnDevice.Buffer != nil {
+	if t.IDs == nil {
 		return Tokens{OnDevice: t.OnDevice.Slice(from, to)}
 	}
 	return Tokens{IDs: t.IDs[from:to]}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"reflect"
 	"runtime/debug"
 	"slices"
 
@@ -67,7 +68,7 @@ type guardedSequence struct {
 // Info takes over the draft's queue, since no method here looks at a proposal's tokens.
 func (g guardedDraft) Info() speculative.DraftInfo {
 	info := g.Draft.Info()
-	if info.Queue.Owner == g.Draft {
+	if reflect.ValueOf(g.Draft).Comparable() && info.Queue.Owner == g.Draft {
 		info.Queue.Owner = g
 	}
 	return info

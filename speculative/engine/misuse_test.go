@@ -47,3 +47,16 @@ func TestPartsThatWereNotSetUpAreErrors(t *testing.T) {
 		require.NoError(t, e.Close())
 	}
 }
+
+// A selfNamingDraft is its queue's owner, though values of its type cannot be compared.
+type selfNamingDraft struct{ speculative.DraftFunc }
+
+func (d selfNamingDraft) Info() speculative.DraftInfo {
+	return speculative.DraftInfo{Queue: speculative.Queue{Device: "card", Owner: d}}
+}
+
+func TestAQueuesOwnerNeedNotBeComparable(t *testing.T) {
+	e, err := engine.New(&spectest.Target{Vocabulary: 8}, engine.Config{Decoder: speculative.Options{Draft: selfNamingDraft{}}})
+	require.NoError(t, err)
+	require.NoError(t, e.Close())
+}

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/internal/gpu/driver"
 	"github.com/eaglet/eaglet/internal/testkit/fixture"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/target"
@@ -178,5 +179,29 @@ func TestARoundWithoutMemoryFailsOnlyItsRequests(t *testing.T) {
 			b.Free(ballast...)
 			fixture.RequireSameBits(t, want, fixture.Decode(t, model, opts, request))
 		}
+	}
+}
+
+func TestAFailedCardEndsQueuedRoundsWithItsError(t *testing.T) {
+	t.Parallel()
+	v, m := vendors[0], alternatingMistral(t)
+	for _, failing := range []driver.Function{driver.Upload, driver.LaunchGraph, driver.SyncStream} {
+		t.Run(v.symbols[failing], func(t *testing.T) {
+			d := v.standIn(t)
+			b := v.openOn(t, d, backend.GPUOptions{PlainKernels: true}) // which spares the check at opening
+			model := m.open(t, b)
+			opts, request := m.drafting(t, b, model), speculative.Request{Prompt: prompt(model, 3)}
+			laterRound, later := startRounds(t, model, opts, request)
+			round, first := startRounds(t, model, opts, request)
+			laterRound()
+			for range 6 {
+				round()
+			}
+			d.FailNext(v.symbols[failing], 700)
+			round()
+			laterRound()
+			require.ErrorAs(t, first[0].Err(), new(*backend.DriverError))
+			require.ErrorAs(t, later[0].Err(), new(*backend.DriverError))
+		})
 	}
 }

@@ -45,7 +45,6 @@ type graph struct {
 	batch string
 	// capture tells the ranks of a stage which of their graphs belong together. It is 0 without all-gathers.
 	capture          uint64
-	entries          []byte // until it is captured
 	instance         uintptr
 	weight, lastUsed int
 	replayed         bool
@@ -84,7 +83,7 @@ func (g *graphs) hasSeen(batch []byte) bool {
 }
 
 func (g *graphs) want(q *queue, capture uint64) {
-	g.wanted = append(g.wanted, &graph{batch: string(q.batch), capture: capture, entries: q.entries(), weight: graphWeight + q.launches, lastUsed: g.clock})
+	g.wanted = append(g.wanted, &graph{batch: string(q.batch), capture: capture, weight: graphWeight + q.launches, lastUsed: g.clock})
 }
 
 func (g *graphs) keep(made *graph) {
@@ -129,7 +128,7 @@ func (b *Backend) renewGraphs(g *graphs, all poll) {
 		if w.instance == 0 { // on all ranks
 			break
 		}
-		w.entries, g.proven, g.pause = nil, true, 0
+		g.proven, g.pause = true, 0
 		g.keep(w)
 	}
 	g.wanted = nil
@@ -161,7 +160,7 @@ func (b *Backend) capture(w *graph, all poll) (setback error) {
 	began := setback == nil
 	together := all(began)
 	if together {
-		if b.launchEach(w.entries); w.capture == 0 {
+		if b.launchEach([]byte(w.batch)); w.capture == 0 {
 			setback, b.failure = b.failure, nil
 		} else if b.failure != nil { // NCCL is in an unknown state, and other ranks may wait inside it
 			b.failure = fmt.Errorf("capturing all-gathers, which the option NoGraphs avoids: %w", b.failure)

@@ -2,7 +2,6 @@ package gpu
 
 import (
 	"errors"
-	"slices"
 	"unsafe"
 
 	"github.com/eaglet/eaglet/backend"
@@ -82,9 +81,6 @@ func (q *queue) add(header launchHeader, args []byte) {
 	q.batch = append(append(q.batch, bytesOf(header)...), args...)
 	q.launches++
 }
-
-// entries returns the batch in a form that can be launched later, whatever is released meanwhile.
-func (q *queue) entries() []byte { return slices.Clone(q.batch) }
 
 // flush starts all that is queued.
 func (b *Backend) flush() {

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"math"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -42,6 +43,16 @@ func TestMissingLibrary(t *testing.T) {
 
 // The variables name NVIDIA's stub and AMD's real runtime, on a machine without a card.
 func TestRealLibrariesWithoutACard(t *testing.T) {
+	// AMD's runtime needs a newer libstdc++ than the one that a stand-in may have loaded into this process.
+	const alone = "EAGLET_TEST_ALONE"
+	if os.Getenv(alone) == "" && os.Getenv("EAGLET_TEST_HIP_LIBRARY") != "" {
+		command := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run", "^"+t.Name()+"$")
+		command.Env = append(os.Environ(), alone+"=1")
+		output, err := command.CombinedOutput()
+		require.NoError(t, err, "%s", output)
+		require.Contains(t, string(output), "--- PASS: "+t.Name()+"/hip")
+		return
+	}
 	for i, want := range []error{backend.ErrNoLibrary, backend.ErrNoDevice} {
 		t.Run(vendors[i].name, func(t *testing.T) {
 			variable := "EAGLET_TEST_" + strings.ToUpper(vendors[i].name) + "_LIBRARY"

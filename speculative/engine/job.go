@@ -58,10 +58,21 @@ func (j *job) takeDelta() (delta Delta, ok bool) {
 		delta.PromptLogprobs = g.PromptLogprobs()
 	}
 	if g.FinishReason() != "" && g.Err() == nil {
-		delta.Summary = &Summary{Prompt: slices.Clone(j.request.Prompt), FinishReason: g.FinishReason(), Stats: g.Stats()}
-		if j.text.stopped { // perhaps by text that a parser held back until now
-			delta.Summary.FinishReason = speculative.FinishStop
-		}
+		delta.Summary = new(j.summary())
 	}
 	return delta, len(delta.Tokens) > 0 || delta.Text != "" || delta.Reasoning != "" || len(delta.ToolCalls) > 0
+}
+
+// summary is for the scheduler's goroutine, or for any once the job has ended.
+func (j *job) summary() Summary {
+	s := Summary{Prompt: slices.Clone(j.request.Prompt)}
+	if g := j.generation; g != nil {
+		if s.Stats = g.Stats(); g.Err() == nil {
+			s.FinishReason = g.FinishReason()
+		}
+	}
+	if s.FinishReason != "" && j.text.stopped { // perhaps by text that a parser held back until now
+		s.FinishReason = speculative.FinishStop
+	}
+	return s
 }

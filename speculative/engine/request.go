@@ -36,6 +36,9 @@ type Request struct {
 	Template chat.TemplateOptions
 	// Queued, if set, is called by the loop once the request is queued. Any refusal comes instead of that.
 	Queued func()
+	// Ended, if set, is called by the loop once a request that was queued has ended, in whatever way: also
+	// if it failed, if its context ended or if the loop was left. FinishReason is empty unless it had finished.
+	Ended func(Summary)
 }
 
 // A Delta is the output of one round.

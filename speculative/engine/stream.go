@@ -22,7 +22,7 @@ func (p *Prompt) Generate(ctx context.Context, req Request) iter.Seq2[Delta, err
 	return func(yield func(Delta, error) bool) {
 		j, err := e.newJob(p.tokens, p.newReader(), req)
 		if err == nil {
-			err = e.serve(ctx, j, req.Queued, yield)
+			err = e.serve(ctx, j, req, yield)
 		}
 		if err != nil {
 			yield(Delta{}, e.diagnosis.explain(ctx, err))
@@ -62,7 +62,7 @@ func (e *Engine) newJob(prompt []int, reader tokenReader, req Request) (*job, er
 }
 
 // serve returns nil once yield has returned false. However it returns, the engine is done with the job.
-func (e *Engine) serve(ctx context.Context, j *job, queued func(), yield func(Delta, error) bool) error {
+func (e *Engine) serve(ctx context.Context, j *job, req Request, yield func(Delta, error) bool) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -77,10 +77,12 @@ func (e *Engine) serve(ctx context.Context, j *job, queued func(), yield func(De
 	context.AfterFunc(j.ctx, func() { s.cancelled(j) })
 	defer func() {
 		j.cancel(nil)
-		<-j.ended
+		if <-j.ended; req.Ended != nil {
+			req.Ended(j.summary())
+		}
 	}()
-	if queued != nil {
-		queued()
+	if req.Queued != nil {
+		req.Queued()
 	}
 	for {
 		delta, ok, err := s.next(j)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"iter"
@@ -12,36 +13,27 @@ import (
 
 // show prints an answer as it comes, and returns as much as there was, even with an error.
 func show(deltas iter.Seq2[engine.Delta, error]) (chat.Message, *engine.Summary, error) {
-	p := printer{answer: os.Stdout, aside: os.Stderr, reply: chat.Message{Role: "assistant"}}
+	p := printer{answer: os.Stdout, aside: os.Stderr}
 	defer p.finish()
-	var summary *engine.Summary
-	for delta, err := range deltas {
-		if err == nil {
-			err = p.add(delta)
-		}
-		if err != nil {
-			return p.reply, nil, err
-		}
-		summary = delta.Summary
-	}
-	return p.reply, summary, nil
+	return engine.Collect(func(yield func(engine.Delta, error) bool) {
+		deltas(func(delta engine.Delta, err error) bool { return yield(delta, cmp.Or(err, p.add(delta))) })
+	})
 }
 
 // A printer keeps reasoning apart from the answer.
 type printer struct {
 	answer, aside io.Writer
-	reply         chat.Message
+	answered      bool
 	reasoning     bool // is being printed
 }
 
 func (p *printer) add(delta engine.Delta) error {
-	p.reply.Reasoning += delta.Reasoning
-	p.reply.Content += delta.Text
 	if delta.Reasoning != "" && !p.reasoning {
 		p.reasoning, delta.Reasoning = true, "[reasoning]\n"+delta.Reasoning
 	}
 	_, _ = io.WriteString(p.aside, delta.Reasoning)
 	if delta.Text != "" {
+		p.answered = true
 		p.endReasoning()
 	}
 	_, err := io.WriteString(p.answer, delta.Text)
@@ -56,7 +48,7 @@ func (p *printer) endReasoning() {
 }
 
 func (p *printer) finish() {
-	if p.endReasoning(); p.reply.Content != "" {
+	if p.endReasoning(); p.answered {
 		_, _ = fmt.Fprintln(p.answer)
 	}
 }

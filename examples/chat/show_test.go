@@ -6,7 +6,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/engine"
 )
 
@@ -19,5 +18,4 @@ func TestReasoningIsKeptApart(t *testing.T) {
 	p.finish()
 	require.Equal(t, "Yes.\n", answer.String())
 	require.Equal(t, "[reasoning]\nLet me see.\n[end of reasoning]\n", aside.String())
-	require.Equal(t, chat.Message{Reasoning: "Let me see.", Content: "Yes."}, p.reply)
 }

@@ -42,9 +42,32 @@ type Tool struct {
 	Name, Description string
 	// Parameters is a JSON Schema object, or empty. The template sees its keys in this order.
 	Parameters json.RawMessage
-	// Strict is shown to the model where the template prints tools as JSON. Nothing enforces it.
+	// Strict holds the arguments to Parameters, which must then be a schema that can be enforced.
+	// It is shown to the model where the template prints tools as JSON.
 	Strict *bool
 }
+
+// A ToolChoice says which calls an answer may have. It does not change how the tools are declared,
+// so prompts that differ in it share their prefix. The zero value leaves calls to the model.
+type ToolChoice struct {
+	Mode ToolMode
+	// Name, if set, is the only tool that may be called. It implies [ToolsRequired].
+	Name string
+	// OneCall allows at most one call.
+	OneCall bool
+}
+
+// A ToolMode says whether an answer has calls.
+type ToolMode int
+
+const (
+	// ToolsAuto lets the model write text, calls or both.
+	ToolsAuto ToolMode = iota
+	// ToolsNone lets it write no call.
+	ToolsNone
+	// ToolsRequired lets it write only calls, and at least one.
+	ToolsRequired
+)
 
 func (m Message) internal() message.Message {
 	return message.Message{

@@ -7,6 +7,7 @@ import (
 
 	"github.com/eaglet/eaglet/speculative/chat/internal/files"
 	"github.com/eaglet/eaglet/speculative/chat/internal/template"
+	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
 )
 
 // ErrNoTemplate reports a checkpoint without a chat template, as most base models are.
@@ -16,6 +17,8 @@ var ErrNoTemplate = files.ErrNoTemplate
 type TemplateOptions struct {
 	// Tools are the functions that the model may call.
 	Tools []Tool
+	// ToolChoice says which calls the answer may have.
+	ToolChoice ToolChoice
 	// Thinking turns reasoning on or off, by whichever switch the template has.
 	Thinking *bool
 	// Variables are passed to the template, such as preserve_thinking. The template sees each as
@@ -34,12 +37,21 @@ type Template struct {
 // chat_template of tokenizer_config.json, else chat_template.json. The error wraps
 // [ErrNoTemplate] when there is none.
 func LoadTemplate(dir string, t *Tokenizer) (*Template, error) {
+	return loadTemplate(template.Load, dir, t)
+}
+
+// LoadTemplateFile reads a chat template from a file that holds only its Jinja source.
+func LoadTemplateFile(path string, t *Tokenizer) (*Template, error) {
+	return loadTemplate(template.LoadFile, path, t)
+}
+
+func loadTemplate(load func(string, *tokenizer.Tokenizer) (*template.Template, error), path string, t *Tokenizer) (*Template, error) {
 	if t == nil {
 		return nil, errors.New("chat: a template needs a tokenizer")
 	}
-	inner, err := template.Load(dir, &t.inner)
+	inner, err := load(path, &t.inner)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("chat: %w", err)
 	}
 	return &Template{t, *inner}, nil
 }

@@ -172,9 +172,12 @@ func (o *opening) openModel(ctx context.Context) (err error) {
 	return err
 }
 
-// openText leaves a missing or unsupported part for the requests that need it to report.
+// openText leaves a missing or unsupported part for the requests that need it to report, unless
+// the options name it.
 func (o *opening) openText(ctx context.Context) error {
 	switch o.config.Tokenizer, o.noTokenizer = chat.LoadTokenizer(o.modelDir); {
+	case o.ChatTemplate != "":
+		return o.replaceTemplate()
 	case o.noTokenizer == nil:
 		o.config.Template, o.noTemplate = chat.LoadTemplate(o.modelDir, o.config.Tokenizer)
 	case errors.Is(o.noTokenizer, fs.ErrNotExist):
@@ -186,6 +189,22 @@ func (o *opening) openText(ctx context.Context) error {
 	}
 	return nil
 }
+
+func (o *opening) replaceTemplate() error {
+	err := o.noTokenizer
+	if errors.Is(err, fs.ErrNotExist) && o.lacksTokenizers {
+		return nil
+	}
+	if err == nil {
+		o.config.Template, err = chat.LoadTemplateFile(o.ChatTemplate, o.config.Tokenizer)
+	}
+	if err != nil {
+		return invalidTemplate(err)
+	}
+	return nil
+}
+
+func invalidTemplate(err error) error { return invalid(fmt.Errorf("the chat template: %w", err)) }
 
 func (o *opening) adopt(name string, p drafts.Part) {
 	o.owned, o.suspects = append(o.owned, p), append(o.suspects, suspect{name, p.FindNotFinite})

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"os"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/quant"
@@ -35,6 +36,9 @@ type Options struct {
 	RopeTheta float64
 	// Verifier defaults to [speculative.Gumbel], with which the draft cannot change the output.
 	Verifier speculative.Verifier
+
+	// ChatTemplate is a file of Jinja source that replaces the checkpoint's chat template.
+	ChatTemplate string
 
 	// Quantize packs, at load, the matrices that the model stores as floats, which
 	// changes its output. The default is [quant.None].
@@ -108,6 +112,11 @@ func (o Options) check(b backend.Backend) error {
 		return fmt.Errorf("%w: the state checkpoints are %d; they must be from 0 to %d", speculative.ErrInvalid, o.StateCheckpoints, mostStateCheckpoints)
 	case o.CacheSize < 0:
 		return fmt.Errorf("%w: the cache size is %d; it must not be negative", speculative.ErrInvalid, o.CacheSize)
+	}
+	if o.ChatTemplate != "" {
+		if _, err := os.Stat(o.ChatTemplate); err != nil {
+			return invalidTemplate(err)
+		}
 	}
 	if _, err := o.Limits.withDefaults(); err != nil {
 		return err

@@ -27,6 +27,13 @@ type Tool struct {
 	Strict            *bool
 }
 
+// A ToolChoice says which calls an answer may have.
+type ToolChoice struct {
+	None, Required, OneCall bool
+	// Name, if set, is the only tool that may be called.
+	Name string
+}
+
 // Schema returns the parameters, or nil if they are empty or null.
 func (t Tool) Schema() json.RawMessage {
 	if schema := bytes.Trim(t.Parameters, pyjson.Space); len(schema) > 0 && string(schema) != "null" {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"strings"
 
 	"github.com/eaglet/eaglet/speculative/chat/internal/files"
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
@@ -34,11 +35,27 @@ type Template struct {
 func Load(dir string, t *tokenizer.Tokenizer) (*Template, error) {
 	source, path, err := files.ReadTemplate(dir)
 	if err != nil {
-		return nil, fmt.Errorf("chat: %w", err)
+		return nil, err
 	}
+	return compile(source, path, t)
+}
+
+// LoadFile reads a template from a file of its own.
+func LoadFile(path string, t *tokenizer.Tokenizer) (*Template, error) {
+	source, err := files.ReadText(path)
+	if err != nil {
+		return nil, err
+	}
+	if strings.TrimSpace(source) == "" {
+		return nil, fmt.Errorf("%s is empty", path)
+	}
+	return compile(source, path, t)
+}
+
+func compile(source, path string, t *tokenizer.Tokenizer) (*Template, error) {
 	template, err := newTemplate(source, t)
 	if err != nil {
-		return nil, fmt.Errorf("chat: %s: %w", path, err)
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return template, nil
 }

@@ -1,9 +1,6 @@
 package parser
 
 import (
-	"encoding/binary"
-	"fmt"
-	"hash/fnv"
 	"regexp"
 
 	"github.com/eaglet/eaglet/internal/pyjson"
@@ -21,26 +18,7 @@ func hermesFormat() *Format {
 		reasoningPadding: "\n",
 		spaceBeforeCall:  pyjson.Space,
 		newReader:        func(out sink, _ []message.Tool) callReader { return &hermesReader{out: out} },
-		newIDs:           hermesIDsAfter,
-	}
-}
-
-// hermesIDsAfter returns ids that count up from a hash of the prompt. So they repeat with the
-// request, yet differ from those of turns that a client has cut from the history.
-func hermesIDsAfter(prompt []int, history []message.Message) callIDs {
-	hash := fnv.New64a()
-	var buffer [binary.MaxVarintLen64]byte
-	for _, id := range prompt {
-		hash.Write(binary.AppendVarint(buffer[:0], int64(id)))
-	}
-	next, taken := hash.Sum64(), usedCallIDs(history)
-	return func(_, _ string) string {
-		for {
-			id := fmt.Sprintf("call_%016x", next)
-			if next++; !taken[id] {
-				return id
-			}
-		}
+		newIDs:           hashedIDsAfter,
 	}
 }
 
@@ -54,14 +32,14 @@ func hermesIDsAfter(prompt []int, history []message.Message) callIDs {
 type hermesReader struct {
 	out sink
 	// call is nil between calls.
-	call *hermesCall
+	call *jsonCall
 }
 
 func (r *hermesReader) read(l lexeme) {
 	switch {
 	case l.is(tokenizer.HermesBegin):
 		r.end()
-		r.call = &hermesCall{out: r.out, body: []byte(tokenizer.HermesBegin)}
+		r.call = &jsonCall{out: r.out, body: []byte(tokenizer.HermesBegin)}
 	case r.call == nil:
 		r.out.text(l.visible())
 	case l.is(tokenizer.HermesEnd):

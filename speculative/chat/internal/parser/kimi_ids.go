@@ -1,7 +1,6 @@
 package parser
 
 import (
-	"slices"
 	"strconv"
 	"strings"
 
@@ -71,31 +70,11 @@ func (k *kimiIDs) fresh(name string) string {
 // Calls count across the conversation, or within each message for a template that ignores a
 // call's id and numbers them so itself.
 func withKimiIDs(messages []message.Message, perMessage bool) []message.Message {
-	messages = slices.Clone(messages)
 	ids := &kimiIDs{taken: usedCallIDs(messages)}
-	// unanswered lists, by the id given, the ids of calls in the latest message that used it.
-	// Some clients give every call the same id, or none.
-	unanswered := map[string][]string{}
-	for i := range messages {
-		m := &messages[i]
-		if waiting := unanswered[m.ToolCallID]; m.Role == "tool" && len(waiting) > 0 {
-			if len(waiting) > 1 {
-				unanswered[m.ToolCallID] = waiting[1:]
-			}
-			m.ToolCallID = waiting[0]
+	return renameCalls(messages, func(call message.ToolCall, index int) string {
+		if perMessage && !isKimiID(call.ID, call.Name) {
+			return kimiID(call.Name, index)
 		}
-		m.ToolCalls = slices.Clone(m.ToolCalls)
-		for _, call := range m.ToolCalls {
-			delete(unanswered, call.ID)
-		}
-		for j, call := range m.ToolCalls {
-			if perMessage && !isKimiID(call.ID, call.Name) {
-				m.ToolCalls[j].ID = kimiID(call.Name, j)
-			} else {
-				m.ToolCalls[j].ID = ids.adopt(call)
-			}
-			unanswered[call.ID] = append(unanswered[call.ID], m.ToolCalls[j].ID)
-		}
-	}
-	return messages
+		return ids.adopt(call)
+	})
 }

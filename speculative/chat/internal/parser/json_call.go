@@ -7,9 +7,9 @@ import (
 	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
-// hermesCall reads what follows an opening marker as it arrives. The call begins once its name is
+// jsonCall reads a call that is one JSON object, as it arrives. The call begins once its name is
 // known, so arguments that come first wait for it. Without a name all of it is text.
-type hermesCall struct {
+type jsonCall struct {
 	out sink
 	// body is all that was written, from the marker on.
 	body    []byte
@@ -37,9 +37,9 @@ const (
 )
 
 // failed reports whether this can no longer become a call.
-func (c *hermesCall) failed() bool { return !c.begun && c.state >= afterObject }
+func (c *jsonCall) failed() bool { return !c.begun && c.state >= afterObject }
 
-func (c *hermesCall) write(text string) {
+func (c *jsonCall) write(text string) {
 	for i := range len(text) {
 		c.body = append(c.body, text[i])
 		c.step(text[i], len(c.body)-1)
@@ -47,7 +47,7 @@ func (c *hermesCall) write(text string) {
 	c.send()
 }
 
-func (c *hermesCall) writeSpecial(text string) {
+func (c *jsonCall) writeSpecial(text string) {
 	c.scanner.skipToken()
 	if c.inArguments() {
 		c.unsent = append(c.unsent, text...)
@@ -56,19 +56,19 @@ func (c *hermesCall) writeSpecial(text string) {
 }
 
 // send passes on the arguments so far, unless they are in a string, which is decoded at its end.
-func (c *hermesCall) send() {
+func (c *jsonCall) send() {
 	if c.begun && (!c.inArguments() || c.body[c.value] != '"') {
 		c.out.arguments(drain(&c.unsent))
 	}
 }
 
-func (c *hermesCall) inArguments() bool {
+func (c *jsonCall) inArguments() bool {
 	return c.state == inValue && !c.foundArguments && (c.key == "arguments" || c.key == "parameters")
 }
 
-func (c *hermesCall) atName() bool { return c.key == "name" && c.name == "" }
+func (c *jsonCall) atName() bool { return c.key == "name" && c.name == "" }
 
-func (c *hermesCall) step(b byte, at int) {
+func (c *jsonCall) step(b byte, at int) {
 	if c.state == beforeValue && !isSpaceByte(b) {
 		c.state, c.value = inValue, at
 	}
@@ -92,10 +92,10 @@ func (c *hermesCall) step(b byte, at int) {
 	}
 }
 
-func (c *hermesCall) inSoundString() bool { return c.scanner.inString && !c.scanner.lineBroken }
+func (c *jsonCall) inSoundString() bool { return c.scanner.inString && !c.scanner.lineBroken }
 
 // punctuation takes a byte between the keys and values.
-func (c *hermesCall) punctuation(b byte, at int) {
+func (c *jsonCall) punctuation(b byte, at int) {
 	switch {
 	case c.state == beforeObject && b == '{', c.state == beforeKey && b == ',':
 		c.state, c.member = beforeKey, at+1
@@ -113,14 +113,14 @@ func (c *hermesCall) punctuation(b byte, at int) {
 }
 
 // begin waits for JSON to go on after the name, which shows that its closing quote was its own.
-func (c *hermesCall) begin() {
+func (c *jsonCall) begin() {
 	if !c.begun && c.name != "" && c.state != broken {
 		c.begun = true
 		c.out.beginCall("", c.name)
 	}
 }
 
-func (c *hermesCall) endValue(end int) {
+func (c *jsonCall) endValue(end int) {
 	value, next := c.body[c.value:end], beforeKey
 	switch {
 	case c.inArguments():
@@ -137,7 +137,7 @@ func (c *hermesCall) endValue(end int) {
 }
 
 // end is given the end marker, or nothing if that is missing.
-func (c *hermesCall) end(marker string) {
+func (c *jsonCall) end(marker string) {
 	incomplete := c.state == inValue
 	if incomplete {
 		c.endValue(len(c.body))

@@ -79,6 +79,10 @@ func (m Message) internal() message.Message {
 
 func (t Tool) internal() message.Tool { return message.Tool(t) }
 
+func (c ToolChoice) internal() message.ToolChoice {
+	return message.ToolChoice{Mode: message.ToolMode(c.Mode), Name: c.Name, OneCall: c.OneCall}
+}
+
 // convert returns nil for an empty list.
 func convert[From, To any](list []From, each func(From) To) []To {
 	converted := slices.Grow([]To(nil), len(list))

@@ -40,7 +40,7 @@ func (t *Template) NewParser(prompt []int, messages []Message, opts TemplateOpti
 	p := new(Parser)
 	history := func() []message.Message { return convert(messages, Message.internal) }
 	request := parser.Request{Prompt: prompt, Tools: convert(opts.Tools, Tool.internal), History: history}
-	p.inner.Start(&t.tokenizer.inner, t.inner.Answers(), request)
+	p.inner.Start(&t.tokenizer.inner, t.inner.Answers(len(opts.Tools) > 0), request)
 	return p
 }
 

@@ -73,7 +73,7 @@ func (t *Template) EncodeContext(ctx context.Context, messages []Message, opts T
 	if t == nil {
 		t = new(Template) // which gives the error
 	}
-	options := template.Options{Tools: convert(opts.Tools, Tool.internal), Thinking: opts.Thinking, Variables: opts.Variables}
+	options := template.Options{Tools: convert(opts.Tools, Tool.internal), ToolChoice: opts.ToolChoice.internal(), Thinking: opts.Thinking, Variables: opts.Variables}
 	ids, err := t.inner.Encode(ctx, convert(messages, Message.internal), options, maxTokens)
 	if err != nil {
 		return nil, fmt.Errorf("chat: %w", err)

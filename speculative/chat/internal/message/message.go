@@ -29,9 +29,27 @@ type Tool struct {
 
 // A ToolChoice says which calls an answer may have.
 type ToolChoice struct {
-	None, Required, OneCall bool
-	// Name, if set, is the only tool that may be called.
-	Name string
+	Mode    ToolMode
+	Name    string
+	OneCall bool
+}
+
+// A ToolMode says whether an answer has calls.
+type ToolMode int
+
+// These are the modes of package chat.
+const (
+	ToolsAuto ToolMode = iota
+	ToolsNone
+	ToolsRequired
+)
+
+// Requires reports whether the answer must have a call.
+func (c ToolChoice) Requires() bool { return c.Mode == ToolsRequired || c.Name != "" }
+
+// Allows reports whether the answer may call a tool.
+func (c ToolChoice) Allows(t Tool) bool {
+	return c.Mode != ToolsNone && (c.Name == "" || c.Name == t.Name)
 }
 
 // Schema returns the parameters, or nil if they are empty or null.

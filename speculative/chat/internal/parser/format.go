@@ -7,10 +7,17 @@ type Format struct {
 	// RenameCalls, unless it is nil, returns a copy of messages with the ids that the model expects.
 	// perMessage is for a template that ignores a call's id, and counts the calls of each message.
 	RenameCalls func(messages []message.Message, perMessage bool) []message.Message
+	// WriteCalls, unless it is nil, returns a run of calls as the model writes it, for a template that
+	// cannot. It passes its own text through seal, and none that comes from the calls.
+	WriteCalls func(calls []message.ToolCall, seal func(string) string) string
 
 	// shownBy is given what [FindFormat] is.
 	shownBy func(opening, history string) bool
 	markers []string
+	// openers are the markers with which a call may begin. Free text has none of them.
+	openers []string
+	// untrained is true if the model knows the format only from its system prompt.
+	untrained bool
 	// innerMarker, if there is one, ends no call, and so cannot end a JSON string.
 	innerMarker string
 	// These are the characters that the template puts around reasoning, and before a call.
@@ -29,6 +36,13 @@ func FindFormat(opening, history string) *Format {
 		}
 	}
 	return nil
+}
+
+// FallbackFormat returns the format for a model whose template shows none.
+func FallbackFormat() *Format {
+	f := hermesFormat()
+	f.untrained = true
+	return f
 }
 
 // A callReader finds the calls of one format, and writes them and all other text to a sink.

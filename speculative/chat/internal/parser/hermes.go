@@ -2,6 +2,7 @@ package parser
 
 import (
 	"regexp"
+	"strings"
 
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
@@ -15,11 +16,25 @@ func hermesFormat() *Format {
 	return &Format{
 		shownBy:          func(opening, history string) bool { return hermesCallStart.MatchString(opening + history) },
 		markers:          []string{tokenizer.HermesBegin, tokenizer.HermesEnd},
+		openers:          []string{tokenizer.HermesBegin},
+		WriteCalls:       writeHermesCalls,
 		reasoningPadding: "\n",
 		spaceBeforeCall:  pyjson.Space,
 		newReader:        func(out sink, _ []message.Tool) callReader { return &hermesReader{out: out} },
 		newIDs:           hashedIDsAfter,
 	}
+}
+
+func writeHermesCalls(calls []message.ToolCall, seal func(string) string) string {
+	texts := make([]string, len(calls))
+	for i, call := range calls {
+		texts[i] = seal(tokenizer.HermesBegin) + "\n" + writeJSONCall(call) + "\n" + seal(tokenizer.HermesEnd)
+	}
+	return strings.Join(texts, "\n")
+}
+
+func writeJSONCall(call message.ToolCall) string {
+	return `{"name": ` + pyjson.Quote(call.Name, false) + `, "arguments": ` + call.Arguments + "}"
 }
 
 // hermesReader reads the calls of Hermes and Qwen:

@@ -13,6 +13,7 @@ func kimiFormat() *Format {
 		RenameCalls: withKimiIDs,
 		shownBy:     func(_, history string) bool { return strings.Contains(history, tokenizer.KimiCallBegin) },
 		markers:     []string{tokenizer.KimiSectionBegin, tokenizer.KimiSectionEnd, tokenizer.KimiCallBegin, tokenizer.KimiArguments, tokenizer.KimiCallEnd},
+		openers:     []string{tokenizer.KimiSectionBegin, tokenizer.KimiCallBegin},
 		innerMarker: tokenizer.KimiArguments,
 		newReader: func(out sink, tools []message.Tool) callReader {
 			return &kimiReader{out: out, names: newKimiNames(tools)}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
@@ -46,7 +47,18 @@ func checkMessages(messages []message.Message) error {
 	return nil
 }
 
-func checkTools(tools []message.Tool) error {
+// CheckTools refuses a tool that is malformed, and a choice that no answer can meet.
+func CheckTools(tools []message.Tool, choice message.ToolChoice) error {
+	switch {
+	case choice.Mode < message.ToolsAuto || choice.Mode > message.ToolsRequired:
+		return fmt.Errorf("the tool choice has the unknown mode %d", choice.Mode)
+	case choice.Mode == message.ToolsNone && choice.Name != "":
+		return fmt.Errorf("the tool choice names %q, but allows no call", choice.Name)
+	case choice.Name != "" && !slices.ContainsFunc(tools, choice.Allows):
+		return fmt.Errorf("the tool choice names %q, which is not among the tools", choice.Name)
+	case choice.Mode == message.ToolsRequired && len(tools) == 0:
+		return errors.New("the tool choice requires a call, but there are no tools")
+	}
 	for i, tool := range tools {
 		owner := fmt.Sprint("tool ", i)
 		if tool.Name == "" {

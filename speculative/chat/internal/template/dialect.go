@@ -20,7 +20,8 @@ type dialect struct {
 	alwaysThinks bool
 
 	// takesParts holds the roles whose content may be a list of parts.
-	takesParts map[string]bool
+	takesParts  map[string]bool
+	takesSystem bool
 
 	printsTools, wantsTypeScript bool
 	printsCalls, printsCallIDs   bool
@@ -39,6 +40,7 @@ func learnDialect(source string, render probe) dialect {
 	var d dialect
 	d.learnThinking(source, render)
 	d.learnParts(render)
+	d.learnSystem(render)
 	d.learnTools(source, render)
 	return d
 }
@@ -54,6 +56,11 @@ func (d *dialect) learnThinking(source string, render probe) {
 	d.answers.Reasons = strings.Contains(source, tokenizer.ThinkBegin) || strings.Contains(source, tokenizer.ThinkEnd)
 	prompt := strings.TrimSpace(render(map[string]any{"messages": messages}))
 	d.alwaysThinks = d.answers.Reasons && len(d.switches) == 0 && !strings.HasSuffix(prompt, tokenizer.ThinkEnd)
+}
+
+func (d *dialect) learnSystem(render probe) {
+	const text = "probe_system"
+	d.takesSystem = strings.Contains(render(map[string]any{"messages": []templateMessage{{Role: "system", Content: text}, probeQuestion}}), text)
 }
 
 // learnParts finds the roles for which the template prints the texts of a list, and not the list itself.

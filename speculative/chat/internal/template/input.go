@@ -107,9 +107,6 @@ func (d *dialect) setThinking(variables map[string]any, on *bool) error {
 }
 
 func (d *dialect) conversation(messages []message.Message) ([]templateMessage, error) {
-	if err := checkMessages(messages); err != nil {
-		return nil, err
-	}
 	if calls := d.answers.Calls; calls != nil && calls.RenameCalls != nil {
 		messages = calls.RenameCalls(messages, !d.printsCallIDs)
 	}
@@ -117,9 +114,6 @@ func (d *dialect) conversation(messages []message.Message) ([]templateMessage, e
 	for i, m := range messages {
 		if len(m.ToolCalls) > 0 && !d.printsCalls {
 			return nil, tokenizer.Unsupported("the tool calls of message %d, with a chat template that never prints any", i)
-		}
-		if m.Role == "tool" && d.dropsResults {
-			return nil, tokenizer.Unsupported("the tool result in message %d, with a chat template that never prints any", i)
 		}
 		converted[i] = templateMessage{
 			Role: m.Role, Content: d.content(m), Name: m.Name, ToolCallID: m.ToolCallID,
@@ -138,13 +132,17 @@ func (d *dialect) conversation(messages []message.Message) ([]templateMessage, e
 
 // content joins a message's parts as vLLM does, unless the template takes a list.
 func (d *dialect) content(m message.Message) any {
-	if len(m.Parts) == 0 {
-		return m.Content
-	}
-	if d.takesParts[m.Role] {
+	if len(m.Parts) > 0 && d.takesParts[m.Role] {
 		return templateParts(m.Parts...)
 	}
-	return strings.Join(slices.DeleteFunc(slices.Clone(m.Parts), func(text string) bool { return text == "" }), "\n")
+	return textOf(m)
+}
+
+func textOf(m message.Message) string { return m.Content + joinTexts(m.Parts, "\n") }
+
+// joinTexts leaves out those that are empty.
+func joinTexts(texts []string, separator string) string {
+	return strings.Join(slices.DeleteFunc(slices.Clone(texts), func(text string) bool { return text == "" }), separator)
 }
 
 func templateParts(texts ...string) []templatePart {
@@ -162,9 +160,7 @@ func newTemplateCall(id, name string, arguments any) templateCall {
 // arguments prefers text where the template prints it unchanged: the next prompt then repeats what
 // the model wrote, and its prefix can be reused.
 func (d *dialect) arguments(text string) (any, error) {
-	if strings.Trim(text, pyjson.Space) == "" {
-		text = "{}"
-	}
+	text = argumentText(text)
 	switch data := []byte(text); {
 	case d.keepsTextArguments:
 		return text, nil
@@ -174,4 +170,11 @@ func (d *dialect) arguments(text string) (any, error) {
 		return text, nil
 	}
 	return nil, tokenizer.Unsupported("arguments that are not a JSON object, with a chat template that prints only objects")
+}
+
+func argumentText(text string) string {
+	if strings.Trim(text, pyjson.Space) == "" {
+		return "{}"
+	}
+	return text
 }

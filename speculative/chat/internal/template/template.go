@@ -3,11 +3,11 @@
 package template
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
-	"strings"
 
 	"github.com/eaglet/eaglet/speculative/chat/internal/files"
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
@@ -18,9 +18,10 @@ import (
 
 // Options adjust one rendering. chat.TemplateOptions documents the fields.
 type Options struct {
-	Tools     []message.Tool
-	Thinking  *bool
-	Variables map[string]any
+	Tools      []message.Tool
+	ToolChoice message.ToolChoice
+	Thinking   *bool
+	Variables  map[string]any
 }
 
 // A Template turns a conversation into a prompt. It is safe for concurrent use.
@@ -45,9 +46,6 @@ func LoadFile(path string, t *tokenizer.Tokenizer) (*Template, error) {
 	source, err := files.ReadText(path)
 	if err != nil {
 		return nil, err
-	}
-	if strings.TrimSpace(source) == "" {
-		return nil, fmt.Errorf("%s is empty", path)
 	}
 	return compile(source, path, t)
 }
@@ -91,12 +89,25 @@ func newTemplate(source string, tokens *tokenizer.Tokenizer) (*Template, error) 
 }
 
 // Answers returns how the template's model writes its answers.
-func (t *Template) Answers() parser.Syntax { return t.dialect.answers }
+func (t *Template) Answers(hasTools bool) parser.Syntax {
+	syntax := t.dialect.answers
+	if hasTools && t.dialect.lacksFormat() {
+		syntax.Calls = parser.FallbackFormat()
+	}
+	return syntax
+}
 
 // Encode returns the prompt that asks for the assistant's next turn. A maxTokens of 0 sets no limit.
 func (t *Template) Encode(ctx context.Context, messages []message.Message, opts Options, maxTokens int) ([]int, error) {
 	if t.program == nil {
 		return nil, errors.New("the template did not come from LoadTemplate")
+	}
+	err := cmp.Or(checkMessages(messages), CheckTools(opts.Tools, opts.ToolChoice))
+	if err != nil {
+		return nil, err
+	}
+	if messages, opts.Tools, err = t.fillIn(messages, opts.Tools); err != nil {
+		return nil, err
 	}
 	variables, err := t.dialect.variables(messages, opts)
 	if err != nil {

@@ -15,13 +15,9 @@ import (
 const typeScriptVariable = "tools_ts_str"
 
 func (d *dialect) toolVariables(tools []message.Tool) (map[string]any, error) {
-	switch err := checkTools(tools); {
-	case err != nil:
-		return nil, err
+	switch {
 	case len(tools) == 0:
 		return map[string]any{}, nil
-	case !d.printsTools:
-		return nil, tokenizer.Unsupported("tools, with a chat template that never prints them")
 	case d.answers.Calls == nil:
 		return nil, tokenizer.Unsupported("tools, with a chat template whose calls are in neither Kimi's nor the Hermes form")
 	case d.wantsTypeScript:

@@ -1,0 +1,132 @@
+package template
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/eaglet/eaglet/speculative/chat/internal/message"
+	"github.com/eaglet/eaglet/speculative/chat/internal/parser"
+	"github.com/eaglet/eaglet/speculative/chat/internal/pyjinja"
+)
+
+// What a template has no place for is written into its messages as text: tools into the system
+// prompt, calls into the assistant's turns, and results into the user's.
+
+const (
+	toolsIntroduction = "You can call these functions:\n"
+	callsIntroduction = "\nTo call a function, answer in exactly this form:\n"
+	resultsAdvice     = "\nThe user then gives you its result. Use that to answer the question in plain words."
+
+	resultBegin, resultEnd = "<tool_response>", "</tool_response>"
+)
+
+// lacksFormat reports whether the template shows the model no way to call tools.
+func (d *dialect) lacksFormat() bool { return d.answers.Calls == nil && !d.printsTools }
+
+// fillIn returns a conversation and tools of which the template drops nothing. Only the markers that
+// it adds are sealed.
+func (t *Template) fillIn(messages []message.Message, tools []message.Tool) ([]message.Message, []message.Tool, error) {
+	d := &t.dialect
+	format := cmp.Or(d.answers.Calls, parser.FallbackFormat())
+	// Calls and results must be in the form that the system prompt describes.
+	taught := d.lacksFormat() && len(tools) > 0
+	hasCalls := slices.ContainsFunc(messages, func(m message.Message) bool { return len(m.ToolCalls) > 0 })
+	if hasCalls && (taught || !d.printsCalls) && format.WriteCalls != nil {
+		messages = t.withCallsAsText(messages, format)
+	}
+	if taught || d.dropsResults || d.lacksFormat() && hasCalls && !d.printsCalls {
+		messages = t.withResultsAsText(messages)
+	}
+	if d.printsTools || len(tools) == 0 {
+		return messages, tools, nil
+	}
+	declarations, err := t.declare(tools, format)
+	if err != nil {
+		return nil, nil, err
+	}
+	return d.withInstructions(messages, declarations), nil, nil
+}
+
+func (t *Template) declare(tools []message.Tool, format *parser.Format) (string, error) {
+	var text strings.Builder
+	var count pyjinja.ValueCount
+	text.WriteString(toolsIntroduction)
+	for _, tool := range tools {
+		line, err := count.Marshal(declaredFunction{Name: tool.Name, Description: tool.Description, Parameters: tool.Schema()})
+		if err != nil {
+			return "", err
+		}
+		if text.Write(line); text.Len() > pyjinja.MaxPrintedBytes {
+			return "", pyjinja.ErrPrintedTooMuch
+		}
+	}
+	if format.WriteCalls != nil {
+		example := []message.ToolCall{{Name: "function_name", Arguments: `{"parameter": "value"}`}}
+		text.WriteString(callsIntroduction + format.WriteCalls(example, t.seal.Apply))
+	}
+	return text.String() + resultsAdvice, nil
+}
+
+// withInstructions adds text to the system prompt or, if the template takes none, before the first message.
+func (d *dialect) withInstructions(messages []message.Message, text string) []message.Message {
+	first := messages[0]
+	switch {
+	case first.Role == "system":
+		setText(&first, textOf(first), text)
+	case d.takesSystem || first.Role != "user":
+		role := "user"
+		if d.takesSystem {
+			role = "system"
+		}
+		return slices.Concat([]message.Message{{Role: role, Content: text}}, messages)
+	default:
+		setText(&first, text, textOf(first))
+	}
+	return slices.Concat([]message.Message{first}, messages[1:])
+}
+
+func (t *Template) withCallsAsText(messages []message.Message, format *parser.Format) []message.Message {
+	if format.RenameCalls != nil {
+		messages = format.RenameCalls(messages, false)
+	}
+	messages = slices.Clone(messages)
+	for i := range messages {
+		m := &messages[i]
+		if len(m.ToolCalls) == 0 {
+			continue
+		}
+		calls := slices.Clone(m.ToolCalls)
+		for j := range calls {
+			calls[j].Arguments = argumentText(calls[j].Arguments)
+		}
+		setText(m, textOf(*m), format.WriteCalls(calls, t.seal.Apply))
+		m.ToolCalls = nil
+	}
+	return messages
+}
+
+// withResultsAsText makes one turn of each run of results and of a user's message that follows it,
+// since some templates insist that the user and the assistant take turns.
+func (t *Template) withResultsAsText(messages []message.Message) (written []message.Message) {
+	var run []string
+	for i, m := range messages {
+		switch {
+		case m.Role == "tool":
+			run = append(run, t.seal.Apply(resultBegin)+"\n"+textOf(m)+"\n"+t.seal.Apply(resultEnd))
+			if next := messages[i+1:]; len(next) > 0 && (next[0].Role == "tool" || next[0].Role == "user") {
+				continue
+			}
+			m = message.Message{Role: "user", Content: strings.Join(run, "\n")}
+		case len(run) > 0:
+			setText(&m, strings.Join(run, "\n"), textOf(m))
+		}
+		written, run = append(written, m), nil
+	}
+	return written
+}
+
+// setText replaces a message's content by paragraphs.
+func setText(m *message.Message, paragraphs ...string) {
+	m.Content, m.Parts = joinTexts(paragraphs, "\n\n"), nil
+}

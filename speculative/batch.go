@@ -85,16 +85,22 @@ func (d *Decoder) propose(ctx context.Context, turns []*turn, plan depth.Plan) [
 	var queries []Query
 	trees := d.targetInfo.Trees && d.opts.Verifier.Info().Trees
 	for _, t := range turns {
-		if !plan.Gate.Admits(t.deferred, len(t.output), t.room()) {
-			continue
+		budget := 0
+		if plan.Gate.Admits(t.deferred, len(t.output), t.room()) {
+			budget = min(plan.Budget, t.room())
 		}
-		if t.budget = min(plan.Budget, t.room()); t.budget > 0 {
-			asking = append(asking, t)
-			queries = append(queries, Query{
-				Sequence: t.draft, Tokens: slices.Clip(t.text), Budget: t.budget, Trees: trees, Sampler: t.sampler, Prices: prices,
-				Queued: d.queues && t.sampler.hasRules(),
-			})
+		// A draft with prices weighs expected tokens against its own guesses.
+		if (prices != nil && budget > 0 || !t.proposeExpected(budget)) && budget > 0 {
+			t.budget, asking = budget, append(asking, t)
 		}
+	}
+	// A grammar needs a wait at each step of the draft, and does without that if others need none.
+	queues := d.queues && slices.ContainsFunc(turns, func(t *turn) bool { return t.sampler.isFree(nil) })
+	for _, t := range asking {
+		t.sampler.queued = queues && t.sampler.hasRules()
+		queries = append(queries, Query{
+			Sequence: t.draft, Tokens: slices.Clip(t.text), Budget: t.budget, Trees: trees, Sampler: t.sampler, Prices: prices, Queued: t.sampler.queued,
+		})
 	}
 	if len(queries) == 0 {
 		return turns
@@ -109,6 +115,10 @@ func (d *Decoder) propose(ctx context.Context, turns []*turn, plan depth.Plan) [
 		}
 		if err != nil {
 			t.end(draftError(err))
+		} else if prices == nil {
+			t.proposal = t.sampler.obey(t.proposal, t.budget)
+		} else {
+			t.proposal = t.sampler.obey(t.proposal, 0)
 		}
 	}
 	return slices.DeleteFunc(turns, (*turn).Done)
@@ -203,7 +213,7 @@ func report(turns []*turn, load depth.Load, priced bool, drafting, verifying tim
 		if t.budget > 0 {
 			r.Deferred += t.deferred
 		}
-		if t.Done() { // the round may have been cut short
+		if t.Done() || t.budget == 0 && len(t.proposal.Tokens) > 0 { // the round may have been cut short, or had rows that were not planned
 			r.Timed = false
 		} else if t.budget > 0 {
 			o := depth.Outcome{Budget: t.budget, Steps: t.proposal.Passes, Proposed: t.round.Drafted, Depth: len(t.round.AcceptedAt), Accepted: t.round.Accepted}

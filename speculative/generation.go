@@ -5,6 +5,8 @@ import (
 	"errors"
 	"iter"
 	"slices"
+
+	"github.com/eaglet/eaglet/speculative/internal/depth"
 )
 
 // A FinishReason says why a generation ended.
@@ -26,9 +28,10 @@ type Generation struct {
 	target  Sequence      // nil while paused, and once done
 	draft   DraftSequence // nil without a draft
 
-	text      []int // the prompt and the output
-	committed int   // tokens of text that the target holds; all but the last, after prefill
-	undrafted int   // tokens emitted since the draft last proposed
+	text      []int      // the prompt and the output
+	committed int        // tokens of text that the target holds; all but the last, after prefill
+	undrafted int        // tokens emitted since the draft last proposed
+	expected  depth.Rate // of the tokens that its grammar proposes
 	// prefilling is set from the opening of the sequences to the next token of output.
 	prefilling bool
 	done       bool

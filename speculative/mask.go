@@ -27,11 +27,19 @@ type Mask interface {
 
 // A maskCursor moves a mask as little as it can.
 type maskCursor struct {
-	mask  Mask
-	ahead []int // what it has accepted beyond the settled tokens
-	bias  []float32
+	mask    Mask
+	grammar GrammarMask // the same, or nil
+	ahead   []int       // what it has accepted beyond the settled tokens
+	bias    []float32
 	// deadEnds count only if the output goes on past one, as it would without a draft.
 	deadEnds []deadEnd
+}
+
+func newMaskCursor(mask Mask, vocabulary int) *maskCursor {
+	if grammar, ok := mask.(GrammarMask); ok {
+		return &maskCursor{mask: mask, grammar: grammar}
+	}
+	return &maskCursor{mask: mask, bias: make([]float32, vocabulary)}
 }
 
 // A deadEnd is a path after which the mask failed or allowed nothing, as a finished grammar does.
@@ -82,19 +90,27 @@ func (c *maskCursor) apply(logits []float32, ids, path []int) {
 	if !c.seek(path) {
 		return
 	}
-	clear(c.bias)
-	err := c.mask.Apply(c.bias)
-	switch {
-	case err != nil:
-		err = fmt.Errorf("mask: %w", err)
-	case slices.ContainsFunc(c.bias, func(bias float32) bool { return !(bias <= math.MaxFloat32) }):
-		err = invalidf("the mask set a bias to NaN or +Inf; a ban is -Inf")
-	case !slices.ContainsFunc(c.bias, func(bias float32) bool { return bias >= lowestLogit }):
-		err = invalidf("the mask allows no token")
+	apply := c.addBias
+	if c.grammar != nil {
+		apply = c.ban
 	}
-	if err != nil {
+	if err := apply(logits, ids); err != nil {
 		c.deadEnds = append(c.deadEnds, deadEnd{slices.Clone(path), err})
-		return
+	}
+}
+
+var errNothingAllowed = invalidf("the mask allows no token")
+
+func (c *maskCursor) addBias(logits []float32, ids []int) error {
+	clear(c.bias)
+	switch err := c.mask.Apply(c.bias); {
+	case err != nil:
+		return fmt.Errorf("mask: %w", err)
+	case slices.ContainsFunc(c.bias, func(bias float32) bool { return !(bias <= math.MaxFloat32) }):
+		return invalidf("the mask set a bias to NaN or +Inf; a ban is -Inf")
+	case !slices.ContainsFunc(c.bias, func(bias float32) bool { return bias >= lowestLogit }):
+		return errNothingAllowed
 	}
 	addBias(logits, ids, c.bias)
+	return nil
 }

@@ -85,6 +85,9 @@ func (t *turn) settle(ctx context.Context, result Result) error {
 		if !t.prefill {
 			t.round = roundStats(t.proposal, accepted)
 		}
+		if t.budget == 0 {
+			t.countExpected(accepted)
+		}
 	}
 	if t.Done() { // Request.Stop closed it
 		return nil

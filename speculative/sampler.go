@@ -16,6 +16,8 @@ type Sampler struct {
 	// independent is set when the verifier judges proposals by their
 	// probabilities, which is exact only if they were drawn with fresh noise.
 	independent bool
+	// queued is set for a round whose guesses stay on a device, where a grammar cannot steer them.
+	queued bool
 
 	length  int         // settled tokens, the prompt included
 	counts  map[int]int // each settled token's occurrences in the output; nil without penalties
@@ -91,7 +93,11 @@ func (s *Sampler) draftDistribution(logits []float32, ids, path []int) (dist dis
 	if err := cmp.Or(checkTokens("draft", ids, s.vocabulary), checkTokens("path", path, s.vocabulary)); err != nil {
 		return dist, false, err
 	}
-	if dist, err = s.distribution(logits, ids, path); err != nil || s.adjusts() {
+	masked := !s.isFree(path)
+	if masked && s.mask.grammar != nil { // whose fault counts only if the target's own choice needs it
+		defer func(known []deadEnd) { s.mask.deadEnds = known }(s.mask.deadEnds)
+	}
+	if dist, err = s.distribution(logits, ids, path, masked); err != nil || masked || s.adjusts() {
 		_, fault := argmax(logits) // the draft's own, which the settings may have hidden or caused
 		return dist, err == nil && fault == nil, fault
 	}
@@ -100,18 +106,35 @@ func (s *Sampler) draftDistribution(logits []float32, ids, path []int) (dist dis
 
 // Rule returns the rule by which the target, and Draw, choose after the query's text
 // and then path, for a draft that can apply it where its logits lie. There is none
-// if the request has a bias, penalties or a mask, or if the verifier reads probabilities.
+// if the request has a bias or penalties, if its mask matters there, or if the verifier reads probabilities.
 func (s *Sampler) Rule(path []int) (rule PickRule, ok bool) {
-	if s == nil || !s.hasRules() {
+	if s == nil || !s.hasRules() || !s.queued && !s.isFree(path) {
 		return PickRule{}, false
 	}
-	settings := s.settings
-	return PickRule{Temperature: settings.Temperature, TopK: settings.TopK, TopP: settings.TopP, MinP: settings.MinP, Key: s.sharedKey(path)}, true
+	return s.rule(path), true
 }
 
-func (s *Sampler) hasRules() bool { return !s.independent && !s.adjusts() }
+func (s *Sampler) rule(path []int) PickRule {
+	settings := s.settings
+	return PickRule{Temperature: settings.Temperature, TopK: settings.TopK, TopP: settings.TopP, MinP: settings.MinP, Key: s.sharedKey(path)}
+}
 
-func (s *Sampler) adjusts() bool { return s.counts != nil || s.bias != nil || s.mask != nil }
+// hasRules reports whether a rule gives the choice that is made before any grammar is asked.
+func (s *Sampler) hasRules() bool {
+	return !s.independent && !s.adjusts() && (s.mask == nil || s.mask.grammar != nil)
+}
+
+func (s *Sampler) adjusts() bool { return s.counts != nil || s.bias != nil }
+
+func (s *Sampler) isFree(path []int) bool { return s.mask == nil || s.mask.loose(path) }
+
+// choosesFreely reports whether the token after path is first chosen without the mask. A winner by
+// the largest score is still the winner once others are banned, unless a filter looks at those.
+func (s *Sampler) choosesFreely(path []int) bool {
+	settings := s.settings
+	filters := settings.Temperature > 0 && (settings.TopK > 0 || settings.TopP > 0 && settings.TopP < 1 || settings.MinP > 0)
+	return s.mask == nil || s.mask.grammar != nil && !filters || s.mask.loose(path)
+}
 
 // rules returns a rule for the root and for each proposed token, or nil.
 func (s *Sampler) rules(p Proposal) []PickRule {
@@ -120,7 +143,7 @@ func (s *Sampler) rules(p Proposal) []PickRule {
 	}
 	rules := make([]PickRule, 1+len(p.Tokens))
 	for row := range rules {
-		rules[row], _ = s.Rule(p.tokensTo(row - 1))
+		rules[row] = s.rule(p.tokensTo(row - 1))
 	}
 	return rules
 }
@@ -147,20 +170,25 @@ func (s *Sampler) settle(token int) error {
 	return nil
 }
 
-// distribution returns what the settings make of logits, valid until the next call.
-func (s *Sampler) distribution(logits []float32, ids, path []int) (distribution, error) {
-	if s.adjusts() {
-		s.row = append(s.row[:0], logits...)
-		logits = s.row
-		if s.bias != nil {
-			addBias(logits, ids, s.bias)
+// distribution returns what the settings, and perhaps the mask, make of logits. It is valid until the next call.
+func (s *Sampler) distribution(logits []float32, ids, path []int, masked bool) (distribution, error) {
+	if !masked && !s.adjusts() {
+		return newDistribution(logits, ids, s.settings)
+	}
+	s.row = append(s.row[:0], logits...)
+	if s.bias != nil {
+		addBias(s.row, ids, s.bias)
+	}
+	if s.penalize(s.row, ids, s.countsAfter(path)); masked {
+		s.mask.apply(s.row, ids, path)
+	}
+	dist, err := newDistribution(s.row, ids, s.settings)
+	if err != nil && masked && s.bias != nil {
+		if _, own := argmax(logits); own == nil {
+			err = invalidf("the bias bans every token that the mask allows")
 		}
-		s.penalize(logits, ids, s.countsAfter(path))
 	}
-	if s.mask != nil {
-		s.mask.apply(logits, ids, path)
-	}
-	return newDistribution(logits, ids, s.settings)
+	return dist, err
 }
 
 func (s *Sampler) countsAfter(path []int) map[int]int {

@@ -26,7 +26,7 @@ type Request struct {
 	TopLogprobs int
 	// PromptLogprobs asks for [Generation.PromptLogprobs]. No prefix is reused then.
 	PromptLogprobs bool
-	// Mask, if set, limits the tokens of the output.
+	// Mask, if set, limits the tokens of the output. It may be a [GrammarMask].
 	Mask Mask
 	// CacheKey keeps tenants apart: a prefix is reused only by requests with the same
 	// key, so that its speed tells no one what another has asked.
@@ -68,7 +68,7 @@ func (d *Decoder) Start(ctx context.Context, req Request) (*Generation, error) {
 		sampler: newSampler(req.Sampling, d.targetInfo.Vocabulary, req.Prompt, d.opts.Verifier.Info().Probabilities),
 	}
 	if req.Mask != nil {
-		g.sampler.mask = &maskCursor{mask: req.Mask, bias: make([]float32, d.targetInfo.Vocabulary)}
+		g.sampler.mask = newMaskCursor(req.Mask, d.targetInfo.Vocabulary)
 	}
 	if err := g.open(ctx); err != nil {
 		return nil, errors.Join(err, g.release())

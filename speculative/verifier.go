@@ -51,7 +51,19 @@ type Scores struct {
 // Pick returns the token that decoding without a draft chooses after node. It
 // reads no row if the target has made the pick already.
 func (s *Scores) Pick(ctx context.Context, node int) (int, error) {
-	if picked, ok := s.logits.(PickedRows); ok && s.sampler.hasRules() && s.has(node) {
+	if err := s.check(node); err != nil {
+		return 0, err
+	}
+	if path, mask := s.proposal.tokensTo(node), s.sampler.mask; s.sampler.choosesFreely(path) {
+		if token, err := s.pick(ctx, node, false); err != nil || mask == nil || mask.seek(append(path, token)) {
+			return token, err
+		}
+	}
+	return s.pick(ctx, node, true)
+}
+
+func (s *Scores) pick(ctx context.Context, node int, masked bool) (int, error) {
+	if picked, ok := s.logits.(PickedRows); ok && s.sampler.hasRules() && !masked {
 		switch token := picked.Picked(s.first + node + 1); {
 		case token >= len(s.row):
 			return 0, invalidf("the target picked token %d from a vocabulary of %d", token, len(s.row))
@@ -59,7 +71,7 @@ func (s *Scores) Pick(ctx context.Context, node int) (int, error) {
 			return token, nil
 		}
 	}
-	dist, err := s.distribution(ctx, node)
+	dist, err := s.distribution(ctx, node, masked)
 	if err != nil {
 		return 0, err
 	}
@@ -69,7 +81,10 @@ func (s *Scores) Pick(ctx context.Context, node int) (int, error) {
 // Probabilities returns the distribution after node, by token id, with all of
 // [Sampling] applied. The caller owns the slice.
 func (s *Scores) Probabilities(ctx context.Context, node int) ([]float64, error) {
-	dist, err := s.distribution(ctx, node)
+	if err := s.check(node); err != nil {
+		return nil, err
+	}
+	dist, err := s.distribution(ctx, node, s.sampler.mask != nil)
 	if err != nil {
 		return nil, err
 	}
@@ -102,22 +117,24 @@ func (s *Scores) Sample(probabilities []float64) (int, error) {
 	return chosen, nil
 }
 
-func (s *Scores) distribution(ctx context.Context, node int) (distribution, error) {
+func (s *Scores) distribution(ctx context.Context, node int, masked bool) (distribution, error) {
 	if err := s.read(ctx, node); err != nil {
 		return distribution{}, err
 	}
-	return s.sampler.distribution(s.row, nil, s.proposal.tokensTo(node))
+	return s.sampler.distribution(s.row, nil, s.proposal.tokensTo(node), masked)
 }
 
-func (s *Scores) has(node int) bool { return node >= Root && node < len(s.proposal.Tokens) }
-
-// read loads the logits after node into s.row.
-func (s *Scores) read(ctx context.Context, node int) error {
+func (s *Scores) check(node int) error {
 	if s.logits == nil {
 		return invalidf("the scores did not come from a Decoder")
 	}
-	if !s.has(node) {
+	if node < Root || node >= len(s.proposal.Tokens) {
 		return invalidf("node %d is not in a proposal of %d tokens", node, len(s.proposal.Tokens))
 	}
+	return nil
+}
+
+// read loads the logits after node into s.row.
+func (s *Scores) read(ctx context.Context, node int) error {
 	return s.logits.Read(ctx, s.first+node+1, s.row)
 }

@@ -12,8 +12,8 @@ const (
 // A calibration learns how often guesses are right, by their share and by what the earlier text says of them.
 type calibration struct {
 	guesses [shareBins][5]depth.Rate
-	// copies is for tokens that follow a long match, and best is the chance of a step's best guess.
-	copies, best depth.Rate
+	// copies is for tokens that follow a long match, expected for those that a grammar expects, and best is the chance of a step's best guess.
+	copies, expected, best depth.Rate
 }
 
 // guess starts from the middle of the share's bin, and adjusts that by a likelihood ratio: for no
@@ -35,4 +35,8 @@ func (c *calibration) guess(token int, share float64, matched int, agrees bool) 
 
 func (c *calibration) copied(token int) candidate {
 	return candidate{token: token, rate: &c.copies, chance: c.copies.Chance(copyPrior)}
+}
+
+func (c *calibration) expectedToken(token int) candidate {
+	return candidate{token: token, rate: &c.expected, chance: c.expected.Chance(expectedPrior)}
 }

@@ -97,7 +97,7 @@ func (e *Eagle) grow(ctx context.Context, chains []eagleChain, outputs *backend.
 	end := 0
 	for _, chain := range chains {
 		first := end
-		if end += chain.outputs(); picks[first] >= 0 {
+		if end += chain.outputs; picks[first] >= 0 {
 			chain.add(picks[first], nil)
 		} else {
 			chain.proposal.Err = e.draw(ctx, chain, logits.Slice(first, end))
@@ -132,7 +132,7 @@ func (e *Eagle) pick(ctx context.Context, chains []eagleChain, logits backend.Te
 		if ok {
 			picks.Ask(len(asked), e.scaled(rule))
 		}
-		asked = append(asked, slices.Repeat([]bool{ok}, chain.outputs())...)
+		asked = append(asked, slices.Repeat([]bool{ok}, chain.outputs)...)
 	}
 	picked, err := picks.Wait(ctx, e.weights, logits)
 	tokens := slices.Repeat([]int{-1}, len(asked))

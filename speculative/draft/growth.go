@@ -11,20 +11,21 @@ type growth struct {
 	query    speculative.Query
 	proposal *speculative.Proposal
 	tree     *tree
-	// The draft's next pass runs these tokens, and has an output for each. Token i follows output from[i] of the last pass,
-	// and so row parents[i] among all that have run after the text. The first pass runs only text, and has one output.
-	tokens, from, parents []int
+	// skips is set for a draft that can run several tokens in a row in one pass, and so pass over those that a grammar expects.
+	skips bool
+	// The draft's next pass runs these tokens, the first pass after the end of the text. Token i follows row parents[i] among all
+	// that have run after the text. The last so many have outputs, and output i follows output from[i] of the pass before.
+	tokens, parents, from []int
+	outputs               int
 	ran                   int // rows before this pass's
 }
 
 // startTree must come first. It does nothing for a query without prices. Only a draft that takes trees may be given branches.
 func (g *growth) startTree(m *memory, c *calibration, branches bool) {
 	if prices := g.query.Prices; prices != nil && len(prices.Rows) >= g.query.Budget {
-		g.tree = newTree(g.query, m, c, branches)
+		g.tree = newTree(g.query, m, c, branches, g.skips)
 	}
 }
-
-func (g *growth) outputs() int { return max(len(g.tokens), 1) }
 
 // rule is for the one guess of a chain, if that can be made where the logits lie.
 func (g *growth) rule() (rule speculative.PickRule, ok bool) {
@@ -51,30 +52,45 @@ func (g *growth) draw(output int, logits []float32, ids []int) error {
 
 // finish completes the proposal and returns true, or else sets up the draft's next pass.
 func (g *growth) finish() bool {
-	chain, last := g.proposal.Tokens, g.ran
-	if g.proposal.Err != nil || g.tree == nil && len(chain) >= g.query.Budget {
+	if g.proposal.Err != nil {
 		return true
 	}
-	if g.tokens == nil {
-		last = speculative.Root
-	}
-	g.ran, g.tokens, g.from, g.parents = g.ran+len(g.tokens), nil, nil, nil
-	follow := func(path []int, output int) {
-		if len(path) > 0 {
-			g.tokens, g.from, g.parents = append(g.tokens, path[len(path)-1]), append(g.from, output), append(g.parents, last+output)
-		}
-	}
+	g.ran, g.tokens, g.parents = g.ran+len(g.tokens), nil, nil
 	if g.tree == nil {
-		follow(chain, 0)
-		return false
+		return g.finishChain()
 	}
 	previous := g.tree.beam
 	if !g.tree.chooseBeam() {
 		g.tree.propose(g.proposal)
 		return true
 	}
+	g.from, g.outputs = nil, len(g.tree.beam)
 	for _, n := range g.tree.beam {
-		follow(n.path, slices.Index(previous, n.parent))
+		g.place(n.parent)
+		g.from = append(g.from, slices.Index(previous, n.parent))
+	}
+	for _, n := range g.tree.beam {
+		g.place(n)
 	}
 	return false
+}
+
+func (g *growth) finishChain() bool {
+	p := g.proposal
+	if g.skips {
+		for _, token := range g.query.Sampler.Expected(p.Tokens, g.query.Budget-len(p.Tokens)) {
+			g.add(token, nil)
+		}
+	}
+	g.tokens, g.parents, g.from, g.outputs = p.Tokens[g.ran:], speculative.Chain(g.ran-1, len(p.Tokens)-g.ran), []int{0}, 1
+	return len(p.Tokens) >= g.query.Budget
+}
+
+// place adds a node to the next pass, after those of its ancestors that have not run.
+func (g *growth) place(n *node) {
+	if n.unplaced() > 0 {
+		g.place(n.parent)
+		n.placed, n.row = true, g.ran+len(g.tokens)
+		g.tokens, g.parents = append(g.tokens, n.path[len(n.path)-1]), append(g.parents, n.parent.row)
+	}
 }

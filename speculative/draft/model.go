@@ -89,6 +89,7 @@ func (m *Model) known(tokens []int) []int {
 type modelChain struct {
 	seq   *modelSequence
 	input []int // the end of the text, which the first pass runs
+	begun bool
 	growth
 }
 
@@ -97,7 +98,7 @@ func (m *Model) Propose(ctx context.Context, queries []speculative.Query) []spec
 	proposals := make([]speculative.Proposal, len(queries))
 	chains := make([]*modelChain, len(queries))
 	for i, query := range queries {
-		chains[i] = &modelChain{growth: growth{query: query, proposal: &proposals[i]}}
+		chains[i] = &modelChain{growth: growth{query: query, proposal: &proposals[i], skips: true}}
 		proposals[i].Err = m.begin(ctx, chains[i])
 	}
 	for {
@@ -118,14 +119,16 @@ func (m *Model) Propose(ctx context.Context, queries []speculative.Query) []spec
 }
 
 func (m *Model) nextStep(c *modelChain) speculative.Step {
-	if c.tokens == nil {
-		return c.seq.step(c.input, 1)
-	}
-	parents := slices.Clone(c.parents)
+	tokens, parents := m.known(c.tokens), slices.Clone(c.parents)
 	for i := range parents {
 		parents[i] += len(c.input)
 	}
-	return c.seq.branch(m.known(c.tokens), parents, len(parents))
+	if c.begun {
+		return c.seq.branch(tokens, parents, c.outputs)
+	}
+	step := c.seq.branch(slices.Concat(c.input, tokens), append(speculative.Chain(speculative.Root, len(c.input)), parents...), c.outputs)
+	c.begun, step.Settled = true, len(c.input)-1
+	return step
 }
 
 // begin brings a chain's sequence to within one pass of the query's text.

@@ -15,6 +15,8 @@ const (
 	rowShare = 0.1
 	// The continuation of so long a match is copied without asking the draft, while it is right so often. It starts at copyPrior.
 	copyFrom, copyChance, copyPrior = 12, 0.85, 0.9
+	// What a grammar expects is taken without asking the draft after a node with expectedFrom's chance. It starts at expectedPrior.
+	expectedFrom, expectedPrior = 0.1, 0.95
 	// lookahead is the most steps that are judged together, since a row's price need not be even.
 	lookahead = 3
 	// optimism raises the chance expected of a guess that is not yet made, since a poor one need not be verified.
@@ -32,6 +34,7 @@ type tree struct {
 	nodes, beam, fresh []*node
 	steps, followed    int
 	branches           bool // the draft can follow several nodes
+	skips              bool // and a node whose parent it has not run
 }
 
 type node struct {
@@ -41,6 +44,17 @@ type node struct {
 	chance float64
 	// matched counts the tokens up to it that occurred before, where the continuation followed. The whole path is then a copy of that.
 	matched int
+	// A node that is placed has a row in the draft's passes.
+	placed bool
+	row    int
+}
+
+// unplaced counts the rows that following the node would take. It may be nil.
+func (n *node) unplaced() int {
+	if n == nil || n.placed {
+		return 0
+	}
+	return 1 + n.parent.unplaced()
 }
 
 // A memory is what one sequence keeps from tree to tree. The zero value is ready.
@@ -60,7 +74,7 @@ type candidate struct {
 }
 
 // newTree first learns from the last one, whose outcome the query's text shows.
-func newTree(query speculative.Query, m *memory, c *calibration, branches bool) *tree {
+func newTree(query speculative.Query, m *memory, c *calibration, branches, skips bool) *tree {
 	since := query.Tokens[min(m.start, len(query.Tokens)):]
 	for _, g := range m.candidates {
 		if length := len(g.after); length < len(since) && slices.Equal(g.after, since[:length]) {
@@ -73,8 +87,8 @@ func newTree(query speculative.Query, m *memory, c *calibration, branches bool) 
 	m.index.update(query.Tokens)
 	m.start, m.candidates = len(query.Tokens), m.candidates[:0]
 	matched, end := m.index.longestMatch()
-	root := &node{chance: 1, matched: matched}
-	return &tree{query: query, memory: m, calibration: c, continuation: query.Tokens[end:], fresh: []*node{root}, branches: branches}
+	root := &node{chance: 1, matched: matched, placed: true, row: speculative.Root}
+	return &tree{query: query, memory: m, calibration: c, continuation: query.Tokens[end:], fresh: []*node{root}, branches: branches, skips: skips}
 }
 
 // lookup returns what the earlier text suggests after a node. That text may have a period.
@@ -88,7 +102,7 @@ func (t *tree) lookup(n *node) int {
 // chooseBeam picks the nodes for the draft's next pass, and reports whether that pass is likely to pay.
 // Within a long match, it finishes the tree by copying the earlier text instead.
 func (t *tree) chooseBeam() bool {
-	if len(t.fresh) == 0 {
+	if t.takeExpected(); len(t.fresh) == 0 {
 		return false
 	}
 	slices.SortStableFunc(t.fresh, byChance)
@@ -100,8 +114,8 @@ func (t *tree) chooseBeam() bool {
 		return false
 	}
 	// The draft has room for no more rows than the target.
-	room := t.query.Budget - t.followed
-	if room <= 0 || lead.chance == 0 {
+	room := t.query.Budget - t.followed - max(lead.unplaced(), 1)
+	if room < 0 || len(lead.path) == t.query.Budget || lead.chance == 0 {
 		return false
 	}
 	next := t.calibration.best.Acceptance()
@@ -112,7 +126,7 @@ func (t *tree) chooseBeam() bool {
 	_, then := t.best(chances)
 	t.beam, t.fresh = []*node{lead}, nil
 	for _, n := range others {
-		if !t.branches || len(t.beam) == min(beamWidth, room) {
+		if !t.branches || len(t.beam) == beamWidth || n.unplaced() > room {
 			break
 		}
 		wider := append(slices.Clone(chances), n.chance*next)
@@ -120,17 +134,34 @@ func (t *tree) chooseBeam() bool {
 		if gain-then <= rowShare*price {
 			break
 		}
-		t.beam, chances, then, now = append(t.beam, n), wider, gain, now+rowShare*price
+		t.beam, chances, then, now, room = append(t.beam, n), wider, gain, now+rowShare*price, room-n.unplaced()
 	}
 	for steps, chance := 1.0, lead.chance*next; steps <= lookahead; steps++ {
 		if _, then := t.best(chances); t.steps == 0 || then-steps*price > now {
-			t.steps, t.followed = t.steps+1, t.followed+len(t.beam)
+			t.steps, t.followed = t.steps+1, t.query.Budget-room
 			return true
 		}
 		chance *= next
 		chances = append(chances, chance)
 	}
 	return false
+}
+
+// takeExpected moves the likely fresh nodes on to the ends of what a grammar expects after them. A draft that cannot skip stops there.
+func (t *tree) takeExpected() {
+	var fresh []*node
+	for _, n := range t.fresh {
+		end := n
+		if n.chance >= expectedFrom {
+			for _, token := range t.query.Sampler.Expected(n.path, t.query.Budget-len(n.path)) {
+				end = t.extend(end, []candidate{t.calibration.expectedToken(token)})[0]
+			}
+		}
+		if end == n || t.skips {
+			fresh = append(fresh, end)
+		}
+	}
+	t.fresh = fresh
 }
 
 func byChance(a, b *node) int { return cmp.Compare(b.chance, a.chance) }

@@ -162,3 +162,34 @@ func (g *guardedMask) Accept(token int) (allowed bool) {
 }
 
 func (g *guardedMask) Rewind(count int) { g.use(func() { g.mask.Rewind(count) }) }
+
+// A guardedGrammar is a guardedMask that is also a [speculative.GrammarMask].
+type guardedGrammar struct {
+	*guardedMask
+	grammar speculative.GrammarMask
+}
+
+func guardMask(mask speculative.Mask) speculative.Mask {
+	if grammar, ok := mask.(speculative.GrammarMask); ok {
+		return guardedGrammar{&guardedMask{mask: mask}, grammar}
+	}
+	return &guardedMask{mask: mask}
+}
+
+// Accept refuses after a panic, so that Allowed is asked and can fail.
+func (g guardedGrammar) Accept(token int) bool { return g.guardedMask.Accept(token) && g.err == nil }
+
+func (g guardedGrammar) Allowed() (allowed []uint64, err error) {
+	g.use(func() { allowed, err = g.grammar.Allowed() })
+	return allowed, cmp.Or(g.err, err)
+}
+
+func (g guardedGrammar) Loose() (loose bool) {
+	g.use(func() { loose = g.grammar.Loose() })
+	return loose
+}
+
+func (g guardedGrammar) Expected(most int) (tokens []int) {
+	g.use(func() { tokens = g.grammar.Expected(most) })
+	return tokens
+}

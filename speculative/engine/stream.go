@@ -50,7 +50,7 @@ func (e *Engine) newJob(prompt []int, reader tokenReader, req Request) (*job, er
 		request.EndTokens = defaults.EndTokens
 	}
 	if req.Mask != nil {
-		request.Mask = &guardedMask{mask: req.Mask}
+		request.Mask = guardMask(req.Mask)
 	}
 	text, err := newTextStream(reader, req.Stop)
 	request.Stop = func(token speculative.Token) bool {

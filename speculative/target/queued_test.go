@@ -175,3 +175,29 @@ func TestBadQueuedTokensAreRefused(t *testing.T) {
 		require.ErrorIs(t, m.Forward(t.Context(), []speculative.Step{step})[0].Err, speculative.ErrInvalid, name)
 	}
 }
+
+// Free text, and a constrained neighbour of it, must not bring the waits back.
+func TestAGrammarKeepsARoundOnTheDevice(t *testing.T) {
+	pair, b := withHead(t, fixture.Path("eagle31-mla")), newKeeper(t)
+	requests := func(m *target.Model) (all []speculative.Request) {
+		for _, free := range []int{1000, 6} {
+			all = append(all, speculative.Request{Prompt: []int{5, 6}, Sampling: hot, MaxTokens: 30, Mask: &fixture.Form{Vocabulary: m.Info().Vocabulary, Free: free}})
+		}
+		return all
+	}
+	host, _ := pair(fixture.CPU(t, cpu.Options{Threads: 1}))
+	want := traceOf(t, host, speculative.Options{}, requests(host)).tokens
+	m, opts := pair(b)
+	decoder, generations := startAll(t, m, opts, requests(m)...)
+	for round := 0; !generations[0].Done() || !generations[1].Done(); round++ {
+		alone := generations[0].Done()
+		b.reset()
+		if decoder.Round(t.Context(), generations...); round > 0 && !alone {
+			require.Equal(t, 1, b.waits-b.rowsRead, "besides the rows of refused picks")
+		}
+	}
+	for i, g := range generations {
+		require.NoError(t, g.Err())
+		require.True(t, slices.EqualFunc(want[i], g.Tokens(), func(a, b speculative.Token) bool { return a.ID == b.ID }))
+	}
+}

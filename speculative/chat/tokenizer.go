@@ -65,3 +65,9 @@ func (t *Tokenizer) EndTokens() []int { return slices.Clone(t.inner.EndTokens) }
 // Compatible returns nil when every id that both tokenizers have stands for the same bytes, so
 // that one's model can draft for the other's. Otherwise it names the first id that differs.
 func (t *Tokenizer) Compatible(other *Tokenizer) error { return t.inner.Compatible(&other.inner) }
+
+// IsSpecial reports whether a token is one that [Tokenizer.Decode] drops.
+func (t *Tokenizer) IsSpecial(id int) bool { return t.inner.Pieces.At(id).Special }
+
+// MarkerID returns the token of a marker, such as <|im_end|> or <think>, if it has one.
+func (t *Tokenizer) MarkerID(marker string) (id int, found bool) { return t.inner.MarkerID(marker) }

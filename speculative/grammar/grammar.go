@@ -1,0 +1,140 @@
+package grammar
+
+import (
+	"errors"
+	"fmt"
+	"regexp/syntax"
+	"unicode/utf8"
+
+	"github.com/eaglet/eaglet/speculative/grammar/internal/expr"
+)
+
+// ErrTooComplex reports a grammar that is past a limit on its size, its depth, or the work of following it.
+var ErrTooComplex = expr.ErrTooComplex
+
+const (
+	maxPatternBytes = 64 << 10
+	maxChoiceBytes  = 1 << 20
+	maxChoices      = 1 << 16
+)
+
+// A Grammar is a set of outputs. It is immutable, independent of tokenizers, and safe for concurrent use.
+//
+// The functions that return no error keep a fault in their arguments for [Vocabulary.NewMask] to report.
+type Grammar struct {
+	node *expr.Node
+	err  error
+}
+
+// newGrammar finishes a node. It is an error if that matches nothing.
+func newGrammar(node *expr.Node) (*Grammar, error) {
+	node, err := expr.Finish(node)
+	if err != nil {
+		return nil, fmt.Errorf("grammar: %w", err)
+	}
+	if node == expr.None {
+		return nil, errors.New("grammar: no output can match it")
+	}
+	return &Grammar{node: node}, nil
+}
+
+func (g *Grammar) check() error {
+	if g == nil || g.node == nil && g.err == nil {
+		return errors.New("grammar: a Grammar is nil, or did not come from this package's functions")
+	}
+	return g.err
+}
+
+// Regexp matches the outputs that a pattern matches as a whole. The syntax is that of package
+// regexp, in up to 64 KiB. Word boundaries and the anchors of lines wrap [errors.ErrUnsupported].
+func Regexp(pattern string) (*Grammar, error) {
+	if len(pattern) > maxPatternBytes {
+		return nil, fmt.Errorf("grammar: %w: the pattern has more than %d bytes", ErrTooComplex, maxPatternBytes)
+	}
+	re, err := syntax.Parse(pattern, syntax.Perl)
+	if err != nil {
+		return nil, fmt.Errorf("grammar: %w", err)
+	}
+	node, err := expr.Pattern(re, false)
+	if err != nil {
+		return nil, fmt.Errorf("grammar: %w", err)
+	}
+	return newGrammar(node)
+}
+
+// Choice matches any one of up to 65,536 texts, which may have 1 MiB in all.
+func Choice(choices ...string) (*Grammar, error) {
+	if len(choices) == 0 {
+		return nil, errors.New("grammar: there are no choices")
+	} else if len(choices) > maxChoices {
+		return nil, fmt.Errorf("grammar: %w: there are more than %d choices", ErrTooComplex, maxChoices)
+	}
+	parts, size := make([]*Grammar, len(choices)), 0
+	for i, choice := range choices {
+		if size += len(choice); size > maxChoiceBytes {
+			return nil, fmt.Errorf("grammar: %w: the choices have more than %d bytes", ErrTooComplex, maxChoiceBytes)
+		}
+		parts[i] = Text(choice)
+	}
+	g := Either(parts...)
+	if g.err != nil {
+		return nil, g.err
+	}
+	return g, nil
+}
+
+// Text matches text.
+func Text(text string) *Grammar { return ofTexts(expr.Text(text), text) }
+
+// Marker matches the tokenizer's marker with that text, and then only that token. If it has none,
+// Marker matches the text. An end token is never a marker: it comes only after the whole grammar.
+func Marker(text string) *Grammar { return ofTexts(expr.Marker(text), text) }
+
+// AnyText matches free text that has none of these markers: as tokens or, for those without one,
+// spelled out. It takes other special tokens too, and does not check that its bytes are UTF-8.
+func AnyText(until ...string) *Grammar { return ofTexts(expr.Free(until...), until...) }
+
+func ofTexts(node *expr.Node, texts ...string) *Grammar {
+	for _, text := range texts {
+		if !utf8.ValidString(text) {
+			return &Grammar{err: fmt.Errorf("grammar: %.40q is not valid UTF-8", text)}
+		}
+	}
+	return &Grammar{node: node}
+}
+
+// Without matches the outputs of g that do not contain text. That needs a regular g: one without
+// markers, free text or JSON.
+func Without(g *Grammar, text string) *Grammar {
+	if g.check() == nil && !g.node.Regular() {
+		return &Grammar{err: fmt.Errorf("grammar: %w: Without, of markers, free text or JSON", errors.ErrUnsupported)}
+	}
+	return combine([]*Grammar{g, Text(text)}, func(nodes ...*expr.Node) *expr.Node {
+		return expr.And(nodes[0], expr.Not(expr.Seq(expr.Anything, nodes[1], expr.Anything)))
+	})
+}
+
+// Sequence matches its parts in turn.
+func Sequence(parts ...*Grammar) *Grammar { return combine(parts, expr.Seq) }
+
+// Either matches what any of its parts does. They may overlap.
+func Either(parts ...*Grammar) *Grammar { return combine(parts, expr.Alt) }
+
+// Repeat matches g from least to most times, or any number from least if most is negative.
+func Repeat(g *Grammar, least, most int) *Grammar {
+	if least < 0 || most >= 0 && most < least {
+		return &Grammar{err: fmt.Errorf("grammar: cannot repeat from %d to %d times", least, most)}
+	}
+	return combine([]*Grammar{g}, func(nodes ...*expr.Node) *expr.Node { return expr.Repeat(nodes[0], least, most) })
+}
+
+func combine(parts []*Grammar, join func(...*expr.Node) *expr.Node) *Grammar {
+	nodes := make([]*expr.Node, len(parts))
+	for i, part := range parts {
+		if err := part.check(); err != nil {
+			return &Grammar{err: err}
+		}
+		nodes[i] = part.node
+	}
+	return &Grammar{node: join(nodes...)}
+}

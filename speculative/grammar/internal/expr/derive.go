@@ -1,0 +1,227 @@
+package expr
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"unicode/utf8"
+)
+
+// MaxWork is how many nodes one task may visit. That takes a few tenths of a second.
+const MaxWork = 1 << 21
+
+// ErrTooComplex reports a grammar that is past a limit on size, depth or work.
+var ErrTooComplex = errors.New("the grammar is too complex")
+
+// A Deriver takes Brzozowski derivatives: what a node still matches after a symbol. The
+// derivative of a finished node is [None] unless the match can be completed. It is not safe for
+// concurrent use.
+type Deriver struct {
+	work, size int
+	err        error
+	// These are by the key of a regular node.
+	stepsOf map[Key][]step
+	liveOf  map[Key]bool
+	// spellings are by the key of a class.
+	spellings map[spellingKey]*Node
+}
+
+// NewDeriver returns a deriver that is ready for a task.
+func NewDeriver() *Deriver {
+	return &Deriver{stepsOf: map[Key][]step{}, liveOf: map[Key]bool{}, spellings: map[spellingKey]*Node{}}
+}
+
+// Begin starts a task, which may do [MaxWork].
+func (d *Deriver) Begin() { d.work, d.err = 0, nil }
+
+// Err reports that the task ran out of work. Its results since then mean nothing.
+func (d *Deriver) Err() error { return d.err }
+
+// Size estimates the bytes that the deriver and its results hold.
+func (d *Deriver) Size() int { return d.size }
+
+func (d *Deriver) spend(work int) bool {
+	if d.work += work; d.work > MaxWork && d.err == nil {
+		d.err = fmt.Errorf("%w: it takes more than %d steps to follow", ErrTooComplex, MaxWork)
+	}
+	return d.err == nil
+}
+
+// A derivation is the derivative by one symbol.
+type derivation struct {
+	*Deriver
+	// leaf derives what is not a sequence, choice, repeat or rule.
+	leaf func(v *derivation, n *Node) *Node
+	// char is the character or the token, and first the byte, or that character's first.
+	char    rune
+	first   byte
+	byToken bool
+	// same has the bytes that have been treated as first has.
+	same ByteSet
+	// within is the marker token that the byte is a part of, if any.
+	within *Node
+	// done keeps shared nodes from being derived twice. Small derivations do without it.
+	done   map[Key]*Node
+	visits int
+}
+
+// nodeSize is about the bytes of a node.
+const nodeSize = 160
+
+func (v *derivation) derive(n *Node) *Node {
+	if v.byToken && n.leads&(leadsToken|leadsFree) == 0 {
+		return None
+	} else if !v.byToken && !n.first.Has(v.first) {
+		v.same = v.same.minus(n.first)
+		return None
+	}
+	if after, ok := v.done[n.key]; ok {
+		return after
+	}
+	if !v.spend(1 + len(n.parts)/16) {
+		return None
+	}
+	v.size += nodeSize
+	var after *Node
+	switch n.kind {
+	case kindSeq:
+		if after = prepend(v.derive(n.head), n.tail); n.head.nullable {
+			after = v.union(after, v.derive(n.tail))
+		}
+	case kindAlt:
+		var few [8]*Node
+		ways := few[:0]
+		for _, part := range n.parts {
+			if way := v.derive(part); way != None {
+				ways = append(ways, way)
+			}
+		}
+		after = v.union(ways...)
+	case kindRepeat:
+		after = prepend(v.derive(n.head), n.again())
+	case kindRule:
+		after = v.derive(n.head)
+	default:
+		return v.leaf(v, n)
+	}
+	if v.visits++; v.visits == 32 {
+		v.done = map[Key]*Node{}
+	}
+	if v.done != nil {
+		v.done[n.key] = after
+	}
+	return after
+}
+
+// again returns what is left of a repeat after one turn.
+func (n *Node) again() *Node {
+	switch {
+	case n.most < unbounded:
+		return repeat(n.head, max(n.least-1, 0), n.most-1)
+	case n.least > 0:
+		return Repeat(n.head, int(n.least-1), -1)
+	}
+	return n
+}
+
+// prepend is seq for a head that may be a sequence itself. What comes next stays at the top, and the
+// tail serves as the stack.
+func prepend(head, tail *Node) *Node {
+	if head.kind == kindSeq {
+		return seq(head.head, seq(head.tail, tail))
+	}
+	return seq(head, tail)
+}
+
+// cut returns what a node begins with, and the rest.
+func (n *Node) cut() (head, tail *Node) {
+	if n.kind == kindSeq {
+		return n.head, n.tail
+	}
+	return n, Empty
+}
+
+// union is Alt for derivatives. It is flat, so that a regular node has finitely many, and ways that
+// begin alike share their head, so that ambiguity does not multiply with nesting.
+func (d *Deriver) union(ways ...*Node) *Node {
+	switch {
+	case len(ways) == 0:
+		return None
+	case len(ways) == 1 || len(ways) == 2 && ways[1] == None:
+		return ways[0]
+	case len(ways) == 2 && ways[0] == None:
+		return ways[1]
+	}
+	var flat []*Node
+	for _, way := range ways {
+		flat = appendWays(flat, way)
+	}
+	d.spend(len(flat))
+	d.size += 8 * len(flat)
+	slices.SortFunc(flat, func(a, b *Node) int {
+		a, _ = a.cut()
+		b, _ = b.cut()
+		return a.key.compare(b.key)
+	})
+	joined := flat[:0]
+	for len(flat) > 0 {
+		way := flat[0]
+		head, _ := way.cut()
+		alike := 1
+		for ; alike < len(flat); alike++ {
+			if other, _ := flat[alike].cut(); other.key != head.key {
+				break
+			}
+		}
+		if alike > 1 {
+			var tails []*Node
+			for _, other := range flat[:alike] {
+				_, tail := other.cut()
+				tails = appendWays(tails, tail)
+			}
+			d.spend(len(tails))
+			way = seq(head, Alt(tails...))
+		}
+		joined, flat = append(joined, way), flat[alike:]
+	}
+	return Alt(joined...)
+}
+
+func appendWays(ways []*Node, n *Node) []*Node {
+	if n.kind == kindAlt {
+		return append(ways, n.parts...)
+	}
+	return append(ways, n)
+}
+
+// skip returns a text without its first bytes, which hold so many characters.
+func (n *Node) skip(bytes int, chars int32) *Node {
+	return newText(n.text[bytes:], hash(kindText, n.key, Key{uint64(bytes)}), n.shortest-chars)
+}
+
+// afterChar derives the leaves of a regular node by a character.
+func afterChar(v *derivation, n *Node) *Node {
+	switch n.kind {
+	case kindText:
+		if char, size := utf8.DecodeRuneInString(n.text); char == v.char {
+			return n.skip(size, 1)
+		}
+	case kindChars:
+		if n.class.Has(v.char) {
+			return Empty
+		}
+	case kindAnd:
+		parts := make([]*Node, len(n.parts))
+		for i, part := range n.parts {
+			if parts[i] = v.derive(part); parts[i] == None {
+				return None
+			}
+		}
+		return And(parts...)
+	case kindNot:
+		return Not(v.derive(n.head))
+	case kindPlain:
+		return v.derive(n.head)
+	}
+	return None
+}

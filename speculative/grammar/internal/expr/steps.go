@@ -1,0 +1,158 @@
+package expr
+
+import (
+	"container/heap"
+	"slices"
+	"unicode/utf8"
+)
+
+// A step is the derivative of a regular node by any character of a class.
+type step struct {
+	class Class
+	next  *Node
+}
+
+// steps returns the derivatives of a regular node by every character, but for those that are None.
+func (d *Deriver) steps(n *Node) []step {
+	if steps, ok := d.stepsOf[n.key]; ok {
+		return steps
+	}
+	classes := d.firstClasses(n)
+	cuts := []rune{0, 0xD800, 0xE000, utf8.MaxRune + 1}
+	for _, class := range classes {
+		for _, r := range class {
+			cuts = append(cuts, r.First, r.Last+1)
+		}
+	}
+	slices.Sort(cuts)
+	cuts = slices.Compact(cuts)
+
+	var steps []step
+	// Characters that are in the same classes have the same derivative.
+	byClasses, in := map[string]int{}, make([]byte, len(classes))
+	for i, char := range cuts[:len(cuts)-1] {
+		if !allChars.Has(char) || !n.first.Has(firstByte(char)) && char < utf8.RuneSelf || !d.spend(1+len(classes)/16) {
+			continue
+		}
+		for j, class := range classes {
+			if in[j] = 0; class.Has(char) {
+				in[j] = 1
+			}
+		}
+		at, ok := byClasses[string(in)]
+		if !ok {
+			v := derivation{Deriver: d, leaf: afterChar, char: char, first: firstByte(char)}
+			next := v.derive(n)
+			if at = slices.IndexFunc(steps, func(s step) bool { return s.next.key == next.key }); at < 0 && next != None {
+				at, steps = len(steps), append(steps, step{next: next})
+			}
+			byClasses[string(in)] = at
+		}
+		if at >= 0 {
+			steps[at].class = steps[at].class.extend(Range{char, cuts[i+1] - 1})
+		}
+	}
+	if d.spend(8) {
+		d.stepsOf[n.key] = steps
+		d.size += nodeSize + 8*len(cuts)
+	}
+	return steps
+}
+
+// firstClasses returns the classes that the first character of a regular node is tested against.
+func (d *Deriver) firstClasses(n *Node) (classes []Class) {
+	seen := map[Key]bool{}
+	var visit func(n *Node)
+	visit = func(n *Node) {
+		key := n.key
+		if n.kind == kindText {
+			char, _ := utf8.DecodeRuneInString(n.text)
+			key = Key{uint64(char)}
+		}
+		if seen[key] || !d.spend(1) {
+			return
+		}
+		seen[key] = true
+		switch n.kind {
+		case kindText:
+			classes = append(classes, Class{{rune(key[0]), rune(key[0])}})
+		case kindChars:
+			classes = append(classes, n.class)
+		case kindSeq:
+			if visit(n.head); n.head.nullable {
+				visit(n.tail)
+			}
+		case kindAlt, kindAnd:
+			for _, part := range n.parts {
+				visit(part)
+			}
+		case kindRepeat, kindNot, kindPlain:
+			visit(n.head)
+		}
+	}
+	visit(n)
+	return classes
+}
+
+// live reports whether a regular node matches anything. It searches its derivatives for one that
+// plainly does, and takes first those that may have the shortest texts.
+func (d *Deriver) live(n *Node) bool {
+	if live, known := d.knownLive(n); known {
+		return live
+	}
+	from := map[Key]*Node{n.key: nil}
+	for queue := (byShortest{n}); len(queue) > 0 && d.err == nil; {
+		at := heap.Pop(&queue).(*Node)
+		for _, s := range d.steps(at) {
+			live, known := d.knownLive(s.next)
+			if live {
+				for ; at != nil; at = from[at.key] {
+					d.liveOf[at.key] = true
+				}
+				return true
+			}
+			if _, seen := from[s.next.key]; !seen && !known && d.spend(1) {
+				from[s.next.key] = at
+				heap.Push(&queue, s.next)
+			}
+		}
+	}
+	if d.err == nil {
+		for key := range from {
+			d.liveOf[key] = false
+		}
+	}
+	return false
+}
+
+func (d *Deriver) knownLive(n *Node) (live, known bool) {
+	if n.nullable || n.flags&unchecked == 0 {
+		return n != None, true
+	}
+	live, known = d.liveOf[n.key]
+	return live, known
+}
+
+// byShortest is a heap of regular nodes.
+type byShortest []*Node
+
+func (h byShortest) Len() int           { return len(h) }
+func (h byShortest) Less(i, j int) bool { return h[i].shortest < h[j].shortest }
+func (h byShortest) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
+func (h *byShortest) Push(n any)        { *h = append(*h, n.(*Node)) }
+
+func (h *byShortest) Pop() any {
+	last := (*h)[len(*h)-1]
+	*h = (*h)[:len(*h)-1]
+	return last
+}
+
+// Matches reports whether the regular node n matches text. The error wraps [ErrTooComplex].
+func Matches(n *Node, text string) (bool, error) {
+	d := new(Deriver)
+	for _, char := range text {
+		v := derivation{Deriver: d, leaf: afterChar, char: char, first: firstByte(char)}
+		n = v.derive(n)
+	}
+	return n.nullable, d.err
+}

@@ -2,6 +2,7 @@ package parser
 
 import (
 	"encoding/json"
+	"regexp"
 	"strings"
 
 	"github.com/eaglet/eaglet/internal/pyjson"
@@ -11,6 +12,8 @@ import (
 // known, so arguments that come first wait for it. Without a name all of it is text.
 type jsonCall struct {
 	out sink
+	// layout, unless it is nil, matches a member that says nothing, and so is dropped.
+	layout *regexp.Regexp
 	// body is all that was written, from the marker on.
 	body    []byte
 	scanner jsonScanner
@@ -39,12 +42,28 @@ const (
 // failed reports whether this can no longer become a call.
 func (c *jsonCall) failed() bool { return !c.begun && c.state >= afterObject }
 
+// position is that of a [callReader]. c may be nil.
+func (c *jsonCall) position() (jsonScanner, bool) {
+	if c == nil {
+		return jsonScanner{}, false
+	}
+	return c.scanner, c.begun
+}
+
 func (c *jsonCall) write(text string) {
-	for i := range len(text) {
-		c.body = append(c.body, text[i])
-		c.step(text[i], len(c.body)-1)
+	for text != "" {
+		text = c.writeObject(text)
+	}
+}
+
+// writeObject stops where the object ends or breaks.
+func (c *jsonCall) writeObject(text string) (rest string) {
+	for within := c.state < afterObject; text != "" && within == (c.state < afterObject); text = text[1:] {
+		c.body = append(c.body, text[0])
+		c.step(text[0], len(c.body)-1)
 	}
 	c.send()
+	return text
 }
 
 func (c *jsonCall) writeSpecial(text string) {
@@ -128,6 +147,7 @@ func (c *jsonCall) endValue(end int) {
 			c.unsent = []byte(unquote(string(c.unsent)))
 		}
 		c.foundArguments = true
+	case c.layout != nil && c.layout.Match(c.body[c.member:end]):
 	case !c.atName():
 		c.otherMembers = append(append(c.otherMembers, c.body[c.member:end]...), ' ')
 	case json.Unmarshal(value, &c.name) != nil || c.name == "":

@@ -1,6 +1,9 @@
 package parser
 
-import "github.com/eaglet/eaglet/speculative/chat/internal/message"
+import (
+	"github.com/eaglet/eaglet/speculative/chat/internal/message"
+	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
+)
 
 // A Format is one way to write tool calls.
 type Format struct {
@@ -30,7 +33,10 @@ type Format struct {
 // FindFormat returns the format that a template shows, or nil. The template made opening of a
 // question with tools, and history of conversations with a call.
 func FindFormat(opening, history string) *Format {
-	for _, f := range []*Format{kimiFormat(), hermesFormat()} {
+	for _, f := range []*Format{
+		kimiFormat(), hermesFormat(),
+		graniteFormat("tools", tokenizer.HermesBegin), graniteFormat("available_tools", tokenizer.GraniteCalls),
+	} {
 		if f.shownBy(opening, history) {
 			return f
 		}

@@ -68,12 +68,7 @@ func (r *hermesReader) read(l lexeme) {
 	}
 }
 
-func (r *hermesReader) position() (jsonScanner, bool) {
-	if r.call == nil {
-		return jsonScanner{}, false
-	}
-	return r.call.scanner, r.call.begun
-}
+func (r *hermesReader) position() (jsonScanner, bool) { return r.call.position() }
 
 func (r *hermesReader) end() { r.endCall("") }
 

@@ -1,0 +1,41 @@
+package parser
+
+import (
+	"strings"
+
+	"github.com/eaglet/eaglet/internal/pyjson"
+	"github.com/eaglet/eaglet/speculative/chat/internal/message"
+	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
+)
+
+// graniteFormat is that of Granite 3, whose templates declare tools under a role of their own:
+//
+//	<|tool_call|>[{"name": "NAME", "arguments": JSON}, ...]
+//
+// Granite 3.1 spells out <tool_call> instead, whatever its prompt says, so either opens a list.
+// marker is the one that is written.
+func graniteFormat(role, marker string) *Format {
+	markers := []string{tokenizer.GraniteCalls, tokenizer.HermesBegin}
+	return &Format{
+		WriteCalls: func(calls []message.ToolCall, seal func(string) string) string {
+			return seal(marker) + writeJSONList(calls)
+		},
+		shownBy: func(opening, _ string) bool {
+			return strings.Contains(opening, "<|start_of_role|>"+role+"<|end_of_role|>")
+		},
+		markers:          markers,
+		openers:          markers,
+		reasoningPadding: "\n",
+		spaceBeforeCall:  pyjson.Space,
+		newReader:        func(out sink, _ []message.Tool) callReader { return &listReader{out: out} },
+		newIDs:           hashedIDsAfter,
+	}
+}
+
+func writeJSONList(calls []message.ToolCall) string {
+	texts := make([]string, len(calls))
+	for i, call := range calls {
+		texts[i] = writeJSONCall(call)
+	}
+	return "[" + strings.Join(texts, ", ") + "]"
+}

@@ -31,16 +31,24 @@ type ToolCallDelta struct {
 type Parser struct{ inner parser.Parser }
 
 // NewParser starts the answer to prompt, which [Template.Encode] made of messages and opts. The
-// template decides the format. Calls are looked for only if opts has tools: otherwise they stay in
-// the text, markers included.
+// template decides the format. Calls are looked for only if opts has tools that may be called:
+// otherwise they stay in the text, markers included. An answer that is held to a [Constraint] needs
+// that one's parser.
 //
 // The parser reads prompt, the tools and the messages' calls when it meets a call, so they must not
 // change while it is in use.
 func (t *Template) NewParser(prompt []int, messages []Message, opts TemplateOptions) *Parser {
-	p := new(Parser)
+	return t.newParser(newRequest(prompt, messages, opts))
+}
+
+func newRequest(prompt []int, messages []Message, opts TemplateOptions) parser.Request {
 	history := func() []message.Message { return convert(messages, Message.internal) }
-	request := parser.Request{Prompt: prompt, Tools: convert(opts.Tools, Tool.internal), History: history}
-	p.inner.Start(&t.tokenizer.inner, t.inner.Answers(len(opts.Tools) > 0), request)
+	return parser.Request{Prompt: prompt, Tools: convert(opts.Tools, Tool.internal), Choice: opts.ToolChoice.internal(), History: history}
+}
+
+func (t *Template) newParser(request parser.Request) *Parser {
+	p := new(Parser)
+	p.inner.Start(&t.tokenizer.inner, t.inner.Answers(len(request.Tools) > 0), request)
 	return p
 }
 

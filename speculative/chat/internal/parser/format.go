@@ -3,6 +3,7 @@ package parser
 import (
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
 	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
+	"github.com/eaglet/eaglet/speculative/grammar"
 )
 
 // A Format is one way to write tool calls.
@@ -26,8 +27,11 @@ type Format struct {
 	// These are the characters that the template puts around reasoning, and before a call.
 	reasoningPadding, spaceBeforeCall string
 
-	newReader func(out sink, tools []message.Tool) callReader
-	newIDs    func(prompt []int, history []message.Message) callIDs
+	// callGrammar returns the grammar of a run of calls, from its first marker to its last. The run has
+	// from one to most calls, or any number if most is negative.
+	callGrammar func(tools []callable, most int) (*grammar.Grammar, error)
+	newReader   func(out sink, tools []message.Tool) callReader
+	newIDs      func(prompt []int, history []message.Message) callIDs
 }
 
 // FindFormat returns the format that a template shows, or nil. The template made opening of a

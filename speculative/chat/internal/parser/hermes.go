@@ -7,6 +7,7 @@ import (
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
 	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
+	"github.com/eaglet/eaglet/speculative/grammar"
 )
 
 // Other formats put XML or a bare name after the same marker.
@@ -20,9 +21,25 @@ func hermesFormat() *Format {
 		WriteCalls:       writeHermesCalls,
 		reasoningPadding: "\n",
 		spaceBeforeCall:  pyjson.Space,
+		callGrammar:      hermesGrammar,
 		newReader:        func(out sink, _ []message.Tool) callReader { return &hermesReader{out: out} },
 		newIDs:           hashedIDsAfter,
 	}
+}
+
+func hermesGrammar(tools []callable, most int) (*grammar.Grammar, error) {
+	line := optional(grammar.Text("\n"))
+	call := grammar.Sequence(grammar.Marker(tokenizer.HermesBegin), line, jsonCallGrammar(tools, "arguments"), line, grammar.Marker(tokenizer.HermesEnd))
+	return separated(call, line, most), nil
+}
+
+// jsonCallGrammar is an object with a tool's name, and then its arguments under key.
+func jsonCallGrammar(tools []callable, key string) *grammar.Grammar {
+	space := optional(grammar.Text(" "))
+	named := eitherTool(tools, func(tool callable) *grammar.Grammar {
+		return grammar.Sequence(grammar.Text(pyjson.Quote(tool.name, false)+","), space, grammar.Text(`"`+key+`":`), space, tool.arguments)
+	})
+	return grammar.Sequence(grammar.Text(`{"name":`), space, named, grammar.Text("}"))
 }
 
 func writeHermesCalls(calls []message.ToolCall, seal func(string) string) string {

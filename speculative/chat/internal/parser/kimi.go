@@ -1,11 +1,13 @@
 package parser
 
 import (
+	"regexp"
 	"strings"
 
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
 	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
+	"github.com/eaglet/eaglet/speculative/grammar"
 )
 
 func kimiFormat() *Format {
@@ -18,8 +20,26 @@ func kimiFormat() *Format {
 		newReader: func(out sink, tools []message.Tool) callReader {
 			return &kimiReader{out: out, names: newKimiNames(tools)}
 		},
-		newIDs: kimiIDsAfter,
+		newIDs:      kimiIDsAfter,
+		callGrammar: kimiGrammar,
 	}
+}
+
+// kimiName is a name that can be read back from an id.
+var kimiName = regexp.MustCompile(`^[^\s{<]+(?: [^\s{<]+)*$`)
+
+func kimiGrammar(tools []callable, most int) (*grammar.Grammar, error) {
+	for _, tool := range tools {
+		if !kimiName.MatchString(tool.name) || alphanumeric(tool.name) == "" {
+			return nil, tokenizer.Unsupported("the tool name %q, which cannot be written in Kimi's ids", tool.name)
+		}
+	}
+	number := grammar.Repeat(anyOf("0123456789"), 1, 6)
+	named := eitherTool(tools, func(tool callable) *grammar.Grammar {
+		return grammar.Sequence(grammar.Text(tool.name+":"), number, grammar.Marker(tokenizer.KimiArguments), tool.arguments)
+	})
+	call := grammar.Sequence(grammar.Marker(tokenizer.KimiCallBegin), grammar.Text(kimiIDPrefix), named, grammar.Marker(tokenizer.KimiCallEnd))
+	return grammar.Sequence(grammar.Marker(tokenizer.KimiSectionBegin), grammar.Repeat(call, 1, most), grammar.Marker(tokenizer.KimiSectionEnd)), nil
 }
 
 // kimiReader reads Kimi K2's calls:

@@ -10,6 +10,7 @@ import (
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
 	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
+	"github.com/eaglet/eaglet/speculative/grammar"
 )
 
 // Output is what a token adds to the answer. chat.Output documents the fields.
@@ -32,6 +33,38 @@ type Syntax struct {
 	Calls *Format
 }
 
+// padding returns what the template puts around reasoning, and so is no part of the answer.
+func (s Syntax) padding() string {
+	if s.Calls == nil {
+		return "\n"
+	}
+	return s.Calls.reasoningPadding
+}
+
+// firstPhase returns the phase in which the answer to a prompt begins.
+func (s Syntax) firstPhase(tokens *tokenizer.Tokenizer, prompt []int) phase {
+	if !s.Reasons {
+		return answering
+	}
+	switch l := newLexer(tokens, s.markers(), nil); {
+	case l.endsWith(prompt, tokenizer.ThinkEnd):
+		return answering
+	case l.endsWith(prompt, tokenizer.ThinkBegin):
+		return reasoning
+	}
+	return undecided
+}
+
+func (s Syntax) markers() (markers []string) {
+	if s.Calls != nil {
+		markers = slices.Clip(s.Calls.markers)
+	}
+	if s.Reasons {
+		markers = append(markers, tokenizer.ThinkBegin, tokenizer.ThinkEnd)
+	}
+	return markers
+}
+
 // A Request is what an answer responds to. It is read until the parser is flushed.
 type Request struct {
 	Prompt []int
@@ -39,7 +72,20 @@ type Request struct {
 	Tools []message.Tool
 	// History returns the conversation. It is not asked for until the answer has a call.
 	History func() []message.Message
+	Choice  message.ToolChoice
+	// Content, if set, is the grammar of the content.
+	Content *grammar.Grammar
+	// Masked is true if the answer is held to the request's [Grammar].
+	Masked bool
 }
+
+func (r Request) mayCall() bool { return len(r.Tools) > 0 && r.Choice.Mode != message.ToolsNone }
+
+// hasContent reports whether the answer may be content that has a grammar.
+func (r Request) hasContent() bool { return r.Content != nil && !r.Choice.Requires() }
+
+// isFree reports whether the answer may be any text.
+func (r Request) isFree() bool { return r.Content == nil && !r.Choice.Requires() }
 
 // A Parser reads one answer, as chat.Parser describes. It must not be copied after [Parser.Start].
 type Parser struct {
@@ -47,10 +93,16 @@ type Parser struct {
 	phase phase
 	// leading is the white space so far, while phase is undecided.
 	leading []byte
-	// padding is what the template puts around reasoning, and so is no part of the answer.
+	// padding is that of the [Syntax].
 	padding string
-	// innerMarker is that of the [Format].
+	// These are the [Format]'s, if calls are looked for.
 	innerMarker string
+	openers     []string
+	// masked is that of the [Request]. An answer is bound if it is masked and is not free text, and
+	// verbatim if it may then have content.
+	masked, bound, verbatim bool
+	// callsCount is true once an opener is a real call to the mask, whatever the phase.
+	callsCount bool
 	// lookahead is nil unless a marker within a JSON string awaits its verdict.
 	lookahead *lookahead
 	// calls reads the current phase. It is made by newReader.
@@ -70,25 +122,25 @@ const (
 
 // Start begins the answer to a request.
 func (p *Parser) Start(tokens *tokenizer.Tokenizer, syntax Syntax, request Request) {
-	p.padding, p.thought.out = "\n", &p.out
+	p.padding, p.masked = syntax.padding(), request.Masked
+	p.bound, p.verbatim = p.masked && !request.isFree(), p.masked && request.hasContent()
+	p.callsCount = p.bound
+	p.thought = reasoningSink{out: &p.out, oneCall: request.Choice.OneCall}
 	p.newReader = func(out sink) callReader { return textReader{out} }
-	var markers []string
-	if f := syntax.Calls; f != nil {
-		markers, p.innerMarker, p.padding = slices.Clip(f.markers), f.innerMarker, f.reasoningPadding
-		if len(request.Tools) > 0 {
-			p.newReader = func(out sink) callReader { return f.newReader(out, request.Tools) }
-			p.out.ids = sync.OnceValue(func() callIDs { return f.newIDs(request.Prompt, request.History()) })
-			p.out.content.hold = f.spaceBeforeCall
-		}
+	if f := syntax.Calls; f != nil && request.mayCall() {
+		p.innerMarker, p.openers = f.innerMarker, f.openers
+		p.newReader = func(out sink) callReader { return f.newReader(out, request.Tools) }
+		p.out.ids = sync.OnceValue(func() callIDs { return f.newIDs(request.Prompt, request.History()) })
+		p.out.content.hold = f.spaceBeforeCall
 	}
-	if syntax.Reasons {
-		markers = append(markers, tokenizer.ThinkBegin, tokenizer.ThinkEnd)
+	p.lexer = newLexer(tokens, syntax.markers(), p.follow)
+	if p.verbatim {
+		p.out.content.hold = ""
 	}
-	p.lexer = newLexer(tokens, markers, p.read)
-	switch {
-	case !syntax.Reasons || p.lexer.endsWith(request.Prompt, tokenizer.ThinkEnd):
-		p.beginAnswer()
-	case p.lexer.endsWith(request.Prompt, tokenizer.ThinkBegin):
+	switch syntax.firstPhase(tokens, request.Prompt) {
+	case answering:
+		p.beginAnswer("")
+	case reasoning:
 		p.beginReasoning()
 	}
 }
@@ -119,6 +171,28 @@ func (p *Parser) Flush(truncated bool) Output {
 	return p.out.take()
 }
 
+// follow begins the answer where the mask has, and then reads l.
+//
+// To a mask, the first </think> ends the reasoning. It may still prove to be within a string of a
+// call there, so the parser keeps its own view for as long as both have only free text.
+func (p *Parser) follow(l lexeme) {
+	switch {
+	case !p.masked || p.phase == answering:
+	case p.bound && p.phase == undecided && !l.is(tokenizer.ThinkBegin):
+		p.beginAnswer("")
+	case l.is(tokenizer.ThinkEnd):
+		p.callsCount = true
+	case p.callsCount && slices.ContainsFunc(p.openers, l.is):
+		for p.lookahead != nil {
+			p.settle(unquoted)
+		}
+		if p.phase == reasoning {
+			p.endReasoning()
+		}
+	}
+	p.read(l)
+}
+
 // read decides whether a marker counts, and waits where that depends on what follows.
 func (p *Parser) read(l lexeme) {
 	if p.lookahead != nil {
@@ -133,7 +207,7 @@ func (p *Parser) read(l lexeme) {
 	}
 	if l.kind == markerLexeme && p.phase != undecided {
 		switch at, begun := p.calls.position(); {
-		case at.inString && l.is(p.innerMarker):
+		case at.inString && (l.is(p.innerMarker) || p.masked && p.phase == answering):
 			l = l.asText()
 		case at.inString:
 			p.lookahead = newLookahead(l, at, begun && p.phase == answering)
@@ -171,13 +245,16 @@ func (p *Parser) place(l lexeme) {
 	case isSpace(l.visible()):
 		p.leading = append(p.leading, l.visible()...)
 	default:
-		p.beginAnswer()
+		p.beginAnswer("")
 		p.calls.read(l)
 	}
 }
 
 func (p *Parser) beginReasoning() {
 	p.phase, p.leading, p.calls = reasoning, nil, p.newReader(&p.thought)
+	if p.bound {
+		p.calls = textReader{&p.thought}
+	}
 	p.out.reasoning = trimmer{skip: p.padding, hold: p.padding}
 }
 
@@ -187,13 +264,22 @@ func (p *Parser) endReasoning() {
 		p.calls.end()
 		p.thought.release()
 	}
-	p.leading, p.out.content.skip = nil, p.padding
-	p.beginAnswer()
+	if p.verbatim {
+		p.lexer.decoder.KeepSpace()
+	}
+	p.leading = nil
+	p.beginAnswer(p.padding)
 }
 
-func (p *Parser) beginAnswer() {
+// beginAnswer is given the padding that may come first.
+func (p *Parser) beginAnswer(padding string) {
 	p.out.text(string(p.leading))
 	p.phase, p.leading, p.calls = answering, nil, p.newReader(&p.out)
+	if p.verbatim {
+		p.calls = &contentReader{callReader: p.calls, out: &p.out, openers: p.openers, padding: strings.Repeat(padding, mostPadding)}
+	} else {
+		p.out.content.skip = padding
+	}
 }
 
 func isSpace(text string) bool { return strings.TrimLeft(text, pyjson.Space) == "" }

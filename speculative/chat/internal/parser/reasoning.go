@@ -4,7 +4,9 @@ package parser
 // that did not close its reasoning. So the latest run of calls and the text after it are held in
 // both forms until that is known.
 type reasoningSink struct {
-	out      *answer
+	out *answer
+	// oneCall makes a draft of every call but the last.
+	oneCall  bool
 	verbatim []byte
 	calls    []heldCall
 	// runEnded is true once more than white space follows the calls, or the last broke off.
@@ -27,7 +29,7 @@ func (r *reasoningSink) text(text string) {
 }
 
 func (r *reasoningSink) beginCall(id, name string) {
-	if r.runEnded {
+	if r.runEnded || r.oneCall {
 		r.release()
 	}
 	r.calls = append(r.calls, heldCall{id: id, name: name})
@@ -52,7 +54,7 @@ func (r *reasoningSink) release() {
 	if len(r.calls) > 0 {
 		r.out.reasoning.add(string(r.verbatim))
 	}
-	*r = reasoningSink{out: r.out}
+	*r = reasoningSink{out: r.out, oneCall: r.oneCall}
 }
 
 // confirm passes on what is held as calls and content.
@@ -62,5 +64,5 @@ func (r *reasoningSink) confirm() {
 		r.out.arguments(string(call.arguments))
 		r.out.text(string(call.contentAfter))
 	}
-	*r = reasoningSink{out: r.out}
+	*r = reasoningSink{out: r.out, oneCall: r.oneCall}
 }

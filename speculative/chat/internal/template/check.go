@@ -47,9 +47,12 @@ func checkMessages(messages []message.Message) error {
 	return nil
 }
 
-// CheckTools refuses a tool that is malformed, and a choice that no answer can meet.
-func CheckTools(tools []message.Tool, choice message.ToolChoice) error {
+// CheckTools refuses tools that are malformed or whose calls could not be read, and a choice that no
+// answer can meet.
+func (t *Template) CheckTools(tools []message.Tool, choice message.ToolChoice) error {
 	switch {
+	case len(tools) > 0 && t.Answers(true).Calls == nil:
+		return tokenizer.Unsupported("tools, with a chat template whose calls are in an unknown format")
 	case choice.Mode < message.ToolsAuto || choice.Mode > message.ToolsRequired:
 		return fmt.Errorf("the tool choice has the unknown mode %d", choice.Mode)
 	case choice.Mode == message.ToolsNone && choice.Name != "":

@@ -102,7 +102,7 @@ func (t *Template) Encode(ctx context.Context, messages []message.Message, opts 
 	if t.program == nil {
 		return nil, errors.New("the template did not come from LoadTemplate")
 	}
-	err := cmp.Or(checkMessages(messages), CheckTools(opts.Tools, opts.ToolChoice))
+	err := cmp.Or(checkMessages(messages), t.CheckTools(opts.Tools, opts.ToolChoice))
 	if err != nil {
 		return nil, err
 	}

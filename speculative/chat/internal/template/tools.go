@@ -7,7 +7,6 @@ import (
 
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
 	"github.com/eaglet/eaglet/speculative/chat/internal/pyjinja"
-	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
 	"github.com/eaglet/eaglet/speculative/chat/internal/typescript"
 )
 
@@ -18,8 +17,6 @@ func (d *dialect) toolVariables(tools []message.Tool) (map[string]any, error) {
 	switch {
 	case len(tools) == 0:
 		return map[string]any{}, nil
-	case d.answers.Calls == nil:
-		return nil, tokenizer.Unsupported("tools, with a chat template whose calls are in neither Kimi's nor the Hermes form")
 	case d.wantsTypeScript:
 		return typeScriptVariables(tools)
 	}

@@ -20,6 +20,9 @@ func (t *Tokenizer) NewDecoder(keepSpecial bool) Decoder {
 	return Decoder{pieces: t.Pieces, keepSpecial: keepSpecial, dropSpace: t.dropsPrefix}
 }
 
+// KeepSpace keeps the space at the start of the text, which some tokenizers drop.
+func (d *Decoder) KeepSpace() { d.dropSpace = false }
+
 // Next returns the text that id completes, always valid UTF-8 and possibly empty. It holds back
 // an incomplete character.
 func (d *Decoder) Next(id int) string {

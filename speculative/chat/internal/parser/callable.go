@@ -1,0 +1,108 @@
+package parser
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/eaglet/eaglet/internal/pyjson"
+	"github.com/eaglet/eaglet/speculative/chat/internal/message"
+	"github.com/eaglet/eaglet/speculative/grammar"
+)
+
+// A callable is a tool that a call may name.
+type callable struct {
+	name string
+	// arguments is the grammar of their JSON object.
+	arguments *grammar.Grammar
+	// schema is what that was made from, or nil if it takes any object.
+	schema json.RawMessage
+	// strict is true if it is an error for a format not to enforce the schema.
+	strict bool
+}
+
+const (
+	anyObject   = `{"type": "object"}`
+	emptyObject = `{"type": "object", "additionalProperties": false}`
+)
+
+// callsFor returns the grammar of a run of the calls that a choice allows.
+//
+// A tool that is not strict gets its schema too, where that can be enforced, if the model may not
+// know how to call it: when it has been made to, or was never trained to.
+func (f *Format) callsFor(tools []message.Tool, choice message.ToolChoice) (*grammar.Grammar, error) {
+	unchecked, err := grammar.Schema([]byte(anyObject))
+	if err != nil {
+		return nil, err
+	}
+	var allowed []callable
+	for _, tool := range tools {
+		if !choice.Allows(tool) {
+			continue
+		}
+		c := callable{name: tool.Name, arguments: unchecked, strict: tool.Strict != nil && *tool.Strict}
+		if c.strict || tool.Schema() != nil && (choice.Requires() || f.untrained) {
+			if err := c.enforce(tool.Schema()); err != nil && c.strict {
+				return nil, fmt.Errorf("the parameters of the strict tool %q: %w", tool.Name, err)
+			}
+		}
+		allowed = append(allowed, c)
+	}
+	return f.callGrammar(allowed, mostCalls(choice))
+}
+
+func mostCalls(choice message.ToolChoice) int {
+	if choice.OneCall {
+		return 1
+	}
+	return -1
+}
+
+// enforce changes nothing if it fails.
+func (c *callable) enforce(parameters json.RawMessage) error {
+	schema, err := onlyObjects(parameters)
+	if err != nil {
+		return err
+	}
+	arguments, err := grammar.Schema(schema)
+	if err == nil {
+		c.schema, c.arguments = schema, arguments
+	}
+	return err
+}
+
+// onlyObjects narrows a schema to the objects that it takes. Without one, a tool has no parameters.
+func onlyObjects(schema json.RawMessage) (json.RawMessage, error) {
+	if schema == nil {
+		return json.RawMessage(emptyObject), nil
+	}
+	var keywords pyjson.Object
+	if err := json.Unmarshal(schema, &keywords); err != nil {
+		return nil, err
+	}
+	var one string
+	var several []string
+	switch declared := keywords["type"]; {
+	case json.Unmarshal(declared, &one) == nil && one == "object":
+		return schema, nil
+	case declared == nil, json.Unmarshal(declared, &several) == nil && slices.Contains(several, "object"):
+		keywords["type"] = json.RawMessage(`"object"`)
+		return keywords.Text(), nil
+	}
+	return nil, errors.New(`"type" must allow an object`)
+}
+
+// eitherTool is what each returns for any one of the tools.
+func eitherTool(tools []callable, each func(callable) *grammar.Grammar) *grammar.Grammar {
+	all := make([]*grammar.Grammar, len(tools))
+	for i, tool := range tools {
+		all[i] = each(tool)
+	}
+	return grammar.Either(all...)
+}
+
+// separated is from one to most of an item, or any number if most is negative.
+func separated(item, separator *grammar.Grammar, most int) *grammar.Grammar {
+	return grammar.Sequence(item, grammar.Repeat(grammar.Sequence(separator, item), 0, max(most-1, -1)))
+}

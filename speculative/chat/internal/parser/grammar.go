@@ -1,0 +1,128 @@
+package parser
+
+import (
+	"slices"
+
+	"github.com/eaglet/eaglet/internal/pyjson"
+	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
+	"github.com/eaglet/eaglet/speculative/grammar"
+)
+
+// An answer's grammar has one reading of each answer, which is the one that a [Parser] gives when
+// [Request.Masked] is set. The two must change together.
+
+// mostPadding is how many times the padding may follow reasoning, before an answer that is not free text.
+const mostPadding = 2
+
+// Grammar returns the grammar of the whole answer to a request, or nil if any answer will do.
+func Grammar(tokens *tokenizer.Tokenizer, syntax Syntax, request Request) (*grammar.Grammar, error) {
+	if len(request.Tools) == 0 && request.Content == nil {
+		return nil, nil
+	}
+	a := answerGrammar{Request: request, format: syntax.Calls, padding: syntax.padding()}
+	if len(request.Tools) > 0 {
+		a.openers = a.format.openers
+	}
+	if request.mayCall() {
+		var err error
+		if a.calls, err = a.format.callsFor(request.Tools, request.Choice); err != nil {
+			return nil, err
+		}
+	}
+	start := syntax.firstPhase(tokens, request.Prompt)
+	if request.isFree() {
+		return a.free(start), nil
+	}
+	return a.bound(start), nil
+}
+
+type answerGrammar struct {
+	Request
+	format  *Format
+	padding string
+	// openers is empty without tools, and calls is nil if none may be called.
+	openers []string
+	calls   *grammar.Grammar
+}
+
+// free is an answer whose content is any text. It may end within its reasoning.
+func (a answerGrammar) free(start phase) *grammar.Grammar {
+	if start == answering {
+		return a.textAndCalls()
+	}
+	thought := grammar.AnyText(tokenizer.ThinkEnd)
+	if a.calls == nil {
+		thought = a.textUntil(tokenizer.ThinkEnd)
+	}
+	closed := grammar.Sequence(grammar.Marker(tokenizer.ThinkEnd), a.textAndCalls())
+	reasoned := grammar.Sequence(thought, optional(closed))
+	if start == reasoning {
+		return reasoned
+	}
+	opened := grammar.Either(grammar.Sequence(grammar.Marker(tokenizer.ThinkBegin), reasoned), closed)
+	return grammar.Either(
+		grammar.Sequence(grammar.Repeat(anyOf(pyjson.Space), 0, 8), opened),
+		a.textAndCalls(tokenizer.ThinkBegin, tokenizer.ThinkEnd),
+	)
+}
+
+// textAndCalls has none of the markers before its first call.
+func (a answerGrammar) textAndCalls(markers ...string) *grammar.Grammar {
+	first := a.textUntil(markers...)
+	switch {
+	case a.calls == nil:
+		return first
+	case a.format.untrained: // such a model would go on to make up the result
+		return grammar.Sequence(first, optional(a.calls))
+	}
+	return grammar.Sequence(first, grammar.Repeat(grammar.Sequence(a.calls, a.textUntil()), 0, mostCalls(a.Choice)))
+}
+
+// textUntil is free text that opens no call, and has none of the markers.
+func (a answerGrammar) textUntil(markers ...string) *grammar.Grammar {
+	return grammar.AnyText(slices.Concat(markers, a.openers)...)
+}
+
+// bound is an answer that must have calls or constrained content, and so cannot end within its
+// reasoning. A call there ends the reasoning, since its model will want to stop after it.
+func (a answerGrammar) bound(start phase) *grammar.Grammar {
+	if start == answering {
+		return a.body()
+	}
+	least := 0
+	if a.hasContent() && a.padding != "" && mayBegin(a.Content, a.padding) {
+		least = mostPadding
+	}
+	padding := grammar.Repeat(grammar.Text(a.padding), least, mostPadding)
+	ends := grammar.Sequence(grammar.Marker(tokenizer.ThinkEnd), padding, a.body())
+	if a.calls != nil && len(a.openers) > 0 {
+		ends = grammar.Either(ends, a.calls)
+	}
+	reasoned := grammar.Sequence(a.textUntil(tokenizer.ThinkEnd), ends)
+	if start == reasoning {
+		return reasoned
+	}
+	return grammar.Either(grammar.Sequence(grammar.Marker(tokenizer.ThinkBegin), reasoned), a.body(tokenizer.ThinkBegin))
+}
+
+// body is calls or content. The content cannot be mistaken for calls, or for one of the markers.
+func (a answerGrammar) body(markers ...string) *grammar.Grammar {
+	if !a.hasContent() {
+		return a.calls
+	}
+	if a.calls == nil {
+		return notBeginning(a.Content, markers)
+	}
+	return grammar.Either(a.calls, notBeginning(a.Content, slices.Concat(markers, a.openers)))
+}
+
+func optional(g *grammar.Grammar) *grammar.Grammar { return grammar.Repeat(g, 0, 1) }
+
+// anyOf is any one of the characters.
+func anyOf(characters string) *grammar.Grammar {
+	var each []*grammar.Grammar
+	for _, c := range characters {
+		each = append(each, grammar.Text(string(c)))
+	}
+	return grammar.Either(each...)
+}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
+	"github.com/eaglet/eaglet/speculative/grammar"
 )
 
 // ErrNoTokenizer reports text given to an engine that can take only token ids.
@@ -26,6 +27,13 @@ type Request struct {
 	Stop []string
 	// IgnoreEnd goes on past the model's end tokens.
 	IgnoreEnd bool
+	// Grammar constrains the content of a chat's answer, after any reasoning, or the whole output of
+	// a raw prompt. With tools, the answer is either calls or that content. The default stop strings
+	// do not apply to it, but those of Stop do, and they and MaxTokens can cut it short.
+	//
+	// A Grammar, or a tool choice that requires or counts calls, cannot go with Mask or IgnoreEnd.
+	// Other tools can, and their calls are then not constrained, even if they are strict.
+	Grammar *grammar.Grammar
 	// These are as in [speculative.Request]. The mask is called on the engine's goroutine, until the loop ends.
 	Logprobs, PromptLogprobs bool
 	TopLogprobs              int

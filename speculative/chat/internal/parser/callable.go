@@ -32,7 +32,7 @@ const (
 // A tool that is not strict gets its schema too, where that can be enforced, if the model may not
 // know how to call it: when it has been made to, or was never trained to.
 func (f *Format) callsFor(tools []message.Tool, choice message.ToolChoice) (*grammar.Grammar, error) {
-	unchecked, err := grammar.Schema([]byte(anyObject))
+	unchecked, err := schemaGrammar([]byte(anyObject))
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +65,7 @@ func (c *callable) enforce(parameters json.RawMessage) error {
 	if err != nil {
 		return err
 	}
-	arguments, err := grammar.Schema(schema)
+	arguments, err := schemaGrammar(schema)
 	if err == nil {
 		c.schema, c.arguments = schema, arguments
 	}
@@ -106,3 +106,5 @@ func eitherTool(tools []callable, each func(callable) *grammar.Grammar) *grammar
 func separated(item, separator *grammar.Grammar, most int) *grammar.Grammar {
 	return grammar.Sequence(item, grammar.Repeat(grammar.Sequence(separator, item), 0, max(most-1, -1)))
 }
+
+func schemaGrammar([]byte) (*grammar.Grammar, error) { return nil, errors.ErrUnsupported }

@@ -33,7 +33,7 @@ func loadFormat(t testing.TB, dir string, opts chat.TemplateOptions, spelled boo
 	require.NoError(t, err)
 	loaded, err := template.Load(dir, tokens)
 	require.NoError(t, err)
-	f := format{tokenizer: tokens, markers: map[string]int{}, syntax: loaded.Answers(), spelled: spelled}
+	f := format{tokenizer: tokens, markers: map[string]int{}, syntax: loaded.Answers(true), spelled: spelled}
 	f.request = parser.Request{Prompt: chattest.LoadModel(t, dir).Ask(t, opts).Prompt, History: func() []message.Message { return nil }}
 	for _, tool := range opts.Tools {
 		f.request.Tools = append(f.request.Tools, message.Tool(tool))

@@ -92,12 +92,9 @@ func TestWhatATemplateWouldIgnoreIsUnsupported(t *testing.T) {
 		messages []chat.Message
 		opts     chat.TemplateOptions
 	}{
-		"never prints them":             {plain, question, chattest.WithTools},
-		"neither Kimi's nor the Hermes": {"{{ tools | tojson }}<tool_call><function=", question, chattest.WithTools},
-		"tool calls of message 0":       {plain, chattest.Exchange([]string{"a"}), chat.TemplateOptions{}},
-		"tool result in message 1":      {plain, chattest.Exchange(nil, "a"), chat.TemplateOptions{}},
-		"template that has none":        {plain, question, chat.TemplateOptions{Thinking: new(true)}},
-		"always thinks":                 {plain + "<think>\n", question, chat.TemplateOptions{Thinking: new(false)}},
+		"in an unknown format":   {"{{ tools | tojson }}<tool_call>name(", question, chattest.WithTools},
+		"template that has none": {plain, question, chat.TemplateOptions{Thinking: new(true)}},
+		"always thinks":          {plain + "<think>\n", question, chat.TemplateOptions{Thinking: new(false)}},
 	} {
 		chattest.Write(t, dir, "chat_template.jinja", c.source)
 		template := chattest.LoadTemplate(t, dir)

@@ -33,7 +33,7 @@ func newGrammar(node *expr.Node) (*Grammar, error) {
 		return nil, fmt.Errorf("grammar: %w", err)
 	}
 	if node == expr.None {
-		return nil, errors.New("grammar: no output can match it")
+		return nil, fmt.Errorf("grammar: %w", expr.ErrEmpty)
 	}
 	return &Grammar{node: node}, nil
 }
@@ -87,7 +87,7 @@ func Choice(choices ...string) (*Grammar, error) {
 func Text(text string) *Grammar { return ofTexts(expr.Text(text), text) }
 
 // Marker matches the tokenizer's marker with that text, and then only that token. If it has none,
-// Marker matches the text. An end token is never a marker: it comes only after the whole grammar.
+// Marker matches the text. It may not be an end token, which comes only after the whole grammar.
 func Marker(text string) *Grammar { return ofTexts(expr.Marker(text), text) }
 
 // AnyText matches free text that has none of these markers: as tokens or, for those without one,

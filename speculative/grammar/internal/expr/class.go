@@ -66,6 +66,13 @@ func (c Class) and(other Class) (both Class) {
 	return both
 }
 
+func (c Class) size() (count int) {
+	for _, r := range c {
+		count += int(r.Last-r.First) + 1
+	}
+	return count
+}
+
 func (c Class) key() (key Key) {
 	for _, r := range c {
 		key = hash(kindChars, key, Key{uint64(r.First), uint64(r.Last)})
@@ -102,6 +109,14 @@ func byteRange(first, last byte) (set ByteSet) {
 
 // Add puts b in the set.
 func (s *ByteSet) Add(b byte) { s[b/64] |= 1 << (b % 64) }
+
+// Len counts the bytes.
+func (s ByteSet) Len() (count int) {
+	for _, word := range s {
+		count += bits.OnesCount64(word)
+	}
+	return count
+}
 
 // Has reports whether b is in the set.
 func (s *ByteSet) Has(b byte) bool { return s[b/64]>>(b%64)&1 != 0 }

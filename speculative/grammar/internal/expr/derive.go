@@ -40,7 +40,8 @@ func (d *Deriver) Err() error { return d.err }
 // Size estimates the bytes that the deriver and its results hold.
 func (d *Deriver) Size() int { return d.size }
 
-func (d *Deriver) spend(work int) bool {
+// Spend counts work toward the task's limit, and reports whether the task may go on.
+func (d *Deriver) Spend(work int) bool {
 	if d.work += work; d.work > MaxWork && d.err == nil {
 		d.err = fmt.Errorf("%w: it takes more than %d steps to follow", ErrTooComplex, MaxWork)
 	}
@@ -78,7 +79,7 @@ func (v *derivation) derive(n *Node) *Node {
 	if after, ok := v.done[n.key]; ok {
 		return after
 	}
-	if !v.spend(1 + len(n.parts)/16) {
+	if !v.Spend(1 + len(n.parts)/16) {
 		return None
 	}
 	v.size += nodeSize
@@ -156,7 +157,7 @@ func (d *Deriver) union(ways ...*Node) *Node {
 	for _, way := range ways {
 		flat = appendWays(flat, way)
 	}
-	d.spend(len(flat))
+	d.Spend(len(flat))
 	d.size += 8 * len(flat)
 	slices.SortFunc(flat, func(a, b *Node) int {
 		a, _ = a.cut()
@@ -179,7 +180,7 @@ func (d *Deriver) union(ways ...*Node) *Node {
 				_, tail := other.cut()
 				tails = appendWays(tails, tail)
 			}
-			d.spend(len(tails))
+			d.Spend(len(tails))
 			way = seq(head, Alt(tails...))
 		}
 		joined, flat = append(joined, way), flat[alike:]

@@ -31,16 +31,22 @@ func Free(markers ...string) *Node {
 func newFree(markers []*Node, begun string) *Node {
 	n := &Node{
 		kind: kindFree, key: hashText(kindFree, begun), parts: markers, text: begun,
-		first: allBytes, flags: irregular, leads: leadsFree, nullable: true,
+		first: allBytes, flags: irregular, leads: leadsFree | leadsAny, nullable: true,
 	}
 	for _, marker := range markers {
-		n.include(marker)
+		if n.include(marker); marker.kind == kindText {
+			n.leads &^= leadsAny
+		}
 	}
 	return n
 }
 
-// Trimmed matches the texts that n does once a leading space has been dropped from them.
+// Trimmed matches what n does once a space has been dropped from the start of the text. Tokens
+// that match as a whole are not text.
 func Trimmed(n *Node) *Node {
+	if n == None {
+		return None
+	}
 	trimmed := &Node{kind: kindTrimmed, head: n, first: n.first, flags: irregular, leads: n.leads, nullable: n.nullable}
 	trimmed.first.Add(' ')
 	trimmed.include(n)
@@ -49,6 +55,9 @@ func Trimmed(n *Node) *Node {
 
 // InFreeText reports whether the node may begin with [Free].
 func (n *Node) InFreeText() bool { return n.leads&leadsFree != 0 }
+
+// TakesAnyBytes reports whether the node plainly has a derivative by any string of bytes.
+func (n *Node) TakesAnyBytes() bool { return n.leads&leadsAny != 0 }
 
 // TakesTokens reports whether [Deriver.Token] may give anything but [None].
 func (n *Node) TakesTokens() bool { return n.leads&(leadsFree|leadsToken) != 0 }
@@ -99,7 +108,7 @@ func (d *Deriver) Token(n *Node, id int, special bool) *Node {
 		case n.kind == kindFree && special && !slices.ContainsFunc(n.parts, is):
 			return n
 		case n.kind == kindTrimmed:
-			return v.derive(n.head)
+			return Trimmed(v.derive(n.head))
 		}
 		return None
 	}
@@ -117,7 +126,7 @@ func (v *derivation) afterFree(n *Node) *Node {
 		} else if marker.kind != kindText {
 			continue
 		}
-		v.spend(len(marker.text))
+		v.Spend(len(marker.text))
 		for _, b := range []byte(marker.text) {
 			if b == v.first {
 				v.same = v.same.and(byteRange(b, b))

@@ -55,6 +55,7 @@ type leads uint8
 const (
 	leadsSpace leads = 1 << iota
 	leadsFree
+	leadsAny // free text with no spelled marker
 	leadsToken
 )
 

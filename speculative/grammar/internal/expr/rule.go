@@ -21,6 +21,9 @@ func Rule() (rule *Node, define func(body *Node)) {
 // ErrLeftRecursion reports a rule that can lead back to itself before any text.
 var ErrLeftRecursion = errors.New("a rule refers to itself before any text")
 
+// ErrEmpty is for callers to whom a node that matches nothing is an error.
+var ErrEmpty = errors.New("no output can match it")
+
 // Finish returns a node with the same texts and without the parts that match nothing, so that
 // whatever begins a match can be completed. It returns [None] if there is no text at all. The result
 // may be a part of other nodes, and costs nothing to finish again. The error is [ErrLeftRecursion],
@@ -106,7 +109,7 @@ func (f *finisher) list(n *Node) Key {
 	f.index[n], f.entries = at, append(f.entries, e)
 	key := n.key
 	switch {
-	case !f.spend(1):
+	case !f.Spend(1):
 	case n.kind == kindAnd || n.kind == kindNot || n.kind == kindEscaped:
 		e.finished = f.check(n)
 		e.productive = e.finished != None

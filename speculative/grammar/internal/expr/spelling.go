@@ -101,7 +101,7 @@ func (d *Deriver) spelling(class Class, escapes bool) *Node {
 		}
 		d.spellings[key] = n
 		d.size += 8 * nodeSize * len(class)
-		d.spend(8 * len(class))
+		d.Spend(8 * len(class))
 	}
 	return n
 }

@@ -31,7 +31,7 @@ func (d *Deriver) steps(n *Node) []step {
 	// Characters that are in the same classes have the same derivative.
 	byClasses, in := map[string]int{}, make([]byte, len(classes))
 	for i, char := range cuts[:len(cuts)-1] {
-		if !allChars.Has(char) || !n.first.Has(firstByte(char)) && char < utf8.RuneSelf || !d.spend(1+len(classes)/16) {
+		if !allChars.Has(char) || !n.first.Has(firstByte(char)) && char < utf8.RuneSelf || !d.Spend(1+len(classes)/16) {
 			continue
 		}
 		for j, class := range classes {
@@ -52,7 +52,7 @@ func (d *Deriver) steps(n *Node) []step {
 			steps[at].class = steps[at].class.extend(Range{char, cuts[i+1] - 1})
 		}
 	}
-	if d.spend(8) {
+	if d.Spend(8) {
 		d.stepsOf[n.key] = steps
 		d.size += nodeSize + 8*len(cuts)
 	}
@@ -69,7 +69,7 @@ func (d *Deriver) firstClasses(n *Node) (classes []Class) {
 			char, _ := utf8.DecodeRuneInString(n.text)
 			key = Key{uint64(char)}
 		}
-		if seen[key] || !d.spend(1) {
+		if seen[key] || !d.Spend(1) {
 			return
 		}
 		seen[key] = true
@@ -111,7 +111,7 @@ func (d *Deriver) live(n *Node) bool {
 				}
 				return true
 			}
-			if _, seen := from[s.next.key]; !seen && !known && d.spend(1) {
+			if _, seen := from[s.next.key]; !seen && !known && d.Spend(1) {
 				from[s.next.key] = at
 				heap.Push(&queue, s.next)
 			}

@@ -29,16 +29,27 @@ var ErrEmpty = errors.New("no output can match it")
 // may be a part of other nodes, and costs nothing to finish again. The error is [ErrLeftRecursion],
 // or wraps [ErrTooComplex].
 func Finish(n *Node) (*Node, error) {
-	if n.depth > MaxDepth {
-		return nil, fmt.Errorf("%w: it nests more than %d deep", ErrTooComplex, MaxDepth)
+	finished, err := FinishAll(n)
+	if err != nil {
+		return nil, err
 	}
-	if n.flags&(unchecked|unlinked) == 0 {
-		return n, nil
-	}
+	return finished[0], nil
+}
+
+// FinishAll is [Finish] for several nodes. It goes only once through the parts that they share.
+func FinishAll(nodes ...*Node) ([]*Node, error) {
 	f := finisher{Deriver: NewDeriver(), index: map[*Node]int{}}
-	f.list(n)
+	for _, n := range nodes {
+		if n.depth > MaxDepth {
+			return nil, fmt.Errorf("%w: it nests more than %d deep", ErrTooComplex, MaxDepth)
+		}
+		f.list(n)
+	}
 	f.findProductive()
-	finished := f.rebuild(n)
+	finished := make([]*Node, len(nodes))
+	for i, n := range nodes {
+		finished[i] = f.rebuild(n)
+	}
 	for i := 0; i < len(f.rules); i++ {
 		f.rules[i].finished.head = f.rebuild(f.rules[i].node.head)
 	}

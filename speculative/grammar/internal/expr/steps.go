@@ -147,12 +147,20 @@ func (h *byShortest) Pop() any {
 	return last
 }
 
+// Live reports whether the regular node n matches anything.
+func (d *Deriver) Live(n *Node) bool { return d.live(n) }
+
 // Matches reports whether the regular node n matches text. The error wraps [ErrTooComplex].
 func Matches(n *Node, text string) (bool, error) {
 	d := new(Deriver)
+	return d.Matches(n, text), d.err
+}
+
+// Matches is the function of that name, as a part of the deriver's task.
+func (d *Deriver) Matches(n *Node, text string) bool {
 	for _, char := range text {
 		v := derivation{Deriver: d, leaf: afterChar, char: char, first: firstByte(char)}
 		n = v.derive(n)
 	}
-	return n.nullable, d.err
+	return n.nullable
 }

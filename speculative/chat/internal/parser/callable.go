@@ -8,12 +8,15 @@ import (
 
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
+	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
 	"github.com/eaglet/eaglet/speculative/grammar"
 )
 
 // A callable is a tool that a call may name.
 type callable struct {
 	name string
+	// declared is the tool as the request has it.
+	declared message.Tool
 	// arguments is the grammar of their JSON object.
 	arguments *grammar.Grammar
 	// schema is what that was made from, or nil if it takes any object.
@@ -27,11 +30,11 @@ const (
 	emptyObject = `{"type": "object", "additionalProperties": false}`
 )
 
-// callsFor returns the grammar of a run of the calls that a choice allows.
+// callables returns the tools that a choice allows.
 //
 // A tool that is not strict gets its schema too, where that can be enforced, if the model may not
 // know how to call it: when it has been made to, or was never trained to.
-func (f *Format) callsFor(tools []message.Tool, choice message.ToolChoice) (*grammar.Grammar, error) {
+func (f *Format) callables(tools []message.Tool, choice message.ToolChoice) ([]callable, error) {
 	unchecked, err := schemaGrammar([]byte(anyObject))
 	if err != nil {
 		return nil, err
@@ -41,7 +44,7 @@ func (f *Format) callsFor(tools []message.Tool, choice message.ToolChoice) (*gra
 		if !choice.Allows(tool) {
 			continue
 		}
-		c := callable{name: tool.Name, arguments: unchecked, strict: tool.Strict != nil && *tool.Strict}
+		c := callable{name: tool.Name, declared: tool, arguments: unchecked, strict: tool.Strict != nil && *tool.Strict}
 		if c.strict || tool.Schema() != nil && (choice.Requires() || f.untrained) {
 			if err := c.enforce(tool.Schema()); err != nil && c.strict {
 				return nil, fmt.Errorf("the parameters of the strict tool %q: %w", tool.Name, err)
@@ -49,7 +52,7 @@ func (f *Format) callsFor(tools []message.Tool, choice message.ToolChoice) (*gra
 		}
 		allowed = append(allowed, c)
 	}
-	return f.callGrammar(allowed, mostCalls(choice))
+	return allowed, nil
 }
 
 func mostCalls(choice message.ToolChoice) int {
@@ -108,3 +111,13 @@ func separated(item, separator *grammar.Grammar, most int) *grammar.Grammar {
 }
 
 func schemaGrammar([]byte) (*grammar.Grammar, error) { return nil, errors.ErrUnsupported }
+
+// pattern is for a regular expression that is known to be sound.
+func pattern(expression string) *grammar.Grammar {
+	g, _ := grammar.Regexp(expression) // NewMask would report a nil grammar
+	return g
+}
+
+func unwritable(what, name string) error {
+	return tokenizer.Unsupported("the %s %q, which cannot be written in this model's calls", what, name)
+}

@@ -14,7 +14,8 @@ type contentReader struct {
 	openers []string
 	// padding is the most that may yet come before the answer.
 	padding string
-	begun   bool
+	// bare is true if callReader also finds a call without an opener, and plain once there is no opener.
+	bare, begun, plain bool
 }
 
 func (r *contentReader) read(l lexeme) {
@@ -25,9 +26,12 @@ func (r *contentReader) read(l lexeme) {
 		if l.text == "" {
 			return
 		}
-		if r.begun = true; !slices.ContainsFunc(r.openers, l.is) {
+		if r.begun, r.plain = true, !slices.ContainsFunc(r.openers, l.is); r.plain && !r.bare {
 			r.callReader = textReader{r.out}
 		}
+	}
+	if r.plain {
+		l = l.asText()
 	}
 	r.callReader.read(l)
 }

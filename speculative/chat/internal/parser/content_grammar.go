@@ -6,7 +6,7 @@ import (
 
 // mayBegin reports whether an output of g may begin with text. A fault in g is left for its mask to report.
 func mayBegin(g *grammar.Grammar, text string) bool {
-	mask, err := grammar.NewVocabulary(byteTokens{}, nil).NewMask(g)
+	mask, err := grammar.NewVocabulary(byteTokens{}, []int{int(endByte[0])}).NewMask(g)
 	if err != nil {
 		return false
 	}
@@ -17,6 +17,11 @@ func mayBegin(g *grammar.Grammar, text string) bool {
 	}
 	return true
 }
+
+// endByte is the end token of byteTokens. No UTF-8 has it.
+const endByte = "\xff"
+
+func matches(g *grammar.Grammar, text string) bool { return mayBegin(g, text+endByte) }
 
 // notBeginning bans from g each of the markers that it may begin with. That needs a regular g.
 func notBeginning(g *grammar.Grammar, markers []string) *grammar.Grammar {

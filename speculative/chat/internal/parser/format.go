@@ -30,15 +30,32 @@ type Format struct {
 	// callGrammar returns the grammar of a run of calls, from its first marker to its last. The run has
 	// from one to most calls, or any number if most is negative.
 	callGrammar func(tools []callable, most int) (*grammar.Grammar, error)
-	newReader   func(out sink, tools []message.Tool) callReader
-	newIDs      func(prompt []int, history []message.Message) callIDs
+	// bare is nil unless a call may lack an opener.
+	bare      *bareCalls
+	newReader func(out sink, tools []message.Tool) callReader
+	newIDs    func(prompt []int, history []message.Message) callIDs
+}
+
+// bareCalls describes a call that has no opener, and is all of its answer.
+type bareCalls struct {
+	grammar func(tools []callable) *grammar.Grammar
+	// contentStart is the start of any free text that is not taken for such a call.
+	contentStart func(tools []message.Tool) *grammar.Grammar
+	// clashes reports whether content with a grammar might be taken for one.
+	clashes func(content *grammar.Grammar, tools []message.Tool) bool
+}
+
+// allowsBare reports whether a masked answer may be a call without an opener.
+func (f *Format) allowsBare(r Request) bool {
+	return f != nil && f.bare != nil && r.mayCall() && !(r.hasContent() && f.bare.clashes(r.Content, r.Tools))
 }
 
 // FindFormat returns the format that a template shows, or nil. The template made opening of a
 // question with tools, and history of conversations with a call.
 func FindFormat(opening, history string) *Format {
 	for _, f := range []*Format{
-		kimiFormat(), hermesFormat(),
+		kimiFormat(), hermesFormat(), llamaFormat(), deepSeekV3Format(), deepSeekV31Format(),
+		mistralListFormat(), mistralArgumentsFormat(), xmlFormat(),
 		graniteFormat("tools", tokenizer.HermesBegin), graniteFormat("available_tools", tokenizer.GraniteCalls),
 	} {
 		if f.shownBy(opening, history) {

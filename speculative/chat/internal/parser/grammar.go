@@ -19,14 +19,20 @@ func Grammar(tokens *tokenizer.Tokenizer, syntax Syntax, request Request) (*gram
 	if len(request.Tools) == 0 && request.Content == nil {
 		return nil, nil
 	}
-	a := answerGrammar{Request: request, format: syntax.Calls, padding: syntax.padding()}
+	a := answerGrammar{Request: request, format: syntax.Calls, padding: syntax.padding(), bare: grammar.Either()}
 	if len(request.Tools) > 0 {
 		a.openers = a.format.openers
 	}
 	if request.mayCall() {
-		var err error
-		if a.calls, err = a.format.callsFor(request.Tools, request.Choice); err != nil {
+		tools, err := a.format.callables(request.Tools, request.Choice)
+		if err != nil {
 			return nil, err
+		}
+		if a.calls, err = a.format.callGrammar(tools, mostCalls(request.Choice)); err != nil {
+			return nil, err
+		}
+		if a.format.allowsBare(request) {
+			a.bare = a.format.bare.grammar(tools)
 		}
 	}
 	start := syntax.firstPhase(tokens, request.Prompt)
@@ -43,6 +49,8 @@ type answerGrammar struct {
 	// openers is empty without tools, and calls is nil if none may be called.
 	openers []string
 	calls   *grammar.Grammar
+	// bare is a call without an opener, or nothing.
+	bare *grammar.Grammar
 }
 
 // free is an answer whose content is any text. It may end within its reasoning.
@@ -72,6 +80,9 @@ func (a answerGrammar) textAndCalls(markers ...string) *grammar.Grammar {
 	switch {
 	case a.calls == nil:
 		return first
+	case a.format.bare != nil:
+		text := grammar.Sequence(a.format.bare.contentStart(a.Tools), first)
+		return grammar.Either(a.bare, grammar.Sequence(optional(text), optional(a.calls)))
 	case a.format.untrained: // such a model would go on to make up the result
 		return grammar.Sequence(first, optional(a.calls))
 	}
@@ -108,12 +119,12 @@ func (a answerGrammar) bound(start phase) *grammar.Grammar {
 // body is calls or content. The content cannot be mistaken for calls, or for one of the markers.
 func (a answerGrammar) body(markers ...string) *grammar.Grammar {
 	if !a.hasContent() {
-		return a.calls
+		return grammar.Either(a.calls, a.bare)
 	}
 	if a.calls == nil {
 		return notBeginning(a.Content, markers)
 	}
-	return grammar.Either(a.calls, notBeginning(a.Content, slices.Concat(markers, a.openers)))
+	return grammar.Either(a.calls, a.bare, notBeginning(a.Content, slices.Concat(markers, a.openers)))
 }
 
 func optional(g *grammar.Grammar) *grammar.Grammar { return grammar.Repeat(g, 0, 1) }

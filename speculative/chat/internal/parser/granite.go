@@ -6,6 +6,7 @@ import (
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
 	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
+	"github.com/eaglet/eaglet/speculative/grammar"
 )
 
 // graniteFormat is that of Granite 3, whose templates declare tools under a role of their own:
@@ -27,15 +28,11 @@ func graniteFormat(role, marker string) *Format {
 		openers:          markers,
 		reasoningPadding: "\n",
 		spaceBeforeCall:  pyjson.Space,
-		newReader:        func(out sink, _ []message.Tool) callReader { return &listReader{out: out} },
-		newIDs:           hashedIDsAfter,
+		callGrammar: func(tools []callable, most int) (*grammar.Grammar, error) {
+			opener := grammar.Either(grammar.Marker(markers[0]), grammar.Marker(markers[1]))
+			return grammar.Sequence(opener, jsonListGrammar(jsonCallGrammar(tools, grammar.Text("")), most)), nil
+		},
+		newReader: func(out sink, _ []message.Tool) callReader { return &listReader{out: out} },
+		newIDs:    hashedIDsAfter,
 	}
-}
-
-func writeJSONList(calls []message.ToolCall) string {
-	texts := make([]string, len(calls))
-	for i, call := range calls {
-		texts[i] = writeJSONCall(call)
-	}
-	return "[" + strings.Join(texts, ", ") + "]"
 }

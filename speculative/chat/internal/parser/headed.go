@@ -4,6 +4,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/eaglet/eaglet/speculative/chat/internal/message"
 )
 
 // A headedSyntax is a format in which a head of markers names the tool, and a JSON object follows.
@@ -33,6 +35,22 @@ func (s *headedSyntax) parse(head string) (id, name string) {
 		id = groups[i]
 	}
 	return id, groups[s.head.SubexpIndex("name")]
+}
+
+var isHeadName = regexp.MustCompile(`^` + headName + `$`).MatchString
+
+// checkHeadNames refuses a name that could not be read back from a head.
+func checkHeadNames(tools []callable) error {
+	for _, tool := range tools {
+		if !isHeadName(tool.name) || len(tool.name) > maxHead/2 {
+			return unwritable("tool name", tool.name)
+		}
+	}
+	return nil
+}
+
+func (s *headedSyntax) newReader(out sink, _ []message.Tool) callReader {
+	return &headedReader{headedSyntax: s, out: out}
 }
 
 // headedReader reads the calls of a headedSyntax. Their closers may be missing.

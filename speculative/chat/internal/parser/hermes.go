@@ -29,17 +29,17 @@ func hermesFormat() *Format {
 
 func hermesGrammar(tools []callable, most int) (*grammar.Grammar, error) {
 	line := optional(grammar.Text("\n"))
-	call := grammar.Sequence(grammar.Marker(tokenizer.HermesBegin), line, jsonCallGrammar(tools, "arguments"), line, grammar.Marker(tokenizer.HermesEnd))
+	call := grammar.Sequence(grammar.Marker(tokenizer.HermesBegin), line, jsonCallGrammar(tools, grammar.Text("")), line, grammar.Marker(tokenizer.HermesEnd))
 	return separated(call, line, most), nil
 }
 
-// jsonCallGrammar is an object with a tool's name, and then its arguments under key.
-func jsonCallGrammar(tools []callable, key string) *grammar.Grammar {
+// jsonCallGrammar is an object with a tool's name, its arguments, and then the members of rest.
+func jsonCallGrammar(tools []callable, rest *grammar.Grammar) *grammar.Grammar {
 	space := optional(grammar.Text(" "))
 	named := eitherTool(tools, func(tool callable) *grammar.Grammar {
-		return grammar.Sequence(grammar.Text(pyjson.Quote(tool.name, false)+","), space, grammar.Text(`"`+key+`":`), space, tool.arguments)
+		return grammar.Sequence(grammar.Text(pyjson.Quote(tool.name, false)+","), space, grammar.Text(`"arguments":`), space, tool.arguments)
 	})
-	return grammar.Sequence(grammar.Text(`{"name":`), space, named, grammar.Text("}"))
+	return grammar.Sequence(grammar.Text(`{"name":`), space, named, rest, grammar.Text("}"))
 }
 
 func writeHermesCalls(calls []message.ToolCall, seal func(string) string) string {

@@ -1,6 +1,12 @@
 package parser
 
-import "regexp"
+import (
+	"regexp"
+	"strings"
+
+	"github.com/eaglet/eaglet/speculative/chat/internal/message"
+	"github.com/eaglet/eaglet/speculative/grammar"
+)
 
 // listReader reads calls that are JSON objects after a marker, alone or in a list:
 //
@@ -93,4 +99,17 @@ func (r *listReader) end() {
 	}
 	r.out.text(drain(&r.held))
 	r.state, r.call = outsideList, nil
+}
+
+func writeJSONList(calls []message.ToolCall) string {
+	texts := make([]string, len(calls))
+	for i, call := range calls {
+		texts[i] = writeJSONCall(call)
+	}
+	return "[" + strings.Join(texts, ", ") + "]"
+}
+
+func jsonListGrammar(call *grammar.Grammar, most int) *grammar.Grammar {
+	space := optional(grammar.Text(" "))
+	return grammar.Sequence(space, grammar.Text("["), separated(call, grammar.Sequence(grammar.Text(","), space), most), grammar.Text("]"))
 }

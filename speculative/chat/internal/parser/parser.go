@@ -101,6 +101,8 @@ type Parser struct {
 	// masked is that of the [Request]. An answer is bound if it is masked and is not free text, and
 	// verbatim if it may then have content.
 	masked, bound, verbatim bool
+	// bare is true if a verbatim answer may be a call without an opener.
+	bare bool
 	// callsCount is true once an opener is a real call to the mask, whatever the phase.
 	callsCount bool
 	// lookahead is nil unless a marker within a JSON string awaits its verdict.
@@ -135,7 +137,7 @@ func (p *Parser) Start(tokens *tokenizer.Tokenizer, syntax Syntax, request Reque
 	}
 	p.lexer = newLexer(tokens, syntax.markers(), p.follow)
 	if p.verbatim {
-		p.out.content.hold = ""
+		p.out.content.hold, p.bare = "", syntax.Calls.allowsBare(request)
 	}
 	switch syntax.firstPhase(tokens, request.Prompt) {
 	case answering:
@@ -276,7 +278,7 @@ func (p *Parser) beginAnswer(padding string) {
 	p.out.text(string(p.leading))
 	p.phase, p.leading, p.calls = answering, nil, p.newReader(&p.out)
 	if p.verbatim {
-		p.calls = &contentReader{callReader: p.calls, out: &p.out, openers: p.openers, padding: strings.Repeat(padding, mostPadding)}
+		p.calls = &contentReader{callReader: p.calls, out: &p.out, openers: p.openers, bare: p.bare, padding: strings.Repeat(padding, mostPadding)}
 	} else {
 		p.out.content.skip = padding
 	}

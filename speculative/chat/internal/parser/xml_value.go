@@ -1,0 +1,104 @@
+package parser
+
+import (
+	"encoding/json"
+	"strings"
+
+	"github.com/eaglet/eaglet/internal/pyjson"
+)
+
+// xmlValue turns the text of one parameter into JSON as it arrives. A line break at each end is layout.
+type xmlValue struct {
+	// types are those that the schema allows.
+	types jsonTypes
+	// raw is true if an array or an object may go out before it is known to be JSON.
+	raw bool
+	// fits, unless it is nil, reports whether the schema takes a value that could be a string too.
+	fits func(value string) bool
+
+	mode valueMode
+	// inline is true if no line break opened the value, and newline if its text ends in one so far.
+	started, inline, newline bool
+	held                     []byte
+}
+
+type valueMode int
+
+const (
+	emptyValue  valueMode = iota
+	stringValue           // goes out in quotes
+	rawValue              // goes out as it is
+	heldValue             // is judged at its end
+)
+
+// mayEnd reports whether an end marker counts here. Within a line it is text, as in an XML file.
+func (v *xmlValue) mayEnd() bool { return v.inline || v.newline || v.mode == emptyValue }
+
+// write returns the JSON that text settles.
+func (v *xmlValue) write(text string) string {
+	if !v.started {
+		v.started, v.inline = true, text[0] != '\n'
+		if text = strings.TrimPrefix(text, "\n"); text == "" {
+			return ""
+		}
+	}
+	if v.newline {
+		text = "\n" + text
+	}
+	if text, v.newline = strings.CutSuffix(text, "\n"); text == "" {
+		return ""
+	}
+	opening := ""
+	if v.mode == emptyValue {
+		if v.mode = v.modeFor(text[0]); v.mode == stringValue {
+			opening = `"`
+		}
+	}
+	switch v.mode {
+	case stringValue:
+		return opening + escape(text)
+	case rawValue:
+		return text
+	}
+	v.held = append(v.held, text...)
+	return ""
+}
+
+func (v *xmlValue) modeFor(first byte) valueMode {
+	switch {
+	case v.types&stringType != 0 && v.types&typesBeginning(first) == 0:
+		return stringValue
+	case v.types&stringType == 0 && v.raw && (first == '{' || first == '['):
+		return rawValue
+	}
+	return heldValue
+}
+
+// end returns the rest of the JSON.
+func (v *xmlValue) end() string {
+	switch v.mode {
+	case stringValue:
+		return `"`
+	case rawValue:
+		return ""
+	}
+	text := string(v.held)
+	value := strings.Trim(text, pyjson.Space)
+	// The template prints past values as Python does, and models copy that.
+	if word, found := map[string]string{"True": "true", "False": "false", "None": "null"}[value]; found {
+		value = word
+	}
+	if json.Valid([]byte(value)) && (v.types&stringType == 0 || v.types&typeOf(value) != 0 && (v.fits == nil || v.fits(value))) {
+		return value
+	}
+	return pyjson.Quote(text, false)
+}
+
+// breakOff returns what is held of a value that never ends.
+func (v *xmlValue) breakOff() string { return string(v.held) }
+
+// escape returns text as it stands in a JSON string.
+func escape(text string) string {
+	quoted := pyjson.Quote(text, false)
+	return quoted[1 : len(quoted)-1]
+}

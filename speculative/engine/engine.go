@@ -20,6 +20,7 @@ import (
 	"github.com/eaglet/eaglet/backend/placement"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
+	"github.com/eaglet/eaglet/speculative/grammar"
 )
 
 var (
@@ -71,6 +72,8 @@ type Engine struct {
 	template  *chat.Template
 	// These say why tokenizer or template is nil.
 	noTokenizer, noTemplate error
+	// vocabulary indexes the tokenizer's tokens when a grammar first needs them.
+	vocabulary func() *grammar.Vocabulary
 
 	scheduler *scheduler
 	group     placement.Group // nil on one device
@@ -122,6 +125,7 @@ func newEngine(target speculative.Target, config Config, device sync.Locker, w w
 			logger: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)), metrics: newMetrics(cacheTokens), drained: make(chan struct{}),
 		},
 	}
+	e.vocabulary = sync.OnceValue(func() *grammar.Vocabulary { return grammar.NewVocabulary(e.tokenizer, e.info.Defaults.EndTokens) })
 	if opts.Draft != nil {
 		e.info.Taps = opts.Draft.Info().Taps
 	}

@@ -16,8 +16,10 @@ import (
 type Prompt struct {
 	engine *Engine
 	tokens []int
-	// newReader starts an answer. It returns nil for an engine without a tokenizer.
+	// newReader reads an answer that has no constraint. It returns nil for an engine without a tokenizer.
 	newReader func() tokenReader
+	// conversation is nil for a raw prompt.
+	conversation *conversation
 }
 
 // Tokens returns the prompt's ids. They are read-only.
@@ -33,12 +35,19 @@ func (e *Engine) ChatPrompt(ctx context.Context, messages []chat.Message, opts c
 	if err != nil {
 		return nil, e.encodingError(ctx, err)
 	}
-	// A parser reads the tools and past calls much later, by when the caller may have changed them.
+	// Grammars and parsers read the tools and past calls much later, by when the caller may have changed them.
 	messages, opts.Tools = slices.Clone(messages), slices.Clone(opts.Tools)
 	for i := range messages {
 		messages[i].ToolCalls = slices.Clone(messages[i].ToolCalls)
 	}
-	return e.newPrompt(tokens, func() tokenReader { return template.NewParser(tokens, messages, opts) })
+	for i, tool := range opts.Tools {
+		opts.Tools[i].Parameters, opts.Tools[i].Strict = slices.Clone(tool.Parameters), new(tool.Strict != nil && *tool.Strict)
+	}
+	prompt, err := e.newPrompt(tokens, func() tokenReader { return template.NewParser(tokens, messages, opts) })
+	if err == nil {
+		prompt.conversation = &conversation{template: template, messages: messages, opts: opts}
+	}
+	return prompt, err
 }
 
 // TextPrompt returns the prompt that [Engine.Generate] would run. It stops when ctx ends.
@@ -71,7 +80,7 @@ func (e *Engine) newPrompt(tokens []int, newReader func() tokenReader) (*Prompt,
 	if err := e.scheduler.decoder.Check(speculative.Request{Prompt: tokens}); err != nil {
 		return nil, err
 	}
-	return &Prompt{e, tokens, newReader}, nil
+	return &Prompt{engine: e, tokens: tokens, newReader: newReader}, nil
 }
 
 // mostTokens is where encoding gives up. It is past the context, so that the error for a

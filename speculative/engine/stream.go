@@ -20,7 +20,7 @@ func (p *Prompt) Generate(ctx context.Context, req Request) iter.Seq2[Delta, err
 	}
 	e := p.engine
 	return func(yield func(Delta, error) bool) {
-		j, err := e.newJob(p.tokens, p.newReader(), req)
+		j, err := p.newJob(req)
 		if err == nil {
 			err = e.serve(ctx, j, req, yield)
 		}
@@ -30,7 +30,8 @@ func (p *Prompt) Generate(ctx context.Context, req Request) iter.Seq2[Delta, err
 	}
 }
 
-func (e *Engine) newJob(prompt []int, reader tokenReader, req Request) (*job, error) {
+func (p *Prompt) newJob(req Request) (*job, error) {
+	e, prompt := p.engine, p.tokens
 	defaults := e.info.Defaults
 	maxTokens, err := defaults.maxTokens(req.MaxTokens, len(prompt))
 	if err != nil {
@@ -43,14 +44,17 @@ func (e *Engine) newJob(prompt []int, reader tokenReader, req Request) (*job, er
 	if request.Sampling.Seed = rand.Uint64(); req.Sampling != nil {
 		request.Sampling = *req.Sampling
 	}
-	if req.Stop == nil {
+	if req.Stop == nil && req.Grammar == nil {
 		req.Stop = defaults.Stop
 	}
 	if !req.IgnoreEnd {
 		request.EndTokens = defaults.EndTokens
 	}
-	if req.Mask != nil {
-		request.Mask = guardMask(req.Mask)
+	reader, mask, err := p.startAnswer(req)
+	if err != nil {
+		return nil, err
+	} else if mask != nil {
+		request.Mask = guardMask(mask)
 	}
 	text, err := newTextStream(reader, req.Stop)
 	request.Stop = func(token speculative.Token) bool {

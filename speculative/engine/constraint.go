@@ -1,0 +1,90 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/chat"
+	"github.com/eaglet/eaglet/speculative/grammar"
+)
+
+// A conversation is what the prompt of a chat was made of.
+type conversation struct {
+	template *chat.Template
+	messages []chat.Message
+	opts     chat.TemplateOptions
+
+	// The latest constraint is kept with its content, for the other answers to the prompt.
+	mu         sync.Mutex
+	content    *grammar.Grammar
+	constraint *chat.Constraint
+}
+
+func (c *conversation) constrain(prompt []int, content *grammar.Grammar) (_ *chat.Constraint, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.constraint == nil || c.content != content {
+		c.content = content
+		c.constraint, err = c.template.NewConstraint(prompt, c.messages, c.opts, content)
+	}
+	return c.constraint, err
+}
+
+func (c *conversation) hasTools() bool { return c != nil && len(c.opts.Tools) > 0 }
+
+// limitsCalls reports whether the tool choice is one that only a mask can meet.
+func (c *conversation) limitsCalls() bool {
+	if !c.hasTools() {
+		return false
+	}
+	choice := c.opts.ToolChoice
+	return choice.Mode == chat.ToolsRequired || choice.Name != "" || choice.OneCall && choice.Mode != chat.ToolsNone
+}
+
+// startAnswer returns the reader of one answer and its mask, either of which may be nil. It compiles
+// grammars, and so must not run on the scheduler's goroutine.
+func (p *Prompt) startAnswer(req Request) (tokenReader, speculative.Mask, error) {
+	explicit := req.Grammar != nil || p.conversation.limitsCalls()
+	obstacle := p.engine.obstacleToGrammar(req)
+	switch {
+	case explicit && obstacle != nil:
+		return nil, nil, invalid(fmt.Errorf("a grammar or a tool choice cannot be enforced: %w", obstacle))
+	case obstacle != nil, !explicit && !p.conversation.hasTools():
+		return p.newReader(), req.Mask, nil
+	}
+	reader, mask, err := p.startConstrained(req.Grammar)
+	if err != nil {
+		return nil, nil, invalid(err)
+	}
+	return reader, mask, nil
+}
+
+func (e *Engine) obstacleToGrammar(req Request) error {
+	switch {
+	case e.tokenizer == nil:
+		return e.noTokenizer
+	case req.Mask != nil:
+		return errors.New("the request has a Mask of its own")
+	case req.IgnoreEnd:
+		return errors.New("the request ignores end tokens")
+	case len(e.info.Defaults.EndTokens) == 0:
+		return errors.New("the model has no end token")
+	}
+	return nil
+}
+
+func (p *Prompt) startConstrained(content *grammar.Grammar) (tokenReader, *grammar.Mask, error) {
+	vocabulary := p.engine.vocabulary
+	if p.conversation == nil {
+		mask, err := vocabulary().NewMaskAfter(content, p.tokens)
+		return p.newReader(), mask, err
+	}
+	constraint, err := p.conversation.constrain(p.tokens, content)
+	if err != nil {
+		return nil, nil, err
+	}
+	mask, err := vocabulary().NewMask(constraint.Grammar())
+	return constraint.NewParser(), mask, err
+}

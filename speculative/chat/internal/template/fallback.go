@@ -2,6 +2,7 @@ package template
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -13,12 +14,14 @@ import (
 // What a template has no place for is written into its messages as text: tools into the system
 // prompt, calls into the assistant's turns, and results into the user's.
 
+// The wording was tuned on SmolLM2-360M-Instruct. Without the examples it seldom calls a tool unless
+// it must, and without the advice it answers a result with the same call again.
 const (
 	toolsIntroduction = "You can call these functions:\n"
-	callsIntroduction = "\nTo call a function, answer in exactly this form:\n"
-	resultsAdvice     = "\nThe user then gives you its result. Use that to answer the question in plain words."
-
-	resultBegin, resultEnd = "<tool_response>", "</tool_response>"
+	callInstructions  = "\nWhen one of them can help, call it like this:\n%s\n\nExamples, with other functions:\n" +
+		"User: What time is it in Lima?\nAssistant: %s\nUser: What is 12 times 34?\nAssistant: %s"
+	resultText   = "The result of %s is:\n%s"
+	resultAdvice = "If that is enough, answer my question in a sentence."
 )
 
 // lacksFormat reports whether the template shows the model no way to call tools.
@@ -32,11 +35,11 @@ func (t *Template) fillIn(messages []message.Message, tools []message.Tool) ([]m
 	// Calls and results must be in the form that the system prompt describes.
 	taught := d.lacksFormat() && len(tools) > 0
 	hasCalls := slices.ContainsFunc(messages, func(m message.Message) bool { return len(m.ToolCalls) > 0 })
+	if taught || d.dropsResults || d.lacksFormat() && hasCalls && !d.printsCalls {
+		messages = withResultsAsText(messages)
+	}
 	if hasCalls && (taught || !d.printsCalls) && format.WriteCalls != nil {
 		messages = t.withCallsAsText(messages, format)
-	}
-	if taught || d.dropsResults || d.lacksFormat() && hasCalls && !d.printsCalls {
-		messages = t.withResultsAsText(messages)
 	}
 	if d.printsTools || len(tools) == 0 {
 		return messages, tools, nil
@@ -62,10 +65,13 @@ func (t *Template) declare(tools []message.Tool, format *parser.Format) (string,
 		}
 	}
 	if format.WriteCalls != nil {
-		example := []message.ToolCall{{Name: "function_name", Arguments: `{"parameter": "value"}`}}
-		text.WriteString(callsIntroduction + format.WriteCalls(example, t.seal.Apply))
+		example := func(name, arguments string) string {
+			return format.WriteCalls([]message.ToolCall{{Name: name, Arguments: arguments}}, t.seal.Apply)
+		}
+		fmt.Fprintf(&text, callInstructions, example("function_name", `{"parameter": "value"}`),
+			example("get_time", `{"city": "Lima"}`), example("multiply", `{"x": 12, "y": 34}`))
 	}
-	return text.String() + resultsAdvice, nil
+	return text.String(), nil
 }
 
 // withInstructions adds text to the system prompt or, if the template takes none, before the first message.
@@ -74,12 +80,8 @@ func (d *dialect) withInstructions(messages []message.Message, text string) []me
 	switch {
 	case first.Role == "system":
 		setText(&first, textOf(first), text)
-	case d.takesSystem || first.Role != "user":
-		role := "user"
-		if d.takesSystem {
-			role = "system"
-		}
-		return slices.Concat([]message.Message{{Role: role, Content: text}}, messages)
+	case d.takesSystem:
+		return slices.Concat([]message.Message{{Role: "system", Content: text}}, messages)
 	default:
 		setText(&first, text, textOf(first))
 	}
@@ -108,18 +110,30 @@ func (t *Template) withCallsAsText(messages []message.Message, format *parser.Fo
 
 // withResultsAsText makes one turn of each run of results and of a user's message that follows it,
 // since some templates insist that the user and the assistant take turns.
-func (t *Template) withResultsAsText(messages []message.Message) (written []message.Message) {
+func withResultsAsText(messages []message.Message) (written []message.Message) {
 	var run []string
+	// unanswered has the names of the latest calls by id. Some clients give every call the same id, or none.
+	var unanswered map[string][]string
 	for i, m := range messages {
 		switch {
 		case m.Role == "tool":
-			run = append(run, t.seal.Apply(resultBegin)+"\n"+textOf(m)+"\n"+t.seal.Apply(resultEnd))
+			name := cmp.Or(m.Name, "the call")
+			if names := unanswered[m.ToolCallID]; len(names) > 0 {
+				name, unanswered[m.ToolCallID] = names[0], names[1:]
+			}
+			run = append(run, fmt.Sprintf(resultText, name, textOf(m)))
 			if next := messages[i+1:]; len(next) > 0 && (next[0].Role == "tool" || next[0].Role == "user") {
 				continue
 			}
-			m = message.Message{Role: "user", Content: strings.Join(run, "\n")}
+			m = message.Message{Role: "user"}
+			setText(&m, append(run, resultAdvice)...)
 		case len(run) > 0:
-			setText(&m, strings.Join(run, "\n"), textOf(m))
+			setText(&m, append(run, textOf(m))...)
+		case len(m.ToolCalls) > 0:
+			unanswered = map[string][]string{}
+			for _, call := range m.ToolCalls {
+				unanswered[call.ID] = append(unanswered[call.ID], call.Name)
+			}
 		}
 		written, run = append(written, m), nil
 	}

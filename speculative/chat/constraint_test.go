@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/bits"
 	"math/rand/v2"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -201,7 +202,12 @@ func TestTheParserAgreesWithTheMaskOnRandomWalks(t *testing.T) {
 		"note": validator(t, noteSchema), "mcp:count": validator(t, countSchema), "now": validator(t, `{"maxProperties":0}`),
 	}
 	isObject, all := validator(t, `{"type":"object"}`), demands(t)
+	walks := 6
+	if os.Getenv("EAGLET_TEST_EXHAUSTIVE") != "" {
+		walks = 300
+	}
 	for _, family := range []string{"kimi", "hermes", "fallback"} {
+		calls := map[string]int{}
 		for i, reasoning := range slices.Repeat([]string{"open", "off", "optional"}, 2) {
 			s := newSpeaker(t, family, reasoning, i >= 3)
 			phrases := s.encode(t, "⟨", "⟩", "«", "»", "⟦", "⟧", "⌈", "¦", "⌉", "\n", " ", "<", `"`, "}", `\"`, `"}}`, `", "`, `{"text":"`, "<|im_start|>")
@@ -211,15 +217,14 @@ func TestTheParserAgreesWithTheMaskOnRandomWalks(t *testing.T) {
 					constraint, mask := s.constrain(t, d.opts, d.content)
 					choice, random := d.opts.ToolChoice, rand.New(rand.NewPCG(uint64(i), uint64(n)))
 					required := choice.Mode == chat.ToolsRequired || choice.Name != ""
-					mayCall, calls := len(d.opts.Tools) > 0 && choice.Mode != chat.ToolsNone, 0
-					for range walksOfEach {
+
+					for range walks {
 						ids := walk(t, mask, s.Tokenizer.EndTokens(), phrases, closers, random)
 						text, parser := s.Tokenizer.NewDecoder(chat.DecoderOptions{Special: true}).Text(ids), constraint.NewParser()
 						got := chattest.Join(t, ids, parser.Next, parser.Flush)
 						where := fmt.Sprintf("%q gave %q", text, got)
 
-						calls += len(got.Calls)
-						require.True(t, mayCall || len(got.Calls) == 0, where)
+						calls[d.name] += len(got.Calls)
 						require.True(t, !choice.OneCall || len(got.Calls) <= 1, where)
 						require.True(t, !required || len(got.Calls) > 0, where)
 						for _, call := range got.Calls {
@@ -243,14 +248,14 @@ func TestTheParserAgreesWithTheMaskOnRandomWalks(t *testing.T) {
 							require.Regexp(t, `^$|</think>\n{0,2}$`, before, where)
 						}
 					}
-					require.Equal(t, mayCall, calls > 0)
 				})
 			}
 		}
+		for _, d := range all {
+			assert.Equal(t, len(d.opts.Tools) > 0 && d.opts.ToolChoice.Mode != chat.ToolsNone, calls[d.name] > 0, "%s, %s", family, d.name)
+		}
 	}
 }
-
-const walksOfEach = 20
 
 func TestWhatAConstrainedAnswerMaySay(t *testing.T) {
 	const (

@@ -35,7 +35,7 @@ const (
 // A tool that is not strict gets its schema too, where that can be enforced, if the model may not
 // know how to call it: when it has been made to, or was never trained to.
 func (f *Format) callables(tools []message.Tool, choice message.ToolChoice) ([]callable, error) {
-	unchecked, err := schemaGrammar([]byte(anyObject))
+	unchecked, err := grammar.Schema([]byte(anyObject))
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +68,7 @@ func (c *callable) enforce(parameters json.RawMessage) error {
 	if err != nil {
 		return err
 	}
-	arguments, err := schemaGrammar(schema)
+	arguments, err := grammar.Schema(schema)
 	if err == nil {
 		c.schema, c.arguments = schema, arguments
 	}
@@ -109,8 +109,6 @@ func eitherTool(tools []callable, each func(callable) *grammar.Grammar) *grammar
 func separated(item, separator *grammar.Grammar, most int) *grammar.Grammar {
 	return grammar.Sequence(item, grammar.Repeat(grammar.Sequence(separator, item), 0, max(most-1, -1)))
 }
-
-func schemaGrammar([]byte) (*grammar.Grammar, error) { return nil, errors.ErrUnsupported }
 
 // pattern is for a regular expression that is known to be sound.
 func pattern(expression string) *grammar.Grammar {

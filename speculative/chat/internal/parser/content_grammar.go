@@ -33,10 +33,12 @@ func notBeginning(g *grammar.Grammar, markers []string) *grammar.Grammar {
 	return g
 }
 
+const byteCount = 256
+
 // byteTokens is a tokenizer with a token for each byte, and no other.
 type byteTokens struct{}
 
-func (byteTokens) Vocabulary() int             { return 256 }
+func (byteTokens) Vocabulary() int             { return byteCount }
 func (byteTokens) TokenBytes(id int) []byte    { return []byte{byte(id)} }
 func (byteTokens) IsSpecial(int) bool          { return false }
 func (byteTokens) MarkerID(string) (int, bool) { return 0, false }

@@ -3,7 +3,6 @@ package parser
 import (
 	"slices"
 
-	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
 	"github.com/eaglet/eaglet/speculative/grammar"
 )
@@ -69,7 +68,7 @@ func (a answerGrammar) free(start phase) *grammar.Grammar {
 	}
 	opened := grammar.Either(grammar.Sequence(grammar.Marker(tokenizer.ThinkBegin), reasoned), closed)
 	return grammar.Either(
-		grammar.Sequence(grammar.Repeat(anyOf(pyjson.Space), 0, 8), opened),
+		grammar.Sequence(pattern(`[ \t\r\n]{0,8}`), opened),
 		a.textAndCalls(tokenizer.ThinkBegin, tokenizer.ThinkEnd),
 	)
 }
@@ -128,12 +127,3 @@ func (a answerGrammar) body(markers ...string) *grammar.Grammar {
 }
 
 func optional(g *grammar.Grammar) *grammar.Grammar { return grammar.Repeat(g, 0, 1) }
-
-// anyOf is any one of the characters.
-func anyOf(characters string) *grammar.Grammar {
-	var each []*grammar.Grammar
-	for _, c := range characters {
-		each = append(each, grammar.Text(string(c)))
-	}
-	return grammar.Either(each...)
-}

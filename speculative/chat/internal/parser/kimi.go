@@ -31,10 +31,10 @@ var kimiName = regexp.MustCompile(`^[^\s{<]+(?: [^\s{<]+)*$`)
 func kimiGrammar(tools []callable, most int) (*grammar.Grammar, error) {
 	for _, tool := range tools {
 		if !kimiName.MatchString(tool.name) || alphanumeric(tool.name) == "" {
-			return nil, tokenizer.Unsupported("the tool name %q, which cannot be written in Kimi's ids", tool.name)
+			return nil, unwritable("tool name", tool.name)
 		}
 	}
-	number := grammar.Repeat(anyOf("0123456789"), 1, 6)
+	number := pattern(`[0-9]{1,6}`)
 	named := eitherTool(tools, func(tool callable) *grammar.Grammar {
 		return grammar.Sequence(grammar.Text(tool.name+":"), number, grammar.Marker(tokenizer.KimiArguments), tool.arguments)
 	})

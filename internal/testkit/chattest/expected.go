@@ -1,6 +1,7 @@
 package chattest
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -64,6 +65,13 @@ type ToolsExpected struct {
 	Published     map[string][]ToolPrompt // by the template's file
 }
 
+// FormatsExpected is what internal/testkit/oracle/chat_format_fixtures.py records of transformers.
+type FormatsExpected struct {
+	Conversations    []ToolConversation
+	Granite          []ToolPrompt
+	Small, Published map[string][]ToolPrompt // by the template's file
+}
+
 type ToolConversation struct {
 	Name     string
 	Messages []struct {
@@ -82,7 +90,8 @@ type ToolConversation struct {
 type ToolPrompt struct {
 	Conversation string
 	Thinking     *bool
-	Text, IDs    string // digests
+	Text, IDs    string // digests; there may be none of the ids
+	Error        string // with which the template refuses
 }
 
 func (c ToolConversation) messages() (messages []chat.Message) {
@@ -112,10 +121,14 @@ func CheckToolPrompts(t *testing.T, dir string, conversations []ToolConversation
 	for i, want := range prompts {
 		c := byName[want.Conversation]
 		ids, err := m.Template.Encode(c.messages(), chat.TemplateOptions{Tools: c.Tools, Thinking: want.Thinking, Variables: c.Variables})
+		if want.Error != "" {
+			assert.ErrorContains(t, err, want.Error, c.Name)
+			continue
+		}
 		require.NoError(t, err, c.Name)
 		text := m.Tokenizer.NewDecoder(chat.DecoderOptions{Special: true}).Text(ids)
 		assert.Equal(t, want.Text, fmt.Sprintf("%.8x", sha256.Sum256([]byte(text))), "prompt %d, %s:\n%s", i, c.Name, text)
-		assert.Equal(t, want.IDs, Digest(ids), "prompt %d, %s", i, c.Name)
+		assert.Equal(t, cmp.Or(want.IDs, Digest(ids)), Digest(ids), "prompt %d, %s", i, c.Name)
 	}
 }
 

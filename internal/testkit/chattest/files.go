@@ -61,6 +61,17 @@ func KimiWithTools(t testing.TB) string {
 	return dir
 }
 
+// WithFormat returns a copy of a family, with one of the small templates for formats of calls.
+func WithFormat(t testing.TB, family, format string) string {
+	t.Helper()
+	dir := t.TempDir()
+	for _, name := range []string{"tokenizer.json", "tokenizer_config.json"} {
+		Write(t, dir, name, Read(t, Fixture(family), name))
+	}
+	Write(t, dir, "chat_template.jinja", Read(t, Fixture("formats"), format+".jinja"))
+	return dir
+}
+
 func PublishedData(t testing.TB) string {
 	t.Helper()
 	data := os.Getenv("EAGLET_TEST_DATA")

@@ -323,6 +323,8 @@ RENDERINGS = [
     "{% macro down(n) %}{{ n }}{% if n %}{{ down(n - 1) }}{% endif %}{% endmacro %}{{ down(3) }}",
     "{% macro one() %}.{% endmacro %}{% for i in range(250) %}{{ one() }}{% endfor %}",
     "{% set block %}\n  a\n{% endset %}[{{ block }}]",
+    "{{ value | string }}{% for item in value.z %} {{ item|string }}{% endfor %}{{ no | string }}",
+    "{{ 'a, b, é, c'.split(', ', 2) | tojson }}{{ spaced.split( ' ' , 1 )[1].split('b')[0] }}",
 ]
 
 

@@ -11,6 +11,7 @@ import (
 // Names that rewritten templates call, and Render defines.
 const (
 	toJSONFilter = "pyjinja_tojson"
+	stringFilter = "pyjinja_string"
 	enterLoop    = "pyjinja_enter_loop"
 	enterMacro   = "pyjinja_enter_macro"
 	leaveMacro   = "pyjinja_leave_macro"
@@ -31,6 +32,10 @@ var (
 	bareStrip   = regexp.MustCompile(`(\.[lr]?strip)\(\s*\)`)
 	trimCall    = regexp.MustCompile(`\|\s*trim\b(\s*\(\s*\)|\s*\()?`)
 	toJSONCall  = regexp.MustCompile(`\|\s*tojson\b`)
+	stringCall  = regexp.MustCompile(`\|\s*string\b`)
+	// A string between these two is the separator of a split with a maximum count.
+	splitCall  = regexp.MustCompile(`\.split\s*\(\s*$`)
+	splitCount = regexp.MustCompile(`^\s*,\s*(\d+)\s*\)`)
 	// A string that is searched for follows searchCall, or comes before membership.
 	searchCall = regexp.MustCompile(`(?:\.(?:r?split|r?find|count|startswith|endswith)|[.|]\s*replace)\s*\(\s*$`)
 	membership = regexp.MustCompile(`^\s*(?:not\s+)?in\b`)
@@ -156,7 +161,7 @@ func (r *rewriter) readCode(delimiter string) (code, closing string, err error) 
 			if !searchCall.MatchString(unquoted.String()) && !membership.MatchString(r.rest()) {
 				text = r.literal(text)
 			}
-			done.WriteString(rewriteCalls(unquoted.String()) + quote(text))
+			done.WriteString(r.joinString(unquoted.String(), text))
 			unquoted.Reset()
 			continue
 		}
@@ -178,7 +183,20 @@ func (r *rewriter) readCode(delimiter string) (code, closing string, err error) 
 	return "", "", errUnclosed
 }
 
-// rewriteCalls gives stripping Python's white space, and tojson the form that transformers defines.
+// joinString returns code and the string that follows it. The engine's split ignores a maximum count,
+// so that many separators become a byte that no text has, and it splits at those.
+func (r *rewriter) joinString(code, text string) string {
+	call, count := splitCall.FindStringIndex(code), splitCount.FindStringSubmatch(r.rest())
+	if call == nil || count == nil {
+		return rewriteCalls(code) + quote(text)
+	}
+	r.take(len(count[0]))
+	cut := quote("\xff")
+	return rewriteCalls(code[:call[0]]) + ".replace(" + quote(text) + ", " + cut + ", " + count[1] + ").split(" + cut + ")"
+}
+
+// rewriteCalls gives stripping Python's white space, string Python's forms, and tojson the form that
+// transformers defines.
 func rewriteCalls(code string) string {
 	space := "(" + quote(pythonSpace) + ")"
 	code = bareStrip.ReplaceAllString(code, "${1}"+space)
@@ -188,6 +206,7 @@ func rewriteCalls(code string) string {
 		}
 		return "| trim" + space
 	})
+	code = stringCall.ReplaceAllString(code, "| "+stringFilter)
 	return toJSONCall.ReplaceAllString(code, "| "+toJSONFilter)
 }
 

@@ -46,7 +46,8 @@ func (t *Template) Render(ctx context.Context, variables map[string]any) (_ stri
 			room -= len(text)
 			return jinja.NewString(text), err
 		}),
-		enterLoop: function(func([]jinja.Value) (string, error) { return "", ctx.Err() }),
+		stringFilter: function(func(args []jinja.Value) (string, error) { return toString(args, &room) }),
+		enterLoop:    function(func([]jinja.Value) (string, error) { return "", ctx.Err() }),
 		"strftime_now": function(func(args []jinja.Value) (string, error) {
 			if len(args) != 1 || !args[0].IsString() {
 				return "", errors.New("strftime_now takes one string")

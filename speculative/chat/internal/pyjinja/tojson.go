@@ -15,12 +15,12 @@ import (
 // maxJSONDepth catches a list that contains itself.
 const maxJSONDepth = 1000
 
-// jsonWriter writes as Python's json.dumps does.
+// jsonWriter writes as Python's json.dumps does or, with python set, as its repr does.
 type jsonWriter struct {
 	strings.Builder
-	asciiOnly, sortKeys, indented bool
-	indent, comma, colon          string
-	room                          int // the bytes after which it gives up
+	asciiOnly, sortKeys, indented, python bool
+	indent, comma, colon                  string
+	room                                  int // the bytes after which it gives up
 }
 
 // toJSON is the tojson filter of transformers. Once it has written more than room, it fails, and
@@ -58,6 +58,8 @@ func (w *jsonWriter) value(v jinja.Value, depth int) error {
 		return ErrPrintedTooMuch
 	case depth > maxJSONDepth:
 		return errors.New("tojson: the value is nested too deeply")
+	case w.python && (v.IsNone() || v.IsBool() || v.IsUndefined()):
+		w.WriteString(v.String())
 	case v.IsNone():
 		w.WriteString("null")
 	case v.IsBool(), v.IsInt():
@@ -111,4 +113,10 @@ func (w *jsonWriter) newLine(depth int) {
 	}
 }
 
-func (w *jsonWriter) quote(text string) { w.WriteString(pyjson.Quote(text, w.asciiOnly)) }
+func (w *jsonWriter) quote(text string) {
+	if w.python {
+		w.Write(AppendRepr(nil, text))
+	} else {
+		w.WriteString(pyjson.Quote(text, w.asciiOnly))
+	}
+}

@@ -25,7 +25,9 @@ type dialect struct {
 
 	printsTools, wantsTypeScript bool
 	printsCalls, printsCallIDs   bool
-	dropsResults                 bool
+	// callsLackContent is true if calls are printed only where the content is none.
+	callsLackContent bool
+	dropsResults     bool
 
 	// These say whether a call's arguments are printed when they are a string, and if so unchanged.
 	printsTextArguments, keepsTextArguments bool
@@ -92,10 +94,10 @@ func (d *dialect) learnTools(source string, render probe) {
 	)
 	schema := json.RawMessage(`{"type":"object","properties":{"a":{"type":"string","description":"a"}},"required":["a"]}`)
 	tools := templateTools([]message.Tool{{Name: declared, Description: "a", Parameters: schema}})
-	withCall := func(arguments any, answeredID string) string {
+	withCall := func(content, arguments any, answeredID string) string {
 		return render(map[string]any{"tools": tools, "messages": []templateMessage{
 			probeQuestion,
-			{Role: "assistant", Content: "", ToolCalls: []templateCall{newTemplateCall(id, called, arguments)}},
+			{Role: "assistant", Content: content, ToolCalls: []templateCall{newTemplateCall(id, called, arguments)}},
 			{Role: "tool", Content: result, ToolCallID: answeredID},
 		}})
 	}
@@ -104,7 +106,10 @@ func (d *dialect) learnTools(source string, render probe) {
 	d.printsTools = strings.Contains(opening, declared)
 	d.wantsTypeScript = strings.Contains(source, typeScriptVariable)
 
-	asObject, asText := withCall(json.RawMessage(arguments), "probe0000"), withCall(arguments, id)
+	asObject, asText := withCall("", json.RawMessage(arguments), "probe0000"), withCall("", arguments, id)
+	if alone := withCall(nil, arguments, id); strings.Contains(alone, value) && !strings.Contains(asObject+asText, value) {
+		d.callsLackContent, asText = true, alone
+	}
 	history := asObject + asText
 	// Kimi's later templates print a call's id and arguments, but not its name.
 	d.printsCalls = strings.Contains(history, called) || strings.Contains(history, value)

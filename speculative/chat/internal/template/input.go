@@ -16,7 +16,7 @@ import (
 type (
 	templateMessage struct {
 		Role    string `json:"role"`
-		Content any    `json:"content"` // a string, or a list of templatePart
+		Content any    `json:"content"` // a string, a list of templatePart, or nil
 		Name    string `json:"name,omitempty"`
 		// Templates know past reasoning under either name.
 		Reasoning        string         `json:"reasoning,omitempty"`
@@ -132,6 +132,9 @@ func (d *dialect) conversation(messages []message.Message) ([]templateMessage, e
 
 // content joins a message's parts as vLLM does, unless the template takes a list.
 func (d *dialect) content(m message.Message) any {
+	if len(m.ToolCalls) > 0 && d.callsLackContent {
+		return nil
+	}
 	if len(m.Parts) > 0 && d.takesParts[m.Role] {
 		return templateParts(m.Parts...)
 	}

@@ -5,7 +5,6 @@ import (
 	"iter"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/eaglet/eaglet/speculative/chat/internal/pyjinja"
@@ -76,7 +75,7 @@ func appendRepr(out []byte, value any) []byte {
 		}
 		return append(out, "False"...)
 	case string:
-		return appendQuoted(out, v)
+		return pyjinja.AppendRepr(out, v)
 	case json.Number:
 		return append(out, strings.Replace(pyjinja.Number(v), "Infinity", "inf", 1)...)
 	case []any:
@@ -88,7 +87,7 @@ func appendRepr(out []byte, value any) []byte {
 	case map[string]any:
 		out = append(out, '{')
 		for i, key := range sortedKeys(v) {
-			out = appendRepr(append(appendQuoted(appendComma(out, i), key), ": "...), v[key])
+			out = appendRepr(append(pyjinja.AppendRepr(appendComma(out, i), key), ": "...), v[key])
 		}
 		return append(out, '}')
 	}
@@ -100,26 +99,4 @@ func appendComma(out []byte, position int) []byte {
 		return out
 	}
 	return append(out, ", "...)
-}
-
-func appendQuoted(out []byte, text string) []byte {
-	quote := '\''
-	if strings.Contains(text, "'") && !strings.Contains(text, `"`) {
-		quote = '"'
-	}
-	out = append(out, byte(quote))
-	for _, char := range text {
-		switch {
-		case char == quote || char == '\\':
-			out = append(out, '\\', byte(char))
-		case strconv.IsPrint(char):
-			out = append(out, string(char)...)
-		case char <= 0xFF && !strings.ContainsRune("\t\n\r", char):
-			const digits = "0123456789abcdef"
-			out = append(out, '\\', 'x', digits[char>>4], digits[char&15])
-		default: // Go's escape is the same
-			out = append(out, strings.Trim(strconv.QuoteRune(char), "'")...)
-		}
-	}
-	return append(out, byte(quote))
 }

@@ -11,7 +11,7 @@ import (
 )
 
 // Other formats put XML or a bare name after the same marker.
-var hermesCallStart = regexp.MustCompile(tokenizer.HermesBegin + `\s*\{`)
+var hermesCallStart = regexp.MustCompile(tokenizer.HermesBegin + `\s*\{+\s*["']`)
 
 func hermesFormat() *Format {
 	return &Format{

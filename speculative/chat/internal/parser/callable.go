@@ -47,13 +47,28 @@ func (f *Format) callables(tools []message.Tool, choice message.ToolChoice) ([]c
 		c := callable{name: tool.Name, declared: tool, arguments: unchecked, strict: tool.Strict != nil && *tool.Strict}
 		if c.strict || tool.Schema() != nil && (choice.Requires() || f.untrained) {
 			if err := c.enforce(tool.Schema()); err != nil && c.strict {
-				return nil, fmt.Errorf("the parameters of the strict tool %q: %w", tool.Name, err)
+				return nil, &strictError{tool.Name, err}
 			}
 		}
 		allowed = append(allowed, c)
 	}
 	return allowed, nil
 }
+
+// A strictError is why a strict tool's schema cannot be enforced.
+type strictError struct {
+	name string
+	err  error
+}
+
+func (e *strictError) Error() string {
+	return fmt.Sprintf("the parameters of the strict tool %q: %v", e.name, e.err)
+}
+
+func (e *strictError) Unwrap() error { return e.err }
+
+// ToolName lets a handler name the field at fault.
+func (e *strictError) ToolName() string { return e.name }
 
 func mostCalls(choice message.ToolChoice) int {
 	if choice.OneCall {

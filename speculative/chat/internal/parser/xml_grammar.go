@@ -1,7 +1,6 @@
 package parser
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -18,7 +17,7 @@ func xmlGrammar(tools []callable, most int) (*grammar.Grammar, error) {
 		}
 		parameters, err := xmlEnforced(tool)
 		if err != nil && tool.strict {
-			return nil, fmt.Errorf("the parameters of the strict tool %q: %w", tool.name, err)
+			return nil, &strictError{tool.name, err}
 		}
 		if parameters == nil {
 			parameters = xmlUnchecked(readXMLParameters(tool.declared))

@@ -11,12 +11,14 @@ import (
 	"github.com/eaglet/eaglet/speculative"
 )
 
+var errZeroPrompt = invalid(errors.New("the prompt did not come from an engine"))
+
 // Generate streams an answer to the prompt, as [Engine.Chat] does, for each loop over it.
 // It does not read req.Template. The bias of req.Sampling is not copied, so that many
 // generations can share a large one, and it must not change until their loops have ended.
 func (p *Prompt) Generate(ctx context.Context, req Request) iter.Seq2[Delta, error] {
 	if p == nil || p.engine == nil {
-		return failed(invalid(errors.New("the prompt did not come from an engine")))
+		return failed(errZeroPrompt)
 	}
 	e := p.engine
 	return func(yield func(Delta, error) bool) {

@@ -56,13 +56,20 @@ func New(t testing.TB) *Model {
 	m := new(Model)
 	m.Tokenizer, m.Template = load(t)
 	for _, s := range script {
-		cue, err := m.Tokenizer.Encode(s.cue)
-		require.NoError(t, err)
-		whole, err := m.Tokenizer.Encode(s.cue + s.reply)
-		require.NoError(t, err)
-		m.lines = append(m.lines, line{cue, whole})
+		m.add(t, s.cue, s.reply)
 	}
 	return m
+}
+
+// Reply adds to the script a whole turn, reasoning first, that follows a message with this ending.
+func (m *Model) Reply(t testing.TB, ending, reply string) { m.add(t, ending+turn, reply+"<|im_end|>") }
+
+func (m *Model) add(t testing.TB, cueText, reply string) {
+	cue, err := m.Tokenizer.Encode(cueText)
+	require.NoError(t, err)
+	whole, err := m.Tokenizer.Encode(cueText + reply)
+	require.NoError(t, err)
+	m.lines = append(m.lines, line{cue, whole})
 }
 
 // Engine returns an engine over the model, which ends with the test. Its draft proposes

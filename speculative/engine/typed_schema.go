@@ -1,0 +1,84 @@
+package engine
+
+import (
+	"encoding"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/jsonschema-go/jsonschema"
+)
+
+// schemaOf returns the JSON Schema of what encoding/json can read into a t.
+func schemaOf(t reflect.Type) ([]byte, error) {
+	for t.Kind() == reflect.Pointer && t.Name() == "" { // or null would be an answer
+		t = t.Elem()
+	}
+	known := typeSchemas{
+		reflect.TypeFor[time.Time]():       {Type: "string", Format: "date-time"},
+		reflect.TypeFor[json.Number]():     {Type: "number"},
+		reflect.TypeFor[json.RawMessage](): {Types: []string{"object", "array", "string", "number", "boolean", "null"}},
+	}
+	var schema *jsonschema.Schema
+	err := known.add(t)
+	if err == nil {
+		schema, err = jsonschema.ForType(t, &jsonschema.ForOptions{TypeSchemas: known})
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", errors.ErrUnsupported, err)
+	}
+	return json.Marshal(schema)
+}
+
+// typeSchemas corrects jsonschema-go, which goes by a type's kind even where encoding/json
+// does not. A nil entry is a type that needs no correction.
+type typeSchemas map[reflect.Type]*jsonschema.Schema
+
+// add takes in t and the types within it, or says why encoding/json could not read an answer.
+func (s typeSchemas) add(t reflect.Type) error {
+	if _, seen := s[t]; seen {
+		return nil
+	}
+	s[t] = nil
+	switch kind, pointer := t.Kind(), reflect.PointerTo(t); {
+	case pointer.Implements(reflect.TypeFor[json.Unmarshaler]()):
+		return fmt.Errorf("%v has its own UnmarshalJSON", t)
+	case pointer.Implements(reflect.TypeFor[encoding.TextUnmarshaler]()):
+		s[t] = &jsonschema.Schema{Type: "string"}
+	case kind == reflect.Interface && t.NumMethod() > 0:
+		return fmt.Errorf("%v is an interface with methods", t)
+	case kind == reflect.Pointer && t.Name() != "":
+		return fmt.Errorf("%v is a named pointer", t)
+	case kind == reflect.Pointer, kind == reflect.Slice, kind == reflect.Array, kind == reflect.Map:
+		return s.add(t.Elem())
+	case kind == reflect.Struct:
+		for field := range t.Fields() {
+			if err := s.addField(field); err != nil {
+				return fmt.Errorf("field %s: %w", field.Name, err)
+			}
+		}
+	}
+	return nil
+}
+
+func (s typeSchemas) addField(field reflect.StructField) error {
+	tag := field.Tag.Get("json")
+	options := strings.Split(tag, ",")
+	inner := field.Type
+	if inner.Kind() == reflect.Pointer {
+		inner = inner.Elem()
+	}
+	switch {
+	case field.Anonymous && (options[0] != "" || inner.Kind() != reflect.Struct):
+		return errors.New("an embedded field must be a struct, without a name in its json tag")
+	case tag == "-" || !field.IsExported() && !field.Anonymous:
+		return nil
+	case slices.Contains(options[1:], "string"):
+		return errors.New("its json tag has the option string")
+	}
+	return s.add(field.Type)
+}

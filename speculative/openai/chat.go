@@ -2,6 +2,7 @@ package openai
 
 import (
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/eaglet/eaglet/speculative"
@@ -15,8 +16,11 @@ func (h *handler) chat(r incoming) (func(responder) error, error) {
 	if j.stream {
 		j.object += ".chunk"
 	}
-	messages, template := readConversation(body)
-	request := &j.request
+	tools, request := readTools(body), &j.request
+	messages, template := readConversation(body, tools)
+	if request.IgnoreEnd && slices.ContainsFunc(template.Tools, isStrict) {
+		body.invalid("ignore_eos", "cannot be given with a strict tool")
+	}
 	request.Logprobs = body.flag("logprobs")
 	if body.integer("top_logprobs", 0, maxTopLogprobs, &request.TopLogprobs) && request.TopLogprobs > 0 && !request.Logprobs {
 		body.invalid("top_logprobs", "needs logprobs to be true")
@@ -32,6 +36,9 @@ func (h *handler) chat(r incoming) (func(responder) error, error) {
 	prompt, err := h.engine.ChatPrompt(r.Context(), messages, template)
 	if err != nil {
 		return nil, h.refusal(err, j.promptField)
+	}
+	if err := j.compile(r, prompt, tools); err != nil {
+		return nil, err
 	}
 	for i := range j.n {
 		f := &chatFormatter{index: i, stream: j.stream, logprobs: request.Logprobs, speller: h.speller}

@@ -36,6 +36,9 @@ func (h *handler) completions(r incoming) (func(responder) error, error) {
 
 	for _, given := range prompts {
 		p, err := h.newRawPrompt(r, given, echo, *request)
+		if err == nil && len(j.choices) == 0 { // the prompts share the grammar
+			err = j.compile(r, p.Prompt, nil)
+		}
 		if err != nil {
 			return nil, err
 		}

@@ -8,8 +8,8 @@ import (
 	"github.com/eaglet/eaglet/speculative/chat"
 )
 
-// readConversation reads all that a chat's prompt is made from.
-func readConversation(body object) (messages []chat.Message, opts chat.TemplateOptions) {
+// readConversation reads all that a chat's prompt is made from, but for the tools themselves.
+func readConversation(body object, declared []chat.Tool) (messages []chat.Message, opts chat.TemplateOptions) {
 	body.require("messages")
 	for message := range body.children("messages", "a list of messages") {
 		messages = append(messages, readMessage(message))
@@ -18,7 +18,8 @@ func readConversation(body object) (messages []chat.Message, opts chat.TemplateO
 		body.invalid("messages", "must not be empty")
 	}
 	body.only(map[string]string{"add_generation_prompt": "true", "continue_final_message": "false", "add_special_tokens": "false"})
-	return messages, chat.TemplateOptions{Tools: readTools(body), Thinking: readThinking(body), Variables: readVariables(body)}
+	tools, choice := readToolUse(body, declared)
+	return messages, chat.TemplateOptions{Tools: tools, ToolChoice: choice, Thinking: readThinking(body), Variables: readVariables(body)}
 }
 
 func readMessage(o object) chat.Message {
@@ -71,43 +72,6 @@ func readCall(o object) chat.ToolCall {
 	defer function.finish()
 	function.ignore("parsed_arguments")
 	return chat.ToolCall{ID: o.text("id"), Name: function.text("name"), Arguments: function.text("arguments")}
-}
-
-// readFunction returns the inner object of a tool or a call.
-func readFunction(o object) object {
-	o.only(map[string]string{"type": `"function"`})
-	o.require("function")
-	function := o.child("function")
-	function.require("name")
-	return function
-}
-
-// readTools returns the tools that the model may call.
-func readTools(body object) (tools []chat.Tool) {
-	for o := range body.children("tools", "a list of tools") {
-		function := readFunction(o)
-		tool := chat.Tool{Name: function.text("name"), Description: function.text("description")}
-		if function.read("parameters", "an object", &tool.Parameters) && tool.Parameters[0] != '{' {
-			function.invalid("parameters", "must be an object")
-		}
-		if function.read("strict", "true or false", &tool.Strict) && *tool.Strict {
-			function.unsupported("strict", "is supported only as false")
-		}
-		function.finish()
-		o.ignore("cache_control")
-		tools = append(tools, tool)
-	}
-	given, choice := body.has("tool_choice"), body.anyText("tool_choice")
-	if choice == "none" {
-		tools = nil
-	} else if given && choice != "auto" {
-		body.unsupported("tool_choice", `is supported only as "auto" or "none"`)
-	}
-	if len(tools) == 0 {
-		body.flag("parallel_tool_calls")
-	}
-	body.only(map[string]string{"parallel_tool_calls": "true", "functions": "[]", "function_call": `"none"`})
-	return tools
 }
 
 // readThinking reads Moonshot's switch, and Qwen's.

@@ -16,12 +16,9 @@ var faults = []struct {
 	params     map[string]string
 }{
 	{chatPath, hello, map[string]string{
-		`"response_format": {"type": "json_object"}`:                           "response_format",
-		`"tool_choice": "required"`:                                            "tool_choice",
+		`"tool_choice": "required"`: "tool_choice",
 		`"tool_choice": {"type": "function", "function": {"name": "weather"}}`: "tool_choice",
-		tools + `, "parallel_tool_calls": false`:                               "parallel_tool_calls",
 		`"tools": [{"type": "web_search"}]`:                                    "tools[0].type",
-		`"tools": [{"function": {"name": "f", "strict": true}}]`:               "tools[0].function.strict",
 		`"tools": [{"function": {"name": "f", "parameters": []}}]`:             "tools[0].function.parameters",
 		`"tools": [{"function": {}}]`:                                          "tools[0].function.name",
 		`"modalities": ["text", "audio"]`:                                      "modalities",
@@ -57,6 +54,25 @@ var faults = []struct {
 		`"messages": [{"role": "assistant", "partial": true}]`:                 "messages[0].partial",
 		`"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]`: "messages[0].content[0].type",
 	}},
+	{chatPath, hello + ", " + tools, map[string]string{
+		`"tool_choice": "any"`:                "tool_choice",
+		`"tool_choice": true`:                 "tool_choice",
+		`"tool_choice": ` + function("other"): "tool_choice",
+		`"tool_choice": {"type": "custom", "custom": {"name": "weather"}}`: "tool_choice.type",
+		`"tool_choice": {"type": "function", "name": "weather"}`:           "tool_choice.function",
+		`"tool_choice": {"type": "function", "function": {}}`:              "tool_choice.function.name",
+		`"tool_choice": {"type": "allowed_tools"}`:                         "tool_choice.allowed_tools",
+		allowedTools("often", function("weather")):                         "tool_choice.allowed_tools.mode",
+		allowedTools("auto", function("other")):                            "tool_choice",
+		allowedTools("required"):                                           "tool_choice",
+		`"tool_choice": "required", "ignore_eos": true`:                    "ignore_eos",
+		`"ignore_eos": true, "tools": [` + toolWith("f", `{}`, true) + `]`: "ignore_eos",
+		`"parallel_tool_calls": "no"`:                                      "parallel_tool_calls",
+		`"tools": [{"function": {"name": "f", "strict": 1}}]`:              "tools[0].function.strict",
+		`"tools": [` + toolWith("f", `{"type": "text"}`, true) + `]`:       "tools[0].function.parameters",
+	}},
+	{chatPath, hello, formatFaults},
+	{completionsPath, `"prompt": "1 2"`, formatFaults},
 	{completionsPath, `"prompt": "1 2"`, map[string]string{
 		`"best_of": 2`:                  "best_of",
 		`"suffix": "a"`:                 "suffix",
@@ -73,6 +89,31 @@ var faults = []struct {
 	}},
 	{"/tokenize", `"prompt": "a"`, map[string]string{hello: "prompt", `"prompt": 1`: "prompt"}},
 	{"/detokenize", `"tokens": [1]`, map[string]string{`"tokens": [-1]`: "tokens", `"tokens": [99999]`: "tokens", `"tokens": null`: "tokens"}},
+}
+
+var formatFaults = map[string]string{
+	`"response_format": "json"`:                                                 "response_format",
+	`"response_format": {}`:                                                     "response_format.type",
+	`"response_format": {"type": "xml"}`:                                        "response_format.type",
+	`"response_format": {"type": "json_object", "schema": {}}`:                  "response_format.schema",
+	`"response_format": {"type": "json_schema"}`:                                "response_format.json_schema",
+	`"response_format": {"type": "json_schema", "json_schema": {"schema": {}}}`: "response_format.json_schema.name",
+	`"response_format": {"type": "json_schema", "json_schema": {"name": "n"}}`:  "response_format.json_schema.schema",
+	schemaFormat(`[]`):                                                          "response_format.json_schema.schema",
+	schemaFormat(`{"$ref": "#/missing"}`):                                       "response_format.json_schema.schema",
+	schemaFormat(`{}`, `, "strict": "yes"`):                                     "response_format.json_schema.strict",
+	schemaFormat(`{}`) + ", " + structured(`"regex": "a"`):                      "structured_outputs",
+	schemaFormat(`{}`) + `, "ignore_eos": true`:                                 "ignore_eos",
+	structured(``): "structured_outputs",
+	structured(`"regex": "a", "choice": ["a"]`):              "structured_outputs",
+	structured(`"json": "{"`):                                "structured_outputs.json",
+	structured(`"json": 1`):                                  "structured_outputs.json",
+	structured(`"regex": "("`):                               "structured_outputs.regex",
+	structured(`"choice": []`):                               "structured_outputs.choice",
+	structured(`"choice": ["a", null]`):                      "structured_outputs.choice",
+	structured(`"grammar": "root ::= a"`):                    "structured_outputs.grammar",
+	structured(`"json": {}, "whitespace_pattern": " "`):      "structured_outputs.whitespace_pattern",
+	structured(`"json": {}, "disable_any_whitespace": true`): "structured_outputs.disable_any_whitespace",
 }
 
 func TestABadFieldIsNamed(t *testing.T) {

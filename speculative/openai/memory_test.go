@@ -201,3 +201,26 @@ func TestLongTextIsWrittenWhole(t *testing.T) {
 	ids := succeed(t, h, "/tokenize", fmt.Sprintf(`"prompt": %q`, text)).Tokens
 	require.Equal(t, text, succeed(t, h, "/detokenize", `"tokens": `+strings.ReplaceAll(fmt.Sprint(ids), " ", ",")).Prompt)
 }
+
+func TestAGrammarIsCountedOnceAndMadeOnce(t *testing.T) {
+	names := make([]string, 1500)
+	for i := range names {
+		names[i] = fmt.Sprintf(`"%d"`, i)
+	}
+	// It is under 16 KB as text.
+	choices := structured(`"choice": [` + strings.Join(names, ",") + `]`)
+	e := scripted.New(t).Engine(t, engine.Limits{})
+	small, large := openai.NewHandler(e, openai.Options{MaxBufferBytes: 200_000}), openai.NewHandler(e, openai.Options{MaxBufferBytes: 2 << 20})
+	for path, prompt := range map[string]string{chatPath: hello, completionsPath: `"prompt": ["1", "2", "3", "4", "5", "6", "7", "8"]`} {
+		require.Equal(t, "response_too_large", refused(t, post(small, path, prompt, choices), http.StatusBadRequest).Code)
+		succeed(t, large, path, prompt, choices, `"n": 8`)
+	}
+
+	tool := `"tools": [` + toolWith("f", `{"properties": {"a": {"type": "string", "pattern": "^(ab|cd){500}$"}, "b": {"multipleOf": 997, "type": "integer"}}}`, true) + `]`
+	require.Equal(t, "response_too_large", refused(t, post(small, chatPath, hello, tool), http.StatusBadRequest).Code)
+	h := openai.NewHandler(e, openai.Options{})
+	cost := func(n int) int {
+		return allocated(func() { succeed(t, h, chatPath, hello, tool, `"max_tokens": 1`, fmt.Sprint(`"n": `, n)) })
+	}
+	require.Less(t, cost(16), 2*cost(1))
+}

@@ -17,6 +17,7 @@ const maxTopLogprobs = 20
 // settings are what chats and completions have in common.
 type settings struct {
 	request             engine.Request
+	grammarField        string // that gave the request its grammar
 	n                   int
 	stream, streamUsage bool
 }
@@ -30,6 +31,7 @@ func (h *handler) readSettings(r incoming) settings {
 		NoDraft:   body.flag("no_draft"),
 		CacheKey:  readCacheKey(r),
 	}}
+	s.request.Grammar, s.grammarField = readGrammar(body)
 	body.integer("n", 1, h.opts.MaxChoices, &s.n)
 
 	options := body.child("stream_options")
@@ -40,7 +42,7 @@ func (h *handler) readSettings(r incoming) settings {
 
 	body.ignore("metadata", "store", "service_tier", "prompt_cache_key", "prompt_cache_retention", "request_id")
 	body.only(map[string]string{
-		"response_format": `{"type": "text"}`, "best_of": "1", "use_beam_search": "false", "length_penalty": "1",
+		"best_of": "1", "use_beam_search": "false", "length_penalty": "1",
 		"min_tokens": "0", "stop_token_ids": "[]", "bad_words": "[]", "include_stop_str_in_output": "false",
 		"skip_special_tokens": "true", "spaces_between_special_tokens": "true", "priority": "0",
 	})

@@ -58,7 +58,7 @@ func (h *handler) encodeMessages(ctx context.Context, body object) ([]int, error
 	if body.has("prompt") {
 		body.invalid("prompt", "cannot be given with messages")
 	}
-	messages, opts := readConversation(body)
+	messages, opts := readConversation(body, readTools(body))
 	if err := body.err(); err != nil {
 		return nil, err
 	}

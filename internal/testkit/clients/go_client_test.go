@@ -19,7 +19,9 @@ import (
 const model, key = "test/kimi", "secret"
 
 func serve(t *testing.T) (url string) {
-	e := scripted.New(t).Engine(t, engine.Limits{})
+	m := scripted.New(t)
+	m.Reply(t, "Plan a trip.", `North.</think>{"town": "Oslo", "days": 2}`)
+	e := m.Engine(t, engine.Limits{})
 	server := httptest.NewServer(openai.NewHandler(e, openai.Options{Model: model, APIKey: key}))
 	t.Cleanup(server.Close)
 	return server.URL
@@ -94,6 +96,37 @@ func TestGoClientCallsTools(t *testing.T) {
 	answer, err := c.Chat.Completions.New(t.Context(), params)
 	require.NoError(t, err)
 	require.Equal(t, "Snow and sun.", answer.Choices[0].Message.Content)
+}
+
+// yes has one instance, which the model would not write by itself.
+var yes = map[string]any{
+	"type": "object", "properties": map[string]any{"answer": map[string]any{"enum": []string{"yes"}}},
+	"required": []string{"answer"}, "additionalProperties": false,
+}
+
+func TestGoClientGetsASchemasInstance(t *testing.T) {
+	params := ask("Hello")
+	params.ResponseFormat.OfJSONSchema = &client.ResponseFormatJSONSchemaParam{
+		JSONSchema: client.ResponseFormatJSONSchemaJSONSchemaParam{Name: "yes", Schema: yes, Strict: client.Bool(true)},
+	}
+	s, err := stream(t, connect(t), params)
+	require.NoError(t, err)
+	require.JSONEq(t, `{"answer": "yes"}`, s.Choices[0].Message.Content)
+}
+
+func TestGoClientRequiresAStrictTool(t *testing.T) {
+	params := ask("Hello")
+	params.Tools = []client.ChatCompletionToolUnionParam{
+		client.ChatCompletionFunctionTool(client.FunctionDefinitionParam{Name: "agree", Parameters: yes, Strict: client.Bool(true)}),
+	}
+	params.ToolChoice.OfAuto, params.ParallelToolCalls = client.String("required"), client.Bool(false)
+	s, err := stream(t, connect(t), params)
+	require.NoError(t, err)
+	require.Equal(t, "tool_calls", s.Choices[0].FinishReason)
+	calls := s.Choices[0].Message.ToolCalls
+	require.Len(t, calls, 1)
+	require.Equal(t, "agree", calls[0].Function.Name)
+	require.JSONEq(t, `{"answer": "yes"}`, calls[0].Function.Arguments)
 }
 
 func TestGoClientCompletesAndListsModels(t *testing.T) {

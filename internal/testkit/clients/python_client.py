@@ -2,9 +2,10 @@
 
 import os
 import unittest
-from typing import cast
+from typing import Literal, cast
 
 import openai
+import pydantic
 from openai.types.chat import (
     ChatCompletionFunctionToolParam,
     ChatCompletionMessageParam,
@@ -19,6 +20,17 @@ WEATHER: ChatCompletionFunctionToolParam = {
         "parameters": {"type": "object", "properties": {"city": {"type": "string"}}},
     },
 }
+
+
+class Trip(pydantic.BaseModel):
+    town: str
+    days: int
+
+
+class Agree(pydantic.BaseModel):
+    """It has one instance, which the model would not write by itself."""
+
+    answer: Literal["yes"]
 
 
 def ask(question: str) -> list[ChatCompletionMessageParam]:
@@ -62,6 +74,27 @@ class ClientTest(unittest.TestCase):
             messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
         answer = self.chat.create(model=MODEL, messages=messages, tools=[WEATHER])
         self.assertEqual(answer.choices[0].message.content, "Snow and sun.")
+
+    def test_parses_an_answer(self) -> None:
+        trip = self.chat.parse(model=MODEL, messages=ask("Plan a trip."), response_format=Trip)
+        self.assertEqual(trip.choices[0].message.parsed, Trip(town="Oslo", days=2))
+        with self.chat.stream(model=MODEL, messages=ask("Hello"), response_format=Agree) as stream:
+            message = stream.get_final_completion().choices[0].message
+        self.assertEqual(message.parsed, Agree(answer="yes"))
+        with self.assertRaises(openai.LengthFinishReasonError):
+            self.chat.parse(model=MODEL, messages=ask("Hello"), response_format=Trip, max_tokens=15)
+
+    def test_parses_a_required_strict_tool(self) -> None:
+        choice = self.chat.parse(
+            model=MODEL,
+            messages=ask("Hello"),
+            tools=[openai.pydantic_function_tool(Agree)],
+            tool_choice="required",
+            parallel_tool_calls=False,
+        ).choices[0]
+        self.assertEqual(choice.finish_reason, "tool_calls")
+        calls = choice.message.tool_calls or []
+        self.assertEqual([call.function.parsed_arguments for call in calls], [Agree(answer="yes")])
 
     def test_logprobs_spell_the_text_without_thinking(self) -> None:
         choice = self.chat.create(

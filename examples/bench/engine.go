@@ -45,6 +45,7 @@ func openEngines(ctx context.Context, b backend.Backend, limits engine.Limits, w
 		e, err = cli.OpenEngine(ctx, m.Name, engine.Options{
 			Draft: engine.DraftNone, Quantize: o.Quantize, RoundActivations: o.RoundActivations, CacheType: o.CacheType, Arithmetic: o.Arithmetic,
 			ExpandPrompts: o.ExpandPrompts, Backend: b, Hub: o.Hub, MaxContext: e.Info().MaxContext, CacheSize: o.CacheSize, Limits: limits,
+			ChatTemplate: o.ChatTemplate,
 		})
 		if err != nil {
 			return all, err

@@ -13,9 +13,11 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/examples/internal/cli"
+	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/engine"
+	"github.com/eaglet/eaglet/speculative/grammar"
 )
 
 const defaultMaxTokens = 256
@@ -26,6 +28,7 @@ var (
 	prompt    = flag.String("prompt", "Write a Python function that checks whether a number is prime, and explain how it works.", "one user message")
 	raw       = flag.Bool("raw", false, "continue -prompt as it is, without the chat template")
 	promptIDs = flag.String("prompt-ids", "", "token ids with commas, instead of -prompt; needs no tokenizer")
+	schema    = flag.String("schema", "", "a `file` with a JSON Schema that the answer must follow; the model is not shown it")
 
 	maxTokens   = flag.Int("max-tokens", 0, "limit on the output (default: generation_config.json's, else 256)")
 	temperature = flag.Float64("temperature", 0, "0 is greedy (default: generation_config.json's, else 0)")
@@ -50,12 +53,16 @@ func run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return model.WithEngine(ctx, func(e *engine.Engine) error { return generate(ctx, e, ids) })
+	g, err := readSchema()
+	if err != nil {
+		return fmt.Errorf("-schema %s: %w", *schema, err)
+	}
+	return model.WithEngine(ctx, func(e *engine.Engine) error { return generate(ctx, e, ids, request(e.Info().Defaults, g)) })
 }
 
-func generate(ctx context.Context, e *engine.Engine, ids []int) error {
+func generate(ctx context.Context, e *engine.Engine, ids []int, req engine.Request) error {
 	var deltas iter.Seq2[engine.Delta, error]
-	switch req := request(e.Info().Defaults); {
+	switch {
 	case ids != nil:
 		deltas = e.GenerateTokens(ctx, ids, req)
 	case *raw:
@@ -92,8 +99,20 @@ func checkFlags() ([]int, error) {
 	return ids, nil
 }
 
+// readSchema returns nil without -schema.
+func readSchema() (*grammar.Grammar, error) {
+	if !cli.IsSet("schema") {
+		return nil, nil
+	}
+	saved, err := os.ReadFile(*schema)
+	if err != nil {
+		return nil, err
+	}
+	return grammar.Schema(pyjson.Text(saved))
+}
+
 // request lays the flags that were given over the model's defaults.
-func request(defaults engine.Defaults) engine.Request {
+func request(defaults engine.Defaults, g *grammar.Grammar) engine.Request {
 	sampling := defaults.Sampling
 	cli.Override(&sampling.Temperature, "temperature", *temperature)
 	cli.Override(&sampling.TopP, "top-p", *topP)
@@ -102,7 +121,7 @@ func request(defaults engine.Defaults) engine.Request {
 	if sampling.Temperature == 0 && !cli.IsSet("temperature") && slices.ContainsFunc([]string{"top-p", "top-k", "seed"}, cli.IsSet) {
 		fmt.Fprintln(os.Stderr, "note: this model is greedy by default, so -top-p, -top-k and -seed need a -temperature")
 	}
-	req := engine.Request{Sampling: &sampling, MaxTokens: *maxTokens, Stop: stops, IgnoreEnd: *ignoreEnd, Logprobs: *asJSON}
+	req := engine.Request{Sampling: &sampling, MaxTokens: *maxTokens, Stop: stops, IgnoreEnd: *ignoreEnd, Logprobs: *asJSON, Grammar: g}
 	if cmp.Or(*maxTokens, defaults.MaxTokens, defaults.MaxLength) == 0 {
 		req.MaxTokens = defaultMaxTokens
 	}

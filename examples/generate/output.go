@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"iter"
 	"os"
@@ -32,7 +33,16 @@ func stream(deltas iter.Seq2[engine.Delta, error], printIDs bool) error {
 		}
 		if delta.Summary != nil {
 			cli.PrintSummary(delta.Summary)
+			return checkComplete(delta.Summary.FinishReason)
 		}
+	}
+	return nil
+}
+
+// checkComplete fails an answer that was to follow a schema and was cut off, for the sake of scripts.
+func checkComplete(reason speculative.FinishReason) error {
+	if *schema != "" && reason == speculative.FinishLength {
+		return errors.New("the answer was cut off, so it may not follow the schema; raise -max-tokens")
 	}
 	return nil
 }

@@ -35,12 +35,15 @@ type Model struct {
 }
 
 // ModelFlags declares the flags that choose a model, its draft and their backend.
-func ModelFlags() *Model {
+func ModelFlags() *Model { return ModelFlagsFor(defaultModel) }
+
+// ModelFlagsFor is [ModelFlags] with another default for -model.
+func ModelFlagsFor(name string) *Model {
 	m := new(Model)
 	o := &m.Options
 	o.Hub.Logger = warnings(os.Stderr)
-	flag.StringVar(&m.Name, "model", defaultModel, "a folder or a Hugging Face `name`, with @revision to pin it")
-	flag.StringVar(&o.Draft, "draft", "", "a folder, a `name`, suffix or none (default "+defaultDraft+" for the default model, else suffix)")
+	flag.StringVar(&m.Name, "model", name, "a folder or a Hugging Face `name`, with @revision to pin it")
+	flag.StringVar(&o.Draft, "draft", "", "a folder, a `name`, suffix or none (default "+defaultDraft+" for "+defaultModel+", else suffix)")
 	flag.IntVar(&o.DraftTokens, "draft-tokens", 0, "a fixed number of proposals in each round (default: adaptive)")
 	flag.Func("draft-taps", "the `layers` whose inputs an EAGLE head reads, such as 2,14,25 (default: from its config.json)", func(text string) (err error) {
 		o.Taps, err = Ints(text)
@@ -53,6 +56,7 @@ func ModelFlags() *Model {
 		}
 		return nil
 	})
+	flag.StringVar(&o.ChatTemplate, "chat-template", "", "a `file` of Jinja source that replaces the model's chat template")
 	flag.StringVar((*string)(&o.Quantize), "quantize", "none", "pack the model at load: "+packings)
 	flag.BoolVar(&o.RoundActivations, "round-activations", false, "round activations by a quantized checkpoint's own rule")
 	flag.StringVar((*string)(&o.DraftQuantize), "draft-quantize", "int8", "pack the draft at load: "+packings)

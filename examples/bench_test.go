@@ -103,6 +103,19 @@ func TestBenchDataSets(t *testing.T) {
 	require.Len(t, asked[len(asked)-1].Prompt, 70)
 }
 
+func TestBenchWithASchema(t *testing.T) {
+	const schema = `{"const":"the cat"}`
+	llama, requests := mockPeer(t, "llama")
+	r := bench(t, append(benchFlags(chatModel(t), llama...), "-schema", savePrompts(t, "schema.json", schema), "-ignore-eos=false", "-max-tokens", "20")...)
+
+	const speed = "decode_tokens_per_second"
+	with, without := r.rows["decode/built-in/speculative"], r.rows["decode/built-in/unconstrained"]
+	require.Less(t, with["output_tokens"].Max, without["output_tokens"].Min)
+	require.Equal(t, with["output_tokens"], r.rows["decode/built-in/plain"]["output_tokens"])
+	require.InDelta(t, with[speed].Runs[0]/without[speed].Runs[0], with["over_unconstrained"].Runs[0], 1e-6)
+	require.JSONEq(t, schema, string(requests()[0].Schema))
+}
+
 func TestBenchSeveralPeers(t *testing.T) {
 	llama, askedLlama := mockPeer(t, "llama")
 	ik, askedIK := mockPeer(t, "ik")
@@ -220,6 +233,8 @@ func TestBenchFailsWithACauseAndSparesFiles(t *testing.T) {
 		"must not be negative":   {"-prefill", "-1"},
 		"-temperature is NaN":    {"-temperature", "NaN"},
 		"no engine":              {"-no-plain", "-draft", "none"},
+		"leave out -ignore-eos":  {"-schema", earlier},
+		"-schema " + dir:         {"-schema", dir, "-ignore-eos=false"},
 		"such as 7:0.5":          slices.Concat(llama, []string{"-llama-draft", "d", "-llama-settings", "3:lots"}),
 		"-ik-model go together":  {"-ik-server", "s"},
 		"needs -ik-draft":        slices.Concat(ik, []string{"-ik-settings", "3:0"}),

@@ -16,9 +16,10 @@ import (
 type llamaRequest struct {
 	Arguments []string // the server's
 	Prompt    []int
-	Predict   int  `json:"n_predict"`
-	Probs     int  `json:"n_probs"`
-	Reuse     bool `json:"cache_prompt"`
+	Predict   int             `json:"n_predict"`
+	Probs     int             `json:"n_probs"`
+	Reuse     bool            `json:"cache_prompt"`
+	Schema    json.RawMessage `json:"json_schema,omitempty"`
 	// These are nil where the server's defaults would apply.
 	Temperature *float64
 	Seed        *float64

@@ -61,7 +61,7 @@ func (c *contenders) names() (names []string) {
 func (c *contenders) answer(ctx context.Context, p *prompt, request engine.Request, reuse bool) (all []speculative.Stats, err error) {
 	answers, err := c.engines.takeTurns(ctx, p.tokens, request)
 	if err == nil {
-		err = checkSame(answers[0], answers[len(answers)-1])
+		err = checkSame(answers[0], answers[len(c.engines.alike())-1])
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", p.place, err)

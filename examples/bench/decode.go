@@ -88,6 +88,8 @@ func (c *contenders) decode(ctx context.Context, name, title string, before func
 		}
 		sets = append(slices.Clip(sets), all)
 	}
+	alike := c.engines.alike()
+	t.addRatios(alike[len(alike)-1].name, unconstrained, overUnconstrained, decodeSpeed)
 	if t.compare(decodeSpeed); memory == nil {
 		return []*table{t}, nil
 	}

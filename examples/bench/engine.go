@@ -18,6 +18,7 @@ type namedEngine struct {
 }
 
 // engines holds the plain engine and then the speculative one, unless flags leave one out.
+// With a schema, a copy of the last follows, which is not given the schema.
 type engines []namedEngine
 
 // inTurns lets the reader say whose turn it is.
@@ -52,6 +53,12 @@ func openEngines(ctx context.Context, b backend.Backend, limits engine.Limits, w
 		}
 		all = slices.Insert(all, 0, namedEngine{e, plain})
 	}
+	if schema.grammar != nil {
+		if e, err = m.Open(ctx, b); err != nil {
+			return all, err
+		}
+		all = append(all, namedEngine{e, unconstrained})
+	}
 	_, err = all.takeTurns(ctx, warmUpPrompt(all[0].Info()), engine.Request{MaxTokens: 1, CacheKey: "warm-up"})
 	return all, err
 }
@@ -66,6 +73,11 @@ func warmUpPrompt(info engine.Info) []int {
 	return prompt
 }
 
+// alike leaves out the engine that is not given the schema.
+func (all engines) alike() engines {
+	return slices.DeleteFunc(slices.Clone(all), func(e namedEngine) bool { return e.name == unconstrained })
+}
+
 func (all engines) close() (err error) {
 	for _, e := range all {
 		err = errors.Join(err, e.Close())
@@ -77,7 +89,7 @@ func (all engines) close() (err error) {
 func newRequest(repeat int, cacheKey string) engine.Request {
 	return engine.Request{
 		Sampling:  &speculative.Sampling{Temperature: *temperature, Seed: *seed + uint64(repeat)},
-		MaxTokens: *maxTokens, IgnoreEnd: *ignoreEnd, CacheKey: cacheKey,
+		MaxTokens: *maxTokens, IgnoreEnd: *ignoreEnd, CacheKey: cacheKey, Grammar: schema.grammar,
 	}
 }
 
@@ -118,6 +130,9 @@ func (all engines) takeTurns(ctx context.Context, prompt []int, request engine.R
 	var next []func() (engine.Delta, error, bool)
 	var running []int
 	for i, e := range all {
+		if e.name == unconstrained {
+			request.Grammar = nil
+		}
 		pull, stop := iter.Pull2(e.GenerateTokens(ctx, prompt, request))
 		defer stop()
 		next, running = append(next, pull), append(running, i)

@@ -56,6 +56,7 @@ func main() {
 // A mode opens the engines and servers that it needs, and closes them again.
 type mode func(context.Context) ([]*table, error)
 
+// chosenModes returns those that replace the timing of data sets.
 func chosenModes() (modes []mode) {
 	for _, m := range []struct {
 		chosen bool
@@ -67,9 +68,6 @@ func chosenModes() (modes []mode) {
 		if m.chosen {
 			modes = append(modes, m.run)
 		}
-	}
-	if modes == nil {
-		return []mode{benchDataSets}
 	}
 	return modes
 }
@@ -108,6 +106,9 @@ func run(ctx context.Context) (err error) {
 	if dataSets, err = readDataSets(promptFiles); err != nil {
 		return err
 	}
+	if err := readSchema(); err != nil {
+		return err
+	}
 	if err := checkOutputs(); err != nil {
 		return err
 	}
@@ -120,7 +121,11 @@ func run(ctx context.Context) (err error) {
 	model.Options.Backend = b
 
 	r := newReport(b.Name())
-	for _, measure := range chosenModes() {
+	modes := chosenModes()
+	if modes == nil {
+		modes = []mode{benchDataSets}
+	}
+	for _, measure := range modes {
 		tables, err := measure(ctx)
 		if err != nil {
 			return err

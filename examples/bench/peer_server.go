@@ -75,11 +75,15 @@ func (s *peerServer) answer(ctx context.Context, prompt []int, r engine.Request,
 			Accepted    int     `json:"draft_n_accepted"`
 		}
 	}
-	err := s.complete(ctx, map[string]any{
+	request := map[string]any{
 		"prompt": prompt, "n_predict": r.MaxTokens, "ignore_eos": r.IgnoreEnd, "cache_prompt": reuse,
 		"temperature": r.Sampling.Temperature, "seed": r.Sampling.Seed % math.MaxInt32,
 		"top_k": 0, "top_p": 1, "min_p": 0, "repeat_penalty": 1,
-	}, &response)
+	}
+	if r.Grammar != nil {
+		request["json_schema"] = schema.text
+	}
+	err := s.complete(ctx, request, &response)
 	t := response.Timings
 	if err == nil && response.Truncated {
 		err = fmt.Errorf("%s ran out of context", s.name)

@@ -104,7 +104,7 @@ func TestBenchDataSets(t *testing.T) {
 }
 
 func TestBenchWithASchema(t *testing.T) {
-	const schema = `{"const":"the cat"}`
+	const schema = `{"const":true}`
 	llama, requests := mockPeer(t, "llama")
 	r := bench(t, append(benchFlags(chatModel(t), llama...), "-schema", savePrompts(t, "schema.json", schema), "-ignore-eos=false", "-max-tokens", "20")...)
 

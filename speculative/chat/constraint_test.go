@@ -225,7 +225,7 @@ func TestTheParserAgreesWithTheMaskOnRandomWalks(t *testing.T) {
 						where := fmt.Sprintf("%q gave %q", text, got)
 
 						calls[d.name] += len(got.Calls)
-						require.True(t, !choice.OneCall || len(got.Calls) <= 1, where)
+						require.True(t, !choice.OneCall && !s.untrained || len(got.Calls) <= 1, where)
 						require.True(t, !required || len(got.Calls) > 0, where)
 						for _, call := range got.Calls {
 							require.Contains(t, valid, call.Name, where)
@@ -323,6 +323,25 @@ func TestWhatAConstrainedAnswerMaySay(t *testing.T) {
 				assert.Equal(t, chattest.Expand(fmt.Sprintf("%q", *c.want)), fmt.Sprintf("%q", answer{got.Reasoning, got.Content, got.CallTexts()}), where)
 			}
 		}
+	}
+}
+
+func TestACallThatIsCutOffIsNotContent(t *testing.T) {
+	s := newSpeaker(t, "hermes", "off", true)
+	constraint, _ := s.constrain(t, chat.TemplateOptions{Tools: constrainedTools(), ToolChoice: chat.ToolChoice{Name: "now"}}, nil)
+	ids := s.encode(t, `«{"name": "now", "arguments": {}}»`)[0]
+	for n := range ids {
+		parser := constraint.NewParser()
+		assert.Empty(t, chattest.Join(t, ids[:n], parser.Next, parser.FlushTruncated).Content)
+	}
+}
+
+func TestUnderNoneASpelledOpenerIsNotBegun(t *testing.T) {
+	for _, spelled := range []bool{false, true} {
+		s := newSpeaker(t, "hermes", "off", spelled)
+		_, mask := s.constrain(t, chat.TemplateOptions{Tools: constrainedTools(), ToolChoice: chat.ToolChoice{Mode: chat.ToolsNone}}, nil)
+		assert.Equal(t, !spelled, acceptAll(mask, s.encode(t, "\n<tool")[0]))
+		assert.True(t, acceptAll(mask, s.encode(t, "a <tool>")[0]))
 	}
 }
 

@@ -70,8 +70,9 @@ func (e *strictError) Unwrap() error { return e.err }
 // ToolName lets a handler name the field at fault.
 func (e *strictError) ToolName() string { return e.name }
 
-func mostCalls(choice message.ToolChoice) int {
-	if choice.OneCall {
+// mostCalls is negative for any number. An untrained model's second call would mostly repeat its first.
+func (f *Format) mostCalls(choice message.ToolChoice) int {
+	if choice.OneCall || f.untrained {
 		return 1
 	}
 	return -1

@@ -1,6 +1,7 @@
 package parser
 
 import (
+	"regexp"
 	"slices"
 
 	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
@@ -21,13 +22,18 @@ func Grammar(tokens *tokenizer.Tokenizer, syntax Syntax, request Request) (*gram
 	a := answerGrammar{Request: request, format: syntax.Calls, padding: syntax.padding(), bare: grammar.Either()}
 	if len(request.Tools) > 0 {
 		a.openers = a.format.openers
+		for _, opener := range a.openers {
+			if _, found := tokens.MarkerID(opener); !found {
+				a.spelledStarts += regexp.QuoteMeta(opener[:1])
+			}
+		}
 	}
 	if request.mayCall() {
 		tools, err := a.format.callables(request.Tools, request.Choice)
 		if err != nil {
 			return nil, err
 		}
-		if a.calls, err = a.format.callGrammar(tools, mostCalls(request.Choice)); err != nil {
+		if a.calls, err = a.format.callGrammar(tools, a.format.mostCalls(request.Choice)); err != nil {
 			return nil, err
 		}
 		if a.format.allowsBare(request) {
@@ -48,6 +54,8 @@ type answerGrammar struct {
 	// openers is empty without tools, and calls is nil if none may be called.
 	openers []string
 	calls   *grammar.Grammar
+	// spelledStarts has the first character of each opener that has no token, as in a pattern.
+	spelledStarts string
 	// bare is a call without an opener, or nothing.
 	bare *grammar.Grammar
 }
@@ -77,6 +85,9 @@ func (a answerGrammar) free(start phase) *grammar.Grammar {
 func (a answerGrammar) textAndCalls(markers ...string) *grammar.Grammar {
 	first := a.textUntil(markers...)
 	switch {
+	case a.calls == nil && a.spelledStarts != "":
+		// A model that wants to call would spell most of the opener, and then go astray.
+		return optional(grammar.Sequence(pattern(`\s{0,8}[^\s<`+a.spelledStarts+`]`), first))
 	case a.calls == nil:
 		return first
 	case a.format.bare != nil:
@@ -85,7 +96,7 @@ func (a answerGrammar) textAndCalls(markers ...string) *grammar.Grammar {
 	case a.format.untrained: // such a model would go on to make up the result
 		return grammar.Sequence(first, optional(a.calls))
 	}
-	return grammar.Sequence(first, grammar.Repeat(grammar.Sequence(a.calls, a.textUntil()), 0, mostCalls(a.Choice)))
+	return grammar.Sequence(first, grammar.Repeat(grammar.Sequence(a.calls, a.textUntil()), 0, a.format.mostCalls(a.Choice)))
 }
 
 // textUntil is free text that opens no call, and has none of the markers.

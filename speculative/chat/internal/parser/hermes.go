@@ -30,7 +30,7 @@ func hermesFormat() *Format {
 func hermesGrammar(tools []callable, most int) (*grammar.Grammar, error) {
 	line := optional(grammar.Text("\n"))
 	call := grammar.Sequence(grammar.Marker(tokenizer.HermesBegin), line, jsonCallGrammar(tools, grammar.Text("")), line, grammar.Marker(tokenizer.HermesEnd))
-	return separated(call, line, most), nil
+	return grammar.Repeat(grammar.Sequence(call, line), 1, most), nil
 }
 
 // jsonCallGrammar is an object with a tool's name, its arguments, and then the members of rest.

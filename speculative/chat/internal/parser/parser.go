@@ -170,6 +170,9 @@ func (p *Parser) Flush(truncated bool) Output {
 	p.out.text(string(p.leading))
 	p.leading = nil
 	p.out.flush()
+	if truncated && p.bound && (!p.verbatim || p.out.calls > 0) {
+		p.out.content = trimmer{} // which has only the start of a call
+	}
 	return p.out.take()
 }
 

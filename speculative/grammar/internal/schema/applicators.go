@@ -93,7 +93,9 @@ func (c *compiler) dependencies(k *node, s *set, negated bool) *set {
 		}
 		absent := *everything
 		absent.objects = []*object{newObject(member{name: d.name, value: never})}
+		before := len(s.objects)
 		s = c.union(c.intersect(s, &absent), present)
+		c.checkGrowth(before, len(s.objects))
 	}
 	if negated {
 		return c.union(failures...)

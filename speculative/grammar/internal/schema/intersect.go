@@ -44,12 +44,16 @@ func product[T any](c *compiler, as, bs []*T, all *T, intersect func(*compiler, 
 				both = append(both, x)
 			}
 		}
-		if len(both) > max(maxAlternatives, len(as), len(bs)) {
-			c.fail(tooComplex(c.at, "it combines into more than %d alternatives", maxAlternatives))
-			return nil
-		}
+		c.checkGrowth(max(len(as), len(bs)), len(both))
 	}
 	return both
+}
+
+// checkGrowth limits the alternatives that combining makes. Those that a schema lists are limited only by its size.
+func (c *compiler) checkGrowth(before, after int) {
+	if after > max(before, maxAlternatives) {
+		c.fail(tooComplex(c.at, "it combines into more than %d alternatives", maxAlternatives))
+	}
 }
 
 // without returns the values of s that l lacks. It negates l only for the alternatives that may

@@ -19,7 +19,7 @@ type list struct {
 	size      span
 	tallies   []span
 	keyword   *node // to blame for the number of states
-	states    map[position]*expr.Node
+	states    map[position]choice
 }
 
 type slot struct {
@@ -50,12 +50,12 @@ var (
 )
 
 func (l *list) write() *expr.Node {
-	l.states = map[position]*expr.Node{}
+	l.states = map[position]choice{}
 	start := position{tallies: string(make([]byte, 4*len(l.tallies)))}
 	if l.canEnd(start) {
-		return expr.Seq(l.open, expr.Alt(l.end, l.next(start)))
+		return expr.Seq(l.open, expr.Alt(l.end, l.next(start).text))
 	}
-	return expr.Seq(l.open, l.next(start))
+	return expr.Seq(l.open, l.next(start).text)
 }
 
 func (p position) tally(i int) int { return int(binary.BigEndian.Uint32([]byte(p.tallies[4*i:][:4]))) }
@@ -105,28 +105,54 @@ func (l *list) step(p position, marks uint64) (q position, ok bool) {
 	return q, ok
 }
 
+// A choice is the rest of a list, from an element at one slot or, past optional ones, at a later
+// one. Its parts are a tree that the choices of those later slots share. A chain would do, but its
+// derivatives would take time in the square of the slots.
+type choice struct {
+	text  *expr.Node
+	parts []*expr.Node
+	slots int
+}
+
+// with returns the choice that has one more way before the others.
+func (c choice) with(way *expr.Node) choice {
+	const fan = 8
+	c.parts = append(slices.Clip(c.parts), way)
+	c.slots++
+	for n := c.slots; n%fan == 0; n /= fan {
+		at := len(c.parts) - fan
+		c.parts = append(c.parts[:at], expr.Alt(c.parts[at:]...))
+	}
+	c.text = expr.Alt(c.parts...)
+	return c
+}
+
 // next returns the rest of the list from an element at p, or at a later slot, on.
-func (l *list) next(p position) *expr.Node {
-	if n, ok := l.states[p]; ok {
-		return n
+func (l *list) next(p position) choice {
+	rest, ok := l.states[p]
+	if ok {
+		return rest
 	}
 	if len(l.states) > maxStates+len(l.slots) {
 		l.fail(tooComplex(cmp.Or(l.keyword, l.at), "counting for it takes more than %d states", maxStates))
 	}
-	if !l.spend(costOfNode) {
-		return expr.None
+	if !l.spend(2 * costOfNode) {
+		return choice{text: expr.None}
 	}
-	l.states[p] = expr.None // for the count of states: no position leads back to itself
-	var n *expr.Node
+	l.states[p] = rest // only to count it: no position leads back to itself
+	if p.slot < len(l.slots) && l.slots[p.slot].optional {
+		rest = l.next(position{p.slot + 1, p.count, p.tallies})
+	}
 	if l.settled(p) {
-		n = l.repeated(p)
+		rest = rest.with(l.repeated(p))
 	} else {
-		n = l.branches(p)
+		rest = rest.with(l.branches(p))
 	}
-	l.states[p] = n
-	return n
+	l.states[p] = rest
+	return rest
 }
 
+// repeated is branches for a position that is settled.
 func (l *list) repeated(p position) *expr.Node {
 	if p.count >= l.size.most {
 		return expr.None
@@ -143,24 +169,21 @@ func (l *list) repeated(p position) *expr.Node {
 	return expr.Seq(other, repeat(expr.Seq(comma, other), more), expr.Space, l.end)
 }
 
+// branches returns the rest of the list from an element at p on.
 func (l *list) branches(p position) *expr.Node {
-	s := slot{elements: l.others}
+	elements := l.others
 	if p.slot < len(l.slots) {
-		s = l.slots[p.slot]
+		elements = l.slots[p.slot].elements
 	}
 	var ways, loops []*expr.Node
-	for _, e := range s.elements {
+	for _, e := range elements {
 		switch q, ok := l.step(p, e.marks); {
 		case !l.spend(1) || !ok || e.text == expr.None:
 		case q == p:
 			loops = append(loops, e.text)
 		default:
-			ways = append(ways, expr.Seq(e.text, l.after(q, l.next(q))))
+			ways = append(ways, expr.Seq(e.text, l.after(q, l.next(q).text)))
 		}
-	}
-	if s.optional {
-		p.slot++
-		ways = append(ways, l.next(p))
 	}
 	onward := expr.Alt(ways...)
 	if loops == nil {

@@ -17,8 +17,8 @@ import (
 // that it does not name. White space is bounded, and there is none around the value. An integer has no point
 // or exponent, and fits an int64 unless its bounds say otherwise. Any other number fits a float64.
 //
-// A schema may have 2 MiB and nest 256 deep, and its keywords may combine into 1,024 alternatives
-// for one value. Past these limits, or a few tenths of a second's work, the error also wraps [ErrTooComplex].
+// A schema may have 2 MiB and 262,144 JSON values, and nest 256 deep. Its keywords may combine into 1,024
+// alternatives for one value. Past these limits, or a few tenths of a second's work, the error also wraps [ErrTooComplex].
 func Schema(schema []byte) (*Grammar, error) {
 	node, err := jsonschema.Compile(schema)
 	if err != nil {

@@ -198,13 +198,13 @@ func (b bound) admits(v *big.Rat, inside int) bool {
 }
 
 func (c *compiler) divides(d, v *big.Rat) bool {
-	return c.spend(costOfArithmetic) && new(big.Rat).Quo(v, d).IsInt()
+	return c.spend(costOf(d)+costOf(v)) && new(big.Rat).Quo(v, d).IsInt()
 }
 
 // admits tests v against all of n but its lists of constants.
 func (c *compiler) admits(n *number, v *big.Rat) bool {
 	divides := func(d divisor) bool { return c.divides(d.value, v) }
-	return c.spend(costOfArithmetic) && n.low.admits(v, +1) && n.high.admits(v, -1) && (!n.integer || v.IsInt()) &&
+	return c.spend(costOf(v)) && n.low.admits(v, +1) && n.high.admits(v, -1) && (!n.integer || v.IsInt()) &&
 		every(n.multiples, divides) && !slices.ContainsFunc(n.nonMultiples, divides)
 }
 

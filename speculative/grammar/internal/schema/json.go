@@ -169,6 +169,9 @@ func (r *reader) children(n *node, end byte, depth int) (err error) {
 		} else if twin := n.member(name); twin != nil {
 			return invalid(twin, "is given twice")
 		}
+		if r.nodes >= maxValues {
+			return tooComplex(n, "the schema has more than %d JSON values", maxValues)
+		}
 		child := r.newNode(0)
 		n.add(name, child)
 		if err := r.value(child, depth+1); err != nil {

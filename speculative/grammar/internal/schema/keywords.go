@@ -303,8 +303,11 @@ func (c *compiler) number(k *node) *big.Rat {
 		c.fail(unsupported(k, "a number may have %d digits, and an exponent as large", maxDigits))
 		return one
 	}
-	c.spend(costOfArithmetic)
+	if c.err != nil {
+		return one
+	}
 	v, _ := new(big.Rat).SetString(k.text)
+	c.spend(costOf(v))
 	return v
 }
 

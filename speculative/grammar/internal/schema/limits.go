@@ -4,15 +4,17 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"math/big"
 
 	"github.com/eaglet/eaglet/speculative/grammar/internal/expr"
 )
 
-// The limits on a schema. [grammar.Schema] states them.
+// The limits on a schema. The comment of grammar.Schema states them.
 const (
 	maxBytes        = 2 << 20
-	maxNesting      = 256 // of arrays and objects in the text, and of groups in a pattern
-	maxDepth        = 256 // of schemas that apply to one value, one inside another
+	maxValues       = 1 << 18 // in the text
+	maxNesting      = 256     // of arrays and objects in the text, and of groups in a pattern
+	maxDepth        = 256     // of schemas that apply to one value, one inside another
 	maxAlternatives = 1024
 	maxStates       = 1 << 14 // of the automaton that counts items or members, or divides a number
 	maxPattern      = 1 << 16
@@ -26,6 +28,9 @@ const (
 	costOfNode       = 4
 	costOfError      = 64
 )
+
+// costOf is the work of arithmetic on v.
+func costOf(v *big.Rat) int { return costOfArithmetic + (v.Num().BitLen()+v.Denom().BitLen())/16 }
 
 // unbounded is a count that no output reaches.
 const unbounded = math.MaxInt32 - 1

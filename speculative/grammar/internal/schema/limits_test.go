@@ -130,6 +130,7 @@ func TestLargeSchemasCompile(t *testing.T) {
 func TestSchemasPastALimitAreRefused(t *testing.T) {
 	for name, past := range map[string][2]string{
 		"bytes":        {`{"title":"` + strings.Repeat("a", 2<<20) + `"}`, "more than 2097152 bytes"},
+		"values":       {`{"enum":[` + strings.Repeat("0,", 1<<18) + `0]}`, "more than 262144 JSON values"},
 		"nesting":      {strings.Repeat(`{"not":`, 300) + `{}` + strings.Repeat(`}`, 300), "nests more than 256"},
 		"references":   {chain(300, toNext, "{}"), "$ref is too complex: more than 256"},
 		"allOf":        {`{"allOf":[` + times(40, `{"anyOf":[{"required":["a<i>"]},{"required":["b<i>"]}]}`) + `]}`, "#/allOf is too complex"},

@@ -24,7 +24,9 @@ func (c *compiler) writeNumber(n *number) *expr.Node {
 	if n.values != nil {
 		var texts []string
 		for _, v := range n.values {
-			c.spend(costOfArithmetic)
+			if !c.spend(costOf(v.value)) {
+				return expr.None
+			}
 			if texts = append(texts, plain(v.value)); !n.integer {
 				texts = append(texts, v.spelling)
 			}
@@ -33,7 +35,7 @@ func (c *compiler) writeNumber(n *number) *expr.Node {
 	}
 	// The excluded constants cut the range into pieces.
 	cuts := slices.SortedFunc(slices.Values(n.excluded), func(a, b constant) int {
-		if !c.spend(costOfArithmetic) {
+		if !c.spend(costOf(a.value)) {
 			return 0
 		}
 		return a.value.Cmp(b.value)
@@ -76,6 +78,7 @@ func (c *compiler) writeRange(low, high bound, integer bool) *expr.Node {
 	key := [2]string{strconv.FormatBool(integer)}
 	for i, v := range [...]*big.Rat{from, to} {
 		if v != nil {
+			c.spend(costOf(v))
 			key[i] += plain(v)
 		}
 	}

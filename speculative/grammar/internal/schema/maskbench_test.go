@@ -91,10 +91,7 @@ func (s *speller) takesByMasks(t testing.TB, m *grammar.Mask, text string) bool 
 func TestMaskBench(t *testing.T) {
 	samples, s := readSamples(t), kimi(t)
 	var passed, refused, misordered int
-	for i, sample := range samples {
-		if (i%3 == 0) != (os.Getenv("HELD") != "") && os.Getenv("HELD") != "all" { // HOLD
-			continue
-		}
+	for _, sample := range samples {
 		g, err := grammar.Schema(sample.Schema)
 		if err != nil {
 			refused++
@@ -121,7 +118,7 @@ func TestMaskBench(t *testing.T) {
 		}
 	}
 	t.Logf("%d pass, %d are refused, and %d have an instance out of order", passed, refused, misordered)
-	assert.GreaterOrEqual(t, passed, 265)
+	assert.GreaterOrEqual(t, passed, 285)
 }
 
 // Half of the walks begin with a part of a valid instance, which takes them deep into the schema.
@@ -129,10 +126,7 @@ func TestWalksOverMaskBenchAreValid(t *testing.T) {
 	samples, s := readSamples(t), kimi(t)
 	random := rand.New(rand.NewPCG(1, 2))
 	var walks, ended int
-	for i, sample := range samples {
-		if (i%3 == 0) != (os.Getenv("HELD") != "") && os.Getenv("HELD") != "all" { // HOLD
-			continue
-		}
+	for _, sample := range samples {
 		g, err := grammar.Schema(sample.Schema)
 		if err != nil {
 			continue

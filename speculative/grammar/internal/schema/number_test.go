@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
@@ -74,4 +75,29 @@ func TestNumbersFitGoTypes(t *testing.T) {
 	spellings(t, `{"type":"number"}`, strings.Fields("0 -0.0 1.0 1e3 1E+03 9.9e307 1e-07"),
 		strings.Fields("1e309 1e-400 1. .5 NaN 0."+strings.Repeat("1", 23)+" "+strings.Repeat("1", 22)))
 	spellings(t, `{"not":{"type":"integer"}}`, []string{"0.5"}, []string{"1.0", "1.00000000000000000001", "0.99999999999999999999"})
+}
+
+func TestOutputDecodesIntoTheTypeThatGaveItsSchema(t *testing.T) {
+	type record struct {
+		Small  int8
+		Port   uint16
+		Count  int
+		Size   uint64
+		Weight *float64 `json:"weight,omitempty"`
+		Pair   [2]uint32
+		Tags   []string
+		Scores map[string]uint
+		Inner  struct{ Done bool }
+		Extra  any
+	}
+	described, err := jsonschema.For[record](nil)
+	require.NoError(t, err)
+	schema, err := json.Marshal(described)
+	require.NoError(t, err)
+	decode := func(text string) error {
+		decoder := json.NewDecoder(strings.NewReader(text))
+		decoder.DisallowUnknownFields()
+		return decoder.Decode(new(record))
+	}
+	assert.Equal(t, 200, checkWalks(t, string(schema), compile(t, string(schema)), decode, rand.New(rand.NewPCG(6, 6)), 200))
 }

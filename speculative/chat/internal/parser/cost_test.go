@@ -24,18 +24,23 @@ func TestParsingIsLinearInTheReply(t *testing.T) {
 	} {
 		for _, f := range loadFormats(t, family, chattest.WithTools) {
 			for _, reply := range replies {
-				cost := func(n int) int {
-					parser, ids := f.tokenize(chattest.Expand(reply[0]+strings.Repeat(reply[1], n)), func(at int) bool { return at%4 == 0 })
-					return chattest.Allocated(func() {
-						for _, id := range ids {
-							parser.Next(id)
-						}
-						parser.Flush(false)
-					})
-				}
-				// The constant allows for the buffers that package regexp makes now and then.
-				assert.Less(t, cost(2000), 10*cost(400)+1<<20, "%q, spelled %t", reply, f.spelled)
+				f.checkLinear(t, reply[0], reply[1], 400)
 			}
 		}
 	}
+}
+
+// checkLinear compares a reply that has n of a unit with one that has five times as many.
+func (f format) checkLinear(t *testing.T, start, unit string, n int) {
+	cost := func(n int) int {
+		parser, ids := f.tokenize(chattest.Expand(start+strings.Repeat(unit, n)), func(at int) bool { return at%4 == 0 })
+		return chattest.Allocated(func() {
+			for _, id := range ids {
+				parser.Next(id)
+			}
+			parser.Flush(false)
+		})
+	}
+	// The constant allows for the buffers that package regexp makes now and then.
+	assert.Less(t, cost(5*n), 10*cost(n)+1<<20, "%q, then %q, spelled %t", start, unit, f.spelled)
 }

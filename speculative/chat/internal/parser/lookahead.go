@@ -11,7 +11,7 @@ type lookahead struct {
 	scanner jsonScanner
 	// hurried is true if waiting holds back arguments that may be sound.
 	hurried bool
-	// suspect is true if the marker has a brace before it or a marker after it, as a call's end has.
+	// suspect is true if the marker has a closing bracket before it or a marker after it, as a call's end has.
 	suspect bool
 }
 
@@ -27,7 +27,7 @@ const (
 const maxLookahead = 512
 
 func newLookahead(marker lexeme, at jsonScanner, streaming bool) *lookahead {
-	a := &lookahead{held: []lexeme{marker}, scanner: at, hurried: streaming && !at.lineBroken, suspect: at.last == '}'}
+	a := &lookahead{held: []lexeme{marker}, scanner: at, hurried: streaming && !at.lineBroken, suspect: at.last == '}' || at.last == ']'}
 	a.scanner.skipToken()
 	return a
 }

@@ -274,13 +274,18 @@ func FuzzParser(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, kimi bool, stream string, cuts uint64) {
 		for _, format := range formats[kimi] {
-			whole := format.parseWhole(t, stream)
-			require.Equal(t, whole, format.parseCut(t, stream, func(at int) bool { return cuts>>(at%64)&1 == 1 }))
-			require.Equal(t, whole, format.parseCut(t, stream, func(int) bool { return true }))
-			// Only a JSON escape can make a § of other characters.
-			if utf8.ValidString(stream) && !strings.Contains(stream, `\u`) {
-				require.Equal(t, strings.Count(stream, "§"), strings.Count(whole.Text(), "§"))
-			}
+			format.checkAnyStream(t, stream, cuts)
 		}
 	})
+}
+
+// checkAnyStream requires what holds however a stream is damaged.
+func (f format) checkAnyStream(t *testing.T, stream string, cuts uint64) {
+	whole := f.parseWhole(t, stream)
+	require.Equal(t, whole, f.parseCut(t, stream, func(at int) bool { return cuts>>(at%64)&1 == 1 }))
+	require.Equal(t, whole, f.parseCut(t, stream, func(int) bool { return true }))
+	// Only a JSON escape can make a § of other characters.
+	if utf8.ValidString(stream) && !strings.Contains(stream, `\u`) {
+		require.Equal(t, strings.Count(stream, "§"), strings.Count(whole.Text(), "§"))
+	}
 }

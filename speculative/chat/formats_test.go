@@ -55,7 +55,7 @@ func checkWritten(t *testing.T, format, text, arguments, where string) {
 		if value[0] == '"' && name != "n" {
 			require.NoError(t, json.Unmarshal(value, &written))
 		}
-		if written != "null" && name != "n" { // which may be None, or have white space around it
+		if written != "null" && name != "n" { // null may be None, and n any JSON
 			require.Contains(t, text, "<parameter="+name+">\n"+written+"\n</parameter>", where)
 		}
 	}
@@ -89,8 +89,8 @@ func TestEachFormatsMaskLeadsOnlyToValidCalls(t *testing.T) {
 						text, parser := s.Tokenizer.NewDecoder(chat.DecoderOptions{Special: true}).Text(ids), constraint.NewParser()
 						got := chattest.Join(t, ids, parser.Next, parser.Flush)
 						where := fmt.Sprintf("speaker %d, %s: %q gave %q", i, d.name, text, got)
-						if i == 2 && !required && d.content == nil && !strings.Contains(text, "</think>") {
-							continue // nothing holds a call within reasoning
+						if i == 2 && !required && d.content == nil && !strings.HasPrefix(text, got.Reasoning+"</think>") {
+							continue // the reasoning may be open, and nothing holds a call there
 						}
 						require.True(t, !choice.OneCall && format != "llama" || len(got.Calls) <= 1, where)
 						require.True(t, !required || len(got.Calls) > 0, where)

@@ -136,7 +136,7 @@ var formatSuites = map[string]formatSuite{
 		markers: strings.NewReplacer("⟦", "<tool_call>\n<function=", "⟧", "</function>\n</tool_call>", "⌈", "<parameter=", "¦", ">\n", "⌉", "\n</parameter>\n"),
 		cases: []parseCase{
 			{"two calls", "Hi.\n\n⟦f¦⌈s¦é \"a\"\n\tb\n⌉⌈l¦[1, \"⟧\"]⌉⟧\n⟦g¦⟧", "", "Hi.", list(`f {"s": "é \"a\"\n\tb\n", "l": [1, "⟧"]}`, "g {}")},
-			{"strings that look like more", "⟦f¦⌈s¦007⌉⌈e¦1⌉⌈sn¦12⌉⌈si¦1.5⌉⟧", "", "", list(`f {"s": "007", "e": "1", "sn": "12", "si": "1.5"}`)},
+			{"strings that look like more", "⟦f¦⌈s¦007⌉⌈e¦1⌉⌈sn¦12⌉⌈si¦1.5⌉⌈x¦1 ⌉⟧", "", "", list(`f {"s": "007", "e": "1", "sn": "12", "si": "1.5", "x": "1 "}`)},
 			{"other types", "⟦f¦⌈n¦-7⌉⌈b¦true⌉⌈sn¦null⌉⌈si¦12⌉⟧", "", "", list(`f {"n": -7, "b": true, "sn": null, "si": 12}`)},
 			{"Python's words", "⟦f¦⌈b¦False⌉⌈sn¦None⌉⌈s¦True⌉⟧", "", "", list(`f {"b": false, "sn": null, "s": "True"}`)},
 			{"no type", "⟦f¦⌈any¦{}⌉⌈x¦12⌉⌈y¦12 a⌉⌈z¦\"q\"⌉⟧", "", "", list(`f {"any": {}, "x": 12, "y": "12 a", "z": "\"q\""}`)},

@@ -84,6 +84,9 @@ func (v *xmlValue) end() string {
 	}
 	text := string(v.held)
 	value := strings.Trim(text, pyjson.Space)
+	if value != text && v.types&stringType != 0 {
+		return pyjson.Quote(text, false)
+	}
 	// The template prints past values as Python does, and models copy that.
 	if word, found := map[string]string{"True": "true", "False": "false", "None": "null"}[value]; found {
 		value = word

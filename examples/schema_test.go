@@ -18,14 +18,14 @@ func saveText(t *testing.T, text string) string {
 }
 
 func TestGenerateFollowsASchemaHoweverItIsSaved(t *testing.T) {
-	const schema = "{\n\"enum\": [1234, 5678], \"title\": \"café\"\n}\n"
+	const schema = "{\n\"enum\": [12, 21], \"title\": \"café\"\n}\n"
 	model := chatModel(t)
 	for _, saved := range []string{schema, fixture.TextForms["BOM and CRLF"](schema), fixture.TextForms["UTF-16"](schema)} {
 		stdout, _ := succeed(t, "generate", "-model", model, "-prompt", "the cat", "-schema", saveText(t, saved))
-		require.Contains(t, []string{"1234\n", "5678\n"}, stdout)
+		require.Contains(t, []string{"12\n", "21\n"}, stdout)
 	}
 	for cause, arguments := range map[string][]string{
-		"cut off":     {saveText(t, `{"const": [1, 2, 3, 4]}`), "-max-tokens", "2"},
+		"cut off":     {saveText(t, `{"const": 12121212}`), "-max-tokens", "2"},
 		"uniqueItems": {saveText(t, `{"type": "array", "uniqueItems": true}`)},
 		"-schema":     {filepath.Join(model, "absent.json")},
 	} {

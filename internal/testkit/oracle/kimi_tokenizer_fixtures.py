@@ -21,17 +21,9 @@ from tokenizers.trainers import BpeTrainer
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
 from chat_fixtures import PACKAGE, conversation, write_json
+from kimi_pattern import LOWER, PATTERN, UPPER
 
 FOLDER = PACKAGE / "testdata" / "kimi"
-
-UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]"
-LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]"
-PREFIX = r"[^\r\n\p{L}\p{N}]?"
-CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
-PATTERN = (
-    rf"[\p{{Han}}]+|{PREFIX}{UPPER}*{LOWER}+{CONTRACTION}|{PREFIX}{UPPER}+{LOWER}*{CONTRACTION}"
-    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
 
 # In the order of charClass's bits.
 CLASSES = {

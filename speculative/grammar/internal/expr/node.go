@@ -178,7 +178,11 @@ func saturate(count int64) int32 { return int32(min(count, unbounded)) }
 
 // Alt matches what any of its parts does.
 func Alt(parts ...*Node) *Node {
-	parts = distinct(slices.Clone(parts), None)
+	parts = slices.DeleteFunc(slices.Clone(parts), func(n *Node) bool { return n == None })
+	// The keys of unfinished rules are random, and must not decide the order in which Finish meets them.
+	if !slices.ContainsFunc(parts, func(n *Node) bool { return n.flags&unlinked != 0 }) {
+		parts = distinct(parts, None)
+	}
 	switch len(parts) {
 	case 0:
 		return None

@@ -122,18 +122,24 @@ func (a *automaton) onlyMarker(s *state) (only []int) {
 
 // mayMerge reports whether a token that is likely to be picked goes on from a node, with bytes that may follow a state.
 func (a *automaton) mayMerge(n *trieNode, s *state) bool {
-	all, open := a.vocabulary.all, s.first.Len() >= openText
-	children := all.below(n)
+	children := a.vocabulary.all.below(n)
 	for i := range children {
-		b := children[i].label
-		isLetter := 'a' <= b|0x20 && b|0x20 <= 'z'
-		if isLetter || !open && (!s.node.InGap() || !isSpace(b)) {
-			if a.reachesToken(&children[i], s) {
-				return true
-			}
+		if isLikely(s, children[i].label) && a.reachesToken(&children[i], s) {
+			return true
 		}
 	}
 	return false
+}
+
+// isLikely rules out the bytes that seldom follow a state, even if they may.
+func isLikely(s *state, b byte) bool {
+	switch {
+	case s.first.Len() >= openText:
+		return 'a' <= b|0x20 && b|0x20 <= 'z'
+	case b == '-':
+		return !s.first.Has('1') // most numbers are not negative
+	}
+	return !s.node.InGap() || !isSpace(b)
 }
 
 // reachesToken reports whether a node's byte, and those down to some token, may follow a state.

@@ -1,0 +1,97 @@
+package matcher_test
+
+import (
+	"math/rand/v2"
+	"runtime"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/eaglet/eaglet/speculative/chat"
+	"github.com/eaglet/eaglet/speculative/grammar/internal/expr"
+	"github.com/eaglet/eaglet/speculative/grammar/internal/matcher"
+)
+
+func tinyVocabulary(t *testing.T) *matcher.Vocabulary {
+	tokenizer, err := chat.LoadTokenizer("../../../chat/testdata/kimi")
+	require.NoError(t, err)
+	return matcher.NewVocabulary(tokenizer, tokenizer.EndTokens())
+}
+
+func newMask(t *testing.T, v *matcher.Vocabulary, n *expr.Node) *matcher.Mask {
+	m, err := v.NewMask(n, nil)
+	require.NoError(t, err)
+	return m
+}
+
+func nested(leaf string) *expr.Node {
+	rule, define := expr.Rule()
+	define(expr.Alt(expr.Text(leaf), expr.Seq(expr.Text("("), rule, expr.Text(")"))))
+	finished, _ := expr.Finish(rule)
+	return finished
+}
+
+func TestEqualGrammarsShareAnAutomaton(t *testing.T) {
+	v := tinyVocabulary(t)
+	first := newMask(t, v, nested("a"))
+	assert.False(t, first.Shares(newMask(t, v, nested("b"))))
+	assert.True(t, first.Shares(newMask(t, v, nested("a"))))
+}
+
+func TestTheCacheKeepsTheLatestWithinItsBounds(t *testing.T) {
+	v := tinyVocabulary(t)
+	v.SetLimits(1<<20, 4, 100_000)
+	used, unused := newMask(t, v, nested("used")), newMask(t, v, nested("unused"))
+	for i := range 20 {
+		newMask(t, v, nested(strconv.Itoa(i)))
+		assert.True(t, used.Shares(newMask(t, v, nested("used"))))
+	}
+	grammars, _ := v.Cached()
+	assert.Equal(t, 4, grammars)
+	assert.False(t, unused.Shares(newMask(t, v, nested("unused"))))
+
+	for _, length := range []int{40_000, 40_001, 40_002, 200_000} {
+		newMask(t, v, expr.Text(strings.Repeat("a", length)))
+		_, bytes := v.Cached()
+		assert.LessOrEqual(t, bytes, int64(100_000))
+	}
+}
+
+func liveBytes() int64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
+
+func TestAnAutomatonThatForgetsStaysSmallAndRight(t *testing.T) {
+	const limit = 256 << 10
+	// It has a state for each of the last 20 characters' 2²⁰ values.
+	ab := expr.Chars('a', 'b')
+	grammar := expr.Seq(expr.Repeat(ab, 0, -1), expr.Text("a"), expr.Repeat(ab, 19, 19), expr.Text("!"))
+	small, random := tinyVocabulary(t), rand.New(rand.NewPCG(1, 2))
+	small.SetLimits(limit, 4, 1<<30)
+	m, roomy := newMask(t, small, grammar), newMask(t, tinyVocabulary(t), grammar)
+	before := liveBytes()
+	for range 50 {
+		for range 40 {
+			want, err := roomy.Allowed()
+			require.NoError(t, err)
+			got, err := m.Allowed()
+			require.NoError(t, err)
+			require.Equal(t, want, got)
+			token := 'a' + random.IntN(2)
+			require.True(t, m.Accept(token) && roomy.Accept(token))
+		}
+		m.Rewind(40)
+		roomy.Rewind(40)
+	}
+	withRoomy := liveBytes() - before
+	runtime.KeepAlive(roomy)
+	assert.Greater(t, withRoomy, int64(8*limit))
+	assert.Less(t, liveBytes()-before, int64(2*limit))
+	runtime.KeepAlive(m)
+}

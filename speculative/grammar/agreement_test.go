@@ -87,21 +87,26 @@ func placeOf(text string) (at place) {
 	return at
 }
 
-// explain names the stated difference that a disagreement comes from, if any. For a token that only
-// llguidance allows, taken counts the bytes of it that we do.
-func (p peer) explain(d disagreement, taken int) string {
-	if d.ours {
+var openEscape = regexp.MustCompile(`\\(u[0-9a-fA-F]{0,3})?$`)
+
+// explain names the stated difference that a disagreement comes from, if any. The function counts
+// the bytes of a text that we take there.
+func (p peer) explain(d disagreement, take func(text string) int) string {
+	if text := d.before + d.token; d.ours {
 		_, isMarker := p.MarkerID(d.token)
 		switch {
 		case isMarker:
 			return "we take added tokens as text"
-		case strings.Contains(d.token, `\/`) || strings.Contains(d.token, `\u`) || strings.HasSuffix(d.token, `\`) || placeOf(d.before) == inEscape:
+		case strings.Contains(d.token, `\/`) || strings.Contains(d.token, `\u`) || placeOf(text) == inEscape || openEscape.MatchString(d.before):
 			return "we take more escapes"
 		case strings.Contains(d.token, "\x7f"):
 			return "we take U+007F in strings"
+		case placeOf(text) == inNumber && (strings.ContainsAny(d.token, "eE") || take(d.token+"e-") == len(d.token)+2 || take(d.token+".9e-") == len(d.token)+4):
+			return "we take exponents in numbers with bounds"
 		}
 		return ""
 	}
+	taken := take(d.token)
 	if taken == len(d.token) {
 		return ""
 	}
@@ -139,9 +144,11 @@ func TestMasksOfSchemasAreThoseOfLlguidanceButForStatedDifferences(t *testing.T)
 		accepted, reported := 0, 0
 		masks += p.compare(t, g, request, func(d disagreement) {
 			accepted += accept(d.before[accepted:])
-			taken := accept(d.token)
-			m.Rewind(taken)
-			reason := p.explain(d, taken)
+			reason := p.explain(d, func(text string) int {
+				taken := accept(text)
+				m.Rewind(taken)
+				return taken
+			})
 			if counts[reason]++; reason == "" && reported < 3 {
 				reported++
 				t.Errorf("line %d: %q after …%q; we allow it: %v", i+1, d.token, d.before[max(len(d.before)-40, 0):], d.ours)

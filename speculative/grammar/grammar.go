@@ -69,38 +69,36 @@ func Choice(choices ...string) (*Grammar, error) {
 	} else if len(choices) > maxChoices {
 		return nil, fmt.Errorf("grammar: %w: there are more than %d choices", ErrTooComplex, maxChoices)
 	}
-	parts, size := make([]*Grammar, len(choices)), 0
-	for i, choice := range choices {
+	size := 0
+	for _, choice := range choices {
 		if size += len(choice); size > maxChoiceBytes {
 			return nil, fmt.Errorf("grammar: %w: the choices have more than %d bytes", ErrTooComplex, maxChoiceBytes)
 		}
-		parts[i] = Text(choice)
 	}
-	g := Either(parts...)
-	if g.err != nil {
-		return nil, g.err
+	if err := checkTexts(choices...); err != nil {
+		return nil, err
 	}
-	return g, nil
+	return newGrammar(expr.Texts(choices))
 }
 
 // Text matches text.
-func Text(text string) *Grammar { return ofTexts(expr.Text(text), text) }
+func Text(text string) *Grammar { return &Grammar{expr.Text(text), checkTexts(text)} }
 
 // Marker matches the tokenizer's marker with that text, and then only that token. If it has none,
 // Marker matches the text. It may not be an end token, which comes only after the whole grammar.
-func Marker(text string) *Grammar { return ofTexts(expr.Marker(text), text) }
+func Marker(text string) *Grammar { return &Grammar{expr.Marker(text), checkTexts(text)} }
 
 // AnyText matches free text that has none of these markers: as tokens or, for those without one,
 // spelled out. It takes other special tokens too, and does not check that its bytes are UTF-8.
-func AnyText(until ...string) *Grammar { return ofTexts(expr.Free(until...), until...) }
+func AnyText(until ...string) *Grammar { return &Grammar{expr.Free(until...), checkTexts(until...)} }
 
-func ofTexts(node *expr.Node, texts ...string) *Grammar {
+func checkTexts(texts ...string) error {
 	for _, text := range texts {
 		if !utf8.ValidString(text) {
-			return &Grammar{err: fmt.Errorf("grammar: %.40q is not valid UTF-8", text)}
+			return fmt.Errorf("grammar: %.40q is not valid UTF-8", text)
 		}
 	}
-	return &Grammar{node: node}
+	return nil
 }
 
 // Without matches the outputs of g that do not contain text. That needs a regular g: one without

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/eaglet/eaglet/internal/testkit/chattest"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/grammar"
 )
@@ -27,41 +28,46 @@ func assorted() map[string]*grammar.Grammar {
 	object := must(grammar.Schema([]byte(record)))
 	call := grammar.Sequence(grammar.Marker("<tool_call>"), object, grammar.Marker("</tool_call>"))
 	return map[string]*grammar.Grammar{
-		"record":    object,
-		"any JSON":  grammar.AnyJSON(),
-		"open keys": must(grammar.Schema([]byte(`{"type": "object", "properties": {"the": {"type": "null"}, "then": {"const": 1}}}`))),
-		"search":    must(grammar.Schema([]byte(`{"type": "string", "pattern": "t.e", "minLength": 5, "maxLength": 24}`))),
-		"counts":    must(grammar.Regexp(`[a-z]{0,4}[A-Za-z]{3}-[a-zA-Z ]{18}!.{2}\n.+`)),
-		"without":   grammar.Sequence(grammar.Without(must(grammar.Regexp(`(?s).{0,20}`)), "e "), grammar.Text("e ")),
-		"reasoning": grammar.Sequence(grammar.AnyText("</think>", "<|im_end|>"), grammar.Marker("</think>"), object),
-		"spelled":   grammar.Sequence(grammar.AnyText("e t", "in"), grammar.Marker("in"), grammar.Text("!")),
-		"calls":     grammar.Sequence(grammar.Text("<"), grammar.Either(grammar.AnyText("<tool_call>"), grammar.Repeat(call, 1, 2))),
+		"record":       object,
+		"any JSON":     grammar.AnyJSON(),
+		"open keys":    must(grammar.Schema([]byte(`{"type": "object", "properties": {"the": {"type": "null"}, "then": {"const": 1}}}`))),
+		"search":       must(grammar.Schema([]byte(`{"type": "string", "pattern": "t.e", "minLength": 5, "maxLength": 24}`))),
+		"large counts": must(grammar.Regexp(`[a-z ]{258,270}|.{33,40}`)),
+		"counts":       must(grammar.Regexp(`[a-z]{0,4}[A-Za-z]{3}-[a-zA-Z ]{18}!.{2}\n.+`)),
+		"without":      grammar.Sequence(grammar.Without(must(grammar.Regexp(`(?s).{0,20}`)), "e "), grammar.Text("e ")),
+		"reasoning":    grammar.Sequence(grammar.AnyText("</think>", "<|im_end|>"), grammar.Marker("</think>"), object),
+		"spelled":      grammar.Sequence(grammar.AnyText("e t", "in"), grammar.Marker("in"), grammar.Text("!")),
+		"calls":        grammar.Sequence(grammar.Text("<"), grammar.Either(grammar.AnyText("<tool_call>"), grammar.Repeat(call, 1, 2))),
+	}
+}
+
+func checkAllowedIsWhatAcceptTakes(t *testing.T, l lexicon, walks, length int) {
+	for name, g := range assorted() {
+		random := rand.New(rand.NewPCG(7, 8))
+		for range walks {
+			m := l.mask(t, g)
+			l.wander(t, m, random, length, func(allowed []int) {
+				var accepted []int
+				for token := -1; token < l.Vocabulary()+70; token++ {
+					if m.Accept(token) {
+						accepted = append(accepted, token)
+						m.Rewind(1)
+					}
+				}
+				require.True(t, slices.Equal(accepted, allowed), "%s: %d accepted, %d allowed", name, len(accepted), len(allowed))
+			})
+		}
 	}
 }
 
 func TestAllowedIsWhatAcceptTakes(t *testing.T) {
 	for _, family := range tinyFamilies {
-		for name, g := range assorted() {
-			t.Run(family+"/"+name, func(t *testing.T) {
-				l, random := tinyLexicon(t, family), rand.New(rand.NewPCG(7, 8))
-				for range 3 {
-					m := l.mask(t, g)
-					l.wander(t, m, random, 40, func(allowed []int) {
-						var accepted []int
-						for token := -1; token < l.Vocabulary()+70; token++ {
-							if m.Accept(token) {
-								accepted = append(accepted, token)
-								m.Rewind(1)
-							}
-						}
-						if !slices.Equal(accepted, allowed) {
-							require.Equal(t, accepted, allowed)
-						}
-					})
-				}
-			})
-		}
+		t.Run(family, func(t *testing.T) { checkAllowedIsWhatAcceptTakes(t, tinyLexicon(t, family), 3, 40) })
 	}
+}
+
+func TestAllowedIsWhatAcceptTakesInPublishedKimi(t *testing.T) {
+	checkAllowedIsWhatAcceptTakes(t, loadLexicon(t, chattest.PublishedKimi(t)), 1, 30)
 }
 
 // A view is all that a mask shows.

@@ -66,8 +66,9 @@ func (c Class) and(other Class) (both Class) {
 	return both
 }
 
-func (c Class) size() (count int) {
-	for _, r := range c {
+// shared counts the characters that are in both classes.
+func (c Class) shared(other Class) (count int) {
+	for _, r := range c.and(other) {
 		count += int(r.Last-r.First) + 1
 	}
 	return count

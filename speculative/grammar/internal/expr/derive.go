@@ -20,15 +20,20 @@ type Deriver struct {
 	work, size int
 	err        error
 	// These are by the key of a regular node.
-	stepsOf map[Key][]step
-	liveOf  map[Key]bool
-	// spellings are by the key of a class.
+	stepsOf   map[Key][]step
+	liveOf    map[Key]bool
+	lengthsOf map[Key]*lengths
+	// spellings are by the key of a class, and widened by that of a finished node.
 	spellings map[spellingKey]*Node
+	widened   map[Key]*Node
 }
 
 // NewDeriver returns a deriver that is ready for a task.
 func NewDeriver() *Deriver {
-	return &Deriver{stepsOf: map[Key][]step{}, liveOf: map[Key]bool{}, spellings: map[spellingKey]*Node{}}
+	return &Deriver{
+		stepsOf: map[Key][]step{}, liveOf: map[Key]bool{}, lengthsOf: map[Key]*lengths{},
+		spellings: map[spellingKey]*Node{}, widened: map[Key]*Node{},
+	}
 }
 
 // Begin starts a task, which may do [MaxWork].
@@ -61,43 +66,49 @@ type derivation struct {
 	same ByteSet
 	// within is the marker token that the byte is a part of, if any.
 	within *Node
-	// done keeps shared nodes from being derived twice. Small derivations do without it.
-	done   map[Key]*Node
-	visits int
+	done   memo
+}
+
+// A memo keeps shared nodes from being visited twice. It starts late, since most tasks are small.
+type memo struct {
+	results map[Key]*Node
+	count   int
+}
+
+func (m *memo) add(n, result *Node) {
+	if m.count++; m.count == 32 {
+		m.results = map[Key]*Node{}
+	}
+	if m.results != nil {
+		m.results[n.key] = result
+	}
 }
 
 // nodeSize is about the bytes of a node.
 const nodeSize = 160
 
-func (v *derivation) derive(n *Node) *Node {
-	if v.byToken && n.leads&(leadsToken|leadsFree) == 0 {
-		return None
-	} else if !v.byToken && !n.first.Has(v.first) {
+// mayBegin is a quick test of whether a derivative can be other than None.
+func (v *derivation) mayBegin(n *Node) bool {
+	if v.byToken {
+		return n.TakesTokens()
+	} else if !n.first.Has(v.first) {
 		v.same = v.same.minus(n.first)
-		return None
+		return false
 	}
-	if after, ok := v.done[n.key]; ok {
+	return true
+}
+
+func (v *derivation) derive(n *Node) (after *Node) {
+	if !v.mayBegin(n) || !v.Spend(1) {
+		return None
+	} else if after, ok := v.done.results[n.key]; ok {
 		return after
 	}
-	if !v.Spend(1 + len(n.parts)/16) {
-		return None
-	}
 	v.size += nodeSize
-	var after *Node
 	switch n.kind {
-	case kindSeq:
-		if after = prepend(v.derive(n.head), n.tail); n.head.nullable {
-			after = v.union(after, v.derive(n.tail))
-		}
-	case kindAlt:
+	case kindSeq, kindAlt:
 		var few [8]*Node
-		ways := few[:0]
-		for _, part := range n.parts {
-			if way := v.derive(part); way != None {
-				ways = append(ways, way)
-			}
-		}
-		after = v.union(ways...)
+		after = v.union(v.collect(few[:0], n, new(memo))...)
 	case kindRepeat:
 		after = prepend(v.derive(n.head), n.again())
 	case kindRule:
@@ -105,13 +116,41 @@ func (v *derivation) derive(n *Node) *Node {
 	default:
 		return v.leaf(v, n)
 	}
-	if v.visits++; v.visits == 32 {
-		v.done = map[Key]*Node{}
-	}
-	if v.done != nil {
-		v.done[n.key] = after
-	}
+	v.done.add(n, after)
 	return after
+}
+
+// collect appends the derivatives of the ways in which a node may begin. Joining them all at once keeps
+// a long chain of choices or optional parts from taking quadratic time.
+func (v *derivation) collect(ways []*Node, n *Node, seen *memo) []*Node {
+	if !v.mayBegin(n) || seen.results[n.key] != nil || !v.Spend(1+len(n.parts)/16) {
+		return ways
+	}
+	after := None
+	switch n.kind {
+	case kindAlt:
+		for _, part := range n.parts {
+			ways = v.collect(ways, part, seen)
+		}
+		seen.add(n, n)
+	case kindSeq:
+		head, tail := n.head, n.tail
+		for head.kind == kindSeq && v.Spend(1) { // so that the depth of the output is all in the tail
+			head, tail = head.head, seq(head.tail, tail)
+			v.size += nodeSize
+		}
+		v.size += nodeSize
+		if after = prepend(v.derive(head), tail); head.nullable {
+			ways = v.collect(ways, tail, seen)
+			seen.add(n, n)
+		}
+	default:
+		after = v.derive(n)
+	}
+	if after != None {
+		ways = append(ways, after)
+	}
+	return ways
 }
 
 // again returns what is left of a repeat after one turn.
@@ -119,7 +158,7 @@ func (n *Node) again() *Node {
 	switch {
 	case n.most < unbounded:
 		return repeat(n.head, max(n.least-1, 0), n.most-1)
-	case n.least > 0:
+	case n.least > 0 && n.least < unbounded:
 		return Repeat(n.head, int(n.least-1), -1)
 	}
 	return n

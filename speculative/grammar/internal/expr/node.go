@@ -13,6 +13,7 @@ import (
 	"hash/maphash"
 	"math"
 	"slices"
+	"strings"
 	"unicode/utf8"
 )
 
@@ -47,6 +48,7 @@ const (
 	unchecked       // it has an And or Not that may match nothing
 	unlinked        // it has a rule that Finish has not seen
 	marked          // it has markers, which Bind has not seen
+	counted         // it has a repeat with a large count
 )
 
 // leads are what a node may begin with, besides bytes.
@@ -130,6 +132,37 @@ func newText(text string, key Key, chars int32) *Node {
 	n := &Node{kind: kindText, key: key, text: text, shortest: chars, longest: chars}
 	n.first.Add(text[0])
 	return n
+}
+
+// Texts matches any of the texts, which must be valid UTF-8. They share their prefixes, so a
+// derivative does not look at them all.
+func Texts(texts []string) *Node {
+	return sortedTexts(slices.Compact(slices.Sorted(slices.Values(texts))), 0)
+}
+
+// sortedTexts matches what follows the first so many bytes of distinct texts, which all share those.
+func sortedTexts(texts []string, from int) *Node {
+	var ways []*Node
+	for len(texts) > 0 {
+		first := texts[0][from:]
+		_, shared := utf8.DecodeRuneInString(first)
+		alike := 1
+		for shared > 0 && alike < len(texts) && strings.HasPrefix(texts[alike][from:], first[:shared]) {
+			alike++
+		}
+		if alike == 1 {
+			ways, texts = append(ways, Text(first)), texts[1:]
+			continue
+		}
+		for last := texts[alike-1][from:]; shared < len(first) && first[shared] == last[shared]; {
+			shared++
+		}
+		for shared < len(first) && !utf8.RuneStart(first[shared]) {
+			shared--
+		}
+		ways, texts = append(ways, seq(Text(first[:shared]), sortedTexts(texts[:alike], from+shared))), texts[alike:]
+	}
+	return Alt(ways...)
 }
 
 // Chars matches one character in any of the ranges, which are pairs of a first and a last
@@ -240,9 +273,13 @@ func repeat(n *Node, least, most int32) *Node {
 	case n == None || least == 1 && most == 1:
 		return n
 	}
+	flags := n.flags
+	if least > largeCount || most > largeCount && most < unbounded {
+		flags |= counted
+	}
 	return &Node{
 		kind: kindRepeat, key: hash(kindRepeat, n.key, Key{uint64(least), uint64(most)}), head: n, least: least, most: most,
-		first: n.first, leads: n.leads, flags: n.flags, nullable: least == 0, depth: n.depth + 1,
+		first: n.first, leads: n.leads, flags: flags, nullable: least == 0, depth: n.depth + 1,
 		shortest: saturate(int64(n.shortest) * int64(least)), longest: saturate(int64(n.longest) * int64(most)),
 	}
 }

@@ -8,12 +8,12 @@ type Probe struct {
 }
 
 // NewProbe returns the probe for a class of characters that JSON need not escape.
-func NewProbe(class Class) *Probe { return &Probe{class, class.firstBytes(), class.size()} }
+func NewProbe(class Class) *Probe { return &Probe{class, class.firstBytes(), class.shared(class)} }
 
 // SearchedReach is as far as [Deriver.Reach] searches.
 const SearchedReach = 16
 
-// searchedNodes is how many derivatives it may look at.
+// searchedNodes is how many derivatives it may look at, and how many ways each may have.
 const searchedNodes = 96
 
 // Reach returns a length such that a finished node has a derivative by every string of the class up
@@ -52,10 +52,12 @@ func (d *Deriver) searchReach(n *Node, p *Probe) int {
 		for _, at := range level {
 			if plainReach(at, p) == unbounded {
 				continue
+			} else if head, _ := at.cut(); len(head.parts) > searchedNodes {
+				return length
 			}
 			covered := 0
 			for _, s := range d.steps(at) {
-				if shared := s.class.and(p.class).size(); shared > 0 && d.live(s.next) {
+				if shared := s.chars.class.shared(p.class); shared > 0 && d.live(s.next) {
 					if covered += shared; !seen[s.next.key] {
 						seen[s.next.key], next = true, append(next, s.next)
 					}
@@ -76,7 +78,7 @@ func (d *Deriver) searchReach(n *Node, p *Probe) int {
 func plainReach(n *Node, p *Probe) int {
 	switch n.kind {
 	case kindRepeat:
-		if n.head.kind == kindChars && n.head.class.and(p.class).size() == p.size {
+		if n.head.kind == kindChars && n.head.class.shared(p.class) == p.size {
 			return int(n.most)
 		}
 	case kindSeq:

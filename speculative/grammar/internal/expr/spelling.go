@@ -26,13 +26,13 @@ func afterByte(v *derivation, n *Node) *Node {
 		v.same = v.same.and(n.first)
 		return Empty
 	case kindChars:
-		return v.afterClass(n.class, false)
+		return v.afterChars(n, false)
 	case kindPlain, kindEscaped:
 		var few [4]*Node
 		ways, escaped := few[:0], n.kind == kindEscaped
 		v.same = v.same.and(n.first)
 		for _, s := range v.steps(n.head) {
-			rest := v.afterClass(s.class, escaped)
+			rest := v.afterChars(s.chars, escaped)
 			switch {
 			case rest == None || !v.live(s.next):
 			case s.next.key == n.head.key:
@@ -58,14 +58,14 @@ func afterByte(v *derivation, n *Node) *Node {
 	return None
 }
 
-// afterClass returns the rest of a character of the class after the byte.
-func (v *derivation) afterClass(class Class, escaped bool) *Node {
+// afterChars returns the rest of one of the characters after the byte.
+func (v *derivation) afterChars(chars *Node, escaped bool) *Node {
 	b := v.first
 	if escaped && b == '\\' {
 		v.same = v.same.and(byteRange(b, b))
-		return v.spelling(class.and(escapable), true)
+		return v.spelling(chars, true)
 	}
-	first := class.firstBytes()
+	first := chars.first
 	if escaped {
 		v.same = v.same.and(unescapedBytes)
 	}
@@ -74,7 +74,7 @@ func (v *derivation) afterClass(class Class, escaped bool) *Node {
 		v.same = v.same.minus(first)
 		return None
 	case b >= utf8.RuneSelf:
-		return v.derive(v.spelling(class.and(nonASCII), false))
+		return v.derive(v.spelling(chars, false))
 	}
 	v.same = v.same.and(first).and(byteRange(0, utf8.RuneSelf-1))
 	return Empty
@@ -88,21 +88,25 @@ type spellingKey struct {
 	escapes bool
 }
 
-// spelling returns the bytes of a class that is not ASCII in UTF-8 or, with escapes, what follows
-// the backslash of its characters in JSON.
-func (d *Deriver) spelling(class Class, escapes bool) *Node {
-	key := spellingKey{class.key(), escapes}
-	n, ok := d.spellings[key]
+// spelling returns the UTF-8 of the characters that are not ASCII or, with escapes, what may follow
+// a backslash in JSON for any of them.
+func (d *Deriver) spelling(chars *Node, escapes bool) *Node {
+	key := spellingKey{chars.key, escapes}
+	if n, ok := d.spellings[key]; ok {
+		return n
+	}
+	spell, class := spellUTF8, chars.class.and(nonASCII)
+	if escapes {
+		spell, class = spellEscapes, chars.class.and(escapable)
+	}
+	shared := spellingKey{class.key(), escapes} // by classes that differ only in other characters
+	n, ok := d.spellings[shared]
 	if !ok {
-		if escapes {
-			n = spellEscapes(class)
-		} else {
-			n = spellUTF8(class)
-		}
-		d.spellings[key] = n
+		n = spell(class)
 		d.size += 8 * nodeSize * len(class)
 		d.Spend(8 * len(class))
 	}
+	d.spellings[key], d.spellings[shared] = n, n
 	return n
 }
 

@@ -8,8 +8,7 @@ import (
 
 // A step is the derivative of a regular node by any character of a class.
 type step struct {
-	class Class
-	next  *Node
+	chars, next *Node
 }
 
 // steps returns the derivatives of a regular node by every character, but for those that are None.
@@ -28,6 +27,7 @@ func (d *Deriver) steps(n *Node) []step {
 	cuts = slices.Compact(cuts)
 
 	var steps []step
+	var taken []Class // by each step
 	// Characters that are in the same classes have the same derivative.
 	byClasses, in := map[string]int{}, make([]byte, len(classes))
 	for i, char := range cuts[:len(cuts)-1] {
@@ -44,17 +44,20 @@ func (d *Deriver) steps(n *Node) []step {
 			v := derivation{Deriver: d, leaf: afterChar, char: char, first: firstByte(char)}
 			next := v.derive(n)
 			if at = slices.IndexFunc(steps, func(s step) bool { return s.next.key == next.key }); at < 0 && next != None {
-				at, steps = len(steps), append(steps, step{next: next})
+				at, steps, taken = len(steps), append(steps, step{next: next}), append(taken, nil)
 			}
 			byClasses[string(in)] = at
 		}
 		if at >= 0 {
-			steps[at].class = steps[at].class.extend(Range{char, cuts[i+1] - 1})
+			taken[at] = taken[at].extend(Range{char, cuts[i+1] - 1})
 		}
+	}
+	for i, class := range taken {
+		steps[i].chars = newChars(class)
 	}
 	if d.Spend(8) {
 		d.stepsOf[n.key] = steps
-		d.size += nodeSize + 8*len(cuts)
+		d.size += nodeSize*(1+len(steps)) + 8*len(cuts)
 	}
 	return steps
 }
@@ -129,7 +132,9 @@ func (d *Deriver) knownLive(n *Node) (live, known bool) {
 	if n.nullable || n.flags&unchecked == 0 {
 		return n != None, true
 	}
-	live, known = d.liveOf[n.key]
+	if live, known = d.liveOf[n.key]; !known {
+		return d.liveByLength(n)
+	}
 	return live, known
 }
 

@@ -29,6 +29,11 @@ func (a *automaton) allowed(s *state) (*tokenSet, error) {
 		return s.tokens, nil
 	}
 	v := a.vocabulary
+	if wide := a.state(a.deriver.Widen(s.node, v.longest)); wide != s {
+		set, err := a.allowed(wide)
+		s.tokens = set
+		return set, err
+	}
 	a.found = a.found[:0]
 	set := &tokenSet{base: a.findText(s)}
 	if s.node.Nullable() {

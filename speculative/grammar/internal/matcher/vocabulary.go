@@ -28,6 +28,7 @@ type Tokenizer interface {
 type Vocabulary struct {
 	tokenizer Tokenizer
 	pieces    []string
+	longest   int // bytes in a token of text
 	// Each token is in one of these at most. Only those of text are in tries.
 	text, special, ends bitset
 	endTokens           []int32
@@ -52,7 +53,7 @@ func (s bitset) has(token int) bool {
 // NewVocabulary takes end tokens that are not negative. They may be past the tokenizer's own.
 func NewVocabulary(t Tokenizer, endTokens []int) *Vocabulary {
 	size := max(t.Vocabulary(), slices.Max(endTokens)+1)
-	v := &Vocabulary{tokenizer: t, pieces: make([]string, size), cache: cache{limits: defaultLimits}}
+	v := &Vocabulary{tokenizer: t, pieces: make([]string, size), longest: 1, cache: cache{limits: defaultLimits}}
 	v.text, v.special, v.ends = v.newBitset(), v.newBitset(), v.newBitset()
 	for _, token := range endTokens {
 		v.ends.add(int32(token))
@@ -66,7 +67,7 @@ func NewVocabulary(t Tokenizer, endTokens []int) *Vocabulary {
 			v.special.add(int32(id))
 		case v.pieces[id] != "":
 			v.text.add(int32(id))
-			tokens = append(tokens, int32(id))
+			tokens, v.longest = append(tokens, int32(id)), max(v.longest, len(v.pieces[id]))
 		}
 	}
 	slices.SortFunc(tokens, func(a, b int32) int { return strings.Compare(v.pieces[a], v.pieces[b]) })

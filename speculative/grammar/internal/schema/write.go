@@ -104,14 +104,14 @@ func spell(text string) string {
 func verbatim(text string) string { return text }
 
 func (c *compiler) anyOfTexts(texts []string, spell func(string) string) *expr.Node {
-	ways := make([]*expr.Node, len(texts))
+	spelled := make([]string, len(texts))
 	for i, text := range texts {
 		if !c.spend(costOfNode + len(text)/16) {
 			return expr.None
 		}
-		ways[i] = expr.Text(spell(text))
+		spelled[i] = spell(text)
 	}
-	return expr.Alt(ways...)
+	return expr.Texts(spelled)
 }
 
 // anyOfStrings returns the characters of the alternatives, and refuses any that is not exact.

@@ -1,0 +1,108 @@
+package expr
+
+import (
+	"cmp"
+	"slices"
+)
+
+// A count above largeCount gets the flag counted. Each of its values is another state, so it is worth
+// the trouble to treat them alike.
+const largeCount = 32
+
+// Widen returns a node whose derivatives by up to horizon bytes are [None], or nullable, just where
+// those of a finished node are. Counts that cannot run out so soon never do in it, so it is the same
+// for most of their values. A deriver must always be given the same horizon.
+func (d *Deriver) Widen(n *Node, horizon int) *Node {
+	if n.flags&counted == 0 || n.flags&unchecked != 0 || n.kind == kindPlain {
+		return n
+	}
+	wide, ok := d.widened[n.key]
+	if ok || !d.Spend(1) {
+		return cmp.Or(wide, n)
+	}
+	switch n.kind {
+	case kindRepeat:
+		widen := func(count int32) int32 {
+			if int(count) > horizon {
+				return unbounded
+			}
+			return count
+		}
+		wide = repeat(d.Widen(n.head, horizon), widen(n.least), widen(n.most))
+	case kindEscaped:
+		wide = spelled(d.Widen(n.head, horizon), true)
+	case kindSeq, kindAlt:
+		wide = n.with(func(part *Node) *Node { return d.Widen(part, horizon) })
+	default:
+		return n
+	}
+	d.widened[n.key] = wide
+	d.size += nodeSize
+	return wide
+}
+
+// lengths says at which lengths a regular node has texts. Past its end, it repeats from loop.
+type lengths struct {
+	has  []bool
+	loop int
+}
+
+func (l *lengths) within(least, most int) bool {
+	for length := least; length <= min(most, least+len(l.has)); length++ {
+		at := length
+		if at >= len(l.has) {
+			at = l.loop + (at-l.loop)%(len(l.has)-l.loop)
+		}
+		if l.has[at] {
+			return true
+		}
+	}
+	return false
+}
+
+// lengthsWork is how many derivatives are visited in the search for a loop.
+const lengthsWork = 4096
+
+// findLengths follows the set of derivatives by all strings of each length until it repeats. It
+// returns nil if that takes too long.
+func (d *Deriver) findLengths(n *Node) *lengths {
+	found, ok := d.lengthsOf[n.key]
+	if ok {
+		return found
+	}
+	var has []bool
+	seen := map[Key]int{}
+	for level, work := []*Node{n}, 0; work < lengthsWork && d.Spend(1+len(level)); work += 1 + len(level) {
+		all := Alt(level...)
+		if loop, ok := seen[all.key]; ok {
+			found = &lengths{has, loop}
+			break
+		}
+		seen[all.key], has = len(has), append(has, all.nullable)
+		var next []*Node
+		for _, at := range level {
+			for _, s := range d.steps(at) {
+				next = append(next, s.next)
+			}
+		}
+		level = distinct(next, None)
+	}
+	if d.err == nil {
+		d.lengthsOf[n.key] = found
+		d.size += nodeSize + len(has)
+	}
+	return found
+}
+
+// liveByLength decides whether the And of a long least length and other parts matches anything. A
+// search would have to count through that length.
+func (d *Deriver) liveByLength(n *Node) (live, known bool) {
+	i := slices.IndexFunc(n.parts, func(part *Node) bool {
+		return part.kind == kindRepeat && part.head.key == AnyChar.key && part.least > largeCount
+	})
+	if n.kind != kindAnd || i < 0 {
+		return false, false
+	}
+	l := d.findLengths(And(slices.Concat(n.parts[:i], n.parts[i+1:])...))
+	return l != nil && l.within(int(n.parts[i].least), int(n.parts[i].most)), l != nil
+}

@@ -1,0 +1,69 @@
+package grammar_test
+
+import (
+	"fmt"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/eaglet/eaglet/speculative/grammar"
+)
+
+// allocatedFollowing returns the bytes that are allocated in making each mask of a text. They stand for work.
+func allocatedFollowing(t *testing.T, g *grammar.Grammar, text string) float64 {
+	m, err := grammar.NewVocabulary(bytewise{}, []int{256}).NewMask(g)
+	require.NoError(t, err)
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	for _, b := range []byte(text) {
+		_, err := m.Allowed()
+		require.NoError(t, err)
+		require.True(t, m.Accept(int(b)))
+	}
+	runtime.ReadMemStats(&after)
+	return float64(after.TotalAlloc - before.TotalAlloc)
+}
+
+func TestWorkGrowsNoFasterThanItMust(t *testing.T) {
+	schema := func(format string, args ...any) *grammar.Grammar {
+		return must(grammar.Schema(fmt.Appendf(nil, format, args...)))
+	}
+	numbered := func(format string, count int) (texts []string) {
+		for i := range count {
+			texts = append(texts, fmt.Sprintf(format, i))
+		}
+		return texts
+	}
+	for _, c := range []struct {
+		name string
+		// most is how much the work may grow when the size is four times as large.
+		most  float64
+		sized func(size int) (*grammar.Grammar, string)
+	}{
+		{"depth", 6, func(size int) (*grammar.Grammar, string) {
+			return grammar.AnyJSON(), strings.Repeat(`[{"a":`, size) + "1" + strings.Repeat(`}]`, size)
+		}},
+		{"ambiguous depth", 24, func(size int) (*grammar.Grammar, string) {
+			const either = `{"anyOf": [{"type": "array", "items": {"$ref": "#"}, "maxItems": 3},
+				{"type": "array", "items": {"anyOf": [{"$ref": "#"}, {"type": "null"}]}, "minItems": 1}]}`
+			return schema(either), strings.Repeat("[", size/4) + strings.Repeat("]", size/4)
+		}},
+		{"optional properties", 6, func(size int) (*grammar.Grammar, string) {
+			return schema(`{"properties": {%s}}`, strings.Join(numbered(`"key%d": {}`, 4*size), ",")), `{"key7": 1}`
+		}},
+		{"choices", 2, func(size int) (*grammar.Grammar, string) {
+			return must(grammar.Choice(numbered("item %d", 40*size)...)), "item 123"
+		}},
+		{"a least length with a pattern", 2, func(size int) (*grammar.Grammar, string) {
+			return schema(`{"type": "string", "minLength": %d, "pattern": "ab"}`, 100*size), `"some text`
+		}},
+	} {
+		g, text := c.sized(50)
+		small := allocatedFollowing(t, g, text)
+		g, text = c.sized(200)
+		assert.Less(t, allocatedFollowing(t, g, text)/small, c.most, c.name)
+	}
+}

@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -27,16 +28,16 @@ type Constraint struct {
 // NewConstraint holds the answer to prompt, which [Template.Encode] made of messages and opts, to the
 // tools and the tool choice. Unless content is nil, the answer is either calls or that content.
 //
-// The error wraps [errors.ErrUnsupported] for a strict schema that cannot be enforced. Like a parser,
-// the constraint keeps its arguments, which must not change while it is in use.
-func (t *Template) NewConstraint(prompt []int, messages []Message, opts TemplateOptions, content *grammar.Grammar) (*Constraint, error) {
+// It stops when ctx ends. The error wraps [errors.ErrUnsupported] for a strict schema that cannot be
+// enforced. Like a parser, the constraint keeps its arguments, which must not change while it is in use.
+func (t *Template) NewConstraint(ctx context.Context, prompt []int, messages []Message, opts TemplateOptions, content *grammar.Grammar) (*Constraint, error) {
 	if t == nil || t.tokenizer == nil {
 		return nil, errors.New("chat: the template did not come from LoadTemplate")
 	}
 	c := &Constraint{template: t, request: newRequest(prompt, messages, opts)}
 	err := t.inner.CheckTools(c.request.Tools, c.request.Choice)
 	if c.request.Content = content; err == nil {
-		c.grammar, err = parser.Grammar(&t.tokenizer.inner, t.inner.Answers(len(opts.Tools) > 0), c.request)
+		c.grammar, err = parser.Grammar(ctx, &t.tokenizer.inner, t.inner.Answers(len(opts.Tools) > 0), c.request)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("chat: %w", err)

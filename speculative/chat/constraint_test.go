@@ -1,6 +1,7 @@
 package chat_test
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -71,7 +72,7 @@ func newSpeaker(t *testing.T, family, reasoning string, spelled bool) speaker {
 func (s speaker) constrain(t *testing.T, opts chat.TemplateOptions, content *grammar.Grammar) (*chat.Constraint, *grammar.Mask) {
 	t.Helper()
 	request := s.Ask(t, opts)
-	constraint, err := s.Template.NewConstraint(request.Prompt, request.Messages, opts, content)
+	constraint, err := s.Template.NewConstraint(t.Context(), request.Prompt, request.Messages, opts, content)
 	require.NoError(t, err)
 	mask, err := s.vocabulary.NewMask(constraint.Grammar())
 	require.NoError(t, err)
@@ -361,14 +362,18 @@ func TestWhatCannotBeConstrainedIsNamed(t *testing.T) {
 		`there are no tools`:                           {ToolChoice: required},
 		`unknown mode 3`:                               {ToolChoice: chat.ToolChoice{Mode: 3}},
 	} {
-		_, err := s.Template.NewConstraint(nil, nil, opts, nil)
+		_, err := s.Template.NewConstraint(t.Context(), nil, nil, opts, nil)
 		require.Error(t, err, want)
 		assert.Regexp(t, want, err.Error())
 	}
 
 	_, mask := s.constrain(t, chat.TemplateOptions{Tools: tool("f", unenforceable, false), ToolChoice: required}, nil)
 	assert.True(t, acceptAll(mask, s.encode(t, `⟦⌈functions.f:0¦{"a": 1}⌉⟧`)[0]), "a tool that is not strict takes any object then")
-	constraint, err := s.Template.NewConstraint(nil, nil, chat.TemplateOptions{}, nil)
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	_, err := s.Template.NewConstraint(ended, nil, nil, chattest.WithTools, nil)
+	assert.ErrorIs(t, err, context.Canceled)
+	constraint, err := s.Template.NewConstraint(t.Context(), nil, nil, chat.TemplateOptions{}, nil)
 	require.NoError(t, err)
 	assert.Nil(t, constraint.Grammar())
 }

@@ -6,5 +6,6 @@
 // cannot end its turn or open another.
 //
 // A [Parser] divides the model's answer into reasoning, content and tool calls as its tokens
-// arrive, in the format that the template shows: Kimi K2's, or the Hermes form of Qwen.
+// arrive, in the format that the template shows. A [Constraint] gives the grammar that holds an
+// answer to its tools and to the grammar of its content.
 package chat

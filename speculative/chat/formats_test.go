@@ -189,7 +189,7 @@ func TestANameThatAFormatCannotWriteIsRefused(t *testing.T) {
 		"mistral_args": {Name: "a[b"},
 		"xml":          {Name: "f", Parameters: json.RawMessage(`{"properties": {"a>b": {}}}`), Strict: new(true)},
 	} {
-		_, err := formatSpeaker(t, format, "formats", "").Template.NewConstraint(nil, nil, chat.TemplateOptions{Tools: []chat.Tool{tool}}, nil)
+		_, err := formatSpeaker(t, format, "formats", "").Template.NewConstraint(t.Context(), nil, nil, chat.TemplateOptions{Tools: []chat.Tool{tool}}, nil)
 		assert.ErrorIs(t, err, errors.ErrUnsupported, format)
 		assert.ErrorContains(t, err, `b", which cannot be written`, format)
 	}

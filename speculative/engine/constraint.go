@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -22,12 +23,12 @@ type conversation struct {
 	constraint *chat.Constraint
 }
 
-func (c *conversation) constrain(prompt []int, content *grammar.Grammar) (_ *chat.Constraint, err error) {
+func (c *conversation) constrain(ctx context.Context, prompt []int, content *grammar.Grammar) (_ *chat.Constraint, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.constraint == nil || c.content != content {
 		c.content = content
-		c.constraint, err = c.template.NewConstraint(prompt, c.messages, c.opts, content)
+		c.constraint, err = c.template.NewConstraint(ctx, prompt, c.messages, c.opts, content)
 	}
 	return c.constraint, err
 }
@@ -45,7 +46,7 @@ func (c *conversation) limitsCalls() bool {
 
 // startAnswer returns the reader of one answer and its mask, either of which may be nil. It compiles
 // grammars, and so must not run on the scheduler's goroutine.
-func (p *Prompt) startAnswer(req Request) (tokenReader, speculative.Mask, error) {
+func (p *Prompt) startAnswer(ctx context.Context, req Request) (tokenReader, speculative.Mask, error) {
 	explicit := req.Grammar != nil || p.conversation.limitsCalls()
 	obstacle := p.engine.obstacleToGrammar(req)
 	switch {
@@ -54,8 +55,10 @@ func (p *Prompt) startAnswer(req Request) (tokenReader, speculative.Mask, error)
 	case obstacle != nil, !explicit && !p.conversation.hasTools():
 		return p.newReader(), req.Mask, nil
 	}
-	reader, mask, err := p.startConstrained(req.Grammar)
-	if err != nil {
+	reader, mask, err := p.startConstrained(ctx, req.Grammar)
+	if ctx.Err() != nil {
+		return nil, nil, ctx.Err()
+	} else if err != nil {
 		return nil, nil, invalid(err)
 	}
 	return reader, mask, nil
@@ -75,13 +78,13 @@ func (e *Engine) obstacleToGrammar(req Request) error {
 	return nil
 }
 
-func (p *Prompt) startConstrained(content *grammar.Grammar) (tokenReader, *grammar.Mask, error) {
+func (p *Prompt) startConstrained(ctx context.Context, content *grammar.Grammar) (tokenReader, *grammar.Mask, error) {
 	vocabulary := p.engine.vocabulary
 	if p.conversation == nil {
 		mask, err := vocabulary().NewMaskAfter(content, p.tokens)
 		return p.newReader(), mask, err
 	}
-	constraint, err := p.conversation.constrain(p.tokens, content)
+	constraint, err := p.conversation.constrain(ctx, p.tokens, content)
 	if err != nil {
 		return nil, nil, err
 	}

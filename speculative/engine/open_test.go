@@ -15,6 +15,7 @@ import (
 	"github.com/eaglet/eaglet/internal/testkit/fixture"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/engine"
 	"github.com/eaglet/eaglet/speculative/spectest"
 )
@@ -107,4 +108,24 @@ func TestAModelWithoutATemplateStillGenerates(t *testing.T) {
 	e := open(t, dir, engine.Options{})
 	succeed(t, e.Generate(t.Context(), "the", engine.Request{MaxTokens: 2}))
 	require.ErrorContains(t, failure(t, e.Chat(t.Context(), nil, engine.Request{})), `"include" is not supported`)
+}
+
+func TestAFileReplacesTheChatTemplate(t *testing.T) {
+	dir, file := addTokenizer(t, fixture.Copy(t, "llama"), "unknowns"), filepath.Join(t.TempDir(), "own.jinja")
+	require.NoError(t, os.WriteFile(file, []byte("the {{ messages[0].content }}"), 0o644))
+	e := open(t, dir, engine.Options{ChatTemplate: file})
+	prompt, err := e.ChatPrompt(t.Context(), hello, chat.TemplateOptions{})
+	require.NoError(t, err)
+	want, err := loadTokenizer(t, "unknowns").EncodeBare("the Hello")
+	require.NoError(t, err)
+	require.Equal(t, want, prompt.Tokens())
+
+	require.NoError(t, os.WriteFile(file, []byte("{% include 'x' %}"), 0o644))
+	for want, c := range map[string]struct{ model, file string }{
+		`own.jinja: `: {dir, file}, "own.jinja2": {dir, file + "2"}, "has no tokenizer": {fixture.Path("llama"), file},
+	} {
+		_, err := engine.Open(t.Context(), c.model, engine.Options{ChatTemplate: c.file})
+		require.ErrorIs(t, err, speculative.ErrInvalid)
+		require.ErrorContains(t, err, want)
+	}
 }

@@ -122,7 +122,7 @@ func TestRealModelsCallAToolUnaskedAndUseItsResult(t *testing.T) {
 
 			answer = ask(chat.ToolsNone, question)
 			require.Empty(t, answer.ToolCalls)
-			require.NotContains(t, answer.Content, "<tool")
+			require.NotRegexp(t, `^\s*<|<tool_call>`, answer.Content)
 		})
 	}
 }

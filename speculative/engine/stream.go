@@ -22,7 +22,7 @@ func (p *Prompt) Generate(ctx context.Context, req Request) iter.Seq2[Delta, err
 	}
 	e := p.engine
 	return func(yield func(Delta, error) bool) {
-		j, err := p.newJob(req)
+		j, err := p.newJob(ctx, req)
 		if err == nil {
 			err = e.serve(ctx, j, req, yield)
 		}
@@ -32,7 +32,7 @@ func (p *Prompt) Generate(ctx context.Context, req Request) iter.Seq2[Delta, err
 	}
 }
 
-func (p *Prompt) newJob(req Request) (*job, error) {
+func (p *Prompt) newJob(ctx context.Context, req Request) (*job, error) {
 	e, prompt := p.engine, p.tokens
 	defaults := e.info.Defaults
 	maxTokens, err := defaults.maxTokens(req.MaxTokens, len(prompt))
@@ -52,7 +52,7 @@ func (p *Prompt) newJob(req Request) (*job, error) {
 	if !req.IgnoreEnd {
 		request.EndTokens = defaults.EndTokens
 	}
-	reader, mask, err := p.startAnswer(req)
+	reader, mask, err := p.startAnswer(ctx, req)
 	if err != nil {
 		return nil, err
 	} else if mask != nil {

@@ -31,9 +31,11 @@ func readGrammar(body object) (g *grammar.Grammar, field string) {
 // compile builds the grammar of all of a request's choices, within its lane, and reserves its memory.
 // The tools are those of the body.
 func (s settings) compile(r incoming, prompt *engine.Prompt, tools []chat.Tool) error {
-	bytes, err := prompt.Compile(s.request)
+	bytes, err := prompt.Compile(r.Context(), s.request)
 	if err == nil {
 		return r.held.grow(bytes)
+	} else if r.Context().Err() != nil {
+		return err
 	}
 	field := cmp.Or(s.grammarField, "tools")
 	var ofTool interface{ ToolName() string }

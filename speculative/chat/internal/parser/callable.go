@@ -1,6 +1,7 @@
 package parser
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -34,14 +35,16 @@ const (
 //
 // A tool that is not strict gets its schema too, where that can be enforced, if the model may not
 // know how to call it: when it has been made to, or was never trained to.
-func (f *Format) callables(tools []message.Tool, choice message.ToolChoice) ([]callable, error) {
+func (f *Format) callables(ctx context.Context, tools []message.Tool, choice message.ToolChoice) ([]callable, error) {
 	unchecked, err := grammar.Schema([]byte(anyObject))
 	if err != nil {
 		return nil, err
 	}
 	var allowed []callable
 	for _, tool := range tools {
-		if !choice.Allows(tool) {
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		} else if !choice.Allows(tool) {
 			continue
 		}
 		c := callable{name: tool.Name, declared: tool, arguments: unchecked, strict: tool.Strict != nil && *tool.Strict}

@@ -1,6 +1,7 @@
 package parser
 
 import (
+	"context"
 	"regexp"
 	"slices"
 
@@ -15,7 +16,7 @@ import (
 const mostPadding = 2
 
 // Grammar returns the grammar of the whole answer to a request, or nil if any answer will do.
-func Grammar(tokens *tokenizer.Tokenizer, syntax Syntax, request Request) (*grammar.Grammar, error) {
+func Grammar(ctx context.Context, tokens *tokenizer.Tokenizer, syntax Syntax, request Request) (*grammar.Grammar, error) {
 	if len(request.Tools) == 0 && request.Content == nil {
 		return nil, nil
 	}
@@ -29,7 +30,7 @@ func Grammar(tokens *tokenizer.Tokenizer, syntax Syntax, request Request) (*gram
 		}
 	}
 	if request.mayCall() {
-		tools, err := a.format.callables(request.Tools, request.Choice)
+		tools, err := a.format.callables(ctx, request.Tools, request.Choice)
 		if err != nil {
 			return nil, err
 		}

@@ -1,10 +1,6 @@
 package engine
 
-import (
-	"context"
-
-	"github.com/eaglet/eaglet/speculative/grammar"
-)
+import "context"
 
 // Compile builds the grammar that req and the prompt's tools call for, which the first generation would
 // otherwise do. It returns about the bytes that this holds, once for all generations, or 0 if there is none.
@@ -14,8 +10,15 @@ func (p *Prompt) Compile(ctx context.Context, req Request) (bytes int, err error
 		return 0, errZeroPrompt
 	}
 	_, mask, err := p.startAnswer(ctx, req)
-	if compiled, ok := mask.(*grammar.Mask); ok && err == nil {
-		return compiled.GrammarSize(), nil
+	switch {
+	case err != nil || mask == nil || req.Mask != nil:
+		return 0, err
+	case p.conversation == nil:
+		return req.Grammar.Size(), nil
 	}
-	return 0, err
+	constraint, err := p.conversation.constrain(ctx, p.tokens, req.Grammar)
+	if err != nil {
+		return 0, err
+	}
+	return constraint.Grammar().Size(), nil
 }

@@ -45,6 +45,16 @@ func (g *Grammar) check() error {
 	return g.err
 }
 
+// Size returns about the bytes that g holds, in time that grows with them. That leaves out what
+// its masks work out, which a [Vocabulary] bounds.
+func (g *Grammar) Size() int {
+	if g.check() != nil {
+		return 0
+	}
+	survey, _ := expr.NewSurvey(g.node, nil) // which counts up to its limit
+	return survey.Size
+}
+
 // Regexp matches the outputs that a pattern matches as a whole. The syntax is that of package
 // regexp, in up to 64 KiB. Word boundaries and the anchors of lines wrap [errors.ErrUnsupported].
 func Regexp(pattern string) (*Grammar, error) {

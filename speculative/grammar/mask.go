@@ -117,10 +117,6 @@ func (m *Mask) Apply(bias []float32) error {
 	return nil
 }
 
-// GrammarSize returns about the bytes that the compiled grammar holds, for all of its masks together.
-// That leaves out what they work out, which the [Vocabulary] bounds.
-func (m *Mask) GrammarSize() int { return m.inner.GrammarSize() }
-
 // Loose reports whether the output is in [AnyText], where next to nothing is banned.
 func (m *Mask) Loose() bool { return m.inner.Loose() }
 

@@ -32,17 +32,19 @@ func readGrammar(body object) (g *grammar.Grammar, field string) {
 // The tools are those of the body.
 func (s settings) compile(r incoming, prompt *engine.Prompt, tools []chat.Tool) error {
 	bytes, err := prompt.Compile(r.Context(), s.request)
-	if err == nil {
-		return r.held.grow(bytes)
-	} else if r.Context().Err() != nil {
-		return err
-	}
-	field := cmp.Or(s.grammarField, "tools")
+	field := s.grammarField
 	var ofTool interface{ ToolName() string }
-	if s.request.IgnoreEnd {
+	switch {
+	case err == nil:
+		return r.held.grow(bytes)
+	case r.body.failed(): // the client has left
+		return r.body.fault
+	case s.request.IgnoreEnd:
 		field = "ignore_eos"
-	} else if errors.As(err, &ofTool) {
+	case errors.As(err, &ofTool):
 		field = fmt.Sprintf("tools[%d].function.parameters", slices.IndexFunc(tools, func(t chat.Tool) bool { return t.Name == ofTool.ToolName() }))
+	case len(tools) > 0:
+		field = "tools"
 	}
 	r.body.refuseGrammar(field, err)
 	return r.body.fault

@@ -42,7 +42,7 @@ func (r *reservation) grow(bytes int) error {
 func (r *reservation) add(bytes int) error {
 	if most := r.budget.limit / 2; r.bytes+int64(bytes) > most {
 		return errorf(http.StatusBadRequest, "response_too_large",
-			"the request needs more than %d bytes of buffers; send fewer prompts, ask for fewer logprobs, or stream the output", most)
+			"the request needs more than %d bytes of buffers; send fewer prompts or a smaller schema, ask for fewer logprobs, or stream the output", most)
 	}
 	r.resize(r.bytes + int64(bytes))
 	return nil

@@ -216,11 +216,26 @@ func TestAGrammarIsCountedOnceAndMadeOnce(t *testing.T) {
 		succeed(t, large, path, prompt, choices, `"n": 8`)
 	}
 
-	tool := `"tools": [` + toolWith("f", `{"properties": {"a": {"type": "string", "pattern": "^(ab|cd){500}$"}, "b": {"multipleOf": 997, "type": "integer"}}}`, true) + `]`
+	tool := `"tools": [` + toolWith("f", multiples(97), true) + `]`
 	require.Equal(t, "response_too_large", refused(t, post(small, chatPath, hello, tool), http.StatusBadRequest).Code)
 	h := openai.NewHandler(e, openai.Options{})
 	cost := func(n int) int {
 		return allocated(func() { succeed(t, h, chatPath, hello, tool, `"max_tokens": 1`, fmt.Sprint(`"n": `, n)) })
 	}
 	require.Less(t, cost(16), 2*cost(1))
+}
+
+// multiples is a short schema whose grammar grows with the divisor.
+func multiples(divisor int) string {
+	return fmt.Sprintf(`{"properties": {"a": {"type": "integer", "multipleOf": %d}}}`, divisor)
+}
+
+func TestTheGrammarsOfToolsAreBoundedTogether(t *testing.T) {
+	all := make([]string, 6)
+	for i := range all {
+		all[i] = toolWith(fmt.Sprint(i), multiples(997), true)
+	}
+	f := refused(t, post(scriptedHandler(t, openai.Options{}), chatPath, hello, `"tools": [`+strings.Join(all, ",")+`]`), http.StatusBadRequest)
+	require.Equal(t, "tools", f.Param)
+	require.Contains(t, f.Message, "64 MiB")
 }

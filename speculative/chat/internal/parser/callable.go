@@ -31,6 +31,9 @@ const (
 	emptyObject = `{"type": "object", "additionalProperties": false}`
 )
 
+// maxGrammarBytes bounds all the tools of a request together, since a schema of a few words can take megabytes.
+const maxGrammarBytes = 64 << 20
+
 // callables returns the tools that a choice allows.
 //
 // A tool that is not strict gets its schema too, where that can be enforced, if the model may not
@@ -41,6 +44,7 @@ func (f *Format) callables(ctx context.Context, tools []message.Tool, choice mes
 		return nil, err
 	}
 	var allowed []callable
+	var bytes int
 	for _, tool := range tools {
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
@@ -49,9 +53,17 @@ func (f *Format) callables(ctx context.Context, tools []message.Tool, choice mes
 		}
 		c := callable{name: tool.Name, declared: tool, arguments: unchecked, strict: tool.Strict != nil && *tool.Strict}
 		if c.strict || tool.Schema() != nil && (choice.Requires() || f.untrained) {
-			if err := c.enforce(tool.Schema()); err != nil && c.strict {
+			switch err := c.enforce(tool.Schema()); {
+			case err == nil:
+				bytes += c.arguments.Size()
+			case c.strict:
 				return nil, &strictError{tool.Name, err}
+			case errors.Is(err, grammar.ErrTooComplex): // which can take long to find out
+				bytes += maxGrammarBytes / 4
 			}
+		}
+		if bytes > maxGrammarBytes {
+			return nil, fmt.Errorf("%w: the grammars of the tools come to more than %d MiB", grammar.ErrTooComplex, maxGrammarBytes>>20)
 		}
 		allowed = append(allowed, c)
 	}

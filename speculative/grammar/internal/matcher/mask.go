@@ -33,9 +33,6 @@ func (v *Vocabulary) NewMask(grammar *expr.Node, prompt []int) (*Mask, error) {
 
 func (m *Mask) place() place { return m.places[len(m.places)-1] }
 
-// GrammarSize returns about the bytes of the grammar's nodes.
-func (m *Mask) GrammarSize() int { return m.automaton.survey.Size }
-
 // Accept moves past a token, if that is allowed.
 func (m *Mask) Accept(token int) bool {
 	a, p := m.automaton, m.place()

@@ -14,8 +14,8 @@ import (
 //
 // Reasoning is free text. After it, every call names a tool that may be called, and its arguments are
 // a JSON object. They follow the tool's schema if that is strict. So they do for any other schema that
-// can be enforced, if calls are required or the template has no format of its own. With
-// such a template, an answer ends at its first call.
+// can be enforced, if calls are required or the template has no format of its own. With such a
+// template, an answer ends at its first call.
 //
 // An answer that must have calls or content cannot end within its reasoning, and a call there ends
 // the reasoning. In any other answer, a call in reasoning that is never closed is not constrained.

@@ -36,7 +36,7 @@ var errands = []struct {
 	},
 	{
 		[]chat.Tool{
-			strictTool("add", "Add numbers", `"numbers":{"type":"array","items":{"type":"number"},"minItems":2}`, "numbers"),
+			strictTool("add", "Add numbers", `"numbers":{"type":"array","items":{"type":"number"},"minItems":2,"maxItems":16}`, "numbers"),
 			strictTool("roll_die", "Roll a die", `"sides":{"type":"integer","minimum":2,"maximum":20}`, "sides"),
 			strictTool("get_time", "Get the time", ""),
 		},

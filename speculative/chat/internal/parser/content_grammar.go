@@ -1,12 +1,15 @@
 package parser
 
 import (
+	"errors"
+
+	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
 	"github.com/eaglet/eaglet/speculative/grammar"
 )
 
 // mayBegin reports whether an output of g may begin with text. A fault in g is left for its mask to report.
 func mayBegin(g *grammar.Grammar, text string) bool {
-	mask, err := grammar.NewVocabulary(byteTokens{}, []int{int(endByte[0])}).NewMask(g)
+	mask, err := byteMask(g)
 	if err != nil {
 		return false
 	}
@@ -23,22 +26,28 @@ const endByte = "\xff"
 
 func matches(g *grammar.Grammar, text string) bool { return mayBegin(g, text+endByte) }
 
-// notBeginning bans from g each of the markers that it may begin with. That needs a regular g.
-func notBeginning(g *grammar.Grammar, markers []string) *grammar.Grammar {
+// notBeginning bans from g each of the markers that it may begin with.
+func notBeginning(g *grammar.Grammar, markers []string) (*grammar.Grammar, error) {
 	for _, marker := range markers {
-		if mayBegin(g, marker) {
-			g = grammar.Without(g, marker)
+		if !mayBegin(g, marker) {
+			continue
+		}
+		g = grammar.Without(g, marker)
+		if _, err := byteMask(g); errors.Is(err, errors.ErrUnsupported) {
+			return nil, tokenizer.Unsupported("content that may begin with %s, unless its grammar is a pattern or a choice", marker)
 		}
 	}
-	return g
+	return g, nil
 }
 
-const byteCount = 256
+func byteMask(g *grammar.Grammar) (*grammar.Mask, error) {
+	return grammar.NewVocabulary(byteTokens{}, []int{int(endByte[0])}).NewMask(g)
+}
 
 // byteTokens is a tokenizer with a token for each byte, and no other.
 type byteTokens struct{}
 
-func (byteTokens) Vocabulary() int             { return byteCount }
+func (byteTokens) Vocabulary() int             { return 256 }
 func (byteTokens) TokenBytes(id int) []byte    { return []byte{byte(id)} }
 func (byteTokens) IsSpecial(int) bool          { return false }
 func (byteTokens) MarkerID(string) (int, bool) { return 0, false }

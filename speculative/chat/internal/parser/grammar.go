@@ -45,7 +45,7 @@ func Grammar(ctx context.Context, tokens *tokenizer.Tokenizer, syntax Syntax, re
 	if request.isFree() {
 		return a.free(start), nil
 	}
-	return a.bound(start), nil
+	return a.bound(start)
 }
 
 type answerGrammar struct {
@@ -107,35 +107,38 @@ func (a answerGrammar) textUntil(markers ...string) *grammar.Grammar {
 
 // bound is an answer that must have calls or constrained content, and so cannot end within its
 // reasoning. A call there ends the reasoning, since its model will want to stop after it.
-func (a answerGrammar) bound(start phase) *grammar.Grammar {
-	if start == answering {
-		return a.body()
+func (a answerGrammar) bound(start phase) (*grammar.Grammar, error) {
+	body, err := a.body()
+	if err != nil || start == answering {
+		return body, err
 	}
 	least := 0
 	if a.hasContent() && a.padding != "" && mayBegin(a.Content, a.padding) {
 		least = mostPadding
 	}
 	padding := grammar.Repeat(grammar.Text(a.padding), least, mostPadding)
-	ends := grammar.Sequence(grammar.Marker(tokenizer.ThinkEnd), padding, a.body())
+	ends := grammar.Sequence(grammar.Marker(tokenizer.ThinkEnd), padding, body)
 	if a.calls != nil && len(a.openers) > 0 {
 		ends = grammar.Either(ends, a.calls)
 	}
 	reasoned := grammar.Sequence(a.textUntil(tokenizer.ThinkEnd), ends)
 	if start == reasoning {
-		return reasoned
+		return reasoned, nil
 	}
-	return grammar.Either(grammar.Sequence(grammar.Marker(tokenizer.ThinkBegin), reasoned), a.body(tokenizer.ThinkBegin))
+	unreasoned, err := a.body(tokenizer.ThinkBegin)
+	return grammar.Either(grammar.Sequence(grammar.Marker(tokenizer.ThinkBegin), reasoned), unreasoned), err
 }
 
 // body is calls or content. The content cannot be mistaken for calls, or for one of the markers.
-func (a answerGrammar) body(markers ...string) *grammar.Grammar {
+func (a answerGrammar) body(markers ...string) (*grammar.Grammar, error) {
 	if !a.hasContent() {
-		return grammar.Either(a.calls, a.bare)
+		return grammar.Either(a.calls, a.bare), nil
 	}
 	if a.calls == nil {
 		return notBeginning(a.Content, markers)
 	}
-	return grammar.Either(a.calls, a.bare, notBeginning(a.Content, slices.Concat(markers, a.openers)))
+	content, err := notBeginning(a.Content, slices.Concat(markers, a.openers))
+	return grammar.Either(a.calls, a.bare, content), err
 }
 
 func optional(g *grammar.Grammar) *grammar.Grammar { return grammar.Repeat(g, 0, 1) }

@@ -65,7 +65,7 @@ EDIT = {
         "additionalProperties": False,
     },
 }
-EDITED = {
+EDITED: dict[str, Any] = {
     "text": 'é <"x">\n007\n',
     "line": None,
     "force": True,

@@ -2,6 +2,7 @@ package parser_test
 
 import (
 	"encoding/json"
+	"math/rand/v2"
 	"os"
 	"strings"
 	"testing"
@@ -215,6 +216,29 @@ func TestEachFormatLosesNoTextOfDamagedCalls(t *testing.T) {
 				got := f.parseWhole(t, suite.markers.Replace(strings.ReplaceAll(whole[:end], "·", "\n")))
 				require.Equal(t, strings.Count(whole[:end], "§"), strings.Count(got.Text(), "§"), "%q gave %q", whole[:end], got)
 			}
+		}
+	})
+}
+
+func TestEachFormatTakesCallsDamagedAtRandom(t *testing.T) {
+	streams := 40
+	if os.Getenv("EAGLET_TEST_EXHAUSTIVE") != "" {
+		streams = 4000
+	}
+	eachSuite(t, func(t *testing.T, suite formatSuite, f format) {
+		parts, random := strings.Fields(suite.parts), rand.New(rand.NewPCG(1, 2))
+		strays := append(list("⟨", "⟩", " ", `"`, `\`, "<|im_start|>", strings.Repeat("§", 260)), parts...)
+		for range streams {
+			stream := ""
+			for _, part := range parts {
+				if random.IntN(8) == 0 {
+					stream += strays[random.IntN(len(strays))]
+				}
+				if random.IntN(12) > 0 {
+					stream += part
+				}
+			}
+			f.checkAnyStream(t, suite.markers.Replace(strings.ReplaceAll(stream, "·", "\n")), random.Uint64())
 		}
 	})
 }

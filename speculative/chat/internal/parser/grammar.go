@@ -93,7 +93,7 @@ func (a answerGrammar) textAndCalls(markers ...string) *grammar.Grammar {
 		return first
 	case a.format.bare != nil:
 		text := grammar.Sequence(a.format.bare.contentStart(a.Tools), first)
-		return grammar.Either(a.bare, grammar.Sequence(optional(text), optional(a.calls)))
+		return grammar.Either(grammar.Sequence(pattern(`[ \t\r\n]*`), a.bare), grammar.Sequence(optional(text), optional(a.calls)))
 	case a.format.untrained: // such a model would go on to make up the result
 		return grammar.Sequence(first, optional(a.calls))
 	}

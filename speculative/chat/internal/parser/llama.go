@@ -1,6 +1,7 @@
 package parser
 
 import (
+	"bytes"
 	"regexp"
 	"slices"
 	"strings"
@@ -76,7 +77,9 @@ func (r *llamaReader) read(l lexeme) {
 			return
 		case !slices.Contains(r.heads[0], r.part):
 		case len(r.heads) == 1:
-			r.state = beforeItem
+			call := bytes.TrimLeft(r.start, pyjson.Space)
+			r.out.text(string(r.start[:len(r.start)-len(call)]))
+			r.state, r.start = beforeItem, call
 			r.settle()
 			return
 		default:

@@ -13,7 +13,7 @@ import (
 )
 
 func llamaGrammar(tools []callable, _ int) (*grammar.Grammar, error) {
-	return grammar.Sequence(grammar.Marker(tokenizer.LlamaCall), llamaObject(tools)), nil
+	return grammar.Sequence(grammar.Marker(tokenizer.LlamaCall), pattern(`[ \n]?`), llamaObject(tools)), nil
 }
 
 // llamaObject has each of the [llamaHeads], however it is spaced, since content cannot begin so.
@@ -21,7 +21,7 @@ func llamaObject(tools []callable) *grammar.Grammar {
 	const space = `[ \t\r\n]{0,8}`
 	key := pattern(space + `,` + space + `"(?:parameters|arguments)"` + space + `:` + space)
 	return grammar.Sequence(
-		pattern(space+`\{`+space+`(?:"type"`+space+`:`+space+`"function"`+space+`,`+space+`)?"name"`+space+`:`+space),
+		pattern(`\{`+space+`(?:"type"`+space+`:`+space+`"function"`+space+`,`+space+`)?"name"`+space+`:`+space),
 		eitherTool(tools, func(tool callable) *grammar.Grammar {
 			return grammar.Sequence(grammar.Text(pyjson.Quote(tool.name, false)), key, tool.arguments)
 		}),

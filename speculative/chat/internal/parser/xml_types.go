@@ -2,7 +2,9 @@ package parser
 
 import (
 	"encoding/json"
+	"maps"
 	"net/url"
+	"slices"
 	"strings"
 )
 
@@ -66,8 +68,8 @@ type typeReader struct {
 func (r typeReader) types(schema any) jsonTypes {
 	keywords, _ := schema.(map[string]any)
 	types := anyType
-	for keyword, value := range keywords {
-		switch keyword {
+	for _, keyword := range slices.Sorted(maps.Keys(keywords)) { // a cycle must be cut at the same place each time
+		switch value := keywords[keyword]; keyword {
 		case "type":
 			types &= union(value, func(name any) jsonTypes {
 				text, _ := name.(string)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"math/bits"
+	"reflect"
 	"slices"
 
 	"github.com/eaglet/eaglet/speculative/grammar/internal/matcher"
@@ -45,7 +46,7 @@ type Vocabulary struct {
 // A fault in the arguments is reported by [Vocabulary.NewMask].
 func NewVocabulary(t Tokenizer, endTokens []int) *Vocabulary {
 	switch {
-	case t == nil || t.Vocabulary() <= 0 || t.Vocabulary() > maxTokens:
+	case isNil(t) || t.Vocabulary() <= 0 || t.Vocabulary() > maxTokens:
 		return &Vocabulary{err: fmt.Errorf("grammar: a vocabulary needs a tokenizer with from 1 to %d tokens", maxTokens)}
 	case len(endTokens) == 0:
 		return &Vocabulary{err: errors.New("grammar: there is no end token, so no output could end")}
@@ -53,6 +54,11 @@ func NewVocabulary(t Tokenizer, endTokens []int) *Vocabulary {
 		return &Vocabulary{err: fmt.Errorf("grammar: the end tokens %d are not all ids", endTokens)}
 	}
 	return &Vocabulary{inner: matcher.NewVocabulary(t, endTokens)}
+}
+
+func isNil(t Tokenizer) bool {
+	value := reflect.ValueOf(t)
+	return t == nil || value.Kind() == reflect.Pointer && value.IsNil()
 }
 
 // NewMask returns a mask for one generation, whose output is decoded as a new text. It is an error
@@ -82,15 +88,24 @@ func (v *Vocabulary) NewMaskAfter(g *Grammar, prompt []int) (*Mask, error) {
 // token, only end tokens are allowed. Ids without a token never are.
 type Mask struct{ inner *matcher.Mask }
 
+func (m *Mask) made() bool { return m != nil && m.inner != nil }
+
 // Accept moves past a token. If that is not allowed, it returns false and stays.
-func (m *Mask) Accept(token int) bool { return m.inner.Accept(token) }
+func (m *Mask) Accept(token int) bool { return m.made() && m.inner.Accept(token) }
 
 // Rewind takes back the last count tokens that the mask accepted, or all if there are fewer.
-func (m *Mask) Rewind(count int) { m.inner.Rewind(count) }
+func (m *Mask) Rewind(count int) {
+	if m.made() {
+		m.inner.Rewind(count)
+	}
+}
 
 // Allowed returns the tokens that may come next: bit t%64 of word t/64 is set for token t. The words
 // are read-only, and valid until the mask moves. The error wraps [ErrTooComplex].
 func (m *Mask) Allowed() ([]uint64, error) {
+	if !m.made() {
+		return nil, errors.New("grammar: the Mask did not come from NewMask")
+	}
 	words, err := m.inner.Allowed()
 	if err != nil {
 		return nil, fmt.Errorf("grammar: %w", err)
@@ -118,9 +133,14 @@ func (m *Mask) Apply(bias []float32) error {
 }
 
 // Loose reports whether the output is in [AnyText], where next to nothing is banned.
-func (m *Mask) Loose() bool { return m.inner.Loose() }
+func (m *Mask) Loose() bool { return m.made() && m.inner.Loose() }
 
 // Expected returns up to most tokens that will very likely come next. All are allowed in turn, and the
 // mask stays where it is. They spell what the grammar forces, as the tokenizer would, but for an end
 // that may merge with what follows. In JSON's optional white space they repeat the output's layout so far.
-func (m *Mask) Expected(most int) []int { return m.inner.Expected(most) }
+func (m *Mask) Expected(most int) []int {
+	if !m.made() {
+		return nil
+	}
+	return m.inner.Expected(most)
+}

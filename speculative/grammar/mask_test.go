@@ -227,6 +227,18 @@ func (g gapped) TokenBytes(id int) []byte {
 	return nil
 }
 
+func TestAStateWithTooMuchWorkIsAnErrorThatRewindUndoes(t *testing.T) {
+	// Only a search of 2³⁰ states shows that nothing may follow the b.
+	g := grammar.Without(must(grammar.Regexp(`x(|b[ab]*a[ab]{30}c)`)), "c")
+	m, err := grammar.NewVocabulary(bytewise{}, []int{256}).NewMask(g)
+	require.NoError(t, err)
+	require.True(t, m.Accept('x'))
+	_, err = m.Allowed()
+	assert.ErrorIs(t, err, grammar.ErrTooComplex)
+	m.Rewind(1)
+	assert.Equal(t, []int{'x'}, allowedTokens(t, m))
+}
+
 func TestFaultsAreErrors(t *testing.T) {
 	l, text := tinyLexicon(t, "kimi"), grammar.Text("a")
 	deep := text
@@ -243,7 +255,7 @@ func TestFaultsAreErrors(t *testing.T) {
 		"Without, of markers":      grammar.Without(grammar.AnyJSON(), "a"),
 		"[EOS] is an end token":    grammar.Marker("[EOS]"),
 		"nests more than 100000":   deep,
-		"more than 2097152 steps ": grammar.Without(must(grammar.Regexp(`[ab]*a[ab]{30}c`)), "c"),
+		"more than 1048576 steps ": grammar.Without(must(grammar.Regexp(`[ab]*a[ab]{30}c`)), "c"),
 	} {
 		_, err := l.masks.NewMask(g)
 		assert.ErrorContains(t, err, want)
@@ -251,6 +263,7 @@ func TestFaultsAreErrors(t *testing.T) {
 	for want, v := range map[string]*grammar.Vocabulary{
 		"did not come from": nil,
 		"needs a tokenizer": grammar.NewVocabulary(nil, []int{0}),
+		"a tokenizer with":  grammar.NewVocabulary((*chat.Tokenizer)(nil), []int{0}),
 		"no end token":      grammar.NewVocabulary(l, nil),
 		"not all ids":       grammar.NewVocabulary(l, []int{-1}),
 		"cannot spell 'é'":  grammar.NewVocabulary(gapped{l, "\xc3"}, l.EndTokens()),
@@ -258,6 +271,11 @@ func TestFaultsAreErrors(t *testing.T) {
 		_, err := v.NewMask(grammar.Text("né"))
 		assert.ErrorContains(t, err, want)
 	}
+
+	var zero grammar.Mask
+	zero.Rewind(1)
+	assert.False(t, zero.Accept(0) || zero.Loose() || zero.Expected(1) != nil)
+	assert.ErrorContains(t, zero.Apply(nil), "did not come from NewMask")
 
 	errorOf := func(_ *grammar.Grammar, err error) error { return err }
 	assert.ErrorContains(t, errorOf(grammar.Regexp(`(`)), "missing closing )")

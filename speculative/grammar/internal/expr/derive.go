@@ -8,7 +8,7 @@ import (
 )
 
 // MaxWork is how many nodes one task may visit. That takes a few tenths of a second.
-const MaxWork = 1 << 21
+const MaxWork = 1 << 20
 
 // ErrTooComplex reports a grammar that is past a limit on size, depth or work.
 var ErrTooComplex = errors.New("the grammar is too complex")

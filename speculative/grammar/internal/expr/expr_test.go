@@ -41,9 +41,7 @@ func TestSearchFindsWhatGoDoes(t *testing.T) {
 	for _, text := range []string{`ab`, `^a|b$`, `(^a)+b`, `a(b|$)`, `^$`, `$^`, `(^|a){2}b`, `a^`} {
 		n := pattern(t, text, true)
 		for _, subject := range []string{"", "a", "b", "ab", "ba", "aab", "bab", "abb", "c\nab"} {
-			matches, err := Matches(n, subject)
-			require.NoError(t, err)
-			assert.Equal(t, regexp.MustCompile(text).MatchString(subject), matches, "%s in %q", text, subject)
+			assert.Equal(t, regexp.MustCompile(text).MatchString(subject), NewDeriver().Matches(n, subject), "%s in %q", text, subject)
 		}
 	}
 }
@@ -126,9 +124,7 @@ func TestTextsMatchesJustThose(t *testing.T) {
 		some := slices.DeleteFunc(slices.Concat(all, all), func(string) bool { return random.IntN(3) > 0 })
 		n := Texts(some)
 		for _, text := range all {
-			matches, err := Matches(n, text)
-			require.NoError(t, err)
-			require.Equal(t, slices.Contains(some, text), matches, "%q in %q", text, some)
+			require.Equal(t, slices.Contains(some, text), NewDeriver().Matches(n, text), "%q in %q", text, some)
 		}
 	}
 }

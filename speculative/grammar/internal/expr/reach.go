@@ -57,7 +57,7 @@ func (d *Deriver) searchReach(n *Node, p *Probe) int {
 			}
 			covered := 0
 			for _, s := range d.steps(at) {
-				if shared := s.chars.class.shared(p.class); shared > 0 && d.live(s.next) {
+				if shared := s.chars.class.shared(p.class); shared > 0 && d.Live(s.next) {
 					if covered += shared; !seen[s.next.key] {
 						seen[s.next.key], next = true, append(next, s.next)
 					}

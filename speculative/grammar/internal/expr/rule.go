@@ -11,7 +11,7 @@ import (
 const MaxDepth = 100_000
 
 // Rule returns a node that stands for a body that is given later, and so may be a part of it. Call
-// define once, before [Finish] or [IsEmpty] sees the node; a rule without a body matches nothing. A
+// define once, before [Finish] sees the node; a rule without a body matches nothing. A
 // rule is not regular. Only recursion needs one, since any node may be used in many places.
 func Rule() (rule *Node, define func(body *Node)) {
 	rule = &Node{kind: kindRule, key: Key{rand.Uint64(), rand.Uint64()}, flags: irregular | unlinked, head: None}
@@ -57,12 +57,6 @@ func FinishAll(nodes ...*Node) ([]*Node, error) {
 		return nil, f.err
 	}
 	return finished, nil
-}
-
-// IsEmpty reports whether n matches nothing. Its errors are those of [Finish].
-func IsEmpty(n *Node) (bool, error) {
-	finished, err := Finish(n)
-	return finished == None, err
 }
 
 type finisher struct {
@@ -140,7 +134,7 @@ func (f *finisher) check(n *Node) *Node {
 	if escaped {
 		n = n.head
 	}
-	if !f.live(n) {
+	if !f.Live(n) {
 		return None
 	}
 	return spelled(n, escaped)

@@ -34,7 +34,7 @@ func afterByte(v *derivation, n *Node) *Node {
 		for _, s := range v.steps(n.head) {
 			rest := v.afterChars(s.chars, escaped)
 			switch {
-			case rest == None || !v.live(s.next):
+			case rest == None || !v.Live(s.next):
 			case s.next.key == n.head.key:
 				ways = append(ways, prepend(rest, n))
 			default:

@@ -97,9 +97,9 @@ func (d *Deriver) firstClasses(n *Node) (classes []Class) {
 	return classes
 }
 
-// live reports whether a regular node matches anything. It searches its derivatives for one that
+// Live reports whether a regular node matches anything. It searches its derivatives for one that
 // plainly does, and takes first those that may have the shortest texts.
-func (d *Deriver) live(n *Node) bool {
+func (d *Deriver) Live(n *Node) bool {
 	if live, known := d.knownLive(n); known {
 		return live
 	}
@@ -152,16 +152,7 @@ func (h *byShortest) Pop() any {
 	return last
 }
 
-// Live reports whether the regular node n matches anything.
-func (d *Deriver) Live(n *Node) bool { return d.live(n) }
-
-// Matches reports whether the regular node n matches text. The error wraps [ErrTooComplex].
-func Matches(n *Node, text string) (bool, error) {
-	d := new(Deriver)
-	return d.Matches(n, text), d.err
-}
-
-// Matches is the function of that name, as a part of the deriver's task.
+// Matches reports whether a regular node matches text.
 func (d *Deriver) Matches(n *Node, text string) bool {
 	for _, char := range text {
 		v := derivation{Deriver: d, leaf: afterChar, char: char, first: firstByte(char)}

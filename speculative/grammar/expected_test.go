@@ -80,5 +80,6 @@ func TestExpectedOfPublishedKimi(t *testing.T) {
 	l, g := loadLexicon(t, chattest.PublishedKimi(t)), must(grammar.Schema([]byte(record)))
 	assert.Equal(t, []string{"{\n", " ", ` "`, "name", `":`, ` "`}, l.expectedAfter(t, g, ""))
 	assert.Equal(t, []string{` "`, "tags", `":`, ` ["`}, l.expectedAfter(t, g, `{"name": "Ada",`))
+	assert.Equal(t, []string{"   "}, l.expectedAfter(t, grammar.AnyJSON(), "{\n  \"a\": [\n"))
 	assert.Equal(t, []string{"number", `":`, " "}, l.expectedAfter(t, g, `{"name": "Ada", "tags": ["red"], "home": {"`))
 }

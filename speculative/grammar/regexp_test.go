@@ -157,7 +157,7 @@ func FuzzRegexp(f *testing.F) {
 		if tokens, unencodable := l.EncodeBare(text); unencodable == nil && l.Decode(tokens) == text {
 			require.Equal(t, matches(text), err == nil && l.matches(l.mask(t, g), tokens))
 		}
-		if err == nil && len(pattern) < 24 { // too short to run out of work
+		if err == nil && len(pattern) < 40 && !strings.Contains(pattern, "{") { // too simple to run out of work
 			checkWalks(t, l, g, matches, 1)
 		}
 	})

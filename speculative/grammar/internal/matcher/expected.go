@@ -50,11 +50,21 @@ func (a *automaton) expectTokens(s *state, l layout, last, most int) (tokens []i
 	for valid > 0 && len(text)-valid < utf8.UTFMax && !utf8.Valid(text[:valid]) {
 		valid--
 	}
-	tokens = a.encode(last, string(text[:valid]))
-	kept, start := len(tokens), valid
+	written := string(text[:valid])
+	if end.node.InGap() && strings.HasSuffix(written, " ") {
+		// Tokenizers cut a run of spaces by what follows it, so stand in for the value that does.
+		if end.first.Has('1') && !end.first.Has('"') {
+			written += "1"
+		} else {
+			written += `"`
+		}
+	}
+	tokens = a.encode(last, written)
+	kept, start := len(tokens), len(written)
 	for i := len(tokens) - 1; i >= max(len(tokens)-mergingTokens, 0); i-- {
+		beyond := start > valid
 		start -= len(a.vocabulary.pieces[tokens[i]])
-		if n := a.vocabulary.all.find(text[start:]); n != nil && a.mayMerge(n, end) {
+		if beyond || a.mayMerge(text[start:], end) {
 			kept = i
 		}
 	}
@@ -120,8 +130,12 @@ func (a *automaton) onlyMarker(s *state) (only []int) {
 	return only
 }
 
-// mayMerge reports whether a token that is likely to be picked goes on from a node, with bytes that may follow a state.
-func (a *automaton) mayMerge(n *trieNode, s *state) bool {
+// mayMerge reports whether a token that is likely to be picked goes on from text, with bytes that may follow a state.
+func (a *automaton) mayMerge(text []byte, s *state) bool {
+	n := a.vocabulary.all.find(text)
+	if n == nil {
+		return false
+	}
 	children := a.vocabulary.all.below(n)
 	for i := range children {
 		if isLikely(s, children[i].label) && a.reachesToken(&children[i], s) {

@@ -141,7 +141,7 @@ func TestSchemasPastALimitAreRefused(t *testing.T) {
 		"uniqueItems":  {`{"uniqueItems":true,"items":{"enum":[` + times(30, `"<i>"`) + `]}}`, "#/uniqueItems is too complex"},
 		"contains":     {`{"contains":{"const":1},"minContains":1e8}`, "#/contains is too complex"},
 		"multipleOf":   {`{"multipleOf":1000003}`, "#/multipleOf is too complex"},
-		"pattern":      {`{"pattern":"^(aa)*$","minLength":100000001,"maxLength":100000001}`, "#/pattern is too complex"},
+		"pattern":      {`{"pattern":"^[ab]*a[ab]{30}$","minLength":100000001,"maxLength":100000001}`, "#/pattern is too complex"},
 		"key patterns": {`{"patternProperties":{` + times(40, `"-<i>-":{"minimum":<i>}`) + `}}`, "#/patternProperties/"},
 	} {
 		t.Run(name, func(t *testing.T) {

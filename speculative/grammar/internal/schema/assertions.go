@@ -53,7 +53,7 @@ func (c *compiler) stringKeyword(k *node, negated bool) []*str {
 		case !known:
 			return inert(anyString, negated)
 		case f == nil:
-			s.refusal = unsupported(k, "the format %q is not a regular language", k.text)
+			s.refusal = unsupported(k, "a grammar cannot check the format %q", k.text)
 		case negated:
 			s.refusal = unsupported(k, "validators differ on which strings are not of the format %q, which not, oneOf or if asks", k.text)
 		default:

@@ -10,14 +10,15 @@ import (
 
 // formats are those that the specification defines; the ones that cannot be enforced are nil. Each
 // follows its RFC, without the rare spellings that common parsers reject: a lower-case t or z, a
-// leap second, the year 0, a quoted or bracketed part of an address, or an escape in a host.
+// leap second, the year 0, a quoted or bracketed part of an address, or an escape in a host. A
+// hostname has no Punycode label, since a grammar cannot check one.
 var formats = map[string]func() *expr.Node{
 	"date":                  format(date),
 	"time":                  format(clock),
 	"date-time":             format(date + "T" + clock),
 	"duration":              format(duration),
 	"email":                 format(`(?=[^]{1,254}$)(?=[^@]{1,64}@)` + atom + `(\.` + atom + `)*@` + hostname),
-	"hostname":              format(`(?=[^]{1,253}$)` + hostname),
+	"hostname":              format(`(?=[^]{1,253}$)(?!([^]*\.)?[Xx][Nn]--)` + hostname),
 	"ipv4":                  format(ipv4),
 	"ipv6":                  format(ipv6()),
 	"uri":                   format(uri("", false)),
@@ -71,7 +72,7 @@ const (
 	international = `\u00A0-\uD7FF\uF900-\uFDCF\uFDF0-\uFFEF\u{10000}-\u{1FFFD}\u{20000}-\u{2FFFD}\u{30000}-\u{3FFFD}`
 	variableName  = `(\w|` + percent + `)(\.?(\w|` + percent + `))*`
 	variable      = variableName + `(:[1-9]\d{0,3}|\*)?`
-	uriTemplate   = `([!#$&(-;=?-\[\]_a-z~` + international + `]|` + percent + `|\{[+#./;?&]?` + variable + `(,` + variable + `)*\})*`
+	uriTemplate   = `([!#$&-;=?-\[\]_a-z~` + international + `]|` + percent + `|\{[+#./;?&]?` + variable + `(,` + variable + `)*\})*`
 )
 
 // ipv6 is RFC 3986's IPv6address.

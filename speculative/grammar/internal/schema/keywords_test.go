@@ -171,6 +171,8 @@ func TestSpellingIsNarrowedAsStated(t *testing.T) {
 		[]string{`{"a":1,"b":1,"r":1}`, `{"r":1,"b":1}`, `{"z":1,"r":1}`, `{"r":1,"r":1}`, `{"\u0072":1}`, ` {"r":1}`, `{"r":1} `, `{"r" :1}`, `{"r":  1}`})
 	spellings(t, `{"oneOf":[{"properties":{"b":{"const":1}}},{"properties":{"b":{"const":2}}}],"properties":{"a":{}},"required":["a","b"]}`,
 		[]string{`{"b":1,"a":1}`}, []string{`{"a":1,"b":1}`})
+	spellings(t, `{"format":"hostname"}`, []string{`"axn--b.c"`}, []string{`"xn--X"`, `"a.XN--b"`})
+	spellings(t, `{"format":"date-time"}`, nil, []string{`"1998-12-31T23:59:60Z"`, `"1998-12-31t23:59:59z"`, `"0000-01-01T00:00:00Z"`})
 	spellings(t, `{"type":"string"}`, []string{`"\ud83d\ude00"`}, []string{`"\ud83d"`, `"\ude00"`, "\"\xff\"", "\"\n\""})
 }
 

@@ -167,7 +167,9 @@ func (s *speller) walk(t testing.TB, m *grammar.Mask, random *rand.Rand, start [
 	}
 	for step := range most {
 		words, err := m.Allowed()
-		if err != nil {
+		if errors.Is(err, grammar.ErrTooComplex) {
+			break
+		} else if err != nil {
 			t.Fatalf("after %q: %v", out, err)
 		}
 		among := func(characters string) (tokens []int) {

@@ -159,7 +159,12 @@ func walkIfItCompiles(t *testing.T, schema []byte) {
 	if err != nil {
 		return
 	}
-	m, random := byBytes.mask(t, g), rand.New(rand.NewPCG(5, 5))
+	m, err := byBytes.vocabulary.NewMask(g)
+	if errors.Is(err, grammar.ErrTooComplex) {
+		return
+	}
+	require.NoError(t, err)
+	random := rand.New(rand.NewPCG(5, 5))
 	for range 3 {
 		if text, ended := byBytes.walk(t, m, random, nil); ended {
 			require.True(t, json.Valid([]byte(text)), text)

@@ -49,6 +49,8 @@ func (s typeSchemas) add(t reflect.Type) error {
 		return fmt.Errorf("%v has its own UnmarshalJSON", t)
 	case pointer.Implements(reflect.TypeFor[encoding.TextUnmarshaler]()):
 		s[t] = &jsonschema.Schema{Type: "string"}
+	case kind == reflect.Float32:
+		s[t] = &jsonschema.Schema{Type: "number", Minimum: new(-3.4e38), Maximum: new(3.4e38)}
 	case kind == reflect.Interface && t.NumMethod() > 0:
 		return fmt.Errorf("%v is an interface with methods", t)
 	case kind == reflect.Pointer && t.Name() != "":

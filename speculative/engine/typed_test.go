@@ -62,6 +62,14 @@ func TestChatAsTakesNoCutNumber(t *testing.T) {
 	require.Equal(t, 123456, got)
 }
 
+func TestChatAsKeepsAFloat32InRange(t *testing.T) {
+	m := scripted.New(t)
+	m.Reply(t, `"maximum":3.4e+38}`, "</think>1.5e38")
+	got, err := engine.ChatAs[float32](t.Context(), m.Engine(t, engine.Limits{}), userSays("Weigh."), engine.Request{})
+	require.NoError(t, err)
+	require.Equal(t, float32(1.5e38), got)
+}
+
 func TestChatAsFollowsEncodingJSON(t *testing.T) {
 	type embedded struct{ Host netip.Addr }
 	type event struct {

@@ -380,13 +380,16 @@ func TestWhatCannotBeConstrainedIsNamed(t *testing.T) {
 	assert.Nil(t, constraint.Grammar())
 }
 
-func TestTheToolChoiceLeavesThePromptAlone(t *testing.T) {
+func TestToolsStayInThePromptUnderNone(t *testing.T) {
 	for _, family := range []string{"kimi", "hermes", "fallback"} {
 		s := newSpeaker(t, family, "off", false)
 		auto := s.Ask(t, chat.TemplateOptions{Tools: constrainedTools()})
 		require.Contains(t, s.Tokenizer.Decode(auto.Prompt), "mcp:count")
 		none := s.Ask(t, chat.TemplateOptions{Tools: constrainedTools(), ToolChoice: chat.ToolChoice{Mode: chat.ToolsNone}})
-		assert.Equal(t, auto.Prompt, none.Prompt)
+		advice := map[bool]string{true: "\n\nAnswer in plain words, without calling a function."}[s.untrained]
+		before, after, _ := strings.Cut(s.Tokenizer.Decode(none.Prompt), advice)
+		assert.Equal(t, s.Tokenizer.Decode(auto.Prompt), before+after)
+		assert.Equal(t, s.untrained, !slices.Equal(auto.Prompt, none.Prompt))
 
 		call := s.encode(t, `«{"name": "now", "arguments": {}}»⟦⌈functions.now:0¦{}⌉⟧`)[0]
 		assert.Len(t, auto.Parse(t, call).Calls, 1)

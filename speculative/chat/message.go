@@ -47,8 +47,10 @@ type Tool struct {
 	Strict *bool
 }
 
-// A ToolChoice says which calls an answer may have. It does not change how the tools are declared,
-// so prompts that differ in it share their prefix. The zero value leaves calls to the model.
+// A ToolChoice says which calls an answer may have. The zero value leaves them to the model.
+//
+// It does not change the prompt, whose prefix can so be reused. Only with a template that has no
+// tools does [ToolsNone] add a sentence to the user's last message.
 type ToolChoice struct {
 	Mode ToolMode
 	// Name, if set, is the only tool that may be called. It implies [ToolsRequired].

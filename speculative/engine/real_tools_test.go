@@ -76,7 +76,7 @@ func TestRealRequiredStrictCallsAreValid(t *testing.T) {
 					require.NoError(t, err)
 					for range seeds {
 						seed++
-						req := engine.Request{Sampling: &speculative.Sampling{Temperature: 0.8, Seed: seed}, MaxTokens: 512}
+						req := engine.Request{Sampling: &speculative.Sampling{Temperature: 0.8, Seed: seed}, MaxTokens: 2048}
 						requests.Go(func() {
 							answer, _, err := engine.Collect(prompt.Generate(t.Context(), req))
 							assert.NoError(t, err)
@@ -122,7 +122,7 @@ func TestRealModelsCallAToolUnaskedAndUseItsResult(t *testing.T) {
 
 			answer = ask(chat.ToolsNone, question)
 			require.Empty(t, answer.ToolCalls)
-			require.NotRegexp(t, `^\s*<|<tool_call>`, answer.Content)
+			require.NotContains(t, answer.Content, "<")
 		})
 	}
 }

@@ -15,13 +15,15 @@ import (
 // prompt, calls into the assistant's turns, and results into the user's.
 
 // The wording was tuned on SmolLM2-360M-Instruct. Without the examples it seldom calls a tool unless
-// it must, and without the advice it answers a result with the same call again.
+// it must, and without the advice it answers a result with the same call again, or imitates a call
+// that is banned.
 const (
 	toolsIntroduction = "You can call these functions:\n"
 	callInstructions  = "\nWhen one of them can help, call it like this:\n%s\n\nExamples, with other functions:\n" +
 		"User: What time is it in Lima?\nAssistant: %s\nUser: What is 12 times 34?\nAssistant: %s"
 	resultText   = "The result of %s is:\n%s"
 	resultAdvice = "If that is enough, answer my question in a sentence."
+	noCallAdvice = "Answer in plain words, without calling a function."
 )
 
 // lacksFormat reports whether the template shows the model no way to call tools.
@@ -29,8 +31,8 @@ func (d *dialect) lacksFormat() bool { return d.answers.Calls == nil && !d.print
 
 // fillIn returns a conversation and tools of which the template drops nothing. Only the markers that
 // it adds are sealed.
-func (t *Template) fillIn(messages []message.Message, tools []message.Tool) ([]message.Message, []message.Tool, error) {
-	d := &t.dialect
+func (t *Template) fillIn(messages []message.Message, opts Options) ([]message.Message, []message.Tool, error) {
+	d, tools := &t.dialect, opts.Tools
 	format := cmp.Or(d.answers.Calls, parser.FallbackFormat())
 	// Calls and results must be in the form that the system prompt describes.
 	taught := d.lacksFormat() && len(tools) > 0
@@ -40,6 +42,11 @@ func (t *Template) fillIn(messages []message.Message, tools []message.Tool) ([]m
 	}
 	if hasCalls && (taught || !d.printsCalls) && format.WriteCalls != nil {
 		messages = t.withCallsAsText(messages, format)
+	}
+	// This comes last, so that the prompt shares its prefix with those that allow calls.
+	if last := len(messages) - 1; taught && opts.ToolChoice.Mode == message.ToolsNone && messages[last].Role == "user" {
+		messages = slices.Clone(messages)
+		setText(&messages[last], textOf(messages[last]), noCallAdvice)
 	}
 	if d.printsTools || len(tools) == 0 {
 		return messages, tools, nil

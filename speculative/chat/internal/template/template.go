@@ -106,7 +106,7 @@ func (t *Template) Encode(ctx context.Context, messages []message.Message, opts 
 	if err != nil {
 		return nil, err
 	}
-	if messages, opts.Tools, err = t.fillIn(messages, opts.Tools); err != nil {
+	if messages, opts.Tools, err = t.fillIn(messages, opts); err != nil {
 		return nil, err
 	}
 	variables, err := t.dialect.variables(messages, opts)

@@ -41,6 +41,35 @@ func (d *Deriver) Widen(n *Node, horizon int) *Node {
 	return wide
 }
 
+// relax returns a regular node without the upper bounds of its counts, but for small ones and those
+// under a Not. It matches all that n does.
+func (d *Deriver) relax(n *Node) *Node {
+	if n.kind != kindSeq && n.kind != kindAlt && n.kind != kindAnd && n.kind != kindRepeat {
+		return n
+	}
+	relaxed, ok := d.relaxed[n.key]
+	if ok || !d.Spend(1) {
+		return cmp.Or(relaxed, n)
+	}
+	switch {
+	case n.kind == kindAnd:
+		parts := make([]*Node, len(n.parts))
+		for i, part := range n.parts {
+			parts[i] = d.relax(part)
+		}
+		relaxed = And(parts...)
+	case n.kind == kindRepeat && n.most > largeCount/4:
+		relaxed = Repeat(d.relax(n.head), int(n.least), -1)
+	default:
+		relaxed = n.with(d.relax)
+	}
+	if d.err == nil {
+		d.relaxed[n.key] = relaxed
+		d.size += nodeSize
+	}
+	return relaxed
+}
+
 // lengths says at which lengths a regular node has texts. Past its end, it repeats from loop.
 type lengths struct {
 	has  []bool

@@ -23,6 +23,7 @@ type Deriver struct {
 	stepsOf   map[Key][]step
 	liveOf    map[Key]bool
 	lengthsOf map[Key]*lengths
+	relaxed   map[Key]*Node
 	// spellings are by the key of a class, and widened by that of a finished node.
 	spellings map[spellingKey]*Node
 	widened   map[Key]*Node
@@ -32,7 +33,7 @@ type Deriver struct {
 func NewDeriver() *Deriver {
 	return &Deriver{
 		stepsOf: map[Key][]step{}, liveOf: map[Key]bool{}, lengthsOf: map[Key]*lengths{},
-		spellings: map[spellingKey]*Node{}, widened: map[Key]*Node{},
+		spellings: map[spellingKey]*Node{}, widened: map[Key]*Node{}, relaxed: map[Key]*Node{},
 	}
 }
 

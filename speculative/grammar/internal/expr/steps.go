@@ -97,13 +97,26 @@ func (d *Deriver) firstClasses(n *Node) (classes []Class) {
 	return classes
 }
 
-// Live reports whether a regular node matches anything. It searches its derivatives for one that
-// plainly does, and takes first those that may have the shortest texts.
+// Live reports whether a regular node matches anything.
 func (d *Deriver) Live(n *Node) bool {
 	if live, known := d.knownLive(n); known {
 		return live
 	}
-	from := map[Key]*Node{n.key: nil}
+	// A search through every value of several counts is long, and they seldom decide the answer.
+	if n.flags&counted != 0 && d.relax(n).key != n.key {
+		if !d.Live(d.relax(n)) {
+			return false
+		} else if d.search(n, true) {
+			return true
+		}
+	}
+	return d.search(n, false)
+}
+
+// search looks among the derivatives of n for one that plainly matches something, and takes first
+// those that may have the shortest texts. If hasty, it tries only one of those that differ in counts alone.
+func (d *Deriver) search(n *Node, hasty bool) bool {
+	from, tried := map[Key]*Node{n.key: nil}, map[Key]bool{}
 	for queue := (byShortest{n}); len(queue) > 0 && d.err == nil; {
 		at := heap.Pop(&queue).(*Node)
 		for _, s := range d.steps(at) {
@@ -115,12 +128,19 @@ func (d *Deriver) Live(n *Node) bool {
 				return true
 			}
 			if _, seen := from[s.next.key]; !seen && !known && d.Spend(1) {
+				if hasty {
+					alike := d.relax(s.next).key
+					if tried[alike] {
+						continue
+					}
+					tried[alike] = true
+				}
 				from[s.next.key] = at
 				heap.Push(&queue, s.next)
 			}
 		}
 	}
-	if d.err == nil {
+	if d.err == nil && !hasty {
 		for key := range from {
 			d.liveOf[key] = false
 		}

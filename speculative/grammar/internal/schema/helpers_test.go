@@ -93,6 +93,20 @@ func (s *speller) takes(t testing.TB, m *grammar.Mask, text string) bool {
 	return !slices.ContainsFunc(append(tokens, s.end), func(token int) bool { return !m.Accept(token) })
 }
 
+// takesByMasks is takes, but also checks each token against the whole mask.
+func (s *speller) takesByMasks(t testing.TB, m *grammar.Mask, text string) bool {
+	tokens, err := s.EncodeBare(text)
+	require.NoError(t, err)
+	defer m.Rewind(len(tokens) + 1)
+	return !slices.ContainsFunc(append(tokens, s.end), func(token int) bool {
+		words, err := m.Allowed()
+		require.NoError(t, err)
+		allowed := has(words, token)
+		require.Equal(t, allowed, m.Accept(token))
+		return !allowed
+	})
+}
+
 // takesInSomeOrder is takes for a compact value, whose members it tries in every order.
 func (s *speller) takesInSomeOrder(m *grammar.Mask, text string) bool {
 	// Each of these takes its part of the text, and then calls then for the rest.

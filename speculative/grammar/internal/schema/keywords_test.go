@@ -159,6 +159,18 @@ func TestPatternsAreOverCodePoints(t *testing.T) {
 		[]string{`"É1λ😀😁x"`}, []string{`"é1λ😀😁x"`, `"Éaλ😀😁x"`, `"É1l😀😁x"`, `"É1λ😀😁\u2028"`})
 }
 
+// Lengths, a format's own among them, must not make the search for dead ends run out of work.
+func TestAFormatAndAPatternCanBeFollowedTogether(t *testing.T) {
+	for schema, texts := range map[string][2]string{
+		`{"format":"email","pattern":"@example\\.com$"}`:                     {`"x@example.com"`, `"x@b.com"`},
+		`{"format":"uri","pattern":"^https://.*\\.png$","maxLength":100000}`: {`"https://a:b@c/d.png"`, `"https://a:b.png"`},
+	} {
+		m := compile(t, schema)
+		assert.True(t, byBytes.takesByMasks(t, m, texts[0]), schema)
+		assert.False(t, byBytes.takesByMasks(t, m, texts[1]), schema)
+	}
+}
+
 func TestNullableAddsNull(t *testing.T) {
 	spellings(t, `{"type":"string","enum":["a"],"nullable":true}`, []string{`null`, `"a"`}, []string{`"b"`})
 	spellings(t, `{"type":"string","nullable":false}`, []string{`"a"`}, []string{`null`})

@@ -72,20 +72,6 @@ func layouts(t testing.TB, data []byte) []string {
 	return []string{spaced, compact, indented.String()}
 }
 
-// takesByMasks is takes, but also checks each token against the whole mask.
-func (s *speller) takesByMasks(t testing.TB, m *grammar.Mask, text string) bool {
-	tokens, err := s.EncodeBare(text)
-	require.NoError(t, err)
-	defer m.Rewind(len(tokens) + 1)
-	return !slices.ContainsFunc(append(tokens, s.end), func(token int) bool {
-		words, err := m.Allowed()
-		require.NoError(t, err)
-		allowed := has(words, token)
-		require.Equal(t, allowed, m.Accept(token))
-		return !allowed
-	})
-}
-
 // A few valid instances have their members out of the schema's order. Those schemas do not pass, and
 // the order must be the only reason.
 func TestMaskBench(t *testing.T) {

@@ -5,7 +5,6 @@ import (
 	"os"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -57,7 +56,8 @@ var errands = []struct {
 	},
 }
 
-// There are 200 requests for each model with EAGLET_TEST_EXHAUSTIVE, and otherwise 20.
+// There are 200 requests for each model with EAGLET_TEST_EXHAUSTIVE, and otherwise 20. Each allows
+// one call, since a small model may repeat its calls until the token limit cuts one off.
 func TestRealRequiredStrictCallsAreValid(t *testing.T) {
 	seeds := uint64(1)
 	if os.Getenv("EAGLET_TEST_EXHAUSTIVE") != "" {
@@ -68,21 +68,19 @@ func TestRealRequiredStrictCallsAreValid(t *testing.T) {
 			e := open(t, fixture.Download(t, engine.Resolve, model), engine.Options{})
 			var requests sync.WaitGroup
 			var seed uint64
-			var calls atomic.Int64
 			for _, errand := range errands {
-				opts := chat.TemplateOptions{Tools: errand.tools, ToolChoice: chat.ToolChoice{Mode: chat.ToolsRequired}}
+				opts := chat.TemplateOptions{Tools: errand.tools, ToolChoice: chat.ToolChoice{Mode: chat.ToolsRequired, OneCall: true}}
 				for _, question := range errand.questions {
 					prompt, err := e.ChatPrompt(t.Context(), []chat.Message{{Role: "user", Content: question}}, opts)
 					require.NoError(t, err)
 					for range seeds {
 						seed++
-						req := engine.Request{Sampling: &speculative.Sampling{Temperature: 0.8, Seed: seed}, MaxTokens: 2048}
+						req := engine.Request{Sampling: &speculative.Sampling{Temperature: 0.8, Seed: seed}, MaxTokens: 512}
 						requests.Go(func() {
 							answer, _, err := engine.Collect(prompt.Generate(t.Context(), req))
 							assert.NoError(t, err)
 							assert.Empty(t, answer.Content)
-							assert.NotEmpty(t, answer.ToolCalls, question)
-							calls.Add(int64(len(answer.ToolCalls)))
+							assert.Len(t, answer.ToolCalls, 1, question)
 							for _, call := range answer.ToolCalls {
 								i := slices.IndexFunc(errand.tools, func(tool chat.Tool) bool { return tool.Name == call.Name })
 								if assert.GreaterOrEqual(t, i, 0, call) {
@@ -94,7 +92,6 @@ func TestRealRequiredStrictCallsAreValid(t *testing.T) {
 				}
 			}
 			requests.Wait()
-			t.Logf("%d requests made %d calls", seed, calls.Load())
 		})
 	}
 }

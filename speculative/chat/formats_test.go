@@ -134,6 +134,7 @@ func TestWhatEachFormatsMaskTakes(t *testing.T) {
 		content            *grammar.Grammar
 	}{
 		{"granite", `<tool_call>[{"name": "note", "arguments": {"text": "<tool_call>"}}]`, `note {"text": "<tool_call>"}`, nil},
+		{"granite", `<tool_call>[{"name": "now", "arguments": {}, "label": "$var1"}]`, "now {}", nil},
 		{"granite", `<|tool_call|>[{"name": "other", "arguments": {}}]`, "", nil},
 		{"mistral", `[TOOL_CALLS] [{"name": "now", "arguments": {}, "id": "abcDEF123"}]`, "now {}", nil},
 		{"mistral_args", `[TOOL_CALLS]note[ARGS]{"text": "a"}`, `note {"text": "a"}`, nil},

@@ -49,6 +49,7 @@ var formatSuites = map[string]formatSuite{
 		cases: []parseCase{
 			{"two calls", `Hi. ⌈[{"name": "f", "arguments": {"a": [1, {}]}}, {"name": "g", "arguments": {}}]`, "", "Hi.", list(`f {"a": [1, {}]}`, "g {}")},
 			{"as 3.1 writes", `«[{"arguments": {"a": "é"}, "name": "f"}]`, "", "", list(`f {"a": "é"}`)},
+			{"labelled", `«[{"name": "f", "arguments": {}, "label": "$var1"}]`, "", "", list("f {}")},
 			{"indented", "⌈\n[\n  {\n\"name\": \"f\"}\n ,\n{\"name\": \"g\"}\n]\nDone.", "", "Done.", list("f {}", "g {}")},
 			{"no list", `⌈{"name": "f"} so`, "", "so", list("f {}")},
 			{"a list without a marker", `[{"name": "f"}]`, "", `[{"name": "f"}]`, nil},

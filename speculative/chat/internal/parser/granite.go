@@ -1,6 +1,7 @@
 package parser
 
 import (
+	"regexp"
 	"strings"
 
 	"github.com/eaglet/eaglet/internal/pyjson"
@@ -8,6 +9,12 @@ import (
 	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
 	"github.com/eaglet/eaglet/speculative/grammar"
 )
+
+// Granite 3.1 may label a call. A grammar that banned that would ban the tokens with which it ends the
+// last argument, and it would add digits to a number instead.
+const graniteLabel = `"label": ?"\$?\w{1,16}"`
+
+var graniteLabelMember = regexp.MustCompile(`^` + graniteLabel + `$`)
 
 // graniteFormat is that of Granite 3, whose templates declare tools under a role of their own:
 //
@@ -30,9 +37,10 @@ func graniteFormat(role, marker string) *Format {
 		spaceBeforeCall:  pyjson.Space,
 		callGrammar: func(tools []callable, most int) (*grammar.Grammar, error) {
 			opener := grammar.Either(grammar.Marker(markers[0]), grammar.Marker(markers[1]))
-			return grammar.Sequence(opener, jsonListGrammar(jsonCallGrammar(tools, grammar.Text("")), most)), nil
+			call := jsonCallGrammar(tools, optional(pattern(`, ?`+graniteLabel)))
+			return grammar.Sequence(opener, jsonListGrammar(call, most)), nil
 		},
-		newReader: func(out sink, _ []message.Tool) callReader { return &listReader{out: out} },
+		newReader: func(out sink, _ []message.Tool) callReader { return &listReader{out: out, layout: graniteLabelMember} },
 		newIDs:    hashedIDsAfter,
 	}
 }

@@ -11,7 +11,8 @@ import (
 )
 
 // Granite 3.1 may label a call. A grammar that banned that would ban the tokens with which it ends the
-// last argument, and it would add digits to a number instead.
+// last argument, and it would add digits to a number instead. After a label it wants to call an
+// undeclared var_result, and would repeat its calls instead, so a labelled call is the last.
 const graniteLabel = `"label": ?"\$?\w{1,16}"`
 
 var graniteLabelMember = regexp.MustCompile(`^` + graniteLabel + `$`)
@@ -37,8 +38,8 @@ func graniteFormat(role, marker string) *Format {
 		spaceBeforeCall:  pyjson.Space,
 		callGrammar: func(tools []callable, most int) (*grammar.Grammar, error) {
 			opener := grammar.Either(grammar.Marker(markers[0]), grammar.Marker(markers[1]))
-			call := jsonCallGrammar(tools, optional(pattern(`, ?`+graniteLabel)))
-			return grammar.Sequence(opener, jsonListGrammar(call, most)), nil
+			call, last := jsonCallGrammar(tools, grammar.Text("")), jsonCallGrammar(tools, optional(pattern(`, ?`+graniteLabel)))
+			return grammar.Sequence(opener, jsonListGrammar(call, last, most)), nil
 		},
 		newReader: func(out sink, _ []message.Tool) callReader { return &listReader{out: out, layout: graniteLabelMember} },
 		newIDs:    hashedIDsAfter,

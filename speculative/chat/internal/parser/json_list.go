@@ -109,7 +109,9 @@ func writeJSONList(calls []message.ToolCall) string {
 	return "[" + strings.Join(texts, ", ") + "]"
 }
 
-func jsonListGrammar(call *grammar.Grammar, most int) *grammar.Grammar {
+// jsonListGrammar has up to most calls, or any number if that is negative. The last has a grammar of its own.
+func jsonListGrammar(call, last *grammar.Grammar, most int) *grammar.Grammar {
 	space := optional(grammar.Text(" "))
-	return grammar.Sequence(space, grammar.Text("["), separated(call, grammar.Sequence(grammar.Text(","), space), most), grammar.Text("]"))
+	earlier := grammar.Repeat(grammar.Sequence(call, grammar.Text(","), space), 0, max(most-1, -1))
+	return grammar.Sequence(space, grammar.Text("["), earlier, last, grammar.Text("]"))
 }

@@ -32,7 +32,7 @@ func mistralListFormat() *Format {
 	}
 	f.callGrammar = func(tools []callable, most int) (*grammar.Grammar, error) {
 		call := jsonCallGrammar(tools, optional(pattern(`, ?"id": ?"`+mistralID+`"`)))
-		return grammar.Sequence(grammar.Marker(tokenizer.MistralCalls), jsonListGrammar(call, most)), nil
+		return grammar.Sequence(grammar.Marker(tokenizer.MistralCalls), jsonListGrammar(call, call, most)), nil
 	}
 	f.newReader = func(out sink, _ []message.Tool) callReader { return &listReader{out: out, layout: mistralIDMember} }
 	return f

@@ -56,8 +56,7 @@ var errands = []struct {
 	},
 }
 
-// There are 200 requests for each model with EAGLET_TEST_EXHAUSTIVE, and otherwise 20. Each allows
-// one call, since a small model may repeat its calls until the token limit cuts one off.
+// There are 200 requests for each model with EAGLET_TEST_EXHAUSTIVE, and otherwise 20.
 func TestRealRequiredStrictCallsAreValid(t *testing.T) {
 	seeds := uint64(1)
 	if os.Getenv("EAGLET_TEST_EXHAUSTIVE") != "" {
@@ -69,7 +68,7 @@ func TestRealRequiredStrictCallsAreValid(t *testing.T) {
 			var requests sync.WaitGroup
 			var seed uint64
 			for _, errand := range errands {
-				opts := chat.TemplateOptions{Tools: errand.tools, ToolChoice: chat.ToolChoice{Mode: chat.ToolsRequired, OneCall: true}}
+				opts := chat.TemplateOptions{Tools: errand.tools, ToolChoice: chat.ToolChoice{Mode: chat.ToolsRequired}}
 				for _, question := range errand.questions {
 					prompt, err := e.ChatPrompt(t.Context(), []chat.Message{{Role: "user", Content: question}}, opts)
 					require.NoError(t, err)
@@ -80,7 +79,7 @@ func TestRealRequiredStrictCallsAreValid(t *testing.T) {
 							answer, _, err := engine.Collect(prompt.Generate(t.Context(), req))
 							assert.NoError(t, err)
 							assert.Empty(t, answer.Content)
-							assert.Len(t, answer.ToolCalls, 1, question)
+							assert.NotEmpty(t, answer.ToolCalls, question)
 							for _, call := range answer.ToolCalls {
 								i := slices.IndexFunc(errand.tools, func(tool chat.Tool) bool { return tool.Name == call.Name })
 								if assert.GreaterOrEqual(t, i, 0, call) {

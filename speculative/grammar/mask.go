@@ -90,7 +90,7 @@ type Mask struct{ inner *matcher.Mask }
 
 func (m *Mask) made() bool { return m != nil && m.inner != nil }
 
-// Accept moves past a token. If that is not allowed, it returns false and stays.
+// Accept moves past a token. If that is not allowed, or is too much work to follow, it returns false and stays.
 func (m *Mask) Accept(token int) bool { return m.made() && m.inner.Accept(token) }
 
 // Rewind takes back the last count tokens that the mask accepted, or all if there are fewer.

@@ -63,10 +63,8 @@ func (d *Deriver) relax(n *Node) *Node {
 	default:
 		relaxed = n.with(d.relax)
 	}
-	if d.err == nil {
-		d.relaxed[n.key] = relaxed
-		d.size += nodeSize
-	}
+	d.relaxed[n.key] = relaxed
+	d.size += nodeSize
 	return relaxed
 }
 
@@ -116,10 +114,8 @@ func (d *Deriver) findLengths(n *Node) *lengths {
 		}
 		level = distinct(next, None)
 	}
-	if d.err == nil {
-		d.lengthsOf[n.key] = found
-		d.size += nodeSize + len(has)
-	}
+	d.lengthsOf[n.key] = found
+	d.size += nodeSize + len(has)
 	return found
 }
 

@@ -17,8 +17,8 @@ var ErrTooComplex = errors.New("the grammar is too complex")
 // derivative of a finished node is [None] unless the match can be completed. It is not safe for
 // concurrent use.
 type Deriver struct {
-	work, size int
-	err        error
+	work, mostWork, size int
+	err                  error
 	// These are by the key of a regular node.
 	stepsOf   map[Key][]step
 	liveOf    map[Key]bool
@@ -29,27 +29,25 @@ type Deriver struct {
 	widened   map[Key]*Node
 }
 
-// NewDeriver returns a deriver that is ready for a task.
-func NewDeriver() *Deriver {
+// NewDeriver returns a deriver that may do so much work in all.
+func NewDeriver(mostWork int) *Deriver {
 	return &Deriver{
-		stepsOf: map[Key][]step{}, liveOf: map[Key]bool{}, lengthsOf: map[Key]*lengths{},
+		mostWork: mostWork,
+		stepsOf:  map[Key][]step{}, liveOf: map[Key]bool{}, lengthsOf: map[Key]*lengths{},
 		spellings: map[spellingKey]*Node{}, widened: map[Key]*Node{}, relaxed: map[Key]*Node{},
 	}
 }
 
-// Begin starts a task, which may do [MaxWork].
-func (d *Deriver) Begin() { d.work, d.err = 0, nil }
-
-// Err reports that the task ran out of work. Its results since then mean nothing.
+// Err reports that the deriver ran out of work. Its results since then mean nothing, and it is of no more use.
 func (d *Deriver) Err() error { return d.err }
 
 // Size estimates the bytes that the deriver and its results hold.
 func (d *Deriver) Size() int { return d.size }
 
-// Spend counts work toward the task's limit, and reports whether the task may go on.
+// Spend counts work toward the limit, and reports whether it may go on.
 func (d *Deriver) Spend(work int) bool {
-	if d.work += work; d.work > MaxWork && d.err == nil {
-		d.err = fmt.Errorf("%w: it takes more than %d steps to follow", ErrTooComplex, MaxWork)
+	if d.work += work; d.work > d.mostWork && d.err == nil {
+		d.err = fmt.Errorf("%w: it takes more than %d steps to follow", ErrTooComplex, d.mostWork)
 	}
 	return d.err == nil
 }

@@ -30,7 +30,6 @@ func pattern(t *testing.T, text string, search bool) *Node {
 }
 
 func (d *Deriver) after(n *Node, text string) *Node {
-	d.Begin()
 	for _, b := range []byte(text) {
 		n, _ = d.Byte(n, b, nil)
 	}
@@ -41,14 +40,14 @@ func TestSearchFindsWhatGoDoes(t *testing.T) {
 	for _, text := range []string{`ab`, `^a|b$`, `(^a)+b`, `a(b|$)`, `^$`, `$^`, `(^|a){2}b`, `a^`} {
 		n := pattern(t, text, true)
 		for _, subject := range []string{"", "a", "b", "ab", "ba", "aab", "bab", "abb", "c\nab"} {
-			assert.Equal(t, regexp.MustCompile(text).MatchString(subject), NewDeriver().Matches(n, subject), "%s in %q", text, subject)
+			assert.Equal(t, regexp.MustCompile(text).MatchString(subject), NewDeriver(MaxWork).Matches(n, subject), "%s in %q", text, subject)
 		}
 	}
 }
 
 func TestEscapedSpellsCharactersAsJSONDoes(t *testing.T) {
 	edges := []rune{0, '\n', 0x1F, '"', '/', '<', '\\', 0x7F, 0x80, 0x7FF, 0x800, 0x1234, 0xD7FF, 0xE000, 0xFFFF, 0x10000, 0x103FF, 0x10400, 0x1F600, 0x10FFFF}
-	d := NewDeriver()
+	d := NewDeriver(MaxWork)
 	for i, first := range edges {
 		for _, last := range edges[i:] {
 			n := finished(t, Escaped(Chars(first, last)))
@@ -95,7 +94,7 @@ func TestFinishRemovesRulesThatNeverEnd(t *testing.T) {
 	defineEndless(Seq(Text("["), balanced, endless))
 	defineBalanced(Repeat(Alt(endless, Seq(Text("("), balanced, Text(")"))), 0, -1))
 	assert.Same(t, None, finished(t, endless))
-	n, d := finished(t, balanced), NewDeriver()
+	n, d := finished(t, balanced), NewDeriver(MaxWork)
 	assert.True(t, d.after(n, "(()(()))()").nullable)
 	assert.False(t, d.after(n, "(()").nullable)
 	assert.Same(t, None, d.after(n, "())"))
@@ -108,7 +107,7 @@ func TestFinishRemovesRulesThatNeverEnd(t *testing.T) {
 }
 
 func TestSpaceIsBounded(t *testing.T) {
-	d, oracle := NewDeriver(), regexp.MustCompile(`^( ?|\n\n?[ \t]{0,64})$`)
+	d, oracle := NewDeriver(MaxWork), regexp.MustCompile(`^( ?|\n\n?[ \t]{0,64})$`)
 	for _, start := range []string{"", " ", "\t", "\r", "\n", "\n\n", "\n\n\n", " \n", "\n \n", "\n\t"} {
 		for _, width := range []int{0, 1, 63, 64, 65} {
 			text := start + strings.Repeat(" ", width)
@@ -124,7 +123,7 @@ func TestTextsMatchesJustThose(t *testing.T) {
 		some := slices.DeleteFunc(slices.Concat(all, all), func(string) bool { return random.IntN(3) > 0 })
 		n := Texts(some)
 		for _, text := range all {
-			require.Equal(t, slices.Contains(some, text), NewDeriver().Matches(n, text), "%q in %q", text, some)
+			require.Equal(t, slices.Contains(some, text), NewDeriver(MaxWork).Matches(n, text), "%q in %q", text, some)
 		}
 	}
 }

@@ -38,7 +38,7 @@ func Finish(n *Node) (*Node, error) {
 
 // FinishAll is [Finish] for several nodes. It goes only once through the parts that they share.
 func FinishAll(nodes ...*Node) ([]*Node, error) {
-	f := finisher{Deriver: NewDeriver(), index: map[*Node]int{}}
+	f := finisher{Deriver: NewDeriver(MaxWork), index: map[*Node]int{}}
 	for _, n := range nodes {
 		if n.depth > MaxDepth {
 			return nil, fmt.Errorf("%w: it nests more than %d deep", ErrTooComplex, MaxDepth)

@@ -55,10 +55,9 @@ func (d *Deriver) steps(n *Node) []step {
 	for i, class := range taken {
 		steps[i].chars = newChars(class)
 	}
-	if d.Spend(8) {
-		d.stepsOf[n.key] = steps
-		d.size += nodeSize*(1+len(steps)) + 8*len(cuts)
-	}
+	d.Spend(8)
+	d.stepsOf[n.key] = steps
+	d.size += nodeSize*(1+len(steps)) + 8*len(cuts)
 	return steps
 }
 
@@ -140,7 +139,7 @@ func (d *Deriver) search(n *Node, hasty bool) bool {
 			}
 		}
 	}
-	if d.err == nil && !hasty {
+	if !hasty {
 		for key := range from {
 			d.liveOf[key] = false
 		}

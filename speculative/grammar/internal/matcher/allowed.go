@@ -24,15 +24,14 @@ func (t *tokenSet) paint(bits bitset) {
 	}
 }
 
-func (a *automaton) allowed(s *state) (*tokenSet, error) {
+func (a *automaton) allowed(s *state) *tokenSet {
 	if s.tokens != nil {
-		return s.tokens, nil
+		return s.tokens
 	}
 	v := a.vocabulary
 	if wide := a.state(a.deriver.Widen(s.node, v.longest)); wide != s {
-		set, err := a.allowed(wide)
-		s.tokens = set
-		return set, err
+		s.tokens = a.allowed(wide)
+		return s.tokens
 	}
 	a.found = a.found[:0]
 	set := &tokenSet{base: a.findText(s)}
@@ -47,9 +46,6 @@ func (a *automaton) allowed(s *state) (*tokenSet, error) {
 		} else {
 			set.removed = append(set.removed, int32(token))
 		}
-	}
-	if err := a.deriver.Err(); err != nil {
-		return nil, err
 	}
 	if free := s.node.InFreeText(); free || len(a.found) > len(v.text) {
 		bits := v.newBitset()
@@ -67,7 +63,7 @@ func (a *automaton) allowed(s *state) (*tokenSet, error) {
 	}
 	s.tokens = set
 	a.grown += 80 + 4*(len(set.added)+len(set.removed))
-	return set, nil
+	return set
 }
 
 // findText finds the tokens of text that may follow a state. It returns those that are ready-made.

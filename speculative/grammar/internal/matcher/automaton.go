@@ -42,22 +42,29 @@ type state struct {
 // stateSize is about the bytes of a state, with its place in the map.
 const stateSize = 450
 
-// begin locks the automaton for one call, until end.
-func (a *automaton) begin() {
+// run does a task under the lock, and reports whether it is too much work. It may call the task twice.
+//
+// That must not depend on what drafts or other requests have left here. So the limit is on all the work
+// since the automaton started afresh, which covers what the task would cost alone, and only a task
+// that passes it alone has failed.
+func (a *automaton) run(task func()) error {
 	a.mutex.Lock()
-	if a.states == nil {
-		a.deriver, a.states, a.encodings = expr.NewDeriver(), map[expr.Key]*state{}, map[encodingKey][]int{}
+	defer a.mutex.Unlock()
+	limits := a.vocabulary.cache.limits
+	for {
+		alone := a.states == nil
+		if alone {
+			a.deriver, a.states, a.encodings = expr.NewDeriver(limits.work), map[expr.Key]*state{}, map[encodingKey][]int{}
+		}
+		task()
+		err, grown := a.deriver.Err(), a.grown+a.deriver.Size()+4*cap(a.found)
+		if err != nil || grown > limits.grownBytes {
+			a.deriver, a.states, a.encodings, a.found, a.grown, grown = nil, nil, nil, nil, 0, 0
+		}
+		if a.size.Store(int64(a.survey.Size + grown)); err == nil || alone {
+			return err
+		}
 	}
-	a.deriver.Begin()
-}
-
-func (a *automaton) end() {
-	grown := a.grown + a.deriver.Size() + 4*cap(a.found)
-	if grown > a.vocabulary.cache.limits.grownBytes {
-		a.deriver, a.states, a.encodings, a.found, a.grown, grown = nil, nil, nil, nil, 0, 0
-	}
-	a.size.Store(int64(a.survey.Size + grown))
-	a.mutex.Unlock()
 }
 
 func (a *automaton) state(node *expr.Node) *state {

@@ -9,14 +9,14 @@ import (
 )
 
 type limits struct {
-	// grownBytes is what one automaton may add to its grammar before it starts afresh.
-	grownBytes int
+	// grownBytes is what one automaton may add to its grammar, and work what it may do, before it starts afresh.
+	grownBytes, work int
 	// grammars and bytes bound the cache. Automata grow, so it is trimmed whenever a mask is made.
 	grammars int
 	bytes    int64
 }
 
-var defaultLimits = limits{grownBytes: 32 << 20, grammars: 256, bytes: 128 << 20}
+var defaultLimits = limits{grownBytes: 32 << 20, work: expr.MaxWork, grammars: 256, bytes: 128 << 20}
 
 // A cache keeps the automata of the grammars that were used last.
 type cache struct {

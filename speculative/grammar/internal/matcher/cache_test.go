@@ -95,3 +95,34 @@ func TestAnAutomatonThatForgetsStaysSmallAndRight(t *testing.T) {
 	assert.Less(t, liveBytes()-before, int64(2*limit))
 	runtime.KeepAlive(m)
 }
+
+// The oracle is a mask with an automaton of its own, which has done nothing else.
+func TestRunningOutOfWorkDoesNotDependOnTheCache(t *testing.T) {
+	ab, v := expr.Chars('a', 'b'), tinyVocabulary(t)
+	grammar := expr.And(
+		expr.Seq(expr.Repeat(expr.Chars('a', 'z'), 0, -1), expr.Text("a"), expr.Repeat(ab, 3, 3)),
+		expr.Repeat(expr.AnyChar, 0, 12), expr.Not(expr.Seq(expr.Anything, expr.Text("bb"), expr.Anything)))
+	outcomes := map[bool]int{}
+	for work := 20; work < 20_000; work += work / 4 {
+		v.SetWork(work)
+		alone := func() *matcher.Mask {
+			v.Forget()
+			return newMask(t, v, grammar)
+		}
+		used := alone()
+		for range 3 {
+			for token := int('a'); token <= 'c'; token++ {
+				accepted := used.Accept(token)
+				require.Equal(t, alone().Accept(token), accepted, "%c within %d", token, work)
+				used.Expected(4)
+				used.Rewind(1)
+			}
+			want, wantErr := alone().Allowed()
+			got, err := used.Allowed()
+			require.Equal(t, wantErr, err, "within %d", work)
+			require.Equal(t, want, got)
+			outcomes[err == nil]++
+		}
+	}
+	assert.Len(t, outcomes, 2)
+}

@@ -21,13 +21,18 @@ func (m *Mask) Expected(most int) (tokens []int) {
 	if p.node == nil || p.node.InFreeText() {
 		return nil
 	}
-	a.begin()
-	defer a.end()
+	if a.run(func() { tokens = a.expect(p, min(most, mostExpected)) }) != nil {
+		return nil
+	}
+	return tokens
+}
+
+func (a *automaton) expect(p place, most int) (tokens []int) {
 	s, last := a.state(p.node), int(p.token)
-	for most = min(most, mostExpected); len(tokens) < most; {
+	for len(tokens) < most {
 		next, whole := a.expectTokens(s, p.layout, last, most-len(tokens))
 		for _, last = range next {
-			if s = a.stepToken(s, last, &p.layout); s == nil || a.deriver.Err() != nil || len(tokens) == most {
+			if s = a.stepToken(s, last, &p.layout); s == nil || len(tokens) == most {
 				return tokens
 			}
 			tokens = append(tokens, last)

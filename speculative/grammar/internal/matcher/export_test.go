@@ -1,8 +1,13 @@
 package matcher
 
 func (v *Vocabulary) SetLimits(grownBytes, grammars int, bytes int64) {
-	v.cache.limits = limits{grownBytes, grammars, bytes}
+	v.cache.limits = limits{grownBytes, defaultLimits.work, grammars, bytes}
 }
+
+func (v *Vocabulary) SetWork(work int) { v.cache.limits.work = work }
+
+// Forget empties the cache.
+func (v *Vocabulary) Forget() { v.cache.entries = nil }
 
 func (v *Vocabulary) Cached() (grammars int, bytes int64) {
 	for _, e := range v.cache.entries {

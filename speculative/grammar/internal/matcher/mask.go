@@ -42,10 +42,12 @@ func (m *Mask) Accept(token int) bool {
 	case p.node == nil:
 		return false
 	default:
-		a.begin()
-		defer a.end()
-		next := a.stepToken(a.state(p.node), token, &p.layout)
-		if next == nil || a.deriver.Err() != nil {
+		var next *state
+		err := a.run(func() {
+			p = m.place()
+			next = a.stepToken(a.state(p.node), token, &p.layout)
+		})
+		if next == nil || err != nil {
 			return false
 		}
 		p.node = next.node
@@ -66,10 +68,8 @@ func (m *Mask) Allowed() ([]uint64, error) {
 	if node == nil {
 		return a.vocabulary.ends, nil
 	}
-	a.begin()
-	set, err := a.allowed(a.state(node))
-	a.end()
-	if err != nil {
+	var set *tokenSet
+	if err := a.run(func() { set = a.allowed(a.state(node)) }); err != nil {
 		return nil, err
 	} else if set.base != nil && len(set.added)+len(set.removed) == 0 {
 		return set.base, nil

@@ -34,7 +34,7 @@ type compiler struct {
 
 func newCompiler(d *document, common map[any]*expr.Node) *compiler {
 	return &compiler{
-		document: d, at: d.root, deriver: expr.NewDeriver(), common: common,
+		document: d, at: d.root, deriver: expr.NewDeriver(expr.MaxWork), common: common,
 		literals: map[literal]*term{}, conjunctions: map[string]*term{}, constantSchemas: map[*node]*node{},
 		patterns: map[string]*expr.Node{}, written: map[any]*expr.Node{}, rules: map[*set]func(*expr.Node){},
 		ranges: map[[2]string]*expr.Node{},

@@ -148,9 +148,16 @@ func TestAGrammarsFaultIsTheSameWithAnyDraft(t *testing.T) {
 		require.ErrorIs(t, err, errListing)
 		require.Equal(t, 10, length)
 
-		request, _ = formRequest(0, speculative.Sampling{Bias: map[int]float32{1: banned}})
-		_, err = failure(request)
+		// The form begins 1, 6, 11, 16.
+		request, _ = formRequest(0, speculative.Sampling{Bias: map[int]float32{16: banned}})
+		length, err = failure(request)
 		require.ErrorIs(t, err, speculative.ErrInvalid)
 		require.ErrorContains(t, err, "the bias bans")
+		require.Equal(t, 3, length)
+
+		request, _ = formRequest(0, request.Sampling)
+		request.EndTokens = []int{11}
+		_, err = failure(request)
+		require.NoError(t, err, "the output ends before the fault")
 	}
 }

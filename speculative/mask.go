@@ -95,8 +95,12 @@ func (c *maskCursor) apply(logits []float32, ids, path []int) {
 		apply = c.ban
 	}
 	if err := apply(logits, ids); err != nil {
-		c.deadEnds = append(c.deadEnds, deadEnd{slices.Clone(path), err})
+		c.fail(path, err)
 	}
+}
+
+func (c *maskCursor) fail(path []int, err error) {
+	c.deadEnds = append(c.deadEnds, deadEnd{slices.Clone(path), err})
 }
 
 var errNothingAllowed = invalidf("the mask allows no token")

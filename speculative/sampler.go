@@ -182,13 +182,7 @@ func (s *Sampler) distribution(logits []float32, ids, path []int, masked bool) (
 	if s.penalize(s.row, ids, s.countsAfter(path)); masked {
 		s.mask.apply(s.row, ids, path)
 	}
-	dist, err := newDistribution(s.row, ids, s.settings)
-	if err != nil && masked && s.bias != nil {
-		if _, own := argmax(logits); own == nil {
-			err = invalidf("the bias bans every token that the mask allows")
-		}
-	}
-	return dist, err
+	return newDistribution(s.row, ids, s.settings)
 }
 
 func (s *Sampler) countsAfter(path []int) map[int]int {

@@ -121,7 +121,17 @@ func (s *Scores) distribution(ctx context.Context, node int, masked bool) (distr
 	if err := s.read(ctx, node); err != nil {
 		return distribution{}, err
 	}
-	return s.sampler.distribution(s.row, nil, s.proposal.tokensTo(node), masked)
+	path := s.proposal.tokensTo(node)
+	dist, err := s.sampler.distribution(s.row, nil, path, masked)
+	if err == nil || !masked || s.sampler.bias == nil {
+		return dist, err
+	}
+	if _, own := argmax(s.row); own != nil {
+		return dist, err
+	}
+	// The output may end before this node, so the verifier goes on.
+	s.sampler.mask.fail(path, invalidf("the bias bans every token that the mask allows"))
+	return s.sampler.distribution(s.row, nil, path, false)
 }
 
 func (s *Scores) check(node int) error {

@@ -26,6 +26,7 @@ func TestGenerateFollowsASchemaHoweverItIsSaved(t *testing.T) {
 	}
 	for cause, arguments := range map[string][]string{
 		"cut off":     {saveText(t, `{"const": 12121212}`), "-max-tokens", "2"},
+		"whole value": {saveText(t, `{"const": 12}`), "-stop", "2"},
 		"uniqueItems": {saveText(t, `{"type": "array", "uniqueItems": true}`)},
 		"-schema":     {filepath.Join(model, "absent.json")},
 	} {

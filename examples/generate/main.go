@@ -87,6 +87,8 @@ func checkFlags() ([]int, error) {
 		return nil, fmt.Errorf("-max-tokens is %d; it must be at least 1", *maxTokens)
 	case cli.IsSet("top-p") && *topP == 0:
 		return nil, errors.New("-top-p is 0; it must be above 0 and at most 1")
+	case cli.IsSet("schema") && (len(stops) > 0 || *ignoreEnd):
+		return nil, errors.New("-schema cannot go with -stop or -ignore-eos, since the answer is one whole value")
 	case !cli.IsSet("prompt-ids"):
 		return nil, nil
 	case cli.IsSet("prompt"):

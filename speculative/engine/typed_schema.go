@@ -77,6 +77,8 @@ func (s typeSchemas) addField(field reflect.StructField) error {
 	switch {
 	case field.Anonymous && (options[0] != "" || inner.Kind() != reflect.Struct):
 		return errors.New("an embedded field must be a struct, without a name in its json tag")
+	case field.Anonymous && !field.IsExported() && inner != field.Type:
+		return errors.New("an embedded pointer must be to an exported struct")
 	case tag == "-" || !field.IsExported() && !field.Anonymous:
 		return nil
 	case slices.Contains(options[1:], "string"):

@@ -129,6 +129,7 @@ func TestChatAsRefusesBeforeItRuns(t *testing.T) {
 		"field N: big.Int has":    refusalOf[struct{ N *big.Int }](t, e, none),
 		"field E: error is an":    refusalOf[struct{ E error }](t, e, none),
 		"field trip: an embedded": refusalOf[renamed](t, e, none),
+		"exported struct":         refusalOf[struct{ *trip }](t, e, none),
 		"option string":           refusalOf[quoted](t, e, none),
 	} {
 		require.ErrorIs(t, err, errors.ErrUnsupported)

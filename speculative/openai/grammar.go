@@ -43,6 +43,8 @@ func (s settings) compile(r incoming, prompt *engine.Prompt, tools []chat.Tool) 
 		field = "ignore_eos"
 	case errors.As(err, &ofTool):
 		field = fmt.Sprintf("tools[%d].function.parameters", slices.IndexFunc(tools, func(t chat.Tool) bool { return t.Name == ofTool.ToolName() }))
+	case len(tools) > 0 && field != "": // either may be at fault
+		return badRequest(err)
 	case len(tools) > 0:
 		field = "tools"
 	}

@@ -8,7 +8,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/eaglet/eaglet/internal/testkit/chattest"
+	"github.com/eaglet/eaglet/speculative/engine"
 	"github.com/eaglet/eaglet/speculative/openai"
+	"github.com/eaglet/eaglet/speculative/spectest"
 )
 
 // ordered has its keys out of alphabetical order, and one value for each.
@@ -107,4 +110,14 @@ func TestAKeywordThatCannotBeEnforcedIsNamed(t *testing.T) {
 		require.Contains(t, f.Message, "uniqueItems")
 	}
 	succeed(t, h, chatPath, hello, `"tools": [`+toolWith("f", schema, false)+`]`)
+}
+
+func TestToolsAreNotBlamedForAFormat(t *testing.T) {
+	m := chattest.LoadModel(t, chattest.EditTokenizer(t, "smollm2", `"Ą"`, `"Ąx"`)) // which has no byte 4
+	e, err := engine.New(&spectest.Target{Vocabulary: m.Tokenizer.Vocabulary(), MaxContext: 2048}, engine.Config{Tokenizer: m.Tokenizer, Template: m.Template})
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, e.Close()) })
+	f := refused(t, post(openai.NewHandler(e, openai.Options{}), chatPath, hello, structured(`"choice": ["\u0004"]`), `"tools": [`+function("f")+`]`), http.StatusBadRequest)
+	require.Contains(t, f.Message, "cannot spell")
+	require.Empty(t, f.Param)
 }

@@ -34,10 +34,10 @@ func (t *Template) NewConstraint(ctx context.Context, prompt []int, messages []M
 	if t == nil || t.tokenizer == nil {
 		return nil, errors.New("chat: the template did not come from LoadTemplate")
 	}
-	c := &Constraint{template: t, request: newRequest(prompt, messages, opts)}
+	c := &Constraint{template: t, request: t.newRequest(prompt, messages, opts)}
 	err := t.inner.CheckTools(c.request.Tools, c.request.Choice)
 	if c.request.Content = content; err == nil {
-		c.grammar, err = parser.Grammar(ctx, &t.tokenizer.inner, t.inner.Answers(len(opts.Tools) > 0), c.request)
+		c.grammar, err = parser.Grammar(ctx, &t.tokenizer.inner, t.inner.Answers(len(c.request.Tools) > 0), c.request)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("chat: %w", err)
@@ -46,7 +46,7 @@ func (t *Template) NewConstraint(ctx context.Context, prompt []int, messages []M
 	return c, nil
 }
 
-// Grammar returns what a mask must hold the answer to. It is nil if there are neither tools nor content.
+// Grammar returns what a mask must hold the answer to. It is nil if any answer will do.
 func (c *Constraint) Grammar() *grammar.Grammar { return c.grammar }
 
 // NewParser starts one answer. Content that has a grammar comes out byte for byte.

@@ -357,6 +357,10 @@ func TestWhatCannotBeConstrainedIsNamed(t *testing.T) {
 		`strict tool "f".*(unevaluatedItems|ontains)`:  {Tools: tool("f", unenforceable, true)},
 		`strict tool "f": "type" must allow an object`: {Tools: tool("f", `{"type": "string"}`, true)},
 		`"a\{b", which cannot be written`:              {Tools: tool("a{b", "", false)},
+		`"a<\|b", which cannot be written`:             {Tools: tool("a<|b", "", false)},
+		`"-", which cannot be written`:                 {Tools: tool("-", "", false)},
+		`strict tool "f" shares its name`:              {Tools: append(tool("f", "", true), tool("f", "", false)...)},
+		`strict tool "g" shares its name`:              {Tools: append(tool("g", "", false), tool("g", "", true)...)},
 		`"g", which is not among the tools`:            {Tools: tool("f", "", false), ToolChoice: chat.ToolChoice{Name: "g"}},
 		`names "f", but allows no call`:                {Tools: tool("f", "", false), ToolChoice: chat.ToolChoice{Mode: chat.ToolsNone, Name: "f"}},
 		`there are no tools`:                           {ToolChoice: required},
@@ -395,4 +399,47 @@ func TestToolsStayInThePromptUnderNone(t *testing.T) {
 		assert.Len(t, auto.Parse(t, call).Calls, 1)
 		assert.Empty(t, none.Parse(t, call).Calls)
 	}
+}
+
+func TestKimiCallsToolsWithOddNames(t *testing.T) {
+	names := []string{"+", "*", "<", "a<b>", "<think>", "a b", "天气", "x:1", "x:1"}
+	var opts chat.TemplateOptions
+	for _, name := range names {
+		opts.Tools = append(opts.Tools, chat.Tool{Name: name})
+	}
+	for _, spelled := range []bool{false, true} {
+		s := newSpeaker(t, "kimi", "off", spelled)
+		for _, name := range names {
+			constraint, mask := s.constrain(t, opts, nil)
+			// The name is cut, so that it is spelled and is no marker.
+			pieces := s.encode(t, strings.SplitAfter("⟦⌈functions."+name, "<")...)
+			ids, parser := slices.Concat(append(pieces, s.encode(t, ":0¦{}⌉⟧")...)...), constraint.NewParser()
+			require.True(t, acceptAll(mask, ids), name)
+			assert.Equal(t, []string{name + " {}"}, chattest.Join(t, ids, parser.Next, parser.Flush).CallTexts())
+		}
+	}
+}
+
+func TestArgumentsAreAnObjectBesideAnOldDraftsReference(t *testing.T) {
+	s := newSpeaker(t, "kimi", "off", false)
+	const rest = `"$schema": "http://json-schema.org/draft-07/schema#", "$ref": "#/definitions/a", "definitions": {"a": {"required": ["n"]}}}`
+	for _, schema := range []string{`{` + rest, `{"type": "object", ` + rest, `{"allOf": [{}], ` + rest} {
+		_, mask := s.constrain(t, chat.TemplateOptions{Tools: []chat.Tool{{Name: "f", Parameters: json.RawMessage(schema), Strict: new(true)}}}, nil)
+		for arguments, want := range map[string]bool{`{"n": 1}`: true, `{}`: false, `"n"`: false} {
+			ids := s.encode(t, "⟦⌈functions.f:0¦"+arguments+"⌉⟧")[0]
+			got := acceptAll(mask, ids)
+			assert.Equal(t, want, got, "%s for %s", arguments, schema)
+			mask.Rewind(len(ids))
+		}
+	}
+}
+
+func TestWhatToolsShareCountsOnce(t *testing.T) {
+	const schema = `{"properties": {"at": {"type": "string", "format": "date-time"}, "link": {"type": "string", "format": "uri"}}}`
+	var opts chat.TemplateOptions
+	for i := range 600 {
+		opts.Tools = append(opts.Tools, chat.Tool{Name: fmt.Sprint("f", i), Parameters: json.RawMessage(schema), Strict: new(true)})
+	}
+	_, err := newSpeaker(t, "kimi", "off", false).Template.NewConstraint(t.Context(), nil, nil, opts, nil)
+	require.NoError(t, err)
 }

@@ -49,8 +49,9 @@ type Tool struct {
 
 // A ToolChoice says which calls an answer may have. The zero value leaves them to the model.
 //
-// It does not change the prompt, whose prefix can so be reused. Only with a template that has no
-// tools does [ToolsNone] add a sentence to the user's last message.
+// It does not change the prompt, whose prefix can so be reused. There are two exceptions, both for
+// [ToolsNone]: it adds a sentence to the user's last message if the template has no tools, and leaves
+// the tools out if the template has calls of an unknown format.
 type ToolChoice struct {
 	Mode ToolMode
 	// Name, if set, is the only tool that may be called. It implies [ToolsRequired].

@@ -38,12 +38,12 @@ type Parser struct{ inner parser.Parser }
 // The parser reads prompt, the tools and the messages' calls when it meets a call, so they must not
 // change while it is in use.
 func (t *Template) NewParser(prompt []int, messages []Message, opts TemplateOptions) *Parser {
-	return t.newParser(newRequest(prompt, messages, opts))
+	return t.newParser(t.newRequest(prompt, messages, opts))
 }
 
-func newRequest(prompt []int, messages []Message, opts TemplateOptions) parser.Request {
+func (t *Template) newRequest(prompt []int, messages []Message, opts TemplateOptions) parser.Request {
 	history := func() []message.Message { return convert(messages, Message.internal) }
-	return parser.Request{Prompt: prompt, Tools: convert(opts.Tools, Tool.internal), Choice: opts.ToolChoice.internal(), History: history}
+	return parser.Request{Prompt: prompt, Tools: t.tools(opts), Choice: opts.ToolChoice.internal(), History: history}
 }
 
 func (t *Template) newParser(request parser.Request) *Parser {

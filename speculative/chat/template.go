@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/eaglet/eaglet/speculative/chat/internal/files"
+	"github.com/eaglet/eaglet/speculative/chat/internal/message"
 	"github.com/eaglet/eaglet/speculative/chat/internal/template"
 	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
 )
@@ -60,7 +61,7 @@ func loadTemplate(load func(string, *tokenizer.Tokenizer) (*template.Template, e
 // apply_chat_template does with add_generation_prompt. A conversation that the template refuses
 // gives an error with the template's message. Tools, calls and results that the template has no place
 // for are written into the messages as text. The error wraps [errors.ErrUnsupported] if the template
-// has calls of an unknown format, or cannot honor opts.Thinking.
+// has calls of an unknown format and tools may be called, or if it cannot honor opts.Thinking.
 //
 // It wraps [ErrTooLong] if the messages, tools and variables have more than 262,144 JSON values,
 // or if what the template prints of them as JSON or TypeScript comes to more than 16 MiB.
@@ -74,10 +75,18 @@ func (t *Template) EncodeContext(ctx context.Context, messages []Message, opts T
 	if t == nil {
 		t = new(Template) // which gives the error
 	}
-	options := template.Options{Tools: convert(opts.Tools, Tool.internal), ToolChoice: opts.ToolChoice.internal(), Thinking: opts.Thinking, Variables: opts.Variables}
+	options := template.Options{Tools: t.tools(opts), ToolChoice: opts.ToolChoice.internal(), Thinking: opts.Thinking, Variables: opts.Variables}
 	ids, err := t.inner.Encode(ctx, convert(messages, Message.internal), options, maxTokens)
 	if err != nil {
 		return nil, fmt.Errorf("chat: %w", err)
 	}
 	return ids, nil
+}
+
+// tools leaves out those that may not be called, if their calls could not be banned.
+func (t *Template) tools(opts TemplateOptions) []message.Tool {
+	if opts.ToolChoice.Mode == ToolsNone && !t.inner.TakesTools() {
+		return nil
+	}
+	return convert(opts.Tools, Tool.internal)
 }

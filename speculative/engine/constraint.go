@@ -78,7 +78,7 @@ func (e *Engine) obstacleToGrammar(req Request) error {
 	return nil
 }
 
-func (p *Prompt) startConstrained(ctx context.Context, content *grammar.Grammar) (tokenReader, *grammar.Mask, error) {
+func (p *Prompt) startConstrained(ctx context.Context, content *grammar.Grammar) (tokenReader, speculative.Mask, error) {
 	vocabulary := p.engine.vocabulary
 	if p.conversation == nil {
 		mask, err := vocabulary().NewMaskAfter(content, p.tokens)
@@ -87,6 +87,8 @@ func (p *Prompt) startConstrained(ctx context.Context, content *grammar.Grammar)
 	constraint, err := p.conversation.constrain(ctx, p.tokens, content)
 	if err != nil {
 		return nil, nil, err
+	} else if constraint.Grammar() == nil {
+		return constraint.NewParser(), nil, nil
 	}
 	mask, err := vocabulary().NewMask(constraint.Grammar())
 	return constraint.NewParser(), mask, err

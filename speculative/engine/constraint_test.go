@@ -216,3 +216,19 @@ func TestAnswersToOnePromptHaveMasksOfTheirOwnThroughPauses(t *testing.T) {
 	}
 	all.Wait()
 }
+
+func TestToolsThatMayNotBeCalledNeedNoKnownFormat(t *testing.T) {
+	dir := chattest.CopyFixture(t, "hermes")
+	chattest.Write(t, dir, "chat_template.jinja", "{% if tools %}{{ tools | tojson }}<tool_call>name({% endif %}{{ messages[0].content }}")
+	e := babbling(t, chattest.LoadModel(t, dir), engine.Config{})
+	none := chat.TemplateOptions{Tools: paint, ToolChoice: chat.ToolChoice{Mode: chat.ToolsNone}}
+	for _, req := range []engine.Request{{}, {Grammar: pattern(t, "yes")}} {
+		req.MaxTokens, req.Sampling = 5, &speculative.Sampling{}
+		want, plain := message(t, e, req)
+		req.Template = none
+		got, summary := message(t, e, req)
+		assert.Equal(t, want, got)
+		assert.Equal(t, plain.Prompt, summary.Prompt)
+	}
+	assert.ErrorIs(t, failure(t, e.Chat(t.Context(), hello, engine.Request{Template: oneCall})), errors.ErrUnsupported)
+}

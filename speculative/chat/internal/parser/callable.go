@@ -31,9 +31,6 @@ const (
 	emptyObject = `{"type": "object", "additionalProperties": false}`
 )
 
-// maxGrammarBytes bounds all the tools of a request together, since a schema of a few words can take megabytes.
-const maxGrammarBytes = 64 << 20
-
 // callables returns the tools that a choice allows.
 //
 // A tool that is not strict gets its schema too, where that can be enforced, if the model may not
@@ -44,7 +41,8 @@ func (f *Format) callables(ctx context.Context, tools []message.Tool, choice mes
 		return nil, err
 	}
 	var allowed []callable
-	var bytes int
+	var budget grammarBudget
+	strictNames := map[string]bool{} // of the tools so far, and false for those that are not strict
 	for _, tool := range tools {
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
@@ -52,18 +50,22 @@ func (f *Format) callables(ctx context.Context, tools []message.Tool, choice mes
 			continue
 		}
 		c := callable{name: tool.Name, declared: tool, arguments: unchecked, strict: tool.Strict != nil && *tool.Strict}
+		if strict, repeated := strictNames[c.name]; repeated && (strict || c.strict) {
+			return nil, fmt.Errorf("the strict tool %q shares its name with another, so its calls cannot be told apart", c.name)
+		}
+		strictNames[c.name] = c.strict
 		if c.strict || tool.Schema() != nil && (choice.Requires() || f.untrained) {
 			switch err := c.enforce(tool.Schema()); {
 			case err == nil:
-				bytes += c.arguments.Size()
+				budget.add(c.arguments)
 			case c.strict:
 				return nil, &strictError{tool.Name, err}
-			case errors.Is(err, grammar.ErrTooComplex): // which can take long to find out
-				bytes += maxGrammarBytes / 4
+			case errors.Is(err, grammar.ErrTooComplex):
+				budget.failures++
 			}
 		}
-		if bytes > maxGrammarBytes {
-			return nil, fmt.Errorf("%w: the grammars of the tools come to more than %d MiB", grammar.ErrTooComplex, maxGrammarBytes>>20)
+		if err := budget.check(); err != nil {
+			return nil, err
 		}
 		allowed = append(allowed, c)
 	}
@@ -117,14 +119,25 @@ func onlyObjects(schema json.RawMessage) (json.RawMessage, error) {
 	}
 	var one string
 	var several []string
-	switch declared := keywords["type"]; {
-	case json.Unmarshal(declared, &one) == nil && one == "object":
-		return schema, nil
-	case declared == nil, json.Unmarshal(declared, &several) == nil && slices.Contains(several, "object"):
-		keywords["type"] = json.RawMessage(`"object"`)
-		return keywords.Text(), nil
+	if declared := keywords["type"]; declared != nil {
+		_, _ = json.Unmarshal(declared, &one), json.Unmarshal(declared, &several)
+		if one != "object" && !slices.Contains(several, "object") {
+			return nil, errors.New(`"type" must allow an object`)
+		}
 	}
-	return nil, errors.New(`"type" must allow an object`)
+	// Drafts 4 to 7 would ignore a type beside a $ref.
+	if keywords.Has("$ref") && keywords.Has("$schema") {
+		var all []json.RawMessage
+		if keywords.Has("allOf") && json.Unmarshal(keywords["allOf"], &all) != nil {
+			return nil, errors.New(`"allOf" must be a list`)
+		}
+		keywords["allOf"], _ = json.Marshal(append(all, keywords.Only("$ref").Text())) // which were read as JSON
+		delete(keywords, "$ref")
+	} else if one == "object" {
+		return schema, nil
+	}
+	keywords["type"] = json.RawMessage(`"object"`)
+	return keywords.Text(), nil
 }
 
 // eitherTool is what each returns for any one of the tools.

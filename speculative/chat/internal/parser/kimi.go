@@ -25,12 +25,16 @@ func kimiFormat() *Format {
 	}
 }
 
-// kimiName is a name that can be read back from an id.
-var kimiName = regexp.MustCompile(`^[^\s{<]+(?: [^\s{<]+)*$`)
+var kimiWords = regexp.MustCompile(`^[^\s{]+(?: [^\s{]+)*$`)
+
+// isKimiName reports whether a name can be read back from an id. Every marker of a call begins with <|.
+func isKimiName(name string) bool {
+	return kimiWords.MatchString(name) && !strings.Contains(name, "<|") && !namelessID.MatchString(kimiID(name, 0))
+}
 
 func kimiGrammar(tools []callable, most int) (*grammar.Grammar, error) {
 	for _, tool := range tools {
-		if !kimiName.MatchString(tool.name) || alphanumeric(tool.name) == "" {
+		if !isKimiName(tool.name) {
 			return nil, unwritable("tool name", tool.name)
 		}
 	}

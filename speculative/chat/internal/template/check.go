@@ -51,7 +51,7 @@ func checkMessages(messages []message.Message) error {
 // answer can meet.
 func (t *Template) CheckTools(tools []message.Tool, choice message.ToolChoice) error {
 	switch {
-	case len(tools) > 0 && t.Answers(true).Calls == nil:
+	case len(tools) > 0 && !t.TakesTools():
 		return tokenizer.Unsupported("tools, with a chat template whose calls are in an unknown format")
 	case choice.Mode < message.ToolsAuto || choice.Mode > message.ToolsRequired:
 		return fmt.Errorf("the tool choice has the unknown mode %d", choice.Mode)

@@ -97,6 +97,9 @@ func (t *Template) Answers(hasTools bool) parser.Syntax {
 	return syntax
 }
 
+// TakesTools is false for a template that has calls of an unknown format.
+func (t *Template) TakesTools() bool { return t.Answers(true).Calls != nil }
+
 // Encode returns the prompt that asks for the assistant's next turn. A maxTokens of 0 sets no limit.
 func (t *Template) Encode(ctx context.Context, messages []message.Message, opts Options, maxTokens int) ([]int, error) {
 	if t.program == nil {

@@ -17,7 +17,8 @@ type Sampler struct {
 	// probabilities, which is exact only if they were drawn with fresh noise.
 	independent bool
 	// queued is set for a round whose guesses stay on a device, where a grammar cannot steer them.
-	queued bool
+	queued    bool
+	endTokens []int
 
 	length  int         // settled tokens, the prompt included
 	counts  map[int]int // each settled token's occurrences in the output; nil without penalties

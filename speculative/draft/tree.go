@@ -40,7 +40,7 @@ type tree struct {
 type node struct {
 	parent *node
 	path   []int // the tokens from the root to it
-	// chance is that of the whole path being accepted.
+	// chance is that of the whole path being accepted, or 0 from an end token on, where that gains nothing.
 	chance float64
 	// matched counts the tokens up to it that occurred before, where the continuation followed. The whole path is then a copy of that.
 	matched int
@@ -200,6 +200,9 @@ func (t *tree) extend(parent *node, candidates []candidate) []*node {
 	for i, c := range candidates {
 		if t.remember(parent, c); i == 0 || t.query.Trees {
 			n := &node{parent: parent, path: append(slices.Clip(parent.path), c.token), chance: parent.chance * c.chance}
+			if t.query.Sampler.Ends(c.token) {
+				n.chance = 0
+			}
 			if c.token == t.lookup(parent) {
 				n.matched = parent.matched + 1
 			}

@@ -106,6 +106,13 @@ func TestATreeCopiesFromTheText(t *testing.T) {
 	require.Equal(t, speculative.Proposal{Tokens: text[15:21], Parents: speculative.Chain(-1, 6)}, long, "0.9⁶ is the last that pays, and the draft did not run")
 }
 
+func TestATreeStopsBeforeAnEndToken(t *testing.T) {
+	counting := scriptedModel{at: func(position int) map[int]float64 { return map[int]float64{position: 1} }}
+	p := &priced{Draft: modelDraft(t, counting.target(), 0), prices: evenPrices(0.1, 0.05), trees: true}
+	fixture.Decode(t, counting.target(), speculative.Options{Draft: p, DraftTokens: 8}, speculative.Request{Prompt: []int{0}, EndTokens: []int{4}})
+	require.Equal(t, speculative.Proposal{Tokens: []int{2, 3}, Parents: []int{-1, 0}, Passes: 3}, p.proposals[0])
+}
+
 func TestATreeCalibratesItsDraft(t *testing.T) {
 	overconfident := scriptedModel{at: func(position int) map[int]float64 { return map[int]float64{500 + position: 0.9, position: 0.1} }}
 	proposals := proposalsAlong(t, speculative.Chain(0, 80), 2, overconfident, &priced{prices: evenPrices(0.5, 0.1), trees: true})

@@ -34,7 +34,7 @@ func (b *grammarBudget) check() error {
 	case b.bytes > maxGrammarBytes:
 		return fmt.Errorf("%w: the grammars of the tools come to more than %d MiB", grammar.ErrTooComplex, maxGrammarBytes>>20)
 	case b.failures > maxFailures:
-		return fmt.Errorf("%w: so are the parameters of more than %d tools", grammar.ErrTooComplex, maxFailures)
+		return fmt.Errorf("%w for more than %d of the tools", grammar.ErrTooComplex, maxFailures)
 	}
 	return nil
 }

@@ -66,6 +66,37 @@ func TestAllowedIsWhatAcceptTakes(t *testing.T) {
 	}
 }
 
+// With tokens of one byte, a most length is ignored until the last moment.
+func TestAllowedIsWhatAcceptTakesNearAMostLength(t *testing.T) {
+	v, random := grammar.NewVocabulary(bytewise{}, []int{256}), rand.New(rand.NewPCG(15, 16))
+	for _, pattern := range []string{`a*(bc{40})?`, `(a|b(cd){20})*`, `(a|bc{20,30}d)+e{20}`, `a*(b(c|d{30})é{10})?`} {
+		schema := `{"type": "object", "properties": {"x": {"type": "string", "minLength": 1, "maxLength": 60, "pattern": "^` + pattern + `$"}}}`
+		properties, err := grammar.Properties([]byte(schema))
+		require.NoError(t, err)
+		for range 3 {
+			m, err := v.NewMask(properties[0].Text)
+			require.NoError(t, err)
+			for length := 0; ; length++ {
+				var accepted []int
+				for token := range 257 {
+					if m.Accept(token) {
+						accepted = append(accepted, token)
+						m.Rewind(1)
+					}
+				}
+				require.Equal(t, accepted, allowedTokens(t, m), pattern)
+				if accepted = slices.DeleteFunc(accepted, func(token int) bool { return token == 256 }); len(accepted) == 0 {
+					break
+				}
+				if length < 30 { // which passes the last place for a b
+					accepted = accepted[:1]
+				}
+				m.Accept(accepted[random.IntN(len(accepted))])
+			}
+		}
+	}
+}
+
 func TestAllowedIsWhatAcceptTakesInPublishedKimi(t *testing.T) {
 	checkAllowedIsWhatAcceptTakes(t, loadLexicon(t, chattest.PublishedKimi(t)), 1, 30)
 }

@@ -46,10 +46,24 @@ func TestWorkGrowsNoFasterThanItMust(t *testing.T) {
 		{"depth", 6, func(size int) (*grammar.Grammar, string) {
 			return grammar.AnyJSON(), strings.Repeat(`[{"a":`, size) + "1" + strings.Repeat(`}]`, size)
 		}},
-		{"ambiguous depth", 24, func(size int) (*grammar.Grammar, string) {
+		{"ambiguous depth", 6, func(size int) (*grammar.Grammar, string) {
 			const either = `{"anyOf": [{"type": "array", "items": {"$ref": "#"}, "maxItems": 3},
 				{"type": "array", "items": {"anyOf": [{"$ref": "#"}, {"type": "null"}]}, "minItems": 1}]}`
 			return schema(either), strings.Repeat("[", size/4) + strings.Repeat("]", size/4)
+		}},
+		{"depth of a union whose tag comes last", 6, func(size int) (*grammar.Grammar, string) {
+			const operation = `{"type": "object", "required": ["of", "op"], "properties": {"of": {"$ref": "#"}, "op": {"const": "%s"}}}`
+			g := schema(`{"anyOf": [{"type": "integer"}, `+operation+`, `+operation+`]}`, "-", "!")
+			return g, strings.Repeat(`{"of":`, size) + "1" + strings.Repeat(`,"op":"!"}`, size)
+		}},
+		{"depth of unions that overlap", 6, func(size int) (*grammar.Grammar, string) {
+			const a, b = `{"$ref": "#/$defs/a"}`, `{"$ref": "#/$defs/b"}`
+			const list, pair = `{"type": "array", "items": %s}`, `{"type": "array", "prefixItems": [%s, {"const": 1}], "items": false, "minItems": 2}`
+			const union = `{"anyOf": [{"const": 1}, ` + list + `, ` + pair + `]}`
+			return schema(`{"$ref": "#/$defs/a", "$defs": {"a": `+union+`, "b": `+union+`}}`, a, b, b, a), strings.Repeat("[", size) + "1" + strings.Repeat(",1]", size)
+		}},
+		{"a count of words that need no space", 6, func(size int) (*grammar.Grammar, string) {
+			return must(grammar.Regexp(`(\w+ ?){1,1000}`)), strings.Repeat("word ", size)
 		}},
 		{"optional properties", 6, func(size int) (*grammar.Grammar, string) {
 			return schema(`{"properties": {%s}}`, strings.Join(numbered(`"key%d": {}`, 4*size), ",")), `{"key7": 1}`

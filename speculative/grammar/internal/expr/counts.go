@@ -13,7 +13,10 @@ const largeCount = 32
 // those of a finished node are. Counts that cannot run out so soon never do in it, so it is the same
 // for most of their values. A deriver must always be given the same horizon.
 func (d *Deriver) Widen(n *Node, horizon int) *Node {
-	if n.flags&counted == 0 || n.flags&unchecked != 0 || n.kind == kindPlain {
+	if n.flags&counted == 0 || n.flags&unchecked != 0 && n.kind != kindAnd {
+		return n
+	}
+	if n.depth > MaxDepth { // a copy of so deep an output would fill the cache
 		return n
 	}
 	wide, ok := d.widened[n.key]
@@ -29,8 +32,10 @@ func (d *Deriver) Widen(n *Node, horizon int) *Node {
 			return count
 		}
 		wide = repeat(d.Widen(n.head, horizon), widen(n.least), widen(n.most))
-	case kindEscaped:
-		wide = spelled(d.Widen(n.head, horizon), true)
+	case kindEscaped, kindPlain:
+		wide = spelled(d.Widen(n.head, horizon), n.kind == kindEscaped)
+	case kindAnd:
+		wide = d.widenLength(n, horizon)
 	case kindSeq, kindAlt:
 		wide = n.with(func(part *Node) *Node { return d.Widen(part, horizon) })
 	default:
@@ -39,6 +44,85 @@ func (d *Deriver) Widen(n *Node, horizon int) *Node {
 	d.widened[n.key] = wide
 	d.size += nodeSize
 	return wide
+}
+
+// widenLength is Widen for the And of a pattern and a length. The most length does not matter while
+// there is room to finish the pattern from anywhere after the horizon.
+func (d *Deriver) widenLength(n *Node, horizon int) *Node {
+	i := slices.IndexFunc(n.parts, (*Node).isLength)
+	if i < 0 || len(n.parts) != 2 {
+		return n
+	}
+	length, pattern := n.parts[i], n.parts[1-i]
+	if length.least > 1 || int64(length.most) <= int64(horizon)+int64(d.longestFinish(pattern)) {
+		return n
+	}
+	return And(pattern, Repeat(AnyChar, int(length.least), -1))
+}
+
+// isLength reports whether a node only counts characters.
+func (n *Node) isLength() bool { return n.kind == kindRepeat && n.head.key == AnyChar.key }
+
+// longestFinish bounds the characters that it takes to finish a match of a regular node, however
+// that was begun. It may be unbounded.
+func (d *Deriver) longestFinish(n *Node) int32 {
+	if n.flags&unchecked != 0 || n.kind == kindPlain || !d.Spend(1) {
+		return unbounded
+	}
+	finish, ok := d.finishes[n.key]
+	if ok {
+		return finish
+	}
+	switch n.kind {
+	case kindSeq:
+		finish = max(saturate(int64(d.longestFinish(n.head))+int64(n.tail.shortest)), d.longestFinish(n.tail))
+	case kindRepeat:
+		finish = saturate(int64(d.longestFinish(n.head)) + int64(n.shortest))
+	case kindAlt:
+		for _, part := range n.parts {
+			finish = max(finish, d.longestFinish(part))
+		}
+	default:
+		finish = n.longest
+	}
+	d.finishes[n.key] = finish
+	d.size += nodeSize / 4
+	return finish
+}
+
+// mergeCounts joins, in place, the ways that differ only in the counts of the repeat that they begin
+// with, where those leave no gap. Text that can be cut into turns in many ways would keep a way for each count.
+func mergeCounts(ways []*Node) []*Node {
+	var repeats []*Node
+	ways = slices.DeleteFunc(ways, func(way *Node) bool {
+		head, _ := way.cut()
+		if head.kind == kindRepeat {
+			repeats = append(repeats, way)
+		}
+		return head.kind == kindRepeat
+	})
+	slices.SortFunc(repeats, func(a, b *Node) int {
+		a, aTail := a.cut()
+		b, bTail := b.cut()
+		return cmp.Or(a.head.key.compare(b.head.key), aTail.key.compare(bTail.key), cmp.Compare(a.least, b.least))
+	})
+	for i := 0; i < len(repeats); {
+		way := repeats[i]
+		head, tail := way.cut()
+		most := head.most
+		for i++; i < len(repeats); i++ {
+			other, otherTail := repeats[i].cut()
+			if other.head.key != head.head.key || otherTail.key != tail.key || other.least-1 > most {
+				break
+			}
+			most = max(most, other.most)
+		}
+		if most > head.most {
+			way = seq(Repeat(head.head, int(head.least), int(most)), tail)
+		}
+		ways = append(ways, way)
+	}
+	return ways
 }
 
 // relax returns a regular node without the upper bounds of its counts, but for small ones and those
@@ -122,9 +206,7 @@ func (d *Deriver) findLengths(n *Node) *lengths {
 // liveByLength decides whether the And of a long least length and other parts matches anything. A
 // search would have to count through that length.
 func (d *Deriver) liveByLength(n *Node) (live, known bool) {
-	i := slices.IndexFunc(n.parts, func(part *Node) bool {
-		return part.kind == kindRepeat && part.head.key == AnyChar.key && part.least > largeCount
-	})
+	i := slices.IndexFunc(n.parts, func(part *Node) bool { return part.isLength() && part.least > largeCount })
 	if n.kind != kindAnd || i < 0 {
 		return false, false
 	}

@@ -7,7 +7,7 @@ import (
 	"unicode/utf8"
 )
 
-// MaxWork is how many nodes one task may visit. That takes a few tenths of a second.
+// MaxWork is how many nodes may be visited to finish a grammar, or to find one mask. That takes a few tenths of a second.
 const MaxWork = 1 << 20
 
 // ErrTooComplex reports a grammar that is past a limit on size, depth or work.
@@ -24,9 +24,12 @@ type Deriver struct {
 	liveOf    map[Key]bool
 	lengthsOf map[Key]*lengths
 	relaxed   map[Key]*Node
+	finishes  map[Key]int32
 	// spellings are by the key of a class, and widened by that of a finished node.
 	spellings map[spellingKey]*Node
 	widened   map[Key]*Node
+	// unions are by the sum of their ways' keys.
+	unions map[Key]*Node
 }
 
 // NewDeriver returns a deriver that may do so much work in all.
@@ -35,6 +38,7 @@ func NewDeriver(mostWork int) *Deriver {
 		mostWork: mostWork,
 		stepsOf:  map[Key][]step{}, liveOf: map[Key]bool{}, lengthsOf: map[Key]*lengths{},
 		spellings: map[spellingKey]*Node{}, widened: map[Key]*Node{}, relaxed: map[Key]*Node{},
+		finishes: map[Key]int32{}, unions: map[Key]*Node{},
 	}
 }
 
@@ -139,7 +143,16 @@ func (v *derivation) collect(ways []*Node, n *Node, seen *memo) []*Node {
 			v.size += nodeSize
 		}
 		v.size += nodeSize
-		if after = prepend(v.derive(head), tail); head.nullable {
+		if head.kind == kindAlt && head.flags&recursive != 0 {
+			// Each part gets the tail, or depth would build up in the choice, which every byte goes through.
+			for _, part := range head.parts {
+				if part.nullable || v.mayBegin(part) {
+					ways = v.collect(ways, seq(part, tail), seen)
+				}
+			}
+			v.Spend(len(head.parts) / 16)
+			seen.add(n, n)
+		} else if after = prepend(v.derive(head), tail); head.nullable {
 			ways = v.collect(ways, tail, seen)
 			seen.add(n, n)
 		}
@@ -180,8 +193,8 @@ func (n *Node) cut() (head, tail *Node) {
 	return n, Empty
 }
 
-// union is Alt for derivatives. It is flat, so that a regular node has finitely many, and ways that
-// begin alike share their head, so that ambiguity does not multiply with nesting.
+// union is Alt for derivatives. It has no choice directly within another, so that a regular node has finitely
+// many, and ways share as much as they begin with alike, so that ambiguity does not multiply with nesting.
 func (d *Deriver) union(ways ...*Node) *Node {
 	switch {
 	case len(ways) == 0:
@@ -195,8 +208,11 @@ func (d *Deriver) union(ways ...*Node) *Node {
 	for _, way := range ways {
 		flat = appendWays(flat, way)
 	}
-	d.Spend(len(flat))
+	if !d.Spend(len(flat)) {
+		return None
+	}
 	d.size += 8 * len(flat)
+	flat = mergeCounts(distinct(flat, None))
 	slices.SortFunc(flat, func(a, b *Node) int {
 		a, _ = a.cut()
 		b, _ = b.cut()
@@ -213,17 +229,27 @@ func (d *Deriver) union(ways ...*Node) *Node {
 			}
 		}
 		if alike > 1 {
-			var tails []*Node
-			for _, other := range flat[:alike] {
-				_, tail := other.cut()
-				tails = appendWays(tails, tail)
-			}
-			d.Spend(len(tails))
-			way = seq(head, Alt(tails...))
+			way = seq(head, d.unionOfTails(flat[:alike]))
 		}
 		joined, flat = append(joined, way), flat[alike:]
 	}
 	return Alt(joined...)
+}
+
+// unionOfTails overwrites ways. It remembers its results, since ambiguous stacks have much in common below their tops.
+func (d *Deriver) unionOfTails(ways []*Node) *Node {
+	var key Key
+	for i, way := range ways {
+		_, ways[i] = way.cut()
+		key[0], key[1] = key[0]+ways[i].key[0], key[1]+ways[i].key[1] // in any order
+	}
+	joined := d.unions[key]
+	if joined == nil {
+		joined = d.union(ways...)
+		d.unions[key] = joined
+	}
+	d.size += nodeSize
+	return joined
 }
 
 func appendWays(ways []*Node, n *Node) []*Node {

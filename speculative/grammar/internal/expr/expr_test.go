@@ -127,3 +127,21 @@ func TestTextsMatchesJustThose(t *testing.T) {
 		}
 	}
 }
+
+func TestWidenForgetsAMostLengthThatIsFarOff(t *testing.T) {
+	d, pattern := NewDeriver(MaxWork), Repeat(Alt(Text("a"), Text("%20")), 0, -1)
+	widened := func(most int) Key {
+		return d.Widen(finished(t, Escaped(And(pattern, Repeat(AnyChar, 0, most)))), 100).Key()
+	}
+	assert.Equal(t, widened(2083), widened(104))
+	assert.NotEqual(t, widened(2083), widened(101), "the 100th character may not begin an escape")
+}
+
+func TestWidenDoesNotCopyAVeryDeepOutput(t *testing.T) {
+	d, n, items := NewDeriver(MaxWork), Empty, Repeat(Text(","), 0, 1000)
+	for range 2 * MaxDepth {
+		n = seq(items, n)
+	}
+	d.Widen(n, 100)
+	assert.Less(t, d.Size(), 1<<20)
+}

@@ -49,6 +49,7 @@ const (
 	unlinked        // it has a rule that Finish has not seen
 	marked          // it has markers, which Bind has not seen
 	counted         // it has a repeat with a large count
+	recursive       // it has a finished rule
 )
 
 // leads are what a node may begin with, besides bytes.

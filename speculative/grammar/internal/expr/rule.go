@@ -213,7 +213,7 @@ func (f *finisher) rebuild(n *Node) *Node {
 	case n.kind == kindRule:
 		start := f.open(n)
 		e.finished = &Node{
-			kind: kindRule, key: hash(kindRule, f.shape, Key{uint64(f.index[n])}), flags: irregular,
+			kind: kindRule, key: hash(kindRule, f.shape, Key{uint64(f.index[n])}), flags: irregular | recursive,
 			first: start.first, leads: start.leads, nullable: start.nullable,
 		}
 		f.rules = append(f.rules, e)

@@ -65,6 +65,9 @@ func TestWorkGrowsNoFasterThanItMust(t *testing.T) {
 		{"a count of words that need no space", 6, func(size int) (*grammar.Grammar, string) {
 			return must(grammar.Regexp(`(\w+ ?){1,1000}`)), strings.Repeat("word ", size)
 		}},
+		{"a chain of optional parts", 6, func(size int) (*grammar.Grammar, string) {
+			return must(grammar.Regexp(strings.Repeat(`a?`, 4*size))), "aaaa"
+		}},
 		{"optional properties", 6, func(size int) (*grammar.Grammar, string) {
 			return schema(`{"properties": {%s}}`, strings.Join(numbered(`"key%d": {}`, 4*size), ",")), `{"key7": 1}`
 		}},

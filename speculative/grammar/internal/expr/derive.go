@@ -28,8 +28,6 @@ type Deriver struct {
 	// spellings are by the key of a class, and widened by that of a finished node.
 	spellings map[spellingKey]*Node
 	widened   map[Key]*Node
-	// unions are by the sum of their ways' keys.
-	unions map[Key]*Node
 }
 
 // NewDeriver returns a deriver that may do so much work in all.
@@ -38,7 +36,7 @@ func NewDeriver(mostWork int) *Deriver {
 		mostWork: mostWork,
 		stepsOf:  map[Key][]step{}, liveOf: map[Key]bool{}, lengthsOf: map[Key]*lengths{},
 		spellings: map[spellingKey]*Node{}, widened: map[Key]*Node{}, relaxed: map[Key]*Node{},
-		finishes: map[Key]int32{}, unions: map[Key]*Node{},
+		finishes: map[Key]int32{},
 	}
 }
 
@@ -193,9 +191,16 @@ func (n *Node) cut() (head, tail *Node) {
 	return n, Empty
 }
 
+// sharedHeads is how far the ways of a union share what they begin with. That is further than one byte
+// goes, past white space and other optional parts. Going on to the end would be quadratic for a long chain.
+const sharedHeads = 8
+
 // union is Alt for derivatives. It has no choice directly within another, so that a regular node has finitely
-// many, and ways share as much as they begin with alike, so that ambiguity does not multiply with nesting.
-func (d *Deriver) union(ways ...*Node) *Node {
+// many, and ways that begin alike share their heads, so that ambiguity does not multiply with nesting.
+func (d *Deriver) union(ways ...*Node) *Node { return d.share(ways, sharedHeads) }
+
+// share is union, for up to so many heads.
+func (d *Deriver) share(ways []*Node, heads int) *Node {
 	switch {
 	case len(ways) == 0:
 		return None
@@ -212,7 +217,9 @@ func (d *Deriver) union(ways ...*Node) *Node {
 		return None
 	}
 	d.size += 8 * len(flat)
-	flat = mergeCounts(distinct(flat, None))
+	if flat = mergeCounts(distinct(flat, None)); heads == 0 {
+		return Alt(flat...)
+	}
 	slices.SortFunc(flat, func(a, b *Node) int {
 		a, _ = a.cut()
 		b, _ = b.cut()
@@ -229,27 +236,16 @@ func (d *Deriver) union(ways ...*Node) *Node {
 			}
 		}
 		if alike > 1 {
-			way = seq(head, d.unionOfTails(flat[:alike]))
+			tails := flat[:alike]
+			for i, other := range tails {
+				_, tails[i] = other.cut()
+			}
+			way = seq(head, d.share(tails, heads-1))
+			d.size += nodeSize
 		}
 		joined, flat = append(joined, way), flat[alike:]
 	}
 	return Alt(joined...)
-}
-
-// unionOfTails overwrites ways. It remembers its results, since ambiguous stacks have much in common below their tops.
-func (d *Deriver) unionOfTails(ways []*Node) *Node {
-	var key Key
-	for i, way := range ways {
-		_, ways[i] = way.cut()
-		key[0], key[1] = key[0]+ways[i].key[0], key[1]+ways[i].key[1] // in any order
-	}
-	joined := d.unions[key]
-	if joined == nil {
-		joined = d.union(ways...)
-		d.unions[key] = joined
-	}
-	d.size += nodeSize
-	return joined
 }
 
 func appendWays(ways []*Node, n *Node) []*Node {

@@ -18,9 +18,8 @@ type Range struct{ First, Last rune }
 var (
 	allChars = Class{{0, 0xD7FF}, {0xE000, utf8.MaxRune}}
 	nonASCII = Class{{utf8.RuneSelf, 0xD7FF}, {0xE000, utf8.MaxRune}}
-	// Unescaped are the characters that a JSON string may have as they are.
-	Unescaped      = NewClass(' ', '!', '#', '[', ']', utf8.MaxRune)
-	unescapedBytes = Unescaped.firstBytes()
+	// unescapedBytes begin the characters that a JSON string may have as they are.
+	unescapedBytes = NewClass(' ', '!', '#', '[', ']', utf8.MaxRune).firstBytes()
 )
 
 // NewClass takes ranges as [Chars] does.

@@ -53,7 +53,7 @@ func openEngines(ctx context.Context, b backend.Backend, limits engine.Limits, w
 		}
 		all = slices.Insert(all, 0, namedEngine{e, plain})
 	}
-	if schema.grammar != nil {
+	if schema.Grammar != nil {
 		if e, err = m.Open(ctx, b); err != nil {
 			return all, err
 		}
@@ -89,7 +89,7 @@ func (all engines) close() (err error) {
 func newRequest(repeat int, cacheKey string) engine.Request {
 	return engine.Request{
 		Sampling:  &speculative.Sampling{Temperature: *temperature, Seed: *seed + uint64(repeat)},
-		MaxTokens: *maxTokens, IgnoreEnd: *ignoreEnd, CacheKey: cacheKey, Grammar: schema.grammar,
+		MaxTokens: *maxTokens, IgnoreEnd: *ignoreEnd, CacheKey: cacheKey, Grammar: schema.Grammar,
 	}
 }
 
@@ -130,10 +130,11 @@ func (all engines) takeTurns(ctx context.Context, prompt []int, request engine.R
 	var next []func() (engine.Delta, error, bool)
 	var running []int
 	for i, e := range all {
+		own := request
 		if e.name == unconstrained {
-			request.Grammar = nil
+			own.Grammar = nil
 		}
-		pull, stop := iter.Pull2(e.GenerateTokens(ctx, prompt, request))
+		pull, stop := iter.Pull2(e.GenerateTokens(ctx, prompt, own))
 		defer stop()
 		next, running = append(next, pull), append(running, i)
 	}

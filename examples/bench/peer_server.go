@@ -81,7 +81,7 @@ func (s *peerServer) answer(ctx context.Context, prompt []int, r engine.Request,
 		"top_k": 0, "top_p": 1, "min_p": 0, "repeat_penalty": 1,
 	}
 	if r.Grammar != nil {
-		request["json_schema"] = schema.text
+		request["json_schema"] = schema.Text
 	}
 	err := s.complete(ctx, request, &response)
 	t := response.Timings

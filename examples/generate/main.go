@@ -13,7 +13,6 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/examples/internal/cli"
-	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/engine"
@@ -53,11 +52,13 @@ func run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	g, err := readSchema()
-	if err != nil {
-		return fmt.Errorf("-schema %s: %w", *schema, err)
+	var format cli.Schema
+	if cli.IsSet("schema") {
+		if format, err = cli.ReadSchema(*schema); err != nil {
+			return err
+		}
 	}
-	return model.WithEngine(ctx, func(e *engine.Engine) error { return generate(ctx, e, ids, request(e.Info().Defaults, g)) })
+	return model.WithEngine(ctx, func(e *engine.Engine) error { return generate(ctx, e, ids, request(e.Info().Defaults, format.Grammar)) })
 }
 
 func generate(ctx context.Context, e *engine.Engine, ids []int, req engine.Request) error {
@@ -99,18 +100,6 @@ func checkFlags() ([]int, error) {
 		return nil, fmt.Errorf("-prompt-ids: %w", err)
 	}
 	return ids, nil
-}
-
-// readSchema returns nil without -schema.
-func readSchema() (*grammar.Grammar, error) {
-	if !cli.IsSet("schema") {
-		return nil, nil
-	}
-	saved, err := os.ReadFile(*schema)
-	if err != nil {
-		return nil, err
-	}
-	return grammar.Schema(pyjson.Text(saved))
 }
 
 // request lays the flags that were given over the model's defaults.

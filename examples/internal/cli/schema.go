@@ -1,0 +1,29 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+
+	"github.com/eaglet/eaglet/internal/pyjson"
+	"github.com/eaglet/eaglet/speculative/grammar"
+)
+
+// A Schema is the file that -schema names. It is zero without that flag.
+type Schema struct {
+	Text    json.RawMessage
+	Grammar *grammar.Grammar
+}
+
+// ReadSchema reads and compiles a JSON Schema. Its error names the flag and the file.
+func ReadSchema(path string) (s Schema, err error) {
+	saved, err := os.ReadFile(path)
+	if err == nil {
+		s.Text = pyjson.Text(saved)
+		s.Grammar, err = grammar.Schema(s.Text)
+	}
+	if err != nil {
+		return Schema{}, fmt.Errorf("-schema %s: %w", path, err)
+	}
+	return s, nil
+}

@@ -3,7 +3,6 @@ package engine_test
 import (
 	"context"
 	"fmt"
-	"runtime"
 	"strings"
 	"testing"
 
@@ -48,13 +47,6 @@ func TestMakingAPromptStopsEarly(t *testing.T) {
 	require.Equal(t, context.Canceled, err)
 }
 
-func liveBytes() int {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.ReadMemStats(&stats)
-	return int(stats.HeapAlloc)
-}
-
 func TestTheCacheDoesNotKeepItsKeys(t *testing.T) {
 	const keys, keyBytes = 20, 1 << 20
 	e := open(t, fixture.Path("llama"), engine.Options{Draft: fixture.Path("eagle31-mla")})
@@ -63,10 +55,10 @@ func TestTheCacheDoesNotKeepItsKeys(t *testing.T) {
 		return succeed(t, e.GenerateTokens(t.Context(), speculative.Chain(0, 40), req)).summary.Stats.Reused
 	}
 	reused(-1)
-	before := liveBytes()
+	before := fixture.LiveBytes()
 	for key := range keys {
 		require.Zero(t, reused(key))
 	}
-	require.Less(t, liveBytes()-before, keys*keyBytes/4)
+	require.Less(t, fixture.LiveBytes()-before, keys*keyBytes/4)
 	require.Equal(t, 32, reused(0))
 }

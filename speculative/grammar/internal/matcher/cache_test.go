@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/eaglet/eaglet/internal/testkit/fixture"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/grammar/internal/expr"
 	"github.com/eaglet/eaglet/speculative/grammar/internal/matcher"
@@ -60,13 +61,6 @@ func TestTheCacheKeepsTheLatestWithinItsBounds(t *testing.T) {
 	}
 }
 
-func liveBytes() int64 {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
-}
-
 func TestAnAutomatonThatForgetsStaysSmallAndRight(t *testing.T) {
 	const limit = 256 << 10
 	// It has a state for each of the last 20 characters' 2²⁰ values.
@@ -75,7 +69,7 @@ func TestAnAutomatonThatForgetsStaysSmallAndRight(t *testing.T) {
 	small, random := tinyVocabulary(t), rand.New(rand.NewPCG(1, 2))
 	small.SetLimits(limit, 4, 1<<30)
 	m, roomy := newMask(t, small, grammar), newMask(t, tinyVocabulary(t), grammar)
-	before := liveBytes()
+	before := fixture.LiveBytes()
 	for range 50 {
 		for range 40 {
 			want, err := roomy.Allowed()
@@ -89,10 +83,10 @@ func TestAnAutomatonThatForgetsStaysSmallAndRight(t *testing.T) {
 		m.Rewind(40)
 		roomy.Rewind(40)
 	}
-	withRoomy := liveBytes() - before
+	withRoomy := fixture.LiveBytes() - before
 	runtime.KeepAlive(roomy)
-	assert.Greater(t, withRoomy, int64(8*limit))
-	assert.Less(t, liveBytes()-before, int64(2*limit))
+	assert.Greater(t, withRoomy, 8*limit)
+	assert.Less(t, fixture.LiveBytes()-before, 2*limit)
 	runtime.KeepAlive(m)
 }
 

@@ -89,12 +89,17 @@ func (d *Decoder) propose(ctx context.Context, turns []*turn, plan depth.Plan) [
 		if plan.Gate.Admits(t.deferred, len(t.output), t.room()) {
 			budget = min(plan.Budget, t.room())
 		}
-		// A draft with prices weighs expected tokens against its own guesses.
-		if (prices != nil && budget > 0 || !t.proposeExpected(budget)) && budget > 0 {
+		// A draft with prices proposes a grammar's expected tokens itself, among its own guesses.
+		weighs := prices != nil && budget > 0
+		if !weighs && t.proposeExpected(budget) {
+			continue
+		}
+		if budget > 0 {
 			t.budget, asking = budget, append(asking, t)
 		}
 	}
-	// A grammar needs a wait at each step of the draft, and does without that if others need none.
+	// A grammar can steer the draft only if the host waits after each step. That would slow the
+	// other requests, so the proposals stay on the device if any request is unconstrained here.
 	queues := d.queues && slices.ContainsFunc(turns, func(t *turn) bool { return t.sampler.isFree(nil) })
 	for _, t := range asking {
 		t.sampler.queued = queues && t.sampler.hasRules()

@@ -92,8 +92,9 @@ func (t *turn) countExpected(accepted int) {
 	}
 }
 
-// obey drops from a draft's proposal what the grammar bans. With room, a chain also gives way to what that expects.
-// Drawn tokens stay, since a verifier's sums count on their having been offered.
+// obey drops the proposed tokens that the grammar bans. If room is above 0, it also corrects a chain with
+// the expected tokens, up to that length. It leaves sampled tokens alone, since a verifier that reads
+// probabilities is exact only if it sees them all.
 func (s *Sampler) obey(p Proposal, room int) Proposal {
 	if s.mask == nil || s.mask.grammar == nil || s.independent || p.Queued != nil {
 		return p

@@ -95,7 +95,8 @@ func (s *Sampler) draftDistribution(logits []float32, ids, path []int) (dist dis
 		return dist, false, err
 	}
 	masked := !s.isFree(path)
-	if masked && s.mask.grammar != nil { // whose fault counts only if the target's own choice needs it
+	if masked && s.mask.grammar != nil {
+		// Forget any fault of the grammar here. It counts only if the target's own choice meets it too.
 		defer func(known []deadEnd) { s.mask.deadEnds = known }(s.mask.deadEnds)
 	}
 	if dist, err = s.distribution(logits, ids, path, masked); err != nil || masked || s.adjusts() {
@@ -127,6 +128,7 @@ func (s *Sampler) hasRules() bool {
 
 func (s *Sampler) adjusts() bool { return s.counts != nil || s.bias != nil }
 
+// isFree reports whether there is no mask, or one that bans next to nothing after path.
 func (s *Sampler) isFree(path []int) bool { return s.mask == nil || s.mask.loose(path) }
 
 // choosesFreely reports whether the token after path is first chosen without the mask. A winner by

@@ -67,7 +67,8 @@ func (d *Decoder) Start(ctx context.Context, req Request) (*Generation, error) {
 		decoder: d, request: req, text: req.Prompt,
 		sampler: newSampler(req.Sampling, d.targetInfo.Vocabulary, req.Prompt, d.opts.Verifier.Info().Probabilities),
 	}
-	if g.sampler.endTokens = req.EndTokens; req.Mask != nil {
+	g.sampler.endTokens = req.EndTokens
+	if req.Mask != nil {
 		g.sampler.mask = newMaskCursor(req.Mask, d.targetInfo.Vocabulary)
 	}
 	if err := g.open(ctx); err != nil {

@@ -3,8 +3,8 @@ package engine
 import "context"
 
 // Compile builds the grammar that req and the prompt's tools call for, which the first generation would
-// otherwise do. It returns about the bytes that this holds, once for all generations, or 0 if there is none.
-// So a server can limit that work and memory before it queues anything. It stops when ctx ends.
+// otherwise do. It returns the grammar's approximate size in bytes, or 0 if there is none. All generations
+// share the grammar, so a server can bound its memory before it queues any. Compile stops when ctx ends.
 func (p *Prompt) Compile(ctx context.Context, req Request) (bytes int, err error) {
 	if p == nil || p.engine == nil {
 		return 0, errZeroPrompt

@@ -27,6 +27,9 @@ type Tool struct {
 	Strict            *bool
 }
 
+// IsStrict reports whether Strict is set and true.
+func (t Tool) IsStrict() bool { return t.Strict != nil && *t.Strict }
+
 // A ToolChoice says which calls an answer may have.
 type ToolChoice struct {
 	Mode    ToolMode

@@ -49,7 +49,7 @@ func (f *Format) callables(ctx context.Context, tools []message.Tool, choice mes
 		} else if !choice.Allows(tool) {
 			continue
 		}
-		c := callable{name: tool.Name, declared: tool, arguments: unchecked, strict: tool.Strict != nil && *tool.Strict}
+		c := callable{name: tool.Name, declared: tool, arguments: unchecked, strict: tool.IsStrict()}
 		if strict, repeated := strictNames[c.name]; repeated && (strict || c.strict) {
 			return nil, fmt.Errorf("the strict tool %q shares its name with another, so its calls cannot be told apart", c.name)
 		}

@@ -70,7 +70,7 @@ func readXMLParameters(tool message.Tool) *xmlParameters {
 	others := root["additionalProperties"]
 	p.closed = listed && (others == nil || others == false) && !slices.ContainsFunc(
 		[]string{"patternProperties", "$ref", "allOf", "anyOf", "oneOf"}, func(keyword string) bool { return root[keyword] != nil })
-	if tool.Strict != nil && *tool.Strict {
+	if tool.IsStrict() {
 		p.enforced = sync.OnceValue(func() []grammar.Property {
 			// With an error, no grammar held the answer.
 			schema, _ := onlyObjects(tool.Schema())

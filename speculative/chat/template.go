@@ -22,6 +22,19 @@ type TemplateOptions struct {
 	ToolChoice ToolChoice
 	// Thinking turns reasoning on or off, by whichever switch the template has.
 	Thinking *bool
+	// ReasoningEffort is "none", which turns reasoning off, or one of "minimal", "low", "medium", "high",
+	// "xhigh" and "max", which turn it on. It is a wish: a template without a switch reasons as it always
+	// does, and Thinking outranks it. A template that reads reasoning_effort is given the word.
+	ReasoningEffort string
+	// KeepReasoning keeps the reasoning of earlier turns in the prompt, if the template has a switch for that.
+	KeepReasoning bool
+	// ContinueFinalMessage leaves the last message open, so that the answer is the rest of it.
+	ContinueFinalMessage bool
+	// NoGenerationPrompt ends the prompt after the last message, without opening the assistant's turn.
+	NoGenerationPrompt bool
+	// AddSpecialTokens adds the tokens that [Tokenizer.Encode] puts around a text, such as BOS.
+	// Most templates write those themselves.
+	AddSpecialTokens bool
 	// Variables are passed to the template, such as preserve_thinking. The template sees each as
 	// encoding/json writes it. Markers in them are plain text. The names messages, tools and
 	// tools_ts_str are reserved. Either of thinking and enable_thinking sets the template's switch.

@@ -52,11 +52,20 @@ func (e *Engine) ChatPrompt(ctx context.Context, messages []chat.Message, opts c
 
 // TextPrompt returns the prompt that [Engine.Generate] would run. It stops when ctx ends.
 func (e *Engine) TextPrompt(ctx context.Context, text string) (*Prompt, error) {
+	return e.textPrompt(ctx, text, false)
+}
+
+// BareTextPrompt is [Engine.TextPrompt] without the tokens that the tokenizer puts around a text, such as BOS.
+func (e *Engine) BareTextPrompt(ctx context.Context, text string) (*Prompt, error) {
+	return e.textPrompt(ctx, text, true)
+}
+
+func (e *Engine) textPrompt(ctx context.Context, text string, bare bool) (*Prompt, error) {
 	tokenizer, err := e.Tokenizer()
 	if err != nil {
 		return nil, err
 	}
-	tokens, err := tokenizer.EncodeContext(ctx, text, chat.EncodeOptions{MaxTokens: e.mostTokens()})
+	tokens, err := tokenizer.EncodeContext(ctx, text, chat.EncodeOptions{Bare: bare, MaxTokens: e.mostTokens()})
 	if err != nil {
 		return nil, e.encodingError(ctx, err)
 	}

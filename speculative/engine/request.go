@@ -22,6 +22,8 @@ type Request struct {
 	Sampling *speculative.Sampling
 	// MaxTokens limits the output. With 0 and no default, only the context does.
 	MaxTokens int
+	// MinTokens is how many tokens the output has before an end token or a stop string can end it.
+	MinTokens int
 	// Stop ends the output before the first of these strings in [Delta.Text]: up to 64, of up to 1,024 bytes.
 	// Nil takes the default, and an empty list has none.
 	Stop []string
@@ -69,6 +71,10 @@ type Summary struct {
 	Prompt       []int
 	FinishReason speculative.FinishReason
 	Stats        speculative.Stats
+	// StopString is the stop string that ended the output, if one did.
+	StopString string
+	// ReasoningTokens is how many tokens of the output were reasoning, with the markers around it.
+	ReasoningTokens int
 }
 
 // Chat streams the assistant's next turn. Special markers in the messages are plain text.

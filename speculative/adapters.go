@@ -1,11 +1,12 @@
 package speculative
 
 import (
+	"cmp"
 	"context"
 	"errors"
 )
 
-// DraftFunc is a [Draft] that needs nothing but the text in its query.
+// DraftFunc is a [Draft] that needs nothing but the text in its query. Its ctx is the query's [Query.Context].
 type DraftFunc func(ctx context.Context, query Query) Proposal
 
 // Info implements [Draft].
@@ -20,7 +21,7 @@ func (DraftFunc) Open(_ context.Context, opts SequenceOptions) (DraftSequence, i
 func (f DraftFunc) Propose(ctx context.Context, queries []Query) []Proposal {
 	proposals := make([]Proposal, len(queries))
 	for i, query := range queries {
-		proposals[i] = f(ctx, query)
+		proposals[i] = f(cmp.Or(query.Context, ctx), query)
 	}
 	return proposals
 }

@@ -104,11 +104,14 @@ func (d *Decoder) propose(ctx context.Context, turns []*turn, plan depth.Plan) [
 	for _, t := range asking {
 		t.sampler.queued = queues && t.sampler.hasRules()
 		queries = append(queries, Query{
-			Sequence: t.draft, Tokens: slices.Clip(t.text), Budget: t.budget, Trees: trees, Sampler: t.sampler, Prices: prices, Queued: t.sampler.queued,
+			Context: t.within(ctx), Sequence: t.draft, Tokens: slices.Clip(t.text),
+			Budget: t.budget, Trees: trees, Sampler: t.sampler, Prices: prices, Queued: t.sampler.queued,
 		})
 	}
 	if len(queries) == 0 {
 		return turns
+	} else if len(queries) == 1 {
+		ctx = queries[0].Context
 	}
 	proposals := d.opts.Draft.Propose(ctx, queries)
 	for i, t := range asking {

@@ -70,6 +70,9 @@ type Observation struct {
 
 // A Query asks for one sequence's proposal.
 type Query struct {
+	// Context ends with the round, and has the values of the request's context. So has the context
+	// of Open and of Observe. That of Propose has them only when there is a single query.
+	Context context.Context
 	// Sequence is what this draft's Open returned.
 	Sequence DraftSequence
 	// Tokens is the whole text so far. It ends with the last observation's Next.

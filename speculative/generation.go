@@ -24,6 +24,7 @@ const (
 type Generation struct {
 	decoder *Decoder
 	request Request
+	values  context.Context // that of Start, for its values alone
 	sampler *Sampler
 	target  Sequence      // nil while paused, and once done
 	draft   DraftSequence // nil without a draft

@@ -134,7 +134,7 @@ func (t *turn) observe(ctx context.Context) error {
 	}
 	seen := t.seen
 	seen.Tokens, seen.Next = slices.Clip(t.text[t.committed-len(seen.HiddenRows):t.committed]), t.text[t.committed]
-	return t.draft.Observe(ctx, seen)
+	return t.draft.Observe(t.within(ctx), seen)
 }
 
 // scored reports whether the step reaches the end of the text, and so yields a token.

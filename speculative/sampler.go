@@ -3,7 +3,9 @@ package speculative
 import (
 	"cmp"
 	"maps"
+	"math"
 	"math/rand/v2"
+	"slices"
 )
 
 // A Sampler applies one generation's [Sampling] at any position of a round, with
@@ -19,6 +21,7 @@ type Sampler struct {
 	// queued is set for a round whose guesses stay on a device, where a grammar cannot steer them.
 	queued    bool
 	endTokens []int
+	endsFrom  int // the length of text from which an end token may follow; 0 without MinTokens
 
 	length  int         // settled tokens, the prompt included
 	counts  map[int]int // each settled token's occurrences in the output; nil without penalties
@@ -108,7 +111,7 @@ func (s *Sampler) draftDistribution(logits []float32, ids, path []int) (dist dis
 
 // Rule returns the rule by which the target, and Draw, choose after the query's text
 // and then path, for a draft that can apply it where its logits lie. There is none
-// if the request has a bias or penalties, if its mask matters there, or if the verifier reads probabilities.
+// if the request has a bias, penalties or MinTokens, if its mask matters there, or if the verifier reads probabilities.
 func (s *Sampler) Rule(path []int) (rule PickRule, ok bool) {
 	if s == nil || !s.hasRules() || !s.queued && !s.isFree(path) {
 		return PickRule{}, false
@@ -126,7 +129,7 @@ func (s *Sampler) hasRules() bool {
 	return !s.independent && !s.adjusts() && (s.mask == nil || s.mask.grammar != nil)
 }
 
-func (s *Sampler) adjusts() bool { return s.counts != nil || s.bias != nil }
+func (s *Sampler) adjusts() bool { return s.counts != nil || s.bias != nil || s.endsFrom > 0 }
 
 // isFree reports whether there is no mask, or one that bans next to nothing after path.
 func (s *Sampler) isFree(path []int) bool { return s.mask == nil || s.mask.loose(path) }
@@ -185,7 +188,31 @@ func (s *Sampler) distribution(logits []float32, ids, path []int, masked bool) (
 	if s.penalize(s.row, ids, s.countsAfter(path)); masked {
 		s.mask.apply(s.row, ids, path)
 	}
+	if s.length+len(path) < s.endsFrom {
+		s.banEnds(s.row, ids)
+	}
 	return newDistribution(s.row, ids, s.settings)
+}
+
+// banEnds bans the end tokens, unless they are all that is left, as when a grammar is complete.
+func (s *Sampler) banEnds(logits []float32, ids []int) {
+	var ends []int
+	for _, token := range s.endTokens {
+		if ids != nil {
+			token = slices.Index(ids, token)
+		}
+		if token >= 0 && token < len(logits) {
+			ends = append(ends, token)
+		}
+	}
+	for i, logit := range logits {
+		if logit >= lowestLogit && !slices.Contains(ends, i) {
+			for _, end := range ends {
+				logits[end] += float32(math.Inf(-1)) // adding keeps NaN in sight
+			}
+			return
+		}
+	}
 }
 
 func (s *Sampler) countsAfter(path []int) map[int]int {

@@ -15,6 +15,8 @@ type Request struct {
 	Sampling Sampling
 	// MaxTokens limits the output. With 0, only the context does.
 	MaxTokens int
+	// MinTokens bans EndTokens until the output has so many tokens, unless the mask allows nothing else.
+	MinTokens int
 	// EndTokens each end the output, and are part of it.
 	EndTokens []int
 	// Stop, if set, sees each token of output once, in order, before it is
@@ -33,6 +35,9 @@ type Request struct {
 	CacheKey string
 	// NoDraft decodes this request without the draft.
 	NoDraft bool
+	// Prediction is text that the output will probably repeat in long stretches, such as a file that
+	// is being edited. It is a source of proposals beside any draft or none, so it changes only the speed.
+	Prediction []int
 }
 
 // Check returns why Start would refuse a request, or nil. It is safe from any goroutine, so a
@@ -47,14 +52,17 @@ func (d *Decoder) Check(r Request) error {
 			ErrContextLength, len(r.Prompt), maxContext)
 	case r.MaxTokens < 0:
 		return invalidf("max tokens is %d; it must not be negative", r.MaxTokens)
+	case r.MinTokens < 0 || r.MaxTokens > 0 && r.MinTokens > r.MaxTokens:
+		return invalidf("min tokens is %d; it must not be negative, or more than max tokens", r.MinTokens)
 	case r.TopLogprobs < 0 || r.TopLogprobs > maxTopLogprobs:
 		return invalidf("top logprobs is %d; it must be from 0 to %d", r.TopLogprobs, maxTopLogprobs)
 	}
-	return errors.Join(checkTokens("prompt", r.Prompt, vocabulary), r.Sampling.Check(vocabulary))
+	return errors.Join(checkTokens("prompt", r.Prompt, vocabulary), checkTokens("predicted", r.Prediction, vocabulary), r.Sampling.Check(vocabulary))
 }
 
 // Start checks a request and opens its sequences; [Decoder.Round] or
 // [Generation.All] then runs it. Close the generation if you leave it unfinished.
+// The values of ctx reach the draft throughout the generation; see [Query.Context].
 func (d *Decoder) Start(ctx context.Context, req Request) (*Generation, error) {
 	if err := d.Check(req); err != nil {
 		return nil, err
@@ -64,10 +72,12 @@ func (d *Decoder) Start(ctx context.Context, req Request) (*Generation, error) {
 		req.MaxTokens = room
 	}
 	g := &Generation{
-		decoder: d, request: req, text: req.Prompt,
+		decoder: d, request: req, values: context.WithoutCancel(ctx), text: req.Prompt,
 		sampler: newSampler(req.Sampling, d.targetInfo.Vocabulary, req.Prompt, d.opts.Verifier.Info().Probabilities),
 	}
-	g.sampler.endTokens = req.EndTokens
+	if g.sampler.endTokens = req.EndTokens; req.MinTokens > 0 {
+		g.sampler.endsFrom = len(req.Prompt) + min(req.MinTokens, req.MaxTokens)
+	}
 	if req.Mask != nil {
 		g.sampler.mask = newMaskCursor(req.Mask, d.targetInfo.Vocabulary)
 	}
@@ -82,7 +92,7 @@ func (d *Decoder) Start(ctx context.Context, req Request) (*Generation, error) {
 // open finds the longest prefix that both the target and the draft can restore,
 // by lowering the limit until they agree.
 func (g *Generation) open(ctx context.Context) error {
-	d := g.decoder
+	d, ctx := g.decoder, g.within(ctx)
 	opts := SequenceOptions{Prompt: slices.Clip(g.text), CacheKey: g.request.CacheKey}
 	if g.prefilling, g.undrafted = true, 0; g.scoresPrompt() {
 		g.prompt = []Token{{ID: g.text[0]}}

@@ -20,6 +20,7 @@ type Prompt struct {
 	newReader func() tokenReader
 	// conversation is nil for a raw prompt.
 	conversation *conversation
+	prediction   *prediction
 }
 
 // Tokens returns the prompt's ids. They are read-only.
@@ -89,7 +90,7 @@ func (e *Engine) newPrompt(tokens []int, newReader func() tokenReader) (*Prompt,
 	if err := e.scheduler.decoder.Check(speculative.Request{Prompt: tokens}); err != nil {
 		return nil, err
 	}
-	return &Prompt{engine: e, tokens: tokens, newReader: newReader}, nil
+	return &Prompt{engine: e, tokens: tokens, newReader: newReader, prediction: new(prediction)}, nil
 }
 
 // mostTokens is where encoding gives up. It is past the context, so that the error for a

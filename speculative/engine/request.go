@@ -36,6 +36,9 @@ type Request struct {
 	// A Grammar, or a tool choice that requires or counts calls, cannot go with Mask or IgnoreEnd.
 	// Other tools can, and their calls are then not constrained, even if they are strict.
 	Grammar *grammar.Grammar
+	// Prediction is text that the output will probably repeat in long stretches, such as the file that it
+	// rewrites. It changes only the speed, and works beside any draft or none. Only its first MiB is used.
+	Prediction string
 	// These are as in [speculative.Request]. The mask is called on the engine's goroutine, until the loop ends.
 	Logprobs, PromptLogprobs bool
 	TopLogprobs              int

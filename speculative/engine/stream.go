@@ -52,6 +52,9 @@ func (p *Prompt) newJob(ctx context.Context, req Request) (*job, error) {
 	if !req.IgnoreEnd {
 		request.EndTokens = defaults.EndTokens
 	}
+	if request.Prediction, err = p.prediction.encode(ctx, e, req.Prediction); err != nil {
+		return nil, err
+	}
 	reader, mask, err := p.startAnswer(ctx, req)
 	if err != nil {
 		return nil, err

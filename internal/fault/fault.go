@@ -1,0 +1,71 @@
+// Package fault makes errors that read as one sentence. A sentinel matches with [errors.Is] without
+// showing in the text, and the places of a fault join into one phrase.
+package fault
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+)
+
+// marked reads as its error, and also matches its kind.
+type marked struct{ err, kind error }
+
+func (m *marked) Error() string   { return m.err.Error() }
+func (m *marked) Unwrap() []error { return []error{m.err, m.kind} }
+
+// Mark returns an error that reads as err, and matches both err and kind.
+func Mark(kind, err error) error { return &marked{err, kind} }
+
+// Errorf is [fmt.Errorf] for an error that also matches kind.
+func Errorf(kind error, format string, args ...any) error {
+	return Mark(kind, fmt.Errorf(format, args...))
+}
+
+// Unsupported matches [errors.ErrUnsupported]. Its format begins with the name of what is refused.
+func Unsupported(format string, args ...any) error {
+	return Errorf(errors.ErrUnsupported, "eaglet does not support %w", fmt.Errorf(format, args...))
+}
+
+type placed struct {
+	place string
+	err   error
+}
+
+func (p *placed) Unwrap() error { return p.err }
+
+func (p *placed) Error() string {
+	place := p.place
+	for err := p.err; ; {
+		switch inner := err.(type) { //nolint:errorlint // only these wrappers add no text of their own
+		case *marked:
+			err = inner.err
+		case *placed:
+			place, err = inner.place+" of "+place, inner.err
+		default:
+			return "in " + place + ", " + Plain(err).Error()
+		}
+	}
+}
+
+// In says where a fault is. Places nest, as in "in line 3 of FILE, a quote is missing". It returns nil for nil.
+func In(err error, format string, args ...any) error {
+	if err == nil {
+		return nil
+	}
+	return &placed{fmt.Sprintf(format, args...), err}
+}
+
+// Plain rewords an error that comes straight from package os. It returns any other as it is.
+func Plain(err error) error {
+	path, ok := err.(*fs.PathError) //nolint:errorlint // a wrapper has text of its own
+	switch {
+	case !ok:
+		return err
+	case errors.Is(err, fs.ErrNotExist):
+		return Errorf(err, "%s does not exist", path.Path)
+	case path.Op == "open" || path.Op == "read" || path.Op == "write":
+		return Errorf(err, "cannot %s %s (%v)", path.Op, path.Path, path.Err)
+	}
+	return Errorf(err, "cannot use %s (%v)", path.Path, path.Err)
+}

@@ -22,8 +22,16 @@ var (
 	prompt = flag.String("prompt", "What is 1234 times 5678?", "the question")
 )
 
+var help = cli.Help{
+	About:   "agent answers one question, and runs the local tools that the model calls on the way.",
+	Example: `agent -prompt "What is 1234 times 5678?"`,
+	Groups: cli.WithModelGroups(
+		cli.Group{Title: "Question", Flags: "prompt"},
+	),
+}
+
 func main() {
-	model.Main(func(ctx context.Context) error {
+	model.Main(help, func(ctx context.Context) error {
 		return model.WithEngine(ctx, func(e *engine.Engine) error { return answer(ctx, e) })
 	})
 }

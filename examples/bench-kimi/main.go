@@ -29,9 +29,18 @@ var (
 	arithmetic   backend.Arithmetic
 )
 
+var help = cli.Help{
+	About:   "bench-kimi times the parts of Kimi K2 and Kimi-Linear at their real shapes, on made-up weights.",
+	Example: "bench-kimi -only products -threads 8",
+	Groups: []cli.Group{
+		{Title: "What to time", Flags: "only repeats"},
+		{Title: "Processor", Flags: "threads instructions arithmetic"},
+	},
+}
+
 func main() {
 	cli.ArithmeticFlag(&arithmetic)
-	cli.Main(run)
+	cli.Main(help, run)
 }
 
 func run(ctx context.Context) (err error) {

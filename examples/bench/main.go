@@ -41,6 +41,18 @@ var (
 	dataSets    []dataSet
 )
 
+var help = cli.Help{
+	About:   "bench compares plain and speculative decoding on this machine, and optionally with llama.cpp's servers.",
+	Example: "bench -model HuggingFaceTB/SmolLM2-360M-Instruct -draft suffix -json results.json",
+	Groups: cli.WithModelGroups(
+		cli.Group{Title: "Workload", Flags: "prompts max-prompt-tokens schema max-tokens ignore-eos temperature seed repeats no-plain useless-draft"},
+		cli.Group{Title: "Other measurements", Flags: "context prefill concurrent history timer beside-one divergence-from divergence-from-f32"},
+		cli.Group{Title: "Reports", Flags: "json svg"},
+		cli.Group{Title: "llama.cpp", Flags: "llama-server llama-model llama-draft llama-settings llama-args"},
+		cli.Group{Title: "ik_llama.cpp", Flags: "ik-server ik-model ik-draft ik-settings ik-args"},
+	),
+}
+
 func main() {
 	flag.Func("prompts", "a data set: a JSONL `file` with \"turns\", \"prompt\" or \"messages\" on each line, as FILE or, for some lines, FILE#1,61; may be repeated (default: three built in)",
 		func(text string) error {
@@ -50,7 +62,7 @@ func main() {
 	for _, p := range allPeers {
 		p.declareFlags()
 	}
-	model.Main(run)
+	model.Main(help, run)
 }
 
 // A mode opens the engines and servers that it needs, and closes them again.

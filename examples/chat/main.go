@@ -20,7 +20,7 @@ import (
 	"github.com/eaglet/eaglet/speculative/engine"
 )
 
-const help = "Ctrl-C stops an answer. /forget drops the oldest exchange, /clear drops all, and /quit or Ctrl-D leaves."
+const commands = "Ctrl-C stops an answer. /forget drops the oldest exchange, /clear drops all, and /quit or Ctrl-D leaves."
 
 var (
 	model = cli.ModelFlags()
@@ -32,7 +32,15 @@ var (
 	thinking    = flag.Bool("thinking", false, "turn reasoning on, or with -thinking=false off (default: the template's)")
 )
 
-func main() { model.Main(run) }
+var help = cli.Help{
+	About:   "chat holds a conversation in the terminal, a line for each message.",
+	Example: `chat -system "Answer in French." -temperature 0.7`,
+	Groups: cli.WithModelGroups(
+		cli.Group{Title: "Conversation", Flags: "system thinking max-tokens temperature seed"},
+	),
+}
+
+func main() { model.Main(help, run) }
 
 func run(ctx context.Context) error {
 	if err := (speculative.Sampling{Temperature: *temperature}).Check(1); err != nil {
@@ -66,7 +74,7 @@ func request(defaults engine.Defaults) engine.Request {
 }
 
 func converse(ctx context.Context, c *conversation) error {
-	fmt.Fprintln(os.Stderr, help)
+	fmt.Fprintln(os.Stderr, commands)
 	input := bufio.NewReader(os.Stdin)
 	for {
 		fmt.Fprint(os.Stderr, "\n> ")

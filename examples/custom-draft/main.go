@@ -49,7 +49,15 @@ func usualFollower(text []int, token int) (best int, found bool) {
 	return best, found
 }
 
-func main() { model.Main(run) }
+var help = cli.Help{
+	About:   "custom-draft decodes a prompt with and without a draft of its own, and checks that the answers are the same.",
+	Example: `custom-draft -prompt "Count from 1 to 5, three times."`,
+	Groups: cli.WithModelGroups(
+		cli.Group{Title: "Request", Flags: "prompt max-tokens"},
+	),
+}
+
+func main() { model.Main(help, run) }
 
 func run(ctx context.Context) error {
 	model.Options.CustomDraft = speculative.DraftFunc(propose)

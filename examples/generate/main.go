@@ -39,12 +39,22 @@ var (
 	stops       []string
 )
 
+var help = cli.Help{
+	About:   "generate streams a model's answer to one prompt, and reports its speed.",
+	Example: `generate -prompt "Why is the sky blue?"`,
+	Groups: cli.WithModelGroups(
+		cli.Group{Title: "Prompt", Flags: "prompt raw prompt-ids"},
+		cli.Group{Title: "Output", Flags: "max-tokens stop ignore-eos schema json"},
+		cli.Group{Title: "Sampling", Flags: "temperature top-p top-k seed"},
+	),
+}
+
 func main() {
 	flag.Func("stop", "end before this `text`; may be repeated", func(text string) error {
 		stops = append(stops, text)
 		return nil
 	})
-	model.Main(run)
+	model.Main(help, run)
 }
 
 func run(ctx context.Context) error {

@@ -22,6 +22,15 @@ var (
 	machine speeds
 )
 
+var help = cli.Help{
+	About:   "plan says whether a model and its draft fit some devices, and how fast they could run. It downloads no weights.",
+	Example: "plan -model moonshotai/Kimi-K2.6 -tp 8 -memory 130GB -bandwidth 4.8TB",
+	Groups: cli.WithModelGroups(
+		cli.Group{Title: "Plan", Flags: "memory max-running json"},
+		cli.Group{Title: "Estimate of speed", Flags: "bandwidth link-bandwidth link-latency context"},
+	),
+}
+
 func main() {
 	flag.Func("memory", "the `bytes` that eaglet may use on each rank, such as 22GB, or on each in turn, as 22GB,14GB (default: no bound)", func(text string) error {
 		for field := range strings.SplitSeq(text, ",") {
@@ -35,7 +44,7 @@ func main() {
 	})
 	flag.IntVar(&model.Options.Limits.MaxRunning, "max-running", 0, "requests that run together (default 32)")
 	machine.declare()
-	cli.Main(run)
+	cli.Main(help, run)
 }
 
 func run(ctx context.Context) error {

@@ -28,11 +28,20 @@ type job struct {
 	logger     *slog.Logger
 }
 
+var help = cli.Help{
+	About:   "quantize writes a copy of a model whose decoder layers are in MXFP4, NVFP4, FP8 or INT4.",
+	Example: "quantize -model HuggingFaceTB/SmolLM2-135M-Instruct -format mxfp4 -out smollm2-mxfp4",
+	Groups: []cli.Group{
+		{Title: "Source", Flags: "model offline"},
+		{Title: "Output", Flags: "out format quantize ignore shard-mb"},
+	},
+}
+
 func main() {
 	var line cli.ProgressLine
 	j := job{progress: line.Update, logger: line.Logger()}
 	j.declareFlags(flag.CommandLine)
-	cli.Main(func(ctx context.Context) error {
+	cli.Main(help, func(ctx context.Context) error {
 		summary, err := j.run(ctx)
 		if line.Finish(); err == nil {
 			fmt.Fprintln(os.Stderr, summary)

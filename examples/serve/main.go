@@ -32,6 +32,16 @@ var (
 	guard   browserGuard
 )
 
+var help = cli.Help{
+	About:   "serve answers OpenAI's and Anthropic's APIs with one model, on the loopback address by default.",
+	Example: "serve -model HuggingFaceTB/SmolLM2-1.7B-Instruct -addr 127.0.0.1:8000",
+	Groups: cli.WithModelGroups(
+		cli.Group{Title: "Server", Flags: "addr served-model-name api-key allowed-origins allowed-hosts grace"},
+		cli.Group{Title: "Limits", Flags: "max-running max-queued max-choices max-body-bytes max-buffer-bytes write-timeout"},
+		cli.Group{Title: "Prompts", Flags: "prefill-chunk no-prefix-reuse"},
+	),
+}
+
 func main() {
 	flag.StringVar(&api.Model, "served-model-name", "", "the `name` that clients ask for (default: -model)")
 	flag.StringVar(&api.APIKey, "api-key", "", "require this bearer `token` (default: $"+keyVariable+", which other users cannot see)")
@@ -46,7 +56,7 @@ func main() {
 	flag.IntVar(&o.Limits.MaxQueued, "max-queued", 0, "requests that may wait (default 256)")
 	flag.IntVar(&o.PrefillChunk, "prefill-chunk", 0, "the most prompt tokens in one pass (default 256, and on GPUs up to 8192 by the model and the memory)")
 	flag.BoolVar(&o.NoPrefixReuse, "no-prefix-reuse", false, "run every prompt from its start")
-	model.Main(run)
+	model.Main(help, run)
 }
 
 func run(ctx context.Context) (err error) {

@@ -1,5 +1,5 @@
-// Package cli holds what the example programs share: the model flags, a progress
-// line, and the way that they end.
+// Package cli holds what the example programs share: the model flags, the help, a
+// progress line, and the way that they end.
 package cli
 
 import (
@@ -12,25 +12,32 @@ import (
 	"syscall"
 
 	"github.com/eaglet/eaglet/backend/mpi"
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
-// Main parses the flags and calls run, which an interrupt cancels. An error goes
-// to standard error, and makes the exit status 1.
-func Main(run func(ctx context.Context) error) {
-	flag.Parse()
+// Main parses the flags and calls run, which an interrupt cancels. An error goes to standard
+// error, and makes the exit status 1, or 2 if the flags could not be parsed.
+func Main(help Help, run func(ctx context.Context) error) {
+	rest, err := parse(flag.CommandLine, os.Args[1:])
+	if errors.Is(err, flag.ErrHelp) {
+		help.write(os.Stderr, flag.CommandLine)
+		return
+	} else if err != nil {
+		fmt.Fprintln(os.Stderr, "error:", err)
+		os.Exit(2)
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	var err error
-	if flag.NArg() > 0 {
-		err = fmt.Errorf("unexpected argument %q; see -help", flag.Arg(0))
+	if len(rest) > 0 {
+		err = fmt.Errorf("unexpected argument %q; see -help", rest[0])
 	} else {
 		err = run(ctx)
 	}
 	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
-		err = fmt.Errorf("%w: %w", context.Cause(ctx), err) // which names the signal
+		err = context.Cause(ctx) // which names the signal
 	}
 	stop()
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "error:", err)
+		fmt.Fprintln(os.Stderr, "error:", fault.Plain(err))
 		mpi.Exit(1)
 	}
 }

@@ -75,6 +75,17 @@ func ModelFlagsFor(name string) *Model {
 	return m
 }
 
+// WithModelGroups adds the groups of the flags that [ModelFlags] declares to a program's own.
+func WithModelGroups(own ...Group) []Group {
+	return append(own,
+		Group{"Model", "model offline chat-template quantize round-activations arithmetic expand-prompts"},
+		Group{"Draft", "draft draft-tokens draft-quantize draft-taps draft-rope-theta verifier"},
+		Group{"Context and cache", "max-context cache-size cache-type state-checkpoints"},
+		Group{"Backend", "backend threads device gpu-memory no-graphs"},
+		Group{"Several devices", "tp ep pp stage-layers rank-timeout no-nccl"},
+	)
+}
+
 // ArithmeticFlag declares -arithmetic.
 func ArithmeticFlag(a *backend.Arithmetic) {
 	*a = backend.ArithmeticAuto

@@ -53,8 +53,8 @@ func (m *Model) Layout() (parallel.Layout, error) {
 }
 
 // Main is [Main] for a program that opens a backend. Under an MPI launcher only rank 0 calls run, and the others serve it.
-func (m *Model) Main(run func(ctx context.Context) error) {
-	Main(func(ctx context.Context) error {
+func (m *Model) Main(help Help, run func(ctx context.Context) error) {
+	Main(help, func(ctx context.Context) error {
 		if !mpi.Launched() {
 			return run(ctx)
 		}

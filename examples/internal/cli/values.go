@@ -35,7 +35,7 @@ func Bytes(text string) (int64, error) {
 	unit, known := byteUnits[strings.ToLower(text[len(number):])]
 	value, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
 	if err != nil || !known || value < 0 || value*unit >= math.MaxInt64 {
-		return 0, errors.New("not a size such as 500000, 1.5GB or 512MiB")
+		return 0, errors.New("that is not a size such as 500000, 1.5GB or 512MiB")
 	}
 	return int64(math.Ceil(value * unit)), nil
 }

@@ -146,7 +146,7 @@ func TestEagleCatchesUpPastItsBacklog(t *testing.T) {
 	m, b := openTarget(t, fixture.Path("llama"))
 	e := openHead(t, fixture.Path("eagle31-mla"), m, EagleOptions{Backend: b})
 	prompt, late := []int{5, 6, 7}, &recorder{Eagle: e}
-	const skipped = 2*eagleBacklog + 9
+	const skipped = 2*backlogRows + 9
 	output := fixture.Decode(t, m, speculative.Options{Draft: silent{late, len(prompt) + skipped + 1}, DraftTokens: 2},
 		speculative.Request{Prompt: prompt, MaxTokens: skipped + 5})[0]
 	_, logits := firstProposal(t, m, e, slices.Concat(prompt, output.Tokens[:skipped]), 2)

@@ -11,14 +11,14 @@ import (
 	"github.com/eaglet/eaglet/speculative/internal/nn"
 )
 
-// eagleBacklog is the most rows that wait for a proposal before they are run anyway.
-const eagleBacklog = 64
+// backlogRows is the most rows that wait for a proposal before they are run anyway.
+const backlogRows = 64
 
-// An eagleSequence caches only rows made from the target's true states. The newest
+// A headSequence caches only rows made from the target's true states. The newest
 // of those wait in a backlog, to run in the pass that makes the next proposal.
-type eagleSequence struct {
+type headSequence struct {
 	memory memory
-	head   *Eagle
+	head   *head
 	cached *cache.Sequence // nil once closed
 	tokens []int           // of the backlog
 	taps   backend.Tensor  // a row for each of those
@@ -26,36 +26,36 @@ type eagleSequence struct {
 	prompt int
 }
 
-// Open implements [speculative.Draft]. A row depends on the token after its own, so that must match too.
-func (e *Eagle) Open(ctx context.Context, opts speculative.SequenceOptions) (speculative.DraftSequence, int, error) {
-	if e.closed {
-		return nil, 0, errEagleClosed
+// Open implements [speculative.Draft].
+func (h *head) Open(ctx context.Context, opts speculative.SequenceOptions) (speculative.DraftSequence, int, error) {
+	if h.closed {
+		return nil, 0, errHeadClosed
 	}
 	if err := ctx.Err(); err != nil {
 		return nil, 0, err
 	}
-	// A row is named by its token, which is the text's next, so the first goes into the key.
-	s, first := &eagleSequence{head: e, prompt: len(opts.Prompt)}, min(len(opts.Prompt), 1)
+	// If a row is named by the text's next token, the first token goes into the key.
+	s, first := &headSequence{head: h, prompt: len(opts.Prompt)}, min(len(opts.Prompt), h.ahead)
 	rows := opts.Prompt[first:]
-	s.cached = e.weights.Cache.Open(fmt.Sprint(opts.Prompt[:first], opts.CacheKey), rows, min(max(opts.MaxReused, 0), len(rows)))
+	s.cached = h.weights.Cache.Open(fmt.Sprint(opts.Prompt[:first], opts.CacheKey), rows, min(max(opts.MaxReused, 0), len(rows)))
 	reused, _ := s.cached.Length()
-	s.taps = e.weights.Backend.Alloc(eagleBacklog, len(e.info.Taps)*e.info.HiddenSize)
+	s.taps = h.weights.Backend.Alloc(backlogRows, len(h.info.Taps)*h.info.HiddenSize)
 	return s, reused, nil
 }
 
 // publish needs the cached rows to have been waited for.
-func (s *eagleSequence) publish() {
+func (s *headSequence) publish() {
 	if cached, _ := s.cached.Length(); cached+len(s.tokens) >= s.prompt {
 		s.cached.Publish()
 	}
 }
 
-func (s *eagleSequence) Observe(ctx context.Context, seen speculative.Observation) error {
+func (s *headSequence) Observe(ctx context.Context, seen speculative.Observation) error {
 	last := len(seen.Tokens) - 1
 	if s.cached == nil || s.head.closed || last < 0 || len(seen.HiddenRows) != len(seen.Tokens) || seen.Hidden == nil {
 		return fmt.Errorf("%w: the sequence is closed, or the observation lacks hidden states", speculative.ErrInvalid)
 	}
-	tokens, rows := append(slices.Clone(seen.Tokens[1:]), seen.Next), seen.HiddenRows
+	tokens, rows := append(slices.Clone(seen.Tokens), seen.Next)[s.head.ahead:][:last+1], seen.HiddenRows
 	if seen.Prefill { // a prompt's cost belongs to prefill, not to the first proposal
 		if err := s.enqueue(ctx, tokens[:last], seen.Hidden, rows[:last], 0); err != nil {
 			return err
@@ -76,17 +76,17 @@ func (s *eagleSequence) Observe(ctx context.Context, seen speculative.Observatio
 	return nil
 }
 
-// enqueue pairs each token with the taps of the one before it, in the given rows of hidden.
+// enqueue pairs each token with its taps, in the given rows of hidden.
 // It copies at least so many rows, if there is room.
-func (s *eagleSequence) enqueue(ctx context.Context, tokens []int, hidden speculative.Rows, rows []int, least int) error {
+func (s *headSequence) enqueue(ctx context.Context, tokens []int, hidden speculative.Rows, rows []int, least int) error {
 	for len(tokens) > 0 {
-		if len(s.tokens) == eagleBacklog {
+		if len(s.tokens) == backlogRows {
 			if err := s.flush(ctx); err != nil {
 				return err
 			}
 		}
-		room := s.taps.Slice(len(s.tokens), min(len(s.tokens)+max(len(tokens), least), eagleBacklog))
-		count := min(len(tokens), eagleBacklog-len(s.tokens))
+		room := s.taps.Slice(len(s.tokens), min(len(s.tokens)+max(len(tokens), least), backlogRows))
+		count := min(len(tokens), backlogRows-len(s.tokens))
 		if err := gather(ctx, s.head.weights.Backend, room, hidden, padded(rows[:count], room.Rows)); err != nil {
 			return err
 		}
@@ -123,7 +123,7 @@ func gather(ctx context.Context, b backend.Backend, dst backend.Tensor, src spec
 	return nil
 }
 
-func (s *eagleSequence) flush(ctx context.Context) error {
+func (s *headSequence) flush(ctx context.Context) error {
 	if len(s.tokens) == 0 {
 		return nil
 	}
@@ -131,13 +131,12 @@ func (s *eagleSequence) flush(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	states, _ := s.head.runBacklogs([]*eagleSequence{s}, []cache.Rows{place})
-	s.head.weights.Backend.Free(states)
+	s.head.catchUp([]*headSequence{s}, []cache.Rows{place})
 	return s.head.weights.Sync(ctx)
 }
 
 // placeBacklog pads the backlog to at least so many rows, if the cache has room.
-func (s *eagleSequence) placeBacklog(least int) (cache.Rows, error) {
+func (s *headSequence) placeBacklog(least int) (cache.Rows, error) {
 	tokens := padded(s.tokens, least)
 	rows, err := s.cached.Extend(tokens, speculative.Chain(speculative.Root, len(tokens)), 0)
 	if err != nil && len(tokens) > len(s.tokens) {
@@ -146,47 +145,48 @@ func (s *eagleSequence) placeBacklog(least int) (cache.Rows, error) {
 	return rows, err
 }
 
-// runBacklogs runs and commits the sequences' waiting rows in one pass, at their places in batch.
-// It returns a new tensor with the outputs, and the last row of each sequence that is not padding.
-func (e *Eagle) runBacklogs(sequences []*eagleSequence, batch []cache.Rows) (states backend.Tensor, lastRows []int) {
+// withBacklogs calls run with the sequences' waiting rows, padded to fill their places in batch, and then
+// commits them. It returns the last row of each sequence that is not padding.
+func (h *head) withBacklogs(sequences []*headSequence, batch []cache.Rows, run func(taps backend.Tensor, tokens []int)) (lastRows []int) {
 	var ids []int
 	for i, s := range sequences {
 		ids, lastRows = append(ids, padded(s.tokens, batch[i].Len())...), append(lastRows, len(ids)+len(s.tokens)-1)
 	}
-	b := e.weights.Backend
-	states = b.Alloc(len(ids), e.config.Shape().HiddenSize)
-	taps, tokens := b.Alloc(len(ids), sequences[0].taps.Cols), nn.Tokens{IDs: ids}
+	b := h.weights.Backend
+	taps := b.Alloc(len(ids), sequences[0].taps.Cols)
 	defer b.Free(taps)
 	for i, s := range sequences {
 		first := lastRows[i] + 1 - len(s.tokens)
 		b.Gather(taps.Slice(first, first+batch[i].Len()), s.taps, padded(speculative.Chain(0, len(s.tokens)), batch[i].Len()))
 	}
-	if e.info.Queue.Device != nil {
-		tokens = nn.WriteTokens(b, b.Alloc(len(ids), 1), ids)
-		defer b.Free(tokens.OnDevice)
-	}
-	e.net.Fuse(states, taps)
-	e.advance(states, tokens, batch)
+	run(taps, ids)
 	for _, s := range sequences {
 		s.cached.Keep(len(s.tokens))
 		s.tokens = s.tokens[:0]
 	}
-	return states, lastRows
+	return lastRows
 }
 
-// advance is a routine if its tokens are on the device.
-func (e *Eagle) advance(states backend.Tensor, tokens nn.Tokens, batch []cache.Rows) {
-	pass := e.weights.NewPass(batch)
-	work := func() { e.net.Advance(pass, states, tokens) }
-	if tokens.IDs == nil {
-		pass.Repeat(e.weights.Backend, e, []backend.Tensor{states, tokens.OnDevice}, work)
+// tokensFor returns ids in the form that suits the backend. The caller must free their OnDevice.
+func (h *head) tokensFor(ids []int) nn.Tokens {
+	if b := h.weights.Backend; h.info.Queue.Device != nil {
+		return nn.WriteTokens(b, b.Alloc(len(ids), 1), ids)
+	}
+	return nn.Tokens{IDs: ids}
+}
+
+// run queues a pass over the rows. On a card, one with a key is a routine over these tensors.
+func (h *head) run(batch []cache.Rows, key any, tensors []backend.Tensor, work func(*nn.Pass)) {
+	pass := h.weights.NewPass(batch)
+	if h.info.Queue.Device != nil && key != nil {
+		pass.Repeat(h.weights.Backend, key, tensors, func() { work(pass) })
 	} else {
-		work()
+		work(pass)
 	}
 	_ = pass.End() // only an expansion can fail there
 }
 
-func (s *eagleSequence) Close() error {
+func (s *headSequence) Close() error {
 	if s.cached != nil {
 		s.cached.Close()
 		s.head.weights.Backend.Free(s.taps)

@@ -106,7 +106,9 @@ func (d DraftInfo) fits(target TargetInfo) error {
 			return fmt.Errorf("%w: it needs hidden states, and the target returns none", ErrMismatch)
 		case d.HiddenSize != target.HiddenSize:
 			return fmt.Errorf("%w: it is for a hidden size of %d, and the target's is %d", ErrMismatch, d.HiddenSize, target.HiddenSize)
-		case tap < 0 || tap >= target.Layers:
+		case tap == NormedTap && !target.FinalTaps:
+			return fmt.Errorf("%w: it needs the state after the final norm, which the target does not return", ErrMismatch)
+		case !target.HasTap(tap):
 			return fmt.Errorf("%w: it taps the input of layer %d, and the target has layers 0 to %d", ErrMismatch, tap, target.Layers-1)
 		}
 	}

@@ -3,10 +3,14 @@ package speculative
 import (
 	"context"
 	"fmt"
+	"math"
 )
 
 // Root is the parent of a token that directly follows the committed ones.
 const Root = -1
+
+// NormedTap is the tap of the state after the target's final norm, which its output matrix reads.
+const NormedTap = math.MaxInt32
 
 // A Target is the model whose output is reproduced exactly.
 //
@@ -32,6 +36,8 @@ type TargetInfo struct {
 	MaxContext int
 	// Layers and HiddenSize are set by a target that can return hidden states.
 	Layers, HiddenSize int
+	// FinalTaps is set if it can also return tap Layers, which is the last layer's output, and [NormedTap].
+	FinalTaps bool
 	// Trees is set if tentative tokens may branch. Otherwise they form a chain.
 	Trees bool
 	// PrefixReuse is set if Open may report reused tokens.
@@ -47,6 +53,11 @@ type TargetInfo struct {
 	_ [0]func() // no ==, so that fields of any type can be added
 }
 
+// HasTap reports whether the target can return a hidden state; see [SequenceOptions.Taps].
+func (info TargetInfo) HasTap(tap int) bool {
+	return tap >= 0 && tap < info.Layers || info.FinalTaps && (tap == info.Layers || tap == NormedTap)
+}
+
 // SequenceOptions describes a new sequence of a [Target] or a [Draft].
 type SequenceOptions struct {
 	// Prompt is what the sequence will be given first. Opening does not run it.
@@ -57,7 +68,7 @@ type SequenceOptions struct {
 	// CacheKey keeps texts apart: only what was run under the same key may be restored.
 	CacheKey string
 	// Taps lists the hidden states that a target returns. Tap b is the residual
-	// stream entering layer b, counted from 0, so tap 0 is the embedding.
+	// stream entering layer b, counted from 0, so tap 0 is the embedding. [TargetInfo.FinalTaps] adds two more.
 	Taps []int
 }
 

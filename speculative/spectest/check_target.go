@@ -74,6 +74,9 @@ func (c *targetCheck) prepare() error {
 		return fmt.Errorf("there are %d layers with a hidden size of %d", info.Layers, info.HiddenSize)
 	case info.HiddenSize > 0:
 		c.taps = slices.Compact([]int{0, info.Layers / 2, info.Layers - 1})
+		if info.FinalTaps {
+			c.taps = append(c.taps, info.Layers, speculative.NormedTap)
+		}
 	}
 	for i := range textLength {
 		c.text = append(c.text, below(extend(0, i), c.info.Vocabulary))
@@ -206,6 +209,9 @@ func (c *targetCheck) hiddenStates() {
 	missing := []int{0}
 	if len(c.taps) > 0 {
 		missing = []int{-1, c.info.Layers}
+		if c.info.FinalTaps {
+			missing[1]++
+		}
 		for _, tap := range c.taps {
 			c.open(speculative.SequenceOptions{Prompt: c.text, Taps: []int{tap}}).feed(c.text[:3], 1)
 		}

@@ -17,8 +17,8 @@ const (
 )
 
 // Target is a [speculative.Target] whose logits are hashes of the whole text
-// before them, so that any slip in the bookkeeping changes them all. It has every
-// ability, and turns its rows to NaN once they are no longer valid.
+// before them, so that any slip in the bookkeeping changes them all. It has trees,
+// taps and prefix reuse, and turns its rows to NaN once they are no longer valid.
 //
 // The zero value is ready for use. Set the fields before the first call.
 type Target struct {
@@ -29,6 +29,8 @@ type Target struct {
 	// Blur shifts each logit, which lies between -4 and 4, by up to that much. A
 	// blurred copy of a target stands in for a smaller model of its family.
 	Blur float32
+	// FinalTaps turns on [speculative.TargetInfo.FinalTaps].
+	FinalTaps bool
 
 	open   int
 	closed []*sequence // the latest, for prefix reuse
@@ -39,7 +41,7 @@ type Target struct {
 func (t *Target) Info() speculative.TargetInfo {
 	return speculative.TargetInfo{
 		Vocabulary: cmp.Or(t.Vocabulary, 100), MaxContext: cmp.Or(t.MaxContext, 512),
-		Layers: fakeLayers, HiddenSize: fakeHiddenSize, Trees: true, PrefixReuse: true, BitExact: true,
+		Layers: fakeLayers, HiddenSize: fakeHiddenSize, FinalTaps: t.FinalTaps, Trees: true, PrefixReuse: true, BitExact: true,
 	}
 }
 
@@ -73,7 +75,7 @@ func (t *Target) appendHidden(rows []float32, taps []int, token int, text uint64
 // Open implements [speculative.Target]. It reuses the texts of the last few closed sequences.
 func (t *Target) Open(_ context.Context, opts speculative.SequenceOptions) (speculative.Sequence, int, error) {
 	for _, tap := range opts.Taps {
-		if tap < 0 || tap >= fakeLayers {
+		if !t.Info().HasTap(tap) {
 			return nil, 0, fmt.Errorf("%w: tap %d in a model of %d layers", speculative.ErrInvalid, tap, fakeLayers)
 		}
 	}

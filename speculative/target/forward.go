@@ -150,6 +150,7 @@ func (m *Model) run(ctx context.Context, p *pass) (logits backend.Tensor, picks 
 	}
 	if err == nil && ctx.Err() == nil {
 		logits = m.allocResult(outputs.Rows, m.info.Vocabulary)
+		m.network.Norm(outputs, outputs)
 		m.network.Logits(logits, outputs)
 	}
 	if b.Free(outputs); err != nil || ctx.Err() != nil { // the wait keeps a queued fault from failing the next pass too

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/internal/nn"
 )
 
@@ -36,8 +37,10 @@ func (m *Model) queuePiece(ctx context.Context, p piece, outputs backend.Tensor,
 
 // queueLayers stops at the next layer if ctx ends.
 func (m *Model) queueLayers(ctx context.Context, at *nn.Pass, p piece, outputs backend.Tensor) {
-	// The tapped states lie beside the residual stream, so that they go from stage to stage with it.
+	// The inputs of tapped layers lie beside the residual stream, so that they go from stage to stage with it.
 	b, hidden, taps := m.weights.Backend, m.info.HiddenSize, p.taps()
+	inner, _ := slices.BinarySearch(taps, m.info.Layers)
+	taps, tapsEnd := taps[:inner], inner < len(taps)
 	stream := b.Alloc(p.length, (1+len(taps))*hidden)
 	defer b.Free(stream)
 	residual, tapped := stream.Columns(0, hidden), func(layer int) backend.Tensor {
@@ -55,15 +58,25 @@ func (m *Model) queueLayers(ctx context.Context, at *nn.Pass, p piece, outputs b
 			b.Copy(tapped(i), residual)
 		}
 		layer.Attend(at, residual)
-		if i == len(layers)-1 { // nothing reads the other rows from here on
+		if i == len(layers)-1 && !tapsEnd { // nothing reads the other rows from here on
 			b.Gather(outputs, residual, p.outputs)
 			residual = outputs
 		}
 		layer.FeedForward(residual)
 	}
+	if tapsEnd {
+		b.Gather(outputs, residual, p.outputs)
+	}
 	for _, s := range p.members {
 		for i, tap := range s.taps {
-			b.Copy(s.hidden.Columns(i*hidden, (i+1)*hidden), tapped(tap).Slice(s.rows.from, s.rows.to))
+			switch dst := s.hidden.Columns(i*hidden, (i+1)*hidden); tap {
+			case speculative.NormedTap:
+				m.network.Norm(dst, residual.Slice(s.rows.from, s.rows.to))
+			case m.info.Layers:
+				b.Copy(dst, residual.Slice(s.rows.from, s.rows.to))
+			default:
+				b.Copy(dst, tapped(tap).Slice(s.rows.from, s.rows.to))
+			}
 		}
 	}
 }

@@ -79,7 +79,7 @@ func Open(ctx context.Context, dir string, opts Options) (*Model, error) {
 		return nil, fmt.Errorf("%w: the state checkpoints are %d; they must not be negative", speculative.ErrInvalid, opts.StateCheckpoints)
 	}
 	m := &Model{info: c.Shape(), checkpoints: cmp.Or(opts.StateCheckpoints, cache.DefaultCheckpoints)}
-	m.info.Trees, m.info.PrefixReuse, m.info.BitExact = true, true, true
+	m.info.Trees, m.info.PrefixReuse, m.info.BitExact, m.info.FinalTaps = true, true, true, true
 	if expander, ok := c.(models.Expander); ok && opts.ExpandPrompts {
 		const usualChunk = 2048
 		m.expandFrom = expander.ExpandFrom()

@@ -48,7 +48,7 @@ func (p *pass) piece(tokens nn.Tokens, from, to int) piece {
 	return part
 }
 
-// taps lists the layers whose inputs any member wants.
+// taps lists, in order, the states that any member wants.
 func (p piece) taps() (layers []int) {
 	for _, s := range p.members {
 		layers = append(layers, s.taps...)

@@ -30,8 +30,8 @@ func (m *Model) Open(ctx context.Context, opts speculative.SequenceOptions) (spe
 		return nil, 0, err
 	}
 	for _, tap := range opts.Taps {
-		if tap < 0 || tap >= m.info.Layers {
-			return nil, 0, fmt.Errorf("%w: tap %d is outside layers 0 to %d", speculative.ErrInvalid, tap, m.info.Layers-1)
+		if !m.info.HasTap(tap) {
+			return nil, 0, fmt.Errorf("%w: tap %d is outside 0 to %d", speculative.ErrInvalid, tap, m.info.Layers)
 		}
 	}
 	if opts.MaxReused < 0 || opts.MaxReused > len(opts.Prompt) {

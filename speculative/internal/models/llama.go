@@ -126,10 +126,9 @@ func (m *llamaModel) Embed(dst backend.Tensor, tokens nn.Tokens) { m.tables.Embe
 
 func (m *llamaModel) Layers() []Layer { return m.layers }
 
-func (m *llamaModel) Logits(dst, hidden backend.Tensor) {
-	m.norm.Apply(hidden, hidden)
-	m.tables.Output(dst, hidden)
-}
+func (m *llamaModel) Norm(dst, src backend.Tensor) { m.norm.Apply(dst, src) }
+
+func (m *llamaModel) Logits(dst, hidden backend.Tensor) { m.tables.Output(dst, hidden) }
 
 func (m *llamaModel) Tables() (embedding, output quant.Matrix) {
 	return m.tables.Stored.Embedding, m.tables.Stored.Output

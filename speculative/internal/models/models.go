@@ -30,7 +30,9 @@ type Network interface {
 	// Embed sets dst to the input of the first layer.
 	Embed(dst backend.Tensor, tokens nn.Tokens)
 	Layers() []Layer
-	// Logits sets dst to the logits of the last layer's output, which it overwrites.
+	// Norm sets dst, which may be src, to the final norm of the last layer's output.
+	Norm(dst, src backend.Tensor)
+	// Logits sets dst to the logits of states that have been through Norm.
 	Logits(dst, hidden backend.Tensor)
 	// Tables returns the embedding and the output matrix as they are stored.
 	Tables() (embedding, output quant.Matrix)

@@ -3,7 +3,6 @@ package scripted
 
 import (
 	"context"
-	"math"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -15,7 +14,7 @@ import (
 	"github.com/eaglet/eaglet/speculative/engine"
 )
 
-// MaxContext is the model's limit, in tokens.
+// MaxContext is a new model's limit, in tokens.
 const MaxContext = 1024
 
 const (
@@ -41,6 +40,9 @@ var script = []struct{ cue, reply string }{
 type Model struct {
 	Tokenizer *chat.Tokenizer
 	Template  *chat.Template
+	// MaxContext and PrefixReuse are as in [speculative.TargetInfo]. Engine reads them.
+	MaxContext  int
+	PrefixReuse bool
 	// BeforePass, if set, is called by the engine's goroutine for each pass of each sequence.
 	BeforePass func(ctx context.Context)
 	// Open counts the sequences that have not been closed.
@@ -53,7 +55,7 @@ type line struct{ cue, whole []int }
 
 // New returns a model.
 func New(t testing.TB) *Model {
-	m := new(Model)
+	m := &Model{MaxContext: MaxContext}
 	m.Tokenizer, m.Template = load(t)
 	for _, s := range script {
 		m.add(t, s.cue, s.reply)
@@ -75,14 +77,7 @@ func (m *Model) add(t testing.TB, cueText, reply string) {
 // Engine returns an engine over the model, which ends with the test. Its draft proposes
 // four tokens, of which the last is wrong.
 func (m *Model) Engine(t testing.TB, limits engine.Limits) *engine.Engine {
-	target := speculative.SessionTarget{
-		Vocabulary: m.Tokenizer.Vocabulary(), MaxContext: MaxContext, BitExact: true,
-		NewSession: func(context.Context) (speculative.Session, error) {
-			m.Open.Add(1)
-			return &session{model: m}, nil
-		},
-	}
-	e, err := engine.New(target, engine.Config{
+	e, err := engine.New(newTarget(m), engine.Config{
 		Decoder:   speculative.Options{Draft: speculative.DraftFunc(m.propose), DraftTokens: 4},
 		Tokenizer: m.Tokenizer, Template: m.Template, Limits: limits,
 		Defaults: engine.Defaults{EndTokens: m.Tokenizer.EndTokens()},
@@ -110,35 +105,4 @@ func (m *Model) propose(_ context.Context, query speculative.Query) speculative.
 	}
 	guesses := append(text[len(query.Tokens):], '~')
 	return speculative.Proposal{Tokens: guesses, Parents: speculative.Chain(speculative.Root, len(guesses))}
-}
-
-type session struct {
-	model *Model
-	text  []int
-}
-
-func (s *session) Append(ctx context.Context, tokens []int, outputs int) ([]float32, error) {
-	if s.model.BeforePass != nil {
-		s.model.BeforePass(ctx)
-	}
-	s.text = append(s.text, tokens...)
-	width := s.model.Tokenizer.Vocabulary()
-	logits := make([]float32, outputs*width)
-	for row := range outputs {
-		next := s.model.next(s.text[:len(s.text)-outputs+row+1])
-		if logits[row*width+next] = 30; next == poison {
-			logits[row*width+next] = float32(math.NaN())
-		}
-	}
-	return logits, ctx.Err()
-}
-
-func (s *session) Truncate(_ context.Context, length int) error {
-	s.text = s.text[:length]
-	return nil
-}
-
-func (s *session) Close() error {
-	s.model.Open.Add(-1)
-	return nil
 }

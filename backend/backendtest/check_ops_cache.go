@@ -78,11 +78,12 @@ func (c cacheExample) pass(batch backend.Batch, tokens []*token) {
 			continue
 		}
 		var same grid
+		later := c.laterTokens(batch, tokens, layer)
 		s.checkLayer(tokens, layer, c.run(op.Run, at, all), func(i int, got grid) {
-			token := op.Token{Cache: s.layout}
-			token.Keys, token.Values = tokens[i].context(layer)
+			token := op.Token{Cache: s.layout, Later: later[i]}
+			token.Keys, token.Values = tokens[i+later[i]].context(layer)
 			c.checkResults(got, c.expected(all[i], token))
-			if c.Same != nil && len(token.Keys[0]) <= c.window {
+			if c.Same != nil && later[i] == 0 && len(token.Keys[0]) <= c.window {
 				if same.rows == 0 {
 					same = c.run(c.Same, at, all)
 				}
@@ -90,6 +91,25 @@ func (c cacheExample) pass(batch backend.Batch, tokens []*token) {
 			}
 		})
 	}
+}
+
+// laterTokens counts those that follow each token in its block, if the example has blocks. A token whose
+// block ends elsewhere than before loses its earlier result.
+func (c cacheExample) laterTokens(batch backend.Batch, tokens []*token, layer int) []int {
+	later, first := make([]int, len(tokens)), 0
+	for _, s := range batch {
+		for i := first + s.New - 1; i >= first && c.Blocks; i-- {
+			if i+1 < first+s.New && tokens[i+1].parent == tokens[i] {
+				later[i] = later[i+1] + 1
+			}
+			if own, end := &tokens[i].layers[layer], tokens[i+later[i]]; own.blockEnd != end {
+				own.blockEnd, own.result = end, grid{}
+			}
+			c.scene.noteCached(tokens[i], layer)
+		}
+		first += s.New
+	}
+	return later
 }
 
 // runBothWays holds a fused operation to its unfused form, in what it leaves in a latent cache too.

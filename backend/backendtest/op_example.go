@@ -90,11 +90,16 @@ func (e *example) withResources() operand.Copy {
 
 // draw returns a new token's inputs. Now and then one holds NaN.
 func (e *example) draw() (in inputs) {
-	const nanEvery = 12
+	const nanEvery, keptOneIn = 12, 8
 	for i, t := range operandsOf(e.Op).Tensors() {
 		g := e.normal(t.Rows, t.Cols)
 		for n := 0; e.IDs > 0 && i == e.firstSrc && n < len(g.values); n++ {
 			g.values[n] = float32(e.random.IntN(e.IDs+1) - 1)
+		}
+		for n := 0; e.Sparse && i == e.firstDst && n < len(g.values); n++ {
+			if e.random.IntN(keptOneIn) > 0 {
+				g.values[n] = float32(math.Inf(-1))
+			}
 		}
 		if e.random.IntN(nanEvery) == 0 && !e.stores && t.Rows > 0 {
 			g.values[e.random.IntN(len(g.values))] = nan

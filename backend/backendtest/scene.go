@@ -47,6 +47,7 @@ type tokenLayer struct {
 	inputs                   inputs // of an operation that runs instead of Attend
 	cachedKeys, cachedValues table  // set at the token's first pass
 	result                   grid   // likewise
+	blockEnd                 *token // the last that it saw for that result, if it sees ahead
 }
 
 // A text is a sequence in the cache.

@@ -24,6 +24,7 @@ type attention struct {
 	queries, dst matrix
 	scale        float32
 	window       int
+	lead         int // is the most later tokens that one sees
 	rounded      bool
 	// These multiply what an FP8 cache holds.
 	keyScale, rowScale float32
@@ -31,14 +32,18 @@ type attention struct {
 
 // Attend implements [backend.Backend].
 func (b *Backend) Attend(at backend.CacheLayer, dst, queries backend.Tensor, scale float32) {
-	b.attend("Attend", op.WindowAttend{At: at, Dst: dst, Queries: queries, Scale: scale, Window: math.MaxInt})
+	b.attend("Attend", op.WindowAttend{At: at, Dst: dst, Queries: queries, Scale: scale, Window: math.MaxInt}, false)
 }
 
-func (b *Backend) attend(name string, o op.WindowAttend) {
+// attend lets tokens see the rest of their blocks, if ahead is set.
+func (b *Backend) attend(name string, o op.WindowAttend, ahead bool) {
 	c, p := b.cacheLayer(o.At)
 	a := attention{cache: c, tokens: p.tokens, layer: o.At.Layer, queries: b.matrix(o.Queries), dst: b.matrix(o.Dst), scale: o.Scale, window: o.Window}
 	if !b.validated(name, o.Validate(op.Sizes{Cache: c.CacheLayout, Tokens: len(p.tokens)})) {
 		return
+	}
+	if ahead {
+		a.lead = o.Window - 1
 	}
 	a.keyScale, a.rowScale = c.scales(o.At)
 	a.group = a.queries.rows / (len(p.tokens) * c.Heads)
@@ -62,8 +67,8 @@ func (b *Backend) attend(name string, o op.WindowAttend) {
 
 // A query sees its sequence's tokens from first up to end, and then those of branch.
 type query struct {
-	token      *token
-	row        int // in the tensors
+	token      *token // the last that it sees
+	row        int    // in the tensors
 	first, end int
 	branch     []int
 }
@@ -71,8 +76,9 @@ type query struct {
 // query returns a block's query i.
 func (a *attention) query(block queryBlock, i int) query {
 	index := block.sequence.first + (block.first+i)/a.group
-	t := &a.tokens[index]
-	q := query{t, (index*a.Heads+block.head)*a.group + (block.first+i)%a.group, max(t.Seen()-a.window, 0), t.Span, t.Branch}
+	own := &a.tokens[index]
+	t := &a.tokens[index+min(own.Later, a.lead)]
+	q := query{t, (index*a.Heads+block.head)*a.group + (block.first+i)%a.group, max(own.Seen()-a.window, 0), t.Span, t.Branch}
 	if q.first >= q.end && len(q.branch) > 0 {
 		q.branch = q.branch[q.first-q.end:]
 		q.first, q.end = q.branch[0], q.branch[0]

@@ -9,17 +9,27 @@ import (
 var _ op.Runner = (*Backend)(nil)
 
 // Ops implements [op.Runner].
-func (b *Backend) Ops() []op.Op { return []op.Op{op.Lookup{}, op.Scale{}, op.WindowAttend{}} }
+func (b *Backend) Ops() []op.Op { return op.All() }
 
 // RunOp implements [op.Runner].
 func (b *Backend) RunOp(o op.Op) {
 	switch o := o.(type) {
+	case op.BlockAttend:
+		b.attend("BlockAttend", o.Causal(), true)
+	case op.Convolve:
+		b.convolveBlocks(o)
+	case op.KeepTop:
+		b.keepTop(o)
 	case op.Lookup:
 		b.lookup(o)
+	case op.Rescore:
+		b.rescore(o)
 	case op.Scale:
 		b.scale(o)
+	case op.SoftCap:
+		b.softCap(o)
 	case op.WindowAttend:
-		b.attend("WindowAttend", o)
+		b.attend("WindowAttend", o, false)
 	default:
 		b.Fail(op.Check(b, o))
 	}

@@ -26,9 +26,7 @@ func (b *Backend) lookup(o op.Lookup) {
 			w.expandRow(d.row(i), t, int(row))
 			return
 		}
-		for col := range d.cols {
-			d.row(i)[col] = float32(math.Copysign(0, -1))
-		}
+		fill(d.row(i), float32(math.Copysign(0, -1)))
 	})
 }
 

@@ -82,7 +82,9 @@ type Runner interface {
 }
 
 // All returns a zero value of each [Basic] operation of this package.
-func All() []Op { return []Op{Lookup{}, Scale{}, WindowAttend{}} }
+func All() []Op {
+	return []Op{BlockAttend{}, Convolve{}, KeepTop{}, Lookup{}, Rescore{}, Scale{}, SoftCap{}, WindowAttend{}}
+}
 
 func listed(b backend.Backend, o Op) bool {
 	r, ok := b.(Runner)

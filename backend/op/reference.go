@@ -17,8 +17,12 @@ type Example struct {
 	InPlace bool
 	// IDs, if set, fills the first source with whole numbers from -1 up to IDs.
 	IDs int
+	// Sparse makes most values of the first destination −∞.
+	Sparse bool
+	// Blocks says that a token sees the rest of its block, as in [BlockAttend].
+	Blocks bool
 	// Same, if set, queues other operations that must give the very bits of o. For a [Windowed]
-	// one, that is asked only of tokens whose whole context is in the window.
+	// one, that is asked only of tokens whose whole context is in the window, and with Blocks of those that end one.
 	Same func(b backend.Backend, o Op)
 }
 
@@ -58,7 +62,9 @@ type Token struct {
 	Tensors map[backend.Tensor][][]float64
 	Weights map[backend.Weight][][]float64
 	// Keys and Values are what the cache holds of the token's ancestors and itself, by head and then by position.
+	// With [Example.Blocks], they go on for so many Later tokens.
 	Keys, Values [][][]float64
+	Later        int
 	Cache        backend.CacheLayout
 	// MatrixUnits allows the arithmetic that package backend gives for those.
 	MatrixUnits bool

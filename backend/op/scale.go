@@ -16,9 +16,11 @@ type Scale struct {
 }
 
 // Validate implements [Op].
-func (s Scale) Validate(Sizes) error {
-	if s.Dst.Rows != s.Src.Rows || s.Dst.Cols != s.Src.Cols {
-		return fmt.Errorf("the destination is %d by %d, and the source %d by %d", s.Dst.Rows, s.Dst.Cols, s.Src.Rows, s.Src.Cols)
+func (s Scale) Validate(Sizes) error { return sameShape(s.Dst, s.Src) }
+
+func sameShape(dst, src backend.Tensor) error {
+	if dst.Rows != src.Rows || dst.Cols != src.Cols {
+		return fmt.Errorf("the destination is %d by %d, and the source %d by %d", dst.Rows, dst.Cols, src.Rows, src.Cols)
 	}
 	return nil
 }

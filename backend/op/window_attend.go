@@ -40,14 +40,15 @@ func (a WindowAttend) Validate(sizes Sizes) error {
 	return nil
 }
 
-// Reference implements [Basic].
+// Reference implements [Basic]. It serves [BlockAttend] too, which alone is given later tokens.
 func (a WindowAttend) Reference(t Token) []Result {
 	var r Result
 	softmax, group := reference.SoftmaxFor(t.Cache, t.MatrixUnits), a.Queries.Rows/t.Cache.Heads
 	for head, query := range t.Tensors[a.Queries] {
 		keys, values := t.Keys[head/group], t.Values[head/group]
-		first := max(len(keys)-a.Window, 0)
-		results, tolerances := softmax.Attend(query, keys[first:], values[first:], float64(a.Scale))
+		seen := len(keys) - t.Later
+		first, end := max(seen-a.Window, 0), seen+min(t.Later, a.Window-1)
+		results, tolerances := softmax.Attend(query, keys[first:end], values[first:end], float64(a.Scale))
 		r.Values, r.Tolerances = append(r.Values, results...), append(r.Tolerances, tolerances...)
 	}
 	return []Result{r}

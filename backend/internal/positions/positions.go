@@ -12,6 +12,8 @@ import (
 type Token struct {
 	Index, Span int
 	Branch      []int
+	// Later counts the tokens that follow it in its block, each the child of the one before.
+	Later int
 }
 
 // Seen counts the token itself.
@@ -31,6 +33,11 @@ func NewTokens(s backend.Sequence) []Token {
 			t.Branch = append(slices.Clip(t.Branch), t.Index)
 		}
 		tokens[i] = t
+	}
+	for i := len(tokens) - 1; i > 0; i-- {
+		if s.Parents[i] == i-1 {
+			tokens[i-1].Later = tokens[i].Later + 1
+		}
 	}
 	return tokens[len(tokens)-s.New:]
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/grammar"
+	"github.com/eaglet/eaglet/speculative/internal/buffers"
 )
 
 var (
@@ -79,7 +80,12 @@ type Engine struct {
 	group     placement.Group // nil on one device
 	diagnosis diagnosis
 	owned     []io.Closer // closed last to first, under the scheduler's device lock
+
+	handlerBuffers
 }
+
+// handlerBuffers is what all the HTTP handlers over an engine count together.
+type handlerBuffers = buffers.Holder
 
 // New returns an engine over any target. It does not take ownership of the target or the
 // draft, and calls them from one goroutine at a time.

@@ -3,48 +3,41 @@ package openai
 import (
 	"math"
 	"slices"
-	"strings"
 
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/engine"
+	"github.com/eaglet/eaglet/speculative/internal/serving"
 )
 
-func (h *handler) chat(r incoming) (func(responder) error, error) {
-	body := r.body
-	j := job{settings: h.readSettings(r), promptField: "messages", idPrefix: "chatcmpl-", object: "chat.completion"}
-	if j.stream {
-		j.object += ".chunk"
-	}
-	tools, request := readTools(body), &j.request
+func (h *handler) chat(r *serving.Request) (serving.Reply, error) {
+	body := r.Body
+	j, tools := h.readSettings(r, "messages"), readTools(body)
+	j.Fields.ToolSchema = schemaField(tools)
 	messages, template := readConversation(body, tools)
-	if request.IgnoreEnd && slices.ContainsFunc(template.Tools, isStrict) {
-		body.invalid("ignore_eos", "cannot be given with a strict tool")
+	if j.IgnoreEnd && slices.ContainsFunc(template.Tools, isStrict) {
+		body.Invalid("ignore_eos", "cannot be given with a strict tool")
 	}
-	request.Logprobs = body.flag("logprobs")
-	if body.integer("top_logprobs", 0, maxTopLogprobs, &request.TopLogprobs) && request.TopLogprobs > 0 && !request.Logprobs {
-		body.invalid("top_logprobs", "needs logprobs to be true")
+	j.Logprobs = body.Flag("logprobs")
+	if body.Integer("top_logprobs", 0, maxTopLogprobs, &j.TopLogprobs) && j.TopLogprobs > 0 && !j.Logprobs {
+		body.Invalid("top_logprobs", "needs logprobs to be true")
 	}
-	body.integer("max_tokens", 1, math.MaxInt, &request.MaxTokens)
-	body.integer("max_completion_tokens", 1, math.MaxInt, &request.MaxTokens)
-	body.ignore("prediction") // a hint that changes only speed
-	body.only(map[string]string{"modalities": `["text"]`, "verbosity": `"medium"`, "echo": "false"})
-	if err := body.err(); err != nil {
+	body.Integer("max_tokens", 1, math.MaxInt, &j.MaxTokens)
+	body.Integer("max_completion_tokens", 1, math.MaxInt, &j.MaxTokens)
+	body.Ignore("prediction") // a hint that changes only speed
+	body.Only(map[string]string{"modalities": `["text"]`, "verbosity": `"medium"`, "echo": "false"})
+	if _, err := j.Chat(messages, template); err != nil {
 		return nil, err
 	}
 
-	prompt, err := h.engine.ChatPrompt(r.Context(), messages, template)
-	if err != nil {
-		return nil, h.refusal(err, j.promptField)
+	choices, object := make([]formatter, j.N), "chat.completion"
+	for i := range choices {
+		choices[i] = (&chatFormatter{index: i, stream: j.stream, logprobs: j.Logprobs, speller: h.speller}).format
 	}
-	if err := j.compile(r, prompt, tools); err != nil {
-		return nil, err
+	if j.stream {
+		object += ".chunk"
 	}
-	for i := range j.n {
-		f := &chatFormatter{index: i, stream: j.stream, logprobs: request.Logprobs, speller: h.speller}
-		j.choices = append(j.choices, choice{generate: prompt.Generate, format: f.format})
-	}
-	return h.answer(r, j), r.held.grow(bytesOf(prompt.Tokens()) + bytesOf(messages) + j.biasBytes())
+	return h.answer(j, "chatcmpl-", object, choices), nil
 }
 
 type chatMessage struct {
@@ -78,7 +71,7 @@ type chatFormatter struct {
 
 func (f *chatFormatter) format(delta engine.Delta) any {
 	message := &chatMessage{
-		Content: orNull(delta.Text), Reasoning: delta.Reasoning, ReasoningContent: delta.Reasoning,
+		Content: serving.OrNull(delta.Text), Reasoning: delta.Reasoning, ReasoningContent: delta.Reasoning,
 		ToolCalls: f.toolCalls(delta.ToolCalls),
 	}
 	if !f.started {
@@ -105,19 +98,14 @@ func (f *chatFormatter) format(delta engine.Delta) any {
 
 // toolCalls joins the pieces of each call: a client may take two in one event for two calls.
 func (f *chatFormatter) toolCalls(pieces []chat.ToolCallDelta) (calls []toolCall) {
-	for len(pieces) > 0 {
-		first := pieces[0]
-		var arguments strings.Builder
-		for ; len(pieces) > 0 && pieces[0].Index == first.Index; pieces = pieces[1:] {
-			arguments.WriteString(pieces[0].Arguments)
-		}
+	for _, piece := range serving.JoinCalls(pieces) {
 		var call toolCall
-		call.Function.Arguments = arguments.String()
-		if first.Index >= f.calls {
-			f.calls, call.ID, call.Type, call.Function.Name = first.Index+1, first.ID, "function", &first.Name
+		call.Function.Arguments = piece.Arguments
+		if piece.Index >= f.calls {
+			f.calls, call.ID, call.Type, call.Function.Name = piece.Index+1, piece.ID, "function", &piece.Name
 		}
 		if f.stream {
-			call.Index = &first.Index
+			call.Index = &piece.Index
 		}
 		calls = append(calls, call)
 	}

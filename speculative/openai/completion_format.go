@@ -7,6 +7,7 @@ import (
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/engine"
+	"github.com/eaglet/eaglet/speculative/internal/serving"
 )
 
 // A completionFormatter formats one choice of a completion.
@@ -21,7 +22,7 @@ type completionFormatter struct {
 }
 
 func (f *completionFormatter) format(delta engine.Delta) any {
-	text := joinedText{"", delta.Text}
+	text := serving.JoinedText{"", delta.Text}
 	var scored []speculative.Token
 	var offsets []int
 	if !f.started {

@@ -8,6 +8,7 @@ import (
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/engine"
+	"github.com/eaglet/eaglet/speculative/internal/serving"
 )
 
 // A givenPrompt has ids, or else is text.
@@ -30,25 +31,25 @@ type rawPrompt struct {
 }
 
 // newRawPrompt encodes a prompt, and reserves the memory for all that will be made from it.
-func (h *handler) newRawPrompt(r incoming, given givenPrompt, echo bool, settings engine.Request) (*rawPrompt, error) {
+func (h *handler) newRawPrompt(r *serving.Request, given givenPrompt, echo bool, settings engine.Request) (*rawPrompt, error) {
 	p := &rawPrompt{isText: given.ids == nil, ready: make(chan struct{})}
 	var err error
 	if p.isText {
-		p.Prompt, err = h.engine.TextPrompt(r.Context(), given.text)
+		p.Prompt, err = h.Engine.TextPrompt(r.Context(), given.text)
 	} else {
-		p.Prompt, err = h.engine.TokenPrompt(given.ids)
+		p.Prompt, err = h.Engine.TokenPrompt(given.ids)
 	}
 	if err != nil {
-		return nil, h.refusal(err, "prompt")
+		return nil, h.Refusal(err, "prompt")
 	}
-	size, tokenizer := bytesOf(p.Tokens()), h.speller.tokenizer
+	size, tokenizer := serving.BytesOf(p.Tokens()), h.speller.tokenizer
 	if settings.PromptLogprobs {
-		size += scoredBytes(len(p.Tokens()), settings.TopLogprobs)
+		size += serving.ScoredBytes(len(p.Tokens()), settings.TopLogprobs)
 	}
 	if echo {
 		size += h.speller.textBytes(given.ids)
 	}
-	if err := r.held.grow(size); err != nil || tokenizer == nil {
+	if err := r.Held.Grow(size); err != nil || tokenizer == nil {
 		return p, err
 	}
 	if echo {
@@ -71,7 +72,7 @@ func completeText(tokenizer *chat.Tokenizer, ids []int) string {
 }
 
 // generator returns what runs the i-th choice. If the prompt is to be scored, no delta comes before it has been.
-func (p *rawPrompt) generator(i int) generator {
+func (p *rawPrompt) generator(i int) func(context.Context, engine.Request) iter.Seq2[engine.Delta, error] {
 	return func(ctx context.Context, req engine.Request) iter.Seq2[engine.Delta, error] {
 		waits := req.PromptLogprobs
 		req.PromptLogprobs = waits && i == 0

@@ -1,17 +1,17 @@
 // Package openai serves an engine over HTTP, in the form of OpenAI's API.
 //
-// A field that would change the output and is not supported is refused by name,
-// never ignored. docs/serving.md lists the endpoints, fields and statuses.
+// A field that would change the output and is not supported is refused by name. One that is
+// unknown is ignored, and logged once. docs/serving.md lists the endpoints, fields and statuses.
 package openai
 
 import (
-	"cmp"
-	"math"
+	"log/slog"
 	"net/http"
 	"strings"
 	"time"
 
 	"github.com/eaglet/eaglet/speculative/engine"
+	"github.com/eaglet/eaglet/speculative/internal/serving"
 )
 
 // Options configures [NewHandler]. A limit that is not positive takes its default.
@@ -33,18 +33,22 @@ type Options struct {
 	// WriteTimeout is how long a client may take to read a response, or one event
 	// of a stream. The default is a minute.
 	WriteTimeout time.Duration
+	// Logger, if set, gets a line for each request, and for each unknown field the first time that it
+	// comes. No line has text from a prompt or an answer.
+	Logger *slog.Logger
 
 	_ [0]func() // no ==, so that fields of any type can be added
 }
 
+type (
+	members = serving.Members
+	member  = serving.Member
+)
+
 type handler struct {
-	engine  *engine.Engine
-	info    engine.Info
-	opts    Options
+	*serving.Server
 	speller speller
 	created int64
-	memory  memoryBudget
-	lanes   []lane
 }
 
 // NewHandler returns a handler for /v1/chat/completions, /v1/completions, /v1/models,
@@ -52,86 +56,54 @@ type handler struct {
 // a prefix that does not end in a slash. It does not close the engine, and starts nothing
 // that outlives a request.
 func NewHandler(e *engine.Engine, opts Options) http.Handler {
-	if e == nil {
-		return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-			responder{w, time.Minute}.fail(unavailable("the handler has no engine"))
-		})
+	h := &handler{created: time.Now().Unix()}
+	h.Server = serving.New(e, serving.Options{
+		Model: opts.Model, APIKey: opts.APIKey, MaxBodyBytes: opts.MaxBodyBytes, MaxBufferBytes: opts.MaxBufferBytes,
+		MaxChoices: opts.MaxChoices, WriteTimeout: opts.WriteTimeout, Logger: opts.Logger,
+	}, serving.API{Route: h.route, ErrorBody: errorBody})
+	if e != nil {
+		h.speller.tokenizer, _ = e.Tokenizer() // without one, prompts of ids still work
 	}
-	info := e.Info()
-	opts.Model = cmp.Or(opts.Model, "eaglet")
-	opts.MaxBodyBytes = positiveOr(opts.MaxBodyBytes, 8<<20)
-	opts.MaxBufferBytes = positiveOr(opts.MaxBufferBytes, 32*min(max(opts.MaxBodyBytes, 8<<20), math.MaxInt64/32))
-	opts.MaxChoices = min(positiveOr(opts.MaxChoices, 128), info.Limits.MaxRunning+info.Limits.MaxQueued)
-	opts.WriteTimeout = positiveOr(opts.WriteTimeout, time.Minute)
-	tokenizer, _ := e.Tokenizer() // without one, prompts of ids still work
-	return &handler{
-		engine: e, info: info, opts: opts, speller: speller{tokenizer}, created: time.Now().Unix(),
-		memory: memoryBudget{limit: opts.MaxBufferBytes}, lanes: newLanes(),
-	}
+	return h.Server
 }
 
-func positiveOr[T ~int | ~int64](value, fallback T) T {
-	if value > 0 {
-		return value
-	}
-	return fallback
-}
-
-// An endpoint returns an error only if it has written nothing.
-type endpoint func(responder, *http.Request) error
-
-func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	out := responder{w, h.opts.WriteTimeout}
-	if err := h.dispatch(out, r); err != nil {
-		out.fail(err)
-	}
-}
-
-func (h *handler) dispatch(out responder, r *http.Request) error {
-	if r.URL.Path != "/health" && !h.authorized(r) {
-		out.Header().Set("WWW-Authenticate", "Bearer")
-		return errorf(http.StatusUnauthorized, "invalid_api_key", "the API key is missing or wrong; send it as a bearer token")
-	}
-	method, serve := h.route(r.URL.Path)
-	if serve == nil {
-		return errorf(http.StatusNotFound, "unknown_url", "there is no endpoint %q", r.URL.Path)
-	}
-	if r.Method != method && (r.Method != http.MethodHead || method != http.MethodGet) {
-		out.Header().Set("Allow", method)
-		return errorf(http.StatusMethodNotAllowed, "method_not_allowed", "%s takes %s, not %s", r.URL.Path, method, r.Method)
-	}
-	return serve(out, r)
-}
-
-// route stands in for a ServeMux, which would redirect a model named by an absolute path.
-func (h *handler) route(path string) (method string, serve endpoint) {
+func (h *handler) route(path string) serving.Route {
 	switch path {
 	case "/v1/chat/completions":
-		return http.MethodPost, h.post(h.chat)
+		return serving.Route{Method: http.MethodPost, Endpoint: h.chat}
 	case "/v1/completions":
-		return http.MethodPost, h.post(h.completions)
+		return serving.Route{Method: http.MethodPost, Endpoint: h.completions}
 	case "/tokenize":
-		return http.MethodPost, h.post(h.tokenize)
+		return serving.Route{Method: http.MethodPost, Endpoint: h.tokenize}
 	case "/detokenize":
-		return http.MethodPost, h.post(h.detokenize)
+		return serving.Route{Method: http.MethodPost, Endpoint: h.detokenize}
 	case "/v1/models":
-		return http.MethodGet, h.listModels
+		return serving.Route{Method: http.MethodGet, Endpoint: h.listModels}
 	case "/health":
-		return http.MethodGet, h.health
+		return serving.Route{Method: http.MethodGet, Endpoint: h.health, Public: true, Polled: true}
 	case "/metrics":
-		return http.MethodGet, h.metrics
+		return serving.Route{Method: http.MethodGet, Endpoint: h.metrics, Polled: true}
 	}
 	if strings.HasPrefix(path, modelPrefix) {
-		return http.MethodGet, h.showModel
+		return serving.Route{Method: http.MethodGet, Endpoint: h.showModel}
 	}
-	return "", nil
+	return serving.Route{}
+}
+
+func errorBody(e *serving.Error) any {
+	kind := "invalid_request_error"
+	if e.Status == http.StatusTooManyRequests {
+		kind = "rate_limit_error"
+	} else if e.Status >= http.StatusInternalServerError {
+		kind = "server_error"
+	}
+	return members{{"error", members{{"message", e.Message}, {"type", kind}, {"param", serving.OrNull(e.Param)}, {"code", e.Code}}}}
 }
 
 // health keeps the cause of a failure to itself, since it answers without a key.
-func (h *handler) health(out responder, _ *http.Request) error {
-	if h.engine.Err() != nil {
-		return unavailable("the engine has failed or is closing")
+func (h *handler) health(*serving.Request) (serving.Reply, error) {
+	if h.Engine.Err() != nil {
+		return nil, serving.Unavailable("the engine has failed or is closing")
 	}
-	out.json(http.StatusOK, map[string]string{"status": "ok"})
-	return nil
+	return serving.JSON(members{{"status", "ok"}}), nil
 }

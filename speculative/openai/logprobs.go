@@ -7,6 +7,7 @@ import (
 
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
+	"github.com/eaglet/eaglet/speculative/internal/serving"
 )
 
 // lowestLogprob is what OpenAI gives for minus infinity, which JSON lacks.
@@ -66,14 +67,14 @@ func (s speller) score(id int, logprob float64) scoredToken {
 }
 
 func (s speller) chatLogprobs(tokens []speculative.Token) members {
-	return members{{"content", list{len(tokens), func(i int) any {
+	return members{{"content", serving.List(len(tokens), func(i int) any {
 		token := tokens[i]
 		chosen := chosenToken{s.score(token.ID, token.Logprob), make([]scoredToken, len(token.Top))}
 		for rank, candidate := range token.Top {
 			chosen.Top[rank] = s.score(candidate.ID, candidate.Logprob)
 		}
 		return chosen
-	}}}}
+	})}}
 }
 
 // completionLogprobs has an entry in each list for each token of the prompt and then of the output.
@@ -85,19 +86,19 @@ func (s speller) completionLogprobs(prompt, output []speculative.Token, offsets 
 		return output[i-len(prompt)]
 	}
 	// A prompt's first token has no score.
-	scores := func(score func(speculative.Token) any) list {
-		return list{len(offsets), func(i int) any {
+	scores := func(score func(speculative.Token) any) any {
+		return serving.List(len(offsets), func(i int) any {
 			if i == 0 && len(prompt) > 0 {
 				return nil
 			}
 			return score(token(i))
-		}}
+		})
 	}
 	return members{
-		{"tokens", list{len(offsets), func(i int) any { return s.name(token(i).ID) }}},
+		{"tokens", serving.List(len(offsets), func(i int) any { return s.name(token(i).ID) })},
 		{"token_logprobs", scores(func(t speculative.Token) any { return max(t.Logprob, lowestLogprob) })},
 		{"top_logprobs", scores(s.topLogprobs)},
-		{"text_offset", list{len(offsets), func(i int) any { return offsets[i] }}},
+		{"text_offset", serving.List(len(offsets), func(i int) any { return offsets[i] })},
 	}
 }
 
@@ -106,7 +107,7 @@ func (s speller) topLogprobs(token speculative.Token) any {
 	top := make(members, 0, len(token.Top)+1)
 	for _, candidate := range append(slices.Clip(token.Top), speculative.Candidate{ID: token.ID, Logprob: token.Logprob}) {
 		name := s.name(candidate.ID)
-		if !slices.ContainsFunc(top, func(m member) bool { return m.name == name }) {
+		if !slices.ContainsFunc(top, func(m member) bool { return m.Name == name }) {
 			top = append(top, member{name, max(candidate.Logprob, lowestLogprob)})
 		}
 	}

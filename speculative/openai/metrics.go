@@ -3,13 +3,13 @@ package openai
 import (
 	"bytes"
 	"fmt"
-	"net/http"
 
 	"github.com/eaglet/eaglet/speculative/engine"
+	"github.com/eaglet/eaglet/speculative/internal/serving"
 )
 
-func (h *handler) metrics(out responder, _ *http.Request) error {
-	m := h.engine.Metrics()
+func (h *handler) metrics(*serving.Request) (serving.Reply, error) {
+	m := h.Engine.Metrics()
 	var page exposition
 	page.gauge("requests_queued", "Requests that wait to run.", m.Queued)
 	page.gauge("requests_running", "Requests in the batch.", m.Running)
@@ -41,8 +41,7 @@ func (h *handler) metrics(out responder, _ *http.Request) error {
 	page.histogram("first_token_seconds", "Time to a request's first token.", m.FirstTokenTime)
 	page.histogram("token_seconds", "Time for each later token.", m.TokenTime)
 	page.histogram("request_seconds", "Time to a request's end.", m.RequestTime)
-	_, _ = out.begin(http.StatusOK, "text/plain; version=0.0.4; charset=utf-8").Write(page.Bytes())
-	return nil
+	return serving.Page("text/plain; version=0.0.4; charset=utf-8", page.Bytes()), nil
 }
 
 // An exposition is a page in Prometheus's text format.

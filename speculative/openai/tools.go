@@ -5,89 +5,97 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/speculative/chat"
+	"github.com/eaglet/eaglet/speculative/internal/serving"
 )
 
-func readTools(body object) (tools []chat.Tool) {
-	for o := range body.children("tools", "a list of tools") {
+func readTools(body serving.Object) (tools []chat.Tool) {
+	for o := range body.Children("tools", "a list of tools") {
 		function := readFunction(o)
-		tool := chat.Tool{Name: function.text("name"), Description: function.text("description"), Parameters: function.schema("parameters")}
-		function.read("strict", "true or false", &tool.Strict)
-		function.finish()
-		o.ignore("cache_control")
+		tool := chat.Tool{Name: function.Text("name"), Description: function.Text("description"), Parameters: function.Schema("parameters")}
+		function.Read("strict", "true or false", &tool.Strict)
+		function.Finish()
+		o.Ignore("cache_control")
 		tools = append(tools, tool)
 	}
-	body.only(map[string]string{"functions": "[]", "function_call": `"none"`})
+	body.Only(map[string]string{"functions": "[]", "function_call": `"none"`})
 	return tools
+}
+
+// schemaField finds a tool's schema among those of the body.
+func schemaField(tools []chat.Tool) func(name string) string {
+	return func(name string) string {
+		return fmt.Sprintf("tools[%d].function.parameters", slices.IndexFunc(tools, func(t chat.Tool) bool { return t.Name == name }))
+	}
 }
 
 func isStrict(t chat.Tool) bool { return t.Strict != nil && *t.Strict }
 
 // readToolUse returns the tools of the prompt, which allowed_tools narrows, and how the model may call them.
-func readToolUse(body object, declared []chat.Tool) ([]chat.Tool, chat.ToolChoice) {
+func readToolUse(body serving.Object, declared []chat.Tool) ([]chat.Tool, chat.ToolChoice) {
 	tools, choice := readToolChoice(body, declared)
 	if choice.Mode == chat.ToolsRequired && len(tools) == 0 {
-		body.invalid("tool_choice", "requires a call, but there are no tools")
+		body.Invalid("tool_choice", "requires a call, but there are no tools")
 	}
 	parallel := true
-	body.read("parallel_tool_calls", "true or false", &parallel)
+	body.Read("parallel_tool_calls", "true or false", &parallel)
 	choice.OneCall = !parallel || choice.Name != "" // OpenAI calls a named function exactly once
 	return tools, choice
 }
 
-func readToolChoice(body object, tools []chat.Tool) ([]chat.Tool, chat.ToolChoice) {
-	if mode := "auto"; !body.has("tool_choice") || body.try("tool_choice", &mode) {
+func readToolChoice(body serving.Object, tools []chat.Tool) ([]chat.Tool, chat.ToolChoice) {
+	if mode := "auto"; !body.Has("tool_choice") || body.Try("tool_choice", &mode) {
 		return tools, chat.ToolChoice{Mode: toolMode(body, "tool_choice", mode)}
 	}
-	if body.fields["tool_choice"][0] != '{' {
-		body.invalid("tool_choice", "must be a string or an object")
+	if !body.IsObject("tool_choice") {
+		body.Invalid("tool_choice", "must be a string or an object")
 	}
 	declared := make(map[string]bool, len(tools))
 	for _, tool := range tools {
 		declared[tool.Name] = true
 	}
-	readName := func(o object) string {
+	readName := func(o serving.Object) string {
 		function := readFunction(o)
-		defer function.finish()
-		name := function.text("name")
+		defer function.Finish()
+		name := function.Text("name")
 		if !declared[name] {
-			body.invalid("tool_choice", "names the function %q, which is not in tools", name)
+			body.Invalid("tool_choice", "names the function %q, which is not in tools", name)
 		}
 		return name
 	}
 
-	o := body.child("tool_choice")
-	defer o.finish()
-	switch kind := o.text("type"); kind {
+	o := body.Child("tool_choice")
+	defer o.Finish()
+	switch kind := o.Text("type"); kind {
 	case "function", "":
 		return tools, chat.ToolChoice{Mode: chat.ToolsRequired, Name: readName(o)}
 	case "allowed_tools":
 	default:
-		o.unsupported("type", fmt.Sprintf("is %q; only function and allowed_tools are supported", kind))
+		o.Unsupported("type", "is %q; only function and allowed_tools are supported", kind)
 	}
-	o.require("allowed_tools")
-	allowed, kept := o.child("allowed_tools"), map[string]bool{}
-	defer allowed.finish()
-	allowed.require("mode", "tools")
-	mode := toolMode(allowed, "mode", allowed.text("mode"))
-	for tool := range allowed.children("tools", "a list of tools") {
+	o.Require("allowed_tools")
+	allowed, kept := o.Child("allowed_tools"), map[string]bool{}
+	defer allowed.Finish()
+	allowed.Require("mode", "tools")
+	mode := toolMode(allowed, "mode", allowed.Text("mode"))
+	for tool := range allowed.Children("tools", "a list of tools") {
 		kept[readName(tool)] = true
 	}
 	return slices.DeleteFunc(slices.Clone(tools), func(t chat.Tool) bool { return !kept[t.Name] }), chat.ToolChoice{Mode: mode}
 }
 
-func toolMode(o object, name, text string) chat.ToolMode {
+func toolMode(o serving.Object, name, text string) chat.ToolMode {
 	mode, known := map[string]chat.ToolMode{"auto": chat.ToolsAuto, "none": chat.ToolsNone, "required": chat.ToolsRequired}[text]
 	if !known {
-		o.invalid(name, "is %q; it must be auto, none or required", text)
+		o.Invalid(name, "is %q; it must be auto, none or required", text)
 	}
 	return mode
 }
 
 // readFunction returns the inner object of a tool, a call or a choice.
-func readFunction(o object) object {
-	o.only(map[string]string{"type": `"function"`})
-	o.require("function")
-	function := o.child("function")
-	function.require("name")
+func readFunction(o serving.Object) serving.Object {
+	o.Only(map[string]string{"type": `"function"`})
+	o.Require("function")
+	function := o.Child("function")
+	function.Require("name")
 	return function
 }

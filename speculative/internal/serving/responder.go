@@ -1,4 +1,4 @@
-package openai
+package serving
 
 import (
 	"errors"
@@ -43,41 +43,6 @@ func (r responder) json(status int, value any) {
 	_ = writeJSON(r.begin(status, "application/json"), "", value, "\n")
 }
 
-func (r responder) fail(err error) {
-	status, body := describe(err)
-	if status == http.StatusTooManyRequests {
-		r.Header().Set("Retry-After", "1")
-	}
-	r.json(status, body)
-}
-
-func (r responder) startStream() error {
-	r.Header().Set("Cache-Control", "no-cache")
-	r.Header().Set("X-Accel-Buffering", "no") // or nginx holds events back
-	if _, err := r.begin(http.StatusOK, "text/event-stream").Write(nil); err != nil {
-		return err
-	}
-	return r.flush()
-}
-
-func (r responder) event(value any) error {
-	if err := writeJSON(&timedWriter{responder: r}, "data: ", value, "\n\n"); err != nil {
-		return err
-	}
-	return r.flush()
-}
-
-// endStream reports the error that ended the stream, if any. It leaves a deadline
-// for what the server itself still has to write.
-func (r responder) endStream(err error) {
-	if err != nil {
-		if _, body := describe(err); r.event(body) != nil {
-			return
-		}
-	}
-	_, _ = io.WriteString(&timedWriter{responder: r}, "data: [DONE]\n\n")
-}
-
 // flush runs under the deadline of the write before it.
 func (r responder) flush() error {
 	if err := http.NewResponseController(r.ResponseWriter).Flush(); err != nil && !errors.Is(err, http.ErrNotSupported) {
@@ -85,4 +50,20 @@ func (r responder) flush() error {
 	}
 	r.setDeadline(time.Time{}) // HTTP/2 would enforce it while we wait for the engine
 	return nil
+}
+
+// JSON returns a reply that sends value.
+func JSON(value any) Reply {
+	return func(out responder) error {
+		out.json(http.StatusOK, value)
+		return nil
+	}
+}
+
+// Page returns a reply that sends text of any type.
+func Page(contentType string, text []byte) Reply {
+	return func(out responder) error {
+		_, _ = out.begin(http.StatusOK, contentType).Write(text)
+		return nil
+	}
 }

@@ -1,4 +1,4 @@
-package openai
+package serving
 
 import (
 	"encoding/json"
@@ -8,22 +8,35 @@ import (
 )
 
 // A response can be hundreds of times as large as what it is made from, so it is described by
-// these types and written in pieces. Any other value is left to encoding/json.
+// these types and written in pieces. Any other value is left to encoding/json,
+// so they must not be put inside a struct, a map or a slice.
 type (
-	// members is an object.
-	members []member
-	member  struct {
-		name  string
-		value any
+	// Members is an object.
+	Members []Member
+	// A Member is an alias, so that go vet lets other packages leave out the keys.
+	Member = struct {
+		Name  string
+		Value any
 	}
-	// A list makes each element only when it is written.
+	// JoinedText is one string, given in parts.
+	JoinedText []string
+
 	list struct {
 		length  int
 		element func(i int) any
 	}
-	// joinedText is one string, given in parts.
-	joinedText []string
 )
+
+// List returns an array that makes each element only when it is written.
+func List(length int, element func(i int) any) any { return list{length, element} }
+
+// OrNull returns nil for an empty text.
+func OrNull(text string) *string {
+	if text == "" {
+		return nil
+	}
+	return &text
+}
 
 // pieceBytes is about the most that is held before it is written.
 const pieceBytes = 32 << 10
@@ -46,19 +59,21 @@ func writeJSON(out io.Writer, before string, value any, after string) error {
 
 func (w *jsonWriter) value(value any) {
 	switch v := value.(type) {
-	case members:
+	case Members:
 		w.each('{', '}', len(v), func(i int) {
-			w.buffer = append(append(w.buffer, w.marshal(v[i].name)...), ':')
-			w.value(v[i].value)
+			w.buffer = append(append(w.buffer, w.marshal(v[i].Name)...), ':')
+			w.value(v[i].Value)
 		})
 	case list:
 		w.each('[', ']', v.length, func(i int) { w.value(v.element(i)) })
-	case joinedText:
+	case JoinedText:
 		w.buffer = append(w.buffer, '"')
 		for _, part := range v {
 			w.text(part)
 		}
 		w.buffer = append(w.buffer, '"')
+	case string:
+		w.value(JoinedText{v})
 	case int:
 		w.buffer = strconv.AppendInt(w.buffer, int64(v), 10)
 	default:

@@ -1,0 +1,78 @@
+package serving
+
+import (
+	"net/http"
+	"strings"
+
+	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/chat"
+	"github.com/eaglet/eaglet/speculative/engine"
+)
+
+// Whole returns a reply that runs the job and sends one response. Format is given the sum of each
+// choice's deltas, which has tokens only if they have logprobs.
+func (j *Job) Whole(format func(choices []engine.Delta, usage Usage) any) Reply {
+	return func(out responder) error {
+		b, err := j.start()
+		if err != nil {
+			return err
+		}
+		defer b.close()
+		outputs := make([]output, len(j.Choices))
+		for next := range b.all(nil) {
+			if next.err != nil {
+				return next.err
+			}
+			if !j.Logprobs {
+				next.delta.Tokens = nil
+			}
+			if err := j.request.Held.Add(outputs[next.index].add(next.delta, j.TopLogprobs)); err != nil {
+				return err
+			}
+		}
+		sums := make([]engine.Delta, len(outputs))
+		for i := range outputs {
+			sums[i] = outputs[i].sum()
+		}
+		out.json(http.StatusOK, format(sums, b.usage()))
+		return nil
+	}
+}
+
+// An output collects what a response needs of one choice's deltas.
+type output struct {
+	text, reasoning strings.Builder
+	tokens          []speculative.Token
+	calls           []chat.ToolCallDelta
+	summary         engine.Summary
+}
+
+// add returns the bytes that it keeps.
+func (o *output) add(delta engine.Delta, topLogprobs int) int {
+	o.text.WriteString(delta.Text)
+	o.reasoning.WriteString(delta.Reasoning)
+	o.tokens, o.calls = append(o.tokens, delta.Tokens...), append(o.calls, delta.ToolCalls...)
+	if delta.Summary != nil {
+		o.summary = *delta.Summary
+		o.summary.Prompt = nil // of which each choice has a copy
+	}
+	return len(delta.Text) + len(delta.Reasoning) + ScoredBytes(len(delta.Tokens), topLogprobs) + BytesOf(delta.ToolCalls)
+}
+
+func (o *output) sum() engine.Delta {
+	return engine.Delta{Text: o.text.String(), Reasoning: o.reasoning.String(), Tokens: o.tokens, ToolCalls: JoinCalls(o.calls), Summary: &o.summary}
+}
+
+// JoinCalls makes one piece of each call's pieces.
+func JoinCalls(pieces []chat.ToolCallDelta) (calls []chat.ToolCallDelta) {
+	for len(pieces) > 0 {
+		call := pieces[0]
+		var arguments strings.Builder
+		for ; len(pieces) > 0 && pieces[0].Index == call.Index; pieces = pieces[1:] {
+			arguments.WriteString(pieces[0].Arguments)
+		}
+		call.Arguments = arguments.String()
+		calls = append(calls, call)
+	}
+	return calls
+}

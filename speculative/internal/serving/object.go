@@ -1,0 +1,214 @@
+package serving
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
+	"net/http"
+	"reflect"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/eaglet/eaglet/internal/pyjson"
+)
+
+// An Object is a JSON object of a request. Reading a field removes it, so those that are
+// left at the end are unknown. A null counts as absent. Only the request's first fault is kept.
+type Object struct {
+	path   string // such as "messages[2]."
+	fields pyjson.Object
+	*parsing
+}
+
+// parsing is what the objects of one body share.
+type parsing struct {
+	ctx     context.Context
+	fault   error
+	unknown map[unknownField]bool
+}
+
+func parseObject(ctx context.Context, text []byte) (Object, error) {
+	body := Object{parsing: &parsing{ctx: ctx, unknown: map[unknownField]bool{}}}
+	text = pyjson.Text(text)
+	err := json.Unmarshal(text, &body.fields)
+	switch {
+	case !utf8.Valid(text):
+		return body, Errorf(http.StatusBadRequest, "invalid_json", "the body is not UTF-8")
+	case errors.As(err, new(*json.SyntaxError)):
+		return body, Errorf(http.StatusBadRequest, "invalid_json", "the body is not JSON: %v", err)
+	case body.fields == nil:
+		return body, Errorf(http.StatusBadRequest, "invalid_json", "the body must be a JSON object")
+	}
+	return body, nil
+}
+
+// Failed reports whether reading may stop, because of a fault or because the client has left.
+func (p *parsing) Failed() bool {
+	if p.fault == nil && p.ctx.Err() != nil {
+		p.fault = Unavailable(p.ctx.Err().Error())
+	}
+	return p.fault != nil
+}
+
+func (o Object) refuse(name, code, format string, args ...any) {
+	if o.fault == nil {
+		fault := Errorf(http.StatusBadRequest, code, "%s "+format, append([]any{own(o.path + name)}, args...)...)
+		fault.Param, o.fault = o.path+name, fault
+	}
+}
+
+// Invalid blames a field, with a message that follows its name. The name is logged, as is the format of [Errorf].
+func (o Object) Invalid(name, format string, args ...any) {
+	o.refuse(name, "invalid_value", format, args...)
+}
+
+// Unsupported is Invalid for what another server might do.
+func (o Object) Unsupported(name, format string, args ...any) {
+	o.refuse(name, "unsupported_parameter", format, args...)
+}
+
+// Has reports whether the field is there, and has not been read.
+func (o Object) Has(name string) bool { return o.fields.Has(name) }
+
+// Raw returns a field as it was written, or nil, and leaves it to be read.
+func (o Object) Raw(name string) json.RawMessage { return o.fields[name] }
+
+// IsObject reports whether the field is an object.
+func (o Object) IsObject(name string) bool { return o.Has(name) && o.fields[name][0] == '{' }
+
+// Require refuses an object that lacks any of the fields.
+func (o Object) Require(names ...string) {
+	for _, name := range names {
+		if !o.Has(name) {
+			o.refuse(name, "missing_required_parameter", "is required")
+		}
+	}
+}
+
+// Read decodes a field, which must be what want describes, and reports whether it did.
+func (o Object) Read(name, want string, into any) bool {
+	defer o.Ignore(name)
+	if !o.Has(name) || o.Failed() {
+		return false
+	}
+	err := json.Unmarshal(o.fields[name], into)
+	if err != nil {
+		o.Invalid(name, "must be %s", own(want))
+	}
+	return err == nil
+}
+
+// Try is Read for a field with several forms: it leaves one that has another.
+func (o Object) Try(name string, into any) bool {
+	if !o.Has(name) || o.Failed() || json.Unmarshal(o.fields[name], into) != nil {
+		return false
+	}
+	o.Ignore(name)
+	return true
+}
+
+// Text returns a string, or "" if there is none.
+func (o Object) Text(name string) (text string) {
+	o.Read(name, "a string", &text)
+	return text
+}
+
+// AnyText returns a string, or the JSON of any other value.
+func (o Object) AnyText(name string) (text string) {
+	if !o.Try(name, &text) && o.Has(name) {
+		text = string(o.fields[name])
+	}
+	o.Ignore(name)
+	return text
+}
+
+// Flag returns a boolean, or false if there is none.
+func (o Object) Flag(name string) (set bool) {
+	o.Read(name, "true or false", &set)
+	return set
+}
+
+// Child returns an object without fields if there is none.
+func (o Object) Child(name string) Object {
+	child := Object{path: o.path + name + ".", parsing: o.parsing}
+	o.Read(name, "an object", &child.fields)
+	return child
+}
+
+// Children yields the objects of a list, up to the first fault, and finishes each.
+func (o Object) Children(name, want string) iter.Seq[Object] {
+	text := o.fields[name]
+	if !o.Has(name) {
+		text = []byte("[]")
+	}
+	o.Ignore(name)
+	return func(yield func(Object) bool) {
+		items := json.NewDecoder(bytes.NewReader(text))
+		if opening, _ := items.Token(); opening != json.Delim('[') {
+			o.Invalid(name, "must be %s", own(want))
+		}
+		for i := 0; !o.Failed() && items.More(); i++ {
+			indexed := fmt.Sprintf("%s[%d]", name, i)
+			child := Object{path: o.path + indexed + ".", parsing: o.parsing}
+			if items.Decode(&child.fields) != nil {
+				o.Invalid(indexed, "must be an object")
+			} else if !yield(child) {
+				return
+			}
+			child.Finish()
+		}
+	}
+}
+
+// Ignore passes fields that cannot change the output.
+func (o Object) Ignore(names ...string) {
+	for _, name := range names {
+		delete(o.fields, name)
+	}
+}
+
+// Only passes fields whose feature is missing, if they have a value that asks nothing of it. The
+// map gives that value in JSON, or several with " or " between them, or nothing if there is none.
+func (o Object) Only(neutral map[string]string) {
+	var given []string
+	for name := range neutral {
+		if o.Has(name) {
+			given = append(given, name)
+		}
+	}
+	slices.Sort(given)
+	for _, name := range given {
+		if neutral[name] == "" {
+			o.Unsupported(name, "is not supported")
+		} else if !isNeutral(o.fields[name], neutral[name]) {
+			o.Unsupported(name, "is supported only as %s", own(neutral[name]))
+		}
+		o.Ignore(name)
+	}
+}
+
+func isNeutral(text []byte, neutral string) bool {
+	const longestNeutral = 1024 // more is not worth decoding
+	var got any
+	if len(text) > longestNeutral || json.Unmarshal(text, &got) != nil {
+		return false
+	}
+	if fields, isObject := got.(map[string]any); isObject {
+		maps.DeleteFunc(fields, func(_ string, value any) bool { return value == nil })
+	}
+	return slices.ContainsFunc(strings.Split(neutral, " or "), func(value string) bool {
+		var want any
+		return json.Unmarshal([]byte(value), &want) == nil && reflect.DeepEqual(got, want)
+	})
+}
+
+// Err finishes the body, and returns its first fault.
+func (o Object) Err() error {
+	o.Finish()
+	return o.fault
+}

@@ -29,7 +29,8 @@ type Constraint struct {
 // tools and the tool choice. Unless content is nil, the answer is either calls or that content.
 //
 // It stops when ctx ends. The error wraps [errors.ErrUnsupported] for a strict schema that cannot be
-// enforced. Like a parser, the constraint keeps its arguments, which must not change while it is in use.
+// enforced, and for content that the last message has begun. Like a parser, the constraint keeps its
+// arguments, which must not change while it is in use.
 func (t *Template) NewConstraint(ctx context.Context, prompt []int, messages []Message, opts TemplateOptions, content *grammar.Grammar) (*Constraint, error) {
 	if t == nil || t.tokenizer == nil {
 		return nil, errors.New("chat: the template did not come from LoadTemplate")

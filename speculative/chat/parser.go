@@ -43,7 +43,11 @@ func (t *Template) NewParser(prompt []int, messages []Message, opts TemplateOpti
 
 func (t *Template) newRequest(prompt []int, messages []Message, opts TemplateOptions) parser.Request {
 	history := func() []message.Message { return convert(messages, Message.internal) }
-	return parser.Request{Prompt: prompt, Tools: t.tools(opts), Choice: opts.ToolChoice.internal(), History: history}
+	request := parser.Request{Prompt: prompt, Tools: t.tools(opts), Choice: opts.ToolChoice.internal(), History: history}
+	if opts.ContinueFinalMessage && len(messages) > 0 {
+		request.Continues = messages[len(messages)-1].internal().Continuation()
+	}
+	return request
 }
 
 func (t *Template) newParser(request parser.Request) *Parser {
@@ -65,6 +69,10 @@ func (p *Parser) Flush() Output { return output(p.inner.Flush(false)) }
 // open reasoning are real only if they are complete and nothing follows them, since the model may
 // have gone on to reject them.
 func (p *Parser) FlushTruncated() Output { return output(p.inner.Flush(true)) }
+
+// ReasoningTokens returns how many tokens, from the first on, were reasoning or the markers around it.
+// It lags as the text does, and is final once there is content or a call.
+func (p *Parser) ReasoningTokens() int { return p.inner.ReasoningTokens() }
 
 func output(out parser.Output) Output {
 	return Output{out.Reasoning, out.Content, convert(out.ToolCalls, func(d parser.ToolCallDelta) ToolCallDelta { return ToolCallDelta(d) })}

@@ -24,11 +24,14 @@ type TemplateOptions struct {
 	Thinking *bool
 	// ReasoningEffort is "none", which turns reasoning off, or one of "minimal", "low", "medium", "high",
 	// "xhigh" and "max", which turn it on. It is a wish: a template without a switch reasons as it always
-	// does, and Thinking outranks it. A template that reads reasoning_effort is given the word.
+	// does, and Thinking outranks it. A template that reads reasoning_effort is given the nearest
+	// word that it takes.
 	ReasoningEffort string
 	// KeepReasoning keeps the reasoning of earlier turns in the prompt, if the template has a switch for that.
 	KeepReasoning bool
-	// ContinueFinalMessage leaves the last message open, so that the answer is the rest of it.
+	// ContinueFinalMessage leaves the last message open, so that the answer is the rest of it: of its
+	// reasoning if it has only that, and otherwise of its content. It implies NoGenerationPrompt. The
+	// message cannot have tool calls, and content that has begun cannot have a grammar.
 	ContinueFinalMessage bool
 	// NoGenerationPrompt ends the prompt after the last message, without opening the assistant's turn.
 	NoGenerationPrompt bool
@@ -88,7 +91,11 @@ func (t *Template) EncodeContext(ctx context.Context, messages []Message, opts T
 	if t == nil {
 		t = new(Template) // which gives the error
 	}
-	options := template.Options{Tools: t.tools(opts), ToolChoice: opts.ToolChoice.internal(), Thinking: opts.Thinking, Variables: opts.Variables}
+	options := template.Options{
+		Tools: t.tools(opts), ToolChoice: opts.ToolChoice.internal(), Variables: opts.Variables,
+		Thinking: opts.Thinking, ReasoningEffort: opts.ReasoningEffort, KeepReasoning: opts.KeepReasoning,
+		ContinueFinalMessage: opts.ContinueFinalMessage, NoGenerationPrompt: opts.NoGenerationPrompt, AddSpecialTokens: opts.AddSpecialTokens,
+	}
 	ids, err := t.inner.Encode(ctx, convert(messages, Message.internal), options, maxTokens)
 	if err != nil {
 		return nil, fmt.Errorf("chat: %w", err)

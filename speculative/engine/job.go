@@ -65,14 +65,14 @@ func (j *job) takeDelta() (delta Delta, ok bool) {
 
 // summary is for the scheduler's goroutine, or for any once the job has ended.
 func (j *job) summary() Summary {
-	s := Summary{Prompt: slices.Clone(j.request.Prompt)}
+	s := Summary{Prompt: slices.Clone(j.request.Prompt), ReasoningTokens: j.text.reasoningTokens()}
 	if g := j.generation; g != nil {
 		if s.Stats = g.Stats(); g.Err() == nil {
 			s.FinishReason = g.FinishReason()
 		}
 	}
-	if s.FinishReason != "" && j.text.stopped { // perhaps by text that a parser held back until now
-		s.FinishReason = speculative.FinishStop
+	if s.FinishReason != "" && j.text.stoppedBy != "" { // perhaps by text that a parser held back until now
+		s.FinishReason, s.StopString = speculative.FinishStop, j.text.stoppedBy
 	}
 	return s
 }

@@ -23,6 +23,7 @@ type Request struct {
 	// MaxTokens limits the output. With 0 and no default, only the context does.
 	MaxTokens int
 	// MinTokens is how many tokens the output has before an end token or a stop string can end it.
+	// A grammar that allows nothing else may end it sooner.
 	MinTokens int
 	// Stop ends the output before the first of these strings in [Delta.Text]: up to 64, of up to 1,024 bytes.
 	// Nil takes the default, and an empty list has none.
@@ -63,6 +64,8 @@ type Delta struct {
 	Reasoning string
 	ToolCalls []chat.ToolCallDelta
 	Tokens    []speculative.Token
+	// ReasoningTokens is [Summary.ReasoningTokens] so far. It is final once there is text or a call.
+	ReasoningTokens int
 	// PromptLogprobs is [speculative.Generation.PromptLogprobs], in the first delta.
 	PromptLogprobs []speculative.Token
 	// Summary is set on the last delta of a generation that did not fail.
@@ -76,7 +79,7 @@ type Summary struct {
 	Stats        speculative.Stats
 	// StopString is the stop string that ended the output, if one did.
 	StopString string
-	// ReasoningTokens is how many tokens of the output were reasoning, with the markers around it.
+	// ReasoningTokens is how many tokens at the start of the output were reasoning, with the markers around it.
 	ReasoningTokens int
 }
 

@@ -40,7 +40,7 @@ func (p *Prompt) newJob(ctx context.Context, req Request) (*job, error) {
 		return nil, err
 	}
 	request := speculative.Request{
-		Prompt: prompt, Sampling: defaults.Sampling, MaxTokens: maxTokens,
+		Prompt: prompt, Sampling: defaults.Sampling, MaxTokens: maxTokens, MinTokens: req.MinTokens,
 		Logprobs: req.Logprobs, TopLogprobs: req.TopLogprobs, PromptLogprobs: req.PromptLogprobs, CacheKey: req.CacheKey, NoDraft: req.NoDraft,
 	}
 	if request.Sampling.Seed = rand.Uint64(); req.Sampling != nil {
@@ -61,7 +61,7 @@ func (p *Prompt) newJob(ctx context.Context, req Request) (*job, error) {
 	} else if mask != nil {
 		request.Mask = guardMask(mask)
 	}
-	text, err := newTextStream(reader, req.Stop)
+	text, err := newTextStream(reader, req.Stop, req.MinTokens)
 	request.Stop = func(token speculative.Token) bool {
 		return !slices.Contains(request.EndTokens, token.ID) && text.add(token.ID)
 	}

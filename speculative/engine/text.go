@@ -17,6 +17,7 @@ type tokenReader interface {
 	Next(id int) chat.Output
 	Flush() chat.Output
 	FlushTruncated() chat.Output
+	ReasoningTokens() int
 }
 
 type plainText struct{ decoder *chat.Decoder }
@@ -27,19 +28,23 @@ func (p plainText) Flush() chat.Output { return chat.Output{Content: p.decoder.F
 
 func (p plainText) FlushTruncated() chat.Output { return p.Flush() }
 
+func (plainText) ReasoningTokens() int { return 0 }
+
 // A textStream reads tokens, and holds back text that may turn out to begin a stop string.
 type textStream struct {
-	reader  tokenReader // nil without a tokenizer
-	stops   []string
-	pending Delta
-	stopped bool
+	reader tokenReader // nil without a tokenizer
+	stops  []string
+	// A stop string counts only if a token after the first least completes it.
+	read, least int
+	pending     Delta
+	stoppedBy   string
 }
 
-func newTextStream(reader tokenReader, stops []string) (*textStream, error) {
+func newTextStream(reader tokenReader, stops []string, minTokens int) (*textStream, error) {
 	if err := checkStops(stops, reader != nil); err != nil {
 		return nil, err
 	}
-	return &textStream{reader: reader, stops: slices.Clone(stops)}, nil
+	return &textStream{reader: reader, stops: slices.Clone(stops), least: minTokens}, nil
 }
 
 func checkStops(stops []string, hasText bool) error {
@@ -59,19 +64,20 @@ func checkStops(stops []string, hasText bool) error {
 
 // add reports whether the token completes a stop string, which it cuts off with all that follows.
 func (s *textStream) add(token int) bool {
-	if s.reader != nil {
+	if s.read++; s.reader != nil {
 		s.addOutput(s.reader.Next(token))
 	}
-	return s.stopped
+	return s.stoppedBy != ""
 }
 
 func (s *textStream) addOutput(output chat.Output) {
-	p := &s.pending
+	p, searched := &s.pending, len(s.pending.Text)
 	p.Text, p.Reasoning, p.ToolCalls = p.Text+output.Content, p.Reasoning+output.Reasoning, append(p.ToolCalls, output.ToolCalls...)
 	end := len(p.Text)
 	for _, stop := range s.stops {
-		if at := strings.Index(p.Text, stop); at >= 0 {
-			end, s.stopped = min(end, at), true
+		from := max(searched+1-len(stop), 0)
+		if at := strings.Index(p.Text[from:], stop); at >= 0 && from+at < end && s.read > s.least {
+			end, s.stoppedBy = from+at, stop
 		}
 	}
 	p.Text = p.Text[:end]
@@ -80,7 +86,7 @@ func (s *textStream) addOutput(output chat.Output) {
 // flush adds what the reader holds back, once the generation is done. It has no reason if it failed.
 func (s *textStream) flush(reason speculative.FinishReason) {
 	switch {
-	case s.reader == nil || s.stopped: // what is held came after the stop string
+	case s.reader == nil || s.stoppedBy != "": // what is held came after the stop string
 	case reason == speculative.FinishStop:
 		s.addOutput(s.reader.Flush())
 	default:
@@ -96,6 +102,13 @@ func (s *textStream) take(last bool) Delta {
 			delta.Text = text[:start]
 		}
 	}
-	s.pending = Delta{Text: text[len(delta.Text):]}
+	s.pending, delta.ReasoningTokens = Delta{Text: text[len(delta.Text):]}, s.reasoningTokens()
 	return delta
+}
+
+func (s *textStream) reasoningTokens() int {
+	if s.reader == nil {
+		return 0
+	}
+	return s.reader.ReasoningTokens()
 }

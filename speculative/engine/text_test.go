@@ -36,6 +36,8 @@ func TestStopStringsActAlikeAtAnyDepth(t *testing.T) {
 			got := succeed(t, reciting(t, tokenizer, text, depth).GenerateTokens(t.Context(), prompt, engine.Request{Stop: c.stops}))
 			require.Equal(t, c.want, got.text, "stops %q, depth %d", c.stops, depth)
 			require.Equal(t, speculative.FinishStop, got.summary.FinishReason)
+			require.Equal(t, c.want != answer, slices.Contains(c.stops, got.summary.StopString))
+			require.True(t, strings.HasPrefix(answer, got.text+got.summary.StopString))
 			if depth == 0 {
 				plain = got
 				require.Len(t, got.tokens, got.deltas)
@@ -43,6 +45,64 @@ func TestStopStringsActAlikeAtAnyDepth(t *testing.T) {
 			require.Equal(t, plain.tokens, got.tokens)
 		}
 	}
+}
+
+// As in vLLM, a stop string counts if a token after the first MinTokens completes it.
+func TestNothingEndsTheOutputBeforeMinTokens(t *testing.T) {
+	const stop = "e eagl"
+	tokenizer := loadTokenizer(t, "smollm2")
+	text := encode(t, tokenizer, "<|im_start|>"+answer+"<|im_end|>")
+	said, ends := text[1:len(text)-1], map[string]bool{}
+	for _, depth := range []int{0, 5} {
+		e := reciting(t, tokenizer, text, depth)
+		for least := range len(said) + 1 {
+			want, wantStop := answer, ""
+			for _, at := range []int{strings.LastIndex(answer, stop), strings.Index(answer, stop)} {
+				if !strings.HasPrefix(tokenizer.Decode(said[:least]), answer[:at]+stop) {
+					want, wantStop = answer[:at], stop
+				}
+			}
+			got := succeed(t, e.GenerateTokens(t.Context(), text[:1], engine.Request{MinTokens: least, Stop: []string{stop}}))
+			require.Equal(t, []string{want, wantStop}, []string{got.text, got.summary.StopString}, "%d at least", least)
+			ends[want] = true
+		}
+		got := succeed(t, e.GenerateTokens(t.Context(), text[:1], engine.Request{MinTokens: len(said) + 1, MaxTokens: len(said) + 1}))
+		require.NotContains(t, got.tokens, text[len(text)-1])
+	}
+	require.Len(t, ends, 3)
+}
+
+func TestReasoningTokensAreCounted(t *testing.T) {
+	const call = `<tool_call>{"name": "f"}</tool_call>`
+	tokenizer := loadTokenizer(t, "hermes")
+	template, err := chat.LoadTemplate(filepath.Join(tokenizers, "hermes"), tokenizer)
+	require.NoError(t, err)
+	opts := chat.TemplateOptions{Tools: []chat.Tool{{Name: "f"}}}
+	prompt, err := template.Encode(hello, opts)
+	require.NoError(t, err)
+	for _, c := range [][2]string{
+		{"", "Yes <think>."}, {"\n<think>\nSo 🦅\n</think>", "\n\nYes."}, {"<think></think>", "Yes."},
+		{"<think>So\n", ""}, {"<think>So " + call + "?</think>", call}, {"<think>So", call},
+	} {
+		thought, rest := encode(t, tokenizer, c[0]), encode(t, tokenizer, c[1]+"<|im_end|>")
+		e := reciting(t, tokenizer, slices.Concat(prompt, thought, rest), 2, func(c *engine.Config) { c.Template = template })
+		for delta, err := range e.Chat(t.Context(), hello, engine.Request{Template: opts}) {
+			require.NoError(t, err)
+			if delta.Text != "" || len(delta.ToolCalls) > 0 {
+				require.Equal(t, len(thought), delta.ReasoningTokens, "%q", c)
+			}
+			if delta.Summary != nil {
+				require.Equal(t, len(thought), delta.Summary.ReasoningTokens, "%q", c)
+			}
+		}
+	}
+}
+
+func TestABarePromptHasNoBeginToken(t *testing.T) {
+	tokenizer := loadTokenizer(t, "llama3")
+	bare, err := reciting(t, tokenizer, nil, 0).BareTextPrompt(t.Context(), "the cat")
+	require.NoError(t, err)
+	require.Equal(t, encode(t, tokenizer, "the cat")[1:], bare.Tokens())
 }
 
 func TestEveryLimitGivesValidText(t *testing.T) {

@@ -5,6 +5,7 @@ package message
 import (
 	"bytes"
 	"encoding/json"
+	"slices"
 
 	"github.com/eaglet/eaglet/internal/pyjson"
 )
@@ -15,6 +16,27 @@ type Message struct {
 	// Parts are the texts of a content that is a list.
 	Parts     []string
 	ToolCalls []ToolCall
+}
+
+// A Continuation says where in a message an answer begins.
+type Continuation int
+
+// An answer that continues an empty message begins as any other does.
+const (
+	AtStart Continuation = iota
+	InReasoning
+	InContent
+)
+
+// Continuation returns where an answer would continue m.
+func (m Message) Continuation() Continuation {
+	switch {
+	case m.Content != "" || slices.ContainsFunc(m.Parts, func(text string) bool { return text != "" }):
+		return InContent
+	case m.Reasoning != "":
+		return InReasoning
+	}
+	return AtStart
 }
 
 // A ToolCall is a call that the assistant made.

@@ -47,7 +47,7 @@ type bareCalls struct {
 
 // allowsBare reports whether a masked answer may be a call without an opener.
 func (f *Format) allowsBare(r Request) bool {
-	return f != nil && f.bare != nil && r.mayCall() && (!r.hasContent() || !f.bare.clashes(r.Content, r.Tools))
+	return f != nil && f.bare != nil && r.mayCall() && !r.continuesContent() && (!r.hasContent() || !f.bare.clashes(r.Content, r.Tools))
 }
 
 // FindFormat returns the format that a template shows, or nil. The template made opening of a

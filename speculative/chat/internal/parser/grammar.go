@@ -2,9 +2,11 @@ package parser
 
 import (
 	"context"
+	"errors"
 	"regexp"
 	"slices"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
 	"github.com/eaglet/eaglet/speculative/grammar"
 )
@@ -19,6 +21,9 @@ const mostPadding = 2
 func Grammar(ctx context.Context, tokens *tokenizer.Tokenizer, syntax Syntax, request Request) (*grammar.Grammar, error) {
 	if len(request.Tools) == 0 && request.Content == nil {
 		return nil, nil
+	}
+	if request.hasContent() && request.continuesContent() {
+		return nil, fault.Errorf(errors.ErrUnsupported, "a grammar or schema cannot apply to the rest of a message whose content has begun")
 	}
 	a := answerGrammar{Request: request, format: syntax.Calls, padding: syntax.padding(), bare: grammar.Either()}
 	if len(request.Tools) > 0 {
@@ -41,7 +46,7 @@ func Grammar(ctx context.Context, tokens *tokenizer.Tokenizer, syntax Syntax, re
 			a.bare = a.format.bare.grammar(tools)
 		}
 	}
-	start := syntax.firstPhase(tokens, request.Prompt)
+	start := syntax.firstPhase(tokens, request)
 	if request.isFree() {
 		return a.free(start), nil
 	}
@@ -86,11 +91,13 @@ func (a answerGrammar) free(start phase) *grammar.Grammar {
 func (a answerGrammar) textAndCalls(markers ...string) *grammar.Grammar {
 	first := a.textUntil(markers...)
 	switch {
-	case a.calls == nil && a.spelledStarts != "":
+	case a.calls == nil && a.spelledStarts != "" && !a.continuesContent():
 		// A model that wants to call would spell most of the opener, and then go astray.
 		return optional(grammar.Sequence(pattern(`\s{0,8}[^\s<`+a.spelledStarts+`]`), first))
 	case a.calls == nil:
 		return first
+	case a.format.bare != nil && a.continuesContent():
+		return grammar.Sequence(first, optional(a.calls))
 	case a.format.bare != nil:
 		text := grammar.Sequence(a.format.bare.contentStart(a.Tools), first)
 		return grammar.Either(grammar.Sequence(pattern(`[ \t\r\n]*`), a.bare), grammar.Sequence(optional(text), optional(a.calls)))

@@ -41,15 +41,17 @@ func (s Syntax) padding() string {
 	return s.Calls.reasoningPadding
 }
 
-// firstPhase returns the phase in which the answer to a prompt begins.
-func (s Syntax) firstPhase(tokens *tokenizer.Tokenizer, prompt []int) phase {
-	if !s.Reasons {
+// firstPhase returns the phase in which the answer to a request begins.
+func (s Syntax) firstPhase(tokens *tokenizer.Tokenizer, r Request) phase {
+	if !s.Reasons || r.continuesContent() {
 		return answering
 	}
 	switch l := newLexer(tokens, s.markers(), nil); {
-	case l.endsWith(prompt, tokenizer.ThinkEnd):
+	case r.Continues == message.InReasoning:
+		return reasoning
+	case l.endsWith(r.Prompt, tokenizer.ThinkEnd):
 		return answering
-	case l.endsWith(prompt, tokenizer.ThinkBegin):
+	case l.endsWith(r.Prompt, tokenizer.ThinkBegin):
 		return reasoning
 	}
 	return undecided
@@ -73,6 +75,8 @@ type Request struct {
 	// History returns the conversation. It is not asked for until the answer has a call.
 	History func() []message.Message
 	Choice  message.ToolChoice
+	// Continues says where the prompt has left its last message open.
+	Continues message.Continuation
 	// Content, if set, is the grammar of the content.
 	Content *grammar.Grammar
 	// Masked is true if the answer is held to the request's [Grammar].
@@ -80,6 +84,8 @@ type Request struct {
 }
 
 func (r Request) mayCall() bool { return len(r.Tools) > 0 && r.Choice.Mode != message.ToolsNone }
+
+func (r Request) continuesContent() bool { return r.Continues == message.InContent }
 
 // hasContent reports whether the answer may be content that has a grammar.
 func (r Request) hasContent() bool { return r.Content != nil && !r.Choice.Requires() }
@@ -112,6 +118,8 @@ type Parser struct {
 	newReader func(sink) callReader
 	thought   reasoningSink
 	out       answer
+	// seen counts the tokens so far, and reasoned those up to the last that is known to be reasoning.
+	seen, reasoned int
 }
 
 type phase int
@@ -131,7 +139,11 @@ func (p *Parser) Start(tokens *tokenizer.Tokenizer, syntax Syntax, request Reque
 	p.newReader = func(out sink) callReader { return textReader{out} }
 	if f := syntax.Calls; f != nil && request.mayCall() {
 		p.innerMarker, p.openers = f.innerMarker, f.openers
-		p.newReader = func(out sink) callReader { return f.newReader(out, request.Tools) }
+		tools := request.Tools
+		if f.bare != nil && request.continuesContent() {
+			tools = nil // whose names could begin a call without an opener
+		}
+		p.newReader = func(out sink) callReader { return f.newReader(out, tools) }
 		p.out.ids = sync.OnceValue(func() callIDs { return f.newIDs(request.Prompt, request.History()) })
 		p.out.content.hold = f.spaceBeforeCall
 	}
@@ -139,19 +151,32 @@ func (p *Parser) Start(tokens *tokenizer.Tokenizer, syntax Syntax, request Reque
 	if p.verbatim {
 		p.out.content.hold, p.bare = "", syntax.Calls.allowsBare(request)
 	}
-	switch syntax.firstPhase(tokens, request.Prompt) {
+	switch syntax.firstPhase(tokens, request) {
 	case answering:
 		p.beginAnswer("")
 	case reasoning:
 		p.beginReasoning()
 	}
+	// White space in the middle of a text is no layout.
+	if request.Continues == message.InReasoning || request.continuesContent() && !p.bound {
+		p.lexer.decoder.KeepSpace()
+		p.out.reasoning.skip = ""
+	}
 }
 
 // Next takes one token, and returns what it settles.
 func (p *Parser) Next(id int) Output {
+	p.seen++
 	p.lexer.next(id)
-	return p.out.take()
+	out := p.out.take()
+	if out.Reasoning != "" {
+		p.reasoned = p.seen
+	}
+	return out
 }
+
+// ReasoningTokens returns how many tokens, from the first on, are known to be reasoning or its markers.
+func (p *Parser) ReasoningTokens() int { return p.reasoned }
 
 // Flush ends the answer, which was cut off if truncated, and returns what was held back.
 func (p *Parser) Flush(truncated bool) Output {
@@ -166,6 +191,9 @@ func (p *Parser) Flush(truncated bool) Output {
 		p.thought.release()
 	} else {
 		p.thought.confirm()
+	}
+	if p.phase == reasoning && p.out.calls == 0 {
+		p.reasoned = p.seen
 	}
 	p.out.text(string(p.leading))
 	p.leading = nil
@@ -242,8 +270,10 @@ func (p *Parser) settle(v verdict) {
 func (p *Parser) place(l lexeme) {
 	switch {
 	case l.is(tokenizer.ThinkBegin):
+		p.reasoned = p.seen
 		p.beginReasoning()
 	case l.is(tokenizer.ThinkEnd):
+		p.reasoned = p.seen
 		p.endReasoning()
 	case p.phase != undecided:
 		p.calls.read(l)

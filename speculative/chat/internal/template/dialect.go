@@ -18,6 +18,8 @@ type dialect struct {
 	// switches are the variables that turn thinking on and off. With none, alwaysThinks decides.
 	switches     []string
 	alwaysThinks bool
+	// efforts are the words that the template takes as its reasoning_effort, from the least to the most.
+	efforts []string
 
 	// takesParts holds the roles whose content may be a list of parts.
 	takesParts  map[string]bool
@@ -53,6 +55,11 @@ func (d *dialect) learnThinking(source string, render probe) {
 		with := func(on bool) string { return render(map[string]any{"messages": messages, name: on}) }
 		if strings.Contains(source, name) && with(true) != with(false) {
 			d.switches = append(d.switches, name)
+		}
+	}
+	for _, word := range efforts() {
+		if strings.Contains(source, effortVariable) && render(map[string]any{"messages": messages, effortVariable: word}) != "" {
+			d.efforts = append(d.efforts, word)
 		}
 	}
 	d.answers.Reasons = strings.Contains(source, tokenizer.ThinkBegin) || strings.Contains(source, tokenizer.ThinkEnd)

@@ -1,7 +1,6 @@
 package template_test
 
 import (
-	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -83,11 +82,7 @@ func TestEachFormatMatchesTransformers(t *testing.T) {
 }
 
 func TestTheMakersTemplatesMatchTransformers(t *testing.T) {
-	dir := os.Getenv("EAGLET_TEST_TEMPLATES")
-	if dir == "" {
-		t.Skip("set EAGLET_TEST_TEMPLATES to the folder trl/chat_templates of trl 1.21.0")
-	}
-	want := readFormatsExpected(t)
+	dir, want := makersTemplates(t), readFormatsExpected(t)
 	require.NotEmpty(t, want.Published)
 	for name, prompts := range want.Published {
 		t.Run(name, func(t *testing.T) {

@@ -66,44 +66,10 @@ func (d *dialect) variables(messages []message.Message, opts Options) (map[strin
 		}
 	}
 	maps.Copy(variables, opts.Variables)
-	return variables, d.setThinking(variables, opts.Thinking)
-}
-
-// thinkingSwitches are the names by which templates turn reasoning on and off.
-func thinkingSwitches() []string { return []string{"thinking", "enable_thinking"} }
-
-// setThinking sets the template's switches from the option, or from a variable of either name.
-func (d *dialect) setThinking(variables map[string]any, on *bool) error {
-	switch {
-	case len(d.switches) > 0:
-	case on == nil || *on == d.alwaysThinks:
-		return nil
-	case *on:
-		return tokenizer.Unsupported("thinking, with a chat template that has none")
-	default:
-		return tokenizer.Unsupported("turning thinking off, with a chat template that always thinks")
+	if opts.NoGenerationPrompt {
+		variables["add_generation_prompt"] = false
 	}
-	for _, name := range thinkingSwitches() {
-		var given *bool
-		data, err := json.Marshal(variables[name])
-		switch {
-		case err != nil || json.Unmarshal(data, &given) != nil:
-			// The template may have its own use for such a value, but not for the other name.
-			if on != nil {
-				return fmt.Errorf("thinking is %t, but the template variable %q is not", *on, name)
-			} else if !slices.Contains(d.switches, name) {
-				return fmt.Errorf("the template variable %q must be true or false", name)
-			}
-		case given != nil && on != nil && *given != *on:
-			return fmt.Errorf("thinking is %t, but the template variable %q is %t", *on, name, *given)
-		case given != nil:
-			on = given
-		}
-	}
-	for i := 0; on != nil && i < len(d.switches); i++ {
-		variables[d.switches[i]] = *on
-	}
-	return nil
+	return variables, d.setReasoning(variables, opts)
 }
 
 func (d *dialect) conversation(messages []message.Message) ([]templateMessage, error) {

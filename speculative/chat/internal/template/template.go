@@ -22,6 +22,9 @@ type Options struct {
 	ToolChoice message.ToolChoice
 	Thinking   *bool
 	Variables  map[string]any
+
+	ReasoningEffort                                                           string
+	KeepReasoning, ContinueFinalMessage, NoGenerationPrompt, AddSpecialTokens bool
 }
 
 // A Template turns a conversation into a prompt. It is safe for concurrent use.
@@ -100,7 +103,7 @@ func (t *Template) Answers(hasTools bool) parser.Syntax {
 // TakesTools is false for a template that has calls of an unknown format.
 func (t *Template) TakesTools() bool { return t.Answers(true).Calls != nil }
 
-// Encode returns the prompt that asks for the assistant's next turn. A maxTokens of 0 sets no limit.
+// Encode returns the prompt for a conversation. A maxTokens of 0 sets no limit.
 func (t *Template) Encode(ctx context.Context, messages []message.Message, opts Options, maxTokens int) ([]int, error) {
 	if t.program == nil {
 		return nil, errors.New("the template did not come from LoadTemplate")
@@ -109,26 +112,37 @@ func (t *Template) Encode(ctx context.Context, messages []message.Message, opts 
 	if err != nil {
 		return nil, err
 	}
-	if messages, opts.Tools, err = t.fillIn(messages, opts); err != nil {
-		return nil, err
+	render := t.render
+	if opts.ContinueFinalMessage {
+		render = t.renderOpen
 	}
-	variables, err := t.dialect.variables(messages, opts)
+	rendered, err := render(ctx, messages, opts)
 	if err != nil {
 		return nil, err
-	}
-	rendered, err := t.run(ctx, variables)
-	switch {
-	case ctx.Err() != nil:
-		return nil, ctx.Err()
-	case errors.Is(err, pyjinja.ErrTooLong):
-		return nil, err
-	case err != nil:
-		return nil, fmt.Errorf("template: %w", t.withoutSeals(err))
 	}
 	if err := tokenizer.CheckUTF8(rendered); err != nil {
 		return nil, fmt.Errorf("the rendered template %w", err)
 	}
-	return t.seal.Encode(ctx, rendered, maxTokens)
+	return t.seal.Encode(ctx, rendered, !opts.AddSpecialTokens, maxTokens)
+}
+
+// render returns the text of a prompt, with the template's own markers sealed.
+func (t *Template) render(ctx context.Context, messages []message.Message, opts Options) (_ string, err error) {
+	if messages, opts.Tools, err = t.fillIn(messages, opts); err != nil {
+		return "", err
+	}
+	variables, err := t.dialect.variables(messages, opts)
+	if err != nil {
+		return "", err
+	}
+	rendered, err := t.run(ctx, variables)
+	switch {
+	case ctx.Err() != nil:
+		return "", ctx.Err()
+	case err != nil && !errors.Is(err, pyjinja.ErrTooLong):
+		return "", fmt.Errorf("template: %w", t.withoutSeals(err))
+	}
+	return rendered, err
 }
 
 // run returns the template's text, with its own markers sealed.

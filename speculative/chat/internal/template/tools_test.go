@@ -93,7 +93,7 @@ func TestWhatATemplateWouldIgnoreIsUnsupported(t *testing.T) {
 		opts     chat.TemplateOptions
 	}{
 		"in an unknown format":   {"{{ tools | tojson }}<tool_call>name(", question, chattest.WithTools},
-		"template that has none": {plain, question, chat.TemplateOptions{Thinking: new(true)}},
+		"template has none": {plain, question, chat.TemplateOptions{Thinking: new(true)}},
 		"always thinks":          {plain + "<think>\n", question, chat.TemplateOptions{Thinking: new(false)}},
 	} {
 		chattest.Write(t, dir, "chat_template.jinja", c.source)

@@ -61,13 +61,10 @@ func (s *Seal) Apply(text string) string {
 }
 
 // Encode returns the ids of a rendered prompt, in which only sealed markers become their tokens.
-// A maxTokens of 0 sets no limit.
-func (s *Seal) Encode(ctx context.Context, rendered string, maxTokens int) ([]int, error) {
+// Its last arguments are those of [Tokenizer.Encode].
+func (s *Seal) Encode(ctx context.Context, rendered string, bare bool, maxTokens int) ([]int, error) {
 	e := s.tokenizer.newEncoder(ctx, &s.tokenizer.plainAdded, maxTokens)
-	if err := e.addSegments(s.split(rendered), e.addText); err != nil {
-		return nil, err
-	}
-	return e.ids, nil
+	return s.tokenizer.surround(e, bare, func() error { return e.addSegments(s.split(rendered), e.addText) })
 }
 
 // split cuts a rendered prompt at its sealed markers.

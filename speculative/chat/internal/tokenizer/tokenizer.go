@@ -200,14 +200,19 @@ func (t *Tokenizer) Encode(ctx context.Context, text string, bare bool, maxToken
 	if err := CheckUTF8(text); err != nil {
 		return nil, fmt.Errorf("chat: the prompt %w", err)
 	}
+	e := t.newEncoder(ctx, &t.allAdded, maxTokens)
+	return t.surround(e, bare, func() error { return e.addText(text) })
+}
+
+// surround returns the ids that add gives e, between those that go around a text unless it is bare.
+func (t *Tokenizer) surround(e *encoder, bare bool, add func() error) ([]int, error) {
 	around := t.postProcessor
 	if bare {
 		around = postProcessor{}
 	}
-	e := t.newEncoder(ctx, &t.allAdded, maxTokens)
 	e.ids = slices.Clone(around.before)
-	if err := cmp.Or(e.addText(text), e.check(len(around.after))); err != nil {
-		return nil, fmt.Errorf("chat: %w", err)
+	if err := cmp.Or(add(), e.check(len(around.after))); err != nil {
+		return nil, err
 	}
 	return append(e.ids, around.after...), nil
 }

@@ -1,0 +1,66 @@
+package template
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/eaglet/eaglet/speculative/chat/internal/message"
+	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
+)
+
+// renderOpen renders a conversation up to the end of its last message's text. Like transformers, it puts
+// a tag and a space after that text, and cuts there. A template that trims the space trims the text too.
+func (t *Template) renderOpen(ctx context.Context, messages []message.Message, opts Options) (string, error) {
+	messages = slices.Clone(messages)
+	last, tag := &messages[len(messages)-1], rand.Text()
+	inReasoning := last.Continuation() == message.InReasoning
+	text := &last.Content
+	switch {
+	case len(last.ToolCalls) > 0:
+		return "", errors.New("the last message cannot be continued, since it has tool calls")
+	case inReasoning && !t.dialect.answers.Reasons:
+		return "", errors.New("the last message cannot be continued within its reasoning, since the chat template has none")
+	case inReasoning:
+		text = &last.Reasoning
+	default:
+		last.Parts = slices.Clone(last.Parts)
+		for i := range last.Parts {
+			if i == 0 || last.Parts[i] != "" {
+				text = &last.Parts[i]
+			}
+		}
+	}
+	open := *text
+	*text += tag + " "
+	opts.NoGenerationPrompt = true
+	rendered, err := t.render(ctx, messages, opts)
+	if err != nil {
+		return "", err
+	}
+	at := strings.LastIndex(rendered, tag)
+	switch {
+	case at < 0 && inReasoning:
+		return t.renderThought(ctx, messages[:len(messages)-1], opts, open)
+	case at < 0 || at != strings.Index(rendered, tag) || !strings.Contains(rendered[:at], strings.TrimSpace(open)):
+		return "", errors.New("the last message cannot be continued, since the chat template does not print it once as it is")
+	case !strings.HasPrefix(rendered[at:], tag+" "):
+		return strings.TrimRightFunc(rendered[:at], unicode.IsSpace), nil
+	}
+	return rendered[:at], nil
+}
+
+// renderThought is for a template that drops the last turn's reasoning, as Kimi's do. It puts that
+// where the model wrote it, after the prompt for the turn.
+func (t *Template) renderThought(ctx context.Context, earlier []message.Message, opts Options, thought string) (rendered string, err error) {
+	if opts.NoGenerationPrompt = false; len(earlier) > 0 {
+		rendered, err = t.render(ctx, earlier, opts)
+	}
+	if err == nil && !strings.HasSuffix(strings.TrimSpace(rendered), t.seal.Apply(tokenizer.ThinkBegin)) {
+		err = errors.New("the last message cannot be continued within its reasoning, since the chat template neither prints nor opens any")
+	}
+	return rendered + thought, err
+}

@@ -9,7 +9,7 @@ import (
 )
 
 // A formatter is given the deltas of one choice in order, or else their sum. It returns an element
-// of the response's choices.
+// of the response's choices, or nil for a delta that needs no event.
 type formatter func(engine.Delta) any
 
 // An answer formats the response to a chat or a completion, or its stream.
@@ -44,6 +44,7 @@ func formatUsage(u serving.Usage) members {
 		{"prompt_tokens", u.Prompt}, {"completion_tokens", u.Output}, {"total_tokens", u.Prompt + u.Output},
 		{"prompt_tokens_details", members{{"cached_tokens", u.Stats.Reused}}},
 		{"completion_tokens_details", members{
+			{"reasoning_tokens", u.Reasoning},
 			{"accepted_prediction_tokens", u.Stats.Accepted}, {"rejected_prediction_tokens", u.Stats.Drafted - u.Stats.Accepted},
 		}},
 	}
@@ -52,7 +53,9 @@ func formatUsage(u serving.Usage) members {
 func (a *answer) Begin(*serving.Events) {}
 
 func (a *answer) Delta(events *serving.Events, choice int, delta engine.Delta) error {
-	events.Send("", a.envelope(serving.List(1, func(int) any { return a.choices[choice](delta) }), nil))
+	if element := a.choices[choice](delta); element != nil {
+		events.Send("", a.envelope(serving.List(1, func(int) any { return element }), nil))
+	}
 	return nil
 }
 

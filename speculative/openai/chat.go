@@ -2,7 +2,6 @@ package openai
 
 import (
 	"math"
-	"slices"
 
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
@@ -14,25 +13,24 @@ func (h *handler) chat(r *serving.Request) (serving.Reply, error) {
 	body := r.Body
 	j, tools := h.readSettings(r, "messages"), readTools(body)
 	j.Fields.ToolSchema = schemaField(tools)
-	messages, template := readConversation(body, tools)
-	if j.IgnoreEnd && slices.ContainsFunc(template.Tools, isStrict) {
-		body.Invalid("ignore_eos", "cannot be given with a strict tool")
-	}
+	c := readConversation(body, tools)
 	j.Logprobs = body.Flag("logprobs")
 	if body.Integer("top_logprobs", 0, maxTopLogprobs, &j.TopLogprobs) && j.TopLogprobs > 0 && !j.Logprobs {
 		body.Invalid("top_logprobs", "needs logprobs to be true")
 	}
 	body.Integer("max_tokens", 1, math.MaxInt, &j.MaxTokens)
 	body.Integer("max_completion_tokens", 1, math.MaxInt, &j.MaxTokens)
-	body.Ignore("prediction") // a hint that changes only speed
-	body.Only(map[string]string{"modalities": `["text"]`, "verbosity": `"medium"`, "echo": "false"})
-	if _, err := j.Chat(messages, template); err != nil {
+	body.Only(map[string]string{
+		"modalities": `["text"]`, "audio": "", "verbosity": `"medium"`, "web_search_options": "", "moderation": "",
+		"echo": "false", "prompt": "", "suffix": `""`,
+	})
+	if _, err := j.Chat(c.messages, c.template); err != nil {
 		return nil, err
 	}
 
 	choices, object := make([]formatter, j.N), "chat.completion"
 	for i := range choices {
-		choices[i] = (&chatFormatter{index: i, stream: j.stream, logprobs: j.Logprobs, speller: h.speller}).format
+		choices[i] = (&chatFormatter{index: i, stream: j.stream, logprobs: j.Logprobs, showReasoning: c.showReasoning, speller: h.speller}).format
 	}
 	if j.stream {
 		object += ".chunk"
@@ -43,6 +41,7 @@ func (h *handler) chat(r *serving.Request) (serving.Reply, error) {
 type chatMessage struct {
 	Role    string  `json:"role,omitempty"`
 	Content *string `json:"content"`
+	Refusal *string `json:"refusal"`
 	// Clients disagree about the name of this field.
 	Reasoning        string     `json:"reasoning,omitempty"`
 	ReasoningContent string     `json:"reasoning_content,omitempty"`
@@ -61,15 +60,21 @@ type toolCall struct {
 
 // A chatFormatter formats one choice of a chat.
 type chatFormatter struct {
-	index            int
-	stream, logprobs bool
-	speller          speller
+	index                           int
+	stream, logprobs, showReasoning bool
+	speller                         speller
 
 	started bool
 	calls   int // that have begun
 }
 
 func (f *chatFormatter) format(delta engine.Delta) any {
+	if !f.showReasoning {
+		if f.started && !f.logprobs && delta.Text == "" && len(delta.ToolCalls) == 0 && delta.Summary == nil {
+			return nil
+		}
+		delta.Reasoning = ""
+	}
 	message := &chatMessage{
 		Content: serving.OrNull(delta.Text), Reasoning: delta.Reasoning, ReasoningContent: delta.Reasoning,
 		ToolCalls: f.toolCalls(delta.ToolCalls),

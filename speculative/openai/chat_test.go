@@ -18,7 +18,7 @@ func choicesOf(t *testing.T, body []byte) string {
 func TestChat(t *testing.T) {
 	h := scriptedHandler(t, openai.Options{})
 	require.JSONEq(t, `[{"index": 0, "finish_reason": "stop", "logprobs": null, "message":
-		{"role": "assistant", "content": "Hi, 世界!", "reasoning": "A greeting.", "reasoning_content": "A greeting."}}]`,
+		{"role": "assistant", "content": "Hi, 世界!", "refusal": null, "reasoning": "A greeting.", "reasoning_content": "A greeting."}}]`,
 		choicesOf(t, post(h, chatPath, hello).Body.Bytes()))
 
 	r := bothWays(t, h, chatPath, hello, `"n": 2`)
@@ -34,11 +34,11 @@ func TestChat(t *testing.T) {
 func TestUsageCountsTheDraft(t *testing.T) {
 	h := scriptedHandler(t, openai.Options{})
 	// One token from the prompt, then a round that accepts three of four.
-	require.Equal(t, map[string]int{"accepted_prediction_tokens": 3, "rejected_prediction_tokens": 1},
+	require.Equal(t, map[string]int{"reasoning_tokens": 0, "accepted_prediction_tokens": 3, "rejected_prediction_tokens": 1},
 		succeed(t, h, completionsPath, `"prompt": "1 2", "stop": "é"`).Usage.CompletionDetails)
 	plain := succeed(t, h, chatPath, hello, `"no_draft": true`)
 	require.Equal(t, "Hi, 世界!", plain.Choices[0].Message.Content)
-	require.Equal(t, map[string]int{"accepted_prediction_tokens": 0, "rejected_prediction_tokens": 0}, plain.Usage.CompletionDetails)
+	require.Equal(t, map[string]int{"reasoning_tokens": len("A greeting.") + 1, "accepted_prediction_tokens": 0, "rejected_prediction_tokens": 0}, plain.Usage.CompletionDetails)
 }
 
 func TestChatSettings(t *testing.T) {
@@ -62,7 +62,7 @@ func TestChatSettings(t *testing.T) {
 func TestToolCalls(t *testing.T) {
 	h := scriptedHandler(t, openai.Options{})
 	require.JSONEq(t, `[{"index": 0, "finish_reason": "tool_calls", "logprobs": null, "message": {
-		"role": "assistant", "content": null, "reasoning": "Two cities.", "reasoning_content": "Two cities.", "tool_calls": [
+		"role": "assistant", "content": null, "refusal": null, "reasoning": "Two cities.", "reasoning_content": "Two cities.", "tool_calls": [
 			{"id": "functions.weather:0", "type": "function", "function": {"name": "weather", "arguments": "{\"city\": \"Oslo\"}"}},
 			{"id": "functions.weather:1", "type": "function", "function": {"name": "weather", "arguments": "{\"city\": \"北京\"}"}}]}}]`,
 		choicesOf(t, post(h, chatPath, weather, tools, `"tool_choice": "auto"`).Body.Bytes()))

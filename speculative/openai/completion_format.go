@@ -55,7 +55,7 @@ func (f *completionFormatter) startCursor() (offsets []int) {
 		f.output = cursor{new(*p.continuation), utf8.RuneCountInString(p.echo)}
 		echoed.decoder = tokenizer.NewDecoder(chat.DecoderOptions{Special: true})
 		// The tokens that the tokenizer puts before a text, such as BOS, are not in the echo.
-		if p.isText {
+		if p.hasAdded {
 			added, _ = tokenizer.Encode("")
 		}
 	}

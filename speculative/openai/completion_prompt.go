@@ -15,12 +15,15 @@ import (
 type givenPrompt struct {
 	text string
 	ids  []int
+	// bare leaves out the tokens that the tokenizer puts around a text, such as BOS.
+	bare bool
 }
 
 // A rawPrompt is what the n choices of a completion's prompt share.
 type rawPrompt struct {
 	*engine.Prompt
-	isText bool
+	// hasAdded is set if the tokenizer may have put tokens of its own before the text.
+	hasAdded bool
 	// echo is the text before each choice's output, if that is asked for.
 	echo string
 	// continuation has decoded the prompt. It is nil without a tokenizer.
@@ -32,12 +35,15 @@ type rawPrompt struct {
 
 // newRawPrompt encodes a prompt, and reserves the memory for all that will be made from it.
 func (h *handler) newRawPrompt(r *serving.Request, given givenPrompt, echo bool, settings engine.Request) (*rawPrompt, error) {
-	p := &rawPrompt{isText: given.ids == nil, ready: make(chan struct{})}
+	p := &rawPrompt{hasAdded: given.ids == nil && !given.bare, ready: make(chan struct{})}
 	var err error
-	if p.isText {
-		p.Prompt, err = h.Engine.TextPrompt(r.Context(), given.text)
-	} else {
+	switch {
+	case given.ids != nil:
 		p.Prompt, err = h.Engine.TokenPrompt(given.ids)
+	case given.bare:
+		p.Prompt, err = h.Engine.BareTextPrompt(r.Context(), given.text)
+	default:
+		p.Prompt, err = h.Engine.TextPrompt(r.Context(), given.text)
 	}
 	if err != nil {
 		return nil, h.Refusal(err, "prompt")

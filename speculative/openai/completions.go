@@ -30,13 +30,19 @@ func (h *handler) completions(r *serving.Request) (serving.Reply, error) {
 			body.Invalid("max_tokens", "may be 0 only with echo")
 		}
 	}
-	body.Only(map[string]string{"suffix": `""`, "add_special_tokens": "true"})
-	if err := body.Err(); err != nil {
+	addSpecial := true
+	body.Read("add_special_tokens", "true or false", &addSpecial)
+	if j.Prediction != "" && len(prompts) > 1 {
+		body.Invalid("prediction", "cannot be given with more than one prompt")
+	}
+	body.Only(map[string]string{"suffix": `""`, "top_logprobs": "0", "messages": "[]", "tools": "[]"})
+	if err := j.Err(); err != nil {
 		return nil, err
 	}
 
 	var choices []formatter
 	for _, given := range prompts {
+		given.bare = !addSpecial
 		p, err := h.newRawPrompt(r, given, echo, *request)
 		if err == nil && len(choices) == 0 { // the prompts share the grammar
 			err = j.Compile(p.Prompt, false)

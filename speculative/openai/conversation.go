@@ -2,25 +2,58 @@ package openai
 
 import (
 	"cmp"
-	"encoding/json"
 
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/internal/serving"
 )
 
-// readConversation reads all that a chat's prompt is made from, but for the tools themselves.
-func readConversation(body serving.Object, declared []chat.Tool) (messages []chat.Message, opts chat.TemplateOptions) {
+// A conversation is all that a chat's prompt is made from.
+type conversation struct {
+	messages      []chat.Message
+	template      chat.TemplateOptions
+	showReasoning bool
+}
+
+// readConversation is given the tools of the body.
+func readConversation(body serving.Object, declared []chat.Tool) (c conversation) {
+	opts := &c.template
+	c.messages, opts.ContinueFinalMessage = readMessages(body)
+	opts.ContinueFinalMessage = body.Flag("continue_final_message") || opts.ContinueFinalMessage
+	if add := false; body.Read("add_generation_prompt", "true or false", &add) {
+		if opts.NoGenerationPrompt = !add; add && opts.ContinueFinalMessage {
+			body.Invalid("add_generation_prompt", "cannot be true when the final message is continued")
+		}
+	}
+	opts.AddSpecialTokens, opts.Variables = body.Flag("add_special_tokens"), serving.ReadVariables(body)
+	opts.Tools, opts.ToolChoice = readToolUse(body, declared)
+	c.showReasoning = readReasoning(body, opts)
+	return c
+}
+
+// readMessages also reports whether the last has Moonshot's mark of a message to be continued.
+func readMessages(body serving.Object) (messages []chat.Message, partial bool) {
+	const onlyLast = "may be true only in the last message, which must be the assistant's and have content"
+	var last serving.Object
 	body.Require("messages")
-	for message := range body.Children("messages", "a list of messages") {
-		messages = append(messages, readMessage(message))
+	for o := range body.Children("messages", "a list of messages") {
+		if partial {
+			last.Invalid("partial", onlyLast)
+		}
+		hasContent := o.Has("content")
+		message := readMessage(o)
+		if last, partial = o, o.Flag("partial"); partial && (message.Role != "assistant" || !hasContent) {
+			o.Invalid("partial", onlyLast)
+		}
+		messages = append(messages, message)
 	}
 	if len(messages) == 0 {
 		body.Invalid("messages", "must not be empty")
 	}
-	body.Only(map[string]string{"add_generation_prompt": "true", "continue_final_message": "false", "add_special_tokens": "false"})
-	tools, choice := readToolUse(body, declared)
-	return messages, chat.TemplateOptions{Tools: tools, ToolChoice: choice, Thinking: readThinking(body), Variables: readVariables(body)}
+	return messages, partial
 }
+
+// lackedInMessages has the keys of a message that would change the prompt, and that we lack.
+var lackedInMessages = map[string]string{"refusal": `""`, "audio": "", "function_call": "", "prefix": "false", "tools": "[]"}
 
 func readMessage(o serving.Object) chat.Message {
 	o.Require("role")
@@ -42,28 +75,18 @@ func readMessage(o serving.Object) chat.Message {
 			m.ToolCalls = append(m.ToolCalls, readCall(call))
 		}
 		// Clients send an answer back with these in it.
-		o.Ignore("annotations", "parsed")
-		o.Only(map[string]string{"refusal": `""`, "partial": "false"})
+		o.Ignore("annotations", "parsed", "provider_specific_fields")
 	default:
 		o.Invalid("role", "is %q; it must be system, developer, user, assistant or tool", m.Role)
 	}
 	if !o.Try("content", &m.Content) {
-		m.Parts = readParts(o)
-	}
-	return m
-}
-
-func readParts(message serving.Object) (parts []chat.Part) {
-	for part := range message.Children("content", "a string or a list of parts") {
-		part.Require("type")
-		if kind := part.Text("type"); kind != "text" {
-			part.Unsupported("type", "is %q; only text is supported", kind)
+		for _, text := range serving.ReadTexts(o, "content") {
+			m.Parts = append(m.Parts, chat.Part{Text: text})
 		}
-		part.Require("text")
-		part.Ignore("cache_control")
-		parts = append(parts, chat.Part{Text: part.Text("text")})
 	}
-	return parts
+	o.Ignore("cache_control")
+	o.Only(lackedInMessages)
+	return m
 }
 
 func readCall(o serving.Object) chat.ToolCall {
@@ -72,33 +95,4 @@ func readCall(o serving.Object) chat.ToolCall {
 	defer function.Finish()
 	function.Ignore("parsed_arguments")
 	return chat.ToolCall{ID: o.Text("id"), Name: function.Text("name"), Arguments: function.Text("arguments")}
-}
-
-// readThinking reads Moonshot's switch, and Qwen's.
-func readThinking(body serving.Object) (on *bool) {
-	body.Read("enable_thinking", "true or false", &on)
-	if !body.Has("thinking") {
-		return on
-	}
-	thinking := body.Child("thinking")
-	defer thinking.Finish()
-	kind := thinking.Text("type")
-	if kind != "enabled" && kind != "disabled" {
-		thinking.Invalid("type", `must be "enabled" or "disabled"`)
-	}
-	if on != nil && *on != (kind == "enabled") {
-		body.Invalid("enable_thinking", "is %t, but thinking is %s", *on, kind)
-	}
-	return new(kind == "enabled")
-}
-
-// readVariables leaves values as JSON, which keeps the order of keys and the form of numbers.
-func readVariables(body serving.Object) map[string]any {
-	var given map[string]json.RawMessage
-	body.Read("chat_template_kwargs", "an object", &given)
-	variables := make(map[string]any, len(given))
-	for name, value := range given {
-		variables[name] = value
-	}
-	return variables
 }

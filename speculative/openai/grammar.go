@@ -31,7 +31,12 @@ func readResponseFormat(body serving.Object) *grammar.Grammar {
 	format := body.Child("response_format")
 	defer format.Finish()
 	format.Require("type")
-	switch kind := format.Text("type"); kind {
+	format.Only(map[string]string{"schema": ""}) // where llama.cpp takes one
+	kind := format.Text("type")
+	if kind != "json_schema" && format.Has("json_schema") {
+		format.Invalid("json_schema", `needs the type to be "json_schema"`)
+	}
+	switch kind {
 	case "text":
 	case "json_object":
 		return format.SchemaGrammar("type", []byte(serving.AnyObject))
@@ -58,7 +63,9 @@ func readStructuredOutputs(body serving.Object) *grammar.Grammar {
 	}
 	o := body.Child("structured_outputs")
 	o.Ignore("disable_fallback") // to another of vLLM's engines
-	o.Only(map[string]string{"disable_any_whitespace": "false", "disable_additional_properties": "false"})
+	o.Only(map[string]string{
+		"disable_any_whitespace": "false", "disable_additional_properties": "false", "whitespace_pattern": "", "grammar": "", "structural_tag": "",
+	})
 	kinds := slices.DeleteFunc([]string{"json", "regex", "choice"}, func(kind string) bool { return !o.Has(kind) })
 	if o.Flag("json_object") {
 		kinds = append(kinds, "json_object")

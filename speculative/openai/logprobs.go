@@ -74,7 +74,7 @@ func (s speller) chatLogprobs(tokens []speculative.Token) members {
 			chosen.Top[rank] = s.score(candidate.ID, candidate.Logprob)
 		}
 		return chosen
-	})}}
+	})}, {"refusal", nil}}
 }
 
 // completionLogprobs has an entry in each list for each token of the prompt and then of the output.

@@ -188,7 +188,7 @@ func TestNothingIsTokenizedForAClientThatHasLeft(t *testing.T) {
 
 func TestAnErrorQuotesLittleOfTheRequest(t *testing.T) {
 	h, long := scriptedHandler(t, openai.Options{}), strings.Repeat("é", 1<<18)
-	for _, field := range []string{`"` + long + `": 1`, `"model": "` + long + `"`, `"messages": [{"role": "` + long + `"}]`} {
+	for _, field := range []string{`"model": "` + long + `"`, `"messages": [{"role": "` + long + `"}]`} {
 		w := post(h, chatPath, hello, field)
 		require.Contains(t, refused(t, w, w.Code).Message, "éé ... éé")
 		require.Less(t, w.Body.Len(), 5000)

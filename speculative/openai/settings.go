@@ -8,6 +8,11 @@ import (
 
 const maxTopLogprobs = 20
 
+// misplaced has the fields of our other endpoints that a client would expect to change the output here.
+var misplaced = map[string]string{
+	"max_output_tokens": "", "instructions": `""`, "input": "", "previous_response_id": "", "system": `"" or []`, "stop_sequences": "[]",
+}
+
 // settings are what chats and completions have in common.
 type settings struct {
 	*serving.Job
@@ -17,7 +22,7 @@ type settings struct {
 func (h *handler) readSettings(r *serving.Request, promptField string) settings {
 	body := r.Body
 	s := settings{Job: r.NewJob(body.AnyText("user"), serving.Fields{Prompt: promptField}), stream: body.Flag("stream")}
-	s.Stop, s.IgnoreEnd = readStop(body), body.Flag("ignore_eos")
+	s.Stop = readStop(body)
 	s.Grammar, s.Fields.Grammar = readGrammar(body)
 	body.Integer("n", 1, h.MaxChoices, &s.N)
 
@@ -27,12 +32,8 @@ func (h *handler) readSettings(r *serving.Request, promptField string) settings 
 	options.Only(map[string]string{"continuous_usage_stats": "false"})
 	options.Finish()
 
-	body.Ignore("metadata", "store", "service_tier", "prompt_cache_key", "prompt_cache_retention", "request_id")
-	body.Only(map[string]string{
-		"best_of": "1", "use_beam_search": "false", "length_penalty": "1",
-		"min_tokens": "0", "stop_token_ids": "[]", "bad_words": "[]", "include_stop_str_in_output": "false",
-		"skip_special_tokens": "true", "spaces_between_special_tokens": "true", "priority": "0",
-	})
+	body.Ignore("metadata", "store", "service_tier", "prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "request_id")
+	body.Only(misplaced)
 	return s
 }
 

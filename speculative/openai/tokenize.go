@@ -45,8 +45,8 @@ func encodeMessages(r *serving.Request) ([]int, error) {
 	if body.Has("prompt") {
 		body.Invalid("prompt", "cannot be given with messages")
 	}
-	messages, opts := readConversation(body, readTools(body))
-	return r.Encode(messages, opts, "messages")
+	c := readConversation(body, readTools(body))
+	return r.Encode(c.messages, c.template, "messages")
 }
 
 func (h *handler) detokenize(r *serving.Request) (serving.Reply, error) {
@@ -56,6 +56,7 @@ func (h *handler) detokenize(r *serving.Request) (serving.Reply, error) {
 		return nil, serving.BadRequest(err)
 	}
 	var given []pyjson.Whole
+	body.Only(map[string]string{"skip_special_tokens": "false"})
 	body.Require("tokens")
 	body.Read("tokens", "a list of token ids", &given)
 	ids := body.TokenIDs("tokens", given, max(h.Info.Vocabulary, tokenizer.Vocabulary()))

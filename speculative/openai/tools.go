@@ -13,6 +13,9 @@ func readTools(body serving.Object) (tools []chat.Tool) {
 		function := readFunction(o)
 		tool := chat.Tool{Name: function.Text("name"), Description: function.Text("description"), Parameters: function.Schema("parameters")}
 		function.Read("strict", "true or false", &tool.Strict)
+		for _, level := range []serving.Object{o, function} {
+			level.Only(map[string]string{"defer_loading": "false"})
+		}
 		function.Finish()
 		o.Ignore("cache_control")
 		tools = append(tools, tool)
@@ -27,8 +30,6 @@ func schemaField(tools []chat.Tool) func(name string) string {
 		return fmt.Sprintf("tools[%d].function.parameters", slices.IndexFunc(tools, func(t chat.Tool) bool { return t.Name == name }))
 	}
 }
-
-func isStrict(t chat.Tool) bool { return t.Strict != nil && *t.Strict }
 
 // readToolUse returns the tools of the prompt, which allowed_tools narrows, and how the model may call them.
 func readToolUse(body serving.Object, declared []chat.Tool) ([]chat.Tool, chat.ToolChoice) {

@@ -46,7 +46,7 @@ func (r *Request) cacheKey(user string) string {
 	hash := sha256.New()
 	for _, part := range []string{
 		scheme, key, header.Get("X-Api-Key"), header.Get("Api-Key"),
-		user, r.Body.AnyText("safety_identifier"), r.Body.Text("cache_salt"),
+		user, r.Body.AnyText("safety_identifier"), r.Body.Text("cache_salt"), r.Body.AnyText("extra_key"),
 	} {
 		_, _ = fmt.Fprintf(hash, "%d:%s", len(part), part) // a hash cannot fail
 	}

@@ -6,6 +6,7 @@ import (
 	"iter"
 	"math"
 	"math/rand/v2"
+	"slices"
 
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/engine"
@@ -38,19 +39,38 @@ type Choice struct {
 	Discard bool
 }
 
-// NewJob reads the fields that every API has under one name: those of sampling, no_draft, and
-// those that keep clients apart. Of these last, user is the one whose name differs.
+// NewJob reads the fields that every API has under one name: those of sampling, min_tokens,
+// ignore_eos, prediction, no_draft, and those that keep clients apart. Of these last, user is the one
+// whose name differs. It refuses the fields of other servers that we lack.
 func (r *Request) NewJob(user string, fields Fields) *Job {
-	return &Job{N: 1, Fields: fields, request: r, Request: engine.Request{
-		Sampling: readSampling(r.Body, r.server.Info), NoDraft: r.Body.Flag("no_draft"), CacheKey: r.cacheKey(user),
+	body := r.Body
+	j := &Job{N: 1, Fields: fields, request: r, Request: engine.Request{
+		Sampling: readSampling(body, r.server.Info), IgnoreEnd: body.Flag("ignore_eos"),
+		Prediction: readPrediction(body), NoDraft: body.Flag("no_draft"), CacheKey: r.cacheKey(user),
 	}}
+	body.Integer("min_tokens", 0, math.MaxInt, &j.MinTokens)
+	body.Only(promptExtensions)
+	body.Only(outputExtensions)
+	return j
+}
+
+// Err finishes the body, and returns its first fault.
+func (j *Job) Err() error {
+	body := j.request.Body
+	if j.MaxTokens > 0 && j.MinTokens > j.MaxTokens {
+		body.Invalid("min_tokens", "is %d, but the output is limited to %d tokens", j.MinTokens, j.MaxTokens)
+	}
+	return body.Err()
 }
 
 // Chat finishes the body, makes the conversation's prompt and grammar, reserves their memory, and
 // gives the job its choices. It returns the length of the prompt.
 func (j *Job) Chat(messages []chat.Message, opts chat.TemplateOptions) (tokens int, err error) {
 	r := j.request
-	if err := r.Body.Err(); err != nil {
+	if j.IgnoreEnd && slices.ContainsFunc(opts.Tools, func(t chat.Tool) bool { return t.Strict != nil && *t.Strict }) {
+		r.Body.Invalid("ignore_eos", "cannot be given with a strict tool")
+	}
+	if err := j.Err(); err != nil {
 		return 0, err
 	}
 	prompt, err := r.server.Engine.ChatPrompt(r.Context(), messages, opts)
@@ -66,15 +86,18 @@ func (j *Job) Chat(messages []chat.Message, opts chat.TemplateOptions) (tokens i
 	return len(prompt.Tokens()), r.Held.Grow(BytesOf(prompt.Tokens()) + BytesOf(messages))
 }
 
-// Compile builds the grammar of all the choices, and reserves the memory of what they share.
+// Compile builds the grammar and encodes the prediction, which all the choices share, and reserves their memory.
 func (j *Job) Compile(prompt *engine.Prompt, hasTools bool) error {
 	r := j.request
+	if err := r.Held.Grow(j.settingsBytes()); err != nil {
+		return err
+	}
 	bytes, err := prompt.Compile(r.Context(), j.Request)
 	field := j.Fields.Grammar
 	var ofTool interface{ ToolName() string }
 	switch {
 	case err == nil:
-		return r.Held.Grow(bytes + j.settingsBytes())
+		return r.Held.Grow(bytes)
 	case r.Body.Failed(): // the client has left
 		return r.Body.fault
 	case j.IgnoreEnd:
@@ -90,8 +113,9 @@ func (j *Job) Compile(prompt *engine.Prompt, hasTools bool) error {
 	return r.Body.fault
 }
 
-// settingsBytes is about what the bias holds, since a map keeps up to half of its slots free.
-func (j *Job) settingsBytes() int { return 32 * len(j.Sampling.Bias) }
+// settingsBytes is about the most that the bias and the prediction hold. A map keeps up to half of its
+// slots free. The engine encodes a prediction's first MiB, of which each byte may become a token.
+func (j *Job) settingsBytes() int { return 32*len(j.Sampling.Bias) + 8*min(len(j.Prediction), 1<<20) }
 
 // choice returns the request for the i-th of a prompt's choices. The first keeps the seed,
 // so it is the same whatever N is.
@@ -107,6 +131,7 @@ func (j *Job) choice(i int) engine.Request {
 // Encode finishes the body, and returns a conversation's prompt even if it does not fit the context.
 func (r *Request) Encode(messages []chat.Message, opts chat.TemplateOptions, promptField string) ([]int, error) {
 	s := r.server
+	r.Body.Only(promptExtensions)
 	if err := r.Body.Err(); err != nil {
 		return nil, err
 	}

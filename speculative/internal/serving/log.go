@@ -71,12 +71,12 @@ func (b *batch) figures(start clock.Instant) []slog.Attr {
 func rounded(d time.Duration) time.Duration { return d.Round(100 * time.Microsecond) }
 
 // plainName matches the names that programmers choose, and neither prose nor what keys look like.
-var plainName = regexp.MustCompile(`^(?:[A-Z]{1,10}|_{0,2}[A-Za-z][a-z]{0,15}(?:[_.A-Z][a-z]{1,15}){0,5}\d?(?:beta)?)$`)
+var plainName = regexp.MustCompile(`^(?:[A-Z]{1,10}|_{0,2}[A-Za-z][a-z]{0,15}(?:[_.A-Z][a-z]{1,15}){0,5}\d{0,2}(?:beta)?)$`)
 
 // loggedName returns a name that a client chose, if that is safe to log.
 func (s *Server) loggedName(name string) string {
 	const longest = 48
-	if key := strings.TrimSpace(s.APIKey); len(name) > longest || !plainName.MatchString(name) || key != "" && strings.Contains(name, key) {
+	if len(name) > longest || !plainName.MatchString(name) || s.isKey(name) {
 		return hidden
 	}
 	return name

@@ -131,13 +131,13 @@ func checkToolRound(t *testing.T, dir string, first int) {
 	t.Cleanup(func() { require.NoError(t, e.Close()) })
 	h := openai.NewHandler(e, openai.Options{})
 
-	require.JSONEq(t, `[{"index": 0, "finish_reason": "tool_calls", "logprobs": null, "message": {"role": "assistant", "content": "One moment.", "tool_calls": [
+	require.JSONEq(t, `[{"index": 0, "finish_reason": "tool_calls", "logprobs": null, "message": {"role": "assistant", "refusal": null, "content": "One moment.", "tool_calls": [
 		{"id": "functions.weather:0", "type": "function", "function": {"name": "weather", "arguments": "{\"city\": \"Oslo\"}"}}]}}]`,
 		choicesOf(t, post(h, chatPath, weather, tools).Body.Bytes()))
 	bothWays(t, h, chatPath, weather, tools)
 
 	c := bothWays(t, h, chatPath, tools, `"messages": [{"role": "user", "content": "Weather?"},
-		{"role": "assistant", "content": "One moment.", "tool_calls": [
+		{"role": "assistant", "refusal": null, "content": "One moment.", "tool_calls": [
 			{"id": "call_a", "type": "function", "function": {"name": "weather", "arguments": "{\"city\": \"Oslo\"}"}}]},
 		{"role": "tool", "tool_call_id": "call_a", "content": "snow"}]`).Choices[0]
 	require.Equal(t, message{Role: "assistant", Content: "It snows."}, c.Message)

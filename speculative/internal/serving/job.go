@@ -100,6 +100,8 @@ func (j *Job) Compile(prompt *engine.Prompt, hasTools bool) error {
 		return r.Held.Grow(bytes)
 	case r.Body.Failed(): // the client has left
 		return r.Body.fault
+	case j.Prediction != "" && errors.Is(err, engine.ErrNoTokenizer):
+		field = "prediction"
 	case j.IgnoreEnd:
 		field = "ignore_eos"
 	case errors.As(err, &ofTool) && j.Fields.ToolSchema != nil:

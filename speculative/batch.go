@@ -122,7 +122,9 @@ func (d *Decoder) propose(ctx context.Context, turns []*turn, plan depth.Plan) [
 			t.proposal, err = proposals[i].checked(queries[i], d.targetInfo.Vocabulary)
 		}
 		if err != nil {
-			t.end(draftError(err))
+			if err = t.failDraft(ctx, err); err != nil {
+				t.end(err)
+			}
 		} else if prices == nil {
 			t.proposal = t.sampler.obey(t.proposal, t.budget)
 		} else {

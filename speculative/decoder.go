@@ -16,6 +16,9 @@ const (
 // Options configures a [Decoder]. The zero value decodes without a draft.
 type Options struct {
 	Draft Draft
+	// OptionalDraft keeps [ErrNotFinite] in the draft from failing a generation. The decoder
+	// warns the Logger instead, and that generation and all later ones go without the draft.
+	OptionalDraft bool
 	// Verifier defaults to [Gumbel].
 	Verifier Verifier
 	// DraftTokens fixes the draft's budget in every round, at up to 64 tokens.
@@ -56,6 +59,7 @@ type Decoder struct {
 	draftInfo  DraftInfo
 	depth      *depth.Policy
 	pairing    pairing
+	spoiled    bool      // an optional draft has computed NaN
 	queues     bool      // proposals may stay on the device
 	row        []float32 // one row of logits
 }

@@ -48,5 +48,5 @@ func (t *turn) learnQueued(ctx context.Context, tokens []int) error {
 	if cause := queued.Read(ctx, 0, make([]float32, len(tokens))); cause != nil {
 		err = fmt.Errorf("a proposed token is missing: %w", cause)
 	}
-	return draftError(err)
+	return t.failDraft(ctx, err)
 }

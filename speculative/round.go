@@ -2,6 +2,7 @@ package speculative
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/eaglet/eaglet/internal/clock"
@@ -122,6 +123,19 @@ func (t *turn) emitVerdict(ctx context.Context, verdict Verdict, scores *Scores)
 		}
 		node = verdict.Path[i]
 	}
+}
+
+// failDraft returns the generation's error for a fault in its proposal, or nil if it goes on without the draft.
+func (t *turn) failDraft(ctx context.Context, err error) error {
+	d := t.decoder
+	if !d.opts.OptionalDraft || !errors.Is(err, ErrNotFinite) {
+		return draftError(err)
+	}
+	if !d.spoiled && d.opts.Logger != nil {
+		d.opts.Logger.WarnContext(ctx, "decoding goes on without the draft, whose logits are not finite")
+	}
+	d.spoiled, t.proposal, t.budget = true, Proposal{}, 0
+	return t.releaseDraft()
 }
 
 // observe tells the draft of the tokens just committed, or lets it go at its limit.

@@ -100,7 +100,7 @@ func (g *Generation) open(ctx context.Context) error {
 		opts.MaxReused = len(g.text) - 1 // the last token must run, for its logits
 	}
 	const leastToDraft = 3 // one token comes from the prompt, and a round emits one more than it accepts
-	drafts := d.opts.Draft != nil && !g.request.NoDraft && len(g.text) < d.draftInfo.MaxContext && g.request.MaxTokens-len(g.output) >= leastToDraft
+	drafts := d.opts.Draft != nil && !d.spoiled && !g.request.NoDraft && len(g.text) < d.draftInfo.MaxContext && g.request.MaxTokens-len(g.output) >= leastToDraft
 	if drafts {
 		opts.Taps = d.draftInfo.Taps
 	}

@@ -100,7 +100,7 @@ func TestAHeadGuessesOnEachBranchAsInAChain(t *testing.T) {
 	for _, name := range []string{"eagle3-llama", "eagle31-mla"} {
 		m, b := openTarget(t, fixture.Path(readOracle(t, name).Target))
 		head := openHead(t, fixture.Path(name), m, EagleOptions{Backend: b})
-		head.config.LogitScale = 3 // random weights favour no token
+		head.logitScale = 3 // random weights favour no token
 		free := &freeRows{Draft: head, calibration: &head.calibration, memory: func(s speculative.DraftSequence) *memory { return &s.(*headSequence).memory }}
 		fixture.Decode(t, m, speculative.Options{Draft: free, DraftTokens: 16},
 			speculative.Request{Prompt: []int{5, 6, 7}, MaxTokens: 20}, speculative.Request{Prompt: []int{9, 8}, MaxTokens: 20})

@@ -1,7 +1,7 @@
 // Package draft holds ready-made implementations of [speculative.Draft].
 //
 //   - An EAGLE head is one layer, trained for one target, that reads the
-//     target's hidden states.
+//     target's hidden states. [OpenMTP] opens a model's own prediction layer as one.
 //   - [Model] drafts with a smaller model that shares the target's tokenizer.
 //   - [Suffix] needs no weights: it repeats what followed the same tokens earlier
 //     in the text.

@@ -47,12 +47,23 @@ type Tables interface {
 	Tables() (embedding, output quant.Matrix)
 }
 
-// Eagle is an EAGLE-3 or 3.1 head, of the Llama or the MLA kind: a layer or two
-// that guess the next tokens from the target's hidden states.
+// Eagle is a layer or two that guess the next tokens, one at a time, from the target's hidden states:
+// an EAGLE-3 or 3.1 head of the Llama or the MLA kind, or the target's own MTP layer.
 type Eagle struct {
 	head
-	config *models.Eagle3
-	net    *models.Eagle3Network
+	name  string
+	net   eagleNetwork
+	width int // of its states
+}
+
+// An eagleNetwork has a row for each token and the state before it.
+type eagleNetwork interface {
+	// Fuse turns rows of the target's taps, which it may overwrite, into states.
+	Fuse(states, taps backend.Tensor)
+	// Advance runs and caches the rows, and replaces each state with its row's output.
+	Advance(p *nn.Pass, states backend.Tensor, tokens nn.Tokens)
+	// Predict computes the logits of outputs, and turns those into the next rows' states.
+	Predict(logits, outputs backend.Tensor)
 }
 
 var _ speculative.Draft = (*Eagle)(nil)
@@ -68,12 +79,12 @@ func OpenEagle(ctx context.Context, dir string, target speculative.Target, opts 
 	if err != nil {
 		return nil, err
 	}
-	e := &Eagle{config: c}
+	e := &Eagle{name: c.String(), width: c.Shape().HiddenSize}
 	e.head = head{info: c.Info, ahead: 1, logitScale: c.LogitScale, catchUp: e.catchUp}
 	err = e.open(ctx, dir, e, target, opts, c.Shape().Layers, func(m nn.Module, embedding, output quant.Matrix) func(string) bool {
-		e.net = c.Load(m, embedding, output)
-		e.tokenMap = e.net.TokenMap
-		return e.net.Skips
+		net := c.Load(m, embedding, output)
+		e.net, e.tokenMap = net, net.TokenMap
+		return net.Skips
 	})
 	if err != nil {
 		return nil, err
@@ -83,4 +94,4 @@ func OpenEagle(ctx context.Context, dir string, target speculative.Target, opts 
 }
 
 // String says what kind of head this is, which hidden states it taps, and why.
-func (e *Eagle) String() string { return e.config.String() }
+func (e *Eagle) String() string { return e.name }

@@ -90,7 +90,7 @@ func (e *Eagle) catchUp(sequences []*headSequence, batch []cache.Rows) {
 func (e *Eagle) runBacklogs(sequences []*headSequence, batch []cache.Rows) (states backend.Tensor, lastRows []int) {
 	b := e.weights.Backend
 	lastRows = e.withBacklogs(sequences, batch, func(taps backend.Tensor, ids []int) {
-		states = b.Alloc(len(ids), e.config.Shape().HiddenSize)
+		states = b.Alloc(len(ids), e.width)
 		tokens := e.tokensFor(ids)
 		defer b.Free(tokens.OnDevice)
 		e.net.Fuse(states, taps)

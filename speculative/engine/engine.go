@@ -54,7 +54,7 @@ type Info struct {
 	// Backend and Draft are for people to read, and are set by [Open]. For an EAGLE
 	// head, Draft says which hidden states it taps and why.
 	Backend, Draft string
-	// Taps lists those states, as inputs of the target's layers.
+	// Taps lists those states, as in [speculative.SequenceOptions].
 	Taps []int
 	// Skipped lists the model's tensors that decoding text does not need, such as a vision tower's.
 	Skipped []string

@@ -23,6 +23,50 @@ func usageOf(b backend.Backend) []placement.Usage {
 	return make([]placement.Usage, 1)
 }
 
+// devices describes what the parts that are open take of each device, and what they leave.
+func (o *opening) devices() ([]placement.Usage, error) {
+	devices := usageOf(o.backend)
+	for rank := range devices {
+		d, before := &devices[rank], o.before[rank]
+		d.CacheTokenBytes, d.State, d.Record = d.CacheTokenBytes-before.CacheTokenBytes, d.State-before.State, d.Record-before.Record
+		if len(o.memory) == 0 {
+			continue
+		}
+		size := o.memory[rank%len(o.memory)]
+		if d.Free = size - d.Weights; d.Free < 0 {
+			return nil, onRank(rank, len(devices), fmt.Errorf("the weights take %.4g GB of %.4g: %w", float64(d.Weights)/1e9, float64(size)/1e9,
+				&backend.MemoryError{Needed: d.Weights, Free: size}))
+		}
+	}
+	if placement.GroupOf(o.backend) == nil {
+		for _, p := range o.parts {
+			devices[0].CacheTokenBytes += int64(p.CacheTokenBytes())
+			if model, ok := p.(interface{ RecurrentBytes() (state, record int) }); ok {
+				state, record := model.RecurrentBytes()
+				devices[0].State, devices[0].Record = devices[0].State+int64(state), devices[0].Record+int64(record)
+			}
+		}
+	}
+	return devices, nil
+}
+
+// sizeCaches settles PrefillChunk, and returns the limits for the parts that are open.
+func (o *opening) sizeCaches() (tokens, idle int, err error) {
+	devices, err := o.devices()
+	if err != nil {
+		return 0, 0, err
+	}
+	o.PrefillChunk = o.fittingChunk(devices, o.target.Info())
+	return o.cacheLimits(devices, o.target.Info())
+}
+
+// longestText returns the limit on one request if no more parts are opened.
+func (o *opening) longestText() (int, error) {
+	sized := *o
+	tokens, _, err := sized.sizeCaches()
+	return sized.window().longestText(cmp.Or(o.MaxContext, o.target.Info().MaxContext), tokens), err
+}
+
 // cacheLimits returns the tokens that the caches may hold, and how many of those may be
 // prefixes that no request is using. The fullest device decides.
 func (o Options) cacheLimits(devices []placement.Usage, model speculative.TargetInfo) (tokens, idle int, err error) {

@@ -30,7 +30,15 @@ type opening struct {
 	target                  *target.Model
 	config                  Config
 	noTokenizer, noTemplate error
-	draftName               string // for Info
+	draftName               string   // for Info
+	skipped                 []string // by both the model and its draft
+	// optionalDraft is set if the model's own draft is in use by default. Otherwise declined may say why it is not.
+	optionalDraft bool
+	declined      error
+
+	// before is what other engines had of the devices. memory, in a plan, is [Devices.Memory].
+	before []placement.Usage
+	memory []int64
 
 	parts    []drafts.Part
 	owned    []io.Closer
@@ -90,6 +98,7 @@ func (o *opening) fetch(ctx context.Context, resolve func(context.Context, strin
 }
 
 func (o *opening) openParts(ctx context.Context) (speculative.Draft, error) {
+	o.before = usageOf(o.backend)
 	if err := o.openModel(ctx); err != nil {
 		return nil, fmt.Errorf("model %s: %w", o.model, err)
 	}
@@ -97,12 +106,11 @@ func (o *opening) openParts(ctx context.Context) (speculative.Draft, error) {
 }
 
 func (o *opening) load(ctx context.Context) (*Engine, error) {
-	before := usageOf(o.backend)
 	draft, err := o.openParts(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if err := o.limitCaches(before); err != nil {
+	if err := o.limitCaches(); err != nil {
 		return nil, err
 	}
 	o.config.Limits = o.Limits
@@ -111,7 +119,7 @@ func (o *opening) load(ctx context.Context) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	e.info.Backend, e.info.Draft, e.info.Skipped = o.backend.Name(), o.draftName, o.target.Skipped()
+	e.info.Backend, e.info.Draft, e.info.Skipped = o.backend.Name(), o.draftName, o.skipped
 	e.noTokenizer, e.noTemplate = o.noTokenizer, o.noTemplate
 	e.owned, e.scheduler.reusesPrefixes = o.owned, !o.NoPrefixReuse
 	e.diagnosis.modelDir, e.diagnosis.suspects = o.modelDir, o.suspects
@@ -121,30 +129,13 @@ func (o *opening) load(ctx context.Context) (*Engine, error) {
 
 func (o *opening) decoderOptions(draft speculative.Draft) speculative.Options {
 	return speculative.Options{
-		Draft: draft, Verifier: o.Verifier, DraftTokens: o.DraftTokens,
+		Draft: draft, OptionalDraft: o.optionalDraft, Verifier: o.Verifier, DraftTokens: o.DraftTokens,
 		MaxContext: o.MaxContext, PrefillChunk: cmp.Or(o.window().chunk, o.PrefillChunk), Logger: o.Logger,
 	}
 }
 
-// limitCaches takes what other engines had of the devices.
-func (o *opening) limitCaches(before []placement.Usage) error {
-	devices := usageOf(o.backend)
-	for i := range devices {
-		devices[i].CacheTokenBytes -= before[i].CacheTokenBytes
-		devices[i].State -= before[i].State
-		devices[i].Record -= before[i].Record
-	}
-	if placement.GroupOf(o.backend) == nil {
-		for _, p := range o.parts {
-			devices[0].CacheTokenBytes += int64(p.CacheTokenBytes())
-			if model, ok := p.(interface{ RecurrentBytes() (state, record int) }); ok {
-				state, record := model.RecurrentBytes()
-				devices[0].State, devices[0].Record = devices[0].State+int64(state), devices[0].Record+int64(record)
-			}
-		}
-	}
-	o.PrefillChunk = o.fittingChunk(devices, o.target.Info())
-	tokens, idle, err := o.cacheLimits(devices, o.target.Info())
+func (o *opening) limitCaches() error {
+	tokens, idle, err := o.sizeCaches()
 	for _, p := range o.parts {
 		err = cmp.Or(err, p.LimitCache(tokens, idle))
 	}

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
@@ -18,10 +19,55 @@ import (
 
 // openDraft returns nil for [DraftNone].
 func (o *opening) openDraft(ctx context.Context) (speculative.Draft, error) {
+	if o.Draft == "" && o.CustomDraft == nil && o.declined == nil {
+		if draft, err := o.tryOwnDraft(ctx); draft != nil || err != nil {
+			return draft, err
+		}
+	}
+	draft, err := o.openNamedDraft(ctx, cmp.Or(o.Draft, DraftSuffix))
+	if err != nil {
+		return nil, fmt.Errorf("draft %s: %w", o.draftName, err)
+	}
+	if o.declined != nil {
+		o.draftName += fmt.Sprintf(" (%v)", o.declined)
+	}
+	return draft, nil
+}
+
+// tryOwnDraft opens the one in the model's checkpoint, if that costs nothing that the model could do without it.
+// Otherwise it returns nil.
+func (o *opening) tryOwnDraft(ctx context.Context) (speculative.Draft, error) {
+	name := drafts.Own(o.modelDir, o.target)
+	if name == "" {
+		return nil, nil
+	}
+	alone, err := o.longestText()
+	if err != nil { // which is for the caller to meet and report
+		return nil, nil
+	}
+	without, drafted := *o, alone
+	draft, err := o.openNamedDraft(ctx, name)
+	if err == nil {
+		drafted, err = o.longestText()
+	}
+	if err == nil && drafted >= alone {
+		o.optionalDraft = true
+		return draft, nil
+	}
+	if err == nil {
+		err = fmt.Errorf("it would shorten the longest context from %d to %d tokens", alone, drafted)
+	}
+	added := o.owned[len(without.owned):]
+	*o = without
+	o.declined = fmt.Errorf("the model's %s draft is not used, because %w", name, err)
+	return nil, errors.Join(closeAll(added), o.backend.Sync(ctx)) // after which the ranks tell their free memory anew
+}
+
+func (o *opening) openNamedDraft(ctx context.Context, name string) (_ speculative.Draft, err error) {
 	opts := drafts.Options{
 		Options: target.Options{
 			Backend: o.backend, Quantize: o.draftQuantize(), CacheType: o.CacheType, Arithmetic: o.Arithmetic,
-			StateCheckpoints: o.StateCheckpoints, Progress: o.loadProgress(o.Draft),
+			StateCheckpoints: o.StateCheckpoints, Progress: o.loadProgress(name),
 		},
 		Taps: o.Taps, RopeTheta: o.RopeTheta,
 		SharesTokenizer: func() (bool, error) {
@@ -30,25 +76,25 @@ func (o *opening) openDraft(ctx context.Context) (speculative.Draft, error) {
 		},
 	}
 	var opened drafts.Opened
-	err := opts.RefuseOverrides()
-	switch o.draftName = cmp.Or(o.Draft, DraftSuffix); {
+	switch o.draftName = name; {
 	case o.CustomDraft != nil:
-		opened.Draft, o.draftName = o.CustomDraft, "custom"
+		opened.Draft, o.draftName, err = o.CustomDraft, "custom", opts.RefuseOverrides()
 	case o.draftIsCheckpoint():
 		opened, err = drafts.Open(ctx, o.draftDir, o.target, opts)
-	case o.draftName == DraftSuffix && err == nil:
-		opened.Draft, err = drafts.Default()
+	default: // its weights are the model's, of which a packed copy might not fit
+		opts.Quantize = cmp.Or(o.DraftQuantize, o.Quantize)
+		opened, err = drafts.OpenNamed(ctx, name, o.modelDir, o.target, opts)
 	}
 	if opened.Part != nil {
-		o.adopt("draft "+o.Draft, opened.Part)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("draft %s: %w", o.draftName, err)
+		o.adopt("draft "+name, opened.Part)
 	}
 	if opened.Detail != "" {
 		o.draftName += ": " + opened.Detail
 	}
-	return opened.Draft, nil
+	if o.skipped = o.target.Skipped(); opened.Loads != nil {
+		o.skipped = slices.DeleteFunc(o.skipped, opened.Loads)
+	}
+	return opened.Draft, err
 }
 
 // tokenizersAgree is false if either folder has none, and an error if they differ.

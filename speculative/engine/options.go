@@ -10,12 +10,15 @@ import (
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/internal/drafts"
 )
 
 // These values of [Options.Draft] name no checkpoint.
 const (
 	// DraftSuffix proposes what followed the same tokens earlier in the text.
 	DraftSuffix = "suffix"
+	// DraftMTP is the model's own multi-token prediction layer; see [draft.OpenMTP].
+	DraftMTP = "mtp"
 	// DraftNone decodes one token at a time.
 	DraftNone = "none"
 )
@@ -24,8 +27,9 @@ const mostStateCheckpoints = 1 << 16
 
 // Options configures [Open]. The zero value runs a model as stored, on all cores.
 type Options struct {
-	// Draft is the folder or hub name of an EAGLE head or of a smaller model with
-	// the same tokenizer, or [DraftNone], or by default [DraftSuffix].
+	// Draft is the folder or hub name of an EAGLE head, a block drafter or a smaller model with the same tokenizer,
+	// or [DraftMTP], [DraftSuffix] or [DraftNone]. The default is DraftMTP where the checkpoint has such a layer,
+	// which opens, and leaves memory for as long a context. Otherwise it is DraftSuffix.
 	Draft string
 	// CustomDraft is used instead of Draft. The engine does not close it.
 	CustomDraft speculative.Draft
@@ -46,7 +50,8 @@ type Options struct {
 	// RoundActivations applies a quantized checkpoint's own rule to activations, so
 	// that its published scores can be reproduced.
 	RoundActivations bool
-	// DraftQuantize packs the draft, which changes only speed. The default is [quant.Int8].
+	// DraftQuantize packs the draft, which changes only speed. The default is [quant.Int8], but
+	// for [DraftMTP], which is packed as the model is.
 	DraftQuantize quant.Format
 	// Arithmetic is the model's and the draft's. The default, [backend.ArithmeticAuto], lets a CPU
 	// round activations to use its dot products. With an F32 cache it means [backend.ArithmeticF32].
@@ -97,9 +102,7 @@ func (o Options) loadProgress(model string) func(done, total int64) {
 	return func(done, total int64) { o.LoadProgress(Progress{Model: model, Done: done, Total: total}) }
 }
 
-func (o Options) draftIsCheckpoint() bool {
-	return o.Draft != "" && o.Draft != DraftSuffix && o.Draft != DraftNone
-}
+func (o Options) draftIsCheckpoint() bool { return drafts.IsCheckpoint(o.Draft) }
 
 // check finds what it can before a download that may take minutes.
 func (o Options) check(b backend.Backend) error {

@@ -9,7 +9,6 @@ import (
 	"log/slog"
 	"slices"
 
-	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/parallel"
 	"github.com/eaglet/eaglet/backend/placement"
 	"github.com/eaglet/eaglet/speculative"
@@ -72,10 +71,10 @@ func (w Work) CacheBytes(tokens int64) int64 {
 //
 // If the devices are too small, the error wraps a [backend.MemoryError], and the plan is returned too.
 func NewPlan(ctx context.Context, model string, opts Options, devices Devices) (*Plan, error) {
-	return newPlan(ctx, model, opts, devices, true)
+	return newOpening(model, opts).plan(ctx, devices, true)
 }
 
-func newPlan(ctx context.Context, model string, opts Options, devices Devices, countsWork bool) (plan *Plan, err error) {
+func (o *opening) plan(ctx context.Context, devices Devices, countsWork bool) (plan *Plan, err error) {
 	dry, err := parallel.NewDry(devices.Layout, len(devices.Memory) > 0)
 	if err != nil {
 		return nil, invalid(err)
@@ -83,8 +82,7 @@ func newPlan(ctx context.Context, model string, opts Options, devices Devices, c
 	if count, ranks := len(devices.Memory), devices.Layout.Ranks(); count > 1 && count != ranks || count > 0 && slices.Min(devices.Memory) < 0 {
 		return nil, fmt.Errorf("%w: the memory is %v; it needs one size, or as many as there are ranks (%d)", speculative.ErrInvalid, devices.Memory, ranks)
 	}
-	opts.Backend, opts.Threads, opts.LoadProgress = dry, 0, nil
-	o := newOpening(model, opts)
+	o.Backend, o.backend, o.memory, o.Threads, o.LoadProgress = dry, dry, devices.Memory, 0, nil
 	o.Logger = slog.New(slog.DiscardHandler) // only the hub's warnings concern a plan
 	defer func() { err = errors.Join(err, closeAll(o.owned)) }()
 	if err := o.check(dry); err != nil {
@@ -100,7 +98,7 @@ func newPlan(ctx context.Context, model string, opts Options, devices Devices, c
 	if _, err := speculative.NewDecoder(o.target, o.decoderOptions(draft)); err != nil {
 		return nil, err
 	}
-	plan = &Plan{Draft: o.draftName, Skipped: o.target.Skipped()}
+	plan = &Plan{Draft: o.draftName, Skipped: o.skipped}
 	for _, usage := range usageOf(dry) {
 		plan.Ranks = append(plan.Ranks, RankPlan{Stage: usage.Stage, Weights: usage.Weights, CacheTokenBytes: usage.CacheTokenBytes, States: o.stateBytes(usage)})
 	}
@@ -109,7 +107,10 @@ func newPlan(ctx context.Context, model string, opts Options, devices Devices, c
 			return nil, err
 		}
 	}
-	return plan, o.fit(plan, devices.Memory)
+	if plan.MaxContext, err = o.longestText(); err == nil {
+		plan.CacheTokens, _, err = o.sizeCaches()
+	}
+	return plan, err
 }
 
 type closerFunc func()
@@ -133,28 +134,13 @@ func (o *opening) outline(ctx context.Context, model string, opts HubOptions) (s
 
 var errNoOutline = errors.New("the headers cannot be stored")
 
-func (o *opening) fit(plan *Plan, memory []int64) (err error) {
-	devices, model := usageOf(o.Backend), o.target.Info()
-	for rank := 0; rank < len(devices) && len(memory) > 0; rank++ {
-		d, size := &devices[rank], memory[rank%len(memory)]
-		if d.Free = size - d.Weights; d.Free < 0 {
-			return onRank(rank, len(devices), fmt.Errorf("the weights take %.4g GB of %.4g: %w", float64(d.Weights)/1e9, float64(size)/1e9,
-				&backend.MemoryError{Needed: d.Weights, Free: size}))
-		}
-	}
-	o.PrefillChunk = o.fittingChunk(devices, model)
-	plan.CacheTokens, _, err = o.cacheLimits(devices, model)
-	plan.MaxContext = o.window().longestText(cmp.Or(o.MaxContext, model.MaxContext), plan.CacheTokens)
-	return err
-}
-
 // countWork runs real rounds, so that it cannot drift from the models' code.
 func (o *opening) countWork(ctx context.Context, plan *Plan, draft speculative.Draft) error {
 	const usualDraftTokens = 3
 	if draft != nil {
 		plan.DraftTokens = cmp.Or(o.DraftTokens, usualDraftTokens)
 	}
-	if draft != nil && !o.draftIsCheckpoint() { // it costs the devices nothing, but may propose nothing
+	if draft != nil && len(o.parts) == 1 { // it costs the devices nothing, but may propose nothing
 		draft = speculative.DraftFunc(func(_ context.Context, query speculative.Query) speculative.Proposal {
 			return speculative.Proposal{Tokens: make([]int, query.Budget)}
 		})
@@ -211,7 +197,9 @@ func (o *opening) foresee(ctx context.Context) error {
 			return nil
 		}
 	}
-	_, err := newPlan(ctx, o.model, o.Options, devices, false)
+	planned := newOpening(o.model, o.Options)
+	_, err := planned.plan(ctx, devices, false)
+	o.declined = planned.declined
 	if errors.Is(err, errNoOutline) { // as in a container that can write only to its cache
 		o.Logger.InfoContext(ctx, "the model is checked only after its download", "cause", err)
 		return nil

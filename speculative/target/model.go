@@ -52,6 +52,7 @@ type Options struct {
 // A Model is a checkpoint on a backend. It takes trees, returns hidden states, and is
 // bit-exact unless it expands prompts.
 type Model struct {
+	lender
 	info    speculative.TargetInfo
 	weights *nn.Model
 	network models.Network
@@ -65,6 +66,8 @@ type Model struct {
 	skipped []string
 	closed  bool
 }
+
+type lender = nn.Lender
 
 var _ speculative.Target = (*Model)(nil)
 
@@ -101,6 +104,7 @@ func Open(ctx context.Context, dir string, opts Options) (*Model, error) {
 	if err := m.load(c); err != nil {
 		return nil, errors.Join(err, m.weights.Close())
 	}
+	m.lender = nn.Lend(m.network.Tables())
 	m.planChunks()
 	return m, nil
 }
@@ -127,7 +131,7 @@ func (m *Model) load(c models.Target) error {
 func (m *Model) Info() speculative.TargetInfo { return m.info }
 
 // Skipped lists the checkpoint's tensors that were not loaded, so that you can tell your users
-// what the model runs without: a vision tower, or layers that predict several tokens.
+// what the model runs without: a vision tower, or MTP layers, which draft.OpenMTP loads.
 func (m *Model) Skipped() []string { return slices.Clone(m.skipped) }
 
 // CacheTokenBytes returns the cache that one token takes. Divide the memory that you can spare by
@@ -159,7 +163,8 @@ func (m *Model) Tables() (embedding, output quant.Matrix) {
 	if m.closed {
 		return embedding, output
 	}
-	return m.network.Tables()
+	stored := m.network.Tables().Stored
+	return stored.Embedding, stored.Output
 }
 
 // FindNotFinite reads all the weights, and returns the name of a tensor that holds
@@ -175,7 +180,7 @@ func (m *Model) FindNotFinite(ctx context.Context) (tensor string, err error) {
 // Close releases the weights and the cache. Further calls do nothing.
 func (m *Model) Close() error {
 	m.freeResults()
-	m.closed = true
+	m.closed, m.lender = true, lender{}
 	return m.weights.Close()
 }
 

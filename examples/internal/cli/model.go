@@ -43,7 +43,7 @@ func ModelFlagsFor(name string) *Model {
 	o := &m.Options
 	o.Hub.Logger = warnings(os.Stderr)
 	flag.StringVar(&m.Name, "model", name, "a folder or a Hugging Face `name`, with @revision to pin it")
-	flag.StringVar(&o.Draft, "draft", "", "a folder, a `name`, suffix or none (default "+defaultDraft+" for "+defaultModel+", else suffix)")
+	flag.StringVar(&o.Draft, "draft", "", "a folder, a `name`, mtp, suffix or none (default "+defaultDraft+" for "+defaultModel+", else mtp if the model has such a layer, else suffix)")
 	flag.IntVar(&o.DraftTokens, "draft-tokens", 0, "a fixed number of proposals in each round (default: adaptive)")
 	flag.Func("draft-taps", "the `layers` whose inputs an EAGLE head reads, such as 2,14,25 (default: from its config.json)", func(text string) (err error) {
 		o.Taps, err = Ints(text)
@@ -59,7 +59,7 @@ func ModelFlagsFor(name string) *Model {
 	flag.StringVar(&o.ChatTemplate, "chat-template", "", "a `file` of Jinja source that replaces the model's chat template")
 	flag.StringVar((*string)(&o.Quantize), "quantize", "none", "pack the model at load: "+packings)
 	flag.BoolVar(&o.RoundActivations, "round-activations", false, "round activations by a quantized checkpoint's own rule")
-	flag.StringVar((*string)(&o.DraftQuantize), "draft-quantize", "int8", "pack the draft at load: "+packings)
+	flag.StringVar((*string)(&o.DraftQuantize), "draft-quantize", "", "pack the draft at load: "+packings+" (default int8, but mtp follows -quantize)")
 	flag.StringVar((*string)(&o.CacheType), "cache-type", "f16", "f32, f16, bf16 or fp8")
 	ArithmeticFlag(&o.Arithmetic)
 	flag.BoolVar(&o.ExpandPrompts, "expand-prompts", false, "run long prompts in latent attention's cheaper form, which changes the last bits")

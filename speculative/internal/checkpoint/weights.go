@@ -80,12 +80,20 @@ func Open(ctx context.Context, dir string, opts Options) (*Weights, error) {
 		return nil, errors.Join(err, files.Close())
 	}
 	if w.progress.report = opts.Progress; opts.Progress != nil {
-		for _, name := range files.Names() {
-			t, _ := files.Tensor(name)
-			w.progress.total += int64(len(t.Data))
-		}
+		w.Restrict(func(string) bool { return true })
 	}
 	return w, nil
+}
+
+// Restrict says which tensors Progress is to count, and reports whether there are any. It belongs before the first load.
+func (w *Weights) Restrict(counts func(name string) bool) bool {
+	names := slices.DeleteFunc(w.files.Names(), func(name string) bool { return !counts(name) })
+	w.progress.total = 0
+	for _, name := range names {
+		t, _ := w.files.Tensor(name)
+		w.progress.total += int64(len(t.Data))
+	}
+	return len(names) > 0
 }
 
 // Has reports whether the checkpoint holds a tensor.

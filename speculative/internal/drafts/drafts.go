@@ -39,10 +39,9 @@ type Opened struct {
 	Part  Part
 	// Detail, if set, says more of the draft than its name does.
 	Detail string
+	// Loads, if set, reports which of the target's own tensors the draft has loaded.
+	Loads func(tensor string) bool
 }
-
-// Default returns the draft that needs no weights.
-func Default() (speculative.Draft, error) { return draft.NewSuffix(draft.SuffixOptions{}) }
 
 // RefuseOverrides returns an error if the options override what only some drafts have.
 func (o Options) RefuseOverrides() error {

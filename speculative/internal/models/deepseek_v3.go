@@ -2,6 +2,7 @@ package models
 
 import (
 	"cmp"
+	"fmt"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/internal/pyjson"
@@ -87,21 +88,33 @@ func readDeepSeek(file pyjson.Object) (Target, error) {
 	c := &deepSeekConfig{Shared: 1, Chosen: 8, Groups: 8, ChosenGroups: 4, Normalize: true, Scale: 2.5, FirstSparse: 3}
 	c.decoderConfig = decoderDefaults(4096)
 	err := cmp.Or(c.read(file, c), c.refuseWindow(file))
-	c.Experts = cmp.Or(c.LocalExperts, c.Experts)
+	c.Experts, c.Predictors = cmp.Or(c.LocalExperts, c.Experts), max(c.Predictors, c.MTPLayers)
 	return c, cmp.Or(err, positive("n_routed_experts", c.Experts), positive("moe_intermediate_size", c.Width), c.mixture().Check(int(c.Experts)))
 }
 
 // Load implements [Target].
 func (c *deepSeekConfig) Load(m nn.Module) Network {
-	model := c.loadDecoder(m, func(m nn.Module, index int) Layer {
-		attention := m.Sub("self_attn").LatentAttention(c.attention())
-		if index < int(c.FirstSparse) || staysDense(m, index, c.Frequency) {
-			return c.loadLayer(m, attention, m.Sub("mlp").MLP(c.mlp(c.IntermediateSize, false)))
-		}
-		return c.loadLayer(m, attention, m.Sub("mlp").Mixture(c.mixture()))
-	})
-	model.predictors = int(max(c.Predictors, c.MTPLayers))
+	model := c.loadDecoder(m, c.loadDeepSeekLayer)
+	model.predictors = int(c.Predictors)
 	return model
+}
+
+func (c *deepSeekConfig) loadDeepSeekLayer(m nn.Module, index int) Layer {
+	attention := m.Sub("self_attn").LatentAttention(c.attention())
+	if index < int(c.FirstSparse) || staysDense(m, index, c.Frequency) {
+		return c.loadLayer(m, attention, m.Sub("mlp").MLP(c.mlp(c.IntermediateSize, false)))
+	}
+	return c.loadLayer(m, attention, m.Sub("mlp").Mixture(c.mixture()))
+}
+
+// MTP implements [Predictor]. Those layers are numbered on from the model's last.
+func (c *deepSeekConfig) MTP() *MTP {
+	return &MTP{
+		decoder: &c.decoderConfig, declared: c.Predictors, key: "num_nextn_predict_layers", module: fmt.Sprint("model.layers.", c.Layers),
+		embeddingNorm: "enorm", stateNorm: "hnorm", projection: "eh_proj", outputNorm: "shared_head.norm",
+		repeats:   names{"embed_tokens", "shared_head.head"},
+		loadLayer: func(m nn.Module) Layer { return c.loadDeepSeekLayer(m, int(c.Layers)) },
+	}
 }
 
 // staysDense is for the layers between multiples of moe_layer_freq. The makers' code keeps them

@@ -7,7 +7,6 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/internal/pyjson"
-	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative/internal/nn"
 )
 
@@ -106,16 +105,28 @@ type llamaModel struct {
 	predictors int
 }
 
-func (c *decoderConfig) loadDecoder(m nn.Module, loadLayer func(m nn.Module, index int) Layer) *llamaModel {
-	if m.Has("language_model.model.embed_tokens") { // the text part of a model that also sees
-		m = m.Sub("language_model")
+// languageModel holds the text part of a model that also sees.
+const languageModel = "language_model"
+
+func textPart(m nn.Module) nn.Module {
+	if m.Has(languageModel + ".model.embed_tokens") {
+		return m.Sub(languageModel)
 	}
+	return m
+}
+
+func (c *decoderConfig) vocabulary() nn.Vocabulary {
+	return nn.Vocabulary{Embedding: "model.embed_tokens", Output: "lm_head", Tokens: int(c.Vocabulary), Hidden: int(c.HiddenSize), Tied: c.Tied}
+}
+
+func (c *decoderConfig) loadDecoder(m nn.Module, loadLayer func(m nn.Module, index int) Layer) *llamaModel {
+	m = textPart(m)
 	list := m.Sub("model.layers")
 	if m.Has("model.blocks.0.input_layernorm") { // as transformers saves Kimi
 		list = m.Sub("model.blocks")
 	}
 	return &llamaModel{
-		tables: m.Tables(nn.Vocabulary{Embedding: "model.embed_tokens", Output: "lm_head", Tokens: int(c.Vocabulary), Hidden: int(c.HiddenSize), Tied: c.Tied}),
+		tables: m.Tables(c.vocabulary()),
 		layers: nn.Layers(list, int(c.Layers), loadLayer),
 		norm:   m.Norm("model.norm", int(c.HiddenSize), c.Epsilon),
 		list:   list.Name(""),
@@ -130,9 +141,7 @@ func (m *llamaModel) Norm(dst, src backend.Tensor) { m.norm.Apply(dst, src) }
 
 func (m *llamaModel) Logits(dst, hidden backend.Tensor) { m.tables.Output(dst, hidden) }
 
-func (m *llamaModel) Tables() (embedding, output quant.Matrix) {
-	return m.tables.Stored.Embedding, m.tables.Stored.Output
-}
+func (m *llamaModel) Tables() *nn.Tables { return m.tables }
 
 func (m *llamaModel) Skips(tensor string) bool {
 	var layer int

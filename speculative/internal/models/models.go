@@ -7,7 +7,6 @@ package models
 
 import (
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/internal/nn"
 )
@@ -34,8 +33,8 @@ type Network interface {
 	Norm(dst, src backend.Tensor)
 	// Logits sets dst to the logits of states that have been through Norm.
 	Logits(dst, hidden backend.Tensor)
-	// Tables returns the embedding and the output matrix as they are stored.
-	Tables() (embedding, output quant.Matrix)
+	// Tables returns the embedding and the output matrix, for a draft to share.
+	Tables() *nn.Tables
 	// Skips reports whether a tensor belongs to a part that decoding does without.
 	Skips(tensor string) bool
 }

@@ -3,6 +3,7 @@ package nn
 import (
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/op"
+	"github.com/eaglet/eaglet/backend/placement"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative/internal/checkpoint"
 )
@@ -19,6 +20,7 @@ type Vocabulary struct {
 type Tables struct {
 	backend           backend.Backend
 	embedding, output backend.Weight
+	embeddingAt       placement.Place
 	// Stored is the two matrices in the mapped files, for a draft to borrow.
 	Stored struct{ Embedding, Output quant.Matrix }
 }
@@ -38,7 +40,7 @@ func (m Module) Tables(v Vocabulary) *Tables {
 		format = quant.Int8
 	}
 	first, last := w.Placement.InLayer(0).AsTable(), w.Placement.AtEnd().AsTable()
-	t := &Tables{backend: w.Backend}
+	t := &Tables{backend: w.Backend, embeddingAt: first}
 	if tied && format == quant.None && output.Activations.Format == "" && first.Beside(last) {
 		t.output = w.Load(first, output, format)
 		t.embedding = t.output // a device would otherwise hold two copies
@@ -61,6 +63,36 @@ func (m Module) DraftTables(v Vocabulary, outputs int, lentEmbedding, lentOutput
 	}
 	embedding, output := ownOrLent(v.Embedding, v.Tokens, lentEmbedding), ownOrLent(v.Output, outputs, lentOutput)
 	return &Tables{backend: w.Backend, embedding: w.LoadExact(at, embedding), output: w.Load(at, output, w.Quantize)}
+}
+
+// SharedTables is [Module.Tables] for a draft that has its target's. It loads only those
+// that are not on its devices already. It must come before any other weight.
+func (m Module) SharedTables(v Vocabulary, lent *Tables) *Tables {
+	w, at := m.model, m.place.AsTable()
+	if lent == nil || lent.backend != w.Backend {
+		return m.Tables(v)
+	}
+	shared := *lent
+	if !lent.embeddingAt.Beside(at) {
+		shared.embedding, shared.embeddingAt = w.LoadExact(at, w.Borrow(m.prefix+v.Embedding, lent.Stored.Embedding)), at
+	}
+	return &shared
+}
+
+// A Lender, embedded in a target, lends its loaded tables to drafts without an exported method.
+type Lender struct{ tables *Tables }
+
+// Lend returns one.
+func Lend(tables *Tables) Lender { return Lender{tables} }
+
+func (l Lender) lent() *Tables { return l.tables }
+
+// LentBy returns nil for a target that embeds no [Lender].
+func LentBy(target any) *Tables {
+	if lender, ok := target.(interface{ lent() *Tables }); ok {
+		return lender.lent()
+	}
+	return nil
 }
 
 // Embed sets each row of dst to its token's embedding.

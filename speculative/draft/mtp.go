@@ -1,0 +1,39 @@
+package draft
+
+import (
+	"context"
+
+	"github.com/eaglet/eaglet/internal/fault"
+	"github.com/eaglet/eaglet/quant"
+	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/internal/models"
+	"github.com/eaglet/eaglet/speculative/internal/nn"
+)
+
+// OpenMTP loads the multi-token prediction layer of the whole model in a folder, which drafts as an
+// EAGLE head does. If there are several, the first drafts every position. It reads DeepSeek-V3's.
+//
+// The target must have [speculative.TargetInfo.FinalTaps], and outlive the draft. If it is a
+// target.Model on the same backend, the two share one embedding and one output matrix.
+// The options may not set Taps or RopeTheta.
+func OpenMTP(ctx context.Context, dir string, target speculative.Target, opts EagleOptions) (*Eagle, error) {
+	if target == nil || len(opts.Taps) > 0 || opts.RopeTheta != 0 {
+		return nil, fault.Errorf(speculative.ErrInvalid, "an MTP layer needs a target, and takes no taps or rope_theta")
+	}
+	c, err := models.ReadMTP(dir)
+	if err != nil {
+		return nil, err
+	}
+	info := c.Info()
+	e := &Eagle{name: c.String(), width: info.HiddenSize}
+	e.head = head{info: info, ahead: 1, logitScale: 1, catchUp: e.catchUp}
+	err = e.open(ctx, dir, e, target, opts, 1, func(m nn.Module, _, _ quant.Matrix) func(string) bool {
+		e.net = c.Load(m, nn.LentBy(target))
+		return func(tensor string) bool { return !c.Loads(tensor) } // the target accounts for those
+	})
+	if err != nil {
+		return nil, err
+	}
+	e.logits = make([]float32, info.Vocabulary)
+	return e, nil
+}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"io"
 	"io/fs"
 	"log"
 	"os"
@@ -49,12 +50,16 @@ var build = sync.OnceValue(func() error {
 })
 
 func run(t *testing.T, program string, arguments ...string) (stdout, stderr string, err error) {
+	return runWith(t, nil, program, arguments...)
+}
+
+func runWith(t *testing.T, stdin io.Reader, program string, arguments ...string) (stdout, stderr string, err error) {
 	require.NoError(t, build())
 	command := exec.CommandContext(t.Context(), filepath.Join(programs, program), append([]string{"-offline"}, arguments...)...)
 	// Expected values are the CPU's, so any real card is hidden.
 	command.Env = append(os.Environ(), "CUDA_VISIBLE_DEVICES=-1", "HIP_VISIBLE_DEVICES=-1")
 	var out, errOut bytes.Buffer
-	command.Stdout, command.Stderr = &out, &errOut
+	command.Stdin, command.Stdout, command.Stderr = stdin, &out, &errOut
 	err = command.Run()
 	return out.String(), errOut.String(), err
 }

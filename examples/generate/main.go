@@ -16,7 +16,6 @@ import (
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/engine"
-	"github.com/eaglet/eaglet/speculative/grammar"
 )
 
 const defaultMaxTokens = 256
@@ -24,10 +23,12 @@ const defaultMaxTokens = 256
 var (
 	model = cli.ModelFlags()
 
-	prompt    = flag.String("prompt", "Write a Python function that checks whether a number is prime, and explain how it works.", "one user message")
-	raw       = flag.Bool("raw", false, "continue -prompt as it is, without the chat template")
-	promptIDs = flag.String("prompt-ids", "", "token ids with commas, instead of -prompt; needs no tokenizer")
-	schema    = flag.String("schema", "", "a `file` with a JSON Schema that the answer must follow; the model is not shown it")
+	prompt     = flag.String("prompt", "Write a Python function that checks whether a number is prime, and explain how it works.", "one user message; without this flag, standard input if that is a pipe or a file")
+	promptFile = flag.String("prompt-file", "", "read the prompt from this `file`, or with - from standard input")
+	raw        = flag.Bool("raw", false, "continue the prompt as it is, without the chat template")
+	promptIDs  = flag.String("prompt-ids", "", "token ids with commas, instead of -prompt; needs no tokenizer")
+	schema     = flag.String("schema", "", "a `file` with a JSON Schema that the answer must follow; the model is not shown it")
+	prediction = flag.String("prediction", "", "a `file` that the answer will mostly repeat, such as one that it edits; it changes only the speed")
 
 	maxTokens   = flag.Int("max-tokens", 0, "limit on the output (default: generation_config.json's, else 256)")
 	temperature = flag.Float64("temperature", 0, "0 is greedy (default: generation_config.json's, else 0)")
@@ -40,10 +41,11 @@ var (
 )
 
 var help = cli.Help{
-	About:   "generate streams a model's answer to one prompt, and reports its speed.",
-	Example: `generate -prompt "Why is the sky blue?"`,
+	About: "generate streams a model's answer to one prompt, and reports its speed.",
+	Example: `generate -prompt "Why is the sky blue?"
+(echo "Add comments to this code."; cat main.go) | generate -prediction main.go -max-tokens 2000`,
 	Groups: cli.WithModelGroups(
-		cli.Group{Title: "Prompt", Flags: "prompt raw prompt-ids"},
+		cli.Group{Title: "Prompt", Flags: "prompt prompt-file raw prompt-ids prediction"},
 		cli.Group{Title: "Output", Flags: "max-tokens stop ignore-eos schema json"},
 		cli.Group{Title: "Sampling", Flags: "temperature top-p top-k seed"},
 	),
@@ -68,7 +70,20 @@ func run(ctx context.Context) error {
 			return err
 		}
 	}
-	return model.WithEngine(ctx, func(e *engine.Engine) error { return generate(ctx, e, ids, request(e.Info().Defaults, format.Grammar)) })
+	var predicted string
+	if cli.IsSet("prediction") {
+		if predicted, err = readFile(ctx, *prediction); err != nil {
+			return err
+		}
+	}
+	if *prompt, err = readPrompt(ctx); err != nil {
+		return err
+	}
+	return model.WithEngine(ctx, func(e *engine.Engine) error {
+		req := request(e.Info().Defaults)
+		req.Grammar, req.Prediction = format.Grammar, predicted
+		return generate(ctx, e, ids, req)
+	})
 }
 
 func generate(ctx context.Context, e *engine.Engine, ids []int, req engine.Request) error {
@@ -100,6 +115,10 @@ func checkFlags() ([]int, error) {
 		return nil, errors.New("-top-p is 0; it must be above 0 and at most 1")
 	case cli.IsSet("schema") && (len(stops) > 0 || *ignoreEnd):
 		return nil, errors.New("-schema cannot go with -stop or -ignore-eos, since the answer is one whole value")
+	case cli.IsSet("prompt-file") && (cli.IsSet("prompt") || cli.IsSet("prompt-ids")):
+		return nil, errors.New("-prompt-file cannot go with -prompt or -prompt-ids")
+	case *prediction == "-" && (*promptFile == "-" || !slices.ContainsFunc([]string{"prompt", "prompt-file", "prompt-ids"}, cli.IsSet)):
+		return nil, errors.New("standard input cannot hold both the prompt and the prediction")
 	case !cli.IsSet("prompt-ids"):
 		return nil, nil
 	case cli.IsSet("prompt"):
@@ -113,7 +132,7 @@ func checkFlags() ([]int, error) {
 }
 
 // request lays the flags that were given over the model's defaults.
-func request(defaults engine.Defaults, g *grammar.Grammar) engine.Request {
+func request(defaults engine.Defaults) engine.Request {
 	sampling := defaults.Sampling
 	cli.Override(&sampling.Temperature, "temperature", *temperature)
 	cli.Override(&sampling.TopP, "top-p", *topP)
@@ -122,7 +141,7 @@ func request(defaults engine.Defaults, g *grammar.Grammar) engine.Request {
 	if sampling.Temperature == 0 && !cli.IsSet("temperature") && slices.ContainsFunc([]string{"top-p", "top-k", "seed"}, cli.IsSet) {
 		fmt.Fprintln(os.Stderr, "note: this model is greedy by default, so -top-p, -top-k and -seed need a -temperature")
 	}
-	req := engine.Request{Sampling: &sampling, MaxTokens: *maxTokens, Stop: stops, IgnoreEnd: *ignoreEnd, Logprobs: *asJSON, Grammar: g}
+	req := engine.Request{Sampling: &sampling, MaxTokens: *maxTokens, Stop: stops, IgnoreEnd: *ignoreEnd, Logprobs: *asJSON}
 	if cmp.Or(*maxTokens, defaults.MaxTokens, defaults.MaxLength) == 0 {
 		req.MaxTokens = defaultMaxTokens
 	}

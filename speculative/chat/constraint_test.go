@@ -390,7 +390,7 @@ func TestToolsStayInThePromptUnderNone(t *testing.T) {
 		auto := s.Ask(t, chat.TemplateOptions{Tools: constrainedTools()})
 		require.Contains(t, s.Tokenizer.Decode(auto.Prompt), "mcp:count")
 		none := s.Ask(t, chat.TemplateOptions{Tools: constrainedTools(), ToolChoice: chat.ToolChoice{Mode: chat.ToolsNone}})
-		advice := map[bool]string{true: "\n\nAnswer in plain words, without calling a function."}[s.untrained]
+		advice := map[bool]string{true: "\n\nAnswer from what you know, without calling a function."}[s.untrained]
 		before, after, _ := strings.Cut(s.Tokenizer.Decode(none.Prompt), advice)
 		assert.Equal(t, s.Tokenizer.Decode(auto.Prompt), before+after)
 		assert.Equal(t, s.untrained, !slices.Equal(auto.Prompt, none.Prompt))

@@ -112,11 +112,13 @@ func TestRealModelsCallAToolUnaskedAndUseItsResult(t *testing.T) {
 			call := ask(chat.ToolsAuto, question)
 			require.Len(t, call.ToolCalls, 1)
 			require.Contains(t, call.ToolCalls[0].Arguments, "Paris")
-			answer := ask(chat.ToolsAuto, question, call, chat.Message{Role: "tool", ToolCallID: call.ToolCalls[0].ID, Content: `{"temperature": 18, "sky": "cloudy"}`})
-			require.Empty(t, answer.ToolCalls)
-			require.Contains(t, answer.Content, "18")
+			for _, mode := range []chat.ToolMode{chat.ToolsAuto, chat.ToolsNone} {
+				answer := ask(mode, question, call, chat.Message{Role: "tool", ToolCallID: call.ToolCalls[0].ID, Content: `{"temperature": 18, "sky": "cloudy"}`})
+				require.Empty(t, answer.ToolCalls)
+				require.Contains(t, answer.Content, "18")
+			}
 
-			answer = ask(chat.ToolsNone, question)
+			answer := ask(chat.ToolsNone, question)
 			require.Empty(t, answer.ToolCalls)
 			require.NotContains(t, answer.Content, "<")
 		})

@@ -16,14 +16,14 @@ import (
 
 // The wording was tuned on SmolLM2-360M-Instruct. Without the examples it seldom calls a tool unless
 // it must, and without the advice it answers a result with the same call again, or imitates a call
-// that is banned.
+// that is banned. The advice against calls names no form of answer, since the content may have a grammar.
 const (
 	toolsIntroduction = "You can call these functions:\n"
 	callInstructions  = "\nWhen one of them can help, call it like this:\n%s\n\nExamples, with other functions:\n" +
 		"User: What time is it in Lima?\nAssistant: %s\nUser: What is 12 times 34?\nAssistant: %s"
 	resultText   = "The result of %s is:\n%s"
 	resultAdvice = "If that is enough, answer my question in a sentence."
-	noCallAdvice = "Answer in plain words, without calling a function."
+	noCallAdvice = "Answer from what you know, without calling a function."
 )
 
 // lacksFormat reports whether the template shows the model no way to call tools.

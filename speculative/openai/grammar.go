@@ -33,17 +33,23 @@ func readResponseFormat(body serving.Object) *grammar.Grammar {
 	format.Require("type")
 	format.Only(map[string]string{"schema": ""}) // where llama.cpp takes one
 	kind := format.Text("type")
-	if kind != "json_schema" && format.Has("json_schema") {
+	if kind == "json_schema" {
+		format.Require("json_schema")
+	} else if format.Has("json_schema") {
 		format.Invalid("json_schema", `needs the type to be "json_schema"`)
 	}
+	named := format.Child("json_schema")
+	defer named.Finish()
+	return readFormat(format, kind, named)
+}
+
+// readFormat reads a format of the given type. Named is the object that has its name and its schema.
+func readFormat(format serving.Object, kind string, named serving.Object) *grammar.Grammar {
 	switch kind {
 	case "text":
 	case "json_object":
 		return format.SchemaGrammar("type", []byte(serving.AnyObject))
 	case "json_schema":
-		format.Require("json_schema")
-		named := format.Child("json_schema")
-		defer named.Finish()
 		if named.Require("name", "schema"); named.Text("name") == "" {
 			named.Invalid("name", "must not be empty")
 		}

@@ -25,7 +25,8 @@ type Options struct {
 	MaxBodyBytes int64
 	// MaxBufferBytes limits what requests hold, all together, while they wait: bodies, prompts, and
 	// output that is not streamed. One request may hold half. The default is 256 MiB, or 32 times
-	// MaxBodyBytes if that is more.
+	// MaxBodyBytes if that is more. Beside that, up to a quarter as much holds the text of recent
+	// answers from /v1/responses, for clients that refer to them by id.
 	MaxBufferBytes int64
 	// MaxChoices limits n times the number of prompts. The default is 128. It is lowered
 	// to what the engine can run and queue, since more could never be accepted.
@@ -49,9 +50,10 @@ type handler struct {
 	*serving.Server
 	speller speller
 	created int64
+	recent  recentItems
 }
 
-// NewHandler returns a handler for /v1/chat/completions, /v1/completions, /v1/models,
+// NewHandler returns a handler for /v1/chat/completions, /v1/completions, /v1/responses, /v1/models,
 // /tokenize, /detokenize, /health and /metrics. To mount it elsewhere, use [http.StripPrefix] with
 // a prefix that does not end in a slash. It does not close the engine, and starts nothing
 // that outlives a request.
@@ -61,6 +63,7 @@ func NewHandler(e *engine.Engine, opts Options) http.Handler {
 		Model: opts.Model, APIKey: opts.APIKey, MaxBodyBytes: opts.MaxBodyBytes, MaxBufferBytes: opts.MaxBufferBytes,
 		MaxChoices: opts.MaxChoices, WriteTimeout: opts.WriteTimeout, Logger: opts.Logger,
 	}, serving.API{Route: h.route, ErrorBody: errorBody})
+	h.recent.limit = h.MaxBufferBytes / 4
 	if e != nil {
 		h.speller.tokenizer, _ = e.Tokenizer() // without one, prompts of ids still work
 	}
@@ -73,6 +76,8 @@ func (h *handler) route(path string) serving.Route {
 		return serving.Route{Method: http.MethodPost, Endpoint: h.chat}
 	case "/v1/completions":
 		return serving.Route{Method: http.MethodPost, Endpoint: h.completions}
+	case "/v1/responses":
+		return serving.Route{Method: http.MethodPost, Endpoint: h.responses}
 	case "/tokenize":
 		return serving.Route{Method: http.MethodPost, Endpoint: h.tokenize}
 	case "/detokenize":

@@ -67,14 +67,18 @@ func (s speller) score(id int, logprob float64) scoredToken {
 }
 
 func (s speller) chatLogprobs(tokens []speculative.Token) members {
-	return members{{"content", serving.List(len(tokens), func(i int) any {
+	return members{{"content", s.scoredTokens(tokens)}, {"refusal", nil}}
+}
+
+func (s speller) scoredTokens(tokens []speculative.Token) any {
+	return serving.List(len(tokens), func(i int) any {
 		token := tokens[i]
 		chosen := chosenToken{s.score(token.ID, token.Logprob), make([]scoredToken, len(token.Top))}
 		for rank, candidate := range token.Top {
 			chosen.Top[rank] = s.score(candidate.ID, candidate.Logprob)
 		}
 		return chosen
-	})}, {"refusal", nil}}
+	})
 }
 
 // completionLogprobs has an entry in each list for each token of the prompt and then of the output.

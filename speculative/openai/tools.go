@@ -34,21 +34,33 @@ func schemaField(tools []chat.Tool) func(name string) string {
 // readToolUse returns the tools of the prompt, which allowed_tools narrows, and how the model may call them.
 func readToolUse(body serving.Object, declared []chat.Tool) ([]chat.Tool, chat.ToolChoice) {
 	tools, choice := readToolChoice(body, declared)
+	return tools, readCallCount(body, tools, choice)
+}
+
+// readCallCount completes a choice with how many calls it allows.
+func readCallCount(body serving.Object, tools []chat.Tool, choice chat.ToolChoice) chat.ToolChoice {
 	if choice.Mode == chat.ToolsRequired && len(tools) == 0 {
 		body.Invalid("tool_choice", "requires a call, but there are no tools")
 	}
 	parallel := true
 	body.Read("parallel_tool_calls", "true or false", &parallel)
 	choice.OneCall = !parallel || choice.Name != "" // OpenAI calls a named function exactly once
-	return tools, choice
+	return choice
+}
+
+// readPlainChoice reads tool_choice unless it is an object.
+func readPlainChoice(body serving.Object) (choice chat.ToolChoice, plain bool) {
+	if body.IsObject("tool_choice") {
+		return choice, false
+	}
+	mode := "auto"
+	body.Read("tool_choice", "a string or an object", &mode)
+	return chat.ToolChoice{Mode: toolMode(body, "tool_choice", mode)}, true
 }
 
 func readToolChoice(body serving.Object, tools []chat.Tool) ([]chat.Tool, chat.ToolChoice) {
-	if mode := "auto"; !body.Has("tool_choice") || body.Try("tool_choice", &mode) {
-		return tools, chat.ToolChoice{Mode: toolMode(body, "tool_choice", mode)}
-	}
-	if !body.IsObject("tool_choice") {
-		body.Invalid("tool_choice", "must be a string or an object")
+	if choice, plain := readPlainChoice(body); plain {
+		return tools, choice
 	}
 	declared := make(map[string]bool, len(tools))
 	for _, tool := range tools {

@@ -74,6 +74,8 @@ func (w *jsonWriter) value(value any) {
 		w.buffer = append(w.buffer, '"')
 	case string:
 		w.value(JoinedText{v})
+	case json.RawMessage:
+		w.raw(v)
 	case int:
 		w.buffer = strconv.AppendInt(w.buffer, int64(v), 10)
 	default:
@@ -103,6 +105,22 @@ func (w *jsonWriter) text(text string) {
 		quoted, _ := json.Marshal(text[:end]) // a string cannot fail
 		w.buffer, text = append(w.buffer, quoted[1:len(quoted)-1]...), text[end:]
 		w.flush(pieceBytes)
+	}
+}
+
+// raw writes valid JSON on one line, as an event needs it, or null for none.
+func (w *jsonWriter) raw(text json.RawMessage) {
+	if text == nil {
+		text = json.RawMessage("null")
+	}
+	for _, b := range text {
+		if b != '\n' && b != '\r' {
+			w.buffer = append(w.buffer, b)
+			w.flush(pieceBytes)
+		}
+		if w.err != nil {
+			return
+		}
 	}
 }
 

@@ -78,6 +78,12 @@ func (o Object) Has(name string) bool { return o.fields.Has(name) }
 // Raw returns a field as it was written, or nil, and leaves it to be read.
 func (o Object) Raw(name string) json.RawMessage { return o.fields[name] }
 
+// Fields returns a copy of the fields that have not been read.
+func (o Object) Fields() pyjson.Object { return maps.Clone(o.fields) }
+
+// Path returns a field's name as errors give it.
+func (o Object) Path(name string) string { return o.path + name }
+
 // IsObject reports whether the field is an object.
 func (o Object) IsObject(name string) bool { return o.Has(name) && o.fields[name][0] == '{' }
 

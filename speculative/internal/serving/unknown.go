@@ -27,7 +27,10 @@ func (o Object) Finish() {
 }
 
 // LeftOut notes that the object is ignored because of a field's value, such as a tool of some type.
-func (o Object) LeftOut(name, value string) { o.note(name+"=", value) }
+func (o Object) LeftOut(name, value string) {
+	o.note(name+"=", value)
+	clear(o.fields)
+}
 
 func (o Object) note(prefix, name string) {
 	if len(o.unknown) < mostUnknownOfBody {

@@ -1,0 +1,95 @@
+// Package anthropic serves an engine over HTTP, in the form of Anthropic's Messages API.
+//
+// A field that would change the output and is not supported is refused by name. One that is
+// unknown is ignored, and logged once. docs/apis.md lists the fields.
+package anthropic
+
+import (
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/eaglet/eaglet/speculative/engine"
+	"github.com/eaglet/eaglet/speculative/internal/serving"
+)
+
+// Options configures [NewHandler]. A limit that is not positive takes its default.
+type Options struct {
+	// Model is the name that clients ask for. The default is "eaglet".
+	Model string
+	// APIKey, if set, must come with every request, as x-api-key or as a bearer token. White space
+	// around it does not count, since no header could carry that.
+	APIKey string
+	// MaxBodyBytes limits a request's body. The default is 8 MiB.
+	MaxBodyBytes int64
+	// MaxBufferBytes limits what requests hold, all together, while they wait: bodies, prompts, and
+	// output that has not been sent. Requests to the engine's other handlers count too. One request
+	// may hold half. The default is 256 MiB, or 32 times MaxBodyBytes if that is more.
+	MaxBufferBytes int64
+	// WriteTimeout is how long a client may take to read a response, or one event
+	// of a stream. The default is a minute.
+	WriteTimeout time.Duration
+	// Logger, if set, gets a line for each request, and for each unknown field the first time that it
+	// comes. No line has text from a prompt or an answer.
+	Logger *slog.Logger
+
+	_ [0]func() // no ==, so that fields of any type can be added
+}
+
+type (
+	members = serving.Members
+	member  = serving.Member
+)
+
+type handler struct{ *serving.Server }
+
+// NewHandler returns a handler for /v1/messages and /v1/messages/count_tokens. To mount it elsewhere,
+// use [http.StripPrefix] with a prefix that does not end in a slash. It does not close the engine, and
+// starts nothing that outlives a request.
+func NewHandler(e *engine.Engine, opts Options) http.Handler {
+	h := new(handler)
+	h.Server = serving.New(e, serving.Options{
+		Model: opts.Model, APIKey: opts.APIKey, MaxBodyBytes: opts.MaxBodyBytes, MaxBufferBytes: opts.MaxBufferBytes,
+		WriteTimeout: opts.WriteTimeout, Logger: opts.Logger,
+	}, serving.API{Route: h.route, ErrorBody: errorBody, KeyHeader: "X-Api-Key"})
+	return h.Server
+}
+
+func (h *handler) route(path string) serving.Route {
+	switch path {
+	case "/v1/messages":
+		return serving.Route{Method: http.MethodPost, Endpoint: h.messages}
+	case "/v1/messages/count_tokens":
+		return serving.Route{Method: http.MethodPost, Endpoint: countTokens}
+	}
+	return serving.Route{}
+}
+
+// tooLong is the code of a prompt that does not fit the context.
+const tooLong = "context_length_exceeded"
+
+func errorBody(e *serving.Error) any {
+	message := e.Message
+	if e.Code == tooLong {
+		message = "prompt is too long: " + message // by which agents know to compact their history
+	}
+	return members{{"type", "error"}, {"error", members{{"type", errorType(e.Status)}, {"message", message}}}, {"request_id", nil}}
+}
+
+func errorType(status int) string {
+	switch status {
+	case http.StatusUnauthorized:
+		return "authentication_error"
+	case http.StatusNotFound:
+		return "not_found_error"
+	case http.StatusRequestEntityTooLarge:
+		return "request_too_large"
+	case http.StatusTooManyRequests:
+		return "rate_limit_error"
+	case http.StatusServiceUnavailable:
+		return "overloaded_error"
+	case http.StatusInternalServerError:
+		return "api_error"
+	}
+	return "invalid_request_error"
+}

@@ -1,0 +1,74 @@
+package anthropic
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/eaglet/eaglet/speculative/chat"
+	"github.com/eaglet/eaglet/speculative/internal/serving"
+)
+
+func readTools(body serving.Object) (tools []chat.Tool) {
+	for o := range body.Children("tools", "a list of tools") {
+		if kind := o.Text("type"); kind != "" && kind != "custom" {
+			o.Unsupported("type", "is %q; only tools with an input_schema of their own are supported", kind)
+		}
+		o.Require("name", "input_schema")
+		tool := chat.Tool{Name: o.Text("name"), Description: o.Text("description"), Parameters: o.Schema("input_schema")}
+		o.Read("strict", "true or false", &tool.Strict)
+		if examples := new([]json.RawMessage); o.Read("input_examples", "a list of objects", examples) && len(*examples) > 0 {
+			tool.Description = withExamples(tool.Description, *examples)
+		}
+		o.Ignore("cache_control", "defer_loading", "eager_input_streaming", "allowed_callers")
+		tools = append(tools, tool)
+	}
+	return tools
+}
+
+func withExamples(description string, examples []json.RawMessage) string {
+	var text strings.Builder
+	text.WriteString(description + "\n\nExamples of input:")
+	for _, example := range examples {
+		text.WriteString("\n" + argumentText(example))
+	}
+	return strings.TrimSpace(text.String())
+}
+
+func indexOf(tools []chat.Tool, name string) int {
+	return slices.IndexFunc(tools, func(t chat.Tool) bool { return t.Name == name })
+}
+
+// schemaField finds a tool's schema among those of the body.
+func schemaField(tools []chat.Tool) func(name string) string {
+	return func(name string) string { return fmt.Sprintf("tools[%d].input_schema", indexOf(tools, name)) }
+}
+
+func readToolChoice(body serving.Object, tools []chat.Tool) chat.ToolChoice {
+	if !body.Has("tool_choice") {
+		return chat.ToolChoice{}
+	}
+	o := body.Child("tool_choice")
+	defer o.Finish()
+	o.Require("type")
+	choice := chat.ToolChoice{OneCall: o.Flag("disable_parallel_tool_use")}
+	switch kind := o.Text("type"); kind {
+	case "auto":
+	case "none":
+		choice.Mode = chat.ToolsNone
+	case "any":
+		if choice.Mode = chat.ToolsRequired; len(tools) == 0 {
+			body.Invalid("tool_choice", "requires a call, but there are no tools")
+		}
+	case "tool":
+		o.Require("name")
+		choice = chat.ToolChoice{Mode: chat.ToolsRequired, Name: o.Text("name"), OneCall: true}
+		if indexOf(tools, choice.Name) < 0 {
+			o.Invalid("name", "is %q, which is not in tools", choice.Name)
+		}
+	default:
+		o.Invalid("type", "is %q; it must be auto, any, tool or none", kind)
+	}
+	return choice
+}

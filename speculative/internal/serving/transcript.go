@@ -1,0 +1,66 @@
+package serving
+
+import (
+	"strings"
+
+	"github.com/eaglet/eaglet/speculative/chat"
+)
+
+// A Transcript builds a conversation for an API that sends an assistant's turn in several pieces.
+// The pieces join to the message that a chat completion would have. The zero value is ready to use.
+type Transcript struct {
+	messages []chat.Message
+
+	// The assistant's turn so far.
+	open            bool
+	reasoning, text strings.Builder
+	calls           []chat.ToolCall
+}
+
+// Add ends the assistant's turn, and adds a message of another role with these texts as its content.
+func (t *Transcript) Add(m chat.Message, texts ...string) {
+	t.endTurn()
+	if len(texts) == 1 {
+		m.Content = texts[0]
+	} else {
+		for _, text := range texts {
+			m.Parts = append(m.Parts, chat.Part{Text: text})
+		}
+	}
+	t.messages = append(t.messages, m)
+}
+
+// Reason adds to the reasoning of the assistant's turn.
+func (t *Transcript) Reason(text string) {
+	t.open = t.open || text != ""
+	t.reasoning.WriteString(text)
+}
+
+// Say adds to the text of the assistant's turn.
+func (t *Transcript) Say(text string) {
+	t.open = true
+	t.text.WriteString(text)
+}
+
+// Call adds a call to the assistant's turn.
+func (t *Transcript) Call(call chat.ToolCall) { t.open, t.calls = true, append(t.calls, call) }
+
+// EndAnswer ends the assistant's turn if it has text and no calls. One with calls lasts until their results.
+func (t *Transcript) EndAnswer() {
+	if t.text.Len() > 0 && len(t.calls) == 0 {
+		t.endTurn()
+	}
+}
+
+// Messages ends the assistant's turn, and returns the conversation.
+func (t *Transcript) Messages() []chat.Message {
+	t.endTurn()
+	return t.messages
+}
+
+func (t *Transcript) endTurn() {
+	if t.open {
+		turn := chat.Message{Role: "assistant", Reasoning: t.reasoning.String(), Content: t.text.String(), ToolCalls: t.calls}
+		*t = Transcript{messages: append(t.messages, turn)}
+	}
+}

@@ -1,0 +1,192 @@
+package openai
+
+import (
+	"crypto/rand"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/engine"
+	"github.com/eaglet/eaglet/speculative/internal/serving"
+)
+
+// A responseWriter builds the answer to /v1/responses. In a stream it sends an event for each step.
+type responseWriter struct {
+	*responsesRequest
+	recent *recentItems
+	blocks serving.Blocks
+	scores textScores
+
+	id       string
+	created  int64
+	items    []*outputItem
+	cut      bool
+	events   *serving.Events // nil unless streaming
+	sequence int
+}
+
+func (h *handler) newResponseWriter(q *responsesRequest) *responseWriter {
+	w := &responseWriter{responsesRequest: q, recent: &h.recent, scores: textScores{speller: h.speller}, id: "resp_" + rand.Text(), created: time.Now().Unix()}
+	w.blocks.Writer = w
+	return w
+}
+
+func (w *responseWriter) whole(sums []engine.Delta, usage serving.Usage) any {
+	sum := sums[0]
+	sum.ReasoningTokens = sum.Summary.ReasoningTokens
+	w.add(sum)
+	return w.finished(usage)
+}
+
+func (w *responseWriter) Begin(events *serving.Events) {
+	w.events = events
+	w.send("created", member{"response", w.response(outcome{status: inProgress})})
+	w.KeepAlive(events)
+}
+
+// Delta reserves what it is given, since the last event repeats the whole output.
+func (w *responseWriter) Delta(_ *serving.Events, _ int, delta engine.Delta) error {
+	const perItem = 256
+	size := len(delta.Text) + 3*len(delta.Reasoning) // which is also encoded
+	for _, piece := range delta.ToolCalls {
+		if size += len(piece.Arguments); piece.Name != "" {
+			size += perItem + len(piece.ID) + len(piece.Name)
+		}
+	}
+	if w.Logprobs {
+		size += serving.ScoredBytes(len(delta.Tokens), w.TopLogprobs)
+	}
+	if err := w.held.Add(size); err != nil {
+		return err
+	}
+	w.add(delta)
+	return nil
+}
+
+// KeepAlive sends an event, because Codex's timer does not count comments.
+func (w *responseWriter) KeepAlive(*serving.Events) {
+	w.send(inProgress, member{"response", w.response(outcome{status: inProgress})})
+}
+
+func (w *responseWriter) End(_ *serving.Events, usage serving.Usage) {
+	w.send(statusOf(w.cut), member{"response", w.finished(usage)})
+}
+
+// Fail gives the error both flat, as the specification has it, and nested, as OpenAI sends it and
+// its SDKs look for it.
+func (w *responseWriter) Fail(_ *serving.Events, err *serving.Error) {
+	w.sendEvent("error", append(members{{"code", err.Code}, {"message", err.Message}, {"param", nil}}, errorBody(err).(members)...))
+	if len(w.items) > 0 && w.last().status == inProgress {
+		w.last().status = incomplete
+	}
+	w.send("failed", member{"response", w.response(outcome{status: "failed", err: members{{"code", "server_error"}, {"message", err.Message}}})})
+}
+
+func (w *responseWriter) add(delta engine.Delta) {
+	if w.Logprobs {
+		w.scores.add(delta.Tokens, delta.ReasoningTokens)
+	}
+	if w.blocks.Add(delta); delta.Summary == nil {
+		return
+	}
+	w.cut = delta.Summary.FinishReason == speculative.FinishLength
+	if !w.cut && (len(w.items) == 0 || w.last().kind == reasoningItem) { // clients expect a message or a call
+		w.Open(serving.Block{Kind: serving.TextBlock})
+		w.Close(false)
+	}
+}
+
+func (w *responseWriter) Open(block serving.Block) {
+	item := newOutputItem(block, w.tools.find(block.Name))
+	w.items = append(w.items, item)
+	w.send("output_item.added", member{"output_index", len(w.items) - 1}, member{"item", w.format(item, false)})
+	for _, part := range w.parts(item) {
+		w.sendOfItem(part.event+".added", member{part.index, 0}, member{"part", w.formatPart(item, part)})
+	}
+}
+
+func (w *responseWriter) Extend(piece string) {
+	item := w.last()
+	item.text.WriteString(piece)
+	if item.kind == functionCallItem {
+		w.sendOfItem("function_call_arguments.delta", member{"delta", piece})
+	}
+	var tokens []speculative.Token
+	if item.kind == messageItem {
+		tokens = w.scores.take(piece)
+		item.tokens = append(item.tokens, tokens...)
+	}
+	for _, part := range w.parts(item) {
+		w.sendOfItem(part.textEvent+".delta", w.withScores(members{{part.index, 0}, {"delta", piece}}, item, tokens)...)
+	}
+}
+
+func (w *responseWriter) Close(cut bool) {
+	item := w.last()
+	text := item.text.String()
+	switch item.status = statusOf(cut); item.kind {
+	case functionCallItem:
+		w.sendOfItem("function_call_arguments.done", member{"name", item.tool.name}, member{"arguments", text})
+	case customCallItem:
+		item.input = customInput(text)
+		item.text.Reset()
+		w.sendOfItem("custom_tool_call_input.delta", member{"delta", item.input})
+		w.sendOfItem("custom_tool_call_input.done", member{"input", item.input})
+	case reasoningItem:
+		item.encoded = serving.Opaque(text)
+	}
+	if w.store && item.block.Kind != serving.CallBlock {
+		w.recent.add(recentItem{itemKey{w.CacheKey, item.id}, item.block.Kind, strings.Clone(text)})
+	}
+	for _, part := range w.parts(item) {
+		w.sendOfItem(part.textEvent+".done", w.withScores(members{{part.index, 0}, {"text", text}}, item, item.tokens)...)
+		w.sendOfItem(part.event+".done", member{part.index, 0}, member{"part", w.formatPart(item, part)})
+	}
+	w.send("output_item.done", member{"output_index", len(w.items) - 1}, member{"item", w.format(item, true)})
+}
+
+func (w *responseWriter) last() *outputItem { return w.items[len(w.items)-1] }
+
+// sendOfItem sends an event about the open item.
+func (w *responseWriter) sendOfItem(name string, fields ...member) {
+	w.send(name, append(members{{"item_id", w.last().id}, {"output_index", len(w.items) - 1}}, fields...)...)
+}
+
+func (w *responseWriter) send(name string, fields ...member) { w.sendEvent("response."+name, fields) }
+
+func (w *responseWriter) sendEvent(name string, fields members) {
+	if w.events != nil {
+		w.events.Send(name, append(members{{"type", name}, {"sequence_number", w.sequence}}, fields...))
+		w.sequence++
+	}
+}
+
+// An outcome has the fields of a response that change when it ends.
+type outcome struct {
+	status                                string
+	completedAt, incompleteDetails, usage any
+	err                                   any
+}
+
+func (w *responseWriter) finished(u serving.Usage) members {
+	o := outcome{status: statusOf(w.cut), usage: members{
+		{"input_tokens", u.Prompt}, {"input_tokens_details", members{{"cached_tokens", u.Stats.Reused}, {"cache_write_tokens", 0}}},
+		{"output_tokens", u.Output}, {"output_tokens_details", members{{"reasoning_tokens", u.Reasoning}}},
+		{"total_tokens", u.Prompt + u.Output},
+	}}
+	if w.cut {
+		o.incompleteDetails = members{{"reason", "max_output_tokens"}}
+	} else {
+		o.completedAt = time.Now().Unix()
+	}
+	return w.response(o)
+}
+
+func (w *responseWriter) response(o outcome) members {
+	output := serving.List(len(w.items), func(i int) any { return w.format(w.items[i], true) })
+	return slices.Concat(members{
+		{"id", w.id}, {"object", "response"}, {"created_at", w.created}, {"completed_at", o.completedAt}, {"status", o.status},
+		{"error", o.err}, {"incomplete_details", o.incompleteDetails}, {"output", output}, {"usage", o.usage},
+	}, w.echo)
+}

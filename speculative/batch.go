@@ -62,6 +62,8 @@ func loadOf(turns []*turn) (l depth.Load) {
 			if l.Drafting++; t.deferred == 0 {
 				l.Backlog = max(l.Backlog, t.undrafted)
 			}
+		case t.copyRoom() > 0:
+			l.Drafting++
 		default:
 			l.Plain++
 		}
@@ -86,8 +88,11 @@ func (d *Decoder) propose(ctx context.Context, turns []*turn, plan depth.Plan) [
 	trees := d.targetInfo.Trees && d.opts.Verifier.Info().Trees
 	for _, t := range turns {
 		budget := 0
-		if plan.Gate.Admits(t.deferred, len(t.output), t.room()) {
+		if t.worthDrafting(plan.Gate) {
 			budget = min(plan.Budget, t.room())
+		}
+		if t.copy.preferred && t.proposeCopy() {
+			continue
 		}
 		// A draft with prices proposes a grammar's expected tokens itself, among its own guesses.
 		weighs := prices != nil && budget > 0
@@ -96,6 +101,8 @@ func (d *Decoder) propose(ctx context.Context, turns []*turn, plan depth.Plan) [
 		}
 		if budget > 0 {
 			t.budget, asking = budget, append(asking, t)
+		} else {
+			t.proposeCopy()
 		}
 	}
 	// A grammar can steer the draft only if the host waits after each step. That would slow the
@@ -125,10 +132,14 @@ func (d *Decoder) propose(ctx context.Context, turns []*turn, plan depth.Plan) [
 			if err = t.failDraft(ctx, err); err != nil {
 				t.end(err)
 			}
-		} else if prices == nil {
-			t.proposal = t.sampler.obey(t.proposal, t.budget)
-		} else {
-			t.proposal = t.sampler.obey(t.proposal, 0)
+			continue
+		}
+		room := 0
+		if prices == nil {
+			room = t.budget
+		}
+		if t.proposal = t.sampler.obey(t.proposal, room); len(t.proposal.Tokens) == 0 {
+			t.proposeCopy()
 		}
 	}
 	return slices.DeleteFunc(turns, (*turn).Done)
@@ -210,7 +221,7 @@ func (d *Decoder) account(ctx context.Context, turns []*turn, elapsed time.Durat
 		if t.stats.Add(t.round); t.Done() && d.opts.Logger != nil && !d.draftInfo.Heuristic {
 			d.pairing.add(ctx, t.stats, d.opts.Logger)
 		}
-		if t.undrafted++; t.budget > 0 {
+		if t.undrafted += 1 + t.round.Accepted; t.budget > 0 {
 			t.undrafted = 0
 		}
 	}
@@ -223,10 +234,14 @@ func report(turns []*turn, load depth.Load, priced bool, drafting, verifying tim
 		if t.budget > 0 {
 			r.Deferred += t.deferred
 		}
-		if t.Done() || t.budget == 0 && len(t.proposal.Tokens) > 0 { // the round may have been cut short, or had rows that were not planned
+		drafted := t.round
+		if t.copies {
+			r.Copied, r.CopiesAccepted, drafted = r.Copied+t.round.Drafted, r.CopiesAccepted+t.round.Accepted, Stats{}
+		}
+		if t.Done() || t.budget == 0 && drafted.Drafted > 0 { // the round may have been cut short, or had rows that were not planned
 			r.Timed = false
 		} else if t.budget > 0 {
-			o := depth.Outcome{Budget: t.budget, Steps: t.proposal.Passes, Proposed: t.round.Drafted, Depth: len(t.round.AcceptedAt), Accepted: t.round.Accepted}
+			o := depth.Outcome{Budget: t.budget, Steps: t.proposal.Passes, Proposed: drafted.Drafted, Depth: len(drafted.AcceptedAt), Accepted: drafted.Accepted}
 			if !priced && o.Steps == 0 {
 				o.Steps = t.budget
 			}

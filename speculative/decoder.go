@@ -6,11 +6,13 @@ import (
 	"log/slog"
 
 	"github.com/eaglet/eaglet/speculative/internal/depth"
+	"github.com/eaglet/eaglet/speculative/internal/lookup"
 )
 
 const (
 	defaultPrefillChunk = 256
 	maxDraftTokens      = 64
+	maxOutputHistory    = 1 << 26
 )
 
 // Options configures a [Decoder]. The zero value decodes without a draft.
@@ -29,6 +31,9 @@ type Options struct {
 	// PrefillChunk is the most prompt tokens that a round runs, over all its generations. The
 	// default is the target's, or else 256.
 	PrefillChunk int
+	// OutputHistory is how many tokens of earlier outputs the decoder keeps, at up to 24 bytes each. Where an output
+	// repeats one that had the same [Request.CacheKey], it is proposed from there. That needs a draft and no DraftTokens.
+	OutputHistory int
 	// Logger, if set, is warned once if the draft's acceptance collapses over the decoder's
 	// requests taken together. That takes at least four of them.
 	Logger *slog.Logger
@@ -44,6 +49,8 @@ func (o Options) check() error {
 		return invalidf("draft tokens is %d, but there is no draft", o.DraftTokens)
 	case o.MaxContext < 0:
 		return invalidf("max context is %d; it must not be negative", o.MaxContext)
+	case o.OutputHistory < 0 || o.OutputHistory > maxOutputHistory:
+		return invalidf("the output history is %d tokens; it must be from 0 to %d", o.OutputHistory, maxOutputHistory)
 	case o.PrefillChunk < 0:
 		return invalidf("prefill chunk is %d; it must not be negative", o.PrefillChunk)
 	}
@@ -58,6 +65,7 @@ type Decoder struct {
 	targetInfo TargetInfo
 	draftInfo  DraftInfo
 	depth      *depth.Policy
+	history    *lookup.History // nil if none is kept
 	pairing    pairing
 	spoiled    bool      // an optional draft has computed NaN
 	queues     bool      // proposals may stay on the device
@@ -93,6 +101,9 @@ func NewDecoder(target Target, opts Options) (*Decoder, error) {
 			return nil, err
 		}
 		d.queues = sharesQueue(target, info.Queue, opts.Draft, d.draftInfo.Queue)
+		if opts.OutputHistory > 0 && opts.DraftTokens == 0 {
+			d.history = lookup.NewHistory(opts.OutputHistory)
+		}
 	}
 	d.depth = depth.New(d.draftInfo.Weighs && !opts.Verifier.Info().Probabilities)
 	d.draftInfo.MaxContext = cmp.Or(d.draftInfo.MaxContext, info.MaxContext)

@@ -120,6 +120,11 @@ type Proposal struct {
 	Err error
 }
 
+// certainChain returns a checked proposal of tokens that were not sampled.
+func certainChain(tokens []int, passes int) Proposal {
+	return Proposal{Tokens: tokens, Parents: Chain(Root, len(tokens)), Probabilities: make([][]float64, len(tokens)), Passes: passes}
+}
+
 // checked returns p with its optional fields filled in, if it is a valid answer to query.
 func (p Proposal) checked(query Query, vocabulary int) (Proposal, error) {
 	if count := queuedCount(p.Queued); count != 0 && p.Err == nil {

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/speculative/internal/depth"
+	"github.com/eaglet/eaglet/speculative/internal/lookup"
 )
 
 // A FinishReason says why a generation ended.
@@ -28,6 +29,7 @@ type Generation struct {
 	sampler *Sampler
 	target  Sequence      // nil while paused, and once done
 	draft   DraftSequence // nil without a draft
+	cursors []*lookup.Cursor
 
 	text      []int      // the prompt and the output
 	committed int        // tokens of text that the target holds; all but the last, after prefill
@@ -68,7 +70,10 @@ func (g *Generation) Close() error {
 	if mask := g.sampler.mask; mask != nil {
 		mask.seek(nil)
 	}
-	g.done = true
+	if !g.done {
+		g.remember()
+	}
+	g.done, g.cursors = true, nil
 	return g.release()
 }
 
@@ -120,6 +125,9 @@ func (g *Generation) emit(token Token) error {
 	}
 	g.output, g.text = append(g.output, token), append(g.text, token.ID)
 	g.prefilling = false
+	for _, cursor := range g.cursors {
+		cursor.Advance(g.text)
+	}
 	stopped := g.request.Stop != nil && g.request.Stop(token)
 	if stopped || slices.Contains(g.request.EndTokens, token.ID) {
 		g.finish = FinishStop

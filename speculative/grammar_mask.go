@@ -81,7 +81,7 @@ func (t *turn) proposeExpected(budget int) bool {
 	if len(tokens) == 0 || len(tokens) < budget {
 		return false
 	}
-	t.proposal = Proposal{Tokens: tokens, Parents: Chain(Root, len(tokens)), Probabilities: make([][]float64, len(tokens))}
+	t.proposal = certainChain(tokens, 0)
 	return true
 }
 

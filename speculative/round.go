@@ -16,7 +16,9 @@ type turn struct {
 	budget   int      // the most tokens that the draft was asked for
 	deferred int      // tokens that a [LazySequence] would have to run first
 	proposal Proposal // follows them in the step
-	prefill  bool     // the step belongs to the prompt
+	copy     copied
+	copies   bool // the proposal is that copy
+	prefill  bool // the step belongs to the prompt
 	seen     Observation
 	round    Stats
 }
@@ -32,8 +34,12 @@ func (d *Decoder) Round(ctx context.Context, generations ...*Generation) {
 
 	load, plan := loadOf(turns), depth.Plan{Budget: d.opts.DraftTokens}
 	adapts := d.adapts(load, len(turns))
+	var copier depth.Copier
 	if adapts {
-		plan = d.depth.Choose(load)
+		plan, copier = d.depth.Choose(load), d.depth.Copier()
+	}
+	for _, t := range turns {
+		t.copy = t.bestCopy(copier, plan.Speed)
 	}
 	turns = d.propose(ctx, turns, plan)
 	drafting := clock.Since(start)
@@ -86,7 +92,7 @@ func (t *turn) settle(ctx context.Context, result Result) error {
 		if !t.prefill {
 			t.round = roundStats(t.proposal, accepted)
 		}
-		if t.budget == 0 {
+		if t.budget == 0 && !t.copies {
 			t.countExpected(accepted)
 		}
 	}

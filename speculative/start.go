@@ -85,6 +85,7 @@ func (d *Decoder) Start(ctx context.Context, req Request) (*Generation, error) {
 		return nil, errors.Join(err, g.release())
 	}
 	g.stats.Reused = g.committed
+	g.follow()
 	d.depth.Admit()
 	return g, nil
 }

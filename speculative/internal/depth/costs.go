@@ -1,14 +1,17 @@
 package depth
 
-import "math"
+import (
+	"math"
+	"slices"
+)
 
 // costs estimates what rounds take at one batch size. A pass's width is its mean number of proposals
 // for each sequence that drafts.
 type costs struct {
-	// target holds the logarithm of a pass's seconds at each width. The widths share the machine's speed,
+	// target holds the logarithm of a pass's seconds at each knot. The widths share the machine's speed,
 	// and close ones have close costs, so a pass at one width also corrects the others.
 	target filter
-	// size is the logarithm of each width's rows over those of a plain pass.
+	// size is the logarithm of each knot's rows over those of a plain pass.
 	size vector
 	// draft holds, in plain steps, the draft's fixed cost, that of a step, and a correction to that of catching up.
 	draft filter
@@ -21,9 +24,9 @@ type costs struct {
 
 func newCosts(b Batch) *costs {
 	c := &costs{widest: 1}
-	for width := range c.size {
-		rows := float64(b.sequences() + width*b.Drafting)
-		c.size[width], c.target.mean[width] = math.Log(rows/float64(b.sequences())), math.Log(1+rowCost*(rows-1))
+	for i, width := range knots {
+		rows := float64(b.sequences()) + width*float64(b.Drafting)
+		c.size[i], c.target.mean[i] = math.Log(rows/float64(b.sequences())), math.Log(1+rowCost*(rows-1))
 	}
 	for i, u := range c.size {
 		for j, v := range c.size {
@@ -37,12 +40,32 @@ func newCosts(b Batch) *costs {
 	return c
 }
 
-// atWidth interpolates between whole widths.
+// knotOf returns the first knot that is at least as wide, and how far a width lies from that towards the one before.
+func knotOf(width float64) (knot int, part float64) {
+	if knot, _ = slices.BinarySearch(knots[:], width); knot > 0 {
+		part = (knots[knot] - width) / (knots[knot] - knots[knot-1])
+	}
+	return knot, part
+}
+
+// at interpolates between knots.
+func (v *vector) at(knot int, part float64) float64 { return (1-part)*v[knot] + part*v[max(knot-1, 0)] }
+
+// atWidth returns the weights with which at does so.
 func atWidth(width float64) (weights vector) {
-	whole, part := math.Modf(width)
-	weights[int(math.Ceil(width))] = part
-	weights[int(whole)] = 1 - part
+	knot, part := knotOf(width)
+	weights[max(knot-1, 0)] = part
+	weights[knot] = 1 - part
 	return weights
+}
+
+// hasBaseline reports whether plain passes have been timed. A batch has less to gain, and needs two,
+// since one that was interrupted could make a loss seem a gain.
+func (c *costs) hasBaseline(b Batch) bool { return c.passes >= min(b.sequences(), 2) }
+
+// wantsPlainPass reports whether trialShare has paid for timing a plain pass again, in place of one at the given speed.
+func (c *costs) wantsPlainPass(speed float64) bool {
+	return float64(c.sincePlain)*trialShare > 1-1/speed
 }
 
 func (c *costs) recordPass(width, seconds float64) {
@@ -75,7 +98,7 @@ func (c *costs) pass(width float64) float64 {
 	return max(math.Exp(c.target.mean.dot(&weights)-c.target.mean[0]), 1)
 }
 
-// curve returns the cost of a pass at each width, less so many standard deviations. A wider pass is never cheaper.
+// curve returns the cost of a pass at each knot, less so many standard deviations. A wider pass is never cheaper.
 func (c *costs) curve(deviations float64) (curve vector) {
 	least := 0.0
 	for width, mean := range c.target.mean {

@@ -5,12 +5,15 @@ package depth
 type filter struct {
 	mean vector
 	// prior is the covariance before any measurement. The unknowns drift in proportion to it.
-	covariance, prior [Max + 1]vector
+	covariance, prior matrix
 	// residual is what the latest measurement has beyond the estimate that followed it.
 	residual float64
 }
 
-type vector [Max + 1]float64
+// A vector has a value for each of the knots.
+type vector [Max + 5]float64
+
+type matrix [len(vector{})]vector
 
 func (v *vector) dot(other *vector) (sum float64) {
 	for i := range v {
@@ -20,16 +23,16 @@ func (v *vector) dot(other *vector) (sum float64) {
 }
 
 // times multiplies a symmetric matrix by weights, of which few are not zero.
-func times(matrix *[Max + 1]vector, weights *vector) (product vector) {
+func times(m *matrix, weights *vector) (product vector) {
 	for i, weight := range weights {
 		for j := 0; weight != 0 && j < len(product); j++ {
-			product[j] += weight * matrix[i][j]
+			product[j] += weight * m[i][j]
 		}
 	}
 	return product
 }
 
-func variance(covariance *[Max + 1]vector, weights *vector) float64 {
+func variance(covariance *matrix, weights *vector) float64 {
 	product := times(covariance, weights)
 	return product.dot(weights)
 }

@@ -1,6 +1,6 @@
 package depth
 
-// A Batch counts the generations that can use the draft, and those that cannot.
+// A Batch counts the generations that can have proposals, and those that cannot.
 type Batch struct{ Drafting, Plain int }
 
 func (b Batch) sequences() int { return b.Drafting + b.Plain }
@@ -8,7 +8,7 @@ func (b Batch) sequences() int { return b.Drafting + b.Plain }
 // share is the part of the sequences that draft.
 func (b Batch) share() float64 { return float64(b.Drafting) / float64(b.sequences()) }
 
-// A Load describes a round before it runs. At least one of its generations can use the draft.
+// A Load describes a round before it runs. At least one of its generations can have proposals.
 type Load struct {
 	Batch
 	// Backlog is the most tokens that the draft must catch up on, in a generation whose prompt it has run.
@@ -24,6 +24,8 @@ type Plan struct {
 	Step float64
 	// Gate keeps the budget from a generation whose prompt is not worth running.
 	Gate Gate
+	// Speed is what the draft is expected to give, over plain decoding.
+	Speed float64
 }
 
 // An Outcome is what came of one query. Depth is the length of the proposal's longest path.
@@ -34,6 +36,8 @@ type Round struct {
 	Load
 	Outcomes                  []Outcome
 	DraftSeconds, PassSeconds float64
+	// Copied counts the tokens that were proposed by copying a text, and CopiesAccepted those of them that were accepted.
+	Copied, CopiesAccepted int
 	// Deferred counts the tokens that a lazy draft had put off, and ran in this round.
 	Deferred int
 	// Timed is set unless a prompt, a fault or the end of an output had a part in the times.
@@ -111,8 +115,7 @@ func (p *Policy) options(c *costs, b Batch) (options [Max + 1]option, likeliest,
 // Choose plans the next round.
 func (p *Policy) Choose(l Load) Plan {
 	c := p.resize(l.Batch)
-	// A batch has less to gain, so one interrupted plain pass could make a loss seem a gain.
-	if c.passes < min(l.sequences(), 2) {
+	if !c.hasBaseline(l.Batch) {
 		return Plan{}
 	}
 	options, likeliest, best := p.options(c, l.Batch)
@@ -123,7 +126,7 @@ func (p *Policy) Choose(l Load) Plan {
 	}
 	// Credit is reckoned against plain passes, so they are timed again as often as trialShare pays for.
 	speed := max(options[min(likeliest, limit)].speed(), 1)
-	if float64(c.sincePlain)*trialShare > 1-1/speed {
+	if c.wantsPlainPass(speed) {
 		return Plan{}
 	}
 	// A draft that seems to lose is still tried, unless it would gain nothing measurable by being right.
@@ -138,7 +141,7 @@ func (p *Policy) Choose(l Load) Plan {
 	if p.priced {
 		plan = prices(c, l.Batch, limit, speed)
 	}
-	plan.Gate = p.prompts.gate(c, l.Batch, options[best].highSpeed())
+	plan.Gate, plan.Speed = p.prompts.gate(c, l.Batch, options[best].highSpeed()), speed
 	return plan
 }
 
@@ -164,7 +167,7 @@ func backlogCharge(c *costs, l Load) float64 {
 
 // Record learns from a round. It charges the estimated costs, so that an interrupted round does not use up the credit.
 func (p *Policy) Record(r Round) {
-	var budget, steps, proposed, accepted int
+	budget, steps, proposed, accepted := 0, 0, r.Copied, r.CopiesAccepted
 	for _, o := range r.Outcomes {
 		p.acceptance.record(o)
 		budget, steps, proposed, accepted = max(budget, o.Budget), max(steps, o.Steps), proposed+o.Proposed, accepted+o.Accepted

@@ -5,8 +5,15 @@
 // Time is counted in plain steps: the time of a round without proposals. The package reads no clock.
 package depth
 
-// Max is the largest budget.
-const Max = 16
+const (
+	// Max is the largest budget of a draft.
+	Max = 16
+	// MaxCopy is the most tokens in a proposal that is copied from a text.
+	MaxCopy = 63
+)
+
+// knots are the widths whose costs are estimated. Those beyond Max give passes whose rows fill whole tiles.
+var knots = vector{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, Max, 23, 31, 47, MaxCopy}
 
 // These tune the estimate of acceptance.
 const (

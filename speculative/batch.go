@@ -218,8 +218,11 @@ func (d *Decoder) account(ctx context.Context, turns []*turn, elapsed time.Durat
 			continue
 		}
 		t.round.DecodeTime = elapsed
-		if t.stats.Add(t.round); t.Done() && d.opts.Logger != nil && !d.draftInfo.Heuristic {
-			d.pairing.add(ctx, t.stats, d.opts.Logger)
+		if t.stats.Add(t.round); t.budget > 0 && !t.copies {
+			t.firsts.tried, t.firsts.accepted = t.firsts.tried+t.round.DraftRounds, t.firsts.accepted+min(t.round.Accepted, 1)
+		}
+		if t.Done() && d.opts.Logger != nil && !d.draftInfo.Heuristic {
+			d.pairing.add(ctx, t.firsts, d.opts.Logger)
 		}
 		if t.undrafted += 1 + t.round.Accepted; t.budget > 0 {
 			t.undrafted = 0

@@ -1,6 +1,7 @@
 package speculative
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/eaglet/eaglet/speculative/internal/depth"
@@ -37,25 +38,33 @@ func (g *Generation) remember() {
 	}
 }
 
-// copyRoom is the most tokens that may be copied.
+// planCopies gives each turn its best copy. A batch shares the rows that exceed a draft's, which bounds a round's memory and time.
+func planCopies(turns []*turn, copier depth.Copier, draftSpeed float64) {
+	for _, t := range turns {
+		most := cmp.Or(t.decoder.opts.DraftTokens, max(depth.MaxCopy/len(turns), depth.Max))
+		t.copy = t.bestCopy(min(most, t.copyRoom()), copier, draftSpeed)
+	}
+}
+
+// copyRoom is the most tokens that the limits let it copy.
 func (g *Generation) copyRoom() int {
 	if len(g.cursors) == 0 || g.prefilling {
 		return 0
 	}
-	return min(g.request.MaxTokens-len(g.output)-1, depth.MaxCopy)
+	return g.request.MaxTokens - len(g.output) - 1
 }
 
 // bestCopy returns the copy that promises most, cut to the tokens that are worth verifying.
-func (t *turn) bestCopy(copier depth.Copier, draftSpeed float64) (best copied) {
-	fixed, bestSpeed := t.decoder.opts.DraftTokens, 1.0
+func (t *turn) bestCopy(most int, copier depth.Copier, draftSpeed float64) (best copied) {
+	bestSpeed := 1.0
 	for _, cursor := range t.cursors {
-		tokens, chances := cursor.Guess(t.copyRoom())
+		tokens, chances := cursor.Guess(most)
 		if end := slices.IndexFunc(tokens, t.sampler.Ends); end >= 0 {
 			chances = chances[:end]
 		}
 		count, speed := copier.Choose(chances)
-		if fixed > 0 && len(chances) > 0 { // nothing is timed, so any likely copy beats the draft
-			count, speed = min(len(chances), fixed), 1+chances[0]
+		if t.decoder.opts.DraftTokens > 0 && len(chances) > 0 { // nothing is timed, so any likely copy beats the draft
+			count, speed = len(chances), 1+chances[0]
 		}
 		if speed > bestSpeed {
 			best, bestSpeed = copied{tokens[:count], chances[0] >= likelyCopy && speed > draftSpeed}, speed

@@ -42,6 +42,7 @@ type Generation struct {
 	prompt []Token // as far as it is scored
 	output []Token
 	stats  Stats
+	firsts firstProposals
 	finish FinishReason
 	err    error
 }

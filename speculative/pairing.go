@@ -23,14 +23,17 @@ const (
 	roundsPerRequest = 3
 )
 
+// firstProposals counts a request's rounds in which the draft proposed, and those in which it was right at all.
+type firstProposals struct{ tried, accepted int }
+
 // add counts a request that has ended, and warns once if acceptance has collapsed.
-func (p *pairing) add(ctx context.Context, request Stats, logger *slog.Logger) {
-	if request.DraftRounds == 0 || p.warned {
+func (p *pairing) add(ctx context.Context, request firstProposals, logger *slog.Logger) {
+	if request.tried == 0 || p.warned {
 		return
 	}
-	weight := float64(min(request.DraftRounds, roundsPerRequest))
+	weight := float64(min(request.tried, roundsPerRequest))
 	p.requests, p.rounds = p.requests+1, p.rounds+weight
-	p.accepted += weight * ratio(request.AcceptedAt[0], request.DraftRounds)
+	p.accepted += weight * ratio(request.accepted, request.tried)
 
 	expected := weakestAcceptance * p.rounds
 	deviation := math.Sqrt(expected * (1 - weakestAcceptance))

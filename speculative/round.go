@@ -38,9 +38,7 @@ func (d *Decoder) Round(ctx context.Context, generations ...*Generation) {
 	if adapts {
 		plan, copier = d.depth.Choose(load), d.depth.Copier()
 	}
-	for _, t := range turns {
-		t.copy = t.bestCopy(copier, plan.Speed)
-	}
+	planCopies(turns, copier, plan.Speed)
 	turns = d.propose(ctx, turns, plan)
 	drafting := clock.Since(start)
 

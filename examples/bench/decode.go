@@ -34,11 +34,11 @@ func benchDataSets(ctx context.Context) ([]*table, error) {
 		if *noPlain {
 			return c.decode(ctx, "decode", "Decoding", nil)
 		}
-		passes, err := openPasses(ctx)
+		passes, err := openPasses(ctx, c.engines[0].Engine)
 		if err != nil {
 			return nil, err
 		}
-		defer func() { err = errors.Join(err, passes.target.Close()) }()
+		defer func() { err = errors.Join(err, passes.close()) }()
 		tables, err = c.decode(ctx, "decode", "Decoding", passes.measure)
 		return append(tables, passes.table), err
 	})
@@ -88,8 +88,8 @@ func (c *contenders) decode(ctx context.Context, name, title string, before func
 		}
 		sets = append(slices.Clip(sets), all)
 	}
-	alike := c.engines.alike()
-	t.addRatios(alike[len(alike)-1].name, unconstrained, overUnconstrained, decodeSpeed)
+	t.addRatios(c.engines[len(c.engines)-len(controls())-1].name, unconstrained, overUnconstrained, decodeSpeed)
+	t.addRatios(drafted, unpredicted, overUnpredicted, decodeSpeed)
 	if t.compare(decodeSpeed); memory == nil {
 		return []*table{t}, nil
 	}

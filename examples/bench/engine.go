@@ -18,7 +18,7 @@ type namedEngine struct {
 }
 
 // engines holds the plain engine and then the speculative one, unless flags leave one out.
-// With a schema, a copy of the last follows, which is not given the schema.
+// With a schema or with predictions, a copy of the last follows, which is not given them.
 type engines []namedEngine
 
 // inTurns lets the reader say whose turn it is.
@@ -33,14 +33,15 @@ func openEngines(ctx context.Context, b backend.Backend, limits engine.Limits, w
 	}()
 	m := *model
 	o := &m.Options
-	if o.Limits = limits; *useless {
+	// A repeat would otherwise copy the answer before it.
+	if o.Limits, o.NoOutputHistory = limits, true; *useless {
 		o.Verifier = rejectAll{}
 	}
 	e, err := m.Open(ctx, b)
 	if err != nil {
 		return nil, err
 	}
-	if all = (engines{{e, drafted}}); o.Draft == engine.DraftNone {
+	if all = (engines{{e, drafted}}); o.Draft == engine.DraftNone && !hasPredictions() {
 		all[0].name = plain
 	} else if withPlain {
 		e, err = cli.OpenEngine(ctx, m.Name, engine.Options{
@@ -53,14 +54,25 @@ func openEngines(ctx context.Context, b backend.Backend, limits engine.Limits, w
 		}
 		all = slices.Insert(all, 0, namedEngine{e, plain})
 	}
-	if schema.Grammar != nil {
+	for _, name := range controls() {
 		if e, err = m.Open(ctx, b); err != nil {
 			return all, err
 		}
-		all = append(all, namedEngine{e, unconstrained})
+		all = append(all, namedEngine{e, name})
 	}
 	_, err = all.takeTurns(ctx, warmUpPrompt(all[0].Info()), engine.Request{MaxTokens: 1, CacheKey: "warm-up"})
 	return all, err
+}
+
+// controls names the engines that show what a schema or a prediction is worth.
+func controls() (names []string) {
+	if hasPredictions() && model.Options.Draft != engine.DraftNone {
+		names = append(names, unpredicted)
+	}
+	if schema.Grammar != nil {
+		names = append(names, unconstrained)
+	}
+	return names
 }
 
 // warmUpPrompt is varied enough to reach nearly every expert of a small mixture.
@@ -131,8 +143,11 @@ func (all engines) takeTurns(ctx context.Context, prompt []int, request engine.R
 	var running []int
 	for i, e := range all {
 		own := request
-		if e.name == unconstrained {
+		switch e.name {
+		case unconstrained:
 			own.Grammar = nil
+		case plain, unpredicted:
+			own.Prediction = ""
 		}
 		pull, stop := iter.Pull2(e.GenerateTokens(ctx, prompt, own))
 		defer stop()

@@ -4,57 +4,90 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/eaglet/eaglet/examples/internal/cli"
 	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/engine"
 	"github.com/eaglet/eaglet/speculative/target"
 )
 
 var (
-	passRows   = []int{1, 2, 4, 8}
 	passTime   = column{"milliseconds", "ms", 1, true}
 	overOneRow = column{"over_one_row", "over one row", 2, true}
+	// mostSpeedUp is what passes of that size would give if every proposal were accepted.
+	mostSpeedUp = column{"most_over_plain", "most over plain", 2, true}
 )
 
 // passes times single passes of the target, between the prompts.
 type passes struct {
-	target *target.Model
-	table  *table
+	target   *target.Model
+	sequence speculative.Sequence
+	rows     []int
+	table    *table
 }
 
-func openPasses(ctx context.Context) (p *passes, err error) {
-	p = &passes{table: &table{Name: "passes", Title: "Single passes", detail: true, columns: []column{passTime, overOneRow}}}
-	for _, rows := range passRows {
-		p.table.addRow("no context", fmt.Sprintf("%d-row pass", rows))
+// openPasses times wide passes too if there are predictions, and does so halfway through the longest predicted answer.
+func openPasses(ctx context.Context, e *engine.Engine) (p *passes, err error) {
+	p = &passes{rows: []int{1, 2, 4, 8}, table: &table{Name: "passes", Title: "Single passes", detail: true, columns: []column{passTime, overOneRow, mostSpeedUp}}}
+	text, err := halfwayText(e)
+	if err != nil {
+		return nil, err
 	}
-	p.target, _, err = cli.OpenTarget(ctx, model.Name, model.Options)
-	return p, err
+	after := "no context"
+	if len(text) > 0 {
+		p.rows, after = append(p.rows, 12, 16, 24, 32, 48, 64), fmt.Sprintf("after %d tokens", len(text))
+	}
+	for _, rows := range p.rows {
+		p.table.addRow(after, fmt.Sprintf("%d-row pass", rows))
+	}
+	if p.target, _, err = cli.OpenTarget(ctx, model.Name, model.Options); err != nil {
+		return nil, err
+	}
+	if err := p.prefill(ctx, text); err != nil {
+		return nil, errors.Join(err, p.target.Close())
+	}
+	return p, nil
 }
+
+func (p *passes) prefill(ctx context.Context, text []int) (err error) {
+	if p.sequence, _, err = p.target.Open(ctx, speculative.SequenceOptions{}); err != nil {
+		return err
+	}
+	for chunk := range slices.Chunk(text, 256) {
+		step := speculative.Step{Sequence: p.sequence, Tokens: chunk, Parents: speculative.Chain(speculative.Root, len(chunk)), Settled: len(chunk)}
+		if err := p.target.Forward(ctx, []speculative.Step{step})[0].Err; err != nil {
+			return err
+		}
+		if err := p.sequence.Commit(ctx, speculative.Chain(0, len(chunk))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *passes) close() error { return errors.Join(p.sequence.Close(), p.target.Close()) }
 
 func (p *passes) measure(ctx context.Context) (err error) {
-	sequence, _, err := p.target.Open(ctx, speculative.SequenceOptions{})
-	if err != nil {
+	if _, err := p.time(ctx, 1); err != nil { // brings the weights into memory
 		return err
 	}
-	defer func() { err = errors.Join(err, sequence.Close()) }()
-	if _, err := p.time(ctx, sequence, 1); err != nil { // brings the weights into memory
-		return err
-	}
-	seconds := make([]float64, len(passRows))
-	for i, rows := range passRows {
-		if seconds[i], err = p.time(ctx, sequence, rows); err != nil {
+	seconds := make([]float64, len(p.rows))
+	for i, rows := range p.rows {
+		if seconds[i], err = p.time(ctx, rows); err != nil {
 			return err
 		}
 		p.table.Rows[i].add(passTime, 1e3*seconds[i])
 		p.table.Rows[i].add(overOneRow, over(seconds[i], seconds[0]))
+		p.table.Rows[i].add(mostSpeedUp, over(float64(rows)*seconds[0], seconds[i]))
 	}
 	return nil
 }
 
 // time runs a chain of rows, all with logits, and drops it again. The tokens differ, since equal ones would share their experts.
-func (p *passes) time(ctx context.Context, sequence speculative.Sequence, rows int) (float64, error) {
-	step := speculative.Step{Sequence: sequence, Tokens: make([]int, rows), Parents: speculative.Chain(speculative.Root, rows), Outputs: rows}
+func (p *passes) time(ctx context.Context, rows int) (float64, error) {
+	step := speculative.Step{Sequence: p.sequence, Tokens: make([]int, rows), Parents: speculative.Chain(speculative.Root, rows), Outputs: rows}
 	for i := range step.Tokens {
 		step.Tokens[i] = (i + 1) * p.target.Info().Vocabulary / (4 * rows)
 	}
@@ -62,5 +95,5 @@ func (p *passes) time(ctx context.Context, sequence speculative.Sequence, rows i
 	if err := p.target.Forward(ctx, []speculative.Step{step})[0].Err; err != nil {
 		return 0, err
 	}
-	return time.Since(start).Seconds(), sequence.Commit(ctx, nil)
+	return time.Since(start).Seconds(), p.sequence.Commit(ctx, nil)
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -24,6 +25,8 @@ type prompt struct {
 	place    string         // for errors
 	messages []chat.Message // of which the last is the user's
 	tokens   []int          // with the chat template; see encodePrompts
+	// prediction is the request's, for the speculative engine.
+	prediction string
 }
 
 // allSets names the sum of the data sets.
@@ -93,11 +96,13 @@ func readDataSet(argument string) (dataSet, error) {
 		if number < 1 || number > len(lines) || len(lines[number-1]) == 0 {
 			return dataSet{}, fmt.Errorf("%s: it is blank or not in the file", place)
 		}
-		messages, err := parsePrompt([]byte(lines[number-1]))
-		if err != nil {
+		line := []byte(lines[number-1])
+		messages, err := parsePrompt(line)
+		prediction, predictionErr := parsePrediction(line)
+		if err := cmp.Or(err, predictionErr); err != nil {
 			return dataSet{}, fmt.Errorf("%s: %w", place, err)
 		}
-		set.prompts = append(set.prompts, &prompt{place: place, messages: messages})
+		set.prompts = append(set.prompts, &prompt{place: place, messages: messages, prediction: prediction})
 	}
 	if len(set.prompts) == 0 {
 		return dataSet{}, fmt.Errorf("%s has no prompts", path)

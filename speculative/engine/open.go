@@ -128,8 +128,12 @@ func (o *opening) load(ctx context.Context) (*Engine, error) {
 }
 
 func (o *opening) decoderOptions(draft speculative.Draft) speculative.Options {
+	history := 1 << 18
+	if o.NoOutputHistory || o.NoPrefixReuse || o.CustomDraft != nil {
+		history = 0
+	}
 	return speculative.Options{
-		Draft: draft, OptionalDraft: o.optionalDraft, Verifier: o.Verifier, DraftTokens: o.DraftTokens,
+		Draft: draft, OptionalDraft: o.optionalDraft, Verifier: o.Verifier, DraftTokens: o.DraftTokens, OutputHistory: history,
 		MaxContext: o.MaxContext, PrefillChunk: cmp.Or(o.window().chunk, o.PrefillChunk), Logger: o.Logger,
 	}
 }

@@ -67,7 +67,10 @@ type Options struct {
 	CacheSize int64
 	// NoPrefixReuse runs every prompt from its start. Reuse changes no bit of the output.
 	NoPrefixReuse bool
-	// StateCheckpoints bounds the states that a recurrent model keeps for that. The default is 32.
+	// NoOutputHistory keeps no earlier outputs to propose from. By default the last 262,144 tokens are kept, apart for each
+	// [Request.CacheKey], unless there is NoPrefixReuse or a CustomDraft. Set it to time a draft on prompts that repeat.
+	NoOutputHistory bool
+	// StateCheckpoints bounds the states that a recurrent model keeps for prefix reuse. The default is 32.
 	StateCheckpoints int
 	Limits           Limits
 	// PrefillChunk is the most prompt tokens in one pass. The default is 256 on processors, and at least 2048 with

@@ -98,8 +98,6 @@ func checkFlags() error {
 		return fmt.Errorf("-temperature is %v; it must be finite and not negative", *temperature)
 	case *useless && (model.Options.Verifier != nil || noDraft):
 		return errors.New("-useless-draft needs a draft, and replaces -verifier")
-	case *noPlain && noDraft:
-		return errors.New("-no-plain with -draft none leaves no engine to time")
 	case ik.server != "" && (*referenceName != "" || *fromF32):
 		return errors.New("a divergence needs probabilities by token id, which ik_llama.cpp does not give, so leave out -ik-server")
 	}
@@ -117,6 +115,9 @@ func run(ctx context.Context) (err error) {
 	}
 	if dataSets, err = readDataSets(promptFiles); err != nil {
 		return err
+	}
+	if *noPlain && model.Options.Draft == engine.DraftNone && !hasPredictions() {
+		return errors.New("-no-plain with -draft none leaves no engine to time")
 	}
 	if err := readSchema(); err != nil {
 		return err

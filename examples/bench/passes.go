@@ -25,19 +25,20 @@ type passes struct {
 	target   *target.Model
 	sequence speculative.Sequence
 	rows     []int
+	samples  int // before each prompt
 	table    *table
 }
 
 // openPasses times wide passes too if there are predictions, and does so halfway through the longest predicted answer.
 func openPasses(ctx context.Context, e *engine.Engine) (p *passes, err error) {
-	p = &passes{rows: []int{1, 2, 4, 8}, table: &table{Name: "passes", Title: "Single passes", detail: true, columns: []column{passTime, overOneRow, mostSpeedUp}}}
+	p = &passes{rows: []int{1, 2, 4, 8}, samples: 1, table: &table{Name: "passes", Title: "Single passes", detail: true, columns: []column{passTime, overOneRow, mostSpeedUp}}}
 	text, err := halfwayText(e)
 	if err != nil {
 		return nil, err
 	}
 	after := "no context"
 	if len(text) > 0 {
-		p.rows, after = append(p.rows, 12, 16, 24, 32, 48, 64), fmt.Sprintf("after %d tokens", len(text))
+		p.rows, p.samples, after = append(p.rows, 12, 16, 24, 32, 48, 64), 5, fmt.Sprintf("after %d tokens", len(text))
 	}
 	for _, rows := range p.rows {
 		p.table.addRow(after, fmt.Sprintf("%d-row pass", rows))
@@ -69,10 +70,15 @@ func (p *passes) prefill(ctx context.Context, text []int) (err error) {
 
 func (p *passes) close() error { return errors.Join(p.sequence.Close(), p.target.Close()) }
 
-func (p *passes) measure(ctx context.Context) (err error) {
-	if _, err := p.time(ctx, 1); err != nil { // brings the weights into memory
-		return err
+func (p *passes) measure(ctx context.Context) error {
+	_, err := p.time(ctx, 1) // brings the weights into memory
+	for i := 0; err == nil && i < p.samples; i++ {
+		err = p.sample(ctx)
 	}
+	return err
+}
+
+func (p *passes) sample(ctx context.Context) (err error) {
 	seconds := make([]float64, len(p.rows))
 	for i, rows := range p.rows {
 		if seconds[i], err = p.time(ctx, rows); err != nil {

@@ -18,6 +18,8 @@ const (
 	backward = 4
 	// preamble is how many tokens an output may take to begin copying a prediction.
 	preamble = 12
+	// editChance is the least chance of an edit at any token. A long run of right ones says little of the next edit.
+	editChance = 0.005
 	// nowhere is a place outside every text.
 	nowhere = -1
 )
@@ -114,7 +116,7 @@ func (c *Cursor) Guess(most int) (tokens []int, chances []float64) {
 	chance := 1.0
 	for i := 0; i < most && c.index.token(c.place+i) != boundary; i++ {
 		rate, prior := c.rate(c.matched + i)
-		if chance *= rate.Chance(prior); chance < negligible {
+		if chance *= min(rate.Chance(prior), 1-editChance); chance < negligible {
 			break
 		}
 		tokens, chances = append(tokens, c.index.token(c.place+i)), append(chances, chance)

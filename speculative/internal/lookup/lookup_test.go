@@ -1,6 +1,7 @@
 package lookup
 
 import (
+	"math"
 	"math/rand/v2"
 	"slices"
 	"strconv"
@@ -61,7 +62,7 @@ func TestChancesFollowWhatWasRight(t *testing.T) {
 	right, wrong := Predict(file), Predict(noise())
 	misses(right, file[:1500])
 	_, chances := right.Guess(63)
-	assert.Greater(t, chances[62], 0.9)
+	assert.InDelta(t, math.Pow(1-editChance, 63), chances[62], 1e-9)
 
 	// Of 8 tokens, any guess is right once in 8, however long the match that chance has made.
 	misses(wrong, file[:1000])

@@ -23,7 +23,7 @@ var (
 )
 
 var help = cli.Help{
-	About:   "plan says whether a model and its draft fit some devices, and how fast they could run. It downloads no weights.",
+	About:   "plan says whether a model and its draft fit some devices, how fast they could run, and when the draft pays. It downloads no weights.",
 	Example: "plan -model moonshotai/Kimi-K2.6 -tp 8 -memory 130GB -bandwidth 4.8TB",
 	Groups: cli.WithModelGroups(
 		cli.Group{Title: "Plan", Flags: "memory max-running json"},
@@ -57,7 +57,10 @@ func run(ctx context.Context) error {
 	case plan == nil:
 		return err
 	case *asJSON:
-		return errors.Join(json.NewEncoder(os.Stdout).Encode(plan), err)
+		return errors.Join(json.NewEncoder(os.Stdout).Encode(struct {
+			*engine.Plan
+			BreakEven []breakEven
+		}{plan, breakEvens(plan, machine)}), err)
 	}
 	fmt.Printf("model: %s at %v\ndraft: %s\n\n", model.Name, layout, plan.Draft)
 	return errors.Join(report(os.Stdout, plan, machine), err)

@@ -13,6 +13,13 @@ func plain(r engine.RankPlan) engine.Work { return r.Plain }
 
 func round(r engine.RankPlan) engine.Work { return r.Round }
 
+func column(ranks []engine.RankPlan, of func(engine.RankPlan) engine.Work) (work []engine.Work) {
+	for _, rank := range ranks {
+		work = append(work, of(rank))
+	}
+	return work
+}
+
 func report(out io.Writer, plan *engine.Plan, s speeds) error {
 	lines := []string{"rank\tstage\tweights\tstates\tcache a token\ta token reads\tsends\ta round reads\tsends\texchanges\t"}
 	for i, r := range plan.Ranks {
@@ -25,7 +32,10 @@ func report(out io.Writer, plan *engine.Plan, s speeds) error {
 	}
 	if s.memory > 0 {
 		lines = append(lines, fmt.Sprintf("Estimated limits for one request: %.1f tokens a second plain, and %.1f rounds a second, of AccLen tokens each.",
-			1/s.seconds(plan.Ranks, plain), 1/s.seconds(plan.Ranks, round)))
+			1/s.seconds(plan.Ranks, column(plan.Ranks, plain)), 1/s.seconds(plan.Ranks, column(plan.Ranks, round))))
+	}
+	if len(plan.Rounds) > 0 {
+		lines = append(append(lines, ""), roundLines(plan, s)...)
 	}
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', tabwriter.AlignRight)
 	if _, err := fmt.Fprintln(table, strings.Join(lines, "\n")); err != nil {

@@ -39,14 +39,20 @@ func (s speeds) check() error {
 	return nil
 }
 
-func (s speeds) read(w engine.Work) int64 { return w.WeightsRead + w.States + w.CacheBytes(s.context) }
+func (s speeds) read(work ...engine.Work) (bytes int64) {
+	for _, w := range work {
+		bytes += w.WeightsRead + w.States + w.CacheBytes(s.context)
+	}
+	return bytes
+}
 
-// seconds is the least that one request takes: its stages follow each other, and each waits for its slowest rank.
-func (s speeds) seconds(ranks []engine.RankPlan, work func(engine.RankPlan) engine.Work) (total float64) {
+// seconds is the least that one request's work takes: its stages follow each other, and each waits for
+// its slowest rank. Without a bandwidth, it is good only for ratios.
+func (s speeds) seconds(ranks []engine.RankPlan, work []engine.Work) (total float64) {
 	slowest := make([]float64, ranks[len(ranks)-1].Stage+1)
-	for _, rank := range ranks {
-		w := work(rank)
-		own := float64(s.read(w))/float64(s.memory) + float64(w.Exchanges)*s.latency.Seconds()
+	for i, rank := range ranks {
+		w := work[i]
+		own := float64(s.read(w))/float64(max(s.memory, 1)) + float64(w.Exchanges)*s.latency.Seconds()
 		if s.link > 0 {
 			own += float64(w.Sent) / float64(s.link)
 		}

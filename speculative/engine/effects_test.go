@@ -2,7 +2,6 @@ package engine_test
 
 import (
 	"math"
-	"net/http"
 	"net/http/httptest"
 	"path/filepath"
 	"slices"
@@ -128,7 +127,7 @@ func TestEveryEndTokenEndsTheOutput(t *testing.T) {
 }
 
 func TestDownloadsGoToTheCacheDir(t *testing.T) {
-	hub := httptest.NewServer(http.HandlerFunc(serveTinyModel))
+	hub := httptest.NewServer(serveTinyModel)
 	defer hub.Close()
 	t.Setenv("HF_HUB_OFFLINE", "")
 	t.Setenv("HF_HUB_CACHE", t.TempDir())

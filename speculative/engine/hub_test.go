@@ -19,24 +19,28 @@ import (
 	"github.com/eaglet/eaglet/speculative/engine"
 )
 
-func serveTinyModel(w http.ResponseWriter, r *http.Request) {
-	commit := strings.Repeat("a", 40)
-	if strings.HasPrefix(r.URL.Path, "/api/") {
-		_, _ = fmt.Fprintf(w, `{"sha": %q, "siblings": [{"rfilename": "config.json"}, {"rfilename": "model.safetensors"}]}`, commit)
-		return
+var serveTinyModel = serveFixture("llama")
+
+func serveFixture(name string) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		commit := strings.Repeat("a", 40)
+		if strings.HasPrefix(r.URL.Path, "/api/") {
+			_, _ = fmt.Fprintf(w, `{"sha": %q, "siblings": [{"rfilename": "config.json"}, {"rfilename": "model.safetensors"}]}`, commit)
+			return
+		}
+		content, err := os.ReadFile(fixture.Path(name, path.Base(r.URL.Path)))
+		if err != nil {
+			http.NotFound(w, r)
+			return
+		}
+		w.Header().Set("X-Repo-Commit", commit)
+		w.Header().Set("ETag", fmt.Sprintf(`"%x"`, sha256.Sum256(content)))
+		http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(content))
 	}
-	content, err := os.ReadFile(fixture.Path("llama", path.Base(r.URL.Path)))
-	if err != nil {
-		http.NotFound(w, r)
-		return
-	}
-	w.Header().Set("X-Repo-Commit", commit)
-	w.Header().Set("ETag", fmt.Sprintf(`"%x"`, sha256.Sum256(content)))
-	http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(content))
 }
 
 func TestOpenDownloadsWithProgressAndThenWorksOffline(t *testing.T) {
-	hub := httptest.NewTLSServer(http.HandlerFunc(serveTinyModel)) // only its own client trusts it
+	hub := httptest.NewTLSServer(serveTinyModel) // only its own client trusts it
 	defer hub.Close()
 	t.Setenv("HF_HUB_OFFLINE", "")
 	var last engine.Progress

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,7 +32,10 @@ type Plan struct {
 	// CacheTokens is what all requests could hold together, and MaxContext what one could.
 	CacheTokens, MaxContext int
 	// DraftTokens is the number of proposals in [RankPlan.Round]: that of the options, or else 3 if there is a draft.
+	// It is less if the draft cannot make so many.
 	DraftTokens int
+	// Rounds parts the draft's work from the model's: for the options' DraftTokens, or else for several numbers of proposals.
+	Rounds []RoundPlan
 }
 
 // A RankPlan is one device's part of a [Plan].
@@ -45,24 +47,6 @@ type RankPlan struct {
 	States int64
 	// Plain is the work for one token without the draft, and Round that of drafting and verifying. Both are for one request.
 	Plain, Round Work
-}
-
-// Work is what a rank reads and sends, in bytes.
-type Work struct {
-	// WeightsRead takes each token's choice of experts to be uniform.
-	WeightsRead int64
-	// CacheRead is read for each token of context. Layers with a sliding window read WindowRead
-	// instead, for no more than Window tokens, which is the longest of their windows.
-	CacheRead, WindowRead, Window int64
-	// States is read and written of recurrent states and records.
-	States int64
-	// Sent went to other ranks, in so many Exchanges.
-	Sent, Exchanges int64
-}
-
-// CacheBytes returns what is read of the cache at a context of so many tokens.
-func (w Work) CacheBytes(tokens int64) int64 {
-	return tokens*w.CacheRead + min(tokens, w.Window)*w.WindowRead
 }
 
 // NewPlan checks a model and its draft as [Open] would, but from their configs and the headers of
@@ -133,52 +117,6 @@ func (o *opening) outline(ctx context.Context, model string, opts HubOptions) (s
 }
 
 var errNoOutline = errors.New("the headers cannot be stored")
-
-// countWork runs real rounds, so that it cannot drift from the models' code.
-func (o *opening) countWork(ctx context.Context, plan *Plan, draft speculative.Draft) error {
-	const usualDraftTokens = 3
-	if draft != nil {
-		plan.DraftTokens = cmp.Or(o.DraftTokens, usualDraftTokens)
-	}
-	if draft != nil && len(o.parts) == 1 { // it costs the devices nothing, but may propose nothing
-		draft = speculative.DraftFunc(func(_ context.Context, query speculative.Query) speculative.Proposal {
-			return speculative.Proposal{Tokens: make([]int, query.Budget)}
-		})
-	}
-	decoder, err := speculative.NewDecoder(o.target, speculative.Options{Draft: draft, DraftTokens: plan.DraftTokens})
-	if err != nil {
-		return err
-	}
-	plain, plainErr := o.workOfRound(ctx, decoder, speculative.Request{Prompt: []int{0}, NoDraft: true})
-	round, err := o.workOfRound(ctx, decoder, speculative.Request{Prompt: []int{0}})
-	if err = cmp.Or(plainErr, err); err != nil {
-		return err
-	}
-	for i := range plan.Ranks {
-		plan.Ranks[i].Plain, plan.Ranks[i].Round = plain[i], round[i]
-	}
-	return nil
-}
-
-// workOfRound counts one that follows the prompt and another round, as most do.
-func (o *opening) workOfRound(ctx context.Context, decoder *speculative.Decoder, request speculative.Request) (work []Work, err error) {
-	g, err := decoder.Start(ctx, request)
-	if err != nil {
-		return nil, err
-	}
-	decoder.Round(ctx, g)
-	decoder.Round(ctx, g)
-	before := usageOf(o.Backend)
-	decoder.Round(ctx, g)
-	for i, usage := range usageOf(o.Backend) {
-		from, to := before[i].Work, usage.Work
-		work = append(work, Work{
-			WeightsRead: to.WeightsRead - from.WeightsRead, CacheRead: to.CacheRead - from.CacheRead, WindowRead: to.WindowRead - from.WindowRead, Window: to.Window,
-			States: to.States - from.States, Sent: to.Sent - from.Sent, Exchanges: to.Exchanges - from.Exchanges,
-		})
-	}
-	return work, errors.Join(g.Err(), g.Close())
-}
 
 // foresee refuses what is bound to fail, before a download or a copy to a card that may take many minutes.
 func (o *opening) foresee(ctx context.Context) error {

@@ -157,7 +157,7 @@ func TestAPlanReadsNoData(t *testing.T) {
 }
 
 func TestOpenNeedsNoTemporaryFolder(t *testing.T) {
-	hub := httptest.NewServer(http.HandlerFunc(serveTinyModel))
+	hub := httptest.NewServer(serveTinyModel)
 	defer hub.Close()
 	opts := engine.Options{Hub: engine.HubOptions{Endpoint: hub.URL, CacheDir: t.TempDir(), Token: "unused"}}
 	t.Setenv("HF_HUB_OFFLINE", "")

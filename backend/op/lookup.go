@@ -15,7 +15,7 @@ type Lookup struct {
 	Dst backend.Tensor `op:"dst"`
 	// IDs has one column of whole numbers.
 	IDs   backend.Tensor
-	Table backend.Weight
+	Table backend.Weight `op:"sparse"`
 	First int
 }
 

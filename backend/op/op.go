@@ -22,6 +22,7 @@ import (
 //
 //	op:"dst"       the tensor or the cache layer is written
 //	op:"optional"  the weight or the rotary table may be nil
+//	op:"sparse"    only a few of the weight's rows are read, so a plan does not count it
 //	op:"stacked"   the tensor has terms one below the other, each with a row for every token
 type Op interface {
 	// Validate returns why the operands do not fit together, or nil. It may assume that each

@@ -15,7 +15,7 @@ type Rescore struct {
 	Logits      backend.Tensor `op:"dst"`
 	Left, Right backend.Tensor
 	// Table was not packed to integers at load.
-	Table backend.Weight
+	Table backend.Weight `op:"sparse"`
 }
 
 // Validate implements [Op].

@@ -161,7 +161,7 @@ func (g *group) operandsOf(fields any) operand.Copy {
 	return call
 }
 
-// recordFields is record for a number and then the fields of a struct. It counts each weight as read whole.
+// recordFields is record for a number and then the fields of a struct. It counts each weight as read whole, or not at all.
 func (g *group) recordFields(stage int, code opcode, call operand.Copy, number int) {
 	operands := append(make([]any, 0, 16), number)
 	for _, o := range call.Operands {
@@ -175,8 +175,9 @@ func (g *group) recordFields(stage int, code opcode, call operand.Copy, number i
 			if value = none; *v != nil || !o.Optional {
 				w := held[weight](g, *v)
 				g.require(w.stage == stage, "the weights of one operation are on different stages")
-				g.countRead(stage, w.bytes, 1)
-				value = w.id
+				if value = w.id; !o.Sparse {
+					g.countRead(stage, w.bytes, 1)
+				}
 			}
 		case *backend.Rotary:
 			if value = none; *v != nil || !o.Optional {

@@ -18,10 +18,10 @@ type Operand struct {
 }
 
 // Tags are those of a field, and of the structs around it. Package op says what they mean.
-type Tags struct{ Written, Optional, Stacked bool }
+type Tags struct{ Written, Optional, Stacked, Sparse bool }
 
 func (t Tags) with(tag string) Tags {
-	return Tags{t.Written || tag == "dst", t.Optional || tag == "optional", t.Stacked || tag == "stacked"}
+	return Tags{t.Written || tag == "dst", t.Optional || tag == "optional", t.Stacked || tag == "stacked", t.Sparse || tag == "sparse"}
 }
 
 // A Copy is an operation whose operands can be replaced.

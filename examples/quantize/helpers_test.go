@@ -26,7 +26,7 @@ func TestMain(m *testing.M) {
 	}
 	var j job
 	j.declareFlags(flag.CommandLine)
-	cli.Main(func(ctx context.Context) error {
+	cli.Main(help, func(ctx context.Context) error {
 		j.progress = func(_ string, done, total int64) {
 			if done > total/2 {
 				fmt.Println("paused")

@@ -1,6 +1,9 @@
 package draft
 
-import "github.com/eaglet/eaglet/speculative/internal/depth"
+import (
+	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/internal/depth"
+)
 
 const (
 	// shareBins is the number of equal ranges into which shares are sorted.
@@ -39,4 +42,19 @@ func (c *calibration) copied(token int) candidate {
 
 func (c *calibration) expectedToken(token int) candidate {
 	return candidate{token: token, rate: &c.expected, chance: c.expected.Chance(expectedPrior)}
+}
+
+// reweigh makes a confidence the share of the first guess. The others shrink with that, or to make room for it.
+func reweigh(guesses []speculative.Guess, confidence float64) {
+	if len(guesses) == 0 {
+		return
+	}
+	scale := confidence / guesses[0].Share
+	if scale > 1 {
+		scale = (1 - confidence) / (1 - guesses[0].Share)
+	}
+	for i := range guesses {
+		guesses[i].Share *= scale
+	}
+	guesses[0].Share = confidence
 }

@@ -27,6 +27,9 @@ type EagleOptions struct {
 	Taps []int
 	// RopeTheta overrides rope_theta, which some heads were trained without.
 	RopeTheta float64
+	// AttentionFactor overrides YaRN's attention_factor, which multiplies the rotary cosines and sines.
+	// Some drafts were trained with another than their config implies.
+	AttentionFactor float64
 	// Progress, if set, is called by OpenEagle while the backend copies or packs weights.
 	// done rises to total, in bytes. It is never called if all are used in place.
 	Progress func(done, total int64)
@@ -36,11 +39,11 @@ func (o EagleOptions) forTarget(target speculative.Target) (models.HeadOptions, 
 	if target == nil {
 		return models.HeadOptions{}, fmt.Errorf("%w: no target", speculative.ErrInvalid)
 	}
-	return models.HeadOptions{Target: target.Info(), Taps: o.Taps, RopeTheta: o.RopeTheta}, nil
+	return models.HeadOptions{Target: target.Info(), Taps: o.Taps, RopeTheta: o.RopeTheta, AttentionFactor: o.AttentionFactor}, nil
 }
 
 // Tables lends a target's embedding and output matrices to a head that lacks its own, as
-// many do. Implement it on your own target, so that [OpenEagle] can open those heads.
+// many do. Implement it on your own target, so that [OpenEagle] and [OpenBlock] can open those heads.
 type Tables interface {
 	// Tables returns matrices with a row for each token, which must stay valid until the
 	// head is closed. One that the target cannot lend is left zero.

@@ -240,7 +240,7 @@ func TestEagleFaultsAreNamed(t *testing.T) {
 		"fc_norm.0.weight is missing":                            {"fc_norm": true},
 		"exclude each other":                                     {"fc_norm": true, "norm_before_fc": true},
 		"use_aux_hidden_state":                                   {"eagle_config": changes{"use_aux_hidden_state": false}},
-		`speculators_model_type "dflash"`:                        {"speculators_model_type": "dflash"},
+		`speculators_model_type "xpress"`:                        {"speculators_model_type": "xpress"},
 		`"PEagleDraftModel" is not a known EAGLE-3 head`:         {"architectures": []string{"PEagleDraftModel"}},
 	} {
 		dir := fixture.Copy(t, "eagle3-llama")

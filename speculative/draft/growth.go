@@ -22,9 +22,13 @@ type growth struct {
 
 // startTree must come first. It does nothing for a query without prices. Only a draft that takes trees may be given branches.
 func (g *growth) startTree(m *memory, c *calibration, branches bool) {
-	if prices := g.query.Prices; prices != nil && len(prices.Rows) >= g.query.Budget {
+	if g.isPriced() {
 		g.tree = newTree(g.query, m, c, branches, g.skips)
 	}
+}
+
+func (g *growth) isPriced() bool {
+	return g.query.Prices != nil && len(g.query.Prices.Rows) >= g.query.Budget
 }
 
 // rule is for the one guess of a chain, if that can be made where the logits lie.

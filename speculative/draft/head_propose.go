@@ -81,7 +81,7 @@ func (h *head) choose(ctx context.Context, chains []headChain, logits backend.Te
 		first := end
 		if end += chain.outputs; picks[first] >= 0 {
 			chain.add(picks[first], nil)
-		} else {
+		} else if chain.proposal.Err == nil {
 			chain.proposal.Err = h.draw(ctx, chain, logits.Slice(first, end))
 		}
 	}

@@ -47,6 +47,8 @@ type node struct {
 	// A node that is placed has a row in the draft's passes.
 	placed bool
 	row    int
+	// confidence is set by a draft that says itself how likely its best guess after the node is.
+	confidence *float64
 }
 
 // unplaced counts the rows that following the node would take. It may be nil.
@@ -169,6 +171,9 @@ func byChance(a, b *node) int { return cmp.Compare(b.chance, a.chance) }
 // step adds the draft's guesses after a node of the beam, from its logits; see [speculative.Sampler.Rank].
 func (t *tree) step(n *node, logits []float32, ids []int) error {
 	guesses, err := t.query.Sampler.Rank(logits, ids, n.path, siblings)
+	if n.confidence != nil {
+		reweigh(guesses, *n.confidence)
+	}
 	lookup := t.lookup(n)
 	if lookup >= 0 && !slices.ContainsFunc(guesses, func(g speculative.Guess) bool { return g.ID == lookup }) {
 		guesses = append(guesses, speculative.Guess{ID: lookup})

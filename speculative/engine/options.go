@@ -35,9 +35,9 @@ type Options struct {
 	CustomDraft speculative.Draft
 	// DraftTokens fixes the number of proposals in a round. With 0 it follows measured speed.
 	DraftTokens int
-	// Taps and RopeTheta override an EAGLE head's config.json; see [draft.EagleOptions].
-	Taps      []int
-	RopeTheta float64
+	// Taps, RopeTheta and AttentionFactor override the config.json of an EAGLE head or a block draft; see [draft.EagleOptions].
+	Taps                       []int
+	RopeTheta, AttentionFactor float64
 	// Verifier defaults to [speculative.Gumbel], with which the draft cannot change the output.
 	Verifier speculative.Verifier
 

@@ -49,7 +49,8 @@ func ModelFlagsFor(name string) *Model {
 		o.Taps, err = Ints(text)
 		return err
 	})
-	flag.Float64Var(&o.RopeTheta, "draft-rope-theta", 0, "an EAGLE head's rope_theta (default: from its config.json)")
+	flag.Float64Var(&o.RopeTheta, "draft-rope-theta", 0, "the rope_theta of an EAGLE head or a block draft (default: from its config.json)")
+	flag.Float64Var(&o.AttentionFactor, "draft-attention-factor", 0, "such a draft's factor on YaRN's cosines and sines (default: from its config.json)")
 	flag.Func("verifier", "`name`: gumbel, rejection or block (default gumbel)", func(name string) error {
 		if o.Verifier = verifiers[name]; o.Verifier == nil {
 			return errors.New("the choices are gumbel, rejection and block")
@@ -79,7 +80,7 @@ func ModelFlagsFor(name string) *Model {
 func WithModelGroups(own ...Group) []Group {
 	return append(own,
 		Group{"Model", "model offline chat-template quantize round-activations arithmetic expand-prompts"},
-		Group{"Draft", "draft draft-tokens draft-quantize draft-taps draft-rope-theta verifier"},
+		Group{"Draft", "draft draft-tokens draft-quantize draft-taps draft-rope-theta draft-attention-factor verifier"},
 		Group{"Context and cache", "max-context cache-size cache-type state-checkpoints"},
 		Group{"Backend", "backend threads device gpu-memory no-graphs"},
 		Group{"Several devices", "tp ep pp stage-layers rank-timeout no-nccl"},

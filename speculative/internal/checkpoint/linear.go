@@ -109,6 +109,18 @@ func (w *Weights) StackedRows(name string, shape [3]int, first, count int) Linea
 	return Linear{Name: name, Matrix: m.Slice(first, first+count), mapped: true}
 }
 
+// Floats returns a float tensor that must have this shape, as a matrix with a row for each index of its first dimension.
+func (w *Weights) Floats(name string, rows int, rest ...int) Linear {
+	t, cols := w.Tensor(name, append([]int{rows}, rest...)...), 1
+	for _, size := range rest {
+		cols *= size
+	}
+	t.Shape = []int{rows, cols}
+	m, err := quant.FromTensor(t)
+	w.Fail(err)
+	return Linear{Name: name, Matrix: m, mapped: true}
+}
+
 // checkStoredShape compares a compressed-tensors weight_shape with the config. It
 // adds nothing to the arithmetic, and each is a seek on disk, so only the first are read.
 func (w *Weights) checkStoredShape(module string, rows, cols int) error {

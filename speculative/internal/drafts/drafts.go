@@ -17,9 +17,9 @@ import (
 // Options says how a draft's checkpoint is loaded.
 type Options struct {
 	target.Options
-	// Taps and RopeTheta are as in [draft.EagleOptions].
-	Taps      []int
-	RopeTheta float64
+	// Taps, RopeTheta and AttentionFactor are as in [draft.EagleOptions].
+	Taps                       []int
+	RopeTheta, AttentionFactor float64
 	// SharesTokenizer reports whether the folder is known to have the target's tokenizer.
 	SharesTokenizer func() (bool, error)
 }
@@ -45,8 +45,8 @@ type Opened struct {
 
 // RefuseOverrides returns an error if the options override what only some drafts have.
 func (o Options) RefuseOverrides() error {
-	if len(o.Taps) > 0 || o.RopeTheta != 0 {
-		return fmt.Errorf("%w: taps and rope_theta can be set only for an EAGLE head", speculative.ErrInvalid)
+	if len(o.Taps) > 0 || o.RopeTheta != 0 || o.AttentionFactor != 0 {
+		return fmt.Errorf("%w: taps, rope_theta and attention_factor can be set only for an EAGLE head or a block draft", speculative.ErrInvalid)
 	}
 	return nil
 }
@@ -59,14 +59,28 @@ func Open(ctx context.Context, dir string, model speculative.Target, opts Option
 	case !isHead:
 		return openModel(ctx, dir, model, opts)
 	}
-	head, err := draft.OpenEagle(ctx, dir, model, draft.EagleOptions{
+	headOptions := draft.EagleOptions{
 		Backend: opts.Backend, Quantize: opts.Quantize, CacheType: opts.CacheType, Arithmetic: opts.Arithmetic,
-		Taps: opts.Taps, RopeTheta: opts.RopeTheta, Progress: opts.Progress,
-	})
+		Taps: opts.Taps, RopeTheta: opts.RopeTheta, AttentionFactor: opts.AttentionFactor, Progress: opts.Progress,
+	}
+	if isBlock, _ := models.IsBlock(dir); isBlock { // whose error OpenEagle would meet again
+		return openedHead(draft.OpenBlock(ctx, dir, model, headOptions))
+	}
+	return openedHead(draft.OpenEagle(ctx, dir, model, headOptions))
+}
+
+// A head is a draft that reads the target's hidden states.
+type head interface {
+	speculative.Draft
+	Part
+	fmt.Stringer
+}
+
+func openedHead(h head, err error) (Opened, error) {
 	if err != nil {
 		return Opened{}, err
 	}
-	return Opened{Draft: head, Part: head, Detail: head.String()}, nil
+	return Opened{Draft: h, Part: h, Detail: h.String()}, nil
 }
 
 func openModel(ctx context.Context, dir string, model speculative.Target, opts Options) (opened Opened, err error) {

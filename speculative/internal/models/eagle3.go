@@ -7,11 +7,12 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"strings"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/quant"
+	"github.com/eaglet/eaglet/rope"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/internal/checkpoint"
 	"github.com/eaglet/eaglet/speculative/internal/nn"
@@ -23,9 +24,17 @@ import (
 
 // HeadOptions says what a head is for, and overrides its config.
 type HeadOptions struct {
-	Target    speculative.TargetInfo
-	Taps      []int
-	RopeTheta float64
+	Target                     speculative.TargetInfo
+	Taps                       []int
+	RopeTheta, AttentionFactor float64
+}
+
+func (o HeadOptions) overrideRope(c *rope.Config) error {
+	c.Theta, c.AttentionFactor = cmp.Or(o.RopeTheta, c.Theta), cmp.Or(o.AttentionFactor, c.AttentionFactor)
+	if o.AttentionFactor != 0 && (c.Kind != rope.YaRN || !(o.AttentionFactor > 0 && o.AttentionFactor <= math.MaxFloat32)) {
+		return fault.Errorf(speculative.ErrInvalid, "attention_factor can be set only to a positive number, and only for a draft that uses YaRN")
+	}
+	return nil
 }
 
 // Eagle3 is a head's config, in any of the published layouts.
@@ -107,11 +116,10 @@ func readEagle3(file, layer pyjson.Object, opts HeadOptions, readLayer func(*Eag
 	if err := readLayer(c, whole); err != nil {
 		return nil, err
 	}
-	c.layer.rope.Theta = cmp.Or(opts.RopeTheta, c.layer.rope.Theta)
 	c.DraftVocabulary = cmp.Or(c.DraftVocabulary, c.layer.Vocabulary)
 	c.Info = speculative.DraftInfo{Vocabulary: int(c.layer.Vocabulary), MaxContext: int(c.layer.MaxPositions), HiddenSize: int(cmp.Or(c.TargetHiddenSize, c.layer.HiddenSize))}
 	c.Info.Taps, c.tapsReason = c.taps(opts)
-	return c, nil
+	return c, opts.overrideRope(&c.layer.rope)
 }
 
 // gatherSwitches joins the places where trainers put a head's switches. The top level wins, but
@@ -133,21 +141,15 @@ func gatherSwitches(file pyjson.Object) (pyjson.Object, error) {
 // disagree on whether an id names a layer's input or its output, and no key says
 // which. Those that mean outputs start at 1, and the others at 2.
 func (c *Eagle3) taps(opts HeadOptions) (taps []int, reason string) {
-	after := func(ids []int) (next []int) {
-		for _, id := range ids {
-			next = append(next, id+1)
-		}
-		return next
-	}
 	switch ids := []int(c.LayerIDs); {
 	case len(opts.Taps) > 0:
 		return slices.Clone(opts.Taps), "as asked"
 	case len(ids) > 0 && c.Speculator == "" && ids[0] == 1:
-		return after(ids), fmt.Sprintf("config.json's %v start at 1, so they name layer outputs", ids)
+		return afterLayers(ids), fmt.Sprintf("config.json's %v start at 1, so they name layer outputs", ids)
 	case len(ids) > 0:
 		return ids, "as config.json names them"
 	case len(c.OutputIDs) > 0:
-		return after(c.OutputIDs), fmt.Sprintf("config.json's aux_hidden_states_layer_ids %v name layer outputs", []int(c.OutputIDs))
+		return afterLayers(c.OutputIDs), fmt.Sprintf("config.json's aux_hidden_states_layer_ids %v name layer outputs", []int(c.OutputIDs))
 	case len(c.InputIDs) > 0:
 		return c.InputIDs, "as config.json names them"
 	}
@@ -213,41 +215,26 @@ func (c *Eagle3) Shape() speculative.TargetInfo { return c.layer.Shape() }
 
 // Eagle3Network is a head on a backend.
 type Eagle3Network struct {
-	config  *Eagle3
-	backend backend.Backend
-	tables  *nn.Tables
-	// TokenMap gives the target's token for each logit.
-	TokenMap nn.TokenMap
-	// fusionNorms split the taps evenly: one norm each, one over all, or none.
-	fusionNorms      []nn.Norm
-	fc               nn.Projection
+	draftParts
+	config           *Eagle3
+	backend          backend.Backend
 	hiddenNorm, norm nn.Norm
 	layers           []*llamaLayer
 }
 
-// Load takes the target's tables for those that the head lacks. The tensors decide that, since
-// tie_word_embeddings is wrong in some heads.
+// Load takes the target's tables for those that the head lacks.
 func (c *Eagle3) Load(m nn.Module, lentEmbedding, lentOutput quant.Matrix) *Eagle3Network {
 	l, root := c.layer, m
 	if m.Has("model.fc") {
 		root = m.Sub("model")
 	}
-	hidden, tapped, taps := int(l.HiddenSize), c.Info.HiddenSize, len(c.Info.Taps)
-	if shape := m.Model().Shape(root.Name("fc.weight")); len(shape) == 2 && shape[1]%tapped == 0 && shape[1]/tapped != taps {
-		m.Model().Fail(fmt.Errorf("tensor fc.weight reads %d hidden states, but the taps are %v (%s)", shape[1]/tapped, c.Info.Taps, c.tapsReason))
-	}
-	vocabulary := nn.Vocabulary{Embedding: root.Name("embed_tokens"), Output: "lm_head", Tokens: int(l.Vocabulary), Hidden: hidden}
+	hidden := int(l.HiddenSize)
 	n := &Eagle3Network{
-		config: c, backend: m.Model().Backend,
-		tables:   m.DraftTables(vocabulary, int(c.DraftVocabulary), lentEmbedding, lentOutput),
-		TokenMap: m.TokenMap(int(c.DraftVocabulary), vocabulary.Tokens, root.Name("d2t"), "d2t"),
-		fc:       root.Projection(nn.Linear{Name: "fc"}, hidden, taps*tapped),
+		draftParts: l.loadDraftParts(m, root, c.Info, c.tapsReason, c.DraftVocabulary, c.FCNorm, lentEmbedding, lentOutput),
+		config:     c, backend: m.Model().Backend,
 	}
 	if c.NormBeforeFC {
-		n.fusionNorms = append(n.fusionNorms, root.Norm("input_norm", taps*tapped, l.Epsilon))
-	}
-	for i := 0; c.FCNorm && i < taps; i++ {
-		n.fusionNorms = append(n.fusionNorms, root.Norm(fmt.Sprint("fc_norm.", i), tapped, l.Epsilon))
+		n.fusionNorms = []nn.Norm{root.Norm("input_norm", len(c.Info.Taps)*c.Info.HiddenSize, l.Epsilon)}
 	}
 	n.layers = nn.Layers(root.Sub("layers"), int(l.Layers), func(m nn.Module, index int) *llamaLayer {
 		inputs := hidden
@@ -263,21 +250,6 @@ func (c *Eagle3) Load(m nn.Module, lentEmbedding, lentOutput quant.Matrix) *Eagl
 		n.norm = root.Norm("norm", hidden, l.Epsilon)
 	}
 	return n
-}
-
-// Skips reports whether a tensor is d2t's inverse, or a trainer's copy of one of the target's.
-func (*Eagle3Network) Skips(tensor string) bool {
-	tensor = strings.TrimPrefix(tensor, "model.")
-	return tensor == "t2d" || strings.HasPrefix(tensor, "verifier_")
-}
-
-// Fuse turns rows of the target's taps, which it overwrites, into states.
-func (n *Eagle3Network) Fuse(states, taps backend.Tensor) {
-	for i, norm := range n.fusionNorms {
-		part := taps.Columns(i*taps.Cols/len(n.fusionNorms), (i+1)*taps.Cols/len(n.fusionNorms))
-		norm.Apply(part, part)
-	}
-	n.fc.Apply(states, taps)
 }
 
 // Advance runs a row for each token and state, and replaces each state with its row's output.

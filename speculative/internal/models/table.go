@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative/internal/checkpoint"
 )
@@ -15,9 +16,10 @@ import (
 type architecture struct {
 	// classes are its names in architectures. types are those in model_type, or in speculators_model_type.
 	classes, types []string
-	// These read its config as a target's or as a head's. One may be nil.
+	// These read its config as a target's, an EAGLE head's or a block draft's. Any may be nil.
 	target func(pyjson.Object) (Target, error)
 	head   func(pyjson.Object, HeadOptions) (*Eagle3, error)
+	block  func(pyjson.Object, HeadOptions) (*Block, error)
 }
 
 type names = []string
@@ -38,6 +40,11 @@ var architectures = []architecture{
 	{classes: names{"LlamaForCausalLMEagle3", "Eagle3LlamaForCausalLM"}, head: readLlamaEagle3},
 	{classes: names{"Eagle3Qwen3ForCausalLM"}, head: readQwenEagle3},
 	{types: names{"eagle3"}, head: readSpeculatorsEagle3},
+
+	{classes: names{"DFlashDraftModel"}, types: names{"dflash"}, block: readDFlash},
+	{classes: names{"DFlash2DraftModel"}, types: names{"dflash2"}, block: readDFlash2},
+	// DeepSpec's DFlash calls itself Qwen3DSparkModel too. The last has latent attention, and is read only to be refused.
+	{classes: names{"Qwen3DSparkModel", "DSparkDraftModel", "K3DSparkModel"}, types: names{"dspark"}, block: readDSpark},
 }
 
 // named returns the zero value for a name that is not in the table.
@@ -50,10 +57,19 @@ func named(name string) architecture {
 	return architecture{}
 }
 
-// IsHead reports whether the checkpoint in dir is a head, as opposed to a whole model.
+// namedDraft goes by speculators' type, where there is one, since its classes are other trainers' too.
+func namedDraft(id checkpoint.Identity) architecture { return named(cmp.Or(id.Speculator, id.Class())) }
+
+// IsBlock reports whether the checkpoint in dir is a block draft.
+func IsBlock(dir string) (bool, error) {
+	_, id, err := checkpoint.ReadConfig(dir)
+	return namedDraft(id).block != nil, err
+}
+
+// IsHead reports whether the checkpoint in dir is an EAGLE head or a block draft, as opposed to a whole model.
 func IsHead(dir string) (bool, error) {
 	_, id, err := checkpoint.ReadConfig(dir)
-	return id.IsEagle(), err
+	return id.IsEagle() || namedDraft(id).block != nil, err
 }
 
 // ReadTarget reads the config of a whole model.
@@ -61,6 +77,8 @@ func ReadTarget(dir string) (Target, error) {
 	return read(dir, func(file pyjson.Object, id checkpoint.Identity) (Target, error) {
 		name := cmp.Or(id.Class(), id.ModelType)
 		switch {
+		case namedDraft(id).block != nil:
+			return nil, fault.Unsupported("%s as a model, since it can only be the draft of the model that it was trained for", cmp.Or(name, id.Speculator))
 		case id.IsEagle():
 			return nil, unsupported("this %s is an EAGLE head, which can only be a draft; give it as the draft of the model that it was trained for",
 				cmp.Or(name, "checkpoint"))
@@ -77,13 +95,25 @@ func ReadTarget(dir string) (Target, error) {
 // ReadHead reads the config of a head.
 func ReadHead(dir string, opts HeadOptions) (*Eagle3, error) {
 	return read(dir, func(file pyjson.Object, id checkpoint.Identity) (*Eagle3, error) {
-		switch a := named(cmp.Or(id.Speculator, id.Class())); {
+		switch a := namedDraft(id); {
 		case a.head != nil && (a.target == nil || id.IsEagle()):
 			return a.head(file, opts)
+		case a.block != nil:
+			return nil, fault.Unsupported("a block draft as an EAGLE head; open it with OpenBlock")
 		case id.Speculator != "":
-			return nil, unsupported("speculators_model_type %q; only eagle3 is known", id.Speculator)
+			return nil, unsupported("speculators_model_type %q; the known ones are eagle3, dflash, dflash2 and dspark", id.Speculator)
 		}
 		return nil, unsupported("architecture %q is not a known EAGLE-3 head", id.Class())
+	})
+}
+
+// ReadBlock reads the config of a block draft.
+func ReadBlock(dir string, opts HeadOptions) (*Block, error) {
+	return read(dir, func(file pyjson.Object, id checkpoint.Identity) (*Block, error) {
+		if a := namedDraft(id); a.block != nil {
+			return a.block(file, opts)
+		}
+		return nil, fault.Unsupported("%q as a block draft, only DFlash, DSpark and DFlash 2", cmp.Or(id.Speculator, id.Class()))
 	})
 }
 

@@ -40,10 +40,29 @@ type attention struct {
 	heads, keyHeads, dim, window int
 	scale                        float32
 	outputScale                  Multiplier
+	seesAhead                    bool
 }
 
 // Attention loads one.
-func (m Module) Attention(c Attention) Mixer {
+func (m Module) Attention(c Attention) Mixer { return m.attention(c) }
+
+// A BlockMixer is attention over a context that it was given, and over a block of its own rows.
+type BlockMixer interface {
+	Mixer
+	// Remember caches the keys and values of the pass's rows of x, and attends to nothing.
+	Remember(p *Pass, x backend.Tensor)
+}
+
+// BlockAttention loads one. With seesAhead, a row also sees the later rows of its chain in the pass.
+func (m Module) BlockAttention(c Attention, seesAhead bool) BlockMixer {
+	a := m.attention(c)
+	if a.seesAhead = seesAhead; seesAhead {
+		m.model.Fail(op.Check(m.model.Backend, op.BlockAttend{}))
+	}
+	return a
+}
+
+func (m Module) attention(c Attention) *attention {
 	at, cached := m.place.Block(c.Heads, c.KeyHeads), m
 	cached.unrounded = c.InMixture
 	a := &attention{
@@ -71,18 +90,34 @@ func (a *attention) Forward(p *Pass, residual, x backend.Tensor) {
 	defer b.Free(q, k, v, mixed)
 	b.MatMul(x, a.query.into(q), a.key.into(k), a.value.into(v))
 
-	queries, keys := q.Reshape(a.dim), k.Reshape(a.dim)
+	queries := q.Reshape(a.dim)
 	a.queryNorm.Apply(queries, queries)
-	a.keyNorm.Apply(keys, keys)
 	b.Rotate(queries, a.rotary, at.Plan)
-	b.Rotate(keys, a.rotary, at.Plan)
-	b.Store(at, keys, v.Reshape(a.dim))
-	if a.window > 0 {
-		op.Run(b, op.WindowAttend{At: at, Dst: mixed.Reshape(a.dim), Queries: queries, Scale: a.scale, Window: a.window})
-	} else {
-		b.Attend(at, mixed.Reshape(a.dim), queries, a.scale)
+	a.store(at, k, v)
+	switch dst := mixed.Reshape(a.dim); {
+	case a.seesAhead:
+		op.Run(b, op.BlockAttend{At: at, Dst: dst, Queries: queries, Scale: a.scale, Window: a.window})
+	case a.window > 0:
+		op.Run(b, op.WindowAttend{At: at, Dst: dst, Queries: queries, Scale: a.scale, Window: a.window})
+	default:
+		b.Attend(at, dst, queries, a.scale)
 	}
 	a.outputScale.addProduct(b, residual, mixed, a.output)
+}
+
+func (a *attention) Remember(p *Pass, x backend.Tensor) {
+	b := a.backend
+	k, v := b.Alloc(x.Rows, a.keyHeads*a.dim), b.Alloc(x.Rows, a.keyHeads*a.dim)
+	defer b.Free(k, v)
+	b.MatMul(x, a.key.into(k), a.value.into(v))
+	a.store(a.pages.in(p), k, v)
+}
+
+func (a *attention) store(at backend.CacheLayer, k, v backend.Tensor) {
+	keys := k.Reshape(a.dim)
+	a.keyNorm.Apply(keys, keys)
+	a.backend.Rotate(keys, a.rotary, at.Plan)
+	a.backend.Store(at, keys, v.Reshape(a.dim))
 }
 
 // pages is a layer's part of the cache, with its scales.

@@ -41,6 +41,19 @@ func (m Module) Projection(l Linear, outputs, inputs int) Projection {
 	return Projection{m.model.Backend, m.linear(m.place.AsTable(), l, outputs, inputs)}
 }
 
+// WholeProjection loads a small one, which every rank holds whole, so that it needs no exchange.
+func (m Module) WholeProjection(l Linear, outputs, inputs int) Projection {
+	return Projection{m.model.Backend, m.linear(m.place, l, outputs, inputs)}
+}
+
+// ExactProjection is WholeProjection for one that is never packed, and has a bias.
+func (m Module) ExactProjection(name string, outputs, inputs int) Projection {
+	return Projection{m.model.Backend, linear{m.exact(m.place, name, outputs, inputs), m.vector(m.place, name+".bias", outputs)}}
+}
+
+// Add adds the projection of x to dst.
+func (p Projection) Add(dst, x backend.Tensor) { p.backend.MatMul(x, p.linear.onto(dst)) }
+
 // Apply sets dst to the projection of x.
 func (p Projection) Apply(dst, x backend.Tensor) { p.backend.MatMul(x, p.linear.into(dst)) }
 

@@ -96,11 +96,13 @@ func LentBy(target any) *Tables {
 }
 
 // Embed sets each row of dst to its token's embedding.
-func (t *Tables) Embed(dst backend.Tensor, tokens Tokens) {
+func (t *Tables) Embed(dst backend.Tensor, tokens Tokens) { embed(t.backend, dst, t.embedding, tokens) }
+
+func embed(b backend.Backend, dst backend.Tensor, table backend.Weight, tokens Tokens) {
 	if tokens.IDs == nil {
-		op.Run(t.backend, op.Lookup{Dst: dst, IDs: tokens.OnDevice, Table: t.embedding})
+		op.Run(b, op.Lookup{Dst: dst, IDs: tokens.OnDevice, Table: table})
 	} else {
-		t.backend.Embed(dst, t.embedding, tokens.IDs)
+		b.Embed(dst, table, tokens.IDs)
 	}
 }
 

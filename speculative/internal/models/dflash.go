@@ -1,0 +1,298 @@
+package models
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/op"
+	"github.com/eaglet/eaglet/internal/fault"
+	"github.com/eaglet/eaglet/internal/pyjson"
+	"github.com/eaglet/eaglet/quant"
+	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/internal/cache"
+	"github.com/eaglet/eaglet/speculative/internal/nn"
+)
+
+// DFlash is a few layers of Qwen3's kind, which guess a block of tokens in one pass. The block's first
+// row is the text's last token, called the anchor, and the others are a mask token. They attend to each
+// other, and to keys and values that each layer makes from the target's hidden states for the text.
+
+// Block is the config of DFlash or of a relative, in any of the published layouts.
+type Block struct {
+	blockSwitches
+	// Info has the vocabulary, the context, and the hidden states that the draft reads.
+	Info       speculative.DraftInfo
+	tapsReason string
+	layer      qwen3Config
+
+	// A relative has its own name, and loads what it adds to the network.
+	name   string
+	extend func(m nn.Module, n *BlockNetwork)
+}
+
+type blockSwitches struct {
+	Size      count `json:"block_size"`
+	MaskToken count `json:"mask_token_id"`
+	// FromAnchor makes row j guess the token after its own. Otherwise it guesses its own, and row 0 nothing.
+	FromAnchor       bool  `json:"sample_from_anchor"`
+	DraftVocabulary  count `json:"draft_vocab_size"`
+	TargetHiddenSize count `json:"target_hidden_size"`
+	TargetLayers     count `json:"num_target_layers"`
+	// OutputIDs name the layers before the taps, and InputIDs, which are speculators', the taps themselves.
+	OutputIDs  pyjson.Counts `json:"target_layer_ids"`
+	InputIDs   pyjson.Counts `json:"aux_hidden_state_layer_ids"`
+	Speculator string        `json:"speculators_model_type"`
+
+	// The first of these two that is set holds for all layers. Otherwise only sliding ones may be causal.
+	IsCausal         *bool `json:"is_causal"`
+	Causal           *bool `json:"causal"`
+	SlidingSeesAhead bool  `json:"sliding_window_non_causal"`
+
+	FCNorm         bool    `json:"fc_norm"`
+	EmbeddingScale float32 `json:"input_embedding_scale"`
+	LogitScale     float32 `json:"output_multiplier"`
+	LogitCap       float32 `json:"final_logit_softcapping"`
+}
+
+// blockDefaults are z-lab's, or else speculators'.
+func blockDefaults(file pyjson.Object) blockSwitches {
+	defaults := blockSwitches{Size: 16, MaskToken: -1, EmbeddingScale: 1, LogitScale: 1}
+	if file.Has("speculators_model_type") {
+		defaults.Size = 8
+	}
+	return defaults
+}
+
+func readDFlash(file pyjson.Object, opts HeadOptions) (*Block, error) {
+	c, keys, err := readBlock(file, opts, blockDefaults(file))
+	if string(keys["projector_type"]) == `"dspark"` { // SpecForge's, from before it had a class
+		return readDSpark(file, opts)
+	}
+	return c, err
+}
+
+// readBlock also returns the file's keys with those of dflash_config over them, for a relative to read its own.
+func readBlock(file pyjson.Object, opts HeadOptions, defaults blockSwitches) (*Block, pyjson.Object, error) {
+	var nested struct {
+		Switches pyjson.Object `json:"dflash_config"`
+		Layer    pyjson.Object `json:"transformer_layer_config"`
+	}
+	err := file.Decode(&nested)
+	c, keys := &Block{blockSwitches: defaults, name: "DFlash"}, nested.Switches.Over(file)
+	if err := cmp.Or(err, refuseOtherBlocks(keys), keys.Decode(&c.blockSwitches)); err != nil {
+		return nil, nil, err
+	}
+	if c.Speculator == "" {
+		err = c.readLayer(file, true, opts)
+	} else if kind := string(nested.Layer["model_type"]); nested.Layer != nil {
+		err = c.readLayer(nested.Layer, kind == "" || kind == `"qwen3"`, opts)
+	} else {
+		err = errors.New("transformer_layer_config is missing")
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	l := &c.layer
+	c.DraftVocabulary = cmp.Or(c.DraftVocabulary, l.Vocabulary)
+	c.Info = speculative.DraftInfo{Vocabulary: int(l.Vocabulary), MaxContext: int(l.MaxPositions), HiddenSize: int(cmp.Or(c.TargetHiddenSize, l.HiddenSize))}
+	c.Info.Taps, c.tapsReason, err = c.taps(opts)
+	return c, keys, cmp.Or(c.check(), err)
+}
+
+// refuseOtherBlocks names what other relatives add, which no tensor need show.
+func refuseOtherBlocks(keys pyjson.Object) error {
+	var c struct {
+		Attention   string  `json:"attention_mode"`
+		LatentRank  count   `json:"kv_lora_rank"`
+		Projector   string  `json:"projector_type"`
+		Stream      string  `json:"aux_hidden_stream"`
+		Halves      *bool   `json:"is_neox_style"`
+		ValueScale  float32 `json:"attention_value_scale"`
+		ShiftLabel  bool    `json:"shift_label"`
+		AllWindowed bool    `json:"use_swa"`
+		WindowSize  count   `json:"swa_window_size"`
+	}
+	switch err := keys.Decode(&c); {
+	case err != nil:
+		return err
+	case c.Attention == "mla" || c.Attention == "" && c.LatentRank > 0:
+		return fault.Unsupported("block drafts with latent attention (MLA), only those with grouped-query attention")
+	case !slices.Contains([]string{"", "gqa", "mha"}, c.Attention):
+		return fault.Unsupported("attention_mode %q", c.Attention)
+	case c.Projector != "" && c.Projector != "dspark":
+		return fault.Unsupported("projector_type %q", c.Projector)
+	case c.Stream == "attn_res":
+		return fault.Unsupported("aux_hidden_stream %q", c.Stream)
+	case c.Halves != nil && !*c.Halves:
+		return fault.Unsupported("a block draft whose is_neox_style is false")
+	case c.ValueScale != 0 && c.ValueScale != 1:
+		return fault.Unsupported("attention_value_scale")
+	case c.ShiftLabel:
+		return fault.Unsupported("shift_label")
+	case c.AllWindowed || c.WindowSize != 0:
+		return fault.Unsupported("use_swa or swa_window_size, only windows that layer_types and sliding_window give")
+	}
+	return nil
+}
+
+// readLayer takes Qwen3's defaults and its switch for windows, or else Llama's defaults.
+func (c *Block) readLayer(file pyjson.Object, isQwen bool, opts HeadOptions) error {
+	l := &c.layer
+	if l.qwen2Config = qwen2Defaults(file); isQwen {
+		l.HeadDim = 128
+	} else {
+		file = file.Without("use_sliding_window", "max_window_layers")
+		l.UseSlidingWindow, l.SlidingWindow, l.MaxWindowLayers = true, 0, math.MaxInt32
+	}
+	l.MaxPositions = count(opts.Target.MaxContext)
+	if err := l.read(file.Without("is_causal"), l); err != nil {
+		return err
+	}
+	return opts.overrideRope(&l.rope)
+}
+
+func (c *Block) check() error {
+	switch {
+	case c.Guesses() < 1 || c.Size > cache.DraftPassTokens:
+		return fmt.Errorf("block_size is %d, but a block must guess a token and have at most %d rows", c.Size, cache.DraftPassTokens)
+	case c.MaskToken < 0 || c.MaskToken >= c.layer.Vocabulary:
+		return fmt.Errorf("mask_token_id is missing, or outside the vocabulary of %d", c.layer.Vocabulary)
+	case c.EmbeddingScale <= 0 || c.LogitScale <= 0:
+		return errors.New("input_embedding_scale and output_multiplier must be positive")
+	case c.LogitCap > 0 && op.SoftCap{Cap: c.LogitCap}.Validate(op.Sizes{}) != nil:
+		return fmt.Errorf("final_logit_softcapping is %g, which is out of range", c.LogitCap)
+	}
+	return cmp.Or(positive("draft_vocab_size", c.DraftVocabulary), positive("target_hidden_size", count(c.Info.HiddenSize)))
+}
+
+// taps resolves the config's layer ids to layer inputs, and says how.
+func (c *Block) taps(opts HeadOptions) (taps []int, reason string, err error) {
+	// Some trainers give the number of taps for the target's depth.
+	depth := int(c.TargetLayers)
+	if depth == 0 || depth == len(c.OutputIDs) {
+		depth = opts.Target.Layers
+	}
+	switch {
+	case len(opts.Taps) > 0:
+		return slices.Clone(opts.Taps), "as asked", nil
+	case c.Speculator != "" && len(c.InputIDs) == 0:
+		return nil, "", errors.New("aux_hidden_state_layer_ids is missing")
+	case c.Speculator != "":
+		return c.InputIDs, "as config.json names them", nil
+	case depth != opts.Target.Layers && opts.Target.Layers > 0:
+		return nil, "", fault.Errorf(speculative.ErrMismatch, "num_target_layers says that the draft is for a target of %d layers, but this one has %d", depth, opts.Target.Layers)
+	case len(c.OutputIDs) > 0:
+		return afterLayers(c.OutputIDs), fmt.Sprintf("config.json's target_layer_ids %v name layer outputs", []int(c.OutputIDs)), nil
+	}
+	// There is one for each of the draft's layers, spread from the target's second to its third from last.
+	ids := []int{depth / 2}
+	if last := min(int(c.layer.Layers), depth) - 1; last > 0 {
+		for ids = nil; len(ids) <= last; {
+			ids = append(ids, int(math.RoundToEven(1+float64(len(ids)*(depth-4))/float64(last))))
+		}
+	}
+	return afterLayers(ids), "DFlash's default, as config.json names none", nil
+}
+
+func (c *Block) seesAhead(layer int) bool {
+	if causal := cmp.Or(c.IsCausal, c.Causal); causal != nil {
+		return !*causal
+	}
+	return c.SlidingSeesAhead || !c.layer.isKind(layer, slidingAttention) && c.layer.windowAt(layer) == 0
+}
+
+// Guesses returns how many tokens a block guesses. Its last rows do that, one each.
+func (c *Block) Guesses() int {
+	if c.FromAnchor {
+		return int(c.Size)
+	}
+	return int(c.Size) - 1
+}
+
+// String says what kind of draft this is, which hidden states it taps, and why.
+func (c *Block) String() string {
+	return fmt.Sprintf("%s draft of %d tokens a block; taps the inputs of layers %v (%s)", c.name, c.Guesses(), c.Info.Taps, c.tapsReason)
+}
+
+// Shape returns the draft's layers and the width of its states.
+func (c *Block) Shape() speculative.TargetInfo { return c.layer.Shape() }
+
+// BlockNetwork is a block draft on a backend.
+type BlockNetwork struct {
+	draftParts
+	config                     *Block
+	backend                    backend.Backend
+	embeddingScale, logitScale nn.Multiplier
+	contextNorm, norm          nn.Norm
+	layers                     []*llamaLayer
+	contexts                   []nn.BlockMixer // the layers' attention
+
+	// narrow, if set, has the last word on a block's logits.
+	narrow func(logits backend.Tensor)
+	// Follow, if set, adjusts rows of logits, with the outputs that they came from, to the token before each one's guess.
+	Follow func(logits, outputs backend.Tensor, previous nn.Tokens)
+	// Confidence, if set, fills a column with the log-odds that such guesses are accepted, if the tokens before them are.
+	Confidence func(dst, outputs backend.Tensor, previous nn.Tokens)
+}
+
+// Load takes the target's tables for those that the draft lacks.
+func (c *Block) Load(m nn.Module, lentEmbedding, lentOutput quant.Matrix) *BlockNetwork {
+	l, w := &c.layer, m.Model()
+	n := &BlockNetwork{
+		draftParts: l.loadDraftParts(m, m, c.Info, c.tapsReason, c.DraftVocabulary, c.FCNorm, lentEmbedding, lentOutput),
+		config:     c, backend: w.Backend,
+		embeddingScale: m.Multiplier(c.EmbeddingScale), logitScale: m.Multiplier(c.LogitScale),
+		contextNorm: m.Norm("hidden_norm", int(l.HiddenSize), l.Epsilon),
+		norm:        m.Norm("norm", int(l.HiddenSize), l.Epsilon),
+	}
+	n.layers = nn.Layers(m.Sub("layers"), int(l.Layers), func(m nn.Module, index int) *llamaLayer {
+		attention := m.Sub("self_attn").BlockAttention(l.normedAttention(l.windowAt(index)), c.seesAhead(index))
+		n.contexts = append(n.contexts, attention)
+		return l.loadLayer(m, attention, m.Sub("mlp").MLP(l.mlp(l.IntermediateSize, false)))
+	})
+	if c.LogitCap > 0 {
+		w.Fail(op.Check(w.Backend, op.SoftCap{}))
+	}
+	if c.extend != nil {
+		c.extend(m, n)
+	}
+	return n
+}
+
+// Remember caches the keys and values for rows of the target's taps, which it overwrites.
+func (n *BlockNetwork) Remember(p *nn.Pass, taps backend.Tensor) {
+	context := n.backend.Alloc(taps.Rows, int(n.config.layer.HiddenSize))
+	defer n.backend.Free(context)
+	n.Fuse(context, taps)
+	n.contextNorm.Apply(context, context)
+	for _, attention := range n.contexts {
+		attention.Remember(p, context)
+	}
+}
+
+// Run sets outputs to those of whole blocks of tokens.
+func (n *BlockNetwork) Run(p *nn.Pass, outputs backend.Tensor, tokens nn.Tokens) {
+	n.tables.Embed(outputs, tokens)
+	n.embeddingScale.Apply(outputs)
+	for _, layer := range n.layers {
+		layer.Attend(p, outputs)
+		layer.FeedForward(outputs)
+	}
+	n.norm.Apply(outputs, outputs)
+}
+
+// Predict computes the logits of outputs, as they are before Follow.
+func (n *BlockNetwork) Predict(logits, outputs backend.Tensor) {
+	n.tables.Output(logits, outputs)
+	n.logitScale.Apply(logits)
+	if limit := n.config.LogitCap; limit > 0 {
+		op.Run(n.backend, op.SoftCap{Dst: logits, Src: logits, Cap: limit})
+	}
+	if n.narrow != nil {
+		n.narrow(logits)
+	}
+}

@@ -11,7 +11,7 @@ import eagle_chain
 import target_fixtures
 import trainer_stubs
 from fixture_files import TESTDATA, empty_folder, write_config, write_tensors
-from random_weights import randomize, seeded
+from random_weights import cast_parameters, randomize, seeded
 
 trainer_stubs.install()
 
@@ -66,12 +66,6 @@ def new_head(name: str, layer: dict[str, Any], **options: Any) -> PreTrainedMode
 
     cast_parameters(head, torch.bfloat16)
     return head
-
-
-def cast_parameters(head: PreTrainedModel, dtype: torch.dtype) -> None:
-    """Cast the weights alone: Module.to would round the rotary frequencies as well."""
-    for parameter in head.parameters():
-        parameter.data = parameter.data.to(dtype)
 
 
 def unroll(

@@ -31,6 +31,12 @@ def randomize(model: torch.nn.Module, seed: str) -> None:
             buffer.copy_(0.15 * torch.randn(buffer.shape, generator=seeded(f"{seed}/{name}")))
 
 
+def cast_parameters(model: torch.nn.Module, dtype: torch.dtype) -> None:
+    """Cast the weights alone: Module.to would round the rotary frequencies as well."""
+    for parameter in model.parameters():
+        parameter.data = parameter.data.to(dtype)
+
+
 def _gain(name: str) -> float:
     """Return the standard deviation of a matrix's outputs, for inputs of unit size."""
     match name.split(".")[-2]:

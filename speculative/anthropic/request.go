@@ -97,7 +97,11 @@ func readRequest(body serving.Object) request {
 	q.readContextManagement(body)
 
 	body.Ignore("cache_control", "service_tier", "speed", "inference_geo", "diagnostics")
-	body.Only(map[string]string{"mcp_servers": "[]", "container": "", "compaction": "", "thread": "", "resumption": ""})
+	body.Only(map[string]string{
+		"mcp_servers": "[]", "container": "", "compaction": "", "thread": "", "resumption": "",
+		// These belong to chat completions, and have other names here.
+		"n": "1", "stop": "[]", "response_format": "", "structured_outputs": "", "reasoning_effort": "",
+	})
 	return q
 }
 

@@ -108,7 +108,12 @@ func (q *responsesRequest) readOutputOptions(body serving.Object) {
 	q.echo = append(q.echo, member{"metadata", rawOr(body, "metadata", "{}")})
 	body.Ignore("metadata", "client_metadata", "service_tier", "stream_options", "max_tool_calls", "access_programs",
 		"prompt_cache_key", "prompt_cache_retention", "prompt_cache_options")
-	body.Only(map[string]string{"truncation": `"disabled"`, "context_management": "[]", "moderation": ""})
+	body.Only(map[string]string{
+		"truncation":         `"disabled" or "auto"`, // which differ only for a prompt that is too long, and that is refused
+		"context_management": "[]", "moderation": "",
+		// These belong to chat completions, and have other names here.
+		"n": "1", "max_tokens": "", "max_completion_tokens": "", "response_format": "", "structured_outputs": "", "reasoning_effort": "",
+	})
 }
 
 func (q *responsesRequest) readText(body serving.Object) {

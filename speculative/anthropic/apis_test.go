@@ -166,8 +166,8 @@ func TestAgentsMayAskAModelWithoutThinkingToThink(t *testing.T) {
 	}
 }
 
-// secondTurn checks the usage of an agent's second turn, against that of its first. All but the
-// first's end token can be reused, and only if the second prompt repeats its output exactly.
+// secondTurn checks that all the first turn's tokens but its end token were reused. That takes a
+// second prompt that repeats the first's output exactly.
 func secondTurn(t *testing.T, first, reused int) {
 	t.Helper()
 	require.GreaterOrEqual(t, reused, first-1)

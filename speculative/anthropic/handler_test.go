@@ -264,7 +264,7 @@ func TestAStreamPingsDuringALongPrompt(t *testing.T) {
 	})
 }
 
-func TestAStreamCountsTheArgumentsThatItHolds(t *testing.T) {
+func TestArgumentsThatAreHeldCountAgainstTheBuffers(t *testing.T) {
 	e := scriptedEngine(t)
 	var h http.Handler
 	for limit, admitted := int64(2000), false; !admitted; limit += 200 { // the least that holds the prompt and its grammar
@@ -273,6 +273,7 @@ func TestAStreamCountsTheArgumentsThatItHolds(t *testing.T) {
 		h.ServeHTTP(w, wiretest.Request(messagesPath, saying("Ramble"), weatherTool, `"max_tokens": 1`))
 		admitted = w.Code == http.StatusOK
 	}
+	require.Contains(t, wiretest.Refusal(t, h, messagesPath, saying("Ramble"), weatherTool)["message"], "bytes of buffers")
 	events := wiretest.Stream(t, h, messagesPath, saying("Ramble"), weatherTool)
 	require.Contains(t, events[len(events)-1].Child("error")["message"], "bytes of buffers")
 }

@@ -28,10 +28,7 @@ type messageWriter struct {
 	stopString string
 }
 
-func (w *messageWriter) whole(sums []engine.Delta, usage serving.Usage) any {
-	w.add(sums[0])
-	return w.message(w.ending(usage), usage)
-}
+func (w *messageWriter) finished(usage serving.Usage) any { return w.message(w.ending(usage), usage) }
 
 // Begin counts the whole prompt as input, since how much is reused is known only later.
 func (w *messageWriter) Begin(events *serving.Events) {
@@ -39,20 +36,8 @@ func (w *messageWriter) Begin(events *serving.Events) {
 	w.send("message_start", member{"message", w.message(ending(nil, nil), serving.Usage{Prompt: w.promptTokens})})
 }
 
-// Delta reserves what is held until its block ends.
-func (w *messageWriter) Delta(_ *serving.Events, _ int, delta engine.Delta) error {
-	size := 0
-	for _, piece := range delta.ToolCalls {
-		size += len(piece.Arguments)
-	}
-	if w.omitThinking {
-		size += 3 * len(delta.Reasoning) // which is also encoded
-	}
-	if err := w.held.Add(size); err != nil {
-		return err
-	}
-	w.add(delta)
-	return nil
+func (w *messageWriter) Delta(_ *serving.Events, choice int, delta engine.Delta) error {
+	return w.add(choice, delta)
 }
 
 func (w *messageWriter) KeepAlive(*serving.Events) { w.send("ping") }
@@ -66,13 +51,29 @@ func (w *messageWriter) Fail(events *serving.Events, err *serving.Error) {
 	events.Send("error", errorBody(err))
 }
 
-func (w *messageWriter) add(delta engine.Delta) {
+func (w *messageWriter) add(_ int, delta engine.Delta) error {
+	if err := w.held.Add(w.keptBytes(delta)); err != nil {
+		return err
+	}
 	if w.maxTokens > 0 {
 		w.blocks.Add(delta)
 	}
 	if s := delta.Summary; s != nil {
 		w.finish, w.stopString = s.FinishReason, s.StopString
 	}
+	return nil
+}
+
+// keptBytes is how much of a delta is not sent at once.
+func (w *messageWriter) keptBytes(delta engine.Delta) int {
+	size := serving.CallBytes(delta.ToolCalls)
+	if w.events == nil {
+		size += len(delta.Text) + len(delta.Reasoning)
+	}
+	if w.omitThinking {
+		size += 3 * len(delta.Reasoning) // which is also encoded
+	}
+	return size
 }
 
 func (w *messageWriter) Open(block serving.Block) {

@@ -50,7 +50,7 @@ func (h *handler) messages(r *serving.Request) (serving.Reply, error) {
 	if stream {
 		return job.Stream(w), nil
 	}
-	return job.Whole(w.whole), nil
+	return job.Collect(w.add, w.finished), nil
 }
 
 // withLength rewords the refusal of a long prompt with the numbers that agents read from it, to know

@@ -56,24 +56,17 @@ type partKind struct {
 	event, textEvent string
 }
 
-var (
-	messageParts   = []partKind{{"content", "content_index", "output_text", "content_part", "output_text"}}
-	reasoningParts = []partKind{
-		{"content", "content_index", "reasoning_text", "content_part", "reasoning_text"},
-		{"summary", "summary_index", "summary_text", "reasoning_summary_part", "reasoning_summary_text"},
-	}
-)
-
 func (w *responseWriter) parts(item *outputItem) []partKind {
+	reasoning := partKind{"content", "content_index", "reasoning_text", "content_part", "reasoning_text"}
 	switch {
 	case item.kind == messageItem:
-		return messageParts
+		return []partKind{{"content", "content_index", "output_text", "content_part", "output_text"}}
 	case item.kind != reasoningItem:
 		return nil
 	case w.summarize:
-		return reasoningParts
+		return []partKind{reasoning, {"summary", "summary_index", "summary_text", "reasoning_summary_part", "reasoning_summary_text"}}
 	}
-	return reasoningParts[:1]
+	return []partKind{reasoning}
 }
 
 // format returns an item as it now is. It has no parts until events have announced them.

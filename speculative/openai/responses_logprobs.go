@@ -2,6 +2,7 @@ package openai
 
 import (
 	"bytes"
+	"strings"
 
 	"github.com/eaglet/eaglet/speculative"
 )
@@ -43,7 +44,7 @@ func (s *textScores) take(piece string) []speculative.Token {
 // skipLayout passes the white space that the text was trimmed of.
 func (s *textScores) skipLayout(first string) {
 	const space = " \t\r\n"
-	if bytes.ContainsAny([]byte(first[:1]), space) {
+	if strings.ContainsAny(first[:1], space) {
 		return
 	}
 	for ; len(s.waiting) > 0; s.waiting = s.waiting[1:] {

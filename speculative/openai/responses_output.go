@@ -32,36 +32,23 @@ func (h *handler) newResponseWriter(q *responsesRequest) *responseWriter {
 	return w
 }
 
-func (w *responseWriter) whole(sums []engine.Delta, usage serving.Usage) any {
-	sum := sums[0]
-	sum.ReasoningTokens = sum.Summary.ReasoningTokens
-	w.add(sum)
-	return w.finished(usage)
-}
-
 func (w *responseWriter) Begin(events *serving.Events) {
 	w.events = events
 	w.send("created", member{"response", w.response(outcome{status: inProgress})})
 	w.KeepAlive(events)
 }
 
-// Delta reserves what it is given, since the last event repeats the whole output.
-func (w *responseWriter) Delta(_ *serving.Events, _ int, delta engine.Delta) error {
-	const perItem = 256
-	size := len(delta.Text) + 3*len(delta.Reasoning) // which is also encoded
-	for _, piece := range delta.ToolCalls {
-		if size += len(piece.Arguments); piece.Name != "" {
-			size += perItem + len(piece.ID) + len(piece.Name)
-		}
-	}
+func (w *responseWriter) Delta(_ *serving.Events, choice int, delta engine.Delta) error {
+	return w.add(choice, delta)
+}
+
+// reserve counts all of a delta, since even a stream repeats the whole output in its last event.
+func (w *responseWriter) reserve(delta engine.Delta) error {
+	size := len(delta.Text) + serving.CallBytes(delta.ToolCalls) + 3*len(delta.Reasoning) // which is also encoded
 	if w.Logprobs {
 		size += serving.ScoredBytes(len(delta.Tokens), w.TopLogprobs)
 	}
-	if err := w.held.Add(size); err != nil {
-		return err
-	}
-	w.add(delta)
-	return nil
+	return w.held.Add(size)
 }
 
 // KeepAlive sends an event, because Codex's timer does not count comments.
@@ -83,18 +70,22 @@ func (w *responseWriter) Fail(_ *serving.Events, err *serving.Error) {
 	w.send("failed", member{"response", w.response(outcome{status: "failed", err: members{{"code", "server_error"}, {"message", err.Message}}})})
 }
 
-func (w *responseWriter) add(delta engine.Delta) {
+func (w *responseWriter) add(_ int, delta engine.Delta) error {
+	if err := w.reserve(delta); err != nil {
+		return err
+	}
 	if w.Logprobs {
 		w.scores.add(delta.Tokens, delta.ReasoningTokens)
 	}
 	if w.blocks.Add(delta); delta.Summary == nil {
-		return
+		return nil
 	}
 	w.cut = delta.Summary.FinishReason == speculative.FinishLength
 	if !w.cut && (len(w.items) == 0 || w.last().kind == reasoningItem) { // clients expect a message or a call
 		w.Open(serving.Block{Kind: serving.TextBlock})
 		w.Close(false)
 	}
+	return nil
 }
 
 func (w *responseWriter) Open(block serving.Block) {
@@ -113,7 +104,7 @@ func (w *responseWriter) Extend(piece string) {
 		w.sendOfItem("function_call_arguments.delta", member{"delta", piece})
 	}
 	var tokens []speculative.Token
-	if item.kind == messageItem {
+	if item.kind == messageItem && !w.blocks.HasCalls() { // after a call, its tokens cannot be told from the text's
 		tokens = w.scores.take(piece)
 		item.tokens = append(item.tokens, tokens...)
 	}
@@ -169,7 +160,7 @@ type outcome struct {
 	err                                   any
 }
 
-func (w *responseWriter) finished(u serving.Usage) members {
+func (w *responseWriter) finished(u serving.Usage) any {
 	o := outcome{status: statusOf(w.cut), usage: members{
 		{"input_tokens", u.Prompt}, {"input_tokens_details", members{{"cached_tokens", u.Stats.Reused}, {"cache_write_tokens", 0}}},
 		{"output_tokens", u.Output}, {"output_tokens_details", members{{"reasoning_tokens", u.Reasoning}}},

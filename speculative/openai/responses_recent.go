@@ -1,7 +1,7 @@
 package openai
 
 import (
-	lru "container/list"
+	"container/list"
 	"sync"
 
 	"github.com/eaglet/eaglet/speculative/internal/serving"
@@ -18,8 +18,8 @@ type recentItems struct {
 
 	mu    sync.Mutex
 	bytes int64
-	byKey map[itemKey]*lru.Element
-	order lru.List // of recentItem, the most recently used first
+	byKey map[itemKey]*list.Element
+	order list.List // of recentItem, the most recently used first
 }
 
 // An itemKey has the tenant's cache key, so that an id is of no use to anyone else.
@@ -46,7 +46,7 @@ func (r *recentItems) add(item recentItem) {
 		r.bytes -= oldest.size()
 	}
 	if r.byKey == nil {
-		r.byKey = map[itemKey]*lru.Element{}
+		r.byKey = map[itemKey]*list.Element{}
 	}
 	r.byKey[item.key] = r.order.PushFront(item)
 }

@@ -1,6 +1,7 @@
 package openai
 
 import (
+	"cmp"
 	"encoding/json"
 	"math"
 	"slices"
@@ -39,7 +40,7 @@ func (h *handler) responses(r *serving.Request) (serving.Reply, error) {
 	opts := q.readReasoning(body)
 	q.readToolUse(body, &opts)
 	q.echo = append(q.echo, members{
-		{"model", h.Model}, {"instructions", orNil(instructions)}, {"temperature", q.Sampling.Temperature}, {"top_p", topP(q.Sampling.TopP)},
+		{"model", h.Model}, {"instructions", orNil(instructions)}, {"temperature", q.Sampling.Temperature}, {"top_p", cmp.Or(q.Sampling.TopP, 1)},
 		{"presence_penalty", q.Sampling.PresencePenalty}, {"frequency_penalty", q.Sampling.FrequencyPenalty},
 		{"top_logprobs", q.TopLogprobs}, {"store", q.store}, {"background", false}, {"previous_response_id", nil},
 		{"truncation", "disabled"}, {"service_tier", "default"}, {"access_programs", nil},
@@ -54,7 +55,7 @@ func (h *handler) responses(r *serving.Request) (serving.Reply, error) {
 	if stream {
 		return q.Stream(w), nil
 	}
-	return q.Whole(w.whole), nil
+	return q.Collect(w.add, w.finished), nil
 }
 
 // repeat has the response echo these fields as they were given, or as null.
@@ -72,19 +73,12 @@ func rawOr(o serving.Object, name, fallback string) json.RawMessage {
 	return json.RawMessage(fallback)
 }
 
+// orNil is [serving.OrNull] for text that may be long, and so must be written in pieces.
 func orNil(text string) any {
 	if text == "" {
 		return nil
 	}
 	return text
-}
-
-// topP is 1 for the zero that keeps every token.
-func topP(p float64) float64 {
-	if p == 0 {
-		return 1
-	}
-	return p
 }
 
 func refuseStorage(body serving.Object) {

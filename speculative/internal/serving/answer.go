@@ -12,29 +12,39 @@ import (
 // Whole returns a reply that runs the job and sends one response. Format is given the sum of each
 // choice's deltas, which has tokens only if they have logprobs.
 func (j *Job) Whole(format func(choices []engine.Delta, usage Usage) any) Reply {
+	outputs := make([]output, len(j.Choices))
+	add := func(choice int, delta engine.Delta) error {
+		if !j.Logprobs {
+			delta.Tokens = nil
+		}
+		return j.request.Held.Add(outputs[choice].add(delta, j.TopLogprobs))
+	}
+	return j.Collect(add, func(usage Usage) any {
+		sums := make([]engine.Delta, len(outputs))
+		for i := range outputs {
+			sums[i] = outputs[i].sum()
+		}
+		return format(sums, usage)
+	})
+}
+
+// Collect is Whole for a format that takes the deltas in order, as [StreamFormat] does.
+func (j *Job) Collect(add func(choice int, delta engine.Delta) error, format func(Usage) any) Reply {
 	return func(out responder) error {
 		b, err := j.start()
 		if err != nil {
 			return err
 		}
 		defer b.close()
-		outputs := make([]output, len(j.Choices))
 		for next := range b.all(nil) {
 			if next.err != nil {
 				return next.err
 			}
-			if !j.Logprobs {
-				next.delta.Tokens = nil
-			}
-			if err := j.request.Held.Add(outputs[next.index].add(next.delta, j.TopLogprobs)); err != nil {
+			if err := add(next.index, next.delta); err != nil {
 				return err
 			}
 		}
-		sums := make([]engine.Delta, len(outputs))
-		for i := range outputs {
-			sums[i] = outputs[i].sum()
-		}
-		out.json(http.StatusOK, format(sums, b.usage()))
+		out.json(http.StatusOK, format(b.usage()))
 		return nil
 	}
 }

@@ -2,6 +2,7 @@ package serving
 
 import (
 	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/engine"
 )
 
@@ -58,6 +59,17 @@ func (b *Blocks) Add(delta engine.Delta) {
 	if delta.Summary != nil {
 		b.end(delta.Summary.FinishReason == speculative.FinishLength)
 	}
+}
+
+// CallBytes is about what a writer holds if it keeps these pieces of calls.
+func CallBytes(pieces []chat.ToolCallDelta) (size int) {
+	const perBlock = 256
+	for _, piece := range pieces {
+		if size += len(piece.Arguments); piece.Name != "" {
+			size += perBlock + len(piece.ID) + len(piece.Name)
+		}
+	}
+	return size
 }
 
 // HasCalls reports whether a call has begun.

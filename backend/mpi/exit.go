@@ -2,12 +2,14 @@ package mpi
 
 import (
 	"os"
+	"sync"
 	"sync/atomic"
 	"time"
 )
 
 // MPI starts only once in a process, so its state is the process's.
 var (
+	joining           sync.Mutex
 	started, finished atomic.Bool
 	// callable is set from the end of MPI_Init_thread to the start of MPI_Finalize.
 	callable atomic.Pointer[World]

@@ -46,6 +46,12 @@ func join(opts Options) (*World, error) {
 	if opts.JoinTimeout < 0 || opts.CloseTimeout < 0 {
 		return nil, errors.New("a timeout is negative")
 	}
+	// Loading the library again would keep [library.finish] from unloading it.
+	joining.Lock()
+	defer joining.Unlock()
+	if started.Load() {
+		return nil, errors.New("this process has joined before, and MPI starts only once")
+	}
 	launch, restoreSignals := findLaunch(os.Getenv), dynlib.SaveSignals()
 	defer restoreSignals()
 	lib, err := launch.load(opts.Library)
@@ -56,9 +62,7 @@ func join(opts Options) (*World, error) {
 	if err := launch.checkLibrary(lib); err != nil {
 		return nil, err
 	}
-	if started.Swap(true) {
-		return nil, errors.New("this process has joined before, and MPI starts only once")
-	}
+	started.Store(true)
 
 	timeout := cmp.Or(opts.JoinTimeout, 2*time.Minute)
 	ctx, cancel := context.WithTimeoutCause(context.Background(), timeout, fmt.Errorf("not every rank has joined after %v", timeout))

@@ -56,6 +56,7 @@ var roles = map[string]func(context.Context, *World) error{
 	},
 
 	"outlive": func(_ context.Context, w *World) error {
+		_, _ = Join(Options{Library: w.lib.path}) // which is refused, and must not keep the library from unloading
 		if err := w.Close(); err != nil {
 			return err
 		}

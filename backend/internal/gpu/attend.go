@@ -55,24 +55,30 @@ const noWindow = math.MaxInt32
 
 // Attend implements [backend.Backend].
 func (b *Backend) Attend(at backend.CacheLayer, dst, queries backend.Tensor, scale float32) {
-	b.attend("Attend", op.WindowAttend{At: at, Dst: dst, Queries: queries, Scale: scale, Window: noWindow})
+	b.attend("Attend", op.WindowAttend{At: at, Dst: dst, Queries: queries, Scale: scale, Window: noWindow}, false)
 }
 
-func (b *Backend) attend(name string, o op.WindowAttend) {
+// attend lets tokens see the rest of their blocks, if ahead is set.
+func (b *Backend) attend(name string, o op.WindowAttend, ahead bool) {
 	s, d, q := b.cacheView(o.At), b.view(o.Dst), b.view(o.Queries)
-	if b.valid(name, o, op.Sizes{Cache: s.CacheLayout, Tokens: s.plan.count()}) {
-		b.launchAttention(s, d, q, o.Scale, min(o.Window, noWindow))
+	if !b.valid(name, o, op.Sizes{Cache: s.CacheLayout, Tokens: s.plan.count()}) {
+		return
 	}
+	lead := 0
+	if ahead {
+		lead = min(o.Window, s.plan.count()) - 1
+	}
+	b.launchAttention(s, d, q, o.Scale, min(o.Window, noWindow), lead)
 }
 
 // mostPartialBytes lets about 64 of Kimi's requests, each of 32 queries and 128K tokens, share out their contexts.
 const mostPartialBytes = 512 << 20
 
-func (b *Backend) launchAttention(s cacheView, dst, queries view, scale float32, window int) {
+func (b *Backend) launchAttention(s cacheView, dst, queries view, scale float32, window, lead int) {
 	a, group, partialCols := b.attentionKernelFor(s.cache), queries.rows/s.heads(), roundUp(s.ValueDim, chunkCols)
 	request, partialBytes := planRequest{cache: s.cache}, s.Heads*(partialCols+kernels.PartialHeaderCols)*floatBytes
 	if a.kernel != kernels.AttendPlain {
-		request.blocking = blocking{group: group, most: a.queries, window: window, resident: int(b.multiprocessors) * a.sharing / s.Heads}
+		request.blocking = blocking{group: group, most: a.queries, window: window, lead: lead, resident: int(b.multiprocessors) * a.sharing / s.Heads}
 		if !b.splitsInTurn {
 			request.mostPartials = mostPartialBytes / partialBytes
 		}
@@ -95,7 +101,7 @@ func (b *Backend) launchAttention(s cacheView, dst, queries view, scale float32,
 	layer := s.layer(use)
 	args := kernels.AttendArgs{
 		Cache: layer, Dst: dst.View, Queries: queries.View, Tasks: use.tasks, Foldings: use.foldings, Partials: kernels.Ptr[float32](partials.address),
-		Cuts: cuts, Group: int32(group), BlockQueries: int32(use.blockQueries), PartialCols: int32(partialCols), Window: int32(window),
+		Cuts: cuts, Group: int32(group), BlockQueries: int32(use.blockQueries), PartialCols: int32(partialCols), Window: int32(window), Lead: int32(lead),
 		Exponent:   float32(float64(scale) * float64(layer.KeyScale) * math.Log2E),
 		StagedCols: int32(a.stagedCols), StagedValueCol: int32(a.stagedValueCol),
 	}

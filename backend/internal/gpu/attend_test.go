@@ -11,6 +11,7 @@ import (
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/cpu"
 	"github.com/eaglet/eaglet/backend/internal/gpu/kernels"
+	"github.com/eaglet/eaglet/backend/op"
 	"github.com/eaglet/eaglet/internal/testkit/fixture"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
@@ -22,6 +23,8 @@ type longText struct {
 	t      *testing.T
 	layout backend.CacheLayout
 	cache  backend.Cache
+	// block, if set, gives the window of an [op.BlockAttend] that takes the place of Attend.
+	block *op.BlockAttend
 }
 
 const longTextPages, longTextGroup = 12, 3
@@ -40,7 +43,7 @@ func newLongText(t *testing.T, b backend.Backend, layout backend.CacheLayout) lo
 	layout.Pages, layout.Layers = longTextPages+1, 1
 	cache, err := b.NewCache(layout)
 	require.NoError(t, err)
-	l, s := longText{b, t, layout, cache}, backend.Sequence{Parents: speculative.Chain(speculative.Root, tokens), New: tokens}
+	l, s := longText{b, t, layout, cache, nil}, backend.Sequence{Parents: speculative.Chain(speculative.Root, tokens), New: tokens}
 	for page := range longTextPages {
 		s.Pages = append(s.Pages, page)
 	}
@@ -72,7 +75,12 @@ func (l longText) attend(batch ...backend.Sequence) []float32 {
 	queries, dst := l.Alloc(rows, l.layout.KeyDim), l.Alloc(rows, l.layout.ValueDim)
 	defer l.Free(queries, dst)
 	l.Write(queries, eighths(1, rows*queries.Cols))
-	l.Attend(backend.CacheLayer{Cache: l.cache, Plan: l.Plan(batch)}, dst, queries, float32(8/math.Sqrt(float64(queries.Cols))))
+	at, scale := backend.CacheLayer{Cache: l.cache, Plan: l.Plan(batch)}, float32(8/math.Sqrt(float64(queries.Cols)))
+	if l.block != nil {
+		op.Run(l.Backend, op.BlockAttend{At: at, Dst: dst, Queries: queries, Scale: scale, Window: l.block.Window})
+	} else {
+		l.Attend(at, dst, queries, scale)
+	}
 	return read(l.t, l, dst.Slice(0, batch[0].New*l.layout.Heads*longTextGroup))
 }
 
@@ -102,6 +110,24 @@ func TestSharingOutAContextChangesNoBit(t *testing.T) {
 			require.Less(t, relativeError(want, newLongText(t, host, c.layout).attend(s)), 0x1p-8, c)
 			require.Equal(t, want, l.attend(s), c)
 			require.Equal(t, want, l.attend(append(slices.Repeat(backend.Batch{s}, c.copies), l.chain(50, 2), l.chain(700, 1))...), c)
+		}
+	})
+}
+
+// The block crosses into another split, so its first tokens see a part of the context that begins after them.
+// Its queries fill more than one block of the grid.
+func TestABlockSeesAheadAcrossASplit(t *testing.T) {
+	eachVendor(t, func(t *testing.T, v vendor) {
+		b, cpu := v.open(t, backend.GPUOptions{}), fixture.CPU(t, cpu.Options{})
+		for _, layout := range []backend.CacheLayout{narrowLayout, wideLayout} {
+			card, host := newLongText(t, b, layout), newLongText(t, cpu, layout)
+			for _, window := range []int{0, 5, 300} {
+				card.block, host.block = &op.BlockAttend{Window: window}, &op.BlockAttend{Window: window}
+				s := card.chain(489, 26)
+				want := card.inTurn(s)
+				require.Less(t, relativeError(want, host.attend(s)), 0x1p-8, "%+v over %d", layout, window)
+				require.Equal(t, want, card.attend(s), "%+v over %d", layout, window)
+			}
 		}
 	})
 }

@@ -28,7 +28,7 @@ func TestConforms(t *testing.T) {
 }
 
 // someOfEach reaches every use of the plain kernels, which are slow to emulate.
-const someOfEach = `^(MatMul/(several|NaN/bf16|every code)|MatMulHeads/transposed/bf16|MixExperts/(nvfp4|int8)|Attend/(tree|NaN|ragged)|WindowAttend/.*/(tree|late))`
+const someOfEach = `^(MatMul/(several|NaN/bf16|every code)|MatMulHeads/transposed/bf16|MixExperts/(nvfp4|int8)|Attend/(tree|NaN|ragged)|(Window|Block)Attend/.*/(tree|late))`
 
 func TestPlainKernelsConform(t *testing.T) {
 	eachVendor(t, func(t *testing.T, v vendor) {
@@ -79,8 +79,11 @@ func TestPlantedFaultsAreCaught(t *testing.T) {
 			"MatMul/extreme scales":  {File: "numbers.cuh", Old: "greater(code << 23, 1u << 22)", New: "code << 23"},
 			"MatMul/NaN/packed/fp8 ": {File: "decode.cuh", Old: "hasNaN ? BF16NaN", New: "false ? BF16NaN"},
 
-			"WindowAttend/GQA over 3/chunks/f32":  {File: "attend_plain.cuh", Old: "windowStart(a, t.seen)", New: "windowStart(a, t.seen - 1)"},
+			"WindowAttend/GQA over 3/chunks/f32":  {File: "attend_plain.cuh", Old: "c.tokens[token].seen)", New: "c.tokens[token].seen - 1)"},
 			"WindowAttend/MHA over 1/chunks/bf16": {File: "attend_stage.cuh", Old: "position >= oldest && "},
+			"BlockAttend/GQA/ragged batch":        {File: "attend.cuh", Old: "lesser(seen + a.lead, end)", New: "seen + a.lead"},
+			"Convolve/two taps":                   {File: "rows.cuh", Old: "blockX() % a.block + 1", New: "blockX() + 1"},
+			"KeepTop/ties":                        {File: "logits.cuh", Old: "rankOf(logit) >= floor", New: "rankOf(logit) > floor"},
 		}
 		// The opening check compares this sum with the one in experts.cuh.
 		edits := []standin.Edit{{

@@ -8,31 +8,34 @@ import (
 
 // Ops implements [op.Runner].
 func (b *Backend) Ops() []op.Op {
-	return []op.Op{
-		op.LatentAttend{},
-		op.Lookup{},
-		op.Mixture{},
-		op.Scale{},
-		op.SumNorm{},
-		op.WindowAttend{},
-	}
+	return append(op.All(), op.LatentAttend{}, op.Mixture{}, op.SumNorm{})
 }
 
 // RunOp implements [op.Runner].
 func (b *Backend) RunOp(o op.Op) {
 	switch o := o.(type) {
+	case op.BlockAttend:
+		b.attend("BlockAttend", o.Causal(), true)
+	case op.Convolve:
+		b.convolve(o)
+	case op.KeepTop:
+		b.keepTop(o)
 	case op.LatentAttend:
 		b.latentAttend(o)
 	case op.Lookup:
 		b.lookup(o)
 	case op.Mixture:
 		b.runMixture(o)
+	case op.Rescore:
+		b.rescore(o)
 	case op.Scale:
 		b.scale(o)
+	case op.SoftCap:
+		b.softCap(o)
 	case op.SumNorm:
 		b.sumNorm(o)
 	case op.WindowAttend:
-		b.attend("WindowAttend", o)
+		b.attend("WindowAttend", o, false)
 	default:
 		b.fail(op.Check(b, o))
 	}

@@ -30,9 +30,6 @@ func (b *Backend) Pick(dst, logits backend.Tensor, tokens backend.Weight, rules 
 		converted[i] = rule
 	}
 	if sent, ok := sendAlone(b, converted); ok {
-		const histogramBytes = 256 * 4
-		s := b.byRow(l.rows, l.cols)
-		s.shared += histogramBytes
-		launch(b, kernels.Pick, s, kernels.PickArgs{Dst: d.View, Logits: l.View, Tokens: ids, Rules: sent, Cols: int32(l.cols)})
+		launch(b, kernels.Pick, b.ranking(l), kernels.PickArgs{Dst: d.View, Logits: l.View, Tokens: ids, Rules: sent, Cols: int32(l.cols)})
 	}
 }

@@ -42,7 +42,7 @@ func (b *Backend) Plan(batch backend.Batch) backend.Plan {
 		}
 		for _, t := range positions.NewTokens(s) {
 			p.tokens.values = append(p.tokens.values, kernels.Token{
-				Pages: int32(len(p.pages)), Index: int32(t.Index), Span: int32(t.Span), Branch: int32(len(p.branches.values)), Seen: int32(t.Seen()),
+				Pages: int32(len(p.pages)), Index: int32(t.Index), Span: int32(t.Span), Branch: int32(len(p.branches.values)), Seen: int32(t.Seen()), Later: int32(t.Later),
 			})
 			p.branches.values, p.longest = append(p.branches.values, narrowed(t.Branch)...), max(p.longest, t.Seen())
 		}

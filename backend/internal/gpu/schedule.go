@@ -54,9 +54,9 @@ func contextClass(positions int) int {
 }
 
 // A blocking has a group of queries for each token and head of the cache, up to so many queries
-// in a block, and a window of so many positions.
+// in a block, and a window of so many positions. A token sees up to lead later ones of its chain.
 type blocking struct {
-	group, most, window int
+	group, most, window, lead int
 	// For each head, the card runs so many blocks at once, and may hold so many partial results.
 	resident, mostPartials int
 }
@@ -82,14 +82,15 @@ func newSchedule(p *plan, by blocking) *schedule {
 	s, whole := new(schedule), make([]kernels.AttendTask, len(blocks))
 	for i, block := range blocks {
 		first, last := tokens[int(block.First)/by.group], tokens[int(block.First+block.Count-1)/by.group]
-		whole[i] = kernels.AttendTask{Queries: block, Start: max(first.Seen-int32(by.window), 0) &^ (kernels.TileKeys - 1), End: last.Seen, Slot: -1}
+		start, end := max(first.Seen-int32(by.window), 0), last.Seen+min(last.Later, int32(by.lead))
+		whole[i] = kernels.AttendTask{Queries: block, Start: start &^ (kernels.TileKeys - 1), End: end, Slot: -1}
 		s.blockQueries = max(s.blockQueries, int(block.Count))
 	}
 	s.blocks, s.queryBlocks, s.tasks.values = len(whole), len(whole), whole
 
 	// Few queries cannot fill the card, so their contexts are shared out. The bits are the same.
 	class := contextClass(p.longest)
-	reach := min(class, min(by.window, class)+ceilDiv(s.blockQueries, by.group))
+	reach := min(class, min(by.window, class)+by.lead+ceilDiv(s.blockQueries, by.group))
 	if reach <= shortContext || by.mostPartials == 0 || by.resident < 2 || len(whole) >= 2*by.resident {
 		return s
 	}

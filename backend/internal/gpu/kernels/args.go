@@ -100,6 +100,14 @@ type ScaleArgs struct {
 	Accumulate, _ Flag
 }
 
+// ConvolveArgs is an op.Convolve.
+type ConvolveArgs struct {
+	Dst, Src, Deltas         View
+	Kernel                   Ptr[float32]
+	Cols, Taps, Group, Block int32
+	Accumulate, _            Flag
+}
+
 // An Arrangement asks for rows to be rounded and laid out for the matrix units, if Inputs is set.
 type Arrangement struct {
 	Inputs Ptr[uint32]
@@ -120,6 +128,25 @@ type RowArgs struct {
 	Arrangement Arrangement
 	// Sum, if it has rows, makes X before a norm.
 	Sum SumArgs
+}
+
+// SoftCapArgs is an op.SoftCap.
+type SoftCapArgs struct {
+	Dst, Src View
+	Cols     int32
+	Cap      float32
+}
+
+// KeepTopArgs is an op.KeepTop.
+type KeepTopArgs struct {
+	Dst, Logits View
+	Cols, K     int32
+}
+
+// RescoreArgs is an op.Rescore.
+type RescoreArgs struct {
+	Logits, Left, Right View
+	Table               Matrix
 }
 
 // A PickRule keeps logits no more than Drop under the best. TopK and TopP are 0 if they keep all.

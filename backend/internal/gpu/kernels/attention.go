@@ -63,8 +63,8 @@ type RotateArgs struct {
 }
 
 // A Token sees Seen tokens of its sequence: the first Span, and then those listed from Branch on.
-// It is token Index of that sequence, whose pages are listed from Pages on.
-type Token struct{ Pages, Index, Span, Branch, Seen int32 }
+// It is token Index of that sequence, whose pages are listed from Pages on. Later tokens follow it in its block.
+type Token struct{ Pages, Index, Span, Branch, Seen, Later int32 }
 
 // A CacheLayer is one layer of a cache, with a plan. In each page, from Offset on, it has
 // for each head and token a row of RowCols: the key, and from ValueCol on the value.
@@ -155,6 +155,6 @@ type AttendArgs struct {
 	Exponent float32
 	// In shared memory, a token's row has StagedCols, with the value from StagedValueCol on.
 	StagedCols, StagedValueCol int32
-	// Window is the most positions that a token attends to, counted back from its own.
-	Window int32
+	// Window is the most positions that a token attends to, counted back from its own. It also sees up to Lead later ones of its block.
+	Window, Lead, _ int32
 }

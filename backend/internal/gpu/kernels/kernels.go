@@ -84,9 +84,13 @@ const (
 	Copy
 	Sum
 	Scale
+	Convolve
 	Normalize
 	Activate
 	Arrange
+	SoftCap
+	KeepTop
+	Rescore
 	Pick
 	firstAttention
 )
@@ -100,9 +104,13 @@ var rowKernels = []Entry{
 	Copy:      {"copy", CopyArgs{}, most, "1"},
 	Sum:       {"sum", SumArgs{}, most, "1"},
 	Scale:     {"scale", ScaleArgs{}, most, "1"},
+	Convolve:  {"convolve", ConvolveArgs{}, most, "1"},
 	Normalize: {"normalize", RowArgs{}, most, "1"},
 	Activate:  {"activate", RowArgs{}, most, "1"},
 	Arrange:   {"arrange", RowArgs{}, most, "1"},
+	SoftCap:   {"softCap", SoftCapArgs{}, most, "1"},
+	KeepTop:   {"keepTop", KeepTopArgs{}, most, "1"},
+	Rescore:   {"rescore", RescoreArgs{}, most, "1"},
 	Pick:      {"pick", PickArgs{}, most, "1"},
 }
 

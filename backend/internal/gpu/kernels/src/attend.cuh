@@ -7,9 +7,19 @@
 DEVICE int tokenOf(const AttendArgs& a, int query) { return u32(query) / opaque(a.group); }
 DEVICE i64 queryRow(const AttendArgs& a, int head, int query) { return query + (tokenOf(a, query) * (a.cache.heads - 1) + head) * a.group; }
 
-// These describe the window of a token whose context has so many positions, its own included.
+// Returns the last token that one sees, whose context holds its own. Causal attention waits for no load here.
+DEVICE int furthestOf(const AttendArgs& a, int token) { return opaque(a.lead) == 0 ? token : token + lesser(a.cache.tokens[token].later, a.lead); }
+
+// Takes the number of positions up to a token, its own included.
 DEVICE int windowStart(const AttendArgs& a, int seen) { return greater(seen - a.window, 0); }
-DEVICE bool inWindow(const AttendArgs& a, int seen, int position) { return u32(seen - 1 - position) < u32(a.window); }
+
+// A Window is the positions that a token sees before an end, which is not past its block.
+struct Window {
+  int start, count;
+
+  DEVICE Window(const AttendArgs& a, int seen, int end) : start(windowStart(a, seen)), count(greater(lesser(seen + a.lead, end) - start, 0)) {}
+  DEVICE bool has(int position) const { return u32(position - start) < u32(count); }
+};
 
 // A Softmax has the largest score so far, and the sum of the weights relative to that.
 struct Softmax {

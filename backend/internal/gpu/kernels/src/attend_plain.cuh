@@ -6,8 +6,8 @@
 // time. After ReduceBytes, shared memory has a float for each thread.
 DEVICE void attendPlain(const AttendArgs& a) {
   const CacheLayer& c = a.cache;
-  const Token t = c.tokens[blockX() / (c.heads * a.group)];
-  const int head = blockX() / a.group % c.heads, start = windowStart(a, t.seen);
+  const int token = blockX() / (c.heads * a.group), head = blockX() / a.group % c.heads, start = windowStart(a, c.tokens[token].seen);
+  const Token t = c.tokens[furthestOf(a, token)];
   const float* query = rowOf(a.queries, blockX());
   float *dst = rowOf(a.dst, blockX()), *weights = (float*)(sharedMemory() + ReduceBytes);
   Softmax all;

@@ -97,18 +97,19 @@ struct Attention {
   }
 
   // Turns scores into weights, and rescales what came before. A key that a row does not see changes none of its bits.
-  DEVICE void weigh(Quad (&weights)[2][LaneRows], const float (&scores)[KeyGroups][4], int firstPosition) {
+  DEVICE void weigh(Quad (&weights)[2][LaneRows], const float (&scores)[KeyGroups][4], int firstPosition, int end) {
     UNROLL for (int r = 0; r < LaneRows; r++) {
+      const Window window(a, opaque(seen[r]), end);
       float row[RowScores], largest = piece[r].largest;
       UNROLL for (int i = 0; i < RowScores; i++) {
         row[i] = scores[i / LaneCols][r * LaneCols + i % LaneCols] * rescale();
-        if (inWindow(a, seen[r], firstPosition + keyOf(i))) largest = greater(largest, row[i]);
+        if (window.has(firstPosition + keyOf(i))) largest = greater(largest, row[i]);
       }
       largest = acrossQuarters(largest, Greatest{});
       const float keep = weightOf(a, piece[r].largest, largest);
       piece[r] = {largest, piece[r].total * keep};
       UNROLL for (int i = 0; i < RowScores; i++) {
-        piece[r].total += row[i] = inWindow(a, seen[r], firstPosition + keyOf(i)) ? weightOf(a, row[i], largest) : 0;
+        piece[r].total += row[i] = window.has(firstPosition + keyOf(i)) ? weightOf(a, row[i], largest) : 0;
       }
       UNROLL for (int h = 0; h < 2; h++) weights[h][r] = {pair(row[4 * h], row[4 * h + 1]), pair(row[4 * h + 2], row[4 * h + 3])};
       UNROLL for (int i = 0; i < ValueUnits * ChunkCols * LaneCols; i++) sums[i / LaneCols / ChunkCols][i / LaneCols % ChunkCols][r * LaneCols + i % LaneCols] *= keep;
@@ -204,7 +205,7 @@ struct Attention {
 
   // Returns whether any of this lane's results is NaN. Tiles lie at fixed positions, wherever a window starts.
   DEVICE bool run() {
-    const int newest = tokenOf(a, block.first + block.count - 1);
+    const int newest = furthestOf(a, tokenOf(a, block.first + block.count - 1));
     const int oldest = windowStart(a, a.cache.tokens[tokenOf(a, block.first)].seen), end = task().end;
     TileStage<Type, Threads, MostKeyDim + MostValueDim> stage{a};
     stage.start(a.cache.tokens[newest], oldest, task().start);
@@ -219,7 +220,7 @@ struct Attention {
       score(scores, tile);
       if (!idle) {
         Quad weights[2][LaneRows];
-        weigh(weights, scores, position);
+        weigh(weights, scores, position, end);
         addValues(weights, tile);
       }
       const Cut cut = cutAt(a, position);

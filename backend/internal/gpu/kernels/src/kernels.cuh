@@ -8,6 +8,7 @@
 #include "cache.cuh"
 #include "delta_scan.cuh"
 #include "experts.cuh"
+#include "logits.cuh"
 #include "mix.cuh"
 #include "multiply_plain.cuh"
 #include "multiply_streamed.cuh"

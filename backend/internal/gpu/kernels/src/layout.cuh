@@ -6,8 +6,6 @@
 #pragma once
 #include "numbers.cuh"
 
-constexpr int LaneValues = StepCols / 4;
-
 DEVICE int columnOf(int quarter, int value) { return value / 4 * 16 + quarter * 4 + value % 4; }
 DEVICE int quarterWith(int column) { return column % 16 / 4; }
 DEVICE int valueWith(int column) { return column % StepCols / 16 * 4 + column % 4; }

@@ -41,14 +41,15 @@ DEVICE double gumbel(u64 hash) {
   return -logarithm(uniform < 0.25 ? logRatio(uniform / (2 - uniform)) : -logarithm(1 - uniform));
 }
 
-template <class Use>
-DEVICE void eachLogit(const PickArgs& a, Use use) {
+template <class Args, class Use>
+DEVICE void eachLogit(const Args& a, Use use) {
   const float* logits = rowOf(a.logits, blockX());
   eachLoaded(a.cols, [&](int col) { return logits[col]; }, use);
 }
 
 // Finds it byte by byte, from counts of the logits that agree with it so far.
-DEVICE float kthLargest(const PickArgs& a, int k) {
+template <class Args>
+DEVICE float kthLargest(const Args& a, int k) {
   int* counts = (int*)(sharedMemory() + ReduceBytes);
   u32 rank = 0;
   KEEP_ROLLED for (int shift = 24; shift >= 0; shift -= 8) {

@@ -39,6 +39,19 @@ DEVICE void scale(const ScaleArgs& a) {
   *dst = a.accumulate ? *dst + product : product;
 }
 
+// The grid is that of copy.
+DEVICE void convolve(const ConvolveArgs& a) {
+  const int col = blockY() * threadCount() + threadIndex();
+  if (col >= a.cols) return;
+  float* dst = rowOf(a.dst, blockX()) + col;
+  float sum = a.accumulate ? *dst : 0;
+  KEEP_ROLLED for (int tap = 0; tap < lesser(a.taps, blockX() % a.block + 1); tap++) {
+    const int i = tap * a.cols + col;
+    sum = fused(a.kernel[i] + rowOf(a.deltas, blockX())[i / a.group], rowOf(a.src, blockX() - tap)[col], sum);
+  }
+  *dst = sum;
+}
+
 DEVICE void arrange(const RowArgs& a) { arrangeOwn(a.arrangement, rowOf(a.x, blockX() / a.arrangement.chosen)); }
 
 // Takes each thread's sum of squares, as acrossBlock does.

@@ -25,7 +25,7 @@ import (
 
 // A poisoner puts NaN in the first row of a pass after each arming, whatever its token, so only the cache could repeat it.
 type poisoner struct {
-	backend.Backend
+	*cpu.Backend
 	armed   atomic.Bool
 	tensors atomic.Int64
 }
@@ -42,7 +42,11 @@ func (p *poisoner) Alloc(rows, cols int) backend.Tensor {
 }
 
 func (p *poisoner) Free(tensors ...backend.Tensor) {
-	p.tensors.Add(-int64(len(tensors)))
+	for _, t := range tensors {
+		if t.Buffer != nil {
+			p.tensors.Add(-1)
+		}
+	}
 	p.Backend.Free(tensors...)
 }
 

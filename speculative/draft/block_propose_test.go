@@ -96,7 +96,7 @@ func TestConfidenceDecidesWhatIsWorthItsPrice(t *testing.T) {
 	}
 }
 
-func TestPricesCutABlockOrMakeItATree(t *testing.T) {
+func TestPricesCutABlock(t *testing.T) {
 	b, drafts := fixture.CPU(t, cpu.Options{Threads: 1}), fixture.BlockDrafts(t)
 	m := blockTarget(t, b)
 	for _, name := range trainedBlocks {
@@ -111,15 +111,53 @@ func TestPricesCutABlockOrMakeItATree(t *testing.T) {
 		require.Zero(t, lengths[0])
 		require.Len(t, c.Rounds[0].Proposed, lengths[len(lengths)-1])
 		require.Greater(t, len(slices.Compact(lengths)), 2, name)
+	}
+}
 
-		// Each path of a tree goes on as it would in a chain that had begun so.
-		tree := firstBlock(t, m, d, c.Prompt, 16, priced(1e-6))
-		require.Len(t, tree.Tokens, 16)
-		node := speculative.Root
-		for _, token := range c.Rounds[0].Proposed[:2] {
-			node = slices.Index(tree.Parents, node)
-			require.Equal(t, token, tree.Tokens[node])
+// A forcer is a mask that allows only its tokens at the start of the output.
+type forcer struct {
+	tokens []int
+	at     int
+}
+
+func (f *forcer) Apply(bias []float32) error {
+	for token := range bias {
+		if f.at < len(f.tokens) && token != f.tokens[f.at] {
+			bias[token] = float32(math.Inf(-1))
 		}
+	}
+	return nil
+}
+
+func (f *forcer) Accept(int) bool  { f.at++; return true }
+func (f *forcer) Rewind(count int) { f.at -= count }
+
+func TestEachBranchOfABlockGoesOnAsAChainWould(t *testing.T) {
+	b, drafts := fixture.CPU(t, cpu.Options{Threads: 1}), fixture.BlockDrafts(t)
+	m := blockTarget(t, b)
+	for _, name := range []string{"zlab-dflash", "speculators-dspark", "speculators-dflash2"} {
+		d, c := openBlock(t, drafts[name].Write(t), m, BlockOptions{Backend: b}), drafts[name].Cases[0]
+		var grown *memory
+		tree := firstBlock(t, m, d, c.Prompt, 16, func(q *speculative.Query) {
+			grown = &q.Sequence.(*headSequence).memory
+			priced(1e-6)(q)
+			q.Prices.Pass = 0
+		})
+		require.Len(t, tree.Tokens, 16)
+		branches := 0
+		for i, best := range grown.candidates {
+			if i > 0 && slices.Equal(best.after, grown.candidates[i-1].after) {
+				continue
+			}
+			if !slices.Equal(best.after, c.Rounds[0].Proposed[:len(best.after)]) {
+				branches++
+			}
+			r := &blockRecorder{Block: d}
+			fixture.Decode(t, m, speculative.Options{Draft: r, DraftTokens: 5},
+				speculative.Request{Prompt: c.Prompt, MaxTokens: 7, Mask: &forcer{tokens: slices.Concat(c.Tokens[:1], best.after)}})
+			require.Equal(t, append(slices.Clone(best.after), best.token), r.proposals[0].Tokens[:len(best.after)+1], name)
+		}
+		require.Greater(t, branches, 2, name)
 	}
 }
 

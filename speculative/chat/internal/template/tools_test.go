@@ -92,9 +92,9 @@ func TestWhatATemplateWouldIgnoreIsUnsupported(t *testing.T) {
 		messages []chat.Message
 		opts     chat.TemplateOptions
 	}{
-		"in an unknown format":   {"{{ tools | tojson }}<tool_call>name(", question, chattest.WithTools},
-		"template has none": {plain, question, chat.TemplateOptions{Thinking: new(true)}},
-		"always thinks":          {plain + "<think>\n", question, chat.TemplateOptions{Thinking: new(false)}},
+		"in an unknown format": {"{{ tools | tojson }}<tool_call>name(", question, chattest.WithTools},
+		"template has none":    {plain, question, chat.TemplateOptions{Thinking: new(true)}},
+		"always thinks":        {plain + "<think>\n", question, chat.TemplateOptions{Thinking: new(false)}},
 	} {
 		chattest.Write(t, dir, "chat_template.jinja", c.source)
 		template := chattest.LoadTemplate(t, dir)

@@ -121,6 +121,11 @@ var conversations = map[string]struct{ chat, responses, messages string }{
 		chat:      `"messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}, {"role": "assistant", "content": "c"}]`,
 		responses: `"input": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}, {"role": "assistant", "content": "c"}]`,
 	},
+	"a tool with examples": {
+		chat: `"tools": [{"type": "function", "function": {"name": "f", "description": "Does\n\nExamples of input: [{\"a\": 1}]", "parameters": {}}}],
+			"messages": [{"role": "user", "content": "a"}]`,
+		messages: `"tools": [{"name": "f", "description": "Does", "input_schema": {}, "input_examples": [{"a":1}]}], "messages": [{"role": "user", "content": "a"}]`,
+	},
 	"a prefill": {
 		chat:     `"continue_final_message": true, "messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "{"}]`,
 		messages: `"messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "{"}]`,

@@ -1,7 +1,6 @@
 package anthropic
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -18,22 +17,13 @@ func readTools(body serving.Object) (tools []chat.Tool) {
 		o.Require("name", "input_schema")
 		tool := chat.Tool{Name: o.Text("name"), Description: o.Text("description"), Parameters: o.Schema("input_schema")}
 		o.Read("strict", "true or false", &tool.Strict)
-		if examples := new([]json.RawMessage); o.Read("input_examples", "a list of objects", examples) && len(*examples) > 0 {
-			tool.Description = withExamples(tool.Description, *examples)
+		if examples := argumentText(o.Raw("input_examples")); o.Has("input_examples") && examples != "[]" {
+			tool.Description = strings.TrimSpace(tool.Description + "\n\nExamples of input: " + examples)
 		}
-		o.Ignore("cache_control", "defer_loading", "eager_input_streaming", "allowed_callers")
+		o.Ignore("input_examples", "cache_control", "defer_loading", "eager_input_streaming", "allowed_callers")
 		tools = append(tools, tool)
 	}
 	return tools
-}
-
-func withExamples(description string, examples []json.RawMessage) string {
-	var text strings.Builder
-	text.WriteString(description + "\n\nExamples of input:")
-	for _, example := range examples {
-		text.WriteString("\n" + argumentText(example))
-	}
-	return strings.TrimSpace(text.String())
 }
 
 func indexOf(tools []chat.Tool, name string) int {

@@ -1,46 +1,34 @@
-"""Checks with the official Python client. TestPythonClient starts the server and runs them."""
+"""OpenAI's Python client on chat completions and the smaller routes."""
 
+import json
 import os
 import unittest
-from typing import Literal, cast
+from typing import cast
 
 import openai
-import pydantic
 from openai.types.chat import (
+    ChatCompletion,
     ChatCompletionFunctionToolParam,
     ChatCompletionMessageParam,
 )
 from prometheus_client.parser import text_string_to_metric_families
 
-URL, MODEL, KEY = (os.environ[f"EAGLET_{name}"] for name in ["URL", "MODEL", "API_KEY"])
+from script import CITY, MODEL, Agree, Trip, weather
+
 WEATHER: ChatCompletionFunctionToolParam = {
     "type": "function",
-    "function": {
-        "name": "weather",
-        "parameters": {"type": "object", "properties": {"city": {"type": "string"}}},
-    },
+    "function": {"name": "weather", "parameters": CITY},
 }
-
-
-class Trip(pydantic.BaseModel):
-    town: str
-    days: int
-
-
-class Agree(pydantic.BaseModel):
-    """It has one instance, which the model would not write by itself."""
-
-    answer: Literal["yes"]
 
 
 def ask(question: str) -> list[ChatCompletionMessageParam]:
     return [{"role": "user", "content": question}]
 
 
-class ClientTest(unittest.TestCase):
+class ChatTest(unittest.TestCase):
     def setUp(self) -> None:
         self.client = self.enterContext(
-            openai.OpenAI(base_url=URL + "/v1", api_key=KEY, max_retries=0)
+            openai.OpenAI(max_retries=0, _strict_response_validation=True)
         )
         self.chat = self.client.chat.completions
 
@@ -57,23 +45,27 @@ class ClientTest(unittest.TestCase):
         assert last.usage
         self.assertEqual(last.usage.completion_tokens, 24)
 
-    def test_streams_tool_calls_and_takes_their_results(self) -> None:
-        messages = ask("Weather?")
+    def streamed(self, messages: list[ChatCompletionMessageParam]) -> ChatCompletion:
         with self.chat.stream(model=MODEL, messages=messages, tools=[WEATHER]) as stream:
-            choice = stream.get_final_completion().choices[0]
-        calls = choice.message.tool_calls or []
-        self.assertEqual(choice.finish_reason, "tool_calls")
-        self.assertEqual(choice.message.to_dict()["reasoning_content"], "Two cities.")
-        self.assertEqual(
-            [(call.function.name, call.function.arguments) for call in calls],
-            [("weather", '{"city": "Oslo"}'), ("weather", '{"city": "北京"}')],
-        )
+            return stream.get_final_completion()
 
-        messages.append(cast(ChatCompletionMessageParam, choice.message.model_dump()))
-        for call, result in zip(calls, ["snow", "sun"], strict=True):
-            messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
-        answer = self.chat.create(model=MODEL, messages=messages, tools=[WEATHER])
-        self.assertEqual(answer.choices[0].message.content, "Snow and sun.")
+    def whole(self, messages: list[ChatCompletionMessageParam]) -> ChatCompletion:
+        return self.chat.create(model=MODEL, messages=messages, tools=[WEATHER])
+
+    def test_calls_tools(self) -> None:
+        for send in [self.streamed, self.whole]:
+            with self.subTest(send.__name__):
+                messages = ask("Weather?")
+                choice = send(messages).choices[0]
+                self.assertEqual(choice.finish_reason, "tool_calls")
+                self.assertEqual(choice.message.to_dict()["reasoning_content"], "Two cities.")
+
+                messages.append(cast(ChatCompletionMessageParam, choice.message.model_dump()))
+                for call in choice.message.tool_calls or []:
+                    assert call.type == "function" and call.function.name == "weather"
+                    result = weather(**json.loads(call.function.arguments))
+                    messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
+                self.assertEqual(send(messages).choices[0].message.content, "Snow and sun.")
 
     def test_parses_an_answer(self) -> None:
         trip = self.chat.parse(model=MODEL, messages=ask("Plan a trip."), response_format=Trip)
@@ -124,11 +116,8 @@ class ClientTest(unittest.TestCase):
 
     def test_prometheus_reads_the_metrics(self) -> None:
         self.chat.create(model=MODEL, messages=ask("Hello"))
-        page = self.client.get(URL + "/metrics", cast_to=str)
+        url = os.environ["OPENAI_BASE_URL"].removesuffix("/v1")
+        page = self.client.get(url + "/metrics", cast_to=str)
         families = {family.name: family for family in text_string_to_metric_families(page)}
         self.assertEqual(families["eaglet_first_token_seconds"].type, "histogram")
         self.assertGreater(families["eaglet_accepted_at_position"].samples[0].value, 0)
-
-
-if __name__ == "__main__":
-    unittest.main()

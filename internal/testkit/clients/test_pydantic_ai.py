@@ -1,0 +1,27 @@
+"""pydantic-ai with its default settings, on each of the three APIs."""
+
+import unittest
+from typing import TypeVar
+
+from pydantic_ai import Agent
+
+from script import MODEL, Trip, weather
+
+Output = TypeVar("Output")
+
+
+class AgentTest(unittest.IsolatedAsyncioTestCase):
+    async def check(self, agent: Agent[None, Output], question: str, want: Output) -> None:
+        for provider in ["openai", "openai-chat", "anthropic"]:
+            model = f"{provider}:{MODEL}"
+            with self.subTest(provider):
+                self.assertEqual((await agent.run(question, model=model)).output, want)
+            with self.subTest(provider + ", streamed"):
+                async with agent.run_stream(question, model=model) as stream:
+                    self.assertEqual(await stream.get_output(), want)
+
+    async def test_calls_tools(self) -> None:
+        await self.check(Agent(tools=[weather]), "Weather?", "Snow and sun.")
+
+    async def test_gives_a_structured_answer(self) -> None:
+        await self.check(Agent(output_type=Trip), "Book a trip.", Trip(town="Oslo", days=2))

@@ -73,7 +73,11 @@ func errorBody(e *serving.Error) any {
 	if e.Code == tooLong {
 		message = "prompt is too long: " + message // by which agents know to compact their history
 	}
-	return members{{"type", "error"}, {"error", members{{"type", errorType(e.Status)}, {"message", message}}}, {"request_id", nil}}
+	fault := members{{"type", errorType(e.Status)}, {"message", message}}
+	if e.Param == "thread" { // On this code, the SDKs' tool runners send the whole conversation instead.
+		fault = append(fault, member{"details", members{{"error_code", "thread_unsupported_request"}}})
+	}
+	return members{{"type", "error"}, {"error", fault}, {"request_id", nil}}
 }
 
 func errorType(status int) string {

@@ -199,6 +199,11 @@ func TestALongPromptIsRefusedInTheWordsThatAgentsLookFor(t *testing.T) {
 	require.Regexp(t, "^prompt is too long", wiretest.Refusal(t, h, messagesPath, saying(strings.Repeat("a", 5000)))["message"])
 }
 
+func TestAThreadIsRefusedByTheCodeOnWhichSDKsGoOnWithoutOne(t *testing.T) {
+	refusal := wiretest.Refusal(t, scriptedHandler(t, anthropic.Options{}), messagesPath, saying("Hello"), `"thread": {"type": "create"}`)
+	require.Equal(t, "thread_unsupported_request", refusal.Child("details")["error_code"])
+}
+
 func TestABadFieldIsNamed(t *testing.T) {
 	h := scriptedHandler(t, anthropic.Options{})
 	block := func(role, block string) string {

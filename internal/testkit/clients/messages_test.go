@@ -1,11 +1,13 @@
 package clients_test
 
 import (
+	"context"
 	"net/http"
 	"testing"
 
 	"github.com/anthropics/anthropic-sdk-go"
 	"github.com/anthropics/anthropic-sdk-go/option"
+	"github.com/anthropics/anthropic-sdk-go/toolrunner"
 	"github.com/stretchr/testify/require"
 )
 
@@ -57,6 +59,24 @@ func TestMessagesCallTools(t *testing.T) {
 		require.Equal(t, "Snow and sun.", lastText(second))
 		require.Greater(t, second.Usage.CacheReadInputTokens, first.Usage.InputTokens)
 	})
+}
+
+func TestTheToolRunnerFinishes(t *testing.T) {
+	type place struct {
+		City string `json:"city"`
+	}
+	tool, err := toolrunner.NewBetaToolFromJSONSchema("weather", "Gives a city's weather.",
+		func(_ context.Context, p place) (anthropic.BetaToolResultBlockParamContentUnion, error) {
+			result := map[string]string{"Oslo": "snow", "北京": "sun"}[p.City]
+			return anthropic.BetaToolResultBlockParamContentUnion{OfText: &anthropic.BetaTextBlockParam{Text: result}}, nil
+		})
+	require.NoError(t, err)
+	c, params := connectAnthropic(t), anthropic.BetaToolRunnerParams{}
+	params.Model, params.MaxTokens = model, 4096
+	params.Messages = []anthropic.BetaMessageParam{anthropic.NewBetaUserMessage(anthropic.NewBetaTextBlock("Weather?"))}
+	answer, err := c.Beta.Messages.NewToolRunner([]anthropic.BetaTool{tool}, params).RunToCompletion(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, "Snow and sun.", answer.Content[0].Text)
 }
 
 func lastText(message *anthropic.Message) string { return message.Content[len(message.Content)-1].Text }

@@ -106,8 +106,6 @@ func TestResponsesReportErrors(t *testing.T) {
 	require.Equal(t, http.StatusBadRequest, refusal.StatusCode)
 	require.Equal(t, "previous_response_id", refusal.Param)
 
-	answer, err := streamedResponse(t, c, askResponses("Fail"))
-	require.NoError(t, err)
-	require.Equal(t, responses.ResponseStatusFailed, answer.Status)
-	require.Contains(t, answer.Error.Message, "not finite")
+	_, err = streamedResponse(t, c, askResponses("Fail"))
+	require.ErrorContains(t, err, "not finite")
 }

@@ -100,7 +100,9 @@ class ChatTest(unittest.TestCase):
         self.assertEqual(spelled.decode(), "Hé.<|im_end|>")
 
     def test_streams_completions(self) -> None:
-        chunks = self.client.completions.create(model=MODEL, prompt="1 2", stream=True)
+        # The strict check has one type for an answer and a chunk, and so no null finish_reason.
+        client = self.enterContext(openai.OpenAI(max_retries=0))
+        chunks = client.completions.create(model=MODEL, prompt="1 2", stream=True)
         self.assertEqual("".join(chunk.choices[0].text for chunk in chunks), " 3 é 4")
 
     def test_errors(self) -> None:

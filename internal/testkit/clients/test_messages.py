@@ -55,7 +55,7 @@ class MessagesTest(unittest.TestCase):
                 messages.append({"role": "user", "content": results})
                 self.assertEqual(text(send(messages)), "Snow and sun.")
 
-    def test_runs_tools_by_the_beta_route(self) -> None:
+    def test_the_tool_runner_goes_on_without_a_thread(self) -> None:
         runner = self.client.beta.messages.tool_runner(
             model=MODEL,
             max_tokens=4096,

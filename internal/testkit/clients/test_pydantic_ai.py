@@ -1,5 +1,6 @@
 """pydantic-ai with its default settings, on each of the three APIs."""
 
+import asyncio
 import unittest
 from typing import TypeVar
 
@@ -11,6 +12,9 @@ Output = TypeVar("Output")
 
 
 class AgentTest(unittest.IsolatedAsyncioTestCase):
+    async def asyncSetUp(self) -> None:
+        asyncio.get_running_loop().set_debug(False)  # which is slow, and warns of each import
+
     async def check(self, agent: Agent[None, Output], question: str, want: Output) -> None:
         for provider in ["openai", "openai-chat", "anthropic"]:
             model = f"{provider}:{MODEL}"

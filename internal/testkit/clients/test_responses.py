@@ -55,6 +55,5 @@ class ResponsesTest(unittest.TestCase):
         with self.assertRaises(openai.BadRequestError) as refusal:
             self.responses.create(model=MODEL, input="Hello", previous_response_id="resp_1")
         self.assertEqual(refusal.exception.param, "previous_response_id")
-        *_, last = self.responses.create(model=MODEL, input="Fail", stream=True)
-        assert last.type == "response.failed" and last.response.error
-        self.assertIn("not finite", last.response.error.message)
+        with self.assertRaisesRegex(openai.APIError, "not finite"):
+            list(self.responses.create(model=MODEL, input="Fail", stream=True))

@@ -26,6 +26,9 @@ type encoder struct {
 	started       bool
 	addNormalized func(text string) error
 	work          merger
+	// seen says where in ids the tokens of recent words are. Each input has its own, so that
+	// the time to encode one tells nothing of another.
+	seen map[string][2]int
 }
 
 func (t *Tokenizer) newEncoder(ctx context.Context, added *tokenFinder, maxTokens int) *encoder {
@@ -80,8 +83,28 @@ func (e *encoder) addWord(word string) error {
 	if len(word) >= math.MaxInt32 {
 		return fmt.Errorf("%w: it has a word of %d bytes", pyjinja.ErrTooLong, len(word))
 	}
+	if at, ok := e.seen[word]; ok {
+		e.ids = append(e.ids, e.ids[at[0]:at[1]]...)
+		return e.check(0)
+	}
+	start := len(e.ids)
 	e.ids, e.started = e.tokenizer.model.encode(e.ids, word, &e.work), true
+	e.remember(word, start)
 	return e.check(0)
+}
+
+// remember notes the last word, whose tokens begin at start. Long texts repeat most of their words.
+func (e *encoder) remember(word string, start int) {
+	const fewTokens, longestWord, mostWords = 256, 64, 1 << 13
+	switch {
+	case start < fewTokens || len(word) > longestWord:
+		return
+	case e.seen == nil:
+		e.seen = map[string][2]int{}
+	case len(e.seen) == mostWords:
+		clear(e.seen)
+	}
+	e.seen[word] = [2]int{start, len(e.ids)}
 }
 
 // check returns why encoding must stop, given that at least so many more tokens will come.

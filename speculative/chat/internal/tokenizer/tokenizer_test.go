@@ -1,6 +1,7 @@
 package tokenizer_test
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -92,6 +93,18 @@ func TestLongWordsRoundTrip(t *testing.T) {
 			assert.GreaterOrEqual(t, len(ids)*longestToken(tokenizer), len(text))
 		}
 	}
+}
+
+func TestALongTextIsEncodedAsItsPartsAre(t *testing.T) {
+	tokenizer := chattest.LoadTokenizer(t, chattest.Fixture("smollm2"))
+	var text strings.Builder
+	var want []int
+	for i := range 20_000 { // with more words than an encoder remembers, and some that keep coming
+		part := fmt.Sprintf(" the%c%c%c again%c", 'a'+i%26, 'a'+i/26%26, 'a'+i/676%26, 'a'+i%7)
+		text.WriteString(part)
+		want = append(want, chattest.Encode(t, tokenizer, part)...)
+	}
+	require.True(t, slices.Equal(want, chattest.Encode(t, tokenizer, text.String())))
 }
 
 func longestToken(tokenizer *chat.Tokenizer) (bytes int) {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"io"
 	"strconv"
+	"strings"
 	"unicode/utf8"
 )
 
@@ -61,21 +62,20 @@ func (w *jsonWriter) value(value any) {
 	switch v := value.(type) {
 	case Members:
 		w.each('{', '}', len(v), func(i int) {
-			w.buffer = append(append(w.buffer, w.marshal(v[i].Name)...), ':')
+			w.quote(v[i].Name)
+			w.buffer = append(w.buffer, ':')
 			w.value(v[i].Value)
 		})
 	case list:
 		w.each('[', ']', v.length, func(i int) { w.value(v.element(i)) })
 	case JoinedText:
-		w.buffer = append(w.buffer, '"')
-		for _, part := range v {
-			w.text(part)
-		}
-		w.buffer = append(w.buffer, '"')
+		w.quote(v...)
 	case string:
-		w.value(JoinedText{v})
+		w.quote(v)
 	case json.RawMessage:
 		w.raw(v)
+	case nil:
+		w.buffer = append(w.buffer, "null"...)
 	case int:
 		w.buffer = strconv.AppendInt(w.buffer, int64(v), 10)
 	default:
@@ -95,6 +95,17 @@ func (w *jsonWriter) each(opening, closing byte, count int, write func(i int)) {
 	w.buffer = append(w.buffer, closing)
 }
 
+// quote writes one string, given in parts.
+func (w *jsonWriter) quote(parts ...string) {
+	w.buffer = append(w.buffer, '"')
+	for _, part := range parts {
+		w.text(part)
+	}
+	w.buffer = append(w.buffer, '"')
+}
+
+func mayNeedEscape(r rune) bool { return r < ' ' || r > '~' || strings.ContainsRune(`"\<>&`, r) }
+
 // text writes valid UTF-8 as the inside of a string.
 func (w *jsonWriter) text(text string) {
 	for text != "" && w.err == nil {
@@ -102,8 +113,13 @@ func (w *jsonWriter) text(text string) {
 		for end < len(text) && !utf8.RuneStart(text[end]) {
 			end++
 		}
-		quoted, _ := json.Marshal(text[:end]) // a string cannot fail
-		w.buffer, text = append(w.buffer, quoted[1:len(quoted)-1]...), text[end:]
+		if piece := text[:end]; strings.ContainsFunc(piece, mayNeedEscape) {
+			quoted, _ := json.Marshal(piece) // a string cannot fail
+			w.buffer = append(w.buffer, quoted[1:len(quoted)-1]...)
+		} else {
+			w.buffer = append(w.buffer, piece...)
+		}
+		text = text[end:]
 		w.flush(pieceBytes)
 	}
 }

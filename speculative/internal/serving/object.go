@@ -5,12 +5,12 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"iter"
 	"maps"
 	"net/http"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -34,17 +34,33 @@ type parsing struct {
 
 func parseObject(ctx context.Context, text []byte) (Object, error) {
 	body := Object{parsing: &parsing{ctx: ctx, unknown: map[unknownField]bool{}}}
-	text = pyjson.Text(text)
-	err := json.Unmarshal(text, &body.fields)
-	switch {
+	switch text = pyjson.Text(text); {
 	case !utf8.Valid(text):
 		return body, Errorf(http.StatusBadRequest, "invalid_json", "the body is not UTF-8")
-	case errors.As(err, new(*json.SyntaxError)):
-		return body, Errorf(http.StatusBadRequest, "invalid_json", "the body is not JSON: %v", err)
-	case body.fields == nil:
+	case !json.Valid(text):
+		return body, Errorf(http.StatusBadRequest, "invalid_json", "the body is not JSON: %v", json.Unmarshal(text, new(any)))
+	}
+	if text = bytes.TrimLeft(text, pyjson.Space); text[0] != '{' {
 		return body, Errorf(http.StatusBadRequest, "invalid_json", "the body must be a JSON object")
 	}
+	body.fields = splitObject(text)
 	return body, nil
+}
+
+// decode is [json.Unmarshal] for a part of the body. What it makes shares no memory with the body.
+func decode(text []byte, into any) error {
+	switch into := into.(type) {
+	case *json.RawMessage:
+		*into = slices.Clone(text)
+		return nil
+	case *string:
+		if text[0] != '"' {
+			return errors.New("not a string")
+		}
+		*into = unquote(text)
+		return nil
+	}
+	return json.Unmarshal(text, into)
 }
 
 // Failed reports whether reading may stop, because of a fault or because the client has left.
@@ -75,10 +91,11 @@ func (o Object) Unsupported(name, format string, args ...any) {
 // Has reports whether the field is there, and has not been read.
 func (o Object) Has(name string) bool { return o.fields.Has(name) }
 
-// Raw returns a field as it was written, or nil, and leaves it to be read.
-func (o Object) Raw(name string) json.RawMessage { return o.fields[name] }
+// Raw returns a copy of a field as it was written, or nil, and leaves it to be read.
+func (o Object) Raw(name string) json.RawMessage { return slices.Clone(o.fields[name]) }
 
-// Fields returns a copy of the fields that have not been read.
+// Fields returns the fields that have not been read. Their values are parts of the body, which
+// stays in memory for as long as they do.
 func (o Object) Fields() pyjson.Object { return maps.Clone(o.fields) }
 
 // Path returns a field's name as errors give it.
@@ -102,7 +119,7 @@ func (o Object) Read(name, want string, into any) bool {
 	if !o.Has(name) || o.Failed() {
 		return false
 	}
-	err := json.Unmarshal(o.fields[name], into)
+	err := decode(o.fields[name], into)
 	if err != nil {
 		o.Invalid(name, "must be %s", own(want))
 	}
@@ -111,7 +128,7 @@ func (o Object) Read(name, want string, into any) bool {
 
 // Try is Read for a field with several forms: it leaves one that has another.
 func (o Object) Try(name string, into any) bool {
-	if !o.Has(name) || o.Failed() || json.Unmarshal(o.fields[name], into) != nil {
+	if !o.Has(name) || o.Failed() || decode(o.fields[name], into) != nil {
 		return false
 	}
 	o.Ignore(name)
@@ -141,8 +158,19 @@ func (o Object) Flag(name string) (set bool) {
 
 // Child returns an object without fields if there is none.
 func (o Object) Child(name string) Object {
+	defer o.Ignore(name)
+	return o.child(name, o.fields[name])
+}
+
+func (o Object) child(name string, text []byte) Object {
 	child := Object{path: o.path + name + ".", parsing: o.parsing}
-	o.Read(name, "an object", &child.fields)
+	switch {
+	case text == nil || string(text) == "null" || o.Failed():
+	case text[0] == '{':
+		child.fields = splitObject(text)
+	default:
+		o.Invalid(name, "must be an object")
+	}
 	return child
 }
 
@@ -154,19 +182,18 @@ func (o Object) Children(name, want string) iter.Seq[Object] {
 	}
 	o.Ignore(name)
 	return func(yield func(Object) bool) {
-		items := json.NewDecoder(bytes.NewReader(text))
-		if opening, _ := items.Token(); opening != json.Delim('[') {
+		if text[0] != '[' {
 			o.Invalid(name, "must be %s", own(want))
+			return
 		}
-		for i := 0; !o.Failed() && items.More(); i++ {
-			indexed := fmt.Sprintf("%s[%d]", name, i)
-			child := Object{path: o.path + indexed + ".", parsing: o.parsing}
-			if items.Decode(&child.fields) != nil {
-				o.Invalid(indexed, "must be an object")
-			} else if !yield(child) {
+		i := 0
+		for item := range elements(text) {
+			child := o.child(name+"["+strconv.Itoa(i)+"]", item)
+			if o.Failed() || !yield(child) {
 				return
 			}
 			child.Finish()
+			i++
 		}
 	}
 }

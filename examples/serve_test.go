@@ -104,8 +104,42 @@ func TestServe(t *testing.T) {
 		require.NoError(t, response.Body.Close())
 		require.Equal(t, http.StatusForbidden, response.StatusCode, header)
 	}
+	for _, line := range []string{
+		`INFO msg=request method=POST path=/v1/chat/completions status=200 prompt_tokens=\d+ reused_tokens=0 output_tokens=6 first_token=`,
+		"status=401 error=invalid_api_key", "status=400 error=invalid_value", "status=413 error=request_too_large",
+	} {
+		p.await(t, line)
+	}
+	for range 2 {
+		p.await(t, `WARN msg=request method=POST status=403 error=(origin|host)_not_allowed \w+=(https://)?page.example\n`)
+	}
 	require.NoError(t, p.Process.Signal(syscall.SIGTERM))
 	require.NoError(t, p.Wait())
+}
+
+func TestServeAnswersAnthropicsClientsInAPage(t *testing.T) {
+	const page, headers = "http://localhost:3000", "x-api-key,anthropic-version,anthropic-dangerous-direct-browser-access"
+	p := start(t, "serve", "-model", chatModel(t), "-addr", "127.0.0.1:0", "-api-key", "secret", "-allowed-origins", page, "-max-body-bytes", "200")
+	url := p.await(t, `at (\S+)`) + "/messages?beta=true"
+	send := func(method, origin, key, content string) *http.Response {
+		body := `{"max_tokens": 2, "messages": [{"role": "user", "content": "` + content + `"}]}`
+		r, err := http.NewRequestWithContext(t.Context(), method, url, strings.NewReader(body))
+		require.NoError(t, err)
+		r.Header = http.Header{"Origin": {origin}, "X-Api-Key": {key}, "Access-Control-Request-Method": {"POST"}, "Access-Control-Request-Headers": {headers}}
+		response, err := http.DefaultClient.Do(r)
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = response.Body.Close() })
+		return response
+	}
+	require.Equal(t, headers, send("OPTIONS", page, "", "").Header.Get("Access-Control-Allow-Headers"))
+	p.await(t, "method=OPTIONS status=204")
+	answer := send("POST", page, "secret", "the cat")
+	require.Equal(t, page, answer.Header.Get("Access-Control-Allow-Origin"))
+	require.Contains(t, text(t, answer), `"type":"message"`)
+	p.await(t, "path=/v1/messages status=200")
+	require.Contains(t, text(t, send("POST", page, "other", "the cat")), "authentication_error")
+	require.Contains(t, text(t, send("POST", page, "secret", strings.Repeat("a", 200))), "request_too_large")
+	require.Contains(t, text(t, send("POST", "https://page.example", "secret", "the cat")), "permission_error")
 }
 
 func TestServeLetsAClientReadAFinishedAnswer(t *testing.T) {

@@ -1,4 +1,4 @@
-// Command serve answers OpenAI's API with one model, on the loopback address by default.
+// Command serve answers OpenAI's and Anthropic's APIs with one model, on the loopback address by default.
 // An interrupt lets the requests in progress finish, and a second one ends them.
 package main
 
@@ -8,6 +8,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/http"
 	"os"
@@ -25,37 +26,40 @@ import (
 const keyVariable = "EAGLET_API_KEY"
 
 var (
-	model   = cli.ModelFlags()
-	address = flag.String("addr", "127.0.0.1:8000", "the `host:port` to listen on; port 0 takes a free one")
-	grace   = flag.Duration("grace", 30*time.Second, "how long requests may go on after an interrupt")
-	api     openai.Options
-	guard   browserGuard
+	model    = cli.ModelFlags()
+	address  = flag.String("addr", "127.0.0.1:8000", "the `host:port` to listen on; port 0 takes a free one")
+	grace    = flag.Duration("grace", 30*time.Second, "how long requests may go on after an interrupt")
+	api      openai.Options
+	guard    browserGuard
+	logLevel slog.Level
 )
 
 var help = cli.Help{
 	About:   "serve answers OpenAI's and Anthropic's APIs with one model, on the loopback address by default.",
 	Example: "serve -model HuggingFaceTB/SmolLM2-1.7B-Instruct -addr 127.0.0.1:8000",
 	Groups: cli.WithModelGroups(
-		cli.Group{Title: "Server", Flags: "addr served-model-name api-key allowed-origins allowed-hosts grace"},
+		cli.Group{Title: "Server", Flags: "addr served-model-name api-key allowed-origins allowed-hosts grace log-level"},
 		cli.Group{Title: "Limits", Flags: "max-running max-queued max-choices max-body-bytes max-buffer-bytes write-timeout"},
-		cli.Group{Title: "Prompts", Flags: "prefill-chunk no-prefix-reuse"},
+		cli.Group{Title: "Prompts", Flags: "prefill-chunk no-prefix-reuse no-output-history"},
 	),
 }
 
 func main() {
 	flag.StringVar(&api.Model, "served-model-name", "", "the `name` that clients ask for (default: -model)")
-	flag.StringVar(&api.APIKey, "api-key", "", "require this bearer `token` (default: $"+keyVariable+", which other users cannot see)")
+	flag.StringVar(&api.APIKey, "api-key", "", "require this `key`, as a bearer token or as Anthropic's x-api-key (default: $"+keyVariable+", which other users cannot see)")
 	flag.Int64Var(&api.MaxBodyBytes, "max-body-bytes", 0, "limit on a request's body (default 8388608)")
 	flag.Int64Var(&api.MaxBufferBytes, "max-buffer-bytes", 0, "limit on the bodies, prompts and unsent output that all requests hold (default 268435456)")
 	flag.IntVar(&api.MaxChoices, "max-choices", 0, "limit on n times the prompts of a request (default 128)")
 	flag.DurationVar(&api.WriteTimeout, "write-timeout", 0, "how long a client may stop reading (default 1m)")
 	flag.Func("allowed-origins", "let web pages from these `origins` call the server, such as http://localhost:3000; with commas, or * for any", guard.allowOrigins)
 	flag.Func("allowed-hosts", "the `names` that requests may be addressed to, besides this machine's own; with commas, or * for any (default: none on loopback, else any)", guard.allowHosts)
+	flag.TextVar(&logLevel, "log-level", slog.LevelInfo, "the least `level` that is logged: debug adds /health and /metrics, and warn leaves only faults")
 	o := &model.Options
 	flag.IntVar(&o.Limits.MaxRunning, "max-running", 0, "requests that run together (default 32)")
 	flag.IntVar(&o.Limits.MaxQueued, "max-queued", 0, "requests that may wait (default 256)")
 	flag.IntVar(&o.PrefillChunk, "prefill-chunk", 0, "the most prompt tokens in one pass (default 256, and on GPUs up to 8192 by the model and the memory)")
 	flag.BoolVar(&o.NoPrefixReuse, "no-prefix-reuse", false, "run every prompt from its start")
+	flag.BoolVar(&o.NoOutputHistory, "no-output-history", false, "do not draft by copying from a client's earlier answers")
 	model.Main(help, run)
 }
 
@@ -83,8 +87,9 @@ func run(ctx context.Context) (err error) {
 		return err
 	}
 
+	api.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: logLevel}))
 	listening := listener.Addr().(*net.TCPAddr)
-	server := &http.Server{Handler: guard.wrap(openai.NewHandler(e, api), *address, listening), ReadTimeout: time.Minute, IdleTimeout: 2 * time.Minute}
+	server := &http.Server{Handler: guard.wrap(bothAPIs(e, api), *address, listening, api.Logger), ReadTimeout: time.Minute, IdleTimeout: 2 * time.Minute}
 	if api.APIKey == "" && !listening.IP.IsLoopback() {
 		fmt.Fprintln(os.Stderr, "warning: other machines can reach this address, and there is no API key")
 	}

@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/netip"
@@ -57,14 +58,16 @@ func hostName(hostAndPort string) string {
 }
 
 // wrap guards a server that was asked to listen on address, and got listening. The names of one that
-// other machines can reach are not known, so it takes any unless some are listed.
-func (g *browserGuard) wrap(next http.Handler, address string, listening *net.TCPAddr) http.Handler {
+// other machines can reach are not known, so it takes any unless some are listed. It logs the
+// requests that it answers itself.
+func (g *browserGuard) wrap(next http.Handler, address string, listening *net.TCPAddr, logger *slog.Logger) http.Handler {
 	anyHost := slices.Contains(g.hosts, "*") || len(g.hosts) == 0 && !listening.IP.IsLoopback()
 	hosts := append([]string{hostName(address)}, g.hosts...)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// A page can point its own name at this machine, and is then not cross-origin.
 		if host := hostName(r.Host); !anyHost && !isLocal(host) && !slices.Contains(hosts, host) {
-			forbid(w, "host_not_allowed", "the host %q is not this server's; list it in -allowed-hosts", host)
+			logAnswer(logger, r, http.StatusForbidden, "error", "host_not_allowed", "host", clipped(host))
+			forbid(w, r, "host_not_allowed", "the host %q is not this server's; list it in -allowed-hosts", host)
 			return
 		}
 		origin := r.Header.Get("Origin")
@@ -81,8 +84,10 @@ func (g *browserGuard) wrap(next http.Handler, address string, listening *net.TC
 			w.Header().Set("Access-Control-Allow-Headers", r.Header.Get("Access-Control-Request-Headers"))
 			w.Header().Set("Access-Control-Max-Age", "600")
 			w.WriteHeader(http.StatusNoContent)
+			logAnswer(logger, r, http.StatusNoContent, "origin", clipped(origin))
 		case !allowed && (preflight || g.protection.Check(r) != nil):
-			forbid(w, "origin_not_allowed", "web pages from %q may not use this server; list that origin in -allowed-origins", origin)
+			logAnswer(logger, r, http.StatusForbidden, "error", "origin_not_allowed", "origin", clipped(origin))
+			forbid(w, r, "origin_not_allowed", "web pages from %q may not use this server; list that origin in -allowed-origins", origin)
 		default:
 			next.ServeHTTP(w, r)
 		}
@@ -95,11 +100,26 @@ func isLocal(host string) bool {
 	return host == "" || host == "localhost" || strings.HasSuffix(host, ".localhost") || ip.IsLoopback() || ip.IsUnspecified()
 }
 
-// forbid answers with an error in OpenAI's form.
-func forbid(w http.ResponseWriter, code, format, quoted string) {
+// forbid answers with an error in the form of the request's API.
+func forbid(w http.ResponseWriter, r *http.Request, code, format, quoted string) {
+	message := fmt.Sprintf(format, clipped(quoted))
+	body := map[string]any{"error": map[string]any{"message": message, "type": "invalid_request_error", "param": nil, "code": code}}
+	if isAnthropics(r) {
+		body = map[string]any{"type": "error", "error": map[string]any{"message": message, "type": "permission_error"}, "request_id": nil}
+	}
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(http.StatusForbidden)
-	_ = json.NewEncoder(w).Encode(map[string]any{"error": map[string]any{
-		"message": fmt.Sprintf(format, quoted), "type": "invalid_request_error", "param": nil, "code": code,
-	}})
+	_ = json.NewEncoder(w).Encode(body)
 }
+
+// logAnswer leaves out the path, in which a page may put any text.
+func logAnswer(logger *slog.Logger, r *http.Request, status int, details ...any) {
+	level := slog.LevelInfo
+	if status == http.StatusForbidden {
+		level = slog.LevelWarn
+	}
+	logger.Log(r.Context(), level, "request", append([]any{"method", fmt.Sprintf("%.10s", r.Method), "status", status}, details...)...)
+}
+
+// clipped bounds a name from a header.
+func clipped(name string) string { return fmt.Sprintf("%.100s", name) }

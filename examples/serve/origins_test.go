@@ -1,6 +1,7 @@
 package main
 
 import (
+	"log/slog"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -21,7 +22,7 @@ func ask(t *testing.T, listening, origins, hosts, method, host string, headers .
 	for i := 0; i < len(headers); i += 2 {
 		r.Header.Set(headers[i], headers[i+1])
 	}
-	g.wrap(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}), "named:8000", &net.TCPAddr{IP: net.ParseIP(listening)}).ServeHTTP(w, r)
+	g.wrap(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}), "named:8000", &net.TCPAddr{IP: net.ParseIP(listening)}, slog.New(slog.DiscardHandler)).ServeHTTP(w, r)
 	return w
 }
 

@@ -24,8 +24,8 @@ type Options struct {
 	// MaxBodyBytes limits a request's body. The default is 8 MiB.
 	MaxBodyBytes int64
 	// MaxBufferBytes limits what requests hold, all together, while they wait: bodies, prompts, and
-	// output that is not streamed. One request may hold half. The default is 256 MiB, or 32 times
-	// MaxBodyBytes if that is more. Beside that, up to a quarter as much holds the text of recent
+	// output that is not streamed. Requests to the engine's other handlers count too. One request may
+	// hold half. The default is 256 MiB, or 32 times MaxBodyBytes if that is more. Beside that, up to a quarter as much holds the text of recent
 	// answers from /v1/responses, for clients that refer to them by id.
 	MaxBufferBytes int64
 	// MaxChoices limits n times the number of prompts. The default is 128. It is lowered

@@ -137,7 +137,7 @@ func checkToolRound(t *testing.T, dir string, first int) {
 	bothWays(t, h, chatPath, weather, tools)
 
 	c := bothWays(t, h, chatPath, tools, `"messages": [{"role": "user", "content": "Weather?"},
-		{"role": "assistant", "refusal": null, "content": "One moment.", "tool_calls": [
+		{"role": "assistant", "content": "One moment.", "tool_calls": [
 			{"id": "call_a", "type": "function", "function": {"name": "weather", "arguments": "{\"city\": \"Oslo\"}"}}]},
 		{"role": "tool", "tool_call_id": "call_a", "content": "snow"}]`).Choices[0]
 	require.Equal(t, message{Role: "assistant", Content: "It snows."}, c.Message)

@@ -16,6 +16,9 @@ import (
 // hidden stands in the log for what may be a user's text or a key.
 const hidden = "..."
 
+// statusClientLeft is what nginx logs for a response that no one was left to read.
+const statusClientLeft = 499
+
 // A record gathers what the log says of a request.
 type record struct {
 	start  clock.Instant
@@ -32,10 +35,12 @@ func (r *Request) log(route Route) {
 	s, record := r.server, r.record
 	fault, level := record.fault, slog.LevelInfo
 	switch {
-	case route.Polled && record.status != http.StatusUnauthorized:
+	case route.Polled && record.status/100 != 4:
 		level = slog.LevelDebug
 	case fault != nil && errors.Is(r.Context().Err(), context.Canceled):
-		fault = &Error{Code: "cancelled", logged: "the client has left"}
+		if fault = (&Error{Code: "cancelled", logged: "the client has left"}); record.status != http.StatusOK {
+			record.status = statusClientLeft
+		}
 	case fault != nil && fault.Status >= http.StatusInternalServerError:
 		level = slog.LevelError
 	case fault != nil:

@@ -1,0 +1,29 @@
+package main
+
+import (
+	"net/http"
+	"strings"
+
+	"github.com/eaglet/eaglet/speculative/anthropic"
+	"github.com/eaglet/eaglet/speculative/engine"
+	"github.com/eaglet/eaglet/speculative/openai"
+)
+
+// bothAPIs stands in for a ServeMux, which would redirect a model that is named by an absolute path.
+// The two handlers share their limits on memory and work, since they have one engine.
+func bothAPIs(e *engine.Engine, opts openai.Options) http.Handler {
+	messages := anthropic.NewHandler(e, anthropic.Options{
+		Model: opts.Model, APIKey: opts.APIKey, MaxBodyBytes: opts.MaxBodyBytes, MaxBufferBytes: opts.MaxBufferBytes,
+		WriteTimeout: opts.WriteTimeout, Logger: opts.Logger,
+	})
+	others := openai.NewHandler(e, opts)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if isAnthropics(r) {
+			messages.ServeHTTP(w, r)
+		} else {
+			others.ServeHTTP(w, r)
+		}
+	})
+}
+
+func isAnthropics(r *http.Request) bool { return strings.HasPrefix(r.URL.Path, "/v1/messages") }

@@ -26,6 +26,9 @@ func newTarget(m *Model) *target {
 	}
 }
 
+// Target returns the model for an engine with other options than those of [Model.Engine].
+func (m *Model) Target() speculative.Target { return newTarget(m) }
+
 func (t *target) Info() speculative.TargetInfo {
 	info := t.SessionTarget.Info()
 	info.PrefixReuse = t.prefixReuse

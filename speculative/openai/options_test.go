@@ -39,16 +39,16 @@ func TestFieldsReachThePromptOfAChatAndOfTokenize(t *testing.T) {
 	const turn, begun = "(user Hello)(assistant", `"messages": [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi"`
 	h, tokenizer := templated(t)
 	for fields, want := range map[string]string{
-		`"reasoning_effort": null`: turn,
-		`"reasoning_effort": "low"`: "thinking=True effort=low " + turn,
+		`"reasoning_effort": null`:                          turn,
+		`"reasoning_effort": "low"`:                         "thinking=True effort=low " + turn,
 		`"reasoning": {"effort": "max", "summary": "auto"}`: "thinking=True effort=max " + turn,
-		`"reasoning": {"enabled": false}`: "thinking=False " + turn,
+		`"reasoning": {"enabled": false}`:                   "thinking=False " + turn,
 		`"thinking": {"type": "enabled", "keep": "all", "effort": "low"}, "reasoning_effort": "max"`: "thinking=True effort=low kept " + turn,
-		`"thinking": {"keep": "all"}`: "kept " + turn,
+		`"thinking": {"keep": "all"}`:                    "kept " + turn,
 		`"thinking": {"type": "disabled", "keep": null}`: "thinking=False " + turn,
-		`"add_generation_prompt": false`: "(user Hello)",
-		begun + `}]`: turn + " Hi)(assistant",
-		begun + `}], "continue_final_message": true`: turn + " Hi",
+		`"add_generation_prompt": false`:                 "(user Hello)",
+		begun + `}]`:                                     turn + " Hi)(assistant",
+		begun + `}], "continue_final_message": true`:     turn + " Hi",
 		begun + `}], "continue_final_message": true, "add_generation_prompt": false`: turn + " Hi",
 		begun + `, "partial": true}]`: turn + " Hi",
 	} {
@@ -98,7 +98,8 @@ func TestAPredictionSavesPassesAndChangesNothing(t *testing.T) {
 	m, passes := scripted.New(t), 0
 	m.Reply(t, "Copy", "</think>"+text)
 	m.BeforePass = func(context.Context) { passes++ }
-	e, err := engine.New(m.Target(), engine.Config{Tokenizer: m.Tokenizer, Template: m.Template, Decoder: speculative.Options{DraftTokens: 8}})
+	silent := speculative.DraftFunc(func(context.Context, speculative.Query) speculative.Proposal { return speculative.Proposal{} })
+	e, err := engine.New(m.Target(), engine.Config{Tokenizer: m.Tokenizer, Template: m.Template, Decoder: speculative.Options{Draft: silent, DraftTokens: 8}})
 	require.NoError(t, err)
 	h := openai.NewHandler(e, openai.Options{})
 	count := func(prediction string) int {
@@ -142,7 +143,9 @@ func TestExtraKeysDoNotChangeThePrompt(t *testing.T) {
 func TestAnAnswerIsAcceptedBackWhereverItWasCut(t *testing.T) {
 	h := scriptedHandler(t, openai.Options{})
 	for limit, whole := 1, succeed(t, h, chatPath, weather, tools).Usage.Completion; limit <= whole; limit++ {
-		var r struct{ Choices []struct{ Message json.RawMessage } }
+		var r struct {
+			Choices []struct{ Message json.RawMessage }
+		}
 		require.NoError(t, json.Unmarshal(post(h, chatPath, weather, tools, fmt.Sprint(`"max_tokens": `, limit)).Body.Bytes(), &r))
 		succeed(t, h, chatPath, tools, `"max_tokens": 1`, strings.TrimSuffix(weather, "]")+", "+string(r.Choices[0].Message)+`, {"role": "user", "content": "Go on."}]`)
 	}

@@ -83,7 +83,8 @@ func summary(rows ...[]float32) (values []float64) {
 }
 
 // requireRounds checks the last row of each block's logits or, for a draft on a reader, all of them.
-func requireRounds(t *testing.T, m speculative.Target, d *Block, cases []fixture.BlockCase) {
+// It returns how many tokens of the prompts were reused.
+func requireRounds(t *testing.T, m speculative.Target, d *Block, cases []fixture.BlockCase) (reused int) {
 	t.Helper()
 	require.NotEmpty(t, cases)
 	for _, c := range cases {
@@ -110,8 +111,10 @@ func requireRounds(t *testing.T, m speculative.Target, d *Block, cases []fixture
 		for i, token := range g.Tokens() {
 			require.Equal(t, c.Tokens[i], token.ID)
 		}
+		reused += g.Stats().Reused
 		require.NoError(t, g.Close())
 	}
+	return reused
 }
 
 func TestBlocksFollowTheirMakersRounds(t *testing.T) {
@@ -174,6 +177,18 @@ func TestBlocksUnderSharding(t *testing.T) {
 	}
 }
 
+func TestBlocksPackAtLoadUnderSharding(t *testing.T) {
+	b, drafts := fixture.Group(t, parallel.Options{Layout: parallel.Layout{Tensor: 2}}), fixture.BlockDrafts(t)
+	m := blockTarget(t, b)
+	for _, name := range []string{"trained-dspark", "trained-dflash2"} {
+		dir, request := drafts[name].Write(t), speculative.Request{Prompt: drafts[name].Cases[0].Prompt, MaxTokens: 20}
+		for _, format := range []quant.Format{quant.Int8, quant.Int4, quant.FP8, quant.MXFP4, quant.NVFP4} {
+			d := openBlock(t, dir, m, BlockOptions{Backend: b, Quantize: format})
+			require.Positive(t, fixture.Decode(t, m, speculative.Options{Draft: d, DraftTokens: 3}, request)[0].Stats.Accepted, "%s in %s", name, format)
+		}
+	}
+}
+
 func TestBlocksConform(t *testing.T) {
 	b, drafts := fixture.CPU(t, cpu.Options{Threads: 1}), fixture.BlockDrafts(t)
 	m := blockTarget(t, b)
@@ -192,10 +207,8 @@ func TestBlocksReusePrefixes(t *testing.T) {
 		require.NoError(t, d.LimitCache(0, 1024))
 		// A row depends on no later token, so the text may part right after a page.
 		other := speculative.Request{Prompt: append(slices.Clone(long.Prompt[:2*backend.PageSize]), 1, 2, 3), MaxTokens: 3}
-		opts := speculative.Options{Draft: d, DraftTokens: 2}
-		require.Zero(t, fixture.Decode(t, m, opts, other)[0].Stats.Reused)
-		require.Equal(t, 2*backend.PageSize, fixture.Decode(t, m, opts, speculative.Request{Prompt: long.Prompt, MaxTokens: 1})[0].Stats.Reused)
-		requireRounds(t, m, d, []fixture.BlockCase{long})
+		require.Zero(t, fixture.Decode(t, m, speculative.Options{Draft: d, DraftTokens: 2}, other)[0].Stats.Reused)
+		require.Equal(t, 2*backend.PageSize, requireRounds(t, m, d, []fixture.BlockCase{long}))
 	}
 }
 

@@ -30,7 +30,7 @@ type EagleOptions struct {
 	// AttentionFactor overrides YaRN's attention_factor, which multiplies the rotary cosines and sines.
 	// Some drafts were trained with another than their config implies.
 	AttentionFactor float64
-	// Progress, if set, is called by OpenEagle while the backend copies or packs weights.
+	// Progress, if set, is called during opening, while the backend copies or packs weights.
 	// done rises to total, in bytes. It is never called if all are used in place.
 	Progress func(done, total int64)
 }

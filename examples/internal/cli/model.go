@@ -45,7 +45,7 @@ func ModelFlagsFor(name string) *Model {
 	flag.StringVar(&m.Name, "model", name, "a folder or a Hugging Face `name`, with @revision to pin it")
 	flag.StringVar(&o.Draft, "draft", "", "a folder, a `name`, mtp, suffix or none (default "+defaultDraft+" for "+defaultModel+", else mtp if the model has such a layer, else suffix)")
 	flag.IntVar(&o.DraftTokens, "draft-tokens", 0, "a fixed number of proposals in each round (default: adaptive)")
-	flag.Func("draft-taps", "the `layers` whose inputs an EAGLE head reads, such as 2,14,25 (default: from its config.json)", func(text string) (err error) {
+	flag.Func("draft-taps", "the `layers` whose inputs an EAGLE head or a block draft reads, such as 2,14,25 (default: from its config.json)", func(text string) (err error) {
 		o.Taps, err = Ints(text)
 		return err
 	})

@@ -1,8 +1,7 @@
 package backend
 
 import (
-	"errors"
-	"fmt"
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 // An Arithmetic says whether a backend may round what it multiplies, so that it can
@@ -25,7 +24,7 @@ const (
 // Check returns an error if the arithmetic is unknown.
 func (a Arithmetic) Check() error {
 	if a != "" && a != ArithmeticF32 && a != ArithmeticAuto {
-		return fmt.Errorf("%w: arithmetic %q; the choices are auto and f32", errors.ErrUnsupported, a)
+		return fault.Unsupported("arithmetic %q; the choices are auto and f32", a)
 	}
 	return nil
 }

@@ -1,9 +1,9 @@
 package backend
 
 import (
-	"errors"
 	"fmt"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -34,7 +34,7 @@ type CacheLayout struct {
 // Check returns why no backend could make such a cache, or nil.
 func (l CacheLayout) Check() error {
 	if l.Format.FloatBytes() == 0 || l.Format == quant.E8M0 {
-		return fmt.Errorf("%w: cache type %q; the choices are f32, f16, bf16 and fp8", errors.ErrUnsupported, l.Format)
+		return fault.Unsupported("cache type %q; the choices are f32, f16, bf16 and fp8", l.Format)
 	}
 	if min(l.Pages, l.Layers, l.Heads, l.KeyDim, l.ValueDim) <= 0 || l.Latent && l.ValueDim > l.KeyDim {
 		return fmt.Errorf("impossible cache layout %+v", l)

@@ -56,7 +56,7 @@ type MemoryError struct {
 }
 
 func (e *MemoryError) Error() string {
-	return fmt.Sprintf("out of device memory: %d bytes are needed, and %d are free", e.Needed, e.Free)
+	return fmt.Sprintf("out of device memory (%d bytes are needed, and %d are free)", e.Needed, e.Free)
 }
 
 // A DriverError is a failed call to a driver. A kernel that fails while it runs shows in a later call.
@@ -73,5 +73,5 @@ func (e *DriverError) Error() string {
 	if e.Kernel != "" {
 		call += " of " + e.Kernel
 	}
-	return fmt.Sprintf("%s failed: %s (%d)", call, e.Name, e.Code)
+	return fmt.Sprintf("%s failed with %s (%d)", call, e.Name, e.Code)
 }

@@ -181,7 +181,7 @@ func TestMPIJobEndsWhenARankFails(t *testing.T) {
 						require.NoError(t, broken)
 					}
 					if broken == nil {
-						require.Regexp(t, `data: \{"error".*a rank has failed`, string(rest[max(len(rest)-1000, 0):]))
+						require.Regexp(t, `data: \{"error".*rank \d (has failed|was waiting|made no progress)`, string(rest[max(len(rest)-1000, 0):]))
 					}
 				}
 				require.NotZero(t, job.Wait())

@@ -47,7 +47,7 @@ func TestPlan(t *testing.T) {
 
 	stdout, stderr, err := run(t, "plan", append(common, "-memory", "1GB,100kB", "-json")...)
 	require.Error(t, err)
-	require.Contains(t, stderr, "rank 1: the weights take")
+	require.Contains(t, stderr, "on rank 1, the weights take")
 	var plan engine.Plan
 	require.NoError(t, json.Unmarshal([]byte(stdout), &plan))
 	require.Len(t, plan.Ranks, 2)

@@ -68,10 +68,10 @@ type ExpansionOptions struct {
 // are none. The caller must call Release after the last layer.
 func NewExpansion(b backend.Backend, c Config, batch backend.Batch, opts ExpansionOptions) (*Expansion, error) {
 	if b == nil || opts.MinTokens <= 0 {
-		return nil, errors.New("mla: an expansion needs a backend and a positive MinTokens")
+		return nil, errors.New("an expansion needs a backend and a positive MinTokens")
 	}
 	if err := batch.Check(); err != nil {
-		return nil, fmt.Errorf("mla: %w", err)
+		return nil, err
 	}
 	longest := 0
 	for _, s := range batch {
@@ -91,7 +91,7 @@ func NewExpansion(b backend.Backend, c Config, batch backend.Batch, opts Expansi
 	}
 	scratch, err := b.NewCache(layout)
 	if err != nil {
-		return nil, fmt.Errorf("mla: the expanded keys and values of %d tokens: %w", longest, err)
+		return nil, fmt.Errorf("the expanded keys and values of %d tokens do not fit: %w", longest, err)
 	}
 	e, absorbed := &Expansion{scratch: scratch}, 0
 	for i, s := range batch {

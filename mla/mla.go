@@ -79,17 +79,17 @@ type Attention struct {
 // backend's NewRotary of [Config.RotaryTable], or nil for an Unrotated config.
 func New(b backend.Backend, c Config, w Weights, rotary backend.Rotary) (*Attention, error) {
 	if min(c.Heads, c.LatentRank, c.PlainDim, c.RotaryDim, c.ValueDim) <= 0 || c.Window < 0 {
-		return nil, fmt.Errorf("mla: every size must be positive in %+v", c)
+		return nil, fmt.Errorf("every size of the latent attention must be positive in %+v", c)
 	}
 	if b == nil || w.LatentDown == nil || w.Output == nil {
-		return nil, errors.New("mla: the backend, LatentDown and Output are required")
+		return nil, errors.New("latent attention needs a backend, LatentDown and Output")
 	}
 	if rotary == nil && !c.Unrotated {
-		return nil, errors.New("mla: a rotary table is required unless the config is Unrotated")
+		return nil, errors.New("a rotary table is required unless the config is Unrotated")
 	}
 	if c.Window != 0 {
 		if err := op.Check(b, op.WindowAttend{}); err != nil {
-			return nil, fmt.Errorf("mla: %w", err)
+			return nil, err
 		}
 	}
 	if c.Unrotated {
@@ -118,7 +118,7 @@ func New(b backend.Backend, c Config, w Weights, rotary backend.Rotary) (*Attent
 		shape.Check("Output", w.Output, outputs, c.Heads*c.ValueDim),
 	)...)
 	if err != nil {
-		return nil, fmt.Errorf("mla: %w", err)
+		return nil, err
 	}
 	return a, nil
 }

@@ -100,7 +100,7 @@ func TestNewNamesTheWrongWeight(t *testing.T) {
 		"LatentUp is 84 by 24, not 87 by 24": func(c *mla.Config, _ *mla.Weights) { c.ValueDim++ },
 		"QueryNorm is missing":               func(_ *mla.Config, w *mla.Weights) { w.QueryNorm = nil },
 		"but there is a QueryNorm":           func(_ *mla.Config, w *mla.Weights) { w.QueryDown = nil },
-		"are required":                       func(_ *mla.Config, w *mla.Weights) { w.Output = nil },
+		"needs a backend":                    func(_ *mla.Config, w *mla.Weights) { w.Output = nil },
 		"must be positive":                   func(c *mla.Config, _ *mla.Weights) { c.Heads = 0 },
 	} {
 		c, w := config, weights

@@ -35,10 +35,10 @@ type Block struct {
 // New returns a block, or an error that names a weight of the wrong shape. The caller must call Release.
 func New(b backend.Backend, routing backend.Routing, w Weights) (*Block, error) {
 	if b == nil || w.Router == nil {
-		return nil, errors.New("moe: the backend and Router are required")
+		return nil, errors.New("a mixture of experts needs a backend and a Router")
 	}
 	if err := routing.Check(len(w.Experts)); err != nil {
-		return nil, fmt.Errorf("moe: %w", err)
+		return nil, err
 	}
 	_, hidden := w.Router.Shape()
 	err := shape.Check("Router", w.Router, len(w.Experts), hidden)
@@ -59,7 +59,7 @@ func New(b backend.Backend, routing backend.Routing, w Weights) (*Block, error) 
 		m.experts, err = b.NewExperts(w.Experts)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("moe: %w", err)
+		return nil, err
 	}
 	return m, nil
 }

@@ -207,7 +207,7 @@ func TestNewErrors(t *testing.T) {
 	b := newBench(t)
 	for complaint, spoil := range map[string]func(*moe.Weights){
 		"Experts[1].Gate is missing":   func(w *moe.Weights) { w.Experts = slices.Concat(w.Experts[:1], []backend.Expert{{}}, w.Experts[2:]) },
-		"Router are required":          func(w *moe.Weights) { w.Router = nil },
+		"and a Router":                 func(w *moe.Weights) { w.Router = nil },
 		"num_experts_per_tok":          func(w *moe.Weights) { w.Experts = nil },
 		"Router is 6 by 20, not 5":     func(w *moe.Weights) { w.Experts = w.Experts[1:] },
 		"Bias is 1 by 7":               func(w *moe.Weights) { w.Bias = b.weight(1, experts+1) },

@@ -2,10 +2,11 @@ package quant
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
+
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 // Activations is a checkpoint's rule for rounding the input of a matrix. Each token
@@ -28,7 +29,7 @@ type Activations struct {
 func (a Activations) Check() error {
 	switch {
 	case a.Format != "" && a.Format != MXFP4 && a.Format != NVFP4 && a.Format != FP8:
-		return fmt.Errorf("%w: activations in %q", errors.ErrUnsupported, a.Format)
+		return fault.Unsupported("activations in %q", a.Format)
 	case a.Group < 0 || !(a.Scale >= 0 && a.Scale <= math.MaxFloat32) || a.Format == NVFP4 && a.Scale == 0:
 		return fmt.Errorf("activations cannot have a scale of %v and groups of %d", a.Scale, a.Group)
 	}

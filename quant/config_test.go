@@ -66,7 +66,7 @@ func TestMalformedConfigs(t *testing.T) {
 	for config, cause := range map[string]string{
 		`"awq"`:              "quantization_config",
 		`{"quant_method":4}`: "quant_method cannot be this number",
-		`{"quant_method":"awq","group_size":"x"}`:                 `group_size cannot be this value: "x"`,
+		`{"quant_method":"awq","group_size":"x"}`:                 `group_size cannot be this value, "x"`,
 		`{"quant_method":"gptq","dynamic":[1]}`:                   "cannot be this array",
 		`{"quant_method":"compressed-tensors","config_groups":3}`: "cannot be this number",
 	} {

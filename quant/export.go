@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/safetensors"
 )
 
@@ -23,7 +24,7 @@ func exported(format Format) (compressedGroup, error) {
 	case Int4:
 		args.GroupSize, args.Type = int4Group, "int"
 	default:
-		return compressedGroup{}, fmt.Errorf("%w: format %q; the choices are mxfp4, nvfp4, fp8 and int4", errors.ErrUnsupported, format)
+		return compressedGroup{}, fault.Unsupported("format %q; the choices are mxfp4, nvfp4, fp8 and int4", format)
 	}
 	return compressedGroup{Targets: []string{"Linear"}, Format: compressedFormats[format], Weights: args}, nil
 }
@@ -59,7 +60,7 @@ func Tensors(module string, m Matrix) ([]safetensors.Tensor, error) {
 		return nil, fmt.Errorf("%s is not laid out as Quantize does it", module)
 	}
 	if m.Cols%s.BlockCols != 0 {
-		return nil, fmt.Errorf("%w: %s has %d columns, which is no multiple of %d", errors.ErrUnsupported, module, m.Cols, s.BlockCols)
+		return nil, fault.Errorf(errors.ErrUnsupported, "%s has %d columns, which is no multiple of %d", module, m.Cols, s.BlockCols)
 	}
 	dtype, shape := m.codeTensor()
 	scaleType := map[Format]safetensors.DType{F32: safetensors.F32, F16: safetensors.F16, BF16: safetensors.BF16, FP8: safetensors.F8E4M3, E8M0: safetensors.U8}

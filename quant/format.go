@@ -13,6 +13,8 @@ import (
 	"math"
 
 	"github.com/x448/float16"
+
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 // A Format is a way to store numbers. In an option, the empty format means the default.
@@ -88,7 +90,7 @@ func Decode(dst []float32, src []byte, format Format) error {
 // In FP8, finite values saturate and infinities become NaN.
 func Encode(dst []byte, src []float32, format Format) error {
 	if format == E8M0 {
-		return fmt.Errorf("%w: encoding to %s", errors.ErrUnsupported, format)
+		return fault.Unsupported("encoding to %s", format)
 	}
 	if err := checkFloats(len(src), len(dst), format); err != nil {
 		return err
@@ -120,7 +122,7 @@ func roundBF16(value float32) uint16 {
 func checkFloats(values, bytes int, format Format) error {
 	size := format.FloatBytes()
 	if size == 0 {
-		return fmt.Errorf("%w: %q is not a float format", errors.ErrUnsupported, format)
+		return fault.Errorf(errors.ErrUnsupported, "%q is not a float format", format)
 	}
 	if bytes%size != 0 || bytes/size != values {
 		return fmt.Errorf("%d bytes do not hold %d values of %s", bytes, values, format)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/safetensors"
 )
 
@@ -52,7 +53,7 @@ func FromTensor(t safetensors.Tensor) (Matrix, error) {
 	if t.DType == "" {
 		return Matrix{}, errors.New("the tensor is empty, as one that was not found is")
 	} else if m.Format == "" {
-		return Matrix{}, fmt.Errorf("%w: tensor %s has type %s, not F32, F16 or BF16", errors.ErrUnsupported, t.Name, t.DType)
+		return Matrix{}, fault.Errorf(errors.ErrUnsupported, "tensor %s has type %s, not F32, F16 or BF16", t.Name, t.DType)
 	}
 	switch len(t.Shape) {
 	case 1:
@@ -71,7 +72,7 @@ func FromFloats(values []float32, cols int, format Format) (Matrix, error) {
 		return Matrix{}, fmt.Errorf("%d values do not form rows of %d", len(values), cols)
 	}
 	if !format.plain() {
-		return Matrix{}, fmt.Errorf("%w: %q is not f32, f16 or bf16", errors.ErrUnsupported, format)
+		return Matrix{}, fault.Errorf(errors.ErrUnsupported, "%q is not f32, f16 or bf16", format)
 	}
 	m := Matrix{Format: format, Rows: len(values) / cols, Cols: cols, Data: make([]byte, len(values)*format.FloatBytes())}
 	return m, Encode(m.Data, values, format)
@@ -137,7 +138,7 @@ func (m Matrix) Blocks() (down, across int) {
 // It reads none of them but Groups.
 func (m Matrix) Check() error {
 	if !m.Format.plain() && !m.Format.Packed() {
-		return fmt.Errorf("%w: a matrix in format %q", errors.ErrUnsupported, m.Format)
+		return fault.Unsupported("a matrix in format %q", m.Format)
 	}
 	if m.Pitch != 0 && (m.Pitch < max(m.Cols, 0) || m.Pitch > math.MaxInt/wordCodes) {
 		return fmt.Errorf("a matrix of %d columns cannot have a pitch of %d", m.Cols, m.Pitch)
@@ -172,7 +173,7 @@ func (m Matrix) checkScales() error {
 	down, across := m.Blocks()
 	_, stride := m.Strides()
 	if err := checkFloats((down-1)*stride+across, len(s.Data), s.Format); err != nil {
-		return fmt.Errorf("scales: %w", err)
+		return fault.In(err, "the scales")
 	}
 	return nil
 }

@@ -3,9 +3,10 @@ package quant
 import (
 	"cmp"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"math"
+
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 const mxfp4Group, nvfp4Group, int4Group = 32, 16, 32
@@ -28,7 +29,7 @@ func Quantize(source Matrix, opts QuantizeOptions) (Matrix, error) {
 		return Matrix{}, err
 	}
 	if source.Format.Packed() {
-		return Matrix{}, fmt.Errorf("%w: quantizing a matrix that is already in %s", errors.ErrUnsupported, source.Format)
+		return Matrix{}, fault.Unsupported("quantizing a matrix that is already in %s", source.Format)
 	}
 	m := Matrix{Format: opts.Format, Rows: source.Rows, Cols: source.Cols}
 	// F16 would lose the scales of small weights.
@@ -53,7 +54,7 @@ func Quantize(source Matrix, opts QuantizeOptions) (Matrix, error) {
 	case Int4:
 		m.Scales = Scales{Format: floatScales, BlockCols: int4Group}
 	default:
-		return Matrix{}, fmt.Errorf("%w: quantizing to %q; the choices are mxfp4, nvfp4, fp8 and int4", errors.ErrUnsupported, opts.Format)
+		return Matrix{}, fault.Unsupported("quantizing to %q; the choices are mxfp4, nvfp4, fp8 and int4", opts.Format)
 	}
 	m.Scales.BlockRows = 1
 	_, across := m.Blocks()

@@ -4,10 +4,10 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
@@ -115,7 +115,7 @@ func parseConfig(config []byte, method string) (*Scheme, error) {
 		rules, err = read(config)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("quantization_config: %w", pyjson.InFileTerms(err))
+		return nil, fault.In(pyjson.InFileTerms(err), "quantization_config")
 	}
 	return &Scheme{rules}, nil
 }
@@ -147,7 +147,7 @@ func (s *Scheme) storage(module string) *storage {
 }
 
 func unsupported(format string, args ...any) error {
-	return fmt.Errorf("%w: quantization_config has "+format, append([]any{errors.ErrUnsupported}, args...)...)
+	return fault.Unsupported("a quantization_config that has "+format, args...)
 }
 
 func refuse(format string, args ...any) storage {

@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/safetensors"
 )
 
@@ -39,10 +40,10 @@ func (s *Scheme) Matrix(source Source, module string, rows, cols int) (Matrix, e
 	}
 	st := s.storage(module)
 	if st == nil {
-		return Matrix{}, fmt.Errorf("tensor %s has type %s: %w", codes.Name, codes.DType, unsupported("no rule for it"))
+		return Matrix{}, fault.Errorf(errors.ErrUnsupported, "tensor %s has type %s, and quantization_config has no rule for it", codes.Name, codes.DType)
 	}
 	if st.unsupported != nil {
-		return Matrix{}, fmt.Errorf("tensor %s: %w", codes.Name, st.unsupported)
+		return Matrix{}, fault.In(st.unsupported, "tensor %s", codes.Name)
 	}
 	m := Matrix{Format: st.format, Rows: rows, Cols: cols, Layout: st.layout, Scales: Scales{
 		BlockRows: cmp.Or(st.blockRows, rows), BlockCols: cmp.Or(st.blockCols, cols), Divide: st.divide,
@@ -54,7 +55,7 @@ func (s *Scheme) Matrix(source Source, module string, rows, cols int) (Matrix, e
 		return Matrix{}, r.err
 	}
 	if err := m.Check(); err != nil {
-		return Matrix{}, fmt.Errorf("tensor %s: %w", module+"."+st.suspect(m), err)
+		return Matrix{}, fault.In(err, "tensor %s.%s", module, st.suspect(m))
 	}
 	return m, nil
 }
@@ -78,7 +79,7 @@ func (s *Scheme) Activations(source Source, module string) (Activations, error) 
 		return Activations{}, nil
 	}
 	if st.unsupportedActivations != nil {
-		return Activations{}, fmt.Errorf("the input of tensor %s.%s: %w", module, st.codes, st.unsupportedActivations)
+		return Activations{}, fault.In(st.unsupportedActivations, "the input of tensor %s.%s", module, st.codes)
 	}
 	a := st.activations
 	if a.Format == "" || st.inputScales == nil {

@@ -5,6 +5,8 @@ package rope
 import (
 	"errors"
 	"fmt"
+
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 // A Kind says how frequencies are stretched for long contexts.
@@ -49,7 +51,7 @@ func (c Config) check() error {
 	scaled := c.Kind != "" && c.Kind != Plain
 	switch {
 	case !c.Kind.known():
-		return fmt.Errorf("%w: rope_type %q; the choices are default, linear, llama3 and yarn", errors.ErrUnsupported, c.Kind)
+		return fault.Unsupported("rope_type %q; the choices are default, linear, llama3 and yarn", c.Kind)
 	case c.Theta != 0 && !(c.Theta > 1 && c.Theta < 1e30):
 		return fmt.Errorf("rope_theta is %v; it must be above 1 and finite", c.Theta)
 	case scaled && !(c.Factor > 0):

@@ -3,8 +3,8 @@ package rope
 import (
 	"cmp"
 	"errors"
-	"fmt"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
@@ -35,10 +35,10 @@ func Parse(configJSON []byte) (Config, error) {
 	}
 	c, partialFactor, err := m.read(fields)
 	if err != nil {
-		return Config{}, fmt.Errorf("%s: %w", key, err)
+		return Config{}, fault.In(err, "%s", key)
 	}
 	if cmp.Or(partialFactor, 1) != 1 {
-		return Config{}, fmt.Errorf("%w: partial_rotary_factor %v", errors.ErrUnsupported, partialFactor)
+		return Config{}, fault.Unsupported("partial_rotary_factor %v", partialFactor)
 	}
 	return c, c.check()
 }
@@ -55,7 +55,7 @@ type model struct {
 
 func (m model) read(fields pyjson.Object) (c Config, partialFactor float64, err error) {
 	if fields.Has("full_attention") || fields.Has("sliding_attention") {
-		return c, 0, fmt.Errorf("%w: settings for each of the layer_types", errors.ErrUnsupported)
+		return c, 0, fault.Unsupported("settings for each of the layer_types")
 	}
 	var names struct {
 		Kind    Kind `json:"rope_type"`

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/guard"
 )
 
@@ -39,7 +40,7 @@ func Open(path string) (*Checkpoint, error) {
 	c := new(Checkpoint)
 	if err := c.load(path); err != nil {
 		_ = c.Close()
-		return nil, fmt.Errorf("safetensors: %w", err)
+		return nil, fault.Plain(err)
 	}
 	return c, nil
 }
@@ -94,7 +95,7 @@ func (c *Checkpoint) loadSharded(indexPath string, weightMap map[string]string) 
 	files := slices.Sorted(maps.Keys(listed))
 	err := c.openShards(filepath.Dir(indexPath), files)
 	if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("missing shard: %w, though %s names it", err, filepath.Base(indexPath))
+		return fmt.Errorf("the shard %w, though %s names it", err, filepath.Base(indexPath))
 	}
 	if err != nil {
 		return err
@@ -104,7 +105,7 @@ func (c *Checkpoint) loadSharded(indexPath string, weightMap map[string]string) 
 	}
 	for i, s := range c.shards {
 		if absent := slices.DeleteFunc(listed[files[i]], func(name string) bool { return c.tensors[name].shard == s }); len(absent) > 0 {
-			return fmt.Errorf("%s: no tensor %q, though %s places it there", s.path, slices.Min(absent), filepath.Base(indexPath))
+			return fmt.Errorf("%s has no tensor %q, though %s places it there", s.path, slices.Min(absent), filepath.Base(indexPath))
 		}
 	}
 	return nil
@@ -125,7 +126,7 @@ func (c *Checkpoint) collect(expected int) error {
 		for i := range s.entries {
 			e := &s.entries[i]
 			if other, seen := c.tensors[e.name]; seen {
-				return fmt.Errorf("tensor %q is in two shards: %s and %s", e.name, other.shard.path, s.path)
+				return fmt.Errorf("tensor %q is in two shards, %s and %s", e.name, other.shard.path, s.path)
 			}
 			c.tensors[e.name] = place{s, e}
 		}
@@ -166,7 +167,7 @@ func (c *Checkpoint) Metadata() map[string]string {
 func (c *Checkpoint) Check() error {
 	for _, s := range c.shards {
 		if err := s.check(); err != nil {
-			return fmt.Errorf("safetensors: %w", err)
+			return fault.Plain(err)
 		}
 	}
 	return nil

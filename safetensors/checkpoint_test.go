@@ -45,12 +45,12 @@ var malformedFiles = map[string]struct{ content, want string }{
 	"empty":          {"", "it is empty"},
 	"cut in length":  {"abc", "expected at least 8 bytes, found 3"},
 	"cut in header":  {rawFile("{"+entryA+"}", 4)[:20], "expected 61 bytes for the header alone, found 20"},
-	"cut in data":    {rawFile("{"+entryA+"}", 3), "cut short: expected 65 bytes, found 64"},
+	"cut in data":    {rawFile("{"+entryA+"}", 3), "cut short (expected 65 bytes, found 64"},
 	"trailing bytes": {rawFile("{"+entryA+"}", 5), "bytes follow the last tensor"},
 	"LFS pointer":    {lfsPointer, "git lfs pull"},
 	"GGUF":           {"GGUF\x03\x00\x00\x00", "GGUF format"},
 	"pickle":         {"PK\x03\x04\x00\x00\x08\x08", "PyTorch pickle"},
-	"huge header":    {"\x01\xe1\xf5\x05\x00\x00\x00\x00{}", "header too large: 100000001 bytes"},
+	"huge header":    {"\x01\xe1\xf5\x05\x00\x00\x00\x00{}", "too large at 100000001 bytes"},
 	"zeros":          {strings.Repeat("\x00", 64), "header is empty"},
 	"array":          {rawFile("[]", 0), "not a JSON object"},
 	"unclosed":       {rawFile("{"+entryA, 4), "not valid JSON"},
@@ -61,7 +61,7 @@ var malformedFiles = map[string]struct{ content, want string }{
 	"overlap":        {rawFile("{"+entryA+`,"b":{"dtype":"U8","shape":[4],"data_offsets":[2,6]}}`, 6), `"b" overlaps tensor "a"`},
 	"two meanings":   {rawFile("{"+entryA+`,"a":{"dtype":"I8","shape":[4],"data_offsets":[0,4]}}`, 4), "described twice"},
 	"overflow":       {rawFile(`{"a":{"dtype":"F32","shape":[1073741824,1073741824,16],"data_offsets":[0,0]}}`, 0), "overflows"},
-	"unknown dtype":  {rawFile(`{"a":{"dtype":"Q4","shape":[4],"data_offsets":[0,4]}}`, 4), `tensor "a": unknown dtype "Q4"`},
+	"unknown dtype":  {rawFile(`{"a":{"dtype":"Q4","shape":[4],"data_offsets":[0,4]}}`, 4), `model.safetensors, unknown dtype "Q4"`},
 	"no shape":       {rawFile(`{"a":{"dtype":"U8","data_offsets":[0,1]}}`, 1), "shape is missing"},
 	"negative shape": {rawFile(`{"a":{"dtype":"U8","shape":[-2,-2],"data_offsets":[0,4]}}`, 4), "negative dimension"},
 	"half a byte":    {rawFile(`{"a":{"dtype":"F4","shape":[3],"data_offsets":[0,1]}}`, 1), "not a whole number of bytes"},
@@ -103,22 +103,22 @@ func TestOpenExplainsMalformedFolders(t *testing.T) {
 		want  string
 		is    error
 	}{
-		"nothing":       {files{}, `model.safetensors: file does not exist`, fs.ErrNotExist},
+		"nothing":       {files{}, `model.safetensors does not exist`, fs.ErrNotExist},
 		"pickle":        {files{"pytorch_model.bin": ""}, `pytorch_model.bin is a PyTorch pickle`, fs.ErrNotExist},
 		"GGUF":          {files{"q4.gguf": ""}, `q4.gguf is in the GGUF format`, fs.ErrNotExist},
-		"no index":      {files{"x.safetensors": a}, `index.json: file does not exist, .* has x.safetensors`, fs.ErrNotExist},
-		"missing shard": {files{indexName: index(`"a":"x"`)}, `missing shard: .*x: file does not exist`, fs.ErrNotExist},
-		"cut shard":     {files{indexName: index(`"a":"x"`), "x": a[:64]}, `x: file is cut short`, safetensors.ErrTruncated},
-		"absent tensor": {files{indexName: index(`"a":"x","b":"x"`), "x": a}, `x: no tensor "b"`, nil},
-		"two shards":    {files{indexName: index(`"a":"x","b":"y"`), "x": a, "y": ab}, `"a" is in two shards: .*x and .*y`, nil},
-		"parent":        {files{indexName: index(`"a":"../x"`)}, `index.json: .* not a path inside`, nil},
+		"no index":      {files{"x.safetensors": a}, `index.json does not exist, .* has x.safetensors`, fs.ErrNotExist},
+		"missing shard": {files{indexName: index(`"a":"x"`)}, `the shard .*x does not exist`, fs.ErrNotExist},
+		"cut shard":     {files{indexName: index(`"a":"x"`), "x": a[:64]}, `x, the file is cut short`, safetensors.ErrTruncated},
+		"absent tensor": {files{indexName: index(`"a":"x","b":"x"`), "x": a}, `x has no tensor "b"`, nil},
+		"two shards":    {files{indexName: index(`"a":"x","b":"y"`), "x": a, "y": ab}, `"a" is in two shards, .*x and .*y`, nil},
+		"parent":        {files{indexName: index(`"a":"../x"`)}, `index.json, .* not a path inside`, nil},
 		"absolute":      {files{indexName: index(`"a":"/x"`)}, `not a path inside`, nil},
 		"backslash":     {files{indexName: index(`"a":"..\\x"`)}, `not a path inside`, nil},
 		"folder":        {files{indexName: index(`"a":"."`)}, `not a regular file`, nil},
 		"no weight_map": {files{indexName: `{}`}, `weight_map is missing`, nil},
-		"cut index":     {files{indexName: `{"weight_map":{"a`}, `index.json: malformed index`, nil},
-		"empty index":   {files{indexName: ""}, `index.json: .* empty`, safetensors.ErrTruncated},
-		"LFS index":     {files{indexName: lfsPointer}, `index.json: .*git lfs pull`, nil},
+		"cut index":     {files{indexName: `{"weight_map":{"a`}, `index.json, the index is malformed`, nil},
+		"empty index":   {files{indexName: ""}, `index.json, .* empty`, safetensors.ErrTruncated},
+		"LFS index":     {files{indexName: lfsPointer}, `index.json, .*git lfs pull`, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := safetensors.Open(folderWith(t, test.files))
@@ -192,7 +192,7 @@ func TestCheckReportsAFileCutWhileInUse(t *testing.T) {
 	path := filepath.Join(dir, "model-00003-of-00003.safetensors")
 	require.NoError(t, os.Truncate(path, 100))
 	assert.ErrorIs(t, c.Check(), safetensors.ErrTruncated)
-	assert.ErrorContains(t, c.Check(), path+": file is cut short while in use: expected 128 bytes, found 100")
+	assert.ErrorContains(t, c.Check(), path+" was cut short while in use (expected 128 bytes, found 100")
 }
 
 func TestEvictChangesNoData(t *testing.T) {

@@ -11,6 +11,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 const defaultMaxShardBytes = 5_000_000_000
@@ -50,23 +52,23 @@ type FolderWriter struct {
 // refuses a folder that already holds one. The caller must call Close.
 func NewFolderWriter(dir string, opts FolderOptions) (*FolderWriter, error) {
 	if opts.MaxShardBytes < 0 {
-		return nil, fmt.Errorf("safetensors: MaxShardBytes is negative: %d", opts.MaxShardBytes)
+		return nil, fmt.Errorf("MaxShardBytes is %d; it must not be negative", opts.MaxShardBytes)
 	}
 	opts.MaxShardBytes = cmp.Or(opts.MaxShardBytes, defaultMaxShardBytes)
 	opts.Metadata = maps.Clone(opts.Metadata)
 	if err := os.MkdirAll(dir, 0o777); err != nil {
-		return nil, fmt.Errorf("safetensors: %w", err)
+		return nil, fault.Plain(err)
 	}
 	if path, err := findInFolder(dir); err == nil {
-		return nil, fmt.Errorf("safetensors: %s: %w", path, fs.ErrExist)
+		return nil, fault.Errorf(fs.ErrExist, "%s already exists", path)
 	}
 	staging, err := os.MkdirTemp(dir, ".incomplete-")
 	if err != nil {
-		return nil, fmt.Errorf("safetensors: %w", err)
+		return nil, fault.Plain(err)
 	}
 	spool, err := os.Create(filepath.Join(staging, "spool"))
 	if err != nil {
-		return nil, fmt.Errorf("safetensors: %w", errors.Join(err, os.Remove(staging)))
+		return nil, fault.Plain(errors.Join(err, os.Remove(staging)))
 	}
 	return &FolderWriter{dir: dir, staging: staging, opts: opts, spool: spool, shardOf: map[string]int{}}, nil
 }
@@ -116,12 +118,12 @@ func (w *FolderWriter) Close() error {
 		return nil
 	}
 	err := errors.Join(w.spool.Close(), os.RemoveAll(w.staging))
-	w.spool, w.err = nil, fmt.Errorf("safetensors: writing %s: %w", w.dir, fs.ErrClosed)
+	w.spool, w.err = nil, fmt.Errorf("cannot write %s: %w", w.dir, fs.ErrClosed)
 	return err
 }
 
 func (w *FolderWriter) fail(err error) error {
-	w.err = fmt.Errorf("safetensors: writing %s: %w", w.dir, err)
+	w.err = fmt.Errorf("cannot write %s: %w", w.dir, err)
 	return w.err
 }
 

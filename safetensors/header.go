@@ -10,6 +10,8 @@ import (
 	"io"
 	"slices"
 	"unicode/utf8"
+
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 const (
@@ -19,7 +21,7 @@ const (
 	lfsPointer     = "version https://git-lfs"
 )
 
-var errLFSPointer = errors.New("file is a git-LFS pointer, not the data it stands for: " +
+var errLFSPointer = errors.New("the file is a git-LFS pointer, not the data it stands for; " +
 	"install git-lfs and run `git lfs pull` in the repository")
 
 // An entry describes one tensor. Its offsets count from the end of the header.
@@ -54,19 +56,19 @@ func readHeader(file io.ReaderAt, size int64) (*header, error) {
 	// Unsigned, because the offsets may be as large as an int64 holds.
 	switch want := uint64(h.dataStart) + uint64(dataBytes); {
 	case uint64(size) < want:
-		return nil, fmt.Errorf("%w: expected %d bytes, found %d", ErrTruncated, want, size)
+		return nil, fmt.Errorf("%w (expected %d bytes, found %d)", ErrTruncated, want, size)
 	case uint64(size) > want:
-		return nil, fmt.Errorf("bytes follow the last tensor: expected %d bytes, found %d", want, size)
+		return nil, fmt.Errorf("bytes follow the last tensor (expected %d bytes, found %d)", want, size)
 	}
 	return h, nil
 }
 
 func readHeaderText(file io.ReaderAt, size int64) ([]byte, error) {
 	if size == 0 {
-		return nil, fmt.Errorf("%w: it is empty", ErrTruncated)
+		return nil, fmt.Errorf("%w (it is empty)", ErrTruncated)
 	}
 	if size < lengthBytes {
-		return nil, fmt.Errorf("%w: expected at least %d bytes, found %d", ErrTruncated, lengthBytes, size)
+		return nil, fmt.Errorf("%w (expected at least %d bytes, found %d)", ErrTruncated, lengthBytes, size)
 	}
 	start := make([]byte, min(size, int64(len(lfsPointer))))
 	if _, err := file.ReadAt(start, 0); err != nil {
@@ -77,9 +79,9 @@ func readHeaderText(file io.ReaderAt, size int64) ([]byte, error) {
 	case length > maxHeaderBytes:
 		return nil, explainForeignFile(start, length)
 	case length == 0:
-		return nil, errors.New("header is empty")
+		return nil, errors.New("the header is empty")
 	case int64(length) > size-lengthBytes:
-		return nil, fmt.Errorf("%w: expected %d bytes for the header alone, found %d", ErrTruncated, lengthBytes+length, size)
+		return nil, fmt.Errorf("%w (expected %d bytes for the header alone, found %d)", ErrTruncated, lengthBytes+length, size)
 	}
 	text := make([]byte, length)
 	if _, err := file.ReadAt(text, lengthBytes); err != nil {
@@ -95,40 +97,40 @@ func explainForeignFile(start []byte, length uint64) error {
 	case bytes.HasPrefix(start, []byte(lfsPointer)):
 		return errLFSPointer
 	case bytes.HasPrefix(start, []byte("GGUF")):
-		return errors.New("file is in the GGUF format, not safetensors")
+		return errors.New("the file is in the GGUF format, not safetensors")
 	case bytes.HasPrefix(start, []byte("PK\x03\x04")):
-		return errors.New("file is a zip archive, such as a PyTorch pickle, not safetensors")
+		return errors.New("the file is a zip archive, such as a PyTorch pickle, not safetensors")
 	}
-	return fmt.Errorf("header too large: %d bytes, and the limit is %d; is this a safetensors file?", length, maxHeaderBytes)
+	return fmt.Errorf("the header is too large at %d bytes, and the limit is %d; is this a safetensors file?", length, maxHeaderBytes)
 }
 
 // parseHeader decodes key by key, since decoding into a map would hide a name
 // that is given two meanings.
 func parseHeader(text []byte) (*header, error) {
 	if !utf8.Valid(text) {
-		return nil, errors.New("header is not valid UTF-8")
+		return nil, errors.New("the header is not valid UTF-8")
 	}
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	if token, err := decoder.Token(); err != nil || token != json.Delim('{') {
-		return nil, errors.New("header is not a JSON object")
+		return nil, errors.New("the header is not a JSON object")
 	}
 	h := &header{dataStart: lengthBytes + int64(len(text))}
 	position := map[string]int{}
 	for decoder.More() {
 		token, err := decoder.Token()
 		if err != nil {
-			return nil, fmt.Errorf("header is not valid JSON: %w", err)
+			return nil, fmt.Errorf("the header is not valid JSON (%w)", err)
 		}
 		name, _ := token.(string) // the decoder accepts nothing else as a key
 		if name == metadataKey {
 			if err := decoder.Decode(&h.metadata); err != nil {
-				return nil, fmt.Errorf("%s is not a map of strings: %w", metadataKey, err)
+				return nil, fmt.Errorf("%s is not a map of strings (%w)", metadataKey, err)
 			}
 			continue
 		}
 		e, err := decodeEntry(decoder, name)
 		if err != nil {
-			return nil, fmt.Errorf("tensor %q: %w", name, err)
+			return nil, fault.In(err, "tensor %q", name)
 		}
 		if i, seen := position[name]; !seen {
 			position[name] = len(h.entries)
@@ -138,10 +140,10 @@ func parseHeader(text []byte) (*header, error) {
 		}
 	}
 	if _, err := decoder.Token(); err != nil {
-		return nil, errors.New("header is not valid JSON: the object is not closed")
+		return nil, errors.New("the header is not valid JSON, since the object is not closed")
 	}
 	if _, err := decoder.Token(); err != io.EOF {
-		return nil, errors.New("header is not valid JSON: text follows the object")
+		return nil, errors.New("the header is not valid JSON, since text follows the object")
 	}
 	slices.SortStableFunc(h.entries, func(a, b entry) int {
 		return cmp.Or(cmp.Compare(a.begin, b.begin), cmp.Compare(a.end, b.end))
@@ -156,7 +158,7 @@ func decodeEntry(decoder *json.Decoder, name string) (entry, error) {
 		Offsets []int64 `json:"data_offsets"`
 	}
 	if err := decoder.Decode(&fields); err != nil {
-		return entry{}, fmt.Errorf("malformed entry: %w", err)
+		return entry{}, fmt.Errorf("the entry is malformed (%w)", err)
 	}
 	if fields.Shape == nil {
 		return entry{}, errors.New("shape is missing")

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
@@ -38,14 +39,14 @@ func findInFolder(dir string) (string, error) {
 		name := file.Name()
 		switch ext := filepath.Ext(name); {
 		case ext == ".safetensors":
-			return "", fmt.Errorf("%s: %w, though the folder has %s", filepath.Join(dir, indexFileName), fs.ErrNotExist, name)
+			return "", fault.Errorf(fs.ErrNotExist, "%s does not exist, though the folder has %s", filepath.Join(dir, indexFileName), name)
 		case ext == ".gguf":
-			hint = fmt.Sprintf("; %s is in the GGUF format, which is not supported: use the model's safetensors release", name)
+			hint = fmt.Sprintf("; %s is in the GGUF format, which is not supported; use the model's safetensors release", name)
 		case ext == ".pt", ext == ".pth", ext == ".bin" && strings.HasPrefix(name, "pytorch_model"):
-			hint = fmt.Sprintf("; %s is a PyTorch pickle, which is not supported: convert it to safetensors", name)
+			hint = fmt.Sprintf("; %s is a PyTorch pickle, which is not supported; convert it to safetensors", name)
 		}
 	}
-	return "", fmt.Errorf("%s: %w, nor does %s%s", filepath.Join(dir, singleFileName), fs.ErrNotExist, indexFileName, hint)
+	return "", fault.Errorf(fs.ErrNotExist, "%s does not exist, nor does %s%s", filepath.Join(dir, singleFileName), indexFileName, hint)
 }
 
 // readIndex returns the file name of each tensor, relative to the index.
@@ -56,15 +57,15 @@ func readIndex(path string) (map[string]string, error) {
 	}
 	defer func() { _ = file.Close() }()
 	if size > maxIndexBytes {
-		return nil, fmt.Errorf("%s: index too large: %d bytes, and the limit is %d", path, size, maxIndexBytes)
+		return nil, fmt.Errorf("%s is too large for an index at %d bytes, and the limit is %d", path, size, maxIndexBytes)
 	}
 	text := make([]byte, size)
 	if _, err := io.ReadFull(file, text); err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return nil, fault.In(err, "%s", path)
 	}
 	weightMap, err := parseIndex(text)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return nil, fault.In(err, "%s", path)
 	}
 	return weightMap, nil
 }
@@ -73,7 +74,7 @@ func readIndex(path string) (map[string]string, error) {
 func parseIndex(text []byte) (map[string]string, error) {
 	text = pyjson.Text(text)
 	if len(text) == 0 {
-		return nil, fmt.Errorf("%w: it is empty", ErrTruncated)
+		return nil, fmt.Errorf("%w (it is empty)", ErrTruncated)
 	}
 	if bytes.HasPrefix(text, []byte(lfsPointer)) {
 		return nil, errLFSPointer
@@ -82,15 +83,15 @@ func parseIndex(text []byte) (map[string]string, error) {
 		WeightMap map[string]string `json:"weight_map"`
 	}
 	if err := json.Unmarshal(text, &index); err != nil {
-		return nil, fmt.Errorf("malformed index: %w", err)
+		return nil, fmt.Errorf("the index is malformed (%w)", err)
 	}
 	if len(index.WeightMap) == 0 {
-		return nil, errors.New("not a safetensors index: weight_map is missing or empty")
+		return nil, errors.New("weight_map is missing or empty, so this is not a safetensors index")
 	}
 	for tensor, file := range index.WeightMap {
 		// A backslash is refused everywhere, so that an index means the same on every system.
 		if !filepath.IsLocal(file) || strings.Contains(file, `\`) {
-			return nil, fmt.Errorf("tensor %q: shard %q is not a path inside the checkpoint's folder", tensor, file)
+			return nil, fmt.Errorf("tensor %q has the shard %q, which is not a path inside the checkpoint's folder", tensor, file)
 		}
 		index.WeightMap[tensor] = filepath.Clean(file)
 	}

@@ -8,6 +8,8 @@ import (
 	"os"
 	"slices"
 	"unsafe"
+
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 // A shard is one mapped file. It stays open so that check sees the file that is
@@ -27,7 +29,7 @@ func openShard(path string) (_ *shard, err error) {
 	defer func() {
 		if err != nil {
 			_ = file.Close()
-			err = fmt.Errorf("%s: %w", path, err)
+			err = fault.In(err, "%s", path)
 		}
 	}()
 	h, err := readHeader(file, size)
@@ -39,7 +41,7 @@ func openShard(path string) (_ *shard, err error) {
 	}
 	mapped, err := mapFile(file, int(size))
 	if err != nil {
-		return nil, fmt.Errorf("mapping into memory: %w", err)
+		return nil, fmt.Errorf("the file cannot be mapped into memory (%w)", err)
 	}
 	return &shard{header: h, path: path, file: file, mapped: mapped}, nil
 }
@@ -48,13 +50,13 @@ func openShard(path string) (_ *shard, err error) {
 func openRegular(path string) (*os.File, int64, error) {
 	info, err := os.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, 0, fmt.Errorf("%s: %w", path, fs.ErrNotExist)
+		return nil, 0, fault.Plain(err)
 	}
 	if err != nil {
 		return nil, 0, err
 	}
 	if !info.Mode().IsRegular() {
-		return nil, 0, fmt.Errorf("%s: not a regular file", path)
+		return nil, 0, fmt.Errorf("%s is not a regular file", path)
 	}
 	file, err := os.Open(path)
 	return file, info.Size(), err
@@ -71,7 +73,7 @@ func (s *shard) check() error {
 		return err
 	}
 	if info.Size() < int64(len(s.mapped)) {
-		return fmt.Errorf("%s: %w while in use: expected %d bytes, found %d", s.path, ErrTruncated, len(s.mapped), info.Size())
+		return fault.Errorf(ErrTruncated, "%s was cut short while in use (expected %d bytes, found %d)", s.path, len(s.mapped), info.Size())
 	}
 	return nil
 }

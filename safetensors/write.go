@@ -12,6 +12,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
@@ -34,7 +35,7 @@ func Write(w io.Writer, tensors []Tensor, metadata map[string]string) error {
 		return err
 	})
 	if err != nil {
-		return fmt.Errorf("safetensors: %w", err)
+		return fault.Plain(err)
 	}
 	return nil
 }
@@ -54,7 +55,7 @@ func checkTensor(t Tensor, nameTaken bool) error {
 	default:
 		return nil
 	}
-	return fmt.Errorf("safetensors: tensor %q: %w", t.Name, err)
+	return fault.In(err, "tensor %q", t.Name)
 }
 
 // writeFile sorts entries into storage order, writes the header, and has
@@ -104,7 +105,7 @@ func encodeHeader(entries []entry, metadata map[string]string) ([]byte, error) {
 	text := "{" + strings.Join(members, ",") + "}"
 	text += strings.Repeat(" ", (8-len(text)%8)%8)
 	if len(text) > maxHeaderBytes {
-		return nil, fmt.Errorf("header too large: %d bytes, and the limit is %d", len(text), maxHeaderBytes)
+		return nil, fmt.Errorf("the header is too large at %d bytes, and the limit is %d", len(text), maxHeaderBytes)
 	}
 	return append(binary.LittleEndian.AppendUint64(nil, uint64(len(text))), text...), nil
 }

@@ -2,9 +2,9 @@ package speculative
 
 import (
 	"cmp"
-	"fmt"
 	"log/slog"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative/internal/depth"
 	"github.com/eaglet/eaglet/speculative/internal/lookup"
 )
@@ -77,7 +77,7 @@ type Decoder struct {
 // methods it calls only Info, so it also serves to check a pair.
 func NewDecoder(target Target, opts Options) (*Decoder, error) {
 	if target == nil {
-		return nil, invalidf("no target")
+		return nil, invalidf("there is no target")
 	}
 	if err := opts.check(); err != nil {
 		return nil, err
@@ -113,18 +113,18 @@ func NewDecoder(target Target, opts Options) (*Decoder, error) {
 // fits returns an [ErrMismatch] that says why the draft cannot serve target, or nil.
 func (d DraftInfo) fits(target TargetInfo) error {
 	if d.Vocabulary != 0 && d.Vocabulary != target.Vocabulary {
-		return fmt.Errorf("%w: it is for a vocabulary of %d, and the target's has %d", ErrMismatch, d.Vocabulary, target.Vocabulary)
+		return fault.Errorf(ErrMismatch, "the draft is for a vocabulary of %d, and the target's has %d", d.Vocabulary, target.Vocabulary)
 	}
 	for _, tap := range d.Taps {
 		switch {
 		case target.HiddenSize == 0:
-			return fmt.Errorf("%w: it needs hidden states, and the target returns none", ErrMismatch)
+			return fault.Errorf(ErrMismatch, "the draft needs hidden states, and the target returns none")
 		case d.HiddenSize != target.HiddenSize:
-			return fmt.Errorf("%w: it is for a hidden size of %d, and the target's is %d", ErrMismatch, d.HiddenSize, target.HiddenSize)
+			return fault.Errorf(ErrMismatch, "the draft is for a hidden size of %d, and the target's is %d", d.HiddenSize, target.HiddenSize)
 		case tap == NormedTap && !target.FinalTaps:
-			return fmt.Errorf("%w: it needs the state after the final norm, which the target does not return", ErrMismatch)
+			return fault.Errorf(ErrMismatch, "the draft needs the state after the final norm, which the target does not return")
 		case !target.HasTap(tap):
-			return fmt.Errorf("%w: it taps the input of layer %d, and the target has layers 0 to %d", ErrMismatch, tap, target.Layers-1)
+			return fault.Errorf(ErrMismatch, "the draft taps the input of layer %d, and the target has layers 0 to %d", tap, target.Layers-1)
 		}
 	}
 	return nil

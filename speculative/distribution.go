@@ -44,12 +44,12 @@ func argmax(logits []float32) (int, error) {
 			continue
 		}
 		if !(logit <= math.MaxFloat32) {
-			return 0, fmt.Errorf("%w: logit %d is %v", ErrNotFinite, i, logit)
+			return 0, fmt.Errorf("the %w (logit %d is %v)", ErrNotFinite, i, logit)
 		}
 		best, top = i, logit
 	}
 	if best < 0 {
-		return 0, fmt.Errorf("%w: every logit is minus infinity", ErrNotFinite)
+		return 0, fmt.Errorf("the %w (every logit is minus infinity)", ErrNotFinite)
 	}
 	return best, nil
 }

@@ -2,7 +2,8 @@ package speculative
 
 import (
 	"errors"
-	"fmt"
+
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 // Errors are wrapped with their details; match them with [errors.Is].
@@ -18,7 +19,7 @@ var (
 )
 
 func invalidf(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))
+	return fault.Errorf(ErrInvalid, format, args...)
 }
 
 func checkTokens(what string, tokens []int, vocabulary int) error {

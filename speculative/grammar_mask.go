@@ -34,7 +34,7 @@ func (c *maskCursor) loose(path []int) bool {
 func (c *maskCursor) ban(logits []float32, ids []int) error {
 	allowed, err := c.grammar.Allowed()
 	if err != nil {
-		return fmt.Errorf("mask: %w", err)
+		return fmt.Errorf("the mask failed: %w", err)
 	}
 	if !slices.ContainsFunc(allowed, func(word uint64) bool { return word != 0 }) {
 		return errNothingAllowed

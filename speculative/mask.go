@@ -109,7 +109,7 @@ func (c *maskCursor) addBias(logits []float32, ids []int) error {
 	clear(c.bias)
 	switch err := c.mask.Apply(c.bias); {
 	case err != nil:
-		return fmt.Errorf("mask: %w", err)
+		return fmt.Errorf("the mask failed: %w", err)
 	case slices.ContainsFunc(c.bias, func(bias float32) bool { return !(bias <= math.MaxFloat32) }):
 		return invalidf("the mask set a bias to NaN or +Inf; a ban is -Inf")
 	case !slices.ContainsFunc(c.bias, func(bias float32) bool { return bias >= lowestLogit }):

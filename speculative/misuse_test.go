@@ -53,7 +53,7 @@ func TestAPartsMistakeIsNamed(t *testing.T) {
 	for _, probabilities := range []samplesFrom{nil, {0.2, 0.3}, {2, -1}, {1, math.NaN()}} {
 		require.ErrorContains(t, run(&spectest.Target{}, probabilities, nil), "must sum to 1")
 	}
-	require.ErrorContains(t, run(&spectest.Target{}, nil, appliesWith(func([]float32) error { return errors.New("lost") })), "mask: lost")
+	require.ErrorContains(t, run(&spectest.Target{}, nil, appliesWith(func([]float32) error { return errors.New("lost") })), "mask failed: lost")
 	require.ErrorContains(t, run(&spectest.Target{}, nil, appliesWith(func(bias []float32) error {
 		bias[3] = float32(math.Inf(1))
 		return nil

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 const maxTopLogprobs = 64
@@ -48,8 +50,7 @@ func (d *Decoder) Check(r Request) error {
 	case len(r.Prompt) == 0:
 		return invalidf("the prompt is empty")
 	case len(r.Prompt) >= maxContext:
-		return fmt.Errorf("%w: the prompt has %d tokens, which leaves no room for output in a context of %d",
-			ErrContextLength, len(r.Prompt), maxContext)
+		return fault.Errorf(ErrContextLength, "the prompt has %d tokens, which leaves no room for output in a context of %d", len(r.Prompt), maxContext)
 	case r.MaxTokens < 0:
 		return invalidf("max tokens is %d; it must not be negative", r.MaxTokens)
 	case r.MinTokens < 0 || r.MaxTokens > 0 && r.MinTokens > r.MaxTokens:
@@ -139,4 +140,4 @@ func checkOpened(who string, opened bool, reused, limit int) error {
 	return nil
 }
 
-func draftError(err error) error { return fmt.Errorf("draft: %w", err) }
+func draftError(err error) error { return fmt.Errorf("the draft failed: %w", err) }

@@ -2,8 +2,9 @@ package speculative
 
 import (
 	"context"
-	"fmt"
 	"math"
+
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 // Root is the parent of a token that directly follows the committed ones.
@@ -116,7 +117,7 @@ func (s Step) Check(info TargetInfo, committed, tentative int) error {
 	case queuedCount(s.Queued) < 0 || queuedCount(s.Queued) > n-s.Settled || s.Queued != nil && info.Queue.Device == nil:
 		return invalidf("the step's queued tokens do not fit it, or the target takes none")
 	case total > info.MaxContext:
-		return fmt.Errorf("%w: %d tokens in a context of %d", ErrContextLength, total, info.MaxContext)
+		return fault.Errorf(ErrContextLength, "%d tokens do not fit a context of %d", total, info.MaxContext)
 	case !info.Trees && !isChain(tentative-1, s.Parents):
 		return invalidf("the target takes chains, not trees")
 	}

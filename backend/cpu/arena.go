@@ -30,7 +30,7 @@ func (a *arena) take(size int) (block, error) {
 	if last < 0 || len(a.regions[last].memory)-a.regions[last].used < size {
 		memory, err := mapMemory(roundUp(size, regionBytes))
 		if err != nil {
-			return block{}, fmt.Errorf("cpu: cannot get %d bytes of memory: %w", size, err)
+			return block{}, fmt.Errorf("cannot get %d bytes of memory (%w)", size, err)
 		}
 		a.regions, last = append(a.regions, &region{memory: memory}), last+1
 	}

@@ -18,6 +18,7 @@ import (
 	"sync"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 const maxThreads = 1024
@@ -79,12 +80,12 @@ var errClosed = errors.New("cpu: the backend is closed")
 // New starts a backend.
 func New(opts Options) (*Backend, error) {
 	if opts.Threads < 0 || opts.Threads > maxThreads {
-		return nil, fmt.Errorf("cpu: threads is %d; it must be from 0 to %d", opts.Threads, maxThreads)
+		return nil, fmt.Errorf("the number of threads is %d; it must be from 0 to %d", opts.Threads, maxThreads)
 	}
 	available := Available()
 	chosen := slices.Index(available, cmp.Or(opts.Instructions, available[0]))
 	if chosen < 0 {
-		return nil, fmt.Errorf("cpu: %w: instruction set %q; this machine has %v", errors.ErrUnsupported, opts.Instructions, available)
+		return nil, fault.Errorf(errors.ErrUnsupported, "there is no instruction set %q on this machine, which has %v", opts.Instructions, available)
 	}
 	kernels := availableKernels()[chosen]
 	return &Backend{kernels: kernels, repacker: newRepacker(opts.RepackAtOnce), pool: newPool(cmp.Or(opts.Threads, runtime.GOMAXPROCS(0)), kernels)}, nil

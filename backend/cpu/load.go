@@ -3,11 +3,10 @@ package cpu
 import (
 	"bytes"
 	"cmp"
-	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -26,8 +25,8 @@ func (b *Backend) Load(m quant.Matrix, opts backend.LoadOptions) (backend.Weight
 		return nil, errClosed
 	}
 	var invalid error
-	fault := b.pool.run(1, func(*worker, int) { invalid = m.Check() }) // which reads Groups
-	if err := cmp.Or(fault, invalid, opts.Activations.Check(), opts.Arithmetic.Check()); err != nil {
+	failure := b.pool.run(1, func(*worker, int) { invalid = m.Check() }) // which reads Groups
+	if err := cmp.Or(failure, invalid, opts.Activations.Check(), opts.Arithmetic.Check()); err != nil {
 		return nil, err
 	}
 	l := loading{
@@ -36,7 +35,7 @@ func (b *Backend) Load(m quant.Matrix, opts backend.LoadOptions) (backend.Weight
 	}
 	switch format := cmp.Or(opts.Quantize, quant.None); {
 	case format != quant.None && format != quant.Int8 && !format.Packed():
-		return nil, fmt.Errorf("%w: quantizing to %q; the choices are none, int8, int4, fp8, mxfp4 and nvfp4", errors.ErrUnsupported, format)
+		return nil, fault.Unsupported("quantizing to %q; the choices are none, int8, int4, fp8, mxfp4 and nvfp4", format)
 	case m.Format.Packed():
 		l.keepPacked(opts.Copy)
 	case format == quant.Int8 || format == quant.Int4:

@@ -50,9 +50,9 @@ func fit(major, minor, version int) (chip, image string, unusable error) {
 		}
 	}
 	if major < 8 {
-		unusable = fmt.Errorf("%w: %s; sm_80 or later is needed", backend.ErrUnsupportedChip, chip)
+		unusable = fmt.Errorf("%w %s; sm_80 or later is needed", backend.ErrUnsupportedChip, chip)
 	} else if version < least {
-		unusable = fmt.Errorf("%w: it is for CUDA %s, and %s needs %s", backend.ErrOldDriver, spell(version), chip, spell(least))
+		unusable = fmt.Errorf("%w, since it is for CUDA %s, and %s needs %s", backend.ErrOldDriver, spell(version), chip, spell(least))
 	}
 	return chip, image, unusable
 }

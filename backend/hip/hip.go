@@ -44,9 +44,9 @@ func fit(major, minor, version int) (chip, image string, unusable error) {
 	chip, known := chips[[2]int{major, minor}]
 	if !known {
 		chip = fmt.Sprintf("gfx%d%dx", major, minor)
-		unusable = fmt.Errorf("%w: %s; gfx942 or gfx950 is needed", backend.ErrUnsupportedChip, chip)
+		unusable = fmt.Errorf("%w %s; gfx942 or gfx950 is needed", backend.ErrUnsupportedChip, chip)
 	} else if version < leastRuntime {
-		unusable = fmt.Errorf("%w: HIP is %s, and %s is needed", backend.ErrOldDriver, spell(version), spell(leastRuntime))
+		unusable = fmt.Errorf("%w, since HIP is %s, and %s is needed", backend.ErrOldDriver, spell(version), spell(leastRuntime))
 	}
 	return chip, chip + ".hsaco", unusable
 }

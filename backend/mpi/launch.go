@@ -66,7 +66,7 @@ const fitAdvice = "use the library and the launcher of one MPI installation; sru
 // checkLibrary refuses a library that would end the process as it starts. Open MPI may have its PMIx in a plug-in.
 func (l launch) checkLibrary(lib *library) error {
 	if l.launcher == openMPILauncher && lib.name != openMPIABI.name && dynlib.Find(lib.module, "PMIx_Init") == 0 {
-		return fmt.Errorf("%s does not fit the launcher: %s needs a library that was built with PMIx; %s", lib.path, l.launcher, fitAdvice)
+		return fmt.Errorf("%s does not fit the launcher, since %s needs a library that was built with PMIx; %s", lib.path, l.launcher, fitAdvice)
 	}
 	return nil
 }
@@ -80,6 +80,6 @@ func (l launch) checkWorld(lib *library) error {
 	if l.size > 0 {
 		told += fmt.Sprint(" of ", l.size)
 	}
-	return fmt.Errorf("%s does not fit the launcher: %s started this process as %s, but the library makes it rank %d of %d; %s",
+	return fmt.Errorf("%s does not fit the launcher, since %s started this process as %s, but the library makes it rank %d of %d; %s",
 		lib.path, l.launcher, told, lib.rank, lib.size, fitAdvice)
 }

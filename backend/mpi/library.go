@@ -9,6 +9,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/internal/dynlib"
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 // A library is a loaded MPI. Its methods must not run concurrently, but any thread may call them.
@@ -47,11 +48,11 @@ func (l *library) functions() map[string]*function {
 func openLibrary(path string) (*library, error) {
 	module, err := dynlib.Open(path, true) // Open MPI's plug-ins may count on global symbols
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", backend.ErrNoLibrary, err)
+		return nil, fault.Mark(backend.ErrNoLibrary, err)
 	}
 	l := &library{path: path, module: module}
 	if err := l.bind(); err != nil {
-		return nil, errors.Join(fmt.Errorf("%s is no MPI library that can be used: %w", path, err), dynlib.Close(module))
+		return nil, errors.Join(fmt.Errorf("%s is no MPI library that can be used, since %w", path, err), dynlib.Close(module))
 	}
 	return l, nil
 }

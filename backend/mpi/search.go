@@ -2,7 +2,6 @@ package mpi
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -11,12 +10,13 @@ import (
 	"strings"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 // load opens the library at path, or without one, the first that is found.
 func (l launch) load(path string) (*library, error) {
 	if errPlatform != nil {
-		return nil, fmt.Errorf("%w: %w", backend.ErrNoLibrary, errPlatform)
+		return nil, fault.Mark(backend.ErrNoLibrary, errPlatform)
 	}
 	if path == "" {
 		path = findFile(libraryFolders(ancestors(), os.Getenv), l.libraries)
@@ -30,10 +30,10 @@ func (l launch) load(path string) (*library, error) {
 		if !errors.Is(err, backend.ErrNoLibrary) {
 			return lib, err
 		}
-		causes = append(causes, strings.TrimPrefix(err.Error(), backend.ErrNoLibrary.Error()+": "))
+		causes = append(causes, err.Error())
 	}
-	return nil, fmt.Errorf("%w: none is installed with the launcher, or with an mpiexec on the PATH, and the loader says: %s",
-		backend.ErrNoLibrary, strings.Join(causes, "; "))
+	return nil, fault.Errorf(backend.ErrNoLibrary, "no library is installed with the launcher, or with an mpiexec on the PATH, and %s",
+		strings.Join(causes, "; "))
 }
 
 func findFile(folders, names []string) string {

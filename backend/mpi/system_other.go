@@ -4,10 +4,11 @@ package mpi
 
 import (
 	"errors"
-	"fmt"
 	"time"
+
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
-var errPlatform = fmt.Errorf("%w: MPI needs Linux on amd64 or arm64", errors.ErrUnsupported)
+var errPlatform = fault.Errorf(errors.ErrUnsupported, "MPI needs Linux on amd64 or arm64")
 
 func sleepBriefly(d time.Duration) { time.Sleep(d) }

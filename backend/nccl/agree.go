@@ -152,9 +152,9 @@ func (a *agreement) cause() error {
 			continue
 		}
 		if rank == a.Rank() {
-			return fmt.Errorf("rank %d: %w", rank, a.fault)
+			return fmt.Errorf("on rank %d, %w", rank, a.fault)
 		}
-		return fmt.Errorf("rank %d: %w", rank, &report{string(verdict[1:]), verdict[0] == lacksLibrary})
+		return fmt.Errorf("on rank %d, %w", rank, &report{string(verdict[1:]), verdict[0] == lacksLibrary})
 	}
 	return nil
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/eaglet/eaglet/backend/internal/gpu/driver"
 	"github.com/eaglet/eaglet/backend/parallel"
 	"github.com/eaglet/eaglet/internal/dynlib"
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 // Options configures [Connect].
@@ -120,7 +121,7 @@ func (d *direct) connect(ctx context.Context, opts Options, restoreSignals func(
 // load binds the library, and on rank 0 makes the id.
 func (d *direct) load(opts Options, id *driver.UniqueID) error {
 	if d.backend == nil {
-		return fmt.Errorf("%w: the backend is not from package cuda or hip", errors.ErrUnsupported)
+		return fault.Errorf(errors.ErrUnsupported, "the backend is not from package cuda or hip")
 	}
 	if err := d.backend.Failure(); err != nil {
 		return err

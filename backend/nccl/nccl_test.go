@@ -52,7 +52,7 @@ func TestAMissingLibraryLeavesAllRanksUsable(t *testing.T) {
 			libraries[lacking] = absent
 			for _, err := range connectApart(t.Context(), ranks, libraries...) {
 				require.ErrorIs(t, err, backend.ErrNoLibrary)
-				require.ErrorContains(t, err, fmt.Sprintf("rank %d: no driver library: %s", lacking, absent))
+				require.ErrorContains(t, err, fmt.Sprintf("on rank %d, no driver library, since %s", lacking, absent))
 			}
 		}
 		h.Configure(standin.Card{Devices: 3, NCCLVersion: 21701})

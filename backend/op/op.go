@@ -6,12 +6,11 @@
 package op
 
 import (
-	"errors"
-	"fmt"
 	"reflect"
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 // An Op is one operation with its operands. It is a struct that is passed by value, and is [Basic] or [Fused].
@@ -98,7 +97,7 @@ func Check(b backend.Backend, o Op) error {
 	if listed(b, o) {
 		return nil
 	}
-	return fmt.Errorf("%w: %T on %s", errors.ErrUnsupported, o, b.Name())
+	return fault.Unsupported("%T on %s", o, b.Name())
 }
 
 // Run queues o on b, unfused if b has no kernel for it. A [Basic] operation that [Check] would refuse is

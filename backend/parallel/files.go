@@ -108,7 +108,7 @@ func (w *worker) attach(id int, a *attachment) {
 		err = errors.Join(fmt.Errorf("the tensors in %s differ from rank 0's", a.Path), checkpoint.Close())
 	}
 	if err != nil {
-		w.note(fmt.Errorf("every host needs the same checkpoint at the same path: %w", err))
+		w.note(fmt.Errorf("%w; every host needs the same checkpoint at the same path", err))
 		return
 	}
 	f := &files{checkpoint, w, id}

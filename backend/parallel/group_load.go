@@ -8,6 +8,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/placement"
+	errs "github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -89,7 +90,7 @@ func (g *group) LoadShare(m quant.Matrix, opts backend.LoadOptions, share placem
 	}
 	w, err := g.queueLoad(m, opts, share)
 	if err != nil {
-		return nil, fmt.Errorf("loading tensor %s: %w", share.Name, err)
+		return nil, errs.In(err, "tensor %s", share.Name)
 	}
 	if opts.Copy {
 		g.flush()
@@ -138,7 +139,7 @@ func (g *group) queueLoad(m quant.Matrix, opts backend.LoadOptions, share placem
 
 func checkPacking(format quant.Format) error {
 	if format != "" && format != quant.None && format != quant.Int8 && !format.Packed() {
-		return fmt.Errorf("%w: quantizing to %q; the choices are none, int8, int4, fp8, mxfp4 and nvfp4", errors.ErrUnsupported, format)
+		return errs.Unsupported("quantizing to %q; the choices are none, int8, int4, fp8, mxfp4 and nvfp4", format)
 	}
 	return nil
 }

@@ -1,12 +1,11 @@
 package parallel
 
 import (
-	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/placement"
+	errs "github.com/eaglet/eaglet/internal/fault"
 )
 
 var _ backend.Recurrent = (*group)(nil)
@@ -40,7 +39,7 @@ func (g *group) NewStates(layout backend.StateLayout) (backend.States, error) {
 func (g *group) newStates(layout backend.StateLayout, counts []int) (backend.States, error) {
 	return construct(g, func() (backend.States, error) {
 		if i := slices.IndexFunc(g.devices, func(d device) bool { return !d.Recurs }); i >= 0 {
-			return nil, fmt.Errorf("%w: recurrent attention on %s", errors.ErrUnsupported, g.devices[i].Name)
+			return nil, errs.Unsupported("recurrent attention on %s", g.devices[i].Name)
 		}
 		if err := layout.Check(); err != nil {
 			return nil, err

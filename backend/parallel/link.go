@@ -12,6 +12,7 @@ import (
 	"time"
 	"unsafe"
 
+	errs "github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/guard"
 )
 
@@ -69,7 +70,7 @@ func (l *link) guard(ctx context.Context, work func(context.Context) error) erro
 	case <-told:
 		return err
 	case <-time.After(timeout / ticks):
-		return fmt.Errorf("%w: rank %d made no progress for %v", ErrRankFailed, l.Rank(), timeout)
+		return errs.Errorf(ErrRankFailed, "rank %d made no progress for %v", l.Rank(), timeout)
 	}
 }
 
@@ -100,7 +101,7 @@ func (l *link) fail(err error) error {
 
 func (l *link) broadcastFailure(err error) error {
 	if !errors.Is(err, ErrRankFailed) {
-		err = fmt.Errorf("%w: rank %d: %w", ErrRankFailed, l.Rank(), err)
+		err = errs.Errorf(ErrRankFailed, "rank %d has failed: %w", l.Rank(), err)
 	}
 	note, _ := json.Marshal(faultOf(err)) // which has only strings and integers
 	for peer := range l.Size() {
@@ -118,7 +119,7 @@ func (l *link) receive(ctx context.Context, from int, kind byte) ([]byte, error)
 		if ctx.Err() != nil {
 			err = context.Cause(ctx)
 		}
-		return nil, fmt.Errorf("%w: rank %d was waiting for rank %d: %w", ErrRankFailed, l.Rank(), from, err)
+		return nil, errs.Errorf(ErrRankFailed, "rank %d was waiting for rank %d: %w", l.Rank(), from, err)
 	}
 	l.steps.Add(1)
 	if body, ok := bytes.CutSuffix(message, []byte{kind}); ok {

@@ -154,7 +154,7 @@ func TestAnotherHostsFilesMustBeTheSame(t *testing.T) {
 	group := placement.GroupOf(fixture.ServedGroup(t, parallel.Options{Layout: parallel.Layout{Tensor: 2}}))
 
 	_, err = group.Attach(other, files)
-	require.ErrorContains(t, err, "rank 1: every host needs the same checkpoint at the same path: the tensors in "+other+" differ")
+	require.ErrorContains(t, err, "on rank 1, the tensors in "+other+" differ")
 	_, err = group.Attach(filepath.Join(dir, "absent"), files)
 	require.ErrorIs(t, err, os.ErrNotExist)
 	attached, err := group.Attach(dir, files)

@@ -92,7 +92,7 @@ func (w *worker) replay(ctx context.Context, p program) (*reply, error) {
 	}
 	w.checkFiles()
 	if w.err != nil {
-		w.reply.Fault = faultOf(fmt.Errorf("rank %d: %w", w.Rank(), w.err))
+		w.reply.Fault = faultOf(fmt.Errorf("on rank %d, %w", w.Rank(), w.err))
 	}
 	if bounded, ok := w.backend.(backend.Bounded); ok {
 		w.reply.Free = bounded.FreeMemory()

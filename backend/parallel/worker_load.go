@@ -2,9 +2,9 @@ package parallel
 
 import (
 	"cmp"
-	"fmt"
 
 	"github.com/eaglet/eaglet/backend"
+	errs "github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -37,7 +37,7 @@ func (w *worker) load(id int, l *load) {
 	}
 	weight, err := w.loadPart(id, l)
 	if err != nil && l.Name != "" {
-		err = fmt.Errorf("loading tensor %s: %w", l.Name, err)
+		err = errs.In(err, "tensor %s", l.Name)
 	}
 	w.keep(id)(&part{weight, l.Cut}, err)
 }

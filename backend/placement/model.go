@@ -1,9 +1,8 @@
 package placement
 
 import (
-	"fmt"
-
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/safetensors"
 )
@@ -120,7 +119,7 @@ func (p Place) Load(name string, matrix quant.Matrix, opts backend.LoadOptions) 
 	}
 	weight, err := p.model.backend.Load(matrix, opts)
 	if err != nil {
-		return nil, fmt.Errorf("loading tensor %s: %w", name, err)
+		return nil, fault.In(err, "tensor %s", name)
 	}
 	return weight, nil
 }

@@ -3,8 +3,8 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/engine"
 )
@@ -65,7 +65,7 @@ func (c *contenders) answer(ctx context.Context, p *prompt, request engine.Reque
 		err = checkSame(answers[0], answers[i])
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", p.place, err)
+		return nil, fault.In(err, "%s", p.place)
 	}
 	for _, a := range answers {
 		all = append(all, a.Stats)
@@ -73,7 +73,7 @@ func (c *contenders) answer(ctx context.Context, p *prompt, request engine.Reque
 	for _, peer := range c.peers {
 		stats, err := peer.answer(ctx, p.tokens, request, reuse)
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", p.place, err)
+			return nil, fault.In(err, "%s", p.place)
 		}
 		all = append(all, stats)
 	}

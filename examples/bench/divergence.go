@@ -9,6 +9,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/examples/internal/cli"
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/engine"
@@ -45,7 +46,7 @@ func diverge(ctx context.Context, t *table, name string, asReference engine.Opti
 	o := model.Options
 	reference, dir, err := cli.OpenTarget(ctx, name, asReference)
 	if err != nil {
-		return nil, fmt.Errorf("reference %s: %w", name, err)
+		return nil, fault.In(err, "the reference %s", name)
 	}
 	defer func() { err = errors.Join(err, reference.Close()) }()
 	other, _, err := cli.OpenTarget(ctx, model.Name, o)
@@ -80,7 +81,7 @@ func diverge(ctx context.Context, t *table, name string, asReference engine.Opti
 	for i, p := range prompts {
 		progress("divergence: prompt %d of %d", i+1, len(prompts))
 		if err := addAnswer(ctx, sums, p, author, reference, other, peers); err != nil {
-			return nil, fmt.Errorf("%s: %w", p.place, err)
+			return nil, fault.In(err, "%s", p.place)
 		}
 	}
 	for i, d := range sums {

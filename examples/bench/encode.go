@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/engine"
 )
@@ -17,7 +18,7 @@ func encodePrompts(e *engine.Engine) error {
 	}
 	for _, p := range allPrompts() {
 		if p.tokens, err = template.Encode(p.messages, chat.TemplateOptions{}); err != nil {
-			return fmt.Errorf("%s: %w", p.place, err)
+			return fault.In(err, "%s", p.place)
 		}
 		if *maxPrompt > 0 {
 			p.tokens = cutMiddle(p.tokens, *maxPrompt)

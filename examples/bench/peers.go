@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/eaglet/eaglet/examples/internal/cli"
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 // A peer is another engine, whose llama-server runs beside ours.
@@ -125,7 +126,7 @@ func startPeers(ctx context.Context, settings func(*peer) []string, slots int, s
 			}
 			if err != nil {
 				stop()
-				return nil, nil, fmt.Errorf("%s: %w", name, err)
+				return nil, nil, fault.In(err, "%s", name)
 			}
 		}
 	}

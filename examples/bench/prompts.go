@@ -12,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/eaglet/eaglet/examples/internal/cli"
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative/chat"
 )
@@ -92,15 +93,15 @@ func readDataSet(argument string) (dataSet, error) {
 	name := strings.TrimSuffix(filepath.Base(path), filepath.Ext(path))
 	set := dataSet{name: strings.Join(strings.Fields(strings.ToValidUTF8(name, "?")), " "), path: path}
 	for _, number := range chosen {
-		place := fmt.Sprintf("%s, line %d", path, number)
+		place := fmt.Sprintf("line %d of %s", number, path)
 		if number < 1 || number > len(lines) || len(lines[number-1]) == 0 {
-			return dataSet{}, fmt.Errorf("%s: it is blank or not in the file", place)
+			return dataSet{}, fmt.Errorf("%s is blank or not in the file", place)
 		}
 		line := []byte(lines[number-1])
 		messages, err := parsePrompt(line)
 		prediction, predictionErr := parsePrediction(line)
 		if err := cmp.Or(err, predictionErr); err != nil {
-			return dataSet{}, fmt.Errorf("%s: %w", place, err)
+			return dataSet{}, fault.In(err, "%s", place)
 		}
 		set.prompts = append(set.prompts, &prompt{place: place, messages: messages, prediction: prediction})
 	}

@@ -59,7 +59,7 @@ func TestABadPromptNamesItsLine(t *testing.T) {
 		`{"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}`: "image_url",
 	} {
 		_, err := readDataSet(save(t, `{"prompt": "a"}`+"\r\n\r\n"+line))
-		require.ErrorContains(t, err, "all.jsonl, line 3: ")
+		require.Regexp(t, "line 3 of .*all.jsonl, ", err)
 		require.ErrorContains(t, err, cause)
 	}
 	for _, line := range []string{"0", "2", "9"} {

@@ -8,6 +8,7 @@ import (
 	"github.com/eaglet/eaglet/backend/cpu"
 	"github.com/eaglet/eaglet/backend/parallel"
 	"github.com/eaglet/eaglet/examples/internal/cli"
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/engine"
 )
@@ -72,7 +73,7 @@ func speedsInTurn(ctx context.Context, all engines, repeat int) (speeds []float6
 	for n, p := range allPrompts() {
 		answers, err := all.takeTurns(ctx, p.tokens, newRequest(repeat, fmt.Sprint(repeat, n)))
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", p.place, err)
+			return nil, fault.In(err, "%s", p.place)
 		}
 		for i, a := range answers {
 			totals[i].Add(a.Stats)

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/eaglet/eaglet/examples/internal/measure"
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative/engine"
 )
 
@@ -104,7 +105,7 @@ func checkOutput(name, path string) error {
 		file, err = os.OpenFile(path, os.O_WRONLY, 0)
 	}
 	if err != nil {
-		return fmt.Errorf("%s: %w", name, err)
+		return fault.In(err, "%s", name)
 	}
 	output, err := file.Stat()
 	for _, set := range dataSets {

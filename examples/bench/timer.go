@@ -3,12 +3,12 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"runtime/debug"
 	"slices"
 	"time"
 
 	"github.com/eaglet/eaglet/examples/internal/measure"
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative/engine"
 )
 
@@ -66,7 +66,7 @@ func delaysWhileDecoding(ctx context.Context, e *engine.Engine, repeat int) (del
 		stop := func() []float64 { return nil }
 		_, err := collect(e.GenerateTokens(ctx, p.tokens, newRequest(repeat, "")), func() { stop = measure.WatchTimer(timerPeriod) })
 		if delays = append(delays, stop()...); err != nil {
-			return nil, fmt.Errorf("%s: %w", p.place, err)
+			return nil, fault.In(err, "%s", p.place)
 		}
 	}
 	return delays, nil

@@ -13,6 +13,7 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/examples/internal/cli"
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/engine"
@@ -126,7 +127,7 @@ func checkFlags() ([]int, error) {
 	}
 	ids, err := cli.Ints(*promptIDs)
 	if err != nil {
-		return nil, fmt.Errorf("-prompt-ids: %w", err)
+		return nil, fault.In(err, "-prompt-ids")
 	}
 	return ids, nil
 }

@@ -41,7 +41,7 @@ func (s *settings) check() error {
 		}
 	}
 	if _, err := regexp.Compile(s.checks); err != nil {
-		return fmt.Errorf("-checks: %w", err)
+		return fmt.Errorf("-checks is no regexp (%w)", err)
 	}
 	switch {
 	case s.backend != "auto" && !slices.ContainsFunc(vendors, func(v vendor) bool { return v.name == s.backend }):

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/quant"
 )
@@ -30,7 +31,7 @@ func readConfig(dir string) (config pyjson.Object, err error) {
 		path := filepath.Join(dir, name)
 		object, err := readUnquantized(path)
 		if err != nil && (name == configFile || !errors.Is(err, fs.ErrNotExist)) {
-			return nil, fmt.Errorf("%s: %w", path, err)
+			return nil, fault.In(err, "%s", path)
 		}
 		if name == configFile {
 			config = object
@@ -46,12 +47,12 @@ func readUnquantized(path string) (object pyjson.Object, err error) {
 	}
 	text = pyjson.Text(text)
 	if err := json.Unmarshal(text, &object); err != nil {
-		return nil, fmt.Errorf("not a JSON object: %w", err)
+		return nil, fmt.Errorf("the text is not a JSON object (%w)", err)
 	} else if object == nil {
-		return nil, errors.New("not a JSON object")
+		return nil, errors.New("the text is not a JSON object")
 	}
 	if scheme, err := quant.ParseScheme(text); err != nil {
-		return nil, fmt.Errorf("the source is already quantized, or malformed: %w", err)
+		return nil, fmt.Errorf("the source is already quantized, or malformed (%w)", err)
 	} else if scheme != nil {
 		return nil, errors.New("the source is already quantized; start from its F32, F16 or BF16 original")
 	}

@@ -7,6 +7,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 // checkVacant returns an error unless out is missing or an empty folder.
@@ -15,7 +17,7 @@ func checkVacant(out, model string) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
-		return fmt.Errorf("-out: %w", err)
+		return fault.In(err, "-out")
 	}
 	if source, err := os.Stat(model); err == nil && os.SameFile(info, source) {
 		return fmt.Errorf("-out %s is the source itself", out)
@@ -40,7 +42,7 @@ func createWhole(out string, fill func(dir string) error) (err error) {
 	}
 	staging, err := newStaging(out)
 	if err != nil {
-		return fmt.Errorf("-out needs a staging folder beside it: %w", err)
+		return fmt.Errorf("-out needs a staging folder beside it: %w", fault.Plain(err))
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(staging)) }()
 
@@ -48,7 +50,7 @@ func createWhole(out string, fill func(dir string) error) (err error) {
 	if _, err := os.Lstat(out); err == nil {
 		// Find now, and not after hours, that this is a mount point or the like.
 		if err := errors.Join(os.Rename(out, dir), os.Rename(dir, out)); err != nil {
-			return fmt.Errorf("-out %s cannot be replaced; name a new folder inside it: %w", out, err)
+			return fmt.Errorf("-out %s cannot be replaced (%w); name a new folder inside it", out, err)
 		}
 	}
 	if err := os.Mkdir(dir, 0o777); err != nil {

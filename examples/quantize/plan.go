@@ -45,7 +45,7 @@ func newPlan(source source, format quant.Format, ignore []*regexp.Regexp) (plan,
 		} else if !projection.MatchString(module) || slices.ContainsFunc(ignore, matches) {
 			p.ignored = append(p.ignored, module)
 		} else if _, err := quant.FromTensor(t); err != nil {
-			return p, fmt.Errorf("the source is already quantized, or malformed: %w", err)
+			return p, fmt.Errorf("the source is already quantized, or malformed (%w)", err)
 		} else if fillsBlocks(t.Shape[1], format) {
 			groups[fusedName(module)] = append(groups[fusedName(module)], t.Name)
 		} else {
@@ -65,9 +65,9 @@ func newPlan(source source, format quant.Format, ignore []*regexp.Regexp) (plan,
 	case len(groups) > 0:
 		return p, nil
 	case p.ragged > 0:
-		return p, fmt.Errorf("nothing to quantize: the columns of all %d modules leave a short block in %s; fp8 takes any number", p.ragged, format)
+		return p, fmt.Errorf("there is nothing to quantize, since the columns of all %d modules leave a short block in %s; fp8 takes any number", p.ragged, format)
 	}
-	return p, errors.New("nothing to quantize: the source has no projections under model.layers, or -ignore matches them all")
+	return p, errors.New("there is nothing to quantize, since the source has no projections under model.layers, or -ignore matches them all")
 }
 
 // fillsBlocks tries one row of zeros, and so needs no table of the formats' blocks.

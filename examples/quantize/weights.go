@@ -126,7 +126,7 @@ func inParts[T any](ctx context.Context, m quant.Matrix, work func(rows quant.Ma
 	for i := 0; i < len(results) && ctx.Err() == nil; i++ {
 		group.Go(func() (err error) {
 			if fault := guard.Run(func() { results[i], err = work(m.Slice(i*rows, min((i+1)*rows, m.Rows))) }); fault != nil {
-				return fmt.Errorf("reading the source: %w", fault)
+				return fmt.Errorf("the source cannot be read: %w", fault)
 			}
 			return err
 		})

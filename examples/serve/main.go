@@ -19,6 +19,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend/parallel"
 	"github.com/eaglet/eaglet/examples/internal/cli"
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative/engine"
 	"github.com/eaglet/eaglet/speculative/openai"
 )
@@ -74,7 +75,7 @@ func run(ctx context.Context) (err error) {
 	// Loading may take minutes, so a busy port is found first.
 	listener, err := net.Listen("tcp", *address)
 	if err != nil {
-		return err
+		return listenError(err)
 	}
 	defer func() { _ = listener.Close() }() // Serve has closed it, if it got that far
 	b, err := model.OpenBackend(ctx)
@@ -141,4 +142,10 @@ func shutDown(server *http.Server, e *engine.Engine) error {
 		err = errors.Join(err, server.Close())
 	}
 	return err
+}
+
+// listenError leaves out the labels that package net puts before the cause.
+func listenError(err error) error {
+	text := err.Error()
+	return fault.Errorf(err, "cannot listen on -addr %s (%s)", *address, strings.TrimSpace(text[strings.LastIndex(text, ":")+1:]))
 }

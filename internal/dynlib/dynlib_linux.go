@@ -2,17 +2,32 @@
 
 package dynlib
 
-import "github.com/ebitengine/purego"
+import (
+	"fmt"
+	"strings"
+
+	"github.com/ebitengine/purego"
+
+	"github.com/eaglet/eaglet/internal/fault"
+)
 
 // Global stands for all the libraries whose symbols are global, such as C's own.
 const Global = purego.RTLD_DEFAULT
 
 // Open loads a library. With global, those that are loaded later see its symbols.
 func Open(path string, global bool) (library uintptr, err error) {
+	scope := purego.RTLD_LOCAL
 	if global {
-		return purego.Dlopen(path, purego.RTLD_NOW|purego.RTLD_GLOBAL)
+		scope = purego.RTLD_GLOBAL
 	}
-	return purego.Dlopen(path, purego.RTLD_NOW|purego.RTLD_LOCAL)
+	if library, err = purego.Dlopen(path, purego.RTLD_NOW|scope); err == nil {
+		return library, nil
+	}
+	// The name may be that of another library, which this one needs.
+	if name, missing := strings.CutSuffix(err.Error(), ": cannot open shared object file: No such file or directory"); missing {
+		return 0, fault.Errorf(err, "%s was not found", name)
+	}
+	return 0, fmt.Errorf("the loader says %w", err)
 }
 
 // Close unloads a library.

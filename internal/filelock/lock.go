@@ -29,7 +29,7 @@ func Lock(ctx context.Context, path string) (unlock func(), err error) {
 		}
 		release(file)
 		if err != nil {
-			return nil, fmt.Errorf("locking %s: %w", path, err)
+			return nil, fmt.Errorf("cannot lock %s (%w)", path, err)
 		}
 		select {
 		case <-ctx.Done():

@@ -29,7 +29,7 @@ func ErrorOf(cause any) error {
 	case interface{ Addr() uintptr }:
 		return fmt.Errorf("%w while reading weights", ErrFault)
 	}
-	return fmt.Errorf("panic: %v", cause)
+	return fmt.Errorf("panic (%v)", cause)
 }
 
 // Each is [Run] for so many parts of work, on all cores.

@@ -51,7 +51,7 @@ func Standard(saved []byte) []byte {
 func Unmarshal(text []byte, v any) error {
 	err := json.Unmarshal(text, v)
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return fmt.Errorf("not valid JSON at line %d: %w", 1+bytes.Count(text[:syntax.Offset], []byte("\n")), err)
+		return fmt.Errorf("the text is not valid JSON at line %d (%w)", 1+bytes.Count(text[:syntax.Offset], []byte("\n")), err)
 	}
 	return InFileTerms(err)
 }
@@ -59,11 +59,15 @@ func Unmarshal(text []byte, v any) error {
 // InFileTerms rewords an error about a value's type so that it names no Go type.
 func InFileTerms(err error) error {
 	wrong, ok := errors.AsType[*json.UnmarshalTypeError](err)
-	switch {
-	case !ok:
+	if !ok {
 		return err
-	case strings.HasSuffix(wrong.Value, tooLarge):
-		return fmt.Errorf("%s cannot be NaN or infinite", cmp.Or(wrong.Field, "it"))
 	}
-	return fmt.Errorf("%s cannot be this %s", cmp.Or(wrong.Field, "it"), wrong.Value)
+	field := cmp.Or(embeddedStruct.ReplaceAllString(wrong.Field, ""), "it")
+	if strings.HasSuffix(wrong.Value, tooLarge) {
+		return fmt.Errorf("%s cannot be NaN or infinite", field)
+	}
+	return fmt.Errorf("%s cannot be this %s", field, wrong.Value)
 }
+
+// embeddedStruct finds the Go names in a field's path by their capitals, which the files' keys lack.
+var embeddedStruct = regexp.MustCompile(`\w*[A-Z]\w*\.`)

@@ -32,7 +32,7 @@ func (w *Whole) UnmarshalJSON(text []byte) error {
 }
 
 func notWhole(text []byte) error {
-	return &json.UnmarshalTypeError{Value: fmt.Sprintf("value: %.40s", text), Type: reflect.TypeFor[int]()}
+	return &json.UnmarshalTypeError{Value: fmt.Sprintf("value, %.40s", text), Type: reflect.TypeFor[int]()}
 }
 
 // A Count is a [Whole] that null leaves alone. Its limit keeps the product of two within an int.

@@ -3,7 +3,6 @@ package chat
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/eaglet/eaglet/speculative/chat/internal/parser"
 	"github.com/eaglet/eaglet/speculative/grammar"
@@ -33,7 +32,7 @@ type Constraint struct {
 // arguments, which must not change while it is in use.
 func (t *Template) NewConstraint(ctx context.Context, prompt []int, messages []Message, opts TemplateOptions, content *grammar.Grammar) (*Constraint, error) {
 	if t == nil || t.tokenizer == nil {
-		return nil, errors.New("chat: the template did not come from LoadTemplate")
+		return nil, errors.New("the template did not come from LoadTemplate")
 	}
 	c := &Constraint{template: t, request: t.newRequest(prompt, messages, opts)}
 	err := t.inner.CheckTools(c.request.Tools, c.request.Choice)
@@ -41,7 +40,7 @@ func (t *Template) NewConstraint(ctx context.Context, prompt []int, messages []M
 		c.grammar, err = parser.Grammar(ctx, &t.tokenizer.inner, t.inner.Answers(len(c.request.Tools) > 0), c.request)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("chat: %w", err)
+		return nil, err
 	}
 	c.request.Masked = c.grammar != nil
 	return c, nil

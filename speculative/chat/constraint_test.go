@@ -355,7 +355,7 @@ func TestWhatCannotBeConstrainedIsNamed(t *testing.T) {
 	required := chat.ToolChoice{Mode: chat.ToolsRequired}
 	for want, opts := range map[string]chat.TemplateOptions{
 		`strict tool "f".*(unevaluatedItems|ontains)`:  {Tools: tool("f", unenforceable, true)},
-		`strict tool "f": "type" must allow an object`: {Tools: tool("f", `{"type": "string"}`, true)},
+		`strict tool "f", "type" must allow an object`: {Tools: tool("f", `{"type": "string"}`, true)},
 		`"a\{b", which cannot be written`:              {Tools: tool("a{b", "", false)},
 		`"a<\|b", which cannot be written`:             {Tools: tool("a<|b", "", false)},
 		`"-", which cannot be written`:                 {Tools: tool("-", "", false)},

@@ -60,10 +60,10 @@ func TestByteOrderMarkAndCRLFChangeNothing(t *testing.T) {
 func TestValuesThatWereNotLoadedSaySo(t *testing.T) {
 	for _, tokenizer := range []*chat.Tokenizer{nil, {}} {
 		_, err := tokenizer.Encode("a")
-		assert.EqualError(t, err, "chat: the tokenizer did not come from LoadTokenizer")
+		assert.EqualError(t, err, "the tokenizer did not come from LoadTokenizer")
 	}
 	for _, template := range []*chat.Template{nil, {}} {
 		_, err := template.Encode([]chat.Message{chattest.User("a")}, chat.TemplateOptions{})
-		assert.EqualError(t, err, "chat: the template did not come from LoadTemplate")
+		assert.EqualError(t, err, "the template did not come from LoadTemplate")
 	}
 }

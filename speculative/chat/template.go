@@ -3,7 +3,6 @@ package chat
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/eaglet/eaglet/speculative/chat/internal/files"
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
@@ -64,11 +63,11 @@ func LoadTemplateFile(path string, t *Tokenizer) (*Template, error) {
 
 func loadTemplate(load func(string, *tokenizer.Tokenizer) (*template.Template, error), path string, t *Tokenizer) (*Template, error) {
 	if t == nil {
-		return nil, errors.New("chat: a template needs a tokenizer")
+		return nil, errors.New("a template needs a tokenizer")
 	}
 	inner, err := load(path, &t.inner)
 	if err != nil {
-		return nil, fmt.Errorf("chat: %w", err)
+		return nil, err
 	}
 	return &Template{t, *inner}, nil
 }
@@ -98,7 +97,7 @@ func (t *Template) EncodeContext(ctx context.Context, messages []Message, opts T
 	}
 	ids, err := t.inner.Encode(ctx, convert(messages, Message.internal), options, maxTokens)
 	if err != nil {
-		return nil, fmt.Errorf("chat: %w", err)
+		return nil, err
 	}
 	return ids, nil
 }

@@ -2,9 +2,9 @@ package draft
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/internal/models"
@@ -37,7 +37,7 @@ type EagleOptions struct {
 
 func (o EagleOptions) forTarget(target speculative.Target) (models.HeadOptions, error) {
 	if target == nil {
-		return models.HeadOptions{}, fmt.Errorf("%w: no target", speculative.ErrInvalid)
+		return models.HeadOptions{}, fault.Errorf(speculative.ErrInvalid, "the head has no target")
 	}
 	return models.HeadOptions{Target: target.Info(), Taps: o.Taps, RopeTheta: o.RopeTheta, AttentionFactor: o.AttentionFactor}, nil
 }

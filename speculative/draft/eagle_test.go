@@ -235,7 +235,7 @@ func TestEagleFaultsAreNamed(t *testing.T) {
 	for cause, edit := range map[string]changes{
 		"does not fit the target: it is for a vocabulary of 999": {"vocab_size": 999},
 		"does not fit the target: it is for a hidden size of 96": {"target_hidden_size": 96},
-		"does not fit the target: it taps the input of layer 30": {"eagle_aux_hidden_state_layer_ids": []int{2, 30, 58}},
+		"the draft taps the input of layer 30":                   {"eagle_aux_hidden_state_layer_ids": []int{2, 30, 58}},
 		"reads 3 hidden states, but the taps are [2 3]":          {"eagle_aux_hidden_state_layer_ids": []int{2, 3}},
 		"fc_norm.0.weight is missing":                            {"fc_norm": true},
 		"exclude each other":                                     {"fc_norm": true, "norm_before_fc": true},

@@ -3,10 +3,10 @@ package draft
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/internal/cache"
@@ -98,4 +98,4 @@ func (h *head) Close() error {
 	return h.weights.Close()
 }
 
-var errHeadClosed = fmt.Errorf("%w: the head is closed", speculative.ErrInvalid)
+var errHeadClosed = fault.Errorf(speculative.ErrInvalid, "the head is closed")

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/internal/cache"
 	"github.com/eaglet/eaglet/speculative/internal/nn"
@@ -30,7 +30,7 @@ func (h *head) startChains(queries []speculative.Query, proposals []speculative.
 		s, ok := query.Sequence.(*headSequence)
 		if !ok || s.head != h || s.cached == nil || h.closed || len(s.tokens) == 0 || query.Sampler == nil ||
 			slices.ContainsFunc(chains, func(other headChain) bool { return other.sequence == s }) {
-			proposals[i].Err = fmt.Errorf("%w: the query has no sampler, or does not continue an open sequence of this head", speculative.ErrInvalid)
+			proposals[i].Err = fault.Errorf(speculative.ErrInvalid, "the query has no sampler, or does not continue an open sequence of this head")
 			continue
 		}
 		chain := headChain{&growth{query: query, proposal: &proposals[i]}, s}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/internal/cache"
 	"github.com/eaglet/eaglet/speculative/internal/nn"
@@ -53,7 +54,7 @@ func (s *headSequence) publish() {
 func (s *headSequence) Observe(ctx context.Context, seen speculative.Observation) error {
 	last := len(seen.Tokens) - 1
 	if s.cached == nil || s.head.closed || last < 0 || len(seen.HiddenRows) != len(seen.Tokens) || seen.Hidden == nil {
-		return fmt.Errorf("%w: the sequence is closed, or the observation lacks hidden states", speculative.ErrInvalid)
+		return fault.Errorf(speculative.ErrInvalid, "the sequence is closed, or the observation lacks hidden states")
 	}
 	tokens, rows := append(slices.Clone(seen.Tokens), seen.Next)[s.head.ahead:][:last+1], seen.HiddenRows
 	if seen.Prefill { // a prompt's cost belongs to prefill, not to the first proposal
@@ -105,7 +106,7 @@ func padded(values []int, length int) []int {
 func gather(ctx context.Context, b backend.Backend, dst backend.Tensor, src speculative.Rows, rows []int) error {
 	count, width := src.Shape()
 	if width != dst.Cols || slices.Min(rows) < 0 || slices.Max(rows) >= count {
-		return fmt.Errorf("%w: %d hidden states of %d values do not fit the observation", speculative.ErrInvalid, count, width)
+		return fault.Errorf(speculative.ErrInvalid, "%d hidden states of %d values do not fit the observation", count, width)
 	}
 	if resident, ok := src.(backend.Resident); ok {
 		if home, tensor := resident.Resident(); home == b {

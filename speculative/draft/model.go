@@ -3,9 +3,9 @@ package draft
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/internal/cache"
 )
@@ -40,14 +40,14 @@ type Model struct {
 // NewModel returns a draft that runs small. It does not take ownership.
 func NewModel(small speculative.Target, opts ModelOptions) (*Model, error) {
 	if small == nil {
-		return nil, fmt.Errorf("%w: no draft model", speculative.ErrInvalid)
+		return nil, fault.Errorf(speculative.ErrInvalid, "there is no draft model")
 	}
 	info := small.Info()
 	switch {
 	case info.Vocabulary <= 0 || info.MaxContext <= 0:
-		return nil, fmt.Errorf("%w: the draft model has a vocabulary of %d and a context of %d", speculative.ErrInvalid, info.Vocabulary, info.MaxContext)
+		return nil, fault.Errorf(speculative.ErrInvalid, "the draft model has a vocabulary of %d and a context of %d", info.Vocabulary, info.MaxContext)
 	case opts.Vocabulary < 0:
-		return nil, fmt.Errorf("%w: the vocabulary is %d; it must not be negative", speculative.ErrInvalid, opts.Vocabulary)
+		return nil, fault.Errorf(speculative.ErrInvalid, "the vocabulary is %d; it must not be negative", opts.Vocabulary)
 	}
 	return &Model{small: small, info: info, vocabulary: cmp.Or(opts.Vocabulary, info.Vocabulary), priced: !opts.OnDevice, row: make([]float32, info.Vocabulary)}, nil
 }
@@ -61,7 +61,7 @@ func (m *Model) Info() speculative.DraftInfo {
 // small model cannot restore, it runs with the first proposal.
 func (m *Model) Open(ctx context.Context, opts speculative.SequenceOptions) (speculative.DraftSequence, int, error) {
 	if opts.MaxReused < 0 || opts.MaxReused > len(opts.Prompt) {
-		return nil, 0, fmt.Errorf("%w: a reuse limit of %d for a prompt of %d", speculative.ErrInvalid, opts.MaxReused, len(opts.Prompt))
+		return nil, 0, fault.Errorf(speculative.ErrInvalid, "the reuse limit is %d, for a prompt of %d", opts.MaxReused, len(opts.Prompt))
 	}
 	own := speculative.SequenceOptions{Prompt: m.known(opts.Prompt), CacheKey: opts.CacheKey}
 	if m.info.PrefixReuse {
@@ -135,7 +135,7 @@ func (m *Model) nextStep(c *modelChain) speculative.Step {
 func (m *Model) begin(ctx context.Context, c *modelChain) error {
 	seq, ok := c.query.Sequence.(*modelSequence)
 	if !ok || seq.model != m || seq.small == nil || len(c.query.Tokens) <= max(seq.committed, seq.opts.MaxReused) || c.query.Sampler == nil {
-		return fmt.Errorf("%w: the query has no sampler, or does not continue an open sequence of this draft", speculative.ErrInvalid)
+		return fault.Errorf(speculative.ErrInvalid, "the query has no sampler, or does not continue an open sequence of this draft")
 	}
 	if !seq.started {
 		if err := seq.start(ctx, c.query.Tokens); err != nil {
@@ -181,7 +181,7 @@ func (m *Model) read(ctx context.Context, result speculative.Result, output int)
 		return result.Err
 	}
 	if result.Logits == nil {
-		return fmt.Errorf("%w: the draft model returned no logits", speculative.ErrInvalid)
+		return fault.Errorf(speculative.ErrInvalid, "the draft model returned no logits")
 	}
 	return result.Logits.Read(ctx, output, m.row)
 }
@@ -189,7 +189,7 @@ func (m *Model) read(ctx context.Context, result speculative.Result, output int)
 func (m *Model) forward(ctx context.Context, steps []speculative.Step) []speculative.Result {
 	results := m.small.Forward(ctx, steps)
 	if len(results) != len(steps) {
-		err := fmt.Errorf("%w: the draft model returned %d results for %d steps", speculative.ErrInvalid, len(results), len(steps))
+		err := fault.Errorf(speculative.ErrInvalid, "the draft model returned %d results for %d steps", len(results), len(steps))
 		return slices.Repeat([]speculative.Result{{Err: err}}, len(steps))
 	}
 	return results

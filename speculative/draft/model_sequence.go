@@ -2,9 +2,9 @@ package draft
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/internal/cache"
 )
@@ -32,7 +32,7 @@ func (s *modelSequence) open(ctx context.Context) error {
 	}
 	if s.small, s.committed = small, reused; small == nil || reused < 0 || reused > s.opts.MaxReused {
 		_ = s.release() // the broken contract is the error to report
-		return fmt.Errorf("%w: the draft model opened no sequence, or reused %d tokens with a limit of %d", speculative.ErrInvalid, reused, s.opts.MaxReused)
+		return fault.Errorf(speculative.ErrInvalid, "the draft model opened no sequence, or reused %d tokens with a limit of %d", reused, s.opts.MaxReused)
 	}
 	return nil
 }
@@ -40,7 +40,7 @@ func (s *modelSequence) open(ctx context.Context) error {
 // Observe runs nothing. The tokens wait for the next query, which holds them.
 func (s *modelSequence) Observe(_ context.Context, seen speculative.Observation) error {
 	if s.model == nil {
-		return fmt.Errorf("%w: the sequence is closed", speculative.ErrInvalid)
+		return fault.Errorf(speculative.ErrInvalid, "the sequence is closed")
 	}
 	s.observed += len(seen.Tokens)
 	return nil

@@ -3,8 +3,8 @@ package draft
 import (
 	"cmp"
 	"context"
-	"fmt"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative"
 )
 
@@ -27,7 +27,7 @@ type Suffix struct{ minMatch int }
 // NewSuffix returns a suffix draft.
 func NewSuffix(opts SuffixOptions) (*Suffix, error) {
 	if opts.MinMatch < 0 {
-		return nil, fmt.Errorf("%w: the minimum match is %d; it must not be negative", speculative.ErrInvalid, opts.MinMatch)
+		return nil, fault.Errorf(speculative.ErrInvalid, "the minimum match is %d; it must not be negative", opts.MinMatch)
 	}
 	return &Suffix{minMatch: cmp.Or(opts.MinMatch, 2)}, nil
 }
@@ -54,7 +54,7 @@ func (s *Suffix) Propose(_ context.Context, queries []speculative.Query) []specu
 func (s *Suffix) propose(query speculative.Query) speculative.Proposal {
 	seq, ok := query.Sequence.(*suffixSequence)
 	if !ok || seq.index == nil || len(query.Tokens) < seq.index.length() {
-		return speculative.Proposal{Err: fmt.Errorf("%w: the query does not continue an open sequence of this draft", speculative.ErrInvalid)}
+		return speculative.Proposal{Err: fault.Errorf(speculative.ErrInvalid, "the query does not continue an open sequence of this draft")}
 	}
 	seq.index.update(query.Tokens)
 	match, end := seq.index.longestMatch()

@@ -51,7 +51,7 @@ func (p *Prompt) startAnswer(ctx context.Context, req Request) (tokenReader, spe
 	obstacle := p.engine.obstacleToGrammar(req)
 	switch {
 	case explicit && obstacle != nil:
-		return nil, nil, invalid(fmt.Errorf("a grammar or a tool choice cannot be enforced: %w", obstacle))
+		return nil, nil, invalid(fmt.Errorf("a grammar or a tool choice cannot be enforced, since %w", obstacle))
 	case obstacle != nil, !explicit && !p.conversation.hasTools():
 		return p.newReader(), req.Mask, nil
 	}

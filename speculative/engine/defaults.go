@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
@@ -36,8 +37,8 @@ func (d Defaults) maxTokens(requested, prompt int) (int, error) {
 		return limit, nil
 	}
 	if prompt >= d.MaxLength {
-		return 0, fmt.Errorf("%w: the prompt has %d tokens, which leaves no room for output within the model's default max_length of %d; "+
-			"a request that sets its own limit on output tokens may go past it", speculative.ErrContextLength, prompt, d.MaxLength)
+		return 0, fault.Errorf(speculative.ErrContextLength, "the prompt has %d tokens, which leaves no room for output within the model's default max_length of %d; "+
+			"a request that sets its own limit on output tokens may go past it", prompt, d.MaxLength)
 	}
 	return d.MaxLength - prompt, nil
 }
@@ -102,7 +103,7 @@ func readDefaults(dir string, tokenizer *chat.Tokenizer, vocabulary int) (d Defa
 		err = fmt.Errorf("max_new_tokens is %d and max_length is %d; neither may be negative", d.MaxTokens, d.MaxLength)
 	}
 	if err != nil {
-		return d, nil, fmt.Errorf("%s: %w", filepath.Join(dir, generationFile), err)
+		return d, nil, fault.In(err, "%s", filepath.Join(dir, generationFile))
 	}
 	return d, slices.Sorted(slices.Values(append(ignored, unsupportedKeys(text)...))), nil
 }

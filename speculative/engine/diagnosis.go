@@ -45,7 +45,7 @@ func (d *diagnosis) explain(ctx context.Context, err error) error {
 		}
 		d.finding = finding
 	}
-	return fmt.Errorf("%w: %s", err, d.finding)
+	return fmt.Errorf("%w; %s", err, d.finding)
 }
 
 // findCutFile explains a fault in a head that borrows the model's tables, whose files it does

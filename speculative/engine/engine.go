@@ -9,7 +9,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
 	"maps"
@@ -18,6 +17,7 @@ import (
 	"sync"
 
 	"github.com/eaglet/eaglet/backend/placement"
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/grammar"
@@ -125,7 +125,7 @@ func newEngine(target speculative.Target, config Config, device sync.Locker, w w
 	e := &Engine{
 		info:      Info{Vocabulary: target.Info().Vocabulary, MaxContext: opts.MaxContext, Defaults: config.Defaults, Limits: limits}.clone(),
 		tokenizer: config.Tokenizer, template: config.Template,
-		noTokenizer: fmt.Errorf("the config has no Tokenizer: %w", ErrNoTokenizer), noTemplate: fmt.Errorf("the config has no Template: %w", chat.ErrNoTemplate),
+		noTokenizer: fault.Errorf(ErrNoTokenizer, "the config has no tokenizer, so the engine takes only token ids"), noTemplate: fault.Errorf(chat.ErrNoTemplate, "the config has no chat template, so the engine cannot chat"),
 		scheduler: &scheduler{
 			decoder: decoder, device: device, limits: limits, cacheTokens: cacheTokens, window: w, reusesPrefixes: target.Info().PrefixReuse,
 			logger: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)), metrics: newMetrics(cacheTokens), drained: make(chan struct{}),

@@ -2,10 +2,10 @@ package engine
 
 import (
 	"cmp"
-	"fmt"
 	"math"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative"
 )
 
@@ -24,14 +24,14 @@ const defaultRunning = 32
 
 func (l Limits) withDefaults() (Limits, error) {
 	if min(l.MaxRunning, l.MaxQueued, l.MaxUnread) < 0 || max(l.MaxRunning, l.MaxQueued, l.MaxUnread) > math.MaxInt32 {
-		return l, fmt.Errorf("%w: the limits %+v must be from 0 to %d", speculative.ErrInvalid, l, math.MaxInt32)
+		return l, fault.Errorf(speculative.ErrInvalid, "the limits %+v must be from 0 to %d", l, math.MaxInt32)
 	}
 	return Limits{cmp.Or(l.MaxRunning, defaultRunning), cmp.Or(l.MaxQueued, 256), cmp.Or(l.MaxUnread, 64)}, nil
 }
 
 func wholePages(tokens int) (int, error) {
 	if tokens != 0 && tokens < backend.PageSize {
-		return 0, fmt.Errorf("%w: a cache of %d tokens has no page of %d", speculative.ErrInvalid, tokens, backend.PageSize)
+		return 0, fault.Errorf(speculative.ErrInvalid, "a cache of %d tokens has no page of %d", tokens, backend.PageSize)
 	}
 	return tokens / backend.PageSize * backend.PageSize, nil
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/placement"
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/internal/cache"
 	"github.com/eaglet/eaglet/speculative/internal/depth"
@@ -34,8 +35,8 @@ func (o *opening) devices() ([]placement.Usage, error) {
 		}
 		size := o.memory[rank%len(o.memory)]
 		if d.Free = size - d.Weights; d.Free < 0 {
-			return nil, onRank(rank, len(devices), fmt.Errorf("the weights take %.4g GB of %.4g: %w", float64(d.Weights)/1e9, float64(size)/1e9,
-				&backend.MemoryError{Needed: d.Weights, Free: size}))
+			return nil, onRank(rank, len(devices), fault.Errorf(&backend.MemoryError{Needed: d.Weights, Free: size},
+				"the weights take %.4g GB, and the device has %.4g", float64(d.Weights)/1e9, float64(size)/1e9))
 		}
 	}
 	if placement.GroupOf(o.backend) == nil {
@@ -87,7 +88,7 @@ func onRank(rank, ranks int, err error) error {
 	if ranks == 1 {
 		return err
 	}
-	return fmt.Errorf("rank %d: %w", rank, err)
+	return fmt.Errorf("on rank %d, %w", rank, err)
 }
 
 func (o Options) deviceLimits(device placement.Usage, model speculative.TargetInfo) (tokens, idle int, err error) {
@@ -96,16 +97,16 @@ func (o Options) deviceLimits(device placement.Usage, model speculative.TargetIn
 	tokensIn := func(bytes int64) int { return int(min(bytes/pageBytes*backend.PageSize, mostTokens)) }
 	size := o.CacheSize
 	if size > 0 && size < pageBytes {
-		return 0, 0, fmt.Errorf("%w: the cache size is %d bytes, and one page of %d tokens takes %d", speculative.ErrInvalid, size, backend.PageSize, pageBytes)
+		return 0, 0, fault.Errorf(speculative.ErrInvalid, "the cache size is %d bytes, and one page of %d tokens takes %d", size, backend.PageSize, pageBytes)
 	}
 	if free := device.Free - o.stateBytes(device); device.Bounded {
 		if free < 0 {
-			return 0, 0, fmt.Errorf("the recurrent states, which MaxRunning and StateCheckpoints bound: %w",
+			return 0, 0, fmt.Errorf("the recurrent states, which MaxRunning and StateCheckpoints bound, run %w",
 				&backend.MemoryError{Needed: o.stateBytes(device), Free: device.Free})
 		}
 		room := free - min(free/2, max(free/10, o.passBytes(model)))
 		if size = cmp.Or(size, max(room, pageBytes)); size > free {
-			return 0, 0, fmt.Errorf("the cache: %w", &backend.MemoryError{Needed: size, Free: free})
+			return 0, 0, fmt.Errorf("the cache runs %w", &backend.MemoryError{Needed: size, Free: free})
 		}
 	}
 	if size == 0 {

@@ -8,10 +8,13 @@ import (
 	"io"
 	"io/fs"
 	"log/slog"
+	"path/filepath"
+	"strings"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/cpu"
 	"github.com/eaglet/eaglet/backend/placement"
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/internal/drafts"
@@ -92,15 +95,17 @@ func (o *opening) fetch(ctx context.Context, resolve func(context.Context, strin
 		return err
 	}
 	if o.draftDir, err = resolve(ctx, o.Draft, o.Hub); err != nil {
-		return fmt.Errorf("draft: %w", err)
+		return fmt.Errorf("the draft %w", err) // whose error begins with its name
 	}
 	return nil
 }
 
 func (o *opening) openParts(ctx context.Context) (speculative.Draft, error) {
 	o.before = usageOf(o.backend)
-	if err := o.openModel(ctx); err != nil {
-		return nil, fmt.Errorf("model %s: %w", o.model, err)
+	if err := o.openModel(ctx); errors.Is(err, errTemplate) {
+		return nil, err
+	} else if err != nil {
+		return nil, inCheckpoint(err, "model", o.model)
 	}
 	return o.openDraft(ctx)
 }
@@ -199,7 +204,19 @@ func (o *opening) replaceTemplate() error {
 	return nil
 }
 
-func invalidTemplate(err error) error { return invalid(fmt.Errorf("the chat template: %w", err)) }
+var errTemplate = errors.New("the chat template cannot be used")
+
+func invalidTemplate(err error) error {
+	return invalid(fmt.Errorf("%w: %w", errTemplate, fault.Plain(err)))
+}
+
+// inCheckpoint says which checkpoint has a fault, unless a path in the error does.
+func inCheckpoint(err error, role, name string) error {
+	if strings.Contains(err.Error(), filepath.Clean(name)+string(filepath.Separator)) {
+		return fault.Plain(err)
+	}
+	return fault.In(err, "the %s %s", role, name)
+}
 
 func (o *opening) adopt(name string, p drafts.Part) {
 	o.owned, o.suspects = append(o.owned, p), append(o.suspects, suspect{name, p.FindNotFinite})

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/internal/drafts"
@@ -26,7 +27,7 @@ func (o *opening) openDraft(ctx context.Context) (speculative.Draft, error) {
 	}
 	draft, err := o.openNamedDraft(ctx, cmp.Or(o.Draft, DraftSuffix))
 	if err != nil {
-		return nil, fmt.Errorf("draft %s: %w", o.draftName, err)
+		return nil, inCheckpoint(err, "draft", o.draftName)
 	}
 	if o.declined != nil {
 		o.draftName += fmt.Sprintf(" (%v)", o.declined)
@@ -112,7 +113,7 @@ func (o *opening) tokenizersAgree() (bool, error) {
 		return false, err
 	}
 	if err := o.config.Tokenizer.Compatible(tokenizer); err != nil {
-		return false, fmt.Errorf("%w: the tokenizers differ: %w", speculative.ErrMismatch, err)
+		return false, fault.Mark(speculative.ErrMismatch, err)
 	}
 	return true, nil
 }

@@ -122,7 +122,7 @@ func TestAFileReplacesTheChatTemplate(t *testing.T) {
 
 	require.NoError(t, os.WriteFile(file, []byte("{% include 'x' %}"), 0o644))
 	for want, c := range map[string]struct{ model, file string }{
-		`own.jinja: `: {dir, file}, "own.jinja2": {dir, file + "2"}, "has no tokenizer": {fixture.Path("llama"), file},
+		`own.jinja, `: {dir, file}, "own.jinja2": {dir, file + "2"}, "has no tokenizer": {fixture.Path("llama"), file},
 	} {
 		_, err := engine.Open(t.Context(), c.model, engine.Options{ChatTemplate: c.file})
 		require.ErrorIs(t, err, speculative.ErrInvalid)

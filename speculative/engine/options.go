@@ -2,12 +2,12 @@ package engine
 
 import (
 	"cmp"
-	"fmt"
 	"log/slog"
 	"math"
 	"os"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/internal/drafts"
@@ -111,13 +111,13 @@ func (o Options) draftIsCheckpoint() bool { return drafts.IsCheckpoint(o.Draft) 
 func (o Options) check(b backend.Backend) error {
 	switch {
 	case o.Draft != "" && o.CustomDraft != nil:
-		return fmt.Errorf("%w: draft %s was named, but there is a custom draft", speculative.ErrInvalid, o.Draft)
+		return fault.Errorf(speculative.ErrInvalid, "draft %s was named, but there is a custom draft", o.Draft)
 	case o.Backend != nil && o.Threads != 0:
-		return fmt.Errorf("%w: both Backend and Threads are set", speculative.ErrInvalid)
+		return fault.Errorf(speculative.ErrInvalid, "both Backend and Threads are set")
 	case o.StateCheckpoints < 0 || o.StateCheckpoints > mostStateCheckpoints:
-		return fmt.Errorf("%w: the state checkpoints are %d; they must be from 0 to %d", speculative.ErrInvalid, o.StateCheckpoints, mostStateCheckpoints)
+		return fault.Errorf(speculative.ErrInvalid, "the state checkpoints are %d; they must be from 0 to %d", o.StateCheckpoints, mostStateCheckpoints)
 	case o.CacheSize < 0:
-		return fmt.Errorf("%w: the cache size is %d; it must not be negative", speculative.ErrInvalid, o.CacheSize)
+		return fault.Errorf(speculative.ErrInvalid, "the cache size is %d; it must not be negative", o.CacheSize)
 	}
 	if o.ChatTemplate != "" {
 		if _, err := os.Stat(o.ChatTemplate); err != nil {

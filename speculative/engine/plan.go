@@ -3,13 +3,13 @@ package engine
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"log/slog"
 	"slices"
 
 	"github.com/eaglet/eaglet/backend/parallel"
 	"github.com/eaglet/eaglet/backend/placement"
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/internal/checkpoint"
 	"github.com/eaglet/eaglet/speculative/internal/hub"
@@ -64,7 +64,7 @@ func (o *opening) plan(ctx context.Context, devices Devices, countsWork bool) (p
 		return nil, invalid(err)
 	}
 	if count, ranks := len(devices.Memory), devices.Layout.Ranks(); count > 1 && count != ranks || count > 0 && slices.Min(devices.Memory) < 0 {
-		return nil, fmt.Errorf("%w: the memory is %v; it needs one size, or as many as there are ranks (%d)", speculative.ErrInvalid, devices.Memory, ranks)
+		return nil, fault.Errorf(speculative.ErrInvalid, "the memory is %v; it needs one size, or as many as there are ranks (%d)", devices.Memory, ranks)
 	}
 	o.Backend, o.backend, o.memory, o.Threads, o.LoadProgress = dry, dry, devices.Memory, 0, nil
 	o.Logger = slog.New(slog.DiscardHandler) // only the hub's warnings concern a plan
@@ -111,7 +111,7 @@ func (o *opening) outline(ctx context.Context, model string, opts HubOptions) (s
 	dir, remove, err := hub.Outline(ctx, model, opts.internal())
 	o.owned, o.lacksTokenizers = append(o.owned, closerFunc(remove)), o.lacksTokenizers || dir != model
 	if _, local := errors.AsType[*fs.PathError](err); local {
-		err = fmt.Errorf("%w: %w", errNoOutline, err)
+		err = fault.Mark(errNoOutline, err)
 	}
 	return dir, err
 }

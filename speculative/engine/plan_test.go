@@ -116,7 +116,7 @@ func TestTheFullestRankBoundsTheContext(t *testing.T) {
 	var lack *backend.MemoryError
 	require.ErrorAs(t, err, &lack)
 	require.Equal(t, backend.MemoryError{Needed: ranks[1].Weights, Free: ranks[1].Weights - 1}, *lack)
-	require.ErrorContains(t, err, "rank 1: the weights take")
+	require.ErrorContains(t, err, "on rank 1, the weights take")
 	require.Equal(t, ranks, plan.Ranks)
 }
 

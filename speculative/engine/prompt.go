@@ -3,10 +3,10 @@ package engine
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"slices"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
 )
@@ -102,7 +102,7 @@ func (e *Engine) encodingError(ctx context.Context, err error) error {
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case errors.Is(err, chat.ErrTooLong):
-		return fmt.Errorf("%w: the context is %d tokens: %w", speculative.ErrContextLength, e.info.MaxContext, err)
+		return fault.Errorf(speculative.ErrContextLength, "%w; the context is %d tokens", err, e.info.MaxContext)
 	}
 	return invalid(err)
 }

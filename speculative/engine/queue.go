@@ -31,7 +31,7 @@ func (s *scheduler) submit(j *job) error {
 	}
 	if s.waiting() >= room {
 		s.metrics.Refused++
-		return fmt.Errorf("%w: %d requests wait", ErrQueueFull, s.limits.MaxQueued)
+		return fmt.Errorf("%w, with %d requests waiting", ErrQueueFull, s.limits.MaxQueued)
 	}
 	s.submissions++
 	j.order, j.submitted = s.submissions, clock.Now()

@@ -3,10 +3,10 @@ package engine
 import (
 	"context"
 	"errors"
-	"fmt"
 	"iter"
 	"maps"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/grammar"
@@ -122,7 +122,7 @@ func generate(ctx context.Context, prompt *Prompt, err error, req Request) iter.
 	}
 }
 
-func invalid(err error) error { return fmt.Errorf("%w: %w", speculative.ErrInvalid, err) }
+func invalid(err error) error { return fault.Mark(speculative.ErrInvalid, err) }
 
 func failed(err error) iter.Seq2[Delta, error] {
 	return func(yield func(Delta, error) bool) { yield(Delta{}, err) }

@@ -153,7 +153,7 @@ func TestAFailedRankFailsEveryRankAndRequest(t *testing.T) {
 					requests.Go(func() {
 						err := failure(t, e.GenerateTokens(t.Context(), []int{i}, hotRequest))
 						if assert.ErrorIs(t, err, parallel.ErrRankFailed); fate == "panics" {
-							assert.ErrorContains(t, err, fmt.Sprintf("rank %d: panic: planted", victim))
+							assert.ErrorContains(t, err, fmt.Sprintf("rank %d has failed: panic (planted)", victim))
 						}
 					})
 				}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
 )
@@ -49,15 +50,15 @@ func newTextStream(reader tokenReader, stops []string, minTokens int) (*textStre
 
 func checkStops(stops []string, hasText bool) error {
 	if len(stops) > maxStops {
-		return fmt.Errorf("%w: %d stop strings; the limit is %d", speculative.ErrInvalid, len(stops), maxStops)
+		return fault.Errorf(speculative.ErrInvalid, "there are %d stop strings; the limit is %d", len(stops), maxStops)
 	}
 	for i, stop := range stops {
 		if stop == "" || len(stop) > maxStopBytes || !utf8.ValidString(stop) {
-			return fmt.Errorf("%w: stop string %d must be from 1 to %d bytes of UTF-8", speculative.ErrInvalid, i+1, maxStopBytes)
+			return fault.Errorf(speculative.ErrInvalid, "stop string %d must be from 1 to %d bytes of UTF-8", i+1, maxStopBytes)
 		}
 	}
 	if !hasText && len(stops) > 0 {
-		return invalid(fmt.Errorf("stop strings: %w", ErrNoTokenizer))
+		return invalid(fmt.Errorf("there can be no stop strings, since %w", ErrNoTokenizer))
 	}
 	return nil
 }

@@ -51,7 +51,7 @@ func (e *Engine) chatInto(ctx context.Context, messages []chat.Message, req Requ
 			req.Grammar, err = grammar.Schema(schema)
 		}
 		if err != nil {
-			return invalid(fmt.Errorf("the schema of %v: %w", t, err))
+			return invalid(fmt.Errorf("%v has no schema that can be used: %w", t, err))
 		}
 		messages = withInstruction(messages, "Answer in JSON that follows this schema: "+string(schema))
 	}
@@ -61,10 +61,10 @@ func (e *Engine) chatInto(ctx context.Context, messages []chat.Message, req Requ
 	case err != nil:
 		return err
 	case summary.FinishReason == speculative.FinishLength:
-		return fmt.Errorf("%w: it reached the limit on its tokens, or filled the context", ErrIncomplete)
+		return fmt.Errorf("%w, since it reached the limit on its tokens, or filled the context", ErrIncomplete)
 	}
 	if err := json.Unmarshal([]byte(answer.Content), pointer); err != nil {
-		return fmt.Errorf("the answer does not fit %v: %w", t, err)
+		return fmt.Errorf("the answer does not fit %v (%w)", t, err)
 	}
 	return nil
 }

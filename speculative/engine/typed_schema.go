@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/google/jsonschema-go/jsonschema"
+
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 // schemaOf returns the JSON Schema of what encoding/json can read into a t.
@@ -29,7 +31,7 @@ func schemaOf(t reflect.Type) ([]byte, error) {
 		schema, err = jsonschema.ForType(t, &jsonschema.ForOptions{TypeSchemas: known})
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", errors.ErrUnsupported, err)
+		return nil, fault.Errorf(errors.ErrUnsupported, "it cannot be inferred (%s)", strings.ReplaceAll(err.Error(), ": ", ", "))
 	}
 	return json.Marshal(schema)
 }
@@ -60,7 +62,7 @@ func (s typeSchemas) add(t reflect.Type) error {
 	case kind == reflect.Struct:
 		for field := range t.Fields() {
 			if err := s.addField(field); err != nil {
-				return fmt.Errorf("field %s: %w", field.Name, err)
+				return fault.In(err, "field %s", field.Name)
 			}
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"regexp/syntax"
 	"unicode/utf8"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative/grammar/internal/expr"
 )
 
@@ -30,17 +31,17 @@ type Grammar struct {
 func newGrammar(node *expr.Node) (*Grammar, error) {
 	node, err := expr.Finish(node)
 	if err != nil {
-		return nil, fmt.Errorf("grammar: %w", err)
+		return nil, err
 	}
 	if node == expr.None {
-		return nil, fmt.Errorf("grammar: %w", expr.ErrEmpty)
+		return nil, expr.ErrEmpty
 	}
 	return &Grammar{node: node}, nil
 }
 
 func (g *Grammar) check() error {
 	if g == nil || g.node == nil && g.err == nil {
-		return errors.New("grammar: a Grammar is nil, or did not come from this package's functions")
+		return errors.New("a Grammar is nil, or did not come from this package's functions")
 	}
 	return g.err
 }
@@ -59,15 +60,17 @@ func (g *Grammar) Size() int {
 // regexp, in up to 64 KiB. Word boundaries and the anchors of lines wrap [errors.ErrUnsupported].
 func Regexp(pattern string) (*Grammar, error) {
 	if len(pattern) > maxPatternBytes {
-		return nil, fmt.Errorf("grammar: %w: the pattern has more than %d bytes", ErrTooComplex, maxPatternBytes)
+		return nil, fmt.Errorf("%w, since the pattern has more than %d bytes", ErrTooComplex, maxPatternBytes)
 	}
 	re, err := syntax.Parse(pattern, syntax.Perl)
-	if err != nil {
-		return nil, fmt.Errorf("grammar: %w", err)
+	if wrong, ok := errors.AsType[*syntax.Error](err); ok {
+		return nil, fault.Errorf(err, "the pattern is malformed at %.80q (%s)", wrong.Expr, wrong.Code)
+	} else if err != nil {
+		return nil, err
 	}
 	node, err := expr.Pattern(re, false)
 	if err != nil {
-		return nil, fmt.Errorf("grammar: %w", err)
+		return nil, err
 	}
 	return newGrammar(node)
 }
@@ -75,14 +78,14 @@ func Regexp(pattern string) (*Grammar, error) {
 // Choice matches any one of up to 65,536 texts, which may have 1 MiB in all.
 func Choice(choices ...string) (*Grammar, error) {
 	if len(choices) == 0 {
-		return nil, errors.New("grammar: there are no choices")
+		return nil, errors.New("a grammar of choices needs at least one")
 	} else if len(choices) > maxChoices {
-		return nil, fmt.Errorf("grammar: %w: there are more than %d choices", ErrTooComplex, maxChoices)
+		return nil, fmt.Errorf("%w, since there are more than %d choices", ErrTooComplex, maxChoices)
 	}
 	size := 0
 	for _, choice := range choices {
 		if size += len(choice); size > maxChoiceBytes {
-			return nil, fmt.Errorf("grammar: %w: the choices have more than %d bytes", ErrTooComplex, maxChoiceBytes)
+			return nil, fmt.Errorf("%w, since the choices have more than %d bytes", ErrTooComplex, maxChoiceBytes)
 		}
 	}
 	if err := checkTexts(choices...); err != nil {
@@ -105,7 +108,7 @@ func AnyText(until ...string) *Grammar { return &Grammar{expr.Free(until...), ch
 func checkTexts(texts ...string) error {
 	for _, text := range texts {
 		if !utf8.ValidString(text) {
-			return fmt.Errorf("grammar: %.40q is not valid UTF-8", text)
+			return fmt.Errorf("%.40q is not valid UTF-8", text)
 		}
 	}
 	return nil
@@ -115,7 +118,7 @@ func checkTexts(texts ...string) error {
 // markers, free text or JSON.
 func Without(g *Grammar, text string) *Grammar {
 	if g.check() == nil && !g.node.Regular() {
-		return &Grammar{err: fmt.Errorf("grammar: %w: Without, of markers, free text or JSON", errors.ErrUnsupported)}
+		return &Grammar{err: fault.Unsupported("Without on markers, free text or JSON")}
 	}
 	return combine([]*Grammar{g, Text(text)}, func(nodes ...*expr.Node) *expr.Node {
 		return expr.And(nodes[0], expr.Not(expr.Seq(expr.Anything, nodes[1], expr.Anything)))
@@ -131,7 +134,7 @@ func Either(parts ...*Grammar) *Grammar { return combine(parts, expr.Alt) }
 // Repeat matches g from least to most times, or any number from least if most is negative.
 func Repeat(g *Grammar, least, most int) *Grammar {
 	if least < 0 || most >= 0 && most < least {
-		return &Grammar{err: fmt.Errorf("grammar: cannot repeat from %d to %d times", least, most)}
+		return &Grammar{err: fmt.Errorf("a grammar cannot repeat from %d to %d times", least, most)}
 	}
 	return combine([]*Grammar{g}, func(nodes ...*expr.Node) *expr.Node { return expr.Repeat(nodes[0], least, most) })
 }

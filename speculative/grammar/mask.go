@@ -47,11 +47,11 @@ type Vocabulary struct {
 func NewVocabulary(t Tokenizer, endTokens []int) *Vocabulary {
 	switch {
 	case isNil(t) || t.Vocabulary() <= 0 || t.Vocabulary() > maxTokens:
-		return &Vocabulary{err: fmt.Errorf("grammar: a vocabulary needs a tokenizer with from 1 to %d tokens", maxTokens)}
+		return &Vocabulary{err: fmt.Errorf("a vocabulary needs a tokenizer with from 1 to %d tokens", maxTokens)}
 	case len(endTokens) == 0:
-		return &Vocabulary{err: errors.New("grammar: there is no end token, so no output could end")}
+		return &Vocabulary{err: errors.New("there is no end token, so no output could end")}
 	case slices.Min(endTokens) < 0 || slices.Max(endTokens) >= maxTokens:
-		return &Vocabulary{err: fmt.Errorf("grammar: the end tokens %d are not all ids", endTokens)}
+		return &Vocabulary{err: fmt.Errorf("the end tokens %d are not all ids", endTokens)}
 	}
 	return &Vocabulary{inner: matcher.NewVocabulary(t, endTokens)}
 }
@@ -69,14 +69,14 @@ func (v *Vocabulary) NewMask(g *Grammar) (*Mask, error) { return v.NewMaskAfter(
 // chat.DecoderOptions.After. They differ only for tokenizers that drop the first space of a text.
 func (v *Vocabulary) NewMaskAfter(g *Grammar, prompt []int) (*Mask, error) {
 	if v == nil || v.inner == nil && v.err == nil {
-		return nil, errors.New("grammar: the Vocabulary did not come from NewVocabulary")
+		return nil, errors.New("the Vocabulary did not come from NewVocabulary")
 	}
 	if err := cmp.Or(v.err, g.check()); err != nil {
 		return nil, err
 	}
 	inner, err := v.inner.NewMask(g.node, prompt)
 	if err != nil {
-		return nil, fmt.Errorf("grammar: %w", err)
+		return nil, err
 	}
 	return &Mask{inner}, nil
 }
@@ -104,11 +104,11 @@ func (m *Mask) Rewind(count int) {
 // are read-only, and valid until the mask moves. The error wraps [ErrTooComplex].
 func (m *Mask) Allowed() ([]uint64, error) {
 	if !m.made() {
-		return nil, errors.New("grammar: the Mask did not come from NewMask")
+		return nil, errors.New("the Mask did not come from NewMask")
 	}
 	words, err := m.inner.Allowed()
 	if err != nil {
-		return nil, fmt.Errorf("grammar: %w", err)
+		return nil, err
 	}
 	return words, nil
 }

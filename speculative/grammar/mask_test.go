@@ -281,9 +281,9 @@ func TestFaultsAreErrors(t *testing.T) {
 		"did not come from":        {},
 		"not valid UTF-8":          grammar.Either(text, grammar.AnyText("\xff")),
 		"no output can match":      grammar.Sequence(text, grammar.Either()),
-		"can match it":             grammar.Without(text, "a"),
+		"can match the grammar":    grammar.Without(text, "a"),
 		"from 2 to 1 times":        grammar.Repeat(text, 2, 1),
-		"Without, of markers":      grammar.Without(grammar.AnyJSON(), "a"),
+		"Without on markers":       grammar.Without(grammar.AnyJSON(), "a"),
 		"[EOS] is an end token":    grammar.Marker("[EOS]"),
 		"nests more than 100000":   deep,
 		"more than 1048576 steps ": grammar.Without(must(grammar.Regexp(`[ab]*a[ab]{30}c`)), "c"),
@@ -312,7 +312,7 @@ func TestFaultsAreErrors(t *testing.T) {
 	assert.ErrorContains(t, errorOf(grammar.Regexp(`(`)), "missing closing )")
 	assert.ErrorIs(t, errorOf(grammar.Regexp(`a\b`)), errors.ErrUnsupported)
 	assert.ErrorIs(t, errorOf(grammar.Regexp(strings.Repeat("a", 1<<16+1))), grammar.ErrTooComplex)
-	assert.ErrorContains(t, errorOf(grammar.Choice()), "no choices")
+	assert.ErrorContains(t, errorOf(grammar.Choice()), "needs at least one")
 	assert.ErrorIs(t, errorOf(grammar.Choice(make([]string, 1<<16+1)...)), grammar.ErrTooComplex)
 	assert.ErrorIs(t, errorOf(grammar.Choice("a", strings.Repeat("a", 1<<20))), grammar.ErrTooComplex)
 }

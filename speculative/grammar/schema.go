@@ -1,8 +1,6 @@
 package grammar
 
 import (
-	"fmt"
-
 	"github.com/eaglet/eaglet/speculative/grammar/internal/expr"
 	jsonschema "github.com/eaglet/eaglet/speculative/grammar/internal/schema"
 )
@@ -22,7 +20,7 @@ import (
 func Schema(schema []byte) (*Grammar, error) {
 	node, err := jsonschema.Compile(schema)
 	if err != nil {
-		return nil, fmt.Errorf("grammar: %w", err)
+		return nil, err
 	}
 	return &Grammar{node: node}, nil
 }
@@ -47,7 +45,7 @@ type Property struct {
 func Properties(schema []byte) ([]Property, error) {
 	compiled, err := jsonschema.Properties(schema)
 	if err != nil {
-		return nil, fmt.Errorf("grammar: %w", err)
+		return nil, err
 	}
 	unlessEmpty := func(node *expr.Node) *Grammar {
 		if node == expr.None {

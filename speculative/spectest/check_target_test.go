@@ -208,7 +208,7 @@ func TestCheckTargetFindsFaults(t *testing.T) {
 		{"undeclared reuse", "without the PrefixReuse", faultyTarget{info: func(i *speculative.TargetInfo) { i.PrefixReuse = false }}},
 		{"undeclared taps", "tap 0 does not exist", faultyTarget{info: func(i *speculative.TargetInfo) { i.HiddenSize = 0 }}},
 		{"a context too long", "context limit: the step did not fail", faultyTarget{info: func(i *speculative.TargetInfo) { i.MaxContext-- }}},
-		{"a context too short", "context limit: context length", faultyTarget{
+		{"a context too short", "context limit: 65 tokens do not fit", faultyTarget{
 			Target: spectest.Target{MaxContext: 64}, info: func(i *speculative.TargetInfo) { i.MaxContext++ },
 		}},
 		{"taps name outputs", "not the embedding", faultyTarget{open: func(o *speculative.SequenceOptions) {

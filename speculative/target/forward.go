@@ -3,10 +3,10 @@ package target
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/internal/cache"
 	"github.com/eaglet/eaglet/speculative/internal/nn"
@@ -84,7 +84,7 @@ func (m *Model) Forward(ctx context.Context, steps []speculative.Step) []specula
 func (m *Model) admit(p *pass, index int, step speculative.Step) error {
 	s, ok := step.Sequence.(*sequence)
 	if !ok || s.model != m || slices.ContainsFunc(p.members, func(other member) bool { return other.sequence == s }) {
-		return fmt.Errorf("%w: the sequence belongs to another target, or to another step", speculative.ErrInvalid)
+		return fault.Errorf(speculative.ErrInvalid, "the sequence belongs to another target, or to another step")
 	}
 	if err := s.usable(); err != nil {
 		return err
@@ -130,7 +130,7 @@ func (m *Model) queuedTokens(queued speculative.Rows) (backend.Tensor, error) {
 	} else if queued == nil {
 		return backend.Tensor{}, nil
 	}
-	return backend.Tensor{}, fmt.Errorf("%w: the queued tokens are not on the target's backend", speculative.ErrInvalid)
+	return backend.Tensor{}, fault.Errorf(speculative.ErrInvalid, "the queued tokens are not on the target's backend")
 }
 
 // run returns a token for each output, if they were picked. If any tokens were queued, all the pass's own follow.

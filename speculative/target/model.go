@@ -7,10 +7,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/internal/cache"
@@ -79,7 +79,7 @@ func Open(ctx context.Context, dir string, opts Options) (*Model, error) {
 		return nil, err
 	}
 	if opts.StateCheckpoints < 0 {
-		return nil, fmt.Errorf("%w: the state checkpoints are %d; they must not be negative", speculative.ErrInvalid, opts.StateCheckpoints)
+		return nil, fault.Errorf(speculative.ErrInvalid, "the state checkpoints are %d; they must not be negative", opts.StateCheckpoints)
 	}
 	m := &Model{info: c.Shape(), checkpoints: cmp.Or(opts.StateCheckpoints, cache.DefaultCheckpoints)}
 	m.info.Trees, m.info.PrefixReuse, m.info.BitExact, m.info.FinalTaps = true, true, true, true
@@ -89,7 +89,7 @@ func Open(ctx context.Context, dir string, opts Options) (*Model, error) {
 		m.info.BitExact, m.info.PrefillChunk = false, max(usualChunk, 2*m.expandFrom)
 	}
 	if opts.ExpandPrompts && m.expandFrom == 0 {
-		return nil, fmt.Errorf("%w: prompts were to be expanded, but the model has no latent attention that this would speed up", speculative.ErrInvalid)
+		return nil, fault.Errorf(speculative.ErrInvalid, "prompts were to be expanded, but the model has no latent attention that this would speed up")
 	}
 	if nn.KeepsTokens(opts.Backend) {
 		m.info.Queue = speculative.Queue{Device: opts.Backend, Owner: m}
@@ -112,7 +112,7 @@ func Open(ctx context.Context, dir string, opts Options) (*Model, error) {
 func (m *Model) load(c models.Target) error {
 	w := m.weights
 	if m.network = c.Load(w.Root()); w.Placement.NeedsExperts() && w.TokensPerVisit == 0 {
-		w.Fail(fmt.Errorf("%w: expert parallelism was asked for, but the model has no experts", speculative.ErrInvalid))
+		w.Fail(fault.Errorf(speculative.ErrInvalid, "expert parallelism was asked for, but the model has no experts"))
 	}
 	err := w.Finish(func(name string) bool {
 		skips := m.network.Skips(name)
@@ -122,7 +122,7 @@ func (m *Model) load(c models.Target) error {
 		return skips
 	})
 	if err == nil && w.RoundActivations && !w.Rounding() {
-		return fmt.Errorf("%w: activations were to be rounded, but the checkpoint has no rule for that", speculative.ErrInvalid)
+		return fault.Errorf(speculative.ErrInvalid, "activations were to be rounded, but the checkpoint has no rule for that")
 	}
 	return err
 }

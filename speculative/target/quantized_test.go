@@ -183,7 +183,7 @@ func TestAnUnsupportedSchemeNamesItsFirstTensor(t *testing.T) {
 		err := openError(t, dir)
 		require.ErrorIs(t, err, errors.ErrUnsupported)
 		require.ErrorContains(t, err, c.cause)
-		require.Regexp(t, `tensor language_model\.model\.layers\.[01]\.\S+\.weight(_packed)?:`, err.Error())
+		require.Regexp(t, `tensor language_model\.model\.layers\.[01]\.\S+\.weight(_packed)?,`, err.Error())
 	}
 }
 

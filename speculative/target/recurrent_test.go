@@ -235,7 +235,7 @@ func TestKimiLinearConfigsAreChecked(t *testing.T) {
 		{map[string]any{"layer_types": []string{"linear_attention"}}, "layer_types has 1 entries"},
 		{map[string]any{"linear_attn_config": map[string]any{"gate_lower_bound": -5}}, "gate_lower_bound in linear_attn_config"},
 		{map[string]any{"linear_attn_config.use_full_rank_gate": true}, "use_full_rank_gate in linear_attn_config"},
-		{map[string]any{"mla_use_nope": false}, "mla_use_nope is false"},
+		{map[string]any{"mla_use_nope": false}, "a false mla_use_nope"},
 		{map[string]any{"moe_router_activation_func": "softmax"}, "moe_router_activation_func"},
 		{map[string]any{"num_experts_per_token": 11}, "cannot be chosen from 10"},
 	} {
@@ -249,6 +249,6 @@ func TestKimiLinearConfigsAreChecked(t *testing.T) {
 	ranks[1].Backend = struct{ backend.Backend }{ranks[1].Backend}
 	for _, b := range []backend.Backend{withoutStates, fixture.Group(t, parallel.Options{Layout: parallel.Layout{Tensor: 2}}, ranks...)} {
 		_, err := target.Open(t.Context(), fixture.Wide(t, fixture.KimiLinear, fixture.BF16), target.Options{Backend: b})
-		require.ErrorContains(t, err, "unsupported operation: recurrent attention on cpu")
+		require.ErrorContains(t, err, "does not support recurrent attention on cpu")
 	}
 }

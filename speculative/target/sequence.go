@@ -2,14 +2,14 @@ package target
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/internal/cache"
 )
 
-var errClosed = fmt.Errorf("%w: the model is closed", speculative.ErrInvalid)
+var errClosed = fault.Errorf(speculative.ErrInvalid, "the model is closed")
 
 type sequence struct {
 	model  *Model
@@ -31,11 +31,11 @@ func (m *Model) Open(ctx context.Context, opts speculative.SequenceOptions) (spe
 	}
 	for _, tap := range opts.Taps {
 		if !m.info.HasTap(tap) {
-			return nil, 0, fmt.Errorf("%w: tap %d is outside 0 to %d", speculative.ErrInvalid, tap, m.info.Layers)
+			return nil, 0, fault.Errorf(speculative.ErrInvalid, "tap %d is outside 0 to %d", tap, m.info.Layers)
 		}
 	}
 	if opts.MaxReused < 0 || opts.MaxReused > len(opts.Prompt) {
-		return nil, 0, fmt.Errorf("%w: a reuse limit of %d for a prompt of %d", speculative.ErrInvalid, opts.MaxReused, len(opts.Prompt))
+		return nil, 0, fault.Errorf(speculative.ErrInvalid, "the reuse limit is %d, for a prompt of %d", opts.MaxReused, len(opts.Prompt))
 	}
 	s := &sequence{model: m, cached: m.weights.Cache.Open(opts.CacheKey, opts.Prompt, opts.MaxReused), taps: slices.Clone(opts.Taps)}
 	reused, _ := s.cached.Length()
@@ -47,7 +47,7 @@ func (s *sequence) usable() error {
 	case s.model.closed:
 		return errClosed
 	case s.cached == nil || s.failed:
-		return fmt.Errorf("%w: the sequence is closed or has failed", speculative.ErrInvalid)
+		return fault.Errorf(speculative.ErrInvalid, "the sequence is closed or has failed")
 	}
 	return nil
 }

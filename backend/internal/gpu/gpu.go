@@ -73,7 +73,7 @@ func (b *Backend) start(opts backend.GPUOptions) error {
 	}
 	card := cards[opts.Device]
 	if card.Unusable != nil {
-		return fmt.Errorf("%s: %w", card.Name, card.Unusable)
+		return fmt.Errorf("%w (%s)", card.Unusable, card.Name)
 	}
 	image, err := b.vendor.readImage(card.image)
 	if err != nil {

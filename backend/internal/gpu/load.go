@@ -3,13 +3,12 @@ package gpu
 import (
 	"cmp"
 	"encoding/binary"
-	"errors"
-	"fmt"
 	"math"
 	"runtime"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/internal/gpu/kernels"
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/guard"
 	"github.com/eaglet/eaglet/quant"
 )
@@ -29,12 +28,12 @@ func (b *Backend) Load(m quant.Matrix, opts backend.LoadOptions) (backend.Weight
 
 func (b *Backend) load(w *weight, m quant.Matrix, opts backend.LoadOptions) error {
 	var invalid error
-	fault := guard.Run(func() { invalid = m.Check() })
-	if err := cmp.Or(b.failure, fault, invalid, opts.Activations.Check()); err != nil {
+	failure := guard.Run(func() { invalid = m.Check() })
+	if err := cmp.Or(b.failure, failure, invalid, opts.Activations.Check()); err != nil {
 		return err
 	}
 	if m.Rows > mostRows || m.Cols > mostCols {
-		return fmt.Errorf("%w: a matrix of %d by %d; the limit is %d by %d", errors.ErrUnsupported, m.Rows, m.Cols, mostRows, mostCols)
+		return fault.Unsupported("a matrix of %d by %d; the limit is %d by %d", m.Rows, m.Cols, mostRows, mostCols)
 	}
 	source, err := newSource(m, opts.Quantize, b.params.incoming.size)
 	if err != nil {

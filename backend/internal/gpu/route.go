@@ -6,6 +6,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/internal/gpu/kernels"
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 // mostExperts leaves three words for each in every chip's shared memory.
@@ -13,7 +14,7 @@ const mostExperts = 4096
 
 func checkExpertCount(count int) error {
 	if count > mostExperts {
-		return fmt.Errorf("%w: %d experts; the limit is %d", errors.ErrUnsupported, count, mostExperts)
+		return fault.Unsupported("%d experts; the limit is %d", count, mostExperts)
 	}
 	return nil
 }

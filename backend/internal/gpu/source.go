@@ -2,11 +2,10 @@ package gpu
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/eaglet/eaglet/backend/internal/gpu/kernels"
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/guard"
 	"github.com/eaglet/eaglet/quant"
 )
@@ -23,7 +22,7 @@ type source struct {
 func newSource(m quant.Matrix, format quant.Format, partBytes int) (source, error) {
 	const workBytes = 256 << 10
 	if format = cmp.Or(format, quant.None); format != quant.None && format != quant.Int8 && !format.Packed() {
-		return source{}, fmt.Errorf("%w: quantizing to %q; the choices are none, int8, int4, fp8, mxfp4 and nvfp4", errors.ErrUnsupported, format)
+		return source{}, fault.Unsupported("quantizing to %q; the choices are none, int8, int4, fp8, mxfp4 and nvfp4", format)
 	}
 	quantizes := format != quant.None && !m.Format.Packed()
 	if quantizes || m.Layout != quant.RowMajor || m.Groups != nil || m.Pitch != 0 {

@@ -2,11 +2,10 @@ package gpu
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/internal/gpu/kernels"
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 // states claims memory for a state or a record, in all its layers, at first use. delta.cuh says how they lie.
@@ -24,8 +23,8 @@ func (b *Backend) NewStates(layout backend.StateLayout) (backend.States, error) 
 		return nil, b.named(err)
 	}
 	if max(layout.KeyDim, layout.ValueDim) > kernels.MostStateDim || layout.Taps > kernels.MostTaps || layout.Heads > mostGridY {
-		return nil, b.named(fmt.Errorf("%w: the state layout %+v; the limits are %d keys or values, %d taps and %d heads",
-			errors.ErrUnsupported, layout, kernels.MostStateDim, kernels.MostTaps, mostGridY))
+		return nil, b.named(fault.Unsupported("the state layout %+v; the limits are %d keys or values, %d taps and %d heads",
+			layout, kernels.MostStateDim, kernels.MostTaps, mostGridY))
 	}
 	keys, values := roundUp(layout.KeyDim, chunkFloats), roundUp(layout.ValueDim, chunkFloats)
 	return &states{

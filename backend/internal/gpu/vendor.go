@@ -105,11 +105,11 @@ func setDefault(variable, value string) {
 func explainStart(err error) error {
 	switch codeOf(err) {
 	case driver.CodeNoDevice:
-		return fmt.Errorf("%w: %w", backend.ErrNoDevice, err)
+		return fmt.Errorf("%w (%w)", backend.ErrNoDevice, err)
 	case driver.CodeStubLibrary:
-		return fmt.Errorf("%w: only a stub for linking was found: %w", backend.ErrNoLibrary, err)
+		return fmt.Errorf("%w, but only a stub for linking (%w)", backend.ErrNoLibrary, err)
 	case driver.CodeOldDriver:
-		return fmt.Errorf("%w: %w", backend.ErrOldDriver, err)
+		return fmt.Errorf("%w (%w)", backend.ErrOldDriver, err)
 	}
 	return err
 }

@@ -2,14 +2,13 @@ package gpu
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"math"
 	"math/bits"
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/internal/gpu/kernels"
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -73,7 +72,7 @@ func kindOf(m quant.Matrix) (kernels.Kind, error) {
 	case m.Format != quant.Int4 && scales == quant.FP8:
 		return kernels.NVFP4, nil
 	case m.Format != quant.Int4:
-		return 0, fmt.Errorf("%w: %s with scales in %s", errors.ErrUnsupported, m.Format, scales)
+		return 0, fault.Unsupported("%s with scales in %s", m.Format, scales)
 	case scales != quant.BF16 && scales != quant.F16:
 		return kernels.Int4ByF32, nil
 	case m.Zeros == nil && scales == quant.BF16:

@@ -4,10 +4,10 @@ package operand
 
 import (
 	"errors"
-	"fmt"
 	"reflect"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 // An Operand is one field of an operation.
@@ -35,7 +35,7 @@ type Copy struct {
 func CopyOf(o any) (Copy, error) {
 	c := Copy{make([]Operand, 0, 8), reflect.New(reflect.TypeOf(o)).Elem()}
 	if c.value.Set(reflect.ValueOf(o)); !c.add(c.value, Tags{}) {
-		return c, fmt.Errorf("%w: %T has a field that is no operand", errors.ErrUnsupported, o)
+		return c, fault.Errorf(errors.ErrUnsupported, "%T has a field that is no operand", o)
 	}
 	return c, nil
 }

@@ -120,7 +120,6 @@ func firstCause(err error) string {
 	text := strings.Join(strings.Fields(err.Error()), " ")
 	if errors.Is(err, backend.ErrNoLibrary) {
 		text, _, _ = strings.Cut(text, "; ")
-		text = strings.TrimSuffix(text, ": cannot open shared object file: No such file or directory")
 	}
 	return text
 }

@@ -31,7 +31,7 @@ func fakeVendor(name string, err error) vendor {
 }
 
 func TestBackendChoice(t *testing.T) {
-	missing := fmt.Errorf("%w: libx.so.1: cannot open shared object file: No such file or directory; libx.so: the same", backend.ErrNoLibrary)
+	missing := fmt.Errorf("%w, since libx.so.1 was not found; libx.so was not found", backend.ErrNoLibrary)
 	full, none := &backend.MemoryError{Needed: 2, Free: 1}, backend.ErrNoDevice
 	for _, c := range []struct {
 		name, flags string
@@ -40,10 +40,10 @@ func TestBackendChoice(t *testing.T) {
 		chosen, says string
 	}{
 		{"auto", "", nil, nil, "cuda", "cuda, which has a usable card"},
-		{"auto", "", missing, nil, "hip", "hip, which has a usable card; not cuda (no driver library: libx.so.1)"},
-		{"auto", "", none, missing, "cpu", "cpu; not cuda (no device); not hip (no driver library: libx.so.1)"},
+		{"auto", "", missing, nil, "hip", "hip, which has a usable card; not cuda (no driver library, since libx.so.1 was not found)"},
+		{"auto", "", none, missing, "cpu", "cpu; not cuda (no device); not hip (no driver library, since libx.so.1 was not found)"},
 		{"auto", "", backend.ErrOldDriver, errors.Join(backend.ErrUnsupportedChip, errors.New("gfx900")), "cpu", "too old); not hip (unsupported chip gfx900)"},
-		{"auto", "", full, nil, "", "cuda: out of device memory: 2 bytes are needed, and 1 are free; -backend cpu"},
+		{"auto", "", full, nil, "", "cuda: out of device memory (2 bytes are needed, and 1 are free); -backend cpu"},
 		{"auto", "", none, &backend.DriverError{Call: "hipInit"}, "", "-backend cpu"},
 		{"auto", "threads", nil, nil, "cpu", "as -threads was given"},
 		{"auto", "no-graphs", none, nil, "hip", "not cuda"},

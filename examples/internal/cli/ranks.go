@@ -90,7 +90,7 @@ func (m *Model) serve(world *mpi.World) error {
 		err = parallel.Serve(context.Background(), ranks[0], parallel.ServeOptions{Timeout: max(m.sharding.Timeout, startLimit)})
 	}
 	if err != nil {
-		return fmt.Errorf("on rank %d: %w", world.Rank(), err)
+		return fmt.Errorf("on rank %d, %w", world.Rank(), err)
 	}
 	return nil
 }
@@ -183,7 +183,7 @@ func (r localRank) onCard(v vendor, list func(library string) ([]backend.GPU, er
 			return nil, err
 		case len(cards) == 0 || len(cards) == 1 && r.launched: // as when a launcher shows each process its own
 		case opts.Device > len(cards)-r.of:
-			return nil, fmt.Errorf("%s: %d ranks on this host need a card each, from number %d on, but it has %d", v.name, r.of, opts.Device, len(cards))
+			return nil, fmt.Errorf("%d ranks on this host need a %s card each, from number %d on, but it has %d", r.of, v.name, opts.Device, len(cards))
 		default:
 			opts.Device += r.index
 		}

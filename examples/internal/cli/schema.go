@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative/grammar"
 )
@@ -18,12 +19,12 @@ type Schema struct {
 // ReadSchema reads and compiles a JSON Schema. Its error names the flag and the file.
 func ReadSchema(path string) (s Schema, err error) {
 	saved, err := os.ReadFile(path)
-	if err == nil {
-		s.Text = pyjson.Text(saved)
-		s.Grammar, err = grammar.Schema(s.Text)
-	}
 	if err != nil {
-		return Schema{}, fmt.Errorf("-schema %s: %w", path, err)
+		return s, fmt.Errorf("-schema cannot be read: %w", fault.Plain(err))
+	}
+	s.Text = pyjson.Text(saved)
+	if s.Grammar, err = grammar.Schema(s.Text); err != nil {
+		return Schema{}, fault.In(err, "-schema %s", path)
 	}
 	return s, nil
 }

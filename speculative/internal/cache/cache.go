@@ -7,11 +7,10 @@ package cache
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/placement"
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
 )
@@ -60,7 +59,7 @@ func (c *Cache) AddPages(layer int, layout backend.CacheLayout, window int) Page
 func (c *Cache) AddState(layer int, layout backend.StateLayout) (int, error) {
 	b, ok := c.model.Backend().(backend.Recurrent)
 	if !ok {
-		return 0, fmt.Errorf("%w: recurrent attention on %s, which is no backend.Recurrent", errors.ErrUnsupported, c.model.Backend().Name())
+		return 0, fault.Unsupported("recurrent attention on %s, which is no backend.Recurrent", c.model.Backend().Name())
 	}
 	if c.states == nil {
 		c.states = newStatePool(b, layout)
@@ -115,7 +114,7 @@ func (c *Cache) Limit(tokens, idleTokens, states int) error {
 	const most = mostPages * backend.PageSize
 	for _, pool := range c.pools {
 		if tokens < 0 || idleTokens < 0 || pool.numbers.next > 0 {
-			return fmt.Errorf("%w: the cache's limits, %d and %d tokens, must not be negative or be set after its first use", speculative.ErrInvalid, tokens, idleTokens)
+			return fault.Errorf(speculative.ErrInvalid, "the cache's limits, %d and %d tokens, must not be negative or be set after its first use", tokens, idleTokens)
 		}
 		pool.pages, pool.mostIdle = pagesFor(min(cmp.Or(tokens, most), most)), pagesFor(min(idleTokens, most))
 	}

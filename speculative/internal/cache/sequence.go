@@ -1,10 +1,10 @@
 package cache
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative"
 )
 
@@ -55,12 +55,12 @@ func (s *Sequence) Length() (committed, tentative int) { return s.committed, len
 // commit must keep them. It returns their rows, for [Cache.Plan].
 func (s *Sequence) Extend(tokens, parents []int, settled int) (Rows, error) {
 	if slices.Min(parents) < s.settled-1 {
-		return Rows{}, fmt.Errorf("%w: a token does not descend from the settled ones", speculative.ErrInvalid)
+		return Rows{}, fault.Errorf(speculative.ErrInvalid, "a token does not descend from the settled ones")
 	}
 	pages := pagesFor(len(s.text) + len(tokens))
 	for _, t := range s.tables {
 		if pages-len(t.pages) > t.pool.available() {
-			return Rows{}, fmt.Errorf("%w: the cache of %d tokens is full", speculative.ErrContextLength, t.pool.pages*backend.PageSize)
+			return Rows{}, fault.Errorf(speculative.ErrContextLength, "the cache of %d tokens is full", t.pool.pages*backend.PageSize)
 		}
 	}
 	for _, t := range s.tables {
@@ -77,10 +77,10 @@ func (s *Sequence) Rename(tokens []int) { copy(s.text[len(s.text)-len(tokens):],
 // Commit keeps the tentative tokens of path, moves them up behind the committed ones, and drops the rest.
 func (s *Sequence) Commit(path []int) error {
 	if len(path) < s.settled {
-		return fmt.Errorf("%w: the path %v lacks some of the %d settled tokens", speculative.ErrInvalid, path, s.settled)
+		return fault.Errorf(speculative.ErrInvalid, "the path %v lacks some of the %d settled tokens", path, s.settled)
 	}
 	if !speculative.IsPath(s.parents, path) {
-		return fmt.Errorf("%w: %v is not a path of tentative tokens", speculative.ErrInvalid, path)
+		return fault.Errorf(speculative.ErrInvalid, "%v is not a path of tentative tokens", path)
 	}
 	for _, t := range s.tables {
 		place := backend.Sequence{Pages: t.numbers}

@@ -1,10 +1,10 @@
 package checkpoint
 
 import (
-	"fmt"
 	"path/filepath"
 	"strings"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
@@ -45,7 +45,7 @@ func readConfig(dir string) (file pyjson.Object, id Identity, err error) {
 		return nil, id, err
 	}
 	if err := file.Decode(&id); err != nil {
-		return nil, id, fmt.Errorf("%s: %w", filepath.Join(dir, ConfigFile), err)
+		return nil, id, fault.In(err, "%s", filepath.Join(dir, ConfigFile))
 	}
 	return file, id, nil
 }

@@ -2,10 +2,10 @@
 package checkpoint
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
@@ -17,11 +17,11 @@ func ReadJSON(dir, name string, v any) ([]byte, error) {
 	path := filepath.Join(dir, name)
 	saved, err := os.ReadFile(path)
 	if err != nil {
-		return nil, err
+		return nil, fault.Plain(err)
 	}
 	text := pyjson.Standard(saved)
 	if err := pyjson.Unmarshal(text, v); err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return nil, fault.In(err, "%s", path)
 	}
 	return text, nil
 }

@@ -30,7 +30,7 @@ type kindError struct {
 }
 
 func (e *kindError) Error() string {
-	return fmt.Sprintf("%s %s, which is not supported: %s", e.path, e.kind, e.advice)
+	return fmt.Sprintf("%s %s, which is not supported; %s", e.path, e.kind, e.advice)
 }
 
 func (e *kindError) Is(target error) bool {

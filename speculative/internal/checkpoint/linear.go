@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/safetensors"
 )
@@ -23,7 +24,7 @@ func ReadScheme(dir string) (*quant.Scheme, error) {
 			return nil, err
 		}
 		if scheme, err := quant.ParseScheme(text); err != nil {
-			return nil, fmt.Errorf("%s: %w", filepath.Join(dir, name), err)
+			return nil, fault.In(err, "%s", filepath.Join(dir, name))
 		} else if scheme != nil {
 			return scheme, nil
 		}

@@ -149,7 +149,7 @@ func (w *Weights) Finish(ignorable func(name string) bool) error {
 	w.Fail(w.scheme.Check())
 	unused := slices.DeleteFunc(w.files.Names(), func(name string) bool { return w.used[name] || ignorable(name) || w.isIdleBias(name) })
 	if len(unused) > 0 {
-		w.Fail(fmt.Errorf("tensor %s is not part of the model that %s describes (unexpected tensors: %d)", unused[0], ConfigFile, len(unused)))
+		w.Fail(fmt.Errorf("tensor %s is not part of the model that %s describes (1 of %d such tensors)", unused[0], ConfigFile, len(unused)))
 	}
 	err := cmp.Or(w.files.Check(), w.err)
 	if err == nil {

@@ -8,6 +8,7 @@ import (
 	"io"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/draft"
 	"github.com/eaglet/eaglet/speculative/internal/models"
@@ -46,7 +47,7 @@ type Opened struct {
 // RefuseOverrides returns an error if the options override what only some drafts have.
 func (o Options) RefuseOverrides() error {
 	if len(o.Taps) > 0 || o.RopeTheta != 0 || o.AttentionFactor != 0 {
-		return fmt.Errorf("%w: taps, rope_theta and attention_factor can be set only for an EAGLE head or a block draft", speculative.ErrInvalid)
+		return fault.Errorf(speculative.ErrInvalid, "taps, rope_theta and attention_factor can be set only for an EAGLE head or a block draft")
 	}
 	return nil
 }

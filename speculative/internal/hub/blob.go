@@ -69,7 +69,7 @@ func completeBlob(ctx context.Context, c *client, f remoteFile, path string, m *
 		return err
 	}
 	if got := hex.EncodeToString(b.checksum.Sum(nil)); got != f.etag {
-		return fmt.Errorf("%w: expected %s, received %s", errChecksum, f.etag, got)
+		return fmt.Errorf("%w (expected %s, received %s)", errChecksum, f.etag, got)
 	}
 	m.advance(f, f.size)
 	return file.Sync()

@@ -8,13 +8,17 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/url"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 const (
@@ -134,7 +138,14 @@ func networkError(ctx context.Context, what string, err error) error {
 	if withURL, ok := errors.AsType[*url.Error](err); ok {
 		err = withURL.Err // the URL of a storage host is long, and signed
 	}
-	err = fmt.Errorf("%s: %w", what, cmp.Or(context.Cause(ctx), err))
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
+		if call, ok := errors.AsType[*os.SyscallError](op); ok {
+			err = fault.Mark(err, call.Err)
+		} else if name, ok := errors.AsType[*net.DNSError](op); ok {
+			err = fault.Errorf(err, "%s", name.Err)
+		}
+	}
+	err = fmt.Errorf("%s (%w)", what, cmp.Or(context.Cause(ctx), err))
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return err
 	}
@@ -180,11 +191,11 @@ func (c *client) statOnce(ctx context.Context, revision, name string) (remoteFil
 	}
 	switch host := c.endpoint.Host; {
 	case !isCommit(f.commit):
-		return f, fmt.Errorf("%s does not answer like a hub: X-Repo-Commit is %q, not a commit", host, f.commit)
+		return f, fmt.Errorf("%s does not answer like a hub, since X-Repo-Commit is %q, not a commit", host, f.commit)
 	case !etagPattern.MatchString(f.etag):
-		return f, fmt.Errorf("%s does not answer like a hub: the etag %q is not a checksum", host, f.etag)
+		return f, fmt.Errorf("%s does not answer like a hub, since the etag %q is not a checksum", host, f.etag)
 	case f.size < 0:
-		return f, fmt.Errorf("%s does not answer like a hub: it gives no size", host)
+		return f, fmt.Errorf("%s does not answer like a hub, since it gives no size", host)
 	}
 	return f, nil
 }

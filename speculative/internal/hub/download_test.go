@@ -101,7 +101,7 @@ func TestKeepsNothingThatFailsItsChecksum(t *testing.T) {
 			return true
 		}
 		_, err := h.resolve(t.Context(), testModel)
-		assert.ErrorContains(t, err, name+": checksum mismatch: expected "+etag)
+		assert.ErrorContains(t, err, name+", checksum mismatch (expected "+etag)
 		assert.NoFileExists(t, h.cachePath("blobs/"+etag))
 		assert.NoFileExists(t, h.cachePath("blobs/"+etag+".incomplete"))
 		assert.NoFileExists(t, h.cachePath("snapshots/"+firstCommit+"/"+name))

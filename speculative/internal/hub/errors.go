@@ -44,23 +44,23 @@ func statusError(response *http.Response) error {
 	}
 	message := response.Header.Get("X-Error-Message")
 	if message != "" {
-		answer += fmt.Sprintf(": %.200q", message)
+		answer += fmt.Sprintf(", with %.200q", message)
 	}
 	switch code, status := response.Header.Get("X-Error-Code"), response.StatusCode; {
 	case code == "GatedRepo":
-		return fmt.Errorf("the model is gated: accept its terms on its Hugging Face page, and set HF_TOKEN to a token of that account (%s)", answer)
+		return fmt.Errorf("the model is gated; accept its terms on its Hugging Face page, and set HF_TOKEN to a token of that account (%s)", answer)
 	case code == "RevisionNotFound":
 		return fmt.Errorf("%w (%s)", errNoRevision, answer)
 	case code == "EntryNotFound":
 		return fmt.Errorf("%w (%s)", errNoFile, answer)
 	case status == http.StatusUnauthorized && sentToken && (code == "" || strings.Contains(message, "Invalid credentials")):
-		return fmt.Errorf("the token was refused: check HF_TOKEN and HF_PROFILE, or run `hf auth login` (%s)", answer)
+		return fmt.Errorf("the token was refused; check HF_TOKEN and HF_PROFILE, or run `hf auth login` (%s)", answer)
 	case code == "RepoNotFound", status == http.StatusUnauthorized:
-		return fmt.Errorf("not found as a folder or on the hub: check the name and, for a private model, HF_TOKEN (%s)", answer)
+		return fmt.Errorf("it was not found as a folder or on the hub; check the name and, for a private model, HF_TOKEN (%s)", answer)
 	case status == http.StatusNotFound:
 		return fmt.Errorf("%w (%s)", errNotFound, answer)
 	case status == http.StatusForbidden:
-		return fmt.Errorf("access denied: the token lacks permission, or this host does not serve the model (%s)", answer)
+		return fmt.Errorf("access denied, since the token lacks permission, or this host does not serve the model (%s)", answer)
 	case isTransientStatus(status):
 		return transientError{errors.New(answer), retryAfter(response.Header)}
 	}
@@ -70,7 +70,7 @@ func statusError(response *http.Response) error {
 // explainNoConfig rewords a 404 for the first request, which is for config.json.
 func explainNoConfig(err error) error {
 	if errors.Is(err, errNotFound) {
-		return fmt.Errorf("%w: no such folder, model or revision, or it has no %s", err, configFile)
+		return fmt.Errorf("there is no such folder, model or revision, or it has no %s (%w)", configFile, err)
 	}
-	return fmt.Errorf("%s is required: %w", configFile, err)
+	return fmt.Errorf("%s is required, but %w", configFile, err)
 }

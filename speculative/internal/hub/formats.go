@@ -11,7 +11,7 @@ import (
 
 const (
 	adapterConfigFile = "adapter_config.json"
-	ggufAdvice        = "the GGUF format is not supported: use the model's safetensors release"
+	ggufAdvice        = "the GGUF format is not supported; use the model's safetensors release"
 )
 
 func isGGUF(name string) bool { return strings.EqualFold(path.Ext(name), ".gguf") }

@@ -13,7 +13,7 @@ import (
 
 func TestSaysWhatARepositoryHoldsInstead(t *testing.T) {
 	for want, held := range map[string]files{
-		"Q4/tiny.gguf; the GGUF format is not supported: use the model's safetensors release": {"README.md": "x", "Q4/tiny.gguf": "x"},
+		"Q4/tiny.gguf; the GGUF format is not supported; use the model's safetensors release": {"README.md": "x", "Q4/tiny.gguf": "x"},
 		"LoRA or other PEFT adapter (adapter_config.json), not a whole model: merge it":       {adapterConfigFile: "{}", "adapter_model.safetensors": "x"},
 		"pytorch_model.bin; PyTorch pickles are not supported: convert":                       {"pytorch_model.bin": "x"},
 	} {
@@ -53,6 +53,6 @@ func TestExplainsTheNamesOfOtherPrograms(t *testing.T) {
 		assert.ErrorContains(t, err, "names a GGUF file, and the GGUF format is not supported", model)
 	}
 	_, err := h.resolve(t.Context(), "C:absent")
-	assert.EqualError(t, err, "model C:absent: no such folder: file does not exist")
+	assert.EqualError(t, err, "C:absent is not available: there is no such folder")
 	assert.Empty(t, h.takeRequests())
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 // A safetensors file starts with the length of its JSON header, which the format limits.
@@ -27,7 +29,7 @@ func readHeader(size int64, extend func(start *bytes.Buffer, end int64) error) (
 	length := binary.LittleEndian.Uint64(start.Bytes())
 	switch {
 	case length == 0 || length > maxHeaderBytes:
-		return nil, fmt.Errorf("not a safetensors file: it starts with %q, which means a header of %d bytes", start.Bytes(), length)
+		return nil, fmt.Errorf("this is not a safetensors file, since it starts with %q, which means a header of %d bytes", start.Bytes(), length)
 	case int64(length) > size-lengthBytes:
 		return nil, fmt.Errorf("a header of %d bytes does not fit in a file of %d", length, size)
 	}
@@ -50,7 +52,7 @@ func localHeader(path string) (header []byte, size int64, err error) {
 		return err
 	})
 	if err != nil {
-		return nil, 0, fmt.Errorf("%s: %w", path, err)
+		return nil, 0, fault.In(err, "%s", path)
 	}
 	return header, info.Size(), nil
 }

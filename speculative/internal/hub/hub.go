@@ -8,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 // Resolve returns the folder that holds model, which is a local folder or
@@ -35,7 +37,7 @@ func find(ctx context.Context, model string, opts Options, wanted []string, fetc
 		}
 	}
 	if err != nil {
-		return "", fmt.Errorf("model %s: %w", redact(model), redactedError{err})
+		return "", fmt.Errorf("%s is not available: %w", redact(model), redactedError{fault.Plain(err)})
 	}
 	return dir, nil
 }
@@ -46,7 +48,7 @@ func find(ctx context.Context, model string, opts Options, wanted []string, fetc
 func locate(ctx context.Context, model string, opts Options, wanted []string) (dir string, l *lookup, err error) {
 	if info, err := os.Stat(model); err == nil {
 		if !info.IsDir() {
-			return "", nil, errors.New("this is a file: give the folder that holds config.json and the weights" + nameAdvice(model))
+			return "", nil, errors.New("this is a file; give the folder that holds config.json and the weights" + nameAdvice(model))
 		}
 		return model, nil, nil
 	} else if errors.Is(err, os.ErrPermission) && looksLikePath(model) {

@@ -138,7 +138,7 @@ func TestAFailedUpdateLeavesTheOldModelUsable(t *testing.T) {
 	h.main, h.commits[secondCommit] = secondCommit, files{configFile: testConfig, weightsFile: "new"}
 	h.onWeightsDownload(answer(http.StatusForbidden))
 	_, err := h.resolve(t.Context(), testModel)
-	require.ErrorContains(t, err, "downloading model.safetensors: access denied")
+	require.ErrorContains(t, err, "downloading model.safetensors, access denied")
 
 	h.opts.Offline = true
 	h.requireResolves(testModel, singleModel())
@@ -213,8 +213,8 @@ func TestLocalAndInvalidNamesNeverReachTheHub(t *testing.T) {
 	assert.Equal(t, testModel, h.requireResolves(testModel, files{}))
 
 	for model, want := range map[string]string{
-		"./absent": "no such folder: ", "/absent/model": "no such folder: ", "~/absent": "no such folder: ",
-		"a/b/c": "no such folder: ", "absent/": "no such folder: ", `C:\absent`: "no such folder: ",
+		"./absent": "is not available: there is no such folder", "/absent/model": "is not available: there is no such folder", "~/absent": "is not available: there is no such folder",
+		"a/b/c": "is not available: there is no such folder", "absent/": "is not available: there is no such folder", `C:\absent`: "is not available: there is no such folder",
 		"": "OWNER/NAME", "absent": "OWNER/NAME", "acme/a--b": "OWNER/NAME", "absent/..b": "OWNER/NAME",
 		"acme/tiny@": "not a valid revision", "acme/tiny@../up": "not a valid revision",
 		"weights": "this is a file",

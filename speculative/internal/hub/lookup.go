@@ -125,7 +125,7 @@ func (l *lookup) statAll(ctx context.Context, names []string) (found []remoteFil
 		group.Go(func() error {
 			files[i], errs[i] = l.client.stat(groupCtx, l.snapshot.commit, name, l.fallbackIsCurrent())
 			if errs[i] != nil && !isNotFound(errs[i]) {
-				return fmt.Errorf("%s: %w", name, errs[i])
+				return fmt.Errorf("%w, when asked for %s", errs[i], name)
 			}
 			return nil
 		})
@@ -144,7 +144,7 @@ func (l *lookup) statAll(ctx context.Context, names []string) (found []remoteFil
 		case isNotFound(err):
 			l.notFound[name] = err
 		default:
-			return nil, fmt.Errorf("%s: %w", name, err)
+			return nil, fmt.Errorf("%w, when asked for %s", err, name)
 		}
 	}
 	return found, nil
@@ -192,7 +192,7 @@ func (l *lookup) unconfirmed() (names []string, cause error) {
 	for _, name := range slices.Sorted(maps.Keys(l.notFound)) {
 		if errors.Is(l.notFound[name], errNotFound) {
 			names = append(names, name)
-			cause = fmt.Errorf("%s answered 404 with no reason, and the repository's listing cannot be had: %w", l.client.endpoint.Host, l.listingErr)
+			cause = fmt.Errorf("%s answered 404 with no reason, and the repository's listing cannot be had (%w)", l.client.endpoint.Host, l.listingErr)
 		}
 	}
 	return names, cause
@@ -201,7 +201,7 @@ func (l *lookup) unconfirmed() (names []string, cause error) {
 // withDoubt adds to the error for a missing file that the server may be at fault.
 func (l *lookup) withDoubt(err error) error {
 	if _, cause := l.unconfirmed(); cause != nil {
-		return fmt.Errorf("%w; that may be the server's fault: %w", err, cause)
+		return fmt.Errorf("%w; that may be the server's fault, since %w", err, cause)
 	}
 	return err
 }

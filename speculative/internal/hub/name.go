@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 var (
@@ -20,12 +22,12 @@ var (
 // parseName splits OWNER/NAME[@revision]. Both results are safe as paths.
 func parseName(model string) (repo, revision string, err error) {
 	if looksLikePath(model) {
-		return "", "", fmt.Errorf("no such folder: %w%s", fs.ErrNotExist, nameAdvice(model))
+		return "", "", fault.Errorf(fs.ErrNotExist, "there is no such folder%s", nameAdvice(model))
 	}
 	repo, revision, pinned := strings.Cut(model, "@")
 	// "--" stands for the slash in the cache's folder names.
 	if !repoPattern.MatchString(repo) || strings.Contains(repo, "--") {
-		return "", "", errors.New("no such folder, and not a Hugging Face name of the form OWNER/NAME[@revision]" + nameAdvice(model))
+		return "", "", errors.New("there is no such folder, and it is not a Hugging Face name of the form OWNER/NAME[@revision]" + nameAdvice(model))
 	}
 	if !pinned {
 		return repo, "main", nil

@@ -42,7 +42,7 @@ func (o Options) withDefaults() (Options, error) {
 		cacheDir, err = expandTilde(o.CacheDir)
 	}
 	if err != nil {
-		return o, fmt.Errorf("no folder for the cache; set HF_HOME: %w", err)
+		return o, fmt.Errorf("there is no folder for the cache (%w); set HF_HOME", err)
 	}
 	o.CacheDir = filepath.Clean(cacheDir)
 	o.Endpoint = strings.TrimRight(cmp.Or(o.Endpoint, os.Getenv("HF_ENDPOINT"), "https://huggingface.co"), "/")

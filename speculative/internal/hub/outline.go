@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 // Outline returns a folder with model's configuration and its tensors' names, types
@@ -88,7 +90,7 @@ func (o *outliner) fetch(ctx context.Context, f remoteFile) error {
 		return err
 	}
 	if err := downloadBlob(ctx, o.client, f, o.path(f.name), &meter{}); err != nil {
-		return fmt.Errorf("downloading %s: %w", f.name, err)
+		return fmt.Errorf("while downloading %s, %w", f.name, fault.Plain(err))
 	}
 	return nil
 }
@@ -111,7 +113,7 @@ func (o *outliner) writeShards(ctx context.Context) error {
 				err = writeSparse(o.path(name), header, size)
 			}
 			if err != nil {
-				return fmt.Errorf("the header of %s: %w", name, err)
+				return fault.In(err, "the header of %s", name)
 			}
 			return nil
 		})

@@ -94,7 +94,7 @@ func (h outlineHub) outlineError(ctx context.Context, model string) error {
 	h.t.Helper()
 	dir, cleanup, err := Outline(ctx, model, h.options())
 	require.Empty(h.t, dir)
-	require.ErrorContains(h.t, err, "model "+model)
+	require.ErrorContains(h.t, err, model+" is not available")
 	h.requireNothingTemporary()
 	cleanup()
 	return err
@@ -282,7 +282,7 @@ func TestOutlineRetriesAndResumes(t *testing.T) {
 	assert.Equal(t, []string{"bytes=0-7", "bytes=0-7", "bytes=3-7", "bytes=8-" + last, "bytes=20-" + last}, h.takeWeightRanges())
 
 	h.onWeightsDownload(answer(http.StatusForbidden))
-	assert.ErrorContains(t, h.outlineError(t.Context(), testModel), "the header of model.safetensors: access denied")
+	assert.ErrorContains(t, h.outlineError(t.Context(), testModel), "the header of model.safetensors, access denied")
 
 	ctx, cancel := context.WithCancel(t.Context())
 	h.onWeightsDownload(func(_ http.ResponseWriter, r *http.Request) {

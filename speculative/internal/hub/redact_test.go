@@ -19,7 +19,7 @@ func TestNoErrorOrWarningShowsAPassword(t *testing.T) {
 		require.ErrorContains(t, err, want)
 		assert.NotRegexp(t, "31337|secret", err.Error())
 	}
-	requireHidden("https://me:secret@hub.invalid/acme/tiny", "model https://me:xxxxx@hub.invalid/acme/tiny: ")
+	requireHidden("https://me:secret@hub.invalid/acme/tiny", "https://me:xxxxx@hub.invalid/acme/tiny is not")
 
 	for _, start := range []string{
 		"ftp://me:secret", "me:secret", "https:/me:secret", "https://me:secret%zz", "https://me:secret secret", "https://me:secret/secret",

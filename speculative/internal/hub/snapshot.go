@@ -83,7 +83,7 @@ func readShardNames(indexPath string) ([]string, error) {
 		WeightMap map[string]string `json:"weight_map"`
 	}
 	if err := json.Unmarshal(pyjson.Standard(text), &index); err != nil {
-		return nil, fmt.Errorf("%s is malformed: %w", indexPath, err)
+		return nil, fmt.Errorf("%s is malformed (%w)", indexPath, err)
 	}
 	shards := map[string]bool{}
 	for _, name := range index.WeightMap {

@@ -18,7 +18,7 @@ func writeSparse(path string, start []byte, size int64) (err error) {
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
 	if err := allowHoles(file); err != nil {
-		return fmt.Errorf("making %s a sparse file: %w", path, err)
+		return fmt.Errorf("cannot make %s a sparse file (%w)", path, err)
 	}
 	if _, err := file.Write(start); err != nil {
 		return err

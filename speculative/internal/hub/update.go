@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/eaglet/eaglet/internal/filelock"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/eaglet/eaglet/internal/fault"
+	"github.com/eaglet/eaglet/internal/filelock"
 )
 
 const parallelDownloads = 4
@@ -53,7 +55,7 @@ func (l *lookup) fetchAll(ctx context.Context, files []remoteFile, m *meter) err
 	for _, f := range files {
 		group.Go(func() error {
 			if err := l.fetch(ctx, f, m); err != nil {
-				return fmt.Errorf("downloading %s: %w", f.name, err)
+				return fmt.Errorf("while downloading %s, %w", f.name, fault.Plain(err))
 			}
 			return nil
 		})

@@ -3,11 +3,11 @@ package models
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/rope"
 	"github.com/eaglet/eaglet/speculative"
@@ -66,7 +66,7 @@ func (c *decoderConfig) check(otherKind string) error {
 	case c.Activation != "silu" && c.Activation != "swish":
 		return unsupported("hidden_act %q", c.Activation)
 	case !bool(c.Causal):
-		return unsupported("is_causal is false")
+		return unsupported("a false is_causal")
 	case len(c.PerLayer) > 0:
 		return unsupported("per_layer_config")
 	case c.Epsilon < 0:
@@ -141,5 +141,5 @@ func positive(key string, value count) error {
 }
 
 func unsupported(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", errors.ErrUnsupported, fmt.Sprintf(format, args...))
+	return fault.Unsupported(format, args...)
 }

@@ -33,7 +33,7 @@ func (c *latentConfig) read(file pyjson.Object, config any) error {
 		return err
 	}
 	if interleaved := file["rope_interleave"]; interleaved != nil && string(interleaved) != "true" { // Python takes null as false
-		return unsupported("rope_interleave is %.40s", interleaved)
+		return unsupported("a rope_interleave of %.40s", interleaved)
 	}
 	return cmp.Or(c.check(slidingAttention), c.readRope(file), c.checkLatent())
 }

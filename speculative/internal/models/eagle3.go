@@ -105,7 +105,7 @@ func readEagle3(file, layer pyjson.Object, opts HeadOptions, readLayer func(*Eag
 	case err != nil:
 		return nil, err
 	case !c.UseStates:
-		return nil, unsupported("use_aux_hidden_state is false, so the head reads the last hidden state alone, as an EAGLE-1 or EAGLE-2 head does: %s", checkpoint.OldEagleAdvice)
+		return nil, fault.Errorf(errors.ErrUnsupported, "use_aux_hidden_state is false, so the head reads the last hidden state alone, as an EAGLE-1 or EAGLE-2 head does; %s", checkpoint.OldEagleAdvice)
 	case c.FCNorm && c.NormBeforeFC:
 		return nil, errors.New("fc_norm and norm_before_fc exclude each other")
 	case c.LogitScale < 0:

@@ -86,7 +86,7 @@ func (c *kimiLinearConfig) refuseVariants() error {
 	case c.Published.FullRankGate:
 		return unsupported("use_full_rank_gate in linear_attn_config")
 	case !c.Unrotated:
-		return unsupported("mla_use_nope is false")
+		return unsupported("a false mla_use_nope")
 	case c.Scoring != "sigmoid":
 		return unsupported("moe_router_activation_func %q", c.Scoring)
 	}

@@ -2,7 +2,7 @@ package models
 
 import (
 	"cmp"
-	"fmt"
+	"errors"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -80,7 +80,7 @@ func ReadTarget(dir string) (Target, error) {
 		case namedDraft(id).block != nil:
 			return nil, fault.Unsupported("%s as a model, since it can only be the draft of the model that it was trained for", cmp.Or(name, id.Speculator))
 		case id.IsEagle():
-			return nil, unsupported("this %s is an EAGLE head, which can only be a draft; give it as the draft of the model that it was trained for",
+			return nil, fault.Errorf(errors.ErrUnsupported, "this %s is an EAGLE head, which can only be a draft; give it as the draft of the model that it was trained for",
 				cmp.Or(name, "checkpoint"))
 		case named(name).target == nil: // an unknown class may have code of its own, whatever its type
 			return nil, unsupported("architecture %q; the known ones are %s", name, targetClasses())
@@ -103,7 +103,7 @@ func ReadHead(dir string, opts HeadOptions) (*Eagle3, error) {
 		case id.Speculator != "":
 			return nil, unsupported("speculators_model_type %q; the known ones are eagle3, dflash, dflash2 and dspark", id.Speculator)
 		}
-		return nil, unsupported("architecture %q is not a known EAGLE-3 head", id.Class())
+		return nil, fault.Errorf(errors.ErrUnsupported, "architecture %q is not a known EAGLE-3 head", id.Class())
 	})
 }
 
@@ -124,7 +124,7 @@ func read[T any](dir string, parse func(pyjson.Object, checkpoint.Identity) (T, 
 		return config, err
 	}
 	if config, err = parse(file, id); err != nil {
-		err = fmt.Errorf("%s: %w", filepath.Join(dir, checkpoint.ConfigFile), err)
+		err = fault.In(err, "%s", filepath.Join(dir, checkpoint.ConfigFile))
 	}
 	return config, err
 }

@@ -44,12 +44,12 @@ func bindFirst(libraries, symbols []string, addresses []uintptr, lacking error) 
 				continue
 			}
 			if addresses[i] = dynlib.Find(library, symbol); addresses[i] == 0 {
-				return "", fmt.Errorf("%w: %s lacks %s", lacking, path, symbol)
+				return "", fmt.Errorf("%w, since %s lacks %s", lacking, path, symbol)
 			}
 		}
 		return path, nil
 	}
-	return "", fmt.Errorf("%w: %s", backend.ErrNoLibrary, strings.Join(causes, "; "))
+	return "", fmt.Errorf("%w, since %s", backend.ErrNoLibrary, strings.Join(causes, "; "))
 }
 
 // Has reports whether this vendor uses the function.

@@ -99,7 +99,7 @@ func OpenNCCL(libraries []string) (*NCCL, error) {
 		return nil, err
 	}
 	if n.Version = int(version); n.Version < leastNCCL {
-		return nil, fmt.Errorf("%w: %s is version %s, and %s is needed", backend.ErrNoLibrary, path, spellNCCL(n.Version), spellNCCL(leastNCCL))
+		return nil, fmt.Errorf("%w, since %s is version %s, and %s is needed", backend.ErrNoLibrary, path, spellNCCL(n.Version), spellNCCL(leastNCCL))
 	}
 	dynlib.Register(&n.init, n.addresses[ncclInit])
 	return n, nil

@@ -68,7 +68,7 @@ func TestTheRealNCCLAnswers(t *testing.T) {
 
 	require.NoError(t, n.Exchange(0, 0, nil, nil))
 	_, err = n.Busy(0)
-	require.ErrorContains(t, err, "ncclCommGetAsyncError failed: invalid argument")
+	require.ErrorContains(t, err, "ncclCommGetAsyncError failed with invalid argument")
 	require.ErrorContains(t, err, "comm argument is NULL")
 }
 

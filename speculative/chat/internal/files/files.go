@@ -2,7 +2,6 @@
 package files
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -10,6 +9,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
@@ -20,16 +20,16 @@ const Config = "tokenizer_config.json"
 func ReadText(path string) (string, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
-		return "", err
+		return "", fault.Plain(err)
 	}
 	text := string(pyjson.Text(data))
 	switch {
 	case strings.HasPrefix(text, "version https://git-lfs"):
-		return "", fmt.Errorf("%s: is a git-LFS pointer, not the file itself: run `git lfs pull`", path)
+		return "", fmt.Errorf("%s is a git-LFS pointer, not the file itself; run `git lfs pull`", path)
 	case text == "":
-		return "", fmt.Errorf("%s: is empty", path)
+		return "", fmt.Errorf("%s is empty", path)
 	case !utf8.ValidString(text):
-		return "", fmt.Errorf("%s: is cut short or is not UTF-8", path)
+		return "", fmt.Errorf("%s is cut short or is not UTF-8", path)
 	}
 	return text, nil
 }
@@ -51,11 +51,11 @@ func ReadOptionalJSON(path string, v any) error {
 		return err
 	}
 	var fields pyjson.Object
-	if err = json.Unmarshal(pyjson.Standard([]byte(text)), &fields); err == nil {
-		err = json.Unmarshal(fields.WithoutNulls().Text(), v)
+	if err = pyjson.Unmarshal(pyjson.Standard([]byte(text)), &fields); err == nil {
+		err = pyjson.Unmarshal(fields.WithoutNulls().Text(), v)
 	}
 	if err != nil {
-		return fmt.Errorf("%s: %w", path, err)
+		return fault.In(err, "%s", path)
 	}
 	return nil
 }

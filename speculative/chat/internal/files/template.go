@@ -3,9 +3,10 @@ package files
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
 	"path/filepath"
+
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 // ErrNoTemplate reports a checkpoint without a chat template, as most base models are.
@@ -26,7 +27,7 @@ func ReadTemplate(dir string) (source, path string, err error) {
 			return string(file.Template), path, err
 		}
 	}
-	return "", "", fmt.Errorf("%s: %w", dir, ErrNoTemplate)
+	return "", "", fault.Errorf(ErrNoTemplate, "%s has no chat template", dir)
 }
 
 // templateField is a template written as a string, or as the one named "default" in a list.
@@ -46,5 +47,5 @@ func (f *templateField) UnmarshalJSON(data []byte) error {
 			return nil
 		}
 	}
-	return fmt.Errorf("no entry of chat_template is named \"default\": %w", ErrNoTemplate)
+	return fault.Errorf(ErrNoTemplate, "no entry of chat_template is named \"default\"")
 }

@@ -32,7 +32,7 @@ func (b *grammarBudget) check() error {
 	}
 	switch {
 	case b.bytes > maxGrammarBytes:
-		return fmt.Errorf("%w: the grammars of the tools come to more than %d MiB", grammar.ErrTooComplex, maxGrammarBytes>>20)
+		return fmt.Errorf("%w, since the grammars of the tools come to more than %d MiB", grammar.ErrTooComplex, maxGrammarBytes>>20)
 	case b.failures > maxFailures:
 		return fmt.Errorf("%w for more than %d of the tools", grammar.ErrTooComplex, maxFailures)
 	}

@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
-	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
 	"github.com/eaglet/eaglet/speculative/grammar"
 )
 
@@ -79,7 +79,7 @@ type strictError struct {
 }
 
 func (e *strictError) Error() string {
-	return fmt.Sprintf("the parameters of the strict tool %q: %v", e.name, e.err)
+	return fmt.Sprintf("in the parameters of the strict tool %q, %v", e.name, e.err)
 }
 
 func (e *strictError) Unwrap() error { return e.err }
@@ -161,5 +161,5 @@ func pattern(expression string) *grammar.Grammar {
 }
 
 func unwritable(what, name string) error {
-	return tokenizer.Unsupported("the %s %q, which cannot be written in this model's calls", what, name)
+	return fault.Unsupported("the %s %q, which cannot be written in this model's calls", what, name)
 }

@@ -3,7 +3,7 @@ package parser
 import (
 	"errors"
 
-	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative/grammar"
 )
 
@@ -34,7 +34,7 @@ func notBeginning(g *grammar.Grammar, markers []string) (*grammar.Grammar, error
 		}
 		g = grammar.Without(g, marker)
 		if _, err := byteMask(g); errors.Is(err, errors.ErrUnsupported) {
-			return nil, tokenizer.Unsupported("content that may begin with %s, unless its grammar is a pattern or a choice", marker)
+			return nil, fault.Unsupported("content that may begin with %s, unless its grammar is a pattern or a choice", marker)
 		}
 	}
 	return g, nil

@@ -19,7 +19,7 @@ const (
 )
 
 // ErrPrintedTooMuch reports more than [MaxPrintedBytes].
-var ErrPrintedTooMuch = fmt.Errorf("%w: its tools and other JSON come to more than %d bytes when printed", ErrTooLong, MaxPrintedBytes)
+var ErrPrintedTooMuch = fmt.Errorf("%w, since its tools and other JSON come to more than %d bytes when printed", ErrTooLong, MaxPrintedBytes)
 
 // A ValueCount adds up the JSON values of one rendering, before any is decoded.
 type ValueCount int
@@ -46,7 +46,7 @@ func (c *ValueCount) Marshal(variable any) ([]byte, error) {
 		}
 	}
 	if *c > maxValues {
-		return nil, fmt.Errorf("%w: its messages, tools and variables have more than %d JSON values", ErrTooLong, maxValues)
+		return nil, fmt.Errorf("%w, since its messages, tools and variables have more than %d JSON values", ErrTooLong, maxValues)
 	}
 	return data, nil
 }

@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 // Names that rewritten templates call, and Render defines.
@@ -68,7 +70,7 @@ func rewrite(source string, literal func(string) string) (string, error) {
 		line := r.line
 		closing, err := r.rewriteTag(opening[:2])
 		if err != nil {
-			return "", fmt.Errorf("line %d: %w", line, err)
+			return "", fault.In(err, "line %d", line)
 		}
 		r.skipAfterTag(closing)
 	}

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/ardanlabs/jinja"
@@ -30,7 +31,9 @@ func Compile(source string, literal func(string) string) (_ *Template, err error
 	}
 	program, err := jinja.Compile(rewritten)
 	if err != nil {
-		return nil, err
+		// The engine's error is a chain of labels, which begins with its own stage.
+		_, cause, _ := strings.Cut(err.Error(), ": ")
+		return nil, fmt.Errorf("the Jinja is malformed (%s)", strings.ReplaceAll(cause, ": ", ", "))
 	}
 	return &Template{program}, nil
 }
@@ -70,7 +73,7 @@ func (t *Template) Render(ctx context.Context, variables map[string]any) (_ stri
 		if scope[name], err = toValue(variable, &count); errors.Is(err, ErrTooLong) || ctx.Err() != nil {
 			return "", cmp.Or(ctx.Err(), err)
 		} else if err != nil {
-			return "", fmt.Errorf("variable %q: %w", name, err)
+			return "", fmt.Errorf("the variable %q has no JSON form (%w)", name, err)
 		}
 	}
 	text, err := t.program.RenderValues(scope)
@@ -90,6 +93,6 @@ func function(body func(args []jinja.Value) (string, error)) jinja.Value {
 // recoverEngine turns a panic into an error: the engine panics on some faulty templates.
 func recoverEngine(err *error) {
 	if cause := recover(); cause != nil {
-		*err = fmt.Errorf("the template engine failed: %v", cause)
+		*err = fmt.Errorf("the template engine failed (%v)", cause)
 	}
 }

@@ -76,7 +76,7 @@ func TestLiteralSeesTextAndStringsButNotCode(t *testing.T) {
 
 func TestFaultyTemplatesGiveErrors(t *testing.T) {
 	for source, want := range map[string]string{
-		"a\n{{ b":                     "line 2: a tag is not closed",
+		"a\n{{ b":                     "line 2, a tag is not closed",
 		"{{ 'a }}":                    "not closed",
 		"{# a":                        "not closed",
 		"a\n\n{{ 1 1 }}":              "line 3",

@@ -57,7 +57,7 @@ func (w *jsonWriter) value(v jinja.Value, depth int) error {
 	case w.Len() > w.room:
 		return ErrPrintedTooMuch
 	case depth > maxJSONDepth:
-		return errors.New("tojson: the value is nested too deeply")
+		return errors.New("the value for tojson is nested too deeply")
 	case w.python && (v.IsNone() || v.IsBool() || v.IsUndefined()):
 		w.WriteString(v.String())
 	case v.IsNone():
@@ -84,7 +84,7 @@ func (w *jsonWriter) value(v jinja.Value, depth int) error {
 			return w.value(v.AsDict().Data[keys[i]], depth+1)
 		})
 	default:
-		return fmt.Errorf("tojson: %s has no JSON form", v)
+		return fmt.Errorf("tojson was given %s, which has no JSON form", v)
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
 	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
@@ -52,7 +53,7 @@ func checkMessages(messages []message.Message) error {
 func (t *Template) CheckTools(tools []message.Tool, choice message.ToolChoice) error {
 	switch {
 	case len(tools) > 0 && !t.TakesTools():
-		return tokenizer.Unsupported("tools, with a chat template whose calls are in an unknown format")
+		return fault.Unsupported("tools, with a chat template whose calls are in an unknown format")
 	case choice.Mode < message.ToolsAuto || choice.Mode > message.ToolsRequired:
 		return fmt.Errorf("the tool choice has the unknown mode %d", choice.Mode)
 	case choice.Mode == message.ToolsNone && choice.Name != "":

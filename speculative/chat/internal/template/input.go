@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
-	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
 )
 
 // Templates see messages and tools in the shape of OpenAI's API.
@@ -79,7 +79,7 @@ func (d *dialect) conversation(messages []message.Message) ([]templateMessage, e
 	converted := make([]templateMessage, len(messages))
 	for i, m := range messages {
 		if len(m.ToolCalls) > 0 && !d.printsCalls {
-			return nil, tokenizer.Unsupported("the tool calls of message %d, with a chat template that never prints any", i)
+			return nil, fault.Unsupported("the tool calls of message %d, with a chat template that never prints any", i)
 		}
 		converted[i] = templateMessage{
 			Role: m.Role, Content: d.content(m), Name: m.Name, ToolCallID: m.ToolCallID,
@@ -88,7 +88,7 @@ func (d *dialect) conversation(messages []message.Message) ([]templateMessage, e
 		for j, call := range m.ToolCalls {
 			arguments, err := d.arguments(call.Arguments)
 			if err != nil {
-				return nil, fmt.Errorf("call %d of message %d: %w", j, i, err)
+				return nil, fault.In(err, "call %d of message %d", j, i)
 			}
 			converted[i].ToolCalls = append(converted[i].ToolCalls, newTemplateCall(call.ID, call.Name, arguments))
 		}
@@ -138,7 +138,7 @@ func (d *dialect) arguments(text string) (any, error) {
 	case d.printsTextArguments:
 		return text, nil
 	}
-	return nil, tokenizer.Unsupported("arguments that are not a JSON object, with a chat template that prints only objects")
+	return nil, fault.Unsupported("arguments that are not a JSON object, with a chat template that prints only objects")
 }
 
 func argumentText(text string) string {

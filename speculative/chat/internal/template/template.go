@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"maps"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative/chat/internal/files"
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
 	"github.com/eaglet/eaglet/speculative/chat/internal/parser"
@@ -56,7 +57,7 @@ func LoadFile(path string, t *tokenizer.Tokenizer) (*Template, error) {
 func compile(source, path string, t *tokenizer.Tokenizer) (*Template, error) {
 	template, err := newTemplate(source, t)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return nil, fault.In(err, "%s", path)
 	}
 	return template, nil
 }
@@ -78,7 +79,7 @@ func newTemplate(source string, tokens *tokenizer.Tokenizer) (*Template, error) 
 	plain := []templateMessage{probeQuestion, {Role: "assistant", Content: "b"}, probeQuestion}
 	if rendered, err := t.run(context.Background(), map[string]any{"messages": plain}); err == nil {
 		if marker := t.seal.FirstUnsealed(rendered); marker != "" {
-			return nil, tokenizer.Unsupported("a template that assembles the marker %s from pieces", marker)
+			return nil, fault.Unsupported("a template that assembles the marker %s from pieces", marker)
 		}
 	}
 	t.dialect = learnDialect(source, func(variables map[string]any) string {
@@ -140,7 +141,7 @@ func (t *Template) render(ctx context.Context, messages []message.Message, opts 
 	case ctx.Err() != nil:
 		return "", ctx.Err()
 	case err != nil && !errors.Is(err, pyjinja.ErrTooLong):
-		return "", fmt.Errorf("template: %w", t.withoutSeals(err))
+		return "", fmt.Errorf("the chat template failed: %w", t.withoutSeals(err))
 	}
 	return rendered, err
 }
@@ -153,4 +154,9 @@ func (t *Template) run(ctx context.Context, variables map[string]any) (string, e
 }
 
 // withoutSeals cleans an error that may quote the template's text.
-func (t *Template) withoutSeals(err error) error { return errors.New(t.seal.Strip(err.Error())) }
+func (t *Template) withoutSeals(err error) error {
+	if text := t.seal.Strip(err.Error()); text != err.Error() {
+		return errors.New(text)
+	}
+	return err
+}

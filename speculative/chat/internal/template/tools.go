@@ -3,8 +3,8 @@ package template
 import (
 	"bytes"
 	"encoding/json"
-	"fmt"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
 	"github.com/eaglet/eaglet/speculative/chat/internal/pyjinja"
 	"github.com/eaglet/eaglet/speculative/chat/internal/typescript"
@@ -42,7 +42,7 @@ func typeScriptVariables(tools []message.Tool) (map[string]any, error) {
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.UseNumber()
 	if err := decoder.Decode(&sorted); err != nil {
-		return nil, fmt.Errorf("tools: %w", err)
+		return nil, fault.In(err, "the tools")
 	}
 	functions := make([]typescript.Function, len(tools))
 	for i, tool := range tools {

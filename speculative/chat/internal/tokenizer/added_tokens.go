@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative/chat/internal/files"
 )
@@ -58,7 +59,7 @@ func collectAddedTokens(listed []addedToken, config tokenizerConfig, model *bpe)
 			return nil, err
 		}
 		if token.SingleWord {
-			return nil, Unsupported("single_word, on %q", token.Content)
+			return nil, fault.Unsupported("single_word, on %q", token.Content)
 		}
 		if first := byContent[token.Content]; first != nil {
 			token.ID = first.ID // the config may change a token's flags, but not its id

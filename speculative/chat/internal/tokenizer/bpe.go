@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"unicode/utf8"
+
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 const noToken = -1
@@ -26,7 +28,7 @@ func newBPE(file *tokenizerFile) (*bpe, error) {
 		return nil, err
 	}
 	if stage.kind != "BPE" {
-		return nil, Unsupported("%s", stage.kind)
+		return nil, fault.Unsupported("%s", stage.kind)
 	}
 	var options struct {
 		Dropout      float64
@@ -41,11 +43,11 @@ func newBPE(file *tokenizerFile) (*bpe, error) {
 	case err != nil:
 		return nil, err
 	case options.Dropout != 0:
-		return nil, Unsupported("dropout")
+		return nil, fault.Unsupported("dropout")
 	case options.Prefix != "":
-		return nil, Unsupported("continuing_subword_prefix")
+		return nil, fault.Unsupported("continuing_subword_prefix")
 	case options.Suffix != "":
-		return nil, Unsupported("end_of_word_suffix")
+		return nil, fault.Unsupported("end_of_word_suffix")
 	case len(file.vocabulary) == 0:
 		return nil, errors.New("vocab is empty")
 	}

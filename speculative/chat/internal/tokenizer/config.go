@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative/chat/internal/files"
 )
 
@@ -67,7 +68,7 @@ func readConfig(dir string) (tokenizerConfig, error) {
 		return config, err
 	}
 	if config.SplitSpecialTokens {
-		return config, fmt.Errorf("%s: %w", path, Unsupported("split_special_tokens"))
+		return config, fault.In(fault.Unsupported("split_special_tokens"), "%s", path)
 	}
 	if config.AddedTokens != nil {
 		// As in transformers, added_tokens_decoder supersedes the older file.

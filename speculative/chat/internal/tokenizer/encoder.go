@@ -81,7 +81,7 @@ func (e *encoder) addUnnormalized(text string) error {
 
 func (e *encoder) addWord(word string) error {
 	if len(word) >= math.MaxInt32 {
-		return fmt.Errorf("%w: it has a word of %d bytes", pyjinja.ErrTooLong, len(word))
+		return fmt.Errorf("%w, since it has a word of %d bytes", pyjinja.ErrTooLong, len(word))
 	}
 	if at, ok := e.seen[word]; ok {
 		e.ids = append(e.ids, e.ids[at[0]:at[1]]...)
@@ -110,7 +110,7 @@ func (e *encoder) remember(word string, start int) {
 // check returns why encoding must stop, given that at least so many more tokens will come.
 func (e *encoder) check(more int) error {
 	if e.maxTokens > 0 && len(e.ids)+more > e.maxTokens {
-		return fmt.Errorf("%w: it has more than %d tokens", pyjinja.ErrTooLong, e.maxTokens)
+		return fmt.Errorf("%w, since it has more than %d tokens", pyjinja.ErrTooLong, e.maxTokens)
 	}
 	return e.ctx.Err()
 }

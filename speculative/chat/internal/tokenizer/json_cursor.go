@@ -23,9 +23,9 @@ func (c *jsonCursor) fail(expected string) {
 	switch {
 	case c.err != nil:
 	case c.pos >= len(c.text):
-		c.err = fmt.Errorf("is cut short: the JSON ends at byte %d", len(c.text))
+		c.err = fmt.Errorf("the JSON is cut short at byte %d", len(c.text))
 	default:
-		c.err = fmt.Errorf("invalid JSON at byte %d: expected %s", c.pos, expected)
+		c.err = fmt.Errorf("there is invalid JSON at byte %d (expected %s)", c.pos, expected)
 	}
 }
 
@@ -132,7 +132,7 @@ func (c *jsonCursor) raw() json.RawMessage {
 	var value json.RawMessage
 	decoder := json.NewDecoder(strings.NewReader(c.text[c.pos:]))
 	if err := decoder.Decode(&value); err != nil {
-		c.err = fmt.Errorf("is cut short or invalid after byte %d: %w", c.pos, err)
+		c.err = fmt.Errorf("the JSON is cut short or invalid after byte %d (%w)", c.pos, err)
 	}
 	c.pos += int(decoder.InputOffset())
 	return value

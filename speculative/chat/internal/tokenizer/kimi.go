@@ -151,7 +151,7 @@ func checkKimiMarkers(listed map[int]addedToken, first int, eos TokenText) error
 		name := listed[id].Content
 		switch {
 		case id < first || id >= first+kimiMarkerCount:
-			return fmt.Errorf("is cut short or belongs to another model: %s gives %q the id %d, "+
+			return fmt.Errorf("the file is cut short or belongs to another model, since %s gives %q the id %d, "+
 				"which is not among the %d ids after its %d ranks", files.Config, name, id, kimiMarkerCount, first)
 		case name != "" && named[name]:
 			return fmt.Errorf("%s gives two ids the name %q", files.Config, name)

@@ -3,9 +3,11 @@ package tokenizer
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"strings"
 	"unicode/utf8"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative/chat/internal/files"
 )
 
@@ -66,5 +68,5 @@ func checkKimiVocabulary(model *tiktoken) error {
 }
 
 func notKimi(format string, args ...any) error {
-	return Unsupported("only Kimi's tiktoken.model can be read, and "+format, args...)
+	return fault.Errorf(errors.ErrUnsupported, "only Kimi's tiktoken.model can be read, and "+format, args...)
 }

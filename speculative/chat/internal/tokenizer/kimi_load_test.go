@@ -52,12 +52,12 @@ func TestDamagedTiktokenFileNamesTheFault(t *testing.T) {
 	whole := chattest.Read(t, dir, "tiktoken.model")
 	secondLineAs := func(line string) string { return strings.Replace(whole, "AQ== 1\n", line, 1) }
 	for want, text := range map[string]string{
-		`line 2: "AQ==" is not a token, a space and a rank`: secondLineAs("AQ==\n"),
-		`line 2: "AQ== 1 2" is not a token`:                 secondLineAs("AQ== 1 2\n"),
-		`line 2: "A?== 1" has illegal base64`:               secondLineAs("A?== 1\n"),
-		`line 2: token "\x01" has id -1`:                    secondLineAs("AQ== -1\n"),
-		`line 2: token "\x01" has id 2000000000`:            secondLineAs("AQ== 2000000000\n"),
-		"line 2: rank 0 is used twice":                      secondLineAs("AQ== 0\n"),
+		`line 2, "AQ==" is not a token, a space and a rank`: secondLineAs("AQ==\n"),
+		`line 2, "AQ== 1 2" is not a token`:                 secondLineAs("AQ== 1 2\n"),
+		`line 2, "A?== 1" has illegal base64`:               secondLineAs("A?== 1\n"),
+		`line 2, token "\x01" has id -1`:                    secondLineAs("AQ== -1\n"),
+		`line 2, token "\x01" has id 2000000000`:            secondLineAs("AQ== 2000000000\n"),
+		"line 2, rank 0 is used twice":                      secondLineAs("AQ== 0\n"),
 		`ranks 0 and 1 are both "\x00"`:                     secondLineAs("AA== 1\n"),
 		"rank 1 is missing":                                 secondLineAs(""),
 		"byte 0x01 has no token":                            secondLineAs("AQEB 1\n"),
@@ -68,7 +68,8 @@ func TestDamagedTiktokenFileNamesTheFault(t *testing.T) {
 	} {
 		chattest.Write(t, dir, "tiktoken.model", text)
 		_, err := chat.LoadTokenizer(dir)
-		assert.ErrorContains(t, err, "tiktoken.model: "+want)
+		assert.ErrorContains(t, err, "tiktoken.model")
+		assert.Contains(t, strings.Replace(err.Error(), " of "+filepath.Join(dir, "tiktoken.model"), "", 1), want)
 		assert.NotErrorIs(t, err, fs.ErrNotExist)
 	}
 }

@@ -15,18 +15,18 @@ import (
 
 func TestLoadRefusesByName(t *testing.T) {
 	for _, c := range []struct{ family, old, new, want string }{
-		{"qwen", `"NFC"`, `"NFKC"`, "normalizer: NFKC"},
-		{"llama2", `{"String":" "}`, `{"Regex":" +"}`, "normalizer: Replace with a Regex"},
-		{"smollm2", `"Digits"`, `"Punctuation"`, "pre_tokenizer: Punctuation"},
+		{"qwen", `"NFC"`, `"NFKC"`, "normalizer .* NFKC"},
+		{"llama2", `{"String":" "}`, `{"Regex":" +"}`, "normalizer .* Replace with a Regex"},
+		{"smollm2", `"Digits"`, `"Punctuation"`, "pre_tokenizer .* Punctuation"},
 		{"qwen", `"Isolated"`, `"Removed"`, `behavior "Removed"`},
 		{"qwen", `"invert":false`, `"invert":true`, "invert true"},
 		{"qwen", `\\p{L}+`, `[\\p{L}&&[^a]]+`, "Split pattern with &&"},
 		{"metaspace", `"first"`, `"last"`, `prepend_scheme "last"`},
-		{"llama3", `"TemplateProcessing"`, `"BertProcessing"`, "post_processor: BertProcessing"},
-		{"llama2", `"Fuse"`, `"CTC"`, "decoder: CTC"},
-		{"llama2", `"Fuse"`, `"ByteLevel"`, "decoder: ByteLevel after ByteFallback"},
-		{"llama2", `"stop":0`, `"stop":1`, "decoder: Strip"},
-		{"qwen", `"BPE"`, `"Unigram"`, "model: Unigram"},
+		{"llama3", `"TemplateProcessing"`, `"BertProcessing"`, "post_processor .* BertProcessing"},
+		{"llama2", `"Fuse"`, `"CTC"`, "decoder .* CTC"},
+		{"llama2", `"Fuse"`, `"ByteLevel"`, "decoder .* ByteLevel after ByteFallback"},
+		{"llama2", `"stop":0`, `"stop":1`, "decoder .* Strip"},
+		{"qwen", `"BPE"`, `"Unigram"`, "model section .* Unigram"},
 		{"qwen", `"dropout":null`, `"dropout":0.1`, "dropout"},
 		{"qwen", `"continuing_subword_prefix":null`, `"continuing_subword_prefix":"##"`, "continuing_subword_prefix"},
 		{"qwen", `"end_of_word_suffix":null`, `"end_of_word_suffix":"</w>"`, "end_of_word_suffix"},
@@ -34,7 +34,7 @@ func TestLoadRefusesByName(t *testing.T) {
 	} {
 		_, err := chat.LoadTokenizer(chattest.EditTokenizer(t, c.family, c.old, c.new))
 		assert.ErrorIs(t, err, errors.ErrUnsupported, c.want)
-		assert.ErrorContains(t, err, c.want)
+		assert.Regexp(t, c.want, err)
 	}
 }
 
@@ -45,9 +45,9 @@ func TestLoadNamesTheFault(t *testing.T) {
 		{"qwen", `"vocab":{`, `"vocab":{"huge":99999999999,`, `"huge" has id 99999999999`},
 		{"qwen", `"vocab":{`, `"vocab":{"negative":-1,`, "expected a token id"},
 		{"qwen", `(?i:`, `((?i:`, "split pattern"},
-		{"qwen", `"decoder"`, `"other"`, "has no decoder"},
+		{"qwen", `"decoder"`, `"other"`, "is no decoder"},
 		{"qwen", `<|im_end|>`, `<|stop|>`, `eos_token "<|im_end|>"`},
-		{"llama2", `"ids":[1]`, `"ids":[9999]`, "post_processor: id 9999"},
+		{"llama2", `"ids":[1]`, `"ids":[9999]`, "post_processor's id 9999"},
 		{"llama2", `"unk_token":"<unk>"`, `"unk_token":"<?>"`, `unk_token "<?>"`},
 	} {
 		_, err := chat.LoadTokenizer(chattest.EditTokenizer(t, c.family, c.old, c.new))

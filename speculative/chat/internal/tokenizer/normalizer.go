@@ -1,6 +1,10 @@
 package tokenizer
 
-import "strings"
+import (
+	"strings"
+
+	"github.com/eaglet/eaglet/internal/fault"
+)
 
 // normalizer rewrites the text between added tokens before it is split.
 type normalizer struct{ rewrites }
@@ -17,7 +21,7 @@ func (n *normalizer) add(stage component) error {
 		n.push(func(text string) string { return options.Prepend + text })
 		return stage.decode(&options)
 	}
-	return Unsupported("%s", stage.kind)
+	return fault.Unsupported("%s", stage.kind)
 }
 
 // rewrites are steps that change a text in turn. An empty text stays empty.
@@ -35,7 +39,7 @@ func (r *rewrites) addReplace(stage component) error {
 		return err
 	}
 	if options.Pattern.String == "" {
-		return Unsupported("Replace with a Regex or empty pattern")
+		return fault.Unsupported("Replace with a Regex or empty pattern")
 	}
 	r.push(func(text string) string { return strings.ReplaceAll(text, options.Pattern.String, options.Content) })
 	return nil

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
@@ -18,7 +19,7 @@ func (p *postProcessor) add(stage component) error {
 	case "TemplateProcessing":
 		return p.addTemplate(stage)
 	}
-	return Unsupported("%s", stage.kind)
+	return fault.Unsupported("%s", stage.kind)
 }
 
 func (p *postProcessor) addTemplate(stage component) error {
@@ -53,7 +54,7 @@ func (p *postProcessor) addTemplate(stage component) error {
 		}
 	}
 	if len(around) != 2 {
-		return Unsupported("TemplateProcessing that holds the text %d times", len(around)-1)
+		return fault.Unsupported("TemplateProcessing that holds the text %d times", len(around)-1)
 	}
 	p.before, p.after = slices.Concat(around[0], p.before), slices.Concat(p.after, around[1])
 	return nil

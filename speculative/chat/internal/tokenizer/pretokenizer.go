@@ -8,6 +8,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/dlclark/regexp2/v2"
+
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 // gpt2Pattern is the split that a ByteLevel stage applies unless use_regex is false.
@@ -47,7 +49,7 @@ func (p *preTokenizer) add(stage component) error {
 		p.steps = append(p.steps, options.split)
 		return err
 	}
-	return Unsupported("%s", stage.kind)
+	return fault.Unsupported("%s", stage.kind)
 }
 
 func (p *preTokenizer) addSplit(stage component) error {
@@ -60,7 +62,7 @@ func (p *preTokenizer) addSplit(stage component) error {
 		return err
 	}
 	if options.Behavior != "Isolated" || options.Invert {
-		return Unsupported("Split with behavior %q and invert %t", options.Behavior, options.Invert)
+		return fault.Unsupported("Split with behavior %q and invert %t", options.Behavior, options.Invert)
 	}
 	if options.Pattern.Regex == kimiPattern {
 		p.steps, p.splitsAsKimi = append(p.steps, splitKimi), true
@@ -69,7 +71,7 @@ func (p *preTokenizer) addSplit(stage component) error {
 	// regexp2 compiles this Oniguruma syntax without complaint, to mean something else.
 	for _, syntax := range []string{"&&", "[[", "[:", `\h`, `\H`} {
 		if strings.Contains(options.Pattern.Regex, syntax) {
-			return Unsupported("Split pattern with %s", syntax)
+			return fault.Unsupported("Split pattern with %s", syntax)
 		}
 	}
 	return p.isolate(cmp.Or(options.Pattern.Regex, regexp2.Escape(options.Pattern.String)))
@@ -118,7 +120,7 @@ func (p *preTokenizer) isolate(expression string) error {
 	// Multiline is Oniguruma's default. A long run of white space needs a deep stack.
 	re, err := regexp2.Compile(expression, regexp2.Multiline, regexp2.OptionMaxBacktrackingStackSize(-1))
 	if err != nil {
-		return fmt.Errorf("split pattern: %w", err)
+		return fault.In(err, "the split pattern")
 	}
 	p.steps = append(p.steps, func(text string, _ bool, next func(string) error) (err error) {
 		chars, done := []rune(text), 0
@@ -165,7 +167,7 @@ func decodeMetaspace(stage component) (metaspace, error) {
 		m.PrependScheme = "never"
 	}
 	if m.PrependScheme != "always" && m.PrependScheme != "first" && m.PrependScheme != "never" {
-		return m, Unsupported("Metaspace with prepend_scheme %q", m.PrependScheme)
+		return m, fault.Unsupported("Metaspace with prepend_scheme %q", m.PrependScheme)
 	}
 	if utf8.RuneCountInString(m.Replacement) != 1 {
 		return m, fmt.Errorf("the Metaspace replacement %q is not one character", m.Replacement)

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
@@ -24,7 +25,7 @@ func (s *spelling) add(stage component) error {
 	// After these stages tokens are no longer separate, so a rewrite could span two of them.
 	fused := s.has("ByteLevel") || s.has("Fuse")
 	if stage.kind != "Fuse" && stage.kind != "Strip" && (fused || s.has("ByteFallback")) {
-		return Unsupported("%s after %s", stage.kind, s.kinds[len(s.kinds)-1])
+		return fault.Unsupported("%s after %s", stage.kind, s.kinds[len(s.kinds)-1])
 	}
 	s.kinds = append(s.kinds, stage.kind)
 	switch stage.kind {
@@ -52,12 +53,12 @@ func (s *spelling) add(stage component) error {
 			return err
 		}
 		if !fused || s.dropsPrefix || options.Content != " " || options.Start != 1 || options.Stop != 0 {
-			return Unsupported("Strip, other than of one leading space after Fuse")
+			return fault.Unsupported("Strip, other than of one leading space after Fuse")
 		}
 		s.dropsPrefix = true
 		return nil
 	}
-	return Unsupported("%s", stage.kind)
+	return fault.Unsupported("%s", stage.kind)
 }
 
 // unspellFallbackByte turns a token such as <0x0A> into its byte.

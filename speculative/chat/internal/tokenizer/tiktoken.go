@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 // tiktoken is a vocabulary of byte strings with no list of merges. Two tokens merge if their bytes
@@ -27,7 +29,7 @@ func parseTiktoken(text string) (*tiktoken, error) {
 			continue
 		}
 		if err := v.addLine(line); err != nil {
-			return nil, fmt.Errorf("line %d: %w", number, err)
+			return nil, fault.In(err, "line %d", number)
 		}
 	}
 	return v, v.index()

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"unicode/utf8"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative/chat/internal/files"
 )
 
@@ -68,11 +69,11 @@ func (p Pieces) At(id int) Piece {
 func Load(dir string) (*Tokenizer, error) {
 	path, ranks := filepath.Join(dir, "tokenizer.json"), filepath.Join(dir, "tiktoken.model")
 	if !files.Exists(path) && !files.Exists(ranks) {
-		return nil, fmt.Errorf("chat: %s has no tokenizer.json or tiktoken.model: %w", dir, fs.ErrNotExist)
+		return nil, fault.Errorf(fs.ErrNotExist, "%s has no tokenizer.json or tiktoken.model", dir)
 	}
 	config, err := readConfig(dir)
 	if err != nil {
-		return nil, fmt.Errorf("chat: %w", err)
+		return nil, err
 	}
 	template, _, _ := files.ReadTemplate(dir) // its faults are for its own loader to report
 	build := newTokenizer
@@ -81,11 +82,11 @@ func Load(dir string) (*Tokenizer, error) {
 	}
 	text, err := files.ReadText(path)
 	if err != nil {
-		return nil, fmt.Errorf("chat: %w", err)
+		return nil, err
 	}
 	t, err := build(text, config, template)
 	if err != nil {
-		return nil, fmt.Errorf("chat: %s: %w", path, err)
+		return nil, fault.In(err, "%s", path)
 	}
 	return t, nil
 }
@@ -97,7 +98,7 @@ func newTokenizer(text string, config tokenizerConfig, template string) (*Tokeni
 	}
 	model, err := newBPE(file)
 	if err != nil {
-		return nil, fmt.Errorf("model: %w", err)
+		return nil, fault.In(err, "the model section")
 	}
 	t := &Tokenizer{chunks: oneChunk, model: model, named: config.namedTokens}
 	var spelling spelling
@@ -111,11 +112,11 @@ func newTokenizer(text string, config tokenizerConfig, template string) (*Tokeni
 		return nil, err
 	}
 	if len(spelling.kinds) == 0 {
-		return nil, errors.New("has no decoder")
+		return nil, errors.New("there is no decoder")
 	}
 	listed, err := listAddedTokens(file, config)
 	if err != nil {
-		return nil, fmt.Errorf("added_tokens: %w", err)
+		return nil, fault.In(err, "added_tokens")
 	}
 
 	t.dropsPrefix = spelling.dropsPrefix
@@ -129,7 +130,7 @@ func newTokenizer(text string, config tokenizerConfig, template string) (*Tokeni
 		err = t.addListed(listed, config, spelling, model)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("added_tokens: %w", err)
+		return nil, fault.In(err, "added_tokens")
 	}
 	for _, marker := range t.markers {
 		model.withhold(marker.Content)
@@ -138,7 +139,7 @@ func newTokenizer(text string, config tokenizerConfig, template string) (*Tokeni
 	t.postProcessor.after = t.withToken(t.postProcessor.after, config.EOS, config.AddEOS)
 	for _, id := range slices.Concat(t.postProcessor.before, t.postProcessor.after) {
 		if id < 0 || id >= len(t.Pieces) {
-			return nil, fmt.Errorf("post_processor: id %d is not in the vocabulary", id)
+			return nil, fmt.Errorf("the post_processor's id %d is not in the vocabulary", id)
 		}
 	}
 	return t, nil
@@ -195,10 +196,10 @@ func (t *Tokenizer) addToken(token *addedToken, bytes string) {
 // the tokens that go around a text. A maxTokens of 0 sets no limit.
 func (t *Tokenizer) Encode(ctx context.Context, text string, bare bool, maxTokens int) ([]int, error) {
 	if len(t.Pieces) == 0 {
-		return nil, errors.New("chat: the tokenizer did not come from LoadTokenizer")
+		return nil, errors.New("the tokenizer did not come from LoadTokenizer")
 	}
 	if err := CheckUTF8(text); err != nil {
-		return nil, fmt.Errorf("chat: the prompt %w", err)
+		return nil, fmt.Errorf("the prompt %w", err)
 	}
 	e := t.newEncoder(ctx, &t.allAdded, maxTokens)
 	return t.surround(e, bare, func() error { return e.addText(text) })
@@ -234,7 +235,7 @@ func (t *Tokenizer) Compatible(other *Tokenizer) error {
 	for id := range min(len(t.Pieces), len(other.Pieces)) {
 		ours, theirs := t.Pieces[id].Bytes, other.Pieces[id].Bytes
 		if ours != theirs && ours != "" && theirs != "" && !t.Pieces[id].reserved && !other.Pieces[id].reserved {
-			return fmt.Errorf("chat: the tokenizers differ: id %d is %q in one and %q in the other", id, ours, theirs)
+			return fmt.Errorf("the tokenizers differ, since id %d is %q in one and %q in the other", id, ours, theirs)
 		}
 	}
 	return nil

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
@@ -83,7 +84,7 @@ func (f *tokenizerFile) eachComponent(section, sequenceKey string, visit func(co
 		return nil
 	}
 	if err := walkComponents(f.sections[section], sequenceKey, visit); err != nil {
-		return fmt.Errorf("%s: %w", section, err)
+		return fault.In(err, "the %s", section)
 	}
 	return nil
 }
@@ -102,7 +103,7 @@ func walkComponents(raw json.RawMessage, sequenceKey string, visit func(componen
 	}
 	var children []json.RawMessage
 	if err := json.Unmarshal(options[sequenceKey], &children); err != nil {
-		return fmt.Errorf("a Sequence needs a list of %s: %w", sequenceKey, err)
+		return fmt.Errorf("a Sequence needs a list of %s (%w)", sequenceKey, err)
 	}
 	for _, child := range children {
 		if err := walkComponents(child, sequenceKey, visit); err != nil {
@@ -115,7 +116,7 @@ func walkComponents(raw json.RawMessage, sequenceKey string, visit func(componen
 func newComponent(options pyjson.Object) (component, error) {
 	stage := component{options: options}
 	if json.Unmarshal(options["type"], &stage.kind) != nil {
-		return stage, errors.New("has no type")
+		return stage, errors.New("a stage has no type")
 	}
 	delete(options, "type")
 	return stage, nil
@@ -127,15 +128,10 @@ func (c component) decode(v any) error {
 	decoder := json.NewDecoder(bytes.NewReader(c.options.WithoutNulls().Text()))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(v); err != nil {
-		return fmt.Errorf("%s: %w", c.kind, err)
+		return fmt.Errorf("%s has an option that cannot be read (%w)", c.kind, pyjson.InFileTerms(err))
 	}
 	return nil
 }
 
 // pattern is what a Split or Replace stage looks for.
 type pattern struct{ String, Regex string }
-
-// Unsupported returns an error that names a feature and wraps errors.ErrUnsupported.
-func Unsupported(format string, args ...any) error {
-	return fmt.Errorf("%s: %w", fmt.Sprintf(format, args...), errors.ErrUnsupported)
-}

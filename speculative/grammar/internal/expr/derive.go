@@ -49,7 +49,7 @@ func (d *Deriver) Size() int { return d.size }
 // Spend counts work toward the limit, and reports whether it may go on.
 func (d *Deriver) Spend(work int) bool {
 	if d.work += work; d.work > d.mostWork && d.err == nil {
-		d.err = fmt.Errorf("%w: it takes more than %d steps to follow", ErrTooComplex, d.mostWork)
+		d.err = fmt.Errorf("%w, since it takes more than %d steps to follow", ErrTooComplex, d.mostWork)
 	}
 	return d.err == nil
 }

@@ -1,11 +1,11 @@
 package expr
 
 import (
-	"errors"
-	"fmt"
 	"regexp/syntax"
 	"slices"
 	"unicode"
+
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 // Pattern matches the strings that re matches as a whole or, with search, anywhere within them.
@@ -128,7 +128,7 @@ func (r *patternReader) convert(re *syntax.Regexp) anchored {
 			return Alt(ways...)
 		})
 	}
-	r.err = fmt.Errorf("%w: %s in a pattern", errors.ErrUnsupported, re)
+	r.err = fault.Unsupported("%s in a pattern", re)
 	return anywhere(None)
 }
 

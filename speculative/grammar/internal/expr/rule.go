@@ -22,7 +22,7 @@ func Rule() (rule *Node, define func(body *Node)) {
 var ErrLeftRecursion = errors.New("a rule refers to itself before any text")
 
 // ErrEmpty is for callers to whom a node that matches nothing is an error.
-var ErrEmpty = errors.New("no output can match it")
+var ErrEmpty = errors.New("no output can match the grammar")
 
 // Finish returns a node with the same texts and without the parts that match nothing, so that
 // whatever begins a match can be completed. It returns [None] if there is no text at all. The result
@@ -41,7 +41,7 @@ func FinishAll(nodes ...*Node) ([]*Node, error) {
 	f := finisher{Deriver: NewDeriver(MaxWork), index: map[*Node]int{}}
 	for _, n := range nodes {
 		if n.depth > MaxDepth {
-			return nil, fmt.Errorf("%w: it nests more than %d deep", ErrTooComplex, MaxDepth)
+			return nil, fmt.Errorf("%w, since it nests more than %d deep", ErrTooComplex, MaxDepth)
 		}
 		f.list(n)
 	}

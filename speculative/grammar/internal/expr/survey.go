@@ -24,7 +24,7 @@ func NewSurvey(root *Node, spellable Class) (s Survey, err error) {
 	visit = func(n *Node, needed bool) {
 		for ; n != nil && !seen[n] && err == nil; n = n.tail {
 			if seen[n] = true; len(seen) > MaxNodes {
-				err = fmt.Errorf("%w: it has more than %d parts", ErrTooComplex, MaxNodes)
+				err = fmt.Errorf("%w, since it has more than %d parts", ErrTooComplex, MaxNodes)
 			} else if needed && spellable != nil {
 				err = n.checkSpelling(spellable)
 			}

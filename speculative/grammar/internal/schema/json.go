@@ -113,7 +113,7 @@ func (r *reader) read(data []byte) (*node, error) {
 	case len(data) > maxBytes:
 		return nil, tooComplex(&node{}, "it has more than %d bytes", maxBytes)
 	case !json.Valid(data):
-		return nil, fmt.Errorf("the schema is not JSON: %w", json.Unmarshal(data, new(json.RawMessage)))
+		return nil, fmt.Errorf("the schema is not JSON (%w)", json.Unmarshal(data, new(json.RawMessage)))
 	case !utf8.Valid(data):
 		return nil, errors.New("the schema is not UTF-8")
 	}

@@ -70,9 +70,9 @@ func invalid(at *node, format string, details ...any) error {
 }
 
 func unsupported(at *node, format string, details ...any) error {
-	return &fault{at, "cannot be enforced: " + format, details, []error{errors.ErrUnsupported}}
+	return &fault{at, "cannot be enforced, since " + format, details, []error{errors.ErrUnsupported}}
 }
 
 func tooComplex(at *node, format string, details ...any) error {
-	return &fault{at, "is too complex: " + format, details, []error{errors.ErrUnsupported, expr.ErrTooComplex}}
+	return &fault{at, "is too complex, since " + format, details, []error{errors.ErrUnsupported, expr.ErrTooComplex}}
 }

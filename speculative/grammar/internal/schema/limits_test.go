@@ -132,7 +132,7 @@ func TestSchemasPastALimitAreRefused(t *testing.T) {
 		"bytes":        {`{"title":"` + strings.Repeat("a", 2<<20) + `"}`, "more than 2097152 bytes"},
 		"values":       {`{"enum":[` + strings.Repeat("0,", 1<<18) + `0]}`, "more than 262144 JSON values"},
 		"nesting":      {strings.Repeat(`{"not":`, 300) + `{}` + strings.Repeat(`}`, 300), "nests more than 256"},
-		"references":   {chain(300, toNext, "{}"), "$ref is too complex: more than 256"},
+		"references":   {chain(300, toNext, "{}"), "$ref is too complex, since more than 256"},
 		"allOf":        {`{"allOf":[` + times(40, `{"anyOf":[{"required":["a<i>"]},{"required":["b<i>"]}]}`) + `]}`, "#/allOf is too complex"},
 		"not":          {`{"not":{"anyOf":[` + times(40, `{"required":["a<i>","b<i>"]}`) + `]}}`, "#/not/anyOf is too complex"},
 		"oneOf":        {`{"oneOf":[` + times(40, `{"required":["a<i>","b<i>"]}`) + `]}`, "#/oneOf is too complex"},

@@ -19,7 +19,7 @@ func (c *compiler) pattern(k *node, text string) (*expr.Node, error) {
 	n, size, err := translate(text)
 	c.spend(costOfNode * size)
 	if err != nil {
-		return nil, unsupported(k, "%q has no exact translation, since %v", brief(text), err)
+		return nil, unsupported(k, "%q has no exact translation (%v)", brief(text), err)
 	}
 	c.patterns[text] = n
 	return n, nil

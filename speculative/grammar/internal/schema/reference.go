@@ -109,7 +109,7 @@ func (d *document) resolve(ref *node) (*node, error) {
 	}
 	uri, fragment, err := resolveURI(d.bases[target], ref.text)
 	if err != nil {
-		return nil, invalid(ref, "is not a URI: %s", brief(err.Error()))
+		return nil, invalid(ref, "is not a URI (%s)", brief(err.Error()))
 	}
 	if uri != d.bases[target] {
 		var local bool

@@ -106,7 +106,7 @@ func lastBlock(message wiretest.Object) wiretest.Object {
 func TestAMessageHasThinkingAndText(t *testing.T) {
 	h := scriptedHandler(t, anthropic.Options{})
 	m := bothWays(t, h, saying("Hello"))
-	require.JSONEq(t, `[{"type": "thinking", "thinking": "A greeting."}, {"type": "text", "text": "Hi, 世界!", "citations": null}]`, contentOf(m))
+	require.JSONEq(t, `[{"type": "thinking", "thinking": "A greeting."}, {"type": "text", "text": "Hi, 世界!", "citations": []}]`, contentOf(m))
 	require.NotEmpty(t, m.List("content")[0]["signature"])
 	require.JSONEq(t, `[{
 		"type": "message", "role": "assistant", "model": "eaglet", "stop_reason": "end_turn", "stop_sequence": null, "stop_details": null,
@@ -183,7 +183,7 @@ func TestAMessageFollowsItsFormat(t *testing.T) {
 func TestAPrefillIsContinued(t *testing.T) {
 	m := bothWays(t, scriptedHandler(t, anthropic.Options{}),
 		`"max_tokens": 20, "messages": [{"role": "user", "content": "Count"}, {"role": "assistant", "content": "{\"n"}]`)
-	require.JSONEq(t, `[{"type": "text", "text": "\": 7}", "citations": null}]`, contentOf(m))
+	require.JSONEq(t, `[{"type": "text", "text": "\": 7}", "citations": []}]`, contentOf(m))
 }
 
 func TestTokensAreCountedEvenPastTheContext(t *testing.T) {

@@ -119,7 +119,8 @@ func (w *messageWriter) format(text, signature string) members {
 	case serving.ReasoningBlock:
 		return members{{"type", "thinking"}, {"thinking", text}, {"signature", signature}}
 	case serving.TextBlock:
-		return members{{"type", "text"}, {"text", text}, {"citations", nil}}
+		// Anthropic's specification requires citations, and version 6 of the AI SDK refuses a null there.
+		return members{{"type", "text"}, {"text", text}, {"citations", []any{}}}
 	}
 	return members{
 		{"type", "tool_use"}, {"id", w.block.ID}, {"name", w.block.Name}, {"input", json.RawMessage(callInput(text))},

@@ -237,6 +237,8 @@ func TestBenchFailsWithACauseAndSparesFiles(t *testing.T) {
 		"cannot read " + dir:     {"-schema", dir, "-ignore-eos=false"},
 		"such as 7:0.5":          slices.Concat(llama, []string{"-llama-draft", "d", "-llama-settings", "3:lots"}),
 		"-ik-model go together":  {"-ik-server", "s"},
+		"must be above 0":        {"-fixed-depths", "2,0"},
+		"-fixed-depths times":    {"-fixed-depths", "2", "-draft", "none"},
 		"needs -ik-draft":        slices.Concat(ik, []string{"-ik-settings", "3:0"}),
 		"not run ik_llama.cpp":   slices.Concat(ik, []string{"-timer"}),
 		"by token id":            slices.Concat(ik, []string{"-divergence-from", model}),

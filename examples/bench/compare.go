@@ -20,7 +20,7 @@ func overPeer(p *peer) column { return column{"over_" + p.key, "over " + p.name,
 
 // comparing lays out a speed, the ratios that compare adds for it, and other columns.
 func comparing(speed column, others ...column) []column {
-	columns := []column{speed, overPlain, overUnconstrained, overUnpredicted}
+	columns := []column{speed, overPlain, overUnconstrained, overUnpredicted, overFixed}
 	for _, p := range allPeers {
 		columns = append(columns, overPeer(p))
 	}

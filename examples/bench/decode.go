@@ -88,7 +88,8 @@ func (c *contenders) decode(ctx context.Context, name, title string, before func
 		}
 		sets = append(slices.Clip(sets), all)
 	}
-	t.addRatios(c.engines[len(c.engines)-len(controls())-1].name, unconstrained, overUnconstrained, decodeSpeed)
+	t.compareDepths(decodeSpeed)
+	t.addRatios(c.engines[len(c.engines)-len(controls())-len(fixedDepths)-1].name, unconstrained, overUnconstrained, decodeSpeed)
 	t.addRatios(drafted, unpredicted, overUnpredicted, decodeSpeed)
 	if t.compare(decodeSpeed); memory == nil {
 		return []*table{t}, nil

@@ -18,7 +18,7 @@ type namedEngine struct {
 }
 
 // engines holds the plain engine and then the speculative one, unless flags leave one out.
-// With a schema or with predictions, a copy of the last follows, which is not given them.
+// Copies of the last follow: those with fixed depths, and those that are not given the predictions or the schema.
 type engines []namedEngine
 
 // inTurns lets the reader say whose turn it is.
@@ -53,6 +53,14 @@ func openEngines(ctx context.Context, b backend.Backend, limits engine.Limits, w
 			return all, err
 		}
 		all = slices.Insert(all, 0, namedEngine{e, plain})
+	}
+	for _, depth := range fixedDepths {
+		fixed := m
+		fixed.Options.DraftTokens = depth
+		if e, err = fixed.Open(ctx, b); err != nil {
+			return all, err
+		}
+		all = append(all, namedEngine{e, fixedDepth(depth)})
 	}
 	for _, name := range controls() {
 		if e, err = m.Open(ctx, b); err != nil {

@@ -45,7 +45,7 @@ var help = cli.Help{
 	About:   "bench compares plain and speculative decoding on this machine, and optionally with llama.cpp's servers.",
 	Example: "bench -model HuggingFaceTB/SmolLM2-360M-Instruct -draft suffix -json results.json",
 	Groups: cli.WithModelGroups(
-		cli.Group{Title: "Workload", Flags: "prompts max-prompt-tokens schema max-tokens ignore-eos temperature seed repeats no-plain useless-draft"},
+		cli.Group{Title: "Workload", Flags: "prompts max-prompt-tokens schema max-tokens ignore-eos temperature seed repeats no-plain fixed-depths useless-draft"},
 		cli.Group{Title: "Other measurements", Flags: "context prefill concurrent history timer beside-one divergence-from divergence-from-f32"},
 		cli.Group{Title: "Reports", Flags: "json svg"},
 		cli.Group{Title: "llama.cpp", Flags: "llama-server llama-model llama-draft llama-settings llama-args"},
@@ -59,6 +59,7 @@ func main() {
 			promptFiles = append(promptFiles, text)
 			return nil
 		})
+	flag.Func("fixed-depths", "also time the draft at each of these `numbers` of proposals, such as 1,2,4", setFixedDepths)
 	for _, p := range allPeers {
 		p.declareFlags()
 	}
@@ -98,6 +99,8 @@ func checkFlags() error {
 		return fmt.Errorf("-temperature is %v; it must be finite and not negative", *temperature)
 	case *useless && (model.Options.Verifier != nil || noDraft):
 		return errors.New("-useless-draft needs a draft, and replaces -verifier")
+	case len(fixedDepths) > 0 && (noDraft || chosenModes() != nil):
+		return errors.New("-fixed-depths times a draft on data sets, so leave out -draft none and the flags that measure something else")
 	case ik.server != "" && (*referenceName != "" || *fromF32):
 		return errors.New("a divergence needs probabilities by token id, which ik_llama.cpp does not give, so leave out -ik-server")
 	}

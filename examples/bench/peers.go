@@ -36,7 +36,7 @@ func (p *peer) declareFlags() {
 	flag.StringVar(&p.server, p.key+"-server", "", "`path` of "+p.name+"'s llama-server, to run on loopback for comparison")
 	flag.StringVar(&p.model, p.key+"-model", "", p.name+"'s model, as a GGUF `file`")
 	flag.StringVar(&p.draft, p.key+"-draft", "", p.name+"'s draft, as a GGUF `file`")
-	flag.StringVar(&p.settings, p.key+"-settings", "plain,3:0,7:0.5", "settings of "+p.name+" to try, each plain or most proposals:least probability")
+	flag.StringVar(&p.settings, p.key+"-settings", "plain,3:0,7:0.5", "settings of "+p.name+" to try, each plain, most proposals:least probability, or a lookup such as ngram-simple")
 	flag.StringVar(&p.arguments, p.key+"-args", "", "more `arguments` for each of "+p.name+"'s servers, separated by spaces")
 }
 
@@ -44,7 +44,7 @@ func (p *peer) check() error {
 	if (p.server == "") != (p.model == "") || p.server == "" && p.draft+p.arguments != "" {
 		return fmt.Errorf("-%[1]s-server and -%[1]s-model go together, and -%[1]s-draft and -%[1]s-args need both", p.key)
 	}
-	if p.draft == "" && cli.IsSet(p.key+"-settings") && (p.server == "" || p.settings != plain) {
+	if p.draft == "" && cli.IsSet(p.key+"-settings") && (p.server == "" || slices.ContainsFunc(p.settingsToRun(), needsDraft)) {
 		return fmt.Errorf("-%[1]s-settings needs -%[1]s-draft", p.key)
 	}
 	if p.server != "" && (*history > 0 || *timer || *besideOne) {
@@ -63,22 +63,29 @@ func (p *peer) check() error {
 }
 
 func (p *peer) settingsToRun() []string {
-	if p.draft == "" {
+	if p.draft == "" && !cli.IsSet(p.key+"-settings") {
 		return []string{plain}
 	}
 	return strings.Split(strings.ReplaceAll(p.settings, " ", ""), ",")
 }
 
+// needsDraft is false for plain and for the peers' lookups, which are named as their --spec-type.
+func needsDraft(setting string) bool {
+	return setting != plain && !strings.HasPrefix(setting, "ngram-") && !strings.HasPrefix(setting, "suffix")
+}
+
 func (p *peer) draftArguments(setting string) ([]string, error) {
 	if setting == plain {
 		return nil, nil
+	} else if !needsDraft(setting) {
+		return []string{"--spec-type", strings.ReplaceAll(setting, "+", ",")}, nil // since commas part the settings
 	}
 	most, least, _ := strings.Cut(setting, ":")
 	least = cmp.Or(least, "0")
 	count, countErr := strconv.Atoi(most)
 	chance, chanceErr := strconv.ParseFloat(least, 64)
 	if countErr != nil || chanceErr != nil || count < 1 || !(chance >= 0 && chance <= 1) {
-		return nil, fmt.Errorf("-%s-settings has %q; each is plain, or most proposals:least probability, such as 7:0.5", p.key, setting)
+		return nil, fmt.Errorf("-%s-settings has %q; each is plain, a lookup such as ngram-simple, or most proposals:least probability, such as 7:0.5", p.key, setting)
 	}
 	return append(p.drafting(most, least), "-md", p.draft), nil
 }

@@ -111,3 +111,31 @@ func TestTheDecoderResumesADraftThatTurnsGood(t *testing.T) {
 	pair := sleepingPair{row: 0.05, step: 0.05, catchUp: 0.015, longest: 16, from: 200, acceptance: 0.8}
 	assert.Greater(t, pair.speedup(t, 0), pair.speedup(t, 3))
 }
+
+// On a mixture a row costs far more than a head's pass, so a trial of a draft that knows when it is unsure is cheap.
+func TestATextThatDoesNotSuitAPricedDraftCostsTheNextNothing(t *testing.T) {
+	const tokens = 100
+	text := randomText(1, 1+tokens)
+	simclock.Test(t, func(t *testing.T) {
+		suits := false
+		head := &hookedDraft{info: speculative.DraftInfo{Weighs: true}, Draft: speculative.DraftFunc(func(_ context.Context, query speculative.Query) speculative.Proposal {
+			sleepSeconds(0.08)
+			if at := len(query.Tokens); suits && at%3 == 0 {
+				return speculative.Proposal{Tokens: text[at : at+1], Passes: 1}
+			}
+			return speculative.Proposal{Passes: 1}
+		})}
+		d := newDecoder(t, reciter(text, rowCosts["a mixture"]), speculative.Options{Draft: head})
+		for range 5 {
+			suits = false
+			assert.Greater(t, speedOf(recite(t, d, text, 1, speculative.Request{})), 0.9)
+			suits = true
+			assert.GreaterOrEqual(t, recite(t, d, text, 1, speculative.Request{}).Accepted, 30, "of 33")
+		}
+		suits = false
+		for range 3 {
+			recite(t, d, text, 1, speculative.Request{}) // uses up the credit
+		}
+		assert.Greater(t, speedOf(recite(t, d, text, 1, speculative.Request{})), 0.985)
+	})
+}

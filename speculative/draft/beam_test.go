@@ -36,7 +36,7 @@ func (f *freeRows) Propose(ctx context.Context, queries []speculative.Query) []s
 	proposals := f.Draft.Propose(ctx, queries)
 	for _, query := range queries {
 		m := f.memory(query.Sequence)
-		if matched, _ := m.index.longestMatch(); matched >= leastMatch { // the text would have a say in the order
+		if matched, _ := m.index.longestMatch(); matched > 0 { // the text would have a say in the order
 			continue
 		}
 		for i, c := range m.candidates {

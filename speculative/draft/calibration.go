@@ -5,35 +5,47 @@ import (
 	"github.com/eaglet/eaglet/speculative/internal/depth"
 )
 
-const (
-	// shareBins is the number of equal ranges into which shares are sorted.
-	shareBins = 20
-	// leastMatch is the shortest match in the earlier text that says anything, and longMatch one that says much.
-	leastMatch, longMatch = 2, 5
-)
+// shareBins is the number of equal ranges into which shares are sorted.
+const shareBins = 20
+
+// matchLevels says what a match in the earlier text is first taken to mean, from each length on.
+var matchLevels = [...]struct {
+	length int
+	// The odds of a guess change by these factors if it agrees with what followed the match, and if it does not.
+	agreeing, disagreeing float64
+	// missed is how often that is right where a head gives it no share. A head has few layers, and often few tokens.
+	missed float64
+}{{0, 1, 1, 0.1}, {2, 1.8, 0.8, 0.35}, {4, 3, 0.5, 0.58}}
 
 // A calibration learns how often guesses are right, by their share and by what the earlier text says of them.
 type calibration struct {
-	guesses [shareBins][5]depth.Rate
+	// seesCopies is set for a whole language model, whose shares already allow for the earlier text.
+	seesCopies bool
+	guesses    [shareBins][len(matchLevels)][2]depth.Rate
 	// copies is for tokens that follow a long match, expected for those that a grammar expects, and best is the chance of a step's best guess.
 	copies, expected, best depth.Rate
 }
 
-// guess starts from the middle of the share's bin, and adjusts that by a likelihood ratio: for no
-// match, then for a short one that disagrees or agrees, and then for a long one.
+// guess starts from the middle of the share's bin, and adjusts that by what the earlier text says.
 func (c *calibration) guess(token int, share float64, matched int, agrees bool) candidate {
-	bin, match := min(int(share*shareBins), shareBins-1), 0
-	if matched >= longMatch {
-		match = 3
-	} else if matched >= leastMatch {
-		match = 1
+	bin, level := min(int(share*shareBins), shareBins-1), len(matchLevels)-1
+	for matched < matchLevels[level].length {
+		level--
 	}
+	match, middle, rates := matchLevels[level], (float64(bin)+0.5)/shareBins, &c.guesses[bin][level]
+	withOdds := func(factor float64) float64 { return factor * middle / (factor*middle + 1 - middle) }
+	rate, prior := &rates[0], withOdds(match.disagreeing)
 	if agrees {
-		match++
+		if rate, prior = &rates[1], withOdds(match.agreeing); !c.seesCopies {
+			// The lowest bin shows how much the draft misses, and speaks for the others until they have trials of their own.
+			missed := match.missed
+			if bin > 0 {
+				missed = c.guesses[0][level][1].Chance(missed)
+			}
+			prior = max(prior, missed+(1-missed)*middle)
+		}
 	}
-	middle, rate := (float64(bin)+0.5)/shareBins, &c.guesses[bin][match]
-	favoured := middle * [...]float64{1, 0.8, 1.8, 0.5, 3}[match]
-	return candidate{token: token, rate: rate, chance: rate.Chance(favoured / (favoured + 1 - middle))}
+	return candidate{token: token, rate: rate, chance: rate.Chance(prior)}
 }
 
 func (c *calibration) copied(token int) candidate {

@@ -49,7 +49,10 @@ func NewModel(small speculative.Target, opts ModelOptions) (*Model, error) {
 	case opts.Vocabulary < 0:
 		return nil, fault.Errorf(speculative.ErrInvalid, "the vocabulary is %d; it must not be negative", opts.Vocabulary)
 	}
-	return &Model{small: small, info: info, vocabulary: cmp.Or(opts.Vocabulary, info.Vocabulary), priced: !opts.OnDevice, row: make([]float32, info.Vocabulary)}, nil
+	return &Model{
+		small: small, info: info, vocabulary: cmp.Or(opts.Vocabulary, info.Vocabulary), priced: !opts.OnDevice,
+		row: make([]float32, info.Vocabulary), calibration: calibration{seesCopies: true},
+	}, nil
 }
 
 // Info implements [speculative.Draft].

@@ -95,7 +95,7 @@ func newTree(query speculative.Query, m *memory, c *calibration, branches, skips
 
 // lookup returns what the earlier text suggests after a node. That text may have a period.
 func (t *tree) lookup(n *node) int {
-	if n.matched < leastMatch {
+	if n.matched == 0 {
 		return -1
 	}
 	return t.continuation[len(n.path)%len(t.continuation)]

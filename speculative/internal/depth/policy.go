@@ -55,7 +55,8 @@ type Policy struct {
 	prompts    prompts
 	costs      map[Batch]*costs
 	batch      Batch // of the latest round
-	credit     float64
+	// saved is the least credit with which a priced draft starts the next text, so that one that does not suit it costs the next nothing.
+	credit, saved float64
 	// tried is set once the draft has run, and admitted from a new generation until it runs again.
 	tried, admitted bool
 }
@@ -66,7 +67,7 @@ func New(priced bool) *Policy { return &Policy{priced: priced, costs: map[Batch]
 // Admit notes a new generation, whose text may suit the draft better or worse than the last.
 func (p *Policy) Admit() {
 	p.acceptance.newText()
-	p.admitted = true
+	p.admitted, p.credit, p.saved = true, max(p.credit, p.saved), 0
 }
 
 // resize returns the costs of a batch. A new size starts from the draft's costs at the last one.
@@ -120,19 +121,30 @@ func (p *Policy) Choose(l Load) Plan {
 	}
 	options, likeliest, best := p.options(c, l.Batch)
 	// The first proposal may risk all the credit and the others half, so that one miss does not stop a good draft.
-	limit, spare := 0, p.credit-backlogCharge(c, l)-(options[1].lowCost-1)
+	// Where a row costs more than the draft's pass, as on a mixture, a priced draft risks only that pass, since
+	// it proposes just what it has found to be worth a row. It also often proposes nothing, which times a plain pass.
+	risk, rowsDominate := options[1].lowCost-1, c.drafting(1) < c.pass(1)-1
+	choosy := p.priced && rowsDominate
+	if choosy {
+		risk = min(risk, c.drafting(1))
+	}
+	limit, spare := 0, p.credit-backlogCharge(c, l)-risk
 	for limit < min(c.widest+reach, Max) && 2*(options[limit+1].cost-options[1].cost) <= spare {
 		limit++
 	}
 	// Credit is reckoned against plain passes, so they are timed again as often as trialShare pays for.
 	speed := max(options[min(likeliest, limit)].speed(), 1)
-	if c.wantsPlainPass(speed) {
+	if c.wantsPlainPass(speed) && (!choosy || c.wantsPlainPass(1+noise)) {
 		return Plan{}
 	}
 	// A draft that seems to lose is still tried, unless it would gain nothing measurable by being right.
-	if o := options[best]; limit == 0 || o.highSpeed() <= 1 && o.ifRight <= (1+noise)*o.lowCost {
+	o := options[best]
+	if choosy { // which may have proposed nothing lately, and yet have much to propose now
+		o.ifRight = max(o.ifRight, o.lowCost*(1+l.share())/(c.pass(1)+c.drafting(1)))
+	}
+	if limit == 0 || o.highSpeed() <= 1 && o.ifRight <= (1+noise)*o.lowCost {
 		// Only a trial corrects the draft's own cost. Where that is the main obstacle, a new text gets one for a step of credit.
-		if !p.admitted || c.drafting(1) < c.pass(1)-1 || p.credit-backlogCharge(c, l) < 1 {
+		if !p.admitted || rowsDominate || p.credit-backlogCharge(c, l) < 1 {
 			return Plan{}
 		}
 		limit = 1
@@ -187,6 +199,9 @@ func (p *Policy) Record(r Round) {
 		if spent += c.drafting(float64(steps)) + backlogCharge(c, r.Load); !p.tried {
 			spent, p.tried = spent-spent/float64(r.sequences()), true
 		}
+	}
+	if p.priced {
+		p.saved = min(p.saved+trialShare, 1)
 	}
 	p.credit = min(max(p.credit+trialShare+float64(accepted)/float64(r.sequences())-spent, 0), maxCredit)
 }

@@ -40,7 +40,7 @@ func (j *Job) Stream(format StreamFormat) Reply {
 			b.cancel()
 			format.Fail(events, j.request.describe(err))
 		} else if format.End(events, b.usage()); events.err != nil {
-			j.request.describe(events.err)
+			_ = j.request.describe(events.err) // only the log can be told
 		}
 		return nil
 	}

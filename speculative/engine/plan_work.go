@@ -18,7 +18,8 @@ type RoundPlan struct {
 
 // Work is what a rank reads and sends, in bytes.
 type Work struct {
-	// WeightsRead takes each token's choice of experts to be uniform.
+	// WeightsRead takes each token's choice of experts to be uniform and independent, so it is high for real text.
+	// It leaves out biases and the rows of embeddings.
 	WeightsRead int64
 	// CacheRead is read for each token of context. Layers with a sliding window read WindowRead
 	// instead, for no more than Window tokens, which is the longest of their windows.

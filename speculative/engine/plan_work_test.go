@@ -19,6 +19,7 @@ import (
 )
 
 // A meter counts the bytes of weights that real rounds read, with the experts that were really chosen.
+// Like a plan, it leaves out biases and the rows that are looked up in tables.
 type meter struct {
 	*cpu.Backend
 	speculative.Gumbel
@@ -42,22 +43,6 @@ func (m *meter) NewExperts(experts []backend.Expert) (backend.Experts, error) {
 	return list, err
 }
 
-func (m *meter) readRows(w backend.Weight, rows int) {
-	all, _ := w.Shape()
-	m.read += m.sizes[w] * rows / all
-}
-
-func (m *meter) values(t backend.Tensor) []float32 {
-	values := make([]float32, t.Rows*t.Cols)
-	assert.NoError(m.t, m.Read(context.Background(), t, values))
-	return values
-}
-
-func (m *meter) Embed(dst backend.Tensor, table backend.Weight, ids []int) {
-	m.readRows(table, len(ids))
-	m.Backend.Embed(dst, table, ids)
-}
-
 func (m *meter) RMSNorm(dst, src backend.Tensor, scale backend.Weight, epsilon float32) {
 	m.read += m.sizes[scale]
 	m.Backend.RMSNorm(dst, src, scale, epsilon)
@@ -65,18 +50,22 @@ func (m *meter) RMSNorm(dst, src backend.Tensor, scale backend.Weight, epsilon f
 
 func (m *meter) MatMul(x backend.Tensor, products ...backend.Product) {
 	for _, p := range products {
-		m.read += m.sizes[p.Weight] + m.sizes[p.Bias]
+		m.read += m.sizes[p.Weight]
 	}
 	m.Backend.MatMul(x, products...)
 }
 
 func (m *meter) MatMulHeads(dst, x backend.Tensor, w backend.Weight, heads backend.Heads) {
-	m.readRows(w, heads.Count*(heads.To-heads.From))
+	rows, _ := w.Shape()
+	m.read += m.sizes[w] * heads.Count * (heads.To - heads.From) / rows
 	m.Backend.MatMulHeads(dst, x, w, heads)
 }
 
 func (m *meter) MixExperts(dst, x backend.Tensor, list backend.Experts, choices backend.Choices) {
-	for _, chosen := range slices.Compact(slices.Sorted(slices.Values(m.values(choices.Experts)))) {
+	all := make([]float32, choices.Experts.Rows*choices.Experts.Cols)
+	assert.NoError(m.t, m.Read(context.Background(), choices.Experts, all))
+	slices.Sort(all)
+	for _, chosen := range slices.Compact(all) {
 		e := m.experts[list][int(chosen)]
 		m.read += m.sizes[e.Gate] + m.sizes[e.Up] + m.sizes[e.Down]
 	}
@@ -84,11 +73,8 @@ func (m *meter) MixExperts(dst, x backend.Tensor, list backend.Experts, choices 
 }
 
 func (m *meter) RunOp(o op.Op) {
-	switch o := o.(type) {
-	case op.Convolve:
-		m.read += m.sizes[o.Kernel]
-	case op.Rescore:
-		m.readRows(o.Table, len(slices.DeleteFunc(m.values(o.Logits), func(logit float32) bool { return logit < -1e30 })))
+	if convolve, ok := o.(op.Convolve); ok {
+		m.read += m.sizes[convolve.Kernel]
 	}
 	m.Backend.RunOp(o)
 }
@@ -116,18 +102,22 @@ func meterRounds(t *testing.T, model string, opts engine.Options) (mean float64)
 }
 
 func TestAPlanGivesWhatEachKindOfDraftReads(t *testing.T) {
-	// A plan leaves out rows of embeddings, and biases. It takes a router's choices to be uniform, which even a random one's are not.
-	const dense, mixture = 0.005, 0.08
+	// A plan takes a router's choices to be uniform, which even a random one's are not.
+	const dense, mixture = 1e-9, 0.08
 	random := rand.New(rand.NewPCG(1, 2))
 	guesses := speculative.DraftFunc(func(_ context.Context, query speculative.Query) speculative.Proposal {
 		return speculative.Proposal{Tokens: random.Perm(128)[:query.Budget]}
 	})
+	blocks := fixture.BlockDrafts(t)
 	for name, c := range map[string]struct {
 		model, draft string
 		tolerance    float64
 	}{
 		"a smaller model": {fixture.Path("qwen3"), fixture.Path("llama"), dense},
 		"an EAGLE head":   {fixture.Path("llama"), fixture.Path("eagle31-mla"), dense},
+		"DFlash":          {fixture.Path(fixture.BlockTarget), blocks["trained-dflash"].Write(t), dense},
+		"DSpark":          {fixture.Path(fixture.BlockTarget), blocks["trained-dspark"].Write(t), dense},
+		"DFlash 2":        {fixture.Path(fixture.BlockTarget), blocks["trained-dflash2"].Write(t), dense},
 		"MTP":             {fixture.Path("deepseek-mtp"), engine.DraftMTP, mixture},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -146,4 +136,19 @@ func TestAPlanGivesWhatEachKindOfDraftReads(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAPlanStopsAtTheEndOfABlock(t *testing.T) {
+	model, draft := fixture.Path(fixture.BlockTarget), fixture.BlockDrafts(t)["trained-dflash"].Write(t)
+	fixture.EditJSON(t, draft, "config.json", map[string]any{"block_size": 6})
+	var proposals []int
+	for _, round := range newPlan(t, model, engine.Options{Draft: draft}, engine.Devices{}).Rounds {
+		proposals = append(proposals, round.DraftTokens)
+	}
+	require.Equal(t, []int{1, 2, 3, 5}, proposals)
+
+	plan := newPlan(t, model, engine.Options{Draft: draft, DraftTokens: 9}, engine.Devices{})
+	require.Len(t, plan.Rounds, 1)
+	require.Equal(t, [2]int{5, 5}, [2]int{plan.DraftTokens, plan.Rounds[0].DraftTokens})
+	require.Empty(t, newPlan(t, model, engine.Options{Draft: engine.DraftNone}, engine.Devices{}).Rounds)
 }

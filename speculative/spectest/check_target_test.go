@@ -250,3 +250,11 @@ func TestChecksRefuseWhatTheyCannotCheck(t *testing.T) {
 	assert.ErrorIs(t, spectest.CheckDraft(ctx, draft, &spectest.Target{}), context.Canceled)
 	assert.ErrorIs(t, spectest.CheckVerifier(ctx, speculative.Gumbel{}), context.Canceled)
 }
+
+func TestFinalTapsAreChecked(t *testing.T) {
+	require.NoError(t, spectest.CheckTarget(t.Context(), &spectest.Target{FinalTaps: true}))
+	for _, has := range []bool{true, false} {
+		wrong := &faultyTarget{Target: spectest.Target{FinalTaps: has}, info: func(info *speculative.TargetInfo) { info.FinalTaps = !has }}
+		require.ErrorContains(t, spectest.CheckTarget(t.Context(), wrong), "tap 4")
+	}
+}

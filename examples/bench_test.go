@@ -242,7 +242,7 @@ func TestBenchFailsWithACauseAndSparesFiles(t *testing.T) {
 		"needs -ik-draft":        slices.Concat(ik, []string{"-ik-settings", "3:0"}),
 		"not run ik_llama.cpp":   slices.Concat(ik, []string{"-timer"}),
 		"by token id":            slices.Concat(ik, []string{"-divergence-from", model}),
-		"ik_llama.cpp plain: ":   slices.Concat(llama, ik, []string{"-ik-model", filepath.Join(dir, "missing")}),
+		"ik_llama.cpp plain, ":   slices.Concat(llama, ik, []string{"-ik-model", filepath.Join(dir, "missing")}),
 		"llama-server ended":     slices.Concat(llama, []string{"-llama-model", filepath.Join(dir, "missing")}),
 	} {
 		stdout, stderr, err := run(t, "bench", append(benchFlags(model, "-json", earlier, "-svg", fresh), arguments...)...)

@@ -64,7 +64,7 @@ func TestABadPromptNamesItsLine(t *testing.T) {
 	}
 	for _, line := range []string{"0", "2", "9"} {
 		_, err := readDataSet(save(t, `{"prompt": "a"}`+"\n\n") + "#" + line)
-		require.ErrorContains(t, err, "line "+line+": it is blank or not in the file")
+		require.Regexp(t, "line "+line+" of .* is blank or not in the file", err)
 	}
 }
 

@@ -37,15 +37,19 @@ func (p *placed) Unwrap() error { return p.err }
 func (p *placed) Error() string {
 	place := p.place
 	for err := p.err; ; {
-		switch inner := err.(type) { //nolint:errorlint // only these wrappers add no text of their own
-		case *marked:
-			err = inner.err
-		case *placed:
+		if inner, ok := err.(*placed); ok { //nolint:errorlint // a wrapper may have text of its own
 			place, err = inner.place+" of "+place, inner.err
-		default:
+		} else if list, ok := err.(interface{ Unwrap() []error }); ok && saysOnly(err, list.Unwrap()) {
+			err = list.Unwrap()[0]
+		} else {
 			return "in " + place + ", " + Plain(err).Error()
 		}
 	}
+}
+
+// saysOnly reports whether err reads as the first error that it wraps, as after [Mark], or [errors.Join] of one.
+func saysOnly(err error, wrapped []error) bool {
+	return len(wrapped) > 0 && wrapped[0] != nil && wrapped[0].Error() == err.Error()
 }
 
 // In says where a fault is. Places nest, as in "in line 3 of FILE, a quote is missing". It returns nil for nil.

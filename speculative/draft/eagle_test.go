@@ -233,15 +233,15 @@ func TestEagleFaultsAreNamed(t *testing.T) {
 		return err
 	}
 	for cause, edit := range map[string]changes{
-		"does not fit the target: it is for a vocabulary of 999": {"vocab_size": 999},
-		"does not fit the target: it is for a hidden size of 96": {"target_hidden_size": 96},
-		"the draft taps the input of layer 30":                   {"eagle_aux_hidden_state_layer_ids": []int{2, 30, 58}},
-		"reads 3 hidden states, but the taps are [2 3]":          {"eagle_aux_hidden_state_layer_ids": []int{2, 3}},
-		"fc_norm.0.weight is missing":                            {"fc_norm": true},
-		"exclude each other":                                     {"fc_norm": true, "norm_before_fc": true},
-		"use_aux_hidden_state":                                   {"eagle_config": changes{"use_aux_hidden_state": false}},
-		`speculators_model_type "xpress"`:                        {"speculators_model_type": "xpress"},
-		`"PEagleDraftModel" is not a known EAGLE-3 head`:         {"architectures": []string{"PEagleDraftModel"}},
+		"the draft is for a vocabulary of 999":           {"vocab_size": 999},
+		"the draft is for a hidden size of 96":           {"target_hidden_size": 96},
+		"the draft taps the input of layer 30":           {"eagle_aux_hidden_state_layer_ids": []int{2, 30, 58}},
+		"reads 3 hidden states, but the taps are [2 3]":  {"eagle_aux_hidden_state_layer_ids": []int{2, 3}},
+		"fc_norm.0.weight is missing":                    {"fc_norm": true},
+		"exclude each other":                             {"fc_norm": true, "norm_before_fc": true},
+		"use_aux_hidden_state":                           {"eagle_config": changes{"use_aux_hidden_state": false}},
+		`speculators_model_type "xpress"`:                {"speculators_model_type": "xpress"},
+		`"PEagleDraftModel" is not a known EAGLE-3 head`: {"architectures": []string{"PEagleDraftModel"}},
 	} {
 		dir := fixture.Copy(t, "eagle3-llama")
 		fixture.EditJSON(t, dir, "config.json", edit)

@@ -99,9 +99,9 @@ func TestADevicesErrorsKeepTheirTypes(t *testing.T) {
 
 		opts.LoadProgress, c.fault = nil, full
 		for load, name := range map[int]string{
-			3:     "in tensor language_model.model.embed_tokens.weight, out of",
-			26:    "in tensor language_model.model.layers.1.mlp.experts.0.gate_proj.weight_packed: out of",
-			loads: "draft " + draft + ": in tensor ",
+			3:     "in tensor language_model.model.embed_tokens.weight of the model " + model + ", out of",
+			26:    "in tensor language_model.model.layers.1.mlp.experts.0.gate_proj.weight_packed of the model",
+			loads: " of the draft " + draft + ", out of",
 		} {
 			c.loads = load
 			_, err := engine.Open(t.Context(), model, opts)

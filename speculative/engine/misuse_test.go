@@ -38,7 +38,7 @@ func TestPartsThatWereNotSetUpAreErrors(t *testing.T) {
 	target := &spectest.Target{Vocabulary: tokenizer.Vocabulary()}
 	_, err = engine.New(target, engine.Config{Template: template})
 	require.ErrorContains(t, err, "a Template but no Tokenizer")
-	for want, template := range map[string]*chat.Template{"has no Template": nil, "did not come from LoadTemplate": {}, "message 0 has no role": template} {
+	for want, template := range map[string]*chat.Template{"has no chat template": nil, "did not come from LoadTemplate": {}, "message 0 has no role": template} {
 		e, err := engine.New(target, engine.Config{Tokenizer: tokenizer, Template: template})
 		require.NoError(t, err)
 		err = refusal(e.Chat(t.Context(), []chat.Message{{Content: "Hello"}}, engine.Request{}))

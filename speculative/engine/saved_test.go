@@ -133,14 +133,14 @@ func TestAValueThatIsReadMustBeClear(t *testing.T) {
 	for _, c := range []struct{ model, file, field, cause string }{
 		{"llama", "config.json", `"rms_norm_eps": NaN`, "rms_norm_eps cannot be NaN or infinite"},
 		{"llama", "config.json", `"head_dim": -Infinity`, "head_dim cannot be NaN or infinite"},
-		{"llama", "config.json", `"head_dim": 16.5`, "head_dim cannot be this value: 16.5"},
-		{"llama", "config.json", `"rope_scaling": {"type": "yarn", "factor": Infinity}`, "rope_scaling: factor cannot be NaN or infinite"},
+		{"llama", "config.json", `"head_dim": 16.5`, "head_dim cannot be this value, 16.5"},
+		{"llama", "config.json", `"rope_scaling": {"type": "yarn", "factor": Infinity}`, "factor cannot be NaN or infinite"},
 		{"llama", "config.json", `"rope_scaling": {"type": "yarn", "truncate": null}`, "truncate cannot be this null; write true or false"},
-		{"llama", "config.json", `"quantization_config": {"quant_method": "awq", "bits": 4.5}`, "bits cannot be this value: 4.5"},
+		{"llama", "config.json", `"quantization_config": {"quant_method": "awq", "bits": 4.5}`, "bits cannot be this value, 4.5"},
 		{"llama", "generation_config.json", `"temperature": NaN`, "temperature cannot be NaN or infinite"},
 		{"llama", "generation_config.json", `"a": NaNs`, "not valid JSON at line"},
 		{"deepseek", "config.json", `"norm_topk_prob": null`, "norm_topk_prob cannot be this null"},
-		{"deepseek", "config.json", `"rope_interleave": null`, "rope_interleave is null"},
+		{"deepseek", "config.json", `"rope_interleave": null`, "a rope_interleave of null"},
 		{"kimi-linear-int4", "config.json", `"moe_renormalize": null`, "moe_renormalize cannot be this null"},
 		{"kimi-int4", "config.json", `"text_config": null`, "text_config is missing"},
 	} {

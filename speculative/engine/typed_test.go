@@ -127,8 +127,8 @@ func TestChatAsRefusesBeforeItRuns(t *testing.T) {
 		"chan int":                refusalOf[struct{ C chan int }](t, e, none),
 		"map key":                 refusalOf[map[int]string](t, e, none),
 		"field N, big.Int has":    refusalOf[struct{ N *big.Int }](t, e, none),
-		"field E: error is an":    refusalOf[struct{ E error }](t, e, none),
-		"field trip: an embedded": refusalOf[renamed](t, e, none),
+		"field E, error is an":    refusalOf[struct{ E error }](t, e, none),
+		"field trip, an embedded": refusalOf[renamed](t, e, none),
 		"exported struct":         refusalOf[struct{ *trip }](t, e, none),
 		"option string":           refusalOf[quoted](t, e, none),
 	} {

@@ -35,7 +35,7 @@ func TestConfigFaultsAreNamed(t *testing.T) {
 		"not a multiple of num_key_value_heads":                               {"num_key_value_heads": 3},
 		`hidden_act "gelu"`:                                                   {"hidden_act": "gelu"},
 		`"chunked_attention" in layer_types`:                                  {"layer_types": []string{"chunked_attention"}},
-		"is_causal is false":                                                  {"is_causal": false},
+		"a false is_causal":                                                   {"is_causal": false},
 		"per_layer_config":                                                    {"per_layer_config": changes{"0": changes{"rms_norm_eps": 1}}},
 		`transformers_weights "other.safetensors"`:                            {"transformers_weights": "other.safetensors"},
 		"partial_rotary_factor 0.5":                                           {"partial_rotary_factor": 0.5},

@@ -3,6 +3,7 @@ package examples_test
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -114,6 +115,28 @@ func TestBenchWithASchema(t *testing.T) {
 	require.Equal(t, with["output_tokens"], r.rows["decode/built-in/plain"]["output_tokens"])
 	require.InDelta(t, with[speed].Runs[0]/without[speed].Runs[0], with["over_unconstrained"].Runs[0], 1e-6)
 	require.JSONEq(t, schema, string(requests()[0].Schema))
+}
+
+func TestBenchWithAPredictionFixedDepthsAndALookup(t *testing.T) {
+	ik, requests := mockPeer(t, "ik")
+	prompts := savePrompts(t, "edits.jsonl", `{"prompt": "the cat", "predicted_output": "the dog sat on the cat"}`)
+	r := bench(t, append(benchFlags(chatModel(t), ik...), "-prompts", prompts, "-fixed-depths", "2,1", "-ik-settings", "suffix:n_max=3+n_min=1")...)
+
+	speed := func(contender string) float64 {
+		return r.rows["decode/edits/"+contender]["decode_tokens_per_second"].Runs[0]
+	}
+	ours := r.rows["decode/edits/speculative"]
+	require.InDelta(t, speed("speculative")/speed("unpredicted"), ours["over_unpredicted"].Runs[0], 1e-6)
+	require.Equal(t, 2.0, r.rows["decode/edits/depth 1"]["acc_len"].Median)
+	best := regexp.MustCompile(`over best depth: speculative is beside (depth [12])`).FindStringSubmatch(r.stdout)
+	require.Len(t, best, 2)
+	require.InDelta(t, speed("speculative")/speed(best[1]), ours["over_best_fixed_depth"].Runs[0], 1e-6)
+	require.Regexp(t, `after \d+ tokens +64-row pass`, r.stdout)
+	require.Equal(t, "suffix:n_max=3,n_min=1", valueOf(requests()[0].Arguments, "--spec-type"))
+
+	_, stderr, err := run(t, "bench", benchFlags(chatModel(t), "-prompts", savePrompts(t, "bad.jsonl", `{"prompt": "a", "predicted_output": 3}`))...)
+	require.Error(t, err)
+	require.Contains(t, stderr, "predicted_output")
 }
 
 func TestBenchSeveralPeers(t *testing.T) {

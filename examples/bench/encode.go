@@ -24,7 +24,7 @@ func encodePrompts(e *engine.Engine) error {
 			p.tokens = cutMiddle(p.tokens, *maxPrompt)
 		}
 		if limit := e.Info().MaxContext; len(p.tokens) >= limit {
-			return fmt.Errorf("%s: its %d tokens fill the context of %d; see -max-prompt-tokens", p.place, len(p.tokens), limit)
+			return fault.In(fmt.Errorf("its %d tokens fill the context of %d; see -max-prompt-tokens", len(p.tokens), limit), "%s", p.place)
 		}
 	}
 	return nil

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"iter"
 	"slices"
+	"strings"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/examples/internal/cli"
@@ -20,6 +21,9 @@ type namedEngine struct {
 // engines holds the plain engine and then the speculative one, unless flags leave one out.
 // Copies of the last follow: those with fixed depths, and those that are not given the predictions or the schema.
 type engines []namedEngine
+
+// defaultDraft is the draft that the model takes if none is named, once an engine has shown which that is.
+var defaultDraft = engine.DraftSuffix
 
 // inTurns lets the reader say whose turn it is.
 var inTurns = engine.Limits{MaxUnread: 1}
@@ -40,6 +44,9 @@ func openEngines(ctx context.Context, b backend.Backend, limits engine.Limits, w
 	e, err := m.Open(ctx, b)
 	if err != nil {
 		return nil, err
+	}
+	if strings.HasPrefix(e.Info().Draft, engine.DraftMTP) {
+		defaultDraft = engine.DraftMTP
 	}
 	if all = (engines{{e, drafted}}); o.Draft == engine.DraftNone && !hasPredictions() {
 		all[0].name = plain

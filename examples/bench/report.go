@@ -16,7 +16,6 @@ import (
 
 	"github.com/eaglet/eaglet/examples/internal/measure"
 	"github.com/eaglet/eaglet/internal/fault"
-	"github.com/eaglet/eaglet/speculative/engine"
 )
 
 // A report is what -json writes.
@@ -36,7 +35,6 @@ func newReport(backend string) *report {
 			r.Settings[f.Name] = value
 		}
 	})
-	r.Settings["draft"] = cmp.Or(model.WithDraft().Draft, engine.DraftSuffix)
 	return r
 }
 
@@ -59,6 +57,7 @@ func (r *report) heading() []string {
 // add prints tables at once, so that a later mode's failure does not lose them.
 func (r *report) add(out io.Writer, tables []*table) (err error) {
 	if r.Tables == nil {
+		r.Settings["draft"] = cmp.Or(model.WithDraft().Draft, defaultDraft)
 		if _, err := fmt.Fprintln(out, strings.Join(r.heading(), "\n")); err != nil {
 			return err
 		}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,9 +9,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/examples/internal/kimi"
-	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
-	"github.com/eaglet/eaglet/speculative/draft"
 	"github.com/eaglet/eaglet/speculative/target"
 )
 
@@ -31,14 +30,17 @@ func (r *report) withCheckpoint(work func(dir string, prompt []int) error) error
 
 // compareOutputs demands the same tokens and log-probabilities with and without graphs and a draft.
 func (r *report) compareOutputs(ctx context.Context, dir string, prompt []int) error {
-	want, err := r.decode(ctx, r.card.withGraphs(false).rig, dir, prompt, false)
+	want, err := r.decode(ctx, r.card.withGraphs(false).rig, dir, prompt, drafter{})
 	if err != nil {
 		return err
 	}
 	var faults []error
-	for _, way := range []struct{ graphs, drafted bool }{{false, true}, {true, false}, {true, true}} {
-		got, err := r.decode(ctx, r.card.withGraphs(way.graphs).rig, dir, prompt, way.drafted)
-		faults = append(faults, r.compareBits(fmt.Sprintf("graphs %t, draft %t", way.graphs, way.drafted), want, got, err))
+	for _, way := range []struct {
+		graphs  bool
+		drafter drafter
+	}{{false, smallModel}, {true, drafter{}}, {true, smallModel}, {true, randomDFlash2}} {
+		got, err := r.decode(ctx, r.card.withGraphs(way.graphs).rig, dir, prompt, way.drafter)
+		faults = append(faults, r.compareBits(fmt.Sprintf("graphs %t, %s", way.graphs, cmp.Or(way.drafter.name, "no draft")), want, got, err))
 	}
 	return errors.Join(faults...)
 }
@@ -64,41 +66,29 @@ func (r *report) compareBits(name string, want, got output, err error) error {
 	return nil
 }
 
-func (r *report) decode(ctx context.Context, use rig, dir string, prompt []int, drafted bool) (output, error) {
-	sampling := speculative.Sampling{Temperature: 0.8, TopK: 40, TopP: 0.9, Seed: 3}
+func (r *report) decode(ctx context.Context, use rig, dir string, prompt []int, d drafter) (output, error) {
 	requests := []speculative.Request{
 		{Prompt: prompt, MaxTokens: r.checkedOutput, Logprobs: true},
-		{Prompt: prompt[:5], MaxTokens: r.checkedOutput, Sampling: sampling, Logprobs: true},
-		{Prompt: prompt[:5], MaxTokens: r.checkedOutput, Sampling: sampling}, // whose logits stay on the card
+		{Prompt: prompt[:5], MaxTokens: r.checkedOutput, Sampling: speculative.Sampling{Temperature: 0.8, TopK: 40, TopP: 0.9, Seed: 3}, Logprobs: true},
+		// These logits stay on the card. At this heat, a random draft that shares the noise is often right.
+		{Prompt: prompt[:5], MaxTokens: r.checkedOutput, Sampling: speculative.Sampling{Temperature: 4, TopP: 0.9, Seed: 3}},
 	}
-	o := output{drafted: drafted}
-	err := use(nil, func(b backend.Backend) error { return o.decodeOn(ctx, b, dir, requests) })
+	o, chunk := output{drafted: d.tokens > 0}, 0
+	if o.drafted {
+		chunk = 23 // which must change no bit either
+	}
+	err := use(nil, func(b backend.Backend) error {
+		model, err := target.Open(ctx, dir, target.Options{Backend: b})
+		if err != nil {
+			return err
+		}
+		err = d.withDecoder(ctx, drafting{b, model, r.checked, dir}, chunk, func(decoder *speculative.Decoder) error { return o.decode(ctx, decoder, requests) })
+		return errors.Join(err, model.Close())
+	})
 	return o, err
 }
 
-// decodeOn drafts with the model at 4 bits, which is often right and often not.
-func (o *output) decodeOn(ctx context.Context, b backend.Backend, dir string, requests []speculative.Request) (err error) {
-	model, err := target.Open(ctx, dir, target.Options{Backend: b})
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, model.Close()) }()
-	var opts speculative.Options
-	if o.drafted {
-		var small *target.Model
-		if small, err = target.Open(ctx, dir, target.Options{Backend: b, Quantize: quant.MXFP4, AsDraft: true}); err != nil {
-			return err
-		}
-		defer func() { err = errors.Join(err, small.Close()) }()
-		opts.DraftTokens, opts.PrefillChunk = 3, 23
-		if opts.Draft, err = draft.NewModel(small, draft.ModelOptions{}); err != nil {
-			return err
-		}
-	}
-	decoder, err := speculative.NewDecoder(model, opts)
-	if err != nil {
-		return err
-	}
+func (o *output) decode(ctx context.Context, decoder *speculative.Decoder, requests []speculative.Request) error {
 	for _, request := range requests {
 		g, err := decoder.Start(ctx, request)
 		if err != nil {

@@ -43,7 +43,7 @@ func (s *stocked) Load(m quant.Matrix, opts backend.LoadOptions) (backend.Weight
 
 // Plan has a chunk of a prompt see its own pages alone. It still fills them, for the rounds to read.
 func (s *stocked) Plan(batch backend.Batch) backend.Plan {
-	if len(batch) == 1 && batch[0].New > 1+draftSteps {
+	if len(batch) == 1 && batch[0].New > kimi.BlockRows {
 		chunk := batch[0]
 		chunk.Pages, chunk.Committed = chunk.Pages[chunk.Committed/backend.PageSize:], chunk.Committed%backend.PageSize
 		batch = backend.Batch{chunk}

@@ -47,6 +47,8 @@ func TestEveryPartOnAStandIn(t *testing.T) {
 			}
 			require.NotContains(t, text, "not fit")
 			require.Regexp(t, `(?s)== round\n.*\n4 of 4 layers fit.*\npick +4 +0.004 +1.0 +4 .*== linear\n.*3 of 3 layers, bf16 experts.*\nscanDelta +2 `, text)
+			require.Regexp(t, `(?s)== block\n.*7 tokens from its DFlash draft.*\n4 of 4 layers fit.*\npick +8 .*== linear\n`, text)
+			require.Contains(t, text, "graphs true, DFlash 2 draft: the same bits")
 			require.Regexp(t, `\n2 +round +5 +\d`, text)
 			require.Contains(t, text, "2 cards over NCCL pass")
 			for _, l := range []link{throughHost, overNCCL} {
@@ -133,10 +135,10 @@ func TestChecksCatchWrongBackends(t *testing.T) {
 			return skewed{b, func(int) float32 { return 1.1 }}
 		},
 		"the choices of experts are not the CPU's": func(b backend.Backend, _ backend.GPUOptions) backend.Backend { return unbiased{b} },
-		"graphs false, draft true: the output has other bits": func(b backend.Backend, _ backend.GPUOptions) backend.Backend {
+		"graphs false, model draft: the output has other bits": func(b backend.Backend, _ backend.GPUOptions) backend.Backend {
 			return skewed{b, func(rows int) float32 { return nudgedIf(rows == 4*shrunkenSizes.Heads) }}
 		},
-		"graphs true, draft false: the output has other bits": func(b backend.Backend, opts backend.GPUOptions) backend.Backend {
+		"graphs true, no draft: the output has other bits": func(b backend.Backend, opts backend.GPUOptions) backend.Backend {
 			return skewed{b, func(int) float32 { return nudgedIf(opts.NoGraphs) }}
 		},
 	} {

@@ -10,15 +10,23 @@ import (
 	"github.com/eaglet/eaglet/quant"
 )
 
-// timeRound runs the decoder on one rank of a real group, so the card gets that rank's very launches.
 func (r *report) timeRound(ctx context.Context) error {
-	s := subject{Sizes: r.timed, experts: quant.Int4, ranks: r.roundRanks, drafted: true}
-	r.printf("A greedy round of Kimi K2 on one rank of %d: %d steps of its EAGLE-3.1 head and %d rows verified, with INT4 experts and an %s cache.\n",
-		s.ranks, draftSteps, 1+draftSteps, cacheType)
+	return r.timeRoundWith(ctx, hollowHead, roundGoals)
+}
+
+func (r *report) timeBlockRound(ctx context.Context) error {
+	return r.timeRoundWith(ctx, hollowDFlash, [2]float64{noGoal, noGoal})
+}
+
+// timeRoundWith runs the decoder on one rank of a real group, so the card gets that rank's very launches.
+func (r *report) timeRoundWith(ctx context.Context, d drafter, goals [2]float64) error {
+	s := subject{Sizes: r.timed, experts: quant.Int4, ranks: r.roundRanks, drafter: d}
+	r.printf("A greedy round of Kimi K2 on one rank of %d: %d tokens from its %s and %d rows verified, with INT4 experts and an %s cache.\n",
+		s.ranks, d.tokens, d.name, 1+d.tokens, cacheType)
 	if runtime.NumCPU() < s.ranks {
 		r.printf("The other ranks follow along on the host, whose %d CPUs may set the pace.\n", runtime.NumCPU())
 	}
-	free, echoSeconds, err := r.timeEcho(ctx)
+	free, echoSeconds, err := r.timeEcho(ctx, 1+d.tokens)
 	if err != nil {
 		return err
 	}
@@ -44,9 +52,11 @@ func (r *report) timeRound(ctx context.Context) error {
 
 	r.printf("A copy stands for each exchange. It takes %.1f µs in a graph, which is taken off.\n", 1e6*echoSeconds)
 	r.printf("context\tround, ms\texchanges\texchanges aside, ms\tgoal on an H200\n")
-	for i, goal := range roundGoals {
+	for i, goal := range goals {
 		aside, verdict := 1e3*(t[i].seconds-t[i].echoes*echoSeconds), fmt.Sprint(goal)
-		if r.card.Name == roundGoalCard {
+		if goal == noGoal {
+			verdict = "-"
+		} else if r.card.Name == roundGoalCard {
 			verdict += r.judge(aside <= goal)
 		}
 		r.printf("%d\t%.3f\t%.0f\t%.3f\t%s\n", r.roundContexts[i], 1e3*t[i].seconds, t[i].echoes, aside, verdict)
@@ -55,10 +65,9 @@ func (r *report) timeRound(ctx context.Context) error {
 	return nil
 }
 
-// timeEcho returns the card's free bytes, and the time of the launch that stands for an exchange of hidden states.
-func (r *report) timeEcho(ctx context.Context) (free int64, seconds float64, err error) {
+// timeEcho returns the card's free bytes, and the time of the launch that stands for an exchange of so many hidden states.
+func (r *report) timeEcho(ctx context.Context, rows int) (free int64, seconds float64, err error) {
 	err = r.useRank(ctx, 1, func(_ backend.Backend, card *stocked) (err error) {
-		const rows = 1 + draftSteps
 		m := r.maker(card)
 		free = card.FreeMemory()
 		sends, receives := []parallel.Transfer{{Tensor: m.Gaussian(rows, r.timed.Hidden)}}, []parallel.Transfer{{Tensor: m.Tensor((r.roundRanks-1)*rows, r.timed.Hidden)}}

@@ -106,7 +106,7 @@ func (w *routeWatcher) Pick(dst, logits backend.Tensor, _ backend.Weight, _ []ba
 }
 
 func (w *routeWatcher) Route(dst backend.Choices, logits backend.Tensor, bias backend.Weight, routing backend.Routing) {
-	if w.Backend.Route(dst, logits, bias, routing); logits.Rows == 1+draftSteps {
+	if w.Backend.Route(dst, logits, bias, routing); logits.Rows == 1+hollowHead.tokens {
 		w.distinct = append(w.distinct, len(slices.Compact(slices.Sorted(slices.Values(w.values(dst.Experts))))))
 	}
 }
@@ -122,7 +122,7 @@ func TestMadeUpTokensSpreadOverTheExperts(t *testing.T) {
 		return watcher
 	})
 	r.stock = func() *kimi.Stock { return stock }
-	s := subject{Sizes: kimi.K2.WithLayers(12), experts: quant.Int4, ranks: 8, drafted: true}
+	s := subject{Sizes: kimi.K2.WithLayers(12), experts: quant.Int4, ranks: 8, drafter: hollowHead}
 	require.NoError(t, r.useRank(t.Context(), s.ranks, func(b backend.Backend, _ *stocked) error {
 		return s.withDecoder(t.Context(), b, func(decoder *speculative.Decoder) error {
 			g, err := decoder.Start(t.Context(), speculative.Request{Prompt: s.prompt(16)})

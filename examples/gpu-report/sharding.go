@@ -47,12 +47,12 @@ func (r *report) checkCollective(ctx context.Context, count int, l link) error {
 func (r *report) checkLayout(ctx context.Context, dir string, prompt []int, layout parallel.Layout) error {
 	oneStage := parallel.Layout{Tensor: layout.Tensor, Expert: layout.Expert}
 	r.printf("%v, with a draft, against %v without:\n", layout, oneStage)
-	want, err := r.decode(ctx, r.group(ctx, oneStage, throughHost), dir, prompt, false)
+	want, err := r.decode(ctx, r.group(ctx, oneStage, throughHost), dir, prompt, drafter{})
 	if err != nil {
 		return err
 	}
 	err = r.eachLink(func(l link) error {
-		got, err := r.decode(ctx, r.group(ctx, layout, l), dir, prompt, true)
+		got, err := r.decode(ctx, r.group(ctx, layout, l), dir, prompt, smallModel)
 		return r.compareBits(string(l), want, got, err)
 	})
 	if layout.Pipeline > 1 {

@@ -12,19 +12,18 @@ import (
 	"github.com/eaglet/eaglet/examples/internal/kimi"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
-	"github.com/eaglet/eaglet/speculative/draft"
 	"github.com/eaglet/eaglet/speculative/target"
 )
 
 // leastLayers have a dense one, and three for a head to tap.
-const leastLayers, draftSteps = 4, 3
+const leastLayers = 4
 
 // A subject is a model whose rounds are timed on the first of so many ranks.
 type subject struct {
 	kimi.Sizes
 	experts quant.Format
 	ranks   int
-	drafted bool
+	drafter drafter
 }
 
 // layersIn guesses how many fit in so many bytes, of which all but the routed experts take about a fifth.
@@ -84,24 +83,7 @@ func (s subject) withDecoder(ctx context.Context, b backend.Backend, work func(*
 			return err
 		}
 		defer func() { err = errors.Join(err, model.Close()) }()
-		decode := func(opts speculative.Options) error {
-			opts.PrefillChunk = 2048
-			decoder, err := speculative.NewDecoder(model, opts)
-			if err != nil {
-				return err
-			}
-			return work(decoder)
-		}
-		if !s.drafted {
-			return decode(speculative.Options{})
-		}
-		return kimi.WithHollowHead(s.Sizes, func(dir string) error {
-			head, err := draft.OpenEagle(ctx, dir, model, draft.EagleOptions{Backend: b, Taps: []int{1, s.Layers / 2, s.Layers - 1}})
-			if err != nil {
-				return err
-			}
-			return errors.Join(decode(speculative.Options{Draft: head, DraftTokens: draftSteps}), head.Close())
-		})
+		return s.drafter.withDecoder(ctx, drafting{b, model, s.Sizes, dir}, 2048, work)
 	})
 }
 

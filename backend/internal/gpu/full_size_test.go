@@ -32,6 +32,8 @@ import (
 type fullSize struct {
 	*recorded.Recorder
 	cards   int
+	group   backend.Backend
+	model   *target.Model
 	decoder *speculative.Decoder
 }
 
@@ -56,19 +58,23 @@ func hollowCards(t testing.TB, layout parallel.Layout) (*recorded.Recorder, back
 // openFullSize takes "" for no head.
 func openFullSize(t testing.TB, cards int, cache quant.Format, dirs func() (model, head string)) fullSize {
 	recorder, b := hollowCards(t, parallel.Layout{Tensor: cards})
-	f := fullSize{Recorder: recorder, cards: cards}
 	modelDir, headDir := dirs()
 	model, err := target.Open(t.Context(), modelDir, target.Options{Backend: b, CacheType: cache})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, model.Close()) })
-	opts := speculative.Options{Verifier: fickle{rand.New(rand.NewPCG(1, 2))}, PrefillChunk: 2048}
-	if headDir != "" {
-		head, err := draft.OpenEagle(t.Context(), headDir, model, draft.EagleOptions{Backend: b, CacheType: cache})
-		require.NoError(t, err)
-		t.Cleanup(func() { require.NoError(t, head.Close()) })
-		opts.Draft, opts.DraftTokens = head, 3
+	f := fullSize{Recorder: recorder, cards: cards, group: b, model: model}
+	if headDir == "" {
+		return f.drafting(t, nil, 0)
 	}
-	f.decoder, err = speculative.NewDecoder(model, opts)
+	head, err := draft.OpenEagle(t.Context(), headDir, model, draft.EagleOptions{Backend: b, CacheType: cache})
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, head.Close()) })
+	return f.drafting(t, head, 3)
+}
+
+func (f fullSize) drafting(t testing.TB, d speculative.Draft, tokens int) fullSize {
+	var err error
+	f.decoder, err = speculative.NewDecoder(f.model, speculative.Options{Draft: d, DraftTokens: tokens, Verifier: fickle{rand.New(rand.NewPCG(1, 2))}, PrefillChunk: 2048})
 	require.NoError(t, err)
 	return f
 }
@@ -170,6 +176,20 @@ func TestFullSizeRoundOfK2(t *testing.T) {
 			stats := openK2(t, 8, 1, experts, cache).requireSteadyRounds(t, 1000, 950)
 			require.Equal(t, 3*stats.Rounds, stats.Drafted)
 			require.InDelta(t, 0.5, float64(stats.Accepted)/float64(stats.Drafted), 0.1)
+		})
+	}
+}
+
+func TestFullSizeRoundOfK2WithBlockDrafts(t *testing.T) {
+	f := openFullSize(t, 8, quant.F16, func() (string, string) {
+		model, _ := dryrun.HollowK2(t, quant.Int4, 1)
+		return model, ""
+	})
+	for _, kind := range []dryrun.BlockKind{dryrun.DFlash, dryrun.DSpark, dryrun.DFlash2} {
+		t.Run(string(kind), func(t *testing.T) {
+			block := openBlock(t, dryrun.HollowBlock(t, kind), f.model, draft.BlockOptions{Backend: f.group})
+			stats := f.drafting(t, block, 7).requireSteadyRounds(t, 400, 1050)
+			require.Equal(t, 7*stats.Rounds, stats.Drafted)
 		})
 	}
 }

@@ -112,6 +112,8 @@ func (c *checkpoint) config() map[string]any {
 	return config
 }
 
+var projections = [3]string{"gate_proj", "up_proj", "down_proj"}
+
 func (c *checkpoint) layer(prefix string, index int) {
 	c.norm(prefix+"input_layernorm", c.Hidden)
 	if index < c.States.Layers {
@@ -120,7 +122,6 @@ func (c *checkpoint) layer(prefix string, index int) {
 		c.latentAttention(prefix+"self_attn.", c.Hidden)
 	}
 	c.norm(prefix+"post_attention_layernorm", c.Hidden)
-	projections := [3]string{"gate_proj", "up_proj", "down_proj"}
 	if index == 0 {
 		c.mlp(prefix+"mlp.", projections, c.DenseWidth, c.linear)
 		return

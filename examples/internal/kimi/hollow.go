@@ -23,9 +23,9 @@ func WithHollowHead(s Sizes, use func(dir string) error) error {
 
 const headTaps = 3
 
-func newHollow(s Sizes, experts quant.Format, tableRows int) *checkpoint {
+func newHollow(s Sizes, experts quant.Format, mostRows int) *checkpoint {
 	c := newCheckpoint(s, nil)
-	longest := max(tableRows, headTaps*s.Hidden, s.DenseWidth, s.ExpandedWidth())
+	longest := max(mostRows, headTaps*s.Hidden, s.DenseWidth, s.ExpandedWidth())
 	c.experts, c.zeros = experts, make([]byte, quant.BF16.FloatBytes()*longest*max(s.Hidden, s.QueryRank, s.LatentRank)) // which is never touched
 	return c
 }
@@ -39,7 +39,7 @@ func (c *checkpoint) head() map[string]any {
 		c.norm(name, c.Hidden)
 	}
 	c.latentAttention("layers.0.self_attn.", 2*c.Hidden)
-	c.mlp("layers.0.mlp.", [3]string{"gate_proj", "up_proj", "down_proj"}, c.DenseWidth, c.linear)
+	c.mlp("layers.0.mlp.", projections, c.DenseWidth, c.linear)
 	config := c.config()
 	config["architectures"], config["num_hidden_layers"] = []string{"Eagle3DeepseekV2ForCausalLM"}, 1
 	config["fc_norm"], config["norm_output"] = true, true

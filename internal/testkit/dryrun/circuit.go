@@ -1,6 +1,9 @@
 package dryrun
 
-import "math"
+import (
+	"fmt"
+	"math"
+)
 
 // steps counts the output: a token from prefill, then a round's proposal and its successor.
 const steps = 3
@@ -82,5 +85,21 @@ func draftCircuit(s sizes) circuit {
 		"layers.0.mlp.up_proj":   {{unit, fromLast, 1, 1}},
 		"layers.0.mlp.down_proj": {{out, unit, 1, 1}},
 		"lm_head":                {{s.token(2), out, 1, 1}},
+	}
+}
+
+// blockCircuit does the same through its last layer's cached values, which the last head reads.
+// It votes in the target's table.
+func blockCircuit(s sizes) circuit {
+	in, unit, last := s.inColumn(0), s.draftWidth-1, fmt.Sprint("layers.", s.block.layers-1, ".")
+	fromFirst, fromLast := s.inColumn(0), s.inColumn(2) // which the block's own rows do not have
+	values, mixed := s.block.keyHeads*s.block.headDim, s.Heads*s.block.headDim
+	return circuit{
+		"fc":                      {{fromFirst, in, 1, 1}, {fromLast, (len(s.block.taps)-1)*s.Hidden + in, 1, 1}},
+		last + "self_attn.v_proj": {{values - 2, fromFirst, 1, 1}, {values - 1, fromLast, 1, 1}},
+		last + "self_attn.o_proj": {{fromFirst, mixed - 2, 1, 1}, {fromLast, mixed - 1, 1, 1}},
+		last + "mlp.gate_proj":    {{unit, fromFirst, 1, 1}},
+		last + "mlp.up_proj":      {{unit, fromLast, 1, 1}},
+		last + "mlp.down_proj":    {{s.outColumn(1), unit, 1, 1}},
 	}
 }

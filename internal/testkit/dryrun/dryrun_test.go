@@ -37,6 +37,19 @@ func TestTinySizeRunsARound(t *testing.T) {
 	}
 }
 
+func TestTinySizeRunsARoundWithDFlash(t *testing.T) {
+	r, draft := rows[0], tinySize.writeBlock(t, DFlash, tinySize.blockConfig(DFlash))
+	model, _ := r.write(t, tinySize, resizedConfigs(t, r, tinySize))
+	want, vision := withBlockTaps(reference{tinySize, targetCircuit(tinySize), r.cache}), survey(t, model).vision
+	requireRound(t, want, model, draft, vision, nil)
+	requireShardedRound(t, want, model, draft, vision, parallel.Layout{Pipeline: 3})
+}
+
+func withBlockTaps(r reference) reference {
+	r.taps = r.block.taps
+	return r
+}
+
 func skipUnlessFullSize(t *testing.T) {
 	if os.Getenv("EAGLET_TEST_FULL_SIZE") == "" {
 		t.Skip("set EAGLET_TEST_FULL_SIZE=1 to run the published models from sparse files")
@@ -61,8 +74,22 @@ func TestFullSizeRunsARound(t *testing.T) {
 			for _, ranks := range []int{4, 8} {
 				requireShardedRound(t, want, model, draft, vision, parallel.Layout{Tensor: ranks})
 			}
+			if r.name == rows[0].name {
+				t.Run("DFlash", func(t *testing.T) { requireDFlashRounds(t, withBlockTaps(want), model, vision) })
+			}
 		})
 	}
+}
+
+func requireDFlashRounds(t *testing.T, want reference, model string, vision []string) {
+	config := fullSize.blockConfig(DFlash)
+	if data := os.Getenv("EAGLET_TEST_DATA"); data != "" {
+		config = fixture.JSON[object](t, filepath.Join(data, "configs/drafters/sgl-project--kimi-k2.7-code-dflash.training.json"))
+	}
+	draft := fullSize.writeBlock(t, DFlash, config)
+	require.Equal(t, int64(2*3_479_277_056), survey(t, draft).bytes)
+	requireRound(t, want, model, draft, vision, nil)
+	requireShardedRound(t, want, model, draft, vision, parallel.Layout{Tensor: 8})
 }
 
 func requirePublishedTotals(t *testing.T, r row, modelDir, draftDir string) (vision []string) {

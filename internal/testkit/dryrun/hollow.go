@@ -18,6 +18,11 @@ func HollowK2(t testing.TB, experts quant.Format, divisor int) (model, draft str
 	return r.write(t, s, resizedConfigs(t, r, s))
 }
 
+// HollowBlock writes a block draft for the whole of Kimi K2.
+func HollowBlock(t testing.TB, kind BlockKind) (draft string) {
+	return fullSize.writeBlock(t, kind, fullSize.blockConfig(kind))
+}
+
 // HollowLinear writes Kimi-Linear in the same way, with its experts in Int4.
 func HollowLinear(t testing.TB) (model string) {
 	return fullLinear.write(t, hollow(asLibraryInt4), fullLinear.config(t))

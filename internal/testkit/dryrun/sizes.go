@@ -17,6 +17,7 @@ type sizes struct {
 	vision     visionSizes
 	draftWidth int
 	taps       []int // as inputs of layers
+	block      blockSizes
 }
 
 // layerSizes are those that a model and its draft share.
@@ -68,6 +69,7 @@ var fullSize = sizes{
 	Layers: 61, DenseWidth: 18432, ExpertWidth: 2048, Experts: 384, Chosen: 8, family: kimiK2,
 	vision:     visionSizes{Layers: 27, Hidden: 1152, Width: 4304, Patch: 14, Grid: 64},
 	draftWidth: 18432, taps: []int{2, 30, 58},
+	block: blockSizes{layers: 6, keyHeads: 8, headDim: 128, taps: []int{2, 13, 25, 36, 48, 59}},
 }
 
 // tinySize is that of the fixtures, which the makers' own tools wrote.
@@ -79,4 +81,5 @@ var tinySize = sizes{
 	Layers: 5, DenseWidth: 64, ExpertWidth: 32, Experts: 6, Chosen: 3, family: kimiK2,
 	vision:     visionSizes{Layers: 1, Hidden: 8, Width: 12, Patch: 2, Grid: 2},
 	draftWidth: 32, taps: []int{2, 3, 4},
+	block: blockSizes{layers: 2, keyHeads: 2, headDim: 8, taps: []int{1, 4}},
 }

@@ -43,7 +43,7 @@ func TestABackendWithoutOperationsRefusesThem(t *testing.T) {
 }
 
 // With equal scores a token gets the mean of what it sees, and each value here is its position.
-func TestAWindowCountsTheTokenItself(t *testing.T) {
+func meansOfWhatIsSeen(t *testing.T, attend func(op.WindowAttend) op.Op) []float32 {
 	b := fixture.CPU(t, cpu.Options{Threads: 1})
 	cache, err := b.NewCache(backend.CacheLayout{Pages: 1, Layers: 1, Heads: 1, KeyDim: 1, ValueDim: 1, Format: quant.F32})
 	require.NoError(t, err)
@@ -52,7 +52,19 @@ func TestAWindowCountsTheTokenItself(t *testing.T) {
 	b.Write(zeros, make([]float32, 6))
 	b.Write(x, values)
 	b.Store(at, zeros, x)
-	op.Run(b, op.WindowAttend{At: at, Dst: x, Queries: zeros, Scale: 1, Window: 2})
+	op.Run(b, attend(op.WindowAttend{At: at, Dst: x, Queries: zeros, Scale: 1, Window: 2}))
 	require.NoError(t, b.Read(t.Context(), x, values))
-	require.Equal(t, []float32{0, 0.5, 1.5, 0.5, 1.5, 2.5}, values)
+	return values
+}
+
+func TestAWindowCountsTheTokenItself(t *testing.T) {
+	require.Equal(t, []float32{0, 0.5, 1.5, 0.5, 1.5, 2.5}, meansOfWhatIsSeen(t, func(a op.WindowAttend) op.Op { return a }))
+}
+
+func TestABlockEndsWithItsChain(t *testing.T) {
+	for window, want := range map[int][]float32{0: {1, 1, 1, 1.5, 1.5, 1.5}, 2: {0.5, 1, 1.5, 1, 2, 2.5}} {
+		require.Equal(t, want, meansOfWhatIsSeen(t, func(a op.WindowAttend) op.Op {
+			return op.BlockAttend{At: a.At, Dst: a.Dst, Queries: a.Queries, Scale: 1, Window: window}
+		}), window)
+	}
 }

@@ -173,22 +173,22 @@ func (f fullSize) requireSteadyRounds(t *testing.T, growth, mostKernels int) spe
 func TestFullSizeRoundOfK2(t *testing.T) {
 	for experts, cache := range map[quant.Format]quant.Format{quant.Int4: quant.F16, quant.NVFP4: quant.FP8} {
 		t.Run(string(experts), func(t *testing.T) {
-			stats := openK2(t, 8, 1, experts, cache).requireSteadyRounds(t, 1000, 950)
+			f := openK2(t, 8, 1, experts, cache)
+			stats := f.requireSteadyRounds(t, 1000, 950)
 			require.Equal(t, 3*stats.Rounds, stats.Drafted)
 			require.InDelta(t, 0.5, float64(stats.Accepted)/float64(stats.Drafted), 0.1)
+			if experts == quant.Int4 {
+				f.requireSteadyBlocks(t)
+			}
 		})
 	}
 }
 
-func TestFullSizeRoundOfK2WithBlockDrafts(t *testing.T) {
-	f := openFullSize(t, 8, quant.F16, func() (string, string) {
-		model, _ := dryrun.HollowK2(t, quant.Int4, 1)
-		return model, ""
-	})
+func (f fullSize) requireSteadyBlocks(t *testing.T) {
 	for _, kind := range []dryrun.BlockKind{dryrun.DFlash, dryrun.DSpark, dryrun.DFlash2} {
 		t.Run(string(kind), func(t *testing.T) {
 			block := openBlock(t, dryrun.HollowBlock(t, kind), f.model, draft.BlockOptions{Backend: f.group})
-			stats := f.drafting(t, block, 7).requireSteadyRounds(t, 400, 1050)
+			stats := f.drafting(t, block, 7).requireSteadyRounds(t, 400, 1000)
 			require.Equal(t, 7*stats.Rounds, stats.Drafted)
 		})
 	}

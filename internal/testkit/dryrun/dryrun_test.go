@@ -71,25 +71,23 @@ func TestFullSizeRunsARound(t *testing.T) {
 			vision := requirePublishedTotals(t, r, model, draft)
 			want := reference{fullSize, targetCircuit(fullSize), r.cache}
 			requireRound(t, want, model, draft, vision, nil)
-			for _, ranks := range []int{4, 8} {
-				requireShardedRound(t, want, model, draft, vision, parallel.Layout{Tensor: ranks})
+			requireShardedRound(t, want, model, draft, vision, parallel.Layout{Tensor: 4})
+			if r.name == rows[0].name { // the other rows have their heads at TP 8
+				want, draft = withBlockTaps(want), writePublishedDFlash(t)
 			}
-			if r.name == rows[0].name {
-				t.Run("DFlash", func(t *testing.T) { requireDFlashRounds(t, withBlockTaps(want), model, vision) })
-			}
+			requireShardedRound(t, want, model, draft, vision, parallel.Layout{Tensor: 8})
 		})
 	}
 }
 
-func requireDFlashRounds(t *testing.T, want reference, model string, vision []string) {
+func writePublishedDFlash(t *testing.T) (draft string) {
 	config := fullSize.blockConfig(DFlash)
 	if data := os.Getenv("EAGLET_TEST_DATA"); data != "" {
 		config = fixture.JSON[object](t, filepath.Join(data, "configs/drafters/sgl-project--kimi-k2.7-code-dflash.training.json"))
 	}
-	draft := fullSize.writeBlock(t, DFlash, config)
+	draft = fullSize.writeBlock(t, DFlash, config)
 	require.Equal(t, int64(2*3_479_277_056), survey(t, draft).bytes)
-	requireRound(t, want, model, draft, vision, nil)
-	requireShardedRound(t, want, model, draft, vision, parallel.Layout{Tensor: 8})
+	return draft
 }
 
 func requirePublishedTotals(t *testing.T, r row, modelDir, draftDir string) (vision []string) {

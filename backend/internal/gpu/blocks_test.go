@@ -2,8 +2,6 @@ package gpu_test
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -20,17 +18,17 @@ import (
 
 var trainedBlocks = []string{"trained-dflash", "trained-dspark", "trained-dflash2"}
 
-// eachBlockTarget opens the block drafts' target on one card, and on two over NCCL.
-func eachBlockTarget(t *testing.T, p pair, test func(t *testing.T, b backend.Backend, model *target.Model, cards int)) {
-	for cards := 1; cards <= 2; cards++ {
-		t.Run(fmt.Sprint("TP ", cards), func(t *testing.T) {
-			var b backend.Backend
-			if cards == 1 {
-				b = p.alone(t)
-			} else {
-				b = fixture.Group(t, parallel.Options{Layout: byTensor}, p.ranks(t, overNCCL)...)
-			}
-			test(t, b, tinyModel{name: fixture.BlockTarget}.open(t, b), cards)
+// eachBlockTarget opens the block drafts' target on one card, and then in each layout over NCCL.
+func eachBlockTarget(t *testing.T, p pair, layouts []parallel.Layout, test func(t *testing.T, b backend.Backend, model *target.Model, cards int)) {
+	m := tinyModel{name: fixture.BlockTarget}
+	t.Run("alone", func(t *testing.T) {
+		b := p.alone(t)
+		test(t, b, m.open(t, b), 1)
+	})
+	for _, layout := range layouts {
+		t.Run(layout.String(), func(t *testing.T) {
+			b := fixture.Group(t, parallel.Options{Layout: layout}, p.ranks(t, overNCCL)...)
+			test(t, b, m.open(t, b), layout.Ranks())
 		})
 	}
 }
@@ -59,7 +57,7 @@ func (w *witness) Verify(ctx context.Context, proposal speculative.Proposal, sco
 func TestBlockDraftsChangeNoBitAndQueueTheSameTokens(t *testing.T) {
 	drafts := fixture.BlockDrafts(t)
 	eachPair(t, func(t *testing.T, p pair) {
-		eachBlockTarget(t, p, func(t *testing.T, b backend.Backend, model *target.Model, _ int) {
+		eachBlockTarget(t, p, []parallel.Layout{byTensor, byStage}, func(t *testing.T, b backend.Backend, model *target.Model, _ int) {
 			// The random ones have capped logits, windows of both kinds and a smaller vocabulary.
 			for i, name := range append(trainedBlocks, "zlab-sliding", "zlab-sliding-ahead", "speculators-dspark") {
 				t.Run(name, func(t *testing.T) {
@@ -86,7 +84,7 @@ func TestABlockDraftStaysInTheRoundsGraph(t *testing.T) {
 	drafts := fixture.BlockDrafts(t)
 	eachVendor(t, func(t *testing.T, v vendor) {
 		p := v.standInPair(t)
-		eachBlockTarget(t, p, func(t *testing.T, b backend.Backend, model *target.Model, cards int) {
+		eachBlockTarget(t, p, []parallel.Layout{byTensor}, func(t *testing.T, b backend.Backend, model *target.Model, cards int) {
 			for _, name := range trainedBlocks {
 				t.Run(name, func(t *testing.T) {
 					const warmUps, rounds = 7, 6
@@ -117,9 +115,10 @@ func TestBlockDraftsConform(t *testing.T) {
 	eachVendor(t, func(t *testing.T, v vendor) {
 		b := v.open(t, backend.GPUOptions{})
 		model := tinyModel{name: fixture.BlockTarget}.open(t, b)
+		require.NoError(t, model.LimitCache(0, 1024)) // so that prefixes are reused
 		for _, name := range []string{"zlab-sliding-ahead", "speculators-dspark", "zlab-dflash2"} {
 			d := openBlock(t, drafts[name].Write(t), model, draft.BlockOptions{Backend: b})
-			require.NoError(t, errors.Join(model.LimitCache(0, 1024), d.LimitCache(0, 1024))) // so that prefixes are reused
+			require.NoError(t, d.LimitCache(0, 1024))
 			require.NoError(t, spectest.CheckDraft(t.Context(), d, model), name)
 		}
 	})

@@ -9,6 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/eaglet/eaglet/internal/testkit/fixture"
+	"github.com/eaglet/eaglet/internal/testkit/simclock"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/engine"
 	"github.com/eaglet/eaglet/speculative/spectest"
@@ -40,6 +42,28 @@ func TestAPredictionNeedsATokenizer(t *testing.T) {
 	e, err := engine.New(&spectest.Target{}, engine.Config{})
 	require.NoError(t, err)
 	require.ErrorIs(t, failure(t, e.GenerateTokens(t.Context(), []int{1}, engine.Request{Prediction: "a"})), engine.ErrNoTokenizer)
+}
+
+// The clock stands still here, so rows are free, and a copy is proposed wherever there is one.
+func TestAnEngineCopiesEarlierOutputsOnlyWhereItMayReuseAPrefix(t *testing.T) {
+	copiesItself := func(opts engine.Options, secondKey string) (copies bool) {
+		simclock.Test(t, func(t *testing.T) {
+			opts.Threads = 1
+			e := open(t, fixture.Path("llama"), opts)
+			request := engine.Request{Sampling: &speculative.Sampling{Temperature: 100}, MaxTokens: 60, IgnoreEnd: true}
+			first := succeed(t, e.GenerateTokens(t.Context(), []int{1, 3}, request))
+			request.CacheKey = secondKey
+			second := succeed(t, e.GenerateTokens(t.Context(), []int{1, 3}, request))
+			require.Equal(t, first.tokens, second.tokens)
+			copies = second.summary.Stats.Accepted > first.summary.Stats.Accepted+20
+		})
+		return copies
+	}
+	assert.True(t, copiesItself(engine.Options{}, ""))
+	assert.False(t, copiesItself(engine.Options{}, "another"))
+	for _, opts := range []engine.Options{{NoOutputHistory: true}, {NoPrefixReuse: true}, {CustomDraft: silentDraft}, {Draft: engine.DraftNone}} {
+		assert.False(t, copiesItself(opts, ""), "%+v", opts)
+	}
 }
 
 type ownerKey struct{}

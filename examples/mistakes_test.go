@@ -162,6 +162,9 @@ func TestDamagedCheckpointsReadAsOneSentence(t *testing.T) {
 }
 
 func TestMistakesWithAHubReadAsOneSentence(t *testing.T) {
+	if os.Getenv("HF_HUB_OFFLINE")+os.Getenv("TRANSFORMERS_OFFLINE") != "" {
+		t.Skip("the environment keeps the client from the test's hub")
+	}
 	t.Parallel() // for the pauses between attempts
 	hub := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if code := strings.Split(r.URL.Path, "/")[2]; code != "Page" {

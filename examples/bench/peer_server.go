@@ -133,7 +133,7 @@ func (s *peerServer) complete(ctx context.Context, request map[string]any, resul
 		err = s.call(ctx, http.MethodPost, "/completion", body, result)
 	}
 	if err != nil {
-		return fmt.Errorf("%s: %w", s.name, err)
+		return fmt.Errorf("%s failed: %w", s.name, err)
 	}
 	return nil
 }
@@ -153,7 +153,7 @@ func (s *peerServer) call(ctx context.Context, method, path string, body []byte,
 		return err
 	}
 	if response.StatusCode != http.StatusOK {
-		return fmt.Errorf("%s: %s", response.Status, text)
+		return fmt.Errorf("it answered %s (%s)", response.Status, text)
 	}
 	return json.Unmarshal(text, result)
 }

@@ -37,12 +37,12 @@ func TestEachPeersTimingsAreRead(t *testing.T) {
 }
 
 func TestAPeersBadAnswerIsAnError(t *testing.T) {
-	for body, cause := range map[string]string{`{}`: "peer gave no timings", `{"truncated": true}`: "peer ran out of context", `<html>`: "peer: invalid"} {
+	for body, cause := range map[string]string{`{}`: "peer gave no timings", `{"truncated": true}`: "peer ran out of context", `<html>`: "peer failed: invalid"} {
 		_, err := answerFrom(t, http.StatusOK, body)
 		require.ErrorContains(t, err, cause)
 	}
 	_, err := answerFrom(t, http.StatusServiceUnavailable, "loading")
-	require.ErrorContains(t, err, "peer: 503 Service Unavailable: loading")
+	require.ErrorContains(t, err, "peer failed: it answered 503 Service Unavailable (loading")
 }
 
 func TestCompareFindsTheBestPeerForEachEngine(t *testing.T) {

@@ -7,8 +7,6 @@ import (
 	"strings"
 
 	"github.com/ebitengine/purego"
-
-	"github.com/eaglet/eaglet/internal/fault"
 )
 
 // Global stands for all the libraries whose symbols are global, such as C's own.
@@ -25,7 +23,7 @@ func Open(path string, global bool) (library uintptr, err error) {
 	}
 	// The name may be that of another library, which this one needs.
 	if name, missing := strings.CutSuffix(err.Error(), ": cannot open shared object file: No such file or directory"); missing {
-		return 0, fault.Errorf(err, "%s was not found", name)
+		return 0, fmt.Errorf("%s was not found", name)
 	}
 	return 0, fmt.Errorf("the loader says %w", err)
 }

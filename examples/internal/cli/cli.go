@@ -20,7 +20,7 @@ import (
 func Main(help Help, run func(ctx context.Context) error) {
 	rest, err := parse(flag.CommandLine, os.Args[1:])
 	if errors.Is(err, flag.ErrHelp) {
-		help.write(os.Stderr, flag.CommandLine)
+		fmt.Fprint(os.Stderr, help.text(flag.CommandLine))
 		return
 	} else if err != nil {
 		fmt.Fprintln(os.Stderr, "error:", err)

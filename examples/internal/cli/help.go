@@ -21,7 +21,8 @@ type Help struct {
 // A Group is a heading, and the names of its flags with spaces between them.
 type Group struct{ Title, Flags string }
 
-func (h Help) write(w io.Writer, flags *flag.FlagSet) {
+func (h Help) text(flags *flag.FlagSet) string {
+	w := new(strings.Builder)
 	fmt.Fprintf(w, "%s\n\nExample:\n\n    %s\n", h.About, strings.ReplaceAll(h.Example, "\n", "\n    "))
 	var rest []string
 	flags.VisitAll(func(f *flag.Flag) { rest = append(rest, f.Name) })
@@ -33,10 +34,11 @@ func (h Help) write(w io.Writer, flags *flag.FlagSet) {
 	if len(rest) > 0 {
 		writeGroup(w, flags, "Flags in no group", rest)
 	}
+	return w.String()
 }
 
 // writeGroup keeps the order of the names, which a FlagSet would sort.
-func writeGroup(w io.Writer, flags *flag.FlagSet, title string, names []string) {
+func writeGroup(w *strings.Builder, flags *flag.FlagSet, title string, names []string) {
 	fmt.Fprintf(w, "\n%s:\n", title)
 	for _, name := range names {
 		var one flag.FlagSet

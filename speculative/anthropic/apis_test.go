@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -117,6 +118,17 @@ var conversations = map[string]struct{ chat, responses, messages string }{
 			{"role": "user", "content": "d"}, {"role": "assistant", "content": [{"type": "thinking", "thinking": "e"}, {"type": "text", "text": "f"}]},
 			{"role": "user", "content": "g"}]`,
 	},
+	"reminders last until the user's next message": {
+		chat: `"messages": [{"role": "user", "content": "a"}, {"role": "system", "content": "c"}, {"role": "assistant", "content": "d"},
+			{"role": "user", "content": "e"}, {"role": "system", "content": "f"}]`,
+		messages: `"messages": [{"role": "user", "content": "a"}, {"role": "system", "content": "b", "clear_at": "next_user_message"},
+			{"role": "system", "content": "c", "clear_at": "never"}, {"role": "assistant", "content": "d"},
+			{"role": "user", "content": "e"}, {"role": "system", "content": "f", "clear_at": "next_user_message"}]`,
+	},
+	"a result without a call": {
+		chat:      `"messages": [{"role": "user", "content": "a"}, {"role": "tool", "name": "f", "tool_call_id": "", "content": "b"}]`,
+		responses: `"input": [{"role": "user", "content": "a"}, {"type": "function_call_output", "name": "f", "output": "b"}]`,
+	},
 	"two answers in a row": {
 		chat:      `"messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}, {"role": "assistant", "content": "c"}]`,
 		responses: `"input": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}, {"role": "assistant", "content": "c"}]`,
@@ -162,6 +174,51 @@ func TestAConversationGivesTheSameTokensThroughEveryAPI(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestResultsReachTheModelInTheOrderOfTheirCalls(t *testing.T) {
+	h, seen, tokenizer := recording(t, "qwen", "qwen/chat_template.jinja")
+	for path, c := range map[string]struct{ around, call, result string }{
+		chatPath: {
+			`"max_tokens": 1, "messages": [{"role": "assistant", "tool_calls": [%s]}, %s]`,
+			`{"id": "#", "function": {"name": "f", "arguments": "{}"}}`, `{"role": "tool", "tool_call_id": "#", "content": "got #"}`,
+		},
+		responsesPath: {
+			`"max_output_tokens": 1, "input": [%s, %s]`,
+			`{"type": "function_call", "call_id": "#", "name": "f", "arguments": "{}"}`, `{"type": "function_call_output", "call_id": "#", "output": "got #"}`,
+		},
+		messagesPath: {
+			`"max_tokens": 1, "messages": [{"role": "assistant", "content": [%s]}, {"role": "user", "content": [%s]}]`,
+			`{"type": "tool_use", "id": "#", "name": "f", "input": {}}`, `{"type": "tool_result", "tool_use_id": "#", "content": "got #"}`,
+		},
+	} {
+		list := func(item, ids string) string {
+			var items []string
+			for _, id := range ids {
+				items = append(items, strings.ReplaceAll(item, "#", string(id)))
+			}
+			return strings.Join(items, ",")
+		}
+		// The last two have ids that do not tell the calls apart.
+		for _, ids := range []struct{ calls, results, want string }{{"cab", "abc", "cab"}, {"aba", "baa", "baa"}, {"ab", "bxa", "bxa"}} {
+			wiretest.Post(t, h, path, fmt.Sprintf(c.around, list(c.call, ids.calls), list(c.result, ids.results)))
+			got := regexp.MustCompile(`got .`).FindAllString(tokenizer.Decode(seen.prompt), -1)
+			require.Equal(t, list("got #", ids.want), strings.Join(got, ","), path)
+		}
+	}
+}
+
+func TestASystemMessageSetsTheEffort(t *testing.T) {
+	h, seen, _ := recording(t, "formats", "options/switches.jinja")
+	prompt := func(effort, later string) []int {
+		wiretest.Post(t, h, messagesPath, `"max_tokens": 1, "output_config": {"effort": "`+effort+`"}, "messages": [`+later+`{"role": "user", "content": "a"}]`)
+		return seen.prompt
+	}
+	update := func(config string) string {
+		return `{"role": "system", "content": [], "output_config": ` + config + `},`
+	}
+	require.NotEqual(t, prompt("low", ""), prompt("high", ""))
+	require.Equal(t, prompt("low", ""), prompt("high", update(`{"effort": "high"}`)+update(`{"effort": "low"}`)+update(`{}`)))
 }
 
 func TestAgentsMayAskAModelWithoutThinkingToThink(t *testing.T) {

@@ -15,9 +15,10 @@ const billingHeader = "x-anthropic-billing-header:"
 // errorMark begins the result of a call that failed, since templates have no other way to say so.
 const errorMark = "Error: "
 
-func readConversation(body serving.Object) []chat.Message {
+// readConversation also returns the effort that the last system message with one sets.
+func readConversation(body serving.Object) (messages []chat.Message, effort string) {
 	var t serving.Transcript
-	addSystem(&t, readTexts(body, "system"))
+	addSystem(&t, body.Texts("system", readText))
 	body.Require("messages")
 	count := 0
 	for message := range body.Children("messages", "a list of messages") {
@@ -25,20 +26,36 @@ func readConversation(body serving.Object) []chat.Message {
 		message.Require("role", "content")
 		switch role := message.Text("role"); role {
 		case "system":
-			message.Only(map[string]string{"clear_at": `"never"`})
-			addSystem(&t, readTexts(message, "content"))
+			effort = cmp.Or(readSystem(&t, message), effort)
 		case "user":
+			t.Expire()
 			readUser(&t, message)
 		case "assistant":
 			readAssistant(&t, message)
 		default:
 			message.Invalid("role", "is %q; it must be user, assistant or system", role)
 		}
+		message.Misplaced(serving.MessageKeys)
 	}
 	if count == 0 {
 		body.Invalid("messages", "must not be empty")
 	}
-	return t.Messages()
+	return t.Messages(), effort
+}
+
+func readSystem(t *serving.Transcript, message serving.Object) (effort string) {
+	config := message.Child("output_config")
+	defer config.Finish()
+	config.Only(map[string]string{"format": ""})
+	switch texts, until := message.Texts("content", readText), message.Text("clear_at"); until {
+	case "", "never":
+		addSystem(t, texts)
+	case "next_user_message":
+		t.Remind(texts...)
+	default:
+		message.Invalid("clear_at", "is %q; it must be never or next_user_message", until)
+	}
+	return serving.ReadEffort(config, "effort")
 }
 
 func addSystem(t *serving.Transcript, texts []string) {
@@ -64,7 +81,7 @@ func readUser(t *serving.Transcript, message serving.Object) {
 	}
 	hasResults := false
 	for block := range message.Children("content", "a string or a list of blocks") {
-		if kind := readKind(block); kind == "tool_result" {
+		if kind := serving.ReadKind(block); kind == "tool_result" {
 			hasResults = true
 			readResult(t, block)
 		} else {
@@ -78,7 +95,7 @@ func readUser(t *serving.Transcript, message serving.Object) {
 
 func readResult(t *serving.Transcript, block serving.Object) {
 	block.Require("tool_use_id")
-	texts := readTexts(block, "content")
+	texts := block.Texts("content", readText)
 	if len(texts) == 0 {
 		texts = []string{""}
 	}
@@ -94,7 +111,7 @@ func readAssistant(t *serving.Transcript, message serving.Object) {
 		t.Say(text)
 	}
 	for block := range message.Children("content", "a string or a list of blocks") {
-		switch kind := readKind(block); kind {
+		switch kind := serving.ReadKind(block); kind {
 		case "thinking":
 			omitted, _ := serving.FromOpaque(block.Text("signature"))
 			t.Reason(cmp.Or(block.Text("thinking"), omitted))
@@ -110,34 +127,11 @@ func readAssistant(t *serving.Transcript, message serving.Object) {
 	}
 }
 
-// readTexts reads a string, or a list of text blocks.
-func readTexts(o serving.Object, name string) (texts []string) {
-	if text := ""; o.Try(name, &text) {
-		return []string{text}
-	}
-	for block := range o.Children(name, "a string or a list of blocks") {
-		texts = append(texts, readText(block, readKind(block)))
-	}
-	return texts
-}
-
-func readKind(block serving.Object) string {
-	block.Require("type")
-	block.Ignore("cache_control")
-	return block.Text("type")
-}
-
 func readText(block serving.Object, kind string) string {
-	switch kind {
-	case "text":
-		block.Require("text")
-		block.Ignore("citations", "parsed_output")
-	case "tool_reference": // the result of a search among deferred tools, all of which the model already sees
+	if kind == "tool_reference" { // the result of a search among deferred tools, all of which the model already sees
+		block.Require("tool_name")
 		return block.Text("tool_name")
-	case "image", "document":
-		block.Unsupported("type", "is %q; images and documents are not supported", kind)
-	default:
-		block.Unsupported("type", "is %q, which is not supported here", kind)
 	}
-	return block.Text("text")
+	block.Ignore("citations", "parsed_output")
+	return serving.PlainText(block, kind)
 }

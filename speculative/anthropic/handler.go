@@ -7,8 +7,10 @@ package anthropic
 import (
 	"log/slog"
 	"net/http"
+	"strings"
 	"time"
 
+	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/engine"
 	"github.com/eaglet/eaglet/speculative/internal/serving"
 )
@@ -65,13 +67,10 @@ func (h *handler) route(path string) serving.Route {
 	return serving.Route{}
 }
 
-// tooLong is the code of a prompt that does not fit the context.
-const tooLong = "context_length_exceeded"
-
 func errorBody(e *serving.Error) any {
 	message := e.Message
-	if e.Code == tooLong {
-		message = "prompt is too long: " + message // by which agents know to compact their history
+	if e.Code == serving.TooLong { // By these words, agents know to compact their history.
+		message = "prompt is too long: " + strings.TrimPrefix(message, chat.ErrTooLong.Error()+", since ")
 	}
 	fault := members{{"type", errorType(e.Status)}, {"message", message}}
 	if e.Param == "thread" { // On this code, the SDKs' tool runners send the whole conversation instead.

@@ -120,7 +120,8 @@ func TestAMessageHasThinkingAndText(t *testing.T) {
 	}, wiretest.Types(wiretest.Stream(t, h, messagesPath, saying("Hello"))))
 
 	for thinking, text := range map[string]string{
-		`{"type": "disabled"}`: "Hé.", `{"type": "adaptive"}`: "Hi, 世界!", `{"type": "enabled", "budget_tokens": 1024}`: "Hi, 世界!",
+		`{"type": "disabled"}`: "Hé.", `{"type": "between_tools"}`: "Hé.",
+		`{"type": "adaptive"}`: "Hi, 世界!", `{"type": "enabled", "budget_tokens": 1024}`: "Hi, 世界!",
 	} {
 		require.Equal(t, text, lastBlock(bothWays(t, h, saying("Hello"), `"output_config": {"effort": "low"}, "thinking": `+thinking))["text"])
 	}
@@ -196,7 +197,7 @@ func TestTokensAreCountedEvenPastTheContext(t *testing.T) {
 func TestALongPromptIsRefusedInTheWordsThatAgentsLookFor(t *testing.T) {
 	h := scriptedHandler(t, anthropic.Options{})
 	require.Equal(t, "prompt is too long: 1024 tokens > 1023 maximum", wiretest.Refusal(t, h, messagesPath, saying(strings.Repeat("a", 1005)))["message"])
-	require.Regexp(t, "^prompt is too long", wiretest.Refusal(t, h, messagesPath, saying(strings.Repeat("a", 5000)))["message"])
+	require.Regexp(t, "^prompt is too long: it has more than 2048 tokens", wiretest.Refusal(t, h, messagesPath, saying(strings.Repeat("a", 5000)))["message"])
 }
 
 func TestAThreadIsRefusedByTheCodeOnWhichSDKsGoOnWithoutOne(t *testing.T) {
@@ -222,6 +223,9 @@ func TestABadFieldIsNamed(t *testing.T) {
 
 		block("user", `{"type": "tool_result", "tool_use_id": "a", "content": [{"type": "image"}]}`): "messages[0].content[0].content[0].type",
 		block("assistant", `{"type": "tool_use", "id": "a", "name": "f", "input": "{}"}`):            "messages[0].content[0].input",
+		`"messages": [{"role": "assistant", "content": "", "tool_calls": [{}]}]`:                     "messages[0].tool_calls",
+		`"messages": [{"role": "system", "content": "", "clear_at": "noon"}]`:                        "messages[0].clear_at",
+		`"output_config": {"format": {}}, "output_format": {}`:                                       "output_format",
 		`"tools": [{"type": "web_search_20250305", "name": "web_search"}]`:                           "tools[0].type",
 		`"tools": [{"name": "f", "strict": true, "input_schema": {"unevaluatedProperties": false}}]`: "tools[0].input_schema",
 		`"output_config": {"format": {"type": "json_schema", "schema": {"$dynamicRef": "#"}}}`:       "output_config.format.schema",

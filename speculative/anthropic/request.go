@@ -31,7 +31,7 @@ func (h *handler) messages(r *serving.Request) (serving.Reply, error) {
 	body.Integer("max_tokens", 0, math.MaxInt, &job.MaxTokens)
 	body.Read("stop_sequences", "a list of strings", &job.Stop)
 	stream, q := body.Flag("stream"), readRequest(body)
-	job.Fields.ToolSchema = schemaField(q.opts.Tools)
+	job.Fields.ToolSchema = serving.SchemaField(q.opts.Tools, "input_schema")
 	if q.formatField != "" {
 		q.format.Require("type", "schema")
 		q.format.Only(map[string]string{"type": `"json_schema"`})
@@ -57,7 +57,7 @@ func (h *handler) messages(r *serving.Request) (serving.Reply, error) {
 // how much to drop. It leaves one that is too long to be worth counting.
 func (h *handler) withLength(ctx context.Context, q request, err error) error {
 	refusal, known := errors.AsType[*serving.Error](err)
-	if !known || refusal.Code != tooLong {
+	if !known || refusal.Code != serving.TooLong {
 		return err
 	}
 	template, _ := h.Engine.Template() // which has just rendered
@@ -77,7 +77,8 @@ func countTokens(r *serving.Request) (serving.Reply, error) {
 }
 
 func readRequest(body serving.Object) request {
-	q := request{messages: readConversation(body)}
+	messages, laterEffort := readConversation(body)
+	q := request{messages: messages}
 	if last := len(q.messages) - 1; last >= 0 && q.messages[last].Role == "assistant" {
 		q.opts.ContinueFinalMessage = true
 	}
@@ -85,10 +86,13 @@ func readRequest(body serving.Object) request {
 	q.opts.ToolChoice = readToolChoice(body, q.opts.Tools)
 
 	config := body.Child("output_config")
-	q.opts.ReasoningEffort = serving.ReadEffort(config, "effort")
+	q.opts.ReasoningEffort = cmp.Or(laterEffort, serving.ReadEffort(config, "effort"))
 	config.Only(map[string]string{"task_budget": ""})
 	if config.Has("format") {
 		q.format, q.formatField = config.Child("format"), "output_config.format"
+		if body.Has("output_format") {
+			body.Invalid("output_format", "cannot be given with output_config.format")
+		}
 	} else if body.Has("output_format") { // its name while it was in beta
 		q.format, q.formatField = body.Child("output_format"), "output_format"
 	}
@@ -96,12 +100,8 @@ func readRequest(body serving.Object) request {
 	q.readThinking(body)
 	q.readContextManagement(body)
 
-	body.Ignore("cache_control", "service_tier", "speed", "inference_geo", "diagnostics")
-	body.Only(map[string]string{
-		"mcp_servers": "[]", "container": "", "compaction": "", "thread": "", "resumption": "",
-		// These belong to chat completions, and have other names here.
-		"n": "1", "stop": "[]", "response_format": "", "structured_outputs": "", "reasoning_effort": "",
-	})
+	body.Ignore("cache_control", "service_tier", "speed", "inference_geo", "diagnostics", "fallbacks", "fallback_credit_token")
+	body.Only(map[string]string{"mcp_servers": "[]", "container": "", "compaction": "", "thread": "", "resumption": ""})
 	return q
 }
 
@@ -120,11 +120,12 @@ func (q *request) readThinking(body serving.Object) {
 		budget := math.MaxInt
 		thinking.Integer("budget_tokens", 1, math.MaxInt, &budget)
 		q.opts.ReasoningEffort = cmp.Or(q.opts.ReasoningEffort, effortOf(budget))
-	case "disabled":
+	case "disabled", "between_tools": // the second is how some of Anthropic's models are told not to think
 		q.opts.ReasoningEffort = "none"
 	default:
-		thinking.Invalid("type", "is %q; it must be enabled, adaptive or disabled", kind)
+		thinking.Invalid("type", "is %q; it must be enabled, adaptive, disabled or between_tools", kind)
 	}
+	thinking.Ignore("block_binding") // since signatures are not checked
 	q.omitThinking = thinking.Text("display") == "omitted"
 }
 

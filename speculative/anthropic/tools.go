@@ -1,7 +1,6 @@
 package anthropic
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
@@ -26,15 +25,6 @@ func readTools(body serving.Object) (tools []chat.Tool) {
 	return tools
 }
 
-func indexOf(tools []chat.Tool, name string) int {
-	return slices.IndexFunc(tools, func(t chat.Tool) bool { return t.Name == name })
-}
-
-// schemaField finds a tool's schema among those of the body.
-func schemaField(tools []chat.Tool) func(name string) string {
-	return func(name string) string { return fmt.Sprintf("tools[%d].input_schema", indexOf(tools, name)) }
-}
-
 func readToolChoice(body serving.Object, tools []chat.Tool) chat.ToolChoice {
 	if !body.Has("tool_choice") {
 		return chat.ToolChoice{}
@@ -54,7 +44,7 @@ func readToolChoice(body serving.Object, tools []chat.Tool) chat.ToolChoice {
 	case "tool":
 		o.Require("name")
 		choice = chat.ToolChoice{Mode: chat.ToolsRequired, Name: o.Text("name"), OneCall: true}
-		if indexOf(tools, choice.Name) < 0 {
+		if !slices.ContainsFunc(tools, func(t chat.Tool) bool { return t.Name == choice.Name }) {
 			o.Invalid("name", "is %q, which is not in tools", choice.Name)
 		}
 	default:

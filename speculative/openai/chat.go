@@ -12,7 +12,7 @@ import (
 func (h *handler) chat(r *serving.Request) (serving.Reply, error) {
 	body := r.Body
 	j, tools := h.readSettings(r, "messages"), readTools(body)
-	j.Fields.ToolSchema = schemaField(tools)
+	j.Fields.ToolSchema = serving.SchemaField(tools, "function.parameters")
 	c := readConversation(body, tools)
 	j.Logprobs = body.Flag("logprobs")
 	if body.Integer("top_logprobs", 0, maxTopLogprobs, &j.TopLogprobs) && j.TopLogprobs > 0 && !j.Logprobs {
@@ -20,10 +20,7 @@ func (h *handler) chat(r *serving.Request) (serving.Reply, error) {
 	}
 	body.Integer("max_tokens", 1, math.MaxInt, &j.MaxTokens)
 	body.Integer("max_completion_tokens", 1, math.MaxInt, &j.MaxTokens)
-	body.Only(map[string]string{
-		"modalities": `["text"]`, "audio": "", "verbosity": `"medium"`, "web_search_options": "", "moderation": "",
-		"echo": "false", "prompt": "", "suffix": `""`,
-	})
+	body.Only(map[string]string{"modalities": `["text"]`, "audio": "", "verbosity": `"medium"`, "web_search_options": "", "moderation": "", "echo": "false"})
 	if _, err := j.Chat(c.messages, c.template); err != nil {
 		return nil, err
 	}
@@ -40,7 +37,7 @@ func (h *handler) chat(r *serving.Request) (serving.Reply, error) {
 
 type chatMessage struct {
 	Role    string  `json:"role,omitempty"`
-	Content *string `json:"content"`
+	Content any     `json:"content"`
 	Refusal *string `json:"refusal"`
 	// Clients disagree about the name of this field.
 	Reasoning        string     `json:"reasoning,omitempty"`
@@ -82,7 +79,7 @@ func (f *chatFormatter) format(delta engine.Delta) any {
 	if !f.started {
 		f.started, message.Role = true, "assistant"
 		if f.calls == 0 {
-			message.Content = &delta.Text
+			message.Content = delta.Text
 		}
 	}
 	name := "message"

@@ -35,7 +35,7 @@ func (h *handler) completions(r *serving.Request) (serving.Reply, error) {
 	if j.Prediction != "" && len(prompts) > 1 {
 		body.Invalid("prediction", "cannot be given with more than one prompt")
 	}
-	body.Only(map[string]string{"suffix": `""`, "top_logprobs": "0", "messages": "[]", "tools": "[]"})
+	body.Only(map[string]string{"suffix": `""`})
 	if err := j.Err(); err != nil {
 		return nil, err
 	}

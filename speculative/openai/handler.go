@@ -25,8 +25,8 @@ type Options struct {
 	MaxBodyBytes int64
 	// MaxBufferBytes limits what requests hold, all together, while they wait: bodies, prompts, and
 	// output that is not streamed. Requests to the engine's other handlers count too. One request may
-	// hold half. The default is 256 MiB, or 32 times MaxBodyBytes if that is more. Beside that, up to a quarter as much holds the text of recent
-	// answers from /v1/responses, for clients that refer to them by id.
+	// hold half, and recent answers from /v1/responses a quarter. The default is 256 MiB, or 32 times
+	// MaxBodyBytes if that is more.
 	MaxBufferBytes int64
 	// MaxChoices limits n times the number of prompts. The default is 128. It is lowered
 	// to what the engine can run and queue, since more could never be accepted.
@@ -50,7 +50,6 @@ type handler struct {
 	*serving.Server
 	speller speller
 	created int64
-	recent  recentItems
 }
 
 // NewHandler returns a handler for /v1/chat/completions, /v1/completions, /v1/responses, /v1/models,
@@ -63,7 +62,6 @@ func NewHandler(e *engine.Engine, opts Options) http.Handler {
 		Model: opts.Model, APIKey: opts.APIKey, MaxBodyBytes: opts.MaxBodyBytes, MaxBufferBytes: opts.MaxBufferBytes,
 		MaxChoices: opts.MaxChoices, WriteTimeout: opts.WriteTimeout, Logger: opts.Logger,
 	}, serving.API{Route: h.route, ErrorBody: errorBody})
-	h.recent.limit = h.MaxBufferBytes / 4
 	if e != nil {
 		h.speller.tokenizer, _ = e.Tokenizer() // without one, prompts of ids still work
 	}

@@ -11,6 +11,9 @@ import (
 // The types of output items.
 const messageItem, reasoningItem, functionCallItem, customCallItem = "message", "reasoning", "function_call", "custom_tool_call"
 
+// reasoningPrefix begins the id of a reasoning item.
+const reasoningPrefix = "rs_"
+
 // The statuses of items and responses.
 const inProgress, completed, incomplete = "in_progress", "completed", "incomplete"
 
@@ -38,7 +41,7 @@ func newOutputItem(block serving.Block, tool declaredTool) *outputItem {
 	kind, prefix := functionCallItem, "fc_"
 	switch {
 	case block.Kind == serving.ReasoningBlock:
-		kind, prefix = reasoningItem, "rs_"
+		kind, prefix = reasoningItem, reasoningPrefix
 	case block.Kind == serving.TextBlock:
 		kind, prefix = messageItem, "msg_"
 	case tool.custom:
@@ -76,7 +79,7 @@ func (w *responseWriter) format(item *outputItem, withParts bool) members {
 	case messageItem:
 		fields = append(fields, member{"role", "assistant"})
 	case reasoningItem:
-		if fields = append(fields, member{"encrypted_content", orNil(item.encoded)}); !w.summarize {
+		if fields = append(fields, member{"encrypted_content", serving.OrNull(item.encoded)}); !w.summarize {
 			fields = append(fields, member{"summary", []any{}})
 		}
 	case functionCallItem:

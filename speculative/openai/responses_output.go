@@ -3,7 +3,6 @@ package openai
 import (
 	"crypto/rand"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/eaglet/eaglet/speculative"
@@ -14,7 +13,6 @@ import (
 // A responseWriter builds the answer to /v1/responses. In a stream it sends an event for each step.
 type responseWriter struct {
 	*responsesRequest
-	recent *recentItems
 	blocks serving.Blocks
 	scores textScores
 
@@ -27,7 +25,7 @@ type responseWriter struct {
 }
 
 func (h *handler) newResponseWriter(q *responsesRequest) *responseWriter {
-	w := &responseWriter{responsesRequest: q, recent: &h.recent, scores: textScores{speller: h.speller}, id: "resp_" + rand.Text(), created: time.Now().Unix()}
+	w := &responseWriter{responsesRequest: q, scores: textScores{speller: h.speller}, id: "resp_" + rand.Text(), created: time.Now().Unix()}
 	w.blocks.Writer = w
 	return w
 }
@@ -67,7 +65,11 @@ func (w *responseWriter) Fail(_ *serving.Events, err *serving.Error) {
 	if len(w.items) > 0 && w.last().status == inProgress {
 		w.last().status = incomplete
 	}
-	w.send("failed", member{"response", w.response(outcome{status: "failed", err: members{{"code", "server_error"}, {"message", err.Message}}})})
+	code := "server_error" // the specification allows few others
+	if err.Code == serving.TooLong {
+		code = err.Code
+	}
+	w.send("failed", member{"response", w.response(outcome{status: "failed", err: members{{"code", code}, {"message", err.Message}}})})
 }
 
 func (w *responseWriter) add(_ int, delta engine.Delta) error {
@@ -128,7 +130,7 @@ func (w *responseWriter) Close(cut bool) {
 		item.encoded = serving.Opaque(text)
 	}
 	if w.store && item.block.Kind != serving.CallBlock {
-		w.recent.add(recentItem{itemKey{w.CacheKey, item.id}, item.block.Kind, strings.Clone(text)})
+		w.Remember(item.id, text)
 	}
 	for _, part := range w.parts(item) {
 		w.sendOfItem(part.textEvent+".done", w.withScores(members{{part.index, 0}, {"text", text}}, item, item.tokens)...)

@@ -3,6 +3,7 @@ package openai
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"math"
 	"slices"
 
@@ -32,30 +33,36 @@ func (h *handler) responses(r *serving.Request) (serving.Reply, error) {
 	q.readText(body)
 
 	q.tools.read(body, "")
-	input := inputReader{responsesRequest: q, recent: &h.recent}
-	messages, err := input.read(body, instructions)
-	if err != nil {
-		return nil, err
-	}
+	messages := (&inputReader{responsesRequest: q}).read(body, instructions)
 	opts := q.readReasoning(body)
 	q.readToolUse(body, &opts)
 	q.echo = append(q.echo, members{
-		{"model", h.Model}, {"instructions", orNil(instructions)}, {"temperature", q.Sampling.Temperature}, {"top_p", cmp.Or(q.Sampling.TopP, 1)},
+		{"model", h.Model}, {"instructions", serving.OrNull(instructions)}, {"temperature", q.Sampling.Temperature}, {"top_p", cmp.Or(q.Sampling.TopP, 1)},
 		{"presence_penalty", q.Sampling.PresencePenalty}, {"frequency_penalty", q.Sampling.FrequencyPenalty},
 		{"top_logprobs", q.TopLogprobs}, {"store", q.store}, {"background", false}, {"previous_response_id", nil},
 		{"truncation", "disabled"}, {"service_tier", "default"}, {"access_programs", nil},
 	}...)
-	if _, err := q.Chat(messages, opts); err != nil {
-		return nil, err
+	_, err := q.Chat(messages, opts)
+	if err == nil {
+		err = r.Held.Grow(q.tools.bytes())
 	}
-	if err := r.Held.Grow(q.tools.bytes()); err != nil {
+	switch w := h.newResponseWriter(q); {
+	case stream && needsFailedStream(r, err):
+		return r.FailedStream(w, err), nil
+	case err != nil:
 		return nil, err
-	}
-	w := h.newResponseWriter(q)
-	if stream {
+	case stream:
 		return q.Stream(w), nil
+	default:
+		return q.Collect(w.add, w.finished), nil
 	}
-	return q.Collect(w.add, w.finished), nil
+}
+
+// needsFailedStream reports whether this is Codex, and its prompt is too long. Codex compacts its history
+// only if it learns that from response.failed. After a 400 it would send the same prompt in every later turn.
+func needsFailedStream(r *serving.Request, err error) bool {
+	refusal, known := errors.AsType[*serving.Error](err)
+	return known && refusal.Code == serving.TooLong && r.Header.Get("Originator") != ""
 }
 
 // repeat has the response echo these fields as they were given, or as null.
@@ -71,14 +78,6 @@ func rawOr(o serving.Object, name, fallback string) json.RawMessage {
 		return o.Raw(name)
 	}
 	return json.RawMessage(fallback)
-}
-
-// orNil is [serving.OrNull] for text that may be long, and so must be written in pieces.
-func orNil(text string) any {
-	if text == "" {
-		return nil
-	}
-	return text
 }
 
 func refuseStorage(body serving.Object) {
@@ -100,13 +99,11 @@ func (q *responsesRequest) readOutputOptions(body serving.Object) {
 	body.Read("include", "a list of strings", &include)
 	q.Logprobs, q.Stop = q.TopLogprobs > 0 || slices.Contains(include, "message.output_text.logprobs"), readStop(body)
 	q.echo = append(q.echo, member{"metadata", rawOr(body, "metadata", "{}")})
-	body.Ignore("metadata", "client_metadata", "service_tier", "stream_options", "max_tool_calls", "access_programs",
+	body.Ignore("metadata", "client_metadata", "service_tier", "stream_options", "max_tool_calls", "access_programs", "background_options", "image",
 		"prompt_cache_key", "prompt_cache_retention", "prompt_cache_options")
 	body.Only(map[string]string{
 		"truncation":         `"disabled" or "auto"`, // which differ only for a prompt that is too long, and that is refused
 		"context_management": "[]", "moderation": "",
-		// These belong to chat completions, and have other names here.
-		"n": "1", "max_tokens": "", "max_completion_tokens": "", "response_format": "", "structured_outputs": "", "reasoning_effort": "",
 	})
 }
 
@@ -142,6 +139,6 @@ func (q *responsesRequest) readReasoning(body serving.Object) chat.TemplateOptio
 	if asked := reasoning.Text("summary") + reasoning.Text("generate_summary"); asked != "" && asked != "none" {
 		q.summarize, summary = true, "detailed"
 	}
-	q.echo = append(q.echo, member{"reasoning", members{{"effort", orNil(opts.ReasoningEffort)}, {"summary", summary}}})
+	q.echo = append(q.echo, member{"reasoning", members{{"effort", serving.OrNull(opts.ReasoningEffort)}, {"summary", summary}}})
 	return opts
 }

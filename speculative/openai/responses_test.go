@@ -2,6 +2,7 @@ package openai_test
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -240,6 +241,9 @@ func TestABadFieldOfAResponseIsNamed(t *testing.T) {
 		`"input": [{"role": "tool", "content": ""}]`:                            "input[0].role",
 		`"input": [{"type": "function_call", "name": "f"}]`:                     "input[0].call_id",
 		`"input": [{"role": "user", "content": [{"type": "input_image"}]}]`:     "input[0].content[0].type",
+		`"input": [{"type": "function_call_output", "output": ""}]`:             "input[0].call_id",
+		`"input": [{"role": "assistant", "content": "", "tool_calls": [{}]}]`:   "input[0].tool_calls",
+		`"tools": [{"type": "function", "name": "f", "input_schema": {}}]`:      "tools[0].input_schema",
 		`"tools": [{"type": "file_search"}]`:                                    "tools[0].type",
 		`"tools": [{"type": "function"}]`:                                       "tools[0].name",
 		`"tools": [` + weatherTool + `, ` + weatherTool + `]`:                   "tools[1].name",
@@ -305,18 +309,46 @@ func TestOnlyItsOwnClientCanReferToAnItem(t *testing.T) {
 	require.Contains(t, wiretest.Refusal(t, h, responsesPath, followUp(referTo(unstored)))["message"], "set store to false")
 }
 
-func TestTheItemsThatHaveGoneUnusedLongestAreForgotten(t *testing.T) {
-	h := replying(t, "</think>"+strings.Repeat("a", 100), openai.Options{MaxBufferBytes: 4000}) // which keeps two
-	answer := func() string { return followUp(referTo(lastItem(wiretest.Post(t, h, responsesPath, `"input": "Go"`)))) }
-	first, second := answer(), answer()
-	wiretest.Post(t, h, responsesPath, first, `"store": false`)
-	answer()
-	wiretest.Post(t, h, responsesPath, first, `"store": false`)
-	wiretest.Refusal(t, h, responsesPath, second)
-}
-
-func TestReferencesCountAsTheTextThatTheyStandFor(t *testing.T) {
+func TestReferencesCountAsThePromptThatTheyMake(t *testing.T) {
 	h := replying(t, "</think>"+strings.Repeat("a", 300), openai.Options{MaxBufferBytes: 40000})
 	reference := referTo(lastItem(wiretest.Post(t, h, responsesPath, `"input": "Go"`)))
-	require.Equal(t, "response_too_large", wiretest.Refusal(t, h, responsesPath, followUp(slices.Repeat([]string{reference}, 100)...))["code"])
+	wiretest.Post(t, h, responsesPath, followUp(reference))
+	require.Equal(t, "response_too_large", wiretest.Refusal(t, h, responsesPath, followUp(slices.Repeat([]string{reference}, 10)...))["code"])
+}
+
+func TestOneClientCannotFlushAnothersItems(t *testing.T) {
+	h := replying(t, "</think>"+strings.Repeat("a", 100), openai.Options{MaxBufferBytes: 16000})
+	answer := func(user string) []string {
+		return []string{user, followUp(referTo(lastItem(wiretest.Post(t, h, responsesPath, `"input": "Go"`, user))))}
+	}
+	quiet, busy := answer(`"user": "a"`), answer(`"user": "b"`)
+	for range 8 {
+		answer(`"user": "b"`)
+	}
+	wiretest.Refusal(t, h, responsesPath, busy...)
+	wiretest.Post(t, h, responsesPath, quiet...)
+}
+
+func TestCodexLearnsOfALongPromptFromItsStream(t *testing.T) {
+	h := scriptedHandler(t, openai.Options{})
+	asCodex := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r.Header.Set("Originator", "codex_exec")
+		h.ServeHTTP(w, r)
+	})
+	events := wiretest.Stream(t, asCodex, responsesPath, `"input": `+tooLong)
+	require.Equal(t, []string{"response.created", "response.in_progress", "error", "response.failed"}, wiretest.Types(events))
+	require.Equal(t, "context_length_exceeded", events[3].Child("response").Child("error")["code"])
+
+	wiretest.Refusal(t, asCodex, responsesPath, `"input": `+tooLong)
+	wiretest.Refusal(t, asCodex, responsesPath, `"input": 7, "stream": true`)
+	wiretest.Refusal(t, h, responsesPath, `"input": `+tooLong, `"stream": true`)
+}
+
+func TestReadingStopsAtMoreToolsThanAPromptCanHave(t *testing.T) {
+	var tools strings.Builder
+	for i := range 1<<16 + 1 {
+		fmt.Fprintf(&tools, `{"type":"custom","name":"%x"},`, i)
+	}
+	refusal := wiretest.Refusal(t, scriptedHandler(t, openai.Options{}), responsesPath, `"input": "Go", "tools": [`+tools.String()+`7]`)
+	require.Equal(t, "tools[65536].name", refusal["param"])
 }

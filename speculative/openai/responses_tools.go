@@ -14,6 +14,10 @@ import (
 // maxNamespaceBytes limits a namespace's name, which each of its tools repeats.
 const maxNamespaceBytes = 128
 
+// maxTools is more than a prompt can have, by its limit on JSON values. A tool takes many times its text
+// in memory, so reading stops there.
+const maxTools = 1 << 16
+
 // A toolset has the tools of a request to /v1/responses. Models know only functions, so each tool
 // is shown as one.
 type toolset struct {
@@ -84,7 +88,13 @@ func (s *toolset) readNamespace(o serving.Object) {
 
 func (s *toolset) add(o serving.Object, function chat.Tool, tool declaredTool) {
 	o.Require("name")
-	o.Ignore("defer_loading", "output_schema", "allowed_callers")
+	o.Ignore("defer_loading", "output_schema", "allowed_callers", "async")
+	if function.Parameters == nil {
+		o.Misplaced(serving.SchemaKeys)
+	}
+	if len(s.functions) == maxTools {
+		o.Invalid("name", "is past the limit of %d tools", maxTools)
+	}
 	tool.name = o.Text("name")
 	function.Name = qualified(tool.namespace, tool.name)
 	if _, taken := s.declared[function.Name]; taken {

@@ -8,11 +8,6 @@ import (
 
 const maxTopLogprobs = 20
 
-// misplaced has the fields of our other endpoints that a client would expect to change the output here.
-var misplaced = map[string]string{
-	"max_output_tokens": "", "instructions": `""`, "input": "", "previous_response_id": "", "system": `"" or []`, "stop_sequences": "[]",
-}
-
 // settings are what chats and completions have in common.
 type settings struct {
 	*serving.Job
@@ -33,7 +28,6 @@ func (h *handler) readSettings(r *serving.Request, promptField string) settings 
 	options.Finish()
 
 	body.Ignore("metadata", "store", "service_tier", "prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "request_id")
-	body.Only(misplaced)
 	return s
 }
 

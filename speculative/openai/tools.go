@@ -1,7 +1,6 @@
 package openai
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/eaglet/eaglet/speculative/chat"
@@ -12,9 +11,11 @@ func readTools(body serving.Object) (tools []chat.Tool) {
 	for o := range body.Children("tools", "a list of tools") {
 		function := readFunction(o)
 		tool := chat.Tool{Name: function.Text("name"), Description: function.Text("description"), Parameters: function.Schema("parameters")}
-		function.Read("strict", "true or false", &tool.Strict)
 		for _, level := range []serving.Object{o, function} {
-			level.Only(map[string]string{"defer_loading": "false"})
+			level.Read("strict", "true or false", &tool.Strict)
+			if level.Only(map[string]string{"defer_loading": "false"}); tool.Parameters == nil {
+				level.Misplaced(serving.SchemaKeys)
+			}
 		}
 		function.Finish()
 		o.Ignore("cache_control")
@@ -22,13 +23,6 @@ func readTools(body serving.Object) (tools []chat.Tool) {
 	}
 	body.Only(map[string]string{"functions": "[]", "function_call": `"none"`})
 	return tools
-}
-
-// schemaField finds a tool's schema among those of the body.
-func schemaField(tools []chat.Tool) func(name string) string {
-	return func(name string) string {
-		return fmt.Sprintf("tools[%d].function.parameters", slices.IndexFunc(tools, func(t chat.Tool) bool { return t.Name == name }))
-	}
 }
 
 // readToolUse returns the tools of the prompt, which allowed_tools narrows, and how the model may call them.

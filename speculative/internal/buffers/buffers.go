@@ -31,8 +31,10 @@ func Of(owner interface{ pool() *Pool }) *Pool { return owner.pool() }
 // A Pool is safe for concurrent use.
 type Pool struct {
 	// Used is the bytes that requests hold while they wait: for their turn, for the engine or for their client.
-	Used  atomic.Int64
-	lanes []lane
+	Used atomic.Int64
+	// Recent counts against the same limit.
+	Recent Recent
+	lanes  []lane
 }
 
 // A lane limits how many bodies of up to a size are prepared at once, since that takes up to forty

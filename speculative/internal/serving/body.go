@@ -24,6 +24,9 @@ func (r *Request) prepare(out responder, route Route) (Reply, error) {
 	}
 	defer leave()
 	if r.Body, err = parseObject(r.Context(), bytes.Join(pieces, nil)); err != nil {
+		if encoding := r.Header.Get("Content-Encoding"); encoding != "" && encoding != "identity" {
+			err = Errorf(http.StatusBadRequest, "invalid_json", "the body has the Content-Encoding %q; send it uncompressed", encoding)
+		}
 		return nil, err
 	}
 	defer func() { r.Body = Object{} }() // which the reply must not keep alive

@@ -13,6 +13,9 @@ import (
 	"github.com/eaglet/eaglet/speculative/engine"
 )
 
+// TooLong is the code of a prompt that does not fit the context.
+const TooLong = "context_length_exceeded"
+
 // An Error is what a client is told. Its Code is OpenAI's, and its Param the field at fault, if any.
 type Error struct {
 	Status               int
@@ -63,7 +66,7 @@ func (s *Server) Refusal(err error, promptField string) error {
 	case errors.Is(err, engine.ErrQueueFull):
 		return Errorf(http.StatusTooManyRequests, "rate_limit_exceeded", "%s", own(err.Error()))
 	case errors.Is(err, speculative.ErrContextLength), errors.Is(err, chat.ErrTooLong):
-		return &Error{Status: http.StatusBadRequest, Code: "context_length_exceeded", Param: promptField, Message: err.Error(), logged: "the prompt is too long"}
+		return &Error{Status: http.StatusBadRequest, Code: TooLong, Param: promptField, Message: err.Error(), logged: "the prompt is too long"}
 	case errors.Is(err, speculative.ErrInvalid):
 		return BadRequest(err)
 	}

@@ -1,11 +1,5 @@
 package serving
 
-import (
-	"encoding/json"
-	"slices"
-	"strings"
-)
-
 // These tables have the fields of other servers that would change the answer, and that we lack.
 // They are for [Object.Only], in every API. A field that matters only beside one of them is not listed.
 var (
@@ -39,52 +33,22 @@ var (
 	}
 )
 
-// ReadVariables reads vLLM's chat_template_kwargs. It leaves values as JSON, which keeps the order
-// of keys and the form of numbers.
-func ReadVariables(body Object) map[string]any {
-	var given map[string]json.RawMessage
-	body.Read("chat_template_kwargs", "an object", &given)
-	variables := make(map[string]any, len(given))
-	for name, value := range given {
-		variables[name] = value
+// These tables have the fields that change the output in one of our APIs. A client that sends one to
+// another API expects that too, so it is refused wherever nothing has read it. They are in the form of [Object.Only].
+var (
+	promptFields = map[string]string{
+		"messages": "[]", "prompt": "", "input": "", "instructions": `""`, "system": `"" or []`, "previous_response_id": "", "tools": "[]",
+		"continue_final_message": "false", "add_generation_prompt": "true", "add_special_tokens": "false", "suffix": `""`,
+		"thinking": "{}", "enable_thinking": "", "reasoning": "{}", "reasoning_effort": "", "output_config": "{}",
 	}
-	return variables
-}
-
-// ReadEffort returns a word for [chat.TemplateOptions.ReasoningEffort], or "" if there is none.
-func ReadEffort(o Object, name string) string {
-	efforts := []string{"none", "minimal", "low", "medium", "high", "xhigh", "max"}
-	effort := o.Text(name)
-	if effort != "" && !slices.Contains(efforts, effort) {
-		o.Invalid(name, "is %q; it must be one of %s", effort, own(strings.Join(efforts, ", ")))
+	outputFields = map[string]string{
+		"n": "1", "max_tokens": "", "max_completion_tokens": "", "max_output_tokens": "", "stop": `"" or []`, "stop_sequences": "[]",
+		"response_format": `{"type": "text"}`, "structured_outputs": "", "text": `{} or {"format": {"type": "text"}}`, "output_format": "",
+		"tool_choice": `"auto" or "none"`, "parallel_tool_calls": "true", "functions": "[]", "function_call": `"none"`,
+		"logprobs": "false", "top_logprobs": "0", "echo": "false", "include_reasoning": "true",
 	}
-	return effort
-}
-
-// ReadTexts reads a list of parts of the type "text".
-func ReadTexts(o Object, name string) (texts []string) {
-	for part := range o.Children(name, "a string or a list of parts") {
-		part.Require("type")
-		if kind := part.Text("type"); kind != "text" {
-			part.Unsupported("type", "is %q; only text is supported", kind)
-		}
-		part.Require("text")
-		part.Ignore("cache_control", "prompt_cache_breakpoint")
-		texts = append(texts, part.Text("text"))
-	}
-	return texts
-}
-
-// readPrediction reads OpenAI's field, or just its text.
-func readPrediction(body Object) (text string) {
-	if !body.Has("prediction") || body.Try("prediction", &text) {
-		return text
-	}
-	prediction := body.Child("prediction")
-	defer prediction.Finish()
-	prediction.Only(map[string]string{"type": `"content"`})
-	if prediction.Require("content"); prediction.Try("content", &text) {
-		return text
-	}
-	return strings.Join(ReadTexts(prediction, "content"), "")
-}
+	// MessageKeys are those of a chat's message, for the APIs that say the same in other ways.
+	MessageKeys = map[string]string{"tool_calls": "[]", "partial": "false"}
+	// SchemaKeys are for a tool in which no schema was found.
+	SchemaKeys = map[string]string{"parameters": "", "input_schema": ""}
+)

@@ -39,6 +39,12 @@ type Choice struct {
 	Discard bool
 }
 
+// jobFields are those that NewJob reads.
+var jobFields = []string{
+	"temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty", "logit_bias", "seed",
+	"min_tokens", "ignore_eos", "prediction", "no_draft", "safety_identifier", "cache_salt", "extra_key",
+}
+
 // NewJob reads the fields that every API has under one name: those of sampling, min_tokens,
 // ignore_eos, prediction, no_draft, and those that keep clients apart. Of these last, user is the one
 // whose name differs. It refuses the fields of other servers that we lack.
@@ -60,6 +66,8 @@ func (j *Job) Err() error {
 	if j.MaxTokens > 0 && j.MinTokens > j.MaxTokens {
 		body.Invalid("min_tokens", "is %d, but the output is limited to %d tokens", j.MinTokens, j.MaxTokens)
 	}
+	body.Misplaced(promptFields)
+	body.Misplaced(outputFields)
 	return body.Err()
 }
 
@@ -73,7 +81,7 @@ func (j *Job) Chat(messages []chat.Message, opts chat.TemplateOptions) (tokens i
 	if err := j.Err(); err != nil {
 		return 0, err
 	}
-	prompt, err := r.server.Engine.ChatPrompt(r.Context(), messages, opts)
+	prompt, err := r.server.Engine.ChatPrompt(r.Context(), orderResults(messages), opts)
 	if err != nil {
 		return 0, r.server.Refusal(err, j.Fields.Prompt)
 	}
@@ -134,6 +142,7 @@ func (j *Job) choice(i int) engine.Request {
 func (r *Request) Encode(messages []chat.Message, opts chat.TemplateOptions, promptField string) ([]int, error) {
 	s := r.server
 	r.Body.Only(promptExtensions)
+	r.Body.Misplaced(promptFields)
 	if err := r.Body.Err(); err != nil {
 		return nil, err
 	}
@@ -142,7 +151,7 @@ func (r *Request) Encode(messages []chat.Message, opts chat.TemplateOptions, pro
 		return nil, BadRequest(err)
 	}
 	// A template can make a prompt far longer than its body, so it may have no more tokens than a raw prompt could.
-	ids, err := template.EncodeContext(r.Context(), messages, opts, max(int(min(s.MaxBodyBytes, math.MaxInt32)), s.Info.MaxContext))
+	ids, err := template.EncodeContext(r.Context(), orderResults(messages), opts, max(int(min(s.MaxBodyBytes, math.MaxInt32)), s.Info.MaxContext))
 	return ids, r.EncodingError(err, promptField)
 }
 

@@ -32,11 +32,11 @@ type (
 func List(length int, element func(i int) any) any { return list{length, element} }
 
 // OrNull returns nil for an empty text.
-func OrNull(text string) *string {
+func OrNull(text string) any {
 	if text == "" {
 		return nil
 	}
-	return &text
+	return text
 }
 
 // pieceBytes is about the most that is held before it is written.

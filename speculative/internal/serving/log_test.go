@@ -164,3 +164,11 @@ func TestOnlySoManyUnknownFieldsAreLogged(t *testing.T) {
 	}
 	require.Equal(t, []int{32, 32, 32, 32, 32, 32, 32, 33, 0, 0}, counts, "the last line says that there will be no more")
 }
+
+func TestAMisspelledFieldIsLoggedWithTheRightName(t *testing.T) {
+	s := newSite(t, scripted.New(t), engine.Limits{}, openai.Options{})
+	for name, want := range map[string]any{"Temperature": "temperature", "maxTokens": "max_tokens", "max_token": "max_tokens", "top-p": "top_p", "mood": nil} {
+		require.Equal(t, http.StatusOK, s.send(chats.request("Hello", `"`+name+`": 1`)).Code)
+		require.Equal(t, want, s.lines(t)[0]["resembles"], name)
+	}
+}

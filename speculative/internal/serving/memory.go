@@ -2,10 +2,10 @@ package serving
 
 import (
 	"net/http"
-	"sync/atomic"
 	"unsafe"
 
 	"github.com/eaglet/eaglet/speculative"
+	"github.com/eaglet/eaglet/speculative/internal/buffers"
 )
 
 // freeBytes is what a request may hold without asking. It is about what its connection costs
@@ -14,7 +14,7 @@ const freeBytes = 64 << 10
 
 // A Reservation is one request's part of the buffers. It is for one goroutine.
 type Reservation struct {
-	used         *atomic.Int64 // by all requests
+	pool         *buffers.Pool
 	limit, bytes int64
 }
 
@@ -23,7 +23,9 @@ func (r *Reservation) Grow(bytes int) error {
 	if err := r.Add(bytes); err != nil {
 		return err
 	}
-	if r.bytes > freeBytes && r.used.Load() > r.limit {
+	// A handler with larger buffers may have kept more answers, and must not shut this one out.
+	recent := min(r.pool.Recent.Bytes(), recentLimit(r.limit))
+	if r.bytes > freeBytes && r.pool.Used.Load()+recent > r.limit {
 		r.resize(r.bytes - int64(bytes))
 		return Errorf(http.StatusTooManyRequests, "rate_limit_exceeded", "other requests hold the server's %d bytes of buffers", r.limit)
 	}
@@ -35,7 +37,7 @@ func (r *Reservation) Grow(bytes int) error {
 func (r *Reservation) Add(bytes int) error {
 	if most := r.limit / 2; r.bytes+int64(bytes) > most {
 		return Errorf(http.StatusBadRequest, "response_too_large",
-			"the request needs more than %d bytes of buffers; send fewer prompts or a smaller schema, ask for fewer logprobs, or stream the output", most)
+			"the request needs more than %d bytes of buffers; send less input or a smaller schema, ask for fewer tokens or logprobs, or stream a chat or a completion", most)
 	}
 	r.resize(r.bytes + int64(bytes))
 	return nil
@@ -45,7 +47,7 @@ func (r *Reservation) Add(bytes int) error {
 func (r *Reservation) Release() { r.resize(0) }
 
 func (r *Reservation) resize(bytes int64) {
-	r.used.Add(max(bytes, freeBytes) - max(r.bytes, freeBytes))
+	r.pool.Used.Add(max(bytes, freeBytes) - max(r.bytes, freeBytes))
 	r.bytes = bytes
 }
 

@@ -8,10 +8,8 @@ import (
 	"iter"
 	"maps"
 	"net/http"
-	"reflect"
 	"slices"
 	"strconv"
-	"strings"
 	"unicode/utf8"
 
 	"github.com/eaglet/eaglet/internal/pyjson"
@@ -203,41 +201,6 @@ func (o Object) Ignore(names ...string) {
 	for _, name := range names {
 		delete(o.fields, name)
 	}
-}
-
-// Only passes fields whose feature is missing, if they have a value that asks nothing of it. The
-// map gives that value in JSON, or several with " or " between them, or nothing if there is none.
-func (o Object) Only(neutral map[string]string) {
-	var given []string
-	for name := range neutral {
-		if o.Has(name) {
-			given = append(given, name)
-		}
-	}
-	slices.Sort(given)
-	for _, name := range given {
-		if neutral[name] == "" {
-			o.Unsupported(name, "is not supported")
-		} else if !isNeutral(o.fields[name], neutral[name]) {
-			o.Unsupported(name, "is supported only as %s", own(neutral[name]))
-		}
-		o.Ignore(name)
-	}
-}
-
-func isNeutral(text []byte, neutral string) bool {
-	const longestNeutral = 1024 // more is not worth decoding
-	var got any
-	if len(text) > longestNeutral || json.Unmarshal(text, &got) != nil {
-		return false
-	}
-	if fields, isObject := got.(map[string]any); isObject {
-		maps.DeleteFunc(fields, func(_ string, value any) bool { return value == nil })
-	}
-	return slices.ContainsFunc(strings.Split(neutral, " or "), func(value string) bool {
-		var want any
-		return json.Unmarshal([]byte(value), &want) == nil && reflect.DeepEqual(got, want)
-	})
 }
 
 // Err finishes the body, and returns its first fault.

@@ -119,14 +119,18 @@ func (r *Request) serve(out responder, route Route) error {
 		return Unavailable("the handler has no engine")
 	case !route.Public && !r.authorized():
 		out.Header().Set("WWW-Authenticate", "Bearer")
-		return Errorf(http.StatusUnauthorized, "invalid_api_key", "the API key is missing or wrong; send it as a bearer token")
+		way := "a bearer token"
+		if s.api.KeyHeader != "" {
+			way = s.api.KeyHeader + " or as " + way
+		}
+		return Errorf(http.StatusUnauthorized, "invalid_api_key", "the API key is missing or wrong; send it as %s", own(way))
 	case route.Endpoint == nil:
 		return Errorf(http.StatusNotFound, "unknown_url", "there is no endpoint %q", r.URL.Path)
 	case r.Method != route.Method && (r.Method != http.MethodHead || route.Method != http.MethodGet):
 		out.Header().Set("Allow", route.Method)
 		return Errorf(http.StatusMethodNotAllowed, "method_not_allowed", "%s takes %s, not %s", r.URL.Path, own(route.Method), r.Method)
 	}
-	r.Held = &Reservation{used: &s.pool.Used, limit: s.MaxBufferBytes}
+	r.Held = &Reservation{pool: s.pool, limit: s.MaxBufferBytes}
 	defer r.Held.Release()
 	reply, err := r.prepare(out, route)
 	if err != nil {

@@ -1,6 +1,7 @@
 package serving_test
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
 	"sync"
@@ -36,6 +37,27 @@ func TestAnEnginesHandlersShareItsBuffers(t *testing.T) {
 		waiting.Wait()
 		require.Zero(t, buffers.Of(s.engine).Used.Load())
 	})
+}
+
+func TestRecentAnswersCountAgainstTheBuffers(t *testing.T) {
+	const limit = 1 << 20
+	s := newSite(t, scripted.New(t), engine.Limits{}, openai.Options{MaxBufferBytes: limit})
+	pool, large := buffers.Of(s.engine), padding(450_000)
+	keep := func(count int, limit int64) {
+		for i := range count {
+			pool.Recent.Add("", fmt.Sprint(count, i), strings.Repeat("a", 50_000), limit)
+		}
+	}
+	pool.Used.Add(limit / 2) // as if by a request that waits
+	require.Equal(t, http.StatusOK, s.send(responses.request("Hello", large)).Code)
+	require.NotZero(t, pool.Recent.Bytes())
+	keep(5, limit/4)
+	for _, a := range apis {
+		require.Equal(t, http.StatusTooManyRequests, s.send(a.request("Hello", large)).Code, a.path)
+	}
+	pool.Used.Add(-limit / 2)
+	keep(40, 4*limit) // as if by a handler with larger buffers
+	require.Equal(t, http.StatusOK, s.send(chats.request("Hello", large)).Code)
 }
 
 func TestAnEnginesHandlersShareItsLanes(t *testing.T) {

@@ -1,6 +1,7 @@
 package serving
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/eaglet/eaglet/speculative/chat"
@@ -10,6 +11,8 @@ import (
 // The pieces join to the message that a chat completion would have. The zero value is ready to use.
 type Transcript struct {
 	messages []chat.Message
+	// reminders has the places of the messages that Expire drops.
+	reminders []int
 
 	// The assistant's turn so far.
 	open            bool
@@ -28,6 +31,25 @@ func (t *Transcript) Add(m chat.Message, texts ...string) {
 		}
 	}
 	t.messages = append(t.messages, m)
+}
+
+// Remind adds a system message that lasts only until Expire.
+func (t *Transcript) Remind(texts ...string) {
+	t.Add(chat.Message{Role: "system"}, texts...)
+	t.reminders = append(t.reminders, len(t.messages)-1)
+}
+
+// Expire drops the messages of Remind.
+func (t *Transcript) Expire() {
+	if len(t.reminders) == 0 {
+		return
+	}
+	first := t.reminders[0]
+	for _, place := range t.reminders {
+		t.messages[place].Role = ""
+	}
+	kept := slices.DeleteFunc(t.messages[first:], func(m chat.Message) bool { return m.Role == "" })
+	t.messages, t.reminders = t.messages[:first+len(kept)], nil
 }
 
 // Reason adds to the reasoning of the assistant's turn.
@@ -61,6 +83,6 @@ func (t *Transcript) Messages() []chat.Message {
 func (t *Transcript) endTurn() {
 	if t.open {
 		turn := chat.Message{Role: "assistant", Reasoning: t.reasoning.String(), Content: t.text.String(), ToolCalls: t.calls}
-		*t = Transcript{messages: append(t.messages, turn)}
+		*t = Transcript{messages: append(t.messages, turn), reminders: t.reminders}
 	}
 }

@@ -1,7 +1,10 @@
 package serving
 
 import (
+	"maps"
 	"regexp"
+	"slices"
+	"strings"
 	"sync"
 )
 
@@ -64,10 +67,28 @@ func (r *Request) logUnknown() {
 		field := unknown.path + s.loggedName(unknown.name)
 		count := s.unknown.add(field)
 		if count > 0 {
-			s.Logger.WarnContext(r.Context(), "ignoring an unknown field", "path", s.loggedPath(r.URL.Path), "field", field)
+			details := []any{"path", s.loggedPath(r.URL.Path), "field", field}
+			if meant := resembled(unknown.name); meant != "" && unknown.path == "" {
+				details = append(details, "resembles", meant)
+			}
+			s.Logger.WarnContext(r.Context(), "ignoring an unknown field", details...)
 		}
 		if count == mostUnknown {
 			s.Logger.WarnContext(r.Context(), "further unknown fields will not be logged")
 		}
 	}
+}
+
+// resembled returns the field of ours, if any, from which a name differs only in its case, its separators or a last "s".
+func resembled(name string) string {
+	fold := func(name string) string {
+		return strings.TrimSuffix(strings.ToLower(strings.NewReplacer("_", "", "-", "").Replace(name)), "s")
+	}
+	folded := fold(name)
+	for _, ours := range slices.Concat(jobFields, slices.Collect(maps.Keys(promptFields)), slices.Collect(maps.Keys(outputFields))) {
+		if ours != name && fold(ours) == folded {
+			return ours
+		}
+	}
+	return ""
 }

@@ -12,7 +12,7 @@ import (
 // that it only fills in for a draft that proposes nothing, since the draft may know better.
 const likelyCopy = 0.8
 
-// A copied proposal comes from the request's prediction or from an earlier output.
+// A copied proposal comes from the request's prediction, from its own text, or from an earlier output.
 type copied struct {
 	tokens []int
 	// preferred is set if it promises more than the draft.
@@ -23,6 +23,9 @@ type copied struct {
 func (g *Generation) follow() {
 	if len(g.request.Prediction) > 0 {
 		g.cursors, g.request.Prediction = append(g.cursors, lookup.Predict(g.request.Prediction)), nil
+	}
+	if opts := g.decoder.opts; opts.Lookup && g.draft != nil && opts.DraftTokens == 0 {
+		g.cursors = append(g.cursors, lookup.Repeat(g.request.Prompt))
 	}
 	if history := g.decoder.history; history != nil && !g.request.NoDraft {
 		if cursor := history.Follow(g.request.CacheKey); cursor != nil {

@@ -31,6 +31,9 @@ type Options struct {
 	// PrefillChunk is the most prompt tokens that a round runs, over all its generations. The
 	// default is the target's, or else 256.
 	PrefillChunk int
+	// Lookup proposes long stretches in which an output quotes its prompt or itself, in place of the
+	// draft. Those can be longer than a draft's proposals. That needs a draft and no DraftTokens.
+	Lookup bool
 	// OutputHistory is how many tokens of earlier outputs the decoder keeps, at up to 24 bytes each. Where an output
 	// repeats one that had the same [Request.CacheKey], it is proposed from there. That needs a draft and no DraftTokens.
 	OutputHistory int

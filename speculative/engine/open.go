@@ -138,7 +138,8 @@ func (o *opening) decoderOptions(draft speculative.Draft) speculative.Options {
 		history = 0
 	}
 	return speculative.Options{
-		Draft: draft, OptionalDraft: o.optionalDraft, Verifier: o.Verifier, DraftTokens: o.DraftTokens, OutputHistory: history,
+		Draft: draft, OptionalDraft: o.optionalDraft, Verifier: o.Verifier, DraftTokens: o.DraftTokens,
+		Lookup: o.CustomDraft == nil, OutputHistory: history,
 		MaxContext: o.MaxContext, PrefillChunk: cmp.Or(o.window().chunk, o.PrefillChunk), Logger: o.Logger,
 	}
 }

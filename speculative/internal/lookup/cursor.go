@@ -37,6 +37,7 @@ type Cursor struct {
 	// anchor is where the last solid match ended, and lost the number of tokens since then.
 	anchor, lost int
 	copied       bool // there has been a solid match
+	own          bool // the index holds the very text that it follows
 	rates        [2][7]depth.Rate
 }
 
@@ -44,6 +45,14 @@ type Cursor struct {
 func Predict(prediction []int) *Cursor {
 	c := &Cursor{index: new(Index)}
 	c.index.Add(prediction)
+	return c
+}
+
+// Repeat returns a cursor for an output that may quote its prompt or itself. It guesses only
+// within a solid match, since drafts see that text too, and make better use of short ones.
+func Repeat(prompt []int) *Cursor {
+	c := &Cursor{index: new(Index), place: nowhere, anchor: nowhere, own: true}
+	c.index.Add(prompt)
 	return c
 }
 
@@ -63,6 +72,9 @@ func (c *Cursor) Advance(text []int) {
 	}
 	if c.matched >= solidMatch {
 		c.anchor, c.lost, c.copied = c.place, 0, true
+	}
+	if c.own { // only now, or the text would match itself
+		c.index.extend(text[len(text)-1:])
 	}
 }
 
@@ -113,6 +125,9 @@ func (c *Cursor) rate(matched int) (*depth.Rate, float64) {
 // Guess returns up to so many tokens that follow the cursor. With each comes the chance that it and all before it are right.
 func (c *Cursor) Guess(most int) (tokens []int, chances []float64) {
 	const negligible = 0.02
+	if c.own && c.matched < solidMatch {
+		return nil, nil
+	}
 	chance := 1.0
 	for i := 0; i < most && c.index.token(c.place+i) != boundary; i++ {
 		rate, prior := c.rate(c.matched + i)

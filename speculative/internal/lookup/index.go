@@ -1,5 +1,5 @@
 // Package lookup guesses an output's next tokens by copying another text: a request's prediction,
-// or the outputs of earlier requests.
+// its own text, or the outputs of earlier requests.
 package lookup
 
 import (
@@ -24,8 +24,17 @@ type Index struct {
 }
 
 // Add appends a text.
-func (x *Index) Add(text []int) {
+func (x *Index) Add(text []int) { x.append(text, len(x.tokens)) }
+
+// extend appends tokens to the last text.
+func (x *Index) extend(tokens []int) {
 	linked := len(x.tokens)
+	x.tokens = x.tokens[:linked-1]
+	x.append(tokens, linked)
+}
+
+// append takes the number of places that are in chains.
+func (x *Index) append(text []int, linked int) {
 	for _, token := range text {
 		x.tokens = append(x.tokens, int32(token))
 	}

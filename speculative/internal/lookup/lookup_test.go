@@ -50,6 +50,19 @@ func TestACursorFindsItsPlaceAfterAnEdit(t *testing.T) {
 	}
 }
 
+func TestAnOutputThatQuotesItsOwnTextIsFollowedWithinLongMatches(t *testing.T) {
+	prompt, novel := span(0, 300), span(1000, 1100)
+	text, c := slices.Concat(prompt, prompt[50:150], novel, novel), Repeat(prompt)
+	var guessed []int
+	for i := len(prompt); i < len(text); i++ {
+		if guess, _ := c.Guess(1); len(guess) > 0 {
+			guessed = append(guessed, guess[0])
+		}
+		c.Advance(text[:i+1])
+	}
+	assert.Equal(t, slices.Concat(prompt[50+solidMatch:151], novel[solidMatch:]), guessed)
+}
+
 func TestChancesFollowWhatWasRight(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	noise := func() (tokens []int) {

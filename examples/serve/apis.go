@@ -26,4 +26,8 @@ func bothAPIs(e *engine.Engine, opts openai.Options) http.Handler {
 	})
 }
 
-func isAnthropics(r *http.Request) bool { return strings.HasPrefix(r.URL.Path, "/v1/messages") }
+// isAnthropics tells the two APIs' /v1/models apart by a header that Anthropic's clients always send.
+func isAnthropics(r *http.Request) bool {
+	path := r.URL.Path
+	return strings.HasPrefix(path, "/v1/messages") || strings.HasPrefix(path, "/v1/models") && r.Header.Get("Anthropic-Version") != ""
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"regexp"
 	"runtime"
 	"slices"
@@ -328,3 +329,20 @@ func TestReadingTakesWorkInProportionToTheItems(t *testing.T) {
 }
 
 var tooLong = `"` + strings.Repeat("a", scripted.MaxContext) + `"`
+
+func FuzzResponsesAndMessages(f *testing.F) {
+	for _, c := range conversations {
+		f.Add(uint8(0), c.responses)
+		f.Add(uint8(1), c.messages)
+		f.Add(uint8(2), c.messages)
+	}
+	h := allAPIs(scripted.New(f).Engine(f, engine.Limits{}))
+	routes := [][2]string{{responsesPath, `"max_output_tokens": 2`}, {messagesPath, `"max_tokens": 2`}, {countPath, `"max_tokens": 2`}}
+	f.Fuzz(func(t *testing.T, index uint8, fields string) {
+		route, w := routes[int(index)%len(routes)], httptest.NewRecorder()
+		h.ServeHTTP(w, wiretest.Request(route[0], route[1], fields))
+		if !strings.Contains(w.Body.String(), "not finite") { // which the script does on purpose
+			require.Less(t, w.Code, http.StatusInternalServerError, w.Body.String())
+		}
+	})
+}

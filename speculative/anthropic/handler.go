@@ -45,9 +45,9 @@ type (
 
 type handler struct{ *serving.Server }
 
-// NewHandler returns a handler for /v1/messages and /v1/messages/count_tokens. To mount it elsewhere,
-// use [http.StripPrefix] with a prefix that does not end in a slash. It does not close the engine, and
-// starts nothing that outlives a request.
+// NewHandler returns a handler for /v1/messages, /v1/messages/count_tokens and /v1/models. To mount it
+// elsewhere, use [http.StripPrefix] with a prefix that does not end in a slash. It does not close the
+// engine, and starts nothing that outlives a request.
 func NewHandler(e *engine.Engine, opts Options) http.Handler {
 	h := new(handler)
 	h.Server = serving.New(e, serving.Options{
@@ -64,7 +64,16 @@ func (h *handler) route(path string) serving.Route {
 	case "/v1/messages/count_tokens":
 		return serving.Route{Method: http.MethodPost, Endpoint: countTokens}
 	}
-	return serving.Route{}
+	return h.ModelsRoute(path, h.card, members{{"first_id", h.Model}, {"last_id", h.Model}, {"has_more", false}})
+}
+
+// card gives the epoch for a date of release that is unknown, as the specification allows.
+func (h *handler) card() members {
+	return members{
+		{"type", "model"}, {"id", h.Model}, {"display_name", h.Model}, {"created_at", "1970-01-01T00:00:00Z"},
+		{"max_input_tokens", h.Info.MaxContext - 1}, {"max_tokens", h.Info.MaxContext - 1},
+		{"lifecycle", "active"}, {"deprecated_at", nil}, {"retires_at", nil}, {"line", nil}, {"capabilities", nil},
+	}
 }
 
 func errorBody(e *serving.Error) any {

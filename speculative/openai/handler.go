@@ -7,7 +7,6 @@ package openai
 import (
 	"log/slog"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/eaglet/eaglet/speculative/engine"
@@ -80,17 +79,16 @@ func (h *handler) route(path string) serving.Route {
 		return serving.Route{Method: http.MethodPost, Endpoint: h.tokenize}
 	case "/detokenize":
 		return serving.Route{Method: http.MethodPost, Endpoint: h.detokenize}
-	case "/v1/models":
-		return serving.Route{Method: http.MethodGet, Endpoint: h.listModels}
 	case "/health":
 		return serving.Route{Method: http.MethodGet, Endpoint: h.health, Public: true, Polled: true}
 	case "/metrics":
 		return serving.Route{Method: http.MethodGet, Endpoint: h.metrics, Polled: true}
 	}
-	if strings.HasPrefix(path, modelPrefix) {
-		return serving.Route{Method: http.MethodGet, Endpoint: h.showModel}
-	}
-	return serving.Route{}
+	return h.ModelsRoute(path, h.card, members{{"object", "list"}})
+}
+
+func (h *handler) card() members {
+	return members{{"id", h.Model}, {"object", "model"}, {"created", h.created}, {"owned_by", "eaglet"}, {"max_model_len", h.Info.MaxContext}}
 }
 
 func errorBody(e *serving.Error) any {

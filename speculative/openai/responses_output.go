@@ -65,11 +65,7 @@ func (w *responseWriter) Fail(_ *serving.Events, err *serving.Error) {
 	if len(w.items) > 0 && w.last().status == inProgress {
 		w.last().status = incomplete
 	}
-	code := "server_error" // the specification allows few others
-	if err.Code == serving.TooLong {
-		code = err.Code
-	}
-	w.send("failed", member{"response", w.response(outcome{status: "failed", err: members{{"code", code}, {"message", err.Message}}})})
+	w.send("failed", member{"response", w.response(outcome{status: "failed", err: members{{"code", "server_error"}, {"message", err.Message}}})})
 }
 
 func (w *responseWriter) add(_ int, delta engine.Delta) error {

@@ -3,7 +3,6 @@ package openai
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"math"
 	"slices"
 
@@ -42,27 +41,17 @@ func (h *handler) responses(r *serving.Request) (serving.Reply, error) {
 		{"top_logprobs", q.TopLogprobs}, {"store", q.store}, {"background", false}, {"previous_response_id", nil},
 		{"truncation", "disabled"}, {"service_tier", "default"}, {"access_programs", nil},
 	}...)
-	_, err := q.Chat(messages, opts)
-	if err == nil {
-		err = r.Held.Grow(q.tools.bytes())
-	}
-	switch w := h.newResponseWriter(q); {
-	case stream && needsFailedStream(r, err):
-		return r.FailedStream(w, err), nil
-	case err != nil:
+	if _, err := q.Chat(messages, opts); err != nil {
 		return nil, err
-	case stream:
-		return q.Stream(w), nil
-	default:
-		return q.Collect(w.add, w.finished), nil
 	}
-}
-
-// needsFailedStream reports whether this is Codex, and its prompt is too long. Codex compacts its history
-// only if it learns that from response.failed. After a 400 it would send the same prompt in every later turn.
-func needsFailedStream(r *serving.Request, err error) bool {
-	refusal, known := errors.AsType[*serving.Error](err)
-	return known && refusal.Code == serving.TooLong && r.Header.Get("Originator") != ""
+	if err := r.Held.Grow(q.tools.bytes()); err != nil {
+		return nil, err
+	}
+	w := h.newResponseWriter(q)
+	if stream {
+		return q.Stream(w), nil
+	}
+	return q.Collect(w.add, w.finished), nil
 }
 
 // repeat has the response echo these fields as they were given, or as null.

@@ -329,21 +329,6 @@ func TestOneClientCannotFlushAnothersItems(t *testing.T) {
 	wiretest.Post(t, h, responsesPath, quiet...)
 }
 
-func TestCodexLearnsOfALongPromptFromItsStream(t *testing.T) {
-	h := scriptedHandler(t, openai.Options{})
-	asCodex := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		r.Header.Set("Originator", "codex_exec")
-		h.ServeHTTP(w, r)
-	})
-	events := wiretest.Stream(t, asCodex, responsesPath, `"input": `+tooLong)
-	require.Equal(t, []string{"response.created", "response.in_progress", "error", "response.failed"}, wiretest.Types(events))
-	require.Equal(t, "context_length_exceeded", events[3].Child("response").Child("error")["code"])
-
-	wiretest.Refusal(t, asCodex, responsesPath, `"input": `+tooLong)
-	wiretest.Refusal(t, asCodex, responsesPath, `"input": 7, "stream": true`)
-	wiretest.Refusal(t, h, responsesPath, `"input": `+tooLong, `"stream": true`)
-}
-
 func TestReadingStopsAtMoreToolsThanAPromptCanHave(t *testing.T) {
 	var tools strings.Builder
 	for i := range 1<<16 + 1 {

@@ -32,7 +32,7 @@ func (r *Request) prepare(out responder, route Route) (Reply, error) {
 	defer func() { r.Body = Object{} }() // which the reply must not keep alive
 	model := s.Model                     // a request may leave it out
 	r.Body.Read("model", "a string", &model)
-	if err := s.CheckModel(model); err != nil {
+	if err := s.checkModel(model); err != nil {
 		return nil, err
 	}
 	defer r.logUnknown()

@@ -1,7 +1,6 @@
 package serving
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -22,7 +21,7 @@ func ReadVariables(body Object) map[string]any {
 	}
 	variables := make(map[string]any, len(given))
 	for name, value := range given {
-		variables[name] = json.RawMessage(slices.Clone(value))
+		variables[name] = slices.Clone(value)
 	}
 	return variables
 }

@@ -138,13 +138,3 @@ func (r *Request) serve(out responder, route Route) error {
 	}
 	return reply(out)
 }
-
-// CheckModel refuses any name but the server's.
-func (s *Server) CheckModel(name string) error {
-	if name == s.Model {
-		return nil
-	}
-	err := Errorf(http.StatusNotFound, "model_not_found", "there is no model %q; this server has %q", name, own(s.Model))
-	err.Param = "model"
-	return err
-}

@@ -46,17 +46,6 @@ func (j *Job) Stream(format StreamFormat) Reply {
 	}
 }
 
-// FailedStream returns a reply whose stream begins and at once fails with err.
-func (r *Request) FailedStream(format StreamFormat, err error) Reply {
-	return func(out responder) error {
-		events := startEvents(out)
-		defer events.close()
-		format.Begin(events)
-		format.Fail(events, r.describe(err))
-		return nil
-	}
-}
-
 func relay(b *batch, format StreamFormat, events *Events) error {
 	format.Begin(events)
 	for next := range b.all(events.silence.C) {

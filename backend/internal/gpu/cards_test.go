@@ -60,8 +60,17 @@ func (v vendor) standInPair(t *testing.T) pair { return v.standInCards(t, 2) }
 func (v vendor) standInCards(t *testing.T, cards int) pair {
 	d := v.standIn(t)
 	d.Configure(standin.Card{Devices: cards, Wary: true})
-	t.Cleanup(func() { assert.Eventually(t, func() bool { return d.Live() == 0 }, time.Minute, time.Millisecond) })
-	return pair{v, cards, d, backend.GPUOptions{Library: d.Path, MemoryFraction: 0.3}}
+	p := pair{v, cards, d, backend.GPUOptions{Library: d.Path, MemoryFraction: 0.3}}
+	p.awaitReleaseAtEnd(t)
+	return p
+}
+
+func (p pair) awaitReleaseAtEnd(t *testing.T) {
+	if p.driver != nil {
+		t.Cleanup(func() {
+			assert.Eventually(t, func() bool { return p.driver.Live() == 0 }, time.Minute, time.Millisecond)
+		})
+	}
 }
 
 func (p pair) card(t *testing.T, device int) backend.Backend {

@@ -41,6 +41,7 @@ func TestAStalledRankFailsAllByTheDeadline(t *testing.T) {
 			stalled int
 		}{{byTensor, overNCCL, 1}, {byStage, overNCCL, 0}, {byTensor, throughHost, 1}} {
 			t.Run(fmt.Sprint(c.layout, " ", c.link), func(t *testing.T) {
+				p.awaitReleaseAtEnd(t) // or the next case could allocate beside the stalled rank's last exchange
 				ranks := p.ranks(t, c.link)
 				stalled := &stalling{Backend: ranks[c.stalled].Backend, free: make(chan struct{})}
 				other := &watched{Backend: ranks[1-c.stalled].Backend, closed: make(chan struct{})}

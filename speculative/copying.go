@@ -20,14 +20,21 @@ type copied struct {
 }
 
 // follow gives a new generation a cursor for each text that it may copy.
+//
+// An earlier output of the same seed foretells a verifier's coins, and proposing it would bias them. So a prediction
+// changes the coins. The history is left out instead, since it grows as the generation runs.
 func (g *Generation) follow() {
 	if len(g.request.Prediction) > 0 {
+		for _, token := range g.request.Prediction {
+			g.sampler.ownSeed = tokenHash(g.sampler.ownSeed, token+1)
+		}
 		g.cursors, g.request.Prediction = append(g.cursors, lookup.Predict(g.request.Prediction)), nil
 	}
 	if opts := g.decoder.opts; opts.Lookup && g.draft != nil && opts.DraftTokens == 0 {
 		g.cursors = append(g.cursors, lookup.Repeat(g.request.Prompt))
 	}
-	if history := g.decoder.history; history != nil && !g.request.NoDraft {
+	flipsCoins := g.sampler.independent && g.request.Sampling.Temperature > 0
+	if history := g.decoder.history; history != nil && !g.request.NoDraft && !flipsCoins {
 		if cursor := history.Follow(g.request.CacheKey); cursor != nil {
 			g.cursors = append(g.cursors, cursor)
 		}
@@ -41,7 +48,7 @@ func (g *Generation) remember() {
 	}
 }
 
-// planCopies gives each turn its best copy. A batch shares the rows that exceed a draft's, which bounds a round's memory and time.
+// planCopies gives each turn its best copy.
 func planCopies(turns []*turn, copier depth.Copier, draftSpeed float64) {
 	for _, t := range turns {
 		most := cmp.Or(t.decoder.opts.DraftTokens, max(depth.MaxCopy/len(turns), depth.Max))

@@ -59,13 +59,21 @@ func reciter(text []int, cost func(rows int) float64) speculative.Target {
 	}}
 }
 
-// recite returns the statistics of a text's output after a prompt of so many of its tokens.
-func recite(t *testing.T, d *speculative.Decoder, text []int, prompt int, request speculative.Request) speculative.Stats {
-	request.Prompt, request.MaxTokens = text[:prompt], len(text)-prompt
+var silentDraft = speculative.DraftFunc(func(context.Context, speculative.Query) speculative.Proposal { return speculative.Proposal{} })
+
+// output runs a request to its end.
+func output(t *testing.T, d *speculative.Decoder, request speculative.Request) *speculative.Generation {
 	g := start(t, d, request)
 	for _, err := range g.All(t.Context()) {
 		require.NoError(t, err)
 	}
+	return g
+}
+
+// recite returns the statistics of a text's output after a prompt of so many of its tokens.
+func recite(t *testing.T, d *speculative.Decoder, text []int, prompt int, request speculative.Request) speculative.Stats {
+	request.Prompt, request.MaxTokens = text[:prompt], len(text)-prompt
+	g := output(t, d, request)
 	require.Equal(t, text[prompt:], ids(g))
 	return g.Stats()
 }
@@ -180,20 +188,56 @@ func TestWrongPredictionsAreNotPutDownToTheDraft(t *testing.T) {
 
 func TestEarlierOutputsAreCopiedOnlyUnderTheirOwnKey(t *testing.T) {
 	text := randomText(1, 300)
-	silent := speculative.DraftFunc(func(context.Context, speculative.Query) speculative.Proposal { return speculative.Proposal{} })
 	simclock.Test(t, func(t *testing.T) {
 		second := func(opts speculative.Options, request speculative.Request) speculative.Stats {
 			d := newDecoder(t, reciter(text, rowCosts["cheap rows"]), opts)
 			require.Zero(t, recite(t, d, text, 1, speculative.Request{CacheKey: "a"}).Drafted)
 			return recite(t, d, text, 20, request)
 		}
-		keeps, same := speculative.Options{Draft: silent, OutputHistory: 1000}, speculative.Request{CacheKey: "a"}
+		keeps, same := speculative.Options{Draft: silentDraft, OutputHistory: 1000}, speculative.Request{CacheKey: "a"}
 		assert.Greater(t, second(keeps, same).AccLen(), 10.0)
 		assert.Zero(t, second(keeps, speculative.Request{CacheKey: "b"}).Drafted)
 		assert.Zero(t, second(keeps, speculative.Request{}).Drafted)
 		assert.Zero(t, second(keeps, speculative.Request{CacheKey: "a", NoDraft: true}).Drafted)
-		assert.Zero(t, second(speculative.Options{Draft: silent}, same).Drafted)
+		assert.Zero(t, second(speculative.Options{Draft: silentDraft}, same).Drafted)
 		assert.Zero(t, second(speculative.Options{OutputHistory: 1000}, same).Drafted)
-		assert.Zero(t, second(speculative.Options{Draft: silent, OutputHistory: 1000, DraftTokens: 3}, same).Drafted)
+		assert.Zero(t, second(speculative.Options{Draft: silentDraft, OutputHistory: 1000, DraftTokens: 3}, same).Drafted)
 	})
+}
+
+// A timedTarget takes a second for any pass.
+type timedTarget struct{ speculative.Target }
+
+func (t timedTarget) Forward(ctx context.Context, steps []speculative.Step) []speculative.Result {
+	sleepSeconds(1)
+	return t.Target.Forward(ctx, steps)
+}
+
+// An output was decided by its seed's coins, so a copy of it would foresee the same coins in the next request.
+func TestCopyingTheOutputOfTheSameSeedBiasesNoVerifier(t *testing.T) {
+	const seeds, length, vocabulary = 300, 9, 4
+	target := timedTarget{constantTarget(make([]float32, vocabulary))}
+	for _, verifier := range []speculative.Verifier{speculative.Rejection{}, speculative.Block{}} {
+		for source, opts := range map[string]speculative.Options{"a prediction": {}, "the history": {Draft: silentDraft, OutputHistory: 100}} {
+			simclock.Test(t, func(t *testing.T) {
+				var zeros [length]float64
+				for seed := range uint64(seeds) {
+					opts.Verifier = verifier
+					d := newDecoder(t, target, opts)
+					request := speculative.Request{Prompt: []int{1}, MaxTokens: length, Sampling: speculative.Sampling{Temperature: 1, Seed: seed}}
+					if first := output(t, d, request); opts.Draft == nil {
+						request.Prediction = ids(first)
+					}
+					for i, token := range ids(output(t, d, request)) {
+						if token == 0 {
+							zeros[i]++
+						}
+					}
+				}
+				for i, count := range zeros { // whose standard deviation is 0.025
+					assert.InDelta(t, 1.0/vocabulary, count/seeds, 0.1, "%T with %s, at token %d", verifier, source, i)
+				}
+			})
+		}
+	}
 }

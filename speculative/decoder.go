@@ -36,6 +36,7 @@ type Options struct {
 	Lookup bool
 	// OutputHistory is how many tokens of earlier outputs the decoder keeps, at up to 24 bytes each. Where an output
 	// repeats one that had the same [Request.CacheKey], it is proposed from there. That needs a draft and no DraftTokens.
+	// A verifier that reads probabilities gets such proposals only at a temperature of 0.
 	OutputHistory int
 	// Logger, if set, is warned once if the draft's acceptance collapses over the decoder's
 	// requests taken together. That takes at least four of them.

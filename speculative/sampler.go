@@ -18,6 +18,8 @@ type Sampler struct {
 	// independent is set when the verifier judges proposals by their
 	// probabilities, which is exact only if they were drawn with fresh noise.
 	independent bool
+	// ownSeed is that of the draft's fresh noise and of the verifier's coins.
+	ownSeed uint64
 	// queued is set for a round whose guesses stay on a device, where a grammar cannot steer them.
 	queued    bool
 	endTokens []int
@@ -32,7 +34,7 @@ type Sampler struct {
 }
 
 func newSampler(settings Sampling, vocabulary int, prompt []int, independent bool) *Sampler {
-	s := &Sampler{settings: settings, vocabulary: vocabulary, independent: independent, length: len(prompt)}
+	s := &Sampler{settings: settings, vocabulary: vocabulary, independent: independent, ownSeed: settings.Seed, length: len(prompt)}
 	if s.settings.Bias = nil; len(settings.Bias) > 0 {
 		s.bias = make([]float32, vocabulary)
 		for token, bias := range settings.Bias {
@@ -81,7 +83,7 @@ func (s *Sampler) Draw(logits []float32, ids, path []int) (token int, probabilit
 		return dist.pick(s.sharedKey(path)), nil, nil
 	}
 	s.draws++
-	return dist.pick(noiseKey(s.settings.Seed, draftStream, s.draws)), dist.probabilities(s.vocabulary), nil
+	return dist.pick(noiseKey(s.ownSeed, draftStream, s.draws)), dist.probabilities(s.vocabulary), nil
 }
 
 // draftDistribution is not ok after an error, or if the settings ban all that the draft knows.
@@ -160,7 +162,7 @@ func (s *Sampler) sharedKey(path []int) uint64 {
 
 // verifierRandom returns a generator that no draft and no other round has used.
 func (s *Sampler) verifierRandom() *rand.Rand {
-	key := noiseKey(s.settings.Seed, verifierStream, uint64(s.length))
+	key := noiseKey(s.ownSeed, verifierStream, uint64(s.length))
 	return rand.New(rand.NewPCG(key, mix(key)))
 }
 

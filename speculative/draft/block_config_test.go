@@ -29,12 +29,17 @@ func TestBlockOtherSpellings(t *testing.T) {
 		opts    BlockOptions
 		renames map[string]string
 	}{
-		"causal in dflash_config":     {name: "zlab-causal", config: edits{"is_causal": nil, "dflash_config.causal": true}},
-		"is_causal before causal":     {name: "zlab-sliding-ahead", config: edits{"dflash_config.causal": true}},
-		"keys at the top":             {name: "zlab-dflash", config: edits{"dflash_config": absent, "mask_token_id": 319, "target_layer_ids": []int{0, 4}}},
-		"the count of taps for depth": {name: "zlab-dflash", config: edits{"num_target_layers": 2}},
-		"no depth":                    {name: "zlab-sliding", config: edits{"num_target_layers": absent}},
-		"DSpark under DFlash's class": {name: "specforge-dspark", config: edits{"architectures": []string{"DFlashDraftModel"}}},
+		"causal in dflash_config":             {name: "zlab-causal", config: edits{"is_causal": nil, "dflash_config.causal": true}},
+		"full_attention_causal":               {name: "zlab-causal", config: edits{"is_causal": nil, "full_attention_causal": true}},
+		"is_causal among the layer's keys":    {name: "speculators-dflash2", config: edits{"sliding_window_non_causal": false, "transformer_layer_config.is_causal": false}},
+		"vLLM's logit_scale":                  {name: "zlab-dflash2", config: edits{"dflash_config.output_multiplier": absent, "logit_scale": 0.7}},
+		"attn_factor beside attention_factor": {name: "zlab-causal", config: edits{"rope_parameters.attn_factor": 0.7}},
+		"taps by their inputs":                {name: "zlab-dflash", config: edits{"dflash_config.target_layer_ids": absent, "aux_hidden_state_layer_ids": []int{1, 5}}},
+		"is_causal before causal":             {name: "zlab-sliding-ahead", config: edits{"dflash_config.causal": true}},
+		"keys at the top":                     {name: "zlab-dflash", config: edits{"dflash_config": absent, "mask_token_id": 319, "target_layer_ids": []int{0, 4}}},
+		"the count of taps for depth":         {name: "zlab-dflash", config: edits{"num_target_layers": 2}},
+		"no depth":                            {name: "zlab-sliding", config: edits{"num_target_layers": absent}},
+		"DSpark under DFlash's class":         {name: "specforge-dspark", config: edits{"architectures": []string{"DFlashDraftModel"}}},
 		"speculators' defaults of DFlash": {name: "speculators-dflash", config: edits{
 			"sample_from_anchor": absent, "sliding_window_non_causal": absent,
 		}},
@@ -135,10 +140,22 @@ func TestBlockFaultsAreNamed(t *testing.T) {
 	require.ErrorContains(t, err, "only for a draft that uses YaRN")
 	_, err = OpenBlock(t.Context(), dir, struct{ speculative.Target }{m}, BlockOptions{Backend: b})
 	require.ErrorContains(t, err, "embed_tokens.weight is missing")
+	fixture.EditJSON(t, dir, "config.json", edits{"num_target_layers": fixture.Absent, "target_num_hidden_layers": 93})
+	_, err = OpenBlock(t.Context(), dir, m, BlockOptions{Backend: b})
+	require.ErrorContains(t, err, "a target of 93 layers")
 	_, err = OpenEagle(t.Context(), dir, m, EagleOptions{Backend: b})
 	require.ErrorContains(t, err, "OpenBlock")
 	_, err = target.Open(t.Context(), dir, target.Options{Backend: b})
 	require.ErrorContains(t, err, "DFlashDraftModel as a model")
+
+	dir = drafts["zlab-causal"].Write(t)
+	fixture.EditJSON(t, dir, "config.json", edits{"rope_parameters.attention_factor": fixture.Absent, "rope_parameters.attn_factor": 0.7})
+	_, err = OpenBlock(t.Context(), dir, m, BlockOptions{Backend: b})
+	require.ErrorContains(t, err, "attn_factor")
+	openBlock(t, dir, m, BlockOptions{Backend: b, AttentionFactor: 1})
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "mask_embedding.pt"), nil, 0o644))
+	_, err = OpenBlock(t.Context(), dir, m, BlockOptions{Backend: b, AttentionFactor: 1})
+	require.ErrorContains(t, err, "mask_embedding.pt")
 }
 
 func TestABlockMayTapTheLastLayersOutput(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/quant"
+	"github.com/eaglet/eaglet/rope"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/internal/cache"
 	"github.com/eaglet/eaglet/speculative/internal/nn"
@@ -41,16 +42,19 @@ type blockSwitches struct {
 	FromAnchor       bool  `json:"sample_from_anchor"`
 	DraftVocabulary  count `json:"draft_vocab_size"`
 	TargetHiddenSize count `json:"target_hidden_size"`
-	TargetLayers     count `json:"num_target_layers"`
+	// TargetLayers is the target's depth, or else the number of taps. TorchSpec then gives the depth as TargetDepth.
+	TargetLayers count `json:"num_target_layers"`
+	TargetDepth  count `json:"target_num_hidden_layers"`
 	// OutputIDs name the layers before the taps, and InputIDs, which are speculators', the taps themselves.
 	OutputIDs  pyjson.Counts `json:"target_layer_ids"`
 	InputIDs   pyjson.Counts `json:"aux_hidden_state_layer_ids"`
 	Speculator string        `json:"speculators_model_type"`
 
-	// The first of these two that is set holds for all layers. Otherwise only sliding ones may be causal.
+	// The first of these two that is set holds for all layers. Otherwise each kind of layer has its own switch.
 	IsCausal         *bool `json:"is_causal"`
 	Causal           *bool `json:"causal"`
 	SlidingSeesAhead bool  `json:"sliding_window_non_causal"`
+	FullIsCausal     bool  `json:"full_attention_causal"`
 
 	FCNorm         bool    `json:"fc_norm"`
 	EmbeddingScale float32 `json:"input_embedding_scale"`
@@ -83,6 +87,8 @@ func readBlock(file pyjson.Object, opts HeadOptions, defaults blockSwitches) (*B
 	}
 	err := file.Decode(&nested)
 	c, keys := &Block{blockSwitches: defaults, name: "DFlash"}, nested.Switches.Over(file)
+	// vLLM reads these two from other places.
+	keys = keys.Over(pyjson.Object{"is_causal": nested.Layer["is_causal"], "output_multiplier": keys["logit_scale"]})
 	if err := cmp.Or(err, refuseOtherBlocks(keys), keys.Decode(&c.blockSwitches)); err != nil {
 		return nil, nil, err
 	}
@@ -152,7 +158,20 @@ func (c *Block) readLayer(file pyjson.Object, isQwen bool, opts HeadOptions) err
 	if err := l.read(file.Without("is_causal"), l); err != nil {
 		return err
 	}
-	return opts.overrideRope(&l.rope)
+	return cmp.Or(opts.overrideRope(&l.rope), refuseAttnFactor(file, l.rope))
+}
+
+// refuseAttnFactor is for a key by which vLLM multiplies its own factor, and which transformers ignores.
+func refuseAttnFactor(file pyjson.Object, c rope.Config) error {
+	for _, key := range []string{"rope_scaling", "rope_parameters"} {
+		var yarn struct {
+			Factor float64 `json:"attn_factor"`
+		}
+		if pyjson.Unmarshal(file[key], &yarn) == nil && cmp.Or(yarn.Factor, 1) != 1 && c.Kind == rope.YaRN && c.AttentionFactor == 0 {
+			return fault.Unsupported("attn_factor, on which engines disagree; set attention_factor to what the draft's cosines and sines were multiplied by in training")
+		}
+	}
+	return nil
 }
 
 func (c *Block) check() error {
@@ -171,26 +190,25 @@ func (c *Block) check() error {
 
 // taps resolves the config's layer ids to layer inputs, and says how.
 func (c *Block) taps(opts HeadOptions) (taps []int, reason string, err error) {
-	// Some trainers give the number of taps for the target's depth.
 	depth := int(c.TargetLayers)
 	if depth == 0 || depth == len(c.OutputIDs) {
-		depth = opts.Target.Layers
+		depth = cmp.Or(int(c.TargetDepth), opts.Target.Layers)
 	}
 	switch {
 	case len(opts.Taps) > 0:
 		return slices.Clone(opts.Taps), "as asked", nil
 	case c.Speculator != "" && len(c.InputIDs) == 0:
 		return nil, "", errors.New("aux_hidden_state_layer_ids is missing")
-	case c.Speculator != "":
+	case depth != opts.Target.Layers && opts.Target.Layers > 0 && c.Speculator == "":
+		return nil, "", fault.Errorf(speculative.ErrMismatch, "the draft is for a target of %d layers, but this one has %d", depth, opts.Target.Layers)
+	case c.Speculator != "" || len(c.InputIDs) > 0 && len(c.OutputIDs) == 0:
 		return c.InputIDs, "as config.json names them", nil
-	case depth != opts.Target.Layers && opts.Target.Layers > 0:
-		return nil, "", fault.Errorf(speculative.ErrMismatch, "num_target_layers says that the draft is for a target of %d layers, but this one has %d", depth, opts.Target.Layers)
 	case len(c.OutputIDs) > 0:
 		return afterLayers(c.OutputIDs), fmt.Sprintf("config.json's target_layer_ids %v name layer outputs", []int(c.OutputIDs)), nil
 	}
 	// There is one for each of the draft's layers, spread from the target's second to its third from last.
 	ids := []int{depth / 2}
-	if last := min(int(c.layer.Layers), depth) - 1; last > 0 {
+	if last := min(int(c.layer.Layers), opts.Target.Layers) - 1; last > 0 {
 		for ids = nil; len(ids) <= last; {
 			ids = append(ids, int(math.RoundToEven(1+float64(len(ids)*(depth-4))/float64(last))))
 		}
@@ -202,7 +220,10 @@ func (c *Block) seesAhead(layer int) bool {
 	if causal := cmp.Or(c.IsCausal, c.Causal); causal != nil {
 		return !*causal
 	}
-	return c.SlidingSeesAhead || !c.layer.isKind(layer, slidingAttention) && c.layer.windowAt(layer) == 0
+	if c.layer.isKind(layer, slidingAttention) || c.layer.windowAt(layer) > 0 {
+		return c.SlidingSeesAhead
+	}
+	return !c.FullIsCausal
 }
 
 // Guesses returns how many tokens a block guesses. Its last rows do that, one each.

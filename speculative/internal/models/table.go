@@ -3,6 +3,7 @@ package models
 import (
 	"cmp"
 	"errors"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -109,6 +110,10 @@ func ReadHead(dir string, opts HeadOptions) (*Eagle3, error) {
 
 // ReadBlock reads the config of a block draft.
 func ReadBlock(dir string, opts HeadOptions) (*Block, error) {
+	mask := filepath.Join(dir, "mask_embedding.pt") // which vLLM uses in place of the mask token's embedding
+	if _, err := os.Stat(mask); err == nil {
+		return nil, fault.Unsupported("the separate embedding of the mask in %s; remove that file to draft with the mask token's own, which may be accepted less", mask)
+	}
 	return read(dir, func(file pyjson.Object, id checkpoint.Identity) (*Block, error) {
 		if a := namedDraft(id); a.block != nil {
 			return a.block(file, opts)

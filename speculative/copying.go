@@ -51,7 +51,7 @@ func (g *Generation) remember() {
 // planCopies gives each turn its best copy.
 func planCopies(turns []*turn, copier depth.Copier, draftSpeed float64) {
 	for _, t := range turns {
-		most := cmp.Or(t.decoder.opts.DraftTokens, max(depth.MaxCopy/len(turns), depth.Max))
+		most := cmp.Or(t.decoder.opts.DraftTokens, depth.CopyLimit(t.decoder.open))
 		t.copy = t.bestCopy(min(most, t.copyRoom()), copier, draftSpeed)
 	}
 }

@@ -241,3 +241,21 @@ func TestCopyingTheOutputOfTheSameSeedBiasesNoVerifier(t *testing.T) {
 		}
 	}
 }
+
+// A recurrent model keeps a record of each accepted token until the generation's next round, which a slow reader may put off.
+func TestGenerationsThatSitOutShareTheLongCopies(t *testing.T) {
+	text := randomText(1, 600)
+	simclock.Test(t, func(t *testing.T) {
+		d := newDecoder(t, reciter(text, rowCosts["cheap rows"]), speculative.Options{})
+		request := speculative.Request{Prompt: text[:1], Prediction: text[1:]}
+		var waiting []*speculative.Generation
+		for _, longest := range []int{63, 31, 21, 16, 16} {
+			assert.Len(t, recite(t, d, text, 1, request).AcceptedAt, longest)
+			waiting = append(waiting, start(t, d, request))
+		}
+		for _, g := range waiting {
+			g.Pause()
+		}
+		assert.Len(t, recite(t, d, text, 1, request).AcceptedAt, 63)
+	})
+}

@@ -71,6 +71,7 @@ type Decoder struct {
 	depth      *depth.Policy
 	history    *lookup.History // nil if none is kept
 	pairing    pairing
+	open       int       // generations that hold a sequence of the target's
 	spoiled    bool      // an optional draft has computed NaN
 	queues     bool      // proposals may stay on the device
 	row        []float32 // one row of logits

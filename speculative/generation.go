@@ -144,6 +144,7 @@ func (g *Generation) release() error {
 	err := g.releaseDraft()
 	if target := g.target; target != nil {
 		g.target = nil
+		g.decoder.open--
 		err = errors.Join(err, target.Close())
 	}
 	return err

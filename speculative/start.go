@@ -111,7 +111,9 @@ func (g *Generation) open(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		g.target, g.committed = target, reused
+		if g.target, g.committed = target, reused; target != nil {
+			d.open++
+		}
 		if err := checkOpened("target", target != nil, reused, opts.MaxReused); err != nil || !drafts {
 			return err
 		}

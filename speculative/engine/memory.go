@@ -121,7 +121,7 @@ func (o Options) stateBytes(device placement.Usage) int64 {
 	if o.NoPrefixReuse {
 		checkpoints = 0
 	}
-	return (running+int64(checkpoints))*device.State + cmp.Or(running*int64(o.DraftTokens), max(running*depth.Max, depth.MaxCopy))*device.Record
+	return (running+int64(checkpoints))*device.State + cmp.Or(running*int64(o.DraftTokens), depth.MostProposed(int(running)))*device.Record
 }
 
 // passBytes estimates what a pass needs of a device, beside the weights and the cache.

@@ -86,6 +86,9 @@ func TestStatesAndRecordsAreBounded(t *testing.T) {
 	const state, record = 4 * 3 * 8 * (32*32 + 3*96), 4 * 3 * 8 * 2 * 96
 	rank := newPlan(t, model, opts, engine.Devices{}).Ranks[0]
 	require.Equal(t, [3]int64{5*state + 2*4*record, 2 * state, 2*state + 8*record}, [3]int64{rank.States, rank.Plain.States, rank.Round.States})
+	adaptive := opts
+	adaptive.DraftTokens = 0
+	require.EqualValues(t, 5*state+(63+31)*record, newPlan(t, model, adaptive, engine.Devices{}).Ranks[0].States, "a stalled request keeps its copy")
 	_, err := engine.NewPlan(t.Context(), model, opts, engine.Devices{Memory: []int64{rank.Weights + rank.States - 1}})
 	require.ErrorAs(t, err, new(*backend.MemoryError))
 	require.ErrorContains(t, err, "the recurrent states")

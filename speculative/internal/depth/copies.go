@@ -1,5 +1,19 @@
 package depth
 
+// CopyLimit returns the longest copy for one of so many open generations. They share the rows that exceed
+// a draft's, which bounds a round's time. It also bounds the memory that a recurrent model holds from one
+// round to the next, and so those that sit out a round count too.
+func CopyLimit(generations int) int { return max(MaxCopy/max(generations, 1), Max) }
+
+// MostProposed returns the most tokens that the latest proposals of so many generations can have together.
+func MostProposed(generations int) int64 {
+	tokens := int64(generations) * Max
+	for open := 1; open <= generations && CopyLimit(open) > Max; open++ { // each may have proposed before the next one began
+		tokens += int64(CopyLimit(open) - Max)
+	}
+	return tokens
+}
+
 // A Copier sizes a round's proposals that are copied from a text. They take no time to make, and the
 // chance of each token is known without trying it, so they need no credit. The zero value proposes none.
 type Copier struct {

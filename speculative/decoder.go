@@ -18,8 +18,8 @@ const (
 // Options configures a [Decoder]. The zero value decodes without a draft.
 type Options struct {
 	Draft Draft
-	// OptionalDraft keeps [ErrNotFinite] in the draft from failing a generation. The decoder
-	// warns the Logger instead, and that generation and all later ones go without the draft.
+	// OptionalDraft keeps [ErrNotFinite] in the draft from failing a generation. The decoder warns the Logger
+	// instead, and that generation and all later ones go without the draft. The draft's other errors still fail one.
 	OptionalDraft bool
 	// Verifier defaults to [Gumbel].
 	Verifier Verifier

@@ -35,7 +35,7 @@ type Request struct {
 	// CacheKey keeps tenants apart: a prefix is reused only by requests with the same
 	// key, so that its speed tells no one what another has asked.
 	CacheKey string
-	// NoDraft decodes this request without the draft.
+	// NoDraft decodes this request without the draft or earlier outputs. A Prediction is still used.
 	NoDraft bool
 	// Prediction is text that the output will probably repeat in long stretches, such as a file that
 	// is being edited. It is a source of proposals beside any draft or none, so it changes only the speed.

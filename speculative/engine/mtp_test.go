@@ -103,6 +103,9 @@ func TestTheDefaultGoesWithoutAnMTPLayerThatCannotOpen(t *testing.T) {
 			require.Equal(t, open(t, dir, engine.Options{Draft: engine.DraftNone}).Info().Skipped, e.Info().Skipped)
 			requireKeptBits(t, plain, e)
 		}
+		var log bytes.Buffer
+		open(t, dir, engine.Options{Logger: slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelWarn}))})
+		require.Equal(t, strings.Count(c.draft, "not used"), strings.Count(log.String(), "not used"), "warnings")
 		require.Regexp(t, c.draft, newPlan(t, dir, engine.Options{}, engine.Devices{}).Draft)
 		_, err := engine.Open(t.Context(), dir, engine.Options{Draft: engine.DraftMTP})
 		requireOneLine(t, err, c.cause)

@@ -31,12 +31,13 @@ func (o *opening) openDraft(ctx context.Context) (speculative.Draft, error) {
 	}
 	if o.declined != nil {
 		o.draftName += fmt.Sprintf(" (%v)", o.declined)
+		o.Logger.WarnContext(ctx, "the draft is suffix lookup", "cause", o.declined)
 	}
 	return draft, nil
 }
 
-// tryOwnDraft opens the one in the model's checkpoint, if that costs nothing that the model could do without it.
-// Otherwise it returns nil.
+// tryOwnDraft opens the draft in the model's own checkpoint. It returns nil if there is none. If that
+// draft fails to load or would shorten the longest context, it also returns nil, and sets declined.
 func (o *opening) tryOwnDraft(ctx context.Context) (speculative.Draft, error) {
 	name := drafts.Own(o.modelDir, o.target)
 	if name == "" {

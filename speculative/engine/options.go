@@ -19,7 +19,7 @@ const (
 	DraftSuffix = "suffix"
 	// DraftMTP is the model's own multi-token prediction layer; see [draft.OpenMTP].
 	DraftMTP = "mtp"
-	// DraftNone decodes one token at a time.
+	// DraftNone decodes one token at a time, unless a request has a Prediction.
 	DraftNone = "none"
 )
 
@@ -28,8 +28,9 @@ const mostStateCheckpoints = 1 << 16
 // Options configures [Open]. The zero value runs a model as stored, on all cores.
 type Options struct {
 	// Draft is the folder or hub name of an EAGLE head, a block drafter or a smaller model with the same tokenizer,
-	// or [DraftMTP], [DraftSuffix] or [DraftNone]. The default is DraftMTP where the checkpoint has such a layer,
-	// which opens, and leaves memory for as long a context. Otherwise it is DraftSuffix.
+	// or [DraftMTP], [DraftSuffix] or [DraftNone]. The default is DraftMTP if the checkpoint has such a layer.
+	// It is DraftSuffix if there is none, or if the layer cannot be loaded or would shorten the longest
+	// context. [Info.Draft] then gives the cause, and the Logger is warned.
 	Draft string
 	// CustomDraft is used instead of Draft. The engine does not close it.
 	CustomDraft speculative.Draft
@@ -50,8 +51,8 @@ type Options struct {
 	// RoundActivations applies a quantized checkpoint's own rule to activations, so
 	// that its published scores can be reproduced.
 	RoundActivations bool
-	// DraftQuantize packs the draft, which changes only speed. The default is [quant.Int8], but
-	// for [DraftMTP], which is packed as the model is.
+	// DraftQuantize packs the draft, which changes only speed. The default is [quant.Int8].
+	// For [DraftMTP] it is Quantize instead.
 	DraftQuantize quant.Format
 	// Arithmetic is the model's and the draft's. The default, [backend.ArithmeticAuto], lets a CPU
 	// round activations to use its dot products. With an F32 cache it means [backend.ArithmeticF32].

@@ -34,7 +34,7 @@ type Plan struct {
 	// DraftTokens is the number of proposals in [RankPlan.Round]: that of the options, or else 3 if there is a draft.
 	// It is less if the draft cannot make so many.
 	DraftTokens int
-	// Rounds parts the draft's work from the model's: for the options' DraftTokens, or else for several numbers of proposals.
+	// Rounds gives the draft's work and the model's separately: for the options' DraftTokens, or else for several numbers of proposals.
 	Rounds []RoundPlan
 }
 

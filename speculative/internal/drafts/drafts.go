@@ -60,14 +60,17 @@ func Open(ctx context.Context, dir string, model speculative.Target, opts Option
 	case !isHead:
 		return openModel(ctx, dir, model, opts)
 	}
-	headOptions := draft.EagleOptions{
-		Backend: opts.Backend, Quantize: opts.Quantize, CacheType: opts.CacheType, Arithmetic: opts.Arithmetic,
-		Taps: opts.Taps, RopeTheta: opts.RopeTheta, AttentionFactor: opts.AttentionFactor, Progress: opts.Progress,
-	}
 	if isBlock, _ := models.IsBlock(dir); isBlock { // whose error OpenEagle would meet again
-		return openedHead(draft.OpenBlock(ctx, dir, model, headOptions))
+		return openedHead(draft.OpenBlock(ctx, dir, model, opts.forHead()))
 	}
-	return openedHead(draft.OpenEagle(ctx, dir, model, headOptions))
+	return openedHead(draft.OpenEagle(ctx, dir, model, opts.forHead()))
+}
+
+func (o Options) forHead() draft.EagleOptions {
+	return draft.EagleOptions{
+		Backend: o.Backend, Quantize: o.Quantize, CacheType: o.CacheType, Arithmetic: o.Arithmetic,
+		Taps: o.Taps, RopeTheta: o.RopeTheta, AttentionFactor: o.AttentionFactor, Progress: o.Progress,
+	}
 }
 
 // A head is a draft that reads the target's hidden states.

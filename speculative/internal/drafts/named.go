@@ -29,7 +29,7 @@ func Own(dir string, model *target.Model) string {
 	return ""
 }
 
-// OpenNamed opens a draft that is no checkpoint, for the model in dir. For "none" it returns no draft.
+// OpenNamed opens a draft that has no folder of its own, for the model in dir. For "none" it returns no draft.
 func OpenNamed(ctx context.Context, name, dir string, model *target.Model, opts Options) (opened Opened, err error) {
 	switch err = opts.RefuseOverrides(); {
 	case err != nil:
@@ -46,11 +46,9 @@ func openMTP(ctx context.Context, dir string, model *target.Model, opts Options)
 	if err != nil {
 		return Opened{}, err
 	}
-	layer, err := draft.OpenMTP(ctx, dir, model, draft.EagleOptions{
-		Backend: opts.Backend, Quantize: opts.Quantize, CacheType: opts.CacheType, Arithmetic: opts.Arithmetic, Progress: opts.Progress,
-	})
-	if err != nil {
-		return Opened{}, err
+	opened, err := openedHead(draft.OpenMTP(ctx, dir, model, opts.forHead()))
+	if err == nil {
+		opened.Loads = c.Loads
 	}
-	return Opened{Draft: layer, Part: layer, Detail: layer.String(), Loads: c.Loads}, nil
+	return opened, err
 }

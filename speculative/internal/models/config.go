@@ -57,18 +57,18 @@ func (c *decoderConfig) Shape() speculative.TargetInfo {
 func (c *decoderConfig) check(otherKind string) error {
 	for _, kind := range c.LayerTypes {
 		if kind != fullAttention && kind != "attention" && kind != otherKind { // the second is an old name of the first
-			return unsupported("%q in layer_types", kind)
+			return fault.Unsupported("%q in layer_types", kind)
 		}
 	}
 	switch {
 	case c.LayerTypes != nil && len(c.LayerTypes) < int(c.Layers):
 		return fmt.Errorf("layer_types has %d entries, but num_hidden_layers is %d", len(c.LayerTypes), c.Layers)
 	case c.Activation != "silu" && c.Activation != "swish":
-		return unsupported("hidden_act %q", c.Activation)
+		return fault.Unsupported("hidden_act %q", c.Activation)
 	case !bool(c.Causal):
-		return unsupported("a false is_causal")
+		return fault.Unsupported("a false is_causal")
 	case len(c.PerLayer) > 0:
-		return unsupported("per_layer_config")
+		return fault.Unsupported("per_layer_config")
 	case c.Epsilon < 0:
 		return fmt.Errorf("rms_norm_eps is %v; it must not be negative", c.Epsilon)
 	}
@@ -128,7 +128,7 @@ func (c *decoderConfig) refuseWindow(file pyjson.Object) error {
 		return err
 	}
 	if err == nil && c.window(size) > 0 {
-		return unsupported("a window of %d tokens, from %s, in an architecture that has none; remove the key to attend to all tokens", size, key)
+		return fault.Unsupported("a window of %d tokens, from %s, in an architecture that has none; remove the key to attend to all tokens", size, key)
 	}
 	return err
 }
@@ -138,8 +138,4 @@ func positive(key string, value count) error {
 		return fmt.Errorf("%s is missing or not positive", key)
 	}
 	return nil
-}
-
-func unsupported(format string, args ...any) error {
-	return fault.Unsupported(format, args...)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/mla"
 	"github.com/eaglet/eaglet/speculative/internal/nn"
@@ -33,7 +34,7 @@ func (c *latentConfig) read(file pyjson.Object, config any) error {
 		return err
 	}
 	if interleaved := file["rope_interleave"]; interleaved != nil && string(interleaved) != "true" { // Python takes null as false
-		return unsupported("a rope_interleave of %.40s", interleaved)
+		return fault.Unsupported("a rope_interleave of %.40s", interleaved)
 	}
 	return cmp.Or(c.check(slidingAttention), c.readRope(file), c.checkLatent())
 }

@@ -87,7 +87,7 @@ func readSpeculatorsEagle3(file pyjson.Object, opts HeadOptions) (*Eagle3, error
 	var id checkpoint.Identity
 	switch {
 	case pyjson.Unmarshal(file["transformer_layer_config"], &layer) != nil || layer == nil || layer.Decode(&id) != nil:
-		return nil, unsupported("speculators_model_type %q without a transformer_layer_config", "eagle3")
+		return nil, fault.Unsupported("speculators_model_type %q without a transformer_layer_config", "eagle3")
 	case cmp.Or(id.ModelType, "qwen3") == "qwen3":
 		return readEagle3(file, layer, opts, (*Eagle3).readQwenLayer)
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative/internal/checkpoint"
 )
@@ -24,7 +25,7 @@ func readKimiK25(file pyjson.Object) (Target, error) {
 	case c.Text == nil:
 		return nil, errors.New("text_config is missing")
 	case text.ModelType != "" && !slices.Contains(deepSeekTypes, text.ModelType):
-		return nil, unsupported("model_type %q in text_config", text.ModelType)
+		return nil, fault.Unsupported("model_type %q in text_config", text.ModelType)
 	}
 	// No other key at the top reaches the language model.
 	c.Text["tie_word_embeddings"] = fmt.Append(nil, c.Tied)

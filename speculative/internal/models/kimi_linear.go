@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/internal/nn"
@@ -82,13 +83,13 @@ func readKimiLinear(file pyjson.Object) (Target, error) {
 func (c *kimiLinearConfig) refuseVariants() error {
 	switch {
 	case c.Published.GateBound != nil:
-		return unsupported("gate_lower_bound in linear_attn_config")
+		return fault.Unsupported("gate_lower_bound in linear_attn_config")
 	case c.Published.FullRankGate:
-		return unsupported("use_full_rank_gate in linear_attn_config")
+		return fault.Unsupported("use_full_rank_gate in linear_attn_config")
 	case !c.Unrotated:
-		return unsupported("a false mla_use_nope")
+		return fault.Unsupported("a false mla_use_nope")
 	case c.Scoring != "sigmoid":
-		return unsupported("moe_router_activation_func %q", c.Scoring)
+		return fault.Unsupported("moe_router_activation_func %q", c.Scoring)
 	}
 	return nil
 }
@@ -106,7 +107,7 @@ func (c *kimiLinearConfig) readLayerTypes() error {
 		}
 	}
 	if !slices.ContainsFunc(c.LayerTypes, func(kind string) bool { return kind != linearAttention }) {
-		return unsupported("a model without full_attn_layers")
+		return fault.Unsupported("a model without full_attn_layers")
 	}
 	return nil
 }

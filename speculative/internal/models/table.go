@@ -84,7 +84,7 @@ func ReadTarget(dir string) (Target, error) {
 			return nil, fault.Errorf(errors.ErrUnsupported, "this %s is an EAGLE head, which can only be a draft; give it as the draft of the model that it was trained for",
 				cmp.Or(name, "checkpoint"))
 		case named(name).target == nil: // an unknown class may have code of its own, whatever its type
-			return nil, unsupported("architecture %q; the known ones are %s", name, targetClasses())
+			return nil, fault.Unsupported("architecture %q; the known ones are %s", name, targetClasses())
 		case named(id.ModelType).target != nil: // which decides between known classes, as in transformers
 			name = id.ModelType
 		}
@@ -102,7 +102,7 @@ func ReadHead(dir string, opts HeadOptions) (*Eagle3, error) {
 		case a.block != nil:
 			return nil, fault.Unsupported("a block draft as an EAGLE head; open it with OpenBlock")
 		case id.Speculator != "":
-			return nil, unsupported("speculators_model_type %q; the known ones are eagle3, dflash, dflash2 and dspark", id.Speculator)
+			return nil, fault.Unsupported("speculators_model_type %q; the known ones are eagle3, dflash, dflash2 and dspark", id.Speculator)
 		}
 		return nil, fault.Errorf(errors.ErrUnsupported, "architecture %q is not a known EAGLE-3 head", id.Class())
 	})
@@ -151,5 +151,5 @@ func checkWeightsName(file pyjson.Object) error {
 	if err := file.Decode(&c); err != nil || strings.TrimSuffix(c.Weights, ".index.json") == "model.safetensors" {
 		return err
 	}
-	return unsupported("transformers_weights %q; name the weights model.safetensors, and remove the key", c.Weights)
+	return fault.Unsupported("transformers_weights %q; name the weights model.safetensors, and remove the key", c.Weights)
 }

@@ -19,8 +19,8 @@ var matchLevels = [...]struct {
 
 // A calibration learns how often guesses are right, by their share and by what the earlier text says of them.
 type calibration struct {
-	// seesCopies is set for a whole language model, whose shares already allow for the earlier text.
-	seesCopies bool
+	// wholeModel is set for a language model, whose shares already allow for the earlier text.
+	wholeModel bool
 	guesses    [shareBins][len(matchLevels)][2]depth.Rate
 	// copies is for tokens that follow a long match, expected for those that a grammar expects, and best is the chance of a step's best guess.
 	copies, expected, best depth.Rate
@@ -36,7 +36,7 @@ func (c *calibration) guess(token int, share float64, matched int, agrees bool) 
 	withOdds := func(factor float64) float64 { return factor * middle / (factor*middle + 1 - middle) }
 	rate, prior := &rates[0], withOdds(match.disagreeing)
 	if agrees {
-		if rate, prior = &rates[1], withOdds(match.agreeing); !c.seesCopies {
+		if rate, prior = &rates[1], withOdds(match.agreeing); !c.wholeModel {
 			// The lowest bin shows how much the draft misses, and speaks for the others until they have trials of their own.
 			missed := match.missed
 			if bin > 0 {

@@ -7,7 +7,7 @@ import (
 )
 
 func TestTheEarlierTextSpeaksForATokenThatAHeadMisses(t *testing.T) {
-	head, model := new(calibration), &calibration{seesCopies: true}
+	head, model := new(calibration), &calibration{wholeModel: true}
 	assert.Greater(t, head.guess(7, 0, 6, true).chance, 0.5)
 	assert.Less(t, head.guess(7, 0, 6, false).chance, 0.05)
 	assert.Less(t, model.guess(7, 0, 6, true).chance, 0.1)

@@ -51,7 +51,7 @@ func NewModel(small speculative.Target, opts ModelOptions) (*Model, error) {
 	}
 	return &Model{
 		small: small, info: info, vocabulary: cmp.Or(opts.Vocabulary, info.Vocabulary), priced: !opts.OnDevice,
-		row: make([]float32, info.Vocabulary), calibration: calibration{seesCopies: true},
+		row: make([]float32, info.Vocabulary), calibration: calibration{wholeModel: true},
 	}, nil
 }
 

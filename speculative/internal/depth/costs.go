@@ -112,5 +112,8 @@ func (c *costs) step() float64 { return max(c.draft.mean[1], 0) }
 
 func (c *costs) drafting(steps float64) float64 { return max(c.draft.mean[0]+steps*c.draft.mean[1], 0) }
 
+// rowsDominate reports whether verifying a proposal costs more than making it.
+func (c *costs) rowsDominate() bool { return c.drafting(1) < c.pass(1)-1 }
+
 // catchUp returns the cost of a token of backlog.
 func (c *costs) catchUp() float64 { return c.row * (c.draft.mean[1] + c.draft.mean[2]) }

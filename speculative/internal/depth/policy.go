@@ -123,8 +123,7 @@ func (p *Policy) Choose(l Load) Plan {
 	// The first proposal may risk all the credit and the others half, so that one miss does not stop a good draft.
 	// Where a row costs more than the draft's pass, as on a mixture, a priced draft risks only that pass, since
 	// it proposes just what it has found to be worth a row. It also often proposes nothing, which times a plain pass.
-	risk, rowsDominate := options[1].lowCost-1, c.drafting(1) < c.pass(1)-1
-	choosy := p.priced && rowsDominate
+	risk, choosy := options[1].lowCost-1, p.priced && c.rowsDominate()
 	if choosy {
 		risk = min(risk, c.drafting(1))
 	}
@@ -144,7 +143,7 @@ func (p *Policy) Choose(l Load) Plan {
 	}
 	if limit == 0 || o.highSpeed() <= 1 && o.ifRight <= (1+noise)*o.lowCost {
 		// Only a trial corrects the draft's own cost. Where that is the main obstacle, a new text gets one for a step of credit.
-		if !p.admitted || rowsDominate || p.credit-backlogCharge(c, l) < 1 {
+		if !p.admitted || c.rowsDominate() || p.credit-backlogCharge(c, l) < 1 {
 			return Plan{}
 		}
 		limit = 1
@@ -200,8 +199,8 @@ func (p *Policy) Record(r Round) {
 			spent, p.tried = spent-spent/float64(r.sequences()), true
 		}
 	}
-	if p.priced {
-		p.saved = min(p.saved+trialShare, 1)
+	if p.priced && c.rowsDominate() {
+		p.saved = min(p.saved+savedShare, maxSaved)
 	}
 	p.credit = min(max(p.credit+trialShare+float64(accepted)/float64(r.sequences())-spent, 0), maxCredit)
 }

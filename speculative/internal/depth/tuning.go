@@ -46,6 +46,9 @@ const (
 	// trialShare is the share of time spent on trying a draft that loses, or on timing plain passes beside one
 	// that gains. It tries a cheap draft about every 20 tokens.
 	trialShare = 0.004
+	// Where rows cost more than a priced draft, it gains so little in a round that luck can use up its credit. So savedShare
+	// of the time is saved for the next text, up to maxSaved plain steps.
+	savedShare, maxSaved = 0.01, 2.0
 	// catchUpShare is the share of time that an idle draft may take to catch up. A small model needs up to 0.013,
 	// and could not be tried again without it.
 	catchUpShare = 0.02

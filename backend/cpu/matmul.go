@@ -1,7 +1,9 @@
 package cpu
 
 import (
+	"math"
 	"slices"
+	"sort"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/internal/clock"
@@ -15,6 +17,8 @@ const (
 	shortPanelBytes, longPanelBytes = 48 << 10, 768 << 10
 	panelsPerThread                 = 24
 	tallPanelRows                   = 48
+	// panelCostBytes could be read in twice the time that starting a panel of strips takes.
+	panelCostBytes = 32 << 10
 	// For several tiles of x, strips are prefetched a whole panel ahead, so two panels must lie well within the second-level cache.
 	longStripPanelBytes = 72 << 10
 	// rowBlock bounds the partial sums that are kept at once.
@@ -123,7 +127,8 @@ func (b *Backend) panelRows(p *product, jobBytes int) int {
 	case p.dots != nil:
 		longest := longStripPanelBytes
 		if p.strips != nil && p.x.count() == 1 {
-			longest = longPanelBytes
+			// Each panel has a fixed cost, and the last keeps the other threads waiting. The geometric mean balances the two.
+			bytes, longest = max(bytes, int(math.Sqrt(panelCostBytes*float64(jobBytes/len(b.pool.workers))))), longPanelBytes
 		}
 		return roundUp(ceilDiv(min(bytes, longest), p.readRowBytes(b.kernels.stripRows)), b.kernels.stripRows)
 	case p.packed != nil && p.packed.kernels == nil:
@@ -138,7 +143,7 @@ func (b *Backend) panelRows(p *product, jobBytes int) int {
 
 // locate returns a panel's product and rows, by its number among all the products'.
 func locate(products []product, panel int) (p *product, from, to int) {
-	i, _ := slices.BinarySearchFunc(products, panel+1, func(p product, end int) int { return p.end - end })
+	i := sort.Search(len(products), func(i int) bool { return products[i].end > panel }) // which copies no product
 	if i > 0 {
 		panel -= products[i-1].end
 	}

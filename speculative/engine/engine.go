@@ -81,11 +81,11 @@ type Engine struct {
 	diagnosis diagnosis
 	owned     []io.Closer // closed last to first, under the scheduler's device lock
 
-	handlerBuffers //nolint:unused // buffers.Of reaches it through its method
+	handlerBuffers
 }
 
 // handlerBuffers is what all the HTTP handlers over an engine count together.
-type handlerBuffers = buffers.Holder
+type handlerBuffers = buffers.Holder //nolint:unused // the linter misses an alias that is embedded
 
 // New returns an engine over any target. It does not take ownership of the target or the
 // draft, and calls them from one goroutine at a time.

@@ -4,7 +4,9 @@ import (
 	"encoding/json"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -49,6 +51,29 @@ func TestGenerateReadsAPipedPrompt(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, "the next line", string(left))
 	require.NoError(t, r.Close())
+}
+
+func TestOnlyAnInheritedPipeMayLackThePrompt(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux shows who made a pipe")
+	}
+	require.NoError(t, build())
+	model := chatModel(t)
+	const empty, byDefault = "no prompt, since standard input is empty", "the default prompt is used"
+	for script, want := range map[string]string{
+		`false | "$@"`:            empty,
+		`false | timeout 60 "$@"`: empty,
+		`"$@" < "$0"`:             empty,
+		`"$@"`:                    byDefault,
+		`timeout 60 "$@"`:         byDefault,
+	} {
+		command := exec.CommandContext(t.Context(), "sh", "-c", script+"; exit $?", saved(t, ""),
+			filepath.Join(programs, "generate"), "-backend", "cpu", "-model", model, "-max-tokens", "1")
+		command.Stdin = strings.NewReader("")
+		output, err := command.CombinedOutput()
+		require.Contains(t, string(output), want, script)
+		require.Equal(t, want == empty, err != nil, script)
+	}
 }
 
 func TestAPredictionChangesOnlyTheRounds(t *testing.T) {

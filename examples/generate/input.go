@@ -9,6 +9,7 @@ import (
 	"os"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/eaglet/eaglet/backend/mpi"
 	"github.com/eaglet/eaglet/examples/internal/cli"
@@ -18,34 +19,38 @@ import (
 
 const (
 	maxTextBytes = 16 << 20
-	// A pipe may be one that was only inherited, and never closes. So its first byte has a time limit,
-	// which is short under an MPI launcher, since that always gives rank 0 a pipe.
+	stdinName    = "standard input"
+	// An inherited pipe may never close. So its first byte has a time limit, which is short under
+	// an MPI launcher, since that always gives rank 0 a pipe.
 	pipePatience, launchedPatience = 10 * time.Second, time.Second
 )
 
+var errLatePrompt = errors.New("standard input came after the default prompt had been taken; use -prompt-file - to wait for it")
+
 // readPrompt returns the text of the prompt. It reads standard input unasked only if no flag gives a prompt.
-func readPrompt(ctx context.Context) (string, error) {
+// If it stops waiting for that input, and some comes after all, it calls abort.
+func readPrompt(ctx context.Context, abort context.CancelCauseFunc) (string, error) {
 	if cli.IsSet("prompt-file") {
-		text, err := readFile(ctx, *promptFile)
-		if err == nil && strings.TrimSpace(text) == "" {
-			err = fmt.Errorf("-prompt-file %s is empty", *promptFile)
-		}
-		return text, err
+		return requirePrompt(ctx, *promptFile)
 	}
-	if info, err := os.Stdin.Stat(); err != nil || info.Mode()&os.ModeCharDevice != 0 { // a terminal, or the null device
+	stdin, err := os.Stdin.Stat()
+	if err != nil || stdin.Mode()&os.ModeCharDevice != 0 { // a terminal, or the null device
 		return *prompt, nil
 	}
-	if cli.IsSet("prompt") || cli.IsSet("prompt-ids") {
+	patience := pipePatience
+	switch {
+	case cli.IsSet("prompt") || cli.IsSet("prompt-ids"):
 		if !mpi.Launched() && *prediction != "-" {
 			fmt.Fprintln(os.Stderr, "note: standard input is not read, since a flag gives the prompt")
 		}
 		return *prompt, nil
-	}
-	patience := pipePatience
-	if mpi.Launched() {
+	case mpi.Launched():
 		patience = launchedPatience
+	case isRedirected(stdin):
+		defer time.AfterFunc(patience, func() { fmt.Fprintln(os.Stderr, "note: waiting for the prompt on standard input") }).Stop()
+		return requirePrompt(ctx, "-")
 	}
-	text, err := readPipe(ctx, os.Stdin, patience)
+	text, err := readPipe(ctx, os.Stdin, patience, abort)
 	if err == nil && strings.TrimSpace(text) == "" {
 		fmt.Fprintln(os.Stderr, "note: nothing came from standard input, so the default prompt is used; -prompt-file - waits for one")
 		return *prompt, nil
@@ -53,22 +58,55 @@ func readPrompt(ctx context.Context) (string, error) {
 	return text, err
 }
 
-// readPipe returns nothing if no byte can be read in time.
-func readPipe(ctx context.Context, pipe io.Reader, patience time.Duration) (string, error) {
+// requirePrompt is readFile for a text that cannot be blank.
+func requirePrompt(ctx context.Context, path string) (string, error) {
+	text, err := readFile(ctx, path)
+	if err != nil || strings.TrimSpace(text) != "" {
+		return text, err
+	} else if path == "-" {
+		path = stdinName
+	}
+	return "", fmt.Errorf("there is no prompt, since %s is empty", path)
+}
+
+// readPipe returns nothing if only white space comes in time. It then calls abort if anything else follows.
+func readPipe(ctx context.Context, pipe io.Reader, patience time.Duration, abort context.CancelCauseFunc) (string, error) {
 	buffered := bufio.NewReader(pipe)
+	late := make(chan bool, 1)
 	waiting, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	if _, err := until(waiting, func() ([]byte, error) { return buffered.Peek(1) }); err != nil {
-		return "", ctx.Err()
+	began, _ := until(waiting, func() (bool, error) { // whose only error is that of waiting
+		began := awaitText(buffered)
+		late <- began
+		return began, nil
+	})
+	if began {
+		return until(ctx, func() (string, error) { return readText(buffered, stdinName) })
 	}
-	return until(ctx, func() (string, error) { return readText(buffered, "standard input") })
+	go func() {
+		if <-late {
+			abort(errLatePrompt)
+		}
+	}()
+	return "", ctx.Err()
+}
+
+// awaitText reports whether r has more than white space, such as the line ends that a user types into ssh.
+// It leaves all of it to be read.
+func awaitText(r *bufio.Reader) bool {
+	for n := 1; ; n++ {
+		start, err := r.Peek(n)
+		if err != nil || !unicode.IsSpace(rune(start[n-1])) {
+			return err == nil || errors.Is(err, bufio.ErrBufferFull)
+		}
+	}
 }
 
 // readFile takes - for standard input.
 func readFile(ctx context.Context, path string) (string, error) {
 	return until(ctx, func() (string, error) {
 		if path == "-" {
-			return readText(os.Stdin, "standard input")
+			return readText(os.Stdin, stdinName)
 		}
 		file, err := os.Open(path)
 		if err != nil {

@@ -10,22 +10,34 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestOnlyAPipesFirstByteHasATimeLimit(t *testing.T) {
-	for delay, want := range map[time.Duration]string{pipePatience - time.Second: "the cat", pipePatience + time.Second: ""} {
+func TestTextFromAnInheritedPipeIsNeverIgnored(t *testing.T) {
+	for _, c := range []struct {
+		delay             time.Duration
+		first, then, want string
+		cause             error
+	}{
+		{pipePatience - time.Second, "\n the", " cat\n", "\n the cat", nil},
+		{pipePatience + time.Second, "the", " cat\n", "", errLatePrompt},
+		{0, "\n", "cat", "", errLatePrompt},
+		{pipePatience + time.Second, "\n", "\r\n", "", nil},
+	} {
 		synctest.Test(t, func(t *testing.T) {
 			r, w := io.Pipe()
 			go func() {
-				time.Sleep(delay)
-				_, _ = io.WriteString(w, "the") // which fails once the reader has given up
+				time.Sleep(c.delay)
+				_, _ = io.WriteString(w, c.first)
 				time.Sleep(time.Hour)
-				_, _ = io.WriteString(w, " cat\n")
+				_, _ = io.WriteString(w, c.then) // which fails once the reader has given up
 				w.CloseWithError(nil)
 			}()
-			text, err := readPipe(t.Context(), r, pipePatience)
+			ctx, abort := context.WithCancelCause(t.Context())
+			defer abort(nil)
+			text, err := readPipe(ctx, r, pipePatience, abort)
 			require.NoError(t, err)
-			require.Equal(t, want, text)
-			require.NoError(t, r.Close())
+			require.Equal(t, c.want, text)
 			time.Sleep(2 * time.Hour)
+			require.Equal(t, c.cause, context.Cause(ctx))
+			require.NoError(t, r.Close())
 		})
 	}
 }
@@ -38,6 +50,6 @@ func TestAnInterruptEndsTheWaitForAPipe(t *testing.T) {
 		_, _ = io.WriteString(w, "the")
 		cancel()
 	}()
-	_, err := readPipe(ctx, r, time.Hour)
+	_, err := readPipe(ctx, r, time.Hour, func(error) {})
 	require.ErrorIs(t, err, context.Canceled)
 }

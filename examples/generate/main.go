@@ -77,14 +77,20 @@ func run(ctx context.Context) error {
 			return err
 		}
 	}
-	if *prompt, err = readPrompt(ctx); err != nil {
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	if *prompt, err = readPrompt(ctx, abort); err != nil {
 		return err
 	}
-	return model.WithEngine(ctx, func(e *engine.Engine) error {
+	err = model.WithEngine(ctx, func(e *engine.Engine) error {
 		req := request(e.Info().Defaults)
 		req.Grammar, req.Prediction = format.Grammar, predicted
 		return generate(ctx, e, ids, req)
 	})
+	if cause := context.Cause(ctx); errors.Is(cause, errLatePrompt) {
+		return cause
+	}
+	return err
 }
 
 func generate(ctx context.Context, e *engine.Engine, ids []int, req engine.Request) error {

@@ -38,7 +38,9 @@ type textStream struct {
 	// A stop string counts only if a token after the first least completes it.
 	read, least int
 	pending     Delta
-	stoppedBy   string
+	// settled is how much of the pending text came before a call. No stop string reaches across one.
+	settled   int
+	stoppedBy string
 }
 
 func newTextStream(reader tokenReader, stops []string, minTokens int) (*textStream, error) {
@@ -76,12 +78,15 @@ func (s *textStream) addOutput(output chat.Output) {
 	p.Text, p.Reasoning, p.ToolCalls = p.Text+output.Content, p.Reasoning+output.Reasoning, append(p.ToolCalls, output.ToolCalls...)
 	end := len(p.Text)
 	for _, stop := range s.stops {
-		from := max(searched+1-len(stop), 0)
+		from := max(searched+1-len(stop), s.settled)
 		if at := strings.Index(p.Text[from:], stop); at >= 0 && from+at < end && s.read > s.least {
 			end, s.stoppedBy = from+at, stop
 		}
 	}
 	p.Text = p.Text[:end]
+	if slices.ContainsFunc(output.ToolCalls, func(piece chat.ToolCallDelta) bool { return piece.Name != "" }) {
+		s.settled = end
+	}
 }
 
 // flush adds what the reader holds back, once the generation is done. It has no reason if it failed.
@@ -98,12 +103,13 @@ func (s *textStream) flush(reason speculative.FinishReason) {
 // take returns what is safe to show, which at the end is all of it.
 func (s *textStream) take(last bool) Delta {
 	delta, text := s.pending, s.pending.Text
-	for start := 0; !last && start < len(delta.Text); start++ {
+	for start := s.settled; !last && start < len(delta.Text); start++ {
 		if slices.ContainsFunc(s.stops, func(stop string) bool { return strings.HasPrefix(stop, text[start:]) }) {
 			delta.Text = text[:start]
 		}
 	}
 	s.pending, delta.ReasoningTokens = Delta{Text: text[len(delta.Text):]}, s.reasoningTokens()
+	s.settled = 0
 	return delta
 }
 

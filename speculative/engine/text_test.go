@@ -172,6 +172,28 @@ func TestOnlyTheModelsOwnEndConfirmsACallInReasoning(t *testing.T) {
 	}
 }
 
+func TestTextHeldForAStopStringComesBeforeTheNextCall(t *testing.T) {
+	tokenizer := loadTokenizer(t, "hermes")
+	template, err := chat.LoadTemplate(filepath.Join(tokenizers, "hermes"), tokenizer)
+	require.NoError(t, err)
+	messages, tools := []chat.Message{{Role: "user", Content: "a"}}, chat.TemplateOptions{Tools: []chat.Tool{{Name: "f"}}}
+	prompt, err := template.Encode(messages, tools)
+	require.NoError(t, err)
+	said := encode(t, tokenizer, `Look:<tool_call>{"name": "f", "arguments": {}}</tool_call><|im_end|>`)
+	for _, depth := range []int{0, 3, 64} {
+		e := reciting(t, tokenizer, slices.Concat(prompt, said), depth, func(c *engine.Config) { c.Template = template })
+		var got string
+		for delta, err := range e.Chat(t.Context(), messages, engine.Request{Template: tools, Stop: []string{":)"}}) {
+			require.NoError(t, err)
+			got += delta.Text
+			for _, call := range delta.ToolCalls {
+				got += call.Name + call.Arguments
+			}
+		}
+		require.Equal(t, "Look:f{}", got, "depth %d", depth)
+	}
+}
+
 func TestIgnoreEndGoesOn(t *testing.T) {
 	tokenizer := loadTokenizer(t, "smollm2")
 	text := encode(t, tokenizer, "<|im_start|>one<|im_end|>two")

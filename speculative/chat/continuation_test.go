@@ -63,6 +63,12 @@ func TestAContinuedAnswerKeepsItsFirstSpace(t *testing.T) {
 	assert.Equal(t, " cat", m.Ask(t, chat.TemplateOptions{ContinueFinalMessage: true}, chat.Message{Role: "assistant", Content: "the"}).Parse(t, ids).Content)
 }
 
+func TestOnlyTheAssistantsReasoningIsContinued(t *testing.T) {
+	messages := []chat.Message{chattest.User("a"), {Role: "user", Reasoning: "Well"}}
+	_, err := newSpeaker(t, "hermes", "optional", false).Template.Encode(messages, chat.TemplateOptions{ContinueFinalMessage: true})
+	require.ErrorContains(t, err, "not the assistant's")
+}
+
 func TestAGrammarGoesOnlyWithContentThatHasNotBegun(t *testing.T) {
 	s, opts := newSpeaker(t, "hermes", "optional", false), chat.TemplateOptions{ContinueFinalMessage: true}
 	constrain := func(last chat.Message) (*chat.Constraint, error) {

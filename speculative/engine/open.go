@@ -208,7 +208,7 @@ func (o *opening) replaceTemplate() error {
 var errTemplate = errors.New("the chat template cannot be used")
 
 func invalidTemplate(err error) error {
-	return invalid(fmt.Errorf("%w: %w", errTemplate, fault.Plain(err)))
+	return invalid(fmt.Errorf("%w, since %w", errTemplate, fault.Plain(err)))
 }
 
 // inCheckpoint says which checkpoint has a fault, unless a path in the error does.

@@ -35,6 +35,8 @@ func (e *Engine) ChatPrompt(ctx context.Context, messages []chat.Message, opts c
 	tokens, err := template.EncodeContext(ctx, messages, opts, e.mostTokens())
 	if err != nil {
 		return nil, e.encodingError(ctx, err)
+	} else if len(tokens) == 0 {
+		return nil, invalid(errors.New("the prompt is empty, since the chat template printed nothing for these messages"))
 	}
 	// Grammars and parsers read the tools and past calls much later, by when the caller may have changed them.
 	messages, opts.Tools = slices.Clone(messages), slices.Clone(opts.Tools)

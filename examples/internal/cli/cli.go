@@ -28,7 +28,7 @@ func Main(help Help, run func(ctx context.Context) error) {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	if len(rest) > 0 {
-		err = fmt.Errorf("unexpected argument %q; see -help", rest[0])
+		err = fmt.Errorf("unexpected argument %q; only flags are taken, as -name value or -switch=false, and -help lists them", rest[0])
 	} else {
 		err = run(ctx)
 	}

@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"log/slog"
 	"slices"
 	"strconv"
 	"strings"
@@ -100,6 +101,8 @@ func reason(f *flag.Flag, err error) string {
 		return "it takes a whole number that is not negative"
 	case float64:
 		return "it takes a number"
+	case *slog.Level:
+		return "the choices are debug, info, warn and error"
 	case time.Duration:
 		return "it takes a time such as 30s or 5m"
 	}

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"encoding/json"
-	"fmt"
 	"os"
 
 	"github.com/eaglet/eaglet/internal/fault"
@@ -20,7 +19,7 @@ type Schema struct {
 func ReadSchema(path string) (s Schema, err error) {
 	saved, err := os.ReadFile(path)
 	if err != nil {
-		return s, fmt.Errorf("-schema cannot be read: %w", fault.Plain(err))
+		return s, fault.In(err, "-schema")
 	}
 	s.Text = pyjson.Text(saved)
 	if s.Grammar, err = grammar.Schema(s.Text); err != nil {

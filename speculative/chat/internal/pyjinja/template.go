@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/ardanlabs/jinja"
+
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 // maxMacroDepth stops a runaway recursion before it overflows the stack, which Go cannot recover
@@ -33,7 +35,8 @@ func Compile(source string, literal func(string) string) (_ *Template, err error
 	if err != nil {
 		// The engine's error is a chain of labels, which begins with its own stage.
 		_, cause, _ := strings.Cut(err.Error(), ": ")
-		return nil, fmt.Errorf("the Jinja is malformed (%s)", strings.ReplaceAll(cause, ": ", ", "))
+		cause, _, _ = strings.Cut(cause, " (kind=") // a number of the engine's own
+		return nil, fault.Errorf(err, "the Jinja is malformed (%s)", strings.ReplaceAll(cause, ": ", ", "))
 	}
 	return &Template{program}, nil
 }

@@ -22,6 +22,8 @@ func (t *Template) renderOpen(ctx context.Context, messages []message.Message, o
 	switch {
 	case len(last.ToolCalls) > 0:
 		return "", errors.New("the last message cannot be continued, since it has tool calls")
+	case inReasoning && last.Role != "assistant":
+		return "", errors.New("the last message cannot be continued within its reasoning, since it is not the assistant's")
 	case inReasoning && !t.dialect.answers.Reasons:
 		return "", errors.New("the last message cannot be continued within its reasoning, since the chat template has none")
 	case inReasoning:

@@ -17,6 +17,7 @@ import (
 // The wording was tuned on SmolLM2-360M-Instruct. Without the examples it seldom calls a tool unless
 // it must, and without the advice it answers a result with the same call again, or imitates a call
 // that is banned. The advice against calls names no form of answer, since the content may have a grammar.
+// The advice after a result must name one, or the model mostly repeats its call.
 const (
 	toolsIntroduction = "You can call these functions:\n"
 	callInstructions  = "\nWhen one of them can help, call it like this:\n%s\n\nExamples, with other functions:\n" +

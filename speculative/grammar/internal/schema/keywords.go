@@ -11,7 +11,7 @@ import (
 func (c *compiler) schema(l literal) *set {
 	n := l.schema
 	if n.kind != kindObject {
-		c.fail(invalid(n, "must be a schema: an object, true or false"))
+		c.fail(invalid(n, "must be an object, true or false"))
 		return nothing
 	}
 	defer func(outer *node) { c.at = outer }(c.at)

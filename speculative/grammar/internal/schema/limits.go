@@ -59,7 +59,11 @@ type fault struct {
 }
 
 func (f *fault) Error() string {
-	return "the schema's " + f.at.place() + " " + fmt.Sprintf(f.format, f.details...)
+	subject := "the schema"
+	if f.at.parent != nil {
+		subject += "'s " + f.at.place()
+	}
+	return subject + " " + fmt.Sprintf(f.format, f.details...)
 }
 
 func (f *fault) Unwrap() []error { return f.wraps }

@@ -81,7 +81,7 @@ type Engine struct {
 	diagnosis diagnosis
 	owned     []io.Closer // closed last to first, under the scheduler's device lock
 
-	handlerBuffers
+	handlerBuffers //nolint:unused // package buffers calls its method
 }
 
 // handlerBuffers is what all the HTTP handlers over an engine count together.

@@ -44,7 +44,7 @@ func (c Convolve) Validate(Sizes) error {
 	case values%c.Deltas.Cols != 0 || c.Src.Cols%(values/c.Deltas.Cols) != 0:
 		return errors.New("the deltas do not divide each tap into equal groups")
 	}
-	return nil
+	return apart(c.Dst, c.Src, c.Deltas)
 }
 
 // Reference implements [Basic]. Its token is a block.

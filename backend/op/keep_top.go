@@ -1,6 +1,7 @@
 package op
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 
@@ -20,7 +21,7 @@ func (k KeepTop) Validate(Sizes) error {
 	if k.K < 1 || k.K > k.Src.Cols {
 		return fmt.Errorf("cannot keep %d of %d values", k.K, k.Src.Cols)
 	}
-	return sameShape(k.Dst, k.Src)
+	return cmp.Or(sameShape(k.Dst, k.Src), sameOrApart(k.Dst, k.Src))
 }
 
 // Reference implements [Basic]. It allows no error.

@@ -24,7 +24,7 @@ func (s Rescore) Validate(Sizes) error {
 	if s.Logits.Cols != rows || s.Left.Cols != cols || s.Right.Cols != cols || s.Left.Rows != s.Logits.Rows || s.Right.Rows != s.Logits.Rows {
 		return errors.New("the logits or the factors do not fit the table or each other")
 	}
-	return nil
+	return apart(s.Logits, s.Left, s.Right)
 }
 
 // Reference implements [Basic].

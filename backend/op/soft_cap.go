@@ -21,7 +21,7 @@ func (s SoftCap) Validate(Sizes) (err error) {
 	if !(s.Cap >= 1e-30 && s.Cap <= 1e30) {
 		err = fmt.Errorf("the cap is %g; it must be from 1e-30 to 1e30", s.Cap)
 	}
-	return cmp.Or(sameShape(s.Dst, s.Src), err)
+	return cmp.Or(sameShape(s.Dst, s.Src), sameOrApart(s.Dst, s.Src), err)
 }
 
 // Reference implements [Basic].

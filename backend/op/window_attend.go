@@ -37,7 +37,7 @@ func (a WindowAttend) Validate(sizes Sizes) error {
 	case a.Window < 1:
 		return fmt.Errorf("the window has %d tokens; it needs at least 1", a.Window)
 	}
-	return nil
+	return apart(a.Dst, a.Queries)
 }
 
 // Reference implements [Basic]. It serves [BlockAttend] too, which alone is given later tokens.

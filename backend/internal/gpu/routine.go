@@ -17,8 +17,9 @@ const mostRoutineBytes, leastRoutineBytes = 64 << 20, 16 << 10
 type routines struct {
 	// kept has nil for work that starts the card on its way, as an exchange between stages does.
 	kept map[routineKey]*routine
-	// long has the keys of those that fill a batch by themselves.
-	long map[any]bool
+	// long has the keys of those that fill a batch by themselves. wasLong has those from before
+	// the routines last outgrew their room, so that their batches still begin where their graphs do.
+	long, wasLong map[any]bool
 	// releases is the backend's count when they were recorded.
 	bytes, releases int
 	recording       *recording
@@ -65,11 +66,14 @@ func (b *Backend) Repeat(r op.Routine, work func()) {
 		return
 	}
 	if all.kept == nil || all.releases != b.releases || all.bytes > mostRoutineBytes {
-		*all = routines{kept: make(map[routineKey]*routine), long: make(map[any]bool), releases: b.releases}
+		if all.releases != b.releases { // a key may hold a model that is closed
+			all.long = nil
+		}
+		*all = routines{kept: make(map[routineKey]*routine), long: make(map[any]bool), wasLong: all.long, releases: b.releases}
 	}
 	// The card starts on what is queued, such as a draft's steps, while the host prepares a long routine.
 	// That then has the same addresses, and so the same graph, whatever came before.
-	if all.long[r.Key] {
+	if all.long[r.Key] || all.wasLong[r.Key] {
 		b.flush()
 		b.params.skipToBoundary()
 	}

@@ -86,9 +86,9 @@ func speedOf(s speculative.Stats) float64 {
 var rowCosts = map[string]func(rows int) float64{
 	"tiles of 12 rows": func(rows int) float64 {
 		if rows <= 12 {
-			return 1 + 0.022*float64(rows-1)
+			return 1 + 0.03*float64(rows-1)
 		}
-		return 0.35 + 0.1*float64(rows)
+		return max(0.11*float64(rows), 1.3+0.035*float64(rows))
 	},
 	"a mixture":   func(rows int) float64 { return min(0.5+0.5*float64(rows), 1.65+0.07*float64(rows)) },
 	"cheap rows":  func(rows int) float64 { return 1 + 0.01*float64(rows-1) },

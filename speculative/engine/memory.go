@@ -128,7 +128,7 @@ func (o Options) stateBytes(device placement.Usage) int64 {
 func (o Options) passBytes(model speculative.TargetInfo) int64 {
 	// The fixed part covers the usual chunk of prompts, and copies of weights that the first pass makes.
 	const fixedBytes, usualRoundTokens = 2 << 30, 8
-	tokens := int64(min(cmp.Or(o.PrefillChunk, model.PrefillChunk), model.MaxContext)) + usualRoundTokens*int64(cmp.Or(o.Limits.MaxRunning, defaultRunning))
+	tokens := int64(min(cmp.Or(o.PrefillChunk, model.PrefillChunk), model.MaxContext)) + int64(max(usualRoundTokens, 1+o.DraftTokens))*int64(cmp.Or(o.Limits.MaxRunning, defaultRunning))
 	return fixedBytes + tokens*tokenBytes(model)
 }
 

@@ -19,7 +19,7 @@ const (
 	// preamble is how many tokens an output may take to begin copying a prediction.
 	preamble = 12
 	// editChance is the least chance of an edit at any token. A long run of right ones says little of the next edit.
-	editChance = 0.005
+	editChance = 0.01
 	// nowhere is a place outside every text.
 	nowhere = -1
 )

@@ -17,7 +17,7 @@ const (
 	// backward is how many times less likely the output is to go back in the text than forward.
 	backward = 4
 	// preamble is how many tokens an output may take to begin copying a prediction.
-	preamble = 12
+	preamble = 8
 	// editChance is the least chance of an edit at any token. A long run of right ones says little of the next edit.
 	editChance = 0.01
 	// nowhere is a place outside every text.

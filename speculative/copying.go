@@ -21,8 +21,9 @@ type copied struct {
 
 // follow gives a new generation a cursor for each text that it may copy.
 //
-// An earlier output of the same seed foretells a verifier's coins, and proposing it would bias them. So a prediction
-// changes the coins. The history is left out instead, since it grows as the generation runs.
+// An earlier output of the same seed depends on the random numbers that a sampling verifier will draw again, so
+// proposing it would bias that verifier. A prediction therefore changes those numbers. The history is left out
+// instead, since it grows while the generation runs.
 func (g *Generation) follow() {
 	if len(g.request.Prediction) > 0 {
 		for _, token := range g.request.Prediction {
@@ -33,8 +34,8 @@ func (g *Generation) follow() {
 	if opts := g.decoder.opts; opts.Lookup && g.draft != nil && opts.DraftTokens == 0 {
 		g.cursors = append(g.cursors, lookup.Repeat(g.request.Prompt))
 	}
-	flipsCoins := g.sampler.independent && g.request.Sampling.Temperature > 0
-	if history := g.decoder.history; history != nil && !g.request.NoDraft && !flipsCoins {
+	samples := g.sampler.independent && g.request.Sampling.Temperature > 0
+	if history := g.decoder.history; history != nil && !g.request.NoDraft && !samples {
 		if cursor := history.Follow(g.request.CacheKey); cursor != nil {
 			g.cursors = append(g.cursors, cursor)
 		}
@@ -85,6 +86,9 @@ func (t *turn) bestCopy(most int, copier depth.Copier, draftSpeed float64) (best
 
 // proposeCopy gives a turn its copy, if it has one.
 func (t *turn) proposeCopy() bool {
+	if len(t.copy.tokens) == 0 {
+		return false
+	}
 	t.proposal = t.sampler.obey(certainChain(t.copy.tokens, t.proposal.Passes), 0)
 	t.copies = len(t.proposal.Tokens) > 0
 	return t.copies

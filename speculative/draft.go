@@ -70,8 +70,8 @@ type Observation struct {
 
 // A Query asks for one sequence's proposal.
 type Query struct {
-	// Context ends with the round, and has the values of the request's context. So has the context
-	// of Open and of Observe. That of Propose has them only when there is a single query.
+	// Context ends with the round, and has the values of the request's context. Open and Observe get
+	// those values in their ctx. Propose gets them in its ctx only if there is a single query.
 	Context context.Context
 	// Sequence is what this draft's Open returned.
 	Sequence DraftSequence

@@ -18,7 +18,7 @@ type Sampler struct {
 	// independent is set when the verifier judges proposals by their
 	// probabilities, which is exact only if they were drawn with fresh noise.
 	independent bool
-	// ownSeed is that of the draft's fresh noise and of the verifier's coins.
+	// ownSeed keys the draft's fresh noise and the verifier's random numbers.
 	ownSeed uint64
 	// queued is set for a round whose guesses stay on a device, where a grammar cannot steer them.
 	queued    bool

@@ -55,8 +55,9 @@ type Policy struct {
 	prompts    prompts
 	costs      map[Batch]*costs
 	batch      Batch // of the latest round
-	// saved is the least credit with which a priced draft starts the next text, so that one that does not suit it costs the next nothing.
-	credit, saved float64
+	credit     float64
+	// saved is the least credit with which the next text starts, even if this text uses up all of its own.
+	saved float64
 	// tried is set once the draft has run, and admitted from a new generation until it runs again.
 	tried, admitted bool
 }

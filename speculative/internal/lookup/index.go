@@ -24,25 +24,22 @@ type Index struct {
 }
 
 // Add appends a text.
-func (x *Index) Add(text []int) { x.append(text, len(x.tokens)) }
-
-// extend appends tokens to the last text.
-func (x *Index) extend(tokens []int) {
-	linked := len(x.tokens)
-	x.tokens = x.tokens[:linked-1]
-	x.append(tokens, linked)
-}
-
-// append takes the number of places that are in chains.
-func (x *Index) append(text []int, linked int) {
+func (x *Index) Add(text []int) {
+	start := len(x.tokens)
 	for _, token := range text {
 		x.tokens = append(x.tokens, int32(token))
 	}
 	if x.tokens = append(x.tokens, boundary); len(x.tokens) > len(x.latest) {
 		x.rebuild()
 	} else {
-		x.link(linked)
+		x.link(start + 1)
 	}
+}
+
+// extend appends tokens to the last text.
+func (x *Index) extend(tokens []int) {
+	x.tokens = x.tokens[:len(x.tokens)-1]
+	x.Add(tokens)
 }
 
 // keepLast drops all but the last so many tokens, and frees their memory.

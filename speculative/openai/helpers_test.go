@@ -1,7 +1,6 @@
 package openai_test
 
 import (
-	"context"
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
@@ -191,16 +190,4 @@ func bothWays(t *testing.T, h http.Handler, path string, fields ...string) respo
 func eventually(t *testing.T, condition func() bool) {
 	t.Helper()
 	require.Eventually(t, condition, 30*time.Second, time.Millisecond)
-}
-
-// hold makes the model's passes wait until they are cancelled, or until release.
-func hold(m *scripted.Model) (release func()) {
-	released := make(chan struct{})
-	m.BeforePass = func(ctx context.Context) {
-		select {
-		case <-released:
-		case <-ctx.Done():
-		}
-	}
-	return func() { close(released) }
 }

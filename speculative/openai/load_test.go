@@ -26,7 +26,7 @@ func load(e *engine.Engine) int {
 
 func TestOverload(t *testing.T) {
 	m := scripted.New(t)
-	release, e := hold(m), m.Engine(t, engine.Limits{MaxRunning: 1, MaxQueued: 2})
+	release, e := m.Hold(), m.Engine(t, engine.Limits{MaxRunning: 1, MaxQueued: 2})
 	h := openai.NewHandler(e, openai.Options{})
 	require.Equal(t, "n", refused(t, post(h, chatPath, hello, `"n": 4`), http.StatusBadRequest).Param, "four can never fit")
 	first := chatInBackground(h, hello, `"n": 2`)
@@ -43,7 +43,7 @@ func TestOverload(t *testing.T) {
 
 func TestWhatCanNeverFitIsRefusedEvenWhenTheQueueIsFull(t *testing.T) {
 	m := scripted.New(t)
-	release, e := hold(m), m.Engine(t, engine.Limits{MaxRunning: 1, MaxQueued: 1})
+	release, e := m.Hold(), m.Engine(t, engine.Limits{MaxRunning: 1, MaxQueued: 1})
 	h := openai.NewHandler(e, openai.Options{})
 	first := chatInBackground(h, hello, `"n": 2`)
 	eventually(t, func() bool { return load(e) == 2 })
@@ -76,7 +76,7 @@ func TestAFailedEngineIsUnavailable(t *testing.T) {
 
 func TestClosingDrains(t *testing.T) {
 	m := scripted.New(t)
-	release, e := hold(m), m.Engine(t, engine.Limits{})
+	release, e := m.Hold(), m.Engine(t, engine.Limits{})
 	h := openai.NewHandler(e, openai.Options{})
 	accepted := chatInBackground(h, hello)
 	eventually(t, func() bool { return load(e) == 1 })

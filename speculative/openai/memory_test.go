@@ -35,7 +35,7 @@ func allocated(work func()) int {
 
 func TestLargeRequestsShareABudgetThatSmallOnesPass(t *testing.T) {
 	m := scripted.New(t)
-	release, e := hold(m), m.Engine(t, engine.Limits{})
+	release, e := m.Hold(), m.Engine(t, engine.Limits{})
 	h, large := openai.NewHandler(e, openai.Options{MaxBufferBytes: 1 << 20}), padding(450_000)
 	first, second := chatInBackground(h, hello, large), chatInBackground(h, hello, large)
 	eventually(t, func() bool { return load(e) == 2 })

@@ -56,7 +56,7 @@ func awaitGoroutines(t *testing.T, baseline int) {
 
 func TestAClientThatLeavesCancelsItsChoices(t *testing.T) {
 	m := scripted.New(t)
-	hold(m)
+	m.Hold()
 	e, goroutines := m.Engine(t, engine.Limits{MaxRunning: 2}), runtime.NumGoroutine()
 	server := httptest.NewServer(openai.NewHandler(e, openai.Options{}))
 	for _, stream := range []string{"true", "false"} {
@@ -98,7 +98,7 @@ func TestAClientThatStopsReadingIsDropped(t *testing.T) {
 func TestTheWriteTimeoutDoesNotCountTheEnginesTime(t *testing.T) {
 	const timeout = 200 * time.Millisecond
 	m := scripted.New(t)
-	release := hold(m)
+	release := m.Hold()
 	server := httptest.NewUnstartedServer(openai.NewHandler(m.Engine(t, engine.Limits{}), openai.Options{WriteTimeout: timeout}))
 	server.EnableHTTP2 = true
 	server.StartTLS()

@@ -106,3 +106,15 @@ func (m *Model) propose(_ context.Context, query speculative.Query) speculative.
 	guesses := append(text[len(query.Tokens):], '~')
 	return speculative.Proposal{Tokens: guesses, Parents: speculative.Chain(speculative.Root, len(guesses))}
 }
+
+// Hold makes the model's passes wait until they are cancelled, or until release.
+func (m *Model) Hold() (release func()) {
+	released := make(chan struct{})
+	m.BeforePass = func(ctx context.Context) {
+		select {
+		case <-released:
+		case <-ctx.Done():
+		}
+	}
+	return func() { close(released) }
+}

@@ -1,7 +1,6 @@
 package serving_test
 
 import (
-	"context"
 	"encoding/json"
 	"log/slog"
 	"net/http"
@@ -83,16 +82,4 @@ func (s *site) logged(t *testing.T, r *http.Request) map[string]any {
 	lines := s.lines(t)
 	require.Len(t, lines, 1)
 	return lines[0]
-}
-
-// hold makes the model's passes wait until they are cancelled, or until release.
-func hold(m *scripted.Model) (release func()) {
-	released := make(chan struct{})
-	m.BeforePass = func(ctx context.Context) {
-		select {
-		case <-released:
-		case <-ctx.Done():
-		}
-	}
-	return func() { close(released) }
 }

@@ -22,7 +22,7 @@ func padding(bytes int) string { return `"padding": "` + strings.Repeat("a", byt
 func TestAnEnginesHandlersShareItsBuffers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m, opts, large := scripted.New(t), openai.Options{MaxBufferBytes: 1 << 20}, padding(450_000)
-		release, s := hold(m), newSite(t, m, engine.Limits{}, opts)
+		release, s := m.Hold(), newSite(t, m, engine.Limits{}, opts)
 		var waiting sync.WaitGroup
 		for _, a := range []api{chats, messages} {
 			waiting.Go(func() { assert.Equal(t, http.StatusOK, s.send(a.request("Hello", large)).Code) })

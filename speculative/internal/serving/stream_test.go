@@ -36,7 +36,7 @@ func TestAStreamIsKeptAliveDuringItsPromptAndInTheQueue(t *testing.T) {
 	for _, a := range apis {
 		synctest.Test(t, func(t *testing.T) {
 			m := scripted.New(t)
-			release, s := hold(m), newSite(t, m, engine.Limits{MaxRunning: 1}, openai.Options{})
+			release, s := m.Hold(), newSite(t, m, engine.Limits{MaxRunning: 1}, openai.Options{})
 			var running, queued *listener
 			var both sync.WaitGroup
 			both.Go(func() { running = s.listen(a) })

@@ -4,17 +4,17 @@ package chattest
 import (
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/eaglet/eaglet/internal/testkit/repo"
 )
 
 // Fixture returns the folder of a family under speculative/chat/testdata.
 func Fixture(family string) string {
-	_, source, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(source), "..", "..", "..", "speculative", "chat", "testdata", family)
+	return repo.Path("speculative", "chat", "testdata", family)
 }
 
 // Families are the folders that internal/testkit/oracle/chat_fixtures.py writes.

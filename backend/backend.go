@@ -11,7 +11,7 @@
 //
 // # Writing a backend
 //
-// Implement [Backend]. [Recurrent], [Picker] and [Bounded] are optional, and so is the Runner of
+// Implement [Backend]. [Recurrent], [VariantRecurrent], [Picker] and [Bounded] are optional, and so is the Runner of
 // package op, which declares all further operations. They are found by type assertion, so a
 // wrapper that embeds the Backend interface hides them: embed the concrete type.
 //

@@ -1,6 +1,10 @@
 package backend
 
-import "fmt"
+import (
+	"cmp"
+	"fmt"
+	"math"
+)
 
 // Recurrent is a [Backend] that runs Kimi Delta Attention, whose memory of a text is a state of fixed size.
 //
@@ -15,6 +19,8 @@ import "fmt"
 //
 // A token may leave a record of k, g, u and its row for the window. Replaying that on the state that it
 // met gives the very bits that it gave. So a tentative token needs no state of its own.
+//
+// A [VariantRecurrent] runs that rule's relatives too.
 type Recurrent interface {
 	// NewStates makes room for states and records, whose contents are undefined until written.
 	NewStates(layout StateLayout) (States, error)
@@ -135,7 +141,7 @@ func CheckScripts(scripts []Script) (tokens int, err error) {
 }
 
 // DeltaInputs are a token's projections. Query, Key and Decay have KeyDim columns
-// for each head, Value and Gate have ValueDim, and Strength has one.
+// for each head, Value and Gate have ValueDim, and Strength has one. A [DeltaVariant] may narrow the first three.
 type DeltaInputs struct{ Query, Key, Value, Decay, Strength, Gate Tensor }
 
 // DeltaWeights are vectors in a float format, with their names in a checkpoint.
@@ -147,4 +153,51 @@ type DeltaWeights struct {
 	// Norm is o_norm, whose ValueDim scales all heads share.
 	Norm    Weight
 	Epsilon float32
+	// Variant is zero unless [RunsDeltaVariants] is true of the backend.
+	Variant DeltaVariant
+}
+
+// A DeltaVariant changes the rule that [Recurrent] defines. The zero value changes nothing. States
+// and records are the same for all variants, so each head has a whole window of its own.
+type DeltaVariant struct {
+	// HeadsPerKey, if above 1, is how many consecutive heads share one head of Query and Key, and of their taps.
+	HeadsPerKey int
+	// HeadDecay gives Decay and Bias one value for each head, which serves all of its key channels.
+	HeadDecay bool
+	// LogDecayFloor, if negative, makes g = exp(LogDecayFloor·sigmoid(exp(Rate)·(Decay + Bias))).
+	LogDecayFloor float32
+	// SiLUGate makes output = RMSNorm(Sᵀq)·silu(Gate).
+	SiLUGate bool
+}
+
+// Check returns why the variant cannot run on such states, or nil.
+func (v DeltaVariant) Check(l StateLayout) error {
+	switch {
+	case v.HeadsPerKey < 0 || l.Heads%cmp.Or(v.HeadsPerKey, 1) != 0:
+		return fmt.Errorf("%d heads do not make groups of %d", l.Heads, v.HeadsPerKey)
+	case !(v.LogDecayFloor <= 0 && v.LogDecayFloor >= -math.MaxFloat32):
+		return fmt.Errorf("the floor of the log decay is %g; it must be finite, and at most 0", v.LogDecayFloor)
+	}
+	return nil
+}
+
+// Columns returns the width of Query and Key, and that of Decay and Bias.
+func (v DeltaVariant) Columns(l StateLayout) (keys, decays int) {
+	if keys, decays = l.Heads/max(v.HeadsPerKey, 1)*l.KeyDim, l.Heads; !v.HeadDecay {
+		decays *= l.KeyDim
+	}
+	return keys, decays
+}
+
+// A VariantRecurrent is a [Recurrent] whose Recur may heed [DeltaWeights.Variant].
+type VariantRecurrent interface {
+	Recurrent
+	// DeltaVariants reports whether it does, the same at every call. It needs no lock.
+	DeltaVariants() bool
+}
+
+// RunsDeltaVariants reports whether b may be given a [DeltaVariant].
+func RunsDeltaVariants(b Backend) bool {
+	r, ok := b.(VariantRecurrent)
+	return ok && r.DeltaVariants()
 }

@@ -42,7 +42,7 @@ type Options struct {
 //   - Misuse is an error at the next Sync, and never a panic.
 //   - A [backend.Picker] picks the very tokens that the host would.
 //   - A [backend.Recurrent] gives a token's output and state the same bits by any
-//     script that reaches it, in float32 even with matrix units.
+//     script that reaches it, in float32 even with matrix units. So does each [backend.DeltaVariant], if it runs those.
 //   - An [op.Runner] meets all of this on the examples of each operation that it lists. A fused one
 //     gives the bits of its unfused form.
 //   - An [op.Repeater] gives the bits of the work that it stands in for.
@@ -109,6 +109,9 @@ func partsFor(b backend.Backend) []part {
 	}
 	if _, ok := b.(backend.Recurrent); ok {
 		parts = slices.Concat(parts, recurParts(), recurMisuseParts())
+	}
+	if backend.RunsDeltaVariants(b) {
+		parts = append(parts, variantParts()...)
 	}
 	if r, ok := b.(op.Runner); ok {
 		parts = append(parts, opParts(r.Ops())...)

@@ -36,6 +36,30 @@ func recurParts() []part {
 	return parts
 }
 
+// variantParts has each field of a [backend.DeltaVariant] alone, and all of them together.
+func variantParts() (parts []part) {
+	add := func(name string, v backend.DeltaVariant, check func(*probe)) {
+		parts = append(parts, part{name, func(p *probe) {
+			p.variant = v
+			check(p)
+		}})
+	}
+	layout := backend.StateLayout{Layers: 1, Heads: 6, KeyDim: 19, ValueDim: 5, Taps: 3}
+	extremes := func(p *probe) { checkRecurExtremes(p, layout) }
+	gated := backend.DeltaVariant{HeadsPerKey: 2, HeadDecay: true, SiLUGate: true}
+	all := backend.DeltaVariant{HeadsPerKey: 3, HeadDecay: true, LogDecayFloor: -3, SiLUGate: true}
+	add("Recur/variant/shared keys", backend.DeltaVariant{HeadsPerKey: 2}, extremes)
+	add("Recur/variant/a decay for each head", backend.DeltaVariant{HeadDecay: true}, extremes)
+	add("Recur/variant/bounded decay", backend.DeltaVariant{LogDecayFloor: -5}, extremes)
+	add("Recur/variant/SiLU gate", backend.DeltaVariant{SiLUGate: true}, extremes)
+	add("Recur/variant/tree", all, func(p *probe) { checkRecurTree(p, layout) })
+	add("Recur/variant/128 by 128", gated, checkRealHeads)
+	add("Recur/variant/NaN", gated, func(p *probe) { checkRecurNaN(p, wideValues) })
+	add("Recur/variant/NaN in bounded decay", backend.DeltaVariant{LogDecayFloor: -5}, func(p *probe) { checkRecurNaN(p, wideKeys) })
+	add("misuse/Recur/variant", gated, checkRecurMisuse)
+	return parts
+}
+
 func (p *probe) newChain(layout backend.StateLayout, tokens int) *stateTree {
 	return p.newStateTree(layout, chainParents(tokens)...)
 }

@@ -87,14 +87,21 @@ func checkRecurMisuse(p *probe) {
 			}})
 		}
 	}
+	if p.variant != (backend.DeltaVariant{}) {
+		for _, bad := range []backend.DeltaVariant{
+			{}, {HeadsPerKey: -1}, {HeadsPerKey: 3}, {HeadsPerKey: 2}, {HeadsPerKey: 2, HeadDecay: true, LogDecayFloor: 1}, {HeadsPerKey: 2, HeadDecay: true, LogDecayFloor: nan},
+		} {
+			mistakes = append(mistakes, mistake{fmt.Sprintf("the variant %+v", bad), func(_ *probe, a *arguments) { a.delta.Variant = bad }})
+		}
+	}
 	weights := p.newDeltaRule(misusedStates).handles
 	operation{"Recur", deltaInputs + 1, func(p *probe, a *arguments) {
 		p.recurrent().Recur(a.Plan, a.Layer, a.tensors[deltaInputs], asDeltaInputs(a.tensors), a.delta)
 	}, mistakes}.checkWith(p, func(a *arguments) {
 		a.states, a.delta = p.newStates(misusedStates), weights
 		a.Plan = p.planStates(a.states, valid)
-		for i, width := range headWidths(misusedStates) {
-			a.tensors[i] = p.input(p.normal(2, misusedStates.Heads*width))
+		for i, width := range inputWidths(misusedStates, p.variant) {
+			a.tensors[i] = p.input(p.normal(2, width))
 		}
 		a.tensors[deltaInputs] = p.output(2, misusedStates.Heads*misusedStates.ValueDim)
 	})

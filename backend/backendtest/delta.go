@@ -19,9 +19,20 @@ const (
 	deltaInputs
 )
 
-// headWidths returns each input's columns for one head.
-func headWidths(l backend.StateLayout) [deltaInputs]int {
-	return [...]int{l.KeyDim, l.KeyDim, l.ValueDim, l.KeyDim, 1, l.ValueDim}
+// inputWidths returns each input's columns.
+func inputWidths(l backend.StateLayout, v backend.DeltaVariant) [deltaInputs]int {
+	keys, decays := v.Columns(l)
+	return [...]int{keys, keys, l.Heads * l.ValueDim, decays, l.Heads, l.Heads * l.ValueDim}
+}
+
+// ofHead returns a head's part of an input's row, or of the weights that go with it.
+func (r deltaRule) ofHead(values []float64, input, head int) []float64 {
+	sharers := 1
+	if input == queryInput || input == keyInput {
+		sharers = max(r.handles.Variant.HeadsPerKey, 1)
+	}
+	width := len(values) * sharers / r.Heads
+	return values[head/sharers*width:][:width]
 }
 
 func asDeltaInputs(t []backend.Tensor) backend.DeltaInputs {
@@ -30,7 +41,7 @@ func asDeltaInputs(t []backend.Tensor) backend.DeltaInputs {
 	}
 }
 
-// A deltaRule is one layer's weights, and the reference for Kimi Delta Attention with them.
+// A deltaRule is one layer's weights, and the reference for [backend.Recurrent] with them.
 type deltaRule struct {
 	backend.StateLayout
 	handles           backend.DeltaWeights
@@ -48,12 +59,13 @@ func (p *probe) newDeltaRule(l backend.StateLayout) deltaRule {
 	for i := range rates.values {
 		rates.values[i] = 5.5*float32(i)/float32(max(l.Heads-1, 1)) - 3 + p.random.Float32()/2
 	}
-	r := deltaRule{StateLayout: l, handles: backend.DeltaWeights{Epsilon: 1e-5 * (1 + p.random.Float32())}}
+	r := deltaRule{StateLayout: l, handles: backend.DeltaWeights{Epsilon: 1e-5 * (1 + p.random.Float32()), Variant: p.variant}}
+	widths := inputWidths(l, p.variant)
 	for i, handle := range []*backend.Weight{&r.handles.QueryTaps, &r.handles.KeyTaps, &r.handles.ValueTaps} {
-		r.taps[i], *handle = load(p.normal(1, l.Heads*headWidths(l)[i]*l.Taps))
+		r.taps[i], *handle = load(p.normal(1, widths[i]*l.Taps))
 	}
 	r.rates, r.handles.Rate = load(rates)
-	r.bias, r.handles.Bias = load(p.normal(1, l.Heads*l.KeyDim))
+	r.bias, r.handles.Bias = load(p.normal(1, widths[decayInput]))
 	r.norm, r.handles.Norm = load(p.normal(1, l.ValueDim))
 	return r
 }
@@ -66,9 +78,9 @@ func (r deltaRule) step(head int, state []float64, in [deltaInputs][]float64) (o
 	q := unit(r.convolve(queryInput, head, window), 1/math.Sqrt(float64(r.KeyDim)))
 	k := unit(r.convolve(keyInput, head, window[r.KeyDim:]), 1)
 	v := r.convolve(valueInput, head, window[2*r.KeyDim:])
-	decays := make([]estimate, r.KeyDim)
+	decays, bias := make([]estimate, r.KeyDim), r.ofHead(r.bias, decayInput, head)
 	for i := range decays {
-		decays[i] = decay(r.rates[head], in[decayInput][i]+r.bias[head*r.KeyDim+i])
+		decays[i] = decay(r.rates[head], in[decayInput][i%len(bias)]+bias[i%len(bias)], float64(r.handles.Variant.LogDecayFloor))
 	}
 
 	output, next = make([]estimate, r.ValueDim), make([]estimate, len(matrix))
@@ -94,20 +106,25 @@ func (r deltaRule) step(head int, state []float64, in [deltaInputs][]float64) (o
 
 	scale := inverseRoot(output, float64(r.ValueDim), float64(r.handles.Epsilon))
 	for j, o := range output {
-		output[j] = o.times(scale).times(estimate{value: r.norm[j]}).times(sigmoid(in[gateInput][j]))
+		gate := sigmoid(in[gateInput][j])
+		if r.handles.Variant.SiLUGate {
+			gate = swiGLU(in[gateInput][j], 1)
+		}
+		output[j] = o.times(scale).times(estimate{value: r.norm[j]}).times(gate)
 	}
 	return output, next
 }
 
 // convolve takes a window that starts at the input's first channel, and ends with the token's own row.
 func (r deltaRule) convolve(input, head int, window []float64) []estimate {
-	mixed := make([]estimate, headWidths(r.StateLayout)[input])
+	taps := r.ofHead(r.taps[input], input, head)
+	mixed := make([]estimate, len(taps)/r.Taps)
 	for i := range mixed {
 		history := make([]float64, r.Taps)
 		for tap := range history {
 			history[tap] = window[tap*r.Channels()+i]
 		}
-		mixed[i] = silu(dot(history, r.taps[input][(head*len(mixed)+i)*r.Taps:]))
+		mixed[i] = silu(dot(history, taps[i*r.Taps:]))
 	}
 	return mixed
 }
@@ -141,12 +158,19 @@ func unit(x []estimate, length float64) []estimate {
 	return x
 }
 
-// decay returns exp(−exp(rate)·softplus(z)), where z is a sum that float32 rounds.
-func decay(rate, z float64) estimate {
+// decay returns exp(−exp(rate)·softplus(z)) or, with a floor, exp(floor·sigmoid(exp(rate)·z)). z is a sum that float32 rounds.
+func decay(rate, z, floor float64) estimate {
 	const negligible = 1e-26
-	softplus := max(z, 0) + math.Log1p(math.Exp(-math.Abs(z)))
-	// The second term lets a backend round 1 + exp(z) before the logarithm.
-	exponent := estimate{softplus, 8*reference.Roundoff*softplus + 2*reference.Roundoff}.times(estimate{math.Exp(rate), reference.ExpError(rate) * math.Exp(rate)})
+	var exponent estimate
+	if factor := (estimate{math.Exp(rate), reference.ExpError(rate) * math.Exp(rate)}); floor < 0 {
+		x := estimate{z, reference.Roundoff * math.Abs(z)}.times(factor)
+		s := sigmoid(x.value)
+		exponent = estimate{s.value, s.tolerance + s.value*(1-s.value)*math.Expm1(x.tolerance)}.times(estimate{value: -floor})
+	} else {
+		softplus := max(z, 0) + math.Log1p(math.Exp(-math.Abs(z)))
+		// The second term lets a backend round 1 + exp(z) before the logarithm.
+		exponent = estimate{softplus, 8*reference.Roundoff*softplus + 2*reference.Roundoff}.times(factor)
+	}
 	value := math.Exp(-exponent.value)
 	tolerance := (math.Expm1(exponent.tolerance) + reference.ExpError(exponent.value)) * value
 	if value < negligible {

@@ -13,8 +13,9 @@ import (
 // soon as the backend has been given it, since the backend must have made a copy.
 type probe struct {
 	backend.Backend
-	ctx    context.Context
-	random *rand.Rand
+	variant backend.DeltaVariant // of the delta rules that it makes
+	ctx     context.Context
+	random  *rand.Rand
 	// matrixUnits is [Options.MatrixUnits].
 	matrixUnits bool
 	// arithmetic is that of every weight and cache.

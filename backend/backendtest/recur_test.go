@@ -49,6 +49,8 @@ func withStateDefect(b backend.Backend, defect stateDefect) *faultyStates {
 
 func (f *faultyStates) sound() backend.Recurrent { return f.Backend.(backend.Recurrent) }
 
+func (*faultyStates) DeltaVariants() bool { return true }
+
 func (f *faultyStates) NewStates(layout backend.StateLayout) (backend.States, error) {
 	if f.defect.layout != nil {
 		f.defect.layout(&layout)
@@ -203,6 +205,9 @@ func TestCheckCatchesWrongRecurrences(t *testing.T) {
 			window := values[l.KeyDim*l.ValueDim:]
 			copy(window, slices.Concat(window[l.Channels():], window[:l.Channels()]))
 		}}},
+		{"the floor is ignored", "Recur/variant/bounded", wrongValue, stateDefect{before: func(c *recurCall) { c.Variant.LogDecayFloor = 0 }}},
+		{"the floor is a little off", "Recur/variant/bounded", wrongValue, stateDefect{before: func(c *recurCall) { c.Variant.LogDecayFloor *= 1.001 }}},
+		{"the gate is always a sigmoid", "Recur/variant/SiLU", wrongValue, stateDefect{before: func(c *recurCall) { c.Variant.SiLUGate = false }}},
 		{"NaN in decay is hidden", "Recur/NaN", wantsNaN, changesInput(decayInput, withoutNaN)},
 		{"NaN in the gate is hidden", "Recur/NaN", wantsNaN, changesInput(gateInput, withoutNaN)},
 	})

@@ -102,8 +102,8 @@ func (p *probe) newStateTree(layout backend.StateLayout, parents ...int) *stateT
 			rule: p.newDeltaRule(layout), after: map[int]grid{noToken: filled(layout.Heads, layout.HeadValues(), 0)},
 			slots: map[int]int{}, records: map[int]int{},
 		}
-		for i, width := range headWidths(layout) {
-			layer.inputs[i] = p.normal(len(parents), layout.Heads*width)
+		for i, width := range inputWidths(layout, p.variant) {
+			layer.inputs[i] = p.normal(len(parents), width)
 		}
 		// Decay is weak, so that a mistake in an early token still shows in a late one.
 		for i := range layer.inputs[decayInput].values {
@@ -137,8 +137,8 @@ func (t *stateTree) checkStep(layer *stateTreeLayer, token int, output, state gr
 	wantOutput, wantState := make(expectation, t.Heads), make(expectation, t.Heads)
 	for head, before := range layer.after[t.parents[token]].table() {
 		var in [deltaInputs][]float64
-		for i, width := range headWidths(t.StateLayout) {
-			in[i] = grid{1, width, layer.inputs[i].row(token)[head*width:]}.table()[0]
+		for i, all := range layer.inputs {
+			in[i] = layer.rule.ofHead(grid{1, all.cols, all.row(token)}.table()[0], i, head)
 		}
 		wantOutput[head], wantState[head] = layer.rule.step(head, before, in)
 	}

@@ -179,6 +179,9 @@ func exponentiateAVX2(x []float32, scale float32) float32
 func decaysAVX2(dst, x, bias []float32, rate float32)
 
 //go:noescape
+func boundedDecaysAVX2(dst, x, bias []float32, rate, floor float32)
+
+//go:noescape
 func correctAVX2(dst, src, decay, key, correction []float32)
 
 //go:noescape
@@ -236,6 +239,7 @@ func setAVX2Floats(k *kernelSet) {
 		sigmoidGate:    sigmoidGateAVX2,
 		exponentiate:   exponentiateAVX2,
 		decays:         decaysAVX2,
+		boundedDecays:  boundedDecaysAVX2,
 		correct:        correctAVX2,
 		roundInt8:      roundInt8AVX2,
 		roundInt4:      roundInt4AVX2,
@@ -604,6 +608,9 @@ func exponentiateAVX512(x []float32, scale float32) float32
 func decaysAVX512(dst, x, bias []float32, rate float32)
 
 //go:noescape
+func boundedDecaysAVX512(dst, x, bias []float32, rate, floor float32)
+
+//go:noescape
 func correctAVX512(dst, src, decay, key, correction []float32)
 
 //go:noescape
@@ -661,6 +668,7 @@ func setAVX512Floats(k *kernelSet) {
 		sigmoidGate:    sigmoidGateAVX512,
 		exponentiate:   exponentiateAVX512,
 		decays:         decaysAVX512,
+		boundedDecays:  boundedDecaysAVX512,
 		correct:        correctAVX512,
 		roundInt8:      roundInt8AVX512,
 		roundInt4:      roundInt4AVX512,

@@ -224,6 +224,9 @@ func exponentiateNEON(x []float32, scale float32) float32
 func decaysNEON(dst, x, bias []float32, rate float32)
 
 //go:noescape
+func boundedDecaysNEON(dst, x, bias []float32, rate, floor float32)
+
+//go:noescape
 func correctNEON(dst, src, decay, key, correction []float32)
 
 //go:noescape
@@ -281,6 +284,7 @@ func setNEONFloats(k *kernelSet) {
 		sigmoidGate:    sigmoidGateNEON,
 		exponentiate:   exponentiateNEON,
 		decays:         decaysNEON,
+		boundedDecays:  boundedDecaysNEON,
 		correct:        correctNEON,
 		roundInt8:      roundInt8NEON,
 		roundInt4:      roundInt4NEON,

@@ -14368,6 +14368,102 @@ eachR4Test:
 	BGE eachR4
 	RET
 
+TEXT ·boundedDecaysNEON(SB), NOSPLIT, $0-80
+	VMOVQ $0x8000000080000000, $0x8000000080000000, V7
+	VMOVQ $0xc2700000c2700000, $0xc2700000c2700000, V9
+	VMOVQ $0x42b2000042b20000, $0x42b2000042b20000, V10
+	VMOVQ $0x3fb8aa3b3fb8aa3b, $0x3fb8aa3b3fb8aa3b, V11
+	VMOVQ $0x3f3180003f318000, $0x3f3180003f318000, V12
+	VMOVQ $0xb95e8083b95e8083, $0xb95e8083b95e8083, V13
+	VMOVQ $0x39500d0139500d01, $0x39500d0139500d01, V14
+	VMOVQ $0x3ab60b613ab60b61, $0x3ab60b613ab60b61, V15
+	VMOVQ $0x3c0888893c088889, $0x3c0888893c088889, V16
+	VMOVQ $0x3d2aaaab3d2aaaab, $0x3d2aaaab3d2aaaab, V17
+	VMOVQ $0x3e2aaaab3e2aaaab, $0x3e2aaaab3e2aaaab, V18
+	VMOVQ $0x3f0000003f000000, $0x3f0000003f000000, V19
+	VMOVQ $0x3f8000003f800000, $0x3f8000003f800000, V20
+	MOVD x_base+24(FP), R1
+	MOVD bias_base+48(FP), R2
+	FMOVS rate+72(FP), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	FMOVS floor+76(FP), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x6e271c21 // eor v1.16b, v1.16b, v7.16b
+	MOVD dst_base+0(FP), R3
+	MOVD dst_len+8(FP), R4
+	JMP eachR4Test
+
+eachR4:
+	FMOVQ 0(R1), F8
+	FMOVQ 0(R2), F0
+	WORD $0x4e20d508 // fadd v8.4s, v8.4s, v0.4s
+	WORD $0x6e21dd08 // fmul v8.4s, v8.4s, v1.4s
+	WORD $0x6ea8e523 // fcmgt v3.4s, v9.4s, v8.4s
+	WORD $0x4e631d08 // bic v8.16b, v8.16b, v3.16b
+	WORD $0x4ea8f548 // fmin v8.4s, v10.4s, v8.4s
+	WORD $0x6e2bdd04 // fmul v4.4s, v8.4s, v11.4s
+	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
+	WORD $0x4e21d885 // scvtf v5.4s, v4.4s
+	WORD $0x4eaccca8 // fmls v8.4s, v5.4s, v12.4s
+	WORD $0x4eadcca8 // fmls v8.4s, v5.4s, v13.4s
+	WORD $0x4eae1dc5 // orr v5.16b, v14.16b, v14.16b
+	WORD $0x4eaf1de6 // orr v6.16b, v15.16b, v15.16b
+	WORD $0x4e28cca6 // fmla v6.4s, v5.4s, v8.4s
+	WORD $0x4eb01e05 // orr v5.16b, v16.16b, v16.16b
+	WORD $0x4e28ccc5 // fmla v5.4s, v6.4s, v8.4s
+	WORD $0x4eb11e26 // orr v6.16b, v17.16b, v17.16b
+	WORD $0x4e28cca6 // fmla v6.4s, v5.4s, v8.4s
+	WORD $0x4eb21e45 // orr v5.16b, v18.16b, v18.16b
+	WORD $0x4e28ccc5 // fmla v5.4s, v6.4s, v8.4s
+	WORD $0x4eb31e66 // orr v6.16b, v19.16b, v19.16b
+	WORD $0x4e28cca6 // fmla v6.4s, v5.4s, v8.4s
+	WORD $0x4eb41e85 // orr v5.16b, v20.16b, v20.16b
+	WORD $0x4e28ccc5 // fmla v5.4s, v6.4s, v8.4s
+	WORD $0x4eb41e86 // orr v6.16b, v20.16b, v20.16b
+	WORD $0x4e28cca6 // fmla v6.4s, v5.4s, v8.4s
+	WORD $0x4f375484 // shl v4.4s, v4.4s, #23
+	WORD $0x4eb48484 // add v4.4s, v4.4s, v20.4s
+	WORD $0x6e24dcc8 // fmul v8.4s, v6.4s, v4.4s
+	WORD $0x4e631d08 // bic v8.16b, v8.16b, v3.16b
+	WORD $0x4e34d508 // fadd v8.4s, v8.4s, v20.4s
+	WORD $0x6e28fc48 // fdiv v8.4s, v2.4s, v8.4s
+	WORD $0x6ea8e523 // fcmgt v3.4s, v9.4s, v8.4s
+	WORD $0x4e631d08 // bic v8.16b, v8.16b, v3.16b
+	WORD $0x4ea8f548 // fmin v8.4s, v10.4s, v8.4s
+	WORD $0x6e2bdd04 // fmul v4.4s, v8.4s, v11.4s
+	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
+	WORD $0x4e21d885 // scvtf v5.4s, v4.4s
+	WORD $0x4eaccca8 // fmls v8.4s, v5.4s, v12.4s
+	WORD $0x4eadcca8 // fmls v8.4s, v5.4s, v13.4s
+	WORD $0x4eae1dc5 // orr v5.16b, v14.16b, v14.16b
+	WORD $0x4eaf1de6 // orr v6.16b, v15.16b, v15.16b
+	WORD $0x4e28cca6 // fmla v6.4s, v5.4s, v8.4s
+	WORD $0x4eb01e05 // orr v5.16b, v16.16b, v16.16b
+	WORD $0x4e28ccc5 // fmla v5.4s, v6.4s, v8.4s
+	WORD $0x4eb11e26 // orr v6.16b, v17.16b, v17.16b
+	WORD $0x4e28cca6 // fmla v6.4s, v5.4s, v8.4s
+	WORD $0x4eb21e45 // orr v5.16b, v18.16b, v18.16b
+	WORD $0x4e28ccc5 // fmla v5.4s, v6.4s, v8.4s
+	WORD $0x4eb31e66 // orr v6.16b, v19.16b, v19.16b
+	WORD $0x4e28cca6 // fmla v6.4s, v5.4s, v8.4s
+	WORD $0x4eb41e85 // orr v5.16b, v20.16b, v20.16b
+	WORD $0x4e28ccc5 // fmla v5.4s, v6.4s, v8.4s
+	WORD $0x4eb41e86 // orr v6.16b, v20.16b, v20.16b
+	WORD $0x4e28cca6 // fmla v6.4s, v5.4s, v8.4s
+	WORD $0x4f375484 // shl v4.4s, v4.4s, #23
+	WORD $0x4eb48484 // add v4.4s, v4.4s, v20.4s
+	WORD $0x6e24dcc8 // fmul v8.4s, v6.4s, v4.4s
+	WORD $0x4e631d08 // bic v8.16b, v8.16b, v3.16b
+	FMOVQ F8, 0(R3)
+	ADD $16, R1
+	ADD $16, R2
+	ADD $16, R3
+
+eachR4Test:
+	SUBS $4, R4
+	BGE eachR4
+	RET
+
 TEXT ·correctNEON(SB), NOSPLIT, $0-120
 	MOVD dst_base+0(FP), R1
 	MOVD src_base+24(FP), R2

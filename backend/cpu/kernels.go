@@ -59,6 +59,8 @@ type kernelSet struct {
 	swiGLU, sigmoidGate func(dst, gate, up []float32)
 	// decays sets dst to exp(−rate·softplus(x + bias)).
 	decays func(dst, x, bias []float32, rate float32)
+	// boundedDecays sets dst to exp(floor·sigmoid(rate·(x + bias))).
+	boundedDecays func(dst, x, bias []float32, rate, floor float32)
 	// correct sets each row of dst, which is one group of columns, to that of src times its decay, plus its key times the correction.
 	correct func(dst, src, decay, key, correction []float32)
 	// exponentiate replaces each x by exp(scale·(x − the largest)), and returns

@@ -17,7 +17,7 @@ func portableKernels() *kernelSet {
 		sumLanes: func(dst, partial []float32) { copy(dst, partial) },
 		prefetch: func([]byte) {},
 		addRows:  addRowsPortable, scaleRows: scaleRowsPortable, swiGLU: swiGLUPortable, exponentiate: exponentiatePortable,
-		addProducts: addProductsPortable, sigmoidGate: sigmoidGatePortable, decays: decaysPortable, correct: correctPortable,
+		addProducts: addProductsPortable, sigmoidGate: sigmoidGatePortable, decays: decaysPortable, boundedDecays: boundedDecaysPortable, correct: correctPortable,
 		scaleEach: scaleEachPortable, sumOfSquares: sumOfSquaresPortable, rotate: rotatePortable, rotateAdjacent: rotateAdjacentPortable,
 		roundInt8: roundGroupsPortable(quant.RoundInt8), roundInt4: roundGroupsPortable(quant.RoundInt4),
 		dotInt8:  stripKernels{byRows: byRowCount(func(c *stripCall, rows int) { dotStripPortable(c, rows, quant.Int8) })},
@@ -209,14 +209,24 @@ func sigmoidGatePortable(dst, gate, up []float32) {
 	}
 }
 
-func decaysPortable(dst, x, bias []float32, rate float32) {
+func boundedDecaysPortable(dst, x, bias []float32, rate, floor float32) {
+	for i := range dst {
+		dst[i] = decayBy(float64(floor) / (1 + math.Exp(-float64(rate)*float64(x[i]+bias[i]))))
+	}
+}
+
+func decayBy(exponent float64) float32 {
 	const leastExponent = -60 // since subnormal products are slow
+	if exponent < leastExponent {
+		return 0
+	}
+	return float32(math.Exp(exponent))
+}
+
+func decaysPortable(dst, x, bias []float32, rate float32) {
 	for i := range dst {
 		z := float64(x[i] + bias[i])
-		exponent := -float64(rate) * (max(z, 0) + math.Log1p(math.Exp(-math.Abs(z))))
-		if dst[i] = float32(math.Exp(exponent)); exponent < leastExponent {
-			dst[i] = 0
-		}
+		dst[i] = decayBy(-float64(rate) * (max(z, 0) + math.Log1p(math.Exp(-math.Abs(z)))))
 	}
 }
 

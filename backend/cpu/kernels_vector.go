@@ -21,6 +21,7 @@ type vectorKernels struct {
 	addProducts, swiGLU, sigmoidGate func(dst, x, y []float32)
 	scaleRows, addRows               func(dst, src []float32, rows, dstBytes, srcBytes int, factor float32)
 	scaleEach, decays                func(dst, x, y []float32, factor float32)
+	boundedDecays                    func(dst, x, bias []float32, rate, floor float32)
 	sumOfSquares                     func(x []float32) float32
 	rotate                           func(first, second, cos, sin []float32)
 	exponentiate                     func(x []float32, scale float32) float32
@@ -51,6 +52,11 @@ func (k *kernelSet) setElementwise(v vectorKernels) {
 	k.addProducts = withTail(v.addProducts, addProductsPortable)
 	k.swiGLU, k.sigmoidGate = withTail(v.swiGLU, swiGLUPortable), withTail(v.sigmoidGate, sigmoidGatePortable)
 	k.decays, k.scaleEach = factorWithTail(v.decays, decaysPortable), factorWithTail(v.scaleEach, scaleEachPortable)
+	k.boundedDecays = func(dst, x, bias []float32, rate, floor float32) {
+		n := wholeVectors(dst)
+		v.boundedDecays(dst[:n], x[:n], bias[:n], rate, floor)
+		boundedDecaysPortable(dst[n:], x[n:], bias[n:], rate, floor)
+	}
 	k.rotateAdjacent = func(x, turns []float32) {
 		n := wholeVectors(x)
 		v.rotateAdjacent(x[:n], turns[:n])

@@ -26,6 +26,8 @@ func (b *Backend) RunOp(o op.Op) {
 		b.rescore(o)
 	case op.Scale:
 		b.scale(o)
+	case op.SigmoidGate:
+		b.applyGate(o)
 	case op.SoftCap:
 		b.softCap(o)
 	case op.WindowAttend:

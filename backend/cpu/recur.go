@@ -6,11 +6,15 @@ import (
 	"github.com/eaglet/eaglet/backend"
 )
 
-var _ backend.Recurrent = (*Backend)(nil)
+var _ backend.VariantRecurrent = (*Backend)(nil)
+
+// DeltaVariants implements [backend.VariantRecurrent].
+func (*Backend) DeltaVariants() bool { return true }
 
 // A recurrence is a checked call of Recur.
 type recurrence struct {
 	*states
+	backend.DeltaVariant
 	// convolved are the query, key and value, and taps their weights, with a row for each tap.
 	convolved, taps            [3]matrix
 	dst, decay, strength, gate matrix
@@ -25,23 +29,24 @@ func (b *Backend) Recur(plan backend.Plan, layer int, dst backend.Tensor, in bac
 		return
 	}
 	s := held[states](b, p.states)
-	if !b.require(layer >= 0 && layer < s.Layers, "a layer is outside the states") {
+	if !b.require(layer >= 0 && layer < s.Layers, "a layer is outside the states") || !b.validated("Recur", weights.Variant.Check(s.StateLayout)) {
 		return
 	}
-	keys, values, fits := s.Heads*s.KeyDim, s.Heads*s.ValueDim, true
+	keys, decays := weights.Variant.Columns(s.StateLayout)
+	values, fits := s.Heads*s.ValueDim, true
 	rowsOf := func(t backend.Tensor, cols int) matrix {
 		m := b.matrix(t)
 		fits = fits && m.rows == p.firstRows[len(p.scripts)] && m.cols == cols
 		return m
 	}
 	r := &recurrence{
-		states:    s,
+		states: s, DeltaVariant: weights.Variant,
 		convolved: [3]matrix{rowsOf(in.Query, keys), rowsOf(in.Key, keys), rowsOf(in.Value, values)},
 		taps:      [3]matrix{b.byTap(weights.QueryTaps, s.Taps, keys), b.byTap(weights.KeyTaps, s.Taps, keys), b.byTap(weights.ValueTaps, s.Taps, values)},
-		dst:       rowsOf(dst, values), decay: rowsOf(in.Decay, keys), strength: rowsOf(in.Strength, s.Heads), gate: rowsOf(in.Gate, values),
+		dst:       rowsOf(dst, values), decay: rowsOf(in.Decay, decays), strength: rowsOf(in.Strength, s.Heads), gate: rowsOf(in.Gate, values),
 		rates: b.vector(weights.Rate), bias: b.vector(weights.Bias), norm: b.vector(weights.Norm), epsilon: weights.Epsilon,
 	}
-	b.require(fits && len(r.rates) == s.Heads && len(r.bias) == keys && len(r.norm) == s.ValueDim, "Recur: the shapes do not fit the states or the plan")
+	b.require(fits && len(r.rates) == s.Heads && len(r.bias) == decays && len(r.norm) == s.ValueDim, "Recur: the shapes do not fit the states or the plan")
 	b.parallel(len(p.scripts)*s.Heads, func(w *worker, chunk int) {
 		script, head := chunk/s.Heads, chunk%s.Heads
 		r.start(w, layer, head).run(p.scripts[script], p.firstRows[script])
@@ -63,8 +68,9 @@ func (b *Backend) byTap(resource backend.Weight, taps, channels int) matrix {
 // A headRun is one head's way through a script.
 type headRun struct {
 	*recurrence
-	worker     *worker
-	head, part int
+	worker              *worker
+	head, keyHead, part int
+	rate                float32 // exp(Rate)
 	// current is the working state's matrix: that of own, or a saved one, which is then only read.
 	current []float32
 	own     headState
@@ -82,7 +88,8 @@ func (r *recurrence) start(w *worker, layer, head int) *headRun {
 		return part
 	}
 	h := &headRun{
-		recurrence: r, worker: w, head: head, part: layer*r.Heads + head, own: r.asState(next(r.stateValues())),
+		recurrence: r, worker: w, head: head, keyHead: head / max(r.HeadsPerKey, 1), part: layer*r.Heads + head,
+		rate: float32(math.Exp(float64(r.rates[head]))), own: r.asState(next(r.stateValues())),
 		sums: matrix{next(2 * columnGroup), 2, columnGroup, columnGroup}, unkept: r.asRecord(next(r.recordValues())),
 		mixed: next(channels), ones: next(channels), output: next(r.paddedValues), factors: matrix{next(2 * r.KeyDim), 2, r.KeyDim, r.KeyDim},
 	}
@@ -161,7 +168,7 @@ func (h *headRun) advance(row int, record headRecord, next []float32) {
 	h.convolve(row, record.input)
 	query, key, value := h.mixed[:keys], h.mixed[keys:2*keys], h.mixed[2*keys:]
 	queryScale, keyScale := h.worker.unitScale(query)/float32(math.Sqrt(float64(keys))), h.worker.unitScale(key)
-	w.decays(record.decay, h.decay.row(row)[h.head*keys:], h.bias[h.head*keys:], float32(math.Exp(float64(h.rates[h.head]))))
+	h.setDecays(record.decay, row)
 	var overlap float32
 	decayedKey, decayedQuery := h.factors.row(0), h.factors.row(1)
 	for i, decay := range record.decay {
@@ -187,7 +194,25 @@ func (h *headRun) advance(row int, record headRecord, next []float32) {
 
 	dst := h.dst.row(row)[h.head*h.ValueDim:][:h.ValueDim]
 	w.normalize(dst, h.output[:h.ValueDim], h.norm, h.epsilon)
-	w.sigmoidGate(dst, h.gate.row(row)[h.head*h.ValueDim:], dst)
+	gate := w.sigmoidGate
+	if h.SiLUGate {
+		gate = w.swiGLU
+	}
+	gate(dst, h.gate.row(row)[h.head*h.ValueDim:], dst)
+}
+
+func (h *headRun) setDecays(dst []float32, row int) {
+	distinct := dst
+	if h.HeadDecay {
+		distinct = dst[:1]
+	}
+	first := h.head * len(distinct)
+	if x, bias := h.decay.row(row)[first:], h.bias[first:]; h.LogDecayFloor < 0 {
+		h.worker.boundedDecays(distinct, x, bias, h.rate, h.LogDecayFloor)
+	} else {
+		h.worker.decays(distinct, x, bias, h.rate)
+	}
+	fill(dst[len(distinct):], dst[0])
 }
 
 // convolve leaves the token's inputs in input, and their convolutions in mixed.
@@ -195,14 +220,17 @@ func (h *headRun) convolve(row int, input []float32) {
 	clear(h.mixed)
 	from := 0
 	for i, source := range h.convolved {
-		width := source.cols / h.Heads
-		copy(input[from:from+width], source.row(row)[h.head*width:])
+		width, head := h.KeyDim, h.keyHead
+		if i == len(h.convolved)-1 {
+			width, head = h.ValueDim, h.head
+		}
+		copy(input[from:from+width], source.row(row)[head*width:])
 		for tap := range h.Taps {
 			values := input
 			if tap < h.Taps-1 {
 				values = h.own.window[tap*len(input):]
 			}
-			h.worker.addProducts(h.mixed[from:from+width], values[from:], h.taps[i].row(tap)[h.head*width:])
+			h.worker.addProducts(h.mixed[from:from+width], values[from:], h.taps[i].row(tap)[head*width:])
 		}
 		from += width
 	}

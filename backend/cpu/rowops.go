@@ -91,6 +91,20 @@ func (b *Backend) scale(o op.Scale) {
 	b.eachRow(d.rows, d.cols/4, func(_ *worker, i int) { kernel(asRow(d.row(i)), asRow(s.row(i)), o.Factor) })
 }
 
+func (b *Backend) applyGate(o op.SigmoidGate) {
+	d, s, g := b.matrix(o.Dst), b.matrix(o.Src), b.matrix(o.Gate)
+	if !b.validated("SigmoidGate", o.Validate(op.Sizes{})) {
+		return
+	}
+	b.eachRow(d.rows, d.cols, func(w *worker, i int) {
+		if g.cols == 1 {
+			w.scaleRows(asRow(d.row(i)), asRow(s.row(i)), sigmoid(g.row(i)[0]))
+		} else {
+			w.sigmoidGate(d.row(i), g.row(i), s.row(i))
+		}
+	})
+}
+
 // RMSNorm implements [backend.Backend].
 func (b *Backend) RMSNorm(dst, src backend.Tensor, scale backend.Weight, epsilon float32) {
 	d, s, scales := b.matrix(dst), b.matrix(src), b.vector(scale)

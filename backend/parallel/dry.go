@@ -14,6 +14,6 @@ func NewDry(layout Layout, bounded bool) (backend.Backend, error) {
 	if err := layout.Check(); err != nil {
 		return nil, err
 	}
-	devices := slices.Repeat([]device{{Name: "nothing", Recurs: true, Bounded: bounded, Gathers: bounded}}, layout.Ranks())
+	devices := slices.Repeat([]device{{Name: "nothing", Recurs: true, DeltaVariants: true, Bounded: bounded, Gathers: bounded}}, layout.Ranks())
 	return newGroup(Options{Layout: layout}, nil, devices, op.All()), nil
 }

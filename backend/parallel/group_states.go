@@ -8,7 +8,7 @@ import (
 	errs "github.com/eaglet/eaglet/internal/fault"
 )
 
-var _ backend.Recurrent = (*group)(nil)
+var _ backend.VariantRecurrent = (*group)(nil)
 
 type states struct {
 	handle
@@ -30,6 +30,10 @@ type recurrence struct {
 	Dst     backend.Tensor `op:"dst"`
 	Inputs  backend.DeltaInputs
 	Weights backend.DeltaWeights
+}
+
+func (g *group) DeltaVariants() bool {
+	return !slices.ContainsFunc(g.devices, func(d device) bool { return !d.DeltaVariants })
 }
 
 func (g *group) NewStates(layout backend.StateLayout) (backend.States, error) {
@@ -74,6 +78,7 @@ func (g *group) PlanStates(resource backend.States, scripts []backend.Script) ba
 }
 
 func (g *group) Recur(plan backend.Plan, layer int, dst backend.Tensor, inputs backend.DeltaInputs, weights backend.DeltaWeights) {
+	g.require(weights.Variant == backend.DeltaVariant{} || g.DeltaVariants(), "Recur: a rank runs no variant of the delta rule")
 	if p := held[statePlan](g, plan); g.err == nil {
 		stage, layer := g.locate(held[states](g, p.states).counts, layer)
 		g.recordFields(stage, opRecur, g.operandsOf(recurrence{layer, dst, inputs, weights}), p.id)

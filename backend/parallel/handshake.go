@@ -23,6 +23,7 @@ type handshake struct {
 type device struct {
 	Name                   string
 	Picks, Recurs, Bounded bool
+	DeltaVariants          bool
 	// Gathers is set if its collective is a [stage.Gatherer].
 	Gathers bool
 	// Ops has the code of each operation of package op that it runs.
@@ -41,7 +42,7 @@ func (w *worker) shakeHands(ctx context.Context, hello *handshake) error {
 	}
 	w.ranks = hello.Layout.Tensor
 	w.first, w.index = w.Rank()/w.ranks*w.ranks, w.Rank()%w.ranks
-	d := &device{Name: w.backend.Name()}
+	d := &device{Name: w.backend.Name(), DeltaVariants: backend.RunsDeltaVariants(w.backend)}
 	_, d.Picks = w.backend.(backend.Picker)
 	_, d.Recurs = w.backend.(backend.Recurrent)
 	_, d.Bounded = w.backend.(backend.Bounded)

@@ -7,7 +7,7 @@ import (
 )
 
 // protocol must rise with any change to what ranks send each other.
-const protocol = 4
+const protocol = 5
 
 // A program is what the ranks of one stage are to do before they next answer.
 type program struct {

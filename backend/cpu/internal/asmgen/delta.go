@@ -23,6 +23,20 @@ func decays(m machine) {
 	})
 }
 
+func boundedDecays(m machine) {
+	x, bias, rate, floor, spare := m.floats("x"), m.floats("bias"), m.splat("rate"), m.splat("floor"), m.bank(expSpares)
+	m.do(bitwiseXor, rate, rate, m.word(signBit))
+	m.fill(func(m machine, v vreg, _ string) {
+		m.load(v, x)
+		m.do(addFloats, v, v, bias)
+		m.do(multiplyFloats, v, v, rate)
+		m.exp(v, spare)
+		m.do(addFloats, v, v, m.float(1))
+		m.do(divideFloats, v, floor, v)
+		m.exp(v, spare)
+	})
+}
+
 func correct(m machine) {
 	const rowBytes = 4 * columnGroup
 	base := func(name string) string { return m.loaded(m.arguments[name+"_base"]) }

@@ -33,6 +33,7 @@ func elementwise(f *file, t target) string {
 		{"sigmoidGate", gating, func(m machine) { gate(m, false) }},
 		{"exponentiate", "(x []float32, scale float32) float32", exponentiate},
 		{"decays", "(dst, x, bias []float32, rate float32)", decays},
+		{"boundedDecays", "(dst, x, bias []float32, rate, floor float32)", boundedDecays},
 		{"correct", "(dst, src, decay, key, correction []float32)", correct},
 		{"roundInt8", rounding, roundInt8},
 		{"roundInt4", rounding, roundInt4},

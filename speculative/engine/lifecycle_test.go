@@ -25,6 +25,16 @@ type slowTarget struct {
 	batches []int
 	// fault, if set, comes before each pass.
 	fault func() error
+	// opening, if set, follows the opening of each sequence.
+	opening func()
+}
+
+func (s *slowTarget) Open(ctx context.Context, opts speculative.SequenceOptions) (speculative.Sequence, int, error) {
+	seq, reused, err := s.Target.Open(ctx, opts)
+	if s.opening != nil {
+		s.opening()
+	}
+	return seq, reused, err
 }
 
 func (s *slowTarget) Forward(ctx context.Context, steps []speculative.Step) []speculative.Result {
@@ -134,6 +144,18 @@ func TestCancellingActsInEveryPhase(t *testing.T) {
 		require.Equal(t, time.Millisecond, begin(t, ask(ctx, e, 1, 5)).wait().took)
 		require.ErrorIs(t, failure(t, ask(ctx, e, 1, 5)), context.DeadlineExceeded)
 		require.Equal(t, 4, e.Metrics().Cancelled)
+	})
+}
+
+func TestARequestThatIsCancelledBetweenRoundsGetsNoPass(t *testing.T) {
+	inBubble(t, engine.Config{}, func(t *testing.T, e *engine.Engine, target *slowTarget) {
+		ctx, cancel := context.WithCancel(t.Context())
+		target.opening = func() {
+			cancel()
+			time.Sleep(time.Millisecond) // in which the engine hears of that
+		}
+		require.ErrorIs(t, failure(t, ask(ctx, e, 1, 5)), context.Canceled)
+		require.Empty(t, target.batches)
 	})
 }
 

@@ -95,11 +95,12 @@ func (s *scheduler) goesOn() bool {
 	return s.working
 }
 
-// beginRound returns the jobs that are ready, and a context that ends if they are all cancelled.
+// beginRound returns the jobs that are ready, and a context that ends if they are all cancelled. One that is
+// cancelled already is left out, since nothing would end the context for it.
 func (s *scheduler) beginRound() (ctx context.Context, jobs []*job) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.inRound = slices.DeleteFunc(slices.Clone(s.running), s.stalled)
+	s.inRound = slices.DeleteFunc(slices.Clone(s.running), func(j *job) bool { return s.stalled(j) || j.ctx.Err() != nil })
 	ctx, s.endRound = context.WithCancel(context.Background())
 	return ctx, s.inRound
 }

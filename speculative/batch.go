@@ -32,16 +32,15 @@ func (d *Decoder) turns(ctx context.Context, generations []*Generation) []*turn 
 			turns = append(turns, t)
 		}
 	}
-	shareChunk(turns, d.opts.PrefillChunk)
-	return slices.DeleteFunc(turns, func(t *turn) bool { return t.settled == 0 })
+	return turns
 }
 
 // shareChunk cuts the prompts to so many tokens in all. The first is sure of half, so that it
-// ends, and the rest goes to the shortest, so that a long prompt holds up no short one.
-func shareChunk(turns []*turn, tokens int) {
+// ends, and the rest goes to the shortest, so that a long prompt holds up no short one. It leaves out those that get none.
+func shareChunk(turns []*turn, tokens int) []*turn {
 	prompts := slices.DeleteFunc(slices.Clone(turns), func(t *turn) bool { return !t.prefill })
 	if len(prompts) == 0 {
-		return
+		return turns
 	}
 	first, sure := prompts[0], min(prompts[0].settled, tokens-tokens/2)
 	first.settled, tokens = first.settled-sure, tokens-sure
@@ -51,6 +50,7 @@ func shareChunk(turns []*turn, tokens int) {
 		tokens -= t.settled
 	}
 	first.settled += sure
+	return slices.DeleteFunc(turns, func(t *turn) bool { return t.settled == 0 })
 }
 
 // loadOf describes the turns that are past their prompts.

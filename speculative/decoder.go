@@ -3,6 +3,7 @@ package speculative
 import (
 	"cmp"
 	"log/slog"
+	"time"
 
 	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative/internal/depth"
@@ -75,6 +76,7 @@ type Decoder struct {
 	spoiled    bool      // an optional draft has computed NaN
 	queues     bool      // proposals may stay on the device
 	row        []float32 // one row of logits
+	lastRound  time.Duration
 }
 
 // NewDecoder returns a decoder for target. It does not take ownership of the

@@ -25,12 +25,13 @@ type turn struct {
 
 // Round advances generations that this decoder started, in one pass of the
 // target: by a chunk of the prompt, or by one token plus the accepted proposals.
-// Those that are done are skipped, and prompts may have to wait for room.
+// Those that are done are skipped, and prompts may have to wait for room, or for a step in encoding an image.
 // A fault ends only the generation that it belongs to, as [Generation.Err]
 // reports; cancelling ctx ends them all.
 func (d *Decoder) Round(ctx context.Context, generations ...*Generation) {
+	turns := d.encodeImages(ctx, d.turns(ctx, generations))
 	start := clock.Now()
-	turns := d.turns(ctx, generations)
+	turns = shareChunk(turns, d.opts.PrefillChunk)
 
 	load, plan := loadOf(turns), depth.Plan{Budget: d.opts.DraftTokens}
 	adapts := d.adapts(load, len(turns))
@@ -54,9 +55,9 @@ func (d *Decoder) Round(ctx context.Context, generations ...*Generation) {
 			t.end(draftError(err))
 		}
 	}
-	elapsed := clock.Since(start)
-	if d.account(ctx, turns, elapsed); adapts {
-		d.depth.Record(report(turns, load, plan.Rows != nil, drafting, elapsed-drafting))
+	d.lastRound = clock.Since(start)
+	if d.account(ctx, turns, d.lastRound); adapts {
+		d.depth.Record(report(turns, load, plan.Rows != nil, drafting, d.lastRound-drafting))
 	}
 }
 

@@ -13,7 +13,9 @@ const maxTopLogprobs = 64
 
 // A Request describes one generation.
 type Request struct {
-	Prompt   []int
+	Prompt []int
+	// Images lie on the prompt's placeholders, in order. They need a target with [TargetInfo.Vision].
+	Images   []Image
 	Sampling Sampling
 	// MaxTokens limits the output. With 0, only the context does.
 	MaxTokens int
@@ -58,7 +60,8 @@ func (d *Decoder) Check(r Request) error {
 	case r.TopLogprobs < 0 || r.TopLogprobs > maxTopLogprobs:
 		return invalidf("top logprobs is %d; it must be from 0 to %d", r.TopLogprobs, maxTopLogprobs)
 	}
-	return errors.Join(checkTokens("prompt", r.Prompt, vocabulary), checkTokens("predicted", r.Prediction, vocabulary), r.Sampling.Check(vocabulary))
+	return errors.Join(checkTokens("prompt", r.Prompt, vocabulary), checkTokens("predicted", r.Prediction, vocabulary),
+		d.targetInfo.CheckImages(r.Prompt, r.Images), r.Sampling.Check(vocabulary))
 }
 
 // Start checks a request and opens its sequences; [Decoder.Round] or
@@ -68,7 +71,7 @@ func (d *Decoder) Start(ctx context.Context, req Request) (*Generation, error) {
 	if err := d.Check(req); err != nil {
 		return nil, err
 	}
-	req.Prompt, req.EndTokens = slices.Clone(req.Prompt), slices.Clone(req.EndTokens)
+	req.Prompt, req.Images, req.EndTokens = slices.Clone(req.Prompt), slices.Clone(req.Images), slices.Clone(req.EndTokens)
 	if room := d.opts.MaxContext - len(req.Prompt); req.MaxTokens == 0 || req.MaxTokens > room {
 		req.MaxTokens = room
 	}
@@ -95,7 +98,7 @@ func (d *Decoder) Start(ctx context.Context, req Request) (*Generation, error) {
 // by lowering the limit until they agree.
 func (g *Generation) open(ctx context.Context) error {
 	d, ctx := g.decoder, g.within(ctx)
-	opts := SequenceOptions{Prompt: slices.Clip(g.text), CacheKey: g.request.CacheKey}
+	opts := SequenceOptions{Prompt: slices.Clip(g.text), Images: g.request.Images, CacheKey: g.request.CacheKey}
 	if g.prefilling, g.undrafted = true, 0; g.scoresPrompt() {
 		g.prompt = []Token{{ID: g.text[0]}}
 	} else if d.targetInfo.PrefixReuse {
@@ -117,7 +120,7 @@ func (g *Generation) open(ctx context.Context) error {
 		if err := checkOpened("target", target != nil, reused, opts.MaxReused); err != nil || !drafts {
 			return err
 		}
-		draft, agreed, err := d.opts.Draft.Open(ctx, SequenceOptions{Prompt: opts.Prompt, MaxReused: reused, CacheKey: opts.CacheKey})
+		draft, agreed, err := d.opts.Draft.Open(ctx, SequenceOptions{Prompt: opts.Prompt, Images: opts.Images, MaxReused: reused, CacheKey: opts.CacheKey})
 		if err != nil {
 			return draftError(err)
 		}

@@ -50,6 +50,8 @@ type TargetInfo struct {
 	PrefillChunk int
 	// Queue is set by a target that takes [Step.Queued].
 	Queue Queue
+	// Vision is set by a target that takes [SequenceOptions.Images].
+	Vision Vision
 
 	_ [0]func() // no ==, so that fields of any type can be added
 }
@@ -63,6 +65,8 @@ func (info TargetInfo) HasTap(tap int) bool {
 type SequenceOptions struct {
 	// Prompt is what the sequence will be given first. Opening does not run it.
 	Prompt []int
+	// Images lie on the prompt's placeholders, in order. What was run from an image on may be restored only for the same image.
+	Images []Image
 	// MaxReused is the most prompt tokens that may be restored instead of run. A [Decoder]
 	// keeps it below the prompt's length.
 	MaxReused int

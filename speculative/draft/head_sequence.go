@@ -38,7 +38,7 @@ func (h *head) Open(ctx context.Context, opts speculative.SequenceOptions) (spec
 	// If a row is named by the text's next token, the first token goes into the key.
 	s, first := &headSequence{head: h, prompt: len(opts.Prompt)}, min(len(opts.Prompt), h.ahead)
 	rows := opts.Prompt[first:]
-	s.cached = h.weights.Cache.Open(fmt.Sprint(opts.Prompt[:first], opts.CacheKey), rows, min(max(opts.MaxReused, 0), len(rows)))
+	s.cached = h.weights.Cache.Open(fmt.Sprint(opts.Prompt[:first], opts.CacheKey), rows, opts.Images, min(max(opts.MaxReused, 0), len(rows)))
 	reused, _ := s.cached.Length()
 	s.taps = h.weights.Backend.Alloc(backlogRows, len(h.info.Taps)*h.info.HiddenSize)
 	return s, reused, nil

@@ -56,8 +56,10 @@ type Info struct {
 	Backend, Draft string
 	// Taps lists those states, as in [speculative.SequenceOptions].
 	Taps []int
-	// Skipped lists the model's tensors that decoding text does not need, such as a vision tower's.
+	// Skipped lists the model's tensors that the engine does without, such as those of a vision tower that it cannot run.
 	Skipped []string
+	// Images is set if messages may have images.
+	Images bool
 	// Vocabulary bounds token ids, and MaxContext the tokens of prompt plus output.
 	Vocabulary, MaxContext int
 	Defaults               Defaults
@@ -123,7 +125,7 @@ func newEngine(target speculative.Target, config Config, device sync.Locker, w w
 		config.Defaults.MaxLength = 0
 	}
 	e := &Engine{
-		info:      Info{Vocabulary: target.Info().Vocabulary, MaxContext: opts.MaxContext, Defaults: config.Defaults, Limits: limits}.clone(),
+		info:      Info{Vocabulary: target.Info().Vocabulary, MaxContext: opts.MaxContext, Images: target.Info().Vision != nil, Defaults: config.Defaults, Limits: limits}.clone(),
 		tokenizer: config.Tokenizer, template: config.Template,
 		noTokenizer: fault.Errorf(ErrNoTokenizer, "the config has no tokenizer, so the engine takes only token ids"), noTemplate: fault.Errorf(chat.ErrNoTemplate, "the config has no chat template, so the engine cannot chat"),
 		scheduler: &scheduler{

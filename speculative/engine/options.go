@@ -44,6 +44,9 @@ type Options struct {
 
 	// ChatTemplate is a file of Jinja source that replaces the checkpoint's chat template.
 	ChatTemplate string
+	// LanguageModelOnly leaves out the model's vision tower, so that images are refused. Otherwise
+	// cards load it at once, and processors when the first image comes.
+	LanguageModelOnly bool
 
 	// Quantize packs, at load, the matrices that the model stores as floats, which
 	// changes its output. The default is [quant.None].

@@ -37,7 +37,7 @@ func (m *Model) Open(ctx context.Context, opts speculative.SequenceOptions) (spe
 	if opts.MaxReused < 0 || opts.MaxReused > len(opts.Prompt) {
 		return nil, 0, fault.Errorf(speculative.ErrInvalid, "the reuse limit is %d, for a prompt of %d", opts.MaxReused, len(opts.Prompt))
 	}
-	s := &sequence{model: m, cached: m.weights.Cache.Open(opts.CacheKey, opts.Prompt, opts.MaxReused), taps: slices.Clone(opts.Taps)}
+	s := &sequence{model: m, cached: m.weights.Cache.Open(opts.CacheKey, opts.Prompt, opts.Images, opts.MaxReused), taps: slices.Clone(opts.Taps)}
 	reused, _ := s.cached.Length()
 	return s, reused, nil
 }

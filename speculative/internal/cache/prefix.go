@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/speculative"
 )
 
 // A prefix names a text up to the end of a page, with its cache key. It is a cryptographic hash,
@@ -16,10 +17,12 @@ type prefix [sha256.Size]byte
 type prefixChain struct {
 	root  prefix
 	pages []prefix
+	// images are part of the name of the page in which each begins, since their tokens are all alike.
+	images []speculative.Image
 }
 
-func (c *Cache) newChain(key string) prefixChain {
-	return prefixChain{root: sha256.Sum256(fmt.Append(nil, c.epoch, " ", key))}
+func (c *Cache) newChain(key string, images []speculative.Image) prefixChain {
+	return prefixChain{root: sha256.Sum256(fmt.Append(nil, c.epoch, " ", key)), images: images}
 }
 
 // extend names the pages that text has gained.
@@ -32,6 +35,11 @@ func (c *prefixChain) extend(text []int) {
 		data := append(make([]byte, 0, len(before)+4*backend.PageSize), before[:]...)
 		for _, token := range text[count*backend.PageSize:][:backend.PageSize] {
 			data = binary.LittleEndian.AppendUint32(data, uint32(token))
+		}
+		for _, image := range c.images {
+			if digest := image.Digest(); image.At/backend.PageSize == count {
+				data = append(binary.LittleEndian.AppendUint32(data, uint32(image.At)), digest[:]...)
+			}
 		}
 		c.pages = append(c.pages, sha256.Sum256(data))
 	}

@@ -21,9 +21,10 @@ type Sequence struct {
 }
 
 // Open starts a sequence for a prompt, from the longest prefix that every layer has kept under the
-// key, of up to maxReused tokens. What a layer keeps for token i must depend on prompt[:i+1] alone.
-func (c *Cache) Open(key string, prompt []int, maxReused int) *Sequence {
-	s := &Sequence{cache: c, prefixes: c.newChain(key)}
+// key, of up to maxReused tokens. What a layer keeps for token i must depend on prompt[:i+1]
+// and the images that begin there alone.
+func (c *Cache) Open(key string, prompt []int, images []speculative.Image, maxReused int) *Sequence {
+	s := &Sequence{cache: c, prefixes: c.newChain(key, slices.Clone(images))}
 	s.prefixes.extend(prompt[:maxReused])
 	names, resumable := s.prefixes.pages, make([][]bool, len(c.pools))
 	for i, pool := range c.pools {

@@ -1,0 +1,89 @@
+package speculative
+
+import (
+	"context"
+	"crypto/sha256"
+	"slices"
+	"time"
+
+	"github.com/eaglet/eaglet/internal/clock"
+)
+
+// Vision says how a target's prompts hold images. Its methods may be called from any goroutine.
+type Vision interface {
+	// Token returns the id of the placeholder.
+	Token() int
+	// Tokens returns how many placeholders an image of so many pixels takes.
+	Tokens(width, height int) int
+}
+
+// An Image takes the place of some placeholder tokens in a prompt. Make it with [NewImage].
+type Image struct {
+	// At is the position of its first placeholder, and Tokens their number.
+	At, Tokens int
+
+	file   []byte
+	digest [sha256.Size]byte
+}
+
+// NewImage copies a PNG, JPEG, WebP or GIF file. The target decodes it, unless it has that image cached.
+func NewImage(file []byte, at, tokens int) Image {
+	return Image{At: at, Tokens: tokens, file: slices.Clone(file), digest: sha256.Sum256(file)}
+}
+
+// File returns the image's file. It is read-only.
+func (i Image) File() []byte { return slices.Clip(i.file) }
+
+// Digest returns the SHA-256 of the file.
+func (i Image) Digest() [sha256.Size]byte { return i.digest }
+
+// An ImageSequence is a [Sequence] that encodes its images in steps, so that a [Decoder] can run other
+// generations between them. Forward must itself encode whatever it still lacks.
+type ImageSequence interface {
+	Sequence
+	// Encode works for about the given time, which may be 0, on the images that begin within the prompt's
+	// first so many tokens. It reports whether those are ready. An error leaves the sequence good only for closing.
+	Encode(ctx context.Context, tokens int, limit time.Duration) (ready bool, err error)
+}
+
+// CheckImages returns why a target cannot take a prompt with these images, or nil. It does not read their files.
+func (info TargetInfo) CheckImages(prompt []int, images []Image) error {
+	if len(images) > 0 && info.Vision == nil {
+		return invalidf("the prompt has an image, but the model takes only text")
+	}
+	free := 0
+	for i, image := range images {
+		switch {
+		case len(image.file) == 0:
+			return invalidf("image %d is empty", i+1)
+		case image.At < free || image.Tokens <= 0 || image.Tokens > len(prompt)-image.At:
+			return invalidf("image %d has %d tokens at position %d; it must lie within the prompt, and after the image before it", i+1, image.Tokens, image.At)
+		}
+		free = image.At + image.Tokens
+		placeholder := info.Vision.Token()
+		if slices.ContainsFunc(prompt[image.At:free], func(token int) bool { return token != placeholder }) {
+			return invalidf("image %d lies on tokens other than the placeholder, %d", i+1, placeholder)
+		}
+	}
+	return nil
+}
+
+// encodeImages leaves out the turns whose next chunk has an image that is not ready. It first works on
+// those images for as long as the last round took, so that images and text share the device evenly.
+func (d *Decoder) encodeImages(ctx context.Context, turns []*turn) []*turn {
+	const shortest, longest = 25 * time.Millisecond, time.Second
+	limit := min(max(d.lastRound, shortest), longest)
+	return slices.DeleteFunc(turns, func(t *turn) bool {
+		seq, ok := t.target.(ImageSequence)
+		if !ok || !t.prefill || len(t.request.Images) == 0 {
+			return false
+		}
+		start := clock.Now()
+		ready, err := seq.Encode(ctx, t.committed+min(t.settled, d.opts.PrefillChunk), limit)
+		took := clock.Since(start)
+		if limit, t.stats.PrefillTime = max(limit-took, 0), t.stats.PrefillTime+took; err != nil {
+			t.end(err)
+		}
+		return err != nil || !ready
+	})
+}

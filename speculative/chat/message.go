@@ -23,9 +23,12 @@ type Message struct {
 	ToolCalls  []ToolCall
 }
 
-// A Part is one piece of a message's content.
+// A Part is one piece of a message's content: a text or an image.
 type Part struct {
 	Text string
+	// Image is a PNG, JPEG, WebP or GIF file. [Template.Encode] gives the template's own text for it,
+	// which has one placeholder token however large the image is.
+	Image []byte `json:",omitempty"`
 
 	_ [0]func() // no ==, so that fields of any type can be added
 }
@@ -75,7 +78,7 @@ const (
 func (m Message) internal() message.Message {
 	return message.Message{
 		Role: m.Role, Content: m.Content, Name: m.Name, Reasoning: m.Reasoning, ToolCallID: m.ToolCallID,
-		Parts:     convert(m.Parts, func(p Part) string { return p.Text }),
+		Parts:     convert(m.Parts, func(p Part) message.Part { return message.Part{Text: p.Text, Image: p.Image} }),
 		ToolCalls: convert(m.ToolCalls, func(c ToolCall) message.ToolCall { return message.ToolCall(c) }),
 	}
 }

@@ -76,7 +76,8 @@ func loadTemplate(load func(string, *tokenizer.Tokenizer) (*template.Template, e
 // apply_chat_template does with add_generation_prompt. A conversation that the template refuses
 // gives an error with the template's message. Tools, calls and results that the template has no place
 // for are written into the messages as text. The error wraps [errors.ErrUnsupported] if the template
-// has calls of an unknown format and tools may be called, or if it cannot honor opts.Thinking.
+// has calls of an unknown format and tools may be called, if it cannot honor opts.Thinking, or if it
+// leaves out an image.
 //
 // It wraps [ErrTooLong] if the messages, tools and variables have more than 262,144 JSON values,
 // or if what the template prints of them as JSON or TypeScript comes to more than 16 MiB.

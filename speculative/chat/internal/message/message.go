@@ -13,10 +13,24 @@ import (
 // A Message is one turn of a conversation.
 type Message struct {
 	Role, Content, Name, Reasoning, ToolCallID string
-	// Parts are the texts of a content that is a list.
-	Parts     []string
-	ToolCalls []ToolCall
+	Parts                                      []Part
+	ToolCalls                                  []ToolCall
 }
+
+// A Part is a piece of a content that is a list.
+type Part struct {
+	Text  string
+	Image []byte
+}
+
+// IsImage reports whether the part is an image and not a text.
+func (p Part) IsImage() bool { return p.Image != nil }
+
+// IsEmpty reports whether the part is a text without characters.
+func (p Part) IsEmpty() bool { return p.Text == "" && !p.IsImage() }
+
+// HasImage reports whether one of m's parts is an image.
+func (m Message) HasImage() bool { return slices.ContainsFunc(m.Parts, Part.IsImage) }
 
 // A Continuation says where in a message an answer begins.
 type Continuation int
@@ -31,7 +45,7 @@ const (
 // Continuation returns where an answer would continue m.
 func (m Message) Continuation() Continuation {
 	switch {
-	case m.Content != "" || slices.ContainsFunc(m.Parts, func(text string) bool { return text != "" }):
+	case m.Content != "" || slices.ContainsFunc(m.Parts, func(p Part) bool { return !p.IsEmpty() }):
 		return InContent
 	case m.Reasoning != "":
 		return InReasoning

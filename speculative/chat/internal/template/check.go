@@ -20,7 +20,13 @@ func checkMessages(messages []message.Message) error {
 	for i, m := range messages {
 		fields := []field{{"role", m.Role}, {"content", m.Content}, {"name", m.Name}, {"reasoning", m.Reasoning}, {"tool call id", m.ToolCallID}}
 		for _, part := range m.Parts {
-			fields = append(fields, field{"content", part})
+			switch {
+			case part.IsImage() && part.Text != "":
+				return fmt.Errorf("a part of message %d has both Text and Image", i)
+			case part.IsImage() && len(part.Image) == 0:
+				return fmt.Errorf("an image of message %d is empty", i)
+			}
+			fields = append(fields, field{"content", part.Text})
 		}
 		if err := checkFields(fmt.Sprint("message ", i), fields...); err != nil {
 			return err

@@ -30,10 +30,16 @@ func (t *Template) renderOpen(ctx context.Context, messages []message.Message, o
 		text = &last.Reasoning
 	default:
 		last.Parts = slices.Clone(last.Parts)
-		for i := range last.Parts {
-			if i == 0 || last.Parts[i] != "" {
-				text = &last.Parts[i]
+		for i, part := range last.Parts {
+			if part.IsImage() {
+				text = nil
+			} else if i == 0 || part.Text != "" {
+				text = &last.Parts[i].Text
 			}
+		}
+		if text == nil {
+			last.Parts = append(last.Parts, message.Part{})
+			text = &last.Parts[len(last.Parts)-1].Text
 		}
 	}
 	open := *text

@@ -22,7 +22,7 @@ const (
 	toolsIntroduction = "You can call these functions:\n"
 	callInstructions  = "\nWhen one of them can help, call it like this:\n%s\n\nExamples, with other functions:\n" +
 		"User: What time is it in Lima?\nAssistant: %s\nUser: What is 12 times 34?\nAssistant: %s"
-	resultText   = "The result of %s is:\n%s"
+	resultText   = "The result of %s is:\n"
 	resultAdvice = "If that is enough, answer my question in a sentence."
 	noCallAdvice = "Answer from what you know, without calling a function."
 )
@@ -47,7 +47,7 @@ func (t *Template) fillIn(messages []message.Message, opts Options) ([]message.M
 	// This comes last, so that the prompt shares its prefix with those that allow calls.
 	if last := len(messages) - 1; taught && opts.ToolChoice.Mode == message.ToolsNone && messages[last].Role == "user" {
 		messages = slices.Clone(messages)
-		setText(&messages[last], textOf(messages[last]), noCallAdvice)
+		setContent(&messages[last], contentOf(messages[last]), plain(noCallAdvice))
 	}
 	if d.printsTools || len(tools) == 0 {
 		return messages, tools, nil
@@ -87,11 +87,11 @@ func (d *dialect) withInstructions(messages []message.Message, text string) []me
 	first := messages[0]
 	switch {
 	case first.Role == "system":
-		setText(&first, textOf(first), text)
+		setContent(&first, contentOf(first), plain(text))
 	case d.takesSystem:
 		return slices.Concat([]message.Message{{Role: "system", Content: text}}, messages)
 	default:
-		setText(&first, text, textOf(first))
+		setContent(&first, plain(text), contentOf(first))
 	}
 	return slices.Concat([]message.Message{first}, messages[1:])
 }
@@ -110,7 +110,7 @@ func (t *Template) withCallsAsText(messages []message.Message, format *parser.Fo
 		for j := range calls {
 			calls[j].Arguments = argumentText(calls[j].Arguments)
 		}
-		setText(m, textOf(*m), format.WriteCalls(calls, t.seal.Apply))
+		setContent(m, contentOf(*m), plain(format.WriteCalls(calls, t.seal.Apply)))
 		m.ToolCalls = nil
 	}
 	return messages
@@ -119,7 +119,7 @@ func (t *Template) withCallsAsText(messages []message.Message, format *parser.Fo
 // withResultsAsText makes one turn of each run of results and of a user's message that follows it,
 // since some templates insist that the user and the assistant take turns.
 func withResultsAsText(messages []message.Message) (written []message.Message) {
-	var run []string
+	var run []paragraph
 	// unanswered has the names of the latest calls by id. Some clients give every call the same id, or none.
 	var unanswered map[string][]string
 	for i, m := range messages {
@@ -129,14 +129,14 @@ func withResultsAsText(messages []message.Message) (written []message.Message) {
 			if names := unanswered[m.ToolCallID]; len(names) > 0 {
 				name, unanswered[m.ToolCallID] = names[0], names[1:]
 			}
-			run = append(run, fmt.Sprintf(resultText, name, textOf(m)))
+			run = append(run, append(plain(fmt.Sprintf(resultText, name)), contentOf(m)...))
 			if next := messages[i+1:]; len(next) > 0 && (next[0].Role == "tool" || next[0].Role == "user") {
 				continue
 			}
 			m = message.Message{Role: "user"}
-			setText(&m, append(run, resultAdvice)...)
+			setContent(&m, append(run, plain(resultAdvice))...)
 		case len(run) > 0:
-			setText(&m, append(run, textOf(m))...)
+			setContent(&m, append(run, contentOf(m))...)
 		case len(m.ToolCalls) > 0:
 			unanswered = map[string][]string{}
 			for _, call := range m.ToolCalls {
@@ -148,7 +148,39 @@ func withResultsAsText(messages []message.Message) (written []message.Message) {
 	return written
 }
 
-// setText replaces a message's content by paragraphs.
-func setText(m *message.Message, paragraphs ...string) {
-	m.Content, m.Parts = joinTexts(paragraphs, "\n\n"), nil
+// A paragraph is texts and images with nothing between them.
+type paragraph []message.Part
+
+func plain(text string) paragraph {
+	if text == "" {
+		return nil
+	}
+	return paragraph{{Text: text}}
+}
+
+func contentOf(m message.Message) paragraph {
+	if m.HasImage() {
+		return m.Parts
+	}
+	return plain(textOf(m))
+}
+
+// setContent replaces a message's content by paragraphs. It is a list only if it has an image.
+func setContent(m *message.Message, paragraphs ...paragraph) {
+	var parts []message.Part
+	var text strings.Builder
+	for i, p := range slices.DeleteFunc(paragraphs, func(p paragraph) bool { return len(p) == 0 }) {
+		if i > 0 {
+			text.WriteString("\n\n")
+		}
+		for _, part := range p {
+			if text.WriteString(part.Text); part.IsImage() {
+				parts = append(append(parts, plain(text.String())...), part)
+				text.Reset()
+			}
+		}
+	}
+	if m.Content, m.Parts = text.String(), nil; len(parts) > 0 {
+		m.Content, m.Parts = "", append(parts, plain(text.String())...)
+	}
 }

@@ -25,8 +25,8 @@ type (
 		ToolCalls        []templateCall `json:"tool_calls,omitempty"`
 	}
 	templatePart struct {
-		Type string `json:"type"`
-		Text string `json:"text"`
+		Type string  `json:"type"`
+		Text *string `json:"text,omitempty"`
 	}
 	templateCall struct {
 		ID       string         `json:"id"`
@@ -101,13 +101,19 @@ func (d *dialect) content(m message.Message) any {
 	if len(m.ToolCalls) > 0 && d.callsLackContent {
 		return nil
 	}
-	if len(m.Parts) > 0 && d.takesParts[m.Role] {
-		return templateParts(m.Parts...)
+	if len(m.Parts) > 0 && d.takesParts[m.Role] || m.HasImage() {
+		return partList(m.Parts)
 	}
 	return textOf(m)
 }
 
-func textOf(m message.Message) string { return m.Content + joinTexts(m.Parts, "\n") }
+func textOf(m message.Message) string {
+	texts := make([]string, len(m.Parts))
+	for i, part := range m.Parts {
+		texts[i] = part.Text
+	}
+	return m.Content + joinTexts(texts, "\n")
+}
 
 // joinTexts leaves out those that are empty.
 func joinTexts(texts []string, separator string) string {
@@ -117,9 +123,19 @@ func joinTexts(texts []string, separator string) string {
 func templateParts(texts ...string) []templatePart {
 	parts := make([]templatePart, len(texts))
 	for i, text := range texts {
-		parts[i] = templatePart{"text", text}
+		parts[i] = templatePart{"text", &text}
 	}
 	return parts
+}
+
+func partList(parts []message.Part) []templatePart {
+	list := make([]templatePart, len(parts))
+	for i, part := range parts {
+		if list[i] = (templatePart{"text", &parts[i].Text}); part.IsImage() {
+			list[i] = templatePart{Type: "image"}
+		}
+	}
+	return list
 }
 
 func newTemplateCall(id, name string, arguments any) templateCall {

@@ -34,6 +34,8 @@ type Template struct {
 	seal     *tokenizer.Seal
 	defaults map[string]any
 	dialect  dialect
+	// imageMarker is a marker that the template prints once for each image, or empty if it has none.
+	imageMarker string
 }
 
 // Load reads the template of a checkpoint's folder, as chat.LoadTemplate describes.
@@ -89,6 +91,7 @@ func newTemplate(source string, tokens *tokenizer.Tokenizer) (*Template, error) 
 		}
 		return t.seal.Strip(rendered)
 	})
+	t.imageMarker = t.findImageMarker()
 	return t, nil
 }
 
@@ -109,7 +112,7 @@ func (t *Template) Encode(ctx context.Context, messages []message.Message, opts 
 	if t.program == nil {
 		return nil, errors.New("the template did not come from LoadTemplate")
 	}
-	err := cmp.Or(checkMessages(messages), t.CheckTools(opts.Tools, opts.ToolChoice))
+	err := cmp.Or(checkMessages(messages), t.checkTakesImages(messages), t.CheckTools(opts.Tools, opts.ToolChoice))
 	if err != nil {
 		return nil, err
 	}
@@ -123,6 +126,9 @@ func (t *Template) Encode(ctx context.Context, messages []message.Message, opts 
 	}
 	if err := tokenizer.CheckUTF8(rendered); err != nil {
 		return nil, fmt.Errorf("the rendered template %w", err)
+	}
+	if err := t.checkImagesPrinted(messages, rendered); err != nil {
+		return nil, err
 	}
 	return t.seal.Encode(ctx, rendered, !opts.AddSpecialTokens, maxTokens)
 }

@@ -91,6 +91,17 @@ func (s *Seal) split(rendered string) iter.Seq[segment] {
 	}
 }
 
+// Markers returns the sealed markers of a rendered prompt, in order.
+func (s *Seal) Markers(rendered string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for part := range s.split(rendered) {
+			if part.token != nil && !yield(part.token.Content) {
+				return
+			}
+		}
+	}
+}
+
 // Strip removes the tags, which no caller of package chat may see.
 func (s *Seal) Strip(text string) string {
 	return strings.ReplaceAll(strings.ReplaceAll(text, s.opening, ""), s.closing, "")

@@ -158,7 +158,7 @@ func addProductsAVX2(dst, x, y []float32)
 func scaleEachAVX2(dst, src, scales []float32, factor float32)
 
 //go:noescape
-func sumOfSquaresAVX2(x []float32) float32
+func sumOfProductsAVX2(x, y []float32) float32
 
 //go:noescape
 func rotateAVX2(first, second, cos, sin []float32)
@@ -232,7 +232,7 @@ func setAVX2Floats(k *kernelSet) {
 		addRows:        addRowsAVX2,
 		addProducts:    addProductsAVX2,
 		scaleEach:      scaleEachAVX2,
-		sumOfSquares:   sumOfSquaresAVX2,
+		sumOfProducts:  sumOfProductsAVX2,
 		rotate:         rotateAVX2,
 		rotateAdjacent: rotateAdjacentAVX2,
 		swiGLU:         swiGLUAVX2,
@@ -587,7 +587,7 @@ func addProductsAVX512(dst, x, y []float32)
 func scaleEachAVX512(dst, src, scales []float32, factor float32)
 
 //go:noescape
-func sumOfSquaresAVX512(x []float32) float32
+func sumOfProductsAVX512(x, y []float32) float32
 
 //go:noescape
 func rotateAVX512(first, second, cos, sin []float32)
@@ -661,7 +661,7 @@ func setAVX512Floats(k *kernelSet) {
 		addRows:        addRowsAVX512,
 		addProducts:    addProductsAVX512,
 		scaleEach:      scaleEachAVX512,
-		sumOfSquares:   sumOfSquaresAVX512,
+		sumOfProducts:  sumOfProductsAVX512,
 		rotate:         rotateAVX512,
 		rotateAdjacent: rotateAdjacentAVX512,
 		swiGLU:         swiGLUAVX512,

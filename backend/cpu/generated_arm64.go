@@ -203,7 +203,7 @@ func addProductsNEON(dst, x, y []float32)
 func scaleEachNEON(dst, src, scales []float32, factor float32)
 
 //go:noescape
-func sumOfSquaresNEON(x []float32) float32
+func sumOfProductsNEON(x, y []float32) float32
 
 //go:noescape
 func rotateNEON(first, second, cos, sin []float32)
@@ -277,7 +277,7 @@ func setNEONFloats(k *kernelSet) {
 		addRows:        addRowsNEON,
 		addProducts:    addProductsNEON,
 		scaleEach:      scaleEachNEON,
-		sumOfSquares:   sumOfSquaresNEON,
+		sumOfProducts:  sumOfProductsNEON,
 		rotate:         rotateNEON,
 		rotateAdjacent: rotateAdjacentNEON,
 		swiGLU:         swiGLUNEON,

@@ -7572,27 +7572,29 @@ eachSITest:
 	VZEROUPPER
 	RET
 
-TEXT ·sumOfSquaresAVX2(SB), NOSPLIT, $0-28
+TEXT ·sumOfProductsAVX2(SB), NOSPLIT, $0-52
 	MOVQ x_base+0(FP), BX
+	MOVQ y_base+24(FP), CX
 	VXORPS Y1, Y1, Y1
-	MOVQ x_len+8(FP), CX
-	JMP eachCXTest
+	MOVQ x_len+8(FP), DX
+	JMP eachDXTest
 
-eachCX:
+eachDX:
 	VMOVUPS 0(BX), Y0
-	VFMADD231PS Y0, Y0, Y1
+	VFMADD231PS 0(CX), Y0, Y1
 	ADDQ $32, BX
+	ADDQ $32, CX
 
-eachCXTest:
-	SUBQ $8, CX
-	JGE eachCX
+eachDXTest:
+	SUBQ $8, DX
+	JGE eachDX
 	VEXTRACTF128 $1, Y1, X0
 	VADDPS X0, X1, X1
 	VPSHUFD $0x4e, X1, X0
 	VADDPS X0, X1, X1
 	VPSHUFD $0xb1, X1, X0
 	VADDPS X0, X1, X1
-	VMOVSS X1, ret+24(FP)
+	VMOVSS X1, ret+48(FP)
 	VZEROUPPER
 	RET
 

@@ -13951,25 +13951,28 @@ eachR4Test:
 	BGE eachR4
 	RET
 
-TEXT ·sumOfSquaresNEON(SB), NOSPLIT, $0-28
+TEXT ·sumOfProductsNEON(SB), NOSPLIT, $0-52
 	MOVD x_base+0(FP), R1
+	MOVD y_base+24(FP), R2
 	WORD $0x6f00e402 // movi v2.2d, #0
-	MOVD x_len+8(FP), R2
-	JMP eachR2Test
+	MOVD x_len+8(FP), R3
+	JMP eachR3Test
 
-eachR2:
+eachR3:
 	FMOVQ 0(R1), F1
-	WORD $0x4e21cc22 // fmla v2.4s, v1.4s, v1.4s
+	FMOVQ 0(R2), F0
+	WORD $0x4e20cc22 // fmla v2.4s, v1.4s, v0.4s
 	ADD $16, R1
+	ADD $16, R2
 
-eachR2Test:
-	SUBS $4, R2
-	BGE eachR2
+eachR3Test:
+	SUBS $4, R3
+	BGE eachR3
 	WORD $0x6e024041 // ext v1.16b, v2.16b, v2.16b, #8
 	WORD $0x4e21d442 // fadd v2.4s, v2.4s, v1.4s
 	WORD $0x4ea00841 // rev64 v1.4s, v2.4s
 	WORD $0x4e21d442 // fadd v2.4s, v2.4s, v1.4s
-	FMOVS F2, ret+24(FP)
+	FMOVS F2, ret+48(FP)
 	RET
 
 TEXT ·rotateNEON(SB), NOSPLIT, $0-96

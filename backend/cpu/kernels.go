@@ -50,8 +50,8 @@ type kernelSet struct {
 	scaleRows, addRows func(dst, src matrix, factor float32)
 	addProducts        func(dst, x, y []float32)
 	// scaleEach multiplies by factor, and then by each value's own scale.
-	scaleEach    func(dst, src, scales []float32, factor float32)
-	sumOfSquares func(x []float32) float32
+	scaleEach     func(dst, src, scales []float32, factor float32)
+	sumOfProducts func(x, y []float32) float32
 	// These turn pairs of values. Adjacent pairs have their cosines and sines side by side too.
 	rotate         func(first, second, cos, sin []float32)
 	rotateAdjacent func(x, turns []float32)
@@ -71,6 +71,8 @@ type kernelSet struct {
 }
 
 func (k *kernelSet) add(dst, src []float32) { k.addRows(asRow(dst), asRow(src), 1) }
+
+func (k *kernelSet) sumOfSquares(x []float32) float32 { return k.sumOfProducts(x, x) }
 
 type byFormat[T any] struct{ f32, f16, bf16 T }
 

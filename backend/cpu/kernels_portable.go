@@ -18,7 +18,7 @@ func portableKernels() *kernelSet {
 		prefetch: func([]byte) {},
 		addRows:  addRowsPortable, scaleRows: scaleRowsPortable, swiGLU: swiGLUPortable, exponentiate: exponentiatePortable,
 		addProducts: addProductsPortable, sigmoidGate: sigmoidGatePortable, decays: decaysPortable, boundedDecays: boundedDecaysPortable, correct: correctPortable,
-		scaleEach: scaleEachPortable, sumOfSquares: sumOfSquaresPortable, rotate: rotatePortable, rotateAdjacent: rotateAdjacentPortable,
+		scaleEach: scaleEachPortable, sumOfProducts: sumOfProductsPortable, rotate: rotatePortable, rotateAdjacent: rotateAdjacentPortable,
 		roundInt8: roundGroupsPortable(quant.RoundInt8), roundInt4: roundGroupsPortable(quant.RoundInt4),
 		dotInt8:  stripKernels{byRows: byRowCount(func(c *stripCall, rows int) { dotStripPortable(c, rows, quant.Int8) })},
 		dotInt4:  stripKernels{byRows: byRowCount(func(c *stripCall, rows int) { dotStripPortable(c, rows, quant.Int4) })},
@@ -163,13 +163,13 @@ func scaleEachPortable(dst, src, scales []float32, factor float32) {
 	}
 }
 
-func sumOfSquaresPortable(x []float32) float32 {
+func sumOfProductsPortable(x, y []float32) float32 {
 	var s0, s1, s2, s3 float32
-	for ; len(x) >= 4; x = x[4:] {
-		s0, s1, s2, s3 = s0+x[0]*x[0], s1+x[1]*x[1], s2+x[2]*x[2], s3+x[3]*x[3]
+	for ; len(x) >= 4; x, y = x[4:], y[4:] {
+		s0, s1, s2, s3 = s0+x[0]*y[0], s1+x[1]*y[1], s2+x[2]*y[2], s3+x[3]*y[3]
 	}
-	for _, value := range x {
-		s0 += value * value
+	for i, value := range x {
+		s0 += value * y[i]
 	}
 	return (s0 + s1) + (s2 + s3)
 }

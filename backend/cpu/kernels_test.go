@@ -234,11 +234,11 @@ func TestRowKernelsEqualTheirPortableTwins(t *testing.T) {
 			"widenFP8":       func(k *kernelSet, dst, x, _ []float32, n int) { k.widenFP8(dst[:n], asBytes(x), 0.3) },
 			"narrowF16":      func(k *kernelSet, dst, x, _ []float32, n int) { k.narrow.f16(asBytes(dst), x[:n]) },
 			"narrowBF16":     func(k *kernelSet, dst, x, _ []float32, n int) { k.narrow.bf16(asBytes(dst), x[:n]) },
-			"sumOfSquares": func(k *kernelSet, dst, x, _ []float32, n int) {
+			"sumOfProducts": func(k *kernelSet, dst, x, y []float32, n int) {
 				for i := range x { // so that every order of sums is exact
-					x[i] = float32(int(100 * x[i]))
+					x[i], y[i] = float32(int(100*x[i])), float32(int(100*y[i]))
 				}
-				dst[0] = k.sumOfSquares(x[:n])
+				dst[0] = k.sumOfProducts(x[:n], y)
 			},
 		} {
 			for n := range room {

@@ -22,7 +22,7 @@ type vectorKernels struct {
 	scaleRows, addRows               func(dst, src []float32, rows, dstBytes, srcBytes int, factor float32)
 	scaleEach, decays                func(dst, x, y []float32, factor float32)
 	boundedDecays                    func(dst, x, bias []float32, rate, floor float32)
-	sumOfSquares                     func(x []float32) float32
+	sumOfProducts                    func(x, y []float32) float32
 	rotate                           func(first, second, cos, sin []float32)
 	exponentiate                     func(x []float32, scale float32) float32
 	// These take whole groups, and so have no end to leave.
@@ -62,9 +62,9 @@ func (k *kernelSet) setElementwise(v vectorKernels) {
 		v.rotateAdjacent(x[:n], turns[:n])
 		rotateAdjacentPortable(x[n:], turns[n:])
 	}
-	k.sumOfSquares = func(x []float32) float32 {
+	k.sumOfProducts = func(x, y []float32) float32 {
 		n := wholeVectors(x)
-		return v.sumOfSquares(x[:n]) + sumOfSquaresPortable(x[n:])
+		return v.sumOfProducts(x[:n], y[:n]) + sumOfProductsPortable(x[n:], y[n:])
 	}
 	k.rotate = func(first, second, cos, sin []float32) {
 		n := wholeVectors(first)

@@ -22,6 +22,8 @@ func (b *Backend) RunOp(o op.Op) {
 		b.keepTop(o)
 	case op.Lookup:
 		b.lookup(o)
+	case op.MixResiduals:
+		b.mixResiduals(o)
 	case op.Rescore:
 		b.rescore(o)
 	case op.Scale:

@@ -114,11 +114,16 @@ func (b *Backend) RMSNorm(dst, src backend.Tensor, scale backend.Weight, epsilon
 }
 
 func (k *kernelSet) normalize(dst, x, scales []float32, epsilon float32) {
+	k.scaleEach(dst[:len(x)], x, scales, k.normFactor(x, epsilon))
+}
+
+// normFactor returns what an RMS norm multiplies x by.
+func (k *kernelSet) normFactor(x []float32, epsilon float32) float32 {
 	factor := float32(1 / math.Sqrt(float64(k.sumOfSquares(x)/float32(len(x))+epsilon)))
 	if factor == 0 { // the squares overflowed, and zeros would hide that
 		factor = float32(math.NaN())
 	}
-	k.scaleEach(dst[:len(x)], x, scales, factor)
+	return factor
 }
 
 // SwiGLU implements [backend.Backend].

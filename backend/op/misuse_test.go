@@ -47,6 +47,7 @@ func TestOverlapsAndMissingOperandsAreErrors(t *testing.T) {
 			op.BlockAttend{At: at, Dst: x, Queries: y, Scale: 1},
 			op.Convolve{Dst: x, Src: y, Deltas: y, Kernel: kernel, Block: 2},
 			op.KeepTop{Dst: x, Src: x, K: 1},
+			op.MixResiduals{Dst: x, Src: y, Query: kernel, KeyNorm: kernel, Epsilon: 1},
 			op.Rescore{Logits: x, Left: y, Right: y, Table: table},
 			op.SoftCap{Dst: y, Src: x, Cap: 1},
 		} {
@@ -58,6 +59,7 @@ func TestOverlapsAndMissingOperandsAreErrors(t *testing.T) {
 			op.Convolve{Dst: x, Src: x, Deltas: y, Kernel: kernel, Block: 2},
 			op.Convolve{Dst: x, Src: y, Deltas: below, Kernel: kernel, Block: 2},
 			op.KeepTop{Dst: x, Src: below, K: 1},
+			op.MixResiduals{Dst: x, Src: x, Query: kernel, KeyNorm: kernel, Epsilon: 1},
 			op.Rescore{Logits: x, Left: y, Right: between, Table: table},
 			op.SoftCap{Dst: between, Src: x, Cap: 1},
 		} {

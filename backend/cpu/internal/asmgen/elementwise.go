@@ -26,7 +26,7 @@ func elementwise(f *file, t target) string {
 		{"addRows", scaling, func(m machine) { scaleRows(m, true) }},
 		{"addProducts", "(dst, x, y []float32)", addProducts},
 		{"scaleEach", "(dst, src, scales []float32, factor float32)", scaleEach},
-		{"sumOfSquares", "(x []float32) float32", sumOfSquares},
+		{"sumOfProducts", "(x, y []float32) float32", sumOfProducts},
 		{"rotate", "(first, second, cos, sin []float32)", rotate},
 		{"rotateAdjacent", "(x, turns []float32)", rotateAdjacent},
 		{"swiGLU", gating, func(m machine) { gate(m, true) }},
@@ -190,12 +190,12 @@ func scaleEach(m machine) {
 	})
 }
 
-func sumOfSquares(m machine) {
-	x, v, sum := m.floats("x"), m.vector(), m.vector()
+func sumOfProducts(m machine) {
+	x, y, v, sum := m.floats("x"), m.floats("y"), m.vector(), m.vector()
 	m.zero(sum)
 	m.reduce("x", addFloats, sum, v, func(m machine) {
 		m.load(v, x)
-		m.do(multiplyAdd, sum, v, v)
+		m.do(multiplyAdd, sum, v, y)
 	})
 	m.storeFirst(4, m.arguments["ret"], sum)
 }

@@ -7,7 +7,7 @@ import (
 	"runtime"
 	"slices"
 
-	"github.com/eaglet/eaglet/examples/internal/kimi"
+	"github.com/eaglet/eaglet/examples/internal/madeup"
 	"github.com/eaglet/eaglet/examples/internal/measure"
 	"github.com/eaglet/eaglet/quant"
 )
@@ -18,12 +18,12 @@ var (
 )
 
 // timeContexts decodes the last token of each context with one layer's attention.
-func timeContexts(ctx context.Context, w *kimi.Maker) (string, error) {
+func timeContexts(ctx context.Context, w *madeup.Maker) (string, error) {
 	block, x, residual := w.Attention(quant.FP8), w.Gaussian(1, w.Sizes.Hidden), w.Gaussian(1, w.Sizes.Hidden)
 	text := "cache\tcontext\tattention, ms\tms for each further 1K\tcache, MB\tworking memory, MB\n"
 	startHeap := liveHeap()
 	for _, format := range cacheTypes {
-		layout, filler := w.Sizes.CacheLayout(1, 1, format), kimi.Maker{Backend: w.Backend, Sizes: w.Sizes, Arithmetic: arithmetic}
+		layout, filler := w.Sizes.CacheLayout(1, 1, format), madeup.Maker{Backend: w.Backend, Sizes: w.Sizes, Arithmetic: arithmetic}
 		cache := filler.FullCache(format, 1, slices.Max(contexts))
 		if err := cmp.Or(w.Err, filler.Err); err != nil {
 			return "", err

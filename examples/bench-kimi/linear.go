@@ -10,7 +10,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/cpu"
-	"github.com/eaglet/eaglet/examples/internal/kimi"
+	"github.com/eaglet/eaglet/examples/internal/madeup"
 	"github.com/eaglet/eaglet/examples/internal/measure"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
@@ -21,9 +21,9 @@ import (
 const linearDepth, linearPrompt = 4, 256
 
 // linear has Kimi-Linear's sizes, but for the layers: its first four of 27, with as large a share of its vocabulary.
-var linear = func() kimi.Sizes {
-	s := kimi.Linear.WithLayers(4)
-	s.Vocabulary = s.Vocabulary * s.Layers / kimi.Linear.Layers
+var linear = func() madeup.Sizes {
+	s := madeup.Linear.WithLayers(4)
+	s.Vocabulary = s.Vocabulary * s.Layers / madeup.Linear.Layers
 	return s
 }()
 
@@ -50,11 +50,11 @@ func (m *recurrenceMeter) Recur(plan backend.Plan, layer int, dst backend.Tensor
 }
 
 // timeLinearModel runs a Kimi-Linear of real width, as stored and with the rest packed too.
-func timeLinearModel(ctx context.Context, w *kimi.Maker) (text string, err error) {
+func timeLinearModel(ctx context.Context, w *madeup.Maker) (text string, err error) {
 	const stockBytes = 128 << 20
 	text = fmt.Sprintf("Kimi-Linear, %d layers\tMB a token\tms\tof bandwidth\tprompt, ms a token\tround of %d, ms\tof which recurrence\tcommit\trecords of %d layers, MB\n",
-		linear.Layers, linearDepth, kimi.LinearStates.Layers)
-	err = kimi.WithCheckpoint(linear, kimi.NewStock(stockBytes, stockBytes), func(dir string) error {
+		linear.Layers, linearDepth, madeup.LinearStates.Layers)
+	err = madeup.WithCheckpoint(linear, madeup.NewStock(stockBytes, stockBytes), func(dir string) error {
 		probe := measure.NewBandwidthProbe(*threads)
 		for _, format := range []quant.Format{quant.None, quant.Int8, quant.Int4} {
 			line, err := timeLinearFormat(ctx, &recurrenceMeter{Backend: w.Backend.(*cpu.Backend)}, probe, dir, format)
@@ -125,5 +125,5 @@ func timeLinearFormat(ctx context.Context, meter *recurrenceMeter, probe *measur
 	_, record := r.model.RecurrentBytes()
 	return fmt.Sprintf("-quantize %s\t%.0f\t%.1f\t%.0f%%\t%.1f\t%.1f\t%.1f%%\t%.1f%%\t%.1f\n", format, bytes/1e6, 1e3*measure.Median(tokens), 100*measure.Median(shares),
 		1e3*prompt/linearPrompt, 1e3*measure.Median(rounds), 100*measure.Median(recurrences), 100*measure.Median(commits),
-		float64(meter.records*record*kimi.LinearStates.Layers)/float64(linear.States.Layers)/1e6), r.sequence.Close()
+		float64(meter.records*record*madeup.LinearStates.Layers)/float64(linear.States.Layers)/1e6), r.sequence.Close()
 }

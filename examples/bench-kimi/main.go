@@ -18,7 +18,7 @@ import (
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/cpu"
 	"github.com/eaglet/eaglet/examples/internal/cli"
-	"github.com/eaglet/eaglet/examples/internal/kimi"
+	"github.com/eaglet/eaglet/examples/internal/madeup"
 )
 
 var (
@@ -58,12 +58,12 @@ func run(ctx context.Context) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, remove()) }()
-	w := &kimi.Maker{Backend: b, Sizes: kimi.K2, Stock: stock, Arithmetic: arithmetic}
+	w := &madeup.Maker{Backend: b, Sizes: madeup.K2, Stock: stock, Arithmetic: arithmetic}
 
 	fmt.Printf("%s, median of %d\n", b.Name(), *repeats)
 	for _, part := range []struct {
 		name string
-		run  func(context.Context, *kimi.Maker) (string, error)
+		run  func(context.Context, *madeup.Maker) (string, error)
 	}{{"products", timeProducts}, {"context", timeContexts}, {"linear", timeRecurrence}, {"linear", timeLinearModel}} {
 		if *only != "" && *only != part.name {
 			continue

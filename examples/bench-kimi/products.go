@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/eaglet/eaglet/examples/internal/kimi"
+	"github.com/eaglet/eaglet/examples/internal/madeup"
 	"github.com/eaglet/eaglet/examples/internal/measure"
 	"github.com/eaglet/eaglet/quant"
 )
@@ -20,12 +20,12 @@ type part struct {
 	seconds [][]float64 // for each of passRows
 }
 
-func experts(w *kimi.Maker, format quant.Format) func(rows int) {
+func experts(w *madeup.Maker, format quant.Format) func(rows int) {
 	return w.Mixture(format, w.Gaussian(slices.Max(passRows), w.Sizes.Hidden))
 }
 
 // projections are those of attention, but for kv_b_proj.
-func projections(w *kimi.Maker, format quant.Format) func(rows int) {
+func projections(w *madeup.Maker, format quant.Format) func(rows int) {
 	var products []func(rows int)
 	s, most := w.Sizes, slices.Max(passRows)
 	for _, shape := range [][2]int{{s.QueryRank, s.Hidden}, {s.LatentWidth(), s.Hidden}, {s.QueryWidth(), s.QueryRank}, {s.Hidden, s.AttentionWidth()}} {
@@ -38,7 +38,7 @@ func projections(w *kimi.Maker, format quant.Format) func(rows int) {
 	}
 }
 
-func newPart(w *kimi.Maker, name string, format quant.Format, layer func(*kimi.Maker, quant.Format) func(rows int)) *part {
+func newPart(w *madeup.Maker, name string, format quant.Format, layer func(*madeup.Maker, quant.Format) func(rows int)) *part {
 	p := &part{name: fmt.Sprintf("%s in %s", name, format), seconds: make([][]float64, len(passRows))}
 	for (len(p.layers)+1)*p.bytes <= codeBytes {
 		before := w.Bytes
@@ -49,7 +49,7 @@ func newPart(w *kimi.Maker, name string, format quant.Format, layer func(*kimi.M
 }
 
 // timeProducts takes its samples in turns, so that all share each change in the machine's speed.
-func timeProducts(ctx context.Context, w *kimi.Maker) (string, error) {
+func timeProducts(ctx context.Context, w *madeup.Maker) (string, error) {
 	parts := []*part{
 		newPart(w, "8 experts", quant.Int4, experts), newPart(w, "8 experts", quant.MXFP4, experts),
 		newPart(w, "8 experts", quant.NVFP4, experts), newPart(w, "projections", quant.FP8, projections),

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/examples/internal/kimi"
+	"github.com/eaglet/eaglet/examples/internal/madeup"
 	"github.com/eaglet/eaglet/examples/internal/measure"
 	"github.com/eaglet/eaglet/quant"
 )
@@ -15,7 +15,7 @@ import (
 var recurrentContexts = []int{1 << 10, 10 << 10, 100 << 10}
 
 // timeRecurrence decodes a token with one KDA layer, from states that have really taken in so many.
-func timeRecurrence(ctx context.Context, w *kimi.Maker) (string, error) {
+func timeRecurrence(ctx context.Context, w *madeup.Maker) (string, error) {
 	const chunk = 1 << 10
 	b, l := w.Backend.(backend.Recurrent), linear.States
 	l.Layers = 1
@@ -42,7 +42,7 @@ func timeRecurrence(ctx context.Context, w *kimi.Maker) (string, error) {
 	}
 
 	// The four large matrices stand for the rest of the layer, and push the state out of the processor's cache.
-	wide := kimi.Maker{Backend: w.Backend, Stock: kimi.NewStock(0, 2*4*width*linear.Hidden), Arithmetic: arithmetic}
+	wide := madeup.Maker{Backend: w.Backend, Stock: madeup.NewStock(0, 2*4*width*linear.Hidden), Arithmetic: arithmetic}
 	defer wide.Release()
 	x, projection := w.Gaussian(1, linear.Hidden), backend.Product{Dst: w.Tensor(1, 4*width), Weight: wide.Matrix(quant.BF16, 4*width, linear.Hidden)}
 	layers, recurrences := make([][]float64, len(recurrentContexts)), make([][]float64, len(recurrentContexts))

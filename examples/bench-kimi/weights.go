@@ -4,7 +4,7 @@ import (
 	"errors"
 	"os"
 
-	"github.com/eaglet/eaglet/examples/internal/kimi"
+	"github.com/eaglet/eaglet/examples/internal/madeup"
 	"github.com/eaglet/eaglet/safetensors"
 )
 
@@ -12,8 +12,8 @@ import (
 const codeBytes = 1 << 30
 
 // mappedStock lies in a mapped file, as a checkpoint's matrices do.
-func mappedStock() (stock *kimi.Stock, remove func() error, err error) {
-	stock = kimi.NewStock(codeBytes, 0)
+func mappedStock() (stock *madeup.Stock, remove func() error, err error) {
+	stock = madeup.NewStock(codeBytes, 0)
 	var tensors []safetensors.Tensor
 	for name, block := range stock.Blocks {
 		tensors = append(tensors, safetensors.Tensor{Name: name, DType: safetensors.U8, Shape: []int{len(block)}, Data: block})

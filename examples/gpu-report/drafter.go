@@ -5,7 +5,7 @@ import (
 	"errors"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/examples/internal/kimi"
+	"github.com/eaglet/eaglet/examples/internal/madeup"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/draft"
@@ -24,15 +24,15 @@ type drafter struct {
 type drafting struct {
 	backend backend.Backend
 	model   *target.Model
-	sizes   kimi.Sizes
+	sizes   madeup.Sizes
 	dir     string
 }
 
 var (
 	smallModel    = drafter{"model draft", 3, withSmallModel}
 	hollowHead    = drafter{"EAGLE-3.1 head", 3, withHollowHead}
-	hollowDFlash  = blockDrafter("DFlash draft", kimi.WithHollowDFlash)
-	randomDFlash2 = blockDrafter("DFlash 2 draft", kimi.WithDFlash2)
+	hollowDFlash  = blockDrafter("DFlash draft", madeup.WithHollowDFlash)
+	randomDFlash2 = blockDrafter("DFlash 2 draft", madeup.WithDFlash2)
 )
 
 func (d drafter) withDecoder(ctx context.Context, of drafting, prefillChunk int, work func(*speculative.Decoder) error) error {
@@ -63,7 +63,7 @@ func withSmallModel(ctx context.Context, of drafting, use func(speculative.Draft
 }
 
 func withHollowHead(ctx context.Context, of drafting, use func(speculative.Draft) error) error {
-	return kimi.WithHollowHead(of.sizes, func(dir string) error {
+	return madeup.WithHollowHead(of.sizes, func(dir string) error {
 		head, err := draft.OpenEagle(ctx, dir, of.model, draft.EagleOptions{Backend: of.backend, Taps: []int{1, of.sizes.Layers / 2, of.sizes.Layers - 1}})
 		if err != nil {
 			return err
@@ -72,8 +72,8 @@ func withHollowHead(ctx context.Context, of drafting, use func(speculative.Draft
 	})
 }
 
-func blockDrafter(name string, write func(kimi.Sizes, func(dir string) error) error) drafter {
-	return drafter{name, kimi.BlockRows - 1, func(ctx context.Context, of drafting, use func(speculative.Draft) error) error {
+func blockDrafter(name string, write func(madeup.Sizes, func(dir string) error) error) drafter {
+	return drafter{name, madeup.BlockRows - 1, func(ctx context.Context, of drafting, use func(speculative.Draft) error) error {
 		return write(of.sizes, func(dir string) error {
 			block, err := draft.OpenBlock(ctx, dir, of.model, draft.BlockOptions{Backend: of.backend})
 			if err != nil {

@@ -5,7 +5,7 @@ import (
 	"errors"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/examples/internal/kimi"
+	"github.com/eaglet/eaglet/examples/internal/madeup"
 )
 
 // A kdaPass runs one sequence. It replays the records of so many tokens, runs sure ones, saves the state, and runs drafted ones.
@@ -61,7 +61,7 @@ func (r *report) timeKDA(ctx context.Context) error {
 }
 
 // timeKDAPass returns the time of one layer. Sequences take turns, so that no state stays in the card's cache.
-func (r *report) timeKDAPass(ctx context.Context, m *kimi.Maker, b backend.Recurrent, l backend.StateLayout, p kdaPass) (float64, error) {
+func (r *report) timeKDAPass(ctx context.Context, m *madeup.Maker, b backend.Recurrent, l backend.StateLayout, p kdaPass) (float64, error) {
 	defer m.Release()
 	states := m.Hold(b.NewStates(l))
 	tokens, keys, values := p.sure+p.drafted, l.Heads*l.KeyDim, l.Heads*l.ValueDim

@@ -7,7 +7,7 @@ import (
 	"math"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/examples/internal/kimi"
+	"github.com/eaglet/eaglet/examples/internal/madeup"
 	"github.com/eaglet/eaglet/mla"
 	"github.com/eaglet/eaglet/moe"
 	"github.com/eaglet/eaglet/quant"
@@ -18,7 +18,7 @@ const cacheType = quant.F16
 
 // A layer is as Kimi K2.5 is published: routed experts in INT4, and the rest in BF16.
 type layer struct {
-	*kimi.Maker
+	*madeup.Maker
 	norm      backend.Weight
 	attention *mla.Attention
 	mixture   *moe.Block
@@ -27,7 +27,7 @@ type layer struct {
 }
 
 // newLayer returns nil, and no error, if the card has no room for it. The layer keeps m.
-func newLayer(m *kimi.Maker) (*layer, error) {
+func newLayer(m *madeup.Maker) (*layer, error) {
 	s := m.Sizes
 	l := &layer{Maker: m, norm: m.Vector(s.Hidden, 1), attention: m.Attention(quant.BF16)}
 	weights := moe.Weights{
@@ -57,7 +57,7 @@ func (l *layer) forward(residual backend.Tensor, at backend.CacheLayer) {
 }
 
 // timePass times the layer on a prompt, with a new plan and one Sync each time.
-func (r *report) timePass(ctx context.Context, m *kimi.Maker, l *layer, tokens int) (float64, error) {
+func (r *report) timePass(ctx context.Context, m *madeup.Maker, l *layer, tokens int) (float64, error) {
 	cache := m.FullCache(cacheType, 1, tokens)
 	input, residual := m.Gaussian(tokens, m.Sizes.Hidden), m.Tensor(tokens, m.Sizes.Hidden)
 	seconds, err := r.seconds(ctx, m, 1, func(int) {

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/examples/internal/kimi"
+	"github.com/eaglet/eaglet/examples/internal/madeup"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/target"
 )
@@ -25,7 +25,7 @@ func (r *report) withCheckpoint(work func(dir string, prompt []int) error) error
 	for i := range prompt {
 		prompt[i] = (7*i*i + 3*i) % r.checked.Vocabulary
 	}
-	return kimi.WithCheckpoint(r.checked, nil, func(dir string) error { return work(dir, prompt) })
+	return madeup.WithCheckpoint(r.checked, nil, func(dir string) error { return work(dir, prompt) })
 }
 
 // compareOutputs demands the same tokens and log-probabilities with and without graphs and a draft.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/examples/internal/kimi"
+	"github.com/eaglet/eaglet/examples/internal/madeup"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -16,7 +16,7 @@ type multiply struct {
 	outputs []int
 }
 
-func multiplies(s kimi.Sizes) []multiply {
+func multiplies(s madeup.Sizes) []multiply {
 	return []multiply{
 		{"q_a and kv_a", s.Hidden, []int{s.QueryRank, s.LatentWidth()}},
 		{"q_b", s.QueryRank, []int{s.QueryWidth()}},
@@ -29,7 +29,7 @@ func multiplies(s kimi.Sizes) []multiply {
 }
 
 // prepare makes new weights, and returns their call on the first rows of x.
-func (p multiply) prepare(m *kimi.Maker, format quant.Format, x backend.Tensor) func(rows int) {
+func (p multiply) prepare(m *madeup.Maker, format quant.Format, x backend.Tensor) func(rows int) {
 	if p.outputs == nil {
 		return m.Mixture(format, x)
 	}
@@ -51,7 +51,7 @@ func (r *report) timeMultiplies(ctx context.Context) error {
 	})
 }
 
-func (r *report) timeMultiply(ctx context.Context, m *kimi.Maker, format quant.Format, p multiply) error {
+func (r *report) timeMultiply(ctx context.Context, m *madeup.Maker, format quant.Format, p multiply) error {
 	defer m.Release()
 	x := m.Gaussian(4, p.inputs)
 	var copies []func(rows int)

@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/examples/internal/kimi"
+	"github.com/eaglet/eaglet/examples/internal/madeup"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -25,7 +25,7 @@ func (r *report) timePrefill(ctx context.Context) error {
 	})
 }
 
-func (r *report) timePromptMultiply(ctx context.Context, m *kimi.Maker, format quant.Format, p multiply) error {
+func (r *report) timePromptMultiply(ctx context.Context, m *madeup.Maker, format quant.Format, p multiply) error {
 	const calls = 4
 	defer m.Release()
 	call := p.prepare(m, format, m.Gaussian(r.promptTokens, p.inputs))

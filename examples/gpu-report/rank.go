@@ -7,7 +7,7 @@ import (
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/op"
 	"github.com/eaglet/eaglet/backend/parallel"
-	"github.com/eaglet/eaglet/examples/internal/kimi"
+	"github.com/eaglet/eaglet/examples/internal/madeup"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -26,7 +26,7 @@ type gpu interface {
 // A stocked card runs a hollow checkpoint, and spares a long prompt most of its attention.
 type stocked struct {
 	gpu
-	stock *kimi.Stock
+	stock *madeup.Stock
 	// While it is greeting, it reads zeros as an [absent] rank does, since ranks compare their arithmetic.
 	greeting bool
 	// echoes counts the launches that stand for exchanges. While it is counting, no routine is replayed, so that it misses none.
@@ -43,7 +43,7 @@ func (s *stocked) Load(m quant.Matrix, opts backend.LoadOptions) (backend.Weight
 
 // Plan has a chunk of a prompt see its own pages alone. It still fills them, for the rounds to read.
 func (s *stocked) Plan(batch backend.Batch) backend.Plan {
-	if len(batch) == 1 && batch[0].New > kimi.BlockRows {
+	if len(batch) == 1 && batch[0].New > madeup.BlockRows {
 		chunk := batch[0]
 		chunk.Pages, chunk.Committed = chunk.Pages[chunk.Committed/backend.PageSize:], chunk.Committed%backend.PageSize
 		batch = backend.Batch{chunk}

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/eaglet/eaglet/backend/nccl"
-	"github.com/eaglet/eaglet/examples/internal/kimi"
+	"github.com/eaglet/eaglet/examples/internal/madeup"
 )
 
 // A report is one run on one card and its peers.
@@ -31,7 +31,7 @@ type report struct {
 	// deadline, if set, ends the part under way.
 	deadline time.Time
 	workload
-	stock func() *kimi.Stock
+	stock func() *madeup.Stock
 	// missed counts the goals of speed that were missed, and judged all that had a figure to meet.
 	missed, judged int
 }
@@ -86,7 +86,7 @@ func (s *settings) run(ctx context.Context, out io.Writer) (err error) {
 	}
 	r.peak, r.checks = s.peak.or(publishedPeaks[r.card.Name]), cmp.Or(s.checks, r.checks)
 	r.rotationBytes = min(r.rotationBytes, int(r.card.Memory/4))
-	r.stock = sync.OnceValue(func() *kimi.Stock { return kimi.NewStock(r.stockBytes, r.stockBytes) })
+	r.stock = sync.OnceValue(func() *madeup.Stock { return madeup.NewStock(r.stockBytes, r.stockBytes) })
 	r.printf("peak: %s\n", r.peak)
 
 	var failed []string

@@ -15,7 +15,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/cpu"
-	"github.com/eaglet/eaglet/examples/internal/kimi"
+	"github.com/eaglet/eaglet/examples/internal/madeup"
 	"github.com/eaglet/eaglet/internal/testkit/standin"
 	"github.com/eaglet/eaglet/quant"
 )
@@ -96,8 +96,8 @@ func TestBadFlagsAreNamed(t *testing.T) {
 
 // onCPU returns a shrunken report whose card is a wrapped CPU backend, and its text.
 func onCPU(wrap func(backend.Backend, backend.GPUOptions) backend.Backend) (*report, fmt.Stringer) {
-	out, stock := new(strings.Builder), kimi.NewStock(shrunkenWorkload.stockBytes, shrunkenWorkload.stockBytes)
-	r := &report{out: out, workload: shrunkenWorkload, stock: func() *kimi.Stock { return stock }}
+	out, stock := new(strings.Builder), madeup.NewStock(shrunkenWorkload.stockBytes, shrunkenWorkload.stockBytes)
+	r := &report{out: out, workload: shrunkenWorkload, stock: func() *madeup.Stock { return stock }}
 	r.card.Memory = 1 << 30
 	r.card.open = func(opts backend.GPUOptions) (backend.Backend, error) {
 		b, err := cpu.New(cpu.Options{Threads: 1})
@@ -165,8 +165,8 @@ func (weightless) NewExperts([]backend.Expert) (backend.Experts, error) { return
 func TestRealSizesAreCounted(t *testing.T) {
 	r, _ := onCPU(func(b backend.Backend, _ backend.GPUOptions) backend.Backend { return weightless{b} })
 	r.workload = realWorkload
-	stock := kimi.NewStock(r.stockBytes, r.stockBytes)
-	r.stock = func() *kimi.Stock { return stock }
+	stock := madeup.NewStock(r.stockBytes, r.stockBytes)
+	r.stock = func() *madeup.Stock { return stock }
 	require.NoError(t, r.card.use(func(b backend.Backend) error {
 		l, err := newLayer(r.maker(b))
 		require.NoError(t, err)

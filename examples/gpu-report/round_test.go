@@ -13,7 +13,7 @@ import (
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/cuda"
 	"github.com/eaglet/eaglet/backend/op"
-	"github.com/eaglet/eaglet/examples/internal/kimi"
+	"github.com/eaglet/eaglet/examples/internal/madeup"
 	"github.com/eaglet/eaglet/internal/testkit/standin"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
@@ -116,13 +116,13 @@ func TestMadeUpTokensSpreadOverTheExperts(t *testing.T) {
 	if os.Getenv("EAGLET_TEST_STANDIN") == "" {
 		t.Skip("set EAGLET_TEST_STANDIN=1 to run a rank's share at its real width")
 	}
-	watcher, stock := new(routeWatcher), kimi.NewStock(realWorkload.stockBytes, realWorkload.stockBytes)
+	watcher, stock := new(routeWatcher), madeup.NewStock(realWorkload.stockBytes, realWorkload.stockBytes)
 	r, _ := onCPU(func(b backend.Backend, _ backend.GPUOptions) backend.Backend {
 		watcher.Backend = b
 		return watcher
 	})
-	r.stock = func() *kimi.Stock { return stock }
-	s := subject{Sizes: kimi.K2.WithLayers(12), experts: quant.Int4, ranks: 8, drafter: hollowHead}
+	r.stock = func() *madeup.Stock { return stock }
+	s := subject{Sizes: madeup.K2.WithLayers(12), experts: quant.Int4, ranks: 8, drafter: hollowHead}
 	require.NoError(t, r.useRank(t.Context(), s.ranks, func(b backend.Backend, _ *stocked) error {
 		return s.withDecoder(t.Context(), b, func(decoder *speculative.Decoder) error {
 			g, err := decoder.Start(t.Context(), speculative.Request{Prompt: s.prompt(16)})

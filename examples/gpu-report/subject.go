@@ -9,7 +9,7 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/examples/internal/kimi"
+	"github.com/eaglet/eaglet/examples/internal/madeup"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/target"
@@ -20,7 +20,7 @@ const leastLayers = 4
 
 // A subject is a model whose rounds are timed on the first of so many ranks.
 type subject struct {
-	kimi.Sizes
+	madeup.Sizes
 	experts quant.Format
 	ranks   int
 	drafter drafter
@@ -77,7 +77,7 @@ func (s subject) prompt(length int) []int {
 }
 
 func (s subject) withDecoder(ctx context.Context, b backend.Backend, work func(*speculative.Decoder) error) error {
-	return kimi.WithHollow(s.Sizes, s.experts, func(dir string) (err error) {
+	return madeup.WithHollow(s.Sizes, s.experts, func(dir string) (err error) {
 		model, err := target.Open(ctx, dir, target.Options{Backend: b})
 		if err != nil {
 			return err

@@ -5,16 +5,16 @@ import (
 	"time"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/examples/internal/kimi"
+	"github.com/eaglet/eaglet/examples/internal/madeup"
 	"github.com/eaglet/eaglet/examples/internal/measure"
 )
 
-func (r *report) maker(b backend.Backend) *kimi.Maker {
-	return &kimi.Maker{Backend: b, Sizes: r.timed, Stock: r.stock()}
+func (r *report) maker(b backend.Backend) *madeup.Maker {
+	return &madeup.Maker{Backend: b, Sizes: r.timed, Stock: r.stock()}
 }
 
 // seconds returns the median time of a call, among so many before one Sync, or the maker's failure.
-func (r *report) seconds(ctx context.Context, m *kimi.Maker, calls int, call func(i int)) (float64, error) {
+func (r *report) seconds(ctx context.Context, m *madeup.Maker, calls int, call func(i int)) (float64, error) {
 	const warmUps = 2 // work is captured as a graph the second time that it comes
 	if m.Err != nil {
 		return 0, m.Err
@@ -48,6 +48,6 @@ func (r *report) median(warmUps int, work func() error) (float64, error) {
 }
 
 // secondsEach returns the time of one call, from many that take turns among so many copies of their data.
-func (r *report) secondsEach(ctx context.Context, m *kimi.Maker, copies int, call func(turn int)) (float64, error) {
+func (r *report) secondsEach(ctx context.Context, m *madeup.Maker, copies int, call func(turn int)) (float64, error) {
 	return r.seconds(ctx, m, (r.calls+copies-1)/copies*copies, func(i int) { call(i % copies) })
 }

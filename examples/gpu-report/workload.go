@@ -2,7 +2,7 @@ package main
 
 import (
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/examples/internal/kimi"
+	"github.com/eaglet/eaglet/examples/internal/madeup"
 	"github.com/eaglet/eaglet/mla"
 )
 
@@ -11,12 +11,12 @@ type workload struct {
 	// checks chooses among those of conformance.
 	checks string
 	// checked is the model that is compared with the CPU, on a prompt and an output of so many tokens.
-	checked                      kimi.Sizes
+	checked                      madeup.Sizes
 	checkedPrompt, checkedOutput int
 	// mostRanks can share that model.
 	mostRanks int
 
-	timed, linear             kimi.Sizes
+	timed, linear             madeup.Sizes
 	longContext, promptTokens int
 	// Kimi-Linear's states take a prompt in chunks of chunkTokens.
 	chunkTokens int
@@ -32,23 +32,23 @@ type workload struct {
 }
 
 var realWorkload = workload{
-	checked: kimi.Sizes{
+	checked: madeup.Sizes{
 		Config: mla.Config{Heads: 8, LatentRank: 512, PlainDim: 128, RotaryDim: 64, ValueDim: 128},
 		Layers: 3, Vocabulary: 2000, Hidden: 512, QueryRank: 256, DenseWidth: 1024, ExpertWidth: 256, Experts: 24, Chosen: 4,
 	},
 	checkedPrompt: 250, checkedOutput: 40, mostRanks: 8,
-	timed: kimi.K2, linear: kimi.Linear,
+	timed: madeup.K2, linear: madeup.Linear,
 	longContext: 32 << 10, promptTokens: 4096, chunkTokens: 256,
 	roundRanks: 8, roundContexts: [2]int{4 << 10, 64 << 10},
 	stockBytes: 256 << 20, rotationBytes: 2e9, calls: 256, samples: 11,
 }
 
-var shrunkenSizes = kimi.Sizes{
-	Config: mla.Config{Heads: 8, LatentRank: 32, PlainDim: 8, RotaryDim: 8, ValueDim: 8, Epsilon: kimi.K2.Epsilon, Rope: kimi.K2.Rope},
+var shrunkenSizes = madeup.Sizes{
+	Config: mla.Config{Heads: 8, LatentRank: 32, PlainDim: 8, RotaryDim: 8, ValueDim: 8, Epsilon: madeup.K2.Epsilon, Rope: madeup.K2.Rope},
 	Layers: 2, Vocabulary: 200, Hidden: 64, QueryRank: 32, DenseWidth: 128, ExpertWidth: 64, Experts: 6, Chosen: 2,
 }
 
-var shrunkenLinear = kimi.Sizes{
+var shrunkenLinear = madeup.Sizes{
 	Config: mla.Config{Heads: 2, LatentRank: 32, PlainDim: 8, RotaryDim: 8, ValueDim: 8},
 	Layers: 3, Vocabulary: 200, Hidden: 64, DenseWidth: 128, ExpertWidth: 64, Experts: 6, Chosen: 2,
 	States: backend.StateLayout{Layers: 2, Heads: 4, KeyDim: 8, ValueDim: 8, Taps: 4},

@@ -1,4 +1,4 @@
-package kimi
+package madeup
 
 import (
 	"fmt"

@@ -1,5 +1,5 @@
-// Package kimi makes up weights at Kimi's sizes, for benchmarks that need no download.
-package kimi
+// Package madeup makes up weights at the sizes of published models, for benchmarks that need no download.
+package madeup
 
 import (
 	"github.com/eaglet/eaglet/backend"

@@ -110,6 +110,24 @@ func (w *Weights) StackedRows(name string, shape [3]int, first, count int) Linea
 	return Linear{Name: name, Matrix: m.Slice(first, first+count), mapped: true}
 }
 
+// Rows returns count rows, from first on, of a module that fuses several.
+func (w *Weights) Rows(l Linear, first, count int) Linear {
+	if w.Failed() {
+		return Linear{}
+	}
+	// The other layouts lie column by column, so their rows are copied. A count needs only their size.
+	if l.mapped = l.mapped && l.Layout == quant.RowMajor; l.Layout != quant.RowMajor && w.Placement.Dry() {
+		share := func(data []byte) []byte { return data[:int64(len(data))*int64(count)/int64(l.Rows)] }
+		l.Data, l.Scales.Data, l.Zeros, l.Rows = share(l.Data), share(l.Scales.Data), share(l.Zeros), count
+		return l
+	}
+	var err error
+	if l.Matrix, err = l.Part(first, first+count, 0, l.Cols); err != nil {
+		w.Fail(fault.In(err, "tensor %s", l.Name))
+	}
+	return l
+}
+
 // Floats returns a float tensor that must have this shape, as a matrix with a row for each index of its first dimension.
 func (w *Weights) Floats(name string, rows int, rest ...int) Linear {
 	t, cols := w.Tensor(name, append([]int{rows}, rest...)...), 1

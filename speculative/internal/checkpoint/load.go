@@ -1,7 +1,6 @@
 package checkpoint
 
 import (
-	"slices"
 	"sync"
 
 	"github.com/eaglet/eaglet/backend"
@@ -22,25 +21,6 @@ func (w *Weights) LoadUnrounded(at placement.Place, l Linear, quantize quant.For
 // LoadExact puts a module on the backend as it is stored, and leaves its activations alone.
 func (w *Weights) LoadExact(at placement.Place, l Linear) backend.Weight {
 	return w.load(at, l, backend.LoadOptions{})
-}
-
-// LoadVector loads a float tensor as one row. Its shape may have other dimensions of 1.
-func (w *Weights) LoadVector(at placement.Place, name string, shape ...int) backend.Weight {
-	if stored := w.Shape(name); len(shape) > 1 && slices.Equal(squeezed(stored), squeezed(shape)) {
-		shape = stored
-	}
-	t, values := w.Tensor(name, shape...), 1
-	for _, size := range t.Shape {
-		values *= size
-	}
-	t.Shape = []int{values}
-	m, err := quant.FromTensor(t)
-	w.Fail(err)
-	return w.LoadExact(at.AsVector(), Linear{Name: name, Matrix: m})
-}
-
-func squeezed(shape []int) []int {
-	return slices.DeleteFunc(slices.Clone(shape), func(size int) bool { return size == 1 })
 }
 
 func (w *Weights) load(at placement.Place, l Linear, opts backend.LoadOptions) backend.Weight {

@@ -76,11 +76,42 @@ func (c *decoderConfig) check(otherKind string) error {
 		positive("num_attention_heads", c.Heads), positive("vocab_size", c.Vocabulary), positive("max_position_embeddings", c.MaxPositions))
 }
 
-// readRope ignores partial_rotary_factor where transformers does for all these
+// readRope ignores partial_rotary_factor where transformers does for most
 // architectures, which is in plain rotary embeddings.
 func (c *decoderConfig) readRope(file pyjson.Object) (err error) {
 	file = file.Without("text_config", "transformer_layer_config")
 	file["max_position_embeddings"] = fmt.Append(nil, c.MaxPositions)
+	if c.rope, err = rope.Parse(rotatingAll(file).Text()); err == nil && cmp.Or(c.rope.Kind, rope.Plain) != rope.Plain {
+		c.rope, err = rope.Parse(file.Text())
+	}
+	if c.rope.Kind == rope.YaRN { // Qwen's instructions add YaRN and leave the old limit
+		c.MaxPositions = max(c.MaxPositions, count(min(c.rope.Factor*c.rope.OriginalContext, math.MaxInt32)))
+	}
+	return err
+}
+
+// readPartialRope is for an architecture that heeds partial_rotary_factor, and has that default.
+// It returns how many of a head's values are rotated.
+func (c *decoderConfig) readPartialRope(file pyjson.Object, headDim count, factor float64) (rotated int, err error) {
+	keys := struct {
+		Factor     float64       `json:"partial_rotary_factor"`
+		Scaling    pyjson.Object `json:"rope_scaling"`
+		Parameters pyjson.Object `json:"rope_parameters"`
+	}{Factor: factor}
+	if err = file.Decode(&keys); len(keys.Scaling) == 0 {
+		keys.Scaling = keys.Parameters
+	}
+	if err = cmp.Or(err, keys.Scaling.Only("partial_rotary_factor").Decode(&keys), c.readRope(rotatingAll(file))); err != nil {
+		return 0, err
+	}
+	if rotated = int(float64(headDim) * min(max(keys.Factor, 0), 2)); rotated < 2 || rotated > int(headDim) || rotated%2 != 0 {
+		return 0, fmt.Errorf("partial_rotary_factor is %v; it must give an even number of a head's %d values", keys.Factor, headDim)
+	}
+	return rotated, nil
+}
+
+// rotatingAll returns the file without any partial_rotary_factor but 1.
+func rotatingAll(file pyjson.Object) pyjson.Object {
 	whole := file.Without("partial_rotary_factor")
 	for _, key := range []string{"rope_scaling", "rope_parameters"} {
 		var fields pyjson.Object
@@ -89,13 +120,7 @@ func (c *decoderConfig) readRope(file pyjson.Object) (err error) {
 			whole[key] = fields.Text()
 		}
 	}
-	if c.rope, err = rope.Parse(whole.Text()); err == nil && cmp.Or(c.rope.Kind, rope.Plain) != rope.Plain {
-		c.rope, err = rope.Parse(file.Text())
-	}
-	if c.rope.Kind == rope.YaRN { // Qwen's instructions add YaRN and leave the old limit
-		c.MaxPositions = max(c.MaxPositions, count(min(c.rope.Factor*c.rope.OriginalContext, math.MaxInt32)))
-	}
-	return err
+	return whole
 }
 
 // isKind reports whether layer_types lists the layer as that kind.

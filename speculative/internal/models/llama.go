@@ -27,7 +27,11 @@ func (c *groupedConfig) read(file pyjson.Object, config any) error {
 	}
 	c.KeyValueHeads = cmp.Or(c.KeyValueHeads, c.Heads)
 	c.HeadDim = cmp.Or(c.HeadDim, c.HiddenSize/max(c.Heads, 1))
-	err := cmp.Or(c.check(slidingAttention), c.readRope(file), positive("num_key_value_heads", c.KeyValueHeads), positive("head_dim", c.HeadDim))
+	return cmp.Or(c.check(slidingAttention), c.readRope(file), c.checkHeads())
+}
+
+func (c *groupedConfig) checkHeads() error {
+	err := cmp.Or(positive("num_key_value_heads", c.KeyValueHeads), positive("head_dim", c.HeadDim))
 	if err == nil && c.Heads%c.KeyValueHeads != 0 {
 		err = fmt.Errorf("num_attention_heads (%d) is not a multiple of num_key_value_heads (%d)", c.Heads, c.KeyValueHeads)
 	}
@@ -119,16 +123,31 @@ func (c *decoderConfig) vocabulary() nn.Vocabulary {
 	return nn.Vocabulary{Embedding: "model.embed_tokens", Output: "lm_head", Tokens: int(c.Vocabulary), Hidden: int(c.HiddenSize), Tied: c.Tied}
 }
 
+// decoderIn names the module of the text part that holds the embedding, the layers and the last norm.
+func decoderIn(text nn.Module) string {
+	if nested := "model." + languageModel; text.Has(nested + ".embed_tokens") {
+		return nested
+	}
+	return "model"
+}
+
+func (c *decoderConfig) vocabularyIn(text nn.Module) nn.Vocabulary {
+	v := c.vocabulary()
+	v.Embedding = decoderIn(text) + ".embed_tokens"
+	return v
+}
+
 func (c *decoderConfig) loadDecoder(m nn.Module, loadLayer func(m nn.Module, index int) Layer) *llamaModel {
 	m = textPart(m)
-	list := m.Sub("model.layers")
-	if m.Has("model.blocks.0.input_layernorm") { // as transformers saves Kimi
-		list = m.Sub("model.blocks")
+	decoder := m.Sub(decoderIn(m))
+	list := decoder.Sub("layers")
+	if decoder.Has("blocks.0.input_layernorm") { // as transformers saves Kimi
+		list = decoder.Sub("blocks")
 	}
 	return &llamaModel{
-		tables: m.Tables(c.vocabulary()),
+		tables: m.Tables(c.vocabularyIn(m)),
 		layers: nn.Layers(list, int(c.Layers), loadLayer),
-		norm:   m.Norm("model.norm", int(c.HiddenSize), c.Epsilon),
+		norm:   decoder.Norm("norm", int(c.HiddenSize), c.Epsilon),
 		list:   list.Name(""),
 	}
 }

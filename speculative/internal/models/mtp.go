@@ -29,6 +29,11 @@ type MTP struct {
 	// module holds the first. Within it are the parts that these name.
 	module                                           string
 	embeddingNorm, stateNorm, projection, outputNorm string
+	// list, if set, holds the decoder layers within module, which otherwise is the first one itself.
+	list              string
+	zeroCenteredNorms bool
+	// refusal is set if the layer is of a kind that cannot be run.
+	refusal error
 	// repeats are copies of the model's embedding and output matrix, which no engine reads.
 	repeats   []string
 	loadLayer func(m nn.Module) Layer
@@ -42,13 +47,21 @@ func ReadMTP(dir string) (*MTP, error) {
 	}
 	predictor, ok := target.(Predictor)
 	if !ok {
-		return nil, fault.Unsupported("MTP layers in this architecture, only in DeepSeek-V3's")
+		return nil, fault.Unsupported("MTP layers in this architecture, only in DeepSeek-V3's and Qwen3.5's")
 	}
 	c := predictor.MTP()
 	if c.declared <= 0 {
 		return nil, fault.Errorf(speculative.ErrInvalid, "the model has no MTP layers, since %s is missing or 0 in its config.json", c.key)
 	}
-	return c, nil
+	return c, c.refusal
+}
+
+// layer names the first decoder layer.
+func (c *MTP) layer() string {
+	if c.list == "" {
+		return c.module
+	}
+	return c.module + "." + c.list + ".0"
 }
 
 // Info has the vocabulary, the context, and the hidden state that the layer reads.
@@ -60,14 +73,17 @@ func (c *MTP) Info() speculative.DraftInfo {
 // String says which layer drafts.
 func (c *MTP) String() string {
 	if c.declared > 1 {
-		return fmt.Sprintf("%s, the first of the model's %d MTP layers", c.module, c.declared)
+		return fmt.Sprintf("%s, the first of the model's %d MTP layers", c.layer(), c.declared)
 	}
-	return c.module + ", the model's MTP layer"
+	return c.layer() + ", the model's MTP layer"
 }
 
 // Loads reports whether a tensor of the checkpoint is the layer's own.
 func (c *MTP) Loads(tensor string) bool {
 	part, within := strings.CutPrefix(strings.TrimPrefix(tensor, languageModel+"."), c.module+".")
+	if c.list != "" && strings.HasPrefix(part, c.list+".") {
+		return within && strings.HasPrefix(part, c.list+".0.")
+	}
 	return within && !slices.ContainsFunc(c.repeats, func(repeat string) bool { return strings.HasPrefix(part, repeat+".") })
 }
 
@@ -84,17 +100,20 @@ type MTPNetwork struct {
 func (c *MTP) Load(m nn.Module, lent *nn.Tables) *MTPNetwork {
 	if !m.Model().Restrict(c.Loads) {
 		m.Model().Fail(fault.Errorf(speculative.ErrInvalid,
-			"the checkpoint has no tensors of the MTP layer %s, though its config.json sets %s; quantized copies often leave that layer out", c.module, c.key))
+			"the checkpoint has no tensors of the MTP layer %s, though its config.json sets %s; quantized copies often leave that layer out", c.layer(), c.key))
+	}
+	if c.zeroCenteredNorms {
+		m = m.WithZeroCenteredNorms()
 	}
 	root, hidden, epsilon := textPart(m), int(c.decoder.HiddenSize), c.decoder.Epsilon
 	m = root.Sub(c.module).AsLayer(0)
 	return &MTPNetwork{
 		backend:       m.Model().Backend,
-		tables:        root.SharedTables(c.decoder.vocabulary(), lent),
+		tables:        root.SharedTables(c.decoder.vocabularyIn(root), lent),
 		embeddingNorm: m.Norm(c.embeddingNorm, hidden, epsilon),
 		stateNorm:     m.Norm(c.stateNorm, hidden, epsilon),
 		projection:    m.Projection(nn.Linear{Name: c.projection}, hidden, 2*hidden),
-		layer:         c.loadLayer(m),
+		layer:         c.loadLayer(root.Sub(c.layer()).AsLayer(0)),
 		outputNorm:    m.Norm(c.outputNorm, hidden, epsilon),
 	}
 }

@@ -36,6 +36,7 @@ var architectures = []architecture{
 	{classes: names{"Qwen2ForCausalLM"}, types: names{"qwen2"}, target: readQwen2},
 	{classes: names{"Qwen3ForCausalLM"}, types: names{"qwen3"}, target: readQwen3},
 	{classes: names{"Qwen3MoeForCausalLM"}, types: names{"qwen3_moe"}, target: readQwen3MoE},
+	{classes: names{"Qwen3_5ForConditionalGeneration", "Qwen3_5ForCausalLM"}, types: names{"qwen3_5", "qwen3_5_text"}, target: readQwen35},
 
 	{classes: names{"Eagle3DeepseekV2ForCausalLM", "Eagle3DeepseekV3ForCausalLM"}, head: readLatentEagle3},
 	{classes: names{"LlamaForCausalLMEagle3", "Eagle3LlamaForCausalLM"}, head: readLlamaEagle3},

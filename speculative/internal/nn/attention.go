@@ -21,6 +21,11 @@ type Attention struct {
 	QueryNorm, KeyNorm string
 	Epsilon            float32
 	Rope               rope.Config
+	// Rotated, if set, is how many of each head's first values are rotated. The default is all.
+	Rotated int
+	// Gated doubles the rows of Query: each head's query is followed by a gate, whose sigmoid multiplies its result.
+	// It needs a QueryNorm.
+	Gated bool
 	// Window, if set, is how many of the latest tokens a token sees, itself included.
 	Window int
 	// Scale multiplies the scores; the default is 1/√HeadDim. OutputScale multiplies the result.
@@ -40,7 +45,8 @@ type attention struct {
 	heads, keyHeads, dim, window int
 	scale                        float32
 	outputScale                  Multiplier
-	seesAhead                    bool
+	rotated                      int
+	seesAhead, gated             bool
 }
 
 // Attention loads one.
@@ -65,10 +71,16 @@ func (m Module) BlockAttention(c Attention, seesAhead bool) BlockMixer {
 func (m Module) attention(c Attention) *attention {
 	at, cached := m.place.Block(c.Heads, c.KeyHeads), m
 	cached.unrounded = c.InMixture
+	rotated, queries := cmp.Or(c.Rotated, c.HeadDim), c.Heads*c.HeadDim
+	if c.Gated {
+		queries *= 2
+		m.model.Fail(op.Check(m.model.Backend, op.SigmoidGate{}))
+	}
 	a := &attention{
+		rotated: rotated, gated: c.Gated,
 		backend: m.model.Backend,
-		rotary:  m.rotary(c.Rope.Table(c.HeadDim, rope.Halves)),
-		query:   m.linear(at.ByOutputs(c.Heads), c.Query, c.Heads*c.HeadDim, c.Inputs),
+		rotary:  m.rotary(c.Rope.Table(rotated, rope.Halves)),
+		query:   m.linear(at.ByOutputs(c.Heads), c.Query, queries, c.Inputs),
 		key:     cached.linear(at.ByKeys(c.KeyHeads), c.Key, c.KeyHeads*c.HeadDim, c.Inputs),
 		value:   cached.linear(at.ByKeys(c.KeyHeads), c.Value, c.KeyHeads*c.HeadDim, c.Inputs),
 		output:  m.linear(at.ByInputs(c.Heads), c.Output, c.Hidden, c.Heads*c.HeadDim),
@@ -88,11 +100,16 @@ func (a *attention) Forward(p *Pass, residual, x backend.Tensor) {
 	q, mixed := b.Alloc(x.Rows, a.heads*a.dim), b.Alloc(x.Rows, a.heads*a.dim)
 	k, v := b.Alloc(x.Rows, a.keyHeads*a.dim), b.Alloc(x.Rows, a.keyHeads*a.dim)
 	defer b.Free(q, k, v, mixed)
-	b.MatMul(x, a.query.into(q), a.key.into(k), a.value.into(v))
+	projected := q
+	if a.gated {
+		projected = b.Alloc(x.Rows, 2*q.Cols)
+		defer b.Free(projected)
+	}
+	b.MatMul(x, a.query.into(projected), a.key.into(k), a.value.into(v))
 
-	queries := q.Reshape(a.dim)
-	a.queryNorm.Apply(queries, queries)
-	b.Rotate(queries, a.rotary, at.Plan)
+	queries, byHead := q.Reshape(a.dim), projected.Reshape(projected.Cols/a.heads)
+	a.queryNorm.Apply(queries, byHead.Columns(0, a.dim))
+	b.Rotate(queries.Columns(0, a.rotated), a.rotary, at.Plan)
 	a.store(at, k, v)
 	switch dst := mixed.Reshape(a.dim); {
 	case a.seesAhead:
@@ -101,6 +118,9 @@ func (a *attention) Forward(p *Pass, residual, x backend.Tensor) {
 		op.Run(b, op.WindowAttend{At: at, Dst: dst, Queries: queries, Scale: a.scale, Window: a.window})
 	default:
 		b.Attend(at, dst, queries, a.scale)
+	}
+	if heads := mixed.Reshape(a.dim); a.gated {
+		op.Run(b, op.SigmoidGate{Dst: heads, Src: heads, Gate: byHead.Columns(a.dim, 2*a.dim)})
 	}
 	a.outputScale.addProduct(b, residual, mixed, a.output)
 }
@@ -116,7 +136,7 @@ func (a *attention) Remember(p *Pass, x backend.Tensor) {
 func (a *attention) store(at backend.CacheLayer, k, v backend.Tensor) {
 	keys := k.Reshape(a.dim)
 	a.keyNorm.Apply(keys, keys)
-	a.backend.Rotate(keys, a.rotary, at.Plan)
+	a.backend.Rotate(keys.Columns(0, a.rotated), a.rotary, at.Plan)
 	a.backend.Store(at, keys, v.Reshape(a.dim))
 }
 

@@ -1,8 +1,11 @@
 package nn
 
 import (
+	"cmp"
+
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/placement"
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -10,71 +13,131 @@ import (
 type DeltaAttention struct {
 	Query, Key, Value, Strength, Output string
 	// The decay and the gate each go through a pair of matrices, with HeadDim values between them.
+	// Without the first of a pair, the second reads x itself.
 	DecayDown, DecayUp, GateDown, GateUp string
 	// These are the tensors of [backend.DeltaWeights].
 	QueryTaps, KeyTaps, ValueTaps, Rate, Bias, Norm string
+	// Fused, if set, is instead one matrix with the rows of Query, Key and Value, and FusedTaps one tensor with their taps.
+	Fused, FusedTaps string
+	// StoredRates, if set, is the length of Rate, which is padded with zeros.
+	StoredRates int
 
 	Hidden, Heads, HeadDim, Taps int
-	Epsilon                      float32
+	// KeyHeads and KeyDim are those of queries and keys. The defaults are Heads and HeadDim.
+	KeyHeads, KeyDim int
+	Epsilon          float32
+	// These are as in [backend.DeltaVariant].
+	HeadDecay, SiLUGate bool
+	LogDecayFloor       float32
 }
 
 type deltaAttention struct {
-	backend                              backend.Backend
-	query, key, value, strength, output  backend.Weight
-	decayDown, decayUp, gateDown, gateUp backend.Weight
-	weights                              backend.DeltaWeights
-	state                                int
+	backend                             backend.Backend
+	query, key, value, strength, output backend.Weight
+	decay, gate                         factored
+	weights                             backend.DeltaWeights
+	state                               int
 }
+
+// A factored matrix is first and then second, which may be nil.
+type factored struct{ first, second backend.Weight }
 
 // DeltaAttention loads one.
 func (m Module) DeltaAttention(c DeltaAttention) Mixer {
-	w, whole := m.model, m.place.Block(c.Heads, 1)
-	split, width := whole.ByOutputs(c.Heads), c.Heads*c.HeadDim
-	state, err := w.Cache.AddState(m.layer, backend.StateLayout{Heads: whole.Own(c.Heads), KeyDim: c.HeadDim, ValueDim: c.HeadDim, Taps: c.Taps})
+	c.KeyHeads, c.KeyDim = cmp.Or(c.KeyHeads, c.Heads), cmp.Or(c.KeyDim, c.HeadDim)
+	w, whole := m.model, m.place.Block(c.Heads, c.KeyHeads)
+	split, width, decays := whole.ByOutputs(c.Heads), c.Heads*c.HeadDim, c.Heads*c.KeyDim
+	if c.HeadDecay {
+		decays = c.Heads
+	}
+	state, err := w.Cache.AddState(m.layer, backend.StateLayout{Heads: whole.Own(c.Heads), KeyDim: c.KeyDim, ValueDim: c.HeadDim, Taps: c.Taps})
 	w.Fail(err)
 	m.cacheScales() // which a calibrated checkpoint may have here too
 	// These are small, and an error in a decay adds up from token to token.
 	unpacked := func(at placement.Place, name string, rows, cols int) backend.Weight {
 		return w.Load(at, w.Linear(m.prefix+name, rows, cols), quant.None)
 	}
-	return &deltaAttention{
-		backend: w.Backend, state: state,
-		query:     m.matrix(split, c.Query, width, c.Hidden),
-		key:       m.matrix(split, c.Key, width, c.Hidden),
-		value:     m.matrix(split, c.Value, width, c.Hidden),
-		strength:  unpacked(split, c.Strength, c.Heads, c.Hidden),
-		decayDown: unpacked(whole, c.DecayDown, c.HeadDim, c.Hidden),
-		decayUp:   unpacked(split, c.DecayUp, width, c.HeadDim),
-		gateDown:  unpacked(whole, c.GateDown, c.HeadDim, c.Hidden),
-		gateUp:    unpacked(split, c.GateUp, width, c.HeadDim),
-		weights: backend.DeltaWeights{
-			QueryTaps: m.vector(split, c.QueryTaps, width, 1, c.Taps),
-			KeyTaps:   m.vector(split, c.KeyTaps, width, 1, c.Taps),
-			ValueTaps: m.vector(split, c.ValueTaps, width, 1, c.Taps),
-			Rate:      m.vector(split, c.Rate, 1, 1, c.Heads, 1),
-			Bias:      m.vector(split, c.Bias, width),
-			Norm:      m.vector(whole, c.Norm, c.HeadDim),
-			Epsilon:   c.Epsilon,
-		},
-		output: m.matrix(whole.ByInputs(c.Heads), c.Output, c.Hidden, width),
+	a := &deltaAttention{backend: w.Backend, state: state}
+	a.weights = backend.DeltaWeights{
+		Rate:    w.LoadPaddedVector(split, m.prefix+c.Rate, c.Heads, cmp.Or(c.StoredRates, c.Heads)),
+		Bias:    m.vector(split, c.Bias, decays),
+		Norm:    m.vector(whole, c.Norm, c.HeadDim),
+		Epsilon: c.Epsilon,
+		Variant: m.deltaVariant(c, whole),
 	}
+	a.loadConvolved(m, c, whole)
+	a.strength = unpacked(split, c.Strength, c.Heads, c.Hidden)
+	if c.DecayDown == "" {
+		a.decay.first = unpacked(split, c.DecayUp, decays, c.Hidden)
+	} else {
+		a.decay = factored{unpacked(whole, c.DecayDown, c.HeadDim, c.Hidden), unpacked(split, c.DecayUp, decays, c.HeadDim)}
+	}
+	if c.GateDown == "" {
+		a.gate.first = m.matrix(split, c.GateUp, width, c.Hidden)
+	} else {
+		a.gate = factored{unpacked(whole, c.GateDown, c.HeadDim, c.Hidden), unpacked(split, c.GateUp, width, c.HeadDim)}
+	}
+	a.output = m.matrix(whole.ByInputs(c.Heads), c.Output, c.Hidden, width)
+	return a
+}
+
+// deltaVariant returns the variant for one device's heads.
+func (m Module) deltaVariant(c DeltaAttention, whole placement.Place) backend.DeltaVariant {
+	v := backend.DeltaVariant{HeadDecay: c.HeadDecay, LogDecayFloor: c.LogDecayFloor, SiLUGate: c.SiLUGate}
+	if sharers := whole.Own(c.Heads) / whole.Own(c.KeyHeads); sharers > 1 {
+		v.HeadsPerKey = sharers
+	}
+	if b := m.model.Backend; v != (backend.DeltaVariant{}) && !backend.RunsDeltaVariants(b) {
+		m.model.Fail(fault.Unsupported("this model's variant of the delta rule on %s, which is no backend.VariantRecurrent", b.Name()))
+	}
+	return v
+}
+
+// loadConvolved loads the query, the key and the value, each with its taps.
+func (a *deltaAttention) loadConvolved(m Module, c DeltaAttention, whole placement.Place) {
+	w, keys, values := m.model, c.KeyHeads*c.KeyDim, c.Heads*c.HeadDim
+	byKeys, byValues := whole.ByKeys(c.KeyHeads), whole.ByOutputs(c.Heads)
+	if c.KeyHeads == c.Heads {
+		byKeys = byValues
+	}
+	if c.Fused == "" {
+		a.query, a.weights.QueryTaps = m.matrix(byKeys, c.Query, keys, c.Hidden), m.vector(byKeys, c.QueryTaps, keys, 1, c.Taps)
+		a.key, a.weights.KeyTaps = m.matrix(byKeys, c.Key, keys, c.Hidden), m.vector(byKeys, c.KeyTaps, keys, 1, c.Taps)
+		a.value, a.weights.ValueTaps = m.matrix(byValues, c.Value, values, c.Hidden), m.vector(byValues, c.ValueTaps, values, 1, c.Taps)
+		return
+	}
+	matrix, taps := w.Linear(m.prefix+c.Fused, 2*keys+values, c.Hidden), w.Floats(m.prefix+c.FusedTaps, 2*keys+values, 1, c.Taps)
+	part := func(at placement.Place, first, count int) (backend.Weight, backend.Weight) {
+		return w.Load(at, w.Rows(matrix, first, count), w.Quantize), w.LoadAsVector(at, w.Rows(taps, first, count))
+	}
+	a.query, a.weights.QueryTaps = part(byKeys, 0, keys)
+	a.key, a.weights.KeyTaps = part(byKeys, keys, keys)
+	a.value, a.weights.ValueTaps = part(byValues, 2*keys, values)
 }
 
 func (a *deltaAttention) Forward(p *Pass, residual, x backend.Tensor) {
-	b := a.backend
+	b, results := a.backend, make([]backend.Tensor, 0, 9)
+	defer func() { b.Free(results...) }()
 	resultOf := func(w backend.Weight) backend.Product {
 		outputs, _ := w.Shape()
-		return backend.Product{Dst: b.Alloc(x.Rows, outputs), Weight: w}
+		results = append(results, b.Alloc(x.Rows, outputs))
+		return backend.Product{Dst: results[len(results)-1], Weight: w}
+	}
+	finish := func(f factored, first backend.Product) backend.Tensor {
+		if f.second == nil {
+			return first.Dst
+		}
+		second := resultOf(f.second)
+		b.MatMul(first.Dst, second)
+		return second.Dst
 	}
 	query, key, value, strength := resultOf(a.query), resultOf(a.key), resultOf(a.value), resultOf(a.strength)
-	narrowDecay, decay, narrowGate, gate := resultOf(a.decayDown), resultOf(a.decayUp), resultOf(a.gateDown), resultOf(a.gateUp)
-	mixed := b.Alloc(x.Rows, value.Dst.Cols)
-	defer b.Free(query.Dst, key.Dst, value.Dst, strength.Dst, narrowDecay.Dst, decay.Dst, narrowGate.Dst, gate.Dst, mixed)
+	decay, gate, mixed := resultOf(a.decay.first), resultOf(a.gate.first), resultOf(a.value).Dst
 
-	b.MatMul(x, query, key, value, strength, narrowDecay, narrowGate)
-	b.MatMul(narrowDecay.Dst, decay)
-	b.MatMul(narrowGate.Dst, gate)
-	inputs := backend.DeltaInputs{Query: query.Dst, Key: key.Dst, Value: value.Dst, Decay: decay.Dst, Strength: strength.Dst, Gate: gate.Dst}
+	b.MatMul(x, query, key, value, strength, decay, gate)
+	inputs := backend.DeltaInputs{
+		Query: query.Dst, Key: key.Dst, Value: value.Dst, Decay: finish(a.decay, decay), Strength: strength.Dst, Gate: finish(a.gate, gate),
+	}
 	b.(backend.Recurrent).Recur(p.plan.States, a.state, mixed, inputs, a.weights)
 	b.MatMul(mixed, backend.Product{Dst: residual, Weight: a.output, Accumulate: true})
 }

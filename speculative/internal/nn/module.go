@@ -47,11 +47,12 @@ func (m *Model) Finish(ignorable func(name string) bool) error {
 // A Module is a part of the checkpoint, such as "model.layers.3.self_attn", from which layers are
 // loaded by names within it. Faults are kept for [Model.Finish], so model code checks none.
 type Module struct {
-	model     *Model
-	prefix    string
-	layer     int
-	place     placement.Place
-	unrounded bool // its matrices take float32 activations under any arithmetic
+	model        *Model
+	prefix       string
+	layer        int
+	place        placement.Place
+	unrounded    bool // its matrices take float32 activations under any arithmetic
+	zeroCentered bool // its norms multiply by 1 + weight
 }
 
 // Root returns the whole checkpoint.

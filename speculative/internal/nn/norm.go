@@ -9,8 +9,17 @@ type Norm struct {
 	epsilon float32
 }
 
+// WithZeroCenteredNorms returns the module with norms that multiply by 1 + weight. That of delta attention does not.
+func (m Module) WithZeroCenteredNorms() Module {
+	m.zeroCentered = true
+	return m
+}
+
 // Norm loads the norm of that name.
 func (m Module) Norm(name string, size int, epsilon float32) Norm {
+	if m.zeroCentered {
+		return Norm{m.model.Backend, m.model.LoadShiftedVector(m.place, m.prefix+name+".weight", size, 1), epsilon}
+	}
 	return Norm{m.model.Backend, m.vector(m.place, name+".weight", size), epsilon}
 }
 

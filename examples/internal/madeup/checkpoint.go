@@ -154,16 +154,22 @@ func (c *checkpoint) latentAttention(prefix string, inputs int) {
 
 func (c *checkpoint) deltaAttention(prefix string) {
 	heads, dim := c.States.Heads, c.States.KeyDim
+	c.recurrence(prefix)
+	c.add(prefix+"A_log", 0, 1, 1, 1, heads, 1)
+	c.linear(prefix+"g_a_proj", dim, c.Hidden)
+	c.linear(prefix+"g_b_proj", heads*dim, dim)
+}
+
+// recurrence leaves out the gate and A_log, in which Kimi's models differ.
+func (c *checkpoint) recurrence(prefix string) {
+	heads, dim := c.States.Heads, c.States.KeyDim
 	for _, name := range []string{"q", "k", "v"} {
 		c.linear(prefix+name+"_proj", heads*dim, c.Hidden)
 		c.add(prefix+name+"_conv1d.weight", 0, 1, heads*dim, 1, c.States.Taps)
 	}
-	for _, name := range []string{"f", "g"} {
-		c.linear(prefix+name+"_a_proj", dim, c.Hidden)
-		c.linear(prefix+name+"_b_proj", heads*dim, dim)
-	}
+	c.linear(prefix+"f_a_proj", dim, c.Hidden)
+	c.linear(prefix+"f_b_proj", heads*dim, dim)
 	c.linear(prefix+"b_proj", heads, c.Hidden)
-	c.add(prefix+"A_log", 0, 1, 1, 1, heads, 1)
 	c.add(prefix+"dt_bias", 0, 1, heads*dim)
 	c.norm(prefix+"o_norm", dim)
 	c.linear(prefix+"o_proj", c.Hidden, heads*dim)
@@ -208,7 +214,7 @@ func (c *checkpoint) matrix(format quant.Format, rows, cols int, mean, deviation
 	if c.zeros != nil && rows > 1 {
 		return cutMatrix(format, rows, cols, func(_ string, size int) []byte { return c.zeros[:size] })
 	}
-	if c.stock != nil && mean == 0 { // a stock has no values for norms
+	if c.stock != nil && mean == 0 && deviation > 0 { // a stock has no values for norms, and no zeros
 		return c.stock.Matrix(format, rows, cols)
 	}
 	values := make([]float32, rows*cols)

@@ -22,14 +22,16 @@ type Weights struct {
 	Experts      []backend.Expert
 	// Shared, unless it is zero, is shared_experts, which every token visits.
 	Shared backend.Expert
+	// The rest may be left zero, and are as in [op.GeneralMixture]. All but LogitBias and Latent need operations of package op.
+	LogitBias, Latent, SharedGate backend.Weight
+	ExpertBiases                  op.ExpertBiases
+	Activation                    op.Activation
 }
 
 // A Block is one layer's mixture. It does not own its weights.
 type Block struct {
 	backend backend.Backend
-	routing backend.Routing
-	weights Weights
-	experts backend.Experts
+	op      op.GeneralMixture // without its tensors
 }
 
 // New returns a block, or an error that names a weight of the wrong shape. The caller must call Release.
@@ -41,27 +43,55 @@ func New(b backend.Backend, routing backend.Routing, w Weights) (*Block, error) 
 		return nil, err
 	}
 	_, hidden := w.Router.Shape()
+	inputs := hidden // of the routed experts
+	if w.Latent != nil {
+		inputs, _ = w.Latent.Shape()
+	}
 	err := shape.Check("Router", w.Router, len(w.Experts), hidden)
 	for i, expert := range w.Experts { // a backend would take a zero one to be held elsewhere
-		if fault := checkExpert(fmt.Sprintf("Experts[%d]", i), expert, hidden); fault != nil {
+		if fault := checkExpert(fmt.Sprintf("Experts[%d]", i), expert, inputs); fault != nil {
 			err = errors.Join(err, fault)
 			break
 		}
 	}
-	if w.Bias != nil {
-		err = errors.Join(err, shape.Check("Bias", w.Bias, 1, len(w.Experts)))
-	}
+	err = errors.Join(err, w.checkOptional(hidden, inputs))
 	if w.Shared != (backend.Expert{}) {
 		err = errors.Join(err, checkExpert("Shared", w.Shared, hidden))
 	}
-	m := &Block{backend: b, routing: routing, weights: w}
-	if err == nil {
-		m.experts, err = b.NewExperts(w.Experts)
+	m := &Block{b, op.GeneralMixture{
+		Mixture:   op.Mixture{Router: w.Router, Bias: w.Bias, Routing: routing, Shared: w.Shared, Accumulate: true},
+		LogitBias: w.LogitBias, Latent: w.Latent, SharedGate: w.SharedGate, Biases: w.ExpertBiases, Activation: w.Activation,
+	}}
+	if err = errors.Join(err, w.Activation.Check(), m.op.Check(b)); err == nil {
+		m.op.Experts, err = b.NewExperts(w.Experts)
 	}
 	if err != nil {
 		return nil, err
 	}
 	return m, nil
+}
+
+func (w Weights) checkOptional(hidden, inputs int) (err error) {
+	check := func(name string, weight backend.Weight, rows, cols int) {
+		if weight != nil {
+			err = errors.Join(err, shape.Check(name, weight, rows, cols))
+		}
+	}
+	count, width := len(w.Experts), 0
+	if gate := w.Experts[0].Gate; gate != nil {
+		width, _ = gate.Shape()
+	}
+	check("Bias", w.Bias, 1, count)
+	check("LogitBias", w.LogitBias, 1, count)
+	check("Latent", w.Latent, inputs, hidden)
+	check("SharedGate", w.SharedGate, 1, hidden)
+	check("ExpertBiases.Gate", w.ExpertBiases.Gate, count, width)
+	check("ExpertBiases.Up", w.ExpertBiases.Up, count, width)
+	check("ExpertBiases.Down", w.ExpertBiases.Down, count, inputs)
+	if shared := w.Shared != (backend.Expert{}); shared && w.Latent != nil || !shared && w.SharedGate != nil {
+		err = errors.Join(err, errors.New("SharedGate needs Shared, and Latent cannot go with it"))
+	}
+	return err
 }
 
 func checkExpert(name string, e backend.Expert, hidden int) error {
@@ -74,13 +104,12 @@ func checkExpert(name string, e backend.Expert, hidden int) error {
 }
 
 // Release implements [backend.Resource].
-func (m *Block) Release() { m.experts.Release() }
+func (m *Block) Release() { m.op.Experts.Release() }
 
 // Forward adds the mixture's output for the rows of x to residual, which must not
-// overlap x. Faults surface at the backend's next Sync.
+// overlap x. With Latent, residual is as wide as the experts' inputs. Faults surface at the backend's next Sync.
 func (m *Block) Forward(residual, x backend.Tensor) {
-	w := m.weights
-	op.Run(m.backend, op.Mixture{
-		Dst: residual, X: x, Router: w.Router, Bias: w.Bias, Routing: m.routing, Experts: m.experts, Shared: w.Shared, Accumulate: true,
-	})
+	o := m.op
+	o.Dst, o.X = residual, x
+	o.Queue(m.backend)
 }

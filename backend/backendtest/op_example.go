@@ -19,11 +19,14 @@ type example struct {
 	// loaded has the backend's own form of each resource, by its place among the operands.
 	loaded  map[int]backend.Resource
 	weights map[backend.Weight][][]float64
+	experts map[backend.Experts][]expertValues
 	// stores is set if the operation writes to its cache, where NaN would hide all later results.
 	stores bool
 	// With InPlace, these number the two tensors that are one.
 	firstDst, firstSrc int
 }
+
+type expertValues = struct{ Gate, Up, Down [][]float64 }
 
 // inputs are one token's rows in each tensor of an example, destinations included.
 type inputs []grid
@@ -37,6 +40,7 @@ func operandsOf(o op.Op) operand.Copy {
 func newExample(p *probe, declared op.Example) *example {
 	c := operandsOf(declared.Op)
 	e := &example{probe: p, Example: declared, loaded: make(map[int]backend.Resource), weights: make(map[backend.Weight][][]float64)}
+	e.experts = make(map[backend.Experts][]expertValues)
 	for i, o := range c.Operands {
 		switch value := reflect.ValueOf(o.Value).Elem().Interface().(type) {
 		case backend.Weight:
@@ -76,7 +80,11 @@ func (e *example) loadExperts(like op.ExampleExperts) backend.Experts {
 	for i := like.Absent; i < like.Count; i++ {
 		list[i] = backend.Expert{Gate: e.loadWeight(like.Gate), Up: e.loadWeight(like.Gate), Down: e.loadWeight(down)}
 	}
-	return e.newExperts(list)
+	loaded := e.newExperts(list)
+	for _, member := range list {
+		e.experts[loaded] = append(e.experts[loaded], expertValues{e.weights[member.Gate], e.weights[member.Up], e.weights[member.Down]})
+	}
+	return loaded
 }
 
 // withResources returns the operation on the backend's own resources.
@@ -103,6 +111,11 @@ func (e *example) draw() (in inputs) {
 		}
 		if e.random.IntN(nanEvery) == 0 && !e.stores && t.Rows > 0 {
 			g.values[e.random.IntN(len(g.values))] = nan
+		}
+		for row := 0; e.Choices > 0 && i == e.firstSrc && row < t.Rows; row++ {
+			for k, id := range slices.Sorted(slices.Values(e.random.Perm(e.Choices)[:t.Cols])) {
+				g.row(row)[k] = float32(id)
+			}
 		}
 		in = append(in, g)
 	}
@@ -153,7 +166,7 @@ func (e *example) run(queue func(backend.Backend, op.Op), at backend.CacheLayer,
 
 // expected returns a token's row of run, by the reference. The token brings its part of the cache.
 func (e *example) expected(in inputs, token op.Token) (row []estimate) {
-	token.Tensors, token.Weights, token.MatrixUnits = map[backend.Tensor][][]float64{}, e.weights, e.matrixUnits
+	token.Tensors, token.Weights, token.Experts, token.MatrixUnits = map[backend.Tensor][][]float64{}, e.weights, e.experts, e.matrixUnits
 	c := e.withResources()
 	for i, t := range c.Tensors() {
 		if e.InPlace && i == e.firstDst {

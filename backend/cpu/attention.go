@@ -24,7 +24,8 @@ type attention struct {
 	queries, dst matrix
 	scale        float32
 	window       int
-	lead         int // is the most later tokens that one sees
+	lead         int       // is the most later tokens that one sees
+	sinks        []float32 // of each query head, if any
 	rounded      bool
 	// These multiply what an FP8 cache holds.
 	keyScale, rowScale float32
@@ -32,13 +33,20 @@ type attention struct {
 
 // Attend implements [backend.Backend].
 func (b *Backend) Attend(at backend.CacheLayer, dst, queries backend.Tensor, scale float32) {
-	b.attend("Attend", op.WindowAttend{At: at, Dst: dst, Queries: queries, Scale: scale, Window: math.MaxInt}, false)
+	b.attend("Attend", op.WindowAttend{At: at, Dst: dst, Queries: queries, Scale: scale, Window: math.MaxInt}, false, nil)
+}
+
+func (b *Backend) sinkAttend(o op.SinkAttend) {
+	c, p := b.cacheLayer(o.At)
+	if sinks := b.vector(o.Sinks); b.err == nil && b.validated("SinkAttend", o.Validate(op.Sizes{Cache: c.CacheLayout, Tokens: len(p.tokens)})) {
+		b.attend("SinkAttend", o.Plain(), false, sinks)
+	}
 }
 
 // attend lets tokens see the rest of their blocks, if ahead is set.
-func (b *Backend) attend(name string, o op.WindowAttend, ahead bool) {
+func (b *Backend) attend(name string, o op.WindowAttend, ahead bool, sinks []float32) {
 	c, p := b.cacheLayer(o.At)
-	a := attention{cache: c, tokens: p.tokens, layer: o.At.Layer, queries: b.matrix(o.Queries), dst: b.matrix(o.Dst), scale: o.Scale, window: o.Window}
+	a := attention{cache: c, tokens: p.tokens, layer: o.At.Layer, queries: b.matrix(o.Queries), dst: b.matrix(o.Dst), scale: o.Scale, window: o.Window, sinks: sinks}
 	if !b.validated(name, o.Validate(op.Sizes{Cache: c.CacheLayout, Tokens: len(p.tokens)})) {
 		return
 	}
@@ -136,7 +144,11 @@ func (a *attention) run(w *worker, block queryBlock) {
 		for j, index := range q.branch {
 			row[q.end+j-start] = row[index-start]
 		}
-		totals[i] = w.exponentiate(row[q.first-start:q.end+len(q.branch)-start], a.scale)
+		logits := row[q.first-start : q.end+len(q.branch)-start]
+		if a.sinks != nil {
+			logits = append(logits, a.sinks[q.row%len(a.sinks)]/a.scale)
+		}
+		totals[i] = w.exponentiate(logits, a.scale)
 	}
 
 	sums := w.outputs.matrix(block.count, a.ValueDim)
@@ -173,7 +185,7 @@ func (a *attention) sumValues(w *worker, values sweep, start int, sums, scores m
 
 // score returns the queries' products with the sweep's first reach keys. Columns past those are junk.
 func (a *attention) score(w *worker, pieces sweep, queries matrix, reach int) matrix {
-	const overrun = 7 // of exponentiate
+	const overrun = 1 + 7 // of a sink, and of exponentiate
 	scores, turnBytes := w.scores.matrix(queries.rows, reach+overrun), columnGroup*a.Format.FloatBytes()
 	if clear(scores.values); a.rounded {
 		a.scoreRounded(w, scores, pieces, queries)

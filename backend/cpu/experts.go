@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/op"
 )
 
 type expertList struct {
@@ -61,20 +62,54 @@ type assignment struct {
 
 // MixExperts implements [backend.Backend]. Tokens are grouped by expert, so each is read once.
 func (b *Backend) MixExperts(dst, input backend.Tensor, resource backend.Experts, choices backend.Choices) {
+	b.mixExperts(op.GeneralExperts{Dst: dst, X: input, Experts: resource, Choices: choices})
+}
+
+// A mixture is a list of experts with the rest of an [op.GeneralExperts].
+type mixture struct {
+	*expertList
+	// biases has the shape of an expert, with a row of each weight for every expert. Any of them may be nil.
+	biases     expert
+	activation op.Activation
+}
+
+func (b *Backend) mixtureOf(o op.GeneralExperts) mixture {
+	list := held[expertList](b, o.Experts)
+	table := func(resource backend.Weight, cols int) *weight {
+		if resource == nil {
+			return nil
+		}
+		w := b.expandable(resource)
+		b.require(w.rows == len(list.experts) && w.cols == cols, "MixExperts: the biases do not fit the experts")
+		return w
+	}
+	return mixture{list, expert{table(o.Biases.Gate, list.width), table(o.Biases.Up, list.width), table(o.Biases.Down, list.outputs)}, o.Activation}
+}
+
+// biasOf returns an expert's row of a table, in borrowed memory, or nil if there is no table.
+func (b *Backend) biasOf(table *weight, expert int) []float32 {
+	if table == nil {
+		return nil
+	}
+	row := b.borrow(1, table.cols).row(0)
+	b.parallel(1, func(w *worker, _ int) { w.expandRow(row, table, expert) })
+	return row
+}
+
+func (b *Backend) mixExperts(o op.GeneralExperts) {
 	// assignmentsAtOnce bounds the memory for a long prompt, and lets a short pass be one job.
 	const assignmentsAtOnce = 128
-	d, x, list := b.matrix(dst), b.matrix(input), held[expertList](b, resource)
-	ids, weights := b.matrix(choices.Experts), b.matrix(choices.Weights)
-	fits := x.cols == list.inputs && d.cols == list.outputs && d.rows == x.rows && ids.rows == x.rows && ids.sameShape(weights)
-	if !b.require(fits, "MixExperts: the shapes do not fit the experts") ||
-		!b.require(!d.startsAt(x), "MixExperts: the destination overlaps the input") || x.rows == 0 {
+	d, x, list := b.matrix(o.Dst), b.matrix(o.X), b.mixtureOf(o)
+	ids, weights := b.matrix(o.Choices.Experts), b.matrix(o.Choices.Weights)
+	fits := x.cols == list.inputs && d.cols == list.outputs
+	if !b.require(fits, "MixExperts: the shapes do not fit the experts") || !b.validated("MixExperts", o.Validate(op.Sizes{})) || x.rows == 0 {
 		return
 	}
-	groups := b.groupByExpert(list, ids, weights)
+	groups := b.groupByExpert(list.expertList, ids, weights)
 	if b.err != nil {
 		return
 	}
-	b.readAhead(list, groups)
+	b.readAhead(list.expertList, groups)
 	defer b.giveBack(0)
 	sums := b.borrow(d.rows, d.cols)
 	clear(sums.values)
@@ -114,24 +149,25 @@ func (b *Backend) groupByExpert(list *expertList, ids, weights matrix) (groups [
 }
 
 // runExperts adds the weighted outputs of some experts, with so many assignments in all, to sums.
-func (b *Backend) runExperts(sums, x matrix, list *expertList, groups [][]assignment, assignments int) {
+func (b *Backend) runExperts(sums, x matrix, list mixture, groups [][]assignment, assignments int) {
 	defer b.giveBack(len(b.lent))
 	gates, ups, outputs := b.borrow(assignments, list.width), b.borrow(assignments, list.width), b.borrow(assignments, list.outputs)
 	products, row := make([]product, 0, 2*len(groups)), 0
 	for _, group := range groups {
 		e, end := list.experts[group[0].expert], row+len(group)
 		products = append(products,
-			product{weight: e.gate, x: b.inputFor(x, group, e.gate), dst: gates.slice(row, end)},
-			product{weight: e.up, x: b.inputFor(x, group, e.up), dst: ups.slice(row, end)})
+			product{weight: e.gate, x: b.inputFor(x, group, e.gate), dst: gates.slice(row, end), bias: b.biasOf(list.biases.gate, group[0].expert)},
+			product{weight: e.up, x: b.inputFor(x, group, e.up), dst: ups.slice(row, end), bias: b.biasOf(list.biases.up, group[0].expert)})
 		row = end
 	}
 	b.multiply(products)
-	b.eachRow(assignments, list.width, func(w *worker, i int) { w.swiGLU(gates.row(i), gates.row(i), ups.row(i)) })
+	b.eachRow(assignments, list.width, func(w *worker, i int) { w.activate(gates.row(i), gates.row(i), ups.row(i), list.activation) })
 
 	products, row = products[:0], 0
 	for _, group := range groups {
 		down, end := list.experts[group[0].expert].down, row+len(group)
-		products, row = append(products, product{weight: down, x: b.inputFor(gates.slice(row, end), nil, down), dst: outputs.slice(row, end)}), end
+		bias := b.biasOf(list.biases.down, group[0].expert)
+		products, row = append(products, product{weight: down, x: b.inputFor(gates.slice(row, end), nil, down), dst: outputs.slice(row, end), bias: bias}), end
 	}
 	b.multiply(products)
 

@@ -161,6 +161,9 @@ func scaleEachAVX2(dst, src, scales []float32, factor float32)
 func sumOfProductsAVX2(x, y []float32) float32
 
 //go:noescape
+func clampAVX2(dst, src []float32, least, most, offset float32)
+
+//go:noescape
 func rotateAVX2(first, second, cos, sin []float32)
 
 //go:noescape
@@ -233,6 +236,7 @@ func setAVX2Floats(k *kernelSet) {
 		addProducts:    addProductsAVX2,
 		scaleEach:      scaleEachAVX2,
 		sumOfProducts:  sumOfProductsAVX2,
+		clamp:          clampAVX2,
 		rotate:         rotateAVX2,
 		rotateAdjacent: rotateAdjacentAVX2,
 		swiGLU:         swiGLUAVX2,
@@ -590,6 +594,9 @@ func scaleEachAVX512(dst, src, scales []float32, factor float32)
 func sumOfProductsAVX512(x, y []float32) float32
 
 //go:noescape
+func clampAVX512(dst, src []float32, least, most, offset float32)
+
+//go:noescape
 func rotateAVX512(first, second, cos, sin []float32)
 
 //go:noescape
@@ -662,6 +669,7 @@ func setAVX512Floats(k *kernelSet) {
 		addProducts:    addProductsAVX512,
 		scaleEach:      scaleEachAVX512,
 		sumOfProducts:  sumOfProductsAVX512,
+		clamp:          clampAVX512,
 		rotate:         rotateAVX512,
 		rotateAdjacent: rotateAdjacentAVX512,
 		swiGLU:         swiGLUAVX512,

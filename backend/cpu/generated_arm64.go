@@ -206,6 +206,9 @@ func scaleEachNEON(dst, src, scales []float32, factor float32)
 func sumOfProductsNEON(x, y []float32) float32
 
 //go:noescape
+func clampNEON(dst, src []float32, least, most, offset float32)
+
+//go:noescape
 func rotateNEON(first, second, cos, sin []float32)
 
 //go:noescape
@@ -278,6 +281,7 @@ func setNEONFloats(k *kernelSet) {
 		addProducts:    addProductsNEON,
 		scaleEach:      scaleEachNEON,
 		sumOfProducts:  sumOfProductsNEON,
+		clamp:          clampNEON,
 		rotate:         rotateNEON,
 		rotateAdjacent: rotateAdjacentNEON,
 		swiGLU:         swiGLUNEON,

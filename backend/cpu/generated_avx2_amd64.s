@@ -7598,6 +7598,29 @@ eachDXTest:
 	VZEROUPPER
 	RET
 
+TEXT ·clampAVX2(SB), NOSPLIT, $0-60
+	VBROADCASTSS least+48(FP), Y0
+	VBROADCASTSS most+52(FP), Y1
+	VBROADCASTSS offset+56(FP), Y2
+	MOVQ src_base+24(FP), BX
+	MOVQ dst_base+0(FP), CX
+	MOVQ dst_len+8(FP), DX
+	JMP eachDXTest
+
+eachDX:
+	VMAXPS 0(BX), Y0, Y3
+	VMINPS Y3, Y1, Y3
+	VADDPS Y2, Y3, Y3
+	VMOVUPS Y3, 0(CX)
+	ADDQ $32, BX
+	ADDQ $32, CX
+
+eachDXTest:
+	SUBQ $8, DX
+	JGE eachDX
+	VZEROUPPER
+	RET
+
 TEXT ·rotateAVX2(SB), NOSPLIT, $0-96
 	MOVQ first_base+0(FP), BX
 	MOVQ second_base+24(FP), CX

@@ -11408,6 +11408,37 @@ eachDXDone:
 	VZEROUPPER
 	RET
 
+TEXT ·clampAVX512(SB), NOSPLIT, $0-60
+	VBROADCASTSS least+48(FP), Z0
+	VBROADCASTSS most+52(FP), Z1
+	VBROADCASTSS offset+56(FP), Z2
+	MOVQ src_base+24(FP), BX
+	MOVQ dst_base+0(FP), CX
+	MOVQ dst_len+8(FP), DX
+	JMP eachDXTest
+
+eachDX:
+	VMAXPS 0(BX), Z0, Z3
+	VMINPS Z3, Z1, Z3
+	VADDPS Z2, Z3, Z3
+	VMOVUPS Z3, 0(CX)
+	ADDQ $64, BX
+	ADDQ $64, CX
+
+eachDXTest:
+	SUBQ $16, DX
+	JGE eachDX
+	TESTQ $8, DX
+	JEQ eachDXDone
+	VMAXPS 0(BX), Y0, Y3
+	VMINPS Y3, Y1, Y3
+	VADDPS Y2, Y3, Y3
+	VMOVUPS Y3, 0(CX)
+
+eachDXDone:
+	VZEROUPPER
+	RET
+
 TEXT ·rotateAVX512(SB), NOSPLIT, $0-96
 	MOVQ first_base+0(FP), BX
 	MOVQ second_base+24(FP), CX

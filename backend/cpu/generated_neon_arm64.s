@@ -13975,6 +13975,32 @@ eachR3Test:
 	FMOVS F2, ret+48(FP)
 	RET
 
+TEXT ·clampNEON(SB), NOSPLIT, $0-60
+	FMOVS least+48(FP), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	FMOVS most+52(FP), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	FMOVS offset+56(FP), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	MOVD src_base+24(FP), R1
+	MOVD dst_base+0(FP), R2
+	MOVD dst_len+8(FP), R3
+	JMP eachR3Test
+
+eachR3:
+	FMOVQ 0(R1), F0
+	WORD $0x4e20f424 // fmax v4.4s, v1.4s, v0.4s
+	WORD $0x4ea4f444 // fmin v4.4s, v2.4s, v4.4s
+	WORD $0x4e23d484 // fadd v4.4s, v4.4s, v3.4s
+	FMOVQ F4, 0(R2)
+	ADD $16, R1
+	ADD $16, R2
+
+eachR3Test:
+	SUBS $4, R3
+	BGE eachR3
+	RET
+
 TEXT ·rotateNEON(SB), NOSPLIT, $0-96
 	MOVD first_base+0(FP), R1
 	MOVD second_base+24(FP), R2

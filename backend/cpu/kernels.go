@@ -52,6 +52,8 @@ type kernelSet struct {
 	// scaleEach multiplies by factor, and then by each value's own scale.
 	scaleEach     func(dst, src, scales []float32, factor float32)
 	sumOfProducts func(x, y []float32) float32
+	// clamp limits each value, and then adds offset. NaN stays NaN.
+	clamp func(dst, src []float32, least, most, offset float32)
 	// These turn pairs of values. Adjacent pairs have their cosines and sines side by side too.
 	rotate         func(first, second, cos, sin []float32)
 	rotateAdjacent func(x, turns []float32)

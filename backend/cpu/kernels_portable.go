@@ -22,6 +22,7 @@ func portableKernels() *kernelSet {
 		roundInt8: roundGroupsPortable(quant.RoundInt8), roundInt4: roundGroupsPortable(quant.RoundInt4),
 		dotInt8:  stripKernels{byRows: byRowCount(func(c *stripCall, rows int) { dotStripPortable(c, rows, quant.Int8) })},
 		dotInt4:  stripKernels{byRows: byRowCount(func(c *stripCall, rows int) { dotStripPortable(c, rows, quant.Int4) })},
+		clamp:    clampPortable,
 		widenFP8: widenFP8Portable, zeroOffsets: zeroOffsetsPortable,
 		widenE8M0: func(dst []float32, src []byte) { decode(dst, src, quant.E8M0) },
 	}
@@ -194,6 +195,12 @@ func rotateAdjacentPortable(x, turns []float32) {
 func swiGLUPortable(dst, gate, up []float32) {
 	for i := range dst {
 		dst[i] = gate[i] / (1 + float32(math.Exp(float64(-gate[i])))) * up[i]
+	}
+}
+
+func clampPortable(dst, src []float32, least, most, offset float32) {
+	for i := range dst {
+		dst[i] = min(max(src[i], least), most) + offset
 	}
 }
 

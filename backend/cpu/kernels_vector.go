@@ -17,6 +17,7 @@ type vectorKernels struct {
 	widenFP8                         func(dst []float32, src []byte, factor float32)
 	narrowF16, narrowBF16            func(dst []byte, src []float32)
 	zeroOffsets                      func(dst, scales []float32, zeros []byte, shift int32)
+	clamp                            func(dst, src []float32, least, most, offset float32)
 	rotateAdjacent                   func(x, turns []float32)
 	addProducts, swiGLU, sigmoidGate func(dst, x, y []float32)
 	scaleRows, addRows               func(dst, src []float32, rows, dstBytes, srcBytes int, factor float32)
@@ -56,6 +57,11 @@ func (k *kernelSet) setElementwise(v vectorKernels) {
 		n := wholeVectors(dst)
 		v.boundedDecays(dst[:n], x[:n], bias[:n], rate, floor)
 		boundedDecaysPortable(dst[n:], x[n:], bias[n:], rate, floor)
+	}
+	k.clamp = func(dst, src []float32, least, most, offset float32) {
+		n := wholeVectors(dst)
+		v.clamp(dst[:n], src[:n], least, most, offset)
+		clampPortable(dst[n:], src[n:], least, most, offset)
 	}
 	k.rotateAdjacent = func(x, turns []float32) {
 		n := wholeVectors(x)

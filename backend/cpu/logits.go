@@ -17,18 +17,13 @@ func (b *Backend) eachRun(m matrix, work func(w *worker, row, from, to int)) {
 	b.eachRow(m.rows*runs, runCols/4, func(w *worker, i int) { work(w, i/runs, i%runs*runCols, min((i%runs+1)*runCols, m.cols)) })
 }
 
-// softCap uses tanh(x) = 2·sigmoid(2x) − 1.
 func (b *Backend) softCap(o op.SoftCap) {
 	dst, src := b.matrix(o.Dst), b.matrix(o.Src)
 	if !b.validated("SoftCap", o.Validate(op.Sizes{})) {
 		return
 	}
 	b.eachRun(dst, func(w *worker, row, from, to int) {
-		x, span := dst.row(row)[from:to], w.inputs.take(to-from)
-		fill(span, 2*o.Cap)
-		w.scaleRows(asRow(x), asRow(src.row(row)[from:to]), 2/o.Cap)
-		w.sigmoidGate(x, x, span)
-		w.addRows(asRow(x), asRow(span), -0.5)
+		w.softCap(dst.row(row)[from:to], src.row(row)[from:to], o.Cap)
 	})
 }
 

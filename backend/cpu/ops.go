@@ -14,8 +14,10 @@ func (b *Backend) Ops() []op.Op { return op.All() }
 // RunOp implements [op.Runner].
 func (b *Backend) RunOp(o op.Op) {
 	switch o := o.(type) {
+	case op.Activate:
+		b.activate(o)
 	case op.BlockAttend:
-		b.attend("BlockAttend", o.Causal(), true)
+		b.attend("BlockAttend", o.Causal(), true, nil)
 	case op.Convolve:
 		b.convolveBlocks(o)
 	case op.KeepTop:
@@ -24,16 +26,20 @@ func (b *Backend) RunOp(o op.Op) {
 		b.lookup(o)
 	case op.MixResiduals:
 		b.mixResiduals(o)
+	case op.GeneralExperts:
+		b.mixExperts(o)
 	case op.Rescore:
 		b.rescore(o)
 	case op.Scale:
 		b.scale(o)
 	case op.SigmoidGate:
 		b.applyGate(o)
+	case op.SinkAttend:
+		b.sinkAttend(o)
 	case op.SoftCap:
 		b.softCap(o)
 	case op.WindowAttend:
-		b.attend("WindowAttend", o, false)
+		b.attend("WindowAttend", o, false, nil)
 	default:
 		b.Fail(op.Check(b, o))
 	}

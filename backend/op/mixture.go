@@ -32,48 +32,28 @@ func rowsOf(w backend.Weight) (rows int) {
 	return rows
 }
 
+func hasShape(w backend.Weight, rows, cols int) bool {
+	if w == nil {
+		return false
+	}
+	r, c := w.Shape()
+	return r == rows && c == cols
+}
+
 // Validate implements [Op]. The experts' own shapes are for the backend to check.
 func (m Mixture) Validate(Sizes) error {
-	has := func(w backend.Weight, rows, cols int) bool {
-		if w == nil {
-			return false
-		}
-		r, c := w.Shape()
-		return r == rows && c == cols
-	}
 	experts, width := rowsOf(m.Router), rowsOf(m.Shared.Gate)
 	switch {
-	case m.Dst.Rows != m.X.Rows || !has(m.Router, experts, m.X.Cols) || m.Bias != nil && !has(m.Bias, 1, experts):
+	case m.Dst.Rows != m.X.Rows || !hasShape(m.Router, experts, m.X.Cols) || m.Bias != nil && !hasShape(m.Bias, 1, experts):
 		return errors.New("the shapes do not fit the router")
-	case m.hasShared() && (!has(m.Shared.Gate, width, m.X.Cols) || !has(m.Shared.Up, width, m.X.Cols) || !has(m.Shared.Down, m.Dst.Cols, width)):
+	case m.hasShared() && (!hasShape(m.Shared.Gate, width, m.X.Cols) || !hasShape(m.Shared.Up, width, m.X.Cols) || !hasShape(m.Shared.Down, m.Dst.Cols, width)):
 		return errors.New("the shapes do not fit the shared expert")
 	}
 	return m.Routing.Check(experts)
 }
 
 // Unfused implements [Fused].
-func (m Mixture) Unfused(b backend.Backend) {
-	tokens := m.X.Rows
-	logits := b.Alloc(tokens, rowsOf(m.Router))
-	choices := backend.Choices{Experts: b.Alloc(tokens, m.Routing.Chosen), Weights: b.Alloc(tokens, m.Routing.Chosen)}
-	defer b.Free(logits, choices.Experts, choices.Weights)
-	b.MatMul(m.X, backend.Product{Dst: logits, Weight: m.Router})
-	b.Route(choices, logits, m.Bias, m.Routing)
-	if !m.Accumulate {
-		noTerms := m.Dst
-		noTerms.Rows = 0
-		b.Sum(m.Dst, noTerms, false)
-	}
-	b.MixExperts(m.Dst, m.X, m.Experts, choices)
-	if !m.hasShared() {
-		return
-	}
-	gate, up := b.Alloc(tokens, rowsOf(m.Shared.Gate)), b.Alloc(tokens, rowsOf(m.Shared.Gate))
-	defer b.Free(gate, up)
-	b.MatMul(m.X, backend.Product{Dst: gate, Weight: m.Shared.Gate}, backend.Product{Dst: up, Weight: m.Shared.Up})
-	b.SwiGLU(gate, gate, up)
-	b.MatMul(gate, backend.Product{Dst: m.Dst, Weight: m.Shared.Down, Accumulate: true})
-}
+func (m Mixture) Unfused(b backend.Backend) { GeneralMixture{Mixture: m}.Unfused(b) }
 
 // Sum implements [Summing].
 func (m Mixture) Sum() (dst backend.Tensor, accumulate bool, by []backend.Resource) {

@@ -83,7 +83,7 @@ type Runner interface {
 
 // All returns a zero value of each [Basic] operation of this package.
 func All() []Op {
-	return []Op{BlockAttend{}, Convolve{}, KeepTop{}, Lookup{}, MixResiduals{}, Rescore{}, Scale{}, SigmoidGate{}, SoftCap{}, WindowAttend{}}
+	return []Op{Activate{}, BlockAttend{}, Convolve{}, KeepTop{}, Lookup{}, GeneralExperts{}, MixResiduals{}, Rescore{}, Scale{}, SigmoidGate{}, SinkAttend{}, SoftCap{}, WindowAttend{}}
 }
 
 func listed(b backend.Backend, o Op) bool {

@@ -17,6 +17,8 @@ type Example struct {
 	InPlace bool
 	// IDs, if set, fills the first source with whole numbers from -1 up to IDs.
 	IDs int
+	// Choices, if set, fills each row of the first source with ascending ids below it, and never with NaN.
+	Choices int
 	// Sparse makes most values of the first destination −∞.
 	Sparse bool
 	// Blocks says that a token sees the rest of its block, as in [BlockAttend].
@@ -61,6 +63,8 @@ type Token struct {
 	// Tensors has the token's rows as they were before the operation, and Weights has all of theirs.
 	Tensors map[backend.Tensor][][]float64
 	Weights map[backend.Weight][][]float64
+	// Experts has the matrices of each list. Those of an absent expert are nil.
+	Experts map[backend.Experts][]struct{ Gate, Up, Down [][]float64 }
 	// Keys and Values are what the cache holds of the token's ancestors and itself, by head and then by position.
 	// With [Example.Blocks], they go on for so many Later tokens.
 	Keys, Values [][][]float64

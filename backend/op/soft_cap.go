@@ -30,11 +30,13 @@ func (s SoftCap) Reference(t Token) []Result {
 	limit := float64(s.Cap)
 	for _, row := range t.Tensors[s.Src] {
 		for _, x := range row {
-			r.Values, r.Tolerances = append(r.Values, limit*math.Tanh(x/limit)), append(r.Tolerances, 8*reference.Roundoff*limit)
+			r.Values, r.Tolerances = append(r.Values, limit*math.Tanh(x/limit)), append(r.Tolerances, softCapError(s.Cap))
 		}
 	}
 	return []Result{r}
 }
+
+func softCapError(limit float32) float64 { return 8 * reference.Roundoff * float64(limit) }
 
 // Examples implements [Op].
 func (SoftCap) Examples() []Example {

@@ -165,32 +165,37 @@ func (g *group) Route(dst backend.Choices, logits backend.Tensor, bias backend.W
 }
 
 func (g *group) MixExperts(dst, x backend.Tensor, resource backend.Experts, choices backend.Choices) {
-	list := held[expertList](g, resource)
-	if !g.valid(dst, x, choices.Experts, choices.Weights) {
+	g.mixExperts(op.GeneralExperts{Dst: dst, X: x, Experts: resource, Choices: choices})
+}
+
+func (g *group) mixExperts(o op.GeneralExperts) {
+	list := held[expertList](g, o.Experts)
+	if !g.valid(o.Dst, o.X, o.Choices.Experts, o.Choices.Weights) {
 		return
 	}
-	if g.countExperts(list, choices.Experts); list.summed && list.exact {
-		g.mixByChoice(dst, x, list, choices)
+	if g.countExperts(list, o.Choices.Experts); list.summed && list.exact {
+		g.mixByChoice(o, list)
 	} else {
-		g.mix(dst, x, list, choices, true)
+		g.mix(o, list, true)
 	}
 }
 
 // mix may be told not to accumulate only if the list is summed.
-func (g *group) mix(dst, x backend.Tensor, list *expertList, choices backend.Choices, accumulate bool) {
+func (g *group) mix(o op.GeneralExperts, list *expertList, accumulate bool) {
 	if list.summed {
-		g.bring(list.stage, x, false)
-		terms, fresh := g.partial(list.stage, dst, accumulate)
-		if dst = terms; fresh {
+		g.bring(list.stage, o.X, false)
+		terms, fresh := g.partial(list.stage, o.Dst, accumulate)
+		if o.Dst = terms; fresh {
 			g.Sum(terms, terms.Slice(0, 0), false) // no terms make zeros
 		}
 	}
-	g.record(list.stage, opMixExperts, written(dst), x, choices.Experts, choices.Weights, list.id)
+	g.recordFields(list.stage, opMixExperts, g.operandsOf(o))
 }
 
 // mixByChoice gives each of a token's choices its own row, which only one rank adds to.
 // The rows can then be summed in the order of one device.
-func (g *group) mixByChoice(dst, x backend.Tensor, list *expertList, choices backend.Choices) {
+func (g *group) mixByChoice(o op.GeneralExperts, list *expertList) {
+	dst, x, choices := o.Dst, o.X, o.Choices
 	chosen := choices.Experts.Cols
 	var tokens, places []int
 	for choice := range chosen {
@@ -207,7 +212,8 @@ func (g *group) mixByChoice(dst, x backend.Tensor, list *expertList, choices bac
 	g.Gather(single.Experts, compact.Reshape(1), places)
 	g.Copy(compact, choices.Weights)
 	if g.Gather(single.Weights, compact.Reshape(1), places); g.err == nil {
-		g.mix(terms, inputs, list, single, false)
+		o.Dst, o.X, o.Choices = terms, inputs, single
+		g.mix(o, list, false)
 		g.Sum(dst, terms, true)
 	}
 }

@@ -51,6 +51,12 @@ func (g *group) RunOp(o op.Op) {
 		g.lookUpGathered(lookup)
 		return
 	}
+	if mix, ok := o.(op.GeneralExperts); ok {
+		if g.valid(mix.Dst, mix.X) && g.validOp(mix, op.Sizes{}) {
+			g.mixExperts(mix)
+		}
+		return
+	}
 	call := g.operandsOf(o)
 	isTerm, runsWhole := g.sharingOf(o, call)
 	if fused, ok := o.(op.Fused); ok && !runsWhole {
@@ -161,9 +167,9 @@ func (g *group) operandsOf(fields any) operand.Copy {
 	return call
 }
 
-// recordFields is record for a number and then the fields of a struct. It counts each weight as read whole, or not at all.
-func (g *group) recordFields(stage int, code opcode, call operand.Copy, number int) {
-	operands := append(make([]any, 0, 16), number)
+// recordFields is record for some first operands and then the fields of a struct. It counts each weight as read whole, or not at all.
+func (g *group) recordFields(stage int, code opcode, call operand.Copy, first ...any) {
+	operands := append(make([]any, 0, 16), first...)
 	for _, o := range call.Operands {
 		value := reflect.ValueOf(o.Value).Elem().Interface()
 		switch v := o.Value.(type) {

@@ -71,9 +71,8 @@ func (w *worker) step(ctx context.Context, code opcode) error {
 	case opRoute:
 		b.Route(w.choices(), w.tensor(), w.weight(), *w.payload().Routing)
 	case opMixExperts:
-		dst, x, choices := w.tensor(), w.tensor(), w.choices()
-		if experts := w.resource(); experts != (noExperts{}) {
-			b.MixExperts(dst, x, experts, choices)
+		if mix := w.fields(op.GeneralExperts{}).(op.GeneralExperts); mix.Experts != (noExperts{}) {
+			mix.Queue(b)
 		}
 	case opRotate:
 		b.Rotate(w.tensor(), w.resource(), w.resource())

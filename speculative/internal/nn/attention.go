@@ -28,6 +28,8 @@ type Attention struct {
 	Gated bool
 	// Window, if set, is how many of the latest tokens a token sees, itself included.
 	Window int
+	// Sinks, if set, names a vector with one more logit for the softmax of each head.
+	Sinks string
 	// Scale multiplies the scores; the default is 1/√HeadDim. OutputScale multiplies the result.
 	Scale, OutputScale float32
 	// InMixture keeps the arithmetic of keys and values in float32. Their errors reach every later
@@ -40,6 +42,7 @@ type attention struct {
 	query, key, value, output linear
 	queryNorm, keyNorm        Norm
 	rotary                    backend.Rotary
+	sinks                     backend.Weight
 	pages                     pages
 	// The heads are one device's.
 	heads, keyHeads, dim, window int
@@ -91,6 +94,10 @@ func (m Module) attention(c Attention) *attention {
 	if c.QueryNorm != "" {
 		a.queryNorm, a.keyNorm = m.Norm(c.QueryNorm, c.HeadDim, c.Epsilon), m.Norm(c.KeyNorm, c.HeadDim, c.Epsilon)
 	}
+	if c.Sinks != "" {
+		m.model.Fail(op.Check(m.model.Backend, op.SinkAttend{}))
+		a.sinks = m.vector(at.ByOutputs(c.Heads), c.Sinks, c.Heads)
+	}
 	a.pages = m.pages(backend.CacheLayout{Heads: a.keyHeads, KeyDim: a.dim, ValueDim: a.dim}, c.Window)
 	return a
 }
@@ -114,6 +121,8 @@ func (a *attention) Forward(p *Pass, residual, x backend.Tensor) {
 	switch dst := mixed.Reshape(a.dim); {
 	case a.seesAhead:
 		op.Run(b, op.BlockAttend{At: at, Dst: dst, Queries: queries, Scale: a.scale, Window: a.window})
+	case a.sinks != nil:
+		op.Run(b, op.SinkAttend{At: at, Dst: dst, Queries: queries, Sinks: a.sinks, Scale: a.scale, Window: a.window})
 	case a.window > 0:
 		op.Run(b, op.WindowAttend{At: at, Dst: dst, Queries: queries, Scale: a.scale, Window: a.window})
 	default:

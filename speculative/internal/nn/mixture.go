@@ -18,16 +18,18 @@ type Mixture struct {
 	Expert  MLP
 	// GateUp and Down, if set, are instead two tensors that stack the experts' matrices, each gate above its up.
 	GateUp, Down string
-	// Every token also visits the expert named Shared, unless its width is 0.
+	// Every token also visits the expert named Shared, unless its width is 0. Its activation is that of Expert.
 	Shared       string
 	SharedExpert MLP
+	// SharedGate, if set, is a linear module with one output, whose sigmoid multiplies the shared expert's.
+	SharedGate string
 }
 
 // Mixture loads one.
 func (m Module) Mixture(c Mixture) FeedForward {
 	w := m.model
 	// A router is small, and rounding it would change the choices.
-	parts := moe.Weights{Router: m.exact(m.place, c.Router, c.Count, c.Expert.Hidden)}
+	parts := moe.Weights{Router: m.exact(m.place, c.Router, c.Count, c.Expert.Hidden), Activation: c.Expert.Activation}
 	if c.RouterBias != "" {
 		parts.Bias = m.vector(m.place, c.RouterBias, c.Count)
 	}
@@ -36,6 +38,9 @@ func (m Module) Mixture(c Mixture) FeedForward {
 	}
 	if c.SharedExpert.Width > 0 {
 		parts.Shared = m.Sub(c.Shared).mlp(c.SharedExpert).asExpert()
+	}
+	if c.SharedGate != "" {
+		parts.SharedGate = m.exact(m.place, c.SharedGate, 1, c.Expert.Hidden)
 	}
 	block, err := moe.New(w.Backend, c.Routing, parts)
 	w.Hold(block, err)

@@ -1,30 +1,43 @@
 package nn
 
-import "github.com/eaglet/eaglet/backend"
+import (
+	"cmp"
 
-// MLP describes Down(silu(Gate(x)) · Up(x)).
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/op"
+)
+
+// MLP describes Down(Activation(Gate(x), Up(x))).
 type MLP struct {
 	Gate, Up, Down Linear
 	Hidden, Width  int
+	Activation     op.Activation
 }
 
 type mlp struct {
 	backend        backend.Backend
 	gate, up, down linear
+	activation     op.Activation
 	width          int // of one device
 }
 
 // MLP loads one.
-func (m Module) MLP(c MLP) FeedForward { return m.mlp(c) }
+func (m Module) MLP(c MLP) FeedForward {
+	if c.Activation != (op.Activation{}) {
+		m.model.Fail(cmp.Or(c.Activation.Check(), op.Check(m.model.Backend, op.Activate{})))
+	}
+	return m.mlp(c)
+}
 
 func (m Module) mlp(c MLP) mlp {
 	at := m.place.Block(c.Width, 1)
 	return mlp{
-		backend: m.model.Backend,
-		gate:    m.linear(at.ByOutputs(0), c.Gate, c.Width, c.Hidden),
-		up:      m.linear(at.ByOutputs(0), c.Up, c.Width, c.Hidden),
-		down:    m.linear(at.ByInputs(0), c.Down, c.Hidden, c.Width),
-		width:   at.Own(c.Width),
+		backend:    m.model.Backend,
+		gate:       m.linear(at.ByOutputs(0), c.Gate, c.Width, c.Hidden),
+		up:         m.linear(at.ByOutputs(0), c.Up, c.Width, c.Hidden),
+		down:       m.linear(at.ByInputs(0), c.Down, c.Hidden, c.Width),
+		activation: c.Activation,
+		width:      at.Own(c.Width),
 	}
 }
 
@@ -33,7 +46,7 @@ func (m mlp) Forward(residual, x backend.Tensor) {
 	gate, up := b.Alloc(x.Rows, m.width), b.Alloc(x.Rows, m.width)
 	defer b.Free(gate, up)
 	b.MatMul(x, m.gate.into(gate), m.up.into(up))
-	b.SwiGLU(gate, gate, up)
+	op.Activate{Dst: gate, Gate: gate, Up: up, Activation: m.activation}.Queue(b)
 	b.MatMul(gate, m.down.onto(residual))
 }
 

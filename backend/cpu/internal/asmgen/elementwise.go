@@ -27,6 +27,7 @@ func elementwise(f *file, t target) string {
 		{"addProducts", "(dst, x, y []float32)", addProducts},
 		{"scaleEach", "(dst, src, scales []float32, factor float32)", scaleEach},
 		{"sumOfProducts", "(x, y []float32) float32", sumOfProducts},
+		{"clamp", "(dst, src []float32, least, most, offset float32)", clamp},
 		{"rotate", "(first, second, cos, sin []float32)", rotate},
 		{"rotateAdjacent", "(x, turns []float32)", rotateAdjacent},
 		{"swiGLU", gating, func(m machine) { gate(m, true) }},
@@ -170,6 +171,16 @@ func scaleRows(m machine, add bool) {
 		})
 		m.advance(m.arguments["dstBytes"], m.arguments["dst_base"])
 		m.advance(m.arguments["srcBytes"], m.arguments["src_base"])
+	})
+}
+
+// clamp has the value last, since x86 gives that operand if either is NaN.
+func clamp(m machine) {
+	least, most, offset, src := m.splat("least"), m.splat("most"), m.splat("offset"), m.floats("src")
+	m.fill(func(m machine, v vreg, _ string) {
+		m.do(largerFloats, v, least, src)
+		m.do(smallerFloats, v, most, v)
+		m.do(addFloats, v, v, offset)
 	})
 }
 

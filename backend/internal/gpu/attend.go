@@ -2,6 +2,7 @@ package gpu
 
 import (
 	"math"
+	"slices"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/internal/gpu/kernels"
@@ -24,28 +25,30 @@ func (b *Backend) attentionKernelFor(c *cache) attentionKernel {
 	if lanes == 32 {
 		buffers = 2
 	}
-	a := attentionKernel{kernel: kernels.AttendNarrowF16, sharing: 2, stagedCols: roundUp(c.KeyDim, kernels.StepCols) + chunkCols}
+	threads := b.threadsFor(c.ValueDim, 256)
+	plain := attentionKernel{kernel: kernels.AttendPlain, threads: threads, shared: kernels.ReduceBytes + floatBytes*threads}
+	index := slices.IndexFunc(kernels.Tilings[:], func(t kernels.Tiling) bool {
+		return (t.Type == kernels.BF16) == (c.Format == quant.BF16) && c.KeyDim <= t.KeyDim && c.ValueDim <= t.ValueDim
+	})
+	if index < 0 {
+		return plain
+	}
+	tiling := kernels.Tilings[index]
+	a := attentionKernel{kernel: kernels.AttendTiled + kernels.Kernel(index), sharing: tiling.Blocks, stagedCols: roundUp(c.KeyDim, kernels.StepCols) + chunkCols}
 	if !c.Latent {
 		a.stagedValueCol = a.stagedCols - chunkCols
 		a.stagedCols += roundUp(c.ValueDim, kernels.StepCols)
 	}
-	teams, teamWarps := kernels.NarrowTeams, kernels.NarrowTeamWarps
-	if c.KeyDim > kernels.NarrowKeyDim || c.ValueDim > kernels.NarrowValueDim {
-		a.kernel, a.sharing, teams, teamWarps = kernels.AttendWideF16, 1, kernels.WideTeams, kernels.WideTeamWarps
-		a.shared = teams * teamWarps * kernels.TileRows * kernels.TileKeys * floatBytes
+	if tiling.TeamWarps > 1 { // which add up their scores
+		a.shared = tiling.Teams * tiling.TeamWarps * kernels.TileRows * kernels.TileKeys * floatBytes
 	}
-	if c.Format == quant.BF16 {
-		a.kernel += kernels.AttendNarrowBF16 - kernels.AttendNarrowF16
-	}
-	a.queries, a.threads = teams*kernels.TileRows, teams*teamWarps*lanes
+	a.queries, a.threads = tiling.Teams*kernels.TileRows, tiling.Teams*tiling.TeamWarps*lanes
 	a.shared += buffers * kernels.TileKeys * a.stagedCols * quant.F16.FloatBytes()
 	const softmaxBytes = 2 * floatBytes
 	a.shared += a.threads * kernels.TileRows / b.width() * softmaxBytes
 
-	fits := c.KeyDim <= kernels.WideKeyDim && c.ValueDim <= kernels.WideValueDim && a.shared <= kernels.SharedBytes(lanes) && c.Heads <= mostGridY
-	if !fits || c.Format == quant.F32 || b.plain[a.kernel] {
-		threads := b.threadsFor(c.ValueDim, 256)
-		return attentionKernel{kernel: kernels.AttendPlain, threads: threads, shared: kernels.ReduceBytes + floatBytes*threads}
+	if a.shared > kernels.SharedBytes(lanes) || c.Heads > mostGridY || c.Format == quant.F32 || b.plain[a.kernel] {
+		return plain
 	}
 	return a
 }
@@ -55,11 +58,11 @@ const noWindow = math.MaxInt32
 
 // Attend implements [backend.Backend].
 func (b *Backend) Attend(at backend.CacheLayer, dst, queries backend.Tensor, scale float32) {
-	b.attend("Attend", op.WindowAttend{At: at, Dst: dst, Queries: queries, Scale: scale, Window: noWindow}, false)
+	b.attend("Attend", op.WindowAttend{At: at, Dst: dst, Queries: queries, Scale: scale, Window: noWindow}, false, nil)
 }
 
-// attend lets tokens see the rest of their blocks, if ahead is set.
-func (b *Backend) attend(name string, o op.WindowAttend, ahead bool) {
+// attend lets tokens see the rest of their blocks, if ahead is set. Sinks may be nil.
+func (b *Backend) attend(name string, o op.WindowAttend, ahead bool, sinks backend.Weight) {
 	s, d, q := b.cacheView(o.At), b.view(o.Dst), b.view(o.Queries)
 	if !b.valid(name, o, op.Sizes{Cache: s.CacheLayout, Tokens: s.plan.count()}) {
 		return
@@ -68,13 +71,15 @@ func (b *Backend) attend(name string, o op.WindowAttend, ahead bool) {
 	if ahead {
 		lead = min(o.Window, s.plan.count()) - 1
 	}
-	b.launchAttention(s, d, q, o.Scale, min(o.Window, noWindow), lead)
+	if logits := b.optionalVectors(sinks, 1, q.rows/s.plan.count()); b.ok() {
+		b.launchAttention(s, d, q, logits, o.Scale, min(o.Window, noWindow), lead)
+	}
 }
 
 // mostPartialBytes lets about 64 of Kimi's requests, each of 32 queries and 128K tokens, share out their contexts.
 const mostPartialBytes = 512 << 20
 
-func (b *Backend) launchAttention(s cacheView, dst, queries view, scale float32, window, lead int) {
+func (b *Backend) launchAttention(s cacheView, dst, queries view, sinks kernels.Ptr[float32], scale float32, window, lead int) {
 	a, group, partialCols := b.attentionKernelFor(s.cache), queries.rows/s.heads(), roundUp(s.ValueDim, chunkCols)
 	request, partialBytes := planRequest{cache: s.cache}, s.Heads*(partialCols+kernels.PartialHeaderCols)*floatBytes
 	if a.kernel != kernels.AttendPlain {
@@ -103,7 +108,7 @@ func (b *Backend) launchAttention(s cacheView, dst, queries view, scale float32,
 		Cache: layer, Dst: dst.View, Queries: queries.View, Tasks: use.tasks, Foldings: use.foldings, Partials: kernels.Ptr[float32](partials.address),
 		Cuts: cuts, Group: int32(group), BlockQueries: int32(use.blockQueries), PartialCols: int32(partialCols), Window: int32(window), Lead: int32(lead),
 		Exponent:   float32(float64(scale) * float64(layer.KeyScale) * math.Log2E),
-		StagedCols: int32(a.stagedCols), StagedValueCol: int32(a.stagedValueCol),
+		StagedCols: int32(a.stagedCols), StagedValueCol: int32(a.stagedValueCol), Sinks: sinks,
 	}
 	if a.kernel == kernels.AttendPlain {
 		launch(b, a.kernel, shape{x: queries.rows, threads: a.threads, shared: a.shared}, args)

@@ -10,7 +10,6 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/cpu"
-	"github.com/eaglet/eaglet/backend/internal/gpu/kernels"
 	"github.com/eaglet/eaglet/backend/op"
 	"github.com/eaglet/eaglet/internal/testkit/fixture"
 	"github.com/eaglet/eaglet/quant"
@@ -93,7 +92,7 @@ func (l longText) inTurn(s backend.Sequence) []float32 {
 var (
 	tinyLayout   = backend.CacheLayout{Heads: 1, KeyDim: 8, ValueDim: 8, Format: quant.F16}
 	narrowLayout = backend.CacheLayout{Heads: 2, KeyDim: 20, ValueDim: 12, Format: quant.BF16}
-	wideLayout   = backend.CacheLayout{Heads: 1, KeyDim: kernels.NarrowKeyDim + 4, ValueDim: 140, Latent: true, Format: quant.FP8}
+	wideLayout   = backend.CacheLayout{Heads: 1, KeyDim: 260, ValueDim: 140, Latent: true, Format: quant.FP8}
 )
 
 // Alone, a context is shared out by pieces. Beside others it goes by splits, or by both, and a block has tasks of several.

@@ -45,7 +45,7 @@ func TestWrongMatrixLayoutFallsBackAndSaysSo(t *testing.T) {
 		var log bytes.Buffer
 		b := v.openFaulty(t, d, backend.GPUOptions{Logger: slog.New(slog.NewTextHandler(&log, nil))})
 		for _, entry := range kernels.All {
-			if name := entry.Name(); strings.Contains(name, "Streamed") || strings.Contains(name, "Narrow") || strings.Contains(name, "Wide_") {
+			if name := entry.Name(); strings.Contains(name, "Streamed") || strings.Contains(name, "attendTiled") {
 				require.Contains(t, b.Name(), name)
 				require.Contains(t, log.String(), "kernel="+name+" ")
 			}
@@ -64,7 +64,7 @@ func TestPlantedFaultsAreCaught(t *testing.T) {
 			standin.Edit{File: "multiply_tiled.cuh", Old: "awaitCopies<Plan::Stages - 2>();", New: "if (K != MXFP4) awaitCopies<Plan::Stages - 2>();"},
 			standin.Edit{File: "attend_tiled.cuh", Old: "    barrier();\n    UNROLL for (int i = 0; i < TeamWarps", New: "    UNROLL for (int i = 0; i < TeamWarps"},
 		), backend.GPUOptions{})
-		require.Contains(t, b.Name(), "replace eaglet_multiplyFloats, eaglet_multiplyTiled_MXFP4, eaglet_attendWide_F16, eaglet_attendWide_BF16)")
+		require.Contains(t, b.Name(), "replace eaglet_multiplyFloats, eaglet_multiplyTiled_MXFP4, eaglet_attendTiled_F16_256, eaglet_attendTiled_F16_576, eaglet_attendTiled_BF16_576)")
 		require.NoError(t, check(t, b, `^MatMul/(packed/mxfp4|NaN/bf16)`))
 	})
 	t.Run("by the conformance check", func(t *testing.T) {

@@ -49,7 +49,7 @@ func (b *Backend) latentAttend(o op.LatentAttend) {
 	if launch(b, kernels.Absorb, grid, args); !inside {
 		b.multiplyHeads(latent, plain, toLatent, o.Heads)
 	}
-	b.launchAttention(s, mixed, absorbed, o.Scale, min(cmp.Or(o.Window, noWindow), noWindow), 0)
+	b.launchAttention(s, mixed, absorbed, 0, o.Scale, min(cmp.Or(o.Window, noWindow), noWindow), 0)
 	if b.ok() {
 		b.multiplyHeads(dst, mixed, toValues, o.Heads)
 	}

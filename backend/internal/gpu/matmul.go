@@ -21,7 +21,7 @@ func (b *Backend) MatMul(input backend.Tensor, requested ...backend.Product) {
 		w, dst := held[weight](b, r.Weight), b.view(r.Dst)
 		b.require(x.cols == w.cols && dst.rows == x.rows && dst.cols == w.rows, "MatMul: the shapes do not fit the weight")
 		p := w.matrix.Into(dst.View)
-		p.Bias, p.Accumulate = b.optionalVector(r.Bias, w.rows), kernels.FlagOf(r.Accumulate)
+		p.Bias, p.Accumulate = b.optionalVectors(r.Bias, 1, w.rows), kernels.FlagOf(r.Accumulate)
 		factors[i] = factor{w.matrix, p}
 	}
 	if b.ok() && x.rows > 0 {
@@ -56,7 +56,7 @@ func (b *Backend) multiplyFactors(x view, heads int, factors []factor) {
 		}
 		args := kernels.MultiplyArgs{Kind: kind, Tokens: int32(tokens), Heads: int32(heads)}
 		kernel := b.multiplier(kind, worthTiles(tokens, rowsOf(factors[first:end])*heads, x.cols))
-		free := b.queue.lastRows.result == x || arrangedFor(factors[first], factors) != 0
+		free := b.queue.lastRows.takes(x, heads, factors[first].matrix.Form) || arrangedFor(factors[first], factors) != 0
 		if !free && b.suitsFloats(x, heads, factors[first:end]) {
 			kernel, args.Floats = kernels.MultiplyFloats, floatsOf(x)
 		}

@@ -1,6 +1,7 @@
 package gpu
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
@@ -16,67 +17,85 @@ type mixing struct {
 	shape shape
 }
 
-// runMixture is the products of the router and the shared expert's gate and up, and a mixing.
-func (b *Backend) runMixture(o op.Mixture) {
-	d, x, router, list := b.view(o.Dst), b.view(o.X), held[weight](b, o.Router), held[expertList](b, o.Experts)
-	routing := b.routingOf("Mixture", o.Routing, o.Bias, router.rows)
-	var gate, up, down kernels.Matrix
-	if s := o.Shared; s != (backend.Expert{}) {
-		gate, up, down = held[weight](b, s.Gate).matrix, held[weight](b, s.Up).matrix, held[weight](b, s.Down).matrix
+// runMixture is all the products with x, and a mixing.
+func (b *Backend) runMixture(o op.GeneralMixture) {
+	optional := func(w backend.Weight) (m kernels.Matrix) {
+		if w != nil {
+			m = held[weight](b, w).matrix
+		}
+		return m
 	}
-	if !b.valid("Mixture", o, op.Sizes{}) || !b.canMix(d, x, list) || x.rows == 0 {
+	d, x, router, list := b.view(o.Dst), b.view(o.X), held[weight](b, o.Router), held[expertList](b, o.Experts)
+	gate, up, down, sharedGate, latent := optional(o.Shared.Gate), optional(o.Shared.Up), optional(o.Shared.Down), optional(o.SharedGate), optional(o.Latent)
+	routing, logitBias := b.routingOf("Mixture", o.Routing, o.Bias, router.rows), b.optionalVectors(o.LogitBias, 1, router.rows)
+	if !b.valid("Mixture", o, op.Sizes{}) || !b.canMix(d, cmp.Or(int(latent.Rows), x.cols), list) {
 		return
 	}
-	m := b.newMixing(d, list, routing, down, o.Accumulate)
+	m := b.newMixing(d, list, kernels.MixArgs{
+		Routing: routing, Biases: b.biasesOf(list, o.Biases), Activation: activationOf(o.Activation),
+		Shared: kernels.SharedExpert{Down: down}, Accumulate: kernels.FlagOf(o.Accumulate),
+	})
+	if !b.ok() || x.rows == 0 {
+		return
+	}
 	if router.rows != list.count || !m.lay(min(x.rows, kernels.MultiplyWarps)) {
 		o.Unfused(b)
 		return
 	}
 	defer m.repay()
-	factors := make([]factor, 0, 3)
-	multiply := func(w kernels.Matrix) kernels.View {
-		factors = append(factors, factor{w, w.Into(m.floats(x.rows, int(w.Rows)).View)})
-		return factors[len(factors)-1].product.Dst
-	}
-	if m.args.Logits = multiply(router.matrix); down.Rows > 0 {
-		m.args.Shared.Gate, m.args.Shared.Up = multiply(gate), multiply(up)
-	}
-	if !m.takeInputs(x) {
-		return
-	}
-	for i, f := range factors {
-		if f.matrix.Form == list.gate.first().Form {
-			factors[i].product.Inputs = m.args.Gate.Inputs
+	factors := make([]factor, 0, 4)
+	multiply := func(w kernels.Matrix, bias kernels.Ptr[float32]) (dst view) {
+		if w.Rows > 0 {
+			dst = m.floats(x.rows, int(w.Rows))
+			factors = append(factors, factor{w, w.Into(dst.View)})
+			factors[len(factors)-1].product.Bias = bias
 		}
+		return dst
 	}
-	if b.multiplyFactors(x, 1, factors); b.ok() {
+	shared := &m.args.Shared
+	m.args.Logits = multiply(router.matrix, logitBias).View
+	shared.Gate, shared.Up, shared.Logits = multiply(gate, 0).View, multiply(up, 0).View, multiply(sharedGate, 0).Values
+	if projected := multiply(latent, 0); latent.Rows > 0 {
+		if b.ok() {
+			b.multiplyFactors(x, 1, factors)
+		}
+		m.takeInputs(projected)
+	} else if m.takeInputs(x) {
+		for i, f := range factors {
+			if f.matrix.Form == list.gate.first().Form {
+				factors[i].product.Inputs = m.args.Gate.Inputs
+			}
+		}
+		b.multiplyFactors(x, 1, factors)
+	}
+	if b.ok() {
 		launch(b, kernels.Mix, m.shape, m.args)
 	}
 }
 
-// mixChosen is MixExperts, if it reports that a mixing suits.
-func (b *Backend) mixChosen(dst, x view, list *expertList, ids, weights view) bool {
-	m := b.newMixing(dst, list, kernels.Routing{Experts: int32(list.count), Chosen: int32(ids.cols)}, kernels.Matrix{}, true)
+// mixChosen is MixExperts, if it reports that a mixing suits. The arguments have the choices, the biases and the activation.
+func (b *Backend) mixChosen(dst, x view, list *expertList, chosen int, args kernels.MixArgs) bool {
+	args.Routing, args.Accumulate = kernels.Routing{Experts: int32(list.count), Chosen: int32(chosen)}, 1
+	args.Fault = kernels.Ptr[int32](b.params.fault.address)
+	m := b.newMixing(dst, list, args)
 	if !m.lay(0) {
 		return false
 	}
 	defer m.repay()
-	m.args.IDs, m.args.Weights, m.args.Fault = ids.View, weights.View, kernels.Ptr[int32](b.params.fault.address)
 	if m.takeInputs(x) {
 		launch(b, kernels.Mix, m.shape, m.args)
 	}
 	return true
 }
 
-// newMixing takes the zero matrix if there is no shared expert.
-func (b *Backend) newMixing(dst view, list *expertList, routing kernels.Routing, sharedDown kernels.Matrix, accumulate bool) mixing {
+// newMixing adds the destination and the experts to the arguments.
+func (b *Backend) newMixing(dst view, list *expertList, args kernels.MixArgs) mixing {
 	all := func(p *projection) kernels.Projection {
 		return kernels.Projection{Table: p.table, Rows: int32(p.rows), Steps: p.steps, SegmentShift: p.first().SegmentShift}
 	}
-	return mixing{loans: loans{Backend: b}, list: list, args: kernels.MixArgs{
-		Dst: dst.View, Routing: routing, Gate: all(&list.gate), Up: list.up.table, Down: all(&list.down), Shared: kernels.SharedExpert{Down: sharedDown},
-		Counters: list.counters, Tokens: int32(dst.rows), Accumulate: kernels.FlagOf(accumulate),
-	}}
+	args.Dst, args.Tokens, args.Counters = dst.View, int32(dst.rows), list.counters
+	args.Gate, args.Up, args.Down = all(&list.gate), list.up.table, all(&list.down)
+	return mixing{loans: loans{Backend: b}, list: list, args: args}
 }
 
 func (m *mixing) visits() int { return int(m.args.Tokens) * int(m.args.Routing.Chosen) }
@@ -85,7 +104,6 @@ func (m *mixing) visits() int { return int(m.args.Tokens) * int(m.args.Routing.C
 // one at a time, so they must need no rounding or reordering.
 func (m *mixing) suits() bool {
 	l, shared := m.list, m.args.Shared.Down
-	asItComes := func(f kernels.Form) bool { return f.Columns == 0 && f.Rounding.Group == 0 }
 	isPlain := func(kind kernels.Kind) bool { return m.plain[kernels.Streamed(kind)] }
 	for _, p := range []*projection{&l.gate, &l.up, &l.down} {
 		if p.uneven || slices.ContainsFunc(p.kinds, isPlain) {
@@ -96,7 +114,7 @@ func (m *mixing) suits() bool {
 		asItComes(l.down.first().Form) && asItComes(shared.Form) && !m.plain[kernels.Mix] && (shared.Rows == 0 || !isPlain(shared.Kind))
 }
 
-// lay plans the grid and shared memory, with so many warps that route. It reports whether the kernel suits.
+// lay plans the grid and shared memory, with up to so many warps that route. It reports whether the kernel suits.
 func (m *mixing) lay(routers int) bool {
 	if !m.suits() {
 		return false
@@ -114,7 +132,11 @@ func (m *mixing) lay(routers int) bool {
 	a.VisitsAt = int32(kernels.BoardBytes + threads*noteBytes)
 	a.PartiesAt = a.VisitsAt + int32(m.visits()*visitBytes)
 	a.ScratchAt = int32(roundUp(int(a.PartiesAt)+parties*2*(2+width), setBytes))
-	planning := m.list.count*setBytes + routers*routingBytes(m.list.count)
+	// With many experts, shared memory has room for fewer, which take turns.
+	sets, room := m.list.count*setBytes, routingBytes(m.list.count)
+	routers = min(routers, max((kernels.SharedBytes(m.vendor.Lanes)-int(a.ScratchAt)-sets)/room, 1))
+	planning := sets + routers*room
+	a.Routers = int32(routers)
 	scratch := max(planning, 2*kernels.MultiplyWarps*width*sumsBytes, outputSums*sumsBytes)
 	// Each multiprocessor of the vendor's largest cards gets two. On others, those that start late leave at once.
 	blocks := min(items, 10*m.vendor.Lanes)

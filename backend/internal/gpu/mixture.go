@@ -6,6 +6,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/internal/gpu/kernels"
+	"github.com/eaglet/eaglet/backend/op"
 )
 
 // A mixture is one MixExperts by separate kernels. The host never learns the choices, so it launches for the most runs that they could make.
@@ -19,13 +20,19 @@ type mixture struct {
 }
 
 // MixExperts implements [backend.Backend].
-func (b *Backend) MixExperts(dst, input backend.Tensor, resource backend.Experts, choices backend.Choices) {
-	d, x, list := b.view(dst), b.view(input), held[expertList](b, resource)
-	ids, weights := b.view(choices.Experts), b.view(choices.Weights)
-	if !b.require(ids.rows == x.rows && ids.sameShape(weights), "MixExperts: the shapes of the choices do not fit") || !b.canMix(d, x, list) || x.rows == 0 {
+func (b *Backend) MixExperts(dst, x backend.Tensor, experts backend.Experts, choices backend.Choices) {
+	b.mixExperts(op.GeneralExperts{Dst: dst, X: x, Experts: experts, Choices: choices})
+}
+
+func (b *Backend) mixExperts(o op.GeneralExperts) {
+	d, x, list := b.view(o.Dst), b.view(o.X), held[expertList](b, o.Experts)
+	ids, weights := b.view(o.Choices.Experts), b.view(o.Choices.Weights)
+	if !b.valid("MixExperts", o, op.Sizes{}) || !b.canMix(d, x.cols, list) {
 		return
 	}
-	if b.mixChosen(d, x, list, ids, weights) {
+	biases, activation := b.biasesOf(list, o.Biases), activationOf(o.Activation)
+	args := kernels.MixArgs{IDs: ids.View, Weights: weights.View, Biases: biases, Activation: activation}
+	if !b.ok() || x.rows == 0 || b.mixChosen(d, x, list, ids.cols, args) {
 		return
 	}
 	m := &mixture{loans: loans{Backend: b}, list: list, assignments: ids.rows * ids.cols}
@@ -48,18 +55,27 @@ func (b *Backend) MixExperts(dst, input backend.Tensor, resource backend.Experts
 		b.arrange(x, m.arrangement(up, ids.cols))
 	}
 	m.multiplyAll([]*projection{&list.gate, &list.up}, gate, up)
-	launch(b, kernels.Activate, b.byRow(m.assignments, list.gate.rows), kernels.RowArgs{
-		Dst: gate.Dst, X: gate.Dst, Up: up.Dst, Cols: int32(list.gate.rows), Arrangement: m.arrangement(down, 1),
+	launch(b, kernels.Activate, b.byRow(m.assignments, list.gate.rows), kernels.ActivateArgs{
+		Dst: gate.Dst, Gate: gate.Dst, Up: up.Dst, Cols: int32(list.gate.rows), GateCols: int32(list.gate.rows),
+		Activation: activation, Biases: biases, Arrangement: m.arrangement(down, 1),
 	})
 	m.multiplyAll([]*projection{&list.down}, down)
 	launch(b, kernels.Combine, b.byColumn(d.rows, d.cols), kernels.CombineArgs{
-		Dst: d.View, Outputs: down.Dst, Weights: weights.View, Assignments: m.assignmentTable, Cols: int32(d.cols), Chosen: int32(ids.cols),
+		Dst: d.View, Outputs: down.Dst, Weights: weights.View, Assignments: m.assignmentTable, Biases: biases.Down, Cols: int32(d.cols), Chosen: int32(ids.cols),
 	})
 }
 
-// canMix records a fault unless the experts can take x to dst.
-func (b *Backend) canMix(dst, x view, list *expertList) bool {
-	return b.require(x.cols == list.gate.cols && dst.cols == list.down.rows && dst.rows == x.rows, "MixExperts: the shapes do not fit the experts") &&
+// biasesOf records a fault unless they fit the experts.
+func (b *Backend) biasesOf(list *expertList, biases op.ExpertBiases) kernels.ExpertBiases {
+	of := func(w backend.Weight, p *projection) kernels.Ptr[float32] {
+		return b.optionalVectors(w, list.count, p.rows)
+	}
+	return kernels.ExpertBiases{Gate: of(biases.Gate, &list.gate), Up: of(biases.Up, &list.up), Down: of(biases.Down, &list.down)}
+}
+
+// canMix records a fault unless the experts can take so many inputs to dst.
+func (b *Backend) canMix(dst view, inputs int, list *expertList) bool {
+	return b.require(inputs == list.gate.cols && dst.cols == list.down.rows, "MixExperts: the shapes do not fit the experts") &&
 		b.require(list.intact(b), "MixExperts: an expert's weight was released")
 }
 

@@ -8,34 +8,46 @@ import (
 
 // Ops implements [op.Runner].
 func (b *Backend) Ops() []op.Op {
-	return append(op.All(), op.LatentAttend{}, op.Mixture{}, op.SumNorm{})
+	return append(op.All(), op.GeneralMixture{}, op.LatentAttend{}, op.Mixture{}, op.SumNorm{})
 }
 
 // RunOp implements [op.Runner].
 func (b *Backend) RunOp(o op.Op) {
 	switch o := o.(type) {
+	case op.Activate:
+		b.activate(o)
 	case op.BlockAttend:
-		b.attend("BlockAttend", o.Causal(), true)
+		b.attend("BlockAttend", o.Causal(), true, nil)
 	case op.Convolve:
 		b.convolve(o)
+	case op.GeneralMixture:
+		b.runMixture(o)
 	case op.KeepTop:
 		b.keepTop(o)
 	case op.LatentAttend:
 		b.latentAttend(o)
 	case op.Lookup:
 		b.lookup(o)
+	case op.GeneralExperts:
+		b.mixExperts(o)
+	case op.MixResiduals:
+		b.mixResiduals(o)
 	case op.Mixture:
-		b.runMixture(o)
+		b.runMixture(op.GeneralMixture{Mixture: o})
 	case op.Rescore:
 		b.rescore(o)
 	case op.Scale:
 		b.scale(o)
+	case op.SigmoidGate:
+		b.sigmoidGate(o)
+	case op.SinkAttend:
+		b.attend("SinkAttend", o.Plain(), false, held[weight](b, o.Sinks))
 	case op.SoftCap:
 		b.softCap(o)
 	case op.SumNorm:
 		b.sumNorm(o)
 	case op.WindowAttend:
-		b.attend("WindowAttend", o, false)
+		b.attend("WindowAttend", o, false, nil)
 	default:
 		b.fail(op.Check(b, o))
 	}

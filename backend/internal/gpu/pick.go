@@ -11,7 +11,7 @@ import (
 func (b *Backend) Pick(dst, logits backend.Tensor, tokens backend.Weight, rules []backend.PickRule) {
 	const mostCols = 1 << 24 // keeps tokens exact as float32
 	d, l := b.view(dst), b.view(logits)
-	ids := b.optionalVector(tokens, l.cols)
+	ids := b.optionalVectors(tokens, 1, l.cols)
 	b.require(d.rows == l.rows && d.cols == 1 && len(rules) == l.rows && l.cols <= mostCols, "Pick: the rules or the shapes do not fit")
 	converted := make([]kernels.PickRule, len(rules))
 	for i, r := range rules {

@@ -1,11 +1,16 @@
 package gpu
 
 import (
+	"fmt"
+
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/internal/gpu/kernels"
 )
 
-var _ backend.Recurrent = (*Backend)(nil)
+var _ backend.VariantRecurrent = (*Backend)(nil)
+
+// DeltaVariants implements [backend.VariantRecurrent].
+func (b *Backend) DeltaVariants() bool { return true }
 
 // Recur implements [backend.Recurrent]. Only the second of its three launches takes tokens in turn.
 func (b *Backend) Recur(plan backend.Plan, layer int, dst backend.Tensor, in backend.DeltaInputs, weights backend.DeltaWeights) {
@@ -17,7 +22,13 @@ func (b *Backend) Recur(plan backend.Plan, layer int, dst backend.Tensor, in bac
 	if !b.require(layer >= 0 && layer < s.Layers, "a layer is outside the states") {
 		return
 	}
-	use, keys, values := throughPlan(b, p, s, (*Backend).sendScripts), s.Heads*s.KeyDim, s.Heads*s.ValueDim
+	variant := weights.Variant
+	if err := variant.Check(s.StateLayout); err != nil {
+		b.fail(fmt.Errorf("Recur: %w", err))
+		return
+	}
+	use, values := throughPlan(b, p, s, (*Backend).sendScripts), s.Heads*s.ValueDim
+	keys, decays := variant.Columns(s.StateLayout)
 	rowsOf := func(t backend.Tensor, cols int) kernels.View {
 		v := b.view(t)
 		b.require(v.rows == use.tokens && v.cols == cols, "Recur: the shapes do not fit the states or the plan")
@@ -26,12 +37,14 @@ func (b *Backend) Recur(plan backend.Plan, layer int, dst backend.Tensor, in bac
 	args := kernels.DeltaArgs{
 		Shape: s.inLayer(layer), Dst: rowsOf(dst, values), Tokens: int32(use.tokens), Epsilon: weights.Epsilon,
 		Query: rowsOf(in.Query, keys), Key: rowsOf(in.Key, keys), Value: rowsOf(in.Value, values),
-		Decay: rowsOf(in.Decay, keys), Strength: rowsOf(in.Strength, s.Heads), Gate: rowsOf(in.Gate, values),
+		Decay: rowsOf(in.Decay, decays), Strength: rowsOf(in.Strength, s.Heads), Gate: rowsOf(in.Gate, values),
 		QueryTaps: b.vector(weights.QueryTaps, keys*s.Taps), KeyTaps: b.vector(weights.KeyTaps, keys*s.Taps), ValueTaps: b.vector(weights.ValueTaps, values*s.Taps),
-		Rate: b.vector(weights.Rate, s.Heads), Bias: b.vector(weights.Bias, keys), Norm: b.vector(weights.Norm, s.ValueDim),
+		Rate: b.vector(weights.Rate, s.Heads), Bias: b.vector(weights.Bias, decays), Norm: b.vector(weights.Norm, s.ValueDim),
+		HeadsPerKey: int32(max(variant.HeadsPerKey, 1)), LogDecayFloor: variant.LogDecayFloor,
+		HeadDecay: kernels.FlagOf(variant.HeadDecay), SiLUGate: kernels.FlagOf(variant.SiLUGate),
 	}
 	scratch, staged := b.borrow(floatBytes*use.tokens*s.Heads*int(s.shape.ScratchValues)), b.borrow(floatBytes*use.savedRows*s.Heads*s.Channels())
-	defer b.give(scratch, staged)
+	defer b.giveLater(scratch, staged)
 	if !b.ok() {
 		return
 	}
@@ -42,5 +55,5 @@ func (b *Backend) Recur(plan backend.Plan, layer int, dst backend.Tensor, in bac
 	byStrip := shape{x: use.scripts, y: s.Heads, z: ceilDiv(s.ValueDim, kernels.StripCols), threads: kernels.ScanThreads, shared: kernels.ScanBytes}
 	launch(b, kernels.PrepareDelta, byRow, args)
 	launch(b, kernels.ScanDelta, byStrip, args)
-	launch(b, kernels.FinishDelta, byRow, args)
+	launchFusible(b, kernels.FinishDelta, byRow, args, fusible{result: b.view(dst), byValue: true})
 }

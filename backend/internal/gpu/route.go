@@ -21,7 +21,7 @@ func checkExpertCount(count int) error {
 
 // routingOf records a fault unless the rule can choose among so many experts.
 func (b *Backend) routingOf(name string, r backend.Routing, bias backend.Weight, experts int) kernels.Routing {
-	biases := b.optionalVector(bias, experts)
+	biases := b.optionalVectors(bias, 1, experts)
 	if err := errors.Join(r.Check(experts), checkExpertCount(experts)); err != nil {
 		b.fail(fmt.Errorf("%s: %w", name, err))
 	}

@@ -1,8 +1,9 @@
 package gpu
 
 import (
+	"cmp"
+	"math"
 	"slices"
-	"unsafe"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/internal/gpu/kernels"
@@ -78,7 +79,7 @@ func sumArgs(dst, parts view, accumulate bool) kernels.SumArgs {
 func (b *Backend) sumNorm(o op.SumNorm) {
 	d, normed, parts := b.view(o.Dst), b.view(o.Normed), b.view(o.Parts)
 	if scales := b.vector(o.Scale, d.cols); b.valid("SumNorm", o, op.Sizes{}) {
-		b.launchFusible(kernels.Normalize, normed, kernels.RowArgs{X: d.View, Scale: scales, Epsilon: o.Epsilon, Sum: sumArgs(d, parts, o.Accumulate)})
+		b.normalize(normed, kernels.RowArgs{X: d.View, Scale: scales, Epsilon: o.Epsilon, Sum: sumArgs(d, parts, o.Accumulate)})
 	}
 }
 
@@ -105,53 +106,58 @@ func (b *Backend) convolve(o op.Convolve) {
 func (b *Backend) RMSNorm(dst, src backend.Tensor, scale backend.Weight, epsilon float32) {
 	d, s := b.view(dst), b.view(src)
 	if scales := b.vector(scale, s.cols); b.require(d.sameShape(s), "RMSNorm: the shapes differ") {
-		b.launchFusible(kernels.Normalize, d, kernels.RowArgs{X: s.View, Scale: scales, Epsilon: epsilon})
+		b.normalize(d, kernels.RowArgs{X: s.View, Scale: scales, Epsilon: epsilon})
+	}
+}
+
+func (b *Backend) normalize(dst view, args kernels.RowArgs) {
+	args.Dst, args.Cols = dst.View, int32(dst.cols)
+	launchFusible(b, kernels.Normalize, b.byRow(dst.rows, dst.cols), args, fusible{result: dst, byRow: true})
+}
+
+func (b *Backend) mixResiduals(o op.MixResiduals) {
+	d, s := b.view(o.Dst), b.view(o.Src)
+	args := kernels.ResidualArgs{
+		Dst: d.View, Src: s.View, Cols: int32(d.cols), Terms: int32(s.cols / max(d.cols, 1)), Epsilon: o.Epsilon,
+		Query: b.vector(o.Query, d.cols), KeyNorm: b.vector(o.KeyNorm, d.cols), Norm: b.optionalVectors(o.Norm, 1, d.cols),
+	}
+	if grid := b.byRow(d.rows, d.cols); b.valid("MixResiduals", o, op.Sizes{}) {
+		grid.shared *= 2
+		launchFusible(b, kernels.MixResiduals, grid, args, fusible{result: d, byRow: true})
 	}
 }
 
 // SwiGLU implements [backend.Backend].
 func (b *Backend) SwiGLU(dst, gate, up backend.Tensor) {
 	if d, g, u := b.view(dst), b.view(gate), b.view(up); b.require(d.sameShape(g) && d.sameShape(u), "SwiGLU: the shapes differ") {
-		b.launchFusible(kernels.Activate, d, kernels.RowArgs{X: g.View, Up: u.View})
+		b.launchActivate(d, g, u, kernels.ActivateArgs{Activation: activationOf(op.Activation{})})
 	}
+}
+
+func (b *Backend) activate(o op.Activate) {
+	if d, g, u := b.view(o.Dst), b.view(o.Gate), b.view(o.Up); b.valid("Activate", o, op.Sizes{}) {
+		b.launchActivate(d, g, u, kernels.ActivateArgs{Activation: activationOf(o.Activation)})
+	}
+}
+
+func (b *Backend) sigmoidGate(o op.SigmoidGate) {
+	if d, g, s := b.view(o.Dst), b.view(o.Gate), b.view(o.Src); b.valid("SigmoidGate", o, op.Sizes{}) {
+		b.launchActivate(d, g, s, kernels.ActivateArgs{Sigmoid: 1})
+	}
+}
+
+func activationOf(a op.Activation) kernels.Activation {
+	return kernels.Activation{
+		Limit: cmp.Or(a.Limit, float32(math.Inf(1))), Alpha: cmp.Or(a.Alpha, 1), UpOffset: a.UpOffset, GateCap: a.GateCap, UpCap: a.UpCap,
+	}
+}
+
+func (b *Backend) launchActivate(dst, gate, up view, args kernels.ActivateArgs) {
+	args.Dst, args.Gate, args.Up, args.Cols, args.GateCols = dst.View, gate.View, up.View, int32(dst.cols), int32(gate.cols)
+	launchFusible(b, kernels.Activate, b.byRow(dst.rows, dst.cols), args, fusible{result: dst, byRow: true, byValue: true, inParts: true})
 }
 
 // byRow gives each row a block, whose size depends on the columns alone since it sets the order of sums.
 func (b *Backend) byRow(rows, cols int) shape {
 	return shape{x: rows, threads: b.threadsFor(ceilDiv(cols, 4), kernels.MostThreads), shared: kernels.ReduceBytes}
-}
-
-// A fusible is the last launch in the queue, if that can still be asked to arrange its result.
-type fusible struct {
-	result view
-	args   *kernels.RowArgs
-	// freed is kept from the pool, since the launch may read it while it arranges.
-	freed []span
-}
-
-// endFusible leaves the last launch as it is.
-func (b *Backend) endFusible() {
-	for _, s := range b.queue.lastRows.freed {
-		b.pool.give(s)
-	}
-	b.queue.lastRows = fusible{}
-}
-
-func (b *Backend) launchFusible(kernel kernels.Kernel, dst view, args kernels.RowArgs) {
-	args.Dst, args.Cols = dst.View, int32(dst.cols)
-	if launch(b, kernel, b.byRow(dst.rows, dst.cols), args); dst.rows > 0 {
-		q := &b.queue
-		q.lastRows = fusible{result: dst, args: (*kernels.RowArgs)(unsafe.Pointer(&q.batch[len(q.batch)-int(unsafe.Sizeof(args))]))}
-	}
-}
-
-// arrange lays out x for a multiplication, in the launch that makes x if it can.
-func (b *Backend) arrange(x view, to kernels.Arrangement) {
-	to.Heads, to.Chosen = max(to.Heads, 1), max(to.Chosen, 1)
-	if last := b.queue.lastRows; last.result == x && to.Assignments == 0 {
-		last.args.Arrangement = to
-		b.endFusible()
-		return
-	}
-	launch(b, kernels.Arrange, b.byRow(x.rows*int(to.Chosen), x.cols), kernels.RowArgs{X: x.View, Arrangement: to})
 }

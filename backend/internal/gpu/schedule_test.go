@@ -23,7 +23,7 @@ func chainAt(position, tokens int) backend.Sequence {
 
 // kimiBlocking is that of a rank with so many heads, on an H200.
 func kimiBlocking(heads int) blocking {
-	return blocking{group: heads, most: kernels.WideTeams * kernels.TileRows, window: noWindow, resident: 132, mostPartials: mostPartialBytes / 2080}
+	return blocking{group: heads, most: 2 * kernels.TileRows, window: noWindow, resident: 132, mostPartials: mostPartialBytes / 2080}
 }
 
 func scheduleOf(by blocking, batch ...backend.Sequence) *schedule {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/internal/gpu/kernels"
+	"github.com/eaglet/eaglet/backend/op"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -30,9 +31,13 @@ func (b *Backend) checkKernels() error {
 	t := newSelfCheck(b)
 	t.checkProducts()
 	t.checkMixing()
-	for _, format := range []quant.Format{quant.F16, quant.BF16, quant.FP8} {
-		t.checkAttention(backend.CacheLayout{KeyDim: kernels.NarrowKeyDim, ValueDim: kernels.NarrowValueDim, Format: format}, 9)
-		t.checkAttention(backend.CacheLayout{KeyDim: kernels.WideKeyDim, ValueDim: kernels.WideValueDim, Latent: true, Format: format}, 4)
+	staged := map[kernels.Kind][]quant.Format{kernels.F16: {quant.F16, quant.FP8}, kernels.BF16: {quant.BF16}}
+	for i, tiling := range kernels.Tilings {
+		for _, format := range staged[tiling.Type] {
+			// Only a latent cache of the widest fits in shared memory.
+			layout := backend.CacheLayout{KeyDim: tiling.KeyDim, ValueDim: tiling.ValueDim, Latent: tiling.ValueDim > 256, Format: format}
+			t.checkAttention(kernels.AttendTiled+kernels.Kernel(i), layout, tiling.Teams*kernels.TileRows)
+		}
 	}
 	return t.cause()
 }
@@ -162,9 +167,10 @@ func samples(values []float32, cols int) []sample {
 	return all
 }
 
-// checkAttention runs a chain across the edge of a split, with enough queries for every team.
-func (t *selfCheck) checkAttention(layout backend.CacheLayout, group int) {
+// checkAttention runs a chain across the edge of a split, with sinks, and with nearly the most queries that a block takes.
+func (t *selfCheck) checkAttention(kernel kernels.Kernel, layout backend.CacheLayout, most int) {
 	const context, chain = shortestSplit + 4, 7
+	group := most / chain
 	// Rounding weights to BF16 moves a mean of values up to 1 by half of this.
 	const tolerance = 0x1p-7
 	layout.Pages, layout.Layers, layout.Heads = ceilDiv(context, backend.PageSize), 1, 1
@@ -186,12 +192,24 @@ func (t *selfCheck) checkAttention(layout backend.CacheLayout, group int) {
 	keys, values, queries := t.input(context, layout.KeyDim), t.input(context, layout.ValueDim), t.input(chain*group, layout.KeyDim)
 	defer t.Free(keys, values, queries)
 	t.Store(at(0, context), keys, values)
+	// The sinks take about a tenth of the weight.
+	logits := t.values(group)
+	for i := range logits {
+		logits[i] += 4
+	}
+	matrix, _ := quant.FromFloats(logits, group, quant.F32)
+	sinks, err := t.Load(matrix, backend.LoadOptions{})
+	if t.err = cmp.Or(t.err, err); t.err != nil {
+		return
+	}
+	defer sinks.Release()
+	scale := float32(4 / math.Sqrt(float64(layout.KeyDim)))
 	first := func(tokens int) []float32 {
 		return t.result(tokens*group, layout.ValueDim, func(dst backend.Tensor) {
-			t.Attend(at(context-chain, tokens), dst, queries.Slice(0, tokens*group), float32(4/math.Sqrt(float64(layout.KeyDim))))
+			t.RunOp(op.SinkAttend{At: at(context-chain, tokens), Dst: dst, Queries: queries.Slice(0, tokens*group), Sinks: sinks, Scale: scale})
 		})
 	}
-	kernel, together, alone := t.attentionKernelFor(resource.(*cache)).kernel, first(chain), first(1)
+	together, alone := first(chain), first(1)
 	t.expect(kernel, together, t.plainly(kernel, func() []float32 { return first(chain) }), tolerance)
 	t.expect(kernel, together[:len(alone)], alone, 0)
 	t.splitsInTurn = true

@@ -36,9 +36,12 @@ func (t *selfCheck) checkMixing() {
 		t.plain[kernels.Mix] = true
 		return
 	}
-	router := all[0]
-	router.Rows, router.Data = len(experts), router.Data[:len(experts)*size*router.Format.FloatBytes()]
-	o := op.Mixture{Router: load(router), Routing: backend.Routing{Chosen: chosen, Scale: 1}, Shared: experts[0]}
+	firstRows := func(rows int) backend.Weight {
+		s := all[0]
+		s.Rows, s.Data = rows, s.Data[:rows*size*s.Format.FloatBytes()]
+		return load(s)
+	}
+	o := op.GeneralMixture{Mixture: op.Mixture{Router: firstRows(len(experts)), Routing: backend.Routing{Chosen: chosen, Scale: 1}, Shared: experts[0]}}
 	list, err := t.NewExperts(experts)
 	if t.err = cmp.Or(t.err, err); err == nil {
 		o.Experts, held = list, append(held, list)
@@ -49,10 +52,14 @@ func (t *selfCheck) checkMixing() {
 			t.RunOp(o)
 		})
 	}
-	// A second round finds the counters as the first left them, and its memory full of other values.
+	// A second round finds the counters as the first left them, and its memory full of other values. It has every further part.
 	for i := 0; i < rounds && t.err == nil && !t.plain[kernels.Mix]; i++ {
 		o.X = t.input(tokens, size)
 		t.expect(kernels.Mix, run(), t.plainly(kernels.Mix, run), 0)
 		t.Free(o.X)
+		if i == 0 {
+			o.SharedGate, o.Biases = firstRows(1), op.ExpertBiases{Gate: o.Router, Up: o.Router, Down: o.Router}
+			o.Activation = op.Activation{Limit: 4, Alpha: 1.7, UpOffset: 1, GateCap: 3, UpCap: 5}
+		}
 	}
 }

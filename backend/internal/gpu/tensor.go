@@ -79,11 +79,7 @@ func (b *Backend) Free(tensors ...backend.Tensor) {
 	for _, t := range tensors {
 		if own, ok := t.Buffer.(*buffer); ok && own.heldBy(b) {
 			own.owner = nil
-			if last := &b.queue.lastRows; last.args != nil {
-				last.freed = append(last.freed, own.span)
-			} else {
-				b.give(own.span)
-			}
+			b.giveLater(own.span)
 		} else {
 			b.require(t.Buffer == nil, "Free: the tensor is already free, or from another backend")
 		}

@@ -18,7 +18,7 @@ type weight struct {
 	rows, cols int
 	integers   bool // packed so at load
 	// These are made at first use.
-	vector kernels.Ptr[float32]
+	floats kernels.Ptr[float32]
 	heads  map[backend.Heads]kernels.Matrix
 }
 
@@ -38,22 +38,27 @@ func (b *Backend) expand(dst view, w *weight, ids kernels.Ptr[int32]) {
 
 // vector returns the values of a weight of one row and so many columns, or records a fault.
 func (b *Backend) vector(resource backend.Weight, cols int) kernels.Ptr[float32] {
-	w := b.expandable(resource)
-	if b.require(w.rows == 1 && w.cols == cols, "a vector does not fit its operation") && w.vector == 0 {
-		if address, err := w.take(floatBytes * cols); b.fail(err) {
-			w.vector = kernels.Ptr[float32](address)
-			b.expand(denseView(address, 1, cols), w, 0)
-		}
-	}
-	return w.vector
+	return b.vectors(resource, 1, cols)
 }
 
-// optionalVector is vector for one that may be nil.
-func (b *Backend) optionalVector(resource backend.Weight, cols int) kernels.Ptr[float32] {
+// vectors is vector for a weight of so many rows.
+func (b *Backend) vectors(resource backend.Weight, rows, cols int) kernels.Ptr[float32] {
+	w := b.expandable(resource)
+	if b.require(w.rows == rows && w.cols == cols, "a vector does not fit its operation") && w.floats == 0 {
+		if address, err := w.take(floatBytes * rows * cols); b.fail(err) {
+			w.floats = kernels.Ptr[float32](address)
+			b.expand(denseView(address, rows, cols), w, 0)
+		}
+	}
+	return w.floats
+}
+
+// optionalVectors is vectors for a weight that may be nil.
+func (b *Backend) optionalVectors(resource backend.Weight, rows, cols int) kernels.Ptr[float32] {
 	if resource == nil {
 		return 0
 	}
-	return b.vector(resource, cols)
+	return b.vectors(resource, rows, cols)
 }
 
 // floatKinds also names the formats of scales and caches to the kernels.

@@ -9,15 +9,14 @@ import (
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/cpu"
 	"github.com/eaglet/eaglet/backend/internal/gpu/driver"
-	"github.com/eaglet/eaglet/backend/internal/gpu/kernels"
 	"github.com/eaglet/eaglet/backend/op"
 	"github.com/eaglet/eaglet/internal/testkit/fixture"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
 )
 
-// These sizes of a head take the narrow attention kernel and the wide one.
-const narrowDim, wideDim = 16, kernels.NarrowKeyDim + 8
+// These sizes of a head take an attention kernel with teams of one warp, and one with teams of several.
+const narrowDim, wideDim = 16, 200
 
 // A slidingLayer attends to one text. Its cache has as many pages as a model's, but it reuses
 // a ring of them from page 1 on. Page 0 stands for those that it has freed, and is never written.

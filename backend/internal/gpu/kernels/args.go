@@ -109,6 +109,7 @@ type ConvolveArgs struct {
 }
 
 // An Arrangement asks for rows to be rounded and laid out for the matrix units, if Inputs is set.
+// It ends the arguments of a kernel, where the host fills it in once it knows what comes next.
 type Arrangement struct {
 	Inputs Ptr[uint32]
 	Form   Form
@@ -117,17 +118,46 @@ type Arrangement struct {
 	Assignments Ptr[Assignment]
 	// Steps is the length of a row of Inputs. Each of Heads has HeadRows of them. A token has Chosen assignments.
 	Steps, Heads, HeadRows, Chosen int32
+	// With Parts, so many rows side by side make one of Inputs, which takes them value by value.
+	Parts, _ int32
 }
 
 // RowArgs serves the kernels that give each row to a block.
 type RowArgs struct {
-	Dst, X, Up  View
-	Scale       Ptr[float32]
-	Cols        int32
-	Epsilon     float32
-	Arrangement Arrangement
+	Dst, X  View
+	Scale   Ptr[float32]
+	Cols    int32
+	Epsilon float32
 	// Sum, if it has rows, makes X before a norm.
-	Sum SumArgs
+	Sum         SumArgs
+	Arrangement Arrangement
+}
+
+// An Activation is an op.Activation, whose Limit is infinite and whose Alpha is 1 if they are left out.
+type Activation struct{ Limit, Alpha, UpOffset, GateCap, UpCap, _ float32 }
+
+// ExpertBiases each have a row for every expert, or are 0.
+type ExpertBiases struct{ Gate, Up, Down Ptr[float32] }
+
+// ActivateArgs joins a gate and an up value by the Activation or, with Sigmoid, as an op.SigmoidGate does.
+type ActivateArgs struct {
+	Dst, Gate, Up View
+	Activation    Activation
+	// Biases need the Arrangement's assignments, which name the experts.
+	Biases ExpertBiases
+	// GateCols is Cols, or 1.
+	Cols, GateCols int32
+	Sigmoid, _     Flag
+	Arrangement    Arrangement
+}
+
+// ResidualArgs is an op.MixResiduals.
+type ResidualArgs struct {
+	Dst, Src             View
+	Query, KeyNorm, Norm Ptr[float32]
+	Cols, Terms          int32
+	Epsilon, _           float32
+	Arrangement          Arrangement
 }
 
 // SoftCapArgs is an op.SoftCap.

@@ -1,13 +1,14 @@
 package kernels
 
-import "github.com/eaglet/eaglet/backend"
+import (
+	"fmt"
 
-// Attention takes keys a tile at a time. A team of warps serves [TileRows] queries.
+	"github.com/eaglet/eaglet/backend"
+)
+
+// Attention takes keys a tile at a time.
 const (
 	TileKeys = 32
-
-	NarrowTeams, NarrowTeamWarps, NarrowKeyDim, NarrowValueDim = 4, 1, 192, 128
-	WideTeams, WideTeamWarps, WideKeyDim, WideValueDim         = 2, 4, 576, 512
 
 	CutCount, PartialHeaderCols = 5, 8
 	// A block of [Fold] has FoldThreads, and FoldBytes of shared memory for each partial result of a query.
@@ -19,11 +20,32 @@ const (
 var attentionConstants = map[string]int{
 	"PageSize": backend.PageSize, "TileKeys": TileKeys,
 	"CutCount": CutCount, "PartialHeaderCols": PartialHeaderCols, "FoldThreads": FoldThreads, "FoldBytes": FoldBytes, "NormValues": NormValues,
-	"NarrowTeams": NarrowTeams, "NarrowTeamWarps": NarrowTeamWarps, "NarrowKeyDim": NarrowKeyDim, "NarrowValueDim": NarrowValueDim,
-	"WideTeams": WideTeams, "WideTeamWarps": WideTeamWarps, "WideKeyDim": WideKeyDim, "WideValueDim": WideValueDim,
 }
 
-const narrow, wide = "NarrowTeams * NarrowTeamWarps * Lanes", "WideTeams * WideTeamWarps * Lanes"
+// A Tiling is a kernel that attends on the matrix units, to keys and values of up to so many dimensions that it
+// stages as one Type. Each of a block's Teams serves [TileRows] queries, and so many Blocks share a multiprocessor.
+type Tiling struct {
+	Type                     Kind
+	KeyDim, ValueDim         int
+	Teams, TeamWarps, Blocks int
+}
+
+// Tilings ascend, so the first that holds a head leaves the fewest registers idle. Each
+// adds 170 KB to the images, and so BF16, which is not the default, has fewer.
+var Tilings = [...]Tiling{
+	{F16, 64, 64, 4, 1, 3}, {F16, 192, 128, 4, 1, 2}, {F16, 256, 256, 4, 2, 1}, {F16, 576, 512, 2, 4, 1},
+	{BF16, 192, 128, 4, 1, 2}, {BF16, 576, 512, 2, 4, 1},
+}
+
+func tiledAttentionKernels() (all []Entry) {
+	for _, t := range Tilings {
+		all = append(all, Entry{
+			fmt.Sprintf("attendTiled<%s, %d, %d, %d, %d>", Layouts[t.Type].Name, t.KeyDim, t.ValueDim, t.Teams, t.TeamWarps),
+			AttendArgs{}, fmt.Sprint(t.Teams*t.TeamWarps, " * Lanes"), fmt.Sprint(t.Blocks),
+		})
+	}
+	return all
+}
 
 const (
 	Rotate = firstAttention + iota
@@ -33,25 +55,19 @@ const (
 	Absorb
 	Fold
 	AttendPlain
-	AttendNarrowF16
-	AttendNarrowBF16
-	AttendWideF16
-	AttendWideBF16
-	firstDelta
+	// AttendTiled is the first of [Tilings], which the others follow.
+	AttendTiled
+	firstDelta = AttendTiled + Kernel(len(Tilings))
 )
 
 var attentionKernels = []Entry{
-	Rotate - firstAttention:           {"rotate", RotateArgs{}, most, "1"},
-	Store - firstAttention:            {"store", StoreArgs{}, most, "1"},
-	Recall - firstAttention:           {"recall", RecallArgs{}, most, "1"},
-	Move - firstAttention:             {"move", MoveArgs{}, most, "1"},
-	Absorb - firstAttention:           {"absorb", AbsorbArgs{}, multiplying, "2"},
-	Fold - firstAttention:             {"fold", AttendArgs{}, "FoldThreads", "4"},
-	AttendPlain - firstAttention:      {"attendPlain", AttendArgs{}, most, "1"},
-	AttendNarrowF16 - firstAttention:  {"attendNarrow<F16>", AttendArgs{}, narrow, "2"},
-	AttendNarrowBF16 - firstAttention: {"attendNarrow<BF16>", AttendArgs{}, narrow, "2"},
-	AttendWideF16 - firstAttention:    {"attendWide<F16>", AttendArgs{}, wide, "1"},
-	AttendWideBF16 - firstAttention:   {"attendWide<BF16>", AttendArgs{}, wide, "1"},
+	Rotate - firstAttention:      {"rotate", RotateArgs{}, most, "1"},
+	Store - firstAttention:       {"store", StoreArgs{}, most, "1"},
+	Recall - firstAttention:      {"recall", RecallArgs{}, most, "1"},
+	Move - firstAttention:        {"move", MoveArgs{}, most, "1"},
+	Absorb - firstAttention:      {"absorb", AbsorbArgs{}, multiplying, "2"},
+	Fold - firstAttention:        {"fold", AttendArgs{}, "FoldThreads", "4"},
+	AttendPlain - firstAttention: {"attendPlain", AttendArgs{}, most, "1"},
 }
 
 // RotateArgs turns rows by Turns, which has a cosine and a sine for each token and pair.
@@ -146,7 +162,9 @@ type AttendArgs struct {
 	Tasks        Ptr[AttendTask]
 	Foldings     Ptr[Folding]
 	Partials     Ptr[float32]
-	Cuts         [CutCount]Cut
+	// Sinks, if set, has a logit for each query head, which joins the softmax without a value.
+	Sinks Ptr[float32]
+	Cuts  [CutCount]Cut
 	// A token has a Group of queries to each head of the cache, and no QueryBlock has more than BlockQueries.
 	Group, BlockQueries int32
 	// A partial result has PartialCols sums, and then a header in the room of PartialHeaderCols more.

@@ -2,7 +2,7 @@ package kernels
 
 import "github.com/eaglet/eaglet/backend"
 
-// Kimi Delta Attention takes states up to these sizes.
+// The delta rule takes states up to these sizes.
 const (
 	MostStateDim, MostTaps = 128, 8
 	// A block of [ScanDelta] has StripCols columns of a head's matrix, and two stages of StagedMoves in shared memory.
@@ -54,7 +54,7 @@ type ScriptMove struct {
 	Action, Token int32
 }
 
-// DeltaArgs serves the three launches of a layer of Kimi Delta Attention.
+// DeltaArgs serves the three launches of a layer of the delta rule.
 type DeltaArgs struct {
 	Shape                                           StateShape
 	Dst, Query, Key, Value, Decay, Strength, Gate   View
@@ -69,6 +69,12 @@ type DeltaArgs struct {
 	Moves   Ptr[ScriptMove]
 	Tokens  int32
 	Epsilon float32
+	// These are a backend.DeltaVariant, whose HeadsPerKey is at least 1.
+	HeadsPerKey         int32
+	LogDecayFloor       float32
+	HeadDecay, SiLUGate Flag
+	// Arrangement, if set, takes Dst value by value.
+	Arrangement Arrangement
 }
 
 // RecallStateArgs reads one layer of a state.

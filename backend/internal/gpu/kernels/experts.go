@@ -65,7 +65,9 @@ type GroupArgs struct {
 type CombineArgs struct {
 	Dst, Outputs, Weights View
 	Assignments           Ptr[Assignment]
-	Cols, Chosen          int32
+	// Biases, if set, has a row for each expert.
+	Biases       Ptr[float32]
+	Cols, Chosen int32
 }
 
 // MixCounters order the blocks of a launch of [Mix], and are 0 between launches.
@@ -83,6 +85,8 @@ type SharedExpert struct {
 	Gate, Up View
 	Down     Matrix
 	Inputs   Ptr[uint32]
+	// Logits, if set, has one for each token, whose sigmoid multiplies the output.
+	Logits Ptr[float32]
 }
 
 // MixArgs is all that the experts do for a few tokens, which are arranged as Gate's inputs. Down's inputs are room for a row for each visit.
@@ -95,11 +99,15 @@ type MixArgs struct {
 
 	Gate, Down Projection
 	Up         Ptr[Matrix]
+	Biases     ExpertBiases
+	Activation Activation
 	Shared     SharedExpert
 
 	Counters       Ptr[MixCounters]
 	Tokens, Blocks int32
 	Accumulate     Flag
+	// So many warps of a block route a token each at a time.
+	Routers, _ int32
 	// These are offsets in shared memory; mix_plan.cuh says what lies there. Before them are the board, and the threads' notes.
 	VisitsAt, PartiesAt, ScratchAt int32
 }

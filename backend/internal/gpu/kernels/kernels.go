@@ -69,13 +69,14 @@ type Entry struct {
 	threads, blocks string
 }
 
-// Name returns the kernel's symbol.
+// Name returns the kernel's symbol, which has the first two arguments of a template.
 func (e Entry) Name() string {
-	return "eaglet_" + strings.NewReplacer("<", "_", ">", "").Replace(e.function)
+	words := strings.FieldsFunc(e.function, func(r rune) bool { return strings.ContainsRune("<, >", r) })
+	return "eaglet_" + strings.Join(words[:min(len(words), 3)], "_")
 }
 
 // All is indexed by [Kernel].
-var All = slices.Concat(rowKernels, attentionKernels, deltaKernels, expertKernels, multiplyKernels())
+var All = slices.Concat(rowKernels, attentionKernels, tiledAttentionKernels(), deltaKernels, expertKernels, multiplyKernels())
 
 // These work on rows, or pack weights. Each further family's numbers follow those of the last.
 const (
@@ -87,6 +88,7 @@ const (
 	Convolve
 	Normalize
 	Activate
+	MixResiduals
 	Arrange
 	SoftCap
 	KeepTop
@@ -99,19 +101,20 @@ const (
 const most = "MostThreads"
 
 var rowKernels = []Entry{
-	Pack:      {"pack", PackArgs{}, most, "1"},
-	Embed:     {"embed", EmbedArgs{}, most, "1"},
-	Copy:      {"copy", CopyArgs{}, most, "1"},
-	Sum:       {"sum", SumArgs{}, most, "1"},
-	Scale:     {"scale", ScaleArgs{}, most, "1"},
-	Convolve:  {"convolve", ConvolveArgs{}, most, "1"},
-	Normalize: {"normalize", RowArgs{}, most, "1"},
-	Activate:  {"activate", RowArgs{}, most, "1"},
-	Arrange:   {"arrange", RowArgs{}, most, "1"},
-	SoftCap:   {"softCap", SoftCapArgs{}, most, "1"},
-	KeepTop:   {"keepTop", KeepTopArgs{}, most, "1"},
-	Rescore:   {"rescore", RescoreArgs{}, most, "1"},
-	Pick:      {"pick", PickArgs{}, most, "1"},
+	Pack:         {"pack", PackArgs{}, most, "1"},
+	Embed:        {"embed", EmbedArgs{}, most, "1"},
+	Copy:         {"copy", CopyArgs{}, most, "1"},
+	Sum:          {"sum", SumArgs{}, most, "1"},
+	Scale:        {"scale", ScaleArgs{}, most, "1"},
+	Convolve:     {"convolve", ConvolveArgs{}, most, "1"},
+	Normalize:    {"normalize", RowArgs{}, most, "1"},
+	Activate:     {"activate", ActivateArgs{}, most, "1"},
+	MixResiduals: {"mixResiduals", ResidualArgs{}, most, "1"},
+	Arrange:      {"arrange", RowArgs{}, most, "1"},
+	SoftCap:      {"softCap", SoftCapArgs{}, most, "1"},
+	KeepTop:      {"keepTop", KeepTopArgs{}, most, "1"},
+	Rescore:      {"rescore", RescoreArgs{}, most, "1"},
+	Pick:         {"pick", PickArgs{}, most, "1"},
 }
 
 var rowConstants = map[string]int{"MostThreads": MostThreads, "ReduceBytes": ReduceBytes}

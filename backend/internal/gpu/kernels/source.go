@@ -87,7 +87,7 @@ func (h *header) declare(t reflect.Type) {
 	var fields string
 	var filled uintptr
 	for field := range t.Fields() {
-		name := strings.ToLower(field.Name[:1]) + strings.Replace(field.Name, "IDs", "Ids", 1)[1:]
+		name := strings.ToLower(field.Name[:1]) + strings.NewReplacer("IDs", "Ids", "SiLU", "Silu").Replace(field.Name)[1:]
 		if filled += field.Type.Size(); field.Type.Kind() == reflect.Array {
 			name, field.Type = fmt.Sprintf("%s[%d]", name, field.Type.Len()), field.Type.Elem()
 		}

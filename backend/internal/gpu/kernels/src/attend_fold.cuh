@@ -8,6 +8,8 @@ struct alignas(16) FoldStep {
   Joint toSplit, toAll;
   float total;
   int endsSplit;
+  // It is the largest score up to here.
+  float largest;
 };
 static_assert(sizeof(FoldStep) + sizeof(PartialHeader) == FoldBytes, "the host gives each partial result room for both");
 
@@ -30,8 +32,9 @@ DEVICE void findSteps(const AttendArgs& a, FoldStep* steps, const PartialHeader*
     int first = n;
     KEEP_ROLLED while (first > 0 && headers[first - 1].splitStart == own.splitStart) inSplit = greater(inSplit, headers[--first].softmax.largest);
     _Pragma("unroll 16") for (; scanned < first; scanned++) beforeSplit = greater(beforeSplit, headers[scanned].softmax.largest);
-    steps[n] = {jointOf(a, inSplit, own.softmax.largest), jointOf(a, beforeSplit, greater(inSplit, own.softmax.largest)), own.softmax.total,
-                n + 1 == count || headers[n + 1].splitStart != own.splitStart};
+    const float ofSplit = greater(inSplit, own.softmax.largest);
+    steps[n] = {jointOf(a, inSplit, own.softmax.largest), jointOf(a, beforeSplit, ofSplit), own.softmax.total,
+                n + 1 == count || headers[n + 1].splitStart != own.splitStart, greater(beforeSplit, ofSplit)};
   }
 }
 
@@ -72,5 +75,6 @@ DEVICE void fold(const AttendArgs& a) {
       if (first + i < f.count) sum.add(step, partials[i]), total.add(step, step.total);
     }
   }
-  if (col < a.cache.valueDim) rowOf(a.dst, queryRow(a, blockY(), f.queries.first + query))[col] = finished(sum.all, finalFactor(a, total.all));
+  const float factor = finalFactor(a, {steps[f.count - 1].largest, total.all}, blockY(), f.queries.first + query);
+  if (col < a.cache.valueDim) rowOf(a.dst, queryRow(a, blockY(), f.queries.first + query))[col] = finished(sum.all, factor);
 }

@@ -3,12 +3,12 @@
 #pragma once
 #include "attend_stage.cuh"
 
-template <Kind Type, int Teams, int TeamWarps, int MostKeyDim, int MostValueDim>
+template <Kind Type, int MostKeyDim, int MostValueDim, int Teams, int TeamWarps>
 struct Attention {
   static constexpr int Threads = Teams * TeamWarps * Lanes;
   // A unit is a chunk for each lane: of a key for each quarter, or of a value for each group.
   static constexpr int KeyUnits = (MostKeyDim / (4 * ChunkCols) + TeamWarps - 1) / TeamWarps;
-  static constexpr int ValueUnitCols = Width * ChunkCols, ValueUnits = MostValueDim / ValueUnitCols / TeamWarps;
+  static constexpr int ValueUnitCols = Width * ChunkCols, ValueUnits = (MostValueDim / TeamWarps + ValueUnitCols - 1) / ValueUnitCols;
   // A lane has RowScores scores in each of its rows.
   static constexpr int KeyGroups = TileKeys / Width, RowScores = TileKeys / 4, ScoreChunks = TeamWarps > 1 ? KeyGroups * Threads : 0;
 
@@ -172,7 +172,7 @@ struct Attention {
       Softmax& parked = ((Softmax*)(scoreRoom() + ScoreChunks))[r * Threads + threadIndex()];
       Softmax all = first ? Softmax{} : parked;
       const Joint joint = extend(a, all, split[r]);
-      const float factor = finalFactor(a, (parked = all).total);
+      const float factor = finalFactor(a, parked = all, blockY(), greater(queryIn(r), 0));
       float* dst = rowOf(a.dst, queryRow(a, blockY(), greater(queryIn(r), 0)));
       hasNaN |= handIn(r, [&](int col, const float (&chunk)[ChunkCols]) {
         const int cols = opaque(a.cache.valueDim) - col;
@@ -243,12 +243,12 @@ struct Attention {
 //
 // A weight of 0 does not stop NaN in a value that only other tokens see, so after any NaN each token is done again alone.
 // The task is read anew after each run, which leaves the run every register.
-template <class Pass>
+template <Kind Type, int... Sizes>
 DEVICE void attendTiled(const AttendArgs& a) {
   int index = blockX();
   QueryBlock block = a.tasks[index].queries;
   KEEP_ROLLED while (block.count > 0) {
-    const u32 hasNaN = Pass(a, index, block).run();
+    const u32 hasNaN = Attention<Type, Sizes...>(a, index, block).run();
     barrier();
     const AttendTask task = a.tasks[opaque(index)];
     const int end = task.queries.first + task.queries.count;
@@ -258,9 +258,3 @@ DEVICE void attendTiled(const AttendArgs& a) {
     if (block.count == 0 && task.next != 0) block = a.tasks[index = task.next].queries;
   }
 }
-
-template <Kind Type>
-DEVICE void attendNarrow(const AttendArgs& a) { attendTiled<Attention<Type, NarrowTeams, NarrowTeamWarps, NarrowKeyDim, NarrowValueDim>>(a); }
-
-template <Kind Type>
-DEVICE void attendWide(const AttendArgs& a) { attendTiled<Attention<Type, WideTeams, WideTeamWarps, WideKeyDim, WideValueDim>>(a); }

@@ -1,9 +1,9 @@
-// Kimi Delta Attention, but for the work on the matrix, which is in delta_scan.cuh.
+// The delta rule and its variants, but for the work on the matrix, which is in delta_scan.cuh.
 //
 // A script may overwrite the records and windows that it has read, and other blocks read them too.
 // So prepareDelta and scanDelta take them as they were before the pass, and only finishDelta writes them.
 #pragma once
-#include "numbers.cuh"
+#include "layout.cuh"
 
 // One head's part of a token's scratch or of a record, which begin alike. Padding is zero.
 struct TokenPart {
@@ -30,14 +30,15 @@ DEVICE float* scratchOf(const DeltaArgs& a, i64 token) { return a.scratch + (tok
 DEVICE float* stagedRow(const DeltaArgs& a, i64 row) { return a.staged + (row * a.shape.heads + blockY()) * channelsOf(a.shape); }
 DEVICE float* storedRow(const DeltaArgs& a, const StateRow& row) { return row.values + headPart(a.shape) * row.stride; }
 
+// Returns the head's first column of the queries and the keys.
+DEVICE int firstKeyCol(const DeltaArgs& a) { return u32(blockY()) / a.headsPerKey * a.shape.keyDim; }
+
 DEVICE float tokenChannel(const DeltaArgs& a, int token, int channel) {
   const int keys = a.shape.keyDim;
-  if (channel < keys) return rowOf(a.query, token)[blockY() * keys + channel];
-  if (channel < 2 * keys) return rowOf(a.key, token)[blockY() * keys + channel - keys];
+  if (channel < keys) return rowOf(a.query, token)[firstKeyCol(a) + channel];
+  if (channel < 2 * keys) return rowOf(a.key, token)[firstKeyCol(a) + channel - keys];
   return rowOf(a.value, token)[blockY() * a.shape.valueDim + channel - 2 * keys];
 }
-
-DEVICE float logistic(float x) { return 1 / (1 + exponential(-x)); }
 
 // It sums log(1 + e) as 2·atanh(e / (2 + e)), which keeps the precision of a small e.
 DEVICE float softplus(float x) {
@@ -45,6 +46,10 @@ DEVICE float softplus(float x) {
   float sum = 0;
   UNROLL for (int odd = 15; odd > 0; odd -= 2) sum = fused(sum, square, 2.f / odd);
   return fused(sum, ratio, greater(x, 0.f));
+}
+
+DEVICE float logDecay(const DeltaArgs& a, float rate, float step) {
+  return a.logDecayFloor < 0 ? a.logDecayFloor * logistic(rate * step) : -rate * softplus(step);
 }
 
 // Gives NaN if the squares overflowed, since zeros would hide that.
@@ -77,8 +82,8 @@ DEVICE void prepareToken(const DeltaArgs& a) {
   constexpr float UnitEpsilon = 1e-6f;
   const StateShape& s = a.shape;
   const int i = threadIndex(), keyIndex = lesser(i, s.keyDim - 1), valueIndex = lesser(i, s.valueDim - 1);
-  const int keyCol = blockY() * s.keyDim + keyIndex;
-  const float step = rowOf(a.decay, blockX())[keyCol] + a.bias[keyCol], rate = a.rate[blockY()], strength = rowOf(a.strength, blockX())[blockY()];
+  const int keyCol = firstKeyCol(a) + keyIndex, decayCol = a.headDecay ? blockY() : blockY() * s.keyDim + keyIndex;
+  const float step = rowOf(a.decay, blockX())[decayCol] + a.bias[decayCol], rate = a.rate[blockY()], strength = rowOf(a.strength, blockX())[blockY()];
   Convolution ofQuery{a.query, a.queryTaps, keyCol, keyIndex, 0}, ofKey{a.key, a.keyTaps, keyCol, s.keyDim + keyIndex, 0};
   Convolution ofValue{a.value, a.valueTaps, blockY() * s.valueDim + valueIndex, 2 * s.keyDim + valueIndex, 0};
   _Pragma("unroll 4") for (int tap = 0; tap < s.taps; tap++) {
@@ -92,7 +97,7 @@ DEVICE void prepareToken(const DeltaArgs& a) {
   const TokenPart own = tokenPart(s, scratchOf(a, blockX()));
   if (i < s.paddedKeys) {
     own.key[i] = key * keyScale, own.rest[i] = query * queryScale;
-    own.decay[i] = i < s.keyDim ? exponential(-exponential(rate) * softplus(step)) : 0;
+    own.decay[i] = i < s.keyDim ? exponential(logDecay(a, exponential(rate), step)) : 0;
   }
   if (i < s.paddedValues) own.correction[i] = ofValue.result(i < s.valueDim);
   if (i == 0) *(Blend*)(own.rest + s.paddedKeys) = {logistic(strength), sums.both * queryScale * keyScale, {}};
@@ -115,7 +120,9 @@ DEVICE void gateOutput(const DeltaArgs& a) {
   float* dst = rowOf(a.dst, blockX()) + col;
   const float output = own ? *dst : 0, scale = a.norm[i], gate = rowOf(a.gate, blockX())[col];
   const float factor = inverseRoot(acrossBlock(output * output, Add{}) / a.shape.valueDim + a.epsilon);
-  if (own) *dst = output * factor * scale * logistic(gate);
+  if (!own) return;
+  const float result = *dst = output * factor * scale * (logistic(gate) * (a.siluGate ? gate : 1));
+  if (const Arrangement& to = a.arrangement; to.inputs) storeInput(to.inputs, to.steps, blockX(), col, result);
 }
 
 // The grid is that of prepareDelta.

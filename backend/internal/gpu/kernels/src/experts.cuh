@@ -51,8 +51,8 @@ DEVICE void combine(const CombineArgs& a) {
   if (col >= a.cols) return;
   float sum = 0;
   _Pragma("unroll 8") for (int i = 0; i < a.chosen; i++) {
-    const int output = a.assignments[token * a.chosen + i].output;
-    if (output >= 0) sum += rowOf(a.weights, token)[i] * rowOf(a.outputs, output)[col];
+    const Assignment own = a.assignments[token * a.chosen + i];
+    if (own.output >= 0) sum += rowOf(a.weights, token)[i] * (rowOf(a.outputs, own.output)[col] + biasOf(a.biases, own.expert, a.cols, col));
   }
   rowOf(a.dst, token)[col] += sum;
 }

@@ -15,5 +15,6 @@
 #include "multiply_tiled.cuh"
 #include "pack.cuh"
 #include "pick.cuh"
+#include "residuals.cuh"
 #include "route.cuh"
 #include "rows.cuh"

@@ -119,3 +119,8 @@ DEVICE Quad* inputAt(u32* inputs, int steps, int row, int col) {
   const int value = valueWith(col);
   return (Quad*)(inputsOf(inputs, steps, row) + col / StepCols * InputChunks + value / 8 * Lanes + laneOf(row % Width, quarterWith(col))) + value % 8 / 4;
 }
+
+// Arranges one value, for a form without columns or a rounding.
+DEVICE void storeInput(u32* inputs, int steps, int row, int col, float value) {
+  ((u16*)inputAt(inputs, steps, row, col & ~3))[col & 3] = pairBF16(value, 0);
+}

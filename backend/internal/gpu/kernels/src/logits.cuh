@@ -8,7 +8,7 @@ DEVICE float minusInfinity() { return asFloat(SignBit | InfinityBits); }
 // The grid has a block for each row and run of columns.
 DEVICE void softCap(const SoftCapArgs& a) {
   const int col = blockY() * threadCount() + threadIndex();
-  if (col < a.cols) rowOf(a.dst, blockX())[col] = 2 * a.cap / (1 + exponential(rowOf(a.src, blockX())[col] * (-2 / a.cap))) - a.cap;
+  if (col < a.cols) rowOf(a.dst, blockX())[col] = softlyCapped(rowOf(a.src, blockX())[col], a.cap);
 }
 
 // The grid and shared memory are those of pick.

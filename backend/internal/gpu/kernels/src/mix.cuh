@@ -68,6 +68,7 @@ DEVICE void runItems(const MixArgs& a) {
     if (isClerk()) report(afresh(a), begun.stage);
     if (begun.stage == Done) return;
     prefetchTasks(a, begun, warp());
+    if (Lanes == 32) prefetchBiases(afresh(a), begun);
     if (begun.stage == Output) awaitHiddenItems(afresh(a));
     runTasks(a);
     const Item item = board().item;

@@ -36,8 +36,8 @@ enum Stage : int { RoutedHidden, SharedHidden, Output, Done };
 
 // An Item is what a block does at a time. At each stage it is:
 //
-//   RoutedHidden  one party's gate and up for some tiles of rows, and their SwiGLU
-//   SharedHidden  one token's SwiGLU for the shared expert
+//   RoutedHidden  one party's gate and up for some tiles of rows, and their activation
+//   SharedHidden  one token's activation for the shared expert
 //   Output        one tile of rows of every party's down, and each token's sum of those
 struct alignas(16) Item {
   Stage stage;
@@ -117,6 +117,18 @@ DEVICE void prefetchTasks(const MixArgs& a, Item item, int first) {
   if (own < (records - (start >> m.scaleShift)) * bytes.records) prefetch(inGlobal(m.scales) + (i64(t.rowTile) * recordCount(m) + records) * bytes.records - Stride - own);
 }
 
+// Asks for the biases that will finish an item, each of which would be a wait for memory with the block idle.
+DEVICE void prefetchBiases(const MixArgs& a, Item item) {
+  const auto ask = [](const float* biases, int expert, int rows, int tile) {
+    if (biases && expert >= 0 && tile * TileRows < rows) prefetch(biases + i64(expert) * rows + tile * TileRows);
+  };
+  if (item.stage == RoutedHidden && threadIndex() < 2 * hiddenTiles(a)) {
+    ask(threadIndex() % 2 ? a.biases.up : a.biases.gate, partiesOf(a)[item.owner].expert, a.gate.rows, item.firstTile + threadIndex() / 2);
+  } else if (item.stage == Output && threadIndex() < a.tokens * a.routing.chosen) {
+    ask(a.biases.down, visitsOf(a)[threadIndex()].expert, a.down.rows, item.firstTile);
+  }
+}
+
 // A thread's Note lies in shared memory, since the loops take all the registers.
 struct Note {
   u16 task, places[LaneCols];
@@ -141,10 +153,6 @@ DEVICE void runTask(const MixArgs& a, Item item, int index) {
   UNROLL for (int i = 0; i < 4; i++) sumsAt(a, kept.places[i % LaneCols])[productRow(i)] = sums[i];
 }
 
-DEVICE void storeHidden(u32* inputs, int steps, int row, int col, float value) {
-  ((u16*)inputAt(inputs, steps, row, col & ~3))[col & 3] = pairBF16(value, 0);
-}
-
 DEVICE void activateRouted(const MixArgs& a, Item item) {
   const Party& party = partiesOf(a)[item.owner];
   const int shift = a.gate.segmentShift;
@@ -152,17 +160,20 @@ DEVICE void activateRouted(const MixArgs& a, Item item) {
     const int row = u32(i) % TileRows, tile = u32(i) / TileRows & (hiddenTiles(a) - 1), member = (u32(i) / TileRows << shift) / MultiplyWarps;
     const int col = (item.firstTile + tile) * TileRows + row;
     if (col >= a.down.steps * StepCols) continue;
-    const auto result = [&](int up, const Matrix* table) {
-      return joinedSums(a, firstHiddenSums(a, up, tile) + (member << shift), shift, row, globalFactor(inGlobal(table)[party.expert]));
+    const auto result = [&](int up, const Matrix* table, const float* biases) {
+      const float bias = biasOf(biases, party.expert, a.gate.rows, col);
+      return joinedSums(a, firstHiddenSums(a, up, tile) + (member << shift), shift, row, globalFactor(inGlobal(table)[party.expert])) + bias;
     };
-    storeHidden(a.down.inputs, a.down.steps, party.visit(member), col, col < a.gate.rows ? swiGLU(result(0, a.gate.table), result(1, a.up)) : 0);
+    const float hidden = col < a.gate.rows ? activated(a.activation, result(0, a.gate.table, a.biases.gate), result(1, a.up, a.biases.up)) : 0;
+    storeInput(a.down.inputs, a.down.steps, party.visit(member), col, hidden);
   }
 }
 
-DEVICE void activateShared(const SharedExpert& e, int token) {
+DEVICE void activateShared(const MixArgs& a, int token) {
+  const SharedExpert& e = a.shared;
   const Form& form = e.down.form;
   EACH(col, form.steps * StepCols) {
-    storeHidden(e.inputs, form.steps, token, col, col < form.cols ? swiGLU(rowOf(e.gate, token)[col], rowOf(e.up, token)[col]) : 0);
+    storeInput(e.inputs, form.steps, token, col, col < form.cols ? activated(a.activation, rowOf(e.gate, token)[col], rowOf(e.up, token)[col]) : 0);
   }
 }
 
@@ -171,15 +182,17 @@ DEVICE void combineOutputs(const MixArgs& a, int tile) {
     const int token = u32(i) / TileRows, row = u32(i) % TileRows;
     if (tile * TileRows + row >= a.down.rows) continue;
     float* dst = rowOf(a.dst, token) + tile * TileRows + row;
-    const float before = a.accumulate ? *dst : 0;
+    const float before = a.accumulate ? *dst : 0, share = a.shared.logits ? logistic(inGlobal(a.shared.logits)[token]) : 1;
     float sum = 0;
     KEEP_ROLLED for (int visit = token * a.routing.chosen; visit < (token + 1) * a.routing.chosen; visit++) {
       const Visit v = visitsOf(a)[visit];
-      if (v.expert >= 0) sum += v.weight * joinedSums(a, visit << a.down.segmentShift, a.down.segmentShift, row, v.downFactor);
+      if (v.expert < 0) continue;
+      const float bias = biasOf(a.biases.down, v.expert, a.down.rows, tile * TileRows + row);
+      sum += v.weight * (joinedSums(a, visit << a.down.segmentShift, a.down.segmentShift, row, v.downFactor) + bias);
     }
     sum = before + sum;
     const Matrix& down = a.shared.down;
-    if (a.shared.inputs) sum += joinedSums(a, firstSharedSums(a) + (token << down.segmentShift), down.segmentShift, row, globalFactor(down));
+    if (a.shared.inputs) sum += joinedSums(a, firstSharedSums(a) + (token << down.segmentShift), down.segmentShift, row, globalFactor(down)) * share;
     *dst = sum;
   }
 }
@@ -187,6 +200,6 @@ DEVICE void combineOutputs(const MixArgs& a, int tile) {
 // It must come after a barrier that follows the item's tasks.
 DEVICE void finishItem(const MixArgs& a, Item item) {
   if (item.stage == RoutedHidden) activateRouted(a, item);
-  if (item.stage == SharedHidden) activateShared(a.shared, item.owner);
+  if (item.stage == SharedHidden) activateShared(a, item.owner);
   if (item.stage == Output) combineOutputs(a, item.firstTile);
 }

@@ -50,7 +50,7 @@ DEVICE void addVisit(const MixArgs& a, int token, int choice, int expert, float 
 
 DEVICE void addRouted(const MixArgs& a, int token) {
   float* room = (float*)(visitorsOf(a) + a.routing.experts) + warp() * RoutingWords * a.routing.experts;
-  routeToken(a.routing, token < a.tokens ? rowOf(a.logits, token) : nullptr, room,
+  routeToken(a.routing, token < a.tokens && warp() < a.routers ? rowOf(a.logits, token) : nullptr, room,
              [&](int choice, int expert, float weight) { addVisit(afresh(a), token, choice, expert, weight); });
   barrier();
 }
@@ -65,7 +65,7 @@ DEVICE void addVisits(const MixArgs& a) {
     barrier();
     return;
   }
-  KEEP_ROLLED for (int first = 0; first < a.tokens; first += MultiplyWarps) addRouted(afresh(a), first + warpWide(warp()));
+  KEEP_ROLLED for (int first = 0; first < a.tokens; first += a.routers) addRouted(afresh(a), first + warpWide(warp()));
 }
 
 // A party begins with every Width-th visitor of an expert, from the last token down. Returns the visitors from

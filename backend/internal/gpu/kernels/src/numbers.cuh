@@ -3,7 +3,7 @@
 #include "lanes.cuh"
 
 constexpr u32 SignBit = 0x80000000, InfinityBits = 0x7f800000, NaNBits = 0x7fc00000;
-constexpr float LargestFloat = 3.40282347e38f, LargestE4M3 = 448, LargestE2M1 = 6;
+constexpr float LargestFloat = 3.40282347e38f, LargestE4M3 = 448, LargestE2M1 = 6, Log2E = 1.44269504f;
 
 DEVICE u32 magnitudeBits(float value) { return asBits(value) & ~SignBit; }
 DEVICE bool isNaN(float value) { return value != value; }
@@ -60,7 +60,7 @@ DEVICE float withGlobal(float scale, float global, bool divide) { return divide 
 
 // Is within one unit in the last place.
 DEVICE float exponential(float x) {
-  constexpr float LastBitIsOne = 0x1.8p23f, Log2E = 1.44269504f, Ln2High = 0.693145752f, Ln2Low = 1.42860677e-6f;
+  constexpr float LastBitIsOne = 0x1.8p23f, Ln2High = 0.693145752f, Ln2Low = 1.42860677e-6f;
   x = lesser(greater(x, -110.f), 90.f);
   const float shifted = fused(x, Log2E, LastBitIsOne), octaves = shifted - LastBitIsOne;
   const float r = fused(octaves, -Ln2Low, fused(octaves, -Ln2High, x));
@@ -71,4 +71,18 @@ DEVICE float exponential(float x) {
   return sum * asFloat(u32(power / 2 + 127) << 23) * asFloat(u32(power - power / 2 + 127) << 23);
 }
 
-DEVICE float swiGLU(float gate, float up) { return gate / (1 + exponential(-gate)) * up; }
+DEVICE float logistic(float x) { return 1 / (1 + exponential(-x)); }
+
+// Returns cap·tanh(x/cap).
+DEVICE float softlyCapped(float x, float cap) { return 2 * cap / (1 + exponential(x * (-2 / cap))) - cap; }
+
+DEVICE float activated(const Activation& f, float gate, float up) {
+  gate = lesser(gate, f.limit), up = greater(lesser(up, f.limit), -f.limit);
+  const float divisor = 1 + exponential(-f.alpha * gate);
+  if (f.gateCap != 0) gate = softlyCapped(gate, f.gateCap);
+  if (f.upCap != 0) up = softlyCapped(up, f.upCap);
+  return gate / divisor * (up + f.upOffset);
+}
+
+// Biases, if there are any, have a row of so many columns for each expert. Adding −0 changes no bit.
+DEVICE float biasOf(const float* biases, int expert, int cols, int col) { return biases ? inGlobal(biases)[i64(expert) * cols + col] : -0.f; }

@@ -54,9 +54,8 @@ DEVICE void convolve(const ConvolveArgs& a) {
 
 DEVICE void arrange(const RowArgs& a) { arrangeOwn(a.arrangement, rowOf(a.x, blockX() / a.arrangement.chosen)); }
 
-// Takes each thread's sum of squares, as acrossBlock does.
 DEVICE float normFactor(float squares, int cols, float epsilon) {
-  const float factor = 1 / squareRoot(acrossBlock(squares, Add{}) / cols + epsilon);
+  const float factor = 1 / squareRoot(squares / cols + epsilon);
   return factor == 0 ? notANumber() : factor; // the squares overflowed, and zeros would hide that
 }
 
@@ -67,21 +66,29 @@ DEVICE void normalize(const RowArgs& a) {
   if (a.sum.rows) eachLoaded(a.cols, [&](int i) { return summed(a.sum, i); }, [&](int i, float value) { rowOf(a.x, blockX())[i] = value; });
   float squares = 0;
   eachLoaded(a.cols, [&](int i) { return x[i]; }, [&](int, float value) { squares = fused(value, value, squares); });
-  const float factor = normFactor(squares, a.cols, a.epsilon);
+  const float factor = normFactor(acrossBlock(squares, Add{}), a.cols, a.epsilon);
   eachLoaded(a.cols, [&](int i) { return Two{x[i], a.scale[i]}; }, [&](int i, Two v) { dst[i] = v.first * factor * v.second; });
   if (a.arrangement.inputs) barrier();
   arrangeOwn(a.arrangement, dst);
 }
 
-// It is SwiGLU.
-DEVICE void activate(const RowArgs& a) {
-  const int row = a.arrangement.assignments ? a.arrangement.assignments[blockX()].output : blockX();
-  if (row < 0) return;
-  const float *gate = rowOf(a.x, row), *up = rowOf(a.up, row);
-  float* dst = rowOf(a.dst, row);
-  eachLoaded(a.cols, [&](int i) { return Two{gate[i], up[i]}; }, [&](int i, Two v) { dst[i] = swiGLU(v.first, v.second); });
-  if (a.arrangement.inputs) barrier();
-  arrangeOwn(a.arrangement, dst);
+DEVICE void activate(const ActivateArgs& a) {
+  const Arrangement& to = a.arrangement;
+  const Assignment own = to.assignments ? to.assignments[blockX()] : Assignment{0, 0, blockX()};
+  if (own.output < 0) return;
+  const float *gate = rowOf(a.gate, own.output), *up = rowOf(a.up, own.output);
+  float* dst = rowOf(a.dst, own.output);
+  const auto load = [&](int i) {
+    return Two{gate[lesser(i, a.gateCols - 1)] + biasOf(a.biases.gate, own.expert, a.cols, i), up[i] + biasOf(a.biases.up, own.expert, a.cols, i)};
+  };
+  const int parts = greater(to.parts, 1), row = u32(blockX()) / parts, firstCol = (blockX() - row * parts) * a.cols;
+  eachLoaded(a.cols, load, [&](int i, Two v) {
+    const float result = dst[i] = a.sigmoid ? v.second * logistic(v.first) : activated(a.activation, v.first, v.second);
+    if (to.parts) storeInput(to.inputs, to.steps, row, firstCol + i, result);
+  });
+  if (to.parts || !to.inputs) return;
+  barrier();
+  arrangeOwn(to, dst);
 }
 
 // A turn is a cosine and a sine.

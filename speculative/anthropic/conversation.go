@@ -2,6 +2,7 @@ package anthropic
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	"github.com/eaglet/eaglet/speculative/chat"
@@ -73,11 +74,11 @@ func addSystem(t *serving.Transcript, texts []string) {
 	}
 }
 
-// readUser adds a message for each result, which must follow its call, and then one for the text.
+// readUser adds a message for each result, which must follow its call, and then one for the rest.
 func readUser(t *serving.Transcript, message serving.Object) {
-	var texts []string
+	var parts []chat.Part
 	if text := ""; message.Try("content", &text) {
-		texts = append(texts, text)
+		parts = append(parts, chat.Part{Text: text})
 	}
 	hasResults := false
 	for block := range message.Children("content", "a string or a list of blocks") {
@@ -85,24 +86,24 @@ func readUser(t *serving.Transcript, message serving.Object) {
 			hasResults = true
 			readResult(t, block)
 		} else {
-			texts = append(texts, readText(block, kind))
+			parts = append(parts, readPart(block, kind))
 		}
 	}
-	if len(texts) > 0 || !hasResults {
-		t.Add(chat.Message{Role: "user"}, texts...)
+	if len(parts) > 0 || !hasResults {
+		t.AddParts(chat.Message{Role: "user"}, parts)
 	}
 }
 
 func readResult(t *serving.Transcript, block serving.Object) {
 	block.Require("tool_use_id")
-	texts := block.Texts("content", readText)
-	if len(texts) == 0 {
-		texts = []string{""}
+	parts, failed := block.Parts("content", readPart), block.Flag("is_error")
+	if len(parts) == 0 || failed && parts[0].Image != nil {
+		parts = slices.Insert(parts, 0, chat.Part{})
 	}
-	if block.Flag("is_error") && !strings.HasPrefix(texts[0], errorMark) {
-		texts[0] = errorMark + texts[0]
+	if failed && !strings.HasPrefix(parts[0].Text, errorMark) {
+		parts[0].Text = errorMark + parts[0].Text
 	}
-	t.Add(chat.Message{Role: "tool", ToolCallID: callID(block.Text("tool_use_id"))}, texts...)
+	t.AddParts(chat.Message{Role: "tool", ToolCallID: callID(block.Text("tool_use_id"))}, parts)
 }
 
 // readAssistant joins the message to any of the assistant's before it, as Anthropic does.
@@ -124,6 +125,28 @@ func readAssistant(t *serving.Transcript, message serving.Object) {
 		default:
 			t.Say(readText(block, kind))
 		}
+	}
+}
+
+func readPart(block serving.Object, kind string) chat.Part {
+	if kind != "image" {
+		return chat.Part{Text: readText(block, kind)}
+	}
+	block.AllowImage(kind)
+	block.Require("source")
+	block.Only(map[string]string{"transformations": `{} or {"oversized_image": "downsize"}`})
+	source := block.Child("source")
+	defer source.Finish()
+	source.Require("type")
+	source.Ignore("media_type") // the file says what format it is in
+	switch kind := source.Text("type"); kind {
+	case "base64":
+		return source.ImageData("data")
+	case "url":
+		return source.ImageURL("url")
+	default:
+		source.Unsupported("type", "is %q; send the image as base64, since this server stores no files", kind)
+		return chat.Part{}
 	}
 }
 

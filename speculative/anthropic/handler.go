@@ -5,6 +5,8 @@
 package anthropic
 
 import (
+	"context"
+	"io"
 	"log/slog"
 	"net/http"
 	"strings"
@@ -22,11 +24,12 @@ type Options struct {
 	// APIKey, if set, must come with every request, as x-api-key or as a bearer token. White space
 	// around it does not count, since no header could carry that.
 	APIKey string
-	// MaxBodyBytes limits a request's body. The default is 8 MiB.
+	// MaxBodyBytes limits a request's body. The default is 64 MiB, of which all but 8 MiB must be images.
 	MaxBodyBytes int64
 	// MaxBufferBytes limits what requests hold, all together, while they wait: bodies, prompts, and
 	// output that has not been sent. Requests to the engine's other handlers count too. One request
-	// may hold half. The default is 256 MiB, or 32 times MaxBodyBytes if that is more.
+	// may hold half. The default is 256 MiB, or 1 GiB for a model that takes images. If MaxBodyBytes
+	// is set, the default is at least 32 times that.
 	MaxBufferBytes int64
 	// WriteTimeout is how long a client may take to read a response, or one event
 	// of a stream. The default is a minute.
@@ -34,6 +37,10 @@ type Options struct {
 	// Logger, if set, gets a line for each request, and for each unknown field the first time that it
 	// comes. No line has text from a prompt or an answer.
 	Logger *slog.Logger
+	// FetchImage, if set, opens an image that a request names by any URL but a data URL. Without it, such
+	// a request is refused. The URL is the client's text, unchecked, and the client is shown the error.
+	// The handler reads and closes the file, which counts as a part of the body. It is called concurrently.
+	FetchImage func(ctx context.Context, url string) (io.ReadCloser, error)
 
 	_ [0]func() // no ==, so that fields of any type can be added
 }
@@ -52,7 +59,7 @@ func NewHandler(e *engine.Engine, opts Options) http.Handler {
 	h := new(handler)
 	h.Server = serving.New(e, serving.Options{
 		Model: opts.Model, APIKey: opts.APIKey, MaxBodyBytes: opts.MaxBodyBytes, MaxBufferBytes: opts.MaxBufferBytes,
-		WriteTimeout: opts.WriteTimeout, Logger: opts.Logger,
+		WriteTimeout: opts.WriteTimeout, Logger: opts.Logger, FetchImage: opts.FetchImage,
 	}, serving.API{Route: h.route, ErrorBody: errorBody, KeyHeader: "X-Api-Key"})
 	return h.Server
 }
@@ -60,9 +67,9 @@ func NewHandler(e *engine.Engine, opts Options) http.Handler {
 func (h *handler) route(path string) serving.Route {
 	switch path {
 	case "/v1/messages":
-		return serving.Route{Method: http.MethodPost, Endpoint: h.messages}
+		return serving.Route{Method: http.MethodPost, Endpoint: h.messages, Images: true}
 	case "/v1/messages/count_tokens":
-		return serving.Route{Method: http.MethodPost, Endpoint: countTokens}
+		return serving.Route{Method: http.MethodPost, Endpoint: countTokens, Images: true}
 	}
 	return h.ModelsRoute(path, h.card, members{{"first_id", h.Model}, {"last_id", h.Model}, {"has_more", false}})
 }

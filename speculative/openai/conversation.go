@@ -80,9 +80,7 @@ func readMessage(o serving.Object) chat.Message {
 		o.Invalid("role", "is %q; it must be system, developer, user, assistant or tool", m.Role)
 	}
 	if !o.Try("content", &m.Content) {
-		for _, text := range o.Texts("content", serving.PlainText) {
-			m.Parts = append(m.Parts, chat.Part{Text: text})
-		}
+		m.Parts = o.Parts("content", orImage(serving.PlainText))
 	}
 	o.Ignore("cache_control")
 	o.Only(lackedInMessages)

@@ -5,6 +5,8 @@
 package openai
 
 import (
+	"context"
+	"io"
 	"log/slog"
 	"net/http"
 	"time"
@@ -20,12 +22,12 @@ type Options struct {
 	// APIKey, if set, is the bearer token of every request but those for /health. White space
 	// around it does not count, since no header could carry that.
 	APIKey string
-	// MaxBodyBytes limits a request's body. The default is 8 MiB.
+	// MaxBodyBytes limits a request's body. The default is 64 MiB, of which all but 8 MiB must be images.
 	MaxBodyBytes int64
 	// MaxBufferBytes limits what requests hold, all together, while they wait: bodies, prompts, and
 	// output that is not streamed. Requests to the engine's other handlers count too. One request may
-	// hold half, and recent answers from /v1/responses a quarter. The default is 256 MiB, or 32 times
-	// MaxBodyBytes if that is more.
+	// hold half, and recent answers from /v1/responses a quarter. The default is 256 MiB, or 1 GiB for a
+	// model that takes images. If MaxBodyBytes is set, the default is at least 32 times that.
 	MaxBufferBytes int64
 	// MaxChoices limits n times the number of prompts. The default is 128. It is lowered
 	// to what the engine can run and queue, since more could never be accepted.
@@ -36,6 +38,10 @@ type Options struct {
 	// Logger, if set, gets a line for each request, and for each unknown field the first time that it
 	// comes. No line has text from a prompt or an answer.
 	Logger *slog.Logger
+	// FetchImage, if set, opens an image that a request names by any URL but a data URL. Without it, such
+	// a request is refused. The URL is the client's text, unchecked, and the client is shown the error.
+	// The handler reads and closes the file, which counts as a part of the body. It is called concurrently.
+	FetchImage func(ctx context.Context, url string) (io.ReadCloser, error)
 
 	_ [0]func() // no ==, so that fields of any type can be added
 }
@@ -59,7 +65,7 @@ func NewHandler(e *engine.Engine, opts Options) http.Handler {
 	h := &handler{created: time.Now().Unix()}
 	h.Server = serving.New(e, serving.Options{
 		Model: opts.Model, APIKey: opts.APIKey, MaxBodyBytes: opts.MaxBodyBytes, MaxBufferBytes: opts.MaxBufferBytes,
-		MaxChoices: opts.MaxChoices, WriteTimeout: opts.WriteTimeout, Logger: opts.Logger,
+		MaxChoices: opts.MaxChoices, WriteTimeout: opts.WriteTimeout, Logger: opts.Logger, FetchImage: opts.FetchImage,
 	}, serving.API{Route: h.route, ErrorBody: errorBody})
 	if e != nil {
 		h.speller.tokenizer, _ = e.Tokenizer() // without one, prompts of ids still work
@@ -70,13 +76,13 @@ func NewHandler(e *engine.Engine, opts Options) http.Handler {
 func (h *handler) route(path string) serving.Route {
 	switch path {
 	case "/v1/chat/completions":
-		return serving.Route{Method: http.MethodPost, Endpoint: h.chat}
+		return serving.Route{Method: http.MethodPost, Endpoint: h.chat, Images: true}
 	case "/v1/completions":
 		return serving.Route{Method: http.MethodPost, Endpoint: h.completions}
 	case "/v1/responses":
-		return serving.Route{Method: http.MethodPost, Endpoint: h.responses}
+		return serving.Route{Method: http.MethodPost, Endpoint: h.responses, Images: true}
 	case "/tokenize":
-		return serving.Route{Method: http.MethodPost, Endpoint: h.tokenize}
+		return serving.Route{Method: http.MethodPost, Endpoint: h.tokenize, Images: true}
 	case "/detokenize":
 		return serving.Route{Method: http.MethodPost, Endpoint: h.detokenize}
 	case "/health":

@@ -64,13 +64,13 @@ func (r *inputReader) readItem(item serving.Object) {
 
 func (r *inputReader) readMessage(item serving.Object) {
 	item.Require("role", "content")
-	switch role, texts := item.Text("role"), item.Texts("content", readPart); role {
+	switch role := item.Text("role"); role {
 	case "developer", "system":
-		r.transcript.Add(chat.Message{Role: "system"}, texts...)
+		r.transcript.AddParts(chat.Message{Role: "system"}, item.Parts("content", orImage(readPart)))
 	case "user":
-		r.transcript.Add(chat.Message{Role: role}, texts...)
+		r.transcript.AddParts(chat.Message{Role: role}, item.Parts("content", orImage(readPart)))
 	case "assistant":
-		r.addAnswer(serving.TextBlock, strings.Join(texts, ""))
+		r.addAnswer(serving.TextBlock, strings.Join(item.Texts("content", readPart), ""))
 	default:
 		item.Invalid("role", "is %q; it must be system, developer, user or assistant", role)
 	}
@@ -86,7 +86,7 @@ func (r *inputReader) readOutput(item serving.Object) {
 	if name := qualified(item.Text("namespace"), item.Text("name")); result.ToolCallID == "" {
 		result.Name = name
 	}
-	r.transcript.Add(result, item.Texts("output", readPart)...)
+	r.transcript.AddParts(result, item.Parts("output", orImage(readPart)))
 }
 
 // readReasoningItem takes the text from wherever the client has kept it.

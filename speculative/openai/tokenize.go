@@ -61,8 +61,8 @@ func (h *handler) detokenize(r *serving.Request) (serving.Reply, error) {
 	body.Read("tokens", "a list of token ids", &given)
 	ids := body.TokenIDs("tokens", given, max(h.Info.Vocabulary, tokenizer.Vocabulary()))
 	size := h.speller.textBytes(ids)
-	if int64(size) > h.MaxBodyBytes {
-		body.Invalid("tokens", "spell %d bytes; the limit is %d", size, h.MaxBodyBytes)
+	if int64(size) > h.MaxTextBytes {
+		body.Invalid("tokens", "spell %d bytes; the limit is %d", size, h.MaxTextBytes)
 	}
 	if err := body.Err(); err != nil {
 		return nil, err

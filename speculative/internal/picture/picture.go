@@ -18,6 +18,9 @@ import (
 // MaxPixels is the most that [Decode] takes, whatever its caller allows.
 const MaxPixels = 1 << 28
 
+// ErrUnreadable matches every error of this package.
+var ErrUnreadable = errors.New("the image cannot be read")
+
 // maxSide bounds the tables of a resize, which grow with the sides and not with the area.
 const maxSide = 1 << 20
 
@@ -45,7 +48,7 @@ type file struct {
 func Size(data []byte) (width, height int, err error) {
 	f, err := open(data)
 	if err != nil && !f.hasTooManyPixels() {
-		return 0, 0, err
+		return 0, 0, fault.Mark(ErrUnreadable, err)
 	}
 	width, height = f.orientation().size(f.width, f.height)
 	return width, height, nil
@@ -55,11 +58,11 @@ func Size(data []byte) (width, height int, err error) {
 func Decode(data []byte) (*RGB, error) {
 	f, err := open(data)
 	if err != nil {
-		return nil, err
+		return nil, fault.Mark(ErrUnreadable, err)
 	}
 	rows, err := f.decode()
 	if err != nil {
-		return nil, f.explain(err)
+		return nil, fault.Mark(ErrUnreadable, f.explain(err))
 	}
 	return f.orientation().collect(rows, f.width, f.height), nil
 }

@@ -115,6 +115,14 @@ func (b *batch) all(ticks <-chan time.Time) iter.Seq[update] {
 	}
 }
 
+// first takes the first update, which is idle if it is not there in time.
+func (b *batch) first(patience time.Duration) (first update) {
+	for first = range b.all(time.After(patience)) {
+		break
+	}
+	return first
+}
+
 // close cancels the choices that are unfinished, and waits for their loops.
 func (b *batch) close() {
 	b.cancel()

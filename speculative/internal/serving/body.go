@@ -2,62 +2,114 @@ package serving
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"io"
 	"net/http"
 )
 
-// prepare calls the endpoint. For a POST it first reads the body, and waits for its turn.
+// prepare calls the endpoint. For a POST it first reads the body, and any images that it links to.
 func (r *Request) prepare(out responder, route Route) (Reply, error) {
 	if route.Method != http.MethodPost {
 		return route.Endpoint(r)
 	}
-	s := r.server
-	pieces, size, err := r.readBody(out)
+	limit := r.server.MaxTextBytes
+	if route.Images {
+		limit = r.server.MaxBodyBytes
+	}
+	pieces, size, err := r.readBody(out, limit)
 	if err != nil {
 		return nil, err
 	}
+	var fetched map[string][]byte
+	if r.server.FetchImage != nil {
+		fetched = map[string][]byte{}
+	}
+	reply, links, err := r.call(route.Endpoint, &pieces, size, fetched)
+	if !errors.Is(err, errUnfetched) {
+		return reply, err
+	}
+	r.Held.resize(int64(size)) // the endpoint will ask for the rest again
+	if size, err = r.fetch(links, fetched, size); err != nil {
+		return nil, err
+	}
+	reply, _, err = r.call(route.Endpoint, &pieces, size, fetched)
+	return reply, err
+}
+
+// call waits for the turn of a request of that size. It then joins the body's pieces into one, and calls the endpoint.
+func (r *Request) call(endpoint Endpoint, pieces *[][]byte, size int, fetched map[string][]byte) (Reply, []link, error) {
+	s := r.server
 	leave, err := s.pool.Enter(r.Context(), size)
 	if err != nil {
-		return nil, s.failure(err)
+		return nil, nil, s.failure(err)
 	}
 	defer leave()
-	if r.Body, err = parseObject(r.Context(), bytes.Join(pieces, nil)); err != nil {
+	if len(*pieces) > 1 {
+		*pieces = [][]byte{bytes.Join(*pieces, nil)}
+	}
+	if r.Body, err = parseObject(r.Context(), (*pieces)[0], s.MaxTextBytes); err != nil {
 		if encoding := r.Header.Get("Content-Encoding"); encoding != "" && encoding != "identity" {
 			err = Errorf(http.StatusBadRequest, "invalid_json", "the body has the Content-Encoding %q; send it uncompressed", encoding)
 		}
-		return nil, err
+		return nil, nil, err
 	}
 	defer func() { r.Body = Object{} }() // which the reply must not keep alive
-	model := s.Model                     // a request may leave it out
+	if r.Body.fetched = fetched; s.Info.Images {
+		r.Body.maxImages = s.Info.Limits.MaxImages
+	}
+	model := s.Model // a request may leave it out
 	r.Body.Read("model", "a string", &model)
 	if err := s.checkModel(model); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	defer r.logUnknown()
-	return route.Endpoint(r)
+	reply, err := endpoint(r)
+	return reply, r.Body.links, err
 }
 
-// readBody reserves memory as the body arrives, so that a slow sender holds no more than it has sent.
-func (r *Request) readBody(out responder) (pieces [][]byte, size int, err error) {
-	body := http.MaxBytesReader(out.ResponseWriter, r.Request.Body, r.server.MaxBodyBytes)
+func (r *Request) readBody(out responder, limit int64) (pieces [][]byte, size int, err error) {
+	body := http.MaxBytesReader(out.ResponseWriter, r.Request.Body, limit)
+	pieces, size, err = r.readHeld(body, limit)
+	refusal, refused := errors.AsType[*Error](err)
+	if refused {
+		r.Held.Release()
+		_, err = io.Copy(io.Discard, body) // most clients read no answer until they have sent it all
+	}
+	switch {
+	case errors.As(err, new(*http.MaxBytesError)):
+		return nil, 0, tooLarge("the body is", limit)
+	case refused:
+		return nil, 0, refusal
+	case err != nil:
+		return nil, 0, Errorf(http.StatusBadRequest, "invalid_value", "the body could not be read: %v", err)
+	}
+	return pieces, size, nil
+}
+
+var errOverLimit = errors.New("over the limit")
+
+// readHeld reserves memory as the data arrives, so that a slow sender holds no more than it has sent.
+func (r *Request) readHeld(from io.Reader, limit int64) (pieces [][]byte, size int, err error) {
 	for {
-		piece, err := io.ReadAll(io.LimitReader(body, freeBytes))
-		refusal := r.Held.Grow(len(piece))
-		if refusal != nil {
-			r.Held.Release()
-			pieces = nil
-			_, err = io.Copy(io.Discard, body) // most clients read no answer until they have sent it all
+		var piece bytes.Buffer
+		if size > 0 {
+			piece.Grow(freeBytes + bytes.MinRead) // so that it never has to move
 		}
-		switch {
-		case errors.As(err, new(*http.MaxBytesError)):
-			return nil, 0, Errorf(http.StatusRequestEntityTooLarge, "request_too_large", "the body is over the limit of %d bytes", r.server.MaxBodyBytes)
-		case err != nil || refusal != nil:
-			return nil, 0, cmp.Or[error](refusal, Errorf(http.StatusBadRequest, "invalid_value", "the body could not be read: %v", err))
+		if _, err := piece.ReadFrom(io.LimitReader(from, freeBytes)); err != nil {
+			return nil, 0, err
 		}
-		if pieces, size = append(pieces, piece), size+len(piece); len(piece) < freeBytes {
+		if size += piece.Len(); int64(size) > limit {
+			return nil, 0, errOverLimit
+		}
+		if err := r.Held.Grow(piece.Len()); err != nil {
+			return nil, 0, err
+		}
+		if pieces = append(pieces, piece.Bytes()); piece.Len() < freeBytes {
 			return pieces, size, nil
 		}
 	}
+}
+
+func tooLarge(subject own, limit int64) *Error {
+	return Errorf(http.StatusRequestEntityTooLarge, "request_too_large", "%s over the limit of %d bytes", subject, limit)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/engine"
+	"github.com/eaglet/eaglet/speculative/internal/picture"
 )
 
 // TooLong is the code of a prompt that does not fit the context.
@@ -60,6 +61,10 @@ func BadRequest(err error) *Error {
 	return e
 }
 
+func badImage(err error) *Error {
+	return &Error{Status: http.StatusBadRequest, Code: "invalid_image", Message: err.Error(), logged: "an image cannot be read"}
+}
+
 // Refusal explains why the engine did not accept a request, whose prompt came from promptField.
 func (s *Server) Refusal(err error, promptField string) error {
 	switch {
@@ -67,6 +72,8 @@ func (s *Server) Refusal(err error, promptField string) error {
 		return Errorf(http.StatusTooManyRequests, "rate_limit_exceeded", "%s", own(err.Error()))
 	case errors.Is(err, speculative.ErrContextLength), errors.Is(err, chat.ErrTooLong):
 		return &Error{Status: http.StatusBadRequest, Code: TooLong, Param: promptField, Message: err.Error(), logged: "the prompt is too long"}
+	case errors.Is(err, picture.ErrUnreadable):
+		return badImage(err)
 	case errors.Is(err, speculative.ErrInvalid):
 		return BadRequest(err)
 	}
@@ -74,8 +81,11 @@ func (s *Server) Refusal(err error, promptField string) error {
 }
 
 // failure explains the end of a request that was accepted. Even ErrInvalid is then the
-// server's fault, such as a draft's bad proposal.
+// server's fault, such as a draft's bad proposal. But only now are its images decoded.
 func (s *Server) failure(err error) error {
+	if errors.Is(err, picture.ErrUnreadable) {
+		return badImage(err)
+	}
 	if s.Engine.Err() != nil || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		return Unavailable(err.Error())
 	}

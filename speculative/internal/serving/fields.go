@@ -38,13 +38,21 @@ func ReadEffort(o Object, name string) string {
 
 // Texts reads a string, or a list of parts. Read is given each part with its type, and returns its text.
 func (o Object) Texts(name string, read func(part Object, kind string) string) (texts []string) {
-	if text := ""; o.Try(name, &text) {
-		return []string{text}
-	}
-	for part := range o.Children(name, "a string or a list of parts") {
-		texts = append(texts, read(part, ReadKind(part)))
+	for _, part := range o.Parts(name, func(part Object, kind string) chat.Part { return chat.Part{Text: read(part, kind)} }) {
+		texts = append(texts, part.Text)
 	}
 	return texts
+}
+
+// Parts is [Object.Texts] for content that may have images.
+func (o Object) Parts(name string, read func(part Object, kind string) chat.Part) (parts []chat.Part) {
+	if text := ""; o.Try(name, &text) {
+		return []chat.Part{{Text: text}}
+	}
+	for part := range o.Children(name, "a string or a list of parts") {
+		parts = append(parts, read(part, ReadKind(part)))
+	}
+	return parts
 }
 
 // ReadKind returns the type of a part of a message, and passes its marks for a cache.
@@ -57,7 +65,7 @@ func ReadKind(part Object) string {
 // PlainText is for [Object.Texts]. It refuses any type but "text".
 func PlainText(part Object, kind string) string {
 	if kind != "text" {
-		part.Unsupported("type", "is %q; only text is supported", kind)
+		part.Unsupported("type", "is %q, which is not supported here", kind)
 	}
 	part.Require("text")
 	return part.Text("text")

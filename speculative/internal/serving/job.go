@@ -21,7 +21,8 @@ type Job struct {
 	Choices []Choice
 	Fields  Fields
 
-	request *Request
+	request   *Request
+	hasImages bool
 }
 
 // Fields names the fields of the body that errors blame.
@@ -88,6 +89,7 @@ func (j *Job) Chat(messages []chat.Message, opts chat.TemplateOptions) (tokens i
 	if err := j.Compile(prompt, len(opts.Tools) > 0); err != nil {
 		return 0, err
 	}
+	j.hasImages = r.Body.images > 0
 	for range j.N {
 		j.Choices = append(j.Choices, Choice{Generate: prompt.Generate})
 	}
@@ -151,7 +153,7 @@ func (r *Request) Encode(messages []chat.Message, opts chat.TemplateOptions, pro
 		return nil, BadRequest(err)
 	}
 	// A template can make a prompt far longer than its body, so it may have no more tokens than a raw prompt could.
-	ids, err := template.EncodeContext(r.Context(), orderResults(messages), opts, max(int(min(s.MaxBodyBytes, math.MaxInt32)), s.Info.MaxContext))
+	ids, err := template.EncodeContext(r.Context(), orderResults(messages), opts, max(int(min(s.MaxTextBytes, math.MaxInt32)), s.Info.MaxContext))
 	return ids, r.EncodingError(err, promptField)
 }
 

@@ -28,21 +28,41 @@ type parsing struct {
 	ctx     context.Context
 	fault   error
 	unknown map[unknownField]bool
+
+	// textBytes is the size of the body without the images that have been read.
+	textBytes    int
+	maxTextBytes int64
+	// maxImages is 0 if the model takes none.
+	images, maxImages int
+	// fetched has files by URL, and is nil if there is no fetcher. The URLs that it lacks are in links.
+	fetched map[string][]byte
+	links   []link
 }
 
-func parseObject(ctx context.Context, text []byte) (Object, error) {
-	body := Object{parsing: &parsing{ctx: ctx, unknown: map[unknownField]bool{}}}
-	switch text = pyjson.Text(text); {
-	case !utf8.Valid(text):
+func parseObject(ctx context.Context, text []byte, maxTextBytes int64) (Object, error) {
+	body := Object{parsing: &parsing{ctx: ctx, unknown: map[unknownField]bool{}, maxTextBytes: maxTextBytes}}
+	sent := len(text)
+	if sent > 0 && text[0] >= utf8.RuneSelf { // or else it has no byte-order mark, and need not be copied
+		text = pyjson.Text(text)
+	}
+	body.textBytes = min(sent, len(text))
+	switch rest := outline(text); {
+	case int64(min(sent, len(rest))) > maxTextBytes:
+		return body, body.tooMuchText()
+	case !utf8.Valid(rest):
 		return body, Errorf(http.StatusBadRequest, "invalid_json", "the body is not UTF-8")
-	case !json.Valid(text):
-		return body, Errorf(http.StatusBadRequest, "invalid_json", "the body is not JSON: %v", json.Unmarshal(text, new(any)))
+	case !json.Valid(rest):
+		return body, Errorf(http.StatusBadRequest, "invalid_json", "the body is not JSON: %v", json.Unmarshal(rest, new(any)))
 	}
 	if text = bytes.TrimLeft(text, pyjson.Space); text[0] != '{' {
 		return body, Errorf(http.StatusBadRequest, "invalid_json", "the body must be a JSON object")
 	}
 	body.fields = splitObject(text)
 	return body, nil
+}
+
+func (p *parsing) tooMuchText() error {
+	return tooLarge("the body, without its images, is", p.maxTextBytes)
 }
 
 // decode is [json.Unmarshal] for a part of the body. What it makes shares no memory with the body.
@@ -206,5 +226,11 @@ func (o Object) Ignore(names ...string) {
 // Err finishes the body, and returns its first fault.
 func (o Object) Err() error {
 	o.Finish()
+	switch {
+	case int64(o.textBytes) > o.maxTextBytes && o.fault == nil:
+		return o.tooMuchText()
+	case len(o.links) > 0 && o.fault == nil:
+		return errUnfetched
+	}
 	return o.fault
 }

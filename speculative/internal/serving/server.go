@@ -8,6 +8,8 @@ package serving
 
 import (
 	"cmp"
+	"context"
+	"io"
 	"log/slog"
 	"math"
 	"net/http"
@@ -24,6 +26,7 @@ type Options struct {
 	MaxChoices                   int
 	WriteTimeout                 time.Duration
 	Logger                       *slog.Logger
+	FetchImage                   func(ctx context.Context, url string) (io.ReadCloser, error)
 }
 
 // An API is a wire format.
@@ -43,6 +46,8 @@ type Route struct {
 	Endpoint Endpoint
 	// Public routes need no key. Polled ones are logged at the debug level.
 	Public, Polled bool
+	// Images says that a body may have some, and so be larger.
+	Images bool
 }
 
 // An Endpoint does all that takes time and memory in proportion to a body: it reads the fields,
@@ -58,6 +63,8 @@ type Server struct {
 	Options
 	Engine *engine.Engine
 	Info   engine.Info
+	// MaxTextBytes limits a body without its images.
+	MaxTextBytes int64
 
 	api     API
 	pool    *buffers.Pool
@@ -71,8 +78,12 @@ func New(e *engine.Engine, opts Options, api API) *Server {
 		s.Info, s.pool = e.Info(), buffers.Of(e)
 	}
 	opts.Model = cmp.Or(opts.Model, "eaglet")
-	opts.MaxBodyBytes = positiveOr(opts.MaxBodyBytes, 8<<20)
-	opts.MaxBufferBytes = positiveOr(opts.MaxBufferBytes, 32*min(max(opts.MaxBodyBytes, 8<<20), math.MaxInt64/32))
+	s.MaxTextBytes, opts.MaxBodyBytes = positiveOr(opts.MaxBodyBytes, 8<<20), positiveOr(opts.MaxBodyBytes, 64<<20)
+	leastBuffers := int64(256 << 20)
+	if s.Info.Images {
+		leastBuffers = 1 << 30
+	}
+	opts.MaxBufferBytes = positiveOr(opts.MaxBufferBytes, max(leastBuffers, 32*min(s.MaxTextBytes, math.MaxInt64/32)))
 	opts.MaxChoices = min(positiveOr(opts.MaxChoices, 128), s.Info.Limits.MaxRunning+s.Info.Limits.MaxQueued)
 	opts.WriteTimeout = positiveOr(opts.WriteTimeout, time.Minute)
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))

@@ -39,14 +39,24 @@ func valueLength(text []byte) int {
 		case ']', '}':
 			depth--
 		case '"':
-			for i++; text[i] != '"'; i++ {
-				if text[i] == '\\' {
-					i++
-				}
-			}
+			i += stringLength(text[i:]) - 1
 		}
 		if depth == 0 {
 			return i + 1
+		}
+	}
+}
+
+// stringLength measures the string at the start of any text, with its quotes. It is -1 if the string does not end.
+func stringLength(text []byte) int {
+	for end := 1; ; {
+		gap := bytes.IndexByte(text[end:], '"')
+		if gap < 0 {
+			return -1
+		}
+		inside := text[end : end+gap]
+		if end += gap + 1; (gap-len(bytes.TrimRight(inside, `\`)))%2 == 0 {
+			return end
 		}
 	}
 }

@@ -2,6 +2,8 @@ package serving
 
 import (
 	"encoding/json"
+	"math"
+	"strings"
 	"testing"
 	"unicode/utf8"
 
@@ -17,10 +19,15 @@ func FuzzABodyIsSplitAsEncodingJSONDoes(f *testing.F) {
 	} {
 		f.Add(seed)
 	}
+	for _, odd := range []string{"", "\n", "\x1f", "\x7f", "é", "\xff", `\/`, `\"`, `\\`, `\`, `\x`, `"`} {
+		for _, before := range []int{0, 1028, 1032} {
+			f.Add(`{"url": "` + strings.Repeat("A", before) + odd + strings.Repeat("A", 1032-before) + `", "a": [1]}`)
+		}
+	}
 	f.Fuzz(func(t *testing.T, text string) {
 		var want pyjson.Object
 		standard := pyjson.Text([]byte(text))
-		body, err := parseObject(t.Context(), []byte(text))
+		body, err := parseObject(t.Context(), []byte(text), math.MaxInt64)
 		if json.Unmarshal(standard, &want) != nil || want == nil || !utf8.Valid(standard) {
 			require.Error(t, err)
 			return

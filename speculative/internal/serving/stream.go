@@ -1,8 +1,11 @@
 package serving
 
 import (
+	"cmp"
 	"io"
+	"iter"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/eaglet/eaglet/speculative/engine"
@@ -26,7 +29,8 @@ type StreamFormat interface {
 }
 
 // Stream returns a reply that runs the job and sends server-sent events. It sends nothing until
-// every choice is accepted, so that a refusal has its own status.
+// every choice is accepted, so that a refusal has its own status. An image may still prove to be damaged
+// then, so a job with images is silent until it has a token or must be kept alive.
 func (j *Job) Stream(format StreamFormat) Reply {
 	return func(out responder) error {
 		b, err := j.start()
@@ -34,9 +38,17 @@ func (j *Job) Stream(format StreamFormat) Reply {
 			return err
 		}
 		defer b.close()
+		var early []update
+		if j.hasImages {
+			first := b.first(keepAliveInterval)
+			if first.err != nil {
+				return first.err
+			}
+			early = append(early, first)
+		}
 		events := startEvents(out)
 		defer events.close()
-		if err := relay(b, format, events); err != nil {
+		if err := relay(b, early, format, events); err != nil {
 			b.cancel()
 			format.Fail(events, j.request.describe(err))
 		} else if format.End(events, b.usage()); events.err != nil {
@@ -46,18 +58,19 @@ func (j *Job) Stream(format StreamFormat) Reply {
 	}
 }
 
-func relay(b *batch, format StreamFormat, events *Events) error {
+// relay sends the updates that came early, and then the rest.
+func relay(b *batch, early []update, format StreamFormat, events *Events) error {
 	format.Begin(events)
-	for next := range b.all(events.silence.C) {
-		if next.idle {
-			format.KeepAlive(events)
-		} else if next.err == nil {
-			next.err = format.Delta(events, next.index, next.delta)
-		}
-		if next.err != nil {
-			return next.err
-		} else if events.err != nil {
-			break
+	for _, updates := range []iter.Seq[update]{slices.Values(early), b.all(events.silence.C)} {
+		for next := range updates {
+			if next.idle {
+				format.KeepAlive(events)
+			} else if next.err == nil {
+				next.err = format.Delta(events, next.index, next.delta)
+			}
+			if err := cmp.Or(next.err, events.err); err != nil {
+				return err
+			}
 		}
 	}
 	return events.err

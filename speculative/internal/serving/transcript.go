@@ -22,13 +22,20 @@ type Transcript struct {
 
 // Add ends the assistant's turn, and adds a message of another role with these texts as its content.
 func (t *Transcript) Add(m chat.Message, texts ...string) {
+	var parts []chat.Part
+	for _, text := range texts {
+		parts = append(parts, chat.Part{Text: text})
+	}
+	t.AddParts(m, parts)
+}
+
+// AddParts is Add for content that may have images.
+func (t *Transcript) AddParts(m chat.Message, parts []chat.Part) {
 	t.endTurn()
-	if len(texts) == 1 {
-		m.Content = texts[0]
+	if len(parts) == 1 && parts[0].Image == nil {
+		m.Content = parts[0].Text
 	} else {
-		for _, text := range texts {
-			m.Parts = append(m.Parts, chat.Part{Text: text})
-		}
+		m.Parts = parts
 	}
 	t.messages = append(t.messages, m)
 }

@@ -89,6 +89,9 @@ func TestShardsGiveOneRanksResultsInEveryStorage(t *testing.T) {
 			if family == fixture.Qwen && storage != fixture.BF16 && storage != fixture.GPTQ {
 				continue // its blocks are those of the other two
 			}
+			if family == fixture.Qwen35 && storage != fixture.DeepSeekFP8 && storage != fixture.GPTQ {
+				continue // these two cut its fused matrices in the two ways that there are
+			}
 			t.Run(fmt.Sprint(family, "/", storage), func(t *testing.T) {
 				requireOneRanksResults(t, family, storage, target.Options{}, storage == fixture.Int4ActOrder || storage == fixture.GPTQActOrder)
 			})

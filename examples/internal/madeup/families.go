@@ -18,6 +18,8 @@ type Family struct {
 // Families lists them all.
 var Families = []Family{
 	{"kimi-k3", (*checkpoint).kimiK3},
+	{"qwen3.5", (*checkpoint).qwen35},
+	{"qwen3.5-moe", (*checkpoint).qwen35MoE},
 }
 
 // Write puts a checkpoint in a folder that exists. Its tokenizer takes each byte for a token, and its template prints the last message.

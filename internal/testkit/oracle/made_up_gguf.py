@@ -24,7 +24,7 @@ def main(source: Path, folder: Path, output: Path) -> None:
 
     architecture = json.loads((folder / "config.json").read_text())["architectures"][0]
     converter = get_model_class(architecture)
-    converter.set_vocab = set_vocab
+    converter.set_vocab, converter.no_mtp = set_vocab, True
     converter(folder, gguf.LlamaFileType.MOSTLY_BF16, output).write()
 
 

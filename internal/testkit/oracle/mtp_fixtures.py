@@ -107,7 +107,10 @@ def draft(mtp: MtpModel, text: list[int], states: torch.Tensor) -> list[torch.Te
 
 
 @torch.no_grad()
-def run_case(mtp: MtpModel, target: PreTrainedModel, prompt: list[int]) -> dict[str, Any] | None:
+def run_case(
+    mtp: MtpModel, target: PreTrainedModel, prompt: list[int], lengths: int = CHAIN_LENGTH + 1
+) -> dict[str, Any] | None:
+    """Refuse a prompt whose rounds do not accept so many different numbers of tokens."""
     first = target(torch.tensor([prompt])).logits[0, -1]
     text, decisive, rounds, chains = [*prompt, int(first.argmax())], [first], [], []
     for _ in range(ROUNDS):
@@ -122,8 +125,8 @@ def run_case(mtp: MtpModel, target: PreTrainedModel, prompt: list[int]) -> dict[
         rounds.append(
             {"proposed": proposed, "accepted": accepted, "last_logits": floats(chains[-1][-1])}
         )
-    every_length = len({one["accepted"] for one in rounds}) == CHAIN_LENGTH + 1
-    if not every_length or any(is_near_tie(row) for row in decisive):
+    varied = len({one["accepted"] for one in rounds}) >= lengths
+    if not varied or any(is_near_tie(row) for row in decisive):
         return None
     return {"prompt": prompt, "tokens": text[len(prompt) :], "rounds": rounds}
 

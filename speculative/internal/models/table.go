@@ -37,6 +37,7 @@ var architectures = []architecture{
 	{classes: names{"Qwen3ForCausalLM"}, types: names{"qwen3"}, target: readQwen3},
 	{classes: names{"Qwen3MoeForCausalLM"}, types: names{"qwen3_moe"}, target: readQwen3MoE},
 	{classes: names{"Qwen3_5ForConditionalGeneration", "Qwen3_5ForCausalLM"}, types: names{"qwen3_5", "qwen3_5_text"}, target: readQwen35},
+	{classes: names{"Qwen3_5MoeForConditionalGeneration", "Qwen3_5MoeForCausalLM"}, types: names{"qwen3_5_moe", "qwen3_5_moe_text"}, target: readQwen35MoE},
 
 	{classes: names{"Eagle3DeepseekV2ForCausalLM", "Eagle3DeepseekV3ForCausalLM"}, head: readLatentEagle3},
 	{classes: names{"LlamaForCausalLMEagle3", "Eagle3LlamaForCausalLM"}, head: readLlamaEagle3},

@@ -33,6 +33,11 @@ func openMTP(t *testing.T, dir string, m speculative.Target, opts EagleOptions) 
 // requireMTPRounds follows the oracle's layer, which was trained for its target, and so is accepted at every length.
 func requireMTPRounds(t *testing.T, m speculative.Target, e *Eagle) {
 	t.Helper()
+	requireRoundsIn(t, fixture.Path(tinyMTP, "expected.json"), m, e)
+}
+
+func requireRoundsIn(t *testing.T, path string, m speculative.Target, e *Eagle) {
+	t.Helper()
 	type oracle struct {
 		Cases []struct {
 			Prompt, Tokens []int
@@ -43,7 +48,7 @@ func requireMTPRounds(t *testing.T, m speculative.Target, e *Eagle) {
 			}
 		}
 	}
-	for _, c := range fixture.JSON[oracle](t, fixture.Path(tinyMTP, "expected.json")).Cases {
+	for _, c := range fixture.JSON[oracle](t, path).Cases {
 		r := &recorder{Eagle: e}
 		decoder, err := speculative.NewDecoder(m, speculative.Options{Draft: r, DraftTokens: 3})
 		require.NoError(t, err)

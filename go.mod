@@ -3,7 +3,6 @@ module github.com/eaglet/eaglet
 go 1.26.0
 
 require (
-	github.com/ardanlabs/jinja v1.8.0
 	github.com/dlclark/regexp2/v2 v2.13.3
 	github.com/ebitengine/purego v0.11.3
 	github.com/google/jsonschema-go v0.4.4

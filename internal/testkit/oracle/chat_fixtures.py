@@ -6,7 +6,6 @@ import re
 import shutil
 import tempfile
 from dataclasses import dataclass, field
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,6 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalize
 from tokenizers import pre_tokenizers as pre
 from tokenizers.trainers import BpeTrainer
 from transformers import PreTrainedTokenizerFast
-from transformers.utils.chat_template_utils import _compile_jinja_template
 
 PACKAGE = Path(__file__).resolve().parents[3] / "speculative" / "chat"
 
@@ -306,47 +304,6 @@ def expected_values(folder: Path, family: Family) -> dict[str, Any]:
     }
 
 
-RENDERINGS = [
-    "a {{ 1 }}{%- if true %}b{% endif %}",
-    "{% if true %}{{ 1 }}\nb{% endif %}",
-    "{% if true %}{% endif %}\n\nb\n\n",
-    "  {% if true %}\n\t {# it's #}\n  a\n  {{ 1 }} {% endif %}\n b",
-    "a\n  {%+ if true +%}\nb {{- 1 -}} \n c {#- x -#} d{% endif -%}\n\n e",
-    "a\r\nb\rc{% if true %}\r\n{{ 'd\r\ne' }}{% endif %}\r\n",
-    'it\'s a \\n \\ "b" { } %} }} #}',
-    r"""{{ '\r\t\u00e9\x41\101\U0001F600\q\\n\'\"' }}{{ "'}}%}" }}""" + "{{ 'a\\\nb' }}",
-    "[{{ spaced | trim }}|{{ spaced|trim() }}|{{ 'xax' | trim('x') }}|{{ ' | trim' }}]",
-    "[{{ spaced.strip() }}|{{ spaced.lstrip() }}|{{ spaced.rstrip( ) }}]",
-    "{{ {'b': {'a': 1}} | tojson }}{{ value | tojson }}",
-    "{{ value | tojson(indent=2) }}",
-    "{{ value | tojson(ensure_ascii=true, sort_keys=true, separators=(',', ':')) }}",
-    "{% macro down(n) %}{{ n }}{% if n %}{{ down(n - 1) }}{% endif %}{% endmacro %}{{ down(3) }}",
-    "{% macro one() %}.{% endmacro %}{% for i in range(250) %}{{ one() }}{% endfor %}",
-    "{% set block %}\n  a\n{% endset %}[{{ block }}]",
-    "{{ value | string }}{% for item in value.z %} {{ item|string }}{% endfor %}{{ no | string }}",
-    "{{ 'a, b, é, c'.split(', ', 2) | tojson }}{{ spaced.split( ' ' , 1 )[1].split('b')[0] }}",
-]
-
-
-def renderings() -> dict[str, Any]:
-    """Return what jinja2 gives for the constructs that the Go engine alone gets wrong."""
-    variables = {
-        "spaced": "\x1f\u3000 a b\x0b\xa0\x1c",
-        "value": {"z": [1, 2.0, 1e-7, 1e22, None, True, [], {}], "a": '<é😀>&"\\\n\x01\x7f\u2028'},
-    }
-    moment = datetime(2026, 3, 7, 15, 4, 9)
-    formats = ["%d %b %Y", "Monday 1 Jan: %A %a %B %-d %e %j", "%F %T %H %I %-I %p %y %-m %% %Z%z"]
-    return {
-        "variables": variables,
-        "renderings": [
-            {"source": source, "text": _compile_jinja_template(source).render(**variables)}
-            for source in RENDERINGS
-        ],
-        "moment": moment.isoformat() + "Z",
-        "dates": {text: moment.strftime(text) for text in formats},
-    }
-
-
 def write_json(path: Path, value: Any) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     text = json.dumps(value, separators=(",", ":"), ensure_ascii=False)
@@ -361,7 +318,6 @@ def main() -> None:
         write_json(folder / "tokenizer_config.json", family.config)
         (folder / "chat_template.jinja").write_text(family.template, encoding="utf-8")
         write_json(folder / "expected.json", expected_values(folder, family))
-    write_json(PACKAGE / "internal" / "pyjinja" / "testdata" / "expected.json", renderings())
 
 
 if __name__ == "__main__":

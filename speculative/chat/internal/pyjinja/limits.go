@@ -21,6 +21,17 @@ const (
 // ErrPrintedTooMuch reports more than [MaxPrintedBytes].
 var ErrPrintedTooMuch = fmt.Errorf("%w, since its tools and other JSON come to more than %d bytes when printed", ErrTooLong, MaxPrintedBytes)
 
+// maxPieces bounds a list that is made by cutting up a text, since each piece takes some 80 bytes.
+const maxPieces = 1 << 20
+
+// with appends a piece to l.
+func (l list) with(piece value) list {
+	if len(l) == maxPieces {
+		abort(fmt.Errorf("%w, since its template cuts a text into more than %d pieces", ErrTooLong, maxPieces))
+	}
+	return append(l, piece)
+}
+
 // A ValueCount adds up the JSON values of one rendering, before any is decoded.
 type ValueCount int
 

@@ -1,5 +1,8 @@
-// Package pyjinja renders chat templates as jinja2 does under transformers. It runs them on
-// github.com/ardanlabs/jinja, after rewriting the constructs that this engine treats differently.
+// Package pyjinja renders chat templates as jinja2 does in the sandbox of transformers. A rendering has
+// jinja2's text or is an error: whatever is not implemented exactly is refused.
+//
+// A template is compiled to closures. Compiling and rendering fail by a panic with a [failure], which
+// the exported functions turn into their error.
 package pyjinja
 
 import (
@@ -10,92 +13,102 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ardanlabs/jinja"
-
 	"github.com/eaglet/eaglet/internal/fault"
 )
 
-// maxMacroDepth stops a runaway recursion before it overflows the stack, which Go cannot recover
-// from.
-const maxMacroDepth = 200
-
 // A Template is safe for concurrent use.
-type Template struct{ program *jinja.Template }
+type Template struct {
+	body block
+	mark func(string) string
+	now  func() time.Time
+}
 
-// Compile parses source. Every piece of literal text, inside quotes or outside tags, is replaced
-// by what literal returns for it. Strings that are only searched for, as by "in" or split, stay as
-// they are, so that they still match the variables.
-func Compile(source string, literal func(string) string) (_ *Template, err error) {
-	defer recoverEngine(&err)
-	rewritten, err := rewrite(source, literal)
-	if err != nil {
-		return nil, err
-	}
-	program, err := jinja.Compile(rewritten)
-	if err != nil {
-		// The engine's error is a chain of labels, which begins with its own stage.
-		_, cause, _ := strings.Cut(err.Error(), ": ")
-		cause, _, _ = strings.Cut(cause, " (kind=") // a number of the engine's own
-		return nil, fault.Errorf(err, "the Jinja is malformed (%s)", strings.ReplaceAll(cause, ": ", ", "))
-	}
-	return &Template{program}, nil
+// A Literal is a variable that counts as the template's own text.
+type Literal string
+
+// Compile parses source. In a rendering, each run of the template's own text is replaced by what mark returns for
+// it. That is text from outside tags, from quotes or from a [Literal], however it has been cut or joined since.
+func Compile(source string, mark func(string) string) (_ *Template, err error) {
+	p := new(parser)
+	defer catch(&err, &p.line)
+	p.tokens = lex(source, &p.line)
+	return &Template{body: p.template(), mark: mark, now: time.Now}, nil
+}
+
+// A run is the state of one rendering.
+type run struct {
+	ctx       context.Context
+	now       func() time.Time
+	variables map[string]value
+	line      int
+	depth     int // of macros
+	room      int // what is left of MaxPrintedBytes
 }
 
 // Render runs the template. It sees each variable as encoding/json writes it, keys in that order.
 // It stops when ctx ends.
 func (t *Template) Render(ctx context.Context, variables map[string]any) (_ string, err error) {
-	defer recoverEngine(&err)
-	depth, room := 0, MaxPrintedBytes
-	scope := map[string]jinja.Value{
-		toJSONFilter: jinja.NewCallable("tojson", func(args []jinja.Value, options map[string]jinja.Value) (jinja.Value, error) {
-			text, err := toJSON(args, options, room)
-			room -= len(text)
-			return jinja.NewString(text), err
-		}),
-		stringFilter: function(func(args []jinja.Value) (string, error) { return toString(args, &room) }),
-		enterLoop:    function(func([]jinja.Value) (string, error) { return "", ctx.Err() }),
-		"strftime_now": function(func(args []jinja.Value) (string, error) {
-			if len(args) != 1 || !args[0].IsString() {
-				return "", errors.New("strftime_now takes one string")
-			}
-			return strftime(time.Now(), args[0].AsString())
-		}),
-		enterMacro: function(func([]jinja.Value) (string, error) {
-			if depth++; depth > maxMacroDepth {
-				return "", fmt.Errorf("macros nest more than %d deep", maxMacroDepth)
-			}
-			return "", ctx.Err()
-		}),
-		leaveMacro: function(func([]jinja.Value) (string, error) {
-			depth--
-			return "", nil
-		}),
-	}
+	r := &run{ctx: ctx, now: t.now, variables: make(map[string]value, len(variables)), room: MaxPrintedBytes}
 	var count ValueCount
 	for name, variable := range variables {
-		if scope[name], err = toValue(variable, &count); errors.Is(err, ErrTooLong) || ctx.Err() != nil {
+		if r.variables[name], err = decode(variable, &count); errors.Is(err, ErrTooLong) || ctx.Err() != nil {
 			return "", cmp.Or(ctx.Err(), err)
 		} else if err != nil {
 			return "", fmt.Errorf("the variable %q has no JSON form (%w)", name, err)
 		}
 	}
-	text, err := t.program.RenderValues(scope)
-	if room < 0 {
-		return "", ErrPrintedTooMuch
+	defer catch(&err, &r.line)
+	var rendered builder
+	t.body.run(&scope{run: r}, &rendered)
+	var marked strings.Builder
+	marked.Grow(rendered.len())
+	for text, own := range rendered.str().runs() {
+		if own {
+			text = t.mark(text)
+		}
+		marked.WriteString(text)
 	}
-	return text, err
+	return marked.String(), nil
 }
 
-func function(body func(args []jinja.Value) (string, error)) jinja.Value {
-	return jinja.NewCallable("function", func(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
-		text, err := body(args)
-		return jinja.NewString(text), err
-	})
+func (r *run) checkContext() {
+	if err := r.ctx.Err(); err != nil {
+		abort(err)
+	}
 }
 
-// recoverEngine turns a panic into an error: the engine panics on some faulty templates.
-func recoverEngine(err *error) {
-	if cause := recover(); cause != nil {
-		*err = fmt.Errorf("the template engine failed (%v)", cause)
+// spend accounts for text that is made from other values.
+func (r *run) spend(bytes int) {
+	if r.room -= bytes; r.room < 0 {
+		abort(ErrPrintedTooMuch)
+	}
+}
+
+// A failure ends compiling or rendering.
+type failure struct {
+	err     error
+	hasLine bool
+}
+
+// fail reports a fault of the current line. It has a result so that it can end a function.
+func fail(format string, args ...any) value { panic(failure{fmt.Errorf(format, args...), true}) }
+
+// refuse reports something that jinja2 can do.
+func refuse(format string, args ...any) value {
+	panic(failure{fault.Errorf(errors.ErrUnsupported, "%s is not supported", fmt.Sprintf(format, args...)), true})
+}
+
+// abort reports an error that no line is to blame for.
+func abort(err error) value { panic(failure{err: err}) }
+
+func catch(err *error, line *int) {
+	switch f := recover().(type) {
+	case nil:
+	case failure:
+		if *err = f.err; f.hasLine {
+			*err = fault.In(f.err, "line %d", *line)
+		}
+	default:
+		panic(f)
 	}
 }

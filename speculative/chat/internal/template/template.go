@@ -70,13 +70,13 @@ func newTemplate(source string, tokens *tokenizer.Tokenizer) (*Template, error) 
 		defaults: map[string]any{"add_generation_prompt": true, "tools": nil, "documents": nil},
 	}
 	for name, token := range tokens.NamedTokens() {
-		t.defaults[name] = t.seal.Apply(string(token))
+		t.defaults[name] = pyjinja.Literal(token)
 	}
 	var err error
 	if t.program, err = pyjinja.Compile(source, t.seal.Apply); err != nil {
 		return nil, t.withoutSeals(err)
 	}
-	// A marker that the template assembles from pieces would silently stay text, so look for one
+	// A marker that the template assembles from a message would silently stay text, so look for one
 	// in a conversation that has none of its own. A template may refuse this conversation.
 	plain := []templateMessage{probeQuestion, {Role: "assistant", Content: "b"}, probeQuestion}
 	if rendered, err := t.run(context.Background(), map[string]any{"messages": plain}); err == nil {

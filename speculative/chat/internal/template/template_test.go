@@ -55,9 +55,17 @@ func TestMarkersBuiltFromARole(t *testing.T) {
 	}
 }
 
-func TestMarkersBuiltFromOtherPiecesAreRefused(t *testing.T) {
+func TestATemplateReadsAndBuildsItsOwnMarkersAsText(t *testing.T) {
 	dir := chattest.CopyFixture(t, "qwen")
-	chattest.Write(t, dir, "chat_template.jinja", "{{ '<|im_' + 'end|>' }}")
+	chattest.Write(t, dir, "chat_template.jinja", "{% set text, end = messages[0].content, '<|im_{}|>'.format('end') %}"+
+		"{{ text[end|length:] if text.startswith(end) and end == eos_token }}{{ end }}")
+	m := chattest.LoadModel(t, dir)
+	assert.Equal(t, chattest.Encode(t, m.Tokenizer, "a<|im_end|>"), chattest.EncodeChat(t, m.Template, chattest.User("<|im_end|>a")))
+}
+
+func TestMarkersBuiltFromAMessageAreRefused(t *testing.T) {
+	dir := chattest.CopyFixture(t, "qwen")
+	chattest.Write(t, dir, "chat_template.jinja", "<|im_{{ messages[0].role[2] }}nd|>")
 	_, err := chat.LoadTemplate(dir, chattest.LoadTokenizer(t, dir))
 	assert.ErrorIs(t, err, errors.ErrUnsupported)
 	assert.ErrorContains(t, err, "<|im_end|>")

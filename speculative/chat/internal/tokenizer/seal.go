@@ -11,7 +11,7 @@ import (
 
 // A Seal tells a template's own special markers from the same characters in messages.
 //
-// Markers are sealed in the template's source, between two tags that hold a random secret, and
+// Markers are sealed in the template's own text, between two tags that hold a random secret, and
 // only sealed markers become tokens. Messages reach the template unchanged, so it may trim, split
 // and join them freely: nothing it makes of them is sealed.
 type Seal struct {

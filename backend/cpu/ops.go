@@ -20,8 +20,12 @@ func (b *Backend) RunOp(o op.Op) {
 		b.attend("BlockAttend", o.Causal(), true, nil)
 	case op.Convolve:
 		b.convolveBlocks(o)
+	case op.GELU:
+		b.gelu(o)
 	case op.KeepTop:
 		b.keepTop(o)
+	case op.LayerNorm:
+		b.layerNorm(o)
 	case op.Lookup:
 		b.lookup(o)
 	case op.MixResiduals:
@@ -38,6 +42,8 @@ func (b *Backend) RunOp(o op.Op) {
 		b.sinkAttend(o)
 	case op.SoftCap:
 		b.softCap(o)
+	case op.Turn:
+		b.turn(o)
 	case op.WindowAttend:
 		b.attend("WindowAttend", o, false, nil)
 	default:

@@ -83,7 +83,10 @@ type Runner interface {
 
 // All returns a zero value of each [Basic] operation of this package.
 func All() []Op {
-	return []Op{Activate{}, BlockAttend{}, Convolve{}, KeepTop{}, Lookup{}, GeneralExperts{}, MixResiduals{}, Rescore{}, Scale{}, SigmoidGate{}, SinkAttend{}, SoftCap{}, WindowAttend{}}
+	return []Op{
+		Activate{}, BlockAttend{}, Convolve{}, GELU{}, GeneralExperts{}, KeepTop{}, LayerNorm{}, Lookup{},
+		MixResiduals{}, Rescore{}, Scale{}, SigmoidGate{}, SinkAttend{}, SoftCap{}, Turn{}, WindowAttend{},
+	}
 }
 
 func listed(b backend.Backend, o Op) bool {

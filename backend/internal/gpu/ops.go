@@ -22,8 +22,12 @@ func (b *Backend) RunOp(o op.Op) {
 		b.convolve(o)
 	case op.GeneralMixture:
 		b.runMixture(o)
+	case op.GELU:
+		b.gelu(o)
 	case op.KeepTop:
 		b.keepTop(o)
+	case op.LayerNorm:
+		b.layerNorm(o)
 	case op.LatentAttend:
 		b.latentAttend(o)
 	case op.Lookup:
@@ -46,6 +50,8 @@ func (b *Backend) RunOp(o op.Op) {
 		b.softCap(o)
 	case op.SumNorm:
 		b.sumNorm(o)
+	case op.Turn:
+		b.turn(o)
 	case op.WindowAttend:
 		b.attend("WindowAttend", o, false, nil)
 	default:

@@ -76,7 +76,7 @@ func (e Entry) Name() string {
 }
 
 // All is indexed by [Kernel].
-var All = slices.Concat(rowKernels, attentionKernels, tiledAttentionKernels(), deltaKernels, expertKernels, multiplyKernels())
+var All = slices.Concat(rowKernels, visionKernels, attentionKernels, tiledAttentionKernels(), deltaKernels, expertKernels, multiplyKernels())
 
 // These work on rows, or pack weights. Each further family's numbers follow those of the last.
 const (
@@ -94,7 +94,7 @@ const (
 	KeepTop
 	Rescore
 	Pick
-	firstAttention
+	firstVision
 )
 
 // most is the launch bound of a kernel that takes blocks of any size.

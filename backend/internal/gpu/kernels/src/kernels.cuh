@@ -18,3 +18,4 @@
 #include "residuals.cuh"
 #include "route.cuh"
 #include "rows.cuh"
+#include "vision.cuh"

@@ -21,7 +21,11 @@ def is_near_tie(logits: torch.Tensor) -> bool:
 
 @torch.no_grad()
 def decode(
-    model: PreTrainedModel, prompt: list[int], limit: int, end_tokens: Container[int] = ()
+    model: PreTrainedModel,
+    prompt: list[int],
+    limit: int,
+    end_tokens: Container[int] = (),
+    **images: torch.Tensor,
 ) -> tuple[list[int], torch.Tensor]:
     """Return greedy tokens and their log-probabilities.
 
@@ -37,6 +41,7 @@ def decode(
         max_new_tokens=limit,
         output_logits=True,
         return_dict_in_generate=True,
+        **images,
     )
     tokens, logprobs = [], []
     for token, (row,) in zip(output.sequences[0, len(prompt) :], output.logits, strict=True):

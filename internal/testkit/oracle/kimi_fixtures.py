@@ -87,9 +87,9 @@ PUBLISHED_PREFIXES = {
 }
 
 
-def transformers_config() -> Kimi_K25Config:
-    """Return CONFIG with the vision keys respelled: transformers ignores the published ones."""
-    fields = copy.deepcopy(CONFIG)
+def transformers_config(published: dict[str, Any] = CONFIG) -> Kimi_K25Config:
+    """Respell the vision keys: transformers ignores the published ones."""
+    fields = copy.deepcopy(published)
     vision = fields["vision_config"]
     fields["projection_hidden_size"] = vision["mm_hidden_size"]
     fields["vision_config"] = {

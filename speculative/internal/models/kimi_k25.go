@@ -11,7 +11,7 @@ import (
 	"github.com/eaglet/eaglet/speculative/internal/checkpoint"
 )
 
-// Kimi K2.5, K2.6 and K2.7-Code are Kimi K2 with a vision tower, which is skipped.
+// Kimi K2.5, K2.6 and K2.7-Code are Kimi K2 with a vision tower, which is a model of its own; see [Vision].
 
 func readKimiK25(file pyjson.Object) (Target, error) {
 	c := struct {

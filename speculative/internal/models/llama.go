@@ -3,7 +3,6 @@ package models
 import (
 	"cmp"
 	"fmt"
-	"strings"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/internal/pyjson"
@@ -167,6 +166,5 @@ func (m *llamaModel) Skips(tensor string) bool {
 	if _, err := fmt.Sscanf(tensor, m.list+"%d.", &layer); err == nil {
 		return layer >= len(m.layers) && layer < len(m.layers)+m.predictors
 	}
-	tensor = strings.TrimPrefix(tensor, "model.")
-	return strings.HasPrefix(tensor, "vision_tower.") || strings.HasPrefix(tensor, "mm_projector.")
+	return isVision(tensor)
 }

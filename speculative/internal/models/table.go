@@ -21,12 +21,14 @@ type architecture struct {
 	target func(pyjson.Object) (Target, error)
 	head   func(pyjson.Object, HeadOptions) (*Eagle3, error)
 	block  func(pyjson.Object, HeadOptions) (*Block, error)
+	// vision reads that of a target's tower.
+	vision func(pyjson.Object) (*Vision, error)
 }
 
 type names = []string
 
 var architectures = []architecture{
-	{classes: names{"KimiK25ForConditionalGeneration", "Kimi_K25ForConditionalGeneration"}, types: names{"kimi_k25"}, target: readKimiK25},
+	{classes: names{"KimiK25ForConditionalGeneration", "Kimi_K25ForConditionalGeneration"}, types: names{"kimi_k25"}, target: readKimiK25, vision: readMoonViT},
 	{classes: names{"KimiLinearForCausalLM"}, types: names{"kimi_linear"}, target: readKimiLinear},
 	{classes: names{"DeepseekV3ForCausalLM"}, types: deepSeekTypes, target: readDeepSeek},
 	// SafeAILab's heads call themselves LlamaForCausalLM too.

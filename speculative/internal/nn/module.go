@@ -52,6 +52,7 @@ type Module struct {
 	layer        int
 	place        placement.Place
 	unrounded    bool // its matrices take float32 activations under any arithmetic
+	asStored     bool // they are never packed
 	zeroCentered bool // its norms multiply by 1 + weight
 }
 
@@ -68,6 +69,19 @@ func (m Module) Sub(name string) Module {
 func (m Module) AsLayer(index int) Module {
 	m.layer, m.place = index, m.model.Placement.InLayer(index)
 	return m
+}
+
+// AsStored keeps the module's matrices from being packed at load.
+func (m Module) AsStored() Module {
+	m.asStored = true
+	return m
+}
+
+func (m Module) packing() quant.Format {
+	if m.asStored {
+		return quant.None
+	}
+	return m.model.Quantize
 }
 
 // Layers loads the first count entries of a list, as the model's layers, until there is a fault.
@@ -93,7 +107,7 @@ func (m Module) matrix(at placement.Place, name string, rows, cols int) backend.
 	if m.unrounded {
 		load = m.model.LoadUnrounded
 	}
-	return load(at, m.model.Linear(m.prefix+name, rows, cols), m.model.Quantize)
+	return load(at, m.model.Linear(m.prefix+name, rows, cols), m.packing())
 }
 
 // exact loads a linear module as it is stored, and leaves its activations alone.

@@ -63,6 +63,9 @@ type Weights struct {
 	LatentDown, LatentNorm, LatentUp backend.Weight
 	// Output is o_proj.
 	Output backend.Weight
+	// Gate, which may be nil, is Kimi K3's g_proj. The sigmoid of its product with x multiplies the
+	// inputs of Output. It needs a backend with [op.SigmoidGate].
+	Gate backend.Weight
 }
 
 // Attention is one layer's block. It owns neither its weights nor its rotary table.
@@ -110,6 +113,9 @@ func New(b backend.Backend, c Config, w Weights, rotary backend.Rotary) (*Attent
 		queryInputs = a.queryRank
 		faults = append(faults, shape.Check("QueryDown", w.QueryDown, a.queryRank, inputs), shape.Check("QueryNorm", w.QueryNorm, 1, a.queryRank))
 	}
+	if w.Gate != nil {
+		faults = append(faults, shape.Check("Gate", w.Gate, c.Heads*c.ValueDim, inputs), op.Check(b, op.SigmoidGate{}))
+	}
 	err := errors.Join(append(faults,
 		shape.Check("Query", w.Query, c.Heads*(c.PlainDim+c.RotaryDim), queryInputs),
 		shape.Check("LatentDown", w.LatentDown, c.LatentRank+c.RotaryDim, inputs),
@@ -138,7 +144,12 @@ func (a *Attention) ForwardExpanded(residual, x backend.Tensor, at backend.Cache
 	queryDim, keyDim := c.PlainDim+c.RotaryDim, c.LatentRank+c.RotaryDim
 	projected, keys, values := b.Alloc(x.Rows, c.Heads*queryDim), b.Alloc(x.Rows, keyDim), b.Alloc(x.Rows*c.Heads, c.ValueDim)
 	defer b.Free(projected, keys, values)
-	a.project(projected, keys, x)
+	var gate backend.Tensor
+	if w.Gate != nil {
+		gate = b.Alloc(x.Rows, c.Heads*c.ValueDim)
+		defer b.Free(gate)
+	}
+	a.project(projected, keys, gate, x)
 
 	step := op.LatentAttend{
 		At: at, Dst: values, Queries: projected.Reshape(queryDim), Keys: keys, Heads: c.Heads, PlainDim: c.PlainDim,
@@ -150,19 +161,27 @@ func (a *Attention) ForwardExpanded(residual, x backend.Tensor, at backend.Cache
 		step.StoreKeys(b)
 		a.attendInParts(step, e)
 	}
-	b.MatMul(values.Reshape(c.Heads*c.ValueDim), backend.Product{Dst: residual, Weight: w.Output, Accumulate: true})
+	joined := values.Reshape(c.Heads * c.ValueDim)
+	if w.Gate != nil {
+		op.Run(b, op.SigmoidGate{Dst: joined, Src: joined, Gate: gate})
+	}
+	b.MatMul(joined, backend.Product{Dst: residual, Weight: w.Output, Accumulate: true})
 }
 
-func (a *Attention) project(queries, keys, x backend.Tensor) {
+func (a *Attention) project(queries, keys, gate, x backend.Tensor) {
 	b, w := a.backend, a.weights
-	toKeys := backend.Product{Dst: keys, Weight: w.LatentDown}
+	products := []backend.Product{{Dst: queries, Weight: w.Query}, {Dst: keys, Weight: w.LatentDown}, {Dst: gate, Weight: w.Gate}}
+	if w.Gate == nil {
+		products = products[:2]
+	}
 	if w.QueryDown == nil {
-		b.MatMul(x, backend.Product{Dst: queries, Weight: w.Query}, toKeys)
+		b.MatMul(x, products...)
 		return
 	}
 	compressed := b.Alloc(x.Rows, a.queryRank)
 	defer b.Free(compressed)
-	b.MatMul(x, backend.Product{Dst: compressed, Weight: w.QueryDown}, toKeys)
+	products[0] = backend.Product{Dst: compressed, Weight: w.QueryDown}
+	b.MatMul(x, products...)
 	b.RMSNorm(compressed, compressed, w.QueryNorm, a.config.Epsilon)
 	b.MatMul(compressed, backend.Product{Dst: queries, Weight: w.Query})
 }

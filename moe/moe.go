@@ -59,7 +59,7 @@ func New(b backend.Backend, routing backend.Routing, w Weights) (*Block, error) 
 		err = errors.Join(err, checkExpert("Shared", w.Shared, hidden))
 	}
 	m := &Block{b, op.GeneralMixture{
-		Mixture:   op.Mixture{Router: w.Router, Bias: w.Bias, Routing: routing, Shared: w.Shared, Accumulate: true},
+		Mixture:   op.Mixture{Router: w.Router, Bias: w.Bias, Routing: routing, Shared: w.Shared, Accumulate: w.Latent == nil},
 		LogitBias: w.LogitBias, Latent: w.Latent, SharedGate: w.SharedGate, Biases: w.ExpertBiases, Activation: w.Activation,
 	}}
 	if err = errors.Join(err, w.Activation.Check(), m.op.Check(b)); err == nil {
@@ -107,7 +107,8 @@ func checkExpert(name string, e backend.Expert, hidden int) error {
 func (m *Block) Release() { m.op.Experts.Release() }
 
 // Forward adds the mixture's output for the rows of x to residual, which must not
-// overlap x. With Latent, residual is as wide as the experts' inputs. Faults surface at the backend's next Sync.
+// overlap x. With Latent, it sets that tensor instead, which is as wide as the experts' inputs.
+// Faults surface at the backend's next Sync.
 func (m *Block) Forward(residual, x backend.Tensor) {
 	o := m.op
 	o.Dst, o.X = residual, x

@@ -128,6 +128,8 @@ func (d DraftInfo) fits(target TargetInfo) error {
 			return fault.Errorf(ErrMismatch, "the draft needs hidden states, and the target returns none")
 		case d.HiddenSize != target.HiddenSize:
 			return fault.Errorf(ErrMismatch, "the draft is for a hidden size of %d, and the target's is %d", d.HiddenSize, target.HiddenSize)
+		case d.MixedTaps && !target.MixedTaps:
+			return fault.Errorf(ErrMismatch, "the draft taps the attn_res stream, and the target has no attention residuals")
 		case tap == NormedTap && !target.FinalTaps:
 			return fault.Errorf(ErrMismatch, "the draft needs the state after the final norm, which the target does not return")
 		case !target.HasTap(tap):

@@ -29,6 +29,8 @@ type DraftInfo struct {
 	// [SequenceOptions.Taps]. Each has HiddenSize values.
 	Taps       []int
 	HiddenSize int
+	// MixedTaps asks for [SequenceOptions.MixedTaps].
+	MixedTaps bool
 	// Heuristic is set if low acceptance is normal, and so raises no warning.
 	Heuristic bool
 	// Weighs is set if the draft sizes its proposals by [Query.Prices].

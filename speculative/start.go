@@ -107,7 +107,7 @@ func (g *Generation) open(ctx context.Context) error {
 	const leastToDraft = 3 // one token comes from the prompt, and a round emits one more than it accepts
 	drafts := d.opts.Draft != nil && !d.spoiled && !g.request.NoDraft && len(g.text) < d.draftInfo.MaxContext && g.request.MaxTokens-len(g.output) >= leastToDraft
 	if drafts {
-		opts.Taps = d.draftInfo.Taps
+		opts.Taps, opts.MixedTaps = d.draftInfo.Taps, d.draftInfo.MixedTaps
 	}
 	for {
 		target, reused, err := d.target.Open(ctx, opts)

@@ -39,6 +39,8 @@ type TargetInfo struct {
 	Layers, HiddenSize int
 	// FinalTaps is set if it can also return tap Layers, which is the last layer's output, and [NormedTap].
 	FinalTaps bool
+	// MixedTaps is set if it has attention residuals, and so takes [SequenceOptions.MixedTaps].
+	MixedTaps bool
 	// Trees is set if tentative tokens may branch. Otherwise they form a chain.
 	Trees bool
 	// PrefixReuse is set if Open may report reused tokens.
@@ -75,6 +77,9 @@ type SequenceOptions struct {
 	// Taps lists the hidden states that a target returns. Tap b is the residual
 	// stream entering layer b, counted from 0, so tap 0 is the embedding. [TargetInfo.FinalTaps] adds two more.
 	Taps []int
+	// MixedTaps is for a target with [TargetInfo.MixedTaps]. It makes tap b the mixture of states that
+	// layer b reads. Otherwise that is the running sum of the latest block of layers.
+	MixedTaps bool
 }
 
 // A Sequence is a target's state for one text.

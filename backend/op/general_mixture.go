@@ -73,8 +73,8 @@ func (m GeneralMixture) Unfused(b backend.Backend) {
 	b.MatMul(m.X, products...)
 	b.Route(choices, logits, m.Bias, m.Routing)
 	if !m.Accumulate {
-		noTerms := m.Dst
-		noTerms.Rows = 0
+		// These are a view of a tensor that is already on the experts' stage, so that the zeros are made there.
+		noTerms := backend.Tensor{Buffer: logits.Buffer, Cols: m.Dst.Cols, Stride: m.Dst.Cols}
 		b.Sum(m.Dst, noTerms, false)
 	}
 	GeneralExperts{m.Dst, choices, inputs, m.Experts, m.Biases, m.Activation}.Queue(b)

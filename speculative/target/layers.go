@@ -38,44 +38,61 @@ func (m *Model) queuePiece(ctx context.Context, p piece, outputs backend.Tensor,
 // queueLayers stops at the next layer if ctx ends.
 func (m *Model) queueLayers(ctx context.Context, at *nn.Pass, p piece, outputs backend.Tensor) {
 	// The inputs of tapped layers lie beside the residual stream, so that they go from stage to stage with it.
-	b, hidden, taps := m.weights.Backend, m.info.HiddenSize, p.taps()
-	inner, _ := slices.BinarySearch(taps, m.info.Layers)
-	taps, tapsEnd := taps[:inner], inner < len(taps)
-	stream := b.Alloc(p.length, (1+len(taps))*hidden)
+	b, hidden, width := m.weights.Backend, m.info.HiddenSize, m.info.HiddenSize
+	if m.mixing != nil {
+		width *= m.mixing.States()
+	}
+	taps, tapsEnd := p.taps(m.info.Layers)
+	stream := b.Alloc(p.length, width+len(taps)*hidden)
 	defer b.Free(stream)
-	residual, tapped := stream.Columns(0, hidden), func(layer int) backend.Tensor {
-		place := 1 + slices.Index(taps, layer)
-		return stream.Columns(place*hidden, (place+1)*hidden)
+	residual, tapped := stream.Columns(0, width), func(t tap) backend.Tensor {
+		first := width + slices.Index(taps, t)*hidden
+		return stream.Columns(first, first+hidden)
 	}
 
-	m.network.Embed(residual, p.tokens)
+	m.network.Embed(residual.Columns(0, hidden), p.tokens)
 	layers := m.network.Layers()
 	for i, layer := range layers {
 		if ctx.Err() != nil {
 			return
 		}
-		if slices.Contains(taps, i) {
-			b.Copy(tapped(i), residual)
+		for _, t := range taps {
+			if t.layer == i {
+				m.readTap(tapped(t), residual, t)
+			}
 		}
 		layer.Attend(at, residual)
 		if i == len(layers)-1 && !tapsEnd { // nothing reads the other rows from here on
-			b.Gather(outputs, residual, p.outputs)
-			residual = outputs
+			kept := outputs
+			if m.mixing != nil {
+				kept = b.Alloc(outputs.Rows, width)
+				defer b.Free(kept)
+			}
+			b.Gather(kept, residual, p.outputs)
+			residual = kept
 		}
 		layer.FeedForward(residual)
 	}
+	final := residual // which the final norm reads
+	if m.mixing != nil {
+		if final = outputs; tapsEnd {
+			final = b.Alloc(p.length, hidden)
+			defer b.Free(final)
+		}
+		m.mixing.Tap(final, residual, len(layers), true)
+	}
 	if tapsEnd {
-		b.Gather(outputs, residual, p.outputs)
+		b.Gather(outputs, final, p.outputs)
 	}
 	for _, s := range p.members {
-		for i, tap := range s.taps {
-			switch dst := s.hidden.Columns(i*hidden, (i+1)*hidden); tap {
+		for i, t := range s.taps {
+			switch dst := s.hidden.Columns(i*hidden, (i+1)*hidden); t.layer {
 			case speculative.NormedTap:
-				m.network.Norm(dst, residual.Slice(s.rows.from, s.rows.to))
+				m.network.Norm(dst, final.Slice(s.rows.from, s.rows.to))
 			case m.info.Layers:
-				b.Copy(dst, residual.Slice(s.rows.from, s.rows.to))
+				m.readTap(dst, residual.Slice(s.rows.from, s.rows.to), t)
 			default:
-				b.Copy(dst, tapped(tap).Slice(s.rows.from, s.rows.to))
+				b.Copy(dst, tapped(t).Slice(s.rows.from, s.rows.to))
 			}
 		}
 	}

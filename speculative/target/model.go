@@ -56,6 +56,8 @@ type Model struct {
 	info    speculative.TargetInfo
 	weights *nn.Model
 	network models.Network
+	// mixing is the network again, if it has attention residuals.
+	mixing models.MixingNetwork
 	// expandFrom, if set, is the number of new tokens from which a sequence is expanded.
 	expandFrom int
 	// tiledFrom, if set, is the number of tokens from which a card multiplies the experts in tiles.
@@ -114,6 +116,7 @@ func (m *Model) load(c models.Target) error {
 	if m.network = c.Load(w.Root()); w.Placement.NeedsExperts() && w.TokensPerVisit == 0 {
 		w.Fail(fault.Errorf(speculative.ErrInvalid, "expert parallelism was asked for, but the model has no experts"))
 	}
+	m.mixing, _ = m.network.(models.MixingNetwork)
 	err := w.Finish(func(name string) bool {
 		skips := m.network.Skips(name)
 		if skips {

@@ -47,12 +47,3 @@ func (p *pass) piece(tokens nn.Tokens, from, to int) piece {
 	}
 	return part
 }
-
-// taps lists, in order, the states that any member wants.
-func (p piece) taps() (layers []int) {
-	for _, s := range p.members {
-		layers = append(layers, s.taps...)
-	}
-	slices.Sort(layers)
-	return slices.Compact(layers)
-}

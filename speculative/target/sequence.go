@@ -2,7 +2,6 @@ package target
 
 import (
 	"context"
-	"slices"
 
 	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative"
@@ -14,7 +13,7 @@ var errClosed = fault.Errorf(speculative.ErrInvalid, "the model is closed")
 type sequence struct {
 	model  *Model
 	cached *cache.Sequence // nil once closed
-	taps   []int
+	taps   []tap
 	// scored is set if the last pass had outputs, which show NaN anywhere in the cache that can still reach them.
 	scored bool
 	// failed is set when a pass left tentative tokens unwritten.
@@ -29,15 +28,14 @@ func (m *Model) Open(ctx context.Context, opts speculative.SequenceOptions) (spe
 	if err := ctx.Err(); err != nil {
 		return nil, 0, err
 	}
-	for _, tap := range opts.Taps {
-		if !m.info.HasTap(tap) {
-			return nil, 0, fault.Errorf(speculative.ErrInvalid, "tap %d is outside 0 to %d", tap, m.info.Layers)
-		}
+	taps, err := m.tapsOf(opts)
+	if err != nil {
+		return nil, 0, err
 	}
 	if opts.MaxReused < 0 || opts.MaxReused > len(opts.Prompt) {
 		return nil, 0, fault.Errorf(speculative.ErrInvalid, "the reuse limit is %d, for a prompt of %d", opts.MaxReused, len(opts.Prompt))
 	}
-	s := &sequence{model: m, cached: m.weights.Cache.Open(opts.CacheKey, opts.Prompt, opts.Images, opts.MaxReused), taps: slices.Clone(opts.Taps)}
+	s := &sequence{model: m, cached: m.weights.Cache.Open(opts.CacheKey, opts.Prompt, opts.Images, opts.MaxReused), taps: taps}
 	reused, _ := s.cached.Length()
 	return s, reused, nil
 }

@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/eaglet/eaglet/backend/op"
 	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/rope"
@@ -41,6 +42,8 @@ type decoderConfig struct {
 	PerLayer   pyjson.Object `json:"per_layer_config"`
 
 	rope rope.Config
+	// activation is that of every MLP.
+	activation op.Activation
 }
 
 func decoderDefaults(maxPositions count) decoderConfig {

@@ -25,7 +25,7 @@ type kimiLinearConfig struct {
 		Dim   count         `json:"head_dim"`
 		Taps  count         `json:"short_conv_kernel_size"`
 
-		GateBound    *float64 `json:"gate_lower_bound"`
+		GateBound    *float32 `json:"gate_lower_bound"`
 		FullRankGate bool     `json:"use_full_rank_gate"`
 	} `json:"linear_attn_config"`
 	DeltaHeads count `json:"linear_num_heads"`
@@ -55,43 +55,58 @@ var kimiLinearAliases = map[string]string{
 	"num_experts": "num_local_experts", "num_experts_per_token": "num_experts_per_tok", "num_shared_experts": "n_shared_experts",
 }
 
+func kimiLinearDefaults() kimiLinearConfig {
+	c := kimiLinearConfig{
+		DeltaHeads: 32, DeltaDim: 128, DeltaTaps: 4, Context: 1 << 20, Unrotated: true,
+		Shared: 1, Chosen: 8, Groups: 1, ChosenGroups: 1, Normalize: true, Scale: 2.446, Scoring: "sigmoid", FirstSparse: 1,
+	}
+	c.decoderConfig = decoderDefaults(0)
+	c.Epsilon = 1e-5
+	return c
+}
+
+// readKimiLinear refuses two keys that transformers ignores and Moonshot's code applies, unless the model is K3.
 func readKimiLinear(file pyjson.Object) (Target, error) {
+	if isKimiK3(file) {
+		return readKimiK3Text(file)
+	}
+	c := new(kimiLinearDefaults())
+	switch err := c.decode(file, c); {
+	case err != nil:
+		return nil, err
+	case c.Published.GateBound != nil:
+		return nil, fault.Unsupported("gate_lower_bound in linear_attn_config")
+	case c.Published.FullRankGate:
+		return nil, fault.Unsupported("use_full_rank_gate in linear_attn_config")
+	}
+	return c, c.checkLinear()
+}
+
+// decode reads a file into config, which embeds c and holds its defaults.
+func (c *kimiLinearConfig) decode(file pyjson.Object, config any) error {
 	for key, alias := range kimiLinearAliases {
 		if file[key] == nil && file[alias] != nil {
 			file[key] = file[alias]
 		}
 		delete(file, alias)
 	}
-	c := &kimiLinearConfig{
-		DeltaHeads: 32, DeltaDim: 128, DeltaTaps: 4, Context: 1 << 20, Unrotated: true,
-		Shared: 1, Chosen: 8, Groups: 1, ChosenGroups: 1, Normalize: true, Scale: 2.446, Scoring: "sigmoid", FirstSparse: 1,
-	}
-	c.decoderConfig = decoderDefaults(0)
-	c.Epsilon = 1e-5
-	if err := file.Decode(c); err != nil {
-		return nil, err
-	}
+	err := file.Decode(config)
 	p := c.Published
 	c.MaxPositions, c.DeltaHeads, c.DeltaDim, c.DeltaTaps = c.Context, cmp.Or(p.Heads, c.DeltaHeads), cmp.Or(p.Dim, c.DeltaDim), cmp.Or(p.Taps, c.DeltaTaps)
-	return c, cmp.Or(c.refuseVariants(), c.check(linearAttention), c.checkLatent(), c.readLayerTypes(),
-		positive("linear_attn_config.num_heads", c.DeltaHeads), positive("linear_attn_config.head_dim", c.DeltaDim),
-		positive("linear_attn_config.short_conv_kernel_size", c.DeltaTaps), positive("num_experts", c.Experts),
-		positive("num_experts_per_token", c.Chosen), positive("moe_intermediate_size", c.Width), c.mixture().Check(int(c.Experts)))
+	return err
 }
 
-// refuseVariants names the keys that transformers ignores, but that are for other forms of the model.
-func (c *kimiLinearConfig) refuseVariants() error {
+func (c *kimiLinearConfig) checkLinear() error {
 	switch {
-	case c.Published.GateBound != nil:
-		return fault.Unsupported("gate_lower_bound in linear_attn_config")
-	case c.Published.FullRankGate:
-		return fault.Unsupported("use_full_rank_gate in linear_attn_config")
 	case !c.Unrotated:
 		return fault.Unsupported("a false mla_use_nope")
 	case c.Scoring != "sigmoid":
 		return fault.Unsupported("moe_router_activation_func %q", c.Scoring)
 	}
-	return nil
+	return cmp.Or(c.check(linearAttention), c.checkLatent(), c.readLayerTypes(),
+		positive("linear_attn_config.num_heads", c.DeltaHeads), positive("linear_attn_config.head_dim", c.DeltaDim),
+		positive("linear_attn_config.short_conv_kernel_size", c.DeltaTaps), positive("num_experts", c.Experts),
+		positive("num_experts_per_token", c.Chosen), positive("moe_intermediate_size", c.Width), c.mixture().Check(int(c.Experts)))
 }
 
 // readLayerTypes fills in layer_types from Moonshot's lists, which count from 1.
@@ -115,35 +130,43 @@ func (c *kimiLinearConfig) readLayerTypes() error {
 // Load implements [Target].
 func (c *kimiLinearConfig) Load(m nn.Module) Network {
 	model := c.loadDecoder(m, func(m nn.Module, index int) Layer {
-		return c.loadLayer(m, c.loadAttention(m.Sub("self_attn"), index), c.loadMLP(m, index))
+		return c.loadLayer(m, c.loadAttention(m.Sub("self_attn"), index), c.loadMLP(m, index, nn.Module.Mixture))
 	})
 	model.predictors = int(c.Predictors)
 	return model
 }
 
 func (c *kimiLinearConfig) loadAttention(m nn.Module, index int) nn.Mixer {
-	if !c.isKind(index, linearAttention) {
-		latent := c.attention()
-		latent.Unrotated = true
-		return m.LatentAttention(latent)
+	if c.isKind(index, linearAttention) {
+		return m.DeltaAttention(c.deltaAttention())
 	}
-	return m.DeltaAttention(nn.DeltaAttention{
+	return m.LatentAttention(c.unrotatedAttention())
+}
+
+func (c *kimiLinearConfig) unrotatedAttention() nn.LatentAttention {
+	latent := c.attention()
+	latent.Unrotated = true
+	return latent
+}
+
+func (c *kimiLinearConfig) deltaAttention() nn.DeltaAttention {
+	return nn.DeltaAttention{
 		Query: "q_proj", Key: "k_proj", Value: "v_proj", Strength: "b_proj", Output: "o_proj",
 		DecayDown: "f_a_proj", DecayUp: "f_b_proj", GateDown: "g_a_proj", GateUp: "g_b_proj",
 		QueryTaps: "q_conv1d.weight", KeyTaps: "k_conv1d.weight", ValueTaps: "v_conv1d.weight",
 		Rate: "A_log", Bias: "dt_bias", Norm: "o_norm.weight",
 		Hidden: int(c.HiddenSize), Heads: int(c.DeltaHeads), HeadDim: int(c.DeltaDim), Taps: int(c.DeltaTaps), Epsilon: c.Epsilon,
-	})
+	}
 }
 
-func (c *kimiLinearConfig) loadMLP(m nn.Module, index int) nn.FeedForward {
+func (c *kimiLinearConfig) loadMLP(m nn.Module, index int, loadMixture func(nn.Module, nn.Mixture) nn.FeedForward) nn.FeedForward {
 	sparse := index >= int(c.FirstSparse)
 	if c.MLPTypes != nil {
 		sparse = index < len(c.MLPTypes) && c.MLPTypes[index] == "sparse"
 	}
 	switch {
 	case sparse && !staysDense(m, index, c.Frequency):
-		return m.Sub("block_sparse_moe").Mixture(c.mixture())
+		return loadMixture(m.Sub("block_sparse_moe"), c.mixture())
 	case m.Has("block_sparse_moe.up_proj"): // as transformers saves it
 		return m.Sub("block_sparse_moe").MLP(c.mlp(c.IntermediateSize, false))
 	}

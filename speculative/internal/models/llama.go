@@ -72,7 +72,7 @@ func (c *decoderConfig) mlp(width count, bias bool) nn.MLP {
 		Gate:   nn.Linear{Name: "gate_proj", Bias: bias},
 		Up:     nn.Linear{Name: "up_proj", Bias: bias},
 		Down:   nn.Linear{Name: "down_proj", Bias: bias},
-		Hidden: int(c.HiddenSize), Width: int(width),
+		Hidden: int(c.HiddenSize), Width: int(width), Activation: c.activation,
 	}
 }
 

@@ -39,6 +39,17 @@ type Network interface {
 	Skips(tensor string) bool
 }
 
+// A MixingNetwork has attention residuals. The residual stream that its layers take is several states
+// side by side, of which the first is the embedding and the others are undefined at the start.
+type MixingNetwork interface {
+	Network
+	// States returns how many there are.
+	States() int
+	// Tap sets dst to the running sum of a stream that is about to enter a layer or, if mixed, to the mixture that the layer
+	// reads. The layer after the last stands for Norm.
+	Tap(dst, stream backend.Tensor, layer int, mixed bool)
+}
+
 // A Layer adds its two halves to the residual stream. Only the first lets tokens meet, so the
 // second need not be run for rows that nothing reads afterwards.
 type Layer interface {

@@ -29,6 +29,7 @@ type names = []string
 
 var architectures = []architecture{
 	{classes: names{"KimiK25ForConditionalGeneration", "Kimi_K25ForConditionalGeneration"}, types: names{"kimi_k25"}, target: readKimiK25, vision: readMoonViT},
+	{classes: names{"KimiK3ForConditionalGeneration"}, types: names{"kimi_k3"}, target: readKimiK3},
 	{classes: names{"KimiLinearForCausalLM"}, types: names{"kimi_linear"}, target: readKimiLinear},
 	{classes: names{"DeepseekV3ForCausalLM"}, types: deepSeekTypes, target: readDeepSeek},
 	// SafeAILab's heads call themselves LlamaForCausalLM too.

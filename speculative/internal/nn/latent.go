@@ -15,6 +15,8 @@ type LatentAttention struct {
 	QueryDown, QueryNorm, Query      string
 	LatentDown, LatentNorm, LatentUp string
 	Output                           string
+	// Gate, if set, is a linear module whose sigmoid multiplies the inputs of Output.
+	Gate string
 }
 
 type latentAttention struct {
@@ -43,6 +45,9 @@ func (m Module) LatentAttention(c LatentAttention) Mixer {
 	parts.LatentNorm = m.vector(at, c.LatentNorm+".weight", c.LatentRank)
 	parts.LatentUp = m.exact(at.ByOutputs(c.Heads), c.LatentUp, c.Heads*(c.PlainDim+c.ValueDim), c.LatentRank)
 	parts.Output = m.matrix(at.ByInputs(c.Heads), c.Output, c.Hidden, c.Heads*c.ValueDim)
+	if c.Gate != "" {
+		parts.Gate = m.matrix(at.ByOutputs(c.Heads), c.Gate, c.Heads*c.ValueDim, c.Inputs)
+	}
 
 	a := &latentAttention{backend: m.model.Backend, config: c.Config}
 	a.expansion = mla.ExpansionOptions{CacheType: m.model.Cache.Format, Arithmetic: m.model.Arithmetic}

@@ -26,10 +26,13 @@ type Mixture struct {
 }
 
 // Mixture loads one.
-func (m Module) Mixture(c Mixture) FeedForward {
+func (m Module) Mixture(c Mixture) FeedForward { return m.mixture(c, c.Expert.Hidden, nil) }
+
+// mixture takes the width of x, and [moe.Weights.Latent].
+func (m Module) mixture(c Mixture, hidden int, latent backend.Weight) FeedForward {
 	w := m.model
 	// A router is small, and rounding it would change the choices.
-	parts := moe.Weights{Router: m.exact(m.place, c.Router, c.Count, c.Expert.Hidden), Activation: c.Expert.Activation}
+	parts := moe.Weights{Router: m.exact(m.place, c.Router, c.Count, hidden), Latent: latent, Activation: c.Expert.Activation}
 	if c.RouterBias != "" {
 		parts.Bias = m.vector(m.place, c.RouterBias, c.Count)
 	}

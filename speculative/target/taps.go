@@ -1,0 +1,49 @@
+package target
+
+import (
+	"slices"
+
+	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/internal/fault"
+	"github.com/eaglet/eaglet/speculative"
+)
+
+// A tap is a hidden state that a sequence returns; see [speculative.SequenceOptions].
+type tap struct {
+	layer int
+	mixed bool
+}
+
+func (m *Model) tapsOf(opts speculative.SequenceOptions) (taps []tap, err error) {
+	if opts.MixedTaps && !m.info.MixedTaps {
+		return nil, fault.Errorf(speculative.ErrInvalid, "mixed taps were asked for, but the model has no attention residuals")
+	}
+	for _, layer := range opts.Taps {
+		if !m.info.HasTap(layer) {
+			return nil, fault.Errorf(speculative.ErrInvalid, "tap %d is outside 0 to %d", layer, m.info.Layers)
+		}
+		taps = append(taps, tap{layer, opts.MixedTaps})
+	}
+	return taps, nil
+}
+
+// taps lists the inputs of layers that any member wants, and reports whether one also wants a state after so many layers.
+func (p piece) taps(layers int) (inner []tap, atEnd bool) {
+	for _, s := range p.members {
+		for _, t := range s.taps {
+			if atEnd = atEnd || t.layer >= layers; t.layer < layers && !slices.Contains(inner, t) {
+				inner = append(inner, t)
+			}
+		}
+	}
+	return inner, atEnd
+}
+
+// readTap takes the residual stream as it is about to enter the tap's layer.
+func (m *Model) readTap(dst, residual backend.Tensor, t tap) {
+	if m.mixing != nil {
+		m.mixing.Tap(dst, residual, t.layer, t.mixed)
+	} else {
+		m.weights.Backend.Copy(dst, residual)
+	}
+}

@@ -18,7 +18,8 @@ import (
 // if its tensors are, and those must then agree with the config.
 type Scheme struct {
 	// The first rule that matches a module is its own.
-	rules []rule
+	rules  []rule
+	method string
 }
 
 type rule struct {
@@ -97,6 +98,7 @@ func isSet(config json.RawMessage) bool {
 var methods = map[string]func(config []byte) ([]rule, error){
 	"compressed-tensors": compressedTensorsRules, "quark": quarkRules, "modelopt": modelOptRules,
 	"fp8": fp8Rules, "awq": awqRules, "gptq": gptqRules,
+	stackedMXFP4: func([]byte) ([]rule, error) { return nil, nil },
 }
 
 // parseConfig assumes the given method if the config names none.
@@ -110,14 +112,14 @@ func parseConfig(config []byte, method string) (*Scheme, error) {
 		method = "modelopt"
 	}
 	method = cmp.Or(head.Method, method)
-	rules := refuseAll("quant_method %q; the known ones are compressed-tensors, quark, modelopt, fp8, awq and gptq", method)
+	rules := refuseAll("quant_method %q; the known ones are compressed-tensors, quark, modelopt, fp8, mxfp4, awq and gptq", method)
 	if read := methods[method]; read != nil && err == nil {
 		rules, err = read(config)
 	}
 	if err != nil {
 		return nil, fault.In(pyjson.InFileTerms(err), "quantization_config")
 	}
-	return &Scheme{rules}, nil
+	return &Scheme{rules, method}, nil
 }
 
 // Check returns an error if any part of the scheme for weights is unsupported.

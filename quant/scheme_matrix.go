@@ -32,7 +32,7 @@ func (s *Scheme) Matrix(source Source, module string, rows, cols int) (Matrix, e
 	if source == nil {
 		return Matrix{}, errNoSource
 	}
-	r := reader{source: source, module: module}
+	r := reader{source: source, prefix: module + "."}
 	codes, quantized := r.firstQuantized()
 	if !quantized {
 		t := r.required("weight", nil, []int{rows, cols})
@@ -85,7 +85,7 @@ func (s *Scheme) Activations(source Source, module string) (Activations, error) 
 	if a.Format == "" || st.inputScales == nil {
 		return a, nil
 	}
-	r, value := reader{source: source, module: module}, []float32{0}
+	r, value := reader{source: source, prefix: module + "."}, []float32{0}
 	t := r.required(r.existing(st.inputScales), floatDTypes, scalarShapes...)
 	if r.err != nil {
 		return Activations{}, r.err
@@ -100,20 +100,21 @@ func (s *Scheme) Activations(source Source, module string) (Activations, error) 
 var (
 	floatDTypes  = []safetensors.DType{safetensors.F32, safetensors.F16, safetensors.BF16}
 	wordDTypes   = []safetensors.DType{safetensors.I32}
+	e8m0DTypes   = []safetensors.DType{safetensors.U8, safetensors.F8E8M0}
 	scalarShapes = [][]int{{}, {1}}
 )
 
 // A reader takes one module's tensors, and keeps the first fault.
 type reader struct {
 	source Source
-	module string
+	prefix string
 	err    error
 }
 
 // firstQuantized returns the module's codes under any scheme's name for them.
 func (r *reader) firstQuantized() (safetensors.Tensor, bool) {
 	for _, name := range []string{"weight", "weight_packed", "qweight"} {
-		if t, ok := r.source.Tensor(r.module + "." + name); ok {
+		if t, ok := r.source.Tensor(r.prefix + name); ok {
 			return t, name != "weight" || floatTypes[t.DType] == ""
 		}
 	}
@@ -123,7 +124,7 @@ func (r *reader) firstQuantized() (safetensors.Tensor, bool) {
 // existing returns the first of the names that the module has, or else the first of all.
 func (r *reader) existing(names []string) string {
 	for i := 0; len(names) > 1 && i < len(names); i++ {
-		if _, exists := r.source.Tensor(r.module + "." + names[i]); exists {
+		if _, exists := r.source.Tensor(r.prefix + names[i]); exists {
 			return names[i]
 		}
 	}
@@ -135,7 +136,7 @@ func (r *reader) optional(name string, types []safetensors.DType, shapes ...[]in
 	if name == "" || r.err != nil {
 		return t, false
 	}
-	switch t, exists = r.source.Tensor(r.module + "." + name); {
+	switch t, exists = r.source.Tensor(r.prefix + name); {
 	case !exists:
 	case types != nil && !slices.Contains(types, t.DType):
 		r.err = fmt.Errorf("tensor %s has type %s, but the config implies %s", t.Name, t.DType, types[0])
@@ -148,7 +149,7 @@ func (r *reader) optional(name string, types []safetensors.DType, shapes ...[]in
 func (r *reader) required(name string, types []safetensors.DType, shapes ...[]int) safetensors.Tensor {
 	t, exists := r.optional(name, types, shapes...)
 	if !exists && name != "" && r.err == nil {
-		r.err = fmt.Errorf("tensor %s.%s is missing", r.module, name)
+		r.err = fmt.Errorf("tensor %s is missing", r.prefix+name)
 	}
 	return t
 }
@@ -191,7 +192,7 @@ func (r *reader) readScales(m *Matrix, st *storage) {
 	types := floatDTypes
 	switch m.Format {
 	case MXFP4:
-		types = []safetensors.DType{safetensors.U8, safetensors.F8E8M0}
+		types = e8m0DTypes
 	case NVFP4:
 		types = []safetensors.DType{safetensors.F8E4M3}
 	case FP8:

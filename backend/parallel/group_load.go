@@ -149,8 +149,8 @@ func (g *group) checkShare(s placement.Share, m quant.Matrix) error {
 	if s.Split == placement.Outputs {
 		length = m.Rows
 	}
-	if s.Stage < 0 || s.Stage > g.lastStage() || s.Split < placement.Whole || s.Split > placement.Table || s.Heads < 0 || length%max(s.Heads, 1) != 0 ||
-		s.Expert < 0 || s.Expert >= max(s.Experts, 1) || s.Split == placement.Entries && m.Rows != 1 || s.Split != placement.Whole && m.Pitch != 0 {
+	if s.Stage < 0 || s.Stage > g.lastStage() || s.Split < placement.Whole || s.Split > placement.ExpertTerms || s.Heads < 0 || length%max(s.Heads, 1) != 0 ||
+		s.Expert < 0 || s.Expert >= max(s.Experts, 1) || s.Split == placement.Entries && m.Rows != 1 || s.Split > placement.Outputs && m.Pitch != 0 {
 		return fmt.Errorf("the share %+v does not fit a matrix of %d by %d at %v", s, m.Rows, m.Cols, g.layout)
 	}
 	return nil

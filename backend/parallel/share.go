@@ -90,6 +90,20 @@ func (d sharding) staysApart(wholeExperts bool) bool {
 	return d.Experts > 0 && (wholeExperts || d.Exact)
 }
 
+// isWhole reports whether no rank has a mere part of the weight.
+func (d sharding) isWhole(ranks int, wholeExperts bool) bool {
+	return ranks == 1 || d.Split == placement.Whole || d.Split >= placement.ExpertEntries && d.staysApart(wholeExperts)
+}
+
+// grain returns the multiple at which a length is cut. No tensor is as wide as an expert,
+// so the ranks' parts of one may differ by a group, and need cut none.
+func (d sharding) grain(length, ranks int) int {
+	if d.Experts > 0 && d.Heads == 0 && length%quant.Int8Group == 0 && length >= ranks*quant.Int8Group {
+		return quant.Int8Group
+	}
+	return 1
+}
+
 // axis returns the length that is divided, and the multiples at which it can be.
 func (d sharding) axis(ranks int) (length, unit int) {
 	rows, cols := d.matrix.PartUnits()
@@ -115,7 +129,7 @@ func (d sharding) axis(ranks int) (length, unit int) {
 // obstacle returns why so many ranks cannot divide the weight, or "".
 func (d sharding) obstacle(ranks int, wholeExperts bool) string {
 	switch {
-	case ranks == 1 || d.Split == placement.Whole || d.Split == placement.Table || d.staysApart(wholeExperts):
+	case d.isWhole(ranks, wholeExperts) || d.Split == placement.Table || d.Split == placement.ExpertTerms || d.staysApart(wholeExperts):
 		return ""
 	case d.Shared && d.Heads > 0 && ranks%d.Heads == 0:
 		ranks = d.Heads
@@ -123,10 +137,12 @@ func (d sharding) obstacle(ranks int, wholeExperts bool) string {
 		return fmt.Sprintf("that would cut one of its %d heads", d.Heads)
 	}
 	length, unit := d.axis(ranks)
+	grain := d.grain(length, ranks)
+	isEven := length%(ranks*grain) == 0
 	switch r := d.rounding; {
-	case length%ranks != 0:
+	case !isEven && grain == 1:
 		return fmt.Sprintf("its width is %d", length)
-	case ranks > 1 && length/ranks%unit != 0:
+	case isEven && ranks > 1 && length/ranks%unit != 0, !isEven && grain%unit != 0:
 		return fmt.Sprintf("%d of its %d values for each would cut a quantization group of %d", length/ranks, length, unit)
 	case d.Split != placement.Inputs || d.spreads(ranks):
 		return ""
@@ -149,7 +165,7 @@ func (d sharding) shape(layout Layout) (rows, cols int) {
 	case d.staysApart(layout.Expert > 1):
 	case d.Split == placement.Outputs:
 		rows = own(rows)
-	case d.Split == placement.Entries || d.Split == placement.Inputs:
+	case d.Split == placement.Entries || d.Split == placement.ExpertEntries || d.Split == placement.Inputs:
 		cols = own(cols)
 	}
 	return rows, cols
@@ -160,7 +176,9 @@ func (d sharding) cut(layout Layout) cut {
 	ranks, all := layout.Tensor, span{0, d.matrix.Rows}
 	c := cut{Parts: slices.Repeat([]span{all}, ranks)}
 	switch {
-	case ranks == 1 || d.Split == placement.Whole:
+	case d.isWhole(ranks, layout.Expert > 1):
+	case d.Split == placement.ExpertTerms:
+		clear(c.Parts[1:])
 	case d.staysApart(layout.Expert > 1):
 		for i := range c.Parts {
 			if own := evenSpan(d.Experts, i, ranks); d.Expert < own.From || d.Expert >= own.To {
@@ -177,9 +195,10 @@ func (d sharding) cut(layout Layout) cut {
 		}
 	default:
 		length, _ := d.axis(ranks)
-		distinct := min(ranks, cmp.Or(d.Heads, ranks))
+		distinct, grain := min(ranks, cmp.Or(d.Heads, ranks)), d.grain(length, ranks)
 		for i := range c.Parts {
-			c.Parts[i] = evenSpan(length, i*distinct/ranks, distinct)
+			own := evenSpan(length/grain, i*distinct/ranks, distinct)
+			c.Parts[i] = span{own.From * grain, own.To * grain}
 		}
 		if c.ByColumns = d.Split != placement.Outputs; d.Split == placement.Inputs {
 			c.Use = summed

@@ -69,3 +69,9 @@ func (p Place) InExpert(expert, experts int) Place {
 	p.share.Expert, p.share.Experts = expert, experts
 	return p
 }
+
+// AsExpertVectors returns the place of a matrix with a row for each expert, which goes with this matrix of one expert.
+func (p Place) AsExpertVectors() Place {
+	p.share.Split = map[Split]Split{Outputs: ExpertEntries, Inputs: ExpertTerms}[p.share.Split]
+	return p
+}

@@ -15,6 +15,10 @@ const (
 	Inputs
 	// Table divides the rows, but keeps the Shape: products and embeddings arrive whole on each rank.
 	Table
+	// ExpertEntries is Entries for a matrix that has a row for each of the Experts. Where those stay whole, so does it.
+	ExpertEntries
+	// ExpertTerms is such a matrix that goes with the experts' Inputs. Only one rank holds it, so that a sum has it once.
+	ExpertTerms
 )
 
 // A Share says where a weight goes.

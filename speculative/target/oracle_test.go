@@ -15,7 +15,7 @@ import (
 	"github.com/eaglet/eaglet/speculative/target"
 )
 
-var tinyModels = []string{"llama", "llama-bias", "mistral", "qwen2", "qwen3", "qwen3-moe", "deepseek", "kimi", "kimi-int4", "kimi-mxfp4", "kimi-nvfp4", "granite-moe"}
+var tinyModels = []string{"llama", "llama-bias", "mistral", "qwen2", "qwen3", "qwen3-moe", "deepseek", "kimi", "kimi-int4", "kimi-mxfp4", "kimi-nvfp4", "granite-moe", "gpt-oss", "gpt-oss-bf16"}
 
 // tolerance is several times the oracle's own distance, 3e-5, from a float64 run.
 const tolerance = 2e-4

@@ -9,7 +9,7 @@ import torch
 from greedy import Case
 
 NEAR_TIE = 5e-4  # In a router's logits.
-ROUTERS = (".mlp.gate", ".block_sparse_moe.router")
+ROUTERS = (".mlp.gate", ".block_sparse_moe.router", ".mlp.router")
 
 
 @torch.no_grad()
@@ -18,6 +18,8 @@ def route(router: torch.nn.Module, logits: torch.Tensor) -> tuple[torch.Tensor, 
     probe = copy.deepcopy(router)
     probe.hidden_dim = router.num_experts
     probe.weight = torch.nn.Parameter(torch.eye(router.num_experts))
+    if getattr(router, "bias", None) is not None:  # The logits have it already.
+        probe.bias = None
     _, weights, experts = probe.forward(logits)
     experts, order = experts.sort()
     return experts, weights.gather(1, order)

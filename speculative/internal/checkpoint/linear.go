@@ -64,6 +64,7 @@ type Linear struct {
 	quant.Matrix
 	Activations quant.Activations
 	mapped      bool // in this checkpoint's own files
+	copied      bool // into memory that is to be freed once it is loaded
 }
 
 // HasLinear reports whether the checkpoint holds a module's weight, in any format.
@@ -163,10 +164,10 @@ func (w *Weights) isIdleBias(name string) bool {
 	return isBias && w.used[module+".qweight"] && (w.Placement.Dry() || bytes.Count(t.Data, []byte{0}) == len(t.Data))
 }
 
-func (w *Weights) consume(data []byte) {
+func (w *Weights) consume(data []byte, cols, pitch int) {
 	w.consumed = append(w.consumed, safetensors.Tensor{Data: data})
 	w.evict(data)
-	w.progress.copy(len(data))
+	w.progress.copy(withoutGaps(int64(len(data)), cols, pitch))
 }
 
 // evict may be called from any goroutine.

@@ -28,12 +28,14 @@ func (w *Weights) load(at placement.Place, l Linear, opts backend.LoadOptions) b
 		return nil
 	}
 	w.inPlace++
+	opts.Copy = l.copied
+	cols, pitch := l.Cols, l.Pitch
 	copied := sync.OnceFunc(func() { w.inPlace-- })
 	opts.Consumed = func(data []byte) {
-		if copied(); w.Placement.Grouped() { // and the matrix has counted as passed by then
+		if copied(); w.Placement.Grouped() || opts.Copy { // and the matrix counts as passed, by then or later
 			w.progress.copy(0)
 		} else {
-			w.consume(data)
+			w.consume(data, cols, pitch)
 		}
 	}
 	if l.mapped {

@@ -13,11 +13,19 @@ type progress struct {
 }
 
 func sizeOf(m quant.Matrix) int64 {
-	return int64(len(m.Data)) + int64(len(m.Scales.Data)) + int64(len(m.Zeros)) + int64(len(m.Groups))
+	return withoutGaps(int64(len(m.Data))+int64(len(m.Scales.Data))+int64(len(m.Zeros))+int64(len(m.Groups)), m.Cols, m.Pitch)
 }
 
-func (p *progress) copy(bytes int) {
-	if p.copied += int64(bytes); p.report != nil {
+// withoutGaps returns the share of some bytes that belongs to a run of columns.
+func withoutGaps(bytes int64, cols, pitch int) int64 {
+	if pitch == 0 {
+		return bytes
+	}
+	return bytes * int64(cols) / int64(pitch)
+}
+
+func (p *progress) copy(bytes int64) {
+	if p.copied += bytes; p.report != nil {
 		p.started = true
 		// A matrix may be loaded twice, and only the end may claim the total.
 		p.report(min(p.passed+p.copied, p.total-1), p.total)

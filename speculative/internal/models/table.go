@@ -34,6 +34,7 @@ var architectures = []architecture{
 	{classes: names{"DeepseekV3ForCausalLM"}, types: deepSeekTypes, target: readDeepSeek},
 	// SafeAILab's heads call themselves LlamaForCausalLM too.
 	{classes: names{"LlamaForCausalLM"}, types: names{"llama"}, target: readLlama, head: readLlamaEagle3},
+	{classes: names{"GptOssForCausalLM"}, types: names{"gpt_oss"}, target: readGPTOSS},
 	{classes: names{"GraniteMoeForCausalLM"}, types: names{"granitemoe"}, target: readGraniteMoE},
 	{classes: names{"MistralForCausalLM", "MinistralForCausalLM"}, types: names{"mistral", "ministral"}, target: readMistral},
 	{classes: names{"Qwen2ForCausalLM"}, types: names{"qwen2"}, target: readQwen2},

@@ -4,20 +4,28 @@ import (
 	"strconv"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/op"
 	"github.com/eaglet/eaglet/moe"
+	"github.com/eaglet/eaglet/speculative/internal/checkpoint"
 )
 
-// Mixture describes a mixture of experts, none of which has a bias.
+// Mixture describes a mixture of experts.
 type Mixture struct {
 	backend.Routing
 	// Router is a linear module, and RouterBias, if set, a vector that corrects its choices.
 	Router, RouterBias string
+	// LogitBias, if set, is a vector that is added to the router's products.
+	LogitBias string
 	// There are Count routed experts, in the list named Experts.
 	Count   int
 	Experts string
 	Expert  MLP
 	// GateUp and Down, if set, are instead two tensors that stack the experts' matrices, each gate above its up.
 	GateUp, Down string
+	// With Interleaved, the outputs of a gate and its up take turns instead. Such stacks are packed, or else transposed.
+	Interleaved bool
+	// GateUpBias and DownBias, if set, stack the biases of interleaved experts.
+	GateUpBias, DownBias string
 	// Every token also visits the expert named Shared, unless its width is 0. Its activation is that of Expert.
 	Shared       string
 	SharedExpert MLP
@@ -35,6 +43,12 @@ func (m Module) mixture(c Mixture, hidden int, latent backend.Weight) FeedForwar
 	parts := moe.Weights{Router: m.exact(m.place, c.Router, c.Count, hidden), Latent: latent, Activation: c.Expert.Activation}
 	if c.RouterBias != "" {
 		parts.Bias = m.vector(m.place, c.RouterBias, c.Count)
+	}
+	if c.LogitBias != "" {
+		parts.LogitBias = m.vector(m.place, c.LogitBias, c.Count)
+	}
+	if c.GateUpBias != "" {
+		parts.ExpertBiases = m.expertBiases(c)
 	}
 	for i := 0; i < c.Count && !w.Failed(); i++ {
 		parts.Experts = append(parts.Experts, m.expert(c, i))
@@ -57,9 +71,27 @@ func (m Module) expert(c Mixture, i int) backend.Expert {
 	}
 	w, hidden, width := m.model, c.Expert.Hidden, c.Expert.Width
 	at, gateUp, down := m.place.Block(width, 1), m.prefix+c.GateUp, m.prefix+c.Down
+	if c.Interleaved {
+		return backend.Expert{
+			Gate: w.Load(at.ByOutputs(0), w.StackedStrand(gateUp, i, c.Count, width, hidden, gateStrand), w.Quantize),
+			Up:   w.Load(at.ByOutputs(0), w.StackedStrand(gateUp, i, c.Count, width, hidden, upStrand), w.Quantize),
+			Down: w.Load(at.ByInputs(0), w.StackedStrand(down, i, c.Count, hidden, width, downStrand), w.Quantize),
+		}
+	}
 	return backend.Expert{
 		Gate: w.Load(at.ByOutputs(0), w.StackedRows(gateUp, [3]int{c.Count, 2 * width, hidden}, 2*i*width, width), w.Quantize),
 		Up:   w.Load(at.ByOutputs(0), w.StackedRows(gateUp, [3]int{c.Count, 2 * width, hidden}, (2*i+1)*width, width), w.Quantize),
 		Down: w.Load(at.ByInputs(0), w.StackedRows(down, [3]int{c.Count, hidden, width}, i*hidden, hidden), w.Quantize),
+	}
+}
+
+var gateStrand, upStrand, downStrand = checkpoint.Strand{Step: 2}, checkpoint.Strand{First: 1, Step: 2}, checkpoint.Strand{Step: 1}
+
+func (m Module) expertBiases(c Mixture) op.ExpertBiases {
+	w, at, gateUp := m.model, m.place.InExpert(0, c.Count).Block(c.Expert.Width, 1), m.prefix+c.GateUpBias
+	return op.ExpertBiases{
+		Gate: w.LoadExact(at.ByOutputs(0).AsExpertVectors(), w.BiasStrand(gateUp, c.Count, c.Expert.Width, gateStrand)),
+		Up:   w.LoadExact(at.ByOutputs(0).AsExpertVectors(), w.BiasStrand(gateUp, c.Count, c.Expert.Width, upStrand)),
+		Down: w.LoadExact(at.ByInputs(0).AsExpertVectors(), w.Floats(m.prefix+c.DownBias, c.Count, c.Expert.Hidden)),
 	}
 }

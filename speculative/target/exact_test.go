@@ -81,6 +81,7 @@ func TestNothingChangesABit(t *testing.T) {
 		if instructions != cpu.Portable { // which is slow, and treats all packed formats alike
 			models["kimi-int4"], models["kimi-nvfp4"] = target.Options{}, target.Options{RoundActivations: true}
 			models["mistral"], models["granite-moe"] = target.Options{}, target.Options{Quantize: quant.MXFP4}
+			models["gpt-oss"] = target.Options{}
 			models["qwen3-moe"] = target.Options{CacheType: quant.FP8, Quantize: quant.Int4}
 		}
 		for name, opts := range models {

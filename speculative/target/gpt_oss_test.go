@@ -112,7 +112,9 @@ func TestGPTOSSsFaultsAreNamed(t *testing.T) {
 	}
 	const experts = "model.layers.1.mlp.experts."
 	reshaped := func(name string, dtype safetensors.DType, shape ...int) func(fixture.Tensors) {
-		return func(ts fixture.Tensors) { ts[name] = safetensors.Tensor{DType: dtype, Shape: shape, Data: ts[name].Data} }
+		return func(ts fixture.Tensors) {
+			ts[name] = safetensors.Tensor{DType: dtype, Shape: shape, Data: ts[name].Data}
+		}
 	}
 	for cause, edit := range map[string]func(fixture.Tensors){
 		experts + "down_proj_scales is missing":   removed(experts + "down_proj_scales"),

@@ -44,12 +44,12 @@ func interpolate(out, near, far []byte, evenBias, oddBias uint32) {
 	}
 }
 
-func jpegColors(m *image.YCbCr) source {
+func jpegStretch(m *image.YCbCr) func(out, plane []byte, y int) {
 	ratio := map[image.YCbCrSubsampleRatio]image.Point{
 		image.YCbCrSubsampleRatio444: {1, 1}, image.YCbCrSubsampleRatio440: {1, 2}, image.YCbCrSubsampleRatio422: {2, 1},
 		image.YCbCrSubsampleRatio420: {2, 2}, image.YCbCrSubsampleRatio411: {4, 1}, image.YCbCrSubsampleRatio410: {4, 2},
 	}[m.SubsampleRatio]
-	return planes(m, func(out, plane []byte, y int) {
+	return func(out, plane []byte, y int) {
 		switch near, far := chromaRows(m, plane, y, ratio.X, ratio.Y); {
 		case ratio == image.Pt(1, 1):
 			copy(out, near)
@@ -66,7 +66,13 @@ func jpegColors(m *image.YCbCr) source {
 				out[x] = near[x/ratio.X]
 			}
 		}
-	}, fromFullRange)
+	}
+}
+
+func interleave(row, red, green, blue []byte) {
+	for x := range red {
+		row[3*x], row[3*x+1], row[3*x+2] = red[x], green[x], blue[x]
+	}
 }
 
 // fromFullRange has JFIF's coefficients, times 65536.

@@ -4,7 +4,11 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"image"
+	"image/color"
 	"image/jpeg"
+	"io"
+	"strings"
 
 	"github.com/eaglet/eaglet/internal/fault"
 )
@@ -22,15 +26,26 @@ const (
 
 const xmpPrefix = "http://ns.adobe.com/xap/1.0/\x00"
 
+func decodeJPEG(data []byte) (source, error) {
+	var in io.Reader = bytes.NewReader(data)
+	convert := fromFullRange
+	if config, _ := jpeg.DecodeConfig(bytes.NewReader(data)); config.ColorModel == color.RGBAModel {
+		// The planes are red, green and blue. With a JFIF segment, package jpeg leaves them for us to stretch.
+		in, convert = io.MultiReader(strings.NewReader("\xff\xd8\xff\xe0\x00\x07JFIF\x00"), bytes.NewReader(data[2:])), interleave
+	}
+	decoded, err := jpeg.Decode(in)
+	if feature, ok := errors.AsType[jpeg.UnsupportedError](err); ok {
+		return nil, fault.Unsupported("this kind of JPEG file (%s)", string(feature))
+	}
+	if m, ok := decoded.(*image.YCbCr); ok {
+		return planes(m, jpegStretch(m), convert), nil
+	}
+	return sourceOf(decoded, err)
+}
+
 // readJPEG walks the segments, and skips the coded data between them.
 func (f *file) readJPEG(data []byte) error {
-	f.decode = func() (source, error) {
-		decoded, err := jpeg.Decode(bytes.NewReader(data))
-		if feature, ok := errors.AsType[jpeg.UnsupportedError](err); ok {
-			return nil, fault.Unsupported("this kind of JPEG file (%s)", string(feature))
-		}
-		return sourceOf(decoded, err)
-	}
+	f.decode = func() (source, error) { return decodeJPEG(data) }
 	for rest, frames, scans := data[2:], 0, 0; ; {
 		at := bytes.IndexByte(rest, 0xff)
 		if at < 0 || at+1 == len(rest) {

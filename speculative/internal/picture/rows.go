@@ -35,8 +35,6 @@ func sourceOf(decoded image.Image, err error) (source, error) {
 		return paletted(m, paletteOf(m.Palette)), nil
 	case *image.CMYK:
 		return inks(m), nil
-	case *image.YCbCr:
-		return jpegColors(m), nil
 	}
 	return nil, fmt.Errorf("it decodes to a %T", decoded)
 }

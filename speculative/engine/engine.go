@@ -73,8 +73,9 @@ type Engine struct {
 	info      Info
 	tokenizer *chat.Tokenizer
 	template  *chat.Template
-	// These say why tokenizer or template is nil.
-	noTokenizer, noTemplate error
+	vision    speculative.Vision
+	// These say why one of those three is nil.
+	noTokenizer, noTemplate, noVision error
 	// vocabulary indexes the tokenizer's tokens when a grammar first needs them.
 	vocabulary func() *grammar.Vocabulary
 
@@ -126,7 +127,7 @@ func newEngine(target speculative.Target, config Config, device sync.Locker, w w
 	}
 	e := &Engine{
 		info:      Info{Vocabulary: target.Info().Vocabulary, MaxContext: opts.MaxContext, Images: target.Info().Vision != nil, Defaults: config.Defaults, Limits: limits}.clone(),
-		tokenizer: config.Tokenizer, template: config.Template,
+		tokenizer: config.Tokenizer, template: config.Template, vision: target.Info().Vision, noVision: errTextOnly,
 		noTokenizer: fault.Errorf(ErrNoTokenizer, "the config has no tokenizer, so the engine takes only token ids"), noTemplate: fault.Errorf(chat.ErrNoTemplate, "the config has no chat template, so the engine cannot chat"),
 		scheduler: &scheduler{
 			decoder: decoder, device: device, limits: limits, cacheTokens: cacheTokens, window: w, reusesPrefixes: target.Info().PrefixReuse,

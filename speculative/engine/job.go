@@ -44,7 +44,7 @@ func (j *job) awaits(other *job) bool {
 		return false
 	}
 	enough := max(len(theirs)/2, other.generation.Stats().Reused+worthWaiting)
-	return enough <= min(len(own), len(theirs)) && slices.Equal(own[:enough], theirs[:enough])
+	return enough <= min(len(own), len(theirs)) && slices.Equal(own[:enough], theirs[:enough]) && sameImages(j.request.Images, other.request.Images, enough)
 }
 
 // takeDelta returns what the last round added, which may be something even if it failed.

@@ -129,7 +129,12 @@ func (o Options) passBytes(model speculative.TargetInfo) int64 {
 	// The fixed part covers the usual chunk of prompts, and copies of weights that the first pass makes.
 	const fixedBytes, usualRoundTokens = 2 << 30, 8
 	tokens := int64(min(cmp.Or(o.PrefillChunk, model.PrefillChunk), model.MaxContext)) + int64(max(usualRoundTokens, 1+o.DraftTokens))*int64(cmp.Or(o.Limits.MaxRunning, defaultRunning))
-	return fixedBytes + tokens*tokenBytes(model)
+	bytes := fixedBytes + tokens*tokenBytes(model)
+	if model.Vision != nil {
+		const imageBytes = 1 << 30 // an image's encoding lasts through many passes
+		bytes += imageBytes
+	}
+	return bytes
 }
 
 // tokenBytes estimates what each token of a pass needs. Those of a prompt have logits if its logprobs are asked for.

@@ -125,7 +125,7 @@ func (o *opening) load(ctx context.Context) (*Engine, error) {
 		return nil, err
 	}
 	e.info.Backend, e.info.Draft, e.info.Skipped = o.backend.Name(), o.draftName, o.skipped
-	e.noTokenizer, e.noTemplate = o.noTokenizer, o.noTemplate
+	e.noTokenizer, e.noTemplate, e.noVision = o.noTokenizer, o.noTemplate, o.target.NoVision()
 	e.owned, e.scheduler.reusesPrefixes = o.owned, !o.NoPrefixReuse
 	e.diagnosis.modelDir, e.diagnosis.suspects = o.modelDir, o.suspects
 	e.group = placement.GroupOf(o.backend)
@@ -156,7 +156,7 @@ func (o *opening) limitCaches() error {
 func (o *opening) openModel(ctx context.Context) (err error) {
 	o.target, err = target.Open(ctx, o.modelDir, target.Options{
 		Backend: o.backend, Quantize: o.Quantize, RoundActivations: o.RoundActivations, CacheType: o.CacheType, ExpandPrompts: o.ExpandPrompts,
-		Arithmetic: o.Arithmetic, StateCheckpoints: o.StateCheckpoints, Progress: o.loadProgress(o.model),
+		Arithmetic: o.Arithmetic, StateCheckpoints: o.StateCheckpoints, LanguageModelOnly: o.LanguageModelOnly, Progress: o.loadProgress(o.model),
 	})
 	if err != nil {
 		return err

@@ -16,6 +16,7 @@ import (
 type Prompt struct {
 	engine *Engine
 	tokens []int
+	images []speculative.Image
 	// newReader reads an answer that has no constraint. It returns nil for an engine without a tokenizer.
 	newReader func() tokenReader
 	// conversation is nil for a raw prompt.
@@ -23,7 +24,7 @@ type Prompt struct {
 	prediction   *prediction
 }
 
-// Tokens returns the prompt's ids. They are read-only.
+// Tokens returns the prompt's ids, with a placeholder for each token of an image. They are read-only.
 func (p *Prompt) Tokens() []int { return slices.Clip(p.tokens) }
 
 // ChatPrompt returns the prompt that [Engine.Chat] would run. It stops when ctx ends.
@@ -32,11 +33,18 @@ func (e *Engine) ChatPrompt(ctx context.Context, messages []chat.Message, opts c
 	if err != nil {
 		return nil, err
 	}
+	images, err := e.measureImages(messages)
+	if err != nil {
+		return nil, err
+	}
 	tokens, err := template.EncodeContext(ctx, messages, opts, e.mostTokens())
 	if err != nil {
 		return nil, e.encodingError(ctx, err)
 	} else if len(tokens) == 0 {
 		return nil, invalid(errors.New("the prompt is empty, since the chat template printed nothing for these messages"))
+	}
+	if tokens, err = e.placeImages(tokens, images); err != nil {
+		return nil, err
 	}
 	// Grammars and parsers read the tools and past calls much later, by when the caller may have changed them.
 	messages, opts.Tools = slices.Clone(messages), slices.Clone(opts.Tools)
@@ -48,7 +56,7 @@ func (e *Engine) ChatPrompt(ctx context.Context, messages []chat.Message, opts c
 	}
 	prompt, err := e.newPrompt(tokens, func() tokenReader { return template.NewParser(tokens, messages, opts) })
 	if err == nil {
-		prompt.conversation = &conversation{template: template, messages: messages, opts: opts}
+		prompt.images, prompt.conversation = images, &conversation{template: template, messages: messages, opts: opts}
 	}
 	return prompt, err
 }

@@ -40,7 +40,7 @@ func (p *Prompt) newJob(ctx context.Context, req Request) (*job, error) {
 		return nil, err
 	}
 	request := speculative.Request{
-		Prompt: prompt, Sampling: defaults.Sampling, MaxTokens: maxTokens, MinTokens: req.MinTokens,
+		Prompt: prompt, Images: p.images, Sampling: defaults.Sampling, MaxTokens: maxTokens, MinTokens: req.MinTokens,
 		Logprobs: req.Logprobs, TopLogprobs: req.TopLogprobs, PromptLogprobs: req.PromptLogprobs, CacheKey: req.CacheKey, NoDraft: req.NoDraft,
 	}
 	if request.Sampling.Seed = rand.Uint64(); req.Sampling != nil {

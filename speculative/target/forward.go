@@ -3,6 +3,7 @@ package target
 import (
 	"cmp"
 	"context"
+	"math"
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
@@ -18,6 +19,7 @@ type pass struct {
 	outputs []int // the rows that need logits
 	picks   nn.Picks
 	members []member
+	images  []imageRows
 }
 
 // A member is one step's place in a pass.
@@ -53,7 +55,7 @@ func (m *Model) Forward(ctx context.Context, steps []speculative.Step) []specula
 	results := make([]speculative.Result, len(steps))
 	var p pass
 	for i, step := range steps {
-		results[i].Err = m.admit(&p, i, step)
+		results[i].Err = m.admit(ctx, &p, i, step)
 	}
 	if len(p.members) == 0 {
 		return results
@@ -81,7 +83,7 @@ func (m *Model) Forward(ctx context.Context, steps []speculative.Step) []specula
 }
 
 // admit adds a step to the pass, or says why it cannot run.
-func (m *Model) admit(p *pass, index int, step speculative.Step) error {
+func (m *Model) admit(ctx context.Context, p *pass, index int, step speculative.Step) error {
 	s, ok := step.Sequence.(*sequence)
 	if !ok || s.model != m || slices.ContainsFunc(p.members, func(other member) bool { return other.sequence == s }) {
 		return fault.Errorf(speculative.ErrInvalid, "the sequence belongs to another target, or to another step")
@@ -97,9 +99,15 @@ func (m *Model) admit(p *pass, index int, step speculative.Step) error {
 	if err != nil {
 		return err
 	}
+	if _, err := s.Encode(ctx, committed+tentative+len(step.Tokens), math.MaxInt64); err != nil {
+		return err
+	}
 	rows, err := s.cached.Extend(step.Tokens, step.Parents, step.Settled)
 	if err != nil {
 		return err
+	}
+	if len(s.images) > 0 {
+		p.images = append(p.images, s.findImageRows(len(p.tokens), step.Tokens, rows.Positions())...)
 	}
 	s.scored = step.Outputs > 0
 	added := member{
@@ -178,7 +186,7 @@ func (p *pass) writeTokens(b backend.Backend, column backend.Tensor) nn.Tokens {
 // repeats reports whether a pass only decodes, on a backend that can then replay it for other tokens.
 func (m *Model) repeats(p *pass) bool {
 	const mostRows = 512 // a prompt that is scored has outputs in all its rows too
-	return m.info.Queue.Device != nil && len(p.outputs) == len(p.tokens) && len(p.tokens) < cmp.Or(m.expandFrom, mostRows)
+	return m.info.Queue.Device != nil && len(p.images) == 0 && len(p.outputs) == len(p.tokens) && len(p.tokens) < cmp.Or(m.expandFrom, mostRows)
 }
 
 // allocResult returns a tensor that lives until the next Forward.

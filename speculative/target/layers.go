@@ -51,6 +51,9 @@ func (m *Model) queueLayers(ctx context.Context, at *nn.Pass, p piece, outputs b
 	}
 
 	m.network.Embed(residual.Columns(0, hidden), p.tokens)
+	for _, image := range p.images {
+		b.Write(residual.Columns(0, hidden).Slice(image.from, image.to), image.values())
+	}
 	layers := m.network.Layers()
 	for i, layer := range layers {
 		if ctx.Err() != nil {

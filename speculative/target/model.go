@@ -41,6 +41,8 @@ type Options struct {
 	// StateCheckpoints bounds the states that a recurrent model keeps for prefix reuse. Each
 	// sequence leaves up to four. The default is 32.
 	StateCheckpoints int
+	// LanguageModelOnly leaves out the vision tower. Otherwise Open loads it on cards, and the first image does on processors.
+	LanguageModelOnly bool
 	// AsDraft is for a model that you give to draft.NewModel. On a sharded backend it then lies on
 	// the last stage, and a block whose heads the ranks cannot share out stays whole on each.
 	AsDraft bool
@@ -58,6 +60,9 @@ type Model struct {
 	network models.Network
 	// mixing is the network again, if it has attention residuals.
 	mixing models.MixingNetwork
+	// Without a tower, noTower says why.
+	tower   *tower
+	noTower error
 	// expandFrom, if set, is the number of new tokens from which a sequence is expanded.
 	expandFrom int
 	// tiledFrom, if set, is the number of tokens from which a card multiplies the experts in tiles.
@@ -106,6 +111,9 @@ func Open(ctx context.Context, dir string, opts Options) (*Model, error) {
 	if err := m.load(c); err != nil {
 		return nil, errors.Join(err, m.weights.Close())
 	}
+	if m.openTower(ctx, dir, opts); ctx.Err() != nil {
+		return nil, errors.Join(ctx.Err(), m.Close())
+	}
 	m.lender = nn.Lend(m.network.Tables())
 	m.planChunks()
 	return m, nil
@@ -134,8 +142,11 @@ func (m *Model) load(c models.Target) error {
 func (m *Model) Info() speculative.TargetInfo { return m.info }
 
 // Skipped lists the checkpoint's tensors that were not loaded, so that you can tell your users
-// what the model runs without: a vision tower, or MTP layers, which draft.OpenMTP loads.
+// what the model runs without: a vision tower that it does not use, or MTP layers, which draft.OpenMTP loads.
 func (m *Model) Skipped() []string { return slices.Clone(m.skipped) }
+
+// NoVision returns why the model takes no images, or nil if it does.
+func (m *Model) NoVision() error { return m.noTower }
 
 // CacheTokenBytes returns the cache that one token takes. Divide the memory that you can spare by
 // it for [Model.LimitCache]. On a sharded backend, it counts one rank's heads and all the layers.
@@ -156,7 +167,11 @@ func (m *Model) RecurrentBytes() (state, record int) { return m.weights.Cache.St
 //
 // A commit offers its pages for reuse only after a pass with outputs, whose caller has seen
 // them to be finite. A recurrent model reuses them only up to one of its [Options.StateCheckpoints].
+// With any idleTokens, up to 320 MiB of the host's memory also keep the features of recent images.
 func (m *Model) LimitCache(tokens, idleTokens int) error {
+	if m.tower != nil && idleTokens > 0 {
+		m.tower.kept.bytes = featureBytes
+	}
 	return m.weights.Cache.Limit(tokens, idleTokens, m.checkpoints)
 }
 
@@ -184,7 +199,7 @@ func (m *Model) FindNotFinite(ctx context.Context) (tensor string, err error) {
 func (m *Model) Close() error {
 	m.freeResults()
 	m.closed, m.lender = true, lender{}
-	return m.weights.Close()
+	return errors.Join(m.tower.close(), m.weights.Close())
 }
 
 func (m *Model) freeResults() {

@@ -13,9 +13,10 @@ type piece struct {
 	rows   []cache.Rows
 	tokens nn.Tokens
 	length int
-	// outputs and the members' rows count from the piece's first row.
+	// These count rows from the piece's first.
 	outputs []int
 	members []member
+	images  []imageRows
 	// logits are the pass's rows for those outputs.
 	logits span
 }
@@ -35,6 +36,11 @@ func (p *pass) piece(tokens nn.Tokens, from, to int) piece {
 	part.logits.to, _ = slices.BinarySearch(p.outputs, to)
 	for _, row := range p.outputs[part.logits.from:part.logits.to] {
 		part.outputs = append(part.outputs, row-from)
+	}
+	for _, rows := range p.images {
+		if rows = rows.within(from, to); rows.from < rows.to {
+			part.images = append(part.images, rows)
+		}
 	}
 	for _, s := range p.members {
 		first, end := max(s.rows.from, from), min(s.rows.to, to)

@@ -2,6 +2,7 @@ package target
 
 import (
 	"context"
+	"math"
 
 	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative"
@@ -14,6 +15,9 @@ type sequence struct {
 	model  *Model
 	cached *cache.Sequence // nil once closed
 	taps   []tap
+	// images are those that the committed tokens have not passed.
+	images   []*image
+	decoding *decoding // nil until one of them is needed
 	// scored is set if the last pass had outputs, which show NaN anywhere in the cache that can still reach them.
 	scored bool
 	// failed is set when a pass left tentative tokens unwritten.
@@ -35,8 +39,13 @@ func (m *Model) Open(ctx context.Context, opts speculative.SequenceOptions) (spe
 	if opts.MaxReused < 0 || opts.MaxReused > len(opts.Prompt) {
 		return nil, 0, fault.Errorf(speculative.ErrInvalid, "the reuse limit is %d, for a prompt of %d", opts.MaxReused, len(opts.Prompt))
 	}
-	s := &sequence{model: m, cached: m.weights.Cache.Open(opts.CacheKey, opts.Prompt, opts.Images, opts.MaxReused), taps: taps}
+	images, err := m.checkImages(opts)
+	if err != nil {
+		return nil, 0, err
+	}
+	s := &sequence{model: m, images: images, cached: m.weights.Cache.Open(opts.CacheKey, opts.Prompt, opts.Images, opts.MaxReused), taps: taps}
 	reused, _ := s.cached.Length()
+	s.releaseImages(reused)
 	return s, reused, nil
 }
 
@@ -58,6 +67,8 @@ func (s *sequence) Commit(_ context.Context, path []int) error {
 	if err == nil && s.scored {
 		s.cached.Publish()
 	}
+	committed, _ := s.cached.Length()
+	s.releaseImages(committed)
 	return err
 }
 
@@ -65,6 +76,9 @@ func (s *sequence) Close() error {
 	if s.cached != nil {
 		s.cached.Close()
 		s.cached = nil
+	}
+	if s.releaseImages(math.MaxInt); s.decoding != nil {
+		s.decoding.cancel()
 	}
 	return nil
 }

@@ -14,6 +14,17 @@ func (r Rows) Len() int { return r.to - r.from }
 // Slice returns some of them, counted from the first.
 func (r Rows) Slice(from, to int) Rows { return Rows{r.sequence, r.from + from, r.from + to} }
 
+// Positions returns their places in the text.
+func (r Rows) Positions() []int {
+	positions := make([]int, r.to)
+	for i, parent := range r.sequence.parents[:r.to] {
+		if positions[i] = r.sequence.committed; parent >= 0 {
+			positions[i] = positions[parent] + 1
+		}
+	}
+	return positions[r.from:]
+}
+
 // A Plan says where the rows of one pass lie in each pool.
 type Plan struct {
 	cache   *Cache

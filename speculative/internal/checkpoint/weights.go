@@ -22,6 +22,7 @@ type Weights struct {
 
 	loading  context.Context // ends loading early; unused after Finish
 	files    *safetensors.Checkpoint
+	borrowed bool // the files are another's to close
 	scheme   *quant.Scheme
 	used     map[string]bool
 	consumed []safetensors.Tensor // parts that the backend has copied
@@ -83,6 +84,22 @@ func Open(ctx context.Context, dir string, opts Options) (*Weights, error) {
 		w.Restrict(func(string) bool { return true })
 	}
 	return w, nil
+}
+
+// Reserve counts tensors as used, for a [Weights.Part] to load.
+func (w *Weights) Reserve(names []string) {
+	for _, name := range names {
+		w.used[name] = true
+	}
+}
+
+// Part returns empty weights over the same files, for a part of the model that is loaded later, as it is stored. It lies
+// where a draft would, and has faults of its own. It must be closed before w.
+func (w *Weights) Part(ctx context.Context) *Weights {
+	opts := Options{Backend: w.Backend, Arithmetic: w.Arithmetic, Draft: true}
+	part := &Weights{Options: opts, loading: ctx, files: w.files, borrowed: true, scheme: w.scheme, used: make(map[string]bool)}
+	part.Placement, part.err = placement.NewModel(w.Backend, placement.ModelOptions{Draft: true, Reordered: w.scheme.Reordered()})
+	return part
 }
 
 // Restrict says which tensors Progress is to count, and reports whether there are any. It belongs before the first load.
@@ -185,6 +202,9 @@ func (w *Weights) Close() error {
 	}
 	if w.resources = nil; w.attachment != nil {
 		w.attachment.Release()
+	}
+	if w.borrowed {
+		return nil
 	}
 	return w.files.Close()
 }

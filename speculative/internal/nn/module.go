@@ -35,6 +35,12 @@ func Open(ctx context.Context, dir string, opts checkpoint.Options, cacheType qu
 	return &Model{Weights: w, Cache: cache.New(w.Placement, cacheType, opts.Arithmetic)}, nil
 }
 
+// Part returns an empty model over the same files; see [checkpoint.Weights.Part].
+func (m *Model) Part(ctx context.Context) *Model {
+	w := m.Weights.Part(ctx)
+	return &Model{Weights: w, Cache: cache.New(w.Placement, m.Cache.Format, m.Arithmetic)}
+}
+
 // Finish builds the cache, and returns the first fault of loading; see [checkpoint.Weights.Finish].
 func (m *Model) Finish(ignorable func(name string) bool) error {
 	if !m.Failed() {

@@ -59,7 +59,7 @@ func (t *Tokenizer) EncodeContext(ctx context.Context, text string, opts EncodeO
 func (t *Tokenizer) Vocabulary() int { return len(t.inner.Pieces) }
 
 // EndTokens returns the id of the eos_token that tokenizer_config.json names, if any. Kimi's
-// tokenizer also has <|im_end|>.
+// tokenizer also has <|im_end|> or <|end_of_msg|>, and gpt-oss's <|return|> and <|call|>.
 func (t *Tokenizer) EndTokens() []int { return slices.Clone(t.inner.EndTokens) }
 
 // Compatible returns nil when every id that both tokenizers have stands for the same bytes, so
@@ -68,6 +68,10 @@ func (t *Tokenizer) Compatible(other *Tokenizer) error { return t.inner.Compatib
 
 // IsSpecial reports whether a token is one that [Tokenizer.Decode] drops.
 func (t *Tokenizer) IsSpecial(id int) bool { return t.inner.Pieces.At(id).Special }
+
+// IsStructural reports whether a token is special, or is one of Kimi K3's <|open|>, <|close|> and <|sep|>.
+// Decoding keeps those three, but a grammar does not take them for text.
+func (t *Tokenizer) IsStructural(id int) bool { return t.inner.IsStructural(id) }
 
 // MarkerID returns the token of a marker, such as <|im_end|> or <think>, if it has one.
 func (t *Tokenizer) MarkerID(marker string) (id int, found bool) { return t.inner.MarkerID(marker) }

@@ -16,7 +16,7 @@ import (
 const maxTokens = 1 << 24
 
 // A Tokenizer is what a [Vocabulary] needs of one. Package chat's has these methods. They may be
-// called concurrently.
+// called concurrently. If it also has IsStructural(id int) bool, that says which tokens count as special.
 type Tokenizer interface {
 	// Vocabulary returns the highest id plus one.
 	Vocabulary() int

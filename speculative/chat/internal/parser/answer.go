@@ -17,6 +17,17 @@ type answer struct {
 	endsInCall bool
 	// ids is loaded at the first call, since that reads the whole conversation.
 	ids func() callIDs
+	// seen counts the tokens so far, and reasoned those up to the last that is known to be reasoning.
+	seen, reasoned int
+	// counted is true once reasoned is final, though more reasoning may come.
+	counted bool
+}
+
+// countReasoning counts all the tokens so far as reasoning.
+func (a *answer) countReasoning() {
+	if !a.counted {
+		a.reasoned = a.seen
+	}
 }
 
 func (a *answer) take() Output {

@@ -18,6 +18,8 @@ type Format struct {
 	// shownBy is given what [FindFormat] is.
 	shownBy func(opening, history string) bool
 	markers []string
+	// sections is nil unless markers divide the whole answer. Then only callGrammar and newIDs are set besides.
+	sections *sectionSyntax
 	// openers are the markers with which a call may begin. Free text has none of them.
 	openers []string
 	// untrained is true if the model knows the format only from its system prompt.
@@ -54,7 +56,7 @@ func (f *Format) allowsBare(r Request) bool {
 // question with tools, and history of conversations with a call.
 func FindFormat(opening, history string) *Format {
 	for _, f := range []*Format{
-		kimiFormat(), hermesFormat(), llamaFormat(), deepSeekV3Format(), deepSeekV31Format(),
+		kimiK3Format(), harmonyFormat(), kimiFormat(), hermesFormat(), llamaFormat(), deepSeekV3Format(), deepSeekV31Format(),
 		mistralListFormat(), mistralArgumentsFormat(), xmlFormat(),
 		graniteFormat("tools", tokenizer.HermesBegin), graniteFormat("available_tools", tokenizer.GraniteCalls),
 	} {

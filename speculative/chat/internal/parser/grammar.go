@@ -25,6 +25,9 @@ func Grammar(ctx context.Context, tokens *tokenizer.Tokenizer, syntax Syntax, re
 	if request.hasContent() && request.continuesContent() {
 		return nil, fault.Errorf(errors.ErrUnsupported, "a grammar or schema cannot apply to the rest of a message whose content has begun")
 	}
+	if syntax.HasSections() {
+		return syntax.Calls.sectionGrammar(ctx, tokens, request)
+	}
 	a := answerGrammar{Request: request, format: syntax.Calls, padding: syntax.padding(), bare: grammar.Either()}
 	if len(request.Tools) > 0 {
 		a.openers = a.format.openers
@@ -35,14 +38,11 @@ func Grammar(ctx context.Context, tokens *tokenizer.Tokenizer, syntax Syntax, re
 		}
 	}
 	if request.mayCall() {
-		tools, err := a.format.callables(ctx, request.Tools, request.Choice)
+		tools, calls, err := a.format.allowedCalls(ctx, request)
 		if err != nil {
 			return nil, err
 		}
-		if a.calls, err = a.format.callGrammar(tools, a.format.mostCalls(request.Choice)); err != nil {
-			return nil, err
-		}
-		if a.format.allowsBare(request) {
+		if a.calls = calls; a.format.allowsBare(request) {
 			a.bare = a.format.bare.grammar(tools)
 		}
 	}
@@ -51,6 +51,16 @@ func Grammar(ctx context.Context, tokens *tokenizer.Tokenizer, syntax Syntax, re
 		return a.free(start), nil
 	}
 	return a.bound(start)
+}
+
+// allowedCalls returns the tools that the answer may call, and the grammar of a run of their calls.
+func (f *Format) allowedCalls(ctx context.Context, r Request) ([]callable, *grammar.Grammar, error) {
+	tools, err := f.callables(ctx, r.Tools, r.Choice)
+	if err != nil {
+		return nil, nil, err
+	}
+	calls, err := f.callGrammar(tools, f.mostCalls(r.Choice))
+	return tools, calls, err
 }
 
 type answerGrammar struct {

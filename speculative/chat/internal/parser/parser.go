@@ -3,7 +3,6 @@
 package parser
 
 import (
-	"slices"
 	"strings"
 	"sync"
 
@@ -33,38 +32,19 @@ type Syntax struct {
 	Calls *Format
 }
 
-// padding returns what the template puts around reasoning, and so is no part of the answer.
-func (s Syntax) padding() string {
-	if s.Calls == nil {
-		return "\n"
-	}
-	return s.Calls.reasoningPadding
-}
+// HasSections reports whether special tokens divide the whole answer, reasoning included.
+func (s Syntax) HasSections() bool { return s.Calls != nil && s.Calls.sections != nil }
 
-// firstPhase returns the phase in which the answer to a request begins.
-func (s Syntax) firstPhase(tokens *tokenizer.Tokenizer, r Request) phase {
-	if !s.Reasons || r.continuesContent() {
-		return answering
+// Within returns the syntax as far as a tokenizer can express it. Sections need a token for each marker.
+func (s Syntax) Within(tokens *tokenizer.Tokenizer) Syntax {
+	switch {
+	case !s.HasSections():
+	case !tokens.HasMarkers(s.Calls.markers...):
+		s.Calls = nil
+	default:
+		s.Reasons = true
 	}
-	switch l := newLexer(tokens, s.markers(), nil); {
-	case r.Continues == message.InReasoning:
-		return reasoning
-	case l.endsWith(r.Prompt, tokenizer.ThinkEnd):
-		return answering
-	case l.endsWith(r.Prompt, tokenizer.ThinkBegin):
-		return reasoning
-	}
-	return undecided
-}
-
-func (s Syntax) markers() (markers []string) {
-	if s.Calls != nil {
-		markers = slices.Clip(s.Calls.markers)
-	}
-	if s.Reasons {
-		markers = append(markers, tokenizer.ThinkBegin, tokenizer.ThinkEnd)
-	}
-	return markers
+	return s
 }
 
 // A Request is what an answer responds to. It is read until the parser is flushed.
@@ -95,226 +75,50 @@ func (r Request) isFree() bool { return r.Content == nil && !r.Choice.Requires()
 
 // A Parser reads one answer, as chat.Parser describes. It must not be copied after [Parser.Start].
 type Parser struct {
-	lexer lexer
-	phase phase
-	// leading is the white space so far, while phase is undecided.
-	leading []byte
-	// padding is that of the [Syntax].
-	padding string
-	// These are the [Format]'s, if calls are looked for.
-	innerMarker string
-	openers     []string
-	// masked is that of the [Request]. An answer is bound if it is masked and is not free text, and
-	// verbatim if it may then have content.
-	masked, bound, verbatim bool
-	// bare is true if a verbatim answer may be a call without an opener.
-	bare bool
-	// callsCount is true once an opener is a real call to the mask, whatever the phase.
-	callsCount bool
-	// lookahead is nil unless a marker within a JSON string awaits its verdict.
-	lookahead *lookahead
-	// calls reads the current phase. It is made by newReader.
-	calls     callReader
-	newReader func(sink) callReader
-	thought   reasoningSink
-	out       answer
-	// seen counts the tokens so far, and reasoned those up to the last that is known to be reasoning.
-	seen, reasoned int
+	lexer  lexer
+	reader answerReader
+	out    answer
 }
 
-type phase int
-
-const (
-	undecided phase = iota // the model may yet open its reasoning
-	reasoning
-	answering
-)
+// An answerReader divides lexemes into the parts of an [answer].
+type answerReader interface {
+	read(lexeme)
+	// end passes on whatever is held.
+	end(truncated bool)
+}
 
 // Start begins the answer to a request.
 func (p *Parser) Start(tokens *tokenizer.Tokenizer, syntax Syntax, request Request) {
-	p.padding, p.masked = syntax.padding(), request.Masked
-	p.bound, p.verbatim = p.masked && !request.isFree(), p.masked && request.hasContent()
-	p.callsCount = p.bound
-	p.thought = reasoningSink{out: &p.out, oneCall: request.Choice.OneCall}
-	p.newReader = func(out sink) callReader { return textReader{out} }
 	if f := syntax.Calls; f != nil && request.mayCall() {
-		p.innerMarker, p.openers = f.innerMarker, f.openers
-		tools := request.Tools
-		if f.bare != nil && request.continuesContent() {
-			tools = nil // whose names could begin a call without an opener
-		}
-		p.newReader = func(out sink) callReader { return f.newReader(out, tools) }
 		p.out.ids = sync.OnceValue(func() callIDs { return f.newIDs(request.Prompt, request.History()) })
-		p.out.content.hold = f.spaceBeforeCall
 	}
-	p.lexer = newLexer(tokens, syntax.markers(), p.follow)
-	if p.verbatim {
-		p.out.content.hold, p.bare = "", syntax.Calls.allowsBare(request)
-	}
-	switch syntax.firstPhase(tokens, request) {
-	case answering:
-		p.beginAnswer("")
-	case reasoning:
-		p.beginReasoning()
-	}
-	// White space in the middle of a text is no layout.
-	if request.Continues == message.InReasoning || request.continuesContent() && !p.bound {
-		p.lexer.decoder.KeepSpace()
-		p.out.reasoning.skip = ""
+	p.lexer = newLexer(tokens, syntax.markers(), func(l lexeme) { p.reader.read(l) })
+	if syntax.HasSections() {
+		p.reader = newSectionReader(&p.out, syntax.Calls.sections, syntax.Calls.sections.first(tokens, request), request)
+	} else {
+		p.reader = newInlineReader(&p.out, &p.lexer.decoder, syntax, syntax.firstPhase(tokens, request), request)
 	}
 }
 
 // Next takes one token, and returns what it settles.
 func (p *Parser) Next(id int) Output {
-	p.seen++
+	p.out.seen++
 	p.lexer.next(id)
 	out := p.out.take()
 	if out.Reasoning != "" {
-		p.reasoned = p.seen
+		p.out.countReasoning()
 	}
 	return out
 }
 
 // ReasoningTokens returns how many tokens, from the first on, are known to be reasoning or its markers.
-func (p *Parser) ReasoningTokens() int { return p.reasoned }
+func (p *Parser) ReasoningTokens() int { return p.out.reasoned }
 
 // Flush ends the answer, which was cut off if truncated, and returns what was held back.
 func (p *Parser) Flush(truncated bool) Output {
 	p.lexer.flush()
-	for p.lookahead != nil {
-		p.settle(p.lookahead.end(truncated))
-	}
-	if p.calls != nil {
-		p.calls.end()
-	}
-	if truncated && p.thought.runEnded {
-		p.thought.release()
-	} else {
-		p.thought.confirm()
-	}
-	if p.phase == reasoning && p.out.calls == 0 {
-		p.reasoned = p.seen
-	}
-	p.out.text(string(p.leading))
-	p.leading = nil
-	p.out.flush()
-	if truncated && p.bound && (!p.verbatim || p.out.calls > 0) {
-		p.out.content = trimmer{} // which has only the start of a call
-	}
+	p.reader.end(truncated)
 	return p.out.take()
-}
-
-// follow begins the answer where the mask has, and then reads l.
-//
-// To a mask, the first </think> ends the reasoning. It may still prove to be within a string of a
-// call there, so the parser keeps its own view for as long as both have only free text.
-func (p *Parser) follow(l lexeme) {
-	switch {
-	case !p.masked || p.phase == answering:
-	case p.bound && p.phase == undecided && !l.is(tokenizer.ThinkBegin):
-		p.beginAnswer("")
-	case l.is(tokenizer.ThinkEnd):
-		p.callsCount = true
-	case p.callsCount && slices.ContainsFunc(p.openers, l.is):
-		for p.lookahead != nil {
-			p.settle(unquoted)
-		}
-		if p.phase == reasoning {
-			p.endReasoning()
-		}
-	}
-	p.read(l)
-}
-
-// read decides whether a marker counts, and waits where that depends on what follows.
-func (p *Parser) read(l lexeme) {
-	if p.lookahead != nil {
-		if v := p.lookahead.add(l); v != unknown {
-			p.settle(v)
-			p.read(l)
-		}
-		return
-	}
-	if l.is(tokenizer.ThinkBegin) && p.phase != undecided || l.is(tokenizer.ThinkEnd) && p.phase == answering {
-		l = l.asText()
-	}
-	if l.kind == markerLexeme && p.phase != undecided {
-		switch at, begun := p.calls.position(); {
-		case at.inString && (l.is(p.innerMarker) || p.masked && p.phase == answering):
-			l = l.asText()
-		case at.inString:
-			p.lookahead = newLookahead(l, at, begun && p.phase == answering)
-			return
-		}
-	}
-	p.place(l)
-}
-
-// settle passes on what the lookahead held.
-func (p *Parser) settle(v verdict) {
-	held := p.lookahead.held
-	p.lookahead = nil
-	for i, l := range held {
-		switch {
-		case v == quoted:
-			p.place(l.asText())
-		case i == 0:
-			p.place(l)
-		default:
-			p.read(l)
-		}
-	}
-}
-
-// place takes text, or a marker that counts as far as the phase and JSON strings go.
-func (p *Parser) place(l lexeme) {
-	switch {
-	case l.is(tokenizer.ThinkBegin):
-		p.reasoned = p.seen
-		p.beginReasoning()
-	case l.is(tokenizer.ThinkEnd):
-		p.reasoned = p.seen
-		p.endReasoning()
-	case p.phase != undecided:
-		p.calls.read(l)
-	case isSpace(l.visible()):
-		p.leading = append(p.leading, l.visible()...)
-	default:
-		p.beginAnswer("")
-		p.calls.read(l)
-	}
-}
-
-func (p *Parser) beginReasoning() {
-	p.phase, p.leading, p.calls = reasoning, nil, p.newReader(&p.thought)
-	if p.bound {
-		p.calls = textReader{&p.thought}
-	}
-	p.out.reasoning = trimmer{skip: p.padding, hold: p.padding}
-}
-
-// endReasoning also takes a </think> at the very start, with which some models skip their reasoning.
-func (p *Parser) endReasoning() {
-	if p.phase == reasoning {
-		p.calls.end()
-		p.thought.release()
-	}
-	if p.verbatim {
-		p.lexer.decoder.KeepSpace()
-	}
-	p.leading = nil
-	p.beginAnswer(p.padding)
-}
-
-// beginAnswer is given the padding that may come first.
-func (p *Parser) beginAnswer(padding string) {
-	p.out.text(string(p.leading))
-	p.phase, p.leading, p.calls = answering, nil, p.newReader(&p.out)
-	if p.verbatim {
-		p.calls = &contentReader{callReader: p.calls, out: &p.out, openers: p.openers, bare: p.bare, padding: strings.Repeat(padding, mostPadding)}
-	} else {
-		p.out.content.skip = padding
-	}
 }
 
 func isSpace(text string) bool { return strings.TrimLeft(text, pyjson.Space) == "" }

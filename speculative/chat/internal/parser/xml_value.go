@@ -48,6 +48,11 @@ func (v *xmlValue) write(text string) string {
 	if text, v.newline = strings.CutSuffix(text, "\n"); text == "" {
 		return ""
 	}
+	return v.add(text)
+}
+
+// add is write for a text that is not empty, and has no layout.
+func (v *xmlValue) add(text string) string {
 	opening := ""
 	if v.mode == emptyValue {
 		if v.mode = v.modeFor(text[0]); v.mode == stringValue {

@@ -24,21 +24,33 @@ const (
 var kimiCommonMarkers = map[int]addedToken{
 	0:   {Content: kimiBOS, Special: true},
 	1:   {Content: kimiEOS, Special: true},
-	2:   {Content: kimiTurnEnd, Special: true},
-	3:   {Content: "<|im_user|>", Special: true},
-	4:   {Content: "<|im_assistant|>", Special: true},
-	6:   {Content: "<|start_header_id|>", Special: true},
-	7:   {Content: "<|end_header_id|>", Special: true},
 	9:   {Content: "[EOT]", Special: true},
-	10:  {Content: "<|im_system|>", Special: true},
-	11:  {Content: KimiSectionBegin},
-	12:  {Content: KimiSectionEnd},
-	13:  {Content: KimiCallBegin},
-	14:  {Content: KimiArguments},
-	15:  {Content: KimiCallEnd},
-	17:  {Content: kimiMiddle, Special: true},
 	254: {Content: "[UNK]", Special: true},
 	255: {Content: "[PAD]", Special: true},
+}
+
+// kimiK3Markers take the place of the two lists below.
+var kimiK3Markers = map[int]addedToken{
+	2: {Content: K3MessageEnd, Special: true},
+	3: {Content: K3Open},
+	4: {Content: K3Close},
+	5: {Content: K3Separator},
+}
+
+// kimiK2Markers are those of K2 to K2.7, and of Kimi-Linear.
+var kimiK2Markers = map[int]addedToken{
+	2:  {Content: kimiTurnEnd, Special: true},
+	3:  {Content: "<|im_user|>", Special: true},
+	4:  {Content: "<|im_assistant|>", Special: true},
+	6:  {Content: "<|start_header_id|>", Special: true},
+	7:  {Content: "<|end_header_id|>", Special: true},
+	10: {Content: "<|im_system|>", Special: true},
+	11: {Content: KimiSectionBegin},
+	12: {Content: KimiSectionEnd},
+	13: {Content: KimiCallBegin},
+	14: {Content: KimiArguments},
+	15: {Content: KimiCallEnd},
+	17: {Content: kimiMiddle, Special: true},
 }
 
 // kimiLaterMarkers are those that came with thinking and with images.
@@ -79,7 +91,7 @@ func newKimiTokenizer(text string, config tokenizerConfig, template string) (*To
 
 // addKimiMarkers gives a meaning to all the ids from first on.
 func (t *Tokenizer) addKimiMarkers(listed map[int]addedToken, first int, template string) error {
-	listed = completeKimiMarkers(listed, first, template)
+	listed = completeKimiMarkers(listed, first, t.named, template)
 	if err := checkKimiMarkers(listed, first, t.named.EOS); err != nil {
 		return err
 	}
@@ -105,12 +117,17 @@ func realNames(listed map[int]addedToken) map[string]bool {
 
 // completeKimiMarkers adds the markers that a config leaves out, as those of some quantized copies
 // do. K2 itself has no later markers, so they are added only for a template that thinks.
-func completeKimiMarkers(listed map[int]addedToken, first int, template string) map[int]addedToken {
-	known := maps.Clone(kimiCommonMarkers)
-	if strings.Contains(template, ThinkBegin) {
+func completeKimiMarkers(listed map[int]addedToken, first int, config namedTokens, template string) map[int]addedToken {
+	known, complete, named := maps.Clone(kimiCommonMarkers), map[int]addedToken{}, realNames(listed)
+	switch {
+	case named[K3MessageEnd], named[K3Open], slices.Contains(config.all(), K3MessageEnd), strings.Contains(template, K3MessageEnd):
+		maps.Copy(known, kimiK3Markers)
+	case strings.Contains(template, ThinkBegin):
 		maps.Copy(known, kimiLaterMarkers)
+		fallthrough
+	default:
+		maps.Copy(known, kimiK2Markers)
 	}
-	complete, named := map[int]addedToken{}, realNames(listed)
 	for id, token := range listed {
 		if !named[token.Content] {
 			token.Content = ""
@@ -135,8 +152,8 @@ func (t *Tokenizer) addKimiMarker(id int, listed addedToken) {
 		t.Pieces[id].reserved = true
 		return
 	}
-	// Turns end with <|im_end|>, though the config names only [EOS].
-	ends := marker.Content == kimiEOS || marker.Content == kimiTurnEnd
+	// Turns end with <|im_end|> or <|end_of_msg|>, though the config names only [EOS].
+	ends := marker.Content == kimiEOS || marker.Content == kimiTurnEnd || marker.Content == K3MessageEnd
 	marker.decoded = !ends && !listed.Special && !slices.Contains(t.named.all(), TokenText(marker.Content))
 	t.addToken(marker, marker.Content)
 	if ends && !slices.Contains(t.EndTokens, id) {

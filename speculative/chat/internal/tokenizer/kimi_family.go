@@ -41,7 +41,7 @@ func checkKimiConfig(config tokenizerConfig, template string) error {
 
 func namesKimi(config tokenizerConfig) bool {
 	names := realNames(config.AddedTokens)
-	return names[kimiEOS] || names[kimiMiddle]
+	return names[kimiEOS] || names[kimiMiddle] || names[K3MessageEnd]
 }
 
 // autoTokenizer returns the first class that auto_map lists for the tokenizer, as "module.Class" or

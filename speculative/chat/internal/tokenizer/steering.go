@@ -1,5 +1,7 @@
 package tokenizer
 
+import "slices"
+
 // The markers of reasoning and tool calls.
 const (
 	ThinkBegin = "<think>"
@@ -26,6 +28,19 @@ const (
 	MistralCalls     = "[TOOL_CALLS]"
 	MistralCallID    = "[CALL_ID]"
 	MistralArguments = "[ARGS]"
+
+	K3Open       = "<|open|>"
+	K3Close      = "<|close|>"
+	K3Separator  = "<|sep|>"
+	K3MessageEnd = "<|end_of_msg|>"
+
+	HarmonyStart     = "<|start|>"
+	HarmonyChannel   = "<|channel|>"
+	HarmonyConstrain = "<|constrain|>"
+	HarmonyMessage   = "<|message|>"
+	HarmonyEnd       = "<|end|>"
+	HarmonyCall      = "<|call|>"
+	HarmonyReturn    = "<|return|>"
 )
 
 // steers reports whether an added token is a marker even without the special flag. Checkpoints
@@ -36,8 +51,27 @@ func steers(content string) bool {
 		KimiSectionBegin, KimiSectionEnd, KimiCallBegin, KimiArguments, KimiCallEnd,
 		DeepSeekSectionBegin, DeepSeekSectionEnd, DeepSeekCallBegin, DeepSeekSeparator, DeepSeekCallEnd, "<｜User｜>", "<｜Assistant｜>",
 		"<｜tool▁outputs▁begin｜>", "<｜tool▁outputs▁end｜>", "<｜tool▁output▁begin｜>", "<｜tool▁output▁end｜>",
-		GraniteCalls, LlamaCall, MistralCalls, MistralCallID, MistralArguments:
+		GraniteCalls, LlamaCall, MistralCalls, MistralCallID, MistralArguments, K3Open, K3Close, K3Separator:
 		return true
 	}
 	return false
+}
+
+// IsStructural reports whether a token is one that a grammar must never take for text.
+func (t *Tokenizer) IsStructural(id int) bool {
+	piece := t.Pieces.At(id)
+	return piece.Special || (piece.Bytes == K3Open || piece.Bytes == K3Close || piece.Bytes == K3Separator) && t.HasMarkers(piece.Bytes)
+}
+
+// addHarmonyEnds makes a call end an answer as <|return|> does, though the config names only that.
+// <|end|> ends a message, after which the answer goes on.
+func (t *Tokenizer) addHarmonyEnds() {
+	if !t.HasMarkers(HarmonyStart, HarmonyChannel, HarmonyMessage, HarmonyCall, HarmonyReturn) {
+		return
+	}
+	for _, marker := range []string{HarmonyReturn, HarmonyCall} {
+		if id, _ := t.MarkerID(marker); !slices.Contains(t.EndTokens, id) {
+			t.EndTokens = append(t.EndTokens, id)
+		}
+	}
 }

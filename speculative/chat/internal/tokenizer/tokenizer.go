@@ -135,6 +135,7 @@ func newTokenizer(text string, config tokenizerConfig, template string) (*Tokeni
 	for _, marker := range t.markers {
 		model.withhold(marker.Content)
 	}
+	t.addHarmonyEnds()
 	t.postProcessor.before = t.withToken(t.postProcessor.before, config.BOS, config.AddBOS)
 	t.postProcessor.after = t.withToken(t.postProcessor.after, config.EOS, config.AddEOS)
 	for _, id := range slices.Concat(t.postProcessor.before, t.postProcessor.after) {
@@ -248,6 +249,14 @@ func (t *Tokenizer) MarkerID(marker string) (id int, found bool) {
 		return 0, false
 	}
 	return t.markers[i].ID, true
+}
+
+// HasMarkers reports whether each of the markers has a token.
+func (t *Tokenizer) HasMarkers(markers ...string) bool {
+	return !slices.ContainsFunc(markers, func(marker string) bool {
+		_, found := t.MarkerID(marker)
+		return !found
+	})
 }
 
 // NamedTokens returns the text of each token that the config names, by names such as bos_token.

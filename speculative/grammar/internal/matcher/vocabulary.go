@@ -59,11 +59,15 @@ func NewVocabulary(t Tokenizer, endTokens []int) *Vocabulary {
 		v.ends.add(int32(token))
 		v.endTokens = append(v.endTokens, int32(token))
 	}
+	isSpecial := t.IsSpecial
+	if structured, ok := t.(interface{ IsStructural(id int) bool }); ok {
+		isSpecial = structured.IsStructural
+	}
 	var tokens []int32
 	for id := range t.Vocabulary() {
 		switch v.pieces[id] = string(t.TokenBytes(id)); {
 		case v.ends.has(id):
-		case t.IsSpecial(id):
+		case isSpecial(id):
 			v.special.add(int32(id))
 		case v.pieces[id] != "":
 			v.text.add(int32(id))

@@ -52,8 +52,8 @@ type Tool struct {
 
 // A ToolChoice says which calls an answer may have. The zero value leaves them to the model.
 //
-// It does not change the prompt, whose prefix can so be reused. There are two exceptions, both for
-// [ToolsNone]: it adds a sentence to the user's last message if the template has no tools, and leaves
+// It does not change the prompt, whose prefix can so be reused. Kimi K3's says at its end if calls are
+// required or banned. And [ToolsNone] adds a sentence to the user's last message if the template has no tools, and leaves
 // the tools out if the template has calls of an unknown format.
 type ToolChoice struct {
 	Mode ToolMode

@@ -2,6 +2,7 @@ package chat
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 
 	"github.com/eaglet/eaglet/speculative/chat/internal/files"
@@ -19,6 +20,9 @@ type TemplateOptions struct {
 	Tools []Tool
 	// ToolChoice says which calls the answer may have.
 	ToolChoice ToolChoice
+	// ResponseFormat, if set, asks for JSON in a prompt that has a place for that, as only Kimi K3's has.
+	// It enforces nothing, which takes a grammar.
+	ResponseFormat *ResponseFormat
 	// Thinking turns reasoning on or off, by whichever switch the template has.
 	Thinking *bool
 	// ReasoningEffort is "none", which turns reasoning off, or one of "minimal", "low", "medium", "high",
@@ -43,6 +47,12 @@ type TemplateOptions struct {
 	Variables map[string]any
 }
 
+// A ResponseFormat describes an answer in JSON.
+type ResponseFormat struct {
+	// Schema is a JSON Schema, or empty for any object.
+	Schema json.RawMessage
+}
+
 // A Template turns a conversation into a prompt. It is safe for concurrent use.
 type Template struct {
 	tokenizer *Tokenizer
@@ -50,8 +60,8 @@ type Template struct {
 }
 
 // LoadTemplate reads the chat template from a checkpoint's folder: chat_template.jinja, else the
-// chat_template of tokenizer_config.json, else chat_template.json. The error wraps
-// [ErrNoTemplate] when there is none.
+// chat_template of tokenizer_config.json, else chat_template.json. Kimi K3 has none, and gets its
+// format built in. For any other model without one, the error wraps [ErrNoTemplate].
 func LoadTemplate(dir string, t *Tokenizer) (*Template, error) {
 	return loadTemplate(template.Load, dir, t)
 }
@@ -95,6 +105,9 @@ func (t *Template) EncodeContext(ctx context.Context, messages []Message, opts T
 		Tools: t.tools(opts), ToolChoice: opts.ToolChoice.internal(), Variables: opts.Variables,
 		Thinking: opts.Thinking, ReasoningEffort: opts.ReasoningEffort, KeepReasoning: opts.KeepReasoning,
 		ContinueFinalMessage: opts.ContinueFinalMessage, NoGenerationPrompt: opts.NoGenerationPrompt, AddSpecialTokens: opts.AddSpecialTokens,
+	}
+	if format := opts.ResponseFormat; format != nil {
+		options.RespondInJSON, options.ResponseSchema = true, format.Schema
 	}
 	ids, err := t.inner.Encode(ctx, convert(messages, Message.internal), options, maxTokens)
 	if err != nil {

@@ -178,6 +178,7 @@ func (r *sectionReader) enter(next section) {
 func (r *sectionReader) beginCall(name string) {
 	r.out.counted = true
 	r.out.beginCall("", name)
+	r.out.content.skip = "" // since the layout after a call is in no section
 }
 
 // write adds text to the current section.

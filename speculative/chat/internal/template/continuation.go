@@ -18,14 +18,11 @@ func (t *Template) renderOpen(ctx context.Context, messages []message.Message, o
 	messages = slices.Clone(messages)
 	last, tag := &messages[len(messages)-1], rand.Text()
 	inReasoning := last.Continuation() == message.InReasoning
+	if err := checkContinued(*last, t.dialect.answers.Reasons); err != nil {
+		return "", err
+	}
 	text := &last.Content
 	switch {
-	case len(last.ToolCalls) > 0:
-		return "", errors.New("the last message cannot be continued, since it has tool calls")
-	case inReasoning && last.Role != "assistant":
-		return "", errors.New("the last message cannot be continued within its reasoning, since it is not the assistant's")
-	case inReasoning && !t.dialect.answers.Reasons:
-		return "", errors.New("the last message cannot be continued within its reasoning, since the chat template has none")
 	case inReasoning:
 		text = &last.Reasoning
 	default:
@@ -59,6 +56,19 @@ func (t *Template) renderOpen(ctx context.Context, messages []message.Message, o
 		return strings.TrimRightFunc(rendered[:at], unicode.IsSpace), nil
 	}
 	return rendered[:at], nil
+}
+
+// checkContinued refuses a message that no answer can be the rest of.
+func checkContinued(last message.Message, reasons bool) error {
+	switch inReasoning := last.Continuation() == message.InReasoning; {
+	case len(last.ToolCalls) > 0:
+		return errors.New("the last message cannot be continued, since it has tool calls")
+	case inReasoning && last.Role != "assistant":
+		return errors.New("the last message cannot be continued within its reasoning, since it is not the assistant's")
+	case inReasoning && !reasons:
+		return errors.New("the last message cannot be continued within its reasoning, since the chat template has none")
+	}
+	return nil
 }
 
 // renderThought is for a template that drops the last turn's reasoning, as Kimi's do. It puts that

@@ -67,6 +67,13 @@ func (d *dialect) learnThinking(source string, render probe) {
 	d.alwaysThinks = d.answers.Reasons && len(d.switches) == 0 && !strings.HasSuffix(prompt, tokenizer.ThinkEnd)
 }
 
+// learnSections is for a format whose reasoning has no <think>, and so shows only in its other markers.
+func (d *dialect) learnSections(tokens *tokenizer.Tokenizer) {
+	if d.answers = d.answers.Within(tokens); d.answers.HasSections() {
+		d.alwaysThinks = len(d.switches) == 0
+	}
+}
+
 func (d *dialect) learnSystem(render probe) {
 	const text = "probe_system"
 	d.takesSystem = strings.Contains(render(map[string]any{"messages": []templateMessage{{Role: "system", Content: text}, probeQuestion}}), text)

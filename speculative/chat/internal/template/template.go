@@ -5,6 +5,7 @@ package template
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -26,10 +27,16 @@ type Options struct {
 
 	ReasoningEffort                                                           string
 	KeepReasoning, ContinueFinalMessage, NoGenerationPrompt, AddSpecialTokens bool
+
+	// These are the ResponseFormat: whether there is one, and its schema.
+	RespondInJSON  bool
+	ResponseSchema json.RawMessage
 }
 
 // A Template turns a conversation into a prompt. It is safe for concurrent use.
 type Template struct {
+	// encode takes a conversation that has been checked. For a format that is built in, only it and dialect are set.
+	encode   func(ctx context.Context, messages []message.Message, opts Options, maxTokens int) ([]int, error)
 	program  *pyjinja.Template
 	seal     *tokenizer.Seal
 	defaults map[string]any
@@ -41,7 +48,9 @@ type Template struct {
 // Load reads the template of a checkpoint's folder, as chat.LoadTemplate describes.
 func Load(dir string, t *tokenizer.Tokenizer) (*Template, error) {
 	source, path, err := files.ReadTemplate(dir)
-	if err != nil {
+	if errors.Is(err, files.ErrNoTemplate) && isK3(t) {
+		return newK3Template(t)
+	} else if err != nil {
 		return nil, err
 	}
 	return compile(source, path, t)
@@ -91,6 +100,8 @@ func newTemplate(source string, tokens *tokenizer.Tokenizer) (*Template, error) 
 		}
 		return t.seal.Strip(rendered)
 	})
+	t.dialect.learnSections(tokens)
+	t.encode = t.encodeRendered
 	t.imageMarker = t.findImageMarker()
 	return t, nil
 }
@@ -109,13 +120,17 @@ func (t *Template) TakesTools() bool { return t.Answers(true).Calls != nil }
 
 // Encode returns the prompt for a conversation. A maxTokens of 0 sets no limit.
 func (t *Template) Encode(ctx context.Context, messages []message.Message, opts Options, maxTokens int) ([]int, error) {
-	if t.program == nil {
+	if t.encode == nil {
 		return nil, errors.New("the template did not come from LoadTemplate")
 	}
 	err := cmp.Or(checkMessages(messages), t.checkTakesImages(messages), t.CheckTools(opts.Tools, opts.ToolChoice))
 	if err != nil {
 		return nil, err
 	}
+	return t.encode(ctx, messages, opts, maxTokens)
+}
+
+func (t *Template) encodeRendered(ctx context.Context, messages []message.Message, opts Options, maxTokens int) ([]int, error) {
 	render := t.render
 	if opts.ContinueFinalMessage {
 		render = t.renderOpen

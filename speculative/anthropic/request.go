@@ -33,9 +33,11 @@ func (h *handler) messages(r *serving.Request) (serving.Reply, error) {
 	stream, q := body.Flag("stream"), readRequest(body)
 	job.Fields.ToolSchema = serving.SchemaField(q.opts.Tools, "input_schema")
 	if q.formatField != "" {
-		q.format.Require("type", "schema")
+		if q.format.Require("type"); q.opts.ResponseFormat.Schema == nil {
+			q.format.Require("schema")
+		}
 		q.format.Only(map[string]string{"type": `"json_schema"`})
-		job.Grammar, job.Fields.Grammar = q.format.SchemaGrammar("schema", q.format.Schema("schema")), q.formatField
+		job.Grammar, job.Fields.Grammar = q.format.SchemaGrammar("schema", q.opts.ResponseFormat.Schema), q.formatField
 		q.format.Finish()
 	}
 
@@ -95,6 +97,9 @@ func readRequest(body serving.Object) request {
 		}
 	} else if body.Has("output_format") { // its name while it was in beta
 		q.format, q.formatField = body.Child("output_format"), "output_format"
+	}
+	if q.formatField != "" {
+		q.opts.ResponseFormat = &chat.ResponseFormat{Schema: q.format.Schema("schema")}
 	}
 	config.Finish()
 	q.readThinking(body)

@@ -14,6 +14,7 @@ func (h *handler) chat(r *serving.Request) (serving.Reply, error) {
 	j, tools := h.readSettings(r, "messages"), readTools(body)
 	j.Fields.ToolSchema = serving.SchemaField(tools, "function.parameters")
 	c := readConversation(body, tools)
+	c.template.ResponseFormat = j.Template.ResponseFormat
 	j.Logprobs = body.Flag("logprobs")
 	if body.Integer("top_logprobs", 0, maxTopLogprobs, &j.TopLogprobs) && j.TopLogprobs > 0 && !j.Logprobs {
 		body.Invalid("top_logprobs", "needs logprobs to be true")

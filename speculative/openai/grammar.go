@@ -6,27 +6,29 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/grammar"
 	"github.com/eaglet/eaglet/speculative/internal/serving"
 )
 
-// readGrammar returns what the output is held to and the field that says so, or neither.
-func readGrammar(body serving.Object) (g *grammar.Grammar, field string) {
-	switch format, structured := readResponseFormat(body), readStructuredOutputs(body); {
+// readGrammar returns what the output is held to, what a prompt may show of it, and the field that says so.
+func readGrammar(body serving.Object) (g *grammar.Grammar, shown *chat.ResponseFormat, field string) {
+	format, shown := readResponseFormat(body)
+	switch structured := readStructuredOutputs(body); {
 	case format != nil && structured != nil:
 		body.Invalid("structured_outputs", "cannot be given with a response_format other than text")
 	case format != nil:
-		return format, "response_format"
+		return format, shown, "response_format"
 	case structured != nil:
-		return structured, "structured_outputs"
+		return structured, nil, "structured_outputs"
 	}
-	return nil, ""
+	return nil, nil, ""
 }
 
 // readResponseFormat reads OpenAI's field.
-func readResponseFormat(body serving.Object) *grammar.Grammar {
+func readResponseFormat(body serving.Object) (*grammar.Grammar, *chat.ResponseFormat) {
 	if !body.Has("response_format") {
-		return nil
+		return nil, nil
 	}
 	format := body.Child("response_format")
 	defer format.Finish()
@@ -44,22 +46,23 @@ func readResponseFormat(body serving.Object) *grammar.Grammar {
 }
 
 // readFormat reads a format of the given type. Named is the object that has its name and its schema.
-func readFormat(format serving.Object, kind string, named serving.Object) *grammar.Grammar {
+func readFormat(format serving.Object, kind string, named serving.Object) (*grammar.Grammar, *chat.ResponseFormat) {
 	switch kind {
 	case "text":
 	case "json_object":
-		return format.SchemaGrammar("type", []byte(serving.AnyObject))
+		return format.SchemaGrammar("type", []byte(serving.AnyObject)), &chat.ResponseFormat{}
 	case "json_schema":
 		if named.Require("name", "schema"); named.Text("name") == "" {
 			named.Invalid("name", "must not be empty")
 		}
 		named.Text("description")
 		named.Flag("strict") // a schema is enforced either way
-		return named.SchemaGrammar("schema", named.Schema("schema"))
+		schema := named.Schema("schema")
+		return named.SchemaGrammar("schema", schema), &chat.ResponseFormat{Schema: schema}
 	default:
 		format.Invalid("type", "is %q; it must be text, json_object or json_schema", kind)
 	}
-	return nil
+	return nil, nil
 }
 
 // readStructuredOutputs reads vLLM's field.

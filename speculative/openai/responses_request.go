@@ -35,6 +35,7 @@ func (h *handler) responses(r *serving.Request) (serving.Reply, error) {
 	messages := (&inputReader{responsesRequest: q}).read(body, instructions)
 	opts := q.readReasoning(body)
 	q.readToolUse(body, &opts)
+	opts.ResponseFormat = q.Template.ResponseFormat
 	q.echo = append(q.echo, members{
 		{"model", h.Model}, {"instructions", serving.OrNull(instructions)}, {"temperature", q.Sampling.Temperature}, {"top_p", cmp.Or(q.Sampling.TopP, 1)},
 		{"presence_penalty", q.Sampling.PresencePenalty}, {"frequency_penalty", q.Sampling.FrequencyPenalty},
@@ -107,7 +108,7 @@ func (q *responsesRequest) readText(body serving.Object) {
 	format := text.Child("format")
 	defer format.Finish()
 	format.Require("type")
-	if q.Grammar = readFormat(format, format.Text("type"), format); q.Grammar != nil {
+	if q.Grammar, q.Template.ResponseFormat = readFormat(format, format.Text("type"), format); q.Grammar != nil {
 		q.Fields.Grammar = "text.format"
 	}
 }

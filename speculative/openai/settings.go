@@ -18,7 +18,7 @@ func (h *handler) readSettings(r *serving.Request, promptField string) settings 
 	body := r.Body
 	s := settings{Job: r.NewJob(body.AnyText("user"), serving.Fields{Prompt: promptField}), stream: body.Flag("stream")}
 	s.Stop = readStop(body)
-	s.Grammar, s.Fields.Grammar = readGrammar(body)
+	s.Grammar, s.Template.ResponseFormat, s.Fields.Grammar = readGrammar(body)
 	body.Integer("n", 1, h.MaxChoices, &s.N)
 
 	options := body.Child("stream_options")

@@ -6,5 +6,14 @@ var (
 	SplitKimi = splitKimi
 )
 
+// Words returns the words that the pre-tokenizer makes of a text.
+func (t *Tokenizer) Words(text string) (words []string) {
+	_ = t.preTokenizer.chain(new(bool), func(word string) error {
+		words = append(words, word)
+		return nil
+	})(text)
+	return words
+}
+
 // SpellBytes lets a test write a byte-level tokenizer.json.
 var SpellBytes = spellBytes

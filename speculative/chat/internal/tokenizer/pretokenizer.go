@@ -64,8 +64,12 @@ func (p *preTokenizer) addSplit(stage component) error {
 	if options.Behavior != "Isolated" || options.Invert {
 		return fault.Unsupported("Split with behavior %q and invert %t", options.Behavior, options.Invert)
 	}
-	if options.Pattern.Regex == kimiPattern {
+	switch options.Pattern.Regex {
+	case kimiPattern:
 		p.steps, p.splitsAsKimi = append(p.steps, splitKimi), true
+		return nil
+	case o200kPattern:
+		p.steps = append(p.steps, splitO200k)
 		return nil
 	}
 	// regexp2 compiles this Oniguruma syntax without complaint, to mean something else.

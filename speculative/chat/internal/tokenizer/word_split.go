@@ -2,41 +2,60 @@ package tokenizer
 
 import (
 	"strings"
+	"unicode"
 	"unicode/utf8"
 )
 
-// splitKimi is a splitter that follows Kimi's pattern, in time linear in the text. The first of
-// these alternatives to match makes the next word:
+// o200kPattern is the one of gpt-oss's tokenizer.json.
+const o200kPattern = `[^\r\n\p{L}\p{N}]?` + o200kUpper + `*` + o200kLower + `+` + kimiContraction +
+	`|[^\r\n\p{L}\p{N}]?` + o200kUpper + `+` + o200kLower + `*` + kimiContraction +
+	`|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+`
+
+const o200kUpper, o200kLower = `[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]`, `[\p{Ll}\p{Lm}\p{Lo}\p{M}]`
+
+var (
+	splitKimi  splitter = wordScanner{hanApart: true, afterSymbols: "\r\n"}.split
+	splitO200k splitter = wordScanner{afterSymbols: "\r\n/"}.split
+)
+
+// A wordScanner follows o200k's pattern or Kimi's, which descends from it, in time linear in the text.
+// The first of these alternatives to match makes the next word:
 //
-//	\p{Han}+
+//	\p{Han}+, if hanApart
 //	[^\r\n\p{L}\p{N}]? upper* lower+ contraction?
 //	[^\r\n\p{L}\p{N}]? upper+ lower* contraction?
 //	\p{N}{1,3}
-//	[ ]? [^\s\p{L}\p{N}]+ [\r\n]*
+//	[ ]? [^\s\p{L}\p{N}]+ afterSymbols*
 //	\s* [\r\n]+
 //	\s+ (?!\S)
 //	\s+
 //
 // A scanner, unlike a regular expression, can use the Unicode version that tiktoken has.
-func splitKimi(text string, _ bool, next func(string) error) (err error) {
+type wordScanner struct {
+	// Unless hanApart, Han letters are like any others without case.
+	hanApart     bool
+	afterSymbols string
+}
+
+func (s wordScanner) split(text string, _ bool, next func(string) error) (err error) {
 	for text != "" && err == nil {
-		end := kimiWordEnd(text)
+		end := s.wordEnd(text)
 		err, text = next(text[:end]), text[end:]
 	}
 	return err
 }
 
-func kimiWordEnd(text string) int {
-	first, size := classAt(text, 0)
+func (s wordScanner) wordEnd(text string) int {
+	first, size := s.classAt(text, 0)
 	if first.has(han) {
-		return skipAll(text, 0, han)
+		return s.skipAll(text, 0, han)
 	}
 	prefix := 0
 	if !first.has(newline | letter | number) {
 		prefix = size
 	}
 	// A combining mark can be the prefix or part of the word, so each form is tried both ways.
-	for _, form := range [...]func(string, int) int{lowerWordEnd, upperWordEnd} {
+	for _, form := range [...]func(string, int) int{s.lowerWordEnd, s.upperWordEnd} {
 		for _, start := range [...]int{prefix, 0} {
 			if end := form(text, start); end > start {
 				return skipContraction(text, end)
@@ -44,26 +63,26 @@ func kimiWordEnd(text string) int {
 		}
 	}
 	if first.has(number) {
-		return numberEnd(text)
+		return s.numberEnd(text)
 	}
-	if end := punctuationEnd(text); end > 0 {
+	if end := s.punctuationEnd(text); end > 0 {
 		return end
 	}
-	return spaceEnd(text)
+	return s.spaceEnd(text)
 }
 
 // lowerWordEnd matches upper* lower+, and returns start if there is no match.
-func lowerWordEnd(text string, start int) int {
+func (s wordScanner) lowerWordEnd(text string, start int) int {
 	end := start
 	for at := start; ; {
-		class, size := classAt(text, at)
+		class, size := s.classAt(text, at)
 		switch {
 		case class.has(upper):
 			if at += size; class.has(lower) {
 				end = at // where the word ends if no lower-case letter follows
 			}
 		case class.has(lower):
-			return skipAll(text, at, lower)
+			return s.skipAll(text, at, lower)
 		default:
 			return end
 		}
@@ -71,7 +90,7 @@ func lowerWordEnd(text string, start int) int {
 }
 
 // upperWordEnd matches upper+ lower* where lowerWordEnd has failed, so lower* is empty.
-func upperWordEnd(text string, start int) int { return skipAll(text, start, upper) }
+func (s wordScanner) upperWordEnd(text string, start int) int { return s.skipAll(text, start, upper) }
 
 // contractions match in either case. The long s is a case of s with a length of its own.
 var contractions = [...]string{"'s", "'ſ", "'t", "'re", "'ve", "'m", "'ll", "'d"}
@@ -88,10 +107,10 @@ func skipContraction(text string, at int) int {
 	return at
 }
 
-func numberEnd(text string) int {
+func (s wordScanner) numberEnd(text string) int {
 	end := 0
 	for range 3 {
-		if class, size := classAt(text, end); class.has(number) {
+		if class, size := s.classAt(text, end); class.has(number) {
 			end += size
 		}
 	}
@@ -99,17 +118,17 @@ func numberEnd(text string) int {
 }
 
 // punctuationEnd returns 0 if there is no match.
-func punctuationEnd(text string) int {
+func (s wordScanner) punctuationEnd(text string) int {
 	symbols := strings.TrimPrefix(text, " ")
 	rest := strings.TrimLeftFunc(symbols, func(char rune) bool { return !classOf(char).has(space | letter | number) })
 	if len(rest) == len(symbols) {
 		return 0
 	}
-	return skipAll(text, len(text)-len(rest), newline)
+	return len(text) - len(strings.TrimLeft(rest, s.afterSymbols))
 }
 
-func spaceEnd(text string) int {
-	end := skipAll(text, 0, space)
+func (s wordScanner) spaceEnd(text string) int {
+	end := s.skipAll(text, 0, space)
 	if last := strings.LastIndexAny(text[:end], "\r\n"); last >= 0 {
 		return last + 1
 	}
@@ -120,9 +139,9 @@ func spaceEnd(text string) int {
 }
 
 // skipAll returns the end of the run of a class that starts at a byte offset.
-func skipAll(text string, at int, wanted charClass) int {
+func (s wordScanner) skipAll(text string, at int, wanted charClass) int {
 	for {
-		class, size := classAt(text, at)
+		class, size := s.classAt(text, at)
 		if !class.has(wanted) {
 			return at
 		}
@@ -131,10 +150,16 @@ func skipAll(text string, at int, wanted charClass) int {
 }
 
 // classAt returns the class and size of the character at a byte offset: zeros at the text's end.
-func classAt(text string, at int) (charClass, int) {
+func (s wordScanner) classAt(text string, at int) (charClass, int) {
 	if at == len(text) {
 		return 0, 0
 	}
 	char, size := utf8.DecodeRuneInString(text[at:])
-	return classOf(char), size
+	class := classOf(char)
+	if class.has(han) && !s.hanApart {
+		if class &^= han; class.has(letter) || unicode.IsMark(char) {
+			class |= upper | lower
+		}
+	}
+	return class, size
 }

@@ -60,7 +60,7 @@ func (c *contenders) names() (names []string) {
 // answer returns each contender's work on a prompt. With reuse, the request before must have been for the same one.
 func (c *contenders) answer(ctx context.Context, p *prompt, request engine.Request, reuse bool) (all []speculative.Stats, err error) {
 	request.Prediction = p.prediction
-	answers, err := c.engines.takeTurns(ctx, p.tokens, request)
+	answers, err := c.engines.takeTurns(ctx, p, request)
 	for i := 1; err == nil && i < len(c.engines.alike()); i++ {
 		err = checkSame(answers[0], answers[i])
 	}

@@ -17,6 +17,12 @@ func encodePrompts(e *engine.Engine) error {
 		return err
 	}
 	for _, p := range allPrompts() {
+		if p.hasImages() {
+			if err := p.encodeWithImages(e); err != nil {
+				return fault.In(err, "%s", p.place)
+			}
+			continue
+		}
 		if p.tokens, err = template.Encode(p.messages, chat.TemplateOptions{}); err != nil {
 			return fault.In(err, "%s", p.place)
 		}
@@ -77,7 +83,7 @@ func longMessage(e *engine.Engine, tokens int) (string, error) {
 				progress("the prompts are too few for %d tokens and will repeat, which flatters a draft", tokens)
 			}
 			messages := prompts[used%len(prompts)].messages
-			part := messages[len(messages)-1].Content + "\n\n"
+			part := textOf(messages[len(messages)-1]) + "\n\n"
 			ids, err := tokenizer.EncodeBare(part)
 			if err != nil {
 				return "", err

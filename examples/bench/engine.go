@@ -37,6 +37,7 @@ func openEngines(ctx context.Context, b backend.Backend, limits engine.Limits, w
 	}()
 	m := *model
 	o := &m.Options
+	limits.MaxImages, limits.MaxImagePixels = o.Limits.MaxImages, o.Limits.MaxImagePixels
 	// A repeat would otherwise copy the answer before it.
 	if o.Limits, o.NoOutputHistory = limits, true; *useless {
 		o.Verifier = rejectAll{}
@@ -54,7 +55,7 @@ func openEngines(ctx context.Context, b backend.Backend, limits engine.Limits, w
 		e, err = cli.OpenEngine(ctx, m.Name, engine.Options{
 			Draft: engine.DraftNone, Quantize: o.Quantize, RoundActivations: o.RoundActivations, CacheType: o.CacheType, Arithmetic: o.Arithmetic,
 			ExpandPrompts: o.ExpandPrompts, Backend: b, Hub: o.Hub, MaxContext: e.Info().MaxContext, CacheSize: o.CacheSize, Limits: limits,
-			ChatTemplate: o.ChatTemplate,
+			ChatTemplate: o.ChatTemplate, LanguageModelOnly: o.LanguageModelOnly,
 		})
 		if err != nil {
 			return all, err
@@ -75,7 +76,7 @@ func openEngines(ctx context.Context, b backend.Backend, limits engine.Limits, w
 		}
 		all = append(all, namedEngine{e, name})
 	}
-	_, err = all.takeTurns(ctx, warmUpPrompt(all[0].Info()), engine.Request{MaxTokens: 1, CacheKey: "warm-up"})
+	_, err = all.takeTurns(ctx, &prompt{tokens: warmUpPrompt(all[0].Info())}, engine.Request{MaxTokens: 1, CacheKey: "warm-up"})
 	return all, err
 }
 
@@ -150,9 +151,17 @@ func collect(deltas iter.Seq2[engine.Delta, error], begun func()) (a answer, err
 	return a, nil
 }
 
+// generate runs the prompt's tokens, or its messages if they have images.
+func (p *prompt) generate(ctx context.Context, e *engine.Engine, request engine.Request) iter.Seq2[engine.Delta, error] {
+	if p.hasImages() {
+		return e.Chat(ctx, p.messages, request)
+	}
+	return e.GenerateTokens(ctx, p.tokens, request)
+}
+
 // takeTurns always gives the next round to the engine that is furthest behind. Each
 // times its own rounds, and they share every change in the machine's speed.
-func (all engines) takeTurns(ctx context.Context, prompt []int, request engine.Request) ([]answer, error) {
+func (all engines) takeTurns(ctx context.Context, p *prompt, request engine.Request) ([]answer, error) {
 	answers := make([]answer, len(all))
 	var next []func() (engine.Delta, error, bool)
 	var running []int
@@ -164,7 +173,7 @@ func (all engines) takeTurns(ctx context.Context, prompt []int, request engine.R
 		case plain, unpredicted:
 			own.Prediction = ""
 		}
-		pull, stop := iter.Pull2(e.GenerateTokens(ctx, prompt, own))
+		pull, stop := iter.Pull2(p.generate(ctx, e.Engine, own))
 		defer stop()
 		next, running = append(next, pull), append(running, i)
 	}

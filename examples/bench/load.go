@@ -41,10 +41,10 @@ func (c *contenders) load(ctx context.Context) ([]*table, error) {
 	all := c.sets[0].prompts
 	for repeat := range *repeats {
 		progress("%d requests at once: run %d of %d", *concurrent, repeat+1, *repeats)
-		prompts, requests := make([][]int, *concurrent), make([]engine.Request, *concurrent)
+		prompts, requests := make([]*prompt, *concurrent), make([]engine.Request, *concurrent)
 		for i := range prompts {
 			n := repeat*len(prompts) + i
-			prompts[i], requests[i] = all[i%len(all)].tokens, newRequest(n, fmt.Sprint(n))
+			prompts[i], requests[i] = all[i%len(all)], newRequest(n, fmt.Sprint(n))
 		}
 		loads, err := c.engines.answerAll(ctx, prompts, requests)
 		if err != nil {
@@ -71,14 +71,14 @@ func (c *contenders) load(ctx context.Context) ([]*table, error) {
 }
 
 // answerAll runs the engines at once. They take turns on their backend, and each times its own rounds.
-func (all engines) answerAll(ctx context.Context, prompts [][]int, requests []engine.Request) ([]load, error) {
+func (all engines) answerAll(ctx context.Context, prompts []*prompt, requests []engine.Request) ([]load, error) {
 	group, ctx := errgroup.WithContext(ctx)
 	answers, before := make([][]answer, len(all)), make([]engine.Metrics, len(all))
 	for n, e := range all {
 		answers[n], before[n] = make([]answer, len(prompts)), e.Metrics()
 		for i, prompt := range prompts {
 			group.Go(func() (err error) {
-				answers[n][i], err = collect(e.GenerateTokens(ctx, prompt, requests[i]), nil)
+				answers[n][i], err = collect(prompt.generate(ctx, e.Engine, requests[i]), nil)
 				return err
 			})
 		}
@@ -102,12 +102,12 @@ func (all engines) answerAll(ctx context.Context, prompts [][]int, requests []en
 }
 
 // answerAll counts as decoding the time after the longest prompt's.
-func (s *peerServer) answerAll(ctx context.Context, prompts [][]int, requests []engine.Request) (l load, err error) {
+func (s *peerServer) answerAll(ctx context.Context, prompts []*prompt, requests []engine.Request) (l load, err error) {
 	group, ctx := errgroup.WithContext(ctx)
 	each, start := make([]speculative.Stats, len(prompts)), time.Now()
 	for i, prompt := range prompts {
 		group.Go(func() (err error) {
-			each[i], err = s.answer(ctx, prompt, requests[i], false)
+			each[i], err = s.answer(ctx, prompt.tokens, requests[i], false)
 			return err
 		})
 	}

@@ -119,6 +119,9 @@ func run(ctx context.Context) (err error) {
 	if dataSets, err = readDataSets(promptFiles); err != nil {
 		return err
 	}
+	if err := checkImages(); err != nil {
+		return err
+	}
 	if *noPlain && model.Options.Draft == engine.DraftNone && !hasPredictions() {
 		return errors.New("-no-plain with -draft none leaves no engine to time")
 	}

@@ -98,7 +98,7 @@ func readDataSet(argument string) (dataSet, error) {
 			return dataSet{}, fmt.Errorf("%s is blank or not in the file", place)
 		}
 		line := []byte(lines[number-1])
-		messages, err := parsePrompt(line)
+		messages, err := parsePrompt(line, filepath.Dir(path))
 		prediction, predictionErr := parsePrediction(line)
 		if err := cmp.Or(err, predictionErr); err != nil {
 			return dataSet{}, fault.In(err, "%s", place)
@@ -113,11 +113,12 @@ func readDataSet(argument string) (dataSet, error) {
 
 // parsePrompt takes the first of several turns, and a chat up to the user's last message.
 // It reads only the field that it uses, since data sets give the others' names to other things.
-func parsePrompt(line []byte) ([]chat.Message, error) {
+// Images are found from dir.
+func parsePrompt(line []byte, dir string) ([]chat.Message, error) {
 	if !utf8.Valid(line) {
 		return nil, errors.New("it is not UTF-8")
 	}
-	var fields struct{ Prompt, Turns, Messages json.RawMessage }
+	var fields struct{ Prompt, Turns, Messages, Images json.RawMessage }
 	if line[0] != '{' || json.Unmarshal(line, &fields) != nil {
 		return nil, errors.New(`each line needs one JSON object with "turns", "prompt" or "messages"`)
 	}
@@ -134,7 +135,11 @@ func parsePrompt(line []byte) ([]chat.Message, error) {
 		if m.Role != "user" && m.Role != "" {
 			continue
 		}
-		if messages, err := readMessages(saved[:i+1]); err != nil || strings.TrimSpace(messages[i].Content) != "" {
+		messages, err := readMessages(saved[:i+1], dir)
+		if err == nil {
+			err = addImages(&messages[i], fields.Images, dir)
+		}
+		if err != nil || strings.TrimSpace(messages[i].Content) != "" || hasImage(messages[i]) {
 			return messages, err
 		}
 	}
@@ -146,34 +151,46 @@ type savedMessage struct {
 	Content json.RawMessage
 }
 
-func readMessages(saved []savedMessage) (messages []chat.Message, err error) {
+func readMessages(saved []savedMessage, dir string) (messages []chat.Message, err error) {
 	for _, m := range saved {
 		if !slices.Contains([]string{"system", "user", "assistant"}, m.Role) {
 			return nil, fmt.Errorf("a message's role is %q; the choices are system, user and assistant", m.Role)
 		}
-		text, err := readContent(m.Content)
+		message, err := readMessage(m, dir)
 		if err != nil {
 			return nil, err
 		}
-		messages = append(messages, chat.Message{Role: m.Role, Content: text})
+		messages = append(messages, message)
 	}
 	return messages, nil
 }
 
-// readContent takes a string, or OpenAI's list of parts.
-func readContent(saved json.RawMessage) (text string, err error) {
-	if len(saved) == 0 || json.Unmarshal(saved, &text) == nil {
-		return text, nil
+// readMessage takes a string, or OpenAI's list of parts. It keeps the parts only if one is an image.
+func readMessage(saved savedMessage, dir string) (m chat.Message, err error) {
+	if m.Role = saved.Role; len(saved.Content) == 0 || json.Unmarshal(saved.Content, &m.Content) == nil {
+		return m, nil
 	}
-	var parts []struct{ Type, Text string }
-	if json.Unmarshal(saved, &parts) != nil {
-		return "", errors.New("a message is neither a string nor a list of parts")
+	var parts []savedPart
+	if json.Unmarshal(saved.Content, &parts) != nil {
+		return m, errors.New("a message is neither a string nor a list of parts")
 	}
-	for _, part := range parts {
-		if part.Type != "text" {
-			return "", fmt.Errorf("a message has a part of type %q, not text", part.Type)
+	for _, saved := range parts {
+		part, err := saved.read(dir)
+		if err != nil {
+			return m, err
 		}
-		text += part.Text
+		m.Parts = append(m.Parts, part)
 	}
-	return text, nil
+	if !hasImage(m) {
+		m.Content, m.Parts = textOf(m), nil
+	}
+	return m, nil
+}
+
+func textOf(m chat.Message) string {
+	var text strings.Builder
+	for _, part := range m.Parts {
+		text.WriteString(part.Text)
+	}
+	return m.Content + text.String()
 }

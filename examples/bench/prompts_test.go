@@ -39,7 +39,7 @@ func TestPromptsReadTheSameHoweverTheyAreSaved(t *testing.T) {
 }
 
 func TestAChatKeepsItsEarlierTurns(t *testing.T) {
-	messages, err := parsePrompt([]byte(`{"messages": [{"role": "system", "content": "a"}, {"role": "user", "content": "b"}, {"role": "assistant", "content": "c"}, {"role": "user", "content": "d"}]}`))
+	messages, err := parsePrompt([]byte(`{"messages": [{"role": "system", "content": "a"}, {"role": "user", "content": "b"}, {"role": "assistant", "content": "c"}, {"role": "user", "content": "d"}]}`), "")
 	require.NoError(t, err)
 	require.Equal(t, []chat.Message{{Role: "system", Content: "a"}, {Role: "user", Content: "b"}, {Role: "assistant", Content: "c"}, {Role: "user", Content: "d"}}, messages)
 }

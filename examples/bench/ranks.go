@@ -71,7 +71,7 @@ func benchRanks(ctx context.Context) (tables []*table, err error) {
 func speedsInTurn(ctx context.Context, all engines, repeat int) (speeds []float64, err error) {
 	totals, tokens := make([]speculative.Stats, len(all)), 0
 	for n, p := range allPrompts() {
-		answers, err := all.takeTurns(ctx, p.tokens, newRequest(repeat, fmt.Sprint(repeat, n)))
+		answers, err := all.takeTurns(ctx, p, newRequest(repeat, fmt.Sprint(repeat, n)))
 		if err != nil {
 			return nil, fault.In(err, "%s", p.place)
 		}

@@ -64,7 +64,7 @@ func benchTimer(ctx context.Context) (tables []*table, err error) {
 func delaysWhileDecoding(ctx context.Context, e *engine.Engine, repeat int) (delays []float64, err error) {
 	for _, p := range allPrompts() {
 		stop := func() []float64 { return nil }
-		_, err := collect(e.GenerateTokens(ctx, p.tokens, newRequest(repeat, "")), func() { stop = measure.WatchTimer(timerPeriod) })
+		_, err := collect(p.generate(ctx, e, newRequest(repeat, "")), func() { stop = measure.WatchTimer(timerPeriod) })
 		if delays = append(delays, stop()...); err != nil {
 			return nil, fault.In(err, "%s", p.place)
 		}

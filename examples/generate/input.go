@@ -15,6 +15,7 @@ import (
 	"github.com/eaglet/eaglet/examples/internal/cli"
 	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/pyjson"
+	"github.com/eaglet/eaglet/speculative/chat"
 )
 
 const (
@@ -115,6 +116,17 @@ func readFile(ctx context.Context, path string) (string, error) {
 		text, err := readText(file, path)
 		return text, errors.Join(err, file.Close())
 	})
+}
+
+func readImages(ctx context.Context) (images []chat.Part, err error) {
+	for _, path := range imageFiles {
+		file, err := until(ctx, func() ([]byte, error) { return cli.ReadImage(path) })
+		if err != nil {
+			return nil, err
+		}
+		images = append(images, chat.Part{Image: file})
+	}
+	return images, nil
 }
 
 // readText gives the same text however it was saved: without a byte-order mark, with LF for CRLF, and

@@ -39,6 +39,7 @@ var (
 	ignoreEnd   = flag.Bool("ignore-eos", false, "go on past the model's end tokens")
 	asJSON      = flag.Bool("json", false, "print one JSON object instead of streaming")
 	stops       []string
+	imageFiles  []string
 )
 
 var help = cli.Help{
@@ -46,7 +47,7 @@ var help = cli.Help{
 	Example: `generate -prompt "Why is the sky blue?"
 (echo "Add comments to this code."; cat main.go) | generate -prediction main.go -max-tokens 2000`,
 	Groups: cli.WithModelGroups(
-		cli.Group{Title: "Prompt", Flags: "prompt prompt-file raw prompt-ids prediction"},
+		cli.Group{Title: "Prompt", Flags: "prompt prompt-file image raw prompt-ids prediction"},
 		cli.Group{Title: "Output", Flags: "max-tokens stop ignore-eos schema json"},
 		cli.Group{Title: "Sampling", Flags: "temperature top-p top-k seed"},
 	),
@@ -55,6 +56,10 @@ var help = cli.Help{
 func main() {
 	flag.Func("stop", "end before this `text`; may be repeated", func(text string) error {
 		stops = append(stops, text)
+		return nil
+	})
+	flag.Func("image", "show the model this PNG, JPEG, WebP or GIF `file` before the prompt; may be repeated", func(path string) error {
+		imageFiles = append(imageFiles, path)
 		return nil
 	})
 	model.Main(help, run)
@@ -77,6 +82,13 @@ func run(ctx context.Context) error {
 			return err
 		}
 	}
+	images, err := readImages(ctx)
+	if err != nil {
+		return err
+	}
+	if len(images) > 0 && !cli.IsSet("prompt") {
+		*prompt = "Describe what you see." // the default, which standard input may replace
+	}
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
 	if *prompt, err = readPrompt(ctx, abort); err != nil {
@@ -85,7 +97,7 @@ func run(ctx context.Context) error {
 	err = model.WithEngine(ctx, func(e *engine.Engine) error {
 		req := request(e.Info().Defaults)
 		req.Grammar, req.Prediction = format.Grammar, predicted
-		return generate(ctx, e, ids, req)
+		return generate(ctx, e, ids, images, req)
 	})
 	if cause := context.Cause(ctx); errors.Is(cause, errLatePrompt) {
 		return cause
@@ -93,13 +105,15 @@ func run(ctx context.Context) error {
 	return err
 }
 
-func generate(ctx context.Context, e *engine.Engine, ids []int, req engine.Request) error {
+func generate(ctx context.Context, e *engine.Engine, ids []int, images []chat.Part, req engine.Request) error {
 	var deltas iter.Seq2[engine.Delta, error]
 	switch {
 	case ids != nil:
 		deltas = e.GenerateTokens(ctx, ids, req)
 	case *raw:
 		deltas = e.Generate(ctx, *prompt, req)
+	case len(images) > 0:
+		deltas = e.Chat(ctx, []chat.Message{{Role: "user", Parts: append(images, chat.Part{Text: *prompt})}}, req)
 	default:
 		deltas = e.Chat(ctx, []chat.Message{{Role: "user", Content: *prompt}}, req)
 	}
@@ -124,6 +138,8 @@ func checkFlags() ([]int, error) {
 		return nil, errors.New("-schema cannot go with -stop or -ignore-eos, since the answer is one whole value")
 	case cli.IsSet("prompt-file") && (cli.IsSet("prompt") || cli.IsSet("prompt-ids")):
 		return nil, errors.New("-prompt-file cannot go with -prompt or -prompt-ids")
+	case len(imageFiles) > 0 && (*raw || cli.IsSet("prompt-ids")):
+		return nil, errors.New("-image cannot go with -raw or -prompt-ids, since the chat template places it")
 	case *prediction == "-" && (*promptFile == "-" || !slices.ContainsFunc([]string{"prompt", "prompt-file", "prompt-ids"}, cli.IsSet)):
 		return nil, errors.New("standard input cannot hold both the prompt and the prediction")
 	case !cli.IsSet("prompt-ids"):

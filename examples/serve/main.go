@@ -48,8 +48,8 @@ var help = cli.Help{
 func main() {
 	flag.StringVar(&api.Model, "served-model-name", "", "the `name` that clients ask for (default: -model)")
 	flag.StringVar(&api.APIKey, "api-key", "", "require this `key`, as a bearer token or as Anthropic's x-api-key (default: $"+keyVariable+", which other users cannot see)")
-	flag.Int64Var(&api.MaxBodyBytes, "max-body-bytes", 0, "limit on a request's body (default 8388608)")
-	flag.Int64Var(&api.MaxBufferBytes, "max-buffer-bytes", 0, "limit on the bodies, prompts and unsent output that all requests hold (default 268435456)")
+	flag.Int64Var(&api.MaxBodyBytes, "max-body-bytes", 0, "limit on a request's body (default 67108864, of which all but 8388608 must be images)")
+	flag.Int64Var(&api.MaxBufferBytes, "max-buffer-bytes", 0, "limit on the bodies, prompts and unsent output that all requests hold (default 268435456, or 1073741824 for a model that takes images)")
 	flag.IntVar(&api.MaxChoices, "max-choices", 0, "limit on n times the prompts of a request (default 128)")
 	flag.DurationVar(&api.WriteTimeout, "write-timeout", 0, "how long a client may stop reading (default 1m)")
 	flag.Func("allowed-origins", "let web pages from these `origins` call the server, such as http://localhost:3000; with commas, or * for any", guard.allowOrigins)

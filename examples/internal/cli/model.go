@@ -70,6 +70,9 @@ func ModelFlagsFor(name string) *Model {
 		return err
 	})
 	flag.IntVar(&o.StateCheckpoints, "state-checkpoints", 0, "the states that a recurrent model keeps for prefix reuse (default 32)")
+	flag.BoolVar(&o.LanguageModelOnly, "language-model-only", false, "leave out the model's vision tower, and refuse images")
+	flag.IntVar(&o.Limits.MaxImages, "max-images", 0, "limit on the images in a request (default 512)")
+	flag.IntVar(&o.Limits.MaxImagePixels, "max-image-pixels", 0, "limit on an image's width times its height (default 134217728)")
 	m.backend.declare()
 	m.sharding.declare()
 	flag.BoolVar(&o.Hub.Offline, "offline", false, "use only models that are already downloaded")
@@ -82,6 +85,7 @@ func WithModelGroups(own ...Group) []Group {
 		Group{"Model", "model offline chat-template quantize round-activations arithmetic expand-prompts"},
 		Group{"Draft", "draft draft-tokens draft-quantize draft-taps draft-rope-theta draft-attention-factor verifier"},
 		Group{"Context and cache", "max-context cache-size cache-type state-checkpoints"},
+		Group{"Images", "language-model-only max-images max-image-pixels"},
 		Group{"Backend", "backend threads device gpu-memory no-graphs"},
 		Group{"Several devices", "tp ep pp stage-layers rank-timeout no-nccl"},
 	)
@@ -124,6 +128,9 @@ func (m *Model) WithEngine(ctx context.Context, use func(*engine.Engine) error) 
 func (m *Model) Open(ctx context.Context, b backend.Backend) (*engine.Engine, error) {
 	opts := m.WithDraft()
 	opts.Backend = b
+	if err := CheckPositive(map[string]int64{"max-images": int64(opts.Limits.MaxImages), "max-image-pixels": int64(opts.Limits.MaxImagePixels)}); err != nil {
+		return nil, err
+	}
 	e, err := OpenEngine(ctx, m.Name, opts)
 	if err != nil {
 		return nil, err

@@ -36,6 +36,8 @@ func TestRefusalsNameTheCauseAndLeaveNothing(t *testing.T) {
 		{"-model", fixture.Path("llama-bias"), "leave a short block"},
 		{"-model", fixture.Path("eagle3-llama"), "nothing to quantize"},
 		{"-model", fixture.Path("kimi-int4"), "already quantized"},
+		{"-model", fixture.Path("gpt-oss"), "already quantized"},
+		{"-model", fixture.Path("gpt-oss-bf16"), "gpt-oss cannot be written"},
 		{"-model", t.TempDir(), configFile},
 		{"-model", withFile("hf_quant_config.json", `{"quantization": {"quant_algo": "NVFP4"}}`), "already quantized"},
 		{"-model", withFile(configFile, "null"), "not a JSON object"},

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -34,6 +35,10 @@ func newPlan(source source, format quant.Format, ignore []*regexp.Regexp) (plan,
 	groups := map[string][]string{}
 	unmatched := slices.Clone(ignore)
 	for _, t := range source.sorted() {
+		if strings.HasSuffix(t.Name, "experts.gate_up_proj_bias") {
+			return p, fault.Errorf(errors.ErrUnsupported, "gpt-oss cannot be written, since tensor %s shows experts that have no form in compressed-tensors; "+
+				"use the published MXFP4, or pack this model as it is opened, with -quantize", t.Name)
+		}
 		module, isWeight := strings.CutSuffix(t.Name, ".weight")
 		if !isWeight || len(t.Shape) != 2 {
 			continue

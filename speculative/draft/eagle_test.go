@@ -239,7 +239,6 @@ func TestEagleFaultsAreNamed(t *testing.T) {
 		"reads 3 hidden states, but the taps are [2 3]":  {"eagle_aux_hidden_state_layer_ids": []int{2, 3}},
 		"fc_norm.0.weight is missing":                    {"fc_norm": true},
 		"exclude each other":                             {"fc_norm": true, "norm_before_fc": true},
-		"use_aux_hidden_state":                           {"eagle_config": changes{"use_aux_hidden_state": false}},
 		`speculators_model_type "xpress"`:                {"speculators_model_type": "xpress"},
 		`"PEagleDraftModel" is not a known EAGLE-3 head`: {"architectures": []string{"PEagleDraftModel"}},
 	} {

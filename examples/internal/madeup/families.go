@@ -17,6 +17,7 @@ type Family struct {
 
 // Families lists them all.
 var Families = []Family{
+	{"gpt-oss", (*checkpoint).gptOSS},
 	{"kimi-k3", (*checkpoint).kimiK3},
 	{"qwen3.5", (*checkpoint).qwen35},
 	{"qwen3.5-moe", (*checkpoint).qwen35MoE},

@@ -82,6 +82,17 @@ DEFAULTS: list[tuple[str, Edit]] = [
     ("kimi-linear", {"rms_norm_eps": ABSENT}),
 ]
 
+GPT_OSS: list[Edit] = [
+    dict.fromkeys(["rope_parameters", "swiglu_alpha", "swiglu_limit", "rms_norm_eps"], ABSENT),
+    {"rope_parameters": None, "rope_scaling": None, "rope_theta": 500.0},
+    {"rope_parameters.rope_theta": ABSENT, "rope_parameters.truncate": ABSENT},
+    {"rope_scaling": LINEAR},
+    {"layer_types": ABSENT, "sliding_window": 8},
+    {"hidden_act": "gelu", "experts_per_token": 1, "attention_bias": ABSENT},
+    {"num_experts": 3, "num_local_experts": 7},
+]
+DEFAULTS += [("gpt-oss-bf16", edit) for edit in GPT_OSS]
+
 # These lose their lm_head, so that tying shows.
 TIED: list[tuple[str, Edit]] = [
     ("kimi", {"tie_word_embeddings": ABSENT}),

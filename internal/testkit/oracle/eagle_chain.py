@@ -16,6 +16,7 @@ from routing import without_routing_ties
 
 PROMPT_LENGTHS = (6, 70)
 CHAIN_LENGTH = 3
+NORMED = 2**31 - 1  # The boundary after the final norm.
 
 # Unroll(tokens [1, T], target states [1, T, 3H], steps) returns the last step's logits [T, V].
 # At step s, row i takes token i + s at position i + s. It sees step 0's rows up to i and its own
@@ -50,11 +51,16 @@ def _run_case(
     offsets: torch.Tensor | None,
     prompt: list[int],
 ) -> dict[str, Any] | None:
-    output = target(torch.tensor([prompt]), output_hidden_states=True)
+    last: list[torch.Tensor] = []  # hidden_states ends with this one's norm.
+    norm = target.get_decoder().norm
+    with norm.register_forward_pre_hook(lambda _module, inputs: last.append(inputs[0])):
+        output = target(torch.tensor([prompt]), output_hidden_states=True)
+    tapped = dict(enumerate([*output.hidden_states[:-1], *last]))
+    tapped[NORMED] = output.hidden_states[-1]
     if is_near_tie(output.logits[0, -1]):
         return None
     next_token = int(output.logits[0, -1].argmax())
-    states = torch.cat([output.hidden_states[b] for b in boundaries], dim=-1)
+    states = torch.cat([tapped[b] for b in boundaries], dim=-1)
 
     proposed: list[int] = []
     rows = []

@@ -18,8 +18,8 @@ import (
 const (
 	ggufAdvice    = "use the model's safetensors release, which can be quantized as it loads"
 	adapterAdvice = "merge it into %s with PEFT's merge_and_unload, and give the folder that save_pretrained then writes"
-	// OldEagleAdvice is for EAGLE-1 and EAGLE-2, whose heads are the same.
-	OldEagleAdvice = "as the draft, use an EAGLE-3 head that was trained for the model, a smaller model, or suffix lookup"
+	// oldEagleAdvice is for EAGLE-1 and EAGLE-2, whose heads are the same.
+	oldEagleAdvice = "as the draft, use an EAGLE-3 head that was trained for the model, a smaller model, or suffix lookup"
 )
 
 // A kindError says what a path holds in place of a model.
@@ -63,9 +63,9 @@ func refuseFolder(path string) error {
 	const mostHeadLayers = 3 // so that a large model's headers are not read twice
 	switch {
 	case id.namesOldEagle() || hasWeights && layers > 0 && layers <= mostHeadLayers && hasOldEagleTensors(path):
-		return &kindError{path, "is an EAGLE-1 or EAGLE-2 head", OldEagleAdvice, false}
+		return &kindError{path, "is an EAGLE-1 or EAGLE-2 head", oldEagleAdvice, false}
 	case !hasWeights && layers == 1 && !id.IsEagle() && has("pytorch_model.bin"):
-		return &kindError{path, "has one layer in a PyTorch pickle, and so looks like an EAGLE-1 or EAGLE-2 head", OldEagleAdvice, true}
+		return &kindError{path, "has one layer in a PyTorch pickle, and so looks like an EAGLE-1 or EAGLE-2 head", oldEagleAdvice, true}
 	}
 	return nil
 }

@@ -264,12 +264,13 @@ type BlockNetwork struct {
 func (c *Block) Load(m nn.Module, lentEmbedding, lentOutput quant.Matrix) *BlockNetwork {
 	l, w := &c.layer, m.Model()
 	n := &BlockNetwork{
-		draftParts: l.loadDraftParts(m, m, c.Info, c.tapsReason, c.DraftVocabulary, c.FCNorm, lentEmbedding, lentOutput),
+		draftParts: l.loadDraftTables(m, m, c.DraftVocabulary, lentEmbedding, lentOutput),
 		config:     c, backend: w.Backend,
 		embeddingScale: m.Multiplier(c.EmbeddingScale), logitScale: m.Multiplier(c.LogitScale),
 		contextNorm: m.Norm("hidden_norm", int(l.HiddenSize), l.Epsilon),
 		norm:        m.Norm("norm", int(l.HiddenSize), l.Epsilon),
 	}
+	n.loadFusion(m, &l.decoderConfig, c.Info, c.tapsReason, c.FCNorm)
 	n.layers = nn.Layers(m.Sub("layers"), int(l.Layers), func(m nn.Module, index int) *llamaLayer {
 		attention := m.Sub("self_attn").BlockAttention(l.normedAttention(l.windowAt(index)), c.seesAhead(index))
 		n.contexts = append(n.contexts, attention)

@@ -20,25 +20,25 @@ type draftParts struct {
 	fc          nn.Projection
 }
 
-// loadDraftParts finds lm_head in m, and the rest in root. It takes the target's tables for those that
+// loadDraftTables finds lm_head in m, and the rest in root. It takes the target's tables for those that
 // the draft lacks. The tensors decide that, since tie_word_embeddings is wrong in some heads.
-func (c *decoderConfig) loadDraftParts(
-	m, root nn.Module, info speculative.DraftInfo, tapsReason string, logits count, normEachTap bool, lentEmbedding, lentOutput quant.Matrix,
-) draftParts {
-	hidden, tapped, taps := int(c.HiddenSize), info.HiddenSize, len(info.Taps)
-	if shape := m.Model().Shape(root.Name("fc.weight")); len(shape) == 2 && shape[1]%tapped == 0 && shape[1]/tapped != taps {
-		m.Model().Fail(fmt.Errorf("tensor fc.weight reads %d hidden states, but the taps are %v (%s)", shape[1]/tapped, info.Taps, tapsReason))
-	}
-	vocabulary := nn.Vocabulary{Embedding: root.Name("embed_tokens"), Output: "lm_head", Tokens: int(c.Vocabulary), Hidden: hidden}
-	p := draftParts{
+func (c *decoderConfig) loadDraftTables(m, root nn.Module, logits count, lentEmbedding, lentOutput quant.Matrix) draftParts {
+	vocabulary := nn.Vocabulary{Embedding: root.Name("embed_tokens"), Output: "lm_head", Tokens: int(c.Vocabulary), Hidden: int(c.HiddenSize)}
+	return draftParts{
 		tables:   m.DraftTables(vocabulary, int(logits), lentEmbedding, lentOutput),
 		TokenMap: m.TokenMap(int(logits), vocabulary.Tokens, root.Name("d2t"), "d2t"),
-		fc:       root.Projection(nn.Linear{Name: "fc"}, hidden, taps*tapped),
 	}
+}
+
+func (p *draftParts) loadFusion(root nn.Module, c *decoderConfig, info speculative.DraftInfo, tapsReason string, normEachTap bool) {
+	tapped, taps := info.HiddenSize, len(info.Taps)
+	if shape := root.Model().Shape(root.Name("fc.weight")); len(shape) == 2 && shape[1]%tapped == 0 && shape[1]/tapped != taps {
+		root.Model().Fail(fmt.Errorf("tensor fc.weight reads %d hidden states, but the taps are %v (%s)", shape[1]/tapped, info.Taps, tapsReason))
+	}
+	p.fc = root.Projection(nn.Linear{Name: "fc"}, int(c.HiddenSize), taps*tapped)
 	for i := 0; normEachTap && i < taps; i++ {
 		p.fusionNorms = append(p.fusionNorms, root.Norm(fmt.Sprint("fc_norm.", i), tapped, c.Epsilon))
 	}
-	return p
 }
 
 // Skips reports whether a tensor is d2t's inverse, or a trainer's copy of one of the target's.

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/internal/fault"
@@ -104,8 +105,6 @@ func readEagle3(file, layer pyjson.Object, opts HeadOptions, readLayer func(*Eag
 	switch {
 	case err != nil:
 		return nil, err
-	case !c.UseStates:
-		return nil, fault.Errorf(errors.ErrUnsupported, "use_aux_hidden_state is false, so the head reads the last hidden state alone, as an EAGLE-1 or EAGLE-2 head does; %s", checkpoint.OldEagleAdvice)
 	case c.FCNorm && c.NormBeforeFC:
 		return nil, errors.New("fc_norm and norm_before_fc exclude each other")
 	case c.LogitScale < 0:
@@ -144,6 +143,8 @@ func (c *Eagle3) taps(opts HeadOptions) (taps []int, reason string) {
 	switch ids := []int(c.LayerIDs); {
 	case len(opts.Taps) > 0:
 		return slices.Clone(opts.Taps), "as asked"
+	case !c.UseStates:
+		return []int{speculative.NormedTap}, "as use_aux_hidden_state is false"
 	case len(ids) > 0 && c.Speculator == "" && ids[0] == 1:
 		return afterLayers(ids), fmt.Sprintf("config.json's %v start at 1, so they name layer outputs", ids)
 	case len(ids) > 0:
@@ -207,6 +208,9 @@ func (c *Eagle3) String() string {
 	if c.FCNorm || c.NormOutput {
 		version = "3.1"
 	}
+	if slices.Equal(c.Info.Taps, []int{speculative.NormedTap}) {
+		return fmt.Sprintf("EAGLE-%s %s head; taps the state after the final norm (%s)", version, c.kind, c.tapsReason)
+	}
 	return fmt.Sprintf("EAGLE-%s %s head; taps the inputs of layers %v (%s)", version, c.kind, c.Info.Taps, c.tapsReason)
 }
 
@@ -225,15 +229,17 @@ type Eagle3Network struct {
 // Load takes the target's tables for those that the head lacks.
 func (c *Eagle3) Load(m nn.Module, lentEmbedding, lentOutput quant.Matrix) *Eagle3Network {
 	l, root := c.layer, m
-	if m.Has("model.fc") {
+	if m.Has("model.fc") || m.Has("model.layers.0.hidden_norm") {
 		root = m.Sub("model")
 	}
 	hidden := int(l.HiddenSize)
-	n := &Eagle3Network{
-		draftParts: l.loadDraftParts(m, root, c.Info, c.tapsReason, c.DraftVocabulary, c.FCNorm, lentEmbedding, lentOutput),
-		config:     c, backend: m.Model().Backend,
+	n := &Eagle3Network{draftParts: l.loadDraftTables(m, root, c.DraftVocabulary, lentEmbedding, lentOutput), config: c, backend: m.Model().Backend}
+	if c.UseStates {
+		n.loadFusion(root, l, c.Info, c.tapsReason, c.FCNorm)
+	} else if width := len(c.Info.Taps) * c.Info.HiddenSize; width != hidden {
+		m.Model().Fail(fmt.Errorf("use_aux_hidden_state is false, so the head takes %d values as they are, but its taps have %d", hidden, width))
 	}
-	if c.NormBeforeFC {
+	if c.NormBeforeFC && c.UseStates {
 		n.fusionNorms = []nn.Norm{root.Norm("input_norm", len(c.Info.Taps)*c.Info.HiddenSize, l.Epsilon)}
 	}
 	n.layers = nn.Layers(root.Sub("layers"), int(l.Layers), func(m nn.Module, index int) *llamaLayer {
@@ -250,6 +256,20 @@ func (c *Eagle3) Load(m nn.Module, lentEmbedding, lentOutput quant.Matrix) *Eagl
 		n.norm = root.Norm("norm", hidden, l.Epsilon)
 	}
 	return n
+}
+
+// Skips also passes over an fc that the head does not use, as vLLM does.
+func (n *Eagle3Network) Skips(tensor string) bool {
+	return n.draftParts.Skips(tensor) || !n.config.UseStates && strings.HasSuffix(tensor, "fc.weight")
+}
+
+// Fuse turns rows of the target's taps, which it may overwrite, into states.
+func (n *Eagle3Network) Fuse(states, taps backend.Tensor) {
+	if n.config.UseStates {
+		n.draftParts.Fuse(states, taps)
+	} else {
+		n.backend.Copy(states, taps)
+	}
 }
 
 // Advance runs a row for each token and state, and replaces each state with its row's output.

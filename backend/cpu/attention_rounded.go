@@ -7,8 +7,10 @@ import (
 
 // rounds reports that attention goes by BF16 dot products. The cache's pages are then made into
 // strips as they are read, which pays only if several queries share each head.
-func (a *attention) rounds(k *kernelSet) bool {
-	return a.Arithmetic == backend.ArithmeticAuto && a.Format != quant.F32 && k.dotPairs.byRows != nil && a.group > 1 && a.KeyDim%2 == 0
+func (a *attention) rounds(k *kernelSet) bool { return a.mayRound(k) && a.group > 1 }
+
+func (c *cache) mayRound(k *kernelSet) bool {
+	return c.Arithmetic == backend.ArithmeticAuto && c.Format != quant.F32 && k.dotPairs.byRows != nil && c.KeyDim%2 == 0
 }
 
 // roundedTiles returns rows of whole groups as BF16, in scratch memory.

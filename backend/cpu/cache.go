@@ -185,15 +185,18 @@ func (b *Backend) MoveSlots(resource backend.Cache, moves []backend.Move) {
 		b.claim(c, move.From/backend.PageSize)
 		b.claim(c, move.To/backend.PageSize)
 	}
-	size := c.Format.FloatBytes()
 	b.eachRow(c.Layers*c.Heads, 4*len(moves)*c.KeyDim, func(_ *worker, i int) {
 		for _, move := range moves {
 			src, from := c.head(move.From/backend.PageSize, i/c.Heads, i%c.Heads), move.From%backend.PageSize
 			dst, to := c.head(move.To/backend.PageSize, i/c.Heads, i%c.Heads), move.To%backend.PageSize
-			copy(dst.rows.data[to*c.rowBytes:][:c.rowBytes], src.rows.data[from*c.rowBytes:])
-			if !c.Latent {
-				copyStrided(dst.keys.data[to*size:], dst.keys.stride, src.keys.data[from*size:], src.keys.stride, c.KeyDim, size)
-			}
+			c.copyToken(dst, to, src, from)
 		}
 	})
+}
+
+func (c *cache) copyToken(dst headPage, to int, src headPage, from int) {
+	copy(dst.rows.data[to*c.rowBytes:][:c.rowBytes], src.rows.data[from*c.rowBytes:])
+	if size := c.Format.FloatBytes(); !c.Latent {
+		copyStrided(dst.keys.data[to*size:], dst.keys.stride, src.keys.data[from*size:], src.keys.stride, c.KeyDim, size)
+	}
 }

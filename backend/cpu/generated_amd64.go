@@ -1087,6 +1087,15 @@ func roundRowsBF16AVX512(call *roundCall)
 //go:noescape
 func pairRowsBF16AVX512(call *roundCall)
 
+//go:noescape
+func scoreWideAVX512(call *wideCall)
+
+//go:noescape
+func mixWideAVX512(call *wideCall)
+
+//go:noescape
+func weighWideAVX512(call *weighCall)
+
 func setAVX512Pairs(k *kernelSet) {
 	k.dotPairs = stripKernels{bf16: true, byRows: []func(*stripCall){dotPairsx1AVX512, dotPairsx2AVX512, dotPairsx3AVX512, dotPairsx4AVX512, dotPairsx5AVX512, dotPairsx6AVX512, dotPairsx7AVX512, dotPairsx8AVX512, dotPairsx9AVX512, dotPairsx10AVX512, dotPairsx11AVX512, dotPairsx12AVX512}, inPlace: []func(*stripCall){dotPairsInPlacex1AVX512, dotPairsInPlacex2AVX512, dotPairsInPlacex3AVX512, dotPairsInPlacex4AVX512, dotPairsInPlacex5AVX512, dotPairsInPlacex6AVX512, dotPairsInPlacex7AVX512, dotPairsInPlacex8AVX512, dotPairsInPlacex9AVX512, dotPairsInPlacex10AVX512}}
 	k.dotCompressed = stripKernels{byRows: []func(*stripCall){dotCompressedx1AVX512, dotCompressedx2AVX512, dotCompressedx3AVX512, dotCompressedx4AVX512, dotCompressedx5AVX512, dotCompressedx6AVX512, dotCompressedx7AVX512, dotCompressedx8AVX512, dotCompressedx9AVX512, dotCompressedx10AVX512, dotCompressedx11AVX512, dotCompressedx12AVX512}}
@@ -1094,4 +1103,5 @@ func setAVX512Pairs(k *kernelSet) {
 	k.compress = compressAVX512
 	k.roundRows = byFormat[func(*roundCall)]{roundRowsF32AVX512, roundRowsF16AVX512, roundRowsBF16AVX512}
 	k.pairRows = byFormat[func(*roundCall)]{pairRowsF32AVX512, pairRowsF16AVX512, pairRowsBF16AVX512}
+	k.wide = &wideKernels{score: scoreWideAVX512, mix: mixWideAVX512, weigh: weighWideAVX512}
 }

@@ -482,10 +482,20 @@ func roundRowsBF16BFDOT(call *roundCall)
 //go:noescape
 func pairRowsBF16BFDOT(call *roundCall)
 
+//go:noescape
+func scoreWideBFDOT(call *wideCall)
+
+//go:noescape
+func mixWideBFDOT(call *wideCall)
+
+//go:noescape
+func weighWideBFDOT(call *weighCall)
+
 func setBFDOTPairs(k *kernelSet) {
 	k.dotPairs = stripKernels{bf16: true, byRows: []func(*stripCall){dotPairsx1BFDOT, dotPairsx2BFDOT, dotPairsx3BFDOT, dotPairsx4BFDOT, dotPairsx5BFDOT, dotPairsx6BFDOT}}
 	k.dotCompressed = stripKernels{byRows: []func(*stripCall){dotCompressedx1BFDOT, dotCompressedx2BFDOT, dotCompressedx3BFDOT, dotCompressedx4BFDOT, dotCompressedx5BFDOT, dotCompressedx6BFDOT}}
 	k.compress = compressBFDOT
 	k.roundRows = byFormat[func(*roundCall)]{roundRowsF32BFDOT, roundRowsF16BFDOT, roundRowsBF16BFDOT}
 	k.pairRows = byFormat[func(*roundCall)]{pairRowsF32BFDOT, pairRowsF16BFDOT, pairRowsBF16BFDOT}
+	k.wide = &wideKernels{score: scoreWideBFDOT, mix: mixWideBFDOT, weigh: weighWideBFDOT}
 }

@@ -32514,3 +32514,306 @@ group:
 	BGT row
 	MOVD R6, (roundCall_ahead+lookahead_address)(R13)
 	RET
+
+TEXT ·scoreWideBFDOT(SB), NOSPLIT, $0-8
+	MOVD call+0(FP), R13
+	MOVD (wideCall_factors)(R13), R1
+	MOVD (wideCall_sums)(R13), R2
+	MOVD (wideCall_rows)(R13), R3
+	MOVD (wideCall_ahead+lookahead_step)(R13), R8
+	MOVD (wideCall_ahead+lookahead_address)(R13), R7
+
+tile:
+	WORD $0x6f00e401 // movi v1.2d, #0
+	WORD $0x6f00e402 // movi v2.2d, #0
+	WORD $0x6f00e403 // movi v3.2d, #0
+	WORD $0x6f00e404 // movi v4.2d, #0
+	WORD $0x6f00e405 // movi v5.2d, #0
+	WORD $0x6f00e406 // movi v6.2d, #0
+	WORD $0x6f00e407 // movi v7.2d, #0
+	WORD $0x6f00e408 // movi v8.2d, #0
+	WORD $0x6f00e409 // movi v9.2d, #0
+	WORD $0x6f00e40a // movi v10.2d, #0
+	WORD $0x6f00e40b // movi v11.2d, #0
+	WORD $0x6f00e40c // movi v12.2d, #0
+	WORD $0x6f00e40d // movi v13.2d, #0
+	WORD $0x6f00e40e // movi v14.2d, #0
+	WORD $0x6f00e40f // movi v15.2d, #0
+	WORD $0x6f00e410 // movi v16.2d, #0
+	MOVD R1, R4
+	MOVD (wideCall_strip)(R13), R5
+	MOVD (wideCall_terms)(R13), R6
+
+term:
+	FLDPQ 0(R5), (F17, F18)
+	FLDPQ 32(R5), (F19, F20)
+	FMOVS 0(R4), F21
+	WORD $0x4f55f221 // bfdot v1.4s, v17.8h, v21.2h[0]
+	WORD $0x4f55f242 // bfdot v2.4s, v18.8h, v21.2h[0]
+	WORD $0x4f55f263 // bfdot v3.4s, v19.8h, v21.2h[0]
+	WORD $0x4f55f284 // bfdot v4.4s, v20.8h, v21.2h[0]
+	FMOVS 4(R4), F21
+	WORD $0x4f55f225 // bfdot v5.4s, v17.8h, v21.2h[0]
+	WORD $0x4f55f246 // bfdot v6.4s, v18.8h, v21.2h[0]
+	WORD $0x4f55f267 // bfdot v7.4s, v19.8h, v21.2h[0]
+	WORD $0x4f55f288 // bfdot v8.4s, v20.8h, v21.2h[0]
+	FMOVS 8(R4), F21
+	WORD $0x4f55f229 // bfdot v9.4s, v17.8h, v21.2h[0]
+	WORD $0x4f55f24a // bfdot v10.4s, v18.8h, v21.2h[0]
+	WORD $0x4f55f26b // bfdot v11.4s, v19.8h, v21.2h[0]
+	WORD $0x4f55f28c // bfdot v12.4s, v20.8h, v21.2h[0]
+	FMOVS 12(R4), F21
+	WORD $0x4f55f22d // bfdot v13.4s, v17.8h, v21.2h[0]
+	WORD $0x4f55f24e // bfdot v14.4s, v18.8h, v21.2h[0]
+	WORD $0x4f55f26f // bfdot v15.4s, v19.8h, v21.2h[0]
+	WORD $0x4f55f290 // bfdot v16.4s, v20.8h, v21.2h[0]
+	PRFM 0(R7), PLDL2KEEP
+	ADD R8, R7
+	ADD $64, R4
+	ADD $64, R5
+	SUBS $1, R6
+	BGT term
+	FSTPQ (F1, F2), 0(R2)
+	FSTPQ (F3, F4), 32(R2)
+	ADD $64, R2
+	FSTPQ (F5, F6), 0(R2)
+	FSTPQ (F7, F8), 32(R2)
+	ADD $64, R2
+	FSTPQ (F9, F10), 0(R2)
+	FSTPQ (F11, F12), 32(R2)
+	ADD $64, R2
+	FSTPQ (F13, F14), 0(R2)
+	FSTPQ (F15, F16), 32(R2)
+	ADD $64, R2
+	ADD $16, R1
+	SUBS $4, R3
+	BGT tile
+	MOVD R7, (wideCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·mixWideBFDOT(SB), NOSPLIT, $0-8
+	MOVD call+0(FP), R13
+	MOVD (wideCall_factors)(R13), R1
+	MOVD (wideCall_sums)(R13), R2
+	MOVD (wideCall_rows)(R13), R3
+	MOVD (wideCall_ahead+lookahead_step)(R13), R8
+	MOVD (wideCall_ahead+lookahead_address)(R13), R7
+
+tile:
+	MOVD (wideCall_keep)(R13), R5
+	FLDPQ 0(R5), (F17, F18)
+	FLDPQ 32(R5), (F19, F20)
+	FMOVQ 0(R2), F0
+	WORD $0x6e20de21 // fmul v1.4s, v17.4s, v0.4s
+	FMOVQ 16(R2), F0
+	WORD $0x6e20de42 // fmul v2.4s, v18.4s, v0.4s
+	FMOVQ 32(R2), F0
+	WORD $0x6e20de63 // fmul v3.4s, v19.4s, v0.4s
+	FMOVQ 48(R2), F0
+	WORD $0x6e20de84 // fmul v4.4s, v20.4s, v0.4s
+	FMOVQ 64(R2), F0
+	WORD $0x6e20de25 // fmul v5.4s, v17.4s, v0.4s
+	FMOVQ 80(R2), F0
+	WORD $0x6e20de46 // fmul v6.4s, v18.4s, v0.4s
+	FMOVQ 96(R2), F0
+	WORD $0x6e20de67 // fmul v7.4s, v19.4s, v0.4s
+	FMOVQ 112(R2), F0
+	WORD $0x6e20de88 // fmul v8.4s, v20.4s, v0.4s
+	FMOVQ 128(R2), F0
+	WORD $0x6e20de29 // fmul v9.4s, v17.4s, v0.4s
+	FMOVQ 144(R2), F0
+	WORD $0x6e20de4a // fmul v10.4s, v18.4s, v0.4s
+	FMOVQ 160(R2), F0
+	WORD $0x6e20de6b // fmul v11.4s, v19.4s, v0.4s
+	FMOVQ 176(R2), F0
+	WORD $0x6e20de8c // fmul v12.4s, v20.4s, v0.4s
+	FMOVQ 192(R2), F0
+	WORD $0x6e20de2d // fmul v13.4s, v17.4s, v0.4s
+	FMOVQ 208(R2), F0
+	WORD $0x6e20de4e // fmul v14.4s, v18.4s, v0.4s
+	FMOVQ 224(R2), F0
+	WORD $0x6e20de6f // fmul v15.4s, v19.4s, v0.4s
+	FMOVQ 240(R2), F0
+	WORD $0x6e20de90 // fmul v16.4s, v20.4s, v0.4s
+	MOVD R1, R4
+	MOVD (wideCall_strip)(R13), R5
+	MOVD (wideCall_terms)(R13), R6
+
+term:
+	FLDPQ 0(R5), (F17, F18)
+	FLDPQ 32(R5), (F19, F20)
+	FMOVS 0(R4), F21
+	WORD $0x4f55f221 // bfdot v1.4s, v17.8h, v21.2h[0]
+	WORD $0x4f55f242 // bfdot v2.4s, v18.8h, v21.2h[0]
+	WORD $0x4f55f263 // bfdot v3.4s, v19.8h, v21.2h[0]
+	WORD $0x4f55f284 // bfdot v4.4s, v20.8h, v21.2h[0]
+	FMOVS 4(R4), F21
+	WORD $0x4f55f225 // bfdot v5.4s, v17.8h, v21.2h[0]
+	WORD $0x4f55f246 // bfdot v6.4s, v18.8h, v21.2h[0]
+	WORD $0x4f55f267 // bfdot v7.4s, v19.8h, v21.2h[0]
+	WORD $0x4f55f288 // bfdot v8.4s, v20.8h, v21.2h[0]
+	FMOVS 8(R4), F21
+	WORD $0x4f55f229 // bfdot v9.4s, v17.8h, v21.2h[0]
+	WORD $0x4f55f24a // bfdot v10.4s, v18.8h, v21.2h[0]
+	WORD $0x4f55f26b // bfdot v11.4s, v19.8h, v21.2h[0]
+	WORD $0x4f55f28c // bfdot v12.4s, v20.8h, v21.2h[0]
+	FMOVS 12(R4), F21
+	WORD $0x4f55f22d // bfdot v13.4s, v17.8h, v21.2h[0]
+	WORD $0x4f55f24e // bfdot v14.4s, v18.8h, v21.2h[0]
+	WORD $0x4f55f26f // bfdot v15.4s, v19.8h, v21.2h[0]
+	WORD $0x4f55f290 // bfdot v16.4s, v20.8h, v21.2h[0]
+	PRFM 0(R7), PLDL2KEEP
+	ADD R8, R7
+	ADD $64, R4
+	ADD $64, R5
+	SUBS $1, R6
+	BGT term
+	FSTPQ (F1, F2), 0(R2)
+	FSTPQ (F3, F4), 32(R2)
+	ADD $64, R2
+	FSTPQ (F5, F6), 0(R2)
+	FSTPQ (F7, F8), 32(R2)
+	ADD $64, R2
+	FSTPQ (F9, F10), 0(R2)
+	FSTPQ (F11, F12), 32(R2)
+	ADD $64, R2
+	FSTPQ (F13, F14), 0(R2)
+	FSTPQ (F15, F16), 32(R2)
+	ADD $64, R2
+	ADD $16, R1
+	SUBS $4, R3
+	BGT tile
+	MOVD R7, (wideCall_ahead+lookahead_address)(R13)
+	RET
+
+TEXT ·weighWideBFDOT(SB), NOSPLIT, $0-8
+	VMOVQ $0xc2c80000c2c80000, $0xc2c80000c2c80000, V10
+	VMOVQ $0x4b4000004b400000, $0x4b4000004b400000, V11
+	VMOVQ $0x3aaec3ff3aaec3ff, $0x3aaec3ff3aaec3ff, V12
+	VMOVQ $0x3c1d955b3c1d955b, $0x3c1d955b3c1d955b, V13
+	VMOVQ $0x3d6358473d635847, $0x3d6358473d635847, V14
+	VMOVQ $0x3e75fdf03e75fdf0, $0x3e75fdf03e75fdf0, V15
+	VMOVQ $0x3f3172183f317218, $0x3f3172183f317218, V16
+	VMOVQ $0x3f8000003f800000, $0x3f8000003f800000, V17
+	VMOVQ $0x0000800000008000, $0x0000800000008000, V18
+	VMOVQ $0xffff0000ffff0000, $0xffff0000ffff0000, V19
+	MOVD call+0(FP), R13
+	MOVD $0, R1
+	MOVD $4, R2
+	FMOVS (weighCall_exponent)(R13), F1
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+
+vector:
+	MOVD (weighCall_largest)(R13), R6
+	ADD R1, R6
+	FMOVQ 0(R6), F5
+	MOVD (weighCall_largest)(R13), R6
+	ADD R1, R6
+	FMOVQ 0(R6), F3
+	MOVD (weighCall_largest)(R13), R6
+	ADD R1, R6
+	FMOVQ 0(R6), F4
+	MOVD (weighCall_scores)(R13), R3
+	ADD R1, R3
+	MOVD (weighCall_pairs)(R13), R5
+
+largest:
+	FMOVQ 0(R3), F0
+	WORD $0x4e20f463 // fmax v3.4s, v3.4s, v0.4s
+	FMOVQ 64(R3), F0
+	WORD $0x4e20f484 // fmax v4.4s, v4.4s, v0.4s
+	ADD $128, R3
+	SUBS $1, R5
+	BGT largest
+	WORD $0x4e24f463 // fmax v3.4s, v3.4s, v4.4s
+	FMOVQ F3, 0(R6)
+	WORD $0x4ea3d4a5 // fsub v5.4s, v5.4s, v3.4s
+	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
+	WORD $0x4e25f545 // fmax v5.4s, v10.4s, v5.4s
+	WORD $0x4e2bd4a7 // fadd v7.4s, v5.4s, v11.4s
+	WORD $0x4eabd4e8 // fsub v8.4s, v7.4s, v11.4s
+	WORD $0x4ea8d4a5 // fsub v5.4s, v5.4s, v8.4s
+	WORD $0x4eac1d88 // orr v8.16b, v12.16b, v12.16b
+	WORD $0x4ead1da9 // orr v9.16b, v13.16b, v13.16b
+	WORD $0x4e25cd09 // fmla v9.4s, v8.4s, v5.4s
+	WORD $0x4eae1dc8 // orr v8.16b, v14.16b, v14.16b
+	WORD $0x4e25cd28 // fmla v8.4s, v9.4s, v5.4s
+	WORD $0x4eaf1de9 // orr v9.16b, v15.16b, v15.16b
+	WORD $0x4e25cd09 // fmla v9.4s, v8.4s, v5.4s
+	WORD $0x4eb01e08 // orr v8.16b, v16.16b, v16.16b
+	WORD $0x4e25cd28 // fmla v8.4s, v9.4s, v5.4s
+	WORD $0x4eb11e29 // orr v9.16b, v17.16b, v17.16b
+	WORD $0x4e25cd09 // fmla v9.4s, v8.4s, v5.4s
+	WORD $0x4f3754e7 // shl v7.4s, v7.4s, #23
+	WORD $0x4ea78525 // add v5.4s, v9.4s, v7.4s
+	MOVD (weighCall_keep)(R13), R6
+	ADD R1, R6
+	FMOVQ F5, 0(R6)
+	MOVD (weighCall_totals)(R13), R6
+	ADD R1, R6
+	FMOVQ 0(R6), F0
+	WORD $0x6e20dca2 // fmul v2.4s, v5.4s, v0.4s
+	MOVD (weighCall_weights)(R13), R4
+	ADD R1, R4
+	MOVD (weighCall_scores)(R13), R3
+	ADD R1, R3
+	MOVD (weighCall_pairs)(R13), R5
+
+weigh:
+	FMOVQ 0(R3), F5
+	WORD $0x4ea3d4a5 // fsub v5.4s, v5.4s, v3.4s
+	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
+	WORD $0x4e25f545 // fmax v5.4s, v10.4s, v5.4s
+	WORD $0x4e2bd4a7 // fadd v7.4s, v5.4s, v11.4s
+	WORD $0x4eabd4e8 // fsub v8.4s, v7.4s, v11.4s
+	WORD $0x4ea8d4a5 // fsub v5.4s, v5.4s, v8.4s
+	WORD $0x4eac1d88 // orr v8.16b, v12.16b, v12.16b
+	WORD $0x4ead1da9 // orr v9.16b, v13.16b, v13.16b
+	WORD $0x4e25cd09 // fmla v9.4s, v8.4s, v5.4s
+	WORD $0x4eae1dc8 // orr v8.16b, v14.16b, v14.16b
+	WORD $0x4e25cd28 // fmla v8.4s, v9.4s, v5.4s
+	WORD $0x4eaf1de9 // orr v9.16b, v15.16b, v15.16b
+	WORD $0x4e25cd09 // fmla v9.4s, v8.4s, v5.4s
+	WORD $0x4eb01e08 // orr v8.16b, v16.16b, v16.16b
+	WORD $0x4e25cd28 // fmla v8.4s, v9.4s, v5.4s
+	WORD $0x4eb11e29 // orr v9.16b, v17.16b, v17.16b
+	WORD $0x4e25cd09 // fmla v9.4s, v8.4s, v5.4s
+	WORD $0x4f3754e7 // shl v7.4s, v7.4s, #23
+	WORD $0x4ea78525 // add v5.4s, v9.4s, v7.4s
+	WORD $0x4e25d442 // fadd v2.4s, v2.4s, v5.4s
+	WORD $0x4eb284a5 // add v5.4s, v5.4s, v18.4s
+	FMOVQ 64(R3), F6
+	WORD $0x4ea3d4c6 // fsub v6.4s, v6.4s, v3.4s
+	WORD $0x6e21dcc6 // fmul v6.4s, v6.4s, v1.4s
+	WORD $0x4e26f546 // fmax v6.4s, v10.4s, v6.4s
+	WORD $0x4e2bd4c7 // fadd v7.4s, v6.4s, v11.4s
+	WORD $0x4eabd4e8 // fsub v8.4s, v7.4s, v11.4s
+	WORD $0x4ea8d4c6 // fsub v6.4s, v6.4s, v8.4s
+	WORD $0x4eac1d88 // orr v8.16b, v12.16b, v12.16b
+	WORD $0x4ead1da9 // orr v9.16b, v13.16b, v13.16b
+	WORD $0x4e26cd09 // fmla v9.4s, v8.4s, v6.4s
+	WORD $0x4eae1dc8 // orr v8.16b, v14.16b, v14.16b
+	WORD $0x4e26cd28 // fmla v8.4s, v9.4s, v6.4s
+	WORD $0x4eaf1de9 // orr v9.16b, v15.16b, v15.16b
+	WORD $0x4e26cd09 // fmla v9.4s, v8.4s, v6.4s
+	WORD $0x4eb01e08 // orr v8.16b, v16.16b, v16.16b
+	WORD $0x4e26cd28 // fmla v8.4s, v9.4s, v6.4s
+	WORD $0x4eb11e29 // orr v9.16b, v17.16b, v17.16b
+	WORD $0x4e26cd09 // fmla v9.4s, v8.4s, v6.4s
+	WORD $0x4f3754e7 // shl v7.4s, v7.4s, #23
+	WORD $0x4ea78526 // add v6.4s, v9.4s, v7.4s
+	WORD $0x4e26d442 // fadd v2.4s, v2.4s, v6.4s
+	WORD $0x4eb284c6 // add v6.4s, v6.4s, v18.4s
+	WORD $0x6f3004a5 // ushr v5.4s, v5.4s, #16
+	WORD $0x4e331cc6 // and v6.16b, v6.16b, v19.16b
+	WORD $0x4ea61ca5 // orr v5.16b, v5.16b, v6.16b
+	FMOVQ F5, 0(R4)
+	ADD $64, R4
+	ADD $128, R3
+	SUBS $1, R5
+	BGT weigh
+	FMOVQ F2, 0(R6)
+	ADD $16, R1
+	SUBS $1, R2
+	BGT vector
+	RET

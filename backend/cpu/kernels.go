@@ -36,6 +36,7 @@ type kernelSet struct {
 	dotPairs, dotCompressed, dotFP8 stripKernels
 	compress                        func(*compressCall)
 	roundRows, pairRows             byFormat[func(*roundCall)]
+	wide                            *wideKernels
 
 	// The kernels below take any length.
 	prefetch func(data []byte)

@@ -44,6 +44,8 @@ func (b *Backend) RunOp(o op.Op) {
 		b.softCap(o)
 	case op.Turn:
 		b.turn(o)
+	case op.WideAttend:
+		b.wideAttend(o)
 	case op.WindowAttend:
 		b.attend("WindowAttend", o, false, nil)
 	default:

@@ -34,9 +34,7 @@ func (b *Backend) lookup(o op.Lookup) {
 func (b *Backend) Gather(dst, src backend.Tensor, rows []int) {
 	d, s := b.matrix(dst), b.matrix(src)
 	if b.require(d.rows == len(rows) && d.cols == s.cols && allBelow(rows, s.rows), "Gather: the rows or the shapes do not fit") {
-		for i, row := range rows {
-			copy(d.row(i), s.row(row))
-		}
+		b.eachRow(d.rows, d.cols/4, func(_ *worker, i int) { copy(d.row(i), s.row(rows[i])) })
 	}
 }
 

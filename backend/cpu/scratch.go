@@ -12,6 +12,8 @@ type scratch struct {
 	transposeCall transposeCall
 	compressCall  compressCall
 	roundCall     roundCall
+	wideCall      wideCall
+	weighCall     weighCall
 
 	stripEnd uintptr // is where the last strip ended. A strip that starts there has already been prefetched.
 

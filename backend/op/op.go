@@ -85,7 +85,7 @@ type Runner interface {
 func All() []Op {
 	return []Op{
 		Activate{}, BlockAttend{}, Convolve{}, GELU{}, GeneralExperts{}, KeepTop{}, LayerNorm{}, Lookup{},
-		MixResiduals{}, Rescore{}, Scale{}, SigmoidGate{}, SinkAttend{}, SoftCap{}, Turn{}, WindowAttend{},
+		MixResiduals{}, Rescore{}, Scale{}, SigmoidGate{}, SinkAttend{}, SoftCap{}, Turn{}, WideAttend{}, WindowAttend{},
 	}
 }
 

@@ -52,6 +52,8 @@ func (b *Backend) RunOp(o op.Op) {
 		b.sumNorm(o)
 	case op.Turn:
 		b.turn(o)
+	case op.WideAttend:
+		b.wideAttend(o)
 	case op.WindowAttend:
 		b.attend("WindowAttend", o, false, nil)
 	default:

@@ -67,6 +67,12 @@ type Linear struct {
 	copied      bool // into memory that is to be freed once it is loaded
 }
 
+// Unmoved keeps the backend from moving the weight out of its file into a faster form.
+func (l Linear) Unmoved() Linear {
+	l.mapped = false
+	return l
+}
+
 // HasLinear reports whether the checkpoint holds a module's weight, in any format.
 func (w *Weights) HasLinear(module string) bool { return w.Has(w.weightName(module)) }
 

@@ -77,17 +77,11 @@ func (m Module) AsLayer(index int) Module {
 	return m
 }
 
-// AsStored keeps the module's matrices from being packed at load.
+// AsStored keeps the module's matrices from being packed at load, or moved later. Neither
+// pays for one that always multiplies many rows.
 func (m Module) AsStored() Module {
 	m.asStored = true
 	return m
-}
-
-func (m Module) packing() quant.Format {
-	if m.asStored {
-		return quant.None
-	}
-	return m.model.Quantize
 }
 
 // Layers loads the first count entries of a list, as the model's layers, until there is a fault.
@@ -109,11 +103,18 @@ func (m Module) Model() *Model { return m.model }
 
 // matrix loads a linear module, packed if that was asked for.
 func (m Module) matrix(at placement.Place, name string, rows, cols int) backend.Weight {
+	return m.loadMatrix(at, m.model.Linear(m.prefix+name, rows, cols))
+}
+
+func (m Module) loadMatrix(at placement.Place, l checkpoint.Linear) backend.Weight {
 	load := m.model.Load
 	if m.unrounded {
 		load = m.model.LoadUnrounded
 	}
-	return load(at, m.model.Linear(m.prefix+name, rows, cols), m.packing())
+	if m.asStored {
+		return load(at, l.Unmoved(), quant.None)
+	}
+	return load(at, l, m.model.Quantize)
 }
 
 // exact loads a linear module as it is stored, and leaves its activations alone.

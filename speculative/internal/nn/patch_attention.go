@@ -1,6 +1,7 @@
 package nn
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/eaglet/eaglet/backend"
@@ -10,8 +11,8 @@ import (
 	"github.com/eaglet/eaglet/quant"
 )
 
-// PatchAttention is attention in which each patch of an image sees all of them. It takes the patches in runs of any length
-// above 1: all go through Remember, and then through Add.
+// PatchAttention is attention in which each patch of an image sees all of them. It takes the patches in runs of any
+// length: all go through Remember, and then through Add.
 type PatchAttention struct {
 	backend                   backend.Backend
 	placement                 *placement.Model
@@ -24,7 +25,7 @@ type PatchAttention struct {
 // PatchAttention loads one from two modules with biases, of which the first stacks the queries', keys' and values' rows.
 func (m Module) PatchAttention(stacked, output string, hidden, heads int) *PatchAttention {
 	w, at := m.model, m.place.Block(heads, heads)
-	w.Fail(op.Check(w.Backend, op.Turn{}))
+	w.Fail(cmp.Or(op.Check(w.Backend, op.Turn{}), op.Check(w.Backend, op.WideAttend{})))
 	inputs := m.stacked(at.ByOutputs(heads), stacked, 3, hidden, hidden)
 	a := &PatchAttention{
 		backend: w.Backend, placement: w.Placement, layer: m.layer, query: inputs[0], key: inputs[1], value: inputs[2],
@@ -49,7 +50,7 @@ func (m Module) stacked(at placement.Place, name string, count, outputs, inputs 
 		}
 		bias.Matrix = biases.Slice(i*outputs, (i+1)*outputs)
 		bias.Rows, bias.Cols = 1, outputs
-		parts[i] = linear{w.Load(at, weight, m.packing()), w.LoadExact(at.AsVector(), bias)}
+		parts[i] = linear{m.loadMatrix(at, weight), w.LoadExact(at.AsVector(), bias)}
 	}
 	return parts
 }
@@ -104,8 +105,7 @@ func (a *PatchAttention) Remember(c *PatchCache, first int, x, turns backend.Ten
 	b.Store(backend.CacheLayer{Cache: c.cache, Plan: plan}, k.Reshape(dim), v.Reshape(dim))
 }
 
-// Add adds the attention of x to residual. Its queries go to the backend as further heads of the last patch, which
-// takes no mask, and lets them share each read of the cache.
+// Add adds the attention of x to residual. Its queries go to the backend as heads of the last patch.
 func (a *PatchAttention) Add(c *PatchCache, residual, x, turns backend.Tensor) {
 	b, heads, dim := a.backend, a.layout.Heads, a.layout.KeyDim
 	byPatch, queries, mixed := b.Alloc(x.Rows, heads*dim), b.Alloc(heads*x.Rows, dim), b.Alloc(heads*x.Rows, dim)
@@ -113,7 +113,7 @@ func (a *PatchAttention) Add(c *PatchCache, residual, x, turns backend.Tensor) {
 	b.MatMul(x, a.query.into(byPatch))
 	op.Run(b, op.Turn{X: byPatch, Turns: turns})
 	b.Gather(queries, byPatch.Reshape(dim), transposed(x.Rows, heads))
-	b.Attend(backend.CacheLayer{Cache: c.cache, Plan: c.last}, mixed, queries, float32(1/math.Sqrt(float64(dim))))
+	op.Run(b, op.WideAttend{At: backend.CacheLayer{Cache: c.cache, Plan: c.last}, Dst: mixed, Queries: queries, Scale: float32(1 / math.Sqrt(float64(dim)))})
 	b.Gather(byPatch.Reshape(dim), mixed, transposed(heads, x.Rows))
 	b.MatMul(byPatch, a.output.onto(residual))
 }

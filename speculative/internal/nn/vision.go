@@ -27,7 +27,7 @@ func (n LayerNorm) Apply(dst, src backend.Tensor) {
 // window, channel by channel and then row by row.
 func (m Module) PatchProjection(name string, outputs, channels, side int) Projection {
 	w := m.model
-	weight := w.Load(m.place, w.Floats(m.Name(name+".weight"), outputs, channels, side, side), m.packing())
+	weight := m.loadMatrix(m.place, w.Floats(m.Name(name+".weight"), outputs, channels, side, side))
 	return Projection{w.Backend, linear{weight, m.vector(m.place, name+".bias", outputs)}}
 }
 

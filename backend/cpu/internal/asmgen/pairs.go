@@ -23,7 +23,7 @@ func pairs(f *file, t target) *file {
 		pair += f.callKernel(t, "pairRows"+format.name+t.suffix, "roundCall", func(m machine) { roundRows(m, format, true) }) + ", "
 	}
 	table += fmt.Sprintf("k.roundRows = byFormat[func(*roundCall)]{%s}\nk.pairRows = byFormat[func(*roundCall)]{%s}\n", round, pair)
-	f.declarations.WriteString(table + "}\n\n")
+	f.declarations.WriteString(table + wide(f, t) + "}\n\n")
 	return f
 }
 
@@ -104,11 +104,7 @@ func (t pairTile) multiply(vectors []vreg, first int) {
 	for row, totals := range t.totals {
 		t.factor(t.input, at(row*2*columnGroup+first/len(totals)*4, t.x))
 		for i, weights := range vectors {
-			if total := totals[(first+i)%len(totals)]; t.onArm() {
-				t.routine.do(bfdot, total, weights, t.input)
-			} else {
-				t.extended(vdpbf16ps, total, weights, t.input)
-			}
+			t.dotPair(totals[(first+i)%len(totals)], weights, t.input)
 		}
 	}
 }

@@ -1,8 +1,8 @@
 package pyjinja
 
 import (
-	"bytes"
 	"encoding/json"
+	"strings"
 )
 
 // decode converts a variable through JSON, so that it is what json.loads would make of it.
@@ -14,39 +14,73 @@ func decode(variable any, count *ValueCount) (value, error) {
 	if err != nil {
 		return nil, err
 	}
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	decoder.UseNumber()
-	return decodeValue(decoder)
+	d := decoder(strings.ToValidUTF8(string(data), "\ufffd")) // a json.RawMessage is not checked for that
+	return d.value(), nil
 }
 
-func decodeValue(decoder *json.Decoder) (value, error) {
-	token, err := decoder.Token()
-	switch token := token.(type) {
-	case json.Number:
-		return numberValue(token), err
-	case string:
-		return plain(token), err
-	case json.Delim:
-		return decodeContainer(decoder, token)
+// A decoder is the rest of what encoding/json wrote, which is valid and has no white space.
+// A json.Decoder also keeps the order of keys, but takes longer than all the rest of a rendering.
+type decoder string
+
+func (d *decoder) take(n int) string {
+	text := string((*d)[:n])
+	*d = (*d)[n:]
+	return text
+}
+
+// more consumes what comes before an item, or the end of its container.
+func (d *decoder) more() bool {
+	switch (*d)[0] {
+	case ']', '}':
+		d.take(1)
+		return false
+	case ',':
+		d.take(1)
 	}
-	return token, err
+	return true
 }
 
-func decodeContainer(decoder *json.Decoder, opening json.Delim) (value, error) {
-	var items list // for an object, keys and values in turn
-	for decoder.More() {
-		item, err := decodeValue(decoder)
-		if err != nil {
-			return nil, err
+func (d *decoder) value() value {
+	switch (*d)[0] {
+	case '"':
+		return d.string()
+	case '[':
+		var items list
+		for d.take(1); d.more(); {
+			items = append(items, d.value())
 		}
-		items = append(items, item)
+		return items
+	case '{':
+		members := new(dict)
+		for d.take(1); d.more(); {
+			key := d.string()
+			d.take(1)
+			members.set(key, d.value())
+		}
+		return members
 	}
-	if _, err := decoder.Token(); err != nil || opening == '[' {
-		return items, err
+	switch word := d.take(strings.IndexAny(string(*d), ",]}\n")); word {
+	case "null":
+		return nil
+	case "true", "false":
+		return word == "true"
+	default:
+		return numberValue(json.Number(word))
 	}
-	d := &dict{entries: make([]entry, 0, len(items)/2)}
-	for i := 0; i < len(items); i += 2 {
-		d.set(items[i], items[i+1])
+}
+
+func (d *decoder) string() str {
+	end, escaped := 1, false
+	for ; (*d)[end] != '"'; end++ {
+		if (*d)[end] == '\\' {
+			end, escaped = end+1, true
+		}
 	}
-	return d, nil
+	literal := d.take(end + 1)
+	if !escaped {
+		return plain(literal[1:end])
+	}
+	var text string
+	_ = json.Unmarshal([]byte(literal), &text) // it is valid
+	return plain(text)
 }

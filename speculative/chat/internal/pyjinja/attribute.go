@@ -35,6 +35,9 @@ func listed(words, word string) bool {
 	return false
 }
 
+// forbidden begins the name of an [undefined] that stands for such a method as append.
+const forbidden = "the method "
+
 // attribute returns what Python's getattr finds. The sandbox makes a method that would change its receiver undefined.
 func attribute(v value, name string) (found value, ok bool) {
 	switch r := v.(type) {
@@ -44,7 +47,7 @@ func attribute(v value, name string) (found value, ok bool) {
 		case "get", "items", "keys", "values", "copy", "fromkeys":
 			return method{v, name}, true
 		case "clear", "pop", "popitem", "setdefault", "update":
-			return undefined(name + ", which would change a dict,"), true
+			return undefined(forbidden + name), true
 		}
 	case *namespace:
 		if at := r.attributes.findText(name); at >= 0 {
@@ -59,8 +62,8 @@ func attribute(v value, name string) (found value, ok bool) {
 	case list, tuple:
 		if name == "count" || name == "index" || name == "copy" && is[list](v) {
 			return method{v, name}, true
-		} else if listed("append clear extend insert pop remove reverse sort", name) {
-			return undefined(name + ", which would change a list,"), true
+		} else if is[list](v) && listed("append clear extend insert pop remove reverse sort", name) {
+			return undefined(forbidden + name), true
 		}
 	case undefined:
 		checkDefined(v)

@@ -3,6 +3,7 @@ package pyjinja
 import (
 	"errors"
 	"slices"
+	"strings"
 )
 
 // maxRange is the sandbox's limit.
@@ -20,6 +21,8 @@ func global(name string) value {
 func (r *run) call(callee value, a arguments) value {
 	if m, ok := callee.(*macro); ok {
 		return m.call(a)
+	} else if name, ok := callee.(undefined); ok && strings.HasPrefix(string(name), forbidden) {
+		refuse("as in transformers, changing a value by %s", string(name))
 	}
 	m := as[method](callee)
 	switch receiver := m.receiver.(type) {

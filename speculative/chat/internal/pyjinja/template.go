@@ -93,7 +93,7 @@ type failure struct {
 // fail reports a fault of the current line. It has a result so that it can end a function.
 func fail(format string, args ...any) value { panic(failure{fmt.Errorf(format, args...), true}) }
 
-// refuse reports something that jinja2 can do.
+// refuse reports something that is sound Jinja, but is not done here.
 func refuse(format string, args ...any) value {
 	panic(failure{fault.Errorf(errors.ErrUnsupported, "%s is not supported", fmt.Sprintf(format, args...)), true})
 }

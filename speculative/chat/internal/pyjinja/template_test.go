@@ -147,7 +147,7 @@ func TestFaultyTemplatesGiveErrors(t *testing.T) {
 		"{{ strftime_now('%Q') }}":                        "%Q",
 		"{{ missing | tojson }}":                          "no JSON form",
 		"{{ 'a' | wordwrap }}":                            "the filter wordwrap is not supported",
-		"{{ [].append(1) }}":                              "would change a list",
+		"{{ [].append(1) }}":                              "changing a value by the method append",
 		"{{ (',' * 2**20).split(',')[0] }}":               "more than 1048576 pieces",
 		"{{ 'ab' * 2**62 }}":                              "too long",
 		"{{ [[0] * 9999] * 9999 }}":                       "too long",

@@ -120,6 +120,8 @@ func jsonScalar(v value) string {
 		return string(v)
 	case float64:
 		return pythonFloat(v)
+	case *generator:
+		refuse("as in transformers, tojson on a generator")
 	}
 	fail("%s has no JSON form", describe(v))
 	return ""

@@ -58,6 +58,8 @@ func checkMessages(messages []message.Message) error {
 // answer can meet.
 func (t *Template) CheckTools(tools []message.Tool, choice message.ToolChoice) error {
 	switch {
+	case len(tools) > 0 && t.toolsFault != nil:
+		return t.toolsFault
 	case len(tools) > 0 && !t.TakesTools():
 		return fault.Unsupported("tools, with a chat template whose calls are in an unknown format")
 	case choice.Mode < message.ToolsAuto || choice.Mode > message.ToolsRequired:

@@ -74,7 +74,7 @@ func checkContinued(last message.Message, reasons bool) error {
 // renderThought is for a template that drops the last turn's reasoning, as Kimi's do. It puts that
 // where the model wrote it, after the prompt for the turn.
 func (t *Template) renderThought(ctx context.Context, earlier []message.Message, opts Options, thought string) (rendered string, err error) {
-	if opts.NoGenerationPrompt = false; len(earlier) > 0 {
+	if opts.NoGenerationPrompt, opts.ContinueFinalMessage = false, false; len(earlier) > 0 {
 		rendered, err = t.render(ctx, earlier, opts)
 	}
 	if err == nil && !strings.HasSuffix(strings.TrimSpace(rendered), t.seal.Apply(tokenizer.ThinkBegin)) {

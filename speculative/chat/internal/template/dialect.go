@@ -24,12 +24,23 @@ type dialect struct {
 	// takesParts holds the roles whose content may be a list of parts.
 	takesParts  map[string]bool
 	takesSystem bool
+	// These say whether a system message may follow other messages, and other system messages.
+	takesLateSystem, takesSecondSystem bool
+	takesDeveloper                     bool
+	// readsThinking is true if a message's reasoning is printed only from a field of that name.
+	readsThinking bool
+	// isHarmony is true if messages are printed in gpt-oss's format.
+	isHarmony bool
 
 	printsTools, wantsTypeScript bool
 	printsCalls, printsCallIDs   bool
 	// callsLackContent is true if calls are printed only where the content is none.
 	callsLackContent bool
 	dropsResults     bool
+	// dropsLaterCalls is true if only the first call of a message is printed.
+	dropsLaterCalls bool
+	// These say whether the template fails on a tool without a description, or without parameters.
+	needsDescription, needsParameters bool
 
 	// These say whether a call's arguments are printed when they are a string, and if so unchanged.
 	printsTextArguments, keepsTextArguments bool
@@ -46,6 +57,9 @@ func learnDialect(source string, render probe) dialect {
 	d.learnParts(render)
 	d.learnSystem(render)
 	d.learnTools(source, render)
+	d.learnToolFields(render)
+	d.learnReasoningField(render)
+	d.learnHarmony(render)
 	return d
 }
 
@@ -76,7 +90,43 @@ func (d *dialect) learnSections(tokens *tokenizer.Tokenizer) {
 
 func (d *dialect) learnSystem(render probe) {
 	const text = "probe_system"
-	d.takesSystem = strings.Contains(render(map[string]any{"messages": []templateMessage{{Role: "system", Content: text}, probeQuestion}}), text)
+	// takes is true if the template prints some of these conversations, and each of those with every text.
+	takes := func(texts int, conversations ...[]templateMessage) (some bool) {
+		for _, messages := range conversations {
+			prompt := render(map[string]any{"messages": messages})
+			if some = some || prompt != ""; prompt != "" && strings.Count(prompt, text) < texts {
+				return false
+			}
+		}
+		return some
+	}
+	type chat = []templateMessage
+	system, developer := templateMessage{Role: "system", Content: text}, templateMessage{Role: "developer", Content: text}
+	question, answer := probeQuestion, templateMessage{Role: "assistant", Content: "b"}
+	second := templateMessage{Role: "system", Content: text + "2"}
+	d.takesSystem = takes(1, chat{system, question})
+	d.takesLateSystem = takes(1, chat{question, system}, chat{question, answer, system, question})
+	d.takesSecondSystem = takes(2, chat{system, second, question}, chat{system, question, second})
+	d.takesDeveloper = takes(1, chat{developer, question}, chat{question, answer, developer, question})
+}
+
+// learnReasoningField looks at a last turn, whose reasoning templates keep if they keep any.
+func (d *dialect) learnReasoningField(render probe) {
+	const usual, other = "probe_usual", "probe_other"
+	prints := func(m templateMessage, text string) bool {
+		m.Role, m.Content = "assistant", "b"
+		return strings.Contains(render(map[string]any{"messages": []templateMessage{probeQuestion, m}, "add_generation_prompt": false}), text)
+	}
+	d.readsThinking = prints(templateMessage{Thinking: other}, other) && !prints(templateMessage{Reasoning: usual, ReasoningContent: usual}, usual)
+}
+
+// learnToolFields finds the optional fields of a tool that the template cannot do without.
+func (d *dialect) learnToolFields(render probe) {
+	fails := func(f declaredFunction) bool {
+		return render(map[string]any{"tools": []templateTool{{"function", f}}, "messages": []templateMessage{probeQuestion}}) == ""
+	}
+	d.needsDescription = fails(declaredFunction{Name: "f", Parameters: json.RawMessage(noParameters)})
+	d.needsParameters = fails(declaredFunction{Name: "f", Description: new("a")})
 }
 
 // learnParts finds the roles for which the template prints the texts of a list, and not the list itself.
@@ -102,16 +152,17 @@ func (d *dialect) learnParts(render probe) {
 func (d *dialect) learnTools(source string, render probe) {
 	const (
 		declared, called = "probe_declared", "probe_called"
+		second           = "probe_second"
 		id               = "probe6789" // some templates insist on nine letters or digits
 		value, result    = "probe_value", "probe_result"
 		arguments        = `{"a":"` + value + `"}`
 	)
 	schema := json.RawMessage(`{"type":"object","properties":{"a":{"type":"string","description":"a"}},"required":["a"]}`)
 	tools := templateTools([]message.Tool{{Name: declared, Description: "a", Parameters: schema}})
-	withCall := func(content, arguments any, answeredID string) string {
+	withCall := func(content, arguments any, answeredID string, others ...templateCall) string {
 		return render(map[string]any{"tools": tools, "messages": []templateMessage{
 			probeQuestion,
-			{Role: "assistant", Content: content, ToolCalls: []templateCall{newTemplateCall(id, called, arguments)}},
+			{Role: "assistant", Content: content, ToolCalls: append([]templateCall{newTemplateCall(id, called, arguments)}, others...)},
 			{Role: "tool", Content: result, ToolCallID: answeredID},
 		}})
 	}
@@ -129,6 +180,8 @@ func (d *dialect) learnTools(source string, render probe) {
 	d.printsCalls = strings.Contains(history, called) || strings.Contains(history, value)
 	d.printsCallIDs = strings.Contains(asObject, id)
 	d.dropsResults = history != "" && !strings.Contains(history, result)
+	two := withCall("", json.RawMessage("{}"), id, newTemplateCall("probe1111", second, json.RawMessage("{}")))
+	d.dropsLaterCalls = strings.Contains(two, called) && !strings.Contains(two, second)
 	d.printsTextArguments = strings.Contains(asText, value)
 	d.keepsTextArguments = strings.Contains(asText, arguments)
 	d.answers.Calls = parser.FindFormat(opening, history)

@@ -38,6 +38,9 @@ func (t *Template) fillIn(messages []message.Message, opts Options) ([]message.M
 	// Calls and results must be in the form that the system prompt describes.
 	taught := d.lacksFormat() && len(tools) > 0
 	hasCalls := slices.ContainsFunc(messages, func(m message.Message) bool { return len(m.ToolCalls) > 0 })
+	if hasCalls && t.toolsFault != nil {
+		return nil, nil, t.toolsFault
+	}
 	if taught || d.dropsResults || d.lacksFormat() && hasCalls && !d.printsCalls {
 		messages = withResultsAsText(messages)
 	}
@@ -64,7 +67,8 @@ func (t *Template) declare(tools []message.Tool, format *parser.Format) (string,
 	var count pyjinja.ValueCount
 	text.WriteString(toolsIntroduction)
 	for _, tool := range tools {
-		line, err := count.Marshal(declaredFunction{Name: tool.Name, Description: tool.Description, Parameters: tool.Schema()})
+		tool.Strict = nil
+		line, err := count.Marshal(declaration(tool))
 		if err != nil {
 			return "", err
 		}

@@ -18,7 +18,8 @@ type (
 		Role    string `json:"role"`
 		Content any    `json:"content"` // a string, a list of templatePart, or nil
 		Name    string `json:"name,omitempty"`
-		// Templates know past reasoning under either name.
+		// Templates know past reasoning under one of these names.
+		Thinking         string         `json:"thinking,omitempty"`
 		Reasoning        string         `json:"reasoning,omitempty"`
 		ReasoningContent string         `json:"reasoning_content,omitempty"`
 		ToolCallID       string         `json:"tool_call_id,omitempty"`
@@ -43,7 +44,7 @@ type (
 	}
 	declaredFunction struct {
 		Name        string          `json:"name"`
-		Description string          `json:"description,omitempty"`
+		Description *string         `json:"description,omitempty"`
 		Parameters  json.RawMessage `json:"parameters,omitempty"`
 		Strict      *bool           `json:"strict,omitempty"`
 	}
@@ -84,6 +85,9 @@ func (d *dialect) conversation(messages []message.Message) ([]templateMessage, e
 		converted[i] = templateMessage{
 			Role: m.Role, Content: d.content(m), Name: m.Name, ToolCallID: m.ToolCallID,
 			Reasoning: m.Reasoning, ReasoningContent: m.Reasoning,
+		}
+		if d.readsThinking {
+			converted[i].Thinking = m.Reasoning
 		}
 		for j, call := range m.ToolCalls {
 			arguments, err := d.arguments(call.Arguments)

@@ -43,6 +43,8 @@ type Template struct {
 	dialect  dialect
 	// imageMarker is a marker that the template prints once for each image, or empty if it has none.
 	imageMarker string
+	// toolsFault is not nil if what the template does with tools or calls is not supported.
+	toolsFault error
 }
 
 // Load reads the template of a checkpoint's folder, as chat.LoadTemplate describes.
@@ -102,7 +104,7 @@ func newTemplate(source string, tokens *tokenizer.Tokenizer) (*Template, error) 
 	})
 	t.dialect.learnSections(tokens)
 	t.encode = t.encodeRendered
-	t.imageMarker = t.findImageMarker()
+	t.imageMarker, t.toolsFault = t.findImageMarker(), t.findToolsFault()
 	return t, nil
 }
 
@@ -150,7 +152,7 @@ func (t *Template) encodeRendered(ctx context.Context, messages []message.Messag
 
 // render returns the text of a prompt, with the template's own markers sealed.
 func (t *Template) render(ctx context.Context, messages []message.Message, opts Options) (_ string, err error) {
-	if messages, opts.Tools, err = t.fillIn(messages, opts); err != nil {
+	if messages, opts.Tools, err = t.fillIn(t.reshape(messages, opts.ContinueFinalMessage), opts); err != nil {
 		return "", err
 	}
 	variables, err := t.dialect.variables(messages, opts)
@@ -163,6 +165,8 @@ func (t *Template) render(ctx context.Context, messages []message.Message, opts 
 		return "", ctx.Err()
 	case err != nil && !errors.Is(err, pyjinja.ErrTooLong):
 		return "", fmt.Errorf("the chat template failed: %w", t.withoutSeals(err))
+	case t.dialect.isHarmony:
+		rendered = t.unwrapHarmony(rendered)
 	}
 	return rendered, err
 }

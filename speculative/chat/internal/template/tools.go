@@ -2,7 +2,10 @@ package template
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
 
 	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
@@ -13,6 +16,22 @@ import (
 // typeScriptVariable is where the templates of Kimi K2.5 and later look for their tools.
 const typeScriptVariable = "tools_ts_str"
 
+const noParameters = `{"type": "object", "properties": {}}`
+
+// findToolsFault tells a template that cannot be run from one that has no place for tools, and is given them as text.
+func (t *Template) findToolsFault() error {
+	const id = "probe6789"
+	call := templateMessage{Role: "assistant", Content: "", ToolCalls: []templateCall{newTemplateCall(id, "f", json.RawMessage("{}"))}}
+	_, err := t.run(context.Background(), map[string]any{
+		"tools":    templateTools([]message.Tool{{Name: "f", Description: "a", Parameters: json.RawMessage(noParameters)}}),
+		"messages": []templateMessage{probeQuestion, call, {Role: "tool", Content: "a", ToolCallID: id}},
+	})
+	if !errors.Is(err, errors.ErrUnsupported) {
+		return nil
+	}
+	return fmt.Errorf("the chat template fails on tools and calls: %w", err)
+}
+
 func (d *dialect) toolVariables(tools []message.Tool) (map[string]any, error) {
 	switch {
 	case len(tools) == 0:
@@ -20,13 +39,34 @@ func (d *dialect) toolVariables(tools []message.Tool) (map[string]any, error) {
 	case d.wantsTypeScript:
 		return typeScriptVariables(tools)
 	}
-	return map[string]any{"tools": templateTools(tools)}, nil
+	converted := templateTools(tools)
+	for i := range converted {
+		f := &converted[i].Function
+		if d.needsDescription {
+			f.Description = &tools[i].Description
+		}
+		if d.needsParameters && f.Parameters == nil {
+			f.Parameters = json.RawMessage(noParameters)
+		}
+		if d.isHarmony {
+			f.Parameters = withDefaultsAsText(f.Parameters)
+		}
+	}
+	return map[string]any{"tools": converted}, nil
+}
+
+func declaration(tool message.Tool) declaredFunction {
+	f := declaredFunction{Name: tool.Name, Parameters: tool.Schema(), Strict: tool.Strict}
+	if tool.Description != "" {
+		f.Description = &tool.Description
+	}
+	return f
 }
 
 func templateTools(tools []message.Tool) []templateTool {
 	converted := make([]templateTool, len(tools))
 	for i, tool := range tools {
-		converted[i] = templateTool{"function", declaredFunction{tool.Name, tool.Description, tool.Schema(), tool.Strict}}
+		converted[i] = templateTool{"function", declaration(tool)}
 	}
 	return converted
 }

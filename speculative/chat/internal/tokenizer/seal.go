@@ -102,6 +102,9 @@ func (s *Seal) Markers(rendered string) iter.Seq[string] {
 	}
 }
 
+// Gap returns a text that leaves nothing in the prompt. It keeps a template from finding what it divides.
+func (s *Seal) Gap() string { return s.closing }
+
 // Strip removes the tags, which no caller of package chat may see.
 func (s *Seal) Strip(text string) string {
 	return strings.ReplaceAll(strings.ReplaceAll(text, s.opening, ""), s.closing, "")

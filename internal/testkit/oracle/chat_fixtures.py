@@ -101,6 +101,7 @@ class Family:
     added: list[AddedToken] = field(default_factory=list)
     # Added tokens without the special flag that are markers all the same.
     steering: list[str] = field(default_factory=list)
+    corpus: list[str] = field(default_factory=lambda: CORPUS)
 
 
 def split_then_bytes(digits: str) -> Any:
@@ -204,7 +205,7 @@ def train(family: Family) -> dict[str, Any]:
         max_token_length=12,
         show_progress=False,
     )
-    tokenizer.train_from_iterator(CORPUS, trainer)
+    tokenizer.train_from_iterator(family.corpus, trainer)
 
     file = json.loads(tokenizer.to_str())
     vocab = file["model"]["vocab"]

@@ -52,6 +52,9 @@ func loadFormats(t testing.TB, family string, opts chat.TemplateOptions) []forma
 	tokens, source := chattest.Fixture("hermes"), chattest.Read(t, chattest.Fixture("hermes"), "chat_template.jinja")
 	if family == "kimi" {
 		tokens, source = chattest.KimiWithTools(t), chattest.Read(t, chattest.Fixture("tools"), "kimi.jinja")
+	} else if family == "qwen3_5" {
+		tokens, source = chattest.CopyFixture(t, "histories"), chattest.Read(t, chattest.Fixture("histories"), "qwen3_5.jinja")
+		chattest.Write(t, tokens, "chat_template.jinja", source)
 	}
 	spelled := chattest.CopyFixture(t, "smollm2")
 	chattest.Write(t, spelled, "chat_template.jinja", source)

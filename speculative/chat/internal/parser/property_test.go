@@ -18,6 +18,8 @@ import (
 var callStart = map[string]*regexp.Regexp{
 	// An opening marker, and an object up to its first key.
 	"hermes": regexp.MustCompile(`«\s*\{[\s,]*"`),
+	// The tag of a function.
+	"qwen3_5": regexp.MustCompile(`<function=`),
 	// An opening marker, a tool's name or a numbered id, and what may follow an id; or any id and an object.
 	"kimi": regexp.MustCompile(`[⟦⌈][.:\s]*(functions\.)?(f[.:\s]*\d*|f\s*:\s*\w+|[\pL\d_.:\s]+:\s*\d+)\s*[¦{⌉]|⌈[\pL\d_.:\s]*¦\s*\{`),
 }
@@ -34,6 +36,7 @@ type replyBuilder struct {
 	family          string
 	tools, thinking bool
 	truncated       bool
+	inReasoning     bool
 	want            parseCase
 }
 
@@ -66,9 +69,9 @@ func (b *replyBuilder) words(banned string) string {
 
 func (b *replyBuilder) space() string { return []string{"", "", "\n", " \n"}[b.IntN(4)] }
 
-// hermes returns text for that family, and nothing for Kimi.
+// hermes returns text for that family and for Qwen3.5, which has its layout, and nothing for Kimi.
 func (b *replyBuilder) hermes(text string) string {
-	if b.family == "hermes" {
+	if b.family != "kimi" {
 		return text
 	}
 	return ""
@@ -103,10 +106,33 @@ func (b *replyBuilder) object(depth int) string {
 	return "{" + strings.Join(members, ", ") + "}"
 }
 
+// parameters returns arguments as Qwen3.5 writes them, and as JSON. The tools have no schema, so a string is
+// whatever is not JSON.
+func (b *replyBuilder) parameters() (written, arguments string) {
+	var members []string
+	for i := range b.IntN(3) {
+		text := b.object(0)
+		value := text
+		if b.chance(2) {
+			text = b.fragments() + []string{"word", "word</parameter>", "<parameter=a>", "\n</function>\n»"}[b.IntN(4)] + b.fragments()
+			value = quote(text)
+		}
+		if b.inReasoning && strings.Contains(text, "⟩") {
+			continue
+		}
+		written += fmt.Sprintf("<parameter=p%d>\n%s\n</parameter>%s", i, text, b.space())
+		members = append(members, fmt.Sprintf(`"p%d": %s`, i, strings.ReplaceAll(value, `\u003e`, ">")))
+	}
+	return written, "{" + strings.Join(members, ", ") + "}"
+}
+
 // call returns a call as it is written, and as a parseCase has it.
 func (b *replyBuilder) call(depth int) (written, call string) {
 	name, arguments := []string{"f", "g", "undeclared"}[b.IntN(3)], b.object(depth)
 	switch {
+	case b.family == "qwen3_5":
+		written, arguments = b.parameters()
+		written = fmt.Sprintf("«%s<function=%s>%s%s</function>%s»", b.space(), name, b.space(), written, b.space())
 	case b.family == "kimi":
 		written = fmt.Sprintf("⌈%sfunctions.%s:%d%s¦%s%s⌉", b.space(), name, b.IntN(3), b.space(), b.space(), arguments+b.space())
 	case b.chance(4):
@@ -134,6 +160,7 @@ func (b *replyBuilder) run(depth int) (written string, calls []string) {
 
 // addReasoning writes prose and drafts. It ends in a draft only if that may be.
 func (b *replyBuilder) addReasoning(mayEndInDraft bool) {
+	b.inReasoning = true
 	text := b.prose("⟩")
 	for n := b.IntN(3); n > 0; n-- {
 		draft, _ := b.run(1)
@@ -145,7 +172,10 @@ func (b *replyBuilder) addReasoning(mayEndInDraft bool) {
 		}
 	}
 	b.want.reasoning = strings.Trim(text, b.hermes("\n"))
-	b.want.stream += b.hermes("⟨\n") + b.want.reasoning + b.hermes("\n")
+	if b.family == "hermes" { // the others' prompts have opened it
+		b.want.stream += "⟨\n"
+	}
+	b.want.stream += b.want.reasoning + b.hermes("\n")
 }
 
 func (b *replyBuilder) addContent(text string) {
@@ -180,6 +210,7 @@ func (b *replyBuilder) build() {
 		return
 	default:
 		b.addReasoning(true)
+		b.inReasoning = false
 		b.want.stream += "⟩" + b.hermes("\n\n")
 		text = strings.TrimLeft(text, b.hermes("\n"))
 	}
@@ -197,6 +228,7 @@ func (b *replyBuilder) build() {
 // that would. These are all that replyBuilder avoids:
 //
 //  1. Reasoning, or text after the calls of unclosed reasoning, that has </think> outside a call's strings.
+//     Qwen3.5's have no quotes, so there it may not be in a call either.
 //  2. Content that starts the reply with <think> or </think>, where the prompt leaves thinking open.
 //  3. With tools, prose that matches callStart; in reasoning, whole calls are
 //     added as drafts instead.
@@ -205,7 +237,7 @@ func (b *replyBuilder) build() {
 //  5. White space where the format has its layout: after a call, and for Hermes before one, and line
 //     breaks around its reasoning and at the start of the content after that.
 func TestRandomRepliesComeBackAsTheyWereBuilt(t *testing.T) {
-	for family := range parseCases {
+	for family := range callStart {
 		for i, opts := range []chat.TemplateOptions{chattest.WithTools, {Tools: chattest.WithTools.Tools, Thinking: new(false)}, {}, {Thinking: new(false)}} {
 			formats := loadFormats(t, family, opts)
 			for seed := range []int{300, 50, 50, 20}[i] {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/internal/gpu/kernels"
+	"github.com/eaglet/eaglet/backend/op"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -117,6 +118,31 @@ func (b *Backend) Store(at backend.CacheLayer, keys, values backend.Tensor) {
 	}
 	if use := b.usePlan(s.plan, planRequest{cache: s.cache}); b.ok() {
 		launch(b, kernels.Store, shape{x: k.rows, threads: b.threadsFor(s.rowCols, kernels.MostThreads)}, kernels.StoreArgs{Cache: s.layer(use), Keys: k.View, Values: v.View})
+	}
+}
+
+func (b *Backend) storeHeads(o op.StoreHeads) {
+	// With more rows, the launches that are saved matter less than a block for every row costs.
+	const mostQueries = 8 << 10
+	s, q, k, v, r := b.cacheView(o.At), b.view(o.Queries), b.view(o.Keys), b.view(o.Values), held[rotary](b, o.Rotary)
+	queryNorm, keyNorm := b.optionalVectors(o.QueryNorm, 1, q.cols), b.optionalVectors(o.KeyNorm, 1, k.cols)
+	b.require(2*len(r.Frequencies) == o.Rotated, "StoreHeads: the rotary table does not fit the rotated columns")
+	if !b.valid("StoreHeads", o, op.Sizes{Cache: s.CacheLayout, Tokens: s.plan.count()}) {
+		return
+	}
+	if q.rows > mostQueries {
+		o.Unfused(b)
+		return
+	}
+	grid := b.byRow(k.rows+q.rows, k.cols)
+	if keyNorm == 0 && queryNorm == 0 { // no sum depends on the threads
+		grid.threads = b.threadsFor(s.rowCols, kernels.MostThreads)
+	}
+	if use := b.usePlan(s.plan, planRequest{cache: s.cache, rotary: r}); b.ok() {
+		launch(b, kernels.Store, grid, kernels.StoreArgs{
+			Cache: s.layer(use), Keys: k.View, Values: v.View, Queries: r.args(q, use),
+			QueryNorm: queryNorm, KeyNorm: keyNorm, KeyRows: int32(k.rows), Epsilon: o.Epsilon,
+		})
 	}
 }
 

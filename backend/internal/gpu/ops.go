@@ -8,7 +8,7 @@ import (
 
 // Ops implements [op.Runner].
 func (b *Backend) Ops() []op.Op {
-	return append(op.All(), op.GeneralMixture{}, op.LatentAttend{}, op.Mixture{}, op.SumNorm{})
+	return append(op.All(), op.GeneralMixture{}, op.LatentAttend{}, op.Mixture{}, op.StoreHeads{}, op.SumNorm{})
 }
 
 // RunOp implements [op.Runner].
@@ -48,6 +48,8 @@ func (b *Backend) RunOp(o op.Op) {
 		b.attend("SinkAttend", o.Plain(), false, held[weight](b, o.Sinks))
 	case op.SoftCap:
 		b.softCap(o)
+	case op.StoreHeads:
+		b.storeHeads(o)
 	case op.SumNorm:
 		b.sumNorm(o)
 	case op.Turn:

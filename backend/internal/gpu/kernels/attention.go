@@ -95,10 +95,15 @@ type CacheLayer struct {
 	KeyScale, ValueScale                       float32
 }
 
-// StoreArgs has no Values for a latent cache.
+// StoreArgs has no Values for a latent cache. With Queries, it is an op.StoreHeads.
 type StoreArgs struct {
 	Cache        CacheLayer
 	Keys, Values View
+	// Queries has the rows of those, and the turns of the keys too.
+	Queries            RotateArgs
+	QueryNorm, KeyNorm Ptr[float32]
+	KeyRows            int32
+	Epsilon            float32
 }
 
 // RecallArgs reads the keys of the plan's tokens.

@@ -1,6 +1,6 @@
 // Writes, reads and moves the rows of a paged cache.
 #pragma once
-#include "numbers.cuh"
+#include "rows.cuh"
 
 // Returns the row of token index in the same sequence as t.
 DEVICE u8* cachedRow(const CacheLayer& c, const Token& t, int head, u32 index) {
@@ -17,9 +17,28 @@ DEVICE u8* newRow(const CacheLayer& c, int token, int head) { return cachedRow(c
 
 DEVICE void storeValue(const CacheLayer& c, u8* row, int col, float value) { storeBits(row, col, bytesOf(c.format), encodeFloat(value, c.format)); }
 
-// The grid has a block for each token and head. Padding is cleared.
+// Gives a head the bits of normalize and rotate, if the block has the threads of the first.
+DEVICE void prepareHead(const StoreArgs& a, float* head, int token, const float* scale) {
+  if (const int cols = a.cache.keyDim; scale) {
+    float squares = 0;
+    eachLoaded(cols, [&](int i) { return head[i]; }, [&](int, float value) { squares = fused(value, value, squares); });
+    const float factor = normFactor(acrossBlock(squares, Add{}), cols, a.epsilon);
+    eachLoaded(cols, [&](int i) { return Two{head[i], scale[i]}; }, [&](int i, Two v) { head[i] = v.first * factor * v.second; });
+    barrier();
+  }
+  EACH(pair, a.queries.pairs) turnPair(a.queries, head, token, pair);
+  barrier();
+}
+
+// The grid has a block for each row of the keys, and then of any queries. Padding is cleared.
 DEVICE void store(const StoreArgs& a) {
   const CacheLayer& c = a.cache;
+  if (const int query = blockX() - a.keyRows; a.queries.turns) {
+    const bool isKey = query < 0;
+    const u32 index = isKey ? blockX() : query;
+    prepareHead(a, rowOf(isKey ? a.keys : a.queries.x, index), index / (isKey ? c.heads : a.queries.heads), isKey ? a.keyNorm : a.queryNorm);
+    if (!isKey) return;
+  }
   u8* row = newRow(c, blockX() / c.heads, blockX() % c.heads);
   EACH(col, c.rowCols) {
     float value = 0;

@@ -67,14 +67,22 @@ DEVICE T acrossBlock(T value, Join join) {
 #define EACH(i, count) KEEP_ROLLED for (int i = threadIndex(); i < (count); i += threadCount())
 
 // It is EACH with use(i, load(i)), but has several loads in flight before the first use.
-template <class Load, class Use>
+// With Rolled, the kernel has one copy of a long use instead of several.
+template <bool Rolled = false, class Load, class Use>
 DEVICE void eachLoaded(int count, Load load, Use use) {
   constexpr int InFlight = 4;
   KEEP_ROLLED for (int first = threadIndex(); first < count; first += InFlight * threadCount()) {
     decltype(load(0)) loaded[InFlight];
     UNROLL for (int n = 0; n < InFlight; n++) loaded[n] = load(first + n * threadCount() < count ? first + n * threadCount() : first);
-    UNROLL for (int n = 0; n < InFlight; n++) {
-      if (first + n * threadCount() < count) use(first + n * threadCount(), loaded[n]);
+    if constexpr (Rolled) {
+      KEEP_ROLLED for (int i = first; i < lesser(count, first + InFlight * threadCount()); i += threadCount()) {
+        use(i, loaded[0]);
+        UNROLL for (int n = 1; n < InFlight; n++) loaded[n - 1] = loaded[n];
+      }
+    } else {
+      UNROLL for (int n = 0; n < InFlight; n++) {
+        if (first + n * threadCount() < count) use(first + n * threadCount(), loaded[n]);
+      }
     }
   }
 }

@@ -82,7 +82,7 @@ DEVICE void activate(const ActivateArgs& a) {
     return Two{gate[lesser(i, a.gateCols - 1)] + biasOf(a.biases.gate, own.expert, a.cols, i), up[i] + biasOf(a.biases.up, own.expert, a.cols, i)};
   };
   const int parts = greater(to.parts, 1), row = u32(blockX()) / parts, firstCol = (blockX() - row * parts) * a.cols;
-  eachLoaded(a.cols, load, [&](int i, Two v) {
+  eachLoaded<true>(a.cols, load, [&](int i, Two v) {
     const float result = dst[i] = a.sigmoid ? v.second * logistic(v.first) : activated(a.activation, v.first, v.second);
     if (to.parts) storeInput(to.inputs, to.steps, row, firstCol + i, result);
   });
@@ -94,12 +94,14 @@ DEVICE void activate(const ActivateArgs& a) {
 // A turn is a cosine and a sine.
 DEVICE Two turned(Two v, const float* turn) { return {v.first * turn[0] - v.second * turn[1], v.second * turn[0] + v.first * turn[1]}; }
 
+DEVICE void turnPair(const RotateArgs& a, float* head, int token, int pair) {
+  const int partner = a.adjacent ? 1 : a.pairs;
+  float* first = head + (a.adjacent ? 2 * pair : pair);
+  const Two values = turned({first[0], first[partner]}, a.turns + 2 * (i64(token) * a.pairs + pair));
+  first[0] = values.first, first[partner] = values.second;
+}
+
 // The grid has a block for each token.
 DEVICE void rotate(const RotateArgs& a) {
-  EACH(i, a.heads * a.pairs) {
-    const int pair = i % a.pairs, partner = a.adjacent ? 1 : a.pairs;
-    float* first = rowOf(a.x, i64(blockX()) * a.heads + i / a.pairs) + (a.adjacent ? 2 * pair : pair);
-    const Two values = turned({first[0], first[partner]}, a.turns + 2 * (i64(blockX()) * a.pairs + pair));
-    first[0] = values.first, first[partner] = values.second;
-  }
+  EACH(i, a.heads * a.pairs) turnPair(a, rowOf(a.x, i64(blockX()) * a.heads + i / a.pairs), blockX(), i % a.pairs);
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/quant"
 )
 
 // StoreHeads is all that lies between the projections of grouped-query attention and its softmax. It normalizes
@@ -59,10 +60,9 @@ func (s StoreHeads) prepare(b backend.Backend, heads backend.Tensor, norm backen
 func (StoreHeads) Examples() []Example {
 	example := func(name string, dim, rotated int, change func(*StoreHeads)) Example {
 		const heads, valueDim = 2, 12
-		norm := ExampleWeight{Rows: 1, Cols: dim}
 		s := StoreHeads{
 			Queries: shape(3*heads, dim), Keys: shape(heads, dim), Values: shape(heads, valueDim),
-			QueryNorm: norm, KeyNorm: norm, Epsilon: 1e-6, Rotary: ExampleRotary{Pairs: rotated / 2}, Rotated: rotated,
+			QueryNorm: ExampleWeight{Rows: 1, Cols: dim}, KeyNorm: ExampleWeight{1, dim, quant.F32}, Epsilon: 1e-6, Rotary: ExampleRotary{Pairs: rotated / 2}, Rotated: rotated,
 		}
 		change(&s)
 		return Example{Name: name, Op: s, Cache: backend.CacheLayout{Heads: heads, KeyDim: dim, ValueDim: valueDim}}

@@ -24,7 +24,6 @@ type Attention struct {
 	// Rotated, if set, is how many of each head's first values are rotated. The default is all.
 	Rotated int
 	// Gated doubles the rows of Query: each head's query is followed by a gate, whose sigmoid multiplies its result.
-	// It needs a QueryNorm.
 	Gated bool
 	// Window, if set, is how many of the latest tokens a token sees, itself included.
 	Window int
@@ -104,20 +103,18 @@ func (m Module) attention(c Attention) *attention {
 
 func (a *attention) Forward(p *Pass, residual, x backend.Tensor) {
 	b, at := a.backend, a.pages.in(p)
-	q, mixed := b.Alloc(x.Rows, a.heads*a.dim), b.Alloc(x.Rows, a.heads*a.dim)
+	width := a.dim // of a head's projection
+	if a.gated {
+		width *= 2
+	}
+	q, mixed := b.Alloc(x.Rows, a.heads*width), b.Alloc(x.Rows, a.heads*a.dim)
 	k, v := b.Alloc(x.Rows, a.keyHeads*a.dim), b.Alloc(x.Rows, a.keyHeads*a.dim)
 	defer b.Free(q, k, v, mixed)
-	projected := q
-	if a.gated {
-		projected = b.Alloc(x.Rows, 2*q.Cols)
-		defer b.Free(projected)
-	}
-	b.MatMul(x, a.query.into(projected), a.key.into(k), a.value.into(v))
+	b.MatMul(x, a.query.into(q), a.key.into(k), a.value.into(v))
 
-	queries, byHead := q.Reshape(a.dim), projected.Reshape(projected.Cols/a.heads)
-	a.queryNorm.Apply(queries, byHead.Columns(0, a.dim))
-	b.Rotate(queries.Columns(0, a.rotated), a.rotary, at.Plan)
-	a.store(at, k, v)
+	byHead := q.Reshape(width)
+	queries := byHead.Columns(0, a.dim)
+	op.Run(b, a.storing(at, queries, k, v))
 	switch dst := mixed.Reshape(a.dim); {
 	case a.seesAhead:
 		op.Run(b, op.BlockAttend{At: at, Dst: dst, Queries: queries, Scale: a.scale, Window: a.window})
@@ -139,14 +136,14 @@ func (a *attention) Remember(p *Pass, x backend.Tensor) {
 	k, v := b.Alloc(x.Rows, a.keyHeads*a.dim), b.Alloc(x.Rows, a.keyHeads*a.dim)
 	defer b.Free(k, v)
 	b.MatMul(x, a.key.into(k), a.value.into(v))
-	a.store(a.pages.in(p), k, v)
+	a.storing(a.pages.in(p), backend.Tensor{}, k, v).StoreKeys(b)
 }
 
-func (a *attention) store(at backend.CacheLayer, k, v backend.Tensor) {
-	keys := k.Reshape(a.dim)
-	a.keyNorm.Apply(keys, keys)
-	a.backend.Rotate(keys.Columns(0, a.rotated), a.rotary, at.Plan)
-	a.backend.Store(at, keys, v.Reshape(a.dim))
+func (a *attention) storing(at backend.CacheLayer, queries, k, v backend.Tensor) op.StoreHeads {
+	return op.StoreHeads{
+		At: at, Queries: queries, Keys: k.Reshape(a.dim), Values: v.Reshape(a.dim),
+		QueryNorm: a.queryNorm.scale, KeyNorm: a.keyNorm.scale, Epsilon: a.keyNorm.epsilon, Rotary: a.rotary, Rotated: a.rotated,
+	}
 }
 
 // pages is a layer's part of the cache, with its scales.

@@ -21,7 +21,7 @@ DEVICE void storeLatent(const AbsorbArgs& a, int token) {
   UNROLL for (int n = 0; n < NormValues; n++) {
     if (colOf(n) < cols) squares = fused(loaded[n].first, loaded[n].first, squares);
   }
-  const float factor = normFactor(squares, c.valueDim, a.epsilon);
+  const float factor = normFactor(acrossBlock(squares, Add{}), c.valueDim, a.epsilon);
   UNROLL for (int n = 0; n < NormValues; n++) {
     if (colOf(n) < cols) storeValue(c, row, colOf(n), (latent[colOf(n)] = loaded[n].first * factor * loaded[n].second) / c.keyScale);
   }

@@ -54,6 +54,7 @@ DEVICE void convolve(const ConvolveArgs& a) {
 
 DEVICE void arrange(const RowArgs& a) { arrangeOwn(a.arrangement, rowOf(a.x, blockX() / a.arrangement.chosen)); }
 
+// Takes the sum of the squares of a whole row.
 DEVICE float normFactor(float squares, int cols, float epsilon) {
   const float factor = 1 / squareRoot(squares / cols + epsilon);
   return factor == 0 ? notANumber() : factor; // the squares overflowed, and zeros would hide that

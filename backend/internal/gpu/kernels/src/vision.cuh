@@ -9,7 +9,7 @@ DEVICE void layerNorm(const LayerNormArgs& a) {
   EACH(i, a.cols) total += x[i];
   const float mean = acrossBlock(total, Add{}) / a.cols;
   EACH(i, a.cols) squares = fused(x[i] - mean, x[i] - mean, squares);
-  const float factor = normFactor(squares, a.cols, a.epsilon);
+  const float factor = normFactor(acrossBlock(squares, Add{}), a.cols, a.epsilon);
   EACH(i, a.cols) dst[i] = (x[i] - mean) * factor * a.scale[i] + a.bias[i];
 }
 

@@ -93,7 +93,7 @@ func TestBlockFaultsAreNamed(t *testing.T) {
 		{"speculators-dspark", "markov_head_type", "rnn", `markov_head_type "rnn"`, unsupported},
 		{"zlab-dflash", "dflash_config.attention_mode", "linear", `attention_mode "linear"`, unsupported},
 		{"zlab-dflash", "dflash_config.projector_type", "domino", `projector_type "domino"`, unsupported},
-		{"zlab-dflash", "dflash_config.aux_hidden_stream", "attn_res", "aux_hidden_stream", unsupported},
+		{"zlab-dflash", "dflash_config.aux_hidden_stream", "attn_res", "the target has no attention residuals", speculative.ErrMismatch},
 		{"zlab-dflash", "dflash_config.attention_value_scale", 0.7, "attention_value_scale", unsupported},
 		{"zlab-dflash", "dflash_config.shift_label", true, "shift_label", unsupported},
 		{"zlab-dflash", "dflash_config.use_swa", true, "use_swa", unsupported},

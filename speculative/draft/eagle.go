@@ -25,6 +25,9 @@ type EagleOptions struct {
 	// Taps overrides the hidden states that the head reads. Tap b is the input of
 	// the target's layer b, counted from 0.
 	Taps []int
+	// TapStream overrides aux_hidden_stream, for a target with attention residuals, such as Kimi K3. It is
+	// "prefix" or "attn_res", which is [speculative.SequenceOptions.MixedTaps].
+	TapStream string
 	// RopeTheta overrides rope_theta, which some heads were trained without.
 	RopeTheta float64
 	// AttentionFactor overrides YaRN's attention_factor, which multiplies the rotary cosines and sines.
@@ -39,7 +42,7 @@ func (o EagleOptions) forTarget(target speculative.Target) (models.HeadOptions, 
 	if target == nil {
 		return models.HeadOptions{}, fault.Errorf(speculative.ErrInvalid, "the head has no target")
 	}
-	return models.HeadOptions{Target: target.Info(), Taps: o.Taps, RopeTheta: o.RopeTheta, AttentionFactor: o.AttentionFactor}, nil
+	return models.HeadOptions{Target: target.Info(), Taps: o.Taps, TapStream: o.TapStream, RopeTheta: o.RopeTheta, AttentionFactor: o.AttentionFactor}, nil
 }
 
 // Tables lends a target's embedding and output matrices to a head that lacks its own, as

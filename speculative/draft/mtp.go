@@ -15,9 +15,9 @@ import (
 //
 // The target must have [speculative.TargetInfo.FinalTaps], and outlive the draft. If it is a
 // target.Model on the same backend, the two share one embedding and one output matrix.
-// The options may not set Taps, RopeTheta or AttentionFactor.
+// The options may not set Taps, TapStream, RopeTheta or AttentionFactor.
 func OpenMTP(ctx context.Context, dir string, target speculative.Target, opts EagleOptions) (*Eagle, error) {
-	if target == nil || len(opts.Taps) > 0 || opts.RopeTheta != 0 || opts.AttentionFactor != 0 {
+	if target == nil || len(opts.Taps) > 0 || opts.TapStream != "" || opts.RopeTheta != 0 || opts.AttentionFactor != 0 {
 		return nil, fault.Errorf(speculative.ErrInvalid, "an MTP layer needs a target, and takes no taps, rope_theta or attention_factor")
 	}
 	c, err := models.ReadMTP(dir)

@@ -71,7 +71,7 @@ func (o *opening) openNamedDraft(ctx context.Context, name string) (_ speculativ
 			Backend: o.backend, Quantize: o.draftQuantize(), CacheType: o.CacheType, Arithmetic: o.Arithmetic,
 			StateCheckpoints: o.StateCheckpoints, Progress: o.loadProgress(name),
 		},
-		Taps: o.Taps, RopeTheta: o.RopeTheta, AttentionFactor: o.AttentionFactor,
+		Taps: o.Taps, TapStream: o.TapStream, RopeTheta: o.RopeTheta, AttentionFactor: o.AttentionFactor,
 		SharesTokenizer: func() (bool, error) {
 			agree, err := o.tokenizersAgree()
 			return agree || o.lacksTokenizers, err

@@ -86,6 +86,7 @@ func TestBadOptionsAreRefused(t *testing.T) {
 	for cause, opts := range map[string]engine.Options{
 		"vocabulary of 101":       {Draft: fixture.Path("llama-bias")},
 		"only for an EAGLE head":  {Taps: []int{1, 2, 3}},
+		"their stream":            {TapStream: "prefix"},
 		"there is no draft":       {Draft: engine.DraftNone, DraftTokens: 2},
 		"there is a custom draft": {Draft: engine.DraftSuffix, CustomDraft: spectest.Script{}},
 		"threads is -1":           {Threads: -1},

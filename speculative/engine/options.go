@@ -36,8 +36,9 @@ type Options struct {
 	CustomDraft speculative.Draft
 	// DraftTokens fixes the number of proposals in a round. With 0 it follows measured speed.
 	DraftTokens int
-	// Taps, RopeTheta and AttentionFactor override the config.json of an EAGLE head or a block draft; see [draft.EagleOptions].
+	// Taps, TapStream, RopeTheta and AttentionFactor override the config.json of an EAGLE head or a block draft; see [draft.EagleOptions].
 	Taps                       []int
+	TapStream                  string
 	RopeTheta, AttentionFactor float64
 	// Verifier defaults to [speculative.Gumbel], with which the draft cannot change the output.
 	Verifier speculative.Verifier

@@ -49,6 +49,7 @@ func ModelFlagsFor(name string) *Model {
 		o.Taps, err = Ints(text)
 		return err
 	})
+	flag.StringVar(&o.TapStream, "draft-tap-stream", "", "the `stream` of Kimi K3 that such a draft reads: prefix or attn_res (default: from its config.json)")
 	flag.Float64Var(&o.RopeTheta, "draft-rope-theta", 0, "the rope_theta of an EAGLE head or a block draft (default: from its config.json)")
 	flag.Float64Var(&o.AttentionFactor, "draft-attention-factor", 0, "such a draft's factor on YaRN's cosines and sines (default: from its config.json)")
 	flag.Func("verifier", "`name`: gumbel, rejection or block (default gumbel)", func(name string) error {
@@ -83,7 +84,7 @@ func ModelFlagsFor(name string) *Model {
 func WithModelGroups(own ...Group) []Group {
 	return append(own,
 		Group{"Model", "model offline chat-template quantize round-activations arithmetic expand-prompts"},
-		Group{"Draft", "draft draft-tokens draft-quantize draft-taps draft-rope-theta draft-attention-factor verifier"},
+		Group{"Draft", "draft draft-tokens draft-quantize draft-taps draft-tap-stream draft-rope-theta draft-attention-factor verifier"},
 		Group{"Context and cache", "max-context cache-size cache-type state-checkpoints"},
 		Group{"Images", "language-model-only max-images max-image-pixels"},
 		Group{"Backend", "backend threads device gpu-memory no-graphs"},

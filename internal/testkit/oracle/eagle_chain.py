@@ -37,14 +37,14 @@ def chains(
 ) -> dict[str, Any]:
     """Return what the head saved in folder drafts for the target."""
     offsets = load_file(folder / "model.safetensors").get("d2t")
-    run = without_routing_ties(target, partial(_run_case, target, boundaries, unroll, offsets))
+    run = without_routing_ties(target, partial(run_case, target, boundaries, unroll, offsets))
     vocabulary = target.config.get_text_config().vocab_size
     cases = [first_clear_case(folder.name, n, vocabulary, run) for n in PROMPT_LENGTHS]
     return {"target": target_name, "boundaries": boundaries, "cases": cases}
 
 
 @torch.no_grad()
-def _run_case(
+def run_case(
     target: PreTrainedModel,
     boundaries: list[int],
     unroll: Unroll,

@@ -1,6 +1,8 @@
 """Write a tiny Kimi K3 with the published names and formats, and what mlx-lm computes from it."""
 
 import math
+import re
+import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -114,6 +116,16 @@ CONFIG = {
     "tie_word_embeddings": False,
     "text_config": TEXT,
 }
+
+# Other settings of text_config, each with the tensors that the model then lacks.
+VARIANTS: list[tuple[dict[str, Any], str]] = [
+    ({"attn_res_block_size": None}, "_res_"),
+    ({"attn_res_block_size": 1, "activation_situ_linear_beta": None}, "^$"),
+    ({"attn_res_block_size": 12, "activation_situ_beta": None}, "^$"),
+    ({"latent_moe_use_norm": False, "num_shared_experts": 0}, "expert_norm|shared_experts"),
+    ({"mla_use_output_gate": False}, r"[24]\.self_attn\.g_proj"),
+    ({"linear_attn_config": TEXT["linear_attn_config"] | {"gate_lower_bound": None}}, "^$"),
+]
 
 Tensors = Iterator[tuple[str, torch.Tensor]]
 
@@ -281,6 +293,14 @@ def run_case(target: Target, prompt: list[int]) -> dict[str, Any] | None:
     }
 
 
+def run_variant(edit: dict[str, Any], lacks: str) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as scratch:
+        write_tensors(Path(scratch), {n: t for n, t in tensors() if not re.search(lacks, n)})
+        write_config(Path(scratch), CONFIG | {"text_config": TEXT | edit})
+        case = first_clear_case(FOLDER.name, 6, VOCABULARY, partial(run_case, Target(Path(scratch))))
+    return {"edit": edit, "lacks": lacks} | {k: case[k] for k in ("prompt", "tokens", "logprobs")}
+
+
 def main() -> None:
     torch.set_num_threads(1)
     folder = empty_folder(FOLDER.name)
@@ -289,6 +309,7 @@ def main() -> None:
     run = partial(run_case, Target(folder))
     cases = [first_clear_case(folder.name, n, VOCABULARY, run) for n in PROMPT_LENGTHS]
     write_expected(folder / "expected.json", {"cases": cases})
+    write_expected(folder / "variants.json", [run_variant(*variant) for variant in VARIANTS])
 
 
 if __name__ == "__main__":

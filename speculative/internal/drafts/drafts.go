@@ -18,8 +18,9 @@ import (
 // Options says how a draft's checkpoint is loaded.
 type Options struct {
 	target.Options
-	// Taps, RopeTheta and AttentionFactor are as in [draft.EagleOptions].
+	// Taps, TapStream, RopeTheta and AttentionFactor are as in [draft.EagleOptions].
 	Taps                       []int
+	TapStream                  string
 	RopeTheta, AttentionFactor float64
 	// SharesTokenizer reports whether the folder is known to have the target's tokenizer.
 	SharesTokenizer func() (bool, error)
@@ -46,8 +47,8 @@ type Opened struct {
 
 // RefuseOverrides returns an error if the options override what only some drafts have.
 func (o Options) RefuseOverrides() error {
-	if len(o.Taps) > 0 || o.RopeTheta != 0 || o.AttentionFactor != 0 {
-		return fault.Errorf(speculative.ErrInvalid, "taps, rope_theta and attention_factor can be set only for an EAGLE head or a block draft")
+	if len(o.Taps) > 0 || o.TapStream != "" || o.RopeTheta != 0 || o.AttentionFactor != 0 {
+		return fault.Errorf(speculative.ErrInvalid, "taps, their stream, rope_theta and attention_factor can be set only for an EAGLE head or a block draft")
 	}
 	return nil
 }
@@ -69,7 +70,7 @@ func Open(ctx context.Context, dir string, model speculative.Target, opts Option
 func (o Options) forHead() draft.EagleOptions {
 	return draft.EagleOptions{
 		Backend: o.Backend, Quantize: o.Quantize, CacheType: o.CacheType, Arithmetic: o.Arithmetic,
-		Taps: o.Taps, RopeTheta: o.RopeTheta, AttentionFactor: o.AttentionFactor, Progress: o.Progress,
+		Taps: o.Taps, TapStream: o.TapStream, RopeTheta: o.RopeTheta, AttentionFactor: o.AttentionFactor, Progress: o.Progress,
 	}
 }
 

@@ -26,9 +26,9 @@ import (
 type Block struct {
 	blockSwitches
 	// Info has the vocabulary, the context, and the hidden states that the draft reads.
-	Info       speculative.DraftInfo
-	tapsReason string
-	layer      qwen3Config
+	Info                   speculative.DraftInfo
+	tapsReason, streamNote string
+	layer                  qwen3Config
 
 	// A relative has its own name, and loads what it adds to the network.
 	name   string
@@ -49,6 +49,7 @@ type blockSwitches struct {
 	OutputIDs  pyjson.Counts `json:"target_layer_ids"`
 	InputIDs   pyjson.Counts `json:"aux_hidden_state_layer_ids"`
 	Speculator string        `json:"speculators_model_type"`
+	Stream     string        `json:"aux_hidden_stream"`
 
 	// The first of these two that is set holds for all layers. Otherwise each kind of layer has its own switch.
 	IsCausal         *bool `json:"is_causal"`
@@ -105,7 +106,13 @@ func readBlock(file pyjson.Object, opts HeadOptions, defaults blockSwitches) (*B
 	l := &c.layer
 	c.DraftVocabulary = cmp.Or(c.DraftVocabulary, l.Vocabulary)
 	c.Info = speculative.DraftInfo{Vocabulary: int(l.Vocabulary), MaxContext: int(l.MaxPositions), HiddenSize: int(cmp.Or(c.TargetHiddenSize, l.HiddenSize))}
-	c.Info.Taps, c.tapsReason, err = c.taps(opts)
+	usual := mixedStream // as in SGLang, for which the published ones were trained
+	if c.Speculator != "" {
+		usual = prefixStream // as in vLLM, whose trainer that is
+	}
+	if c.Info.MixedTaps, c.streamNote, err = opts.tapStream(c.Stream, usual); err == nil {
+		c.Info.Taps, c.tapsReason, err = c.taps(opts)
+	}
 	return c, keys, cmp.Or(c.check(), err)
 }
 
@@ -115,7 +122,6 @@ func refuseOtherBlocks(keys pyjson.Object) error {
 		Attention   string  `json:"attention_mode"`
 		LatentRank  count   `json:"kv_lora_rank"`
 		Projector   string  `json:"projector_type"`
-		Stream      string  `json:"aux_hidden_stream"`
 		Halves      *bool   `json:"is_neox_style"`
 		ValueScale  float32 `json:"attention_value_scale"`
 		ShiftLabel  bool    `json:"shift_label"`
@@ -131,8 +137,6 @@ func refuseOtherBlocks(keys pyjson.Object) error {
 		return fault.Unsupported("attention_mode %q", c.Attention)
 	case c.Projector != "" && c.Projector != "dspark":
 		return fault.Unsupported("projector_type %q", c.Projector)
-	case c.Stream == "attn_res":
-		return fault.Unsupported("aux_hidden_stream %q", c.Stream)
 	case c.Halves != nil && !*c.Halves:
 		return fault.Unsupported("a block draft whose is_neox_style is false")
 	case c.ValueScale != 0 && c.ValueScale != 1:
@@ -236,7 +240,7 @@ func (c *Block) Guesses() int {
 
 // String says what kind of draft this is, which hidden states it taps, and why.
 func (c *Block) String() string {
-	return fmt.Sprintf("%s draft of %d tokens a block; taps the inputs of layers %v (%s)", c.name, c.Guesses(), c.Info.Taps, c.tapsReason)
+	return fmt.Sprintf("%s draft of %d tokens a block; taps the inputs of layers %v (%s)%s", c.name, c.Guesses(), c.Info.Taps, c.tapsReason, c.streamNote)
 }
 
 // Shape returns the draft's layers and the width of its states.

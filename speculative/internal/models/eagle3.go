@@ -27,6 +27,7 @@ import (
 type HeadOptions struct {
 	Target                     speculative.TargetInfo
 	Taps                       []int
+	TapStream                  string
 	RopeTheta, AttentionFactor float64
 }
 
@@ -42,8 +43,8 @@ func (o HeadOptions) overrideRope(c *rope.Config) error {
 type Eagle3 struct {
 	eagle3Switches
 	// Info has the vocabulary, the context, and the hidden states that the head reads.
-	Info       speculative.DraftInfo
-	tapsReason string
+	Info                   speculative.DraftInfo
+	tapsReason, streamNote string
 
 	// kind names the layers, which have these sizes and this attention.
 	kind          string
@@ -60,6 +61,7 @@ type eagle3Switches struct {
 	InputIDs   pyjson.Counts `json:"layer_ids"`
 	OutputIDs  pyjson.Counts `json:"aux_hidden_states_layer_ids"`
 	Speculator string        `json:"speculators_model_type"`
+	Stream     string        `json:"aux_hidden_stream"`
 
 	UseStates          bool    `json:"use_aux_hidden_state"`
 	FCNorm             bool    `json:"fc_norm"`
@@ -118,7 +120,8 @@ func readEagle3(file, layer pyjson.Object, opts HeadOptions, readLayer func(*Eag
 	c.DraftVocabulary = cmp.Or(c.DraftVocabulary, c.layer.Vocabulary)
 	c.Info = speculative.DraftInfo{Vocabulary: int(c.layer.Vocabulary), MaxContext: int(c.layer.MaxPositions), HiddenSize: int(cmp.Or(c.TargetHiddenSize, c.layer.HiddenSize))}
 	c.Info.Taps, c.tapsReason = c.taps(opts)
-	return c, opts.overrideRope(&c.layer.rope)
+	c.Info.MixedTaps, c.streamNote, err = opts.tapStream(c.Stream, prefixStream)
+	return c, cmp.Or(err, opts.overrideRope(&c.layer.rope))
 }
 
 // gatherSwitches joins the places where trainers put a head's switches. The top level wins, but
@@ -211,7 +214,7 @@ func (c *Eagle3) String() string {
 	if slices.Equal(c.Info.Taps, []int{speculative.NormedTap}) {
 		return fmt.Sprintf("EAGLE-%s %s head; taps the state after the final norm (%s)", version, c.kind, c.tapsReason)
 	}
-	return fmt.Sprintf("EAGLE-%s %s head; taps the inputs of layers %v (%s)", version, c.kind, c.Info.Taps, c.tapsReason)
+	return fmt.Sprintf("EAGLE-%s %s head; taps the inputs of layers %v (%s)%s", version, c.kind, c.Info.Taps, c.tapsReason, c.streamNote)
 }
 
 // Shape returns the head's layers and the width of its states.

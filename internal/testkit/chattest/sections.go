@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/eaglet/eaglet/speculative/chat"
 )
 
 // K3Tags gives Kimi K3's tags, which the tests write as ⟨think⟩ and ⟨/think⟩.
@@ -61,4 +63,26 @@ func Harmony(t testing.TB) string {
 	Write(t, dir, "tokenizer_config.json", `{"bos_token": "<|startoftext|>", "eos_token": "<|return|>", "pad_token": "<|endoftext|>"}`)
 	Write(t, dir, "chat_template.jinja", Read(t, Fixture("sections"), "harmony.jinja"))
 	return dir
+}
+
+// SectionsExpected is what internal/testkit/oracle/chat_section_fixtures.py records.
+type SectionsExpected struct {
+	K3 []struct {
+		Messages        []chat.Message
+		Options         chat.TemplateOptions
+		Tiny, Published string // digests of the ids
+	}
+	Harmony []struct {
+		Reply    string
+		Messages []struct{ Channel, Recipient, Text string }
+	}
+	O200k struct{ Alphabet, Digest string }
+}
+
+func ReadSectionsExpected(t testing.TB) (want SectionsExpected) {
+	t.Helper()
+	require.NoError(t, json.Unmarshal([]byte(Read(t, Fixture("sections"), "expected.json")), &want))
+	require.NotEmpty(t, want.K3)
+	require.NotEmpty(t, want.Harmony)
+	return want
 }

@@ -25,6 +25,8 @@ type format struct {
 	spelled   bool
 	// truncated ends the answer as a token limit does.
 	truncated bool
+	// spells drops each ‖, so that a marker with one inside is text.
+	spells bool
 }
 
 func loadFormat(t testing.TB, dir string, opts chat.TemplateOptions, spelled bool) format {
@@ -87,6 +89,9 @@ func (f format) tokenize(text string, cut func(at int) bool) (*parser.Parser, []
 		if id, length := f.markerAt(text[at:]); length > 0 {
 			endPiece(at)
 			ids, start, at = append(ids, id), at+length, at+length-1
+		} else if f.spells && strings.HasPrefix(text[at:], "‖") {
+			endPiece(at)
+			start, at = at+len("‖"), at+len("‖")-1
 		} else if cut(at) {
 			endPiece(at)
 		}

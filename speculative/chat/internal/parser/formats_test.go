@@ -16,10 +16,10 @@ import (
 
 // A formatSuite tests a format other than Kimi's and Hermes. Its texts have short markers.
 type formatSuite struct {
-	markers *strings.Replacer
+	markers interface{ Replace(string) string }
 	cases   []parseCase
-	// inString is a call of f up to a string's first character.
-	inString string
+	// inString is a call of f up to a string's first character, and inContent is what comes before content.
+	inString, inContent string
 	// parts make calls, in which each § must come out somewhere. A · is a line break.
 	parts string
 	// repeats are a start, and what is then repeated.
@@ -44,6 +44,7 @@ var formatTools = chat.TemplateOptions{Tools: []chat.Tool{
 }}
 
 var formatSuites = map[string]formatSuite{
+	"k3": k3Suite, "harmony": harmonySuite,
 	"granite": {
 		markers: strings.NewReplacer("⌈", "<|tool_call|>"),
 		cases: []parseCase{
@@ -163,6 +164,9 @@ var formatSuites = map[string]formatSuite{
 
 // loadSuite returns a format whose markers are tokens, and one whose markers are spelled. Both may reason.
 func loadSuite(t testing.TB, name string) (formats []format) {
+	if folder := sectionFolders[name]; folder != nil {
+		return []format{loadFormat(t, folder(t), formatTools, false)}
+	}
 	for _, family := range []string{"formats", "smollm2"} {
 		f := loadFormat(t, chattest.WithFormat(t, family, name), formatTools, family == "smollm2")
 		f.syntax.Reasons = true
@@ -203,7 +207,7 @@ func TestEachFormatStreamsItsStrings(t *testing.T) {
 	eachSuite(t, func(t *testing.T, suite formatSuite, f format) {
 		_, _, arguments := f.sentSoFar(suite.markers.Replace(suite.inString) + "12")
 		assert.Regexp(t, `^\{"s": "a?12$`, arguments)
-		_, content, _ := f.sentSoFar(`{"name": "A`)
+		_, content, _ := f.sentSoFar(suite.markers.Replace(suite.inContent) + `{"name": "A`)
 		assert.Equal(t, `{"name": "A`, content)
 	})
 }

@@ -19,6 +19,16 @@ var HarmonyMarkers = strings.NewReplacer(
 	"¶", "<|end|><|start|>assistant", "⟦", "<|start|>", "⟨", "<|channel|>", "№", "<|constrain|>", "⟩", "<|message|>", "⟧", "<|end|>",
 ).Replace
 
+// K3Parts is [K3Tags], with shorter forms still for the tags that follow reasoning:
+//
+//	REASONING¶CONTENT⟦«NAME¦⌈KEY‹STRING⌉⌈KEY›NUMBER⌉»⟧
+func K3Parts(text string) string { return K3Tags(k3Parts.Replace(text)) }
+
+var k3Parts = strings.NewReplacer(
+	"¶", "⟨/think⟩⟨response⟩", "⟦", "⟨/response⟩⟨tools⟩", "⟧", "⟨/tools⟩⟨/message⟩", "«", `⟨call tool="`, "¦", `" index="1"⟩`, "»", "⟨/call⟩",
+	"⌈", `⟨argument key="`, "‹", `" type="string"⟩`, "›", `" type="number"⟩`, "⌉", "⟨/argument⟩",
+)
+
 // KimiK3 returns a folder with the tiny Kimi's vocabulary under K3's names, and no template.
 func KimiK3(t testing.TB) string { return k3Folder(t, Read(t, Fixture("kimi"), "tiktoken.model")) }
 

@@ -66,6 +66,11 @@ func New(t testing.TB) *Model {
 // Reply adds to the script a whole turn, reasoning first, that follows a message with this ending.
 func (m *Model) Reply(t testing.TB, ending, reply string) { m.add(t, ending+turn, reply+"<|im_end|>") }
 
+// Follow adds to the script the tokens that come after a prompt, which may be in any format.
+func (m *Model) Follow(prompt, reply []int) {
+	m.lines = append(m.lines, line{prompt, slices.Concat(prompt, reply)})
+}
+
 func (m *Model) add(t testing.TB, cueText, reply string) {
 	cue, err := m.Tokenizer.Encode(cueText)
 	require.NoError(t, err)

@@ -16,13 +16,6 @@ import (
 	"github.com/eaglet/eaglet/speculative/chat"
 )
 
-var k3Markers = replacerFunc(func(text string) string {
-	return chattest.K3Tags(strings.NewReplacer(
-		"¶", "⟨/think⟩⟨response⟩", "⟦", "⟨/response⟩⟨tools⟩", "⟧", "⟨/tools⟩⟨/message⟩", "«", `⟨call tool="`, "¦", `" index="1"⟩`, "»", "⟨/call⟩",
-		"⌈", `⟨argument key="`, "‹", `" type="string"⟩`, "›", `" type="number"⟩`, "⌉", "⟨/argument⟩",
-	).Replace(text))
-})
-
 type replacerFunc func(string) string
 
 func (f replacerFunc) Replace(text string) string { return f(text) }
@@ -31,7 +24,7 @@ func (f replacerFunc) Replace(text string) string { return f(text) }
 var sectionFolders = map[string]func(testing.TB) string{"k3": chattest.KimiK3, "harmony": chattest.Harmony}
 
 var k3Suite = formatSuite{
-	markers: k3Markers,
+	markers: replacerFunc(chattest.K3Parts),
 	cases: []parseCase{
 		{"an answer", "\né ¶ b\n⟨/response⟩⟨/message⟩", "\né ", " b\n", nil},
 		{"two calls", "a¶Hi. ⟦«f¦⌈s‹é \"a\"\n⌉⌈n›1e2⌉»«g¦»⟧", "a", "Hi. ", list(`f {"s": "é \"a\"\n", "n": 1e2}`, "g {}")},

@@ -34,7 +34,7 @@ type decoding struct {
 // checkImages reads only the files' headers.
 func (m *Model) checkImages(opts speculative.SequenceOptions) (images []*image, err error) {
 	if len(opts.Images) > 0 && m.tower == nil {
-		return nil, fault.Mark(speculative.ErrInvalid, m.noTower)
+		return nil, m.noTower
 	}
 	if err := m.info.CheckImages(opts.Prompt, opts.Images); err != nil {
 		return nil, err

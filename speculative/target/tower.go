@@ -10,6 +10,7 @@ import (
 	"github.com/eaglet/eaglet/backend/placement"
 	"github.com/eaglet/eaglet/internal/clock"
 	"github.com/eaglet/eaglet/internal/fault"
+	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/internal/models"
 	"github.com/eaglet/eaglet/speculative/internal/nn"
 )
@@ -61,7 +62,7 @@ func (m *Model) openTower(ctx context.Context, dir string, opts Options) {
 }
 
 func withoutImages(cause error) error {
-	return fault.Errorf(errors.ErrUnsupported, "the model takes no images, since %w", fault.Plain(cause))
+	return fault.Mark(speculative.ErrInvalid, fault.Errorf(errors.ErrUnsupported, "the model takes no images, since %w", fault.Plain(cause)))
 }
 
 func (t *tower) load(ctx context.Context) error {

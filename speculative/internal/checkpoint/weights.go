@@ -98,7 +98,7 @@ func (w *Weights) Reserve(names []string) {
 func (w *Weights) Part(ctx context.Context) *Weights {
 	opts := Options{Backend: w.Backend, Arithmetic: w.Arithmetic, Draft: true}
 	part := &Weights{Options: opts, loading: ctx, files: w.files, borrowed: true, scheme: w.scheme, used: make(map[string]bool)}
-	part.Placement, part.err = placement.NewModel(w.Backend, placement.ModelOptions{Draft: true, Reordered: w.scheme.Reordered()})
+	part.Placement, part.err = placement.NewModel(w.Backend, placement.ModelOptions{Layers: 1, Draft: true, Reordered: w.scheme.Reordered()})
 	return part
 }
 

@@ -19,9 +19,9 @@ import (
 	"github.com/eaglet/eaglet/speculative/target"
 )
 
-func promptLogits(t *testing.T, model *target.Model, tokens []int) (rows [][]float32) {
+func promptLogits(t *testing.T, model *target.Model, tokens []int, images ...speculative.Image) (rows [][]float32) {
 	length := len(tokens)
-	sequence, _, err := model.Open(t.Context(), speculative.SequenceOptions{})
+	sequence, _, err := model.Open(t.Context(), speculative.SequenceOptions{Prompt: tokens, Images: images})
 	require.NoError(t, err)
 	defer func() { require.NoError(t, sequence.Close()) }()
 	result := model.Forward(t.Context(), []speculative.Step{{Sequence: sequence, Tokens: tokens, Parents: speculative.Chain(speculative.Root, length), Outputs: length}})[0]

@@ -62,9 +62,8 @@ func (h *handler) withLength(ctx context.Context, q request, err error) error {
 	if !known || refusal.Code != serving.TooLong {
 		return err
 	}
-	template, _ := h.Engine.Template() // which has just rendered
 	most := h.Info.MaxContext - 1
-	if ids, _ := template.EncodeContext(ctx, q.messages, q.opts, 2*min(most, math.MaxInt/2)); len(ids) > most {
+	if ids, _ := h.Engine.EncodeChat(ctx, q.messages, q.opts, 2*min(most, math.MaxInt/2)); len(ids) > most {
 		refusal.Message = fmt.Sprintf("%d tokens > %d maximum", len(ids), most)
 	}
 	return refusal

@@ -12,8 +12,9 @@ import (
 
 var errTextOnly = fault.Errorf(errors.ErrUnsupported, "the model takes no images, since its target has no Vision")
 
-// measureImages returns a conversation's images in order, without their positions. It reads only their headers.
-func (e *Engine) measureImages(messages []chat.Message) (images []speculative.Image, err error) {
+// measureImages returns a conversation's images in order, without their positions. It reads only their headers,
+// and gives up once they fill a context of so many tokens.
+func (e *Engine) measureImages(messages []chat.Message, room int) (images []speculative.Image, err error) {
 	var files [][]byte
 	for _, message := range messages {
 		for _, part := range message.Parts {
@@ -39,8 +40,8 @@ func (e *Engine) measureImages(messages []chat.Message) (images []speculative.Im
 			return nil, fault.Errorf(speculative.ErrInvalid, "image %d has %d by %d pixels, and the limit is %d in all", i+1, width, height, limits.MaxImagePixels)
 		}
 		tokens := e.vision.Tokens(width, height)
-		if total += tokens; total >= e.info.MaxContext {
-			return nil, fault.Errorf(speculative.ErrContextLength, "the images up to number %d take %d tokens, which fills a context of %d", i+1, total, e.info.MaxContext)
+		if total += tokens; total >= room {
+			return nil, fault.Errorf(speculative.ErrContextLength, "the images up to number %d take %d tokens, which fills a context of %d", i+1, total, room)
 		}
 		images = append(images, speculative.NewImage(file, 0, tokens))
 	}
@@ -68,6 +69,17 @@ func (e *Engine) placeImages(printed []int, images []speculative.Image) (tokens 
 		return nil, fault.Errorf(speculative.ErrInvalid, "the chat template printed the model's image token, %d, %d times for %d images", placeholder, found, len(images))
 	}
 	return tokens, nil
+}
+
+// withFilesOf returns a copy of parts that has the first images' files, so that the caller's can be freed, and the other images.
+func withFilesOf(images []speculative.Image, parts []chat.Part) ([]chat.Part, []speculative.Image) {
+	parts = slices.Clone(parts)
+	for i := range parts {
+		if parts[i].Image != nil {
+			parts[i].Image, images = images[0].File(), images[1:]
+		}
+	}
+	return parts, images
 }
 
 // sameImages reports whether two prompts have the same images within so many tokens.

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -33,22 +34,17 @@ func (e *Engine) ChatPrompt(ctx context.Context, messages []chat.Message, opts c
 	if err != nil {
 		return nil, err
 	}
-	images, err := e.measureImages(messages)
+	tokens, images, err := e.encodeChat(ctx, messages, opts, e.mostTokens(), e.info.MaxContext)
 	if err != nil {
 		return nil, err
-	}
-	tokens, err := template.EncodeContext(ctx, messages, opts, e.mostTokens())
-	if err != nil {
-		return nil, e.encodingError(ctx, err)
 	} else if len(tokens) == 0 {
 		return nil, invalid(errors.New("the prompt is empty, since the chat template printed nothing for these messages"))
 	}
-	if tokens, err = e.placeImages(tokens, images); err != nil {
-		return nil, err
-	}
 	// Grammars and parsers read the tools and past calls much later, by when the caller may have changed them.
 	messages, opts.Tools = slices.Clone(messages), slices.Clone(opts.Tools)
+	later := images
 	for i := range messages {
+		messages[i].Parts, later = withFilesOf(later, messages[i].Parts)
 		messages[i].ToolCalls = slices.Clone(messages[i].ToolCalls)
 	}
 	for i, tool := range opts.Tools {
@@ -59,6 +55,31 @@ func (e *Engine) ChatPrompt(ctx context.Context, messages []chat.Message, opts c
 		prompt.images, prompt.conversation = images, &conversation{template: template, messages: messages, opts: opts}
 	}
 	return prompt, err
+}
+
+// EncodeChat returns the ids that [Engine.ChatPrompt] would give, with every token of each image, even
+// if they do not fit the context. Unless maxTokens is 0, it gives up with [speculative.ErrContextLength]
+// once the text or the images alone are known to take more.
+func (e *Engine) EncodeChat(ctx context.Context, messages []chat.Message, opts chat.TemplateOptions, maxTokens int) ([]int, error) {
+	tokens, _, err := e.encodeChat(ctx, messages, opts, maxTokens, min(cmp.Or(maxTokens, math.MaxInt), math.MaxInt-1)+1)
+	return tokens, err
+}
+
+func (e *Engine) encodeChat(ctx context.Context, messages []chat.Message, opts chat.TemplateOptions, maxText, imageContext int) ([]int, []speculative.Image, error) {
+	template, err := e.Template()
+	if err != nil {
+		return nil, nil, err
+	}
+	images, err := e.measureImages(messages, imageContext)
+	if err != nil {
+		return nil, nil, err
+	}
+	tokens, err := template.EncodeContext(ctx, messages, opts, maxText)
+	if err != nil {
+		return nil, nil, e.encodingError(ctx, err)
+	}
+	tokens, err = e.placeImages(tokens, images)
+	return tokens, images, err
 }
 
 // TextPrompt returns the prompt that [Engine.Generate] would run. It stops when ctx ends.

@@ -21,7 +21,8 @@ const template = `{% if tools %}<|im_system|>tool_declare<|im_middle|>{{ tools |
 {%- if message.role == 'assistant' %}<think>{{ message.reasoning_content or '' }}</think>{% endif %}
 {% if message.role == 'tool' %}## Return of {{ message.tool_call_id }}
 {% endif %}
-{{ message.content -}}
+{% if message.content is string %}{{ message.content }}{% else %}{% for part in message.content %}
+{{- '<|media_pad|>' if part.type == 'image' else part.text }}{{ '' if loop.last else '\n' }}{% endfor %}{% endif %}
 {% if message.tool_calls %}<|tool_calls_section_begin|>
 {%- for call in message.tool_calls %}<|tool_call_begin|>{{ call.id }}<|tool_call_argument_begin|>
 {{- call.function.arguments if call.function.arguments is string else call.function.arguments | tojson }}<|tool_call_end|>
@@ -33,6 +34,7 @@ const template = `{% if tools %}<|im_system|>tool_declare<|im_middle|>{{ tools |
 var markers = []string{
 	"[BOS]", "[EOS]", "<|im_end|>", "<|im_user|>", "<|im_assistant|>", "<|im_system|>", "<|im_middle|>", "<think>", "</think>",
 	"<|tool_calls_section_begin|>", "<|tool_calls_section_end|>", "<|tool_call_begin|>", "<|tool_call_argument_begin|>", "<|tool_call_end|>",
+	"<|media_pad|>",
 }
 
 func load(t testing.TB) (*chat.Tokenizer, *chat.Template) {

@@ -43,6 +43,8 @@ type Model struct {
 	// MaxContext and PrefixReuse are as in [speculative.TargetInfo]. Engine reads them.
 	MaxContext  int
 	PrefixReuse bool
+	// Vision makes it take images, each as a token for every 16 pixels. It never decodes them.
+	Vision bool
 	// BeforePass, if set, is called by the engine's goroutine for each pass of each sequence.
 	BeforePass func(ctx context.Context)
 	// Open counts the sequences that have not been closed.

@@ -32,8 +32,16 @@ func (m *Model) Target() speculative.Target { return newTarget(m) }
 func (t *target) Info() speculative.TargetInfo {
 	info := t.SessionTarget.Info()
 	info.PrefixReuse = t.prefixReuse
+	if t.model.Vision {
+		info.Vision = vision{}
+	}
 	return info
 }
+
+type vision struct{}
+
+func (vision) Token() int                   { return 256 + len(markers) - 1 }
+func (vision) Tokens(width, height int) int { return (width*height + 15) / 16 }
 
 func (t *target) Open(ctx context.Context, opts speculative.SequenceOptions) (speculative.Sequence, int, error) {
 	reused, sessions := t.longestKept(opts.CacheKey, opts.Prompt[:opts.MaxReused]), t.SessionTarget

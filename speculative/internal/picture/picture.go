@@ -60,11 +60,21 @@ func Decode(data []byte) (*RGB, error) {
 	if err != nil {
 		return nil, fault.Mark(ErrUnreadable, err)
 	}
-	rows, err := f.decode()
+	rows, err := f.decodeSafely()
 	if err != nil {
 		return nil, fault.Mark(ErrUnreadable, f.explain(err))
 	}
 	return f.orientation().collect(rows, f.width, f.height), nil
+}
+
+// decodeSafely keeps a decoder's panic over one file from ending the program.
+func (f *file) decodeSafely() (rows source, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%v", cause)
+		}
+	}()
+	return f.decode()
 }
 
 // open returns what it has learned even if it fails.

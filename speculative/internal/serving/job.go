@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
+	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/engine"
 )
@@ -148,12 +149,8 @@ func (r *Request) Encode(messages []chat.Message, opts chat.TemplateOptions, pro
 	if err := r.Body.Err(); err != nil {
 		return nil, err
 	}
-	template, err := s.Engine.Template()
-	if err != nil {
-		return nil, BadRequest(err)
-	}
 	// A template can make a prompt far longer than its body, so it may have no more tokens than a raw prompt could.
-	ids, err := template.EncodeContext(r.Context(), orderResults(messages), opts, max(int(min(s.MaxTextBytes, math.MaxInt32)), s.Info.MaxContext))
+	ids, err := s.Engine.EncodeChat(r.Context(), orderResults(messages), opts, max(int(min(s.MaxTextBytes, math.MaxInt32)), s.Info.MaxContext))
 	return ids, r.EncodingError(err, promptField)
 }
 
@@ -162,7 +159,7 @@ func (r *Request) EncodingError(err error, promptField string) error {
 	switch {
 	case err == nil:
 		return nil
-	case errors.Is(err, chat.ErrTooLong), r.Context().Err() != nil:
+	case errors.Is(err, chat.ErrTooLong), errors.Is(err, speculative.ErrInvalid), errors.Is(err, speculative.ErrContextLength), r.Context().Err() != nil:
 		return r.server.Refusal(err, promptField)
 	}
 	return BadRequest(err)

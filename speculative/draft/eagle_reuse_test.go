@@ -3,6 +3,7 @@ package draft
 import (
 	"math"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"testing"
 
@@ -50,6 +51,25 @@ func TestEagleProposesTheSameBitsColdAndWarm(t *testing.T) {
 		other := slices.Replace(slices.Clone(prompt), changed, changed+1, 300)
 		fixture.Decode(t, m, speculative.Options{}, speculative.Request{Prompt: other, MaxTokens: 1})
 		ask(other, reused)
+	}
+}
+
+func TestEagleReusesRowsOnlyForTheSameImage(t *testing.T) {
+	m, b := openTarget(t, fixture.Vision(t))
+	e := openHead(t, fixture.Path("kimi-eagle31"), m, EagleOptions{Backend: b})
+	require.NoError(t, e.LimitCache(0, 1024))
+	prompt := fixture.ExpectedVision(t).Cases[0].Prompt
+	images := func(name string) []speculative.Image {
+		file, err := os.ReadFile(fixture.Path("kimi-vision", name))
+		require.NoError(t, err)
+		return []speculative.Image{speculative.NewImage(file, slices.Index(prompt, m.Info().Vision.Token()), 30)}
+	}
+	fixture.Decode(t, m, speculative.Options{Draft: e, DraftTokens: 2}, speculative.Request{Prompt: prompt, Images: images("wide.png"), MaxTokens: 5})
+	for name, want := range map[string]int{"wide.png": 64, "twin.png": 0} {
+		seq, reused, err := e.Open(t.Context(), speculative.SequenceOptions{Prompt: prompt, Images: images(name), MaxReused: 64})
+		require.NoError(t, err)
+		require.Equal(t, want, reused, name)
+		require.NoError(t, seq.Close())
 	}
 }
 

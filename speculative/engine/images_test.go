@@ -119,21 +119,6 @@ func TestImagesKeepTheirBitsWithAnyDraftChunkBatchOrCacheHit(t *testing.T) {
 	}
 }
 
-func TestAHeadsCacheIsKeyedByImagesToo(t *testing.T) {
-	model, wide, twin := fixture.Vision(t), imageFile(t, "wide.png"), imageFile(t, "twin.png")
-	opts := engine.Options{Draft: fixture.Path("kimi-eagle31"), DraftTokens: 4, NoOutputHistory: true}
-	request := engine.Request{Sampling: &speculative.Sampling{Temperature: 3, Seed: 1}, MaxTokens: 200, IgnoreEnd: true}
-	ask := func(e *engine.Engine, file []byte) speculative.Stats {
-		return succeed(t, e.Chat(t.Context(), showing("What is it?", file), request)).summary.Stats
-	}
-	e := open(t, model, opts)
-	ask(e, wide)
-	cold, warm := ask(e, twin), ask(e, twin)
-	require.Zero(t, cold.Reused)
-	require.Positive(t, warm.Reused)
-	require.Equal(t, cold.AcceptedAt, warm.AcceptedAt)
-}
-
 func TestAnImageIsEncodedOnceForEachTenant(t *testing.T) {
 	b, wide, twin := watchTower(t), imageFile(t, "wide.png"), imageFile(t, "twin.png")
 	e := open(t, fixture.Vision(t), engine.Options{Backend: b})

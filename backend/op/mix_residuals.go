@@ -100,7 +100,7 @@ func (MixResiduals) Examples() []Example {
 		example("of three, normed", 3, 19, normed),
 		example("of one", 1, 45, plain),
 		example("of nine long terms", 9, 1100, plain),
-		example("of two long terms, normed", 2, 4200, normed),
+		example("of two long terms, normed", 2, 8300, normed),
 		example("of the most terms", MaxResiduals, 4, plain),
 		example("too many terms", MaxResiduals+1, 4, plain),
 		example("half a term", 2, 8, func(m *MixResiduals) { m.Src.Cols += 4 }),

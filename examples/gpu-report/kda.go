@@ -31,8 +31,9 @@ func (p kdaPass) script(sequence int) backend.Script {
 }
 
 // layerBytes is the least that one layer must read and write: the state both ways, the records, and each token's inputs and output.
-func (p kdaPass) layerBytes(l backend.StateLayout) int {
-	tokenValues := l.Heads * (3*l.KeyDim + 3*l.ValueDim + 1)
+func (p kdaPass) layerBytes(l backend.StateLayout, v backend.DeltaVariant) int {
+	keys, decays := v.Columns(l)
+	tokenValues := 2*keys + decays + l.Heads*(3*l.ValueDim+1)
 	return (2*l.StateBytes()+(p.replayed+p.drafted)*l.RecordBytes())/l.Layers + 4*(p.sure+p.drafted)*tokenValues
 }
 
@@ -48,11 +49,11 @@ func (r *report) timeKDA(ctx context.Context) error {
 		}
 		for _, layout.Heads = range []int{r.linear.States.Heads, r.linear.States.Heads / 2} {
 			for _, p := range []kdaPass{{"step", 0, 1, 0}, {"round", 4, 1, 4}, {"prompt", 0, r.chunkTokens, 0}} {
-				seconds, err := r.timeKDAPass(ctx, r.maker(b), recurrent, layout, p)
+				seconds, err := r.timeKDAPass(ctx, r.maker(b), recurrent, layout, backend.DeltaVariant{}, p)
 				if err != nil {
 					return err
 				}
-				bytes := p.layerBytes(layout)
+				bytes := p.layerBytes(layout, backend.DeltaVariant{})
 				r.printf("%d\t%s\t%d\t%.1f\t%s\t%s\n", layout.Heads, p.name, p.sure+p.drafted, 1e6*seconds, r.bound(bytes), r.bandwidth(bytes, seconds, noGoal))
 			}
 		}
@@ -61,17 +62,18 @@ func (r *report) timeKDA(ctx context.Context) error {
 }
 
 // timeKDAPass returns the time of one layer. Sequences take turns, so that no state stays in the card's cache.
-func (r *report) timeKDAPass(ctx context.Context, m *madeup.Maker, b backend.Recurrent, l backend.StateLayout, p kdaPass) (float64, error) {
+func (r *report) timeKDAPass(ctx context.Context, m *madeup.Maker, b backend.Recurrent, l backend.StateLayout, v backend.DeltaVariant, p kdaPass) (float64, error) {
 	defer m.Release()
 	states := m.Hold(b.NewStates(l))
-	tokens, keys, values := p.sure+p.drafted, l.Heads*l.KeyDim, l.Heads*l.ValueDim
+	tokens, values := p.sure+p.drafted, l.Heads*l.ValueDim
+	keys, decays := v.Columns(l)
 	weights := backend.DeltaWeights{
 		QueryTaps: m.Vector(keys*l.Taps, 0.5), KeyTaps: m.Vector(keys*l.Taps, 0.5), ValueTaps: m.Vector(values*l.Taps, 0.5),
-		Rate: m.Vector(l.Heads, -1), Bias: m.Vector(keys, -2), Norm: m.Vector(l.ValueDim, 1), Epsilon: 1e-5,
+		Rate: m.Vector(l.Heads, -1), Bias: m.Vector(decays, -2), Norm: m.Vector(l.ValueDim, 1), Epsilon: 1e-5, Variant: v,
 	}
 	dst, inputs := m.Tensor(tokens, values), backend.DeltaInputs{
 		Query: m.Gaussian(tokens, keys), Key: m.Gaussian(tokens, keys), Value: m.Gaussian(tokens, values),
-		Decay: m.Gaussian(tokens, keys), Strength: m.Gaussian(tokens, l.Heads), Gate: m.Gaussian(tokens, values),
+		Decay: m.Gaussian(tokens, decays), Strength: m.Gaussian(tokens, l.Heads), Gate: m.Gaussian(tokens, values),
 	}
 	if m.Err != nil {
 		return 0, m.Err

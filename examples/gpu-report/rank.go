@@ -16,7 +16,7 @@ type gpu interface {
 	backend.Backend
 	backend.Bounded
 	backend.Picker
-	backend.Recurrent
+	backend.VariantRecurrent
 	op.Runner
 	op.Repeater
 	// TimeKernels has each later kernel run by itself, and tells of its time, until it is given nil.

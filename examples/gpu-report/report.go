@@ -50,9 +50,9 @@ var (
 	opening = part{"opening", (*report).checkOpening, 10, true}
 	parts   = []part{
 		{"conformance", (*report).checkConformance, 70, true}, {"model", (*report).checkModel, 20, true},
-		{"round", (*report).timeRound, 70, false}, {"block", (*report).timeBlockRound, 50, false}, {"linear", (*report).timeLinear, 50, false},
+		{"round", (*report).timeRound, 70, false}, {"block", (*report).timeBlockRound, 40, false}, {"linear", (*report).timeLinear, 40, false},
 		{"multiply", (*report).timeMultiplies, 30, false}, {"attention", (*report).timeAttention, 10, false},
-		{"kda", (*report).timeKDA, 10, false}, {"prefill", (*report).timePrefill, 20, false},
+		{"kda", (*report).timeKDA, 10, false}, {"families", (*report).timeFamilies, 20, false}, {"prefill", (*report).timePrefill, 20, false},
 		{"pick", (*report).timePicks, 10, false}, {"upload", (*report).timeUploads, 10, false},
 		{"sharding", (*report).checkSharding, 80, true}, {"sums", (*report).timeSums, 20, false},
 	}

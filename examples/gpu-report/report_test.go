@@ -50,6 +50,7 @@ func TestEveryPartOnAStandIn(t *testing.T) {
 			require.Regexp(t, `(?s)== block\n.*7 tokens from its DFlash draft.*\n4 of 4 layers fit.*\npick +8 .*== linear\n`, text)
 			require.Contains(t, text, "graphs true, DFlash 2 draft: the same bits")
 			require.Regexp(t, `\n2 +round +5 +\d`, text)
+			require.Regexp(t, `(?s)\nKimi K3, TP 8 +residuals +4 +\d.*\nQwen3.5-122B, TP 2 +recurrence +1 +\d.*\ngpt-oss-20b +experts +4 +\d`, text)
 			require.Contains(t, text, "2 cards over NCCL pass")
 			for _, l := range []link{throughHost, overNCCL} {
 				require.Equal(t, 3, strings.Count(text, string(l)+": the same bits"), l)

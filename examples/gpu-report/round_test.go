@@ -81,7 +81,7 @@ func TestKimiLinearIsPackedBeforeItIsCut(t *testing.T) {
 // routeWatcher makes a card of the CPU's backend, and counts the experts that each verified batch chooses.
 type routeWatcher struct {
 	backend.Backend
-	backend.Recurrent
+	backend.VariantRecurrent
 	distinct []int
 }
 

@@ -17,6 +17,7 @@ type workload struct {
 	mostRanks int
 
 	timed, linear             madeup.Sizes
+	families                  []family
 	longContext, promptTokens int
 	// Kimi-Linear's states take a prompt in chunks of chunkTokens.
 	chunkTokens int
@@ -37,7 +38,7 @@ var realWorkload = workload{
 		Layers: 3, Vocabulary: 2000, Hidden: 512, QueryRank: 256, DenseWidth: 1024, ExpertWidth: 256, Experts: 24, Chosen: 4,
 	},
 	checkedPrompt: 250, checkedOutput: 40, mostRanks: 8,
-	timed: madeup.K2, linear: madeup.Linear,
+	timed: madeup.K2, linear: madeup.Linear, families: realFamilies,
 	longContext: 32 << 10, promptTokens: 4096, chunkTokens: 256,
 	roundRanks: 8, roundContexts: [2]int{4 << 10, 64 << 10},
 	stockBytes: 256 << 20, rotationBytes: 2e9, calls: 256, samples: 11,
@@ -57,7 +58,7 @@ var shrunkenLinear = madeup.Sizes{
 var shrunkenWorkload = workload{
 	checks:  "^(Copy|MatMul/NaN/bf16|Pick/7 columns)$",
 	checked: shrunkenSizes, checkedPrompt: 40, checkedOutput: 10, mostRanks: 2,
-	timed: shrunkenSizes.WithLayers(leastLayers), linear: shrunkenLinear,
+	timed: shrunkenSizes.WithLayers(leastLayers), linear: shrunkenLinear, families: shrunkenFamilies(),
 	longContext: 160, promptTokens: 32, chunkTokens: 20,
 	roundRanks: 2, roundContexts: [2]int{8, 40},
 	stockBytes: 64 << 10, rotationBytes: 8 << 10, calls: 4, samples: 1,

@@ -57,7 +57,7 @@ const (
 
 type fullBackend interface {
 	backend.Backend
-	backend.Recurrent
+	backend.VariantRecurrent
 	op.Runner
 }
 
@@ -71,9 +71,9 @@ type routed struct {
 	tokens, differed int
 }
 
-// Ops leaves out the mixture, which would hide its choices.
+// Ops leaves out the mixtures, which would hide their choices.
 func (r *routed) Ops() []op.Op {
-	return slices.DeleteFunc(r.fullBackend.Ops(), func(o op.Op) bool { return o == op.Mixture{} })
+	return slices.DeleteFunc(r.fullBackend.Ops(), func(o op.Op) bool { return o == op.Mixture{} || o == op.GeneralMixture{} })
 }
 
 func (r *routed) Route(dst backend.Choices, logits backend.Tensor, bias backend.Weight, routing backend.Routing) {
@@ -97,22 +97,26 @@ func TestModelsAgreeWithTheCPU(t *testing.T) {
 		for _, m := range tinyModels {
 			t.Run(m.String(), func(t *testing.T) {
 				card := &routed{fullBackend: v.open(t, backend.GPUOptions{NoGraphs: true}).(fullBackend), t: t}
-				host := &routed{fullBackend: fixture.CPU(t, cpu.Options{}), t: t, leader: card}
-				model := m.open(t, card)
-				tokens := prompt(model, 80)
-				got, want := promptLogits(t, model, tokens), promptLogits(t, m.open(t, host), tokens)
-				tolerance := roundingError(model.Info().Layers, bf16Roundoff)
-				if m.Quantize == quant.Int8 || m.Quantize == quant.Int4 {
-					tolerance = roundingError(model.Info().Layers, int8Roundoff)
-				}
-				require.LessOrEqual(t, host.differed, host.tokens/20)
-				require.Less(t, relativeError(slices.Concat(got...), slices.Concat(want...)), tolerance)
-				for i := range want {
-					require.Less(t, relativeError(got[i], want[i]), 3*tolerance, "token %d", i)
-				}
+				m.requireAgrees(t, card, card)
 			})
 		}
 	})
+}
+
+// requireAgrees compares a backend, whose first card is the leader, with the CPU.
+func (m tinyModel) requireAgrees(t *testing.T, b backend.Backend, leader *routed) {
+	host, model := &routed{fullBackend: fixture.CPU(t, cpu.Options{}), t: t, leader: leader}, m.open(t, b)
+	tokens := prompt(model, 80)
+	got, want := promptLogits(t, model, tokens), promptLogits(t, m.open(t, host), tokens)
+	tolerance := roundingError(model.Info().Layers, bf16Roundoff)
+	if m.Quantize == quant.Int8 || m.Quantize == quant.Int4 {
+		tolerance = roundingError(model.Info().Layers, int8Roundoff)
+	}
+	require.LessOrEqual(t, host.differed, host.tokens/20)
+	require.Less(t, relativeError(slices.Concat(got...), slices.Concat(want...)), tolerance)
+	for i := range want {
+		require.Less(t, relativeError(got[i], want[i]), 3*tolerance, "token %d", i)
+	}
 }
 
 // Trained weights have outliers, which random ones lack, and which 16 bits must hold.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/cpu"
+	"github.com/eaglet/eaglet/backend/internal/gpu"
 	"github.com/eaglet/eaglet/backend/op"
 	"github.com/eaglet/eaglet/internal/testkit/fixture"
 	"github.com/eaglet/eaglet/quant"
@@ -24,9 +25,12 @@ type longText struct {
 	cache  backend.Cache
 	// block, if set, gives the window of an [op.BlockAttend] that takes the place of Attend.
 	block *op.BlockAttend
+	// sinks, if set, does the same with an [op.SinkAttend].
+	sinks *op.SinkAttend
+	group int
 }
 
-const longTextPages, longTextGroup = 12, 3
+const longTextPages = 12
 
 // eighths are exact in every cache format.
 func eighths(seed, count int) []float32 {
@@ -42,7 +46,7 @@ func newLongText(t *testing.T, b backend.Backend, layout backend.CacheLayout) lo
 	layout.Pages, layout.Layers = longTextPages+1, 1
 	cache, err := b.NewCache(layout)
 	require.NoError(t, err)
-	l, s := longText{b, t, layout, cache, nil}, backend.Sequence{Parents: speculative.Chain(speculative.Root, tokens), New: tokens}
+	l, s := longText{Backend: b, t: t, layout: layout, cache: cache, group: 3}, backend.Sequence{Parents: speculative.Chain(speculative.Root, tokens), New: tokens}
 	for page := range longTextPages {
 		s.Pages = append(s.Pages, page)
 	}
@@ -69,7 +73,7 @@ func (l longText) chain(position, tokens int) backend.Sequence {
 func (l longText) attend(batch ...backend.Sequence) []float32 {
 	rows := 0
 	for _, s := range batch {
-		rows += s.New * l.layout.Heads * longTextGroup
+		rows += s.New * l.layout.Heads * l.group
 	}
 	queries, dst := l.Alloc(rows, l.layout.KeyDim), l.Alloc(rows, l.layout.ValueDim)
 	defer l.Free(queries, dst)
@@ -77,10 +81,12 @@ func (l longText) attend(batch ...backend.Sequence) []float32 {
 	at, scale := backend.CacheLayer{Cache: l.cache, Plan: l.Plan(batch)}, float32(8/math.Sqrt(float64(queries.Cols)))
 	if l.block != nil {
 		op.Run(l.Backend, op.BlockAttend{At: at, Dst: dst, Queries: queries, Scale: scale, Window: l.block.Window})
+	} else if l.sinks != nil {
+		op.Run(l.Backend, op.SinkAttend{At: at, Dst: dst, Queries: queries, Sinks: l.sinks.Sinks, Scale: scale, Window: l.sinks.Window})
 	} else {
 		l.Attend(at, dst, queries, scale)
 	}
-	return read(l.t, l, dst.Slice(0, batch[0].New*l.layout.Heads*longTextGroup))
+	return read(l.t, l, dst.Slice(0, batch[0].New*l.layout.Heads*l.group))
 }
 
 // inTurn attends beside so many short sequences that no context is shared out.
@@ -109,6 +115,41 @@ func TestSharingOutAContextChangesNoBit(t *testing.T) {
 			require.Less(t, relativeError(want, newLongText(t, host, c.layout).attend(s)), 0x1p-8, c)
 			require.Equal(t, want, l.attend(s), c)
 			require.Equal(t, want, l.attend(append(slices.Repeat(backend.Batch{s}, c.copies), l.chain(50, 2), l.chain(700, 1))...), c)
+		}
+	})
+}
+
+// withSinks gives each head a sink that takes from a small part to most of its weight, so that one that was counted for each piece would show.
+func (l longText) withSinks(group, window int) longText {
+	logits := eighths(3, l.layout.Heads*group)
+	for i := range logits {
+		logits[i] = 9 + 3*logits[i]
+	}
+	sinks, err := l.Load(floats(l.t, logits, len(logits), quant.F32), backend.LoadOptions{})
+	require.NoError(l.t, err)
+	l.group, l.sinks = group, &op.SinkAttend{Sinks: sinks, Window: window}
+	return l
+}
+
+// These have the heads of one card's share of gpt-oss, Qwen3.5 and Kimi K3, whose 12 leave a token in two blocks.
+func TestSinksJoinOnceWithHeadsOfRealSizes(t *testing.T) {
+	eachVendor(t, func(t *testing.T, v vendor) {
+		b, host := v.open(t, backend.GPUOptions{}), fixture.CPU(t, cpu.Options{})
+		for _, c := range []struct {
+			layout        backend.CacheLayout
+			group, window int
+		}{
+			{backend.CacheLayout{Heads: 2, KeyDim: 64, ValueDim: 64, Format: quant.F16}, 8, 0},
+			{backend.CacheLayout{Heads: 2, KeyDim: 64, ValueDim: 64, Format: quant.FP8}, 8, 128},
+			{backend.CacheLayout{Heads: 1, KeyDim: 256, ValueDim: 256, Format: quant.F16}, 16, 0},
+			{backend.CacheLayout{Heads: 1, KeyDim: 256, ValueDim: 256, Format: quant.BF16}, 16, 300},
+			{backend.CacheLayout{Heads: 1, KeyDim: 576, ValueDim: 512, Latent: true, Format: quant.F16}, 12, 0},
+		} {
+			l := newLongText(t, b, c.layout).withSinks(c.group, c.window)
+			s := l.chain(766, 5)
+			got := l.attend(s)
+			require.Less(t, relativeError(got, newLongText(t, host, c.layout).withSinks(c.group, c.window).attend(s)), 0x1p-8, c)
+			gpu.TakeSplitsInTurn(b, func() { require.Equal(t, got, l.attend(s), c) })
 		}
 	})
 }

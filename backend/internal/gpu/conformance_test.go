@@ -28,7 +28,7 @@ func TestConforms(t *testing.T) {
 }
 
 // someOfEach reaches every use of the plain kernels, which are slow to emulate.
-const someOfEach = `^(MatMul/(several|NaN/bf16|every code)|MatMulHeads/transposed/bf16|MixExperts/(nvfp4|int8)|Attend/(tree|NaN|ragged)|(Window|Block)Attend/.*/(tree|late))`
+const someOfEach = `^(MatMul/(several|NaN/bf16|every code)|MatMulHeads/transposed/bf16|MixExperts/(nvfp4|int8)|Attend/(tree|NaN|ragged)|(Window|Block|Sink)Attend/.*/(tree|late))`
 
 func TestPlainKernelsConform(t *testing.T) {
 	eachVendor(t, func(t *testing.T, v vendor) {
@@ -84,6 +84,13 @@ func TestPlantedFaultsAreCaught(t *testing.T) {
 			"BlockAttend/GQA/ragged batch":        {File: "attend.cuh", Old: "lesser(seen + a.lead, end)", New: "seen + a.lead"},
 			"Convolve/two taps":                   {File: "rows.cuh", Old: "blockX() % a.block + 1", New: "blockX() + 1"},
 			"KeepTop/ties":                        {File: "logits.cuh", Old: "rankOf(logit) >= floor", New: "rankOf(logit) > floor"},
+
+			"SinkAttend/GQA over 8/ragged":   {File: "attend.cuh", Old: "(head - tokenOf(a, query))", New: "-tokenOf(a, query)"},
+			"Activate/clamped":               {File: "numbers.cuh", Old: "gate = lesser(gate, f.limit)", New: "gate = greater(lesser(gate, f.limit), -f.limit)"},
+			"GeneralExperts/no bias after":   {File: "numbers.cuh", Old: "i64(expert) * cols + col", New: "col"},
+			"MixResiduals/of two long terms": {File: "residuals.cuh", Old: "fused(i == 0 ? 0 : dst[col], keep,", New: "fused(i == 0 ? 0 : dst[col], 1,"},
+			"Recur/variant/shared keys":      {File: "delta.cuh", Old: "u32(blockY()) / a.headsPerKey", New: "u32(blockY()) % (a.shape.heads / a.headsPerKey)"},
+			"StoreHeads/normed":              {File: "cache.cuh", Old: "isKey ? a.keyNorm : a.queryNorm", New: "a.keyNorm"},
 		}
 		// The opening check compares this sum with the one in experts.cuh.
 		edits := []standin.Edit{{

@@ -21,3 +21,10 @@ func (h Hollow) Load(m quant.Matrix, opts backend.LoadOptions) (backend.Weight, 
 	}
 	return w, err
 }
+
+// TakeSplitsInTurn has no context shared out while work runs.
+func TakeSplitsInTurn(b backend.Backend, work func()) {
+	b.(*Backend).splitsInTurn = true
+	work()
+	b.(*Backend).splitsInTurn = false
+}

@@ -22,20 +22,40 @@ type mixtureShape struct {
 	backend.Routing
 	// launches are those after the norm, for a few tokens.
 	launches int
+	// more, if set, adds the parts of a general mixture.
+	more func(r *mixtureRig, s mixtureShape)
 }
+
+func clampedWithBiases(r *mixtureRig, s mixtureShape) {
+	r.mixture.LogitBias, r.mixture.Activation = r.weight(1, s.experts, ""), op.Activation{Limit: 0.7, Alpha: 1.702, UpOffset: 1}
+	r.mixture.Biases = op.ExpertBiases{Gate: r.weight(s.experts, s.width, ""), Up: r.weight(s.experts, s.width, ""), Down: r.weight(s.experts, s.hidden, "")}
+}
+
+func latentAndCapped(r *mixtureRig, s mixtureShape) {
+	r.mixture.Latent, r.mixture.Activation = r.weight(s.hidden, s.hidden, ""), op.Activation{GateCap: 0.8, UpCap: 2.5}
+}
+
+func gatedShared(r *mixtureRig, s mixtureShape) { r.mixture.SharedGate = r.weight(1, s.hidden, "") }
 
 var (
 	bySigmoid = backend.Routing{Chosen: 3, Normalize: true, Scale: 2.8}
 	bySoftmax = backend.Routing{Chosen: 2, Softmax: true, Scale: 1}
 	byGroups  = backend.Routing{Chosen: 8, Groups: 8, ChosenGroups: 4, Normalize: true, Scale: 2.5}
+	bySixteen = backend.Routing{Chosen: 16, Normalize: true, Scale: 1}
+	byEight   = backend.Routing{Chosen: 8, Softmax: true, Normalize: true, Scale: 1}
 )
 
 var mixtureShapes = map[string]mixtureShape{
-	"segments in gate and up": {2112, 32, 24, 4, 1, quant.NVFP4, "", bySigmoid, 2},
-	"segments in down":        {64, 544, 520, 4, 1, quant.Int4, "", bySigmoid, 2},
-	"a packed shared expert":  {128, 128, 256, 5, 1, quant.FP8, quant.FP8, bySigmoid, 3},
-	"no shared expert":        {40, 72, 0, 7, 1, "", "", bySoftmax, 2},
-	"most of many absent":     {64, 32, 32, 392, 7, quant.MXFP4, "", byGroups, 2},
+	"segments in gate and up": {2112, 32, 24, 4, 1, quant.NVFP4, "", bySigmoid, 2, nil},
+	"segments in down":        {64, 544, 520, 4, 1, quant.Int4, "", bySigmoid, 2, nil},
+	"a packed shared expert":  {128, 128, 256, 5, 1, quant.FP8, quant.FP8, bySigmoid, 3, nil},
+	"no shared expert":        {40, 72, 0, 7, 1, "", "", bySoftmax, 2, nil},
+	"most of many absent":     {64, 32, 32, 392, 7, quant.MXFP4, "", byGroups, 2, nil},
+	// At TP 2, gpt-oss's experts end in half a step.
+	"2880 inputs with biases": {2880, 32, 0, 3, 1, quant.MXFP4, "", bySoftmax, 2, clampedWithBiases},
+	"1440 wide with biases":   {32, 1440, 0, 3, 1, quant.MXFP4, "", bySoftmax, 2, clampedWithBiases},
+	"16 of 896, latent":       {64, 32, 0, 896, 16, quant.MXFP4, "", bySixteen, 3, latentAndCapped},
+	"8 of 256 and a gate":     {64, 32, 32, 256, 8, "", "", byEight, 2, gatedShared},
 }
 
 // A mixtureRig runs one mixture on the last rows of a pass that is too long for the persistent kernel.
@@ -43,7 +63,7 @@ type mixtureRig struct {
 	backend.Backend
 	t           *testing.T
 	random      *rand.Rand
-	mixture     op.Mixture
+	mixture     op.GeneralMixture
 	scale       backend.Weight
 	x, residual backend.Tensor
 }
@@ -61,9 +81,12 @@ func newMixtureRig(t *testing.T, b backend.Backend, s mixtureShape) *mixtureRig 
 	}
 	list, err := b.NewExperts(experts)
 	require.NoError(t, err)
-	r.mixture = op.Mixture{Router: r.weight(s.experts, s.hidden, ""), Bias: r.weight(1, s.experts, ""), Routing: s.Routing, Experts: list, Accumulate: true}
+	r.mixture.Mixture = op.Mixture{Router: r.weight(s.experts, s.hidden, ""), Bias: r.weight(1, s.experts, ""), Routing: s.Routing, Experts: list, Accumulate: true}
 	if s.sharedWidth > 0 {
 		r.mixture.Shared = expert(s.sharedWidth, s.shared)
+	}
+	if s.more != nil {
+		s.more(r, s)
 	}
 	r.x, r.residual = b.Alloc(longPass, s.hidden), b.Alloc(longPass, s.hidden)
 	b.Write(r.x, r.values(longPass*s.hidden, 1))
@@ -94,7 +117,7 @@ func (r *mixtureRig) run(tokens int) (bits []uint32) {
 	defer r.Free(o.Dst, o.X)
 	r.Copy(o.Dst, r.residual.Slice(longPass-tokens, longPass))
 	r.RMSNorm(o.X, r.x.Slice(longPass-tokens, longPass), r.scale, 1e-5)
-	op.Run(r.Backend, o)
+	o.Queue(r.Backend)
 	for _, value := range read(r.t, r.Backend, o.Dst) {
 		require.False(r.t, math.IsNaN(float64(value)))
 		bits = append(bits, math.Float32bits(value))
@@ -114,7 +137,11 @@ func TestFewTokensMixInOneKernelWithTheBitsOfMany(t *testing.T) {
 			t.Run(name, func(t *testing.T) {
 				r := newMixtureRig(t, b, s)
 				long := r.run(longPass)
-				for _, tokens := range []int{1, 4, 19, kernels.MixTokens} {
+				most := kernels.MixTokens
+				if s.Chosen == bySixteen.Chosen { // AMD's shared memory holds the sums of no more
+					most = 32
+				}
+				for _, tokens := range []int{1, 4, 19, most} {
 					calls := v.calls(d)
 					r.requireBitsOf(long, tokens)
 					require.Equal(t, s.launches, calls(driver.Launch)-3, "%d tokens", tokens)

@@ -37,7 +37,7 @@ var tinyModels = []tinyModel{
 	{name: "mistral", head: "eagle3-window"},
 	{name: "kimi-linear"}, {name: "kimi-linear-int4"},
 	{name: "llama-bias"}, {name: "qwen3-moe"}, {name: "deepseek"}, {name: "granite-moe"},
-	{name: "gpt-oss"}, {name: "gpt-oss-bf16"},
+	{name: "gpt-oss"}, {name: "gpt-oss-bf16"}, {name: "qwen3.5"}, {name: "qwen3.5-moe"}, {name: "kimi-k3"},
 }
 
 func (m tinyModel) open(t *testing.T, b backend.Backend) *target.Model {

@@ -22,7 +22,7 @@ var (
 	byStage  = parallel.Layout{Pipeline: 2}
 )
 
-// A wideModel is a checkpoint that two ranks can share, with its head.
+// A wideModel is a checkpoint that two ranks can share, with its head. Without one, its draft is its MTP layer.
 type wideModel struct {
 	family    fixture.Family
 	dir, head string
@@ -47,11 +47,14 @@ func alternatingMistral(t *testing.T) wideModel {
 	return wideModel{"mistral", dir, fixture.Path("eagle3-window")}
 }
 
-func tinyGranite(t *testing.T) wideModel {
+// withEarlyTaps gives a fixture of few layers a head.
+func withEarlyTaps(t *testing.T, name string) wideModel {
 	head := fixture.Copy(t, "kimi-eagle31")
 	fixture.EditJSON(t, head, "config.json", map[string]any{"eagle_config.eagle_aux_hidden_state_layer_ids": []int{0, 1, 2}})
-	return wideModel{"granite-moe", fixture.Path("granite-moe"), head}
+	return wideModel{fixture.Family(name), fixture.Path(name), head}
 }
+
+func tinyGranite(t *testing.T) wideModel { return withEarlyTaps(t, "granite-moe") }
 
 func (m wideModel) open(t *testing.T, b backend.Backend) *target.Model {
 	t.Helper()
@@ -63,7 +66,11 @@ func (m wideModel) open(t *testing.T, b backend.Backend) *target.Model {
 
 func (m wideModel) drafting(t *testing.T, b backend.Backend, model *target.Model) speculative.Options {
 	t.Helper()
-	head, err := draft.OpenEagle(t.Context(), m.head, model, draft.EagleOptions{Backend: b})
+	open := draft.OpenEagle
+	if m.head == "" {
+		open, m.head = draft.OpenMTP, m.dir
+	}
+	head, err := open(t.Context(), m.head, model, draft.EagleOptions{Backend: b})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, head.Close()) })
 	return speculative.Options{Draft: head, DraftTokens: 2, PrefillChunk: 23}

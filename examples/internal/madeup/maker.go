@@ -153,15 +153,23 @@ func (m *Maker) At(cache backend.Cache, before, count int) backend.CacheLayer {
 
 // FullCache makes a latent cache with random keys for so many tokens, which must fill whole pages.
 func (m *Maker) FullCache(format quant.Format, layers, tokens int) backend.Cache {
-	layout := m.Sizes.CacheLayout(layers, tokens/backend.PageSize, format)
+	return m.FilledCache(m.Sizes.CacheLayout(layers, tokens/backend.PageSize, format))
+}
+
+// FilledCache makes a cache whose pages are full of random keys, which begin with their values.
+func (m *Maker) FilledCache(layout backend.CacheLayout) backend.Cache {
 	layout.Arithmetic = m.Arithmetic
-	cache := m.Hold(m.NewCache(layout))
-	keys := m.Gaussian(min(tokens, 4096), m.Sizes.LatentWidth())
-	for before := 0; m.Err == nil && before < tokens; before += keys.Rows {
-		count := min(keys.Rows, tokens-before)
-		at := m.At(cache, before, count)
-		for at.Layer = 0; at.Layer < layers; at.Layer++ {
-			m.Store(at, keys.Slice(0, count), backend.Tensor{})
+	cache, tokens := m.Hold(m.NewCache(layout)), layout.Pages*backend.PageSize
+	step := min(tokens, 4096)
+	all := m.Gaussian(step*layout.Heads, layout.KeyDim)
+	for before := 0; m.Err == nil && before < tokens; before += step {
+		count := min(step, tokens-before)
+		at, keys, values := m.At(cache, before, count), all.Slice(0, count*layout.Heads), backend.Tensor{}
+		if !layout.Latent {
+			values = keys.Columns(0, layout.ValueDim)
+		}
+		for at.Layer = 0; at.Layer < layout.Layers; at.Layer++ {
+			m.Store(at, keys, values)
 		}
 		at.Plan.Release()
 	}

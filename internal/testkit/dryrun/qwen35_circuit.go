@@ -34,7 +34,7 @@ func qwenCircuit(s qwenSizes) circuit {
 			}
 		}
 		value := slot(i, s.DeltaDim) - s.DeltaDim + s.deltaValues()
-		c.add(delta+"in_proj_a", wire{s.DeltaHeads - 1, in(i), float64(i + 1), 0.5})
+		c.add(delta+"in_proj_a", wire{s.DeltaHeads - 1, in(i), float64(i + 1), 4})
 		c.add(delta+"in_proj_b", wire{s.DeltaHeads - 1, in(i), float64(2*i - 1), 0.5})
 		c.add(delta+"in_proj_z", wire{value, in(i), 3, 0.25})
 		c.add(delta+"out_proj", wire{out(i), value, 1, 0.25})

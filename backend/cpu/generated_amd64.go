@@ -188,6 +188,9 @@ func boundedDecaysAVX2(dst, x, bias []float32, rate, floor float32)
 func correctAVX2(dst, src, decay, key, correction []float32)
 
 //go:noescape
+func correctAndSumAVX2(dst, src, decay, key, correction, first, second, sums []float32)
+
+//go:noescape
 func roundInt8AVX2(dst []int8Group, src []float32, step int, bias int32)
 
 //go:noescape
@@ -245,6 +248,7 @@ func setAVX2Floats(k *kernelSet) {
 		decays:         decaysAVX2,
 		boundedDecays:  boundedDecaysAVX2,
 		correct:        correctAVX2,
+		correctAndSum:  correctAndSumAVX2,
 		roundInt8:      roundInt8AVX2,
 		roundInt4:      roundInt4AVX2,
 	})
@@ -621,6 +625,9 @@ func boundedDecaysAVX512(dst, x, bias []float32, rate, floor float32)
 func correctAVX512(dst, src, decay, key, correction []float32)
 
 //go:noescape
+func correctAndSumAVX512(dst, src, decay, key, correction, first, second, sums []float32)
+
+//go:noescape
 func roundInt8AVX512(dst []int8Group, src []float32, step int, bias int32)
 
 //go:noescape
@@ -678,6 +685,7 @@ func setAVX512Floats(k *kernelSet) {
 		decays:         decaysAVX512,
 		boundedDecays:  boundedDecaysAVX512,
 		correct:        correctAVX512,
+		correctAndSum:  correctAndSumAVX512,
 		roundInt8:      roundInt8AVX512,
 		roundInt4:      roundInt4AVX512,
 	})

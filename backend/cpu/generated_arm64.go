@@ -233,6 +233,9 @@ func boundedDecaysNEON(dst, x, bias []float32, rate, floor float32)
 func correctNEON(dst, src, decay, key, correction []float32)
 
 //go:noescape
+func correctAndSumNEON(dst, src, decay, key, correction, first, second, sums []float32)
+
+//go:noescape
 func roundInt8NEON(dst []int8Group, src []float32, step int, bias int32)
 
 //go:noescape
@@ -290,6 +293,7 @@ func setNEONFloats(k *kernelSet) {
 		decays:         decaysNEON,
 		boundedDecays:  boundedDecaysNEON,
 		correct:        correctNEON,
+		correctAndSum:  correctAndSumNEON,
 		roundInt8:      roundInt8NEON,
 		roundInt4:      roundInt4NEON,
 	})

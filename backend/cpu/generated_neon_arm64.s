@@ -14498,14 +14498,14 @@ TEXT ·correctNEON(SB), NOSPLIT, $0-120
 	MOVD src_base+24(FP), R2
 	MOVD decay_base+48(FP), R3
 	MOVD key_base+72(FP), R4
-	MOVD correction_base+96(FP), R5
-	FLDPQ 0(R5), (F1, F2)
-	FLDPQ 32(R5), (F3, F4)
-	FLDPQ 64(R5), (F5, F6)
-	FLDPQ 96(R5), (F7, F8)
-	MOVD decay_len+56(FP), R6
+	MOVD correction_base+96(FP), R6
+	FLDPQ 0(R6), (F1, F2)
+	FLDPQ 32(R6), (F3, F4)
+	FLDPQ 64(R6), (F5, F6)
+	FLDPQ 96(R6), (F7, F8)
+	MOVD decay_len+56(FP), R5
 
-row:
+row0:
 	FMOVS 0(R3), F17
 	FMOVS 0(R4), F18
 	PRFM 4096(R2), PLDL2KEEP
@@ -14538,8 +14538,135 @@ row:
 	ADD $128, R1
 	ADD $4, R3
 	ADD $4, R4
-	SUBS $1, R6
-	BGT row
+	SUBS $1, R5
+	BGT row0
+	RET
+
+TEXT ·correctAndSumNEON(SB), NOSPLIT, $0-192
+	MOVD dst_base+0(FP), R1
+	MOVD src_base+24(FP), R2
+	MOVD decay_base+48(FP), R3
+	MOVD key_base+72(FP), R4
+	MOVD correction_base+96(FP), R6
+	FLDPQ 0(R6), (F1, F2)
+	FLDPQ 32(R6), (F3, F4)
+	MOVD first_base+120(FP), R7
+	WORD $0x6f00e40b // movi v11.2d, #0
+	WORD $0x6f00e40c // movi v12.2d, #0
+	WORD $0x6f00e40d // movi v13.2d, #0
+	WORD $0x6f00e40e // movi v14.2d, #0
+	MOVD second_base+144(FP), R8
+	WORD $0x6f00e40f // movi v15.2d, #0
+	WORD $0x6f00e410 // movi v16.2d, #0
+	WORD $0x6f00e411 // movi v17.2d, #0
+	WORD $0x6f00e412 // movi v18.2d, #0
+	MOVD decay_len+56(FP), R5
+
+row0:
+	FMOVS 0(R3), F9
+	FMOVS 0(R4), F10
+	PRFM 4096(R2), PLDL2KEEP
+	FLDPQ 0(R2), (F5, F6)
+	FLDPQ 32(R2), (F7, F8)
+	WORD $0x4f8990a5 // fmul v5.4s, v5.4s, v9.s[0]
+	WORD $0x4f8a1025 // fmla v5.4s, v1.4s, v10.s[0]
+	WORD $0x4f8990c6 // fmul v6.4s, v6.4s, v9.s[0]
+	WORD $0x4f8a1046 // fmla v6.4s, v2.4s, v10.s[0]
+	WORD $0x4f8990e7 // fmul v7.4s, v7.4s, v9.s[0]
+	WORD $0x4f8a1067 // fmla v7.4s, v3.4s, v10.s[0]
+	WORD $0x4f899108 // fmul v8.4s, v8.4s, v9.s[0]
+	WORD $0x4f8a1088 // fmla v8.4s, v4.4s, v10.s[0]
+	FSTPQ (F5, F6), 0(R1)
+	FSTPQ (F7, F8), 32(R1)
+	FMOVS 0(R7), F19
+	WORD $0x4f9310ab // fmla v11.4s, v5.4s, v19.s[0]
+	WORD $0x4f9310cc // fmla v12.4s, v6.4s, v19.s[0]
+	WORD $0x4f9310ed // fmla v13.4s, v7.4s, v19.s[0]
+	WORD $0x4f93110e // fmla v14.4s, v8.4s, v19.s[0]
+	FMOVS 0(R8), F20
+	WORD $0x4f9410af // fmla v15.4s, v5.4s, v20.s[0]
+	WORD $0x4f9410d0 // fmla v16.4s, v6.4s, v20.s[0]
+	WORD $0x4f9410f1 // fmla v17.4s, v7.4s, v20.s[0]
+	WORD $0x4f941112 // fmla v18.4s, v8.4s, v20.s[0]
+	ADD $128, R2
+	ADD $128, R1
+	ADD $4, R7
+	ADD $4, R8
+	ADD $4, R3
+	ADD $4, R4
+	SUBS $1, R5
+	BGT row0
+	MOVD sums_base+168(FP), R6
+	FSTPQ (F11, F12), 0(R6)
+	FSTPQ (F13, F14), 32(R6)
+	MOVD sums_base+168(FP), R6
+	ADD $128, R6
+	FSTPQ (F15, F16), 0(R6)
+	FSTPQ (F17, F18), 32(R6)
+	MOVD dst_base+0(FP), R1
+	ADD $64, R1
+	MOVD src_base+24(FP), R2
+	ADD $64, R2
+	MOVD decay_base+48(FP), R3
+	MOVD key_base+72(FP), R4
+	MOVD correction_base+96(FP), R6
+	ADD $64, R6
+	FLDPQ 0(R6), (F1, F2)
+	FLDPQ 32(R6), (F3, F4)
+	MOVD first_base+120(FP), R7
+	WORD $0x6f00e40b // movi v11.2d, #0
+	WORD $0x6f00e40c // movi v12.2d, #0
+	WORD $0x6f00e40d // movi v13.2d, #0
+	WORD $0x6f00e40e // movi v14.2d, #0
+	MOVD second_base+144(FP), R8
+	WORD $0x6f00e40f // movi v15.2d, #0
+	WORD $0x6f00e410 // movi v16.2d, #0
+	WORD $0x6f00e411 // movi v17.2d, #0
+	WORD $0x6f00e412 // movi v18.2d, #0
+	MOVD decay_len+56(FP), R5
+
+row16:
+	FMOVS 0(R3), F9
+	FMOVS 0(R4), F10
+	PRFM 4096(R2), PLDL2KEEP
+	FLDPQ 0(R2), (F5, F6)
+	FLDPQ 32(R2), (F7, F8)
+	WORD $0x4f8990a5 // fmul v5.4s, v5.4s, v9.s[0]
+	WORD $0x4f8a1025 // fmla v5.4s, v1.4s, v10.s[0]
+	WORD $0x4f8990c6 // fmul v6.4s, v6.4s, v9.s[0]
+	WORD $0x4f8a1046 // fmla v6.4s, v2.4s, v10.s[0]
+	WORD $0x4f8990e7 // fmul v7.4s, v7.4s, v9.s[0]
+	WORD $0x4f8a1067 // fmla v7.4s, v3.4s, v10.s[0]
+	WORD $0x4f899108 // fmul v8.4s, v8.4s, v9.s[0]
+	WORD $0x4f8a1088 // fmla v8.4s, v4.4s, v10.s[0]
+	FSTPQ (F5, F6), 0(R1)
+	FSTPQ (F7, F8), 32(R1)
+	FMOVS 0(R7), F19
+	WORD $0x4f9310ab // fmla v11.4s, v5.4s, v19.s[0]
+	WORD $0x4f9310cc // fmla v12.4s, v6.4s, v19.s[0]
+	WORD $0x4f9310ed // fmla v13.4s, v7.4s, v19.s[0]
+	WORD $0x4f93110e // fmla v14.4s, v8.4s, v19.s[0]
+	FMOVS 0(R8), F20
+	WORD $0x4f9410af // fmla v15.4s, v5.4s, v20.s[0]
+	WORD $0x4f9410d0 // fmla v16.4s, v6.4s, v20.s[0]
+	WORD $0x4f9410f1 // fmla v17.4s, v7.4s, v20.s[0]
+	WORD $0x4f941112 // fmla v18.4s, v8.4s, v20.s[0]
+	ADD $128, R2
+	ADD $128, R1
+	ADD $4, R7
+	ADD $4, R8
+	ADD $4, R3
+	ADD $4, R4
+	SUBS $1, R5
+	BGT row16
+	MOVD sums_base+168(FP), R6
+	ADD $64, R6
+	FSTPQ (F11, F12), 0(R6)
+	FSTPQ (F13, F14), 32(R6)
+	MOVD sums_base+168(FP), R6
+	ADD $192, R6
+	FSTPQ (F15, F16), 0(R6)
+	FSTPQ (F17, F18), 32(R6)
 	RET
 
 TEXT ·roundInt8NEON(SB), NOSPLIT, $0-60

@@ -31,7 +31,7 @@ func eachKernelSet(t *testing.T, test func(t *testing.T, k *kernelSet)) {
 	eachSet(t, func(t *testing.T, set Instructions) { test(t, start(t, set, 1).kernels) })
 }
 
-func start(t *testing.T, set Instructions, threads int) *Backend {
+func start(t testing.TB, set Instructions, threads int) *Backend {
 	t.Helper()
 	b, err := New(Options{Instructions: set, Threads: threads})
 	require.NoError(t, err)
@@ -50,7 +50,7 @@ func uniform(random *rand.Rand, n int) []float32 {
 	return values
 }
 
-func encoded(t *testing.T, values []float32, cols int, format quant.Format) quant.Matrix {
+func encoded(t testing.TB, values []float32, cols int, format quant.Format) quant.Matrix {
 	t.Helper()
 	m, err := quant.FromFloats(values, cols, format)
 	require.NoError(t, err)
@@ -97,7 +97,7 @@ func expertsOf(t *testing.T, b *Backend, list ...backend.Expert) backend.Experts
 	return made
 }
 
-func loaded(t *testing.T, b *Backend, m quant.Matrix, quantize quant.Format) backend.Weight {
+func loaded(t testing.TB, b *Backend, m quant.Matrix, quantize quant.Format) backend.Weight {
 	t.Helper()
 	w, err := b.Load(m, backend.LoadOptions{Quantize: quantize})
 	require.NoError(t, err)

@@ -66,6 +66,8 @@ type kernelSet struct {
 	boundedDecays func(dst, x, bias []float32, rate, floor float32)
 	// correct sets each row of dst, which is one group of columns, to that of src times its decay, plus its key times the correction.
 	correct func(dst, src, decay, key, correction []float32)
+	// correctAndSum, which may be nil, also sets two groups of sums to the products of first and second with dst. They have the bits of combine.
+	correctAndSum func(dst, src, decay, key, correction, first, second, sums []float32)
 	// exponentiate replaces each x by exp(scale·(x − the largest)), and returns
 	// their sum. It may overwrite the 7 values after the slice.
 	exponentiate func(x []float32, scale float32) float32

@@ -28,13 +28,14 @@ type vectorKernels struct {
 	exponentiate                     func(x []float32, scale float32) float32
 	// These take whole groups, and so have no end to leave.
 	correct              func(dst, src, decay, key, correction []float32)
+	correctAndSum        func(dst, src, decay, key, correction, first, second, sums []float32)
 	roundInt8, roundInt4 func(dst []int8Group, src []float32, step int, bias int32)
 }
 
 // setElementwise leaves the end of a row to the portable twin. Which values those
 // are depends on the row's length alone, so results stay independent of the batch.
 func (k *kernelSet) setElementwise(v vectorKernels) {
-	k.correct, k.roundInt8, k.roundInt4 = v.correct, v.roundInt8, v.roundInt4
+	k.correct, k.correctAndSum, k.roundInt8, k.roundInt4 = v.correct, v.correctAndSum, v.roundInt8, v.roundInt4
 	k.widen.f32 = func(dst []float32, src []byte) { copy(asBytes(dst), src[:4*len(dst)]) }
 	k.narrow.f32 = func(dst []byte, src []float32) { copy(dst[:4*len(src)], asBytes(src)) }
 	k.widen.f16, k.widen.bf16, k.widenE8M0 = widening(v.widenF16, quant.F16), widening(v.widenBF16, quant.BF16), widening(v.widenE8M0, quant.E8M0)

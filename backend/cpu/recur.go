@@ -74,7 +74,9 @@ type headRun struct {
 	// current is the working state's matrix: that of own, or a saved one, which is then only read.
 	current []float32
 	own     headState
-	unkept  headRecord
+	// deferred, if set, is the record whose correction current still lacks. So tokens without a slot take turns with two.
+	deferred headRecord
+	unkept   [2]headRecord
 	// mixed has q, k and v. factors has k and q times the decay, and sums their products with a strip.
 	mixed, ones, output []float32
 	factors, sums       matrix
@@ -82,7 +84,7 @@ type headRun struct {
 
 func (r *recurrence) start(w *worker, layer, head int) *headRun {
 	channels := r.Channels()
-	rest := w.recurrence.take(r.stateValues() + 2*columnGroup + r.recordValues() + 2*channels + r.paddedValues + 2*r.KeyDim)
+	rest := w.recurrence.take(r.stateValues() + 2*columnGroup + 2*r.recordValues() + 2*channels + r.paddedValues + 2*r.KeyDim)
 	next := func(count int) (part []float32) {
 		part, rest = rest[:count], rest[count:]
 		return part
@@ -90,7 +92,7 @@ func (r *recurrence) start(w *worker, layer, head int) *headRun {
 	h := &headRun{
 		recurrence: r, worker: w, head: head, keyHead: head / max(r.HeadsPerKey, 1), part: layer*r.Heads + head,
 		rate: float32(math.Exp(float64(r.rates[head]))), own: r.asState(next(r.stateValues())),
-		sums: matrix{next(2 * columnGroup), 2, columnGroup, columnGroup}, unkept: r.asRecord(next(r.recordValues())),
+		sums: matrix{next(2 * columnGroup), 2, columnGroup, columnGroup}, unkept: [2]headRecord{r.asRecord(next(r.recordValues())), r.asRecord(next(r.recordValues()))},
 		mixed: next(channels), ones: next(channels), output: next(r.paddedValues), factors: matrix{next(2 * r.KeyDim), 2, r.KeyDim, r.KeyDim},
 	}
 	for i := range h.ones {
@@ -110,14 +112,20 @@ func (h *headRun) run(script backend.Script, row int) {
 				copy(saved.matrix, h.current)
 			}
 		case backend.Advance:
-			record := h.unkept
+			record := h.unkept[row%2]
 			if move.Slot != backend.NoSlot {
 				record = h.record(move.Slot, h.part)
 			}
-			h.advance(row, record, h.destination(rest))
+			h.prefetchRow(row + 1)
+			h.advance(row, record, h.destination(move, rest))
+			h.settle(record, move, rest)
 			row++
 		case backend.Replay:
-			h.replay(h.record(move.Slot, h.part), h.destination(rest))
+			record, next := h.record(move.Slot, h.part), h.destination(move, rest)
+			for col := 0; col < h.ValueDim && next != nil; col += columnGroup {
+				h.worker.correct(h.strip(next, col), h.strip(h.current, col), record.decay, record.key, record.correction[col:])
+			}
+			h.settle(record, move, rest)
 		}
 	}
 }
@@ -134,10 +142,16 @@ func (h *headRun) restore(slot int) {
 	copy(h.own.window, saved.window)
 }
 
-// destination returns where a token's matrix must go for the rest of the script, or nil if that has no use for it.
-func (h *headRun) destination(rest backend.Script) []float32 {
+// defers reports whether a move leaves its correction to the next, which then makes one pass over the
+// matrix for both. That must be a token that does not overwrite the move's record.
+func (h *headRun) defers(move backend.StateMove, rest backend.Script) bool {
+	return h.worker.correctAndSum != nil && len(rest) > 0 && rest[0].Action == backend.Advance && (rest[0].Slot != move.Slot || move.Slot == backend.NoSlot)
+}
+
+// destination returns where a move must put its matrix for the rest of the script, or nil if it need not make one.
+func (h *headRun) destination(move backend.StateMove, rest backend.Script) []float32 {
 	switch {
-	case len(rest) == 0 || rest[0].Action == backend.Restore:
+	case len(rest) == 0 || rest[0].Action == backend.Restore || h.defers(move, rest):
 		return nil
 	case rest[0].Action == backend.Save:
 		return h.state(rest[0].Slot, h.part).matrix
@@ -149,17 +163,43 @@ func (h *headRun) strip(values []float32, col int) []float32 {
 	return values[col*h.KeyDim:][:h.KeyDim*columnGroup]
 }
 
-func (h *headRun) replay(record headRecord, next []float32) {
-	for col := 0; col < h.ValueDim && next != nil; col += columnGroup {
-		h.worker.correct(h.strip(next, col), h.strip(h.current, col), record.decay, record.key, record.correction[col:])
+func (h *headRun) settle(record headRecord, move backend.StateMove, rest backend.Script) {
+	if h.defers(move, rest) {
+		h.deferred = record
+	} else {
+		h.current, h.deferred = h.destination(move, rest), headRecord{}
 	}
-	h.settle(record, next)
-}
-
-func (h *headRun) settle(record headRecord, next []float32) {
-	if h.current = next; h.Taps > 1 {
+	if h.Taps > 1 {
 		copy(h.own.window[copy(h.own.window, h.own.window[len(record.input):]):], record.input)
 	}
+}
+
+// prefetchRow asks for the head's part of a row, which lies too far from the last for the processor to guess.
+func (h *headRun) prefetchRow(row int) {
+	if row >= h.dst.rows {
+		return
+	}
+	for _, keys := range h.convolved[:2] {
+		h.worker.prefetch(asBytes(keys.row(row)[h.keyHead*h.KeyDim:][:h.KeyDim]))
+	}
+	for _, values := range [...]matrix{h.convolved[2], h.decay, h.strength, h.gate, h.dst} {
+		width := values.cols / h.Heads
+		h.worker.prefetch(asBytes(values.row(row)[h.head*width:][:width]))
+	}
+}
+
+// sum sets sums to the products of factors with a strip of the matrix, after any deferred correction.
+func (h *headRun) sum(col int) (strip []float32) {
+	if d := h.deferred; d.key != nil {
+		strip = h.strip(h.own.matrix, col)
+		h.worker.correctAndSum(strip, h.strip(h.current, col), d.decay, d.key, d.correction[col:], h.factors.row(0), h.factors.row(1), h.sums.values)
+		return strip
+	}
+	strip = h.strip(h.current, col)
+	old := matrix{strip, h.KeyDim, columnGroup, columnGroup}.stored(columnGroup)
+	clear(h.sums.values)
+	h.worker.accumulate(h.sums, h.factors, old, oneStream(old.bytes(h.KeyDim/4, h.KeyDim), old.stride))
+	return strip
 }
 
 // advance takes both of its products from the old matrix, so a leaf of a tree needs no new one.
@@ -169,28 +209,26 @@ func (h *headRun) advance(row int, record headRecord, next []float32) {
 	query, key, value := h.mixed[:keys], h.mixed[keys:2*keys], h.mixed[2*keys:]
 	queryScale, keyScale := h.worker.unitScale(query)/float32(math.Sqrt(float64(keys))), h.worker.unitScale(key)
 	h.setDecays(record.decay, row)
-	var overlap float32
-	decayedKey, decayedQuery := h.factors.row(0), h.factors.row(1)
-	for i, decay := range record.decay {
-		q, k := query[i]*queryScale, key[i]*keyScale
-		record.key[i], decayedKey[i], decayedQuery[i], overlap = k, k*decay, q*decay, overlap+q*k
-	}
+	w.scaleRows(asRow(record.key), asRow(key), keyScale)
+	w.scaleEach(h.factors.row(0), key, record.decay, keyScale)
+	w.scaleEach(h.factors.row(1), query, record.decay, queryScale)
+	overlap := w.sumOfProducts(query, record.key) * queryScale
 
 	strength := sigmoid(h.strength.row(row)[h.head])
 	clear(record.correction[h.ValueDim:])
 	for col := 0; col < h.ValueDim; col += columnGroup {
-		old := matrix{h.strip(h.current, col), keys, columnGroup, columnGroup}.stored(columnGroup)
-		clear(h.sums.values)
-		w.accumulate(h.sums, h.factors, old, oneStream(old.bytes(keys/4, keys), old.stride))
+		old := h.sum(col)
 		for i, v := range value[col:min(col+columnGroup, h.ValueDim)] {
 			u := strength * (v - h.sums.values[i])
 			record.correction[col+i], h.output[col+i] = u, h.sums.values[columnGroup+i]+overlap*u
 		}
 		if next != nil {
-			w.correct(h.strip(next, col), h.strip(h.current, col), record.decay, record.key, record.correction[col:])
+			w.correct(h.strip(next, col), old, record.decay, record.key, record.correction[col:])
 		}
 	}
-	h.settle(record, next)
+	if h.deferred.key != nil {
+		h.current = h.own.matrix
+	}
 
 	dst := h.dst.row(row)[h.head*h.ValueDim:][:h.ValueDim]
 	w.normalize(dst, h.output[:h.ValueDim], h.norm, h.epsilon)

@@ -1,5 +1,7 @@
 package main
 
+import "fmt"
+
 // decays takes softplus(z) as max(z, 0) + 2·atanh(e/(2 + e)), with e = exp(−|z|). That series gains a digit with each term.
 func decays(m machine) {
 	const terms, leastRatio = 8, 1e-10 // whose square is not subnormal
@@ -37,25 +39,61 @@ func boundedDecays(m machine) {
 	})
 }
 
-func correct(m machine) {
+// correct emits that kernel or, with sums, correctAndSum. That takes half a group at a time if registers are short.
+func correct(m machine, sums int) {
 	const rowBytes = 4 * columnGroup
-	base := func(name string) string { return m.loaded(m.arguments[name+"_base"]) }
-	dst, src, factors, keys := base("dst"), base("src"), base("decay"), base("key")
-	correction, row, decay, key := m.bank(columnGroup/m.lanes), m.bank(columnGroup/m.lanes), m.vector(), m.vector()
-	m.loadBank(correction, from(base("correction")))
-	m.loop("row", m.loaded(m.arguments["decay_len"]), 1, func() {
-		m.factor(decay, at(0, factors))
-		m.factor(key, at(0, keys))
-		for offset := 0; offset < rowBytes; offset += cacheLine {
-			m.prefetch(at(32*rowBytes+offset, src))
+	width := columnGroup
+	if (2+sums)*width/m.lanes+2+sums >= m.registers {
+		width /= 2
+	}
+	dst, src, decays, keys, rows, spare := m.register(), m.register(), m.register(), m.register(), m.register(), m.register()
+	correction, row, decay, key := m.bank(width/m.lanes), m.bank(width/m.lanes), m.vector(), m.vector()
+	totals, factor, factors := m.grid(sums, width/m.lanes), m.bank(sums), make([]string, sums)
+	for i := range factors {
+		factors[i] = m.register()
+	}
+	for col := 0; col < columnGroup; col += width {
+		point := func(register, name string, offset int) string {
+			if m.copy(register, m.arguments[name+"_base"]); offset > 0 {
+				m.advance(imm(4*offset), register)
+			}
+			return register
 		}
-		m.loadBank(row, from(src))
-		for i, v := range row {
-			m.do(timesFactor, v, v, decay)
-			m.do(addTimesFactor, v, correction[i], key)
+		point(dst, "dst", col)
+		point(src, "src", col)
+		point(decays, "decay", 0)
+		point(keys, "key", 0)
+		m.loadBank(correction, from(point(spare, "correction", col)))
+		for i, bank := range totals {
+			point(factors[i], []string{"first", "second"}[i], 0)
+			for _, v := range bank {
+				m.zero(v)
+			}
 		}
-		m.storeBank(from(dst), row)
-		m.advance(imm(rowBytes), src, dst)
-		m.advance("$4", factors, keys)
-	})
+		m.copy(rows, m.arguments["decay_len"])
+		m.loop(fmt.Sprint("row", col), rows, 1, func() {
+			m.factor(decay, at(0, decays))
+			m.factor(key, at(0, keys))
+			for offset := 0; offset < 4*width; offset += cacheLine {
+				m.prefetch(at(32*rowBytes+offset, src))
+			}
+			m.loadBank(row, from(src))
+			for i, v := range row {
+				m.do(timesFactor, v, v, decay)
+				m.do(addTimesFactor, v, correction[i], key)
+			}
+			m.storeBank(from(dst), row)
+			for i, bank := range totals {
+				m.factor(factor[i], at(0, factors[i]))
+				for j, total := range bank {
+					m.do(addTimesFactor, total, row[j], factor[i])
+				}
+			}
+			m.advance(imm(rowBytes), src, dst)
+			m.advance("$4", append(factors, decays, keys)...)
+		})
+		for i, bank := range totals {
+			m.storeBank(from(point(spare, "sums", i*columnGroup+col)), bank)
+		}
+	}
 }

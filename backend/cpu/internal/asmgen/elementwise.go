@@ -35,7 +35,8 @@ func elementwise(f *file, t target) string {
 		{"exponentiate", "(x []float32, scale float32) float32", exponentiate},
 		{"decays", "(dst, x, bias []float32, rate float32)", decays},
 		{"boundedDecays", "(dst, x, bias []float32, rate, floor float32)", boundedDecays},
-		{"correct", "(dst, src, decay, key, correction []float32)", correct},
+		{"correct", "(dst, src, decay, key, correction []float32)", func(m machine) { correct(m, 0) }},
+		{"correctAndSum", "(dst, src, decay, key, correction, first, second, sums []float32)", func(m machine) { correct(m, 2) }},
 		{"roundInt8", rounding, roundInt8},
 		{"roundInt4", rounding, roundInt4},
 	} {

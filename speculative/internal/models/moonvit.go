@@ -147,15 +147,22 @@ func (e *Encoding) project(first, end int) {
 // Step queues about so many floating-point operations, and at least one token's share of a stage. The caller waits
 // for them, and may then run anything else on the backend. The features have the same bits for any steps.
 func (e *Encoding) Step(flops float64) (done bool) {
+	// These count tokens. The longest run bounds the scratch memory, and a tile's patches fill attention's.
+	const longestRun, tile = 512, 8
 	inToken := e.config.patchesInToken()
 	for begun := false; len(e.stages) > 0; begun = true {
 		s, left := e.stages[0], e.features.Rows-e.tokens
-		tokenFlops := float64(s.flops) * float64(inToken)
-		count := runLength(left, flops/tokenFlops)
-		// Each run reads its stage's weights anew, so a step does not end in a short one.
-		if begun && (count < runLength(left, longestRun) || flops < tokenFlops) {
+		count, tokenFlops := 1, float64(s.flops)*float64(inToken)
+		if flops > tokenFlops {
+			count = int(min(flops/tokenFlops, longestRun))
+		}
+		// Each run reads its stage's weights anew, so a step does not end in a very short one.
+		if count >= tile {
+			count -= count % tile
+		} else if begun {
 			return false
 		}
+		count = min(count, left)
 		s.run(e.tokens*inToken, (e.tokens+count)*inToken)
 		if flops, e.tokens = flops-float64(count)*tokenFlops, e.tokens+count; count == left {
 			e.stages, e.tokens = e.stages[1:], 0
@@ -164,25 +171,6 @@ func (e *Encoding) Step(flops float64) (done bool) {
 	e.freeScratch()
 	return true
 }
-
-// longestRun is in tokens, and bounds the scratch memory.
-const longestRun = 512
-
-// runLength cuts the tokens that are left into about equal runs, and returns the first's length. Where it can, that
-// is a multiple of 8, whose patches fill the tiles of attention.
-func runLength(left int, affordable float64) int {
-	most, unit := 1, 1
-	if affordable > 1 {
-		most = int(min(affordable, longestRun))
-	}
-	if most >= 8 && most < left {
-		unit = 8
-	}
-	units := ceilDiv(left, unit)
-	return unit * ceilDiv(units, max(ceilDiv(units, most/unit), 1))
-}
-
-func ceilDiv(a, b int) int { return (a + b - 1) / b }
 
 // Features has a row for each token, once [Encoding.Step] is done. It is valid until Close.
 func (e *Encoding) Features() backend.Tensor { return e.features }

@@ -50,7 +50,7 @@ func (v *Vision) resized(width, height int) (int, int) {
 
 func (v *Vision) padded(width, height int) (int, int) {
 	side := v.tokenSide()
-	return ceilDiv(width, side) * side, ceilDiv(height, side) * side
+	return (width + side - 1) / side * side, (height + side - 1) / side * side
 }
 
 // A patchGrid is a fitted image. Attention does not depend on the order of its patches, so they are numbered token by

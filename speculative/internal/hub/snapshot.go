@@ -25,7 +25,7 @@ var quantizationFiles = []string{"hf_quant_config.json", "quantize_config.json"}
 // optionalFiles are fetched if the repository has them.
 var optionalFiles = append([]string{
 	"generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
-	"chat_template.jinja", "chat_template.json", "tiktoken.model",
+	"chat_template.jinja", "chat_template.json", "tiktoken.model", "preprocessor_config.json", "processor_config.json",
 }, quantizationFiles...)
 
 // modelFiles and outlineFiles are those that [Resolve] and [Outline] must have or know to be absent.

@@ -8,6 +8,7 @@ import (
 	"math"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/pyjson"
@@ -138,7 +139,7 @@ func refuseOthers(keys pyjson.Object, only map[string]any) error {
 	for key, wanted := range only {
 		var value any
 		if keys.Has(key) && (pyjson.Unmarshal(keys[key], &value) != nil || value != wanted) {
-			refused = append(refused, fmt.Sprintf("%s %s", key, keys[key]))
+			refused = append(refused, key+" "+strings.Join(strings.Fields(string(keys[key])), " "))
 		}
 	}
 	if len(refused) > 0 {

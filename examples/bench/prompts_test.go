@@ -44,6 +44,18 @@ func TestAChatKeepsItsEarlierTurns(t *testing.T) {
 	require.Equal(t, []chat.Message{{Role: "system", Content: "a"}, {Role: "user", Content: "b"}, {Role: "assistant", Content: "c"}, {Role: "user", Content: "d"}}, messages)
 }
 
+func TestAPromptsImagesAreFoundBesideItsFile(t *testing.T) {
+	path := save(t, `{"prompt": "a", "images": ["one", "data:image/png;base64,Mg=="]}
+		{"messages": [{"role": "user", "content": [{"type": "image", "image": "one"}, {"type": "image_url", "image_url": {"url": "data:;base64,Mg=="}}, {"type": "text", "text": "a"}]}]}`)
+	require.NoError(t, os.WriteFile(filepath.Join(filepath.Dir(path), "one"), []byte("1"), 0o644))
+	set, err := readDataSet(path)
+	require.NoError(t, err)
+	require.Len(t, set.prompts, 2)
+	for _, p := range set.prompts {
+		require.Equal(t, []chat.Message{{Role: "user", Parts: []chat.Part{{Image: []byte("1")}, {Image: []byte("2")}, {Text: "a"}}}}, p.messages)
+	}
+}
+
 func TestABadPromptNamesItsLine(t *testing.T) {
 	for line, cause := range map[string]string{
 		`{"prompt": "cut`:           "one JSON object",
@@ -53,6 +65,7 @@ func TestABadPromptNamesItsLine(t *testing.T) {
 		"{\"prompt\": \"caf\xe9\"}": "not UTF-8",
 		`{"question": "why"}`:       "no text",
 		`{"prompt": NaN}`:           "one JSON object",
+		`{"images": ["none.png"]}`:  "none.png does not exist",
 		`null`:                      "one JSON object",
 		`{"messages": [{"role": "system", "content": "a"}]}`:                   "no text",
 		`{"messages": [{"from": "human", "value": "a"}]}`:                      `role is ""`,

@@ -18,7 +18,8 @@ const model, key = "test/kimi", "secret"
 func serve(t *testing.T) (url string) {
 	const trip = `{"town": "Oslo", "days": 2}`
 	m := scripted.New(t)
-	m.PrefixReuse = true
+	m.PrefixReuse, m.Vision = true, true
+	m.Reply(t, "<|media_pad|><|media_pad|>", "A picture.</think>It is black.")
 	m.Reply(t, "Plan a trip.", "North.</think>"+trip)
 	m.Reply(t, "Book a trip.", "North.</think><|tool_calls_section_begin|><|tool_call_begin|>functions.final_result:0"+
 		"<|tool_call_argument_begin|>"+trip+"<|tool_call_end|><|tool_calls_section_end|>")

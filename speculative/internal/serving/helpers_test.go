@@ -45,11 +45,19 @@ type site struct {
 	log []string
 }
 
-func newSite(t *testing.T, m *scripted.Model, limits engine.Limits, opts openai.Options) *site {
-	s := &site{engine: m.Engine(t, limits)}
+func newSite(t testing.TB, m *scripted.Model, limits engine.Limits, opts openai.Options) *site {
+	return siteOf(m.Engine(t, limits), opts)
+}
+
+func siteOf(e *engine.Engine, opts openai.Options) *site {
+	s := &site{engine: e}
 	opts.Logger = slog.New(slog.NewJSONHandler(s, nil))
 	s.Handle("/", openai.NewHandler(s.engine, opts))
-	s.Handle(messages.path, anthropic.NewHandler(s.engine, anthropic.Options{APIKey: opts.APIKey, MaxBufferBytes: opts.MaxBufferBytes, Logger: opts.Logger}))
+	other := anthropic.NewHandler(s.engine, anthropic.Options{
+		APIKey: opts.APIKey, MaxBodyBytes: opts.MaxBodyBytes, MaxBufferBytes: opts.MaxBufferBytes, Logger: opts.Logger, FetchImage: opts.FetchImage,
+	})
+	s.Handle(messages.path, other)
+	s.Handle(messages.path+"/", other)
 	return s
 }
 

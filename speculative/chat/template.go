@@ -85,12 +85,13 @@ func loadTemplate(load func(string, *tokenizer.Tokenizer) (*template.Template, e
 // Encode returns the prompt that asks for the assistant's next turn, as transformers'
 // apply_chat_template does with add_generation_prompt. A conversation that the template refuses
 // gives an error with the template's message. Tools, calls and results that the template has no place
-// for are written into the messages as text. The error wraps [errors.ErrUnsupported] if the template
-// has calls of an unknown format and tools may be called, if it cannot honor opts.Thinking, or if it
+// for are written into the messages as text, and so are later system messages. The error wraps [errors.ErrUnsupported]
+// if the template has calls of an unknown format and tools may be called, if it cannot honor opts.Thinking, or if it
 // leaves out an image.
 //
 // It wraps [ErrTooLong] if the messages, tools and variables have more than 262,144 JSON values,
-// or if what the template prints of them as JSON or TypeScript comes to more than 16 MiB.
+// if what the template prints of them as JSON or TypeScript comes to more than 16 MiB, or if it
+// cuts a text into more than 1,048,576 pieces.
 func (t *Template) Encode(messages []Message, opts TemplateOptions) ([]int, error) {
 	return t.EncodeContext(context.Background(), messages, opts, 0)
 }

@@ -61,23 +61,26 @@ SNIPPETS = [
     "{{ d.B['items']['type'] is defined }} {{ s.title is defined }} {{ nothing.a is defined }}",
     "{{ no is iterable }} {{ no is sequence }} {{ nothing is iterable }} {{ d is sequence }}",
     "{{ nothing|default('a') }} {{ no|length }} {{ 1 in no }} {{ nothing|map('int')|list }}",
-    "{{ -7 // 2 }} {{ -7 % 2 }} {{ 4 / 2 }} {{ 2.5|round }} {{ '3.9'|int }} {{ big }} {{ big > 1 }}",
+    "{{ -7 // 2 }} {{ -7 % 2 }} {{ 4 / 2 }} {{ 2.5|round }} {{ '3.9'|int }}",
+    "{{ big }} {{ big > 1 }} {{ [big]|tojson }}",
     "{{ {1: 'a', true: 'b', 1.0: 'c', none: 0}|tojson }} {{ 'ß ǆa ΑΣ'.title() }} {{ 'İß'|upper }}",
     "{% set many = dict(a=1, b=2, c=3, d=4, e=5, f=6, g=7, h=8, i=9, j=0) %}"
     "{{ many.a }}{{ many.j }}{{ dict(many, b=0, k=1) }}{{ 1 in many }}",
     "{{ rows.0.k }}{{ 1, 2 }}{{ [1, 2,][-1] }}{{ 1_0 + 1e1 }}{{ not 1 in numbers }}{{+ 1 }}",
     "{% if false %}{{ 1|no_such_filter }}{% endif %}",
-    # jinja2 fails on the rest.
-    *"""{{ no.a }}; {{ no[0] }}; {{ 'a' + no }}; {{ 'a' + nothing }}; {{ 'a' + 1 }}; {{ no > 1 }}
-    {{ no() }}; {{ no|int }}; {{ no|tojson }}; {{ 'a' in nothing }}; {{ nothing|length }}
-    {{ nothing[1:] }}; {% for a in nothing %}{% endfor %}; {{ s|items|list }}; {{ s.items() }}
-    {{ words.append(1) }}; {{ d.pop('a') }}; {{ words|select|length }}; {{ d.keys()|tojson }}
-    {% set d.a = 1 %}; {% set a, b = words %}; {{ range(100001)|length }}; {{ 1 // 0 }}
-    {% break %}; {% if 1 %}; {% endif %}; {{ }}; {{ (1 }}; {{ 1|no_such_filter }}
-    {% macro f(a) %}{% endmacro %}{{ f(1, 2) }}; {{ namespace(_a=1) }}; {{ [1, 'a']|sort }}""".replace(
-        "\n    ", "; "
-    ).split("; "),
 ]
+
+# jinja2 fails on each of these.
+FAULTY = """
+    {{ no.a }}; {{ no[0] }}; {{ 'a' + no }}; {{ 'a' + nothing }}; {{ 'a' + 1 }}; {{ no > 1 }};
+    {{ no() }}; {{ no|int }}; {{ no|tojson }}; {{ 'a' in nothing }}; {{ nothing|length }};
+    {{ nothing[1:] }}; {% for a in nothing %}{% endfor %}; {{ s|items|list }}; {{ s.items() }};
+    {{ words.append(1) }}; {{ d.pop('a') }}; {{ words|select|length }}; {{ d.keys()|tojson }};
+    {% set d.a = 1 %}; {% set a, b = words %}; {{ range(100001)|length }}; {{ 1 // 0 }};
+    {% break %}; {% if 1 %}; {% endif %}; {{ }}; {{ (1 }}; {{ 1|no_such_filter }};
+    {% macro f(a) %}{% endmacro %}{{ f(1, 2) }}; {{ namespace(_a=1) }}; {{ [1, 'a']|sort }}
+"""
+SNIPPETS += [source.strip() for source in FAULTY.split(";")]
 
 
 def rendering(source: str, variables: dict[str, Any]) -> str | None:

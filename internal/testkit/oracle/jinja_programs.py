@@ -18,9 +18,10 @@ VARIABLES: dict[str, Any] = {
     "x": "outer",
 }
 
-# A rule's choices are separated by " ; ". The first few, up to " ;; ", hold no other expression.
+# A rule's choices have ";" between them. Those after ";;" may recurse, and so need depth left.
 GRAMMAR = {
-    "S": """s ; t ; 'a' ; '' ; ',' ; ' ' ; "b" 'c' ; 'é\\n' ; '<&>' ; ' 1_0 ' ; '-2.5e1' ; d.a ; x ;;
+    "S": """s ; t ; 'a' ; '' ; ',' ; ' ' ; "b" 'c' ; 'é\\n' ; '<&>' ; ' 1_0 ' ; '-2.5e1' ; d.a ;
+        x ;;
         $S + $S ; $A ~ $A ; ($S)[$I] ; ($S)[$O:$O] ; ($S)[$O:$O:$O] ; ($S) * $I ; ($A)|string ;
         ($A)|tojson ; ($A)|tojson(indent=$I) ; ($A)|tojson(true, separators=($S, $S)) ;
         ($D)|tojson(sort_keys=$B) ; ($S)|safe ; ($S)|e ; ($A)|trim ; ($S)|trim($S) ; ($A)|upper ;
@@ -79,7 +80,8 @@ GRAMMAR = {
         {% for $V in $G %}$BODY{% endfor %} ; {% for x, y in ($D)|items %}$BODY{% endfor %} ;
         {% for $V in $L if $B %}$BODY{% else %}$BLOCK{% endfor %} ;
         {% for $V in numbers if ns.v != 1 %}$BODY{% set ns.v = x %}{% endfor %} ;
-        {% set g = $G %}{{ g|first }}$BLOCK{{ g|list }} ; {% generation %}$BLOCK{% endgeneration %} ;
+        {% set g = $G %}{{ g|first }}$BLOCK{{ g|list }} ;
+        {% generation %}$BLOCK{% endgeneration %} ;
         {% filter trim|replace('1', 2) %}$BLOCK{% endfilter %} ;
         {% macro m(a, $V=$A) %}$BLOCK{{ a }}{% endmacro %}$BLOCK{{ m($GIVEN) }} ;
         {% macro v(a) %}{{ a, varargs, kwargs }}{% endmacro %}{{ v($GIVEN) }} ;

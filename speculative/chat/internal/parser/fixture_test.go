@@ -52,9 +52,10 @@ func loadFormat(t testing.TB, dir string, opts chat.TemplateOptions, spelled boo
 func loadFormats(t testing.TB, family string, opts chat.TemplateOptions) []format {
 	t.Helper()
 	tokens, source := chattest.Fixture("hermes"), chattest.Read(t, chattest.Fixture("hermes"), "chat_template.jinja")
-	if family == "kimi" {
+	switch family {
+	case "kimi":
 		tokens, source = chattest.KimiWithTools(t), chattest.Read(t, chattest.Fixture("tools"), "kimi.jinja")
-	} else if family == "qwen3_5" {
+	case "qwen3_5":
 		tokens, source = chattest.CopyFixture(t, "histories"), chattest.Read(t, chattest.Fixture("histories"), "qwen3_5.jinja")
 		chattest.Write(t, tokens, "chat_template.jinja", source)
 	}

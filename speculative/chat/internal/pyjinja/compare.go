@@ -72,6 +72,8 @@ func order(left, right value) int {
 			}
 			return order(l, r)
 		})
+	case is[view](left) && is[view](right):
+		refuse("ordering %s with %s", describe(left), describe(right))
 	}
 	checkDefined(left, right)
 	fail("%s cannot be ordered with %s", describe(left), describe(right))

@@ -14,10 +14,24 @@ type expertList struct {
 	ownership
 	experts                []expert
 	inputs, width, outputs int
+	interleaved            bool // some expert has gateUp
+}
+
+// Release implements [backend.Resource].
+func (l *expertList) Release() {
+	for _, e := range l.experts {
+		if e.gateUp != nil {
+			e.gateUp.Release()
+		}
+	}
+	l.ownership.Release()
 }
 
 // An expert that is absent has no weights.
-type expert struct{ gate, up, down *weight }
+type expert struct {
+	gate, up, down *weight
+	gateUp         *weight // is the list's own, and if set is multiplied in place of those two
+}
 
 // NewExperts implements [backend.Backend].
 func (b *Backend) NewExperts(experts []backend.Expert) (backend.Experts, error) {
@@ -32,7 +46,7 @@ func (b *Backend) NewExperts(experts []backend.Expert) (backend.Experts, error) 
 		gate, _ := e.Gate.(*weight)
 		up, _ := e.Up.(*weight)
 		down, _ := e.Down.(*weight)
-		if gate == nil || up == nil || down == nil || !(expert{gate, up, down}).heldBy(b) {
+		if gate == nil || up == nil || down == nil || !(expert{gate: gate, up: up, down: down}).heldBy(b) {
 			return nil, errors.New("cpu: an expert's weight is missing, released, or from another backend")
 		}
 		if list.width == 0 {
@@ -42,10 +56,16 @@ func (b *Backend) NewExperts(experts []backend.Expert) (backend.Experts, error) 
 			gate.rows != list.width || up.rows != list.width || down.cols != list.width {
 			return nil, errors.New("cpu: the shapes of the experts' weights do not fit each other")
 		}
-		list.experts[i] = expert{gate, up, down}
+		list.experts[i] = expert{gate: gate, up: up, down: down}
 	}
 	if list.width == 0 {
 		return nil, errors.New("cpu: the list of experts is empty, or all are absent")
+	}
+	for i, e := range list.experts {
+		if e.gate != nil {
+			list.experts[i].gateUp = b.join(e.gate, e.up)
+			list.interleaved = list.interleaved || list.experts[i].gateUp != nil
+		}
 	}
 	return list, nil
 }
@@ -83,17 +103,7 @@ func (b *Backend) mixtureOf(o op.GeneralExperts) mixture {
 		b.require(w.rows == len(list.experts) && w.cols == cols, "MixExperts: the biases do not fit the experts")
 		return w
 	}
-	return mixture{list, expert{table(o.Biases.Gate, list.width), table(o.Biases.Up, list.width), table(o.Biases.Down, list.outputs)}, o.Activation}
-}
-
-// biasOf returns an expert's row of a table, in borrowed memory, or nil if there is no table.
-func (b *Backend) biasOf(table *weight, expert int) []float32 {
-	if table == nil {
-		return nil
-	}
-	row := b.borrow(1, table.cols).row(0)
-	b.parallel(1, func(w *worker, _ int) { w.expandRow(row, table, expert) })
-	return row
+	return mixture{list, expert{gate: table(o.Biases.Gate, list.width), up: table(o.Biases.Up, list.width), down: table(o.Biases.Down, list.outputs)}, o.Activation}
 }
 
 func (b *Backend) mixExperts(o op.GeneralExperts) {
@@ -148,28 +158,61 @@ func (b *Backend) groupByExpert(list *expertList, ids, weights matrix) (groups [
 	return groups
 }
 
+// activateExperts returns a row of hidden values for each assignment, in borrowed memory.
+func (b *Backend) activateExperts(x matrix, list mixture, groups [][]assignment, assignments []assignment) matrix {
+	gates, ups := b.borrow(len(assignments), list.width), b.borrow(len(assignments), list.width)
+	var both matrix
+	if list.interleaved {
+		both = b.borrow(len(assignments), 2*list.width)
+	}
+	products, row := make([]product, 0, 2*len(groups)), 0
+	for _, group := range groups {
+		add := func(w *weight, dst matrix) {
+			products = append(products, product{weight: w, x: b.inputFor(x, group, w), dst: dst.slice(row, row+len(group))})
+		}
+		if e := list.experts[group[0].expert]; e.gateUp != nil {
+			add(e.gateUp, both)
+		} else {
+			add(e.gate, gates)
+			add(e.up, ups)
+		}
+		row += len(group)
+	}
+	b.multiply(products)
+	b.eachRow(len(assignments), list.width, func(w *worker, i int) {
+		gate, up, id := gates.row(i), ups.row(i), assignments[i].expert
+		if list.experts[id].gateUp != nil {
+			separate(gate, up, both.row(i))
+		}
+		w.addBias(gate, list.biases.gate, id)
+		w.addBias(up, list.biases.up, id)
+		w.activate(gate, gate, up, list.activation)
+	})
+	return gates
+}
+
+// addBias adds an expert's row of a table, if there is one.
+func (w *worker) addBias(dst []float32, table *weight, expert int) {
+	if table != nil {
+		bias := w.results.take(len(dst))
+		w.expandRow(bias, table, expert)
+		w.add(dst, bias)
+	}
+}
+
 // runExperts adds the weighted outputs of some experts, with so many assignments in all, to sums.
 func (b *Backend) runExperts(sums, x matrix, list mixture, groups [][]assignment, assignments int) {
 	defer b.giveBack(len(b.lent))
-	gates, ups, outputs := b.borrow(assignments, list.width), b.borrow(assignments, list.width), b.borrow(assignments, list.outputs)
-	products, row := make([]product, 0, 2*len(groups)), 0
-	for _, group := range groups {
-		e, end := list.experts[group[0].expert], row+len(group)
-		products = append(products,
-			product{weight: e.gate, x: b.inputFor(x, group, e.gate), dst: gates.slice(row, end), bias: b.biasOf(list.biases.gate, group[0].expert)},
-			product{weight: e.up, x: b.inputFor(x, group, e.up), dst: ups.slice(row, end), bias: b.biasOf(list.biases.up, group[0].expert)})
-		row = end
-	}
-	b.multiply(products)
-	b.eachRow(assignments, list.width, func(w *worker, i int) { w.activate(gates.row(i), gates.row(i), ups.row(i), list.activation) })
-
-	products, row = products[:0], 0
+	all := groups[0][:assignments] // as the groups are runs of one slice
+	hidden, outputs := b.activateExperts(x, list, groups, all), b.borrow(assignments, list.outputs)
+	products, row := make([]product, 0, len(groups)), 0
 	for _, group := range groups {
 		down, end := list.experts[group[0].expert].down, row+len(group)
-		bias := b.biasOf(list.biases.down, group[0].expert)
-		products, row = append(products, product{weight: down, x: b.inputFor(gates.slice(row, end), nil, down), dst: outputs.slice(row, end), bias: bias}), end
+		products, row = append(products, product{weight: down, x: b.inputFor(hidden.slice(row, end), nil, down), dst: outputs.slice(row, end)}), end
 	}
-	b.multiply(products)
+	if b.multiply(products); list.biases.down != nil {
+		b.eachRow(assignments, list.outputs/4, func(w *worker, i int) { w.addBias(outputs.row(i), list.biases.down, all[i].expert) })
+	}
 
 	// Sharing out columns keeps each token's experts in order.
 	const runCols = 512
@@ -193,7 +236,11 @@ func (b *Backend) readAhead(list *expertList, groups [][]assignment) {
 	now := time.Now()
 	for _, group := range groups {
 		e := list.experts[group[0].expert]
-		for _, w := range []*weight{e.gate, e.up, e.down} {
+		read := []*weight{e.gate, e.up, e.down}
+		if e.gateUp != nil {
+			read = []*weight{e.gateUp, e.down}
+		}
+		for _, w := range read {
 			if now.Sub(w.lastChosen) > lately && w.copies == nil {
 				cold = append(cold, w)
 			}

@@ -258,6 +258,9 @@ func setAVX2Floats(k *kernelSet) {
 func transposeAVX2(call *transposeCall)
 
 //go:noescape
+func widenStripE8M0AVX2(dst []float32, src []byte)
+
+//go:noescape
 func prefetchAVX2(data []byte)
 
 //go:noescape
@@ -322,6 +325,7 @@ func dotNVFP4x5AVX2(call *stripCall)
 
 func setAVX2Strips(k *kernelSet) {
 	k.stripRows, k.transpose, k.prefetch = 16, transposeAVX2, prefetchAVX2
+	k.widenStripE8M0 = widenStripE8M0AVX2
 	k.dotInt8 = stripKernels{bias: 0, doubles: false, byRows: []func(*stripCall){dotInt8x1AVX2, dotInt8x2AVX2, dotInt8x3AVX2, dotInt8x4AVX2, dotInt8x5AVX2}}
 	k.dotInt4 = stripKernels{bias: 8, doubles: false, byRows: []func(*stripCall){dotInt4x1AVX2, dotInt4x2AVX2, dotInt4x3AVX2, dotInt4x4AVX2, dotInt4x5AVX2}}
 	k.dotMXFP4 = stripKernels{bias: 12, doubles: true, byRows: []func(*stripCall){dotMXFP4x1AVX2, dotMXFP4x2AVX2, dotMXFP4x3AVX2, dotMXFP4x4AVX2, dotMXFP4x5AVX2}}
@@ -390,6 +394,7 @@ func dotNVFP4x5AVXVNNI(call *stripCall)
 
 func setAVXVNNIStrips(k *kernelSet) {
 	k.stripRows, k.transpose, k.prefetch = 16, transposeAVX2, prefetchAVX2
+	k.widenStripE8M0 = widenStripE8M0AVX2
 	k.dotInt8 = stripKernels{bias: 128, doubles: false, byRows: []func(*stripCall){dotInt8x1AVXVNNI, dotInt8x2AVXVNNI, dotInt8x3AVXVNNI, dotInt8x4AVXVNNI, dotInt8x5AVXVNNI}}
 	k.dotInt4 = stripKernels{bias: 8, doubles: false, byRows: []func(*stripCall){dotInt4x1AVXVNNI, dotInt4x2AVXVNNI, dotInt4x3AVXVNNI, dotInt4x4AVXVNNI, dotInt4x5AVXVNNI}}
 	k.dotMXFP4 = stripKernels{bias: 12, doubles: true, byRows: []func(*stripCall){dotMXFP4x1AVXVNNI, dotMXFP4x2AVXVNNI, dotMXFP4x3AVXVNNI, dotMXFP4x4AVXVNNI, dotMXFP4x5AVXVNNI}}
@@ -695,6 +700,9 @@ func setAVX512Floats(k *kernelSet) {
 func transposeAVX512(call *transposeCall)
 
 //go:noescape
+func widenStripE8M0AVX512(dst []float32, src []byte)
+
+//go:noescape
 func prefetchAVX512(data []byte)
 
 //go:noescape
@@ -933,6 +941,7 @@ func dotNVFP4InPlacex10AVX512(call *stripCall)
 
 func setAVX512Strips(k *kernelSet) {
 	k.stripRows, k.transpose, k.prefetch = 32, transposeAVX512, prefetchAVX512
+	k.widenStripE8M0 = widenStripE8M0AVX512
 	k.dotInt8 = stripKernels{bias: 128, doubles: false, byRows: []func(*stripCall){dotInt8x1AVX512, dotInt8x2AVX512, dotInt8x3AVX512, dotInt8x4AVX512, dotInt8x5AVX512, dotInt8x6AVX512, dotInt8x7AVX512, dotInt8x8AVX512, dotInt8x9AVX512, dotInt8x10AVX512, dotInt8x11AVX512, dotInt8x12AVX512}}
 	k.dotInt4 = stripKernels{bias: 8, doubles: false, byRows: []func(*stripCall){dotInt4x1AVX512, dotInt4x2AVX512, dotInt4x3AVX512, dotInt4x4AVX512, dotInt4x5AVX512, dotInt4x6AVX512, dotInt4x7AVX512, dotInt4x8AVX512, dotInt4x9AVX512, dotInt4x10AVX512, dotInt4x11AVX512, dotInt4x12AVX512}, inPlace: []func(*stripCall){dotInt4InPlacex1AVX512, dotInt4InPlacex2AVX512, dotInt4InPlacex3AVX512, dotInt4InPlacex4AVX512, dotInt4InPlacex5AVX512, dotInt4InPlacex6AVX512, dotInt4InPlacex7AVX512, dotInt4InPlacex8AVX512, dotInt4InPlacex9AVX512, dotInt4InPlacex10AVX512}}
 	k.dotMXFP4 = stripKernels{bias: 12, doubles: true, byRows: []func(*stripCall){dotMXFP4x1AVX512, dotMXFP4x2AVX512, dotMXFP4x3AVX512, dotMXFP4x4AVX512, dotMXFP4x5AVX512, dotMXFP4x6AVX512, dotMXFP4x7AVX512, dotMXFP4x8AVX512, dotMXFP4x9AVX512, dotMXFP4x10AVX512, dotMXFP4x11AVX512, dotMXFP4x12AVX512}, inPlace: []func(*stripCall){dotMXFP4InPlacex1AVX512, dotMXFP4InPlacex2AVX512, dotMXFP4InPlacex3AVX512, dotMXFP4InPlacex4AVX512, dotMXFP4InPlacex5AVX512, dotMXFP4InPlacex6AVX512, dotMXFP4InPlacex7AVX512, dotMXFP4InPlacex8AVX512, dotMXFP4InPlacex9AVX512, dotMXFP4InPlacex10AVX512}}

@@ -303,6 +303,9 @@ func setNEONFloats(k *kernelSet) {
 func transposeNEON(call *transposeCall)
 
 //go:noescape
+func widenStripE8M0NEON(dst []float32, src []byte)
+
+//go:noescape
 func prefetchNEON(data []byte)
 
 //go:noescape
@@ -355,6 +358,7 @@ func dotNVFP4x4NEON(call *stripCall)
 
 func setNEONStrips(k *kernelSet) {
 	k.stripRows, k.transpose, k.prefetch = 16, transposeNEON, prefetchNEON
+	k.widenStripE8M0 = widenStripE8M0NEON
 	k.dotInt8 = stripKernels{bias: 0, doubles: false, byRows: []func(*stripCall){dotInt8x1NEON, dotInt8x2NEON, dotInt8x3NEON, dotInt8x4NEON}}
 	k.dotInt4 = stripKernels{bias: 8, doubles: false, byRows: []func(*stripCall){dotInt4x1NEON, dotInt4x2NEON, dotInt4x3NEON, dotInt4x4NEON}}
 	k.dotMXFP4 = stripKernels{bias: 12, doubles: true, byRows: []func(*stripCall){dotMXFP4x1NEON, dotMXFP4x2NEON, dotMXFP4x3NEON, dotMXFP4x4NEON}}
@@ -423,6 +427,7 @@ func dotNVFP4x5SDOT(call *stripCall)
 
 func setSDOTStrips(k *kernelSet) {
 	k.stripRows, k.transpose, k.prefetch = 16, transposeNEON, prefetchNEON
+	k.widenStripE8M0 = widenStripE8M0NEON
 	k.dotInt8 = stripKernels{bias: 0, doubles: false, byRows: []func(*stripCall){dotInt8x1SDOT, dotInt8x2SDOT, dotInt8x3SDOT, dotInt8x4SDOT, dotInt8x5SDOT}}
 	k.dotInt4 = stripKernels{bias: 8, doubles: false, byRows: []func(*stripCall){dotInt4x1SDOT, dotInt4x2SDOT, dotInt4x3SDOT, dotInt4x4SDOT, dotInt4x5SDOT}}
 	k.dotMXFP4 = stripKernels{bias: 12, doubles: true, byRows: []func(*stripCall){dotMXFP4x1SDOT, dotMXFP4x2SDOT, dotMXFP4x3SDOT, dotMXFP4x4SDOT, dotMXFP4x5SDOT}}

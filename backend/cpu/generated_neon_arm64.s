@@ -15035,6 +15035,120 @@ square:
 	MOVD R6, (transposeCall_ahead+lookahead_address)(R13)
 	RET
 
+TEXT ·widenStripE8M0NEON(SB), NOSPLIT, $0-48
+	VMOVQ $0x7f8000007f800000, $0x7f8000007f800000, V4
+	VMOVQ $0x0040000000400000, $0x0040000000400000, V5
+	MOVD dst_base+0(FP), R1
+	MOVD src_base+24(FP), R2
+	MOVD src_len+32(FP), R3
+
+word:
+	FMOVQ 0(R2), F1
+	WORD $0x4f375422 // shl v2.4s, v1.4s, #23
+	WORD $0x4e241c42 // and v2.16b, v2.16b, v4.16b
+	WORD $0x6ea56442 // umax v2.4s, v2.4s, v5.4s
+	WORD $0x4e24e443 // fcmeq v3.4s, v2.4s, v4.4s
+	WORD $0x4ea31c42 // orr v2.16b, v2.16b, v3.16b
+	FMOVQ F2, 0(R1)
+	WORD $0x4f2f5422 // shl v2.4s, v1.4s, #15
+	WORD $0x4e241c42 // and v2.16b, v2.16b, v4.16b
+	WORD $0x6ea56442 // umax v2.4s, v2.4s, v5.4s
+	WORD $0x4e24e443 // fcmeq v3.4s, v2.4s, v4.4s
+	WORD $0x4ea31c42 // orr v2.16b, v2.16b, v3.16b
+	FMOVQ F2, 64(R1)
+	WORD $0x4f275422 // shl v2.4s, v1.4s, #7
+	WORD $0x4e241c42 // and v2.16b, v2.16b, v4.16b
+	WORD $0x6ea56442 // umax v2.4s, v2.4s, v5.4s
+	WORD $0x4e24e443 // fcmeq v3.4s, v2.4s, v4.4s
+	WORD $0x4ea31c42 // orr v2.16b, v2.16b, v3.16b
+	FMOVQ F2, 128(R1)
+	WORD $0x6f3f0422 // ushr v2.4s, v1.4s, #1
+	WORD $0x4e241c42 // and v2.16b, v2.16b, v4.16b
+	WORD $0x6ea56442 // umax v2.4s, v2.4s, v5.4s
+	WORD $0x4e24e443 // fcmeq v3.4s, v2.4s, v4.4s
+	WORD $0x4ea31c42 // orr v2.16b, v2.16b, v3.16b
+	FMOVQ F2, 192(R1)
+	FMOVQ 16(R2), F1
+	WORD $0x4f375422 // shl v2.4s, v1.4s, #23
+	WORD $0x4e241c42 // and v2.16b, v2.16b, v4.16b
+	WORD $0x6ea56442 // umax v2.4s, v2.4s, v5.4s
+	WORD $0x4e24e443 // fcmeq v3.4s, v2.4s, v4.4s
+	WORD $0x4ea31c42 // orr v2.16b, v2.16b, v3.16b
+	FMOVQ F2, 16(R1)
+	WORD $0x4f2f5422 // shl v2.4s, v1.4s, #15
+	WORD $0x4e241c42 // and v2.16b, v2.16b, v4.16b
+	WORD $0x6ea56442 // umax v2.4s, v2.4s, v5.4s
+	WORD $0x4e24e443 // fcmeq v3.4s, v2.4s, v4.4s
+	WORD $0x4ea31c42 // orr v2.16b, v2.16b, v3.16b
+	FMOVQ F2, 80(R1)
+	WORD $0x4f275422 // shl v2.4s, v1.4s, #7
+	WORD $0x4e241c42 // and v2.16b, v2.16b, v4.16b
+	WORD $0x6ea56442 // umax v2.4s, v2.4s, v5.4s
+	WORD $0x4e24e443 // fcmeq v3.4s, v2.4s, v4.4s
+	WORD $0x4ea31c42 // orr v2.16b, v2.16b, v3.16b
+	FMOVQ F2, 144(R1)
+	WORD $0x6f3f0422 // ushr v2.4s, v1.4s, #1
+	WORD $0x4e241c42 // and v2.16b, v2.16b, v4.16b
+	WORD $0x6ea56442 // umax v2.4s, v2.4s, v5.4s
+	WORD $0x4e24e443 // fcmeq v3.4s, v2.4s, v4.4s
+	WORD $0x4ea31c42 // orr v2.16b, v2.16b, v3.16b
+	FMOVQ F2, 208(R1)
+	FMOVQ 32(R2), F1
+	WORD $0x4f375422 // shl v2.4s, v1.4s, #23
+	WORD $0x4e241c42 // and v2.16b, v2.16b, v4.16b
+	WORD $0x6ea56442 // umax v2.4s, v2.4s, v5.4s
+	WORD $0x4e24e443 // fcmeq v3.4s, v2.4s, v4.4s
+	WORD $0x4ea31c42 // orr v2.16b, v2.16b, v3.16b
+	FMOVQ F2, 32(R1)
+	WORD $0x4f2f5422 // shl v2.4s, v1.4s, #15
+	WORD $0x4e241c42 // and v2.16b, v2.16b, v4.16b
+	WORD $0x6ea56442 // umax v2.4s, v2.4s, v5.4s
+	WORD $0x4e24e443 // fcmeq v3.4s, v2.4s, v4.4s
+	WORD $0x4ea31c42 // orr v2.16b, v2.16b, v3.16b
+	FMOVQ F2, 96(R1)
+	WORD $0x4f275422 // shl v2.4s, v1.4s, #7
+	WORD $0x4e241c42 // and v2.16b, v2.16b, v4.16b
+	WORD $0x6ea56442 // umax v2.4s, v2.4s, v5.4s
+	WORD $0x4e24e443 // fcmeq v3.4s, v2.4s, v4.4s
+	WORD $0x4ea31c42 // orr v2.16b, v2.16b, v3.16b
+	FMOVQ F2, 160(R1)
+	WORD $0x6f3f0422 // ushr v2.4s, v1.4s, #1
+	WORD $0x4e241c42 // and v2.16b, v2.16b, v4.16b
+	WORD $0x6ea56442 // umax v2.4s, v2.4s, v5.4s
+	WORD $0x4e24e443 // fcmeq v3.4s, v2.4s, v4.4s
+	WORD $0x4ea31c42 // orr v2.16b, v2.16b, v3.16b
+	FMOVQ F2, 224(R1)
+	FMOVQ 48(R2), F1
+	WORD $0x4f375422 // shl v2.4s, v1.4s, #23
+	WORD $0x4e241c42 // and v2.16b, v2.16b, v4.16b
+	WORD $0x6ea56442 // umax v2.4s, v2.4s, v5.4s
+	WORD $0x4e24e443 // fcmeq v3.4s, v2.4s, v4.4s
+	WORD $0x4ea31c42 // orr v2.16b, v2.16b, v3.16b
+	FMOVQ F2, 48(R1)
+	WORD $0x4f2f5422 // shl v2.4s, v1.4s, #15
+	WORD $0x4e241c42 // and v2.16b, v2.16b, v4.16b
+	WORD $0x6ea56442 // umax v2.4s, v2.4s, v5.4s
+	WORD $0x4e24e443 // fcmeq v3.4s, v2.4s, v4.4s
+	WORD $0x4ea31c42 // orr v2.16b, v2.16b, v3.16b
+	FMOVQ F2, 112(R1)
+	WORD $0x4f275422 // shl v2.4s, v1.4s, #7
+	WORD $0x4e241c42 // and v2.16b, v2.16b, v4.16b
+	WORD $0x6ea56442 // umax v2.4s, v2.4s, v5.4s
+	WORD $0x4e24e443 // fcmeq v3.4s, v2.4s, v4.4s
+	WORD $0x4ea31c42 // orr v2.16b, v2.16b, v3.16b
+	FMOVQ F2, 176(R1)
+	WORD $0x6f3f0422 // ushr v2.4s, v1.4s, #1
+	WORD $0x4e241c42 // and v2.16b, v2.16b, v4.16b
+	WORD $0x6ea56442 // umax v2.4s, v2.4s, v5.4s
+	WORD $0x4e24e443 // fcmeq v3.4s, v2.4s, v4.4s
+	WORD $0x4ea31c42 // orr v2.16b, v2.16b, v3.16b
+	FMOVQ F2, 240(R1)
+	ADD $64, R2
+	ADD $256, R1
+	SUBS $64, R3
+	BGT word
+	RET
+
 TEXT ·prefetchNEON(SB), NOSPLIT, $0-24
 	MOVD data_base+0(FP), R1
 	MOVD data_len+8(FP), R2

@@ -32,6 +32,8 @@ type kernelSet struct {
 	stripRows                            int
 	transpose                            func(*transposeCall)
 	dotInt8, dotInt4, dotMXFP4, dotNVFP4 stripKernels
+	// widenStripE8M0 takes a strip of scales, four to a word, and gives each a word.
+	widenStripE8M0 func(dst []float32, src []byte)
 	// Only a set with BF16 dot products has these, and dotFP8 only on x86.
 	dotPairs, dotCompressed, dotFP8 stripKernels
 	compress                        func(*compressCall)

@@ -122,24 +122,35 @@ func (t *tiles) multiply(c *stripCall, kernels *stripKernels, group int, sums ma
 // multiplyStrips returns x times the transpose of rows from up to to, in scratch memory.
 // It prefetches ahead, which holds the rows that come next.
 func (w *worker) multiplyStrips(whole *weight, from, to int, x *input, ahead []byte) matrix {
+	const nearRows = 2
 	results, s := w.results.matrix(x.rows, to-from), whole.strips
 	clear(results.values)
 	var scales matrix
-	if s == nil && whole.packed != nil {
+	if s == nil && whole.packed != nil && !whole.packed.hasByteScales() {
 		scales = w.panelScales(whole.packed, from, to, columnGroup)
 		w.prefetchScales(whole.packed, to, to-from)
 	}
 	share := len(ahead) / ceilDiv(to-from, w.stripRows)
+	// A kernel that keeps up with memory is fastest if it prefetches just past the rows that it reads.
+	near, next := s == nil && whole.gap == 0 && x.rows <= min(nearRows, len(whole.dots.inPlace)), ahead[:share]
 	for first := from; first < to; first, ahead = first+w.stripRows, ahead[share:] {
 		sums, end := results.columns(first-from, results.cols), min(first+w.stripRows, to)
 		if i := first / w.stripRows; s != nil && (s.patches == nil || s.patches[i] != nil) {
 			w.multiplyStrip(sums, whole, i, &x.tiles, ahead[:share])
 			continue
 		}
-		if whole.packed != nil {
+		if scales.rows > 0 {
 			w.stripCall.scales = &w.transposeScales(scales.slice(first-from, end-from))[0]
+		} else if whole.packed != nil {
+			w.stripCall.scales = &w.transposeByteScales(whole.packed, first, end)[0]
 		}
-		w.multiplyRows(sums, whole.slice(first, end), whole.dots, whole.scaleStep(), &x.tiles, ahead[:share])
+		wanted := ahead[:share]
+		if near && end < whole.rows {
+			wanted = whole.bytes(first+w.lanes, end+w.lanes)
+		} else if near {
+			wanted = next
+		}
+		w.multiplyRows(sums, whole.slice(first, end), whole.dots, whole.scaleStep(), &x.tiles, wanted)
 	}
 	if p := whole.packed; p != nil && p.Zeros != nil {
 		w.addOffsets(results, p, scales, from, x.blockSums)
@@ -245,6 +256,24 @@ func (w *worker) transposeScales(scales matrix) []float32 {
 	w.transposeCall.ahead = lookahead{address: address(rows.data)}
 	w.transposed(&w.stripScales, rows, 0, scales.cols)
 	return w.stripScales
+}
+
+// hasByteScales reports that transposeByteScales takes the scales.
+func (p *packed) hasByteScales() bool {
+	return p.Format == quant.MXFP4 && p.Scales.Format == quant.E8M0
+}
+
+// transposeByteScales widens last, which leaves a quarter as much to transpose.
+func (w *worker) transposeByteScales(p *packed, from, to int) []float32 {
+	w.prefetchScales(p, to, w.stripRows)
+	_, across := p.Blocks()
+	_, stride := p.Strides()
+	rows := stored{data: p.Scales.Data[from*stride:], rows: to - from, stride: stride}
+	w.transposeCall.ahead = lookahead{address: address(rows.data)}
+	codes := w.transposed(&w.scales, rows, 0, ceilDiv(across, 4))
+	scales := w.stripScales.take(len(codes))
+	w.widenStripE8M0(scales, codes)
+	return scales
 }
 
 func asBytes(values []float32) []byte {

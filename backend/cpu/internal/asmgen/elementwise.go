@@ -88,7 +88,6 @@ func widenFP8(m machine) {
 	})
 }
 
-// widenE8M0 moves each code into an exponent, and then mends the least and the largest, which is NaN.
 func widenE8M0(m machine) {
 	src, isNaN := m.cursor("src", 1), m.vector()
 	m.fill(func(m machine, v vreg, _ string) {
@@ -96,10 +95,15 @@ func widenE8M0(m machine) {
 			m.do(lookUp, v, v, m.constant([4]uint32{0xffffff00, 0xffffff01, 0xffffff02, 0xffffff03}))
 		}
 		m.do(shiftLeft(23), v, v)
-		m.do(largerUnsigned, v, v, m.heldFloat(0x1p-127))
-		m.compare(equal, isNaN, v, m.heldFloat(float32(math.Inf(1))))
-		m.do(bitwiseOr, v, v, isNaN)
+		m.mendE8M0(v, isNaN)
 	})
+}
+
+// mendE8M0 takes codes that were moved into exponents, which is wrong for the least and for the largest, NaN.
+func (m machine) mendE8M0(v, spare vreg) {
+	m.do(largerUnsigned, v, v, m.heldFloat(0x1p-127))
+	m.compare(equal, spare, v, m.heldFloat(float32(math.Inf(1))))
+	m.do(bitwiseOr, v, v, spare)
 }
 
 func narrowF16(m machine) {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"math"
 	"math/bits"
 	"slices"
 )
@@ -11,9 +12,11 @@ import (
 func strips(f *file, t, base target) {
 	if t == base {
 		transpose(f, t)
+		widenStripE8M0(f, t)
 		prefetchAll(f, t)
 	}
 	table := fmt.Sprintf("func set%sStrips(k *kernelSet) {\nk.stripRows, k.transpose, k.prefetch = %d, transpose%s, prefetch%[3]s\n", t.suffix, t.stripRows(), base.suffix)
+	table += fmt.Sprintf("k.widenStripE8M0 = widenStripE8M0%s\n", base.suffix)
 	for _, codes := range integerFormats {
 		table += fmt.Sprintf("k.dot%s = stripKernels{bias: %d, doubles: %t, %s}\n", codes.name, codes.biasOn(t), codes.fp4,
 			stripFamilies(f, t, "dot"+codes.name, codes.bits == 4, 1, func(tile stripTile) { dotIntegers(tile, codes) }))
@@ -92,6 +95,27 @@ func (t stripTile) locateScales(dst, position string) {
 	t.op(t.either("SHLQ", "LSL"), imm(bits.TrailingZeros(uint(4*t.stripRows()))), dst)
 	t.copy(t.scratch(), field("stripCall_scales"))
 	t.advance(t.scratch(), dst)
+}
+
+func widenStripE8M0(f *file, t target) {
+	const exponent = 23
+	f.sliceKernel(t, "widenStripE8M0", "(dst []float32, src []byte)", func(m machine) {
+		dst, src, words, v, spare := m.loaded(m.arguments["dst_base"]), m.loaded(m.arguments["src_base"]), m.vector(), m.vector(), m.vector()
+		stripBytes := m.stripVectors * m.vectorBytes()
+		m.loop("word", m.loaded(m.arguments["src_len"]), stripBytes, func() {
+			for i := range m.stripVectors {
+				m.load(words, at(i*m.vectorBytes(), src))
+				for place, shift := range []instruction{shiftLeft(exponent), shiftLeft(exponent - 8), shiftLeft(exponent - 16), shiftRight(24 - exponent)} {
+					m.do(shift, v, words)
+					m.do(bitwiseAnd, v, v, m.heldFloat(float32(math.Inf(1))))
+					m.mendE8M0(v, spare)
+					m.store(at(place*stripBytes+i*m.vectorBytes(), dst), v)
+				}
+			}
+			m.advance(imm(stripBytes), src)
+			m.advance(imm(4*stripBytes), dst)
+		})
+	})
 }
 
 func prefetchAll(f *file, t target) {

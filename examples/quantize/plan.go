@@ -13,11 +13,12 @@ import (
 )
 
 // projection matches the linear modules of decoder layers, which a router, mlp.gate, is not among.
-var projection = regexp.MustCompile(`^(language_model\.)?model\.(layers|blocks)\.\d+\.(self_attn|mlp|block_sparse_moe\.experts)\.[\w.]+_proj(_with_mqa)?$`)
+var projection = regexp.MustCompile(`^(language_model\.)?model\.(language_model\.)?(layers|blocks)\.\d+\.` +
+	`(self_attn|linear_attn|mlp|block_sparse_moe\.experts)\.[\w.]+_proj(_with_mqa|_qkv|_z)?$`)
 
 // fusedName gives one name to the modules that other engines join into one matrix.
 var fusedName = strings.NewReplacer(
-	".k_proj", ".q_proj", ".v_proj", ".q_proj", ".up_proj", ".gate_proj", ".kv_a_proj_with_mqa", ".q_a_proj",
+	".k_proj", ".q_proj", ".v_proj", ".q_proj", ".up_proj", ".gate_proj", ".kv_a_proj_with_mqa", ".q_a_proj", ".in_proj_z", ".in_proj_qkv",
 ).Replace
 
 // A plan says what becomes of a checkpoint's linear modules.
@@ -45,7 +46,7 @@ func newPlan(source source, format quant.Format, ignore []*regexp.Regexp) (plan,
 		}
 		matches := func(pattern *regexp.Regexp) bool { return pattern.MatchString(module) }
 		unmatched = slices.DeleteFunc(unmatched, matches)
-		if root, isTable := strings.CutSuffix(module, "model.embed_tokens"); isTable {
+		if root, isTable := strings.CutSuffix(strings.Replace(module, "model.language_model.", "model.", 1), "model.embed_tokens"); isTable {
 			p.ignored = append(p.ignored, root+"lm_head") // loaders have one even if it is tied and absent
 		} else if !projection.MatchString(module) || slices.ContainsFunc(ignore, matches) {
 			p.ignored = append(p.ignored, module)

@@ -91,7 +91,7 @@ func TestLogitsAreCloseToTheSources(t *testing.T) {
 
 // Packing at load leaves kv_b_proj alone.
 func TestSameBitsAsPackingAtLoad(t *testing.T) {
-	for name, arguments := range map[string][]string{"llama": nil, "qwen2": nil, "kimi": {"-ignore", "kv_b_proj"}} {
+	for name, arguments := range map[string][]string{"llama": nil, "qwen2": nil, "qwen3.5": nil, "qwen3.5-moe": nil, "kimi": {"-ignore", "kv_b_proj"}} {
 		for _, format := range []quant.Format{quant.MXFP4, quant.FP8} {
 			out := quantize(t, fixture.Path(name), format, arguments...)
 			require.Equal(t, logits(t, fixture.Path(name), format), logits(t, out, quant.None), "%s in %s", name, format)
@@ -107,12 +107,13 @@ func TestWhatStaysIsUnchangedAndIgnored(t *testing.T) {
 		{"llama", `lm_head`, nil},
 		{"qwen2", `lm_head|layers\.0\.|o_proj`, []string{"-ignore", `layers\.0\.`, "-ignore", "o_proj$"}},
 		{"qwen3", `lm_head|down_proj`, nil}, // 48 columns
+		{"qwen3.5", `in_proj_[ab]|^mtp|^model\.visual`, nil},
 		{"kimi", `lm_head|mlp\.gate$|^vision_tower|^mm_projector`, nil},
 	} {
 		out := quantize(t, fixture.Path(c.model), quant.MXFP4, c.arguments...)
 		written, stays := fixture.ReadTensors(t, out), regexp.MustCompile(c.stays)
 		var ignored []string
-		if c.model == "llama" || c.model == "qwen3" { // tied
+		if c.model == "llama" || c.model == "qwen3" || c.model == "qwen3.5" { // tied
 			ignored = []string{"lm_head"}
 		}
 		for name, tensor := range fixture.ReadTensors(t, fixture.Path(c.model)) {

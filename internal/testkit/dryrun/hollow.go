@@ -28,6 +28,9 @@ func HollowLinear(t testing.TB) (model string) {
 	return fullLinear.write(t, hollow(asLibraryInt4), fullLinear.config(t))
 }
 
+// HollowQwen35 writes Qwen3.5-122B, with its MTP layer, in BF16.
+func HollowQwen35(t testing.TB) (model string) { return newQwenLayout(t, fullQwenConfig(t)).write(t) }
+
 func hollow(store format) format {
 	return func(l linear) []tensor {
 		l.wires, l.idle = nil, true

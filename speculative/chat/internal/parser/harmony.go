@@ -65,7 +65,7 @@ func parseHarmonyHeader(parts header, terminated bool) (h harmonyHeader) {
 	for _, part := range parts {
 		fields := harmonyFields.FindSubmatch(part.text)
 		rest, recipient := string(part.text[len(fields[0]):]), string(fields[2])+string(fields[3])
-		if h.recipient != "" && recipient != "" && recipient != h.recipient {
+		if repeated := recipient == h.recipient && isHarmonyWord(recipient); h.recipient != "" && recipient != "" && !repeated {
 			rest = string(part.text)
 		}
 		h.channel, h.recipient = cmp.Or(h.channel, string(fields[1])), cmp.Or(h.recipient, recipient)

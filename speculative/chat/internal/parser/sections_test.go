@@ -54,6 +54,7 @@ var harmonySuite = formatSuite{
 		{"a preamble", `⟨analysis⟩a¶⟨commentary⟩Hi.¶⟨commentary to=functions.f №json⟩{"a": 1}`, "a", "Hi.", list(`f {"a": 1}`)},
 		{"several messages", "⟨analysis⟩a¶⟨commentary⟩b¶⟨analysis⟩¶⟨analysis⟩c¶⟨final №json⟩d⟧", "a\nc", "b\nd", nil},
 		{"a channel twice", " to=functions.f⟨commentary to=functions.f⟨analysis json⟩", "", "", list("f {}")},
+		{"two recipients", " to=functions.f⟨commentary to=functions.g⟩", "", "commentary to=functions.g", list("f {}")},
 		{"a recipient that is no tool", "⟨commentary to=assistant⟩a", "", "a", nil},
 		{"unknown words", "⟨comment №response⟩a", "", "a", nil},
 		{"no channel", "⟩a", "", "a", nil},

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"os"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -37,9 +38,8 @@ type agentScript struct {
 
 var withWeather = chat.TemplateOptions{Tools: []chat.Tool{{Name: "weather", Parameters: json.RawMessage(citySchema)}}}
 
-func newAgentScript(t *testing.T, format string) agentScript {
-	folder := map[string]func(testing.TB) string{"k3": chattest.KimiK3, "harmony": chattest.Harmony}[format]
-	m := chattest.LoadModel(t, folder(t))
+func newAgentScript(t *testing.T, format, dir string) agentScript {
+	m := chattest.LoadModel(t, dir)
 	s := agentScript{Model: &scripted.Model{Tokenizer: m.Tokenizer, Template: m.Template, MaxContext: 4096, PrefixReuse: true}}
 	encode := func(opts chat.TemplateOptions, messages ...chat.Message) []int {
 		ids, err := m.Template.Encode(append([]chat.Message{chattest.User("Weather?")}, messages...), opts)
@@ -55,10 +55,10 @@ func newAgentScript(t *testing.T, format string) agentScript {
 		s.Follow(prompt, reply)
 		return reply
 	}
-	call := chat.Message{Role: "assistant", Reasoning: "Look.", ToolCalls: []chat.ToolCall{{ID: "a", Name: "weather", Arguments: osloArguments}}}
-	reply := follow(withWeather, "⟨analysis⟩Look.¶⟨commentary to=functions.weather №json⟩"+osloArguments+"<|call|>", call)
-	if s.reusable = len(encode(withWeather)) + len(reply) - 1; format == "harmony" { // whose template writes a call's header otherwise
-		s.reusable = len(encode(withWeather)) + len(chattest.Encode(t, m.Tokenizer, chattest.HarmonyMarkers("⟨analysis⟩Look.¶")))
+	call := chat.Message{Role: "assistant", Reasoning: "Look.", Content: "Wait.", ToolCalls: []chat.ToolCall{{ID: "a", Name: "weather", Arguments: osloArguments}}}
+	reply := follow(withWeather, "⟨analysis⟩Look.¶⟨commentary⟩Wait.¶⟨commentary to=functions.weather №json⟩"+osloArguments+"<|call|>", call)
+	if s.reusable = len(encode(withWeather)) + len(reply) - 1; format == "harmony" { // whose template writes the rest otherwise
+		s.reusable = len(encode(withWeather)) + len(chattest.Encode(t, m.Tokenizer, chattest.HarmonyMarkers("⟨analysis⟩Look.")))
 	}
 	follow(withWeather, "⟨analysis⟩So.¶⟨final⟩Snow.<|return|>",
 		call, chat.Message{Role: "tool", ToolCallID: "a", Content: "snow"}, chat.Message{Role: "assistant", Reasoning: "So.", Content: "Snow."})
@@ -157,17 +157,29 @@ func messagesAgent(t *testing.T, _ *engine.Engine, h http.Handler) (turns [3]tur
 	return turns
 }
 
-func TestK3AndHarmonyServeAnAgentThroughEveryAPI(t *testing.T) {
-	for _, format := range []string{"k3", "harmony"} {
-		script := newAgentScript(t, format)
-		for name, run := range map[string]agent{"engine": engineAgent, "chat": chatAgent, "responses": responsesAgent, "messages": messagesAgent} {
-			t.Run(format+"/"+name, func(t *testing.T) {
-				e := script.Engine(t, engine.Limits{})
-				got := run(t, e, allAPIs(e))
-				assert.GreaterOrEqual(t, got[1].reused, script.reusable)
-				got[1].reused, got[2].reused = 0, 0
-				assert.Equal(t, [3]turn{{"Look.", "", "weather" + osloArguments, 0}, {"So.", "Snow.", "", 0}, {"Hm.", osloArguments, "", 0}}, got)
-			})
-		}
+func checkAgents(t *testing.T, format, dir string) {
+	script := newAgentScript(t, format, dir)
+	for name, run := range map[string]agent{"engine": engineAgent, "chat": chatAgent, "responses": responsesAgent, "messages": messagesAgent} {
+		t.Run(format+"/"+name, func(t *testing.T) {
+			e := script.Engine(t, engine.Limits{})
+			got := run(t, e, allAPIs(e))
+			assert.GreaterOrEqual(t, got[1].reused, script.reusable)
+			got[1].reused, got[2].reused = 0, 0
+			assert.Equal(t, [3]turn{{"Look.", "Wait.", "weather" + osloArguments, 0}, {"So.", "Snow.", "", 0}, {"Hm.", osloArguments, "", 0}}, got)
+		})
 	}
+}
+
+func TestK3AndHarmonyServeAnAgentThroughEveryAPI(t *testing.T) {
+	checkAgents(t, "k3", chattest.KimiK3(t))
+	checkAgents(t, "harmony", chattest.Harmony(t))
+}
+
+func TestTheMakersHarmonyTemplateServesAnAgentThroughEveryAPI(t *testing.T) {
+	templates, dir := os.Getenv("EAGLET_TEST_TEMPLATES"), chattest.Harmony(t)
+	if templates == "" {
+		t.Skip("set EAGLET_TEST_TEMPLATES to the folder trl/chat_templates of trl 1.21.0")
+	}
+	chattest.Write(t, dir, "chat_template.jinja", chattest.Read(t, templates, "gptoss.jinja"))
+	checkAgents(t, "harmony", dir)
 }

@@ -52,18 +52,24 @@ func publishedConfigs(t testing.TB, data string, files publishedFiles) configs {
 // which is harmless, as the tensors decide what is quantized.
 func resizedConfigs(t testing.TB, r row, s sizes) configs {
 	read := func(name ...string) object { return fixture.JSON[object](t, fixture.Path(name...)) }
-	model, draft := read(r.fixture, configFile), read(draftFixture, configFile)
-	both := object{"rms_norm_eps": normEpsilon, "num_key_value_heads": s.Heads}
+	model := read(r.fixture, configFile)
 	v := s.vision
-	overlay(t, model["text_config"], s, both, object{"routed_scaling_factor": s.routedScaling})
+	overlay(t, model["text_config"], s, object{"rms_norm_eps": normEpsilon, "num_key_value_heads": s.Heads, "routed_scaling_factor": s.routedScaling})
 	overlay(t, model["vision_config"], v, object{"init_pos_emb_height": v.Grid, "mm_hidden_size": v.Hidden, "text_hidden_size": s.Hidden})
-	overlay(t, draft, s.layerSizes, both, object{"intermediate_size": s.draftWidth, "draft_vocab_size": s.Vocabulary})
 
-	c := configs{map[string]object{configFile: model}, draft}
+	c := configs{map[string]object{configFile: model}, s.headConfig(t)}
 	if r.published.modelOpt != "" {
 		c.model[modelOptConfigFile] = read(r.fixture, modelOptConfigFile)
 	}
 	return c
+}
+
+func (s sizes) headConfig(t testing.TB) object {
+	config := fixture.JSON[object](t, fixture.Path(draftFixture, configFile))
+	overlay(t, config, s.layerSizes, object{
+		"rms_norm_eps": normEpsilon, "num_key_value_heads": s.Heads, "intermediate_size": s.draftWidth, "draft_vocab_size": s.Vocabulary,
+	})
+	return config
 }
 
 // overlay sets in config, an object, the keys that each of values has in JSON.

@@ -108,12 +108,21 @@ func (r reference) options(draft string, b backend.Backend) engine.Options {
 	return engine.Options{Backend: b, Draft: draft, DraftQuantize: quant.None, DraftTokens: 1, CacheType: r.cache, Arithmetic: backend.ArithmeticF32}
 }
 
+// An expectation is a [reference], whose logprobs another may replace.
+type expectation interface {
+	base() reference
+	logprobs() []float64
+}
+
+func (r reference) base() reference { return r }
+
 // requireRound makes two passes of the target: prefill, and a round with one proposal.
-func requireRound(t *testing.T, want reference, model, draft string, vision []string, b backend.Backend) {
+func requireRound(t *testing.T, expected expectation, model, draft string, vision []string, b backend.Backend) {
+	want := expected.base()
 	got := generate(t, model, want.options(draft, b), []int{want.token(0)}, steps)
 	assert.ElementsMatch(t, vision, got.info.Skipped)
 	assert.Equal(t, want.taps, got.info.Taps)
-	for i, logprob := range want.logprobs() {
+	for i, logprob := range expected.logprobs() {
 		assertToken(t, want.token(i+1), logprob, got.tokens[i])
 	}
 	assert.True(t, got.tokens[1].Drafted, "the proposal was not accepted")
@@ -132,16 +141,21 @@ type generated struct {
 	stats  speculative.Stats
 }
 
-// generate opens an engine for so many greedy tokens, and bounds the memory that it takes.
-func generate(t *testing.T, model string, opts engine.Options, prompt []int, count int) (got generated) {
-	var e *engine.Engine
+// openMeasured returns an engine for the caller to close.
+func openMeasured(t *testing.T, model string, opts engine.Options) (e *engine.Engine, opening usage) {
 	var err error
 	debug.FreeOSMemory() // what writing the files took is not the engine's
-	opening := measure(func() { e, err = engine.Open(t.Context(), model, opts) })
+	opening = measure(func() { e, err = engine.Open(t.Context(), model, opts) })
 	require.NoError(t, err)
-	defer func() { require.NoError(t, e.Close()) }()
 	runtime.GC()
 	t.Logf("opened in %v; heap %d MB at its peak, and %d MB kept", opening.elapsed, opening.peakHeap/megabyte, heapBytes()/megabyte)
+	return e, opening
+}
+
+// generate opens an engine for so many greedy tokens, and bounds the memory that it takes.
+func generate(t *testing.T, model string, opts engine.Options, prompt []int, count int) (got generated) {
+	e, opening := openMeasured(t, model, opts)
+	defer func() { require.NoError(t, e.Close()) }()
 	got.info = e.Info()
 
 	greedy := engine.Request{Sampling: &speculative.Sampling{}, MaxTokens: count, Logprobs: true}

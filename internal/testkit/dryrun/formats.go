@@ -73,6 +73,12 @@ func asQuarkFP8(l linear) []tensor {
 
 func asQuarkMXFP4(l linear) []tensor { return l.fp4(32, safetensors.U8, e8m0) }
 
+func asCompressedMXFP4(l linear) []tensor {
+	tensors := asQuarkMXFP4(l)
+	tensors[0].name += "_packed"
+	return tensors
+}
+
 func asModelOptNVFP4(l linear) []tensor {
 	globalScale := 1.0 / 64
 	if len(l.wires) > 0 { // so gate and up differ in it, as they may in published files

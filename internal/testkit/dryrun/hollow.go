@@ -31,6 +31,9 @@ func HollowLinear(t testing.TB) (model string) {
 // HollowQwen35 writes Qwen3.5-122B, with its MTP layer, in BF16.
 func HollowQwen35(t testing.TB) (model string) { return newQwenLayout(t, fullQwenConfig(t)).write(t) }
 
+// HollowK3 writes the whole of Kimi K3, and its EAGLE head.
+func HollowK3(t testing.TB) (model, draft string) { return fullK3.write(t, fullK3.config(t)) }
+
 func hollow(store format) format {
 	return func(l linear) []tensor {
 		l.wires, l.idle = nil, true

@@ -86,17 +86,19 @@ func (l layout) feedForwardOf(layer int) []tensor {
 	if layer == 0 {
 		return l.feedForward(l.mlp, l.layerPrefix(layer)+"mlp.", usualNames, l.DenseWidth, false)
 	}
-	prefix := l.layerPrefix(layer) + l.mixtureName
-	bias := tensor{name: prefix + "gate.e_score_correction_bias", dtype: l.biasType, shape: []int{l.Experts}}
-	tensors := append(l.matrix(asBF16, prefix+"gate", l.Experts, l.Hidden), l.feedForward(l.mlp, prefix+"shared_experts.", usualNames, l.ExpertWidth, false)...)
+	tensors := append(l.routerOf(layer), l.feedForward(l.mlp, l.layerPrefix(layer)+l.mixtureName+"shared_experts.", usualNames, l.ExpertWidth, false)...)
 	for expert := range l.Experts {
-		idle := expert < l.firstChosen()
-		if !idle {
-			bias.set(expert, 0, encode(l.biasType, choosingBias)...)
-		}
-		tensors = append(tensors, l.feedForward(l.experts, l.expertPrefix(layer, expert), l.expertNames, l.ExpertWidth, idle)...)
+		tensors = append(tensors, l.feedForward(l.experts, l.expertPrefix(layer, expert), l.expertNames, l.ExpertWidth, expert < l.firstChosen())...)
 	}
-	return append(tensors, bias)
+	return tensors
+}
+
+func (l layout) routerOf(layer int) []tensor {
+	bias := tensor{name: l.router(layer) + ".e_score_correction_bias", dtype: l.biasType, shape: []int{l.Experts}}
+	for expert := l.firstChosen(); expert < l.Experts; expert++ {
+		bias.set(expert, 0, encode(l.biasType, choosingBias)...)
+	}
+	return append(l.matrix(asBF16, l.router(layer), l.Experts, l.Hidden), bias)
 }
 
 func (l layout) feedForward(store format, prefix string, names mlpNames, width int, idle bool) []tensor {

@@ -47,13 +47,18 @@ func (s linearSizes) isLatent(layer int) bool { return slices.Contains(s.latentL
 
 // config gives the fixture's config these sizes. Its skip list goes stale, as in [resizedConfigs].
 func (s linearSizes) config(t testing.TB) object {
+	config := fixture.JSON[object](t, fixture.Path(linearFixture, configFile))
+	s.resize(t, config)
+	return config
+}
+
+func (s linearSizes) resize(t testing.TB, config object) {
 	var deltaLayers []int
 	for layer := range s.Layers {
 		if !s.isLatent(layer) {
 			deltaLayers = append(deltaLayers, layer+1)
 		}
 	}
-	config := fixture.JSON[object](t, fixture.Path(linearFixture, configFile))
 	overlay(t, config["linear_attn_config"], object{
 		"num_heads": s.deltaHeads, "head_dim": s.deltaDim, "kda_layers": deltaLayers, "full_attn_layers": s.latentLayers,
 	})
@@ -64,7 +69,6 @@ func (s linearSizes) config(t testing.TB) object {
 		"intermediate_size": s.DenseWidth, "moe_intermediate_size": s.ExpertWidth,
 		"num_experts": s.Experts, "num_experts_per_token": s.Chosen, "rms_norm_eps": normEpsilon,
 	})
-	return config
 }
 
 // write returns a folder that goes with the test.

@@ -45,7 +45,7 @@ func (r reference) embed(token int) []float64 {
 // addLastLayer returns the cache with this token's latent added.
 func (r reference) addLastLayer(h []float64, latents [][]float64) [][]float64 {
 	latents = append(latents, r.cachedLatent(rmsNorm(h, normEpsilon)))
-	r.addAttention(h, latents)
+	r.addAttention(h, latents, nil)
 	r.addExpert(h, rmsNorm(h, normEpsilon))
 	return latents
 }
@@ -68,27 +68,35 @@ func (r reference) cachedLatent(x []float64) []float64 {
 	return latent
 }
 
-func (r reference) addAttention(h []float64, latents [][]float64) {
+// addAttention takes a gate for each of the heads' values, or none.
+func (r reference) addAttention(h []float64, latents [][]float64, gates []float64) {
 	for _, latent := range latents {
 		var values []float64
 		expanded := r.apply(r.lastAttention()+"kv_b_proj", r.Heads*(r.PlainDim+r.ValueDim), latent)
 		for head := range slices.Chunk(expanded, r.PlainDim+r.ValueDim) {
 			values = append(values, head[r.PlainDim:]...)
 		}
+		for i, gate := range gates {
+			values[i] *= sigmoid(gate)
+		}
 		addScaled(h, 1/float64(len(latents)), r.apply(r.lastAttention()+"o_proj", r.Hidden, values))
 	}
 }
 
-func (r reference) addExpert(h, x []float64) {
+func (r reference) lastExpertsWeight(x []float64) float64 {
 	scores, sum := r.apply(r.lastRouter(), r.Experts, x), 0.0
 	for _, score := range scores[r.firstChosen():] {
 		sum += sigmoid(score)
 	}
+	return r.routedScaling * sigmoid(scores[r.Experts-1]) / sum
+}
+
+func (r reference) addExpert(h, x []float64) {
 	units := r.apply(r.lastExpert()+r.expertNames.up, r.ExpertWidth, x)
 	for i, gate := range r.apply(r.lastExpert()+r.expertNames.gate, r.ExpertWidth, x) {
 		units[i] *= gate * sigmoid(gate)
 	}
-	addScaled(h, r.routedScaling*sigmoid(scores[r.Experts-1])/sum, r.apply(r.lastExpert()+r.expertNames.down, r.Hidden, units))
+	addScaled(h, r.lastExpertsWeight(x), r.apply(r.lastExpert()+r.expertNames.down, r.Hidden, units))
 }
 
 func (r reference) apply(module string, rows int, x []float64) []float64 {

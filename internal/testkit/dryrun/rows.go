@@ -54,21 +54,25 @@ var rows = []row{
 
 // write returns the folders of the model and the draft, which go with the test.
 func (r row) write(t testing.TB, s sizes, c configs) (model, draft string) {
-	model, draft = t.TempDir(), t.TempDir()
+	model = t.TempDir()
 	writeShards(t, model, "model-%05d-of-%06d.safetensors", layout{s, r.storage, targetCircuit(s)}.targetShards())
 	for name, config := range c.model {
 		writeJSON(t, filepath.Join(model, name), config)
 	}
+	return model, s.writeHead(t, c.draft, r.draftNamesOutputs)
+}
 
+func (s sizes) writeHead(t testing.TB, config object, namesOutputs bool) (draft string) {
+	draft = t.TempDir()
 	var layerIDs []int
 	for _, id := range s.taps {
-		if r.draftNamesOutputs {
+		if namesOutputs {
 			id--
 		}
 		layerIDs = append(layerIDs, id)
 	}
-	overlay(t, c.draft["eagle_config"], object{"eagle_aux_hidden_state_layer_ids": layerIDs})
-	writeJSON(t, filepath.Join(draft, configFile), c.draft)
+	overlay(t, config["eagle_config"], object{"eagle_aux_hidden_state_layer_ids": layerIDs})
+	writeJSON(t, filepath.Join(draft, configFile), config)
 	writeSparse(t, filepath.Join(draft, "model.safetensors"), layout{s, storage{attention: asBF16, mlp: asBF16}, draftCircuit(s)}.draft())
-	return model, draft
+	return draft
 }

@@ -210,6 +210,13 @@ func (w *worker) multiplyRows(sums matrix, rows stored, kernels *stripKernels, s
 			if c.weights, c.sums = &rows.data[first*rows.stride], &sums.values[first]; rows.format != quant.BF16 {
 				c.scales = (*float32)(unsafe.Add(unsafe.Pointer(scales), 4*first))
 			}
+			if len(ahead) > longStripPanelBytes { // a whole strip ahead would crowd this one out of the second-level cache
+				next := ahead[:len(ahead)*w.lanes/w.stripRows]
+				if after := first + w.lanes; after < w.stripRows {
+					next = rows.unbroken(after, after+w.lanes)
+				}
+				c.ahead = newLookahead(next, 1, turns)
+			}
 			kernels.inPlace[x.rows-1](c)
 		}
 		return

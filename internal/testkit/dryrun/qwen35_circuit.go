@@ -29,9 +29,9 @@ func qwenCircuit(s qwenSizes) circuit {
 
 		for j := range steps { // these count from the end of the queries, the keys and the values
 			key, value := slot(j, s.DeltaKeyDim)-s.DeltaKeyDim, slot(j, s.DeltaDim)-s.DeltaDim
-			for m, row := range []int{s.deltaKeys() + key, 2*s.deltaKeys() + key, s.deltaChannels() + value} {
-				c.add(delta+"in_proj_qkv", wire{row, in(i), float64(1 + (i*(m+1)+2*j+m)%5), 0.25})
-			}
+			c.add(delta+"in_proj_qkv", wire{s.deltaKeys() + key, in(i), float64(1 + (i+2*j)%5), 0.25})
+			c.add(delta+"in_proj_qkv", wire{2*s.deltaKeys() + key, in(i), float64(1 + (2*i+2*j+1)%5), 0.25})
+			c.add(delta+"in_proj_qkv", wire{s.deltaChannels() + value, in(i), [steps]float64{3, -1, 1}[(steps+j-i)%steps], 0.5})
 		}
 		value := slot(i, s.DeltaDim) - s.DeltaDim + s.deltaValues()
 		c.add(delta+"in_proj_a", wire{s.DeltaHeads - 1, in(i), float64(i + 1), 4})

@@ -11,7 +11,7 @@ import (
 )
 
 // OpenMTP loads the multi-token prediction layer of the whole model in a folder, which drafts as an
-// EAGLE head does. If there are several, the first drafts every position. It reads DeepSeek-V3's.
+// EAGLE head does. If there are several, the first drafts every position. It reads DeepSeek-V3's and Qwen3.5's.
 //
 // The target must have [speculative.TargetInfo.FinalTaps], and outlive the draft. If it is a
 // target.Model on the same backend, the two share one embedding and one output matrix.

@@ -151,6 +151,18 @@ func TestMPIGeneratesAsOneProcessDoes(t *testing.T) {
 	})
 }
 
+func TestMPISeesAnImageAsTransformersDoes(t *testing.T) {
+	mpitest.Each(t, func(t *testing.T, l mpitest.Launcher) {
+		dir, want := fixture.Vision(t), fixture.ExpectedVision(t).Cases[0]
+		job := cluster{l, mpitest.OneHost(t)}.start(t, 4, "generate", "-model", dir, "-draft", "none", "-tp", "2", "-pp", "2", "-cache-type", "f32",
+			"-image", filepath.Join(dir, want.Images[0]), "-prompt", want.Text, "-max-tokens", "24", "-temperature", "0", "-json")
+		require.Zero(t, job.Wait())
+		var got generated
+		require.NoError(t, json.Unmarshal([]byte(job.Stdout()), &got))
+		require.Equal(t, want.Tokens, got.Tokens)
+	})
+}
+
 func TestMPIJobEndsWhenARankFails(t *testing.T) {
 	// The limit leaves a busy machine time, but is below every default that could end the job instead.
 	const limit = 14 * time.Second

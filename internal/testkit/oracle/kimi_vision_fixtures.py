@@ -101,7 +101,9 @@ def saved_tensors(model: PreTrainedModel) -> dict[str, torch.Tensor]:
 def random_tower() -> dict[str, torch.Tensor]:
     """Return tensors by their published names. They have few values, so that they compress."""
     tower = {}
-    for saved, like in saved_tensors(Kimi_K25ForConditionalGeneration(transformers_config())).items():
+    for saved, like in saved_tensors(
+        Kimi_K25ForConditionalGeneration(transformers_config())
+    ).items():
         name = kimi_fixtures.published_name(saved)
         noise = torch.randint(-2, 3, like.shape, generator=seeded(f"kimi-vision/{name}")) / 2
         if like.dim() == 1:

@@ -55,7 +55,10 @@ def build() -> tuple[torch.nn.Module, torch.nn.Module]:
         )
     noise = made_up(1 << 15, HIDDEN).flatten()
     for part in parts:
-        for name, values in [*part.to_empty(device="cpu").named_parameters(), *part.named_buffers()]:
+        for name, values in [
+            *part.to_empty(device="cpu").named_parameters(),
+            *part.named_buffers(),
+        ]:
             values.data.copy_(noise[: values.numel()].view_as(values) + ("norm" in name))
     return parts
 

@@ -1,4 +1,4 @@
-// Package moe is a mixture of experts, as in DeepSeek-V3, Kimi K2 and Qwen3-MoE, on any backend.
+// Package moe is a mixture of experts, as in DeepSeek-V3, Kimi, Qwen and gpt-oss, on any backend.
 //
 // A router sends each token to a few experts. The rows of a pass are grouped by
 // expert, so verifying several tokens reads each chosen expert once. A token's

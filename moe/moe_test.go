@@ -216,6 +216,12 @@ func TestNewErrors(t *testing.T) {
 		"Experts[0].Down is 12 by 20":  func(w *moe.Weights) { w.Experts[0].Down = b.weight(width, hidden) },
 		"Shared.Gate is missing":       func(w *moe.Weights) { w.Shared.Gate = nil },
 		"Shared.Down is 20 by 12":      func(w *moe.Weights) { w.Shared.Down = w.Experts[0].Down },
+		"LogitBias is 1 by 7":          func(w *moe.Weights) { w.LogitBias = b.weight(1, experts+1) },
+		"ExpertBiases.Up is 6 by 20":   func(w *moe.Weights) { w.ExpertBiases.Up = b.weight(experts, hidden) },
+		"ExpertBiases.Down is 1 by 20": func(w *moe.Weights) { w.ExpertBiases.Down = b.weight(1, hidden) },
+		"SharedGate is 2 by 20":        func(w *moe.Weights) { w.SharedGate = b.weight(2, hidden) },
+		"Latent cannot go with it":     func(w *moe.Weights) { w.Latent = b.weight(hidden, hidden) },
+		"Limit:-1":                     func(w *moe.Weights) { w.Activation.Limit = -1 },
 		"do not fit each other":        func(w *moe.Weights) { w.Experts[3] = w.Shared },
 		"weight is missing, released,": func(w *moe.Weights) { w.Experts[3].Up.Release() },
 	} {

@@ -24,7 +24,8 @@ type GeneralMixture struct {
 
 // Queue runs the operation, as a Mixture if it has nothing more.
 func (m GeneralMixture) Queue(b backend.Backend) {
-	if m == (GeneralMixture{Mixture: m.Mixture}) {
+	further := m
+	if further.Mixture = (Mixture{}); further == (GeneralMixture{}) { // which compares no buffers, as some cannot be
 		Run(b, m.Mixture)
 	} else {
 		Run(b, m)

@@ -68,3 +68,38 @@ func TestABlockEndsWithItsChain(t *testing.T) {
 		}), window)
 	}
 }
+
+// A mixer has a kernel for Mixture, and notes what it is given.
+type mixer struct {
+	backend.Backend
+	ran []op.Op
+}
+
+func (*mixer) Ops() []op.Op    { return []op.Op{op.Mixture{}} }
+func (m *mixer) RunOp(o op.Op) { m.ran = append(m.ran, o) }
+
+type sliceBuffer []float32
+
+func (s sliceBuffer) Len() int { return len(s) }
+
+func TestAPlainMixtureReachesAnOlderKernelWhateverItsBuffers(t *testing.T) {
+	b, plain := new(mixer), op.Mixture{X: backend.Tensor{Buffer: sliceBuffer{1}}}
+	op.GeneralMixture{Mixture: plain}.Queue(b)
+	require.Equal(t, []op.Op{plain}, b.ran)
+}
+
+// The values are from the formulas of gpt-oss and of Kimi K3, in Python.
+func TestActivationsOfPublishedModels(t *testing.T) {
+	b := fixture.CPU(t, cpu.Options{Threads: 1})
+	for activation, want := range map[op.Activation][]float32{
+		{Limit: 7, Alpha: 1.702, UpOffset: 1}: {20.99986, -1.602542e-05, -5.074775, 15.48527},
+		{GateCap: 4, UpCap: 25}:               {7.806596, -0.0100608, -14.92658, 12.5979},
+	} {
+		gate, up, got := b.Alloc(1, 4), b.Alloc(1, 4), make([]float32, 4)
+		b.Write(gate, []float32{9, -9, 1, 2})
+		b.Write(up, []float32{2, 30, -30, 8})
+		op.Activate{Dst: gate, Gate: gate, Up: up, Activation: activation}.Queue(b)
+		require.NoError(t, b.Read(t.Context(), gate, got))
+		require.InEpsilonSlice(t, want, got, 1e-5)
+	}
+}

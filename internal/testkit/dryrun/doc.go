@@ -1,4 +1,4 @@
-// Package dryrun writes Kimi K2 with its EAGLE-3.1 and DFlash drafts, Kimi-Linear and Kimi K3, as sparse files
+// Package dryrun writes Kimi K2 with its EAGLE-3.1 and DFlash drafts, Kimi-Linear, Kimi K3, Qwen3.5 and gpt-oss, as sparse files
 // that have every tensor of the published checkpoints. Its tests run them, with a few
 // planted weights whose effect is known.
 //

@@ -95,7 +95,8 @@ def load_published() -> PreTrainedModel:
 
 
 def write_published() -> None:
-    folder, tensors = empty_folder("gpt-oss"), {}
+    folder = empty_folder("gpt-oss")
+    tensors: dict[str, torch.Tensor] = {}
     for key, tensor in new_model(folder.name, PUBLISHED, 1.5).state_dict().items():
         tensors |= packed(key, tensor) if tensor.dim() == 3 else {key: tensor}
     write_tensors(folder, tensors)

@@ -261,8 +261,8 @@ def write(name: str, text: dict[str, Any]) -> None:
     write_tensors(folder, tensors)
 
     model = load(folder)
-    run = partial(target_fixtures.run_case, model, new_tokens=NEW_TOKENS)
-    run = without_routing_ties(model, run)
+    case = partial(target_fixtures.run_case, model, new_tokens=NEW_TOKENS)
+    run = without_routing_ties(model, case)
     cases = [first_clear_case(name, n, text["vocab_size"], run) for n in PROMPT_LENGTHS]
     write_expected(folder / "expected.json", {"cases": cases})
     if text is DENSE:

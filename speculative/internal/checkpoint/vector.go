@@ -20,9 +20,13 @@ func (w *Weights) LoadAsVector(at placement.Place, l Linear) backend.Weight {
 	return w.LoadExact(at.AsVector(), l)
 }
 
-// LoadPaddedVector loads the first values of a vector that has stored in all. The others must be zeros.
+// LoadPaddedVector loads the first values of a vector of length stored, whose others must be zeros. Its shape is as for LoadVector.
 func (w *Weights) LoadPaddedVector(at placement.Place, name string, values, stored int) backend.Weight {
-	l := w.vector(name, 1, max(stored, values))
+	shape := []int{max(stored, values)}
+	if found := w.Shape(name); slices.Equal(squeezed(found), squeezed(shape)) && found != nil {
+		shape = found
+	}
+	l := w.vector(name, shape...)
 	if w.Failed() {
 		return nil
 	}

@@ -156,7 +156,7 @@ type stripCall struct {
 	// Compressed weights have these.
 	highBytes *highBytes
 	patches   *patch
-	ahead     lookahead // of one stream, with a turn for each group, or each block of BF16
+	ahead     lookahead // of one stream or inPlaceStreams, with a turn for each group, or each block of BF16
 }
 
 // A transposeCall makes a strip of rows that lie stride bytes apart. It rounds words up to whole vectors.

@@ -29,9 +29,11 @@ type stripKernels struct {
 	byRows []func(*stripCall)
 	// These transpose in registers, and take one vector of stored rows. They read whole vectors of each.
 	inPlace []func(*stripCall)
-	bf16    bool  // x is BF16, and not 8-bit
-	bias    int32 // that the kernels add to each integer weight
-	doubles bool  // the sums are twice too large, since that makes FP4 values whole
+	// inPlaceStreams is how many their lookahead has.
+	inPlaceStreams int
+	bf16           bool  // x is BF16, and not 8-bit
+	bias           int32 // that the kernels add to each integer weight
+	doubles        bool  // the sums are twice too large, since that makes FP4 values whole
 }
 
 // forStrips returns the kernels that multiply a matrix by rounded activations, or nil.
@@ -122,7 +124,6 @@ func (t *tiles) multiply(c *stripCall, kernels *stripKernels, group int, sums ma
 // multiplyStrips returns x times the transpose of rows from up to to, in scratch memory.
 // It prefetches ahead, which holds the rows that come next.
 func (w *worker) multiplyStrips(whole *weight, from, to int, x *input, ahead []byte) matrix {
-	const nearRows = 2
 	results, s := w.results.matrix(x.rows, to-from), whole.strips
 	clear(results.values)
 	var scales matrix
@@ -132,6 +133,10 @@ func (w *worker) multiplyStrips(whole *weight, from, to int, x *input, ahead []b
 	}
 	share := len(ahead) / ceilDiv(to-from, w.stripRows)
 	// A kernel that keeps up with memory is fastest if it prefetches just past the rows that it reads.
+	nearRows := 2
+	if whole.format == quant.BF16 { // which takes the least arithmetic for its bytes
+		nearRows = x.rows
+	}
 	near, next := s == nil && whole.gap == 0 && x.rows <= min(nearRows, len(whole.dots.inPlace)), ahead[:share]
 	for first := from; first < to; first, ahead = first+w.stripRows, ahead[share:] {
 		sums, end := results.columns(first-from, results.cols), min(first+w.stripRows, to)
@@ -205,18 +210,11 @@ func (w *worker) multiplyRows(sums matrix, rows stored, kernels *stripKernels, s
 	if x.rows <= len(kernels.inPlace) && rows.hasStrip(w.stripRows, 4*roundUp(x.groups*words, w.lanes)) {
 		scales := c.scales
 		c.x, c.groups, c.stride, c.sumsBytes, c.scalePosition, c.scaleStep = &x.data[0], x.groups, rows.stride, 4*sums.stride, 0, scaleStep
-		c.ahead = newLookahead(ahead, 1, turns*w.stripRows/w.lanes)
 		for first := 0; first < w.stripRows; first += w.lanes {
 			if c.weights, c.sums = &rows.data[first*rows.stride], &sums.values[first]; rows.format != quant.BF16 {
 				c.scales = (*float32)(unsafe.Add(unsafe.Pointer(scales), 4*first))
 			}
-			if len(ahead) > longStripPanelBytes { // a whole strip ahead would crowd this one out of the second-level cache
-				next := ahead[:len(ahead)*w.lanes/w.stripRows]
-				if after := first + w.lanes; after < w.stripRows {
-					next = rows.unbroken(after, after+w.lanes)
-				}
-				c.ahead = newLookahead(next, 1, turns)
-			}
+			c.ahead = newLookahead(ahead[len(ahead)*first/w.stripRows:][:len(ahead)*w.lanes/w.stripRows], kernels.inPlaceStreams, turns)
 			kernels.inPlace[x.rows-1](c)
 		}
 		return

@@ -8,13 +8,16 @@ const (
 	patchBytes, patchWindow        = 16, 128
 )
 
+// A core reads several streams faster than one. Only BF16 takes enough bytes in a turn to give each whole lines.
+const pairStreams = 4
+
 // pairs adds the BF16 kernels to a file, with a function that puts them in a kernelSet.
 func pairs(f *file, t target) *file {
 	table := fmt.Sprintf("func set%sPairs(k *kernelSet) {\n", t.suffix)
-	table += "k.dotPairs = stripKernels{bf16: true, " + stripFamilies(f, t, "dotPairs", true, 1, func(tile stripTile) { dotPairs(tile, false) }) + "}\n"
-	table += "k.dotCompressed = stripKernels{" + stripFamilies(f, t, "dotCompressed", false, 1, func(tile stripTile) { dotPairs(tile, true) }) + "}\n"
+	table += "k.dotPairs = stripKernels{bf16: true, " + stripFamilies(f, t, "dotPairs", pairStreams, 1, func(tile stripTile) { dotPairs(tile, false) }) + "}\n"
+	table += "k.dotCompressed = stripKernels{" + stripFamilies(f, t, "dotCompressed", 0, 1, func(tile stripTile) { dotPairs(tile, true) }) + "}\n"
 	if t.isa == avx512 {
-		table += "k.dotFP8 = stripKernels{bf16: true, " + stripFamilies(f, t, "dotFP8Pairs", true, 2, dotFP8) + "}\n"
+		table += "k.dotFP8 = stripKernels{bf16: true, " + stripFamilies(f, t, "dotFP8Pairs", 1, 2, dotFP8) + "}\n"
 	}
 	table += "k.compress = " + f.callKernel(t, "compress"+t.suffix, "compressCall", compress) + "\n"
 	var round, pair string

@@ -19,20 +19,20 @@ func strips(f *file, t, base target) {
 	table += fmt.Sprintf("k.widenStripE8M0 = widenStripE8M0%s\n", base.suffix)
 	for _, codes := range integerFormats {
 		table += fmt.Sprintf("k.dot%s = stripKernels{bias: %d, doubles: %t, %s}\n", codes.name, codes.biasOn(t), codes.fp4,
-			stripFamilies(f, t, "dot"+codes.name, codes.bits == 4, 1, func(tile stripTile) { dotIntegers(tile, codes) }))
+			stripFamilies(f, t, "dot"+codes.name, map[int]int{4: 1}[codes.bits], 1, func(tile stripTile) { dotIntegers(tile, codes) }))
 	}
 	f.declarations.WriteString(table + "}\n\n")
 }
 
 // stripFamilies emits a kernel for each number of rows, and returns their lists as fields of a stripKernels.
-// The body takes so many registers for each total.
-func stripFamilies(f *file, t target, kind string, inPlaceToo bool, registers int, body func(stripTile)) string {
-	list := func(kind string, most int, inPlace bool) string {
-		return f.callKernels(t, kind, "stripCall", 1, most/registers, func(m machine, rows int) { body(newStripTile(m, rows, inPlace)) })
+// The body takes so many registers for each total. Those that read in place prefetch so many streams, and with 0 there are none.
+func stripFamilies(f *file, t target, kind string, streams, registers int, body func(stripTile)) string {
+	list := func(kind string, most, streams int) string {
+		return f.callKernels(t, kind, "stripCall", 1, most/registers, func(m machine, rows int) { body(newStripTile(m, rows, streams)) })
 	}
-	fields := "byRows: " + list(kind, t.stripInputs, false)
-	if inPlaceToo && t.isa == avx512 { // others have too few registers, or transpose at little cost
-		fields += ", inPlace: " + list(kind+"InPlace", inPlaceInputs, true)
+	fields := "byRows: " + list(kind, t.stripInputs, 0)
+	if streams > 0 && t.isa == avx512 { // others have too few registers, or transpose at little cost
+		fields += fmt.Sprintf(", inPlaceStreams: %d, inPlace: %s", streams, list(kind+"InPlace", inPlaceInputs, streams))
 	}
 	return fields
 }
@@ -52,12 +52,12 @@ type stripTile struct {
 	stride string
 }
 
-func newStripTile(m machine, rows int, inPlace bool) stripTile {
+func newStripTile(m machine, rows, inPlaceStreams int) stripTile {
 	t := stripTile{
 		machine: m, weights: m.loaded(field("stripCall_weights")), x: m.loaded(field("stripCall_x")), groups: m.loaded(field("stripCall_groups")),
-		sums: m.register(), apart: m.loaded(field("stripCall_sumsBytes")), ahead: m.prefetcher("stripCall"),
+		sums: m.register(), apart: m.loaded(field("stripCall_sumsBytes")), ahead: m.prefetcherOf("stripCall", max(inPlaceStreams, 1)),
 	}
-	if inPlace {
+	if inPlaceStreams > 0 {
 		t.totals, t.square, t.stride = m.grid(rows, 1), newSquare(m), m.loaded(field("stripCall_stride"))
 	} else {
 		t.totals = m.grid(rows, m.stripVectors)

@@ -3,6 +3,7 @@ package chat_test
 import (
 	"context"
 	"encoding/json"
+	"slices"
 	"strings"
 	"testing"
 
@@ -112,4 +113,17 @@ func TestValuesAreCountedOverAllVariables(t *testing.T) {
 	half := make([]int, 1<<17)
 	assert.NoError(t, encode(map[string]any{"a": half, "b": strings.Repeat(`",[{\`, 1<<17)}))
 	assert.ErrorIs(t, encode(map[string]any{"a": half, "b": half}), chat.ErrTooLong)
+}
+
+// Both formats repeat a call's name in each of its results.
+func TestANameThatIsRepeatedWithoutEndIsRefused(t *testing.T) {
+	call := chat.Message{Role: "assistant", ToolCalls: []chat.ToolCall{{ID: "a", Name: strings.Repeat("f", 1<<18)}}}
+	messages := append([]chat.Message{chattest.User("a"), call}, slices.Repeat([]chat.Message{{Role: "tool", ToolCallID: "a"}}, 1<<10)...)
+	for _, dir := range []string{chattest.Harmony(t), chattest.KimiWithTools(t)} {
+		template := chattest.LoadTemplate(t, dir)
+		assert.Less(t, chattest.Allocated(func() {
+			_, err := template.EncodeContext(t.Context(), messages, chat.TemplateOptions{}, 1000)
+			assert.ErrorIs(t, err, chat.ErrTooLong)
+		}), 128<<20)
+	}
 }

@@ -90,8 +90,8 @@ func loadTemplate(load func(string, *tokenizer.Tokenizer) (*template.Template, e
 // leaves out an image.
 //
 // It wraps [ErrTooLong] if the messages, tools and variables have more than 262,144 JSON values,
-// if what the template prints of them as JSON or TypeScript comes to more than 16 MiB, or if it
-// cuts a text into more than 1,048,576 pieces.
+// if what the template prints of them as JSON or TypeScript comes to more than 16 MiB, or if the
+// template passes one of its own limits on time and memory, which docs/text.md lists.
 func (t *Template) Encode(messages []Message, opts TemplateOptions) ([]int, error) {
 	return t.EncodeContext(context.Background(), messages, opts, 0)
 }

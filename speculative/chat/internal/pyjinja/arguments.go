@@ -43,7 +43,7 @@ func (given *argumentList) evaluate(s *scope) arguments {
 	}
 	if given.moreNamed != nil {
 		for _, e := range as[*dict](given.moreNamed(s)).entries {
-			s.checkContext()
+			s.step()
 			a.add(asStr(e.key).text, e.value)
 		}
 	}

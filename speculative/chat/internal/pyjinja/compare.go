@@ -7,16 +7,16 @@ import (
 )
 
 // holds evaluates a comparison, or "in".
-func holds(left value, operator string, right value) bool {
+func (r *run) holds(left value, operator string, right value) bool {
 	switch operator {
 	case "==":
 		return equal(left, right)
 	case "!=":
 		return !equal(left, right)
 	case "in":
-		return contains(right, left)
+		return contains(r.pass(right), left)
 	case "not in":
-		return !contains(right, left)
+		return !contains(r.pass(right), left)
 	case "<":
 		return order(left, right) < 0
 	case "<=":

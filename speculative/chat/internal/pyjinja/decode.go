@@ -6,7 +6,7 @@ import (
 )
 
 // decode converts a variable through JSON, so that it is what json.loads would make of it.
-func decode(variable any, count *ValueCount) (value, error) {
+func (r *run) decode(variable any, count *ValueCount) (value, error) {
 	if text, ok := variable.(Literal); ok {
 		return ownText(string(text)), nil
 	}
@@ -14,6 +14,7 @@ func decode(variable any, count *ValueCount) (value, error) {
 	if err != nil {
 		return nil, err
 	}
+	r.given += len(data)
 	d := decoder(strings.ToValidUTF8(string(data), "\ufffd")) // a json.RawMessage is not checked for that
 	return d.value(), nil
 }

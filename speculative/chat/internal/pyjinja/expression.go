@@ -94,7 +94,7 @@ func (p *parser) comparison() expression {
 		left := first(s)
 		for i, operator := range operators {
 			right := operands[i](s)
-			if !holds(left, operator, right) {
+			if !s.holds(left, operator, right) {
 				return false
 			}
 			left = right
@@ -112,7 +112,7 @@ func (p *parser) binary(operand func() expression, operators ...string) expressi
 	e := operand()
 	for p.at(operators...) {
 		left, operator, right := e, p.next().text, operand()
-		e = func(s *scope) value { return s.operate(left(s), operator, right(s)) }
+		e = func(s *scope) value { return s.pass(s.operate(left(s), operator, right(s))) }
 	}
 	return e
 }

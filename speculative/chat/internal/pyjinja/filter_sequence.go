@@ -176,7 +176,7 @@ func (r *run) sum(v value, get func(value) value, total value) value {
 		fail("strings cannot be summed")
 	}
 	for item := range iterate(v).all {
-		r.checkContext()
+		r.step()
 		if total = r.operate(total, "+", get(item)); is[float64](total) {
 			refuse("a sum of floats") // which differs between versions of Python
 		}
@@ -199,7 +199,7 @@ func (r *run) mapped(v value, a arguments) iterator {
 	next := iterate(v)
 	return func() (value, bool) {
 		item, ok := next()
-		if r.checkContext(); ok {
+		if r.step(); ok {
 			item = apply(item)
 		}
 		return item, ok
@@ -220,7 +220,7 @@ func (r *run) selected(name string, v value, a arguments) iterator {
 		passes = func(v value) bool { return r.test(asStr(test).text, v, a) }
 	}
 	return keep(iterate(v), func(item value) bool {
-		r.checkContext()
+		r.step()
 		return passes(get(item)) == strings.HasPrefix(name, "select")
 	})
 }

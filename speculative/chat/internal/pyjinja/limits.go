@@ -21,6 +21,53 @@ const (
 // ErrPrintedTooMuch reports more than [MaxPrintedBytes].
 var ErrPrintedTooMuch = fmt.Errorf("%w, since its tools and other JSON come to more than %d bytes when printed", ErrTooLong, MaxPrintedBytes)
 
+// spend accounts for text that is made from other values.
+func (r *run) spend(bytes int) {
+	if r.room -= bytes; r.room < 0 {
+		abort(ErrPrintedTooMuch)
+	}
+}
+
+// maxGrowth bounds a text by the size of the variables. A template may print one of them many times, as
+// gpt-oss's does with a call's name for each result.
+const maxGrowth = 4
+
+func (r *run) checkLength(bytes int) {
+	if (bytes-MaxPrintedBytes)/maxGrowth > r.given {
+		abort(fmt.Errorf("%w, since its template makes a text more than %d times as long as the conversation", ErrTooLong, maxGrowth))
+	}
+}
+
+// maxSteps bounds the time of a rendering, which many templates let grow with the square of the
+// conversation. gpt-oss's takes fewer for the most calls that its context can hold.
+const maxSteps = 1 << 25
+
+// step accounts for one iteration of a loop, or the like.
+func (r *run) step() {
+	if err := r.ctx.Err(); err != nil {
+		abort(err)
+	}
+	r.work(1)
+}
+
+func (r *run) work(steps int) {
+	if r.steps += steps; r.steps > maxSteps {
+		abort(fmt.Errorf("%w, since its template takes more than %d steps", ErrTooLong, maxSteps))
+	}
+}
+
+// pass accounts for copying or searching v.
+func (r *run) pass(v value) value {
+	const bytesPerStep, itemsPerStep = 1024, 8
+	if s, ok := v.(str); ok {
+		r.checkLength(len(s.text))
+		r.work(len(s.text)/bytesPerStep + len(s.own)/itemsPerStep)
+	} else if items, ok := elements(v); ok {
+		r.work(len(items) / itemsPerStep)
+	}
+	return v
+}
+
 // maxPieces bounds a list that is made by cutting up a text, since each piece takes some 80 bytes.
 const maxPieces = 1 << 20
 

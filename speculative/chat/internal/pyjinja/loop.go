@@ -34,7 +34,7 @@ func (p *parser) forStatement() statement {
 		l := &loop{source: iterate(items(s)), index: -1}
 		if condition != nil {
 			l.source = keep(l.source, func(item value) bool {
-				s.checkContext()
+				s.step()
 				inner := s.inner()
 				to.assign(inner, item)
 				return truth(condition(inner))
@@ -43,7 +43,7 @@ func (p *parser) forStatement() statement {
 		// As in jinja2, "else" runs unless some iteration has reached its end.
 		finished := false
 		for f := onward; f != leaveLoop && l.advance(); finished = finished || f == onward {
-			s.checkContext()
+			s.step()
 			s.line = line
 			inner := s.inner()
 			inner.bindings = append(make([]binding, 0, 4), binding{"loop", l})

@@ -82,7 +82,7 @@ func (m *macro) call(a arguments) value {
 	if s.depth++; s.depth > maxMacroDepth {
 		fail("macros nest more than %d deep", maxMacroDepth)
 	}
-	s.checkContext()
+	s.step()
 	m.bind(s, a)
 	var out builder
 	line := s.line

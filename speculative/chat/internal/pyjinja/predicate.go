@@ -3,7 +3,7 @@ package pyjinja
 // test applies one of the tests that follow "is".
 func (r *run) test(name string, v value, a arguments) bool {
 	if operator := comparisonNamed(name); operator != "" {
-		return holds(v, operator, a.only(name))
+		return r.holds(v, operator, a.only(name))
 	}
 	switch name {
 	case "sameas":

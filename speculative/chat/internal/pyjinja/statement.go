@@ -65,6 +65,7 @@ func (p *parser) statement() statement {
 func output(e expression) statement {
 	return func(s *scope, out *builder) flow {
 		out.add(s.str(e(s)))
+		s.checkLength(out.len())
 		return onward
 	}
 }

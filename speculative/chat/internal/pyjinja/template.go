@@ -43,6 +43,8 @@ type run struct {
 	line      int
 	depth     int // of macros
 	room      int // what is left of MaxPrintedBytes
+	given     int // the bytes of the variables as JSON
+	steps     int
 }
 
 // Render runs the template. It sees each variable as encoding/json writes it, keys in that order.
@@ -51,7 +53,7 @@ func (t *Template) Render(ctx context.Context, variables map[string]any) (_ stri
 	r := &run{ctx: ctx, now: t.now, variables: make(map[string]value, len(variables)), room: MaxPrintedBytes}
 	var count ValueCount
 	for name, variable := range variables {
-		if r.variables[name], err = decode(variable, &count); errors.Is(err, ErrTooLong) || ctx.Err() != nil {
+		if r.variables[name], err = r.decode(variable, &count); errors.Is(err, ErrTooLong) || ctx.Err() != nil {
 			return "", cmp.Or(ctx.Err(), err)
 		} else if err != nil {
 			return "", fmt.Errorf("the variable %q has no JSON form (%w)", name, err)
@@ -69,19 +71,6 @@ func (t *Template) Render(ctx context.Context, variables map[string]any) (_ stri
 		marked.WriteString(text)
 	}
 	return marked.String(), nil
-}
-
-func (r *run) checkContext() {
-	if err := r.ctx.Err(); err != nil {
-		abort(err)
-	}
-}
-
-// spend accounts for text that is made from other values.
-func (r *run) spend(bytes int) {
-	if r.room -= bytes; r.room < 0 {
-		abort(ErrPrintedTooMuch)
-	}
 }
 
 // A failure ends compiling or rendering.

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -158,6 +159,27 @@ func TestFaultyTemplatesGiveErrors(t *testing.T) {
 	} {
 		_, err := expected{}.render(t.Context(), source, nil)
 		assert.ErrorContains(t, err, want, source)
+	}
+}
+
+func TestWorkThatOutgrowsTheConversationIsCounted(t *testing.T) {
+	for _, body := range []string{
+		"{% for b in items %}{% endfor %}", "{{ items | select('none') | list }}", "{{ 1 in items }}", "{{ 1 is in items }}",
+		"{% set n.list = n.list + [a] %}", "{% set n.text = n.text ~ 'a' * 99 %}",
+	} {
+		template, err := Compile("{% set n = namespace(list=[], text='') %}{% for a in items %}"+body+"{% endfor %}", unmarked)
+		require.NoError(t, err)
+		for items, fits := range map[int]bool{50: true, 500: false} {
+			r := &run{ctx: t.Context(), room: MaxPrintedBytes, steps: maxSteps - 5000}
+			r.variables = map[string]value{"items": slices.Repeat(list{0}, items)}
+			err := func() (err error) {
+				defer catch(&err, &r.line)
+				template.body.run(&scope{run: r}, new(builder))
+				return nil
+			}()
+			assert.Equal(t, fits, err == nil, body)
+			assert.Equal(t, !fits, errors.Is(err, ErrTooLong), body)
+		}
 	}
 }
 

@@ -54,11 +54,11 @@ func (r *run) indentation(width value) str {
 
 // Dumps writes variable as the tojson filter does by default.
 func Dumps(variable any) (_ string, err error) {
-	v, err := decode(variable, new(ValueCount))
+	r := &run{room: math.MaxInt} // without indentation, it grows little
+	v, err := r.decode(variable, new(ValueCount))
 	if err != nil {
 		return "", err
 	}
-	r := &run{room: math.MaxInt} // without indentation, it grows little
 	defer catch(&err, &r.line)
 	return r.toJSON(v, arguments{}).text, nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
+	"github.com/eaglet/eaglet/speculative/chat/internal/pyjinja"
 )
 
 // Templates see messages and tools in the shape of OpenAI's API.
@@ -75,7 +76,15 @@ func (d *dialect) variables(messages []message.Message, opts Options) (map[strin
 
 func (d *dialect) conversation(messages []message.Message) ([]templateMessage, error) {
 	if calls := d.answers.Calls; calls != nil && calls.RenameCalls != nil {
-		messages = calls.RenameCalls(messages, !d.printsCallIDs)
+		renamed := calls.RenameCalls(messages, !d.printsCallIDs)
+		// A new id may hold the name of a call, and any number of results may answer that.
+		room := pyjinja.MaxPrintedBytes
+		for i, m := range renamed {
+			if room -= len(m.ToolCallID) - len(messages[i].ToolCallID); room < 0 {
+				return nil, pyjinja.ErrPrintedTooMuch
+			}
+		}
+		messages = renamed
 	}
 	converted := make([]templateMessage, len(messages))
 	for i, m := range messages {

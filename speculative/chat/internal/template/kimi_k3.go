@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 
@@ -66,6 +65,10 @@ type k3Prompt struct {
 }
 
 func (p *k3Prompt) write(messages []message.Message, opts Options) error {
+	var err error
+	if opts.Variables, err = k3Variables(opts.Variables); err != nil {
+		return err
+	}
 	if err := p.opening(opts); err != nil {
 		return err
 	}
@@ -95,10 +98,28 @@ func (p *k3Prompt) write(messages []message.Message, opts Options) error {
 	return nil
 }
 
+// k3Variables returns those that the format reads, as a template would see them. Over HTTP, they come as JSON text.
+func k3Variables(given map[string]any) (map[string]any, error) {
+	variables := map[string]any{}
+	for _, name := range append(thinkingSwitches(), effortVariable, k3EffortVariable, "add_generation_prompt") {
+		value, found := given[name]
+		if !found {
+			continue
+		}
+		data, err := new(pyjinja.ValueCount).Marshal(value)
+		if value = nil; err == nil {
+			err = json.Unmarshal(data, &value)
+		}
+		if variables[name] = value; err != nil {
+			return nil, fault.In(err, "the template variable %q", name)
+		}
+	}
+	return variables, nil
+}
+
 // opening declares the tools and the effort.
 func (p *k3Prompt) opening(opts Options) error {
-	variables := map[string]any{}
-	maps.Copy(variables, opts.Variables)
+	variables := opts.Variables
 	if err := p.dialect.setReasoning(variables, opts); err != nil {
 		return err
 	}

@@ -60,10 +60,12 @@ func TestK3TakesTheNearestEffort(t *testing.T) {
 		assert.Contains(t, k3Text(t, m, chat.TemplateOptions{ReasoningEffort: effort}), "`thinking_effort="+want+"`")
 	}
 	for _, name := range []string{"thinking_effort", "reasoning_effort"} {
-		assert.Contains(t, k3Text(t, m, chat.TemplateOptions{ReasoningEffort: "high", Variables: map[string]any{name: "low"}}), "`thinking_effort=low`")
+		for _, low := range []any{"low", json.RawMessage(`"low"`)} {
+			assert.Contains(t, k3Text(t, m, chat.TemplateOptions{ReasoningEffort: "high", Variables: map[string]any{name: low}}), "`thinking_effort=low`")
+		}
 	}
 	const question = `⟨message role="user"⟩a⟨/message⟩<|end_of_msg|>⟨message role="assistant"⟩`
-	assert.Equal(t, chattest.K3Tags(question+"⟨think⟩"), k3Text(t, m, chat.TemplateOptions{Variables: map[string]any{"thinking_effort": nil}}))
+	assert.Equal(t, chattest.K3Tags(question+"⟨think⟩"), k3Text(t, m, chat.TemplateOptions{Variables: map[string]any{"thinking_effort": json.RawMessage("null")}}))
 	for _, off := range []chat.TemplateOptions{{ReasoningEffort: "none"}, {Variables: map[string]any{"enable_thinking": false}}} {
 		assert.Equal(t, chattest.K3Tags(question+"⟨response⟩"), k3Text(t, m, off))
 	}

@@ -135,7 +135,7 @@ func newDict(a arguments) *dict {
 		d.set(both[0], both[1])
 	}
 	for i, name := range a.names {
-		d.set(ownText(name), a.named[i])
+		d.set(plain(name), a.named[i])
 	}
 	return d
 }

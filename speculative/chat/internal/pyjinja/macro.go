@@ -120,7 +120,7 @@ func (m *macro) bind(s *scope, a arguments) {
 		case slices.Contains(m.parameters[positional:], name), name == "caller" && m.takes(name):
 			s.set(name, a.named[i])
 		case others != nil:
-			others.set(ownText(name), a.named[i])
+			others.set(plain(name), a.named[i])
 		default:
 			fail("%s takes no further argument named %s", m.name, name)
 		}

@@ -115,17 +115,19 @@ func TestStrftimeNowReadsTheClock(t *testing.T) {
 
 func TestOnlyTheTemplatesOwnTextIsMarked(t *testing.T) {
 	for source, want := range map[string]string{
-		"a{{ 'b' + given ~ 'c' }}{{ own }}":                               "«ab»x,y«cO»",
-		"{{ given == 'x,y' }}{{ 'abc'|length }}{{ own in 'xO' }}":         "True3True",
-		"{{ given.split(',')|join('-') }}{{ given.partition(',')[1] }}":   "x«-»y,",
-		"{{ given.replace('x', 'ab')[1:] }}{{ given|replace('z', 'a') }}": "«b»,yx,y",
-		"{{ (' ß' + given + 'ŉ ')|trim|upper }}":                          "«SS»X,Y«ʼN»",
-		"{{ ('İ' + given + 'b')|lower }}{{ ('a' + given).title() }}":      "«i̇»x,y«bA»x,Y",
-		"{{ {'a': 'b\"' + given}|tojson }}":                               `{"«a»": "«b\"»x,y"}`,
-		"{{ ['a' + given] }}{{ ('a' + given)[::-1] }}":                    "['ax,y']y,x«a»",
-		"{{ '<{}>'.format(given) }}{{ '%s.' % given }}":                   "«<»x,y«>»x,y«.»",
-		"{% macro f(a) %}a{{ a }}{% endmacro %}{{ f(given) * 2 }}":        "«a»x,y«a»x,y",
-		"{% for key in {given: 1, 'x,y': 2} %}{{ key }}{% endfor %}":      "x,y",
+		"a{{ 'b' + given ~ 'c' }}{{ own }}":                                    "«ab»x,y«cO»",
+		"{{ given == 'x,y' }}{{ 'abc'|length }}{{ own in 'xO' }}":              "True3True",
+		"{{ given.split(',')|join('-') }}{{ given.partition(',')[1] }}":        "x«-»y,",
+		"{{ given.replace('x', 'ab')[1:] }}{{ given|replace('z', 'a') }}":      "«b»,yx,y",
+		"{{ (' ß' + given + 'ŉ ')|trim|upper }}":                               "«SS»X,Y«ʼN»",
+		"{{ ('İ' + given + 'b')|lower }}{{ ('a' + given).title() }}":           "«i̇»x,y«bA»x,Y",
+		"{{ {'a': 'b\"' + given}|tojson }}":                                    `{"«a»": "«b\"»x,y"}`,
+		"{{ ['a' + given] }}{{ ('a' + given)[::-1] }}":                         "['ax,y']y,x«a»",
+		"{{ '<{}>'.format(given) }}{{ '%s.' % given }}":                        "«<»x,y«>»x,y«.»",
+		"{% macro f(a) %}a{{ a }}{% endmacro %}{{ f(given) * 2 }}":             "«a»x,y«a»x,y",
+		"{{ dict(**{given: 1})|first }}":                                       "x,y",
+		"{% macro f() %}{{ kwargs|first }}{% endmacro %}{{ f(**{given: 1}) }}": "x,y",
+		"{% for key in {given: 1, 'x,y': 2} %}{{ key }}{% endfor %}":           "x,y",
 	} {
 		template, err := Compile(source, func(text string) string { return "«" + text + "»" })
 		require.NoError(t, err, source)

@@ -50,7 +50,7 @@ func (t *Template) renderOpen(ctx context.Context, messages []message.Message, o
 	switch {
 	case at < 0 && inReasoning:
 		return t.renderThought(ctx, messages[:len(messages)-1], opts, open)
-	case at < 0 || at != strings.Index(rendered, tag) || !strings.Contains(rendered[:at], strings.TrimSpace(open)):
+	case at < 0 || at != strings.Index(rendered, tag) || !strings.Contains(t.seal.Strip(rendered[:at]), strings.TrimSpace(open)):
 		return "", errors.New("the last message cannot be continued, since the chat template does not print it once as it is")
 	case !strings.HasPrefix(rendered[at:], tag+" "):
 		return strings.TrimRightFunc(rendered[:at], unicode.IsSpace), nil

@@ -77,8 +77,8 @@ func withDefaultsAsText(schema json.RawMessage) json.RawMessage {
 			return properties
 		}
 		return editMembers(properties, func(_ string, parameter json.RawMessage) json.RawMessage {
-			var fields struct{ Default, Enum, OneOf json.RawMessage }
-			if json.Unmarshal(parameter, &fields) != nil || fields.Default == nil || fields.Enum == nil && fields.OneOf == nil {
+			var fields struct{ Enum, OneOf []json.RawMessage }
+			if json.Unmarshal(parameter, &fields) != nil || len(fields.Enum)+len(fields.OneOf) == 0 {
 				return parameter
 			}
 			return editMembers(parameter, func(key string, value json.RawMessage) json.RawMessage {

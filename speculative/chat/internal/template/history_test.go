@@ -175,3 +175,10 @@ func TestToolsAreNotWrittenAsTextForATemplateThatFailsOnThem(t *testing.T) {
 	_, err = m.Template.Encode(append(question, chattest.Exchange([]string{"a"}, "a")...), chat.TemplateOptions{})
 	assert.ErrorContains(t, err, "append")
 }
+
+func TestNoToolsAreAnEmptyListOnlyForATemplateThatFailsOnNone(t *testing.T) {
+	for source, want := range map[string]string{"{{ tools }}": "None", "{% for tool in tools %}{% endfor %}{{ tools }}": "[]"} {
+		m := withSource(t, source)
+		assert.Equal(t, want, m.Tokenizer.Decode(m.Ask(t, chat.TemplateOptions{}).Prompt))
+	}
+}

@@ -87,6 +87,14 @@ func newTemplate(source string, tokens *tokenizer.Tokenizer) (*Template, error) 
 	if t.program, err = pyjinja.Compile(source, t.seal.Apply); err != nil {
 		return nil, t.withoutSeals(err)
 	}
+	// A template that is meant only for conversations with tools may take them for a list.
+	fails := func(tools any) bool {
+		_, err := t.run(context.Background(), map[string]any{"messages": []templateMessage{probeQuestion}, "tools": tools})
+		return err != nil
+	}
+	if none := []templateTool{}; fails(nil) && !fails(none) {
+		t.defaults["tools"] = none
+	}
 	// A marker that the template assembles from a message would silently stay text, so look for one
 	// in a conversation that has none of its own. A template may refuse this conversation.
 	plain := []templateMessage{probeQuestion, {Role: "assistant", Content: "b"}, probeQuestion}

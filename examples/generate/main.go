@@ -28,7 +28,7 @@ var (
 	promptFile = flag.String("prompt-file", "", "read the prompt from this `file`, or with - from standard input")
 	raw        = flag.Bool("raw", false, "continue the prompt as it is, without the chat template")
 	promptIDs  = flag.String("prompt-ids", "", "token ids with commas, instead of -prompt; needs no tokenizer")
-	schema     = flag.String("schema", "", "a `file` with a JSON Schema that the answer must follow; the model is not shown it")
+	schema     = flag.String("schema", "", "a `file` with a JSON Schema that the answer must follow; only Kimi K3 is shown it")
 	prediction = flag.String("prediction", "", "a `file` that the answer will mostly repeat, such as one that it edits; it changes only the speed")
 
 	maxTokens   = flag.Int("max-tokens", 0, "limit on the output (default: generation_config.json's, else 256)")
@@ -97,6 +97,9 @@ func run(ctx context.Context) error {
 	err = model.WithEngine(ctx, func(e *engine.Engine) error {
 		req := request(e.Info().Defaults)
 		req.Grammar, req.Prediction = format.Grammar, predicted
+		if format.Grammar != nil {
+			req.Template.ResponseFormat = &chat.ResponseFormat{Schema: format.Text}
+		}
 		return generate(ctx, e, ids, images, req)
 	})
 	if cause := context.Cause(ctx); errors.Is(cause, errLatePrompt) {

@@ -183,3 +183,14 @@ func TestTheMakersHarmonyTemplateServesAnAgentThroughEveryAPI(t *testing.T) {
 	chattest.Write(t, dir, "chat_template.jinja", chattest.Read(t, templates, "gptoss.jinja"))
 	checkAgents(t, "harmony", dir)
 }
+
+func TestK3sResponseFormatIsCountedWithItsPrompt(t *testing.T) {
+	script := newAgentScript(t, "k3", chattest.KimiK3(t))
+	h, messages := allAPIs(script.Engine(t, engine.Limits{})), `"messages": [`+weatherQuestion+`]`
+	format := `"response_format": {"type": "json_schema", "json_schema": {"name": "a", "schema": ` + citySchema + `}}`
+	want := wiretest.Post(t, h, chatPath, messages, format).Child("usage").Int("prompt_tokens")
+	assert.Less(t, wiretest.Post(t, h, "/tokenize", messages).Int("count"), want)
+	assert.Equal(t, want, wiretest.Post(t, h, "/tokenize", messages, format).Int("count"))
+	format = `"output_config": {"format": {"type": "json_schema", "schema": ` + citySchema + `}}`
+	assert.Equal(t, want, wiretest.Post(t, h, messagesPath+"/count_tokens", messages, format).Int("input_tokens"))
+}

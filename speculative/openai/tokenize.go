@@ -46,6 +46,7 @@ func encodeMessages(r *serving.Request) ([]int, error) {
 		body.Invalid("prompt", "cannot be given with messages")
 	}
 	c := readConversation(body, readTools(body))
+	_, c.template.ResponseFormat = readResponseFormat(body)
 	return r.Encode(c.messages, c.template, "messages")
 }
 

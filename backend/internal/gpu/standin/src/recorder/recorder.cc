@@ -9,7 +9,8 @@
 using namespace recorder;
 using Name = std::pair<std::string, int>;
 
-constexpr std::uint64_t Memory = 192ull << 30;
+// Eight cards of this size hold Kimi K3.
+constexpr std::uint64_t Memory = 288'000'000'000;
 
 static thread_local int groupDepth;
 static thread_local std::int64_t groupBytes;

@@ -214,7 +214,7 @@ func TestPartsEndOnTime(t *testing.T) {
 
 func TestKDARoundsAreCounted(t *testing.T) {
 	const state, record, token = 128*128 + 3*384, 768, 6*128 + 1
-	require.Equal(t, 4*32*(2*state+8*record+5*token), kdaPass{replayed: 4, sure: 1, drafted: 4}.layerBytes(realWorkload.linear.States))
+	require.Equal(t, 4*32*(2*state+8*record+5*token), kdaPass{replayed: 4, sure: 1, drafted: 4}.layerBytes(realWorkload.linear.States, backend.DeltaVariant{}))
 }
 
 func TestSharesNeedAPeak(t *testing.T) {

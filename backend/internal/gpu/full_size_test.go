@@ -55,18 +55,22 @@ func hollowCards(t testing.TB, layout parallel.Layout) (*recorded.Recorder, back
 	return f, fixture.Group(t, parallel.Options{Layout: layout}, ranks...)
 }
 
-// openFullSize takes "" for no head.
-func openFullSize(t testing.TB, cards int, cache quant.Format, dirs func() (model, head string)) fullSize {
-	recorder, b := hollowCards(t, parallel.Layout{Tensor: cards})
+// openFullSize takes "" for no head, and the model's own folder for its MTP layer.
+func openFullSize(t testing.TB, layout parallel.Layout, cache quant.Format, dirs func() (model, head string)) fullSize {
+	recorder, b := hollowCards(t, layout)
 	modelDir, headDir := dirs()
 	model, err := target.Open(t.Context(), modelDir, target.Options{Backend: b, CacheType: cache})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, model.Close()) })
-	f := fullSize{Recorder: recorder, cards: cards, group: b, model: model}
+	f := fullSize{Recorder: recorder, cards: layout.Ranks(), group: b, model: model}
 	if headDir == "" {
 		return f.drafting(t, nil, 0)
 	}
-	head, err := draft.OpenEagle(t.Context(), headDir, model, draft.EagleOptions{Backend: b, CacheType: cache})
+	open := draft.OpenEagle
+	if headDir == modelDir {
+		open = draft.OpenMTP
+	}
+	head, err := open(t.Context(), headDir, model, draft.EagleOptions{Backend: b, CacheType: cache})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, head.Close()) })
 	return f.drafting(t, head, 3)
@@ -80,7 +84,7 @@ func (f fullSize) drafting(t testing.TB, d speculative.Draft, tokens int) fullSi
 }
 
 func openK2(t testing.TB, cards, divisor int, experts, cache quant.Format) fullSize {
-	return openFullSize(t, cards, cache, func() (string, string) { return dryrun.HollowK2(t, experts, divisor) })
+	return openFullSize(t, parallel.Layout{Tensor: cards}, cache, func() (string, string) { return dryrun.HollowK2(t, experts, divisor) })
 }
 
 // fickle accepts any number of proposals, and follows them with any token. The recorder's own picks are all alike.
@@ -143,7 +147,7 @@ func (f fullSize) requireSteadyRounds(t *testing.T, growth, mostKernels int) spe
 	most, captures, rounds := map[recorded.CallKind]int{}, 0, f.Stop(f.cards)
 	for _, calls := range slices.Concat(rounds...) {
 		s := tallyOf(calls)
-		require.Positive(t, s.all(recorded.Exchange), "a card took no part in a round")
+		require.Equal(t, f.cards > 1, s.all(recorded.Exchange) > 0, "every card takes part in a round")
 		if s.all(recorded.Kernel) > longest.all(recorded.Kernel) {
 			longest = s
 		}
@@ -195,7 +199,30 @@ func (f fullSize) requireSteadyBlocks(t *testing.T) {
 }
 
 func TestFullSizeRoundOfKimiLinear(t *testing.T) {
-	openFullSize(t, 2, quant.F16, func() (string, string) { return dryrun.HollowLinear(t), "" }).requireSteadyRounds(t, 200, 400)
+	openFullSize(t, byTensor, quant.F16, func() (string, string) { return dryrun.HollowLinear(t), "" }).requireSteadyRounds(t, 200, 400)
+}
+
+func TestFullSizeRoundsOfFamilies(t *testing.T) {
+	qwen := func(t testing.TB) (model, head string) {
+		model = dryrun.HollowQwen35(t)
+		return model, model
+	}
+	for _, c := range []struct {
+		name        string
+		write       func(testing.TB) (model, head string)
+		layout      parallel.Layout
+		mostKernels int
+	}{
+		{"Kimi K3", dryrun.HollowK3, parallel.Layout{Tensor: 8, Expert: 8}, 1},
+		{"Qwen3.5", qwen, byTensor, 1},
+		//{"gpt-oss", dryrun.HollowGPTOSS, parallel.Layout{}, 1},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			f := openFullSize(t, c.layout, quant.F16, func() (string, string) { return c.write(t) })
+			stats := f.requireSteadyRounds(t, 200, c.mostKernels)
+			require.Equal(t, 3*stats.Rounds, stats.Drafted)
+		})
+	}
 }
 
 // BenchmarkFullSizeHostWork gives the medians of the time from the last card's return from a round's

@@ -213,9 +213,9 @@ func TestFullSizeRoundsOfFamilies(t *testing.T) {
 		layout      parallel.Layout
 		mostKernels int
 	}{
-		{"Kimi K3", dryrun.HollowK3, parallel.Layout{Tensor: 8, Expert: 8}, 1},
-		{"Qwen3.5", qwen, byTensor, 1},
-		//{"gpt-oss", dryrun.HollowGPTOSS, parallel.Layout{}, 1},
+		{"Kimi K3", dryrun.HollowK3, parallel.Layout{Tensor: 8, Expert: 8}, 2050},
+		{"Qwen3.5", qwen, byTensor, 530},
+		{"gpt-oss", dryrun.HollowGPTOSS, parallel.Layout{}, 290},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			f := openFullSize(t, c.layout, quant.F16, func() (string, string) { return c.write(t) })

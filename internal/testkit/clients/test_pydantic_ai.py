@@ -1,21 +1,27 @@
 """pydantic-ai with its default settings, on each of the three APIs."""
 
 import asyncio
+import base64
 import unittest
 from typing import TypeVar
 
-from pydantic_ai import Agent
+from pydantic_ai import Agent, BinaryContent, UserContent
 
 from script import MODEL, Trip, weather
 
 Output = TypeVar("Output")
+
+# This is a GIF file of 8 by 4 black pixels.
+PICTURE = base64.b64decode("R0lGODdhCAAEAIEAAAAAAAAAAAAAAAAAACwAAAAACAAEAAAIDAABCBxIsKDBgwQDAgA7")
 
 
 class AgentTest(unittest.IsolatedAsyncioTestCase):
     async def asyncSetUp(self) -> None:
         asyncio.get_running_loop().set_debug(False)  # which is slow, and warns of each import
 
-    async def check(self, agent: Agent[None, Output], question: str, want: Output) -> None:
+    async def check(
+        self, agent: Agent[None, Output], question: str | list[UserContent], want: Output
+    ) -> None:
         for provider in ["openai", "openai-chat", "anthropic"]:
             model = f"{provider}:{MODEL}"
             with self.subTest(provider):
@@ -29,3 +35,6 @@ class AgentTest(unittest.IsolatedAsyncioTestCase):
 
     async def test_gives_a_structured_answer(self) -> None:
         await self.check(Agent(output_type=Trip), "Book a trip.", Trip(town="Oslo", days=2))
+
+    async def test_shows_an_image(self) -> None:
+        await self.check(Agent(), [BinaryContent(PICTURE, media_type="image/gif")], "It is black.")

@@ -55,9 +55,11 @@ func checkWritten(t *testing.T, format, text, arguments, where string) {
 		if value[0] == '"' && name != "n" {
 			require.NoError(t, json.Unmarshal(value, &written))
 		}
-		if written != "null" && name != "n" { // null may be None, and n any JSON
-			require.Contains(t, text, "<parameter="+name+">\n"+written+"\n</parameter>", where)
+		has := func(value string) bool {
+			return strings.Contains(text, "<parameter="+name+">\n"+value+"\n</parameter>")
 		}
+		python, isWord := map[string]string{"true": "True", "false": "False", "null": "None"}[string(value)]
+		require.True(t, has(written) || isWord && has(python) || name == "n", where) // n may be any JSON
 	}
 }
 

@@ -40,8 +40,10 @@ func notBeginning(g *grammar.Grammar, markers []string) (*grammar.Grammar, error
 	return g, nil
 }
 
-func byteMask(g *grammar.Grammar) (*grammar.Mask, error) {
-	return grammar.NewVocabulary(byteTokens{}, []int{int(endByte[0])}).NewMask(g)
+func byteMask(g *grammar.Grammar) (*grammar.Mask, error) { return byteVocabulary().NewMask(g) }
+
+func byteVocabulary() *grammar.Vocabulary {
+	return grammar.NewVocabulary(byteTokens{}, []int{int(endByte[0])})
 }
 
 // byteTokens is a tokenizer with a token for each byte, and no other.

@@ -2,7 +2,6 @@ package parser
 
 import (
 	"encoding/json"
-	"maps"
 	"regexp"
 	"slices"
 	"sync"
@@ -61,12 +60,8 @@ type xmlParameters struct {
 func readXMLParameters(tool message.Tool) *xmlParameters {
 	var root map[string]any
 	_ = json.Unmarshal(tool.Schema(), &root) // without a schema, any parameter may have any type
-	properties, listed := root["properties"].(map[string]any)
-	p := &xmlParameters{types: map[string]jsonTypes{}}
-	reader := typeReader{root, map[string]jsonTypes{}}
-	for _, name := range slices.Sorted(maps.Keys(properties)) {
-		p.types[name] = reader.types(properties[name])
-	}
+	_, listed := root["properties"].(map[string]any)
+	p := &xmlParameters{types: typeReader{root, map[string]jsonTypes{}}.properties()}
 	others := root["additionalProperties"]
 	p.closed = listed && (others == nil || others == false) && !slices.ContainsFunc(
 		[]string{"patternProperties", "$ref", "allOf", "anyOf", "oneOf"}, func(keyword string) bool { return root[keyword] != nil })

@@ -11,16 +11,18 @@ import (
 
 func xmlGrammar(tools []callable, most int) (*grammar.Grammar, error) {
 	functions := make([]*grammar.Grammar, len(tools))
+	bytes := byteVocabulary()
+	anyValue := withPythonWords(grammar.AnyJSON(), bytes)
 	for i, tool := range tools {
 		if !isXMLName(tool.name) {
 			return nil, unwritable("tool name", tool.name)
 		}
-		parameters, err := xmlEnforced(tool)
+		parameters, err := xmlEnforced(tool, bytes)
 		if err != nil && tool.strict {
 			return nil, &strictError{tool.name, err}
 		}
 		if parameters == nil {
-			parameters = xmlUnchecked(readXMLParameters(tool.declared))
+			parameters = xmlUnchecked(readXMLParameters(tool.declared), anyValue)
 		}
 		functions[i] = grammar.Sequence(grammar.Text(tool.name+">\n"), parameters)
 	}
@@ -37,7 +39,7 @@ func isXMLName(name string) bool {
 }
 
 // xmlEnforced returns the parameters in the order of the tool's schema, or nil if it has none to enforce.
-func xmlEnforced(tool callable) (*grammar.Grammar, error) {
+func xmlEnforced(tool callable, bytes *grammar.Vocabulary) (*grammar.Grammar, error) {
 	if tool.schema == nil {
 		return nil, nil
 	}
@@ -50,7 +52,7 @@ func xmlEnforced(tool callable) (*grammar.Grammar, error) {
 		if !isXMLName(p.Name) {
 			return nil, unwritable("parameter name", p.Name)
 		}
-		if parameters[i] = xmlParameterGrammar(grammar.Text(p.Name), p.Text, p.JSON); !p.Required {
+		if parameters[i] = xmlParameterGrammar(grammar.Text(p.Name), p.Text, withPythonWords(p.JSON, bytes)); !p.Required {
 			parameters[i] = optional(parameters[i])
 		}
 	}
@@ -58,7 +60,7 @@ func xmlEnforced(tool callable) (*grammar.Grammar, error) {
 }
 
 // xmlUnchecked returns parameters in any order, from which an [xmlValue] makes well-formed JSON.
-func xmlUnchecked(p *xmlParameters) *grammar.Grammar {
+func xmlUnchecked(p *xmlParameters, anyValue *grammar.Grammar) *grammar.Grammar {
 	text := pattern(`(?s).*`)
 	names := slices.Sorted(maps.Keys(p.types))
 	if !p.closed {
@@ -71,10 +73,26 @@ func xmlUnchecked(p *xmlParameters) *grammar.Grammar {
 		case p.types[name]&stringType != 0:
 			parameters = append(parameters, xmlParameterGrammar(grammar.Text(name), text, nil))
 		default:
-			parameters = append(parameters, xmlParameterGrammar(grammar.Text(name), nil, grammar.AnyJSON()))
+			parameters = append(parameters, xmlParameterGrammar(grammar.Text(name), nil, anyValue))
 		}
 	}
 	return grammar.Repeat(grammar.Either(parameters...), 0, len(parameters))
+}
+
+// withPythonWords adds Python's spelling of the words that json has. It leaves nil as it is.
+func withPythonWords(json *grammar.Grammar, bytes *grammar.Vocabulary) *grammar.Grammar {
+	mask, err := bytes.NewMask(json)
+	if err != nil {
+		return json
+	}
+	values := []*grammar.Grammar{json}
+	for _, word := range pythonWords {
+		if mask.Accept(int(word.json[0])) { // no other JSON has that first letter
+			values = append(values, grammar.Text(word.python))
+			mask.Rewind(1)
+		}
+	}
+	return grammar.Either(values...)
 }
 
 // xmlParameterGrammar takes the value as raw text and as JSON. Either may be nil.

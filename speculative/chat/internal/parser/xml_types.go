@@ -1,6 +1,7 @@
 package parser
 
 import (
+	"cmp"
 	"encoding/json"
 	"maps"
 	"net/url"
@@ -64,6 +65,27 @@ type typeReader struct {
 	// referred holds the types of each reference that was followed.
 	referred map[string]jsonTypes
 }
+
+// properties returns the types of those that the root names, itself or through $ref and allOf.
+func (r typeReader) properties() map[string]jsonTypes {
+	all, followed := map[string]jsonTypes{}, map[string]bool{}
+	for parts := []any{r.root}; len(parts) > 0; parts = parts[1:] {
+		keywords, _ := parts[0].(map[string]any)
+		named, _ := keywords["properties"].(map[string]any)
+		for _, name := range slices.Sorted(maps.Keys(named)) {
+			all[name] = cmp.Or(all[name], anyType) & r.types(named[name])
+		}
+		more, _ := keywords["allOf"].([]any)
+		parts = append(parts, more...)
+		if reference, found := keywords["$ref"].(string); found && !followed[reference] && len(followed) < maxRootReferences {
+			followed[reference], parts = true, append(parts, r.resolve(reference))
+		}
+	}
+	return all
+}
+
+// maxRootReferences bounds the work, since many references may spell one place.
+const maxRootReferences = 16
 
 func (r typeReader) types(schema any) jsonTypes {
 	keywords, _ := schema.(map[string]any)

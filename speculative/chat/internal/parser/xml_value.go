@@ -22,6 +22,9 @@ type xmlValue struct {
 	held                     []byte
 }
 
+// Templates print past values as Python does, so models write these words too.
+var pythonWords = [...]struct{ python, json string }{{"True", "true"}, {"False", "false"}, {"None", "null"}}
+
 type valueMode int
 
 const (
@@ -92,9 +95,10 @@ func (v *xmlValue) end() string {
 	if value != text && v.types&stringType != 0 {
 		return pyjson.Quote(text, false)
 	}
-	// The template prints past values as Python does, and models copy that.
-	if word, found := map[string]string{"True": "true", "False": "false", "None": "null"}[value]; found {
-		value = word
+	for _, word := range pythonWords {
+		if value == word.python {
+			value = word.json
+		}
 	}
 	if json.Valid([]byte(value)) && (v.types&stringType == 0 || v.types&typeOf(value) != 0 && (v.fits == nil || v.fits(value))) {
 		return value

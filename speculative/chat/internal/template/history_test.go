@@ -182,3 +182,21 @@ func TestNoToolsAreAnEmptyListOnlyForATemplateThatFailsOnNone(t *testing.T) {
 		assert.Equal(t, want, m.Tokenizer.Decode(m.Ask(t, chat.TemplateOptions{}).Prompt))
 	}
 }
+
+func TestQwenMayWriteValuesAsItsTemplatePrintsThem(t *testing.T) {
+	const (
+		properties = `{"properties": {"s": {"type": "string"}, "b": {"const": true}, "n": {"type": ["integer", "null"]}}}`
+		reply      = "<tool_call>\n<function=f>\n<parameter=s>\n2.0\n</parameter>\n<parameter=b>\nTrue\n</parameter>\n" +
+			"<parameter=n>\nNone\n</parameter>\n</function>\n</tool_call>"
+	)
+	m := historyModel(t, chattest.Read(t, chattest.Fixture("histories"), "qwen3_5.jinja"))
+	for _, schema := range []string{properties, `{"$ref": "#/$defs/a", "$defs": {"a": {"allOf": [` + properties + `]}}}`} {
+		for _, strict := range []bool{false, true} {
+			tool := chat.Tool{Name: "f", Parameters: json.RawMessage(schema), Strict: &strict}
+			request := m.Ask(t, chat.TemplateOptions{Thinking: new(false), Tools: []chat.Tool{tool}})
+			assert.True(t, maskAllows(t, request, reply), schema)
+			assert.Equal(t, !strict, maskAllows(t, request, strings.Replace(reply, "True", "False", 1)), schema)
+			assert.Equal(t, []string{`f {"s": "2.0", "b": true, "n": null}`}, request.Parse(t, chattest.Encode(t, m.Tokenizer, reply)).CallTexts(), schema)
+		}
+	}
+}

@@ -105,7 +105,7 @@ func TestMistakesWithTheProgramsReadAsOneSentence(t *testing.T) {
 		{"line 1 of .*text.*include", "generate", "-chat-template", saved(t, "{% include 'a' %}")},
 		{"text", "generate", "-chat-template", saved(t, "{% if a %}")},
 		{"template.* Roles must alternate", "generate", "-chat-template", saved(t, "{{ raise_exception('Roles must alternate') }}")},
-		{`since in .*text, .*token ""\)$`, "generate", "-chat-template", saved(t, "{{ 1 + }}")},
+		{`since in line 1 of .*text, the Jinja has "}}" in the place of a value$`, "generate", "-chat-template", saved(t, "{{ 1 + }}")},
 		{"template printed nothing", "generate", "-chat-template", saved(t, "{{ nothing }}")},
 		{"in -schema, cannot read", "generate", "-schema", t.TempDir()},
 		{"the schema must be an object", "generate", "-schema", saved(t, "[1]")},

@@ -2,6 +2,7 @@ package dryrun
 
 import (
 	"fmt"
+	"math"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -161,15 +162,15 @@ func k3Circuit(s k3Sizes) circuit {
 		c.add(last+s.mixtureName+"routed_expert_down_proj", wire{latent, in, 1, 1})
 		c[s.lastExpert()+s.expertNames.gate][i].col, c[s.lastExpert()+s.expertNames.up][i].col = latent, latent
 		// A small sum keeps its norm from hiding its size.
-		c[s.lastExpert()+s.expertNames.down][i].row, c[s.lastExpert()+s.expertNames.down][i].scale = latent, 0.0625
+		c[s.lastExpert()+s.expertNames.down][i].row, c[s.lastExpert()+s.expertNames.down][i].scale = latent, math.Ldexp(1, math.Ilogb(float64(s.latentWidth))/2-8)
 		c.add(last+s.mixtureName+"routed_expert_up_proj", wire{out, latent, 4, 1})
 
 		for n, tap := range []int{s.taps[0], s.taps[len(s.taps)-1]} {
 			shared := s.layerPrefix(tap-1) + s.mixtureName + "shared_experts."
 			c.add(shared+usualNames.gate, wire{unit, in, 3, 1})
-			c.add(shared+usualNames.up, wire{unit, in, 6, 2})
-			c.add(shared+usualNames.down, wire{in, unit, 1, 0.125})
-			c.add(shared+usualNames.down, wire{out, unit, float64(3 - 4*n), 0.125})
+			c.add(shared+usualNames.up, wire{unit, in, 6, 4})
+			c.add(shared+usualNames.down, wire{in, unit, 1, 0.0625})
+			c.add(shared+usualNames.down, wire{out, unit, float64(3 - 4*n), 0.0625})
 		}
 		c.add(last+"self_attention_res_proj", wire{0, in, 6, 1})
 		c.add(last+"mlp_res_proj", wire{0, in, 2, 1})

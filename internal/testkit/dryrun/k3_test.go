@@ -35,21 +35,22 @@ func (r k3Reference) logprobs() (logprobs []float64) {
 		states := [][]float64{r.embed(r.token(i))}
 		for layer := range r.Layers {
 			prefix, isLast := r.layerPrefix(layer), layer == r.Layers-1
-			x := rmsNorm(r.mix(prefix+"self_attention", states), normEpsilon)
+			before, shared := states, prefix+r.mixtureName+"shared_experts."
 			if layer%r.k3.blockLayers == 0 {
 				states = append(states, make([]float64, r.Hidden))
 			}
 			sum := states[len(states)-1]
 			if isLast {
+				x := rmsNorm(r.mix(prefix+"self_attention", before), normEpsilon)
 				latents = append(latents, r.cachedLatent(x))
 				r.addAttention(sum, latents, r.apply(r.lastAttention()+"g_proj", r.Heads*r.ValueDim, x))
 			}
-			x = rmsNorm(r.mix(prefix+"mlp", states), normEpsilon)
-			addScaled(sum, 1, r.situ(prefix+r.mixtureName+"shared_experts.", usualNames, sharedExperts*r.ExpertWidth, x))
-			if isLast {
-				r.addLatentExpert(sum, prefix+r.mixtureName, x)
+			if r.circuit[shared+usualNames.down] != nil {
+				addScaled(sum, 1, r.situ(shared, usualNames, sharedExperts*r.ExpertWidth, rmsNorm(r.mix(prefix+"mlp", states), normEpsilon)))
 			}
 		}
+		last := r.layerPrefix(r.Layers - 1)
+		r.addLatentExpert(states[len(states)-1], last+r.mixtureName, rmsNorm(r.mix(last+"mlp", states), normEpsilon))
 		logprobs = append(logprobs, r.logprob(r.mix(r.k3.outputMixture(), states), r.token(i+1)))
 	}
 	return logprobs

@@ -1,4 +1,4 @@
-// Package mla is multi-head latent attention, as in DeepSeek-V3 and Kimi K2, on any backend.
+// Package mla is multi-head latent attention, as in DeepSeek-V3, Kimi K2 and Kimi K3, on any backend.
 //
 // The cache holds one latent vector and one rotary key for each token, which all
 // heads share. The projection to keys and values is absorbed into the query and

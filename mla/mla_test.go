@@ -102,6 +102,7 @@ func TestNewNamesTheWrongWeight(t *testing.T) {
 		"but there is a QueryNorm":           func(_ *mla.Config, w *mla.Weights) { w.QueryDown = nil },
 		"needs a backend":                    func(_ *mla.Config, w *mla.Weights) { w.Output = nil },
 		"must be positive":                   func(c *mla.Config, _ *mla.Weights) { c.Heads = 0 },
+		"Gate is 84 by 24":                   func(_ *mla.Config, w *mla.Weights) { w.Gate = w.LatentUp },
 	} {
 		c, w := config, weights
 		spoil(&c, &w)

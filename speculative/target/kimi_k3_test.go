@@ -196,3 +196,28 @@ func TestKimiK3ExpandsPrompts(t *testing.T) {
 	requireClose(t, absorbed, expanded)
 	require.NotEqual(t, absorbed[0].Logprobs, expanded[0].Logprobs, "the prompt was not expanded")
 }
+
+type recurrentKeeper struct {
+	keeper
+	backend.VariantRecurrent
+}
+
+// Ranks keep the program of a decoding pass, and must not run one stream's for the other.
+func TestARepeatedPassKeepsItsStreamOfTaps(t *testing.T) {
+	ranks := fixture.Ranks(t, 2)
+	for i := range ranks {
+		b := ranks[i].Backend
+		ranks[i].Backend = recurrentKeeper{keeper{&picker{Backend: b}, b.(op.Runner)}, b.(backend.VariantRecurrent)}
+	}
+	tapped := func(m *target.Model, mixed bool) []float32 {
+		sequence, _, err := m.Open(t.Context(), speculative.SequenceOptions{Taps: []int{3}, MixedTaps: mixed})
+		require.NoError(t, err)
+		return lastRow(t, m.Forward(t.Context(), []speculative.Step{{Sequence: sequence, Tokens: []int{7}, Parents: []int{speculative.Root}, Outputs: 1}})[0].Hidden)
+	}
+	alone := open(t, fixture.Path(kimiK3), target.Options{})
+	staged := open(t, fixture.Path(kimiK3), target.Options{Backend: fixture.Group(t, parallel.Options{Layout: parallel.Layout{Pipeline: 2}}, ranks...)})
+	require.NotNil(t, staged.Info().Queue.Device, "passes are not repeated")
+	for _, mixed := range []bool{false, true, false, true} {
+		require.Equal(t, tapped(alone, mixed), tapped(staged, mixed))
+	}
+}

@@ -1,5 +1,5 @@
 // Package target opens a Hugging Face checkpoint, as published, as a
-// [speculative.Target]. It reads the Kimi K2 family and DeepSeek-V3, Kimi-Linear,
+// [speculative.Target]. It reads the Kimi K2 family and DeepSeek-V3, Kimi K3, Kimi-Linear,
 // gpt-oss, Llama, Mistral, GraniteMoe, Qwen2, Qwen3 and Qwen3-MoE, in any format that package quant knows.
 package target
 

@@ -6,6 +6,8 @@
 //
 //	EAGLET_TEST_FULL_SIZE=1 go test -v -run FullSize -timeout 30m ./internal/testkit/dryrun
 //
+// Kimi K3 then only opens. With EAGLET_TEST_K3_ROUND=1 it runs a round too, which reads 280 GB of holes.
+//
 // It needs a temporary folder with 2 GB free, on a file system that has holes and
 // is not tmpfs, where a hole takes memory once it is read. If EAGLET_TEST_DATA names
 // a folder with configs/ and quant-configs/, the published configs come from there.

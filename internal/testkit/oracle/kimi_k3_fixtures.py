@@ -192,7 +192,7 @@ def experts(prefix: str) -> Tensors:
     for expert in (f"{prefix}experts.{i}." for i in range(EXPERTS)):
         yield from packed(f"{expert}w1", WIDTH, LATENT, -4)
         yield from packed(f"{expert}w3", WIDTH, LATENT, -4)
-        # A sum near the norm's epsilon keeps that norm from hiding the scale of the experts' weights.
+        # A sum near the norm's epsilon keeps that norm from hiding the routing weights' scale.
         yield from packed(f"{expert}w2", LATENT, WIDTH, -7)
     yield from norm(f"{prefix}routed_expert_norm", LATENT)
     yield from linear(f"{prefix}routed_expert_up_proj", HIDDEN, LATENT)
@@ -231,7 +231,7 @@ class Target:
     """mlx-lm's model in float32, called as one of transformers' is."""
 
     def __init__(self, folder: Path, stream: str = "prefix") -> None:
-        mx.disable_compile()  # type: ignore[attr-defined, unused-ignore]
+        mx.disable_compile()
         self.model, _ = load_model(folder, strict=True)
         self.model.set_dtype(mx.float32)
         self.stream = stream
@@ -297,7 +297,9 @@ def run_variant(edit: dict[str, Any], lacks: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
         write_tensors(Path(scratch), {n: t for n, t in tensors() if not re.search(lacks, n)})
         write_config(Path(scratch), CONFIG | {"text_config": TEXT | edit})
-        case = first_clear_case(FOLDER.name, 6, VOCABULARY, partial(run_case, Target(Path(scratch))))
+        case = first_clear_case(
+            FOLDER.name, 6, VOCABULARY, partial(run_case, Target(Path(scratch)))
+        )
     return {"edit": edit, "lacks": lacks} | {k: case[k] for k in ("prompt", "tokens", "logprobs")}
 
 

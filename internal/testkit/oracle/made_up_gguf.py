@@ -1,4 +1,4 @@
-"""Converts a model that bench-families has kept, with llama.cpp's own converter and a made-up vocabulary.
+"""Convert a model that bench-families kept, with llama.cpp's converter and a made-up vocabulary.
 
 Usage: python made_up_gguf.py LLAMA_CPP_SOURCE MODEL OUTPUT.gguf
 """
@@ -10,7 +10,7 @@ from typing import Any
 
 
 def set_vocab(model: Any) -> None:
-    """Stands in for the converter's own, which takes only tokenizers that it knows."""
+    """Stand in for the converter's own, which takes only tokenizers that it knows."""
     size = model.hparams["vocab_size"]
     model.gguf_writer.add_tokenizer_model("llama")
     model.gguf_writer.add_token_list([f"t{token}" for token in range(size)])

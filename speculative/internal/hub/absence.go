@@ -48,9 +48,10 @@ func (s snapshot) knownAbsent() func(name string) bool {
 	}
 }
 
-// unknownFiles returns the wanted files that are neither cached nor known to be absent from the commit.
+// unknownFiles returns the wanted files that are not cached, known to be absent from the commit, or needless.
 func (s snapshot) unknownFiles(wanted []string) []string {
-	return slices.DeleteFunc(slices.DeleteFunc(slices.Clone(wanted), s.has), s.knownAbsent())
+	isAbsent := s.knownAbsent()
+	return slices.DeleteFunc(slices.Clone(wanted), func(name string) bool { return s.has(name) || isAbsent(name) || s.hasNoUseFor(name) })
 }
 
 // suspectedFiles returns the unknown files that there is reason to miss: those that Python's

@@ -158,6 +158,37 @@ func TestAnOldCacheOpensWithoutTheHub(t *testing.T) {
 	}
 }
 
+func TestOnlyAModelWithATowerMissesTheProcessorsFiles(t *testing.T) {
+	const pinned, processor = testModel + "@" + firstCommit, "preprocessor_config.json"
+	for config, sees := range map[string]bool{testConfig: false, `{"vision_config":{}}`: true} {
+		for _, byPython := range []bool{false, true} {
+			repository := files{configFile: config, weightsFile: "weights", processor: "{}"}
+			h, cached := newFakeHub(t, repository), without(repository, processor)
+			if h.writeOldCache(cached); byPython {
+				h.writeCacheFile("trees/"+firstCommit+".json", `{"format_version":1,"files":{"config.json":{},"model.safetensors":{},"`+processor+`":{}}}`)
+			}
+			for _, name := range modelFiles { // as the release before images left them
+				if !byPython && cached[name] == "" && !strings.Contains(name, "processor") {
+					h.writeCacheFile(".absent/"+firstCommit+"/"+name, "")
+				}
+			}
+			h.opts.Offline = true
+			h.requireResolves(pinned, cached)
+			if h.opts.Offline = false; sees {
+				assert.Contains(t, h.takeLog(), processor)
+				cached = repository
+				h.requireResolves(pinned, cached)
+				h.takeRequests()
+			}
+			h.requireResolves(pinned, cached)
+			assert.Empty(t, h.takeRequests())
+			h.requireResolves(testModel, cached)
+			assert.Len(t, h.takeRequests(), 1)
+			assert.Empty(t, h.takeLog())
+		}
+	}
+}
+
 func TestACacheThatCannotBeHealedOpensWithAWarning(t *testing.T) {
 	cached := without(singleModel(), tokenizerFile)
 	for name, hinder := range map[string]func(outlineHub){

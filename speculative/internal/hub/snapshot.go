@@ -22,11 +22,14 @@ const (
 // quantizationFiles hold the schemes that some checkpoints leave out of config.json.
 var quantizationFiles = []string{"hf_quant_config.json", "quantize_config.json"}
 
+// processorFiles say how images are prepared. The second counts only without the first.
+var processorFiles = []string{"preprocessor_config.json", "processor_config.json"}
+
 // optionalFiles are fetched if the repository has them.
-var optionalFiles = append([]string{
+var optionalFiles = slices.Concat([]string{
 	"generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
-	"chat_template.jinja", "chat_template.json", "tiktoken.model", "preprocessor_config.json", "processor_config.json",
-}, quantizationFiles...)
+	"chat_template.jinja", "chat_template.json", "tiktoken.model",
+}, processorFiles, quantizationFiles)
 
 // modelFiles and outlineFiles are those that [Resolve] and [Outline] must have or know to be absent.
 var (
@@ -43,6 +46,17 @@ type snapshot struct {
 func (s snapshot) dir() string             { return filepath.Join(s.cache.dir, "snapshots", s.commit) }
 func (s snapshot) path(name string) string { return filepath.Join(s.dir(), name) }
 func (s snapshot) has(name string) bool    { return isFile(s.path(name)) }
+
+// hasNoUseFor reports whether what is cached makes a file needless. Earlier releases never looked for the
+// processor's files, and a model without a vision tower must not be held up for them.
+func (s snapshot) hasNoUseFor(name string) bool {
+	if !slices.Contains(processorFiles, name) {
+		return false
+	}
+	var config pyjson.Object
+	text, err := os.ReadFile(s.path(configFile))
+	return s.has(processorFiles[0]) || err == nil && json.Unmarshal(pyjson.Standard(text), &config) == nil && !config.Has("vision_config")
+}
 
 func (s snapshot) checkUsable() error {
 	weights, err := s.weightFiles(s.path(indexFile), s.has(weightsFile))

@@ -19,8 +19,8 @@ type attentionKernel struct {
 	sharing int
 }
 
-// attentionKernelFor depends on the cache alone, as kernels differ in their last bits.
-func (b *Backend) attentionKernelFor(c *cache) attentionKernel {
+// attentionKernelFor depends on nothing about the tokens, as kernels differ in their last bits.
+func (b *Backend) attentionKernelFor(c *cache, sinks bool) attentionKernel {
 	lanes, buffers := b.vendor.Lanes, 1
 	if lanes == 32 {
 		buffers = 2
@@ -30,7 +30,7 @@ func (b *Backend) attentionKernelFor(c *cache) attentionKernel {
 	index := slices.IndexFunc(kernels.Tilings[:], func(t kernels.Tiling) bool {
 		return (t.Type == kernels.BF16) == (c.Format == quant.BF16) && c.KeyDim <= t.KeyDim && c.ValueDim <= t.ValueDim
 	})
-	if index < 0 {
+	if index < 0 || sinks && kernels.Tilings[index].KeyDim > kernels.MostSinkDim {
 		return plain
 	}
 	tiling := kernels.Tilings[index]
@@ -80,7 +80,7 @@ func (b *Backend) attend(name string, o op.WindowAttend, ahead bool, sinks backe
 const mostPartialBytes = 512 << 20
 
 func (b *Backend) launchAttention(s cacheView, dst, queries view, sinks kernels.Ptr[float32], scale float32, window, lead int) {
-	a, group, partialCols := b.attentionKernelFor(s.cache), queries.rows/s.heads(), roundUp(s.ValueDim, chunkCols)
+	a, group, partialCols := b.attentionKernelFor(s.cache, sinks != 0), queries.rows/s.heads(), roundUp(s.ValueDim, chunkCols)
 	request, partialBytes := planRequest{cache: s.cache}, s.Heads*(partialCols+kernels.PartialHeaderCols)*floatBytes
 	if a.kernel != kernels.AttendPlain {
 		request.blocking = blocking{group: group, most: a.queries, window: window, lead: lead, resident: int(b.multiprocessors) * a.sharing / s.Heads}

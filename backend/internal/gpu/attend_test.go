@@ -120,35 +120,43 @@ func TestSharingOutAContextChangesNoBit(t *testing.T) {
 }
 
 // withSinks gives each head a sink that takes from a small part to most of its weight, so that one that was counted for each piece would show.
-func (l longText) withSinks(group, window int) longText {
-	logits := eighths(3, l.layout.Heads*group)
+func (l longText) withSinks(window int) longText {
+	logits := eighths(3, l.layout.Heads*l.group)
 	for i := range logits {
 		logits[i] = 9 + 3*logits[i]
 	}
 	sinks, err := l.Load(floats(l.t, logits, len(logits), quant.F32), backend.LoadOptions{})
 	require.NoError(l.t, err)
-	l.group, l.sinks = group, &op.SinkAttend{Sinks: sinks, Window: window}
+	l.sinks = &op.SinkAttend{Sinks: sinks, Window: window}
 	return l
 }
 
 // These have the heads of one card's share of gpt-oss, Qwen3.5 and Kimi K3, whose 12 leave a token in two blocks.
-func TestSinksJoinOnceWithHeadsOfRealSizes(t *testing.T) {
+func TestHeadsOfRealSizesWithTheirSinks(t *testing.T) {
 	eachVendor(t, func(t *testing.T, v vendor) {
 		b, host := v.open(t, backend.GPUOptions{}), fixture.CPU(t, cpu.Options{})
 		for _, c := range []struct {
 			layout        backend.CacheLayout
 			group, window int
+			sinks         bool
 		}{
-			{backend.CacheLayout{Heads: 2, KeyDim: 64, ValueDim: 64, Format: quant.F16}, 8, 0},
-			{backend.CacheLayout{Heads: 2, KeyDim: 64, ValueDim: 64, Format: quant.FP8}, 8, 128},
-			{backend.CacheLayout{Heads: 1, KeyDim: 256, ValueDim: 256, Format: quant.F16}, 16, 0},
-			{backend.CacheLayout{Heads: 1, KeyDim: 256, ValueDim: 256, Format: quant.BF16}, 16, 300},
-			{backend.CacheLayout{Heads: 1, KeyDim: 576, ValueDim: 512, Latent: true, Format: quant.F16}, 12, 0},
+			{backend.CacheLayout{Heads: 2, KeyDim: 64, ValueDim: 64, Format: quant.F16}, 8, 0, true},
+			{backend.CacheLayout{Heads: 2, KeyDim: 64, ValueDim: 64, Format: quant.FP8}, 8, 128, true},
+			{backend.CacheLayout{Heads: 1, KeyDim: 256, ValueDim: 256, Format: quant.F16}, 16, 0, true},
+			{backend.CacheLayout{Heads: 1, KeyDim: 256, ValueDim: 256, Format: quant.BF16}, 2, 300, true}, // on the plain kernel
+			{backend.CacheLayout{Heads: 1, KeyDim: 576, ValueDim: 512, Latent: true, Format: quant.F16}, 12, 0, false},
 		} {
-			l := newLongText(t, b, c.layout).withSinks(c.group, c.window)
+			on := func(b backend.Backend) longText {
+				l := newLongText(t, b, c.layout)
+				if l.group = c.group; c.sinks {
+					return l.withSinks(c.window)
+				}
+				return l
+			}
+			l := on(b)
 			s := l.chain(766, 5)
 			got := l.attend(s)
-			require.Less(t, relativeError(got, newLongText(t, host, c.layout).withSinks(c.group, c.window).attend(s)), 0x1p-8, c)
+			require.Less(t, relativeError(got, on(host).attend(s)), 0x1p-8, c)
 			gpu.TakeSplitsInTurn(b, func() { require.Equal(t, got, l.attend(s), c) })
 		}
 	})

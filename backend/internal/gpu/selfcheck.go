@@ -167,7 +167,7 @@ func samples(values []float32, cols int) []sample {
 	return all
 }
 
-// checkAttention runs a chain across the edge of a split, with sinks, and with nearly the most queries that a block takes.
+// checkAttention runs a chain across the edge of a split, with sinks if the kernel has them, and with nearly the most queries that a block takes.
 func (t *selfCheck) checkAttention(kernel kernels.Kernel, layout backend.CacheLayout, most int) {
 	const context, chain = shortestSplit + 4, 7
 	group := most / chain
@@ -206,7 +206,12 @@ func (t *selfCheck) checkAttention(kernel kernels.Kernel, layout backend.CacheLa
 	scale := float32(4 / math.Sqrt(float64(layout.KeyDim)))
 	first := func(tokens int) []float32 {
 		return t.result(tokens*group, layout.ValueDim, func(dst backend.Tensor) {
-			t.RunOp(op.SinkAttend{At: at(context-chain, tokens), Dst: dst, Queries: queries.Slice(0, tokens*group), Sinks: sinks, Scale: scale})
+			o := op.SinkAttend{At: at(context-chain, tokens), Dst: dst, Queries: queries.Slice(0, tokens*group), Sinks: sinks, Scale: scale}
+			if layout.KeyDim > kernels.MostSinkDim {
+				t.RunOp(o.Plain())
+			} else {
+				t.RunOp(o)
+			}
 		})
 	}
 	together, alone := first(chain), first(1)

@@ -9,6 +9,8 @@ import (
 // Attention takes keys a tile at a time.
 const (
 	TileKeys = 32
+	// A [Tiling] for wider keys has no register to spare for sinks.
+	MostSinkDim = 256
 
 	CutCount, PartialHeaderCols = 5, 8
 	// A block of [Fold] has FoldThreads, and FoldBytes of shared memory for each partial result of a query.
@@ -18,7 +20,7 @@ const (
 )
 
 var attentionConstants = map[string]int{
-	"PageSize": backend.PageSize, "TileKeys": TileKeys,
+	"PageSize": backend.PageSize, "TileKeys": TileKeys, "MostSinkDim": MostSinkDim,
 	"CutCount": CutCount, "PartialHeaderCols": PartialHeaderCols, "FoldThreads": FoldThreads, "FoldBytes": FoldBytes, "NormValues": NormValues,
 }
 

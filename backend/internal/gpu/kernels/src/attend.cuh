@@ -50,10 +50,12 @@ DEVICE Joint extend(const AttendArgs& a, Softmax& before, Softmax added) {
 
 // A sink joins last, and only the divisor, so it is counted once however the context was cut. One so far
 // above every score that its weight is infinite gives zeros, as it should.
-DEVICE float finalFactor(const AttendArgs& a, Softmax all, int head, int query) {
+DEVICE float totalWithSink(const AttendArgs& a, Softmax all, int head, int query) {
   if (a.sinks) all.total += roughExp2(fused(-all.largest, a.exponent, a.sinks[(head - tokenOf(a, query)) * a.group + query] * Log2E));
-  return a.cache.valueScale / all.total;
+  return all.total;
 }
+
+DEVICE float finalFactor(const AttendArgs& a, float total) { return a.cache.valueScale / total; }
 // Adding 0 clears the sign of a zero, as joining an unseen piece does.
 DEVICE float finished(float sum, float factor) { return fused(sum, factor, 0); }
 

@@ -75,6 +75,6 @@ DEVICE void fold(const AttendArgs& a) {
       if (first + i < f.count) sum.add(step, partials[i]), total.add(step, step.total);
     }
   }
-  const float factor = finalFactor(a, {steps[f.count - 1].largest, total.all}, blockY(), f.queries.first + query);
+  const float factor = finalFactor(a, totalWithSink(a, {steps[f.count - 1].largest, total.all}, blockY(), f.queries.first + query));
   if (col < a.cache.valueDim) rowOf(a.dst, queryRow(a, blockY(), f.queries.first + query))[col] = finished(sum.all, factor);
 }

@@ -28,5 +28,5 @@ DEVICE void attendPlain(const AttendArgs& a) {
       dst[col] = joint.join(first == start ? 0 : dst[col], sum);
     }
   }
-  EACH(col, c.valueDim) dst[col] = finished(dst[col], finalFactor(a, all, head, blockX() % a.group));
+  EACH(col, c.valueDim) dst[col] = finished(dst[col], finalFactor(a, totalWithSink(a, all, head, blockX() % a.group)));
 }

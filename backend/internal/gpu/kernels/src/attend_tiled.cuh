@@ -172,7 +172,8 @@ struct Attention {
       Softmax& parked = ((Softmax*)(scoreRoom() + ScoreChunks))[r * Threads + threadIndex()];
       Softmax all = first ? Softmax{} : parked;
       const Joint joint = extend(a, all, split[r]);
-      const float factor = finalFactor(a, parked = all, blockY(), greater(queryIn(r), 0));
+      parked = all;
+      const float factor = finalFactor(a, MostKeyDim <= MostSinkDim ? totalWithSink(a, all, blockY(), greater(queryIn(r), 0)) : all.total);
       float* dst = rowOf(a.dst, queryRow(a, blockY(), greater(queryIn(r), 0)));
       hasNaN |= handIn(r, [&](int col, const float (&chunk)[ChunkCols]) {
         const int cols = opaque(a.cache.valueDim) - col;

@@ -41,7 +41,7 @@ func (i Image) Digest() [sha256.Size]byte { return i.digest }
 // generations between them. Forward must itself encode whatever it still lacks.
 type ImageSequence interface {
 	Sequence
-	// Encode works for about the given time, which may be 0, on the images that begin within the prompt's
+	// Encode works for up to about the given time, which may be 0, on the images that begin within the prompt's
 	// first so many tokens. It reports whether those are ready. An error leaves the sequence good only for closing.
 	Encode(ctx context.Context, tokens int, limit time.Duration) (ready bool, err error)
 }
@@ -69,7 +69,7 @@ func (info TargetInfo) CheckImages(prompt []int, images []Image) error {
 }
 
 // encodeImages leaves out the turns whose next chunk has an image that is not ready. It first works on
-// those images for as long as the last round took, so that images and text share the device evenly.
+// those images for as long as the last round took, within bounds, so that images and text share the device.
 func (d *Decoder) encodeImages(ctx context.Context, turns []*turn) []*turn {
 	const shortest, longest = 25 * time.Millisecond, time.Second
 	limit := min(max(d.lastRound, shortest), longest)

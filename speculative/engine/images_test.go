@@ -6,7 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"log/slog"
+	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -45,7 +48,7 @@ func showing(text string, files ...[]byte) []chat.Message {
 type towerWatcher struct {
 	*poisoner
 	norms, weights atomic.Int64
-	onNorm         func()
+	onNorm, onLoad func()
 }
 
 func watchTower(t *testing.T) *towerWatcher {
@@ -62,7 +65,9 @@ func (w *towerWatcher) RunOp(o op.Op) {
 }
 
 func (w *towerWatcher) Load(m quant.Matrix, opts backend.LoadOptions) (backend.Weight, error) {
-	w.weights.Add(1)
+	if w.weights.Add(1); w.onLoad != nil {
+		w.onLoad()
+	}
 	return w.Backend.Load(m, opts)
 }
 
@@ -163,6 +168,86 @@ func TestAnImageThatIsLeftHalfEncodedHarmsNoOther(t *testing.T) {
 	require.Equal(t, want.logprobs, succeed(t, e.Chat(t.Context(), showing("?", wide), imageRequest)).logprobs)
 	require.NoError(t, e.Close())
 	require.Zero(t, b.tensors.Load(), "tensors are left")
+}
+
+func TestAStormOfImagesLeavesHealthyRequestsExactAndNothingBehind(t *testing.T) {
+	const callers, pages = 8, 10
+	model, wide, twin, tall := fixture.Vision(t), imageFile(t, "wide.png"), imageFile(t, "twin.png"), imageFile(t, "tall.png")
+	chats := [][]chat.Message{showing("A?", wide, tall), showing("A?", twin, tall), showing("B?", wide, twin, wide), showing("B?", tall), showing("C?")}
+	request := imageRequest
+	request.MaxTokens = 6
+	var want []reply
+	for e := open(t, model, engine.Options{Draft: engine.DraftNone}); len(want) < len(chats); {
+		want = append(want, succeed(t, e.Chat(t.Context(), chats[len(want)], request)))
+	}
+	block := fixture.BlockDrafts(t)["trained-dflash"].Write(t)
+	fixture.EditJSON(t, block, "config.json", map[string]any{"num_target_layers": 5})
+	for _, draft := range []string{fixture.Path("kimi-eagle31"), block} {
+		b, opts := watchTower(t), engine.Options{Draft: draft, DraftTokens: 2, PrefillChunk: 24}
+		opts.CacheSize, opts.Backend, opts.Limits = pages*backend.PageSize*tokenBytes(t, model, opts), b, engine.Limits{MaxRunning: 4, MaxUnread: 1}
+		e := open(t, model, opts)
+		var doomed atomic.Pointer[context.CancelFunc]
+		b.onNorm = func() { // so it ends while an image is encoded, though perhaps not its own
+			if cancel := doomed.Swap(nil); cancel != nil {
+				(*cancel)()
+			}
+		}
+		var storm sync.WaitGroup
+		for caller := range callers {
+			storm.Go(func() {
+				random := rand.New(rand.NewPCG(uint64(caller), 0))
+				for range 6 {
+					ctx, cancel := context.WithCancel(t.Context())
+					i, request, cancels := random.IntN(len(chats)), request, random.IntN(3) == 0
+					if request.CacheKey = fmt.Sprint(random.IntN(4)); cancels {
+						doomed.Store(&cancel)
+					}
+					if got, err := collect(t, e.Chat(ctx, chats[i], request)); !cancels || !errors.Is(err, context.Canceled) {
+						assert.NoError(t, err)
+						assert.Equal(t, want[i].logprobs, got.logprobs)
+					}
+					cancel()
+				}
+			})
+		}
+		storm.Wait()
+		require.NoError(t, e.Close())
+		require.Zero(t, b.tensors.Load(), "tensors are left")
+	}
+}
+
+func TestAnEngineClosesWhileItsTowerLoadsOrEncodes(t *testing.T) {
+	model, wide := fixture.Vision(t), imageFile(t, "wide.png")
+	for _, loading := range []bool{true, false} {
+		b := watchTower(t)
+		e := open(t, model, engine.Options{Backend: b})
+		ctx, cancel := context.WithCancel(t.Context())
+		if b.onNorm = cancel; loading {
+			b.onLoad = cancel
+		}
+		var closing sync.WaitGroup
+		closing.Go(func() {
+			<-ctx.Done()
+			assert.NoError(t, e.Close())
+		})
+		require.Error(t, failure(t, e.Chat(ctx, showing("?", wide), imageRequest)))
+		closing.Wait()
+		require.Zero(t, b.tensors.Load(), "tensors are left")
+	}
+}
+
+func TestAMissingProcessorFileIsWarnedOf(t *testing.T) {
+	model := fixture.Vision(t)
+	logOf := func(opts engine.Options) string {
+		var log strings.Builder
+		opts.Logger = slog.New(slog.NewTextHandler(&log, nil))
+		open(t, model, opts)
+		return log.String()
+	}
+	require.NotContains(t, logOf(engine.Options{}), "WARN")
+	require.NoError(t, os.Remove(filepath.Join(model, "preprocessor_config.json")))
+	require.Regexp(t, "WARN.*no preprocessor_config.json", logOf(engine.Options{}))
+	require.NotContains(t, logOf(engine.Options{LanguageModelOnly: true}), "WARN")
 }
 
 func TestTextThatSpellsTheImageMarkerStaysText(t *testing.T) {

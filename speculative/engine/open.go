@@ -18,6 +18,7 @@ import (
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/internal/drafts"
+	"github.com/eaglet/eaglet/speculative/internal/models"
 	"github.com/eaglet/eaglet/speculative/target"
 )
 
@@ -162,6 +163,9 @@ func (o *opening) openModel(ctx context.Context) (err error) {
 		return err
 	}
 	o.adopt("model "+o.model, o.target)
+	if vision, ok := o.target.Info().Vision.(*models.Vision); ok && vision.AssumesProcessor {
+		o.Logger.WarnContext(ctx, "the model has no preprocessor_config.json, so images are prepared as for Moonshot's Kimi K2.5")
+	}
 	if err := o.openText(ctx); err != nil {
 		return err
 	}

@@ -99,8 +99,10 @@ func (m *Model) admit(ctx context.Context, p *pass, index int, step speculative.
 	if err != nil {
 		return err
 	}
-	if _, err := s.Encode(ctx, committed+tentative+len(step.Tokens), math.MaxInt64); err != nil {
-		return err
+	for ready := false; !ready; {
+		if ready, err = s.Encode(ctx, committed+tentative+len(step.Tokens), math.MaxInt64); err != nil {
+			return err
+		}
 	}
 	rows, err := s.cached.Extend(step.Tokens, step.Parents, step.Settled)
 	if err != nil {

@@ -88,12 +88,13 @@ func (t *tower) decode(ctx context.Context, i *image) error {
 	return nil
 }
 
-// wait reports whether the decoding is done, after up to so long.
+// wait reports whether the decoding is done. It waits only long enough to keep a caller's loop from
+// spinning, since the device is idle meanwhile, and other sequences may have work for it.
 func (d *decoding) wait(ctx context.Context, limit time.Duration) (done bool, err error) {
 	select {
 	case <-d.done:
 	case <-ctx.Done():
-	case <-time.After(limit):
+	case <-time.After(min(limit, time.Millisecond)):
 	}
 	select {
 	case <-d.done:

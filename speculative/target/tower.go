@@ -19,8 +19,9 @@ import (
 type tower struct {
 	config  *models.Vision
 	model   *nn.Model
-	weights *nn.Model // nil until they are loaded
+	weights *nn.Model // nil until they begin to load
 	network *models.Tower
+	loaded  bool
 
 	image    *image // is being encoded, or nil
 	encoding *models.Encoding
@@ -50,7 +51,7 @@ func (m *Model) openTower(ctx context.Context, dir string, opts Options) {
 		err = fmt.Errorf("its image token, %d, is outside the vocabulary of %d", config.Token(), m.info.Vocabulary)
 	}
 	t := &tower{config: config, model: m.weights, stepFlops: leastFlops, decoding: make(chan struct{}, 1)}
-	if err == nil && placement.OnCards(opts.Backend) { // whose free memory will go to the cache
+	for err == nil && !t.loaded && placement.OnCards(opts.Backend) { // whose free memory will go to the cache
 		err = t.load(ctx)
 	}
 	if err != nil {
@@ -65,14 +66,21 @@ func withoutImages(cause error) error {
 	return fault.Mark(speculative.ErrInvalid, fault.Errorf(errors.ErrUnsupported, "the model takes no images, since %w", fault.Plain(cause)))
 }
 
+// load takes one step. The first call's ctx must last until the tower is loaded.
 func (t *tower) load(ctx context.Context) error {
-	weights := t.model.Part(ctx)
-	network := t.config.Load(weights.Root())
-	if err := weights.Finish(func(tensor string) bool { return !t.config.Loads(tensor) }); err != nil {
-		return errors.Join(err, weights.Close())
+	if t.weights == nil {
+		t.weights = t.model.Part(ctx)
+		t.network = t.config.Load(t.weights.Root())
+		return nil
+	} else if t.network.LoadBlock() {
+		return nil
 	}
-	t.weights, t.network = weights, network
-	return nil
+	err := t.weights.Finish(func(tensor string) bool { return !t.config.Loads(tensor) })
+	if t.loaded = err == nil; !t.loaded {
+		err = errors.Join(err, t.weights.Close())
+		t.weights, t.network = nil, nil
+	}
+	return err
 }
 
 // step goes on with the current image or, if there is none, begins next. It returns only the error of ctx.
@@ -92,10 +100,11 @@ func (t *tower) step(ctx context.Context, next *image) error {
 }
 
 func (t *tower) advance(ctx context.Context) (done bool, err error) {
-	if t.weights == nil {
-		if err := t.load(ctx); err != nil {
+	if !t.loaded {
+		if err := t.load(context.WithoutCancel(ctx)); err != nil {
 			return false, withoutImages(err)
 		}
+		return false, nil
 	}
 	if t.encoding == nil {
 		t.encoding = t.network.Begin(t.image.pixels)

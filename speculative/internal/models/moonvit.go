@@ -25,6 +25,7 @@ func isVision(tensor string) bool {
 // A Tower is a [Vision] on a backend.
 type Tower struct {
 	config             *Vision
+	encoder            nn.Module
 	backend            backend.Backend
 	patches            nn.Projection
 	positions          []float32
@@ -39,9 +40,10 @@ type moonViTBlock struct {
 	mlp                    nn.Perceptron
 }
 
-// Load puts all of the tower where the model's layer 0 goes, and packs none of it.
+const moonViTEpsilon = 1e-5
+
+// Load begins to put the tower where the model's layer 0 goes, and packs none of it. [Tower.LoadBlock] does the rest.
 func (v *Vision) Load(m nn.Module) *Tower {
-	const epsilon = 1e-5
 	model := m.Model()
 	if !model.Restrict(v.Loads) {
 		model.Fail(fault.Errorf(speculative.ErrInvalid, "the checkpoint has no tensors of a vision tower, though its config.json has a vision_config"))
@@ -54,23 +56,27 @@ func (v *Vision) Load(m nn.Module) *Tower {
 	hidden := int(v.HiddenSize)
 	joined := v.patchesInToken() * hidden
 	t := &Tower{
-		config: v, backend: model.Backend,
+		config: v, encoder: encoder, backend: model.Backend,
 		patches:   m.PatchProjection(patches, hidden, channels, int(v.PatchSize)),
 		positions: m.HostFloats("vision_tower.patch_embed.pos_emb.weight", int(v.TableRows), int(v.TableCols), hidden),
 	}
-	for i := 0; i < int(v.Layers) && !model.Failed(); i++ {
-		m := encoder.Sub("blocks." + strconv.Itoa(i))
-		t.blocks = append(t.blocks, moonViTBlock{
-			attentionNorm: m.LayerNorm("norm0", hidden, epsilon),
-			attention:     m.PatchAttention("wqkv", "wo", hidden, int(v.Heads)),
-			mlpNorm:       m.LayerNorm("norm1", hidden, epsilon),
-			mlp:           m.Perceptron(nn.GELU{Up: "mlp.fc0", Down: "mlp.fc1", Inputs: hidden, Width: int(v.IntermediateSize), Outputs: hidden, Tanh: true}),
-		})
-	}
-	t.finalNorm = encoder.LayerNorm("final_layernorm", hidden, epsilon)
+	t.finalNorm = encoder.LayerNorm("final_layernorm", hidden, moonViTEpsilon)
 	t.preNorm = m.LayerNorm(preNorm, hidden, v.ProjectorEpsilon)
 	t.projector = m.Sub("mm_projector").Perceptron(nn.GELU{Up: "proj.0", Down: "proj.2", Inputs: joined, Width: joined, Outputs: int(v.textHidden)})
 	return t
+}
+
+// LoadBlock loads the next one, so that other work can go on between them. It reports whether to call it again.
+func (t *Tower) LoadBlock() (more bool) {
+	v, m := t.config, t.encoder.Sub("blocks."+strconv.Itoa(len(t.blocks)))
+	hidden := int(v.HiddenSize)
+	t.blocks = append(t.blocks, moonViTBlock{
+		attentionNorm: m.LayerNorm("norm0", hidden, moonViTEpsilon),
+		attention:     m.PatchAttention("wqkv", "wo", hidden, int(v.Heads)),
+		mlpNorm:       m.LayerNorm("norm1", hidden, moonViTEpsilon),
+		mlp:           m.Perceptron(nn.GELU{Up: "mlp.fc0", Down: "mlp.fc1", Inputs: hidden, Width: int(v.IntermediateSize), Outputs: hidden, Tanh: true}),
+	})
+	return len(t.blocks) < int(v.Layers) && !m.Model().Failed()
 }
 
 // An Encoding is one image on its way through a [Tower]. Like [Tower.Begin], its methods need the backend's lock.

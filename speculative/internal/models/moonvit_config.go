@@ -20,6 +20,8 @@ type Vision struct {
 	moonViTConfig
 	processor  processorConfig
 	textHidden count
+	// AssumesProcessor is set if the folder does not say how images are prepared, so that the published values apply.
+	AssumesProcessor bool
 }
 
 // moonViTConfig is vision_config, with the placeholder from the top of config.json.
@@ -169,7 +171,7 @@ func (v *Vision) readProcessor(dir string) error {
 		name = "processor_config.json" // where transformers saves it beside a tokenizer
 		_, err = checkpoint.ReadJSON(dir, name, &file)
 	}
-	if errors.Is(err, fs.ErrNotExist) {
+	if v.AssumesProcessor = errors.Is(err, fs.ErrNotExist); v.AssumesProcessor {
 		return nil
 	} else if err != nil {
 		return err

@@ -47,6 +47,8 @@ func tryTower(t testing.TB, dir string, opts checkpoint.Options, cache quant.For
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, model.Close()) })
 	s := seer{vision, vision.Load(model.Root()), opts.Backend}
+	for s.LoadBlock() {
+	}
 	return s, model.Finish(func(name string) bool { return !vision.Loads(name) })
 }
 

@@ -39,8 +39,8 @@ func TestLaunchesOfAPass(t *testing.T) {
 	const (
 		// The tokens, their embedding, the choice of rows, the last norm, the head, the pick, and its way to the host.
 		ends = 7
-		// Norm, q-k-v, two turns, store, attend, output.
-		groupedAttention = 7
+		// Norm, q-k-v, the turns with the store, attend, output.
+		groupedAttention = 5
 		// Norm, down, norm, query, absorb, attend, expand, output. A context over 128 tokens adds a fold.
 		latentAttention = 8
 		// Norm, the six products, up twice, the three of Recur, output.

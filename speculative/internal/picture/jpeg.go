@@ -8,7 +8,9 @@ import (
 	"image/color"
 	"image/jpeg"
 	"io"
+	"slices"
 	"strings"
+	"sync"
 
 	"github.com/eaglet/eaglet/internal/fault"
 )
@@ -26,14 +28,22 @@ const (
 
 const xmpPrefix = "http://ns.adobe.com/xap/1.0/\x00"
 
+// standardTables returns a segment with the Huffman tables that the standard suggests, and that package jpeg
+// writes. A webcam's frames leave them out.
+var standardTables = sync.OnceValue(func() []byte {
+	var file bytes.Buffer
+	_ = jpeg.Encode(&file, image.NewRGBA(image.Rect(0, 0, 1, 1)), nil) // which cannot fail
+	segment := file.Bytes()[bytes.Index(file.Bytes(), []byte{0xff, huffmanTables}):]
+	return segment[:2+binary.BigEndian.Uint16(segment[2:])]
+})
+
 func decodeJPEG(data []byte) (source, error) {
-	var in io.Reader = bytes.NewReader(data)
-	convert := fromFullRange
+	start, convert := "\xff\xd8", fromFullRange
 	if config, _ := jpeg.DecodeConfig(bytes.NewReader(data)); config.ColorModel == color.RGBAModel {
 		// The planes are red, green and blue. With a JFIF segment, package jpeg leaves them for us to stretch.
-		in, convert = io.MultiReader(strings.NewReader("\xff\xd8\xff\xe0\x00\x07JFIF\x00"), bytes.NewReader(data[2:])), interleave
+		start, convert = start+"\xff\xe0\x00\x07JFIF\x00", interleave
 	}
-	decoded, err := jpeg.Decode(in)
+	decoded, err := jpeg.Decode(io.MultiReader(strings.NewReader(start), bytes.NewReader(standardTables()), bytes.NewReader(data[2:])))
 	if feature, ok := errors.AsType[jpeg.UnsupportedError](err); ok {
 		return nil, fault.Unsupported("this kind of JPEG file (%s)", string(feature))
 	}
@@ -46,17 +56,21 @@ func decodeJPEG(data []byte) (source, error) {
 // readJPEG walks the segments, and skips the coded data between them.
 func (f *file) readJPEG(data []byte) error {
 	f.decode = func() (source, error) { return decodeJPEG(data) }
-	for rest, frames, scans := data[2:], 0, 0; ; {
+	var frame, scan []byte
+	for rest, scans := data[2:], 0; ; {
 		at := bytes.IndexByte(rest, 0xff)
 		if at < 0 || at+1 == len(rest) {
 			return errCut
 		}
 		rest = rest[at+1:]
 		marker := rest[0]
+		restarts := marker >= firstRestart && marker < startOfImage
 		switch {
 		case marker == endOfImage:
 			return nil
-		case marker == 0 || marker == 0xff || marker >= firstRestart && marker < startOfImage:
+		case restarts && miscountsRestarts(frame, scan):
+			return fault.Unsupported("JPEG files that combine restart markers and subsampled colors with progressive or separate scans")
+		case marker == 0 || marker == 0xff || restarts:
 			continue
 		case len(rest) < 3 || int(binary.BigEndian.Uint16(rest[1:])) >= len(rest):
 			return errCut
@@ -67,9 +81,10 @@ func (f *file) readJPEG(data []byte) error {
 		rest = rest[3+len(body):]
 		switch {
 		case marker >= baseline && marker <= progressive:
-			if frames++; frames > 1 || len(body) < 5 {
+			if frame != nil || len(body) < 6 {
 				return errors.New("bad frame header")
 			}
+			frame = body
 			f.height, f.width = int(binary.BigEndian.Uint16(body[1:])), int(binary.BigEndian.Uint16(body[3:]))
 			if body[0] != 8 {
 				return fault.Unsupported("JPEG files with %d bits a sample", body[0])
@@ -77,7 +92,7 @@ func (f *file) readJPEG(data []byte) error {
 		case marker > progressive && marker <= lastFrame && marker != huffmanTables:
 			return fault.Unsupported("lossless, hierarchical or arithmetic-coded JPEG files")
 		case marker == startOfScan:
-			if scans++; scans > maxScans {
+			if scan, scans = body, scans+1; scans > maxScans {
 				return fault.Unsupported("JPEG files of more than %d scans", maxScans)
 			}
 		case marker == app1 && scans == 0 && f.exif == nil && hasAt(body, 0, exifPrefix):
@@ -86,4 +101,19 @@ func (f *file) readJPEG(data []byte) error {
 			f.xmp = body
 		}
 	}
+}
+
+// miscountsRestarts reports whether a scan is of one component, which has more samples than another. Package
+// jpeg then looks for restart markers in the wrong places, and would call a sound file damaged.
+func miscountsRestarts(frame, scan []byte) bool {
+	const oneByOne = 0x11
+	if frame == nil || frame[5] == 1 || len(scan) < 2 || scan[0] != 1 {
+		return false
+	}
+	for component := range slices.Chunk(frame[6:min(len(frame), 6+3*4)], 3) {
+		if len(component) == 3 && component[0] == scan[1] {
+			return component[1] != oneByOne
+		}
+	}
+	return false
 }

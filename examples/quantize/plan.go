@@ -14,11 +14,14 @@ import (
 
 // projection matches the linear modules of decoder layers, which a router, mlp.gate, is not among.
 var projection = regexp.MustCompile(`^(language_model\.)?model\.(language_model\.)?(layers|blocks)\.\d+\.` +
-	`(self_attn|linear_attn|mlp|block_sparse_moe\.experts)\.[\w.]+_proj(_with_mqa|_qkv|_z)?$`)
+	`(self_attn|linear_attn|mlp|block_sparse_moe\.(shared_)?experts)\.[\w.]+(_proj(_with_mqa|_qkv|_z)?|\.w[123])$`)
+
+// decayOrGate matches a recurrent layer's small projections, whose errors would add up from token to token.
+var decayOrGate = regexp.MustCompile(`\.([fg]_[ab]|b)_proj$`)
 
 // fusedName gives one name to the modules that other engines join into one matrix.
 var fusedName = strings.NewReplacer(
-	".k_proj", ".q_proj", ".v_proj", ".q_proj", ".up_proj", ".gate_proj", ".kv_a_proj_with_mqa", ".q_a_proj", ".in_proj_z", ".in_proj_qkv",
+	".k_proj", ".q_proj", ".v_proj", ".q_proj", ".up_proj", ".gate_proj", ".kv_a_proj_with_mqa", ".q_a_proj", ".in_proj_z", ".in_proj_qkv", ".w3", ".w1",
 ).Replace
 
 // A plan says what becomes of a checkpoint's linear modules.
@@ -48,7 +51,7 @@ func newPlan(source source, format quant.Format, ignore []*regexp.Regexp) (plan,
 		unmatched = slices.DeleteFunc(unmatched, matches)
 		if root, isTable := strings.CutSuffix(strings.Replace(module, "model.language_model.", "model.", 1), "model.embed_tokens"); isTable {
 			p.ignored = append(p.ignored, root+"lm_head") // loaders have one even if it is tied and absent
-		} else if !projection.MatchString(module) || slices.ContainsFunc(ignore, matches) {
+		} else if !matches(projection) || matches(decayOrGate) || slices.ContainsFunc(ignore, matches) {
 			p.ignored = append(p.ignored, module)
 		} else if _, err := quant.FromTensor(t); err != nil {
 			return p, fmt.Errorf("the source is already quantized, or malformed (%w)", err)

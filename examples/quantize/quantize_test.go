@@ -91,7 +91,8 @@ func TestLogitsAreCloseToTheSources(t *testing.T) {
 
 // Packing at load leaves kv_b_proj alone.
 func TestSameBitsAsPackingAtLoad(t *testing.T) {
-	for name, arguments := range map[string][]string{"llama": nil, "qwen2": nil, "qwen3.5": nil, "qwen3.5-moe": nil, "kimi": {"-ignore", "kv_b_proj"}} {
+	latent := []string{"-ignore", "kv_b_proj"}
+	for name, arguments := range map[string][]string{"llama": nil, "qwen2": nil, "qwen3.5": nil, "qwen3.5-moe": nil, "kimi": latent, "kimi-linear": latent} {
 		for _, format := range []quant.Format{quant.MXFP4, quant.FP8} {
 			out := quantize(t, fixture.Path(name), format, arguments...)
 			require.Equal(t, logits(t, fixture.Path(name), format), logits(t, out, quant.None), "%s in %s", name, format)
@@ -143,6 +144,7 @@ func TestFusedModulesShareAGlobalScale(t *testing.T) {
 		{"llama", "model.layers.2.mlp.", "gate_proj up_proj"},
 		{"kimi", "language_model.model.layers.1.self_attn.", "q_a_proj kv_a_proj_with_mqa"},
 		{"kimi", "language_model.model.layers.1.mlp.experts.3.", "gate_proj up_proj"},
+		{"kimi-linear", "model.layers.1.block_sparse_moe.experts.3.", "w1 w3"},
 	} {
 		source, written := fixture.ReadTensors(t, fixture.Path(c.model)), fixture.ReadTensors(t, quantize(t, fixture.Path(c.model), quant.NVFP4))
 		largest := func(tensor safetensors.Tensor) float32 {

@@ -98,6 +98,31 @@ func TestUnsupportedSchemes(t *testing.T) {
 	}
 }
 
+func TestModelOptInMixedPrecision(t *testing.T) {
+	s := parse(t, `{"quant_method":"modelopt","quant_algo":"MIXED_PRECISION","quantized_layers":{
+		"x.mlp.experts":{"quant_algo":"W4A16_NVFP4","group_size":16}, "x.mlp.experts.1.up":{"quant_algo":"FP8"},
+		"lm_head":{"quant_algo":"NVFP4"}, "mtp":{"quant_algo":"MXFP8"}, "y":{"quant_algo":"NVFP4","group_size":32}}}`)
+	require.NoError(t, s.Check())
+	for _, module := range []string{"x.mlp.experts.0.up", "lm_head"} {
+		m, err := under(t, s, "modelopt-nvfp4", module)
+		require.NoError(t, err)
+		require.Equal(t, makersMatrix(t, "modelopt-nvfp4"), m)
+	}
+	for module, cause := range map[string]string{
+		"x.mlp.experts.1.up": "the config implies F8_E4M3", "x.mlp.experts2": "no rule", "mtp.fc": `"MXFP8"`, "y": "group_size 32",
+	} {
+		_, err := under(t, s, "modelopt-nvfp4", module)
+		require.ErrorContains(t, err, cause)
+	}
+	for module, want := range map[string]quant.Format{"x.mlp.experts.0.up": "", "x.mlp.experts.1.up": quant.FP8, "lm_head": quant.NVFP4} {
+		tensors := fixture.Tensors{}
+		tensors.SetF32(module+".input_scale", nil, 3)
+		rule, err := s.Activations(tensors, module)
+		require.NoError(t, err)
+		require.Equal(t, want, rule.Format, module)
+	}
+}
+
 func TestWhichRuleAModuleGets(t *testing.T) {
 	const (
 		fp8   = `{"weight":{"dtype":"fp8_e4m3","qscheme":"per_channel","ch_axis":0}}`

@@ -10,7 +10,7 @@ import (
 	"github.com/dlclark/regexp2/v2"
 )
 
-// A matcher reports whether a rule concerns a module. It fails only for a pattern that takes too long.
+// A matcher reports whether a rule concerns a module. An error is why that module cannot be read.
 type matcher func(module string) (bool, error)
 
 func nameRule(name string, st storage) rule {

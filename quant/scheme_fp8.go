@@ -7,31 +7,6 @@ import (
 	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
-func modelOptRules(config []byte) ([]rule, error) {
-	var c struct {
-		Algorithm string       `json:"quant_algo"`
-		GroupSize pyjson.Count `json:"group_size"`
-	}
-	if err := json.Unmarshal(config, &c); err != nil {
-		return nil, err
-	}
-	st := storage{codes: "weight", scales: []string{"weight_scale"}, inputScales: inputScaleNames}
-	switch {
-	case c.Algorithm == "": // only the cache is quantized
-		return nil, nil
-	case c.Algorithm == "FP8":
-		st.format = FP8
-	case c.Algorithm != "NVFP4":
-		return refuseAll("quant_algo %q; the known ones are NVFP4 and FP8", c.Algorithm), nil
-	case cmp.Or(c.GroupSize, nvfp4Group) != nvfp4Group:
-		return refuseAll("NVFP4 with group_size %d", c.GroupSize), nil
-	default:
-		st.format, st.blockRows, st.blockCols, st.global = NVFP4, 1, nvfp4Group, "weight_scale_2"
-	}
-	st.activations.Format = st.format
-	return []rule{{storage: st}}, nil
-}
-
 // fp8Rules reads DeepSeek's scheme, in which weight_scale_inv multiplies, despite its name.
 func fp8Rules(config []byte) ([]rule, error) {
 	var c struct {

@@ -3,6 +3,8 @@ package draft
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -40,6 +42,28 @@ func TestQwen35sMTPFollowsSpeculatorsRoundForRound(t *testing.T) {
 				requireRoundsIn(t, rounds, m, openMTP(t, dir, m, EagleOptions{Backend: b}))
 			})
 		}
+	}
+}
+
+func TestQwen35UnderTheNamesThatTrainersSave(t *testing.T) {
+	const decoder, tower = "model.language_model.", "model.visual."
+	for _, names := range []*strings.Replacer{
+		strings.NewReplacer(decoder, decoder+"language_model.language_model.", tower, decoder+"visual."),
+		strings.NewReplacer(tower, decoder+"visual."),
+		strings.NewReplacer(decoder, "language_model.model.", "lm_head", "language_model.lm_head", tower, "visual."),
+		strings.NewReplacer(decoder, "language_model.model.", "lm_head", "language_model.lm_head", "mtp.", "language_model.mtp."),
+	} {
+		dir := fixture.Copy(t, "qwen3.5")
+		fixture.EditTensors(t, dir, func(ts fixture.Tensors) {
+			ts.SetF32(tower+"pos_embed.weight", nil, 1)
+			stored := maps.Clone(ts)
+			clear(ts)
+			for name, tensor := range stored {
+				ts[names.Replace(name)] = tensor
+			}
+		})
+		m, b := openTarget(t, dir)
+		requireRoundsIn(t, fixture.Path("qwen3.5", "mtp.json"), m, openMTP(t, dir, m, EagleOptions{Backend: b}))
 	}
 }
 

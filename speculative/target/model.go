@@ -1,6 +1,6 @@
 // Package target opens a Hugging Face checkpoint, as published, as a
 // [speculative.Target]. It reads the Kimi K2 family and DeepSeek-V3, Kimi K3, Kimi-Linear,
-// gpt-oss, Llama, Mistral, GraniteMoe, Qwen2, Qwen3 and Qwen3-MoE, in any format that package quant knows.
+// gpt-oss, Llama, Mistral, GraniteMoe, Qwen2, Qwen3, Qwen3-MoE and Qwen3.5, in any format that package quant knows.
 package target
 
 import (

@@ -3,6 +3,7 @@ package models
 import (
 	"cmp"
 	"fmt"
+	"strings"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/internal/pyjson"
@@ -123,9 +124,12 @@ func (c *decoderConfig) vocabulary() nn.Vocabulary {
 }
 
 // decoderIn names the module of the text part that holds the embedding, the layers and the last norm.
+// Some releases of transformers save a fine-tuned model with language_model up to three times in each name.
 func decoderIn(text nn.Module) string {
-	if nested := "model." + languageModel; text.Has(nested + ".embed_tokens") {
-		return nested
+	for depth := 1; depth <= 3; depth++ {
+		if nested := "model" + strings.Repeat("."+languageModel, depth); text.Has(nested + ".embed_tokens") {
+			return nested
+		}
 	}
 	return "model"
 }

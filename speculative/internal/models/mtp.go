@@ -105,11 +105,14 @@ func (c *MTP) Load(m nn.Module, lent *nn.Tables) *MTPNetwork {
 	if c.zeroCenteredNorms {
 		m = m.WithZeroCenteredNorms()
 	}
-	root, hidden, epsilon := textPart(m), int(c.decoder.HiddenSize), c.decoder.Epsilon
+	text, root, hidden, epsilon := textPart(m), m, int(c.decoder.HiddenSize), c.decoder.Epsilon
+	if !root.Has(c.module + "." + c.projection) { // the layer may lie beside the text part, or within it
+		root = text
+	}
 	m = root.Sub(c.module).AsLayer(0)
 	return &MTPNetwork{
 		backend:       m.Model().Backend,
-		tables:        root.SharedTables(c.decoder.vocabularyIn(root), lent),
+		tables:        text.SharedTables(c.decoder.vocabularyIn(text), lent),
 		embeddingNorm: m.Norm(c.embeddingNorm, hidden, epsilon),
 		stateNorm:     m.Norm(c.stateNorm, hidden, epsilon),
 		projection:    m.Projection(nn.Linear{Name: c.projection}, hidden, 2*hidden),

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/pyjson"
@@ -154,6 +154,7 @@ func (c *qwen35Config) MTP() *MTP {
 
 type qwen35Model struct{ *llamaModel }
 
-func (qwen35Model) Skips(tensor string) bool {
-	return strings.HasPrefix(tensor, "mtp.") || strings.HasPrefix(tensor, "model.visual.")
-}
+// qwen35Extras are the MTP layers and the vision tower, wherever a trainer has put them.
+var qwen35Extras = regexp.MustCompile(`^(model\.|language_model\.)*(mtp|visual)\.`)
+
+func (qwen35Model) Skips(tensor string) bool { return qwen35Extras.MatchString(tensor) }

@@ -97,6 +97,14 @@ func TestGPTOSSNamesTheOperationThatABackendLacks(t *testing.T) {
 	}
 }
 
+func TestGPTOSSsScaleOfNaNIsFound(t *testing.T) {
+	const name = "model.layers.1.mlp.experts.down_proj_scales"
+	m := open(t, edited(t, "gpt-oss", func(ts fixture.Tensors) { ts[name].Data[7] = 0xff }), target.Options{})
+	found, err := m.FindNotFinite(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, name, found)
+}
+
 func TestGPTOSSsFaultsAreNamed(t *testing.T) {
 	for cause, edit := range map[string]map[string]any{
 		"swiglu_limit must be positive":                                 {"swiglu_limit": 0},

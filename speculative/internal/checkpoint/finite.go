@@ -34,7 +34,7 @@ func (w *Weights) firstNotFinite(ctx context.Context) (string, error) {
 			return "", err
 		}
 		t, _ := w.files.Tensor(name)
-		if t.DType == safetensors.U8 && strings.HasSuffix(name, "_scale") {
+		if t.DType == safetensors.U8 && (strings.HasSuffix(name, "_scale") || strings.HasSuffix(name, "_scales")) {
 			t.DType = safetensors.F8E8M0
 		}
 		if mask, isFloat := notFiniteBits[t.DType]; isFloat && w.used[name] && anyWithBits(t.Data, t.DType.Bits()/8, mask) {

@@ -28,10 +28,7 @@ type MixResiduals struct {
 
 // Validate implements [Op].
 func (m MixResiduals) Validate(Sizes) error {
-	fits := func(w backend.Weight) bool {
-		rows, cols := w.Shape()
-		return rows == 1 && cols == m.Dst.Cols
-	}
+	fits := func(w backend.Weight) bool { return hasShape(w, 1, m.Dst.Cols) }
 	switch {
 	case m.Dst.Rows != m.Src.Rows || min(m.Dst.Cols, m.Src.Cols) < 1 || m.Src.Cols%m.Dst.Cols != 0:
 		return errors.New("the source is no whole number of terms of the destination's shape")

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+
+	"github.com/eaglet/eaglet/internal/fault"
 )
 
 // Recurrent is a [Backend] that runs Kimi Delta Attention, whose memory of a text is a state of fixed size.
@@ -153,7 +155,7 @@ type DeltaWeights struct {
 	// Norm is o_norm, whose ValueDim scales all heads share.
 	Norm    Weight
 	Epsilon float32
-	// Variant is zero unless [RunsDeltaVariants] is true of the backend.
+	// Variant is zero unless the backend passes [CheckDeltaVariants].
 	Variant DeltaVariant
 }
 
@@ -192,12 +194,22 @@ func (v DeltaVariant) Columns(l StateLayout) (keys, decays int) {
 // A VariantRecurrent is a [Recurrent] whose Recur may heed [DeltaWeights.Variant].
 type VariantRecurrent interface {
 	Recurrent
-	// DeltaVariants reports whether it does, the same at every call. It needs no lock.
-	DeltaVariants() bool
+	// DeltaVariants reports whether it does in states that NewStates has made. It is false for another backend's, since
+	// a type that embeds this one inherits the method even if it brings states and a Recur of its own.
+	DeltaVariants(states States) bool
 }
 
-// RunsDeltaVariants reports whether b may be given a [DeltaVariant].
-func RunsDeltaVariants(b Backend) bool {
-	r, ok := b.(VariantRecurrent)
-	return ok && r.DeltaVariants()
+// CheckDeltaVariants returns an [errors.ErrUnsupported] unless b may be given a [DeltaVariant]. It makes and releases empty states.
+func CheckDeltaVariants(b Backend) error {
+	if r, ok := b.(VariantRecurrent); ok {
+		states, err := r.NewStates(StateLayout{Layers: 1, Heads: 1, KeyDim: 1, ValueDim: 1, Taps: 1})
+		if err != nil {
+			return err
+		}
+		defer states.Release()
+		if r.DeltaVariants(states) {
+			return nil
+		}
+	}
+	return fault.Unsupported("a variant of the delta rule on %s; see backend.VariantRecurrent", b.Name())
 }

@@ -110,7 +110,7 @@ func partsFor(b backend.Backend) []part {
 	if _, ok := b.(backend.Recurrent); ok {
 		parts = slices.Concat(parts, recurParts(), recurMisuseParts())
 	}
-	if backend.RunsDeltaVariants(b) {
+	if backend.CheckDeltaVariants(b) == nil {
 		parts = append(parts, variantParts()...)
 	}
 	if r, ok := b.(op.Runner); ok {

@@ -49,7 +49,7 @@ func withStateDefect(b backend.Backend, defect stateDefect) *faultyStates {
 
 func (f *faultyStates) sound() backend.Recurrent { return f.Backend.(backend.Recurrent) }
 
-func (*faultyStates) DeltaVariants() bool { return true }
+func (*faultyStates) DeltaVariants(backend.States) bool { return true }
 
 func (f *faultyStates) NewStates(layout backend.StateLayout) (backend.States, error) {
 	if f.defect.layout != nil {

@@ -9,7 +9,10 @@ import (
 var _ backend.VariantRecurrent = (*Backend)(nil)
 
 // DeltaVariants implements [backend.VariantRecurrent].
-func (*Backend) DeltaVariants() bool { return true }
+func (*Backend) DeltaVariants(resource backend.States) bool {
+	_, own := resource.(*states)
+	return own
+}
 
 // A recurrence is a checked call of Recur.
 type recurrence struct {

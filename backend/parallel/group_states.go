@@ -32,7 +32,7 @@ type recurrence struct {
 	Weights backend.DeltaWeights
 }
 
-func (g *group) DeltaVariants() bool {
+func (g *group) DeltaVariants(backend.States) bool {
 	return !slices.ContainsFunc(g.devices, func(d device) bool { return !d.DeltaVariants })
 }
 
@@ -78,7 +78,7 @@ func (g *group) PlanStates(resource backend.States, scripts []backend.Script) ba
 }
 
 func (g *group) Recur(plan backend.Plan, layer int, dst backend.Tensor, inputs backend.DeltaInputs, weights backend.DeltaWeights) {
-	g.require(weights.Variant == backend.DeltaVariant{} || g.DeltaVariants(), "Recur: a rank runs no variant of the delta rule")
+	g.require(weights.Variant == backend.DeltaVariant{} || g.DeltaVariants(nil), "Recur: a rank runs no variant of the delta rule")
 	if p := held[statePlan](g, plan); g.err == nil {
 		stage, layer := g.locate(held[states](g, p.states).counts, layer)
 		g.recordFields(stage, opRecur, g.operandsOf(recurrence{layer, dst, inputs, weights}), p.id)

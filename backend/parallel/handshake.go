@@ -42,7 +42,7 @@ func (w *worker) shakeHands(ctx context.Context, hello *handshake) error {
 	}
 	w.ranks = hello.Layout.Tensor
 	w.first, w.index = w.Rank()/w.ranks*w.ranks, w.Rank()%w.ranks
-	d := &device{Name: w.backend.Name(), DeltaVariants: backend.RunsDeltaVariants(w.backend)}
+	d := &device{Name: w.backend.Name(), DeltaVariants: backend.CheckDeltaVariants(w.backend) == nil}
 	_, d.Picks = w.backend.(backend.Picker)
 	_, d.Recurs = w.backend.(backend.Recurrent)
 	_, d.Bounded = w.backend.(backend.Bounded)

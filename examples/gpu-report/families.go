@@ -146,8 +146,8 @@ func (r *report) timeVariant(ctx context.Context, m *madeup.Maker, f family, tok
 	if f.states.Layers == 0 {
 		return 0, 0, nil
 	}
-	if !backend.RunsDeltaVariants(m.Backend) {
-		return 0, 0, errors.New("the backend lacks the delta rule's variants")
+	if err := backend.CheckDeltaVariants(m.Backend); err != nil {
+		return 0, 0, err
 	}
 	p := kdaPass{replayed: tokens - 1, sure: 1, drafted: tokens - 1}
 	seconds, err := r.timeKDAPass(ctx, r.maker(m.Backend), m.Backend.(backend.Recurrent), f.states, f.variant, p)

@@ -200,6 +200,14 @@ func TestQwen35RefusesTransposedConvolutions(t *testing.T) {
 	require.ErrorContains(t, openError(t, dir), name+" has shape")
 }
 
+// ownStates is a backend from before the variants, which embeds the CPU's and has its own recurrence.
+type ownStates struct{ *cpu.Backend }
+
+func (b ownStates) NewStates(layout backend.StateLayout) (backend.States, error) {
+	states, err := b.Backend.NewStates(layout)
+	return struct{ backend.States }{states}, err
+}
+
 func TestQwen35NamesWhatABackendLacks(t *testing.T) {
 	type withoutVariants struct {
 		backend.Backend
@@ -219,6 +227,7 @@ func TestQwen35NamesWhatABackendLacks(t *testing.T) {
 	}{
 		{withoutVariants{b, b, b}, "variant of the delta rule"},
 		{fixture.Group(t, parallel.Options{Layout: parallel.Layout{Tensor: 2}}, ranks...), "variant of the delta rule"},
+		{ownStates{b}, "variant of the delta rule"},
 		{withoutOps{b, b}, "op.SigmoidGate"},
 	} {
 		_, err := target.Open(t.Context(), fixture.Path(denseQwen35), target.Options{Backend: c.backend})

@@ -10,7 +10,10 @@ import (
 var _ backend.VariantRecurrent = (*Backend)(nil)
 
 // DeltaVariants implements [backend.VariantRecurrent].
-func (b *Backend) DeltaVariants() bool { return true }
+func (b *Backend) DeltaVariants(resource backend.States) bool {
+	_, own := resource.(*states)
+	return own
+}
 
 // Recur implements [backend.Recurrent]. Only the second of its three launches takes tokens in turn.
 func (b *Backend) Recur(plan backend.Plan, layer int, dst backend.Tensor, in backend.DeltaInputs, weights backend.DeltaWeights) {

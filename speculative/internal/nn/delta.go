@@ -5,7 +5,6 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/placement"
-	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -87,8 +86,8 @@ func (m Module) deltaVariant(c DeltaAttention, whole placement.Place) backend.De
 	if sharers := whole.Own(c.Heads) / whole.Own(c.KeyHeads); sharers > 1 {
 		v.HeadsPerKey = sharers
 	}
-	if b := m.model.Backend; v != (backend.DeltaVariant{}) && !backend.RunsDeltaVariants(b) {
-		m.model.Fail(fault.Unsupported("this model's variant of the delta rule on %s, which is no backend.VariantRecurrent", b.Name()))
+	if v != (backend.DeltaVariant{}) {
+		m.model.Fail(backend.CheckDeltaVariants(m.model.Backend))
 	}
 	return v
 }

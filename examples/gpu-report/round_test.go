@@ -85,7 +85,7 @@ type routeWatcher struct {
 	distinct []int
 }
 
-func (*routeWatcher) DeltaVariants() bool               { return false }
+func (*routeWatcher) DeltaVariants(backend.States) bool { return false }
 func (*routeWatcher) FreeMemory() int64                 { return 1 << 40 }
 func (*routeWatcher) Ops() []op.Op                      { return []op.Op{op.Lookup{}} }
 func (w *routeWatcher) RunOp(o op.Op)                   { op.Run(w.Backend, o) }

@@ -123,6 +123,21 @@ func TestModelOptInMixedPrecision(t *testing.T) {
 	}
 }
 
+// They are DeepSeek's, with scales of another name and shape.
+func TestModelOptsBlocksOfFP8(t *testing.T) {
+	c := readCase(t, "deepseek-fp8")
+	scales := c.stored["layer.weight_scale_inv"]
+	scales.Shape = []int{scales.Shape[0], 1, scales.Shape[1], 1}
+	c.stored = fixture.Tensors{"layer.weight": c.stored["layer.weight"], "layer.weight_scale": scales}
+	c.scheme = parse(t, `{"quant_method":"modelopt_mixed","quant_algo":"MIXED_PRECISION","quantized_layers":{"layer":{"quant_algo":"FP8_PB_WO"}}}`)
+	m, err := c.matrix()
+	require.NoError(t, err)
+	require.Equal(t, floats(t, c.weight), floats(t, m))
+	rule, err := c.scheme.Activations(c.stored, "layer")
+	require.NoError(t, err)
+	require.Zero(t, rule)
+}
+
 func TestWhichRuleAModuleGets(t *testing.T) {
 	const (
 		fp8   = `{"weight":{"dtype":"fp8_e4m3","qscheme":"per_channel","ch_axis":0}}`

@@ -96,8 +96,8 @@ func isSet(config json.RawMessage) bool {
 
 // methods has the reader of each quant_method's config.
 var methods = map[string]func(config []byte) ([]rule, error){
-	"compressed-tensors": compressedTensorsRules, "quark": quarkRules, "modelopt": modelOptRules,
-	"fp8": fp8Rules, "awq": awqRules, "gptq": gptqRules,
+	"compressed-tensors": compressedTensorsRules, "quark": quarkRules,
+	"modelopt": modelOptRules, "modelopt_mixed": modelOptRules, "fp8": fp8Rules, "awq": awqRules, "gptq": gptqRules,
 	stackedMXFP4: func([]byte) ([]rule, error) { return nil, nil },
 }
 

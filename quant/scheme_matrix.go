@@ -197,6 +197,7 @@ func (r *reader) readScales(m *Matrix, st *storage) {
 		types = []safetensors.DType{safetensors.F8E4M3}
 	case FP8:
 		types = append(slices.Clip(types), safetensors.F8E8M0)
+		shapes = append(shapes, []int{down, 1, across, 1}) // as ModelOpt stores blocks
 	}
 	scales := r.required(r.existing(st.scales), types, shapes...)
 	m.Scales.Format, m.Scales.Data = scaleTypes[scales.DType], scales.Data

@@ -30,7 +30,7 @@ func modelOptRules(config []byte) ([]rule, error) {
 		return refuseAll("quant_algo MIXED_PRECISION without quantized_layers"), nil
 	}
 	var rules []rule
-	for _, algorithm := range []string{"NVFP4", "W4A16_NVFP4", "FP8"} {
+	for _, algorithm := range []string{"NVFP4", "W4A16_NVFP4", "FP8", "FP8_PB_WO"} {
 		rules = append(rules, rule{mixed.Layers.having(algorithm), modelOptLayer{Algorithm: algorithm}.storage()})
 	}
 	return rules, nil
@@ -41,14 +41,16 @@ func (l modelOptLayer) storage() storage {
 	switch {
 	case l.Algorithm == "FP8":
 		st.format = FP8
+	case l.Algorithm == "FP8_PB_WO":
+		st.format, st.blockRows, st.blockCols = FP8, 128, 128
 	case l.Algorithm != "NVFP4" && l.Algorithm != "W4A16_NVFP4":
-		return refuse("quant_algo %q; the known ones are NVFP4, W4A16_NVFP4 and FP8", l.Algorithm)
+		return refuse("quant_algo %q; the known ones are NVFP4, W4A16_NVFP4, FP8 and FP8_PB_WO", l.Algorithm)
 	case cmp.Or(l.GroupSize, nvfp4Group) != nvfp4Group:
 		return refuse("NVFP4 with group_size %d", l.GroupSize)
 	default:
 		st.format, st.blockRows, st.blockCols, st.global = NVFP4, 1, nvfp4Group, "weight_scale_2"
 	}
-	if l.Algorithm != "W4A16_NVFP4" {
+	if l.Algorithm == "NVFP4" || l.Algorithm == "FP8" { // the others round only weights
 		st.activations.Format = st.format
 	}
 	return st

@@ -54,7 +54,7 @@ var (
 	exampleCapped  = Activation{GateCap: 0.8, UpCap: 2.5}
 )
 
-// Activate is [backend.Backend.SwiGLU] with any activation. With the zero one, it has the same bits. Dst may be Gate.
+// Activate is [backend.Backend.SwiGLU] with any activation. Dst may be Gate.
 type Activate struct {
 	Dst        backend.Tensor `op:"dst"`
 	Gate, Up   backend.Tensor
@@ -95,7 +95,7 @@ func (Activate) Examples() []Example {
 		{Name: "capped in place", Op: of(1100, exampleCapped), InPlace: true},
 		{Name: "only the gate capped", Op: of(19, Activation{GateCap: 4})},
 		{Name: "everything", Op: of(45, Activation{1.5, 0.6, 0.25, 0.8, 1.1})},
-		{Name: "SwiGLU", Op: of(45, Activation{}), Same: func(b backend.Backend, o Op) { o.(Activate).Queue(b) }},
+		{Name: "plain", Op: of(45, Activation{})},
 		{Name: "a negative limit", Op: of(8, Activation{Limit: -1})},
 		{Name: "another shape of the same size", Op: Activate{Dst: shape(2, 4), Gate: shape(2, 4), Up: shape(1, 8)}},
 	}

@@ -17,7 +17,7 @@ type ExpertBiases struct {
 }
 
 // GeneralExperts is [backend.Backend.MixExperts] with any activation, and with biases. An expert's output
-// has its bias before it is weighted. With neither, the operation has the bits of that method.
+// has its bias before it is weighted.
 type GeneralExperts struct {
 	Dst        backend.Tensor `op:"dst"`
 	Choices    backend.Choices
@@ -89,11 +89,11 @@ func (t Token) product(matrix [][]float64, biases backend.Weight, row int, x Res
 
 // Examples implements [Op].
 func (GeneralExperts) Examples() []Example {
-	example := func(name string, experts ExampleExperts, activation Activation, edit func(*Example, *ExpertBiases)) Example {
+	example := func(name string, experts ExampleExperts, activation Activation, edit func(*ExpertBiases)) Example {
 		hidden, inner := experts.Gate.Cols, ExampleWeight{Rows: experts.Count, Cols: experts.Gate.Rows}
 		e, biases := Example{Name: name, Choices: experts.Count}, ExpertBiases{inner, inner, ExampleWeight{experts.Count, hidden, quant.F32}}
 		if edit != nil {
-			edit(&e, &biases)
+			edit(&biases)
 		}
 		e.Op = GeneralExperts{shape(1, hidden), backend.Choices{Experts: shape(1, 3), Weights: shape(1, 3)}, shape(1, hidden), experts, biases, activation}
 		return e
@@ -103,11 +103,9 @@ func (GeneralExperts) Examples() []Example {
 	return []Example{
 		example("clamped with biases", few, exampleClamped, nil),
 		example("packed with absent experts", packed, exampleClamped, nil),
-		example("no bias after the activation", few, Activation{}, func(_ *Example, b *ExpertBiases) { b.Down = nil }),
-		example("capped", packed, exampleCapped, func(_ *Example, b *ExpertBiases) { *b = ExpertBiases{} }),
-		example("plain", few, Activation{}, func(e *Example, b *ExpertBiases) {
-			*b, e.Same = ExpertBiases{}, func(b backend.Backend, o Op) { o.(GeneralExperts).Queue(b) }
-		}),
+		example("no bias after the activation", few, Activation{}, func(b *ExpertBiases) { b.Down = nil }),
+		example("capped", packed, exampleCapped, func(b *ExpertBiases) { *b = ExpertBiases{} }),
+		example("plain", few, Activation{}, func(b *ExpertBiases) { *b = ExpertBiases{} }),
 		example("a negative cap", few, Activation{UpCap: -1}, nil),
 	}
 }

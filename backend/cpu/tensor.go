@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/internal/limits"
 )
 
 type buffer struct {
@@ -56,8 +57,7 @@ func (b *Backend) matrix(t backend.Tensor) matrix {
 
 // Alloc implements [backend.Backend].
 func (b *Backend) Alloc(rows, cols int) backend.Tensor {
-	const maxValues = 1<<31 - 1
-	if !b.require(rows >= 0 && cols > 0 && rows <= maxValues/cols, "Alloc: impossible shape") {
+	if fault := limits.AllocFault(rows, cols); !b.require(fault == "", fault) {
 		return backend.Tensor{}
 	}
 	return backend.Tensor{Buffer: &buffer{ownership{b}, b.spareValues(rows * cols)}, Rows: rows, Cols: cols, Stride: cols}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/internal/limits"
 )
 
 // A buffer has one shape on all the ranks of a stage. It takes memory only on the stages that use it.
@@ -29,8 +30,7 @@ func (b *buffer) Len() int { return b.rows * b.cols }
 func (b *buffer) heldBy(g *group) bool { return b.owner == g }
 
 func (g *group) Alloc(rows, cols int) backend.Tensor {
-	const maxValues = 1<<31 - 1
-	if !g.require(rows >= 0 && cols > 0 && rows <= maxValues/cols, "Alloc: impossible shape") {
+	if fault := limits.AllocFault(rows, cols); !g.require(fault == "", fault) {
 		return backend.Tensor{}
 	}
 	b := &buffer{owner: g, id: g.bufferIDs.take(), rows: rows, cols: cols, terms: 1}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/internal/gpu/kernels"
+	"github.com/eaglet/eaglet/backend/internal/limits"
 )
 
 const floatBytes = 4
@@ -45,8 +46,8 @@ func (b *Backend) view(t backend.Tensor) view {
 
 // Alloc implements [backend.Backend].
 func (b *Backend) Alloc(rows, cols int) backend.Tensor {
-	const maxValues, maxCols = 1<<31 - 1, 1 << 25
-	if !b.require(rows >= 0 && cols > 0 && cols <= maxCols && rows <= maxValues/cols, "Alloc: impossible shape") {
+	const mostCols = 1 << 25
+	if fault := limits.AllocFault(rows, cols); !b.require(fault == "", fault) || !b.require(cols <= mostCols, "Alloc: a row is too long for a grid") {
 		return backend.Tensor{}
 	}
 	memory := b.borrow(floatBytes * rows * cols)

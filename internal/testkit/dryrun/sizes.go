@@ -36,6 +36,7 @@ type layerSizes struct {
 type visionSizes struct {
 	Layers int `json:"vt_num_hidden_layers"`
 	Hidden int `json:"vt_hidden_size"`
+	Heads  int `json:"vt_num_attention_heads"`
 	Width  int `json:"vt_intermediate_size"`
 	Patch  int `json:"patch_size"`
 	Grid   int `json:"init_pos_emb_width"`
@@ -67,7 +68,7 @@ var fullSize = sizes{
 		Heads: 64, QueryRank: 1536, LatentRank: 512, PlainDim: 128, RotaryDim: 64, ValueDim: 128,
 	},
 	Layers: 61, DenseWidth: 18432, ExpertWidth: 2048, Experts: 384, Chosen: 8, family: kimiK2,
-	vision:     visionSizes{Layers: 27, Hidden: 1152, Width: 4304, Patch: 14, Grid: 64},
+	vision:     visionSizes{Layers: 27, Hidden: 1152, Heads: 16, Width: 4304, Patch: 14, Grid: 64},
 	draftWidth: 18432, taps: []int{2, 30, 58},
 	block: blockSizes{layers: 6, keyHeads: 8, headDim: 128, taps: []int{2, 13, 25, 36, 48, 59}},
 }
@@ -79,7 +80,7 @@ var tinySize = sizes{
 		Heads: 4, QueryRank: 32, LatentRank: 32, PlainDim: 16, RotaryDim: 8, ValueDim: 8,
 	},
 	Layers: 5, DenseWidth: 64, ExpertWidth: 32, Experts: 6, Chosen: 3, family: kimiK2,
-	vision:     visionSizes{Layers: 1, Hidden: 8, Width: 12, Patch: 2, Grid: 2},
+	vision:     visionSizes{Layers: 1, Hidden: 8, Heads: 2, Width: 12, Patch: 2, Grid: 2},
 	draftWidth: 32, taps: []int{2, 3, 4},
 	block: blockSizes{layers: 2, keyHeads: 2, headDim: 8, taps: []int{1, 4}},
 }

@@ -139,7 +139,7 @@ func (o Options) passBytes(model speculative.TargetInfo) int64 {
 
 // tokenBytes estimates what each token of a pass needs. Those of a prompt have logits if its logprobs are asked for.
 func tokenBytes(model speculative.TargetInfo) int64 {
-	// Kimi-Linear has the widest step known, at 105 bytes for each hidden value.
+	// Kimi-Linear's widest step takes 105 bytes for each hidden value. Kimi K3's takes 161, but ends before its logits need their room.
 	const hiddenValueBytes, logitBytes = 128, 4
 	return int64(hiddenValueBytes*model.HiddenSize + logitBytes*model.Vocabulary)
 }

@@ -104,7 +104,7 @@ func (b *Backend) suitsFloats(x view, heads int, factors []factor) bool {
 	// Every tile of rows reads its inputs anew. A large card's cache delivers so many bytes in the time of a launch.
 	const launchBytes, four = 8 << 20, 4
 	for _, f := range factors {
-		if m := f.matrix; m.Kind != kernels.BF16 || m.Form.Columns != 0 || m.Form.Rounding.Group != 0 {
+		if m := f.matrix; m.Kind != kernels.BF16 || !asItComes(m.Form) {
 			return false
 		}
 	}

@@ -25,6 +25,13 @@ func TestDecodeStillNamesTheRound(t *testing.T) {
 	require.Contains(t, text, "\nround ok")
 }
 
+func TestFamiliesAreTimedAtTheirRealSizes(t *testing.T) {
+	text, err := run(t, "-backend", "cuda", "-library", standin.OpenRecorder(t).Path, "-only", "families")
+	require.NoError(t, err)
+	require.NotContains(t, text, "not fit")
+	require.Len(t, regexp.MustCompile(`(experts|attention|recurrence|residuals) +[14] +\d`).FindAllString(text, -1), 2*(4+3+2))
+}
+
 // lowMemory has room for so many matrices in INT4, and says that so many bytes are free.
 type lowMemory struct {
 	gpu

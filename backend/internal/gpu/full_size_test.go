@@ -1,8 +1,12 @@
 package gpu_test
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"fmt"
+	"image"
+	"image/png"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -14,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/cpu"
 	"github.com/eaglet/eaglet/backend/cuda"
 	"github.com/eaglet/eaglet/backend/internal/gpu"
 	"github.com/eaglet/eaglet/backend/internal/gpu/standin"
@@ -146,6 +151,7 @@ func (f fullSize) requireSteadyRounds(t *testing.T, growth, mostKernels int) spe
 	var longest tally
 	most, captures, rounds := map[recorded.CallKind]int{}, 0, f.Stop(f.cards)
 	for _, calls := range slices.Concat(rounds...) {
+		requireLaunchable(t, calls)
 		s := tallyOf(calls)
 		require.Equal(t, f.cards > 1, s.all(recorded.Exchange) > 0, "every card takes part in a round")
 		if s.all(recorded.Kernel) > longest.all(recorded.Kernel) {
@@ -174,6 +180,48 @@ func (f fullSize) requireSteadyRounds(t *testing.T, growth, mostKernels int) spe
 	return g.Stats()
 }
 
+// requireLongestPasses runs a prompt in the longest default chunks, which no stand-in has the time to compute.
+func (f fullSize) requireLongestPasses(t *testing.T, request speculative.Request) (kernels map[string]int) {
+	decoder, err := speculative.NewDecoder(f.model, speculative.Options{PrefillChunk: longestChunk})
+	require.NoError(t, err)
+	request.MaxTokens = 1
+	g, err := decoder.Start(t.Context(), request)
+	require.NoError(t, err)
+	for f.Mark(); !g.Done(); {
+		decoder.Round(t.Context(), g)
+	}
+	calls := slices.Concat(f.Stop(f.cards)[0]...)
+	require.NoError(t, errors.Join(g.Err(), g.Close()))
+	requireLaunchable(t, calls)
+	kernels = tallyOf(calls).kernels
+	require.Zero(t, kernels["attendPlain"]+kernels["multiplyPlain"])
+	return kernels
+}
+
+const longestChunk = 8192
+
+// requireLaunchable holds kernels to the limits of a card, which the recorder does not. HIP counts a grid's threads in 32 bits.
+func requireLaunchable(t *testing.T, calls []recorded.Call) {
+	for _, c := range calls {
+		if requireLaunchable(t, c.Nodes); c.Kind == recorded.Kernel {
+			fits := c.Grid[0] > 0 && c.Grid[0]*c.Threads < 1<<32 && max(c.Grid[1], c.Grid[2]) < 1<<16 && c.Threads <= 1024 && c.Bytes <= 99<<10
+			require.True(t, fits, "%+v", c)
+		}
+	}
+}
+
+// requireLargestImage has 17,856 patches.
+func (f fullSize) requireLargestImage(t *testing.T) {
+	const width, height, tokens = 7097, 489, 4464
+	vision, file := f.model.Info().Vision, new(bytes.Buffer)
+	require.Equal(t, tokens, vision.Tokens(width, height))
+	require.NoError(t, png.Encode(file, image.NewGray(image.Rect(0, 0, width, height))))
+	request := speculative.Request{
+		Prompt: append(slices.Repeat([]int{vision.Token()}, tokens), 0), Images: []speculative.Image{speculative.NewImage(file.Bytes(), 0, tokens)},
+	}
+	require.Positive(t, f.requireLongestPasses(t, request)["attendTiled_BF16_192"])
+}
+
 func TestFullSizeRoundOfK2(t *testing.T) {
 	for experts, cache := range map[quant.Format]quant.Format{quant.Int4: quant.F16, quant.NVFP4: quant.FP8} {
 		t.Run(string(experts), func(t *testing.T) {
@@ -183,6 +231,7 @@ func TestFullSizeRoundOfK2(t *testing.T) {
 			require.InDelta(t, 0.5, float64(stats.Accepted)/float64(stats.Drafted), 0.1)
 			if experts == quant.Int4 {
 				f.requireSteadyBlocks(t)
+				f.requireLargestImage(t)
 			}
 		})
 	}
@@ -195,6 +244,19 @@ func (f fullSize) requireSteadyBlocks(t *testing.T) {
 			stats := f.drafting(t, block, 7).requireSteadyRounds(t, 400, 1000)
 			require.Equal(t, 7*stats.Rounds, stats.Drafted)
 		})
+	}
+}
+
+// Kimi K3's nine residual states reach the limit at this chunk.
+func TestATensorPastTheLimitNamesItsCause(t *testing.T) {
+	recorder, group := hollowCards(t, byTensor)
+	card, err := cuda.New(backend.GPUOptions{Library: recorder.Path, Device: 2})
+	require.NoError(t, err)
+	defer func() { require.NoError(t, card.Close()) }()
+	for _, b := range []backend.Backend{card, group, fixture.CPU(t, cpu.Options{})} {
+		b.Alloc(33_289, 9*7168)
+		require.ErrorContains(t, b.Sync(t.Context()), "33289 rows of 64512 values exceed the 2147483647 that a tensor holds; a shorter prefill chunk")
+		require.NoError(t, b.Sync(t.Context()))
 	}
 }
 
@@ -212,15 +274,18 @@ func TestFullSizeRoundsOfFamilies(t *testing.T) {
 		write       func(testing.TB) (model, head string)
 		layout      parallel.Layout
 		mostKernels int
+		// experts is their kernel in a prompt.
+		experts string
 	}{
-		{"Kimi K3", dryrun.HollowK3, parallel.Layout{Tensor: 8, Expert: 8}, 2050},
-		{"Qwen3.5", qwen, byTensor, 530},
-		{"gpt-oss", dryrun.HollowGPTOSS, parallel.Layout{}, 290},
+		{"Kimi K3", dryrun.HollowK3, parallel.Layout{Tensor: 8, Expert: 8}, 2050, "multiplyTiled_MXFP4"},
+		{"Qwen3.5", qwen, byTensor, 530, "multiplyTiled_BF16"},
+		{"gpt-oss", dryrun.HollowGPTOSS, parallel.Layout{}, 290, "multiplyTiled_MXFP4"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			f := openFullSize(t, c.layout, quant.F16, func() (string, string) { return c.write(t) })
 			stats := f.requireSteadyRounds(t, 200, c.mostKernels)
 			require.Equal(t, 3*stats.Rounds, stats.Drafted)
+			require.Positive(t, f.requireLongestPasses(t, speculative.Request{Prompt: make([]int, longestChunk)})[c.experts])
 		})
 	}
 }

@@ -91,9 +91,9 @@ var errOverLimit = errors.New("over the limit")
 // readHeld reserves memory as the data arrives, so that a slow sender holds no more than it has sent.
 func (r *Request) readHeld(from io.Reader, limit int64) (pieces [][]byte, size int, err error) {
 	for {
-		var piece bytes.Buffer
+		piece := new(bytes.Buffer)
 		if size > 0 {
-			piece.Grow(freeBytes + bytes.MinRead) // so that it never has to move
+			piece = bytes.NewBuffer(make([]byte, 0, freeBytes+bytes.MinRead)) // so that it never has to move
 		}
 		if _, err := piece.ReadFrom(io.LimitReader(from, freeBytes)); err != nil {
 			return nil, 0, err

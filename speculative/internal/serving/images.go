@@ -75,5 +75,5 @@ func decodeBase64(text []byte) ([]byte, error) {
 	if bytes.IndexByte(text, ' ') >= 0 { // line breaks are skipped anyway
 		text = bytes.ReplaceAll(text, []byte(" "), nil)
 	}
-	return encoding.AppendDecode(nil, text)
+	return encoding.AppendDecode(make([]byte, 0, encoding.DecodedLen(len(text))), text)
 }

@@ -68,14 +68,14 @@ func TestFullSizeRunsARound(t *testing.T) {
 				c = publishedConfigs(t, data, r.published)
 			}
 			model, draft := r.write(t, fullSize, c)
-			vision := requirePublishedTotals(t, r, model, draft)
+			requirePublishedTotals(t, r, model, draft)
 			want := reference{fullSize, targetCircuit(fullSize), r.cache}
-			requireRound(t, want, model, draft, vision, nil)
-			requireShardedRound(t, want, model, draft, vision, parallel.Layout{Tensor: 4})
+			requireRound(t, want, model, draft, nil, nil) // no tensor is skipped, since the tower can run
+			requireShardedRound(t, want, model, draft, nil, parallel.Layout{Tensor: 4})
 			if r.name == rows[0].name { // the other rows have their heads at TP 8
 				want, draft = withBlockTaps(want), writePublishedDFlash(t)
 			}
-			requireShardedRound(t, want, model, draft, vision, parallel.Layout{Tensor: 8})
+			requireShardedRound(t, want, model, draft, nil, parallel.Layout{Tensor: 8})
 		})
 	}
 }
@@ -90,7 +90,7 @@ func writePublishedDFlash(t *testing.T) (draft string) {
 	return draft
 }
 
-func requirePublishedTotals(t *testing.T, r row, modelDir, draftDir string) (vision []string) {
+func requirePublishedTotals(t *testing.T, r row, modelDir, draftDir string) {
 	model, draft := survey(t, modelDir), survey(t, draftDir)
 	shards, err := filepath.Glob(filepath.Join(modelDir, "*.safetensors"))
 	require.NoError(t, err)
@@ -101,7 +101,6 @@ func requirePublishedTotals(t *testing.T, r row, modelDir, draftDir string) (vis
 	require.Equal(t, 335, len(model.vision))
 	require.Equal(t, 20, len(draft.types))
 	require.Equal(t, int64(6_031_251_456), draft.bytes)
-	return model.vision
 }
 
 func (r reference) options(draft string, b backend.Backend) engine.Options {
@@ -117,10 +116,10 @@ type expectation interface {
 func (r reference) base() reference { return r }
 
 // requireRound makes two passes of the target: prefill, and a round with one proposal.
-func requireRound(t *testing.T, expected expectation, model, draft string, vision []string, b backend.Backend) {
+func requireRound(t *testing.T, expected expectation, model, draft string, skipped []string, b backend.Backend) {
 	want := expected.base()
 	got := generate(t, model, want.options(draft, b), []int{want.token(0)}, steps)
-	assert.ElementsMatch(t, vision, got.info.Skipped)
+	assert.ElementsMatch(t, skipped, got.info.Skipped)
 	assert.Equal(t, want.taps, got.info.Taps)
 	for i, logprob := range expected.logprobs() {
 		assertToken(t, want.token(i+1), logprob, got.tokens[i])

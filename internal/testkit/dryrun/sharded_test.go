@@ -17,9 +17,9 @@ import (
 // processes is how many a backend stands for, each with its own limit on the heap.
 func processes(b backend.Backend) int { return parallel.Layout(placement.LayoutOf(b)).Ranks() }
 
-func requireShardedRound(t *testing.T, want expectation, model, draft string, vision []string, layout parallel.Layout) {
+func requireShardedRound(t *testing.T, want expectation, model, draft string, skipped []string, layout parallel.Layout) {
 	requirePlannedBytes(t, model, want.base().options(draft, nil), layout, func(t *testing.T, b backend.Backend) {
-		requireRound(t, want, model, draft, vision, b)
+		requireRound(t, want, model, draft, skipped, b)
 	})
 }
 

@@ -92,7 +92,6 @@ type routeWatcher struct {
 	distinct []int
 }
 
-func (*routeWatcher) DeltaVariants(backend.States) bool { return false }
 func (*routeWatcher) FreeMemory() int64                 { return 1 << 40 }
 func (*routeWatcher) Ops() []op.Op                      { return []op.Op{op.Lookup{}} }
 func (w *routeWatcher) RunOp(o op.Op)                   { op.Run(w.Backend, o) }
@@ -126,7 +125,7 @@ func TestMadeUpTokensSpreadOverTheExperts(t *testing.T) {
 	}
 	watcher, stock := new(routeWatcher), madeup.NewStock(realWorkload.stockBytes, realWorkload.stockBytes)
 	r, _ := onCPU(func(b backend.Backend, _ backend.GPUOptions) backend.Backend {
-		watcher.Backend = b
+		watcher.Backend, watcher.VariantRecurrent = b, b.(backend.VariantRecurrent)
 		return watcher
 	})
 	r.stock = func() *madeup.Stock { return stock }

@@ -20,10 +20,8 @@ type LayerNorm struct {
 
 // Validate implements [Op].
 func (n LayerNorm) Validate(Sizes) error {
-	for _, vector := range []backend.Weight{n.Scale, n.Bias} {
-		if rows, cols := vector.Shape(); rows != 1 || cols != n.Src.Cols {
-			return errors.New("the scale or the bias is no vector of the source's width")
-		}
+	if !hasShape(n.Scale, 1, n.Src.Cols) || !hasShape(n.Bias, 1, n.Src.Cols) {
+		return errors.New("the scale or the bias is no vector of the source's width")
 	}
 	return cmp.Or(sameShape(n.Dst, n.Src), sameOrApart(n.Dst, n.Src))
 }

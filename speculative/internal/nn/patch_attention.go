@@ -7,8 +7,8 @@ import (
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/op"
 	"github.com/eaglet/eaglet/backend/placement"
-	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/quant"
+	"github.com/eaglet/eaglet/speculative"
 )
 
 // PatchAttention is attention in which each patch of an image sees all of them. It takes the patches in runs of any
@@ -43,14 +43,7 @@ func (m Module) stacked(at placement.Place, name string, count, outputs, inputs 
 	w, parts := m.model, make([]linear, count)
 	weights, biases := w.Linear(m.Name(name), count*outputs, inputs), w.Floats(m.Name(name+".bias"), count*outputs)
 	for i := 0; i < count && !w.Failed(); i++ {
-		weight, bias := weights, biases
-		var err error
-		if weight.Matrix, err = weights.Part(i*outputs, (i+1)*outputs, 0, inputs); err != nil {
-			w.Fail(fault.In(err, "tensor %s", weights.Name))
-		}
-		bias.Matrix = biases.Slice(i*outputs, (i+1)*outputs)
-		bias.Rows, bias.Cols = 1, outputs
-		parts[i] = linear{m.loadMatrix(at, weight), w.LoadExact(at.AsVector(), bias)}
+		parts[i] = linear{m.loadMatrix(at, w.Rows(weights, i*outputs, outputs)), w.LoadAsVector(at, w.Rows(biases, i*outputs, outputs))}
 	}
 	return parts
 }
@@ -67,7 +60,7 @@ type PatchCache struct {
 func (a *PatchAttention) NewCache(patches int) *PatchCache {
 	layout := a.layout
 	layout.Pages = (patches + backend.PageSize - 1) / backend.PageSize
-	c := &PatchCache{pages: countFrom(0, layout.Pages)}
+	c := &PatchCache{pages: speculative.Chain(0, layout.Pages)}
 	if cache, err := a.placement.NewCache(layout, []int{a.layer}); err == nil {
 		c.cache = cache
 	}
@@ -76,15 +69,7 @@ func (a *PatchAttention) NewCache(patches int) *PatchCache {
 }
 
 func (c *PatchCache) batch(first, count int) backend.Batch {
-	return backend.Batch{{Pages: c.pages, Committed: first, Parents: countFrom(-1, count), New: count}}
-}
-
-func countFrom(first, count int) []int {
-	numbers := make([]int, count)
-	for i := range numbers {
-		numbers[i] = first + i
-	}
-	return numbers
+	return backend.Batch{{Pages: c.pages, Committed: first, Parents: speculative.Chain(speculative.Root, count), New: count}}
 }
 
 // Release frees the cache.

@@ -71,7 +71,8 @@ func (e *Engine) placeImages(printed []int, images []speculative.Image) (tokens 
 	return tokens, nil
 }
 
-// withFilesOf returns a copy of parts that has the first images' files, so that the caller's can be freed, and the other images.
+// withFilesOf returns a copy of parts that points at the engine's copy of each file, so that the caller's can be freed.
+// It takes those files from the start of images, and also returns the images that remain.
 func withFilesOf(images []speculative.Image, parts []chat.Part) ([]chat.Part, []speculative.Image) {
 	parts = slices.Clone(parts)
 	for i := range parts {

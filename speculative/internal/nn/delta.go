@@ -38,7 +38,7 @@ type deltaAttention struct {
 	state                               int
 }
 
-// A factored matrix is first and then second, which may be nil.
+// A factored matrix is applied as first and then second. If second is nil, first is the whole matrix.
 type factored struct{ first, second backend.Weight }
 
 // DeltaAttention loads one.

@@ -22,7 +22,7 @@ type Mixture struct {
 	Expert  MLP
 	// GateUp and Down, if set, are instead two tensors that stack the experts' matrices, each gate above its up.
 	GateUp, Down string
-	// With Interleaved, the outputs of a gate and its up take turns instead. Such stacks are packed, or else transposed.
+	// With Interleaved, the gate's and the up's outputs alternate instead. Such a stack is either in MXFP4, or in floats and transposed.
 	Interleaved bool
 	// GateUpBias and DownBias, if set, stack the biases of interleaved experts.
 	GateUpBias, DownBias string

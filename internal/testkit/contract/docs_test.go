@@ -57,6 +57,16 @@ func TestLinksInTheManualLeadSomewhere(t *testing.T) {
 	}
 }
 
+func TestTheManualStaysShort(t *testing.T) {
+	words := 0
+	for path, page := range manual(t) {
+		if filepath.Base(path) != "CHANGELOG.md" {
+			words += len(strings.Fields(page))
+		}
+	}
+	assert.Less(t, words, 18000, "the words of README.md and docs/, as wc -w counts them")
+}
+
 func TestTestsThatTheManualNamesExist(t *testing.T) {
 	names := regexp.MustCompile("`([\\w/]+)\\.(Test\\w+)").FindAllStringSubmatch(manual(t)["../../../docs/guarantees.md"], -1)
 	require.NotEmpty(t, names)

@@ -55,7 +55,8 @@ type Request struct {
 	Ended func(Summary)
 }
 
-// A Delta is the output of one round.
+// A Delta is the output of one round. The model wrote its parts in this order: the rest of an earlier
+// call, reasoning, text, and new calls. A round that had them in another order gives several deltas.
 type Delta struct {
 	// Text is valid UTF-8. It lags Tokens while a character or a stop string is
 	// incomplete, and leaves out special tokens and the end token.
@@ -70,6 +71,8 @@ type Delta struct {
 	PromptLogprobs []speculative.Token
 	// Summary is set on the last delta of a generation that did not fail.
 	Summary *Summary
+
+	splits []split // nil by the time a caller sees it
 }
 
 // A Summary describes a finished generation.

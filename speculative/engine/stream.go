@@ -98,7 +98,7 @@ func (e *Engine) serve(ctx context.Context, j *job, req Request, yield func(Delt
 		if !ok {
 			return err
 		}
-		if !yield(delta, nil) || delta.Summary != nil {
+		if !delta.yieldInOrder(yield) || delta.Summary != nil {
 			return nil
 		}
 		if err := ctx.Err(); err != nil {

@@ -75,6 +75,7 @@ func (s *textStream) add(token int) bool {
 
 func (s *textStream) addOutput(output chat.Output) {
 	p, searched := &s.pending, len(s.pending.Text)
+	p.splitBefore(output)
 	p.Text, p.Reasoning, p.ToolCalls = p.Text+output.Content, p.Reasoning+output.Reasoning, append(p.ToolCalls, output.ToolCalls...)
 	end := len(p.Text)
 	for _, stop := range s.stops {
@@ -84,7 +85,7 @@ func (s *textStream) addOutput(output chat.Output) {
 		}
 	}
 	p.Text = p.Text[:end]
-	if slices.ContainsFunc(output.ToolCalls, func(piece chat.ToolCallDelta) bool { return piece.Name != "" }) {
+	if slices.ContainsFunc(output.ToolCalls, beginsCall) {
 		s.settled = end
 	}
 }

@@ -40,8 +40,7 @@ type Blocks struct {
 	calls int // that have begun
 }
 
-// Add takes the next delta. A delta does not say how its text and calls were ordered, so its text
-// goes after the end of an open call and before any new call.
+// Add takes the next delta, whose parts are in the order that [engine.Delta] describes.
 func (b *Blocks) Add(delta engine.Delta) {
 	pieces := delta.ToolCalls
 	for ; len(pieces) > 0 && pieces[0].Index < b.calls; pieces = pieces[1:] {

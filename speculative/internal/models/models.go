@@ -2,7 +2,7 @@
 //
 // A file reads from the top down as transformers' does: the config with config.json's spelling and
 // defaults, the layers with the checkpoint's tensor names, and the forward pass. A variant reuses
-// its relative. docs/adding-a-model.md shows how to add one.
+// its relative. docs/extending.md shows how to add one.
 package models
 
 import (

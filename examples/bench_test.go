@@ -57,7 +57,7 @@ func bench(t *testing.T, arguments ...string) benchReport {
 	require.Contains(t, stdout, r.Backend)
 	chart, err := os.ReadFile(path + ".svg")
 	require.NoError(t, err)
-	require.Contains(t, string(chart), ">"+r.Tables[0].Rows[0].Contender+"<")
+	require.Contains(t, string(chart), r.Tables[0].Rows[0].Contender+"<")
 	return r
 }
 
@@ -128,7 +128,7 @@ func TestBenchWithAPredictionFixedDepthsAndALookup(t *testing.T) {
 	ours := r.rows["decode/edits/speculative"]
 	require.InDelta(t, speed("speculative")/speed("unpredicted"), ours["over_unpredicted"].Runs[0], 1e-6)
 	require.Equal(t, 2.0, r.rows["decode/edits/depth 1"]["acc_len"].Median)
-	best := regexp.MustCompile(`over best depth: speculative is beside (depth [12])`).FindStringSubmatch(r.stdout)
+	best := regexp.MustCompile(`over best depth: speculative is compared with (depth [12])`).FindStringSubmatch(r.stdout)
 	require.Len(t, best, 2)
 	require.InDelta(t, speed("speculative")/speed(best[1]), ours["over_best_fixed_depth"].Runs[0], 1e-6)
 	require.Regexp(t, `after \d+ tokens +64-row pass`, r.stdout)
@@ -147,7 +147,7 @@ func TestBenchSeveralPeers(t *testing.T) {
 		ik, []string{"-ik-draft", "e", "-ik-settings", "plain,7:0.5", "-ik-args", "-rtr"})...)
 
 	require.Regexp(t, `over llama.cpp +over ik_llama.cpp +over best peer`, r.stdout)
-	require.Contains(t, r.stdout, "over best peer: speculative is beside ik_llama.cpp 7:0.5")
+	require.Contains(t, r.stdout, "over best peer: speculative is compared with ik_llama.cpp 7:0.5")
 	for ours, llamaSpeed := range map[string]float64{"plain": 10, "speculative": 40} {
 		figures := r.rows["context/40 tokens/"+ours]
 		for ratio, theirs := range map[string]float64{"over_llama": llamaSpeed, "over_ik": 2 * llamaSpeed, "over_best_peer": 2 * llamaSpeed} {

@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// These name our contenders. The first is also a setting of a peer.
+// These are the names of eaglet's contenders. A peer also has a setting called plain.
 const (
 	plain   = "plain"
 	drafted = "speculative"
@@ -18,7 +18,7 @@ var (
 
 func overPeer(p *peer) column { return column{"over_" + p.key, "over " + p.name, 3, true} }
 
-// comparing lays out a speed, the ratios that compare adds for it, and other columns.
+// comparing returns a table's columns: a speed, the ratios that compare adds for it, and any others.
 func comparing(speed column, others ...column) []column {
 	columns := []column{speed, overPlain, overUnconstrained, overUnpredicted, overFixed}
 	for _, p := range allPeers {
@@ -27,8 +27,9 @@ func comparing(speed column, others ...column) []column {
 	return slices.Concat(columns, []column{overBest}, others)
 }
 
-// compare adds our engines' speed-ups in one column, run by run: over each peer and, if there are
-// several, over the best. Plain is held against plain, and speculation against any setting.
+// compare adds eaglet's speed-ups, repeat by repeat: over plain decoding, over each peer and, if there are several
+// peers, over the best. Plain decoding is compared with a peer's plain decoding, and speculation with its fastest
+// setting.
 func (t *table) compare(speed column) {
 	t.addRatios(drafted, plain, overPlain, speed)
 	var plains, bests []string
@@ -37,23 +38,25 @@ func (t *table) compare(speed column) {
 			plains, bests = append(plains, p.contender(plain)), append(bests, best)
 			t.addRatios(plain, p.contender(plain), overPeer(p), speed)
 			t.addRatios(drafted, best, overPeer(p), speed)
-			t.Notes = append(t.Notes, fmt.Sprintf("over %s: plain is beside its plain, and speculative beside its fastest here, %s", p.name, best))
+			t.Notes = append(t.Notes, fmt.Sprintf("over %s: plain is compared with its plain decoding, and speculative with its fastest setting, %s", p.name, best))
 		}
 	}
 	if len(bests) > 1 {
-		t.addBest(plain, plains, speed)
-		t.addBest(drafted, bests, speed)
+		t.addBest(plain, plains, overBest, speed)
+		t.addBest(drafted, bests, overBest, speed)
 	}
 }
 
-func (t *table) addBest(ours string, candidates []string, speed column) {
+// addBest compares one of our contenders with the fastest of the candidates, and adds a note that names it.
+func (t *table) addBest(ours string, candidates []string, ratio, speed column) {
 	best := t.fastest(speed, func(contender string) bool { return slices.Contains(candidates, contender) })
-	if t.addRatios(ours, best, overBest, speed) {
-		t.Notes = append(t.Notes, fmt.Sprintf("%s: %s is beside %s", overBest.heading, ours, best))
+	if t.addRatios(ours, best, ratio, speed) {
+		t.Notes = append(t.Notes, fmt.Sprintf("%s: %s is compared with %s", ratio.heading, ours, best))
 	}
 }
 
-// fastest judges by the last data set, which sums up any others. It returns "" if no candidate ran.
+// fastest returns the candidate that is fastest on the last data set, which is the sum of any others. It returns ""
+// if no candidate ran.
 func (t *table) fastest(speed column, candidate func(contender string) bool) string {
 	var best row
 	for _, r := range t.Rows {
@@ -64,7 +67,7 @@ func (t *table) fastest(speed column, candidate func(contender string) bool) str
 	return best.Contender
 }
 
-// addRatios adds to each of a contender's rows, unless it or the baseline did not run.
+// addRatios adds the ratio to the baseline to each of a contender's rows, unless one of the two did not run.
 func (t *table) addRatios(contender, baseline string, ratio, speed column) (added bool) {
 	for _, r := range t.Rows {
 		i := slices.IndexFunc(t.Rows, func(other row) bool { return other.DataSet == r.DataSet && other.Contender == baseline })

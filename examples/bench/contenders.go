@@ -16,7 +16,7 @@ type contenders struct {
 	sets    []dataSet
 }
 
-// A choice makes the data sets of a mode, with their tokens.
+// A choice returns the data sets that a mode runs, with their prompts encoded.
 type choice func(*engine.Engine) ([]dataSet, error)
 
 func userSets(e *engine.Engine) ([]dataSet, error) { return dataSets, encodePrompts(e) }
@@ -57,7 +57,8 @@ func (c *contenders) names() (names []string) {
 	return names
 }
 
-// answer returns each contender's work on a prompt. With reuse, the request before must have been for the same one.
+// answer returns each contender's statistics for a prompt. Set reuse only if the previous request had the same
+// prompt.
 func (c *contenders) answer(ctx context.Context, p *prompt, request engine.Request, reuse bool) (all []speculative.Stats, err error) {
 	request.Prediction = p.prediction
 	answers, err := c.engines.takeTurns(ctx, p, request)

@@ -25,12 +25,11 @@ func setFixedDepths(text string) error {
 // fixedDepth names a contender.
 func fixedDepth(depth int) string { return fmt.Sprint("depth ", depth) }
 
-// compareDepths holds the speculative engine against the one fixed depth that is fastest over all the data sets.
+// compareDepths compares the speculative engine with the one fixed depth that is fastest over all the data sets.
 func (t *table) compareDepths(speed column) {
-	best := t.fastest(speed, func(contender string) bool {
-		return slices.ContainsFunc(fixedDepths, func(depth int) bool { return contender == fixedDepth(depth) })
-	})
-	if t.addRatios(drafted, best, overFixed, speed) {
-		t.Notes = append(t.Notes, fmt.Sprintf("%s: %s is beside %s", overFixed.heading, drafted, best))
+	var names []string
+	for _, depth := range fixedDepths {
+		names = append(names, fixedDepth(depth))
 	}
+	t.addBest(drafted, names, overFixed, speed)
 }

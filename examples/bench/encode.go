@@ -80,7 +80,7 @@ func longMessage(e *engine.Engine, tokens int) (string, error) {
 		// Tokens may merge where prompts meet, so the sum of the parts is only an estimate.
 		for ; have < tokens; used++ {
 			if used == len(prompts) {
-				progress("the prompts are too few for %d tokens and will repeat, which flatters a draft", tokens)
+				progress("the prompts are too few for %d tokens and will repeat, which makes a draft look better than it is", tokens)
 			}
 			messages := prompts[used%len(prompts)].messages
 			part := textOf(messages[len(messages)-1]) + "\n\n"

@@ -18,14 +18,15 @@ type namedEngine struct {
 	name string
 }
 
-// engines holds the plain engine and then the speculative one, unless flags leave one out.
-// Copies of the last follow: those with fixed depths, and those that are not given the predictions or the schema.
+// engines holds the plain engine and then the speculative one, unless flags leave one out. Variants of the
+// speculative engine follow: first those with fixed depths, then those that are not given the predictions or the
+// schema.
 type engines []namedEngine
 
 // defaultDraft is the draft that the model takes if none is named, once an engine has shown which that is.
 var defaultDraft = engine.DraftSuffix
 
-// inTurns lets the reader say whose turn it is.
+// inTurns makes an engine wait for its reader after each round, so that takeTurns can interleave several engines.
 var inTurns = engine.Limits{MaxUnread: 1}
 
 // openEngines also brings the weights into memory, so that no figure includes that.
@@ -113,7 +114,7 @@ func (all engines) close() (err error) {
 	return err
 }
 
-// newRequest reuses only what earlier requests with the same key left in the cache.
+// newRequest returns a request that can reuse only the prefixes of earlier requests with the same key.
 func newRequest(repeat int, cacheKey string) engine.Request {
 	return engine.Request{
 		Sampling:  &speculative.Sampling{Temperature: *temperature, Seed: *seed + uint64(repeat)},

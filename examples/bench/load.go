@@ -23,7 +23,7 @@ func benchLoad(ctx context.Context) ([]*table, error) {
 	return withContenders(ctx, engine.Limits{MaxRunning: *concurrent}, firstPrompts, (*contenders).load)
 }
 
-// firstPrompts leaves out those that no request sends, so that they do not size the peers' slots.
+// firstPrompts leaves out the prompts that no request sends, so that they do not enlarge the peers' slots.
 func firstPrompts(e *engine.Engine) ([]dataSet, error) {
 	all := allPrompts()
 	return []dataSet{{prompts: all[:min(*concurrent, len(all))]}}, encodePrompts(e)
@@ -101,7 +101,7 @@ func (all engines) answerAll(ctx context.Context, prompts []*prompt, requests []
 	return loads, nil
 }
 
-// answerAll counts as decoding the time after the longest prompt's.
+// answerAll sends all the requests at once. Decoding time is the total time less the longest prefill.
 func (s *peerServer) answerAll(ctx context.Context, prompts []*prompt, requests []engine.Request) (l load, err error) {
 	group, ctx := errgroup.WithContext(ctx)
 	each, start := make([]speculative.Stats, len(prompts)), time.Now()

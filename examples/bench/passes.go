@@ -15,9 +15,9 @@ import (
 
 var (
 	passTime   = column{"milliseconds", "ms", 1, true}
-	overOneRow = column{"over_one_row", "over one row", 2, true}
+	overOneRow = column{"over_one_row", "over one token", 2, true}
 	// mostSpeedUp is what passes of that size would give if every proposal were accepted.
-	mostSpeedUp = column{"most_over_plain", "most over plain", 2, true}
+	mostSpeedUp = column{"most_over_plain", "speed-up at best", 2, true}
 )
 
 // passes times single passes of the target, between the prompts.
@@ -29,7 +29,8 @@ type passes struct {
 	table    *table
 }
 
-// openPasses times wide passes too if there are predictions, and does so halfway through the longest predicted answer.
+// openPasses adds larger passes if there are predictions, and then runs them halfway through the longest predicted
+// answer.
 func openPasses(ctx context.Context, e *engine.Engine) (p *passes, err error) {
 	p = &passes{rows: []int{1, 2, 4, 8}, samples: 1, table: &table{Name: "passes", Title: "Single passes", detail: true, columns: []column{passTime, overOneRow, mostSpeedUp}}}
 	text, err := halfwayText(e)

@@ -13,7 +13,7 @@ import (
 	"github.com/eaglet/eaglet/internal/fault"
 )
 
-// A peer is another engine, whose llama-server runs beside ours.
+// A peer is another inference engine, whose llama-server runs next to eaglet.
 type peer struct {
 	name     string
 	key      string // in its flags and in JSON
@@ -32,11 +32,14 @@ var (
 	allPeers = []*peer{llama, ik}
 )
 
+const settingsUsage = `Each is plain, or N:P to draft up to N tokens of at least probability P,
+or a lookup as the server's --spec-type names it, such as ngram-mod, with + in place of a comma.`
+
 func (p *peer) declareFlags() {
 	flag.StringVar(&p.server, p.key+"-server", "", "`path` of "+p.name+"'s llama-server, to run on loopback for comparison")
 	flag.StringVar(&p.model, p.key+"-model", "", p.name+"'s model, as a GGUF `file`")
 	flag.StringVar(&p.draft, p.key+"-draft", "", p.name+"'s draft, as a GGUF `file`")
-	flag.StringVar(&p.settings, p.key+"-settings", "plain,3:0,7:0.5", "settings of "+p.name+" to try, each plain, most proposals:least probability, or a lookup such as ngram-simple")
+	flag.StringVar(&p.settings, p.key+"-settings", "plain,3:0,7:0.5", "the `settings` of "+p.name+" to try, separated by commas; without -"+p.key+"-draft the default is plain\n"+settingsUsage)
 	flag.StringVar(&p.arguments, p.key+"-args", "", "more `arguments` for each of "+p.name+"'s servers, separated by spaces")
 }
 
@@ -78,14 +81,14 @@ func (p *peer) draftArguments(setting string) ([]string, error) {
 	if setting == plain {
 		return nil, nil
 	} else if !needsDraft(setting) {
-		return []string{"--spec-type", strings.ReplaceAll(setting, "+", ",")}, nil // since commas part the settings
+		return []string{"--spec-type", strings.ReplaceAll(setting, "+", ",")}, nil // commas separate the settings
 	}
 	most, least, _ := strings.Cut(setting, ":")
 	least = cmp.Or(least, "0")
 	count, countErr := strconv.Atoi(most)
 	chance, chanceErr := strconv.ParseFloat(least, 64)
 	if countErr != nil || chanceErr != nil || count < 1 || !(chance >= 0 && chance <= 1) {
-		return nil, fmt.Errorf("-%s-settings has %q; each is plain, a lookup such as ngram-simple, or most proposals:least probability, such as 7:0.5", p.key, setting)
+		return nil, fmt.Errorf("-%s-settings has %q; each is plain, a lookup such as ngram-simple, or N:P, such as 7:0.5, to draft up to N tokens of at least probability P", p.key, setting)
 	}
 	return append(p.drafting(most, least), "-md", p.draft), nil
 }
@@ -125,7 +128,7 @@ func startPeers(ctx context.Context, settings func(*peer) []string, slots int, s
 		for _, setting := range settings(p) {
 			name := p.contender(setting)
 			progress("starting %s", name)
-			drafting, _ := p.draftArguments(setting) // which check has passed
+			drafting, _ := p.draftArguments(setting) // check has accepted the setting
 			s, err := startServer(ctx, p.server, slices.Concat([]string{"-m", p.model}, shared, drafting, strings.Fields(p.arguments)))
 			if err == nil {
 				s.name, servers = name, append(servers, s)

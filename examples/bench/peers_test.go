@@ -67,5 +67,5 @@ func TestCompareFindsTheBestPeerForEachEngine(t *testing.T) {
 	require.Equal(t, []float64{4, 0.5, 4}, ratios(first[0]), "the best is chosen on all the data sets")
 	require.Equal(t, []float64{0.6, 3, 3}, ratios(first[1]))
 	require.Empty(t, ratios(all[5]))
-	require.Subset(t, speeds.Notes, []string{"over best peer: plain is beside llama.cpp plain", "over best peer: speculative is beside ik_llama.cpp 3:0"})
+	require.Subset(t, speeds.Notes, []string{"over best peer: plain is compared with llama.cpp plain", "over best peer: speculative is compared with ik_llama.cpp 3:0"})
 }

@@ -29,8 +29,8 @@ func hasPredictions() bool {
 	return chosenModes() == nil && slices.ContainsFunc(allPrompts(), func(p *prompt) bool { return p.prediction != "" })
 }
 
-// halfwayText returns the longest of the prompts that have a prediction, followed by half of that, or nil.
-// It leaves room in the context for the widest pass.
+// halfwayText returns the longest text that consists of a prompt and half of its prediction, or nil if there are no
+// predictions. It leaves room in the context for the largest pass.
 func halfwayText(e *engine.Engine) (longest []int, err error) {
 	tokenizer, err := e.Tokenizer()
 	if err != nil {

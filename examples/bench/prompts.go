@@ -48,7 +48,7 @@ func allPrompts() (prompts []*prompt) {
 	return prompts
 }
 
-// readDataSets gives each a name of its own.
+// readDataSets reads the files, and gives each data set a distinct name.
 func readDataSets(arguments []string) (sets []dataSet, err error) {
 	if len(arguments) == 0 {
 		return []dataSet{builtIn}, nil
@@ -67,7 +67,8 @@ func readDataSets(arguments []string) (sets []dataSet, err error) {
 	return sets, nil
 }
 
-// readDataSet takes FILE, or FILE#LINES with lines counted from 1. A file's own name may end so too.
+// readDataSet takes FILE, or FILE#LINES with lines counted from 1. If a file has that whole name, it is read whole.
+// The file may be UTF-8, or UTF-16 with a byte-order mark. Blank lines are skipped.
 func readDataSet(argument string) (dataSet, error) {
 	path, chosen := argument, []int(nil)
 	_, notAFile := os.Stat(argument)

@@ -23,7 +23,7 @@ const oneBackend = "one backend"
 
 // benchRanks shows what sharding costs when it brings no more cores.
 func benchRanks(ctx context.Context) (tables []*table, err error) {
-	layout, _ := model.Layout() // which the backend has
+	layout, _ := model.Layout() // opening the backend has checked it
 	sharded, err := openEngines(ctx, model.Options.Backend, inTurns, !*noPlain)
 	if err != nil {
 		return nil, err
@@ -44,7 +44,7 @@ func benchRanks(ctx context.Context) (tables []*table, err error) {
 	defer func() { err = errors.Join(err, one.close()) }()
 
 	t := &table{Name: "ranks", Title: "Ranks beside one backend", columns: []column{workSpeed, overOne}}
-	var all engines // in the order of the rows, after which come the first two's prefill
+	var all engines // in the order of the rows; two more rows hold the prefill speeds of the first two engines
 	for i, e := range one {
 		all = append(all, e, sharded[i])
 		t.addRow(e.name, oneBackend)
@@ -67,7 +67,8 @@ func benchRanks(ctx context.Context) (tables []*table, err error) {
 	return []*table{t, held}, err
 }
 
-// speedsInTurn returns tokens a second over all the prompts: each engine's decoding, then the first two's prefill.
+// speedsInTurn returns tokens a second over all the prompts: the decoding speed of each engine, and then the prefill
+// speeds of the first two.
 func speedsInTurn(ctx context.Context, all engines, repeat int) (speeds []float64, err error) {
 	totals, tokens := make([]speculative.Stats, len(all)), 0
 	for n, p := range allPrompts() {

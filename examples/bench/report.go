@@ -38,9 +38,9 @@ func newReport(backend string) *report {
 	return r
 }
 
-// threads counts those of all ranks.
+// threads returns the number of threads of all ranks together.
 func threads() int {
-	layout, _ := model.Layout() // which the backend has
+	layout, _ := model.Layout() // opening the backend has checked it
 	return cmp.Or(model.Threads()*layout.Ranks(), runtime.GOMAXPROCS(0))
 }
 
@@ -50,7 +50,7 @@ func (r *report) heading() []string {
 		fmt.Sprintf("%s, quantize %s", s["model"], s["quantize"]),
 		"draft: " + s["draft"],
 		fmt.Sprintf("%s; %s", r.Backend, r.Machine),
-		fmt.Sprintf("temperature %s, up to %s tokens; median (least-most) of %s", s["temperature"], s["max-tokens"], s["repeats"]),
+		fmt.Sprintf("temperature %s, up to %s tokens; median and range, repeats: %s", s["temperature"], s["max-tokens"], s["repeats"]),
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 const unconstrained = "unconstrained"
 
 var (
-	schemaPath = flag.String("schema", "", "a `file` with a JSON Schema that answers to the data sets must follow; adds our engine without it")
+	schemaPath = flag.String("schema", "", "a `file` with a JSON Schema that answers to the data sets must follow; eaglet is also timed without it, as \"unconstrained\"")
 
 	overUnconstrained = column{"over_unconstrained", "over unconstrained", 3, true}
 

@@ -27,7 +27,7 @@ type row struct {
 	Figures   map[string]figure `json:"figures"`
 }
 
-// A column names a figure in JSON and in text. Text gives the range only where it is ranged.
+// A column names a figure in JSON and in text. The text shows the range of the runs only if ranged is set.
 type column struct {
 	key, heading string
 	decimals     int
@@ -85,7 +85,7 @@ func (t *table) print(out io.Writer) error {
 	return aligned.Flush()
 }
 
-// over returns 0 for what is too short for the clock, since JSON has no infinity.
+// over returns a/b, or 0 if b is 0. A time can be too short for the clock, and JSON has no infinity.
 func over(a, b float64) float64 {
 	if b == 0 {
 		return 0

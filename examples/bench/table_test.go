@@ -52,7 +52,23 @@ func TestTheChartScalesBarsAndKeepsNamesAsText(t *testing.T) {
 		Whiskers []struct{} `xml:"path"`
 	}
 	require.NoError(t, xml.Unmarshal(drawChart([]string{name}, []*table{speeds, {detail: true}}), &svg))
-	require.Subset(t, svg.Texts, []string{name, name + "\ufffd", "20.00 (15.00-40.00)"})
+	require.Subset(t, svg.Texts, []string{name, name + "\ufffd", "20.00"})
 	require.Equal(t, []string{"80.0", "160.0"}, []string{svg.Rects[1].Width, svg.Rects[2].Width})
 	require.Len(t, svg.Whiskers, 1)
+}
+
+func TestTheChartShowsEachPeerPlainAndAtItsFastest(t *testing.T) {
+	speeds := &table{Title: "Decoding", columns: []column{decodeSpeed}}
+	for i, name := range []string{plain, drafted, ik.contender(plain), ik.contender("3:0"), ik.contender("7:0.5")} {
+		speeds.addRow("code", name).add(decodeSpeed, []float64{20, 60, 10, 40, 30}[i])
+	}
+	speeds.compare(decodeSpeed)
+	var svg struct {
+		Texts []string `xml:"text"`
+	}
+	require.NoError(t, xml.Unmarshal(drawChart(nil, []*table{speeds}), &svg))
+	require.Equal(t, []string{
+		"Decoding: tokens/s", "code", "eaglet plain", "20.00", "eaglet speculative", "60.00 (1.50× ik_llama.cpp)",
+		"ik_llama.cpp plain", "10.00", "ik_llama.cpp at its fastest", "40.00",
+	}, svg.Texts)
 }

@@ -19,7 +19,7 @@ import (
 var (
 	model     = cli.ModelFlags()
 	prompt    = flag.String("prompt", "Repeat this line five times: the young eagle leaves its nest at dawn.", "one user message")
-	maxTokens = flag.Int("max-tokens", 64, "limit on the output")
+	maxTokens = flag.Int("max-tokens", 64, "the most tokens in the answer")
 )
 
 // propose is the whole draft. One that keeps state for each text implements

@@ -3,7 +3,6 @@ package measure
 
 import (
 	"runtime"
-	"slices"
 	"sync"
 	"time"
 )
@@ -16,7 +15,7 @@ type BandwidthProbe struct {
 
 type cacheLine [8]uint64
 
-// NewBandwidthProbe takes a gibibyte of memory.
+// NewBandwidthProbe returns a probe that holds 1 GiB of memory, and reads it with the given number of threads.
 func NewBandwidthProbe(threads int) *BandwidthProbe {
 	const size = 1 << 30
 	lines := make([]cacheLine, size/64)
@@ -55,10 +54,4 @@ func readStreams(lines []cacheLine, streams int) (sum uint64) {
 		}
 	}
 	return sum
-}
-
-// Median needs at least one value.
-func Median(values []float64) float64 {
-	sorted := slices.Sorted(slices.Values(values))
-	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }

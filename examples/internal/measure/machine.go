@@ -15,7 +15,7 @@ type Machine struct {
 	Go        string `json:"go"`
 }
 
-// ThisMachine leaves out the host's name, so that a report can be shared.
+// ThisMachine describes the current machine. It leaves out the host's name, so that a report can be shared.
 func ThisMachine() Machine {
 	return Machine{strings.TrimSpace(processor()), runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, runtime.Version()}
 }

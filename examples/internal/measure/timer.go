@@ -1,12 +1,9 @@
 package measure
 
-import (
-	"slices"
-	"time"
-)
+import "time"
 
-// WatchTimer has a goroutine sleep for one period after another until stop is
-// called, which returns how many seconds late it woke each time: at least once.
+// WatchTimer starts a goroutine that sleeps for one period after another. The function stop ends it, and returns how
+// many seconds late it woke each time. There is at least one such value.
 func WatchTimer(period time.Duration) (stop func() []float64) {
 	stopped, result := make(chan struct{}), make(chan []float64)
 	go func() {
@@ -27,9 +24,4 @@ func WatchTimer(period time.Duration) (stop func() []float64) {
 		close(stopped)
 		return <-result
 	}
-}
-
-// Percentile returns the least value that so many percent, from 1 to 100, do not exceed. It needs at least one.
-func Percentile(values []float64, percent int) float64 {
-	return slices.Sorted(slices.Values(values))[(len(values)*percent+99)/100-1]
 }

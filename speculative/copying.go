@@ -31,7 +31,7 @@ func (g *Generation) follow() {
 		}
 		g.cursors, g.request.Prediction = append(g.cursors, lookup.Predict(g.request.Prediction)), nil
 	}
-	if opts := g.decoder.opts; opts.Lookup && g.draft != nil && opts.DraftTokens == 0 {
+	if opts := g.decoder.opts; opts.PromptLookup && g.draft != nil && opts.DraftTokens == 0 {
 		g.cursors = append(g.cursors, lookup.Repeat(g.request.Prompt))
 	}
 	samples := g.sampler.independent && g.request.Sampling.Temperature > 0
@@ -70,7 +70,7 @@ func (t *turn) bestCopy(most int, copier depth.Copier, draftSpeed float64) (best
 	bestSpeed := 1.0
 	for _, cursor := range t.cursors {
 		tokens, chances := cursor.Guess(most)
-		if end := slices.IndexFunc(tokens, t.sampler.Ends); end >= 0 {
+		if end := slices.IndexFunc(tokens, t.sampler.IsEndToken); end >= 0 {
 			chances = chances[:end]
 		}
 		count, speed := copier.Choose(chances)

@@ -32,9 +32,9 @@ type Options struct {
 	// PrefillChunk is the most prompt tokens that a round runs, over all its generations. The
 	// default is the target's, or else 256.
 	PrefillChunk int
-	// Lookup proposes long stretches in which an output quotes its prompt or itself, in place of the
+	// PromptLookup proposes long stretches in which an output quotes its prompt or itself, in place of the
 	// draft. Those can be longer than a draft's proposals. That needs a draft and no DraftTokens.
-	Lookup bool
+	PromptLookup bool
 	// OutputHistory is how many tokens of earlier outputs the decoder keeps, at up to 24 bytes each. Where an output
 	// repeats one that had the same [Request.CacheKey], it is proposed from there. That needs a draft and no DraftTokens.
 	// A verifier that reads probabilities gets such proposals only at a temperature of 0.
@@ -132,7 +132,7 @@ func (d DraftInfo) fits(target TargetInfo) error {
 			return fault.Errorf(ErrMismatch, "the draft taps the attn_res stream, and the target has no attention residuals")
 		case tap == NormedTap && !target.FinalTaps:
 			return fault.Errorf(ErrMismatch, "the draft needs the state after the final norm, which the target does not return")
-		case !target.HasTap(tap):
+		case !target.hasTap(tap):
 			return fault.Errorf(ErrMismatch, "the draft taps the input of layer %d, and the target has layers 0 to %d", tap, target.Layers-1)
 		}
 	}

@@ -46,8 +46,7 @@ type ImageSequence interface {
 	Encode(ctx context.Context, tokens int, limit time.Duration) (ready bool, err error)
 }
 
-// CheckImages returns why a target cannot take a prompt with these images, or nil. It does not read their files.
-func (info TargetInfo) CheckImages(prompt []int, images []Image) error {
+func (info TargetInfo) checkImages(prompt []int, images []Image) error {
 	if len(images) > 0 && info.Vision == nil {
 		return invalidf("the prompt has an image, but the model takes only text")
 	}

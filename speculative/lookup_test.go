@@ -22,10 +22,10 @@ func TestLookupOutrunsADraftWhereThePromptIsQuotedAtLength(t *testing.T) {
 			return speedOf(recite(t, newDecoder(t, reciter(text, rowCosts[cost]), opts), text, len(file), request))
 		}
 		for cost, gain := range map[string]float64{"cheap rows": 1.5, "a mixture": 1.2, "tiles of 12 rows": 0.97} {
-			with, without := speed(cost, speculative.Options{Draft: suffix, Lookup: true}, speculative.Request{}), speed(cost, speculative.Options{Draft: suffix}, speculative.Request{})
+			with, without := speed(cost, speculative.Options{Draft: suffix, PromptLookup: true}, speculative.Request{}), speed(cost, speculative.Options{Draft: suffix}, speculative.Request{})
 			t.Logf("%s: %.2f times plain, against %.2f", cost, with, without)
 			assert.Greater(t, with, gain*without, cost)
 		}
-		assert.InDelta(t, 1, speed("cheap rows", speculative.Options{Draft: suffix, Lookup: true}, speculative.Request{NoDraft: true}), 1e-6)
+		assert.InDelta(t, 1, speed("cheap rows", speculative.Options{Draft: suffix, PromptLookup: true}, speculative.Request{NoDraft: true}), 1e-6)
 	})
 }

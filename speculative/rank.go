@@ -11,8 +11,8 @@ type Guess struct {
 	Share float64
 }
 
-// Ends reports whether a token ends the output. Proposing it gains nothing, since a round's last token is the target's own.
-func (s *Sampler) Ends(token int) bool { return s != nil && slices.Contains(s.endTokens, token) }
+// IsEndToken reports whether a token ends the output. Proposing it gains nothing, since a round's last token is the target's own.
+func (s *Sampler) IsEndToken(token int) bool { return s != nil && slices.Contains(s.endTokens, token) }
 
 // Rank is Draw for a query with [Prices]. It returns up to so many guesses, the likeliest first, or none
 // if the settings ban all that the draft knows. A share is the softmax of the logits plus the very

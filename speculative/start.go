@@ -61,7 +61,7 @@ func (d *Decoder) Check(r Request) error {
 		return invalidf("top logprobs is %d; it must be from 0 to %d", r.TopLogprobs, maxTopLogprobs)
 	}
 	return errors.Join(checkTokens("prompt", r.Prompt, vocabulary), checkTokens("predicted", r.Prediction, vocabulary),
-		d.targetInfo.CheckImages(r.Prompt, r.Images), r.Sampling.Check(vocabulary))
+		d.targetInfo.checkImages(r.Prompt, r.Images), r.Sampling.Check(vocabulary))
 }
 
 // Start checks a request and opens its sequences; [Decoder.Round] or

@@ -58,8 +58,7 @@ type TargetInfo struct {
 	_ [0]func() // no ==, so that fields of any type can be added
 }
 
-// HasTap reports whether the target can return a hidden state; see [SequenceOptions.Taps].
-func (info TargetInfo) HasTap(tap int) bool {
+func (info TargetInfo) hasTap(tap int) bool {
 	return tap >= 0 && tap < info.Layers || info.FinalTaps && (tap == info.Layers || tap == NormedTap)
 }
 
@@ -80,6 +79,23 @@ type SequenceOptions struct {
 	// MixedTaps is for a target with [TargetInfo.MixedTaps]. It makes tap b the mixture of states that
 	// layer b reads. Otherwise that is the running sum of the latest block of layers.
 	MixedTaps bool
+}
+
+// Check returns an [ErrInvalid] that says why a target cannot open a sequence with these options, or nil. It checks
+// the taps, the reuse limit and the positions of the images, but does not read the images' files.
+func (o SequenceOptions) Check(info TargetInfo) error {
+	if o.MixedTaps && !info.MixedTaps {
+		return invalidf("mixed taps were asked for, but the model has no attention residuals")
+	}
+	for _, tap := range o.Taps {
+		if !info.hasTap(tap) {
+			return invalidf("tap %d is not available in a model of %d layers", tap, info.Layers)
+		}
+	}
+	if o.MaxReused < 0 || o.MaxReused > len(o.Prompt) {
+		return invalidf("the reuse limit is %d, for a prompt of %d", o.MaxReused, len(o.Prompt))
+	}
+	return info.checkImages(o.Prompt, o.Images)
 }
 
 // A Sequence is a target's state for one text.

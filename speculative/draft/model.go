@@ -63,8 +63,8 @@ func (m *Model) Info() speculative.DraftInfo {
 // Open implements [speculative.Draft]. It never lowers the reuse limit: what the
 // small model cannot restore, it runs with the first proposal.
 func (m *Model) Open(ctx context.Context, opts speculative.SequenceOptions) (speculative.DraftSequence, int, error) {
-	if opts.MaxReused < 0 || opts.MaxReused > len(opts.Prompt) {
-		return nil, 0, fault.Errorf(speculative.ErrInvalid, "the reuse limit is %d, for a prompt of %d", opts.MaxReused, len(opts.Prompt))
+	if err := (speculative.SequenceOptions{Prompt: opts.Prompt, MaxReused: opts.MaxReused}).Check(m.info); err != nil {
+		return nil, 0, err
 	}
 	own := speculative.SequenceOptions{Prompt: m.known(opts.Prompt), CacheKey: opts.CacheKey}
 	if m.info.PrefixReuse {

@@ -205,7 +205,7 @@ func (t *tree) extend(parent *node, candidates []candidate) []*node {
 	for i, c := range candidates {
 		if t.remember(parent, c); i == 0 || t.query.Trees {
 			n := &node{parent: parent, path: append(slices.Clip(parent.path), c.token), chance: parent.chance * c.chance}
-			if t.query.Sampler.Ends(c.token) {
+			if t.query.Sampler.IsEndToken(c.token) {
 				n.chance = 0
 			}
 			if c.token == t.lookup(parent) {

@@ -140,7 +140,7 @@ func (o *opening) decoderOptions(draft speculative.Draft) speculative.Options {
 	}
 	return speculative.Options{
 		Draft: draft, OptionalDraft: o.optionalDraft, Verifier: o.Verifier, DraftTokens: o.DraftTokens,
-		Lookup: o.CustomDraft == nil, OutputHistory: history,
+		PromptLookup: o.CustomDraft == nil, OutputHistory: history,
 		MaxContext: o.MaxContext, PrefillChunk: cmp.Or(o.window().chunk, o.PrefillChunk), Logger: o.Logger,
 	}
 }

@@ -74,10 +74,9 @@ func (t *Target) appendHidden(rows []float32, taps []int, token int, text uint64
 
 // Open implements [speculative.Target]. It reuses the texts of the last few closed sequences.
 func (t *Target) Open(_ context.Context, opts speculative.SequenceOptions) (speculative.Sequence, int, error) {
-	for _, tap := range opts.Taps {
-		if !t.Info().HasTap(tap) {
-			return nil, 0, fmt.Errorf("%w: tap %d in a model of %d layers", speculative.ErrInvalid, tap, fakeLayers)
-		}
+	// Only the taps are checked, so that a wrapper can add abilities such as images.
+	if err := (speculative.SequenceOptions{Taps: opts.Taps}).Check(t.Info()); err != nil {
+		return nil, 0, err
 	}
 	reused := 0
 	for _, earlier := range t.closed {

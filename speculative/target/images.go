@@ -33,12 +33,6 @@ type decoding struct {
 
 // checkImages reads only the files' headers.
 func (m *Model) checkImages(opts speculative.SequenceOptions) (images []*image, err error) {
-	if len(opts.Images) > 0 && m.tower == nil {
-		return nil, m.noTower
-	}
-	if err := m.info.CheckImages(opts.Prompt, opts.Images); err != nil {
-		return nil, err
-	}
 	for i, given := range opts.Images {
 		width, height, err := picture.Size(given.File())
 		if err != nil {

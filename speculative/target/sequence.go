@@ -32,18 +32,17 @@ func (m *Model) Open(ctx context.Context, opts speculative.SequenceOptions) (spe
 	if err := ctx.Err(); err != nil {
 		return nil, 0, err
 	}
-	taps, err := m.tapsOf(opts)
-	if err != nil {
-		return nil, 0, err
+	if len(opts.Images) > 0 && m.tower == nil {
+		return nil, 0, m.noTower
 	}
-	if opts.MaxReused < 0 || opts.MaxReused > len(opts.Prompt) {
-		return nil, 0, fault.Errorf(speculative.ErrInvalid, "the reuse limit is %d, for a prompt of %d", opts.MaxReused, len(opts.Prompt))
+	if err := opts.Check(m.info); err != nil {
+		return nil, 0, err
 	}
 	images, err := m.checkImages(opts)
 	if err != nil {
 		return nil, 0, err
 	}
-	s := &sequence{model: m, images: images, cached: m.weights.Cache.Open(opts.CacheKey, opts.Prompt, opts.Images, opts.MaxReused), taps: taps}
+	s := &sequence{model: m, images: images, cached: m.weights.Cache.Open(opts.CacheKey, opts.Prompt, opts.Images, opts.MaxReused), taps: tapsOf(opts)}
 	reused, _ := s.cached.Length()
 	s.releaseImages(reused)
 	return s, reused, nil

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative"
 )
 
@@ -14,17 +13,11 @@ type tap struct {
 	mixed bool
 }
 
-func (m *Model) tapsOf(opts speculative.SequenceOptions) (taps []tap, err error) {
-	if opts.MixedTaps && !m.info.MixedTaps {
-		return nil, fault.Errorf(speculative.ErrInvalid, "mixed taps were asked for, but the model has no attention residuals")
-	}
+func tapsOf(opts speculative.SequenceOptions) (taps []tap) {
 	for _, layer := range opts.Taps {
-		if !m.info.HasTap(layer) {
-			return nil, fault.Errorf(speculative.ErrInvalid, "tap %d is outside 0 to %d", layer, m.info.Layers)
-		}
 		taps = append(taps, tap{layer, opts.MixedTaps})
 	}
-	return taps, nil
+	return taps
 }
 
 // taps lists the inputs of layers that any member wants, and reports whether one also wants a state after so many layers.

@@ -76,7 +76,7 @@ func TestBenchDataSets(t *testing.T) {
 
 	require.Regexp(t, `dogs +speculative( +[\d.]+ \([\d.]+-[\d.]+\)){3} +2 +4.00 +1.00 `, r.stdout)
 	require.Regexp(t, `cats +llama.cpp plain +10.00 `, r.stdout)
-	require.Contains(t, r.stdout, "its fastest here, llama.cpp 3:0")
+	require.Contains(t, r.stdout, "its fastest setting, llama.cpp 3:0")
 	require.NotContains(t, r.stdout, "run 1 of 2")
 	require.Contains(t, r.stderr, "run 1 of 2")
 	require.Subset(t, r.Settings, map[string]string{"temperature": "0.7", "seed": "5", "quantize": "none"})

@@ -373,11 +373,9 @@ func TestWhatCannotBeConstrainedIsNamed(t *testing.T) {
 
 	_, mask := s.constrain(t, chat.TemplateOptions{Tools: tool("f", unenforceable, false), ToolChoice: required}, nil)
 	assert.True(t, acceptAll(mask, s.encode(t, `⟦⌈functions.f:0¦{"a": 1}⌉⟧`)[0]), "a tool that is not strict takes any object then")
-	_, err := s.Template.NewConstraint(t.Context(), nil, nil, chat.TemplateOptions{}, grammar.AnyText())
-	assert.ErrorContains(t, err, "content that may begin with <think>")
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
-	_, err = s.Template.NewConstraint(ended, nil, nil, chattest.WithTools, nil)
+	_, err := s.Template.NewConstraint(ended, nil, nil, chattest.WithTools, nil)
 	assert.ErrorIs(t, err, context.Canceled)
 	constraint, err := s.Template.NewConstraint(t.Context(), nil, nil, chat.TemplateOptions{}, nil)
 	require.NoError(t, err)

@@ -73,7 +73,9 @@ func TestAGrammarGoesOnlyWithContentThatHasNotBegun(t *testing.T) {
 	s, opts := newSpeaker(t, "hermes", "optional", false), chat.TemplateOptions{ContinueFinalMessage: true}
 	constrain := func(last chat.Message) (*chat.Constraint, error) {
 		r := s.Ask(t, opts, last)
-		return s.Template.NewConstraint(t.Context(), r.Prompt, r.Messages, opts, grammar.Text("yes"))
+		yes, err := grammar.Choice("yes")
+		require.NoError(t, err)
+		return s.Template.NewConstraint(t.Context(), r.Prompt, r.Messages, opts, yes)
 	}
 	_, err := constrain(chat.Message{Role: "assistant", Content: "y"})
 	require.ErrorIs(t, err, errors.ErrUnsupported)

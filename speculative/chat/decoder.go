@@ -6,12 +6,12 @@ import (
 	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
 )
 
-// Decode returns the text of ids as valid UTF-8. Special tokens and ids without a token give no
-// text, and bytes that form no character give U+FFFD.
+// Decode returns the text of ids as valid UTF-8. Special tokens and ids without a token give no text, and bytes
+// that form no character give U+FFFD. Markers without the flag special, such as <think>, are kept.
 func (t *Tokenizer) Decode(ids []int) string { return t.NewDecoder(DecoderOptions{}).Text(ids) }
 
-// TokenBytes returns what a token stands for, which may be part of a character. Special tokens
-// have their text, and an id without a token has nil.
+// TokenBytes returns the bytes that a token stands for, which may be part of a character. It returns the text of a
+// special token too, and nil for an id without a token.
 func (t *Tokenizer) TokenBytes(id int) []byte {
 	return append([]byte(nil), t.inner.Pieces.At(id).Bytes...)
 }
@@ -21,14 +21,14 @@ type Decoder struct{ inner tokenizer.Decoder }
 
 // DecoderOptions configures a [Decoder]. The zero value gives the text of [Tokenizer.Decode].
 type DecoderOptions struct {
-	// Special gives special tokens their text too.
+	// Special keeps the text of special tokens.
 	Special bool
-	// After is a raw prompt that the text continues. That keeps the space before the first word, which the
-	// Llama 2 kind of tokenizer drops from a new text, and completes a character that the prompt ends within.
+	// After is a raw prompt that the text continues. The decoder then keeps the space before the first word, which
+	// tokenizers like Llama 2's drop from a new text. It also completes a character that the prompt ends within.
 	After []int
 }
 
-// NewDecoder starts a text.
+// NewDecoder returns a decoder for one text.
 func (t *Tokenizer) NewDecoder(opts DecoderOptions) *Decoder {
 	d := &Decoder{t.inner.NewDecoder(opts.Special)}
 	for _, id := range opts.After {

@@ -8,26 +8,36 @@ import (
 )
 
 // A Message is one turn of a conversation. Markers in any of its fields are plain text.
+//
+// Some templates, such as Qwen3.5's, accept only one system message, at the start. For those, the system messages
+// at the start are joined, and a later one becomes user text in the same place. The role "developer" becomes
+// "system" for a template that does not know it.
 type Message struct {
-	// Role is required, and goes to the template as it is: usually "system", "user", "assistant" or "tool".
-	Role, Content string
-	// Parts is the content as a list, for a message without Content. A template that takes lists
-	// joins them in its own way. For any other, their texts are joined with line breaks.
+	// Role is required. It is usually "system", "user", "assistant" or "tool".
+	Role string
+	// Content is the text of the message.
+	Content string
+	// Parts is the content as a list, for a message without Content. A template that takes lists joins the parts in
+	// its own way. For any other, the texts that are not empty are joined with line breaks.
 	Parts []Part
-	// Name is the speaker's, for templates that print one.
+	// Name is the name of the speaker, for templates that print one.
 	Name string
-	// Reasoning came before an assistant's Content. The template decides which turns keep theirs.
+	// Reasoning is what the assistant thought before it answered. The template decides which turns keep theirs; see
+	// [TemplateOptions.KeepReasoning].
 	Reasoning string
-	// ToolCallID is the call that a message with the role "tool" answers.
+	// ToolCallID is the ID of the call that a message with the role "tool" answers.
 	ToolCallID string
-	ToolCalls  []ToolCall
+	// ToolCalls are the calls of an assistant's message. Llama's template refuses a message with more than one. The
+	// templates of Llama, DeepSeek-V3, R1-Distill and older Mistral models drop the Content beside them.
+	ToolCalls []ToolCall
 }
 
 // A Part is one piece of a message's content: a text or an image.
 type Part struct {
+	// Text is the text of a part that has no Image.
 	Text string
-	// Image is a PNG, JPEG, WebP or GIF file. [Template.Encode] gives the template's own text for it,
-	// which has one placeholder token however large the image is.
+	// Image holds the bytes of a PNG, JPEG, WebP or GIF file. [Template.Encode] writes one placeholder token for
+	// it, which the engine repeats as often as the image needs.
 	Image []byte `json:",omitempty"`
 
 	_ [0]func() // no ==, so that fields of any type can be added
@@ -35,31 +45,45 @@ type Part struct {
 
 // A ToolCall is a call that the assistant made.
 type ToolCall struct {
-	ID, Name string
-	// Arguments is JSON text, or whatever the model wrote instead. Empty stands for {}.
+	// ID pairs the call with the message that has its result.
+	ID string
+	// Name is the name of the tool.
+	Name string
+	// Arguments is JSON text, or whatever the model wrote instead. An empty string means {}.
 	Arguments string
 }
 
 // A Tool is a function that the model may call. Markers in any of its fields are plain text.
+//
+// The engine makes every call name a declared tool and have a JSON object as its arguments. [Constraint] gives the
+// rules.
 type Tool struct {
-	Name, Description string
-	// Parameters is a JSON Schema object, or empty. The template sees its keys in this order.
+	// Name is required. It is an error if the model's format for calls cannot write it.
+	Name string
+	// Description tells the model what the tool does.
+	Description string
+	// Parameters is the JSON Schema of the arguments, or empty. The template sees its keys in this order.
 	Parameters json.RawMessage
-	// Strict holds the arguments to Parameters, which must then be a schema that can be enforced.
-	// It is shown to the model where the template prints tools as JSON.
+	// Strict makes the arguments follow Parameters. It is then an error if that schema cannot be enforced, or if
+	// another tool has the same name. A strict tool without Parameters takes no arguments.
+	//
+	// Qwen3-Coder and Qwen3.5 write each argument separately. For them, a strict schema cannot relate one property
+	// to another, and a string cannot have a line that begins with </parameter>.
 	Strict *bool
 }
 
-// A ToolChoice says which calls an answer may have. The zero value leaves them to the model.
+// A ToolChoice says which calls an answer may have. The zero value leaves that to the model.
 //
-// It does not change the prompt, whose prefix can so be reused. Kimi K3's says at its end if calls are
-// required or banned. And [ToolsNone] adds a sentence to the user's last message if the template has no tools, and leaves
-// the tools out if the template has calls of an unknown format.
+// The choice usually does not change the prompt, so the cached prefix can be reused. There are three exceptions.
+// Kimi K3's prompt ends by saying that calls are required or banned. If the template has no tools of its own,
+// [ToolsNone] adds a sentence to the last user message. If the template's format for calls is unknown, ToolsNone
+// leaves the tools out.
 type ToolChoice struct {
+	// Mode says whether the answer may, must or must not have calls.
 	Mode ToolMode
 	// Name, if set, is the only tool that may be called. It implies [ToolsRequired].
 	Name string
-	// OneCall allows at most one call.
+	// OneCall allows at most one call, like OpenAI's parallel_tool_calls set to false.
 	OneCall bool
 }
 
@@ -67,11 +91,13 @@ type ToolChoice struct {
 type ToolMode int
 
 const (
-	// ToolsAuto lets the model write text, calls or both.
+	// ToolsAuto lets the model write text, calls or both. If the content has a grammar, the answer has either calls
+	// or content.
 	ToolsAuto ToolMode = iota
-	// ToolsNone lets it write no call.
+	// ToolsNone bans calls. A model that has no token for its call marker, such as Granite 3.1 or SmolLM2, then
+	// cannot begin its answer with "<".
 	ToolsNone
-	// ToolsRequired lets it write only calls, and at least one.
+	// ToolsRequired makes the model write at least one call, and no content.
 	ToolsRequired
 )
 

@@ -7,36 +7,40 @@ import (
 
 // Output is what a token adds to the assistant's answer. Every string is valid UTF-8.
 type Output struct {
+	// Reasoning and Content are the next pieces of those two texts.
 	Reasoning, Content string
-	ToolCalls          []ToolCallDelta
+	// ToolCalls are the calls that begin or continue.
+	ToolCalls []ToolCallDelta
 }
 
 // A ToolCallDelta begins or continues a tool call.
 type ToolCallDelta struct {
 	// Index counts the calls of this answer from zero.
 	Index int
-	// ID and Name are set in a call's first delta, and in no other.
+	// ID and Name are set only in a call's first delta. The ID is new to the conversation, and is the same each
+	// time for the same request.
 	ID, Name string
-	// Arguments is the next piece. The pieces join to what the model wrote, so a malformed or
-	// cut-off call has arguments that are not valid JSON.
+	// Arguments is the next piece of the arguments. The pieces join to what the model wrote, so they are not valid
+	// JSON if the call was malformed or cut off.
 	Arguments string
 }
 
-// A Parser divides the tokens of one answer into reasoning, content and tool calls. What it returns
-// joins to the same answer however the text between markers is cut into tokens. It is not safe for
-// concurrent use.
+// A Parser divides the tokens of one answer into reasoning, content and tool calls. Its outputs join to the same
+// answer however the text is cut into tokens. It is not safe for concurrent use.
 //
-// A marker counts only where the format allows it, and is text elsewhere. One that the tokenizer
-// has as a token counts only as that token.
+// A marker counts only where the model's format allows it, and is text elsewhere, such as inside a JSON string. If
+// the tokenizer has a token for the marker, only that token counts. Special tokens that are not part of the format
+// are kept in arguments, and dropped elsewhere.
+//
+// The parser drops no text except the white space that lays out reasoning and calls. A damaged call is still
+// returned as a call if it has a name, and as content otherwise.
 type Parser struct{ inner parser.Parser }
 
-// NewParser starts the answer to prompt, which [Template.Encode] made of messages and opts. The
-// template decides the format. Calls are looked for only if opts has tools that may be called:
-// otherwise they stay in the text, markers included. An answer that is held to a [Constraint] needs
-// that one's parser.
+// NewParser returns a parser for the answer to prompt, which [Template.Encode] made from messages and opts. It
+// looks for calls only if opts has tools that may be called. Otherwise calls stay in the text, with their markers.
+// If the answer follows a [Constraint], use [Constraint.NewParser] instead.
 //
-// The parser reads prompt, the tools and the messages' calls when it meets a call, so they must not
-// change while it is in use.
+// The parser keeps its arguments, which must not change while it is in use.
 func (t *Template) NewParser(prompt []int, messages []Message, opts TemplateOptions) *Parser {
 	return t.newParser(t.newRequest(prompt, messages, opts))
 }
@@ -56,22 +60,22 @@ func (t *Template) newParser(request parser.Request) *Parser {
 	return p
 }
 
-// Next takes one token, which is not an end token, and returns what it settles. It holds back an
-// incomplete character, a possible marker or call, white space that may be layout, and a call
-// within reasoning with all that follows it.
+// Next takes one token, which must not be an end token, and returns the output that is now certain. It holds back
+// an incomplete character, a possible marker or call, and white space that may be layout. It also holds back a call
+// within reasoning, and all that follows it, since the model may only be drafting that call.
 func (p *Parser) Next(id int) Output { return output(p.inner.Next(id)) }
 
-// Flush ends an answer that the model ended, and returns what was held back. If the reasoning is
-// still open, its last calls are real.
+// Flush returns what was held back, once the model has ended its answer. If the model never closed its reasoning,
+// the last calls in that reasoning are returned as calls.
 func (p *Parser) Flush() Output { return output(p.inner.Flush(false)) }
 
-// FlushTruncated is [Parser.Flush] for an answer that was cut off, as by a token limit. Calls within
-// open reasoning are real only if they are complete and nothing follows them, since the model may
-// have gone on to reject them.
+// FlushTruncated is like [Parser.Flush], for an answer that was cut off, as by a token limit. Calls within open
+// reasoning are returned as calls only if they are complete and no text follows them, since the model might have
+// gone on to reject them.
 func (p *Parser) FlushTruncated() Output { return output(p.inner.Flush(true)) }
 
-// ReasoningTokens returns how many tokens, from the first on, were reasoning or the markers around it.
-// It lags as the text does, and is final once there is content or a call.
+// ReasoningTokens returns how many tokens at the start of the answer were reasoning or the markers around it. It
+// does not count text that is still held back. It is final once there is content or a call.
 func (p *Parser) ReasoningTokens() int { return p.inner.ReasoningTokens() }
 
 func output(out parser.Output) Output {

@@ -214,7 +214,7 @@ func TestMarkersInAConversationOfSectionsStayText(t *testing.T) {
 			opts := chat.TemplateOptions{Tools: []chat.Tool{{Name: "f", Description: text}}}
 			for _, id := range s.Ask(t, opts, chattest.User(text), chat.Message{Role: "assistant", Reasoning: text, ToolCalls: []chat.ToolCall{call}},
 				chat.Message{Role: "tool", ToolCallID: "a", Content: text}).Prompt {
-				if s.Tokenizer.IsStructural(id) {
+				if s.Tokenizer.IsControl(id) {
 					ids = append(ids, id)
 				}
 			}

@@ -11,43 +11,56 @@ import (
 	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
 )
 
-// ErrNoTemplate reports a checkpoint without a chat template, as most base models are.
+// ErrNoTemplate reports a checkpoint without a chat template. Most base models have none.
 var ErrNoTemplate = files.ErrNoTemplate
 
-// TemplateOptions adjust one rendering. The zero value gives the template's defaults.
+// TemplateOptions adjust how one conversation becomes a prompt. The zero value gives the template's defaults.
 type TemplateOptions struct {
 	// Tools are the functions that the model may call.
 	Tools []Tool
 	// ToolChoice says which calls the answer may have.
 	ToolChoice ToolChoice
-	// ResponseFormat, if set, asks for JSON in a prompt that has a place for that, as only Kimi K3's has.
-	// It enforces nothing, which takes a grammar.
+	// ResponseFormat, if set, asks for JSON in the prompt. Only Kimi K3's prompt has a place for that, and other
+	// models ignore it. It enforces nothing, so set a grammar too.
 	ResponseFormat *ResponseFormat
-	// Thinking turns reasoning on or off, by whichever switch the template has.
+	// Thinking turns reasoning on or off, through the template's variable thinking or enable_thinking. If the
+	// template has no such switch, it is an error to ask for what the model does not do.
+	//
+	// A template without a switch is taken to reason always if it mentions <think> or </think>, and its prompt does
+	// not close the reasoning. That is wrong for one revision of Qwen3-Instruct-2507, so leave Thinking nil for
+	// that model.
 	Thinking *bool
-	// ReasoningEffort is "none", which turns reasoning off, or one of "minimal", "low", "medium", "high",
-	// "xhigh" and "max", which turn it on. It is a wish: a template without a switch reasons as it always
-	// does, and Thinking outranks it. A template that reads reasoning_effort is given the nearest
-	// word that it takes.
+	// ReasoningEffort is "none", which turns reasoning off, or one of "minimal", "low", "medium", "high", "xhigh"
+	// and "max", which turn it on. It is only a hint, since clients send it to every model. A model without a
+	// switch reasons as it always does, and Thinking and Variables take precedence.
+	//
+	// A model that lacks the given level gets the next higher one that it has, or else its highest. gpt-oss has
+	// low, medium (its default) and high, and always reasons. Kimi K3 has low, high and max (its default).
 	ReasoningEffort string
-	// KeepReasoning keeps the reasoning of earlier turns in the prompt, if the template has a switch for that.
+	// KeepReasoning keeps the reasoning of earlier turns in the prompt, if the template has a switch for that, such
+	// as preserve_thinking. Kimi K2.6 has one, and K2.5 does not. Without it, both keep only the reasoning since
+	// the last answer that had no calls.
 	KeepReasoning bool
-	// ContinueFinalMessage leaves the last message open, so that the answer is the rest of it: of its
-	// reasoning if it has only that, and otherwise of its content. It implies NoGenerationPrompt. The
-	// message cannot have tool calls, and content that has begun cannot have a grammar.
+	// ContinueFinalMessage leaves the last message open, so that the model writes the rest of it. The model
+	// continues the reasoning if the message has only that, and the content otherwise. The answer holds only the
+	// new text. Models continue best from a message that does not end in white space.
+	//
+	// It implies NoGenerationPrompt. It is an error if the message has tool calls, if the template changes or drops
+	// it, or if it has content and the request has a grammar.
 	ContinueFinalMessage bool
 	// NoGenerationPrompt ends the prompt after the last message, without opening the assistant's turn.
 	NoGenerationPrompt bool
 	// AddSpecialTokens adds the tokens that [Tokenizer.Encode] puts around a text, such as BOS.
 	// Most templates write those themselves.
 	AddSpecialTokens bool
-	// Variables are passed to the template, such as preserve_thinking. The template sees each as
-	// encoding/json writes it. Markers in them are plain text. The names messages, tools and
-	// tools_ts_str are reserved. Either of thinking and enable_thinking sets the template's switch.
+	// Variables are passed to the template, which sees each as encoding/json writes it. Markers in them are plain
+	// text. The names messages, tools and tools_ts_str are reserved. Either of thinking and enable_thinking acts as
+	// Thinking does, and must agree with it. For Kimi K3, thinking_effort sets the level of effort, and null leaves
+	// it out of the prompt.
 	Variables map[string]any
 }
 
-// A ResponseFormat describes an answer in JSON.
+// A ResponseFormat tells the model to answer in JSON.
 type ResponseFormat struct {
 	// Schema is a JSON Schema, or empty for any object.
 	Schema json.RawMessage
@@ -59,14 +72,24 @@ type Template struct {
 	inner     template.Template
 }
 
-// LoadTemplate reads the chat template from a checkpoint's folder: chat_template.jinja, else the
-// chat_template of tokenizer_config.json, else chat_template.json. Kimi K3 has none, and gets its
-// format built in. For any other model without one, the error wraps [ErrNoTemplate].
+// LoadTemplate reads the chat template from a checkpoint's folder. It takes the first that exists of
+// chat_template.jinja, the chat_template in tokenizer_config.json, and chat_template.json. From a list of templates
+// it takes the one named "default". Kimi K3 has no template, so its format is built in. For any other model without
+// one, the error wraps [ErrNoTemplate].
+//
+// A template gives the same text as jinja2 does in transformers, or an error that names its line. The statements
+// if, for, break, continue, set, macro, call, filter and generation are supported. Other statements and recursive
+// loops are refused at load. So is a template that builds a marker from parts of a message other than its role.
+// Filters and methods that chat templates do not use, such as wordwrap and groupby, give [errors.ErrUnsupported]
+// when they are reached, as does arithmetic past 64 bits.
+//
+// A template is a program, and the limits of [ErrTooLong] do not make a hostile one safe. Never take one from a
+// request.
 func LoadTemplate(dir string, t *Tokenizer) (*Template, error) {
 	return loadTemplate(template.Load, dir, t)
 }
 
-// LoadTemplateFile reads a chat template from a file that holds only its Jinja source.
+// LoadTemplateFile is like [LoadTemplate], but reads a file that holds only the Jinja source.
 func LoadTemplateFile(path string, t *Tokenizer) (*Template, error) {
 	return loadTemplate(template.LoadFile, path, t)
 }
@@ -82,25 +105,23 @@ func loadTemplate(load func(string, *tokenizer.Tokenizer) (*template.Template, e
 	return &Template{t, *inner}, nil
 }
 
-// Encode returns the prompt that asks for the assistant's next turn, as transformers'
-// apply_chat_template does with add_generation_prompt. A conversation that the template refuses
-// gives an error with the template's message. Tools, calls and results that the template has no place
-// for are written into the messages as text, and so are later system messages. The error wraps [errors.ErrUnsupported]
-// if the template has calls of an unknown format and tools may be called, if it cannot honor opts.Thinking, or if it
-// leaves out an image.
+// Encode returns the prompt that asks for the assistant's next turn, as transformers' apply_chat_template does with
+// add_generation_prompt. If the template has no place for tools, calls or their results, Encode writes them into
+// the messages as text.
 //
-// It wraps [ErrTooLong] if the messages, tools and variables have more than 262,144 JSON values,
-// if what the template prints of them as JSON or TypeScript comes to more than 16 MiB, or if the
-// template passes one of its own limits on time and memory, which docs/text.md lists.
+// If the template refuses the conversation, the error has the template's message. The error wraps
+// [errors.ErrUnsupported] if tools may be called and the template's format for calls is unknown, if the template
+// cannot honor opts.Thinking, or if it leaves out an image. It wraps [ErrTooLong] for a conversation past those
+// limits.
 func (t *Template) Encode(messages []Message, opts TemplateOptions) ([]int, error) {
 	return t.EncodeContext(context.Background(), messages, opts, 0)
 }
 
-// EncodeContext is [Template.Encode] for a conversation that may be very long. It stops when ctx
-// ends. Unless maxTokens is 0, it gives [ErrTooLong] as soon as the prompt is known to have more.
+// EncodeContext is like [Template.Encode], but stops when ctx ends. If maxTokens is not 0, it stops with
+// [ErrTooLong] as soon as the prompt is known to have more tokens. Use it for conversations that others send.
 func (t *Template) EncodeContext(ctx context.Context, messages []Message, opts TemplateOptions, maxTokens int) ([]int, error) {
 	if t == nil {
-		t = new(Template) // which gives the error
+		t = new(Template) // the zero value reports the error
 	}
 	options := template.Options{
 		Tools: t.tools(opts), ToolChoice: opts.ToolChoice.internal(), Variables: opts.Variables,
@@ -117,7 +138,8 @@ func (t *Template) EncodeContext(ctx context.Context, messages []Message, opts T
 	return ids, nil
 }
 
-// tools leaves out those that may not be called, if their calls could not be banned.
+// tools returns the tools for the prompt. It leaves out banned tools if the format of calls is unknown, since no
+// grammar could then enforce the ban.
 func (t *Template) tools(opts TemplateOptions) []message.Tool {
 	if opts.ToolChoice.Mode == ToolsNone && !t.inner.TakesTools() {
 		return nil

@@ -1,6 +1,10 @@
 package engine
 
-import "context"
+import (
+	"context"
+
+	core "github.com/eaglet/eaglet/speculative/internal/grammar"
+)
 
 // Compile builds the grammar that req and the prompt's tools call for, and encodes req.Prediction, which the first
 // generation would otherwise do. It returns the grammar's approximate size in bytes, or 0 if there is none. All generations
@@ -17,11 +21,11 @@ func (p *Prompt) Compile(ctx context.Context, req Request) (bytes int, err error
 	case err != nil || mask == nil || req.Mask != nil:
 		return 0, err
 	case p.conversation == nil:
-		return req.Grammar.Size(), nil
+		return (*core.Grammar)(req.Grammar).Size(), nil
 	}
 	constraint, err := p.conversation.constrain(ctx, p.tokens, req.Grammar)
 	if err != nil {
 		return 0, err
 	}
-	return constraint.Grammar().Size(), nil
+	return (*core.Grammar)(constraint.Grammar()).Size(), nil
 }

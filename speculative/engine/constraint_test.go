@@ -18,6 +18,7 @@ import (
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/engine"
 	"github.com/eaglet/eaglet/speculative/grammar"
+	core "github.com/eaglet/eaglet/speculative/internal/grammar"
 	"github.com/eaglet/eaglet/speculative/spectest"
 )
 
@@ -123,7 +124,7 @@ func TestToolsAloneGiveWayToAMaskAndToIgnoreEnd(t *testing.T) {
 	m := chattest.LoadModel(t, chattest.Fixture("hermes"))
 	opts := chat.TemplateOptions{Tools: []chat.Tool{{Name: "f", Strict: new(true)}}}
 	e := answering(t, m, opts, `«{"name": "g", "arguments": 1}»`, 3)
-	anything, err := grammar.NewVocabulary(m.Tokenizer, m.Tokenizer.EndTokens()).NewMask(grammar.AnyText())
+	anything, err := grammar.NewVocabulary(m.Tokenizer, m.Tokenizer.EndTokens()).NewMask((*grammar.Grammar)(core.AnyText()))
 	require.NoError(t, err)
 	for want, req := range map[string]engine.Request{"g, masked": {Mask: anything}, "g, unending": {IgnoreEnd: true}, "f": {}} {
 		req.Template, req.Sampling, req.MaxTokens = opts, &speculative.Sampling{}, 40
@@ -177,7 +178,7 @@ func TestAGrammarHoldsTheTextOfATokenizerThatDropsASpace(t *testing.T) {
 	e := babbling(t, chattest.LoadModel(t, chattest.Fixture("llama2")), engine.Config{})
 	for seed := range uint64(4) {
 		for _, want := range []string{"the end", " the end"} {
-			req := engine.Request{Grammar: grammar.Text(want), Sampling: &speculative.Sampling{Temperature: 1, Seed: seed}}
+			req := engine.Request{Grammar: pattern(t, want), Sampling: &speculative.Sampling{Temperature: 1, Seed: seed}}
 			assert.Equal(t, want, succeed(t, e.Chat(t.Context(), hello, req)).text)
 			assert.Equal(t, want, succeed(t, e.Generate(t.Context(), "a", req)).text)
 			assert.Equal(t, want, succeed(t, e.Generate(t.Context(), "", req)).text)

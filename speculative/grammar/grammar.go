@@ -1,151 +1,63 @@
 package grammar
 
-import (
-	"errors"
-	"fmt"
-	"regexp/syntax"
-	"unicode/utf8"
+import core "github.com/eaglet/eaglet/speculative/internal/grammar"
 
-	"github.com/eaglet/eaglet/internal/fault"
-	"github.com/eaglet/eaglet/speculative/grammar/internal/expr"
-)
+// ErrTooComplex reports a grammar that is too large, too deep or too much work to follow. A grammar may have about
+// a million nodes. Compiling it, or computing one mask, may take a few tenths of a second. The error can therefore
+// also come in the middle of an output.
+var ErrTooComplex = core.ErrTooComplex
 
-// ErrTooComplex reports a grammar that is past a limit on its size, its depth, or the work of following it.
-var ErrTooComplex = expr.ErrTooComplex
+// A Grammar is a set of outputs. It is immutable, works with any tokenizer, and is safe for concurrent use.
+type Grammar core.Grammar
 
-const (
-	maxPatternBytes = 64 << 10
-	maxChoiceBytes  = 1 << 20
-	maxChoices      = 1 << 16
-)
+func public(g *core.Grammar, err error) (*Grammar, error) { return (*Grammar)(g), err }
 
-// A Grammar is a set of outputs. It is immutable, independent of tokenizers, and safe for concurrent use.
+// Schema matches the JSON values that satisfy a JSON Schema, of draft 4 to 2020-12. It is an error if no value
+// does.
 //
-// The functions that return no error keep a fault in their arguments for [Vocabulary.NewMask] to report.
-type Grammar struct {
-	node *expr.Node
-	err  error
-}
+// Local and recursive $ref, allOf, anyOf, oneOf, not, if and OpenAPI's nullable are enforced. Patterns have the
+// syntax of ECMA-262, and are not anchored. Annotations, unknown keywords and unknown formats are ignored, as the
+// specification requires.
+//
+// # Unsupported keywords
+//
+// A keyword that cannot be enforced is never loosened. The error gives its place, and wraps
+// [errors.ErrUnsupported]. These are refused:
+//
+//   - References to other documents, which are never fetched.
+//   - $dynamicRef, $recursiveRef, unevaluatedProperties, unevaluatedItems and the keywords of draft 3.
+//   - uniqueItems, unless the items come from an enum of about 14 values or fewer.
+//   - The formats regex, idn-email and idn-hostname, and any format that would have to be negated.
+//   - Rules that compare keys which the schema does not name: a minProperties that needs two such keys, or a
+//     negation of their values.
+//   - In a pattern: lookbehind, backreferences, \b, flags, and a lookahead that repeats without bound.
+//
+// # Spelling
+//
+// The output uses fewer spellings than JSON allows:
+//
+//   - Properties come in the schema's order, before any that the schema does not name. An unnamed key may repeat.
+//   - White space is nothing, one space, or up to two line breaks and 64 spaces or tabs. There is none around the
+//     whole value, or before a colon or comma.
+//   - An integer has no point or exponent. It fits an int64 unless its bounds say otherwise.
+//   - Any other number fits a float64. Under multipleOf it has up to 15 digits and is exact in decimal, though a
+//     validator that divides floats may disagree.
+//   - Formats leave out rare forms, such as leap seconds, a lower-case t or z, quoted parts of an email address,
+//     and Punycode labels.
+//
+// # Limits
+//
+// A schema may have 2 MiB and 262,144 JSON values, and may nest 256 deep. Its keywords may combine into 1,024
+// alternatives for one value. A multipleOf may be up to about 1,000, not counting trailing zeros. Past these limits
+// the error wraps [ErrTooComplex].
+func Schema(schema []byte) (*Grammar, error) { return public(core.Schema(schema)) }
 
-// newGrammar finishes a node. It is an error if that matches nothing.
-func newGrammar(node *expr.Node) (*Grammar, error) {
-	node, err := expr.Finish(node)
-	if err != nil {
-		return nil, err
-	}
-	if node == expr.None {
-		return nil, expr.ErrEmpty
-	}
-	return &Grammar{node: node}, nil
-}
+// AnyJSON matches any JSON value, with the spelling that [Schema] describes.
+func AnyJSON() *Grammar { return (*Grammar)(core.AnyJSON()) }
 
-func (g *Grammar) check() error {
-	if g == nil || g.node == nil && g.err == nil {
-		return errors.New("a Grammar is nil, or did not come from this package's functions")
-	}
-	return g.err
-}
+// Regexp matches the outputs that a pattern matches as a whole. The pattern has the syntax of package regexp, and
+// may be 64 KiB long. For a word boundary or a multi-line anchor, the error wraps [errors.ErrUnsupported].
+func Regexp(pattern string) (*Grammar, error) { return public(core.Regexp(pattern)) }
 
-// Size returns about the bytes that g holds, in time that grows with them. That leaves out what
-// its masks work out, which a [Vocabulary] bounds.
-func (g *Grammar) Size() int {
-	if g.check() != nil {
-		return 0
-	}
-	survey, _ := expr.NewSurvey(g.node, nil) // which counts up to its limit
-	return survey.Size
-}
-
-// Regexp matches the outputs that a pattern matches as a whole. The syntax is that of package
-// regexp, in up to 64 KiB. Word boundaries and the anchors of lines wrap [errors.ErrUnsupported].
-func Regexp(pattern string) (*Grammar, error) {
-	if len(pattern) > maxPatternBytes {
-		return nil, fmt.Errorf("%w, since the pattern has more than %d bytes", ErrTooComplex, maxPatternBytes)
-	}
-	re, err := syntax.Parse(pattern, syntax.Perl)
-	if wrong, ok := errors.AsType[*syntax.Error](err); ok {
-		return nil, fault.Errorf(err, "the pattern is malformed at %.80q (%s)", wrong.Expr, wrong.Code)
-	} else if err != nil {
-		return nil, err
-	}
-	node, err := expr.Pattern(re, false)
-	if err != nil {
-		return nil, err
-	}
-	return newGrammar(node)
-}
-
-// Choice matches any one of up to 65,536 texts, which may have 1 MiB in all.
-func Choice(choices ...string) (*Grammar, error) {
-	if len(choices) == 0 {
-		return nil, errors.New("a grammar of choices needs at least one")
-	} else if len(choices) > maxChoices {
-		return nil, fmt.Errorf("%w, since there are more than %d choices", ErrTooComplex, maxChoices)
-	}
-	size := 0
-	for _, choice := range choices {
-		if size += len(choice); size > maxChoiceBytes {
-			return nil, fmt.Errorf("%w, since the choices have more than %d bytes", ErrTooComplex, maxChoiceBytes)
-		}
-	}
-	if err := checkTexts(choices...); err != nil {
-		return nil, err
-	}
-	return newGrammar(expr.Texts(choices))
-}
-
-// Text matches text.
-func Text(text string) *Grammar { return &Grammar{expr.Text(text), checkTexts(text)} }
-
-// Marker matches the tokenizer's marker with that text, and then only that token. If it has none,
-// Marker matches the text. It may not be an end token, which comes only after the whole grammar.
-func Marker(text string) *Grammar { return &Grammar{expr.Marker(text), checkTexts(text)} }
-
-// AnyText matches free text that has none of these markers: as tokens or, for those without one,
-// spelled out. It takes other special tokens too, and does not check that its bytes are UTF-8.
-func AnyText(until ...string) *Grammar { return &Grammar{expr.Free(until...), checkTexts(until...)} }
-
-func checkTexts(texts ...string) error {
-	for _, text := range texts {
-		if !utf8.ValidString(text) {
-			return fmt.Errorf("%.40q is not valid UTF-8", text)
-		}
-	}
-	return nil
-}
-
-// Without matches the outputs of g that do not contain text. That needs a regular g: one without
-// markers, free text or JSON.
-func Without(g *Grammar, text string) *Grammar {
-	if g.check() == nil && !g.node.Regular() {
-		return &Grammar{err: fault.Unsupported("Without on markers, free text or JSON")}
-	}
-	return combine([]*Grammar{g, Text(text)}, func(nodes ...*expr.Node) *expr.Node {
-		return expr.And(nodes[0], expr.Not(expr.Seq(expr.Anything, nodes[1], expr.Anything)))
-	})
-}
-
-// Sequence matches its parts in turn.
-func Sequence(parts ...*Grammar) *Grammar { return combine(parts, expr.Seq) }
-
-// Either matches what any of its parts does. They may overlap.
-func Either(parts ...*Grammar) *Grammar { return combine(parts, expr.Alt) }
-
-// Repeat matches g from least to most times, or any number from least if most is negative.
-func Repeat(g *Grammar, least, most int) *Grammar {
-	if least < 0 || most >= 0 && most < least {
-		return &Grammar{err: fmt.Errorf("a grammar cannot repeat from %d to %d times", least, most)}
-	}
-	return combine([]*Grammar{g}, func(nodes ...*expr.Node) *expr.Node { return expr.Repeat(nodes[0], least, most) })
-}
-
-func combine(parts []*Grammar, join func(...*expr.Node) *expr.Node) *Grammar {
-	nodes := make([]*expr.Node, len(parts))
-	for i, part := range parts {
-		if err := part.check(); err != nil {
-			return &Grammar{err: err}
-		}
-		nodes[i] = part.node
-	}
-	return &Grammar{node: join(nodes...)}
-}
+// Choice matches any one of the given texts. There may be up to 65,536 of them, with 1 MiB in all.
+func Choice(choices ...string) (*Grammar, error) { return public(core.Choice(choices...)) }

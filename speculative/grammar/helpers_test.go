@@ -114,7 +114,7 @@ type bytewise struct{ grammar.Tokenizer }
 
 func (bytewise) Vocabulary() int          { return 256 }
 func (bytewise) TokenBytes(id int) []byte { return []byte{byte(id)} }
-func (bytewise) IsSpecial(int) bool       { return false }
+func (bytewise) IsControl(int) bool       { return false }
 
 func (bytewise) EncodeBare(text string) (ids []int, _ error) {
 	for _, b := range []byte(text) {

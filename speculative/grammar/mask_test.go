@@ -15,6 +15,7 @@ import (
 	"github.com/eaglet/eaglet/internal/testkit/chattest"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/grammar"
+	core "github.com/eaglet/eaglet/speculative/internal/grammar"
 )
 
 const record = `{"type": "object", "required": ["name", "tags", "home"], "additionalProperties": false, "properties": {
@@ -71,10 +72,10 @@ func TestAllowedIsWhatAcceptTakesNearAMostLength(t *testing.T) {
 	v, random := grammar.NewVocabulary(bytewise{}, []int{256}), rand.New(rand.NewPCG(15, 16))
 	for _, pattern := range []string{`a*(bc{40})?`, `(a|b(cd){20})*`, `(a|bc{20,30}d)+e{20}`, `a*(b(c|d{30})é{10})?`} {
 		schema := `{"type": "object", "properties": {"x": {"type": "string", "minLength": 1, "maxLength": 60, "pattern": "^` + pattern + `$"}}}`
-		properties, err := grammar.Properties([]byte(schema))
+		properties, err := core.Properties([]byte(schema))
 		require.NoError(t, err)
 		for range 3 {
-			m, err := v.NewMask(properties[0].Text)
+			m, err := v.NewMask((*grammar.Grammar)(properties[0].Text))
 			require.NoError(t, err)
 			for length := 0; ; length++ {
 				var accepted []int

@@ -44,6 +44,12 @@ func below(name string) (all []string) {
 	return all
 }
 
+// isPartOf reports whether a private package implements a public one. That of grammar is shared with chat.
+func isPartOf(name, private string) bool {
+	return strings.HasPrefix(private, name+"/internal/") ||
+		name == "speculative/grammar" && strings.HasPrefix(private+"/", "speculative/internal/grammar/")
+}
+
 func TestImportsGoOneWay(t *testing.T) {
 	seen := 0
 	for _, p := range list(t, module+"...") {
@@ -57,7 +63,7 @@ func TestImportsGoOneWay(t *testing.T) {
 			switch imported := folder(dependency); {
 			case isLibrary(imported):
 				assert.Contains(t, below(name), imported, "%s depends on it", name)
-			case imported != "" && !strings.HasPrefix(imported, name+"/internal/") && top(imported) != "internal":
+			case imported != "" && !isPartOf(name, imported) && top(imported) != "internal":
 				assert.NotEmpty(t, mayImport[name], "%s stands alone, but depends on %s", name, imported)
 			}
 		}

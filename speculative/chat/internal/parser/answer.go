@@ -6,8 +6,8 @@ import (
 	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
-// answer is the sink outside reasoning. It collects a Parser's output, without the white space that
-// only lays out markers.
+// answer is the sink outside reasoning. It collects a Parser's output. It drops the white space around arguments
+// and after a call, and what the format puts around reasoning and before a call.
 type answer struct {
 	reasoning, content, latestArguments trimmer
 	// deltas are not yet taken. The arguments of the last are still in latestArguments.

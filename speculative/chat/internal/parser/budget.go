@@ -3,21 +3,21 @@ package parser
 import (
 	"fmt"
 
-	"github.com/eaglet/eaglet/speculative/grammar"
+	"github.com/eaglet/eaglet/speculative/internal/grammar"
 )
 
 const (
-	// maxGrammarBytes is for all the tools of a request, since a schema of a few words can take megabytes.
+	// maxGrammarBytes bounds all the tools of a request together, since a short schema can compile to megabytes.
 	maxGrammarBytes = 64 << 20
-	// maxFailures is how many of their schemas may prove too complex, which can take long to find out.
+	// maxFailures bounds how many schemas may prove too complex, since each takes long to fail.
 	maxFailures = 4
 )
 
 // A grammarBudget bounds the work and memory of a request's tools.
 type grammarBudget struct {
 	grammars []*grammar.Grammar
-	// Grammars share parts, such as formats, so the sum of their sizes is too high. bytes is their
-	// size together when it was last measured, and added the sum of those since.
+	// Grammars share parts, such as formats, so the sum of their sizes is too high. bytes is their joint size when
+	// it was last measured. added is the sum of the sizes of those added since.
 	bytes, added int
 	failures     int
 }

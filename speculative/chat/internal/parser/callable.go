@@ -10,7 +10,7 @@ import (
 	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
-	"github.com/eaglet/eaglet/speculative/grammar"
+	"github.com/eaglet/eaglet/speculative/internal/grammar"
 )
 
 // A callable is a tool that a call may name.
@@ -18,9 +18,9 @@ type callable struct {
 	name string
 	// declared is the tool as the request has it.
 	declared message.Tool
-	// arguments is the grammar of their JSON object.
+	// arguments is the grammar of the JSON object of arguments.
 	arguments *grammar.Grammar
-	// schema is what that was made from, or nil if it takes any object.
+	// schema is what arguments was compiled from, or nil if it takes any object.
 	schema json.RawMessage
 	// strict is true if it is an error for a format not to enforce the schema.
 	strict bool
@@ -33,8 +33,8 @@ const (
 
 // callables returns the tools that a choice allows.
 //
-// A tool that is not strict gets its schema too, where that can be enforced, if the model may not
-// know how to call it: when it has been made to, or was never trained to.
+// The schema of a tool that is not strict is enforced too, where possible, if the model may not know how to call
+// it. That is so when a call is required, and when the model was not trained on tools.
 func (f *Format) callables(ctx context.Context, tools []message.Tool, choice message.ToolChoice) ([]callable, error) {
 	unchecked, err := grammar.Schema([]byte(anyObject))
 	if err != nil {
@@ -87,7 +87,8 @@ func (e *strictError) Unwrap() error { return e.err }
 // ToolName lets a handler name the field at fault.
 func (e *strictError) ToolName() string { return e.name }
 
-// mostCalls is negative for any number. An untrained model's second call would mostly repeat its first.
+// mostCalls returns how many calls an answer may have, or -1 for any number. A model that was not trained on tools
+// gets one, since its second call would usually repeat its first.
 func (f *Format) mostCalls(choice message.ToolChoice) int {
 	if choice.OneCall || f.untrained {
 		return 1
@@ -95,7 +96,7 @@ func (f *Format) mostCalls(choice message.ToolChoice) int {
 	return -1
 }
 
-// enforce changes nothing if it fails.
+// enforce compiles the schema of the arguments. It changes nothing if it fails.
 func (c *callable) enforce(parameters json.RawMessage) error {
 	schema, err := onlyObjects(parameters)
 	if err != nil {
@@ -140,7 +141,7 @@ func onlyObjects(schema json.RawMessage) (json.RawMessage, error) {
 	return keywords.Text(), nil
 }
 
-// eitherTool is what each returns for any one of the tools.
+// eitherTool matches the grammar that each returns for any one of the tools.
 func eitherTool(tools []callable, each func(callable) *grammar.Grammar) *grammar.Grammar {
 	all := make([]*grammar.Grammar, len(tools))
 	for i, tool := range tools {
@@ -149,12 +150,12 @@ func eitherTool(tools []callable, each func(callable) *grammar.Grammar) *grammar
 	return grammar.Either(all...)
 }
 
-// separated is from one to most of an item, or any number if most is negative.
+// separated matches from one to most items, or any number if most is negative.
 func separated(item, separator *grammar.Grammar, most int) *grammar.Grammar {
 	return grammar.Sequence(item, grammar.Repeat(grammar.Sequence(separator, item), 0, max(most-1, -1)))
 }
 
-// pattern is for a regular expression that is known to be sound.
+// pattern compiles a regular expression that is known to be valid.
 func pattern(expression string) *grammar.Grammar {
 	g, _ := grammar.Regexp(expression) // NewMask would report a nil grammar
 	return g

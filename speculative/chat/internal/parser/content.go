@@ -12,9 +12,10 @@ type contentReader struct {
 	callReader
 	out     sink
 	openers []string
-	// padding is the most that may yet come before the answer.
+	// padding is the white space that may still be skipped before the answer.
 	padding string
-	// bare is true if callReader also finds a call without an opener, and plain once there is no opener.
+	// bare is true if callReader also finds a call without an opener. plain is true if the answer began without
+	// one.
 	bare, begun, plain bool
 }
 

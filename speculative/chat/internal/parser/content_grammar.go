@@ -1,15 +1,13 @@
 package parser
 
 import (
-	"errors"
-
-	"github.com/eaglet/eaglet/internal/fault"
-	"github.com/eaglet/eaglet/speculative/grammar"
+	"github.com/eaglet/eaglet/speculative/internal/grammar"
+	"github.com/eaglet/eaglet/speculative/internal/grammar/matcher"
 )
 
 // mayBegin reports whether an output of g may begin with text. A fault in g is left for its mask to report.
 func mayBegin(g *grammar.Grammar, text string) bool {
-	mask, err := byteMask(g)
+	mask, err := g.NewMask(byteVocabulary(), nil)
 	if err != nil {
 		return false
 	}
@@ -26,24 +24,19 @@ const endByte = "\xff"
 
 func matches(g *grammar.Grammar, text string) bool { return mayBegin(g, text+endByte) }
 
-// notBeginning bans from g each of the markers that it may begin with.
-func notBeginning(g *grammar.Grammar, markers []string) (*grammar.Grammar, error) {
+// notBeginning bans from g each of the markers that it may begin with. No JSON begins with a marker, so a grammar
+// that needs the ban is a pattern or a choice, as [grammar.Without] requires.
+func notBeginning(g *grammar.Grammar, markers []string) *grammar.Grammar {
 	for _, marker := range markers {
-		if !mayBegin(g, marker) {
-			continue
-		}
-		g = grammar.Without(g, marker)
-		if _, err := byteMask(g); errors.Is(err, errors.ErrUnsupported) {
-			return nil, fault.Unsupported("content that may begin with %s, unless its grammar is a pattern or a choice", marker)
+		if mayBegin(g, marker) {
+			g = grammar.Without(g, marker)
 		}
 	}
-	return g, nil
+	return g
 }
 
-func byteMask(g *grammar.Grammar) (*grammar.Mask, error) { return byteVocabulary().NewMask(g) }
-
-func byteVocabulary() *grammar.Vocabulary {
-	return grammar.NewVocabulary(byteTokens{}, []int{int(endByte[0])})
+func byteVocabulary() *matcher.Vocabulary {
+	return matcher.NewVocabulary(byteTokens{}, []int{int(endByte[0])})
 }
 
 // byteTokens is a tokenizer with a token for each byte, and no other.
@@ -51,7 +44,7 @@ type byteTokens struct{}
 
 func (byteTokens) Vocabulary() int             { return 256 }
 func (byteTokens) TokenBytes(id int) []byte    { return []byte{byte(id)} }
-func (byteTokens) IsSpecial(int) bool          { return false }
+func (byteTokens) IsControl(int) bool          { return false }
 func (byteTokens) MarkerID(string) (int, bool) { return 0, false }
 
 func (byteTokens) EncodeBare(text string) (ids []int, _ error) {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
 	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
-	"github.com/eaglet/eaglet/speculative/grammar"
+	"github.com/eaglet/eaglet/speculative/internal/grammar"
 )
 
 // A deepSeekLayout is the text between DeepSeek's markers. V3 and R1 write each call as

@@ -3,7 +3,7 @@ package parser
 import (
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
 	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
-	"github.com/eaglet/eaglet/speculative/grammar"
+	"github.com/eaglet/eaglet/speculative/internal/grammar"
 )
 
 // A Format is one way to write tool calls.
@@ -11,20 +11,21 @@ type Format struct {
 	// RenameCalls, unless it is nil, returns a copy of messages with the ids that the model expects.
 	// perMessage is for a template that ignores a call's id, and counts the calls of each message.
 	RenameCalls func(messages []message.Message, perMessage bool) []message.Message
-	// WriteCalls, unless it is nil, returns a run of calls as the model writes it, for a template that
-	// cannot. It passes its own text through seal, and none that comes from the calls.
+	// WriteCalls, unless it is nil, writes past calls as the model does, for a template that cannot print them. It
+	// passes its own markers through seal, so that they become tokens. Text from the calls is never sealed.
 	WriteCalls func(calls []message.ToolCall, seal func(string) string) string
 
-	// shownBy is given what [FindFormat] is.
+	// shownBy reports whether a template uses this format. Its arguments are those of [FindFormat].
 	shownBy func(opening, history string) bool
 	markers []string
-	// sections is nil unless markers divide the whole answer. Then only callGrammar and newIDs are set besides.
+	// sections is nil unless markers divide the whole answer. If it is set, the only fields below that apply are
+	// callGrammar and newIDs.
 	sections *sectionSyntax
 	// openers are the markers with which a call may begin. Free text has none of them.
 	openers []string
 	// untrained is true if the model knows the format only from its system prompt.
 	untrained bool
-	// innerMarker, if there is one, ends no call, and so cannot end a JSON string.
+	// innerMarker, if there is one, comes before a call's arguments. Within a JSON string it is always text.
 	innerMarker string
 	// These are the characters that the template puts around reasoning, and before a call.
 	reasoningPadding, spaceBeforeCall string
@@ -41,7 +42,7 @@ type Format struct {
 // bareCalls describes a call that has no opener, and is all of its answer.
 type bareCalls struct {
 	grammar func(tools []callable) *grammar.Grammar
-	// contentStart is the start of any free text that is not taken for such a call.
+	// contentStart matches the start of free text, up to where it cannot be such a call.
 	contentStart func(tools []message.Tool) *grammar.Grammar
 	// clashes reports whether content with a grammar might be taken for one.
 	clashes func(content *grammar.Grammar, tools []message.Tool) bool
@@ -52,8 +53,8 @@ func (f *Format) allowsBare(r Request) bool {
 	return f != nil && f.bare != nil && r.mayCall() && !r.continuesContent() && (!r.hasContent() || !f.bare.clashes(r.Content, r.Tools))
 }
 
-// FindFormat returns the format that a template shows, or nil. The template made opening of a
-// question with tools, and history of conversations with a call.
+// FindFormat returns the format that a template uses, or nil. opening is what the template printed for a question
+// with tools, and history is what it printed for conversations with a call.
 func FindFormat(opening, history string) *Format {
 	for _, f := range []*Format{
 		kimiK3Format(), harmonyFormat(), kimiFormat(), hermesFormat(), llamaFormat(), deepSeekV3Format(), deepSeekV31Format(),
@@ -75,6 +76,14 @@ func FallbackFormat() *Format {
 }
 
 // A callReader finds the calls of one format, and writes them and all other text to a sink.
+//
+// Models damage calls, and a reader loses no text when they do:
+//
+//   - A complete call without arguments gets {}.
+//   - Malformed or cut-off arguments are passed on as written.
+//   - A call without its end marker is still a call.
+//   - A call without a name, or cut off within its name, is content, markers included.
+//   - Other text between calls is content.
 type callReader interface {
 	read(lexeme)
 	// position returns the state of the current call's JSON, and whether that call has begun.
@@ -85,11 +94,11 @@ type callReader interface {
 
 // A sink receives what a callReader finds. Each byte that is read reaches either text or source.
 type sink interface {
-	// text is no part of a call.
+	// text receives what is not part of a call.
 	text(text string)
-	// beginCall is given the id that the model wrote, if any.
+	// beginCall starts a call. id is the one that the model wrote, if any.
 	beginCall(id, name string)
-	// source is the latest call as it was written, with its markers and layout.
+	// source receives the latest call as it was written, with its markers and white space.
 	source(text string)
 	arguments(text string)
 	// leftover is a part of the latest call that is neither its name nor its arguments.

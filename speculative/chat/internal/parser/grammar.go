@@ -8,13 +8,13 @@ import (
 
 	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
-	"github.com/eaglet/eaglet/speculative/grammar"
+	"github.com/eaglet/eaglet/speculative/internal/grammar"
 )
 
-// An answer's grammar has one reading of each answer, which is the one that a [Parser] gives when
-// [Request.Masked] is set. The two must change together.
+// A [Parser] with [Request.Masked] set must divide an answer exactly as these grammars do, so the two must change
+// together.
 
-// mostPadding is how many times the padding may follow reasoning, before an answer that is not free text.
+// mostPadding is how many times the padding may repeat between the reasoning and constrained content or calls.
 const mostPadding = 2
 
 // Grammar returns the grammar of the whole answer to a request, or nil if any answer will do.
@@ -50,7 +50,7 @@ func Grammar(ctx context.Context, tokens *tokenizer.Tokenizer, syntax Syntax, re
 	if request.isFree() {
 		return a.free(start), nil
 	}
-	return a.bound(start)
+	return a.bound(start), nil
 }
 
 // allowedCalls returns the tools that the answer may call, and the grammar of a run of their calls.
@@ -70,13 +70,13 @@ type answerGrammar struct {
 	// openers is empty without tools, and calls is nil if none may be called.
 	openers []string
 	calls   *grammar.Grammar
-	// spelledStarts has the first character of each opener that has no token, as in a pattern.
+	// spelledStarts has the first character of each opener that has no token, quoted for a pattern.
 	spelledStarts string
 	// bare is a call without an opener, or nothing.
 	bare *grammar.Grammar
 }
 
-// free is an answer whose content is any text. It may end within its reasoning.
+// free matches an answer whose content is any text. It may end within its reasoning.
 func (a answerGrammar) free(start phase) *grammar.Grammar {
 	if start == answering {
 		return a.textAndCalls()
@@ -97,12 +97,13 @@ func (a answerGrammar) free(start phase) *grammar.Grammar {
 	)
 }
 
-// textAndCalls has none of the markers before its first call.
+// textAndCalls matches free text and calls. The given markers are banned before the first call.
 func (a answerGrammar) textAndCalls(markers ...string) *grammar.Grammar {
 	first := a.textUntil(markers...)
 	switch {
 	case a.calls == nil && a.spelledStarts != "" && !a.continuesContent():
-		// A model that wants to call would spell most of the opener, and then go astray.
+		// A model that wants to call would spell most of the opener and then write nonsense, so ban its first
+		// character.
 		return optional(grammar.Sequence(pattern(`\s{0,8}[^\s<`+a.spelledStarts+`]`), first))
 	case a.calls == nil:
 		return first
@@ -122,12 +123,12 @@ func (a answerGrammar) textUntil(markers ...string) *grammar.Grammar {
 	return grammar.AnyText(slices.Concat(markers, a.openers)...)
 }
 
-// bound is an answer that must have calls or constrained content, and so cannot end within its
-// reasoning. A call there ends the reasoning, since its model will want to stop after it.
-func (a answerGrammar) bound(start phase) (*grammar.Grammar, error) {
-	body, err := a.body()
-	if err != nil || start == answering {
-		return body, err
+// bound matches an answer that must have calls or constrained content, and so cannot end within its reasoning. A
+// call there ends the reasoning, since the model will want to stop after it.
+func (a answerGrammar) bound(start phase) *grammar.Grammar {
+	body := a.body()
+	if start == answering {
+		return body
 	}
 	least := 0
 	if a.hasContent() && a.padding != "" && mayBegin(a.Content, a.padding) {
@@ -140,22 +141,20 @@ func (a answerGrammar) bound(start phase) (*grammar.Grammar, error) {
 	}
 	reasoned := grammar.Sequence(a.textUntil(tokenizer.ThinkEnd), ends)
 	if start == reasoning {
-		return reasoned, nil
+		return reasoned
 	}
-	unreasoned, err := a.body(tokenizer.ThinkBegin)
-	return grammar.Either(grammar.Sequence(grammar.Marker(tokenizer.ThinkBegin), reasoned), unreasoned), err
+	return grammar.Either(grammar.Sequence(grammar.Marker(tokenizer.ThinkBegin), reasoned), a.body(tokenizer.ThinkBegin))
 }
 
 // body is calls or content. The content cannot be mistaken for calls, or for one of the markers.
-func (a answerGrammar) body(markers ...string) (*grammar.Grammar, error) {
+func (a answerGrammar) body(markers ...string) *grammar.Grammar {
 	if !a.hasContent() {
-		return grammar.Either(a.calls, a.bare), nil
+		return grammar.Either(a.calls, a.bare)
 	}
 	if a.calls == nil {
 		return notBeginning(a.Content, markers)
 	}
-	content, err := notBeginning(a.Content, slices.Concat(markers, a.openers))
-	return grammar.Either(a.calls, a.bare, content), err
+	return grammar.Either(a.calls, a.bare, notBeginning(a.Content, slices.Concat(markers, a.openers)))
 }
 
 func optional(g *grammar.Grammar) *grammar.Grammar { return grammar.Repeat(g, 0, 1) }

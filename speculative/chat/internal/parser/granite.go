@@ -7,12 +7,12 @@ import (
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
 	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
-	"github.com/eaglet/eaglet/speculative/grammar"
+	"github.com/eaglet/eaglet/speculative/internal/grammar"
 )
 
-// Granite 3.1 may label a call. A grammar that banned that would ban the tokens with which it ends the
-// last argument, and it would add digits to a number instead. After a label it wants to call an
-// undeclared var_result, and would repeat its calls instead, so a labelled call is the last.
+// graniteLabel matches the label that Granite 3.1 may add to a call. Banning it would ban the tokens with which the
+// model ends its last argument, and the model would add digits to a number instead. After a label, the model wants
+// to call the undeclared var_result, and repeats its calls if it cannot. So only the last call may have a label.
 const graniteLabel = `"label": ?"\$?\w{1,16}"`
 
 var graniteLabelMember = regexp.MustCompile(`^` + graniteLabel + `$`)

@@ -90,7 +90,9 @@ func (h harmonyHeader) tool() string {
 	return strings.TrimPrefix(h.recipient, harmonyFunctions)
 }
 
-// harmonyReader is the headerReader of [harmonyFormat].
+// harmonyReader is the headerReader of [harmonyFormat]. A message with a recipient is a call. Otherwise the channel
+// analysis is reasoning, and any other is content. Unknown text in a header becomes part of the message, and
+// <|message|> may be missing.
 type harmonyReader struct {
 	sections *sectionReader
 	// empty is true while a call is open that has no arguments yet.

@@ -4,14 +4,15 @@ import (
 	"strings"
 
 	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
-	"github.com/eaglet/eaglet/speculative/grammar"
+	"github.com/eaglet/eaglet/speculative/internal/grammar"
 )
 
 // mostAnalyses bounds the messages of reasoning before an answer that is not free text. A model whose
 // final channel is banned might otherwise choose analysis for ever.
 const mostAnalyses = 3
 
-// harmonyCall is one message from after its role. An end token follows, so there is no second call.
+// harmonyCall matches one message, starting after its role. An end token follows, so there is no second call. Only
+// declared tools are allowed, and so not the built-in browser and python.
 func harmonyCall(tools []callable, _ int) (*grammar.Grammar, error) {
 	for _, tool := range tools {
 		if len(tool.name) > maxHead/2 || strings.ContainsAny(tool.name, " \t\r\n\f{") {

@@ -7,10 +7,10 @@ import (
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
 	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
-	"github.com/eaglet/eaglet/speculative/grammar"
+	"github.com/eaglet/eaglet/speculative/internal/grammar"
 )
 
-// Other formats put XML or a bare name after the same marker.
+// hermesCallStart needs the brace, since other formats put XML or a bare name after the same marker.
 var hermesCallStart = regexp.MustCompile(tokenizer.HermesBegin + `\s*\{+\s*["']`)
 
 func hermesFormat() *Format {

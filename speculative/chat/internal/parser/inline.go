@@ -42,8 +42,12 @@ func (s Syntax) markers() (markers []string) {
 	return markers
 }
 
-// inlineReader reads an answer that is text by default. Its reasoning stands between <think> and
-// </think>, and calls may begin anywhere.
+// inlineReader reads an answer that is text by default. Its reasoning stands between <think> and </think>, and
+// calls may begin anywhere.
+//
+// <think> counts only at the start of the answer, and only if the prompt has not opened or closed the reasoning.
+// </think> counts in open reasoning, and where <think> would. Anywhere else they are text. A marker within a call's
+// JSON string is text too, unless a [lookahead] finds that the closing quote is missing.
 type inlineReader struct {
 	decoder *tokenizer.Decoder
 	phase   phase
@@ -54,14 +58,14 @@ type inlineReader struct {
 	// These are the [Format]'s, if calls are looked for.
 	innerMarker string
 	openers     []string
-	// masked is that of the [Request]. An answer is bound if it is masked and is not free text, and
-	// verbatim if it may then have content.
+	// masked is true if a grammar holds the answer. bound is true if that requires calls or constrained content.
+	// verbatim is true if it allows constrained content, which is passed on byte for byte.
 	masked, bound, verbatim bool
 	// bare is true if a verbatim answer may be a call without an opener.
 	bare bool
-	// callsCount is true once an opener is a real call to the mask, whatever the phase.
+	// callsCount is true once the grammar takes an opener for a real call, even within reasoning.
 	callsCount bool
-	// lookahead is nil unless a marker within a JSON string awaits its verdict.
+	// lookahead is not nil while a marker within a JSON string is undecided.
 	lookahead *lookahead
 	// calls reads the current phase. It is made by newReader.
 	calls     callReader
@@ -133,10 +137,10 @@ func (r *inlineReader) end(truncated bool) {
 	}
 }
 
-// read begins the answer where the mask has, and then judges l.
+// read ends the reasoning where the grammar does, and then passes l to judge.
 //
-// To a mask, the first </think> ends the reasoning. It may still prove to be within a string of a
-// call there, so the parser keeps its own view for as long as both have only free text.
+// To the grammar, the first </think> ends the reasoning. The parser may still find that marker to be within a
+// string of a call. The two may disagree like this only while the grammar is in free text.
 func (r *inlineReader) read(l lexeme) {
 	switch {
 	case !r.masked || r.phase == answering:
@@ -179,7 +183,7 @@ func (r *inlineReader) judge(l lexeme) {
 	r.place(l)
 }
 
-// settle passes on what the lookahead held.
+// settle applies a verdict, and passes on what the lookahead held.
 func (r *inlineReader) settle(v verdict) {
 	held := r.lookahead.held
 	r.lookahead = nil
@@ -195,7 +199,7 @@ func (r *inlineReader) settle(v verdict) {
 	}
 }
 
-// place takes text, or a marker that counts as far as the phase and JSON strings go.
+// place acts on text, or on a marker that judge has accepted.
 func (r *inlineReader) place(l lexeme) {
 	switch {
 	case l.is(tokenizer.ThinkBegin):
@@ -235,7 +239,7 @@ func (r *inlineReader) endReasoning() {
 	r.beginAnswer(r.padding)
 }
 
-// beginAnswer is given the padding that may come first.
+// beginAnswer starts the part after the reasoning. It skips the padding at its start.
 func (r *inlineReader) beginAnswer(padding string) {
 	r.out.text(string(r.leading))
 	r.phase, r.leading, r.calls = answering, nil, r.newReader(r.out)

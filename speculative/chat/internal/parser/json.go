@@ -18,9 +18,10 @@ type jsonScanner struct {
 
 func (s *jsonScanner) atTop() bool { return s.depth == 0 && !s.inString }
 
-// step reports whether b ends a string, array or object that is within no other. A backslash escapes
-// outside strings too. So the text of one string cannot open another when it is read a second time,
-// and nothing is read a third time.
+// step reports whether b ends a string, array or object at the top level.
+//
+// A backslash escapes outside strings too. When a lookahead reads a string again as plain text, its escaped quotes
+// then open no new string, so no text is read more than twice.
 func (s *jsonScanner) step(b byte) bool {
 	if !isSpaceByte(b) {
 		s.last = b

@@ -8,11 +8,14 @@ import (
 	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
-// jsonCall reads a call that is one JSON object, as it arrives. The call begins once its name is
-// known, so arguments that come first wait for it. Without a name all of it is text.
+// jsonCall reads a call that is one JSON object, as it arrives. The call begins once its name is known, so
+// arguments that come first wait for it. Without a name, all of it is text.
+//
+// The arguments may be under the key "parameters", and may be JSON within a string. Other members, and text after
+// the object, become content.
 type jsonCall struct {
 	out sink
-	// layout, unless it is nil, matches a member that says nothing, and so is dropped.
+	// layout, unless it is nil, matches a member that carries no information, and is dropped.
 	layout *regexp.Regexp
 	// body is all that was written, from the marker on.
 	body    []byte
@@ -131,7 +134,7 @@ func (c *jsonCall) punctuation(b byte, at int) {
 	c.begin()
 }
 
-// begin waits for JSON to go on after the name, which shows that its closing quote was its own.
+// begin starts the call once valid JSON follows the name, which shows that the name was quoted properly.
 func (c *jsonCall) begin() {
 	if !c.begun && c.name != "" && c.state != broken {
 		c.begun = true
@@ -156,7 +159,7 @@ func (c *jsonCall) endValue(end int) {
 	c.state, c.member = next, end
 }
 
-// end is given the end marker, or nothing if that is missing.
+// end finishes the call. marker is its end marker, or empty if that is missing.
 func (c *jsonCall) end(marker string) {
 	incomplete := c.state == inValue
 	if incomplete {

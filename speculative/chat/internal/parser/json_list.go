@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
-	"github.com/eaglet/eaglet/speculative/grammar"
+	"github.com/eaglet/eaglet/speculative/internal/grammar"
 )
 
 // listReader reads calls that are JSON objects after a marker, alone or in a list:

@@ -7,7 +7,7 @@ import (
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
 	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
-	"github.com/eaglet/eaglet/speculative/grammar"
+	"github.com/eaglet/eaglet/speculative/internal/grammar"
 )
 
 func kimiFormat() *Format {
@@ -57,7 +57,7 @@ func kimiGrammar(tools []callable, most int) (*grammar.Grammar, error) {
 type kimiReader struct {
 	out   sink
 	names kimiNames
-	// inSection is true from a call that an opening marker of a section led to, until its end marker.
+	// inSection is true from a section's first call until its end marker.
 	inSection bool
 	kimiCall
 }
@@ -74,7 +74,7 @@ type kimiCall struct {
 	spaced bool
 
 	scanner jsonScanner
-	// unsent is held as it would go into the arguments.
+	// unsent is the part of the arguments that has not reached the sink.
 	unsent       []byte
 	hasArguments bool
 }
@@ -169,7 +169,7 @@ func (r *kimiReader) writeID(text string) (rest string) {
 	return ""
 }
 
-// endID decides whether a call begins. The fewer markers it has, the plainer its id must be.
+// endID decides whether a call begins. If markers are missing, the id must be closer to the standard form.
 func (r *kimiReader) endID(argumentsMarked bool) {
 	name, certain := r.names.byID(r.id)
 	switch {

@@ -66,9 +66,9 @@ func (k *kimiIDs) fresh(name string) string {
 	return k.keep(kimiID(name, k.next))
 }
 
-// withKimiIDs returns a copy of messages with Kimi's ids for foreign ones, in calls and results.
-// Calls count across the conversation, or within each message for a template that ignores a
-// call's id and numbers them so itself.
+// withKimiIDs returns a copy of messages in which every call and result has an id of Kimi's form. An id that has
+// that form is kept. Calls are numbered across the conversation. With perMessage they are numbered within each
+// message, as K2's first template does.
 func withKimiIDs(messages []message.Message, perMessage bool) []message.Message {
 	ids := &kimiIDs{taken: usedCallIDs(messages)}
 	return renameCalls(messages, func(call message.ToolCall, index int) string {

@@ -55,8 +55,8 @@ var (
 	k3Attribute = regexp.MustCompile(`^(?:(tool|key)="([^"]*)"|(type|index|role)="(\w*)")\s*`)
 )
 
-// parseK3Tag returns a tag's name, after a slash if it closes. The name is empty for a malformed tag,
-// and for one whose attributes say something that the answer would not show.
+// parseK3Tag returns a tag's name, after a slash if it closes. The name is empty if the tag is malformed, or has an
+// attribute whose text would otherwise be lost.
 func parseK3Tag(part headerPart) (name string, attributes map[string]string) {
 	match := k3TagName.FindSubmatch(part.text)
 	if match == nil {
@@ -79,7 +79,9 @@ func parseK3Tag(part headerPart) (name string, attributes map[string]string) {
 	return name, attributes
 }
 
-// k3Reader is the headerReader of [kimiK3Format]. Any closing tag may be missing.
+// k3Reader is the headerReader of [kimiK3Format]. Any closing tag may be missing. A tag that is unknown or out of
+// place is text, markers included. A value that is not the JSON that its type promises becomes a string, unless it
+// begins with a bracket.
 type k3Reader struct {
 	sections *sectionReader
 	inTools  bool

@@ -2,7 +2,7 @@ package parser
 
 import (
 	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
-	"github.com/eaglet/eaglet/speculative/grammar"
+	"github.com/eaglet/eaglet/speculative/internal/grammar"
 )
 
 func k3Open(tag ...*grammar.Grammar) *grammar.Grammar {

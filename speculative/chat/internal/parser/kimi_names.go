@@ -10,8 +10,18 @@ import (
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
 )
 
-// kimiNames finds the function that an id stands for. Kimi copies the ids in its history, so it
-// writes them mangled once a client or a proxy has mangled them.
+// kimiNames finds the tool that an id stands for. Kimi copies the form of the ids in its history, so it writes
+// mangled ids once a client or a proxy has mangled them.
+//
+//   - functions.weather:0 calls that name, declared or not. Only its case is corrected to a declared tool's.
+//   - functions_weather_1, call_weather_0 and the like call the declared tool whose name is between the prefix and
+//     the number.
+//   - An id without a name, such as call_3 or a UUID, calls the only declared tool whose properties and required
+//     keys fit the arguments. The call goes out once those are complete. If no single tool fits, it is content.
+//   - Any other word calls an undeclared tool of that name, if it ends in :N or its arguments are a JSON object.
+//
+// An exact spelling wins over another case or other separators, and then the longest name wins. Of two tools that
+// match equally well, neither is chosen.
 type kimiNames struct {
 	tools []message.Tool
 	// maxID is the length at which text is no longer taken for an id.
@@ -45,8 +55,8 @@ func newKimiNames(tools []message.Tool) kimiNames {
 	return kimiNames{tools: tools, maxID: longest + maxIDAffixes}
 }
 
-// continues reports whether an id may go on with char, after white space if spaced. An id is one
-// word, so prose soon shows that it is none.
+// continues reports whether an id may go on with char, after white space if spaced. An id is one word, so prose is
+// soon rejected.
 func (n *kimiNames) continues(id string, spaced bool, char rune) bool {
 	if len(id) >= n.maxID || spaced && char != ':' && !strings.HasSuffix(id, ":") && id != kimiIDPrefix && !n.uses(' ') {
 		return false

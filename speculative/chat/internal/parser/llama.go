@@ -22,6 +22,8 @@ var (
 //
 // They may put <|python_tag|> before it, or "type": "function" first in it. Without that marker, a
 // call is an answer that begins with the [llamaHeads] of a declared tool. Any other JSON is content.
+//
+// If the grammar of the content could begin that way too, a call needs the marker.
 func llamaFormat() *Format {
 	return &Format{
 		shownBy:          func(_, history string) bool { return llamaCallStart.MatchString(history) },
@@ -38,8 +40,8 @@ func llamaFormat() *Format {
 	}
 }
 
-// llamaHeads returns how a call without a marker begins, if white space is left out: with one text
-// of each list in turn. No text begins another of its list.
+// llamaHeads describes how a call without a marker begins, ignoring white space: with one text from each list in
+// turn. No text is a prefix of another in its list.
 func llamaHeads(tools []message.Tool) [][]string {
 	names := make([]string, len(tools))
 	for i, tool := range tools {
@@ -50,7 +52,7 @@ func llamaHeads(tools []message.Tool) [][]string {
 
 var withoutSpace = strings.NewReplacer(" ", "", "\t", "", "\r", "", "\n", "").Replace
 
-// llamaReader holds the start of an answer until it is, or cannot be, a call's head.
+// llamaReader holds the start of an answer until it is clear whether it begins a call.
 type llamaReader struct {
 	listReader
 	// heads are the parts of the head that are still due. There are none once that is settled.

@@ -9,14 +9,15 @@ import (
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
 	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
-	"github.com/eaglet/eaglet/speculative/grammar"
+	"github.com/eaglet/eaglet/speculative/internal/grammar"
 )
 
 func llamaGrammar(tools []callable, _ int) (*grammar.Grammar, error) {
 	return grammar.Sequence(grammar.Marker(tokenizer.LlamaCall), pattern(`[ \n]?`), llamaObject(tools)), nil
 }
 
-// llamaObject has each of the [llamaHeads], however it is spaced, since content cannot begin so.
+// llamaObject matches a call without its marker. It allows all of [llamaHeads] with any spacing, since content is
+// not allowed to begin that way.
 func llamaObject(tools []callable) *grammar.Grammar {
 	const space = `[ \t\r\n]{0,8}`
 	key := pattern(space + `,` + space + `"(?:parameters|arguments)"` + space + `:` + space)
@@ -46,7 +47,8 @@ type headBuilder struct {
 	others map[string]*grammar.Grammar
 }
 
-// build returns the texts themselves, and what leaves all of them at its last character.
+// build returns two grammars. along matches the texts. astray matches a prefix of them, and then one character that
+// none of them continues with.
 func (b headBuilder) build(texts []string) (along, astray *grammar.Grammar) {
 	if len(texts) == 1 && texts[0] == "" {
 		return grammar.Text(""), grammar.Either()

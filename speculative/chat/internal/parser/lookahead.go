@@ -2,16 +2,19 @@ package parser
 
 import "strings"
 
-// lookahead tells a marker within a JSON string from one after a string whose closing quote is
-// missing. It reads on to the next quote, which ends the string only if JSON can continue after it.
+// lookahead decides whether a marker is within a JSON string, or follows a string whose closing quote is missing.
+// It reads on to the next quote. The quote was missing if there is no next one, or if JSON cannot continue after
+// it. The marker then ends the call, and later calls are read as usual.
 type lookahead struct {
 	// held begins with the marker.
 	held    []lexeme
 	size    int // of held, in bytes
 	scanner jsonScanner
-	// hurried is true if waiting holds back arguments that may be sound.
+	// hurried is true if waiting holds back arguments that may be valid, so the wait is limited to maxLookahead. A
+	// string with a raw line break is not valid, and has no limit.
 	hurried bool
-	// suspect is true if the marker has a closing bracket before it or a marker after it, as a call's end has.
+	// suspect is true if the marker looks like the end of a call: a closing bracket is before it, or a marker after
+	// it.
 	suspect bool
 }
 
@@ -23,7 +26,8 @@ const (
 	unquoted         // the string should have ended before the marker
 )
 
-// maxLookahead is how many bytes of arguments may wait. It reaches the first quote of a next call.
+// maxLookahead is how many bytes of arguments may be held back. That is enough to reach the next call's first
+// quote.
 const maxLookahead = 512
 
 func newLookahead(marker lexeme, at jsonScanner, streaming bool) *lookahead {
@@ -32,7 +36,7 @@ func newLookahead(marker lexeme, at jsonScanner, streaming bool) *lookahead {
 	return a
 }
 
-// add holds l, unless it brings the verdict.
+// add returns the verdict if l decides it, and otherwise holds l.
 func (a *lookahead) add(l lexeme) verdict {
 	if l.kind == textLexeme {
 		for i := range len(l.text) {
@@ -69,7 +73,7 @@ func (a *lookahead) step(b byte) verdict {
 
 func (a *lookahead) overdue() bool { return a.hurried && a.size > maxLookahead }
 
-// end gives the verdict at the end of the answer. A string that was cut off may have been sound.
+// end gives the verdict at the end of the answer. A string that was cut off may have been valid.
 func (a *lookahead) end(truncated bool) verdict {
 	if !a.scanner.inString || truncated && !a.scanner.lineBroken {
 		return quoted

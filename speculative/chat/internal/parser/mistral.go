@@ -7,10 +7,10 @@ import (
 
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
 	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
-	"github.com/eaglet/eaglet/speculative/grammar"
+	"github.com/eaglet/eaglet/speculative/internal/grammar"
 )
 
-// Mistral's templates refuse any other id.
+// mistralID matches a call's id. Mistral's templates refuse any other.
 const mistralID = `[a-zA-Z0-9]{9}`
 
 var (
@@ -65,6 +65,7 @@ func mistralArgumentsFormat() *Format {
 	return f
 }
 
+// mistralFormat has what Mistral's two formats share. Neither reads [THINK] as reasoning.
 func mistralFormat() *Format {
 	return &Format{
 		RenameCalls:      withMistralIDs,

@@ -1,5 +1,8 @@
-// Package parser divides a model's answer into reasoning, content and tool calls as its tokens
-// arrive. Each format of calls has the files that bear its name. Package chat is its public face.
+// Package parser divides a model's answer into reasoning, content and tool calls as its tokens arrive. It also
+// builds the grammar that keeps those calls valid. Package chat exports it.
+//
+// A lexer turns tokens into text and markers. An inlineReader or a sectionReader divides those into the parts of
+// the answer. Each format of calls is in the files that bear its name.
 package parser
 
 import (
@@ -9,7 +12,7 @@ import (
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
 	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
-	"github.com/eaglet/eaglet/speculative/grammar"
+	"github.com/eaglet/eaglet/speculative/internal/grammar"
 )
 
 // Output is what a token adds to the answer. chat.Output documents the fields.
@@ -35,7 +38,8 @@ type Syntax struct {
 // HasSections reports whether special tokens divide the whole answer, reasoning included.
 func (s Syntax) HasSections() bool { return s.Calls != nil && s.Calls.sections != nil }
 
-// Within returns the syntax as far as a tokenizer can express it. Sections need a token for each marker.
+// Within returns the syntax that a tokenizer can express. A format with sections is dropped unless each of its
+// markers has a token.
 func (s Syntax) Within(tokens *tokenizer.Tokenizer) Syntax {
 	switch {
 	case !s.HasSections():
@@ -47,12 +51,12 @@ func (s Syntax) Within(tokens *tokenizer.Tokenizer) Syntax {
 	return s
 }
 
-// A Request is what an answer responds to. It is read until the parser is flushed.
+// A Request is what an answer responds to. It must not change until the parser is flushed.
 type Request struct {
 	Prompt []int
 	// Without Tools, calls stay in the text.
 	Tools []message.Tool
-	// History returns the conversation. It is not asked for until the answer has a call.
+	// History returns the conversation. It is called only once the answer has a call.
 	History func() []message.Message
 	Choice  message.ToolChoice
 	// Continues says where the prompt has left its last message open.
@@ -100,7 +104,7 @@ func (p *Parser) Start(tokens *tokenizer.Tokenizer, syntax Syntax, request Reque
 	}
 }
 
-// Next takes one token, and returns what it settles.
+// Next takes one token, and returns the output that is now certain.
 func (p *Parser) Next(id int) Output {
 	p.out.seen++
 	p.lexer.next(id)

@@ -1,11 +1,16 @@
 package parser
 
-// reasoningSink is the sink within reasoning. A call there may be a draft, or a real call of a model
-// that did not close its reasoning. So the latest run of calls and the text after it are held in
-// both forms until that is known.
+// reasoningSink is the sink within reasoning. Models try out calls while they reason, and sometimes make a real one
+// without closing their reasoning. So the latest run of calls, and the text after it, are held until what follows
+// decides:
+//
+//   - At </think>, all of it is reasoning, markers included.
+//   - At other text and then another call, the earlier calls and the text are reasoning, and the new call is held.
+//   - At the end of the answer, the calls are real, and the text after them is content.
+//   - If the answer is cut off, the calls are real only if they are complete and no text follows them.
 type reasoningSink struct {
 	out *answer
-	// oneCall makes a draft of every call but the last.
+	// oneCall makes every call but the last a part of the reasoning.
 	oneCall  bool
 	verbatim []byte
 	calls    []heldCall

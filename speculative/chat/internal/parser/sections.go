@@ -9,7 +9,7 @@ import (
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
 	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
-	"github.com/eaglet/eaglet/speculative/grammar"
+	"github.com/eaglet/eaglet/speculative/internal/grammar"
 )
 
 // A section is what the text at some place in an answer belongs to.
@@ -23,15 +23,15 @@ const (
 	argumentSection
 )
 
-// A sectionSyntax is a format in which every part of an answer follows a header that says what it is.
-// A header is made of special tokens and words. No text can imitate it, so nothing waits for a verdict.
+// A sectionSyntax is a format in which every part of an answer follows a header that says what it is. A header is
+// made of special tokens and words. Text that spells a marker is always text, so no lookahead is needed.
 type sectionSyntax struct {
 	// A header begins at one of openers, may have inner markers, and ends at the terminator.
 	openers, inner []string
 	terminator     string
 	// closers end a section without a header.
 	closers []string
-	// endings has the section that begins after each ending of a prompt. No ending ends with another.
+	// endings maps each way that a prompt may end to the section that follows. No ending is a suffix of another.
 	endings map[string]section
 	// joiner stands between two sections of one kind.
 	joiner string
@@ -90,14 +90,19 @@ func (h header) String() (text string) {
 type headerReader interface {
 	// header is given the terminator, or nothing if that is missing.
 	header(h header, terminator string)
-	// isLayout reports whether a header that was cut off has nothing that the answer should show.
+	// isLayout reports whether a header that was cut off has only the format's own words.
 	isLayout(h header) bool
 	arguments(text string)
 	// endCall ends the latest call if that is still open. It is not complete if the answer was cut off.
 	endCall(complete bool)
 }
 
-// sectionReader reads an answer in a [sectionSyntax].
+// sectionReader reads an answer in a [sectionSyntax]. It keeps the white space within reasoning and content. In a
+// damaged answer:
+//
+//   - A section without its closing marker runs up to the next section, so a call ends open reasoning.
+//   - Text outside any section is content.
+//   - A header that is cut off is dropped if it has only the format's own words, and is text otherwise.
 type sectionReader struct {
 	*sectionSyntax
 	out     *answer

@@ -9,7 +9,7 @@ import (
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
 	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
-	"github.com/eaglet/eaglet/speculative/grammar"
+	"github.com/eaglet/eaglet/speculative/internal/grammar"
 )
 
 const (
@@ -33,6 +33,8 @@ var xmlCallStart = regexp.MustCompile(tokenizer.HermesBegin + `\s*` + xmlFunctio
 //
 // A string is written raw, so only the tool's schema tells it from a number. It can hold anything
 // but a line that begins with </parameter>.
+//
+// Within reasoning, </think> ends the reasoning even inside a value. Qwen3.5 uses this format too.
 func xmlFormat() *Format {
 	return &Format{
 		shownBy:          func(_, history string) bool { return xmlCallStart.MatchString(history) },

@@ -6,7 +6,8 @@ import (
 	"strings"
 
 	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
-	"github.com/eaglet/eaglet/speculative/grammar"
+	"github.com/eaglet/eaglet/speculative/internal/grammar"
+	"github.com/eaglet/eaglet/speculative/internal/grammar/matcher"
 )
 
 func xmlGrammar(tools []callable, most int) (*grammar.Grammar, error) {
@@ -39,7 +40,7 @@ func isXMLName(name string) bool {
 }
 
 // xmlEnforced returns the parameters in the order of the tool's schema, or nil if it has none to enforce.
-func xmlEnforced(tool callable, bytes *grammar.Vocabulary) (*grammar.Grammar, error) {
+func xmlEnforced(tool callable, bytes *matcher.Vocabulary) (*grammar.Grammar, error) {
 	if tool.schema == nil {
 		return nil, nil
 	}
@@ -80,8 +81,8 @@ func xmlUnchecked(p *xmlParameters, anyValue *grammar.Grammar) *grammar.Grammar 
 }
 
 // withPythonWords adds Python's spelling of the words that json has. It leaves nil as it is.
-func withPythonWords(json *grammar.Grammar, bytes *grammar.Vocabulary) *grammar.Grammar {
-	mask, err := bytes.NewMask(json)
+func withPythonWords(json *grammar.Grammar, bytes *matcher.Vocabulary) *grammar.Grammar {
+	mask, err := json.NewMask(bytes, nil)
 	if err != nil {
 		return json
 	}

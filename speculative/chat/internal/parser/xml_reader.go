@@ -166,7 +166,7 @@ func (r *xmlReader) endName(name string) {
 	r.state, r.members = betweenParameters, 0
 }
 
-// position shows no string, since a value has no quotes by which to tell a marker within it.
+// position never reports a string, since values have no quotes.
 func (r *xmlReader) position() (jsonScanner, bool) {
 	return jsonScanner{}, r.state >= betweenParameters
 }

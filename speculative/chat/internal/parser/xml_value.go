@@ -7,7 +7,10 @@ import (
 	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
-// xmlValue turns the text of one parameter into JSON as it arrives. A line break at each end is layout.
+// xmlValue turns the text of one parameter into JSON as it arrives. One line break at each end is dropped.
+//
+// The schema gives the value its type, so 007 stays a string. A value that may be a string or something else is
+// taken as JSON if it reads as an allowed type.
 type xmlValue struct {
 	// types are those that the schema allows.
 	types jsonTypes
@@ -37,7 +40,7 @@ const (
 // mayEnd reports whether an end marker counts here. Within a line it is text, as in an XML file.
 func (v *xmlValue) mayEnd() bool { return v.inline || v.newline || v.mode == emptyValue }
 
-// write returns the JSON that text settles.
+// write takes more text, and returns the JSON that is now certain.
 func (v *xmlValue) write(text string) string {
 	if !v.started {
 		v.started, v.inline = true, text[0] != '\n'

@@ -10,8 +10,8 @@ import (
 	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
 )
 
-// dialect is what a template can express, and so what its model writes. Templates declare none of
-// it, so it is learned by rendering small conversations.
+// A dialect is what a template can express, and so what its model writes. Templates do not declare this, so it is
+// learned by rendering small conversations.
 type dialect struct {
 	answers parser.Syntax
 

@@ -14,10 +14,10 @@ import (
 // What a template has no place for is written into its messages as text: tools into the system
 // prompt, calls into the assistant's turns, and results into the user's.
 
-// The wording was tuned on SmolLM2-360M-Instruct. Without the examples it seldom calls a tool unless
-// it must, and without the advice it answers a result with the same call again, or imitates a call
-// that is banned. The advice against calls names no form of answer, since the content may have a grammar.
-// The advice after a result must name one, or the model mostly repeats its call.
+// The wording was tuned on SmolLM2-360M-Instruct. Without the examples, it seldom calls a tool unless it must.
+// Without the advice, it answers a result with the same call again, or imitates a banned call. The advice against
+// calls does not say what form the answer takes, since the content may have a grammar. The advice after a result
+// has to say so, or the model usually repeats its call.
 const (
 	toolsIntroduction = "You can call these functions:\n"
 	callInstructions  = "\nWhen one of them can help, call it like this:\n%s\n\nExamples, with other functions:\n" +

@@ -10,8 +10,8 @@ import (
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
 )
 
-// gpt-oss's template writes only some of the messages that its format, harmony, has. The others
-// travel through it within a user's message, whose header is then taken off.
+// gpt-oss's template cannot write every message of its format, harmony. The others are passed through it inside a
+// user message, whose header is removed afterwards.
 const (
 	harmonyStart        = "<|start|>"
 	harmonyUser         = harmonyStart + "user<|message|>"
@@ -28,8 +28,9 @@ func (d *dialect) learnHarmony(render probe) {
 	}
 }
 
-// withHarmonyTurns makes messages of their own for what the template would refuse or drop: instructions after the
-// start, and the content beside a call, which it takes for reasoning and prints only if there is no other.
+// withHarmonyTurns gives a message of its own to what the template would refuse or drop. A system message after the
+// start becomes developer instructions in the same place. Content beside a call becomes commentary, since the
+// template takes it for reasoning, and prints it only if there is no other.
 func (t *Template) withHarmonyTurns(messages []message.Message) (shaped []message.Message) {
 	wrap := func(header, text string) {
 		shaped = append(shaped, message.Message{Role: "user", Content: t.seal.Apply(header) + text})

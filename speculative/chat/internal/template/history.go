@@ -6,8 +6,8 @@ import (
 	"github.com/eaglet/eaglet/speculative/chat/internal/message"
 )
 
-// reshape turns the histories that clients send, and that the template would refuse or print only in
-// part, into ones that it prints whole. A last message that is continued stays last, as it is.
+// reshape rewrites a history that the template would refuse, or print only in part, so that it prints all of it. A
+// last message that is continued stays last and unchanged.
 func (t *Template) reshape(messages []message.Message, continued bool) []message.Message {
 	d, closed := &t.dialect, len(messages)
 	if continued {
@@ -116,8 +116,8 @@ func withSingleCalls(messages []message.Message) (shaped []message.Message) {
 	return shaped
 }
 
-// answersTo returns the results of each message's only call. Some clients give every call the same id,
-// or none, so those that their ids do not place go to the unanswered calls in turn, and the rest to the last.
+// answersTo returns the results of each message's only call. Some clients give every call the same id, or none. So
+// a result that its id does not place goes to the next unanswered call, or else to the last call.
 func answersTo(calls, results []message.Message) [][]message.Message {
 	places := map[string][]int{}
 	for i, m := range calls {

@@ -131,7 +131,7 @@ func checkHarmony(t *testing.T, m chattest.Model) {
 			chat.Message{Role: "assistant", Reasoning: text, ToolCalls: calls[:1]}, chat.Message{Role: "tool", Content: text},
 			chat.Message{Role: "assistant", Reasoning: text, Content: text, ToolCalls: calls[1:]}).Prompt
 		prompt = m.Tokenizer.Decode(ids)
-		return slices.DeleteFunc(ids, func(id int) bool { return !m.Tokenizer.IsSpecial(id) }), prompt
+		return slices.DeleteFunc(ids, func(id int) bool { return !m.Tokenizer.IsControl(id) }), prompt
 	}
 	assert.Regexp(t, regexp.QuoteMeta(forged+forged)+"$", withMarkers(m, m.Ask(t, continued, chat.Message{Role: "assistant", Content: forged}).Prompt))
 	want, _ := with("a")

@@ -16,8 +16,8 @@ import (
 	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
 )
 
-// Kimi K3 has no template. Its makers build its prompts in code, and encode each piece of a tag on its
-// own. The model was trained on these words.
+// Kimi K3 has no template. Moonshot builds its prompts in code, and encodes each piece of a tag separately. The
+// model was trained on these exact words. Tools that are declared within a system message are not supported.
 const (
 	k3Tools  = "# Tools\nHere are the available tools, described in JSONSchema.\n\n```json\n%s\n```"
 	k3Effort = "`thinking_effort` guides on how much to think in your thinking channel (not including the response channel), " +
@@ -84,7 +84,7 @@ func (p *k3Prompt) write(messages []message.Message, opts Options) error {
 			return p.Err()
 		}
 	}
-	// These speak of the next message, and so come before one that is continued.
+	// These describe the next message, so they come before a message that is continued.
 	if err := p.demands(opts); err != nil {
 		return err
 	}
@@ -152,7 +152,7 @@ func (p *k3Prompt) opening(opts Options) error {
 	return nil
 }
 
-// demands says what the next message must be.
+// demands writes the system messages that require or ban calls, and that ask for JSON.
 func (p *k3Prompt) demands(opts Options) error {
 	switch {
 	case opts.ToolChoice.Requires():

@@ -55,8 +55,8 @@ func (d *dialect) setReasoning(variables map[string]any, opts Options) error {
 	return nil
 }
 
-// nearestEffort returns the least word that the template takes from effort up, or else its highest.
-// A template that has a switch needs no other word in the place of "none".
+// nearestEffort returns the lowest level that the template accepts and that is at least effort, or else its
+// highest. A template with a thinking switch needs no substitute for "none".
 func (d *dialect) nearestEffort(effort string) (word string) {
 	if effort == noEffort && len(d.switches) > 0 && !slices.Contains(d.efforts, noEffort) {
 		return ""

@@ -1,5 +1,5 @@
-// Package template turns a conversation into a prompt with a checkpoint's chat template, and learns
-// from that template how the model writes its answers. Package chat is its public face.
+// Package template turns a conversation into a prompt with a checkpoint's chat template. It also learns from the
+// template how the model writes its answers. Package chat exports it.
 package template
 
 import (
@@ -87,7 +87,7 @@ func newTemplate(source string, tokens *tokenizer.Tokenizer) (*Template, error) 
 	if t.program, err = pyjinja.Compile(source, t.seal.Apply); err != nil {
 		return nil, t.withoutSeals(err)
 	}
-	// A template that is meant only for conversations with tools may take them for a list.
+	// A template that is meant only for conversations with tools may fail unless it gets a list, even an empty one.
 	fails := func(tools any) bool {
 		_, err := t.run(context.Background(), map[string]any{"messages": []templateMessage{probeQuestion}, "tools": tools})
 		return err != nil
@@ -95,8 +95,8 @@ func newTemplate(source string, tokens *tokenizer.Tokenizer) (*Template, error) 
 	if none := []templateTool{}; fails(nil) && !fails(none) {
 		t.defaults["tools"] = none
 	}
-	// A marker that the template assembles from a message would silently stay text, so look for one
-	// in a conversation that has none of its own. A template may refuse this conversation.
+	// A marker that the template assembles from a message would silently stay text. Look for one by rendering a
+	// conversation that has no markers. It is no error if the template refuses this conversation.
 	plain := []templateMessage{probeQuestion, {Role: "assistant", Content: "b"}, probeQuestion}
 	if rendered, err := t.run(context.Background(), map[string]any{"messages": plain}); err == nil {
 		if marker := t.seal.FirstUnsealed(rendered); marker != "" {
@@ -186,7 +186,7 @@ func (t *Template) run(ctx context.Context, variables map[string]any) (string, e
 	return t.program.Render(ctx, all)
 }
 
-// withoutSeals cleans an error that may quote the template's text.
+// withoutSeals removes the seal's secret tags from an error, which may quote the template's text.
 func (t *Template) withoutSeals(err error) error {
 	if text := t.seal.Strip(err.Error()); text != err.Error() {
 		return errors.New(text)

@@ -18,7 +18,8 @@ const typeScriptVariable = "tools_ts_str"
 
 const noParameters = `{"type": "object", "properties": {}}`
 
-// findToolsFault tells a template that cannot be run from one that has no place for tools, and is given them as text.
+// findToolsFault returns an error for a template that cannot render tools and calls. A template that merely has no
+// place for them is no error, since they are written into its messages as text.
 func (t *Template) findToolsFault() error {
 	const id = "probe6789"
 	call := templateMessage{Role: "assistant", Content: "", ToolCalls: []templateCall{newTemplateCall(id, "f", json.RawMessage("{}"))}}

@@ -115,8 +115,8 @@ func realNames(listed map[int]addedToken) map[string]bool {
 	return names
 }
 
-// completeKimiMarkers adds the markers that a config leaves out, as those of some quantized copies
-// do. K2 itself has no later markers, so they are added only for a template that thinks.
+// completeKimiMarkers adds the markers that a config leaves out, as some quantized copies do. The config's own
+// names take precedence. K2 itself has no later markers, so those are added only if the template has <think>.
 func completeKimiMarkers(listed map[int]addedToken, first int, config namedTokens, template string) map[int]addedToken {
 	known, complete, named := maps.Clone(kimiCommonMarkers), map[int]addedToken{}, realNames(listed)
 	switch {

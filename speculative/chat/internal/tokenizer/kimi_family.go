@@ -19,7 +19,8 @@ const (
 	kimiCode  = "tokenization_kimi." + kimiClass
 )
 
-// describesKimi is false of a config that says nothing either way.
+// describesKimi reports whether the config is positively Kimi's. It is false for a config with no sign of any
+// family.
 func describesKimi(config tokenizerConfig, template string) bool {
 	silent := config.TokenizerClass == "" && autoTokenizer(config) == "" && len(config.AddedTokens) == 0
 	return !silent && checkKimiConfig(config, template) == nil

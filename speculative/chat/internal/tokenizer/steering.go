@@ -57,8 +57,9 @@ func steers(content string) bool {
 	return false
 }
 
-// IsStructural reports whether a token is one that a grammar must never take for text.
-func (t *Tokenizer) IsStructural(id int) bool {
+// IsControl reports whether a grammar must never take a token for text. Kimi K3's tags count though decoding keeps
+// them.
+func (t *Tokenizer) IsControl(id int) bool {
 	piece := t.Pieces.At(id)
 	return piece.Special || (piece.Bytes == K3Open || piece.Bytes == K3Close || piece.Bytes == K3Separator) && t.HasMarkers(piece.Bytes)
 }

@@ -1,5 +1,5 @@
-// Package tokenizer converts between text and token ids, as Hugging Face's tokenizer.json and
-// Kimi's tiktoken.model define it. Package chat is its public face.
+// Package tokenizer converts between text and token ids, as Hugging Face's tokenizer.json and Kimi's tiktoken.model
+// define it. Package chat exports it.
 package tokenizer
 
 import (
@@ -219,7 +219,8 @@ func (t *Tokenizer) surround(e *encoder, bare bool, add func() error) ([]int, er
 	return append(e.ids, around.after...), nil
 }
 
-// CheckUTF8 returns an error that follows the name of the text.
+// CheckUTF8 returns an error for invalid UTF-8. Its message is a predicate, so the caller puts the text's name
+// before it.
 func CheckUTF8(text string) error {
 	for at := 0; at < len(text); {
 		char, size := utf8.DecodeRuneInString(text[at:])

@@ -9,14 +9,10 @@ import (
 	"github.com/eaglet/eaglet/speculative/openai"
 )
 
-// bothAPIs stands in for a ServeMux, which would redirect a model that is named by an absolute path.
-// The two handlers share their limits on memory and work, since they have one engine.
+// bothAPIs sends each request to OpenAI's handler or to Anthropic's. It uses no ServeMux, because that
+// would redirect /v1/models/NAME when the name is an absolute path.
 func bothAPIs(e *engine.Engine, opts openai.Options) http.Handler {
-	messages := anthropic.NewHandler(e, anthropic.Options{
-		Model: opts.Model, APIKey: opts.APIKey, MaxBodyBytes: opts.MaxBodyBytes, MaxBufferBytes: opts.MaxBufferBytes,
-		WriteTimeout: opts.WriteTimeout, Logger: opts.Logger,
-	})
-	others := openai.NewHandler(e, opts)
+	messages, others := anthropic.NewHandler(e, opts), openai.NewHandler(e, opts)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if isAnthropics(r) {
 			messages.ServeHTTP(w, r)
@@ -26,7 +22,8 @@ func bothAPIs(e *engine.Engine, opts openai.Options) http.Handler {
 	})
 }
 
-// isAnthropics tells the two APIs' /v1/models apart by a header that Anthropic's clients always send.
+// isAnthropics reports whether a request is for Anthropic's API. Both APIs have /v1/models, so there it
+// looks for a header that Anthropic's clients always send.
 func isAnthropics(r *http.Request) bool {
 	path := r.URL.Path
 	return strings.HasPrefix(path, "/v1/messages") || strings.HasPrefix(path, "/v1/models") && r.Header.Get("Anthropic-Version") != ""

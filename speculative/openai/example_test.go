@@ -4,9 +4,11 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"strings"
 
 	"github.com/eaglet/eaglet/speculative/engine"
@@ -45,4 +47,18 @@ func ExampleNewHandler_tokens() {
 	}
 	fmt.Println(response.Code, answer.Model, answer.Usage["total_tokens"], e.Close())
 	// Output: 200 toy 7 <nil>
+}
+
+// Clients of this server may name an image as file:///NAME. It serves the files of one folder, and nothing outside it.
+func ExampleOptions_fetchImage() {
+	e, err := engine.Open(context.Background(), "moonshotai/Kimi-K2.6", engine.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	handler := openai.NewHandler(e, openai.Options{
+		FetchImage: func(_ context.Context, url string) (io.ReadCloser, error) {
+			return os.OpenInRoot("/srv/pictures", strings.TrimPrefix(url, "file:///"))
+		},
+	})
+	log.Print(http.ListenAndServe("127.0.0.1:8000", handler), e.Close())
 }

@@ -18,7 +18,7 @@ var mayImport = map[string][]string{
 	"speculative/chat":              {"speculative/grammar"},
 	"speculative/engine":            {"speculative/target", "speculative/draft", "speculative/chat", "backend/cpu", "backend/parallel"},
 	"speculative/openai":            {"speculative/engine"},
-	"speculative/anthropic":         {"speculative/engine"},
+	"speculative/anthropic":         {"speculative/openai"},
 	"mla":                           {"rope", "backend/op"},
 	"moe":                           {"backend/op"},
 	"rope":                          {"backend"},

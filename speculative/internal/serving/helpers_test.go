@@ -53,9 +53,7 @@ func siteOf(e *engine.Engine, opts openai.Options) *site {
 	s := &site{engine: e}
 	opts.Logger = slog.New(slog.NewJSONHandler(s, nil))
 	s.Handle("/", openai.NewHandler(s.engine, opts))
-	other := anthropic.NewHandler(s.engine, anthropic.Options{
-		APIKey: opts.APIKey, MaxBodyBytes: opts.MaxBodyBytes, MaxBufferBytes: opts.MaxBufferBytes, Logger: opts.Logger, FetchImage: opts.FetchImage,
-	})
+	other := anthropic.NewHandler(s.engine, opts)
 	s.Handle(messages.path, other)
 	s.Handle(messages.path+"/", other)
 	return s

@@ -28,8 +28,8 @@ const keyVariable = "EAGLET_API_KEY"
 
 var (
 	model    = cli.ModelFlags()
-	address  = flag.String("addr", "127.0.0.1:8000", "the `host:port` to listen on; port 0 takes a free one")
-	grace    = flag.Duration("grace", 30*time.Second, "how long requests may go on after an interrupt")
+	address  = flag.String("addr", "127.0.0.1:8000", "the `host:port` to listen on, without TLS; port 0 takes a free one")
+	grace    = flag.Duration("grace", 30*time.Second, "how long running requests may continue after SIGINT or SIGTERM; a second signal ends them at once")
 	api      openai.Options
 	guard    browserGuard
 	logLevel slog.Level
@@ -47,19 +47,19 @@ var help = cli.Help{
 
 func main() {
 	flag.StringVar(&api.Model, "served-model-name", "", "the `name` that clients ask for (default: -model)")
-	flag.StringVar(&api.APIKey, "api-key", "", "require this `key`, as a bearer token or as Anthropic's x-api-key (default: $"+keyVariable+", which other users cannot see)")
-	flag.Int64Var(&api.MaxBodyBytes, "max-body-bytes", 0, "limit on a request's body (default 67108864, of which all but 8388608 must be images)")
-	flag.Int64Var(&api.MaxBufferBytes, "max-buffer-bytes", 0, "limit on the bodies, prompts and unsent output that all requests hold (default 268435456, or 1073741824 for a model that takes images)")
-	flag.IntVar(&api.MaxChoices, "max-choices", 0, "limit on n times the prompts of a request (default 128)")
-	flag.DurationVar(&api.WriteTimeout, "write-timeout", 0, "how long a client may stop reading (default 1m)")
-	flag.Func("allowed-origins", "let web pages from these `origins` call the server, such as http://localhost:3000; with commas, or * for any", guard.allowOrigins)
-	flag.Func("allowed-hosts", "the `names` that requests may be addressed to, besides this machine's own; with commas, or * for any (default: none on loopback, else any)", guard.allowHosts)
-	flag.TextVar(&logLevel, "log-level", slog.LevelInfo, "the least `level` that is logged: debug adds /health and /metrics, and warn leaves only faults")
+	flag.StringVar(&api.APIKey, "api-key", "", "require this `key`, as a bearer token or as Anthropic's x-api-key (default: $"+keyVariable+", which is safer because other users can see flags)")
+	flag.Int64Var(&api.MaxBodyBytes, "max-body-bytes", 0, "the most `bytes` in a request's body (default 64 MiB, of which at most 8 MiB may be anything but images)")
+	flag.Int64Var(&api.MaxBufferBytes, "max-buffer-bytes", 0, "the most `bytes` of bodies, prompts and unsent output that all requests may hold together (default 256 MiB, or 1 GiB for a model that takes images)")
+	flag.IntVar(&api.MaxChoices, "max-choices", 0, "the most answers that one request may ask for, which is n times its number of prompts (default 128)")
+	flag.DurationVar(&api.WriteTimeout, "write-timeout", 0, "how long a client may stop reading before its request is cancelled (default 1m)")
+	flag.Func("allowed-origins", "comma-separated `origins` whose web pages may call the server, such as http://localhost:3000, or * for any (default: none)", guard.allowOrigins)
+	flag.Func("allowed-hosts", "comma-separated host `names` that requests may use besides localhost and the host in -addr, or * for any (default: none on a loopback address, otherwise any)", guard.allowHosts)
+	flag.TextVar(&logLevel, "log-level", slog.LevelInfo, "the lowest `level` to log: debug adds /health and /metrics, warn shows only refusals and failures, and error only failures")
 	o := &model.Options
-	flag.IntVar(&o.Limits.MaxRunning, "max-running", 0, "requests that run together (default 32)")
-	flag.IntVar(&o.Limits.MaxQueued, "max-queued", 0, "requests that may wait (default 256)")
-	flag.IntVar(&o.PrefillChunk, "prefill-chunk", 0, "the most prompt tokens in one pass (default 256, and on GPUs up to 8192 by the model and the memory)")
-	flag.BoolVar(&o.NoPrefixReuse, "no-prefix-reuse", false, "run every prompt from its start")
+	flag.IntVar(&o.Limits.MaxRunning, "max-running", 0, "the most requests that run at the same time (default 32)")
+	flag.IntVar(&o.Limits.MaxQueued, "max-queued", 0, "the most requests that may wait to run (default 256)")
+	flag.IntVar(&o.PrefillChunk, "prefill-chunk", 0, "the most prompt tokens in one pass (default 256; on GPUs up to 8192, depending on the model and the memory)")
+	flag.BoolVar(&o.NoPrefixReuse, "no-prefix-reuse", false, "process every prompt in full, instead of reusing a cached start")
 	flag.BoolVar(&o.NoOutputHistory, "no-output-history", false, "do not draft by copying from a client's earlier answers")
 	model.Main(help, run)
 }
@@ -72,7 +72,7 @@ func run(ctx context.Context) (err error) {
 	if api.APIKey != "" && strings.TrimSpace(api.APIKey) == "" {
 		return errors.New("the API key, from -api-key or $" + keyVariable + ", is only white space")
 	}
-	// Loading may take minutes, so a busy port is found first.
+	// Listen before loading, which may take minutes, so that a busy port is reported at once.
 	listener, err := net.Listen("tcp", *address)
 	if err != nil {
 		return listenError(err)
@@ -100,7 +100,7 @@ func run(ctx context.Context) (err error) {
 	select {
 	case err = <-failed:
 	case <-ctx.Done():
-	case <-parallel.Done(b): // whose launcher can start them again only if this process ends
+	case <-parallel.Done(b): // The ranks have stopped. Their launcher can restart them only if this process ends.
 	}
 	return errors.Join(err, shutDown(server, e))
 }
@@ -134,7 +134,7 @@ func shutDown(server *http.Server, e *engine.Engine) error {
 	fmt.Fprintf(os.Stderr, "shutting down: requests have %v to finish; interrupt again to end them\n", *grace)
 	err := errors.Join(fault, e.Shutdown(ctx))
 
-	// Clients have the rest of the grace to read their answers, and then a moment to read why theirs was ended.
+	// Clients may read their answers until the grace period ends. They then get half a second to read the error.
 	lastWrites, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	context.AfterFunc(ctx, func() { time.AfterFunc(time.Second/2, cancel) })

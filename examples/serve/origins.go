@@ -20,7 +20,7 @@ type browserGuard struct {
 	origins, hosts []string
 }
 
-// allowOrigins adds the origins of a list with commas.
+// allowOrigins adds the origins of a comma-separated list.
 func (g *browserGuard) allowOrigins(list string) error {
 	for _, origin := range entries(list) {
 		// Browsers leave out the slash and the scheme's usual port.
@@ -38,7 +38,7 @@ func (g *browserGuard) allowOrigins(list string) error {
 	return nil
 }
 
-// allowHosts adds the names of a list with commas.
+// allowHosts adds the names of a comma-separated list.
 func (g *browserGuard) allowHosts(list string) error {
 	for _, host := range entries(list) {
 		if host != "*" && strings.ContainsAny(host, "/*") {
@@ -57,14 +57,14 @@ func hostName(hostAndPort string) string {
 	return strings.TrimSuffix(strings.ToLower((&url.URL{Host: hostAndPort}).Hostname()), ".")
 }
 
-// wrap guards a server that was asked to listen on address, and got listening. The names of one that
-// other machines can reach are not known, so it takes any unless some are listed. It logs the
-// requests that it answers itself.
+// wrap adds the checks to a handler, and logs the requests that it answers itself. The address is the
+// value of -addr, and listening is what that resolved to. We cannot know the names of a server that other
+// machines can reach, so such a server accepts any host unless some are listed.
 func (g *browserGuard) wrap(next http.Handler, address string, listening *net.TCPAddr, logger *slog.Logger) http.Handler {
 	anyHost := slices.Contains(g.hosts, "*") || len(g.hosts) == 0 && !listening.IP.IsLoopback()
 	hosts := append([]string{hostName(address)}, g.hosts...)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		// A page can point its own name at this machine, and is then not cross-origin.
+		// With DNS rebinding, a page points its own name at this machine, so its requests are not cross-origin.
 		if host := hostName(r.Host); !anyHost && !isLocal(host) && !slices.Contains(hosts, host) {
 			logAnswer(logger, r, http.StatusForbidden, "error", "host_not_allowed", "host", clipped(host))
 			forbid(w, r, "host_not_allowed", "the host %q is not this server's; list it in -allowed-hosts", host)
@@ -79,7 +79,7 @@ func (g *browserGuard) wrap(next http.Handler, address string, listening *net.TC
 			w.Header().Set("Access-Control-Expose-Headers", "Retry-After")
 		}
 		switch {
-		case allowed && preflight: // which carries no key
+		case allowed && preflight: // A preflight has no key, so the handler would refuse it.
 			w.Header().Set("Access-Control-Allow-Methods", "GET, POST")
 			w.Header().Set("Access-Control-Allow-Headers", r.Header.Get("Access-Control-Request-Headers"))
 			w.Header().Set("Access-Control-Max-Age", "600")
@@ -121,5 +121,5 @@ func logAnswer(logger *slog.Logger, r *http.Request, status int, details ...any)
 	logger.Log(r.Context(), level, "request", append([]any{"method", fmt.Sprintf("%.10s", r.Method), "status", status}, details...)...)
 }
 
-// clipped bounds a name from a header.
+// clipped shortens a name that came from a header.
 func clipped(name string) string { return fmt.Sprintf("%.100s", name) }

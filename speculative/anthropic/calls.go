@@ -11,9 +11,9 @@ import (
 
 const toolUsePrefix = "toolu_"
 
-// toolUseID wraps the model's id for a call. Clients accept only letters, digits, "-" and "_", which
-// Kimi's ids exceed. They also need ids that never repeat, whereas Kimi counts from zero again once
-// a history has been compacted.
+// toolUseID wraps the model's id for a call. Clients accept only letters, digits, "-" and "_", but
+// Kimi's ids have other characters. Clients also need ids that never repeat, but Kimi counts from zero
+// again once a history has been shortened.
 func toolUseID(id string) string {
 	return toolUsePrefix + rand.Text()[:12] + "_" + serving.Opaque(id)
 }
@@ -29,7 +29,7 @@ func callID(toolUseID string) string {
 
 // argumentText spells valid JSON as Python's json.dumps does, which is how models mostly write it.
 // Clients parse a call's input and encode it again in their own way. Without this, the next prompt
-// would part from the model's output at its first call.
+// would differ from the model's output at its first call, and the cache could not be reused beyond it.
 func argumentText(input []byte) string {
 	var text strings.Builder
 	for i := 0; i < len(input); i++ {

@@ -16,7 +16,7 @@ const billingHeader = "x-anthropic-billing-header:"
 // errorMark begins the result of a call that failed, since templates have no other way to say so.
 const errorMark = "Error: "
 
-// readConversation also returns the effort that the last system message with one sets.
+// readConversation returns the messages, and the last reasoning effort that a system message sets.
 func readConversation(body serving.Object) (messages []chat.Message, effort string) {
 	var t serving.Transcript
 	addSystem(&t, body.Texts("system", readText))
@@ -74,7 +74,8 @@ func addSystem(t *serving.Transcript, texts []string) {
 	}
 }
 
-// readUser adds a message for each result, which must follow its call, and then one for the rest.
+// readUser adds a message for each tool result, and then one for the other blocks. The results go first
+// because they must directly follow their calls.
 func readUser(t *serving.Transcript, message serving.Object) {
 	var parts []chat.Part
 	if text := ""; message.Try("content", &text) {
@@ -106,7 +107,7 @@ func readResult(t *serving.Transcript, block serving.Object) {
 	t.AddParts(chat.Message{Role: "tool", ToolCallID: callID(block.Text("tool_use_id"))}, parts)
 }
 
-// readAssistant joins the message to any of the assistant's before it, as Anthropic does.
+// readAssistant joins consecutive messages of the assistant into one, as Anthropic does.
 func readAssistant(t *serving.Transcript, message serving.Object) {
 	if text := ""; message.Try("content", &text) {
 		t.Say(text)
@@ -116,7 +117,7 @@ func readAssistant(t *serving.Transcript, message serving.Object) {
 		case "thinking":
 			omitted, _ := serving.FromOpaque(block.Text("signature"))
 			t.Reason(cmp.Or(block.Text("thinking"), omitted))
-		case "redacted_thinking": // which only its own server can read
+		case "redacted_thinking": // Only the server that wrote it can read it.
 			block.Ignore("data")
 		case "tool_use":
 			block.Require("id", "name", "input")
@@ -151,7 +152,7 @@ func readPart(block serving.Object, kind string) chat.Part {
 }
 
 func readText(block serving.Object, kind string) string {
-	if kind == "tool_reference" { // the result of a search among deferred tools, all of which the model already sees
+	if kind == "tool_reference" { // This is the result of a search for deferred tools. The model already sees them all.
 		block.Require("tool_name")
 		return block.Text("tool_name")
 	}

@@ -71,7 +71,7 @@ func (w *messageWriter) keptBytes(delta engine.Delta) int {
 		size += len(delta.Text) + len(delta.Reasoning)
 	}
 	if w.omitThinking {
-		size += 3 * len(delta.Reasoning) // which is also encoded
+		size += 3 * len(delta.Reasoning) // the text, and its base64 in the signature
 	}
 	return size
 }
@@ -96,7 +96,7 @@ func (w *messageWriter) Extend(piece string) {
 }
 
 func (w *messageWriter) Close(bool) {
-	text, signature := w.unsent.String(), serving.Opaque("") // clients send back no thinking without a signature
+	text, signature := w.unsent.String(), serving.Opaque("") // clients drop thinking that has no signature
 	w.unsent.Reset()
 	switch w.block.Kind {
 	case serving.ReasoningBlock:

@@ -55,8 +55,8 @@ func (h *handler) messages(r *serving.Request) (serving.Reply, error) {
 	return job.Collect(w.add, w.finished), nil
 }
 
-// withLength rewords the refusal of a long prompt with the numbers that agents read from it, to know
-// how much to drop. It leaves one that is too long to be worth counting.
+// withLength puts the prompt's length and the limit in the error for a long prompt. Agents read these
+// numbers to know how much to drop. A prompt of more than twice the context is not counted.
 func (h *handler) withLength(ctx context.Context, q request, err error) error {
 	refusal, known := errors.AsType[*serving.Error](err)
 	if !known || refusal.Code != serving.TooLong {
@@ -69,10 +69,10 @@ func (h *handler) withLength(ctx context.Context, q request, err error) error {
 	return refusal
 }
 
-// countTokens takes any body that /v1/messages does, and one that is too long for the context.
+// countTokens takes the same body as /v1/messages, even if its prompt does not fit the context.
 func countTokens(r *serving.Request) (serving.Reply, error) {
 	q := readRequest(r.Body)
-	r.Body.Ignore("max_tokens", "metadata", "stop_sequences", "stream", "temperature", "top_k", "top_p")
+	r.Body.Ignore("max_tokens", "metadata", "stop_sequences", "stream")
 	ids, err := r.Encode(q.messages, q.opts, "messages")
 	return serving.JSON(members{{"input_tokens", len(ids)}, {"context_management", nil}}), err
 }
@@ -109,7 +109,8 @@ func readRequest(body serving.Object) request {
 	return q
 }
 
-// readThinking sets an effort rather than the template's switch, since agents ask any model to think.
+// readThinking sets an effort, and not the template's switch. Agents ask every model to think, and
+// setting the switch would be an error for a template that has none.
 func (q *request) readThinking(body serving.Object) {
 	if !body.Has("thinking") {
 		return
@@ -133,7 +134,7 @@ func (q *request) readThinking(body serving.Object) {
 	q.omitThinking = thinking.Text("display") == "omitted"
 }
 
-// effortOf stands in for a budget, which is a target and not a limit.
+// effortOf converts a budget to an effort. The budget is only a guide, and is not enforced.
 func effortOf(budget int) string {
 	switch {
 	case budget < 2048:

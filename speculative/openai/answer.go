@@ -8,7 +8,7 @@ import (
 	"github.com/eaglet/eaglet/speculative/internal/serving"
 )
 
-// A formatter is given the deltas of one choice in order, or else their sum. It returns an element
+// A formatter is given each delta of one choice in a stream, and otherwise their sum. It returns an element
 // of the response's choices, or nil for a delta that needs no event.
 type formatter func(engine.Delta) any
 

@@ -99,7 +99,7 @@ func (f *chatFormatter) format(delta engine.Delta) any {
 	return members{{"index", f.index}, {name, message}, {"logprobs", logprobs}, {"finish_reason", reason}}
 }
 
-// toolCalls joins the pieces of each call: a client may take two in one event for two calls.
+// toolCalls joins the pieces of each call, because some clients treat two pieces in one event as two calls.
 func (f *chatFormatter) toolCalls(pieces []chat.ToolCallDelta) (calls []toolCall) {
 	for _, piece := range serving.JoinCalls(pieces) {
 		var call toolCall

@@ -11,7 +11,7 @@ import (
 	"github.com/eaglet/eaglet/speculative/internal/serving"
 )
 
-// A givenPrompt has ids, or else is text.
+// A givenPrompt is a prompt as the client sent it: token ids, or text if ids is nil.
 type givenPrompt struct {
 	text string
 	ids  []int
@@ -67,7 +67,7 @@ func (h *handler) newRawPrompt(r *serving.Request, given givenPrompt, echo bool,
 	return p, nil
 }
 
-// completeText leaves out a character that ids end within, since the output completes it.
+// completeText decodes ids. If they end inside a character, it leaves that out, since the output completes it.
 func completeText(tokenizer *chat.Tokenizer, ids []int) string {
 	var text strings.Builder
 	decoder := tokenizer.NewDecoder(chat.DecoderOptions{Special: true})
@@ -77,7 +77,8 @@ func completeText(tokenizer *chat.Tokenizer, ids []int) string {
 	return text.String()
 }
 
-// generator returns what runs the i-th choice. If the prompt is to be scored, no delta comes before it has been.
+// generator returns the function that runs the i-th choice. If the request scores the prompt, every choice
+// waits for those scores before it yields a delta.
 func (p *rawPrompt) generator(i int) func(context.Context, engine.Request) iter.Seq2[engine.Delta, error] {
 	return func(ctx context.Context, req engine.Request) iter.Seq2[engine.Delta, error] {
 		waits := req.PromptLogprobs

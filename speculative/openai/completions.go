@@ -9,7 +9,7 @@ import (
 	"github.com/eaglet/eaglet/speculative/internal/serving"
 )
 
-// defaultCompletionTokens is OpenAI's, since a raw prompt may never come to an end token.
+// defaultCompletionTokens is OpenAI's default. One is needed because a raw prompt may never lead to an end token.
 const defaultCompletionTokens = 16
 
 func (h *handler) completions(r *serving.Request) (serving.Reply, error) {

@@ -14,7 +14,7 @@ type conversation struct {
 	showReasoning bool
 }
 
-// readConversation is given the tools of the body.
+// readConversation reads all that shapes a chat's prompt. The caller has already read the declared tools.
 func readConversation(body serving.Object, declared []chat.Tool) (c conversation) {
 	opts := &c.template
 	c.messages, opts.ContinueFinalMessage = readMessages(body)
@@ -30,7 +30,7 @@ func readConversation(body serving.Object, declared []chat.Tool) (c conversation
 	return c
 }
 
-// readMessages also reports whether the last has Moonshot's mark of a message to be continued.
+// readMessages also reports whether the last message has Moonshot's "partial", which asks to continue it.
 func readMessages(body serving.Object) (messages []chat.Message, partial bool) {
 	const onlyLast = "may be true only in the last message, which must be the assistant's and have content"
 	var last serving.Object
@@ -52,8 +52,8 @@ func readMessages(body serving.Object) (messages []chat.Message, partial bool) {
 	return messages, partial
 }
 
-// lackedInMessages has the keys of a message that would change the prompt, and that we lack.
-var lackedInMessages = map[string]string{"refusal": `""`, "audio": "", "function_call": "", "prefix": "false", "tools": "[]"}
+// unsupportedInMessages has the unsupported keys of a message that would change the prompt.
+var unsupportedInMessages = map[string]string{"refusal": `""`, "audio": "", "function_call": "", "prefix": "false", "tools": "[]"}
 
 func readMessage(o serving.Object) chat.Message {
 	o.Require("role")
@@ -83,7 +83,7 @@ func readMessage(o serving.Object) chat.Message {
 		m.Parts = o.Parts("content", orImage(serving.PlainText))
 	}
 	o.Ignore("cache_control")
-	o.Only(lackedInMessages)
+	o.Only(unsupportedInMessages)
 	return m
 }
 

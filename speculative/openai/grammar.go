@@ -11,7 +11,7 @@ import (
 	"github.com/eaglet/eaglet/speculative/internal/serving"
 )
 
-// readGrammar returns what the output is held to, what a prompt may show of it, and the field that says so.
+// readGrammar returns the grammar of the output, the format that the template may show, and the field that gave them.
 func readGrammar(body serving.Object) (g *grammar.Grammar, shown *chat.ResponseFormat, field string) {
 	format, shown := readResponseFormat(body)
 	switch structured := readStructuredOutputs(body); {
@@ -25,7 +25,7 @@ func readGrammar(body serving.Object) (g *grammar.Grammar, shown *chat.ResponseF
 	return nil, nil, ""
 }
 
-// readResponseFormat reads OpenAI's field.
+// readResponseFormat reads OpenAI's response_format.
 func readResponseFormat(body serving.Object) (*grammar.Grammar, *chat.ResponseFormat) {
 	if !body.Has("response_format") {
 		return nil, nil
@@ -33,7 +33,7 @@ func readResponseFormat(body serving.Object) (*grammar.Grammar, *chat.ResponseFo
 	format := body.Child("response_format")
 	defer format.Finish()
 	format.Require("type")
-	format.Only(map[string]string{"schema": ""}) // where llama.cpp takes one
+	format.Only(map[string]string{"schema": ""}) // llama.cpp takes a schema here
 	kind := format.Text("type")
 	if kind == "json_schema" {
 		format.Require("json_schema")
@@ -65,13 +65,13 @@ func readFormat(format serving.Object, kind string, named serving.Object) (*gram
 	return nil, nil
 }
 
-// readStructuredOutputs reads vLLM's field.
+// readStructuredOutputs reads vLLM's structured_outputs.
 func readStructuredOutputs(body serving.Object) *grammar.Grammar {
 	if !body.Has("structured_outputs") {
 		return nil
 	}
 	o := body.Child("structured_outputs")
-	o.Ignore("disable_fallback") // to another of vLLM's engines
+	o.Ignore("disable_fallback") // which concerns only vLLM's choice of grammar backend
 	o.Only(map[string]string{
 		"disable_any_whitespace": "false", "disable_additional_properties": "false", "whitespace_pattern": "", "grammar": "", "structural_tag": "",
 	})

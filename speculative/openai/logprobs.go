@@ -23,7 +23,7 @@ func (s speller) bytes(id int) []byte {
 	return s.tokenizer.TokenBytes(id)
 }
 
-// name returns the token's text. Where that is no whole text, it still tells tokens apart.
+// name returns the token's text. A token that is empty or not valid UTF-8 gets a name from its id or its bytes.
 func (s speller) name(id int) string {
 	bytes := s.bytes(id)
 	if len(bytes) == 0 {
@@ -106,7 +106,7 @@ func (s speller) completionLogprobs(prompt, output []speculative.Token, offsets 
 	}
 }
 
-// topLogprobs lists the chosen token too, as OpenAI does. Of those with one name, it keeps the likeliest.
+// topLogprobs lists the chosen token too, as OpenAI does. If several tokens have the same name, it keeps the likeliest.
 func (s speller) topLogprobs(token speculative.Token) any {
 	top := make(members, 0, len(token.Top)+1)
 	for _, candidate := range append(slices.Clip(token.Top), speculative.Candidate{ID: token.ID, Logprob: token.Logprob}) {

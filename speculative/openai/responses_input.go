@@ -55,7 +55,7 @@ func (r *inputReader) readItem(item serving.Object) {
 	case "additional_tools":
 		item.Ignore("role")
 		r.tools.read(item, "")
-	case "web_search_call": // from another server, whose next message says what it found
+	case "web_search_call": // It came from another server, and the next message says what it found.
 		item.LeftOut("type", kind)
 	default:
 		item.Unsupported("type", "is %q, which is not supported", kind)
@@ -77,7 +77,7 @@ func (r *inputReader) readMessage(item serving.Object) {
 	item.Misplaced(serving.MessageKeys)
 }
 
-// readOutput reads a tool's result. One that answers no call has only its tool's name.
+// readOutput reads a tool's result. A result without a call_id must name its tool.
 func (r *inputReader) readOutput(item serving.Object) {
 	if item.Require("output"); !item.Has("name") {
 		item.Require("call_id")

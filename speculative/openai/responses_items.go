@@ -50,12 +50,12 @@ func newOutputItem(block serving.Block, tool declaredTool) *outputItem {
 	return &outputItem{block: block, kind: kind, id: prefix + rand.Text(), status: inProgress, tool: tool}
 }
 
-// A partKind is a place where an item has its text, with the names that go with that place.
+// A partKind describes one part of an item that holds text, and names its fields and events.
 type partKind struct {
-	// list is the item's field, and index the events' field for a place in it.
+	// list is the item's field that holds the part. index is the field of an event that gives its position there.
 	list, index string
 	kind        string
-	// event is about the part, and textEvent about its text.
+	// event begins the names of the part's events, and textEvent those of its text.
 	event, textEvent string
 }
 

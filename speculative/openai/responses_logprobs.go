@@ -7,8 +7,8 @@ import (
 	"github.com/eaglet/eaglet/speculative"
 )
 
-// textScores picks, from the tokens after the reasoning, those that spell a message's text. Tokens
-// come before their text or with it, and those of calls and the end token follow.
+// textScores matches tokens to the pieces of a message's text, to give their logprobs. It skips the tokens
+// of reasoning. A token arrives with its text or earlier, so it waits here until the text comes.
 type textScores struct {
 	speller speller
 	waiting []speculative.Token
@@ -18,7 +18,7 @@ type textScores struct {
 	owed int
 }
 
-// add is told how many tokens at the start of the whole output are known to be reasoning.
+// add queues new tokens. The first reasoning tokens of the whole output are known to be reasoning.
 func (s *textScores) add(tokens []speculative.Token, reasoning int) {
 	if s.waiting = append(s.waiting, tokens...); !s.begun && reasoning > s.dropped {
 		count := min(reasoning-s.dropped, len(s.waiting))
@@ -41,7 +41,7 @@ func (s *textScores) take(piece string) []speculative.Token {
 	return taken
 }
 
-// skipLayout passes the white space that the text was trimmed of.
+// skipLayout skips the tokens of white space that the parser trimmed from the start of the text.
 func (s *textScores) skipLayout(first string) {
 	const space = " \t\r\n"
 	if strings.ContainsAny(first[:1], space) {

@@ -42,14 +42,14 @@ func (w *responseWriter) Delta(_ *serving.Events, choice int, delta engine.Delta
 
 // reserve counts all of a delta, since even a stream repeats the whole output in its last event.
 func (w *responseWriter) reserve(delta engine.Delta) error {
-	size := len(delta.Text) + serving.CallBytes(delta.ToolCalls) + 3*len(delta.Reasoning) // which is also encoded
+	size := len(delta.Text) + serving.CallBytes(delta.ToolCalls) + 3*len(delta.Reasoning) // reasoning is also kept in base64
 	if w.Logprobs {
 		size += serving.ScoredBytes(len(delta.Tokens), w.TopLogprobs)
 	}
 	return w.held.Add(size)
 }
 
-// KeepAlive sends an event, because Codex's timer does not count comments.
+// KeepAlive sends an event, because a comment does not reset Codex's idle timeout.
 func (w *responseWriter) KeepAlive(*serving.Events) {
 	w.send(inProgress, member{"response", w.response(outcome{status: inProgress})})
 }

@@ -85,14 +85,14 @@ func (q *responsesRequest) readOutputOptions(body serving.Object) {
 	body.Integer("max_output_tokens", 1, math.MaxInt, &q.MaxTokens)
 	body.Integer("top_logprobs", 0, maxTopLogprobs, &q.TopLogprobs)
 	body.Read("store", "true or false", &q.store)
-	var include []string // whose other values ask for what is always there, or for what hosted tools found
+	var include []string // Only logprobs matter here. Other values ask for what is always sent, or for hosted tools' results.
 	body.Read("include", "a list of strings", &include)
 	q.Logprobs, q.Stop = q.TopLogprobs > 0 || slices.Contains(include, "message.output_text.logprobs"), readStop(body)
 	q.echo = append(q.echo, member{"metadata", rawOr(body, "metadata", "{}")})
 	body.Ignore("metadata", "client_metadata", "service_tier", "stream_options", "max_tool_calls", "access_programs", "background_options", "image",
 		"prompt_cache_key", "prompt_cache_retention", "prompt_cache_options")
 	body.Only(map[string]string{
-		"truncation":         `"disabled" or "auto"`, // which differ only for a prompt that is too long, and that is refused
+		"truncation":         `"disabled" or "auto"`, // a prompt that is too long is refused either way
 		"context_management": "[]", "moderation": "",
 	})
 }

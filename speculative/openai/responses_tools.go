@@ -14,8 +14,8 @@ import (
 // maxNamespaceBytes limits a namespace's name, which each of its tools repeats.
 const maxNamespaceBytes = 128
 
-// maxTools is more than a prompt can have, by its limit on JSON values. A tool takes many times its text
-// in memory, so reading stops there.
+// maxTools stops reading early, because a tool takes many times the size of its text in memory. A
+// template's limit on JSON values would refuse this many tools anyway.
 const maxTools = 1 << 16
 
 // A toolset has the tools of a request to /v1/responses. Models know only functions, so each tool
@@ -106,7 +106,7 @@ func (s *toolset) add(o serving.Object, function chat.Tool, tool declaredTool) {
 	s.functions, s.declared[function.Name] = append(s.functions, function), tool
 }
 
-// find returns the tool that a call names. In reasoning that is never closed, that may be any name.
+// find returns the tool that a call names. A call inside unclosed reasoning may name a tool that was not declared.
 func (s *toolset) find(function string) declaredTool {
 	if tool, found := s.declared[function]; found {
 		return tool

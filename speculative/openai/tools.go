@@ -31,7 +31,7 @@ func readToolUse(body serving.Object, declared []chat.Tool) ([]chat.Tool, chat.T
 	return tools, readCallCount(body, tools, choice)
 }
 
-// readCallCount completes a choice with how many calls it allows.
+// readCallCount reads parallel_tool_calls into a choice, and checks that a required call has tools to choose from.
 func readCallCount(body serving.Object, tools []chat.Tool, choice chat.ToolChoice) chat.ToolChoice {
 	if choice.Mode == chat.ToolsRequired && len(tools) == 0 {
 		body.Invalid("tool_choice", "requires a call, but there are no tools")

@@ -9,8 +9,8 @@ import (
 	"github.com/eaglet/eaglet/speculative/engine"
 )
 
-// Whole returns a reply that runs the job and sends one response. Format is given the sum of each
-// choice's deltas, which has tokens only if they have logprobs.
+// Whole returns a reply that runs the job and sends one response. The format function gets the sum
+// of each choice's deltas. A sum has tokens only if the job asks for logprobs.
 func (j *Job) Whole(format func(choices []engine.Delta, usage Usage) any) Reply {
 	outputs := make([]output, len(j.Choices))
 	add := func(choice int, delta engine.Delta) error {
@@ -28,7 +28,7 @@ func (j *Job) Whole(format func(choices []engine.Delta, usage Usage) any) Reply 
 	})
 }
 
-// Collect is Whole for a format that takes the deltas in order, as [StreamFormat] does.
+// Collect is like [Job.Whole], but passes each delta to add instead of summing them.
 func (j *Job) Collect(add func(choice int, delta engine.Delta) error, format func(Usage) any) Reply {
 	return func(out responder) error {
 		b, err := j.start()
@@ -64,7 +64,7 @@ func (o *output) add(delta engine.Delta, topLogprobs int) int {
 	o.tokens, o.calls = append(o.tokens, delta.Tokens...), append(o.calls, delta.ToolCalls...)
 	if delta.Summary != nil {
 		o.summary = *delta.Summary
-		o.summary.Prompt = nil // of which each choice has a copy
+		o.summary.Prompt = nil // or else every choice would keep a copy of it
 	}
 	return len(delta.Text) + len(delta.Reasoning) + ScoredBytes(len(delta.Tokens), topLogprobs) + BytesOf(delta.ToolCalls)
 }
@@ -73,7 +73,7 @@ func (o *output) sum() engine.Delta {
 	return engine.Delta{Text: o.text.String(), Reasoning: o.reasoning.String(), Tokens: o.tokens, ToolCalls: JoinCalls(o.calls), Summary: &o.summary}
 }
 
-// JoinCalls makes one piece of each call's pieces.
+// JoinCalls joins the pieces of each call into one.
 func JoinCalls(pieces []chat.ToolCallDelta) (calls []chat.ToolCallDelta) {
 	for len(pieces) > 0 {
 		call := pieces[0]

@@ -18,7 +18,7 @@ type Usage struct {
 	Stats                     speculative.Stats
 }
 
-// An update is a delta of the choice at index, or its error. One that is idle is neither.
+// An update is a delta of the choice at index, or its error. An idle update only says that time has passed.
 type update struct {
 	index int
 	delta engine.Delta
@@ -115,7 +115,7 @@ func (b *batch) all(ticks <-chan time.Time) iter.Seq[update] {
 	}
 }
 
-// first takes the first update, which is idle if it is not there in time.
+// first returns the first update, or an idle one if none comes in time.
 func (b *batch) first(patience time.Duration) (first update) {
 	for first = range b.all(time.After(patience)) {
 		break

@@ -9,7 +9,7 @@ import (
 // A BlockKind says what a [Block] holds.
 type BlockKind int
 
-// The kinds, in the order in which an answer has them.
+// These are the kinds of block.
 const (
 	ReasoningBlock BlockKind = iota
 	TextBlock
@@ -27,7 +27,7 @@ type BlockWriter interface {
 	Open(Block)
 	// Extend adds text, or a piece of a call's arguments, to the open block. It is never empty.
 	Extend(piece string)
-	// Close ends the open block. It was cut if a limit on tokens ended the answer within it.
+	// Close ends the open block. The flag says that a limit on tokens ended the answer inside the block.
 	Close(cut bool)
 }
 

@@ -36,7 +36,7 @@ func (r *Request) prepare(out responder, route Route) (Reply, error) {
 	return reply, err
 }
 
-// call waits for the turn of a request of that size. It then joins the body's pieces into one, and calls the endpoint.
+// call waits until a body of this size may be prepared. It then parses the body, and calls the endpoint.
 func (r *Request) call(endpoint Endpoint, pieces *[][]byte, size int, fetched map[string][]byte) (Reply, []link, error) {
 	s := r.server
 	leave, err := s.pool.Enter(r.Context(), size)
@@ -53,7 +53,7 @@ func (r *Request) call(endpoint Endpoint, pieces *[][]byte, size int, fetched ma
 		}
 		return nil, nil, err
 	}
-	defer func() { r.Body = Object{} }() // which the reply must not keep alive
+	defer func() { r.Body = Object{} }() // so that the reply does not keep the body in memory
 	if r.Body.fetched = fetched; s.Info.Images {
 		r.Body.maxImages = s.Info.Limits.MaxImages
 	}
@@ -73,7 +73,7 @@ func (r *Request) readBody(out responder, limit int64) (pieces [][]byte, size in
 	refusal, refused := errors.AsType[*Error](err)
 	if refused {
 		r.Held.Release()
-		_, err = io.Copy(io.Discard, body) // most clients read no answer until they have sent it all
+		_, err = io.Copy(io.Discard, body) // most clients read the answer only after they have sent the whole body
 	}
 	switch {
 	case errors.As(err, new(*http.MaxBytesError)):

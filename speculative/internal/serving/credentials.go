@@ -27,15 +27,16 @@ func (r *Request) authorized() bool {
 }
 
 // isKey compares hashes, so that its time does not depend on the key's length either.
-// A key of nothing but white space admits no one.
+// If the server's key is only white space, no key matches it.
 func (s *Server) isKey(key string) bool {
 	got, want := sha256.Sum256([]byte(key)), sha256.Sum256([]byte(strings.TrimSpace(s.APIKey)))
 	return subtle.ConstantTimeCompare(got[:], want[:]) == 1 && key != ""
 }
 
-// cacheKey joins all that tells one client from another, so that neither the count of reused tokens
-// nor timing shows what someone else has asked. Credentials count even where we do not check them,
-// since a proxy may have. A key in the API's own header is the same client as that bearer token.
+// cacheKey hashes everything that identifies a client, so that neither the count of reused tokens
+// nor timing shows what another client has asked. Credentials count even if we do not check them,
+// since a proxy may have. A key counts the same in the API's own header as in a bearer token, so a
+// client can reuse its prefix from one API to another.
 func (r *Request) cacheKey(user string) string {
 	scheme, key := r.authorization()
 	header := r.Header

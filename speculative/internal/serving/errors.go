@@ -21,7 +21,7 @@ const TooLong = "context_length_exceeded"
 type Error struct {
 	Status               int
 	Code, Param, Message string
-	// logged is the message without what it quotes.
+	// logged is the message without any text from the request.
 	logged string
 }
 
@@ -80,8 +80,9 @@ func (s *Server) Refusal(err error, promptField string) error {
 	return s.failure(err)
 }
 
-// failure explains the end of a request that was accepted. Even ErrInvalid is then the
-// server's fault, such as a draft's bad proposal. But only now are its images decoded.
+// failure explains why a request failed after the engine had accepted it. By then even ErrInvalid is
+// the server's fault, such as a draft's bad proposal. A damaged image is the exception, because images
+// are decoded only after the request is accepted.
 func (s *Server) failure(err error) error {
 	if errors.Is(err, picture.ErrUnreadable) {
 		return badImage(err)

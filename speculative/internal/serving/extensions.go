@@ -1,7 +1,7 @@
 package serving
 
-// These tables have the fields of other servers that would change the answer, and that we lack.
-// They are for [Object.Only], in every API. A field that matters only beside one of them is not listed.
+// These tables list the unsupported fields of other servers that would change the answer. Every API passes
+// them to [Object.Only]. A field that has an effect only together with one of these is not listed.
 var (
 	promptExtensions = map[string]string{
 		// vLLM
@@ -33,8 +33,8 @@ var (
 	}
 )
 
-// These tables have the fields that change the output in one of our APIs. A client that sends one to
-// another API expects that too, so it is refused wherever nothing has read it. They are in the form of [Object.Only].
+// These tables list the fields that change the output in one of our APIs. A client that sends one to another
+// API expects the same effect, so [Object.Misplaced] refuses it there.
 var (
 	promptFields = map[string]string{
 		"messages": "[]", "prompt": "", "input": "", "instructions": `""`, "system": `"" or []`, "previous_response_id": "", "tools": "[]",
@@ -47,8 +47,8 @@ var (
 		"tool_choice": `"auto" or "none"`, "parallel_tool_calls": "true", "functions": "[]", "function_call": `"none"`,
 		"logprobs": "false", "top_logprobs": "0", "echo": "false", "include_reasoning": "true",
 	}
-	// MessageKeys are those of a chat's message, for the APIs that say the same in other ways.
+	// MessageKeys belong to a message of chat completions, and are misplaced in the other APIs.
 	MessageKeys = map[string]string{"tool_calls": "[]", "partial": "false"}
-	// SchemaKeys are for a tool in which no schema was found.
+	// SchemaKeys hold a tool's schema in some API. They are checked when a tool has no schema in the right place.
 	SchemaKeys = map[string]string{"parameters": "", "input_schema": ""}
 )

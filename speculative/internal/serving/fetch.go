@@ -8,8 +8,8 @@ import (
 	"github.com/eaglet/eaglet/speculative/chat"
 )
 
-// An endpoint that meets a URL runs twice. The first run only lists the URLs. They are fetched after
-// the request has given up its turn, so that no other waits for the network, and the second run has the files.
+// An endpoint that meets a URL runs twice. The first run only lists the URLs. They are fetched between
+// the runs, because few endpoints may run at once and none should wait for the network.
 
 // errUnfetched ends the first run.
 var errUnfetched = errors.New("the images have not been fetched")

@@ -55,7 +55,7 @@ func (o Object) Parts(name string, read func(part Object, kind string) chat.Part
 	return parts
 }
 
-// ReadKind returns the type of a part of a message, and passes its marks for a cache.
+// ReadKind returns the type of a part of a message, and ignores its hints about caching.
 func ReadKind(part Object) string {
 	part.Require("type")
 	part.Ignore("cache_control", "prompt_cache_breakpoint")
@@ -71,7 +71,7 @@ func PlainText(part Object, kind string) string {
 	return part.Text("text")
 }
 
-// readPrediction reads OpenAI's field, or just its text.
+// readPrediction reads prediction, which is OpenAI's object or a plain string.
 func readPrediction(body Object) (text string) {
 	if !body.Has("prediction") || body.Try("prediction", &text) {
 		return text

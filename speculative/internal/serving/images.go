@@ -10,7 +10,7 @@ import (
 // imageKeys name the strings that hold images, in any of the APIs.
 var imageKeys = []string{`"url"`, `"image_url"`, `"data"`}
 
-// AllowImage refuses a part of an image's type if the model takes none, or the request has too many.
+// AllowImage counts an image part. It refuses the part if the model takes no images, or the request has too many.
 func (o Object) AllowImage(kind string) {
 	switch o.images++; {
 	case o.maxImages == 0:
@@ -25,7 +25,7 @@ func (o Object) ImageData(name string) chat.Part {
 	return o.imageFrom(name, o.imageText(name))
 }
 
-// ImageURL reads a field that is a data URL. Only the program's fetcher may read any other.
+// ImageURL reads a field that is a data URL. Any other URL needs Options.FetchImage.
 func (o Object) ImageURL(name string) chat.Part {
 	const scheme, encoding = "data:", ";base64"
 	url := bytes.TrimSpace(o.imageText(name))

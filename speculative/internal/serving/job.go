@@ -18,7 +18,7 @@ type Job struct {
 	engine.Request
 	// N is the number of choices for each prompt.
 	N int
-	// Choices has N for each prompt in turn.
+	// Choices has the N choices of the first prompt, then those of the second, and so on.
 	Choices []Choice
 	Fields  Fields
 
@@ -26,7 +26,7 @@ type Job struct {
 	hasImages bool
 }
 
-// Fields names the fields of the body that errors blame.
+// Fields names the fields of the body that an error should point to.
 type Fields struct {
 	// Prompt gave the prompt, and Grammar the job's grammar, if it has one.
 	Prompt, Grammar string
@@ -47,9 +47,8 @@ var jobFields = []string{
 	"min_tokens", "ignore_eos", "prediction", "no_draft", "safety_identifier", "cache_salt", "extra_key",
 }
 
-// NewJob reads the fields that every API has under one name: those of sampling, min_tokens,
-// ignore_eos, prediction, no_draft, and those that keep clients apart. Of these last, user is the one
-// whose name differs. It refuses the fields of other servers that we lack.
+// NewJob reads the fields that have the same name in every API, and refuses the unsupported fields of
+// other servers. The caller reads user, because the APIs name that field differently.
 func (r *Request) NewJob(user string, fields Fields) *Job {
 	body := r.Body
 	j := &Job{N: 1, Fields: fields, request: r, Request: engine.Request{
@@ -119,7 +118,7 @@ func (j *Job) Compile(prompt *engine.Prompt, hasTools bool) error {
 		field = j.Fields.ToolSchema(ofTool.ToolName())
 	case hasTools && field == "":
 		field = "tools"
-	case hasTools || field == "": // either may be at fault, or neither
+	case hasTools || field == "": // we cannot tell which field is at fault
 		return BadRequest(err)
 	}
 	r.Body.refuseGrammar(field, err)
@@ -144,12 +143,13 @@ func (j *Job) choice(i int) engine.Request {
 // Encode finishes the body, and returns a conversation's prompt even if it does not fit the context.
 func (r *Request) Encode(messages []chat.Message, opts chat.TemplateOptions, promptField string) ([]int, error) {
 	s := r.server
+	r.Body.Ignore(jobFields...) // clients count the same body that they would send for an answer
 	r.Body.Only(promptExtensions)
 	r.Body.Misplaced(promptFields)
 	if err := r.Body.Err(); err != nil {
 		return nil, err
 	}
-	// A template can make a prompt far longer than its body, so it may have no more tokens than a raw prompt could.
+	// A template can make a prompt far longer than its body, so stop at the length of the longest raw prompt.
 	ids, err := s.Engine.EncodeChat(r.Context(), orderResults(messages), opts, max(int(min(s.MaxTextBytes, math.MaxInt32)), s.Info.MaxContext))
 	return ids, r.EncodingError(err, promptField)
 }

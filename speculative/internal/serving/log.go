@@ -13,10 +13,10 @@ import (
 	"github.com/eaglet/eaglet/internal/clock"
 )
 
-// hidden stands in the log for what may be a user's text or a key.
+// hidden replaces anything in the log that may be a user's text or a key.
 const hidden = "..."
 
-// statusClientLeft is what nginx logs for a response that no one was left to read.
+// statusClientLeft is the status that nginx logs when the client leaves before the response.
 const statusClientLeft = 499
 
 // A record gathers what the log says of a request.
@@ -75,7 +75,7 @@ func (b *batch) figures(start clock.Instant) []slog.Attr {
 
 func rounded(d time.Duration) time.Duration { return d.Round(100 * time.Microsecond) }
 
-// plainName matches the names that programmers choose, and neither prose nor what keys look like.
+// plainName matches the names that programmers choose, but not prose or typical API keys.
 var plainName = regexp.MustCompile(`^(?:[A-Z]{1,10}|_{0,2}[A-Za-z][a-z]{0,15}(?:[_.A-Z][a-z]{1,15}){0,5}\d{0,2}(?:beta)?)$`)
 
 // loggedName returns a name that a client chose, if that is safe to log.

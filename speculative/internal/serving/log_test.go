@@ -172,3 +172,12 @@ func TestAMisspelledFieldIsLoggedWithTheRightName(t *testing.T) {
 		require.Equal(t, want, s.lines(t)[0]["resembles"], name)
 	}
 }
+
+func TestCountingTokensKnowsTheSamplingFields(t *testing.T) {
+	s := newSite(t, scripted.New(t), engine.Limits{}, openai.Options{})
+	for _, path := range []string{"/v1/messages/count_tokens", "/tokenize"} {
+		counting := api{path: path, prompt: chats.prompt}
+		require.Equal(t, http.StatusOK, s.send(counting.request("Hello", `"temperature": 1, "seed": 1, "min_p": 0.1, "mood": 1`)).Code)
+		require.Equal(t, []string{"mood"}, unknownFields(t, s), path)
+	}
+}

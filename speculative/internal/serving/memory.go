@@ -23,7 +23,7 @@ func (r *Reservation) Grow(bytes int) error {
 	if err := r.Add(bytes); err != nil {
 		return err
 	}
-	// A handler with larger buffers may have kept more answers, and must not shut this one out.
+	// Another handler with larger buffers may keep more recent items. Count only this handler's limit for them.
 	recent := min(r.pool.Recent.Bytes(), recentLimit(r.limit))
 	if r.bytes > freeBytes && r.pool.Used.Load()+recent > r.limit {
 		r.resize(r.bytes - int64(bytes))
@@ -32,8 +32,8 @@ func (r *Reservation) Grow(bytes int) error {
 	return nil
 }
 
-// Add is Grow for output. It may overdraw the buffers, since a refusal would now waste the engine's
-// work, and new requests are then refused instead. No request may hold more than half.
+// Add is like Grow, but for output. It may exceed the limit, because a refusal now would waste the engine's
+// work. New requests are then refused instead. No request may hold more than half of the buffers.
 func (r *Reservation) Add(bytes int) error {
 	if most := r.limit / 2; r.bytes+int64(bytes) > most {
 		return Errorf(http.StatusBadRequest, "response_too_large",

@@ -8,15 +8,16 @@ import (
 	"strings"
 )
 
-// Misplaced is [Object.Only] for fields that have a meaning elsewhere. It is called last, so it passes those that have been read.
+// Misplaced is like [Object.Only], but for fields that belong to another API or another place. Call it last,
+// because it accepts the fields that have already been read.
 func (o Object) Misplaced(neutral map[string]string) {
 	for _, name := range o.asking(neutral) {
 		o.Unsupported(name, "does not belong here in this API, and would have no effect")
 	}
 }
 
-// Only passes fields whose feature is missing, if they have a value that asks nothing of it. The
-// map gives that value in JSON, or several with " or " between them, or nothing if there is none.
+// Only refuses unsupported fields, unless they have a neutral value, which is one that asks for nothing.
+// The map gives each field's neutral values in JSON, joined by " or ". An empty string means that it has none.
 func (o Object) Only(neutral map[string]string) {
 	for _, name := range o.asking(neutral) {
 		if neutral[name] == "" {
@@ -27,7 +28,7 @@ func (o Object) Only(neutral map[string]string) {
 	}
 }
 
-// asking reads the fields of a table, and returns in order those that lack a neutral value.
+// asking reads the fields of a table, and returns the sorted names of those whose value is not neutral.
 func (o Object) asking(neutral map[string]string) (names []string) {
 	for name, value := range neutral {
 		if o.Has(name) && !isNeutral(o.fields[name], value) {

@@ -38,7 +38,7 @@ func (o Object) Integer(name string, low, high int, into *int) bool {
 	return true
 }
 
-// Number is Integer for a float.
+// Number is like Integer, but for a float.
 func (o Object) Number(name string, low, high float64, into *float64) bool {
 	var value float64
 	if !o.Read(name, "a number", &value) {

@@ -42,7 +42,7 @@ type parsing struct {
 func parseObject(ctx context.Context, text []byte, maxTextBytes int64) (Object, error) {
 	body := Object{parsing: &parsing{ctx: ctx, unknown: map[unknownField]bool{}, maxTextBytes: maxTextBytes}}
 	sent := len(text)
-	if sent > 0 && text[0] >= utf8.RuneSelf { // or else it has no byte-order mark, and need not be copied
+	if sent > 0 && text[0] >= utf8.RuneSelf { // it may begin with a byte-order mark, of UTF-8 or UTF-16
 		text = pyjson.Text(text)
 	}
 	body.textBytes = min(sent, len(text))
@@ -96,12 +96,13 @@ func (o Object) refuse(name, code, format string, args ...any) {
 	}
 }
 
-// Invalid blames a field, with a message that follows its name. The name is logged, as is the format of [Errorf].
+// Invalid refuses the request with a message that begins with the field's name. The name and the format are
+// logged, so text from the request belongs in args.
 func (o Object) Invalid(name, format string, args ...any) {
 	o.refuse(name, "invalid_value", format, args...)
 }
 
-// Unsupported is Invalid for what another server might do.
+// Unsupported is like Invalid, but for a valid request that this server does not support.
 func (o Object) Unsupported(name, format string, args ...any) {
 	o.refuse(name, "unsupported_parameter", format, args...)
 }
@@ -144,7 +145,7 @@ func (o Object) Read(name, want string, into any) bool {
 	return err == nil
 }
 
-// Try is Read for a field with several forms: it leaves one that has another.
+// Try is like Read, but for a field with several forms. If the field has another form, Try leaves it unread.
 func (o Object) Try(name string, into any) bool {
 	if !o.Has(name) || o.Failed() || decode(o.fields[name], into) != nil {
 		return false
@@ -174,7 +175,7 @@ func (o Object) Flag(name string) (set bool) {
 	return set
 }
 
-// Child returns an object without fields if there is none.
+// Child returns a field that is an object, or an empty object if the field is absent.
 func (o Object) Child(name string) Object {
 	defer o.Ignore(name)
 	return o.child(name, o.fields[name])
@@ -216,7 +217,7 @@ func (o Object) Children(name, want string) iter.Seq[Object] {
 	}
 }
 
-// Ignore passes fields that cannot change the output.
+// Ignore marks fields as read. It is for those that cannot change the output.
 func (o Object) Ignore(names ...string) {
 	for _, name := range names {
 		delete(o.fields, name)

@@ -8,8 +8,8 @@ import (
 	"unicode/utf8"
 )
 
-// outline returns a body with its images' strings emptied, which is valid JSON in UTF-8 only if the body is.
-// It checks those strings many times faster than encoding/json would.
+// outline checks the strings that hold images, and returns the body with those strings emptied. The result is
+// valid JSON in UTF-8 only if the body is. This is many times faster than letting encoding/json check the images.
 func outline(text []byte) []byte {
 	const shortest = 1 << 10
 	var kept, key []byte

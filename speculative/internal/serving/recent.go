@@ -2,8 +2,8 @@ package serving
 
 import "strings"
 
-// recalledCost is about how many times its size a text takes while it is rendered and tokenized. That of
-// a body is bounded by the body's lane, but a short body can refer to long texts.
+// recalledCost is about how many times its size a text takes while it is rendered and tokenized. The pool
+// limits that cost by the size of the body, but a short body can refer to long texts.
 const recalledCost = 16
 
 // recentLimit is the part of the buffers that recent answers may take.
@@ -15,8 +15,8 @@ func (j *Job) Remember(id, text string) {
 	s.pool.Recent.Add(j.CacheKey, id, strings.Clone(text), recentLimit(s.MaxBufferBytes))
 }
 
-// Recall returns what a job of the same tenant remembered, and reserves the memory to make a prompt
-// of it. If there is not enough, that is the body's fault.
+// Recall returns what a job of the same client remembered, and reserves the memory to make a prompt
+// of it. If there is not enough, it records the error in the body.
 func (j *Job) Recall(id string) (text string, found bool) {
 	r := j.request
 	if text, found = r.server.pool.Recent.Find(j.CacheKey, id); found && !r.Body.Failed() {

@@ -27,7 +27,7 @@ func orderResults(messages []chat.Message) []chat.Message {
 			_, called := places[result.ToolCallID]
 			return !called
 		}
-		if len(places) == len(m.ToolCalls) && !slices.ContainsFunc(results, isStray) { // or else the ids say nothing
+		if len(places) == len(m.ToolCalls) && !slices.ContainsFunc(results, isStray) { // otherwise the ids cannot be trusted
 			slices.SortStableFunc(results, func(a, b chat.Message) int { return cmp.Compare(places[a.ToolCallID], places[b.ToolCallID]) })
 		}
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/eaglet/eaglet/speculative/engine"
 )
 
-// readSampling lays the fields that are given over the model's defaults.
+// readSampling returns the model's defaults, overridden by the fields that are given.
 func readSampling(body Object, info engine.Info) *speculative.Sampling {
 	s := info.Defaults.Sampling
 	body.Number("temperature", 0, 100, &s.Temperature)
@@ -33,7 +33,7 @@ func readSampling(body Object, info engine.Info) *speculative.Sampling {
 	return &s
 }
 
-// readBias adds to the model's own bias, so that the tokens that it suppresses stay so.
+// readBias adds to the model's own bias, so that tokens which the model suppresses stay suppressed.
 func readBias(body Object, info engine.Info) map[int]float32 {
 	var given map[string]float64
 	body.Read("logit_bias", "an object from token ids to numbers", &given)

@@ -31,8 +31,8 @@ type Options struct {
 
 // An API is a wire format.
 type API struct {
-	// Route returns the zero Route for an unknown path. It stands in for a ServeMux, which would
-	// redirect a model that is named by an absolute path.
+	// Route returns the zero Route for an unknown path. A ServeMux would not do, because it
+	// redirects /v1/models/NAME when the name is an absolute path.
 	Route func(path string) Route
 	// ErrorBody returns the JSON of an error response.
 	ErrorBody func(*Error) any
@@ -46,12 +46,12 @@ type Route struct {
 	Endpoint Endpoint
 	// Public routes need no key. Polled ones are logged at the debug level.
 	Public, Polled bool
-	// Images says that a body may have some, and so be larger.
+	// Images says that the body may contain images, which raises its limit.
 	Images bool
 }
 
 // An Endpoint does all that takes time and memory in proportion to a body: it reads the fields,
-// renders and tokenizes. Few run at once, so it leaves all waiting to its reply.
+// renders and tokenizes. Only a few run at once, so an endpoint must not wait. Its reply may.
 type Endpoint func(*Request) (Reply, error)
 
 // A Reply writes the response. It returns an error only if it has written nothing.
@@ -101,7 +101,7 @@ func positiveOr[T ~int | ~int64](value, fallback T) T {
 // A Request is one call of an endpoint. It is for one goroutine.
 type Request struct {
 	*http.Request
-	// Body has the fields of a POST, but for the model, until the endpoint returns.
+	// Body has the fields of a POST, except model. It is valid until the endpoint returns.
 	Body Object
 	// Held is the request's part of the buffers. It starts with the body, and is released at the end.
 	Held *Reservation

@@ -29,8 +29,8 @@ type StreamFormat interface {
 }
 
 // Stream returns a reply that runs the job and sends server-sent events. It sends nothing until
-// every choice is accepted, so that a refusal has its own status. An image may still prove to be damaged
-// then, so a job with images is silent until it has a token or must be kept alive.
+// every choice is accepted, so that a refusal has its own status. Damage in an image may show
+// later, so a job with images also waits for its first token, for up to keepAliveInterval.
 func (j *Job) Stream(format StreamFormat) Reply {
 	return func(out responder) error {
 		b, err := j.start()
@@ -119,7 +119,7 @@ func (e *Events) write(write func(io.Writer) error) {
 	e.silence.Reset(keepAliveInterval)
 }
 
-// close leaves a deadline for what the server itself still has to write.
+// close sets a deadline for the end of the response, which net/http writes after the handler returns.
 func (e *Events) close() {
 	if e.silence.Stop(); e.err == nil {
 		e.out.setDeadline(time.Now().Add(e.out.timeout))

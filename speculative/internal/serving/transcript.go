@@ -11,7 +11,7 @@ import (
 // The pieces join to the message that a chat completion would have. The zero value is ready to use.
 type Transcript struct {
 	messages []chat.Message
-	// reminders has the places of the messages that Expire drops.
+	// reminders has the indexes of the messages that Expire drops.
 	reminders []int
 
 	// The assistant's turn so far.

@@ -79,7 +79,7 @@ func (r *Request) logUnknown() {
 	}
 }
 
-// resembled returns the field of ours, if any, from which a name differs only in its case, its separators or a last "s".
+// resembled returns the known field, if any, that differs from name only in case, separators or a final "s".
 func resembled(name string) string {
 	fold := func(name string) string {
 		return strings.TrimSuffix(strings.ToLower(strings.NewReplacer("_", "", "-", "").Replace(name)), "s")

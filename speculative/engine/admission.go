@@ -7,18 +7,20 @@ import (
 	"github.com/eaglet/eaglet/internal/clock"
 )
 
-// Few requests reach their limit, so cache is set aside only for the next round. When it runs
-// out, the youngest job is paused. The oldest fits by itself, so some job always goes on.
+// Few requests reach their token limit, so cache is reserved only for the next round. When the cache runs
+// out, the newest job is paused. Any one job fits by itself, so the oldest always makes progress.
 
-// headroom is the growth that a job must have cache for when it starts, so that it is not paused at once.
+// headroom is the number of output tokens that must fit in the cache for a job to start. It keeps a new job
+// from being paused at once.
 const headroom = 256
 
-// space returns the cache that a job needs to grow by so many tokens. It needs mu.
+// space returns the tokens of cache that a job needs after it grows by growth tokens. The caller must hold mu.
 func (s *scheduler) space(j *job, growth int) int {
 	return pagesOf(min(len(j.request.Prompt)+j.sent+growth, j.longest, s.window.most(j.decoding)))
 }
 
-// reserved needs mu. It counts a page that jobs share for each of them.
+// reserved returns the tokens of cache that the running jobs need for the next round. A shared page counts once
+// for each job. The caller must hold mu.
 func (s *scheduler) reserved() (tokens int) {
 	for _, j := range s.running {
 		tokens += s.space(j, roundTokens)
@@ -61,7 +63,7 @@ func (s *scheduler) pause(j *job) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.running = without(s.running, j)
-	if j.ctx.Err() != nil { // and it may have been looked for in the queue already
+	if j.ctx.Err() != nil { // cancelled may have searched the queue already, and would not find it
 		s.finish(j, context.Cause(j.ctx))
 		return
 	}
@@ -69,7 +71,7 @@ func (s *scheduler) pause(j *job) {
 	s.metrics.Paused++
 }
 
-// admit starts the next job, or pauses a stalled one for its sake, and reports whether it did either.
+// admit starts the next job, or pauses a stalled job to make room for it. It reports whether it did either.
 func (s *scheduler) admit() bool {
 	next, stalled := s.choose()
 	switch {
@@ -87,8 +89,8 @@ func (s *scheduler) admit() bool {
 	return next != nil || stalled != nil
 }
 
-// choose moves the first job that is ready from the queue to the running ones, if it fits.
-// None passes a job that does not, so a large one cannot starve.
+// choose moves the first ready job from the queue to the running list, if it fits. Later jobs never overtake
+// one that does not fit, so a large job cannot starve.
 func (s *scheduler) choose() (next, stalled *job) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

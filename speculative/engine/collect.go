@@ -7,14 +7,16 @@ import (
 	"github.com/eaglet/eaglet/speculative/chat"
 )
 
-// Collect reads a stream to its end, and returns the assistant's message, which can be appended to
-// the conversation. With an error it returns what came before it, and no summary. The last tool
-// call may be incomplete then, and if the finish reason is the length.
+// Collect reads a stream to its end, and returns the assistant's whole message. Append that to the conversation
+// for the next turn.
+//
+// After an error, it returns the message so far and a nil summary. The last tool call may be incomplete after
+// an error, or if the finish reason is [speculative.FinishLength].
 func Collect(deltas iter.Seq2[Delta, error]) (chat.Message, *Summary, error) {
 	var content, reasoning strings.Builder
 	var calls []chat.ToolCall
 	var arguments []*strings.Builder
-	places := map[int]int{} // of the calls, by their Index, since a caller may have filtered the stream
+	places := map[int]int{} // maps an Index to its place in calls, since a caller may have filtered the stream
 	var summary *Summary
 	var failure error
 	for delta, err := range deltas {

@@ -9,15 +9,16 @@ import (
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/grammar"
+	core "github.com/eaglet/eaglet/speculative/internal/grammar"
 )
 
-// A conversation is what the prompt of a chat was made of.
+// A conversation holds the inputs from which a chat prompt was rendered.
 type conversation struct {
 	template *chat.Template
 	messages []chat.Message
 	opts     chat.TemplateOptions
 
-	// The latest constraint is kept with its content, for the other answers to the prompt.
+	// The latest constraint is cached for other answers to the prompt. content is the grammar that it was built from.
 	mu         sync.Mutex
 	content    *grammar.Grammar
 	constraint *chat.Constraint
@@ -35,13 +36,39 @@ func (c *conversation) constrain(ctx context.Context, prompt []int, content *gra
 
 func (c *conversation) hasTools() bool { return c != nil && len(c.opts.Tools) > 0 }
 
-// limitsCalls reports whether the tool choice is one that only a mask can meet.
+// limitsCalls reports whether the tool choice can be enforced only with a mask.
 func (c *conversation) limitsCalls() bool {
 	if !c.hasTools() {
 		return false
 	}
 	choice := c.opts.ToolChoice
 	return choice.Mode == chat.ToolsRequired || choice.Name != "" || choice.OneCall && choice.Mode != chat.ToolsNone
+}
+
+// Compile builds the grammar for req and the prompt's tools, and tokenizes req.Prediction. Calling it is
+// optional, since [Prompt.Generate] does the same work when needed.
+//
+// It returns the grammar's approximate size in bytes, or 0 if there is none. All answers to the prompt share
+// that grammar, so a server can use the size to limit its memory before it queues them.
+func (p *Prompt) Compile(ctx context.Context, req Request) (bytes int, err error) {
+	if p == nil || p.engine == nil {
+		return 0, errZeroPrompt
+	}
+	if _, err := p.prediction.encode(ctx, p.engine, req.Prediction); err != nil {
+		return 0, err
+	}
+	_, mask, err := p.startAnswer(ctx, req)
+	switch {
+	case err != nil || mask == nil || req.Mask != nil:
+		return 0, err
+	case p.conversation == nil:
+		return (*core.Grammar)(req.Grammar).Size(), nil
+	}
+	constraint, err := p.conversation.constrain(ctx, p.tokens, req.Grammar)
+	if err != nil {
+		return 0, err
+	}
+	return (*core.Grammar)(constraint.Grammar()).Size(), nil
 }
 
 // startAnswer returns the reader of one answer and its mask, either of which may be nil. It compiles

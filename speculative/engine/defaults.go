@@ -19,16 +19,26 @@ import (
 
 const generationFile = "generation_config.json"
 
-// Defaults fill in what a [Request] leaves out.
+// Defaults holds the settings that apply where a [Request] leaves them out. [Open] reads them from the model's
+// generation_config.json. It ignores other keys that could change the output, such as num_beams, and names them
+// in a warning to the Logger.
 type Defaults struct {
-	// Sampling's Seed is random: it is drawn anew for each request without a Sampling of its
-	// own, and for each call of [Engine.Info].
-	Sampling  speculative.Sampling
+	// Sampling comes from temperature, top_k, top_p, min_p and the repetition, presence and frequency
+	// penalties. It is greedy if do_sample is false, or if the file has neither do_sample nor a temperature.
+	// Its Bias comes from suppress_tokens, and from the single tokens in bad_words_ids and sequence_bias. Its
+	// Seed is drawn at random for each request.
+	Sampling speculative.Sampling
+	// MaxTokens comes from max_new_tokens, and limits the output. 0 means no limit.
 	MaxTokens int
-	// MaxLength, if set, limits prompt plus output where there is no MaxTokens.
+	// MaxLength comes from max_length, and limits the prompt and the output together. It applies only if
+	// neither the request nor these defaults have MaxTokens. As in transformers, a prompt that reaches it is an
+	// error.
 	MaxLength int
+	// EndTokens lists the tokens that end an answer. It joins those of generation_config.json, config.json and
+	// the tokenizer.
 	EndTokens []int
-	Stop      []string
+	// Stop comes from stop_strings. It applies to a request whose Stop and Grammar are both nil.
+	Stop []string
 }
 
 // maxTokens returns the limit on the output after a prompt of so many tokens, or 0 for none.
@@ -50,7 +60,7 @@ type endTokens struct {
 	} `json:"text_config"`
 }
 
-// generationConfig is the part of generation_config.json that has a counterpart here.
+// generationConfig holds the supported keys of generation_config.json.
 type generationConfig struct {
 	EndTokens         pyjson.Counts `json:"eos_token_id"`
 	Sample            *bool         `json:"do_sample"`
@@ -64,14 +74,14 @@ type generationConfig struct {
 	MaxTokens         pyjson.Count  `json:"max_new_tokens"`
 	MaxLength         float64       `json:"max_length"`
 	Suppressed        pyjson.Counts `json:"suppress_tokens"`
-	// These have one only in some of their forms. Any other form is ignored, and is no error.
+	// Only some forms of these are supported. Other forms are ignored with a warning.
 	BadWords     json.RawMessage `json:"bad_words_ids"`
 	SequenceBias json.RawMessage `json:"sequence_bias"`
 	Stop         json.RawMessage `json:"stop_strings"`
 }
 
-// readDefaults reads generation_config.json, if any, and lists its settings that are not applied,
-// or only in part. Checkpoints disagree with themselves about end tokens, so those of every file count.
+// readDefaults reads generation_config.json, if there is one. It also lists the keys that it ignores in whole
+// or in part. A checkpoint's files often disagree about end tokens, so those of every file count.
 func readDefaults(dir string, tokenizer *chat.Tokenizer, vocabulary int) (d Defaults, ignored []string, err error) {
 	var model endTokens
 	if _, err := checkpoint.ReadJSON(dir, checkpoint.ConfigFile, &model); err != nil {
@@ -120,7 +130,8 @@ func (c generationConfig) temperature() float64 {
 	return 0
 }
 
-// bias joins the settings that favour or ban single tokens, and names those that hold more than that.
+// bias merges the settings that favour or ban single tokens. It also names the settings that have entries of
+// several tokens, which it cannot apply.
 func (c generationConfig) bias(vocabulary int, endTokens []int) (bias map[int]float32, partial []string) {
 	add := func(token int, value float64) {
 		if bias == nil {

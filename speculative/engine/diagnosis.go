@@ -21,7 +21,7 @@ type diagnosis struct {
 	sync.Mutex
 	modelDir string
 	suspects []suspect // the model first
-	finding  string    // about logits that are not finite; weights do not change, so it is kept
+	finding  string    // why logits are not finite; it is cached, since the weights do not change
 }
 
 type suspect struct {
@@ -48,8 +48,8 @@ func (d *diagnosis) explain(ctx context.Context, err error) error {
 	return fmt.Errorf("%w; %s", err, d.finding)
 }
 
-// findCutFile explains a fault in a head that borrows the model's tables, whose files it does
-// not know. Opening them again reads only their headers.
+// findCutFile checks whether one of the model's files was truncated. A draft that shares the model's embeddings
+// can fault on them, but cannot name the file. Opening the files again reads only their headers.
 func (d *diagnosis) findCutFile() error {
 	files, err := safetensors.Open(d.modelDir)
 	if errors.Is(err, safetensors.ErrTruncated) {

@@ -1,8 +1,3 @@
-// Package engine is where most programs start: it opens a model and its draft, and
-// streams text from them.
-//
-// An [Engine] may be called from any goroutine, and runs its requests together, a
-// round at a time. On a bit-exact target, a request's output does not depend on the others.
 package engine
 
 import (
@@ -25,56 +20,72 @@ import (
 )
 
 var (
-	// ErrClosed refuses requests to an engine that is closing, and ends those that [Engine.Shutdown] gave up on.
+	// ErrClosed is the error of a request that comes after [Engine.Close] or [Engine.Shutdown], and of one that
+	// Shutdown had to cancel.
 	ErrClosed = errors.New("the engine is closed")
-	// ErrQueueFull refuses a request while [Limits.MaxQueued] others wait.
+	// ErrQueueFull is the error of a request that comes while [Limits.MaxQueued] others are waiting. It is safe
+	// to try that request again.
 	ErrQueueFull = errors.New("the queue is full")
 
 	errZeroEngine = invalid(errors.New("the engine did not come from Open or New"))
 )
 
-// Config gives [New] the parts around a target. The zero value decodes token ids greedily.
+// Config holds what [New] needs besides the model. With the zero value, the engine takes only token ids, has no
+// draft, and decodes greedily.
 type Config struct {
 	// Decoder holds the draft, the verifier and the limits of one request.
 	Decoder speculative.Options
-	// Tokenizer is needed for text, and Template as well for Chat. Package chat loads both
-	// from a folder, such as [Resolve] returns.
+	// Tokenizer is needed to take and return text. [chat.LoadTokenizer] loads one from a folder, such as
+	// [Resolve] returns.
 	Tokenizer *chat.Tokenizer
-	Template  *chat.Template
-	// Defaults without EndTokens take the tokenizer's.
+	// Template is needed for [Engine.Chat], and requires a Tokenizer. [chat.LoadTemplate] loads one.
+	Template *chat.Template
+	// Defaults supply the settings that a request leaves out. If they have no EndTokens, the tokenizer's are
+	// used.
 	Defaults Defaults
-	Limits   Limits
-	// CacheTokens, if set, is what the target can hold for all requests together, in
-	// pages of 32. It also lowers the limit on one request.
+	// Limits bounds the load on the engine.
+	Limits Limits
+	// CacheTokens is how many tokens the model's cache can hold for all requests together. It is rounded down
+	// to a multiple of 32, and also limits the length of one request. 0 means no limit.
 	CacheTokens int
 }
 
-// Info describes an engine.
+// Info describes an engine and its model. [Engine.Info] returns it.
 type Info struct {
-	// Backend and Draft are for people to read, and are set by [Open]. For an EAGLE
-	// head, Draft says which hidden states it taps and why.
-	Backend, Draft string
-	// Taps lists those states, as in [speculative.SequenceOptions].
+	// Backend names the device that the model runs on. It is meant for people, and is empty after [New].
+	Backend string
+	// Draft names the draft and says how it was set up, such as which layers an EAGLE head reads. It is meant
+	// for people, and is empty after [New].
+	Draft string
+	// Taps lists the model's hidden states that the draft reads, numbered as in [speculative.SequenceOptions].
 	Taps []int
-	// Skipped lists the model's tensors that the engine does without, such as those of a vision tower that it cannot run.
+	// Skipped lists the tensors of the checkpoint that are not used, such as those of an unsupported vision
+	// encoder.
 	Skipped []string
-	// Images is set if messages may have images.
+	// Images reports whether messages may contain images.
 	Images bool
-	// Vocabulary bounds token ids, and MaxContext the tokens of prompt plus output.
-	Vocabulary, MaxContext int
-	Defaults               Defaults
-	// Limits has its defaults filled in.
+	// Vocabulary is the number of token ids. Valid ids run from 0 to Vocabulary-1.
+	Vocabulary int
+	// MaxContext is the most tokens that the prompt and the output of one request may have together.
+	MaxContext int
+	// Defaults holds the settings that apply where a [Request] leaves them out.
+	Defaults Defaults
+	// Limits holds the limits in force, with their defaults filled in.
 	Limits Limits
 }
 
-// An Engine generates text with a target and a draft. It has a goroutine only while there is work.
-// Only Close frees what [Open] has loaded; the garbage collector does not.
+// An Engine generates text with one model and its draft. Create it with [Open] or [New]. It is safe for
+// concurrent use.
+//
+// A new request joins the running ones at the next round. The engine measures its own speed to choose how many
+// tokens to draft, so keep one engine for the life of the program. You must call [Engine.Close], because the
+// garbage collector does not free the model.
 type Engine struct {
 	info      Info
 	tokenizer *chat.Tokenizer
 	template  *chat.Template
 	vision    speculative.Vision
-	// These say why one of those three is nil.
+	// These errors say why tokenizer, template or vision is nil.
 	noTokenizer, noTemplate, noVision error
 	// vocabulary indexes the tokenizer's tokens when a grammar first needs them.
 	vocabulary func() *grammar.Vocabulary
@@ -87,11 +98,14 @@ type Engine struct {
 	handlerBuffers //nolint:unused // package buffers calls its method
 }
 
-// handlerBuffers is what all the HTTP handlers over an engine count together.
+// handlerBuffers counts the memory that all the HTTP handlers of one engine hold.
 type handlerBuffers = buffers.Holder //nolint:unused // the linter misses an alias that is embedded
 
-// New returns an engine over any target. It does not take ownership of the target or the
-// draft, and calls them from one goroutine at a time.
+// New returns an engine over any implementation of [speculative.Target], such as a model in another runtime. To
+// run a Hugging Face checkpoint, use [Open] instead.
+//
+// The engine calls the target and the draft from one goroutine at a time. It does not close them, so close them
+// yourself after the engine.
 func New(target speculative.Target, config Config) (*Engine, error) {
 	if config.Tokenizer == nil && config.Template != nil {
 		return nil, invalid(errors.New("the config has a Template but no Tokenizer"))
@@ -122,7 +136,7 @@ func newEngine(target speculative.Target, config Config, device sync.Locker, w w
 	if err != nil {
 		return nil, err
 	}
-	if config.Defaults.MaxLength >= opts.MaxContext { // which limits nothing
+	if config.Defaults.MaxLength >= opts.MaxContext { // the context is the tighter limit
 		config.Defaults.MaxLength = 0
 	}
 	e := &Engine{
@@ -141,7 +155,8 @@ func newEngine(target speculative.Target, config Config, device sync.Locker, w w
 	return e, nil
 }
 
-// Info returns a description that the caller may change. Its default sampling has a fresh seed.
+// Info describes the engine. It returns a copy, which the caller may change. Defaults.Sampling has a new random
+// seed at each call.
 func (e *Engine) Info() Info {
 	info := e.info.clone()
 	info.Defaults.Sampling.Seed = rand.Uint64()
@@ -154,7 +169,8 @@ func (i Info) clone() Info {
 	return i
 }
 
-// Tokenizer returns the model's, or why the engine takes only token ids.
+// Tokenizer returns the model's tokenizer. If there is none, the error says why, and the engine takes only
+// token ids.
 func (e *Engine) Tokenizer() (*chat.Tokenizer, error) {
 	if e.scheduler == nil {
 		return nil, errZeroEngine
@@ -164,7 +180,8 @@ func (e *Engine) Tokenizer() (*chat.Tokenizer, error) {
 	return e.tokenizer, nil
 }
 
-// Template returns the model's chat template, or why there is none.
+// Template returns the model's chat template. If there is none, the error says why, and [Engine.Chat] fails
+// with it.
 func (e *Engine) Template() (*chat.Template, error) {
 	if _, err := e.Tokenizer(); err != nil {
 		return nil, err
@@ -174,24 +191,32 @@ func (e *Engine) Template() (*chat.Template, error) {
 	return e.template, nil
 }
 
-// Err returns nil while the engine takes requests. After that it returns [ErrClosed], or the
-// fault that broke the engine: a failed device or rank, a file cut short, or a panic in the target.
+// Err returns nil while the engine accepts requests, so it suits a health check. After Close or Shutdown it
+// returns [ErrClosed].
+//
+// Any other error means that the engine is broken: a device failed, a file of weights was truncated while in
+// use, or the model panicked. All requests then fail with that cause. To recover, close the engine and open a
+// new one.
 func (e *Engine) Err() error {
 	if e.scheduler == nil {
 		return errZeroEngine
 	}
 	err := e.scheduler.err()
-	if err == nil && e.group != nil { // which may fail while there is no request to see it
+	if err == nil && e.group != nil { // a rank can fail while no request is running
 		return e.group.Err()
 	}
 	return err
 }
 
-// Close refuses new requests, lets those that were accepted finish whether or not they are
-// being read, and then releases what [Open] opened. It may be called more than once.
+// Close refuses new requests, waits for the running and queued ones to finish, and then frees what [Open]
+// loaded. Those requests finish even if nobody reads their streams. To limit the wait, use [Engine.Shutdown].
+//
+// Close may be called more than once, and after Shutdown.
 func (e *Engine) Close() error { return e.Shutdown(context.Background()) }
 
-// Shutdown is Close, but once ctx ends it ends the remaining requests with [ErrClosed].
+// Shutdown is like [Engine.Close], but waits only until ctx ends. It then cancels the remaining requests, which
+// fail with [ErrClosed], and frees the model. It returns an error only if freeing fails, and not because ctx
+// ended.
 func (e *Engine) Shutdown(ctx context.Context) error {
 	if e == nil || e.scheduler == nil { // as when Close is deferred before Open's error is checked
 		return errZeroEngine
@@ -204,7 +229,7 @@ func (e *Engine) Shutdown(ctx context.Context) error {
 		s.abort(ErrClosed)
 		<-s.drained
 	}
-	e.diagnosis.Lock() // which may be reading the weights
+	e.diagnosis.Lock() // a diagnosis may be reading the weights
 	defer e.diagnosis.Unlock()
 	s.device.Lock()
 	defer s.device.Unlock()

@@ -12,18 +12,23 @@ import (
 	"github.com/eaglet/eaglet/speculative"
 )
 
-// A PanicError is a panic on the engine's goroutine, where the caller could not have
-// recovered it. One in a draft, verifier or mask fails only the request that it belongs to.
+// A PanicError reports a panic on the engine's goroutine, where the caller could not recover it. A panic in a
+// draft, verifier or mask fails only its own request. If a draft panics while it serves several requests at
+// once, they all continue without it, and the panic is logged. A panic in the model breaks the engine; see
+// [Engine.Err].
 type PanicError struct {
-	// In names the part that panicked.
-	In    string
+	// In names the part that panicked, such as "the draft".
+	In string
+	// Value is the value that was passed to panic.
 	Value any
+	// Stack is the stack trace of the panic.
 	Stack []byte
 }
 
+// Error returns the part and the value, without the stack.
 func (e *PanicError) Error() string { return fmt.Sprintf("panic in %s: %v", e.In, e.Value) }
 
-// recoverAs must be deferred itself.
+// recoverAs passes a panic to handle as a [PanicError]. It works only if it is deferred directly.
 func recoverAs(part string, handle func(error)) {
 	if value := recover(); value != nil {
 		handle(&PanicError{part, value, debug.Stack()})
@@ -36,7 +41,7 @@ func guarded(opts speculative.Options) speculative.Options {
 	if opts.Verifier != nil {
 		opts.Verifier = guardedVerifier{opts.Verifier}
 	}
-	if f, ok := opts.Draft.(speculative.DraftFunc); ok { // whose queries can be told apart
+	if f, ok := opts.Draft.(speculative.DraftFunc); ok { // it gets one query at a time, so a panic fails only that one
 		opts.Draft = speculative.DraftFunc(func(ctx context.Context, query speculative.Query) (p speculative.Proposal) {
 			defer recoverAs("the draft", into(&p.Err))
 			return f(ctx, query)
@@ -65,7 +70,8 @@ type guardedSequence struct {
 	fault     error // a panic in Deferred, for Observe to return
 }
 
-// Info takes over the draft's queue, since no method here looks at a proposal's tokens.
+// Info makes the wrapper the owner of the draft's queue. That is safe because no method here reads a proposal's
+// tokens.
 func (g guardedDraft) Info() speculative.DraftInfo {
 	info := g.Draft.Info()
 	if reflect.ValueOf(g.Draft).Comparable() && info.Queue.Owner == g.Draft {
@@ -108,7 +114,7 @@ func (g guardedDraft) Propose(ctx context.Context, all []speculative.Query) (pro
 	})
 	answers := g.Draft.Propose(ctx, slices.Clip(queries))
 	if len(answers) != len(queries) {
-		return answers[:0] // for the decoder to refuse
+		return answers[:0] // the decoder reports the wrong count
 	}
 	for n, i := range places {
 		proposals[i] = answers[n]
@@ -176,7 +182,7 @@ func guardMask(mask speculative.Mask) speculative.Mask {
 	return &guardedMask{mask: mask}
 }
 
-// Accept refuses after a panic, so that Allowed is asked and can fail.
+// Accept returns false after a panic, so that the decoder calls Allowed, which reports it.
 func (g guardedGrammar) Accept(token int) bool { return g.guardedMask.Accept(token) && g.err == nil }
 
 func (g guardedGrammar) Allowed() (allowed []uint64, err error) {

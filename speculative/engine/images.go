@@ -13,7 +13,7 @@ import (
 var errTextOnly = fault.Errorf(errors.ErrUnsupported, "the model takes no images, since its target has no Vision")
 
 // measureImages returns a conversation's images in order, without their positions. It reads only their headers,
-// and gives up once they fill a context of so many tokens.
+// and fails once they take room tokens or more.
 func (e *Engine) measureImages(messages []chat.Message, room int) (images []speculative.Image, err error) {
 	var files [][]byte
 	for _, message := range messages {

@@ -13,18 +13,19 @@ type job struct {
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
 	request speculative.Request
-	longest int // the most that prompt and output can come to
+	longest int // the most tokens that the prompt and the output can reach together
 
 	// These belong to the scheduler's goroutine while the job runs.
-	generation            *speculative.Generation // nil until it first does
+	generation            *speculative.Generation // nil until the job first runs
 	text                  *textStream
 	submitted, lastOutput clock.Instant
 
-	// The scheduler's mu guards these. The first of unread may be with the reader.
+	// The scheduler's mu guards these. A delta stays in unread until the reader has handled it.
 	unread []Delta
-	sent   int // tokens
+	sent   int // tokens of output so far
 	paused bool
-	// decoding is set from a token of output until a pause, after which the text runs as a prompt again.
+	// decoding is set by the first token of output. A pause clears it, since the text is then run as a prompt
+	// again.
 	decoding bool
 	err      error
 	// news is signalled after each delta, and ended closed after the last.
@@ -35,8 +36,8 @@ type job struct {
 // roundTokens is the most that a round can add to a sequence, proposals included.
 const roundTokens = 65
 
-// awaits reports whether other is running a prompt of which j will be able to reuse much.
-// It waits for no younger job, since those could keep coming.
+// awaits reports whether j should wait for other, which is computing a prompt that j can mostly reuse. A job
+// never waits for a newer one, since those could keep arriving.
 func (j *job) awaits(other *job) bool {
 	const worthWaiting = 64
 	own, theirs := j.request.Prompt, other.request.Prompt
@@ -47,7 +48,7 @@ func (j *job) awaits(other *job) bool {
 	return enough <= min(len(own), len(theirs)) && slices.Equal(own[:enough], theirs[:enough]) && sameImages(j.request.Images, other.request.Images, enough)
 }
 
-// takeDelta returns what the last round added, which may be something even if it failed.
+// takeDelta returns the output of the last round. A round that failed may still have some.
 func (j *job) takeDelta() (delta Delta, ok bool) {
 	g := j.generation
 	if g.Done() {
@@ -63,7 +64,7 @@ func (j *job) takeDelta() (delta Delta, ok bool) {
 	return delta, len(delta.Tokens) > 0 || delta.Text != "" || delta.Reasoning != "" || len(delta.ToolCalls) > 0
 }
 
-// summary is for the scheduler's goroutine, or for any once the job has ended.
+// summary may be called only on the scheduler's goroutine until the job has ended.
 func (j *job) summary() Summary {
 	s := Summary{Prompt: slices.Clone(j.request.Prompt), ReasoningTokens: j.text.reasoningTokens()}
 	if g := j.generation; g != nil {
@@ -71,7 +72,7 @@ func (j *job) summary() Summary {
 			s.FinishReason = g.FinishReason()
 		}
 	}
-	if s.FinishReason != "" && j.text.stoppedBy != "" { // perhaps by text that a parser held back until now
+	if s.FinishReason != "" && j.text.stoppedBy != "" { // the stop string may be in text that the parser held back
 		s.FinishReason, s.StopString = speculative.FinishStop, j.text.stoppedBy
 	}
 	return s

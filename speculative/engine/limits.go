@@ -10,18 +10,24 @@ import (
 	"github.com/eaglet/eaglet/speculative"
 )
 
-// Limits bounds an engine's load. A zero field has its default.
+// Limits bounds the load on an engine. A field that is 0 takes its default.
 type Limits struct {
-	// MaxRunning requests share each round. The default is 32.
+	// MaxRunning is the most requests in one batch. Further requests wait in the order of their arrival. The
+	// default is 32.
 	MaxRunning int
-	// MaxQueued more may wait for their turn, or for cache. The default is 256.
+	// MaxQueued is the most requests that may wait for a place in the batch or for room in the cache. Further
+	// requests fail at once with [ErrQueueFull]. The default is 256.
 	MaxQueued int
-	// MaxUnread is how many deltas a request may get ahead of its reader. It then sits out, and gives
-	// up its place and its cache if others need them. The default is 64; with 1, the reader sets the pace.
+	// MaxUnread is how many deltas a request may produce ahead of the loop that reads them. It then waits for
+	// its reader. If another request needs its place or its cache, it is paused until half of those deltas are
+	// read. The default is 64. With 1, the reader sets the pace.
 	MaxUnread int
 	// MaxImages is the most images in one conversation. The default is 512.
 	MaxImages int
-	// MaxImagePixels bounds the width times the height in an image's header. The default is 2²⁷, about 134 million.
+	// MaxImagePixels limits an image's width times its height, and is checked before decoding. The default is
+	// 2²⁷, about 134 million. An image of more than 2²⁸ pixels is always refused. An engine decodes one image
+	// at a time. That briefly takes 5 to 7 bytes a pixel, or up to four times as much for a progressive JPEG or
+	// a 16-bit PNG.
 	MaxImagePixels int
 }
 

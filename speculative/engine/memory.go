@@ -24,7 +24,7 @@ func usageOf(b backend.Backend) []placement.Usage {
 	return make([]placement.Usage, 1)
 }
 
-// devices describes what the parts that are open take of each device, and what they leave.
+// devices returns how much of each device the loaded parts use, and how much is left.
 func (o *opening) devices() ([]placement.Usage, error) {
 	devices := usageOf(o.backend)
 	for rank := range devices {
@@ -51,7 +51,7 @@ func (o *opening) devices() ([]placement.Usage, error) {
 	return devices, nil
 }
 
-// sizeCaches settles PrefillChunk, and returns the limits for the parts that are open.
+// sizeCaches sets PrefillChunk, and returns the cache limits for the parts that are loaded.
 func (o *opening) sizeCaches() (tokens, idle int, err error) {
 	devices, err := o.devices()
 	if err != nil {
@@ -115,7 +115,8 @@ func (o Options) deviceLimits(device placement.Usage, model speculative.TargetIn
 	return tokensIn(size), tokensIn(size), nil
 }
 
-// stateBytes is what a recurrent model may come to take of a device, with all requests drafting.
+// stateBytes returns the most memory that a recurrent model's states can take on a device, with all requests
+// drafting.
 func (o Options) stateBytes(device placement.Usage) int64 {
 	running, checkpoints := int64(cmp.Or(o.Limits.MaxRunning, defaultRunning)), cmp.Or(o.StateCheckpoints, cache.DefaultCheckpoints)
 	if o.NoPrefixReuse {
@@ -124,7 +125,7 @@ func (o Options) stateBytes(device placement.Usage) int64 {
 	return (running+int64(checkpoints))*device.State + cmp.Or(running*int64(o.DraftTokens), depth.MostProposed(int(running)))*device.Record
 }
 
-// passBytes estimates what a pass needs of a device, beside the weights and the cache.
+// passBytes estimates the memory that a forward pass needs on a device, besides the weights and the cache.
 func (o Options) passBytes(model speculative.TargetInfo) int64 {
 	// The fixed part covers the usual chunk of prompts, and copies of weights that the first pass makes.
 	const fixedBytes, usualRoundTokens = 2 << 30, 8
@@ -137,15 +138,17 @@ func (o Options) passBytes(model speculative.TargetInfo) int64 {
 	return bytes
 }
 
-// tokenBytes estimates what each token of a pass needs. Those of a prompt have logits if its logprobs are asked for.
+// tokenBytes estimates the memory that each token of a pass needs. It includes logits, since a prompt has them
+// too when its logprobs are requested.
 func tokenBytes(model speculative.TargetInfo) int64 {
-	// Kimi-Linear's widest step takes 105 bytes for each hidden value. Kimi K3's takes 161, but ends before its logits need their room.
+	// Kimi-Linear's widest step takes 105 bytes for each hidden value. Kimi K3's takes 161,
+	// but frees them before the logits are allocated.
 	const hiddenValueBytes, logitBytes = 128, 4
 	return int64(hiddenValueBytes*model.HiddenSize + logitBytes*model.Vocabulary)
 }
 
-// fittingChunk returns PrefillChunk, but for a default that is too long for the devices. That is
-// halved until it takes no more than a quarter of what each can spare, or is the usual one.
+// fittingChunk returns the prefill chunk to use. It halves the model's default until a pass needs at most a
+// quarter of each device's spare memory, but does not go below usualChunk.
 func (o Options) fittingChunk(devices []placement.Usage, model speculative.TargetInfo) int {
 	if o.PrefillChunk > 0 || o.ExpandPrompts {
 		return o.PrefillChunk

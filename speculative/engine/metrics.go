@@ -10,37 +10,58 @@ import (
 	"github.com/eaglet/eaglet/speculative"
 )
 
-// Metrics describes an engine's load now, and its work so far.
+// Metrics describes an engine's current load, and its work since it was opened.
 type Metrics struct {
-	// Queued includes requests that are paused.
-	Queued, Running int
-	// CacheUsed is the tokens that are set aside for running requests, out of CacheTokens. That is 0 without a limit.
-	CacheUsed, CacheTokens int
+	// Queued is the number of requests that are waiting or paused.
+	Queued int
+	// Running is the number of requests in the batch.
+	Running int
+	// CacheUsed is the number of tokens of cache that are reserved for running requests.
+	CacheUsed int
+	// CacheTokens is the capacity of the cache in tokens, or 0 if it has no limit.
+	CacheTokens int
 
-	// Each request that was accepted ends in one of these three ways.
-	Finished, Cancelled, Failed int
-	// Refused counts [ErrQueueFull], and Paused the times that a request gave up its cache.
-	Refused, Paused int
-	// PromptTokens counts prompts once they have been run, reused tokens included.
-	PromptTokens, OutputTokens int
-	// PrefillTime is the time spent in rounds that ran part of a prompt, and DecodeTime in the others,
-	// which include those that run a text again after a pause in its output.
-	PrefillTime, DecodeTime time.Duration
-	// Stats sums the requests that have ended.
+	// Finished counts the requests that succeeded.
+	Finished int
+	// Cancelled counts the requests that their caller or [Engine.Shutdown] ended early.
+	Cancelled int
+	// Failed counts the accepted requests that ended with any other error.
+	Failed int
+	// Refused counts the requests that got [ErrQueueFull].
+	Refused int
+	// Paused counts the times that a request gave up its cache for another.
+	Paused int
+	// PromptTokens counts the tokens of prompts that have been processed, including reused tokens.
+	PromptTokens int
+	// OutputTokens counts the tokens generated.
+	OutputTokens int
+	// PrefillTime is the time spent in rounds that processed part of a prompt.
+	PrefillTime time.Duration
+	// DecodeTime is the time spent in all other rounds, including those that rebuilt the cache of a paused
+	// answer.
+	DecodeTime time.Duration
+	// Stats is the sum of the statistics of the requests that have ended.
 	Stats speculative.Stats
 
-	// These run from a request's submission to its start, to its first token, and to its finish.
-	QueueTime, FirstTokenTime, RequestTime Histogram
-	// TokenTime has an entry for each later token: its share of the time since the delta before.
+	// QueueTime holds the time from each request's arrival until it joined the batch.
+	QueueTime Histogram
+	// FirstTokenTime holds the time from each request's arrival until its first token.
+	FirstTokenTime Histogram
+	// RequestTime holds the time from each successful request's arrival until its end.
+	RequestTime Histogram
+	// TokenTime holds the time for each token after the first. The tokens of one delta share its time equally.
 	TokenTime Histogram
 }
 
-// A Histogram counts durations.
+// A Histogram counts durations in buckets.
 type Histogram struct {
-	// Counts[i] is the number above the bound before, and up to Bounds[i]. The last has no bound.
+	// Bounds holds the inclusive upper bound of each bucket, in increasing order.
 	Bounds []time.Duration
+	// Counts holds the number of durations in each bucket, and is not cumulative. It has one more entry than
+	// Bounds, for the durations above the last bound.
 	Counts []int
-	Sum    time.Duration
+	// Sum is the total of all the durations.
+	Sum time.Duration
 }
 
 // newHistogram goes from 1 ms to 500 s in steps of 1, 2 and 5.
@@ -53,7 +74,7 @@ func newHistogram() Histogram {
 	return h
 }
 
-// add shares total among count entries.
+// add records count equal durations that sum to total.
 func (h *Histogram) add(total time.Duration, count int) {
 	bucket, _ := slices.BinarySearch(h.Bounds, total/time.Duration(count))
 	h.Counts[bucket] += count
@@ -72,7 +93,7 @@ func newMetrics(cacheTokens int) Metrics {
 	return m
 }
 
-// Metrics returns a copy of the figures, without waiting for a round.
+// Metrics returns a snapshot of the engine's metrics. It does not wait for the current round.
 func (e *Engine) Metrics() Metrics {
 	s := e.scheduler
 	if s == nil {

@@ -22,7 +22,7 @@ import (
 	"github.com/eaglet/eaglet/speculative/target"
 )
 
-// An opening collects an engine's parts.
+// An opening holds an engine's parts while they are being loaded.
 type opening struct {
 	Options
 	model              string
@@ -36,11 +36,13 @@ type opening struct {
 	noTokenizer, noTemplate error
 	draftName               string   // for Info
 	skipped                 []string // by both the model and its draft
-	// optionalDraft is set if the model's own draft is in use by default. Otherwise declined may say why it is not.
+	// optionalDraft is set if the model's own draft is in use only as the default. declined says why it was not
+	// used.
 	optionalDraft bool
 	declined      error
 
-	// before is what other engines had of the devices. memory, in a plan, is [Devices.Memory].
+	// before is what other engines were using of each device. memory is [Devices.Memory], and is set only for a
+	// plan.
 	before []placement.Usage
 	memory []int64
 
@@ -49,14 +51,21 @@ type opening struct {
 	suspects []suspect
 }
 
-// Open returns an engine for a model, which is named as for [Resolve]. A GPU backend
-// copies all the weights to its card, which can take minutes; see [Options.LoadProgress].
-// The CPU maps them and reads only those that are to be packed, as a draft's are by
-// default, or are stored transposed, as AWQ's and GPTQ's are.
+// Open loads a model and its draft, and returns an engine that is ready for requests. The caller must call
+// [Engine.Close]. ctx applies only to opening, so the engine may outlive it.
 //
-// Before it downloads weights or copies them to a card, it makes the checks of [NewPlan].
-// A device's [backend.MemoryError] or [backend.DriverError] can be had with
-// [errors.As], here and from a request. The caller must call Close.
+// model is a folder that holds a Hugging Face checkpoint, or a hub name such as
+// "HuggingFaceTB/SmolLM2-1.7B-Instruct". A name is downloaded on first use, as [Resolve] describes. Before it
+// downloads any weights, Open checks that the model is supported, that the draft matches it, and that both fit
+// the GPUs, if any.
+//
+// On a CPU, the weights are memory-mapped, so do not change their files while the engine is open. Only weights
+// that need converting are read at once. A GPU backend copies all of them, which can take minutes.
+// [HubOptions.Progress] and [Options.LoadProgress] report on both steps.
+//
+// If a GPU fails or lacks memory, [errors.As] finds a [backend.DriverError] or a [backend.MemoryError] in the
+// error. That holds for the errors of requests too. [target.Open] lists the errors for a checkpoint that is
+// damaged or not supported.
 func Open(ctx context.Context, model string, opts Options) (e *Engine, err error) {
 	o := newOpening(model, opts)
 	if o.backend == nil {
@@ -66,7 +75,7 @@ func Open(ctx context.Context, model string, opts Options) (e *Engine, err error
 		o.owned = append(o.owned, o.backend)
 	}
 	if err = o.check(o.backend); err == nil {
-		err = o.foresee(ctx)
+		err = o.preflight(ctx)
 	}
 	if err == nil {
 		err = o.fetch(ctx, Resolve)
@@ -96,7 +105,7 @@ func (o *opening) fetch(ctx context.Context, resolve func(context.Context, strin
 		return err
 	}
 	if o.draftDir, err = resolve(ctx, o.Draft, o.Hub); err != nil {
-		return fmt.Errorf("the draft %w", err) // whose error begins with its name
+		return fmt.Errorf("the draft %w", err) // the error begins with the draft's name
 	}
 	return nil
 }
@@ -177,8 +186,8 @@ func (o *opening) openModel(ctx context.Context) (err error) {
 	return err
 }
 
-// openText leaves a missing or unsupported part for the requests that need it to report, unless
-// the options name it.
+// openText loads the tokenizer and the chat template. If one is missing or unsupported, only the requests that
+// need it fail. A template that the options name must load.
 func (o *opening) openText(ctx context.Context) error {
 	switch o.config.Tokenizer, o.noTokenizer = chat.LoadTokenizer(o.modelDir); {
 	case o.ChatTemplate != "":
@@ -215,7 +224,7 @@ func invalidTemplate(err error) error {
 	return invalid(fmt.Errorf("%w, since %w", errTemplate, fault.Plain(err)))
 }
 
-// inCheckpoint says which checkpoint has a fault, unless a path in the error does.
+// inCheckpoint adds the checkpoint's name to an error, unless the error already has a path inside it.
 func inCheckpoint(err error, role, name string) error {
 	if strings.Contains(err.Error(), filepath.Clean(name)+string(filepath.Separator)) {
 		return fault.Plain(err)

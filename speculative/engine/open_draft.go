@@ -44,7 +44,7 @@ func (o *opening) tryOwnDraft(ctx context.Context) (speculative.Draft, error) {
 		return nil, nil
 	}
 	alone, err := o.longestText()
-	if err != nil { // which is for the caller to meet and report
+	if err != nil { // the caller meets this error again when it sizes the caches
 		return nil, nil
 	}
 	without, drafted := *o, alone
@@ -62,7 +62,7 @@ func (o *opening) tryOwnDraft(ctx context.Context) (speculative.Draft, error) {
 	added := o.owned[len(without.owned):]
 	*o = without
 	o.declined = fmt.Errorf("the model's %s draft is not used, because %w", name, err)
-	return nil, errors.Join(closeAll(added), o.backend.Sync(ctx)) // after which the ranks tell their free memory anew
+	return nil, errors.Join(closeAll(added), o.backend.Sync(ctx)) // Sync makes the ranks report their free memory again
 }
 
 func (o *opening) openNamedDraft(ctx context.Context, name string) (_ speculative.Draft, err error) {
@@ -83,7 +83,7 @@ func (o *opening) openNamedDraft(ctx context.Context, name string) (_ speculativ
 		opened.Draft, o.draftName, err = o.CustomDraft, "custom", opts.RefuseOverrides()
 	case o.draftIsCheckpoint():
 		opened, err = drafts.Open(ctx, o.draftDir, o.target, opts)
-	default: // its weights are the model's, of which a packed copy might not fit
+	default: // an MTP layer shares the model's weights, and a quantized copy of them might not fit
 		opts.Quantize = cmp.Or(o.DraftQuantize, o.Quantize)
 		opened, err = drafts.OpenNamed(ctx, name, o.modelDir, o.target, opts)
 	}
@@ -99,7 +99,8 @@ func (o *opening) openNamedDraft(ctx context.Context, name string) (_ speculativ
 	return opened.Draft, err
 }
 
-// tokenizersAgree is false if either folder has none, and an error if they differ.
+// tokenizersAgree returns false if the model or the draft has no tokenizer, and an error if their tokenizers
+// differ.
 func (o *opening) tokenizersAgree() (bool, error) {
 	if o.config.Tokenizer == nil {
 		return false, nil

@@ -13,91 +13,140 @@ import (
 	"github.com/eaglet/eaglet/speculative/internal/drafts"
 )
 
-// These values of [Options.Draft] name no checkpoint.
+// These values of [Options.Draft] select a draft that needs no download.
 const (
-	// DraftSuffix proposes what followed the same tokens earlier in the text.
+	// DraftSuffix proposes the tokens that followed the same phrase earlier in the prompt or the output. It has
+	// no weights, so it works with every model.
 	DraftSuffix = "suffix"
-	// DraftMTP is the model's own multi-token prediction layer; see [draft.OpenMTP].
+	// DraftMTP uses the multi-token prediction (MTP) layer that some checkpoints include.
+	//
+	// When it is only the default, the engine does without it on any trouble. If the layer cannot be loaded,
+	// does not fit, or would shorten the longest context, the engine uses DraftSuffix, and [Info.Draft] says
+	// why. If the layer gives NaN, it is turned off with one warning. When you name DraftMTP yourself, those
+	// failures are errors, and the context may be shorter.
 	DraftMTP = "mtp"
-	// DraftNone decodes one token at a time, unless a request has a Prediction.
+	// DraftNone turns speculation off, except for a request that has a [Request.Prediction].
 	DraftNone = "none"
 )
 
 const mostStateCheckpoints = 1 << 16
 
-// Options configures [Open]. The zero value runs a model as stored, on all cores.
+// Options configures [Open]. The zero value is a good start: it runs the model on all the cores of the CPU,
+// with its weights as they are stored.
 type Options struct {
-	// Draft is the folder or hub name of an EAGLE head, a block drafter or a smaller model with the same tokenizer,
-	// or [DraftMTP], [DraftSuffix] or [DraftNone]. The default is DraftMTP if the checkpoint has such a layer.
-	// It is DraftSuffix if there is none, or if the layer cannot be loaded or would shorten the longest
-	// context. [Info.Draft] then gives the cause, and the Logger is warned.
+	// Draft chooses what proposes tokens for the model to check. It is [DraftMTP], [DraftSuffix], [DraftNone],
+	// or the folder or hub name of a draft checkpoint. That can be a smaller model with the same tokenizer, or
+	// an EAGLE head or block draft that was trained for this model.
+	//
+	// The default is DraftMTP if the checkpoint has such a layer, and otherwise DraftSuffix.
 	Draft string
-	// CustomDraft is used instead of Draft. The engine does not close it.
+	// CustomDraft is a draft of your own. Draft must then be empty. The engine does not close it.
 	CustomDraft speculative.Draft
-	// DraftTokens fixes the number of proposals in a round. With 0 it follows measured speed.
+	// DraftTokens fixes how many tokens the draft proposes in each round, up to 64. With 0, the engine chooses
+	// the number that it measures to be fastest, which may be none.
 	DraftTokens int
-	// Taps, TapStream, RopeTheta and AttentionFactor override the config.json of an EAGLE head or a block draft; see [draft.EagleOptions].
-	Taps                       []int
-	TapStream                  string
-	RopeTheta, AttentionFactor float64
-	// Verifier defaults to [speculative.Gumbel], with which the draft cannot change the output.
+	// Taps lists the model's layers whose inputs an EAGLE head or a block draft reads. Taps and the next three
+	// fields override the draft's config.json, and are rarely needed. EagleOptions in package draft describes
+	// them.
+	Taps []int
+	// TapStream chooses which hidden state of Kimi K3 the draft reads: "prefix" or "attn_res".
+	TapStream string
+	// RopeTheta is the base of the draft's rotary position embedding.
+	RopeTheta float64
+	// AttentionFactor multiplies the cosines and sines of the draft's YaRN position embedding.
+	AttentionFactor float64
+	// Verifier decides which proposed tokens to keep. The default is [speculative.Gumbel], with which a seed
+	// gives the same output with any draft or none.
 	Verifier speculative.Verifier
 
-	// ChatTemplate is a file of Jinja source that replaces the checkpoint's chat template.
+	// ChatTemplate is the path of a Jinja file that replaces the checkpoint's chat template.
 	ChatTemplate string
-	// LanguageModelOnly leaves out the model's vision tower, so that images are refused. Otherwise
-	// cards load it at once, and processors when the first image comes.
+	// LanguageModelOnly leaves out the model's vision encoder, so images are refused. On a GPU, that leaves
+	// more memory for the cache. A CPU loads the encoder only when the first image comes.
 	LanguageModelOnly bool
 
-	// Quantize packs, at load, the matrices that the model stores as floats, which
-	// changes its output. The default is [quant.None].
+	// Quantize converts the model's floating-point matrices to a smaller format, such as [quant.Int8], while
+	// they load. That changes the output. The default is [quant.None].
 	Quantize quant.Format
-	// RoundActivations applies a quantized checkpoint's own rule to activations, so
-	// that its published scores can be reproduced.
+	// RoundActivations quantizes activations too, as the config of a quantized checkpoint prescribes. Use it to
+	// reproduce the scores published for that checkpoint.
 	RoundActivations bool
-	// DraftQuantize packs the draft, which changes only speed. The default is [quant.Int8].
-	// For [DraftMTP] it is Quantize instead.
+	// DraftQuantize is like Quantize for the draft's weights, so it changes only the speed. The default is
+	// [quant.Int8], except for [DraftMTP], which follows Quantize.
 	DraftQuantize quant.Format
-	// Arithmetic is the model's and the draft's. The default, [backend.ArithmeticAuto], lets a CPU
-	// round activations to use its dot products. With an F32 cache it means [backend.ArithmeticF32].
+	// Arithmetic says whether a CPU may round activations, in the model and in the draft. GPUs ignore it. Under
+	// either choice, the output does not depend on the draft, the batch or the number of threads.
+	//
+	// The default, [backend.ArithmeticAuto], rounds them to use the CPU's dot-product instructions. They become
+	// BF16 in attention and for BF16 and FP8 weights, and 8-bit integers in groups of 32 for 4-bit weights.
+	// Weights are never rounded. In a mixture of experts, small errors change which experts are chosen. So its
+	// routers stay in float32, as do its key and value projections if it has grouped-query attention.
+	//
+	// [backend.ArithmeticF32] multiplies in float32, although Quantize with int8 or int4 still rounds
+	// activations to 8 bits. A CacheType of F32 implies ArithmeticF32.
 	Arithmetic backend.Arithmetic
 
-	// CacheType is F32, BF16, FP8 or, by default, F16.
+	// CacheType is the number format of the KV cache: [quant.F16] (the default), [quant.BF16], [quant.F32] or
+	// [quant.FP8].
 	CacheType quant.Format
-	// MaxContext lowers the model's limit on prompt plus output, in tokens.
+	// MaxContext limits the tokens of one request's prompt and output together. The default is the model's own
+	// limit, which it cannot exceed.
 	MaxContext int
-	// CacheSize is each device's bytes of cache for all requests together, the draft's included. It lowers
-	// MaxContext to what fits. A GPU's default is most of its free memory. The CPU's is 4 GiB or one whole
-	// context, whichever is more, claimed as it is used; prefixes in no request's use then take up to 2 GiB.
+	// CacheSize is the size in bytes of the KV cache on each device. All requests share it, and it includes the
+	// draft's cache. If it cannot hold MaxContext tokens, [Info.MaxContext] is lowered to what it can hold.
+	//
+	// On a GPU, the default is most of the memory that the weights leave free. On a CPU, it is 4 GiB or one
+	// full context, whichever is more, and memory is allocated only as it is used. With that default, the
+	// prefixes that are kept for reuse take at most 2 GiB.
+	//
+	// If every layer of the model and its draft has a sliding window, a request's cache stops growing.
+	// MaxContext is then not lowered, provided that the cache holds the window, 128 more tokens, and
+	// PrefillChunk tokens (at least 65). A draft with weights needs 256 tokens beyond its own window. If only
+	// some layers have a window, each request is counted at its full length.
 	CacheSize int64
-	// NoPrefixReuse runs every prompt from its start. Reuse changes no bit of the output.
+	// NoPrefixReuse turns off prefix caching, so every prompt is computed from its start. It changes only the
+	// speed.
 	NoPrefixReuse bool
-	// NoOutputHistory keeps no earlier outputs to propose from. By default the last 262,144 tokens are kept, apart for each
-	// [Request.CacheKey], unless there is NoPrefixReuse or a CustomDraft. Set it to time a draft on prompts that repeat.
+	// NoOutputHistory stops the engine from drafting from its earlier outputs. By default it keeps the last
+	// 262,144 tokens of output, and proposes them to requests with the same [Request.CacheKey]. NoPrefixReuse
+	// and CustomDraft turn that off too. Set NoOutputHistory before you time the same prompt twice.
 	NoOutputHistory bool
-	// StateCheckpoints bounds the states that a recurrent model keeps for prefix reuse. The default is 32.
+	// StateCheckpoints is how many saved states a recurrent model, such as Kimi-Linear, keeps for prefix reuse.
+	// The default is 32.
 	StateCheckpoints int
-	Limits           Limits
-	// PrefillChunk is the most prompt tokens in one pass. The default is 256 on processors, and at least 2048 with
-	// ExpandPrompts. On cards it is from 512 to 8192, by the experts and the stages, or less where memory is short.
+	// Limits bounds the load on the engine.
+	Limits Limits
+	// PrefillChunk is the most prompt tokens that one round processes, over all requests. Longer prompts take
+	// several rounds, so that other requests keep streaming. Half of each chunk is reserved for the oldest
+	// prompt, so that it finishes. The rest goes to the shortest prompts first.
+	//
+	// The default is 256 on a CPU. On GPUs it is from 512 to 8192, depending on the model and the sharding, and
+	// less if memory is short. With ExpandPrompts it is at least 2048.
 	PrefillChunk int
-	// ExpandPrompts speeds up long prompts of a model with latent attention, and changes the
-	// last bits of its logits; see [target.Options].
+	// ExpandPrompts speeds up long prompts for a model with latent attention, such as Kimi K2. It gives up
+	// exactness: the last bits of the logits then depend on how the prompt was split into chunks. It is an
+	// error for other models.
 	ExpandPrompts bool
 
-	// Backend defaults to a CPU backend with so many Threads, by default
-	// GOMAXPROCS. The engine does not close one that it is given, and engines
-	// that share one take turns by rounds. [parallel.New] makes one of several devices.
+	// Backend is the device to run on. The default is the CPU. For a GPU, pass a backend from package cuda or
+	// hip, and for several, one from [parallel.New]. Open never picks a GPU itself, so that a program for the
+	// CPU stays a static binary.
+	//
+	// Close a backend that you pass after you close the engine. Engines that share a backend take turns, a
+	// round at a time.
 	Backend backend.Backend
+	// Threads is the number of threads of the default CPU backend. The default is GOMAXPROCS. It cannot be set
+	// together with Backend.
 	Threads int
 
+	// Hub configures downloads.
 	Hub HubOptions
-	// LoadProgress, if set, is called by Open while the backend copies or packs weights:
-	// the model's and then the draft's, each until Done is Total. It is never called for
-	// one that is used in place. The backend is locked meanwhile.
+	// LoadProgress, if set, is called while Open copies or converts weights, first for the model and then for
+	// the draft. It is not called for weights that are used straight from their files. The backend is locked
+	// during the call.
 	LoadProgress func(Progress)
-	// Logger, if set, hears of what was opened, of settings that are ignored, and of
-	// acceptance that collapses.
+	// Logger, if set, receives a line about what was opened, warnings about ignored settings and drafts that do
+	// badly, and faults. Without it, the engine logs nothing.
 	Logger *slog.Logger
 }
 
@@ -112,7 +161,7 @@ func (o Options) loadProgress(model string) func(done, total int64) {
 
 func (o Options) draftIsCheckpoint() bool { return drafts.IsCheckpoint(o.Draft) }
 
-// check finds what it can before a download that may take minutes.
+// check finds the errors that need no model, so that they come before a long download.
 func (o Options) check(b backend.Backend) error {
 	switch {
 	case o.Draft != "" && o.CustomDraft != nil:

@@ -8,52 +8,67 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend/parallel"
-	"github.com/eaglet/eaglet/backend/placement"
 	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/internal/checkpoint"
 	"github.com/eaglet/eaglet/speculative/internal/hub"
 )
 
-// Devices are those that a [Plan] is for. The zero value is one processor.
+// Devices describes the hardware that [NewPlan] plans for. The zero value is one CPU.
 type Devices struct {
+	// Layout says how the model is split between the devices, which are also called ranks.
 	Layout parallel.Layout
-	// Memory is the bytes that eaglet may use on each rank, or one number for all. The ranks
-	// are then taken to be cards, and without it processors.
+	// Memory is the number of bytes that may be used on each rank. One number applies to all ranks. If Memory
+	// is set, the ranks are GPUs, and otherwise they are CPUs.
 	Memory []int64
 }
 
-// A Plan says what a model and its draft would take of their devices.
+// A Plan says how much memory and work a model and its draft would need. [NewPlan] returns it.
 type Plan struct {
-	// Draft and Skipped are as in [Info].
-	Draft   string
+	// Draft describes the draft, as [Info.Draft] does.
+	Draft string
+	// Skipped lists the tensors that would not be used.
 	Skipped []string
-	Ranks   []RankPlan
-	// CacheTokens is what all requests could hold together, and MaxContext what one could.
-	CacheTokens, MaxContext int
-	// DraftTokens is the number of proposals in [RankPlan.Round]: that of the options, or else 3 if there is a draft.
-	// It is less if the draft cannot make so many.
+	// Ranks has an entry for each device.
+	Ranks []RankPlan
+	// CacheTokens is how many tokens the cache could hold for all requests together.
+	CacheTokens int
+	// MaxContext is how many tokens one request could have.
+	MaxContext int
+	// DraftTokens is the number of proposed tokens that [RankPlan.Round] assumes. It is [Options.DraftTokens]
+	// if that is set, and otherwise 3. It is less if the draft cannot propose so many, and 0 without a draft.
 	DraftTokens int
-	// Rounds gives the draft's work and the model's separately: for the options' DraftTokens, or else for several numbers of proposals.
+	// Rounds compares the draft's work with the model's. It has an entry for Options.DraftTokens if that is
+	// set, and otherwise for several numbers of proposed tokens. It counts bytes, not time; see [Work].
 	Rounds []RoundPlan
 }
 
 // A RankPlan is one device's part of a [Plan].
 type RankPlan struct {
+	// Stage is the device's pipeline stage, counted from 0.
 	Stage int
-	// Weights is in bytes, which a device may pad, and CacheTokenBytes is for one token. Both count the model and its draft.
-	Weights, CacheTokenBytes int64
-	// States is set aside for a recurrent model's running requests and checkpoints.
+	// Weights is the size in bytes of the device's share of the model and the draft. A real device may add
+	// padding.
+	Weights int64
+	// CacheTokenBytes is the size of one token in the device's cache, for the model and the draft together.
+	CacheTokenBytes int64
+	// States is the number of bytes reserved for the running and saved states of a recurrent model.
 	States int64
-	// Plain is the work for one token without the draft, and Round that of drafting and verifying. Both are for one request.
-	Plain, Round Work
+	// Plain is the work to decode one token of one request without the draft.
+	Plain Work
+	// Round is the work to draft and verify [Plan.DraftTokens] tokens of one request.
+	Round Work
 }
 
-// NewPlan checks a model and its draft as [Open] would, but from their configs and the headers of
-// their tensors alone. It downloads no weights, and no tokenizers, which it therefore compares only
-// if it has both. It ignores the options' Backend and Threads.
+// NewPlan works out whether a model and its draft fit the devices, without downloading their weights. It makes
+// the checks of [Open] from the config files and tensor headers alone, so it needs no GPU. It compares the two
+// tokenizers only if both are already on disk. It ignores opts.Backend and opts.Threads.
 //
-// If the devices are too small, the error wraps a [backend.MemoryError], and the plan is returned too.
+// If the devices are too small, it returns both the plan and an error that wraps a [backend.MemoryError].
+//
+// For a model that is not downloaded, it writes the headers to sparse files in the temporary folder. That
+// folder's file system must support sparse files, as ext4, XFS, tmpfs, APFS and NTFS do. On any other, Windows
+// gives an error, and other systems give the files their full size.
 func NewPlan(ctx context.Context, model string, opts Options, devices Devices) (*Plan, error) {
 	return newOpening(model, opts).plan(ctx, devices, true)
 }
@@ -117,37 +132,3 @@ func (o *opening) outline(ctx context.Context, model string, opts HubOptions) (s
 }
 
 var errNoOutline = errors.New("the headers cannot be stored")
-
-// foresee refuses what is bound to fail, before a download or a copy to a card that may take many minutes.
-func (o *opening) foresee(ctx context.Context) error {
-	devices := Devices{Layout: parallel.Layout(placement.LayoutOf(o.backend))}
-	o.backend.Lock()
-	usage := usageOf(o.backend)
-	o.backend.Unlock()
-	for _, device := range usage {
-		if device.Bounded {
-			devices.Memory = append(devices.Memory, device.Free)
-		}
-	}
-	if len(devices.Memory) < len(usage) {
-		devices.Memory = nil
-		if o.isAtHand(ctx, o.model) && (!o.draftIsCheckpoint() || o.isAtHand(ctx, o.Draft)) {
-			return nil
-		}
-	}
-	planned := newOpening(o.model, o.Options)
-	_, err := planned.plan(ctx, devices, false)
-	o.declined = planned.declined
-	if errors.Is(err, errNoOutline) { // as in a container that can write only to its cache
-		o.Logger.InfoContext(ctx, "the model is checked only after its download", "cause", err)
-		return nil
-	}
-	return err
-}
-
-func (o *opening) isAtHand(ctx context.Context, model string) bool {
-	offline := o.Hub
-	offline.Offline, offline.Logger = true, nil
-	_, err := Resolve(ctx, model, offline)
-	return err == nil
-}

@@ -8,29 +8,38 @@ import (
 	"github.com/eaglet/eaglet/speculative"
 )
 
-// A RoundPlan is the work of one request's round with so many proposals, for each rank. It takes
-// the round before to have been accepted whole, which leaves the draft the most to catch up on.
+// A RoundPlan is the work of one round of one request. It assumes that the previous round accepted all its
+// proposals, which gives the draft the most tokens to catch up on.
 type RoundPlan struct {
+	// DraftTokens is the number of tokens that the draft proposes.
 	DraftTokens int
-	// Draft is the work of proposing, and Verify that of the model's pass.
-	Draft, Verify []Work
+	// Draft is the work of proposing them, for each rank.
+	Draft []Work
+	// Verify is the work of the model's forward pass over them, for each rank.
+	Verify []Work
 }
 
-// Work is what a rank reads and sends, in bytes.
+// Work counts the bytes that one device reads and sends.
 type Work struct {
-	// WeightsRead takes each token's choice of experts to be uniform and independent, so it is high for real text.
-	// It leaves out biases and the rows of embeddings.
+	// WeightsRead is the bytes of weights that are read, not counting biases and embedding rows. It assumes
+	// that tokens choose their experts uniformly and independently, so real text reads somewhat less.
 	WeightsRead int64
-	// CacheRead is read for each token of context. Layers with a sliding window read WindowRead
-	// instead, for no more than Window tokens, which is the longest of their windows.
-	CacheRead, WindowRead, Window int64
-	// States is read and written of recurrent states and records.
+	// CacheRead is the bytes of cache that layers with full attention read for each token of context.
+	CacheRead int64
+	// WindowRead is the same for layers with a sliding window, which read at most Window tokens.
+	WindowRead int64
+	// Window is the longest sliding window, in tokens.
+	Window int64
+	// States is the bytes of recurrent state that are read and written, including the records kept for
+	// rollback.
 	States int64
-	// Sent went to other ranks, in so many Exchanges.
-	Sent, Exchanges int64
+	// Sent is the bytes sent to other ranks.
+	Sent int64
+	// Exchanges is the number of exchanges with other ranks.
+	Exchanges int64
 }
 
-// CacheBytes returns what is read of the cache at a context of so many tokens.
+// CacheBytes returns the bytes of cache that are read when the context has the given number of tokens.
 func (w Work) CacheBytes(tokens int64) int64 {
 	return tokens*w.CacheRead + min(tokens, w.Window)*w.WindowRead
 }
@@ -42,10 +51,11 @@ func (w Work) less(part Work) Work {
 	}
 }
 
-// countWork runs real rounds, so that it cannot drift from the code of the model or of any draft.
+// countWork runs real rounds on the dry-run backend, so that its counts always match the code of the model and
+// the draft.
 func (o *opening) countWork(ctx context.Context, plan *Plan, draft speculative.Draft) error {
 	const usualDraftTokens = 3
-	if draft != nil && len(o.parts) == 1 { // it costs the devices nothing, but may propose nothing
+	if draft != nil && len(o.parts) == 1 { // a draft without weights is free, but might propose nothing
 		draft = freeDraft()
 	}
 	plain, _, err := o.workOfRound(ctx, nil, 0)
@@ -65,7 +75,7 @@ func (o *opening) countWork(ctx context.Context, plan *Plan, draft speculative.D
 	return err
 }
 
-// planRounds goes no further than the draft does.
+// planRounds stops at the largest number of tokens that the draft can propose.
 func (o *opening) planRounds(ctx context.Context, draft speculative.Draft) (rounds []RoundPlan, err error) {
 	budgets := []int{1, 2, 3, 7, 15}
 	if o.DraftTokens > 0 {
@@ -89,14 +99,14 @@ func (o *opening) planRounds(ctx context.Context, draft speculative.Draft) (roun
 	return rounds, nil
 }
 
-// freeDraft is always right in a plan, in which all logits are 0.
+// freeDraft proposes token 0. That is always accepted in a plan, where all logits are 0.
 func freeDraft() speculative.Draft {
 	return speculative.DraftFunc(func(_ context.Context, query speculative.Query) speculative.Proposal {
 		return speculative.Proposal{Tokens: make([]int, query.Budget)}
 	})
 }
 
-// workOfRound counts one that follows the prompt and another round, as most do.
+// workOfRound counts the work of a request's third round, since the first two are not typical.
 func (o *opening) workOfRound(ctx context.Context, draft speculative.Draft, budget int) (work []Work, proposed int, err error) {
 	decoder, err := speculative.NewDecoder(o.target, speculative.Options{Draft: draft, DraftTokens: budget})
 	if err != nil {

@@ -9,11 +9,11 @@ import (
 	"github.com/eaglet/eaglet/speculative/chat"
 )
 
-// maxPredictionBytes is where a prediction is cut. It is only a hint, so the rest is not missed.
+// maxPredictionBytes is where a prediction is cut. That is no error, since a prediction changes only the speed.
 const maxPredictionBytes = 1 << 20
 
-// A prediction holds the tokens of the last [Request.Prediction] for a prompt, so that
-// its generations encode the text once between them.
+// A prediction caches the tokens of a prompt's last [Request.Prediction], so that several answers tokenize it
+// only once.
 type prediction struct {
 	mu     sync.Mutex
 	text   string

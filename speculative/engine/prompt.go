@@ -12,8 +12,10 @@ import (
 	"github.com/eaglet/eaglet/speculative/chat"
 )
 
-// A Prompt has been rendered and tokenized, and fits the context. Any number of generations may
-// start from it, from any goroutine, without doing that work again.
+// A Prompt is a prompt that has been tokenized and checked against the context length. Use one to generate
+// several answers without repeating that work, or to see the tokens first. It is safe for concurrent use.
+//
+// [Engine.ChatPrompt], [Engine.TextPrompt] and [Engine.TokenPrompt] create one.
 type Prompt struct {
 	engine *Engine
 	tokens []int
@@ -25,10 +27,11 @@ type Prompt struct {
 	prediction   *prediction
 }
 
-// Tokens returns the prompt's ids, with a placeholder for each token of an image. They are read-only.
+// Tokens returns the prompt's token ids, which the caller must not change. An image appears as a run of
+// placeholder tokens.
 func (p *Prompt) Tokens() []int { return slices.Clip(p.tokens) }
 
-// ChatPrompt returns the prompt that [Engine.Chat] would run. It stops when ctx ends.
+// ChatPrompt returns the prompt that [Engine.Chat] would run for these messages.
 func (e *Engine) ChatPrompt(ctx context.Context, messages []chat.Message, opts chat.TemplateOptions) (*Prompt, error) {
 	template, err := e.Template()
 	if err != nil {
@@ -40,7 +43,7 @@ func (e *Engine) ChatPrompt(ctx context.Context, messages []chat.Message, opts c
 	} else if len(tokens) == 0 {
 		return nil, invalid(errors.New("the prompt is empty, since the chat template printed nothing for these messages"))
 	}
-	// Grammars and parsers read the tools and past calls much later, by when the caller may have changed them.
+	// Grammars and parsers read the tools and past calls later, so copy them in case the caller changes them.
 	messages, opts.Tools = slices.Clone(messages), slices.Clone(opts.Tools)
 	later := images
 	for i := range messages {
@@ -57,9 +60,11 @@ func (e *Engine) ChatPrompt(ctx context.Context, messages []chat.Message, opts c
 	return prompt, err
 }
 
-// EncodeChat returns the ids that [Engine.ChatPrompt] would give, with every token of each image, even
-// if they do not fit the context. Unless maxTokens is 0, it gives up with [speculative.ErrContextLength]
-// once the text or the images alone are known to take more.
+// EncodeChat returns the token ids of a conversation, including those of its images. Unlike
+// [Engine.ChatPrompt], it accepts a conversation that is longer than the context, so use it to count tokens.
+//
+// maxTokens limits the work, unless it is 0. EncodeChat fails with [speculative.ErrContextLength] once the text
+// alone or the images alone take more tokens than that.
 func (e *Engine) EncodeChat(ctx context.Context, messages []chat.Message, opts chat.TemplateOptions, maxTokens int) ([]int, error) {
 	tokens, _, err := e.encodeChat(ctx, messages, opts, maxTokens, min(cmp.Or(maxTokens, math.MaxInt), math.MaxInt-1)+1)
 	return tokens, err
@@ -82,29 +87,25 @@ func (e *Engine) encodeChat(ctx context.Context, messages []chat.Message, opts c
 	return tokens, images, err
 }
 
-// TextPrompt returns the prompt that [Engine.Generate] would run. It stops when ctx ends.
-func (e *Engine) TextPrompt(ctx context.Context, text string) (*Prompt, error) {
-	return e.textPrompt(ctx, text, false)
-}
-
-// BareTextPrompt is [Engine.TextPrompt] without the tokens that the tokenizer puts around a text, such as BOS.
-func (e *Engine) BareTextPrompt(ctx context.Context, text string) (*Prompt, error) {
-	return e.textPrompt(ctx, text, true)
-}
-
-func (e *Engine) textPrompt(ctx context.Context, text string, bare bool) (*Prompt, error) {
+// TextPrompt returns a prompt of raw text, tokenized as opts says. With zero options, it is the prompt that
+// [Engine.Generate] would run. A text with more tokens than opts.MaxTokens fails with
+// [speculative.ErrContextLength].
+func (e *Engine) TextPrompt(ctx context.Context, text string, opts chat.EncodeOptions) (*Prompt, error) {
 	tokenizer, err := e.Tokenizer()
 	if err != nil {
 		return nil, err
 	}
-	tokens, err := tokenizer.EncodeContext(ctx, text, chat.EncodeOptions{Bare: bare, MaxTokens: e.mostTokens()})
+	if opts.MaxTokens <= 0 || opts.MaxTokens > e.mostTokens() {
+		opts.MaxTokens = e.mostTokens()
+	}
+	tokens, err := tokenizer.EncodeContext(ctx, text, opts)
 	if err != nil {
 		return nil, e.encodingError(ctx, err)
 	}
 	return e.TokenPrompt(tokens)
 }
 
-// TokenPrompt returns the prompt that [Engine.GenerateTokens] would run.
+// TokenPrompt returns the prompt that [Engine.GenerateTokens] would run. It copies the tokens.
 func (e *Engine) TokenPrompt(tokens []int) (*Prompt, error) {
 	if e.scheduler == nil {
 		return nil, errZeroEngine
@@ -124,8 +125,8 @@ func (e *Engine) newPrompt(tokens []int, newReader func() tokenReader) (*Prompt,
 	return &Prompt{engine: e, tokens: tokens, newReader: newReader, prediction: new(prediction)}, nil
 }
 
-// mostTokens is where encoding gives up. It is past the context, so that the error for a
-// prompt that is a little too long can say how long it is.
+// mostTokens is the length at which tokenizing gives up. It exceeds the context, so that the error for a prompt
+// that is a little too long can give its length.
 func (e *Engine) mostTokens() int { return 2 * min(e.info.MaxContext, math.MaxInt/2) }
 
 func (e *Engine) encodingError(ctx context.Context, err error) error {

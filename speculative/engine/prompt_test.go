@@ -16,7 +16,7 @@ import (
 
 func TestAPromptServesManyGenerations(t *testing.T) {
 	e := open(t, addTokenizer(t, fixture.Copy(t, "llama"), "unknowns"), engine.Options{})
-	prompt, err := e.TextPrompt(t.Context(), "the cat")
+	prompt, err := e.TextPrompt(t.Context(), "the cat", chat.EncodeOptions{})
 	require.NoError(t, err)
 	for seed := range uint64(3) {
 		req := engine.Request{MaxTokens: 9, Sampling: &speculative.Sampling{Temperature: 2, Seed: seed}}
@@ -32,16 +32,21 @@ func TestMakingAPromptStopsEarly(t *testing.T) {
 	e := open(t, addTokenizer(t, fixture.Copy(t, "llama"), "unknowns"), engine.Options{MaxContext: 50})
 	says := func(text string) []chat.Message { return []chat.Message{{Role: "user", Content: text}} }
 
-	_, err := e.TextPrompt(t.Context(), strings.Repeat("the ", 60))
+	_, err := e.TextPrompt(t.Context(), strings.Repeat("the ", 60), chat.EncodeOptions{})
 	require.ErrorIs(t, err, speculative.ErrContextLength)
 	require.Regexp(t, `the prompt has \d+ tokens`, err)
 	_, err = e.ChatPrompt(t.Context(), says(strings.Repeat("the ", 1000)), chat.TemplateOptions{})
 	require.ErrorIs(t, err, speculative.ErrContextLength)
 	require.ErrorContains(t, err, "more than 100 tokens")
+	for asked, limit := range map[int]int{5: 5, 5000: 100} {
+		_, err = e.TextPrompt(t.Context(), strings.Repeat("the ", 1000), chat.EncodeOptions{MaxTokens: asked})
+		require.ErrorIs(t, err, speculative.ErrContextLength)
+		require.ErrorContains(t, err, fmt.Sprintf("more than %d tokens", limit))
+	}
 
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	_, err = e.TextPrompt(ctx, "the")
+	_, err = e.TextPrompt(ctx, "the", chat.EncodeOptions{})
 	require.Equal(t, context.Canceled, err)
 	_, err = e.ChatPrompt(ctx, says("the"), chat.TemplateOptions{})
 	require.Equal(t, context.Canceled, err)

@@ -9,7 +9,7 @@ import (
 	"github.com/eaglet/eaglet/internal/clock"
 )
 
-// This is the side of the scheduler that callers use.
+// This file has the scheduler's methods that run on the callers' goroutines.
 
 func (s *scheduler) err() error {
 	s.mu.Lock()
@@ -24,7 +24,8 @@ func (s *scheduler) submit(j *job) error {
 	if s.refusal != nil {
 		return s.refusal
 	}
-	// A burst may come faster than rounds take it in, so free places count too, unless the cache is full.
+	// A burst can arrive before the next round admits it, so free places in the batch count as room too,
+	// unless the cache is full.
 	room := s.limits.MaxQueued
 	if !s.cacheIsFull {
 		room += s.limits.MaxRunning - len(s.running)
@@ -40,7 +41,7 @@ func (s *scheduler) submit(j *job) error {
 	return nil
 }
 
-// waiting leaves out jobs that wait only for their readers, which could otherwise shut out all others.
+// waiting counts the queued jobs. It leaves out stalled jobs, so that slow readers cannot fill the queue.
 func (s *scheduler) waiting() (count int) {
 	for _, j := range s.queue {
 		if !s.stalled(j) {
@@ -50,13 +51,14 @@ func (s *scheduler) waiting() (count int) {
 	return count
 }
 
-// stalled reports whether the job waits for its reader. A paused one waits for half its
-// deltas to be read, or a slow reader would have its text run again for every token.
+// stalled reports whether the job is waiting for its reader. A paused job waits until half its deltas are read.
+// Otherwise a slow reader would cause its text to be recomputed for every token.
 func (s *scheduler) stalled(j *job) bool {
 	return s.refusal == nil && (len(j.unread) >= s.limits.MaxUnread || j.paused && len(j.unread) > s.limits.MaxUnread/2)
 }
 
-// next waits for the job's next delta. Without one, the job has ended with err. The delta counts as unread until markRead.
+// next waits for the job's next delta, which counts as unread until markRead. If ok is false, the job has ended
+// with err.
 func (s *scheduler) next(j *job) (delta Delta, ok bool, err error) {
 	for ended := false; ; {
 		s.mu.Lock()
@@ -117,7 +119,7 @@ func (s *scheduler) abort(cause error) {
 	}
 }
 
-// wake needs mu.
+// wake starts the scheduler's goroutine, or makes it take another step. The caller must hold mu.
 func (s *scheduler) wake() {
 	if s.woken = true; !s.working {
 		s.working = true

@@ -15,8 +15,8 @@ import (
 	"github.com/eaglet/eaglet/speculative"
 )
 
-// A scheduler runs rounds for the jobs that fit, on a goroutine that ends when none is ready.
-// It knows tokens, and no tensors.
+// A scheduler batches jobs into rounds. Its goroutine runs only while some job is ready. It counts tokens, and
+// never touches tensors.
 type scheduler struct {
 	decoder        *speculative.Decoder
 	limits         Limits
@@ -41,7 +41,7 @@ type scheduler struct {
 }
 
 func (s *scheduler) work() {
-	for s.step() || s.goesOn() {
+	for s.step() || s.keepWorking() {
 	}
 }
 
@@ -80,8 +80,8 @@ func (s *scheduler) round(ctx context.Context, jobs []*job) {
 	}
 }
 
-// goesOn reports whether anything has changed since the last step began, and otherwise ends the work.
-func (s *scheduler) goesOn() bool {
+// keepWorking reports whether the scheduler was woken since the last call. If not, its goroutine must end.
+func (s *scheduler) keepWorking() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.working, s.woken = s.woken, false
@@ -95,8 +95,8 @@ func (s *scheduler) goesOn() bool {
 	return s.working
 }
 
-// beginRound returns the jobs that are ready, and a context that ends if they are all cancelled. One that is
-// cancelled already is left out, since nothing would end the context for it.
+// beginRound returns the jobs that are ready, and a context that ends once they are all cancelled. It leaves
+// out jobs that are already cancelled, since nothing would end the context for them.
 func (s *scheduler) beginRound() (ctx context.Context, jobs []*job) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -105,7 +105,7 @@ func (s *scheduler) beginRound() (ctx context.Context, jobs []*job) {
 	return ctx, s.inRound
 }
 
-// report passes on what a round did for the job.
+// report hands the round's output to the job's reader, and retires the job if it is done.
 func (s *scheduler) report(j *job) {
 	if delta, ok := j.takeDelta(); ok {
 		s.mu.Lock()
@@ -122,7 +122,7 @@ func (s *scheduler) report(j *job) {
 	} else {
 		select {
 		case j.news <- struct{}{}:
-		default: // it has not looked since the last
+		default: // the reader has not yet taken the last signal
 		}
 	}
 }
@@ -151,20 +151,20 @@ func breaksEngine(err error) bool {
 	return fromDriver || errors.Is(err, backend.ErrFault) || errors.Is(err, safetensors.ErrTruncated) || errors.Is(err, parallel.ErrRankFailed)
 }
 
-// finish needs mu, and the job to be in neither list.
+// finish records the end of a job that is in neither list. The caller must hold mu.
 func (s *scheduler) finish(j *job, err error) {
 	j.err = err
 	s.metrics.countEnd(j, err, clock.Now())
 	close(j.ended)
 }
 
-// fail breaks the engine, after a fault that no later request could escape.
+// fail breaks the engine, after a fault that every later request would meet too.
 func (s *scheduler) fail(err error) {
 	s.logger.Error("the engine has failed", "cause", err)
 	s.abort(err)
 }
 
-// without copies, so that a loop over the list may go on.
+// without returns a copy of jobs that lacks j. It copies so that a loop over jobs can continue.
 func without(jobs []*job, j *job) []*job {
 	return slices.DeleteFunc(slices.Clone(jobs), func(other *job) bool { return other == j })
 }

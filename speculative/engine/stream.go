@@ -13,9 +13,11 @@ import (
 
 var errZeroPrompt = invalid(errors.New("the prompt did not come from an engine"))
 
-// Generate streams an answer to the prompt, as [Engine.Chat] does, for each loop over it.
-// It does not read req.Template. The bias of req.Sampling is not copied, so that many
-// generations can share a large one, and it must not change until their loops have ended.
+// Generate streams an answer to the prompt. The stream behaves like that of [Engine.Chat]. It ignores
+// req.Template, since the prompt is already rendered.
+//
+// It does not copy req.Sampling.Bias, so that many requests can share a large map. Do not change that map until
+// their loops have ended.
 func (p *Prompt) Generate(ctx context.Context, req Request) iter.Seq2[Delta, error] {
 	if p == nil || p.engine == nil {
 		return failed(errZeroPrompt)
@@ -70,7 +72,8 @@ func (p *Prompt) newJob(ctx context.Context, req Request) (*job, error) {
 	return j, cmp.Or(err, e.scheduler.decoder.Check(request))
 }
 
-// serve returns nil once yield has returned false. However it returns, the engine is done with the job.
+// serve queues the job and yields its deltas. It returns nil if yield returns false. It returns only after the
+// scheduler has finished with the job.
 func (e *Engine) serve(ctx context.Context, j *job, req Request, yield func(Delta, error) bool) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -81,7 +84,7 @@ func (e *Engine) serve(ctx context.Context, j *job, req Request, yield func(Delt
 	if err := s.submit(j); err != nil {
 		return err
 	}
-	// The caller's own cause need not say that it is a cancellation.
+	// Use ctx.Err and not the context's cause, which might not match context.Canceled.
 	defer context.AfterFunc(ctx, func() { j.cancel(ctx.Err()) })()
 	context.AfterFunc(j.ctx, func() { s.cancelled(j) })
 	defer func() {

@@ -35,9 +35,9 @@ func (plainText) ReasoningTokens() int { return 0 }
 type textStream struct {
 	reader tokenReader // nil without a tokenizer
 	stops  []string
-	// A stop string counts only if a token after the first least completes it.
-	read, least int
-	pending     Delta
+	// read counts the tokens so far. As in vLLM, a stop string counts only once read exceeds minTokens.
+	read, minTokens int
+	pending         Delta
 	// settled is how much of the pending text came before a call. No stop string reaches across one.
 	settled   int
 	stoppedBy string
@@ -47,7 +47,7 @@ func newTextStream(reader tokenReader, stops []string, minTokens int) (*textStre
 	if err := checkStops(stops, reader != nil); err != nil {
 		return nil, err
 	}
-	return &textStream{reader: reader, stops: slices.Clone(stops), least: minTokens}, nil
+	return &textStream{reader: reader, stops: slices.Clone(stops), minTokens: minTokens}, nil
 }
 
 func checkStops(stops []string, hasText bool) error {
@@ -65,7 +65,7 @@ func checkStops(stops []string, hasText bool) error {
 	return nil
 }
 
-// add reports whether the token completes a stop string, which it cuts off with all that follows.
+// add reads a token, and reports whether it completes a stop string. The text is then cut before that string.
 func (s *textStream) add(token int) bool {
 	if s.read++; s.reader != nil {
 		s.addOutput(s.reader.Next(token))
@@ -80,7 +80,7 @@ func (s *textStream) addOutput(output chat.Output) {
 	end := len(p.Text)
 	for _, stop := range s.stops {
 		from := max(searched+1-len(stop), s.settled)
-		if at := strings.Index(p.Text[from:], stop); at >= 0 && from+at < end && s.read > s.least {
+		if at := strings.Index(p.Text[from:], stop); at >= 0 && from+at < end && s.read > s.minTokens {
 			end, s.stoppedBy = from+at, stop
 		}
 	}
@@ -90,7 +90,7 @@ func (s *textStream) addOutput(output chat.Output) {
 	}
 }
 
-// flush adds what the reader holds back, once the generation is done. It has no reason if it failed.
+// flush adds the text that the reader has held back, once the generation is done. reason is empty if it failed.
 func (s *textStream) flush(reason speculative.FinishReason) {
 	switch {
 	case s.reader == nil || s.stoppedBy != "": // what is held came after the stop string

@@ -100,7 +100,7 @@ func TestReasoningTokensAreCounted(t *testing.T) {
 
 func TestABarePromptHasNoBeginToken(t *testing.T) {
 	tokenizer := loadTokenizer(t, "llama3")
-	bare, err := reciting(t, tokenizer, nil, 0).BareTextPrompt(t.Context(), "the cat")
+	bare, err := reciting(t, tokenizer, nil, 0).TextPrompt(t.Context(), "the cat", chat.EncodeOptions{Bare: true})
 	require.NoError(t, err)
 	require.Equal(t, encode(t, tokenizer, "the cat")[1:], bare.Tokens())
 }

@@ -13,21 +13,24 @@ import (
 	"github.com/eaglet/eaglet/speculative/grammar"
 )
 
-// ErrIncomplete reports an answer to [ChatAs] that ended before its value did.
+// ErrIncomplete is the error of [ChatAs] for an answer that MaxTokens or the context cut off.
 var ErrIncomplete = errors.New("the answer is incomplete")
 
-// ChatAs returns the assistant's next turn as a value of type T, which is usually a struct.
+// ChatAs returns the assistant's answer to a conversation as a value of type T, which is usually a struct.
 //
-// The answer is held to T's JSON Schema, as github.com/google/jsonschema-go infers it. Fields come in
-// their order, and are required unless they have omitempty or omitzero. The model is shown the schema
-// after the last user message, so it sees each field's jsonschema tag as its description. For a type
-// that has no schema, such as a recursive one or one with its own UnmarshalJSON, the error wraps
-// [speculative.ErrInvalid] and [errors.ErrUnsupported].
+// It infers a JSON Schema from T, as github.com/google/jsonschema-go does, and forces the answer to match it.
+// The model writes the fields in their order in the struct. A field is required unless its json tag has
+// omitempty or omitzero. The schema is appended to the last user message, so the model sees each field's
+// jsonschema tag as its description.
 //
-// If req has a Grammar, as for an enum, it takes the place of that schema, and the messages stay as they
-// are. Tools stay in the prompt, but are not called.
+// Some types have no schema, such as recursive ones and those with their own UnmarshalJSON. The error then
+// matches both [speculative.ErrInvalid] and [errors.ErrUnsupported].
 //
-// With an error, the value is zero. An answer that was cut off gives [ErrIncomplete].
+// If req has a Grammar, that replaces the inferred schema, and the messages are not changed. Use this for what
+// a Go type cannot express, such as an enum. Any tools stay in the prompt, but are not called. req cannot have
+// Stop, IgnoreEnd or a required tool.
+//
+// An answer that was cut off gives [ErrIncomplete]. With any error, the value is zero.
 func ChatAs[T any](ctx context.Context, e *Engine, messages []chat.Message, req Request) (T, error) {
 	var value T
 	if err := e.chatInto(ctx, messages, req, &value); err != nil {
@@ -69,8 +72,8 @@ func (e *Engine) chatInto(ctx context.Context, messages []chat.Message, req Requ
 	return nil
 }
 
-// withInstruction adds to the last user message, so that what comes before it can still be reused,
-// and the template keeps its own system prompt.
+// withInstruction appends text to the last user message. That keeps the earlier messages reusable as a prefix,
+// and lets the template keep its default system prompt.
 func withInstruction(messages []chat.Message, text string) []chat.Message {
 	messages = slices.Clone(messages)
 	for i, m := range slices.Backward(messages) {
@@ -84,7 +87,7 @@ func withInstruction(messages []chat.Message, text string) []chat.Message {
 		}
 		return messages
 	}
-	if len(messages) == 0 { // which Chat refuses
+	if len(messages) == 0 { // Chat reports this error
 		return nil
 	}
 	return append(messages, chat.Message{Role: "user", Content: text})

@@ -36,11 +36,11 @@ func schemaOf(t reflect.Type) ([]byte, error) {
 	return json.Marshal(schema)
 }
 
-// typeSchemas corrects jsonschema-go, which goes by a type's kind even where encoding/json
-// does not. A nil entry is a type that needs no correction.
+// typeSchemas overrides jsonschema-go for the types that encoding/json does not read by their kind. A nil entry
+// marks a type that has been visited and needs no override.
 type typeSchemas map[reflect.Type]*jsonschema.Schema
 
-// add takes in t and the types within it, or says why encoding/json could not read an answer.
+// add visits t and the types within it. It fails if encoding/json could not read an answer into one of them.
 func (s typeSchemas) add(t reflect.Type) error {
 	if _, seen := s[t]; seen {
 		return nil

@@ -10,8 +10,8 @@ import (
 // usualChunk is the decoder's PrefillChunk for a target that asks for none.
 const usualChunk = 256
 
-// A window bounds the cache that one request holds, where the model and its draft both free what
-// is older. The zero value is for those that keep the whole text.
+// A window bounds the cache of one request when the model and its draft both have sliding windows. The zero
+// value means that the cache keeps the whole text.
 type window struct {
 	// tokens is what stays between passes, and chunk the most that a pass of a prompt adds.
 	tokens, chunk int
@@ -31,7 +31,7 @@ func (o *opening) window() (w window) {
 	return w
 }
 
-// most returns what a request can hold during a pass, of its prompt or of its output.
+// most returns the most tokens of cache that a request holds during a pass.
 func (w window) most(decoding bool) int {
 	switch {
 	case w.tokens == 0:
@@ -42,7 +42,7 @@ func (w window) most(decoding bool) int {
 	return w.tokens + max(min(w.chunk, math.MaxInt32), roundTokens)
 }
 
-// longestText lowers a limit on one request to what a cache of so many tokens can serve.
+// longestText lowers the limit on one request's length to what the cache can serve.
 func (w window) longestText(limit, cacheTokens int) int {
 	if w.most(false) <= cacheTokens {
 		return limit

@@ -37,13 +37,10 @@ type rawPrompt struct {
 func (h *handler) newRawPrompt(r *serving.Request, given givenPrompt, echo bool, settings engine.Request) (*rawPrompt, error) {
 	p := &rawPrompt{hasAdded: given.ids == nil && !given.bare, ready: make(chan struct{})}
 	var err error
-	switch {
-	case given.ids != nil:
+	if given.ids != nil {
 		p.Prompt, err = h.Engine.TokenPrompt(given.ids)
-	case given.bare:
-		p.Prompt, err = h.Engine.BareTextPrompt(r.Context(), given.text)
-	default:
-		p.Prompt, err = h.Engine.TextPrompt(r.Context(), given.text)
+	} else {
+		p.Prompt, err = h.Engine.TextPrompt(r.Context(), given.text, chat.EncodeOptions{Bare: given.bare})
 	}
 	if err != nil {
 		return nil, h.Refusal(err, "prompt")

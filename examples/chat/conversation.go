@@ -22,7 +22,7 @@ type conversation struct {
 	opening, exchanges []chat.Message
 	// waiting is a message that the engine refused, kept to be sent again.
 	waiting string
-	// replaced counts such messages that gave way to a new one.
+	// replaced counts the refused messages that the user replaced with a new one.
 	replaced int
 }
 
@@ -55,7 +55,7 @@ func (c *conversation) forget(oldest int) {
 	fmt.Fprintf(os.Stderr, "[exchanges kept: %d]\n", len(c.exchanges)/2)
 }
 
-// end fails if a message had no answer, for the sake of scripts.
+// end returns an error if a message was never answered, so that a script can tell.
 func (c *conversation) end() error {
 	fmt.Fprintln(os.Stderr)
 	if c.waiting != "" || c.replaced > 0 {

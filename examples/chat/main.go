@@ -26,10 +26,10 @@ var (
 	model = cli.ModelFlags()
 
 	system      = flag.String("system", "", "a system message (default: the template's own, if any)")
-	maxTokens   = flag.Int("max-tokens", 0, "limit on each answer (default: generation_config.json's, else the context)")
-	temperature = flag.Float64("temperature", 0, "0 is greedy (default: generation_config.json's, else 0)")
-	seed        = flag.Uint64("seed", 0, "makes sampling repeatable (default: random)")
-	thinking    = flag.Bool("thinking", false, "turn reasoning on, or with -thinking=false off (default: the template's)")
+	maxTokens   = flag.Int("max-tokens", 0, "the most tokens in each answer (default: from generation_config.json, else the context's limit)")
+	temperature = flag.Float64("temperature", 0, "the sampling temperature; 0 is greedy (default: from generation_config.json, else 0)")
+	seed        = flag.Uint64("seed", 0, "the seed that makes sampling repeatable (default: random)")
+	thinking    = flag.Bool("thinking", false, "turn reasoning on; -thinking=false turns it off (default: the chat template's choice)")
 )
 
 var help = cli.Help{
@@ -38,6 +38,11 @@ var help = cli.Help{
 	Groups: cli.WithModelGroups(
 		cli.Group{Title: "Conversation", Flags: "system thinking max-tokens temperature seed"},
 	),
+	Notes: `Commands:
+
+    ` + commands + `
+    A message that does not fit the context is kept, and is sent again after /forget or /clear.
+    Input must be UTF-8, and may come from a pipe. The exit status is 1 if a message was never answered.`,
 }
 
 func main() { model.Main(help, run) }
@@ -93,19 +98,11 @@ func converse(ctx context.Context, c *conversation) error {
 
 // readLine returns a line of any length, unless ctx ends first.
 func readLine(ctx context.Context, input *bufio.Reader) (string, error) {
-	var line string
-	read := make(chan error, 1)
-	go func() {
-		var err error
-		if line, err = input.ReadString('\n'); line != "" {
-			err = nil // the last line need not be ended
+	return cli.Await(ctx, func() (string, error) {
+		line, err := input.ReadString('\n')
+		if line != "" {
+			err = nil // the last line may lack a newline
 		}
-		read <- err
-	}()
-	select {
-	case err := <-read:
 		return pyjson.Line(line), err
-	case <-ctx.Done():
-		return "", ctx.Err()
-	}
+	})
 }

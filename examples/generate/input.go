@@ -21,15 +21,15 @@ import (
 const (
 	maxTextBytes = 16 << 20
 	stdinName    = "standard input"
-	// An inherited pipe may never close. So its first byte has a time limit, which is short under
-	// an MPI launcher, since that always gives rank 0 a pipe.
-	pipePatience, launchedPatience = 10 * time.Second, time.Second
+	// An inherited pipe may never close, so the wait for its first text is limited. The limit is
+	// shorter under an MPI launcher, which always gives rank 0 a pipe.
+	pipeTimeout, launchedTimeout = 10 * time.Second, time.Second
 )
 
 var errLatePrompt = errors.New("standard input came after the default prompt had been taken; use -prompt-file - to wait for it")
 
-// readPrompt returns the text of the prompt. It reads standard input unasked only if no flag gives a prompt.
-// If it stops waiting for that input, and some comes after all, it calls abort.
+// readPrompt returns the text of the prompt. If no flag gives one, it reads standard input. It calls abort if
+// input arrives after it has stopped waiting and used the default prompt.
 func readPrompt(ctx context.Context, abort context.CancelCauseFunc) (string, error) {
 	if cli.IsSet("prompt-file") {
 		return requirePrompt(ctx, *promptFile)
@@ -38,7 +38,7 @@ func readPrompt(ctx context.Context, abort context.CancelCauseFunc) (string, err
 	if err != nil || stdin.Mode()&os.ModeCharDevice != 0 { // a terminal, or the null device
 		return *prompt, nil
 	}
-	patience := pipePatience
+	timeout := pipeTimeout
 	switch {
 	case cli.IsSet("prompt") || cli.IsSet("prompt-ids"):
 		if !mpi.Launched() && *prediction != "-" {
@@ -46,12 +46,12 @@ func readPrompt(ctx context.Context, abort context.CancelCauseFunc) (string, err
 		}
 		return *prompt, nil
 	case mpi.Launched():
-		patience = launchedPatience
+		timeout = launchedTimeout
 	case isRedirected(stdin):
-		defer time.AfterFunc(patience, func() { fmt.Fprintln(os.Stderr, "note: waiting for the prompt on standard input") }).Stop()
+		defer time.AfterFunc(timeout, func() { fmt.Fprintln(os.Stderr, "note: waiting for the prompt on standard input") }).Stop()
 		return requirePrompt(ctx, "-")
 	}
-	text, err := readPipe(ctx, os.Stdin, patience, abort)
+	text, err := readPipe(ctx, os.Stdin, timeout, abort)
 	if err == nil && strings.TrimSpace(text) == "" {
 		fmt.Fprintln(os.Stderr, "note: nothing came from standard input, so the default prompt is used; -prompt-file - waits for one")
 		return *prompt, nil
@@ -70,19 +70,20 @@ func requirePrompt(ctx context.Context, path string) (string, error) {
 	return "", fmt.Errorf("there is no prompt, since %s is empty", path)
 }
 
-// readPipe returns nothing if only white space comes in time. It then calls abort if anything else follows.
-func readPipe(ctx context.Context, pipe io.Reader, patience time.Duration, abort context.CancelCauseFunc) (string, error) {
+// readPipe reads all of pipe if text begins within the timeout. Otherwise it returns "", and calls abort if
+// text comes later.
+func readPipe(ctx context.Context, pipe io.Reader, timeout time.Duration, abort context.CancelCauseFunc) (string, error) {
 	buffered := bufio.NewReader(pipe)
 	late := make(chan bool, 1)
-	waiting, cancel := context.WithTimeout(ctx, patience)
+	waiting, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	began, _ := until(waiting, func() (bool, error) { // whose only error is that of waiting
+	began, _ := cli.Await(waiting, func() (bool, error) { // the only possible error is that the wait ended
 		began := awaitText(buffered)
 		late <- began
 		return began, nil
 	})
 	if began {
-		return until(ctx, func() (string, error) { return readText(buffered, stdinName) })
+		return cli.Await(ctx, func() (string, error) { return readText(buffered, stdinName) })
 	}
 	go func() {
 		if <-late {
@@ -103,9 +104,9 @@ func awaitText(r *bufio.Reader) bool {
 	}
 }
 
-// readFile takes - for standard input.
+// readFile reads a text file, or standard input if path is "-".
 func readFile(ctx context.Context, path string) (string, error) {
-	return until(ctx, func() (string, error) {
+	return cli.Await(ctx, func() (string, error) {
 		if path == "-" {
 			return readText(os.Stdin, stdinName)
 		}
@@ -120,7 +121,7 @@ func readFile(ctx context.Context, path string) (string, error) {
 
 func readImages(ctx context.Context) (images []chat.Part, err error) {
 	for _, path := range imageFiles {
-		file, err := until(ctx, func() ([]byte, error) { return cli.ReadImage(path) })
+		file, err := cli.Await(ctx, func() ([]byte, error) { return cli.ReadImage(path) })
 		if err != nil {
 			return nil, err
 		}
@@ -129,29 +130,12 @@ func readImages(ctx context.Context) (images []chat.Part, err error) {
 	return images, nil
 }
 
-// readText gives the same text however it was saved: without a byte-order mark, with LF for CRLF, and
-// without the last line's end.
+// readText reads a text. It drops a byte-order mark and the final newline, and turns CRLF into LF, so that the
+// prompt does not depend on the editor that saved it.
 func readText(r io.Reader, name string) (string, error) {
 	saved, err := io.ReadAll(io.LimitReader(r, maxTextBytes+1))
 	if len(saved) > maxTextBytes {
 		return "", fmt.Errorf("%s has more than %d MiB", name, maxTextBytes>>20)
 	}
 	return strings.TrimSuffix(strings.ReplaceAll(string(pyjson.Text(saved)), "\r\n", "\n"), "\n"), fault.Plain(err)
-}
-
-// until leaves a read behind when ctx ends, since not every file can have a deadline.
-func until[T any](ctx context.Context, read func() (T, error)) (T, error) {
-	var value T
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		value, err = read()
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return value, err
-	case <-ctx.Done():
-		return *new(T), ctx.Err()
-	}
 }

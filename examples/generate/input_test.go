@@ -16,10 +16,10 @@ func TestTextFromAnInheritedPipeIsNeverIgnored(t *testing.T) {
 		first, then, want string
 		cause             error
 	}{
-		{pipePatience - time.Second, "\n the", " cat\n", "\n the cat", nil},
-		{pipePatience + time.Second, "the", " cat\n", "", errLatePrompt},
+		{pipeTimeout - time.Second, "\n the", " cat\n", "\n the cat", nil},
+		{pipeTimeout + time.Second, "the", " cat\n", "", errLatePrompt},
 		{0, "\n", "cat", "", errLatePrompt},
-		{pipePatience + time.Second, "\n", "\r\n", "", nil},
+		{pipeTimeout + time.Second, "\n", "\r\n", "", nil},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			r, w := io.Pipe()
@@ -32,7 +32,7 @@ func TestTextFromAnInheritedPipeIsNeverIgnored(t *testing.T) {
 			}()
 			ctx, abort := context.WithCancelCause(t.Context())
 			defer abort(nil)
-			text, err := readPipe(ctx, r, pipePatience, abort)
+			text, err := readPipe(ctx, r, pipeTimeout, abort)
 			require.NoError(t, err)
 			require.Equal(t, c.want, text)
 			time.Sleep(2 * time.Hour)

@@ -24,22 +24,25 @@ const defaultMaxTokens = 256
 var (
 	model = cli.ModelFlags()
 
-	prompt     = flag.String("prompt", "Write a Python function that checks whether a number is prime, and explain how it works.", "one user message; without this flag, standard input if that is a pipe or a file")
-	promptFile = flag.String("prompt-file", "", "read the prompt from this `file`, or with - from standard input")
+	prompt     = flag.String("prompt", "Write a Python function that checks whether a number is prime, and explain how it works.", "the user's message; without this flag, standard input is read if it is a pipe or a file")
+	promptFile = flag.String("prompt-file", "", "read the prompt from this `file`, or from standard input if it is -")
 	raw        = flag.Bool("raw", false, "continue the prompt as it is, without the chat template")
-	promptIDs  = flag.String("prompt-ids", "", "token ids with commas, instead of -prompt; needs no tokenizer")
-	schema     = flag.String("schema", "", "a `file` with a JSON Schema that the answer must follow; only Kimi K3 is shown it")
+	promptIDs  = flag.String("prompt-ids", "", "the prompt as token `ids` separated by commas; a model without a tokenizer answers in ids")
+	schema     = flag.String("schema", "", "a `file` with a JSON Schema that the answer must match; describe the answer in the prompt too, since\n"+
+		"only Kimi K3 is shown the schema")
 	prediction = flag.String("prediction", "", "a `file` that the answer will mostly repeat, such as one that it edits; it changes only the speed")
 
-	maxTokens   = flag.Int("max-tokens", 0, "limit on the output (default: generation_config.json's, else 256)")
-	temperature = flag.Float64("temperature", 0, "0 is greedy (default: generation_config.json's, else 0)")
-	topP        = flag.Float64("top-p", 0, "keep the likeliest tokens up to this share (default: generation_config.json's, else all)")
-	topK        = flag.Int("top-k", 0, "keep this many tokens, or with 0 all (default: generation_config.json's, else all)")
-	seed        = flag.Uint64("seed", 0, "makes sampling repeatable (default: random)")
-	ignoreEnd   = flag.Bool("ignore-eos", false, "go on past the model's end tokens")
-	asJSON      = flag.Bool("json", false, "print one JSON object instead of streaming")
-	stops       []string
-	imageFiles  []string
+	maxTokens   = flag.Int("max-tokens", 0, "the most tokens of output (default: from generation_config.json, else 256)")
+	temperature = flag.Float64("temperature", 0, "the sampling temperature; 0 is greedy (default: from generation_config.json, else 0)")
+	topP        = flag.Float64("top-p", 0, "sample from the likeliest tokens whose probabilities add up to this (default: from\n"+
+		"generation_config.json, else all)")
+	topK = flag.Int("top-k", 0, "sample from this many of the likeliest tokens; 0 means all (default: from generation_config.json,\n"+
+		"else all)")
+	seed       = flag.Uint64("seed", 0, "the seed that makes sampling repeatable (default: random)")
+	ignoreEnd  = flag.Bool("ignore-eos", false, "keep generating after the model's end tokens")
+	asJSON     = flag.Bool("json", false, "print one JSON object instead of streaming")
+	stops      []string
+	imageFiles []string
 )
 
 var help = cli.Help{
@@ -51,10 +54,20 @@ var help = cli.Help{
 		cli.Group{Title: "Output", Flags: "max-tokens stop ignore-eos schema json"},
 		cli.Group{Title: "Sampling", Flags: "temperature top-p top-k seed"},
 	),
+	Notes: `Standard input:
+
+    Without a prompt flag, generate reads all the input that its shell gave it with | or <, and fails if
+    that is empty. Input that it only inherited, as from a script or ssh, is used if text begins within
+    10 seconds (1 second under MPI). Otherwise generate says that it uses the default prompt, and fails
+    if text comes later. Outside Linux, input counts as inherited unless standard error is a terminal.
+    In a script that passes its input on, use -prompt-file - to wait for it.
+
+    A prompt or a prediction may have up to 16 MiB. A byte-order mark and the final newline are dropped,
+    and CRLF becomes LF.`,
 }
 
 func main() {
-	flag.Func("stop", "end before this `text`; may be repeated", func(text string) error {
+	flag.Func("stop", "end the output before this `text`; may be repeated", func(text string) error {
 		stops = append(stops, text)
 		return nil
 	})
@@ -157,7 +170,7 @@ func checkFlags() ([]int, error) {
 	return ids, nil
 }
 
-// request lays the flags that were given over the model's defaults.
+// request starts from the model's defaults, and applies the flags that were given.
 func request(defaults engine.Defaults) engine.Request {
 	sampling := defaults.Sampling
 	cli.Override(&sampling.Temperature, "temperature", *temperature)

@@ -12,7 +12,8 @@ import (
 	"github.com/eaglet/eaglet/speculative/engine"
 )
 
-// stream prints the text as it comes or, for a model that has none, the ids. Reasoning goes to standard error.
+// stream prints the text as it comes, or the token ids if the model has no tokenizer. Reasoning goes to
+// standard error.
 func stream(deltas iter.Seq2[engine.Delta, error], printIDs bool) error {
 	started := false
 	for delta, err := range deltas {
@@ -39,7 +40,8 @@ func stream(deltas iter.Seq2[engine.Delta, error], printIDs bool) error {
 	return nil
 }
 
-// checkComplete fails an answer that was to follow a schema and was cut off, for the sake of scripts.
+// checkComplete returns an error if an answer with a schema was cut off, so that a script does not use broken
+// JSON.
 func checkComplete(reason speculative.FinishReason) error {
 	if *schema != "" && reason == speculative.FinishLength {
 		return errors.New("the answer was cut off, so it may not follow the schema; raise -max-tokens")

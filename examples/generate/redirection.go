@@ -13,10 +13,10 @@ import (
 // was only inherited, from a script, from ssh or from a CI runner, and may never close. Programs that
 // pass it on, such as go run and timeout, count as part of the command.
 func isRedirected(stdin os.FileInfo) bool {
-	if stdin.Mode().IsRegular() && stdin.Size() == 0 { // which dash opens as its own input, and passes on
+	if stdin.Mode().IsRegular() && stdin.Size() == 0 { // dash makes a redirected file its own input too, so the check below would miss it
 		return true
 	}
-	if _, err := os.Stat("/proc/self/fd"); err != nil { // so only a command in a terminal can be told apart
+	if _, err := os.Stat("/proc/self/fd"); err != nil { // without /proc, assume a redirection only in a terminal
 		stderr, err := os.Stderr.Stat()
 		null, _ := os.Stat(os.DevNull)
 		return err == nil && stderr.Mode()&os.ModeCharDevice != 0 && !os.SameFile(stderr, null)

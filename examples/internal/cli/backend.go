@@ -28,31 +28,32 @@ type backendChoice struct {
 }
 
 func (c *backendChoice) declare() {
-	flag.StringVar(&c.name, "backend", "auto", "cuda, hip, cpu, or auto for the first of those that can start")
-	flag.IntVar(&c.cpu.Threads, "threads", 0, "CPU threads for each rank (default: all, shared out)")
-	flag.IntVar(&c.gpu.Device, "device", 0, "the `index` of the GPU, or of the first rank's")
-	flag.Float64Var(&c.gpu.MemoryFraction, "gpu-memory", 0, "the `fraction` of the GPU's memory to claim (default: 0.9 of what is free)")
-	flag.BoolVar(&c.gpu.NoGraphs, "no-graphs", false, "launch each GPU kernel by itself")
+	flag.StringVar(&c.name, "backend", "auto", "where to run: cuda, hip, cpu or auto; auto tries them in that order, and skips a vendor with no\n"+
+		"usable GPU, but reports a GPU that fails")
+	flag.IntVar(&c.cpu.Threads, "threads", 0, "the CPU threads for each rank; implies -backend cpu (default: all cores, divided between the ranks)")
+	flag.IntVar(&c.gpu.Device, "device", 0, "the `index` of the GPU, or of the first GPU of several; requires a GPU")
+	flag.Float64Var(&c.gpu.MemoryFraction, "gpu-memory", 0, "the `fraction` of the GPU's memory to use; requires a GPU (default: 0.9 of what is free)")
+	flag.BoolVar(&c.gpu.NoGraphs, "no-graphs", false, "launch each GPU kernel by itself instead of replaying graphs; requires a GPU")
 }
 
-// openDevice may say on standard error what auto chose, and why.
-func (m *Model) openDevice(at localRank, says bool) (backend.Backend, error) {
+// openDevice opens one rank's backend. With announce, it prints what auto chose and why on standard error.
+func (m *Model) openDevice(at localRank, announce bool) (backend.Backend, error) {
 	choice := m.backend
 	choice.gpu.Logger, choice.cpu.Threads = warnings(os.Stderr), at.threads(choice.cpu.Threads)
 	b, reason, err := choice.open([]vendor{at.onCard(vendor{"cuda", cuda.New}, cuda.Devices), at.onCard(vendor{"hip", hip.New}, hip.Devices)}, IsSet)
-	if err == nil && says && choice.name == "auto" {
+	if err == nil && announce && choice.name == "auto" {
 		fmt.Fprintln(os.Stderr, "backend:", reason)
 	}
 	return b, err
 }
 
-// RepackAtOnce sets that option of a CPU backend.
+// RepackAtOnce sets [cpu.Options.RepackAtOnce] for the backends that are opened later.
 func (m *Model) RepackAtOnce() { m.backend.cpu.RepackAtOnce = true }
 
 // Threads returns the value of -threads, which is 0 for all.
 func (m *Model) Threads() int { return m.backend.cpu.Threads }
 
-// open also says what auto chose, and why.
+// open opens the chosen backend. reason says what auto chose, and why.
 func (c backendChoice) open(vendors []vendor, isSet func(flag string) bool) (b backend.Backend, reason string, err error) {
 	gpuFlag := ""
 	for _, name := range []string{"device", "gpu-memory", "no-graphs"} {
@@ -83,7 +84,7 @@ func (c backendChoice) open(vendors []vendor, isSet func(flag string) bool) (b b
 	return c.openFirst(vendors, gpuFlag)
 }
 
-// openFirst passes over vendors that have no usable card, but not over a card that fails.
+// openFirst skips vendors that have no usable card. A card that is present but fails is an error.
 func (c backendChoice) openFirst(vendors []vendor, gpuFlag string) (backend.Backend, string, error) {
 	var passed []string
 	for _, v := range vendors {
@@ -91,7 +92,7 @@ func (c backendChoice) openFirst(vendors []vendor, gpuFlag string) (backend.Back
 		if err == nil {
 			return b, strings.Join(slices.Insert(passed, 0, v.name+", which has a usable card"), "; "), nil
 		}
-		if !isAbsence(err) {
+		if !meansNoCard(err) {
 			return nil, "", suggestCPU(err)
 		}
 		passed = append(passed, "not "+v.name+" ("+strings.TrimPrefix(firstCause(err), v.name+": ")+")")
@@ -110,12 +111,13 @@ func (c backendChoice) openCPU(reason string) (backend.Backend, string, error) {
 	return b, reason, nil
 }
 
-func isAbsence(err error) bool {
+func meansNoCard(err error) bool {
 	return errors.Is(err, backend.ErrNoLibrary) || errors.Is(err, backend.ErrNoDevice) ||
 		errors.Is(err, backend.ErrOldDriver) || errors.Is(err, backend.ErrUnsupportedChip)
 }
 
-// firstCause fits an error into a line. A missing library has a cause for each of its names.
+// firstCause shortens an error to one line. The error for a missing library has a cause for each file name
+// tried, and only the first is kept.
 func firstCause(err error) string {
 	text := strings.Join(strings.Fields(err.Error()), " ")
 	if errors.Is(err, backend.ErrNoLibrary) {
@@ -126,7 +128,7 @@ func firstCause(err error) string {
 
 func suggestCPU(err error) error { return fmt.Errorf("%w; -backend cpu runs without the card", err) }
 
-// explainCard adds a way out to an error that comes from a card.
+// explainCard suggests -backend cpu if the error comes from a card.
 func explainCard(err error) error {
 	if errors.As(err, new(*backend.MemoryError)) || errors.As(err, new(*backend.DriverError)) {
 		return suggestCPU(err)

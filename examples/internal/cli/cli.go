@@ -1,5 +1,5 @@
-// Package cli holds what the example programs share: the model flags, the help, a
-// progress line, and the way that they end.
+// Package cli holds what the example programs share: the model flags, the help text, a
+// progress line, and the handling of signals and errors.
 package cli
 
 import (
@@ -33,7 +33,7 @@ func Main(help Help, run func(ctx context.Context) error) {
 		err = run(ctx)
 	}
 	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
-		err = context.Cause(ctx) // which names the signal
+		err = context.Cause(ctx) // the cause names the signal
 	}
 	stop()
 	if err != nil {

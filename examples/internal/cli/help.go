@@ -17,6 +17,8 @@ type Help struct {
 	// About says what the program does, and Example has a command on each line.
 	About, Example string
 	Groups         []Group
+	// Notes, if set, is printed after the flags.
+	Notes string
 }
 
 // A Group is a heading, and the names of its flags with spaces between them.
@@ -34,6 +36,9 @@ func (h Help) text(flags *flag.FlagSet) string {
 	}
 	if len(rest) > 0 {
 		writeGroup(w, flags, "Flags in no group", rest)
+	}
+	if h.Notes != "" {
+		fmt.Fprintf(w, "\n%s\n", h.Notes)
 	}
 	return w.String()
 }

@@ -27,7 +27,7 @@ type sharding struct {
 
 func (s *sharding) declare() {
 	flag.IntVar(&s.Layout.Tensor, "tp", 1, "tensor parallelism: the `ranks` that share each layer")
-	flag.IntVar(&s.Layout.Expert, "ep", 1, "expert parallelism: 1, or as many `ranks` as -tp, which then hold whole experts")
+	flag.IntVar(&s.Layout.Expert, "ep", 1, "expert parallelism: 1, or the same number of `ranks` as -tp, to give each rank whole experts")
 	flag.IntVar(&s.Layout.Pipeline, "pp", 1, "pipeline parallelism: the `stages` that the layers are cut into")
 	flag.Func("stage-layers", "the `layers` in each stage, such as 33,28 (default: nearly equal)", func(text string) (err error) {
 		s.Layout.StageLayers, err = Ints(text)
@@ -36,11 +36,11 @@ func (s *sharding) declare() {
 		}
 		return err
 	})
-	flag.DurationVar(&s.Timeout, "rank-timeout", time.Minute, "how long a rank may make no progress before all fail")
-	flag.BoolVar(&s.noNCCL, "no-nccl", false, "move tensors between cards through the host")
+	flag.DurationVar(&s.Timeout, "rank-timeout", time.Minute, "how long a rank may make no progress before all the ranks fail")
+	flag.BoolVar(&s.noNCCL, "no-nccl", false, "copy tensors between GPUs through host memory instead of using NCCL or RCCL")
 }
 
-// Layout returns the one that the flags ask for.
+// Layout returns the sharding that the flags ask for.
 func (m *Model) Layout() (parallel.Layout, error) {
 	l := m.sharding.Layout
 	if err := CheckPositive(map[string]int64{"tp": int64(l.Tensor), "ep": int64(l.Expert), "pp": int64(l.Pipeline), "rank-timeout": int64(m.sharding.Timeout)}); err != nil {
@@ -104,7 +104,7 @@ func (m *Model) launchedLayout(world *mpi.World) (parallel.Layout, error) {
 }
 
 // OpenBackend opens the backend that the flags ask for. Under auto, it says on standard
-// error which it chose and why. The caller must close it, after all that is on it.
+// error which it chose and why. The caller must close it, after the engines that use it.
 func (m *Model) OpenBackend(ctx context.Context) (backend.Backend, error) {
 	layout, err := m.Layout()
 	switch ranks := layout.Ranks(); {
@@ -150,7 +150,7 @@ func (m *Model) openRanks(ctx context.Context, at localRank, collectives ...para
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, startLimit, fmt.Errorf("not every rank was ready after %v", startLimit))
 	defer cancel()
-	// Another process's refusal arrives as text, so a rank on the CPU knows the cause only by its own backend.
+	// Another process's error arrives only as text. So a rank checks its own backend to learn that NCCL does not apply.
 	_, onCPU := ranks[0].Backend.(*cpu.Backend)
 	switch connected, err := nccl.Connect(ctx, nccl.Options{}, ranks...); {
 	case err == nil:
@@ -163,16 +163,17 @@ func (m *Model) openRanks(ctx context.Context, at localRank, collectives ...para
 	return ranks, nil
 }
 
-// A localRank is a rank's place among so many on its host.
+// A localRank is a rank's index among the ranks on its host, and their number.
 type localRank struct {
 	index, of int
 	launched  bool
 }
 
-// threads shares out the processors, unless a number was given.
+// threads returns given, or if that is 0, the rank's share of the cores.
 func (r localRank) threads(given int) int { return cmp.Or(given, max(runtime.GOMAXPROCS(0)/r.of, 1)) }
 
-// onCard returns a vendor that opens the rank's card. Too few cards are no reason to pass the vendor over.
+// onCard returns a vendor that opens the rank's own card. Having too few cards is an error, so auto does not
+// fall back to the CPU.
 func (r localRank) onCard(v vendor, list func(library string) ([]backend.GPU, error)) vendor {
 	if r.of == 1 {
 		return v

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -28,4 +29,22 @@ func ReadImage(path string) ([]byte, error) {
 		err = fmt.Errorf("%s is empty", path)
 	}
 	return image, errors.Join(fault.Plain(err), file.Close())
+}
+
+// Await returns the result of read, unless ctx ends first. The read then continues in the background, since not
+// every file supports deadlines.
+func Await[T any](ctx context.Context, read func() (T, error)) (T, error) {
+	var value T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		value, err = read()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return value, err
+	case <-ctx.Done():
+		return *new(T), ctx.Err()
+	}
 }

@@ -4,7 +4,7 @@ package clock
 
 import "time"
 
-// An Instant is a reading of the clock. It means something only beside another.
+// An Instant is a reading of the clock. Only the difference between two has a meaning.
 type Instant time.Duration
 
 // Since returns the time that has passed since start.

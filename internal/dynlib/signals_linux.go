@@ -7,8 +7,8 @@ import (
 	"unsafe"
 )
 
-// SaveSignals returns a function that puts Go's handlers back. UCX and PSM install their own
-// as they load, which makes a crash of every fault that Go would have recovered from.
+// SaveSignals returns a function that restores Go's signal handlers. The MPI transports UCX and PSM install
+// their own as they load. A memory fault that Go could have recovered from would then crash the program.
 func SaveSignals() (restore func()) {
 	type action [4]uint64 // the kernel's struct sigaction
 	sigaction := func(signal syscall.Signal, set, get *action) {

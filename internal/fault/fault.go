@@ -1,5 +1,5 @@
-// Package fault makes errors that read as one sentence. A sentinel matches with [errors.Is] without
-// showing in the text, and the places of a fault join into one phrase.
+// Package fault makes errors that read as one sentence. [Mark] lets an error match a sentinel without showing
+// its text. [In] adds where the error happened.
 package fault
 
 import (
@@ -22,7 +22,8 @@ func Errorf(kind error, format string, args ...any) error {
 	return Mark(kind, fmt.Errorf(format, args...))
 }
 
-// Unsupported matches [errors.ErrUnsupported]. Its format begins with the name of what is refused.
+// Unsupported returns an error that matches [errors.ErrUnsupported], and reads "eaglet does not support" and
+// then the formatted text.
 func Unsupported(format string, args ...any) error {
 	return Errorf(errors.ErrUnsupported, "eaglet does not support %w", fmt.Errorf(format, args...))
 }

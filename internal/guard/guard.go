@@ -21,7 +21,8 @@ func Run(work func()) (err error) {
 	return nil
 }
 
-// ErrorOf is for work that is too short to pay for Run. It takes the result of recover.
+// ErrorOf turns the result of recover into the error that [Run] would return. It is for work so short that Run
+// would slow it.
 func ErrorOf(cause any) error {
 	switch cause.(type) {
 	case nil:
@@ -32,7 +33,7 @@ func ErrorOf(cause any) error {
 	return fmt.Errorf("panic (%v)", cause)
 }
 
-// Each is [Run] for so many parts of work, on all cores.
+// Each calls [Run] for each part of the work, on all cores.
 func Each(parts int, work func(part int)) error {
 	if parts == 1 {
 		return Run(func() { work(0) })

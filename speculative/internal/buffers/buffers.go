@@ -1,5 +1,5 @@
-// Package buffers counts the memory and the work that HTTP requests take before and beside an
-// engine's own. The count lives in the engine, so that all its handlers share it.
+// Package buffers limits the memory and the work that HTTP requests take outside the engine. The counts are
+// stored in the engine, so that all its handlers share them.
 package buffers
 
 import (
@@ -12,7 +12,8 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
-// A Holder gives the struct that embeds it a [Pool], and no exported name. Its zero value is ready.
+// A Holder adds a [Pool] to the struct that embeds it, without adding an exported name. Its zero value is ready
+// to use.
 type Holder struct {
 	once   sync.Once
 	shared Pool

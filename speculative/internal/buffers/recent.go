@@ -44,9 +44,9 @@ type tenant struct {
 // Bytes returns how much is held.
 func (r *Recent) Bytes() int64 { return r.bytes.Load() }
 
-// Add keeps a text under an id that is new, unless it is larger than a share. To stay within the limit it
-// forgets the items that have gone unused for longest. Tenants with more than a share lose theirs
-// first, so that none can take more than that from the others.
+// Add stores a text under a new id, unless the text is larger than a share. To stay within the limit, it evicts
+// the least recently used items. Tenants that hold more than a share lose theirs first, so one tenant cannot
+// crowd out the others.
 func (r *Recent) Add(owner, id, text string, limit int64) {
 	added, share := &item{key: itemKey{owner, id}, text: text}, limit/shares
 	if added.size() > share {

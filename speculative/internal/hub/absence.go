@@ -10,8 +10,9 @@ import (
 	"slices"
 )
 
-// Python's marks of absence are written but never believed, because earlier releases of this package
-// wrote one for any 404, and those look the same. The marks that are believed have a folder of their own.
+// A mark is an empty file that records that a commit lacks a file. Python's marks are written but never
+// trusted, because a cache may hold such marks for any 404, even a mirror's temporary one. Trusted marks have
+// their own folder.
 func (s snapshot) pythonMarks() string { return filepath.Join(s.cache.dir, ".no_exist", s.commit) }
 func (s snapshot) ownMarks() string    { return filepath.Join(s.cache.dir, ".absent", s.commit) }
 
@@ -20,7 +21,7 @@ func (s snapshot) ownMarks() string    { return filepath.Join(s.cache.dir, ".abs
 func (s snapshot) record(found []remoteFile, notFound map[string]error) {
 	_ = os.MkdirAll(s.ownMarks(), 0o777) // even if it stays empty, for suspectedFiles
 	for name, reason := range notFound {
-		if errors.Is(reason, errNoFile) { // Python takes only the hub's own word
+		if errors.Is(reason, errNoFile) { // Python marks only the hub's EntryNotFound
 			mark(s.pythonMarks(), name)
 		}
 		if provesAbsence(reason) {
@@ -48,14 +49,15 @@ func (s snapshot) knownAbsent() func(name string) bool {
 	}
 }
 
-// unknownFiles returns the wanted files that are not cached, known to be absent from the commit, or needless.
+// unknownFiles returns the wanted files that are still in doubt. It leaves out those that are cached, known to
+// be absent, or not needed.
 func (s snapshot) unknownFiles(wanted []string) []string {
 	isAbsent := s.knownAbsent()
 	return slices.DeleteFunc(slices.Clone(wanted), func(name string) bool { return s.has(name) || isAbsent(name) || s.hasNoUseFor(name) })
 }
 
-// suspectedFiles returns the unknown files that there is reason to miss: those that Python's
-// listing has, or that an earlier run asked for in vain. Nobody may have looked for the others.
+// suspectedFiles returns the unknown files that deserve a warning: those in Python's listing, or that an
+// earlier run failed to get. It returns none if nothing has ever looked for them.
 func (s snapshot) suspectedFiles(wanted []string) []string {
 	if _, err := os.Stat(s.ownMarks()); err != nil && s.savedListing() == nil {
 		return nil
@@ -78,6 +80,6 @@ func (s snapshot) savedListing() listing {
 
 func warnOfMissing(ctx context.Context, logger *slog.Logger, names []string, cause error) {
 	if len(names) > 0 {
-		logger.WarnContext(ctx, "doing without files that the model may have", "files", names, "cause", redactedError{cause})
+		logger.WarnContext(ctx, "opening the model without files that it may have", "files", names, "cause", redactedError{cause})
 	}
 }

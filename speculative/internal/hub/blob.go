@@ -32,7 +32,7 @@ func downloadBlob(ctx context.Context, c *client, f remoteFile, path string, m *
 		if !errors.Is(err, errChecksum) {
 			return err
 		}
-		// If the bad bytes may be an earlier run's, one fresh start is due.
+		// The bad bytes may have come from an earlier run. In that case, start again once.
 		if removeErr := os.Remove(incomplete); removeErr != nil || !inherited {
 			return errors.Join(err, removeErr)
 		}

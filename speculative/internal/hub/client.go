@@ -152,7 +152,7 @@ func networkError(ctx context.Context, what string, err error) error {
 	return transientError{error: err}
 }
 
-// stat describes a file. In a hurry it makes one short attempt.
+// stat fetches a file's metadata. With hurry, it makes one short attempt.
 func (c *client) stat(ctx context.Context, revision, name string, hurry bool) (f remoteFile, err error) {
 	err = c.ask(ctx, hurry, func(ctx context.Context) error {
 		f, err = c.statOnce(ctx, revision, name)
@@ -212,7 +212,7 @@ func firstHeader(response *http.Response, key string) (value string) {
 	return value
 }
 
-// get copies f, from offset up to end, to w, and reads no further. After a cut it goes on from there.
+// get copies the bytes of f from offset up to end to w. If the connection breaks, it resumes where it stopped.
 func (c *client) get(ctx context.Context, f remoteFile, offset, end int64, w io.Writer) error {
 	return c.retry(ctx, func() (advanced bool, err error) {
 		before := offset

@@ -12,7 +12,7 @@ var (
 	errNoRevision = errors.New("the repository has no such revision")
 	errNoFile     = errors.New("the repository has no such file")
 	errNotListed  = errors.New("the repository's listing has no such file")
-	// errNotFound is a bare 404. It does not say what is missing, and may be a mirror's passing fault.
+	// errNotFound is a bare 404, which does not say what is missing. It may be a mirror's temporary fault.
 	errNotFound = errors.New("not found")
 )
 
@@ -27,7 +27,7 @@ func expectingFile(name string, err error) error {
 	return err
 }
 
-// A transientError is a failure that another attempt may not meet.
+// A transientError is a failure that is worth retrying.
 type transientError struct {
 	error
 	retryAfter time.Duration // as the server asked, or 0

@@ -25,7 +25,8 @@ func Resolve(ctx context.Context, model string, opts Options) (dir string, err e
 	})
 }
 
-// find returns the model's folder: one that needs no network, else the one that fetch makes, else the cache's.
+// find returns the model's folder. It uses a local folder if that settles the matter, and otherwise calls
+// fetch. If fetch fails, it may fall back to the cache.
 func find(ctx context.Context, model string, opts Options, wanted []string, fetch func(*lookup) (string, error)) (string, error) {
 	dir, l, err := locate(ctx, model, opts, wanted)
 	if l != nil {
@@ -42,9 +43,9 @@ func find(ctx context.Context, model string, opts Options, wanted []string, fetc
 	return dir, nil
 }
 
-// locate does what needs no network. It returns the folder that holds the model, if
-// one does, and a lookup unless that folder is the last word. The cached snapshot of
-// a commit is the last word if nothing is unknown about the wanted files.
+// locate finds the model without the network. It returns the folder that holds it, if any. It also returns a
+// lookup if the hub must still be asked. That is not so for a local folder, offline, or for a cached commit
+// whose wanted files are all accounted for.
 func locate(ctx context.Context, model string, opts Options, wanted []string) (dir string, l *lookup, err error) {
 	if info, err := os.Stat(model); err == nil {
 		if !info.IsDir() {

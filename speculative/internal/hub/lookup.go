@@ -14,6 +14,10 @@ import (
 const parallelLookups = 8
 
 // A lookup learns from the hub which files a revision has. Only update writes to the cache.
+//
+// A model that lacks one of its optional files can give different output, so a 404 alone does not prove that a
+// file is absent. The hub adds the code EntryNotFound, which does. Many mirrors add none, and the repository's
+// listing then decides. If there is no listing, a warning names the file, and the next open asks again.
 type lookup struct {
 	client   *client
 	cache    repoCache
@@ -94,7 +98,7 @@ func (l *lookup) list(ctx context.Context) (listing, error) {
 	return l.listing, l.listingErr
 }
 
-// checkNotFound holds a bare 404 against the listing, and asks again for a file that is listed.
+// checkNotFound checks a 404 without a reason against the listing, and asks again if the file is listed.
 func (l *lookup) checkNotFound(ctx context.Context, name string, refusal error) (remoteFile, error) {
 	if !errors.Is(refusal, errNotFound) {
 		return remoteFile{}, refusal
@@ -112,7 +116,7 @@ func (l *lookup) checkNotFound(ctx context.Context, name string, refusal error) 
 
 // explainMissing replaces the error for a required file if the repository is in another format.
 func (l *lookup) explainMissing(ctx context.Context, err error) error {
-	files, _ := l.list(ctx) // without one, err must do
+	files, _ := l.list(ctx) // without a listing, err is returned
 	return cmp.Or(ctx.Err(), files.explainFormat(), err)
 }
 
@@ -192,7 +196,7 @@ func (l *lookup) unconfirmed() (names []string, cause error) {
 	for _, name := range slices.Sorted(maps.Keys(l.notFound)) {
 		if errors.Is(l.notFound[name], errNotFound) {
 			names = append(names, name)
-			cause = fmt.Errorf("%s answered 404 with no reason, and the repository's listing cannot be had (%w)", l.client.endpoint.Host, l.listingErr)
+			cause = fmt.Errorf("%s answered 404 with no reason, and the repository's listing is not available (%w)", l.client.endpoint.Host, l.listingErr)
 		}
 	}
 	return names, cause
@@ -206,9 +210,9 @@ func (l *lookup) withDoubt(err error) error {
 	return err
 }
 
-// fallsBack reports whether the cached model is to be used after err, and warns of what that costs.
-// As in Python's client, refused access counts: that is how a firewall or an expired token looks.
-// Once a download is planned, only a model of the same commit will do, as in a read-only cache.
+// fallsBack reports whether to use the cached model after err, and if so logs a warning. As in Python's client,
+// it does so even when access is denied, since a firewall or an expired token causes that. Once a download has
+// been planned, it falls back only to the same commit, which is what a read-only cache needs.
 func (l *lookup) fallsBack(ctx context.Context, err error, wanted []string) bool {
 	if l.fallback == nil || l.planned && !l.fallbackIsCurrent() || ctx.Err() != nil || errors.Is(err, errNoRevision) {
 		return false

@@ -95,7 +95,7 @@ func TestWithNoListingABare404IsNamedAndNotRecorded(t *testing.T) {
 			for _, h.opts.Offline = range []bool{false, true, false} {
 				h.requireResolves(testModel, served)
 				log := h.takeLog()
-				assert.Regexp(t, "WARN.*doing without.*model=acme/tiny.*"+quantizationFile, log)
+				assert.Regexp(t, "WARN.*without files.*model=acme/tiny.*"+quantizationFile, log)
 				assert.Equal(t, 1, strings.Count(log, "\n"))
 			}
 			assert.NoDirExists(t, h.cachePath(".no_exist"))
@@ -199,7 +199,7 @@ func TestACacheThatCannotBeHealedOpensWithAWarning(t *testing.T) {
 		h.writeOldCache(cached)
 		hinder(h)
 		h.requireResolves(testModel, cached)
-		assert.Regexp(t, "doing without.*"+tokenizerFile, h.takeLog(), name)
+		assert.Regexp(t, "without files.*"+tokenizerFile, h.takeLog(), name)
 	}
 }
 

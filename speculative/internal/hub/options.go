@@ -11,27 +11,16 @@ import (
 	"strings"
 )
 
-// Options configures [Resolve] and [Outline]. Zero values fall back to the variables
-// that Python's huggingface_hub reads.
+// Options configures [Resolve] and [Outline]. The exported fields are those of engine.HubOptions, which
+// documents them.
 type Options struct {
-	// CacheDir defaults to $HF_HUB_CACHE, else $HF_HOME/hub.
-	CacheDir string
-	// Endpoint defaults to $HF_ENDPOINT, else https://huggingface.co.
-	Endpoint string
-	// Token defaults to that of $HF_PROFILE, else $HF_TOKEN, else the one saved by
-	// `hf auth login`. It is sent to the endpoint only.
-	Token string
-	// Offline, $HF_HUB_OFFLINE or $TRANSFORMERS_OFFLINE forbids all use of the network.
-	Offline bool
-	// Progress is called about ten times a second while files download, and at
-	// the end of each. Calls never overlap, but come from other goroutines.
-	Progress func(Progress)
-	// Client defaults to [http.DefaultClient].
-	Client *http.Client
-	// Logger, if set, is warned of long waits and of files that the model is opened without.
-	Logger *slog.Logger
+	CacheDir, Endpoint, Token string
+	Offline                   bool
+	Progress                  func(Progress)
+	Client                    *http.Client
+	Logger                    *slog.Logger
 
-	timeouts timeouts // which tests shorten
+	timeouts timeouts // tests shorten these
 }
 
 func (o Options) withDefaults() (Options, error) {

@@ -19,6 +19,8 @@ import (
 // For a local folder, or a model that the cache holds whole, that is the model's own
 // folder. Otherwise it is a temporary one, with no tokenizer, in which every tensor
 // reads as zeros. Call cleanup, which is never nil, once its files are closed.
+//
+// Each header costs two range requests. It cannot be verified, since the hub's checksum covers a whole file.
 func Outline(ctx context.Context, model string, opts Options) (dir string, cleanup func(), err error) {
 	o := new(outliner)
 	dir, err = find(ctx, model, opts, outlineFiles, func(l *lookup) (string, error) { return o.write(ctx, l) })

@@ -21,10 +21,10 @@ const (
 	waitReportInterval = 30 * time.Second
 )
 
-// timeouts are how long a client waits for what.
+// timeouts holds a client's time limits.
 type timeouts struct {
-	statTimeout    time.Duration // for a file's description
-	hurriedTimeout time.Duration // for the same, when the cache would do
+	statTimeout    time.Duration // for a file's metadata
+	hurriedTimeout time.Duration // for the same, when there is a cached model to fall back to
 	stallTimeout   time.Duration // for the next byte of a download
 	firstBackoff   time.Duration // before the second attempt; then it doubles
 }
@@ -39,7 +39,7 @@ func defaultTimeouts() timeouts {
 	}
 }
 
-// ask retries a request for a description, each attempt within the timeout. In a hurry it makes one short attempt.
+// ask retries a request for metadata, with a timeout for each attempt. With hurry, it makes one short attempt.
 func (c *client) ask(ctx context.Context, hurry bool, request func(context.Context) error) error {
 	attempt := func(timeout time.Duration) error {
 		ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer in %v", timeout))
@@ -98,7 +98,7 @@ func (c *client) reportWait(ctx context.Context, left time.Duration, cause error
 	defer c.mu.Unlock()
 	if time.Since(c.lastWaitReport) >= waitReportInterval {
 		c.lastWaitReport = time.Now()
-		c.logger.WarnContext(ctx, "waiting, as the hub asks", "left", left.Round(time.Second), "cause", redactedError{cause})
+		c.logger.WarnContext(ctx, "waiting because the hub asked for a delay", "left", left.Round(time.Second), "cause", redactedError{cause})
 	}
 }
 

@@ -47,8 +47,8 @@ func (s snapshot) dir() string             { return filepath.Join(s.cache.dir, "
 func (s snapshot) path(name string) string { return filepath.Join(s.dir(), name) }
 func (s snapshot) has(name string) bool    { return isFile(s.path(name)) }
 
-// hasNoUseFor reports whether what is cached makes a file needless. Earlier releases never looked for the
-// processor's files, and a model without a vision tower must not be held up for them.
+// hasNoUseFor reports whether the cached files show that a file is not needed. A cache may have no record of
+// the image processor's files, and a text-only model should not wait for a lookup of them.
 func (s snapshot) hasNoUseFor(name string) bool {
 	if !slices.Contains(processorFiles, name) {
 		return false

@@ -1,7 +1,11 @@
 // Package picture decodes and resizes images as the models' makers do, with Pillow 11.3.
 //
 // It follows transformers' load_image: the first frame is turned upright by its EXIF orientation and
-// converted to RGB. Transparency is dropped, not blended, and color profiles are ignored.
+// converted to RGB. Transparency is dropped, not blended, and color profiles are ignored. Moonshot's own
+// loader differs only in that it ignores the orientation.
+//
+// PNG, GIF, WebP and resizing give Pillow's pixels exactly. JPEG differs by rounding, at most 3 levels
+// of 255. The exception is a CMYK JPEG with subsampled colors, whose edges are not smoothed.
 package picture
 
 import (
@@ -77,7 +81,7 @@ func (f *file) decodeSafely() (rows source, err error) {
 	return f.decode()
 }
 
-// open returns what it has learned even if it fails.
+// open reads the metadata of a file. Even with an error, it returns what it has read so far.
 func open(data []byte) (*file, error) {
 	f := new(file)
 	var read func(data []byte) error
@@ -109,7 +113,7 @@ func (f *file) hasTooManyPixels() bool { return int64(f.width)*int64(f.height) >
 
 var errCut = io.ErrUnexpectedEOF
 
-// explain words an error of a format's reader or decoder.
+// explain rewords an error from a format's reader or decoder.
 func (f *file) explain(err error) error {
 	switch {
 	case errors.Is(err, errors.ErrUnsupported):
@@ -128,7 +132,8 @@ func hasAt(data []byte, offset int, text string) bool {
 	return len(data) >= offset+len(text) && string(data[offset:offset+len(text)]) == text
 }
 
-// inBands calls work at once for ranges that make up the rows of an image of about that many pixels.
+// inBands splits the rows of an image into ranges, and calls work for them concurrently. pixels is the
+// approximate size of the image.
 func inBands(rows, pixels int, work func(from, to int)) {
 	const pixelsPerBand, maxBands = 1 << 18, 8
 	bands := max(1, min(runtime.GOMAXPROCS(0), maxBands, pixels/pixelsPerBand, rows))

@@ -70,6 +70,19 @@ def train(mtp: MtpModel, target: PreTrainedModel) -> None:
         schedule.step()
 
 
+def unstacked(name: str, tensor: torch.Tensor) -> dict[str, torch.Tensor]:
+    """Split a stack of experts into a tensor for each matrix. Return any other tensor as it is."""
+    experts, _, stack = name.rpartition(".")
+    parts = {"gate_up_proj": ("gate_proj", "up_proj"), "down_proj": ("down_proj",)}.get(stack)
+    if parts is None:
+        return {name: tensor}
+    return {
+        f"{experts}.{i}.{part}.weight": matrix
+        for i, expert in enumerate(tensor)
+        for part, matrix in zip(parts, expert.chunk(len(parts)), strict=True)
+    }
+
+
 def published_tensors(mtp: MtpModel) -> dict[str, torch.Tensor]:
     """Return the layer's tensors under DeepSeek's names, with its copies of the two tables."""
     tensors = {
@@ -78,14 +91,7 @@ def published_tensors(mtp: MtpModel) -> dict[str, torch.Tensor]:
     }
     for key, tensor in mtp.layers[0].state_dict().items():
         name = key.removeprefix("mtp_block.").replace("post_norm", "shared_head.norm")
-        if name == "mlp.experts.gate_up_proj":
-            for i, (gate, up) in enumerate(expert.chunk(2) for expert in tensor):
-                tensors[f"mlp.experts.{i}.gate_proj.weight"] = gate
-                tensors[f"mlp.experts.{i}.up_proj.weight"] = up
-        elif name == "mlp.experts.down_proj":
-            tensors |= {f"mlp.experts.{i}.down_proj.weight": t for i, t in enumerate(tensor)}
-        else:
-            tensors[name] = tensor
+        tensors |= unstacked(name, tensor)
     return {
         name: tensor.clone() if name.endswith("correction_bias") else tensor.bfloat16()
         for name, tensor in tensors.items()

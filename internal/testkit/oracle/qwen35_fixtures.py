@@ -203,18 +203,10 @@ def train(mtp: Predictor, target: PreTrainedModel) -> None:
 def published_mtp(mtp: Predictor) -> dict[str, torch.Tensor]:
     """Return the layer under Qwen's names. Unlike the model's, its experts are not stacked."""
     renames = [*MTP_EXACT_REMAP.items(), *MTP_PREFIX_REMAP]
-    tensors = {}
+    tensors: dict[str, torch.Tensor] = {}
     for key, tensor in mtp.layers.state_dict(prefix="mtp_layers.").items():
         name = next(key.replace(own, qwen) for qwen, own in renames if key.startswith(own))
-        experts, _, stack = name.rpartition(".")
-        if stack == "gate_up_proj":
-            for i, (gate, up) in enumerate(expert.chunk(2) for expert in tensor):
-                tensors[f"{experts}.{i}.gate_proj.weight"] = gate
-                tensors[f"{experts}.{i}.up_proj.weight"] = up
-        elif stack == "down_proj":
-            tensors |= {f"{experts}.{i}.down_proj.weight": t for i, t in enumerate(tensor)}
-        else:
-            tensors[name] = tensor
+        tensors |= mtp_fixtures.unstacked(name, tensor)
     return {name: stored(name, tensor) for name, tensor in tensors.items()}
 
 

@@ -15,7 +15,7 @@ import (
 
 func TestADefaultChunkReachesTheExpertsInTiles(t *testing.T) {
 	k2 := func(t testing.TB) string {
-		model, _ := dryrun.HollowK2(t, quant.Int4, 4)
+		model, _ := dryrun.BlankK2(t, quant.Int4, 4)
 		return model
 	}
 	for _, c := range []struct {
@@ -26,9 +26,9 @@ func TestADefaultChunkReachesTheExpertsInTiles(t *testing.T) {
 	}{
 		{"K2", k2, parallel.Layout{Tensor: 2}, 4096, 1},
 		{"K2", k2, parallel.Layout{Pipeline: 3}, 8192, 5},
-		{"Kimi-Linear", dryrun.HollowLinear, parallel.Layout{}, 2048, 1},
-		{"Kimi-Linear", dryrun.HollowLinear, parallel.Layout{Tensor: 2, Expert: 2}, 2048, 1},
-		{"Kimi-Linear", dryrun.HollowLinear, parallel.Layout{Pipeline: 2}, 4096, 4},
+		{"Kimi-Linear", dryrun.BlankLinear, parallel.Layout{}, 2048, 1},
+		{"Kimi-Linear", dryrun.BlankLinear, parallel.Layout{Tensor: 2, Expert: 2}, 2048, 1},
+		{"Kimi-Linear", dryrun.BlankLinear, parallel.Layout{Pipeline: 2}, 4096, 4},
 	} {
 		t.Run(fmt.Sprint(c.name, c.layout), func(t *testing.T) {
 			recorder, b := hollowCards(t, c.layout)

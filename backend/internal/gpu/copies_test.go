@@ -126,7 +126,7 @@ func TestCopiesOfManyWidthsLeaveTheUsualPassItsGraph(t *testing.T) {
 	const setAside = 2 << 30 // the fixed part of what an engine keeps for a pass
 	for batch, mostUnreplayed := range map[int]int{1: rounds / 5, 4: rounds * 2 / 3} {
 		f := openK2(t, 2, 4, quant.Int4, quant.F16) // outside the fake clock, on which an idle rank would spin for ever
-		_, headDir := dryrun.HollowK2(t, quant.Int4, 4)
+		_, headDir := dryrun.BlankK2(t, quant.Int4, 4)
 		head, err := draft.OpenEagle(t.Context(), headDir, f.model, draft.EagleOptions{Backend: f.group})
 		require.NoError(t, err)
 		t.Cleanup(func() { require.NoError(t, head.Close()) })

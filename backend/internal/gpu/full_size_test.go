@@ -89,7 +89,7 @@ func (f fullSize) drafting(t testing.TB, d speculative.Draft, tokens int) fullSi
 }
 
 func openK2(t testing.TB, cards, divisor int, experts, cache quant.Format) fullSize {
-	return openFullSize(t, parallel.Layout{Tensor: cards}, cache, func() (string, string) { return dryrun.HollowK2(t, experts, divisor) })
+	return openFullSize(t, parallel.Layout{Tensor: cards}, cache, func() (string, string) { return dryrun.BlankK2(t, experts, divisor) })
 }
 
 // fickle accepts any number of proposals, and follows them with any token. The recorder's own picks are all alike.
@@ -240,7 +240,7 @@ func TestFullSizeRoundOfK2(t *testing.T) {
 func (f fullSize) requireSteadyBlocks(t *testing.T) {
 	for _, kind := range []dryrun.BlockKind{dryrun.DFlash, dryrun.DSpark, dryrun.DFlash2} {
 		t.Run(string(kind), func(t *testing.T) {
-			block := openBlock(t, dryrun.HollowBlock(t, kind), f.model, draft.BlockOptions{Backend: f.group})
+			block := openBlock(t, dryrun.BlankBlock(t, kind), f.model, draft.BlockOptions{Backend: f.group})
 			stats := f.drafting(t, block, 7).requireSteadyRounds(t, 400, 1000)
 			require.Equal(t, 7*stats.Rounds, stats.Drafted)
 		})
@@ -261,12 +261,12 @@ func TestATensorPastTheLimitNamesItsCause(t *testing.T) {
 }
 
 func TestFullSizeRoundOfKimiLinear(t *testing.T) {
-	openFullSize(t, byTensor, quant.F16, func() (string, string) { return dryrun.HollowLinear(t), "" }).requireSteadyRounds(t, 200, 400)
+	openFullSize(t, byTensor, quant.F16, func() (string, string) { return dryrun.BlankLinear(t), "" }).requireSteadyRounds(t, 200, 400)
 }
 
 func TestFullSizeRoundsOfFamilies(t *testing.T) {
 	qwen := func(t testing.TB) (model, head string) {
-		model = dryrun.HollowQwen35(t)
+		model = dryrun.BlankQwen35(t)
 		return model, model
 	}
 	for _, c := range []struct {
@@ -277,9 +277,9 @@ func TestFullSizeRoundsOfFamilies(t *testing.T) {
 		// experts is their kernel in a prompt.
 		experts string
 	}{
-		{"Kimi K3", dryrun.HollowK3, parallel.Layout{Tensor: 8, Expert: 8}, 2050, "multiplyTiled_MXFP4"},
+		{"Kimi K3", dryrun.BlankK3, parallel.Layout{Tensor: 8, Expert: 8}, 2050, "multiplyTiled_MXFP4"},
 		{"Qwen3.5", qwen, byTensor, 530, "multiplyTiled_BF16"},
-		{"gpt-oss", dryrun.HollowGPTOSS, parallel.Layout{}, 290, "multiplyTiled_MXFP4"},
+		{"gpt-oss", dryrun.BlankGPTOSS, parallel.Layout{}, 290, "multiplyTiled_MXFP4"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			f := openFullSize(t, c.layout, quant.F16, func() (string, string) { return c.write(t) })

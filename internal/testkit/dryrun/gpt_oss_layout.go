@@ -43,8 +43,8 @@ const (
 
 func (s gptOSSSizes) token(i int) int { return s.Vocabulary - 1 - i }
 
-// HollowGPTOSS writes gpt-oss-20b, and a head in the layout of NVIDIA's.
-func HollowGPTOSS(t testing.TB) (model, head string) {
+// BlankGPTOSS writes gpt-oss-20b, and a head in the layout of NVIDIA's.
+func BlankGPTOSS(t testing.TB) (model, head string) {
 	return gptOSS20B.write(t, gptOSS20B.config(t)), gptOSS20B.writeHead(t)
 }
 

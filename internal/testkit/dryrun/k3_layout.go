@@ -64,7 +64,7 @@ func (s k3Sizes) config(t testing.TB) object {
 	return config
 }
 
-// write returns the folders of the model and the head, which go with the test.
+// write returns the folders of the model and the head, which are removed when the test ends.
 func (s k3Sizes) write(t testing.TB, config object) (model, head string) {
 	l := layout{s.sizes, storage{attention: asBF16, mlp: asBF16, experts: asCompressedMXFP4}, k3Circuit(s)}
 	var shards [][]tensor

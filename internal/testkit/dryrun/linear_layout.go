@@ -71,7 +71,7 @@ func (s linearSizes) resize(t testing.TB, config object) {
 	})
 }
 
-// write returns a folder that goes with the test.
+// write returns a folder that is removed when the test ends.
 func (s linearSizes) write(t testing.TB, experts format, config object) (dir string) {
 	dir = t.TempDir()
 	l := layout{s.sizes, storage{attention: asBF16, mlp: asBF16, experts: experts}, linearCircuit(s)}

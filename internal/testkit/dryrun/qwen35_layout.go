@@ -95,7 +95,7 @@ func (s qwenSizes) deltaKeys() int     { return s.DeltaKeyHeads * s.DeltaKeyDim 
 func (s qwenSizes) deltaValues() int   { return s.DeltaHeads * s.DeltaDim }
 func (s qwenSizes) deltaChannels() int { return 2*s.deltaKeys() + s.deltaValues() }
 
-// write returns a folder that goes with the test.
+// write returns a folder that is removed when the test ends.
 func (l qwenLayout) write(t testing.TB) (dir string) {
 	const shardBytes = 6500 * megabyte
 	tensors := slices.Concat(

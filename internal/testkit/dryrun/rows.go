@@ -52,7 +52,7 @@ var rows = []row{
 	},
 }
 
-// write returns the folders of the model and the draft, which go with the test.
+// write returns the folders of the model and the draft, which are removed when the test ends.
 func (r row) write(t testing.TB, s sizes, c configs) (model, draft string) {
 	model = t.TempDir()
 	writeShards(t, model, "model-%05d-of-%06d.safetensors", layout{s, r.storage, targetCircuit(s)}.targetShards())

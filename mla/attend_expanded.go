@@ -5,7 +5,7 @@ import (
 	"github.com/eaglet/eaglet/backend/op"
 )
 
-// attendInParts gives each of the expansion's parts its rows of the step's values and queries, in its own form.
+// attendInParts runs each part of the expansion on its own rows of the step, in the absorbed or the expanded form.
 func (a *Attention) attendInParts(step op.LatentAttend, e *Expansion) {
 	values, queries, at, from := step.Dst, step.Queries, step.At, 0
 	for i, p := range e.parts {

@@ -11,15 +11,15 @@ import (
 // pieceTokens is how much context is expanded at once, in whole pages. It bounds the working memory.
 const pieceTokens = 32 * backend.PageSize
 
-// ExpandFrom returns the number of a sequence's new tokens in one pass from which
-// the expanded form is clearly the cheaper, or 0 if it never is. Unless you have measured
-// better, it is your [ExpansionOptions.MinTokens]; with 0, make no expansion.
+// ExpandFrom returns how many new tokens a sequence needs in one pass for the expanded form to be clearly cheaper.
+// Use it as [ExpansionOptions.MinTokens]. It returns 0 if that form never pays, and you should then make no
+// expansion.
 //
-// For each head, expanding costs LatentRank·(PlainDim + ValueDim) products for each
-// token of context, and saves 2·LatentRank − PlainDim − ValueDim for each pair of query and key.
+// For each head, expanding costs LatentRank·(PlainDim + ValueDim) products for each token of context. It saves
+// 2·LatentRank − PlainDim − ValueDim products for each pair of query and key.
 func (c Config) ExpandFrom() int {
-	// The margin pays for writing the keys and values out. Under the floor, the further
-	// operations cost more than their arithmetic, and a draft's proposal stays there.
+	// The margin covers writing the keys and values out. Below the floor, the extra operations cost more than they
+	// save. The floor also keeps a draft's proposals in the absorbed form.
 	const margin, floor = 4, 128
 	expanded := c.PlainDim + c.ValueDim
 	saved := 2*c.LatentRank - expanded
@@ -55,7 +55,8 @@ type piece struct {
 type ExpansionOptions struct {
 	// MinTokens is the fewest new tokens for which a sequence is expanded; see [Config.ExpandFrom].
 	MinTokens int
-	// CacheType is the latent cache's. Expanded keys and values have the same, or BF16 for FP8.
+	// CacheType is the type of the latent cache. Expanded keys and values have the same type, except that FP8
+	// becomes BF16.
 	CacheType quant.Format
 	// Arithmetic is that of attention over the expanded keys and values. The default is float32.
 	Arithmetic backend.Arithmetic

@@ -1,12 +1,13 @@
 // Package mla is multi-head latent attention, as in DeepSeek-V3, Kimi K2 and Kimi K3, on any backend.
 //
-// The cache holds one latent vector and one rotary key for each token, which all
-// heads share. The projection to keys and values is absorbed into the query and
-// the output. That form is used for prompts too, so a token's result does not depend
-// on how the text was split into passes.
+// For each token, the cache holds one latent vector and one rotary key, which all heads share. By default, the
+// matrix that would turn a latent into keys and values is applied to the query and the output instead. This is
+// called the absorbed form. It is used for prompts too, so a token's result does not depend on how the text was
+// split into passes.
 //
-// Long prompts take less arithmetic in the expanded form, which gives that up. To use it, call
-// [NewExpansion] once for a pass, and [Attention.ForwardExpanded] in each layer.
+// The expanded form computes every head's keys and values. It takes less arithmetic for long prompts, but its
+// results differ in their last bits. To use it, call [NewExpansion] once for a pass, and [Attention.ForwardExpanded]
+// in each layer.
 package mla
 
 import (
@@ -32,15 +33,16 @@ type Config struct {
 	// Epsilon belongs to the two norms inside the block. The default is 1e-6, which
 	// transformers always uses there; vLLM uses rms_norm_eps.
 	Epsilon float32
-	Rope    rope.Config
+	// Rope holds the rotary settings.
+	Rope rope.Config
 	// Unrotated (mla_use_nope) leaves the RotaryDim values as they are, so there is no rotary table.
 	Unrotated bool
-	// Window (sliding_window), if set, is how many of the latest tokens a token sees, itself included. It
-	// needs a backend with [op.WindowAttend], and rules out the expanded form.
+	// Window (sliding_window), if set, is how many of the latest tokens a token sees, itself included. It needs a
+	// backend with [op.WindowAttend]. A layer with a window always uses the absorbed form.
 	Window int
 }
 
-// CacheLayout returns the layout of a cache for so many layers and pages.
+// CacheLayout returns the layout of a cache with the given numbers of layers and pages.
 func (c Config) CacheLayout(layers, pages int, format quant.Format) backend.CacheLayout {
 	return backend.CacheLayout{
 		Pages: pages, Layers: layers, Format: format,
@@ -55,16 +57,16 @@ func (c Config) RotaryTable() (backend.RotaryTable, error) {
 
 // Weights are one layer's tensors, with their names in a checkpoint.
 type Weights struct {
-	// QueryDown (q_a_proj) and QueryNorm (q_a_layernorm) are nil in a model
-	// without q_lora_rank. Query is q_b_proj, or there q_proj.
+	// QueryDown is q_a_proj, QueryNorm is q_a_layernorm, and Query is q_b_proj. In a model without q_lora_rank, the
+	// first two are nil and Query is q_proj.
 	QueryDown, QueryNorm, Query backend.Weight
 	// LatentDown is kv_a_proj_with_mqa, and LatentNorm kv_a_layernorm. LatentUp is
 	// kv_b_proj, which must not have been packed to integers at load.
 	LatentDown, LatentNorm, LatentUp backend.Weight
 	// Output is o_proj.
 	Output backend.Weight
-	// Gate, which may be nil, is Kimi K3's g_proj. The sigmoid of its product with x multiplies the
-	// inputs of Output. It needs a backend with [op.SigmoidGate].
+	// Gate is Kimi K3's g_proj, or nil. The inputs of Output are multiplied by sigmoid(Gate·x). It needs a backend
+	// with [op.SigmoidGate].
 	Gate backend.Weight
 }
 
@@ -129,16 +131,16 @@ func New(b backend.Backend, c Config, w Weights, rotary backend.Rotary) (*Attent
 	return a, nil
 }
 
-// Forward stores the plan's tokens, whose rows are x, and adds their attention
-// to residual. at.Cache has the layout of [Config.CacheLayout]. Faults surface at the
-// backend's next Sync.
+// Forward caches the tokens of at's plan, whose rows are x, and adds their attention to residual. A new tensor's
+// values are undefined, so write residual first. at.Cache must have the layout of [Config.CacheLayout]. The
+// backend's next Read or Sync reports any error.
 func (a *Attention) Forward(residual, x backend.Tensor, at backend.CacheLayer) {
 	a.ForwardExpanded(residual, x, at, nil)
 }
 
-// ForwardExpanded is Forward with the expanded form for the sequences that e, which
-// may be nil, has chosen from the plan's batch. Their results change in the last
-// bits. Those of the other sequences do not, and nor does what the cache holds for x.
+// ForwardExpanded is Forward with the expanded form for the sequences that e has chosen. e may be nil. The results
+// of those sequences change in their last bits. Other sequences' results, and what the cache holds for x, do not
+// change.
 func (a *Attention) ForwardExpanded(residual, x backend.Tensor, at backend.CacheLayer, e *Expansion) {
 	b, c, w := a.backend, a.config, a.weights
 	queryDim, keyDim := c.PlainDim+c.RotaryDim, c.LatentRank+c.RotaryDim

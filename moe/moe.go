@@ -17,15 +17,27 @@ import (
 
 // Weights are one layer's tensors, with their names in a checkpoint.
 type Weights struct {
-	// Router is gate. Bias, which may be nil, is gate.e_score_correction_bias.
+	// Router is gate. Bias, which may be nil, is gate.e_score_correction_bias. It changes which experts are chosen,
+	// but not their weights.
 	Router, Bias backend.Weight
-	Experts      []backend.Expert
+	// Experts are the routed experts, in order.
+	Experts []backend.Expert
 	// Shared, unless it is zero, is shared_experts, which every token visits.
 	Shared backend.Expert
-	// The rest may be left zero, and are as in [op.GeneralMixture]. All but LogitBias and Latent need operations of package op.
-	LogitBias, Latent, SharedGate backend.Weight
-	ExpertBiases                  op.ExpertBiases
-	Activation                    op.Activation
+	// LogitBias, if set, is added to the router's logits, as in gpt-oss. Unlike Bias, it changes the experts'
+	// weights too.
+	LogitBias backend.Weight
+	// Latent, if set, projects x to the inputs of the routed experts, as in Kimi K3. Shared must then be zero.
+	Latent backend.Weight
+	// SharedGate, if set, has one row, as in Qwen3.5. The shared expert's output is multiplied by
+	// sigmoid(SharedGate·x). It needs a backend with [op.SigmoidGate].
+	SharedGate backend.Weight
+	// ExpertBiases, if set, are the routed experts' biases, as in gpt-oss. They need a backend with
+	// [op.GeneralExperts].
+	ExpertBiases op.ExpertBiases
+	// Activation is that of every expert. The zero value is SwiGLU. Any other needs a backend with
+	// [op.GeneralExperts] and, if there is a shared expert, [op.Activate].
+	Activation op.Activation
 }
 
 // A Block is one layer's mixture. It does not own its weights.
@@ -106,9 +118,9 @@ func checkExpert(name string, e backend.Expert, hidden int) error {
 // Release implements [backend.Resource].
 func (m *Block) Release() { m.op.Experts.Release() }
 
-// Forward adds the mixture's output for the rows of x to residual, which must not
-// overlap x. With Latent, it sets that tensor instead, which is as wide as the experts' inputs.
-// Faults surface at the backend's next Sync.
+// Forward adds the mixture's output for the rows of x to residual, which must not overlap x. A new tensor's values
+// are undefined, so write residual first. With [Weights.Latent], Forward sets residual instead of adding to it, and
+// residual must be as wide as the experts' inputs. The backend's next Read or Sync reports any error.
 func (m *Block) Forward(residual, x backend.Tensor) {
 	o := m.op
 	o.Dst, o.X = residual, x

@@ -9,19 +9,24 @@ import (
 	"github.com/eaglet/eaglet/internal/fault"
 )
 
-// Activations is a checkpoint's rule for rounding the input of a matrix. Each token
-// is rounded by itself. The zero value rounds nothing.
+// Activations is a checkpoint's rule for rounding the input of a matrix. Each token is rounded by itself, so the
+// result does not depend on the batch. The zero value rounds nothing.
+//
+// MXFP4 gives each 32 values a power of two as their scale, by the rule that Quark calls even. NVFP4 gives each 16
+// values an FP8 scale. FP8 has either one static scale, or dynamic scales of the largest magnitude over 448.
 type Activations struct {
 	// Format is MXFP4, NVFP4 or FP8.
 	Format Format
-	// Scale was found by calibration. It is NVFP4's global scale, with Divide as in
-	// [Scales]. For FP8 it is the only scale, or 0 if scales follow the values.
-	Scale  float32
+	// Scale comes from calibration. For NVFP4 it is the global scale. For FP8 it is the static scale, or 0 if the
+	// scales are dynamic.
+	Scale float32
+	// Divide is as in [Scales].
 	Divide bool
-	// These shape FP8 scales that follow the values: each covers Group values, or with
-	// 0 the token; is at least MinScale; and may be raised to a power of two.
-	Group      int
-	MinScale   float32
+	// Group is how many values share a dynamic FP8 scale. With 0, the whole token does.
+	Group int
+	// MinScale is the least dynamic FP8 scale.
+	MinScale float32
+	// PowerOfTwo rounds each dynamic FP8 scale up to a power of two.
 	PowerOfTwo bool
 }
 
@@ -36,8 +41,8 @@ func (a Activations) Check() error {
 	return nil
 }
 
-// Round replaces one token's values by those that their codes stand for. A group
-// that holds NaN or infinity still does afterwards. A rule that fails Check makes all NaN.
+// Round rounds one token's values in place. A group that holds NaN or infinity still does afterwards. If the rule
+// fails Check, every value becomes NaN.
 func (a Activations) Round(token []float32) {
 	if a.Format == "" || len(token) == 0 {
 		return

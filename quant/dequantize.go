@@ -23,9 +23,9 @@ func (m Matrix) Floats() ([]float32, error) {
 	return values, nil
 }
 
-// Row decodes row n into the first Cols of dst. The matrix must come from
-// [Matrix.Slice], or be as valid and, but for Pitch, as plainly laid out. Like indexing, it
-// checks nothing and may panic; [Matrix.Floats] checks.
+// Row decodes row n into the first Cols values of dst. The matrix must be valid, in the [RowMajor] layout and
+// without Groups, as the results of [Matrix.Slice] are. It may have a Pitch. Row checks nothing and may panic;
+// [Matrix.Floats] checks.
 func (m Matrix) Row(dst []float32, n int) {
 	dst, codes := dst[:m.Cols], m.Data[n*m.bytesOf(max(m.Pitch, m.Cols)):][:m.RowBytes()]
 	if m.Format.plain() {
@@ -52,8 +52,8 @@ func (m Matrix) Row(dst []float32, n int) {
 	}
 }
 
-// Scale returns the scale of one block of row n, the global scale included. The
-// matrix must be packed, and as [Matrix.Row] needs it. It too may panic.
+// Scale returns the scale of one block of row n, with the global scale applied. The matrix must be packed, and must
+// meet the conditions of [Matrix.Row]. Scale checks nothing and may panic.
 func (m Matrix) Scale(n, block int) float32 {
 	scale, _ := m.block(n, block)
 	return scale

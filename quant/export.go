@@ -29,8 +29,8 @@ func exported(format Format) (compressedGroup, error) {
 	return compressedGroup{Targets: []string{"Linear"}, Format: compressedFormats[format], Weights: args}, nil
 }
 
-// Config returns the quantization_config of a compressed-tensors checkpoint whose
-// linear modules, but for those in ignore, were stored by [Tensors] in this format.
+// Config returns the quantization_config of a compressed-tensors checkpoint whose linear modules were stored by
+// [Tensors] in this format. ignore names the linear modules that were not quantized.
 func Config(format Format, ignore []string) (json.RawMessage, error) {
 	group, err := exported(format)
 	if err != nil {
@@ -42,8 +42,8 @@ func Config(format Format, ignore []string) (json.RawMessage, error) {
 	})
 }
 
-// Tensors returns a result of [Quantize], or a part of one, as a module's tensors. Other
-// readers need whole blocks, so columns that leave a short one give [errors.ErrUnsupported].
+// Tensors returns the tensors that store a module's matrix, which must be a result of [Quantize] or a part of one.
+// Other programs read only whole blocks, so it returns [errors.ErrUnsupported] if a row's last block is short.
 func Tensors(module string, m Matrix) ([]safetensors.Tensor, error) {
 	group, err := exported(m.Format)
 	if err = errors.Join(err, m.Check()); err != nil {

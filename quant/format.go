@@ -23,20 +23,24 @@ type Format string
 const (
 	// None asks for weights as the checkpoint stores them.
 	None Format = "none"
-	F32  Format = "f32"
-	F16  Format = "f16"
+	// F32 is the 32-bit IEEE float.
+	F32 Format = "f32"
+	// F16 is the 16-bit IEEE float.
+	F16 Format = "f16"
+	// BF16 is bfloat16, the upper half of an F32.
 	BF16 Format = "bf16"
 	// Int8 holds signed bytes with a scale for each group of [Int8Group]; see [RoundInt8].
 	Int8 Format = "int8"
-	// Int4 holds codes from 0 to 15, which count from a zero point, by default 8.
+	// Int4 holds codes from 0 to 15. A value is its code less a zero point, times a scale. The default zero point is
+	// 8.
 	Int4 Format = "int4"
 	// FP8 is the E4M3 float: it reaches ±448, and has NaN but no infinity.
 	FP8 Format = "fp8"
-	// MXFP4 holds E2M1 floats with an E8M0 scale for each 32.
+	// MXFP4 holds 4-bit E2M1 floats, with an E8M0 scale for each group of 32.
 	MXFP4 Format = "mxfp4"
-	// NVFP4 holds E2M1 floats with an FP8 scale for each 16, and one more for the matrix.
+	// NVFP4 holds 4-bit E2M1 floats, with an FP8 scale for each group of 16 and one more scale for the whole matrix.
 	NVFP4 Format = "nvfp4"
-	// E8M0 is a power of two in a byte, for scales. It cannot be encoded to.
+	// E8M0 is a power of two in one byte, and is used for scales. [Encode] does not support it.
 	E8M0 Format = "e8m0"
 )
 

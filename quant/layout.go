@@ -19,7 +19,7 @@ const (
 	AWQ
 	// GPTQv2 has words [K/8, N], zero points [G, N/8] and scales [G, N].
 	GPTQv2
-	// GPTQ is GPTQv2 with 0x11111111 taken from each word of zero points.
+	// GPTQ is GPTQv2 with 0x11111111 subtracted from each word of zero points.
 	GPTQ
 )
 
@@ -66,10 +66,11 @@ func (m Matrix) ColumnOrder() []int {
 	return order
 }
 
-// Slice returns rows from up to to of a valid matrix, in the [RowMajor] layout and
-// without Pitch or Groups: its columns are in [Matrix.ColumnOrder]. It copies only what
-// must be rearranged. from must begin a block and, with Zeros, a word. Like slicing, it
-// checks nothing and may panic; [Matrix.Part] checks.
+// Slice returns the rows in [from, to) of a valid matrix. The result is in the [RowMajor] layout, without Pitch or
+// Groups, and its columns are in [Matrix.ColumnOrder]. Only what must be rearranged is copied.
+//
+// from must be the first row of a block and, if there are Zeros, a multiple of 8. Slice checks nothing and may
+// panic; [Matrix.Part] checks.
 func (m Matrix) Slice(from, to int) Matrix {
 	if m.Pitch != 0 && from < to {
 		return m.view(from, to, 0, m.Cols).compacted()

@@ -15,31 +15,36 @@ import (
 // [Matrix.Floats] gives its values. The other methods are mostly for backends.
 type Matrix struct {
 	// Format is F32, F16, BF16 or one that is [Format.Packed].
-	Format     Format
+	Format Format
+	// Rows is the number of outputs, and Cols the number of inputs.
 	Rows, Cols int
 	// Data holds the values or codes. In the [RowMajor] layout, rows of
 	// [Matrix.RowBytes] follow each other, and a byte's low nibble comes first.
 	Data []byte
 	// Scales is set for the packed formats.
 	Scales Scales
-	// Pitch, if set, makes the matrix a run of the columns of a [RowMajor] one with so
-	// many. Data, Scales.Data and Zeros keep that one's [Matrix.Strides], and reach
-	// from the run's first byte to its last. It cannot have Groups.
+	// Pitch, if set, makes this a view of some columns of a wider [RowMajor] matrix, and is the number of columns in
+	// that one. Data, Scales.Data and Zeros keep the wider matrix's [Matrix.Strides], and reach from the view's
+	// first byte to its last. Such a view cannot have Groups.
 	Pitch int
 
-	// The rest is for Int4. Zeros, if set, has a nibble for each scale. Groups, if
-	// set, has an int32 for each column, which says whose scale it takes.
-	Layout        Layout
-	Zeros, Groups []byte
+	// Layout says how an Int4 matrix is arranged.
+	Layout Layout
+	// Zeros, if set, has a 4-bit zero point for each scale of an Int4 matrix.
+	Zeros []byte
+	// Groups, if set, has an int32 for each column of an Int4 matrix: the index of that column's scale.
+	Groups []byte
 }
 
 // Scales holds a factor for each block of a packed [Matrix].
 type Scales struct {
+	// Format is the float format of the scales in Data.
 	Format Format
-	// A block has so many rows and columns. Those at the edges may be cut short.
+	// BlockRows and BlockCols are the size of the block that shares a scale. Blocks at the edges may be smaller.
 	// Only FP8 has blocks of several rows.
 	BlockRows, BlockCols int
-	Data                 []byte
+	// Data holds a scale for each block.
+	Data []byte
 	// Global, if set, is one F32 that multiplies each scale, or divides it if Divide is set.
 	Global []byte
 	Divide bool
@@ -51,7 +56,7 @@ var floatTypes = map[safetensors.DType]Format{safetensors.F32: F32, safetensors.
 func FromTensor(t safetensors.Tensor) (Matrix, error) {
 	m := Matrix{Format: floatTypes[t.DType], Data: t.Data}
 	if t.DType == "" {
-		return Matrix{}, errors.New("the tensor is empty, as one that was not found is")
+		return Matrix{}, errors.New("the tensor is empty; perhaps it was not found")
 	} else if m.Format == "" {
 		return Matrix{}, fault.Errorf(errors.ErrUnsupported, "tensor %s has type %s, not F32, F16 or BF16", t.Name, t.DType)
 	}
@@ -61,7 +66,7 @@ func FromTensor(t safetensors.Tensor) (Matrix, error) {
 	case 2:
 		m.Rows, m.Cols = t.Shape[0], t.Shape[1]
 	default:
-		return Matrix{}, fmt.Errorf("tensor %s has shape %v, which is no vector or matrix", t.Name, t.Shape)
+		return Matrix{}, fmt.Errorf("tensor %s has shape %v, which is not a vector or a matrix", t.Name, t.Shape)
 	}
 	return m, nil
 }
@@ -103,9 +108,8 @@ func (m Matrix) Strides() (bytes, blocks int) {
 	return m.bytesOf(cols), blocks
 }
 
-// Size returns the bytes of codes, scales and zero points in a [RowMajor] matrix like
-// m without Pitch. Of the slices it asks only whether they are set, so Rows and Cols
-// need not fit them. Format may also be Int8.
+// Size returns the bytes of codes, scales and zero points that m would take as a [RowMajor] matrix without Pitch. It
+// checks only whether the slices are set, so they need not fit Rows and Cols. Format may also be Int8.
 func (m Matrix) Size() int64 {
 	rows := int64(m.Rows)
 	size := rows * int64(m.RowBytes())

@@ -2,12 +2,12 @@ package quant
 
 import "fmt"
 
-// Part returns rows fromRow up to toRow of columns fromCol up to toCol. Each bound
-// must be the matrix's end, or a multiple that [Matrix.PartUnits] gives.
+// Part returns the rows in [fromRow, toRow) and the columns in [fromCol, toCol). Each bound must be the matrix's
+// end, or a multiple of the unit that [Matrix.PartUnits] gives.
 //
-// A part of a [RowMajor] matrix is a view, with [Matrix.Pitch] set if columns were
-// cut, and nothing but Groups is read. In the other layouts a cut of rows copies the
-// part's own words. Groups that are sorted are dropped; others forbid a cut of columns.
+// A part of a [RowMajor] matrix is a view, which has [Matrix.Pitch] set if columns were cut. Making it reads nothing
+// but Groups. In the other layouts, cutting rows copies the part. Sorted Groups are dropped from the result. With
+// unsorted Groups, cutting columns is an error.
 func (m Matrix) Part(fromRow, toRow, fromCol, toCol int) (Matrix, error) {
 	if err := m.Check(); err != nil {
 		return Matrix{}, err
@@ -30,9 +30,9 @@ func (m Matrix) Part(fromRow, toRow, fromCol, toCol int) (Matrix, error) {
 	return m.view(fromRow, toRow, fromCol, toCol), nil
 }
 
-// PartUnits returns the multiples at which [Matrix.Part] can cut: those that split
-// no byte, word or block. A block as high or wide as the matrix goes to every part,
-// so it does not count. PartUnits reads nothing, and ignores Groups.
+// PartUnits returns the multiples of rows and columns at which [Matrix.Part] can cut without splitting a byte, a
+// word or a block. A block that spans the matrix's height or width is no obstacle, since every part gets its scale.
+// PartUnits reads no data, and ignores Groups.
 func (m Matrix) PartUnits() (rows, cols int) {
 	rows, cols = 1, 1
 	switch m.Format {

@@ -20,12 +20,13 @@ func nameRule(name string, st storage) rule {
 // These bound the patterns that need backtracking. A sound one takes microseconds for a module's name.
 const (
 	maxPatternBytes = 1 << 16
-	// Matches may take usualMatchTime each, and together fall behind that pace by maxMatchDelay.
+	// Each match may take usualMatchTime. Time beyond that adds up, and matching fails once it reaches
+	// maxMatchDelay.
 	usualMatchTime = time.Millisecond
 	maxMatchDelay  = 2 * time.Second
 )
 
-// patterns compiles those of one scheme, which share a limit on their time.
+// patterns compiles the patterns of one scheme, which share a limit on their time.
 type patterns struct {
 	mu    sync.Mutex
 	delay time.Duration

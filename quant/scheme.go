@@ -11,13 +11,23 @@ import (
 	"github.com/eaglet/eaglet/internal/pyjson"
 )
 
-// A Scheme says how a checkpoint stores its quantized matrices. A nil Scheme
-// describes one that has none.
+// A Scheme says how a checkpoint stores its quantized matrices. A nil Scheme describes a checkpoint that has none.
 //
-// Published skip lists are incomplete, so they are not read: a matrix is quantized
+// Skip lists, such as ignore and exclude, are not read, because published ones are incomplete. A matrix is quantized
 // if its tensors are, and those must then agree with the config.
+//
+// A config may give some modules a scheme of their own. If several entries match a module, one is chosen as its
+// makers' tools would:
+//
+//   - In compressed-tensors' targets, a name wins, then the "re:" pattern that sorts first, then a class.
+//   - In GPTQModel's dynamic, the first pattern in the file wins.
+//   - In ModelOpt's quantized_layers, the longest name wins.
+//   - In Quark's layer_quant_config, a name wins, then the first fnmatch pattern in the file.
+//
+// Regular expressions are Python's, and match at the start of a name. They may not use \N{...}, and [[:digit:]] is a
+// POSIX class. A pattern that cannot be read, or that backtracks for seconds, is an error that names it.
 type Scheme struct {
-	// The first rule that matches a module is its own.
+	// The first rule that matches a module applies to it.
 	rules  []rule
 	method string
 }
@@ -27,14 +37,14 @@ type rule struct {
 	storage
 }
 
-// A storage names a module's tensors, less the module's own name, and says what they hold.
+// A storage gives the suffixes of a module's tensors, and says what they hold.
 type storage struct {
 	format Format
 	layout Layout
 	codes  string
-	// Of these names, whichever exists counts. An input scale need not.
+	// These list alternative names, and the one that exists is used. An input scale may be absent.
 	scales, inputScales []string
-	// These are empty where there is no such tensor. The last two need not exist.
+	// These are empty if the format has no such tensor. groups and shape are optional in a checkpoint.
 	global, zeros, groups, shape string
 	// With 0, a block spans the matrix.
 	blockRows, blockCols int
@@ -44,12 +54,23 @@ type storage struct {
 	unsupported, unsupportedActivations error
 }
 
-// transformers has the second name.
+// inputScaleNames are the usual name of an input scale, and the one that transformers gives it.
 var inputScaleNames = []string{"input_scale", "activation_scale"}
 
-// ParseScheme reads the text of a config.json, hf_quant_config.json or
-// quantize_config.json. It returns nil if that describes no quantization. What is
-// well formed but unsupported is reported by the scheme's methods.
+// ParseScheme reads the text of a config.json, hf_quant_config.json or quantize_config.json. It returns nil if the
+// file describes no quantization. These values of quant_method are supported:
+//
+//   - compressed-tensors: INT4 by group or row, symmetric or not, with or without weight_g_idx; MXFP4; NVFP4; and
+//     FP8 by tensor, row, group or block.
+//   - quark: MXFP4, and FP8 by tensor, row or block.
+//   - modelopt and modelopt_mixed: NVFP4, W4A16_NVFP4, FP8 by tensor, FP8_PB_WO, and MIXED_PRECISION of those.
+//   - fp8: FP8 by block or tensor.
+//   - mxfp4: gpt-oss's stacks of experts; see [Scheme.Stack].
+//   - awq: INT4 in the gemm layout.
+//   - gptq: INT4 as gptq or gptq_v2, with or without desc_act.
+//
+// Anything else, such as other widths of integer, FP6, E5M2, sparsity or rotations, is unsupported. ParseScheme
+// accepts such a config if it is well formed, and the scheme's methods then return [errors.ErrUnsupported].
 func ParseScheme(text []byte) (*Scheme, error) {
 	var file struct {
 		Config json.RawMessage `json:"quantization_config"`
@@ -82,8 +103,8 @@ func ParseScheme(text []byte) (*Scheme, error) {
 	return nil, nil
 }
 
-// Reordered reports whether the config says that a group's columns need not be neighbours, as with act-order.
-// [Matrix.Part] may then refuse a cut of columns, so ask before you plan how to divide a checkpoint.
+// Reordered reports whether the config allows a group's columns to be scattered, as act-order does. [Matrix.Part]
+// may then refuse to cut columns, so check this before you plan how to divide a checkpoint.
 func (s *Scheme) Reordered() bool {
 	return s != nil && slices.ContainsFunc(s.rules, func(r rule) bool { return r.reordered })
 }

@@ -23,11 +23,10 @@ var scaleTypes = map[safetensors.DType]Format{
 	safetensors.F8E4M3: FP8, safetensors.F8E8M0: E8M0, safetensors.U8: E8M0,
 }
 
-// Matrix views the weight of a linear module, such as "model.layers.0.mlp.up_proj",
-// that has so many outputs and inputs. An error names the tensor at fault.
+// Matrix returns a view of the weight of a linear module, such as "model.layers.0.mlp.up_proj", which must have rows
+// outputs and cols inputs. An error names the tensor at fault.
 //
-// It asks the source for just those tensors that belong to the weight. It reads
-// neither codes nor scales.
+// It asks the source only for tensors that belong to the weight, and reads neither codes nor scales.
 func (s *Scheme) Matrix(source Source, module string, rows, cols int) (Matrix, error) {
 	if source == nil {
 		return Matrix{}, errNoSource

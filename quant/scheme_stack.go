@@ -12,8 +12,9 @@ import (
 // stackedMXFP4 is the quant_method of gpt-oss. It packs stacks of experts, and no linear module.
 const stackedMXFP4 = "mxfp4"
 
-// Stack views so many matrices that a checkpoint packs together, each below the last, as gpt-oss does in the
-// tensors name_blocks and name_scales. An error names the tensor at fault. It reads neither tensor's data.
+// Stack returns a view of count matrices that a checkpoint packs together, as gpt-oss packs its experts. Their
+// tensors are name+"_blocks" and name+"_scales". Each matrix is rows by cols, so the result has count×rows rows. An
+// error names the tensor at fault. Stack reads no tensor's data.
 func (s *Scheme) Stack(source Source, name string, count, rows, cols int) (Matrix, error) {
 	switch {
 	case source == nil:

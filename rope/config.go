@@ -12,34 +12,36 @@ import (
 // A Kind says how frequencies are stretched for long contexts.
 type Kind string
 
+// These are the supported values of rope_type.
 const (
-	Plain  Kind = "default"
-	Linear Kind = "linear"
-	Llama3 Kind = "llama3"
-	YaRN   Kind = "yarn"
+	Plain  Kind = "default" // keeps every frequency
+	Linear Kind = "linear"  // divides every frequency by Factor
+	Llama3 Kind = "llama3"  // divides the low frequencies, as Llama 3.1 does
+	YaRN   Kind = "yarn"    // divides the low frequencies, and scales the cosines and sines
 )
 
 // Config holds the rotary settings of a model, named as in config.json. A zero
 // field takes transformers' default.
 type Config struct {
-	Kind  Kind    `json:"rope_type"`
+	// Kind is Plain by default.
+	Kind Kind `json:"rope_type"`
+	// Theta is the base of the frequencies.
 	Theta float64 `json:"rope_theta"`
 	// Factor is how many times longer the context is than OriginalContext.
 	Factor          float64 `json:"factor"`
 	OriginalContext float64 `json:"original_max_position_embeddings"`
 
-	// These belong to Llama3.
+	// These apply only to [Llama3].
 	LowFrequencyFactor  float64 `json:"low_freq_factor"`
 	HighFrequencyFactor float64 `json:"high_freq_factor"`
 
-	// These belong to YaRN.
+	// These apply only to [YaRN], except that [Config.SoftmaxFactor] also reads MScaleAllDim.
 	BetaFast        float64 `json:"beta_fast"`
 	BetaSlow        float64 `json:"beta_slow"`
 	MScale          float64 `json:"mscale"`
 	MScaleAllDim    float64 `json:"mscale_all_dim"`
 	AttentionFactor float64 `json:"attention_factor"`
-	// Untruncated, which config.json spells "truncate": false, leaves the ends of
-	// the ramp between whole pairs.
+	// Untruncated is "truncate": false in config.json. The ends of YaRN's ramp are then not rounded to whole pairs.
 	Untruncated bool `json:"-"`
 
 	_ [0]func() // no ==, so that fields of any type can be added

@@ -16,13 +16,16 @@ import (
 
 // A Tensor is a named array, stored row-major and little-endian.
 type Tensor struct {
-	Name  string
+	// Name is unique within a checkpoint.
+	Name string
+	// DType is the type of the elements.
 	DType DType
 	// Shape counts elements, also for types narrower than a byte. It is empty
 	// for a scalar.
 	Shape []int
 	// Data, when it comes from a [Checkpoint], is a read-only view of the mapped
-	// file. It is valid until Close and may be unaligned for its element type.
+	// file. It may be unaligned for its element type. Reading it after the
+	// checkpoint's Close crashes the program.
 	Data []byte
 }
 

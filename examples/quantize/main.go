@@ -1,6 +1,12 @@
-// Command quantize writes a copy of a model whose decoder layers are in MXFP4, NVFP4,
-// FP8 or INT4, laid out as compressed-tensors does it. It holds one weight in memory
-// at a time, and the output folder appears whole or not at all.
+// Command quantize writes a copy of a model whose decoder layers are in MXFP4, NVFP4, FP8 or INT4, in the layout of
+// compressed-tensors. It rounds to the nearest values with no calibration, and holds one matrix in memory at a time.
+//
+// FP8 has a scale for each row, and INT4 is symmetric with groups of 32. A module whose width is not a whole number
+// of groups is copied unchanged. Experts that are stacked in one tensor are written one by one, as
+// experts.N.gate_proj, up_proj and down_proj, and -ignore sees those names.
+//
+// The output folder appears whole or not at all. It is built under a hidden name beside -out. If the program is
+// killed, the next run removes that hidden folder.
 package main
 
 import (
@@ -53,18 +59,18 @@ func main() {
 func (j *job) declareFlags(flags *flag.FlagSet) {
 	flags.StringVar(&j.model, "model", "", "a folder or a Hugging Face `name`, with @revision to pin it")
 	flags.StringVar(&j.out, "out", "", "the `folder` to write, which must be new or empty")
-	flags.StringVar((*string)(&j.format), "format", "", "`name`: mxfp4, nvfp4, fp8 or int4")
+	flags.StringVar((*string)(&j.format), "format", "", "the `name` of the format to write: mxfp4, nvfp4, fp8 or int4")
 	flags.StringVar((*string)(&j.format), "quantize", "", "another `name` for -format")
-	flags.Func("ignore", "also copy unchanged the modules whose names contain this `regexp`; may be repeated", func(text string) error {
+	flags.Func("ignore", "do not quantize the modules whose names contain a match of this `regexp`; may be repeated", func(text string) error {
 		pattern, err := regexp.Compile(text)
 		j.ignore = append(j.ignore, pattern)
 		return err
 	})
-	flags.Float64Var(&j.shardMB, "shard-mb", 5000, "limit on the tensors in one file, in `megabytes`")
+	flags.Float64Var(&j.shardMB, "shard-mb", 5000, "the most `megabytes` of tensors in one file")
 	flags.BoolVar(&j.offline, "offline", false, "use only models that are already downloaded")
 }
 
-// checkFlags finds what it can before a download.
+// checkFlags reports the mistakes that can be found before a download.
 func (j *job) checkFlags() error {
 	if j.model == "" || j.format == "" || j.out == "" {
 		return errors.New("-model, -format and -out are all required; see -help")
@@ -118,7 +124,7 @@ func (j *job) run(ctx context.Context) (summary string, err error) {
 		if err := context.Cause(ctx); err != nil {
 			return err
 		}
-		return writeConfig(out, config) // last, so that what a kill leaves is no model
+		return writeConfig(out, config) // last, so that an interrupted run leaves nothing that opens as a model
 	})
 	return fmt.Sprintf("wrote %s: %d linear modules in %s, %d unchanged (%d for their number of columns)",
 		j.out, len(p.fusedWith), j.format, len(p.ignored), p.ragged), err

@@ -12,7 +12,7 @@ import (
 	"github.com/eaglet/eaglet/quant"
 )
 
-// projection matches the linear modules of decoder layers, which a router, mlp.gate, is not among.
+// projection matches the linear modules of decoder layers. It does not match a router, mlp.gate.
 var projection = regexp.MustCompile(`^(language_model\.)?model\.(language_model\.)?(layers|blocks)\.\d+\.` +
 	`(self_attn|linear_attn|mlp|block_sparse_moe\.(shared_)?experts)\.[\w.]+(_proj(_with_mqa|_qkv|_z)?|\.w[123])$`)
 
@@ -26,9 +26,11 @@ var fusedName = strings.NewReplacer(
 
 // A plan says what becomes of a checkpoint's linear modules.
 type plan struct {
-	// fusedWith has each weight to be quantized, with those that share its global scale, itself included.
+	// fusedWith maps each weight that will be quantized to all the weights that share its global scale, itself
+	// included.
 	fusedWith map[string][]string
-	// ignored lists the linear modules that stay as they are. Of those, ragged would leave a short block.
+	// ignored lists the linear modules that stay as they are. ragged counts those whose width is not a whole number
+	// of blocks.
 	ignored []string
 	ragged  int
 }

@@ -24,7 +24,7 @@ func (j *job) writeWeights(ctx context.Context, dir string, source source, p pla
 	if err != nil {
 		return err
 	}
-	// A source that was cut short meanwhile explains any other fault, and may cause none.
+	// A source file that was truncated meanwhile explains any other error, and may cause no error itself.
 	defer func() { err = errors.Join(cmp.Or(source.files.Check(), err), writer.Close()) }()
 
 	tensors := source.sorted()

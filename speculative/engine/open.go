@@ -135,7 +135,7 @@ func (o *opening) load(ctx context.Context) (*Engine, error) {
 		return nil, err
 	}
 	e.info.Backend, e.info.Draft, e.info.Skipped = o.backend.Name(), o.draftName, o.skipped
-	e.noTokenizer, e.noTemplate, e.noVision = o.noTokenizer, o.noTemplate, o.target.NoVision()
+	e.noTokenizer, e.noTemplate, e.noVision = o.noTokenizer, o.noTemplate, o.target.CheckVision()
 	e.owned, e.scheduler.reusesPrefixes = o.owned, !o.NoPrefixReuse
 	e.diagnosis.modelDir, e.diagnosis.suspects = o.modelDir, o.suspects
 	e.group = placement.GroupOf(o.backend)

@@ -6,11 +6,11 @@ import (
 	"github.com/eaglet/eaglet/backend/placement"
 )
 
-// planChunks sizes the passes of a prompt for a card, which multiplies in tiles of 128 tokens. A pass reads
-// nearly every expert however short it is, so a mixture's must be long enough to bring each a good part of a tile.
+// planChunks chooses the prefill chunk for a GPU, which multiplies in tiles of 128 tokens. Even a short pass reads
+// nearly every expert, so a chunk must be long enough to fill a good part of a tile for each expert.
 func (m *Model) planChunks() {
-	// With two pieces of leastPiece, a dense model's usual matrices have a tile for each multiprocessor.
-	// Beyond mostChunk, requests that are decoding would wait too long for a round.
+	// With two pieces of leastPiece tokens, a dense model's usual matrices have a tile for each multiprocessor.
+	// Beyond mostChunk tokens, requests that are decoding would wait too long for their next round.
 	const tiledVisits, leastPiece, mostChunk = 32, 256, 8192
 	if !placement.OnCards(m.weights.Backend) {
 		return
@@ -22,7 +22,8 @@ func (m *Model) planChunks() {
 	}
 }
 
-// pieceCount keeps pieces long enough to be expanded and, if the whole pass is, to reach the experts in tiles.
+// pieceCount returns how many pieces to cut a pass into. Each piece stays long enough for expanded attention. If the
+// whole pass is long enough to multiply the experts in tiles, so is each piece.
 func (m *Model) pieceCount(tokens int) int {
 	least := max(m.expandFrom, 1)
 	if tokens >= m.tiledFrom {

@@ -7,13 +7,15 @@ import (
 	"github.com/eaglet/eaglet/backend"
 )
 
-// An imageKey includes the cache key, so that speed tells no tenant what another has sent.
+// An imageKey identifies an image in the feature cache. It includes the request's cache key, so that one tenant
+// cannot learn from timing what another has sent.
 type imageKey struct {
 	cacheKey string
 	digest   [sha256.Size]byte
 }
 
-// features take the place of an image's embeddings. They have a row for each of its tokens from first on.
+// features are the vision tower's output, which replaces the embeddings of an image's tokens. They have a row for
+// each token from first on.
 type features struct {
 	key          imageKey
 	first, width int
@@ -24,10 +26,10 @@ func (f *features) rows(from, to int) []float32 {
 	return f.values[(from-f.first)*f.width : (to-f.first)*f.width]
 }
 
-// A featureCache keeps the latest images whole, and the last rows of many more. A conversation's next turn
-// needs those rows, because a reused prefix ends with a page, or with the one before if the draft lacks that.
+// A featureCache keeps all the features of the latest images, and the last rows of many more. A reused prefix ends
+// at a page boundary, which may be inside an image. A conversation's next turn then needs only those last rows.
 type featureCache struct {
-	// bytes bounds the whole images, and a quarter as much the tails. Both lists have the oldest first.
+	// bytes bounds the size of whole, and bytes/4 that of tails. Both lists have the oldest entry first.
 	bytes        int
 	whole, tails []*features
 }
@@ -37,7 +39,7 @@ const (
 	tailRows     = 2 * backend.PageSize
 )
 
-// find returns nil unless it has the image's rows from that one on.
+// find returns features that have all the image's rows from row from on, or nil.
 func (c *featureCache) find(key imageKey, from int) *features {
 	for _, list := range []*[]*features{&c.whole, &c.tails} {
 		if i := slices.IndexFunc(*list, func(f *features) bool { return f.key == key && f.first <= from }); i >= 0 {

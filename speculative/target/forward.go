@@ -29,13 +29,13 @@ type member struct {
 	cacheRows    cache.Rows
 	rows, logits span
 	hidden       backend.Tensor
-	// queued is a row with the last of its tokens, if the host does not know those.
+	// queued holds the step's last tokens, if they were picked on the device and the host has not seen them.
 	queued backend.Tensor
 }
 
 type span struct{ from, to int }
 
-// pickedLogits is [speculative.PickedRows].
+// pickedLogits implements [speculative.PickedRows].
 type pickedLogits struct {
 	backend.Handle
 	picks []int
@@ -48,8 +48,8 @@ func (l pickedLogits) Picked(row int) int {
 	return l.picks[row]
 }
 
-// Forward implements [speculative.Target]. It waits for the backend once, and
-// answers the steps' pick rules if that is a [backend.Picker].
+// Forward implements [speculative.Target]. It waits for the backend only once. If the backend is a [backend.Picker],
+// it also picks tokens by the steps' rules.
 func (m *Model) Forward(ctx context.Context, steps []speculative.Step) []speculative.Result {
 	m.freeResults()
 	results := make([]speculative.Result, len(steps))
@@ -130,7 +130,7 @@ func (m *Model) admit(ctx context.Context, p *pass, index int, step speculative.
 	return nil
 }
 
-// queuedTokens returns the tensor of a step's, which may have none.
+// queuedTokens returns the tensor that holds a step's queued tokens. It is empty if there are none.
 func (m *Model) queuedTokens(queued speculative.Rows) (backend.Tensor, error) {
 	if resident, ok := queued.(backend.Resident); ok {
 		_, count := queued.Shape()
@@ -143,7 +143,8 @@ func (m *Model) queuedTokens(queued speculative.Rows) (backend.Tensor, error) {
 	return backend.Tensor{}, fault.Errorf(speculative.ErrInvalid, "the queued tokens are not on the target's backend")
 }
 
-// run returns a token for each output, if they were picked. If any tokens were queued, all the pass's own follow.
+// run computes the pass. If the backend picks tokens, picks has one for each output. If any input tokens were
+// queued, all the pass's input tokens follow those.
 func (m *Model) run(ctx context.Context, p *pass) (logits backend.Tensor, picks []int, err error) {
 	b, queued := m.weights.Backend, slices.ContainsFunc(p.members, func(s member) bool { return s.queued.Cols > 0 })
 	tokens, column := nn.Tokens{IDs: p.tokens}, backend.Tensor{}
@@ -185,9 +186,10 @@ func (p *pass) writeTokens(b backend.Backend, column backend.Tensor) nn.Tokens {
 	return tokens
 }
 
-// repeats reports whether a pass only decodes, on a backend that can then replay it for other tokens.
+// repeats reports whether the backend can record this pass and replay it for other tokens. Only decoding passes
+// qualify.
 func (m *Model) repeats(p *pass) bool {
-	const mostRows = 512 // a prompt that is scored has outputs in all its rows too
+	const mostRows = 512 // keeps out long prompts with logprobs, whose rows all have outputs too
 	return m.info.Queue.Device != nil && len(p.images) == 0 && len(p.outputs) == len(p.tokens) && len(p.tokens) < cmp.Or(m.expandFrom, mostRows)
 }
 

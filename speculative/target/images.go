@@ -23,8 +23,8 @@ type image struct {
 
 func (i *image) end() int { return i.At + i.Tokens }
 
-// A decoding turns a sequence's files into pixels on a goroutine of its own. None is encoded
-// until it is done, so that a damaged one is reported before any long work.
+// A decoding turns a sequence's files into pixels on its own goroutine. No image is encoded until all are decoded,
+// so that a damaged file is reported before any long work.
 type decoding struct {
 	cancel context.CancelFunc
 	done   chan struct{}
@@ -50,7 +50,7 @@ func unreadable(number int, err error) error {
 	return fault.Mark(speculative.ErrInvalid, fault.In(err, "image %d", number))
 }
 
-// decode starts on those of the images whose features are not kept.
+// decode starts decoding the images whose features are not in the cache.
 func (s *sequence) decode() *decoding {
 	t := s.model.tower
 	lacking := slices.DeleteFunc(slices.Clone(s.images), s.findFeatures)
@@ -98,7 +98,8 @@ func (d *decoding) wait(ctx context.Context, limit time.Duration) (done bool, er
 	}
 }
 
-// findFeatures reports whether the image has those that the sequence still needs.
+// findFeatures looks for the image's features in the cache, and reports whether it now has the rows that the
+// sequence still needs.
 func (s *sequence) findFeatures(i *image) bool {
 	if committed, _ := s.cached.Length(); i.features == nil {
 		i.features = s.model.tower.kept.find(i.key, max(committed-i.At, 0))
@@ -132,7 +133,7 @@ func (s *sequence) Encode(ctx context.Context, tokens int, limit time.Duration) 
 	}
 }
 
-// releaseImages lets go of those that end within so many tokens.
+// releaseImages drops the images that end within the given number of tokens.
 func (s *sequence) releaseImages(tokens int) {
 	s.images = slices.DeleteFunc(s.images, func(i *image) bool {
 		passed := i.end() <= tokens

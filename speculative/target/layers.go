@@ -16,7 +16,8 @@ type routineKey struct {
 	members string
 }
 
-// queuePiece leaves the last layer's results in outputs. A piece that repeats has an output for each row, and is never cut short.
+// queuePiece queues the layers for one piece, and leaves the last layer's results in outputs. With repeats, the work
+// may be recorded for replay, so it must have an output for each row and is never cancelled midway.
 func (m *Model) queuePiece(ctx context.Context, p piece, outputs backend.Tensor, repeats bool) error {
 	at := m.weights.NewPass(p.rows)
 	if !repeats {

@@ -1,6 +1,3 @@
-// Package target opens a Hugging Face checkpoint, as published, as a
-// [speculative.Target]. It reads the Kimi K2 family and DeepSeek-V3, Kimi K3, Kimi-Linear,
-// gpt-oss, Llama, Mistral, GraniteMoe, Qwen2, Qwen3, Qwen3-MoE and Qwen3.5, in any format that package quant knows.
 package target
 
 import (
@@ -23,44 +20,50 @@ import (
 type Options struct {
 	// Backend is required, and must outlive the model.
 	Backend backend.Backend
-	// Quantize packs, at load, the matrices that are stored as floats. The default
-	// keeps them as stored. The output matrix goes no further than Int8, and only with Int8 or Int4.
+	// Quantize packs, at load, the matrices that are stored as floats. The default keeps them as stored. With Int8
+	// or Int4, the output matrix is packed as Int8. Other formats leave it alone. The vision tower is never packed.
 	Quantize quant.Format
-	// RoundActivations applies the checkpoint's own rule to the inputs of its
-	// quantized matrices, as engines for GPUs do.
+	// RoundActivations rounds the inputs of quantized matrices by the checkpoint's own rule, as engines for GPUs do.
+	// It is an error if the checkpoint has no such rule, or lacks an input_scale that the rule needs. The input of
+	// kv_b_proj is never rounded, because latent attention absorbs that matrix.
 	RoundActivations bool
-	// CacheType is F32, BF16, FP8 or, by default, F16. FP8 uses the checkpoint's scales, if any.
+	// CacheType is the type of cached keys and values: F32, BF16, FP8 or, by default, F16. FP8 uses the checkpoint's
+	// k_scale and v_scale, if it has any. Recurrent states are always float32.
 	CacheType quant.Format
-	// Arithmetic may let the backend round activations, which is faster. It is float32
-	// by default, and always with an F32 cache. Routers never round.
+	// Arithmetic may let the backend round activations, which is faster. It is float32 by default, and always with
+	// an F32 cache. The routers of experts always use float32.
 	Arithmetic backend.Arithmetic
-	// ExpandPrompts runs long chunks of a prompt in latent attention's expanded form, which
-	// takes less arithmetic. Logits then depend on the chunks in their last bits, so the
-	// model is no longer bit-exact. It is an error for a model without latent attention.
+	// ExpandPrompts runs long chunks of a prompt in the expanded form of latent attention, which takes less
+	// arithmetic; see package mla. The last bits of the logits then depend on how the prompt is split, so the model
+	// is no longer bit-exact. It is an error for a model without latent attention.
+	//
+	// At Kimi's sizes, a chunk is expanded if it has at least 682 tokens. Such a pass needs 40 KiB more for each
+	// token of context, which [Model.LimitCache] does not count.
 	ExpandPrompts bool
-	// StateCheckpoints bounds the states that a recurrent model keeps for prefix reuse. Each
-	// sequence leaves up to four. The default is 32.
+	// StateCheckpoints is the most states that a recurrent model saves for prefix reuse. The default is 32. Each
+	// sequence saves up to four, and the least recently used state is dropped first.
 	StateCheckpoints int
-	// LanguageModelOnly leaves out the vision tower. Otherwise Open loads it on cards, and the first image does on processors.
+	// LanguageModelOnly leaves out the vision tower, so that the model takes no images. Otherwise a GPU loads the
+	// tower in Open, and a CPU loads it when the first image arrives.
 	LanguageModelOnly bool
-	// AsDraft is for a model that you give to draft.NewModel. On a sharded backend it then lies on
-	// the last stage, and a block whose heads the ranks cannot share out stays whole on each.
+	// AsDraft is for a model that you will give to draft.NewModel. On a sharded backend, the model is then placed on
+	// the last pipeline stage. If the ranks cannot divide a layer's heads evenly, each holds all of them.
 	AsDraft bool
-	// Progress, if set, is called by Open while the backend copies or packs weights.
-	// done rises to total, in bytes. It is never called if all are used in place.
+	// Progress, if set, is called by Open while the backend copies or packs weights. done rises to total, in bytes.
+	// It is never called if all the weights are used straight from their files.
 	Progress func(done, total int64)
 }
 
-// A Model is a checkpoint on a backend. It takes trees, returns hidden states, and is
-// bit-exact unless it expands prompts.
+// A Model is a checkpoint that is loaded on a backend. It can verify trees of tokens and return hidden states. It is
+// bit-exact unless [Options.ExpandPrompts] is set.
 type Model struct {
 	lender
 	info    speculative.TargetInfo
 	weights *nn.Model
 	network models.Network
-	// mixing is the network again, if it has attention residuals.
+	// mixing is the same value as network if that has attention residuals, and is otherwise nil.
 	mixing models.MixingNetwork
-	// Without a tower, noTower says why.
+	// tower is nil if the model takes no images, and noTower then says why.
 	tower   *tower
 	noTower error
 	// expandFrom, if set, is the number of new tokens from which a sequence is expanded.
@@ -78,15 +81,26 @@ type lender = nn.Lender
 
 var _ speculative.Target = (*Model)(nil)
 
-// Open loads the checkpoint in a folder. Every tensor must be one that its
-// config.json implies, and an error names any that is missing, misshapen or unexpected.
+// Open loads the checkpoint in a folder. The caller must call Close.
+//
+// An error names the file, tensor or key at fault. That includes any tensor that is missing, has the wrong shape, or
+// is not part of the model that config.json describes. These kinds of error can be told apart:
+//
+//   - [io/fs.ErrNotExist]: config.json or a file of weights is missing.
+//   - safetensors.ErrTruncated: a file is cut short. Later calls may return this too.
+//   - [errors.ErrUnsupported]: the architecture, a setting or the format is not supported, or the folder holds
+//     something else, such as GGUF files or a LoRA adapter.
+//   - [*backend.MemoryError] and [*backend.DriverError]: a card is full, or its driver has failed.
+//
+// Open does not check the weights' values, so a NaN is found by the first pass that meets it; see
+// [Model.FindNotFinite].
 func Open(ctx context.Context, dir string, opts Options) (*Model, error) {
 	c, err := models.ReadTarget(dir)
 	if err != nil {
 		return nil, err
 	}
 	if opts.StateCheckpoints < 0 {
-		return nil, fault.Errorf(speculative.ErrInvalid, "the state checkpoints are %d; they must not be negative", opts.StateCheckpoints)
+		return nil, fault.Errorf(speculative.ErrInvalid, "the number of state checkpoints is %d; it must not be negative", opts.StateCheckpoints)
 	}
 	m := &Model{info: c.Shape(), checkpoints: cmp.Or(opts.StateCheckpoints, cache.DefaultCheckpoints)}
 	m.info.Trees, m.info.PrefixReuse, m.info.BitExact, m.info.FinalTaps = true, true, true, true
@@ -141,33 +155,36 @@ func (m *Model) load(c models.Target) error {
 // Info implements [speculative.Target].
 func (m *Model) Info() speculative.TargetInfo { return m.info }
 
-// Skipped lists the checkpoint's tensors that were not loaded, so that you can tell your users
-// what the model runs without: a vision tower that it does not use, or MTP layers, which draft.OpenMTP loads.
+// Skipped lists the checkpoint's tensors that were not loaded. They belong to a vision tower that is not used, or to
+// MTP layers, which draft.OpenMTP loads.
 func (m *Model) Skipped() []string { return slices.Clone(m.skipped) }
 
-// NoVision returns why the model takes no images, or nil if it does.
-func (m *Model) NoVision() error { return m.noTower }
+// CheckVision returns nil if the model takes images, and otherwise an error that says why it does not. A model whose
+// vision tower is unsupported or incomplete still takes text.
+func (m *Model) CheckVision() error { return m.noTower }
 
-// CacheTokenBytes returns the cache that one token takes. Divide the memory that you can spare by
-// it for [Model.LimitCache]. On a sharded backend, it counts one rank's heads and all the layers.
+// CacheTokenBytes returns the bytes of cache that one token takes. Divide your spare memory by it to get a limit for
+// [Model.LimitCache]. On a sharded backend, it counts one rank's heads in all the layers.
 func (m *Model) CacheTokenBytes() int { return m.weights.Cache.TokenBytes() }
 
-// CacheWindow returns the most committed tokens that a sequence holds in the cache, however long it
-// grows, if every layer has a sliding window. Otherwise it returns 0.
+// CacheWindow returns the most committed tokens that one sequence can hold in the cache, if every layer has a
+// sliding window. Otherwise it returns 0.
 func (m *Model) CacheWindow() int { return m.weights.Cache.Window() }
 
-// RecurrentBytes returns, counted in the same way, what a recurrent model takes for each sequence
-// or checkpoint, and for each tentative token that is not settled. Other models take nothing.
-// LimitCache does not bound that memory, so set it aside first.
+// RecurrentBytes returns the memory that a recurrent model needs besides its cache, or zeros for another model. Each
+// sequence and each saved checkpoint takes state bytes. Each proposed token takes record bytes. Ranks are counted as
+// in [Model.CacheTokenBytes].
+//
+// [Model.LimitCache] does not bound this memory, so set it aside first.
 func (m *Model) RecurrentBytes() (state, record int) { return m.weights.Cache.StateBytes() }
 
-// LimitCache bounds the tokens that all sequences hold together, in whole pages; 0 means no
-// bound. Up to idleTokens of them stay after their sequences close, for others that begin alike.
-// Until it is called, which must be before any pass, the cache grows with its use and keeps nothing.
+// LimitCache bounds the tokens that all sequences hold together, in whole pages; 0 means no bound. Up to idleTokens
+// of them are kept after their sequences close, so that later prompts with the same prefix can reuse them. Call it
+// before the first pass. Without it, the cache grows as needed and keeps no prefixes.
 //
-// A commit offers its pages for reuse only after a pass with outputs, whose caller has seen
-// them to be finite. A recurrent model reuses them only up to one of its [Options.StateCheckpoints].
-// With any idleTokens, up to 320 MiB of the host's memory also keep the features of recent images.
+// Committed tokens become reusable only after a pass that returns logits, so that the caller can first check those
+// for NaN. A recurrent model reuses a prefix only up to a saved state; see [Options.StateCheckpoints]. If idleTokens
+// is not 0, up to 320 MiB of host memory also keep the features of recent images.
 func (m *Model) LimitCache(tokens, idleTokens int) error {
 	if m.tower != nil && idleTokens > 0 {
 		m.tower.kept.bytes = featureBytes
@@ -175,8 +192,8 @@ func (m *Model) LimitCache(tokens, idleTokens int) error {
 	return m.weights.Cache.Limit(tokens, idleTokens, m.checkpoints)
 }
 
-// Tables implements [github.com/eaglet/eaglet/speculative/draft.Tables], and serves your own
-// draft in the same way. The matrices are valid until Close.
+// Tables returns the embedding and the output matrix, for a draft that has none of its own. They are valid until
+// Close. It implements [github.com/eaglet/eaglet/speculative/draft.Tables].
 func (m *Model) Tables() (embedding, output quant.Matrix) {
 	if m.closed {
 		return embedding, output

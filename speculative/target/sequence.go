@@ -15,10 +15,11 @@ type sequence struct {
 	model  *Model
 	cached *cache.Sequence // nil once closed
 	taps   []tap
-	// images are those that the committed tokens have not passed.
+	// images are those whose tokens are not all committed yet.
 	images   []*image
 	decoding *decoding // nil until one of them is needed
-	// scored is set if the last pass had outputs, which show NaN anywhere in the cache that can still reach them.
+	// scored is set if the last pass returned logits. Those reveal any NaN in the cache, so only then may its pages
+	// be shared.
 	scored bool
 	// failed is set when a pass left tentative tokens unwritten.
 	failed bool

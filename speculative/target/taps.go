@@ -20,7 +20,8 @@ func tapsOf(opts speculative.SequenceOptions) (taps []tap) {
 	return taps
 }
 
-// taps lists the inputs of layers that any member wants, and reports whether one also wants a state after so many layers.
+// taps lists the layer inputs that any member of the piece wants. atEnd reports whether a member also wants a state
+// after the last layer.
 func (p piece) taps(layers int) (inner []tap, atEnd bool) {
 	for _, s := range p.members {
 		for _, t := range s.taps {
@@ -32,7 +33,7 @@ func (p piece) taps(layers int) (inner []tap, atEnd bool) {
 	return inner, atEnd
 }
 
-// readTap takes the residual stream as it is about to enter the tap's layer.
+// readTap copies a tap to dst, from the residual stream as it is about to enter the tap's layer.
 func (m *Model) readTap(dst, residual backend.Tensor, t tap) {
 	if m.mixing != nil {
 		m.mixing.Tap(dst, residual, t.layer, t.mixed)

@@ -15,7 +15,8 @@ import (
 	"github.com/eaglet/eaglet/speculative/internal/nn"
 )
 
-// A tower encodes a model's images. It takes one at a time, which bounds the memory that they need.
+// A tower encodes a model's images, one at a time to bound the memory that they need. It works in short steps, so
+// that other requests can decode in between.
 type tower struct {
 	config  *models.Vision
 	model   *nn.Model
@@ -28,7 +29,8 @@ type tower struct {
 	// stepFlops is the work that takes about stepTime.
 	stepFlops float64
 	kept      featureCache
-	// decoding holds a value while a file is decoded, since that may take far more memory than the result.
+	// decoding is a semaphore that lets one file be decoded at a time, since that may take far more memory than the
+	// result.
 	decoding chan struct{}
 }
 
@@ -51,7 +53,7 @@ func (m *Model) openTower(ctx context.Context, dir string, opts Options) {
 		err = fmt.Errorf("its image token, %d, is outside the vocabulary of %d", config.Token(), m.info.Vocabulary)
 	}
 	t := &tower{config: config, model: m.weights, stepFlops: leastFlops, decoding: make(chan struct{}, 1)}
-	for err == nil && !t.loaded && placement.OnCards(opts.Backend) { // whose free memory will go to the cache
+	for err == nil && !t.loaded && placement.OnCards(opts.Backend) { // load now, before the cache takes the free memory
 		err = t.load(ctx)
 	}
 	if err != nil {
@@ -66,7 +68,7 @@ func withoutImages(cause error) error {
 	return fault.Mark(speculative.ErrInvalid, fault.Errorf(errors.ErrUnsupported, "the model takes no images, since %w", fault.Plain(cause)))
 }
 
-// load takes one step. The first call's ctx must last until the tower is loaded.
+// load does the next step of loading the tower. The first call's ctx must last until the tower is loaded.
 func (t *tower) load(ctx context.Context) error {
 	if t.weights == nil {
 		t.weights = t.model.Part(ctx)
@@ -83,8 +85,8 @@ func (t *tower) load(ctx context.Context) error {
 	return err
 }
 
-// step goes on with the current image or, if there is none, begins next. It returns only the error of ctx.
-// Any other belongs to the image, which may be another sequence's.
+// step does some work on the current image or, if there is none, starts on next. It returns only the error of ctx.
+// Any other error is stored in the image, which may belong to another sequence.
 func (t *tower) step(ctx context.Context, next *image) error {
 	if t.image == nil {
 		t.image = next

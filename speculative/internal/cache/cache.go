@@ -1,8 +1,10 @@
-// Package cache holds what a model remembers of its sequences, and keeps the prefixes of finished
-// ones for others that begin alike.
+// Package cache holds the keys, values and recurrent states of a model's sequences, and keeps prefixes for reuse.
 //
-// Each layer asks for the kind that it needs: pages of keys and values or of latent vectors, for
-// the whole text or for a window, or a recurrent state. Layers that ask for the same share a pool.
+// Each layer asks for the kind of cache that it needs: pages for the whole text, pages for a sliding window, or a
+// recurrent state. Layers that ask for the same kind share a pool.
+//
+// A page or a state is published once later sequences can find it by its prefix. It is idle while no sequence uses
+// it. When room is needed, the one that has been idle longest is evicted.
 package cache
 
 import (
@@ -15,10 +17,10 @@ import (
 	"github.com/eaglet/eaglet/speculative"
 )
 
-// DraftPassTokens is the most that a draft adds to one sequence in a pass, as it catches up with the text.
+// DraftPassTokens is the most tokens that a draft adds to one sequence in a pass, as it catches up with the text.
 const DraftPassTokens = 256
 
-// A Cache is one model's. Its layers are added in order, and then it is built.
+// A Cache serves one model. Add its layers in order, and then call Build.
 type Cache struct {
 	model *placement.Model
 	// Format is the type of keys and values.
@@ -38,8 +40,8 @@ func New(model *placement.Model, format quant.Format, arithmetic backend.Arithme
 // Pages is one layer's part of a pool of pages.
 type Pages struct{ pool, index int }
 
-// AddPages gives a layer pages with the heads and sizes of layout. With a window, the layer reads
-// no more than so many of the latest tokens, and older pages are freed.
+// AddPages gives a layer pages with the heads and sizes of layout. If window is not 0, the layer reads only that
+// many of the latest tokens, and older pages are freed.
 func (c *Cache) AddPages(layer int, layout backend.CacheLayout, window int) Pages {
 	layout.Pages, layout.Layers, layout.Format, layout.Arithmetic = mostPages, 0, c.Format, c.arithmetic
 	i := 0
@@ -59,7 +61,7 @@ func (c *Cache) AddPages(layer int, layout backend.CacheLayout, window int) Page
 func (c *Cache) AddState(layer int, layout backend.StateLayout) (int, error) {
 	b, ok := c.model.Backend().(backend.Recurrent)
 	if !ok {
-		return 0, fault.Unsupported("recurrent attention on %s, which is no backend.Recurrent", c.model.Backend().Name())
+		return 0, fault.Unsupported("recurrent attention on %s, which does not implement backend.Recurrent", c.model.Backend().Name())
 	}
 	if c.states == nil {
 		c.states = newStatePool(b, layout)
@@ -107,9 +109,9 @@ func (c *Cache) Window() (tokens int) {
 	return tokens
 }
 
-// Limit sets the tokens that each pool holds in all, or with 0 has no limit, and how many of them may
-// be prefixes that no sequence is using. With any of those, it keeps so many recurrent states too.
-// It must come before the first pass. Until then, no prefix is kept.
+// Limit sets how many tokens each pool may hold, where 0 means no limit, and how many of those may be idle. If
+// idleTokens is not 0, up to states recurrent states are kept too. Call it before the first pass. Without it, no
+// prefix is kept.
 func (c *Cache) Limit(tokens, idleTokens, states int) error {
 	const most = mostPages * backend.PageSize
 	for _, pool := range c.pools {
@@ -124,5 +126,5 @@ func (c *Cache) Limit(tokens, idleTokens, states int) error {
 	return nil
 }
 
-// Forget keeps all that has been computed so far from later sequences, since it may be spoiled.
+// Forget stops later sequences from reusing anything that has been computed so far, since it may be corrupt.
 func (c *Cache) Forget() { c.epoch++ }

@@ -27,7 +27,7 @@ type pagePool struct {
 // A page that is published is full, and is never written again.
 type page struct {
 	number, users int
-	inPrompt      bool          // of any sequence that has held it
+	inPrompt      bool          // it has been part of some sequence's prompt
 	prefix        prefix        // set once it is published
 	idle          *list.Element // set while it has no users, until it is evicted
 }
@@ -46,7 +46,7 @@ func (p *pagePool) firstRead(position int) int {
 
 func (p *pagePool) available() int { return p.pages - p.numbers.taken() + p.idle.Len() }
 
-// take needs a page to be available.
+// take returns an unused page. One must be available.
 func (p *pagePool) take() *page {
 	if p.numbers.taken() == p.pages {
 		p.evict()
@@ -61,7 +61,8 @@ func (p *pagePool) use(used *page) {
 	used.users, used.idle = used.users+1, nil
 }
 
-// release lets go of a page. After its last user, it stays idle if that wants it kept, and is otherwise freed.
+// release drops one user of a page. After the last user, the page becomes idle if keep is set, and is otherwise
+// freed.
 func (p *pagePool) release(released *page, keep bool) {
 	if released.users--; released.users > 0 {
 		return
@@ -75,7 +76,7 @@ func (p *pagePool) release(released *page, keep bool) {
 	}
 }
 
-// publish offers a page under its prefix, and returns the one that is offered there, which may be an earlier one.
+// publish lists a page under its prefix, unless another is listed there already. It returns the page that is listed.
 func (p *pagePool) publish(offered *page, name prefix) *page {
 	if p.published[name] == nil {
 		offered.prefix, p.published[name] = name, offered

@@ -9,15 +9,15 @@ import (
 	"github.com/eaglet/eaglet/speculative"
 )
 
-// A prefix names a text up to the end of a page, with its cache key. It is a cryptographic hash,
-// so no text can be taken for another, and it does not depend on earlier pages being kept.
+// A prefix identifies a text up to the end of a page, together with its cache key. It is a cryptographic hash, so
+// two texts cannot be confused. It stays valid when earlier pages are evicted.
 type prefix [sha256.Size]byte
 
 // A prefixChain names each whole page of a text.
 type prefixChain struct {
 	root  prefix
 	pages []prefix
-	// images are part of the name of the page in which each begins, since their tokens are all alike.
+	// Each image is hashed into the page where it begins, since all images have the same placeholder tokens.
 	images []speculative.Image
 }
 

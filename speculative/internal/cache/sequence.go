@@ -14,15 +14,16 @@ type Sequence struct {
 	tables []*pageTable // one for each pool
 	state  *state       // nil without recurrent layers
 
-	// text is the committed tokens, and then the tentative ones. The first so many of those are settled.
+	// text holds the committed tokens, and then the tentative ones. settled counts the first tentative tokens, which
+	// the next commit must keep.
 	text, parents      []int
 	committed, settled int
 	prefixes           prefixChain
 }
 
-// Open starts a sequence for a prompt, from the longest prefix that every layer has kept under the
-// key, of up to maxReused tokens. What a layer keeps for token i must depend on prompt[:i+1]
-// and the images that begin there alone.
+// Open starts a sequence for a prompt. It reuses the longest prefix, of up to maxReused tokens, that every layer has
+// kept under the key. What a layer caches for token i must depend only on prompt[:i+1] and the images that begin
+// there.
 func (c *Cache) Open(key string, prompt []int, images []speculative.Image, maxReused int) *Sequence {
 	s := &Sequence{cache: c, prefixes: c.newChain(key, slices.Clone(images))}
 	s.prefixes.extend(prompt[:maxReused])
@@ -52,8 +53,8 @@ func (c *Cache) Open(key string, prompt []int, images []speculative.Image, maxRe
 // Length returns the numbers of committed and tentative tokens.
 func (s *Sequence) Length() (committed, tentative int) { return s.committed, len(s.parents) }
 
-// Extend makes room for more tentative tokens, of which the first so many are settled: the next
-// commit must keep them. It returns their rows, for [Cache.Plan].
+// Extend makes room for more tentative tokens, and returns their rows for [Cache.Plan]. The next commit must keep
+// the first settled of them.
 func (s *Sequence) Extend(tokens, parents []int, settled int) (Rows, error) {
 	if slices.Min(parents) < s.settled-1 {
 		return Rows{}, fault.Errorf(speculative.ErrInvalid, "a token does not descend from the settled ones")
@@ -72,7 +73,7 @@ func (s *Sequence) Extend(tokens, parents []int, settled int) (Rows, error) {
 	return Rows{s, from, len(s.parents)}, nil
 }
 
-// Rename replaces the last so many tentative tokens, which were not known when they were added.
+// Rename sets the last tentative tokens, whose ids were not known when they were added.
 func (s *Sequence) Rename(tokens []int) { copy(s.text[len(s.text)-len(tokens):], tokens) }
 
 // Commit keeps the tentative tokens of path, moves them up behind the committed ones, and drops the rest.
@@ -105,7 +106,8 @@ func (s *Sequence) Commit(path []int) error {
 	return nil
 }
 
-// Keep is Commit for the first so many tentative tokens, which form a chain, in a model without recurrent layers.
+// Keep commits the given number of tentative tokens, which must form a chain. The model must have no recurrent
+// layers.
 func (s *Sequence) Keep(tokens int) {
 	s.committed += tokens
 	s.text, s.parents, s.settled = s.text[:s.committed], nil, 0

@@ -6,25 +6,27 @@ import (
 	"github.com/eaglet/eaglet/backend"
 )
 
-// A state is one sequence's, in all its recurrent layers. It changes only in the sequence's own passes,
-// so no other's fault can leave it half done. A token that may yet be rejected leaves only a small
-// record, which the next pass replays if the token was kept.
+// A state is one sequence's recurrent state in all layers. It changes only in that sequence's own passes, so another
+// sequence's error cannot leave it half updated. A token that may still be rejected leaves only a small record. If
+// the token is accepted, the next pass replays its record onto the state.
 type state struct {
 	pool *statePool
-	// origin has the state after so many tokens. From the first pass on, it is the sequence's own slot.
+	// origin is the slot that holds the state so far, and tokens is the length that it covers. It starts as a
+	// checkpoint's slot or none, and is the sequence's own slot from the first pass on.
 	slot, origin, tokens int
-	restored             *checkpoint // is in use until that pass is over
+	restored             *checkpoint // the checkpoint that it resumed from, held until the first pass is over
 	// accepted are the records of the committed tokens that the state lacks.
 	accepted []int
 
-	// Of the tentative tokens, the first so many are settled, and so in the state. The others have records, in order.
+	// settled counts the first tentative tokens, which are already in the state. Each of the others has a record, in
+	// order.
 	parents, records []int
 	settled          int
 
-	// prompt is its length, and shared that of its start which the cache has seen before.
+	// prompt is the prompt's length, and shared is how much of it matched an earlier text.
 	prompt, shared int
 	unpublished    []*checkpoint
-	latest         *checkpoint // that was published while transient
+	latest         *checkpoint // the last transient checkpoint that was published
 }
 
 // resume starts from the checkpoint at the end of those pages, if there are any.
@@ -38,8 +40,8 @@ func (p *statePool) resume(prefixes []prefix, shared, prompt int) *state {
 	return s
 }
 
-// extend returns the script for more tentative tokens, of which the first so many are settled.
-// Those may follow only others that are.
+// extend returns the script for more tentative tokens. The first settled of them go straight into the state, and may
+// follow only other settled tokens.
 func (s *state) extend(parents []int, settled int) backend.Script {
 	script := backend.Script{{Action: backend.Restore, Slot: s.origin}}
 	for _, record := range s.accepted {
@@ -77,10 +79,12 @@ func (s *state) travel(script backend.Script, from, to int) backend.Script {
 	return append(script, back...)
 }
 
-// keep adds a token for good, and a checkpoint where a later prompt is likely to part from this text: where
-// this one parted from an earlier one, at the prompt's last page, and at the latest page of the answer.
+// keep adds a token to the state for good. It also saves a checkpoint where a later prompt is likely to diverge from
+// this text. Those places are where this prompt diverged from an earlier text, the prompt's last page, and the
+// answer's latest page.
 func (s *state) keep(script backend.Script, action backend.StateAction, record int) backend.Script {
-	// A template may rewrite the last few tokens of a prompt, which then cost its last page.
+	// A chat template may change the last few tokens of a prompt in the next turn, so the page before those gets a
+	// checkpoint too.
 	const rewritten = 8
 	script = append(script, backend.StateMove{Action: action, Slot: record})
 	s.tokens++

@@ -9,7 +9,7 @@ import (
 // DefaultCheckpoints is how many states a model keeps for prefix reuse, unless it is told otherwise.
 const DefaultCheckpoints = 32
 
-// A statePool shares out the slots of a backend's recurrent states, and keeps checkpoints for prompts that begin alike.
+// A statePool allocates the slots of a backend's recurrent states, and keeps checkpoints for prefix reuse.
 type statePool struct {
 	backend        backend.Recurrent
 	layout         backend.StateLayout
@@ -26,7 +26,8 @@ type statePool struct {
 // A checkpoint is the state at the end of a page.
 type checkpoint struct {
 	slot, tokens int
-	// transient is set while only the sequence that made it has had a use for it, which its next one takes over.
+	// transient is set on a checkpoint in an answer until another sequence uses it. The same answer's next
+	// checkpoint replaces a transient one.
 	transient bool
 	prefix    prefix
 	users     int
@@ -37,7 +38,7 @@ func newStatePool(b backend.Recurrent, layout backend.StateLayout) *statePool {
 	return &statePool{backend: b, layout: layout, published: make(map[prefix]*checkpoint)}
 }
 
-// newCheckpoint returns nil if all that the pool may have are in use.
+// newCheckpoint returns nil if the pool is at its limit and every checkpoint is in use.
 func (p *statePool) newCheckpoint() *checkpoint {
 	if p.checkpoints >= p.mostCheckpoints {
 		if p.idle.Len() == 0 {
@@ -83,7 +84,8 @@ func (p *statePool) release(c *checkpoint) {
 	}
 }
 
-// numbers reuses those that come back, since a backend keeps memory for each.
+// numbers hands out slot or page numbers. It reuses returned ones first, since a backend keeps memory for each
+// number that has been used.
 type numbers struct {
 	next int // those from here on were never used, and may have no memory yet
 	free []int

@@ -14,8 +14,8 @@ const keptBehind = 3 * backend.PageSize
 // A pageTable lists one sequence's pages in one pool.
 type pageTable struct {
 	pool *pagePool
-	// Both have an entry for each page of the text. Before first, the numbers are 0, and a page is
-	// nil unless it is idle and may yet be published.
+	// pages and numbers have an entry for each page of the text. Entries before first are behind the window. Their
+	// numbers are 0, and their pages are nil unless they are idle and may still be published.
 	pages   []*page
 	numbers []int
 	first   int
@@ -42,7 +42,8 @@ func (p *pagePool) resumable(prefixes []prefix) []bool {
 	return resumable
 }
 
-// resume returns a table for a prompt of so many tokens, which has all these pages. It must be resumable there.
+// resume returns a table that starts with the pages of these prefixes, which must be resumable. prompt is the
+// prompt's length.
 func (p *pagePool) resume(prefixes []prefix, prompt int) *pageTable {
 	count := len(prefixes)
 	t := &pageTable{pool: p, pages: make([]*page, count), numbers: make([]int, count), first: p.firstRead(count * backend.PageSize), offered: count, prompt: prompt}
@@ -69,8 +70,8 @@ func (t *pageTable) shrink(pages int) {
 	t.pages, t.numbers = t.pages[:pages], slices.Clip(t.numbers[:pages])
 }
 
-// slide gives back the pages behind the window of a text of so many tokens. Those of any prompt stay
-// idle, since another prompt may part from it anywhere. Those of an output would only fill the cache.
+// slide releases the pages behind the window of a text of the given length. Pages of a prompt stay idle, since
+// another prompt may diverge from it anywhere. Pages of an answer are freed, since they would only fill the cache.
 func (t *pageTable) slide(tokens int) {
 	for ; t.first < t.pool.firstRead(tokens-keptBehind); t.first++ {
 		t.pool.release(t.pages[t.first], t.pages[t.first].inPrompt)
@@ -80,7 +81,8 @@ func (t *pageTable) slide(tokens int) {
 	}
 }
 
-// publish offers the text's full pages. Where another sequence was first, this one takes that page for its own.
+// publish offers the text's full pages for reuse. If another sequence has published the same page, this one switches
+// to that page.
 func (t *pageTable) publish(prefixes []prefix) {
 	for p := t.pool; p.mostIdle > 0 && t.offered < len(prefixes); t.offered++ {
 		i, own := t.offered, t.pages[t.offered]

@@ -27,7 +27,7 @@ func (id Identity) Class() string {
 
 // IsEagle reports whether the checkpoint is an EAGLE head, as opposed to a whole model.
 func (id Identity) IsEagle() bool {
-	class := strings.ToLower(id.Class()) // a family of models that see has the same name
+	class := strings.ToLower(id.Class()) // a family of vision models is called Eagle too
 	return id.Speculator != "" || id.DraftVocabulary != 0 || id.ModelType == "eagle" ||
 		strings.Contains(class, "eagle") && !strings.HasSuffix(class, "forconditionalgeneration")
 }

@@ -46,7 +46,8 @@ func (c counting) Tensor(name string) (safetensors.Tensor, bool) {
 	return t, ok
 }
 
-// calibration is a source of activations' scales, which are some positive number if they cannot be read.
+// calibration is a source of activations' scales. When the planner only measures a model, it reads no data, so any
+// positive number stands in.
 type calibration struct{ counting }
 
 func (c calibration) Tensor(name string) (safetensors.Tensor, bool) {
@@ -85,8 +86,8 @@ func (w *Weights) weightName(module string) string {
 	return module + ".weight"
 }
 
-// Borrow returns another checkpoint's matrix as a module of this one. It belongs
-// before the first load, as it adds to the total that Progress hears.
+// Borrow returns another checkpoint's matrix as a module of this one. Call it before the first load, since it adds
+// to the total that Progress reports.
 func (w *Weights) Borrow(module string, m quant.Matrix) Linear {
 	w.progress.total += sizeOf(m)
 	return Linear{Name: module + ".weight (the target's)", Matrix: m}
@@ -122,7 +123,8 @@ func (w *Weights) Rows(l Linear, first, count int) Linear {
 	if w.Failed() {
 		return Linear{}
 	}
-	// The other layouts lie column by column, so their rows are copied. A count needs only their size.
+	// The other layouts are stored column by column, so their rows must be copied. The planner needs only their
+	// size.
 	if l.mapped = l.mapped && l.Layout == quant.RowMajor; l.Layout != quant.RowMajor && w.Placement.Dry() {
 		share := func(data []byte) []byte { return data[:int64(len(data))*int64(count)/int64(l.Rows)] }
 		l.Data, l.Scales.Data, l.Zeros, l.Rows = share(l.Data), share(l.Scales.Data), share(l.Zeros), count
@@ -147,8 +149,8 @@ func (w *Weights) Floats(name string, rows int, rest ...int) Linear {
 	return Linear{Name: name, Matrix: m, mapped: true}
 }
 
-// checkStoredShape compares a compressed-tensors weight_shape with the config. It
-// adds nothing to the arithmetic, and each is a seek on disk, so only the first are read.
+// checkStoredShape compares a compressed-tensors weight_shape with the config. Reading each one takes a seek on
+// disk, so only the first 1,024 are checked.
 func (w *Weights) checkStoredShape(module string, rows, cols int) error {
 	const mostRead = 1024
 	t, ok := w.files.Tensor(module + ".weight_shape")

@@ -8,7 +8,8 @@ import (
 	"github.com/eaglet/eaglet/quant"
 )
 
-// Load puts a module on the backend to multiply by, packed to the given format unless it is packed already.
+// Load puts a module on the backend for matrix products. It packs the module to the given format, unless it is
+// packed already.
 func (w *Weights) Load(at placement.Place, l Linear, quantize quant.Format) backend.Weight {
 	return w.load(at, l, backend.LoadOptions{Quantize: quantize, Activations: l.Activations, Arithmetic: w.Arithmetic})
 }
@@ -32,7 +33,7 @@ func (w *Weights) load(at placement.Place, l Linear, opts backend.LoadOptions) b
 	cols, pitch := l.Cols, l.Pitch
 	copied := sync.OnceFunc(func() { w.inPlace-- })
 	opts.Consumed = func(data []byte) {
-		if copied(); w.Placement.Grouped() || opts.Copy { // and the matrix counts as passed, by then or later
+		if copied(); w.Placement.Grouped() || opts.Copy { // progress.pass counts the whole matrix instead
 			w.progress.copy(0)
 		} else {
 			w.consume(data, cols, pitch)

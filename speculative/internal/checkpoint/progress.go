@@ -2,8 +2,8 @@ package checkpoint
 
 import "github.com/eaglet/eaglet/quant"
 
-// A progress follows loading through a checkpoint's bytes. It speaks only while the
-// backend copies, but what is used in place counts as passed too.
+// A progress counts the checkpoint's bytes as they are loaded. It reports only while the backend copies, but weights
+// that are used in place count as loaded too.
 type progress struct {
 	report func(done, total int64)
 	total  int64
@@ -27,7 +27,7 @@ func withoutGaps(bytes int64, cols, pitch int) int64 {
 func (p *progress) copy(bytes int64) {
 	if p.copied += bytes; p.report != nil {
 		p.started = true
-		// A matrix may be loaded twice, and only the end may claim the total.
+		// A matrix may be loaded twice, so the count stays below the total until loading ends.
 		p.report(min(p.passed+p.copied, p.total-1), p.total)
 	}
 }

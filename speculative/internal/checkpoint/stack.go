@@ -10,18 +10,19 @@ import (
 	"github.com/eaglet/eaglet/quant"
 )
 
-// A Strand is every Step-th output of a tensor whose outputs belong to several modules in turn, from First on.
+// A Strand selects one module's outputs from a tensor that interleaves several modules. It takes every Step-th
+// output, starting at First.
 type Strand struct{ First, Step int }
 
-// StackedStrand returns a matrix of so many rows and columns from member i of a stack of count. A packed
-// stack is viewed in place. One of floats has its members transposed, with a row for each input, and is copied.
+// StackedStrand returns one strand of member i of a stack of count matrices. A packed stack is viewed in place. A
+// stack of floats stores its members transposed, so the strand is copied.
 func (w *Weights) StackedStrand(name string, i, count, rows, cols int, s Strand) Linear {
 	if !w.Has(name + "_blocks") {
 		member := w.StackedRows(name, [3]int{count, cols, s.Step * rows}, i*cols, cols)
 		return w.rearranged(member, rows, cols, s.First, s.Step, s.Step*rows)
 	}
 	m, err := w.scheme.Stack(counting{w}, name, count, s.Step*rows, cols)
-	if err == nil { // the rows of one turn are as one long row
+	if err == nil { // treat each Step rows as one long row, and cut its columns
 		m.Rows, m.Cols = count*rows, s.Step*cols
 		m, err = m.Part(i*rows, (i+1)*rows, s.First*cols, (s.First+1)*cols)
 	}

@@ -20,7 +20,8 @@ func (w *Weights) LoadAsVector(at placement.Place, l Linear) backend.Weight {
 	return w.LoadExact(at.AsVector(), l)
 }
 
-// LoadPaddedVector loads the first values of a vector of length stored, whose others must be zeros. Its shape is as for LoadVector.
+// LoadPaddedVector loads the start of a vector that was padded with zeros to length stored. Its shape is as for
+// LoadVector.
 func (w *Weights) LoadPaddedVector(at placement.Place, name string, values, stored int) backend.Weight {
 	shape := []int{max(stored, values)}
 	if found := w.Shape(name); slices.Equal(squeezed(found), squeezed(shape)) && found != nil {
@@ -52,7 +53,7 @@ func (w *Weights) LoadShiftedVector(at placement.Place, name string, size int, s
 	return w.LoadAsVector(at, Linear{Name: name, Matrix: shifted})
 }
 
-// valuesOf gives zeros for a vector that is only being counted.
+// valuesOf returns a vector's values, or zeros if the planner is only measuring the model.
 func (w *Weights) valuesOf(l Linear) []float32 {
 	values := make([]float32, l.Cols)
 	if !w.Placement.Dry() {

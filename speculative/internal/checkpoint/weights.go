@@ -40,7 +40,7 @@ type Weights struct {
 // Options says where weights go, and how.
 type Options struct {
 	Backend backend.Backend
-	// Layers is how many the model has, for the stages of a pipeline to share.
+	// Layers is the number of the model's layers, which the stages of a pipeline share.
 	Layers int
 	// Quantize packs the matrices that are stored as floats.
 	Quantize quant.Format
@@ -48,9 +48,10 @@ type Options struct {
 	RoundActivations bool
 	// Arithmetic is that of every weight that is not loaded exactly.
 	Arithmetic backend.Arithmetic
-	// Draft keeps all the layers on the last stage of a sharded backend, and lets blocks stay whole.
+	// Draft puts all the layers on the last stage of a sharded backend. Layers whose heads the ranks cannot divide
+	// stay whole.
 	Draft bool
-	// Progress, if set, hears in bytes how far loading is, while the backend copies.
+	// Progress, if set, is told how many bytes have been loaded, while the backend copies weights.
 	Progress func(done, total int64)
 }
 
@@ -93,8 +94,8 @@ func (w *Weights) Reserve(names []string) {
 	}
 }
 
-// Part returns empty weights over the same files, for a part of the model that is loaded later, as it is stored. It lies
-// where a draft would, and has faults of its own. It must be closed before w.
+// Part returns empty weights over the same files, for a part of the model that is loaded later, such as a vision
+// tower. The part is placed like a draft, is never packed, and keeps its own errors. Close it before w.
 func (w *Weights) Part(ctx context.Context) *Weights {
 	opts := Options{Backend: w.Backend, Arithmetic: w.Arithmetic, Draft: true}
 	part := &Weights{Options: opts, loading: ctx, files: w.files, borrowed: true, scheme: w.scheme, used: make(map[string]bool)}
@@ -102,7 +103,8 @@ func (w *Weights) Part(ctx context.Context) *Weights {
 	return part
 }
 
-// Restrict says which tensors Progress is to count, and reports whether there are any. It belongs before the first load.
+// Restrict chooses the tensors that Progress counts, and reports whether there are any. Call it before the first
+// load.
 func (w *Weights) Restrict(counts func(name string) bool) bool {
 	names := slices.DeleteFunc(w.files.Names(), func(name string) bool { return !counts(name) })
 	w.progress.total = 0
@@ -134,7 +136,8 @@ func (w *Weights) Fail(err error) { w.err = cmp.Or(w.err, err) }
 // Failed reports whether there has been a fault.
 func (w *Weights) Failed() bool { return w.err != nil }
 
-// Hold takes the results of a backend's constructor: Close releases the resource.
+// Hold takes the results of a backend's constructor. It records the error, or keeps the resource for Close to
+// release.
 func (w *Weights) Hold(resource backend.Resource, err error) backend.Resource {
 	if w.Fail(err); err == nil {
 		w.resources = append(w.resources, resource)
@@ -187,7 +190,8 @@ func (w *Weights) Read(ctx context.Context, src backend.Tensor, values []float32
 	return w.checkFiles(w.Backend.Read(ctx, src, values))
 }
 
-// checkFiles takes a system call for each file, during which cards would be idle.
+// checkFiles prefers the error of a truncated file to err. It takes a system call for each file, so it is skipped
+// once the weights are on GPUs, which would sit idle meanwhile.
 func (w *Weights) checkFiles(err error) error {
 	if w.detached {
 		return err

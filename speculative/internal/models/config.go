@@ -36,7 +36,7 @@ type decoderConfig struct {
 	Tied             bool     `json:"tie_word_embeddings"`
 	LayerTypes       []string `json:"layer_types"`
 
-	// These are read only to be refused.
+	// These are read so that unsupported values can be refused.
 	Activation string        `json:"hidden_act"`
 	Causal     pyjson.Switch `json:"is_causal"`
 	PerLayer   pyjson.Object `json:"per_layer_config"`
@@ -79,8 +79,8 @@ func (c *decoderConfig) check(otherKind string) error {
 		positive("num_attention_heads", c.Heads), positive("vocab_size", c.Vocabulary), positive("max_position_embeddings", c.MaxPositions))
 }
 
-// readRope ignores partial_rotary_factor where transformers does for most
-// architectures, which is in plain rotary embeddings.
+// readRope reads the rotary settings. Like transformers for most architectures, it ignores partial_rotary_factor if
+// there is no scaling.
 func (c *decoderConfig) readRope(file pyjson.Object) (err error) {
 	file = file.Without("text_config", "transformer_layer_config")
 	file["max_position_embeddings"] = fmt.Append(nil, c.MaxPositions)
@@ -93,8 +93,8 @@ func (c *decoderConfig) readRope(file pyjson.Object) (err error) {
 	return err
 }
 
-// readPartialRope is for an architecture that heeds partial_rotary_factor, and has that default.
-// It returns how many of a head's values are rotated.
+// readPartialRope is readRope for an architecture that applies partial_rotary_factor, whose default is factor. It
+// returns how many of a head's values are rotated.
 func (c *decoderConfig) readPartialRope(file pyjson.Object, headDim count, factor float64) (rotated int, err error) {
 	keys := struct {
 		Factor     float64       `json:"partial_rotary_factor"`
@@ -113,7 +113,7 @@ func (c *decoderConfig) readPartialRope(file pyjson.Object, headDim count, facto
 	return rotated, nil
 }
 
-// rotatingAll returns the file without any partial_rotary_factor but 1.
+// rotatingAll returns a copy of the file in which every partial_rotary_factor is 1 or absent.
 func rotatingAll(file pyjson.Object) pyjson.Object {
 	whole := file.Without("partial_rotary_factor")
 	for _, key := range []string{"rope_scaling", "rope_parameters"} {
@@ -131,7 +131,7 @@ func (c *decoderConfig) isKind(layer int, kind string) bool {
 	return layer < len(c.LayerTypes) && c.LayerTypes[layer] == kind
 }
 
-// window returns 0 for a size that leaves nothing out.
+// window returns the size of a sliding window, or 0 if it would cover the whole context.
 func (c *decoderConfig) window(size count) int {
 	if size <= 0 || size >= c.MaxPositions {
 		return 0
@@ -139,8 +139,9 @@ func (c *decoderConfig) window(size count) int {
 	return int(size)
 }
 
-// refuseWindow is for an architecture that has no window. With these keys, transformers' cache drops
-// older tokens all the same, but only between passes, so that its output depends on how they are cut.
+// refuseWindow returns an error if the config sets a window, for an architecture that has none. transformers would
+// attend to a whole prompt but drop older tokens while decoding, so its output would depend on where the prompt
+// ends.
 func (c *decoderConfig) refuseWindow(file pyjson.Object) error {
 	keys := struct {
 		Size      count `json:"sliding_window"`

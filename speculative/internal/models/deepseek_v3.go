@@ -108,7 +108,7 @@ func (c *deepSeekConfig) loadDeepSeekLayer(m nn.Module, index int) Layer {
 	return c.loadLayer(m, attention, m.Sub("mlp").Mixture(c.mixture()))
 }
 
-// MTP implements [Predictor]. Those layers are numbered on from the model's last.
+// MTP implements [Predictor]. The MTP layers are numbered after the model's last layer.
 func (c *deepSeekConfig) MTP() *MTP {
 	return &MTP{
 		decoder: &c.decoderConfig, declared: c.Predictors, key: "num_nextn_predict_layers", module: fmt.Sprint("model.layers.", c.Layers),
@@ -118,8 +118,8 @@ func (c *deepSeekConfig) MTP() *MTP {
 	}
 }
 
-// staysDense is for the layers between multiples of moe_layer_freq. The makers' code keeps them
-// dense and transformers does not, so the checkpoint decides.
+// staysDense reports whether a layer between multiples of moe_layer_freq has a dense MLP. The makers' code keeps
+// such layers dense and transformers does not, so the checkpoint's tensors decide.
 func staysDense(layer nn.Module, index int, frequency count) bool {
 	return frequency > 0 && index%int(frequency) != 0 && layer.Has("mlp.up_proj")
 }

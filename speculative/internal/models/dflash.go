@@ -30,7 +30,7 @@ type Block struct {
 	tapsReason, streamNote string
 	layer                  qwen3Config
 
-	// A relative has its own name, and loads what it adds to the network.
+	// DSpark and DFlash 2 set their own name, and an extend that loads the parts that they add.
 	name   string
 	extend func(m nn.Module, n *BlockNetwork)
 }
@@ -38,20 +38,24 @@ type Block struct {
 type blockSwitches struct {
 	Size      count `json:"block_size"`
 	MaskToken count `json:"mask_token_id"`
-	// FromAnchor makes row j guess the token after its own. Otherwise it guesses its own, and row 0 nothing.
+	// With FromAnchor, every row guesses the token after its own position. Otherwise each row guesses the token at
+	// its own position, and row 0 guesses nothing.
 	FromAnchor       bool  `json:"sample_from_anchor"`
 	DraftVocabulary  count `json:"draft_vocab_size"`
 	TargetHiddenSize count `json:"target_hidden_size"`
-	// TargetLayers is the target's depth, or else the number of taps. TorchSpec then gives the depth as TargetDepth.
+	// TargetLayers is usually the target's depth. TorchSpec puts the number of taps there, and the depth in
+	// TargetDepth.
 	TargetLayers count `json:"num_target_layers"`
 	TargetDepth  count `json:"target_num_hidden_layers"`
-	// OutputIDs name the layers before the taps, and InputIDs, which are speculators', the taps themselves.
+	// OutputIDs name the layers whose outputs are tapped. InputIDs, which speculators writes, name the layers whose
+	// inputs are.
 	OutputIDs  pyjson.Counts `json:"target_layer_ids"`
 	InputIDs   pyjson.Counts `json:"aux_hidden_state_layer_ids"`
 	Speculator string        `json:"speculators_model_type"`
 	Stream     string        `json:"aux_hidden_stream"`
 
-	// The first of these two that is set holds for all layers. Otherwise each kind of layer has its own switch.
+	// IsCausal, or else Causal, applies to all layers. If neither is set, sliding layers are causal and full layers
+	// are not, unless the two keys after them say otherwise.
 	IsCausal         *bool `json:"is_causal"`
 	Causal           *bool `json:"causal"`
 	SlidingSeesAhead bool  `json:"sliding_window_non_causal"`
@@ -63,7 +67,7 @@ type blockSwitches struct {
 	LogitCap       float32 `json:"final_logit_softcapping"`
 }
 
-// blockDefaults are z-lab's, or else speculators'.
+// blockDefaults returns z-lab's defaults, or speculators' for a config in its layout.
 func blockDefaults(file pyjson.Object) blockSwitches {
 	defaults := blockSwitches{Size: 16, MaskToken: -1, EmbeddingScale: 1, LogitScale: 1}
 	if file.Has("speculators_model_type") {
@@ -80,7 +84,8 @@ func readDFlash(file pyjson.Object, opts HeadOptions) (*Block, error) {
 	return c, err
 }
 
-// readBlock also returns the file's keys with those of dflash_config over them, for a relative to read its own.
+// readBlock reads what all block drafts share. It also returns the file's keys, overridden by those of
+// dflash_config, so that DSpark and DFlash 2 can read their own.
 func readBlock(file pyjson.Object, opts HeadOptions, defaults blockSwitches) (*Block, pyjson.Object, error) {
 	var nested struct {
 		Switches pyjson.Object `json:"dflash_config"`
@@ -116,7 +121,8 @@ func readBlock(file pyjson.Object, opts HeadOptions, defaults blockSwitches) (*B
 	return c, keys, cmp.Or(c.check(), err)
 }
 
-// refuseOtherBlocks names what other relatives add, which no tensor need show.
+// refuseOtherBlocks returns an error for variants that are not implemented. They may have no extra tensor, so only
+// their keys reveal them.
 func refuseOtherBlocks(keys pyjson.Object) error {
 	var c struct {
 		Attention   string  `json:"attention_mode"`
@@ -149,7 +155,10 @@ func refuseOtherBlocks(keys pyjson.Object) error {
 	return nil
 }
 
-// readLayer takes Qwen3's defaults and its switch for windows, or else Llama's defaults.
+// readLayer reads the layers' keys, with Qwen3's defaults or with Llama's.
+//
+// A sliding layer's window is measured from each row. speculators' trainer measures it from the block's first row,
+// so the two differ in the oldest few tokens.
 func (c *Block) readLayer(file pyjson.Object, isQwen bool, opts HeadOptions) error {
 	l := &c.layer
 	if l.qwen2Config = qwen2Defaults(file); isQwen {
@@ -165,7 +174,7 @@ func (c *Block) readLayer(file pyjson.Object, isQwen bool, opts HeadOptions) err
 	return cmp.Or(opts.overrideRope(&l.rope), refuseAttnFactor(file, l.rope))
 }
 
-// refuseAttnFactor is for a key by which vLLM multiplies its own factor, and which transformers ignores.
+// refuseAttnFactor returns an error for YaRN's attn_factor, which vLLM applies and transformers ignores.
 func refuseAttnFactor(file pyjson.Object, c rope.Config) error {
 	for _, key := range []string{"rope_scaling", "rope_parameters"} {
 		var yarn struct {
@@ -230,7 +239,7 @@ func (c *Block) seesAhead(layer int) bool {
 	return !c.FullIsCausal
 }
 
-// Guesses returns how many tokens a block guesses. Its last rows do that, one each.
+// Guesses returns how many tokens a block guesses. Each comes from one of the block's last rows.
 func (c *Block) Guesses() int {
 	if c.FromAnchor {
 		return int(c.Size)
@@ -256,11 +265,13 @@ type BlockNetwork struct {
 	layers                     []*llamaLayer
 	contexts                   []nn.BlockMixer // the layers' attention
 
-	// narrow, if set, has the last word on a block's logits.
+	// narrow, if set, is the last step in computing a block's logits.
 	narrow func(logits backend.Tensor)
-	// Follow, if set, adjusts rows of logits, with the outputs that they came from, to the token before each one's guess.
+	// Follow, if set, adjusts each row of logits for the token that precedes that row's guess. outputs are the
+	// states that the logits came from.
 	Follow func(logits, outputs backend.Tensor, previous nn.Tokens)
-	// Confidence, if set, fills a column with the log-odds that such guesses are accepted, if the tokens before them are.
+	// Confidence, if set, fills a column with the log-odds that each guess is accepted, given that the guesses
+	// before it are.
 	Confidence func(dst, outputs backend.Tensor, previous nn.Tokens)
 }
 
@@ -300,7 +311,7 @@ func (n *BlockNetwork) Remember(p *nn.Pass, taps backend.Tensor) {
 	}
 }
 
-// Run sets outputs to those of whole blocks of tokens.
+// Run runs whole blocks of tokens through the layers, and sets outputs to their normed states.
 func (n *BlockNetwork) Run(p *nn.Pass, outputs backend.Tensor, tokens nn.Tokens) {
 	n.tables.Embed(outputs, tokens)
 	n.embeddingScale.Apply(outputs)

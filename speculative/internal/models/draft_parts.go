@@ -15,7 +15,7 @@ type draftParts struct {
 	tables *nn.Tables
 	// TokenMap gives the target's token for each logit.
 	TokenMap nn.TokenMap
-	// fusionNorms split the taps evenly: one norm each, one over all, or none.
+	// fusionNorms are applied before fc. There is one for each tap, one for all the taps together, or none.
 	fusionNorms []nn.Norm
 	fc          nn.Projection
 }

@@ -19,9 +19,12 @@ import (
 	"github.com/eaglet/eaglet/speculative/internal/nn"
 )
 
-// An EAGLE-3 or 3.1 head is a layer or two of Llama's or DeepSeek-V3's kind. Its row i takes token
-// i+1 and a state for token i, and predicts token i+2. That state is fused from three of the target's,
-// or is the head's own output for the row before.
+// An EAGLE-3 or 3.1 head is a layer or two of Llama's or DeepSeek-V3's kind. Its row i takes token i+1 and a state
+// for token i, and predicts token i+2. That state is either fused from three of the target's hidden states, or is
+// the head's own output for the row before.
+//
+// A head without embed_tokens or lm_head borrows the target's. The tensor d2t maps a reduced vocabulary to the
+// target's.
 
 // HeadOptions says what a head is for, and overrides its config.
 type HeadOptions struct {
@@ -63,6 +66,7 @@ type eagle3Switches struct {
 	Speculator string        `json:"speculators_model_type"`
 	Stream     string        `json:"aux_hidden_stream"`
 
+	// Without UseStates, the head has no fc, and reads the target's state after its final norm.
 	UseStates          bool    `json:"use_aux_hidden_state"`
 	FCNorm             bool    `json:"fc_norm"`
 	OldFCNorm          bool    `json:"use_aux_norm"`
@@ -97,7 +101,8 @@ func readSpeculatorsEagle3(file pyjson.Object, opts HeadOptions) (*Eagle3, error
 	return readEagle3(file, layer, opts, (*Eagle3).readLlamaLayer)
 }
 
-// readEagle3 takes the keys of the layers apart from the file's, since one layout nests them.
+// readEagle3 reads a head's switches from file and its layers' keys from layer. The two differ only in speculators'
+// layout.
 func readEagle3(file, layer pyjson.Object, opts HeadOptions, readLayer func(*Eagle3, pyjson.Object) error) (*Eagle3, error) {
 	c := &Eagle3{eagle3Switches: eagle3Switches{UseStates: true, LastNorm: true}, layer: new(decoderDefaults(count(opts.Target.MaxContext)))}
 	c.layer.Layers = 1
@@ -124,8 +129,8 @@ func readEagle3(file, layer pyjson.Object, opts HeadOptions, readLayer func(*Eag
 	return c, cmp.Or(err, opts.overrideRope(&c.layer.rope))
 }
 
-// gatherSwitches joins the places where trainers put a head's switches. The top level wins, but
-// for the keys that vLLM or SGLang look for in eagle_config first.
+// gatherSwitches merges the places where trainers put a head's switches. The top level wins, except for the keys
+// that vLLM or SGLang look for in eagle_config first.
 func gatherSwitches(file pyjson.Object) (pyjson.Object, error) {
 	var nested struct {
 		Eagle pyjson.Object `json:"eagle_config"`
@@ -139,9 +144,9 @@ func gatherSwitches(file pyjson.Object) (pyjson.Object, error) {
 	return first.Over(file).Over(nested.Eagle).Over(nested.Layer), err
 }
 
-// taps resolves the config's layer ids to layer inputs, and says how. Trainers
-// disagree on whether an id names a layer's input or its output, and no key says
-// which. Those that mean outputs start at 1, and the others at 2.
+// taps turns the config's layer ids into taps, which are the inputs of layers, and gives the reason. Trainers
+// disagree on whether an id names a layer's input or its output, and no key says which. In published configs, lists
+// of outputs start at 1 and lists of inputs at 2.
 func (c *Eagle3) taps(opts HeadOptions) (taps []int, reason string) {
 	switch ids := []int(c.LayerIDs); {
 	case len(opts.Taps) > 0:
@@ -160,7 +165,8 @@ func (c *Eagle3) taps(opts HeadOptions) (taps []int, reason string) {
 	return []int{2, opts.Target.Layers / 2, opts.Target.Layers - 3}, "EAGLE-3's default, as config.json names none"
 }
 
-// readLlamaLayer gives a window to the layers that layer_types lists, which is Qwen's rule with its switch on.
+// readLlamaLayer gives a window to the layers that layer_types lists. That is Qwen's rule with use_sliding_window
+// on.
 func (c *Eagle3) readLlamaLayer(file pyjson.Object) error {
 	return c.readGroupedLayer(file.Without("use_sliding_window", "max_window_layers"), qwen2Config{UseSlidingWindow: true, MaxWindowLayers: math.MaxInt32})
 }

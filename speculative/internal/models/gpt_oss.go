@@ -26,7 +26,7 @@ type gptOSSConfig struct {
 	Limit         float32 `json:"swiglu_limit"`
 }
 
-// gptOSSDefaults are those that a null does not stand for. In gptOSSRope, it does.
+// gptOSSDefaults apply only to keys that are absent. Those in gptOSSRope also apply to keys that are null.
 var gptOSSDefaults = pyjson.Object{"sliding_window": json.RawMessage("128"), "head_dim": json.RawMessage("64"), "num_key_value_heads": json.RawMessage("8")}
 
 var gptOSSRope = pyjson.Object{
@@ -61,7 +61,7 @@ func (c *gptOSSConfig) Load(m nn.Module) Network {
 	})
 }
 
-// mixture takes the softmax of the chosen logits, which is that of all of them, normalized again.
+// mixture routes by the softmax of the chosen logits, as Granite does.
 func (c *gptOSSConfig) mixture() nn.Mixture {
 	return nn.Mixture{
 		Routing: backend.Routing{Chosen: int(c.Chosen), Softmax: true, Normalize: true, Scale: 1},

@@ -35,7 +35,8 @@ func readGraniteMoE(file pyjson.Object) (Target, error) {
 	return c, c.routing().Check(int(c.Experts))
 }
 
-// routing takes the softmax of the chosen logits, which is that of all of them, normalized again.
+// routing takes the softmax of the chosen logits. That equals the softmax of all logits, normalized over the chosen
+// ones.
 func (c *graniteMoEConfig) routing() backend.Routing {
 	return backend.Routing{Chosen: int(c.Chosen), Softmax: true, Normalize: true, Scale: c.ResidualMultiplier}
 }

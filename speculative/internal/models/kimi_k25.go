@@ -14,20 +14,30 @@ import (
 // Kimi K2.5, K2.6 and K2.7-Code are Kimi K2 with a vision tower, which is a model of its own; see [Vision].
 
 func readKimiK25(file pyjson.Object) (Target, error) {
-	c := struct {
-		Text pyjson.Object `json:"text_config"`
-		Tied bool          `json:"tie_word_embeddings"`
+	top := struct {
+		Tied bool `json:"tie_word_embeddings"`
 	}{Tied: true}
-	var text checkpoint.Identity
-	switch err := cmp.Or(file.Decode(&c), c.Text.Decode(&text)); {
-	case err != nil:
+	text, err := textConfig(file, deepSeekTypes...)
+	if err = cmp.Or(file.Decode(&top), err); err != nil {
 		return nil, err
-	case c.Text == nil:
+	}
+	if text == nil {
 		return nil, errors.New("text_config is missing")
-	case text.ModelType != "" && !slices.Contains(deepSeekTypes, text.ModelType):
-		return nil, fault.Unsupported("model_type %q in text_config", text.ModelType)
 	}
 	// No other key at the top reaches the language model.
-	c.Text["tie_word_embeddings"] = fmt.Append(nil, c.Tied)
-	return readDeepSeek(c.Text)
+	text["tie_word_embeddings"] = fmt.Append(nil, top.Tied)
+	return readDeepSeek(text)
+}
+
+// textConfig returns a file's text_config, or nil if it has none. Its model_type, if it has one, must be among types.
+func textConfig(file pyjson.Object, types ...string) (pyjson.Object, error) {
+	var top struct {
+		Text pyjson.Object `json:"text_config"`
+	}
+	var id checkpoint.Identity
+	err := cmp.Or(file.Decode(&top), top.Text.Decode(&id))
+	if err == nil && id.ModelType != "" && !slices.Contains(types, id.ModelType) {
+		err = fault.Unsupported("model_type %q in text_config", id.ModelType)
+	}
+	return top.Text, err
 }

@@ -9,7 +9,6 @@ import (
 	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative"
-	"github.com/eaglet/eaglet/speculative/internal/checkpoint"
 	"github.com/eaglet/eaglet/speculative/internal/nn"
 )
 
@@ -36,19 +35,14 @@ func isKimiK3(file pyjson.Object) bool {
 }
 
 func readKimiK3(file pyjson.Object) (Target, error) {
-	var outer struct {
-		Text pyjson.Object `json:"text_config"`
-	}
-	var text checkpoint.Identity
-	switch err := cmp.Or(file.Decode(&outer), outer.Text.Decode(&text)); {
-	case err != nil:
+	text, err := textConfig(file, "kimi_linear")
+	if err != nil {
 		return nil, err
-	case outer.Text == nil:
-		return readKimiK3Text(file)
-	case text.ModelType != "" && text.ModelType != "kimi_linear":
-		return nil, fault.Unsupported("model_type %q in text_config", text.ModelType)
 	}
-	return readKimiK3Text(outer.Text)
+	if text == nil {
+		text = file
+	}
+	return readKimiK3Text(text)
 }
 
 func readKimiK3Text(file pyjson.Object) (Target, error) {

@@ -12,8 +12,10 @@ import (
 	"github.com/eaglet/eaglet/speculative/internal/nn"
 )
 
-// Kimi-Linear is DeepSeek-V3 with Kimi Delta Attention in most layers. The others have latent
-// attention without positions, which they leave to those.
+// Kimi-Linear is DeepSeek-V3 with Kimi Delta Attention in most layers. The other layers have latent attention
+// without rotary embeddings, since the delta layers encode position.
+//
+// The router's bias only ranks the experts, as in transformers and vLLM. Moonshot's own code differs.
 
 // kimiLinearConfig has Moonshot's keys, and those that transformers saves in their place.
 type kimiLinearConfig struct {

@@ -10,10 +10,10 @@ import (
 	"github.com/eaglet/eaglet/speculative/internal/nn"
 )
 
-// Llama is the decoder that the other architectures vary: norms before grouped-query attention
-// and before an MLP, each adding to the residual stream.
+// Llama is the decoder that the other architectures build on. Each layer has grouped-query attention and an MLP.
+// Both read a norm of the residual stream, and add their result to it.
 
-// groupedConfig is what Llama's relatives have of its config.
+// groupedConfig has the keys that all models with grouped-query attention share.
 type groupedConfig struct {
 	decoderConfig
 	KeyValueHeads count `json:"num_key_value_heads"`
@@ -104,12 +104,13 @@ type llamaModel struct {
 	tables *nn.Tables
 	layers []Layer
 	norm   nn.Norm
-	// list is the start of the layers' names. So many predictors follow the last, to predict further tokens.
+	// list is the prefix of the layers' tensor names. predictors is how many MTP layers follow the last layer in
+	// that list.
 	list       string
 	predictors int
 }
 
-// languageModel holds the text part of a model that also sees.
+// languageModel is the module that holds the text part of a model with a vision tower.
 const languageModel = "language_model"
 
 func textPart(m nn.Module) nn.Module {

@@ -1,8 +1,8 @@
-// Package models has one file for each architecture, of targets and of drafts, and the table that names them.
+// Package models has one file for each architecture of target or draft, and the table that names them.
 //
-// A file reads from the top down as transformers' does: the config with config.json's spelling and
-// defaults, the layers with the checkpoint's tensor names, and the forward pass. A variant reuses
-// its relative. docs/extending.md shows how to add one.
+// Each file has the same order as its counterpart in transformers. First comes the config, with the keys and
+// defaults of config.json. Then come the layers, with the checkpoint's tensor names, and the forward pass. A variant
+// reuses the code of its nearest relative. docs/extending.md shows how to add one.
 package models
 
 import (
@@ -20,7 +20,7 @@ type Target interface {
 
 // An Expander is a [Target] whose long prompts have a cheaper form; see [nn.Pass.ExpandFrom].
 type Expander interface {
-	// ExpandFrom returns the tokens from which that pays, or 0 if it never does.
+	// ExpandFrom returns the number of new tokens from which that form is cheaper, or 0 if it never is.
 	ExpandFrom() int
 }
 
@@ -45,13 +45,13 @@ type MixingNetwork interface {
 	Network
 	// States returns how many there are.
 	States() int
-	// Tap sets dst to the running sum of a stream that is about to enter a layer or, if mixed, to the mixture that the layer
-	// reads. The layer after the last stands for Norm.
+	// Tap sets dst to the running sum of a stream that is about to enter a layer. With mixed, it gives the mixture
+	// of states that the layer reads instead. The index after the last layer stands for Norm.
 	Tap(dst, stream backend.Tensor, layer int, mixed bool)
 }
 
-// A Layer adds its two halves to the residual stream. Only the first lets tokens meet, so the
-// second need not be run for rows that nothing reads afterwards.
+// A Layer adds its attention, and then its feed-forward block, to the residual stream. Only Attend reads other
+// tokens, so FeedForward can be skipped for rows that nothing reads afterwards.
 type Layer interface {
 	Attend(p *nn.Pass, residual backend.Tensor)
 	FeedForward(residual backend.Tensor)

@@ -11,8 +11,8 @@ import (
 	"github.com/eaglet/eaglet/speculative/internal/picture"
 )
 
-// MoonViT is the vision tower of Kimi K2.5, K2.6 and K2.7-Code: a transformer over an image's patches. Its
-// projector joins each square of them into one token, as an input of the language model.
+// MoonViT is the vision tower of Kimi K2.5, K2.6 and K2.7-Code. It is a transformer over an image's patches. Its
+// projector joins each square of patches into one input token for the language model.
 
 // Loads reports whether a tensor of the checkpoint is the tower's or the projector's.
 func (v *Vision) Loads(tensor string) bool { return isVision(tensor) }
@@ -42,7 +42,7 @@ type moonViTBlock struct {
 
 const moonViTEpsilon = 1e-5
 
-// Load begins to put the tower where the model's layer 0 goes, and packs none of it. [Tower.LoadBlock] does the rest.
+// Load starts to load the tower, with its weights as they are stored. [Tower.LoadBlock] does the rest.
 func (v *Vision) Load(m nn.Module) *Tower {
 	model := m.Model()
 	if !model.Restrict(v.Loads) {
@@ -66,7 +66,8 @@ func (v *Vision) Load(m nn.Module) *Tower {
 	return t
 }
 
-// LoadBlock loads the next one, so that other work can go on between them. It reports whether to call it again.
+// LoadBlock loads the tower's next block, and reports whether to call it again. Other work can run between the
+// calls.
 func (t *Tower) LoadBlock() (more bool) {
 	v, m := t.config, t.encoder.Sub("blocks."+strconv.Itoa(len(t.blocks)))
 	hidden := int(v.HiddenSize)
@@ -86,7 +87,7 @@ type Encoding struct {
 	cache *nn.PatchCache
 	// states and turns have a row for each patch.
 	states, turns, features backend.Tensor
-	// The first of the stages that remain has been through so many tokens.
+	// stages are those that remain, and tokens is how many tokens the first of them has finished.
 	stages []stage
 	tokens int
 }
@@ -150,8 +151,9 @@ func (e *Encoding) project(first, end int) {
 	e.projector.Apply(e.features.Slice(first/inToken, end/inToken), states.Reshape(inToken*states.Cols))
 }
 
-// Step queues about so many floating-point operations, and at least one token's share of a stage. The caller waits
-// for them, and may then run anything else on the backend. The features have the same bits for any steps.
+// Step queues about the given number of floating-point operations, but at least one token's share of a stage. The
+// caller waits for them, and may then run anything else on the backend. The size of the steps does not change the
+// features.
 func (e *Encoding) Step(flops float64) (done bool) {
 	// These count tokens. The longest run bounds the scratch memory, and a tile's patches fill attention's.
 	const longestRun, tile = 512, 8

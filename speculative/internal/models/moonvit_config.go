@@ -42,7 +42,7 @@ type moonViTConfig struct {
 	} `json:"rope_parameters"`
 }
 
-// ReadVision returns nil if the model in dir has no tower that we run.
+// ReadVision returns nil if the model in dir has no vision tower that eaglet supports.
 func ReadVision(dir string) (*Vision, error) {
 	v, err := read(dir, func(file pyjson.Object, id checkpoint.Identity) (*Vision, error) {
 		a := named(id.ModelType)
@@ -63,7 +63,7 @@ func ReadVision(dir string) (*Vision, error) {
 	return v, nil
 }
 
-// respelled returns the keys that transformers has under Moonshot's names.
+// respelled returns those keys that have transformers' names, renamed to Moonshot's.
 func respelled(keys pyjson.Object, published map[string]string) pyjson.Object {
 	renamed := pyjson.Object{}
 	for key, name := range published {
@@ -135,7 +135,7 @@ func (c *moonViTConfig) check() error {
 	return nil
 }
 
-// refuseOthers names a key that is set to another value than the only one that we implement.
+// refuseOthers returns an error that names a key whose value is not the one that eaglet implements.
 func refuseOthers(keys pyjson.Object, only map[string]any) error {
 	var refused []string
 	for key, wanted := range only {

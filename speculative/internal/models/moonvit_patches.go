@@ -11,13 +11,14 @@ import (
 // Token returns the id that stands in a prompt for each of an image's tokens.
 func (v *Vision) Token() int { return int(v.Placeholder) }
 
-// Tokens returns how many an image of that size takes.
+// Tokens returns how many tokens an image of that size takes.
 func (v *Vision) Tokens(width, height int) int {
 	width, height = v.padded(v.resized(width, height))
 	return (width / v.tokenSide()) * (height / v.tokenSide())
 }
 
-// Fit returns the image within the limits, with black to its right and below it up to whole tokens. That may be p itself.
+// Fit shrinks an image to the limits, and pads it with black on the right and below to whole tokens. It may return p
+// itself.
 func (v *Vision) Fit(p *picture.RGB) *picture.RGB {
 	if width, height := v.resized(p.Width, p.Height); width != p.Width || height != p.Height {
 		p = p.Resize(width, height)
@@ -147,8 +148,8 @@ type taps struct {
 	weights [4]float32
 }
 
-// cubicTaps gives value i of so many by PyTorch's bicubic interpolation, which differs from Pillow's in its
-// parameter, in repeating the edge, and in never being widened.
+// cubicTaps returns the taps for output i of PyTorch's bicubic interpolation. Unlike Pillow's, it has another
+// parameter, repeats the edge, and never widens its filter.
 func cubicTaps(i, count, samples int) (t taps) {
 	const a = -0.75
 	centre := (float64(i)+0.5)*float64(samples)/float64(count) - 0.5

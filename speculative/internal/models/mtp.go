@@ -11,9 +11,9 @@ import (
 	"github.com/eaglet/eaglet/speculative/internal/nn"
 )
 
-// A multi-token prediction (MTP) layer is one more of a model's own layers, in the model's checkpoint.
-// As in an EAGLE head, its row i takes token i+1 and a state for token i, and predicts token i+2. That
-// state is the model's or the layer's own output, in both cases after the final norm.
+// A multi-token prediction (MTP) layer is an extra decoder layer in a model's own checkpoint. As in an EAGLE head,
+// its row i takes token i+1 and a state for token i, and predicts token i+2. That state is the model's output or the
+// layer's own, in both cases after the final norm.
 
 // A Predictor is a [Target] whose checkpoint may have MTP layers.
 type Predictor interface {
@@ -23,13 +23,13 @@ type Predictor interface {
 // MTP is the config of a checkpoint's first MTP layer, which drafts every position.
 type MTP struct {
 	decoder *decoderConfig
-	// config.json declares so many layers, under that key.
+	// declared is the number of MTP layers in config.json, and key is its key there.
 	declared count
 	key      string
-	// module holds the first. Within it are the parts that these name.
+	// module holds the first MTP layer. The other four name parts within it.
 	module                                           string
 	embeddingNorm, stateNorm, projection, outputNorm string
-	// list, if set, holds the decoder layers within module, which otherwise is the first one itself.
+	// list, if set, names the list of decoder layers within module. Otherwise module is itself the decoder layer.
 	list              string
 	zeroCenteredNorms bool
 	// refusal is set if the layer is of a kind that cannot be run.
@@ -124,7 +124,7 @@ func (c *MTP) Load(m nn.Module, lent *nn.Tables) *MTPNetwork {
 // Fuse takes the target's states as they are.
 func (n *MTPNetwork) Fuse(states, taps backend.Tensor) { n.backend.Copy(states, taps) }
 
-// Advance runs a row for each token and state as far as its attention, which is all that later rows read of it.
+// Advance runs a row for each token and state, but only through attention. Later rows need nothing more from it.
 func (n *MTPNetwork) Advance(p *nn.Pass, states backend.Tensor, tokens nn.Tokens) {
 	hidden := states.Cols
 	joined := n.backend.Alloc(states.Rows, 2*hidden)
@@ -137,7 +137,8 @@ func (n *MTPNetwork) Advance(p *nn.Pass, states backend.Tensor, tokens nn.Tokens
 	n.layer.Attend(p, states)
 }
 
-// Predict finishes rows, so that only those which draft read any experts. It leaves the next rows' states in outputs.
+// Predict runs the feed-forward block and computes logits, so only rows that propose a token read any experts. It
+// leaves the next rows' states in outputs.
 func (n *MTPNetwork) Predict(logits, outputs backend.Tensor) {
 	n.layer.FeedForward(outputs)
 	n.outputNorm.Apply(outputs, outputs)

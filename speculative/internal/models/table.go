@@ -21,7 +21,7 @@ type architecture struct {
 	target func(pyjson.Object) (Target, error)
 	head   func(pyjson.Object, HeadOptions) (*Eagle3, error)
 	block  func(pyjson.Object, HeadOptions) (*Block, error)
-	// vision reads that of a target's tower.
+	// vision reads the config of a target's vision tower. It may be nil.
 	vision func(pyjson.Object) (*Vision, error)
 }
 
@@ -50,7 +50,8 @@ var architectures = []architecture{
 
 	{classes: names{"DFlashDraftModel"}, types: names{"dflash"}, block: readDFlash},
 	{classes: names{"DFlash2DraftModel"}, types: names{"dflash2"}, block: readDFlash2},
-	// DeepSpec's DFlash calls itself Qwen3DSparkModel too. The last has latent attention, and is read only to be refused.
+	// DeepSpec's DFlash calls itself Qwen3DSparkModel too. K3DSparkModel has latent attention, and is listed so that
+	// its error says so.
 	{classes: names{"Qwen3DSparkModel", "DSparkDraftModel", "K3DSparkModel"}, types: names{"dspark"}, block: readDSpark},
 }
 
@@ -64,7 +65,8 @@ func named(name string) architecture {
 	return architecture{}
 }
 
-// namedDraft goes by speculators' type, where there is one, since its classes are other trainers' too.
+// namedDraft finds a draft's architecture. It prefers speculators_model_type, since speculators shares class names
+// with other trainers.
 func namedDraft(id checkpoint.Identity) architecture { return named(cmp.Or(id.Speculator, id.Class())) }
 
 // IsBlock reports whether the checkpoint in dir is a block draft.

@@ -13,8 +13,9 @@ const (
 	mixedStream  = "attn_res"
 )
 
-// tapStream settles a draft's stream, from the one that its config names and the usual one of its kind.
-// The note ends a description of the taps, and is empty for a target that has only one stream.
+// tapStream chooses the stream that a draft taps. The option wins, then the stream named in the config, then the
+// usual one for that kind of draft. note is for the end of the draft's description, and is empty if the target has
+// only one stream.
 func (o HeadOptions) tapStream(named, usual string) (mixed bool, note string, err error) {
 	stream, reason := o.TapStream, "as asked"
 	switch {

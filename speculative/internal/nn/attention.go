@@ -31,8 +31,8 @@ type Attention struct {
 	Sinks string
 	// Scale multiplies the scores; the default is 1/√HeadDim. OutputScale multiplies the result.
 	Scale, OutputScale float32
-	// InMixture keeps the arithmetic of keys and values in float32. Their errors reach every later
-	// token, and routers turn small errors into other experts.
+	// InMixture is set in a model with experts, and computes keys and values in float32. Their rounding errors reach
+	// every later token, and even a small error can make a router choose other experts.
 	InMixture bool
 }
 
@@ -43,7 +43,7 @@ type attention struct {
 	rotary                    backend.Rotary
 	sinks                     backend.Weight
 	pages                     pages
-	// The heads are one device's.
+	// These count the heads on one device.
 	heads, keyHeads, dim, window int
 	scale                        float32
 	outputScale                  Multiplier
@@ -51,7 +51,7 @@ type attention struct {
 	seesAhead, gated             bool
 }
 
-// Attention loads one.
+// Attention loads the attention of a layer.
 func (m Module) Attention(c Attention) Mixer { return m.attention(c) }
 
 // A BlockMixer is attention over a context that it was given, and over a block of its own rows.
@@ -61,7 +61,7 @@ type BlockMixer interface {
 	Remember(p *Pass, x backend.Tensor)
 }
 
-// BlockAttention loads one. With seesAhead, a row also sees the later rows of its chain in the pass.
+// BlockAttention loads a [BlockMixer]. With seesAhead, a row also sees the later rows of its chain in the pass.
 func (m Module) BlockAttention(c Attention, seesAhead bool) BlockMixer {
 	a := m.attention(c)
 	if a.seesAhead = seesAhead; seesAhead {
@@ -172,7 +172,7 @@ type rotary struct {
 	loaded backend.Rotary
 }
 
-// rotary takes the results of making a table. Layers with equal tables share one.
+// rotary loads a rotary table, given the results of the call that made it. Layers with equal tables share one.
 func (m Module) rotary(table backend.RotaryTable, err error) backend.Rotary {
 	w := m.model
 	for _, r := range w.rotaries {

@@ -23,10 +23,10 @@ func (m Module) Codebook(name string, tokens, width int) Codebook {
 	return c
 }
 
-// Embed sets each row of dst to its token's.
+// Embed sets each row of dst to its token's row of the codebook.
 func (c Codebook) Embed(dst backend.Tensor, tokens Tokens) { embed(c.backend, dst, c.table, tokens) }
 
-// With calls use with the rows of so many tokens, in a tensor that lasts only for the call.
+// With calls use with the tokens' rows, in a tensor that lasts only for the call.
 func (c Codebook) With(count int, tokens Tokens, use func(rows backend.Tensor)) {
 	rows := c.backend.Alloc(count, c.width)
 	defer c.backend.Free(rows)

@@ -5,8 +5,8 @@ import (
 	"github.com/eaglet/eaglet/backend/op"
 )
 
-// Convolution describes a pair of causal convolutions, before and after a part of a layer. They
-// run along each block of so many rows, with kernels that each row's input adjusts.
+// Convolution describes a pair of causal convolutions, one before a part of a layer and one after it. They run along
+// each block of Block rows. Each row's input adjusts the kernels for that row.
 type Convolution struct {
 	// Kernel names the two base kernels, and Projection the module that gives their adjustments.
 	Kernel, Projection string
@@ -22,7 +22,7 @@ type Convolver struct {
 	deltas, block int
 }
 
-// Convolver loads one. Every rank holds it whole.
+// Convolver loads a pair of convolutions. Every rank holds it whole.
 func (m Module) Convolver(c Convolution) Convolver {
 	w, deltas := m.model, c.Taps*c.Hidden/c.Group
 	w.Fail(op.Check(w.Backend, op.Convolve{}))

@@ -11,12 +11,13 @@ import (
 // DeltaAttention describes linear attention by the delta rule, which [backend.Recurrent] defines.
 type DeltaAttention struct {
 	Query, Key, Value, Strength, Output string
-	// The decay and the gate each go through a pair of matrices, with HeadDim values between them.
-	// Without the first of a pair, the second reads x itself.
+	// The decay and the gate are each computed by a pair of matrices, with HeadDim values between them. If the first
+	// of a pair is not named, the second reads x directly.
 	DecayDown, DecayUp, GateDown, GateUp string
 	// These are the tensors of [backend.DeltaWeights].
 	QueryTaps, KeyTaps, ValueTaps, Rate, Bias, Norm string
-	// Fused, if set, is instead one matrix with the rows of Query, Key and Value, and FusedTaps one tensor with their taps.
+	// Fused, if set, is one matrix that replaces Query, Key and Value. FusedTaps then replaces their three
+	// convolutions.
 	Fused, FusedTaps string
 	// StoredRates, if set, is the length of Rate, which is padded with zeros.
 	StoredRates int
@@ -41,7 +42,7 @@ type deltaAttention struct {
 // A factored matrix is applied as first and then second. If second is nil, first is the whole matrix.
 type factored struct{ first, second backend.Weight }
 
-// DeltaAttention loads one.
+// DeltaAttention loads a layer of delta-rule attention.
 func (m Module) DeltaAttention(c DeltaAttention) Mixer {
 	c.KeyHeads, c.KeyDim = cmp.Or(c.KeyHeads, c.Heads), cmp.Or(c.KeyDim, c.HeadDim)
 	w, whole := m.model, m.place.Block(c.Heads, c.KeyHeads)

@@ -27,7 +27,7 @@ type latentAttention struct {
 	expansion mla.ExpansionOptions
 }
 
-// LatentAttention loads one.
+// LatentAttention loads a layer of latent attention.
 func (m Module) LatentAttention(c LatentAttention) Mixer {
 	at := m.place.Block(c.Heads, 1)
 	var rotary backend.Rotary

@@ -2,10 +2,10 @@ package nn
 
 import "github.com/eaglet/eaglet/backend"
 
-// LatentExperts describes a space of its own for a mixture's routed experts, whose Hidden is its width.
-// The router and the shared expert stay outside it.
+// LatentExperts describes a narrower space in which a mixture's routed experts work, as in Kimi K3. Its width is the
+// Hidden of those experts. The router and the shared expert stay outside it.
 type LatentExperts struct {
-	// Down and Up lead from a residual stream of that width into the space, and back.
+	// Down projects the residual stream into the space, and Up projects back.
 	Down, Up string
 	Hidden   int
 	// Norm, if set, is applied to the experts' sum.
@@ -21,7 +21,7 @@ type latentMixture struct {
 	width          int
 }
 
-// LatentMixture loads one.
+// LatentMixture loads a mixture whose routed experts work in that space.
 func (m Module) LatentMixture(c Mixture, space LatentExperts) FeedForward {
 	l := &latentMixture{backend: m.model.Backend, width: c.Expert.Hidden}
 	if c.SharedExpert.Width > 0 {

@@ -36,17 +36,17 @@ type Projection struct {
 	linear  linear
 }
 
-// Projection loads one.
+// Projection loads a linear module that stands by itself.
 func (m Module) Projection(l Linear, outputs, inputs int) Projection {
 	return Projection{m.model.Backend, m.linear(m.place.AsTable(), l, outputs, inputs)}
 }
 
-// WholeProjection loads a small one, which every rank holds whole, so that it needs no exchange.
+// WholeProjection loads a small projection, which every rank holds whole, so that it needs no exchange.
 func (m Module) WholeProjection(l Linear, outputs, inputs int) Projection {
 	return Projection{m.model.Backend, m.linear(m.place, l, outputs, inputs)}
 }
 
-// ExactProjection is WholeProjection for one that is never packed, and has a bias.
+// ExactProjection is like WholeProjection, but the module has a bias and is never packed.
 func (m Module) ExactProjection(name string, outputs, inputs int) Projection {
 	return Projection{m.model.Backend, linear{m.exact(m.place, name, outputs, inputs), m.vector(m.place, name+".bias", outputs)}}
 }
@@ -63,7 +63,7 @@ type Multiplier struct {
 	factor  float32
 }
 
-// Multiplier returns one. A factor of 1 costs nothing.
+// Multiplier returns a multiplier. A factor of 1 costs nothing.
 func (m Module) Multiplier(factor float32) Multiplier {
 	if factor == 1 {
 		return Multiplier{}

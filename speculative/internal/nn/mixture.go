@@ -20,9 +20,11 @@ type Mixture struct {
 	Count   int
 	Experts string
 	Expert  MLP
-	// GateUp and Down, if set, are instead two tensors that stack the experts' matrices, each gate above its up.
+	// GateUp and Down, if set, replace that list with two tensors that stack all the experts' matrices. In GateUp,
+	// each expert's gate rows come before its up rows.
 	GateUp, Down string
-	// With Interleaved, the gate's and the up's outputs alternate instead. Such a stack is either in MXFP4, or in floats and transposed.
+	// With Interleaved, gate rows and up rows alternate instead. Such a stack is either in MXFP4, or in floats and
+	// transposed.
 	Interleaved bool
 	// GateUpBias and DownBias, if set, stack the biases of interleaved experts.
 	GateUpBias, DownBias string
@@ -33,10 +35,10 @@ type Mixture struct {
 	SharedGate string
 }
 
-// Mixture loads one.
+// Mixture loads a mixture of experts.
 func (m Module) Mixture(c Mixture) FeedForward { return m.mixture(c, c.Expert.Hidden, nil) }
 
-// mixture takes the width of x, and [moe.Weights.Latent].
+// mixture loads a mixture for inputs of the given width. The latent weight is [moe.Weights.Latent].
 func (m Module) mixture(c Mixture, hidden int, latent backend.Weight) FeedForward {
 	w := m.model
 	// A router is small, and rounding it would change the choices.

@@ -21,7 +21,7 @@ type mlp struct {
 	width          int // of one device
 }
 
-// MLP loads one.
+// MLP loads a gated MLP.
 func (m Module) MLP(c MLP) FeedForward {
 	if c.Activation != (op.Activation{}) {
 		m.model.Fail(cmp.Or(c.Activation.Check(), op.Check(m.model.Backend, op.Activate{})))

@@ -18,14 +18,15 @@ import (
 type Model struct {
 	*checkpoint.Weights
 	Cache *cache.Cache
-	// TokensPerVisit is the tokens that bring each routed expert one, on average. It is 0 until a mixture has been loaded.
+	// TokensPerVisit is how many tokens it takes, on average, for each routed expert to be chosen once. It is 0
+	// until a mixture has been loaded.
 	TokensPerVisit int
 	rotaries       []rotary
 }
 
 // Open maps the checkpoint in dir. The model's layers are then loaded from [Model.Root], and [Model.Finish] ends that.
 func Open(ctx context.Context, dir string, opts checkpoint.Options, cacheType quant.Format) (*Model, error) {
-	if cacheType == quant.F32 && opts.Arithmetic == backend.ArithmeticAuto { // which is for comparing with float32 references
+	if cacheType == quant.F32 && opts.Arithmetic == backend.ArithmeticAuto { // an F32 cache is used to compare with float32 references
 		opts.Arithmetic = backend.ArithmeticF32
 	}
 	w, err := checkpoint.Open(ctx, dir, opts)
@@ -77,8 +78,8 @@ func (m Module) AsLayer(index int) Module {
 	return m
 }
 
-// AsStored keeps the module's matrices from being packed at load, or moved later. Neither
-// pays for one that always multiplies many rows.
+// AsStored keeps the module's matrices from being packed at load, or rearranged later. Neither helps a matrix that
+// always multiplies many rows.
 func (m Module) AsStored() Module {
 	m.asStored = true
 	return m

@@ -26,16 +26,16 @@ func (p *Pass) Repeat(b backend.Backend, key any, tensors []backend.Tensor, work
 	op.Repeat(b, op.Routine{Key: key, Tensors: tensors, Plans: p.plan.All()}, work)
 }
 
-// End follows the last layer. The backend reports most faults, and this the others.
+// End releases the pass after its last layer. It returns the errors that the backend does not report itself.
 func (p *Pass) End() error {
 	p.plan.Release()
 	p.expansion.Release()
 	return p.err
 }
 
-// A Mixer is the part of a layer in which tokens meet: attention of any kind.
+// A Mixer is attention of any kind: the part of a layer that reads other tokens.
 type Mixer interface {
-	// Forward remembers the pass's rows of x, and adds their attention to residual.
+	// Forward caches the pass's rows of x, and adds their attention to residual.
 	Forward(p *Pass, residual, x backend.Tensor)
 }
 

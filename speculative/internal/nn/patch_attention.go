@@ -11,8 +11,8 @@ import (
 	"github.com/eaglet/eaglet/speculative"
 )
 
-// PatchAttention is attention in which each patch of an image sees all of them. It takes the patches in runs of any
-// length: all go through Remember, and then through Add.
+// PatchAttention is attention in which each patch of an image sees all the patches. First every patch goes through
+// Remember, and then every patch goes through Add. Both take runs of any length.
 type PatchAttention struct {
 	backend                   backend.Backend
 	placement                 *placement.Model
@@ -22,7 +22,8 @@ type PatchAttention struct {
 	layer  int
 }
 
-// PatchAttention loads one from two modules with biases, of which the first stacks the queries', keys' and values' rows.
+// PatchAttention loads that attention from two modules with biases. The first stacks the rows of the queries, keys
+// and values.
 func (m Module) PatchAttention(stacked, output string, hidden, heads int) *PatchAttention {
 	w, at := m.model, m.place.Block(heads, heads)
 	w.Fail(cmp.Or(op.Check(w.Backend, op.Turn{}), op.Check(w.Backend, op.WideAttend{})))
@@ -56,7 +57,8 @@ type PatchCache struct {
 	last backend.Plan
 }
 
-// NewCache makes one that serves every layer of this shape. If that fails, its use is a fault of the backend.
+// NewCache makes a cache that serves every layer of this shape. If that fails, the backend reports an error when the
+// cache is used.
 func (a *PatchAttention) NewCache(patches int) *PatchCache {
 	layout := a.layout
 	layout.Pages = (patches + backend.PageSize - 1) / backend.PageSize
@@ -90,7 +92,8 @@ func (a *PatchAttention) Remember(c *PatchCache, first int, x, turns backend.Ten
 	b.Store(backend.CacheLayer{Cache: c.cache, Plan: plan}, k.Reshape(dim), v.Reshape(dim))
 }
 
-// Add adds the attention of x to residual. Its queries go to the backend as heads of the last patch.
+// Add adds the attention of x to residual. The backend's attention is causal, so the queries are passed as extra
+// heads of the last patch, which sees all the others.
 func (a *PatchAttention) Add(c *PatchCache, residual, x, turns backend.Tensor) {
 	b, heads, dim := a.backend, a.layout.Heads, a.layout.KeyDim
 	byPatch, queries, mixed := b.Alloc(x.Rows, heads*dim), b.Alloc(heads*x.Rows, dim), b.Alloc(heads*x.Rows, dim)

@@ -26,14 +26,14 @@ func (p *Picks) cover(rows int) {
 	}
 }
 
-// Queue has a [backend.Picker] set a column to the tokens.
+// Queue asks b, which must be a [backend.Picker], to write a token for each row of logits to the column dst.
 func (p *Picks) Queue(b backend.Backend, dst, logits backend.Tensor) {
 	p.cover(logits.Rows)
 	b.(backend.Picker).Pick(dst, logits, p.Tokens, p.rules)
 }
 
-// Wait ends a pass with its one wait for the backend. It returns a token or -1 for
-// each row, or nil if none was asked for or the backend is no [backend.Picker].
+// Wait waits for the backend at the end of a pass, and returns a token or -1 for each row. It returns nil if no rule
+// was set, or if the backend is not a [backend.Picker].
 func (p *Picks) Wait(ctx context.Context, w *Model, logits backend.Tensor) ([]int, error) {
 	if _, picks := w.Backend.(backend.Picker); !picks || len(p.rules) == 0 || ctx.Err() != nil { // a cancelled pass may have no logits
 		return nil, w.Sync(ctx)
@@ -43,7 +43,8 @@ func (p *Picks) Wait(ctx context.Context, w *Model, logits backend.Tensor) ([]in
 	return p.WaitIn(ctx, w, picked, logits)
 }
 
-// WaitIn is Wait for a picker, into the first rows of a column. It returns all the tokens of that.
+// WaitIn is like Wait, but needs a picker, and picks into the first rows of column. It returns all the tokens in
+// column.
 func (p *Picks) WaitIn(ctx context.Context, w *Model, column, logits backend.Tensor) ([]int, error) {
 	p.Queue(w.Backend, column.Slice(0, logits.Rows), logits)
 	values := make([]float32, column.Rows)

@@ -11,7 +11,7 @@ type ResidualMixture struct {
 	op      op.MixResiduals // without its tensors
 }
 
-// ResidualMixture loads one from a linear module with one output, and the norm of that module's inputs.
+// ResidualMixture loads a mixture from a linear module with one output, and the norm of that module's inputs.
 func (m Module) ResidualMixture(query, keyNorm string, size int, epsilon float32) ResidualMixture {
 	m.model.Fail(op.Check(m.model.Backend, op.MixResiduals{}))
 	return ResidualMixture{m.model.Backend, op.MixResiduals{

@@ -25,7 +25,7 @@ type Tables struct {
 	Stored struct{ Embedding, Output quant.Matrix }
 }
 
-// Tables loads a whole model's.
+// Tables loads a target's embedding and output matrix.
 func (m Module) Tables(v Vocabulary) *Tables {
 	w := m.model
 	embedding := w.Linear(m.prefix+v.Embedding, v.Tokens, v.Hidden)
@@ -33,8 +33,8 @@ func (m Module) Tables(v Vocabulary) *Tables {
 	if !tied {
 		output = w.Linear(m.prefix+v.Output, v.Tokens, v.Hidden)
 	}
-	// Rounding the output matrix can double a model's divergence. The float formats leave it
-	// alone, as their makers' tools do, and the integer ones go no further than 8 bits.
+	// Quantizing the output matrix can double a model's KL divergence. The float formats leave it alone, as their
+	// makers' tools do, and the integer formats use 8 bits.
 	format := quant.None
 	if w.Quantize == quant.Int8 || w.Quantize == quant.Int4 {
 		format = quant.Int8
@@ -51,8 +51,8 @@ func (m Module) Tables(v Vocabulary) *Tables {
 	return t
 }
 
-// DraftTables loads a draft's, whose output matrix has so many rows. Where the checkpoint lacks one,
-// it takes the target's if that fits. It must come before any other weight.
+// DraftTables loads a draft's embedding, and its output matrix of the given number of rows. If the checkpoint lacks
+// either, it borrows the target's where that fits. Call it before loading any other weight.
 func (m Module) DraftTables(v Vocabulary, outputs int, lentEmbedding, lentOutput quant.Matrix) *Tables {
 	w, at := m.model, m.place.AsTable()
 	ownOrLent := func(name string, rows int, lent quant.Matrix) checkpoint.Linear {
@@ -65,8 +65,8 @@ func (m Module) DraftTables(v Vocabulary, outputs int, lentEmbedding, lentOutput
 	return &Tables{backend: w.Backend, embedding: w.LoadExact(at, embedding), output: w.Load(at, output, w.Quantize)}
 }
 
-// SharedTables is [Module.Tables] for a draft that has its target's. It loads only those
-// that are not on its devices already. It must come before any other weight.
+// SharedTables is [Module.Tables] for a draft that uses its target's tables. It loads only those that are not on its
+// devices already. Call it before loading any other weight.
 func (m Module) SharedTables(v Vocabulary, lent *Tables) *Tables {
 	w, at := m.model, m.place.AsTable()
 	if lent == nil || lent.backend != w.Backend {
@@ -82,12 +82,12 @@ func (m Module) SharedTables(v Vocabulary, lent *Tables) *Tables {
 // A Lender, embedded in a target, lends its loaded tables to drafts without an exported method.
 type Lender struct{ tables *Tables }
 
-// Lend returns one.
+// Lend returns a lender of these tables.
 func Lend(tables *Tables) Lender { return Lender{tables} }
 
 func (l Lender) lent() *Tables { return l.tables }
 
-// LentBy returns nil for a target that embeds no [Lender].
+// LentBy returns the tables that a target lends, or nil if it embeds no [Lender].
 func LentBy(target any) *Tables {
 	if lender, ok := target.(interface{ lent() *Tables }); ok {
 		return lender.lent()

@@ -14,11 +14,11 @@ import (
 // A TokenMap gives the target's token for each logit of a draft. The zero value is for a whole vocabulary.
 type TokenMap struct {
 	IDs []int
-	// Vector holds the same on a backend that picks.
+	// Vector holds the same map on the backend, if that picks tokens itself.
 	Vector backend.Weight
 }
 
-// TokenMap loads the first of these tensors that exists. It holds each token less its index, and
+// TokenMap loads the first of these tensors that exists. Entry i is the offset from logit i to its token. The tensor
 // may be absent if the draft has a logit for every token.
 func (m Module) TokenMap(logits, tokens int, names ...string) (t TokenMap) {
 	w := m.model

@@ -6,13 +6,14 @@ import (
 	"github.com/eaglet/eaglet/backend/placement"
 )
 
-// Tokens are the inputs of a pass: IDs on the host or, without those, the one column of OnDevice. After a fault, that may be zero.
+// Tokens are the inputs of a pass. They are IDs on the host or, if that is nil, the one column of OnDevice. After an
+// error, OnDevice may be empty.
 type Tokens struct {
 	IDs      []int
 	OnDevice backend.Tensor
 }
 
-// Slice returns tokens from up to to.
+// Slice returns the tokens in [from, to).
 func (t Tokens) Slice(from, to int) Tokens {
 	if t.IDs == nil {
 		return Tokens{OnDevice: t.OnDevice.Slice(from, to)}
@@ -20,7 +21,7 @@ func (t Tokens) Slice(from, to int) Tokens {
 	return Tokens{IDs: t.IDs[from:to]}
 }
 
-// KeepsTokens reports whether a backend is on cards that can go from one pass to the next without the host's seeing a token.
+// KeepsTokens reports whether a backend runs on GPUs that can feed picked tokens to the next pass without the host.
 func KeepsTokens(b backend.Backend) bool {
 	_, picks := b.(backend.Picker)
 	return picks && placement.OnCards(b) && op.Check(b, op.Lookup{}) == nil

@@ -12,7 +12,7 @@ type LayerNorm struct {
 	epsilon     float32
 }
 
-// LayerNorm loads the one of that name.
+// LayerNorm loads the layer norm of that name.
 func (m Module) LayerNorm(name string, size int, epsilon float32) LayerNorm {
 	m.model.Fail(op.Check(m.model.Backend, op.LayerNorm{}))
 	return LayerNorm{m.model.Backend, m.vector(m.place, name+".weight", size), m.vector(m.place, name+".bias", size), epsilon}
@@ -31,7 +31,7 @@ func (m Module) PatchProjection(name string, outputs, channels, side int) Projec
 	return Projection{w.Backend, linear{weight, m.vector(m.place, name+".bias", outputs)}}
 }
 
-// HostFloats returns the values of a float tensor that must have this shape, or nil in a model that is only being counted.
+// HostFloats returns the values of a float tensor that must have this shape, or nil if the planner is only measuring the model.
 func (m Module) HostFloats(name string, rows int, rest ...int) []float32 {
 	stored := m.model.Floats(m.Name(name), rows, rest...)
 	if m.model.Failed() || m.model.Placement.Dry() {
@@ -57,7 +57,7 @@ type Perceptron struct {
 	tanh     bool
 }
 
-// Perceptron loads one.
+// Perceptron loads the two linear modules of a [GELU].
 func (m Module) Perceptron(c GELU) Perceptron {
 	m.model.Fail(op.Check(m.model.Backend, op.GELU{}))
 	at := m.place.Block(c.Width, 1)

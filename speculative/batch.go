@@ -3,9 +3,6 @@ package speculative
 import (
 	"context"
 	"slices"
-	"time"
-
-	"github.com/eaglet/eaglet/speculative/internal/depth"
 )
 
 // turns returns a turn for each generation that can go on.
@@ -35,8 +32,9 @@ func (d *Decoder) turns(ctx context.Context, generations []*Generation) []*turn 
 	return turns
 }
 
-// shareChunk cuts the prompts to so many tokens in all. The first is sure of half, so that it
-// ends, and the rest goes to the shortest, so that a long prompt holds up no short one. It leaves out those that get none.
+// shareChunk divides a round's prompt tokens among the turns. The first prompt gets at least half, so that it
+// finishes eventually. The rest goes to the shortest prompts, so that a long one does not delay them. Prompts that
+// get nothing are left out of the result.
 func shareChunk(turns []*turn, tokens int) []*turn {
 	prompts := slices.DeleteFunc(slices.Clone(turns), func(t *turn) bool { return !t.prefill })
 	if len(prompts) == 0 {
@@ -51,98 +49,6 @@ func shareChunk(turns []*turn, tokens int) []*turn {
 	}
 	first.settled += sure
 	return slices.DeleteFunc(turns, func(t *turn) bool { return t.settled == 0 })
-}
-
-// loadOf describes the turns that are past their prompts.
-func loadOf(turns []*turn) (l depth.Load) {
-	for _, t := range turns {
-		switch {
-		case t.prefill:
-		case t.room() > 0:
-			if l.Drafting++; t.deferred == 0 {
-				l.Backlog = max(l.Backlog, t.undrafted)
-			}
-		case t.copyRoom() > 0:
-			l.Drafting++
-		default:
-			l.Plain++
-		}
-	}
-	return l
-}
-
-// adapts reports whether depth control plans a round of so many turns. It leaves out those
-// with a prompt, which uses all the spare arithmetic that proposals would.
-func (d *Decoder) adapts(load depth.Load, turns int) bool {
-	return d.opts.DraftTokens == 0 && load.Drafting > 0 && load.Drafting+load.Plain == turns
-}
-
-// propose gives turns their proposals, and returns those that the draft did not fail.
-func (d *Decoder) propose(ctx context.Context, turns []*turn, plan depth.Plan) []*turn {
-	var prices *Prices
-	if plan.Rows != nil {
-		prices = &Prices{Rows: plan.Rows, Pass: plan.Step}
-	}
-	var asking []*turn
-	var queries []Query
-	trees := d.targetInfo.Trees && d.opts.Verifier.Info().Trees
-	for _, t := range turns {
-		budget := 0
-		if t.worthDrafting(plan.Gate) {
-			budget = min(plan.Budget, t.room())
-		}
-		if t.copy.preferred && t.proposeCopy() {
-			continue
-		}
-		// A draft with prices proposes a grammar's expected tokens itself, among its own guesses.
-		weighs := prices != nil && budget > 0
-		if !weighs && t.proposeExpected(budget) {
-			continue
-		}
-		if budget > 0 {
-			t.budget, asking = budget, append(asking, t)
-		} else {
-			t.proposeCopy()
-		}
-	}
-	// A grammar can steer the draft only if the host waits after each step. That would slow the
-	// other requests, so the proposals stay on the device if any request is unconstrained here.
-	queues := d.queues && slices.ContainsFunc(turns, func(t *turn) bool { return t.sampler.isFree(nil) })
-	for _, t := range asking {
-		t.sampler.queued = queues && t.sampler.hasRules()
-		queries = append(queries, Query{
-			Context: t.within(ctx), Sequence: t.draft, Tokens: slices.Clip(t.text),
-			Budget: t.budget, Trees: trees, Sampler: t.sampler, Prices: prices, Queued: t.sampler.queued,
-		})
-	}
-	if len(queries) == 0 {
-		return turns
-	} else if len(queries) == 1 {
-		ctx = queries[0].Context
-	}
-	proposals := d.opts.Draft.Propose(ctx, queries)
-	for i, t := range asking {
-		var err error
-		if len(proposals) != len(queries) {
-			err = invalidf("%d proposals for %d queries", len(proposals), len(queries))
-		} else {
-			t.proposal, err = proposals[i].checked(queries[i], d.targetInfo.Vocabulary)
-		}
-		if err != nil {
-			if err = t.failDraft(ctx, err); err != nil {
-				t.end(err)
-			}
-			continue
-		}
-		room := 0
-		if prices == nil {
-			room = t.budget
-		}
-		if t.proposal = t.sampler.obey(t.proposal, room); len(t.proposal.Tokens) == 0 {
-			t.proposeCopy()
-		}
-	}
-	return slices.DeleteFunc(turns, (*turn).Done)
 }
 
 // forward runs the target once, and returns a result of the right shape or an error for each turn.
@@ -170,7 +76,7 @@ func (d *Decoder) forward(ctx context.Context, turns []*turn) []Result {
 	return results
 }
 
-// step returns the settled tokens that the target lacks, with the proposal hung on the last.
+// step returns the settled tokens that the target has not run, followed by the proposal.
 func (t *turn) step() Step {
 	step := Step{
 		Sequence: t.target,
@@ -203,53 +109,4 @@ func checkShape(what string, got Rows, wantRows, wantWidth int) error {
 		return invalidf("the target returned %d rows of %d %s, not %d of %d", rows, width, what, wantRows, wantWidth)
 	}
 	return nil
-}
-
-// account adds a finished round to its generations' statistics.
-func (d *Decoder) account(ctx context.Context, turns []*turn, elapsed time.Duration) {
-	for _, t := range turns {
-		if t.prefill {
-			// After a pause, the token that ends the prompt is not the first.
-			resumed := 0
-			if !t.prefilling && len(t.output) > 1 {
-				resumed = 1
-			}
-			t.stats.Add(Stats{PrefillTime: elapsed, Rounds: resumed})
-			continue
-		}
-		t.round.DecodeTime = elapsed
-		if t.stats.Add(t.round); t.budget > 0 && !t.copies {
-			t.firsts.tried, t.firsts.accepted = t.firsts.tried+t.round.DraftRounds, t.firsts.accepted+min(t.round.Accepted, 1)
-		}
-		if t.Done() && d.opts.Logger != nil && !d.draftInfo.Heuristic {
-			d.pairing.add(ctx, t.firsts, d.opts.Logger)
-		}
-		if t.undrafted += 1 + t.round.Accepted; t.budget > 0 {
-			t.undrafted = 0
-		}
-	}
-}
-
-// report describes a finished round to depth control. It gets the turns that the draft did not fail.
-func report(turns []*turn, load depth.Load, priced bool, drafting, verifying time.Duration) depth.Round {
-	r := depth.Round{Load: load, DraftSeconds: drafting.Seconds(), PassSeconds: verifying.Seconds(), Timed: len(turns) == load.Drafting+load.Plain}
-	for _, t := range turns {
-		if t.budget > 0 {
-			r.Deferred += t.deferred
-		}
-		drafted := t.round
-		if t.copies {
-			r.Copied, r.CopiesAccepted, drafted = r.Copied+t.round.Drafted, r.CopiesAccepted+t.round.Accepted, Stats{}
-		}
-		if t.Done() || t.budget == 0 && drafted.Drafted > 0 { // the round may have been cut short, or had rows that were not planned
-			r.Timed = false
-		} else if t.budget > 0 {
-			o := depth.Outcome{Budget: t.budget, Steps: t.proposal.Passes, Proposed: drafted.Drafted, Depth: len(drafted.AcceptedAt), Accepted: drafted.Accepted}
-			if !priced && o.Steps == 0 {
-				o.Steps = t.budget
-			}
-			r.Outcomes = append(r.Outcomes, o)
-		}
-	}
-	return r
 }

@@ -2,11 +2,10 @@ package speculative
 
 import "context"
 
-// Block is block verification (Sun et al., arXiv 2403.10444). It judges each
-// prefix of a chain as a whole, so a likely token can make up for an unlikely
-// one before it, and on average accepts at least as much as [Rejection]. The
-// output is exact in distribution, but for a given seed it depends on the draft
-// and its budget.
+// Block is block verification (Sun et al., arXiv 2403.10444). It judges each prefix of a chain as a whole, so a
+// likely token can make up for an unlikely one before it. On average it accepts at least as many tokens as
+// [Rejection], but it takes no trees. The output has the target's exact distribution, but the text for a given seed
+// depends on the draft and the depth.
 type Block struct{}
 
 // Info implements [Verifier].

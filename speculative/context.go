@@ -2,7 +2,7 @@ package speculative
 
 import "context"
 
-// A requestContext ends with a round's context, and also has the values of a request's.
+// A requestContext is cancelled with a round's context, and also carries the values of a request's.
 type requestContext struct {
 	context.Context
 	values context.Context

@@ -8,23 +8,24 @@ import (
 	"github.com/eaglet/eaglet/speculative/internal/lookup"
 )
 
-// likelyCopy is the chance of its first token from which a copy may take the draft's place. Below
-// that it only fills in for a draft that proposes nothing, since the draft may know better.
+// likelyCopy is how likely a copy's first token must be for the copy to replace the draft's proposal. A less likely
+// copy is used only if the draft proposes nothing.
 const likelyCopy = 0.8
 
 // A copied proposal comes from the request's prediction, from its own text, or from an earlier output.
 type copied struct {
 	tokens []int
-	// preferred is set if it promises more than the draft.
+	// preferred is set if it is expected to be faster than the draft.
 	preferred bool
 }
 
-// follow gives a new generation a cursor for each text that it may copy.
+// openCursors gives a new generation a cursor for each text that it may copy.
 //
-// An earlier output of the same seed depends on the random numbers that a sampling verifier will draw again, so
-// proposing it would bias that verifier. A prediction therefore changes those numbers. The history is left out
-// instead, since it grows while the generation runs.
-func (g *Generation) follow() {
+// An earlier output with the same seed depends on the same random numbers that a sampling verifier will draw again,
+// so proposing that output would bias the verifier. A prediction may be such an output, so it is hashed into the
+// verifier's seed. The history grows while the generation runs and cannot be hashed, so it is not used with such a
+// verifier.
+func (g *Generation) openCursors() {
 	if len(g.request.Prediction) > 0 {
 		for _, token := range g.request.Prediction {
 			g.sampler.ownSeed = tokenHash(g.sampler.ownSeed, token+1)
@@ -42,7 +43,7 @@ func (g *Generation) follow() {
 	}
 }
 
-// remember leaves the output for later generations to copy.
+// remember saves the output for later generations to copy.
 func (g *Generation) remember() {
 	if history := g.decoder.history; history != nil {
 		history.Add(g.request.CacheKey, g.text[len(g.request.Prompt):])
@@ -57,7 +58,7 @@ func planCopies(turns []*turn, copier depth.Copier, draftSpeed float64) {
 	}
 }
 
-// copyRoom is the most tokens that the limits let it copy.
+// copyRoom is the most tokens that a copy may have, given the request's limits.
 func (g *Generation) copyRoom() int {
 	if len(g.cursors) == 0 || g.prefilling {
 		return 0
@@ -65,7 +66,7 @@ func (g *Generation) copyRoom() int {
 	return g.request.MaxTokens - len(g.output) - 1
 }
 
-// bestCopy returns the copy that promises most, cut to the tokens that are worth verifying.
+// bestCopy returns the copy with the highest expected speed, cut to the tokens that are worth verifying.
 func (t *turn) bestCopy(most int, copier depth.Copier, draftSpeed float64) (best copied) {
 	bestSpeed := 1.0
 	for _, cursor := range t.cursors {
@@ -89,13 +90,13 @@ func (t *turn) proposeCopy() bool {
 	if len(t.copy.tokens) == 0 {
 		return false
 	}
-	t.proposal = t.sampler.obey(certainChain(t.copy.tokens, t.proposal.Passes), 0)
+	t.proposal = t.sampler.applyGrammar(certainChain(t.copy.tokens, t.proposal.Passes), 0)
 	t.copies = len(t.proposal.Tokens) > 0
 	return t.copies
 }
 
-// worthDrafting reports whether a lazy draft should catch up on the text. While the output is being copied,
-// that must pay for itself before the copying resumes.
+// worthDrafting reports whether a lazy draft should catch up on the text. During a pause in copying, the draft must
+// save that time again before the copying is expected to resume.
 func (t *turn) worthDrafting(gate depth.Gate) bool {
 	behind, room := t.deferred, t.room()
 	_, lazy := t.draft.(LazySequence)

@@ -18,29 +18,33 @@ const (
 
 // Options configures a [Decoder]. The zero value decodes without a draft.
 type Options struct {
+	// Draft proposes tokens. It may be nil.
 	Draft Draft
-	// OptionalDraft keeps [ErrNotFinite] in the draft from failing a generation. The decoder warns the Logger
-	// instead, and that generation and all later ones go without the draft. The draft's other errors still fail one.
+	// OptionalDraft lets decoding continue if the draft fails with [ErrNotFinite]. The decoder then warns the Logger,
+	// and stops using the draft for that generation and for new ones. The draft's other errors still fail a
+	// generation.
 	OptionalDraft bool
 	// Verifier defaults to [Gumbel].
 	Verifier Verifier
-	// DraftTokens fixes the draft's budget in every round, at up to 64 tokens.
-	// With 0, the budget follows measured speed, down to none and back.
+	// DraftTokens fixes the depth, which is the most tokens proposed in a round, at up to 64. With 0, each round uses
+	// the depth from 0 to 16 that is expected to be fastest.
 	DraftTokens int
 	// MaxContext lowers the target's limit on prompt plus output.
 	MaxContext int
 	// PrefillChunk is the most prompt tokens that a round runs, over all its generations. The
 	// default is the target's, or else 256.
 	PrefillChunk int
-	// PromptLookup proposes long stretches in which an output quotes its prompt or itself, in place of the
-	// draft. Those can be longer than a draft's proposals. That needs a draft and no DraftTokens.
+	// PromptLookup proposes by copying from the request's own text, once the output has repeated 16 tokens of the
+	// prompt or of itself. A copy can have 63 tokens, and replaces the draft's proposal if it is expected to be
+	// faster. The option has no effect without a Draft, or with DraftTokens.
 	PromptLookup bool
-	// OutputHistory is how many tokens of earlier outputs the decoder keeps, at up to 24 bytes each. Where an output
-	// repeats one that had the same [Request.CacheKey], it is proposed from there. That needs a draft and no DraftTokens.
-	// A verifier that reads probabilities gets such proposals only at a temperature of 0.
+	// OutputHistory is how many tokens of earlier outputs the decoder keeps, at up to 24 bytes each. If an output
+	// repeats an earlier one that had the same [Request.CacheKey], the decoder proposes by copying from it. The
+	// option has no effect without a Draft, or with DraftTokens. With a verifier that reads probabilities, it applies
+	// only at a temperature of 0.
 	OutputHistory int
-	// Logger, if set, is warned once if the draft's acceptance collapses over the decoder's
-	// requests taken together. That takes at least four of them.
+	// Logger, if set, gets one warning if the draft's first guess is accepted clearly less than 30% of the time, over
+	// at least four requests. A [DraftInfo.Heuristic] draft causes no warning.
 	Logger *slog.Logger
 
 	_ [0]func() // no ==, so that fields of any type can be added
@@ -62,26 +66,25 @@ func (o Options) check() error {
 	return nil
 }
 
-// A Decoder runs rounds of speculative decoding. What it learns about its
-// draft's speed and acceptance carries over from one generation to the next.
+// A Decoder runs rounds of speculative decoding. Its measurements of the draft's speed and acceptance carry over from
+// one generation to the next, so reuse one decoder.
 type Decoder struct {
-	target     Target
-	opts       Options
-	targetInfo TargetInfo
-	draftInfo  DraftInfo
-	depth      *depth.Policy
-	history    *lookup.History // nil if none is kept
-	pairing    pairing
-	open       int       // generations that hold a sequence of the target's
-	spoiled    bool      // an optional draft has computed NaN
-	queues     bool      // proposals may stay on the device
-	row        []float32 // one row of logits
-	lastRound  time.Duration
+	target      Target
+	opts        Options
+	targetInfo  TargetInfo
+	draftInfo   DraftInfo
+	depth       *depth.Policy
+	history     *lookup.History // nil if none is kept
+	pairing     pairing
+	open        int       // generations that hold a sequence of the target's
+	draftFailed bool      // an optional draft has computed NaN
+	queues      bool      // proposals may stay on the device
+	row         []float32 // one row of logits
+	lastRound   time.Duration
 }
 
-// NewDecoder returns a decoder for target. It does not take ownership of the
-// target or the draft. A draft made for another target gives [ErrMismatch]. Of their
-// methods it calls only Info, so it also serves to check a pair.
+// NewDecoder returns a decoder for target. The caller still owns the target and the draft. A draft made for another
+// target gives [ErrMismatch]. NewDecoder calls only their Info methods, so it is also a cheap way to check a pair.
 func NewDecoder(target Target, opts Options) (*Decoder, error) {
 	if target == nil {
 		return nil, invalidf("there is no target")

@@ -6,7 +6,7 @@ import (
 	"slices"
 )
 
-// lowestLogit is the least that is no ban.
+// lowestLogit is the smallest logit that does not ban its token.
 const lowestLogit = -math.MaxFloat32
 
 // A distribution is the softmax, at a temperature, of the logits that reach a cutoff.

@@ -5,17 +5,21 @@ import (
 	"math"
 )
 
-// A Draft guesses the tokens that the target will choose. A wrong guess costs
-// time and never changes the output.
+// A Draft guesses the tokens that the target will choose. A wrong guess costs time and never changes the output.
+//
+// [DraftFunc] makes a Draft from a function of the text. Implement the full interface to keep state for each text, or
+// to read the target's hidden states. A draft that computes logits should choose from them with [Sampler.Draw], which
+// applies the request's settings and the random numbers that the verifier expects. Test a draft with
+// spectest.CheckDraft.
 type Draft interface {
 	// Info returns the same value for the life of the draft.
 	Info() DraftInfo
-	// Open starts a sequence, which will not observe its first reused tokens, at most
-	// opts.MaxReused. Returning 0 is always right, but makes the target run the whole prompt
-	// too. A draft that keeps no state, or can take it from opts.Prompt, returns the limit.
+	// Open starts a sequence. It returns as reused the number of leading prompt tokens that the sequence does not
+	// need to observe, at most opts.MaxReused. Returning 0 is always correct, but makes the target run the whole
+	// prompt too. A draft that keeps no state, or can build it from opts.Prompt, should return opts.MaxReused.
 	Open(ctx context.Context, opts SequenceOptions) (seq DraftSequence, reused int, err error)
-	// Propose returns a proposal for each query, in order. It is not called in
-	// every round, so work can be put off from Observe until here.
+	// Propose returns a proposal for each query, in order. It is not called in every round, so a draft can save work
+	// by deferring it from Observe to Propose.
 	Propose(ctx context.Context, queries []Query) []Proposal
 }
 
@@ -25,15 +29,16 @@ type DraftInfo struct {
 	Vocabulary int
 	// MaxContext, if set, is the length at which decoding goes on without the draft.
 	MaxContext int
-	// Taps lists the target's hidden states that the draft observes, as in
-	// [SequenceOptions.Taps]. Each has HiddenSize values.
-	Taps       []int
+	// Taps lists the target's hidden states that the draft observes, as in [SequenceOptions.Taps].
+	Taps []int
+	// HiddenSize must equal the target's if there are Taps.
 	HiddenSize int
 	// MixedTaps asks for [SequenceOptions.MixedTaps].
 	MixedTaps bool
 	// Heuristic is set if low acceptance is normal, and so raises no warning.
 	Heuristic bool
-	// Weighs is set if the draft sizes its proposals by [Query.Prices].
+	// Weighs is set if the draft decides the size of its own proposals, by comparing each guess's chance with its
+	// cost in [Query.Prices].
 	Weighs bool
 	// Queue is set by a draft that can answer with [Proposal.Queued].
 	Queue Queue
@@ -41,39 +46,43 @@ type DraftInfo struct {
 
 // A DraftSequence is a draft's state for one text.
 type DraftSequence interface {
-	// Observe is told of every prefill chunk and every round's commit, in order,
-	// whether or not the draft proposed, until the generation's last round.
+	// Observe receives the tokens that the target commits, in order, after each chunk of the prompt and each round
+	// but the last. It is called whether or not the draft proposed. Observed tokens are never taken back.
 	Observe(ctx context.Context, seen Observation) error
 	// Close releases the sequence. Further calls do nothing.
 	Close() error
 }
 
-// A LazySequence runs nothing until it is first asked to propose. Depth control then asks only
-// where the prompt is likely to pay for itself, and does not take its time for a proposal's.
+// A LazySequence is a [DraftSequence] that does not process the prompt until it is first asked to propose. The
+// decoder then asks only if drafting is likely to save more time than the prompt takes, and measures that time
+// separately. If you wrap such a sequence, forward Deferred too.
 type LazySequence interface {
 	DraftSequence
-	// Deferred returns how many tokens the first proposal has to catch up on, and 0 after that proposal.
+	// Deferred returns how many tokens the first proposal must process before it can guess. It returns 0 after that
+	// proposal.
 	Deferred() int
 }
 
 // An Observation holds tokens that the target has just committed.
 type Observation struct {
+	// Tokens holds their ids.
 	Tokens []int
-	// Next follows Tokens. It is settled, but the target has not run it yet, so it comes
-	// again as the first of the next observation's Tokens.
+	// Next is the token after Tokens. It is final, but the target has not run it yet, so it appears again as the
+	// first of the next observation's Tokens.
 	Next int
 	// Prefill is set if Tokens belong to the prompt.
 	Prefill bool
-	// Hidden holds the draft's taps; row HiddenRows[i] belongs to Tokens[i].
-	// It is nil for a draft without taps.
-	Hidden     Rows
+	// Hidden holds the hidden states that [DraftInfo.Taps] lists. It is nil for a draft without taps.
+	Hidden Rows
+	// HiddenRows[i] is the row of Hidden that belongs to Tokens[i].
 	HiddenRows []int
 }
 
 // A Query asks for one sequence's proposal.
 type Query struct {
-	// Context ends with the round, and has the values of the request's context. Open and Observe get
-	// those values in their ctx. Propose gets them in its ctx only if there is a single query.
+	// Context is cancelled with the round, and carries the values of the request's context, so a caller can pass
+	// hints to its draft. The ctx of Open and Observe carries those values too. The ctx of Propose carries them only
+	// if there is a single query.
 	Context context.Context
 	// Sequence is what this draft's Open returned.
 	Sequence DraftSequence
@@ -85,25 +94,28 @@ type Query struct {
 	Trees bool
 	// Sampler chooses from the draft's logits as the target will from its own.
 	Sampler *Sampler
-	// Prices is set for a draft with [DraftInfo.Weighs], unless [Options.DraftTokens] is set or the verifier
-	// reads probabilities. The budget is then generous, and the draft proposes only what is worth its price.
+	// Prices is set for a draft with [DraftInfo.Weighs], unless [Options.DraftTokens] is set or the verifier reads
+	// probabilities. Budget is then only an upper limit, and the draft should propose just the tokens whose chance of
+	// acceptance exceeds their cost.
 	Prices *Prices
-	// Queued is set if the proposal may stay on the device. The sampler then has a [Sampler.Rule].
+	// Queued is set if the draft may answer with [Proposal.Queued]. [Sampler.Rule] then always succeeds.
 	Queued bool
 }
 
-// Prices give measured times in tokens: as many as that time would usually yield. A proposal
-// pays if the chances of its tokens' being accepted add up to more than its price.
+// Prices gives the measured costs of a proposal. Each cost is in tokens: it is the number of tokens that decoding
+// currently yields in that much time. A proposal speeds decoding up if the acceptance probabilities of its tokens add
+// up to more than its cost.
 type Prices struct {
-	// Rows[i] is for verifying i+1 tokens, up to the budget.
+	// Rows[i] is the cost of verifying i+1 proposed tokens. There is an entry for each size up to the budget.
 	Rows []float64
-	// Pass is for running the draft once more.
+	// Pass is the cost of one more pass of the draft.
 	Pass float64
 }
 
-// A Proposal is a chain or tree of guesses that continue a query's text. It may
-// be empty. The draft must leave its slices alone until its next Propose.
+// A Proposal is a chain or tree of guesses that continue a query's text. It may be empty. The draft must not change
+// its slices until the next call of Propose.
 type Proposal struct {
+	// Tokens holds the guessed token ids, at most [Query.Budget] of them.
 	Tokens []int
 	// Parents gives each token's parent: [Root] or an earlier token.
 	// Nil means a chain. A [Verifier] always finds it filled in.
@@ -113,10 +125,12 @@ type Proposal struct {
 	// one token, means that the token was certain. A [Verifier] finds an entry for
 	// each token, which may be nil.
 	Probabilities [][]float64
-	// Queued, in place of all the above, is one row with a chain of tokens that the device has yet to
-	// pick. If one turns out to be invalid, the row is read, and the error of that is taken for the cause.
+	// Queued replaces Tokens, Parents and Probabilities if [Query.Queued] allows it. It is a single row on the
+	// device, which will hold a chain of token ids once the device has chosen them. If one of them turns out to be
+	// invalid, the decoder reads the row, and reports the error from Read as the cause.
 	Queued Rows
-	// Passes is how often the draft ran. For a query without prices, 0 stands for once for each token of the budget.
+	// Passes is the number of passes that the draft ran, from which the decoder learns its cost. If the query has no
+	// Prices, 0 means one pass for each token of the budget.
 	Passes int
 	// Err, if set, fails this sequence's generation.
 	Err error

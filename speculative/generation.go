@@ -25,7 +25,7 @@ const (
 type Generation struct {
 	decoder *Decoder
 	request Request
-	values  context.Context // that of Start, for its values alone
+	values  context.Context // the context given to Start, of which only the values are used
 	sampler *Sampler
 	target  Sequence      // nil while paused, and once done
 	draft   DraftSequence // nil without a draft
@@ -34,7 +34,7 @@ type Generation struct {
 	text      []int      // the prompt and the output
 	committed int        // tokens of text that the target holds; all but the last, after prefill
 	undrafted int        // tokens emitted since the draft last proposed
-	expected  depth.Rate // of the tokens that its grammar proposes
+	expected  depth.Rate // how often the tokens that its grammar expects are accepted
 	// prefilling is set from the opening of the sequences to the next token of output.
 	prefilling bool
 	done       bool
@@ -47,11 +47,11 @@ type Generation struct {
 	err    error
 }
 
-// Tokens returns the output so far. It is read-only.
+// Tokens returns the output so far. The caller must not change it.
 func (g *Generation) Tokens() []Token { return slices.Clip(g.output) }
 
-// PromptLogprobs returns the prompt's tokens with their logprobs, if those were asked for, once there
-// is output. The first has none. It is read-only.
+// PromptLogprobs returns the prompt's tokens with their logprobs, if the request asked for them. It is complete once
+// there is output. The first token has no logprob. The caller must not change the result.
 func (g *Generation) PromptLogprobs() []Token { return slices.Clip(g.prompt) }
 
 // Done reports whether the generation has finished, failed or been closed.
@@ -78,9 +78,9 @@ func (g *Generation) Close() error {
 	return g.release()
 }
 
-// Pause gives back the generation's cache, and keeps all else. Call it between rounds to make
-// room for other generations. Its next round opens new sequences, and runs the whole text as a
-// prompt. On a bit-exact target, with the default verifier, that changes nothing in the output.
+// Pause releases the generation's cache and keeps its other state. Call it between rounds to make room for other
+// generations. Its next round opens new sequences, and runs the whole text as a prompt. With a bit-exact target and
+// the default verifier, the output does not change.
 func (g *Generation) Pause() {
 	if err := g.release(); err != nil {
 		g.end(err)

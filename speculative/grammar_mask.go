@@ -8,29 +8,34 @@ import (
 	"github.com/eaglet/eaglet/speculative/internal/depth"
 )
 
-// A GrammarMask is a [Mask] that only bans, and that says enough of itself to make decoding faster.
+// A GrammarMask is a [Mask] that only bans tokens, and whose extra methods make decoding faster.
 //
-// Where the mask cannot change a choice that it allows, the decoder chooses without it, and asks for
-// Allowed only if that token is refused. It does the same wherever the mask is loose. There, the few banned
-// tokens still count towards TopK, TopP and MinP.
+// The decoder first chooses a token without the mask, and calls Allowed only if Accept refuses that token. This gives
+// the same result as masking first, unless TopK, TopP or MinP is in use. With those filters the decoder masks first,
+// except where the mask is loose. There, the few banned tokens still count towards the filters.
+//
+// Proposed tokens that the mask bans are dropped before the target runs, unless the verifier reads probabilities or
+// the proposal stays on a device.
 type GrammarMask interface {
 	Mask
-	// Allowed has bit t%64 of word t/64 set for each token t that may come next. Tokens past its end may
-	// not. It is read-only, and valid until the mask moves.
+	// Allowed returns the tokens that may come next, as bits: token t is bit t%64 of word t/64. Tokens beyond the
+	// slice are banned. The slice is read-only, and valid until the next Accept or Rewind.
 	Allowed() ([]uint64, error)
 	// Loose reports whether the mask is in free text, and bans no more than a few special tokens.
 	Loose() bool
-	// Expected returns up to so many tokens that will very likely come next, such as those of a text that
-	// the grammar forces. They become proposals that cost no draft pass. It leaves the mask where it was.
+	// Expected returns up to most tokens that will very likely come next, such as text that the grammar forces. It
+	// must leave the mask's position unchanged. If the request has a draft, the tokens are proposed without running
+	// it, and are verified like any others.
 	Expected(most int) []int
 }
 
-// loose reports whether a grammar leaves the token after path all but free, or does not matter there.
+// loose reports whether a grammar is in free text after path. That is also true if it bans the path, since the next
+// token then does not matter.
 func (c *maskCursor) loose(path []int) bool {
 	return c.grammar != nil && (!c.seek(path) || c.grammar.Loose())
 }
 
-// ban is apply for a grammar, once it is at the path.
+// ban sets the logits that the grammar bans at its current position to −∞.
 func (c *maskCursor) ban(logits []float32, ids []int) error {
 	allowed, err := c.grammar.Allowed()
 	if err != nil {
@@ -39,7 +44,7 @@ func (c *maskCursor) ban(logits []float32, ids []int) error {
 	if !slices.ContainsFunc(allowed, func(word uint64) bool { return word != 0 }) {
 		return errNothingAllowed
 	}
-	// Adding keeps NaN in sight, and a table takes no branch.
+	// Adding, unlike assigning, preserves a NaN so that it is reported. The table avoids a branch.
 	terms := [2]float32{float32(math.Inf(-1)), 0}
 	for i := range logits {
 		token, word := uint(i), uint64(0)
@@ -54,8 +59,8 @@ func (c *maskCursor) ban(logits []float32, ids []int) error {
 	return nil
 }
 
-// Expected returns up to so many tokens that the request's [GrammarMask] expects after the query's text and
-// then path. A draft can propose them without running, and go on from the last.
+// Expected returns up to most tokens that the request's [GrammarMask] expects after the query's text followed by
+// path. A draft can propose them without running, and continue from the last.
 func (s *Sampler) Expected(path []int, most int) []int {
 	if s == nil || s.mask == nil || s.mask.grammar == nil || most <= 0 || s.mask.loose(path) {
 		return nil
@@ -67,11 +72,12 @@ func (s *Sampler) Expected(path []int, most int) []int {
 	return slices.Clone(tokens)
 }
 
-// expectedPrior is the chance of an expected token's being right, until a generation shows otherwise.
+// expectedPrior is the initial estimate of the chance that an expected token is accepted.
 const expectedPrior = 0.9
 
-// proposeExpected gives a turn the tokens that its grammar expects, if they are no fewer than the draft may
-// propose. They are so seldom wrong that they need no budget, and go as far as is more likely right than not.
+// proposeExpected proposes the tokens that the grammar expects, if there are at least as many as the draft's budget.
+// They are rarely wrong, so they may exceed that budget for as long as the whole chain is more likely right than
+// wrong.
 func (t *turn) proposeExpected(budget int) bool {
 	most := t.decoder.opts.DraftTokens
 	if most == 0 {
@@ -92,10 +98,10 @@ func (t *turn) countExpected(accepted int) {
 	}
 }
 
-// obey drops the proposed tokens that the grammar bans. If room is above 0, it also corrects a chain with
-// the expected tokens, up to that length. It leaves sampled tokens alone, since a verifier that reads
-// probabilities is exact only if it sees them all.
-func (s *Sampler) obey(p Proposal, room int) Proposal {
+// applyGrammar drops the proposed tokens that the grammar bans. If room is above 0, it also corrects a chain with the
+// expected tokens, up to that length. It leaves sampled proposals unchanged, since a verifier that reads
+// probabilities is exact only if it sees all their tokens.
+func (s *Sampler) applyGrammar(p Proposal, room int) Proposal {
 	if s.mask == nil || s.mask.grammar == nil || s.independent || p.Queued != nil {
 		return p
 	}
@@ -116,7 +122,8 @@ func (s *Sampler) obey(p Proposal, room int) Proposal {
 	return kept
 }
 
-// withExpected ends a chain with the first expected tokens that it lacks, up to a length.
+// withExpected finds the first place where a chain departs from the expected tokens, and replaces the rest with
+// those, up to the given length.
 func (s *Sampler) withExpected(chain []int, length int) []int {
 	for at := 0; at <= len(chain); {
 		expected := s.Expected(chain[:at], length-at)

@@ -2,9 +2,8 @@ package speculative
 
 import "context"
 
-// Gumbel is the default [Verifier]. It makes the target's own pick at each
-// position and goes on while a proposal matches, so the output does not depend
-// on the draft (Daliri, Musco and Suresh, arXiv 2408.07978).
+// Gumbel is the default [Verifier]. At each position it samples the target's token, and accepts a proposed token that
+// equals it. The output therefore does not depend on the draft (Daliri, Musco and Suresh, arXiv 2408.07978).
 type Gumbel struct{}
 
 // Info implements [Verifier].

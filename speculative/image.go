@@ -9,11 +9,12 @@ import (
 	"github.com/eaglet/eaglet/internal/clock"
 )
 
-// Vision says how a target's prompts hold images. Its methods may be called from any goroutine.
+// Vision describes how images appear in a target's prompts: as a run of placeholder tokens. Its methods may be called
+// from any goroutine.
 type Vision interface {
 	// Token returns the id of the placeholder.
 	Token() int
-	// Tokens returns how many placeholders an image of so many pixels takes.
+	// Tokens returns the number of placeholders for an image of this size, in pixels.
 	Tokens(width, height int) int
 }
 
@@ -26,23 +27,24 @@ type Image struct {
 	digest [sha256.Size]byte
 }
 
-// NewImage copies a PNG, JPEG, WebP or GIF file. The target decodes it, unless it has that image cached.
+// NewImage returns an image that replaces tokens placeholders, starting at position at. It copies file, which holds a
+// PNG, JPEG, WebP or GIF image. The target decodes the file, unless it has that image cached.
 func NewImage(file []byte, at, tokens int) Image {
 	return Image{At: at, Tokens: tokens, file: slices.Clone(file), digest: sha256.Sum256(file)}
 }
 
-// File returns the image's file. It is read-only.
+// File returns the bytes of the image's file. The caller must not change them.
 func (i Image) File() []byte { return slices.Clip(i.file) }
 
 // Digest returns the SHA-256 of the file.
 func (i Image) Digest() [sha256.Size]byte { return i.digest }
 
-// An ImageSequence is a [Sequence] that encodes its images in steps, so that a [Decoder] can run other
-// generations between them. Forward must itself encode whatever it still lacks.
+// An ImageSequence is a [Sequence] that encodes its images in steps, so that a [Decoder] can run other generations in
+// between. Forward must itself finish any encoding that it needs. If you wrap such a sequence, forward Encode too.
 type ImageSequence interface {
 	Sequence
-	// Encode works for up to about the given time, which may be 0, on the images that begin within the prompt's
-	// first so many tokens. It reports whether those are ready. An error leaves the sequence good only for closing.
+	// Encode works on the images that begin within the prompt's first tokens positions, for roughly the time limit,
+	// which may be 0. It reports whether those images are ready. After an error, the sequence must only be closed.
 	Encode(ctx context.Context, tokens int, limit time.Duration) (ready bool, err error)
 }
 
@@ -67,8 +69,8 @@ func (info TargetInfo) checkImages(prompt []int, images []Image) error {
 	return nil
 }
 
-// encodeImages leaves out the turns whose next chunk has an image that is not ready. It first works on
-// those images for as long as the last round took, within bounds, so that images and text share the device.
+// encodeImages works on the images in each turn's next chunk, and returns the turns that are ready. It works for
+// about as long as the last round took, so that images and text share the device.
 func (d *Decoder) encodeImages(ctx context.Context, turns []*turn) []*turn {
 	const shortest, longest = 25 * time.Millisecond, time.Second
 	limit := min(max(d.lastRound, shortest), longest)

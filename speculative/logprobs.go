@@ -8,6 +8,7 @@ import (
 
 // A Token is one token of output.
 type Token struct {
+	// ID is the token's index in the vocabulary.
 	ID int
 	// Logprob is the target's own log-probability, before bias, penalties and
 	// temperature. It is set if the request asks for logprobs.
@@ -18,9 +19,11 @@ type Token struct {
 	Drafted bool
 }
 
-// A Candidate is a token that could have been chosen, with its [Token.Logprob].
+// A Candidate is a token that could have been chosen.
 type Candidate struct {
-	ID      int
+	// ID is the token's index in the vocabulary.
+	ID int
+	// Logprob is as in [Token].
 	Logprob float64
 }
 

@@ -6,32 +6,34 @@ import (
 	"slices"
 )
 
-// A Mask limits which tokens may come next, as a grammar does. It follows one
-// generation's output. Proposals move it ahead, and it is rewound past those that
-// are rejected; when the generation ends, it has accepted just the output.
+// A Mask limits which tokens may come next, as a grammar does. Package grammar makes masks for JSON Schemas, patterns
+// and choices. To write your own, get each token's text from chat.Tokenizer.TokenBytes.
 //
-// It constrains the draft too. If what it allows depends only on the tokens that it
-// has accepted, the output is the same with any draft or none.
+// A mask follows one generation's output, so give each request its own. The decoder advances it over proposed tokens,
+// and rewinds it if those are rejected. When the generation ends, the mask has accepted exactly the output.
 //
-// A mask cannot end the output: once its grammar is complete, it must allow an end token.
-// Give each request a mask of its own.
+// The mask constrains the draft too. If what it allows depends only on the tokens that it has accepted, the output is
+// the same with any draft or none.
+//
+// A mask cannot end the output itself, so it must allow an end token once its grammar is complete. If it fails or
+// bans every token at a position that the output reaches, the request fails.
 type Mask interface {
 	// Apply gets a zero for each token of the vocabulary, and sets those that may not
 	// come next to −∞. The values are added to the logits, after any penalties.
 	Apply(bias []float32) error
-	// Accept moves past a token. If that is not allowed, it returns false and stays.
+	// Accept advances past a token. If the token is not allowed, it returns false and changes nothing.
 	Accept(token int) bool
-	// Rewind takes back the last count tokens that it accepted.
+	// Rewind exactly undoes the last count successful calls of Accept.
 	Rewind(count int)
 }
 
-// A maskCursor moves a mask as little as it can.
+// A maskCursor moves a mask between the paths of a proposal, with as few calls as possible.
 type maskCursor struct {
 	mask    Mask
 	grammar GrammarMask // the same, or nil
 	ahead   []int       // what it has accepted beyond the settled tokens
 	bias    []float32
-	// deadEnds count only if the output goes on past one, as it would without a draft.
+	// deadEnds become errors only if the output continues past one, as would happen without a draft.
 	deadEnds []deadEnd
 }
 
@@ -48,7 +50,7 @@ type deadEnd struct {
 	err  error
 }
 
-// seek reports whether the mask allows the path.
+// seek moves the mask to the end of path, and reports whether the mask allows that path.
 func (c *maskCursor) seek(path []int) bool {
 	shared := 0
 	for shared < min(len(path), len(c.ahead)) && path[shared] == c.ahead[shared] {
@@ -84,8 +86,8 @@ func (c *maskCursor) settle(token int) error {
 	return nil
 }
 
-// apply masks the logits that follow path, each of which belongs to its entry in ids or,
-// without those, to its index. After a dead end, or a path that is not allowed, they cannot matter.
+// apply masks the logits that follow path. Logit i belongs to token ids[i], or to token i if ids is nil. It leaves
+// them unchanged if the path is banned or the mask fails, since the output cannot continue there.
 func (c *maskCursor) apply(logits []float32, ids, path []int) {
 	if !c.seek(path) {
 		return

@@ -16,14 +16,15 @@ type pairing struct {
 }
 
 const (
-	// weakestAcceptance is the least that a draft manages, on average, if it is wired correctly.
+	// weakestAcceptance is the lowest average acceptance to expect of a draft that is set up correctly.
 	weakestAcceptance = 0.3
-	// A sound draft can fail on every token of one text, such as one in a language that it was
-	// not trained on. With this weight, it takes at least four requests to show a collapse.
+	// A good draft can fail on every token of one text, such as one in a language that it was not trained on. This
+	// limit on a request's weight means that a warning takes at least four requests.
 	roundsPerRequest = 3
 )
 
-// firstProposals counts a request's rounds in which the draft proposed, and those in which it was right at all.
+// firstProposals counts a request's rounds in which the draft proposed, and those in which its first guess was
+// accepted.
 type firstProposals struct{ tried, accepted int }
 
 // add counts a request that has ended, and warns once if acceptance has collapsed.

@@ -1,12 +1,12 @@
 package speculative
 
-// A PickRule says how to choose one token from a row of logits, in full, so that a
-// target can choose where its logits lie and send back only the token.
+// A PickRule fully specifies how to choose one token from a row of logits, so that a target can choose on its device
+// and send back only the token.
 //
-// The best logit is the first largest. At a Temperature of 0 it wins. Otherwise a
-// logit x weighs exp((x − best)/Temperature), and three filters apply in the order
-// of the fields, each keeping or dropping equal logits together. Of those that are
-// kept, the winner has the largest (x − best)/Temperature + noise, where
+// Let best be the largest logit. At a Temperature of 0, the first token with that logit wins. Otherwise a logit x has
+// the weight exp((x − best)/Temperature), and three filters apply in the order of the fields, each keeping or
+// dropping equal logits together. Of the tokens that are kept, the winner has the largest (x − best)/Temperature +
+// noise, where
 //
 //	h = Key + token·0x9e3779b97f4a7c15     (all modulo 2⁶⁴)
 //	h = (h ^ h>>30) · 0xbf58476d1ce4e5b9
@@ -16,13 +16,14 @@ package speculative
 //
 // A logit of −∞ never wins. A row with NaN or +∞, or with nothing but −∞, has no winner.
 type PickRule struct {
+	// Temperature is as in [Sampling].
 	Temperature float64
 	// TopK keeps the logits that reach the TopK-th largest. 0 keeps all.
 	TopK int
 	// TopP keeps the fewest largest logits that have at least that share of the weight
 	// that TopK left; 0 and 1 keep all. MinP keeps those that weigh at least MinP.
 	TopP, MinP float64
-	// Key follows from the seed and the position.
+	// Key determines the noise. The decoder derives it from the seed and the position.
 	Key uint64
 }
 
@@ -45,9 +46,9 @@ func (r PickRule) sampling() Sampling {
 
 func (r PickRule) check() error { return r.sampling().checkRanges() }
 
-// PickedRows are logits that come with the answers to [Step.Picks]. A target that
-// offers them does so for every step that has rules, whatever else is in the pass,
-// since its rounding may differ from the host's at a near tie.
+// PickedRows are logits together with the tokens that [Step.Picks] chose from them. A target that returns them must
+// do so for every step that has rules, whatever else is in the pass. Otherwise the output could depend on the batch,
+// since the device and the host may round a near tie differently.
 type PickedRows interface {
 	Rows
 	// Picked returns the token that a row's rule chose, or -1 if the row has no winner.

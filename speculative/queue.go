@@ -6,12 +6,13 @@ import (
 	"reflect"
 )
 
-// A Queue says where a target or a draft queues its work. If both are on one device, a proposal
-// can stay there until it has been verified, so that the host waits only once in a round.
+// A Queue identifies the device on which a target or a draft runs. If both run on the same one, a proposal can stay
+// there until it is verified, so the host waits for the device only once in a round. The zero value names no device.
 type Queue struct {
-	// Device is equal for those that share one, such as their backend.
+	// Device is any comparable value that is equal for all users of the device, such as their backend.
 	Device any
-	// Owner is the target or the draft itself. A wrapper that only passes on Info is therefore given no queued tokens.
+	// Owner is the target or the draft itself. The decoder ignores a Queue with another owner, so a wrapper that
+	// merely forwards Info never receives tokens that it cannot read.
 	Owner any
 }
 
@@ -20,7 +21,7 @@ func sharesQueue(target Target, ofTarget Queue, draft Draft, ofDraft Queue) bool
 	return same(ofTarget.Owner, target) && same(ofDraft.Owner, draft) && same(ofTarget.Device, ofDraft.Device)
 }
 
-// queuedCount returns how many tokens are in a row of them, which may be nil, or -1 if it is not one row.
+// queuedCount returns the number of queued tokens. That is 0 for nil, and -1 if they do not form a single row.
 func queuedCount(queued Rows) int {
 	if queued == nil {
 		return 0

@@ -5,24 +5,29 @@ import (
 	"slices"
 )
 
-// A Guess is a token that the target may choose, with its Share of the draft's belief.
+// A Guess is a token that the target may choose.
 type Guess struct {
-	ID    int
+	// ID is the target's id for the token.
+	ID int
+	// Share is the draft's estimate of the chance that the target chooses it; see [Sampler.Rank].
 	Share float64
 }
 
-// IsEndToken reports whether a token ends the output. Proposing it gains nothing, since a round's last token is the target's own.
+// IsEndToken reports whether a token ends the output. Proposing one gains nothing, since the target chooses a round's
+// last token itself.
 func (s *Sampler) IsEndToken(token int) bool { return s != nil && slices.Contains(s.endTokens, token) }
 
-// Rank is Draw for a query with [Prices]. It returns up to so many guesses, the likeliest first, or none
-// if the settings ban all that the draft knows. A share is the softmax of the logits plus the very
-// noise that the target will use. For a well-trained draft, that is near the chance of acceptance.
+// Rank is the counterpart of Draw for a query with [Prices], and takes the same arguments. It returns up to most
+// guesses, the likeliest first, or none if the settings ban every token that the draft knows.
+//
+// The shares are the softmax of the logits, after adding the same noise that the target will use. For a well-trained
+// draft, a share is close to the chance of acceptance.
 func (s *Sampler) Rank(logits []float32, ids, path []int, most int) ([]Guess, error) {
 	dist, ok, err := s.draftDistribution(logits, ids, path)
 	if !ok {
 		return nil, err
 	}
-	// Noise seldom lifts a token by more, and those below would add little to the total.
+	// Skip logits this far below the best. Noise rarely makes up such a gap, and they would add little to the total.
 	const reach = 9
 	least, key := max(dist.cutoff, dist.logits[dist.best]-float32(reach*max(dist.temperature, 1))), s.sharedKey(path)
 	guesses := s.guesses[:0]

@@ -2,10 +2,10 @@ package speculative
 
 import "context"
 
-// Rejection is speculative sampling (Leviathan et al., arXiv 2211.17192): accept
-// a token with probability p/q, else go on with what is left of p. Siblings are
-// tried in order. The output is exact in distribution, but for a given seed it
-// depends on the draft and its budget.
+// Rejection is speculative sampling (Leviathan et al., arXiv 2211.17192). If the target gives a proposed token the
+// probability p and the draft gave it q, it is accepted with probability p/q. After a rejection, the next sibling is
+// tried against the remaining distribution, or else a token is drawn from that. The output has the target's exact
+// distribution, but the text for a given seed depends on the draft and the depth.
 type Rejection struct{}
 
 // Info implements [Verifier].
@@ -46,9 +46,8 @@ func (p Proposal) chance(node, token int) float64 {
 	return 0
 }
 
-// residual returns max(weight·target − q, 0) normalized, q being the draft's
-// distribution at node, and its mass before that. With no mass, which only
-// rounding lets a verifier reach, it returns target.
+// residual returns max(weight·target − q, 0), normalized, and its sum before normalizing. Here q is the draft's
+// distribution at node. If the sum is 0, which only rounding can cause, it returns target.
 func (p Proposal) residual(node int, weight float64, target []float64) ([]float64, float64) {
 	rest := make([]float64, len(target))
 	for token := range rest {

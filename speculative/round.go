@@ -23,11 +23,11 @@ type turn struct {
 	round    Stats
 }
 
-// Round advances generations that this decoder started, in one pass of the
-// target: by a chunk of the prompt, or by one token plus the accepted proposals.
-// Those that are done are skipped, and prompts may have to wait for room, or for a step in encoding an image.
-// A fault ends only the generation that it belongs to, as [Generation.Err]
-// reports; cancelling ctx ends them all.
+// Round advances generations that this decoder started, in one pass of the target. Each advances by a chunk of its
+// prompt, or by one token plus the accepted proposals. Generations that are done are skipped. A prompt may wait for a
+// later round if [Options.PrefillChunk] is used up, or while its images are encoded.
+//
+// A fault ends only the generation that it belongs to, as [Generation.Err] reports. Cancelling ctx ends them all.
 func (d *Decoder) Round(ctx context.Context, generations ...*Generation) {
 	turns := d.encodeImages(ctx, d.turns(ctx, generations))
 	start := clock.Now()
@@ -49,7 +49,8 @@ func (d *Decoder) Round(ctx context.Context, generations ...*Generation) {
 			t.end(err)
 		}
 	}
-	// Only now, because a draft that runs on the target itself overwrites its rows.
+	// The draft observes only after every turn is settled, because a draft that runs on the target itself overwrites
+	// the target's results.
 	for _, t := range turns {
 		if err := t.observe(ctx); err != nil {
 			t.end(draftError(err))
@@ -61,7 +62,7 @@ func (d *Decoder) Round(ctx context.Context, generations ...*Generation) {
 	}
 }
 
-// settle verifies the proposal, emits what stands, and commits it.
+// settle verifies the proposal, then emits and commits the accepted tokens.
 func (t *turn) settle(ctx context.Context, result Result) error {
 	if result.Err != nil || t.Done() {
 		return result.Err
@@ -103,8 +104,8 @@ func (t *turn) settle(ctx context.Context, result Result) error {
 	return t.target.Commit(ctx, kept)
 }
 
-// emitVerdict emits token by token, so that a limit or a stop inside the accepted
-// path acts as it does without a draft. It returns how many came before the last.
+// emitVerdict emits token by token, so that a limit or a stop inside the accepted path acts as it does without a
+// draft. It returns the number of tokens emitted before the last.
 func (t *turn) emitVerdict(ctx context.Context, verdict Verdict, scores *Scores) (int, error) {
 	if !IsPath(t.proposal.Parents, verdict.Path) || verdict.Next < 0 || verdict.Next >= len(scores.row) {
 		return 0, invalidf("the verifier returned path %v and token %d; a path lists indices into the proposal, whose parents are %v, and the vocabulary is %d",
@@ -136,14 +137,14 @@ func (t *turn) failDraft(ctx context.Context, err error) error {
 	if !d.opts.OptionalDraft || !errors.Is(err, ErrNotFinite) {
 		return draftError(err)
 	}
-	if !d.spoiled && d.opts.Logger != nil {
+	if !d.draftFailed && d.opts.Logger != nil {
 		d.opts.Logger.WarnContext(ctx, "decoding goes on without the draft, whose logits are not finite")
 	}
-	d.spoiled, t.proposal, t.budget = true, Proposal{}, 0
+	d.draftFailed, t.proposal, t.budget = true, Proposal{}, 0
 	return t.releaseDraft()
 }
 
-// observe tells the draft of the tokens just committed, or lets it go at its limit.
+// observe tells the draft of the tokens just committed, or releases it once the text fills its context.
 func (t *turn) observe(ctx context.Context) error {
 	if t.draft == nil {
 		return nil

@@ -12,8 +12,10 @@ type Rows interface {
 
 // HostRows is [Rows] in ordinary memory, one row after another.
 type HostRows struct {
+	// Values holds the rows.
 	Values []float32
-	Cols   int
+	// Cols is the number of values in each row.
+	Cols int
 }
 
 // Shape implements [Rows].

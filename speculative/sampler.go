@@ -8,8 +8,8 @@ import (
 	"slices"
 )
 
-// A Sampler applies one generation's [Sampling] at any position of a round, with
-// the history as of that position. The target and the draft share it.
+// A Sampler applies one generation's [Sampling] and [Mask] at any position of a round, taking into account the tokens
+// before that position. The target and the draft share it. A draft gets it in [Query.Sampler].
 type Sampler struct {
 	settings Sampling // whose Bias is filled in only when it is asked for
 	// bias has a value for each token, so that its cost does not depend on how many are set. It is nil without any.
@@ -20,7 +20,7 @@ type Sampler struct {
 	independent bool
 	// ownSeed keys the draft's fresh noise and the verifier's random numbers.
 	ownSeed uint64
-	// queued is set for a round whose guesses stay on a device, where a grammar cannot steer them.
+	// queued is set for a round whose guesses stay on a device, where a grammar cannot constrain them.
 	queued    bool
 	endTokens []int
 	endsFrom  int // the length of text from which an end token may follow; 0 without MinTokens
@@ -66,17 +66,16 @@ func (s *Sampler) Settings() Sampling {
 	return s.settings
 }
 
-// Draw chooses a draft's token to follow the query's text and then path, which holds
-// the target token ids that were proposed on the way, and not their indices.
+// Draw chooses the draft's guess for the token after the query's text followed by path. The path holds the token ids
+// proposed so far, not their indices.
 //
-// logits[i] belongs to target token ids[i], or to token i if ids is nil; logits
-// past the target's vocabulary are then ignored. With the default verifier the
-// choice uses the very noise that the target will, which makes them agree most
-// often. The probabilities belong in the [Proposal]; they are nil unless the
+// logits[i] belongs to the target's token ids[i]. If ids is nil, it belongs to token i, and logits beyond the
+// target's vocabulary are ignored. With the default verifier, Draw uses the same random numbers as the target will,
+// which makes the two agree more often. Put the returned probabilities in the [Proposal]. They are nil unless the
 // verifier needs them.
 func (s *Sampler) Draw(logits []float32, ids, path []int) (token int, probabilities []float64, err error) {
 	dist, ok, err := s.draftDistribution(logits, ids, path)
-	if !ok { // without an error any guess is as good, and will be rejected
+	if !ok { // if there is no error, every token that the draft knows is banned, so any guess will be rejected
 		return 0, nil, err
 	}
 	if !s.independent || s.settings.Temperature == 0 {
@@ -105,15 +104,15 @@ func (s *Sampler) draftDistribution(logits []float32, ids, path []int) (dist dis
 		defer func(known []deadEnd) { s.mask.deadEnds = known }(s.mask.deadEnds)
 	}
 	if dist, err = s.distribution(logits, ids, path, masked); err != nil || masked || s.adjusts() {
-		_, fault := argmax(logits) // the draft's own, which the settings may have hidden or caused
+		_, fault := argmax(logits) // report only a fault in the draft's own logits, not one that the settings caused
 		return dist, err == nil && fault == nil, fault
 	}
 	return dist, true, nil
 }
 
-// Rule returns the rule by which the target, and Draw, choose after the query's text
-// and then path, for a draft that can apply it where its logits lie. There is none
-// if the request has a bias, penalties or MinTokens, if its mask matters there, or if the verifier reads probabilities.
+// Rule returns the choice that Draw would make after the query's text followed by path, as a rule that a draft can
+// apply on its device. There is no rule if the request has a bias, penalties or MinTokens, if its mask constrains
+// that position, or if the verifier reads probabilities.
 func (s *Sampler) Rule(path []int) (rule PickRule, ok bool) {
 	if s == nil || !s.hasRules() || !s.queued && !s.isFree(path) {
 		return PickRule{}, false
@@ -126,18 +125,18 @@ func (s *Sampler) rule(path []int) PickRule {
 	return PickRule{Temperature: settings.Temperature, TopK: settings.TopK, TopP: settings.TopP, MinP: settings.MinP, Key: s.sharedKey(path)}
 }
 
-// hasRules reports whether a rule gives the choice that is made before any grammar is asked.
+// hasRules reports whether a [PickRule] can express the choice that is made before any grammar is consulted.
 func (s *Sampler) hasRules() bool {
 	return !s.independent && !s.adjusts() && (s.mask == nil || s.mask.grammar != nil)
 }
 
 func (s *Sampler) adjusts() bool { return s.counts != nil || s.bias != nil || s.endsFrom > 0 }
 
-// isFree reports whether there is no mask, or one that bans next to nothing after path.
+// isFree reports whether there is no mask, or the mask is loose after path.
 func (s *Sampler) isFree(path []int) bool { return s.mask == nil || s.mask.loose(path) }
 
-// choosesFreely reports whether the token after path is first chosen without the mask. A winner by
-// the largest score is still the winner once others are banned, unless a filter looks at those.
+// choosesFreely reports whether the token after path is first chosen without the mask. Banning other tokens cannot
+// change an allowed winner, unless a filter such as TopP depends on those tokens.
 func (s *Sampler) choosesFreely(path []int) bool {
 	settings := s.settings
 	filters := settings.Temperature > 0 && (settings.TopK > 0 || settings.TopP > 0 && settings.TopP < 1 || settings.MinP > 0)
@@ -178,7 +177,8 @@ func (s *Sampler) settle(token int) error {
 	return nil
 }
 
-// distribution returns what the settings, and perhaps the mask, make of logits. It is valid until the next call.
+// distribution applies the settings to logits, and the mask if masked is set. The result is valid until the next
+// call.
 func (s *Sampler) distribution(logits []float32, ids, path []int, masked bool) (distribution, error) {
 	if !masked && !s.adjusts() {
 		return newDistribution(logits, ids, s.settings)
@@ -210,7 +210,7 @@ func (s *Sampler) banEnds(logits []float32, ids []int) {
 	for i, logit := range logits {
 		if logit >= lowestLogit && !slices.Contains(ends, i) {
 			for _, end := range ends {
-				logits[end] += float32(math.Inf(-1)) // adding keeps NaN in sight
+				logits[end] += float32(math.Inf(-1)) // adding preserves a NaN, so that it is reported
 			}
 			return
 		}
@@ -228,8 +228,7 @@ func (s *Sampler) countsAfter(path []int) map[int]int {
 	return counts
 }
 
-// addBias adds a value for each token of the vocabulary to logits, each of which belongs to
-// its entry in ids or, without those, to its index.
+// addBias adds each token's bias to its logit. Logit i belongs to token ids[i], or to token i if ids is nil.
 func addBias(logits []float32, ids []int, bias []float32) {
 	for i := range logits {
 		if ids == nil {

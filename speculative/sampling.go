@@ -5,9 +5,8 @@ import (
 	"slices"
 )
 
-// Sampling says how a token is chosen from logits. The zero value is greedy.
-// The settings apply in the order of the fields, and tied tokens are kept or
-// dropped together.
+// Sampling says how a token is chosen from logits. The zero value is greedy. The settings apply in the order of the
+// fields, with a [Mask] after the penalties. Tokens with equal logits are kept or dropped together.
 type Sampling struct {
 	// Bias is added to the logits of its tokens. Minus infinity bans one.
 	Bias map[int]float32
@@ -21,11 +20,12 @@ type Sampling struct {
 	Temperature float64
 	// TopK keeps that many of the likeliest tokens. 0 keeps all.
 	TopK int
-	// TopP keeps the fewest likeliest tokens whose share reaches it. 0 and 1 keep all.
+	// TopP keeps the fewest likeliest tokens whose probabilities add up to at least that share of what TopK kept. 0
+	// and 1 keep all.
 	TopP float64
 	// MinP drops tokens less likely than that fraction of the likeliest.
 	MinP float64
-	// Seed keys the noise.
+	// Seed determines the random numbers.
 	Seed uint64
 }
 

@@ -13,39 +13,42 @@ const maxTopLogprobs = 64
 
 // A Request describes one generation.
 type Request struct {
+	// Prompt holds at least one token id.
 	Prompt []int
-	// Images lie on the prompt's placeholders, in order. They need a target with [TargetInfo.Vision].
-	Images   []Image
+	// Images replace the prompt's placeholder tokens, in order. They need a target with [TargetInfo.Vision].
+	Images []Image
+	// Sampling says how tokens are chosen. The zero value is greedy.
 	Sampling Sampling
 	// MaxTokens limits the output. With 0, only the context does.
 	MaxTokens int
-	// MinTokens bans EndTokens until the output has so many tokens, unless the mask allows nothing else.
+	// MinTokens bans EndTokens until the output has this many tokens, unless the mask allows nothing else.
 	MinTokens int
 	// EndTokens each end the output, and are part of it.
 	EndTokens []int
 	// Stop, if set, sees each token of output once, in order, before it is
 	// committed. Returning true makes that token the last.
 	Stop func(Token) bool
-	// Logprobs asks for [Token.Logprob]. TopLogprobs, up to 64, asks for that and
-	// for so many candidates in [Token.Top].
-	Logprobs    bool
+	// Logprobs asks for [Token.Logprob].
+	Logprobs bool
+	// TopLogprobs asks for this many candidates in [Token.Top], up to 64, and implies Logprobs.
 	TopLogprobs int
 	// PromptLogprobs asks for [Generation.PromptLogprobs]. No prefix is reused then.
 	PromptLogprobs bool
 	// Mask, if set, limits the tokens of the output. It may be a [GrammarMask].
 	Mask Mask
-	// CacheKey keeps tenants apart: a prefix is reused only by requests with the same
-	// key, so that its speed tells no one what another has asked.
+	// CacheKey separates users. A request reuses the prefixes and outputs only of requests with the same key, so its
+	// speed cannot reveal what another user has asked.
 	CacheKey string
 	// NoDraft decodes this request without the draft or earlier outputs. A Prediction is still used.
 	NoDraft bool
-	// Prediction is text that the output will probably repeat in long stretches, such as a file that
-	// is being edited. It is a source of proposals beside any draft or none, so it changes only the speed.
+	// Prediction is text that the output will probably repeat in long stretches, such as a file that is being edited.
+	// The decoder proposes by copying from it, with any draft or none. With the default verifier it changes only the
+	// speed. With one that reads probabilities, it also changes which text a seed gives.
 	Prediction []int
 }
 
-// Check returns why Start would refuse a request, or nil. It is safe from any goroutine, so a
-// program that queues requests for its rounds can refuse a bad one before it waits.
+// Check returns the error with which Start would refuse a request, or nil. It is safe to call from any goroutine, so
+// a server can refuse a bad request before queueing it.
 func (d *Decoder) Check(r Request) error {
 	vocabulary, maxContext := d.targetInfo.Vocabulary, d.opts.MaxContext
 	switch {
@@ -89,7 +92,7 @@ func (d *Decoder) Start(ctx context.Context, req Request) (*Generation, error) {
 		return nil, errors.Join(err, g.release())
 	}
 	g.stats.Reused = g.committed
-	g.follow()
+	g.openCursors()
 	d.depth.Admit()
 	return g, nil
 }
@@ -105,7 +108,7 @@ func (g *Generation) open(ctx context.Context) error {
 		opts.MaxReused = len(g.text) - 1 // the last token must run, for its logits
 	}
 	const leastToDraft = 3 // one token comes from the prompt, and a round emits one more than it accepts
-	drafts := d.opts.Draft != nil && !d.spoiled && !g.request.NoDraft && len(g.text) < d.draftInfo.MaxContext && g.request.MaxTokens-len(g.output) >= leastToDraft
+	drafts := d.opts.Draft != nil && !d.draftFailed && !g.request.NoDraft && len(g.text) < d.draftInfo.MaxContext && g.request.MaxTokens-len(g.output) >= leastToDraft
 	if drafts {
 		opts.Taps, opts.MixedTaps = d.draftInfo.Taps, d.draftInfo.MixedTaps
 	}

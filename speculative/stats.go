@@ -2,15 +2,16 @@ package speculative
 
 import "time"
 
-// Stats counts a generation's work. Only tokens that were emitted count as
-// accepted, so an output has 1 + Rounds + Accepted tokens.
+// Stats counts a generation's work, with vLLM's definitions. Only tokens that were emitted count as accepted, so an
+// output has 1 + Rounds + Accepted tokens.
 type Stats struct {
 	// Reused is the number of prompt tokens that were restored instead of run.
 	Reused int
 	// Rounds is the number of target passes after prefill, and DraftRounds the
 	// number of those that had a proposal.
 	Rounds, DraftRounds int
-	// Drafted and Accepted count proposed tokens.
+	// Drafted is the number of proposed tokens, and Accepted the number of those that were accepted. Both include
+	// tokens copied from a prediction or another text.
 	Drafted, Accepted int
 	// AcceptedAt[i] is the number of rounds that accepted more than i tokens.
 	AcceptedAt []int
@@ -20,7 +21,8 @@ type Stats struct {
 	PrefillTime, DecodeTime time.Duration
 }
 
-// AccLen is the mean number of tokens that a round emits: 1 + Accepted/Rounds.
+// AccLen is the acceptance length, which is the mean number of tokens that a round emits: 1 + Accepted/Rounds. Rounds
+// without a proposal count too.
 func (s Stats) AccLen() float64 { return 1 + ratio(s.Accepted, s.Rounds) }
 
 // AccRate is the share of proposed tokens that was accepted.
@@ -36,7 +38,7 @@ func (s Stats) PositionRates() []float64 {
 	return rates
 }
 
-// Add counts other into s.
+// Add adds other's counts and times to s.
 func (s *Stats) Add(other Stats) {
 	s.Reused += other.Reused
 	s.Rounds += other.Rounds

@@ -10,36 +10,43 @@ import (
 // Root is the parent of a token that directly follows the committed ones.
 const Root = -1
 
-// NormedTap is the tap of the state after the target's final norm, which its output matrix reads.
+// NormedTap is the tap for the hidden state after the target's final norm, from which it computes the logits. See
+// [SequenceOptions.Taps].
 const NormedTap = math.MaxInt32
 
 // A Target is the model whose output is reproduced exactly.
 //
-// Each of its sequences holds committed tokens and, after them, a tree of
-// tentative ones, numbered from 0 in the order given. Forward adds to that tree;
-// [Sequence.Commit] keeps one path and drops the rest.
+// Each of its sequences holds committed tokens, which are final, followed by a tree of tentative tokens, which are
+// numbered from 0 in the order that they were given. Forward adds to that tree. [Sequence.Commit] keeps one path
+// through it and drops the rest.
+//
+// [SessionTarget] makes a Target from any runtime that can append tokens and truncate. Implement the full interface
+// to add batches, trees, hidden states, prefix reuse or images, and declare those in [TargetInfo]. Test it with
+// spectest.CheckTarget.
 type Target interface {
 	// Info returns the same value for the life of the target.
 	Info() TargetInfo
-	// Open starts a sequence. Its first reused tokens, at most
-	// opts.MaxReused, are already committed from an earlier sequence.
+	// Open starts a sequence. It may restore up to opts.MaxReused tokens of the prompt from an earlier sequence, and
+	// returns their number as reused. Those tokens count as committed.
 	Open(ctx context.Context, opts SequenceOptions) (seq Sequence, reused int, err error)
 	// Forward runs one pass and returns a result for each step, in order. No two
 	// steps share a sequence. One step's fault must not fail the others.
 	Forward(ctx context.Context, steps []Step) []Result
 }
 
-// TargetInfo gives a target's sizes and abilities. An ability is off at its zero value.
+// TargetInfo gives a target's sizes and abilities. An ability is off when its field is zero.
 type TargetInfo struct {
-	// Vocabulary is the width of a row of logits.
+	// Vocabulary is the number of logits in a row.
 	Vocabulary int
 	// MaxContext is the most tokens that a sequence can hold.
 	MaxContext int
 	// Layers and HiddenSize are set by a target that can return hidden states.
 	Layers, HiddenSize int
-	// FinalTaps is set if it can also return tap Layers, which is the last layer's output, and [NormedTap].
+	// FinalTaps is set if the target can return two more hidden states: tap number Layers, which is the last layer's
+	// output, and [NormedTap].
 	FinalTaps bool
-	// MixedTaps is set if it has attention residuals, and so takes [SequenceOptions.MixedTaps].
+	// MixedTaps is set if the target has attention residuals, as Kimi K3 does, and so takes
+	// [SequenceOptions.MixedTaps].
 	MixedTaps bool
 	// Trees is set if tentative tokens may branch. Otherwise they form a chain.
 	Trees bool
@@ -64,20 +71,22 @@ func (info TargetInfo) hasTap(tap int) bool {
 
 // SequenceOptions describes a new sequence of a [Target] or a [Draft].
 type SequenceOptions struct {
-	// Prompt is what the sequence will be given first. Opening does not run it.
+	// Prompt is the text that the sequence will be given first. Open does not run it.
 	Prompt []int
-	// Images lie on the prompt's placeholders, in order. What was run from an image on may be restored only for the same image.
+	// Images replace the prompt's placeholder tokens, in order. A prefix that includes an image may be restored only
+	// for the same image, so include [Image.Digest] in the key for prefix reuse.
 	Images []Image
 	// MaxReused is the most prompt tokens that may be restored instead of run. A [Decoder]
 	// keeps it below the prompt's length.
 	MaxReused int
-	// CacheKey keeps texts apart: only what was run under the same key may be restored.
+	// CacheKey limits prefix reuse: a prefix may be restored only if it was run with the same key.
 	CacheKey string
-	// Taps lists the hidden states that a target returns. Tap b is the residual
-	// stream entering layer b, counted from 0, so tap 0 is the embedding. [TargetInfo.FinalTaps] adds two more.
+	// Taps lists the hidden states that a target returns. Tap b is the input of layer b, counted from 0, so tap 0 is
+	// the embedding. [TargetInfo.FinalTaps] allows two more.
 	Taps []int
-	// MixedTaps is for a target with [TargetInfo.MixedTaps]. It makes tap b the mixture of states that
-	// layer b reads. Otherwise that is the running sum of the latest block of layers.
+	// MixedTaps selects between the two streams of a target with [TargetInfo.MixedTaps]. If it is set, tap b is the
+	// weighted mixture of earlier blocks of layers that layer b reads. Otherwise tap b is the running sum of the
+	// current block, as it enters layer b.
 	MixedTaps bool
 }
 
@@ -100,31 +109,32 @@ func (o SequenceOptions) Check(info TargetInfo) error {
 
 // A Sequence is a target's state for one text.
 type Sequence interface {
-	// Commit keeps the tentative tokens of path, each the child of the one
-	// before and the first a child of [Root], and drops all the others.
+	// Commit keeps the tentative tokens in path and drops all the others. The first in path is a child of [Root], and
+	// each later one is a child of the one before.
 	Commit(ctx context.Context, path []int) error
 	// Close releases the sequence. Further calls do nothing.
 	Close() error
 }
 
-// A Step adds tentative tokens to one sequence. A token sees the committed
-// tokens, its ancestors and itself.
+// A Step adds tentative tokens to one sequence. Each token attends to the committed tokens, its ancestors and itself.
 type Step struct {
+	// Sequence is a value that this target's Open returned.
 	Sequence Sequence
-	Tokens   []int
+	// Tokens holds the ids of the tokens to add.
+	Tokens []int
 	// Parents gives each token's parent: [Root] or an earlier tentative token,
 	// from this step or a previous one.
 	Parents []int
-	// Settled promises that the next commit keeps the first so many tokens, which are a chain, and that all
-	// other tentative tokens descend from their last. A recurrent target then need not be able to undo
-	// them. It may be set only if the sequence has no tentative tokens, and a target may ignore it.
+	// Settled is the number of leading Tokens that the next commit is certain to keep. They form a chain, and all
+	// other tentative tokens descend from the last of them. A recurrent target therefore need not be able to undo
+	// them. Settled may be set only if the sequence has no tentative tokens, and a target may ignore it.
 	Settled int
 	// Outputs is how many tokens, counted from the last, need logits.
 	Outputs int
 	// Picks is empty, or has a rule for each output. A target may ignore them, or
 	// answer them by returning its logits as [PickedRows].
 	Picks []PickRule
-	// Queued, if set, is a [Proposal.Queued] that takes the place of the last so many Tokens.
+	// Queued, if set, is a [Proposal.Queued]. Its n tokens replace the last n of Tokens.
 	Queued Rows
 }
 
@@ -170,16 +180,16 @@ type Result struct {
 	// Hidden has a row for each token: the sequence's taps, side by side.
 	// It is nil for a sequence without taps.
 	Hidden Rows
-	// Queued has the tokens that the step's Queued turned out to hold. Logits that follow an invalid one mean nothing.
+	// Queued holds the token ids that were in [Step.Queued]. If one is invalid, the logits after it are meaningless.
 	Queued []int
-	// Err, if set, leaves the sequence good only for closing.
+	// Err is set if the step failed. The sequence must then only be closed.
 	Err error
 
 	_ [0]func() // no ==, so that fields of any type can be added
 }
 
-// Chain returns the parents of n tokens that each follow the one before. The
-// first follows after, which is the last tentative token or, with none, [Root].
+// Chain returns the parents of n tokens that each follow the one before. The parent of the first is after, which is
+// the index of the last tentative token, or [Root] if there is none.
 func Chain(after, n int) []int {
 	parents := make([]int, n)
 	for i := range parents {

@@ -5,13 +5,16 @@ import (
 	"math/rand/v2"
 )
 
-// A Verifier decides how much of a proposal stands, and which token follows.
-// It is called in every round, also with an empty proposal.
+// A Verifier decides which of a proposal's tokens to accept, and which token follows them. It is called in every
+// round, even if the proposal is empty.
+//
+// A verifier is the only part that can change the distribution of the output, and the decoder cannot detect that.
+// Always test one with spectest.CheckVerifier.
 type Verifier interface {
 	// Info returns the same value for the life of the verifier.
 	Info() VerifierInfo
-	// Verify must emit tokens that are distributed as the target's own. Only spectest.CheckVerifier
-	// tests that. target is valid for this call alone.
+	// Verify must return a verdict whose tokens follow the target's own distribution. The Scores are valid only
+	// during the call.
 	Verify(ctx context.Context, proposal Proposal, target *Scores) (Verdict, error)
 }
 
@@ -19,8 +22,8 @@ type Verifier interface {
 type VerifierInfo struct {
 	// Trees is set if proposals may branch.
 	Trees bool
-	// Probabilities is set if the verifier reads [Proposal.Probabilities]. Drafts
-	// then draw with noise of their own instead of the target's.
+	// Probabilities is set if the verifier reads [Proposal.Probabilities]. Drafts then sample with their own random
+	// numbers instead of the target's.
 	Probabilities bool
 
 	_ [0]func() // no ==, so that fields of any type can be added
@@ -35,10 +38,9 @@ type Verdict struct {
 	Next int
 }
 
-// Scores gives a verifier the target's view of a proposal. Its methods take a
-// node: the index of a proposed token, to ask what follows that token, or [Root],
-// to ask what follows the settled text. Only the rows asked for are read.
-// A [Decoder] makes them.
+// Scores gives a verifier the target's choices and probabilities, and seeded random numbers. A node is the index of a
+// proposed token, or [Root] for the end of the text so far. Only the logits that a verifier asks about are read. Only
+// a [Decoder] can make Scores.
 type Scores struct {
 	logits   Rows
 	first    int // the root's row
@@ -48,8 +50,8 @@ type Scores struct {
 	random   *rand.Rand
 }
 
-// Pick returns the token that decoding without a draft chooses after node. It
-// reads no row if the target has made the pick already.
+// Pick returns the token that decoding without a draft would choose after node. It reads no logits if the target has
+// already chosen on its device.
 func (s *Scores) Pick(ctx context.Context, node int) (int, error) {
 	if err := s.check(node); err != nil {
 		return 0, err
@@ -67,7 +69,7 @@ func (s *Scores) pick(ctx context.Context, node int, masked bool) (int, error) {
 		switch token := picked.Picked(s.first + node + 1); {
 		case token >= len(s.row):
 			return 0, invalidf("the target picked token %d from a vocabulary of %d", token, len(s.row))
-		case token >= 0: // otherwise the row shows what is wrong with it
+		case token >= 0: // otherwise read the logits, to report what is wrong with them
 			return token, nil
 		}
 	}
@@ -91,8 +93,8 @@ func (s *Scores) Probabilities(ctx context.Context, node int) ([]float64, error)
 	return dist.probabilities(len(s.row)), nil
 }
 
-// Uniform returns a number in [0, 1) that follows from the seed, and is
-// independent of the draft's noise and of earlier calls.
+// Uniform returns a random number in [0, 1) that is determined by the seed. It is independent of the draft's random
+// numbers and of earlier calls.
 func (s *Scores) Uniform() float64 {
 	if s.random == nil {
 		s.random = s.sampler.verifierRandom()

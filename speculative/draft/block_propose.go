@@ -11,7 +11,7 @@ import (
 	"github.com/eaglet/eaglet/speculative/internal/nn"
 )
 
-// stepShare is what choosing one more token of a block is taken to cost, as a share of the block's pass.
+// stepShare is the assumed cost of choosing one more token of a block, as a share of the block's pass.
 const stepShare = 0.02
 
 // A blockRoutine is the key of one of a draft's two kinds of pass.
@@ -20,17 +20,17 @@ type blockRoutine struct {
 	context bool
 }
 
-// A blockPass has run a block for each of some chains. It keeps the rows of their first so many
-// guesses, step by step: guess j of chain i is in row j·len(chains) + i.
+// A blockPass holds the results of running one block for each chain. It keeps the first steps guesses of each block:
+// guess j of chain i is in row j·len(chains) + i.
 type blockPass struct {
 	chains          []headChain
 	steps           int
 	outputs, logits backend.Tensor
 }
 
-// Propose implements [speculative.Draft]. One pass runs every block whole, whatever the budgets,
-// since its rows see each other. Tokens are then chosen from left to right, and under prices
-// the likeliest paths through a block form a tree.
+// Propose implements [speculative.Draft]. One pass runs every block in full, whatever the budgets, since a block's
+// positions attend to each other. Tokens are then chosen from left to right. For a query with [speculative.Prices],
+// the likeliest paths through the block form a tree.
 func (d *Block) Propose(ctx context.Context, queries []speculative.Query) []speculative.Proposal {
 	proposals, queued := make([]speculative.Proposal, len(queries)), d.mayQueue(queries)
 	chains, batch := d.startChains(queries, proposals, queued, func(g *growth) {
@@ -141,7 +141,7 @@ func (d *Block) growBlocks(ctx context.Context, pass blockPass) error {
 	return nil
 }
 
-// step adds the chains' guesses from these rows of the pass, which follow those tokens.
+// step adds the chains' guesses from the given rows of the pass. previous holds the token before each row.
 func (d *Block) step(ctx context.Context, pass blockPass, chains []headChain, rows []int, previous nn.Tokens) error {
 	if len(rows) == 0 {
 		return d.weights.Sync(ctx)
@@ -161,8 +161,8 @@ func (d *Block) step(ctx context.Context, pass blockPass, chains []headChain, ro
 	return d.choose(ctx, chains, logits)
 }
 
-// readConfidences gives one to each node that a tree follows. A verifier that reads probabilities
-// never meets a tree, so no confidence decides what it judges.
+// readConfidences sets the confidence of each node in a tree's beam. A verifier that reads probabilities never gets
+// such a tree, so confidences cannot bias it.
 func (d *Block) readConfidences(ctx context.Context, chains []headChain, outputs backend.Tensor, previous nn.Tokens) error {
 	column, odds := d.weights.Backend.Alloc(outputs.Rows, 1), make([]float32, outputs.Rows)
 	defer d.weights.Backend.Free(column)
@@ -191,7 +191,8 @@ func (g *growth) last(path []int) int {
 	return path[len(path)-1]
 }
 
-// followWithin returns the path before each of the next outputs, after dropping those of so many tokens or more.
+// followWithin drops the beam's paths that have length tokens or more, and returns the path before each remaining
+// output.
 func (g *growth) followWithin(length int) (paths [][]int) {
 	if g.tree == nil {
 		return [][]int{g.proposal.Tokens}

@@ -8,16 +8,17 @@ import (
 // shareBins is the number of equal ranges into which shares are sorted.
 const shareBins = 20
 
-// matchLevels says what a match in the earlier text is first taken to mean, from each length on.
+// matchLevels gives the initial effect of a match in the earlier text, for matches of at least each length.
 var matchLevels = [...]struct {
 	length int
 	// The odds of a guess change by these factors if it agrees with what followed the match, and if it does not.
 	agreeing, disagreeing float64
-	// missed is how often that is right where a head gives it no share. A head has few layers, and often few tokens.
+	// missed is how often the match's continuation is right when a head gives it no share. That happens because a
+	// head has few layers, and often a reduced vocabulary.
 	missed float64
 }{{0, 1, 1, 0.1}, {2, 1.8, 0.8, 0.35}, {4, 3, 0.5, 0.58}}
 
-// A calibration learns how often guesses are right, by their share and by what the earlier text says of them.
+// A calibration learns how often guesses are right, by their share and by whether they agree with the earlier text.
 type calibration struct {
 	// wholeModel is set for a language model, whose shares already allow for the earlier text.
 	wholeModel bool
@@ -37,7 +38,8 @@ func (c *calibration) guess(token int, share float64, matched int, agrees bool) 
 	rate, prior := &rates[0], withOdds(match.disagreeing)
 	if agrees {
 		if rate, prior = &rates[1], withOdds(match.agreeing); !c.wholeModel {
-			// The lowest bin shows how much the draft misses, and speaks for the others until they have trials of their own.
+			// The lowest bin shows how often the draft misses a correct continuation. It serves as the estimate for
+			// the other bins until they have their own trials.
 			missed := match.missed
 			if bin > 0 {
 				missed = c.guesses[0][level][1].Chance(missed)
@@ -56,7 +58,8 @@ func (c *calibration) expectedToken(token int) candidate {
 	return candidate{token: token, rate: &c.expected, chance: c.expected.Chance(expectedPrior)}
 }
 
-// reweigh makes a confidence the share of the first guess. The others shrink with that, or to make room for it.
+// reweigh sets the first guess's share to confidence. If that lowers it, the others shrink in proportion. If it
+// raises it, they shrink to make room.
 func reweigh(guesses []speculative.Guess, confidence float64) {
 	if len(guesses) == 0 {
 		return

@@ -16,25 +16,34 @@ type EagleOptions struct {
 	// Backend is required, and must outlive the head. If it is the target's, hidden
 	// states never leave it.
 	Backend backend.Backend
-	// Quantize packs the matrices at load. The default keeps them as stored.
+	// Quantize packs the matrices at load. The default keeps them as stored. A head with a large vocabulary, as some
+	// for gpt-oss have, spends most of its time on its output matrix and gains most from 4 bits.
 	Quantize quant.Format
 	// CacheType is F32, BF16, FP8 or, by default, F16.
 	CacheType quant.Format
 	// Arithmetic is float32 by default, and always with an F32 cache.
 	Arithmetic backend.Arithmetic
-	// Taps overrides the hidden states that the head reads. Tap b is the input of
-	// the target's layer b, counted from 0.
+	// Taps overrides the hidden states that the head reads. Tap b is the input of the target's layer b, counted from
+	// 0. Wrong taps lower acceptance, but cause no error.
+	//
+	// Engines disagree about nvidia/gpt-oss-120b-Eagle3-long-context. eaglet takes its layer ids for outputs. To take
+	// them for inputs, as SGLang does, give 1, 17 and 32.
 	Taps []int
-	// TapStream overrides aux_hidden_stream, for a target with attention residuals, such as Kimi K3. It is
-	// "prefix" or "attn_res", which is [speculative.SequenceOptions.MixedTaps].
+	// TapStream overrides the config's aux_hidden_stream, for a target with attention residuals, such as Kimi K3.
+	// Such a target has two streams of hidden states, and a draft guesses well only from the one that it was trained
+	// on. The value is "prefix", or "attn_res" for [speculative.SequenceOptions.MixedTaps].
+	//
+	// If the config names no stream, EAGLE heads and drafts in the speculators layout use "prefix", and other block
+	// drafts use "attn_res". By others' reports, lightseekorg/kimi-k3-eagle3.1-mla needs "prefix", and
+	// RadixArk/Kimi-K3-DSpark and modal-labs/Kimi-K3-DFlash need "attn_res".
 	TapStream string
 	// RopeTheta overrides rope_theta, which some heads were trained without.
 	RopeTheta float64
-	// AttentionFactor overrides YaRN's attention_factor, which multiplies the rotary cosines and sines.
-	// Some drafts were trained with another than their config implies.
+	// AttentionFactor overrides YaRN's attention_factor, which multiplies the rotary cosines and sines. Some drafts
+	// were trained with a different value than their config implies.
 	AttentionFactor float64
-	// Progress, if set, is called during opening, while the backend copies or packs weights.
-	// done rises to total, in bytes. It is never called if all are used in place.
+	// Progress, if set, is called while the backend copies or packs weights. Both arguments are in bytes. It is never
+	// called if all the weights are used in place.
 	Progress func(done, total int64)
 }
 
@@ -53,8 +62,12 @@ type Tables interface {
 	Tables() (embedding, output quant.Matrix)
 }
 
-// Eagle is a layer or two that guess the next tokens, one at a time, from the target's hidden states:
-// an EAGLE-3 or 3.1 head of the Llama or the MLA kind, or the target's own MTP layer.
+// Eagle is a layer or two that guess the next tokens one at a time, from the target's hidden states. It is an EAGLE-3
+// or 3.1 head of the Llama or the MLA kind, or the target's own MTP layer.
+//
+// It has its own cache, and a prefix is reused only if both it and the target have that prefix. A request with
+// NoDraft, or with a limit of fewer than 3 tokens, does not run the draft, and so leaves no prefix for requests that
+// do.
 type Eagle struct {
 	head
 	name  string

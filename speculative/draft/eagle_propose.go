@@ -99,7 +99,7 @@ func (e *Eagle) runBacklogs(sequences []*headSequence, batch []cache.Rows) (stat
 	return states, lastRows
 }
 
-// advance is a routine if its tokens are on the device.
+// advance runs the network on one token for each row. The pass can be replayed if its tokens are on the device.
 func (e *Eagle) advance(states backend.Tensor, tokens nn.Tokens, batch []cache.Rows) {
 	var key any
 	if tokens.IDs == nil {

@@ -106,15 +106,20 @@ func TestEagleDraftsForKimiInEachFormat(t *testing.T) {
 			want := fixture.JSON[eagleOracle](t, fixture.Path("kimi-eagle31", "expected-"+name+".json"))
 			m, b := openTarget(t, fixture.Path(name))
 			e := openHead(t, fixture.Path("kimi-eagle31"), m, EagleOptions{Backend: b})
-			require.Equal(t, want.Boundaries, e.Info().Taps)
-			requireHeadOracle(t, m, e, want)
-
-			request := speculative.Request{Prompt: want.Cases[0].Prompt, MaxTokens: 40}
-			drafted := fixture.Decode(t, m, speculative.Options{Draft: e, DraftTokens: 3}, request)
-			require.Positive(t, drafted[0].Stats.Drafted)
-			fixture.RequireSameBits(t, fixture.Decode(t, m, speculative.Options{}, request), drafted)
+			requireOracleAndSameBits(t, m, e, want)
 		})
 	}
+}
+
+func requireOracleAndSameBits(t *testing.T, m *target.Model, e *Eagle, want eagleOracle) {
+	t.Helper()
+	require.Equal(t, want.Boundaries, e.Info().Taps)
+	requireHeadOracle(t, m, e, want)
+
+	request := speculative.Request{Prompt: want.Cases[0].Prompt, MaxTokens: 40}
+	drafted := fixture.Decode(t, m, speculative.Options{Draft: e, DraftTokens: 3}, request)
+	require.Positive(t, drafted[0].Stats.Drafted)
+	fixture.RequireSameBits(t, fixture.Decode(t, m, speculative.Options{}, request), drafted)
 }
 
 func TestEagleConforms(t *testing.T) {

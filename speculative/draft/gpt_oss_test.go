@@ -11,7 +11,6 @@ import (
 	"github.com/eaglet/eaglet/backend/parallel"
 	"github.com/eaglet/eaglet/internal/testkit/fixture"
 	"github.com/eaglet/eaglet/quant"
-	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/spectest"
 	"github.com/eaglet/eaglet/speculative/target"
 )
@@ -55,13 +54,7 @@ func TestEagleDraftsForGPTOSSInEachLayout(t *testing.T) {
 		t.Run(h.name, func(t *testing.T) {
 			dir, want := h.write(t)
 			e := openHead(t, dir, m, EagleOptions{Backend: b})
-			require.Equal(t, want.Boundaries, e.Info().Taps)
-			requireHeadOracle(t, m, e, want)
-
-			request := speculative.Request{Prompt: want.Cases[0].Prompt, MaxTokens: 40}
-			drafted := fixture.Decode(t, m, speculative.Options{Draft: e, DraftTokens: 3}, request)
-			require.Positive(t, drafted[0].Stats.Drafted)
-			fixture.RequireSameBits(t, fixture.Decode(t, m, speculative.Options{}, request), drafted)
+			requireOracleAndSameBits(t, m, e, want)
 		})
 	}
 }

@@ -6,21 +6,25 @@ import (
 	"github.com/eaglet/eaglet/speculative"
 )
 
-// A growth is a proposal in the making: a chain of the whole budget or, with prices, a tree.
+// A growth is a proposal that is being built. It is a tree if the query has Prices, and otherwise a chain that fills
+// the budget.
 type growth struct {
 	query    speculative.Query
 	proposal *speculative.Proposal
 	tree     *tree
-	// skips is set for a draft that can run several tokens in a row in one pass, and so pass over those that a grammar expects.
+	// skips is set if the draft can run several consecutive tokens in one pass, and so need not guess those that a
+	// grammar expects.
 	skips bool
-	// The draft's next pass runs these tokens, the first pass after the end of the text. Token i follows row parents[i] among all
-	// that have run after the text. The last so many have outputs, and output i follows output from[i] of the pass before.
+	// These describe the draft's next pass. It runs tokens, and token i follows row parents[i], counted over all the
+	// rows after the text. The last outputs tokens need logits, and output i follows output from[i] of the previous
+	// pass. The first pass continues from the end of the text.
 	tokens, parents, from []int
 	outputs               int
 	ran                   int // rows before this pass's
 }
 
-// startTree must come first. It does nothing for a query without prices. Only a draft that takes trees may be given branches.
+// startTree must be called first. It does nothing for a query without Prices. Set branches only if the draft can run
+// trees.
 func (g *growth) startTree(m *memory, c *calibration, branches bool) {
 	if g.isPriced() {
 		g.tree = newTree(g.query, m, c, branches, g.skips)
@@ -31,7 +35,7 @@ func (g *growth) isPriced() bool {
 	return g.query.Prices != nil && len(g.query.Prices.Rows) >= g.query.Budget
 }
 
-// rule is for the one guess of a chain, if that can be made where the logits lie.
+// rule returns the rule for a chain's next guess, if that guess can be chosen on the device.
 func (g *growth) rule() (rule speculative.PickRule, ok bool) {
 	if g.tree != nil {
 		return rule, false

@@ -14,11 +14,11 @@ import (
 	"github.com/eaglet/eaglet/speculative/internal/nn"
 )
 
-// A head is what the drafts that read the target's hidden states have in common: their
-// weights, and a cache with a row for each of those states.
+// A head holds what [Eagle] and [Block] have in common: their weights, and a cache with a row for each of the
+// target's hidden states.
 type head struct {
 	info speculative.DraftInfo
-	// ahead is 1 if a row also takes the token after its state's, and otherwise 0.
+	// ahead is 1 if a row's input also includes the next token of the text, as in EAGLE, and otherwise 0.
 	ahead int
 	// catchUp runs and commits the sequences' backlogs, at their places in batch.
 	catchUp func(sequences []*headSequence, batch []cache.Rows)
@@ -32,7 +32,8 @@ type head struct {
 	closed      bool
 }
 
-// A loader loads a network, which may borrow the target's tables. It returns which tensors that does without.
+// A loader loads a network, which may borrow the target's tables. It returns a function that reports which of the
+// checkpoint's tensors the network does not use.
 type loader func(m nn.Module, embedding, output quant.Matrix) (skips func(tensor string) bool)
 
 // open checks that owner, which embeds h, fits the target, and only then loads its layers.
@@ -76,7 +77,8 @@ func (h *head) CacheTokenBytes() int { return h.weights.Cache.TokenBytes() }
 // every layer has a sliding window. Otherwise it returns 0.
 func (h *head) CacheWindow() int { return h.weights.Cache.Window() }
 
-// LimitCache is as for a target's cache; see [github.com/eaglet/eaglet/speculative/target.Model.LimitCache].
+// LimitCache limits the draft's cache, and lets it keep prefixes for reuse. The arguments are as for
+// [github.com/eaglet/eaglet/speculative/target.Model.LimitCache].
 func (h *head) LimitCache(tokens, idleTokens int) error {
 	return h.weights.Cache.Limit(tokens, idleTokens, 0)
 }

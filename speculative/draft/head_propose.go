@@ -23,8 +23,8 @@ func (h *head) mayQueue(queries []speculative.Query) bool {
 	return h.info.Queue.Device != nil && !slices.ContainsFunc(queries, func(q speculative.Query) bool { return !q.Queued })
 }
 
-// startChains returns a chain for each query that needs the head to run, and the places of their backlogs.
-// It answers the others. adapt, if set, may change a growth before it starts.
+// startChains returns a chain for each query that needs the head to run, and the cache rows for their backlogs. It
+// completes the other queries' proposals. adapt, if set, may change a growth before it starts.
 func (h *head) startChains(queries []speculative.Query, proposals []speculative.Proposal, queued bool, adapt func(*growth)) (chains []headChain, batch []cache.Rows) {
 	for i, query := range queries {
 		s, ok := query.Sequence.(*headSequence)
@@ -141,7 +141,8 @@ func (h *head) roomForChains(chains, longest int) backend.Tensor {
 	return h.queued.Slice(0, chains).Columns(0, longest)
 }
 
-// queuePicks sets a column to the tokens that the samplers choose from their rows of logits, so many tokens after their texts.
+// queuePicks queues the choice of a token from each row of logits, into column. The tokens are at position step of
+// their proposals.
 func (h *head) queuePicks(column, logits backend.Tensor, step int, sampler func(row int) *speculative.Sampler) {
 	picks := nn.Picks{Tokens: h.tokenMap.Vector}
 	for row := range logits.Rows {
@@ -151,7 +152,7 @@ func (h *head) queuePicks(column, logits backend.Tensor, step int, sampler func(
 	picks.Queue(h.weights.Backend, column, logits)
 }
 
-// queuedRow returns the first so many tokens in a row of the room for chains.
+// queuedRow returns the first count tokens in one row of the tensor from roomForChains.
 func (h *head) queuedRow(tokens backend.Tensor, row, count int) speculative.Rows {
 	return queuedTokens{backend.Handle{Backend: h.weights.Backend, Tensor: tokens.Slice(row, row+1).Columns(0, count)}, h}
 }

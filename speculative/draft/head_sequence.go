@@ -23,7 +23,7 @@ type headSequence struct {
 	cached *cache.Sequence // nil once closed
 	tokens []int           // of the backlog
 	taps   backend.Tensor  // a row for each of those
-	// prompt is the length of the sequence's. Once the target has got past it, its states are known to be finite.
+	// prompt is the length of the prompt. Once the target has passed it, the hidden states are known to be finite.
 	prompt int
 }
 
@@ -35,7 +35,7 @@ func (h *head) Open(ctx context.Context, opts speculative.SequenceOptions) (spec
 	if err := ctx.Err(); err != nil {
 		return nil, 0, err
 	}
-	// If a row is named by the text's next token, the first token goes into the key.
+	// An EAGLE row is identified by the next token of the text, so the first token has no row and goes into the key.
 	s, first := &headSequence{head: h, prompt: len(opts.Prompt)}, min(len(opts.Prompt), h.ahead)
 	rows := opts.Prompt[first:]
 	s.cached = h.weights.Cache.Open(fmt.Sprint(opts.Prompt[:first], opts.CacheKey), rows, opts.Images, min(max(opts.MaxReused, 0), len(rows)))
@@ -44,7 +44,7 @@ func (h *head) Open(ctx context.Context, opts speculative.SequenceOptions) (spec
 	return s, reused, nil
 }
 
-// publish needs the cached rows to have been waited for.
+// publish offers the cached rows for reuse once the prompt is complete. The backend must have finished writing them.
 func (s *headSequence) publish() {
 	if cached, _ := s.cached.Length(); cached+len(s.tokens) >= s.prompt {
 		s.cached.Publish()
@@ -77,8 +77,7 @@ func (s *headSequence) Observe(ctx context.Context, seen speculative.Observation
 	return nil
 }
 
-// enqueue pairs each token with its taps, in the given rows of hidden.
-// It copies at least so many rows, if there is room.
+// enqueue adds tokens to the backlog, each with its row of hidden. It pads the copy to least rows, if there is room.
 func (s *headSequence) enqueue(ctx context.Context, tokens []int, hidden speculative.Rows, rows []int, least int) error {
 	for len(tokens) > 0 {
 		if len(s.tokens) == backlogRows {
@@ -136,7 +135,7 @@ func (s *headSequence) flush(ctx context.Context) error {
 	return s.head.weights.Sync(ctx)
 }
 
-// placeBacklog pads the backlog to at least so many rows, if the cache has room.
+// placeBacklog reserves the backlog's rows in the cache. It pads them to least rows, if the cache has room.
 func (s *headSequence) placeBacklog(least int) (cache.Rows, error) {
 	tokens := padded(s.tokens, least)
 	rows, err := s.cached.Extend(tokens, speculative.Chain(speculative.Root, len(tokens)), 0)
@@ -176,7 +175,8 @@ func (h *head) tokensFor(ids []int) nn.Tokens {
 	return nn.Tokens{IDs: ids}
 }
 
-// run queues a pass over the rows. On a card, one with a key is a routine over these tensors.
+// run queues a pass over the rows. On a GPU, a pass with a key is recorded over the given tensors, so that it can be
+// replayed.
 func (h *head) run(batch []cache.Rows, key any, tensors []backend.Tensor, work func(*nn.Pass)) {
 	pass := h.weights.NewPass(batch)
 	if h.info.Queue.Device != nil && key != nil {

@@ -15,19 +15,19 @@ type ModelOptions struct {
 	// Vocabulary is the target's, for a pair that pads one tokenizer to different
 	// sizes. The default is the small model's own.
 	Vocabulary int
-	// OnDevice is for a small model that picks where its logits lie. They are then never read to rank
-	// guesses, and every proposal is a chain of the full budget.
+	// OnDevice is for a small model that chooses tokens on its device. Its logits are then not copied to the host to
+	// rank guesses, and every proposal is a chain that fills the budget.
 	OnDevice bool
 
 	_ [0]func() // no ==, so that fields of any type can be added
 }
 
-// Model drafts with a smaller model that has the target's tokenizer. Given prices, it stops when it
-// is unsure, and makes a tree of its likeliest guesses and of what the earlier text suggests.
+// Model drafts with a smaller model that has the target's tokenizer. For a query with [speculative.Prices], it stops
+// when it is unsure, and proposes a tree of its likeliest guesses and of what the earlier text suggests.
 //
-// A chain of K tokens costs K passes, which a batch shares: the first also runs
-// whatever the small model has not seen. The prompt and rounds without a proposal
-// cost nothing until the next one.
+// A chain of K tokens takes K passes, which a batch shares. The first pass also runs any text that the small model
+// has not seen. So the prompt is run with the first proposal, which delays that round for the whole batch and counts
+// in [speculative.Stats.DecodeTime]. A request that never speculates does not run the small model at all.
 type Model struct {
 	small       speculative.Target
 	info        speculative.TargetInfo
@@ -37,7 +37,7 @@ type Model struct {
 	row         []float32
 }
 
-// NewModel returns a draft that runs small. It does not take ownership.
+// NewModel returns a draft that runs small. The caller still owns small, and must close it.
 func NewModel(small speculative.Target, opts ModelOptions) (*Model, error) {
 	if small == nil {
 		return nil, fault.Errorf(speculative.ErrInvalid, "there is no draft model")
@@ -88,7 +88,7 @@ func (m *Model) known(tokens []int) []int {
 	return tokens
 }
 
-// A modelChain is a proposal in the making.
+// A modelChain is one query's proposal while it is being built.
 type modelChain struct {
 	seq   *modelSequence
 	input []int // the end of the text, which the first pass runs

@@ -54,7 +54,8 @@ func (s *modelSequence) Deferred() int {
 	return s.observed - s.committed
 }
 
-// start runs the prompt by itself if it can be reused, so that it is offered even if no query follows this one.
+// start runs the prompt in its own passes if the small model keeps prefixes, so that the prompt can be reused even if
+// no query follows this one.
 func (s *modelSequence) start(ctx context.Context, text []int) error {
 	if s.started = true; s.committed < s.opts.MaxReused { // another sequence may have run those by now
 		if err := s.open(ctx); err != nil {
@@ -117,7 +118,8 @@ func (s *modelSequence) branch(tokens, parents []int, outputs int) speculative.S
 	return speculative.Step{Sequence: s.small, Tokens: tokens, Parents: parents, Outputs: outputs}
 }
 
-// find returns a path of tentative tokens that spells as much of text as it can. Children come after their parents.
+// find returns the path of tentative tokens that matches the longest prefix of text. Children come after their
+// parents.
 func (s *modelSequence) find(text []int) (path []int) {
 	last := speculative.Root
 	for i, token := range s.tentative {

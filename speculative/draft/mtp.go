@@ -10,12 +10,17 @@ import (
 	"github.com/eaglet/eaglet/speculative/internal/nn"
 )
 
-// OpenMTP loads the multi-token prediction layer of the whole model in a folder, which drafts as an
-// EAGLE head does. If there are several, the first drafts every position. It reads DeepSeek-V3's and Qwen3.5's.
+// OpenMTP loads the multi-token prediction (MTP) layer from the checkpoint of a whole model. It reads the layers of
+// DeepSeek-V3 (num_nextn_predict_layers) and Qwen3.5 (mtp_num_hidden_layers), but not one with
+// mtp_use_dedicated_embeddings. If there are several layers, the first drafts every position and the others are
+// skipped. The layer may be stored in another format than the model.
 //
-// The target must have [speculative.TargetInfo.FinalTaps], and outlive the draft. If it is a
-// target.Model on the same backend, the two share one embedding and one output matrix.
-// The options may not set Taps, TapStream, RopeTheta or AttentionFactor.
+// The layer drafts as an EAGLE head does, from the model's state after its final norm. It keeps the first token's
+// embedding, as transformers does, whereas vLLM sets that to zero for DeepSeek-V3.
+//
+// The target must have [speculative.TargetInfo.FinalTaps], and must outlive the draft. If it is a target.Model on the
+// same backend, the two share one embedding and one output matrix. With pipeline stages, the last stage holds a
+// second copy of the embedding. The options may not set Taps, TapStream, RopeTheta or AttentionFactor.
 func OpenMTP(ctx context.Context, dir string, target speculative.Target, opts EagleOptions) (*Eagle, error) {
 	if target == nil || len(opts.Taps) > 0 || opts.TapStream != "" || opts.RopeTheta != 0 || opts.AttentionFactor != 0 {
 		return nil, fault.Errorf(speculative.ErrInvalid, "an MTP layer needs a target, and takes no taps, rope_theta or attention_factor")

@@ -16,12 +16,11 @@ type SuffixOptions struct {
 	_ [0]func() // no ==, so that fields of any type can be added
 }
 
-// Suffix is a draft without weights, for any target. It finds the longest suffix
-// of the text that also occurs earlier, and proposes what followed its most recent
-// occurrence. It pays where the output quotes the prompt or itself.
+// Suffix is a draft without weights, for any target. It finds the longest suffix of the text that also occurs
+// earlier, and proposes what followed its most recent occurrence. It helps if the output quotes the prompt or itself.
+// The work in a round does not grow with the length of the text.
 //
-// A short match is weak evidence, so a match of n tokens gives at most n−1
-// proposals, or one if n is 1.
+// A short match is weak evidence, so a match of n tokens gives at most n−1 proposed tokens, or one if n is 1.
 type Suffix struct{ minMatch int }
 
 // NewSuffix returns a suffix draft.
@@ -61,7 +60,7 @@ func (s *Suffix) propose(query speculative.Query) speculative.Proposal {
 	if match < max(s.minMatch, 1) {
 		return speculative.Proposal{}
 	}
-	// What followed the match may be shorter than the proposal: the text then has a period.
+	// If the proposal is longer than what followed the match, the text is repeating itself, so wrap around.
 	followed := query.Tokens[end:]
 	var tokens []int
 	for i := range min(query.Budget, max(match-1, 1)) {

@@ -9,22 +9,28 @@ import (
 )
 
 const (
-	// siblings is the most guesses of the draft's after one node, and beamWidth the most nodes that one of its passes follows.
+	// siblings is the most guesses that the draft adds after one node. beamWidth is the most nodes that one pass of
+	// the draft extends.
 	siblings, beamWidth = 6, 4
-	// rowShare is what following one more node is taken to add to the price of the draft's pass.
+	// rowShare is the assumed cost of extending one more node, as a share of the draft's pass.
 	rowShare = 0.1
-	// The continuation of so long a match is copied without asking the draft, while it is right so often. It starts at copyPrior.
+	// After a match of copyFrom tokens, the continuation is copied without running the draft, as long as such copies
+	// are right at least copyChance of the time. That rate starts at copyPrior.
 	copyFrom, copyChance, copyPrior = 12, 0.85, 0.9
-	// What a grammar expects is taken without asking the draft after a node with expectedFrom's chance. It starts at expectedPrior.
+	// After a node whose chance is at least expectedFrom, the tokens that a grammar expects are added without running
+	// the draft. Their chance starts at expectedPrior.
 	expectedFrom, expectedPrior = 0.1, 0.95
-	// lookahead is the most steps that are judged together, since a row's price need not be even.
+	// lookahead is the most future passes whose gains are judged together, since rows do not all cost the same.
 	lookahead = 3
-	// optimism raises the chance expected of a guess that is not yet made, since a poor one need not be verified.
+	// optimism raises the expected chance of a guess that is not yet made, since a poor guess can be dropped without
+	// verifying it.
 	optimism = 0.3
 )
 
-// A tree is a proposal that grows under [speculative.Prices], by beam search. A node's children are the
-// draft's guesses and the continuation, which is what followed the same tokens earlier in the text.
+// A tree is a proposal that grows by beam search. A node's children are the draft's best guesses and the
+// continuation, which is the token that followed the same tokens earlier in the text. The search stops when another
+// pass of the draft is expected to cost more than it gains. The tree is then cut to the nodes whose chances most
+// exceed their cost in [speculative.Prices].
 type tree struct {
 	query        speculative.Query
 	memory       *memory
@@ -40,9 +46,11 @@ type tree struct {
 type node struct {
 	parent *node
 	path   []int // the tokens from the root to it
-	// chance is that of the whole path being accepted, or 0 from an end token on, where that gains nothing.
+	// chance is the probability that the whole path is accepted. It is 0 from an end token on, since proposing one
+	// gains nothing.
 	chance float64
-	// matched counts the tokens up to it that occurred before, where the continuation followed. The whole path is then a copy of that.
+	// matched is the length of the match with the earlier text that ends at this node. It is 0 unless the whole path
+	// copies the continuation.
 	matched int
 	// A node that is placed has a row in the draft's passes.
 	placed bool
@@ -51,7 +59,7 @@ type node struct {
 	confidence *float64
 }
 
-// unplaced counts the rows that following the node would take. It may be nil.
+// unplaced counts the rows that extending the node would take. The node may be nil.
 func (n *node) unplaced() int {
 	if n == nil || n.placed {
 		return 0
@@ -62,7 +70,7 @@ func (n *node) unplaced() int {
 // A memory is what one sequence keeps from tree to tree. The zero value is ready.
 type memory struct {
 	index *suffixIndex
-	// The last tree began after so many tokens.
+	// start is the length of the text when the last tree began.
 	start      int
 	candidates []candidate
 }
@@ -93,7 +101,8 @@ func newTree(query speculative.Query, m *memory, c *calibration, branches, skips
 	return &tree{query: query, memory: m, calibration: c, continuation: query.Tokens[end:], fresh: []*node{root}, branches: branches, skips: skips}
 }
 
-// lookup returns what the earlier text suggests after a node. That text may have a period.
+// lookup returns the token that the earlier text suggests after a node, or -1. It wraps around if the text is
+// repeating itself.
 func (t *tree) lookup(n *node) int {
 	if n.matched == 0 {
 		return -1
@@ -101,8 +110,8 @@ func (t *tree) lookup(n *node) int {
 	return t.continuation[len(n.path)%len(t.continuation)]
 }
 
-// chooseBeam picks the nodes for the draft's next pass, and reports whether that pass is likely to pay.
-// Within a long match, it finishes the tree by copying the earlier text instead.
+// chooseBeam picks the nodes for the draft's next pass, and reports whether that pass is likely to gain more than it
+// costs. Within a long match, it finishes the tree by copying the earlier text instead.
 func (t *tree) chooseBeam() bool {
 	if t.takeExpected(); len(t.fresh) == 0 {
 		return false
@@ -149,7 +158,8 @@ func (t *tree) chooseBeam() bool {
 	return false
 }
 
-// takeExpected moves the likely fresh nodes on to the ends of what a grammar expects after them. A draft that cannot skip stops there.
+// takeExpected extends the likely fresh nodes with the tokens that a grammar expects. If the draft cannot skip
+// tokens, those branches end there.
 func (t *tree) takeExpected() {
 	var fresh []*node
 	for _, n := range t.fresh {
@@ -224,7 +234,7 @@ func (t *tree) chances() (chances []float64) {
 	return chances
 }
 
-// best returns how many of the likeliest nodes to verify, and the tokens that this gains beyond its price.
+// best returns how many of the likeliest nodes to verify, and their expected tokens minus their cost.
 func (t *tree) best(chances []float64) (count int, gain float64) {
 	slices.SortFunc(chances, func(a, b float64) int { return cmp.Compare(b, a) })
 	expected := 0.0
@@ -236,7 +246,7 @@ func (t *tree) best(chances []float64) (count int, gain float64) {
 	return count, gain
 }
 
-// propose keeps the nodes that pay. None is likelier than its parent, so they form a tree.
+// propose keeps the nodes that are worth verifying. No node is likelier than its parent, so they form a tree.
 func (t *tree) propose(p *speculative.Proposal) {
 	slices.SortStableFunc(t.nodes, byChance)
 	count, _ := t.best(t.chances())

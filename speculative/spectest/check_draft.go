@@ -26,18 +26,17 @@ type draftCheck struct {
 	prompts [][]int
 }
 
-// CheckDraft tests the contract of [speculative.Draft] on a target that is sound.
-// Proposals must be well formed and within budget, must leave the output equal to
-// decoding without a draft, and must depend on the text alone: not on the prefill
-// chunks, the batch, a reused prefix, what was accepted, or rounds in which the draft
-// was not asked. If the target is not BitExact, the output may part at a near tie
-// and a quarter of the proposals may differ. Proposals made under prices may depend on more.
+// CheckDraft tests the contract of [speculative.Draft], given a target that is correct.
 //
-// The texts repeat a few tokens, and a draft that proposes nothing for them fails.
-// The check runs about 1,200 tokens, or 1,800 if the target is not BitExact,
-// and needs a context of 44. With one of 90, two prompts share 64 tokens, so that
-// a paged cache is reused too. Reuse is tested only as far as the target and the draft
-// keep prefixes: call LimitCache on a target.Model or a draft.Eagle first.
+// Proposals must be well formed, stay within the budget, and leave the output equal to decoding without a draft. They
+// must depend only on the text, and not on the prefill chunks, the batch, a reused prefix, what was accepted, or
+// rounds in which the draft was not asked. Proposals for a query with [speculative.Prices] are exempt from that rule.
+// If the target is not BitExact, the output may differ after a near tie, and a quarter of the proposals may differ.
+//
+// The test texts repeat a few tokens, and a draft that proposes nothing for them fails. The check runs about 1,200
+// tokens, or 1,800 if the target is not BitExact. It needs a context of 44 tokens, or 90 to test the reuse of a paged
+// cache. Reuse is tested only if the target and the draft keep prefixes, so first call LimitCache on a target.Model,
+// a draft.Eagle or a draft.Block.
 func CheckDraft(ctx context.Context, draft speculative.Draft, target speculative.Target) error {
 	if draft == nil || target == nil {
 		return errors.New("no draft or no target")

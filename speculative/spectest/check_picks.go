@@ -7,7 +7,7 @@ import (
 	"github.com/eaglet/eaglet/speculative"
 )
 
-// pickRules are hot, so that the noise and each filter decide even where a model is sure.
+// pickRules have high temperatures, so that the noise and each filter matter even if a model is confident.
 var pickRules = []speculative.PickRule{
 	{Temperature: 8},
 	{Temperature: 8, TopK: 3},

@@ -31,14 +31,15 @@ type targetCheck struct {
 	faults []error
 }
 
-// CheckTarget tests the contract of [speculative.Target] and of each ability that
-// target declares. It compares the target with itself: rows must not depend on how
-// a text is split, batched, branched or restored, to the bit if the target is
-// BitExact and otherwise to 2% of a row's largest value. If it answers pick rules,
-// its picks must be those that the host makes from the same rows.
+// CheckTarget tests the contract of [speculative.Target], and of each ability that the target declares.
 //
-// It runs about 400 tokens, holds up to four sequences at once, and needs a context
-// of 40. It fills the context only if that is at most 128 tokens.
+// Logits and hidden states must not depend on how a text is split, batched, branched or restored. They must match to
+// the bit if the target is BitExact, and otherwise to 2% of a row's largest value. If the target applies pick rules,
+// it must choose the same tokens as the host. A bad step must fail without affecting the others. The check compares
+// the target only with itself, so it does not show that the model's arithmetic is right.
+//
+// It runs about 400 tokens, holds up to four sequences at once, and needs a context of 40. It fills the context only
+// if that is at most 128 tokens.
 func CheckTarget(ctx context.Context, target speculative.Target) error {
 	if target == nil {
 		return errors.New("no target")

@@ -20,11 +20,10 @@ const (
 	rejectionScore = 5
 )
 
-// CheckVerifier tests that a verifier emits the target's own distribution. It draws
-// thousands of short outputs from a small [Target], with drafts that are sampled,
-// certain and, if the verifier takes them, branched, and compares their counts with
-// the exact probabilities. Seeds are fixed, so a verifier that draws only through
-// [speculative.Scores] always gets the same result.
+// CheckVerifier tests that a verifier emits the target's own distribution. It draws thousands of short outputs from a
+// small [Target], and compares their counts with the exact probabilities. That detects an error of 0.05 in the chance
+// of acceptance. It tries sampled and certain proposals, and trees if the verifier takes them. The seeds are fixed,
+// so a verifier that gets its random numbers only from [speculative.Scores] always gets the same result.
 func CheckVerifier(ctx context.Context, verifier speculative.Verifier) error {
 	if verifier == nil {
 		return errors.New("no verifier")

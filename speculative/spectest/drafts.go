@@ -71,8 +71,9 @@ func otherThan(token int) int {
 type Random struct {
 	// Vocabulary is the target's. It is required.
 	Vocabulary int
-	Seed       uint64
-	// Branch hangs each token on a random parent, where the query allows trees.
+	// Seed selects the guesses.
+	Seed uint64
+	// Branch gives each token a random parent, where the query allows trees.
 	Branch bool
 }
 

@@ -16,9 +16,9 @@ const (
 	rememberedTexts            = 8
 )
 
-// Target is a [speculative.Target] whose logits are hashes of the whole text
-// before them, so that any slip in the bookkeeping changes them all. It has trees,
-// taps and prefix reuse, and turns its rows to NaN once they are no longer valid.
+// Target is a [speculative.Target] without weights. Its logits are hashes of the whole text before them, so any
+// mistake in tracking that text changes them all. It supports trees, taps and prefix reuse. It overwrites its rows
+// with NaN once they are no longer valid.
 //
 // The zero value is ready for use. Set the fields before the first call.
 type Target struct {

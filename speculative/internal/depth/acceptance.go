@@ -3,7 +3,7 @@ package depth
 // A Rate estimates a chance from recent trials. The zero value has seen none.
 type Rate struct{ hits, trials float64 }
 
-// Add counts a trial, which scored from 0 to 1, and fades the earlier ones.
+// Add counts a trial with a score from 0 to 1, and reduces the weight of the earlier ones.
 func (r *Rate) Add(score float64) {
 	r.hits, r.trials = (1-1/memory)*r.hits+score, (1-1/memory)*r.trials+1
 }
@@ -17,7 +17,8 @@ func (r *Rate) Count(hit bool) {
 	r.Add(score)
 }
 
-// Chance starts at similar, the chance in a similar case, and follows the trials as they add up.
+// Chance returns the estimate. It starts at similar, the chance in a similar case, and moves towards the observed
+// rate as trials add up.
 func (r Rate) Chance(similar float64) float64 { return r.estimate(similar, similarTrials) }
 
 // Acceptance is Chance for a draft's next token, where no similar case is known.
@@ -27,7 +28,8 @@ func (r Rate) estimate(prior, weight float64) float64 {
 	return (r.hits + weight*prior) / (r.trials + weight)
 }
 
-// A run is a count that grows until its first failure. It has the chance of getting past each position, once that is reached.
+// A run models a count that grows until its first failure. Entry i is the chance of passing position i, given that it
+// is reached.
 type run [Max]Rate
 
 // add counts a run of some length, which could not have gone beyond limit.
@@ -52,7 +54,7 @@ func (a *acceptance) record(o Outcome) {
 	}
 }
 
-// newText makes the texts so far count only as a similar case.
+// newText reduces the weight of all earlier trials to that of a similar case, so that a new text soon outweighs them.
 func (a *acceptance) newText() {
 	for i, r := range a.accepted {
 		kept := similarTrials / max(r.trials, similarTrials)
@@ -60,11 +62,12 @@ func (a *acceptance) newText() {
 	}
 }
 
-// A forecast holds the chances that a round with budget to spare has one more step, proposal and accepted token.
+// A forecast holds the chances that a round with an unlimited budget reaches some position with a step of the draft,
+// with a proposed token, and with an accepted token.
 type forecast struct{ step, proposed, accepted float64 }
 
-// forecast returns one for each position. Where trials are few, the draft is taken to use its
-// whole budget, and a position to be like the one before it.
+// forecast returns a forecast for each position. If there are few trials, it assumes that the draft uses its whole
+// budget, and that a position is like the one before it.
 func (a *acceptance) forecast() (positions [Max]forecast) {
 	f, chance := forecast{1, 1, a.proposed[0].estimate(1, priorTrials)}, a.accepted[0].Acceptance()
 	for i := range positions {

@@ -5,11 +5,11 @@ import (
 	"slices"
 )
 
-// costs estimates what rounds take at one batch size. A pass's width is its mean number of proposals
-// for each sequence that drafts.
+// costs estimates the time of rounds at one batch size. A pass's width is the mean number of proposed tokens for each
+// sequence that drafts.
 type costs struct {
-	// target holds the logarithm of a pass's seconds at each knot. The widths share the machine's speed,
-	// and close ones have close costs, so a pass at one width also corrects the others.
+	// target holds the logarithm of a pass's seconds at each knot. All widths depend on the machine's speed, and
+	// similar widths have similar costs, so timing one width also corrects the others.
 	target filter
 	// size is the logarithm of each knot's rows over those of a plain pass.
 	size vector
@@ -40,7 +40,8 @@ func newCosts(b Batch) *costs {
 	return c
 }
 
-// knotOf returns the first knot that is at least as wide, and how far a width lies from that towards the one before.
+// knotOf returns the first knot that is at least width. The width lies the fraction part of the way from that knot
+// back to the previous one.
 func knotOf(width float64) (knot int, part float64) {
 	if knot, _ = slices.BinarySearch(knots[:], width); knot > 0 {
 		part = (knots[knot] - width) / (knots[knot] - knots[knot-1])
@@ -51,7 +52,7 @@ func knotOf(width float64) (knot int, part float64) {
 // at interpolates between knots.
 func (v *vector) at(knot int, part float64) float64 { return (1-part)*v[knot] + part*v[max(knot-1, 0)] }
 
-// atWidth returns the weights with which at does so.
+// atWidth returns the weights that interpolate between the knots at a width.
 func atWidth(width float64) (weights vector) {
 	knot, part := knotOf(width)
 	weights[max(knot-1, 0)] = part
@@ -59,11 +60,12 @@ func atWidth(width float64) (weights vector) {
 	return weights
 }
 
-// hasBaseline reports whether plain passes have been timed. A batch has less to gain, and needs two,
-// since one that was interrupted could make a loss seem a gain.
+// hasBaseline reports whether enough plain passes have been timed. A batch has less to gain from drafting, so it
+// needs two: a single interrupted pass could make a loss look like a gain.
 func (c *costs) hasBaseline(b Batch) bool { return c.passes >= min(b.sequences(), 2) }
 
-// wantsPlainPass reports whether trialShare has paid for timing a plain pass again, in place of one at the given speed.
+// wantsPlainPass reports whether it is time to measure a plain pass again. That is so once trialShare of the rounds
+// since the last one covers the time lost by not drafting at the given speed-up.
 func (c *costs) wantsPlainPass(speed float64) bool {
 	return float64(c.sincePlain)*trialShare > 1-1/speed
 }
@@ -81,7 +83,7 @@ func (c *costs) recordPass(width, seconds float64) {
 	}
 	c.widest = max(c.widest, int(math.Ceil(width)))
 	c.target.observe(atWidth(width), value, noise)
-	// Rows cost no more together than in passes of their own, whatever interrupted passes may suggest.
+	// A pass of n rows cannot cost more than n separate passes, even if interrupted timings suggest so.
 	for i, size := range c.size {
 		c.target.mean[i] = min(c.target.mean[i], c.target.mean[0]+size)
 	}
@@ -98,7 +100,8 @@ func (c *costs) pass(width float64) float64 {
 	return max(math.Exp(c.target.mean.dot(&weights)-c.target.mean[0]), 1)
 }
 
-// curve returns the cost of a pass at each knot, less so many standard deviations. A wider pass is never cheaper.
+// curve returns the cost of a pass at each knot, minus the given number of standard deviations. The costs never fall
+// as the width grows.
 func (c *costs) curve(deviations float64) (curve vector) {
 	least := 0.0
 	for width, mean := range c.target.mean {

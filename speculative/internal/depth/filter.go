@@ -6,7 +6,7 @@ type filter struct {
 	mean vector
 	// prior is the covariance before any measurement. The unknowns drift in proportion to it.
 	covariance, prior matrix
-	// residual is what the latest measurement has beyond the estimate that followed it.
+	// residual is the latest measurement minus the estimate after it.
 	residual float64
 }
 
@@ -37,9 +37,9 @@ func variance(covariance *matrix, weights *vector) float64 {
 	return product.dot(weights)
 }
 
-// observe takes a measurement with the given standard deviation. An interruption only ever adds time,
-// so a delay counts as noise until the next measurement repeats it. A large miss that is no such
-// delay shows that the unknowns have changed, and makes them as uncertain as it is large.
+// observe takes a measurement with the given standard deviation. An interruption can only add time, so an
+// unexpectedly slow measurement counts as noise until the next one repeats it. Any other large error shows that the
+// unknowns have changed, and raises their uncertainty to match.
 func (f *filter) observe(weights vector, value, deviation float64) {
 	miss := value - f.mean.dot(&weights)
 	delay := max(miss-max(f.residual, 0), 0)

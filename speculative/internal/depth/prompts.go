@@ -2,9 +2,9 @@ package depth
 
 import "math"
 
-// prompts estimates what a lazy draft takes to run the text that it has put off.
+// prompts estimates the time that a lazy draft takes to run a prompt that it has deferred.
 type prompts struct {
-	// seconds and tokens are faded sums, so a long prompt counts for more than a short one.
+	// seconds and tokens are decaying sums, so a long prompt counts for more than a short one.
 	seconds, tokens float64
 	// since counts the rounds since the latest prompt.
 	since int
@@ -18,11 +18,12 @@ func (p *prompts) record(r Round) {
 
 // A Gate decides for which generations a lazy draft runs its prompt. The zero value admits all.
 type Gate struct {
-	// In plain steps, a token of the prompt takes token, a token of output then saves gain, and a trial may lose spare.
+	// All are in plain steps. token is the cost of one prompt token, gain is the time saved on each later token of
+	// output, and spare is the time that a trial may lose.
 	token, gain, spare float64
 }
 
-// gate takes the speed to hope for from drafting.
+// gate returns the gate for a round, given an optimistic speed-up from drafting.
 func (p *prompts) gate(c *costs, b Batch, speed float64) Gate {
 	return Gate{
 		token: max(p.seconds/math.Exp(c.target.mean[0])/(p.tokens+freePromptTokens), leastPromptCost),
@@ -31,8 +32,8 @@ func (p *prompts) gate(c *costs, b Batch, speed float64) Gate {
 	}
 }
 
-// Admits reports whether to run so many deferred tokens for a generation that has emitted some, and has room for more.
-// An output that has grown long is expected to go on for as long again.
+// Admits reports whether the draft should run its deferred tokens, for a generation that has emitted some tokens and
+// has room for more. A long output is expected to continue for as long again.
 func (g Gate) Admits(deferred, emitted, room int) bool {
 	return float64(deferred)*g.token <= max(g.gain*float64(min(max(emitted, usualOutput), room)), g.spare)
 }

@@ -1,4 +1,4 @@
-// Package drafts opens a draft of any kind for the engine, which knows none of them.
+// Package drafts opens a draft of any kind, so that the engine does not depend on the kinds.
 package drafts
 
 import (
@@ -26,7 +26,7 @@ type Options struct {
 	SharesTokenizer func() (bool, error)
 }
 
-// A Part is weights and a cache on the backend, of a target or of a draft.
+// A Part is a target or a draft that holds weights and a cache on the backend.
 type Part interface {
 	io.Closer
 	CacheTokenBytes() int
@@ -35,17 +35,18 @@ type Part interface {
 	FindNotFinite(ctx context.Context) (tensor string, err error)
 }
 
-// An Opened draft's Part is nil if it has no weights. Otherwise the caller must close that, even after an error.
+// Opened is a loaded draft. Part is nil if the draft has no weights. Otherwise the caller must close Part, even after
+// an error.
 type Opened struct {
 	Draft speculative.Draft
 	Part  Part
-	// Detail, if set, says more of the draft than its name does.
+	// Detail, if set, describes the draft's kind and taps.
 	Detail string
 	// Loads, if set, reports which of the target's own tensors the draft has loaded.
 	Loads func(tensor string) bool
 }
 
-// RefuseOverrides returns an error if the options override what only some drafts have.
+// RefuseOverrides returns an error if any option is set that applies only to EAGLE heads and block drafts.
 func (o Options) RefuseOverrides() error {
 	if len(o.Taps) > 0 || o.TapStream != "" || o.RopeTheta != 0 || o.AttentionFactor != 0 {
 		return fault.Errorf(speculative.ErrInvalid, "taps, their stream, rope_theta and attention_factor can be set only for an EAGLE head or a block draft")
@@ -61,7 +62,7 @@ func Open(ctx context.Context, dir string, model speculative.Target, opts Option
 	case !isHead:
 		return openModel(ctx, dir, model, opts)
 	}
-	if isBlock, _ := models.IsBlock(dir); isBlock { // whose error OpenEagle would meet again
+	if isBlock, _ := models.IsBlock(dir); isBlock { // OpenEagle reports any error in the config
 		return openedHead(draft.OpenBlock(ctx, dir, model, opts.forHead()))
 	}
 	return openedHead(draft.OpenEagle(ctx, dir, model, opts.forHead()))

@@ -8,36 +8,38 @@ import (
 )
 
 const (
-	// A match of solidMatch tokens shows that the output is copying there. From sureMatch on, no better place is sought.
+	// A match of solidMatch tokens shows that the output is copying from that place. Once a match has sureMatch
+	// tokens, the cursor stops looking for a better place.
 	solidMatch, sureMatch = 16, 32
-	// An edit is taken to skip up to window tokens, and to write no more than that.
+	// window is the most tokens that an edit is assumed to skip or to insert.
 	window = 128
-	// tokenBits is the evidence that one matching token gives for a place.
+	// tokenBits is the evidence for a place, in bits, from one matching token.
 	tokenBits = 2
 	// backward is how many times less likely the output is to go back in the text than forward.
 	backward = 4
 	// preamble is how many tokens an output may take to begin copying a prediction.
 	preamble = 8
-	// editChance is the least chance of an edit at any token. A long run of right ones says little of the next edit.
+	// editChance is the minimum chance of an edit at any token. A long correct run says little about when the next
+	// edit comes.
 	editChance = 0.01
 	// nowhere is a place outside every text.
 	nowhere = -1
 )
 
-// priors holds the chance that a match goes on, by the bit length of its length, for a place
-// that is far from where the output last copied and for one that is near.
+// priors holds the initial chance that a match continues. The first index is 1 if the place is near where the output
+// last copied, and the second is the bit length of the match's length.
 var priors = [2][7]float64{{0, 0.1, 0.3, 0.55, 0.8, 0.93, 0.98}, {0.3, 0.5, 0.7, 0.85, 0.93, 0.97, 0.99}}
 
 // A Cursor follows one output through an index, and finds its place again after an edit.
 // It learns how often it is right from every token, whether or not it proposed that one.
 type Cursor struct {
 	index *Index
-	// The text's last so many tokens match those before place.
+	// The output's last matched tokens equal those before place.
 	place, matched int
 	// anchor is where the last solid match ended, and lost the number of tokens since then.
 	anchor, lost int
 	copied       bool // there has been a solid match
-	own          bool // the index holds the very text that it follows
+	own          bool // the index holds the same text that the cursor follows
 	rates        [2][7]depth.Rate
 }
 
@@ -48,8 +50,8 @@ func Predict(prediction []int) *Cursor {
 	return c
 }
 
-// Repeat returns a cursor for an output that may quote its prompt or itself. It guesses only
-// within a solid match, since drafts see that text too, and make better use of short ones.
+// Repeat returns a cursor for an output that may quote its prompt or itself. It guesses only after solidMatch
+// matching tokens, since drafts see the same text and handle short matches better.
 func Repeat(prompt []int) *Cursor {
 	c := &Cursor{index: new(Index), place: nowhere, anchor: nowhere, own: true}
 	c.index.Add(prompt)
@@ -78,7 +80,8 @@ func (c *Cursor) Advance(text []int) {
 	}
 }
 
-// seek moves to the likeliest place. A short match counts near the anchor, and a longer one anywhere.
+// seek moves to the likeliest place. One matching token is enough near the anchor, and elsewhere it takes a whole
+// gram.
 func (c *Cursor) seek(text []int, hit bool) {
 	best, current := math.Inf(-1), c.place
 	try := func(place int) {
@@ -122,7 +125,8 @@ func (c *Cursor) rate(matched int) (*depth.Rate, float64) {
 	return &c.rates[near][level], priors[near][level]
 }
 
-// Guess returns up to so many tokens that follow the cursor. With each comes the chance that it and all before it are right.
+// Guess returns up to most tokens that follow the cursor. With each comes the chance that it and all before it are
+// right.
 func (c *Cursor) Guess(most int) (tokens []int, chances []float64) {
 	const negligible = 0.02
 	if c.own && c.matched < solidMatch {
@@ -139,8 +143,8 @@ func (c *Cursor) Guess(most int) (tokens []int, chances []float64) {
 	return tokens, chances
 }
 
-// Gap estimates how many tokens will pass before the output copies again: as many as since it
-// last did. It is not ok if nothing suggests that the output will.
+// Gap estimates how many tokens will pass before the output copies again, as the number since it last did. The result
+// is not ok if nothing suggests that it will copy again.
 func (c *Cursor) Gap() (tokens int, ok bool) {
 	return c.lost, c.index.token(c.anchor) != boundary && (c.copied || c.lost < preamble)
 }

@@ -5,7 +5,8 @@ import (
 	"crypto/sha256"
 )
 
-// tenantTokens is what a tenant counts for beyond its texts, so that many small ones stay within the limit too.
+// tenantTokens is the overhead charged for each cache key, so that many keys with short texts also stay within the
+// limit.
 const tenantTokens = 32
 
 // A History keeps the latest outputs, in an index for each cache key, so that no request can learn of another tenant's.
@@ -20,7 +21,7 @@ type tenant struct {
 	Index
 }
 
-// NewHistory returns a history of at most so many tokens, for all keys together.
+// NewHistory returns a history of at most limit tokens, for all keys together.
 func NewHistory(limit int) *History {
 	return &History{limit: limit, tenants: map[[sha256.Size]byte]*list.Element{}}
 }
@@ -34,8 +35,8 @@ func (h *History) Follow(key string) *Cursor {
 	return &Cursor{index: &e.Value.(*tenant).Index, place: nowhere, anchor: nowhere}
 }
 
-// Add keeps an output. To make room, the tenants that have been idle longest lose the older half of theirs.
-// A cursor on such a tenant then guesses wrongly once, and finds its place again.
+// Add stores an output. To make room, the least recently used tenants lose the older half of their text. A cursor on
+// such a tenant then guesses wrongly once, and finds its place again.
 func (h *History) Add(key string, output []int) {
 	if len(output) <= gram {
 		return

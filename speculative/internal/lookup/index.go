@@ -1,5 +1,9 @@
-// Package lookup guesses an output's next tokens by copying another text: a request's prediction,
-// its own text, or the outputs of earlier requests.
+// Package lookup guesses an output's next tokens by copying from a text: the request's prediction, its own text, or
+// the outputs of earlier requests.
+//
+// Package draft has a different index of a request's own text, a suffix automaton. That one finds the single longest
+// match, even of one token, but takes far more memory and cannot forget old text. This one lists several places for a
+// match, so that a cursor can prefer the one nearest to where it last copied.
 package lookup
 
 import (
@@ -8,7 +12,7 @@ import (
 )
 
 const (
-	// gram is the number of tokens by which a place is found anywhere in a text.
+	// gram is the number of tokens that are hashed to find a place.
 	gram = 3
 	// mostPlaces is how many of a gram's occurrences are tried, so that the work does not grow with the text.
 	mostPlaces = 48
@@ -16,7 +20,7 @@ const (
 	boundary = -1
 )
 
-// An Index holds texts, and finds where a few tokens occur in them. A place is the position after such tokens.
+// An Index holds texts, and finds where a few tokens occur in them. A place is the position just after an occurrence.
 type Index struct {
 	tokens []int32
 	// The places are in hash chains: latest has one for each hash, and earlier the one before each place. 0 ends a chain.
@@ -42,7 +46,7 @@ func (x *Index) extend(tokens []int) {
 	x.Add(tokens)
 }
 
-// keepLast drops all but the last so many tokens, and frees their memory.
+// keepLast drops all but the last count tokens, and frees their memory.
 func (x *Index) keepLast(count int) {
 	x.tokens = append([]int32(nil), x.tokens[len(x.tokens)-count:]...)
 	x.rebuild()
@@ -70,7 +74,7 @@ func hash[T int | int32](tokens []T, size int) int {
 	return int(h >> 33 & uint64(size-1))
 }
 
-// places yields the latest places that may follow the same gram as ends the text.
+// places yields the latest places whose preceding gram has the same hash as the end of text.
 func (x *Index) places(text []int) iter.Seq[int] {
 	return func(yield func(int) bool) {
 		if len(text) < gram {

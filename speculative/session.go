@@ -1,54 +1,28 @@
 package speculative
 
 import (
-	"cmp"
 	"context"
 	"errors"
 )
 
-// DraftFunc is a [Draft] that needs nothing but the text in its query. Its ctx is the query's [Query.Context].
-type DraftFunc func(ctx context.Context, query Query) Proposal
-
-// Info implements [Draft].
-func (DraftFunc) Info() DraftInfo { return DraftInfo{Heuristic: true} }
-
-// Open implements [Draft].
-func (DraftFunc) Open(_ context.Context, opts SequenceOptions) (DraftSequence, int, error) {
-	return stateless{}, opts.MaxReused, nil
-}
-
-// Propose implements [Draft].
-func (f DraftFunc) Propose(ctx context.Context, queries []Query) []Proposal {
-	proposals := make([]Proposal, len(queries))
-	for i, query := range queries {
-		proposals[i] = f(cmp.Or(query.Context, ctx), query)
-	}
-	return proposals
-}
-
-type stateless struct{}
-
-func (stateless) Observe(context.Context, Observation) error { return nil }
-func (stateless) Close() error                               { return nil }
-
 // A Session is one text in a runtime that can append tokens and take them back.
 type Session interface {
-	// Append runs tokens. For each of the last outputs of them, which may be none, it returns the
-	// logits of the token that follows, one row after another. They are read until this
-	// session's next Append.
+	// Append runs tokens. It returns a row of logits for each of the last outputs tokens, which may be 0, one row
+	// after another. Each row scores the token that follows. The rows must stay valid until this session's next
+	// Append.
 	Append(ctx context.Context, tokens []int, outputs int) ([]float32, error)
-	// Truncate forgets all but the first length tokens, which may be all that there are.
+	// Truncate keeps the first length tokens and forgets the rest. The length may equal the current one.
 	Truncate(ctx context.Context, length int) error
 	// Close is called once.
 	Close() error
 }
 
-// SessionTarget makes a [Target] of another runtime, which then needs to know
-// nothing of batches, trees or commits.
+// SessionTarget adapts another runtime to [Target]. The runtime needs to know nothing of batches, trees or commits.
 type SessionTarget struct {
-	// Vocabulary, MaxContext and BitExact are as in [TargetInfo].
+	// Vocabulary and MaxContext are as in [TargetInfo].
 	Vocabulary, MaxContext int
-	BitExact               bool
+	// BitExact is as in [TargetInfo].
+	BitExact bool
 	// NewSession starts an empty text. Several may be open at once.
 	NewSession func(ctx context.Context) (Session, error)
 }

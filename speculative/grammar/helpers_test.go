@@ -13,6 +13,7 @@ import (
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/grammar"
+	"github.com/eaglet/eaglet/speculative/internal/grammar/matcher"
 )
 
 var _ speculative.GrammarMask = (*grammar.Mask)(nil)
@@ -109,23 +110,4 @@ func must(g *grammar.Grammar, err error) *grammar.Grammar {
 	return g
 }
 
-// bytewise has a token for each byte, and no markers.
-type bytewise struct{ grammar.Tokenizer }
-
-func (bytewise) Vocabulary() int          { return 256 }
-func (bytewise) TokenBytes(id int) []byte { return []byte{byte(id)} }
-func (bytewise) IsControl(int) bool       { return false }
-
-func (bytewise) EncodeBare(text string) (ids []int, _ error) {
-	for _, b := range []byte(text) {
-		ids = append(ids, int(b))
-	}
-	return ids, nil
-}
-
-func (bytewise) Decode(ids []int) (text string) {
-	for _, id := range ids {
-		text += string([]byte{byte(id)})
-	}
-	return text
-}
+type bytewise = matcher.ByteTokenizer

@@ -83,8 +83,8 @@ func (v *Vocabulary) NewMaskAfter(g *Grammar, prompt []int) (*Mask, error) {
 // A Mask follows one generation, and says which tokens may come next. It implements speculative.GrammarMask. It
 // comes from [Vocabulary.NewMask], and is not safe for concurrent use.
 //
-// The constrained output is valid UTF-8. An id without a token is never allowed. After an end token, only end
-// tokens are allowed.
+// Outside free text such as reasoning, the output is valid UTF-8. An id without a token is never allowed. After an
+// end token, only end tokens are allowed.
 type Mask struct{ inner *matcher.Mask }
 
 func (m *Mask) made() bool { return m != nil && m.inner != nil }

@@ -19,7 +19,7 @@ func mayBegin(g *grammar.Grammar, text string) bool {
 	return true
 }
 
-// endByte is the end token of byteTokens. No UTF-8 has it.
+// endByte is the end token of byteVocabulary. It never occurs in UTF-8.
 const endByte = "\xff"
 
 func matches(g *grammar.Grammar, text string) bool { return mayBegin(g, text+endByte) }
@@ -36,28 +36,5 @@ func notBeginning(g *grammar.Grammar, markers []string) *grammar.Grammar {
 }
 
 func byteVocabulary() *matcher.Vocabulary {
-	return matcher.NewVocabulary(byteTokens{}, []int{int(endByte[0])})
-}
-
-// byteTokens is a tokenizer with a token for each byte, and no other.
-type byteTokens struct{}
-
-func (byteTokens) Vocabulary() int             { return 256 }
-func (byteTokens) TokenBytes(id int) []byte    { return []byte{byte(id)} }
-func (byteTokens) IsControl(int) bool          { return false }
-func (byteTokens) MarkerID(string) (int, bool) { return 0, false }
-
-func (byteTokens) EncodeBare(text string) (ids []int, _ error) {
-	for _, b := range []byte(text) {
-		ids = append(ids, int(b))
-	}
-	return ids, nil
-}
-
-func (byteTokens) Decode(ids []int) string {
-	text := make([]byte, len(ids))
-	for i, id := range ids {
-		text[i] = byte(id)
-	}
-	return string(text)
+	return matcher.NewVocabulary(matcher.ByteTokenizer{}, []int{int(endByte[0])})
 }

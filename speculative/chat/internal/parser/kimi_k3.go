@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/eaglet/eaglet/internal/pyjson"
 	"github.com/eaglet/eaglet/speculative/chat/internal/tokenizer"
 )
 
@@ -150,11 +149,8 @@ func (r *k3Reader) callTag(name string, attributes map[string]string) bool {
 
 func (r *k3Reader) beginValue(key, kind string) {
 	r.endValue()
-	separator := ", "
-	if r.members++; r.members == 1 {
-		separator = "{"
-	}
-	r.sections.out.arguments(separator + pyjson.Quote(key, false) + ": ")
+	r.sections.out.arguments(memberStart(key, r.members))
+	r.members++
 	if r.value = (&xmlValue{types: stringType, raw: true}); kind != "string" && kind != "" {
 		r.value.types = anyType &^ stringType
 	}

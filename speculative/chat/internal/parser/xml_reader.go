@@ -139,12 +139,9 @@ func (r *xmlReader) write(text string) {
 
 func (r *xmlReader) endName(name string) {
 	if r.state == inParameterName {
-		separator := ", "
-		if r.members++; r.members == 1 {
-			separator = "{"
-		}
 		r.out.source(drain(&r.held))
-		r.out.arguments(separator + pyjson.Quote(name, false) + ": ")
+		r.out.arguments(memberStart(name, r.members))
+		r.members++
 		r.state, r.value = inParameter, r.parameters.newValue(name)
 		return
 	}

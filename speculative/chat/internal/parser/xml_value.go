@@ -112,6 +112,15 @@ func (v *xmlValue) end() string {
 // breakOff returns what is held of a value that never ends.
 func (v *xmlValue) breakOff() string { return string(v.held) }
 
+// memberStart returns the JSON that comes before a value in an object, after so many earlier members.
+func memberStart(key string, earlier int) string {
+	separator := ", "
+	if earlier == 0 {
+		separator = "{"
+	}
+	return separator + pyjson.Quote(key, false) + ": "
+}
+
 // escape returns text as it stands in a JSON string.
 func escape(text string) string {
 	quoted := pyjson.Quote(text, false)

@@ -5,7 +5,8 @@ import (
 	"strings"
 )
 
-// str is Python's str, but that it keeps a string safe. What it makes of other values is taken from the room.
+// str is Python's str function, except that a safe string stays safe. The text of any other value counts against
+// MaxPrintedBytes.
 func (r *run) str(v value) str {
 	switch v := v.(type) {
 	case str:

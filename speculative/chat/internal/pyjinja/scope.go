@@ -46,8 +46,8 @@ type frame struct {
 	mentioned map[string]bool
 	// read has the names that this frame or an inner one reads.
 	read map[string]bool
-	// unset names are first mentioned by an assignment outside any "if". In jinja2 they are undefined until then,
-	// even if Render was given them, unless an outer frame mentions them.
+	// unset has the names that are first mentioned by an assignment outside any "if". In jinja2 they are undefined
+	// until that assignment, even if Render was given them, unless an outer frame mentions them.
 	unset      []string
 	conditions int  // how many "if" statements the parser is within
 	inLoop     bool // whether "break" has a loop to leave

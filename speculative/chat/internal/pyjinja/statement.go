@@ -1,6 +1,6 @@
 package pyjinja
 
-// A statement writes to out, and says how the loop around it goes on.
+// A statement writes to out, and reports whether the loop around it should break or continue.
 type statement func(s *scope, out *builder) flow
 
 type flow int

@@ -26,8 +26,8 @@ type Template struct {
 // A Literal is a variable that counts as the template's own text.
 type Literal string
 
-// Compile parses source. In a rendering, each run of the template's own text is replaced by what mark returns for
-// it. That is text from outside tags, from quotes or from a [Literal], however it has been cut or joined since.
+// Compile parses source. When the template is rendered, each run of its own text is replaced by what mark returns
+// for it. Its own text is what stands outside tags, in quotes or in a [Literal], however it is later cut or joined.
 func Compile(source string, mark func(string) string) (_ *Template, err error) {
 	p := new(parser)
 	defer catch(&err, &p.line)

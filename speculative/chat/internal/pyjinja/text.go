@@ -8,7 +8,8 @@ import (
 	"unicode/utf8"
 )
 
-// A str is a Python string. It knows which of its bytes are the template's own, though no template can tell.
+// A str is a Python string. It records which of its bytes are the template's own text, which a template cannot
+// observe.
 type str struct {
 	text string
 	own  []span // in order, with gaps between them

@@ -16,38 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/eaglet/eaglet/speculative/grammar"
+	"github.com/eaglet/eaglet/speculative/internal/grammar/matcher"
 )
-
-// byteTokenizer has a token for each byte, and then an end token.
-type byteTokenizer struct{}
-
-const byteEnd = 256
-
-func (byteTokenizer) Vocabulary() int             { return byteEnd + 1 }
-func (byteTokenizer) IsControl(id int) bool       { return id == byteEnd }
-func (byteTokenizer) MarkerID(string) (int, bool) { return 0, false }
-
-func (byteTokenizer) TokenBytes(id int) []byte {
-	if id == byteEnd {
-		return []byte("<end>")
-	}
-	return []byte{byte(id)}
-}
-
-func (byteTokenizer) EncodeBare(text string) (ids []int, _ error) {
-	for _, b := range []byte(text) {
-		ids = append(ids, int(b))
-	}
-	return ids, nil
-}
-
-func (byteTokenizer) Decode(ids []int) string {
-	var text []byte
-	for _, id := range ids {
-		text = append(text, byte(id))
-	}
-	return string(text)
-}
 
 // A speller follows grammars with one tokenizer.
 type speller struct {
@@ -67,7 +37,7 @@ func newSpeller(t grammar.Tokenizer, end int) *speller {
 	return s
 }
 
-var byBytes = newSpeller(byteTokenizer{}, byteEnd)
+var byBytes = newSpeller(matcher.ByteTokenizer{}, 256)
 
 func (s *speller) mask(t testing.TB, g *grammar.Grammar) *grammar.Mask {
 	t.Helper()

@@ -27,7 +27,7 @@ func (a *Attention) attendInParts(step op.LatentAttend, e *Expansion) {
 	}
 }
 
-// expand stores every head's keys and values for so many tokens of the latent cache.
+// expand stores every head's keys and values for the given number of tokens of the latent cache.
 func (a *Attention) expand(dst, src backend.CacheLayer, tokens int) {
 	b, c := a.backend, a.config
 	keyDim, upDim := c.PlainDim+c.RotaryDim, c.PlainDim+c.ValueDim

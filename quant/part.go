@@ -148,7 +148,7 @@ func withoutGaps(data []byte, stride, size int) []byte {
 	return joined
 }
 
-// holdsLines reports whether length bytes end with the last of so many lines, each of size bytes.
+// holdsLines reports whether length bytes end exactly with the last line. Each line has size bytes.
 func holdsLines(length, lines, stride, size int) bool {
 	return length >= size && (length-size)%stride == 0 && (length-size)/stride == lines-1
 }

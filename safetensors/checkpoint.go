@@ -119,7 +119,7 @@ func (c *Checkpoint) openShards(dir string, files []string) error {
 	return cmp.Or(err, cmp.Or(faults...))
 }
 
-// collect indexes the shards' tensors, of which there are about so many.
+// collect indexes the shards' tensors, given an estimate of their number.
 func (c *Checkpoint) collect(expected int) error {
 	c.tensors = make(map[string]place, expected)
 	for _, s := range c.shards {

@@ -33,7 +33,7 @@ func TestRefusalsNameTheCauseAndLeaveNothing(t *testing.T) {
 		{"-shard-mb", "NaN", "-shard-mb is NaN"},
 		{"-ignore", "_proj", "nothing to quantize"},
 		{"-ignore", "dwon_proj", "dwon_proj matches no module"},
-		{"-model", fixture.Path("llama-bias"), "leave a short block"},
+		{"-model", fixture.Path("llama-bias"), "groups wide"},
 		{"-model", fixture.Path("eagle3-llama"), "nothing to quantize"},
 		{"-model", fixture.Path("kimi-int4"), "already quantized"},
 		{"-model", fixture.Path("gpt-oss"), "already quantized"},

@@ -126,6 +126,6 @@ func (j *job) run(ctx context.Context) (summary string, err error) {
 		}
 		return writeConfig(out, config) // last, so that an interrupted run leaves nothing that opens as a model
 	})
-	return fmt.Sprintf("wrote %s: %d linear modules in %s, %d unchanged (%d for their number of columns)",
+	return fmt.Sprintf("wrote %s: %d linear modules in %s, %d unchanged (%d of them because their width is not a whole number of groups)",
 		j.out, len(p.fusedWith), j.format, len(p.ignored), p.ragged), err
 }

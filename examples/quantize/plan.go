@@ -30,7 +30,7 @@ type plan struct {
 	// included.
 	fusedWith map[string][]string
 	// ignored lists the linear modules that stay as they are. ragged counts those whose width is not a whole number
-	// of blocks.
+	// of groups.
 	ignored []string
 	ragged  int
 }
@@ -76,7 +76,7 @@ func newPlan(source source, format quant.Format, ignore []*regexp.Regexp) (plan,
 	case len(groups) > 0:
 		return p, nil
 	case p.ragged > 0:
-		return p, fmt.Errorf("there is nothing to quantize, since the columns of all %d modules leave a short block in %s; fp8 takes any number", p.ragged, format)
+		return p, fmt.Errorf("there is nothing to quantize, since none of the %d modules is a whole number of %s groups wide; fp8 takes any width", p.ragged, format)
 	}
 	return p, errors.New("there is nothing to quantize, since the source has no projections under model.layers, or -ignore matches them all")
 }

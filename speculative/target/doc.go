@@ -26,8 +26,9 @@
 // JSON and text files may have CRLF line ends or a byte-order mark, and may be in UTF-16 with such a mark. A whole
 // number may be written as 10000.0 or 1e4. Comments and trailing commas are errors.
 //
-// Unknown fields are ignored. Python's NaN and Infinity are allowed in a config's fields that eaglet does not read.
+// A config's unknown fields are ignored. Fields that eaglet does not read may hold Python's NaN and Infinity.
 //
-// A null usually means that the key is left out. But a null sliding_window means no window. A null is an error in a
-// switch that is on by default, such as is_causal, because Python would take it as off.
+// A null usually means that the key is left out. But a null sliding_window means no window. A null is an error in
+// is_causal, rope_interleave, YaRN's truncate, and Kimi's or DeepSeek's norm_topk_prob and moe_renormalize. Those
+// are on by default, but Python would take a null as off.
 package target

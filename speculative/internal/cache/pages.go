@@ -9,7 +9,7 @@ import (
 // mostPages is the size of a cache without a limit.
 const mostPages = 1 << 30 / backend.PageSize
 
-// A pagePool shares out the pages of one backend cache.
+// A pagePool allocates the pages of one backend cache.
 type pagePool struct {
 	layout backend.CacheLayout
 	window int // 0 for the whole text

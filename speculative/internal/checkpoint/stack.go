@@ -30,7 +30,7 @@ func (w *Weights) StackedStrand(name string, i, count, rows, cols int, s Strand)
 	return Linear{Name: name + "_blocks", Matrix: m, mapped: true}
 }
 
-// BiasStrand returns a row of so many biases for each member of a stack of count.
+// BiasStrand returns one strand of a stack of count biases, with a row for each member.
 func (w *Weights) BiasStrand(name string, count, outputs int, s Strand) Linear {
 	return w.rearranged(w.Floats(name, count, s.Step*outputs), count, outputs, s.First, s.Step*outputs, s.Step)
 }

@@ -155,7 +155,8 @@ func (e *Encoding) project(first, end int) {
 // caller waits for them, and may then run anything else on the backend. The size of the steps does not change the
 // features.
 func (e *Encoding) Step(flops float64) (done bool) {
-	// These count tokens. The longest run bounds the scratch memory, and a tile's patches fill attention's.
+	// These count tokens. longestRun bounds the scratch memory, and the patches of tile tokens fill one tile of
+	// attention.
 	const longestRun, tile = 512, 8
 	inToken := e.config.patchesInToken()
 	for begun := false; len(e.stages) > 0; begun = true {

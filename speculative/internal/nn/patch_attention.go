@@ -39,7 +39,7 @@ func (m Module) PatchAttention(stacked, output string, hidden, heads int) *Patch
 	return a
 }
 
-// stacked loads a module with a bias as so many parts, each of so many outputs.
+// stacked loads a module with a bias as count parts, each with the given number of outputs.
 func (m Module) stacked(at placement.Place, name string, count, outputs, inputs int) []linear {
 	w, parts := m.model, make([]linear, count)
 	weights, biases := w.Linear(m.Name(name), count*outputs, inputs), w.Floats(m.Name(name+".bias"), count*outputs)

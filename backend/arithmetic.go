@@ -7,8 +7,8 @@ import (
 // An Arithmetic says whether a backend may round what it multiplies, so that it can
 // use the device's dot products. The zero value means [ArithmeticF32].
 //
-// Either way, a token gets the same bits in any batch. What is rounded follows from
-// the format and the device, and never from timing or from free memory.
+// Under either choice, a token gets the same bits in any batch. What is rounded depends on
+// the weight's format and the device, and never on timing or on free memory.
 type Arithmetic string
 
 const (

@@ -1,9 +1,9 @@
-// Package backend is the seam between models and devices: a few coarse
-// operations over ragged batches, on memory that the device owns.
+// Package backend is the interface between models and devices. It has a few coarse operations, which work
+// on memory that the device owns, and on batches of sequences of different lengths.
 //
-// Operations are queued and run in order. They return nothing: the first fault,
-// a wrong shape included, makes the later ones do nothing, until [Backend.Sync]
-// or [Backend.Read] reports it. Host slices are copied before a call returns.
+// Operations are queued and run in order. They return nothing, so an error in one, such as a wrong shape, is
+// recorded as a fault. Later operations then do nothing, until [Backend.Sync] or [Backend.Read] returns
+// the fault. Host slices are copied before a call returns.
 //
 // Every operation gives a token's row the same bits whatever other rows, or
 // sequences, are in the call, and however many threads run it. Package
@@ -15,9 +15,9 @@
 // package op, which declares all further operations. They are found by type assertion, so a
 // wrapper that embeds the Backend interface hides them: embed the concrete type.
 //
-// A backend gets back its own [Buffer] and [Resource] values. One that is nil, released or
-// another backend's is a fault, and never a panic. The Check methods of the arguments,
-// [CheckScripts] and [Tensor.InBounds] refuse what no backend takes. [quant.Matrix.Floats]
+// Callers pass in the [Buffer] and [Resource] values that the backend gave them. One that is nil, released or
+// another backend's must be a fault, and never a panic. To validate other arguments, use their Check
+// methods, [CheckScripts] and [Tensor.InBounds]. [quant.Matrix.Floats]
 // decodes a weight in any format, which is enough for a first version.
 //
 // # Matrix units
@@ -25,8 +25,8 @@
 // Arithmetic is float32, except on a backend that uses a GPU's matrix units:
 //
 //   - MatMul, MatMulHeads and MixExperts round their inputs to BF16, ties to even, after
-//     any [LoadOptions.Activations]. So do the experts' hidden values. That takes the
-//     place of rounding to integers for a weight that was packed to them at load.
+//     any [LoadOptions.Activations]. The experts' hidden values are rounded too. For a weight
+//     that was packed to Int8 or Int4 at load, this replaces the rounding of its inputs to integers.
 //   - Weights are not rounded, but MatMulHeads may round the values of a packed one to BF16.
 //   - Sums are float32, but may truncate.
 //   - Attend may round queries, and softmax weights relative to the largest so far, to BF16
@@ -50,7 +50,7 @@ var ErrFault = guard.ErrFault
 //
 // Where an operation works on attention heads, a tensor has a row for each head
 // of each token, token by token; [Tensor.Reshape] gives that view. A destination
-// may be the very tensor that is a source only where the method says so.
+// may be the same tensor as a source only where the method says so.
 type Backend interface {
 	// The lock is an ordinary mutex for callers. No method takes it.
 	sync.Locker
@@ -84,8 +84,8 @@ type Backend interface {
 	Write(dst Tensor, values []float32)
 	// Read waits as Sync does, and copies src into values, row by row.
 	Read(ctx context.Context, src Tensor, values []float32) error
-	// Sync waits for queued work, and returns and clears its first fault. Without one, it
-	// returns the error of a ctx that has ended.
+	// Sync waits for queued work, and returns and clears its first fault. If there is no fault,
+	// it returns the error of ctx, if that has ended.
 	Sync(ctx context.Context) error
 
 	// Embed sets row i of dst to row ids[i] of a table that was not packed to integers at load.
@@ -98,7 +98,7 @@ type Backend interface {
 	// accumulate, adds it to dst. Term i is the dst.Rows rows of parts from i·dst.Rows
 	// on. If parts has no rows, the sum is 0. It must not overlap dst.
 	Sum(dst, parts Tensor, accumulate bool)
-	// RMSNorm sets each row of dst to scale·x/sqrt(mean(x²) + epsilon), x being
+	// RMSNorm sets each row of dst to scale·x/sqrt(mean(x²) + epsilon), where x is
 	// that row of src. dst may be src.
 	RMSNorm(dst, src Tensor, scale Weight, epsilon float32)
 	// SwiGLU sets dst to silu(gate)·up. dst may be gate.
@@ -120,14 +120,14 @@ type Backend interface {
 	// Sync reports them, and all results from this call until then are undefined.
 	MixExperts(dst, x Tensor, experts Experts, choices Choices)
 
-	// Rotate turns each head of x in place, by its token's position. x has two columns
+	// Rotate rotates each head of x in place, by its token's position. x has two columns
 	// for each of the table's frequencies.
 	Rotate(x Tensor, rotary Rotary, plan Plan)
 	// Store puts the plan's new tokens into one layer of a cache. keys has KeyDim columns
 	// and values ValueDim, but a latent cache takes a zero Tensor for values.
 	Store(at CacheLayer, keys, values Tensor)
-	// Recall sets dst to what the keys of the plan's new tokens stand for, as they were
-	// stored before in a latent cache. In FP8, that is a code times the scale.
+	// Recall reads back into dst the keys that were stored in a latent cache for the plan's
+	// new tokens. In FP8, each value is its code times the scale.
 	Recall(dst Tensor, at CacheLayer)
 	// Attend sets dst to softmax(scale·queries·keysᵀ)·values, over the stored
 	// tokens that each new token sees. Consecutive query heads share a cache head.
@@ -137,13 +137,14 @@ type Backend interface {
 	MoveSlots(cache Cache, moves []Move)
 }
 
-// A Resource is something that a backend holds until Release, or until it is
-// closed. Work that is already queued may still use it; further calls do nothing.
+// A Resource is something that a backend holds until Release, or until the backend is closed.
+// Work that was queued before Release may still use it. Releasing it again does nothing.
 type Resource interface{ Release() }
 
 // A Weight is a matrix or vector, kept in whatever layout suits the backend.
 type Weight interface {
 	Resource
+	// Shape returns the size of the matrix. A vector has one row.
 	Shape() (rows, cols int)
 }
 
@@ -151,7 +152,7 @@ type Weight interface {
 type LoadOptions struct {
 	// Quantize packs the weight at load, unless it is packed already. MXFP4, NVFP4 and
 	// FP8 follow [quant.Quantize]. Int8 and Int4 follow [quant.RoundInt8] and
-	// [quant.RoundInt4], and multiplying by them rounds activations by the former.
+	// [quant.RoundInt4], and with either one the activations are rounded by RoundInt8.
 	// A format that the backend lacks gives [errors.ErrUnsupported].
 	Quantize quant.Format
 	// Activations rounds what MatMul and MixExperts multiply by the weight.
@@ -161,17 +162,17 @@ type LoadOptions struct {
 	// Copy says that the matrix is valid only during the call, so the backend
 	// must keep a compact copy of all that it needs. It changes no result.
 	Copy bool
-	// Consumed, if set, is told of parts of the matrix's data and scales that were copied
+	// Consumed, if set, is called with parts of the matrix's data and scales that were copied
 	// and will not be read again. With [quant.Matrix.Pitch] they span the other
 	// columns too, which another weight may still be using.
 	Consumed func(data []byte)
-	// Evict, if set, says that the matrix lies in a mapped file, and drops part of it from
-	// the process's memory while leaving it readable. A backend may then move the weight into
-	// a faster form at any time, calling Evict from any goroutine until the weight is released.
+	// Evict is set for a matrix that lies in a mapped file. It drops part of the matrix from the process's
+	// memory, and leaves it readable. A backend may then copy the weight into a faster form at any time,
+	// and evict the original. It may call Evict from any goroutine until the weight is released.
 	Evict func(data []byte)
 }
 
-// A Product is one result of [Backend.MatMul].
+// A Product is one result of [Backend.MatMul]: Dst is set to the input times the transpose of Weight.
 type Product struct {
 	Dst    Tensor
 	Weight Weight

@@ -27,7 +27,7 @@ type CacheLayout struct {
 	// Format is F32, F16, BF16 or FP8. New keys and values are rounded to it, as by
 	// [quant.Encode], before any use.
 	Format quant.Format
-	// Arithmetic is that of Attend.
+	// Arithmetic says whether Attend may round what it multiplies.
 	Arithmetic Arithmetic
 }
 
@@ -61,8 +61,8 @@ type Move struct{ From, To int }
 // pass, one sequence after another.
 type Batch []Sequence
 
-// A Sequence says where one text lies in a cache: its committed tokens come
-// first, then its tentative ones in the order of Parents.
+// A Sequence says where one text lies in a cache. Its Committed tokens come first. Then come its
+// tentative ones, which may still be rejected, in the order of Parents.
 type Sequence struct {
 	// Pages holds the text, [PageSize] tokens to each.
 	Pages     []int
@@ -88,7 +88,7 @@ func (b Batch) Check() error {
 		}
 		for i, parent := range s.Parents {
 			if parent < -1 || parent >= i {
-				return fmt.Errorf("sequence %d: tentative token %d has parent %d, which is not before it", n, i, parent)
+				return fmt.Errorf("in sequence %d, tentative token %d has parent %d, which is not before it", n, i, parent)
 			}
 		}
 	}

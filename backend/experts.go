@@ -15,7 +15,7 @@ const maxExperts = 1 << 24
 type Routing struct {
 	Chosen  int  // num_experts_per_tok
 	Softmax bool // scoring_func
-	// With Groups over 1, consecutive experts form so many groups, ranked by the sum
+	// With Groups over 1, consecutive experts form that many groups, ranked by the sum
 	// of their two best. Experts are chosen from the ChosenGroups best only.
 	Groups, ChosenGroups int // n_group, topk_group
 	// Normalize divides a token's weights by their sum plus 1e-20. Scale then multiplies them.
@@ -23,7 +23,7 @@ type Routing struct {
 	Scale     float32 // routed_scaling_factor
 }
 
-// Check returns why the rule cannot choose among so many experts, or nil.
+// Check returns why the rule cannot choose among that many experts, or nil.
 func (r Routing) Check(experts int) error {
 	eligible := experts
 	if r.Groups > 1 {

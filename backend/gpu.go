@@ -16,7 +16,7 @@ var (
 
 // A GPU describes a card.
 type GPU struct {
-	// Name is the product's, and Chip its architecture, such as sm_90 or gfx942.
+	// Name is the product's name, and Chip is its architecture, such as sm_90 or gfx942.
 	Name, Chip string
 	// Memory is its size in bytes.
 	Memory int64
@@ -33,11 +33,11 @@ type GPUOptions struct {
 	MemoryFraction float64
 	// NoGraphs launches each kernel by itself, even in work that repeats.
 	NoGraphs bool
-	// PlainKernels keeps off the matrix units, which is many times slower.
+	// PlainKernels avoids the matrix units. It is many times slower.
 	PlainKernels bool
 	// Library is the path of the driver's library. By default it is sought under its usual names.
 	Library string
-	// Logger, if set, hears of kernels and graphs that failed, and were replaced by slower means.
+	// Logger, if set, reports each kernel or graph that failed and was replaced by a slower way.
 	Logger *slog.Logger
 
 	_ [0]func() // no ==, so that fields of any type can be added
@@ -51,7 +51,7 @@ type Bounded interface {
 
 // A MemoryError says that a device lacks room.
 type MemoryError struct {
-	// Needed and Free are in bytes. Free may be the greater if it lies in pieces.
+	// Needed and Free are in bytes. Free may be the larger if the free memory is fragmented.
 	Needed, Free int64
 }
 
@@ -63,7 +63,7 @@ func (e *MemoryError) Error() string {
 type DriverError struct {
 	// Call is the driver's function, and Kernel, if set, what it was to launch.
 	Call, Kernel string
-	// Code is the driver's, and Name its word for that.
+	// Code is the driver's error code, and Name is the driver's name for it.
 	Code int
 	Name string
 }

@@ -10,7 +10,7 @@ type Picker interface {
 	Pick(dst, logits Tensor, tokens Weight, rules []PickRule)
 }
 
-// A PickRule is speculative.PickRule, which defines its noise and converts to it.
+// A PickRule has the same fields as speculative.PickRule, and converts to it. That type defines the choice.
 type PickRule struct {
 	Temperature float64
 	TopK        int

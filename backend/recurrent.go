@@ -19,15 +19,15 @@ import (
 //	S ← diag(g)·S,  u = sigmoid(Strength)·(v − Sᵀk),  S ← S + k·uᵀ
 //	output = RMSNorm(Sᵀq)·sigmoid(Gate)
 //
-// A token may leave a record of k, g, u and its row for the window. Replaying that on the state that it
-// met gives the very bits that it gave. So a tentative token needs no state of its own.
+// A token may leave a record of k, g, u and its row for the window. Replaying the record on the state from before
+// the token gives exactly the state from after it. So a tentative token needs no state of its own.
 //
-// A [VariantRecurrent] runs that rule's relatives too.
+// A [VariantRecurrent] also runs the variants of this rule that Qwen3.5 and Kimi K3 need.
 type Recurrent interface {
 	// NewStates makes room for states and records, whose contents are undefined until written.
 	NewStates(layout StateLayout) (States, error)
 	// PlanStates prepares scripts once for the Recur of every layer, and for no other operation;
-	// see [CheckScripts]. There need be no script, and no token.
+	// see [CheckScripts]. The list may be empty, and a script may have no token.
 	PlanStates(states States, scripts []Script) Plan
 	// Recur runs a plan's scripts in one layer of its states. The inputs and dst have a row for each
 	// [Advance], script by script, with the heads side by side. dst must not overlap the inputs.
@@ -78,7 +78,8 @@ func (l StateLayout) StateBytes() int { return 4 * l.Layers * l.Heads * l.HeadVa
 // RecordBytes returns the size of one token's record in all layers.
 func (l StateLayout) RecordBytes() int { return 4 * l.Layers * l.Heads * 2 * l.Channels() }
 
-// A Script is one sequence's part in a pass. Its moves act, in order, on a working state, which the first must set.
+// A Script is one sequence's part in a pass. Its moves act in order on a working state, and the first must be a
+// [Restore]. Trees, commits and checkpoints are all written as scripts.
 type Script []StateMove
 
 // A StateMove is one step of a [Script]. Slot is a state's or a record's, as the action says.
@@ -191,11 +192,11 @@ func (v DeltaVariant) Columns(l StateLayout) (keys, decays int) {
 	return keys, decays
 }
 
-// A VariantRecurrent is a [Recurrent] whose Recur may heed [DeltaWeights.Variant].
+// A VariantRecurrent is a [Recurrent] whose Recur supports [DeltaWeights.Variant].
 type VariantRecurrent interface {
 	Recurrent
-	// DeltaVariants reports whether it does in states that NewStates has made. It is false for another backend's, since
-	// a type that embeds this one inherits the method even if it brings states and a Recur of its own.
+	// DeltaVariants reports whether Recur supports variants in these states. It must be false for states that
+	// another type made. A wrapper inherits this method even if it has its own NewStates and Recur, which may ignore Variant.
 	DeltaVariants(states States) bool
 }
 

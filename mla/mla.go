@@ -38,7 +38,7 @@ type Config struct {
 	// Unrotated (mla_use_nope) leaves the RotaryDim values as they are, so there is no rotary table.
 	Unrotated bool
 	// Window (sliding_window), if set, is how many of the latest tokens a token sees, itself included. It needs a
-	// backend with [op.WindowAttend]. A layer with a window always uses the absorbed form.
+	// backend with [op.Attention]. A layer with a window always uses the absorbed form.
 	Window int
 }
 
@@ -93,7 +93,7 @@ func New(b backend.Backend, c Config, w Weights, rotary backend.Rotary) (*Attent
 		return nil, errors.New("a rotary table is required unless the config is Unrotated")
 	}
 	if c.Window != 0 {
-		if err := op.Check(b, op.WindowAttend{}); err != nil {
+		if err := op.Check(b, op.Attention{}); err != nil {
 			return nil, err
 		}
 	}

@@ -7,6 +7,7 @@
 package moe
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -43,7 +44,7 @@ type Weights struct {
 // A Block is one layer's mixture. It does not own its weights.
 type Block struct {
 	backend backend.Backend
-	op      op.GeneralMixture // without its tensors
+	op      op.Mixture // without its tensors
 }
 
 // New returns a block, or an error that names a weight of the wrong shape. The caller must call Release.
@@ -70,11 +71,11 @@ func New(b backend.Backend, routing backend.Routing, w Weights) (*Block, error) 
 	if w.Shared != (backend.Expert{}) {
 		err = errors.Join(err, checkExpert("Shared", w.Shared, hidden))
 	}
-	m := &Block{b, op.GeneralMixture{
-		Mixture:   op.Mixture{Router: w.Router, Bias: w.Bias, Routing: routing, Shared: w.Shared, Accumulate: w.Latent == nil},
+	m := &Block{b, op.Mixture{
+		Router: w.Router, Bias: w.Bias, Routing: routing, Shared: w.Shared, Accumulate: w.Latent == nil,
 		LogitBias: w.LogitBias, Latent: w.Latent, SharedGate: w.SharedGate, Biases: w.ExpertBiases, Activation: w.Activation,
 	}}
-	if err = errors.Join(err, w.Activation.Check(), m.op.Check(b)); err == nil {
+	if err = errors.Join(err, w.Activation.Check(), w.checkOps(b)); err == nil {
 		m.op.Experts, err = b.NewExperts(w.Experts)
 	}
 	if err != nil {
@@ -106,6 +107,20 @@ func (w Weights) checkOptional(hidden, inputs int) (err error) {
 	return err
 }
 
+// checkOps returns an error that names the first operation that the weights need and b lacks.
+func (w Weights) checkOps(b backend.Backend) (err error) {
+	if w.Activation != (op.Activation{}) || w.ExpertBiases != (op.ExpertBiases{}) {
+		err = op.Check(b, op.GeneralExperts{})
+	}
+	if w.Activation != (op.Activation{}) && w.Shared != (backend.Expert{}) {
+		err = cmp.Or(err, op.Check(b, op.Activate{}))
+	}
+	if w.SharedGate != nil {
+		err = cmp.Or(err, op.Check(b, op.SigmoidGate{}))
+	}
+	return err
+}
+
 func checkExpert(name string, e backend.Expert, hidden int) error {
 	if e.Gate == nil {
 		return shape.Check(name+".Gate", nil, 0, hidden)
@@ -124,5 +139,5 @@ func (m *Block) Release() { m.op.Experts.Release() }
 func (m *Block) Forward(residual, x backend.Tensor) {
 	o := m.op
 	o.Dst, o.X = residual, x
-	o.Queue(m.backend)
+	op.Run(m.backend, o)
 }

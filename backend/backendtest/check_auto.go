@@ -19,8 +19,8 @@ var againInAuto = regexp.MustCompile(`^(` + strings.Join([]string{
 	`(Embed/packed|MatMulHeads/packed|Load/\w+)/(fp8 by block|mxfp4|nvfp4 divided|int4 by 32 with zeros)`,
 	`Attend/(chunks/.*|saturation/.*|fresh cache|long context/GQA/f16|real heads/(128/.*16|192.*/f16|8 latent/.*|64.*))`,
 	`Attend/(ragged batch|tree|MoveSlots|sharp scores|NaN)/\w+/b?f16`,
-	`WideAttend/.*/(chunks|tree|NaN|late)/.*`,
-	`WindowAttend/.*/(chunks|late)/.*`,
+	`Attention/wide.*/(chunks|tree|NaN|late)/.*`,
+	`Attention/(GQA|MHA|sharp|latent).*/(chunks|late)/.*`,
 }, "|") + `)$`)
 
 // autoParts have "auto" after the operation's name.

@@ -47,9 +47,9 @@ func (e *example) checkAnyBatch() {
 		tokens[i] = e.draw()
 		want[i] = e.expected(tokens[i], op.Token{})
 	}
-	e.checkResults(e.run(op.Run, backend.CacheLayer{}, tokens[:1]), want[0])
+	e.checkResults(e.run(runKernel, backend.CacheLayer{}, tokens[:1]), want[0])
 	e.checkRows(want, func(from, to int) grid {
-		got := e.run(op.Run, backend.CacheLayer{}, tokens[from:to])
+		got := e.run(runKernel, backend.CacheLayer{}, tokens[from:to])
 		if e.Same != nil {
 			checkBits(got, e.run(e.Same, backend.CacheLayer{}, tokens[from:to]), sameBits)
 		}
@@ -58,6 +58,9 @@ func (e *example) checkAnyBatch() {
 }
 
 const unfusedBits = "by the operations that it joins"
+
+// runKernel differs from [op.Run] in that it never takes a method of the backend instead.
+func runKernel(b backend.Backend, o op.Op) { b.(op.Runner).RunOp(o) }
 
 func runUnfused(b backend.Backend, o op.Op) { o.(op.Fused).Unfused(b) }
 
@@ -69,5 +72,5 @@ func (e *example) checkFusedBatch() {
 	}
 	want := e.run(runUnfused, backend.CacheLayer{}, tokens)
 	e.checkBatches(len(tokens), func(whole grid) { checkBits(whole, want, unfusedBits) },
-		func(from, to int) grid { return e.run(op.Run, backend.CacheLayer{}, tokens[from:to]) })
+		func(from, to int) grid { return e.run(runKernel, backend.CacheLayer{}, tokens[from:to]) })
 }

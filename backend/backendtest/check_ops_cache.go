@@ -79,7 +79,7 @@ func (c cacheExample) pass(batch backend.Batch, tokens []*token) {
 		}
 		var same grid
 		later := c.laterTokens(batch, tokens, layer)
-		s.checkLayer(tokens, layer, c.run(op.Run, at, all), func(i int, got grid) {
+		s.checkLayer(tokens, layer, c.run(runKernel, at, all), func(i int, got grid) {
 			token := op.Token{Cache: s.layout, Later: later[i]}
 			token.Keys, token.Values = tokens[i+later[i]].context(layer)
 			c.checkResults(got, c.expected(all[i], token))
@@ -122,7 +122,7 @@ func (c cacheExample) runBothWays(at backend.CacheLayer, tokens []inputs) grid {
 		}
 		return results, stored
 	}
-	got, gotStored := run(op.Run)
+	got, gotStored := run(runKernel)
 	want, wantStored := run(runUnfused)
 	checkBits(gotStored, wantStored, "in the cache, "+unfusedBits)
 	checkBits(got, want, unfusedBits)

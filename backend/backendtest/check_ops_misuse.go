@@ -27,7 +27,7 @@ func (e *example) anyCall(tokens int) operand.Copy {
 }
 
 // runOp queues an operation with its present operands.
-func (p *probe) runOp(c operand.Copy) { op.Run(p.Backend, c.Op().(op.Op)) }
+func (p *probe) runOp(c operand.Copy) { runKernel(p.Backend, c.Op().(op.Op)) }
 
 func (e *example) checkRefusal() {
 	c := e.anyCall(1)

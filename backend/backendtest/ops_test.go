@@ -14,7 +14,7 @@ import (
 // plantedOps is the CPU with a defect in one operation.
 type plantedOps struct {
 	*cpu.Backend
-	window func(b *plantedOps, o op.WindowAttend)
+	window func(b *plantedOps, o op.Attention)
 	scale  func(b *plantedOps, o op.Scale)
 	batch  backend.Batch // the last that was planned
 	helper faulty
@@ -29,7 +29,7 @@ func (b *plantedOps) Plan(batch backend.Batch) backend.Plan {
 }
 
 func (b *plantedOps) RunOp(o op.Op) {
-	if a, ok := o.(op.WindowAttend); ok && b.window != nil {
+	if a, ok := o.(op.Attention); ok && b.window != nil {
 		b.window(b, a)
 	} else if s, ok := o.(op.Scale); ok && b.scale != nil {
 		b.scale(b, s)
@@ -39,7 +39,7 @@ func (b *plantedOps) RunOp(o op.Op) {
 }
 
 // touch multiplies by zero what a token at some index of the first sequence stored, as a mask would.
-func (b *plantedOps) touch(o op.WindowAttend, index int) {
+func (b *plantedOps) touch(o op.Attention, index int) {
 	if b.Backend.RunOp(o); index < 0 {
 		return
 	}
@@ -53,8 +53,8 @@ func (b *plantedOps) nudged(dst tensor) { b.Copy(dst, b.helper.changed(dst, nudg
 
 func TestCheckCatchesDefectsInOperations(t *testing.T) {
 	type planted = plantedOps
-	widened := func(by int) func(*planted, op.WindowAttend) {
-		return func(b *planted, o op.WindowAttend) {
+	widened := func(by int) func(*planted, op.Attention) {
+		return func(b *planted, o op.Attention) {
 			o.Window += by
 			b.Backend.RunOp(o)
 		}
@@ -63,22 +63,22 @@ func TestCheckCatchesDefectsInOperations(t *testing.T) {
 		planted
 		part, complaint string
 	}{
-		"a window too long":  {planted{window: widened(1)}, "WindowAttend/GQA over 32/chunks", wrongValue},
-		"a window too short": {planted{window: widened(-1)}, "WindowAttend/latent over 5/tree", wrongValue},
-		"takes no window":    {planted{window: widened(1)}, "misuse/WindowAttend/a window of 0", "no fault was reported"},
-		"masks a freed page": {planted{window: func(b *planted, o op.WindowAttend) { b.touch(o, 0) }},
-			"WindowAttend/sharp MQA over 150/late", "is NaN"},
-		"masks the slot before": {planted{window: func(b *planted, o op.WindowAttend) { b.touch(o, b.batch[0].Committed-o.Window) }},
-			"WindowAttend/latent over 37/late", "is NaN"},
-		"differs from Attend": {planted{window: func(b *planted, o op.WindowAttend) {
+		"a window too long":  {planted{window: widened(1)}, "Attention/GQA over 32/chunks", wrongValue},
+		"a window too short": {planted{window: widened(-1)}, "Attention/latent over 5/tree", wrongValue},
+		"takes no window":    {planted{window: widened(1)}, "misuse/Attention/a negative window", "no fault was reported"},
+		"masks a freed page": {planted{window: func(b *planted, o op.Attention) { b.touch(o, 0) }},
+			"Attention/sharp MQA over 150/late", "is NaN"},
+		"masks the slot before": {planted{window: func(b *planted, o op.Attention) { b.touch(o, b.batch[0].Committed-o.Window) }},
+			"Attention/latent over 37/late", "is NaN"},
+		"differs from Attend": {planted{window: func(b *planted, o op.Attention) {
 			b.Backend.RunOp(o)
 			b.nudged(o.Dst)
-		}}, "WindowAttend/GQA over 32/chunks", sameBits},
-		"differs in short passes": {planted{window: func(b *planted, o op.WindowAttend) {
+		}}, "Attention/GQA over 32/chunks", sameBits},
+		"differs in short passes": {planted{window: func(b *planted, o op.Attention) {
 			if b.Backend.RunOp(o); b.batch[0].New == 1 {
 				b.nudged(o.Dst)
 			}
-		}}, "WindowAttend/GQA over 3/late", passBits},
+		}}, "Attention/GQA over 3/late", passBits},
 		"never accumulates": {planted{scale: func(b *planted, o op.Scale) {
 			o.Accumulate = false
 			b.Backend.RunOp(o)

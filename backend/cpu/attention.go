@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/eaglet/eaglet/backend"
@@ -33,28 +34,27 @@ type attention struct {
 
 // Attend implements [backend.Backend].
 func (b *Backend) Attend(at backend.CacheLayer, dst, queries backend.Tensor, scale float32) {
-	b.attend("Attend", op.WindowAttend{At: at, Dst: dst, Queries: queries, Scale: scale, Window: math.MaxInt}, false, nil)
+	b.attend("Attend", op.Attention{At: at, Dst: dst, Queries: queries, Scale: scale})
 }
 
-func (b *Backend) sinkAttend(o op.SinkAttend) {
+func (b *Backend) attend(name string, o op.Attention) {
 	c, p := b.cacheLayer(o.At)
-	if sinks := b.vector(o.Sinks); b.err == nil && b.validated("SinkAttend", o.Validate(op.Sizes{Cache: c.CacheLayout, Tokens: len(p.tokens)})) {
-		b.attend("SinkAttend", o.Plain(), false, sinks)
+	a := attention{cache: c, tokens: p.tokens, layer: o.At.Layer, queries: b.matrix(o.Queries), dst: b.matrix(o.Dst), scale: o.Scale, window: cmp.Or(o.Window, math.MaxInt)}
+	if o.Sinks != nil {
+		a.sinks = b.vector(o.Sinks)
 	}
-}
-
-// attend lets tokens see the rest of their blocks, if ahead is set.
-func (b *Backend) attend(name string, o op.WindowAttend, ahead bool, sinks []float32) {
-	c, p := b.cacheLayer(o.At)
-	a := attention{cache: c, tokens: p.tokens, layer: o.At.Layer, queries: b.matrix(o.Queries), dst: b.matrix(o.Dst), scale: o.Scale, window: o.Window, sinks: sinks}
-	if !b.validated(name, o.Validate(op.Sizes{Cache: c.CacheLayout, Tokens: len(p.tokens)})) {
+	if b.err != nil || !b.validated(name, o.Validate(op.Sizes{Cache: c.CacheLayout, Tokens: len(p.tokens)})) {
 		return
 	}
-	if ahead {
-		a.lead = o.Window - 1
+	if o.Ahead {
+		a.lead = a.window - 1
 	}
 	a.keyScale, a.rowScale = c.scales(o.At)
 	a.group = a.queries.rows / (len(p.tokens) * c.Heads)
+	if o.Wide && o.Window == 0 && o.Sinks == nil && !o.Ahead && !c.Latent && c.mayRound(b.kernels) {
+		b.attendWide(&a, p)
+		return
+	}
 	limit := maxQueryBlock
 	if a.rounded = a.rounds(b.kernels); a.rounded {
 		limit = maxRoundedBlock

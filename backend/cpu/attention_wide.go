@@ -4,7 +4,6 @@ import (
 	"math"
 
 	"github.com/eaglet/eaglet/backend"
-	"github.com/eaglet/eaglet/backend/op"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -43,25 +42,14 @@ type weighCall struct {
 	exponent                      float32
 }
 
-func (b *Backend) wideAttend(o op.WideAttend) {
-	c, p := b.cacheLayer(o.At)
-	a := attention{cache: c, tokens: p.tokens, layer: o.At.Layer, queries: b.matrix(o.Queries), dst: b.matrix(o.Dst), scale: o.Scale, window: math.MaxInt}
-	if !b.validated("WideAttend", o.Validate(op.Sizes{Cache: c.CacheLayout, Tokens: len(p.tokens)})) {
-		return
-	}
-	if !c.mayRound(b.kernels) {
-		b.attend("WideAttend", o.Plain(), false, nil)
-		return
-	}
-	a.keyScale, a.rowScale = c.scales(o.At)
-	a.group = a.queries.rows / (len(p.tokens) * c.Heads)
+func (b *Backend) attendWide(a *attention, p *plan) {
 	const blocksPerThread = 4
 	width := b.kernels.stripRows
 	limit := min(maxWideBlock/width, ceilDiv(a.queries.rows, width*blocksPerThread*len(b.pool.workers)))
 	var blocks []queryBlock
 	for i := range p.sequences {
 		s := &p.sequences[i]
-		for head := range c.Heads {
+		for head := range a.Heads {
 			for token := range s.end - s.first {
 				for first, count := range evenRuns(ceilDiv(a.group, width), limit) {
 					blocks = append(blocks, queryBlock{s, head, token*a.group + first*width, min(count*width, a.group-first*width)})
@@ -69,7 +57,7 @@ func (b *Backend) wideAttend(o op.WideAttend) {
 			}
 		}
 	}
-	b.parallel(len(blocks), func(w *worker, i int) { wideBlock{&a, w, blocks[i], a.query(blocks[i], 0)}.run() })
+	b.parallel(len(blocks), func(w *worker, i int) { wideBlock{a, w, blocks[i], a.query(blocks[i], 0)}.run() })
 }
 
 // A wideBlock is queries of one token.

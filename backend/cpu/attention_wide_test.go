@@ -50,7 +50,7 @@ func TestAWideQueryHasItsBitsAmongAnyOthers(t *testing.T) {
 		b.Store(at(0), tensor(k), tensor(v))
 		attend := func(q []float32) []float32 {
 			dst, got := b.Alloc(len(q)/dim, dim), make([]float32, len(q))
-			op.Run(b, op.WideAttend{At: at(tokens - 1), Dst: dst, Queries: tensor(q), Scale: scale})
+			op.Run(b, op.Attention{Wide: true, At: at(tokens - 1), Dst: dst, Queries: tensor(q), Scale: scale})
 			require.NoError(t, b.Read(t.Context(), dst, got))
 			return got
 		}

@@ -7,7 +7,7 @@ func (b *Backend) convolveBlocks(o op.Convolve) {
 	if b.err != nil || !b.validated("Convolve", o.Validate(op.Sizes{})) {
 		return
 	}
-	taps, group := o.Sizes()
+	taps, group := len(kernel)/src.cols, len(kernel)/deltas.cols
 	b.eachRow(dst.rows, taps*dst.cols, func(w *worker, row int) {
 		if !o.Accumulate {
 			clear(dst.row(row))

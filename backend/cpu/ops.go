@@ -16,8 +16,8 @@ func (b *Backend) RunOp(o op.Op) {
 	switch o := o.(type) {
 	case op.Activate:
 		b.activate(o)
-	case op.BlockAttend:
-		b.attend("BlockAttend", o.Causal(), true, nil)
+	case op.Attention:
+		b.attend("Attention", o)
 	case op.Convolve:
 		b.convolveBlocks(o)
 	case op.GELU:
@@ -38,16 +38,10 @@ func (b *Backend) RunOp(o op.Op) {
 		b.scale(o)
 	case op.SigmoidGate:
 		b.applyGate(o)
-	case op.SinkAttend:
-		b.sinkAttend(o)
 	case op.SoftCap:
 		b.softCap(o)
 	case op.Turn:
 		b.turn(o)
-	case op.WideAttend:
-		b.wideAttend(o)
-	case op.WindowAttend:
-		b.attend("WindowAttend", o, false, nil)
 	default:
 		b.Fail(op.Check(b, o))
 	}

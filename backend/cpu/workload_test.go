@@ -140,8 +140,8 @@ func (w *workload) attend(layout backend.CacheLayout, group int) {
 		// The scores and the sums each err in both the dividend and the divisor.
 		tolerance := 2 * (sumTolerance(layout.KeyDim, scale*float64(layout.KeyDim)) + sumTolerance(prompt, 1))
 		w.keep(fmt.Sprintf("Attend, %d tokens, %+v", s.New, layout), dst, tolerance)
-		op.Run(w.b, op.WindowAttend{At: at, Dst: dst, Queries: w.tensor(rows*group, layout.KeyDim), Scale: float32(scale), Window: 11})
-		w.keep(fmt.Sprintf("WindowAttend, %d tokens, %+v", s.New, layout), dst, tolerance)
+		op.Run(w.b, op.Attention{At: at, Dst: dst, Queries: w.tensor(rows*group, layout.KeyDim), Scale: float32(scale), Window: 11})
+		w.keep(fmt.Sprintf("Attention, %d tokens, %+v", s.New, layout), dst, tolerance)
 
 		var moves []backend.Move
 		for i := range 40 {

@@ -14,8 +14,8 @@ import (
 //	g, u = min(g, Limit), clamp(u, −Limit, Limit)
 //	GateCap·tanh(g/GateCap) · sigmoid(Alpha·g) · (UpCap·tanh(u/UpCap) + UpOffset)
 //
-// A field of 0 leaves its step out, so the zero value is SwiGLU. gpt-oss sets the first three, and SiTU the
-// two caps. As in [SoftCap], the error of a capped value is relative to its cap. NaN stays NaN.
+// A field of 0 leaves its step out, so the zero value is SwiGLU. gpt-oss sets the first three, and Kimi K3's
+// SiTU sets the two caps. As in [SoftCap], the tolerance of a capped value is relative to its cap. NaN stays NaN.
 type Activation struct{ Limit, Alpha, UpOffset, GateCap, UpCap float32 }
 
 // Check returns why the parameters are unusable, or nil.
@@ -28,7 +28,7 @@ func (a Activation) Check() error {
 	return nil
 }
 
-// reference takes the values with the errors that they already have.
+// reference returns the activation of g and u, which may already be off by gateError and upError.
 func (a Activation) reference(g, gateError, u, upError float64) (value, tolerance float64) {
 	const steepest = 1.1 // the slope of the gate's factor, whatever the parameters
 	if limit := float64(a.Limit); limit > 0 {
@@ -59,15 +59,6 @@ type Activate struct {
 	Dst        backend.Tensor `op:"dst"`
 	Gate, Up   backend.Tensor
 	Activation Activation
-}
-
-// Queue runs the operation, by a method of the backend if there is one for it.
-func (a Activate) Queue(b backend.Backend) {
-	if a.Activation == (Activation{}) {
-		b.SwiGLU(a.Dst, a.Gate, a.Up)
-	} else {
-		Run(b, a)
-	}
 }
 
 // Validate implements [Op].

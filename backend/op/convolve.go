@@ -14,7 +14,8 @@ import (
 //
 //	Σ (Kernel[t][c] + Deltas[j][t][c/group]) · Src[j−t][c]
 //
-// The shapes give the number of taps and the size of a group. Dst must not overlap a source.
+// The number of taps is the length of Kernel divided by Src.Cols, and the size of a group is that length
+// divided by Deltas.Cols. Dst must not overlap a source.
 type Convolve struct {
 	Dst backend.Tensor `op:"dst"`
 	Src backend.Tensor
@@ -24,12 +25,6 @@ type Convolve struct {
 	Kernel     backend.Weight
 	Block      int
 	Accumulate bool
-}
-
-// Sizes returns the number of taps, and the columns in a group, of a valid operation.
-func (c Convolve) Sizes() (taps, group int) {
-	_, values := c.Kernel.Shape()
-	return values / c.Src.Cols, values / c.Deltas.Cols
 }
 
 // Validate implements [Op].
@@ -50,7 +45,8 @@ func (c Convolve) Validate(Sizes) error {
 // Reference implements [Basic]. Its token is a block.
 func (c Convolve) Reference(t Token) []Result {
 	var r Result
-	taps, group := c.Sizes()
+	_, values := c.Kernel.Shape()
+	taps, group := values/c.Src.Cols, values/c.Deltas.Cols
 	for j, deltas := range t.Tensors[c.Deltas] {
 		for col := range c.Src.Cols {
 			var sum float64

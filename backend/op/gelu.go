@@ -8,11 +8,11 @@ import (
 	"github.com/eaglet/eaglet/backend/internal/reference"
 )
 
-// GELU sets Dst to x·Φ(x), x being Src and Φ the normal distribution function. Its error is relative to x. Dst may be Src.
+// GELU sets Dst to x·Φ(x), where x is Src and Φ is the normal distribution function. Its tolerance is relative to x. Dst may be Src.
 type GELU struct {
 	Dst backend.Tensor `op:"dst"`
 	Src backend.Tensor
-	// Tanh takes (1 + tanh(√(2/π)·(x + 0.044715·x³)))/2 for Φ(x).
+	// Tanh approximates Φ(x) by (1 + tanh(√(2/π)·(x + 0.044715·x³)))/2.
 	Tanh bool
 }
 

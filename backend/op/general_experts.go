@@ -16,8 +16,8 @@ type ExpertBiases struct {
 	Gate, Up, Down backend.Weight `op:"sparse"`
 }
 
-// GeneralExperts is [backend.Backend.MixExperts] with any activation, and with biases. An expert's output
-// has its bias before it is weighted.
+// GeneralExperts is [backend.Backend.MixExperts] with any activation, and with biases. An expert's bias
+// is added to its output before that is weighted.
 type GeneralExperts struct {
 	Dst        backend.Tensor `op:"dst"`
 	Choices    backend.Choices
@@ -25,15 +25,6 @@ type GeneralExperts struct {
 	Experts    backend.Experts
 	Biases     ExpertBiases `op:"optional"`
 	Activation Activation
-}
-
-// Queue runs the operation, by a method of the backend if there is one for it.
-func (m GeneralExperts) Queue(b backend.Backend) {
-	if m.Activation == (Activation{}) && m.Biases == (ExpertBiases{}) {
-		b.MixExperts(m.Dst, m.X, m.Experts, m.Choices)
-	} else {
-		Run(b, m)
-	}
 }
 
 // Validate implements [Op]. The shapes of the experts, and so of their biases, are for the backend to check.

@@ -7,8 +7,8 @@ import (
 	"github.com/eaglet/eaglet/backend"
 )
 
-// LatentAttend is the middle of latent attention, from projected queries and keys to each head's values.
-// It is [LatentAttend.StoreKeys] and then [LatentAttend.AttendAbsorbed], and leaves Queries and Keys as the first does.
+// LatentAttend is the part of latent attention between its input projections and its output projection. It has two
+// steps, [LatentAttend.StoreKeys] and [LatentAttend.AttendAbsorbed]. The first changes Queries and Keys in place.
 type LatentAttend struct {
 	// At is a layer of a latent cache with one head.
 	At backend.CacheLayer `op:"dst"`
@@ -21,12 +21,12 @@ type LatentAttend struct {
 	// Norm and Epsilon are those of the latent vector's RMSNorm.
 	Norm    backend.Weight
 	Epsilon float32
-	// Without Rotary, the rotary parts are not turned.
+	// Without Rotary, the rotary parts are not rotated.
 	Rotary backend.Rotary `op:"optional"`
 	// Up takes a latent vector to each head's PlainDim of key, and then its value.
 	Up    backend.Weight
 	Scale float32
-	// Window, unless it is 0, is that of a [WindowAttend].
+	// Window is as in [Attention].
 	Window int
 }
 
@@ -63,7 +63,7 @@ func (a LatentAttend) Unfused(b backend.Backend) {
 	a.AttendAbsorbed(b)
 }
 
-// StoreKeys normalizes the latent vectors and turns both rotary parts, all in place, and stores the keys.
+// StoreKeys normalizes the latent vectors and rotates both rotary parts, all in place, and stores the keys.
 func (a LatentAttend) StoreKeys(b backend.Backend) {
 	latent := a.Keys.Columns(0, a.latentDim())
 	b.RMSNorm(latent, latent, a.Norm, a.Epsilon)
@@ -82,11 +82,7 @@ func (a LatentAttend) AttendAbsorbed(b backend.Backend) {
 	defer b.Free(absorbed, mixed)
 	b.MatMulHeads(absorbed.Columns(0, latentDim), q.Columns(0, a.PlainDim), a.Up, backend.Heads{Count: a.Heads, To: a.PlainDim, Transposed: true})
 	b.Copy(absorbed.Columns(latentDim, absorbed.Cols), q.Columns(a.PlainDim, q.Cols))
-	if a.Window != 0 {
-		Run(b, WindowAttend{At: a.At, Dst: mixed, Queries: absorbed, Scale: a.Scale, Window: a.Window})
-	} else {
-		b.Attend(a.At, mixed, absorbed, a.Scale)
-	}
+	Run(b, Attention{At: a.At, Dst: mixed, Queries: absorbed, Scale: a.Scale, Window: a.Window})
 	b.MatMulHeads(a.Dst, mixed, a.Up, backend.Heads{Count: a.Heads, From: a.PlainDim, To: a.PlainDim + a.Dst.Cols})
 }
 

@@ -9,8 +9,8 @@ import (
 	"github.com/eaglet/eaglet/backend/internal/reference"
 )
 
-// LayerNorm sets each row of Dst to Scale·d/sqrt(mean(d²) + Epsilon) + Bias, d being that row of Src
-// less its mean. Dst may be Src.
+// LayerNorm sets each row of Dst to Scale·d/sqrt(mean(d²) + Epsilon) + Bias, where d is that row of Src
+// minus its mean. Dst may be Src.
 type LayerNorm struct {
 	Dst         backend.Tensor `op:"dst"`
 	Src         backend.Tensor

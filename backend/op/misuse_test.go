@@ -44,7 +44,7 @@ func TestOverlapsAndMissingOperandsAreErrors(t *testing.T) {
 		b.Store(at, x, x)
 
 		for _, o := range []op.Op{
-			op.BlockAttend{At: at, Dst: x, Queries: y, Scale: 1},
+			op.Attention{Ahead: true, At: at, Dst: x, Queries: y, Scale: 1},
 			op.Convolve{Dst: x, Src: y, Deltas: y, Kernel: kernel, Block: 2},
 			op.KeepTop{Dst: x, Src: x, K: 1},
 			op.MixResiduals{Dst: x, Src: y, Query: kernel, KeyNorm: kernel, Epsilon: 1},
@@ -55,7 +55,7 @@ func TestOverlapsAndMissingOperandsAreErrors(t *testing.T) {
 			require.NoError(t, b.Sync(t.Context()), "%T %s", o, name)
 		}
 		for _, o := range []op.Op{
-			op.BlockAttend{At: at, Dst: x, Queries: x, Scale: 1},
+			op.Attention{Ahead: true, At: at, Dst: x, Queries: x, Scale: 1},
 			op.Convolve{Dst: x, Src: x, Deltas: y, Kernel: kernel, Block: 2},
 			op.Convolve{Dst: x, Src: y, Deltas: below, Kernel: kernel, Block: 2},
 			op.KeepTop{Dst: x, Src: below, K: 1},

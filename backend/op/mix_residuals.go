@@ -12,8 +12,8 @@ import (
 // MaxResiduals is the most terms that a [MixResiduals] takes.
 const MaxResiduals = 64
 
-// MixResiduals is the attention over depth that attention residuals have in place of a sum. A row of Src is
-// some terms side by side, each as wide as Dst. That row of Dst is set to their weighted mean:
+// MixResiduals computes Kimi K3's attention residuals, which weight a token's earlier states instead of adding them.
+// A row of Src holds those terms side by side, each as wide as Dst. That row of Dst is set to their weighted mean:
 //
 //	Σ pᵢ·termᵢ, where p is the softmax of Query·RMSNorm(termᵢ, KeyNorm, Epsilon)
 //

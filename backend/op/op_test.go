@@ -33,9 +33,9 @@ func ExampleRun() {
 
 func TestABackendWithoutOperationsRefusesThem(t *testing.T) {
 	b := struct{ backend.Backend }{fixture.CPU(t, cpu.Options{Threads: 1})}
-	err := op.Check(b, op.WindowAttend{})
+	err := op.Check(b, op.Attention{})
 	require.ErrorIs(t, err, errors.ErrUnsupported)
-	require.ErrorContains(t, err, "op.WindowAttend on cpu")
+	require.ErrorContains(t, err, "op.Attention on cpu")
 
 	x := b.Alloc(1, 1)
 	op.Run(b, op.Scale{Dst: x, Src: x})
@@ -43,7 +43,7 @@ func TestABackendWithoutOperationsRefusesThem(t *testing.T) {
 }
 
 // With equal scores a token gets the mean of what it sees, and each value here is its position.
-func meansOfWhatIsSeen(t *testing.T, attend func(op.WindowAttend) op.Op) []float32 {
+func meansOfWhatIsSeen(t *testing.T, a op.Attention) []float32 {
 	b := fixture.CPU(t, cpu.Options{Threads: 1})
 	cache, err := b.NewCache(backend.CacheLayout{Pages: 1, Layers: 1, Heads: 1, KeyDim: 1, ValueDim: 1, Format: quant.F32})
 	require.NoError(t, err)
@@ -52,40 +52,30 @@ func meansOfWhatIsSeen(t *testing.T, attend func(op.WindowAttend) op.Op) []float
 	b.Write(zeros, make([]float32, 6))
 	b.Write(x, values)
 	b.Store(at, zeros, x)
-	op.Run(b, attend(op.WindowAttend{At: at, Dst: x, Queries: zeros, Scale: 1, Window: 2}))
+	a.At, a.Dst, a.Queries, a.Scale = at, x, zeros, 1
+	op.Run(b, a)
 	require.NoError(t, b.Read(t.Context(), x, values))
 	return values
 }
 
 func TestAWindowCountsTheTokenItself(t *testing.T) {
-	require.Equal(t, []float32{0, 0.5, 1.5, 0.5, 1.5, 2.5}, meansOfWhatIsSeen(t, func(a op.WindowAttend) op.Op { return a }))
+	require.Equal(t, []float32{0, 0.5, 1.5, 0.5, 1.5, 2.5}, meansOfWhatIsSeen(t, op.Attention{Window: 2}))
 }
 
 func TestABlockEndsWithItsChain(t *testing.T) {
 	for window, want := range map[int][]float32{0: {1, 1, 1, 1.5, 1.5, 1.5}, 2: {0.5, 1, 1.5, 1, 2, 2.5}} {
-		require.Equal(t, want, meansOfWhatIsSeen(t, func(a op.WindowAttend) op.Op {
-			return op.BlockAttend{At: a.At, Dst: a.Dst, Queries: a.Queries, Scale: 1, Window: window}
-		}), window)
+		require.Equal(t, want, meansOfWhatIsSeen(t, op.Attention{Window: window, Ahead: true}), window)
 	}
 }
 
-// A mixer has a kernel for Mixture, and notes what it is given.
-type mixer struct {
-	backend.Backend
-	ran []op.Op
-}
-
-func (*mixer) Ops() []op.Op    { return []op.Op{op.Mixture{}} }
-func (m *mixer) RunOp(o op.Op) { m.ran = append(m.ran, o) }
-
-type sliceBuffer []float32
-
-func (s sliceBuffer) Len() int { return len(s) }
-
-func TestAPlainMixtureReachesAnOlderKernelWhateverItsBuffers(t *testing.T) {
-	b, plain := new(mixer), op.Mixture{X: backend.Tensor{Buffer: sliceBuffer{1}}}
-	op.GeneralMixture{Mixture: plain}.Queue(b)
-	require.Equal(t, []op.Op{plain}, b.ran)
+func TestAnOperationWithoutOptionsRunsOnAnyBackend(t *testing.T) {
+	b := struct{ backend.Backend }{fixture.CPU(t, cpu.Options{Threads: 1})}
+	gate, up, got := b.Alloc(1, 1), b.Alloc(1, 1), []float32{100}
+	b.Write(gate, got)
+	b.Write(up, []float32{2})
+	op.Run(b, op.Activate{Dst: gate, Gate: gate, Up: up})
+	require.NoError(t, b.Read(t.Context(), gate, got))
+	require.Equal(t, []float32{200}, got)
 }
 
 // The values are from the formulas of gpt-oss and of Kimi K3, in Python.
@@ -98,7 +88,7 @@ func TestActivationsOfPublishedModels(t *testing.T) {
 		gate, up, got := b.Alloc(1, 4), b.Alloc(1, 4), make([]float32, 4)
 		b.Write(gate, []float32{9, -9, 1, 2})
 		b.Write(up, []float32{2, 30, -30, 8})
-		op.Activate{Dst: gate, Gate: gate, Up: up, Activation: activation}.Queue(b)
+		op.Run(b, op.Activate{Dst: gate, Gate: gate, Up: up, Activation: activation})
 		require.NoError(t, b.Read(t.Context(), gate, got))
 		require.InEpsilonSlice(t, want, got, 1e-5)
 	}

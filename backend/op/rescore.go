@@ -14,7 +14,7 @@ import (
 type Rescore struct {
 	Logits      backend.Tensor `op:"dst"`
 	Left, Right backend.Tensor
-	// Table was not packed to integers at load.
+	// Table must not have been packed to integers at load.
 	Table backend.Weight `op:"sparse"`
 }
 

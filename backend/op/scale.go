@@ -1,10 +1,6 @@
 package op
 
-import (
-	"fmt"
-
-	"github.com/eaglet/eaglet/backend"
-)
+import "github.com/eaglet/eaglet/backend"
 
 // Scale sets Dst to Factor·Src or, with Accumulate, adds that to Dst. The product is rounded
 // to float32 before the sum. Dst may be Src.
@@ -17,13 +13,6 @@ type Scale struct {
 
 // Validate implements [Op].
 func (s Scale) Validate(Sizes) error { return sameShape(s.Dst, s.Src) }
-
-func sameShape(dst, src backend.Tensor) error {
-	if dst.Rows != src.Rows || dst.Cols != src.Cols {
-		return fmt.Errorf("the destination is %d by %d, and the source %d by %d", dst.Rows, dst.Cols, src.Rows, src.Cols)
-	}
-	return nil
-}
 
 // Reference implements [Basic]. It allows no error.
 func (s Scale) Reference(t Token) []Result {

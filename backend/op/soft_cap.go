@@ -9,7 +9,7 @@ import (
 	"github.com/eaglet/eaglet/backend/internal/reference"
 )
 
-// SoftCap sets Dst to Cap·tanh(Src/Cap). Its error is relative to Cap. Dst may be Src.
+// SoftCap sets Dst to Cap·tanh(Src/Cap). Its tolerance is relative to Cap. Dst may be Src.
 type SoftCap struct {
 	Dst backend.Tensor `op:"dst"`
 	Src backend.Tensor

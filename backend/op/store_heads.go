@@ -8,8 +8,8 @@ import (
 	"github.com/eaglet/eaglet/quant"
 )
 
-// StoreHeads is all that lies between the projections of grouped-query attention and its softmax. It normalizes
-// the heads of Queries and Keys, turns their first Rotated columns, all in place, and stores Keys and Values.
+// StoreHeads is the part of grouped-query attention between its projections and its softmax. It normalizes each
+// head of Queries and Keys in place, and rotates its first Rotated columns. Then it stores Keys and Values.
 type StoreHeads struct {
 	At      backend.CacheLayer `op:"dst"`
 	Queries backend.Tensor     `op:"dst"`
@@ -37,14 +37,11 @@ func (s StoreHeads) Validate(sizes Sizes) error {
 	return cmp.Or(apart(q, k), apart(q, s.Values), apart(k, s.Values))
 }
 
-// Unfused implements [Fused].
+// Unfused implements [Fused]. If Queries is the zero tensor, it prepares and stores only the keys and values.
 func (s StoreHeads) Unfused(b backend.Backend) {
-	s.prepare(b, s.Queries, s.QueryNorm)
-	s.StoreKeys(b)
-}
-
-// StoreKeys is the operation without its queries.
-func (s StoreHeads) StoreKeys(b backend.Backend) {
+	if s.Queries.Buffer != nil {
+		s.prepare(b, s.Queries, s.QueryNorm)
+	}
 	s.prepare(b, s.Keys, s.KeyNorm)
 	b.Store(s.At, s.Keys, s.Values)
 }

@@ -8,9 +8,9 @@ import (
 	"github.com/eaglet/eaglet/backend/internal/reference"
 )
 
-// Turn is [backend.Backend.Rotate] for angles that the caller gives, as for positions in two dimensions. A row
-// of X has a token's heads side by side. Values 2i and 2i+1 of each head turn by the cosine and the sine that are
-// in those columns of the token's row of Turns.
+// Turn is [backend.Backend.Rotate] with angles that the caller gives, as an image's patches need. A row of X has one
+// token's heads side by side, and the same row of Turns is as wide as one head. Values 2i and 2i+1 of each head are
+// rotated in place, by the angle whose cosine and sine are in those two columns of Turns.
 type Turn struct {
 	X     backend.Tensor `op:"dst"`
 	Turns backend.Tensor

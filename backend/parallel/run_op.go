@@ -66,7 +66,7 @@ func (g *group) RunOp(o op.Op) {
 	g.require(runsWhole, "the operation takes no weight whose products are summed or gathered")
 	stage, ok := g.locateOp(o, call)
 	if ok && isTerm {
-		call = g.intoPartial(stage, o.(op.Summing), call)
+		call = g.intoPartial(stage, call)
 	}
 	g.recordFields(stage, opRun, call, code)
 }
@@ -74,9 +74,9 @@ func (g *group) RunOp(o op.Op) {
 // sharingOf reports whether each rank's result is a term of a sum, and whether ranks can run the
 // operation with no exchange inside it.
 func (g *group) sharingOf(o op.Op, call operand.Copy) (isTerm, runsWhole bool) {
-	var last []backend.Resource
-	if s, ok := o.(op.Summing); ok {
-		_, _, last = s.Sum()
+	var last []backend.Resource // a mixture ends in products with these, which ranks can sum afterwards
+	if m, ok := o.(op.Mixture); ok {
+		last = []backend.Resource{m.Experts, m.Shared.Down}
 	}
 	var summedLast, wholeLast, obstacle bool
 	note := func(resource backend.Resource, isSummed bool) {
@@ -129,16 +129,17 @@ func (g *group) validOp(o op.Op, sizes op.Sizes) bool {
 	return err == nil || g.fail(fmt.Errorf("parallel: %T: %w", o, err))
 }
 
-// intoPartial returns call with the ranks' partial sum for its destination.
-func (g *group) intoPartial(stage int, o op.Summing, call operand.Copy) operand.Copy {
-	dst, accumulate, _ := o.Sum()
+// intoPartial returns call, which is a mixture, with the ranks' partial sum as its destination.
+func (g *group) intoPartial(stage int, call operand.Copy) operand.Copy {
 	for _, t := range call.Tensors() {
 		if !t.Written {
 			g.bring(stage, *t.Tensor, false)
 		}
 	}
-	terms, fresh := g.partial(stage, dst, accumulate)
-	return g.operandsOf(call.Op().(op.Summing).Into(terms, !fresh))
+	m := call.Op().(op.Mixture)
+	terms, fresh := g.partial(stage, m.Dst, m.Accumulate)
+	m.Dst, m.Accumulate = terms, !fresh
+	return g.operandsOf(m)
 }
 
 func windowOf(o op.Op) int {

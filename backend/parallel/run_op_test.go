@@ -122,7 +122,7 @@ func TestAGroupHasTheOperationsOfAllItsRanks(t *testing.T) {
 		require.ErrorContains(t, op.Check(b, op.Scale{}), "op.Scale")
 	}
 	tallied, _ := fixture.TalliedRanks(t, 2)
-	require.NoError(t, op.Check(fixture.Group(t, parallel.Options{Layout: parallel.Layout{Tensor: 2}}, tallied...), op.WindowAttend{}))
+	require.NoError(t, op.Check(fixture.Group(t, parallel.Options{Layout: parallel.Layout{Tensor: 2}}, tallied...), op.Attention{}))
 }
 
 func TestScaleTakesTheSumOverRanks(t *testing.T) {
@@ -177,7 +177,7 @@ func mixedAttention(t *testing.T, b backend.Backend) []float32 {
 			if b.Store(at, x, x); at.Cache == full {
 				b.Attend(at, y, x, 4)
 			} else {
-				op.Run(b, op.WindowAttend{At: at, Dst: y, Queries: x, Scale: 4, Window: mixedWindow})
+				op.Run(b, op.Attention{At: at, Dst: y, Queries: x, Scale: 4, Window: mixedWindow})
 			}
 			op.Run(b, op.Scale{Dst: x, Src: y, Factor: 0.5, Accumulate: true})
 		}

@@ -72,7 +72,7 @@ func (w *worker) step(ctx context.Context, code opcode) error {
 		b.Route(w.choices(), w.tensor(), w.weight(), *w.payload().Routing)
 	case opMixExperts:
 		if mix := w.fields(op.GeneralExperts{}).(op.GeneralExperts); mix.Experts != (noExperts{}) {
-			mix.Queue(b)
+			op.Run(b, mix)
 		}
 	case opRotate:
 		b.Rotate(w.tensor(), w.resource(), w.resource())

@@ -97,10 +97,10 @@ func (r *report) timeFamilies(ctx context.Context) error {
 // timeMixture has other tokens in each call, so that no expert stays in the card's cache.
 func (r *report) timeMixture(ctx context.Context, m *madeup.Maker, f family, tokens int) (float64, int, error) {
 	m.Sizes.Hidden, m.Sizes.ExpertWidth = cmp.Or(f.latent, f.hidden), f.width
-	o := op.GeneralMixture{Activation: f.activation, Mixture: op.Mixture{
+	o := op.Mixture{
 		Dst: m.Tensor(tokens, m.Sizes.Hidden), Experts: m.Hold(m.NewExperts(m.Experts(f.format, f.experts))),
-		Routing: backend.Routing{Chosen: f.chosen, Softmax: true, Normalize: true, Scale: 1},
-	}}
+		Routing: backend.Routing{Chosen: f.chosen, Softmax: true, Normalize: true, Scale: 1}, Activation: f.activation,
+	}
 	unvisited := float64(m.Bytes) * math.Pow(1-float64(f.chosen)/float64(f.experts), float64(tokens))
 	o.Router = m.Matrix(quant.BF16, f.experts, f.hidden)
 	if f.latent > 0 {
@@ -126,7 +126,7 @@ func (r *report) timeHeads(ctx context.Context, m *madeup.Maker, f family, token
 	l.Layers, l.Pages, l.Format = 1, r.longContext/backend.PageSize, cacheType
 	bytes := r.longContext * l.TokenBytes()
 	l.Layers = (r.rotationBytes + bytes - 1) / bytes
-	o := op.SinkAttend{
+	o := op.Attention{
 		At: m.At(m.FilledCache(l), r.longContext-tokens, tokens), Sinks: m.Vector(f.heads, 1),
 		Dst: m.Tensor(tokens*f.heads, l.ValueDim), Queries: m.Gaussian(tokens*f.heads, l.KeyDim), Scale: float32(1 / math.Sqrt(float64(l.KeyDim))),
 	}

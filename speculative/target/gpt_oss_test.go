@@ -88,8 +88,8 @@ func (b onlyOps) Ops() []op.Op { return b.ops }
 
 func TestGPTOSSNamesTheOperationThatABackendLacks(t *testing.T) {
 	for missing, ops := range map[string][]op.Op{
-		"op.SinkAttend":     {op.WindowAttend{}, op.GeneralExperts{}},
-		"op.GeneralExperts": {op.WindowAttend{}, op.SinkAttend{}},
+		"op.Attention":      {op.GeneralExperts{}},
+		"op.GeneralExperts": {op.Attention{}},
 	} {
 		_, err := decodeOn(t, onlyOps{fixture.CPU(t, cpu.Options{}), ops}, fixture.Path("gpt-oss"), target.Options{}, nil)
 		require.ErrorIs(t, err, errors.ErrUnsupported)

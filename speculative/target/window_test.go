@@ -148,7 +148,7 @@ func TestABackendWithoutWindowsIsRefusedByName(t *testing.T) {
 	released := struct{ backend.Backend }{fixture.CPU(t, cpu.Options{})}
 	_, err := target.Open(t.Context(), fixture.Path("mistral"), target.Options{Backend: released})
 	require.ErrorIs(t, err, errors.ErrUnsupported)
-	require.ErrorContains(t, err, "WindowAttend")
+	require.ErrorContains(t, err, "op.Attention")
 }
 
 func TestLayerTypesMustCoverEveryLayer(t *testing.T) {

@@ -73,7 +73,7 @@ type routed struct {
 
 // Ops leaves out the mixtures, which would hide their choices.
 func (r *routed) Ops() []op.Op {
-	return slices.DeleteFunc(r.fullBackend.Ops(), func(o op.Op) bool { return o == op.Mixture{} || o == op.GeneralMixture{} })
+	return slices.DeleteFunc(r.fullBackend.Ops(), func(o op.Op) bool { return o == op.Mixture{} })
 }
 
 func (r *routed) Route(dst backend.Choices, logits backend.Tensor, bias backend.Weight, routing backend.Routing) {

@@ -1,6 +1,7 @@
 package gpu
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -58,21 +59,24 @@ const noWindow = math.MaxInt32
 
 // Attend implements [backend.Backend].
 func (b *Backend) Attend(at backend.CacheLayer, dst, queries backend.Tensor, scale float32) {
-	b.attend("Attend", op.WindowAttend{At: at, Dst: dst, Queries: queries, Scale: scale, Window: noWindow}, false, nil)
+	b.attend("Attend", op.Attention{At: at, Dst: dst, Queries: queries, Scale: scale})
 }
 
-// attend lets tokens see the rest of their blocks, if ahead is set. Sinks may be nil.
-func (b *Backend) attend(name string, o op.WindowAttend, ahead bool, sinks backend.Weight) {
+// attend ignores o.Wide, since a block of the tiled kernels takes any number of queries to one head.
+func (b *Backend) attend(name string, o op.Attention) {
 	s, d, q := b.cacheView(o.At), b.view(o.Dst), b.view(o.Queries)
+	if o.Sinks != nil {
+		held[weight](b, o.Sinks)
+	}
 	if !b.valid(name, o, op.Sizes{Cache: s.CacheLayout, Tokens: s.plan.count()}) {
 		return
 	}
-	lead := 0
-	if ahead {
-		lead = min(o.Window, s.plan.count()) - 1
+	window, lead := min(cmp.Or(o.Window, noWindow), noWindow), 0
+	if o.Ahead {
+		lead = min(window, s.plan.count()) - 1
 	}
-	if logits := b.optionalVectors(sinks, 1, q.rows/s.plan.count()); b.ok() {
-		b.launchAttention(s, d, q, logits, o.Scale, min(o.Window, noWindow), lead)
+	if logits := b.optionalVectors(o.Sinks, 1, q.rows/s.plan.count()); b.ok() {
+		b.launchAttention(s, d, q, logits, o.Scale, window, lead)
 	}
 }
 

@@ -23,11 +23,9 @@ type longText struct {
 	t      *testing.T
 	layout backend.CacheLayout
 	cache  backend.Cache
-	// block, if set, gives the window of an [op.BlockAttend] that takes the place of Attend.
-	block *op.BlockAttend
-	// sinks, if set, does the same with an [op.SinkAttend].
-	sinks *op.SinkAttend
-	group int
+	// options holds those of the attention.
+	options op.Attention
+	group   int
 }
 
 const longTextPages = 12
@@ -79,13 +77,9 @@ func (l longText) attend(batch ...backend.Sequence) []float32 {
 	defer l.Free(queries, dst)
 	l.Write(queries, eighths(1, rows*queries.Cols))
 	at, scale := backend.CacheLayer{Cache: l.cache, Plan: l.Plan(batch)}, float32(8/math.Sqrt(float64(queries.Cols)))
-	if l.block != nil {
-		op.Run(l.Backend, op.BlockAttend{At: at, Dst: dst, Queries: queries, Scale: scale, Window: l.block.Window})
-	} else if l.sinks != nil {
-		op.Run(l.Backend, op.SinkAttend{At: at, Dst: dst, Queries: queries, Sinks: l.sinks.Sinks, Scale: scale, Window: l.sinks.Window})
-	} else {
-		l.Attend(at, dst, queries, scale)
-	}
+	o := l.options
+	o.At, o.Dst, o.Queries, o.Scale = at, dst, queries, scale
+	op.Run(l.Backend, o)
 	return read(l.t, l, dst.Slice(0, batch[0].New*l.layout.Heads*l.group))
 }
 
@@ -127,7 +121,7 @@ func (l longText) withSinks(window int) longText {
 	}
 	sinks, err := l.Load(floats(l.t, logits, len(logits), quant.F32), backend.LoadOptions{})
 	require.NoError(l.t, err)
-	l.sinks = &op.SinkAttend{Sinks: sinks, Window: window}
+	l.options = op.Attention{Sinks: sinks, Window: window}
 	return l
 }
 
@@ -170,7 +164,8 @@ func TestABlockSeesAheadAcrossASplit(t *testing.T) {
 		for _, layout := range []backend.CacheLayout{narrowLayout, wideLayout} {
 			card, host := newLongText(t, b, layout), newLongText(t, cpu, layout)
 			for _, window := range []int{0, 5, 300} {
-				card.block, host.block = &op.BlockAttend{Window: window}, &op.BlockAttend{Window: window}
+				card.options.Window, card.options.Ahead = window, true
+				host.options = card.options
 				s := card.chain(489, 26)
 				want := card.inTurn(s)
 				require.Less(t, relativeError(want, host.attend(s)), 0x1p-8, "%+v over %d", layout, window)

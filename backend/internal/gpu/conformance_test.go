@@ -28,7 +28,7 @@ func TestConforms(t *testing.T) {
 }
 
 // someOfEach reaches every use of the plain kernels, which are slow to emulate.
-const someOfEach = `^(MatMul/(several|NaN/bf16|every code)|MatMulHeads/transposed/bf16|MixExperts/(nvfp4|int8)|Attend/(tree|NaN|ragged)|(Window|Block|Sink)Attend/.*/(tree|late))`
+const someOfEach = `^(MatMul/(several|NaN/bf16|every code)|MatMulHeads/transposed/bf16|MixExperts/(nvfp4|int8)|Attend/(tree|NaN|ragged)|Attention/.*/(tree|late))`
 
 func TestPlainKernelsConform(t *testing.T) {
 	eachVendor(t, func(t *testing.T, v vendor) {
@@ -79,13 +79,13 @@ func TestPlantedFaultsAreCaught(t *testing.T) {
 			"MatMul/extreme scales":  {File: "numbers.cuh", Old: "greater(code << 23, 1u << 22)", New: "code << 23"},
 			"MatMul/NaN/packed/fp8 ": {File: "decode.cuh", Old: "hasNaN ? BF16NaN", New: "false ? BF16NaN"},
 
-			"WindowAttend/GQA over 3/chunks/f32":  {File: "attend_plain.cuh", Old: "c.tokens[token].seen)", New: "c.tokens[token].seen - 1)"},
-			"WindowAttend/MHA over 1/chunks/bf16": {File: "attend_stage.cuh", Old: "position >= oldest && "},
-			"BlockAttend/GQA/ragged batch":        {File: "attend.cuh", Old: "lesser(seen + a.lead, end)", New: "seen + a.lead"},
-			"Convolve/two taps":                   {File: "rows.cuh", Old: "blockX() % a.block + 1", New: "blockX() + 1"},
-			"KeepTop/ties":                        {File: "logits.cuh", Old: "rankOf(logit) >= floor", New: "rankOf(logit) > floor"},
+			"Attention/GQA over 3/chunks/f32":  {File: "attend_plain.cuh", Old: "c.tokens[token].seen)", New: "c.tokens[token].seen - 1)"},
+			"Attention/MHA over 1/chunks/bf16": {File: "attend_stage.cuh", Old: "position >= oldest && "},
+			"Attention/blocks/ragged batch":    {File: "attend.cuh", Old: "lesser(seen + a.lead, end)", New: "seen + a.lead"},
+			"Convolve/two taps":                {File: "rows.cuh", Old: "blockX() % a.block + 1", New: "blockX() + 1"},
+			"KeepTop/ties":                     {File: "logits.cuh", Old: "rankOf(logit) >= floor", New: "rankOf(logit) > floor"},
 
-			"SinkAttend/GQA over 8/ragged":   {File: "attend.cuh", Old: "(head - tokenOf(a, query))", New: "-tokenOf(a, query)"},
+			"Attention/sinks over 8/ragged":  {File: "attend.cuh", Old: "(head - tokenOf(a, query))", New: "-tokenOf(a, query)"},
 			"Activate/clamped":               {File: "numbers.cuh", Old: "gate = lesser(gate, f.limit)", New: "gate = greater(lesser(gate, f.limit), -f.limit)"},
 			"GeneralExperts/no bias after":   {File: "numbers.cuh", Old: "i64(expert) * cols + col", New: "col"},
 			"MixResiduals/of two long terms": {File: "residuals.cuh", Old: "fused(i == 0 ? 0 : dst[col], keep,", New: "fused(i == 0 ? 0 : dst[col], 1,"},

@@ -18,7 +18,7 @@ type mixing struct {
 }
 
 // runMixture is all the products with x, and a mixing.
-func (b *Backend) runMixture(o op.GeneralMixture) {
+func (b *Backend) runMixture(o op.Mixture) {
 	optional := func(w backend.Weight) (m kernels.Matrix) {
 		if w != nil {
 			m = held[weight](b, w).matrix

@@ -63,7 +63,7 @@ type mixtureRig struct {
 	backend.Backend
 	t           *testing.T
 	random      *rand.Rand
-	mixture     op.GeneralMixture
+	mixture     op.Mixture
 	scale       backend.Weight
 	x, residual backend.Tensor
 }
@@ -81,7 +81,7 @@ func newMixtureRig(t *testing.T, b backend.Backend, s mixtureShape) *mixtureRig 
 	}
 	list, err := b.NewExperts(experts)
 	require.NoError(t, err)
-	r.mixture.Mixture = op.Mixture{Router: r.weight(s.experts, s.hidden, ""), Bias: r.weight(1, s.experts, ""), Routing: s.Routing, Experts: list, Accumulate: true}
+	r.mixture = op.Mixture{Router: r.weight(s.experts, s.hidden, ""), Bias: r.weight(1, s.experts, ""), Routing: s.Routing, Experts: list, Accumulate: true}
 	if s.sharedWidth > 0 {
 		r.mixture.Shared = expert(s.sharedWidth, s.shared)
 	}
@@ -117,7 +117,7 @@ func (r *mixtureRig) run(tokens int) (bits []uint32) {
 	defer r.Free(o.Dst, o.X)
 	r.Copy(o.Dst, r.residual.Slice(longPass-tokens, longPass))
 	r.RMSNorm(o.X, r.x.Slice(longPass-tokens, longPass), r.scale, 1e-5)
-	o.Queue(r.Backend)
+	op.Run(r.Backend, o)
 	for _, value := range read(r.t, r.Backend, o.Dst) {
 		require.False(r.t, math.IsNaN(float64(value)))
 		bits = append(bits, math.Float32bits(value))

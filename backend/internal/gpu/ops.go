@@ -8,7 +8,7 @@ import (
 
 // Ops implements [op.Runner].
 func (b *Backend) Ops() []op.Op {
-	return append(op.All(), op.GeneralMixture{}, op.LatentAttend{}, op.Mixture{}, op.StoreHeads{}, op.SumNorm{})
+	return append(op.All(), op.LatentAttend{}, op.Mixture{}, op.StoreHeads{}, op.SumNorm{})
 }
 
 // RunOp implements [op.Runner].
@@ -16,12 +16,10 @@ func (b *Backend) RunOp(o op.Op) {
 	switch o := o.(type) {
 	case op.Activate:
 		b.activate(o)
-	case op.BlockAttend:
-		b.attend("BlockAttend", o.Causal(), true, nil)
+	case op.Attention:
+		b.attend("Attention", o)
 	case op.Convolve:
 		b.convolve(o)
-	case op.GeneralMixture:
-		b.runMixture(o)
 	case op.GELU:
 		b.gelu(o)
 	case op.KeepTop:
@@ -37,15 +35,13 @@ func (b *Backend) RunOp(o op.Op) {
 	case op.MixResiduals:
 		b.mixResiduals(o)
 	case op.Mixture:
-		b.runMixture(op.GeneralMixture{Mixture: o})
+		b.runMixture(o)
 	case op.Rescore:
 		b.rescore(o)
 	case op.Scale:
 		b.scale(o)
 	case op.SigmoidGate:
 		b.sigmoidGate(o)
-	case op.SinkAttend:
-		b.attend("SinkAttend", o.Plain(), false, held[weight](b, o.Sinks))
 	case op.SoftCap:
 		b.softCap(o)
 	case op.StoreHeads:
@@ -54,10 +50,6 @@ func (b *Backend) RunOp(o op.Op) {
 		b.sumNorm(o)
 	case op.Turn:
 		b.turn(o)
-	case op.WideAttend:
-		b.wideAttend(o)
-	case op.WindowAttend:
-		b.attend("WindowAttend", o, false, nil)
 	default:
 		b.fail(op.Check(b, o))
 	}

@@ -94,7 +94,7 @@ func (b *Backend) scale(o op.Scale) {
 func (b *Backend) convolve(o op.Convolve) {
 	d, s, deltas, kernel := b.view(o.Dst), b.view(o.Src), b.view(o.Deltas), b.expandable(o.Kernel)
 	if b.valid("Convolve", o, op.Sizes{}) {
-		taps, group := o.Sizes()
+		taps, group := kernel.cols/s.cols, kernel.cols/deltas.cols
 		launch(b, kernels.Convolve, b.byColumn(d.rows, d.cols), kernels.ConvolveArgs{
 			Dst: d.View, Src: s.View, Deltas: deltas.View, Kernel: b.vector(o.Kernel, kernel.cols),
 			Cols: int32(d.cols), Taps: int32(taps), Group: int32(group), Block: int32(min(o.Block, d.rows)), Accumulate: kernels.FlagOf(o.Accumulate),

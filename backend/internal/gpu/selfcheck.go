@@ -206,12 +206,11 @@ func (t *selfCheck) checkAttention(kernel kernels.Kernel, layout backend.CacheLa
 	scale := float32(4 / math.Sqrt(float64(layout.KeyDim)))
 	first := func(tokens int) []float32 {
 		return t.result(tokens*group, layout.ValueDim, func(dst backend.Tensor) {
-			o := op.SinkAttend{At: at(context-chain, tokens), Dst: dst, Queries: queries.Slice(0, tokens*group), Sinks: sinks, Scale: scale}
+			o := op.Attention{At: at(context-chain, tokens), Dst: dst, Queries: queries.Slice(0, tokens*group), Sinks: sinks, Scale: scale}
 			if layout.KeyDim > kernels.MostSinkDim {
-				t.RunOp(o.Plain())
-			} else {
-				t.RunOp(o)
+				o.Sinks = nil
 			}
+			t.RunOp(o)
 		})
 	}
 	together, alone := first(chain), first(1)

@@ -41,7 +41,7 @@ func (t *selfCheck) checkMixing() {
 		s.Rows, s.Data = rows, s.Data[:rows*size*s.Format.FloatBytes()]
 		return load(s)
 	}
-	o := op.GeneralMixture{Mixture: op.Mixture{Router: firstRows(len(experts)), Routing: backend.Routing{Chosen: chosen, Scale: 1}, Shared: experts[0]}}
+	o := op.Mixture{Router: firstRows(len(experts)), Routing: backend.Routing{Chosen: chosen, Scale: 1}, Shared: experts[0]}
 	list, err := t.NewExperts(experts)
 	if t.err = cmp.Or(t.err, err); err == nil {
 		o.Experts, held = list, append(held, list)

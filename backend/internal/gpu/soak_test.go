@@ -27,7 +27,7 @@ var soakLength = flag.Int("soak", 1, "how many times longer the random tests run
 // A stepwise card has no fused operation, and cannot look up its own picks. So no pass on it is a routine.
 type stepwise struct{ fullBackend }
 
-func (stepwise) Ops() []op.Op { return []op.Op{op.Scale{}, op.WindowAttend{}} }
+func (stepwise) Ops() []op.Op { return []op.Op{op.Scale{}, op.Attention{}} }
 
 // everyOtherToken is a mask that allows only even tokens in every second place.
 type everyOtherToken struct{ length int }

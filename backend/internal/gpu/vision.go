@@ -25,10 +25,3 @@ func (b *Backend) turn(o op.Turn) {
 		launch(b, kernels.Turn, b.byColumn(x.rows, x.cols/2), kernels.TurnArgs{X: x.View, Turns: turns.View, Cols: int32(x.cols), HeadCols: int32(turns.cols)})
 	}
 }
-
-// wideAttend needs no kernel of its own, since a block of the tiled ones takes any queries to one head.
-func (b *Backend) wideAttend(o op.WideAttend) {
-	if s := b.cacheView(o.At); b.valid("WideAttend", o, op.Sizes{Cache: s.CacheLayout, Tokens: s.plan.count()}) {
-		b.Attend(o.At, o.Dst, o.Queries, o.Scale)
-	}
-}

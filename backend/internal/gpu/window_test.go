@@ -57,7 +57,7 @@ func (l slidingLayer) attend(sum backend.Tensor, position int) {
 	at, x := l.store(position, sum.Rows)
 	defer at.Plan.Release()
 	dst := l.Alloc(sum.Rows, l.dim)
-	op.Run(l.Backend, op.WindowAttend{At: at, Dst: dst, Queries: x, Scale: 4 / float32(l.dim), Window: l.window})
+	op.Run(l.Backend, op.Attention{At: at, Dst: dst, Queries: x, Scale: 4 / float32(l.dim), Window: l.window})
 	op.Run(l.Backend, op.Scale{Dst: sum, Src: dst, Factor: 1, Accumulate: true})
 	l.Free(x, dst)
 }

@@ -272,7 +272,7 @@ func (m *meter) MatMul(x backend.Tensor, products ...backend.Product) {
 }
 
 func (m *meter) RunOp(o op.Op) {
-	if a, ok := o.(op.WideAttend); ok {
+	if a, ok := o.(op.Attention); ok {
 		m.flops += 4 * a.Queries.Rows * a.Queries.Cols * a.At.Cache.(*meteredCache).layout.Pages * backend.PageSize
 	}
 }

@@ -65,7 +65,7 @@ type BlockMixer interface {
 func (m Module) BlockAttention(c Attention, seesAhead bool) BlockMixer {
 	a := m.attention(c)
 	if a.seesAhead = seesAhead; seesAhead {
-		m.model.Fail(op.Check(m.model.Backend, op.BlockAttend{}))
+		m.model.Fail(op.Check(m.model.Backend, op.Attention{}))
 	}
 	return a
 }
@@ -94,7 +94,7 @@ func (m Module) attention(c Attention) *attention {
 		a.queryNorm, a.keyNorm = m.Norm(c.QueryNorm, c.HeadDim, c.Epsilon), m.Norm(c.KeyNorm, c.HeadDim, c.Epsilon)
 	}
 	if c.Sinks != "" {
-		m.model.Fail(op.Check(m.model.Backend, op.SinkAttend{}))
+		m.model.Fail(op.Check(m.model.Backend, op.Attention{}))
 		a.sinks = m.vector(at.ByOutputs(c.Heads), c.Sinks, c.Heads)
 	}
 	a.pages = m.pages(backend.CacheLayout{Heads: a.keyHeads, KeyDim: a.dim, ValueDim: a.dim}, c.Window)
@@ -115,16 +115,7 @@ func (a *attention) Forward(p *Pass, residual, x backend.Tensor) {
 	byHead := q.Reshape(width)
 	queries := byHead.Columns(0, a.dim)
 	op.Run(b, a.storing(at, queries, k, v))
-	switch dst := mixed.Reshape(a.dim); {
-	case a.seesAhead:
-		op.Run(b, op.BlockAttend{At: at, Dst: dst, Queries: queries, Scale: a.scale, Window: a.window})
-	case a.sinks != nil:
-		op.Run(b, op.SinkAttend{At: at, Dst: dst, Queries: queries, Sinks: a.sinks, Scale: a.scale, Window: a.window})
-	case a.window > 0:
-		op.Run(b, op.WindowAttend{At: at, Dst: dst, Queries: queries, Scale: a.scale, Window: a.window})
-	default:
-		b.Attend(at, dst, queries, a.scale)
-	}
+	op.Run(b, op.Attention{At: at, Dst: mixed.Reshape(a.dim), Queries: queries, Scale: a.scale, Window: a.window, Sinks: a.sinks, Ahead: a.seesAhead})
 	if heads := mixed.Reshape(a.dim); a.gated {
 		op.Run(b, op.SigmoidGate{Dst: heads, Src: heads, Gate: byHead.Columns(a.dim, 2*a.dim)})
 	}
@@ -136,7 +127,7 @@ func (a *attention) Remember(p *Pass, x backend.Tensor) {
 	k, v := b.Alloc(x.Rows, a.keyHeads*a.dim), b.Alloc(x.Rows, a.keyHeads*a.dim)
 	defer b.Free(k, v)
 	b.MatMul(x, a.key.into(k), a.value.into(v))
-	a.storing(a.pages.in(p), backend.Tensor{}, k, v).StoreKeys(b)
+	a.storing(a.pages.in(p), backend.Tensor{}, k, v).Unfused(b)
 }
 
 func (a *attention) storing(at backend.CacheLayer, queries, k, v backend.Tensor) op.StoreHeads {
@@ -154,7 +145,7 @@ type pages struct {
 
 func (m Module) pages(layout backend.CacheLayout, window int) pages {
 	if window > 0 {
-		m.model.Fail(op.Check(m.model.Backend, op.WindowAttend{}))
+		m.model.Fail(op.Check(m.model.Backend, op.Attention{}))
 	}
 	p := pages{Pages: m.model.Cache.AddPages(m.layer, layout, window)}
 	p.keyScale, p.valueScale = m.cacheScales()

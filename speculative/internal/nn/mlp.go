@@ -46,7 +46,7 @@ func (m mlp) Forward(residual, x backend.Tensor) {
 	gate, up := b.Alloc(x.Rows, m.width), b.Alloc(x.Rows, m.width)
 	defer b.Free(gate, up)
 	b.MatMul(x, m.gate.into(gate), m.up.into(up))
-	op.Activate{Dst: gate, Gate: gate, Up: up, Activation: m.activation}.Queue(b)
+	op.Run(b, op.Activate{Dst: gate, Gate: gate, Up: up, Activation: m.activation})
 	b.MatMul(gate, m.down.onto(residual))
 }
 

@@ -26,7 +26,7 @@ type PatchAttention struct {
 // and values.
 func (m Module) PatchAttention(stacked, output string, hidden, heads int) *PatchAttention {
 	w, at := m.model, m.place.Block(heads, heads)
-	w.Fail(cmp.Or(op.Check(w.Backend, op.Turn{}), op.Check(w.Backend, op.WideAttend{})))
+	w.Fail(cmp.Or(op.Check(w.Backend, op.Turn{}), op.Check(w.Backend, op.Attention{})))
 	inputs := m.stacked(at.ByOutputs(heads), stacked, 3, hidden, hidden)
 	a := &PatchAttention{
 		backend: w.Backend, placement: w.Placement, layer: m.layer, query: inputs[0], key: inputs[1], value: inputs[2],
@@ -101,7 +101,7 @@ func (a *PatchAttention) Add(c *PatchCache, residual, x, turns backend.Tensor) {
 	b.MatMul(x, a.query.into(byPatch))
 	op.Run(b, op.Turn{X: byPatch, Turns: turns})
 	b.Gather(queries, byPatch.Reshape(dim), transposed(x.Rows, heads))
-	op.Run(b, op.WideAttend{At: backend.CacheLayer{Cache: c.cache, Plan: c.last}, Dst: mixed, Queries: queries, Scale: float32(1 / math.Sqrt(float64(dim)))})
+	op.Run(b, op.Attention{Wide: true, At: backend.CacheLayer{Cache: c.cache, Plan: c.last}, Dst: mixed, Queries: queries, Scale: float32(1 / math.Sqrt(float64(dim)))})
 	b.Gather(byPatch.Reshape(dim), mixed, transposed(heads, x.Rows))
 	b.MatMul(byPatch, a.output.onto(residual))
 }

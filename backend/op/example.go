@@ -7,9 +7,10 @@ import (
 
 // An Example is one case of an operation for package backendtest, which fills it with random values.
 type Example struct {
+	// Name identifies the example in the names of the check's parts.
 	Name string
-	// Op is the operation for one token. Its tensors have only Rows and Cols, its cache layer is zero, and
-	// its resources are of the three types below. If it fails Validate, it must be a fault.
+	// Op is the operation for one token. Its tensors have only Rows and Cols, and its cache layer is zero. Its
+	// resources are [ExampleWeight], [ExampleRotary] and [ExampleExperts]. If it fails Validate, the backend must report a fault.
 	Op Op
 	// Cache gives the Heads, KeyDim, ValueDim and Latent of its cache, if it has one.
 	Cache backend.CacheLayout
@@ -21,10 +22,10 @@ type Example struct {
 	Choices int
 	// Sparse makes most values of the first destination −∞.
 	Sparse bool
-	// Blocks says that a token sees the rest of its block, as in [BlockAttend].
+	// Blocks says that a token sees the rest of its block, as with [Attention.Ahead].
 	Blocks bool
-	// Same, if set, queues other operations that must give the very bits of o. For a [Windowed]
-	// one, that is asked only of tokens whose whole context is in the window, and with Blocks of those that end one.
+	// Same, if set, queues other operations that must give exactly the same bits as o. For a [Windowed] operation, only
+	// tokens whose whole context is in the window are compared. With Blocks, only the last token of each block is.
 	Same func(b backend.Backend, o Op)
 }
 
@@ -40,7 +41,7 @@ func (w ExampleWeight) Shape() (rows, cols int) { return w.Rows, w.Cols }
 // Release implements [backend.Resource].
 func (ExampleWeight) Release() {}
 
-// An ExampleRotary stands for a table of so many pairs.
+// An ExampleRotary stands for a rotary table with Pairs frequencies. Adjacent is as in [backend.RotaryTable].
 type ExampleRotary struct {
 	Pairs    int
 	Adjacent bool
@@ -49,7 +50,7 @@ type ExampleRotary struct {
 // Release implements [backend.Resource].
 func (ExampleRotary) Release() {}
 
-// ExampleExperts stands for so many experts with a Gate like that, of which the first Absent are absent.
+// ExampleExperts stands for Count experts, of which the first Absent are absent. Gate gives their shape and format.
 type ExampleExperts struct {
 	Count, Absent int
 	Gate          ExampleWeight
@@ -66,17 +67,18 @@ type Token struct {
 	// Experts has the matrices of each list. Those of an absent expert are nil.
 	Experts map[backend.Experts][]struct{ Gate, Up, Down [][]float64 }
 	// Keys and Values are what the cache holds of the token's ancestors and itself, by head and then by position.
-	// With [Example.Blocks], they go on for so many Later tokens.
+	// With [Example.Blocks], they also hold the Later tokens of its block.
 	Keys, Values [][][]float64
 	Later        int
-	Cache        backend.CacheLayout
-	// MatrixUnits allows the arithmetic that package backend gives for those.
+	// Cache is the layout of that cache.
+	Cache backend.CacheLayout
+	// MatrixUnits says that the backend uses a GPU's matrix units, so tolerances must allow for their rounding.
 	MatrixUnits bool
 }
 
 // A Result is a token's rows in a destination, one after another.
 type Result struct {
-	// A backend may stray from each of Values by its tolerance. NaN demands NaN.
+	// A backend may differ from each of Values by the tolerance at the same index. Where a value is NaN, it must give NaN.
 	Values, Tolerances []float64
 }
 

@@ -2,11 +2,35 @@ package op
 
 import (
 	"errors"
+	"fmt"
 	"reflect"
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
 )
+
+// rowsOf returns 0 for a missing weight.
+func rowsOf(w backend.Weight) (rows int) {
+	if w != nil {
+		rows, _ = w.Shape()
+	}
+	return rows
+}
+
+func hasShape(w backend.Weight, rows, cols int) bool {
+	if w == nil {
+		return false
+	}
+	r, c := w.Shape()
+	return r == rows && c == cols
+}
+
+func sameShape(dst, src backend.Tensor) error {
+	if dst.Rows != src.Rows || dst.Cols != src.Cols {
+		return fmt.Errorf("the destination is %d by %d, and the source %d by %d", dst.Rows, dst.Cols, src.Rows, src.Cols)
+	}
+	return nil
+}
 
 // apart refuses a destination that shares a value with a source. On a card, blocks would race for it.
 func apart(dst backend.Tensor, sources ...backend.Tensor) error {

@@ -108,8 +108,9 @@ type Options struct {
 	// speed.
 	NoPrefixReuse bool
 	// NoOutputHistory stops the engine from drafting from its earlier outputs. By default it keeps the last
-	// 262,144 tokens of output, and proposes them to requests with the same [Request.CacheKey]. NoPrefixReuse
-	// and CustomDraft turn that off too. Set NoOutputHistory before you time the same prompt twice.
+	// 262,144 tokens of output, and proposes them to requests with the same [Request.CacheKey]. Set
+	// NoOutputHistory before you time the same prompt twice. NoPrefixReuse, CustomDraft, DraftTokens and
+	// [DraftNone] also turn the history off.
 	NoOutputHistory bool
 	// StateCheckpoints is how many saved states a recurrent model, such as Kimi-Linear, keeps for prefix reuse.
 	// The default is 32.

@@ -127,8 +127,7 @@ type Summary struct {
 }
 
 // Chat streams the assistant's answer to a conversation. It formats the messages with the model's chat
-// template. The text of a special token in a message, such as "<|im_end|>", stays plain text, so a user cannot
-// forge a turn.
+// template. If a message contains the text of a special token, such as "<|im_end|>", that stays plain text.
 //
 // The request starts when you range over the result, and ranging again runs it again. Leaving the loop or
 // cancelling ctx ends the request and frees its place. The stream ends with either a [Delta] that has a

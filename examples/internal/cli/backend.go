@@ -29,7 +29,7 @@ type backendChoice struct {
 
 func (c *backendChoice) declare() {
 	flag.StringVar(&c.name, "backend", "auto", "where to run: cuda, hip, cpu or auto; auto tries them in that order, and skips a vendor with no\n"+
-		"usable GPU, but reports a GPU that fails")
+		"usable GPU, but stops with an error if a GPU fails")
 	flag.IntVar(&c.cpu.Threads, "threads", 0, "the CPU threads for each rank; implies -backend cpu (default: all cores, divided between the ranks)")
 	flag.IntVar(&c.gpu.Device, "device", 0, "the `index` of the GPU, or of the first GPU of several; requires a GPU")
 	flag.Float64Var(&c.gpu.MemoryFraction, "gpu-memory", 0, "the `fraction` of the GPU's memory to use; requires a GPU (default: 0.9 of what is free)")

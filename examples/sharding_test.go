@@ -37,6 +37,14 @@ func TestOneHostShardsWithoutALauncher(t *testing.T) {
 	}
 }
 
+func TestPlanRefusesAnUnclearMadeUpModel(t *testing.T) {
+	for flags, says := range map[string]string{"-made-up kimi-k9": "the only choice is kimi-k2", "-made-up kimi-k2 -model a/b": "cannot be used with -model"} {
+		_, stderr, err := run(t, "plan", strings.Fields(flags)...)
+		require.Error(t, err)
+		require.Contains(t, stderr, says)
+	}
+}
+
 func TestPlan(t *testing.T) {
 	common := []string{"-model", fixture.Wide(t, fixture.Llama, fixture.BF16), "-tp", "2", "-context", "100"}
 	// Rank 0 reads 473,344 bytes of weights and 64,000 of cache for a token, and sends 3,484 in 12 exchanges.

@@ -5,14 +5,89 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/cpu"
+	"github.com/eaglet/eaglet/examples/internal/madeup"
 	"github.com/eaglet/eaglet/examples/internal/measure"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/engine"
 )
+
+func familyNames() string {
+	var names []string
+	for _, f := range madeup.Families {
+		names = append(names, f.Name)
+	}
+	return strings.Join(names, ", ")
+}
+
+// timeFamilies times the whole models that -family names. With -repeats 0, it only writes them.
+func timeFamilies(ctx context.Context) error {
+	chosen := slices.DeleteFunc(slices.Clone(madeup.Families), func(f madeup.Family) bool { return *family != "all" && f.Name != *family })
+	if len(chosen) == 0 {
+		return fmt.Errorf("-family is %q; the choices are %s and all", *family, familyNames())
+	}
+	if *repeats == 0 {
+		for _, f := range chosen {
+			if err := withModel(f, func(string) error { return nil }); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	text, probe := "family\tweights\tMB a token\ttokens/s\tof bandwidth\tprompt, tokens/s\tbandwidth, GB/s\n", measure.NewBandwidthProbe(*threads)
+	for _, f := range chosen {
+		err := withModel(f, func(dir string) error {
+			for _, repack := range []bool{false, true} {
+				row, err := timeModel(ctx, dir, probe, repack)
+				if err != nil {
+					return err
+				}
+				text += f.Name + "\t" + row
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return printTable(text)
+}
+
+// withModel calls use with the family's folder, which is temporary without -keep.
+func withModel(f madeup.Family, use func(dir string) error) (err error) {
+	kept := filepath.Join(*keep, f.Name)
+	if *keep != "" {
+		if _, err := os.Stat(kept); err == nil {
+			return use(kept)
+		}
+		if err := os.MkdirAll(*keep, 0o755); err != nil {
+			return err
+		}
+	}
+	dir, err := os.MkdirTemp(*keep, f.Name+"-")
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	if err := f.Write(dir); err != nil {
+		return err
+	}
+	if runtime.GC(); *keep == "" {
+		return use(dir)
+	}
+	if err := os.Rename(dir, kept); err != nil { // only now, so that no later run finds half a model
+		return err
+	}
+	return use(kept)
+}
 
 // inPlace leaves weights in their files, as the backend does with a model that is too large to repack.
 type inPlace struct{ *cpu.Backend }
@@ -22,9 +97,10 @@ func (b inPlace) Load(m quant.Matrix, opts backend.LoadOptions) (backend.Weight,
 	return b.Backend.Load(m, opts)
 }
 
-// timeModel returns a row of the table. The bytes are those of the file, of which repacked BF16 has three quarters.
+// timeModel returns a row of the table. It counts the bytes of the file, though repacked BF16 is a quarter smaller.
 func timeModel(ctx context.Context, dir string, probe *measure.BandwidthProbe, repack bool) (row string, err error) {
-	plan, err := engine.NewPlan(ctx, dir, options, engine.Devices{})
+	opts, form := engine.Options{Draft: engine.DraftNone, Arithmetic: arithmetic}, "repacked"
+	plan, err := engine.NewPlan(ctx, dir, opts, engine.Devices{})
 	if err != nil {
 		return "", err
 	}
@@ -36,7 +112,6 @@ func timeModel(ctx context.Context, dir string, probe *measure.BandwidthProbe, r
 		return "", err
 	}
 	defer func() { err = errors.Join(err, b.Close()) }()
-	opts, form := options, "repacked"
 	if opts.Backend = b; !repack {
 		opts.Backend, form = inPlace{b}, "in the file"
 	}

@@ -15,8 +15,11 @@ func TestFlagsAreChecked(t *testing.T) {
 	defer func(name string, count int) { *family, *repeats = name, count }(*family, *repeats)
 	*family = "kimi-k4"
 	require.ErrorContains(t, run(t.Context()), "kimi-k3")
-	*family, *repeats = "", 0
-	require.ErrorContains(t, run(t.Context()), "-keep")
+	*family, *repeats = "all", 0
+	require.ErrorContains(t, run(t.Context()), "-repeats must be at least 1")
+	defer func() { *keep = "" }()
+	*family, *keep = "", t.TempDir()
+	require.ErrorContains(t, run(t.Context()), "need -family")
 }
 
 // Each must answer a chat, as bench has it do.
@@ -27,7 +30,7 @@ func TestFullSizeFamiliesAnswer(t *testing.T) {
 	for _, f := range madeup.Families {
 		t.Run(f.Name, func(t *testing.T) {
 			require.NoError(t, withModel(f, func(dir string) error {
-				e, err := engine.Open(t.Context(), dir, options)
+				e, err := engine.Open(t.Context(), dir, engine.Options{Draft: engine.DraftNone})
 				require.NoError(t, err)
 				for _, err := range e.Chat(t.Context(), []chat.Message{{Role: "user", Content: "Hi"}}, engine.Request{MaxTokens: 2, IgnoreEnd: true}) {
 					require.NoError(t, err)

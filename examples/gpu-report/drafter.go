@@ -31,7 +31,7 @@ type drafting struct {
 var (
 	smallModel    = drafter{"model draft", 3, withSmallModel}
 	hollowHead    = drafter{"EAGLE-3.1 head", 3, withHollowHead}
-	hollowDFlash  = blockDrafter("DFlash draft", madeup.WithHollowDFlash)
+	hollowDFlash  = blockDrafter("DFlash draft", madeup.WithBlankDFlash)
 	randomDFlash2 = blockDrafter("DFlash 2 draft", madeup.WithDFlash2)
 )
 
@@ -63,7 +63,7 @@ func withSmallModel(ctx context.Context, of drafting, use func(speculative.Draft
 }
 
 func withHollowHead(ctx context.Context, of drafting, use func(speculative.Draft) error) error {
-	return madeup.WithHollowHead(of.sizes, func(dir string) error {
+	return madeup.WithBlankHead(of.sizes, func(dir string) error {
 		head, err := draft.OpenEagle(ctx, dir, of.model, draft.EagleOptions{Backend: of.backend, Taps: []int{1, of.sizes.Layers / 2, of.sizes.Layers - 1}})
 		if err != nil {
 			return err

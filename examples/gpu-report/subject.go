@@ -77,7 +77,7 @@ func (s subject) prompt(length int) []int {
 }
 
 func (s subject) withDecoder(ctx context.Context, b backend.Backend, work func(*speculative.Decoder) error) error {
-	return madeup.WithHollow(s.Sizes, s.experts, func(dir string) (err error) {
+	return madeup.WithBlank(s.Sizes, s.experts, func(dir string) (err error) {
 		model, err := target.Open(ctx, dir, target.Options{Backend: b})
 		if err != nil {
 			return err

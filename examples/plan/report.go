@@ -26,12 +26,12 @@ func report(out io.Writer, plan *engine.Plan, s speeds) error {
 		lines = append(lines, fmt.Sprintf("%d\t%d\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t%d\t", i, r.Stage, size(r.Weights), size(r.States), size(r.CacheTokenBytes),
 			size(s.read(r.Plain)), size(r.Plain.Sent), size(s.read(r.Round)), size(r.Round.Sent), r.Round.Exchanges))
 	}
-	lines = append(lines, "", fmt.Sprintf("A token is decoded without the draft, and a round with %d proposals, each after %d tokens of context.", plan.DraftTokens, s.context))
+	lines = append(lines, "", fmt.Sprintf("A token is one pass without the draft. A round drafts and checks %d proposals. Both read %d tokens of context.", plan.DraftTokens, s.context))
 	if plan.CacheTokens > 0 {
 		lines = append(lines, fmt.Sprintf("The cache holds %d tokens, and the longest context is %d.", plan.CacheTokens, plan.MaxContext))
 	}
 	if s.memory > 0 {
-		lines = append(lines, fmt.Sprintf("Estimated limits for one request: %.1f tokens a second plain, and %.1f rounds a second, of AccLen tokens each.",
+		lines = append(lines, fmt.Sprintf("One request can reach at most %.1f tokens a second plain, or %.1f rounds a second with the draft.",
 			1/s.seconds(plan.Ranks, column(plan.Ranks, plain)), 1/s.seconds(plan.Ranks, column(plan.Ranks, round))))
 	}
 	if len(plan.Rounds) > 0 {

@@ -9,9 +9,10 @@ import (
 // A breakEven is how well a draft must guess for its rounds to be as fast as plain decoding.
 type breakEven struct {
 	DraftTokens int
-	// AccLen is the tokens that a round must yield, which is its time in plain passes.
+	// AccLen is the tokens that a round must yield. It equals the round's time divided by that of a plain pass.
 	AccLen float64
-	// Acceptance is the chance that gives that, if each proposal has it once those before were accepted. Above 1, none does.
+	// Acceptance is the chance that each proposal must have, once those before it were accepted.
+	// It is above 1 if even a perfect draft is too slow.
 	Acceptance float64
 }
 
@@ -52,5 +53,6 @@ func roundLines(plan *engine.Plan, s speeds) []string {
 		lines = append(lines, fmt.Sprintf("%d\t%s\t%s\t%.2f\t%s\t",
 			even.DraftTokens, size(s.read(plan.Rounds[i].Draft...)), size(s.read(plan.Rounds[i].Verify...)), even.AccLen, acceptance))
 	}
-	return append(lines, "", "The break-even counts bytes, and no arithmetic, which on a processor often costs more. Measure it with bench.")
+	return append(lines, "", "AccLen is the mean number of tokens that a round yields. The break-even counts only bytes.",
+		"On a processor, arithmetic often costs more, so measure it with bench.")
 }

@@ -17,16 +17,16 @@ type speeds struct {
 }
 
 func (s *speeds) declare() {
-	flag.Func("bandwidth", "estimate speeds, for ranks that read so many `bytes` a second, such as 4.8TB", func(text string) (err error) {
+	flag.Func("bandwidth", "estimate speeds for ranks whose memory delivers this many `bytes` a second, such as 4.8TB", func(text string) (err error) {
 		s.memory, err = cli.Bytes(text)
 		return err
 	})
-	flag.Func("link-bandwidth", "the `bytes` a second that a rank can send (default: no bound)", func(text string) (err error) {
+	flag.Func("link-bandwidth", "the `bytes` a second that a rank can send (default: no limit)", func(text string) (err error) {
 		s.link, err = cli.Bytes(text)
 		return err
 	})
-	flag.DurationVar(&s.latency, "link-latency", 0, "what each exchange between ranks takes, beside its bytes")
-	flag.Int64Var(&s.context, "context", 4096, "the `tokens` of context that each pass reads")
+	flag.DurationVar(&s.latency, "link-latency", 0, "the fixed time that each exchange between ranks takes")
+	flag.Int64Var(&s.context, "context", 4096, "the `tokens` of context that each pass reads; a layer with a sliding window reads no more than the longest window")
 }
 
 func (s speeds) check() error {
@@ -34,7 +34,7 @@ func (s speeds) check() error {
 		return errors.New("-link-latency must not be negative, and -context must be from 0 to 1073741824")
 	}
 	if s.memory == 0 && (s.link > 0 || s.latency > 0) {
-		return errors.New("the link's speed is of use only with -bandwidth")
+		return errors.New("-link-bandwidth and -link-latency need -bandwidth")
 	}
 	return nil
 }

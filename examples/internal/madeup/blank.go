@@ -7,23 +7,23 @@ import (
 	"github.com/eaglet/eaglet/quant"
 )
 
-// WithHollow is [WithCheckpoint] for a model of any size, with its routed experts in INT4 or BF16. Its
-// matrices are holes in the file, which take no room. The backend must put others in their place.
-func WithHollow(s Sizes, experts quant.Format, use func(dir string) error) error {
-	c := newHollow(s, experts, s.Vocabulary)
+// WithBlank is [WithCheckpoint] for a model of any size, with its routed experts in INT4 or BF16. Its
+// matrices are holes in a sparse file, so they take no room and read as zeros.
+func WithBlank(s Sizes, experts quant.Format, use func(dir string) error) error {
+	c := newBlank(s, experts, s.Vocabulary)
 	return c.with(c.model, use)
 }
 
-// WithHollowHead is the same for the model's EAGLE-3.1 head. It has one dense layer, takes three
+// WithBlankHead is the same for the model's EAGLE-3.1 head. It has one dense layer, takes three
 // taps, and loads copies of the model's tables.
-func WithHollowHead(s Sizes, use func(dir string) error) error {
-	c := newHollow(s, quant.BF16, 0)
+func WithBlankHead(s Sizes, use func(dir string) error) error {
+	c := newBlank(s, quant.BF16, 0)
 	return c.with(c.head, use)
 }
 
 const headTaps = 3
 
-func newHollow(s Sizes, experts quant.Format, mostRows int) *checkpoint {
+func newBlank(s Sizes, experts quant.Format, mostRows int) *checkpoint {
 	c := newCheckpoint(s, nil)
 	longest := max(mostRows, headTaps*s.Hidden, s.DenseWidth, s.ExpandedWidth())
 	c.experts, c.zeros = experts, make([]byte, quant.BF16.FloatBytes()*longest*max(s.Hidden, s.QueryRank, s.LatentRank)) // which is never touched

@@ -12,9 +12,9 @@ const BlockRows = 8
 // The published draft has so many layers, and as many taps.
 const blockLayers, blockKeyHeads = 6, 8
 
-// WithHollowDFlash is [WithHollow] for the model's DFlash draft, which loads copies of the model's tables.
-func WithHollowDFlash(s Sizes, use func(dir string) error) error {
-	c := newHollow(s, quant.BF16, blockLayers*s.Hidden)
+// WithBlankDFlash is [WithBlank] for the model's DFlash draft, which loads copies of the model's tables.
+func WithBlankDFlash(s Sizes, use func(dir string) error) error {
+	c := newBlank(s, quant.BF16, blockLayers*s.Hidden)
 	return c.with(func() map[string]any { return c.dflash(blockLayers) }, use)
 }
 

@@ -1,4 +1,4 @@
-"""Convert a model that bench-families kept, with llama.cpp's converter and a made-up vocabulary.
+"""Convert a model that bench-kimi kept, with llama.cpp's converter and a made-up vocabulary.
 
 Usage: python made_up_gguf.py LLAMA_CPP_SOURCE MODEL OUTPUT.gguf
 """

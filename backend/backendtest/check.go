@@ -11,13 +11,14 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/internal/attempt"
 	"github.com/eaglet/eaglet/backend/op"
 	"github.com/eaglet/eaglet/quant"
 )
 
 // Options adjusts [Check]. The zero value runs all parts, and demands float32 arithmetic.
 type Options struct {
-	// MatrixUnits demands instead the arithmetic that package backend gives for those.
+	// MatrixUnits demands the arithmetic of a GPU's matrix units instead, as package backend defines it.
 	MatrixUnits bool
 	// Only, if set, is a regular expression that chooses among the names of [Parts].
 	// It is an error if it leaves nothing to run. A name has the operation that it tests,
@@ -35,12 +36,12 @@ type Options struct {
 //     chain, and however its prompt was cut into passes.
 //   - NaN reaches the results that depend on it, and no others. Unused memory is
 //     filled with it, and so are experts that no token chooses.
-//   - A matrix with a pitch, or one that is copied and then spoiled, gives the bits
+//   - A matrix with a pitch, or one that is copied and then overwritten, gives the bits
 //     of the compact one.
 //   - With [backend.ArithmeticAuto], in the parts named like "MatMul/auto/bf16", all of that
 //     holds to within the rounding that it permits. Matrix units must ignore it.
 //   - Misuse is an error at the next Sync, and never a panic.
-//   - A [backend.Picker] picks the very tokens that the host would.
+//   - A [backend.Picker] picks the same tokens as the host.
 //   - A [backend.Recurrent] gives a token's output and state the same bits by any
 //     script that reaches it, in float32 even with matrix units. So does each [backend.DeltaVariant], if it runs those.
 //   - An [op.Runner] meets all of this on the examples of each operation that it lists. A fused one
@@ -124,11 +125,11 @@ func partsFor(b backend.Backend) []part {
 
 // check returns a fault that starts with the part's name, or nil.
 func (part part) check(p *probe) error {
-	fault := attempt(func() {
+	fault := attempt.Run(func() {
 		part.run(p)
 		p.sync()
 	})
-	if cleanup := attempt(p.close); fault == nil {
+	if cleanup := attempt.Run(p.close); fault == nil {
 		fault = cleanup
 	}
 	if fault == nil {
@@ -138,19 +139,4 @@ func (part part) check(p *probe) error {
 		part.name += " (" + p.stage + ")"
 	}
 	return fmt.Errorf("%s: %w", part.name, fault)
-}
-
-// attempt returns the failure that ended run. A panic of the backend's is one too.
-func attempt(run func()) (err error) {
-	defer func() {
-		switch cause := recover().(type) {
-		case nil:
-		case failure:
-			err = cause.err
-		default:
-			err = fmt.Errorf("panic: %v", cause)
-		}
-	}()
-	run()
-	return nil
 }

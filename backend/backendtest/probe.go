@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/internal/attempt"
 )
 
 // A probe is one part's use of the backend. Its helpers spoil each host slice as
@@ -29,14 +30,11 @@ type probe struct {
 	resources []backend.Resource
 }
 
-// A failure is the panic that ends a part early.
-type failure struct{ err error }
-
-func failf(format string, args ...any) { panic(failure{fmt.Errorf(format, args...)}) }
+func failf(format string, args ...any) { attempt.Fail(fmt.Errorf(format, args...)) }
 
 func must(err error) {
 	if err != nil {
-		panic(failure{err})
+		attempt.Fail(err)
 	}
 }
 

@@ -91,7 +91,7 @@ func (b *Backend) Store(at backend.CacheLayer, keys, values backend.Tensor) {
 		rows = b.matrix(values)
 	}
 	if !b.require(k.rows == len(p.tokens)*c.Heads && k.cols == c.KeyDim && rows.rows == k.rows && rows.cols == c.rowWidth,
-		"Store: the shapes do not fit the cache or the plan") {
+		"in Store, the shapes do not fit the cache or the plan") {
 		return
 	}
 	size := c.Format.FloatBytes()
@@ -114,7 +114,7 @@ func (b *Backend) Store(at backend.CacheLayer, keys, values backend.Tensor) {
 func (b *Backend) Recall(dst backend.Tensor, at backend.CacheLayer) {
 	c, p := b.cacheLayer(at)
 	d := b.matrix(dst)
-	if !b.require(c.Latent && d.rows == len(p.tokens)*c.Heads && d.cols == c.KeyDim, "Recall: the cache is not latent, or the shape does not fit it or the plan") {
+	if !b.require(c.Latent && d.rows == len(p.tokens)*c.Heads && d.cols == c.KeyDim, "in Recall, the cache is not latent, or the shape does not fit it or the plan") {
 		return
 	}
 	scale, _ := c.scales(at)
@@ -181,7 +181,7 @@ func copyStrided(dst []byte, dstStride int, src []byte, srcStride, count, size i
 func (b *Backend) MoveSlots(resource backend.Cache, moves []backend.Move) {
 	c := held[cache](b, resource)
 	for _, move := range moves {
-		b.require(min(move.From, move.To) >= 0, "MoveSlots: a slot is negative")
+		b.require(min(move.From, move.To) >= 0, "in MoveSlots, a slot is negative")
 		b.claim(c, move.From/backend.PageSize)
 		b.claim(c, move.To/backend.PageSize)
 	}

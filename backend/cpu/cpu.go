@@ -1,10 +1,34 @@
-// Package cpu is a [backend.Backend] on the processor, with generated AVX2,
-// AVX-512 and NEON kernels and a portable twin, chosen at run time.
+// Package cpu is a [backend.Backend] on the processor. It has generated AVX2, AVX-512 and NEON kernels, and
+// portable ones in plain Go, and chooses among them at run time. Instruction sets sum in different orders,
+// so their results differ in the last bits.
 //
-// Weights are multiplied where they lie, so a mapped checkpoint is not read at
-// load and may be larger than memory. Nothing is rounded, and no weight moves into
-// a faster layout, unless [backend.LoadOptions] allows it. Instruction sets sum in
-// different orders, so their last bits differ from each other.
+// # Weights
+//
+// Weights are multiplied where they lie, so a mapped checkpoint is not read at load and may be larger than
+// memory. Nothing is rounded, and no weight is moved, unless [backend.LoadOptions] allows it.
+//
+// Under [backend.ArithmeticAuto], mapped weights are repacked into a faster layout as they are used, if the
+// repacked model would fit twice in the memory that the process may use. BF16 shrinks to 12 bits without loss.
+// Repacking delays no token by much more than half a second, so a model reaches its full speed only after
+// some passes; see [Options.RepackAtOnce]. It never changes a result. Weights with zero points, and those that
+// were copied at load, are not repacked.
+//
+// Some shapes miss the dot product instructions and run in float32: 4-bit groups that do not line up with groups
+// of 32, and FP8 whose scale changes within 128 columns or whose width is no multiple of 32. Groups that are no
+// power of two, and FP8 groups narrower than eight vectors, are several times slower still.
+//
+// Packed weights and cache pages lie outside the Go heap, so they do not raise the garbage collector's threshold.
+// A cache page takes memory only once it is used.
+//
+// # Threads
+//
+// Workers spin for at most 50 µs between operations, and yield every millisecond even within one,
+// so the rest of your program keeps running.
+//
+// # Replacing an operation
+//
+// Embed *Backend in your own type, and override the method. Use Read and Write to reach a tensor's values, and
+// [Backend.Fail] to report a fault. The methods do not call each other, so replacing MatMul leaves MixExperts as it is.
 package cpu
 
 import (
@@ -26,14 +50,22 @@ const maxThreads = 1024
 // Instructions names an instruction set.
 type Instructions string
 
+// These are the instruction sets. Under [backend.ArithmeticAuto], all but Portable multiply 4-bit weights by integer
+// dot products. Those use VNNI, AVX-VNNI or SDOT where the processor has it, and give the same bits where it does not.
 const (
+	// Portable is plain Go, and several times slower. It serves other processors, and the purego build tag.
 	Portable Instructions = "portable"
-	AVX2     Instructions = "avx2"
-	AVX512   Instructions = "avx512"
-	// AVX512BF16 differs from AVX512 only under [backend.ArithmeticAuto], where it multiplies in BF16.
+	// AVX2 also needs FMA and BMI2.
+	AVX2 Instructions = "avx2"
+	// AVX512 needs AVX-512 F, BW, DQ and VL.
+	AVX512 Instructions = "avx512"
+	// AVX512BF16 also needs BF16, VNNI and VBMI. It differs from AVX512 only under [backend.ArithmeticAuto],
+	// where it uses BF16 dot products for BF16 and FP8 weights, and for attention.
 	AVX512BF16 Instructions = "avx512-bf16"
-	NEON       Instructions = "neon"
-	// NEONBF16 differs from NEON in the same way.
+	// NEON runs on any arm64 processor.
+	NEON Instructions = "neon"
+	// NEONBF16 needs arm64 with BF16, on Linux or macOS. It differs from NEON only under [backend.ArithmeticAuto],
+	// where it uses BF16 dot products for BF16 weights, and for attention.
 	NEONBF16 Instructions = "neon-bf16"
 )
 
@@ -75,7 +107,7 @@ type Backend struct {
 
 var _ backend.Backend = (*Backend)(nil)
 
-var errClosed = errors.New("cpu: the backend is closed")
+var errClosed = errors.New("the backend is closed")
 
 // New starts a backend.
 func New(opts Options) (*Backend, error) {
@@ -132,7 +164,7 @@ func (b *Backend) Fail(err error) { b.err = cmp.Or(b.err, err) }
 // require records a fault unless ok, and reports whether the operation may go on.
 func (b *Backend) require(ok bool, fault string) bool {
 	if !ok && b.err == nil {
-		b.err = errors.New("cpu: " + fault)
+		b.err = errors.New(fault)
 	}
 	return b.err == nil
 }
@@ -144,7 +176,7 @@ func (b *Backend) parallel(chunks int, work func(w *worker, chunk int)) {
 	}
 }
 
-// eachRow runs work for each row, sharing rows out only if they are worth a handover.
+// eachRow runs work for each row, and gives each worker enough rows to repay handing them over.
 func (b *Backend) eachRow(rows, cols int, work func(w *worker, row int)) {
 	const chunkValues = 4096
 	perChunk := ceilDiv(chunkValues, max(cols, 1))

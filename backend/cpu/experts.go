@@ -47,19 +47,19 @@ func (b *Backend) NewExperts(experts []backend.Expert) (backend.Experts, error) 
 		up, _ := e.Up.(*weight)
 		down, _ := e.Down.(*weight)
 		if gate == nil || up == nil || down == nil || !(expert{gate: gate, up: up, down: down}).heldBy(b) {
-			return nil, errors.New("cpu: an expert's weight is missing, released, or from another backend")
+			return nil, errors.New("an expert's weight is missing, released, or from another backend")
 		}
 		if list.width == 0 {
 			list.inputs, list.width, list.outputs = gate.cols, gate.rows, down.rows
 		}
 		if gate.cols != list.inputs || up.cols != list.inputs || down.rows != list.outputs ||
 			gate.rows != list.width || up.rows != list.width || down.cols != list.width {
-			return nil, errors.New("cpu: the shapes of the experts' weights do not fit each other")
+			return nil, errors.New("the shapes of the experts' weights do not fit each other")
 		}
 		list.experts[i] = expert{gate: gate, up: up, down: down}
 	}
 	if list.width == 0 {
-		return nil, errors.New("cpu: the list of experts is empty, or all are absent")
+		return nil, errors.New("the list of experts is empty, or all are absent")
 	}
 	for i, e := range list.experts {
 		if e.gate != nil {
@@ -100,7 +100,7 @@ func (b *Backend) mixtureOf(o op.GeneralExperts) mixture {
 			return nil
 		}
 		w := b.expandable(resource)
-		b.require(w.rows == len(list.experts) && w.cols == cols, "MixExperts: the biases do not fit the experts")
+		b.require(w.rows == len(list.experts) && w.cols == cols, "in MixExperts, the biases do not fit the experts")
 		return w
 	}
 	return mixture{list, expert{gate: table(o.Biases.Gate, list.width), up: table(o.Biases.Up, list.width), down: table(o.Biases.Down, list.outputs)}, o.Activation}
@@ -112,7 +112,7 @@ func (b *Backend) mixExperts(o op.GeneralExperts) {
 	d, x, list := b.matrix(o.Dst), b.matrix(o.X), b.mixtureOf(o)
 	ids, weights := b.matrix(o.Choices.Experts), b.matrix(o.Choices.Weights)
 	fits := x.cols == list.inputs && d.cols == list.outputs
-	if !b.require(fits, "MixExperts: the shapes do not fit the experts") || !b.validated("MixExperts", o.Validate(op.Sizes{})) || x.rows == 0 {
+	if !b.require(fits, "in MixExperts, the shapes do not fit the experts") || !b.validated("MixExperts", o.Validate(op.Sizes{})) || x.rows == 0 {
 		return
 	}
 	groups := b.groupByExpert(list.expertList, ids, weights)
@@ -140,10 +140,10 @@ func (b *Backend) groupByExpert(list *expertList, ids, weights matrix) (groups [
 	for token := range ids.rows {
 		least := float32(0)
 		for i, id := range ids.row(token) {
-			if !b.require(id >= least && id < float32(len(list.experts)) && id == float32(int(id)), "MixExperts: a token's ids are not ascending ids of experts") {
+			if !b.require(id >= least && id < float32(len(list.experts)) && id == float32(int(id)), "in MixExperts, a token's ids are not ascending ids of experts") {
 				return nil
 			}
-			if e := list.experts[int(id)]; e.gate != nil && b.require(e.heldBy(b), "MixExperts: an expert's weight was released") {
+			if e := list.experts[int(id)]; e.gate != nil && b.require(e.heldBy(b), "in MixExperts, an expert's weight was released") {
 				assignments = append(assignments, assignment{int(id), token, weights.row(token)[i]})
 			}
 			least = id + 1

@@ -5,6 +5,9 @@ package cpu
 import "golang.org/x/sys/cpu"
 
 // availableKernels returns the sets that this machine can run, fastest first. Go itself needs NEON.
+//
+// No set uses SMMLA or BFMMLA. They need two words of each row where a strip has one, and interleaving
+// those costs most of what the instructions save.
 func availableKernels() []*kernelSet {
 	var sets []*kernelSet
 	if hasBF16() {

@@ -44,10 +44,10 @@ func (b *Backend) MatMul(input backend.Tensor, requested ...backend.Product) {
 		p := product{weight: held[weight](b, r.Weight), dst: b.matrix(r.Dst), accumulate: r.Accumulate}
 		if r.Bias != nil {
 			p.bias = b.vector(r.Bias)
-			b.require(len(p.bias) == p.rows, "MatMul: the bias does not fit the weight")
+			b.require(len(p.bias) == p.rows, "in MatMul, the bias does not fit the weight")
 		}
-		b.require(x.cols == p.cols && p.dst.rows == x.rows && p.dst.cols == p.rows, "MatMul: the shapes do not fit the weight")
-		b.require(!p.dst.startsAt(x), "MatMul: a destination overlaps the input")
+		b.require(x.cols == p.cols && p.dst.rows == x.rows && p.dst.cols == p.rows, "in MatMul, the shapes do not fit the weight")
+		b.require(!p.dst.startsAt(x), "in MatMul, a destination overlaps the input")
 		products[i] = p
 	}
 	if b.err != nil || x.rows == 0 {

@@ -50,7 +50,7 @@ func (b *Backend) RunOp(o op.Op) {
 // validated records the fault that an operation's Validate found, and reports whether it may go on.
 func (b *Backend) validated(name string, err error) bool {
 	if err != nil {
-		b.Fail(fmt.Errorf("cpu: %s: %w", name, err))
+		b.Fail(fmt.Errorf("in %s, %w", name, err))
 	}
 	return b.err == nil
 }

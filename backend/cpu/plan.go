@@ -31,7 +31,7 @@ type token struct {
 func (b *Backend) Plan(batch backend.Batch) backend.Plan {
 	p := &plan{ownership: ownership{b}, turns: make(map[*rotary][]float32)}
 	if err := batch.Check(); err != nil {
-		b.require(false, "Plan: "+err.Error())
+		b.require(false, "in Plan, "+err.Error())
 		return p
 	}
 	for _, s := range batch {

@@ -1,7 +1,6 @@
 package cpu
 
 import (
-	"fmt"
 	"runtime"
 	"runtime/debug"
 	"sync"
@@ -166,7 +165,7 @@ func (j *job) help(w *worker) (finished bool) {
 func (j *job) runChunk(w *worker, chunk int) {
 	defer func() {
 		if cause := recover(); cause != nil {
-			err := fmt.Errorf("cpu: %w", guard.ErrorOf(cause))
+			err := guard.ErrorOf(cause)
 			j.fault.CompareAndSwap(nil, &err)
 		}
 	}()

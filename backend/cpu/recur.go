@@ -49,7 +49,7 @@ func (b *Backend) Recur(plan backend.Plan, layer int, dst backend.Tensor, in bac
 		dst:       rowsOf(dst, values), decay: rowsOf(in.Decay, decays), strength: rowsOf(in.Strength, s.Heads), gate: rowsOf(in.Gate, values),
 		rates: b.vector(weights.Rate), bias: b.vector(weights.Bias), norm: b.vector(weights.Norm), epsilon: weights.Epsilon,
 	}
-	b.require(fits && len(r.rates) == s.Heads && len(r.bias) == decays && len(r.norm) == s.ValueDim, "Recur: the shapes do not fit the states or the plan")
+	b.require(fits && len(r.rates) == s.Heads && len(r.bias) == decays && len(r.norm) == s.ValueDim, "in Recur, the shapes do not fit the states or the plan")
 	b.parallel(len(p.scripts)*s.Heads, func(w *worker, chunk int) {
 		script, head := chunk/s.Heads, chunk%s.Heads
 		r.start(w, layer, head).run(p.scripts[script], p.firstRows[script])
@@ -59,7 +59,7 @@ func (b *Backend) Recur(plan backend.Plan, layer int, dst backend.Tensor, in bac
 // byTap returns a convolution's weights with a row for each tap, or records a fault.
 func (b *Backend) byTap(resource backend.Weight, taps, channels int) matrix {
 	values, w := b.vector(resource), held[weight](b, resource)
-	if b.require(len(values) == taps*channels, "Recur: a convolution does not fit the states") && w.byTap.rows != taps {
+	if b.require(len(values) == taps*channels, "in Recur, a convolution does not fit the states") && w.byTap.rows != taps {
 		w.byTap = matrix{make([]float32, len(values)), taps, channels, channels}
 		for i, value := range values {
 			w.byTap.row(i % taps)[i/taps] = value

@@ -20,9 +20,10 @@ const (
 // A repacker moves mapped weights into strips as they are first multiplied. That
 // changes no result, so it may follow the clock and the free memory.
 type repacker struct {
-	// total is the bytes of all the strips that are made or wanted, and pending those of the latter.
+	// total is the bytes of all strips, made or not, and pending is the bytes of those not made yet.
 	total, pending int64
-	// What is earned comes off what is spent only at a Read, so that a long prompt does not delay its first token more.
+	// spent is the time that repacking has taken, and earned is its share of the time spent multiplying. The latter
+	// is subtracted only at a Read, so that a long prompt does not delay its first token by more than the allowance.
 	spent, earned time.Duration
 	atOnce        bool
 	available     func() (bytes int64, ok bool)

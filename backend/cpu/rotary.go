@@ -19,7 +19,7 @@ func (b *Backend) NewRotary(table backend.RotaryTable) (backend.Rotary, error) {
 		return nil, errClosed
 	}
 	if len(table.Frequencies) == 0 || table.Scale == 0 {
-		return nil, errors.New("cpu: the rotary table has no frequencies, or a scale of 0")
+		return nil, errors.New("the rotary table has no frequencies, or a scale of 0")
 	}
 	table.Frequencies = slices.Clone(table.Frequencies)
 	return &rotary{ownership{b}, table}, nil
@@ -29,7 +29,7 @@ func (b *Backend) NewRotary(table backend.RotaryTable) (backend.Rotary, error) {
 func (b *Backend) Rotate(heads backend.Tensor, table backend.Rotary, batch backend.Plan) {
 	x, r, p := b.matrix(heads), held[rotary](b, table), held[plan](b, batch)
 	pairs := len(r.Frequencies)
-	if !b.require(x.cols == 2*pairs && len(p.tokens) > 0 && x.rows%len(p.tokens) == 0, "Rotate: the shape does not fit the table or the plan") {
+	if !b.require(x.cols == 2*pairs && len(p.tokens) > 0 && x.rows%len(p.tokens) == 0, "in Rotate, the shape does not fit the table or the plan") {
 		return
 	}
 	turns, perToken := p.turnsOf(r), x.rows/len(p.tokens)

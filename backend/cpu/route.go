@@ -15,10 +15,10 @@ func (b *Backend) Route(dst backend.Choices, logits backend.Tensor, bias backend
 		biases = b.vector(bias)
 	}
 	if err := routing.Check(l.cols); err != nil {
-		b.require(false, "Route: "+err.Error())
+		b.require(false, "in Route, "+err.Error())
 	}
 	if b.require(ids.rows == l.rows && ids.cols == routing.Chosen && weights.sameShape(ids) && (bias == nil || len(biases) == l.cols),
-		"Route: the shapes do not fit") {
+		"in Route, the shapes do not fit") {
 		b.eachRow(l.rows, 8*l.cols, func(w *worker, i int) { w.route(ids.row(i), weights.row(i), l.row(i), biases, routing) })
 	}
 }

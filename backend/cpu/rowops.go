@@ -11,7 +11,7 @@ import (
 // Embed implements [backend.Backend].
 func (b *Backend) Embed(dst backend.Tensor, table backend.Weight, ids []int) {
 	d, t := b.matrix(dst), b.expandable(table)
-	if b.require(d.rows == len(ids) && d.cols == t.cols && allBelow(ids, t.rows), "Embed: the ids or the shapes do not fit") {
+	if b.require(d.rows == len(ids) && d.cols == t.cols && allBelow(ids, t.rows), "in Embed, the ids or the shapes do not fit") {
 		b.eachRow(d.rows, d.cols, func(w *worker, i int) { w.expandRow(d.row(i), t, ids[i]) })
 	}
 }
@@ -33,7 +33,7 @@ func (b *Backend) lookup(o op.Lookup) {
 // Gather implements [backend.Backend].
 func (b *Backend) Gather(dst, src backend.Tensor, rows []int) {
 	d, s := b.matrix(dst), b.matrix(src)
-	if b.require(d.rows == len(rows) && d.cols == s.cols && allBelow(rows, s.rows), "Gather: the rows or the shapes do not fit") {
+	if b.require(d.rows == len(rows) && d.cols == s.cols && allBelow(rows, s.rows), "in Gather, the rows or the shapes do not fit") {
 		b.eachRow(d.rows, d.cols/4, func(_ *worker, i int) { copy(d.row(i), s.row(rows[i])) })
 	}
 }
@@ -44,7 +44,7 @@ func allBelow(indices []int, limit int) bool {
 
 // Copy implements [backend.Backend].
 func (b *Backend) Copy(dst, src backend.Tensor) {
-	if d, s := b.matrix(dst), b.matrix(src); b.require(d.sameShape(s), "Copy: the shapes differ") {
+	if d, s := b.matrix(dst), b.matrix(src); b.require(d.sameShape(s), "in Copy, the shapes differ") {
 		for i := range d.rows {
 			copy(d.row(i), s.row(i))
 		}
@@ -55,7 +55,7 @@ func (b *Backend) Copy(dst, src backend.Tensor) {
 func (b *Backend) Sum(dst, parts backend.Tensor, accumulate bool) {
 	d, p := b.matrix(dst), b.matrix(parts)
 	terms := p.rows / max(d.rows, 1)
-	if !b.require(d.cols == p.cols && p.rows == terms*d.rows, "Sum: the parts are not whole terms of the destination's shape") {
+	if !b.require(d.cols == p.cols && p.rows == terms*d.rows, "in Sum, the parts are not whole terms of the destination's shape") {
 		return
 	}
 	b.eachRow(d.rows, terms*d.cols/4, func(w *worker, i int) {
@@ -106,7 +106,7 @@ func (b *Backend) applyGate(o op.SigmoidGate) {
 // RMSNorm implements [backend.Backend].
 func (b *Backend) RMSNorm(dst, src backend.Tensor, scale backend.Weight, epsilon float32) {
 	d, s, scales := b.matrix(dst), b.matrix(src), b.vector(scale)
-	if b.require(d.sameShape(s) && len(scales) == s.cols, "RMSNorm: the shapes differ") {
+	if b.require(d.sameShape(s) && len(scales) == s.cols, "in RMSNorm, the shapes differ") {
 		b.eachRow(d.rows, d.cols, func(w *worker, i int) { w.normalize(d.row(i), s.row(i), scales, epsilon) })
 	}
 }
@@ -127,7 +127,7 @@ func (k *kernelSet) normFactor(x []float32, epsilon float32) float32 {
 // SwiGLU implements [backend.Backend].
 func (b *Backend) SwiGLU(dst, gate, up backend.Tensor) {
 	d, g, u := b.matrix(dst), b.matrix(gate), b.matrix(up)
-	if b.require(d.sameShape(g) && d.sameShape(u), "SwiGLU: the shapes differ") {
+	if b.require(d.sameShape(g) && d.sameShape(u), "in SwiGLU, the shapes differ") {
 		b.eachRow(d.rows, d.cols, func(w *worker, i int) { w.swiGLU(d.row(i), g.row(i), u.row(i)) })
 	}
 }

@@ -87,7 +87,7 @@ type statePlan struct {
 func (b *Backend) PlanStates(resource backend.States, scripts []backend.Script) backend.Plan {
 	s := held[states](b, resource)
 	if _, err := backend.CheckScripts(scripts); err != nil {
-		b.require(false, "PlanStates: "+err.Error())
+		b.require(false, "in PlanStates, "+err.Error())
 	}
 	if b.err != nil {
 		return new(statePlan)
@@ -118,7 +118,7 @@ func (b *Backend) PlanStates(resource backend.States, scripts []backend.Script) 
 func (b *Backend) RecallState(dst backend.Tensor, resource backend.States, layer, slot int) {
 	d, s := b.matrix(dst), held[states](b, resource)
 	fits := d.rows == s.Heads && d.cols == s.HeadValues() && layer >= 0 && layer < s.Layers && slot >= 0 && slot < backend.MaxSlots
-	if !b.require(fits, "RecallState: the shape, the layer or the slot does not fit the states") {
+	if !b.require(fits, "in RecallState, the shape, the layer or the slot does not fit the states") {
 		return
 	}
 	b.claimBlock(&s.slots, slot, 4*s.Layers*s.Heads*s.stateValues())

@@ -103,7 +103,7 @@ func (b *Backend) Free(tensors ...backend.Tensor) {
 	for _, t := range tensors {
 		own, ok := t.Buffer.(*buffer)
 		if !ok || !own.heldBy(b) {
-			b.require(t.Buffer == nil, "Free: the tensor is already free, or from another backend")
+			b.require(t.Buffer == nil, "in Free, the tensor is already free, or from another backend")
 			continue
 		}
 		own.Release()
@@ -113,7 +113,7 @@ func (b *Backend) Free(tensors ...backend.Tensor) {
 
 // Write implements [backend.Backend].
 func (b *Backend) Write(dst backend.Tensor, values []float32) {
-	if d := b.matrix(dst); b.require(len(values) == d.rows*d.cols, "Write: the values do not fill the tensor") {
+	if d := b.matrix(dst); b.require(len(values) == d.rows*d.cols, "in Write, the values do not fill the tensor") {
 		for i := range d.rows {
 			copy(d.row(i), values[i*d.cols:])
 		}
@@ -122,7 +122,7 @@ func (b *Backend) Write(dst backend.Tensor, values []float32) {
 
 // Read implements [backend.Backend].
 func (b *Backend) Read(ctx context.Context, src backend.Tensor, values []float32) error {
-	if s := b.matrix(src); b.require(len(values) == s.rows*s.cols, "Read: the tensor does not fill the values") {
+	if s := b.matrix(src); b.require(len(values) == s.rows*s.cols, "in Read, the tensor does not fill the values") {
 		for i := range s.rows {
 			copy(values[i*s.cols:], s.row(i))
 		}

@@ -61,12 +61,12 @@ func (w *World) leave() error {
 	})
 	if err != nil {
 		if ctx.Err() == context.DeadlineExceeded {
-			return fmt.Errorf("mpi: rank %d has not closed after %v", missing, w.closeTimeout)
+			return fmt.Errorf("MPI rank %d has not closed after %v", missing, w.closeTimeout)
 		}
 		return err
 	}
 	if err := w.main.run(ctx, w.lib.finish); err != nil {
-		return fmt.Errorf("mpi: finishing: %w", err)
+		return fmt.Errorf("MPI did not finish, since %w", err)
 	}
 	return nil
 }

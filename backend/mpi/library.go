@@ -106,7 +106,7 @@ func (l *library) call(f function, args ...uintptr) error {
 	var text [maxErrorString]byte
 	dynlib.Call(l.errorString.address, uintptr(code), uintptr(unsafe.Pointer(&text)), uintptr(unsafe.Pointer(&l.number)))
 	cause, _, _ := bytes.Cut(text[:], []byte{0})
-	return fmt.Errorf("%s failed: %s (%d)", f.name, strings.Join(strings.Fields(string(cause)), " "), code)
+	return fmt.Errorf("%s failed with code %d (%s)", f.name, code, strings.Join(strings.Fields(string(cause)), " "))
 }
 
 func (l *library) start() error {

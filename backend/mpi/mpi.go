@@ -2,6 +2,8 @@
 // It needs no cgo: it binds an MPI library at run time, on Linux. The library may have MPICH's
 // ABI, Open MPI's, or the standard one of MPI 5.
 //
+// srun needs --mpi=pmix or --mpi=pmi2. It has not been run; the launchers of MPICH and Open MPI have.
+//
 // A process that has called Abort, or whose Join or Close has failed, should end with [Exit].
 //
 // Importing the package makes a program dynamically linked.
@@ -32,19 +34,12 @@ type Options struct {
 	_ [0]func() // no ==, so that fields of any type can be added
 }
 
-// Join starts MPI, and waits until every rank has. A process can do so once. Without
-// a launcher it is rank 0 of 1. If no library loads, the error wraps [backend.ErrNoLibrary].
+// Join starts MPI, and waits until every rank has done so. A process can join only once. Without
+// a launcher, it is rank 0 of 1. If no library loads, the error wraps [backend.ErrNoLibrary].
+// A library that does not belong to the launcher is refused.
 func Join(opts Options) (*World, error) {
-	w, err := join(opts)
-	if err != nil {
-		return nil, fmt.Errorf("mpi: %w", err)
-	}
-	return w, nil
-}
-
-func join(opts Options) (*World, error) {
 	if opts.JoinTimeout < 0 || opts.CloseTimeout < 0 {
-		return nil, errors.New("a timeout is negative")
+		return nil, errors.New("an MPI timeout is negative")
 	}
 	// Loading the library again would keep [library.finish] from unloading it.
 	joining.Lock()
@@ -65,7 +60,7 @@ func join(opts Options) (*World, error) {
 	started.Store(true)
 
 	timeout := cmp.Or(opts.JoinTimeout, 2*time.Minute)
-	ctx, cancel := context.WithTimeoutCause(context.Background(), timeout, fmt.Errorf("not every rank has joined after %v", timeout))
+	ctx, cancel := context.WithTimeoutCause(context.Background(), timeout, fmt.Errorf("not every MPI rank has joined after %v", timeout))
 	defer cancel()
 	main := newMainThread()
 	if err := main.run(ctx, lib.start); err != nil {

@@ -93,19 +93,19 @@ func TestGoStillRecoversFromFaults(t *testing.T) {
 func TestMisuseIsAnError(t *testing.T) {
 	eachABI(t, func(t *testing.T, i installation) {
 		said := i.run(t, true, "misuse")
-		require.Contains(t, said, "huge: mpi: a message of 2147483648 bytes is over the limit")
-		require.Contains(t, said, "again: mpi: this process has joined before")
+		require.Contains(t, said, "huge: an MPI message of 2147483648 bytes is over the limit")
+		require.Contains(t, said, "again: this process has joined before")
 		require.Regexp(t, "library: MPI_Isend failed: .*[Ii]nvalid rank", said)
-		require.Contains(t, said, "closed: mpi: this rank has left; mpi: this rank has left; <nil>")
+		require.Contains(t, said, "closed: this rank has left the MPI job; this rank has left the MPI job; <nil>")
 	})
 }
 
 func TestLeavingDeliversWhatWasSent(t *testing.T) {
 	eachABI(t, func(t *testing.T, i installation) {
-		require.Contains(t, i.run(t, true, "close after sending"), "5242880 bytes, then mpi: rank 0 has left")
+		require.Contains(t, i.run(t, true, "close after sending"), "5242880 bytes, then MPI rank 0 has left")
 		said := i.run(t, false, "abort after sending")
-		require.Contains(t, said, "5242880 bytes, then mpi: rank 0 has given up")
-		require.Contains(t, said, "error: mpi: rank 0 has given up")
+		require.Contains(t, said, "5242880 bytes, then MPI rank 0 has given up")
+		require.Contains(t, said, "error: MPI rank 0 has given up")
 	})
 }
 
@@ -114,15 +114,15 @@ func TestAStoppedRankEndsTheJob(t *testing.T) {
 		for _, hosts := range [][]mpitest.Host{mpitest.OneHost(t), mpitest.TwoHosts(t)} {
 			job := i.start(t, hosts, 2, "never joins", "-join-timeout", "500ms")
 			require.NotZero(t, job.Wait())
-			require.Contains(t, job.Stderr(), "error: mpi: not every rank has joined after 500ms")
+			require.Contains(t, job.Stderr(), "error: not every MPI rank has joined after 500ms")
 
 			job = i.start(t, hosts, 2, "abort a wait")
 			require.NotZero(t, job.Wait())
-			require.Contains(t, job.Stderr(), "error: mpi: this rank has left\n")
+			require.Contains(t, job.Stderr(), "error: this rank has left the MPI job\n")
 
 			job = i.start(t, hosts, 2, "never closes", "-close-timeout", "200ms")
 			require.NotZero(t, job.Wait())
-			require.Contains(t, job.Stderr(), "error: mpi: rank 1 has not closed after 200ms")
+			require.Contains(t, job.Stderr(), "error: MPI rank 1 has not closed after 200ms")
 		}
 	})
 }

@@ -32,7 +32,7 @@ func (l launch) load(path string) (*library, error) {
 		}
 		causes = append(causes, err.Error())
 	}
-	return nil, fault.Errorf(backend.ErrNoLibrary, "no library is installed with the launcher, or with an mpiexec on the PATH, and %s",
+	return nil, fault.Errorf(backend.ErrNoLibrary, "no MPI library is installed with the launcher, or with an mpiexec on the PATH, and %s",
 		strings.Join(causes, "; "))
 }
 

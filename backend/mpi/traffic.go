@@ -70,7 +70,7 @@ func (t *traffic) accept() bool {
 		return false
 	}
 	if next.from < 0 || next.from >= len(t.links) || next.length < 0 || next.tag > tagAborted {
-		t.fault = fmt.Errorf("rank %d runs another program: it sent %d bytes with tag %d", next.from, next.length, next.tag)
+		t.fault = fmt.Errorf("MPI rank %d runs another program, since it sent %d bytes with tag %d", next.from, next.length, next.tag)
 		return false
 	}
 	in := &transfer{tag: next.tag}

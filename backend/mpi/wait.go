@@ -2,7 +2,6 @@ package mpi
 
 import (
 	"context"
-	"fmt"
 	"time"
 )
 
@@ -27,7 +26,7 @@ func (w *World) await(ctx, alive context.Context, done func() (bool, error)) err
 		if !finished && err == nil {
 			w.pollUpTo(polls)
 			if finished, err = done(); !finished && w.fault != nil {
-				err = fmt.Errorf("mpi: %w", w.fault)
+				err = w.fault
 			}
 		}
 		w.polled = true

@@ -14,7 +14,7 @@ import (
 // maxMessage is what MPI can count in an int.
 const maxMessage = math.MaxInt32
 
-var errLeft = errors.New("mpi: this rank has left")
+var errLeft = errors.New("this rank has left the MPI job")
 
 // A World is this process's connection to all that were launched with it.
 type World struct {
@@ -56,7 +56,7 @@ func (w *World) Rank() int { return w.rank }
 // Size implements [parallel.Collective].
 func (w *World) Size() int { return w.size }
 
-// LocalRank is this rank's index among those on its host, which serves to choose a device.
+// LocalRank is this rank's index among those on its host. Use it to choose a device.
 func (w *World) LocalRank() int { return w.localRank }
 
 // LocalSize is the number of ranks on this host.
@@ -64,7 +64,7 @@ func (w *World) LocalSize() int { return w.localSize }
 
 func (w *World) check(peer int) error {
 	if peer < 0 || peer >= w.size || peer == w.rank {
-		return fmt.Errorf("mpi: rank %d of %d has no peer %d", w.rank, w.size, peer)
+		return fmt.Errorf("MPI rank %d of %d has no peer %d", w.rank, w.size, peer)
 	}
 	if w.open.Err() != nil {
 		return errLeft
@@ -78,7 +78,7 @@ func (w *World) Send(to int, message []byte) error {
 		return err
 	}
 	if len(message) > maxMessage {
-		return fmt.Errorf("mpi: a message of %d bytes is over the limit of %d", len(message), maxMessage)
+		return fmt.Errorf("an MPI message of %d bytes is over the limit of %d", len(message), maxMessage)
 	}
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
@@ -86,7 +86,7 @@ func (w *World) Send(to int, message []byte) error {
 		return errLeft
 	}
 	if w.send(to, tagMessage, message); w.fault != nil {
-		return fmt.Errorf("mpi: %w", w.fault)
+		return w.fault
 	}
 	if w.dozing {
 		w.dozing = false
@@ -119,9 +119,9 @@ func (w *World) Receive(ctx context.Context, from int) (message []byte, err erro
 func (l *link) departure(peer int) error {
 	switch l.last {
 	case tagClosed:
-		return fmt.Errorf("mpi: rank %d has left", peer)
+		return fmt.Errorf("MPI rank %d has left", peer)
 	case tagAborted:
-		return fmt.Errorf("mpi: rank %d has given up", peer)
+		return fmt.Errorf("MPI rank %d has given up", peer)
 	}
 	return nil
 }

@@ -13,12 +13,13 @@ import (
 type Collective interface {
 	// Rank counts from 0 to Size − 1.
 	Rank() int
+	// Size is the number of ranks in all processes.
 	Size() int
 	// Send queues a copy of a message, which may be empty, for another rank. It does not wait
 	// for that rank, and the message travels while this one does other work.
 	Send(to int, message []byte) error
-	// Receive waits for another rank's next message, in the order of sending, or until ctx ends,
-	// which loses no message. The bytes are valid until the next Receive.
+	// Receive waits for another rank's next message. Messages arrive in the order in which they were sent.
+	// If ctx ends first, no message is lost. The bytes are valid until the next Receive.
 	Receive(ctx context.Context, from int) ([]byte, error)
 	// Abort gives up on the other ranks: waits end, calls fail, and Close waits for no one.
 	// It still tries, briefly, to deliver what was sent before.
@@ -27,8 +28,8 @@ type Collective interface {
 	Close() error
 }
 
-// Direct is a [Collective] that moves tensors between devices by itself. With any other,
-// they pass through the host as messages.
+// Direct is a [Collective] that moves tensors between devices by itself. With any other collective,
+// tensors pass through the host as messages.
 type Direct interface {
 	Collective
 	// Exchange queues transfers on the rank's backend, in order with its other work. They all proceed

@@ -7,9 +7,9 @@ import (
 	"github.com/eaglet/eaglet/backend/op"
 )
 
-// NewDry returns the backend of a group that has no devices, for planning. It checks and counts
-// what it is asked to do, reads no weight, and has zeros in every tensor. It takes all of
-// [op.All]. With bounded, its ranks stand for cards instead of processors.
+// NewDry returns the backend of a group that has no devices. engine.NewPlan runs a model on it, to check and count
+// the model's operations. It reads no weights, has zeros in every tensor, and takes every operation of [op.All].
+// With bounded, its ranks stand for cards, which are [backend.Bounded], instead of processors.
 func NewDry(layout Layout, bounded bool) (backend.Backend, error) {
 	if err := layout.Check(); err != nil {
 		return nil, err

@@ -144,7 +144,7 @@ func (g *group) fail(err error) bool {
 
 // require is fail for a condition.
 func (g *group) require(holds bool, fault string) bool {
-	return holds && g.err == nil || g.fail(errors.New("parallel: "+fault))
+	return holds && g.err == nil || g.fail(errors.New(fault))
 }
 
 func (g *group) lastStage() int { return g.layout.Pipeline - 1 }

@@ -179,13 +179,13 @@ func (g *group) listExperts(experts []backend.Expert) (list *expertList, ids []i
 		for i, resource := range []backend.Weight{e.Gate, e.Up, e.Down} {
 			w, ok := resource.(*weight)
 			if !ok || !w.heldBy(g) {
-				return nil, nil, errors.New("parallel: an expert's weight is missing, released, or from another backend")
+				return nil, nil, errors.New("an expert's weight is missing, released, or from another backend")
 			}
 			if list == nil {
 				list = &expertList{stage: w.stage, experts: len(experts), exact: w.exact, bytes: make([]int64, g.layout.Tensor)}
 			}
 			if w.stage != list.stage || w.use != alone && w.use != apart && (w.use != summed || i != 2) {
-				return nil, nil, errors.New("parallel: the experts' weights are on different stages, or were not shared out as routed experts")
+				return nil, nil, errors.New("the experts' weights are on different stages, or were not shared out as routed experts")
 			}
 			for rank, bytes := range w.bytes {
 				list.bytes[rank] += bytes
@@ -194,7 +194,7 @@ func (g *group) listExperts(experts []backend.Expert) (list *expertList, ids []i
 		}
 	}
 	if list == nil {
-		return nil, nil, errors.New("parallel: the list of experts is empty")
+		return nil, nil, errors.New("the list of experts is empty")
 	}
 	return list, ids, nil
 }

@@ -38,7 +38,7 @@ func (g *group) Embed(dst backend.Tensor, table backend.Weight, ids []int) {
 	if w.use == gathered {
 		code = opEmbedGathered
 		g.require(dst.Rows == len(ids) && dst.Cols == w.cols && !slices.ContainsFunc(ids, func(id int) bool { return id < 0 || id >= w.rows }),
-			"Embed: the ids or the shape do not fit the table")
+			"in Embed, the ids or the shape do not fit the table")
 		if _, looksUp := g.opCodes[reflect.TypeFor[op.Lookup]()]; looksUp && g.devices[0].Bounded {
 			g.embedByLookup(dst, w, ids)
 			return
@@ -114,8 +114,8 @@ func (g *group) MatMul(x backend.Tensor, requested ...backend.Product) {
 		if i == 0 {
 			stage = w.stage
 		}
-		g.require(w.stage == stage && w.use != apart, "MatMul: the weights are on different stages, or one is a routed expert's")
-		g.require(x.Cols == w.cols && r.Dst.Rows == x.Rows && r.Dst.Cols == w.rows, "MatMul: the shapes do not fit the weight")
+		g.require(w.stage == stage && w.use != apart, "in MatMul, the weights are on different stages, or one is a routed expert's")
+		g.require(x.Cols == w.cols && r.Dst.Rows == x.Rows && r.Dst.Cols == w.rows, "in MatMul, the shapes do not fit the weight")
 		g.valid(r.Dst)
 		products = append(products, product{r.Dst, w, g.optional(stage, r.Bias), r.Accumulate})
 	}

@@ -78,7 +78,7 @@ func (g *group) PlanStates(resource backend.States, scripts []backend.Script) ba
 }
 
 func (g *group) Recur(plan backend.Plan, layer int, dst backend.Tensor, inputs backend.DeltaInputs, weights backend.DeltaWeights) {
-	g.require(weights.Variant == backend.DeltaVariant{} || g.DeltaVariants(nil), "Recur: a rank runs no variant of the delta rule")
+	g.require(weights.Variant == backend.DeltaVariant{} || g.DeltaVariants(nil), "in Recur, a rank runs no variant of the delta rule")
 	if p := held[statePlan](g, plan); g.err == nil {
 		stage, layer := g.locate(held[states](g, p.states).counts, layer)
 		g.recordFields(stage, opRecur, g.operandsOf(recurrence{layer, dst, inputs, weights}), p.id)

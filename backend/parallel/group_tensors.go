@@ -42,7 +42,7 @@ func (g *group) Free(tensors ...backend.Tensor) {
 	for _, t := range tensors {
 		b, ok := t.Buffer.(*buffer)
 		if !ok || !b.heldBy(g) {
-			g.require(t.Buffer == nil, "Free: the tensor is already free, or from another backend")
+			g.require(t.Buffer == nil, "in Free, the tensor is already free, or from another backend")
 			continue
 		}
 		if b.pending != nil {
@@ -156,7 +156,7 @@ func (g *group) Write(dst backend.Tensor, values []float32) {
 }
 
 func (g *group) Read(ctx context.Context, src backend.Tensor, values []float32) error {
-	if !g.valid(src) || !g.require(len(values) == src.Rows*src.Cols, "Read: the tensor does not fill the values") {
+	if !g.valid(src) || !g.require(len(values) == src.Rows*src.Cols, "in Read, the tensor does not fill the values") {
 		return g.Sync(ctx)
 	}
 	stage := g.home(src)

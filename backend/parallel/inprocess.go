@@ -17,7 +17,7 @@ const spinLimit = 500 * time.Microsecond
 
 var errLeft = errors.New("the rank has left")
 
-// InProcess returns the collectives of so many ranks within this process.
+// InProcess returns the collectives of size ranks within this process, in the order of their ranks.
 func InProcess(size int) []Collective {
 	members, collectives := make([]*member, max(size, 0)), make([]Collective, max(size, 0))
 	for rank := range members {

@@ -126,7 +126,7 @@ func (g *group) locateOp(o op.Op, call operand.Copy) (stage int, ok bool) {
 // validOp is require for an operation's own check. Its operands must have been looked up first.
 func (g *group) validOp(o op.Op, sizes op.Sizes) bool {
 	err := o.Validate(sizes)
-	return err == nil || g.fail(fmt.Errorf("parallel: %T: %w", o, err))
+	return err == nil || g.fail(fmt.Errorf("in %T, %w", o, err))
 }
 
 // intoPartial returns call, which is a mixture, with the ranks' partial sum as its destination.

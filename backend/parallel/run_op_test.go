@@ -213,7 +213,7 @@ func TestADryGroupChecksOperations(t *testing.T) {
 		require.NoError(t, op.Check(dry, o))
 	}
 	op.Run(dry, op.Scale{Dst: dry.Alloc(2, 3), Src: dry.Alloc(3, 2)})
-	require.ErrorContains(t, dry.Sync(t.Context()), "op.Scale: the destination is 2 by 3")
+	require.ErrorContains(t, dry.Sync(t.Context()), "in op.Scale, the destination is 2 by 3")
 
 	_, err = parallel.NewDry(parallel.Layout{Tensor: -1}, false)
 	require.ErrorContains(t, err, "tensor parallelism is -1")

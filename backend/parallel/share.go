@@ -11,12 +11,16 @@ import (
 	"github.com/eaglet/eaglet/quant"
 )
 
-// A SplitError refuses a layout that would cut a head or a group of quantized values.
+// A SplitError refuses a layout that would cut a head or a group of quantized values. It is no error to have
+// fewer key heads than ranks, or routed experts whose slices differ by one group of 32. A draft's block
+// whose heads cannot be divided stays whole on each rank.
 type SplitError struct {
-	// Tensor is the first that so many Ranks cannot divide, for this Reason.
+	// Tensor names the first weight that cannot be divided, and Reason says why.
 	Tensor, Reason string
-	Ranks          int
-	// Sizes lists the values of [Layout.Tensor] that fit all the weights, and ExpertSizes those that do with [Layout.Expert].
+	// Ranks is the number that it was to be divided among.
+	Ranks int
+	// Sizes lists the values of [Layout.Tensor] that fit all the weights. ExpertSizes lists those that
+	// fit with expert parallelism.
 	Sizes, ExpertSizes []int
 }
 

@@ -1,5 +1,5 @@
-// Package placement is the seam between model code, which declares how each weight is split, and
-// package parallel, which does the splitting. It is for eaglet's own packages, and may change in any release.
+// Package placement connects model code, which declares how each weight is split, with package parallel,
+// which does the splitting. It is only for eaglet's own packages, and may change in any release.
 package placement
 
 import (

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/eaglet/eaglet/backend/internal/attempt"
 	"github.com/eaglet/eaglet/backend/parallel"
 )
 
@@ -114,24 +115,9 @@ func runParts(ctx context.Context, fail func(error), limits limits, rank paralle
 		}
 		report := func(err error) { fail(fmt.Errorf("rank %d: %s: %w", p.Rank(), part.name, err)) }
 		late := time.AfterFunc(limits.part, func() { report(fmt.Errorf("not finished after %v", limits.part)) })
-		if err := attempt(func() { part.run(p); p.meet() }); err != nil {
+		if err := attempt.Run(func() { part.run(p); p.meet() }); err != nil {
 			report(err)
 		}
 		late.Stop()
 	}
-}
-
-// attempt returns the failure that ended run. A panic of the collective's is one too.
-func attempt(run func()) (err error) {
-	defer func() {
-		switch cause := recover().(type) {
-		case nil:
-		case failure:
-			err = cause.err
-		default:
-			err = fmt.Errorf("panic: %v", cause)
-		}
-	}()
-	run()
-	return nil
 }

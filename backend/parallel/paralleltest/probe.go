@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/eaglet/eaglet/backend"
+	"github.com/eaglet/eaglet/backend/internal/attempt"
 	"github.com/eaglet/eaglet/backend/parallel"
 )
 
@@ -20,9 +21,7 @@ type probe struct {
 	longestPause time.Duration
 }
 
-type failure struct{ err error }
-
-func failf(format string, args ...any) { panic(failure{fmt.Errorf(format, args...)}) }
+func failf(format string, args ...any) { attempt.Fail(fmt.Errorf(format, args...)) }
 
 func (p *probe) peers() (peers []int) {
 	for peer := range p.Size() {
@@ -96,6 +95,6 @@ func (p *probe) sleep(pause time.Duration) {
 	select {
 	case <-time.After(pause):
 	case <-p.ctx.Done():
-		panic(failure{p.ctx.Err()})
+		attempt.Fail(p.ctx.Err())
 	}
 }

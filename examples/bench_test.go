@@ -68,6 +68,7 @@ func savePrompts(t *testing.T, name, text string) string {
 }
 
 func TestBenchDataSets(t *testing.T) {
+	t.Parallel()
 	llama, requests := mockPeer(t, "llama")
 	cats := savePrompts(t, "cats.jsonl", `{"turns": ["the cat"]}`+"\n\nnot JSON\n")
 	dogs := savePrompts(t, "dogs.jsonl", `{"prompt": "a dog"}`+"\n"+`{"prompt": "`+strings.Repeat("the dog ", 60)+`"}`)
@@ -105,6 +106,7 @@ func TestBenchDataSets(t *testing.T) {
 }
 
 func TestBenchWithASchema(t *testing.T) {
+	t.Parallel()
 	const schema = `{"const":true}`
 	llama, requests := mockPeer(t, "llama")
 	r := bench(t, append(benchFlags(chatModel(t), llama...), "-schema", savePrompts(t, "schema.json", schema), "-ignore-eos=false", "-max-tokens", "20")...)
@@ -118,6 +120,7 @@ func TestBenchWithASchema(t *testing.T) {
 }
 
 func TestBenchWithAPredictionFixedDepthsAndALookup(t *testing.T) {
+	t.Parallel()
 	ik, requests := mockPeer(t, "ik")
 	prompts := savePrompts(t, "edits.jsonl", `{"prompt": "the cat", "predicted_output": "the dog sat on the cat"}`)
 	r := bench(t, append(benchFlags(chatModel(t), ik...), "-prompts", prompts, "-fixed-depths", "2,1", "-ik-settings", "suffix:n_max=3+n_min=1")...)
@@ -140,6 +143,7 @@ func TestBenchWithAPredictionFixedDepthsAndALookup(t *testing.T) {
 }
 
 func TestBenchSeveralPeers(t *testing.T) {
+	t.Parallel()
 	llama, askedLlama := mockPeer(t, "llama")
 	ik, askedIK := mockPeer(t, "ik")
 	r := bench(t, slices.Concat(benchFlags(chatModel(t), "-context", "40", "-prefill", "30", "-concurrent", "2", "-repeats", "1"),
@@ -164,6 +168,7 @@ func TestBenchSeveralPeers(t *testing.T) {
 }
 
 func TestBenchCountsTheWeightsThatATokenReads(t *testing.T) {
+	t.Parallel()
 	megabytes := func(model string, more ...string) float64 {
 		r := bench(t, append([]string{"-model", model, "-draft", "none", "-max-tokens", "3", "-ignore-eos", "-repeats", "1", "-context", "20"}, more...)...)
 		require.NotContains(t, r.rows, "context/20 tokens/speculative")
@@ -181,6 +186,7 @@ func TestBenchCountsTheWeightsThatATokenReads(t *testing.T) {
 }
 
 func TestBenchLongPromptsAndLoad(t *testing.T) {
+	t.Parallel()
 	llama, requests := mockPeer(t, "llama")
 	r := bench(t, append(benchFlags(chatModel(t), llama...), "-context", "150", "-prefill", "77", "-concurrent", "3", "-no-plain", "-max-prompt-tokens", "30")...)
 	require.NotContains(t, r.rows, "context/150 tokens/plain")
@@ -203,6 +209,7 @@ func TestBenchLongPromptsAndLoad(t *testing.T) {
 }
 
 func TestBenchHistoryTimerAndRanks(t *testing.T) {
+	t.Parallel()
 	model, prompts := chatModel(t), savePrompts(t, "cats.jsonl", `{"prompt": "the cat"}`)
 	r := bench(t, benchFlags(model, "-prompts", prompts, "-history", "64", "-timer", "-beside-one", "-pp", "2", "-repeats", "1")...)
 	require.Contains(t, r.stderr, "will repeat")
@@ -217,6 +224,7 @@ func TestBenchHistoryTimerAndRanks(t *testing.T) {
 }
 
 func TestBenchDivergence(t *testing.T) {
+	t.Parallel()
 	llama, requests := mockPeer(t, "llama")
 	model := chatModel(t)
 	r := bench(t, append(benchFlags(model, llama...), "-divergence-from", model, "-cache-type", "f32")...)
@@ -229,6 +237,7 @@ func TestBenchDivergence(t *testing.T) {
 }
 
 func TestBenchDivergenceOfTheArithmeticAlone(t *testing.T) {
+	t.Parallel()
 	model := chatModel(t)
 	r := bench(t, benchFlags(model, "-divergence-from", model, "-divergence-from-f32", "-arithmetic", "f32", "-quantize", "int8", "-cache-type", "fp8")...)
 	require.Positive(t, r.rows["divergence/all/eaglet"]["kl_nats_per_token"].Median)
@@ -240,6 +249,7 @@ func TestBenchDivergenceOfTheArithmeticAlone(t *testing.T) {
 }
 
 func TestBenchFailsWithACauseAndSparesFiles(t *testing.T) {
+	t.Parallel()
 	model, dir := chatModel(t), t.TempDir()
 	earlier, fresh := savePrompts(t, "earlier", `{"prompt": "kept"}`), filepath.Join(dir, "fresh")
 	llama, _ := mockPeer(t, "llama")

@@ -75,7 +75,7 @@ func TestAnInterruptStopsOnlyTheAnswer(t *testing.T) {
 }
 
 func TestAnInterruptIsNamedAsTheCause(t *testing.T) {
-	p := start(t, "generate", "-model", endlessModel(t), "-max-tokens", "900000")
+	p := start(t, "generate", "-model", endlessModel(t), "-prompt", "the cat", "-max-tokens", "900000")
 	p.await(t, "^draft:")
 	require.NoError(t, p.Process.Signal(os.Interrupt))
 	require.Contains(t, p.await(t, "^error: .*"), "interrupt")

@@ -38,7 +38,8 @@ func TestMain(m *testing.M) {
 
 // build also lists the module's folders, so that go test's cache sees any change to the programs.
 var build = sync.OnceValue(func() error {
-	if output, err := exec.Command("go", "build", "-o", programs, "./...").CombinedOutput(); err != nil {
+	// Linking takes half as long without debugging information.
+	if output, err := exec.Command("go", "build", "-ldflags=-s -w", "-o", programs, "./...").CombinedOutput(); err != nil {
 		return fmt.Errorf("%w\n%s", err, output)
 	}
 	return filepath.WalkDir("..", func(_ string, entry fs.DirEntry, err error) error {

@@ -143,6 +143,7 @@ func TestServeAnswersAnthropicsClientsInAPage(t *testing.T) {
 }
 
 func TestServeLetsAClientReadAFinishedAnswer(t *testing.T) {
+	t.Parallel() // for its pause
 	p := start(t, "serve", "-model", endlessModel(t), "-addr", "127.0.0.1:0", "-grace", "1h")
 	// The answer is far more than sockets buffer, and is complete once its header comes.
 	body := `{"prompt": [` + strings.Repeat("5,", 300) + `5], "echo": true, "logprobs": 20, "n": 128, "max_tokens": 1}`

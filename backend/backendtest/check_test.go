@@ -3,6 +3,7 @@ package backendtest
 import (
 	"context"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -10,6 +11,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/cpu"
+	"github.com/eaglet/eaglet/internal/testkit/effort"
 )
 
 // What a report says about each kind of fault.
@@ -142,7 +144,8 @@ func TestCheckCatchesPlantedDefects(t *testing.T) {
 
 func TestMatrixUnitsPass(t *testing.T) {
 	t.Parallel()
-	require.NoError(t, Check(t.Context(), newRounding(correct(t)), Options{MatrixUnits: true}))
+	b := newRounding(correct(t))
+	require.NoError(t, Check(t.Context(), b, Options{MatrixUnits: true, Only: effort.Pattern(t, Parts(b))}))
 }
 
 func TestEachArithmeticFailsTheOther(t *testing.T) {
@@ -183,7 +186,9 @@ func TestCheckCatchesWrongRounding(t *testing.T) {
 
 func TestAllThatAutoPermitsPasses(t *testing.T) {
 	t.Parallel()
-	require.NoError(t, Check(t.Context(), newRounding(correct(t), takesAuto), Options{Only: "/auto/"}))
+	b := newRounding(correct(t), takesAuto)
+	auto := slices.DeleteFunc(Parts(b), func(part string) bool { return !strings.Contains(part, "/auto/") })
+	require.NoError(t, Check(t.Context(), b, Options{Only: effort.Pattern(t, auto)}))
 }
 
 func TestCheckCatchesWhatAutoForbids(t *testing.T) {
@@ -229,7 +234,8 @@ func TestOnlyChoosesPartsAndReportHearsOfEach(t *testing.T) {
 
 func TestCheckReportsEachFailingPartAndNoOther(t *testing.T) {
 	t.Parallel()
-	err := Check(t.Context(), &faulty{Backend: correct(t), defects: []defect{swiGLUSwaps, alwaysHalves, gatherPanics}}, Options{})
+	b := &faulty{Backend: correct(t), defects: []defect{swiGLUSwaps, alwaysHalves, gatherPanics}}
+	err := Check(t.Context(), b, Options{Only: "SwiGLU|Rotate|Gather|" + effort.Pattern(t, Parts(b))})
 	require.Error(t, err)
 	var failed []string
 	for line := range strings.Lines(err.Error()) {
@@ -241,7 +247,8 @@ func TestCheckReportsEachFailingPartAndNoOther(t *testing.T) {
 
 func TestCheckPassesAnAsynchronousBackend(t *testing.T) {
 	t.Parallel()
-	require.NoError(t, Check(t.Context(), &queue{Backend: correct(t)}, Options{}))
+	b := &queue{Backend: correct(t)}
+	require.NoError(t, Check(t.Context(), b, Options{Only: effort.Pattern(t, Parts(b))}))
 }
 
 func TestCheckCatchesKeptHostSlices(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/backendtest"
 	"github.com/eaglet/eaglet/backend/op"
+	"github.com/eaglet/eaglet/internal/testkit/effort"
 	"github.com/eaglet/eaglet/quant"
 )
 
@@ -18,7 +19,11 @@ func TestConformance(t *testing.T) {
 	eachSet(t, func(t *testing.T, set Instructions) {
 		b := start(t, set, 2)
 		require.ElementsMatch(t, op.All(), b.Ops())
-		require.NoError(t, backendtest.Check(t.Context(), b, backendtest.Options{}))
+		var opts backendtest.Options
+		if set != Available()[0] { // the set that this machine uses always gets every part
+			opts.Only = effort.Pattern(t, backendtest.Parts(b))
+		}
+		require.NoError(t, backendtest.Check(t.Context(), b, opts))
 		require.Empty(t, b.arena.regions, "all weights and caches were released")
 	})
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/parallel"
+	"github.com/eaglet/eaglet/internal/testkit/effort"
 	"github.com/eaglet/eaglet/internal/testkit/fixture"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/engine"
@@ -32,13 +33,16 @@ func countingPrompt(length int) (prompt []int) {
 
 func TestAShardingKeepsItsBitsWithAnyDraftBatchOrCacheHit(t *testing.T) {
 	prompts := [][]int{countingPrompt(70), slices.Concat(countingPrompt(66), []int{1, 2, 3}), {9}}
-	for _, family := range fixture.Families {
+	for f, family := range fixture.Families {
 		model, head := fixture.Wide(t, family, fixture.Int4), fixture.WideEagle(t, family)
 		layouts := []parallel.Layout{{Tensor: 2}, {Tensor: 8}, {Pipeline: 3}, {Tensor: 4, Pipeline: 2}}
 		if family != fixture.Llama {
 			layouts = append(layouts, parallel.Layout{Tensor: 4, Expert: 4})
 		}
-		for _, layout := range layouts {
+		for i, layout := range layouts {
+			if !effort.Includes(t, f+i) {
+				continue
+			}
 			t.Run(fmt.Sprint(family, "/", layout), func(t *testing.T) {
 				b := fixture.ServedGroup(t, parallel.Options{Layout: layout})
 				plain := engine.Options{Backend: b, Draft: engine.DraftNone, NoPrefixReuse: true}
@@ -126,44 +130,50 @@ func (d *deadLine) Close() error { return nil }
 
 func TestAFailedRankFailsEveryRankAndRequest(t *testing.T) {
 	model := fixture.Wide(t, fixture.Llama, fixture.BF16)
-	for _, fate := range []string{"killed", "stalled", "panics", "killed while idle"} {
-		for _, victim := range []int{0, 1, 2} {
-			t.Run(fmt.Sprint("rank ", victim, " ", fate), func(t *testing.T) {
-				t.Parallel()
-				ranks, over := fixture.Ranks(t, 4), make(chan struct{})
-				defer close(over)
-				line, doomed := &deadLine{Collective: ranks[victim].Collective}, &doomedRank{Backend: ranks[victim].Backend}
-				ranks[victim] = parallel.Rank{Backend: doomed, Collective: line}
-				doomed.deed = map[string]func(){"killed": func() { line.cut.Store(true) }, "stalled": func() { <-over }, "panics": func() { panic("planted") }}[fate]
-				served := make(chan error, len(ranks))
-				for _, rank := range ranks[1:] {
-					go func() { served <- parallel.Serve(context.Background(), rank, parallel.ServeOptions{}) }()
-				}
-				b := fixture.Group(t, parallel.Options{Layout: parallel.Layout{Tensor: 2, Pipeline: 2}, Timeout: 2 * time.Second}, ranks[0])
-				e := open(t, model, engine.Options{Backend: b, Limits: engine.Limits{MaxRunning: 2}})
-				succeed(t, e.GenerateTokens(t.Context(), []int{1}, hotRequest))
+	for _, fate := range []string{"stalled", "killed", "panics", "killed while idle"} {
+		t.Run(fate, func(t *testing.T) {
+			t.Parallel()
+			var cases sync.WaitGroup // they mostly wait for a timeout, so they need no processor each
+			for victim := range 3 {
+				cases.Go(func() { t.Run(fmt.Sprint("rank ", victim), func(t *testing.T) { failRank(t, model, victim, fate) }) })
+			}
+			cases.Wait()
+		})
+	}
+}
 
-				if doomed.armed.Store(doomed.deed != nil); doomed.deed == nil {
-					line.cut.Store(true)
-					<-parallel.Done(b)
-					require.ErrorIs(t, e.Err(), parallel.ErrRankFailed)
-				}
-				var requests sync.WaitGroup
-				for i := range 4 { // two of which are queued
-					requests.Go(func() {
-						err := failure(t, e.GenerateTokens(t.Context(), []int{i}, hotRequest))
-						if assert.ErrorIs(t, err, parallel.ErrRankFailed); fate == "panics" {
-							assert.ErrorContains(t, err, fmt.Sprintf("rank %d has failed: panic (planted)", victim))
-						}
-					})
-				}
-				requests.Wait()
-				require.ErrorIs(t, e.Err(), parallel.ErrRankFailed)
-				for range ranks[1:] {
-					require.ErrorIs(t, <-served, parallel.ErrRankFailed)
-				}
-			})
-		}
+func failRank(t *testing.T, model string, victim int, fate string) {
+	ranks, over := fixture.Ranks(t, 4), make(chan struct{})
+	defer close(over)
+	line, doomed := &deadLine{Collective: ranks[victim].Collective}, &doomedRank{Backend: ranks[victim].Backend}
+	ranks[victim] = parallel.Rank{Backend: doomed, Collective: line}
+	doomed.deed = map[string]func(){"killed": func() { line.cut.Store(true) }, "stalled": func() { <-over }, "panics": func() { panic("planted") }}[fate]
+	served := make(chan error, len(ranks))
+	for _, rank := range ranks[1:] {
+		go func() { served <- parallel.Serve(context.Background(), rank, parallel.ServeOptions{}) }()
+	}
+	b := fixture.Group(t, parallel.Options{Layout: parallel.Layout{Tensor: 2, Pipeline: 2}, Timeout: 2 * time.Second}, ranks[0])
+	e := open(t, model, engine.Options{Backend: b, Limits: engine.Limits{MaxRunning: 2}})
+	succeed(t, e.GenerateTokens(t.Context(), []int{1}, hotRequest))
+
+	if doomed.armed.Store(doomed.deed != nil); doomed.deed == nil {
+		line.cut.Store(true)
+		<-parallel.Done(b)
+		require.ErrorIs(t, e.Err(), parallel.ErrRankFailed)
+	}
+	var requests sync.WaitGroup
+	for i := range 4 { // two of which are queued
+		requests.Go(func() {
+			err := failure(t, e.GenerateTokens(t.Context(), []int{i}, hotRequest))
+			if assert.ErrorIs(t, err, parallel.ErrRankFailed); fate == "panics" {
+				assert.ErrorContains(t, err, fmt.Sprintf("rank %d has failed: panic (planted)", victim))
+			}
+		})
+	}
+	requests.Wait()
+	require.ErrorIs(t, e.Err(), parallel.ErrRankFailed)
+	for range ranks[1:] {
+		require.ErrorIs(t, <-served, parallel.ErrRankFailed)
 	}
 }
 

@@ -2,6 +2,7 @@ package target_test
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"testing"
 
@@ -9,6 +10,7 @@ import (
 
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/cpu"
+	"github.com/eaglet/eaglet/internal/testkit/effort"
 	"github.com/eaglet/eaglet/internal/testkit/fixture"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
@@ -17,6 +19,15 @@ import (
 	"github.com/eaglet/eaglet/speculative/spectest"
 	"github.com/eaglet/eaglet/speculative/target"
 )
+
+// setsForLongRuns usually leaves out the slow portable kernels, unless there are no others.
+func setsForLongRuns() []cpu.Instructions {
+	sets := cpu.Available()
+	if effort.Exhaustive() || len(sets) == 1 {
+		return sets
+	}
+	return sets[:len(sets)-1]
+}
 
 func requestsOf(prompts [][]int, tokens int) (requests []speculative.Request) {
 	for i, prompt := range prompts {
@@ -72,8 +83,10 @@ func requireExact(t *testing.T, dir string, opts target.Options, instructions cp
 	}
 }
 
+// Unless the run is exhaustive, the instruction sets share out the models.
 func TestNothingChangesABit(t *testing.T) {
-	for _, instructions := range setsForLongRuns() {
+	sets := setsForLongRuns()
+	for set, instructions := range sets {
 		models := map[string]target.Options{
 			"llama": {}, "llama-bias": {CacheType: quant.F32}, "qwen2": {CacheType: quant.BF16, Quantize: quant.Int8},
 			"kimi-mxfp4": {CacheType: quant.FP8, RoundActivations: true},
@@ -84,7 +97,11 @@ func TestNothingChangesABit(t *testing.T) {
 			models["gpt-oss"] = target.Options{}
 			models["qwen3-moe"] = target.Options{CacheType: quant.FP8, Quantize: quant.Int4}
 		}
-		for name, opts := range models {
+		for i, name := range slices.Sorted(maps.Keys(models)) {
+			if i%len(sets) != set && !effort.Exhaustive() {
+				continue
+			}
+			opts := models[name]
 			t.Run(fmt.Sprint(instructions, "/", name), func(t *testing.T) {
 				cases := oracleCases(t, name)
 				prompts := [][]int{cases[0].Prompt, cases[1].Prompt, cases[1].Prompt[:31]}

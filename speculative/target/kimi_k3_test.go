@@ -16,6 +16,7 @@ import (
 	"github.com/eaglet/eaglet/backend/cpu"
 	"github.com/eaglet/eaglet/backend/op"
 	"github.com/eaglet/eaglet/backend/parallel"
+	"github.com/eaglet/eaglet/internal/testkit/effort"
 	"github.com/eaglet/eaglet/internal/testkit/fixture"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
@@ -175,7 +176,7 @@ func TestNothingChangesABitOfKimiK3(t *testing.T) {
 	cases := oracleCases(t, kimiK3)
 	requests := requestsOf([][]int{cases[1].Prompt, cases[0].Prompt}, 20)
 	for i, instructions := range setsForLongRuns() {
-		if opts := []target.Options{{Arithmetic: backend.ArithmeticAuto}, {}, {Quantize: quant.Int8}}[i%3]; i == 0 || sampled(t, i) {
+		if opts := []target.Options{{Arithmetic: backend.ArithmeticAuto}, {}, {Quantize: quant.Int8}}[i%3]; i == 0 || effort.Includes(t, i) {
 			t.Run(string(instructions), func(t *testing.T) { requireExact(t, fixture.Path(kimiK3), opts, instructions, requests) })
 		}
 	}

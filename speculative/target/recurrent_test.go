@@ -12,6 +12,7 @@ import (
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/cpu"
 	"github.com/eaglet/eaglet/backend/parallel"
+	"github.com/eaglet/eaglet/internal/testkit/effort"
 	"github.com/eaglet/eaglet/internal/testkit/fixture"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
@@ -98,8 +99,10 @@ func TestNoMixOfStepsChangesABitOfTheState(t *testing.T) {
 	backends := map[string]func() backend.Backend{"PP 3": func() backend.Backend {
 		return fixture.ServedGroup(t, parallel.Options{Layout: parallel.Layout{Pipeline: 3}})
 	}}
-	for _, instructions := range setsForLongRuns() {
-		backends[string(instructions)] = func() backend.Backend { return fixture.CPU(t, cpu.Options{Threads: 3, Instructions: instructions}) }
+	for i, instructions := range setsForLongRuns() {
+		if i == 0 || effort.Exhaustive() {
+			backends[string(instructions)] = func() backend.Backend { return fixture.CPU(t, cpu.Options{Threads: 3, Instructions: instructions}) }
+		}
 	}
 	for name, newBackend := range backends {
 		t.Run(name, func(t *testing.T) {

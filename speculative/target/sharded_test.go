@@ -15,6 +15,7 @@ import (
 	"github.com/eaglet/eaglet/backend"
 	"github.com/eaglet/eaglet/backend/cpu"
 	"github.com/eaglet/eaglet/backend/parallel"
+	"github.com/eaglet/eaglet/internal/testkit/effort"
 	"github.com/eaglet/eaglet/internal/testkit/fixture"
 	"github.com/eaglet/eaglet/quant"
 	"github.com/eaglet/eaglet/speculative"
@@ -56,7 +57,7 @@ func requireOneRanksResults(t *testing.T, family fixture.Family, storage fixture
 	want, err := decodeOn(t, fixture.CPU(t, cpu.Options{Threads: 1}), dir, opts, wideRequests)
 	require.NoError(t, err)
 	for i, layout := range layoutsFor(family) {
-		if !sampled(t, i) {
+		if !effort.Includes(t, i) {
 			continue
 		}
 		t.Run(layout.String(), func(t *testing.T) {

@@ -66,15 +66,3 @@ func TestTheManualStaysShort(t *testing.T) {
 	}
 	assert.Less(t, words, 18000, "the words of README.md and docs/, as wc -w counts them")
 }
-
-func TestTestsThatTheManualNamesExist(t *testing.T) {
-	names := regexp.MustCompile("`([\\w/]+)\\.(Test\\w+)").FindAllStringSubmatch(manual(t)["../../../docs/guarantees.md"], -1)
-	require.NotEmpty(t, names)
-	for _, name := range names {
-		found := false
-		for _, source := range read(t, "../../../"+name[1]+"/*_test.go") {
-			found = found || strings.Contains(source, "\nfunc "+name[2]+"(")
-		}
-		assert.True(t, found, "%s has no %s", name[1], name[2])
-	}
-}

@@ -19,6 +19,8 @@ type Vision interface {
 }
 
 // An Image takes the place of some placeholder tokens in a prompt. Make it with [NewImage].
+//
+// Only the target sees the image. As in vLLM, a draft gets the placeholder's own embedding, and the target's hidden states.
 type Image struct {
 	// At is the position of its first placeholder, and Tokens their number.
 	At, Tokens int

@@ -24,7 +24,7 @@ type patch struct {
 	flips uint32 // the bits to flip, in each byte
 }
 
-// rarePatches is the weights to a patch below which compressing does not pay.
+// rarePatches is the fewest weights for each patch at which compressing is still faster.
 const rarePatches = 256
 
 // blocksInGroup returns the blocks that a strip has for a group of columns.

@@ -10,7 +10,7 @@ import (
 
 const portableTileRows, portableInputRows, portableStripRows = 4, 8, 16
 
-// portableKernels is the twin of the assembly, in plain Go.
+// portableKernels does what the assembly does, in plain Go.
 func portableKernels() *kernelSet {
 	k := &kernelSet{
 		instructions: Portable, tileRows: portableTileRows, lanes: 1, stripRows: portableStripRows,

@@ -26,14 +26,14 @@ type vectorKernels struct {
 	sumOfProducts                    func(x, y []float32) float32
 	rotate                           func(first, second, cos, sin []float32)
 	exponentiate                     func(x []float32, scale float32) float32
-	// These take whole groups, and so have no end to leave.
+	// These take whole groups, so they leave nothing for the portable kernels.
 	correct              func(dst, src, decay, key, correction []float32)
 	correctAndSum        func(dst, src, decay, key, correction, first, second, sums []float32)
 	roundInt8, roundInt4 func(dst []int8Group, src []float32, step int, bias int32)
 }
 
-// setElementwise leaves the end of a row to the portable twin. Which values those
-// are depends on the row's length alone, so results stay independent of the batch.
+// setElementwise leaves the end of a row to the portable kernels. Which values those are depends on the row's length
+// alone, so results stay independent of the batch.
 func (k *kernelSet) setElementwise(v vectorKernels) {
 	k.correct, k.correctAndSum, k.roundInt8, k.roundInt4 = v.correct, v.correctAndSum, v.roundInt8, v.roundInt4
 	k.widen.f32 = func(dst []float32, src []byte) { copy(asBytes(dst), src[:4*len(dst)]) }

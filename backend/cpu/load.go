@@ -10,7 +10,7 @@ import (
 	"github.com/eaglet/eaglet/quant"
 )
 
-// A loading is a weight on its way. After its first fault it does nothing.
+// A loading is a weight that is being loaded. After its first fault it does nothing.
 type loading struct {
 	*weight
 	backend  *Backend

@@ -43,7 +43,8 @@ func (b *Backend) keepTop(o op.KeepTop) {
 	})
 }
 
-// kthLargest counts NaN as the largest. It has room for 2k values, and halves those whenever it is full.
+// kthLargest counts NaN as the largest value. It keeps up to 2k candidates, and drops the smaller half whenever they
+// fill up.
 func kthLargest(values []float32, k int, room []float32) float32 {
 	best, floor := room[:0], minusInfinity
 	halve := func() {

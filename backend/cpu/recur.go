@@ -77,7 +77,8 @@ type headRun struct {
 	// current is the working state's matrix: that of own, or a saved one, which is then only read.
 	current []float32
 	own     headState
-	// deferred, if set, is the record whose correction current still lacks. So tokens without a slot take turns with two.
+	// deferred, if set, is the record whose correction has not been applied to current yet. It must stay intact, so
+	// tokens without a slot alternate between two spare records.
 	deferred headRecord
 	unkept   [2]headRecord
 	// mixed has q, k and v. factors has k and q times the decay, and sums their products with a strip.

@@ -58,8 +58,8 @@ func (w *worker) panelScales(p *packed, from, to, blockCols int) matrix {
 	return scales
 }
 
-// addOffsets makes up for the kernels taking 8 as every zero point. It multiplies what
-// each block's values then lack by the sum of x over the block.
+// addOffsets corrects for the kernels, which take 8 as every zero point. For each block, it adds the resulting error
+// in the weights times the sum of x over the block.
 func (w *worker) addOffsets(results matrix, p *packed, scales matrix, from int, blockSums matrix) {
 	_, across := p.Blocks()
 	_, stride := p.Strides()

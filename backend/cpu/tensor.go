@@ -85,7 +85,7 @@ func (b *Backend) borrow(rows, cols int) matrix {
 	return matrix{values[:rows*cols], rows, cols, cols}
 }
 
-// giveBack ends all loans but the first kept.
+// giveBack returns borrowed memory, except for the first kept pieces.
 func (b *Backend) giveBack(kept int) {
 	for _, values := range b.lent[kept:] {
 		b.keepSpare(values)

@@ -6,7 +6,7 @@ import (
 	"github.com/eaglet/eaglet/backend/op"
 )
 
-// ones lends a row of them, by which the multiplying kernels sum a row or add a constant to it.
+// ones returns a temporary row of ones. With it, the multiplying kernels can sum a row or add a constant to it.
 func (b *Backend) ones(cols int) []float32 {
 	ones := b.borrow(1, cols).values
 	fill(ones, 1)

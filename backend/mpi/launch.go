@@ -11,7 +11,8 @@ import (
 // A launcher is known by the variables that it sets.
 type launcher struct {
 	name string
-	// marker is set by this launcher, unless veto is too. size is empty if no variable gives it.
+	// These name variables. The launcher is recognized if marker is set and veto is not. size is empty if no variable
+	// gives the number of ranks.
 	marker, veto, rank, size string
 	// libraries are the file names that may fit it, likeliest first.
 	libraries []string
@@ -44,9 +45,9 @@ type launch struct {
 	libraries  []string
 }
 
-// Launched reports whether a launcher started this process as one of several, going by its environment
-// alone. Merely running within a Slurm allocation does not count. A launcher that does not tell
-// the number of ranks counts, so [Join] may yet find only one.
+// Launched reports whether a launcher started this process as one of several. It looks only at the environment.
+// Running within a Slurm allocation is not enough. It is true for a launcher that does not give the number of ranks,
+// so [Join] may still find only one.
 func Launched() bool { return findLaunch(os.Getenv).size != 1 }
 
 func findLaunch(getenv func(string) string) launch {
@@ -71,7 +72,7 @@ func (l launch) checkLibrary(lib *library) error {
 	return nil
 }
 
-// checkWorld catches a library that has not heard the launcher, so that every process is alone.
+// checkWorld refuses a library that did not connect to the launcher, which would make every process rank 0 of 1.
 func (l launch) checkWorld(lib *library) error {
 	if l.launcher == "" || lib.rank == l.rank && (l.size == 0 || lib.size == l.size) {
 		return nil

@@ -130,8 +130,8 @@ func (l *library) start() error {
 	return err
 }
 
-// finish also unloads MPICH. That takes leave of its launcher only in a C exit handler, without which
-// the launcher kills the ranks that are still running. Go never runs those handlers, but unloading does.
+// finish finalizes MPI, and also unloads MPICH. MPICH disconnects from its launcher only in a C exit handler, and
+// without that the launcher kills the ranks that are still running. Go never runs exit handlers, but unloading does.
 func (l *library) finish() error {
 	callable.Store(nil)
 	if err := l.call(l.finalize); err != nil {

@@ -11,8 +11,8 @@ const (
 	// After that, a sleep is this fraction of the time since anything moved, so a wait grows by no more.
 	sleepDivisor = 32
 	longestSleep = 10 * time.Millisecond
-	// busySleep is the longest while a transfer is under way. It is also the background's shortest,
-	// since that takes a core from the rank's own work.
+	// busySleep is the longest sleep while a transfer is under way. It is also the shortest sleep of the background
+	// goroutine, which takes a core from the rank's own work.
 	busySleep = time.Millisecond
 	// burst is the polls between sleeps while a transfer is under way. Over TCP, each moves only a piece.
 	burst = 64

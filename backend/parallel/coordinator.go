@@ -16,7 +16,7 @@ type coordinator struct {
 	own    *worker
 	// distributed is set if some ranks are in other processes.
 	distributed bool
-	// life ends when the group fails or closes, with that as its cause.
+	// life is cancelled when the group fails or closes, and its cause says why.
 	life context.Context
 	end  context.CancelCauseFunc
 	// others are the goroutines of this process's other ranks, and of sendHeartbeats.
@@ -29,11 +29,11 @@ type coordinator struct {
 	decoders    []decoder // by rank
 }
 
-// A request is one trip to the ranks.
+// A request is one set of programs, which rank 0 sends and then waits for.
 type request struct {
 	programs []program // by stage
-	// values, if set, is how many the program of stage source reads at its end. With
-	// readOnly it does no more, so only that stage's first rank is needed.
+	// values, if set, is the number of values that the program of stage source reads back at its end. readOnly says
+	// that it does nothing else, so only that stage's first rank is needed.
 	values, source int
 	readOnly       bool
 }
@@ -166,7 +166,7 @@ func (c *coordinator) collect(ctx context.Context, r request, asked []int) (o ou
 	return o, err
 }
 
-// close dismisses the ranks. It does not repeat an earlier failure.
+// close tells the ranks to stop. It does not return an earlier failure again.
 func (c *coordinator) close() (err error) {
 	c.mu.Lock()
 	if c.life.Err() == nil {

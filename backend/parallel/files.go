@@ -19,8 +19,8 @@ type checkpointTable struct {
 	evicting    sync.RWMutex
 }
 
-// remove returns once nothing more can be evicted from a checkpoint. A failed group cannot
-// release its weights first, so their backends may still ask for that.
+// remove returns once no eviction from the checkpoint is running or can start. A failed group cannot release its
+// weights first, so their backends may still try to evict.
 func (l *checkpointTable) remove(files int) {
 	l.evicting.Lock()
 	defer l.evicting.Unlock()
@@ -77,8 +77,8 @@ func (l *checkpointTable) evictFrom(files int, data []byte) {
 	}
 }
 
-// fingerprint covers every tensor's description, and samples of their data: two
-// versions of one model differ in nothing else.
+// fingerprint hashes every tensor's description, and samples of its data. The samples are needed because two versions
+// of one model have the same descriptions.
 func fingerprint(c *safetensors.Checkpoint) uint32 {
 	const samples, sampleBytes = 256, 256
 	sum, names := crc32.NewIEEE(), c.Names()
@@ -124,7 +124,8 @@ func (f *files) Release() {
 	w.note(f.Close())
 }
 
-// An addressIndex is rank 0's index of a checkpoint by address, with which it names bytes instead of sending them.
+// An addressIndex finds the tensor of a checkpoint that lies at an address. With it, rank 0 can tell other ranks where
+// some bytes are instead of sending them.
 type addressIndex struct {
 	handle
 	regions []region

@@ -7,7 +7,7 @@ import (
 	"github.com/eaglet/eaglet/backend/internal/stage"
 )
 
-// joinGatherers lets all-gathers into graphs, unless some rank's collective cannot have them there.
+// joinGatherers lets GPU graphs include all-gathers, if every rank's collective supports that.
 func (c *coordinator) joinGatherers(ctx context.Context, devices []device) error {
 	if slices.ContainsFunc(devices, func(d device) bool { return !d.Gathers }) {
 		return nil
@@ -16,7 +16,8 @@ func (c *coordinator) joinGatherers(ctx context.Context, devices []device) error
 	return err
 }
 
-// settle follows a trip, and makes another in which ranks do nothing but make graphs, if any has some to make.
+// settle is called after a request. If any rank has graphs to build, it sends one more request in which the ranks do
+// only that.
 func (c *coordinator) settle(ctx context.Context, replies []*reply) error {
 	if !slices.ContainsFunc(replies, func(r *reply) bool { return r != nil && r.WantsIdle }) {
 		return nil
@@ -32,7 +33,8 @@ func (c *coordinator) settle(ctx context.Context, replies []*reply) error {
 // A gatherer is a rank's collective once it has joined its stage.
 type gatherer struct {
 	stage.Gatherer
-	// ctx is that of the program under way. The backend asks for messages in calls that take none.
+	// ctx is the context of the running program. It is kept here because the backend receives messages in calls that
+	// take no context.
 	ctx context.Context
 }
 

@@ -142,14 +142,14 @@ func (g *group) fail(err error) bool {
 	return g.err == nil
 }
 
-// require is fail for a condition.
+// require records a fault unless the condition holds, and reports whether the operation may go on.
 func (g *group) require(holds bool, fault string) bool {
 	return holds && g.err == nil || g.fail(errors.New(fault))
 }
 
 func (g *group) lastStage() int { return g.layout.Pipeline - 1 }
 
-// stages is a set of them.
+// stages is a set of pipeline stages.
 type stages uint64
 
 func only(stage int) stages { return 1 << stage }
@@ -189,9 +189,9 @@ type handle struct {
 	owner  *group
 	id     int
 	stages stages
-	// brief is set for plans and routines, whose numbers no routine depends on.
+	// brief is set for plans and routines. No recorded routine depends on their numbers.
 	brief bool
-	// size, if set, adds to a rank's usage what the resource takes there, times a sign.
+	// size, if set, adds the resource's bytes on a rank to that rank's usage, or with a negative sign subtracts them.
 	size func(usage *placement.Usage, index int, sign int64)
 }
 

@@ -10,8 +10,8 @@ import (
 
 type cache struct {
 	handle
-	// counts, if set, is the number of its layers on each stage. Without it every stage has
-	// them all, and a layer is read where it was last stored: so many stages before the last.
+	// counts, if set, is the number of the cache's layers on each stage. Without it, every stage has all the layers,
+	// and a layer is read on the stage that last stored to it. That stage is counted back from the last one.
 	counts []int
 	stored map[int]int
 	layout backend.CacheLayout

@@ -33,10 +33,11 @@ type expertList struct {
 
 // loading is the state of the loads since the last Sync.
 type loading struct {
-	// refusal is kept until then, so that the sizeFilter sees all the weights. No more are read meanwhile.
+	// refusal is a refused split. It is held back until Sync, so that the sizeFilter sees all the weights. No more
+	// weights are read meanwhile.
 	refusal    *SplitError
 	sizeFilter sizeFilter
-	// unsent has, by number, what to call if a weight that is still in a program gets copied.
+	// unsent has a function for each weight whose load has not been sent yet, to call if the ranks copy that weight.
 	unsent      map[int]func()
 	unsentBytes int64
 }
@@ -59,7 +60,7 @@ func (l *loading) consume(ids []int) {
 	}
 }
 
-// construct waits for a constructor, so that its error is its own.
+// construct waits for the ranks to make a resource, so that an error is returned by the call that caused it.
 func construct[R backend.Resource](g *group, emit func() (R, error)) (nothing R, err error) {
 	if g.flush(); g.failure() != nil || g.err != nil {
 		return nothing, cmp.Or(g.failure(), g.err)

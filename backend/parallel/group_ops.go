@@ -25,7 +25,7 @@ func (g *group) optional(stage int, resource backend.Weight) int {
 	return w.id
 }
 
-// stageOf is that of a weight that may be nil, or else of a tensor.
+// stageOf returns the weight's stage or, if the weight is nil, the tensor's.
 func (g *group) stageOf(resource backend.Weight, t backend.Tensor) int {
 	if w, ok := resource.(*weight); ok && w.heldBy(g) {
 		return w.stage
@@ -180,7 +180,7 @@ func (g *group) mixExperts(o op.GeneralExperts) {
 	}
 }
 
-// mix may be told not to accumulate only if the list is summed.
+// mix records MixExperts. accumulate may be false only if the list is summed over ranks.
 func (g *group) mix(o op.GeneralExperts, list *expertList, accumulate bool) {
 	if list.summed {
 		g.bring(list.stage, o.X, false)

@@ -12,7 +12,7 @@ var _ backend.VariantRecurrent = (*group)(nil)
 
 type states struct {
 	handle
-	// layer is the layout of one, and counts the number on each stage.
+	// layer is the layout of one layer, and counts is the number of layers on each stage.
 	layer  backend.StateLayout
 	counts []int
 }

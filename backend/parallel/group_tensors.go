@@ -12,7 +12,7 @@ import (
 type buffer struct {
 	owner                 *group // nil once freed
 	id, rows, cols, terms int
-	// current are those of the known stages that have its latest values.
+	// current are the stages that have its latest values.
 	known, current stages
 	pending        *reduction
 }
@@ -66,7 +66,8 @@ func (g *group) valid(tensors ...backend.Tensor) bool {
 	return g.err == nil
 }
 
-// home is the stage for an operation without weights: that of the first tensor with values, or else the last.
+// home returns the stage for an operation without weights. It is the stage of the first tensor that has values, or
+// else the last stage.
 func (g *group) home(tensors ...backend.Tensor) int {
 	for _, t := range tensors {
 		switch b, ok := t.Buffer.(*buffer); {
@@ -80,7 +81,8 @@ func (g *group) home(tensors ...backend.Tensor) int {
 	return g.lastStage()
 }
 
-// bring makes a valid tensor's buffer current on a stage, and with writing on no other.
+// bring gives a stage the latest values of a valid tensor's buffer. With writing, the copies on other stages become
+// stale.
 func (g *group) bring(stage int, t backend.Tensor, writing bool) {
 	b := t.Buffer.(*buffer)
 	g.recording.use(b)
@@ -134,8 +136,8 @@ func (g *group) scatters(sum backend.Tensor) bool {
 	return ranks > 2 && sum.Rows >= ranks && (bytes >= leastWithGraphs || bytes >= leastBytes && !g.devices[0].Gathers)
 }
 
-// partial returns where the ranks of a stage put their terms of a sum that goes to dst, which
-// is valid. If it is not fresh, it already holds terms.
+// partial returns the tensor in which each rank of a stage puts its term of a sum that goes to dst. dst must be valid.
+// If fresh is false, the tensor already holds terms, which must be added to.
 func (g *group) partial(stage int, dst backend.Tensor, accumulate bool) (terms backend.Tensor, fresh bool) {
 	b := dst.Buffer.(*buffer)
 	if r := b.pending; r != nil && accumulate && r.stage == stage && r.dst == dst {

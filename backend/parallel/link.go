@@ -24,8 +24,8 @@ const (
 	kindVote
 )
 
-// A link is a rank's collective, with a deadline. Whatever fails on it is told to all the
-// other ranks, which pass it on, so none waits out the deadline if another knows the cause.
+// A link is a rank's collective, with a deadline. Any failure is sent to all the other ranks, which pass it on. So no
+// rank waits for the deadline if another already knows the cause.
 type link struct {
 	Collective
 	timeout time.Duration
@@ -136,7 +136,7 @@ func bytesOf(values []float32) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), floatBytes*len(values))
 }
 
-// sendValues needs room for one more value after those.
+// sendValues needs capacity for one more value in its slice.
 func (l *link) sendValues(to int, values []float32) error {
 	return l.Send(to, append(bytesOf(values[:len(values)+1])[:floatBytes*len(values)], kindValues))
 }
@@ -150,7 +150,7 @@ func (l *link) receiveValues(ctx context.Context, from int, values []float32) er
 	return err
 }
 
-// An encoder makes control messages. Its first describes their type, so each decoder must get that one.
+// An encoder makes control messages. Its first message describes their type, so every decoder must receive that one.
 type encoder struct {
 	buffer bytes.Buffer
 	gob    *gob.Encoder

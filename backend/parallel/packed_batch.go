@@ -10,10 +10,10 @@ import (
 // A packedBatch is a copy of a batch whose pages travel as runs. A long context has thousands of
 // pages in every pass, mostly neighbours, and sending them one by one would keep the cards waiting.
 type packedBatch struct {
-	// Sequences lack their Pages, of which each has so many.
+	// Sequences are sent without their Pages. Only the number of each one's pages is kept.
 	Sequences backend.Batch
 	Counts    []int
-	// Runs has two varints for each: its first page, and its length, which is negative if it descends.
+	// Runs has two varints for each run of pages: its first page, and its length, which is negative if it descends.
 	Runs []byte
 }
 

@@ -6,7 +6,7 @@ import (
 	"github.com/eaglet/eaglet/backend"
 )
 
-// protocol must rise with any change to what ranks send each other.
+// protocol must be raised with any change to what ranks send each other.
 const protocol = 5
 
 // A program is what the ranks of one stage are to do before they next answer.
@@ -54,7 +54,7 @@ type reply struct {
 
 type opcode int
 
-// Most are the backend's method of the same name.
+// Most opcodes call the backend's method of the same name.
 const (
 	opHandshake opcode = iota
 	opShutdown

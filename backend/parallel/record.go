@@ -54,7 +54,7 @@ func appendTensor(args []int, t backend.Tensor) []int {
 	return append(args, id, t.Offset, t.Rows, t.Cols, t.Stride)
 }
 
-// emit adds an operation even after a fault, as one that makes or frees a resource must be.
+// emit adds an operation even after a fault. That is needed for those that make or free a resource.
 func (g *group) emit(stage int, code opcode, args ...int) {
 	p := &g.programs[stage]
 	p.Code = append(append(p.Code, int(code)), args...)

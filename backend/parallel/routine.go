@@ -35,7 +35,7 @@ type recording struct {
 	spoiled bool
 }
 
-// spoil does nothing outside a recording.
+// spoil marks the routine that is being recorded as one that cannot be replayed. Outside a recording, it does nothing.
 func (r *recording) spoil() {
 	if r != nil {
 		r.spoiled = true
@@ -178,7 +178,7 @@ func (w *worker) repeat(ctx context.Context, kept *keptRoutine) (err error) {
 	return err
 }
 
-// runRoutine gives the buffers and plans the numbers that theirs had when p was recorded, for as long as it runs.
+// runRoutine runs p. Meanwhile, the given buffers and plans take the numbers of those that p was recorded with.
 func (w *worker) runRoutine(ctx context.Context, p program, buffers []localBuffer, plans []backend.Plan) error {
 	defer func(r reader, b []localBuffer) { w.reader, w.buffers = r, b }(w.reader, w.buffers)
 	w.reader, w.buffers = reader{p}, nil

@@ -123,7 +123,8 @@ func (g *group) locateOp(o op.Op, call operand.Copy) (stage int, ok bool) {
 	return stage, g.valid(tensors...) && g.validOp(o, sizes)
 }
 
-// validOp is require for an operation's own check. Its operands must have been looked up first.
+// validOp records the error of an operation's Validate, and reports whether there was none. The operands must have
+// been looked up first.
 func (g *group) validOp(o op.Op, sizes op.Sizes) bool {
 	err := o.Validate(sizes)
 	return err == nil || g.fail(fmt.Errorf("in %T, %w", o, err))
@@ -168,7 +169,8 @@ func (g *group) operandsOf(fields any) operand.Copy {
 	return call
 }
 
-// recordFields is record for some first operands and then the fields of a struct. It counts each weight as read whole, or not at all.
+// recordFields records an operation whose arguments are first, and then the fields of a struct. It counts each weight
+// as read whole, unless the weight is sparse.
 func (g *group) recordFields(stage int, code opcode, call operand.Copy, first ...any) {
 	operands := append(make([]any, 0, 16), first...)
 	for _, o := range call.Operands {

@@ -55,7 +55,7 @@ type span struct{ From, To int }
 
 func (s span) length() int { return s.To - s.From }
 
-// evenSpan is part i of so many, the first ones being the longer.
+// evenSpan cuts a length into nearly equal parts, the longer ones first, and returns part i.
 func evenSpan(length, i, parts int) span {
 	start := func(i int) int { return i*(length/parts) + min(i, length%parts) }
 	return span{start(i), start(i + 1)}
@@ -94,13 +94,13 @@ func (d sharding) staysApart(wholeExperts bool) bool {
 	return d.Experts > 0 && (wholeExperts || d.Exact)
 }
 
-// isWhole reports whether no rank has a mere part of the weight.
+// isWhole reports whether every rank that holds the weight holds all of it.
 func (d sharding) isWhole(ranks int, wholeExperts bool) bool {
 	return ranks == 1 || d.Split == placement.Whole || d.Split >= placement.ExpertEntries && d.staysApart(wholeExperts)
 }
 
-// grain returns the multiple at which a length is cut. No tensor is as wide as an expert,
-// so the ranks' parts of one may differ by a group, and need cut none.
+// grain returns the multiple at which a length is cut. No activation that the model sees has an expert's width, so the
+// ranks' parts of an expert may differ by a group. Then no group needs to be cut.
 func (d sharding) grain(length, ranks int) int {
 	if d.Experts > 0 && d.Heads == 0 && length%quant.Int8Group == 0 && length >= ranks*quant.Int8Group {
 		return quant.Int8Group
@@ -117,7 +117,7 @@ func (d sharding) axis(ranks int) (length, unit int) {
 	case d.spreads(ranks):
 		return d.matrix.Cols, 1
 	}
-	// A scale for a whole row goes to each part, but a row as short as a group is one.
+	// A scale that covers a whole row is copied to each part. But a row that is only one group long counts as a group.
 	const longestGroup = 128
 	if m := d.matrix; m.Format.Packed() && m.Format != quant.FP8 && m.Scales.BlockCols <= longestGroup {
 		cols = max(cols, m.Scales.BlockCols)
@@ -175,7 +175,7 @@ func (d sharding) shape(layout Layout) (rows, cols int) {
 	return rows, cols
 }
 
-// cut needs there to be no obstacle.
+// cut divides the weight among the ranks. obstacle must have returned "".
 func (d sharding) cut(layout Layout) cut {
 	ranks, all := layout.Tensor, span{0, d.matrix.Rows}
 	c := cut{Parts: slices.Repeat([]span{all}, ranks)}

@@ -9,7 +9,7 @@ import (
 	"github.com/eaglet/eaglet/quant"
 )
 
-// atLoad gives the scales of the formats that a weight can be packed to. With FP8's, a block is a row.
+// atLoad gives the scales of the formats that a weight can be packed to. FP8 has one scale for each row.
 var atLoad = map[quant.Format]quant.Scales{
 	quant.Int8:  {Format: quant.F16, BlockRows: 1, BlockCols: quant.Int8Group},
 	quant.Int4:  {Format: quant.F16, BlockRows: 1, BlockCols: quant.Int8Group},

@@ -19,7 +19,7 @@ type worker struct {
 	checkpointTable *checkpointTable
 	// remote is set outside rank 0's process.
 	remote bool
-	// The worker's stage has so many ranks from first on, and it is number index among them.
+	// The worker's stage has consecutive ranks from first on, and this worker is number index among them.
 	first, ranks, index int
 	// gatherer is nil unless all-gathers can be part of graphs.
 	gatherer *gatherer
@@ -74,7 +74,8 @@ func (w *worker) answer(ctx context.Context, p program, replies *encoder) error 
 	return w.Send(0, message)
 }
 
-// replay runs a program to its end. A fault goes in the reply; an error means that other ranks were let down.
+// replay runs a program to its end. A fault goes in the reply. An error means that other ranks did not get what they
+// were waiting for.
 func (w *worker) replay(ctx context.Context, p program) (*reply, error) {
 	if len(p.Code) == 0 {
 		return &reply{Idle: true}, nil
@@ -135,7 +136,8 @@ func (w *worker) close() error {
 // A localBuffer is allocated at its first use, and again later if a fault prevented that.
 type localBuffer struct {
 	rows, cols int
-	// terms is 1, or the ranks of the stage for a partial sum, which then lies among the others' in all.
+	// terms is 1, except for a partial sum. Then it is the number of ranks in the stage, and all holds every rank's
+	// term.
 	terms    int
 	all, own backend.Tensor
 }

@@ -41,7 +41,7 @@ func (w *worker) exchange(ctx context.Context, sends, receives []Transfer) error
 	return nil
 }
 
-// handover is a whole buffer, to or from the rank that has this one's place in another stage.
+// handover transfers a whole buffer to or from the rank that has this one's index in another stage.
 func (w *worker) handover() []Transfer {
 	return []Transfer{{Tensor: w.buffer(w.int()).own, Peer: w.int()*w.ranks + w.index}}
 }
@@ -62,7 +62,7 @@ func (w *worker) allGather(ctx context.Context, piece func(i int) backend.Tensor
 	return w.exchange(ctx, w.withPeers(func(int) backend.Tensor { return piece(w.index) }), w.withPeers(piece))
 }
 
-// evenPieces cuts a tensor's rows into as many for each rank of the stage.
+// evenPieces cuts a tensor's rows into equal pieces, one for each rank of the stage.
 func (w *worker) evenPieces(all backend.Tensor) func(i int) backend.Tensor {
 	rows := all.Rows / w.ranks
 	return func(i int) backend.Tensor { return all.Slice(i*rows, (i+1)*rows) }

@@ -8,7 +8,7 @@ import (
 	"github.com/eaglet/eaglet/quant"
 )
 
-// A load is a weight on its way to the ranks of a stage.
+// A load tells the ranks of a stage to load a weight.
 type load struct {
 	Name string
 	// Matrix lacks those of its [fieldsOf] that have a place in the files.
@@ -80,8 +80,9 @@ func (w *worker) checkFiles() {
 	w.loaded = false
 }
 
-// slice returns some rows or columns of a matrix, and whether it had to make them instead of viewing them.
-// Where packing takes a scale from beyond the slice, it packs, so that each code is the one of the whole matrix.
+// slice returns some rows or columns of a matrix, and whether they are a copy instead of a view. If packing needs a
+// scale that depends on values outside the slice, it packs them itself, so that the codes are those of the whole
+// matrix.
 func slice(whole quant.Matrix, own span, byColumns bool, packing quant.Format) (m quant.Matrix, made bool, err error) {
 	rows, cols := own, span{0, whole.Cols}
 	if byColumns {

@@ -13,7 +13,7 @@ type Layout struct {
 	StageLayers              []int
 }
 
-// LayoutOf takes a backend that is no [Group] for one rank.
+// LayoutOf returns a backend's layout. One that is not a [Group] has a single rank.
 func LayoutOf(b backend.Backend) Layout {
 	if group := GroupOf(b); group != nil {
 		return group.Layout()

@@ -14,7 +14,8 @@ type ModelOptions struct {
 	Draft bool
 	// Quantize is the format that its matrices are packed to at load.
 	Quantize quant.Format
-	// RoundsActivations and Reordered say that its checkpoint does so, and that its groups are not in order.
+	// RoundsActivations says that activations are rounded by the checkpoint's own rule. Reordered says that its
+	// quantization groups are not in order.
 	RoundsActivations, Reordered bool
 }
 
@@ -60,7 +61,7 @@ func (m *Model) Dry() bool { return m.group != nil && m.group.Dry() }
 // Grouped reports whether the weights go to a [Group], whose ranks read and evict them for themselves.
 func (m *Model) Grouped() bool { return m.group != nil }
 
-// NeedsExperts reports whether the layout is of no use to a model without experts.
+// NeedsExperts reports whether the model must have experts, as a target must under expert parallelism.
 func (m *Model) NeedsExperts() bool { return m.layout.Expert > 1 && !m.draft }
 
 // Pieces is [Group.Pieces].
@@ -71,7 +72,7 @@ func (m *Model) Pieces(tokens int) int {
 	return m.group.Pieces(tokens)
 }
 
-// NewCache makes a cache for those of the model's layers.
+// NewCache makes a cache for the given layers of the model.
 func (m *Model) NewCache(layout backend.CacheLayout, layers []int) (backend.Cache, error) {
 	if m.group == nil {
 		return m.backend.NewCache(layout)

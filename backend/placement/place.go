@@ -13,8 +13,8 @@ type Place struct {
 // Beside reports whether two places are on the same devices.
 func (p Place) Beside(other Place) bool { return p.share.Stage == other.share.Stage }
 
-// Block returns the place of a block that is split by so many heads or channels, which
-// have so many key heads. A draft's stays whole if those do not divide: that costs only speed.
+// Block returns the place of a block that is split by its heads or channels, and by its key heads. If the ranks do not
+// divide those, a draft's block stays whole on each rank, which costs only speed.
 func (p Place) Block(heads, keyHeads int) Place {
 	ranks, draft := p.model.layout.Tensor, p.model.draft
 	p.undivided = draft && (heads%ranks != 0 || keyHeads%ranks != 0 && ranks%keyHeads != 0)

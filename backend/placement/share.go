@@ -33,7 +33,7 @@ type Share struct {
 	Shared bool
 	// Experts, if set, makes the weight part of routed expert number Expert among so many.
 	Expert, Experts int
-	// Exact keeps the very bits of one device, and cuts no group, for more traffic: Inputs
-	// are gathered instead of summed, and each routed expert stays on one rank.
+	// Exact gives the same bits as one device and cuts no group, at the cost of more traffic. Inputs are gathered
+	// instead of summed, and each routed expert stays on one rank.
 	Exact bool
 }

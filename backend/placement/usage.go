@@ -12,9 +12,9 @@ type Usage struct {
 	// Bounded is set if the device's memory is fixed. Free is then what it had at the last Sync.
 	Bounded bool
 	Free    int64
-	// Work is all that a dry group has been asked for. No other counts it.
+	// Work is the total of what the group has been asked to do. Only a dry group counts it.
 	Work Work
 }
 
-// Work is in the terms of engine.Work.
+// Work has the same meaning as engine.Work.
 type Work struct{ WeightsRead, CacheRead, WindowRead, Window, States, Sent, Exchanges int64 }

@@ -113,7 +113,7 @@ func timeLinearFormat(ctx context.Context, meter *recurrenceMeter, probe *measur
 		bandwidth := probe.Measure()
 		r.round(ctx, 1, 0, 0)
 		token, _, _ := r.round(ctx, 1, 0, 0)
-		// Accepted tokens are replayed in the next pass, so a commit costs what that takes more.
+		// Accepted tokens are replayed in the next pass, so the cost of a commit includes the extra time of that pass.
 		_, alone, call := r.round(ctx, 1, linearDepth, linearDepth)
 		round, replaying, _ := r.round(ctx, 1, linearDepth, 0)
 		tokens, shares, rounds = append(tokens, token), append(shares, bytes/token/bandwidth), append(rounds, round)

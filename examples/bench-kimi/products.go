@@ -48,7 +48,8 @@ func newPart(w *madeup.Maker, name string, format quant.Format, layer func(*made
 	return p
 }
 
-// timeProducts takes its samples in turns, so that all share each change in the machine's speed.
+// timeProducts alternates between the parts as it samples, so that a change in the machine's speed affects them all
+// alike.
 func timeProducts(ctx context.Context, w *madeup.Maker) (string, error) {
 	parts := []*part{
 		newPart(w, "8 experts", quant.Int4, experts), newPart(w, "8 experts", quant.MXFP4, experts),

@@ -14,7 +14,7 @@ import (
 
 var recurrentContexts = []int{1 << 10, 10 << 10, 100 << 10}
 
-// timeRecurrence decodes a token with one KDA layer, from states that have really taken in so many.
+// timeRecurrence decodes a token with one KDA layer, from states that have really run each length of context.
 func timeRecurrence(ctx context.Context, w *madeup.Maker) (string, error) {
 	const chunk = 1 << 10
 	b, l := w.Backend.(backend.Recurrent), linear.States

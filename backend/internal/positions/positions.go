@@ -16,10 +16,10 @@ type Token struct {
 	Later int
 }
 
-// Seen counts the token itself.
+// Seen returns the number of tokens that it sees, itself included.
 func (t Token) Seen() int { return t.Span + len(t.Branch) }
 
-// NewTokens returns those that a valid sequence adds in its pass.
+// NewTokens returns the tokens that a valid sequence adds in its pass.
 func NewTokens(s backend.Sequence) []Token {
 	tokens := make([]Token, len(s.Parents))
 	for i, parent := range s.Parents {
@@ -42,7 +42,7 @@ func NewTokens(s backend.Sequence) []Token {
 	return tokens[len(tokens)-s.New:]
 }
 
-// A Turn includes the table's scale.
+// A Turn is the cosine and sine of a rotation, each multiplied by the table's scale.
 type Turn struct{ Cos, Sin float32 }
 
 // AppendTurns adds the turn of each pair at a position.

@@ -73,7 +73,7 @@ func (s Softmax) Attend(query []float64, keys, values [][]float64, scale float64
 		}
 		total, totalError = total+weight, totalError+weightError
 
-		// The divisor is spared this. And 1 is exact, so rounding moves no weight further than to it.
+		// The divisor is not rounded. And 1 is exact, so a weight's error is at most its distance from 1.
 		fromOne := 2*scale*scoreError - exponent
 		weightError += weight*min(s.weightRoundoff, fromOne) + s.weightUnderflow
 		for j, value := range values[i] {

@@ -10,9 +10,9 @@ type Gatherer interface {
 	// AllGather queues the filling of a tensor without gaps, which is one piece of as many rows for each
 	// rank of the stage. From then until Sync, any call of the backend may exchange messages with those ranks.
 	AllGather(all backend.Tensor) error
-	// Settle follows the Sync that ends a program. An error means that other ranks may have been let down.
-	// It reports whether there are graphs to make or drop, which it does once it is called on all ranks
-	// with idle. That needs memory, and a driver that allocates beside a waiting transfer can deadlock.
+	// Settle is called after the Sync that ends a program. It reports whether there are graphs to make or drop, and
+	// does that work only when all ranks call it with idle set. The work needs memory, and a driver can deadlock if it
+	// allocates while a transfer is waiting. An error means that other ranks may still be waiting for this one.
 	Settle(idle bool) (wantsIdle bool, err error)
 }
 

@@ -184,7 +184,7 @@ func (c *checkpoint) mlp(prefix string, names [3]string, width int, linear func(
 
 func (c *checkpoint) norm(module string, size int) { c.add(module+".weight", 1, 0.1, size) }
 
-// linear keeps the size of its input's values, and of their errors.
+// linear adds a matrix whose outputs are about as large as its inputs, so that errors neither grow nor vanish.
 func (c *checkpoint) linear(module string, rows, cols int) {
 	c.add(module+".weight", 0, 1/math.Sqrt(float64(cols)), rows, cols)
 	c.unpacked = append(c.unpacked, module)

@@ -8,14 +8,15 @@ import (
 	"path/filepath"
 )
 
-// A Family is a published model at its real width, but with so few layers, experts and tokens that a laptop holds it twice.
+// A Family is a published model at its real width, but with so few layers, experts and tokens that two copies fit in a
+// laptop's memory.
 type Family struct {
 	Name string
 	// fill adds the tensors to a checkpoint that has a stock, and returns the config.
 	fill func(c *checkpoint) map[string]any
 }
 
-// Families lists them all.
+// Families lists every [Family].
 var Families = []Family{
 	{"gpt-oss", (*checkpoint).gptOSS},
 	{"kimi-k3", (*checkpoint).kimiK3},

@@ -36,7 +36,7 @@ func (m *Maker) Release() {
 	m.resources, m.tensors = nil, nil
 }
 
-// Hold takes the results of a constructor.
+// Hold takes the results of a constructor. It keeps the resource until Release, and any error in Err.
 func (m *Maker) Hold(resource backend.Resource, err error) backend.Resource {
 	if m.Err = cmp.Or(m.Err, err); err != nil {
 		return nil
@@ -95,7 +95,7 @@ func (m *Maker) Attention(format quant.Format) *mla.Attention {
 	return block
 }
 
-// Tensor makes one of undefined values.
+// Tensor makes a tensor of undefined values.
 func (m *Maker) Tensor(rows, cols int) backend.Tensor {
 	m.tensors = append(m.tensors, m.Alloc(rows, cols))
 	return m.tensors[len(m.tensors)-1]

@@ -8,7 +8,7 @@ import (
 	"github.com/eaglet/eaglet/quant"
 )
 
-// A Stock has the bytes that matrices are cut from, each after the last until it must start over.
+// A Stock has random bytes that matrices are cut from, one after another. When they run out, it starts over.
 type Stock struct {
 	// Blocks has codes, BF16 values, and scales in each format. A caller may move them, as to a mapped file.
 	Blocks map[string][]byte
@@ -24,7 +24,8 @@ func NewStock(codeBytes, valueBytes int) *Stock {
 	_, _ = random.Read(codes)
 	var mended [256]byte
 	for code := range mended {
-		// In INT4 a code of 0 is −8, which no other balances. Experts with such a mean send all tokens the same way.
+		// In INT4 a code of 0 means −8, and there is no +8. With that bias in the experts, all tokens would be routed
+		// alike.
 		mended[code] = byte(cmp.Or(code&0xf0, 0x80) | cmp.Or(code&0xf, 8))
 		if code&0x7f == 0x7f { // NaN in FP8
 			mended[code]--

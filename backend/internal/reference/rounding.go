@@ -1,5 +1,8 @@
 // Package reference has the float64 arithmetic that backends are checked against, with bounds on
 // how far float32 may stray from it.
+//
+// The inner loops opt out of the race detector. They see only the checker's own float64 copies, and
+// it would spend most of a conformance check on them.
 package reference
 
 import "math"
@@ -24,6 +27,9 @@ func ProductError(terms int, matrixUnits bool) float64 {
 }
 
 // SumTerms returns a·b, and |a|·|spans|.
+//
+//go:norace
+//go:nocheckptr
 func SumTerms(a, b, spans []float64) (sum, magnitude float64) {
 	for i, value := range a {
 		sum, magnitude = sum+value*b[i], magnitude+math.Abs(value*spans[i])

@@ -53,6 +53,9 @@ func (s Softmax) expError(exponent float64, keys int) float64 {
 }
 
 // Attend returns softmax(scale·query·keysᵀ)·values, and the tolerance of each result.
+//
+//go:norace
+//go:nocheckptr
 func (s Softmax) Attend(query []float64, keys, values [][]float64, scale float64) (results, tolerances []float64) {
 	type estimate struct{ value, tolerance float64 }
 	scores, largest, scoreError := make([]estimate, len(keys)), math.Inf(-1), 0.0
@@ -94,6 +97,9 @@ func (s Softmax) Attend(query []float64, keys, values [][]float64, scale float64
 
 // allowRounding adds to tolerances what rounding to BF16 may do. An error in a score acts on the
 // divisor too, so it moves a result only by that value's distance from it.
+//
+//go:norace
+//go:nocheckptr
 func (s Softmax) allowRounding(query []float64, keys, values [][]float64, scale, largest float64, results, tolerances []float64) {
 	product := BF16Roundoff // of a query and a key, or of a weight and a value
 	if s.narrows {

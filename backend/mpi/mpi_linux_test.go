@@ -95,7 +95,7 @@ func TestMisuseIsAnError(t *testing.T) {
 		said := i.run(t, true, "misuse")
 		require.Contains(t, said, "huge: an MPI message of 2147483648 bytes is over the limit")
 		require.Contains(t, said, "again: this process has joined before")
-		require.Regexp(t, "library: MPI_Isend failed: .*[Ii]nvalid rank", said)
+		require.Regexp(t, "library: MPI_Isend failed with code .*[Ii]nvalid rank", said)
 		require.Contains(t, said, "closed: this rank has left the MPI job; this rank has left the MPI job; <nil>")
 	})
 }

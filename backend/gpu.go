@@ -31,7 +31,8 @@ type GPUOptions struct {
 	// MemoryFraction, up to 1, is the share of the card that is claimed at once for weights,
 	// caches and tensors. The default is 0.9 of what is free.
 	MemoryFraction float64
-	// NoGraphs launches each kernel by itself, even in work that repeats.
+	// NoGraphs launches each kernel by itself, even in work that repeats. By default, such work is captured
+	// as a graph and replayed. A card keeps up to 512 graphs, and as many again that have exchanges.
 	NoGraphs bool
 	// PlainKernels avoids the matrix units. It is many times slower.
 	PlainKernels bool

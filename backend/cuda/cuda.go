@@ -2,7 +2,10 @@
 // kernels are embedded, and it binds the driver's library at run time, on Linux.
 //
 // It takes chips from sm_80 (Ampere) on. Importing it makes a program dynamically linked.
-// [New] and [Devices] set NCCL_GRAPH_REGISTER=0 for NCCL, unless the environment has it.
+// If the driver refuses the machine code for a chip, it is given PTX to compile, which needs CUDA 12.9.
+//
+// [New] and [Devices] set NCCL_GRAPH_REGISTER=0, unless the environment has it. Otherwise, capturing a
+// graph would make NCCL register all the claimed memory with the other cards.
 package cuda
 
 import (

@@ -2,7 +2,10 @@
 // its kernels are embedded, and it binds the HIP runtime at run time, on Linux.
 //
 // It takes gfx942 (MI300) and gfx950 (MI350). Importing it makes a program dynamically linked.
-// [New] and [Devices] set HSA_NO_SCRATCH_RECLAIM=1 and NCCL_GRAPH_REGISTER=0 for RCCL, unless the environment has them.
+//
+// [New] and [Devices] set two variables for RCCL, unless the environment has them. Without
+// HSA_NO_SCRATCH_RECLAIM=1, it may refuse to start. Without NCCL_GRAPH_REGISTER=0, capturing a graph
+// would register all the claimed memory with the other cards.
 package hip
 
 import (

@@ -1,7 +1,16 @@
 // Package nccl moves tensors straight between the cards of CUDA or HIP backends, through NVIDIA's
 // NCCL or AMD's RCCL. It needs no cgo: it binds the library at run time, on Linux.
 //
-// The library only sends, receives and gathers, so it never decides the order of a sum.
+// The library only sends, receives and gathers, so it never decides the order of a sum. Results have the
+// same bits as when tensors pass through the host. It needs version 2.18 or later.
+//
+// The library's buffers come out of the memory that the backends have not claimed. [Connect] tries out some
+// transfers, so that a lack of room shows there. Lower backend.GPUOptions.MemoryFraction if it does.
+//
+// The exchanges within a pipeline stage are part of its graphs. Transfers between stages stay outside graphs, as
+// do sums of 2 MB or more on over two ranks. An error of the library during a capture fails the whole group;
+// backend.GPUOptions.NoGraphs avoids captures. A rank that waits for a stalled one is freed by aborting its
+// communicator, after which its backend must be closed.
 package nccl
 
 import (

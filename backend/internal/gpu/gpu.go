@@ -1,6 +1,21 @@
 // Package gpu is the backend that CUDA and HIP share. Operations check their arguments and
 // record launches, which go to one stream in batches; a batch that repeats becomes a graph.
 // All device memory comes from one allocation, so a pass asks the driver for none.
+//
+// # Weights
+//
+// Weights go up as they are stored, and the card rearranges them into tiles. They keep their size, with these
+// exceptions. INT4 takes 32 bits for a group's scale and zero point, or 64 bits for each 32 weights if its scales
+// are F32. A group is padded to a multiple of 32 columns, or of 64 in FP8. The first pass makes a float32 copy of
+// each vector, and a copy of kv_b_proj that is split by heads. That copy is in BF16 if the matrix was packed, and
+// is the only weight that is ever rounded.
+//
+// # Arithmetic
+//
+// Products round their inputs to BF16, also for weights that were packed to integers at load. Attention rounds
+// queries and softmax weights to the cache's 16-bit type, which is F16 for an FP8 cache. Recurrent layers work in
+// float32. Most operations have one kernel for a few tokens and another for many. Both cut their sums at the
+// same places, which depend only on the matrix or the position, so they give the same bits.
 package gpu
 
 import (

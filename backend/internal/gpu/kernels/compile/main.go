@@ -2,6 +2,10 @@
 // kernel spills registers or uses a stack.
 //
 // CUDA needs NVRTC 12.9.86 in the lib folder of EAGLET_CUDA_HOME. HIP needs clang++-22 and lld-22.
+//
+// Each set of images adds 4 MB to the history, so commit them seldom. CI compares their bytes, and for some code
+// NVRTC's output varies from run to run. Generate a few times to see that nothing changes, and pin what
+// varies with inline PTX, as loadShared does.
 package main
 
 import (

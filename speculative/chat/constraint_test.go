@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"math/bits"
 	"math/rand/v2"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -18,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/eaglet/eaglet/internal/testkit/chattest"
+	"github.com/eaglet/eaglet/internal/testkit/effort"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/grammar"
 )
@@ -203,10 +203,7 @@ func TestTheParserAgreesWithTheMaskOnRandomWalks(t *testing.T) {
 		"note": validator(t, noteSchema), "mcp:count": validator(t, countSchema), "now": validator(t, `{"maxProperties":0}`),
 	}
 	isObject, all := validator(t, `{"type":"object"}`), demands(t)
-	walks := 6
-	if os.Getenv("EAGLET_TEST_EXHAUSTIVE") != "" {
-		walks = 300
-	}
+	walks := effort.Count(6, 300)
 	for _, family := range []string{"kimi", "hermes", "fallback"} {
 		calls := map[string]int{}
 		for i, reasoning := range slices.Repeat([]string{"open", "off", "optional"}, 2) {

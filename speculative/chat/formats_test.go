@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -14,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/eaglet/eaglet/internal/testkit/chattest"
+	"github.com/eaglet/eaglet/internal/testkit/effort"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/grammar"
 )
@@ -69,10 +69,7 @@ func TestEachFormatsMaskLeadsOnlyToValidCalls(t *testing.T) {
 	}
 	isObject := validator(t, `{"type":"object"}`)
 	all := slices.DeleteFunc(demands(t), func(d demand) bool { return d.opts.Tools == nil || d.opts.ToolChoice.Mode == chat.ToolsNone })
-	walks := 4
-	if os.Getenv("EAGLET_TEST_EXHAUSTIVE") != "" {
-		walks = 300
-	}
+	walks := effort.Count(4, 300)
 	for format, markers := range formatMarkers {
 		t.Run(format, func(t *testing.T) {
 			calls := map[string]int{}

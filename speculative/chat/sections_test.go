@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"strings"
 	"testing"
 
@@ -13,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/eaglet/eaglet/internal/testkit/chattest"
+	"github.com/eaglet/eaglet/internal/testkit/effort"
 	"github.com/eaglet/eaglet/speculative/chat"
 	"github.com/eaglet/eaglet/speculative/grammar"
 )
@@ -60,7 +60,7 @@ func TestTheMasksOfSectionsLeadOnlyToValidAnswers(t *testing.T) {
 		"mixed": validator(t, mixedSchema), `t&"d`: validator(t, tiedSchema),
 	}
 	isObject, walks := validator(t, `{"type":"object"}`), 8
-	if os.Getenv("EAGLET_TEST_EXHAUSTIVE") != "" {
+	if effort.Exhaustive() {
 		walks = 300
 	}
 	endings := map[string][]string{

@@ -2,7 +2,6 @@ package engine_test
 
 import (
 	"encoding/json"
-	"os"
 	"slices"
 	"sync"
 	"testing"
@@ -10,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/eaglet/eaglet/internal/testkit/effort"
 	"github.com/eaglet/eaglet/internal/testkit/fixture"
 	"github.com/eaglet/eaglet/speculative"
 	"github.com/eaglet/eaglet/speculative/chat"
@@ -59,7 +59,7 @@ var errands = []struct {
 // There are 200 requests for each model with EAGLET_TEST_EXHAUSTIVE, and otherwise 20.
 func TestRealRequiredStrictCallsAreValid(t *testing.T) {
 	seeds := uint64(1)
-	if os.Getenv("EAGLET_TEST_EXHAUSTIVE") != "" {
+	if effort.Exhaustive() {
 		seeds = 10
 	}
 	for _, model := range []string{fixture.Granite, defaultModel} {

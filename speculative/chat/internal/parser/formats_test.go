@@ -3,7 +3,6 @@ package parser_test
 import (
 	"encoding/json"
 	"math/rand/v2"
-	"os"
 	"strings"
 	"testing"
 
@@ -11,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/eaglet/eaglet/internal/testkit/chattest"
+	"github.com/eaglet/eaglet/internal/testkit/effort"
 	"github.com/eaglet/eaglet/speculative/chat"
 )
 
@@ -196,7 +196,7 @@ func TestEachFormatGivesOneAnswerHoweverItIsSplit(t *testing.T) {
 			for _, n := range []int{1, 2, 3, 5, 11, 1 << 30} {
 				want.check(t, f.parseCut(t, long(c.stream), func(at int) bool { return at%n == 0 }))
 			}
-			if os.Getenv("EAGLET_TEST_EXHAUSTIVE") != "" {
+			if effort.Exhaustive() {
 				f.parseEverySplit(t, long(c.stream))
 			}
 		}
@@ -226,10 +226,7 @@ func TestEachFormatLosesNoTextOfDamagedCalls(t *testing.T) {
 }
 
 func TestEachFormatTakesCallsDamagedAtRandom(t *testing.T) {
-	streams := 40
-	if os.Getenv("EAGLET_TEST_EXHAUSTIVE") != "" {
-		streams = 4000
-	}
+	streams := effort.Count(40, 4000)
 	eachSuite(t, func(t *testing.T, suite formatSuite, f format) {
 		parts, random := strings.Fields(suite.parts), rand.New(rand.NewPCG(1, 2))
 		strays := append(list("⟨", "⟩", " ", `"`, `\`, "<|im_start|>", strings.Repeat("§", 260)), parts...)

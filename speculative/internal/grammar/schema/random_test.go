@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -12,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/eaglet/eaglet/internal/testkit/effort"
 	"github.com/eaglet/eaglet/speculative/grammar"
 )
 
@@ -150,7 +150,7 @@ func (g generator) instance(depth int) string {
 // A valid instance is taken in some order of its members, an invalid one in none, and each walk ends in a valid one.
 func TestRandomSchemasAgreeWithAValidator(t *testing.T) {
 	schemas := 300
-	if os.Getenv("EAGLET_TEST_EXHAUSTIVE") != "" {
+	if effort.Exhaustive() {
 		schemas = 20_000
 	}
 	var refused, empty, valid, invalid, ended int

@@ -85,8 +85,11 @@ func requireClose(t *testing.T, want, got []fixture.Output) {
 }
 
 func TestShardsGiveOneRanksResultsInEveryStorage(t *testing.T) {
-	for _, family := range fixture.Families {
-		for _, storage := range fixture.Storages {
+	for i, family := range fixture.Families {
+		for j, storage := range fixture.Storages {
+			if family != fixture.Kimi && !effort.Includes(t, i+j) {
+				continue
+			}
 			if family == fixture.Qwen && storage != fixture.BF16 && storage != fixture.GPTQ {
 				continue // its blocks are those of the other two
 			}

@@ -50,7 +50,11 @@ func TestBlocksKeepTheModelsOrderWhateverARoundAccepts(t *testing.T) {
 			})
 			require.NoError(t, err)
 			var got []string
-			for _, block := range bothWays(t, allAPIs(e), saying("Order?"), `"tools": [{"name": "weather", "input_schema": `+citySchema+`}]`).List("content") {
+			// Each text may begin a stop string, so it is held back until something else follows it.
+			const stops = `"stop_sequences": ["A!", "B!"]`
+			answer := bothWays(t, allAPIs(e), saying("Order?"), stops, `"tools": [{"name": "weather", "input_schema": `+citySchema+`}]`)
+			assert.Equal(t, len(reply), answer.Child("usage").Int("output_tokens"), "%s, at depth %d", name, depth)
+			for _, block := range answer.List("content") {
 				text, _ := block[block.Text("type")].(string)
 				got = append(got, block.Text("type")+" "+text)
 			}

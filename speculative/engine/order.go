@@ -11,6 +11,7 @@ import (
 // order that a caller sees would depend on how many tokens the draft got right.
 
 // A split is a place in a round's output where another delta begins. It holds the lengths of what came before.
+// That text is all settled, so the textStream never cuts it or holds it back.
 type split struct{ reasoning, text, calls int }
 
 func beginsCall(piece chat.ToolCallDelta) bool { return piece.Name != "" }
@@ -33,7 +34,6 @@ func (d Delta) yieldInOrder(yield func(Delta, error) bool) bool {
 	rest, from := d, split{}
 	rest.splits = nil
 	for _, to := range d.splits {
-		to.text = min(to.text, len(d.Text)) // text that may begin a stop string has been held back
 		part := rest
 		part.Reasoning, part.Text, part.Summary = d.Reasoning[from.reasoning:to.reasoning], d.Text[from.text:to.text], nil
 		part.ToolCalls = d.ToolCalls[from.calls:to.calls:to.calls]

@@ -35,8 +35,8 @@ type Request struct {
 	// Grammar that allows nothing more can still end it sooner.
 	MinTokens int
 	// Stop lists strings that end the output. The text ends just before the first one to appear, and the tokens
-	// end with the one that completes it. Reasoning and tool calls are not searched, and no stop string spans a
-	// tool call.
+	// end with the one that completes it. Reasoning and tool calls are not searched, and no stop string spans
+	// either of them.
 	//
 	// There may be 64 strings of up to 1,024 bytes each. Nil uses the model's default, and an empty list uses
 	// none.

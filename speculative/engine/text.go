@@ -38,7 +38,8 @@ type textStream struct {
 	// read counts the tokens so far. As in vLLM, a stop string counts only once read exceeds minTokens.
 	read, minTokens int
 	pending         Delta
-	// settled is how much of the pending text came before a call. No stop string reaches across one.
+	// settled is how much of the pending text came before a call or reasoning. No stop string reaches across
+	// either, so that text is never held back until after them.
 	settled   int
 	stoppedBy string
 }
@@ -75,7 +76,9 @@ func (s *textStream) add(token int) bool {
 
 func (s *textStream) addOutput(output chat.Output) {
 	p, searched := &s.pending, len(s.pending.Text)
-	p.splitBefore(output)
+	if p.splitBefore(output); output.Reasoning != "" {
+		s.settled = searched
+	}
 	p.Text, p.Reasoning, p.ToolCalls = p.Text+output.Content, p.Reasoning+output.Reasoning, append(p.ToolCalls, output.ToolCalls...)
 	end := len(p.Text)
 	for _, stop := range s.stops {

@@ -81,7 +81,7 @@ func (a *agreement) gather(ctx context.Context, done <-chan struct{}) error {
 			err := a.await(brief, rank, done)
 			timedOut := brief.Err() != nil && errors.Is(err, brief.Err())
 			if cancel(); err != nil && !timedOut {
-				return fmt.Errorf("rank %d and rank %d: %w", a.Rank(), rank, err)
+				return fmt.Errorf("rank %d could not connect to rank %d, since %w", a.Rank(), rank, err)
 			}
 			if a.verdicts[rank] == nil && (awaited < 0 || awaited == a.Rank()) {
 				awaited = rank
@@ -91,7 +91,7 @@ func (a *agreement) gather(ctx context.Context, done <-chan struct{}) error {
 			return nil
 		}
 		if ctx.Err() != nil {
-			return fmt.Errorf("waiting for rank %d: %w", awaited, ctx.Err())
+			return fmt.Errorf("NCCL stopped waiting for rank %d (%w)", awaited, ctx.Err())
 		}
 	}
 }
@@ -110,7 +110,7 @@ func (a *agreement) await(ctx context.Context, rank int, done <-chan struct{}) e
 		return err
 	}
 	if len(message) == 0 || message[0] < succeeded || message[0] > lacksLibrary {
-		return errors.New("a message that is no part of connecting came")
+		return errors.New("an unexpected message arrived")
 	}
 	if a.verdicts[rank] = append([]byte(nil), message...); message[0] != succeeded {
 		a.stopWork()

@@ -12,7 +12,7 @@ import (
 )
 
 var (
-	errAborted = errors.New("the transfers were aborted")
+	errAborted = errors.New("the NCCL transfers were aborted")
 	errClosed  = errors.New("the collective is closed")
 )
 
@@ -161,6 +161,6 @@ func (c *communicator) close(ctx context.Context) error {
 	case err := <-c.released:
 		return err
 	case <-time.After(grace):
-		return errors.New("the library has not let go of its communicator")
+		return errors.New("NCCL has not let go of its communicator")
 	}
 }

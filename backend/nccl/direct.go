@@ -30,19 +30,14 @@ func (d *direct) Join(peers stage.Peers) {
 }
 
 func (d *direct) AllGather(all backend.Tensor) error {
-	return named(d.communicator.stage.Load().AllGather(all))
+	return d.communicator.stage.Load().AllGather(all)
 }
 
 func (d *direct) Settle(idle bool) (bool, error) {
-	wantsIdle, err := d.communicator.stage.Load().Settle(idle)
-	return wantsIdle, named(err)
+	return d.communicator.stage.Load().Settle(idle)
 }
 
 func (d *direct) Exchange(sends, receives []parallel.Transfer) error {
-	return named(d.exchange(sends, receives))
-}
-
-func (d *direct) exchange(sends, receives []parallel.Transfer) error {
 	if d.closed {
 		return errClosed
 	}
@@ -75,5 +70,5 @@ func (d *direct) Close() error {
 			d.communicator.abort()
 		}
 	}
-	return errors.Join(named(errors.Join(undelivered, d.communicator.close(context.Background()))), d.Collective.Close())
+	return errors.Join(undelivered, d.communicator.close(context.Background()), d.Collective.Close())
 }

@@ -17,7 +17,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 
@@ -45,7 +44,7 @@ type Options struct {
 // If ctx ends or a message is lost before the ranks have agreed, their collectives are aborted.
 func Connect(ctx context.Context, opts Options, ranks ...parallel.Rank) ([]parallel.Rank, error) {
 	if err := checkRanks(ranks); err != nil {
-		return nil, named(err)
+		return nil, err
 	}
 	restoreSignals := dynlib.SaveSignals() // a network plug-in may load UCX, at any step
 	defer restoreSignals()
@@ -63,7 +62,7 @@ func Connect(ctx context.Context, opts Options, ranks ...parallel.Rank) ([]paral
 			group.Go(func() { faults[i] = d.communicator.close(ctx) })
 		}
 		group.Wait()
-		return nil, named(errors.Join(err, errors.Join(faults...)))
+		return nil, errors.Join(err, errors.Join(faults...))
 	}
 	connected := slices.Clone(ranks)
 	for i := range connected {
@@ -99,13 +98,6 @@ func firstCause(faults []error) error {
 	return cmp.Or(faults...)
 }
 
-func named(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("nccl: %w", err)
-}
-
 // connect takes three steps, and no rank starts one before all have finished the last.
 func (d *direct) connect(ctx context.Context, opts Options, restoreSignals func()) error {
 	var id driver.UniqueID
@@ -116,7 +108,7 @@ func (d *direct) connect(ctx context.Context, opts Options, restoreSignals func(
 		return err
 	}
 	if copy(id.Bytes[:], fromFirst) != len(id.Bytes) {
-		return errors.New("rank 0 sent no id")
+		return errors.New("rank 0 sent no NCCL id")
 	}
 	join := func() error { return d.communicator.join(d.backend, id) }
 	for _, work := range []func() error{join, d.handshake} {
@@ -130,7 +122,7 @@ func (d *direct) connect(ctx context.Context, opts Options, restoreSignals func(
 // load binds the library, and on rank 0 makes the id.
 func (d *direct) load(opts Options, id *driver.UniqueID) error {
 	if d.backend == nil {
-		return fault.Errorf(errors.ErrUnsupported, "the backend is not from package cuda or hip")
+		return fault.Errorf(errors.ErrUnsupported, "NCCL cannot connect a backend that is not from package cuda or hip")
 	}
 	if err := d.backend.Failure(); err != nil {
 		return err
@@ -163,7 +155,7 @@ func (d *direct) handshake() error {
 			receives = append(receives, parallel.Transfer{Peer: peer, Tensor: values.Slice(peer, peer+1)})
 		}
 	}
-	if err := cmp.Or(d.exchange(sends, receives), b.Drain()); err != nil || d.Size() == 1 {
+	if err := cmp.Or(d.Exchange(sends, receives), b.Drain()); err != nil || d.Size() == 1 {
 		return err
 	}
 	// The library chooses its algorithm by the size.

@@ -131,7 +131,7 @@ func TestAFailureBeforeAVoteReachesAllWithItsCause(t *testing.T) {
 			plant func(pair, *faulty)
 			want  string
 		}{
-			"an operation": {func(_ pair, f *faulty) { f.armed.Store(true) }, "rank 1 has failed: nccl: " + v.name + ": an argument is missing"},
+			"an operation": {func(_ pair, f *faulty) { f.armed.Store(true) }, "rank 1 has failed: " + v.name + ": an argument is missing"},
 			"the driver":   {func(p pair, _ *faulty) { p.driver.FailNext(v.symbols[driver.Upload], 719) }, v.symbols[driver.Upload]},
 		} {
 			t.Run(name, func(t *testing.T) {

@@ -34,7 +34,8 @@ type Attention struct {
 	Ahead bool
 	// Wide says that a token has hundreds of queries for each head of the cache, as when an image's
 	// patches attend to each other. A backend may then use a kernel that rounds differently from Attend.
-	// A query's bits still must not depend on how many others there are.
+	// A query's bits still must not depend on how many others there are. With Wide, the promises of
+	// Window and Ahead to give the same bits do not hold, since a backend may change kernels for them.
 	Wide bool
 }
 

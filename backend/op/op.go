@@ -19,6 +19,9 @@
 // of its cache layer, or else of its weights, or else of its sources. If the products of one of its weights must be
 // summed or gathered across ranks, a fused operation runs unfused, and a basic one is a fault.
 //
+// A backend that lists an operation must honor all of its fields. A released operation therefore never gains a field
+// that changes its results, since older backends would ignore it. Declare a new operation instead.
+//
 // An operation may also live in your own package, with a backend of yours that lists it. engine.NewPlan knows only
 // those of [All].
 package op

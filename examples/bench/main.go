@@ -31,7 +31,12 @@
 // predictions, it goes up to 64 tokens, five times each, halfway through the longest predicted answer. "speed-up at
 // best" is what a draft would gain at that size if it took no time and were always right.
 //
-// The flag -no-plain leaves out both tables.
+// The flag -no-plain leaves out both tables. Bandwidth is measured only on a single CPU backend.
+//
+// # Memory
+//
+// By default bench opens the model three times: for plain decoding, for speculation and for the single passes. On a
+// GPU, that takes three times the model's memory. With -no-plain it opens the model once.
 package main
 
 import (

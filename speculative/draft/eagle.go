@@ -26,6 +26,10 @@ type EagleOptions struct {
 	// Taps overrides the hidden states that the head reads. Tap b is the input of the target's layer b, counted from
 	// 0. Wrong taps lower acceptance, but cause no error.
 	//
+	// Trainers disagree on whether eagle_aux_hidden_state_layer_ids names layers' inputs or outputs, and no key says
+	// which. eaglet takes ids that start at 1 for outputs and adds 1 to each, except in the speculators layout.
+	// Without ids, a head for a target of L layers reads taps 2, L/2 and L−3.
+	//
 	// Engines disagree about nvidia/gpt-oss-120b-Eagle3-long-context. eaglet takes its layer ids for outputs. To take
 	// them for inputs, as SGLang does, give 1, 17 and 32.
 	Taps []int

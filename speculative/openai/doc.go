@@ -22,6 +22,14 @@
 //     accepted_prediction_tokens and rejected_prediction_tokens also count the draft's proposals.
 //   - continue_final_message, or "partial": true in the last message, makes the answer continue that
 //     message. add_generation_prompt and add_special_tokens work as in vLLM.
+//   - A top_p of 0 keeps only the likeliest token, and logit_bias adds to the model's own bias.
+//   - chat_template_kwargs may have up to 1,024 variables.
+//
+// # Tokenizing
+//
+// /tokenize takes a prompt with add_special_tokens, or messages with any field that shapes a chat's prompt. It
+// returns tokens and count, and with return_token_strs also token_strs. A conversation may be longer than the
+// context. /detokenize keeps the text of special tokens.
 //
 // # Reasoning in chat completions
 //

@@ -32,6 +32,7 @@ type Options struct {
 	// more than half of them gets a 400 with the code response_too_large. A streamed chat or completion
 	// holds no output, but a stream of /v1/responses holds all of it. The recent items of /v1/responses
 	// may take a quarter of the buffers.
+	// A client that holds more than a quarter of that space loses its items first.
 	//
 	// This is not a limit on the process. Parsing and tokenizing briefly take up to forty times the size
 	// of a body's text, so only one body over 1 MiB is prepared at a time. Compiling a schema can take about

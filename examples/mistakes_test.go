@@ -222,7 +222,7 @@ func TestMistakesInGoReadAsOneSentence(t *testing.T) {
 		"context is 200":        {ask(strings.Repeat("the ", 2500), engine.Request{}), chat.ErrTooLong},
 		"top-p is 95":           {ask("a", engine.Request{Sampling: &speculative.Sampling{TopP: 95}}), speculative.ErrInvalid},
 		"min tokens is 9":       {ask("a", engine.Request{MinTokens: 9, MaxTokens: 8}), speculative.ErrInvalid},
-		"stop string 1":         {ask("a", engine.Request{Stop: []string{""}}), speculative.ErrInvalid},
+		"string at index 0":     {ask("a", engine.Request{Stop: []string{""}}), speculative.ErrInvalid},
 		"ignores end tokens":    {ask("a", engine.Request{Grammar: grammar.AnyJSON(), IgnoreEnd: true}), speculative.ErrInvalid},
 		"thinking cannot be":    {with(chat.TemplateOptions{Thinking: new(true)}), errors.ErrUnsupported},
 		`effort is "hard"`:      {with(chat.TemplateOptions{ReasoningEffort: "hard"}), speculative.ErrInvalid},

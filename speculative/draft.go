@@ -16,7 +16,8 @@ type Draft interface {
 	Info() DraftInfo
 	// Open starts a sequence. It returns as reused the number of leading prompt tokens that the sequence does not
 	// need to observe, at most opts.MaxReused. Returning 0 is always correct, but makes the target run the whole
-	// prompt too. A draft that keeps no state, or can build it from opts.Prompt, should return opts.MaxReused.
+	// prompt too. A draft that keeps no state should return opts.MaxReused. So should one that can build its state
+	// from opts.Prompt[:reused]. Observe then delivers the rest of the prompt.
 	Open(ctx context.Context, opts SequenceOptions) (seq DraftSequence, reused int, err error)
 	// Propose returns a proposal for each query, in order. It is not called in every round, so a draft can save work
 	// by deferring it from Observe to Propose.
@@ -46,7 +47,7 @@ type DraftInfo struct {
 
 // A DraftSequence is a draft's state for one text.
 type DraftSequence interface {
-	// Observe receives the tokens that the target commits, in order, after each chunk of the prompt and each round
+	// Observe receives the tokens that have become final, in order, after each chunk of the prompt and each round
 	// but the last. It is called whether or not the draft proposed. Observed tokens are never taken back.
 	Observe(ctx context.Context, seen Observation) error
 	// Close releases the sequence. Further calls do nothing.
@@ -63,9 +64,9 @@ type LazySequence interface {
 	Deferred() int
 }
 
-// An Observation holds tokens that the target has just committed.
+// An Observation holds tokens that have just become final.
 type Observation struct {
-	// Tokens holds their ids.
+	// Tokens are the ids of the new tokens, which the target has run.
 	Tokens []int
 	// Next is the token after Tokens. It is final, but the target has not run it yet, so it appears again as the
 	// first of the next observation's Tokens.

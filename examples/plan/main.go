@@ -92,10 +92,13 @@ func planKimi(ctx context.Context, devices engine.Devices) (plan *engine.Plan, e
 
 // show prints the plan, if there is one, and returns err. A plan comes with an error if the devices are too small.
 func show(name string, devices engine.Devices, plan *engine.Plan, err error) error {
-	switch {
-	case plan == nil:
+	if plan == nil {
 		return err
-	case *asJSON:
+	}
+	if plan.CacheTokens > 0 && !cli.IsSet("context") {
+		machine.context = min(machine.context, int64(plan.MaxContext))
+	}
+	if *asJSON {
 		return errors.Join(json.NewEncoder(os.Stdout).Encode(struct {
 			*engine.Plan
 			BreakEven []breakEven

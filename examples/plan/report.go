@@ -27,8 +27,17 @@ func report(out io.Writer, plan *engine.Plan, s speeds) error {
 			size(s.read(r.Plain)), size(r.Plain.Sent), size(s.read(r.Round)), size(r.Round.Sent), r.Round.Exchanges))
 	}
 	lines = append(lines, "", fmt.Sprintf("A token is one pass without the draft. A round drafts and checks %d proposals. Both read %d tokens of context.", plan.DraftTokens, s.context))
+	if len(plan.Ranks) > 1 {
+		lines = append(lines, "A rank sends bytes to the others, in so many exchanges a round.")
+	}
 	if plan.CacheTokens > 0 {
 		lines = append(lines, fmt.Sprintf("The cache holds %d tokens, and the longest context is %d.", plan.CacheTokens, plan.MaxContext))
+		if wanted := model.Options.MaxContext; wanted > plan.MaxContext {
+			lines = append(lines, fmt.Sprintf("That is less than the %d of -max-context. Try -cache-type fp8, or more stages.", wanted))
+		}
+		if len(memory) > 0 && model.Options.CacheSize == 0 {
+			lines = append(lines, "What the weights, any recurrent states and the cache leave free is kept for the work of a pass.")
+		}
 	}
 	if s.memory > 0 {
 		lines = append(lines, fmt.Sprintf("One request can reach at most %.1f tokens a second plain, or %.1f rounds a second with the draft.",

@@ -53,6 +53,6 @@ func roundLines(plan *engine.Plan, s speeds) []string {
 		lines = append(lines, fmt.Sprintf("%d\t%s\t%s\t%.2f\t%s\t",
 			even.DraftTokens, size(s.read(plan.Rounds[i].Draft...)), size(s.read(plan.Rounds[i].Verify...)), even.AccLen, acceptance))
 	}
-	return append(lines, "", "AccLen is the mean number of tokens that a round yields. The break-even counts only bytes.",
-		"On a processor, arithmetic often costs more, so measure it with bench.")
+	return append(lines, "", "AccLen is the mean number of tokens that a round yields. The break-even counts memory traffic, and any link",
+		"costs that were given. It leaves out arithmetic, which matters on a processor, so measure it with bench.")
 }

@@ -13,7 +13,8 @@ import (
 // at the start are joined, and a later one becomes user text in the same place. The role "developer" becomes
 // "system" for a template that does not know it.
 type Message struct {
-	// Role is required. It is usually "system", "user", "assistant" or "tool".
+	// Role is required. It is usually "system", "user", "assistant" or "tool". Any other role goes to the
+	// template as it is, and is an error if the template would leave the message out.
 	Role string
 	// Content is the text of the message.
 	Content string
@@ -45,7 +46,8 @@ type Part struct {
 
 // A ToolCall is a call that the assistant made.
 type ToolCall struct {
-	// ID pairs the call with the message that has its result.
+	// ID pairs the call with the message that has its result. The ID of a new call is unique only within its
+	// conversation, since the same request always gives the same one.
 	ID string
 	// Name is the name of the tool.
 	Name string

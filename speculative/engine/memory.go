@@ -36,7 +36,7 @@ func (o *opening) devices() ([]placement.Usage, error) {
 		size := o.memory[rank%len(o.memory)]
 		if d.Free = size - d.Weights; d.Free < 0 {
 			return nil, onRank(rank, len(devices), fault.Errorf(&backend.MemoryError{Needed: d.Weights, Free: size},
-				"the weights take %.4g GB, and the device has %.4g", float64(d.Weights)/1e9, float64(size)/1e9))
+				"the weights take %.4g GB, and the device has %.4g GB; use more ranks or smaller weights", float64(d.Weights)/1e9, float64(size)/1e9))
 		}
 	}
 	if placement.GroupOf(o.backend) == nil {

@@ -57,7 +57,7 @@ func checkStops(stops []string, hasText bool) error {
 	}
 	for i, stop := range stops {
 		if stop == "" || len(stop) > maxStopBytes || !utf8.ValidString(stop) {
-			return fault.Errorf(speculative.ErrInvalid, "stop string %d must be from 1 to %d bytes of UTF-8", i+1, maxStopBytes)
+			return fault.Errorf(speculative.ErrInvalid, "the stop string at index %d must be from 1 to %d bytes of UTF-8", i, maxStopBytes)
 		}
 	}
 	if !hasText && len(stops) > 0 {

@@ -23,12 +23,18 @@ var ErrIncomplete = errors.New("the answer is incomplete")
 // omitempty or omitzero. The schema is appended to the last user message, so the model sees each field's
 // jsonschema tag as its description.
 //
+// These tags set the JSON Schema keywords of the same names: enum, pattern, format, minLength, maxLength, minimum,
+// maximum, minItems and maxItems. Commas separate the values of an enum. On a slice, the tags for strings and
+// numbers apply to its items.
+//
+//	Moods []string `json:"moods" enum:"happy,sad" maxItems:"2"`
+//
 // Some types have no schema, such as recursive ones and those with their own UnmarshalJSON. The error then
 // matches both [speculative.ErrInvalid] and [errors.ErrUnsupported].
 //
 // If req has a Grammar, that replaces the inferred schema, and the messages are not changed. Use this for what
-// a Go type cannot express, such as an enum. Any tools stay in the prompt, but are not called. req cannot have
-// Stop, IgnoreEnd or a required tool.
+// the tags cannot express. The grammar must give JSON. Any tools stay in the prompt, but are not called. req
+// cannot have Stop, IgnoreEnd or a required tool.
 //
 // An answer that was cut off gives [ErrIncomplete]. With any error, the value is zero.
 func ChatAs[T any](ctx context.Context, e *Engine, messages []chat.Message, req Request) (T, error) {
@@ -65,6 +71,8 @@ func (e *Engine) chatInto(ctx context.Context, messages []chat.Message, req Requ
 		return err
 	case summary.FinishReason == speculative.FinishLength:
 		return fmt.Errorf("%w, since it reached the limit on its tokens, or filled the context", ErrIncomplete)
+	case !json.Valid([]byte(answer.Content)):
+		return invalid(errors.New("the request's grammar gave text that is not JSON; use Chat for such a grammar"))
 	}
 	if err := json.Unmarshal([]byte(answer.Content), pointer); err != nil {
 		return fmt.Errorf("the answer does not fit %v (%w)", t, err)

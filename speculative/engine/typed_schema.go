@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -29,6 +30,9 @@ func schemaOf(t reflect.Type) ([]byte, error) {
 	err := known.add(t)
 	if err == nil {
 		schema, err = jsonschema.ForType(t, &jsonschema.ForOptions{TypeSchemas: known})
+	}
+	if err == nil {
+		err = applyTags(schema, t)
 	}
 	if err != nil {
 		return nil, fault.Errorf(errors.ErrUnsupported, "it cannot be inferred (%s)", strings.ReplaceAll(err.Error(), ": ", ", "))
@@ -69,6 +73,9 @@ func (s typeSchemas) add(t reflect.Type) error {
 	return nil
 }
 
+// keywordFirst matches the tags that other libraries take, such as "enum=a,enum=b".
+var keywordFirst = regexp.MustCompile(`^\S*=`)
+
 func (s typeSchemas) addField(field reflect.StructField) error {
 	tag := field.Tag.Get("json")
 	options := strings.Split(tag, ",")
@@ -85,6 +92,8 @@ func (s typeSchemas) addField(field reflect.StructField) error {
 		return nil
 	case slices.Contains(options[1:], "string"):
 		return errors.New("its json tag has the option string")
+	case keywordFirst.MatchString(field.Tag.Get("jsonschema")):
+		return errors.New(`its jsonschema tag can only describe it, and a keyword needs its own tag, such as enum:"a,b"`)
 	}
 	return s.add(field.Type)
 }

@@ -107,6 +107,46 @@ func TestChatAsTakesTheRequestsGrammar(t *testing.T) {
 	require.ErrorContains(t, err, "does not fit []int")
 }
 
+func TestChatAsEnforcesAndShowsKeywordTags(t *testing.T) {
+	type Score struct {
+		Stars int8 `json:"stars" minimum:"1" maximum:"500"`
+	}
+	type review struct {
+		Score
+		Moods []string `json:"moods" enum:"happy, sad" minItems:"1" maxItems:"2"`
+		Notes map[string]struct {
+			Size *int   `enum:"7,9"`
+			Code string `pattern:"^[a-z]+$" minLength:"2" maxLength:"3"`
+			Day  string `format:"date"`
+		} `json:"notes"`
+	}
+	m := scripted.New(t)
+	m.Reply(t, "false}", `</think>{"stars": 2, "moods": ["sad"], "notes": {}}`)
+	var prompt string
+	got, err := engine.ChatAs[review](t.Context(), m.Engine(t, engine.Limits{}), userSays("Rate."), engine.Request{
+		Ended: func(s engine.Summary) { prompt = m.Tokenizer.Decode(s.Prompt) },
+	})
+	require.NoError(t, err)
+	require.Equal(t, []string{"sad"}, got.Moods)
+	_, schema, _ := strings.Cut(prompt, "this schema: ")
+	require.JSONEq(t, `{"type": "object", "required": ["stars", "moods", "notes"], "additionalProperties": false, "properties": {
+		"stars": {"type": "integer", "minimum": 1, "maximum": 127},
+		"moods": {"type": ["null", "array"], "minItems": 1, "maxItems": 2, "items": {"type": "string", "enum": ["happy", "sad"]}},
+		"notes": {"type": "object", "additionalProperties": {
+			"type": "object", "required": ["Size", "Code", "Day"], "additionalProperties": false, "properties": {
+				"Size": {"type": ["null", "integer"], "enum": [7, 9, null]},
+				"Code": {"type": "string", "pattern": "^[a-z]+$", "minLength": 2, "maxLength": 3},
+				"Day": {"type": "string", "format": "date"}}}}}}`, schema[:strings.LastIndex(schema, "}")+1])
+}
+
+func TestChatAsNamesAGrammarThatIsNotJSON(t *testing.T) {
+	g, err := grammar.Choice("neutral")
+	require.NoError(t, err)
+	_, err = engine.ChatAs[string](t.Context(), scripted.New(t).Engine(t, engine.Limits{}), userSays("Hello"), engine.Request{Grammar: g})
+	require.ErrorIs(t, err, speculative.ErrInvalid)
+	require.ErrorContains(t, err, "not JSON")
+}
+
 func refusalOf[T any](t *testing.T, e *engine.Engine, req engine.Request) error {
 	_, err := engine.ChatAs[T](t.Context(), e, userSays("Hello"), req)
 	require.ErrorIs(t, err, speculative.ErrInvalid)
@@ -121,16 +161,28 @@ func TestChatAsRefusesBeforeItRuns(t *testing.T) {
 	type quoted struct {
 		N int `json:"n,string"`
 	}
+	type keyworded struct {
+		Mood string `jsonschema:"enum=happy,enum=sad"`
+	}
+	type misplaced struct {
+		N int `maxLength:"3"`
+	}
+	type misspelled struct {
+		N []int `enum:"1,two"`
+	}
 	e, none := scripted.New(t).Engine(t, engine.Limits{}), engine.Request{}
 	for cause, err := range map[string]error{
-		"cycle":                   refusalOf[tree](t, e, none),
-		"chan int":                refusalOf[struct{ C chan int }](t, e, none),
-		"map key":                 refusalOf[map[int]string](t, e, none),
-		"field N, big.Int has":    refusalOf[struct{ N *big.Int }](t, e, none),
-		"field E, error is an":    refusalOf[struct{ E error }](t, e, none),
-		"field trip, an embedded": refusalOf[renamed](t, e, none),
-		"exported struct":         refusalOf[struct{ *trip }](t, e, none),
-		"option string":           refusalOf[quoted](t, e, none),
+		"cycle":                          refusalOf[tree](t, e, none),
+		"chan int":                       refusalOf[struct{ C chan int }](t, e, none),
+		"map key":                        refusalOf[map[int]string](t, e, none),
+		"field N, big.Int has":           refusalOf[struct{ N *big.Int }](t, e, none),
+		"field E, error is an":           refusalOf[struct{ E error }](t, e, none),
+		"field trip, an embedded":        refusalOf[renamed](t, e, none),
+		"exported struct":                refusalOf[struct{ *trip }](t, e, none),
+		"option string":                  refusalOf[quoted](t, e, none),
+		"field Mood, its jsonschema tag": refusalOf[keyworded](t, e, none),
+		"field N, the tag maxLength":     refusalOf[misplaced](t, e, none),
+		`invalid value "1,two"`:          refusalOf[misspelled](t, e, none),
 	} {
 		require.ErrorIs(t, err, errors.ErrUnsupported)
 		require.ErrorContains(t, err, cause)

@@ -263,7 +263,7 @@ func (c *draftCheck) compareProposals(got, want map[string]string) error {
 			continue
 		}
 		if compared++; got[query] != earlier {
-			differences = append(differences, fmt.Errorf("%s gave %s, but earlier %s", query, got[query], earlier))
+			differences = append(differences, fmt.Errorf("%s gave %s, but another run gave %s", query, got[query], earlier))
 		}
 	}
 	if len(differences) == 0 || !c.exact && 4*len(differences) <= compared {

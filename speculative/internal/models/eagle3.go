@@ -154,7 +154,7 @@ func (c *Eagle3) taps(opts HeadOptions) (taps []int, reason string) {
 	case !c.UseStates:
 		return []int{speculative.NormedTap}, "as use_aux_hidden_state is false"
 	case len(ids) > 0 && c.Speculator == "" && ids[0] == 1:
-		return afterLayers(ids), fmt.Sprintf("config.json's %v start at 1, so they name layer outputs", ids)
+		return afterLayers(ids), fmt.Sprintf("as config.json lists %v, taken to be layer outputs", ids)
 	case len(ids) > 0:
 		return ids, "as config.json names them"
 	case len(c.OutputIDs) > 0:

@@ -2,10 +2,12 @@ package template
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/eaglet/eaglet/internal/fault"
 	"github.com/eaglet/eaglet/internal/pyjson"
@@ -52,6 +54,23 @@ func checkMessages(messages []message.Message) error {
 		}
 	}
 	return nil
+}
+
+// checkRolesPrinted refuses an unusual role, such as a misspelled one, if the template would leave its message out.
+func (t *Template) checkRolesPrinted(ctx context.Context, messages []message.Message) error {
+	const text = "probe_role"
+	printed := map[string]bool{"system": true, "developer": true, "user": true, "assistant": true, "tool": true}
+	prints := func(probes ...templateMessage) bool {
+		rendered, err := t.run(ctx, map[string]any{"messages": probes})
+		return err != nil || strings.Contains(rendered, text) // a template that fails on the probe has looked at the role
+	}
+	for i, m := range messages {
+		if own := (templateMessage{Role: m.Role, Content: text}); !printed[m.Role] && !prints(own, probeQuestion) && !prints(probeQuestion, own) {
+			return fmt.Errorf("message %d has the role %.40q, which the chat template would leave out", i, m.Role)
+		}
+		printed[m.Role] = true
+	}
+	return ctx.Err()
 }
 
 // CheckTools refuses tools that are malformed or whose calls could not be read, and a choice that no

@@ -154,6 +154,14 @@ func TestSystemMessagesAreMovedOnlyIfTheTemplateWouldLoseThem(t *testing.T) {
 	}
 }
 
+func TestAMessageWithAnUnusualRoleIsNeverDropped(t *testing.T) {
+	m := withSource(t, "{% for m in messages if m.role in ('user', 'document') %}{{ m.role[0] }}:{{ m.content }};{% endfor %}")
+	messages := []chat.Message{{Role: "document", Content: "1"}, chattest.User("2")}
+	assert.Equal(t, "d:1;u:2;", m.Tokenizer.Decode(chattest.EncodeChat(t, m.Template, messages...)))
+	_, err := m.Template.Encode(append(messages, chat.Message{Role: "usr", Content: "3"}), chat.TemplateOptions{})
+	assert.ErrorContains(t, err, `message 2 has the role "usr"`)
+}
+
 func TestAToolGetsTheFieldsThatItsTemplateCannotDoWithout(t *testing.T) {
 	calls := chattest.Read(t, chattest.Fixture("histories"), "qwen3_5.jinja")
 	for uses, want := range map[string]string{

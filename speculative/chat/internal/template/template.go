@@ -146,6 +146,9 @@ func (t *Template) encodeRendered(ctx context.Context, messages []message.Messag
 		render = t.renderOpen
 	}
 	rendered, err := render(ctx, messages, opts)
+	if err == nil {
+		err = t.checkRolesPrinted(ctx, messages)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -45,6 +45,16 @@ func TestPlanRefusesAnUnclearMadeUpModel(t *testing.T) {
 	}
 }
 
+func TestPlanSaysWhenTheContextFallsShort(t *testing.T) {
+	common := []string{"-model", fixture.Wide(t, fixture.Llama, fixture.BF16), "-memory", "1GB", "-max-context", "500"}
+	stdout, _ := succeed(t, "plan", common...)
+	require.NotContains(t, stdout, "less than")
+	// A token takes 1,280 bytes of cache.
+	stdout, _ = succeed(t, "plan", append(common, "-cache-size", "81920")...)
+	require.Contains(t, stdout, "Both read 64 tokens of context")
+	require.Contains(t, stdout, "less than the 500 of -max-context")
+}
+
 func TestPlan(t *testing.T) {
 	common := []string{"-model", fixture.Wide(t, fixture.Llama, fixture.BF16), "-tp", "2", "-context", "100"}
 	// Rank 0 reads 473,344 bytes of weights and 64,000 of cache for a token, and sends 3,484 in 12 exchanges.

@@ -113,7 +113,7 @@ func (b *Backend) Store(at backend.CacheLayer, keys, values backend.Tensor) {
 	if !s.Latent {
 		v = b.view(values)
 	}
-	if !b.require(k.rows == s.heads() && k.cols == s.KeyDim && v.rows == k.rows && v.cols == s.ValueDim, "Store: the shapes do not fit the cache or the plan") {
+	if !b.require(k.rows == s.heads() && k.cols == s.KeyDim && v.rows == k.rows && v.cols == s.ValueDim, "in Store, the shapes do not fit the cache or the plan") {
 		return
 	}
 	if use := b.usePlan(s.plan, planRequest{cache: s.cache}); b.ok() {
@@ -126,7 +126,7 @@ func (b *Backend) storeHeads(o op.StoreHeads) {
 	const mostQueries = 8 << 10
 	s, q, k, v, r := b.cacheView(o.At), b.view(o.Queries), b.view(o.Keys), b.view(o.Values), held[rotary](b, o.Rotary)
 	queryNorm, keyNorm := b.optionalVectors(o.QueryNorm, 1, q.cols), b.optionalVectors(o.KeyNorm, 1, k.cols)
-	b.require(2*len(r.Frequencies) == o.Rotated, "StoreHeads: the rotary table does not fit the rotated columns")
+	b.require(2*len(r.Frequencies) == o.Rotated, "in StoreHeads, the rotary table does not fit the rotated columns")
 	if !b.valid("StoreHeads", o, op.Sizes{Cache: s.CacheLayout, Tokens: s.plan.count()}) {
 		return
 	}
@@ -149,7 +149,7 @@ func (b *Backend) storeHeads(o op.StoreHeads) {
 // Recall implements [backend.Backend].
 func (b *Backend) Recall(dst backend.Tensor, at backend.CacheLayer) {
 	s, d := b.cacheView(at), b.view(dst)
-	if !b.require(s.Latent && d.rows == s.heads() && d.cols == s.KeyDim, "Recall: the cache is not latent, or the shape does not fit it or the plan") {
+	if !b.require(s.Latent && d.rows == s.heads() && d.cols == s.KeyDim, "in Recall, the cache is not latent, or the shape does not fit it or the plan") {
 		return
 	}
 	if use := b.usePlan(s.plan, planRequest{cache: s.cache}); b.ok() {
@@ -162,7 +162,7 @@ func (b *Backend) MoveSlots(resource backend.Cache, moves []backend.Move) {
 	c, rows := held[cache](b, resource), make([]uint64, 0, 2*len(moves))
 	for _, move := range moves {
 		for _, slot := range []int{move.From, move.To} {
-			if b.require(slot >= 0, "MoveSlots: a slot is negative") {
+			if b.require(slot >= 0, "in MoveSlots, a slot is negative") {
 				rows = append(rows, b.pageAddress(c, slot/backend.PageSize)+uint64(slot%backend.PageSize*c.rowBytes()))
 			}
 		}

@@ -115,7 +115,7 @@ func (b *Backend) densely(requested []Transfer, borrowed *[]span) []transfer {
 	for i, r := range requested {
 		v := b.view(r.Tensor)
 		if transfers[i] = (transfer{r.Peer, v, v}); v.rows*v.cols == 0 {
-			b.fail(errors.New("Exchange: a tensor is empty"))
+			b.fail(errors.New("in Exchange, a tensor is empty"))
 		} else if v.rows > 1 && v.Stride != int64(v.cols) {
 			memory := b.borrow(floatBytes * v.rows * v.cols)
 			*borrowed, transfers[i].dense = append(*borrowed, memory), denseView(memory.address, v.rows, v.cols)

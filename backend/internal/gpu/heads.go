@@ -14,7 +14,7 @@ func (b *Backend) MatMulHeads(dst, input backend.Tensor, resource backend.Weight
 	inputs, outputs := headShape(whole, heads)
 	fits := heads.Count > 0 && heads.Count <= mostHeads && whole.rows%heads.Count == 0 && x.rows%heads.Count == 0 &&
 		heads.From >= 0 && heads.To <= whole.rows/heads.Count && x.cols == inputs && d.cols == outputs && d.rows == x.rows
-	if !b.require(fits, "MatMulHeads: the shapes do not fit the weight") || x.rows == 0 {
+	if !b.require(fits, "in MatMulHeads, the shapes do not fit the weight") || x.rows == 0 {
 		return
 	}
 	if m := b.headMatrices(whole, heads); b.ok() {

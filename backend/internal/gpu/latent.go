@@ -14,7 +14,7 @@ func (b *Backend) latentAttend(o op.LatentAttend) {
 	up, scales, request := b.expandable(o.Up), b.vector(o.Norm, s.ValueDim), planRequest{cache: s.cache}
 	if o.Rotary != nil {
 		request.rotary = held[rotary](b, o.Rotary)
-		b.require(2*len(request.rotary.Frequencies) == s.KeyDim-s.ValueDim, "LatentAttend: the rotary table does not fit the cache")
+		b.require(2*len(request.rotary.Frequencies) == s.KeyDim-s.ValueDim, "in LatentAttend, the rotary table does not fit the cache")
 	}
 	if !b.valid("LatentAttend", o, op.Sizes{Cache: s.CacheLayout, Tokens: s.plan.count()}) {
 		return

@@ -19,7 +19,7 @@ func (b *Backend) MatMul(input backend.Tensor, requested ...backend.Product) {
 	x, factors := b.view(input), make([]factor, len(requested))
 	for i, r := range requested {
 		w, dst := held[weight](b, r.Weight), b.view(r.Dst)
-		b.require(x.cols == w.cols && dst.rows == x.rows && dst.cols == w.rows, "MatMul: the shapes do not fit the weight")
+		b.require(x.cols == w.cols && dst.rows == x.rows && dst.cols == w.rows, "in MatMul, the shapes do not fit the weight")
 		p := w.matrix.Into(dst.View)
 		p.Bias, p.Accumulate = b.optionalVectors(r.Bias, 1, w.rows), kernels.FlagOf(r.Accumulate)
 		factors[i] = factor{w.matrix, p}

@@ -75,8 +75,8 @@ func (b *Backend) biasesOf(list *expertList, biases op.ExpertBiases) kernels.Exp
 
 // canMix records a fault unless the experts can take so many inputs to dst.
 func (b *Backend) canMix(dst view, inputs int, list *expertList) bool {
-	return b.require(inputs == list.gate.cols && dst.cols == list.down.rows, "MixExperts: the shapes do not fit the experts") &&
-		b.require(list.intact(b), "MixExperts: an expert's weight was released")
+	return b.require(inputs == list.gate.cols && dst.cols == list.down.rows, "in MixExperts, the shapes do not fit the experts") &&
+		b.require(list.intact(b), "in MixExperts, an expert's weight was released")
 }
 
 // loans are the memory that one operation has borrowed.

@@ -61,5 +61,5 @@ func (b *Backend) valid(name string, o op.Op, sizes op.Sizes) bool {
 		return false
 	}
 	err := o.Validate(sizes)
-	return err == nil || b.fail(fmt.Errorf("%s: %w", name, err))
+	return err == nil || b.fail(fmt.Errorf("in %s, %w", name, err))
 }

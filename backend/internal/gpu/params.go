@@ -103,6 +103,6 @@ func (b *Backend) resetParams() {
 	m.used, m.uploaded, m.round = 0, 0, m.round+1
 	if m.fault.bytes[0] != 0 {
 		clear(m.fault.bytes)
-		b.fail(errors.New("MixExperts: a token's ids are not ascending ids of experts"))
+		b.fail(errors.New("in MixExperts, a token's ids are not ascending ids of experts"))
 	}
 }

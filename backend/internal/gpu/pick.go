@@ -12,11 +12,11 @@ func (b *Backend) Pick(dst, logits backend.Tensor, tokens backend.Weight, rules 
 	const mostCols = 1 << 24 // keeps tokens exact as float32
 	d, l := b.view(dst), b.view(logits)
 	ids := b.optionalVectors(tokens, 1, l.cols)
-	b.require(d.rows == l.rows && d.cols == 1 && len(rules) == l.rows && l.cols <= mostCols, "Pick: the rules or the shapes do not fit")
+	b.require(d.rows == l.rows && d.cols == 1 && len(rules) == l.rows && l.cols <= mostCols, "in Pick, the rules or the shapes do not fit")
 	converted := make([]kernels.PickRule, len(rules))
 	for i, r := range rules {
 		b.require(r.Temperature >= 0 && r.Temperature <= math.MaxFloat32 && r.TopK >= 0 && r.TopP >= 0 && r.TopP <= 1 && r.MinP >= 0 && r.MinP <= 1,
-			"Pick: a rule is out of range")
+			"in Pick, a rule is out of range")
 		rule := kernels.PickRule{Key: r.Key, Temperature: r.Temperature, Drop: float32(math.Inf(1))}
 		if r.TopK < l.cols {
 			rule.TopK = int32(r.TopK)

@@ -28,7 +28,7 @@ type plan struct {
 func (b *Backend) Plan(batch backend.Batch) backend.Plan {
 	p := &plan{planBase: planBase{b}}
 	if err := batch.Check(); err != nil {
-		b.fail(fmt.Errorf("Plan: %w", err))
+		b.fail(fmt.Errorf("in Plan, %w", err))
 		return p
 	}
 	var tokens, pages int
@@ -75,7 +75,7 @@ func (b *Backend) NewRotary(table backend.RotaryTable) (backend.Rotary, error) {
 func (b *Backend) Rotate(heads backend.Tensor, table backend.Rotary, batch backend.Plan) {
 	x, r, p := b.view(heads), held[rotary](b, table), held[plan](b, batch)
 	pairs := len(r.Frequencies)
-	if !b.require(x.cols == 2*pairs && p.count() > 0 && x.rows%p.count() == 0, "Rotate: the shape does not fit the table or the plan") || x.rows == 0 {
+	if !b.require(x.cols == 2*pairs && p.count() > 0 && x.rows%p.count() == 0, "in Rotate, the shape does not fit the table or the plan") || x.rows == 0 {
 		return
 	}
 	if use := b.usePlan(p, planRequest{rotary: r}); b.ok() {

@@ -27,14 +27,14 @@ func (b *Backend) Recur(plan backend.Plan, layer int, dst backend.Tensor, in bac
 	}
 	variant := weights.Variant
 	if err := variant.Check(s.StateLayout); err != nil {
-		b.fail(fmt.Errorf("Recur: %w", err))
+		b.fail(fmt.Errorf("in Recur, %w", err))
 		return
 	}
 	use, values := throughPlan(b, p, s, (*Backend).sendScripts), s.Heads*s.ValueDim
 	keys, decays := variant.Columns(s.StateLayout)
 	rowsOf := func(t backend.Tensor, cols int) kernels.View {
 		v := b.view(t)
-		b.require(v.rows == use.tokens && v.cols == cols, "Recur: the shapes do not fit the states or the plan")
+		b.require(v.rows == use.tokens && v.cols == cols, "in Recur, the shapes do not fit the states or the plan")
 		return v.View
 	}
 	args := kernels.DeltaArgs{

@@ -13,7 +13,7 @@ import (
 // Embed implements [backend.Backend].
 func (b *Backend) Embed(dst backend.Tensor, table backend.Weight, ids []int) {
 	d, t := b.view(dst), b.expandable(table)
-	if b.require(d.rows == len(ids) && d.cols == t.cols && allBelow(ids, t.rows), "Embed: the ids or the shapes do not fit") {
+	if b.require(d.rows == len(ids) && d.cols == t.cols && allBelow(ids, t.rows), "in Embed, the ids or the shapes do not fit") {
 		if sent, ok := sendAlone(b, narrowed(ids)); ok {
 			b.expand(d, t, sent)
 		}
@@ -30,7 +30,7 @@ func (b *Backend) lookup(o op.Lookup) {
 // Gather implements [backend.Backend].
 func (b *Backend) Gather(dst, src backend.Tensor, rows []int) {
 	d, s := b.view(dst), b.view(src)
-	if b.require(d.rows == len(rows) && d.cols == s.cols && allBelow(rows, s.rows), "Gather: the rows or the shapes do not fit") {
+	if b.require(d.rows == len(rows) && d.cols == s.cols && allBelow(rows, s.rows), "in Gather, the rows or the shapes do not fit") {
 		if sent, ok := sendAlone(b, narrowed(rows)); ok {
 			b.copy(d, s, sent)
 		}
@@ -51,7 +51,7 @@ func narrowed(indices []int) []int32 {
 
 // Copy implements [backend.Backend].
 func (b *Backend) Copy(dst, src backend.Tensor) {
-	if d, s := b.view(dst), b.view(src); b.require(d.sameShape(s), "Copy: the shapes differ") {
+	if d, s := b.view(dst), b.view(src); b.require(d.sameShape(s), "in Copy, the shapes differ") {
 		b.copy(d, s, 0)
 	}
 }
@@ -64,7 +64,7 @@ func (b *Backend) copy(dst, src view, rows kernels.Ptr[int32]) {
 func (b *Backend) Sum(dst, parts backend.Tensor, accumulate bool) {
 	d, p := b.view(dst), b.view(parts)
 	terms := p.rows / max(d.rows, 1)
-	if b.require(p.cols == d.cols && p.rows == terms*d.rows, "Sum: the parts are no whole number of terms of that shape") {
+	if b.require(p.cols == d.cols && p.rows == terms*d.rows, "in Sum, the parts are no whole number of terms of that shape") {
 		launch(b, kernels.Sum, b.byColumn(d.rows, d.cols), sumArgs(d, p, accumulate))
 	}
 }
@@ -105,7 +105,7 @@ func (b *Backend) convolve(o op.Convolve) {
 // RMSNorm implements [backend.Backend].
 func (b *Backend) RMSNorm(dst, src backend.Tensor, scale backend.Weight, epsilon float32) {
 	d, s := b.view(dst), b.view(src)
-	if scales := b.vector(scale, s.cols); b.require(d.sameShape(s), "RMSNorm: the shapes differ") {
+	if scales := b.vector(scale, s.cols); b.require(d.sameShape(s), "in RMSNorm, the shapes differ") {
 		b.normalize(d, kernels.RowArgs{X: s.View, Scale: scales, Epsilon: epsilon})
 	}
 }
@@ -129,7 +129,7 @@ func (b *Backend) mixResiduals(o op.MixResiduals) {
 
 // SwiGLU implements [backend.Backend].
 func (b *Backend) SwiGLU(dst, gate, up backend.Tensor) {
-	if d, g, u := b.view(dst), b.view(gate), b.view(up); b.require(d.sameShape(g) && d.sameShape(u), "SwiGLU: the shapes differ") {
+	if d, g, u := b.view(dst), b.view(gate), b.view(up); b.require(d.sameShape(g) && d.sameShape(u), "in SwiGLU, the shapes differ") {
 		b.launchActivate(d, g, u, kernels.ActivateArgs{Activation: activationOf(op.Activation{})})
 	}
 }

@@ -34,7 +34,7 @@ type tracer struct {
 func (b *Backend) PlanStates(resource backend.States, scripts []backend.Script) backend.Plan {
 	s := held[states](b, resource)
 	if _, err := backend.CheckScripts(scripts); err != nil {
-		b.fail(fmt.Errorf("PlanStates: %w", err))
+		b.fail(fmt.Errorf("in PlanStates, %w", err))
 	}
 	if !b.ok() {
 		return new(statePlan)

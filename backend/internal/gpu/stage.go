@@ -49,7 +49,7 @@ func (s *Stage) AllGather(all backend.Tensor) error {
 		return b.named(cmp.Or(b.failure, b.err))
 	}
 	v := b.view(all)
-	if !b.require(v.rows > 0 && v.rows%ranks == 0 && v.Stride == int64(v.cols), "AllGather: the tensor has gaps, or not as many rows for each rank") {
+	if !b.require(v.rows > 0 && v.rows%ranks == 0 && v.Stride == int64(v.cols), "in AllGather, the tensor has gaps, or not as many rows for each rank") {
 		return b.takeFault()
 	}
 	b.launchGather(gatherArgs{uint64(v.Values), uint64(v.rows / ranks * v.cols)})

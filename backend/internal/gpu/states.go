@@ -88,7 +88,7 @@ func (b *Backend) RecallState(dst backend.Tensor, resource backend.States, layer
 	const threads = 256
 	d, s := b.view(dst), held[states](b, resource)
 	fits := d.rows == s.Heads && d.cols == s.HeadValues() && layer >= 0 && layer < s.Layers && slot >= 0 && slot < backend.MaxSlots
-	if !b.require(fits, "RecallState: the shape, the layer or the slot does not fit the states") {
+	if !b.require(fits, "in RecallState, the shape, the layer or the slot does not fit the states") {
 		return
 	}
 	if state := s.state(slot); b.ok() {

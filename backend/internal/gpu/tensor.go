@@ -47,7 +47,7 @@ func (b *Backend) view(t backend.Tensor) view {
 // Alloc implements [backend.Backend].
 func (b *Backend) Alloc(rows, cols int) backend.Tensor {
 	const mostCols = 1 << 25
-	if fault := limits.AllocFault(rows, cols); !b.require(fault == "", fault) || !b.require(cols <= mostCols, "Alloc: a row is too long for a grid") {
+	if fault := limits.AllocFault(rows, cols); !b.require(fault == "", fault) || !b.require(cols <= mostCols, "in Alloc, a row is too long for a grid") {
 		return backend.Tensor{}
 	}
 	memory := b.borrow(floatBytes * rows * cols)
@@ -82,7 +82,7 @@ func (b *Backend) Free(tensors ...backend.Tensor) {
 			own.owner = nil
 			b.giveLater(own.span)
 		} else {
-			b.require(t.Buffer == nil, "Free: the tensor is already free, or from another backend")
+			b.require(t.Buffer == nil, "in Free, the tensor is already free, or from another backend")
 		}
 	}
 }
@@ -106,7 +106,7 @@ func (v view) pieces(most int) iter.Seq2[int, view] {
 // Write implements [backend.Backend].
 func (b *Backend) Write(dst backend.Tensor, values []float32) {
 	d := b.view(dst)
-	if !b.require(len(values) == d.rows*d.cols, "Write: the values do not fill the tensor") {
+	if !b.require(len(values) == d.rows*d.cols, "in Write, the values do not fill the tensor") {
 		return
 	}
 	for first, piece := range d.pieces(b.params.incoming.size / floatBytes) {
@@ -119,7 +119,7 @@ func (b *Backend) Write(dst backend.Tensor, values []float32) {
 // Read implements [backend.Backend].
 func (b *Backend) Read(ctx context.Context, src backend.Tensor, values []float32) error {
 	s, reply := b.view(src), b.params.reply
-	if !b.require(len(values) == s.rows*s.cols, "Read: the tensor does not fill the values") || s.rows == 0 {
+	if !b.require(len(values) == s.rows*s.cols, "in Read, the tensor does not fill the values") || s.rows == 0 {
 		return b.Sync(ctx)
 	}
 	for first, piece := range s.pieces(len(reply.bytes) / floatBytes) {

@@ -18,7 +18,7 @@ type ownSwiGLU struct{ *cpu.Backend }
 
 func (b ownSwiGLU) SwiGLU(dst, gate, up backend.Tensor) {
 	if !dst.InBounds() || gate.Rows != dst.Rows || up.Rows != dst.Rows || gate.Cols != dst.Cols || up.Cols != dst.Cols {
-		b.Fail(errors.New("SwiGLU: the shapes differ"))
+		b.Fail(errors.New("in SwiGLU, the shapes differ"))
 		return
 	}
 	gates, ups := make([]float32, dst.Rows*dst.Cols), make([]float32, dst.Rows*dst.Cols)

@@ -30,11 +30,11 @@ func TestEveryKindOfDraftLeavesTheOutputAlone(t *testing.T) {
 	require.Zero(t, plain.summary.Stats.Drafted)
 
 	for description, opts := range map[string]engine.Options{
-		"suffix":                               {},
-		"custom":                               {CustomDraft: spectest.Random{Vocabulary: 320, Branch: true}},
-		"qwen2":                                {Draft: fixture.Path("qwen2"), Backend: fixture.CPU(t, cpu.Options{Threads: 3})},
-		"[2 4 6] (config.json's [1 3 5] start": {Draft: fixture.Path("eagle3-mla"), PrefillChunk: 4},
-		"[0 1 7] (as asked)":                   {Draft: fixture.Path("eagle31-speculators"), Taps: []int{0, 1, 7}},
+		"suffix": {},
+		"custom": {CustomDraft: spectest.Random{Vocabulary: 320, Branch: true}},
+		"qwen2":  {Draft: fixture.Path("qwen2"), Backend: fixture.CPU(t, cpu.Options{Threads: 3})},
+		"[2 4 6] (as config.json lists [1 3 5], taken to be layer outputs": {Draft: fixture.Path("eagle3-mla"), PrefillChunk: 4},
+		"[0 1 7] (as asked)":                       {Draft: fixture.Path("eagle31-speculators"), Taps: []int{0, 1, 7}},
 		"Llama head; taps the inputs of layers [2": {Draft: fixture.Path("eagle3-llama"), DraftQuantize: quant.None},
 	} {
 		opts.CacheType, opts.DraftTokens = quant.F32, 3

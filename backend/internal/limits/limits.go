@@ -13,7 +13,7 @@ func AllocFault(rows, cols int) string {
 	case rows < 0 || cols <= 0:
 		return "in Alloc, the shape is impossible"
 	case rows > mostValues/cols:
-		return fmt.Sprintf("Alloc: %d rows of %d values exceed the %d that a tensor holds; a shorter prefill chunk has fewer rows", rows, cols, mostValues)
+		return fmt.Sprintf("in Alloc, %d rows of %d values exceed the %d that a tensor holds; a shorter prefill chunk has fewer rows", rows, cols, mostValues)
 	}
 	return ""
 }
